@@ -1,0 +1,108 @@
+"""Checking the memories of an execution. Kernels work on raw pointers, so nothing doubtful may pass."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from dnnl_runtime.api.engine import Engine
+from dnnl_runtime.api.memory import Memory, check_fits
+from dnnl_runtime.device import Argument, Arguments
+from dnnl_runtime.errors import InvalidArguments, suggest
+from dnnl_runtime.layout import RUNTIME_DIM, MemoryDesc
+from dnnl_runtime.problems import Problem
+
+
+def check_names(kind: str, expected: Mapping[str, object], given: Mapping[str, object]) -> None:
+    if expected.keys() == given.keys():
+        return
+    takes = f"this {kind} takes {', '.join(expected)}"
+    for name in given.keys() - expected.keys():
+        raise InvalidArguments(f"unknown argument {name!r}: {takes}{suggest(name, expected)}")
+    raise InvalidArguments(f"missing argument {', '.join(name for name in expected if name not in given)}: {takes}")
+
+
+def match_memory(name: str, expected: MemoryDesc, memory: object, engine: Engine) -> Argument:
+    """Where in a memory the described tensor is: the memory itself, or the part that a submemory picks from it."""
+    if not isinstance(memory, Memory):
+        raise InvalidArguments(f"{name} is a {type(memory).__name__}, expected a Memory; see asmemory()")
+    if memory.engine is not engine:
+        raise InvalidArguments(f"{name} is on {memory.engine}, expected on {engine}; see Memory.to(engine=)")
+    given = memory.desc
+    if given.same_layout(expected) or _fills_in(given, expected):
+        return Argument(memory.storage, given)
+    parent = expected.parent
+    while parent is not None:
+        if given.same_layout(parent):
+            desc = expected.at_offset(expected.offset0 - parent.offset0 + given.offset0)
+            check_fits(name, memory.storage, desc)
+            return Argument(memory.storage, desc)
+        parent = parent.parent
+    raise InvalidArguments(f"{name} is {given}, but the primitive was made for {expected}; see Memory.to()")
+
+
+def _fills_in(given: MemoryDesc, expected: MemoryDesc) -> bool:
+    """Whether `given` differs only where `expected` leaves the choice open."""
+    if (given.dtype, given.ndims) != (expected.dtype, expected.ndims):
+        return False
+    if not all(want in (have, RUNTIME_DIM) for have, want in zip(given.dims, expected.dims, strict=True)):
+        return False
+    if not given.size:
+        return True
+    if not expected.is_runtime or given.inner_blocks != expected.inner_blocks:
+        return False
+    strides = zip(given.padded_dims, given.strides, expected.strides, strict=True)
+    padding = zip(given.padded_dims, expected.padded_dims, strict=True)
+    return all(extent == 1 or want in (have, RUNTIME_DIM) for extent, have, want in strides) and all(
+        want in (have, RUNTIME_DIM) for have, want in padding
+    )
+
+
+def check_outputs(problem: Problem, args: Arguments) -> None:
+    """An output must be writable, and share no element with another argument unless it runs in place."""
+    for name in problem.output_names:
+        output = args[name]
+        if output.storage.readonly:
+            raise InvalidArguments(f"{name} is read-only")
+        for other_name, other in args.items():
+            if other_name == name or not overlap(output, other):
+                continue
+            identical = _start(output) == _start(other) and output.desc.same_layout(other.desc)
+            if not (identical and name == "dst" and other_name in problem.in_place):
+                rule = "only on the very same elements" if other_name in problem.in_place else "not at all"
+                raise InvalidArguments(f"{name} overlaps {other_name}, with which {problem.kind} runs in place {rule}")
+
+
+def overlap(a: Argument, b: Argument) -> bool:
+    """Whether two tensors share a byte. Interleaved views of one buffer do not."""
+    if a.storage.location[0] != b.storage.location[0] or not a.desc.size or not b.desc.size:
+        return False
+    origin = min(_start(a), _start(b))
+    if max(_start(a), _start(b)) >= min(_end(a), _end(b)):
+        return False
+    try:
+        return np.shares_memory(_footprint(a, origin), _footprint(b, origin), max_work=100_000)  # type: ignore[arg-type]
+    except np.exceptions.TooHardError:
+        return True
+
+
+def _start(arg: Argument) -> int:
+    """In half bytes, the unit that suits every type."""
+    return arg.storage.location[1] * 2 + arg.desc.offset0 * (arg.desc.dtype.bits // 4)
+
+
+def _end(arg: Argument) -> int:
+    return _start(arg) + arg.desc.span * (arg.desc.dtype.bits // 4)
+
+
+_ANCHOR = np.zeros(1, np.uint8)
+
+
+def _footprint(arg: Argument, origin: int) -> np.ndarray:
+    """An array with the tensor's addresses, for NumPy to compare. It is never read."""
+    width = arg.desc.dtype.bits // 4
+    digits = [digit for digit in arg.desc.sub_axes if digit.extent > 1]
+    shape = [min(extent, -(-arg.desc.padded_dims[axis] // step)) for axis, step, extent, _ in digits]
+    strides = [_start(arg) - origin, *(digit.stride * width for digit in digits), 1]
+    return np.lib.stride_tricks.as_strided(_ANCHOR, (2, *shape, width), strides, writeable=False)[1, ...]

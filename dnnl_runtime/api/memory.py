@@ -1,0 +1,176 @@
+"""Memory: a descriptor, and the storage on an engine that it describes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from dnnl_runtime.api.engine import Engine, EngineLike
+from dnnl_runtime.device import HostStorage, Storage
+from dnnl_runtime.errors import InvalidArguments, check
+from dnnl_runtime.layout import DataType, MemoryDesc, read_array, strided_view, write_array
+
+
+class Memory:
+    """A tensor on an engine: new and uninitialised, or over someone else's `buffer`, which is not touched."""
+
+    def __init__(self, desc: MemoryDesc, engine: EngineLike = "cpu", *, buffer: Any = None) -> None:
+        if not isinstance(desc, MemoryDesc):
+            raise InvalidArguments(f"desc is {desc!r}, expected a MemoryDesc")
+        if desc.is_any or desc.is_runtime:
+            raise InvalidArguments(f"{desc} cannot back a memory: it needs a layout and dims; see pd.desc()")
+        self._desc, self._engine = desc, Engine.of(engine)
+        if buffer is None:
+            self._storage = self._engine.device.allocate(desc.dtype.nbytes(desc.offset0) + desc.nbytes)
+        elif isinstance(buffer, Memory):
+            check(buffer.engine is self._engine, f"buffer is on {buffer.engine}, not on {self._engine}")
+            self._storage = buffer.storage
+        else:
+            self._storage = self._engine.device.wrap(buffer)
+        check_fits("the buffer", self._storage, desc)
+
+    @classmethod
+    def from_storage(cls, desc: MemoryDesc, engine: Engine, storage: Storage) -> Self:
+        """A memory over a plugin's storage object, which must belong to the engine's device."""
+        check_fits("the buffer", storage, desc)
+        memory = cls.__new__(cls)
+        memory._desc, memory._engine, memory._storage = desc, engine, storage
+        return memory
+
+    @property
+    def desc(self) -> MemoryDesc:
+        return self._desc
+
+    @property
+    def engine(self) -> Engine:
+        return self._engine
+
+    @property
+    def storage(self) -> Storage:
+        return self._storage
+
+    def view(self, dims: Sequence[int], offsets: Sequence[int]) -> Memory:
+        """The box of `dims` at `offsets`, sharing this buffer."""
+        return Memory(self._desc.submemory(dims, offsets), self._engine, buffer=self)
+
+    def reshape(self, dims: Sequence[int]) -> Memory:
+        """The same elements under other dims, sharing this buffer."""
+        return Memory(self._desc.reshape(dims), self._engine, buffer=self)
+
+    def permute_axes(self, permutation: Sequence[int]) -> Memory:
+        """Axis i moved to `permutation[i]`, sharing this buffer."""
+        return Memory(self._desc.permute_axes(permutation), self._engine, buffer=self)
+
+    def to(self, desc: MemoryDesc | str | None = None, engine: EngineLike | None = None) -> Memory:
+        """This tensor under a descriptor or tag, on an engine: itself if it is there already, else a finished copy."""
+        from dnnl_runtime.api.conversion import convert  # Reorders are primitives, which stand on this module.
+
+        return convert(self, desc, self._engine if engine is None else Engine.of(engine))
+
+    def numpy(self) -> NDArray[Any]:
+        """The tensor in logical order, without padding; waits. It shares a "cpu" buffer that has no blocks."""
+        if isinstance(self._storage, HostStorage):
+            return read_array(self._storage.data, self._desc)
+        start, window, desc = self._window()
+        self._storage.read(start, window)
+        return read_array(window, desc)
+
+    def write(self, array: ArrayLike) -> None:
+        """Fill the tensor from an array of its dims, cast to its type as NumPy casts; padding becomes zero."""
+        values = np.asarray(array)
+        check(values.shape == self._desc.dims, f"the array has shape {values.shape}, expected {self._desc.dims}")
+        check(values.dtype.kind in "biufV", f"the array holds {values.dtype}, expected real numbers")
+        check(not self._storage.readonly, "the memory is read-only")
+        values = values.astype(self._desc.dtype.numpy, copy=False)
+        if isinstance(self._storage, HostStorage):
+            write_array(self._storage.data, self._desc, values)
+            return
+        start, window, desc = self._window()
+        if not desc.is_dense or desc.dtype.bits < 8:
+            self._storage.read(start, window)  # The gaps are someone else's.
+        write_array(window, desc, values)
+        self._storage.write(start, window)
+
+    @contextmanager
+    def map(self) -> Iterator[NDArray[np.uint8]]:
+        """The whole buffer's bytes on the host; waits. Changes reach the device when the block ends."""
+        with self._storage.map() as data:
+            yield data
+
+    def _window(self) -> tuple[int, NDArray[np.uint8], MemoryDesc]:
+        """Where the tensor's bytes start, a host array to hold them, and the tensor's descriptor in that array."""
+        dtype = self._desc.dtype
+        start, odd_bits = divmod(self._desc.offset0 * dtype.bits, 8)
+        desc = self._desc.at_offset(odd_bits // dtype.bits)
+        return start, np.empty(dtype.nbytes(desc.offset0 + desc.span) if desc.size else 0, np.uint8), desc
+
+    def _shared_array(self) -> NDArray[Any]:
+        view = strided_view(self._storage.data, self._desc) if isinstance(self._storage, HostStorage) else None
+        if view is None:
+            raise BufferError(f"{self} cannot be shared: that needs a 'cpu' memory without blocks; see Memory.to")
+        return view
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.array(self._shared_array() if copy is False else self.numpy(), dtype, copy=copy)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._shared_array().__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._shared_array().__dlpack_device__()
+
+    def __repr__(self) -> str:
+        return f"Memory({self._desc} on {self._engine})"
+
+
+def asmemory(array: Any, engine: EngineLike = "cpu") -> Memory:
+    """A NumPy array or DLPack tensor as a memory. On "cpu" it shares the buffer; elsewhere it is a row-major copy."""
+    engine = Engine.of(engine)
+    if isinstance(array, Memory):
+        return array.to(engine=engine)
+    array = as_ndarray(array)
+    dtype = DataType.of(array.dtype)
+    if not engine.is_host:
+        memory = Memory(MemoryDesc(array.shape, dtype), engine)
+        memory.write(array)
+        return memory
+    check(dtype.bits >= 8, f"NumPy gives each {dtype} a byte, so it cannot be shared; use Memory.write")
+    if not array.size:
+        return Memory(MemoryDesc(array.shape, dtype), engine)
+    if array.flags.c_contiguous:
+        desc = MemoryDesc(array.shape, dtype)
+    else:
+        strides = [stride if extent > 1 else 0 for extent, stride in zip(array.shape, array.strides, strict=True)]
+        check(
+            all(stride >= 0 and stride % array.itemsize == 0 for stride in strides),
+            f"the array's byte strides {array.strides} are negative or split elements; pass array.copy()",
+        )
+        desc = MemoryDesc.of_slice(array.shape, dtype, [stride // array.itemsize for stride in strides])
+    return Memory.from_storage(desc, engine, HostStorage.spanning(array, dtype.nbytes(desc.span)))
+
+
+def as_ndarray(array: Any) -> NDArray[Any]:
+    """A NumPy view of an array or of a DLPack tensor in host memory."""
+    if isinstance(array, np.ndarray | np.generic):
+        check(not np.ma.is_masked(array), "the array has masked elements; fill them first")
+        return np.asarray(array)
+    check(hasattr(array, "__dlpack__"), f"expected a NumPy array or a DLPack tensor, got a {type(array).__name__}")
+    try:
+        return np.from_dlpack(array)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise InvalidArguments(f"cannot share the {type(array).__name__} through DLPack: {error}") from None
+
+
+def check_fits(what: str, storage: Storage, desc: MemoryDesc) -> None:
+    """Refuse storage that ends before the tensor does, or that is not aligned to its elements."""
+    if not desc.size:
+        return
+    needed = desc.dtype.nbytes(desc.offset0 + desc.span)
+    if storage.nbytes < needed:
+        raise InvalidArguments(f"{what} has {storage.nbytes} bytes, but {desc} needs {needed}")
+    if storage.location[1] % desc.dtype.nbytes(1):
+        raise InvalidArguments(f"{what} is not aligned to its {desc.dtype} elements; pass a copy")

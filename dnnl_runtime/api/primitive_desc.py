@@ -1,0 +1,119 @@
+"""The primitive descriptor: a problem, and the implementation that took it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import cached_property
+from types import MappingProxyType
+from typing import Any
+
+from dnnl_runtime.api.engine import Engine
+from dnnl_runtime.dispatch import Explanation, Overrides, Plan, Selection
+from dnnl_runtime.errors import InvalidArguments, suggest
+from dnnl_runtime.layout import MemoryDesc
+from dnnl_runtime.problems import Problem
+
+
+class PrimitiveDesc:
+    """What a descriptor function returns: immutable, hashable, picklable, and read through queries."""
+
+    def __init__(
+        self, selection: Selection, position: int, plan: Plan[Any], foreign: tuple[tuple[str, Engine], ...] = ()
+    ) -> None:
+        self._selection, self._position, self._plan = selection, position, plan
+        self._engine = Engine.from_device(selection.device)
+        self._foreign = foreign
+
+    @staticmethod
+    def _select(
+        problem: Problem, engine: Engine, overrides: Overrides, foreign: tuple[tuple[str, Engine], ...] = ()
+    ) -> PrimitiveDesc:
+        """`foreign` names the arguments that live on another engine than the one that computes."""
+        selection = Selection(problem, engine.device, overrides)
+        if (found := selection.first_accepting()) is None:
+            raise selection.unimplemented()
+        return PrimitiveDesc(selection, *found, foreign)
+
+    @property
+    def engine(self) -> Engine:
+        """The engine that computes, and whose streams the primitive runs on."""
+        return self._engine
+
+    @property
+    def kind(self) -> str:
+        return self._selection.problem.kind
+
+    @property
+    def impl(self) -> str:
+        """Plugin, colon, name."""
+        return self._selection.implementations[self._position].name
+
+    @property
+    def details(self) -> str:
+        """The implementation's own line on how it will run."""
+        return self._plan.describe()
+
+    @cached_property
+    def arguments(self) -> Mapping[str, MemoryDesc]:
+        """Every tensor of an execution, by name; the operand of post-op 1 is "post_ops[1]"."""
+        planned = self._plan.problem.arguments
+        asked = self._selection.problem.arguments
+        return MappingProxyType({name: planned[name] if desc.is_any else desc for name, desc in asked.items()})
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        """The names of the arguments that an execution writes."""
+        return self._selection.problem.output_names
+
+    @property
+    def scratchpad_size(self) -> int:
+        """Bytes of temporary storage that an execution takes."""
+        return self._plan.scratchpad
+
+    @property
+    def flops(self) -> int:
+        """Nominal arithmetic operations, whatever the algorithm."""
+        return self._selection.problem.flops
+
+    @property
+    def cache_blob_id(self) -> bytes:
+        """The key under which to store `Primitive.cache_blob()`."""
+        return self._plan.cache_blob_id()
+
+    def desc(self, name: str) -> MemoryDesc | None:
+        """An argument's descriptor, with what `any` became; None for an optional one that is absent."""
+        if name in self.arguments:
+            return self.arguments[name]
+        if getattr(self._selection.problem, str(name), "") is None:
+            return None
+        names = ", ".join(self.arguments)
+        raise InvalidArguments(
+            f"{self.kind} has no argument {name!r}, only {names}{suggest(str(name), self.arguments)}"
+        )
+
+    def explain(self) -> Explanation:
+        """Every candidate in the order asked, with its reason."""
+        return self._selection.explain(self._position)
+
+    def next_impl(self) -> PrimitiveDesc | None:
+        """The same problem on the next implementation that accepts it, or None after the last."""
+        found = self._selection.first_accepting(self._position + 1)
+        return found and PrimitiveDesc(self._selection, *found, self._foreign)
+
+    def _key(self) -> tuple[object, ...]:
+        return self._selection.problem, self._engine, self.impl, self._plan, self._foreign
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, PrimitiveDesc) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A plan suits one machine, so the problem is planned again, by the same implementation if it can.
+        overrides = self._selection.overrides
+        preferring = overrides._replace(order=(self.impl, *(overrides.order or ())))
+        return PrimitiveDesc._select, (self._selection.problem, self._engine, preferring, self._foreign)
+
+    def __repr__(self) -> str:
+        return f"<{self.impl} on {self._engine}: {self._plan.problem}>"

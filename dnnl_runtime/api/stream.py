@@ -1,0 +1,73 @@
+"""Streams, on which primitives run, and the events that mark their end."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Self
+
+from dnnl_runtime.api.engine import Engine, EngineLike
+from dnnl_runtime.device import Completion, Launch, Queue
+from dnnl_runtime.errors import InvalidArguments
+
+
+class Event:
+    """The end of one execution. Any execution, on any engine, can wait for it."""
+
+    def __init__(self, completion: Completion) -> None:
+        self.completion = completion
+
+    def wait(self) -> None:
+        self.completion.wait()
+
+    @property
+    def is_done(self) -> bool:
+        return self.completion.is_done()
+
+    @property
+    def seconds(self) -> float:
+        """How long the execution ran, by the device's clock; waits. Some devices need `Stream(profiling=True)`."""
+        self.completion.wait()
+        return self.completion.seconds()
+
+
+class Stream:
+    """A queue of executions on an engine. On "cpu", each has finished when `execute` returns.
+
+    With `in_order=False`, executions are ordered only by their `wait_for` events.
+    """
+
+    def __init__(self, engine: EngineLike = "cpu", *, in_order: bool = True, profiling: bool = False) -> None:
+        self.engine = Engine.of(engine)
+        self.queue = self.engine.device.create_queue(in_order=in_order, profiling=profiling)
+
+    @classmethod
+    def from_queue(cls, queue: Queue) -> Self:
+        """The stream of a plugin's queue object."""
+        stream = cls.__new__(cls)
+        stream.engine, stream.queue = Engine.from_device(queue.device), queue
+        return stream
+
+    def submit(self, launches: Sequence[Launch], wait_for: Iterable[Event] = ()) -> Event:
+        """Run bound primitives one after another; see `Primitive.bind`."""
+        events = list(wait_for) if isinstance(wait_for, Iterable) else [wait_for]
+        for event in events:
+            if not isinstance(event, Event):
+                raise InvalidArguments(f"wait_for holds {event!r}, expected the Event of an execution")
+        return Event(self.queue.submit(launches, [event.completion for event in events]))
+
+    def wait(self) -> None:
+        """Block until every execution on this stream has finished."""
+        self.queue.wait()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.wait()
+
+
+def check_stream(stream: object, engine: Engine) -> None:
+    if not isinstance(stream, Stream):
+        raise InvalidArguments(f"stream is {stream!r}, expected a Stream")
+    if stream.engine is not engine:
+        raise InvalidArguments(f"the stream belongs to {stream.engine}, but this runs on {engine}")

@@ -1,0 +1,62 @@
+"""Reorders between engines: bytes cross as they are, and one engine's kernel does the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from dnnl_runtime.api.engine import Engine
+from dnnl_runtime.device import Argument, Arguments, HostStorage, Kernel, Launch, Queue
+from dnnl_runtime.problems import Problem
+
+
+class TransferLaunch(Launch):
+    """Mirrors the foreign argument on the computing engine. It blocks until the bytes have crossed."""
+
+    is_blocking = True
+
+    def __init__(
+        self, problem: Problem, kernel: Kernel | None, args: Arguments, engine: Engine, foreign: Mapping[str, Engine]
+    ) -> None:
+        src, dst = args["src"], args["dst"]
+        self._before: list[tuple[Argument, Argument]] = []
+        self._after: list[tuple[Argument, Argument]] = []
+        self._launches: list[Launch] = []
+        if kernel is None:
+            self._before.append((src, dst))
+            return
+        local = dict(args)
+        for name in foreign:
+            desc = args[name].desc.at_offset(0)
+            local[name] = mirror = Argument(engine.device.allocate(desc.nbytes), desc)
+            if name == "src" or problem.attrs.reads_dst or not desc.is_dense:  # The gaps of dst must survive.
+                self._before.append((args[name], mirror))
+            if name == "dst":
+                self._after.append((mirror, dst))
+        self._launches.append(kernel.bind(local))
+
+    def run(self, queue: Queue) -> None:
+        for source, target in self._before:
+            _copy_bytes(source, target)
+        queue.submit(self._launches, ()).wait()
+        for source, target in self._after:
+            _copy_bytes(source, target)
+
+
+def is_plain_copy(problem: Problem) -> bool:
+    """Whether a reorder changes no byte, so that crossing engines is all there is to do."""
+    src = problem.arguments["src"]
+    return src.same_layout(problem.dst) and src.is_dense and not src.is_runtime and not problem.attrs.post_ops
+
+
+def _copy_bytes(source: Argument, target: Argument) -> None:
+    nbytes = source.desc.dtype.nbytes(source.desc.span)
+    if isinstance(target.storage, HostStorage):
+        source.storage.read(source.byte_offset, target.storage.data[target.byte_offset :][:nbytes])
+    elif isinstance(source.storage, HostStorage):
+        target.storage.write(target.byte_offset, source.storage.data[source.byte_offset :][:nbytes])
+    else:
+        data = np.empty(nbytes, np.uint8)
+        source.storage.read(source.byte_offset, data)
+        target.storage.write(target.byte_offset, data)

@@ -1,0 +1,97 @@
+"""The "cpu" device: host memory, and the thread count that its plugins share."""
+
+from __future__ import annotations
+
+import os
+import platform
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dnnl_runtime.device.base import Device, Storage
+from dnnl_runtime.errors import DeviceError, InvalidArguments, check
+from dnnl_runtime.layout import integer
+
+ALIGNMENT = 64
+_requested_threads: int | None = None
+
+
+class HostStorage(Storage):
+    """Host bytes, held by a flat NumPy array."""
+
+    def __init__(self, data: NDArray[np.uint8]) -> None:
+        self.data = data
+        self.nbytes = data.size
+        self.readonly = not data.flags.writeable
+        self.address: int = data.__array_interface__["data"][0]
+
+    @classmethod
+    def spanning(cls, array: NDArray[Any], nbytes: int) -> HostStorage:
+        """The `nbytes` from the first element of `array` on, gaps included."""
+        first = array[(slice(1),) * array.ndim + (None,)].reshape(-1).view(np.uint8)
+        return cls(np.lib.stride_tricks.as_strided(first, (nbytes,), (1,)))
+
+    def read(self, offset: int, out: NDArray[np.uint8]) -> None:
+        out[...] = self.data[offset : offset + out.size]
+
+    def write(self, offset: int, data: NDArray[np.uint8]) -> None:
+        self.data[offset : offset + data.size] = data
+
+    @contextmanager
+    def map(self) -> Iterator[NDArray[np.uint8]]:
+        yield self.data
+
+    @property
+    def location(self) -> tuple[Hashable, int]:
+        return "host", self.address
+
+
+class HostDevice(Device):
+    kind = "cpu"
+    name = f"{platform.machine()} host"
+
+    def capabilities(self) -> Mapping[str, Any]:
+        return {"cores": available_cores(), "threads": get_num_threads()}
+
+    def allocate(self, nbytes: int) -> HostStorage:
+        try:
+            raw = np.empty(nbytes + ALIGNMENT, np.uint8)
+        except (MemoryError, ValueError):
+            raise DeviceError(f"cannot allocate {nbytes:,} bytes of host memory") from None
+        start = -raw.__array_interface__["data"][0] % ALIGNMENT
+        return HostStorage(raw[start : start + nbytes])
+
+    def wrap(self, buffer: Any) -> HostStorage:
+        try:
+            array = buffer if isinstance(buffer, np.ndarray) else np.frombuffer(buffer, np.uint8)
+        except (TypeError, ValueError, BufferError) as error:
+            raise InvalidArguments(f"buffer is not contiguous host memory: {error}") from None
+        check(not array.dtype.hasobject, "buffer holds Python objects, not numbers")
+        contiguous = array.flags.c_contiguous or array.flags.f_contiguous
+        check(contiguous, f"buffer has gaps (strides {array.strides}); asmemory() takes strided arrays")
+        return HostStorage.spanning(array, array.nbytes)
+
+
+HOST = HostDevice()
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def get_num_threads() -> int:
+    """How many threads CPU kernels may use: by default, one per core that this process may run on."""
+    return _requested_threads or _DEFAULT_THREADS
+
+
+def set_num_threads(count: int | None) -> None:
+    """Limit the threads of CPU kernels; None restores the default. More than one per core counts as one per core."""
+    global _requested_threads
+    check(count is None or integer("threads", count) > 0, f"threads is {count}, expected 1 or more")
+    _requested_threads = count and min(int(count), available_cores())
+
+
+_DEFAULT_THREADS = available_cores()

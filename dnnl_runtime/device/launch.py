@@ -1,0 +1,75 @@
+"""Kernels, and launches: kernels with their arguments bound."""
+
+from __future__ import annotations
+
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
+
+from dnnl_runtime.device.base import Queue, Storage
+from dnnl_runtime.errors import Unimplemented
+from dnnl_runtime.layout import MemoryDesc
+
+
+class Argument(NamedTuple):
+    """A tensor at execution. `desc` is the plan's, with the actual `offset0` and any runtime dims filled in."""
+
+    storage: Storage
+    desc: MemoryDesc
+
+    @property
+    def byte_offset(self) -> int:
+        return self.desc.offset0 * self.desc.dtype.bits // 8
+
+
+Arguments: TypeAlias = Mapping[str, Argument]
+
+
+class Launch(ABC):
+    """Work that is ready to run, any number of times. It keeps its storage alive."""
+
+    is_blocking: bool = False
+    """Whether `run` works from the host, so that an asynchronous queue must first finish what it waits for."""
+
+    @property
+    def batcher(self) -> Batcher | None:
+        """What joins this launch with its neighbours that name an equal batcher."""
+        return None
+
+    @abstractmethod
+    def run(self, queue: Queue) -> None: ...
+
+
+Batcher: TypeAlias = Callable[[Sequence[Launch]], Launch]
+
+
+class CallLaunch(Launch):
+    """A launch that calls a Python function."""
+
+    def __init__(self, function: Callable[[], object]) -> None:
+        self._function = function
+
+    def run(self, queue: Queue) -> None:
+        self._function()
+
+
+class Kernel(ABC):
+    """Compiled code for one plan, shared by all threads."""
+
+    @abstractmethod
+    def bind(self, args: Arguments) -> Launch:
+        """The core has checked the arguments: names, layouts, sizes, device and overlap."""
+
+    def cache_blob(self) -> bytes:
+        """The binary from which `Plan.restore` rebuilds this kernel without compiling."""
+        raise Unimplemented("this implementation has no cache blobs")
+
+
+def batch(launches: Iterable[Launch]) -> list[Launch]:
+    """Join each run of consecutive launches that name the same batcher."""
+    joined: list[Launch] = []
+    for batcher, group in itertools.groupby(launches, lambda launch: launch.batcher):
+        run = list(group)
+        joined += run if batcher is None else [batcher(run)]
+    return joined

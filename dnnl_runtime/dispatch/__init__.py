@@ -1,0 +1,31 @@
+"""From a problem to a kernel: plugins, the ranked implementation list, and caches."""
+
+from dnnl_runtime.dispatch.discovery import PluginInfo, find_devices, registry
+from dnnl_runtime.dispatch.disk_cache import DiskCache, cache_dir
+from dnnl_runtime.dispatch.hooks import hookimpl
+from dnnl_runtime.dispatch.implementation import Declined, Implementation, Plan, Rank, require
+from dnnl_runtime.dispatch.kernel_cache import CacheInfo, KernelCache, primitive_cache
+from dnnl_runtime.dispatch.overrides import Overrides, implementations
+from dnnl_runtime.dispatch.selection import Candidate, Explanation, Selection
+
+__all__ = [
+    "CacheInfo",
+    "Candidate",
+    "Declined",
+    "DiskCache",
+    "Explanation",
+    "Implementation",
+    "KernelCache",
+    "Overrides",
+    "Plan",
+    "PluginInfo",
+    "Rank",
+    "Selection",
+    "cache_dir",
+    "find_devices",
+    "hookimpl",
+    "implementations",
+    "primitive_cache",
+    "registry",
+    "require",
+]

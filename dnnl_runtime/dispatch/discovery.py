@@ -1,0 +1,152 @@
+"""Finding plugins through entry points, and keeping their failures to themselves."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from importlib import metadata
+from typing import Any
+
+import pluggy
+
+from dnnl_runtime.device import HOST, Device
+from dnnl_runtime.dispatch import hooks
+from dnnl_runtime.dispatch.implementation import Implementation
+from dnnl_runtime.errors import DeviceError, Error, InvalidArguments, suggest
+
+# Our plugins by entry point name: the engine kinds they serve, and their folder in the source tree.
+_OUR_PLUGINS = {"cpu_numba": ("cpu",), "reference": ("cpu",), "ocl": ("ocl", "gpu")}
+
+
+@dataclass
+class PluginInfo:
+    name: str
+    distribution: str = ""
+    version: str = ""
+    errors: dict[str, str] = field(default_factory=dict)
+    """What went wrong, by stage: "import", or the name of a hook."""
+
+
+class Registry:
+    """The installed plugins. Each is imported, and each hook called, at first need and once."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._manager = pluggy.PluginManager(hooks.PROJECT)
+        self._manager.add_hookspecs(hooks)
+        self._plugins: dict[str, PluginInfo] | None = None
+        self._results: dict[tuple[str, str], list[Any]] = {}
+        self._collected: dict[str, list[Any]] = {}
+
+    def plugins(self) -> dict[str, PluginInfo]:
+        with self._lock:
+            if self._plugins is None:
+                self._plugins = {}
+                # pluggy's own loader stops at the first plugin that fails to import.
+                for entry in sorted(metadata.entry_points(group=hooks.PROJECT), key=lambda entry: entry.name):
+                    origin = (entry.dist.name, entry.dist.version) if entry.dist else ()
+                    self._load(self._plugins.setdefault(entry.name, PluginInfo(entry.name, *origin)), entry.load)
+            return self._plugins
+
+    def _load(self, info: PluginInfo, load: Callable[[], object]) -> None:
+        try:
+            self._manager.register(load(), info.name)
+        except (Exception, SystemExit) as error:
+            info.errors["import"] = describe_failure(error)
+        self._collected.clear()
+
+    def register(self, name: str, plugin: object) -> None:
+        """Add a module or object with hooks that has no entry point."""
+        with self._lock:
+            if name in self.plugins():
+                raise InvalidArguments(f"a plugin named {name!r} is registered already")
+            self._load(self.plugins().setdefault(name, PluginInfo(name)), lambda: plugin)
+
+    def unregister(self, name: str) -> None:
+        with self._lock:
+            if self.plugins().pop(name, None) is None:
+                raise InvalidArguments(f"no plugin is named {name!r}{suggest(name, self.plugins())}")
+            self._manager.unregister(name=name)
+            self._results = {key: items for key, items in self._results.items() if key[0] != name}
+            self._collected.clear()
+
+    def provided_by(self, plugin: str, hook: str) -> list[Any]:
+        """What one plugin's hook returned; nothing if it failed."""
+        with self._lock:
+            info = self.plugins()[plugin]
+            if (plugin, hook) not in self._results:
+                callers = [] if "import" in info.errors else getattr(self._manager.hook, hook).get_hookimpls()
+                try:
+                    items = [item for c in callers if c.plugin_name == plugin for item in c.function() or ()]
+                    for item in items:
+                        _check_provided(hook, item)
+                except Exception as error:
+                    items, info.errors[hook] = [], describe_failure(error)
+                self._results[plugin, hook] = items
+            return self._results[plugin, hook]
+
+    def collect(self, hook: str) -> list[Any]:
+        """What all plugins returned from a hook, in the order of their names."""
+        with self._lock:
+            if hook not in self._collected:
+                names = sorted(self.plugins())
+                self._collected[hook] = [item for name in names for item in self.provided_by(name, hook)]
+            return self._collected[hook]
+
+    def implementations(self) -> list[Implementation[Any]]:
+        """All implementations, highest rank first."""
+        return sorted(self.collect("dnnl_implementations"), key=lambda impl: (-impl.rank, impl.name))
+
+    def devices(self) -> list[Device]:
+        return [HOST, *self.collect("dnnl_devices")]
+
+    def advice(self, kind: str, hook: str) -> list[str]:
+        """Why an engine kind may lack what a hook provides: plugins that are broken or not installed."""
+        plugins = self.plugins()
+        broken = [
+            f"plugin {info.name}: {message}"
+            for info in plugins.values()
+            for stage, message in info.errors.items()
+            if stage in ("import", hook)
+        ]
+        missing = [
+            f"install dnnl-runtime-{name.replace('_', '-')}: `pip install ./plugins/{name}` in the source tree"
+            for name, kinds in _OUR_PLUGINS.items()
+            if kind in kinds and name not in plugins
+        ]
+        return broken + missing
+
+
+registry = Registry()
+
+
+def find_devices(kind: str) -> list[Device]:
+    """The devices of an engine kind, or a `DeviceError` that says how to get one."""
+    if kind == HOST.kind:
+        return [HOST]
+    devices = registry.devices()
+    if found := [device for device in devices if kind == device.kind or kind in device.other_kinds]:
+        return found
+    kinds = list(dict.fromkeys(name for device in devices for name in (device.kind, *device.other_kinds)))
+    summary = f"no device of kind {kind!r}; the kinds here are {', '.join(kinds)}{suggest(kind, kinds)}"
+    raise DeviceError("\n  ".join([summary, *registry.advice(kind, "dnnl_devices")]))
+
+
+def describe_failure(error: BaseException) -> str:
+    return str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
+
+
+_REQUIRED_ATTRIBUTES: dict[str, dict[str, type]] = {
+    "dnnl_devices": {"kind": str, "name": str},
+    "dnnl_implementations": {"name": str, "device_kind": str, "rank": int, "family": type},
+    "dnnl_graph_backends": {"name": str, "rank": int},
+}
+
+
+def _check_provided(hook: str, item: object) -> None:
+    if isinstance(item, type):
+        raise InvalidArguments(f"{hook} returned the class {item.__name__}, expected an instance")
+    for attribute, expected in _REQUIRED_ATTRIBUTES[hook].items():
+        if not isinstance(getattr(item, attribute, None), expected):
+            raise InvalidArguments(f"{type(item).__name__} from {hook} needs `{attribute}`, a {expected.__name__}")

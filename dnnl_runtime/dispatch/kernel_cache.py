@@ -1,0 +1,65 @@
+"""The primitive cache: kernels that this process has built, the least recently used dropped first."""
+
+from __future__ import annotations
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from typing import NamedTuple
+
+from dnnl_runtime.device import Kernel
+from dnnl_runtime.errors import check
+from dnnl_runtime.layout import integer
+
+DEFAULT_CAPACITY = 1024
+
+
+class CacheInfo(NamedTuple):
+    hits: int
+    misses: int
+    size: int
+    capacity: int
+
+
+class KernelCache:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._kernels: OrderedDict[Hashable, Kernel] = OrderedDict()
+        self._capacity = DEFAULT_CAPACITY
+        self._hits = self._misses = 0
+
+    def get(self, key: Hashable, build: Callable[[], Kernel]) -> Kernel:
+        with self._lock:
+            if key in self._kernels:
+                self._hits += 1
+                self._kernels.move_to_end(key)
+                return self._kernels[key]
+            self._misses += 1
+        kernel = build()  # Outside the lock, so that other threads' hits do not wait for a compiler.
+        with self._lock:
+            kernel = self._kernels.setdefault(key, kernel)
+            self._trim()
+        return kernel
+
+    def info(self) -> CacheInfo:
+        with self._lock:
+            return CacheInfo(self._hits, self._misses, len(self._kernels), self._capacity)
+
+    def set_capacity(self, capacity: int) -> None:
+        """Keep at most this many kernels; 0 turns the cache off."""
+        check(integer("capacity", capacity) >= 0, f"capacity is {capacity}, expected 0 or more")
+        with self._lock:
+            self._capacity = capacity
+            self._trim()
+
+    def clear(self) -> None:
+        with self._lock:
+            self._kernels.clear()
+            self._hits = self._misses = 0
+
+    def _trim(self) -> None:
+        while len(self._kernels) > self._capacity:
+            self._kernels.popitem(last=False)
+
+
+primitive_cache = KernelCache()

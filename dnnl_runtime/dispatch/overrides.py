@@ -1,0 +1,98 @@
+"""The user's say in which implementation runs: order, skip and strict."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from fnmatch import fnmatchcase
+from typing import NamedTuple, TypeAlias
+
+from dnnl_runtime.dispatch.discovery import registry
+from dnnl_runtime.errors import InvalidArguments, check, suggest
+
+Patterns: TypeAlias = str | Sequence[str]
+
+
+class Overrides(NamedTuple):
+    """Globs over implementation names. A field that is None leaves the say to the next level."""
+
+    order: tuple[str, ...] | None = None
+    skip: tuple[str, ...] | None = None
+    strict: bool | None = None
+
+    @staticmethod
+    def of(order: Patterns | None = None, skip: Patterns | None = None, strict: bool | None = None) -> Overrides:
+        """Validated overrides; a string holds patterns between commas."""
+        return Overrides(_patterns("order", order), _patterns("skip", skip), strict)
+
+    def over(self, lower: Overrides) -> Overrides:
+        return Overrides(
+            lower.order if self.order is None else self.order,
+            lower.skip if self.skip is None else self.skip,
+            lower.strict if self.strict is None else self.strict,
+        )
+
+    def in_effect(self) -> Overrides:
+        """These, then the enclosing `implementations` blocks, then the environment."""
+        environment = Overrides(_from_environment("DNNL_IMPL_ORDER"), _from_environment("DNNL_IMPL_SKIP"))
+        merged = self.over(_context.get()).over(environment)
+        check(merged.order or not merged.strict, "strict allows only what order matches, but order is empty")
+        return merged
+
+    def position(self, name: str) -> int:
+        """The first pattern of `order` that matches, or one past the last."""
+        order = self.order or ()
+        return next((i for i, pattern in enumerate(order) if fnmatchcase(name, pattern)), len(order))
+
+    def exclusion(self, name: str) -> str | None:
+        """Why an implementation may not be asked, if so."""
+        for pattern in self.skip or ():
+            if fnmatchcase(name, pattern):
+                return f"skipped by {pattern!r}"
+        if self.strict and self.position(name) == len(self.order or ()):
+            return f"strict, and not in the order {list(self.order or ())}"
+        return None
+
+
+_NO_OVERRIDES = Overrides()
+_context: ContextVar[Overrides] = ContextVar("dnnl_implementations", default=_NO_OVERRIDES)
+
+
+@contextmanager
+def implementations(
+    order: Patterns | None = None, skip: Patterns | None = None, strict: bool | None = None
+) -> Iterator[None]:
+    """Steer the primitive descriptors made in this block, with globs such as "reference:*".
+
+    `order` moves its matches to the front, `skip` removes its matches, and `strict` refuses what `order` does not
+    match. What is left out stays as the enclosing block has it.
+    """
+    token = _context.set(Overrides.of(order, skip, strict).over(_context.get()))
+    try:
+        yield
+    finally:
+        _context.reset(token)
+
+
+def _from_environment(variable: str) -> tuple[str, ...] | None:
+    return _patterns(variable, os.environ.get(variable) or None)
+
+
+def _patterns(what: str, value: Patterns | None) -> tuple[str, ...] | None:
+    if value is None:
+        return None
+    items = value.replace(",", " ").split() if isinstance(value, str) else value
+    valid = isinstance(items, Iterable) and all(isinstance(item, str) for item in items)
+    check(valid, f"{what} is {value!r}, expected a list of patterns such as 'cpu_numba:*'")
+    patterns = tuple(item.strip() for item in items)
+    names = [impl.name for impl in registry.implementations()] if patterns else []
+    for pattern in patterns:
+        if not any(fnmatchcase(name, pattern) for name in names):
+            plugins = sorted({name.partition(":")[0] + ":*" for name in names})
+            raise InvalidArguments(
+                f"{what} has {pattern!r}, which matches no installed implementation"
+                f" (installed: {', '.join(plugins) or 'none'}){suggest(pattern, names + plugins)}"
+            )
+    return patterns

@@ -1,0 +1,93 @@
+"""Walking the implementation list: the first that accepts wins, and each refusal is kept."""
+
+from __future__ import annotations
+
+from typing import Any, Literal, NamedTuple
+
+from dnnl_runtime.device import Device
+from dnnl_runtime.dispatch.discovery import describe_failure, registry
+from dnnl_runtime.dispatch.implementation import Declined, Implementation, Plan
+from dnnl_runtime.dispatch.overrides import Overrides
+from dnnl_runtime.errors import Error, Unimplemented
+from dnnl_runtime.problems import Problem
+
+
+class Candidate(NamedTuple):
+    """One implementation's answer to a problem."""
+
+    impl: str
+    status: Literal["chosen", "accepts", "declines", "excluded"]
+    reason: str
+    """Why it does not run, or how it would."""
+
+    def __str__(self) -> str:
+        return f"{self.impl}: {self.status}" + (f": {self.reason}" if self.reason else "")
+
+
+class Explanation(str):
+    """A line per candidate, in the order in which they are asked. `candidates` has the same as data."""
+
+    candidates: tuple[Candidate, ...]
+
+
+class Selection:
+    """The candidates for one problem on one device, asked only as far as needed."""
+
+    def __init__(self, problem: Problem, device: Device, overrides: Overrides) -> None:
+        self.problem, self.device, self.overrides = problem, device, overrides
+        # Offsets travel with the arguments, so views of one shape share a kernel.
+        self._unshifted = problem.map_descs(lambda desc: desc.at_offset(0))
+        suitable = (
+            impl
+            for impl in registry.implementations()
+            if impl.device_kind == device.kind and isinstance(problem, impl.family)
+        )
+        self.implementations = sorted(suitable, key=lambda impl: overrides.position(impl.name))
+        self._answers: dict[int, Plan[Any] | Candidate] = {}
+
+    def first_accepting(self, start: int = 0) -> tuple[int, Plan[Any]] | None:
+        for position in range(start, len(self.implementations)):
+            if isinstance(answer := self._answer(position), Plan):
+                return position, answer
+        return None
+
+    def explain(self, chosen: int | None = None) -> Explanation:
+        candidates = []
+        for position, impl in enumerate(self.implementations):
+            answer = self._answer(position)
+            if isinstance(answer, Plan):
+                answer = Candidate(impl.name, "chosen" if position == chosen else "accepts", answer.describe())
+            candidates.append(answer)
+        explanation = Explanation("\n".join(map(str, candidates)))
+        explanation.candidates = tuple(candidates)
+        return explanation
+
+    def unimplemented(self) -> Unimplemented:
+        summary = f"no implementation for {self.device.kind!r} accepts {self.problem}"
+        advice = registry.advice(self.device.kind, "dnnl_implementations")
+        return Unimplemented("\n  ".join([summary, *self.explain().splitlines(), *advice]))
+
+    def _answer(self, position: int) -> Plan[Any] | Candidate:
+        if position not in self._answers:
+            self._answers[position] = self._ask(self.implementations[position])
+        return self._answers[position]
+
+    def _ask(self, impl: Implementation[Any]) -> Plan[Any] | Candidate:
+        if exclusion := self.overrides.exclusion(impl.name):
+            return Candidate(impl.name, "excluded", exclusion)
+        if lacking := self.problem.features.difference(impl.features):
+            return Candidate(impl.name, "declines", f"does not support {' or '.join(sorted(lacking))}")
+        try:
+            plan = impl.plan(self._unshifted, self.device)
+        except Declined as refusal:
+            return Candidate(impl.name, "declines", str(refusal))
+        except Error:
+            raise
+        except Exception as error:  # Moving on would hide a plugin's bug behind a slower kernel.
+            raise Error(f"{impl.name} failed to plan {self.problem}: {describe_failure(error)}") from error
+        for name, asked in self._unshifted.arguments.items():
+            given = plan.problem.arguments[name]
+            fits = (given.dims, given.dtype) == (asked.dims, asked.dtype) if asked.is_any else given == asked
+            if given.is_any or not fits:
+                raise Error(f"{impl.name} planned {name} as {given}, but it was asked as {asked}")
+        return plan

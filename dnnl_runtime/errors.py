@@ -1,0 +1,49 @@
+"""The exceptions that the library raises, and the wording they share."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Collection, Iterable
+
+
+class Error(Exception):
+    """Base of everything that dnnl_runtime raises on purpose."""
+
+
+class InvalidArguments(Error, ValueError):
+    """A request is malformed."""
+
+
+class Unimplemented(Error):
+    """A request is valid, but nothing installed carries it out."""
+
+
+class ConfigError(Error):
+    """A configuration or batch file has a mistake."""
+
+
+class DeviceError(Error):
+    """A device is missing, or failed to allocate, compile or run."""
+
+
+def check(condition: object, message: str) -> None:
+    """Raise `InvalidArguments` unless the condition holds."""
+    if not condition:
+        raise InvalidArguments(message)
+
+
+def suggest(word: str, options: Iterable[str]) -> str:
+    """A clause to append to a message: the option nearest to `word`, or nothing."""
+    by_folded = {option.casefold(): option for option in options}
+    nearest = difflib.get_close_matches(word[:100].casefold(), by_folded, n=1)
+    return f"; did you mean {by_folded[nearest[0]]!r}?" if nearest else ""
+
+
+def choose(what: str, value: object, options: Collection[str], prefix: str = "") -> str:
+    """The option that `value` names, in any case and with or without oneDNN's `prefix`."""
+    if isinstance(value, str):
+        name = value.strip().lower()
+        for candidate in (name, name.removeprefix(prefix)):
+            if candidate in options:
+                return candidate
+    raise InvalidArguments(f"{what} is {value!r}, expected one of {', '.join(options)}{suggest(str(value), options)}")

@@ -1,0 +1,24 @@
+"""Data types, tags and memory descriptors: pure values."""
+
+from dnnl_runtime.layout.arrays import read_array, strided_view, write_array
+from dnnl_runtime.layout.desc import MAX_RANK, RUNTIME_DIM, FormatKind, MemoryDesc, SubAxis
+from dnnl_runtime.layout.dtypes import DataType, DataTypeLike
+from dnnl_runtime.layout.numbers import integer, integers
+from dnnl_runtime.layout.tags import Block, Tag
+
+__all__ = [
+    "MAX_RANK",
+    "RUNTIME_DIM",
+    "Block",
+    "DataType",
+    "DataTypeLike",
+    "FormatKind",
+    "MemoryDesc",
+    "SubAxis",
+    "Tag",
+    "integer",
+    "integers",
+    "read_array",
+    "strided_view",
+    "write_array",
+]

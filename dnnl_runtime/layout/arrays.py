@@ -1,0 +1,72 @@
+"""Between a buffer's bytes and a NumPy array in logical order."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dnnl_runtime.layout.desc import MemoryDesc
+
+Bytes = NDArray[np.uint8]
+
+
+def strided_view(buffer: Bytes, desc: MemoryDesc) -> NDArray[Any] | None:
+    """The tensor as a view of `buffer`, or None for what NumPy cannot express: blocks and 4-bit types."""
+    return None if desc.inner_blocks or desc.dtype.bits < 8 else _digits(buffer, desc)
+
+
+def read_array(buffer: Bytes, desc: MemoryDesc, *, padded: bool = False) -> NDArray[Any]:
+    """The tensor in logical order: a view where `strided_view` gives one, else a copy."""
+    digits = _digits(_split_nibbles(buffer) if desc.dtype.bits < 8 else buffer, desc)
+    if not desc.inner_blocks:
+        return digits
+    extents = desc.padded_dims if padded else desc.dims
+    return digits.reshape(_covered_dims(desc))[tuple(map(slice, extents))]
+
+
+def write_array(buffer: Bytes, desc: MemoryDesc, array: NDArray[Any]) -> None:
+    """Store an array of the descriptor's dims and type, zero the padding, and leave the gaps alone."""
+    elements = _split_nibbles(buffer) if desc.dtype.bits < 8 else buffer
+    digits = _digits(elements, desc)
+    if desc.inner_blocks:
+        whole = np.zeros(_covered_dims(desc), desc.dtype.numpy)
+        whole[tuple(map(slice, desc.dims))] = array
+        if whole.shape == desc.padded_dims:
+            digits[...] = whole.reshape(digits.shape)
+        else:  # A view that ends inside a block: the rest of that block is its parent's.
+            owned = np.zeros(whole.shape, bool)
+            owned[tuple(map(slice, desc.padded_dims))] = True
+            np.copyto(digits, whole.reshape(digits.shape), where=owned.reshape(digits.shape))
+    else:
+        digits[...] = array
+    if elements is not buffer:
+        buffer[...] = elements[0::2] & 0xF | elements[1::2] << 4
+
+
+def _digit_layout(desc: MemoryDesc) -> list[tuple[int, int, int]]:
+    """(axis, extent, stride) of each digit, ordered so that a reshape joins the digits of an axis."""
+    return [
+        (axis, min(extent, -(-desc.padded_dims[axis] // step)), stride)
+        for axis, step, extent, stride in sorted(desc.sub_axes, key=lambda digit: (digit.axis, -digit.step))
+    ]
+
+
+def _covered_dims(desc: MemoryDesc) -> tuple[int, ...]:
+    digits = _digit_layout(desc)
+    return tuple(math.prod(extent for of, extent, _ in digits if of == axis) for axis in range(desc.ndims))
+
+
+def _digits(buffer: Bytes, desc: MemoryDesc) -> NDArray[Any]:
+    dtype, digits = desc.dtype.numpy, _digit_layout(desc)
+    shape = [extent for _, extent, _ in digits]
+    if 0 in shape:
+        return np.empty(shape, dtype)
+    strides = [stride * dtype.itemsize for _, _, stride in digits]
+    return np.ndarray(shape, dtype, buffer, desc.offset0 * dtype.itemsize, strides)
+
+
+def _split_nibbles(buffer: Bytes) -> Bytes:
+    return np.stack([buffer & 0xF, buffer >> 4], axis=-1).reshape(-1)

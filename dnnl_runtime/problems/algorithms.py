@@ -1,0 +1,65 @@
+"""The eltwise and binary algorithms, which serve as primitives and as post-ops."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from dnnl_runtime.errors import InvalidArguments, check, choose
+
+# What alpha and beta are when left out: the usual function of that name. None must be given.
+_DEFAULTS: dict[str, tuple[float | None, float | None]] = {
+    "abs": (0, 0),
+    "clip": (None, None),
+    "clip_v2": (None, None),
+    "elu": (1, 0),
+    "exp": (0, 0),
+    "gelu_erf": (0, 0),
+    "gelu_tanh": (0, 0),
+    "hardsigmoid": (1 / 6, 1 / 2),
+    "hardswish": (1 / 6, 1 / 2),
+    "linear": (1, 0),
+    "log": (0, 0),
+    "logistic": (0, 0),
+    "mish": (0, 0),
+    "pow": (1, None),
+    "relu": (0, 0),
+    "round": (0, 0),
+    "soft_relu": (1, 0),
+    "sqrt": (0, 0),
+    "square": (0, 0),
+    "swish": (1, 0),
+    "tanh": (0, 0),
+}
+ELTWISE_ALGORITHMS = tuple(_DEFAULTS)
+BINARY_ALGORITHMS = ("add", "sub", "mul", "div", "min", "max", "ge", "gt", "le", "lt", "eq", "ne")
+
+
+def as_f32(what: str, value: Any) -> float:
+    """A parameter rounded to f32, so that every implementation sees the same number."""
+    try:
+        number = math.nan if isinstance(value, str | bytes) else float(value)
+    except (TypeError, ValueError, OverflowError):
+        number = math.nan
+    check(not math.isnan(number), f"{what} is {value!r}, expected a number")
+    with np.errstate(over="ignore"):
+        return float(np.float32(number)) + 0.0  # -0.0 equals 0.0 as a cache key, so it must act the same.
+
+
+def eltwise_parameters(algorithm: str, alpha: float | None, beta: float | None) -> tuple[str, float, float]:
+    algorithm = choose("eltwise algorithm", algorithm, ELTWISE_ALGORITHMS, "eltwise_")
+    usual_alpha, usual_beta = _DEFAULTS[algorithm]
+    alpha, beta = usual_alpha if alpha is None else alpha, usual_beta if beta is None else beta
+    if alpha is None or beta is None:
+        raise InvalidArguments(f"eltwise {algorithm} needs {'alpha' if alpha is None else 'beta'}")
+    alpha, beta = as_f32("alpha", alpha), as_f32("beta", beta)
+    if algorithm.startswith("clip"):
+        check(alpha <= beta, f"{algorithm} needs alpha <= beta, got alpha {alpha} and beta {beta}")
+    check(alpha or algorithm != "soft_relu", "soft_relu divides by alpha, which is 0; the usual softplus has alpha 1")
+    return algorithm, alpha, beta
+
+
+def binary_algorithm(algorithm: str) -> str:
+    return choose("binary algorithm", algorithm, BINARY_ALGORITHMS, "binary_")

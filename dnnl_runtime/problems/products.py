@@ -1,0 +1,100 @@
+"""Matrix products: matmul and inner product."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from dnnl_runtime.errors import check
+from dnnl_runtime.layout import MemoryDesc
+from dnnl_runtime.problems.base import Problem
+from dnnl_runtime.problems.convolution import Convolution
+from dnnl_runtime.problems.shapes import Dims, agree, broadcast, check_broadcasts, check_dims
+from dnnl_runtime.problems.window import WindowAxis
+
+
+@dataclass(frozen=True, kw_only=True)
+class Matmul(Problem):
+    """[..., m, k] x [..., k, n] + bias, at equal ranks. Batch axes of 1 broadcast; k = 0 gives zeros."""
+
+    kind = "matmul"
+    allows_runtime_dims = True
+
+    src: MemoryDesc
+    weights: MemoryDesc
+    bias: MemoryDesc | None
+
+    def validate(self) -> None:
+        check_dims("dst", self.dst, self.dst_dims(self.src, self.weights))
+        if self.bias is not None:
+            check_broadcasts("bias", self.bias, self.dst.dims)
+
+    @staticmethod
+    def dst_dims(src: MemoryDesc, weights: MemoryDesc) -> Dims:
+        both = f"src has dims {src.dims} and weights {weights.dims}"
+        check(src.ndims == weights.ndims >= 2, f"{both}; they need the same rank, 2 or more")
+        check(agree(src.dims[-1], weights.dims[-2]), f"{both}; the columns of src must equal the rows of weights")
+        batch = broadcast("the batch dims of src and weights,", src.dims[:-2], weights.dims[:-2])
+        return (*batch, src.dims[-2], weights.dims[-1])
+
+    @property
+    def m(self) -> int:
+        return self.dst.dims[-2]
+
+    @property
+    def n(self) -> int:
+        return self.dst.dims[-1]
+
+    @property
+    def k(self) -> int:
+        return self.src.dims[-1]
+
+    @property
+    def flops(self) -> int:
+        return 2 * self.dst.size * self.k
+
+
+@dataclass(frozen=True, kw_only=True)
+class InnerProduct(Problem):
+    """src [mb, ic, spatial...] and weights [oc, ic, spatial...] give dst [mb, oc]."""
+
+    kind = "inner_product"
+
+    src: MemoryDesc
+    weights: MemoryDesc
+    bias: MemoryDesc | None
+    prop_kind: str
+
+    def validate(self) -> None:
+        check_dims("dst", self.dst, self.dst_dims(self.src, self.weights))
+        if self.bias is not None:
+            check_dims("bias", self.bias, self.weights.dims[:1])
+
+    @staticmethod
+    def dst_dims(src: MemoryDesc, weights: MemoryDesc) -> Dims:
+        check(2 <= src.ndims <= 5, f"src has dims {src.dims}, expected batch, channels and up to 3 spatial axes")
+        check(
+            weights.dims[1:] == src.dims[1:],
+            f"src has dims {src.dims} and weights {weights.dims}; they must agree on all axes but the first",
+        )
+        check(0 not in src.dims[1:], f"src has dims {src.dims}, which leave nothing to sum")
+        return (src.dims[0], weights.dims[0])
+
+    @property
+    def flops(self) -> int:
+        return 2 * self.dst.size * math.prod(self.src.dims[1:])
+
+    def as_convolution(self) -> Convolution:
+        """The same bytes seen as a 3-D convolution whose kernel covers the input."""
+        missing = 5 - self.src.ndims
+        src = self.src.insert_axes(2, missing)
+        return Convolution(
+            src=src,
+            weights=self.weights.insert_axes(2, missing),
+            bias=self.bias,
+            dst=self.dst.insert_axes(2, 3),
+            axes=tuple(WindowAxis(input=size, kernel=size) for size in src.dims[2:]),
+            algorithm="direct",
+            prop_kind=self.prop_kind,
+            attrs=self.attrs.map_operands(lambda desc: desc.insert_axes(2, 3)),
+        )

@@ -1,0 +1,72 @@
+"""The sliding window of convolution and pooling."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from dnnl_runtime.errors import check
+from dnnl_runtime.layout import integer, integers
+
+PerAxis: TypeAlias = int | Sequence[int]
+Padding: TypeAlias = int | Sequence[int | Sequence[int]]
+MAX_EXTENT = 2**31 - 1
+
+
+class WindowAxis(NamedTuple):
+    """One spatial axis: output `o` and tap `k` meet input `o * stride + k * dilation - before`."""
+
+    input: int = 1
+    kernel: int = 1
+    stride: int = 1
+    dilation: int = 1
+    before: int = 0
+    after: int = 0
+
+    @property
+    def reach(self) -> int:
+        """How many inputs lie between the first tap and the last, both included."""
+        return (self.kernel - 1) * self.dilation + 1
+
+    @property
+    def output(self) -> int:
+        return (self.input + self.before + self.after - self.reach) // self.stride + 1
+
+    def taps(self, output: int) -> range:
+        """The taps of an output that fall inside the input."""
+        origin = output * self.stride - self.before
+        return range(max(0, -(origin // self.dilation)), min(self.kernel, -((origin - self.input) // self.dilation)))
+
+
+def window_axes(
+    inputs: Sequence[int], kernel: PerAxis, strides: PerAxis, dilations: PerAxis, padding: Padding
+) -> tuple[WindowAxis, ...]:
+    """Validated axes. One number serves every axis, and one padding both ends of its axis."""
+    rank = len(inputs)
+    check(1 <= rank <= 3, f"src has {rank + 2} axes, expected batch, channels and 1 to 3 spatial axes")
+    ends = [_repeat("padding of an axis", pad, 2) for pad in _repeat("padding", padding, rank)]
+    named = {"kernel": kernel, "strides": strides, "dilations": dilations}
+    columns = [integers(name, _repeat(name, value, rank)) for name, value in named.items()]
+    for name, column in zip(named, columns, strict=True):
+        check(all(1 <= n <= MAX_EXTENT for n in column), f"{name} is {column}, expected values from 1 to {MAX_EXTENT}")
+    axes = tuple(
+        WindowAxis(size, k, s, d, integer("padding", before), integer("padding", after))
+        for size, k, s, d, (before, after) in zip(inputs, *columns, ends, strict=True)
+    )
+    for position, axis in enumerate(axes):
+        pads = f"padding {axis.before, axis.after} of spatial axis {position}"
+        check(axis.before >= 0, f"{pads} is negative before the axis; only the end may be cut")
+        check(max(axis.before, axis.after) <= MAX_EXTENT, f"{pads} is over the limit of {MAX_EXTENT}")
+        fits = axis.output > 0 or (axis.output == 0 and axis.input == 0)
+        check(fits, f"the kernel spans {axis.reach}, more than the input of {axis.input} with the {pads}")
+    return axes
+
+
+def as_3d(axes: tuple[WindowAxis, ...]) -> tuple[WindowAxis, ...]:
+    return (WindowAxis(),) * (3 - len(axes)) + axes
+
+
+def _repeat(what: str, value: Any, count: int) -> list[Any]:
+    values = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value] * count
+    check(len(values) == count, f"{what} is {value!r}, expected one number or {count} entries")
+    return values
