@@ -1,0 +1,95 @@
+"""Layer lists, derived from the architectures of the networks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+
+class Conv(NamedTuple):
+    """A square 2-D convolution, padded by half its kernel."""
+
+    ic: int
+    oc: int
+    size: int
+    kernel: int
+    stride: int = 1
+    groups: int = 1
+
+    @property
+    def padding(self) -> int:
+        return self.kernel // 2
+
+    @property
+    def output(self) -> int:
+        return (self.size - 1) // self.stride + 1
+
+    def __str__(self) -> str:
+        groups = f"g{self.groups}" if self.groups > 1 else ""
+        return f"{groups}ic{self.ic}ih{self.size}oc{self.oc}kh{self.kernel}sh{self.stride}ph{self.padding}"
+
+
+class Product(NamedTuple):
+    """batch x (m x k) times (k x n). With a batch of 1, the right side is a layer's weights."""
+
+    batch: int
+    m: int
+    k: int
+    n: int
+
+    def __str__(self) -> str:
+        batch = f"{self.batch}x" if self.batch > 1 else ""
+        return f"{batch}{self.m}x{self.k}:{batch}{self.k}x{self.n}"
+
+
+def resnet50() -> list[Conv]:
+    """The distinct convolutions of the original ResNet-50, which strides in the first 1x1 of a stage."""
+
+    def layers() -> Iterator[Conv]:
+        yield Conv(3, 64, 224, 7, stride=2)
+        channels, size = 64, 56
+        for width, stride in ((64, 1), (128, 2), (256, 2), (512, 2)):
+            yield Conv(channels, 4 * width, size, 1, stride)
+            yield Conv(channels, width, size, 1, stride)
+            channels, size = 4 * width, size // stride
+            yield Conv(width, width, size, 3)
+            yield Conv(width, channels, size, 1)
+            yield Conv(channels, width, size, 1)
+
+    return list(dict.fromkeys(layers()))
+
+
+def mobilenet() -> list[Conv]:
+    """The distinct convolutions of MobileNet v1."""
+
+    def layers() -> Iterator[Conv]:
+        yield Conv(3, 32, 224, 3, stride=2)
+        channels, size = 32, 112
+        for width, stride in (
+            (64, 1),
+            (128, 2),
+            (128, 1),
+            (256, 2),
+            (256, 1),
+            (512, 2),
+            (512, 1),
+            (1024, 2),
+            (1024, 1),
+        ):
+            yield Conv(channels, channels, size, 3, stride, groups=channels)
+            size //= stride
+            yield Conv(channels, width, size, 1)
+            channels = width
+
+    return list(layers())
+
+
+def bert_attention(tokens: int, sequences: int, heads: int = 12, head_size: int = 64) -> list[Product]:
+    """Scores, then context."""
+    batch = sequences * heads
+    return [Product(batch, tokens, head_size, tokens), Product(batch, tokens, tokens, head_size)]
+
+
+def bert_dense(tokens: int, hidden: int = 768) -> list[Product]:
+    """A projection, then the two halves of the feed-forward block."""
+    return [Product(1, tokens, k, n) for k, n in ((hidden, hidden), (hidden, 4 * hidden), (4 * hidden, hidden))]
