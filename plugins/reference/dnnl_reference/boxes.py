@@ -1,0 +1,44 @@
+"""Cutting tensors into boxes, so that the f64 temporaries stay small however large the problem is."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Box: TypeAlias = tuple[slice, ...]
+
+BOX_ELEMENTS = 1 << 16
+
+
+def boxes(dims: Sequence[int], limit: int = BOX_ELEMENTS, whole: Collection[int] = ()) -> Iterator[Box]:
+    """Boxes that tile `dims`, each of at most `limit` elements unless the `whole` axes alone exceed that."""
+    room = limit // max(math.prod(dims[axis] for axis in whole), 1)
+    cuts: list[list[slice]] = []
+    for axis, size in reversed(list(enumerate(dims))):
+        step = max(size if axis in whole else min(size, room), 1)
+        cuts.append([slice(start, min(start + step, size)) for start in range(0, size, step)])
+        room //= 1 if axis in whole else step
+    return itertools.product(*reversed(cuts))
+
+
+def part(array: Array, box: Box) -> Array:
+    """A view of what falls in the box. Axes of 1 broadcast, so they are kept as they are."""
+    if not box:
+        return array  # Indexing a scalar would copy it.
+    return array[tuple(slice(None) if size == 1 else cut for size, cut in zip(array.shape, box, strict=True))]
+
+
+def widen(array: Array) -> Array:
+    """The values as row-major f64. It may be the array itself, so it is not to be written."""
+    return np.asarray(array, np.float64, order="C")
+
+
+def per_channel(vector: Array, rank: int) -> Array:
+    """A vector that broadcasts along axis 1 of a tensor."""
+    return widen(vector).reshape(1, -1, *(1,) * (rank - 2))

@@ -1,0 +1,98 @@
+"""Convolution and inner product. Python loops over the taps or over the outputs, whichever are fewer."""
+
+from __future__ import annotations
+
+import itertools
+import math
+
+import numpy as np
+
+from dnnl_reference.base import Reference, Results, Tensors
+from dnnl_reference.boxes import Array, boxes, part, per_channel, widen
+from dnnl_reference.windows import crop, taps, window
+from dnnl_runtime.plugin import Convolution, InnerProduct, WindowAxis, require
+
+_CACHED_ELEMENTS = 1 << 16
+_STREAMED_ELEMENTS = 1 << 20
+_MIN_EXTENT = 256  # Of a matrix that goes to BLAS; with less, each call's overhead shows.
+
+
+class ReferenceConvolution(Reference[Convolution]):
+    family = Convolution
+
+    def resolve(self, problem: Convolution) -> Convolution:
+        require(problem.algorithm != "winograd", "computes the direct sum, not Winograd's")
+        activations = next((desc for desc in (problem.src, problem.dst) if not desc.is_any), "abx")
+        return problem.resolve(src=activations, dst=activations)
+
+    def compute(self, problem: Convolution, tensors: Tensors) -> Results:
+        src = tensors["src"].reshape(problem.mb, problem.g, problem.ic, *problem.src.dims[2:])
+        weights = tensors["weights"] if problem.has_group_axis else tensors["weights"][np.newaxis]
+        few_outputs = math.prod(problem.dst.dims[2:]) <= math.prod(weights.shape[3:])
+        results = (_by_output if few_outputs else _by_tap)(src, weights, problem.axes)
+        return _with_bias(results, tensors)
+
+
+class ReferenceInnerProduct(Reference[InnerProduct]):
+    family = InnerProduct
+
+    def resolve(self, problem: InnerProduct) -> InnerProduct:
+        return problem.resolve()
+
+    def compute(self, problem: InnerProduct, tensors: Tensors) -> Results:
+        total = _contract(tensors["src"][:, np.newaxis], tensors["weights"][np.newaxis])
+        return _with_bias(iter([((slice(None), slice(None)), total)]), tensors)
+
+
+def _with_bias(results: Results, tensors: Tensors) -> Results:
+    for box, total in results:
+        if "bias" in tensors:
+            total += part(per_channel(tensors["bias"], total.ndim), box)
+        yield box, total
+
+
+def _by_tap(src: Array, weights: Array, axes: tuple[WindowAxis, ...]) -> Results:
+    """A matrix product per tap, over a box of outputs. Channels go last, so that NumPy's inner loops are long."""
+    groups, oc, ic = weights.shape[:3]
+    src = np.moveaxis(src, (1, 2), (-2, -1))
+    weights = widen(np.moveaxis(weights, (0, 2, 1), (-3, -2, -1)))
+    positions = max(_CACHED_ELEMENTS // (groups * max(ic, oc)), _MIN_EXTENT)
+    for images, *outputs in boxes((len(src), *(axis.output for axis in axes)), positions):
+        needed, cropped = zip(*map(crop, axes, outputs), strict=True)
+        slab = widen(src[images, *needed])
+        extents = [cut.stop - cut.start for cut in outputs]
+        total = np.zeros((len(slab), *extents, groups, oc))
+        for tap in itertools.product(*map(taps, cropped, extents)):
+            position, reached, inputs = zip(*tap, strict=True)
+            total[:, *reached] += _mix_channels(slab[:, *inputs], weights[position])
+        yield (images, slice(None), *outputs), np.moveaxis(total.reshape(len(slab), *extents, -1), -1, 1)
+
+
+def _mix_channels(src: Array, weights: Array) -> Array:
+    """[..., g, ic] and [g, ic, oc] give [..., g, oc]."""
+    groups, ic, oc = weights.shape
+    if ic == 1:  # Depthwise: a BLAS call per group would have nothing to sum.
+        return np.asarray(src * weights[:, 0])
+    rows = widen(src).reshape(-1, groups, ic).swapaxes(0, 1)
+    return np.asarray(rows @ weights).swapaxes(0, 1).reshape(*src.shape[:-1], oc)
+
+
+def _by_output(src: Array, weights: Array, axes: tuple[WindowAxis, ...]) -> Results:
+    """An inner product per output position."""
+    for position in itertools.product(*(range(axis.output) for axis in axes)):
+        inside, inputs = zip(*map(window, axes, position), strict=True)
+        total = _contract(src[..., *inputs], weights[..., *inside])
+        box = (slice(None), slice(None), *(slice(at, at + 1) for at in position))
+        yield box, total.reshape(*total.shape, *(1,) * len(axes))
+
+
+def _contract(src: Array, weights: Array) -> Array:
+    """[mb, g, ...] and [g, oc, ...] give [mb, g * oc], summed piece by piece over the axes that they share."""
+    mb, (groups, oc) = len(src), weights.shape[:2]
+    total = np.zeros((groups, mb, oc))
+    for piece in boxes(src.shape[2:], max(_STREAMED_ELEMENTS // (groups * max(mb, oc)), _MIN_EXTENT)):
+        index = (slice(None), slice(None), *piece)
+        rows = widen(src[index]).reshape(mb, groups, -1)
+        columns = widen(weights[index]).reshape(groups, oc, -1)
+        total += rows.swapaxes(0, 1) @ columns.swapaxes(1, 2)
+    return total.swapaxes(0, 1).reshape(mb, groups * oc)

@@ -1,0 +1,65 @@
+"""Conversion to any element type with a single rounding, to nearest even."""
+
+from __future__ import annotations
+
+import ml_dtypes
+import numpy as np
+
+from dnnl_reference.boxes import Array, widen
+from dnnl_runtime import DataType
+
+_F4_MAX = 6.0
+
+
+def convert(values: Array, dtype: DataType) -> Array:
+    """Integers saturate and take NaN as 0. Values of the right type keep their bits."""
+    if values.dtype == dtype.numpy:
+        return values
+    if dtype == "boolean":
+        return np.asarray(widen(values) != 0)
+    if not dtype.is_float:
+        return _saturate(values, dtype)
+    if dtype == "f64":
+        return widen(values)
+    wide = _s64_to_odd_f64(values) if values.dtype == np.int64 else widen(values)
+    if dtype in ("f32", "f16"):
+        return wide.astype(dtype.numpy)
+    if dtype == "e8m0":
+        exponents = wide.astype(np.float32).view(np.uint32) >> 23
+        return np.asarray(exponents).astype(np.uint8).view(dtype.numpy)
+    if dtype == "f4_e2m1":
+        wide = np.asarray(np.fmin(wide, _F4_MAX))  # The type has no NaN, which clamps as inf does.
+    return _to_odd_f32(wide).astype(dtype.numpy)
+
+
+def lowest(dtype: DataType) -> float:
+    """The least finite value of a type."""
+    if dtype.is_float:
+        return float(ml_dtypes.finfo(dtype.numpy).min)  # type: ignore[no-untyped-call]
+    return -float(2 ** (dtype.bits - 1)) if dtype.startswith("s") else 0.0
+
+
+def _saturate(values: Array, dtype: DataType) -> Array:
+    low = int(lowest(dtype))
+    high = low + 2**dtype.bits - 1
+    if values.dtype in (np.int64, object):
+        return np.asarray(np.clip(values, low, high), np.int64).astype(dtype.numpy)
+    whole = np.nan_to_num(np.rint(widen(values)))
+    fitting = np.where(whole < high, np.maximum(whole, low), 0).astype(np.int64)
+    return np.where(whole < high, fitting, high).astype(dtype.numpy)  # f64 cannot hold the top of s64.
+
+
+# A value rounded to odd records in its last bit that it was inexact, so a second rounding to at least two bits
+# fewer gives what a single one would (Boldo and Melquiond, "Emulation of a FMA and correctly rounded sums").
+
+
+def _to_odd_f32(values: Array) -> Array:
+    nearest = values.astype(np.float32)
+    truncated = np.where(np.abs(nearest) > np.abs(values), np.nextafter(nearest, np.float32(0)), nearest)
+    return np.asarray(truncated.view(np.uint32) | (truncated != values)).view(np.float32)
+
+
+def _s64_to_odd_f64(values: Array) -> Array:
+    lost = 0x7FF  # The 11 bits by which s64 outgrows f64.
+    odd = np.where(values & lost, values & ~lost | lost + 1, values)
+    return widen(np.where(np.abs(widen(values)) < 2.0**53, values, odd))

@@ -1,0 +1,44 @@
+"""The inputs that a sliding window meets, as slices. Padding is left out, never materialised."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from dnnl_runtime.plugin import WindowAxis
+
+
+class Tap(NamedTuple):
+    """One kernel position on one axis: the outputs for which it falls inside the input, and what they read."""
+
+    position: int
+    outputs: slice
+    inputs: slice
+
+
+def taps(axis: WindowAxis, outputs: int) -> Iterator[Tap]:
+    """The taps that meet any input, among the first `outputs` outputs."""
+    for position in range(axis.kernel):
+        shift = position * axis.dilation - axis.before
+        first, end = max(0, -(shift // axis.stride)), min(outputs, -((shift - axis.input) // axis.stride))
+        if first < end:
+            yield Tap(position, slice(first, end), _progression(first * axis.stride + shift, end - first, axis.stride))
+
+
+def window(axis: WindowAxis, output: int) -> tuple[slice, slice]:
+    """The taps of one output that fall inside the input, and the inputs that they read."""
+    inside = axis.taps(output)
+    first_input = output * axis.stride + inside.start * axis.dilation - axis.before
+    return _progression(inside.start, len(inside), 1), _progression(first_input, len(inside), axis.dilation)
+
+
+def crop(axis: WindowAxis, outputs: slice) -> tuple[slice, WindowAxis]:
+    """The run of inputs that a run of outputs needs, and the axis as it looks from the start of both runs."""
+    origin = outputs.start * axis.stride - axis.before
+    reach = (outputs.stop - 1 - outputs.start) * axis.stride + axis.reach
+    start, stop = (min(max(edge, 0), axis.input) for edge in (origin, origin + reach))
+    return slice(start, stop), axis._replace(input=stop - start, before=start - origin)
+
+
+def _progression(start: int, count: int, step: int) -> slice:
+    return slice(start, start + count * step, step)
