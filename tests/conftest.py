@@ -1,0 +1,36 @@
+"""Settings and fixtures for all tests."""
+
+import os
+import tempfile
+
+import hypothesis
+import pytest
+
+pytest.register_assert_rewrite("support")
+
+from support import installed_engines, installed_targets  # noqa: E402
+
+hypothesis.settings.register_profile(
+    "quick",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=150,
+    suppress_health_check=[hypothesis.HealthCheck.too_slow],
+)
+hypothesis.settings.load_profile("quick")
+
+
+def pytest_configure(config):
+    if not os.environ.get("DNNL_CACHE_DIR"):
+        folder = tempfile.TemporaryDirectory(prefix="dnnl-cache-")
+        config.add_cleanup(folder.cleanup)
+        os.environ["DNNL_CACHE_DIR"] = folder.name
+
+
+def pytest_generate_tests(metafunc):
+    """Installing a plugin enrols it in every test that takes `target` or `any_engine`."""
+    if "target" in metafunc.fixturenames:
+        metafunc.parametrize("target", installed_targets(), ids=str)
+    if "any_engine" in metafunc.fixturenames:
+        metafunc.parametrize("any_engine", installed_engines(), ids=lambda engine: engine.kind)
