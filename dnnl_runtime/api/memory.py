@@ -9,10 +9,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from dnnl_runtime.api.dlpack import from_dlpack, to_dlpack
 from dnnl_runtime.api.engine import Engine, EngineLike
 from dnnl_runtime.device import HostStorage, Storage
 from dnnl_runtime.errors import InvalidArguments, check
-from dnnl_runtime.layout import DataType, MemoryDesc, read_array, strided_view, write_array
+from dnnl_runtime.layout import MemoryDesc, describe_array, read_array, strided_view, write_array
 
 
 class Memory:
@@ -30,7 +31,8 @@ class Memory:
             check(buffer.engine is self._engine, f"buffer is on {buffer.engine}, not on {self._engine}")
             self._storage = buffer.storage
         else:
-            self._storage = self._engine.device.wrap(buffer)
+            is_host_tensor = self._engine.is_host and hasattr(buffer, "__dlpack__")
+            self._storage = self._engine.device.wrap(as_ndarray(buffer) if is_host_tensor else buffer)
         check_fits("the buffer", self._storage, desc)
 
     @classmethod
@@ -118,7 +120,7 @@ class Memory:
         return np.array(self._shared_array() if copy is False else self.numpy(), dtype, copy=copy)
 
     def __dlpack__(self, **options: Any) -> Any:
-        return self._shared_array().__dlpack__(**options)
+        return to_dlpack(self._shared_array(), **options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self._shared_array().__dlpack_device__()
@@ -133,36 +135,25 @@ def asmemory(array: Any, engine: EngineLike = "cpu") -> Memory:
     if isinstance(array, Memory):
         return array.to(engine=engine)
     array = as_ndarray(array)
-    dtype = DataType.of(array.dtype)
     if not engine.is_host:
-        memory = Memory(MemoryDesc(array.shape, dtype), engine)
+        memory = Memory(MemoryDesc(array.shape, array.dtype), engine)
         memory.write(array)
         return memory
-    check(dtype.bits >= 8, f"NumPy gives each {dtype} a byte, so it cannot be shared; use Memory.write")
+    desc = describe_array(array.shape, array.strides, array.dtype)
     if not array.size:
-        return Memory(MemoryDesc(array.shape, dtype), engine)
-    if array.flags.c_contiguous:
-        desc = MemoryDesc(array.shape, dtype)
-    else:
-        strides = [stride if extent > 1 else 0 for extent, stride in zip(array.shape, array.strides, strict=True)]
-        check(
-            all(stride >= 0 and stride % array.itemsize == 0 for stride in strides),
-            f"the array's byte strides {array.strides} are negative or split elements; pass array.copy()",
-        )
-        desc = MemoryDesc.of_slice(array.shape, dtype, [stride // array.itemsize for stride in strides])
-    return Memory.from_storage(desc, engine, HostStorage.spanning(array, dtype.nbytes(desc.span)))
+        return Memory(desc, engine)
+    return Memory.from_storage(desc, engine, HostStorage.spanning(array, desc.span * array.itemsize))
 
 
 def as_ndarray(array: Any) -> NDArray[Any]:
     """A NumPy view of an array or of a DLPack tensor in host memory."""
+    if type(array) is np.ndarray:
+        return array
     if isinstance(array, np.ndarray | np.generic):
         check(not np.ma.is_masked(array), "the array has masked elements; fill them first")
         return np.asarray(array)
     check(hasattr(array, "__dlpack__"), f"expected a NumPy array or a DLPack tensor, got a {type(array).__name__}")
-    try:
-        return np.from_dlpack(array)
-    except (BufferError, RuntimeError, TypeError, ValueError) as error:
-        raise InvalidArguments(f"cannot share the {type(array).__name__} through DLPack: {error}") from None
+    return from_dlpack(array)
 
 
 def check_fits(what: str, storage: Storage, desc: MemoryDesc) -> None:

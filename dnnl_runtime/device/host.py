@@ -31,6 +31,8 @@ class HostStorage(Storage):
     @classmethod
     def spanning(cls, array: NDArray[Any], nbytes: int) -> HostStorage:
         """The `nbytes` from the first element of `array` on, gaps included."""
+        if array.flags.c_contiguous and array.nbytes == nbytes:
+            return cls(array.reshape(-1).view(np.uint8))
         first = array[(slice(1),) * array.ndim + (None,)].reshape(-1).view(np.uint8)
         return cls(np.lib.stride_tricks.as_strided(first, (nbytes,), (1,)))
 

@@ -1,6 +1,6 @@
 """Data types, tags and memory descriptors: pure values."""
 
-from dnnl_runtime.layout.arrays import read_array, strided_view, write_array
+from dnnl_runtime.layout.arrays import describe_array, read_array, strided_view, write_array
 from dnnl_runtime.layout.desc import MAX_RANK, RUNTIME_DIM, FormatKind, MemoryDesc, SubAxis
 from dnnl_runtime.layout.dtypes import DataType, DataTypeLike
 from dnnl_runtime.layout.numbers import integer, integers
@@ -16,6 +16,7 @@ __all__ = [
     "MemoryDesc",
     "SubAxis",
     "Tag",
+    "describe_array",
     "integer",
     "integers",
     "read_array",

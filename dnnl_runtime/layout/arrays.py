@@ -2,15 +2,35 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from dnnl_runtime.errors import check
 from dnnl_runtime.layout.desc import MemoryDesc
+from dnnl_runtime.layout.dtypes import DataType
 
 Bytes = NDArray[np.uint8]
+
+
+@functools.lru_cache(maxsize=1024)
+def describe_array(shape: tuple[int, ...], byte_strides: tuple[int, ...], numpy_type: np.dtype[Any]) -> MemoryDesc:
+    """The descriptor of a NumPy array as it lies, counted from its first element."""
+    dtype, itemsize = DataType.of(numpy_type), numpy_type.itemsize
+    check(dtype.bits >= 8, f"NumPy gives each {dtype} a byte, so it cannot be shared; use Memory.write")
+    row_major = MemoryDesc(shape, dtype)
+    if not row_major.size:
+        return row_major
+    strides = [stride if extent > 1 else 0 for extent, stride in zip(shape, byte_strides, strict=True)]
+    check(
+        all(stride >= 0 and stride % itemsize == 0 for stride in strides),
+        f"the array's byte strides {byte_strides} are negative or split elements; pass array.copy()",
+    )
+    desc = MemoryDesc.of_slice(shape, dtype, [stride // itemsize for stride in strides])
+    return row_major if desc == row_major else desc
 
 
 def strided_view(buffer: Bytes, desc: MemoryDesc) -> NDArray[Any] | None:
@@ -60,12 +80,17 @@ def _covered_dims(desc: MemoryDesc) -> tuple[int, ...]:
 
 
 def _digits(buffer: Bytes, desc: MemoryDesc) -> NDArray[Any]:
-    dtype, digits = desc.dtype.numpy, _digit_layout(desc)
-    shape = [extent for _, extent, _ in digits]
+    shape, dtype, strides = _array_geometry(desc)
     if 0 in shape:
         return np.empty(shape, dtype)
-    strides = [stride * dtype.itemsize for _, _, stride in digits]
     return np.ndarray(shape, dtype, buffer, desc.offset0 * dtype.itemsize, strides)
+
+
+@functools.lru_cache(maxsize=1024)
+def _array_geometry(desc: MemoryDesc) -> tuple[tuple[int, ...], np.dtype[Any], tuple[int, ...]]:
+    """The shape, type and byte strides of an array with an axis per digit."""
+    dtype, digits = desc.dtype.numpy, _digit_layout(desc)
+    return tuple(extent for _, extent, _ in digits), dtype, tuple(stride * dtype.itemsize for _, _, stride in digits)
 
 
 def _split_nibbles(buffer: Bytes) -> Bytes:

@@ -161,8 +161,8 @@ class MemoryDesc:
 
     @property
     def is_dense(self) -> bool:
-        """Whether the padded tensor fills its bytes, with no gap and no broadcast."""
-        return not self.is_any and self._dense_tag() is not None
+        """Whether the padded tensor fills its bytes, with no gap and no broadcast. A runtime stride may leave gaps."""
+        return not self.is_any and RUNTIME_DIM not in self.strides and self._dense_tag() is not None
 
     @property
     def strides(self) -> tuple[int, ...]:
@@ -357,6 +357,9 @@ class MemoryDesc:
         return MemoryDesc.deserialize, (self.serialize(),)
 
     def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError("a MemoryDesc is immutable")
+
+    def __delattr__(self, name: str) -> None:
         raise AttributeError("a MemoryDesc is immutable")
 
     def __eq__(self, other: object) -> bool:
