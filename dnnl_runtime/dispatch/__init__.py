@@ -5,7 +5,7 @@ from dnnl_runtime.dispatch.disk_cache import DiskCache, cache_dir
 from dnnl_runtime.dispatch.hooks import hookimpl
 from dnnl_runtime.dispatch.implementation import Declined, Implementation, Plan, Rank, require
 from dnnl_runtime.dispatch.kernel_cache import CacheInfo, KernelCache, primitive_cache
-from dnnl_runtime.dispatch.overrides import Overrides, implementations
+from dnnl_runtime.dispatch.overrides import Overrides, dispatch_state, implementations
 from dnnl_runtime.dispatch.selection import Candidate, Explanation, Selection
 
 __all__ = [
@@ -22,6 +22,7 @@ __all__ = [
     "Rank",
     "Selection",
     "cache_dir",
+    "dispatch_state",
     "find_devices",
     "hookimpl",
     "implementations",

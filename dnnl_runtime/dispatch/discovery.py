@@ -15,7 +15,7 @@ from dnnl_runtime.dispatch import hooks
 from dnnl_runtime.dispatch.implementation import Implementation
 from dnnl_runtime.errors import DeviceError, Error, InvalidArguments, suggest
 
-# Our plugins by entry point name: the engine kinds they serve, and their folder in the source tree.
+# The engine kinds that our plugins serve, by entry point name, which is also their folder in the source tree.
 _OUR_PLUGINS = {"cpu_numba": ("cpu",), "reference": ("cpu",), "ocl": ("ocl", "gpu")}
 
 
@@ -38,6 +38,8 @@ class Registry:
         self._plugins: dict[str, PluginInfo] | None = None
         self._results: dict[tuple[str, str], list[Any]] = {}
         self._collected: dict[str, list[Any]] = {}
+        self.revision = 0
+        """Grows whenever a plugin is registered or unregistered by hand."""
 
     def plugins(self) -> dict[str, PluginInfo]:
         with self._lock:
@@ -51,9 +53,16 @@ class Registry:
 
     def _load(self, info: PluginInfo, load: Callable[[], object]) -> None:
         try:
-            self._manager.register(load(), info.name)
+            plugin = load()
+            self._manager.register(plugin, info.name)
+            for caller in self._manager.get_hookcallers(plugin) or ():
+                _check_hook_name(caller.name)
         except (Exception, SystemExit) as error:
             info.errors["import"] = describe_failure(error)
+        self._forget(info.name)  # Its import may have asked for its own hooks, before they were there.
+
+    def _forget(self, plugin: str) -> None:
+        self._results = {key: items for key, items in self._results.items() if key[0] != plugin}
         self._collected.clear()
 
     def register(self, name: str, plugin: object) -> None:
@@ -62,14 +71,15 @@ class Registry:
             if name in self.plugins():
                 raise InvalidArguments(f"a plugin named {name!r} is registered already")
             self._load(self.plugins().setdefault(name, PluginInfo(name)), lambda: plugin)
+            self.revision += 1
 
     def unregister(self, name: str) -> None:
         with self._lock:
             if self.plugins().pop(name, None) is None:
                 raise InvalidArguments(f"no plugin is named {name!r}{suggest(name, self.plugins())}")
             self._manager.unregister(name=name)
-            self._results = {key: items for key, items in self._results.items() if key[0] != name}
-            self._collected.clear()
+            self._forget(name)
+            self.revision += 1
 
     def provided_by(self, plugin: str, hook: str) -> list[Any]:
         """What one plugin's hook returned; nothing if it failed."""
@@ -101,21 +111,23 @@ class Registry:
     def devices(self) -> list[Device]:
         return [HOST, *self.collect("dnnl_devices")]
 
-    def advice(self, kind: str, hook: str) -> list[str]:
-        """Why an engine kind may lack what a hook provides: plugins that are broken or not installed."""
-        plugins = self.plugins()
-        broken = [
+    def failures(self, hook: str) -> list[str]:
+        """A line for each plugin that failed to import, or failed in this hook."""
+        return [
             f"plugin {info.name}: {message}"
-            for info in plugins.values()
+            for info in self.plugins().values()
             for stage, message in info.errors.items()
             if stage in ("import", hook)
         ]
+
+    def advice(self, kind: str, hook: str) -> list[str]:
+        """Why an engine kind may lack what a hook provides: plugins that are broken or not installed."""
         missing = [
             f"install dnnl-runtime-{name.replace('_', '-')}: `pip install ./plugins/{name}` in the source tree"
             for name, kinds in _OUR_PLUGINS.items()
-            if kind in kinds and name not in plugins
+            if kind in kinds and name not in self.plugins()
         ]
-        return broken + missing
+        return self.failures(hook) + missing
 
 
 registry = Registry()
@@ -142,6 +154,11 @@ _REQUIRED_ATTRIBUTES: dict[str, dict[str, type]] = {
     "dnnl_implementations": {"name": str, "device_kind": str, "rank": int, "family": type},
     "dnnl_graph_backends": {"name": str, "rank": int},
 }
+
+
+def _check_hook_name(name: str) -> None:
+    if name not in _REQUIRED_ATTRIBUTES:
+        raise InvalidArguments(f"there is no hook named {name}{suggest(name, _REQUIRED_ATTRIBUTES)}")
 
 
 def _check_provided(hook: str, item: object) -> None:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from fnmatch import fnmatchcase
 from typing import NamedTuple, TypeAlias
 
+from dnnl_runtime.device import get_num_threads
 from dnnl_runtime.dispatch.discovery import registry
 from dnnl_runtime.errors import InvalidArguments, check, suggest
 
@@ -76,6 +77,12 @@ def implementations(
         _context.reset(token)
 
 
+def dispatch_state() -> Hashable:
+    """All that steers the choice of an implementation from outside a call. It is cheap, for the keys of caches."""
+    variables = os.environ.get("DNNL_IMPL_ORDER"), os.environ.get("DNNL_IMPL_SKIP")
+    return _context.get(), variables, registry.revision, get_num_threads()
+
+
 def _from_environment(variable: str) -> tuple[str, ...] | None:
     return _patterns(variable, os.environ.get(variable) or None)
 
@@ -83,16 +90,19 @@ def _from_environment(variable: str) -> tuple[str, ...] | None:
 def _patterns(what: str, value: Patterns | None) -> tuple[str, ...] | None:
     if value is None:
         return None
-    items = value.replace(",", " ").split() if isinstance(value, str) else value
-    valid = isinstance(items, Iterable) and all(isinstance(item, str) for item in items)
+    if isinstance(value, str):
+        value = value.replace(",", " ").split()
+    items = list(value) if isinstance(value, Iterable) else [value]
+    valid = all(isinstance(item, str) for item in items)
     check(valid, f"{what} is {value!r}, expected a list of patterns such as 'cpu_numba:*'")
     patterns = tuple(item.strip() for item in items)
     names = [impl.name for impl in registry.implementations()] if patterns else []
     for pattern in patterns:
         if not any(fnmatchcase(name, pattern) for name in names):
             plugins = sorted({name.partition(":")[0] + ":*" for name in names})
-            raise InvalidArguments(
+            summary = (
                 f"{what} has {pattern!r}, which matches no installed implementation"
                 f" (installed: {', '.join(plugins) or 'none'}){suggest(pattern, names + plugins)}"
             )
+            raise InvalidArguments("\n  ".join([summary, *registry.failures("dnnl_implementations")]))
     return patterns
