@@ -1,6 +1,6 @@
 """oneDNN's programming model in Python. The kernels come from plugins."""
 
-from dnnl_runtime import post
+from dnnl_runtime import ops, post
 from dnnl_runtime.api import (
     Engine,
     Event,
@@ -50,6 +50,7 @@ __all__ = [
     "implementations",
     "inner_product_forward",
     "matmul",
+    "ops",
     "pooling_forward",
     "post",
     "primitive_cache",

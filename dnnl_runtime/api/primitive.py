@@ -11,7 +11,7 @@ from dnnl_runtime.api.memory import Memory
 from dnnl_runtime.api.primitive_desc import PrimitiveDesc
 from dnnl_runtime.api.stream import Event, Stream, check_stream
 from dnnl_runtime.api.transfer import TransferLaunch, is_plain_copy
-from dnnl_runtime.device import Argument, Kernel, Launch, Storage
+from dnnl_runtime.device import Argument, Arguments, Kernel, Launch, Storage
 from dnnl_runtime.dispatch import primitive_cache
 from dnnl_runtime.errors import InvalidArguments, check
 from dnnl_runtime.layout import MemoryDesc
@@ -101,9 +101,13 @@ class Primitive:
             if scratchpad.storage.readonly or any(overlap(scratchpad, arg) for arg in args.values()):
                 raise InvalidArguments("the scratchpad is read-only, or overlaps an argument")
             args["scratchpad"] = scratchpad
+        return [self._bind_unchecked(args)]
+
+    def _bind_unchecked(self, args: Arguments) -> Launch:
+        """For callers in the core that made the arguments themselves, from this descriptor, with a non-empty dst."""
         if self._foreign or self._kernel is None:
-            return [TransferLaunch(problem, self._kernel, args, pd.engine, self._foreign)]
-        return [self._kernel.bind(args)]
+            return TransferLaunch(self._problem, self._kernel, args, self._pd.engine, self._foreign)
+        return self._kernel.bind(args)
 
     def _whole(self, storage: Storage) -> Argument:
         return Argument(storage, MemoryDesc((self._pd.scratchpad_size,), "u8"))

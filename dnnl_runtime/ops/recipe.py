@@ -1,0 +1,162 @@
+"""One primitive on arrays. All that does not depend on the data is worked out once per signature, as a recipe."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from dnnl_runtime import api, post
+from dnnl_runtime.api import Engine, EngineLike, Memory, Primitive, PrimitiveDesc, Stream
+from dnnl_runtime.device import Argument, HostStorage, Launch, batch
+from dnnl_runtime.dispatch import dispatch_state
+from dnnl_runtime.errors import InvalidArguments
+from dnnl_runtime.layout import MemoryDesc, describe_array
+from dnnl_runtime.ops.operands import Array, Chain
+from dnnl_runtime.problems import post_op_argument
+
+CACHED_RECIPES = 256
+_IMMUTABLE = (int, str, float, Engine, type, np.dtype)
+
+Describe: TypeAlias = Callable[..., PrimitiveDesc]
+Signature: TypeAlias = tuple[tuple[str, tuple[int, ...], tuple[int, ...], np.dtype[Any]], ...]
+
+
+def run(
+    describe: Describe,
+    engine: EngineLike,
+    arrays: Mapping[str, Array],
+    *,
+    chain: Chain = (),
+    like: str | None = None,
+    **keywords: Any,
+) -> Array:
+    """The dst of `describe(engine, **the descriptors of the arrays, **keywords)`.
+
+    Arrays are reordered if the primitive wants them otherwise. The result has the axis order of the array named by
+    `like`, or else the one that the primitive chose.
+    """
+    signature = tuple([(name, array.shape, array.strides, array.dtype) for name, array in arrays.items()])
+    settings = tuple([(name, _frozen(name, value)) for name, value in keywords.items()])
+    return _recipe(describe, _frozen("engine", engine), signature, chain, like, settings, dispatch_state())(arrays)
+
+
+class _Input(NamedTuple):
+    """How an array reaches the primitive."""
+
+    desc: MemoryDesc
+    is_shared: bool
+    reorder: Primitive | None = None
+
+    def load(self, array: Array, engine: Engine) -> Argument:
+        if self.is_shared and array.flags.aligned:
+            return Argument(HostStorage.spanning(array, self.desc.span * array.itemsize), self.desc)
+        memory = Memory(self.desc, engine)
+        memory.write(array)
+        return Argument(memory.storage, self.desc)
+
+
+class Recipe:
+    """A primitive with the reorders around it. It keeps no data, so threads may share it."""
+
+    def __init__(self, pd: PrimitiveDesc, inputs: Mapping[str, _Input], result: MemoryDesc) -> None:
+        self._engine, self._stream, self._result = pd.engine, _stream(pd.engine), result
+        self._primitive = Primitive(pd)
+        self._inputs = {
+            name: given._replace(reorder=self._reorder(name, given.desc, pd.arguments[name]))
+            for name, given in inputs.items()
+        }
+        self._last_reorder = self._reorder("the result", pd.arguments["dst"], result)
+
+    def __call__(self, arrays: Mapping[str, Array]) -> Array:
+        if not self._result.size:
+            return np.empty(self._result.dims, self._result.dtype.numpy)
+        launches: list[Launch] = []
+        args = {}
+        for name, given in self._inputs.items():
+            arg = given.load(arrays[name], self._engine)
+            args[name] = arg if given.reorder is None else self._add(launches, given.reorder, {"src": arg})
+        dst = self._add(launches, self._primitive, args)
+        if self._last_reorder is not None:
+            dst = self._add(launches, self._last_reorder, {"src": dst})
+        self._stream.queue.submit(launches if len(launches) == 1 else batch(launches), ()).wait()
+        return Memory.from_storage(dst.desc, self._engine, dst.storage).numpy()
+
+    def _add(self, launches: list[Launch], primitive: Primitive, args: dict[str, Argument]) -> Argument:
+        """Bind a primitive to a new dst. Nothing needs checking: the descriptors were made from this signature."""
+        pd = primitive.pd
+        desc = pd.arguments["dst"]
+        args["dst"] = dst = Argument(self._engine.device.allocate(desc.nbytes), desc)
+        if nbytes := pd.scratchpad_size:
+            args["scratchpad"] = Argument(self._stream.queue.scratchpad(nbytes), _scratchpad_desc(nbytes))
+        launches.append(primitive._bind_unchecked(args))
+        return dst
+
+    def _reorder(self, name: str, given: MemoryDesc, wanted: MemoryDesc) -> Primitive | None:
+        if given.dims != wanted.dims:
+            raise InvalidArguments(f"{name} has shape {given.dims}, expected {wanted.dims}")
+        if given == wanted or not given.size:
+            return None
+        # A strict order is about the primitive that was asked for, not about the copies that it needs.
+        return Primitive(api.reorder(self._engine, given, wanted, strict=False))
+
+
+@functools.lru_cache(maxsize=CACHED_RECIPES)
+def _recipe(
+    describe: Describe,
+    engine: EngineLike,
+    signature: Signature,
+    chain: Chain,
+    like: str | None,
+    settings: tuple[tuple[str, Any], ...],
+    _state: Hashable,
+) -> Recipe:
+    engine = Engine.of(engine)
+    inputs = {name: _input(engine, name, shape, strides, dtype) for name, shape, strides, dtype in signature}
+    keywords: dict[str, Any] = {name: given.desc for name, given in inputs.items()}
+    post_ops = [
+        post.binary(op, keywords.pop(post_op_argument(position))) if isinstance(op, str) else op
+        for position, op in enumerate(chain)
+    ]
+    pd = describe(engine, **keywords, **dict(settings), post_ops=post_ops)
+    dst = pd.arguments["dst"]
+    order = inputs[like].desc if like else "abx" if dst.inner_blocks else dst
+    return Recipe(pd, inputs, MemoryDesc(dst.dims, dst.dtype, "any").resolve(order))
+
+
+def _input(engine: Engine, name: str, shape: tuple[int, ...], strides: tuple[int, ...], dtype: np.dtype[Any]) -> _Input:
+    try:
+        row_major = MemoryDesc(shape, dtype)
+    except InvalidArguments as error:
+        raise InvalidArguments(f"{name}: {error}") from None
+    try:
+        desc = describe_array(shape, strides, dtype)
+    except InvalidArguments:  # Reversed or overlapping strides, or a 4-bit type: a copy will do.
+        return _Input(row_major, is_shared=False)
+    if engine.is_host and desc.size:
+        return _Input(desc, is_shared=True)
+    return _Input(MemoryDesc(shape, dtype, "any").resolve(desc), is_shared=False)
+
+
+@functools.cache
+def _stream(engine: Engine) -> Stream:
+    """One per engine, so that all recipes share each thread's scratchpad."""
+    return Stream(engine)
+
+
+@functools.lru_cache(maxsize=CACHED_RECIPES)
+def _scratchpad_desc(nbytes: int) -> MemoryDesc:
+    return MemoryDesc((nbytes,), "u8")
+
+
+def _frozen(name: str, value: Any) -> Any:
+    """An argument as a cache key that cannot change behind the cache's back."""
+    if value is None or isinstance(value, _IMMUTABLE):
+        return value
+    if isinstance(value, list | tuple):
+        return tuple([_frozen(name, item) for item in value])
+    if hasattr(value, "tolist"):
+        return _frozen(name, value.tolist())
+    raise InvalidArguments(f"{name} is {value!r}, expected a number, a name or a sequence of numbers")
