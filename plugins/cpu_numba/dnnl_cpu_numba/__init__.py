@@ -1,0 +1,27 @@
+"""Vector kernels for CPUs, compiled for each problem at run time. AVX-512, AVX2 and NEON come from one source."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from dnnl_cpu_numba.primitives.elementwise import VectorBinary, VectorEltwise, VectorReorder
+from dnnl_cpu_numba.primitives.normalization import VectorBatchNormalization, VectorSoftmax
+from dnnl_cpu_numba.primitives.products import BrgemmConvolution, BrgemmInnerProduct, BrgemmMatmul
+from dnnl_cpu_numba.primitives.windows import DepthwiseConvolution, VectorPooling
+from dnnl_runtime.plugin import Implementation, hookimpl
+
+
+@hookimpl
+def dnnl_implementations() -> list[Implementation[Any]]:
+    return [
+        BrgemmConvolution(),
+        BrgemmInnerProduct(),
+        BrgemmMatmul(),
+        DepthwiseConvolution(),
+        VectorBatchNormalization(),
+        VectorBinary(),
+        VectorEltwise(),
+        VectorPooling(),
+        VectorReorder(),
+        VectorSoftmax(),
+    ]

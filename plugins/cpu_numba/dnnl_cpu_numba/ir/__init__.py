@@ -1,0 +1,9 @@
+"""A small language for vector kernels, lowered to LLVM IR. Python loops unroll; `v.loop` runs in the kernel."""
+
+from dnnl_cpu_numba.ir.builder import Builder, Variable
+from dnnl_cpu_numba.ir.index import Index, Int, Span, dot
+from dnnl_cpu_numba.ir.pointer import Pointer
+from dnnl_cpu_numba.ir.vector import Vector, transpose
+from dnnl_cpu_numba.ir.view import Spot, View
+
+__all__ = ["Builder", "Index", "Int", "Pointer", "Span", "Spot", "Variable", "Vector", "View", "dot", "transpose"]

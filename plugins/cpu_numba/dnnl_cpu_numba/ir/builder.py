@@ -1,0 +1,190 @@
+"""Control flow, variables and tables."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+
+from dnnl_cpu_numba.ir.function import Function
+from dnnl_cpu_numba.ir.index import Index, Int, Span, is_multiple
+from dnnl_cpu_numba.ir.pointer import Pointer
+from dnnl_cpu_numba.ir.vector import Vector
+
+Condition = bool | str
+"""Known now, or the name of an i1."""
+
+
+class Variable:
+    """A vector that changes across iterations; LLVM keeps it in a register."""
+
+    def __init__(self, initial: Vector) -> None:
+        self._like = initial
+        self._slot = initial.fn.alloca(initial.type, 64)
+        self.value = initial
+
+    @property
+    def value(self) -> Vector:
+        like = self._like
+        return Vector(like.fn, like.fn.value(f"load {like.type}, ptr {self._slot}"), like.element, like.lanes)
+
+    @value.setter
+    def value(self, vector: Vector) -> None:
+        vector.fn.do(f"store {vector}, ptr {self._slot}")
+
+    def add_product(self, a: Vector, b: Vector) -> None:
+        self.value = a.fma(b, self.value)
+
+
+class Builder(Function):
+    @property
+    def lanes(self) -> int:
+        return self.isa.lanes
+
+    def splat(self, value: float | Index, element: str = "float") -> Vector:
+        if not isinstance(value, Index):
+            return Vector(self, "poison", element, self.lanes).like(value)
+        scalar = Vector(self, self.pure(f"bitcast i64 {value} to <1 x i64>"), "i64", 1)
+        return scalar.cast("sitofp", element).shuffle([0] * self.lanes)
+
+    def accumulator(self) -> Variable:
+        return Variable(self.splat(0))
+
+    def stack(self, count: int, element: str = "i64") -> Pointer:
+        """Uninitialised room that lasts for one job."""
+        return Pointer(self, self.alloca(f"[{count} x {element}]", 64), element)
+
+    def lookup(self, values: Sequence[int], position: Int) -> Int:
+        if isinstance(position, int) or len(set(values)) == 1:
+            return values[position if isinstance(position, int) else 0]
+        name, items = self.fresh(f"@{self.name}.table"), ", ".join(f"i64 {value}" for value in values)
+        self.declarations[f"{name} = private constant [{len(values)} x i64] [{items}]"] = None
+        return Pointer(self, name, "i64")[position]
+
+    def compare(self, a: Int, relation: str, b: Int) -> Condition:
+        """`relation` is "<" or "==", on signed values."""
+        difference = a - b
+        if isinstance(difference, int):
+            return difference < 0 if relation == "<" else difference == 0
+        return self.pure(f"icmp {'slt' if relation == '<' else 'eq'} i64 {a}, {b}")
+
+    def minimum(self, a: Int, b: Int) -> Int:
+        return self.select(self.compare(a, "<", b), a, b)
+
+    def maximum(self, a: Int, b: Int) -> Int:
+        return self.select(self.compare(a, "<", b), b, a)
+
+    def overlap(self, a: Span, b: Span) -> Span:
+        """Where there is none, the result stops before it starts, and a loop over it does not run."""
+        return Span(self.maximum(a.start, b.start), self.minimum(a.stop, b.stop))
+
+    def select(self, condition: Condition, a: Int, b: Int) -> Int:
+        if isinstance(condition, bool):
+            return a if condition else b
+        return Index.of(self, self.pure(f"select i1 {condition}, i64 {a}, i64 {b}"))
+
+    @contextmanager
+    def loop(self, start: Int, stop: Int | None = None) -> Iterator[Int]:
+        """`for i in range(start, stop)`, or `range(start)`, in the kernel."""
+        if stop is None:
+            start, stop = 0, start
+        count = stop - start
+        if isinstance(count, int) and count == 1:
+            yield start
+            return
+        first, last, enters = str(start), str(stop), self.compare(start, "<", stop)
+        body, latch, done, name = self.fresh("loop"), self.fresh("latch"), self.fresh("done"), self.fresh("%i")
+        before = self.block
+        self._branch(enters, body, done)
+        self.start(body)
+        self.do(f"{name} = phi i64 [{first}, %{before}], [{name}.next, %{latch}]")
+        with self.scope():
+            yield Index.of(self, name)
+        self.fall_into(latch)
+        self.do(f"{name}.next = add nuw nsw i64 {name}, 1")
+        self._branch(self.value(f"icmp ne i64 {name}.next, {last}"), body, done)
+        self.start(done)
+
+    @contextmanager
+    def loops(self, spans: Sequence[Span]) -> Iterator[list[Int]]:
+        """Nested loops, the last innermost."""
+        with ExitStack() as nest:
+            yield [nest.enter_context(self.loop(*span)) for span in spans]
+
+    def vectors(self, span: Span, extent: int, *, width: int = 0, unroll: int = 1) -> Iterator[tuple[Int, int]]:
+        """The start and size of each group of `width` elements, a vector by default, in a part of an axis.
+
+        The span starts at a multiple of the width, so only the axis's very last group can be short.
+        """
+        width = width or self.lanes
+        if extent >= width:
+            for group in self.unrolled(span.length // width, unroll):
+                yield span.start + group * width, width
+        if rest := extent % width:
+            for _ in self.when(self.compare(span.stop, "==", extent)):
+                yield extent - rest, rest
+
+    def unrolled(self, count: Int, times: int) -> Iterator[Int]:
+        """A loop whose body is emitted `times` over, and again for what remains."""
+        rounds = count // times
+        if isinstance(rounds, Index) or rounds:
+            with self.loop(rounds) as round:
+                yield from (round * times + copy for copy in range(times))
+        if isinstance(count, int):
+            yield from range(count - count % times, count)
+        elif not is_multiple(count, times):
+            with self.loop(rounds * times, count) as position:
+                yield position
+
+    def when(self, condition: Condition) -> Iterator[None]:
+        """`for _ in v.when(condition)`: a branch, which emits nothing if the condition is known to be false."""
+        if isinstance(condition, bool):
+            yield from [None] * condition
+            return
+        taken, done = self.fresh("then"), self.fresh("done")
+        self._branch(condition, taken, done)
+        self.start(taken)
+        with self.scope():
+            yield
+        self.fall_into(done)
+
+    def either(self, condition: Condition) -> Iterator[bool]:
+        """Both branches, each with the condition as a constant."""
+        return map(bool, self.cases(self.select(condition, 1, 0), (1, 0)))
+
+    def cases(self, value: Int, options: Sequence[int]) -> Iterator[int]:
+        """A branch per option, in which the value is a constant. The value must be among the options."""
+        if isinstance(value, int) or len(options) == 1:
+            yield value if isinstance(value, int) else options[0]
+            return
+        done = self.fresh("done")
+        for option in options[:-1]:
+            taken, otherwise = self.fresh("case"), self.fresh("else")
+            self._branch(self.value(f"icmp eq i64 {value}, {option}"), taken, otherwise)
+            self.start(taken)
+            with self.scope():
+                yield option
+            self.do(f"br label %{done}")
+            self.start(otherwise)
+        with self.scope():
+            yield options[-1]
+        self.fall_into(done)
+
+    @contextmanager
+    def repeat(self) -> Iterator[Callable[[Condition], None]]:
+        """An endless loop. It yields `go_on`, which leaves the loop when its condition is false."""
+        body, done = self.fresh("repeat"), self.fresh("done")
+
+        def go_on(condition: Condition) -> None:
+            rest = self.fresh("rest")
+            self._branch(condition, rest, done)
+            self.start(rest)
+
+        self.fall_into(body)
+        with self.scope():
+            yield go_on
+        self.do(f"br label %{body}")
+        self.start(done)
+
+    def _branch(self, condition: Condition, taken: str, otherwise: str) -> None:
+        spelled = str(condition).lower() if isinstance(condition, bool) else condition
+        self.do(f"br i1 {spelled}, label %{taken}, label %{otherwise}")

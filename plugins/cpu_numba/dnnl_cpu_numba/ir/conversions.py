@@ -1,0 +1,29 @@
+"""Between the stored element types and the f32 in which kernels compute."""
+
+from __future__ import annotations
+
+from dnnl_cpu_numba.ir.vector import Vector
+
+STORED_AS = {"f32": "float", "f16": "half", "bf16": "i16", "s32": "i32", "s8": "i8", "u8": "i8"}
+# f32 cannot hold the top of s32, so this has the last value below it.
+_INTEGER_RANGE = {"s32": (-(2**31), 2**31 - 128), "s8": (-128, 127), "u8": (0, 255)}
+
+
+def to_f32(stored: Vector, dtype: str) -> Vector:
+    if dtype == "bf16":
+        return (stored.cast("zext", "i32") << 16).cast("bitcast", "float")
+    return stored.cast("uitofp" if dtype == "u8" else "sitofp" if dtype in _INTEGER_RANGE else "fpext", "float")
+
+
+def from_f32(value: Vector, dtype: str) -> Vector:
+    """Rounds to nearest, ties to even. Integers saturate, and NaN becomes 0 in them."""
+    if dtype == "bf16":
+        bits = value.cast("bitcast", "i32")
+        rounded = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
+        return rounded.replace(value.is_nan(), 0x7FC0).cast("trunc", "i16")
+    if dtype in _INTEGER_RANGE:
+        low, high = _INTEGER_RANGE[dtype]
+        clamped = value.replace(value.is_nan(), 0).at_least(low).at_most(high)
+        whole = clamped.intrinsic("nearbyint").cast("fptosi", "i32")
+        return whole.replace(value > high, 2**31 - 1) if dtype == "s32" else whole.cast("trunc", STORED_AS[dtype])
+    return value.cast("fptrunc", STORED_AS[dtype])

@@ -1,0 +1,76 @@
+"""The text of one LLVM function, written an instruction at a time."""
+
+from __future__ import annotations
+
+import itertools
+from collections import ChainMap
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from dnnl_cpu_numba.isa import Isa
+
+
+class Function:
+    """Text is several times quicker to produce than llvmlite's object tree, and LLVM parses text either way."""
+
+    def __init__(self, name: str, parameters: Sequence[str], isa: Isa) -> None:
+        self.name, self.isa = name, isa
+        self.declarations: dict[str, None] = {}
+        self.block = "entry"
+        self._parameters = parameters
+        self._allocas: list[str] = []
+        self._lines: list[str] = []
+        self._numbers = itertools.count()
+        self._known: ChainMap[str, str] = ChainMap()
+
+    def fresh(self, stem: str) -> str:
+        return f"{stem}{next(self._numbers)}"
+
+    def do(self, instruction: str) -> None:
+        self._lines.append(instruction)
+
+    def value(self, instruction: str) -> str:
+        name = self.fresh("%t")
+        self._lines.append(f"{name} = {instruction}")
+        return name
+
+    def pure(self, instruction: str) -> str:
+        """The value of an instruction without effects, reused if it is at hand already."""
+        name = self._known.get(instruction)
+        if name is None:
+            name = self._known[instruction] = self.value(instruction)
+        return name
+
+    def call(self, result: str, intrinsic: str, *arguments: tuple[str, str]) -> str:
+        """Call an intrinsic with (type, value) arguments."""
+        self.declarations[f"declare {result} @llvm.{intrinsic}({', '.join(type for type, _ in arguments)})"] = None
+        instruction = f"call {result} @llvm.{intrinsic}({', '.join(map(' '.join, arguments))})"
+        if result == "void":
+            self.do(instruction)
+            return ""
+        return self.value(instruction)
+
+    def alloca(self, type: str, alignment: int) -> str:
+        name = self.fresh("%slot")
+        self._allocas.append(f"{name} = alloca {type}, align {alignment}")
+        return name
+
+    def start(self, block: str) -> None:
+        self.block = block
+        self._lines.append(f"{block}:")
+
+    def fall_into(self, block: str) -> None:
+        self.do(f"br label %{block}")
+        self.start(block)
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """Code that may not run, whose values later code therefore cannot reuse."""
+        self._known = self._known.new_child()
+        yield
+        self._known = self._known.parents
+
+    def text(self) -> str:
+        width = f'"min-legal-vector-width"="{self.isa.lanes * 32}" "prefer-vector-width"="{self.isa.lanes * 32}"'
+        head = f'define void @{self.name}({", ".join(self._parameters)}) nounwind "no-builtins" {width} {{'
+        return "\n".join([head, "entry:", *self._allocas, *self._lines, "ret void", "}"])

@@ -1,0 +1,99 @@
+"""Addresses, and loads and stores that reach past neither end of what they are asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from dnnl_cpu_numba.ir.function import Function
+from dnnl_cpu_numba.ir.index import Index, Int
+from dnnl_cpu_numba.ir.vector import Vector, first_lanes
+
+_BYTES = {"i8": 1, "i16": 2, "i32": 4, "i64": 8, "half": 2, "float": 4}
+
+
+class Pointer:
+    """The address of an element. The constant part stays apart, to end up as an instruction's displacement."""
+
+    __slots__ = ("_base", "_displacement", "element", "fn")
+
+    def __init__(self, fn: Function, base: str, element: str, displacement: int = 0) -> None:
+        self.fn, self.element, self._base, self._displacement = fn, element, base, displacement
+
+    def __add__(self, elements: Int) -> Pointer:
+        if isinstance(elements, int):
+            return Pointer(self.fn, self._base, self.element, self._displacement + elements)
+        base = self.fn.pure(f"getelementptr {self.element}, ptr {self._base}, i64 {elements - elements.constant}")
+        return Pointer(self.fn, base, self.element, self._displacement + elements.constant)
+
+    def __str__(self) -> str:
+        if not self._displacement:
+            return self._base
+        return self.fn.pure(f"getelementptr {self.element}, ptr {self._base}, i64 {self._displacement}")
+
+    def to(self, element: str) -> Pointer:
+        return Pointer(self.fn, str(self), element)
+
+    def __getitem__(self, position: Int) -> Index:
+        """An entry of a table of i64."""
+        return Index.of(self.fn, self.fn.value(f"load i64, ptr {self + position}"))
+
+    def __setitem__(self, position: Int, value: Int) -> None:
+        self.fn.do(f"store i64 {value}, ptr {self + position}")
+
+    def follow(self, position: Int, element: str) -> Pointer:
+        """The address that an entry of a table holds."""
+        return Pointer(self.fn, self.fn.value(f"load ptr, ptr {self + position}"), element)
+
+    def broadcast(self) -> Vector:
+        return self._load(1).shuffle([0] * self.fn.isa.lanes)
+
+    def load(self, count: int | None = None) -> Vector:
+        """`count` elements from here, a whole vector by default, and zeros in the other lanes."""
+        lanes = self.fn.isa.lanes
+        if count is None or count == lanes or not self.fn.isa.has_masks:
+            return self.pick(range(count or lanes))
+        zeros = Vector.constant(self.fn, [0] * lanes, self.element)
+        mask = first_lanes(self.fn, count, lanes)
+        name = self.fn.call(zeros.type, f"masked.load.{zeros.suffix}.p0", *self._aligned(), mask.typed, zeros.typed)
+        return Vector(self.fn, name, self.element, lanes)
+
+    def pick(self, positions: Sequence[int]) -> Vector:
+        """Nearby elements, through one load of all that lies between them."""
+        span = max(positions) + 1
+        return self._load(span).shuffle([*positions, *[span] * (self.fn.isa.lanes - len(positions))])
+
+    def store(self, value: Vector, count: int | None = None) -> None:
+        """The first `count` lanes, all by default."""
+        if count is not None and count < value.lanes and self.fn.isa.has_masks:
+            mask = first_lanes(self.fn, count, value.lanes)
+            self.fn.call("void", f"masked.store.{value.suffix}.p0", value.typed, *self._aligned(), mask.typed)
+        else:  # AVX2 has masked stores too, but AMD's take tens of cycles.
+            self.fn.do(f"store {value.shuffle(range(count or value.lanes))}, ptr {self}, align {_BYTES[self.element]}")
+
+    def prefetch(self, *, write: bool = False, level: int = 1) -> None:
+        """Any address will do: a prefetch never faults."""
+        hints = (("i32", str(int(write))), ("i32", str(4 - level)), ("i32", "1"))
+        self.fn.call("void", "prefetch.p0", ("ptr", str(self)), *hints)
+
+    def _load(self, count: int) -> Vector:
+        name = self.fn.value(f"load <{count} x {self.element}>, ptr {self}, align {_BYTES[self.element]}")
+        return Vector(self.fn, name, self.element, count)
+
+    def _aligned(self) -> tuple[tuple[str, str], tuple[str, str]]:
+        return ("ptr", str(self)), ("i32", str(_BYTES[self.element]))
+
+
+def gather(pointers: Sequence[Pointer]) -> Vector:
+    """An element from each pointer, and zeros in the other lanes."""
+    fn, element = pointers[0].fn, pointers[0].element
+    vector = Vector.constant(fn, [0] * fn.isa.lanes, element)
+    for lane, pointer in enumerate(pointers):
+        scalar = fn.value(f"load {element}, ptr {pointer}")
+        vector = Vector(fn, fn.value(f"insertelement {vector}, {element} {scalar}, i32 {lane}"), element, vector.lanes)
+    return vector
+
+
+def scatter(pointers: Sequence[Pointer], value: Vector) -> None:
+    for lane, pointer in enumerate(pointers):
+        scalar = value.fn.value(f"extractelement {value}, i32 {lane}")
+        value.fn.do(f"store {value.element} {scalar}, ptr {pointer}")

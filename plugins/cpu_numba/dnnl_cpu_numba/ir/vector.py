@@ -1,0 +1,195 @@
+"""Vector values that read as arithmetic."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from dnnl_cpu_numba.ir.function import Function
+
+_SUFFIX = {"half": "f16", "float": "f32", "double": "f64"}
+
+
+class Vector:
+    """`lanes` elements of an LLVM scalar type. Comparisons give vectors of i1, and are false for NaN."""
+
+    __slots__ = ("element", "fn", "lanes", "name")
+
+    def __init__(self, fn: Function, name: str, element: str, lanes: int) -> None:
+        self.fn, self.name, self.element, self.lanes = fn, name, element, lanes
+
+    @staticmethod
+    def constant(fn: Function, values: Sequence[float], element: str) -> Vector:
+        items = ", ".join(f"{element} {_literal(value, element)}" for value in values)
+        return Vector(fn, f"<{items}>" if any(values) else "zeroinitializer", element, len(values))
+
+    @property
+    def type(self) -> str:
+        return f"<{self.lanes} x {self.element}>"
+
+    @property
+    def typed(self) -> tuple[str, str]:
+        return self.type, self.name
+
+    @property
+    def suffix(self) -> str:
+        """The type as the names of intrinsics spell it."""
+        return f"v{self.lanes}{_SUFFIX.get(self.element, self.element)}"
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+    def like(self, value: Operand) -> Vector:
+        """A number in every lane of this type; a vector as it is."""
+        if isinstance(value, Vector):
+            return value
+        return Vector(self.fn, f"splat ({self.element} {_literal(value, self.element)})", self.element, self.lanes)
+
+    def _result(self, instruction: str, element: str | None = None) -> Vector:
+        return Vector(self.fn, self.fn.pure(instruction), element or self.element, self.lanes)
+
+    def _apply(self, on_floats: str, on_integers: str, other: Operand, element: str | None = None) -> Vector:
+        operation = on_floats if self.element in _SUFFIX else on_integers
+        return self._result(f"{operation} {self}, {self.like(other).name}", element)
+
+    def __add__(self, other: Operand) -> Vector:
+        return self._apply("fadd", "add", other)
+
+    def __sub__(self, other: Operand) -> Vector:
+        return self._apply("fsub", "sub", other)
+
+    def __mul__(self, other: Operand) -> Vector:
+        return self if other == 1 else self._apply("fmul", "mul", other)
+
+    def __truediv__(self, other: Operand) -> Vector:
+        return self if other == 1 else self._apply("fdiv", "sdiv", other)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __rsub__(self, other: float) -> Vector:
+        return self.like(other) - self
+
+    def __rtruediv__(self, other: float) -> Vector:
+        return self.like(other) / self
+
+    def __neg__(self) -> Vector:
+        return self._result(f"fneg {self}")
+
+    def __abs__(self) -> Vector:
+        return self.intrinsic("fabs")
+
+    def __and__(self, other: Operand) -> Vector:
+        return self._apply("", "and", other)
+
+    def __or__(self, other: Operand) -> Vector:
+        return self._apply("", "or", other)
+
+    def __lshift__(self, bits: int) -> Vector:
+        return self._apply("", "shl", bits)
+
+    def __rshift__(self, bits: int) -> Vector:
+        return self._apply("", "ashr", bits)
+
+    def __lt__(self, other: Operand) -> Vector:
+        return self._apply("fcmp olt", "icmp slt", other, "i1")
+
+    def __le__(self, other: Operand) -> Vector:
+        return self._apply("fcmp ole", "icmp sle", other, "i1")
+
+    def __gt__(self, other: Operand) -> Vector:
+        return self._apply("fcmp ogt", "icmp sgt", other, "i1")
+
+    def __ge__(self, other: Operand) -> Vector:
+        return self._apply("fcmp oge", "icmp sge", other, "i1")
+
+    def equals(self, other: Operand) -> Vector:
+        return self._apply("fcmp oeq", "icmp eq", other, "i1")
+
+    def differs(self, other: Operand) -> Vector:
+        """True for NaN."""
+        return self._apply("fcmp une", "icmp ne", other, "i1")
+
+    def is_nan(self) -> Vector:
+        return self.differs(self)
+
+    def where(self, mask: Vector, otherwise: Operand) -> Vector:
+        """This value in the lanes of the mask, and `otherwise` in the rest."""
+        return self._result(f"select {mask}, {self}, {self.like(otherwise)}")
+
+    def replace(self, mask: Vector, value: Operand) -> Vector:
+        return self.like(value).where(mask, self)
+
+    def at_least(self, floor: Operand) -> Vector:
+        """One instruction. A NaN in this vector stays, and one in `floor` is ignored."""
+        return self.replace(self < floor, floor)
+
+    def at_most(self, ceiling: Operand) -> Vector:
+        return self.replace(self > ceiling, ceiling)
+
+    def fma(self, factor: Operand, addend: Operand) -> Vector:
+        """self * factor + addend, fused where the machine can."""
+        return self.intrinsic("fmuladd", factor, addend)
+
+    def intrinsic(self, name: str, *others: Operand) -> Vector:
+        arguments = [self.typed, *(self.like(other).typed for other in others)]
+        return Vector(self.fn, self.fn.call(self.type, f"{name}.{self.suffix}", *arguments), self.element, self.lanes)
+
+    def cast(self, operation: str, element: str) -> Vector:
+        """An LLVM conversion such as fpext, sitofp or bitcast, lane by lane."""
+        if element == self.element:
+            return self
+        return self._result(f"{operation} {self} to <{self.lanes} x {element}>", element)
+
+    def shuffle(self, picks: Sequence[int], second: Vector | None = None) -> Vector:
+        """Lanes by number; those past this vector's come from `second`, which is zero by default."""
+        if second is None and list(picks) == list(range(self.lanes)):
+            return self
+        mask = Vector.constant(self.fn, picks, "i32")
+        name = self.fn.pure(f"shufflevector {self}, {second or self.like(0)}, {mask}")
+        return Vector(self.fn, name, self.element, len(picks))
+
+    def first(self, count: int, fill: Operand) -> Vector:
+        """The first `count` lanes, with `fill` in the rest."""
+        return self if count == self.lanes else self.where(first_lanes(self.fn, count, self.lanes), fill)
+
+    def fold(self, combine: Callable[[Vector, Vector], Vector]) -> Vector:
+        """All lanes combined, in every lane."""
+        total, distance = self, self.lanes // 2
+        while distance:
+            total = combine(total, total.shuffle([lane ^ distance for lane in range(self.lanes)]))
+            distance //= 2
+        return total
+
+
+Operand: TypeAlias = Vector | float
+
+
+def first_lanes(fn: Function, count: int, lanes: int) -> Vector:
+    return Vector.constant(fn, [lane < count for lane in range(lanes)], "i1")
+
+
+def transpose(rows: Sequence[Vector]) -> list[Vector]:
+    """The columns of a square of vectors; missing rows count as zero."""
+    lanes = rows[0].lanes
+    square = [*rows, *[rows[0].like(0)] * (lanes - len(rows))]
+    size = lanes // 2
+    while size:  # Swap the off-diagonal blocks of this size, then of half that.
+        upper = [lane - size + lanes if lane & size else lane for lane in range(lanes)]
+        lower = [lane + lanes if lane & size else lane + size for lane in range(lanes)]
+        for row in range(lanes):
+            if not row & size:
+                top, bottom = square[row], square[row + size]
+                square[row], square[row + size] = top.shuffle(upper, bottom), top.shuffle(lower, bottom)
+        size //= 2
+    return square
+
+
+def _literal(value: float, element: str) -> str:
+    if element not in _SUFFIX:
+        return str(int(value))
+    exact = float(np.float32(value)) if element == "float" else value
+    return "0x" + struct.pack(">d", exact).hex()

@@ -1,0 +1,55 @@
+"""Strided tensors inside a kernel: indices in, f32 vectors out, whatever the strides and the type."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from dnnl_cpu_numba.ir.conversions import from_f32, to_f32
+from dnnl_cpu_numba.ir.index import Int, dot
+from dnnl_cpu_numba.ir.pointer import Pointer, gather, scatter
+from dnnl_cpu_numba.ir.vector import Vector
+
+
+class Spot(NamedTuple):
+    """The elements that one vector holds: `lanes` of them along `axis`, from the index `at` on."""
+
+    at: Sequence[Int]
+    lanes: int
+    axis: int = -1
+
+
+@dataclass(frozen=True)
+class View:
+    base: Pointer
+    strides: tuple[int, ...]
+    dtype: str | None
+    """None moves elements as they are stored, without converting."""
+
+    def at(self, index: Sequence[Int]) -> Pointer:
+        return self.base + dot(index, self.strides)
+
+    def shifted(self, elements: Int) -> View:
+        return replace(self, base=self.base + elements)
+
+    def load(self, spot: Spot) -> Vector:
+        """Lanes past the spot's hold no meaning."""
+        first, stride = self.at(spot.at), self.strides[spot.axis]
+        if stride == 0 or spot.lanes == 1:
+            stored = first.broadcast()
+        elif stride == 1:
+            stored = first.load(spot.lanes)
+        elif stride == 2:
+            stored = first.pick(range(0, 2 * spot.lanes, 2))
+        else:
+            stored = gather([first + lane * stride for lane in range(spot.lanes)])
+        return stored if self.dtype is None else to_f32(stored, self.dtype)
+
+    def store(self, spot: Spot, value: Vector) -> None:
+        first, stride = self.at(spot.at), self.strides[spot.axis]
+        stored = value if self.dtype is None else from_f32(value, self.dtype)
+        if stride == 1 and spot.lanes > 1:
+            first.store(stored, spot.lanes)
+        else:
+            scatter([first + lane * stride for lane in range(spot.lanes)], stored)

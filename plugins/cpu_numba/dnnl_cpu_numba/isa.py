@@ -1,0 +1,93 @@
+"""Instruction sets as data, and the machine that this process runs on."""
+
+from __future__ import annotations
+
+import os
+import platform
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import dnnl_runtime as dnnl
+from dnnl_runtime.plugin import Declined
+
+
+class Isa(NamedTuple):
+    name: str
+    arch: str
+    features: tuple[str, ...]
+    """In LLVM's names."""
+    lanes: int
+    """f32 elements per vector."""
+    registers: int
+    tile_vectors: int
+    """The width of the best GEMM tile."""
+    has_masks: bool = False
+    has_f16: bool = True
+
+    def __str__(self) -> str:
+        return self.name
+
+
+SSE41 = Isa("sse41", "x86_64", ("sse4.1",), lanes=4, registers=16, tile_vectors=2, has_f16=False)
+AVX2 = Isa("avx2", "x86_64", ("avx2", "fma", "f16c", "bmi2"), lanes=8, registers=16, tile_vectors=2)
+AVX512 = Isa(
+    "avx512",
+    "x86_64",
+    (*AVX2.features, "avx512f", "avx512vl", "avx512bw", "avx512dq"),
+    lanes=16,
+    registers=32,
+    tile_vectors=4,
+    has_masks=True,
+)
+NEON = Isa("neon", "aarch64", ("neon",), lanes=4, registers=32, tile_vectors=4)
+
+_X86_WIDEST_FIRST = (AVX512, AVX2, SSE41)
+_CAP_VARIABLES = ("DNNL_MAX_CPU_ISA", "ONEDNN_MAX_CPU_ISA")
+# oneDNN's names for a cap, each with the widest of ours that it allows.
+_CAPS = {
+    **dict.fromkeys(("SSE41", "AVX"), SSE41),
+    **dict.fromkeys(("AVX2", "AVX2_VNNI", "AVX2_VNNI_2"), AVX2),
+    **dict.fromkeys(("AVX512", "AVX512_CORE", "AVX512_CORE_VNNI", "AVX512_CORE_BF16", "AVX512_CORE_FP16"), AVX512),
+    **dict.fromkeys(("AVX512_CORE_AMX", "AVX512_CORE_AMX_FP16", "AVX10_1_512", "AVX10_1_512_AMX"), AVX512),
+    **dict.fromkeys(("AVX10_1_512_AMX_FP16", "AVX10_2", "AVX10_2_AMX_2", "DEFAULT", "ALL"), AVX512),
+}
+
+
+class Machine(NamedTuple):
+    """All about the host that shapes a plan."""
+
+    isa: Isa
+    threads: int
+    l2_bytes: int
+
+
+def current_machine() -> Machine:
+    cap = next(((name, os.environ[name]) for name in _CAP_VARIABLES if os.environ.get(name)), ("", "ALL"))
+    return Machine(_host_isa(*cap), dnnl.get_num_threads(), _l2_bytes())
+
+
+@cache
+def _host_isa(variable: str, cap: str) -> Isa:
+    from llvmlite import binding  # Listing the plugin's implementations should not load LLVM.
+
+    arch = platform.machine().lower()
+    if arch in ("aarch64", "arm64"):
+        return NEON
+    widest = _CAPS.get(cap.strip().upper())
+    if widest is None:
+        raise dnnl.InvalidArguments(f"{variable} is {cap!r}, expected one of {', '.join(_CAPS)}")
+    if arch in ("x86_64", "amd64"):
+        present = binding.get_host_cpu_features()
+        for isa in _X86_WIDEST_FIRST[_X86_WIDEST_FIRST.index(widest) :]:
+            if all(present.get(feature) for feature in isa.features):
+                return isa
+    raise Declined(f"needs x86-64 with SSE4.1, or 64-bit Arm, and this is {arch}")
+
+
+@cache
+def _l2_bytes() -> int:
+    try:
+        return int(Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text().strip().removesuffix("K")) << 10
+    except (OSError, ValueError):
+        return 1 << 20

@@ -1,0 +1,97 @@
+"""Kernels in which each output element depends on one element of each input."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from dnnl_cpu_numba.ir import Int, Span, Spot, Vector, View, transpose
+from dnnl_cpu_numba.kernels.epilogue import Epilogue
+from dnnl_cpu_numba.kernels.nests import Loop, Nest, nests, single_pass, views_of
+from dnnl_cpu_numba.kernels.tiling import JOB_ELEMENTS, Tiling
+from dnnl_cpu_numba.runtime.program import Program, Step, Tensor
+
+_LEAST_TRANSPOSED = 3  # With fewer rows, gathering takes fewer instructions.
+
+
+@dataclass(frozen=True)
+class Map:
+    """dst = epilogue(src), between layouts that `can_nest`. Without a src, the epilogue starts from zeros."""
+
+    src: Tensor | None
+    epilogue: Epilogue
+
+    def __str__(self) -> str:
+        return "elementwise" if self.epilogue.operations else "copy"
+
+    def emit(self, program: Program) -> None:
+        tensors = list(dict.fromkeys([*self.epilogue.tensors, self.src or self.epilogue.dst]))
+        dims = self.epilogue.dst.desc.dims
+        for nest in nests([tensor.desc for tensor in tensors], [range(extent) for extent in dims]):
+            self.emit_nest(program, tensors, nest)
+
+    def emit_nest(self, program: Program, tensors: Sequence[Tensor], nest: Nest) -> None:
+        *outer, columns = nest.loops or [single_pass(len(tensors))]
+        rows = _crossing_loop(outer, columns)
+        loops = [*(loop for loop in outer if loop is not rows), rows or single_pass(len(tensors)), columns]
+        lanes = program.isa.lanes
+        tiling = Tiling.of([loop.extent for loop in loops], JOB_ELEMENTS, (lanes, lanes))
+        v = program.step(tiling.boxes)
+        is_copy = not self.epilogue.operations and len({tensor.desc.dtype for tensor in tensors}) == 1
+        views = views_of(v, tensors, loops, raw=is_copy)
+        views = {tensor: views[tensor].shifted(offset) for tensor, offset in zip(tensors, nest.offsets, strict=True)}
+
+        *outer_spans, row_span, column_span = tiling.box(v, v.job)
+        unroll = 4 if self.epilogue.is_cheap and not rows and max(columns.strides) <= 1 else 1
+        with v.loops(outer_spans) as index:
+            for row, height in v.vectors(row_span, loops[-2].extent):
+                for column, width in v.vectors(column_span, columns.extent, unroll=unroll):
+                    self._emit_tile(v, views, index, Span(row, row + height), Span(column, column + width))
+
+    def _emit_tile(self, v: Step, views: dict[Tensor, View], index: list[Int], rows: Span, columns: Span) -> None:
+        """Up to a square of vectors. Tensors that lie across dst are read along their own axis, and transposed."""
+        height, width = rows.length, columns.length
+        assert isinstance(height, int) and isinstance(width, int)
+        crosswise = {tensor: view for tensor, view in views.items() if view.strides[-2] == 1 < view.strides[-1]}
+        crosswise.pop(self.epilogue.dst, None)
+        turned = {}
+        for tensor, view in crosswise.items():
+            lines = [view.load(Spot([*index, rows.start, columns.start + j], height, axis=-2)) for j in range(width)]
+            turned[tensor] = transpose(lines)
+
+        dst = views[self.epilogue.dst]
+        for i in range(height):
+            spot = Spot([*index, rows.start + i, columns.start], width)
+
+            def load(tensor: Tensor, i: int = i, spot: Spot = spot) -> Vector:
+                return turned[tensor][i] if tensor in turned else views[tensor].load(spot)
+
+            start = load(self.src) if self.src else v.splat(0, "float" if dst.dtype else dst.base.element)
+            dst.store(spot, self.epilogue.apply(start, load))
+
+
+@dataclass(frozen=True)
+class ZeroPadding:
+    dst: Tensor
+
+    def __str__(self) -> str:
+        return "zero the padding"
+
+    def emit(self, program: Program) -> None:
+        for box in self._boxes():
+            for nest in nests([self.dst.desc], box):
+                Map(None, Epilogue(self.dst)).emit_nest(program, [self.dst], nest)
+
+    def _boxes(self) -> Iterator[list[range]]:
+        dims, padded = self.dst.desc.dims, self.dst.desc.padded_dims
+        for axis in range(len(dims)):
+            yield [*map(range, dims[:axis]), range(dims[axis], padded[axis]), *map(range, padded[axis + 1 :])]
+
+
+def _crossing_loop(outer: Sequence[Loop], columns: Loop) -> Loop | None:
+    """A loop along which some input is contiguous, though it is strided along dst's innermost."""
+    for loop in reversed(outer):
+        crosses = any(along == 1 < across for along, across in zip(loop.strides[1:], columns.strides[1:], strict=True))
+        if crosses and loop.extent >= _LEAST_TRANSPOSED:
+            return loop
+    return None

@@ -1,0 +1,93 @@
+"""The eltwise and binary algorithms on vectors. NaN goes through all but the comparisons."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from dnnl_cpu_numba.ir import Vector, maths
+from dnnl_runtime.plugin import EltwiseOp
+
+_GELU_GAIN = math.sqrt(8 / math.pi)
+
+
+def _relu(x: Vector, slope: float) -> Vector:
+    return x.where(x > 0, x * slope) if slope else x.at_least(0)  # 0 * -inf would be NaN.
+
+
+def _hardsigmoid(x: Vector, slope: float, offset: float) -> Vector:
+    return x.fma(slope, offset).at_least(0).at_most(1)
+
+
+def _mish(x: Vector) -> Vector:
+    """With e = exp(x), tanh(log(1 + e)) is n / (n + 2) for n = e (e + 2)."""
+    grown = maths.exp(x.at_most(20))
+    n = grown * (grown + 2)
+    return x * (n / (n + 2))
+
+
+def _power(x: Vector, exponent: float) -> Vector:
+    if exponent in (0, 1, 2, 3, -1):
+        return math.prod([x] * int(exponent), start=x.like(1)) if exponent >= 0 else 1 / x
+    if abs(exponent) == 0.5:
+        root = abs(x.intrinsic("sqrt")).replace(x.equals(-math.inf), math.inf)  # As pow has -0 and -inf.
+        return root if exponent > 0 else 1 / root
+    return x.intrinsic("pow", exponent)
+
+
+def _soft_relu(x: Vector, sharpness: float) -> Vector:
+    scaled = x * sharpness
+    return x.where(scaled > 30, maths.softplus(scaled) / sharpness)  # The product may overflow where x does not.
+
+
+_ELTWISE: dict[str, Callable[[Vector, float, float], Vector]] = {
+    "abs": lambda x, a, b: abs(x),
+    "clip": lambda x, a, b: x.at_least(a).at_most(b),
+    "clip_v2": lambda x, a, b: x.at_least(a).at_most(b),
+    "elu": lambda x, a, b: x.where(x > 0, maths.expm1(x.at_most(0)) * a),
+    "exp": lambda x, a, b: maths.exp(x),
+    "gelu_erf": lambda x, a, b: x * maths.normal_cdf(x),
+    # (1 + tanh(u)) / 2 is logistic(2u), which does not cancel in the negative tail.
+    "gelu_tanh": lambda x, a, b: x * maths.logistic(x * (x * x).fma(0.044715 * _GELU_GAIN, _GELU_GAIN)),
+    "hardsigmoid": _hardsigmoid,
+    "hardswish": lambda x, a, b: x * _hardsigmoid(x, a, b),
+    "linear": lambda x, a, b: x.fma(a, b),
+    "log": lambda x, a, b: maths.log(x),
+    "logistic": lambda x, a, b: maths.logistic(x),
+    "mish": lambda x, a, b: _mish(x),
+    "pow": lambda x, a, b: _power(x, b) * a,
+    "relu": lambda x, a, b: _relu(x, a),
+    "round": lambda x, a, b: x.intrinsic("nearbyint"),
+    "soft_relu": lambda x, a, b: _soft_relu(x, a),
+    "sqrt": lambda x, a, b: x.intrinsic("sqrt"),
+    "square": lambda x, a, b: x * x,
+    "swish": lambda x, a, b: x * maths.logistic(x * a),
+    "tanh": lambda x, a, b: maths.tanh(x),
+}
+
+CHEAP_ELTWISE = frozenset(("abs", "clip", "clip_v2", "hardsigmoid", "hardswish", "linear", "relu", "round", "square"))
+"""Those of a few instructions, which are worth unrolling."""
+
+_BINARY: dict[str, Callable[[Vector, Vector], Vector]] = {
+    "add": Vector.__add__,
+    "sub": Vector.__sub__,
+    "mul": Vector.__mul__,
+    "div": Vector.__truediv__,
+    "min": maths.minimum,
+    "max": maths.maximum,
+    "ge": Vector.__ge__,
+    "gt": Vector.__gt__,
+    "le": Vector.__le__,
+    "lt": Vector.__lt__,
+    "eq": Vector.equals,
+    "ne": Vector.differs,
+}
+
+
+def eltwise(op: EltwiseOp, x: Vector) -> Vector:
+    return _ELTWISE[op.algorithm](x, op.alpha, op.beta)
+
+
+def binary(algorithm: str, x: Vector, y: Vector) -> Vector:
+    result = _BINARY[algorithm](x, y)
+    return x.like(1).where(result, 0) if result.element == "i1" else result

@@ -1,0 +1,84 @@
+"""Choosing the GEMM's register tile, its cache blocks and its jobs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+from dnnl_cpu_numba.isa import Isa, Machine
+from dnnl_cpu_numba.kernels.gemm import Product, Schedule
+from dnnl_cpu_numba.kernels.tiling import Tiling, ceil_div, even_block
+
+_MOST_HEIGHT = 8  # Each row of a tile takes a general register.
+_MOST_ROWS = 1024  # Of a job, whose row tables and partial sums are on the stack.
+_MOST_PARTIALS = 1 << 15
+_MOST_DEPTH = 4096  # Longer sums go in blocks for the sake of accuracy, whatever the cache holds.
+
+# The costs that rank schedules, in cycles.
+_PRODUCTS_PER_CYCLE = 2
+_SHARED_CACHE_FLOATS_PER_CYCLE = 4
+_JOB_CYCLES = 300
+_WAKING_CYCLES = 10_000
+
+
+def panel_width(isa: Isa, n: int) -> int:
+    """It depends on nothing else, so packed weights serve every batch size."""
+    return even_block(ceil_div(n, isa.lanes), isa.tile_vectors) * isa.lanes
+
+
+def choose_schedule(product: Product, machine: Machine) -> Schedule:
+    return min(_candidates(product, machine), key=lambda schedule: _cycles(product, schedule, machine))
+
+
+def _candidates(product: Product, machine: Machine) -> Iterator[Schedule]:
+    isa, n = machine.isa, product.n
+    width = panel_width(isa, n)
+    vectors = width // isa.lanes
+    height = min((isa.registers - vectors - 1) // vectors, _MOST_HEIGHT)
+    room = machine.l2_bytes // 2 // 4  # Floats of weights; the other half of the cache is for src and dst.
+    depth = Tiling.of([*(axis.kernel for axis in product.axes), product.k], min(room // width, _MOST_DEPTH), (16,))
+    most_panels = max(room // (math.prod(depth.blocks) * width), 1)
+    for block in dict.fromkeys(even_block(n, panels * width, width) for panels in _halvings(most_panels)):
+        most_rows = _MOST_ROWS if depth.boxes == 1 else max(min(_MOST_ROWS, _MOST_PARTIALS // block), 1)
+        for rows in dict.fromkeys(_row_tiling(product, most) for most in _halvings(most_rows)):
+            for rows_first in (False, True):
+                yield Schedule(height, width, rows, Tiling((n,), (block,)), depth, rows_first)
+
+
+def _halvings(start: int) -> list[int]:
+    return [start >> shift for shift in range(start.bit_length())]
+
+
+def _row_tiling(product: Product, most: int) -> Tiling:
+    """The rows of a job share their weights."""
+    extents = tuple(axis.output for axis in product.axes)
+    sharing = [1 if own else extent for extent, own in zip(extents, product.batch_strides, strict=True)]
+    return Tiling(extents, Tiling.of(sharing, most).blocks)
+
+
+def _cycles(product: Product, schedule: Schedule, machine: Machine) -> float:
+    """A rough time for the busiest thread: products, what its jobs fetch from beyond its own cache, and overheads."""
+    rows, columns = math.prod(schedule.rows.blocks), schedule.columns.blocks[0]
+    depth, jobs = math.prod(schedule.depth.extents), schedule.rows.boxes * schedule.columns.boxes
+    jobs_each = ceil_div(jobs, machine.threads)
+
+    # A tile of few rows waits for its weights. Each border of a job's box makes tiles of its own.
+    tile_rows = ceil_div(rows, schedule.height) * 0.25 + max(rows, 3) + 2 * sum(a.kernel > 1 for a in product.axes)
+    products = tile_rows * ceil_div(columns, machine.isa.lanes) * depth / _PRODUCTS_PER_CYCLE
+
+    batches = math.prod(e for e, own in zip(schedule.rows.extents, product.batch_strides, strict=True) if own)
+    reaches = (
+        min((n - 1) * a.stride + a.reach, n * a.kernel) for n, a in zip(schedule.rows.blocks, product.axes, strict=True)
+    )
+    src, weights = math.prod(reaches) * product.k, depth * columns
+    if schedule.rows_first:
+        src_visits = ceil_div(jobs_each, schedule.columns.boxes) if src * 4 < machine.l2_bytes // 4 else jobs_each
+        weights_visits = jobs_each
+    else:
+        src_visits = jobs_each
+        weights_visits = ceil_div(jobs_each, schedule.rows.boxes // batches) if schedule.depth.boxes == 1 else jobs_each
+    fetches = (src * src_visits + weights * weights_visits) / _SHARED_CACHE_FLOATS_PER_CYCLE
+
+    # Threads never run alike, so the last job of one is half waited for.
+    waiting = _WAKING_CYCLES + products / 4 if jobs > 1 and machine.threads > 1 else 0
+    return jobs_each * (products + _JOB_CYCLES) + fetches + waiting

@@ -1,0 +1,103 @@
+"""Any layouts as plain loop nests, so that no kernel meets a block or a padded tail.
+
+A blocked axis is several digits, each with a stride. Cut at the blocks of all tensors, a range of it is a few
+boxes within which every digit runs freely: 37 channels in blocks of 16 are 2 x 16 from 0, and 5 from 32.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from dnnl_cpu_numba.ir import View
+from dnnl_cpu_numba.kernels.tiling import ceil_div
+from dnnl_cpu_numba.runtime.program import Step, Tensor
+from dnnl_runtime import MemoryDesc
+
+
+class Loop(NamedTuple):
+    extent: int
+    strides: tuple[int, ...]
+    """One per tensor."""
+
+
+class Nest(NamedTuple):
+    loops: list[Loop]
+    offsets: list[int]
+    """One per tensor."""
+
+
+def can_nest(descs: Sequence[MemoryDesc]) -> bool:
+    """Whether the blocks of each axis divide one another, as 4 and 16 do, and 4 and 6 do not."""
+    chains = (_steps(descs, axis) for axis in range(descs[0].ndims))
+    return all(coarse % fine == 0 for chain in chains for coarse, fine in itertools.pairwise(chain))
+
+
+def nests(descs: Sequence[MemoryDesc], box: Sequence[range]) -> Iterator[Nest]:
+    """Loops that visit each index of the box once, in the first tensor's order. The others may broadcast."""
+
+    def distances(axis: int, position: int) -> tuple[int, ...]:
+        broadcasts = (desc.dims[axis] < descs[0].dims[axis] for desc in descs)
+        return tuple(0 if still else _distance(d, axis, position) for d, still in zip(descs, broadcasts, strict=True))
+
+    per_axis = [list(_pieces(span, _steps(descs, axis))) for axis, span in enumerate(box)]
+    for pieces in itertools.product(*per_axis):
+        loops = (Loop(n, distances(axis, step)) for axis, (_, digits) in enumerate(pieces) for n, step in digits)
+        starts = [distances(axis, start) for axis, (start, _) in enumerate(pieces)]
+        yield Nest(merged(loops), [sum(start[i] for start in starts) for i in range(len(descs))])
+
+
+def loops_along(tensors: Sequence[Tensor], axes: Iterable[int]) -> list[Loop]:
+    """For tensors without blocks; the first gives the extents and the order."""
+    return merged(Loop(tensors[0].desc.dims[axis], tuple(each.strides[axis] for each in tensors)) for axis in axes)
+
+
+def merged(loops: Iterable[Loop]) -> list[Loop]:
+    """The loops that move, outermost first, joined wherever every tensor runs on from one to the next."""
+    joined: list[Loop] = []
+    for loop in sorted(loops, key=lambda loop: (loop.strides[0] > 0, -loop.strides[0])):
+        if loop.extent == 1:
+            continue
+        if joined and joined[-1].strides == tuple(stride * loop.extent for stride in loop.strides):
+            loop = Loop(joined.pop().extent * loop.extent, loop.strides)
+        joined.append(loop)
+    return joined
+
+
+def single_pass(tensors: int) -> Loop:
+    """Stands in where a kernel needs a loop and there is none."""
+    return Loop(1, (0,) * tensors)
+
+
+def views_of(v: Step, tensors: Sequence[Tensor], loops: Sequence[Loop], *, raw: bool = False) -> dict[Tensor, View]:
+    """Views that are indexed by the loops."""
+    return {each: v.view(each, [loop.strides[i] for loop in loops], raw=raw) for i, each in enumerate(tensors)}
+
+
+def _steps(descs: Sequence[MemoryDesc], axis: int) -> list[int]:
+    """The steps of the axis's digits in any of the tensors, coarsest first."""
+    digits = (digit for desc in descs if desc.padded_dims[axis] > 1 for digit in desc.sub_axes if digit.axis == axis)
+    return sorted({1, *(digit.step for digit in digits)}, reverse=True)
+
+
+def _pieces(span: range, steps: Sequence[int]) -> Iterator[tuple[int, list[tuple[int, int]]]]:
+    """Each box's start, and the extent and step of its digits."""
+    if not span:
+        return
+    step, finer = steps[0], steps[1:]
+    first, last = ceil_div(span.start, step) * step, span.stop // step * step
+    if first > last:
+        yield from _pieces(span, finer)
+        return
+    yield from _pieces(range(span.start, first), finer)
+    if first < last:
+        whole = [(coarse // fine, fine) for coarse, fine in itertools.pairwise(steps)]
+        yield first, [((last - first) // step, step), *whole]
+    yield from _pieces(range(last, span.stop), finer)
+
+
+def _distance(desc: MemoryDesc, axis: int, position: int) -> int:
+    """From index 0 to a position on one axis."""
+    digits = (digit for digit in desc.sub_axes if digit.axis == axis)
+    return sum(position // step % extent * stride for _, step, extent, stride in digits)

@@ -1,0 +1,124 @@
+"""Sliding windows that keep channels apart: pooling and depthwise convolution. A vector holds channels."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from dnnl_cpu_numba.ir import Int, Span, Spot, Variable, Vector, View, maths
+from dnnl_cpu_numba.kernels.borders import each_region
+from dnnl_cpu_numba.kernels.epilogue import Epilogue
+from dnnl_cpu_numba.kernels.tiling import JOB_ELEMENTS, Tiling
+from dnnl_cpu_numba.runtime.program import Program, Step, Tensor
+from dnnl_runtime.plugin import WindowAxis
+
+_VECTORS = 4  # Independent chains, which hide the latency of each.
+_MOST_UNROLLED_TAPS = 27
+_MOST_F32_TERMS = 256
+
+
+class Reducer(ABC):
+    """How the inputs of a window become one value."""
+
+    @abstractmethod
+    def initial(self, v: Step) -> Vector: ...
+
+    @abstractmethod
+    def combine(self, total: Vector, x: Vector, weight: Vector | None) -> Vector: ...
+
+    def conclude(self, v: Step, total: Vector, taps: Int) -> Vector:
+        """`taps` counts those that met the input."""
+        return total
+
+
+@dataclass(frozen=True)
+class Maximum(Reducer):
+    of_nothing: float
+
+    def initial(self, v: Step) -> Vector:
+        return v.splat(-math.inf)
+
+    def combine(self, total: Vector, x: Vector, weight: Vector | None) -> Vector:
+        return maths.maximum(total, x)
+
+    def conclude(self, v: Step, total: Vector, taps: Int) -> Vector:
+        return total.where(v.splat(taps) > 0, self.of_nothing)
+
+
+@dataclass(frozen=True)
+class Average(Reducer):
+    taps: int
+    counts_padding: bool
+
+    def initial(self, v: Step) -> Vector:
+        return v.splat(0, "double" if self.taps > _MOST_F32_TERMS else "float")
+
+    def combine(self, total: Vector, x: Vector, weight: Vector | None) -> Vector:
+        return total + x.cast("fpext", total.element)
+
+    def conclude(self, v: Step, total: Vector, taps: Int) -> Vector:
+        return (total / v.splat(self.taps if self.counts_padding else taps, total.element)).cast("fptrunc", "float")
+
+
+@dataclass(frozen=True)
+class WeightedSum(Reducer):
+    def initial(self, v: Step) -> Vector:
+        return v.splat(0)
+
+    def combine(self, total: Vector, x: Vector, weight: Vector | None) -> Vector:
+        assert weight is not None
+        return x.fma(weight, total)
+
+
+@dataclass(frozen=True)
+class Window:
+    """src is [input..., channel], the weights [tap..., channel], and the epilogue's tensors [output..., channel]."""
+
+    axes: tuple[WindowAxis, ...]
+    reducer: Reducer
+    src: Tensor
+    epilogue: Epilogue
+    weights: Tensor | None = None
+
+    def __str__(self) -> str:
+        return "windows with channels in lanes"
+
+    def emit(self, program: Program) -> None:
+        dims, width = self.epilogue.dst.desc.dims, _VECTORS * program.isa.lanes
+        all_taps = math.prod(axis.kernel for axis in self.axes)
+        tiling = Tiling.of(dims, max(4 * JOB_ELEMENTS // all_taps, 1), (width,))
+        v = program.step(tiling.boxes)
+        views = {tensor: v.view(tensor) for tensor in (self.src, self.weights, *self.epilogue.tensors) if tensor}
+        *box, channels = tiling.box(v, v.job)
+        for outputs, taps in each_region(v, list(self.axes), box):
+            count = math.prod(v.maximum(span.length, 0) for span in taps)
+            for unrolls in v.either(all_taps <= _MOST_UNROLLED_TAPS and v.compare(count, "==", all_taps)):
+                with v.loops(outputs) as output:
+                    for channel, size in v.vectors(channels, dims[-1], width=width):
+                        spots = [Spot([*output, channel + j], min(v.lanes, size - j)) for j in range(0, size, v.lanes)]
+                        totals = self._reduce(v, views, spots, self._each_tap(v, taps, unrolls))
+                        for spot, total in zip(spots, totals, strict=True):
+                            value = self.reducer.conclude(v, total, all_taps if unrolls else count)
+                            self.epilogue.finish(value, views, spot)
+
+    def _each_tap(self, v: Step, taps: list[Span], unrolls: bool) -> Iterator[Sequence[Int]]:
+        if unrolls:
+            yield from itertools.product(*(range(axis.kernel) for axis in self.axes))
+        else:
+            with v.loops(taps) as tap:
+                yield tap
+
+    def _reduce(
+        self, v: Step, views: dict[Tensor, View], spots: list[Spot], taps: Iterator[Sequence[Int]]
+    ) -> list[Vector]:
+        totals = [Variable(self.reducer.initial(v)) for _ in spots]
+        for tap in taps:
+            for ((*output, channel), count, _), total in zip(spots, totals, strict=True):
+                at = [o * a.stride + t * a.dilation - a.before for a, o, t in zip(self.axes, output, tap, strict=True)]
+                x = views[self.src].load(Spot([*at, channel], count))
+                weight = views[self.weights].load(Spot([*tap, channel], count)) if self.weights else None
+                total.value = self.reducer.combine(total.value, x, weight)
+        return [total.value for total in totals]

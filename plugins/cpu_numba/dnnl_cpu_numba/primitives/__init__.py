@@ -1,0 +1,1 @@
+"""The implementations. Each turns a problem into a recipe of passes, and compiles nothing."""

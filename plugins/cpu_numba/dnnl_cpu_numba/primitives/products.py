@@ -1,0 +1,122 @@
+"""Convolution, inner product and matmul, each as a batch-reduce GEMM."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from dnnl_cpu_numba.isa import Isa
+from dnnl_cpu_numba.kernels.epilogue import Combine, Epilogue
+from dnnl_cpu_numba.kernels.gemm import Gemm, Product
+from dnnl_cpu_numba.kernels.gemm_schedule import choose_schedule, panel_width
+from dnnl_cpu_numba.primitives.recipe import CpuImplementation, Recipe, is_plain, runs_along
+from dnnl_cpu_numba.runtime.program import Tensor
+from dnnl_runtime import MemoryDesc
+from dnnl_runtime.plugin import Block, Convolution, InnerProduct, Matmul, Tag, WindowAxis, require
+
+# Beyond these, an operand that is used often enough repays a copy, since its lines would evict each other.
+_MOST_STRIDED_DEPTH = 16
+_MOST_WEIGHTS_ROW = 256
+_LEAST_USES_OF_A_COPY = 32
+
+
+class BrgemmConvolution(CpuImplementation[Convolution]):
+    name = "cpu_numba:brgemm_conv"
+    family = Convolution
+
+    def check(self, problem: Convolution) -> None:
+        require(problem.algorithm != "winograd", "is a direct algorithm")
+        super().check(problem)
+
+    def resolve(self, problem: Convolution, isa: Isa) -> Convolution:
+        oc = int(problem.has_group_axis)
+        return problem.resolve(src="axb", dst="axb", weights=_panels(isa, problem.weights.dims, k=oc + 1, n=oc))
+
+    def prepare(self, problem: Convolution, recipe: Recipe) -> None:
+        _convolve(problem.normalized(), recipe)
+
+
+class BrgemmInnerProduct(CpuImplementation[InnerProduct]):
+    name = "cpu_numba:brgemm_inner_product"
+    family = InnerProduct
+
+    def resolve(self, problem: InnerProduct, isa: Isa) -> InnerProduct:
+        return problem.resolve(src="axb", weights=_panels(isa, problem.weights.dims, k=1, n=0))
+
+    def prepare(self, problem: InnerProduct, recipe: Recipe) -> None:
+        _convolve(problem.as_convolution().normalized(), recipe)
+
+
+class BrgemmMatmul(CpuImplementation[Matmul]):
+    name = "cpu_numba:brgemm_matmul"
+    family = Matmul
+
+    def resolve(self, problem: Matmul, isa: Isa) -> Matmul:
+        rank = problem.weights.ndims
+        return problem.resolve(weights=_panels(isa, problem.weights.dims, k=rank - 2, n=rank - 1))
+
+    def prepare(self, problem: Matmul, recipe: Recipe) -> None:
+        bias = [Combine("add", Tensor("bias", problem.bias))] if problem.bias else []
+        epilogue = Epilogue.of(problem, *bias)
+        if not problem.k:
+            recipe.map(None, epilogue)
+            return
+        src = _readable_src(recipe, Tensor("src", problem.src), k=-1, uses=problem.n, layout="abx")
+        with recipe.output(epilogue, runs_along(-1), "abx") as output:
+            axes = [WindowAxis(extent) for extent in problem.dst.dims[:-1]]
+            _multiply(recipe, axes, src, Tensor("weights", problem.weights), output)
+
+
+def convolution_epilogue(problem: Convolution) -> Epilogue:
+    """Of a normalized problem."""
+    if problem.bias is None:
+        return Epilogue.of(problem)
+    return Epilogue.of(problem, Combine("add", Tensor("bias", problem.bias.insert_axes(1, 3).insert_axes(0))))
+
+
+def _convolve(problem: Convolution, recipe: Recipe) -> None:
+    epilogue = convolution_epilogue(problem)
+    if not problem.src.size:  # Padding alone.
+        recipe.map(None, epilogue)
+        return
+
+    def by_groups(desc: MemoryDesc) -> MemoryDesc:
+        """[mb, g * c, d, h, w] as [g, mb, d, h, w, c]."""
+        mb, channels, *spatial = desc.dims
+        groups = problem.g if channels > 1 else 1
+        return desc.reshape((mb, groups, channels // groups, *spatial)).permute_axes((1, 0, 5, 2, 3, 4))
+
+    uses = problem.oc * math.prod(axis.kernel for axis in problem.axes)
+    src = _readable_src(recipe, Tensor("src", problem.src), k=1, uses=uses, layout="axb")
+    weights = Tensor("weights", problem.weights.insert_axes(1).permute_axes((0, 1, 6, 5, 2, 3, 4)))
+    with recipe.output(epilogue, runs_along(1), "axb") as output:
+        axes = [WindowAxis(problem.g), WindowAxis(problem.mb), *problem.axes]
+        _multiply(recipe, axes, src.seen_as(by_groups), weights, output.seen_as(by_groups))
+
+
+def _multiply(recipe: Recipe, axes: Sequence[WindowAxis], src: Tensor, weights: Tensor, epilogue: Epilogue) -> None:
+    product = Product(tuple(axes), src, weights, epilogue)
+    desc, rank = weights.desc, weights.desc.ndims
+    layout = _panels(recipe.machine.isa, desc.dims, k=rank - 2, n=rank - 1)
+    if desc.inner_blocks:
+        is_ready = desc.inner_blocks == layout.blocks
+    else:
+        uses = math.prod(axis.output for axis, own in zip(axes, product.batch_strides, strict=True) if not own)
+        is_spread = weights.strides[-2] > _MOST_WEIGHTS_ROW and uses >= _LEAST_USES_OF_A_COPY
+        is_ready = (desc.strides[-1] == 1 or product.n == 1) and not is_spread
+    if not is_ready or desc.dtype != "f32":
+        product = product._replace(weights=recipe.copy(weights, layout))
+    recipe.passes.append(Gemm(product, choose_schedule(product, recipe.machine)))
+
+
+def _readable_src(recipe: Recipe, src: Tensor, *, k: int, uses: int, layout: str) -> Tensor:
+    is_spread = src.strides[k] > 1 and src.desc.dims[k] > _MOST_STRIDED_DEPTH and uses >= _LEAST_USES_OF_A_COPY
+    return src if is_plain(src) and src.desc.dtype == "f32" and not is_spread else recipe.copy(src, layout)
+
+
+def _panels(isa: Isa, dims: Sequence[int], *, k: int, n: int) -> Tag:
+    """Weights in the order in which a tile reads them. Less than a vector of columns is not worth padding."""
+    batch, taps = range(min(k, n)), range(max(k, n) + 1, len(dims))
+    if dims[n] < isa.lanes:
+        return Tag((*batch, *taps, k, n))
+    return Tag((*batch, n, *taps, k), (Block(panel_width(isa, dims[n]), n),))

@@ -1,0 +1,136 @@
+"""A plan is a list of passes. Tensors that a kernel cannot take as they are go through the scratchpad."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Protocol, TypeVar
+
+from dnnl_cpu_numba.isa import Isa, Machine, current_machine
+from dnnl_cpu_numba.kernels.elementwise import Map, ZeroPadding
+from dnnl_cpu_numba.kernels.epilogue import Epilogue
+from dnnl_cpu_numba.kernels.nests import can_nest
+from dnnl_cpu_numba.kernels.tiling import ceil_div
+from dnnl_cpu_numba.runtime.program import Program, Tensor
+from dnnl_runtime import MemoryDesc
+from dnnl_runtime.plugin import Device, Feature, Implementation, Kernel, Plan, Problem, Rank, Tag, require
+
+P = TypeVar("P", bound=Problem)
+FLOATS = ("f32", "f16", "bf16")
+_CACHE_LINE = 64
+
+
+class Pass(Protocol):
+    """A hashable value that emits steps, and describes itself as a string."""
+
+    def emit(self, program: Program) -> None: ...
+
+
+@dataclass(frozen=True)
+class CpuPlan(Plan[P]):
+    isa: Isa
+    passes: tuple[Pass, ...]
+    scratch_bytes: int
+
+    @property
+    def scratchpad(self) -> int:
+        return self.scratch_bytes
+
+    def describe(self) -> str:
+        return f"{self.isa}: " + ("; ".join(map(str, self.passes)) or "nothing to do")
+
+    def program(self) -> Program:
+        program = Program(self.isa)
+        for each in self.passes:
+            each.emit(program)
+        return program
+
+    def build(self) -> Kernel:
+        from dnnl_cpu_numba.runtime.kernel import CpuKernel  # Loads LLVM's compiler, which planning does without.
+
+        return CpuKernel(self.program())
+
+
+class Recipe:
+    def __init__(self, machine: Machine) -> None:
+        self.machine = machine
+        self.passes: list[Pass] = []
+        self.scratch_bytes = 0
+
+    def temporary(self, desc: MemoryDesc) -> Tensor:
+        tensor = Tensor("scratchpad", desc, self.scratch_bytes)
+        self.scratch_bytes += ceil_div(desc.nbytes, _CACHE_LINE) * _CACHE_LINE
+        return tensor
+
+    def map(self, src: Tensor | None, epilogue: Epilogue) -> None:
+        """dst = epilogue(src), with its padding zeroed, between any layouts."""
+        accepted = {epilogue.dst: epilogue.dst}
+
+        def nestable(tensor: Tensor) -> Tensor:
+            if tensor not in accepted:
+                fits = can_nest([each.desc for each in (*accepted.values(), tensor)])
+                accepted[tensor] = tensor if fits else self.copy(tensor, "abx", tensor.desc.dtype)
+            return accepted[tensor]
+
+        self.passes.append(Map(src and nestable(src), epilogue.map(nestable)))
+        self._zero_padding(epilogue.dst)
+
+    def copy(self, tensor: Tensor, layout: str | Tag, dtype: str = "f32") -> Tensor:
+        copy = self.temporary(MemoryDesc(tensor.desc.dims, dtype, layout))
+        self.map(tensor, Epilogue(copy))
+        return copy
+
+    @contextmanager
+    def output(self, epilogue: Epilogue, suits: Callable[[Tensor], bool], layout: str | Tag) -> Iterator[Epilogue]:
+        """The epilogue, if all its tensors suit the kernel. Else a temporary, to which a later pass applies it."""
+        if all(map(suits, epilogue.tensors)):
+            yield epilogue
+            self._zero_padding(epilogue.dst)
+        else:
+            results = self.temporary(MemoryDesc(epilogue.dst.desc.dims, "f32", layout))
+            yield Epilogue(results)
+            self.map(results, epilogue)
+
+    def _zero_padding(self, dst: Tensor) -> None:
+        if dst.desc.is_padded:
+            self.passes.append(ZeroPadding(dst))
+
+
+class CpuImplementation(Implementation[P]):
+    device_kind = "cpu"
+    rank = Rank.TUNED
+    features = (Feature.ELTWISE_POST_OP, Feature.SUM_POST_OP, Feature.BINARY_POST_OP)
+
+    def plan(self, problem: P, device: Device) -> Plan[P]:
+        return self.plan_for(problem, current_machine())
+
+    def plan_for(self, problem: P, machine: Machine) -> CpuPlan[P]:
+        self.check(problem)
+        has_f16 = machine.isa.has_f16 or all(desc.dtype != "f16" for desc in problem.arguments.values())
+        require(has_f16, f"{machine.isa} cannot convert f16")
+        problem, recipe = self.resolve(problem, machine.isa), Recipe(machine)
+        if any(problem.arguments[name].size for name in problem.output_names):
+            self.prepare(problem, recipe)
+        return CpuPlan(problem, machine.isa, tuple(recipe.passes), recipe.scratch_bytes)
+
+    def check(self, problem: P) -> None:
+        """Decline what this implementation cannot do."""
+        for name, desc in problem.arguments.items():
+            require(desc.dtype in FLOATS, f"{name} is {desc.dtype}, not one of {', '.join(FLOATS)}")
+
+    def resolve(self, problem: P, isa: Isa) -> P:
+        return problem.resolve(dst=problem.arguments["src"])
+
+    @abstractmethod
+    def prepare(self, problem: P, recipe: Recipe) -> None: ...
+
+
+def is_plain(tensor: Tensor) -> bool:
+    return not tensor.desc.inner_blocks
+
+
+def runs_along(axis: int) -> Callable[[Tensor], bool]:
+    """Whether whole vectors of a tensor can be read along an axis."""
+    return lambda tensor: is_plain(tensor) and tensor.strides[axis] <= 1

@@ -1,0 +1,1 @@
+"""From emitted IR to running code: compiler, caches, threads and launches."""

@@ -1,0 +1,85 @@
+"""LLVM IR to callable machine code, through the disk cache."""
+
+from __future__ import annotations
+
+import itertools
+import threading
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+from llvmlite import binding
+
+from dnnl_cpu_numba.ir.function import Function
+from dnnl_cpu_numba.isa import Isa
+from dnnl_runtime import DeviceError
+from dnnl_runtime.plugin import DiskCache
+
+# Emitters unroll and vectorise themselves, so a few clean-ups do what -O2 would, in a fraction of the time.
+_PASSES = ("sroa", "simplify_cfg", "aggressive_dce")
+_OPTIMIZATION = 2
+
+_disk = DiskCache("cpu_numba")
+_lock = threading.RLock()
+_library_numbers = itertools.count()
+
+
+class Library:
+    """Loaded functions. Their code is unloaded with this object."""
+
+    def __init__(self, functions: Sequence[Function]) -> None:
+        isa, source = functions[0].isa, module_text(functions)
+        # The IR reflects the problem, the plan and the generator, so no entry can be stale.
+        key = repr((binding.llvm_version_info, _target(isa), _PASSES, _OPTIMIZATION, source)).encode()
+        with _lock:
+            code = _disk.get(key)
+            if code is None:
+                module, machine = optimize(source, *_target(isa))
+                _disk.put(key, code := machine.emit_object(module))
+            linker = binding.JITLibraryBuilder().add_object_img(code).add_current_process()
+            for function in functions:
+                linker.export_symbol(function.name)
+            try:
+                self._loaded = linker.link(_jit(), f"kernel{next(_library_numbers)}")
+            except RuntimeError as error:
+                raise DeviceError(f"cannot load a compiled kernel: {error}") from None
+        self.addresses: list[int] = [self._loaded[function.name] for function in functions]
+
+
+def module_text(functions: Sequence[Function]) -> str:
+    declarations = dict.fromkeys(line for function in functions for line in function.declarations)
+    return "\n".join([*declarations, *(function.text() for function in functions)])
+
+
+def optimize(source: str, triple: str, cpu: str, features: str) -> tuple[Any, Any]:
+    """The cleaned-up module, and the target machine that turns it into an object file or assembly."""
+    machine = _target_machine(triple, cpu, features)
+    module = binding.parse_assembly(source, binding.create_context())
+    module.triple, module.data_layout = triple, str(machine.target_data)
+    module.verify()
+    passes = binding.create_new_module_pass_manager()
+    for name in _PASSES:
+        getattr(passes, f"add_{name}_pass")()
+    passes.run(module, binding.create_pass_builder(machine, binding.create_pipeline_tuning_options()))
+    return module, machine
+
+
+def _target(isa: Isa) -> tuple[str, str, str]:
+    """The baseline CPU plus the ISA's features: a cap then holds for every instruction."""
+    cpu = "x86-64" if isa.arch == "x86_64" else "generic"
+    return binding.get_process_triple(), cpu, ",".join(f"+{feature}" for feature in isa.features)
+
+
+@cache
+def _target_machine(triple: str, cpu: str, features: str) -> Any:
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    target = binding.Target.from_triple(triple)
+    return target.create_target_machine(cpu, features, opt=_OPTIMIZATION, reloc="pic", codemodel="small")
+
+
+@cache
+def _jit() -> Any:
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    return binding.create_lljit_compiler(use_jit_link=True, suppress_errors=True)

@@ -1,0 +1,84 @@
+"""The native loops that run a list of steps, alone or as one of several workers.
+
+A step is three words: its function, its argument table and its number of jobs. Workers wait for a step's jobs to
+finish, never for each other, so the list completes even if the threading layer runs them one after another.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from functools import cache
+
+from dnnl_cpu_numba.ir import Builder, Index, Int, Pointer
+from dnnl_cpu_numba.isa import Isa
+from dnnl_cpu_numba.runtime.jit import Library
+
+STEP_WORDS = 3
+_SPINS_PER_YIELD = 256
+
+
+class Scheduler:
+    def __init__(self, isa: Isa) -> None:
+        self._library = Library([_emit_alone(isa), _emit_worker(isa)])
+        alone, self.worker_address = self._library.addresses
+        self.run_alone = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(alone)
+
+
+scheduler = cache(Scheduler)
+
+
+def _emit_alone(isa: Isa) -> Builder:
+    v = Builder("alone", ["ptr %steps", "i64 %count"], isa)
+    with v.loop(Index.of(v, "%count")) as position:
+        step = Pointer(v, "%steps", "i64") + position * STEP_WORDS
+        with v.loop(step[2]) as job:
+            _run_job(v, step, job)
+    return v
+
+
+def _emit_worker(isa: Isa) -> Builder:
+    """`counters` starts as zeros: per step, a row per worker of jobs claimed, and a last row of jobs finished."""
+    parameters = ["ptr %steps", "i64 %count", "ptr %counters", "i64 %row", "i64 %worker", "i64 %workers"]
+    v = Builder("worker", parameters, isa)
+    count, row, worker, workers = (Index.of(v, name) for name in ("%count", "%row", "%worker", "%workers"))
+    with v.loop(count) as position:
+        step, counters = Pointer(v, "%steps", "i64") + position * STEP_WORDS, Pointer(v, "%counters", "i64") + position
+        jobs, finished = step[2], counters + workers * row
+        # Each worker starts on its own stretch of jobs, whose data its cache may hold, then helps the others.
+        with v.loop(workers) as turn:
+            owner = (worker + turn) % workers
+            begin, end = ((jobs * share + workers - 1) // workers for share in (owner, owner + 1))
+            claimed, done = counters + owner * row, v.stack(1)
+            done[0] = 0
+            with v.repeat() as go_on:
+                go_on(v.compare(begin + _atomic_load(v, claimed), "<", end))
+                job = begin + _atomic_add(v, claimed, 1)
+                go_on(v.compare(job, "<", end))
+                _run_job(v, step, job)
+                done[0] += 1
+            for _ in v.when(v.compare(0, "<", done[0])):
+                _atomic_add(v, finished, done[0])
+        _wait_until(v, finished, jobs)
+    return v
+
+
+def _run_job(v: Builder, step: Pointer, job: Int) -> None:
+    v.do(f"call void {step.follow(0, 'i8')}(ptr {step.follow(1, 'i64')}, i64 {job})")
+
+
+def _wait_until(v: Builder, counter: Pointer, target: Int) -> None:
+    v.declarations["declare i32 @sched_yield()"] = None
+    with v.repeat() as go_on:
+        with v.loop(_SPINS_PER_YIELD):
+            go_on(v.compare(_atomic_load(v, counter), "<", target))
+            if v.isa.arch == "x86_64":
+                v.call("void", "x86.sse2.pause")
+        v.value("call i32 @sched_yield()")  # The thread that we wait for may need this core.
+
+
+def _atomic_load(v: Builder, counter: Pointer) -> Index:
+    return Index.of(v, v.value(f"load atomic i64, ptr {counter} acquire, align 8"))
+
+
+def _atomic_add(v: Builder, counter: Pointer, amount: Int) -> Index:
+    return Index.of(v, v.value(f"atomicrmw add ptr {counter}, i64 {amount} acq_rel"))
