@@ -234,7 +234,7 @@ class MemoryDesc:
         if self._tag is not None:
             return self._tag.order
         strides, outer = self.strides, self.outer_dims
-        return tuple(sorted(range(self.ndims), key=lambda a: (strides[a] > 0, -strides[a], outer[a] == 1)))
+        return tuple(sorted(range(self.ndims), key=lambda a: (strides[a] > 0, -strides[a], outer[a] in (0, 1))))
 
     def _dense_tag(self) -> Tag | None:
         if self._tag is not None:
