@@ -5,8 +5,10 @@ A `dst` that is left out has the inferred dims, the type of the source and the l
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import Any, TypedDict, Unpack
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, ParamSpec, TypedDict, Unpack
 
 from dnnl_runtime import post
 from dnnl_runtime.api.engine import Engine, EngineLike
@@ -37,6 +39,8 @@ from dnnl_runtime.problems.shapes import broadcast
 from dnnl_runtime.problems.softmax import SOFTMAX_ALGORITHMS
 from dnnl_runtime.problems.window import Padding, PerAxis, window_axes
 
+Parameters = ParamSpec("Parameters")
+
 
 class Options(TypedDict, total=False):
     """The keywords that every descriptor function takes."""
@@ -49,6 +53,20 @@ class Options(TypedDict, total=False):
     strict: bool | None
 
 
+def _refusing_unknown_keywords(function: Callable[Parameters, PrimitiveDesc]) -> Callable[Parameters, PrimitiveDesc]:
+    """`**options` would swallow a misspelt keyword."""
+    known = {*inspect.signature(function).parameters, *Options.__optional_keys__} - {"options"}
+
+    @functools.wraps(function)
+    def checked(*args: Parameters.args, **keywords: Parameters.kwargs) -> PrimitiveDesc:
+        for name in keywords.keys() - known:
+            raise InvalidArguments(f"unknown keyword {name!r}{suggest(name, known)}")
+        return function(*args, **keywords)
+
+    return checked
+
+
+@_refusing_unknown_keywords
 def convolution_forward(
     engine: EngineLike,
     src: MemoryDesc,
@@ -87,6 +105,7 @@ def convolution_forward(
     return _describe(problem, engine, options)
 
 
+@_refusing_unknown_keywords
 def matmul(
     engine: EngineLike,
     src: MemoryDesc,
@@ -101,6 +120,7 @@ def matmul(
     return _describe(Matmul(src=src, weights=weights, bias=bias, dst=dst, attrs=_attributes(options)), engine, options)
 
 
+@_refusing_unknown_keywords
 def inner_product_forward(
     engine: EngineLike,
     src: MemoryDesc,
@@ -124,6 +144,7 @@ def inner_product_forward(
     return _describe(problem, engine, options)
 
 
+@_refusing_unknown_keywords
 def pooling_forward(
     engine: EngineLike,
     src: MemoryDesc,
@@ -153,6 +174,7 @@ def pooling_forward(
     return _describe(problem, engine, options)
 
 
+@_refusing_unknown_keywords
 def batch_normalization_forward(
     engine: EngineLike,
     src: MemoryDesc,
@@ -192,6 +214,7 @@ def batch_normalization_forward(
     return _describe(problem, engine, options)
 
 
+@_refusing_unknown_keywords
 def eltwise_forward(
     engine: EngineLike,
     src: MemoryDesc,
@@ -215,6 +238,7 @@ def eltwise_forward(
     return _describe(problem, engine, options)
 
 
+@_refusing_unknown_keywords
 def binary(
     engine: EngineLike,
     src0: MemoryDesc,
@@ -231,6 +255,7 @@ def binary(
     return _describe(problem, engine, options)
 
 
+@_refusing_unknown_keywords
 def softmax_forward(
     engine: EngineLike,
     src: MemoryDesc,
@@ -257,6 +282,7 @@ def softmax_forward(
     return _describe(problem, engine, options)
 
 
+@_refusing_unknown_keywords
 def reorder(
     engine: EngineLike,
     src: MemoryDesc,
@@ -286,8 +312,6 @@ def _describe(problem: Problem, engine: EngineLike, options: Options, *foreign: 
 
 
 def _attributes(options: Options) -> Attributes:
-    for name in options.keys() - Options.__optional_keys__:
-        raise InvalidArguments(f"unknown keyword {name!r}{suggest(name, Options.__optional_keys__)}")
     post_ops = options.get("post_ops") or ()
     check(isinstance(post_ops, Iterable), f"post_ops is {post_ops!r}, expected a list of results of dnnl.post.*")
     return Attributes(

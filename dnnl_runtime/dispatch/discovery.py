@@ -38,8 +38,8 @@ class Registry:
         self._plugins: dict[str, PluginInfo] | None = None
         self._results: dict[tuple[str, str], list[Any]] = {}
         self._collected: dict[str, list[Any]] = {}
-        self.revision = 0
-        """Grows whenever a plugin is registered or unregistered by hand."""
+        self.revision = object()
+        """Replaced whenever a plugin is registered or unregistered by hand."""
 
     def plugins(self) -> dict[str, PluginInfo]:
         with self._lock:
@@ -71,7 +71,7 @@ class Registry:
             if name in self.plugins():
                 raise InvalidArguments(f"a plugin named {name!r} is registered already")
             self._load(self.plugins().setdefault(name, PluginInfo(name)), lambda: plugin)
-            self.revision += 1
+            self.revision = object()
 
     def unregister(self, name: str) -> None:
         with self._lock:
@@ -79,7 +79,7 @@ class Registry:
                 raise InvalidArguments(f"no plugin is named {name!r}{suggest(name, self.plugins())}")
             self._manager.unregister(name=name)
             self._forget(name)
-            self.revision += 1
+            self.revision = object()
 
     def provided_by(self, plugin: str, hook: str) -> list[Any]:
         """What one plugin's hook returned; nothing if it failed."""

@@ -85,6 +85,8 @@ class Selection:
             raise
         except Exception as error:  # Moving on would hide a plugin's bug behind a slower kernel.
             raise Error(f"{impl.name} failed to plan {self.problem}: {describe_failure(error)}") from error
+        if not isinstance(plan, Plan):
+            raise Error(f"{impl.name} returned {plan!r}, expected a Plan; to decline, use require()")
         for name, asked in self._unshifted.arguments.items():
             given = plan.problem.arguments[name]
             fits = (given.dims, given.dtype) == (asked.dims, asked.dtype) if asked.is_any else given == asked
