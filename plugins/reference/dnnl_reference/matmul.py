@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from dnnl_reference.base import Reference, Results, Tensors
-from dnnl_reference.boxes import boxes, part, widen
+from dnnl_reference.boxes import Array, boxes, part, widen
 from dnnl_runtime.plugin import Matmul
 
 _BOX_ELEMENTS = 1 << 22  # Each box widens its weights anew, so boxes are large.
+_MIN_DEPTH = 32
 
 
 class ReferenceMatmul(Reference[Matmul]):
@@ -16,12 +17,22 @@ class ReferenceMatmul(Reference[Matmul]):
         return problem.resolve()
 
     def compute(self, problem: Matmul, tensors: Tensors) -> Results:
-        depth = slice(None)
+        everything = slice(None)
         for box in boxes(tensors["dst"].shape, _BOX_ELEMENTS):
             *batch, rows, columns = box
-            src = part(tensors["src"], (*batch, rows, depth))
-            weights = part(tensors["weights"], (*batch, depth, columns))
-            product = widen(src) @ widen(weights)
+            src = part(tensors["src"], (*batch, rows, everything))
+            weights = part(tensors["weights"], (*batch, everything, columns))
+            product = _multiply(src, weights)
             if problem.bias is not None:
                 product += widen(part(tensors["bias"], box))
             yield box, product
+
+
+def _multiply(src: Array, weights: Array) -> Array:
+    """Piece by piece along k, since a small box of dst may still read large operands."""
+    depth = src.shape[-1]
+    step = max(_BOX_ELEMENTS * depth // max(src.size, weights.size, 1), _MIN_DEPTH)
+    product: Array = widen(src[..., :step]) @ widen(weights[..., :step, :])
+    for start in range(step, depth, step):
+        product += widen(src[..., start : start + step]) @ widen(weights[..., start : start + step, :])
+    return product
