@@ -1,6 +1,6 @@
 """oneDNN's programming model in Python. The kernels come from plugins."""
 
-from dnnl_runtime import ops, post
+from dnnl_runtime import graph, ops, post
 from dnnl_runtime.api import (
     Engine,
     Event,
@@ -47,6 +47,7 @@ __all__ = [
     "convolution_forward",
     "eltwise_forward",
     "get_num_threads",
+    "graph",
     "implementations",
     "inner_product_forward",
     "matmul",

@@ -25,6 +25,9 @@ from dnnl_runtime.dispatch import (
     registry,
     require,
 )
+from dnnl_runtime.graph.backend import Claim, GraphBackend, PartitionKernel, PartitionPlan, Step, Subgraph
+from dnnl_runtime.graph.dag import Dag
+from dnnl_runtime.graph.offer import Offer
 from dnnl_runtime.layout import Block, SubAxis, Tag, read_array, strided_view, write_array
 from dnnl_runtime.problems import (
     BINARY_ALGORITHMS,
@@ -61,20 +64,26 @@ __all__ = [
     "BinaryOp",
     "Block",
     "CallLaunch",
+    "Claim",
     "Completion",
     "Convolution",
+    "Dag",
     "Declined",
     "Device",
     "DiskCache",
     "Eltwise",
     "EltwiseOp",
     "Feature",
+    "GraphBackend",
     "HostStorage",
     "Implementation",
     "InnerProduct",
     "Kernel",
     "Launch",
     "Matmul",
+    "Offer",
+    "PartitionKernel",
+    "PartitionPlan",
     "Plan",
     "Pooling",
     "PostOp",
@@ -83,8 +92,10 @@ __all__ = [
     "Rank",
     "Reorder",
     "Softmax",
+    "Step",
     "Storage",
     "SubAxis",
+    "Subgraph",
     "SumOp",
     "Tag",
     "WindowAxis",

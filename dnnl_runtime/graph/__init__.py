@@ -1,0 +1,39 @@
+"""oneDNN's graph API, and `compile`, which turns a whole graph into one callable.
+
+>>> import numpy as np
+>>> import dnnl_runtime as dnnl
+>>> graph = dnnl.graph.Graph()
+>>> x = graph.input("x", (1, 3, 8, 8), "f32")
+>>> weights = graph.constant(np.ones((4, 3, 3, 3), np.float32))
+>>> y = graph.op("Convolution", x, weights, name="conv", data_format="NCX", weights_format="OIX", strides=2)
+>>> y = graph.op("ReLU", y)
+>>> graph.output("pooled", graph.op("ReduceMean", y, axes=(2, 3)))
+>>> model = dnnl.graph.compile(graph, "cpu")
+>>> model({"x": np.ones((1, 3, 8, 8), np.float32)})["pooled"].round().tolist()
+[[27.0, 27.0, 27.0, 27.0]]
+>>> [(step.name, [op.kind for op in step.ops]) for step in model.steps if step.kind == "convolution"]
+[('conv', ['Convolution', 'ReLU'])]
+"""
+
+from dnnl_runtime.graph.backend import Step
+from dnnl_runtime.graph.compiled_graph import CompiledGraph, compile
+from dnnl_runtime.graph.compiled_partition import CompiledPartition
+from dnnl_runtime.graph.graph import Graph
+from dnnl_runtime.graph.logical_tensor import UNKNOWN_DIM, LogicalTensor
+from dnnl_runtime.graph.op import OP_KINDS, Op
+from dnnl_runtime.graph.partition import Partition
+from dnnl_runtime.graph.tensor import Tensor
+
+__all__ = [
+    "OP_KINDS",
+    "UNKNOWN_DIM",
+    "CompiledGraph",
+    "CompiledPartition",
+    "Graph",
+    "LogicalTensor",
+    "Op",
+    "Partition",
+    "Step",
+    "Tensor",
+    "compile",
+]

@@ -1,0 +1,141 @@
+"""The graph: ops as they are added, then frozen and divided into partitions."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import Any
+
+from numpy.typing import NDArray
+
+from dnnl_runtime.api import Engine, EngineLike
+from dnnl_runtime.api.memory import as_ndarray
+from dnnl_runtime.errors import InvalidArguments, check, choose
+from dnnl_runtime.graph.dag import Dag
+from dnnl_runtime.graph.logical_tensor import LogicalTensor, logical_tensors
+from dnnl_runtime.graph.op import Op
+from dnnl_runtime.graph.partition import Partition
+from dnnl_runtime.graph.partitioning import partition
+from dnnl_runtime.layout import DataTypeLike
+from dnnl_runtime.problems.attributes import FPMATH_MODES
+
+
+class Graph:
+    """Filled by `add_op`, as oneDNN's; or by `input`, `constant`, `op` and `output`, which pick ids and infer."""
+
+    def __init__(self, engine_kind: EngineLike = "cpu", *, fpmath: str = "strict") -> None:
+        self.engine_kind = Engine.of(engine_kind).kind
+        self.fpmath = choose("fpmath", fpmath, FPMATH_MODES)
+        self._ops: dict[int, Op] = {}
+        self._inputs: dict[str, LogicalTensor] = {}
+        self._outputs: dict[str, LogicalTensor] = {}
+        self._constants: dict[int, NDArray[Any]] = {}
+        self._issued: dict[int, LogicalTensor] = {}
+        self._added: set[int] = set()
+        self._next_id = 0
+        self._dag: Dag | None = None
+
+    @property
+    def ops(self) -> tuple[Op, ...]:
+        """As added; once finalized, in an order of execution and with inferred tensors."""
+        return tuple(self._ops.values()) if self._dag is None else self._dag.ops
+
+    @property
+    def inputs(self) -> Mapping[str, LogicalTensor]:
+        """What `input` declared, by name."""
+        return MappingProxyType(self._inputs)
+
+    @property
+    def outputs(self) -> Mapping[str, LogicalTensor]:
+        """What `output` declared, by name."""
+        return MappingProxyType(self._outputs)
+
+    @property
+    def constants(self) -> Mapping[int, NDArray[Any]]:
+        """What `constant` was given, by tensor id."""
+        return MappingProxyType(self._constants)
+
+    def add_op(self, op: Op) -> None:
+        """Ops may come in any order. One with an id that is here already is ignored."""
+        self._check_open()
+        check(isinstance(op, Op), f"expected an Op, got a {type(op).__name__}")
+        if (earlier := self._ops.setdefault(op.id, op)) != op:
+            warnings.warn(f"{op} is ignored: {earlier} has the same id, {op.id}", stacklevel=2)
+        tensor_ids = [tensor.id for tensor in (*earlier.inputs, *earlier.outputs)]
+        self._added.update(tensor_ids)
+        self._next_id = max(self._next_id - 1, op.id, *tensor_ids) + 1
+
+    def finalize(self) -> None:
+        """Infer shapes, refuse cycles and conflicting descriptions of a tensor, and freeze the graph."""
+        if self._dag is None:
+            self._dag = Dag(self._ops.values()).completed()
+
+    def is_finalized(self) -> bool:
+        return self._dag is not None
+
+    def get_partitions(self, policy: str = "fusion") -> list[Partition]:
+        """Every op in one partition, in an order in which they can run. The policy "debug" leaves each op alone."""
+        if self._dag is None:
+            raise InvalidArguments("the graph is not finalized; call finalize() first")
+        return partition(self._dag, self.engine_kind, self.fpmath, policy)
+
+    def input(self, name: str, dims: Sequence[int | None], dtype: DataTypeLike = "f32") -> LogicalTensor:
+        """A row-major tensor that each call of the compiled graph supplies under `name`."""
+        self._check_name("input", name, self._inputs)
+        self._inputs[name] = tensor = self._issue(LogicalTensor(self._new_id(), dtype, dims))
+        return tensor
+
+    def constant(self, array: Any) -> LogicalTensor:
+        """A tensor with known values. The array is not copied until the graph is compiled."""
+        self._check_open()
+        array = as_ndarray(array)
+        tensor = self._issue(LogicalTensor(self._new_id(), array.dtype, array.shape, property_type="constant"))
+        self._constants[tensor.id] = array
+        return tensor
+
+    def op(
+        self,
+        kind: str,
+        /,
+        *inputs: LogicalTensor,
+        name: str | None = None,
+        dtype: DataTypeLike | None = None,
+        **attrs: Any,
+    ) -> LogicalTensor:
+        """Add an op, and return its output with the inferred dims. `dtype` overrides the inferred type."""
+        self._check_own(f"the inputs of {name or kind}", inputs)
+        output = LogicalTensor(self._new_id(), dtype)
+        op = Op(self._new_id(), kind, inputs, [output], name, **attrs)
+        (output,) = op.infer(inputs) or op.outputs
+        self.add_op(op.with_tensors({output.id: output}))
+        return self._issue(output)
+
+    def output(self, name: str, tensor: LogicalTensor) -> None:
+        """Mark a tensor with `End`, for each call of the compiled graph to return under `name`."""
+        self._check_name("output", name, self._outputs)
+        self._check_own("outputs", [tensor])
+        self.add_op(Op(self._new_id(), "End", [tensor], [], name))
+        self._outputs[name] = tensor
+
+    def _new_id(self) -> int:
+        self._next_id += 1
+        return self._next_id - 1
+
+    def _issue(self, tensor: LogicalTensor) -> LogicalTensor:
+        self._issued[tensor.id] = tensor
+        return tensor
+
+    def _check_own(self, what: str, tensors: Sequence[LogicalTensor]) -> None:
+        """Another graph's tensor would silently stand for whichever one has its id here."""
+        for tensor in logical_tensors(what, tensors):
+            is_own = self._issued[tensor.id] is tensor if tensor.id in self._issued else tensor.id in self._added
+            check(is_own, f"{what} hold {tensor}, which does not come from this graph")
+
+    def _check_name(self, side: str, name: str, taken: Mapping[str, LogicalTensor]) -> None:
+        self._check_open()
+        check(isinstance(name, str) and name, f"an {side}'s name is {name!r}, expected a string")
+        check(name not in taken, f"the graph has an {side} named {name!r} already")
+
+    def _check_open(self) -> None:
+        check(self._dag is None, "the graph is finalized, and takes nothing more")

@@ -1,0 +1,134 @@
+"""Partitions: the parts of a graph that compile as one."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+from dnnl_runtime.api import Engine, EngineLike
+from dnnl_runtime.errors import Error, Unimplemented, check
+from dnnl_runtime.graph.backend import GraphBackend, PartitionPlan, Subgraph
+from dnnl_runtime.graph.compiled_partition import CompiledPartition
+from dnnl_runtime.graph.dag import Dag
+from dnnl_runtime.graph.logical_tensor import LogicalTensor, logical_tensors
+from dnnl_runtime.graph.op import Op
+
+_ids = itertools.count()
+
+
+class Partition:
+    """Ops that one backend runs together, from `Graph.get_partitions`; or made here, of a single op."""
+
+    id: int
+    kind: str
+    """The backend's word for the pattern."""
+    engine_kind: str
+    fpmath: str
+    input_ports: tuple[LogicalTensor, ...]
+    output_ports: tuple[LogicalTensor, ...]
+    """What is read outside the partition, or by nothing at all."""
+    _dag: Dag
+    _backend: GraphBackend | None
+
+    def __init__(self, op: Op, engine_kind: EngineLike = "cpu") -> None:
+        from dnnl_runtime.graph.graph import Graph  # Graphs stand on this module.
+
+        graph = Graph(engine_kind)
+        graph.add_op(op)
+        graph.finalize()
+        vars(self).update(vars(graph.get_partitions()[0]))
+
+    @staticmethod
+    def _of(
+        whole: Dag, ops: Sequence[Op], backend: GraphBackend | None, kind: str, engine_kind: str, fpmath: str
+    ) -> Partition:
+        self, dag = Partition.__new__(Partition), Dag(ops)
+        self.id, self.kind, self.engine_kind, self.fpmath = next(_ids), kind, engine_kind, fpmath
+        self._dag, self._backend, self.input_ports = dag, backend, dag.inputs
+        written = (tensor for op in dag.ops for tensor in op.outputs)
+        self.output_ports = tuple(t for t in written if not 0 < len(dag.consumers(t)) == len(whole.consumers(t)))
+        return self
+
+    @property
+    def ops(self) -> tuple[Op, ...]:
+        return self._dag.ops
+
+    @property
+    def op_ids(self) -> tuple[int, ...]:
+        return tuple(op.id for op in self.ops)
+
+    @property
+    def backend(self) -> str | None:
+        return None if self._backend is None else self._backend.name
+
+    def is_supported(self) -> bool:
+        """Whether a backend claimed it. If not, it is one op, for the caller to run."""
+        return self._backend is not None
+
+    def compile(
+        self, inputs: Sequence[LogicalTensor], outputs: Sequence[LogicalTensor], engine: EngineLike | None = None
+    ) -> CompiledPartition:
+        """Ports match by id, in any order. Inputs need dims and layouts; outputs may leave both to the partition.
+
+        The dims need not be those that the graph was made with. Nothing runs on another engine than this one.
+        """
+        inputs, outputs = logical_tensors("inputs", inputs), logical_tensors("outputs", outputs)
+        plan = self._plan(inputs, outputs, Engine.of(engine or self.engine_kind), fallback=False)
+        return CompiledPartition(self, plan, inputs, outputs, Engine.of(engine or self.engine_kind))
+
+    def _plan(
+        self, inputs: Sequence[LogicalTensor], outputs: Sequence[LogicalTensor], engine: Engine, *, fallback: bool
+    ) -> PartitionPlan:
+        backend = self._backend
+        if backend is None:
+            raise Unimplemented(f"no graph backend for {self.engine_kind!r} supports {self.ops[0]}")
+        serves = backend.device_kind in (None, engine.kind)
+        check(serves, f"{self} is for {backend.device_kind!r} engines, not for {engine}")
+        sources = self._match("input", self.input_ports, inputs)
+        for tensor in sources.values():
+            is_described = tensor.dtype and tensor.has_shape and tensor.layout_type in ("strided", "opaque")
+            check(is_described, f"input {tensor!r} needs a dtype, all dims, and a strided or opaque layout")
+        dag = self._dag.for_inputs(sources)
+        results = {tensor.id: tensor for op in dag.ops for tensor in op.outputs}
+        targets = self._match("output", [results[port.id] for port in self.output_ports], outputs)
+        for id, asked in targets.items():
+            check(asked.admits(results[id].dims), f"output {asked} is asked for, but the inputs give {results[id]}")
+            targets[id] = asked.replace(dims=results[id].dims)
+        subgraph = Subgraph(
+            dag=dag,
+            kind=self.kind,
+            inputs=tuple(sources.values()),
+            outputs=tuple(targets.values()),
+            engine=engine,
+            fpmath=self.fpmath,
+            fallback=fallback,
+        )
+        plan = backend.plan(subgraph)
+        for id, asked in targets.items():
+            if (given := plan.outputs[id]).is_any or given != asked.desc.resolve(given):
+                raise Error(f"the graph backend {backend.name!r} planned {asked} as {given}, not as {asked.desc}")
+        return plan
+
+    def _match(
+        self, side: str, ports: Sequence[LogicalTensor], given: Sequence[LogicalTensor]
+    ) -> dict[int, LogicalTensor]:
+        """By id, the caller's description of each port, with the port's type."""
+        expected, matched = {port.id: port for port in ports}, dict[int, LogicalTensor]()
+        listing = f"the {side} ports of {self} have the ids {list(expected)}"
+        for tensor in given:
+            check(tensor.id in expected, f"{tensor} is no {side}: {listing}")
+            dtype = expected[tensor.id].dtype or tensor.dtype
+            check(tensor.dtype in (None, dtype), f"{side} {tensor} is {dtype} in the graph")
+            owner = tensor.layout_owner
+            check(owner in (None, self.backend), f"{tensor} has an opaque layout of {owner!r}, unknown to {self}")
+            typed = tensor.replace(dtype=dtype)
+            check(matched.setdefault(tensor.id, typed) == typed, f"{side} {tensor} is given twice, in two ways")
+        missing = [id for id in expected if id not in matched]
+        check(not missing, f"the {side}s lack the ids {missing}: {listing}")
+        return matched
+
+    def __str__(self) -> str:
+        return f"partition {self.id} of {self.backend or 'no backend'}"
+
+    def __repr__(self) -> str:
+        return f"<{self}: {', '.join(op.kind for op in self.ops)}>"
