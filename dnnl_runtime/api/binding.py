@@ -66,10 +66,8 @@ def check_outputs(problem: Problem, args: Arguments) -> None:
         if output.storage.readonly:
             raise InvalidArguments(f"{name} is read-only")
         for other_name, other in args.items():
-            if other_name == name or not overlap(output, other):
-                continue
-            identical = _start(output) == _start(other) and output.desc.same_layout(other.desc)
-            if not (identical and name == "dst" and other_name in problem.in_place):
+            is_in_place = name == "dst" and other_name in problem.in_place and _identical(output, other)
+            if other_name != name and not is_in_place and overlap(output, other):
                 rule = "only on the very same elements" if other_name in problem.in_place else "not at all"
                 raise InvalidArguments(f"{name} overlaps {other_name}, with which {problem.kind} runs in place {rule}")
 
@@ -85,6 +83,10 @@ def overlap(a: Argument, b: Argument) -> bool:
         return np.shares_memory(_footprint(a, origin), _footprint(b, origin), max_work=100_000)  # type: ignore[arg-type]
     except np.exceptions.TooHardError:
         return True
+
+
+def _identical(a: Argument, b: Argument) -> bool:
+    return a.storage.location[0] == b.storage.location[0] and _start(a) == _start(b) and a.desc.same_layout(b.desc)
 
 
 def _start(arg: Argument) -> int:

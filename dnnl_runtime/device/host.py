@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import platform
 from collections.abc import Hashable, Iterator, Mapping
@@ -26,13 +27,14 @@ class HostStorage(Storage):
         self.data = data
         self.nbytes = data.size
         self.readonly = not data.flags.writeable
-        self.address: int = data.__array_interface__["data"][0]
+        self.address = _address(data)
 
     @classmethod
     def spanning(cls, array: NDArray[Any], nbytes: int) -> HostStorage:
         """The `nbytes` from the first element of `array` on, gaps included."""
-        if array.flags.c_contiguous and array.nbytes == nbytes:
-            return cls(array.reshape(-1).view(np.uint8))
+        # In whatever order, an array without gaps flattens to a view, which is quicker than striding by hand.
+        if array.nbytes == nbytes and not (flat := array.ravel("K")).flags.owndata:
+            return cls(flat.view(np.uint8))
         first = array[(slice(1),) * array.ndim + (None,)].reshape(-1).view(np.uint8)
         return cls(np.lib.stride_tricks.as_strided(first, (nbytes,), (1,)))
 
@@ -63,7 +65,7 @@ class HostDevice(Device):
             raw = np.empty(nbytes + ALIGNMENT, np.uint8)
         except (MemoryError, ValueError):
             raise DeviceError(f"cannot allocate {nbytes:,} bytes of host memory") from None
-        start = -raw.__array_interface__["data"][0] % ALIGNMENT
+        start = -_address(raw) % ALIGNMENT
         return HostStorage(raw[start : start + nbytes])
 
     def wrap(self, buffer: Any) -> HostStorage:
@@ -78,6 +80,13 @@ class HostDevice(Device):
 
 
 HOST = HostDevice()
+
+
+def _address(data: NDArray[np.uint8]) -> int:
+    try:
+        return ctypes.addressof(ctypes.c_char.from_buffer(data.data))  # Quicker than the general way below.
+    except (TypeError, ValueError):  # Read-only or empty.
+        return int(data.__array_interface__["data"][0])
 
 
 def available_cores() -> int:

@@ -194,7 +194,7 @@ class MemoryDesc:
         outer = map(SubAxis, range(self.ndims), steps, self.outer_dims, self.strides)
         return (*outer, *reversed(inner))
 
-    @property
+    @cached_property
     def size(self) -> int:
         """The number of logical elements."""
         return RUNTIME_DIM if RUNTIME_DIM in self.dims else math.prod(self.dims)

@@ -26,6 +26,13 @@ def test_numpy_arrays_are_shared_both_ways(name):
         assert view.shape == array.shape and view.ctypes.data == array.ctypes.data
 
 
+def test_gaps_and_a_broadcast_that_cancel_in_size_are_still_shared():
+    base = np.arange(4, dtype=np.float32)
+    memory = dnnl.asmemory(np.broadcast_to(base[::3, np.newaxis], (2, 2)))
+    base += 1
+    assert memory.numpy().tolist() == [[1, 1], [4, 4]]
+
+
 def test_a_memory_keeps_its_array_alive():
     memory = dnnl.asmemory(np.arange(100_000, dtype=np.float32)[::2])
     gc.collect()
