@@ -24,3 +24,19 @@ EMPTY = {
 def test_an_empty_dst(target, name):
     dims, describe, problem = EMPTY[name]
     target.expect(np.zeros(dims), describe, **problem)
+
+
+def test_a_convolution_of_nothing_but_padding_gives_its_bias(target):
+    problem = {"src": md((1, 2, 0)), "weights": md((3, 2, 2)), "bias": md((3,)), "padding": 2}
+    want = np.repeat([[[1], [2], [3]]], 3, axis=2)
+    target.expect(want, dnnl.convolution_forward, **problem, data={"bias": [1, 2, 3]}, exact=True)
+
+
+def test_the_average_of_nothing_but_padding_is_zero(target):
+    problem = {"src": md((1, 2, 0)), "kernel": 2, "padding": 2, "algorithm": "avg_include_padding"}
+    target.expect(np.zeros((1, 2, 3)), dnnl.pooling_forward, **problem, exact=True)
+
+
+def test_the_statistics_of_an_empty_batch_are_zero(target):
+    want = {"mean": np.zeros(3), "variance": np.zeros(3)}
+    target.expect(want, dnnl.batch_normalization_forward, src=md((0, 3, 4)), prop_kind="forward_training", exact=True)
