@@ -22,6 +22,7 @@ class Isa(NamedTuple):
     registers: int
     tile_vectors: int
     """The width of the best GEMM tile."""
+    tile_unroll: int = 4
     has_masks: bool = False
     has_f16: bool = True
 
@@ -40,7 +41,8 @@ AVX512 = Isa(
     tile_vectors=4,
     has_masks=True,
 )
-NEON = Isa("neon", "aarch64", ("neon",), lanes=4, registers=32, tile_vectors=4)
+# Unrolled, LLVM pairs up the loads of neighbouring steps, and spills the tile to hold them.
+NEON = Isa("neon", "aarch64", ("neon",), lanes=4, registers=32, tile_vectors=4, tile_unroll=1)
 
 _X86_WIDEST_FIRST = (AVX512, AVX2, SSE41)
 _CAP_VARIABLES = ("DNNL_MAX_CPU_ISA", "ONEDNN_MAX_CPU_ISA")

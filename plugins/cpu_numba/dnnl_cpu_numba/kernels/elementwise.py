@@ -22,7 +22,11 @@ class Map:
     epilogue: Epilogue
 
     def __str__(self) -> str:
-        return "elementwise" if self.epilogue.operations else "copy"
+        dst = self.epilogue.dst
+        if self.src is None or self.epilogue.operations:
+            return "elementwise"
+        source = "the results" if self.src.argument == "scratchpad" else self.src.argument
+        return f"copy {source} to {dst.argument}"
 
     def emit(self, program: Program) -> None:
         tensors = list(dict.fromkeys([*self.epilogue.tensors, self.src or self.epilogue.dst]))

@@ -175,7 +175,7 @@ class _Emitter:
         with v.loops(taps) as tap:
             inputs = [t * axis.dilation - axis.before for t, axis in zip(tap, self.axes, strict=True)]
             tap_offset = dot(tap, product.weights_strides)
-            for step in v.unrolled(ks.length, product.k if product.k < 8 else 4):
+            for step in v.unrolled(ks.length, product.k if product.k < 2 * v.isa.tile_unroll else v.isa.tile_unroll):
                 k = ks.start + step
                 # One row of the weights stays in registers while src streams past it.
                 b_row = panel + (tap_offset + k * self.weights.strides[-2])

@@ -30,11 +30,12 @@ class Library:
     def __init__(self, functions: Sequence[Function]) -> None:
         isa, source = functions[0].isa, module_text(functions)
         # The IR reflects the problem, the plan and the generator, so no entry can be stale.
-        key = repr((binding.llvm_version_info, _target(isa), _PASSES, _OPTIMIZATION, source)).encode()
+        triple = binding.get_process_triple()
+        key = repr((binding.llvm_version_info, triple, isa.features, _PASSES, _OPTIMIZATION, source)).encode()
         with _lock:
             code = _disk.get(key)
             if code is None:
-                module, machine = optimize(source, *_target(isa))
+                module, machine = optimize(source, triple, isa)
                 _disk.put(key, code := machine.emit_object(module))
             linker = binding.JITLibraryBuilder().add_object_img(code).add_current_process()
             for function in functions:
@@ -51,9 +52,9 @@ def module_text(functions: Sequence[Function]) -> str:
     return "\n".join([*declarations, *(function.text() for function in functions)])
 
 
-def optimize(source: str, triple: str, cpu: str, features: str) -> tuple[Any, Any]:
+def optimize(source: str, triple: str, isa: Isa) -> tuple[Any, Any]:
     """The cleaned-up module, and the target machine that turns it into an object file or assembly."""
-    machine = _target_machine(triple, cpu, features)
+    machine = _target_machine(triple, isa)
     module = binding.parse_assembly(source, binding.create_context())
     module.triple, module.data_layout = triple, str(machine.target_data)
     module.verify()
@@ -64,14 +65,11 @@ def optimize(source: str, triple: str, cpu: str, features: str) -> tuple[Any, An
     return module, machine
 
 
-def _target(isa: Isa) -> tuple[str, str, str]:
+@cache
+def _target_machine(triple: str, isa: Isa) -> Any:
     """The baseline CPU plus the ISA's features: a cap then holds for every instruction."""
     cpu = "x86-64" if isa.arch == "x86_64" else "generic"
-    return binding.get_process_triple(), cpu, ",".join(f"+{feature}" for feature in isa.features)
-
-
-@cache
-def _target_machine(triple: str, cpu: str, features: str) -> Any:
+    features = ",".join(f"+{feature}" for feature in isa.features)
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
     target = binding.Target.from_triple(triple)
