@@ -27,6 +27,8 @@ class KernelCache:
         self._kernels: OrderedDict[Hashable, Kernel] = OrderedDict()
         self._capacity = DEFAULT_CAPACITY
         self._hits = self._misses = 0
+        self.revision = object()
+        """Replaced by `clear`, so that whoever holds on to kernels starts anew too."""
 
     def get(self, key: Hashable, build: Callable[[], Kernel]) -> Kernel:
         with self._lock:
@@ -56,6 +58,7 @@ class KernelCache:
         with self._lock:
             self._kernels.clear()
             self._hits = self._misses = 0
+            self.revision = object()
 
     def _trim(self) -> None:
         while len(self._kernels) > self._capacity:

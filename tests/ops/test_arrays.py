@@ -89,6 +89,13 @@ def test_a_repeated_call_plans_nothing():
     assert dnnl.primitive_cache.info() == before
 
 
+def test_clearing_the_primitive_cache_plans_anew():
+    ops.softmax(BASE)
+    dnnl.primitive_cache.clear()
+    ops.softmax(BASE)
+    assert dnnl.primitive_cache.info().misses == 1
+
+
 def test_a_remembered_call_still_obeys_the_overrides(monkeypatch):
     ops.softmax(BASE)
     with dnnl.implementations(skip="*"), pytest.raises(dnnl.Unimplemented, match="skipped"):
