@@ -1,0 +1,171 @@
+"""The commands. Each imports its work when it is called, so that `dnnl --help` starts quickly."""
+
+import io
+import sys
+import warnings
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from dnnl_runtime import __version__
+from dnnl_runtime.cli import options, terminal
+from dnnl_runtime.errors import Error
+
+EXIT_FAILED = 1
+EXIT_BAD_INPUT = 2
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def main(args: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A name must not stop a report in an ASCII locale.
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *origin, **more: terminal.complain("warning", str(message))
+            app(args, prog_name="dnnl")
+    except (Error, MemoryError) as error:
+        terminal.complain("error", str(error) or "out of memory")
+        sys.exit(EXIT_BAD_INPUT)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        terminal.show(f"dnnl {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def dnnl(
+    version: Annotated[bool, typer.Option("--version", help="Print the version.", callback=_show_version)] = False,
+) -> None:
+    """Run networks, and check and time kernels, on any installed engine.
+
+    Exit status: 0 if all passed, 1 if a problem failed or is unimplemented, 2 for bad input.
+    """
+
+
+@app.command()
+def run(
+    config: Annotated[Path, typer.Argument(metavar="CONFIG", help="A TOML config.")],
+    files: Annotated[list[str] | None, typer.Argument(metavar="INPUT", help="The same as --input.")] = None,
+    engine: options.Engine = None,
+    order: options.Order = None,
+    skip: options.Skip = None,
+    strict: options.Strict = None,
+    threads: options.Threads = None,
+    mb: options.Mb = None,
+    weights: options.Weights = None,
+    input: options.Input = None,
+    output: options.Output = None,
+    seconds: options.Seconds = 0.25,
+    json: options.Json = False,
+) -> None:
+    """Run a config's model; check and time its problems."""
+    steering = {"engine": engine, "order": order, "skip": skip, "strict": strict, "threads": threads, "mb": mb}
+    model = {"weights": weights, "input": [*(files or ()), *(input or ())], "output": output}
+    _carry_out("run", [config], json, **steering, **model, seconds=seconds)
+
+
+@app.command()
+def check(
+    files: options.Files,
+    op: options.Op = None,
+    engine: options.Engine = None,
+    order: options.Order = None,
+    skip: options.Skip = None,
+    strict: options.Strict = None,
+    threads: options.Threads = None,
+    mb: options.Mb = None,
+    weights: options.Weights = None,
+    input: options.Input = None,
+    json: options.Json = False,
+) -> None:
+    """Compare each problem and model with the reference."""
+    steering = {"engine": engine, "order": order, "skip": skip, "strict": strict, "threads": threads, "mb": mb}
+    _carry_out("check", files, json, op=op, **steering, weights=weights, input=input)
+
+
+@app.command()
+def bench(
+    files: options.Files,
+    op: options.Op = None,
+    engine: options.Engine = None,
+    order: options.Order = None,
+    skip: options.Skip = None,
+    strict: options.Strict = None,
+    threads: options.Threads = None,
+    mb: options.Mb = None,
+    weights: options.Weights = None,
+    input: options.Input = None,
+    seconds: options.Seconds = 1.0,
+    json: options.Json = False,
+) -> None:
+    """Time each problem and model, with weights packed beforehand."""
+    steering = {"engine": engine, "order": order, "skip": skip, "strict": strict, "threads": threads, "mb": mb}
+    _carry_out("bench", files, json, op=op, **steering, weights=weights, input=input, seconds=seconds)
+
+
+@app.command()
+def explain(
+    files: options.Files,
+    op: options.Op = None,
+    engine: options.Engine = None,
+    order: options.Order = None,
+    skip: options.Skip = None,
+    strict: options.Strict = None,
+    threads: options.Threads = None,
+    mb: options.Mb = None,
+    weights: options.Weights = None,
+    input: options.Input = None,
+    json: options.Json = False,
+) -> None:
+    """Show which implementation would run, and why the others would not."""
+    steering = {"engine": engine, "order": order, "skip": skip, "strict": strict, "threads": threads, "mb": mb}
+    _carry_out("explain", files, json, op=op, **steering, weights=weights, input=input)
+
+
+@app.command()
+def devices(json: options.Json = False) -> None:
+    """List the engines and their capabilities."""
+    from dnnl_runtime.cli.inventory import show_devices
+
+    show_devices(as_json=json)
+
+
+@app.command()
+def plugins(json: options.Json = False) -> None:
+    """List the plugins, their implementations and their faults."""
+    from dnnl_runtime.cli.inventory import show_plugins
+
+    show_plugins(as_json=json)
+
+
+@app.command()
+def layout(
+    dims: Annotated[str, typer.Argument(metavar="DIMS", help="Such as 2x17x5x4.")],
+    tag: Annotated[str, typer.Argument(metavar="TAG", help="Such as aBcd8b or nhwc; row-major if left out.")] = "abx",
+    dtype: Annotated[str, typer.Option("--dtype", metavar="TYPE", help="The element type.")] = "f32",
+    index: Annotated[str | None, typer.Option("--index", metavar="I,J,...", help="Locate this element.")] = None,
+    json: options.Json = False,
+) -> None:
+    """Show how a tag lays a tensor out."""
+    from dnnl_runtime.cli.layout import show_layout
+
+    show_layout(dims, tag, dtype, index, as_json=json)
+
+
+def _carry_out(verb: str, files: list[Path], as_json: bool, **flags: Any) -> None:
+    from dnnl_runtime import config
+    from dnnl_runtime.cli.session import carry_out
+
+    given = config.flags(**{name: None if value == [] else value for name, value in flags.items()})
+    if not carry_out(verb, files, given, as_json=as_json):
+        raise typer.Exit(EXIT_FAILED)

@@ -1,0 +1,60 @@
+"""`dnnl layout`: where a tag puts the elements of a tensor."""
+
+from __future__ import annotations
+
+import math
+import re
+from typing import Any
+
+import numpy as np
+
+from dnnl_runtime.cli.terminal import show, show_json
+from dnnl_runtime.errors import check
+from dnnl_runtime.layout import MemoryDesc, Tag
+
+MAX_DRAWN = 256
+_MAX_COLUMNS = 8
+
+
+def show_layout(dims: str, tag: str, dtype: str, index: str | None, *, as_json: bool) -> None:
+    desc = MemoryDesc(_numbers("dims", dims, "2x17x5x4"), dtype, tag)
+    check(not desc.is_any, "the tag 'any' leaves the layout to a primitive; `dnnl explain` shows what it becomes")
+    facts: dict[str, Any] = {
+        "dims": desc.dims,
+        "dtype": desc.dtype,
+        "tag": desc.tag,
+        "padded_dims": desc.padded_dims,
+        "strides": desc.strides,
+        "inner_blocks": desc.inner_blocks,
+        "nbytes": desc.nbytes,
+    }
+    if index is not None:
+        facts["offset"] = desc.offset(_numbers("--index", index, "1,10,2,3"))
+    if as_json:
+        show_json(facts)
+        return
+    facts["inner_blocks"] = str(Tag((), desc.inner_blocks)) or "none"
+    for key, value in facts.items():
+        show((f"{key:14}", "bold"), ", ".join(map(str, value)) if isinstance(value, tuple) else str(value))
+    if 0 < math.prod(desc.padded_dims) <= MAX_DRAWN:
+        _draw(desc)
+
+
+def _draw(desc: MemoryDesc) -> None:
+    """The index of each element in the order of memory, a row per run of the fastest digit."""
+    cells = [
+        ",".join(map(str, index)) if all(i < extent for i, extent in zip(index, desc.dims, strict=True)) else "."
+        for index in sorted(np.ndindex(desc.padded_dims), key=desc.offset)
+    ]
+    fastest = next((digit.extent for digit in desc.sub_axes if digit.stride == 1 and digit.extent > 1), 1)
+    columns, width = min(fastest, _MAX_COLUMNS), max(map(len, cells))
+    show()
+    show(("offset  indices" + (" (. is padding)" if desc.is_padded else ""), "bold"))
+    for start in range(0, len(cells), columns):
+        show((f"{start:6}  ", "dim"), "  ".join(cell.ljust(width) for cell in cells[start : start + columns]).rstrip())
+
+
+def _numbers(what: str, text: str, example: str) -> list[int]:
+    parts = [part.strip() for part in re.split("[x,]", text.lower())]
+    check(all(re.fullmatch("[0-9]{1,18}", part) for part in parts), f"{what} is {text!r}, expected the form {example}")
+    return list(map(int, parts))

@@ -1,0 +1,77 @@
+"""What each command does with a model."""
+
+from __future__ import annotations
+
+import dataclasses
+import warnings
+from collections.abc import Mapping
+
+from dnnl_runtime import graph, testing
+from dnnl_runtime.cli.results import Result
+from dnnl_runtime.config import HubError, Model
+from dnnl_runtime.testing.data import Array
+
+
+def carry_out(verb: str, model: Model, seconds: float, result: Result) -> None:
+    compiled, inputs = model.compile(), model.inputs
+    _record_steps(compiled, result)
+    if verb == "explain":
+        result.notes += compiled.explain().splitlines()
+    elif verb == "check":
+        verdict = testing.check_outputs(compiled(inputs), _reference_outputs(model))
+        is_independent = not any(testing.is_reference(step.impl) for step in compiled.steps)
+        result.judge(dataclasses.replace(verdict, is_independent=is_independent))
+    elif verb == "bench":
+        result.flops, result.timing = model.network.flops, testing.measure(lambda: compiled(inputs), seconds)
+    else:
+        labels = _labels(model)
+        outputs = compiled(inputs)
+        model.save(outputs)
+        _record_outputs(model, outputs, result)
+        _record_classes(model, outputs, labels, result)
+
+
+def _reference_outputs(model: Model) -> Mapping[str, Array]:
+    """Op by op, so that a fault in fusion or folding does not cancel out."""
+    with testing.reference_only():
+        return graph.compile(model.network.graph, "cpu", policy="debug")(model.inputs)
+
+
+def _labels(model: Model) -> list[str] | None:
+    try:
+        return model.labels()
+    except HubError as error:  # Names are a nicety, which a machine with no network can do without.
+        warnings.warn(str(error), RuntimeWarning, stacklevel=1)
+        return None
+
+
+def _record_steps(compiled: graph.CompiledGraph, result: Result) -> None:
+    steps = compiled.steps
+    plugins = dict.fromkeys(step.impl.partition(":")[0] for step in steps)
+    result.impl = ",".join(f"{plugin}:*" for plugin in plugins)
+    result.facts["steps"] = [
+        {"name": step.name, "kind": step.kind, "impl": step.impl, "engine": str(step.engine)} for step in steps
+    ]
+    if count := sum(testing.is_reference(step.impl) for step in steps):
+        result.notes.append(f"{count} of {len(steps)} steps run on the reference")
+
+
+def _record_outputs(model: Model, outputs: Mapping[str, Array], result: Result) -> None:
+    result.facts["outputs"] = described = {}
+    for name, values in outputs.items():
+        file = model.destinations.get(name)
+        described[name] = {"dims": values.shape, "file": file}
+        result.notes.append(f"{name} {'x'.join(map(str, values.shape))}" + (f" saved to {file}" if file else ""))
+
+
+def _record_classes(model: Model, outputs: Mapping[str, Array], labels: list[str] | None, result: Result) -> None:
+    rows = model.guesses(outputs, labels)
+    if rows:
+        result.facts["classes"] = [
+            [{"index": number, "label": label, "probability": probability} for number, label, probability in row]
+            for row in rows
+        ]
+    for item, row in enumerate(rows, start=1):
+        if len(rows) > 1:
+            result.notes.append(f"item {item}")
+        result.notes += [f"{probability:7.2%} {number:5}  {label or ''}".rstrip() for number, label, probability in row]

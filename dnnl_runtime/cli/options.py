@@ -1,0 +1,25 @@
+"""The arguments and flags that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+Files = Annotated[list[Path], Argument(metavar="FILE", help="TOML configs or, with --op, lists of shapes.")]
+Op = Annotated[str | None, Option("--op", metavar="OP", help="Read each FILE as a list of shapes for this primitive.")]
+Engine = Annotated[str | None, Option("--engine", metavar="KIND[:N]", help="The device: cpu, ocl, ocl:1, gpu.")]
+Order = Annotated[list[str] | None, Option("--order", metavar="GLOB", help="Ask these implementations first.")]
+Skip = Annotated[list[str] | None, Option("--skip", metavar="GLOB", help="Never ask these implementations.")]
+Strict = Annotated[bool | None, Option("--strict/--no-strict", help="Ask only the implementations in the order.")]
+Threads = Annotated[int | None, Option("--threads", metavar="N", help="Threads for CPU kernels.")]
+Mb = Annotated[int | None, Option("--mb", metavar="N", help="Override the batch size.")]
+Weights = Annotated[
+    str | None,
+    Option("--weights", metavar="FILE", help="A model's safetensors: a path, hf://owner/repo/file or random."),
+]
+Input = Annotated[
+    list[str] | None, Option("--input", metavar="[NAME=]FILE", help="A model's input: a .npy file, a photo or random.")
+]
+Output = Annotated[list[str] | None, Option("--output", metavar="[NAME=]FILE", help="Save a model's output as .npy.")]
+Seconds = Annotated[float, Option("--seconds", metavar="S", help="How long to time each problem.")]
+Json = Annotated[bool, Option("--json", help="Print JSON instead of text.")]

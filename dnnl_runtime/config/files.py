@@ -1,0 +1,84 @@
+"""Finding and reading the files that a user names."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import tomli
+
+from dnnl_runtime.config.values import Value
+from dnnl_runtime.errors import ConfigError, suggest
+
+MAX_CHARACTERS = 4_000_000
+HUB_SCHEME = "hf://"
+_HUB_FILE = re.compile(r"(?P<repo>[^/@]+/[^/@]+)(?:@(?P<revision>[^/]+))?/(?P<file>.+)")
+
+
+class HubError(ConfigError):
+    """A file could not be had from the Hugging Face hub."""
+
+
+@contextlib.contextmanager
+def reading(path: Path, named_by: Value) -> Iterator[None]:
+    """Report a file that cannot be read as a mistake in the value that names it."""
+    try:
+        yield
+    except OSError as error:
+        names: list[str] = []
+        if isinstance(error, FileNotFoundError):
+            with contextlib.suppress(OSError):
+                names = [sibling.name for sibling in path.parent.iterdir()]
+        raise named_by.error(f"cannot read {path}: {error.strerror or error}{suggest(path.name, names)}") from None
+
+
+@contextlib.contextmanager
+def needing_extra(named_by: Value) -> Iterator[None]:
+    """Around the import of a library that only models need."""
+    try:
+        yield
+    except ImportError as error:
+        advice = "install the extra: `pip install '.[models]'` in the source tree"
+        raise named_by.error(f"this needs the module {error.name}; {advice}") from None
+
+
+def read_text(path: Path, named_by: Value) -> str:
+    try:
+        with reading(path, named_by), path.open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_CHARACTERS + 1)
+    except UnicodeDecodeError:
+        raise ConfigError(f"{path}: expected UTF-8 text; save it with that encoding") from None
+    if len(text) > MAX_CHARACTERS:
+        raise ConfigError(f"{path}: longer than the limit of {MAX_CHARACTERS:,} characters")
+    return text
+
+
+def read_toml(path: Path, named_by: Value) -> Value:
+    text = read_text(path, named_by)
+    try:
+        return Value(tomli.loads(text), file=path)
+    except tomli.TOMLDecodeError as error:
+        line = text.split("\n")[error.lineno - 1].strip()[:120]
+        hint = "" if path.suffix.lower() == ".toml" else "\n  for a list of shapes, name its primitive with --op"
+        raise ConfigError(f"{path}: line {error.lineno}: not valid TOML: {error.msg}\n  {line}{hint}") from None
+    except (RecursionError, ValueError) as error:
+        raise ConfigError(f"{path}: not valid TOML: {error}") from None
+
+
+def fetch(source: Value, offline_hint: str) -> Path:
+    """A local file as it is, or the cached copy of "hf://owner/repo[@revision]/file"."""
+    text = source.text("a file name, or 'hf://owner/repo/file'")
+    if not text.startswith(HUB_SCHEME):
+        return source.path()
+    address = _HUB_FILE.fullmatch(text.removeprefix(HUB_SCHEME))
+    if not address:
+        raise source.expected("'hf://owner/repo/file', as in 'hf://timm/resnet18.a1_in1k/model.safetensors'")
+    with needing_extra(source):
+        from huggingface_hub import hf_hub_download
+    try:
+        return Path(hf_hub_download(address["repo"], address["file"], revision=address["revision"]))
+    except Exception as error:  # The client passes on the errors of whichever HTTP library it uses.
+        reason = str(error).strip().partition("\n")[0]
+        raise HubError(f"{source.place}: cannot download {text}: {reason}\n  {offline_hint}") from None

@@ -1,0 +1,51 @@
+"""Where and on what the work runs: the [runtime] table, and the keys and flags that override it."""
+
+from __future__ import annotations
+
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+
+from dnnl_runtime.api import Engine
+from dnnl_runtime.config.values import Value
+from dnnl_runtime.dispatch import Overrides, implementations
+
+STEERING_KEYS = ("order", "skip", "strict")
+RUNTIME_KEYS = ("engine", *STEERING_KEYS, "threads")
+
+
+@dataclass(frozen=True)
+class Runtime:
+    engine: Engine
+    overrides: Overrides
+
+    @staticmethod
+    def read(*tables: Value) -> Runtime:
+        """Each setting comes from the first table that has it."""
+        engine, strict = first("engine", *tables).default("cpu"), first("strict", *tables)
+        with engine.blamed():
+            device = Engine(engine.text("an engine such as 'cpu' or 'ocl:1'"))
+        overrides = Overrides(
+            order=_patterns("order", first("order", *tables)),
+            skip=_patterns("skip", first("skip", *tables)),
+            strict=strict.boolean() if strict.is_given else None,
+        )
+        with (strict if strict.is_given else Value(None, "the environment")).blamed():
+            overrides.in_effect()
+        return Runtime(device, overrides)
+
+    def steering(self) -> AbstractContextManager[None]:
+        """A block in which descriptors follow this order, skip and strict."""
+        return implementations(*self.overrides)
+
+
+def first(key: str, *tables: Value) -> Value:
+    """The key's value in the first table that has it."""
+    return next((table[key] for table in tables if table[key].is_given), tables[-1][key])
+
+
+def _patterns(key: str, value: Value) -> tuple[str, ...] | None:
+    if not value.is_given:
+        return None
+    patterns = ",".join(item.text("a pattern such as 'cpu_numba:*'") for item in value.items())
+    with value.blamed():
+        return Overrides.of(order=patterns).order if key == "order" else Overrides.of(skip=patterns).skip

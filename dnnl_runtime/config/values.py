@@ -1,0 +1,151 @@
+"""Values that remember where the user wrote them, so that each mistake is reported in place."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from dnnl_runtime.errors import ConfigError, DeviceError, InvalidArguments, suggest
+
+MAX_ELEMENTS = 2**31
+_QUOTED_CHARACTERS = 80
+
+
+@dataclass(frozen=True)
+class Value:
+    """What a config, a batch file or a flag gave. An absent key is a value too, whose `raw` is None."""
+
+    raw: Any
+    key: str = ""
+    """The way to it: "problem[2].dtype", "line 7" or "--mb"."""
+    file: Path | None = None
+
+    @property
+    def is_given(self) -> bool:
+        return self.raw is not None
+
+    @property
+    def place(self) -> str:
+        return ": ".join(str(part) for part in (self.file, self.key) if part)
+
+    def over(self, lower: Value) -> Value:
+        return self if self.is_given else lower
+
+    def holding(self, raw: Any) -> Value:
+        """Another value in the same place."""
+        return replace(self, raw=raw)
+
+    def default(self, raw: Any) -> Value:
+        return self.over(self.holding(raw))
+
+    # Reporting
+
+    def error(self, message: str) -> ConfigError:
+        return ConfigError(f"{self.place}: {message}")
+
+    def expected(self, what: str, hint: str = "") -> ConfigError:
+        return self.error(f"expected {what}, got {_describe(self.raw)}{hint}" if self.is_given else f"missing: {what}")
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Report what the library refuses in this block as a mistake in this value."""
+        try:
+            yield
+        except (InvalidArguments, DeviceError) as error:
+            raise self.error(str(error)) from None
+
+    # Scalars
+
+    def text(self, what: str = "a string") -> str:
+        if not isinstance(self.raw, str) or not self.raw.strip():
+            raise self.expected(what)
+        return self.raw.strip()
+
+    def integer(self, low: int = 0, high: int = 2**31 - 1) -> int:
+        if type(self.raw) is not int or not low <= self.raw <= high:
+            raise self.expected(f"a whole number from {low} to {high}", self._quotes_hint())
+        return self.raw
+
+    def number(self) -> float:
+        is_whole = type(self.raw) is int and self.raw.bit_length() <= 64
+        if not is_whole and (type(self.raw) is not float or math.isnan(self.raw)):
+            raise self.expected("a number", self._quotes_hint())
+        return float(self.raw)
+
+    def boolean(self) -> bool:
+        if not isinstance(self.raw, bool):
+            raise self.expected("true or false", self._quotes_hint())
+        return self.raw
+
+    def choice(self, options: Collection[str]) -> str:
+        """The option that is named, in any case."""
+        name = self.raw.strip().lower() if isinstance(self.raw, str) else None
+        if name is None or name not in options:
+            raise self.expected(f"one of {', '.join(options)}", suggest(name or "", options))
+        return name
+
+    def path(self) -> Path:
+        """Relative to the file that it was written in."""
+        text = self.text("a file name")
+        if "\0" in text:
+            raise self.expected("a file name")
+        path = Path(text).expanduser() if text.startswith("~/") else Path(text)
+        return self.file.parent / path if self.file else path
+
+    def _quotes_hint(self) -> str:
+        return "; write it without quotes" if isinstance(self.raw, str) else ""
+
+    # Containers
+
+    def items(self) -> list[Value]:
+        """The items of a list. Anything else counts as a list of one, and nothing as a list of none."""
+        if not isinstance(self.raw, list):
+            return [self] if self.is_given else []
+        return [self._inner(raw, f"{self.key}[{number}]") for number, raw in enumerate(self.raw, start=1)]
+
+    def table(self, keys: Collection[str] | None = None) -> dict[str, Value]:
+        """The entries of a table, which may be absent and may hold only the `keys`."""
+        if not isinstance(self.raw, dict | None):
+            raise self.expected("a table")
+        entries = {key: self[key] for key in self.raw or {}}
+        for key, value in entries.items():
+            if keys is not None and key not in keys:
+                known = f"expected one of {', '.join(keys)}" if keys else "expected none"
+                raise value.error(f"unknown key, {known}{suggest(key, keys)}")
+        return entries
+
+    def __getitem__(self, key: str) -> Value:
+        if not isinstance(self.raw, dict | None):
+            raise self.expected("a table")
+        return self._inner((self.raw or {}).get(key), f"{self.key}.{key}" if self.key else key)
+
+    def _inner(self, raw: Any, key: str) -> Value:
+        # A container that was put together from several places holds values, which keep their own.
+        return raw if isinstance(raw, Value) else Value(raw, key, self.file)
+
+
+ABSENT = Value(None)
+
+
+def flags(**given: Any) -> Value:
+    """A table of command-line flags, each of which answers for its own mistakes."""
+    return Value({name: Value(raw, f"--{name}") for name, raw in given.items()})
+
+
+def check_size(value: Value, what: str, dims: Sequence[int]) -> None:
+    """Refuse a tensor that a slip of the finger has made huge, before it is allocated."""
+    if math.prod(dims) > MAX_ELEMENTS:
+        raise value.error(f"{what} has dims {tuple(dims)}, over the limit of {MAX_ELEMENTS:,} elements")
+
+
+def _describe(raw: Any) -> str:
+    if isinstance(raw, dict | list):
+        return "a table" if isinstance(raw, dict) else f"a list of {len(raw)}"
+    if isinstance(raw, int) and raw.bit_length() > 64:
+        return "a number beyond 64 bits"
+    text = repr(raw) if isinstance(raw, str) else str(raw).lower()
+    return text if len(text) <= _QUOTED_CHARACTERS else f"{text[:_QUOTED_CHARACTERS]}..."
