@@ -40,7 +40,9 @@ class Model:
         self._inputs = read_inputs(table["inputs"], flags)
         self._ops = Unfolding(table["ops"], table["blocks"], list(self._inputs))
         self._result_name, self._outputs = self._find_outputs()
-        self.destinations = read_destinations(table["outputs"], flags, self._outputs, self._result_name)
+        self.destinations = read_destinations(
+            table["outputs"], flags, self._outputs, self._result_name, self._inputs.values()
+        )
         self._weights = flags["weights"].over(table["weights"])
         result_dims = self._rehearse().result_dims
         self._classes = result_dims[1] if len(result_dims) == 2 else 0
@@ -60,7 +62,7 @@ class Model:
 
     def require_real_inputs(self) -> None:
         for given in self._inputs.values():
-            if given.is_stand_in:
+            if not given.files:
                 raise given.place.error("has no file; give a photo or a .npy file after the config, or --input random")
 
     @cached_property
@@ -102,6 +104,8 @@ class Model:
         if min([self._ops.last, *outputs.values()]) < len(self._inputs):
             raise self._table["ops"].error("an output is just an input: no op that leads to it is in effect")
         last = next((name for name, number in (outputs | names).items() if number == self._ops.last), "output")
+        if names.get(last, self._ops.last) != self._ops.last:
+            raise self._table["ops"].error("name the last op, since an earlier one has taken the name 'output'")
         return last, outputs | {last: self._ops.last}
 
     def _rehearse(self) -> Network:

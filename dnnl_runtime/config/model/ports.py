@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,8 +21,8 @@ from dnnl_runtime.testing.data import Array, seeded
 @dataclass(frozen=True)
 class Input:
     values: Array
-    is_stand_in: bool
-    """Whether the values are random for want of a file, which does for a check but not for a run."""
+    files: list[Value]
+    """Without any, the values are random, which does for a check but not for a run."""
     place: Value
 
 
@@ -35,18 +35,21 @@ def read_inputs(table: Value, flags: Value) -> dict[str, Input]:
     return {name: _read_input(name, entry, given.get(name), mb) for name, entry in entries.items()}
 
 
-def read_destinations(table: Value, flags: Value, outputs: Collection[str], last: str) -> dict[str, Path]:
+def read_destinations(
+    table: Value, flags: Value, outputs: Collection[str], last: str, inputs: Iterable[Input]
+) -> dict[str, Path]:
     """The file for each output that has one. All are checked here, so that a mistake leaves none half done."""
     chosen = table.table()
     for name, files in _by_name(flags["output"], outputs, last).items():
         if len(files) > 1:
             raise files[1].error(f"the output {name!r} is given twice")
         chosen[name] = files[0]
-    taken: dict[str, str] = {}
+    taken = {os.path.realpath(file.path()): "an input" for given in inputs for file in given.files}
     for name, file in chosen.items():
         _check_writable(file)
-        if (other := taken.setdefault(os.path.realpath(file.path()), name)) != name:
-            raise file.error(f"{file.path()} is also the file of the output {other!r}")
+        if (path := os.path.realpath(file.path())) in taken:
+            raise file.error(f"{file.path()} is {taken[path]} too, and would be overwritten")
+        taken[path] = f"the output {name!r}"
     return {name: file.path() for name, file in chosen.items()}
 
 
@@ -86,7 +89,7 @@ def _read_input(name: str, entry: Value, files: list[Value] | None, mb: int | No
             raise shape.expected("the dims of this input, since no file gives them")
         dims = (mb or dims[0], *dims[1:])
         check_size(shape, name, dims)
-        return Input(seeded(name).standard_normal(dims, np.float32), not files, entry)
+        return Input(seeded(name).standard_normal(dims, np.float32), files, entry)
 
     arrays = []
     for file in files:
@@ -95,7 +98,7 @@ def _read_input(name: str, entry: Value, files: list[Value] | None, mb: int | No
     values = np.concatenate(arrays)
     batched = (mb or len(values), *values.shape[1:])
     check_size(entry, name, batched)
-    return Input(np.resize(values, batched), False, entry)
+    return Input(np.resize(values, batched), files, entry)
 
 
 def _read_npy(file: Value, dims: Dims | None) -> Array:
