@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from dnnl_runtime.api import Engine, EngineLike, Memory, Stream, asmemory
 from dnnl_runtime.api.binding import check_names, match_memory, overlap
 from dnnl_runtime.api.memory import as_ndarray
-from dnnl_runtime.device import Launch, batch
+from dnnl_runtime.device import HostStorage, Launch, batch
 from dnnl_runtime.errors import InvalidArguments, Unimplemented, check
 from dnnl_runtime.graph.arena import Arena
 from dnnl_runtime.graph.backend import PartitionKernel, Step
@@ -36,7 +36,8 @@ def compile(
     """
     check(isinstance(graph, Graph), f"expected a Graph, got a {type(graph).__name__}")
     compiled = CompiledGraph(graph, Engine.of(engine or graph.engine_kind), fallback=fallback, policy=policy)
-    if moved := [step.name for step in compiled.steps if step.pd and step.engine is not compiled.engine]:
+    steps = (*compiled.preparation, *compiled.steps)
+    if moved := [step.name for step in steps if step.pd and step.engine is not compiled.engine]:
         message = f"{compiled.engine} has no implementation for {', '.join(moved)}, which will run on the CPU"
         warnings.warn(message, RuntimeWarning, stacklevel=2)
     return compiled
@@ -133,8 +134,7 @@ class CompiledGraph:
         for name, array in arrays.items():
             workspace.inputs[name].write(array)
         workspace.stream.submit(workspace.launches).wait()
-        copy = True if self.engine.is_host else None  # From a device, `numpy` has made one.
-        results = {name: np.array(memory.numpy(), copy=copy) for name, memory in workspace.outputs.items()}
+        results = {name: _new_array(memory) for name, memory in workspace.outputs.items()}
         self._idle.append(workspace)
         return results
 
@@ -175,6 +175,10 @@ class CompiledGraph:
                 expected = f"expected {port.dims} and {port.desc.dtype.numpy}"
                 raise InvalidArguments(f"input {name!r} has shape {array.shape} and type {array.dtype}, {expected}")
         return arrays
+
+
+def _new_array(memory: Memory) -> NDArray[Any]:
+    return memory.numpy().copy() if isinstance(memory.storage, HostStorage) else memory.numpy()
 
 
 def _with_named_ports(graph: Graph) -> tuple[Dag, dict[str, LogicalTensor], dict[str, LogicalTensor]]:

@@ -31,7 +31,7 @@ class Offer:
         """
         own, level = set(ops), dict[Op, int]()
         for group in execution_order(self.dag, self.claimed):
-            sources = [source for op in group for source in self.dag.predecessors(op) if source not in group]
+            sources = [source for op in group for source in self.dag.predecessors(op) if source in level]
             level |= dict.fromkeys(group, max((level[each] + (each not in own) for each in sources), default=0))
         # Work on constants joins its first reader, where it can be done once.
         constant = own & self.dag.constant_ops(tensor.id for tensor in self.dag.inputs if tensor.is_constant)

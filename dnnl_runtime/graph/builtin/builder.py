@@ -63,7 +63,7 @@ class Builder:
         writes = {name: Value(Buffer(self._engine, is_constant=True), desc) for name, desc in results.items()}
         call = HostCall(name=ops[0].name, kind="fold", ops=ops, function=function, reads=reads, writes=writes)
         self.instructions.append(call)
-        return writes
+        return dict(writes)
 
     def convert(self, value: Value, desc: MemoryDesc, name: str) -> Value:
         """The value in another layout or type; itself if it has those, and one copy however many ask."""

@@ -100,7 +100,8 @@ def _convolution(site: _Site) -> Value:
         folded = {"weights": MemoryDesc((oc, ic, *kernel)), "bias": MemoryDesc((oc,))}
         inputs = site.builder.compute((fusion.norm,), partial(fold_batch_norm, fusion.norm), inputs, **folded)
     if (groups := site.attrs["groups"]) > 1:
-        inputs["weights"] = site.builder.reshape(inputs["weights"], (groups, oc // groups, ic, *kernel), site.name)
+        grouped = (groups, oc // groups, ic, *kernel)
+        inputs["weights"] = site.builder.reshape(inputs["weights"], grouped, f"{site.name}.weights")
     axes = sliding_axes(site.attrs, site.channels_first_src.desc.dims[2:], tuple(kernel))
     describe = partial(api.convolution_forward, **_geometry(axes))
     return site.run_channels_first(describe, inputs, free=("src", "weights", "bias"))
