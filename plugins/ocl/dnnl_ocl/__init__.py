@@ -1,0 +1,47 @@
+"""Every primitive in portable OpenCL C 1.2.
+
+`dnnl_ocl.interop` shares contexts, queues, memory and events with pyopencl. The names here are for plugins that add
+OpenCL kernels of their own; see docs/opencl.md.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from dnnl_ocl.capabilities import Capabilities
+from dnnl_ocl.codegen.grid import Grid
+from dnnl_ocl.codegen.step import Step
+from dnnl_ocl.codegen.tensors import Tensor
+from dnnl_ocl.implementation import OclImplementation
+from dnnl_ocl.primitives.elementwise import OclBinary, OclEltwise, OclReorder
+from dnnl_ocl.primitives.normalization import OclBatchNormalization
+from dnnl_ocl.primitives.products import RegisterProduct, SimpleProduct, TiledProduct
+from dnnl_ocl.primitives.softmax import OclSoftmax
+from dnnl_ocl.primitives.windows import DepthwiseConvolution, OclPooling
+from dnnl_runtime.plugin import Convolution, Device, Implementation, InnerProduct, Matmul, hookimpl
+
+__all__ = ["Capabilities", "Grid", "OclImplementation", "Step", "Tensor"]
+
+
+@hookimpl
+def dnnl_devices() -> list[Device]:
+    # Importing pyopencl loads the drivers, which those who stay on the CPU should not wait for.
+    from dnnl_ocl.runtime.device import OclDevice
+    from dnnl_ocl.runtime.discovery import find_handles
+
+    return [OclDevice(handle) for handle in find_handles()]
+
+
+@hookimpl
+def dnnl_implementations() -> list[Implementation[Any]]:
+    methods = (TiledProduct, RegisterProduct, SimpleProduct)
+    return [
+        *(method(family) for method in methods for family in (Matmul, Convolution, InnerProduct)),
+        DepthwiseConvolution(),
+        OclBatchNormalization(),
+        OclBinary(),
+        OclEltwise(),
+        OclPooling(),
+        OclReorder(),
+        OclSoftmax(),
+    ]

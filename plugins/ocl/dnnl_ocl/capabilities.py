@@ -1,0 +1,98 @@
+"""What a device can do, as data. Planning reads nothing else, so a masked device plans as a smaller one would."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+from dnnl_runtime import DataType, InvalidArguments
+
+INT32_REACH = 2**31 - 2**16
+"""The largest count that 32-bit indices serve; the margin is for tiles that overhang their tensor."""
+DEVICE_TYPES = ("gpu", "accelerator", "cpu")
+_WIDEST_ACCESS_BYTES = 16
+_MINIMAL = {
+    "type": "accelerator",
+    "extensions": False,
+    "int64": False,
+    "svm": False,
+    "out_of_order": False,
+    "exact_division": False,
+    "work_group_size": 16,
+    "local_memory": 1024,
+}
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    type: str
+    """One of `DEVICE_TYPES`. It decides which kernels are worth running, never which are correct."""
+    compute_units: int
+    vector_width: int
+    """Floats in a native vector."""
+    work_group_size: int
+    local_memory: int
+    global_memory: int
+    max_allocation: int
+    int64: bool
+    svm: bool
+    out_of_order: bool
+    exact_division: bool
+    """Whether division and square root can be rounded correctly."""
+    extensions: tuple[str, ...]
+
+    def __post_init__(self) -> None:
+        if not self.int64:
+            object.__setattr__(self, "max_allocation", min(self.max_allocation, INT32_REACH))
+
+    @property
+    def is_cpu(self) -> bool:
+        return self.type == "cpu"
+
+    def lanes(self, dtype: DataType) -> int:
+        """How many elements a work item handles at once: a CPU's vector register, or else the widest access."""
+        if self.is_cpu:
+            return power_of_two_below(min(self.vector_width, 16))
+        return min(_WIDEST_ACCESS_BYTES // dtype.nbytes(1), 8)
+
+    def masked(self, mask: str) -> Capabilities:
+        """Less of this device, as in "minimal,work_group_size=1". A mask lowers limits and never raises them."""
+        settings: dict[str, Any] = {}
+        for entry in mask.replace(",", " ").split():
+            settings |= _MINIMAL if entry == "minimal" else self._setting(entry)
+        return dataclasses.replace(self, **{name: self._lowered(name, value) for name, value in settings.items()})
+
+    def _setting(self, entry: str) -> dict[str, Any]:
+        name, _, value = entry.partition("=")
+        if name not in vars(self):
+            raise InvalidArguments(f"the mask has {entry!r}, expected 'minimal' or one of {', '.join(vars(self))}")
+        if name == "type":
+            if value in DEVICE_TYPES:
+                return {name: value}
+            expected = f"one of {', '.join(DEVICE_TYPES)}"
+        elif isinstance(getattr(self, name), bool | tuple):
+            if value == "no":
+                return {name: False}
+            expected = "'no'"
+        else:
+            least = 0 if name == "local_memory" else 1
+            if value.isdecimal() and int(value) >= least:
+                return {name: int(value)}
+            expected = f"a number from {least} up"
+        raise InvalidArguments(f"the mask sets {name} to {value!r}, expected {expected}")
+
+    def _lowered(self, name: str, value: Any) -> Any:
+        if name == "extensions":
+            return ()
+        return value if name == "type" else min(getattr(self, name), value)
+
+
+def power_of_two_below(limit: int) -> int:
+    """The largest power of two that does not exceed the limit, and at least 1."""
+    return 1 << max(limit.bit_length() - 1, 0)
+
+
+def power_of_two_above(count: int) -> int:
+    """The smallest power of two that reaches the count."""
+    return 1 << max(count - 1, 0).bit_length()

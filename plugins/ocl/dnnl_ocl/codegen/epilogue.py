@@ -1,0 +1,39 @@
+"""Post-ops as OpenCL C. They run in registers, between a kernel's result and its one rounding to dst."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import assert_never
+
+from dnnl_ocl.codegen.tensors import identifier
+from dnnl_runtime.plugin import BinaryOp, EltwiseOp, PostOp, SumOp, post_op_argument
+
+
+def post_op_statements(post_ops: Sequence[PostOp], *, has_bias: bool) -> Iterator[str]:
+    """Statements that update the vector `x` of the point `at`."""
+    if has_bias:
+        yield "x += load_bias(args, at);"
+    for position, op in enumerate(post_ops):
+        match op:
+            case EltwiseOp():
+                yield f"x = {eltwise_call(op)};"
+            case SumOp():
+                if op.scale:
+                    yield f"x += {float_literal(op.scale)} * load_dst(args, at);"
+            case BinaryOp():
+                yield f"x = binary_{op.algorithm}(x, load_{identifier(post_op_argument(position))}(args, at));"
+            case _:
+                assert_never(op)
+
+
+def eltwise_call(op: EltwiseOp) -> str:
+    """The function of kernels/include/functions.cl, applied to `x`."""
+    return f"eltwise_{op.algorithm}(x, {float_literal(op.alpha)}, {float_literal(op.beta)})"
+
+
+def float_literal(value: float) -> str:
+    """In hexadecimal, which no compiler can round differently."""
+    if math.isinf(value):
+        return "INFINITY" if value > 0 else "(-INFINITY)"
+    return f"({value.hex()}f)"

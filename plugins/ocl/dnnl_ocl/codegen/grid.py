@@ -1,0 +1,151 @@
+"""The work-size dispatcher: which work item computes which point of a tensor."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from dnnl_ocl.capabilities import Capabilities, power_of_two_above, power_of_two_below
+from dnnl_ocl.codegen.extents import Extent, ceil_div, estimate, evaluate, product, steps_across
+from dnnl_ocl.codegen.tensors import Tensor, output_of
+from dnnl_runtime import RUNTIME_DIM
+from dnnl_runtime.plugin import Arguments, SubAxis
+
+_LARGEST_GROUP = 256
+_SMALLEST_GPU_GROUP = 32
+_GROUPS_PER_UNIT = 4
+_PATCH_SIDE = 32
+
+
+class Digit(NamedTuple):
+    """One digit of a point's number: it takes `extent` values, and each moves `step` along `axis`."""
+
+    axis: int
+    step: int
+    extent: Extent
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Points of a box, numbered along one NDRange dimension, so that neither rank nor extent meets a device limit."""
+
+    dims: tuple[Extent, ...]
+    digits: tuple[Digit, ...]
+    """Fastest first."""
+    group_size: int
+    lanes: int = 1
+    lane_axis: int = 0
+    team: int = 1
+    """Work items per point."""
+    cooperates: bool = False
+    """Whether the kernel is written for `group_size`. If not, a driver may ask for smaller groups."""
+
+    @staticmethod
+    def over(
+        tensors: Sequence[Tensor],
+        caps: Capabilities,
+        *,
+        lane_axes: Collection[int] | None = None,
+        without: int | None = None,
+    ) -> Grid:
+        """A work item per vector of the output, in the order of its memory.
+
+        Vectors run along the output's innermost axis if that is among `lane_axes`. The kernel itself walks the axis
+        `without`.
+        """
+        output = output_of(tensors)
+        dims, memory_order = output.dims, _fastest_first(output)
+        lane_axis = memory_order[0].axis if memory_order else 0
+        lanes = 1
+        if memory_order and (lane_axes is None or lane_axis in lane_axes):
+            lanes = _lanes(memory_order, min(caps.lanes(tensor.desc.dtype) for tensor in tensors))
+        digits = []
+        for position, (axis, step, extent, _) in enumerate(memory_order):
+            count = steps_across(dims[axis], step) if extent == RUNTIME_DIM else extent
+            if axis != without:
+                digits.append(Digit(axis, step, count) if position else Digit(axis, lanes, steps_across(count, lanes)))
+        for tensor in tensors:
+            if tensor.desc.dims == output.desc.dims and without is None and not output.desc.inner_blocks:
+                digits = _in_patches(digits, _fastest_first(tensor))
+        points = math.prod(estimate(digit.extent) for digit in digits)
+        return Grid(dims, tuple(digits), group_size_for(points, caps), lanes, lane_axis)
+
+    @staticmethod
+    def of_tiles(dims: Sequence[Extent], steps: Sequence[tuple[int, int]], group_size: int) -> Grid:
+        """A point per tile. `steps` holds (axis, tile extent), the fastest axis first."""
+        digits = (Digit(axis, step, steps_across(dims[axis], step)) for axis, step in steps)
+        return Grid(tuple(dims), tuple(digits), group_size)
+
+    @property
+    def points(self) -> Extent:
+        return product(digit.extent for digit in self.digits)
+
+    def work_items(self, args: Arguments) -> int:
+        return evaluate(self.points, args) * self.team
+
+    def macros(self) -> dict[str, object]:
+        """What kernels/include/grid.cl needs."""
+        overhanging = {digit.axis for digit in self.digits if self._overhangs(digit.axis)}
+        return {
+            "GROUP_SIZE": self.group_size,
+            "LANE_AXIS": self.lane_axis,
+            "LANE_END": self.dims[self.lane_axis],
+            "POINTS": self.points,
+            "MOVE_TO_POINT(at, number)": unravel(self.digits),
+            "IS_INSIDE(at)": " && ".join(f"at.i[{axis}] < {self.dims[axis]}" for axis in sorted(overhanging)) or True,
+        }
+
+    def _overhangs(self, axis: int) -> bool:
+        digits, dim = [digit for digit in self.digits if digit.axis == axis], self.dims[axis]
+        last = sum((estimate(digit.extent) - 1) * digit.step for digit in digits)
+        return not isinstance(dim, int) or last >= dim
+
+
+def unravel(digits: Sequence[Digit]) -> str:
+    """Statements that add the digits of `number` to the point `at`, and use the number up."""
+    moving = [digit for digit in digits if digit.extent != 1]
+    values = [f"take(&number, {digit.extent})" for digit in moving[:-1]] + ["number"]
+    return " ".join(
+        f"at.i[{axis}] += {value} * {step};" for (axis, step, _), value in zip(moving, values, strict=False)
+    )
+
+
+def group_size_for(points: int, caps: Capabilities) -> int:
+    """Large groups, as long as there are enough of them to keep every compute unit busy."""
+    fair_share = power_of_two_below(points // (_GROUPS_PER_UNIT * caps.compute_units))
+    wanted = fair_share if caps.is_cpu else max(fair_share, _SMALLEST_GPU_GROUP)
+    return power_of_two_below(min(wanted, _LARGEST_GROUP, caps.work_group_size))
+
+
+def _fastest_first(tensor: Tensor) -> list[SubAxis]:
+    desc = tensor.desc
+    outer, inner = desc.sub_axes[: desc.ndims], desc.sub_axes[desc.ndims :]
+    digits = [*reversed(inner), *(outer[axis] for axis in reversed(desc.order))]
+    return [digit for digit in digits if digit.extent != 1 and digit.stride]
+
+
+def _lanes(memory_order: Sequence[SubAxis], widest: int) -> int:
+    innermost, *others = memory_order
+    if any(digit.axis == innermost.axis for digit in others):
+        return math.gcd(innermost.extent, widest)  # A vector must not run into the next block.
+    return widest if innermost.extent == RUNTIME_DIM else min(widest, power_of_two_above(innermost.extent))
+
+
+def _in_patches(digits: list[Digit], read_order: Sequence[SubAxis]) -> list[Digit]:
+    """Where an input runs along another axis, neighbours cover a patch, so that both sides use whole cache lines."""
+    axes = [digit.axis for digit in digits]
+    if not read_order or not axes or axes[0] == read_order[0].axis or len(set(axes)) < len(axes):
+        return digits
+    first, *others = digits
+    across = digits[axes.index(read_order[0].axis)]
+    (first_near, first_far), (across_near, across_far) = _split(first), _split(across)
+    return [first_near, across_near, first_far, *(across_far if digit is across else digit for digit in others)]
+
+
+def _split(digit: Digit) -> tuple[Digit, Digit]:
+    """A digit as two: one within a patch, and one from patch to patch."""
+    axis, step, count = digit
+    near = min(estimate(count), ceil_div(_PATCH_SIDE, step))
+    return Digit(axis, step, near), Digit(axis, step * near, steps_across(count, near))

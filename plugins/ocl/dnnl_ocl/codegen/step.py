@@ -1,0 +1,150 @@
+"""A step: one kernel, with all that it takes to write its source and to launch it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from string import Template
+
+from dnnl_ocl.capabilities import INT32_REACH, Capabilities
+from dnnl_ocl.codegen.epilogue import float_literal, post_op_statements
+from dnnl_ocl.codegen.extents import Runtime, estimate
+from dnnl_ocl.codegen.grid import Grid
+from dnnl_ocl.codegen.tensors import Access, Tensor
+from dnnl_runtime.plugin import Arguments, PostOp
+
+KERNELS = Path(__file__).parent.parent / "kernels"
+_STORAGE_TYPES = {"f32": "float", "s32": "int", "s8": "char"}
+_RAW_TYPES = {8: "uchar", 16: "ushort", 32: "uint", 64: "ulong"}
+
+
+@dataclass(frozen=True)
+class Step:
+    """The kernel in `file`, which has the name of that file, run over a grid."""
+
+    file: str | Path
+    """One of this plugin's kernels by name, or the absolute path of anyone's."""
+    tensors: tuple[Tensor, ...]
+    grid: Grid
+    macros: Mapping[str, object] = field(default_factory=dict, hash=False)
+    post_ops: tuple[PostOp, ...] | None = None
+    """What `finish` applies before it stores dst, after adding any tensor called "bias". None: no epilogue."""
+    headers: tuple[str, ...] = ()
+    """Source that goes between the generated part and the file."""
+    starts_evenly: bool = True
+    """Whether every vector starts at a multiple of the lanes."""
+    reach: int = 0
+    """The largest index that the kernel forms, if its tensors and its grid do not show that."""
+    note: str = ""
+    """For `explain`."""
+
+    @property
+    def name(self) -> str:
+        return Path(self.file).stem
+
+    @property
+    def outgrows_32_bits(self) -> bool:
+        static = [tensor.desc for tensor in self.tensors if not tensor.desc.is_runtime]
+        extents = [extent for desc in static for extent in (desc.span, *desc.dims)]
+        return max(self.reach, estimate(self.grid.points) * self.grid.team, *extents) > INT32_REACH
+
+    @property
+    def scalars(self) -> list[Runtime]:
+        """The kernel's arguments after a pointer and a byte offset per tensor."""
+        return [scalar for tensor in self.tensors for scalar in tensor.runtime_scalars()]
+
+    def assumes_alignment(self, caps: Capabilities) -> bool:
+        """Whether there are two sources, one for arguments that `is_aligned` accepts. CPUs gain nothing from it."""
+        return not caps.is_cpu and self.grid.lanes > 1 and Access.ALIGNED in map(self._access, self.tensors)
+
+    def is_aligned(self, args: Arguments) -> bool:
+        return not any(
+            (args[tensor.argument].storage.location[1] + tensor.byte_offset(args))
+            % tensor.desc.dtype.nbytes(self.grid.lanes)
+            for tensor in self.tensors
+            if self._access(tensor) is Access.ALIGNED
+        )
+
+    def source(self, caps: Capabilities, *, aligned: bool) -> str:
+        """The whole program, which includes no other file."""
+        return "\n".join(self._sections(caps, aligned))
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.note or f'{self.grid.lanes} lanes'}, groups of {self.grid.group_size})"
+
+    def _sections(self, caps: Capabilities, aligned: bool) -> Iterator[str]:
+        is_wide = caps.int64 and (self.outgrows_32_bits or bool(self.scalars))
+        rank = max(len(self.grid.dims), *(tensor.desc.ndims for tensor in self.tensors))
+        lanes = self.grid.lanes
+        yield _defines({"HAS_INT64": caps.int64, "IS_WIDE": is_wide, "RANK": rank, "LANES": lanes})
+        yield _defines({**self._signature(), **self.grid.macros(), **self.macros})
+        yield header("base.cl")
+        for width in sorted({1, lanes}):
+            yield header("conversions.cl", N=width if width > 1 else "")
+        for tensor in self.tensors:
+            yield self._accessors(tensor, aligned)
+        yield header("grid.cl")
+        if self.post_ops is not None:
+            has_bias = any(tensor.name == "bias" for tensor in self.tensors)
+            yield header("functions.cl")
+            yield header("epilogue.cl", post_ops=" ".join(post_op_statements(self.post_ops, has_bias=has_bias)))
+        yield from self.headers
+        yield _read(KERNELS / self.file)
+
+    def _signature(self) -> dict[str, str]:
+        """The kernel's parameters, and the struct in which they travel to the functions that it calls."""
+        fields, parameters, values = [], [], []
+        for tensor in self.tensors:
+            space, name = "global" if tensor.is_output else "global const", tensor.name
+            pointer = f"{space} {_storage_type(tensor)} *"
+            fields.append(f"{pointer}{name};")
+            parameters.append(f"{pointer}{name}_base, bytes_t {name}_start")
+            values.append(f"({pointer})(({space} char *){name}_base + {name}_start)")
+        for name in (scalar.text.removeprefix("args.") for scalar in self.scalars):
+            fields.append(f"index_t {name};")
+            parameters.append(f"bytes_t {name}")
+            values.append(f"(index_t){name}")
+        return {
+            "FIELDS": " ".join(fields),
+            "PARAMETERS": ", ".join(parameters),
+            "ARGUMENTS": f"{{{', '.join(values)}}}",
+        }
+
+    def _accessors(self, tensor: Tensor, aligned: bool) -> str:
+        axis, access = self._lane_axis(tensor), self._access(tensor)
+        spelled = (Access.CONTIGUOUS if access is Access.ALIGNED and not aligned else access).name
+        if isinstance(dim := tensor.dims[axis], Runtime):
+            spelled = f"({dim} == 1 ? REPEATED : {spelled})"
+        fields = {"name": tensor.name, "dtype": tensor.desc.dtype, "T": _storage_type(tensor)}
+        text = header("tensor.cl", **fields, offset=tensor.offset(), access=spelled, lane_axis=axis)
+        return text + header("output.cl", **fields, access=spelled, lane_axis=axis) if tensor.is_output else text
+
+    def _lane_axis(self, tensor: Tensor) -> int:
+        return self.grid.lane_axis if tensor.lane_axis is None else tensor.lane_axis
+
+    def _access(self, tensor: Tensor) -> Access:
+        return tensor.access(self._lane_axis(tensor), self.grid.lanes, starts_evenly=self.starts_evenly)
+
+
+def header(file: str, /, **fields: object) -> str:
+    """A file of kernels/include, with its $fields filled in."""
+    return Template(_read(KERNELS / "include" / file)).substitute(fields)
+
+
+@functools.cache
+def _read(path: Path) -> str:
+    return f'#line 1 "{path.name}"\n{path.read_text(encoding="utf-8")}'
+
+
+def _defines(macros: Mapping[str, object]) -> str:
+    return "\n".join(f"#define {name} {_literal(value)}" for name, value in macros.items())
+
+
+def _literal(value: object) -> str:
+    return float_literal(value) if isinstance(value, float) else str(int(value) if isinstance(value, bool) else value)
+
+
+def _storage_type(tensor: Tensor) -> str:
+    return _STORAGE_TYPES.get(tensor.desc.dtype) or _RAW_TYPES[tensor.desc.dtype.bits]

@@ -1,0 +1,144 @@
+"""A tensor as a kernel sees it. Its layout becomes an offset expression, so one kernel serves every layout."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from enum import StrEnum, auto
+
+from dnnl_ocl.codegen.extents import Extent, Runtime
+from dnnl_runtime import RUNTIME_DIM, InvalidArguments, MemoryDesc
+from dnnl_runtime.plugin import Arguments, SubAxis
+
+SCRATCHPAD = "scratchpad"
+SCRATCHPAD_ALIGNMENT = 64
+
+
+class Access(StrEnum):
+    """Where the elements of one vector lie."""
+
+    REPEATED = auto()
+    SCATTERED = auto()
+    CONTIGUOUS = auto()
+    ALIGNED = auto()
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """One pointer of a kernel. A tensor called "src" gets `load_src` and the rest of kernels/include/tensor.cl.
+
+    `desc` may be any view of the argument's bytes. An input broadcasts along its axes of extent 1.
+    """
+
+    name: str
+    desc: MemoryDesc
+    argument: str
+    """The argument that holds it. In the scratchpad, `desc.offset0` says where."""
+    is_output: bool = False
+    lane_axis: int | None = None
+    """The axis along which its vectors run, if not that of the grid."""
+
+    @staticmethod
+    def all_of(descs: Mapping[str, MemoryDesc]) -> tuple[Tensor, ...]:
+        """A tensor for each argument; dst is the output."""
+        return tuple(Tensor(identifier(name), desc, name, is_output=name == "dst") for name, desc in descs.items())
+
+    @property
+    def dims(self) -> tuple[Extent, ...]:
+        return tuple(self._extent("dims", axis) for axis in range(self.desc.ndims))
+
+    def runtime_scalars(self) -> Iterator[Runtime]:
+        """The dims and strides that travel as kernel arguments."""
+        for field in ("dims", "strides"):
+            for axis in range(self.desc.ndims):
+                if isinstance(extent := self._extent(field, axis), Runtime):
+                    yield extent
+
+    def byte_offset(self, args: Arguments) -> int:
+        """Where the tensor starts in its argument's storage."""
+        argument = args[self.argument]
+        if self.argument != SCRATCHPAD:
+            return argument.byte_offset
+        slack = -(argument.storage.location[1] + argument.byte_offset) % SCRATCHPAD_ALIGNMENT
+        return argument.byte_offset + slack + self.desc.dtype.nbytes(self.desc.offset0)
+
+    def offset(self) -> str:
+        """The offset of the point `at`, in OpenCL C."""
+        return " + ".join(term for axis in range(self.desc.ndims) for term in self._terms(axis)) or "0"
+
+    def access(self, axis: int, lanes: int, *, starts_evenly: bool = True) -> Access:
+        """How vectors along an axis lie. `starts_evenly` promises that each starts at a multiple of `lanes`."""
+        digits = self._digits(axis)
+        if not digits:
+            return Access.REPEATED
+        innermost = digits[-1]
+        straddles_blocks = len(digits) > 1 and (innermost.extent % lanes or not starts_evenly)
+        if innermost.stride != 1 or straddles_blocks:
+            return Access.SCATTERED
+        others = [digit for other in range(self.desc.ndims) for digit in self._digits(other) if digit != innermost]
+        stays_aligned = all(digit.stride > 0 and digit.stride % lanes == 0 for digit in others)
+        return Access.ALIGNED if starts_evenly and stays_aligned else Access.CONTIGUOUS
+
+    def is_contiguous(self, axis: int, lanes: int) -> bool:
+        return self.access(axis, lanes) in (Access.CONTIGUOUS, Access.ALIGNED)
+
+    def _digits(self, axis: int) -> list[SubAxis]:
+        """The digits of an index that move the address, most significant first."""
+        if self.desc.dims[axis] == 1 and not self.is_output:
+            return []
+        digits = [digit for digit in self.desc.sub_axes if digit.axis == axis and digit.extent != 1]
+        return digits if any(digit.stride for digit in digits) else []
+
+    def _terms(self, axis: int) -> Iterator[str]:
+        index, dim = f"at.i[{axis}]", self.dims[axis]
+        if isinstance(dim, Runtime) and not self.is_output:
+            index = f"min({index}, {dim} - 1)"  # It may turn out to be 1, and broadcast.
+        for position, (_, step, extent, stride) in enumerate(self._digits(axis)):
+            digit = index if step == 1 else f"quotient({index}, {step})"
+            digit = f"modulo({digit}, {extent})" if position else digit
+            yield f"{digit} * {self._extent('strides', axis) if stride == RUNTIME_DIM else stride}"
+
+    def _extent(self, field: str, axis: int) -> Extent:
+        known: int = getattr(self.desc, field)[axis]
+        if known != RUNTIME_DIM:
+            return known
+        return Runtime(f"args.{self.name}_{field}{axis}", lambda args: getattr(args[self.argument].desc, field)[axis])
+
+
+def identifier(argument: str) -> str:
+    """An argument's name in a kernel: "post_ops[1]" is post_ops_1."""
+    return re.sub(r"\W+", "_", argument).rstrip("_")
+
+
+def per_channel(vector: MemoryDesc, rank: int) -> MemoryDesc:
+    """A vector as a tensor that broadcasts along all axes but axis 1."""
+    return vector.insert_axes(0).insert_axes(2, rank - 2)
+
+
+def output_of(tensors: Sequence[Tensor]) -> Tensor:
+    return next(tensor for tensor in tensors if tensor.is_output)
+
+
+def fuse_axes(tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
+    """The same elements under as few axes as the layouts allow: longer vectors, and fewer divisions to find them."""
+    if any(tensor.desc.is_runtime for tensor in tensors):
+        return tuple(tensors)
+    order = output_of(tensors).desc.order
+    permutation = [order.index(axis) for axis in range(len(order))]
+    fused = tuple(
+        replace(tensor, desc=tensor.desc.permute_axes(permutation) if order else tensor.desc.insert_axes(0))
+        for tensor in tensors
+    )
+    for axis in reversed(range(len(order) - 1)):
+        pair = slice(axis, axis + 2)
+        if all(tensor.desc.dims[pair] in (output_of(fused).desc.dims[pair], (1, 1)) for tensor in fused):
+            with contextlib.suppress(InvalidArguments):  # Gaps, blocks or another order keep the pair apart.
+                fused = tuple(replace(tensor, desc=_joined(tensor.desc, pair)) for tensor in fused)
+    return fused
+
+
+def _joined(desc: MemoryDesc, axes: slice) -> MemoryDesc:
+    return desc.reshape((*desc.dims[: axes.start], math.prod(desc.dims[axes]), *desc.dims[axes.stop :]))

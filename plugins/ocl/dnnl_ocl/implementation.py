@@ -1,0 +1,97 @@
+"""What the OpenCL implementations share, so that each states only its layouts and its steps."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeVar, cast
+
+from dnnl_ocl.capabilities import Capabilities
+from dnnl_ocl.codegen.grid import Digit, Grid, group_size_for
+from dnnl_ocl.codegen.step import Step
+from dnnl_ocl.codegen.tensors import SCRATCHPAD, SCRATCHPAD_ALIGNMENT, Tensor
+from dnnl_runtime import MemoryDesc
+from dnnl_runtime.plugin import Device, Feature, Implementation, Kernel, Plan, Problem, Rank, require
+
+if TYPE_CHECKING:
+    from dnnl_ocl.runtime.device import OclDevice
+
+P = TypeVar("P", bound=Problem)
+
+TYPES_WITHIN_F32 = ("f32", "f16", "bf16", "s8", "u8", "boolean")
+"""Kernels compute in f32, which holds every value of these."""
+
+
+class OclImplementation(Implementation[P]):
+    """An implementation made of OpenCL kernels. The padding of dst is zeroed on its behalf."""
+
+    device_kind = "ocl"
+    rank: int = Rank.GENERIC
+    features: Collection[Feature] = (
+        Feature.ELTWISE_POST_OP,
+        Feature.SUM_POST_OP,
+        Feature.BINARY_POST_OP,
+        Feature.RUNTIME_DIMS,
+    )
+
+    def resolve(self, problem: P, caps: Capabilities) -> P:
+        """Give each `any` a layout, or decline. Unless a family knows better, dst follows src."""
+        require_types(problem)
+        return problem.resolve(dst=problem.arguments["src"])
+
+    @abstractmethod
+    def steps(self, problem: P, caps: Capabilities) -> Iterable[Step]:
+        """The kernels that solve the resolved problem, in order. It may decline too."""
+
+    def plan(self, problem: P, device: Device) -> Plan[P]:
+        ocl_device = cast("OclDevice", device)
+        caps = ocl_device.caps
+        problem = self.resolve(problem, caps)
+        require(not (problem.dst.is_runtime and problem.dst.inner_blocks), "dst has both blocks and runtime dims")
+        is_empty = all(0 in problem.arguments[name].dims for name in problem.output_names)
+        steps = () if is_empty else (*self.steps(problem, caps), *zero_padding(problem.dst, caps))
+        fits = caps.int64 or not any(step.outgrows_32_bits for step in steps)
+        require(fits, "it needs 64-bit indices, and the device has no 64-bit integers")
+        plan = OclPlan(problem, ocl_device, steps)
+        require(plan.scratchpad <= caps.max_allocation, f"the device cannot allocate {plan.scratchpad:,} bytes for it")
+        return plan
+
+
+@dataclass(frozen=True)
+class OclPlan(Plan[P]):
+    device: OclDevice
+    steps: tuple[Step, ...]
+
+    @property
+    def scratchpad(self) -> int:
+        descs = [tensor.desc for step in self.steps for tensor in step.tensors if tensor.argument == SCRATCHPAD]
+        return max((SCRATCHPAD_ALIGNMENT + desc.dtype.nbytes(desc.offset0) + desc.nbytes for desc in descs), default=0)
+
+    def build(self) -> Kernel:
+        return self.device.kernel(self.steps)
+
+    def restore(self, cache_blob: bytes) -> Kernel:
+        return self.device.kernel(self.steps, cache_blob)
+
+    def cache_blob_id(self) -> bytes:
+        return self.device.cache_blob_id(self.steps)
+
+    def describe(self) -> str:
+        return ", then ".join(map(str, self.steps))
+
+
+def require_types(problem: Problem, allowed: Collection[str] = TYPES_WITHIN_F32) -> None:
+    for name, desc in problem.arguments.items():
+        require(desc.dtype in allowed, f"{name} is {desc.dtype}, expected one of {', '.join(allowed)}")
+
+
+def zero_padding(desc: MemoryDesc, caps: Capabilities, argument: str = "dst") -> Iterator[Step]:
+    """A step for each padded axis of an output."""
+    tensors = (Tensor("dst", desc, argument, is_output=True),)
+    for axis, (start, end) in enumerate(zip(desc.dims, desc.padded_dims, strict=True)):
+        if start < end and desc.size:
+            slab = (*desc.padded_dims[:axis], end - start, *desc.padded_dims[axis + 1 :])
+            digits = tuple(Digit(each, 1, slab[each]) for each in dict.fromkeys((axis, *reversed(desc.order))))
+            grid = Grid(slab, digits, group_size_for(desc.size // start * (end - start), caps))
+            yield Step("zero_padding.cl", tensors, grid, {"AXIS": axis, "START": start})

@@ -1,0 +1,74 @@
+// A work-group computes TILE_M x TILE_N results from tiles in local memory, and each work item ITEM_M x ITEM_N of them
+// in registers. Two buffers take turns, so one barrier per step of TILE_K is enough.
+
+#define ITEMS_DOWN (TILE_M / ITEM_M)
+#define ITEMS_ACROSS (TILE_N / ITEM_N)
+#define VECTORS_DOWN (ITEM_M / LANES)
+#define VECTORS_ACROSS (ITEM_N / LANES)
+#define FOR_EACH_SUM(i, j)                                                                                             \
+    UNROLL for (int i = 0; i < ITEM_M; i++) UNROLL for (int j = 0; j < VECTORS_ACROSS; j++)
+
+// A work item's vectors are spread over the tile, so that neighbours read neighbouring banks.
+#define ROW(y, i) (((y) + (i) / LANES * ITEMS_DOWN) * LANES + (i) % LANES)
+#define COLUMN(x, j) (((x) + (j) * ITEMS_ACROSS) * LANES)
+
+INLINE void multiply_tiles(local const float *src, local const float *weights, const int y, const int x,
+                           floatv sums[ITEM_M][VECTORS_ACROSS]) {
+    UNROLL for (int k = 0; k < TILE_K; k++) {
+        lanes_t a[VECTORS_DOWN];
+        floatv b[VECTORS_ACROSS];
+        UNROLL for (int i = 0; i < VECTORS_DOWN; i++)
+            a[i].vector = *(local const floatv *)(src + k * src_PITCH + ROW(y, i * LANES));
+        UNROLL for (int j = 0; j < VECTORS_ACROSS; j++)
+            b[j] = *(local const floatv *)(weights + k * weights_PITCH + COLUMN(x, j));
+        FOR_EACH_SUM(i, j) sums[i][j] += a[i / LANES].lane[i % LANES] * b[j];
+    }
+}
+
+// False if the vector lies outside dst.
+INLINE bool locate_result(const args_t args, const index_t batch, const index_t row, const index_t column, point_t *at) {
+    *at = dst_point(args, batch, row, column);
+    at->lanes = lanes_before(column, N);
+    return (M % TILE_M == 0 || row < M) & (N % TILE_N == 0 || column < N);
+}
+
+kernel WHOLE_GROUP void gemm_tiled(PARAMETERS) {
+    const args_t args = ARGUMENTS;
+    local floatv src_tiles[2][TILE_K * src_PITCH / LANES], weights_tiles[2][TILE_K * weights_PITCH / LANES];
+
+    point_t tile;
+    locate(args, get_group_id(0), &tile);
+    const index_t batch = tile.i[0], top = tile.i[1], left = tile.i[2];
+
+    // Work items pair up on a column: local memory serves a vector that two neighbours share in one go.
+    const uint item = get_local_id(0);
+    const int x = item / 2 % ITEMS_ACROSS, y = item / (2 * ITEMS_ACROSS) * 2 + item % 2;
+
+    floatv sums[ITEM_M][VECTORS_ACROSS];
+    FOR_EACH_SUM(i, j) sums[i][j] = 0.0f;
+
+    src_share_t src_share;
+    weights_share_t weights_share;
+    fetch_src_share(args, batch, top, 0, &src_share);
+    fetch_weights_share(args, batch, left, 0, &weights_share);
+    int turn = 0;
+    NO_UNROLL for (index_t next = TILE_K; next < DEPTH + TILE_K; next += TILE_K, turn ^= 1) {
+        local float *src_tile = (local float *)src_tiles[turn], *weights_tile = (local float *)weights_tiles[turn];
+        stash_src_share(&src_share, src_tile);
+        stash_weights_share(&weights_share, weights_tile);
+        barrier(CLK_LOCAL_MEM_FENCE);
+        if (next < DEPTH) {
+            fetch_src_share(args, batch, top, next, &src_share);
+            fetch_weights_share(args, batch, left, next, &weights_share);
+        }
+        multiply_tiles(src_tile, weights_tile, y, x, sums);
+    }
+
+    // All loads come before all stores: no compiler may move a load of an operand past a store to dst.
+    point_t at;
+    FOR_EACH_SUM(i, j)
+        if (locate_result(args, batch, top + ROW(y, i), left + COLUMN(x, j), &at))
+            sums[i][j] = apply_post_ops(args, at, sums[i][j]);
+    FOR_EACH_SUM(i, j)
+        if (locate_result(args, batch, top + ROW(y, i), left + COLUMN(x, j), &at)) store_dst(args, at, sums[i][j]);
+}

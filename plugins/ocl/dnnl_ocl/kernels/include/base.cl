@@ -1,0 +1,86 @@
+// What every kernel starts with. The macros in capitals that no file defines are generated for each step.
+
+// Generated constants are the point, and pyopencl turns whatever a compiler remarks into a Python warning.
+#ifdef __clang__
+#pragma clang diagnostic ignored "-Weverything"
+#endif
+
+#if HAS_INT64
+typedef ulong bytes_t;
+#else
+typedef uint bytes_t;
+// A masked device would compile these, and hide that a real one cannot.
+#define long this_device_has_no_64_bit_integers
+#define ulong this_device_has_no_64_bit_integers
+#endif
+
+#if IS_WIDE
+typedef long index_t;
+typedef ulong uindex_t;
+#else
+typedef int index_t;
+typedef uint uindex_t;
+#endif
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLL _Pragma("unroll")
+#define NO_UNROLL _Pragma("unroll 1")
+#define WHOLE_GROUP __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1)))
+#define CEIL_DIV(count, step) (((count) + (step) - 1) / (step))
+#define PASTE(a, b) a##b
+#define JOIN(a, b) PASTE(a, b)
+
+// WIDE(float) is the vector type, and WIDE(convert_float) its function.
+#if LANES == 1
+#define WIDE(name) name
+#define LOAD_UNALIGNED(pointer) (*(pointer))
+#define STORE_UNALIGNED(value, pointer) (*(pointer) = (value))
+#else
+#define WIDE(name) JOIN(name, LANES)
+#define LOAD_UNALIGNED(pointer) WIDE(vload)(0, pointer)
+#define STORE_UNALIGNED(value, pointer) WIDE(vstore)(value, 0, pointer)
+#endif
+
+typedef WIDE(float) floatv;
+
+typedef union {
+    floatv vector;
+    float lane[LANES];
+} lanes_t;
+
+// A vector's place in a tensor: the logical index of its first lane, and how many lanes are inside.
+typedef struct {
+    index_t i[RANK];
+    int lanes;
+} point_t;
+
+typedef struct {
+    FIELDS
+} args_t;
+
+// Where the lanes of a vector lie in memory.
+enum { REPEATED, SCATTERED, CONTIGUOUS, ALIGNED };
+
+// Indices are signed, so that compilers may fold them into addresses, but divide faster without a sign.
+INLINE index_t quotient(index_t index, index_t divisor) { return (uindex_t)index / (uindex_t)divisor; }
+INLINE index_t modulo(index_t index, index_t divisor) { return (uindex_t)index % (uindex_t)divisor; }
+INLINE bool is_within(index_t index, index_t extent) { return (uindex_t)index < (uindex_t)extent; }
+
+// Removes the lowest digit from a number, and returns it.
+INLINE index_t take(index_t *number, index_t base) {
+    const index_t digit = modulo(*number, base);
+    *number = quotient(*number, base);
+    return digit;
+}
+
+// How many lanes of a vector at `start` fall before `end`; a constant if the vectors fill the axis.
+INLINE int lanes_before(index_t start, index_t end) {
+    return end % LANES == 0 ? LANES : (int)min((index_t)LANES, end - start);
+}
+
+INLINE point_t origin(void) {
+    point_t at;
+    UNROLL for (int axis = 0; axis < RANK; axis++) at.i[axis] = 0;
+    at.lanes = LANES;
+    return at;
+}

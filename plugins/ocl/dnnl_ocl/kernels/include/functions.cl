@@ -1,0 +1,66 @@
+// The eltwise and binary algorithms. NaN passes through all but the comparisons, which rules out fmax and clamp.
+
+#define BINARY(name) INLINE floatv binary_##name(const floatv x, const floatv y)
+#define ELTWISE(name) INLINE floatv eltwise_##name(const floatv x, const float alpha, const float beta)
+#define ONE_IF(condition) ((condition) ? (floatv)1 : (floatv)0)
+
+BINARY(add) { return x + y; }
+BINARY(sub) { return x - y; }
+BINARY(mul) { return x * y; }
+BINARY(div) { return x / y; }
+BINARY(min) { return (x < y) | (x != x) ? x : y; }
+BINARY(max) { return (x > y) | (x != x) ? x : y; }
+BINARY(ge) { return ONE_IF(x >= y); }
+BINARY(gt) { return ONE_IF(x > y); }
+BINARY(le) { return ONE_IF(x <= y); }
+BINARY(lt) { return ONE_IF(x < y); }
+BINARY(eq) { return ONE_IF(x == y); }
+BINARY(ne) { return ONE_IF(x != y); }
+
+INLINE floatv at_least(const floatv x, const float low) { return x < low ? (floatv)low : x; }
+INLINE floatv at_most(const floatv x, const float high) { return x > high ? (floatv)high : x; }
+INLINE floatv logistic(const floatv x) { return 1.0f / (1.0f + exp(-x)); }
+
+ELTWISE(abs) { return fabs(x); }
+ELTWISE(clip) { return at_most(at_least(x, alpha), beta); }
+ELTWISE(clip_v2) { return eltwise_clip(x, alpha, beta); }
+ELTWISE(elu) { return x > 0.0f ? x : alpha * expm1(x); }
+ELTWISE(exp) { return exp(x); }
+ELTWISE(hardsigmoid) { return eltwise_clip(alpha * x + beta, 0.0f, 1.0f); }
+ELTWISE(hardswish) { return x * eltwise_hardsigmoid(x, alpha, beta); }
+ELTWISE(linear) { return alpha * x + beta; }
+ELTWISE(log) { return log(x); }
+ELTWISE(logistic) { return logistic(x); }
+ELTWISE(round) { return rint(x); }
+ELTWISE(sqrt) { return sqrt(x); }
+ELTWISE(square) { return x * x; }
+ELTWISE(swish) { return x * logistic(alpha * x); }
+ELTWISE(tanh) { return tanh(x); }
+
+// 0 * -inf would be NaN.
+ELTWISE(relu) {
+    if (alpha == 0.0f) return at_least(x, 0.0f);
+    return x > 0.0f ? x : alpha * x;
+}
+
+// Both are written so that nothing cancels in the negative tail: 1 + erf(u) is erfc(-u), 1 + tanh(u) is 2 logistic(2u).
+ELTWISE(gelu_erf) { return 0.5f * x * erfc(-0.70710678f * x); }
+ELTWISE(gelu_tanh) { return x * logistic(1.59576912f * x * (1.0f + 0.044715f * x * x)); }
+
+// With e = exp(x), tanh(log(1 + e)) is e (e + 2) / (e (e + 2) + 2), which is 1 in f32 long before x is 20.
+ELTWISE(mish) {
+    const floatv e = exp(at_most(x, 20.0f));
+    const floatv grown = e * (e + 2.0f);
+    return x * (grown / (grown + 2.0f));
+}
+
+ELTWISE(pow) {
+    if (beta == 1.0f) return alpha * x;
+    if (beta == 2.0f) return alpha * x * x;
+    return alpha * pow(x, (floatv)beta);
+}
+
+ELTWISE(soft_relu) {
+    const floatv scaled = alpha * x;
+    return (scaled > 0.0f ? x : (floatv)0) + log1p(exp(-fabs(scaled))) / alpha;
+}

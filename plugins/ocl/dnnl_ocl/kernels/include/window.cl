@@ -1,0 +1,34 @@
+// The sliding window of convolution and pooling, over axes 2 to 4: depth, height and width.
+
+#define TAPS (KERNEL_D * (index_t)KERNEL_H * KERNEL_W)
+
+typedef struct {
+    index_t d, h, w;
+} tap_t;
+
+INLINE tap_t numbered_tap(index_t number) {
+    tap_t tap;
+    tap.w = take(&number, KERNEL_W);
+    tap.h = take(&number, KERNEL_H);
+    tap.d = number;
+    return tap;
+}
+
+// The input that a tap of an output meets.
+INLINE point_t under_tap(point_t at, const tap_t tap) {
+    at.i[2] = at.i[2] * STRIDE_D + tap.d * DILATION_D - BEFORE_D;
+    at.i[3] = at.i[3] * STRIDE_H + tap.h * DILATION_H - BEFORE_H;
+    at.i[4] = at.i[4] * STRIDE_W + tap.w * DILATION_W - BEFORE_W;
+    return at;
+}
+
+// False in the padding. An axis without any costs no comparison.
+INLINE bool is_input(const point_t at) {
+    return (!IS_PADDED_D | is_within(at.i[2], INPUT_D)) & (!IS_PADDED_H | is_within(at.i[3], INPUT_H))
+         & (!IS_PADDED_W | is_within(at.i[4], INPUT_W));
+}
+
+#define FOR_EACH_TAP(tap)                                                                                              \
+    for (tap.d = 0; tap.d < KERNEL_D; tap.d++)                                                                         \
+        for (tap.h = 0; tap.h < KERNEL_H; tap.h++)                                                                     \
+            for (tap.w = 0; tap.w < KERNEL_W; tap.w++)

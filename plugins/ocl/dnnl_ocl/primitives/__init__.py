@@ -1,0 +1,1 @@
+"""The implementations, a module per family. They only plan, so none of them imports pyopencl."""

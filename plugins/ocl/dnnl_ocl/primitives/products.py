@@ -1,0 +1,176 @@
+"""Three ways to run a GEMM, each of which serves matmul, convolution and inner product."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import ClassVar, NamedTuple
+
+from dnnl_ocl.capabilities import Capabilities, power_of_two_above
+from dnnl_ocl.codegen.extents import ceil_div, estimate, is_multiple
+from dnnl_ocl.codegen.grid import Grid, group_size_for
+from dnnl_ocl.codegen.step import Step, header
+from dnnl_ocl.codegen.tensors import SCRATCHPAD, Tensor
+from dnnl_ocl.implementation import OclImplementation, zero_padding
+from dnnl_ocl.primitives import tiles
+from dnnl_ocl.primitives.elementwise import elementwise_step
+from dnnl_ocl.primitives.gemm import BATCH, COLUMN, ROW, Gemm, Operand, Product, resolve_layouts, weights_tag
+from dnnl_ocl.primitives.windows import require_direct, require_float_product
+from dnnl_runtime import DataType, MemoryDesc
+from dnnl_runtime.plugin import Convolution, Declined, Matmul, Rank, require
+
+_ROWS_THAT_REPAY_PACKING = 64
+
+
+class OclProduct(OclImplementation[Product]):
+    method: ClassVar[str]
+
+    def __init__(self, family: type[Product]) -> None:
+        self.family, self.name = family, f"ocl:{self.method}_{family.kind}"
+
+    def resolve(self, problem: Product, caps: Capabilities) -> Product:
+        if isinstance(problem, Convolution):
+            require_direct(problem)
+        require_float_product(problem)
+        return resolve_layouts(problem, self.panel(problem, caps))
+
+    def panel(self, problem: Product, caps: Capabilities) -> int | None:
+        """How many columns of the weights should lie together, if not all."""
+        return None
+
+    def steps(self, problem: Product, caps: Capabilities) -> Iterator[Step]:
+        return self.multiply(Gemm.of(problem), caps)
+
+    @abstractmethod
+    def multiply(self, gemm: Gemm, caps: Capabilities) -> Iterator[Step]: ...
+
+
+class SimpleProduct(OclProduct):
+    """A work item per result."""
+
+    method = "simple"
+
+    def multiply(self, gemm: Gemm, caps: Capabilities) -> Iterator[Step]:
+        yield gemm.step("gemm_simple.cl", _item_per_tile(gemm, ((COLUMN, 1), (ROW, 1), (BATCH, 1)), caps), {})
+
+
+class TiledProduct(OclProduct):
+    """Tiles in local memory, and blocks of them in registers."""
+
+    method = "tiled"
+    rank = Rank.TUNED
+
+    def multiply(self, gemm: Gemm, caps: Capabilities) -> Iterator[Step]:
+        require(not caps.is_cpu, "a CPU's local memory is no faster than its caches")
+        batch, m, n, k = map(estimate, (*gemm.dims, gemm.k))
+        tile = tiles.choose_tile(batch, m, n, gemm.taps * k, caps)
+        if tile is None:
+            limits = f"work-groups of {caps.work_group_size} and {caps.local_memory} bytes of local memory"
+            raise Declined(f"no tile fits {limits}")
+        grid = Grid.of_tiles(gemm.dims, ((COLUMN, tile.n), (ROW, tile.m), (BATCH, 1)), tile.group_size)
+        src, src_staging = _staged(gemm, gemm.src, "M")
+        weights, weights_staging = _staged(gemm, gemm.weights, "N")
+        yield gemm.step(
+            "gemm_tiled.cl",
+            replace(grid, lanes=tiles.LANES, team=tile.group_size, cooperates=True),
+            {"TILE_M": tile.m, "TILE_N": tile.n, "TILE_K": tile.k, "ITEM_M": tile.item_m, "ITEM_N": tile.item_n},
+            src=src,
+            weights=weights,
+            headers=(src_staging, weights_staging),
+            note=str(tile),
+        )
+
+
+class RegisterBlock(NamedTuple):
+    rows: int
+    vectors: int
+    lanes: int
+
+    @staticmethod
+    def fitting(columns: int, caps: Capabilities) -> RegisterBlock:
+        """Sums in three quarters of the vector registers: 32 with 16 lanes, else 16."""
+        widest = caps.lanes(DataType.f32)
+        lanes = min(widest, power_of_two_above(columns))
+        sums, most_vectors = (24, 4) if widest == 16 else (12, 2) if caps.is_cpu else (4, 1)
+        needed = max(ceil_div(columns, lanes), 1)
+        vectors = ceil_div(needed, ceil_div(needed, most_vectors))
+        return RegisterBlock(min(sums // vectors, 8), vectors, lanes)
+
+    @property
+    def columns(self) -> int:
+        return self.vectors * self.lanes
+
+
+class RegisterProduct(OclProduct):
+    """Blocks in registers, fed from the caches."""
+
+    method = "register"
+    rank = (Rank.GENERIC + Rank.TUNED) // 2
+
+    def panel(self, problem: Product, caps: Capabilities) -> int | None:
+        if not problem.weights.is_any:
+            return None
+        columns = problem.oc if isinstance(problem, Convolution) else problem.weights.dims[-isinstance(problem, Matmul)]
+        return RegisterBlock.fitting(columns, caps).columns
+
+    def multiply(self, gemm: Gemm, caps: Capabilities) -> Iterator[Step]:
+        weights, axis = gemm.weights.tensor, gemm.weights.line_axis
+        assert axis is not None
+        require(not weights.desc.is_runtime, "the weights have runtime dims, so they cannot be packed")
+        block = RegisterBlock.fitting(estimate(gemm.n), caps)
+        block = block._replace(rows=min(block.rows, estimate(gemm.m)))
+        if _needs_packing(weights, axis, block, estimate(gemm.m)):
+            tag = weights_tag(weights.desc.ndims, axis, gemm.weights.depth_axis, block.columns)
+            packed = MemoryDesc(weights.desc.dims, weights.desc.dtype, tag)
+            target = Tensor("dst", packed, SCRATCHPAD, is_output=True)
+            yield elementwise_step("copy.cl", (replace(weights, name="src"), target), caps)
+            yield from zero_padding(packed, caps, SCRATCHPAD)  # What it holds is dropped, but subnormals are slow.
+            weights = Tensor("weights", packed, SCRATCHPAD)
+        # A CPU runs neighbours one after another, so they share a panel; elsewhere they read one row side by side.
+        order = ((ROW, block.rows), (COLUMN, block.columns))[:: 1 if caps.is_cpu else -1]
+        yield gemm.step(
+            "gemm_register.cl",
+            replace(_item_per_tile(gemm, (*order, (BATCH, 1)), caps), lanes=block.lanes),
+            {"ROWS": block.rows, "VECTORS": block.vectors, "PADDED_N": weights.desc.padded_dims[axis]},
+            weights=replace(weights, lane_axis=axis),
+            note=f"{block.rows}x{block.columns} per item",
+        )
+
+
+def _item_per_tile(gemm: Gemm, steps: tuple[tuple[int, int], ...], caps: Capabilities) -> Grid:
+    grid = Grid.of_tiles(gemm.dims, steps, group_size=1)
+    return replace(grid, group_size=group_size_for(estimate(grid.points), caps))
+
+
+def _needs_packing(weights: Tensor, axis: int, block: RegisterBlock, rows: int) -> bool:
+    """The kernel reads only whole vectors, and reads them faster from panels than from long rows."""
+    desc = weights.desc
+    if not desc.size or block.lanes == 1:
+        return False
+    if not weights.is_contiguous(axis, block.lanes) or desc.padded_dims[axis] % block.lanes:
+        return True
+    is_one_panel = desc.dims[axis] <= block.columns or desc.block_dims[axis] == block.columns
+    return rows >= _ROWS_THAT_REPAY_PACKING and not is_one_panel
+
+
+def _staged(gemm: Gemm, operand: Operand, lines: str) -> tuple[Tensor, str]:
+    """The operand with vectors the way its memory runs, and the functions that stage it in local memory."""
+    tensor, line_axis, depth_axis = operand
+    along_depth = _runs_along_depth(operand)
+    axis = depth_axis if along_depth else line_axis
+    width = 1
+    if axis is not None and tensor.is_contiguous(axis, tiles.LANES):
+        extent = gemm.k if along_depth else tensor.dims[axis]
+        width = tiles.LANES if is_multiple(extent, tiles.LANES) and isinstance(tensor.dims[axis], int) else 1
+    fields = {"lines": lines, "tile_lines": f"TILE_{lines}", "width": width, "along_depth": int(along_depth)}
+    return replace(tensor, lane_axis=depth_axis if axis is None else axis), header(
+        "staging.cl", name=tensor.name, **fields
+    )
+
+
+def _runs_along_depth(operand: Operand) -> bool:
+    tensor, line_axis, depth_axis = operand
+    if tensor.is_contiguous(depth_axis, 1):
+        return True
+    return line_axis is not None and not tensor.is_contiguous(line_axis, 1)

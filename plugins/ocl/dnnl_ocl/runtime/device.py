@@ -1,0 +1,149 @@
+"""An OpenCL device in one context: what an "ocl" engine stands for."""
+
+from __future__ import annotations
+
+import dataclasses
+import threading
+import weakref
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pyopencl as cl
+import pyopencl.tools
+
+from dnnl_ocl.capabilities import Capabilities
+from dnnl_ocl.codegen.step import Step
+from dnnl_ocl.runtime.discovery import read_capabilities
+from dnnl_ocl.runtime.errors import reporting
+from dnnl_ocl.runtime.kernel import OclKernel, cache_blob_id
+from dnnl_ocl.runtime.pool import Pool
+from dnnl_ocl.runtime.programs import Compiler
+from dnnl_ocl.runtime.queue import OclQueue
+from dnnl_ocl.runtime.storage import Allocation, BufferStorage, OclStorage, SvmStorage
+from dnnl_runtime import DeviceError, InvalidArguments
+from dnnl_runtime.plugin import Device, Kernel
+
+_POOLED_SHARE_OF_MEMORY = 8
+_SVM_ALIGNMENT = 128
+
+
+class OclDevice(Device):
+    kind = "ocl"
+
+    def __init__(self, handle: cl.Device, context: cl.Context | None = None, caps: Capabilities | None = None) -> None:
+        self.handle, self.name = handle, handle.name.strip()
+        self.caps = caps or read_capabilities(handle)
+        self.other_kinds = ("gpu",) if handle.type & cl.device_type.GPU else ()
+        self.compiler = Compiler(self)
+        self._lock = threading.RLock()
+        self._context = context
+        self._transfers: cl.CommandQueue | None = None
+        self._queues: weakref.WeakSet[OclQueue] = weakref.WeakSet()
+        limits = {"largest": self.caps.max_allocation, "capacity": self.caps.global_memory // _POOLED_SHARE_OF_MEMORY}
+        self._buffers, self._pointers = Pool(self._new_buffer, **limits), Pool(self._new_pointer, **limits)
+
+    @property
+    def context(self) -> cl.Context:
+        """Made at first need, because listing devices should not wake them."""
+        if self._context is None:
+            with self._lock, reporting(f"create a context on {self.name}"):
+                self._context = self._context or cl.Context([self.handle])
+        return self._context
+
+    def owns(self, context: cl.Context) -> bool:
+        return self._context is not None and self._context == context
+
+    @property
+    def transfers(self) -> cl.CommandQueue:
+        """The queue of reads, writes and maps. It waits for no event, so it is never stuck behind a stream."""
+        with self._lock:
+            self._transfers = self._transfers or OclQueue.create(self, in_order=True, profiling=False).handle
+            return self._transfers
+
+    def capabilities(self) -> Mapping[str, Any]:
+        handle, caps = self.handle, dataclasses.asdict(self.caps)
+        driver = {
+            "platform": handle.platform.name,
+            "driver": handle.driver_version,
+            "language": handle.opencl_c_version,
+        }
+        return {**driver, **caps, "extensions": list(self.caps.extensions)}
+
+    # Memory
+
+    def allocate(self, nbytes: int) -> OclStorage:
+        return self._pooled(BufferStorage, self._buffers, nbytes)
+
+    def allocate_svm(self, nbytes: int) -> OclStorage:
+        self._require_svm()
+        return self._pooled(SvmStorage, self._pointers, nbytes)
+
+    def wrap(self, buffer: object) -> OclStorage:
+        if isinstance(buffer, cl.SVMPointer):
+            self._require_svm()
+            if buffer.size is None:
+                raise InvalidArguments("buffer is an SVM pointer of unknown size")
+            storage: OclStorage = SvmStorage(self, Allocation(buffer, is_shared=True), buffer.size)
+            # Unlike a buffer, a pointer is freed at once, even under a running kernel; the pool holds it until then.
+            weakref.finalize(storage, self._pointers.give_back, storage.nbytes, storage.allocation)
+        elif isinstance(buffer, cl.MemoryObjectHolder) and buffer.type == cl.mem_object_type.BUFFER:
+            if buffer.context != self.context:
+                raise InvalidArguments("buffer belongs to another OpenCL context; see dnnl_ocl.interop.engine()")
+            storage = BufferStorage(self, Allocation(buffer, is_shared=True), buffer.size)
+        else:
+            raise InvalidArguments(
+                f"buffer is a {type(buffer).__name__}, expected a pyopencl Buffer or SVM pointer;"
+                " dnnl_ocl.interop.memory() takes pyopencl arrays, and asmemory() copies host arrays"
+            )
+        if not self.caps.int64 and storage.nbytes > self.caps.max_allocation:
+            raise InvalidArguments(f"buffer has {storage.nbytes:,} bytes, more than {self.name} can address")
+        return storage
+
+    def release_pooled(self) -> None:
+        self._buffers.release()
+        self._pointers.release()
+
+    def _pooled(self, kind: type[OclStorage], pool: Pool, nbytes: int) -> OclStorage:
+        action = f"allocate {nbytes:,} bytes on {self.name}"
+        if nbytes > self.caps.max_allocation:
+            raise DeviceError(f"cannot {action}: its limit for one allocation is {self.caps.max_allocation:,}")
+        with reporting(action):
+            storage = kind(self, pool.take(nbytes), nbytes)
+        weakref.finalize(storage, pool.give_back, nbytes, storage.allocation)
+        return storage
+
+    def _new_buffer(self, nbytes: int) -> object:
+        # Drivers put an allocation off until its first use; this allocator makes it fail here if it must.
+        return pyopencl.tools.ImmediateAllocator(self.transfers)(nbytes)
+
+    def _new_pointer(self, nbytes: int) -> object:
+        return cl.SVMAllocation(self.context, nbytes, _SVM_ALIGNMENT, cl.svm_mem_flags.READ_WRITE)
+
+    def _require_svm(self) -> None:
+        if not self.caps.svm:
+            raise DeviceError(f"{self.name} has no shared virtual memory; use buffers")
+
+    # Queues
+
+    def create_queue(self, *, in_order: bool, profiling: bool) -> OclQueue:
+        return self.enrol(OclQueue.create(self, in_order=in_order, profiling=profiling))
+
+    def enrol(self, queue: OclQueue) -> OclQueue:
+        with self._lock:
+            self._queues.add(queue)
+        return queue
+
+    def finish(self) -> None:
+        """Wait for every stream, with whatever the user has enqueued there."""
+        with self._lock:
+            queues = list(self._queues)
+        for queue in queues:
+            queue.wait()
+
+    # Kernels
+
+    def kernel(self, steps: Sequence[Step], cache_blob: bytes | None = None) -> Kernel:
+        return OclKernel(self, steps, cache_blob)
+
+    def cache_blob_id(self, steps: Sequence[Step]) -> bytes:
+        return cache_blob_id(self, steps)

@@ -1,0 +1,90 @@
+"""Finding the devices of the installed drivers, and reading what each can do."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import os
+import re
+from collections.abc import Hashable, Iterable
+
+import pyopencl as cl
+
+from dnnl_ocl.capabilities import DEVICE_TYPES, Capabilities
+from dnnl_runtime import DeviceError, InvalidArguments
+
+MASK_VARIABLE = "DNNL_OCL_MASK"
+_ADVICE = (
+    "no OpenCL 1.2 device was found; install your device's OpenCL driver, or PoCL to run on the CPU:"
+    " `pip install './plugins/ocl[pocl]'` in the source tree (x86-64 Linux), or the system package pocl-opencl-icd"
+)
+
+
+def find_handles() -> list[cl.Device]:
+    """Each usable device once: GPUs, then accelerators, then CPUs."""
+    platforms: list[cl.Platform] = []
+    with contextlib.suppress(cl.Error):  # With no driver at all, the loader fails rather than list none.
+        platforms = list(cl.get_platforms())
+    if not (handles := distinct_devices(platforms)):
+        raise DeviceError(_ADVICE)
+    return sorted(handles, key=lambda handle: DEVICE_TYPES.index(device_type(handle)))
+
+
+def distinct_devices(platforms: Iterable[cl.Platform]) -> list[cl.Device]:
+    """A driver may be listed twice, or installed in two versions; the newest then speaks for its devices."""
+    found: dict[Hashable, cl.Device] = {}
+    for platform in platforms:
+        twins: collections.Counter[Hashable] = collections.Counter()
+        for handle in _usable_devices(platform):
+            # Each version of a driver has its own name for the one CPU.
+            model = (platform.name, "cpu" if device_type(handle) == "cpu" else handle.name)
+            twins[model] += 1
+            rival = found.setdefault((model, twins[model]), handle)
+            if _numbers(handle.driver_version) > _numbers(rival.driver_version):
+                found[model, twins[model]] = handle
+    return list(found.values())
+
+
+def device_type(handle: cl.Device) -> str:
+    return "gpu" if handle.type & cl.device_type.GPU else "cpu" if handle.type & cl.device_type.CPU else "accelerator"
+
+
+def read_capabilities(handle: cl.Device) -> Capabilities:
+    """What the driver reports, less what `DNNL_OCL_MASK` hides."""
+    extensions = tuple(sorted(handle.extensions.split()))
+    caps = Capabilities(
+        type=device_type(handle),
+        compute_units=handle.max_compute_units,
+        vector_width=handle.native_vector_width_float,
+        work_group_size=min(handle.max_work_group_size, handle.max_work_item_sizes[0]),
+        local_memory=handle.local_mem_size,
+        global_memory=handle.global_mem_size,
+        max_allocation=handle.max_mem_alloc_size,
+        int64=handle.profile == "FULL_PROFILE" or "cles_khr_int64" in extensions,
+        svm=_numbers(handle.version) >= (2, 0) and bool(handle.svm_capabilities),
+        out_of_order=bool(handle.queue_properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE),
+        exact_division=bool(handle.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT),
+        extensions=extensions,
+    )
+    try:
+        return caps.masked(os.environ.get(MASK_VARIABLE, ""))
+    except InvalidArguments as error:
+        raise InvalidArguments(f"{MASK_VARIABLE}: {error}") from None
+
+
+def _usable_devices(platform: cl.Platform) -> list[cl.Device]:
+    try:
+        handles = platform.get_devices()
+        return [each for each in handles if each.available and each.compiler_available and _is_recent(each)]
+    except cl.Error:  # A driver whose hardware is gone must not hide the others.
+        return []
+
+
+def _is_recent(handle: cl.Device) -> bool:
+    return _numbers(handle.opencl_c_version) >= (1, 2)
+
+
+def _numbers(version: str) -> tuple[int, ...]:
+    """The first dotted number in a version string."""
+    match = re.search(r"\d+(\.\d+)*", version)
+    return tuple(map(int, match[0].split("."))) if match else ()

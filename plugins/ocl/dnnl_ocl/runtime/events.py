@@ -1,0 +1,62 @@
+"""The end of enqueued work."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Hashable
+
+import pyopencl as cl
+
+from dnnl_ocl.runtime.errors import reporting
+from dnnl_runtime import DeviceError
+from dnnl_runtime.plugin import Completion
+
+_PRUNE_ABOVE = 32
+
+
+class OclCompletion(Completion):
+    """Commands that run one after another, from the event `first` to the event `last`."""
+
+    def __init__(self, first: cl.Event, last: cl.Event, context: cl.Context) -> None:
+        self.first, self.last, self.context = first, last, context
+
+    def wait(self) -> None:
+        with reporting("finish an execution"):
+            self.last.wait()
+
+    def is_done(self) -> bool:
+        return is_done(self.last)
+
+    def seconds(self) -> float:
+        try:
+            return (self.last.profile.end - self.first.profile.start) * 1e-9
+        except cl.Error as error:
+            raise DeviceError(f"the execution has no times; that takes Stream(profiling=True) ({error})") from None
+
+
+class Pending:
+    """The unfinished work that uses one allocation."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._events: dict[Hashable, cl.Event] = {}
+
+    def add(self, event: cl.Event, sequence: Hashable) -> None:
+        """An event stands for all earlier ones of its `sequence`, such as an in-order queue."""
+        with self._lock:
+            self._events[sequence] = event
+            if len(self._events) % _PRUNE_ABOVE == 0:
+                self._prune()
+
+    def events(self) -> list[cl.Event]:
+        with self._lock:
+            self._prune()
+            return list(self._events.values())
+
+    def _prune(self) -> None:
+        self._events = {sequence: event for sequence, event in self._events.items() if not is_done(event)}
+
+
+def is_done(event: cl.Event) -> bool:
+    """Failure is an end too; its status is negative."""
+    return event.command_execution_status <= cl.command_execution_status.COMPLETE

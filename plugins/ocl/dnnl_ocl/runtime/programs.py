@@ -1,0 +1,60 @@
+"""From source to a built program, by way of the disk cache."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+from typing import TYPE_CHECKING
+
+import pyopencl as cl
+
+from dnnl_ocl.runtime.errors import reporting
+from dnnl_runtime import DeviceError
+from dnnl_runtime.plugin import DiskCache
+
+if TYPE_CHECKING:
+    from dnnl_ocl.runtime.device import OclDevice
+
+_disk_cache = DiskCache("ocl-v1")
+
+
+class Compiler:
+    """Builds programs for one device."""
+
+    def __init__(self, device: OclDevice) -> None:
+        self._device, handle = device, device.handle
+        self._options = ["-cl-std=CL1.2", "-w"]
+        if device.caps.exact_division:
+            self._options.append("-cl-fp32-correctly-rounded-divide-sqrt")
+        driver = (handle.platform.name, handle.platform.version, handle.name, handle.version, handle.driver_version)
+        self._identity = "\n".join((*driver, *self._options))
+
+    def key(self, source: str) -> bytes:
+        """Equal wherever the binary of this source is valid."""
+        return hashlib.sha256(f"{self._identity}\n{source}".encode()).digest()
+
+    def build(self, name: str, source: str) -> cl.Program:
+        key = self.key(source)
+        if binary := _disk_cache.get(key):
+            with contextlib.suppress(DeviceError):  # A driver may change without changing its version.
+                return self.load(name, binary)
+        program = self.compile(name, source)
+        with contextlib.suppress(DeviceError):
+            _disk_cache.put(key, self.binary(program))
+        return program
+
+    def compile(self, name: str, source: str) -> cl.Program:
+        with reporting(f"build the kernel {name} for {self._device.name}"):
+            program = cl.Program(self._device.context, source)
+            program.build(self._options, [self._device.handle], cache_dir=False)  # type: ignore[arg-type]
+            return program
+
+    def load(self, name: str, binary: bytes) -> cl.Program:
+        with reporting(f"load the binary of {name} on {self._device.name}"):
+            program = cl.Program(self._device.context, [self._device.handle], [binary])
+            program.build(self._options, [self._device.handle])
+            return program
+
+    def binary(self, program: cl.Program) -> bytes:
+        with reporting(f"export a binary from {self._device.name}"):
+            return bytes(program.binaries[list(program.devices).index(self._device.handle)])

@@ -1,0 +1,124 @@
+"""Memory on a device: OpenCL buffers, and pointers to shared virtual memory."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+import pyopencl as cl
+from numpy.typing import NDArray
+
+from dnnl_ocl.runtime.errors import reporting
+from dnnl_ocl.runtime.events import Pending
+from dnnl_runtime.plugin import Storage
+
+if TYPE_CHECKING:
+    from pyopencl.array import Array
+
+    from dnnl_ocl.runtime.device import OclDevice
+
+Bytes: TypeAlias = NDArray[np.uint8]
+
+
+@dataclass(eq=False)
+class Allocation:
+    """A buffer or pointer, and what is known about its use. It may outlive its storage in a pool."""
+
+    handle: Any
+    pending: Pending = field(default_factory=Pending)
+    is_shared: bool = False
+    """Whether the user holds the handle too, and may enqueue work of which `pending` knows nothing."""
+
+
+class OclStorage(Storage):
+    array: Array | None = None
+    """The pyopencl array over the same bytes, whose events executions wait for and add to."""
+
+    def __init__(self, device: OclDevice, allocation: Allocation, nbytes: int) -> None:
+        self.device, self.allocation, self.nbytes = device, allocation, nbytes
+
+    @contextmanager
+    def map(self) -> Iterator[Bytes]:
+        with self._mapped(writes=not self.readonly) as data:
+            yield data
+
+    @contextmanager
+    def _mapped(self, *, writes: bool) -> Iterator[Bytes]:
+        if not self.nbytes:
+            yield np.empty(0, np.uint8)
+            return
+        self._settle()
+        with reporting("map memory"):
+            data, mapping = self._map(cl.map_flags.READ | (cl.map_flags.WRITE if writes else 0))
+        data.flags.writeable = writes
+        try:
+            yield data
+        finally:
+            with reporting("unmap memory"):
+                mapping.release(self.device.transfers).wait()
+
+    @abstractmethod
+    def _map(self, flags: Any) -> tuple[Bytes, Any]:
+        """The bytes on the host, and what releases them."""
+
+    def _settle(self) -> None:
+        """Wait for all work that may use these bytes."""
+        with reporting("finish the work that uses a memory"):
+            if self.allocation.is_shared:
+                self.device.finish()
+            for event in [*self.allocation.pending.events(), *(self.array.events if self.array is not None else ())]:
+                event.wait()
+
+
+class BufferStorage(OclStorage):
+    def __init__(self, device: OclDevice, allocation: Allocation, nbytes: int) -> None:
+        super().__init__(device, allocation, nbytes)
+        buffer = allocation.handle
+        parent = buffer.associated_memobject
+        self.readonly = bool(buffer.flags & cl.mem_flags.READ_ONLY)
+        self._location = (("buffer", (parent or buffer).int_ptr), buffer.offset)
+
+    def read(self, offset: int, out: Bytes) -> None:
+        if out.size:
+            self._settle()
+            with reporting("read memory"):
+                cl.enqueue_copy(self.device.transfers, out, self.allocation.handle, src_offset=offset)
+
+    def write(self, offset: int, data: Bytes) -> None:
+        if data.size:
+            self._settle()
+            with reporting("write memory"):
+                # A blocking write promises only that `data` may be reused, not that other queues see it.
+                cl.enqueue_copy(self.device.transfers, self.allocation.handle, data, dst_offset=offset).wait()
+
+    @property
+    def location(self) -> tuple[Hashable, int]:
+        return self._location
+
+    def _map(self, flags: Any) -> tuple[Bytes, Any]:
+        queue, buffer = self.device.transfers, self.allocation.handle
+        data: Any = cl.enqueue_map_buffer(queue, buffer, flags, 0, (self.nbytes,), np.dtype(np.uint8))[0]
+        return data, data.base
+
+
+class SvmStorage(OclStorage):
+    def read(self, offset: int, out: Bytes) -> None:
+        with self._mapped(writes=False) as mapped:
+            out[...] = mapped[offset : offset + out.size]
+
+    def write(self, offset: int, data: Bytes) -> None:
+        with self._mapped(writes=True) as mapped:
+            mapped[offset : offset + data.size] = data
+
+    @property
+    def location(self) -> tuple[Hashable, int]:
+        return "host", self.allocation.handle.svm_ptr
+
+    def _map(self, flags: Any) -> tuple[Bytes, Any]:
+        pointer = self.allocation.handle
+        mapping = cl.SVMPointer.map(pointer, self.device.transfers, flags=flags)
+        return np.asarray(pointer.buf)[: self.nbytes], mapping
