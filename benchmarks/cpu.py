@@ -73,6 +73,7 @@ SUITES: dict[str, Callable[[], Iterator[Case]]] = {
     "resnet50-1": lambda: convolutions(layers.resnet50(), 1),
     "resnet50-8": lambda: convolutions(layers.resnet50(), 8),
     "bert-attention": lambda: products([*layers.bert_attention(128, 1), *layers.bert_attention(128, 128)]),
+    "bert-large-attention": lambda: products([*layers.bert_attention(384, 1), *layers.bert_attention(384, 128)]),
     "bert-dense": lambda: products([*layers.bert_dense(128), *layers.bert_dense(1024)]),
     "mobilenet-1": lambda: convolutions(layers.mobilenet(), 1),
 }

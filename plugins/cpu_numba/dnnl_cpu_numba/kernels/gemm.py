@@ -130,7 +130,6 @@ class _Emitter:
                 if depth.boxes > 1:
                     taps = list(map(v.overlap, taps, block_taps))
                 for tile in self._each_tile(self._list_rows(outputs, listed)):
-                    self._prefetch_dst(tile)
                     self._finish(tile, self._multiply(tile, taps, ks), block)
 
     def _list_rows(self, outputs: list[Span], listed: Pointer) -> Span:
@@ -185,9 +184,6 @@ class _Emitter:
                     for total, b_j in zip(row_sums, b, strict=True):
                         total.add_product(a, b_j)
         return [[total.value for total in row_sums] for row_sums in sums]
-
-    def _prefetch_dst(self, tile: _Tile) -> None:
-        pass
 
     def _finish(self, tile: _Tile, sums: list[list[Vector]], block: Int) -> None:
         """Keep the sums for the next block of the depth, or pass them to the epilogue after the last."""

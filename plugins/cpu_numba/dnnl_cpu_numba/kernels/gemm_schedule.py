@@ -12,7 +12,7 @@ from dnnl_cpu_numba.kernels.tiling import Tiling, ceil_div, even_block
 _MOST_HEIGHT = 8  # Each row of a tile takes a general register.
 _MOST_ROWS = 1024  # Of a job, whose row tables and partial sums are on the stack.
 _MOST_PARTIALS = 1 << 15
-_MOST_DEPTH = 4096  # Longer sums go in blocks for the sake of accuracy, whatever the cache holds.
+_MOST_DEPTH = 1024  # Longer sums go in blocks for the sake of accuracy, whatever the cache holds.
 
 # The costs that rank schedules, in cycles.
 _PRODUCTS_PER_CYCLE = 2

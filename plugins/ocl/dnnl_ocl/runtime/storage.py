@@ -54,7 +54,8 @@ class OclStorage(Storage):
         self._settle()
         with reporting("map memory"):
             data, mapping = self._map(cl.map_flags.READ | (cl.map_flags.WRITE if writes else 0))
-        data.flags.writeable = writes
+        if not writes:
+            data.flags.writeable = False
         try:
             yield data
         finally:
