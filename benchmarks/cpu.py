@@ -118,7 +118,7 @@ def main() -> None:
     print(f"{'':38} {'ms':>8} {'GFLOP/s':>7} {'oneDNN':>7} {'ratio':>6}")
     for suite in options.suites or SUITES:
         ratios = [measure(case, options.rounds) for case in SUITES[suite]()]
-        spread = f"from {min(ratios):.2f} to {max(ratios):.2f}"
+        spread = f"median {statistics.median(ratios):.2f}, from {min(ratios):.2f} to {max(ratios):.2f}"
         print(f"{suite}: geometric mean {statistics.geometric_mean(ratios):.3f}, {spread}\n", flush=True)
 
 

@@ -123,8 +123,13 @@ def measure(case: Case, rounds: int) -> tuple[float, float, float]:
     rivals = [our_seconds, *(functools.partial(_peer_seconds, peer) for peer in case.peers)]
     _warm_up, *bursts = ([rival() for rival in rivals] for _ in range(rounds + 1))
     ours, *theirs = map(statistics.median, zip(*bursts, strict=True))
-    got, want = torch.from_numpy(dst.numpy()).cuda(), case.peers[0]()
-    return ours, min(theirs), float(torch.linalg.vector_norm(got - want) / torch.linalg.vector_norm(want))
+    return ours, min(theirs), _distance(torch.from_numpy(dst.numpy()).cuda(), case.peers[0]())
+
+
+def _distance(got: torch.Tensor, want: torch.Tensor) -> float:
+    """In relative norm. A GiB of random divisors holds a few zeros, whose quotients must be equal."""
+    difference, finite = torch.where(got == want, 0, got - want), torch.where(want.isfinite(), want, 0)
+    return float(torch.linalg.vector_norm(difference) / torch.linalg.vector_norm(finite))
 
 
 def main() -> None:

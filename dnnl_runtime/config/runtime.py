@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from dnnl_runtime.api import Engine
 from dnnl_runtime.config.values import Value
-from dnnl_runtime.dispatch import Overrides, implementations
+from dnnl_runtime.dispatch import Overrides
 
 STEERING_KEYS = ("order", "skip", "strict")
 RUNTIME_KEYS = ("engine", *STEERING_KEYS, "threads")
@@ -34,8 +34,8 @@ class Runtime:
         return Runtime(device, overrides)
 
     def steering(self) -> AbstractContextManager[None]:
-        """A block in which descriptors follow this order, skip and strict."""
-        return implementations(*self.overrides)
+        """A block in which descriptors follow this order, skip and strict, unless the caller's own block differs."""
+        return self.overrides.as_defaults()
 
 
 def first(key: str, *tables: Value) -> Value:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from fnmatch import fnmatchcase
 from typing import NamedTuple, TypeAlias
@@ -42,6 +42,10 @@ class Overrides(NamedTuple):
         merged = self.over(_context.get()).over(environment)
         check(merged.order or not merged.strict, "strict allows only what order matches, but order is empty")
         return merged
+
+    def as_defaults(self) -> AbstractContextManager[None]:
+        """A block in which these hold unless an enclosing `implementations` block says otherwise."""
+        return implementations(*_context.get().over(self))
 
     def position(self, name: str) -> int:
         """The first pattern of `order` that matches, or one past the last."""

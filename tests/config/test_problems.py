@@ -172,3 +172,10 @@ def test_a_config_saved_on_windows(tmp_path):
     path.write_text(CONV, encoding="utf-16")
     with pytest.raises(dnnl.ConfigError, match="expected UTF-8"):
         config.load(path)
+
+
+def test_an_enclosing_block_outranks_the_config(cases):
+    (case,) = cases("[runtime]\norder = 'cpu_numba:*'\n[[problem]]\nop = 'softmax'\nshape = '2x3'")
+    assert case.describe().impl == "cpu_numba:softmax"
+    with dnnl.implementations(order="reference:*"):
+        assert case.describe().impl == "reference:softmax"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import warnings
 from typing import TYPE_CHECKING
 
 import pyopencl as cl
@@ -44,13 +45,13 @@ class Compiler:
         return program
 
     def compile(self, name: str, source: str) -> cl.Program:
-        with reporting(f"build the kernel {name} for {self._device.name}"):
+        with reporting(f"build the kernel {name} for {self._device.name}"), _quietly():
             program = cl.Program(self._device.context, source)
             program.build(self._options, [self._device.handle], cache_dir=False)  # type: ignore[arg-type]
             return program
 
     def load(self, name: str, binary: bytes) -> cl.Program:
-        with reporting(f"load the binary of {name} on {self._device.name}"):
+        with reporting(f"load the binary of {name} on {self._device.name}"), _quietly():
             program = cl.Program(self._device.context, [self._device.handle], [binary])
             program.build(self._options, [self._device.handle])
             return program
@@ -58,3 +59,8 @@ class Compiler:
     def binary(self, program: cl.Program) -> bytes:
         with reporting(f"export a binary from {self._device.name}"):
             return bytes(program.binaries[list(program.devices).index(self._device.handle)])
+
+
+def _quietly() -> contextlib.AbstractContextManager[None]:
+    """Some drivers write a log for every successful build, which pyopencl turns into a warning."""
+    return warnings.catch_warnings(action="ignore", category=cl.CompilerWarning)

@@ -1,6 +1,6 @@
 // What every kernel starts with. The macros in capitals that no file defines are generated for each step.
 
-// Generated constants are the point, and pyopencl turns whatever a compiler remarks into a Python warning.
+// Generated constants are the point, and remarks on them would bury an error in the build log.
 #ifdef __clang__
 #pragma clang diagnostic ignored "-Weverything"
 #endif

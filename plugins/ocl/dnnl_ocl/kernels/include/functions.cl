@@ -21,6 +21,16 @@ INLINE floatv at_least(const floatv x, const float low) { return x < low ? (floa
 INLINE floatv at_most(const floatv x, const float high) { return x > high ? (floatv)high : x; }
 INLINE floatv logistic(const floatv x) { return 1.0f / (1.0f + exp(-x)); }
 
+// The tail of the normal distribution is exp(-x x / 2) t p(t), where p is smooth in t = 1 / (1 + 0.3 |x|). These
+// coefficients interpolate p at Chebyshev nodes; the built-in erfc is as accurate, and too slow to keep up with memory.
+INLINE floatv normal_cdf(const floatv x) {
+    const floatv t = 1.0f / (1.0f + 0.3f * fabs(x)), u = t - 0.5f;
+    const floatv high = 0.02879515f + u * (-0.07773672f + u * (-0.03278195f + u * (0.03418037f + u * 0.002823984f)));
+    const floatv p = 0.22197059f + u * (0.32915872f + u * (0.3462051f + u * (0.22210027f + u * high)));
+    const floatv tail = exp(-0.5f * x * x) * t * p;
+    return x < 0.0f ? tail : 1.0f - tail;
+}
+
 ELTWISE(abs) { return fabs(x); }
 ELTWISE(clip) { return at_most(at_least(x, alpha), beta); }
 ELTWISE(clip_v2) { return eltwise_clip(x, alpha, beta); }
@@ -43,8 +53,8 @@ ELTWISE(relu) {
     return x > 0.0f ? x : alpha * x;
 }
 
-// Both are written so that nothing cancels in the negative tail: 1 + erf(u) is erfc(-u), 1 + tanh(u) is 2 logistic(2u).
-ELTWISE(gelu_erf) { return 0.5f * x * erfc(-0.70710678f * x); }
+// Both are written so that nothing cancels in the negative tail: 1 + tanh(u) is 2 logistic(2u).
+ELTWISE(gelu_erf) { return x * normal_cdf(x); }
 ELTWISE(gelu_tanh) { return x * logistic(1.59576912f * x * (1.0f + 0.044715f * x * x)); }
 
 // With e = exp(x), tanh(log(1 + e)) is e (e + 2) / (e (e + 2) + 2), which is 1 in f32 long before x is 20.

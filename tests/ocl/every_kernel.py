@@ -1,0 +1,36 @@
+"""Small problems with tails everywhere, which between them run every kernel. As a script, it checks them on "ocl"."""
+
+from support import Target, md
+
+import dnnl_runtime as dnnl
+from dnnl_ocl.codegen.step import KERNELS
+
+RELU, SUM = dnnl.post.eltwise("relu"), dnnl.post.sum(0.5)
+PROBLEMS = {
+    "convolution": (
+        dnnl.convolution_forward,
+        {"src": md((1, 8, 5, 6), "nhwc"), "weights": md((2, 5, 4, 3, 2), "any"), "bias": md((10,)), "padding": 1},
+    ),
+    "matmul": (dnnl.matmul, {"src": md((2, 9, 19), "acb"), "weights": md((2, 19, 13)), "post_ops": [SUM, RELU]}),
+    "depthwise": (dnnl.convolution_forward, {"src": md((1, 6, 7), "nwc"), "weights": md((6, 1, 1, 3)), "strides": 2}),
+    "pooling": (dnnl.pooling_forward, {"src": md((1, 5, 4, 5), "nChw8c"), "kernel": 2, "padding": 1}),
+    "normalization": (dnnl.batch_normalization_forward, {"src": md((3, 5, 50)), "prop_kind": "forward_training"}),
+    "softmax of rows": (dnnl.softmax_forward, {"src": md((3, 301)), "axis": 1}),
+    "softmax of columns": (dnnl.softmax_forward, {"src": md((2, 70, 6), dtype="bf16"), "axis": 1, "algorithm": "log"}),
+    "eltwise": (dnnl.eltwise_forward, {"src": md((3, 11), dtype="f16"), "algorithm": "gelu_erf"}),
+    "binary": (dnnl.binary, {"src0": md((2, 5, 3), "aBc4b"), "src1": md((1, 5, 1)), "algorithm": "max"}),
+    "transpose": (dnnl.reorder, {"src": md((35, 9)), "dst": md((35, 9), "ba")}),
+    "conversion": (dnnl.reorder, {"src": md((5, 7)), "dst": md((5, 7), dtype="s8")}),
+}
+
+
+def check_all(engine):
+    target, unseen = Target(engine, "ocl:*"), {path.stem for path in KERNELS.glob("*.cl")}
+    for describe, problem in PROBLEMS.values():
+        target.check(describe, **problem)
+        unseen -= {step.name for pd in target.accepting(describe, **problem) for step in pd._plan.steps}
+    return unseen
+
+
+if __name__ == "__main__":
+    print("kernels that did not run:", sorted(check_all(dnnl.Engine("ocl"))))

@@ -1,0 +1,91 @@
+"""Contexts, queues, memory and events that belong to pyopencl's users."""
+
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pyopencl as cl
+import pyopencl.array
+import pytest
+from support import md
+
+import dnnl_runtime as dnnl
+from dnnl_ocl import interop
+
+VALUES = np.arange(-12, 12, dtype=np.float32).reshape(4, 6)
+
+
+def relu(stream, src, dst, **more):
+    pd = dnnl.eltwise_forward(stream.engine, src.desc, dst.desc, algorithm="relu")
+    return dnnl.Primitive(pd).execute(stream, src=src, dst=dst, **more)
+
+
+@pytest.fixture
+def queue(engine):
+    return cl.CommandQueue(cl.Context([interop.cl_device(engine)]))
+
+
+def test_the_example_runs(engine, capsys):
+    runpy.run_path(str(Path(__file__).parents[2] / "examples" / "custom_opencl_kernel.py"))
+    assert "are right" in capsys.readouterr().out
+
+
+def test_a_context_has_one_engine(engine, queue):
+    foreign = interop.stream(queue).engine
+    assert foreign is interop.engine(queue.context) and foreign is not engine
+    assert interop.engine(interop.cl_context(engine)) is engine
+    assert interop.cl_queue(interop.stream(queue)) == queue
+
+
+def test_a_slice_of_an_array_is_written_where_it_lies(queue):
+    array = cl.array.to_device(queue, VALUES)
+    part = interop.memory(array[1:3, ::2])
+    relu(interop.stream(queue), part, part)
+    want = VALUES.copy()
+    want[1:3, ::2] = np.maximum(want[1:3, ::2], 0)
+    np.testing.assert_array_equal(array.get(), want)
+
+
+def test_a_buffer_becomes_a_memory_and_back(queue):
+    stream = interop.stream(queue)
+    buffer = cl.Buffer(queue.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=VALUES)
+    memory = dnnl.Memory(md((4, 6)), stream.engine, buffer=buffer)
+    relu(stream, memory, memory)
+    assert interop.cl_buffer(memory) == buffer
+    np.testing.assert_array_equal((interop.cl_array(memory, stream) * 2).get(), 2 * np.maximum(VALUES, 0))
+
+
+def test_an_execution_waits_for_a_user_event(engine, stream):
+    src, dst = dnnl.asmemory(VALUES, engine), dnnl.asmemory(VALUES * 0, engine)
+    gate = cl.UserEvent(interop.cl_context(engine))
+    event = relu(stream, src, dst, wait_for=[interop.event(gate)])
+    assert not event.is_done
+    gate.set_status(cl.command_execution_status.COMPLETE)
+    interop.cl_event(event).wait()
+    np.testing.assert_array_equal(dst.numpy(), np.maximum(VALUES, 0))
+
+
+def test_shared_virtual_memory(engine, stream):
+    if not engine.capabilities["svm"]:
+        pytest.skip("the device has no shared virtual memory")
+    src, dst = (interop.svm_memory(md((4, 6)), engine) for _ in range(2))
+    src.write(VALUES)
+    relu(stream, src, dst)
+    assert isinstance(interop.cl_buffer(dst), cl.SVMPointer)
+    with dst.map() as data:
+        np.testing.assert_array_equal(data.view(np.float32), np.maximum(VALUES, 0).ravel())
+
+
+def test_a_device_without_shared_virtual_memory_says_so(engine):
+    with pytest.raises(dnnl.DeviceError, match="no shared virtual memory"):
+        interop.svm_memory(md((4,)), interop.masked(engine, "svm=no"))
+
+
+def test_a_buffer_of_another_context_is_refused(engine, queue):
+    with pytest.raises(dnnl.InvalidArguments, match="another OpenCL context"):
+        dnnl.Memory(md((4,)), engine, buffer=cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, 16))
+
+
+def test_a_reversed_array_is_refused(queue):
+    with pytest.raises(dnnl.InvalidArguments, match="run back"):
+        interop.memory(cl.array.to_device(queue, VALUES)[::-1])
