@@ -8,8 +8,7 @@ PROJECTS := pyproject.toml $(wildcard plugins/*/pyproject.toml)
 install: $(VENV)/.installed
 
 demo: install
-	$(BIN)/dnnl check configs/demo.toml
-	$(BIN)/dnnl bench configs/demo.toml
+	$(BIN)/dnnl run configs/demo.toml
 
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest -n auto
