@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from dnnl_runtime.errors import check
-from dnnl_runtime.layout import MemoryDesc
-from dnnl_runtime.problems import BinaryOp, EltwiseOp, PostOp, SumOp
+from dnnl_runtime.layout import DataType, DataTypeLike, MemoryDesc, integer
+from dnnl_runtime.problems import BinaryOp, DepthwiseOp, EltwiseOp, PostOp, PreluOp, SelectOp, SumOp
 from dnnl_runtime.problems.algorithms import as_f32, binary_algorithm, eltwise_parameters
+from dnnl_runtime.problems.window import MAX_EXTENT
 
-__all__ = ["PostOp", "binary", "eltwise", "sum"]
+__all__ = ["PostOp", "binary", "depthwise", "eltwise", "prelu", "select", "sum"]
 
 
 def eltwise(algorithm: str, alpha: float | None = None, beta: float | None = None) -> EltwiseOp:
@@ -15,12 +16,48 @@ def eltwise(algorithm: str, alpha: float | None = None, beta: float | None = Non
     return EltwiseOp(*eltwise_parameters(algorithm, alpha, beta))
 
 
-def sum(scale: float = 1.0) -> SumOp:
-    """x += scale * dst. With a scale of 0, dst is not read."""
-    return SumOp(as_f32("scale", scale))
+def sum(scale: float = 1.0, zero_point: int = 0, dtype: DataTypeLike | None = None) -> SumOp:
+    """x += scale * (dst - zero_point), with the bits of dst read as `dtype`. With a scale of 0, dst is not read."""
+    zero_point = integer("zero_point", zero_point)
+    check(-(2**31) <= zero_point < 2**31, f"zero_point is {zero_point}, which s32 cannot hold")
+    return SumOp(as_f32("scale", scale), zero_point, None if dtype is None else DataType.of(dtype))
 
 
 def binary(algorithm: str, operand: MemoryDesc) -> BinaryOp:
     """x = op(x, operand). The operand has dst's rank and broadcasts; pass it as `post_ops={position: memory}`."""
-    check(isinstance(operand, MemoryDesc), f"operand is a {type(operand).__name__}, expected a MemoryDesc")
-    return BinaryOp(binary_algorithm(algorithm), operand)
+    return BinaryOp(binary_algorithm(algorithm), _desc("operand", operand))
+
+
+def select(operand: MemoryDesc, condition: MemoryDesc) -> SelectOp:
+    """x where the condition is not 0, else the operand. Pass them as `post_ops={position: (operand, condition)}`."""
+    return SelectOp(_desc("operand", operand), _desc("condition", condition))
+
+
+def prelu(mask: int = 0) -> PreluOp:
+    """x where it is positive, else weights * x. The f32 weights, channels last, vary along the axes in the mask."""
+    check(integer("mask", mask) >= 0, f"mask is {mask}, expected 0 or more")
+    return PreluOp(int(mask))
+
+
+def depthwise(
+    weights_dtype: DataTypeLike = "f32",
+    bias_dtype: DataTypeLike | None = None,
+    dst_dtype: DataTypeLike = "f32",
+    kernel: int = 3,
+    stride: int = 1,
+    padding: int = 1,
+) -> DepthwiseOp:
+    """A depthwise convolution after a 2-D 1x1 one, with the arguments `depthwise_weights` and `depthwise_bias`.
+
+    The dst given to the descriptor function describes the tensor between the two; query the real one.
+    """
+    kernel, stride, padding = integer("kernel", kernel), integer("stride", stride), integer("padding", padding)
+    is_sound = 0 <= padding < kernel <= MAX_EXTENT and 1 <= stride <= MAX_EXTENT
+    check(is_sound, f"kernel is {kernel}, stride {stride} and padding {padding}, expected 0 <= padding < kernel")
+    bias = None if bias_dtype is None else DataType.of(bias_dtype)
+    return DepthwiseOp(DataType.of(weights_dtype), bias, DataType.of(dst_dtype), kernel, stride, padding)
+
+
+def _desc(name: str, desc: MemoryDesc) -> MemoryDesc:
+    check(isinstance(desc, MemoryDesc), f"{name} is a {type(desc).__name__}, expected a MemoryDesc")
+    return desc

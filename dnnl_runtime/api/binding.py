@@ -2,16 +2,91 @@
 
 from __future__ import annotations
 
+import reprlib
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
 from dnnl_runtime.api.engine import Engine
 from dnnl_runtime.api.memory import Memory, check_fits
+from dnnl_runtime.api.primitive_desc import PrimitiveDesc
+from dnnl_runtime.api.sparse import SparseMemory
 from dnnl_runtime.device import Argument, Arguments
-from dnnl_runtime.errors import InvalidArguments, suggest
+from dnnl_runtime.errors import InvalidArguments, check, suggest
 from dnnl_runtime.layout import RUNTIME_DIM, MemoryDesc
-from dnnl_runtime.problems import Problem
+from dnnl_runtime.problems import DROPOUT_PROBABILITY, Feature, Problem
+
+
+def flatten(problem: Problem, given: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
+    """Values by argument name: `scales={"src": s}` is "scales[src]", and `srcs=[a]` is "srcs[0]". None is absent."""
+    flat = {}
+    for key, value in given.items():
+        name = f"{prefix}[{key}]" if prefix else key
+        if name in problem.arguments:
+            if value is not None:
+                flat[name] = value
+        elif isinstance(value, SparseMemory):
+            expected = getattr(problem, name, value.desc)
+            check(value.desc == expected, f"{name} is {value.desc}, but the primitive was made for {expected}")
+            flat |= flatten(problem, value.parts, name)
+        elif isinstance(value, Mapping | list | tuple):
+            flat |= flatten(problem, value if isinstance(value, Mapping) else dict(enumerate(value)), name)
+        elif value is not None and name not in problem.unused:
+            flat[name] = value
+    return flat
+
+
+def match_arguments(pd: PrimitiveDesc, given: Mapping[str, Any]) -> dict[str, Argument]:
+    problem, foreign = pd._plan.problem, dict(pd._foreign)
+    check_names(pd.kind, pd.arguments, given)
+    args = {
+        name: match_memory(name, desc, _reshaped(given[name], desc, name), foreign.get(name, pd.engine))
+        for name, desc in pd.arguments.items()
+        if name not in problem.attribute_values
+    }
+    actual = problem
+    if Feature.RUNTIME_DIMS in problem.features:
+        actual = problem.with_descs({name: arg.desc for name, arg in args.items()})  # Validates the actual dims.
+    for name, desc in problem.attribute_values.items():
+        desc = MemoryDesc(actual.attribute_values[name].dims, desc.dtype, desc.tag)
+        value = given[name]
+        if not isinstance(value, Memory) and name not in problem.output_names:
+            value = _holding(name, value, desc, pd.engine)
+        args[name] = match_memory(name, desc, _reshaped(value, desc), pd.engine)
+    return args
+
+
+def _reshaped(memory: object, desc: MemoryDesc, name: str = "post_ops") -> object:
+    """What attributes read may come as a vector, in the order of its memory."""
+    if not name.startswith("post_ops") or not isinstance(memory, Memory) or desc.is_runtime or desc.offset0:
+        return memory
+    is_vector = memory.desc.same_layout(MemoryDesc((desc.size,), desc.dtype))
+    if not (is_vector or (desc.size == 1 == memory.desc.size and desc.dtype == memory.desc.dtype)):
+        return memory
+    is_flat = desc.is_dense and not desc.is_padded
+    return Memory(desc.at_offset(memory.desc.offset0), memory.engine, buffer=memory) if is_flat else memory
+
+
+def _holding(name: str, values: object, desc: MemoryDesc, engine: Engine) -> Memory:
+    """A copy of numbers from the host."""
+    array = np.asarray(values)
+    is_numeric = array.dtype.kind in "biuf" or array.dtype == desc.dtype.numpy
+    check(is_numeric, f"{name} is {reprlib.repr(values)}, expected a Memory or numbers")
+    check(
+        array.shape == desc.dims or (array.ndim <= 1 and array.size == desc.size),
+        f"{name} has shape {array.shape}, expected {desc.dims}",
+    )
+    with np.errstate(invalid="ignore"):
+        stored = array.astype(desc.dtype.numpy)
+    check(
+        desc.dtype.is_float or np.array_equal(stored.astype(np.int64), array),
+        f"{name} holds a number that {desc.dtype} cannot",
+    )
+    check(name != DROPOUT_PROBABILITY or 0 <= stored.item() <= 1, f"{name} is {values}, expected a number from 0 to 1")
+    memory = Memory(desc, engine)
+    memory.write(stored.reshape(desc.dims))
+    return memory
 
 
 def check_names(kind: str, expected: Mapping[str, object], given: Mapping[str, object]) -> None:
@@ -66,7 +141,7 @@ def check_outputs(problem: Problem, args: Arguments) -> None:
         if output.storage.readonly:
             raise InvalidArguments(f"{name} is read-only")
         for other_name, other in args.items():
-            is_in_place = name == "dst" and other_name in problem.in_place and _identical(output, other)
+            is_in_place = name == problem.result_name and other_name in problem.in_place and _identical(output, other)
             if other_name != name and not is_in_place and overlap(output, other):
                 rule = "only on the very same elements" if other_name in problem.in_place else "not at all"
                 raise InvalidArguments(f"{name} overlaps {other_name}, with which {problem.kind} runs in place {rule}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Protocol, Self, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -13,7 +13,10 @@ from dnnl_runtime.api.dlpack import from_dlpack, to_dlpack
 from dnnl_runtime.api.engine import Engine, EngineLike
 from dnnl_runtime.device import HostStorage, Storage
 from dnnl_runtime.errors import InvalidArguments, check
-from dnnl_runtime.layout import MemoryDesc, describe_array, read_array, strided_view, write_array
+from dnnl_runtime.layout import MemoryDesc, SparseDesc, describe_array, read_array, strided_view, write_array
+
+if TYPE_CHECKING:
+    from dnnl_runtime.api.sparse import SparseMemory
 
 
 class Memory:
@@ -67,11 +70,29 @@ class Memory:
         """Axis i moved to `permutation[i]`, sharing this buffer."""
         return Memory(self._desc.permute_axes(permutation), self._engine, buffer=self)
 
-    def to(self, desc: MemoryDesc | str | None = None, engine: EngineLike | None = None) -> Memory:
-        """This tensor under a descriptor or tag, on an engine: itself if it is there already, else a finished copy."""
+    @overload
+    def to(self, desc: SparseDesc | Literal["csr", "coo"], engine: EngineLike | None = None) -> Any: ...
+    @overload
+    def to(
+        self,
+        desc: MemoryDesc | str | None = None,
+        engine: EngineLike | None = None,
+        *,
+        scales: ArrayLike | None = None,
+        zero_points: ArrayLike | None = None,
+    ) -> Memory: ...
+    def to(
+        self, desc: Any = None, engine: EngineLike | None = None, *, scales: Any = None, zero_points: Any = None
+    ) -> Any:
+        """This tensor under a descriptor or tag, on an engine: itself if it is there already, else a finished copy.
+
+        `scales` and `zero_points` belong to the narrower of the two types, so they quantize or dequantize. They
+        broadcast, or serve blocks where their extent divides the tensor's. "csr" and "coo" give a `SparseMemory`.
+        """
         from dnnl_runtime.api.conversion import convert  # Reorders are primitives, which stand on this module.
 
-        return convert(self, desc, self._engine if engine is None else Engine.of(engine))
+        target = self._engine if engine is None else Engine.of(engine)
+        return convert(self, desc, target, scales=scales, zero_points=zero_points)
 
     def numpy(self) -> NDArray[Any]:
         """The tensor in logical order, without padding; waits. It shares a "cpu" buffer that has no blocks."""
@@ -129,9 +150,21 @@ class Memory:
         return f"Memory({self._desc} on {self._engine})"
 
 
-def asmemory(array: Any, engine: EngineLike = "cpu") -> Memory:
-    """A NumPy array or DLPack tensor as a memory. On "cpu" it shares the buffer; elsewhere it is a row-major copy."""
+class _ScipyMatrix(Protocol):
+    def tocoo(self) -> Any: ...
+
+
+@overload
+def asmemory(array: _ScipyMatrix, engine: EngineLike = "cpu") -> SparseMemory: ...  # type: ignore[overload-overlap]
+@overload
+def asmemory(array: object, engine: EngineLike = "cpu") -> Memory: ...
+def asmemory(array: Any, engine: EngineLike = "cpu") -> Memory | SparseMemory:
+    """A NumPy array, DLPack tensor or SciPy matrix as a memory: shared on "cpu", and elsewhere a row-major copy."""
     engine = Engine.of(engine)
+    if hasattr(array, "tocoo"):
+        from dnnl_runtime.api.sparse import SparseMemory  # Which stands on this module.
+
+        return SparseMemory.from_scipy(array, engine)
     if isinstance(array, Memory):
         return array.to(engine=engine)
     array = as_ndarray(array)

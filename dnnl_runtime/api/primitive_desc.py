@@ -71,6 +71,11 @@ class PrimitiveDesc:
         return self._plan.scratchpad
 
     @property
+    def scratchpad_desc(self) -> MemoryDesc:
+        """What an execution takes as `scratchpad=`, if the descriptor was made with `scratchpad="user"`."""
+        return MemoryDesc((self.scratchpad_size,), "u8")
+
+    @property
     def flops(self) -> int:
         """Nominal arithmetic operations, whatever the algorithm."""
         return self._selection.problem.flops
@@ -84,7 +89,9 @@ class PrimitiveDesc:
         """An argument's descriptor, with what `any` became; None for an optional one that is absent."""
         if name in self.arguments:
             return self.arguments[name]
-        if getattr(self._selection.problem, str(name), "") is None:
+        if name == "scratchpad":
+            return self.scratchpad_desc
+        if name == "workspace" or getattr(self._selection.problem, str(name), "") is None:
             return None
         names = ", ".join(self.arguments)
         raise InvalidArguments(

@@ -47,7 +47,7 @@ class TransferLaunch(Launch):
 def is_plain_copy(problem: Problem) -> bool:
     """Whether a reorder changes no byte, so that crossing engines is all there is to do."""
     src = problem.arguments["src"]
-    return src.same_layout(problem.dst) and src.is_dense and not src.is_runtime and not problem.attrs.post_ops
+    return src.same_layout(problem.result) and src.is_dense and not src.is_runtime and not problem.attrs.changes_values
 
 
 def _copy_bytes(source: Argument, target: Argument) -> None:

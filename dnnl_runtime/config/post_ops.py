@@ -21,7 +21,7 @@ def _post_op(name: str, fields: list[str], dst: Dims, channel_axis: int) -> Post
     name = choose("a post-op", name, ("sum", *ELTWISE_ALGORITHMS, *BINARY_ALGORITHMS))
     if name == "sum":
         check(len(fields) <= 1, "expected sum[:scale]")
-        return post.sum(*map(_number, fields))
+        return post.sum(_number(fields[0]) if fields else 1)
     if name in ELTWISE_ALGORITHMS:
         check(len(fields) <= 2, f"expected {name}[:alpha[:beta]]")
         return post.eltwise(name, *map(_number, fields))

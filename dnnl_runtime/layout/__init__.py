@@ -4,6 +4,7 @@ from dnnl_runtime.layout.arrays import describe_array, read_array, strided_view,
 from dnnl_runtime.layout.desc import MAX_RANK, RUNTIME_DIM, FormatKind, MemoryDesc, SubAxis
 from dnnl_runtime.layout.dtypes import DataType, DataTypeLike
 from dnnl_runtime.layout.numbers import integer, integers
+from dnnl_runtime.layout.sparse import SparseDesc
 from dnnl_runtime.layout.tags import Block, Tag
 
 __all__ = [
@@ -14,6 +15,7 @@ __all__ = [
     "DataTypeLike",
     "FormatKind",
     "MemoryDesc",
+    "SparseDesc",
     "SubAxis",
     "Tag",
     "describe_array",

@@ -25,6 +25,7 @@ _LIMIT = 2**63
 class FormatKind(StrEnum):
     any = "any"
     blocked = "blocked"
+    sparse = "sparse"
 
     def __repr__(self) -> str:
         return repr(self.value)
@@ -327,6 +328,13 @@ class MemoryDesc:
         if isinstance(layout, MemoryDesc):
             layout = layout._dense_tag() or Tag(layout.order, layout.inner_blocks)
         return MemoryDesc(self.dims, self.dtype, layout)
+
+    def dense(self, dtype: DataTypeLike | None = None) -> MemoryDesc:
+        """The same dims, order and blocks without gaps or offset, in another type if one is given."""
+        if self.is_runtime:
+            return MemoryDesc(self.dims, dtype or self.dtype, self._tag)
+        unplaced = MemoryDesc(self.dims, dtype or self.dtype, "any")
+        return unplaced if self.is_any else unplaced.resolve(self)
 
     def _require_static(self, query: str) -> None:
         if self.is_any or self.is_runtime:

@@ -34,6 +34,8 @@ _DEFAULTS: dict[str, tuple[float | None, float | None]] = {
     "tanh": (0, 0),
 }
 ELTWISE_ALGORITHMS = tuple(_DEFAULTS)
+USE_DST = "_use_dst_for_bwd"
+USE_DST_ALGORITHMS = ("clip_v2", "elu", "exp", "logistic", "relu", "sqrt", "tanh")
 BINARY_ALGORITHMS = ("add", "sub", "mul", "div", "min", "max", "ge", "gt", "le", "lt", "eq", "ne")
 
 
@@ -48,8 +50,14 @@ def as_f32(what: str, value: Any) -> float:
         return float(np.float32(number)) + 0.0  # -0.0 equals 0.0 as a cache key, so it must act the same.
 
 
+def uses_dst(algorithm: object) -> bool:
+    """Whether the name is that of a twin whose backward pass reads dst."""
+    return isinstance(algorithm, str) and algorithm.strip().lower().endswith(USE_DST)
+
+
 def eltwise_parameters(algorithm: str, alpha: float | None, beta: float | None) -> tuple[str, float, float]:
-    algorithm = choose("eltwise algorithm", algorithm, ELTWISE_ALGORITHMS, "eltwise_")
+    name = algorithm.strip().lower().removesuffix(USE_DST) if uses_dst(algorithm) else algorithm
+    algorithm = choose("eltwise algorithm", name, ELTWISE_ALGORITHMS, "eltwise_")
     usual_alpha, usual_beta = _DEFAULTS[algorithm]
     alpha, beta = usual_alpha if alpha is None else alpha, usual_beta if beta is None else beta
     if alpha is None or beta is None:

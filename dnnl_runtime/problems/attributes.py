@@ -1,66 +1,52 @@
-"""What modifies a primitive: post-ops and modes."""
+"""What modifies a primitive: post-ops, quantization, dropout and modes."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import TypeAlias
 
 from dnnl_runtime.errors import check
 from dnnl_runtime.layout import MemoryDesc
+from dnnl_runtime.problems.post_ops import PostOp, SumOp, operands_of, with_operands
+from dnnl_runtime.problems.quantization import Quant
 
 MAX_POST_OPS = 32
 FPMATH_MODES = ("strict", "bf16", "f16", "tf32", "any")
+ACCUMULATION_MODES = ("strict", "relaxed", "any", "f32", "f16", "s32")
+ROUNDING_MODES = ("environment", "stochastic")
+SCRATCHPAD_MODES = ("library", "user")
+
+DROPOUT_PROBABILITY, DROPOUT_SEED = "dropout[probability]", "dropout[seed]"
+DROPOUT_OFFSET, DROPOUT_MASK = "dropout[offset]", "dropout[mask]"
+ROUNDING_SEED = "rounding_seed"
 
 
-@dataclass(frozen=True)
-class EltwiseOp:
-    """x = f(x)."""
+@dataclass(frozen=True, kw_only=True)
+class Dropout:
+    """Zeroes results at random and scales up the rest. Which of its optional arguments an execution has."""
 
-    algorithm: str
-    alpha: float
-    beta: float
-
-    def __str__(self) -> str:
-        parameters = (self.alpha, self.beta) if self.beta else (self.alpha,) if self.alpha else ()
-        return ":".join([self.algorithm, *(f"{value:g}" for value in parameters)])
-
-
-@dataclass(frozen=True)
-class SumOp:
-    """x += scale * dst. With a scale of 0, dst is not read."""
-
-    scale: float
-
-    def __str__(self) -> str:
-        return "sum" if self.scale == 1 else f"sum:{self.scale:g}"
-
-
-@dataclass(frozen=True)
-class BinaryOp:
-    """x = op(x, operand), where the operand has dst's rank and broadcasts."""
-
-    algorithm: str
-    operand: MemoryDesc
-
-    def __str__(self) -> str:
-        return self.algorithm
-
-
-PostOp: TypeAlias = EltwiseOp | SumOp | BinaryOp
-
-
-def post_op_argument(position: int) -> str:
-    """The argument name of the operand of the post-op at `position`."""
-    return f"post_ops[{position}]"
+    mask: bool = False
+    """A u8 output, laid out like dst, that holds 1 where the result was kept."""
+    offset: bool = False
+    """A number that picks another sequence under the same seed."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Attributes:
     post_ops: tuple[PostOp, ...] = ()
+    scales: tuple[tuple[str, Quant], ...] = ()
+    """Each with the name of its tensor, as are the next two."""
+    zero_points: tuple[tuple[str, Quant], ...] = ()
+    precomputed_reductions: tuple[tuple[str, Quant], ...] = ()
+    """Sums of src by groups, which an implementation may use or work out itself."""
+    dropout: Dropout | None = None
+    rounding: str = "environment"
     fpmath: str = "strict"
     """Permits, and never requires, narrower arithmetic on f32 data."""
+    accumulation: str = "strict"
+    """Permits, and never requires, narrower sums."""
     deterministic: bool = False
+    scratchpad: str = "library"
 
     def __post_init__(self) -> None:
         count = len(self.post_ops)
@@ -71,12 +57,29 @@ class Attributes:
     @property
     def operands(self) -> dict[str, MemoryDesc]:
         """The tensors that the post-ops read, by argument name."""
-        return {post_op_argument(i): op.operand for i, op in enumerate(self.post_ops) if isinstance(op, BinaryOp)}
+        return {name: desc for i, op in enumerate(self.post_ops) for name, desc in operands_of(op, i).items()}
 
     @property
     def reads_dst(self) -> bool:
         return any(isinstance(op, SumOp) and op.scale for op in self.post_ops)
 
+    @property
+    def changes_values(self) -> bool:
+        """Whether the result differs from that of the bare operation."""
+        return bool(self.post_ops or self.scales or self.zero_points or self.dropout or self.rounding == "stochastic")
+
+    def scale(self, tensor: str) -> Quant | None:
+        return dict(self.scales).get(tensor)
+
+    def zero_point(self, tensor: str) -> Quant | None:
+        return dict(self.zero_points).get(tensor)
+
+    def modes(self) -> Attributes:
+        """Only what permits or asks for a way of computing."""
+        return Attributes(fpmath=self.fpmath, accumulation=self.accumulation, deterministic=self.deterministic)
+
+    def with_operands(self, descs: Mapping[str, MemoryDesc]) -> Attributes:
+        return replace(self, post_ops=tuple(with_operands(op, i, descs) for i, op in enumerate(self.post_ops)))
+
     def map_operands(self, function: Callable[[MemoryDesc], MemoryDesc]) -> Attributes:
-        ops = (replace(op, operand=function(op.operand)) if isinstance(op, BinaryOp) else op for op in self.post_ops)
-        return replace(self, post_ops=tuple(ops))
+        return self.with_operands({name: function(desc) for name, desc in self.operands.items()})

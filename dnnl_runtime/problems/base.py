@@ -3,54 +3,58 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
-from enum import StrEnum
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
-from dnnl_runtime.errors import InvalidArguments
-from dnnl_runtime.layout import MemoryDesc
-from dnnl_runtime.problems.attributes import Attributes, BinaryOp, EltwiseOp, SumOp, post_op_argument
+from dnnl_runtime.errors import InvalidArguments, Unimplemented, check, suggest
+from dnnl_runtime.layout import MemoryDesc, SparseDesc
+from dnnl_runtime.problems.attributes import (
+    DROPOUT_MASK,
+    DROPOUT_OFFSET,
+    DROPOUT_PROBABILITY,
+    DROPOUT_SEED,
+    ROUNDING_SEED,
+    Attributes,
+)
+from dnnl_runtime.problems.features import Feature, features_of
+from dnnl_runtime.problems.post_ops import DepthwiseOp, SumOp
+from dnnl_runtime.problems.quantization import scales_argument, zero_points_argument
 from dnnl_runtime.problems.shapes import check_broadcasts
 
 FORWARD_PROP_KINDS = ("forward_inference", "forward_training")
-
-
-class Feature(StrEnum):
-    """Something a problem may ask for that would change the result if it were overlooked.
-
-    An implementation sees only problems whose features it lists, so one written today declines tomorrow's.
-    """
-
-    ELTWISE_POST_OP = "eltwise post-ops"
-    SUM_POST_OP = "sum post-ops"
-    BINARY_POST_OP = "binary post-ops"
-    RUNTIME_DIMS = "runtime dims"
-
-
-_POST_OP_FEATURES = {EltwiseOp: Feature.ELTWISE_POST_OP, SumOp: Feature.SUM_POST_OP, BinaryOp: Feature.BINARY_POST_OP}
+STOCHASTIC_TYPES = ("f16", "bf16", "f8_e5m2", "f8_e4m3")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Problem:
-    """An operation on described tensors. Each field that holds a descriptor is an argument of that name."""
+    """An operation on described tensors. Each field that holds a descriptor is an argument of that name.
+
+    A tuple of descriptors gives "srcs[0]" and so on, and a sparse descriptor an argument per buffer: "src[values]".
+    """
 
     kind: ClassVar[str]
+    outputs: ClassVar[tuple[str, ...]] = ("dst",)
+    """The fields that an execution writes, where present. The first is the result, on which attributes act."""
     in_place: ClassVar[tuple[str, ...]] = ()
-    """The inputs that may be the very memory given as dst."""
+    """The inputs that may be the very memory given as the result."""
+    unused: ClassVar[tuple[str, ...]] = ()
+    """Arguments that oneDNN asks for here and that nothing reads; an execution may pass them."""
     allows_runtime_dims: ClassVar[bool] = False
+    takes_post_ops: ClassVar[bool] = True
+    takes_scales: ClassVar[tuple[str, ...]] = ()
+    takes_zero_points: ClassVar[tuple[str, ...]] = ()
 
-    dst: MemoryDesc
     attrs: Attributes = dataclasses.field(default_factory=Attributes)
 
     def __post_init__(self) -> None:
-        for name, desc in self.arguments.items():
+        for name, desc in (self.tensors | self.attrs.operands).items():
             if desc.is_runtime and not self.allows_runtime_dims:
                 raise InvalidArguments(f"{name} is {desc}, but {self.kind} takes no runtime dims")
         self.validate()
-        for name, desc in self.attrs.operands.items():
-            check_broadcasts(name, desc, self.dst.dims)
+        self.validate_post_ops()
+        self._validate_other_attributes()
         for name in self.output_names:
             desc = self.arguments[name]
             if not desc.is_any and desc.size and any(not s.stride and s.extent > 1 for s in desc.sub_axes):
@@ -59,21 +63,119 @@ class Problem:
     def validate(self) -> None:
         """Raise `InvalidArguments` unless the fields fit together."""
 
+    def validate_post_ops(self) -> None:
+        if self.attrs.post_ops and not self.takes_post_ops:
+            raise Unimplemented(f"{self.kind} takes no post-ops")
+        for name, desc in self.attrs.operands.items():
+            check_broadcasts(name, desc, self.result.dims)
+        for op in self.attrs.post_ops:
+            check(not isinstance(op, DepthwiseOp), "a depthwise post-op can only follow a 2-D 1x1 convolution")
+            if isinstance(op, SumOp) and op.dtype:
+                dtype = self.result.dtype
+                check(op.dtype.bits == dtype.bits, f"a sum post-op cannot read {dtype} as {op.dtype}, of another width")
+
+    def _validate_other_attributes(self) -> None:
+        attrs = self.attrs
+        self._check_quantized("scales", dict(attrs.scales), self.takes_scales)
+        self._check_quantized("zero points", dict(attrs.zero_points), self.takes_zero_points)
+        self._check_quantized("precomputed reductions", dict(attrs.precomputed_reductions), self.takes_zero_points[:1])
+        for name, quant in (*attrs.scales, *attrs.zero_points):
+            is_result_scale = name == self.result_name and quant is attrs.scale(name)
+            check(is_result_scale or not quant.is_dynamic, f"only the scales of {self.result_name} can be dynamic")
+        for name, _ in attrs.zero_points:
+            dtype = self.quantizable[name].dtype
+            check(not dtype.is_float, f"{name} is {dtype}, and only integers have zero points")
+        if attrs.dropout and not self.takes_post_ops:
+            raise Unimplemented(f"{self.kind} takes no dropout")
+        if attrs.rounding == "stochastic" and self.result.dtype not in STOCHASTIC_TYPES:
+            types = ", ".join(STOCHASTIC_TYPES)
+            raise Unimplemented(f"{self.result_name} is {self.result.dtype}, and stochastic rounding is for {types}")
+
+    def _check_quantized(self, what: str, names: Collection[str], allowed: Collection[str]) -> None:
+        for name in names:
+            if name not in self.quantizable:
+                raise InvalidArguments(
+                    f"there are {what} for {name!r}, which is no tensor{suggest(name, self.tensors)}"
+                )
+            if name.partition("[")[0] not in allowed:
+                others = f", only for {', '.join(allowed)}" if allowed else ""
+                raise Unimplemented(f"{self.kind} takes no {what} for {name}{others}")
+
+    # Arguments
+
     @cached_property
-    def arguments(self) -> Mapping[str, MemoryDesc]:
-        """Every tensor that an execution needs, by name: inputs, post-op operands, outputs."""
-        fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        descs = {name: value for name, value in fields.items() if isinstance(value, MemoryDesc)}
-        outputs = {name: descs.pop(name) for name in self.output_names}
-        return descs | self.attrs.operands | outputs
+    def tensors(self) -> dict[str, MemoryDesc]:
+        """The arguments that the fields describe."""
+        fields = (field.name for field in dataclasses.fields(self))
+        return {name: desc for field in fields for name, desc in _named(field, getattr(self, field))}
 
     @property
+    def quantizable(self) -> Mapping[str, MemoryDesc]:
+        """What scales and zero points may refer to."""
+        return self.tensors
+
+    @cached_property
+    def attribute_values(self) -> dict[str, MemoryDesc]:
+        """The arguments whose descriptors follow from the attributes: scales, zero points, seeds and the like."""
+        attrs, descs = self.attrs, {}
+        for key in ("scales", "zero_points", "precomputed_reductions"):
+            for name, quant in getattr(attrs, key):
+                descs[f"{key}[{name}]"] = quant.desc(f"the {key.replace('_', ' ')} of {name}", self.quantizable[name])
+        if attrs.dropout:
+            descs |= {DROPOUT_PROBABILITY: MemoryDesc((1,), "f32"), DROPOUT_SEED: MemoryDesc((1,), "s64")}
+            if attrs.dropout.offset:
+                descs[DROPOUT_OFFSET] = MemoryDesc((1,), "s64")
+            if attrs.dropout.mask:
+                descs[DROPOUT_MASK] = self.result.dense("u8")
+        if attrs.rounding == "stochastic":
+            descs[ROUNDING_SEED] = MemoryDesc((1,), "s32")
+        return descs
+
+    @cached_property
+    def arguments(self) -> Mapping[str, MemoryDesc]:
+        """Every tensor that an execution needs, by name: inputs, what the attributes read, outputs."""
+        descs = self.tensors | self.attrs.operands | self.attribute_values
+        outputs = {name: descs.pop(name) for name in self.output_names}
+        return descs | outputs
+
+    @property
+    def output_fields(self) -> tuple[str, ...]:
+        return self.outputs
+
+    @cached_property
     def output_names(self) -> tuple[str, ...]:
-        return ("dst",)
+        names = [name for field in self.output_fields for name, _ in _named(field, getattr(self, field))]
+        names += [scales_argument(name) for name, quant in self.attrs.scales if quant.is_dynamic]
+        return (*names, DROPOUT_MASK) if self.attrs.dropout and self.attrs.dropout.mask else tuple(names)
+
+    @property
+    def updated_names(self) -> tuple[str, ...]:
+        """The outputs whose old values are read."""
+        return (self.result_name,) if self.attrs.reads_dst else ()
+
+    @cached_property
+    def result_name(self) -> str:
+        return next(name for field in self.outputs for name, _ in _named(field, getattr(self, field)))
+
+    @property
+    def result(self) -> MemoryDesc:
+        return self.tensors[self.result_name]
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether there is nothing to write."""
+        return all(0 in self.arguments[name].dims for name in self.output_names)
+
+    def is_quantized(self, tensor: str) -> bool:
+        return scales_argument(tensor) in self.arguments or zero_points_argument(tensor) in self.arguments
+
+    # Queries
 
     @cached_property
     def features(self) -> frozenset[Feature]:
-        used = {_POST_OP_FEATURES[type(op)] for op in self.attrs.post_ops}
+        used = set(features_of(self.attrs))
+        if "workspace" in self.tensors:
+            used.add(Feature.WORKSPACE)
         if any(desc.is_runtime for desc in self.arguments.values()):
             used.add(Feature.RUNTIME_DIMS)
         return frozenset(used)
@@ -81,35 +183,73 @@ class Problem:
     @property
     def flops(self) -> int:
         """Nominal arithmetic operations, for reporting speed."""
-        return self.dst.size
+        return self.result.size
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        """The parameters that a forward pass and its backward passes share, as descriptor functions take them."""
+        return {}
+
+    # Copies
 
     def replace(self, **changes: Any) -> Self:
         """A validated copy with other fields."""
         return dataclasses.replace(self, **changes)
 
     def with_descs(self, descs: Mapping[str, MemoryDesc], **changes: Any) -> Self:
-        """A validated copy with other descriptors, by argument name."""
-        fields = dict(descs)
-        post_ops = tuple(
-            dataclasses.replace(op, operand=fields.pop(post_op_argument(i), op.operand))
-            if isinstance(op, BinaryOp)
-            else op
-            for i, op in enumerate(self.attrs.post_ops)
-        )
-        return self.replace(attrs=dataclasses.replace(self.attrs, post_ops=post_ops), **fields, **changes)
+        """A validated copy with other descriptors, by argument name. The `attribute_values` follow by themselves."""
+        fields: dict[str, Any] = {"attrs": self.attrs.with_operands(descs)}
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            given = [descs.get(name, desc) for name, desc in _named(field.name, value)]
+            if given and not isinstance(value, SparseDesc):
+                fields[field.name] = tuple(given) if isinstance(value, tuple) else given[0]
+        return self.replace(**(fields | changes))
 
     def map_descs(self, function: Callable[[MemoryDesc], MemoryDesc]) -> Self:
         changed = {name: new for name, desc in self.arguments.items() if (new := function(desc)) is not desc}
         return self.with_descs(changed) if changed else self
 
     def resolve(self, **layouts: Any) -> Self:
-        """Give every `any` a layout: the named tag or descriptor's, else dst's for post-op operands, else row-major."""
-        descs = {name: desc.resolve(layouts.get(name, "abx")) for name, desc in self.arguments.items()}
+        """Give every `any` a layout: the named tag or descriptor's, else the family's usual one."""
+        descs = {name: desc.resolve(layouts[name]) if name in layouts else desc for name, desc in self.tensors.items()}
+        for name, desc in descs.items():
+            if desc.is_any:
+                descs[name] = desc.resolve(self.usual_layout(name, descs))
+        result = descs[self.result_name]
         for name, desc in self.attrs.operands.items():
-            descs[name] = desc.resolve(descs["dst"] if desc.dims == self.dst.dims else "abx")
+            descs[name] = desc.resolve(result if desc.dims == result.dims else "abx")
         return self.with_descs(descs)
+
+    def usual_layout(self, name: str, descs: Mapping[str, MemoryDesc]) -> MemoryDesc | str:
+        """That of the first tensor with the same dims; else row-major, or for an image the first of its rank's."""
+        known = [desc for desc in descs.values() if not desc.is_any and desc.ndims == descs[name].ndims]
+        otherwise = known[0] if known and name in ("dst", "diff_src", "diff_dst") else "abx"
+        return next((desc for desc in known if desc.dims == descs[name].dims), otherwise)
 
     def __str__(self) -> str:
         tensors = ", ".join(f"{name} {desc}" for name, desc in self.arguments.items())
         post_ops = "".join(f" + {op}" for op in self.attrs.post_ops)
         return f"{self.kind}{post_ops} ({tensors})"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Backward(Problem):
+    """A pass that gives gradients."""
+
+    outputs: ClassVar[tuple[str, ...]] = ("diff_src",)
+    takes_post_ops = False
+
+    def __post_init__(self) -> None:
+        for name, desc in self.tensors.items():
+            check(desc.dtype.is_float or name == "workspace", f"{name} is {desc.dtype}, and gradients need floats")
+        super().__post_init__()
+
+
+def _named(field: str, value: object) -> Iterator[tuple[str, MemoryDesc]]:
+    if isinstance(value, MemoryDesc):
+        yield field, value
+    elif isinstance(value, SparseDesc):
+        yield from ((f"{field}[{part}]", desc) for part, desc in value.parts.items())
+    elif isinstance(value, tuple):
+        yield from ((f"{field}[{i}]", desc) for i, desc in enumerate(value) if isinstance(desc, MemoryDesc))

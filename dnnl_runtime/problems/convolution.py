@@ -1,74 +1,109 @@
-"""Forward convolution."""
+"""Convolution and deconvolution, in every direction."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
 from dnnl_runtime.errors import check
 from dnnl_runtime.layout import MemoryDesc
-from dnnl_runtime.problems.base import Problem
+from dnnl_runtime.problems.base import Backward, Problem
 from dnnl_runtime.problems.shapes import Dims, check_dims
-from dnnl_runtime.problems.window import WindowAxis, as_3d
+from dnnl_runtime.problems.window import WindowAxis, as_3d, window_keywords
 
 CONVOLUTION_ALGORITHMS = ("auto", "direct", "winograd")
+QUANTIZED_PRODUCT = ("src", "weights", "dst")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Convolution(Problem):
+class ConvolutionPass(Problem):
     """src [mb, g*ic, spatial...], weights [(g,) oc, ic, kernel...], bias [g*oc]; `ic` and `oc` count one group."""
 
+    roles: ClassVar[tuple[str, str, str]] = ("src", "weights", "dst")
+    """The fields that stand for src, the weights and dst in this pass: each the tensor or its gradient."""
+    is_transposed: ClassVar[bool] = False
+    """A deconvolution's windows slide over its dst, so that is the `input` of its axes."""
+
+    axes: tuple[WindowAxis, ...]
+    algorithm: str
+
+    def validate(self) -> None:
+        src, weights, dst = (self.tensors[role] for role in self.roles)
+        check(weights.size, f"{self.roles[1]} have dims {weights.dims}, and must not be empty")
+        check(
+            src.dims[1] == self.g * self.ic,
+            f"{self.roles[0]} has {src.dims[1]} channels, but weights {weights.dims} take {self.g * self.ic}",
+        )
+        for axis in self.axes:
+            check(axis.after > -axis.stride, f"padding {axis.after} after an axis cuts a whole stride of {axis.stride}")
+        for name in self.tensors.keys() & {"bias", "diff_bias"}:
+            check_dims(name, self.tensors[name], (self.g * self.oc,))
+        inputs = (axis.output if self.is_transposed else axis.input for axis in self.axes)
+        check_dims(self.roles[0], src, (*src.dims[:2], *inputs))
+        check_dims(self.roles[2], dst, self.dst_dims(src, weights, self.axes))
+
+    @classmethod
+    def dst_dims(cls, src: MemoryDesc, weights: MemoryDesc, axes: tuple[WindowAxis, ...]) -> Dims:
+        outputs = (axis.input if cls.is_transposed else axis.output for axis in axes)
+        return (src.dims[0], math.prod(weights.dims[: -len(axes) - 1]), *outputs)
+
+    @property
+    def weights_dims(self) -> Dims:
+        return self.tensors[self.roles[1]].dims
+
+    @property
+    def has_group_axis(self) -> bool:
+        return len(self.weights_dims) > len(self.axes) + 2
+
+    @property
+    def mb(self) -> int:
+        return self.tensors[self.roles[0]].dims[0]
+
+    @property
+    def g(self) -> int:
+        return self.weights_dims[0] if self.has_group_axis else 1
+
+    @property
+    def oc(self) -> int:
+        return self.weights_dims[self.has_group_axis]
+
+    @property
+    def ic(self) -> int:
+        return self.weights_dims[self.has_group_axis + 1]
+
+    @property
+    def flops(self) -> int:
+        return 2 * self.mb * math.prod(self.weights_dims) * math.prod(axis.output for axis in self.axes)
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        return window_keywords(self.axes)
+
+    def usual_layout(self, name: str, descs: Mapping[str, MemoryDesc]) -> MemoryDesc | str:
+        activations = self.roles[::2]
+        known = [descs[role] for role in activations if not descs[role].is_any]
+        return known[0] if known and name in activations else "abx"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Convolution(ConvolutionPass):
     kind = "convolution"
+    takes_scales = takes_zero_points = QUANTIZED_PRODUCT
 
     src: MemoryDesc
     weights: MemoryDesc
     bias: MemoryDesc | None
-    axes: tuple[WindowAxis, ...]
-    algorithm: str
+    dst: MemoryDesc
     prop_kind: str
 
-    def validate(self) -> None:
-        check(self.weights.size, f"weights have dims {self.weights.dims}, and must not be empty")
-        check(
-            self.src.dims[1] == self.g * self.ic,
-            f"src has {self.src.dims[1]} channels, but weights {self.weights.dims} take {self.g * self.ic}",
-        )
-        for axis in self.axes:
-            check(axis.after > -axis.stride, f"padding {axis.after} after an axis cuts a whole stride of {axis.stride}")
-        if self.bias is not None:
-            check_dims("bias", self.bias, (self.g * self.oc,))
-        check_dims("dst", self.dst, self.dst_dims(self.src, self.weights, self.axes))
-
-    @staticmethod
-    def dst_dims(src: MemoryDesc, weights: MemoryDesc, axes: tuple[WindowAxis, ...]) -> Dims:
-        return (src.dims[0], math.prod(weights.dims[: -len(axes) - 1]), *(axis.output for axis in axes))
-
-    @property
-    def has_group_axis(self) -> bool:
-        return self.weights.ndims > self.src.ndims
-
-    @property
-    def mb(self) -> int:
-        return self.src.dims[0]
-
-    @property
-    def g(self) -> int:
-        return self.weights.dims[0] if self.has_group_axis else 1
-
-    @property
-    def oc(self) -> int:
-        return self.weights.dims[self.has_group_axis]
-
-    @property
-    def ic(self) -> int:
-        return self.weights.dims[self.has_group_axis + 1]
-
-    @property
-    def flops(self) -> int:
-        return 2 * self.dst.size * self.ic * math.prod(axis.kernel for axis in self.axes)
-
     def normalized(self) -> Convolution:
-        """The same bytes seen with three spatial axes and a group axis, so that kernels have one case."""
+        """The same bytes seen with three spatial axes and a group axis, so that kernels have one case.
+
+        Masks of scales and zero points would name other axes, so a problem that has any is refused.
+        """
+        check(not self.attrs.scales and not self.attrs.zero_points, "a quantized convolution has no normalized form")
         missing = 3 - len(self.axes)
         weights = self.weights if self.has_group_axis else self.weights.insert_axes(0)
         return self.replace(
@@ -78,3 +113,56 @@ class Convolution(Problem):
             dst=self.dst.insert_axes(2, missing),
             axes=as_3d(self.axes),
         )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Deconvolution(ConvolutionPass):
+    """dst[i * stride + k * dilation - before] += src[i] * weights[k]."""
+
+    kind = "deconvolution"
+    is_transposed = True
+    takes_scales = takes_zero_points = QUANTIZED_PRODUCT
+
+    src: MemoryDesc
+    weights: MemoryDesc
+    bias: MemoryDesc | None
+    dst: MemoryDesc
+    prop_kind: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataGradient(ConvolutionPass, Backward):
+    roles = ("diff_src", "weights", "diff_dst")
+
+    diff_dst: MemoryDesc
+    weights: MemoryDesc
+    diff_src: MemoryDesc
+
+
+@dataclass(frozen=True, kw_only=True)
+class WeightsGradient(ConvolutionPass, Backward):
+    roles = ("src", "diff_weights", "diff_dst")
+    outputs = ("diff_weights", "diff_bias")
+
+    src: MemoryDesc
+    diff_dst: MemoryDesc
+    diff_weights: MemoryDesc
+    diff_bias: MemoryDesc | None
+
+
+class ConvolutionBackwardData(DataGradient):
+    kind = "convolution_backward_data"
+
+
+class ConvolutionBackwardWeights(WeightsGradient):
+    kind = "convolution_backward_weights"
+
+
+class DeconvolutionBackwardData(DataGradient):
+    kind = "deconvolution_backward_data"
+    is_transposed = True
+
+
+class DeconvolutionBackwardWeights(WeightsGradient):
+    kind = "deconvolution_backward_weights"
+    is_transposed = True

@@ -3,25 +3,53 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 from dnnl_runtime.errors import check
 from dnnl_runtime.layout import MemoryDesc
-from dnnl_runtime.problems.attributes import EltwiseOp
-from dnnl_runtime.problems.base import Problem
-from dnnl_runtime.problems.shapes import broadcast, check_dims, check_has_layout
+from dnnl_runtime.problems.algorithms import USE_DST, USE_DST_ALGORITHMS
+from dnnl_runtime.problems.base import Backward, Problem
+from dnnl_runtime.problems.post_ops import EltwiseOp
+from dnnl_runtime.problems.shapes import broadcast, check_broadcasts, check_dims, check_has_layout
 
 
 @dataclass(frozen=True, kw_only=True)
-class Eltwise(Problem):
-    kind = "eltwise"
-    in_place = ("src",)
+class EltwisePass(Problem):
     allows_runtime_dims = True
 
-    src: MemoryDesc
     function: EltwiseOp
+    use_dst: bool = False
+    """Whether the backward pass reads dst instead of src."""
+
+    def validate(self) -> None:
+        algorithm, alpha = self.function.algorithm, self.function.alpha
+        if self.use_dst:
+            only = ", ".join(USE_DST_ALGORITHMS)
+            check(algorithm in USE_DST_ALGORITHMS, f"the gradient of {algorithm} needs src; dst serves only {only}")
+            is_ambiguous = algorithm in ("relu", "elu") and alpha < 0
+            check(not is_ambiguous, f"alpha is {alpha}, so the gradient of {algorithm} needs src: dst hides its sign")
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        function = self.function
+        return {
+            "algorithm": function.algorithm + USE_DST * self.use_dst,
+            "alpha": function.alpha,
+            "beta": function.beta,
+        }
+
+
+@dataclass(frozen=True, kw_only=True)
+class Eltwise(EltwisePass):
+    kind = "eltwise"
+    in_place = ("src",)
+
+    src: MemoryDesc
+    dst: MemoryDesc
     prop_kind: str
 
     def validate(self) -> None:
+        super().validate()
         check_has_layout("src", self.src)
         check_dims("dst", self.dst, self.src.dims)
         algorithm = self.function.algorithm
@@ -32,26 +60,122 @@ class Eltwise(Problem):
 
 
 @dataclass(frozen=True, kw_only=True)
+class EltwiseBackward(EltwisePass, Backward):
+    """It has dst with `use_dst`, and else src."""
+
+    kind = "eltwise_backward"
+    in_place = ("diff_dst",)
+    unused = ("src", "dst")
+
+    src: MemoryDesc | None
+    dst: MemoryDesc | None
+    diff_dst: MemoryDesc
+    diff_src: MemoryDesc
+
+    def validate(self) -> None:
+        super().validate()
+        check(self.function.algorithm != "round", "round has no backward pass")
+        for name, desc in self.tensors.items():
+            check_dims(name, desc, self.diff_dst.dims)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Binary(Problem):
     """Either source may broadcast. Comparisons give 1 or 0; min and max pass NaN on."""
 
     kind = "binary"
     in_place = ("src0", "src1")
     allows_runtime_dims = True
+    takes_scales = ("src0", "src1", "dst")
 
     src0: MemoryDesc
     src1: MemoryDesc
+    dst: MemoryDesc
     algorithm: str
 
     def validate(self) -> None:
         check_has_layout("src0", self.src0)
         check_dims("dst", self.dst, broadcast("src0 and src1,", self.src0.dims, self.src1.dims))
 
-    def resolved(self) -> Binary:
-        """Each `any` follows the first source that has dst's dims."""
-        broadcasts = self.src0.dims != self.dst.dims and self.src1.dims == self.dst.dims and not self.src1.is_any
-        lead = self.src1 if broadcasts else self.src0
-        return self.resolve(dst=lead, src1=lead if self.src1.dims == lead.dims else "abx")
+
+@dataclass(frozen=True, kw_only=True)
+class Select(Problem):
+    """src0 where src2 is not 0, else src1. All three may broadcast."""
+
+    kind = "select"
+    in_place = ("src0", "src1")
+    allows_runtime_dims = True
+
+    src0: MemoryDesc
+    src1: MemoryDesc
+    src2: MemoryDesc
+    dst: MemoryDesc
+
+    def validate(self) -> None:
+        check_has_layout("src0", self.src0)
+        check_dims("dst", self.dst, self.dst_dims(self.src0, self.src1, self.src2))
+
+    @staticmethod
+    def dst_dims(src0: MemoryDesc, src1: MemoryDesc, src2: MemoryDesc) -> tuple[int, ...]:
+        return broadcast("the sources and src2,", broadcast("src0 and src1,", src0.dims, src1.dims), src2.dims)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prelu(Problem):
+    """src where it is positive, else weights * src. The weights broadcast."""
+
+    kind = "prelu"
+    in_place = ("src",)
+
+    src: MemoryDesc
+    weights: MemoryDesc
+    dst: MemoryDesc
+    prop_kind: str
+
+    def validate(self) -> None:
+        check_has_layout("src", self.src)
+        check_dims("dst", self.dst, self.src.dims)
+        check_broadcasts("weights", self.weights, self.src.dims)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PreluBackward(Backward):
+    kind = "prelu_backward"
+    outputs = ("diff_src", "diff_weights")
+    in_place = ("diff_dst",)
+
+    src: MemoryDesc
+    weights: MemoryDesc
+    diff_dst: MemoryDesc
+    diff_src: MemoryDesc
+    diff_weights: MemoryDesc
+
+    def validate(self) -> None:
+        check_dims("diff_dst", self.diff_dst, self.src.dims)
+        check_dims("diff_src", self.diff_src, self.src.dims)
+        check_broadcasts("weights", self.weights, self.src.dims)
+        check_dims("diff_weights", self.diff_weights, self.weights.dims)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sum(Problem):
+    """The sources, each times its factor, added up."""
+
+    kind = "sum"
+    in_place = ("srcs[0]",)
+
+    srcs: tuple[MemoryDesc, ...]
+    dst: MemoryDesc
+    factors: tuple[float, ...]
+
+    def validate(self) -> None:
+        check(len(self.factors) == len(self.srcs), f"there are {len(self.factors)} scales for {len(self.srcs)} sources")
+        for name, desc in self.tensors.items():
+            check_dims(name, desc, self.srcs[0].dims)
+
+    @property
+    def flops(self) -> int:
+        return 2 * len(self.srcs) * self.dst.size
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,8 +185,10 @@ class Reorder(Problem):
     kind = "reorder"
     in_place = ("src",)
     allows_runtime_dims = True
+    takes_scales = takes_zero_points = ("src", "dst")
 
     src: MemoryDesc
+    dst: MemoryDesc
 
     def validate(self) -> None:
         check_has_layout("src", self.src)

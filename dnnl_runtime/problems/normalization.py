@@ -1,54 +1,141 @@
-"""Forward batch normalization."""
+"""Batch, layer, RMS and group normalization.
+
+dst = scale * (src - mean) / sqrt(variance + epsilon) + shift, where the variance is biased. The families differ only
+in which elements share their statistics.
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
-from dnnl_runtime.errors import Unimplemented, check
-from dnnl_runtime.layout import MemoryDesc
-from dnnl_runtime.problems.base import Problem
-from dnnl_runtime.problems.shapes import check_dims, check_has_layout
+from dnnl_runtime.errors import check
+from dnnl_runtime.layout import RUNTIME_DIM, MemoryDesc
+from dnnl_runtime.problems.base import Backward, Problem
+from dnnl_runtime.problems.shapes import Dims, check_dims, check_has_layout
+
+_PER_CHANNEL = ("scale", "shift", "diff_scale", "diff_shift")
 
 
 @dataclass(frozen=True, kw_only=True)
-class BatchNormalization(Problem):
-    """dst = scale * (src - mean) / sqrt(variance + epsilon) + shift, per channel; the variance is biased.
-
-    `addend` is added, then `fuse_relu` applied, then the post-ops. The statistics are inputs with
-    `use_global_stats`, else outputs in training, else absent. Per-channel tensors are dense f32.
-    """
-
-    kind = "batch_normalization"
-    in_place = ("src",)
+class NormalizationPass(Problem):
+    over: ClassVar[str]
+    """What shares a mean: the "batch" of each channel, the last axis of a "layer", or a "group" of one image."""
+    allows_runtime_dims = True
 
     src: MemoryDesc
     mean: MemoryDesc | None
     variance: MemoryDesc | None
     scale: MemoryDesc | None
-    shift: MemoryDesc | None
-    addend: MemoryDesc | None
+    workspace: MemoryDesc | None = None
+    """In training with a fused ReLU: u8, 1 where dst is positive."""
     epsilon: float
     use_global_stats: bool
-    fuse_relu: bool
-    prop_kind: str
+    groups: int = 1
+    is_rms: bool = False
+    """The mean is taken to be 0, and is no argument."""
+    fuse_relu: bool = False
 
     def validate(self) -> None:
         check_has_layout("src", self.src)
         check(self.epsilon >= 0, f"epsilon is {self.epsilon}, expected 0 or more")
-        check_dims("dst", self.dst, self.src.dims)
-        if self.addend is not None:
-            check_dims("addend", self.addend, self.src.dims)
-        if self.fuse_relu and self.prop_kind == "forward_training":
-            raise Unimplemented("a fused ReLU has no workspace for prop_kind 'forward_training'; use a post-op")
+        divides = self.groups > 0 and (self.channels == RUNTIME_DIM or not self.channels % self.groups)
+        check(divides, f"groups is {self.groups}, which does not divide the {self.channels} channels of src")
+        statistics = self.statistics_dims(self.src, self.groups)
+        for name, desc in self.tensors.items():
+            is_statistic = name in ("mean", "variance")
+            dims = statistics if is_statistic else (self.channels,) if name in _PER_CHANNEL else self.src.dims
+            check_dims(name, desc, dims)
 
-    @property
-    def output_names(self) -> tuple[str, ...]:
-        return ("dst",) if self.use_global_stats or self.mean is None else ("dst", "mean", "variance")
+    @classmethod
+    def statistics_dims(cls, src: MemoryDesc, groups: int) -> Dims:
+        return {"batch": src.dims[1:2], "layer": src.dims[:-1], "group": (src.dims[0], groups)}[cls.over]
+
+    @classmethod
+    def channel_axis(cls, src: MemoryDesc) -> int:
+        """The axis along which scale and shift run."""
+        return src.ndims - 1 if cls.over == "layer" else 1
 
     @property
     def channels(self) -> int:
-        return self.src.dims[1]
+        return self.src.dims[self.channel_axis(self.src)]
 
     @property
     def flops(self) -> int:
-        return (3 if self.use_global_stats else 7) * self.dst.size
+        return (3 if self.use_global_stats else 7) * self.src.size
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        adds = bool(self.tensors.keys() & {"addend", "diff_addend"})
+        own: dict[str, dict[str, Any]] = {
+            "batch": {"fuse_norm_relu": self.fuse_relu and not adds, "fuse_norm_add_relu": adds},
+            "layer": {"rms_norm": self.is_rms},
+            "group": {"groups": self.groups},
+        }
+        shared = {"epsilon": self.epsilon, "use_global_stats": self.use_global_stats, "use_scale": bool(self.scale)}
+        return shared | own[self.over]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Normalization(NormalizationPass):
+    """`addend` is added, then `fuse_relu` applied, then the scale of src if there is one, then the post-ops.
+
+    The statistics are inputs with `use_global_stats`, else outputs in training, else absent.
+    """
+
+    in_place = ("src",)
+    takes_scales = ("src", "dst")
+
+    shift: MemoryDesc | None
+    addend: MemoryDesc | None = None
+    dst: MemoryDesc
+    prop_kind: str
+
+    @property
+    def output_fields(self) -> tuple[str, ...]:
+        return ("dst", "workspace") if self.use_global_stats else ("dst", "mean", "variance", "workspace")
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        per_channel = self.scale or self.shift
+        dtype = per_channel.dtype if per_channel else "f32"
+        return super().keywords | {"use_shift": bool(self.shift), "scale_shift_dtype": dtype}
+
+
+@dataclass(frozen=True, kw_only=True)
+class NormalizationBackward(NormalizationPass, Backward):
+    """With `use_global_stats`, the statistics count as constants. `diff_addend` is diff_dst after the ReLU's mask."""
+
+    outputs = ("diff_src", "diff_scale", "diff_shift", "diff_addend")
+    in_place = ("diff_dst",)
+    unused = ("shift",)
+
+    diff_dst: MemoryDesc
+    diff_src: MemoryDesc
+    diff_scale: MemoryDesc | None
+    diff_shift: MemoryDesc | None
+    diff_addend: MemoryDesc | None = None
+
+
+class BatchNormalization(Normalization):
+    kind, over = "batch_normalization", "batch"
+
+
+class LayerNormalization(Normalization):
+    kind, over = "layer_normalization", "layer"
+
+
+class GroupNormalization(Normalization):
+    kind, over = "group_normalization", "group"
+
+
+class BatchNormalizationBackward(NormalizationBackward):
+    kind, over = "batch_normalization_backward", "batch"
+
+
+class LayerNormalizationBackward(NormalizationBackward):
+    kind, over = "layer_normalization_backward", "layer"
+
+
+class GroupNormalizationBackward(NormalizationBackward):
+    kind, over = "group_normalization_backward", "group"

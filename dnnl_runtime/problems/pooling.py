@@ -1,52 +1,91 @@
-"""Forward pooling."""
+"""Pooling."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
-from dnnl_runtime.errors import Unimplemented, check
+from dnnl_runtime.errors import check
 from dnnl_runtime.layout import MemoryDesc
-from dnnl_runtime.problems.base import Problem
+from dnnl_runtime.problems.base import Backward, Problem
 from dnnl_runtime.problems.shapes import Dims, check_dims, check_has_layout
-from dnnl_runtime.problems.window import WindowAxis, as_3d
+from dnnl_runtime.problems.window import MAX_EXTENT, WindowAxis, as_3d, window_keywords
 
 POOLING_ALGORITHMS = ("max", "avg_include_padding", "avg_exclude_padding")
+_MOST_U8_TAPS = 255
 
 
 @dataclass(frozen=True, kw_only=True)
-class Pooling(Problem):
-    """`max` passes NaN on, skips padding, and gives dst's lowest finite value for a window that holds no input."""
+class PoolingPass(Problem):
+    roles: ClassVar[tuple[str, str]] = ("src", "dst")
 
-    kind = "pooling"
-
-    src: MemoryDesc
     axes: tuple[WindowAxis, ...]
     algorithm: str
-    prop_kind: str
+    workspace: MemoryDesc | None = None
+    """For max pooling in training: each output's first maximum or NaN, as a row-major position in the kernel."""
 
     def validate(self) -> None:
-        check_has_layout("src", self.src)
+        src, dst = (self.tensors[role] for role in self.roles)
         for axis in self.axes:
             check(axis.after >= -axis.stride, f"padding {axis.after} after an axis cuts over a stride of {axis.stride}")
-            if self.algorithm == "avg_exclude_padding" and self.dst.size:
+            if self.algorithm == "avg_exclude_padding" and dst.size:
                 check(
                     max(axis.before, axis.after) < axis.reach and axis.dilation <= axis.input,
                     f"avg_exclude_padding needs input in every window, which {axis} does not ensure",
                 )
-        check_dims("dst", self.dst, self.dst_dims(self.src, self.axes))
-        if self.algorithm == "max" and self.prop_kind == "forward_training":
-            raise Unimplemented("max pooling has no workspace for prop_kind 'forward_training'; use inference")
+        check_dims(self.roles[1], dst, self.dst_dims(src, self.axes))
+        if self.workspace is not None:
+            check_dims("workspace", self.workspace, dst.dims)
+            check(self.taps <= MAX_EXTENT, f"the kernel has {self.taps} taps, and a workspace counts to {MAX_EXTENT}")
 
     @staticmethod
     def dst_dims(src: MemoryDesc, axes: tuple[WindowAxis, ...]) -> Dims:
         return (*src.dims[:2], *(axis.output for axis in axes))
 
+    @staticmethod
+    def workspace_for(dst: MemoryDesc, axes: tuple[WindowAxis, ...]) -> MemoryDesc:
+        return dst.dense("u8" if math.prod(axis.kernel for axis in axes) <= _MOST_U8_TAPS else "s32")
+
+    @property
+    def taps(self) -> int:
+        return math.prod(axis.kernel for axis in self.axes)
+
     @property
     def flops(self) -> int:
-        return self.dst.size * math.prod(axis.kernel for axis in self.axes)
+        return self.tensors[self.roles[1]].size * self.taps
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        kernel = tuple(axis.kernel for axis in self.axes)
+        return {"algorithm": self.algorithm, "kernel": kernel, **window_keywords(self.axes)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pooling(PoolingPass):
+    """`max` passes NaN on, skips padding, and gives dst's lowest finite value for a window that holds no input."""
+
+    kind = "pooling"
+    outputs = ("dst", "workspace")
+
+    src: MemoryDesc
+    dst: MemoryDesc
+    prop_kind: str
+
+    def validate(self) -> None:
+        check_has_layout("src", self.src)
+        super().validate()
 
     def normalized(self) -> Pooling:
         """The same bytes seen with three spatial axes, so that kernels have one case."""
         descs = {name: desc.insert_axes(2, 3 - len(self.axes)) for name, desc in self.arguments.items()}
         return self.with_descs(descs, axes=as_3d(self.axes))
+
+
+@dataclass(frozen=True, kw_only=True)
+class PoolingBackward(PoolingPass, Backward):
+    kind = "pooling_backward"
+    roles = ("diff_src", "diff_dst")
+
+    diff_dst: MemoryDesc
+    diff_src: MemoryDesc

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import ClassVar
 
 from dnnl_runtime.errors import check
 from dnnl_runtime.layout import MemoryDesc
-from dnnl_runtime.problems.base import Problem
-from dnnl_runtime.problems.convolution import Convolution
+from dnnl_runtime.problems.base import Backward, Problem
+from dnnl_runtime.problems.convolution import QUANTIZED_PRODUCT, Convolution
 from dnnl_runtime.problems.shapes import Dims, agree, broadcast, check_broadcasts, check_dims
 from dnnl_runtime.problems.window import WindowAxis
 
@@ -19,10 +21,12 @@ class Matmul(Problem):
 
     kind = "matmul"
     allows_runtime_dims = True
+    takes_scales = takes_zero_points = QUANTIZED_PRODUCT
 
     src: MemoryDesc
     weights: MemoryDesc
     bias: MemoryDesc | None
+    dst: MemoryDesc
 
     def validate(self) -> None:
         check_dims("dst", self.dst, self.dst_dims(self.src, self.weights))
@@ -36,6 +40,9 @@ class Matmul(Problem):
         check(agree(src.dims[-1], weights.dims[-2]), f"{both}; the columns of src must equal the rows of weights")
         batch = broadcast("the batch dims of src and weights,", src.dims[:-2], weights.dims[:-2])
         return (*batch, src.dims[-2], weights.dims[-1])
+
+    def usual_layout(self, name: str, descs: Mapping[str, MemoryDesc]) -> MemoryDesc | str:
+        return "abx"
 
     @property
     def m(self) -> int:
@@ -55,20 +62,17 @@ class Matmul(Problem):
 
 
 @dataclass(frozen=True, kw_only=True)
-class InnerProduct(Problem):
+class InnerProductPass(Problem):
     """src [mb, ic, spatial...] and weights [oc, ic, spatial...] give dst [mb, oc]."""
 
-    kind = "inner_product"
-
-    src: MemoryDesc
-    weights: MemoryDesc
-    bias: MemoryDesc | None
-    prop_kind: str
+    roles: ClassVar[tuple[str, str, str]] = ("src", "weights", "dst")
+    """The fields that stand for src, the weights and dst in this pass: each the tensor or its gradient."""
 
     def validate(self) -> None:
-        check_dims("dst", self.dst, self.dst_dims(self.src, self.weights))
-        if self.bias is not None:
-            check_dims("bias", self.bias, self.weights.dims[:1])
+        src, weights, dst = (self.tensors[role] for role in self.roles)
+        check_dims(self.roles[2], dst, self.dst_dims(src, weights))
+        for name in self.tensors.keys() & {"bias", "diff_bias"}:
+            check_dims(name, self.tensors[name], weights.dims[:1])
 
     @staticmethod
     def dst_dims(src: MemoryDesc, weights: MemoryDesc) -> Dims:
@@ -82,7 +86,22 @@ class InnerProduct(Problem):
 
     @property
     def flops(self) -> int:
-        return 2 * self.dst.size * math.prod(self.src.dims[1:])
+        return 2 * self.tensors[self.roles[2]].size * math.prod(self.tensors[self.roles[0]].dims[1:])
+
+    def usual_layout(self, name: str, descs: Mapping[str, MemoryDesc]) -> MemoryDesc | str:
+        return "abx"
+
+
+@dataclass(frozen=True, kw_only=True)
+class InnerProduct(InnerProductPass):
+    kind = "inner_product"
+    takes_scales = takes_zero_points = QUANTIZED_PRODUCT
+
+    src: MemoryDesc
+    weights: MemoryDesc
+    bias: MemoryDesc | None
+    dst: MemoryDesc
+    prop_kind: str
 
     def as_convolution(self) -> Convolution:
         """The same bytes seen as a 3-D convolution whose kernel covers the input."""
@@ -98,3 +117,25 @@ class InnerProduct(Problem):
             prop_kind=self.prop_kind,
             attrs=self.attrs.map_operands(lambda desc: desc.insert_axes(2, 3)),
         )
+
+
+@dataclass(frozen=True, kw_only=True)
+class InnerProductBackwardData(InnerProductPass, Backward):
+    kind = "inner_product_backward_data"
+    roles = ("diff_src", "weights", "diff_dst")
+
+    diff_dst: MemoryDesc
+    weights: MemoryDesc
+    diff_src: MemoryDesc
+
+
+@dataclass(frozen=True, kw_only=True)
+class InnerProductBackwardWeights(InnerProductPass, Backward):
+    kind = "inner_product_backward_weights"
+    roles = ("src", "diff_weights", "diff_dst")
+    outputs = ("diff_weights", "diff_bias")
+
+    src: MemoryDesc
+    diff_dst: MemoryDesc
+    diff_weights: MemoryDesc
+    diff_bias: MemoryDesc | None

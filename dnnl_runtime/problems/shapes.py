@@ -17,9 +17,14 @@ def check_dims(name: str, desc: MemoryDesc, expected: Dims) -> None:
         raise InvalidArguments(f"{name} has dims {desc.dims}, expected {expected}")
 
 
-def check_broadcasts(name: str, desc: MemoryDesc, target: Dims) -> None:
+def check_broadcasts(name: str, desc: MemoryDesc, target: Dims, of: str = "dst") -> None:
     if desc.ndims != len(target) or not all(d == 1 or agree(d, t) for d, t in zip(desc.dims, target, strict=True)):
-        raise InvalidArguments(f"{name} has dims {desc.dims}; each must be 1 or that of dst, {target}, at equal rank")
+        raise InvalidArguments(f"{name} has dims {desc.dims}; each must be 1 or that of {of}, {target}, at equal rank")
+
+
+def check_axis(axis: int, name: str, dims: Dims) -> None:
+    if not 0 <= axis < len(dims):
+        raise InvalidArguments(f"axis is {axis}, but {name} has {len(dims)} axes")
 
 
 def check_has_layout(name: str, desc: MemoryDesc) -> None:

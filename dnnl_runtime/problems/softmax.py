@@ -1,36 +1,65 @@
-"""Forward softmax and log-softmax."""
+"""Softmax and log-softmax."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 from dnnl_runtime.errors import check
 from dnnl_runtime.layout import MemoryDesc
-from dnnl_runtime.problems.base import Problem
-from dnnl_runtime.problems.shapes import check_dims, check_has_layout
+from dnnl_runtime.problems.base import Backward, Problem
+from dnnl_runtime.problems.shapes import check_axis, check_dims, check_has_layout
 
 SOFTMAX_ALGORITHMS = ("accurate", "log")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Softmax(Problem):
-    kind = "softmax"
-    in_place = ("src",)
+class SoftmaxPass(Problem):
     allows_runtime_dims = True
 
-    src: MemoryDesc
     axis: int
     algorithm: str
+
+    def validate(self) -> None:
+        first, dims = next((name, desc.dims) for name, desc in self.tensors.items())
+        check_axis(self.axis, first, dims)
+        for name, desc in self.tensors.items():
+            check_dims(name, desc, dims)
+
+    @property
+    def flops(self) -> int:
+        return 4 * self.result.size
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        return {"axis": self.axis, "algorithm": self.algorithm}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Softmax(SoftmaxPass):
+    """The scale of src multiplies the result."""
+
+    kind = "softmax"
+    in_place = ("src",)
+    takes_scales = ("src", "dst")
+
+    src: MemoryDesc
+    dst: MemoryDesc
     inf_as_zero: bool
     """A row of nothing but -inf gives zeros, not NaN."""
     prop_kind: str
 
     def validate(self) -> None:
         check_has_layout("src", self.src)
-        check(0 <= self.axis < self.src.ndims, f"axis is {self.axis}, but src has {self.src.ndims} axes")
         check(not self.inf_as_zero or self.algorithm == "accurate", "inf_as_zero does not apply to log-softmax")
-        check_dims("dst", self.dst, self.src.dims)
+        super().validate()
 
-    @property
-    def flops(self) -> int:
-        return 4 * self.dst.size
+
+@dataclass(frozen=True, kw_only=True)
+class SoftmaxBackward(SoftmaxPass, Backward):
+    kind = "softmax_backward"
+    in_place = ("diff_dst",)
+
+    dst: MemoryDesc
+    diff_dst: MemoryDesc
+    diff_src: MemoryDesc

@@ -44,13 +44,13 @@ def window_axes(
     """Validated axes. One number serves every axis, and one padding both ends of its axis."""
     rank = len(inputs)
     check(1 <= rank <= 3, f"src has {rank + 2} axes, expected batch, channels and 1 to 3 spatial axes")
-    ends = [_repeat("padding of an axis", pad, 2) for pad in _repeat("padding", padding, rank)]
+    ends = padding_pairs(padding, rank)
     named = {"kernel": kernel, "strides": strides, "dilations": dilations}
-    columns = [integers(name, _repeat(name, value, rank)) for name, value in named.items()]
+    columns = [integers(name, per_axis(name, value, rank)) for name, value in named.items()]
     for name, column in zip(named, columns, strict=True):
         check(all(1 <= n <= MAX_EXTENT for n in column), f"{name} is {column}, expected values from 1 to {MAX_EXTENT}")
     axes = tuple(
-        WindowAxis(size, k, s, d, integer("padding", before), integer("padding", after))
+        WindowAxis(size, k, s, d, before, after)
         for size, k, s, d, (before, after) in zip(inputs, *columns, ends, strict=True)
     )
     for position, axis in enumerate(axes):
@@ -62,11 +62,34 @@ def window_axes(
     return axes
 
 
+def transposed_extents(
+    inputs: Sequence[int], kernel: PerAxis, strides: PerAxis, dilations: PerAxis, padding: Padding
+) -> tuple[int, ...]:
+    """The least extents from which a convolution gives `inputs`: those of a deconvolution's dst."""
+    roomy = window_axes([4 * MAX_EXTENT**2] * len(inputs), kernel, strides, dilations, padding)
+    extents = tuple((n - 1) * a.stride + a.reach - a.before - a.after for n, a in zip(inputs, roomy, strict=True))
+    check(min(extents) >= 0, f"padding {padding} cuts more than the whole result, leaving {extents}")
+    return extents
+
+
+def window_keywords(axes: Sequence[WindowAxis]) -> dict[str, Any]:
+    return {
+        "strides": tuple(axis.stride for axis in axes),
+        "dilations": tuple(axis.dilation for axis in axes),
+        "padding": tuple((axis.before, axis.after) for axis in axes),
+    }
+
+
 def as_3d(axes: tuple[WindowAxis, ...]) -> tuple[WindowAxis, ...]:
     return (WindowAxis(),) * (3 - len(axes)) + axes
 
 
-def _repeat(what: str, value: Any, count: int) -> list[Any]:
+def padding_pairs(padding: Padding, rank: int) -> tuple[tuple[int, int], ...]:
+    ends = (per_axis("padding of an axis", pad, 2) for pad in per_axis("padding", padding, rank))
+    return tuple((integer("padding", before), integer("padding", after)) for before, after in ends)
+
+
+def per_axis(what: str, value: Any, count: int) -> list[Any]:
     values = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value] * count
     check(len(values) == count, f"{what} is {value!r}, expected one number or {count} entries")
     return values

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, assert_never
+from typing import NamedTuple
 
 import numpy as np
 
@@ -90,7 +90,7 @@ def _through(right: Interval, op: PostOp, position: int, operands: Mapping[str, 
             moved = Interval(right.low + term - error, right.exact + term, right.high + term + error, right.is_open)
             return moved.widened(ONE_OPERATION)
         case _:
-            assert_never(op)
+            raise NotImplementedError(op)
 
 
 class _Tally:

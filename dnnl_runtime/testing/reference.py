@@ -44,7 +44,7 @@ def problem_of(pd: PrimitiveDesc) -> Problem:
 def unrounded(problem: Problem, inputs: Mapping[str, Array]) -> dict[str, Array]:
     """The outputs before any post-op, with dst in f64. Every tensor is row-major, so layouts are checked too."""
     bare = problem.replace(attrs=Attributes()).map_descs(lambda desc: MemoryDesc(desc.dims, desc.dtype))
-    bare = bare.replace(dst=MemoryDesc(problem.dst.dims, "f64"))
+    bare = bare.replace(dst=MemoryDesc(problem.result.dims, "f64"))
     if isinstance(bare, Convolution):
         bare = bare.replace(algorithm="direct")
     with reference_only():

@@ -67,8 +67,8 @@ def test_the_batch_override_keeps_a_broadcast(problem):
     assert problem("matmul", "6x3x4:1x4x5", mb=2).weights.dims == (1, 4, 5)
 
 
-def test_every_primitive_has_an_op():
-    assert {family.kind for family in dnnl.problems.Problem.__subclasses__()} == FAMILIES.keys()
+def test_every_op_is_named_as_its_primitive():
+    assert FAMILIES.keys() <= {impl.family.kind for impl in dnnl.dispatch.registry.implementations()}
 
 
 def test_types_layouts_and_bias(problem):

@@ -48,9 +48,9 @@ class OclImplementation(Implementation[P]):
         ocl_device = cast("OclDevice", device)
         caps = ocl_device.caps
         problem = self.resolve(problem, caps)
-        require(not (problem.dst.is_runtime and problem.dst.inner_blocks), "dst has both blocks and runtime dims")
+        require(not (problem.result.is_runtime and problem.result.inner_blocks), "dst has both blocks and runtime dims")
         is_empty = all(0 in problem.arguments[name].dims for name in problem.output_names)
-        steps = () if is_empty else (*self.steps(problem, caps), *zero_padding(problem.dst, caps))
+        steps = () if is_empty else (*self.steps(problem, caps), *zero_padding(problem.result, caps))
         fits = caps.int64 or not any(step.outgrows_32_bits for step in steps)
         require(fits, "it needs 64-bit indices, and the device has no 64-bit integers")
         plan = OclPlan(problem, ocl_device, steps)

@@ -7,24 +7,70 @@ from __future__ import annotations
 
 from typing import Any
 
-from dnnl_reference.convolution import ReferenceConvolution, ReferenceInnerProduct
-from dnnl_reference.elementwise import ReferenceBinary, ReferenceEltwise, ReferenceReorder
-from dnnl_reference.matmul import ReferenceMatmul
-from dnnl_reference.normalization import ReferenceBatchNormalization, ReferenceSoftmax
-from dnnl_reference.pooling import ReferencePooling
-from dnnl_runtime.plugin import Implementation, hookimpl
+from dnnl_reference import (
+    attention,
+    convolution,
+    elementwise,
+    gradients,
+    matmul,
+    movement,
+    neighbours,
+    normalization,
+    pooling,
+    rnn,
+    sparse,
+)
+from dnnl_runtime import plugin
 
 
-@hookimpl
-def dnnl_implementations() -> list[Implementation[Any]]:
+@plugin.hookimpl
+def dnnl_implementations() -> list[plugin.Implementation[Any]]:
+    norms = (plugin.BatchNormalization, plugin.GroupNormalization, plugin.LayerNormalization)
+    norm_gradients = (
+        plugin.BatchNormalizationBackward,
+        plugin.GroupNormalizationBackward,
+        plugin.LayerNormalizationBackward,
+    )
     return [
-        ReferenceBatchNormalization(),
-        ReferenceBinary(),
-        ReferenceConvolution(),
-        ReferenceEltwise(),
-        ReferenceInnerProduct(),
-        ReferenceMatmul(),
-        ReferencePooling(),
-        ReferenceReorder(),
-        ReferenceSoftmax(),
+        attention.ReferenceAttention(),
+        convolution.ReferenceConvolution(),
+        convolution.ReferenceConvolutionDepthwise(),
+        convolution.ReferenceInnerProduct(),
+        elementwise.ReferenceBinary(),
+        elementwise.ReferenceEltwise(),
+        elementwise.ReferenceEltwiseBackward(),
+        elementwise.ReferencePrelu(),
+        elementwise.ReferencePreluBackward(),
+        elementwise.ReferenceReduction(),
+        elementwise.ReferenceReorder(),
+        elementwise.ReferenceSelect(),
+        elementwise.ReferenceSum(),
+        gradients.ReferenceConvolutionBackwardData(),
+        gradients.ReferenceDeconvolution(),
+        gradients.ReferenceDeconvolutionBackwardData(),
+        gradients.ReferenceInnerProductBackwardData(),
+        gradients.ReferenceInnerProductBackwardWeights(),
+        gradients.ReferenceWeightsGradient(plugin.ConvolutionBackwardWeights),
+        gradients.ReferenceWeightsGradient(plugin.DeconvolutionBackwardWeights),
+        matmul.ReferenceMatmul(),
+        movement.ReferenceConcat(),
+        movement.ReferenceCopy(),
+        movement.ReferenceGather(),
+        movement.ReferencePad(),
+        movement.ReferenceShuffle(),
+        movement.ReferenceShuffleBackward(),
+        neighbours.ReferenceLrn(),
+        neighbours.ReferenceLrnBackward(),
+        neighbours.ReferenceResampling(),
+        neighbours.ReferenceResamplingBackward(),
+        *map(normalization.ReferenceNormalization, norms),
+        *map(normalization.ReferenceNormalizationBackward, norm_gradients),
+        normalization.ReferenceSoftmax(),
+        normalization.ReferenceSoftmaxBackward(),
+        pooling.ReferencePooling(),
+        pooling.ReferencePoolingBackward(),
+        rnn.ReferenceRnn(),
+        rnn.ReferenceRnnBackward(),
+        sparse.ReferenceSparseMatmul(),
+        sparse.ReferenceSparseReorder(),
     ]

@@ -11,6 +11,7 @@ import numpy as np
 
 from dnnl_reference.boxes import Array, Box
 from dnnl_reference.epilogue import finish
+from dnnl_reference.quantization import dequantized
 from dnnl_runtime.plugin import (
     Argument,
     Arguments,
@@ -37,21 +38,35 @@ Results: TypeAlias = Iterator[tuple[Box, Array]]
 class Reference(Implementation[P]):
     device_kind = "cpu"
     rank = Rank.REFERENCE
-    features = (Feature.ELTWISE_POST_OP, Feature.SUM_POST_OP, Feature.BINARY_POST_OP, Feature.RUNTIME_DIMS)
+    features = tuple(Feature)
+    dequantizes = True
+    """Whether `compute` gets inputs that have scales or zero points as the real numbers that they stand for."""
 
-    def __init__(self) -> None:
+    def __init__(self, family: type[P] | None = None) -> None:
+        self.family = family or self.family
         self.name = f"reference:{self.family.kind}"
 
     def plan(self, problem: P, device: Device) -> Plan[P]:
         return ReferencePlan(self.resolve(problem), self)
 
     def resolve(self, problem: P) -> P:
-        """Give each `any` a layout. Unless a family knows better, dst follows src."""
-        return problem.resolve(dst=problem.arguments["src"])
+        """Give each `any` a layout, or decline."""
+        return problem.resolve()
 
     @abstractmethod
     def compute(self, problem: P, tensors: Tensors) -> Results:
-        """The values before post-ops, box by box of dst. Runtime dims are to be read from the arrays."""
+        """The result before its attributes, box by box; other outputs are stored here. Dims are the arrays'."""
+
+    def run(self, problem: P, tensors: Tensors) -> None:
+        quantized = [name for name in problem.tensors if problem.is_quantized(name) and name != problem.result_name]
+        with np.errstate(all="ignore"):
+            real = {name: dequantized(tensors, name) for name in quantized if self.dequantizes}
+            finish(problem, tensors, self.compute(problem, {**tensors, **real}))
+
+
+def whole(values: Array) -> Results:
+    """A result in one box."""
+    yield (slice(None),) * np.ndim(values), np.asarray(values)
 
 
 @dataclass(frozen=True)
@@ -64,7 +79,7 @@ class ReferencePlan(Plan[P]):
 
 class ReferenceKernel(Kernel):
     def __init__(self, plan: ReferencePlan[Any]) -> None:
-        self._problem, self._compute = plan.problem, plan.implementation.compute
+        self._problem, self._implementation = plan.problem, plan.implementation
 
     def bind(self, args: Arguments) -> Launch:
         return CallLaunch(lambda: self._run(args))
@@ -72,9 +87,7 @@ class ReferenceKernel(Kernel):
     def _run(self, args: Arguments) -> None:
         # Plain layouts are read and written where they lie; the others go through a copy.
         tensors = {name: read_array(_bytes(arg), arg.desc) for name, arg in args.items()}
-        with np.errstate(all="ignore"):
-            for box, values in self._compute(self._problem, tensors):
-                finish(self._problem, tensors, box, values)
+        self._implementation.run(self._problem, tensors)
         for name in self._problem.output_names:
             if strided_view(_bytes(args[name]), args[name].desc) is None:
                 write_array(_bytes(args[name]), args[name].desc, tensors[name])

@@ -10,7 +10,7 @@ import numpy as np
 from dnnl_reference.base import Reference, Results, Tensors
 from dnnl_reference.boxes import Array, boxes, part, per_channel, widen
 from dnnl_reference.windows import crop, taps, window
-from dnnl_runtime.plugin import Convolution, InnerProduct, WindowAxis, require
+from dnnl_runtime.plugin import INTERMEDIATE, Convolution, ConvolutionDepthwise, InnerProduct, WindowAxis, require
 
 _CACHED_ELEMENTS = 1 << 16
 _STREAMED_ELEMENTS = 1 << 20
@@ -22,26 +22,38 @@ class ReferenceConvolution(Reference[Convolution]):
 
     def resolve(self, problem: Convolution) -> Convolution:
         require(problem.algorithm != "winograd", "computes the direct sum, not Winograd's")
-        activations = next((desc for desc in (problem.src, problem.dst) if not desc.is_any), "abx")
-        return problem.resolve(src=activations, dst=activations)
+        return problem.resolve()
 
     def compute(self, problem: Convolution, tensors: Tensors) -> Results:
         src = tensors["src"].reshape(problem.mb, problem.g, problem.ic, *problem.src.dims[2:])
         weights = tensors["weights"] if problem.has_group_axis else tensors["weights"][np.newaxis]
-        few_outputs = math.prod(problem.dst.dims[2:]) <= math.prod(weights.shape[3:])
-        results = (_by_output if few_outputs else _by_tap)(src, weights, problem.axes)
-        return _with_bias(results, tensors)
+        return _with_bias(correlate(src, weights, problem.axes), tensors)
+
+
+class ReferenceConvolutionDepthwise(Reference[ConvolutionDepthwise]):
+    family = ConvolutionDepthwise
+    dequantizes = False
+
+    def compute(self, problem: ConvolutionDepthwise, tensors: Tensors) -> Results:
+        between = problem.intermediate
+        tensors = {**tensors, INTERMEDIATE: np.empty(between.dims, between.dtype.numpy)}
+        for convolution, names in problem.parts:
+            ReferenceConvolution().run(convolution, {own: tensors[name] for own, name in names.items()})
+        return iter(())
 
 
 class ReferenceInnerProduct(Reference[InnerProduct]):
     family = InnerProduct
 
-    def resolve(self, problem: InnerProduct) -> InnerProduct:
-        return problem.resolve()
-
     def compute(self, problem: InnerProduct, tensors: Tensors) -> Results:
         total = _contract(tensors["src"][:, np.newaxis], tensors["weights"][np.newaxis])
         return _with_bias(iter([((slice(None), slice(None)), total)]), tensors)
+
+
+def correlate(src: Array, weights: Array, axes: tuple[WindowAxis, ...]) -> Results:
+    """[mb, g, ic, input...] and [g, oc, ic, kernel...] give [mb, g * oc, output...]."""
+    few_outputs = math.prod(axis.output for axis in axes) <= math.prod(weights.shape[3:])
+    return (_by_output if few_outputs else _by_tap)(src, weights, axes)
 
 
 def _with_bias(results: Results, tensors: Tensors) -> Results:

@@ -1,13 +1,14 @@
-"""Eltwise, binary and reorder."""
+"""Eltwise, binary, PReLU, sum, reorder and reduction."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from dnnl_reference.base import Reference, Results, Tensors
+from dnnl_reference.base import Reference, Results, Tensors, whole
 from dnnl_reference.boxes import Array, boxes, part, widen
-from dnnl_reference.functions import binary, eltwise
-from dnnl_runtime.plugin import Binary, Eltwise, Reorder
+from dnnl_reference.functions import binary, derivative, eltwise
+from dnnl_reference.rounding import convert, highest, lowest, store
+from dnnl_runtime.plugin import Binary, Eltwise, EltwiseBackward, Prelu, PreluBackward, Reduction, Reorder, Select, Sum
 
 
 class ReferenceEltwise(Reference[Eltwise]):
@@ -18,18 +19,65 @@ class ReferenceEltwise(Reference[Eltwise]):
             yield box, eltwise(problem.function, widen(part(tensors["src"], box)))
 
 
+class ReferenceEltwiseBackward(Reference[EltwiseBackward]):
+    family = EltwiseBackward
+
+    def compute(self, problem: EltwiseBackward, tensors: Tensors) -> Results:
+        data = tensors["dst" if problem.use_dst else "src"]
+        for box in boxes(data.shape):
+            slope = derivative(problem.function, widen(part(data, box)), of_dst=problem.use_dst)
+            yield box, widen(part(tensors["diff_dst"], box)) * slope
+
+
 class ReferenceBinary(Reference[Binary]):
     family = Binary
 
-    def resolve(self, problem: Binary) -> Binary:
-        return problem.resolved()
-
     def compute(self, problem: Binary, tensors: Tensors) -> Results:
+        sources = tensors["src0"], tensors["src1"]
         types = (problem.src0.dtype, problem.src1.dtype)
-        outgrows_f64 = "s64" in types and not any(dtype.is_float for dtype in types) and problem.algorithm != "div"
+        are_integers = not any(dtype.is_float for dtype in types) and not problem.attrs.scales
+        outgrows_f64 = "s64" in (*types, problem.dst.dtype) and are_integers and problem.algorithm != "div"
         load = _python_integers if outgrows_f64 else widen
         for box in boxes(tensors["dst"].shape):
-            yield box, binary(problem.algorithm, load(part(tensors["src0"], box)), load(part(tensors["src1"], box)))
+            yield box, binary(problem.algorithm, *(load(part(source, box)) for source in sources))
+
+
+class ReferenceSelect(Reference[Select]):
+    family = Select
+
+    def compute(self, problem: Select, tensors: Tensors) -> Results:
+        for box in boxes(tensors["dst"].shape):
+            chosen, otherwise, condition = (part(tensors[name], box) for name in ("src0", "src1", "src2"))
+            dtype = problem.dst.dtype  # Each is converted by itself, so that no third type rounds it.
+            ready = [widen(x) if problem.attrs.changes_values else convert(x, dtype) for x in (chosen, otherwise)]
+            yield box, np.where(widen(condition) != 0, *ready)
+
+
+class ReferencePrelu(Reference[Prelu]):
+    family = Prelu
+
+    def compute(self, problem: Prelu, tensors: Tensors) -> Results:
+        for box in boxes(tensors["dst"].shape):
+            yield box, binary("prelu", widen(part(tensors["src"], box)), widen(part(tensors["weights"], box)))
+
+
+class ReferencePreluBackward(Reference[PreluBackward]):
+    family = PreluBackward
+
+    def compute(self, problem: PreluBackward, tensors: Tensors) -> Results:
+        src, weights, diff_dst = (widen(tensors[name]) for name in ("src", "weights", "diff_dst"))
+        shared = tuple(axis for axis, extent in enumerate(weights.shape) if extent == 1)
+        store(tensors["diff_weights"], np.where(src > 0, 0, diff_dst * src).sum(shared, keepdims=True))
+        return whole(np.where(src > 0, diff_dst, diff_dst * weights))
+
+
+class ReferenceSum(Reference[Sum]):
+    family = Sum
+
+    def compute(self, problem: Sum, tensors: Tensors) -> Results:
+        for box in boxes(tensors["dst"].shape):
+            terms = [factor * widen(part(tensors[f"srcs[{i}]"], box)) for i, factor in enumerate(problem.factors)]
+            yield box, np.asarray(np.sum(terms, axis=0))
 
 
 class ReferenceReorder(Reference[Reorder]):
@@ -38,6 +86,31 @@ class ReferenceReorder(Reference[Reorder]):
     def compute(self, problem: Reorder, tensors: Tensors) -> Results:
         for box in boxes(tensors["dst"].shape):
             yield box, part(tensors["src"], box)  # Not widened, so that s64 and NaN payloads survive.
+
+
+class ReferenceReduction(Reference[Reduction]):
+    family = Reduction
+
+    def compute(self, problem: Reduction, tensors: Tensors) -> Results:
+        algorithm, dtype, p = problem.algorithm, problem.src.dtype, problem.p
+        src = widen(tensors["src"]) if dtype.is_float else _python_integers(tensors["src"])
+
+        def reduce(function: np.ufunc, values: Array, initial: float) -> Array:
+            return np.asarray(function.reduce(values, problem.axes, keepdims=True, initial=initial))
+
+        if algorithm == "max":
+            return whole(reduce(np.maximum, src, -np.inf if dtype.is_float else lowest(dtype)))
+        if algorithm == "min":
+            return whole(reduce(np.minimum, src, np.inf if dtype.is_float else highest(dtype)))
+        if algorithm == "mul":
+            product = reduce(np.multiply, src, 1)
+            return whole(product if dtype.is_float else np.clip(product, -(2**1023), 2**1023))
+        if algorithm in ("sum", "mean"):
+            total = reduce(np.add, src, 0)
+            return whole(total if algorithm == "sum" else widen(total) / problem.terms)
+        total = reduce(np.add, np.abs(src) ** p, 0)
+        total = np.maximum(total, problem.epsilon) if algorithm.endswith("max") else total + problem.epsilon
+        return whole(total if "power" in algorithm else total ** (1 / p))
 
 
 def _python_integers(array: Array) -> Array:

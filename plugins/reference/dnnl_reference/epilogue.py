@@ -1,28 +1,76 @@
-"""What every primitive ends with: the post-ops, then one rounding to the type of dst."""
+"""What every primitive ends with: dropout, the post-ops, the scale and zero point, then one rounding."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import assert_never
+from collections.abc import Iterable, Mapping
 
+import numpy as np
+
+from dnnl_reference import quantization, randomness
 from dnnl_reference.boxes import Array, Box, part, widen
 from dnnl_reference.functions import binary, eltwise
-from dnnl_reference.rounding import convert
-from dnnl_runtime.plugin import BinaryOp, EltwiseOp, Problem, SumOp, post_op_argument
+from dnnl_reference.rounding import convert, highest, lowest, store
+from dnnl_runtime.plugin import (
+    DROPOUT_MASK,
+    DROPOUT_OFFSET,
+    DROPOUT_PROBABILITY,
+    DROPOUT_SEED,
+    ROUNDING_SEED,
+    BinaryOp,
+    EltwiseOp,
+    Problem,
+    SelectOp,
+    SumOp,
+    operands_of,
+    scales_argument,
+)
 
 
-def finish(problem: Problem, tensors: Mapping[str, Array], box: Box, values: Array) -> None:
-    """Store the result for one box of dst."""
-    dst = part(tensors["dst"], box)
+def finish(problem: Problem, tensors: Mapping[str, Array], results: Iterable[tuple[Box, Array]]) -> None:
+    """Store the result, which comes box by box."""
+    name, dtype = problem.result_name, problem.result.dtype
+    dst, quant = tensors[name], problem.attrs.scale(name)
+    results = ((box, _after_post_ops(problem, tensors, box, values)) for box, values in results)
+    if quant and quant.is_dynamic:
+        whole, scales = np.empty(dst.shape), tensors[scales_argument(name)]
+        for box, values in results:
+            part(whole, box)[...] = values
+        scales[...] = quantization.dynamic_scales(whole, quant, scales.shape, dtype)
+        results = [((slice(None),) * dst.ndim, whole)]
+    scales, zero_points = quantization.parameters(tensors, name)
+    for box, values in results:
+        if problem.is_quantized(name):
+            values = widen(values) / part(scales, box) + part(zero_points, box)
+        if quant and quant.is_dynamic:
+            values = np.clip(values, lowest(dtype), highest(dtype))
+        if problem.attrs.rounding == "stochastic":
+            words = randomness.philox(randomness.positions(dst.shape, box), int(tensors[ROUNDING_SEED][0]))
+            values = randomness.rounded_stochastically(np.broadcast_to(widen(values), words.shape), words, dtype)
+        part(dst, box)[...] = convert(values, dtype)
+
+
+def _after_post_ops(problem: Problem, tensors: Mapping[str, Array], box: Box, values: Array) -> Array:
+    dst = tensors[problem.result_name]
+    if problem.attrs.dropout:
+        values = _dropout(tensors, randomness.positions(dst.shape, box), box, widen(values))
     for position, op in enumerate(problem.attrs.post_ops):
+        operands = [widen(part(tensors[name], box)) for name in operands_of(op, position)]
         match op:
             case EltwiseOp():
                 values = eltwise(op, widen(values))
-            case SumOp():
-                if op.scale:
-                    values = widen(widen(values) + op.scale * widen(dst))
+            case SumOp() if op.scale:
+                old = part(dst, box).view(op.dtype.numpy if op.dtype else dst.dtype)
+                values = widen(widen(values) + op.scale * (widen(old) - op.zero_point))
             case BinaryOp():
-                values = binary(op.algorithm, widen(values), widen(part(tensors[post_op_argument(position)], box)))
-            case _:
-                assert_never(op)
-    dst[...] = convert(values, problem.dst.dtype)
+                values = binary(op.algorithm, widen(values), *operands)
+            case SelectOp():
+                values = np.where(operands[1] != 0, widen(values), operands[0])
+    return values
+
+
+def _dropout(tensors: Mapping[str, Array], positions: Array, box: Box, values: Array) -> Array:
+    probability, offset = float(tensors[DROPOUT_PROBABILITY][0]), int(tensors.get(DROPOUT_OFFSET, [0])[0])
+    kept = randomness.is_kept(randomness.philox(positions, int(tensors[DROPOUT_SEED][0]), offset), probability)
+    if DROPOUT_MASK in tensors:
+        store(part(tensors[DROPOUT_MASK], box), kept)
+    return np.where(kept, values / np.float64(1 - probability), 0)

@@ -27,8 +27,17 @@ def normal_cdf(x: Array) -> Array:
     return np.asarray(_CDF_TABLE[nearest] + density * rest / math.sqrt(2 * math.pi))
 
 
-def _logistic(x: Array) -> Array:
+def logistic(x: Array) -> Array:
     return np.asarray(1 / (1 + np.exp(-x)))
+
+
+def _ramp(x: Array, a: float, b: float) -> Array:
+    """-1 where a * x + b is 0 or less, 1 where it is 1 or more, else 0. The corners are rounded to f32: ±3, usually."""
+    if not a:
+        return np.full_like(x, (b >= 1) - (b <= 0))
+    foot, top = (float(np.float32((level - b) / abs(a))) for level in (0, 1))
+    rising = x * math.copysign(1, a)
+    return np.where(rising <= foot, -1, np.where(rising >= top, 1, 0))
 
 
 _ELTWISE: dict[str, Callable[[Array, float, float], Array]] = {
@@ -39,12 +48,12 @@ _ELTWISE: dict[str, Callable[[Array, float, float], Array]] = {
     "exp": lambda x, a, b: np.exp(x),
     "gelu_erf": lambda x, a, b: x * normal_cdf(x),
     # (1 + tanh(u)) / 2 is logistic(2u), which does not cancel in the negative tail.
-    "gelu_tanh": lambda x, a, b: x * _logistic(math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x)),
+    "gelu_tanh": lambda x, a, b: x * logistic(math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x)),
     "hardsigmoid": lambda x, a, b: np.clip(a * x + b, 0, 1),
     "hardswish": lambda x, a, b: x * np.clip(a * x + b, 0, 1),
     "linear": lambda x, a, b: a * x + b,
     "log": lambda x, a, b: np.log(x),
-    "logistic": lambda x, a, b: _logistic(x),
+    "logistic": lambda x, a, b: logistic(x),
     "mish": lambda x, a, b: x * np.tanh(np.logaddexp(0, x)),
     "pow": lambda x, a, b: a * np.power(x, b),
     "relu": lambda x, a, b: np.where(x > 0, x, a * x) if a else np.maximum(x, 0),  # 0 * -inf would be NaN.
@@ -52,11 +61,56 @@ _ELTWISE: dict[str, Callable[[Array, float, float], Array]] = {
     "soft_relu": lambda x, a, b: np.logaddexp(0, a * x) / a,
     "sqrt": lambda x, a, b: np.sqrt(x),
     "square": lambda x, a, b: np.square(x),
-    "swish": lambda x, a, b: x * _logistic(a * x),
+    "swish": lambda x, a, b: x * logistic(a * x),
     "tanh": lambda x, a, b: np.tanh(x),
 }
 
-_BINARY: dict[str, np.ufunc] = {
+
+def _gelu_tanh_slope(x: Array) -> Array:
+    gain = math.sqrt(8 / math.pi)
+    inner = gain * (x + 0.044715 * x * x * x)
+    return np.asarray(logistic(inner) * (1 + x * logistic(-inner) * gain * (1 + 3 * 0.044715 * x * x)))
+
+
+def _mish_slope(x: Array) -> Array:
+    softplus = np.logaddexp(0, x)
+    return np.asarray(np.tanh(softplus) + x * logistic(x) / np.cosh(softplus) ** 2)
+
+
+_DERIVATIVES: dict[str, Callable[[Array, float, float], Array]] = {
+    "abs": lambda x, a, b: np.where(x > 0, 1.0, np.where(x < 0, -1.0, 0.0)),
+    "clip": lambda x, a, b: (a < x) & (x <= b),
+    "clip_v2": lambda x, a, b: (a < x) & (x < b),
+    "elu": lambda x, a, b: np.where(x > 0, 1, a * np.exp(x)),
+    "exp": lambda x, a, b: np.exp(x),
+    "gelu_erf": lambda x, a, b: normal_cdf(x) + x * np.exp(-0.5 * x * x) / math.sqrt(2 * math.pi),
+    "gelu_tanh": lambda x, a, b: _gelu_tanh_slope(x),
+    "hardsigmoid": lambda x, a, b: np.where(_ramp(x, a, b) == 0, a, 0),
+    "hardswish": lambda x, a, b: np.where(_ramp(x, a, b) == 0, 2 * a * x + b, _ramp(x, a, b) > 0),
+    "linear": lambda x, a, b: np.full_like(x, a),
+    "log": lambda x, a, b: 1 / x,
+    "logistic": lambda x, a, b: logistic(x) * logistic(-x),
+    "mish": lambda x, a, b: _mish_slope(x),
+    "pow": lambda x, a, b: a * b * np.power(x, b - 1) if b else np.zeros_like(x),
+    "relu": lambda x, a, b: np.where(x > 0, 1, a),
+    "soft_relu": lambda x, a, b: logistic(a * x),
+    "sqrt": lambda x, a, b: 0.5 / np.sqrt(x),
+    "square": lambda x, a, b: 2 * x,
+    "swish": lambda x, a, b: logistic(a * x) * (1 + a * x * logistic(-a * x)),
+    "tanh": lambda x, a, b: np.cosh(x) ** -2,
+}
+
+_DERIVATIVES_OF_DST: dict[str, Callable[[Array, float, float], Array]] = {
+    "clip_v2": _DERIVATIVES["clip_v2"],
+    "elu": lambda y, a, b: np.where(y > 0, 1, y + a),
+    "exp": lambda y, a, b: y,
+    "logistic": lambda y, a, b: y * (1 - y),
+    "relu": _DERIVATIVES["relu"],
+    "sqrt": lambda y, a, b: 0.5 / y,
+    "tanh": lambda y, a, b: 1 - y * y,
+}
+
+_BINARY: dict[str, Callable[[Array, Array], Array]] = {
     "add": np.add,
     "sub": np.subtract,
     "mul": np.multiply,
@@ -69,11 +123,17 @@ _BINARY: dict[str, np.ufunc] = {
     "lt": np.less,
     "eq": np.equal,
     "ne": np.not_equal,
+    "prelu": lambda x, y: np.where(x > 0, x, x * y),
 }
 
 
 def eltwise(op: EltwiseOp, x: Array) -> Array:
     return np.asarray(_ELTWISE[op.algorithm](x, op.alpha, op.beta))
+
+
+def derivative(op: EltwiseOp, x: Array, *, of_dst: bool) -> Array:
+    """The slope of the function at `x`, or with `of_dst` where its value is `x`."""
+    return np.asarray((_DERIVATIVES_OF_DST if of_dst else _DERIVATIVES)[op.algorithm](x, op.alpha, op.beta), np.float64)
 
 
 def binary(algorithm: str, x: Array, y: Array) -> Array:

@@ -13,9 +13,6 @@ _MIN_DEPTH = 32
 class ReferenceMatmul(Reference[Matmul]):
     family = Matmul
 
-    def resolve(self, problem: Matmul) -> Matmul:
-        return problem.resolve()
-
     def compute(self, problem: Matmul, tensors: Tensors) -> Results:
         everything = slice(None)
         for box in boxes(tensors["dst"].shape, _BOX_ELEMENTS):

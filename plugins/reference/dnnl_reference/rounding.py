@@ -36,12 +36,22 @@ def lowest(dtype: DataType) -> float:
     """The least finite value of a type."""
     if dtype.is_float:
         return float(ml_dtypes.finfo(dtype.numpy).min)  # type: ignore[no-untyped-call]
-    return -float(2 ** (dtype.bits - 1)) if dtype.startswith("s") else 0.0
+    return -(1 << dtype.bits - 1) if dtype.startswith("s") else 0
+
+
+def highest(dtype: DataType) -> float:
+    """The greatest finite value of a type."""
+    if dtype.is_float:
+        return float(ml_dtypes.finfo(dtype.numpy).max)  # type: ignore[no-untyped-call]
+    return 1 if dtype == "boolean" else lowest(dtype) + (1 << dtype.bits) - 1
+
+
+def store(target: Array, values: Array) -> None:
+    target[...] = convert(np.asarray(values), DataType.of(target.dtype))
 
 
 def _saturate(values: Array, dtype: DataType) -> Array:
-    low = int(lowest(dtype))
-    high = low + 2**dtype.bits - 1
+    low, high = lowest(dtype), highest(dtype)
     if values.dtype in (np.int64, object):
         return np.asarray(np.clip(values, low, high), np.int64).astype(dtype.numpy)
     whole = np.nan_to_num(np.rint(widen(values)))

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import NamedTuple
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 from dnnl_runtime.plugin import WindowAxis
 
@@ -23,6 +24,13 @@ def taps(axis: WindowAxis, outputs: int) -> Iterator[Tap]:
         first, end = max(0, -(shift // axis.stride)), min(outputs, -((shift - axis.input) // axis.stride))
         if first < end:
             yield Tap(position, slice(first, end), _progression(first * axis.stride + shift, end - first, axis.stride))
+
+
+def each_tap(axes: Sequence[WindowAxis]) -> Iterator[tuple[Any, Any, Any]]:
+    """`taps` along all axes at once, in row-major order. Each of the three indexes the last axes of an array."""
+    for tap in itertools.product(*(taps(axis, axis.output) for axis in axes)):
+        position, outputs, inputs = zip(*tap, strict=True)
+        yield (..., *position), (..., *outputs), (..., *inputs)
 
 
 def window(axis: WindowAxis, output: int) -> tuple[slice, slice]:

@@ -30,7 +30,7 @@ class Epilogue(NamedTuple):
     @staticmethod
     def of(problem: Problem, *first: Operation) -> Epilogue:
         """The given operations, then the problem's post-ops."""
-        dst, operations = Tensor("dst", problem.dst), list(first)
+        dst, operations = Tensor("dst", problem.result), list(first)
         for position, op in enumerate(problem.attrs.post_ops):
             match op:
                 case EltwiseOp():

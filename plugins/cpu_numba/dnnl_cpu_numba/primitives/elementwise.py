@@ -23,7 +23,7 @@ class VectorBinary(CpuImplementation[Binary]):
     family = Binary
 
     def resolve(self, problem: Binary, isa: Isa) -> Binary:
-        return problem.resolved()
+        return problem.resolve()
 
     def prepare(self, problem: Binary, recipe: Recipe) -> None:
         operation = Combine(problem.algorithm, Tensor("src1", problem.src1))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import assert_never
 
 from dnnl_ocl.codegen.tensors import identifier
 from dnnl_runtime.plugin import BinaryOp, EltwiseOp, PostOp, SumOp, post_op_argument
@@ -23,8 +22,6 @@ def post_op_statements(post_ops: Sequence[PostOp], *, has_bias: bool) -> Iterato
                     yield f"x += {float_literal(op.scale)} * load_dst(args, at);"
             case BinaryOp():
                 yield f"x = binary_{op.algorithm}(x, load_{identifier(post_op_argument(position))}(args, at));"
-            case _:
-                assert_never(op)
 
 
 def eltwise_call(op: EltwiseOp) -> str:

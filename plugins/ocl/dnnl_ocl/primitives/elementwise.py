@@ -40,7 +40,7 @@ class OclBinary(OclImplementation[Binary]):
 
     def resolve(self, problem: Binary, caps: Capabilities) -> Binary:
         require_types(problem)
-        return problem.resolved()
+        return problem.resolve()
 
     def steps(self, problem: Binary, caps: Capabilities) -> Iterator[Step]:
         macros = {"OPERATION": f"binary_{problem.algorithm}"}

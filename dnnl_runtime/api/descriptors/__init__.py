@@ -1,0 +1,117 @@
+"""A function per primitive and direction, named as oneDNN's classes.
+
+A `dst` that is left out has the inferred dims, the type of the source and the layout `any`. A backward pass takes the
+forward descriptor as `hint=`, and from it every descriptor and parameter that is left out.
+"""
+
+from dnnl_runtime.api.descriptors.convolution import (
+    convolution_backward_data,
+    convolution_backward_weights,
+    convolution_forward,
+    deconvolution_backward_data,
+    deconvolution_backward_weights,
+    deconvolution_forward,
+)
+from dnnl_runtime.api.descriptors.elementwise import (
+    binary,
+    eltwise_backward,
+    eltwise_forward,
+    prelu_backward,
+    prelu_forward,
+    reduction,
+    reorder,
+    sum,
+)
+from dnnl_runtime.api.descriptors.movement import concat, copy, gather, pad, shuffle_backward, shuffle_forward
+from dnnl_runtime.api.descriptors.normalization import (
+    batch_normalization_backward,
+    batch_normalization_forward,
+    group_normalization_backward,
+    group_normalization_forward,
+    layer_normalization_backward,
+    layer_normalization_forward,
+)
+from dnnl_runtime.api.descriptors.products import (
+    attention,
+    inner_product_backward_data,
+    inner_product_backward_weights,
+    inner_product_forward,
+    matmul,
+)
+from dnnl_runtime.api.descriptors.rnn import (
+    augru_backward,
+    augru_forward,
+    gru_backward,
+    gru_forward,
+    lbr_augru_backward,
+    lbr_augru_forward,
+    lbr_gru_backward,
+    lbr_gru_forward,
+    lstm_backward,
+    lstm_forward,
+    vanilla_rnn_backward,
+    vanilla_rnn_forward,
+)
+from dnnl_runtime.api.descriptors.softmax import softmax_backward, softmax_forward
+from dnnl_runtime.api.descriptors.windows import (
+    lrn_backward,
+    lrn_forward,
+    pooling_backward,
+    pooling_forward,
+    resampling_backward,
+    resampling_forward,
+)
+
+__all__ = [
+    "attention",
+    "augru_backward",
+    "augru_forward",
+    "batch_normalization_backward",
+    "batch_normalization_forward",
+    "binary",
+    "concat",
+    "convolution_backward_data",
+    "convolution_backward_weights",
+    "convolution_forward",
+    "copy",
+    "deconvolution_backward_data",
+    "deconvolution_backward_weights",
+    "deconvolution_forward",
+    "eltwise_backward",
+    "eltwise_forward",
+    "gather",
+    "group_normalization_backward",
+    "group_normalization_forward",
+    "gru_backward",
+    "gru_forward",
+    "inner_product_backward_data",
+    "inner_product_backward_weights",
+    "inner_product_forward",
+    "layer_normalization_backward",
+    "layer_normalization_forward",
+    "lbr_augru_backward",
+    "lbr_augru_forward",
+    "lbr_gru_backward",
+    "lbr_gru_forward",
+    "lrn_backward",
+    "lrn_forward",
+    "lstm_backward",
+    "lstm_forward",
+    "matmul",
+    "pad",
+    "pooling_backward",
+    "pooling_forward",
+    "prelu_backward",
+    "prelu_forward",
+    "reduction",
+    "reorder",
+    "resampling_backward",
+    "resampling_forward",
+    "shuffle_backward",
+    "shuffle_forward",
+    "softmax_backward",
+    "softmax_forward",
+    "sum",
+    "vanilla_rnn_backward",
+    "vanilla_rnn_forward",
+]

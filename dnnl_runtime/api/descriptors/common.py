@@ -1,0 +1,139 @@
+"""What the descriptor functions share: checking their arguments, hints, and dispatch."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, ParamSpec, TypeAlias
+
+from dnnl_runtime.api.descriptors.options import Options, attributes_of
+from dnnl_runtime.api.engine import Engine, EngineLike
+from dnnl_runtime.api.primitive_desc import PrimitiveDesc
+from dnnl_runtime.dispatch import Overrides
+from dnnl_runtime.errors import InvalidArguments, check, choose, suggest
+from dnnl_runtime.layout import RUNTIME_DIM, DataType, MemoryDesc, SparseDesc, integer
+from dnnl_runtime.problems import Problem
+from dnnl_runtime.problems.base import FORWARD_PROP_KINDS
+
+Parameters = ParamSpec("Parameters")
+Describe: TypeAlias = Callable[..., PrimitiveDesc]
+
+
+def descriptor(function: Callable[Parameters, PrimitiveDesc]) -> Callable[Parameters, PrimitiveDesc]:
+    """Refuses a misspelt keyword, which `**options` would swallow, and a non-descriptor where one is annotated."""
+    parameters = inspect.signature(function).parameters
+    known = {*parameters, *Options.__optional_keys__} - {"options"}
+    kinds = {"MemoryDesc": MemoryDesc, "SparseDesc": SparseDesc, "None": type(None)}
+    desc_types = {
+        name: tuple(kinds[kind] for kind in parameter.annotation.split(" | "))
+        for name, parameter in parameters.items()
+        if parameter.annotation.startswith("MemoryDesc")
+    }
+
+    @functools.wraps(function)
+    def checked(*args: Parameters.args, **keywords: Parameters.kwargs) -> PrimitiveDesc:
+        for name in keywords.keys() - known:
+            raise InvalidArguments(f"unknown keyword {name!r}{suggest(name, known)}")
+        for name, value in (*zip(parameters, args, strict=False), *keywords.items()):
+            if not isinstance(value, desc_types.get(name, object)):
+                raise InvalidArguments(f"{name} is a {type(value).__name__}, expected a MemoryDesc")
+        return function(*args, **keywords)
+
+    return checked
+
+
+def backward_of(family: type[Problem]) -> Callable[[Describe], Describe]:
+    """A `descriptor` that also takes `hint=`, the forward descriptor, which supplies whatever is left out."""
+
+    def decorate(function: Describe) -> Describe:
+        checked, signature = descriptor(function), inspect.signature(function)
+        *own, options = signature.parameters.values()
+
+        @functools.wraps(function)
+        def hinted(*args: Any, hint: PrimitiveDesc | None = None, **keywords: Any) -> PrimitiveDesc:
+            left_out = [parameter for parameter in own[len(args) :] if parameter.name not in keywords]
+            if hint is not None:
+                check_hint(hint, family)
+                supplied = hint._selection.problem.keywords | gradient_descs(hint) | dict(hint.arguments)
+                keywords |= {each.name: supplied[each.name] for each in left_out if each.name in supplied}
+            for parameter in left_out:
+                is_missing = parameter.default is parameter.empty and parameter.name not in keywords
+                check(not is_missing, f"{function.__name__} needs {parameter.name}, or the forward descriptor as hint=")
+            pd = checked(*args, **keywords)
+            if hint is not None:
+                _check_agreement(pd._selection.problem, hint._selection.problem)
+            return pd
+
+        hint = inspect.Parameter(
+            "hint", inspect.Parameter.KEYWORD_ONLY, default=None, annotation="PrimitiveDesc | None"
+        )
+        hinted.__signature__ = signature.replace(parameters=[*own, hint, options])  # type: ignore[attr-defined]
+        return hinted
+
+    return decorate
+
+
+def check_hint(hint: object, family: type[Problem]) -> None:
+    if not isinstance(hint, PrimitiveDesc) or not isinstance(hint._selection.problem, family):
+        raise InvalidArguments(f"hint is {hint!r}, expected the descriptor of a forward {family.kind}")
+
+
+def gradient_descs(hint: PrimitiveDesc) -> dict[str, MemoryDesc]:
+    """Each gradient laid out like its tensor."""
+    return {f"diff_{name}": desc.dense() for name, desc in hint.arguments.items()}
+
+
+def _check_agreement(backward: Problem, forward: Problem) -> None:
+    for name, value in backward.keywords.items():
+        expected = forward.keywords[name]
+        check(value == expected, f"{name} is {value!r}, but that of the hint is {expected!r}")
+    for name, desc in backward.tensors.items():
+        tensor = forward.tensors.get(name.removeprefix("diff_"))
+        check(tensor or name != "workspace", "the hint has no workspace; make it with prop_kind='forward_training'")
+        if tensor and tensor.dims != desc.dims:
+            raise InvalidArguments(f"{name} has dims {desc.dims}, but those of the hint are {tensor.dims}")
+
+
+def describe(problem: Problem, engine: EngineLike, options: Options, *foreign: tuple[str, Engine]) -> PrimitiveDesc:
+    """Give the problem its attributes, and find its implementation."""
+    attrs = attributes_of(options, problem.result)
+    overrides = Overrides.of(options.get("order"), options.get("skip"), options.get("strict"))
+    problem = problem if attrs == problem.attrs else problem.replace(attrs=attrs)
+    return PrimitiveDesc._select(problem, Engine.of(engine), overrides.in_effect(), foreign)
+
+
+def check_static(kind: str, descs: Mapping[str, MemoryDesc]) -> None:
+    """For those that compute with dims before a problem exists to check them."""
+    for name, desc in descs.items():
+        if desc.is_runtime:
+            raise InvalidArguments(f"{name} is {desc}, but {kind} takes no runtime dims")
+
+
+def forward(prop_kind: str) -> str:
+    return choose("prop_kind", prop_kind, FORWARD_PROP_KINDS)
+
+
+def inferred(dims: tuple[int, ...], dtype: DataType) -> MemoryDesc:
+    return MemoryDesc(dims, dtype, None if RUNTIME_DIM in dims else "any")
+
+
+def product_type(src: DataType, weights: DataType, options: Options) -> DataType:
+    """Integers give s32, unless scales make real numbers of them."""
+    if src.is_float or weights.is_float:
+        return src if src.is_float else weights
+    return DataType.f32 if options.get("scales") else DataType.s32
+
+
+def axis_of(axis: int, desc: MemoryDesc) -> int:
+    """A negative axis counts from the end."""
+    axis = integer("axis", axis)
+    return axis + desc.ndims if -desc.ndims <= axis < 0 else axis
+
+
+def sources(srcs: Any) -> tuple[MemoryDesc, ...]:
+    descs = tuple(srcs) if isinstance(srcs, Iterable) else ()
+    check(descs, f"srcs is {srcs!r}, expected a list of one MemoryDesc or more")
+    for position, desc in enumerate(descs):
+        check(isinstance(desc, MemoryDesc), f"srcs[{position}] is a {type(desc).__name__}, expected a MemoryDesc")
+    return descs

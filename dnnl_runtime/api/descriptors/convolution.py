@@ -1,0 +1,192 @@
+"""Convolution and deconvolution."""
+
+from __future__ import annotations
+
+from typing import Any, Unpack
+
+from dnnl_runtime.api.descriptors.common import (
+    backward_of,
+    check_static,
+    describe,
+    descriptor,
+    forward,
+    inferred,
+    product_type,
+)
+from dnnl_runtime.api.descriptors.options import Options, post_ops_of
+from dnnl_runtime.api.engine import EngineLike
+from dnnl_runtime.api.primitive_desc import PrimitiveDesc
+from dnnl_runtime.errors import check, choose
+from dnnl_runtime.layout import MemoryDesc
+from dnnl_runtime.problems import (
+    Convolution,
+    ConvolutionBackwardData,
+    ConvolutionBackwardWeights,
+    ConvolutionDepthwise,
+    Deconvolution,
+    DeconvolutionBackwardData,
+    DeconvolutionBackwardWeights,
+    DepthwiseOp,
+)
+from dnnl_runtime.problems.convolution import CONVOLUTION_ALGORITHMS
+from dnnl_runtime.problems.window import Padding, PerAxis, transposed_extents, window_axes
+
+
+@descriptor
+def convolution_forward(
+    engine: EngineLike,
+    src: MemoryDesc,
+    weights: MemoryDesc,
+    dst: MemoryDesc | None = None,
+    bias: MemoryDesc | None = None,
+    *,
+    strides: PerAxis = 1,
+    dilations: PerAxis = 1,
+    padding: Padding = 0,
+    algorithm: str = "auto",
+    prop_kind: str = "forward_inference",
+    **options: Unpack[Options],
+) -> PrimitiveDesc:
+    """Weights are [oc, ic, kernel...], or [groups, oc / groups, ic / groups, kernel...]. Dilation 1 is dense.
+
+    `padding` holds (before, after) per spatial axis; `after` may be negative by less than a stride.
+    """
+    geometry = _geometry("src", src, weights, (strides, dilations, padding), algorithm)
+    dims = Convolution.dst_dims(src, weights, geometry["axes"])
+    dst = dst or inferred(dims, product_type(src.dtype, weights.dtype, options))
+    problem = Convolution(src=src, weights=weights, bias=bias, dst=dst, prop_kind=forward(prop_kind), **geometry)
+    for op in post_ops_of(options):
+        if isinstance(op, DepthwiseOp):
+            return describe(ConvolutionDepthwise.after(problem, op), engine, options)
+    return describe(problem, engine, options)
+
+
+@backward_of(Convolution)
+def convolution_backward_data(
+    engine: EngineLike,
+    diff_src: MemoryDesc,
+    weights: MemoryDesc,
+    diff_dst: MemoryDesc,
+    *,
+    strides: PerAxis = 1,
+    dilations: PerAxis = 1,
+    padding: Padding = 0,
+    algorithm: str = "auto",
+    **options: Unpack[Options],
+) -> PrimitiveDesc:
+    geometry = _geometry("diff_src", diff_src, weights, (strides, dilations, padding), algorithm)
+    problem = ConvolutionBackwardData(diff_src=diff_src, weights=weights, diff_dst=diff_dst, **geometry)
+    return describe(problem, engine, options)
+
+
+@backward_of(Convolution)
+def convolution_backward_weights(
+    engine: EngineLike,
+    src: MemoryDesc,
+    diff_weights: MemoryDesc,
+    diff_dst: MemoryDesc,
+    diff_bias: MemoryDesc | None = None,
+    *,
+    strides: PerAxis = 1,
+    dilations: PerAxis = 1,
+    padding: Padding = 0,
+    algorithm: str = "auto",
+    **options: Unpack[Options],
+) -> PrimitiveDesc:
+    """The gradients are overwritten, not added to."""
+    geometry = _geometry("src", src, diff_weights, (strides, dilations, padding), algorithm)
+    problem = ConvolutionBackwardWeights(
+        src=src, diff_dst=diff_dst, diff_weights=diff_weights, diff_bias=diff_bias, **geometry
+    )
+    return describe(problem, engine, options)
+
+
+@descriptor
+def deconvolution_forward(
+    engine: EngineLike,
+    src: MemoryDesc,
+    weights: MemoryDesc,
+    dst: MemoryDesc | None = None,
+    bias: MemoryDesc | None = None,
+    *,
+    strides: PerAxis = 1,
+    dilations: PerAxis = 1,
+    padding: Padding = 0,
+    algorithm: str = "auto",
+    prop_kind: str = "forward_inference",
+    **options: Unpack[Options],
+) -> PrimitiveDesc:
+    """The transpose of the convolution from dst to src. Weights are [(groups,) oc, ic, kernel...], oc being dst's.
+
+    Left out, dst is the smallest that fits; it may be up to a stride less one larger on each axis.
+    """
+    if dst is None:
+        extents = transposed_extents(src.dims[2:], _kernel("src", src, weights), strides, dilations, padding)
+        channels = weights.dims[0] * (weights.dims[1] if weights.ndims > src.ndims else 1)
+        dst = inferred((src.dims[0], channels, *extents), product_type(src.dtype, weights.dtype, options))
+    geometry = _geometry("dst", dst, weights, (strides, dilations, padding), algorithm, like=src)
+    problem = Deconvolution(src=src, weights=weights, bias=bias, dst=dst, prop_kind=forward(prop_kind), **geometry)
+    return describe(problem, engine, options)
+
+
+@backward_of(Deconvolution)
+def deconvolution_backward_data(
+    engine: EngineLike,
+    diff_src: MemoryDesc,
+    weights: MemoryDesc,
+    diff_dst: MemoryDesc,
+    *,
+    strides: PerAxis = 1,
+    dilations: PerAxis = 1,
+    padding: Padding = 0,
+    algorithm: str = "auto",
+    **options: Unpack[Options],
+) -> PrimitiveDesc:
+    geometry = _geometry("diff_dst", diff_dst, weights, (strides, dilations, padding), algorithm, like=diff_src)
+    problem = DeconvolutionBackwardData(diff_src=diff_src, weights=weights, diff_dst=diff_dst, **geometry)
+    return describe(problem, engine, options)
+
+
+@backward_of(Deconvolution)
+def deconvolution_backward_weights(
+    engine: EngineLike,
+    src: MemoryDesc,
+    diff_weights: MemoryDesc,
+    diff_dst: MemoryDesc,
+    diff_bias: MemoryDesc | None = None,
+    *,
+    strides: PerAxis = 1,
+    dilations: PerAxis = 1,
+    padding: Padding = 0,
+    algorithm: str = "auto",
+    **options: Unpack[Options],
+) -> PrimitiveDesc:
+    geometry = _geometry("diff_dst", diff_dst, diff_weights, (strides, dilations, padding), algorithm, like=src)
+    problem = DeconvolutionBackwardWeights(
+        src=src, diff_dst=diff_dst, diff_weights=diff_weights, diff_bias=diff_bias, **geometry
+    )
+    return describe(problem, engine, options)
+
+
+def _geometry(
+    name: str,
+    image: MemoryDesc,
+    weights: MemoryDesc,
+    window: tuple[PerAxis, PerAxis, Padding],
+    algorithm: str,
+    like: MemoryDesc | None = None,
+) -> dict[str, Any]:
+    """The fields that all passes share. The windows slide over `image`."""
+    check(not like or like.ndims == image.ndims, f"{name} has dims {image.dims}, expected the rank of {like}")
+    axes = window_axes(image.dims[2:], _kernel(name, image, weights), *window)
+    named = algorithm.removeprefix("de") if isinstance(algorithm, str) else algorithm
+    return {"axes": axes, "algorithm": choose("algorithm", named, CONVOLUTION_ALGORITHMS, "convolution_")}
+
+
+def _kernel(name: str, image: MemoryDesc, weights: MemoryDesc) -> tuple[int, ...]:
+    ranks = f"{name} has dims {image.dims} and weights {weights.dims}"
+    check(3 <= image.ndims <= 5, f"{ranks}; {name} needs batch, channels and 1 to 3 spatial axes")
+    check(weights.ndims - image.ndims in (0, 1), f"{ranks}; weights need the rank of {name}, or one more for groups")
+    check_static("convolution", {name: image, "weights": weights})
+    check(weights.size, f"weights have dims {weights.dims}, and must not be empty")
+    return weights.dims[2 - image.ndims :]

@@ -1,0 +1,156 @@
+"""Shuffle, concat, gather, pad and copy."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Sequence
+from typing import Unpack
+
+import numpy as np
+
+from dnnl_runtime.api.descriptors.common import (
+    axis_of,
+    backward_of,
+    check_static,
+    describe,
+    descriptor,
+    forward,
+    inferred,
+    sources,
+)
+from dnnl_runtime.api.descriptors.options import Options
+from dnnl_runtime.api.engine import EngineLike
+from dnnl_runtime.api.primitive_desc import PrimitiveDesc
+from dnnl_runtime.errors import check, choose
+from dnnl_runtime.layout import DataType, MemoryDesc, integer, integers
+from dnnl_runtime.problems import Concat, Copy, Gather, Pad, Shuffle, ShuffleBackward
+from dnnl_runtime.problems.movement import PAD_MODES
+from dnnl_runtime.problems.window import Padding, padding_pairs
+
+
+@descriptor
+def shuffle_forward(
+    engine: EngineLike,
+    src: MemoryDesc,
+    dst: MemoryDesc | None = None,
+    *,
+    group_size: int,
+    axis: int = 1,
+    prop_kind: str = "forward_inference",
+    **options: Unpack[Options],
+) -> PrimitiveDesc:
+    """Sees the axis as [extent / group_size, group_size] and transposes it: 6 in groups of 2 read 0, 2, 4, 1, 3, 5."""
+    problem = Shuffle(
+        src=src,
+        dst=dst or inferred(src.dims, src.dtype),
+        axis=axis_of(axis, src),
+        group_size=integer("group_size", group_size),
+        prop_kind=forward(prop_kind),
+    )
+    return describe(problem, engine, options)
+
+
+@backward_of(Shuffle)
+def shuffle_backward(
+    engine: EngineLike,
+    diff_src: MemoryDesc,
+    diff_dst: MemoryDesc,
+    *,
+    group_size: int,
+    axis: int = 1,
+    **options: Unpack[Options],
+) -> PrimitiveDesc:
+    """`group_size` is that of the forward pass."""
+    axis, group_size = axis_of(axis, diff_dst), integer("group_size", group_size)
+    problem = ShuffleBackward(diff_dst=diff_dst, diff_src=diff_src, axis=axis, group_size=group_size)
+    return describe(problem, engine, options)
+
+
+@descriptor
+def concat(
+    engine: EngineLike,
+    srcs: Sequence[MemoryDesc],
+    dst: MemoryDesc | None = None,
+    *,
+    axis: int,
+    **options: Unpack[Options],
+) -> PrimitiveDesc:
+    """Execute it with `srcs=[...]`. The scale of a source goes by the name "srcs[i]"."""
+    srcs = sources(srcs)
+    check_static("concat", {f"srcs[{position}]": src for position, src in enumerate(srcs)})
+    axis = axis_of(axis, srcs[0])
+    dst = dst or inferred(Concat.dst_dims(srcs, axis), srcs[0].dtype)
+    return describe(Concat(srcs=srcs, dst=dst, axis=axis), engine, options)
+
+
+@descriptor
+def gather(
+    engine: EngineLike,
+    src: MemoryDesc,
+    indices: MemoryDesc,
+    dst: MemoryDesc | None = None,
+    *,
+    axis: int = 0,
+    **options: Unpack[Options],
+) -> PrimitiveDesc:
+    """NumPy's `take`. A negative index counts from the end, and one outside the axis gives zeros."""
+    axis = axis_of(axis, src)
+    dst = dst or inferred(Gather.dst_dims(src, indices, axis), src.dtype)
+    return describe(Gather(src=src, indices=indices, dst=dst, axis=axis), engine, options)
+
+
+@descriptor
+def pad(
+    engine: EngineLike,
+    src: MemoryDesc,
+    dst: MemoryDesc | None = None,
+    *,
+    padding: Padding,
+    mode: str = "constant",
+    value: float = 0,
+    **options: Unpack[Options],
+) -> PrimitiveDesc:
+    """`padding` holds (before, after) for every axis, and crops where negative.
+
+    `mode` is "constant", "edge", "reflect" or "wrap", as in NumPy. `value` is rounded to the type of src, or must fit an integer one.
+    """
+    check_static("pad", {"src": src})
+    check(isinstance(value, numbers.Real), f"value is {value!r}, expected a number")
+    pairs = padding_pairs(padding, src.ndims)
+    problem = Pad(
+        src=src,
+        dst=dst or inferred(Pad.dst_dims(src, pairs), src.dtype),
+        padding=pairs,
+        mode=choose("mode", mode, PAD_MODES),
+        value=_held_by(src.dtype, value),
+    )
+    return describe(problem, engine, options)
+
+
+@descriptor
+def copy(
+    engine: EngineLike,
+    src: MemoryDesc,
+    dst: MemoryDesc,
+    *,
+    starts: Sequence[int] | None = None,
+    steps: Sequence[int] | None = None,
+    **options: Unpack[Options],
+) -> PrimitiveDesc:
+    """dst[i] = src[starts + i * steps], axis by axis. Left out, steps are 1, and each starts at the end it leaves."""
+    steps = (1,) * src.ndims if steps is None else integers("steps", steps)
+    if starts is None:
+        starts = [extent - 1 if step < 0 else 0 for extent, step in zip(src.dims, steps, strict=False)]
+    return describe(Copy(src=src, dst=dst, starts=integers("starts", starts), steps=steps), engine, options)
+
+
+def _held_by(dtype: DataType, value: float) -> float:
+    if dtype.is_float:
+        with np.errstate(over="ignore"):
+            rounded = float(np.array(float(value)).astype(dtype.numpy))
+        return math.nan if math.isnan(rounded) else rounded + 0.0  # Equal problems must have equal values.
+    low = -(2 ** (dtype.bits - 1)) if dtype.startswith("s") else 0
+    count = 2 if dtype == "boolean" else 2**dtype.bits
+    check(low <= value < low + count and value == int(value), f"value is {value}, which {dtype} cannot hold")
+    return int(value)

@@ -1,0 +1,118 @@
+"""Matmul, inner product and attention."""
+
+from __future__ import annotations
+
+import math
+from typing import Unpack
+
+from dnnl_runtime.api.descriptors.common import (
+    backward_of,
+    describe,
+    descriptor,
+    forward,
+    inferred,
+    product_type,
+)
+from dnnl_runtime.api.descriptors.options import Options
+from dnnl_runtime.api.engine import EngineLike
+from dnnl_runtime.api.primitive_desc import PrimitiveDesc
+from dnnl_runtime.errors import choose
+from dnnl_runtime.layout import DataType, MemoryDesc, SparseDesc
+from dnnl_runtime.problems import (
+    Attention,
+    InnerProduct,
+    InnerProductBackwardData,
+    InnerProductBackwardWeights,
+    Matmul,
+    SparseMatmul,
+)
+from dnnl_runtime.problems.algorithms import as_f32
+from dnnl_runtime.problems.attention import CAUSAL_ALIGNMENTS
+
+
+@descriptor
+def matmul(
+    engine: EngineLike,
+    src: MemoryDesc | SparseDesc,
+    weights: MemoryDesc | SparseDesc,
+    dst: MemoryDesc | None = None,
+    bias: MemoryDesc | None = None,
+    **options: Unpack[Options],
+) -> PrimitiveDesc:
+    """[..., m, k] x [..., k, n] + bias, all at equal rank. Axes of 1 broadcast; strides express transposes."""
+    dtype = product_type(src.dtype, weights.dtype, options)
+    if isinstance(src, SparseDesc) or isinstance(weights, SparseDesc):
+        dst = dst or inferred((*src.dims[:1], *weights.dims[-1:]), dtype)
+        return describe(SparseMatmul(src=src, weights=weights, bias=bias, dst=dst), engine, options)
+    dst = dst or inferred(Matmul.dst_dims(src, weights), dtype)
+    return describe(Matmul(src=src, weights=weights, bias=bias, dst=dst), engine, options)
+
+
+@descriptor
+def inner_product_forward(
+    engine: EngineLike,
+    src: MemoryDesc,
+    weights: MemoryDesc,
+    dst: MemoryDesc | None = None,
+    bias: MemoryDesc | None = None,
+    *,
+    prop_kind: str = "forward_inference",
+    **options: Unpack[Options],
+) -> PrimitiveDesc:
+    """src [mb, ic, spatial...] and weights [oc, ic, spatial...] give dst [mb, oc]."""
+    dst = dst or inferred(InnerProduct.dst_dims(src, weights), product_type(src.dtype, weights.dtype, options))
+    problem = InnerProduct(src=src, weights=weights, bias=bias, dst=dst, prop_kind=forward(prop_kind))
+    return describe(problem, engine, options)
+
+
+@backward_of(InnerProduct)
+def inner_product_backward_data(
+    engine: EngineLike, diff_src: MemoryDesc, weights: MemoryDesc, diff_dst: MemoryDesc, **options: Unpack[Options]
+) -> PrimitiveDesc:
+    return describe(InnerProductBackwardData(diff_src=diff_src, weights=weights, diff_dst=diff_dst), engine, options)
+
+
+@backward_of(InnerProduct)
+def inner_product_backward_weights(
+    engine: EngineLike,
+    src: MemoryDesc,
+    diff_weights: MemoryDesc,
+    diff_dst: MemoryDesc,
+    diff_bias: MemoryDesc | None = None,
+    **options: Unpack[Options],
+) -> PrimitiveDesc:
+    """The gradients are overwritten, not added to."""
+    problem = InnerProductBackwardWeights(src=src, diff_dst=diff_dst, diff_weights=diff_weights, diff_bias=diff_bias)
+    return describe(problem, engine, options)
+
+
+@descriptor
+def attention(
+    engine: EngineLike,
+    query: MemoryDesc,
+    key: MemoryDesc,
+    value: MemoryDesc,
+    dst: MemoryDesc | None = None,
+    mask: MemoryDesc | None = None,
+    *,
+    scale: float | None = None,
+    causal: bool | str = False,
+    **options: Unpack[Options],
+) -> PrimitiveDesc:
+    """softmax(scale * query @ key.T + mask) @ value, all [batch, heads, length, depth]; scale is 1 / sqrt(depth).
+
+    Key and value may have fewer heads. A float mask is added, and any other hides the keys at which it is 0. `causal`
+    is "top_left" (or True), or "bottom_right" where the queries are the last of the keys' positions.
+    """
+    dims = Attention.dst_dims(query, key, value)
+    alignment = "top_left" if causal is True else choose("causal", causal, CAUSAL_ALIGNMENTS) if causal else None
+    problem = Attention(
+        query=query,
+        key=key,
+        value=value,
+        mask=mask,
+        dst=dst or inferred(dims, query.dtype if query.dtype.is_float else DataType.f32),
+        scale=as_f32("scale", 1 / math.sqrt(query.dims[3]) if scale is None else scale),
+        causal=alignment,
+    )
+    return describe(problem, engine, options)

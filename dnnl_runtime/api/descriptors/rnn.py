@@ -1,0 +1,132 @@
+"""Recurrent layers. The cells differ only in which of the tensors they take, so their functions share one body."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any, Unpack, cast
+
+from dnnl_runtime import post
+from dnnl_runtime.api.descriptors.common import (
+    Describe,
+    check_hint,
+    describe,
+    descriptor,
+    forward,
+    gradient_descs,
+    inferred,
+)
+from dnnl_runtime.api.descriptors.options import Options
+from dnnl_runtime.api.engine import EngineLike
+from dnnl_runtime.api.primitive_desc import PrimitiveDesc
+from dnnl_runtime.errors import check, choose, suggest
+from dnnl_runtime.layout import MemoryDesc
+from dnnl_runtime.problems import Rnn, RnnBackward, RnnPass
+from dnnl_runtime.problems.rnn import ACTIVATIONS, DIRECTIONS
+
+_GRADIENTS = [field.name for field in dataclasses.fields(RnnBackward) if field.name.startswith("diff_")]
+
+
+def _forward_of(cell: str) -> Describe:
+    def function(
+        engine: EngineLike,
+        src_layer: MemoryDesc,
+        weights_layer: MemoryDesc,
+        weights_iter: MemoryDesc,
+        bias: MemoryDesc | None = None,
+        dst_layer: MemoryDesc | None = None,
+        *,
+        src_iter: MemoryDesc | None = None,
+        src_iter_c: MemoryDesc | None = None,
+        dst_iter: MemoryDesc | None = None,
+        dst_iter_c: MemoryDesc | None = None,
+        weights_peephole: MemoryDesc | None = None,
+        weights_projection: MemoryDesc | None = None,
+        attention: MemoryDesc | None = None,
+        direction: str = "left2right",
+        activation: str | None = None,
+        alpha: float = 0.0,
+        prop_kind: str = "forward_inference",
+        **options: Unpack[Options],
+    ) -> PrimitiveDesc:
+        """Sequences are [steps, batch, width], and states [layers, directions, batch, width].
+
+        Weights are [layers, directions, inputs, gates, hidden]. An absent first state is zero, and the last is given
+        only if it has a descriptor. A vanilla RNN's `activation` is "tanh", "logistic", or "relu" with slope `alpha`.
+        Training has the output `workspace`.
+        """
+        check(activation is None or cell == "vanilla_rnn", f"{cell} takes no activation")
+        function = post.eltwise(choose("activation", activation or "tanh", ACTIVATIONS, "eltwise_"), alpha)
+        shared: dict[str, Any] = {
+            "cell": cell,
+            "direction": choose("direction", direction, DIRECTIONS, "unidirectional_"),
+            "activation": function if cell == "vanilla_rnn" else None,
+            "src_layer": src_layer,
+            "attention": attention,
+            "weights_layer": weights_layer,
+            "weights_iter": weights_iter,
+            "weights_peephole": weights_peephole,
+            "weights_projection": weights_projection,
+            "bias": bias,
+        }
+        dims, prop_kind = _Inputs(**shared).expected_dims(), forward(prop_kind)
+        problem = Rnn(
+            src_iter=src_iter,
+            src_iter_c=src_iter_c,
+            dst_layer=dst_layer or inferred(dims["dst_layer"], src_layer.dtype),
+            dst_iter=dst_iter,
+            dst_iter_c=dst_iter_c,
+            workspace=MemoryDesc(dims["workspace"]) if prop_kind == "forward_training" else None,
+            prop_kind=prop_kind,
+            **shared,
+        )
+        return describe(problem, engine, options)
+
+    function.__name__ = function.__qualname__ = f"{cell}_forward"
+    return descriptor(function)
+
+
+def _backward_of(cell: str) -> Describe:
+    def function(
+        engine: EngineLike, *, hint: PrimitiveDesc, diff_weights_overwrite: bool = False, **keywords: Any
+    ) -> PrimitiveDesc:
+        """Each tensor of the forward descriptor `hint` gets a gradient, laid out like it unless a keyword says how.
+
+        Those of the weights and the bias are added to what their memories hold, unless `diff_weights_overwrite`.
+        """
+        check_hint(hint, Rnn)
+        ahead: Any = hint._selection.problem
+        check(ahead.cell == cell, f"hint is that of a {ahead.cell}, not of a {cell}")
+        check(ahead.workspace, "the hint has no workspace; make it with prop_kind='forward_training'")
+        usual: dict[str, Any] = {field.name: getattr(ahead, field.name) for field in dataclasses.fields(RnnPass)}
+        usual |= {name: hint.arguments[name] for name in usual.keys() & hint.arguments.keys()}
+        usual |= {name: gradient_descs(hint).get(name) for name in _GRADIENTS}
+        for name in keywords.keys() - Options.__optional_keys__:
+            known = [*hint.arguments, *_GRADIENTS, *Options.__optional_keys__]
+            check(name in known, f"unknown keyword {name!r}{suggest(name, known)}")
+            desc = keywords.pop(name)
+            is_optional = name.endswith(("_iter", "_iter_c")) and "weights" not in name
+            check(
+                isinstance(desc, MemoryDesc) or (desc is None and is_optional),
+                f"{name} is {desc!r}, expected a MemoryDesc",
+            )
+            if name not in RnnBackward.unused:
+                usual[name] = desc
+        problem = RnnBackward(**usual, overwrites=bool(diff_weights_overwrite))
+        return describe(problem, engine, cast(Options, keywords))
+
+    function.__name__ = function.__qualname__ = f"{cell}_backward"
+    return function
+
+
+class _Inputs(RnnPass):
+    """A layer without its outputs, whose dims it works out."""
+
+    kind, outputs = "rnn", ()
+
+
+vanilla_rnn_forward, vanilla_rnn_backward = _forward_of("vanilla_rnn"), _backward_of("vanilla_rnn")
+lstm_forward, lstm_backward = _forward_of("lstm"), _backward_of("lstm")
+gru_forward, gru_backward = _forward_of("gru"), _backward_of("gru")
+lbr_gru_forward, lbr_gru_backward = _forward_of("lbr_gru"), _backward_of("lbr_gru")
+augru_forward, augru_backward = _forward_of("augru"), _backward_of("augru")
+lbr_augru_forward, lbr_augru_backward = _forward_of("lbr_augru"), _backward_of("lbr_augru")

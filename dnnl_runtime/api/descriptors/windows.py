@@ -1,0 +1,161 @@
+"""Pooling, local response normalization and resampling."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, Unpack
+
+from dnnl_runtime.api.descriptors.common import (
+    backward_of,
+    check_static,
+    describe,
+    descriptor,
+    forward,
+    inferred,
+)
+from dnnl_runtime.api.descriptors.options import Options
+from dnnl_runtime.api.engine import EngineLike
+from dnnl_runtime.api.primitive_desc import PrimitiveDesc
+from dnnl_runtime.errors import check, choose
+from dnnl_runtime.layout import MemoryDesc, integer
+from dnnl_runtime.problems import Lrn, LrnBackward, Pooling, PoolingBackward, Resampling, ResamplingBackward
+from dnnl_runtime.problems.algorithms import as_f32
+from dnnl_runtime.problems.lrn import LRN_ALGORITHMS
+from dnnl_runtime.problems.pooling import POOLING_ALGORITHMS
+from dnnl_runtime.problems.resampling import RESAMPLING_ALGORITHMS
+from dnnl_runtime.problems.window import Padding, PerAxis, WindowAxis, per_axis, window_axes
+
+
+@descriptor
+def pooling_forward(
+    engine: EngineLike,
+    src: MemoryDesc,
+    dst: MemoryDesc | None = None,
+    *,
+    kernel: PerAxis,
+    strides: PerAxis = 1,
+    dilations: PerAxis = 1,
+    padding: Padding = 0,
+    algorithm: str = "max",
+    prop_kind: str = "forward_inference",
+    **options: Unpack[Options],
+) -> PrimitiveDesc:
+    """`algorithm` is "max", "avg_include_padding" or "avg_exclude_padding"; the geometry is convolution's.
+
+    Max pooling in training has the output `workspace`.
+    """
+    axes = _pooling_axes("src", src, kernel, strides, dilations, padding)
+    algorithm, prop_kind = choose("algorithm", algorithm, POOLING_ALGORITHMS, "pooling_"), forward(prop_kind)
+    dst = dst or inferred(Pooling.dst_dims(src, axes), src.dtype)
+    workspace = Pooling.workspace_for(dst, axes) if (algorithm, prop_kind) == ("max", "forward_training") else None
+    problem = Pooling(src=src, dst=dst, workspace=workspace, axes=axes, algorithm=algorithm, prop_kind=prop_kind)
+    return describe(problem, engine, options)
+
+
+@backward_of(Pooling)
+def pooling_backward(
+    engine: EngineLike,
+    diff_src: MemoryDesc,
+    diff_dst: MemoryDesc,
+    workspace: MemoryDesc | None = None,
+    *,
+    kernel: PerAxis,
+    strides: PerAxis = 1,
+    dilations: PerAxis = 1,
+    padding: Padding = 0,
+    algorithm: str = "max",
+    **options: Unpack[Options],
+) -> PrimitiveDesc:
+    axes = _pooling_axes("diff_src", diff_src, kernel, strides, dilations, padding)
+    algorithm = choose("algorithm", algorithm, POOLING_ALGORITHMS, "pooling_")
+    workspace = (workspace or Pooling.workspace_for(diff_dst, axes)) if algorithm == "max" else None
+    problem = PoolingBackward(diff_dst=diff_dst, diff_src=diff_src, workspace=workspace, axes=axes, algorithm=algorithm)
+    return describe(problem, engine, options)
+
+
+@descriptor
+def lrn_forward(
+    engine: EngineLike,
+    src: MemoryDesc,
+    dst: MemoryDesc | None = None,
+    *,
+    local_size: int,
+    alpha: float = 1e-4,
+    beta: float = 0.75,
+    k: float = 1.0,
+    algorithm: str = "across_channels",
+    prop_kind: str = "forward_inference",
+    **options: Unpack[Options],
+) -> PrimitiveDesc:
+    """`algorithm` is "across_channels" or "within_channel". It needs no workspace."""
+    dst, parameters = dst or inferred(src.dims, src.dtype), _lrn_parameters(local_size, alpha, beta, k, algorithm)
+    return describe(Lrn(src=src, dst=dst, prop_kind=forward(prop_kind), **parameters), engine, options)
+
+
+@backward_of(Lrn)
+def lrn_backward(
+    engine: EngineLike,
+    diff_src: MemoryDesc,
+    diff_dst: MemoryDesc,
+    src: MemoryDesc,
+    *,
+    local_size: int,
+    alpha: float = 1e-4,
+    beta: float = 0.75,
+    k: float = 1.0,
+    algorithm: str = "across_channels",
+    **options: Unpack[Options],
+) -> PrimitiveDesc:
+    parameters = _lrn_parameters(local_size, alpha, beta, k, algorithm)
+    return describe(LrnBackward(src=src, diff_dst=diff_dst, diff_src=diff_src, **parameters), engine, options)
+
+
+@descriptor
+def resampling_forward(
+    engine: EngineLike,
+    src: MemoryDesc,
+    dst: MemoryDesc | None = None,
+    *,
+    factors: float | Sequence[float] | None = None,
+    algorithm: str = "nearest",
+    prop_kind: str = "forward_inference",
+    **options: Unpack[Options],
+) -> PrimitiveDesc:
+    """`algorithm` is "nearest" or "linear". Without a dst, each spatial extent is src's times a factor, cut down."""
+    if dst is None:
+        check(factors is not None, "resampling needs dst or factors")
+        check_static("resampling", {"src": src})
+        scales = [as_f32("a factor", each) for each in per_axis("factors", factors, len(src.dims[2:]))]
+        check(all(0 < scale < math.inf for scale in scales), f"factors are {factors}, expected positive numbers")
+        extents = (int(as_f32("an extent", n * scale)) for n, scale in zip(src.dims[2:], scales, strict=True))
+        dst = inferred((*src.dims[:2], *extents), src.dtype)
+    algorithm = choose("algorithm", algorithm, RESAMPLING_ALGORITHMS, "resampling_")
+    return describe(Resampling(src=src, dst=dst, algorithm=algorithm, prop_kind=forward(prop_kind)), engine, options)
+
+
+@backward_of(Resampling)
+def resampling_backward(
+    engine: EngineLike,
+    diff_src: MemoryDesc,
+    diff_dst: MemoryDesc,
+    *,
+    algorithm: str = "nearest",
+    **options: Unpack[Options],
+) -> PrimitiveDesc:
+    algorithm = choose("algorithm", algorithm, RESAMPLING_ALGORITHMS, "resampling_")
+    return describe(ResamplingBackward(diff_dst=diff_dst, diff_src=diff_src, algorithm=algorithm), engine, options)
+
+
+def _pooling_axes(name: str, image: MemoryDesc, *window: Any) -> tuple[WindowAxis, ...]:
+    check(3 <= image.ndims <= 5, f"{name} has dims {image.dims}, expected batch, channels and 1 to 3 spatial axes")
+    check_static("pooling", {name: image})
+    return window_axes(image.dims[2:], *window)
+
+
+def _lrn_parameters(local_size: int, alpha: float, beta: float, k: float, algorithm: str) -> dict[str, Any]:
+    return {
+        "algorithm": choose("algorithm", algorithm, LRN_ALGORITHMS, "lrn_"),
+        "local_size": integer("local_size", local_size),
+        **{name: as_f32(name, value) for name, value in (("alpha", alpha), ("beta", beta), ("k", k))},
+    }

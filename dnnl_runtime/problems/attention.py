@@ -1,0 +1,63 @@
+"""Scaled dot-product attention."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from dnnl_runtime.errors import check
+from dnnl_runtime.layout import RUNTIME_DIM, MemoryDesc
+from dnnl_runtime.problems.base import Problem
+from dnnl_runtime.problems.shapes import Dims, agree, check_broadcasts, check_dims
+
+CAUSAL_ALIGNMENTS = ("top_left", "bottom_right")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attention(Problem):
+    """softmax(scale * query @ key.T + mask) @ value, all [batch, heads, length, depth].
+
+    Key and value may have fewer heads, each of which serves a run of the query's. A float mask is added; any other
+    hides the keys at which it is 0. A query that sees no key gives zeros.
+    """
+
+    kind = "attention"
+    allows_runtime_dims = True
+    takes_scales = takes_zero_points = ("query", "key", "value", "dst")
+
+    query: MemoryDesc
+    key: MemoryDesc
+    value: MemoryDesc
+    mask: MemoryDesc | None
+    dst: MemoryDesc
+    scale: float
+    causal: str | None
+    """Query i sees the keys up to i, counted from the first of both ("top_left") or from the last."""
+
+    def validate(self) -> None:
+        check_dims("dst", self.dst, self.dst_dims(self.query, self.key, self.value))
+        if self.mask is not None:
+            check_broadcasts("mask", self.mask, (*self.query.dims[:3], self.key.dims[2]), of="the scores")
+
+    @staticmethod
+    def dst_dims(query: MemoryDesc, key: MemoryDesc, value: MemoryDesc) -> Dims:
+        for name, desc in (("query", query), ("key", key), ("value", value)):
+            check(desc.ndims == 4, f"{name} has dims {desc.dims}, expected batch, heads, length and depth")
+            is_known = RUNTIME_DIM not in desc.dims[1::2]
+            check(is_known, f"{name} is {desc}, but only the batch and the length can be runtime dims")
+        all_three = f"query has dims {query.dims}, key {key.dims} and value {value.dims}"
+        check(query.dims[3] == key.dims[3] > 0, f"{all_three}; query and key need the same depth, 1 or more")
+        check(all(map(agree, key.dims[:3], value.dims)), f"{all_three}; key and value may differ only in depth")
+        check(
+            key.dims[0] == 1 or agree(key.dims[0], query.dims[0]), f"{all_three}; the batch of key must be 1 or equal"
+        )
+        check(key.dims[1] and not query.dims[1] % key.dims[1], f"{all_three}; the heads of key must divide the query's")
+        return (*query.dims[:3], value.dims[3])
+
+    def usual_layout(self, name: str, descs: Mapping[str, MemoryDesc]) -> MemoryDesc | str:
+        return descs["query"] if name == "dst" else "abx"
+
+    @property
+    def flops(self) -> int:
+        batch, heads, queries, depth = self.query.dims
+        return 2 * batch * heads * queries * self.key.dims[2] * (depth + self.value.dims[3])

@@ -1,0 +1,152 @@
+"""Primitives that move elements without arithmetic."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from dnnl_runtime.errors import check
+from dnnl_runtime.layout import MemoryDesc
+from dnnl_runtime.problems.base import Problem
+from dnnl_runtime.problems.shapes import Dims, check_axis, check_dims, check_has_layout
+
+PAD_MODES = ("constant", "edge", "reflect", "wrap")
+INDEX_TYPES = ("s32", "s64")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShufflePass(Problem):
+    """Sees an axis as [extent / group_size, group_size], and transposes that."""
+
+    axis: int
+    group_size: int
+
+    def validate(self) -> None:
+        first, dims = next((name, desc.dims) for name, desc in self.tensors.items())
+        check_axis(self.axis, first, dims)
+        divides = self.group_size > 0 and not dims[self.axis] % self.group_size
+        check(divides, f"group_size is {self.group_size}, which does not divide the axis of {dims[self.axis]}")
+        check_dims(self.result_name, self.result, dims)
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        return {"axis": self.axis, "group_size": self.group_size}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shuffle(ShufflePass):
+    kind = "shuffle"
+
+    src: MemoryDesc
+    dst: MemoryDesc
+    prop_kind: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShuffleBackward(ShufflePass):
+    kind = "shuffle_backward"
+    outputs = ("diff_src",)
+    takes_post_ops = False
+
+    diff_dst: MemoryDesc
+    diff_src: MemoryDesc
+
+
+@dataclass(frozen=True, kw_only=True)
+class Concat(Problem):
+    kind = "concat"
+    takes_scales = ("srcs",)
+
+    srcs: tuple[MemoryDesc, ...]
+    dst: MemoryDesc
+    axis: int
+
+    def validate(self) -> None:
+        check_dims("dst", self.dst, self.dst_dims(self.srcs, self.axis))
+
+    @staticmethod
+    def dst_dims(srcs: tuple[MemoryDesc, ...], axis: int) -> Dims:
+        first = srcs[0]
+        check_axis(axis, "srcs[0]", first.dims)
+        before, after = first.dims[:axis], first.dims[axis + 1 :]
+        for position, src in enumerate(srcs):
+            name = f"srcs[{position}]"
+            check(src.dtype == first.dtype, f"{name} is {src.dtype} and srcs[0] {first.dtype}; the types must agree")
+            check_dims(name, src, (*before, src.dims[axis] if axis < src.ndims else first.dims[axis], *after))
+        return (*before, sum(src.dims[axis] for src in srcs), *after)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gather(Problem):
+    """The indices take the place of an axis of src. A negative one counts from the end; one outside gives zeros."""
+
+    kind = "gather"
+
+    src: MemoryDesc
+    indices: MemoryDesc
+    dst: MemoryDesc
+    axis: int
+
+    def validate(self) -> None:
+        check_has_layout("src", self.src)
+        check(self.indices.dtype in INDEX_TYPES, f"indices are {self.indices.dtype}, expected s32 or s64")
+        check_dims("dst", self.dst, self.dst_dims(self.src, self.indices, self.axis))
+
+    @staticmethod
+    def dst_dims(src: MemoryDesc, indices: MemoryDesc, axis: int) -> Dims:
+        check_axis(axis, "src", src.dims)
+        return (*src.dims[:axis], *indices.dims, *src.dims[axis + 1 :])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pad(Problem):
+    """`padding` has (before, after) for every axis; a negative number crops. The modes are NumPy's."""
+
+    kind = "pad"
+
+    src: MemoryDesc
+    dst: MemoryDesc
+    padding: tuple[tuple[int, int], ...]
+    mode: str
+    value: float
+
+    def validate(self) -> None:
+        check_has_layout("src", self.src)
+        check_dims("dst", self.dst, self.dst_dims(self.src, self.padding))
+        for axis, kept in enumerate(self.kept):
+            is_possible = self.mode == "constant" or kept or not self.dst.size
+            check(is_possible, f"nothing of axis {axis} remains for mode {self.mode!r} to repeat")
+
+    @staticmethod
+    def dst_dims(src: MemoryDesc, padding: tuple[tuple[int, int], ...]) -> Dims:
+        check(len(padding) == src.ndims, f"padding is {padding}, expected an entry for each of {src.ndims} axes")
+        for extent, (before, after) in zip(src.dims, padding, strict=True):
+            check(extent + min(before, 0) + min(after, 0) >= 0, f"padding {before, after} crops more than {extent}")
+        return tuple(before + extent + after for extent, (before, after) in zip(src.dims, padding, strict=True))
+
+    @property
+    def kept(self) -> list[range]:
+        """Per axis, what cropping leaves of src. The modes repeat only that."""
+        ends = zip(self.src.dims, self.padding, strict=True)
+        return [range(max(-before, 0), extent + min(after, 0)) for extent, (before, after) in ends]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Copy(Problem):
+    """dst[i] = src[starts + i * steps], axis by axis. A step may be negative, or 0 to repeat."""
+
+    kind = "copy"
+
+    src: MemoryDesc
+    dst: MemoryDesc
+    starts: tuple[int, ...]
+    steps: tuple[int, ...]
+
+    def validate(self) -> None:
+        check_has_layout("src", self.src)
+        for name, values in (("starts", self.starts), ("steps", self.steps), ("the dims of dst", self.dst.dims)):
+            check(len(values) == self.src.ndims, f"{name} are {values}, but src has {self.src.ndims} axes")
+        for axis, (start, step, count) in enumerate(zip(self.starts, self.steps, self.dst.dims, strict=True)):
+            last, extent = start + (count - 1) * step, self.src.dims[axis]
+            is_inside = 0 <= start < extent and 0 <= last < extent
+            check(is_inside or not self.dst.size, f"axis {axis} is read from {start} to {last}, outside its {extent}")

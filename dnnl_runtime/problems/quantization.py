@@ -1,0 +1,75 @@
+"""How scales and zero points spread over a tensor, in which real = scale * (stored - zero point)."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from dnnl_runtime.errors import check, choose
+from dnnl_runtime.layout import RUNTIME_DIM, DataType, DataTypeLike, MemoryDesc, integer, integers
+
+QUANTIZATION_MODES = ("static", "dynamic_mx", "dynamic_fp")
+DYNAMIC_SCALE_TYPES = {"dynamic_mx": DataType.e8m0, "dynamic_fp": DataType.f8_e4m3}
+_DYNAMIC_GROUPS = {"dynamic_mx": 32, "dynamic_fp": 16}
+
+
+@dataclass(frozen=True, init=False)
+class Quant:
+    """The shape and type of a tensor's scales or zero points; their values arrive at execution.
+
+    Bit d of `mask` says that they vary along axis d. `groups` share one value across blocks of the last axes. With a
+    dynamic `mode`, the primitive works out the scales of its dst, and they are an output.
+    """
+
+    mask: int
+    groups: tuple[int, ...]
+    dtype: DataType | None
+    mode: str
+
+    def __init__(
+        self, mask: int = 0, groups: Sequence[int] = (), dtype: DataTypeLike | None = None, mode: str = "static"
+    ) -> None:
+        mask, groups, mode = integer("mask", mask), integers("groups", groups), choose("mode", mode, QUANTIZATION_MODES)
+        check(mask >= 0, f"mask is {mask}, expected 0 or more")
+        check(all(size > 0 for size in groups), f"groups are {groups}, expected sizes of 1 or more")
+        dtype = DYNAMIC_SCALE_TYPES.get(mode) if dtype is None else DataType.of(dtype)
+        if mode != "static":
+            check(dtype == DYNAMIC_SCALE_TYPES[mode], f"{mode} scales are {DYNAMIC_SCALE_TYPES[mode]}, not {dtype}")
+            groups = groups or (1, _DYNAMIC_GROUPS[mode])
+        vars(self).update(mask=mask, groups=groups, dtype=dtype, mode=mode)
+
+    @property
+    def is_dynamic(self) -> bool:
+        return self.mode != "static"
+
+    def typed(self, default: DataType) -> Quant:
+        return self if self.dtype else replace(self, dtype=default)
+
+    def blocks(self, rank: int) -> tuple[int, ...]:
+        """Per axis, how many neighbours share a value; 0 where all do."""
+        sizes = (1,) * (rank - len(self.groups)) + self.groups
+        return tuple(size if self.mask >> axis & 1 else 0 for axis, size in enumerate(sizes))
+
+    def desc(self, what: str, tensor: MemoryDesc) -> MemoryDesc:
+        """That of the values: row-major, at the tensor's rank."""
+        rank, whose = tensor.ndims, f"{what}, for dims {tensor.dims},"
+        check(self.mask < 1 << rank, f"{whose} have the mask {self.mask}, which names an axis past the last")
+        check(len(self.groups) <= rank, f"{whose} have more groups than axes: {self.groups}")
+        for axis, size in enumerate(self.groups, start=rank - len(self.groups)):
+            extent = tensor.dims[axis]
+            check(size == 1 or self.mask >> axis & 1, f"{whose} have groups along axis {axis}, which the mask lacks")
+            check(extent == RUNTIME_DIM or not extent % size, f"{whose} have groups of {size}, which do not divide it")
+        dims = [
+            1 if not size else extent if extent == RUNTIME_DIM else extent // size
+            for extent, size in zip(tensor.dims, self.blocks(rank), strict=True)
+        ]
+        assert self.dtype is not None
+        return MemoryDesc(dims, self.dtype)
+
+
+def scales_argument(tensor: str) -> str:
+    return f"scales[{tensor}]"
+
+
+def zero_points_argument(tensor: str) -> str:
+    return f"zero_points[{tensor}]"

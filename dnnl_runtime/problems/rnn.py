@@ -1,0 +1,218 @@
+"""Recurrent layers."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import ClassVar
+
+from dnnl_runtime.errors import Unimplemented, check
+from dnnl_runtime.layout import MemoryDesc
+from dnnl_runtime.problems.base import Backward, Problem
+from dnnl_runtime.problems.post_ops import EltwiseOp
+from dnnl_runtime.problems.shapes import Dims, check_dims
+
+GATES = {"vanilla_rnn": 1, "lstm": 4, "gru": 3, "lbr_gru": 3, "augru": 3, "lbr_augru": 3}
+DIRECTIONS = ("left2right", "right2left", "bidirectional_concat", "bidirectional_sum")
+ACTIVATIONS = ("relu", "tanh", "logistic")
+STATES = ("src_layer", "src_iter", "dst_layer", "dst_iter")
+"""The tensors that hold h. Those of an integer type share the scale and the zero point of src_layer."""
+_LSTM_ONLY = ("src_iter_c", "dst_iter_c", "weights_peephole", "weights_projection")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RnnPass(Problem):
+    """Each direction is a stack of its own, and the two are joined only after the last layer.
+
+    The workspace is f32 [layers, directions, steps + 1, batch, widths]: h, then an LSTM's c, before each step and after
+    the last, in the order in which a direction takes its steps.
+    """
+
+    takes_post_ops = False
+
+    cell: str
+    direction: str
+    activation: EltwiseOp | None
+    """That of a vanilla RNN."""
+    src_layer: MemoryDesc
+    attention: MemoryDesc | None
+    weights_layer: MemoryDesc
+    weights_iter: MemoryDesc
+    weights_peephole: MemoryDesc | None
+    weights_projection: MemoryDesc | None
+    bias: MemoryDesc | None
+    workspace: MemoryDesc | None = None
+
+    def validate(self) -> None:
+        for name, rank in (("src_layer", 3), ("weights_layer", 5), ("weights_iter", 5), ("weights_projection", 4)):
+            if desc := self.tensors.get(name):
+                check(desc.ndims == rank, f"{name} has dims {desc.dims}, expected {rank} axes")
+                check(desc.size or name == "src_layer", f"{name} have dims {desc.dims}, and must not be empty")
+        expected = self.expected_dims()
+        for name, desc in self.tensors.items():
+            check_dims(name, desc, expected[name.removeprefix("diff_")])
+            check(self.cell == "lstm" or name not in _LSTM_ONLY, f"{self.cell} takes no {name}")
+        takes_attention = self.cell.endswith("augru")
+        check(
+            takes_attention == bool(self.attention),
+            f"{self.cell} {'needs' if takes_attention else 'takes no'} attention",
+        )
+        if takes_attention:
+            check(
+                (self.layers, self.direction) == (1, "left2right"), f"{self.cell} needs one layer, from left to right"
+            )
+        inputs, state = self.src_layer.dims[2], self.state
+        check(
+            self.layers == 1 or inputs == state,
+            f"stacked layers need inputs as wide as the state, {state}, not {inputs}",
+        )
+        if self.steps > 1 or "gru" in self.cell:
+            check(
+                self.first_state == state,
+                f"weights_iter take states of {self.first_state}, but each step gives {state}",
+            )
+
+    def expected_dims(self) -> dict[str, Dims]:
+        stack, gates, hidden = (self.layers, self.directions), GATES[self.cell], self.hidden
+        sequence, joined = (self.steps, self.batch), self.directions if self.direction.endswith("concat") else 1
+        return {
+            "src_layer": self.src_layer.dims,
+            "src_iter": (*stack, self.batch, self.first_state),
+            "src_iter_c": (*stack, self.batch, hidden),
+            "attention": (*sequence, 1),
+            "weights_layer": (*stack, self.src_layer.dims[2], gates, hidden),
+            "weights_iter": (*stack, self.first_state, gates, hidden),
+            "weights_peephole": (*stack, 3, hidden),
+            "weights_projection": (*stack, hidden, self.state),
+            "bias": (*stack, gates + self.is_linear_before_reset, hidden),
+            "dst_layer": (*sequence, joined * self.state),
+            "dst_iter": (*stack, self.batch, self.state),
+            "dst_iter_c": (*stack, self.batch, hidden),
+            "workspace": (*stack, self.steps + 1, self.batch, self.c_offset + hidden * (self.cell == "lstm")),
+        }
+
+    @property
+    def layers(self) -> int:
+        return self.weights_layer.dims[0]
+
+    @property
+    def directions(self) -> int:
+        return 2 if self.direction.startswith("bidirectional") else 1
+
+    @property
+    def steps(self) -> int:
+        return self.src_layer.dims[0]
+
+    @property
+    def batch(self) -> int:
+        return self.src_layer.dims[1]
+
+    @property
+    def hidden(self) -> int:
+        """The width of a gate, and of c."""
+        return self.weights_layer.dims[4]
+
+    @property
+    def state(self) -> int:
+        """The width of the h that a step gives."""
+        return self.weights_projection.dims[3] if self.weights_projection else self.hidden
+
+    @property
+    def first_state(self) -> int:
+        """The width of the h that a step takes, which can differ only if there is one step."""
+        return self.weights_iter.dims[2]
+
+    @property
+    def c_offset(self) -> int:
+        """Where c starts on the last axis of the workspace."""
+        return max(self.state, self.first_state)
+
+    @property
+    def is_linear_before_reset(self) -> bool:
+        return self.cell.startswith("lbr")
+
+    def runs_backwards(self, direction: int) -> bool:
+        return direction == 1 or self.direction == "right2left"
+
+    def usual_layout(self, name: str, descs: Mapping[str, MemoryDesc]) -> MemoryDesc | str:
+        return "abx"
+
+    @property
+    def flops(self) -> int:
+        weights = (self.weights_layer, self.weights_iter, self.weights_projection)
+        return 2 * self.steps * self.batch * sum(desc.size for desc in weights if desc)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rnn(RnnPass):
+    """With integer src_layer, every new h is rounded to that type, as the next step and the next layer read it."""
+
+    kind = "rnn"
+    outputs = ("dst_layer", "dst_iter", "dst_iter_c", "workspace")
+    takes_scales = ("src_layer", "weights_layer", "weights_iter", "weights_projection")
+    takes_zero_points = ("src_layer",)
+
+    src_iter: MemoryDesc | None
+    src_iter_c: MemoryDesc | None
+    dst_layer: MemoryDesc
+    dst_iter: MemoryDesc | None
+    dst_iter_c: MemoryDesc | None
+    prop_kind: str
+
+    def validate(self) -> None:
+        super().validate()
+        dtype = self.src_layer.dtype
+        for name in self.tensors.keys() & STATES:
+            own = self.tensors[name].dtype
+            check(
+                own.is_float or own == dtype, f"{name} is {own}, and an integer state must have the type of src_layer"
+            )
+        for quant in (self.attrs.scale("src_layer"), self.attrs.zero_point("src_layer")):
+            check(not quant or not (quant.mask or dtype.is_float), "src_layer takes one scale, and only as integers")
+        if self.workspace and not all(desc.dtype.is_float for desc in self.tensors.values()):
+            raise Unimplemented("integer recurrent layers are for inference")
+        if self.attrs.rounding == "stochastic":
+            raise Unimplemented("recurrent layers take no stochastic rounding")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RnnBackward(RnnPass, Backward):
+    """The gradients of weights and bias are added to what their memories hold, unless it `overwrites`."""
+
+    kind = "rnn_backward"
+    accumulated: ClassVar[tuple[str, ...]] = (
+        "diff_weights_layer",
+        "diff_weights_iter",
+        "diff_weights_peephole",
+        "diff_weights_projection",
+        "diff_bias",
+    )
+    outputs = ("diff_src_layer", "diff_src_iter", "diff_src_iter_c", "diff_attention", *accumulated)
+    unused = ("src_iter", "src_iter_c", "dst_layer", "dst_iter", "dst_iter_c")
+
+    diff_dst_layer: MemoryDesc
+    diff_dst_iter: MemoryDesc | None
+    diff_dst_iter_c: MemoryDesc | None
+    diff_src_layer: MemoryDesc
+    diff_src_iter: MemoryDesc | None
+    diff_src_iter_c: MemoryDesc | None
+    diff_attention: MemoryDesc | None
+    diff_weights_layer: MemoryDesc
+    diff_weights_iter: MemoryDesc
+    diff_weights_peephole: MemoryDesc | None
+    diff_weights_projection: MemoryDesc | None
+    diff_bias: MemoryDesc | None
+    overwrites: bool
+
+    def validate(self) -> None:
+        super().validate()
+        if self.attrs.rounding == "stochastic":
+            raise Unimplemented("recurrent layers take no stochastic rounding")
+
+    @property
+    def updated_names(self) -> tuple[str, ...]:
+        return () if self.overwrites else tuple(name for name in self.accumulated if name in self.tensors)
+
+    @property
+    def flops(self) -> int:
+        return 2 * super().flops

@@ -1,0 +1,34 @@
+"""Attention."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from dnnl_reference.base import Reference, Results, Tensors
+from dnnl_reference.boxes import BOX_ELEMENTS, boxes, part, widen
+from dnnl_runtime.plugin import Attention
+
+_EVERYTHING = slice(None)
+
+
+class ReferenceAttention(Reference[Attention]):
+    family = Attention
+
+    def compute(self, problem: Attention, tensors: Tensors) -> Results:
+        query, key, value = tensors["query"], tensors["key"], tensors["value"]
+        (batch, heads, queries, _), keys = query.shape, key.shape[2]
+        for image, head in np.ndindex(batch, heads):
+            shared = (image if len(key) > 1 else 0, head * key.shape[1] // heads)
+            for (rows,) in boxes((queries,), 16 * BOX_ELEMENTS // max(keys, 1)):
+                box = (slice(image, image + 1), slice(head, head + 1), rows, _EVERYTHING)
+                scores = problem.scale * (widen(query[box]) @ widen(key[shared]).T)
+                if problem.mask is not None:
+                    mask = widen(part(tensors["mask"], box))
+                    scores = scores + mask if problem.mask.dtype.is_float else np.where(mask != 0, scores, -np.inf)
+                if problem.causal:
+                    last_seen = np.arange(queries)[rows] + (keys - queries) * (problem.causal == "bottom_right")
+                    scores = np.where(np.arange(keys) <= last_seen[:, np.newaxis], scores, -np.inf)
+                peak = scores.max(-1, keepdims=True, initial=-np.inf)
+                powers = np.exp(scores - peak)
+                shares = np.where(peak == -np.inf, 0, powers / powers.sum(-1, keepdims=True))
+                yield box, shares @ widen(value[shared])

@@ -1,0 +1,77 @@
+"""Shuffle, concat, gather, pad and copy. Values are not widened, so that every bit survives."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from dnnl_reference.base import Reference, Results, Tensors, whole
+from dnnl_reference.boxes import Array
+from dnnl_reference.rounding import convert
+from dnnl_runtime.plugin import Concat, Copy, Gather, Pad, Shuffle, ShuffleBackward
+
+
+class ReferenceShuffle(Reference[Shuffle]):
+    family = Shuffle
+
+    def compute(self, problem: Shuffle, tensors: Tensors) -> Results:
+        return whole(tensors["src"].take(_shuffled(problem), problem.axis))
+
+
+class ReferenceShuffleBackward(Reference[ShuffleBackward]):
+    family = ShuffleBackward
+
+    def compute(self, problem: ShuffleBackward, tensors: Tensors) -> Results:
+        return whole(tensors["diff_dst"].take(np.argsort(_shuffled(problem)), problem.axis))
+
+
+def _shuffled(problem: Shuffle | ShuffleBackward) -> Array:
+    return np.arange(problem.result.dims[problem.axis]).reshape(-1, problem.group_size).T.ravel()
+
+
+class ReferenceConcat(Reference[Concat]):
+    family = Concat
+
+    def compute(self, problem: Concat, tensors: Tensors) -> Results:
+        start, box = 0, [slice(None)] * problem.dst.ndims
+        for position, src in enumerate(problem.srcs):
+            box[problem.axis] = slice(start, start := start + src.dims[problem.axis])
+            if src.size:
+                yield tuple(box), tensors[f"srcs[{position}]"]
+
+
+class ReferenceGather(Reference[Gather]):
+    family = Gather
+
+    def compute(self, problem: Gather, tensors: Tensors) -> Results:
+        src, indices, axis = tensors["src"], tensors["indices"].astype(np.int64), problem.axis
+        extent = src.shape[axis]
+        zeros = convert(np.zeros((*src.shape[:axis], 1, *src.shape[axis + 1 :])), problem.src.dtype)
+        places = np.where((indices < -extent) | (indices >= extent), extent, indices % max(extent, 1))
+        return whole(np.asarray(np.concatenate([src, zeros], axis).take(places, axis)))
+
+
+class ReferencePad(Reference[Pad]):
+    family = Pad
+
+    def compute(self, problem: Pad, tensors: Tensors) -> Results:
+        kept = np.asarray(tensors["src"][tuple(slice(span.start, span.stop) for span in problem.kept)])
+        widths = [(max(before, 0), max(after, 0)) for before, after in problem.padding]
+        if not widths:
+            return whole(kept)
+        if problem.mode == "constant":
+            padded = np.full(problem.dst.dims, problem.value, kept.dtype)
+            padded[tuple(slice(before, before + n) for (before, _), n in zip(widths, kept.shape, strict=True))] = kept
+            return whole(padded)
+        mode: Any = problem.mode
+        places = [np.pad(np.arange(extent), ends, mode) for extent, ends in zip(kept.shape, widths, strict=True)]
+        return whole(kept[np.ix_(*places)])
+
+
+class ReferenceCopy(Reference[Copy]):
+    family = Copy
+
+    def compute(self, problem: Copy, tensors: Tensors) -> Results:
+        axes = zip(problem.starts, problem.steps, problem.dst.dims, strict=True)
+        return whole(tensors["src"][np.ix_(*(start + step * np.arange(n) for start, step, n in axes))])

@@ -1,0 +1,50 @@
+"""Dropout and stochastic rounding. Each element draws the word of its row-major position, whatever the layout."""
+
+from __future__ import annotations
+
+import ml_dtypes
+import numpy as np
+
+from dnnl_reference.boxes import Array, Box
+from dnnl_runtime import DataType
+
+_MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
+_KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
+_WORD = 0xFFFFFFFF
+
+
+def positions(shape: tuple[int, ...], box: Box) -> Array:
+    position = np.zeros((), np.uint64)
+    for extent, cut in zip(shape, box, strict=True):
+        position = np.add.outer(position * np.uint64(extent), np.arange(extent, dtype=np.uint64)[cut])
+    return position
+
+
+def philox(position: Array, seed: int, offset: int = 0) -> Array:
+    """Philox4x32-10 (Salmon et al., "Parallel random numbers: as easy as 1, 2, 3"); four neighbours share a counter."""
+    first = position - position % 4
+    counter = [
+        np.full_like(first, offset & _WORD),
+        np.full_like(first, offset >> 32 & _WORD),
+        first & _WORD,
+        first >> 32,
+    ]
+    key = [seed & _WORD, seed >> 32 & _WORD]
+    for _ in range(10):
+        left, right = counter[0] * np.uint64(_MULTIPLIERS[0]), counter[2] * np.uint64(_MULTIPLIERS[1])
+        counter = [right >> 32 ^ counter[1] ^ key[0], right & _WORD, left >> 32 ^ counter[3] ^ key[1], left & _WORD]
+        key = [word + step & _WORD for word, step in zip(key, _KEY_STEPS, strict=True)]
+    return np.asarray(np.choose((position % 4).astype(np.intp), counter))
+
+
+def is_kept(words: Array, probability: float) -> Array:
+    return np.asarray(words > probability * _WORD)
+
+
+def rounded_stochastically(values: Array, words: Array, dtype: DataType) -> Array:
+    """Random bits go below those that `dtype` keeps of an f32, which is then cut, clamped, and flushed if subnormal."""
+    limits = ml_dtypes.finfo(dtype.numpy)  # type: ignore[no-untyped-call]
+    single, dropped = np.asarray(values, np.float32), (1 << 23 - limits.nmant) - 1
+    bits = (single.view(np.uint32) + (words & dropped).astype(np.uint32)) & np.uint32(_WORD - dropped)
+    cut = np.clip(np.asarray(bits).view(np.float32), float(limits.min), float(limits.max))
+    return np.where(np.isnan(single), single, np.where(np.abs(cut) < float(limits.smallest_normal), np.float32(0), cut))
