@@ -336,6 +336,10 @@ class MemoryDesc:
         unplaced = MemoryDesc(self.dims, dtype or self.dtype, "any")
         return unplaced if self.is_any else unplaced.resolve(self)
 
+    def retyped(self, dtype: DataTypeLike) -> MemoryDesc:
+        """The same layout, in elements of another type."""
+        return self._derive(dtype=DataType.of(dtype), parent=None, tag=self._tag)
+
     def _require_static(self, query: str) -> None:
         if self.is_any or self.is_runtime:
             raise InvalidArguments(f"{query} needs a known layout and known dims, not {self}")

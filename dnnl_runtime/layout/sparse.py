@@ -11,6 +11,7 @@ from dnnl_runtime.layout.dtypes import DataType, DataTypeLike
 from dnnl_runtime.layout.numbers import integer, integers
 
 ENCODINGS = ("csr", "coo")
+_TYPES = ("f64", "f32", "f16", "bf16", "s32", "s8", "u8")
 _LIMIT = 2**31 - 1
 
 
@@ -33,7 +34,7 @@ class SparseDesc:
         dims, dtype, nnz = integers("dims", dims), DataType.of(dtype), integer("nnz", nnz)
         check(len(dims) == 2 and all(0 <= d < _LIMIT for d in dims), f"dims are {dims}, expected two below {_LIMIT}")
         check(0 <= nnz < _LIMIT and (all(dims) or not nnz), f"nnz is {nnz}, which does not suit dims {dims}")
-        check(dtype.bits >= 8, f"a sparse matrix cannot hold {dtype}, whose elements share bytes")
+        check(dtype in _TYPES, f"dtype is {dtype}, and a sparse matrix holds one of {', '.join(_TYPES)}")
         vars(self).update(dims=dims, dtype=dtype, encoding=choose("encoding", encoding, ENCODINGS), nnz=nnz)
 
     @property

@@ -1,5 +1,7 @@
 """All that a plugin author imports, besides `dnnl_runtime` itself."""
 
+from dnnl_runtime import formula
+from dnnl_runtime.compose import FormulaCompiler, Sizing, composed_implementations
 from dnnl_runtime.device import (
     Argument,
     Arguments,
@@ -150,6 +152,7 @@ __all__ = [
     "EltwiseBackward",
     "EltwiseOp",
     "Feature",
+    "FormulaCompiler",
     "Gather",
     "GraphBackend",
     "GroupNormalization",
@@ -196,6 +199,7 @@ __all__ = [
     "SelectOp",
     "Shuffle",
     "ShuffleBackward",
+    "Sizing",
     "Softmax",
     "SoftmaxBackward",
     "SparseMatmul",
@@ -210,6 +214,8 @@ __all__ = [
     "WindowAxis",
     "batch",
     "cache_dir",
+    "composed_implementations",
+    "formula",
     "hookimpl",
     "operands_of",
     "post_op_argument",

@@ -90,7 +90,6 @@ SRC, WHOLE = counting(2, 3), counting(3, 3)
 MISTAKES = {
     "unknown argument 'scr'": {"scr": SRC},
     "unknown argument 'post_ops[0]'": {"post_ops": {0: SRC}},
-    "unknown argument 'post_ops[0]'": {"post_ops": [SRC]},
     "missing argument src": {"src": None},
     "src is a ndarray, expected a Memory": {"src": SRC.numpy()},
     "src is 2x2 f32 ab, but the primitive was made for 2x3 f32 ab": {"src": counting(2, 2)},

@@ -113,7 +113,8 @@ def pad(
 ) -> PrimitiveDesc:
     """`padding` holds (before, after) for every axis, and crops where negative.
 
-    `mode` is "constant", "edge", "reflect" or "wrap", as in NumPy. `value` is rounded to the type of src, or must fit an integer one.
+    `mode` is "constant", "edge", "reflect" or "wrap", as in NumPy.
+    `value` is rounded to the type of src, or must fit an integer one.
     """
     check_static("pad", {"src": src})
     check(isinstance(value, numbers.Real), f"value is {value!r}, expected a number")

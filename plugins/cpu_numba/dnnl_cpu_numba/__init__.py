@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+from dnnl_cpu_numba.primitives.composed import VectorCompiler
 from dnnl_cpu_numba.primitives.elementwise import VectorBinary, VectorEltwise, VectorReorder
-from dnnl_cpu_numba.primitives.normalization import VectorBatchNormalization, VectorSoftmax
 from dnnl_cpu_numba.primitives.products import BrgemmConvolution, BrgemmInnerProduct, BrgemmMatmul
 from dnnl_cpu_numba.primitives.windows import DepthwiseConvolution, VectorPooling
-from dnnl_runtime.plugin import Implementation, hookimpl
+from dnnl_runtime.plugin import Implementation, composed_implementations, hookimpl
 
 
 @hookimpl
@@ -18,10 +18,9 @@ def dnnl_implementations() -> list[Implementation[Any]]:
         BrgemmInnerProduct(),
         BrgemmMatmul(),
         DepthwiseConvolution(),
-        VectorBatchNormalization(),
         VectorBinary(),
         VectorEltwise(),
         VectorPooling(),
         VectorReorder(),
-        VectorSoftmax(),
+        *composed_implementations(VectorCompiler()),
     ]

@@ -13,12 +13,20 @@ from dnnl_ocl.codegen.grid import Grid
 from dnnl_ocl.codegen.step import Step
 from dnnl_ocl.codegen.tensors import Tensor
 from dnnl_ocl.implementation import OclImplementation
+from dnnl_ocl.primitives.composed import OclCompiler
 from dnnl_ocl.primitives.elementwise import OclBinary, OclEltwise, OclReorder
-from dnnl_ocl.primitives.normalization import OclBatchNormalization
 from dnnl_ocl.primitives.products import RegisterProduct, SimpleProduct, TiledProduct
 from dnnl_ocl.primitives.softmax import OclSoftmax
 from dnnl_ocl.primitives.windows import DepthwiseConvolution, OclPooling
-from dnnl_runtime.plugin import Convolution, Device, Implementation, InnerProduct, Matmul, hookimpl
+from dnnl_runtime.plugin import (
+    Convolution,
+    Device,
+    Implementation,
+    InnerProduct,
+    Matmul,
+    composed_implementations,
+    hookimpl,
+)
 
 __all__ = ["Capabilities", "Grid", "OclImplementation", "Step", "Tensor"]
 
@@ -38,10 +46,10 @@ def dnnl_implementations() -> list[Implementation[Any]]:
     return [
         *(method(family) for method in methods for family in (Matmul, Convolution, InnerProduct)),
         DepthwiseConvolution(),
-        OclBatchNormalization(),
         OclBinary(),
         OclEltwise(),
         OclPooling(),
         OclReorder(),
         OclSoftmax(),
+        *composed_implementations(OclCompiler()),
     ]

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, TypeVar, cast
 
 from dnnl_ocl.capabilities import Capabilities
 from dnnl_ocl.codegen.grid import Digit, Grid, group_size_for
-from dnnl_ocl.codegen.step import Step
-from dnnl_ocl.codegen.tensors import SCRATCHPAD, SCRATCHPAD_ALIGNMENT, Tensor
+from dnnl_ocl.codegen.step import Program, Step
+from dnnl_ocl.codegen.tensors import Tensor
 from dnnl_runtime import MemoryDesc
 from dnnl_runtime.plugin import Device, Feature, Implementation, Kernel, Plan, Problem, Rank, require
 
@@ -32,13 +32,14 @@ class OclImplementation(Implementation[P]):
         Feature.ELTWISE_POST_OP,
         Feature.SUM_POST_OP,
         Feature.BINARY_POST_OP,
+        Feature.PRELU_POST_OP,
         Feature.RUNTIME_DIMS,
     )
 
     def resolve(self, problem: P, caps: Capabilities) -> P:
-        """Give each `any` a layout, or decline. Unless a family knows better, dst follows src."""
+        """Give each `any` a layout, or decline."""
         require_types(problem)
-        return problem.resolve(dst=problem.arguments["src"])
+        return problem.resolve()
 
     @abstractmethod
     def steps(self, problem: P, caps: Capabilities) -> Iterable[Step]:
@@ -49,10 +50,8 @@ class OclImplementation(Implementation[P]):
         caps = ocl_device.caps
         problem = self.resolve(problem, caps)
         require(not (problem.result.is_runtime and problem.result.inner_blocks), "dst has both blocks and runtime dims")
-        is_empty = all(0 in problem.arguments[name].dims for name in problem.output_names)
-        steps = () if is_empty else (*self.steps(problem, caps), *zero_padding(problem.result, caps))
-        fits = caps.int64 or not any(step.outgrows_32_bits for step in steps)
-        require(fits, "it needs 64-bit indices, and the device has no 64-bit integers")
+        steps = () if problem.is_empty else (*self.steps(problem, caps), *zero_padding(problem.result, caps))
+        require_reach(steps, caps)
         plan = OclPlan(problem, ocl_device, steps)
         require(plan.scratchpad <= caps.max_allocation, f"the device cannot allocate {plan.scratchpad:,} bytes for it")
         return plan
@@ -61,12 +60,11 @@ class OclImplementation(Implementation[P]):
 @dataclass(frozen=True)
 class OclPlan(Plan[P]):
     device: OclDevice
-    steps: tuple[Step, ...]
+    steps: tuple[Program, ...]
 
     @property
     def scratchpad(self) -> int:
-        descs = [tensor.desc for step in self.steps for tensor in step.tensors if tensor.argument == SCRATCHPAD]
-        return max((SCRATCHPAD_ALIGNMENT + desc.dtype.nbytes(desc.offset0) + desc.nbytes for desc in descs), default=0)
+        return max((step.scratchpad for step in self.steps), default=0)
 
     def build(self) -> Kernel:
         return self.device.kernel(self.steps)
@@ -79,6 +77,11 @@ class OclPlan(Plan[P]):
 
     def describe(self) -> str:
         return ", then ".join(map(str, self.steps))
+
+
+def require_reach(steps: Iterable[Program], caps: Capabilities) -> None:
+    fits = caps.int64 or not any(step.outgrows_32_bits for step in steps)
+    require(fits, "it needs 64-bit indices, and the device has no 64-bit integers")
 
 
 def require_types(problem: Problem, allowed: Collection[str] = TYPES_WITHIN_F32) -> None:

@@ -38,7 +38,8 @@ def philox(position: Array, seed: int, offset: int = 0) -> Array:
 
 
 def is_kept(words: Array, probability: float) -> Array:
-    return np.asarray(words > probability * _WORD)
+    """The top 24 bits of a word, which f32 holds, count as a number from 0 up to 1."""
+    return np.asarray(words >> 8 >= probability * 2**24)
 
 
 def rounded_stochastically(values: Array, words: Array, dtype: DataType) -> Array:

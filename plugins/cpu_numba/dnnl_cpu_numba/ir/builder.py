@@ -32,7 +32,7 @@ class Variable:
         vector.fn.do(f"store {vector}, ptr {self._slot}")
 
     def add_product(self, a: Vector, b: Vector) -> None:
-        self.value = a.fma(b, self.value)
+        self.value = a.fma(b, self.value) if a.is_float else a * b + self.value
 
 
 class Builder(Function):
@@ -43,11 +43,18 @@ class Builder(Function):
     def splat(self, value: float | Index, element: str = "float") -> Vector:
         if not isinstance(value, Index):
             return Vector(self, "poison", element, self.lanes).like(value)
-        scalar = Vector(self, self.pure(f"bitcast i64 {value} to <1 x i64>"), "i64", 1)
-        return scalar.cast("sitofp", element).shuffle([0] * self.lanes)
+        return self.whole(value, element, self.lanes)
 
-    def accumulator(self) -> Variable:
-        return Variable(self.splat(0))
+    def whole(self, value: Int, element: str, lanes: int) -> Vector:
+        """An index in each of so many lanes."""
+        if isinstance(value, int):
+            return Vector(self, "poison", element, lanes).like(value)
+        scalar = Vector(self, self.pure(f"bitcast i64 {value} to <1 x i64>"), "i64", 1)
+        return scalar.converted(element).shuffle([0] * lanes)
+
+    def first_lanes(self, count: Int) -> Vector:
+        """A mask of up to a vector."""
+        return Vector.constant(self, range(self.lanes), "i32") < self.whole(count, "i32", self.lanes)
 
     def stack(self, count: int, element: str = "i64") -> Pointer:
         """Uninitialised room that lasts for one job."""

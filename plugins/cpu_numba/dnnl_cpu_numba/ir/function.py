@@ -18,7 +18,7 @@ class Function:
         self.declarations: dict[str, None] = {}
         self.block = "entry"
         self._parameters = parameters
-        self._allocas: list[str] = []
+        self._preamble: list[str] = []
         self._lines: list[str] = []
         self._numbers = itertools.count()
         self._known: ChainMap[str, str] = ChainMap()
@@ -51,8 +51,11 @@ class Function:
         return self.value(instruction)
 
     def alloca(self, type: str, alignment: int) -> str:
-        name = self.fresh("%slot")
-        self._allocas.append(f"{name} = alloca {type}, align {alignment}")
+        return self.at_entry(f"alloca {type}, align {alignment}")
+
+    def at_entry(self, instruction: str) -> str:
+        name = self.fresh("%entry")
+        self._preamble.append(f"{name} = {instruction}")
         return name
 
     def start(self, block: str) -> None:
@@ -73,4 +76,4 @@ class Function:
     def text(self) -> str:
         width = f'"min-legal-vector-width"="{self.isa.lanes * 32}" "prefer-vector-width"="{self.isa.lanes * 32}"'
         head = f'define void @{self.name}({", ".join(self._parameters)}) nounwind "no-builtins" {width} {{'
-        return "\n".join([head, "entry:", *self._allocas, *self._lines, "ret void", "}"])
+        return "\n".join([head, "entry:", *self._preamble, *self._lines, "ret void", "}"])

@@ -72,11 +72,11 @@ def normal_cdf(x: Vector) -> Vector:
 
 
 def maximum(a: Vector, b: Vector) -> Vector:
-    return a.at_least(b).replace(b.is_nan(), b)
+    return a.at_least(b).replace(b.is_nan(), b) if a.is_float else a.at_least(b)
 
 
 def minimum(a: Vector, b: Vector) -> Vector:
-    return a.at_most(b).replace(b.is_nan(), b)
+    return a.at_most(b).replace(b.is_nan(), b) if a.is_float else a.at_most(b)
 
 
 def _split_exp(x: Vector) -> tuple[Vector, Vector]:

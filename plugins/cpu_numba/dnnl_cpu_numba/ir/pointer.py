@@ -8,7 +8,7 @@ from dnnl_cpu_numba.ir.function import Function
 from dnnl_cpu_numba.ir.index import Index, Int
 from dnnl_cpu_numba.ir.vector import Vector, first_lanes
 
-_BYTES = {"i8": 1, "i16": 2, "i32": 4, "i64": 8, "half": 2, "float": 4}
+_BYTES = {"i8": 1, "i16": 2, "i32": 4, "i64": 8, "half": 2, "float": 4, "double": 8}
 
 
 class Pointer:
@@ -44,6 +44,9 @@ class Pointer:
         """The address that an entry of a table holds."""
         return Pointer(self.fn, self.fn.value(f"load ptr, ptr {self + position}"), element)
 
+    def load_one(self) -> Vector:
+        return self._load(1)
+
     def broadcast(self) -> Vector:
         return self._load(1).shuffle([0] * self.fn.isa.lanes)
 
@@ -52,10 +55,13 @@ class Pointer:
         lanes = self.fn.isa.lanes
         if count is None or count == lanes or not self.fn.isa.has_masks:
             return self.pick(range(count or lanes))
-        zeros = Vector.constant(self.fn, [0] * lanes, self.element)
-        mask = first_lanes(self.fn, count, lanes)
-        name = self.fn.call(zeros.type, f"masked.load.{zeros.suffix}.p0", *self._aligned(), mask.typed, zeros.typed)
-        return Vector(self.fn, name, self.element, lanes)
+        return self.load_where(first_lanes(self.fn, count, lanes))
+
+    def load_where(self, mask: Vector) -> Vector:
+        return self._masked_load("load", "p0", ("ptr", str(self)), mask)
+
+    def gather(self, offsets: Vector, mask: Vector) -> Vector:
+        return self._masked_load("gather", f"v{mask.lanes}p0", self._spread(offsets), mask)
 
     def pick(self, positions: Sequence[int]) -> Vector:
         """Nearby elements, through one load of all that lies between them."""
@@ -65,10 +71,18 @@ class Pointer:
     def store(self, value: Vector, count: int | None = None) -> None:
         """The first `count` lanes, all by default."""
         if count is not None and count < value.lanes and self.fn.isa.has_masks:
-            mask = first_lanes(self.fn, count, value.lanes)
-            self.fn.call("void", f"masked.store.{value.suffix}.p0", value.typed, *self._aligned(), mask.typed)
+            self.store_where(value, first_lanes(self.fn, count, value.lanes))
         else:  # AVX2 has masked stores too, but AMD's take tens of cycles.
             self.fn.do(f"store {value.shuffle(range(count or value.lanes))}, ptr {self}, align {_BYTES[self.element]}")
+
+    def store_where(self, value: Vector, mask: Vector) -> None:
+        self.fn.call(
+            "void", f"masked.store.{value.suffix}.p0", value.typed, ("ptr", str(self)), self._alignment, mask.typed
+        )
+
+    def scatter(self, offsets: Vector, value: Vector, mask: Vector) -> None:
+        name = f"masked.scatter.{value.suffix}.v{mask.lanes}p0"
+        self.fn.call("void", name, value.typed, self._spread(offsets), self._alignment, mask.typed)
 
     def prefetch(self, *, write: bool = False, level: int = 1) -> None:
         """Any address will do: a prefetch never faults."""
@@ -79,8 +93,18 @@ class Pointer:
         name = self.fn.value(f"load <{count} x {self.element}>, ptr {self}, align {_BYTES[self.element]}")
         return Vector(self.fn, name, self.element, count)
 
-    def _aligned(self) -> tuple[tuple[str, str], tuple[str, str]]:
-        return ("ptr", str(self)), ("i32", str(_BYTES[self.element]))
+    def _masked_load(self, how: str, addressing: str, addresses: tuple[str, str], mask: Vector) -> Vector:
+        zeros = Vector.constant(self.fn, [0] * mask.lanes, self.element)
+        arguments = (addresses, self._alignment, mask.typed, zeros.typed)
+        name = self.fn.call(zeros.type, f"masked.{how}.{zeros.suffix}.{addressing}", *arguments)
+        return Vector(self.fn, name, self.element, mask.lanes)
+
+    def _spread(self, offsets: Vector) -> tuple[str, str]:
+        return f"<{offsets.lanes} x ptr>", self.fn.pure(f"getelementptr {self.element}, ptr {self}, {offsets}")
+
+    @property
+    def _alignment(self) -> tuple[str, str]:
+        return "i32", str(_BYTES[self.element])
 
 
 def gather(pointers: Sequence[Pointer]) -> Vector:

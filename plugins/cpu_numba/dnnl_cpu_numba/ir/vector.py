@@ -31,6 +31,10 @@ class Vector:
         return f"<{self.lanes} x {self.element}>"
 
     @property
+    def is_float(self) -> bool:
+        return self.element in _SUFFIX
+
+    @property
     def typed(self) -> tuple[str, str]:
         return self.type, self.name
 
@@ -52,7 +56,7 @@ class Vector:
         return Vector(self.fn, self.fn.pure(instruction), element or self.element, self.lanes)
 
     def _apply(self, on_floats: str, on_integers: str, other: Operand, element: str | None = None) -> Vector:
-        operation = on_floats if self.element in _SUFFIX else on_integers
+        operation = on_floats if self.is_float else on_integers
         return self._result(f"{operation} {self}, {self.like(other).name}", element)
 
     def __add__(self, other: Operand) -> Vector:
@@ -88,11 +92,26 @@ class Vector:
     def __or__(self, other: Operand) -> Vector:
         return self._apply("", "or", other)
 
+    def __xor__(self, other: Operand) -> Vector:
+        return self._apply("", "xor", other)
+
     def __lshift__(self, bits: int) -> Vector:
         return self._apply("", "shl", bits)
 
     def __rshift__(self, bits: int) -> Vector:
         return self._apply("", "ashr", bits)
+
+    def shifted_down(self, bits: int) -> Vector:
+        """Without a sign, as are the next two."""
+        return self._apply("", "lshr", bits)
+
+    def quotient(self, divisor: Operand) -> Vector:
+        return self._apply("", "udiv", divisor)
+
+    def mul_high(self, other: Vector) -> Vector:
+        bits = _bits(self.element)
+        product = self.cast("zext", f"i{2 * bits}") * other.cast("zext", f"i{2 * bits}")
+        return product.shifted_down(bits).cast("trunc", self.element)
 
     def __lt__(self, other: Operand) -> Vector:
         return self._apply("fcmp olt", "icmp slt", other, "i1")
@@ -144,6 +163,17 @@ class Vector:
             return self
         return self._result(f"{operation} {self} to <{self.lanes} x {element}>", element)
 
+    def converted(self, element: str) -> Vector:
+        """The same signed numbers in another type."""
+        if self.is_float != (element in _SUFFIX):
+            return self.cast("fptosi" if self.is_float else "sitofp", element)
+        wider, narrower = ("fpext", "fptrunc") if self.is_float else ("sext", "trunc")
+        return self.cast(wider if _bits(element) > _bits(self.element) else narrower, element)
+
+    def scalar(self) -> str:
+        """The name of the first lane."""
+        return self.fn.pure(f"extractelement {self}, i32 0")
+
     def shuffle(self, picks: Sequence[int], second: Vector | None = None) -> Vector:
         """Lanes by number; those past this vector's come from `second`, which is zero by default."""
         if second is None and list(picks) == list(range(self.lanes)):
@@ -151,10 +181,6 @@ class Vector:
         mask = Vector.constant(self.fn, picks, "i32")
         name = self.fn.pure(f"shufflevector {self}, {second or self.like(0)}, {mask}")
         return Vector(self.fn, name, self.element, len(picks))
-
-    def first(self, count: int, fill: Operand) -> Vector:
-        """The first `count` lanes, with `fill` in the rest."""
-        return self if count == self.lanes else self.where(first_lanes(self.fn, count, self.lanes), fill)
 
     def fold(self, combine: Callable[[Vector, Vector], Vector]) -> Vector:
         """All lanes combined, in every lane."""
@@ -188,8 +214,14 @@ def transpose(rows: Sequence[Vector]) -> list[Vector]:
     return square
 
 
+def _bits(element: str) -> int:
+    return int(_SUFFIX.get(element, element)[1:])
+
+
 def _literal(value: float, element: str) -> str:
     if element not in _SUFFIX:
-        return str(int(value))
-    exact = float(np.float32(value)) if element == "float" else value
+        half = 1 << max(_bits(element), 2) - 1
+        return str((int(value) + half) % (2 * half) - half)
+    with np.errstate(over="ignore"):
+        exact = float(np.float32(value)) if element == "float" else value
     return "0x" + struct.pack(">d", exact).hex()

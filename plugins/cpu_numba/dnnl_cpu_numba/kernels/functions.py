@@ -81,6 +81,7 @@ _BINARY: dict[str, Callable[[Vector, Vector], Vector]] = {
     "lt": Vector.__lt__,
     "eq": Vector.equals,
     "ne": Vector.differs,
+    "prelu": lambda x, y: x.where(x > 0, x * y),
 }
 
 

@@ -22,7 +22,7 @@ from dnnl_runtime.plugin import WindowAxis
 
 
 class Product(NamedTuple):
-    """What is to be multiplied, all of it f32 but for the epilogue's tensors."""
+    """What is to be multiplied: f32, with any epilogue; or s32, with sums that go to dst as they are."""
 
     axes: tuple[WindowAxis, ...]
     src: Tensor
@@ -104,7 +104,8 @@ class _Emitter:
     def __init__(self, v: Step, product: Product, schedule: Schedule) -> None:
         self.v, self.product, self.schedule = v, product, schedule
         self.axes = list(product.axes)
-        self.views = {tensor: v.view(tensor) for tensor in product.epilogue.tensors}
+        self.element = "float" if product.src.desc.dtype.is_float else "i32"
+        self.views = {tensor: v.view(tensor, raw=self.element == "i32") for tensor in product.epilogue.tensors}
         self.src, self.weights = v.view(product.src), v.view(product.weights)
         self.src_row_strides = tuple(a.stride * s for a, s in zip(self.axes, self.src.strides, strict=False))
         self.most_rows = math.prod(schedule.rows.blocks)
@@ -118,7 +119,7 @@ class _Emitter:
         self.weights = self.weights.shifted(dot((span.start for span in self.rows), product.batch_strides))
 
         self.partial_stride = ceil_div(schedule.columns.blocks[0], v.lanes) * v.lanes
-        self.partials = v.stack(self.most_rows * self.partial_stride if schedule.depth.boxes > 1 else 0, "float")
+        self.partials = v.stack(self.most_rows * self.partial_stride if schedule.depth.boxes > 1 else 0, self.element)
 
     def emit_job(self) -> None:
         v, depth = self.v, self.schedule.depth
@@ -169,7 +170,7 @@ class _Emitter:
         )
         is_padded = in_panels and desc.padded_dims[-1] % self.schedule.width == 0
         a_rows = [self.src.base + self._row_offset(self.src_row_strides, tile.row + i) for i in range(tile.height)]
-        sums: list[list[Variable]] = [[v.accumulator() for _ in self._lanes(tile)] for _ in a_rows]
+        sums = [[Variable(v.splat(0, self.element)) for _ in self._lanes(tile)] for _ in a_rows]
 
         with v.loops(taps) as tap:
             inputs = [t * axis.dilation - axis.before for t, axis in zip(tap, self.axes, strict=True)]
@@ -195,9 +196,9 @@ class _Emitter:
 
         # Through memory, a long epilogue is emitted for one row, and has all the registers.
         if blocks == 1:
-            kept = View(v.stack(tile.height * self.schedule.width, "float"), (self.schedule.width, 1), "f32")
+            kept = View(v.stack(tile.height * self.schedule.width, self.element), (self.schedule.width, 1), None)
         else:
-            kept = View(self.partials, (self.partial_stride, 1), "f32")
+            kept = View(self.partials, (self.partial_stride, 1), None)
             kept = kept.shifted(dot([tile.row, tile.column - self.columns.start], kept.strides))
         for is_first in v.either(v.compare(block, "==", 0)):
             for i, row_sums in enumerate(sums):

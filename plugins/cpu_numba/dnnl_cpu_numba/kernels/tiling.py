@@ -56,7 +56,7 @@ class Tiling(NamedTuple):
         return spans
 
 
-def unravel(number: Int, extents: Sequence[int]) -> list[Int]:
+def unravel(number: Int, extents: Sequence[Int]) -> list[Int]:
     """A flat position as an index into `extents`, the last moving fastest."""
     index: list[Int] = []
     for extent in reversed(extents):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dnnl_cpu_numba.ir.conversions import STORED_AS
-from dnnl_cpu_numba.isa import Isa
 from dnnl_cpu_numba.kernels.epilogue import Combine, Epilogue
 from dnnl_cpu_numba.primitives.recipe import CpuImplementation, Recipe
 from dnnl_cpu_numba.runtime.program import Tensor
@@ -21,9 +20,6 @@ class VectorEltwise(CpuImplementation[Eltwise]):
 class VectorBinary(CpuImplementation[Binary]):
     name = "cpu_numba:binary"
     family = Binary
-
-    def resolve(self, problem: Binary, isa: Isa) -> Binary:
-        return problem.resolve()
 
     def prepare(self, problem: Binary, recipe: Recipe) -> None:
         operation = Combine(problem.algorithm, Tensor("src1", problem.src1))

@@ -9,7 +9,7 @@ from dnnl_cpu_numba.isa import Isa
 from dnnl_cpu_numba.kernels.epilogue import Combine, Epilogue
 from dnnl_cpu_numba.kernels.gemm import Gemm, Product
 from dnnl_cpu_numba.kernels.gemm_schedule import choose_schedule, panel_width
-from dnnl_cpu_numba.primitives.recipe import CpuImplementation, Recipe, is_plain, runs_along
+from dnnl_cpu_numba.primitives.recipe import CpuImplementation, P, Recipe, is_plain, runs_along
 from dnnl_cpu_numba.runtime.program import Tensor
 from dnnl_runtime import MemoryDesc
 from dnnl_runtime.plugin import Block, Convolution, InnerProduct, Matmul, Tag, WindowAxis, require
@@ -20,7 +20,17 @@ _MOST_WEIGHTS_ROW = 256
 _LEAST_USES_OF_A_COPY = 32
 
 
-class BrgemmConvolution(CpuImplementation[Convolution]):
+class _Brgemm(CpuImplementation[P]):
+    def __init__(self, *, takes_integers: bool = False) -> None:
+        """Integers are for composed primitives, which know that the sums fit s32, and apply the attributes."""
+        self._takes_integers = takes_integers
+
+    def check(self, problem: P) -> None:
+        if not (self._takes_integers and problem.result.dtype == "s32"):
+            super().check(problem)
+
+
+class BrgemmConvolution(_Brgemm[Convolution]):
     name = "cpu_numba:brgemm_conv"
     family = Convolution
 
@@ -36,7 +46,7 @@ class BrgemmConvolution(CpuImplementation[Convolution]):
         _convolve(problem.normalized(), recipe)
 
 
-class BrgemmInnerProduct(CpuImplementation[InnerProduct]):
+class BrgemmInnerProduct(_Brgemm[InnerProduct]):
     name = "cpu_numba:brgemm_inner_product"
     family = InnerProduct
 
@@ -47,7 +57,7 @@ class BrgemmInnerProduct(CpuImplementation[InnerProduct]):
         _convolve(problem.as_convolution().normalized(), recipe)
 
 
-class BrgemmMatmul(CpuImplementation[Matmul]):
+class BrgemmMatmul(_Brgemm[Matmul]):
     name = "cpu_numba:brgemm_matmul"
     family = Matmul
 
@@ -62,7 +72,7 @@ class BrgemmMatmul(CpuImplementation[Matmul]):
             recipe.map(None, epilogue)
             return
         src = _readable_src(recipe, Tensor("src", problem.src), k=-1, uses=problem.n, layout="abx")
-        with recipe.output(epilogue, runs_along(-1), "abx") as output:
+        with recipe.output(epilogue, runs_along(-1), "abx", src.desc.dtype) as output:
             axes = [WindowAxis(extent) for extent in problem.dst.dims[:-1]]
             _multiply(recipe, axes, src, Tensor("weights", problem.weights), output)
 
@@ -89,7 +99,7 @@ def _convolve(problem: Convolution, recipe: Recipe) -> None:
     uses = problem.oc * math.prod(axis.kernel for axis in problem.axes)
     src = _readable_src(recipe, Tensor("src", problem.src), k=1, uses=uses, layout="axb")
     weights = Tensor("weights", problem.weights.insert_axes(1).permute_axes((0, 1, 6, 5, 2, 3, 4)))
-    with recipe.output(epilogue, runs_along(1), "axb") as output:
+    with recipe.output(epilogue, runs_along(1), "axb", src.desc.dtype) as output:
         axes = [WindowAxis(problem.g), WindowAxis(problem.mb), *problem.axes]
         _multiply(recipe, axes, src.seen_as(by_groups), weights, output.seen_as(by_groups))
 
@@ -104,14 +114,15 @@ def _multiply(recipe: Recipe, axes: Sequence[WindowAxis], src: Tensor, weights: 
         uses = math.prod(axis.output for axis, own in zip(axes, product.batch_strides, strict=True) if not own)
         is_spread = weights.strides[-2] > _MOST_WEIGHTS_ROW and uses >= _LEAST_USES_OF_A_COPY
         is_ready = (desc.strides[-1] == 1 or product.n == 1) and not is_spread
-    if not is_ready or desc.dtype != "f32":
-        product = product._replace(weights=recipe.copy(weights, layout))
+    if not is_ready or desc.dtype != src.desc.dtype:
+        product = product._replace(weights=recipe.copy(weights, layout, src.desc.dtype))
     recipe.passes.append(Gemm(product, choose_schedule(product, recipe.machine)))
 
 
 def _readable_src(recipe: Recipe, src: Tensor, *, k: int, uses: int, layout: str) -> Tensor:
     is_spread = src.strides[k] > 1 and src.desc.dims[k] > _MOST_STRIDED_DEPTH and uses >= _LEAST_USES_OF_A_COPY
-    return src if is_plain(src) and src.desc.dtype == "f32" and not is_spread else recipe.copy(src, layout)
+    dtype = "f32" if src.desc.dtype.is_float else "s32"
+    return src if is_plain(src) and src.desc.dtype == dtype and not is_spread else recipe.copy(src, layout, dtype)
 
 
 def _panels(isa: Isa, dims: Sequence[int], *, k: int, n: int) -> Tag:

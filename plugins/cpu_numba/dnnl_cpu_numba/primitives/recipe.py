@@ -83,13 +83,15 @@ class Recipe:
         return copy
 
     @contextmanager
-    def output(self, epilogue: Epilogue, suits: Callable[[Tensor], bool], layout: str | Tag) -> Iterator[Epilogue]:
+    def output(
+        self, epilogue: Epilogue, suits: Callable[[Tensor], bool], layout: str | Tag, dtype: str = "f32"
+    ) -> Iterator[Epilogue]:
         """The epilogue, if all its tensors suit the kernel. Else a temporary, to which a later pass applies it."""
         if all(map(suits, epilogue.tensors)):
             yield epilogue
             self._zero_padding(epilogue.dst)
         else:
-            results = self.temporary(MemoryDesc(epilogue.dst.desc.dims, "f32", layout))
+            results = self.temporary(MemoryDesc(epilogue.dst.desc.dims, dtype, layout))
             yield Epilogue(results)
             self.map(results, epilogue)
 
@@ -101,7 +103,7 @@ class Recipe:
 class CpuImplementation(Implementation[P]):
     device_kind = "cpu"
     rank = Rank.TUNED
-    features = (Feature.ELTWISE_POST_OP, Feature.SUM_POST_OP, Feature.BINARY_POST_OP)
+    features = (Feature.ELTWISE_POST_OP, Feature.SUM_POST_OP, Feature.BINARY_POST_OP, Feature.PRELU_POST_OP)
 
     def plan(self, problem: P, device: Device) -> Plan[P]:
         return self.plan_for(problem, current_machine())
@@ -111,7 +113,7 @@ class CpuImplementation(Implementation[P]):
         has_f16 = machine.isa.has_f16 or all(desc.dtype != "f16" for desc in problem.arguments.values())
         require(has_f16, f"{machine.isa} cannot convert f16")
         problem, recipe = self.resolve(problem, machine.isa), Recipe(machine)
-        if any(problem.arguments[name].size for name in problem.output_names):
+        if not problem.is_empty:
             self.prepare(problem, recipe)
         return CpuPlan(problem, machine.isa, tuple(recipe.passes), recipe.scratch_bytes)
 
@@ -121,7 +123,7 @@ class CpuImplementation(Implementation[P]):
             require(desc.dtype in FLOATS, f"{name} is {desc.dtype}, not one of {', '.join(FLOATS)}")
 
     def resolve(self, problem: P, isa: Isa) -> P:
-        return problem.resolve(dst=problem.arguments["src"])
+        return problem.resolve()
 
     @abstractmethod
     def prepare(self, problem: P, recipe: Recipe) -> None: ...

@@ -10,7 +10,7 @@ from dnnl_cpu_numba.runtime.jit import Library
 from dnnl_cpu_numba.runtime.program import Program
 from dnnl_cpu_numba.runtime.scheduler import STEP_WORDS, Scheduler, scheduler
 from dnnl_cpu_numba.runtime.threads import run_steps
-from dnnl_runtime.plugin import Arguments, Batcher, HostStorage, Kernel, Launch, Queue
+from dnnl_runtime.plugin import Arguments, Batcher, HostStorage, Kernel, Launch, Queue, formula
 
 
 class CpuKernel(Kernel):
@@ -21,12 +21,13 @@ class CpuKernel(Kernel):
         self._jobs = [step.jobs for step in program.steps]
 
     def bind(self, args: Arguments) -> Launch:
-        used = [args[name] for name in self._arguments]
-        table = array("q", [cast(HostStorage, arg.storage).address + arg.byte_offset for arg in used])
+        table = array("q", [_entry(key, args) for key in self._arguments])
         steps = array("q")
         for function, jobs in zip(self._library.addresses, self._jobs, strict=True):
-            steps.extend((function, table.buffer_info()[0], jobs))
-        return CpuLaunch(self._scheduler, steps, keep_alive=(self, table, used))
+            steps.extend(
+                (function, table.buffer_info()[0], jobs if isinstance(jobs, int) else formula.evaluate(jobs, args))
+            )
+        return CpuLaunch(self._scheduler, steps, keep_alive=(self, table, list(args.values())))
 
 
 class CpuLaunch(Launch):
@@ -40,6 +41,13 @@ class CpuLaunch(Launch):
 
     def run(self, queue: Queue) -> None:
         run_steps(*self._call)
+
+
+def _entry(key: formula.Buffer | formula.Size, args: Arguments) -> int:
+    if isinstance(key, formula.Size):
+        return key.of(args)
+    storage, offset = key.locate(args)
+    return cast(HostStorage, storage).address + offset
 
 
 def _join(launches: Sequence[Launch]) -> Launch:

@@ -9,6 +9,7 @@ from dnnl_cpu_numba.ir import Builder, Index, Int, Pointer, View
 from dnnl_cpu_numba.ir.conversions import STORED_AS
 from dnnl_cpu_numba.isa import Isa
 from dnnl_runtime import MemoryDesc
+from dnnl_runtime.plugin import formula
 
 
 class Tensor(NamedTuple):
@@ -29,28 +30,42 @@ class Tensor(NamedTuple):
 
 
 class Step(Builder):
-    """One function, called once per job with the table of argument addresses."""
+    """One function, called once per job with the table of addresses and sizes."""
 
-    def __init__(self, program: Program, jobs: int) -> None:
+    def __init__(self, program: Program, jobs: formula.Int) -> None:
         super().__init__(f"step{len(program.steps)}", ["ptr %arguments", "i64 %job"], program.isa)
         self.jobs = jobs
-        self.job: Int = Index.of(self, "%job") if jobs > 1 else 0
+        self.job: Int = Index.of(self, "%job") if jobs != 1 else 0
         self._slots = program.arguments
+        self._entries: dict[formula.Buffer | formula.Size, str] = {}
 
     def view(self, tensor: Tensor, strides: Sequence[int] | None = None, *, raw: bool = False) -> View:
-        slot = self._slots.setdefault(tensor.argument, len(self._slots))
-        start = Pointer(self, "%arguments", "i64").follow(slot, "i8") + tensor.byte_offset
-        dtype = tensor.desc.dtype
+        start, dtype = self.address(formula.Buffer(tensor.argument, "u8")) + tensor.byte_offset, tensor.desc.dtype
         base = start.to(f"i{dtype.bits}" if raw else STORED_AS[dtype])
         return View(base, tensor.strides if strides is None else tuple(strides), None if raw else dtype)
+
+    def address(self, buffer: formula.Buffer) -> Pointer:
+        return Pointer(self, self._entry(buffer, "ptr"), "i8")
+
+    def number(self, size: formula.Size) -> Int:
+        return Index.of(self, self._entry(size, "i64"))
+
+    def _entry(self, key: formula.Buffer | formula.Size, type: str) -> str:
+        """Read once, at the start: LLVM cannot know that no store changes the table."""
+        if key not in self._entries:
+            place = self.at_entry(
+                f"getelementptr i64, ptr %arguments, i64 {self._slots.setdefault(key, len(self._slots))}"
+            )
+            self._entries[key] = self.at_entry(f"load {type}, ptr {place}")
+        return self._entries[key]
 
 
 class Program:
     def __init__(self, isa: Isa) -> None:
         self.isa = isa
         self.steps: list[Step] = []
-        self.arguments: dict[str, int] = {}
+        self.arguments: dict[formula.Buffer | formula.Size, int] = {}
 
-    def step(self, jobs: int) -> Step:
+    def step(self, jobs: formula.Int) -> Step:
         self.steps.append(Step(self, jobs))
         return self.steps[-1]

@@ -18,7 +18,7 @@ _lost_threads = False
 
 def run_steps(scheduler: Scheduler, steps: int, count: int, most_jobs: int) -> None:
     workers = min(most_jobs, dnnl.get_num_threads())
-    if workers == 1 or _lost_threads:
+    if workers <= 1 or _lost_threads:
         scheduler.run_alone(steps, count)
     else:
         _pool().run(scheduler.worker_address, steps, count, workers)

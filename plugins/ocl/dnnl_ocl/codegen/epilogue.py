@@ -24,9 +24,9 @@ def post_op_statements(post_ops: Sequence[PostOp], *, has_bias: bool) -> Iterato
                 yield f"x = binary_{op.algorithm}(x, load_{identifier(post_op_argument(position))}(args, at));"
 
 
-def eltwise_call(op: EltwiseOp) -> str:
+def eltwise_call(op: EltwiseOp, x: str = "x") -> str:
     """The function of kernels/include/functions.cl, applied to `x`."""
-    return f"eltwise_{op.algorithm}(x, {float_literal(op.alpha)}, {float_literal(op.beta)})"
+    return f"eltwise_{op.algorithm}({x}, {float_literal(op.alpha)}, {float_literal(op.beta)})"
 
 
 def float_literal(value: float) -> str:

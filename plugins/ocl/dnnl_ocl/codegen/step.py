@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,16 +13,63 @@ from dnnl_ocl.capabilities import INT32_REACH, Capabilities
 from dnnl_ocl.codegen.epilogue import float_literal, post_op_statements
 from dnnl_ocl.codegen.extents import Runtime, estimate
 from dnnl_ocl.codegen.grid import Grid
-from dnnl_ocl.codegen.tensors import Access, Tensor
-from dnnl_runtime.plugin import Arguments, PostOp
+from dnnl_ocl.codegen.tensors import SCRATCHPAD, SCRATCHPAD_ALIGNMENT, Access, Tensor
+from dnnl_runtime.plugin import Arguments, PostOp, Storage
 
 KERNELS = Path(__file__).parent.parent / "kernels"
 _STORAGE_TYPES = {"f32": "float", "s32": "int", "s8": "char"}
 _RAW_TYPES = {8: "uchar", 16: "ushort", 32: "uint", 64: "ulong"}
 
 
+class Program(ABC):
+    """What the runtime needs of a kernel: its source, its arguments and its work items."""
+
+    @property
+    @abstractmethod
+    def name(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def outgrows_32_bits(self) -> bool: ...
+
+    @property
+    @abstractmethod
+    def group_size(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def cooperates(self) -> bool:
+        """Whether the kernel is written for `group_size`. If not, a driver may ask for smaller groups."""
+
+    @property
+    def scratchpad(self) -> int:
+        return 0
+
+    @abstractmethod
+    def work_items(self, args: Arguments) -> int: ...
+
+    @abstractmethod
+    def pointers(self, args: Arguments) -> list[tuple[Storage, int]]:
+        """The kernel's first arguments: a buffer and a byte offset each."""
+
+    @abstractmethod
+    def numbers(self, args: Arguments) -> list[int]:
+        """Its other arguments."""
+
+    @abstractmethod
+    def assumes_alignment(self, caps: Capabilities) -> bool:
+        """Whether there are two sources, one for arguments that `is_aligned` accepts. CPUs gain nothing from it."""
+
+    @abstractmethod
+    def is_aligned(self, args: Arguments) -> bool: ...
+
+    @abstractmethod
+    def source(self, caps: Capabilities, *, aligned: bool) -> str:
+        """The whole program, which includes no other file."""
+
+
 @dataclass(frozen=True)
-class Step:
+class Step(Program):
     """The kernel in `file`, which has the name of that file, run over a grid."""
 
     file: str | Path
@@ -55,8 +103,29 @@ class Step:
         """The kernel's arguments after a pointer and a byte offset per tensor."""
         return [scalar for tensor in self.tensors for scalar in tensor.runtime_scalars()]
 
+    @property
+    def group_size(self) -> int:
+        return self.grid.group_size
+
+    @property
+    def cooperates(self) -> bool:
+        return self.grid.cooperates
+
+    @property
+    def scratchpad(self) -> int:
+        descs = [tensor.desc for tensor in self.tensors if tensor.argument == SCRATCHPAD]
+        return max((SCRATCHPAD_ALIGNMENT + desc.dtype.nbytes(desc.offset0) + desc.nbytes for desc in descs), default=0)
+
+    def work_items(self, args: Arguments) -> int:
+        return self.grid.work_items(args)
+
+    def pointers(self, args: Arguments) -> list[tuple[Storage, int]]:
+        return [(args[tensor.argument].storage, tensor.byte_offset(args)) for tensor in self.tensors]
+
+    def numbers(self, args: Arguments) -> list[int]:
+        return [scalar.evaluate(args) for scalar in self.scalars]
+
     def assumes_alignment(self, caps: Capabilities) -> bool:
-        """Whether there are two sources, one for arguments that `is_aligned` accepts. CPUs gain nothing from it."""
         return not caps.is_cpu and self.grid.lanes > 1 and Access.ALIGNED in map(self._access, self.tensors)
 
     def is_aligned(self, args: Arguments) -> bool:
@@ -68,7 +137,6 @@ class Step:
         )
 
     def source(self, caps: Capabilities, *, aligned: bool) -> str:
-        """The whole program, which includes no other file."""
         return "\n".join(self._sections(caps, aligned))
 
     def __str__(self) -> str:
@@ -78,9 +146,10 @@ class Step:
         is_wide = caps.int64 and (self.outgrows_32_bits or bool(self.scalars))
         rank = max(len(self.grid.dims), *(tensor.desc.ndims for tensor in self.tensors))
         lanes = self.grid.lanes
-        yield _defines({"HAS_INT64": caps.int64, "IS_WIDE": is_wide, "RANK": rank, "LANES": lanes})
-        yield _defines({**self._signature(), **self.grid.macros(), **self.macros})
+        yield defines({"HAS_INT64": caps.int64, "IS_WIDE": is_wide, "RANK": rank, "LANES": lanes})
+        yield defines({**self._signature(), **self.grid.macros(), **self.macros})
         yield header("base.cl")
+        yield header("point.cl")
         for width in sorted({1, lanes}):
             yield header("conversions.cl", N=width if width > 1 else "")
         for tensor in self.tensors:
@@ -138,7 +207,7 @@ def _read(path: Path) -> str:
     return f'#line 1 "{path.name}"\n{path.read_text(encoding="utf-8")}'
 
 
-def _defines(macros: Mapping[str, object]) -> str:
+def defines(macros: Mapping[str, object]) -> str:
     return "\n".join(f"#define {name} {_literal(value)}" for name, value in macros.items())
 
 

@@ -9,35 +9,35 @@ kernel void gemm_register(PARAMETERS) {
     if (!locate(args, work_item(), &tile)) return;
     const index_t batch = tile.i[0], top = tile.i[1], left = tile.i[2];
 
-    floatv sums[ROWS][VECTORS];
-    FOR_EACH_SUM(i, j) sums[i][j] = 0.0f;
+    termv sums[ROWS][VECTORS];
+    FOR_EACH_SUM(i, j) sums[i][j] = 0;
 
     // Rows and columns past the end repeat the last: their results are dropped.
     NO_UNROLL for (index_t tap = 0; tap < TAPS; tap++) {
         NO_UNROLL for (index_t k = 0; k < K; k++) {
-            floatv b[VECTORS];
+            termv b[VECTORS];
             UNROLL for (int j = 0; j < VECTORS; j++) {
                 index_t column = left + j * LANES;
                 if (PADDED_N % (VECTORS * LANES)) column = min(column, (index_t)(PADDED_N - LANES));
-                b[j] = widen_weights(weights_run(args, weights_point(args, batch, column, tap, k)));
+                b[j] = TERMS(weights, weights_run(args, weights_point(args, batch, column, tap, k)));
             }
             UNROLL for (int i = 0; i < ROWS; i++) {
                 const point_t at = src_point(args, batch, M % ROWS ? min(top + i, (index_t)(M - 1)) : top + i, tap, k);
                 if (!src_exists(at)) continue;
-                const float a = widen_src_element(src_element(args, at));
+                const term_t a = TERM(src, src_element(args, at));
                 UNROLL for (int j = 0; j < VECTORS; j++) sums[i][j] += a * b[j];
             }
         }
     }
 
     // A copy that loops may index, so that the sums stay in registers and the epilogue is compiled once.
-    floatv results[ROWS][VECTORS];
+    termv results[ROWS][VECTORS];
     FOR_EACH_SUM(i, j) results[i][j] = sums[i][j];
     NO_UNROLL for (int i = 0; i < ROWS && top + i < M; i++) {
         NO_UNROLL for (int j = 0; j < VECTORS && left + j * LANES < N; j++) {
             point_t at = dst_point(args, batch, top + i, left + j * LANES);
             at.lanes = lanes_before(left + j * LANES, N);
-            finish(args, at, results[i][j]);
+            DELIVER(args, at, CONCLUDE(args, at, results[i][j]));
         }
     }
 }

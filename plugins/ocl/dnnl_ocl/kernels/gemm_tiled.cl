@@ -12,15 +12,15 @@
 #define ROW(y, i) (((y) + (i) / LANES * ITEMS_DOWN) * LANES + (i) % LANES)
 #define COLUMN(x, j) (((x) + (j) * ITEMS_ACROSS) * LANES)
 
-INLINE void multiply_tiles(local const float *src, local const float *weights, const int y, const int x,
-                           floatv sums[ITEM_M][VECTORS_ACROSS]) {
+INLINE void multiply_tiles(local const term_t *src, local const term_t *weights, const int y, const int x,
+                           termv sums[ITEM_M][VECTORS_ACROSS]) {
     UNROLL for (int k = 0; k < TILE_K; k++) {
-        lanes_t a[VECTORS_DOWN];
-        floatv b[VECTORS_ACROSS];
+        terms_t a[VECTORS_DOWN];
+        termv b[VECTORS_ACROSS];
         UNROLL for (int i = 0; i < VECTORS_DOWN; i++)
-            a[i].vector = *(local const floatv *)(src + k * src_PITCH + ROW(y, i * LANES));
+            a[i].vector = *(local const termv *)(src + k * src_PITCH + ROW(y, i * LANES));
         UNROLL for (int j = 0; j < VECTORS_ACROSS; j++)
-            b[j] = *(local const floatv *)(weights + k * weights_PITCH + COLUMN(x, j));
+            b[j] = *(local const termv *)(weights + k * weights_PITCH + COLUMN(x, j));
         FOR_EACH_SUM(i, j) sums[i][j] += a[i / LANES].lane[i % LANES] * b[j];
     }
 }
@@ -34,7 +34,7 @@ INLINE bool locate_result(const args_t args, const index_t batch, const index_t 
 
 kernel WHOLE_GROUP void gemm_tiled(PARAMETERS) {
     const args_t args = ARGUMENTS;
-    local floatv src_tiles[2][TILE_K * src_PITCH / LANES], weights_tiles[2][TILE_K * weights_PITCH / LANES];
+    local termv src_tiles[2][TILE_K * src_PITCH / LANES], weights_tiles[2][TILE_K * weights_PITCH / LANES];
 
     point_t tile;
     locate(args, get_group_id(0), &tile);
@@ -44,8 +44,8 @@ kernel WHOLE_GROUP void gemm_tiled(PARAMETERS) {
     const uint item = get_local_id(0);
     const int x = item / 2 % ITEMS_ACROSS, y = item / (2 * ITEMS_ACROSS) * 2 + item % 2;
 
-    floatv sums[ITEM_M][VECTORS_ACROSS];
-    FOR_EACH_SUM(i, j) sums[i][j] = 0.0f;
+    termv sums[ITEM_M][VECTORS_ACROSS];
+    FOR_EACH_SUM(i, j) sums[i][j] = 0;
 
     src_share_t src_share;
     weights_share_t weights_share;
@@ -53,7 +53,7 @@ kernel WHOLE_GROUP void gemm_tiled(PARAMETERS) {
     fetch_weights_share(args, batch, left, 0, &weights_share);
     int turn = 0;
     NO_UNROLL for (index_t next = TILE_K; next < DEPTH + TILE_K; next += TILE_K, turn ^= 1) {
-        local float *src_tile = (local float *)src_tiles[turn], *weights_tile = (local float *)weights_tiles[turn];
+        local term_t *src_tile = (local term_t *)src_tiles[turn], *weights_tile = (local term_t *)weights_tiles[turn];
         stash_src_share(&src_share, src_tile);
         stash_weights_share(&weights_share, weights_tile);
         barrier(CLK_LOCAL_MEM_FENCE);
@@ -68,7 +68,7 @@ kernel WHOLE_GROUP void gemm_tiled(PARAMETERS) {
     point_t at;
     FOR_EACH_SUM(i, j)
         if (locate_result(args, batch, top + ROW(y, i), left + COLUMN(x, j), &at))
-            sums[i][j] = apply_post_ops(args, at, sums[i][j]);
+            sums[i][j] = CONCLUDE(args, at, sums[i][j]);
     FOR_EACH_SUM(i, j)
-        if (locate_result(args, batch, top + ROW(y, i), left + COLUMN(x, j), &at)) store_dst(args, at, sums[i][j]);
+        if (locate_result(args, batch, top + ROW(y, i), left + COLUMN(x, j), &at)) DELIVER(args, at, sums[i][j]);
 }

@@ -38,10 +38,6 @@ class OclBinary(OclImplementation[Binary]):
     name = "ocl:binary"
     family = Binary
 
-    def resolve(self, problem: Binary, caps: Capabilities) -> Binary:
-        require_types(problem)
-        return problem.resolve()
-
     def steps(self, problem: Binary, caps: Capabilities) -> Iterator[Step]:
         macros = {"OPERATION": f"binary_{problem.algorithm}"}
         yield elementwise_step("binary.cl", Tensor.all_of(problem.arguments), caps, macros, problem.attrs.post_ops)

@@ -26,13 +26,16 @@ _ROWS_THAT_REPAY_PACKING = 64
 class OclProduct(OclImplementation[Product]):
     method: ClassVar[str]
 
-    def __init__(self, family: type[Product]) -> None:
+    def __init__(self, family: type[Product], *, takes_integers: bool = False) -> None:
+        """Integers are for composed primitives, which know that the sums fit s32, and apply the attributes."""
+        self._takes_integers = takes_integers
         self.family, self.name = family, f"ocl:{self.method}_{family.kind}"
 
     def resolve(self, problem: Product, caps: Capabilities) -> Product:
         if isinstance(problem, Convolution):
             require_direct(problem)
-        require_float_product(problem)
+        if not (self._takes_integers and problem.dst.dtype == "s32"):
+            require_float_product(problem)
         return resolve_layouts(problem, self.panel(problem, caps))
 
     def panel(self, problem: Product, caps: Capabilities) -> int | None:

@@ -11,7 +11,7 @@ import pyopencl as cl
 
 from dnnl_ocl.capabilities import power_of_two_below
 from dnnl_ocl.codegen.extents import ceil_div
-from dnnl_ocl.codegen.step import Step
+from dnnl_ocl.codegen.step import Program
 from dnnl_ocl.runtime import blobs
 from dnnl_ocl.runtime.errors import reporting
 from dnnl_ocl.runtime.queue import Call, OclLaunch
@@ -30,7 +30,7 @@ class Variant(NamedTuple):
 
 
 class OclKernel(Kernel):
-    def __init__(self, device: OclDevice, steps: Sequence[Step], cache_blob: bytes | None = None) -> None:
+    def __init__(self, device: OclDevice, steps: Sequence[Program], cache_blob: bytes | None = None) -> None:
         self._device, self._steps = device, steps
         self._programs: dict[Variant, cl.Program] = {}
         if cache_blob is not None:
@@ -41,7 +41,7 @@ class OclKernel(Kernel):
             self._program(Variant(position, step.assumes_alignment(device.caps)))
 
     def bind(self, args: Arguments) -> Launch:
-        calls = [self._call(position, args) for position, step in enumerate(self._steps) if step.grid.work_items(args)]
+        calls = [self._call(position, args) for position, step in enumerate(self._steps) if step.work_items(args)]
         return OclLaunch(self._device, calls, (cast(OclStorage, arg.storage) for arg in args.values()))
 
     def cache_blob(self) -> bytes:
@@ -61,24 +61,25 @@ class OclKernel(Kernel):
         integer = np.uint64 if device.caps.int64 else np.uint32
         with reporting(f"bind the kernel {step.name}"):
             kernel = cl.Kernel(program, step.name)
-            for number, tensor in enumerate(step.tensors):
-                kernel.set_arg(2 * number, cast(OclStorage, args[tensor.argument].storage).allocation.handle)
-                kernel.set_arg(2 * number + 1, integer(tensor.byte_offset(args)))
-            for number, scalar in enumerate(step.scalars, start=2 * len(step.tensors)):
-                kernel.set_arg(number, integer(scalar.evaluate(args)))
-            group_size = step.grid.group_size
-            if not step.grid.cooperates:
+            pointers = step.pointers(args)
+            for position, (storage, offset) in enumerate(pointers):
+                kernel.set_arg(2 * position, cast(OclStorage, storage).allocation.handle)
+                kernel.set_arg(2 * position + 1, integer(offset))
+            for position, number in enumerate(step.numbers(args), start=2 * len(pointers)):
+                kernel.set_arg(position, integer(number))
+            group_size = step.group_size
+            if not step.cooperates:
                 limit = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device.handle)
                 group_size = min(group_size, power_of_two_below(limit))
-        return Call(kernel, (ceil_div(step.grid.work_items(args), group_size) * group_size,), (group_size,))
+        return Call(kernel, (ceil_div(step.work_items(args), group_size) * group_size,), (group_size,))
 
 
-def cache_blob_id(device: OclDevice, steps: Sequence[Step]) -> bytes:
+def cache_blob_id(device: OclDevice, steps: Sequence[Program]) -> bytes:
     sources = (steps[step].source(device.caps, aligned=aligned) for step, aligned in _variants(device, steps))
     return hashlib.sha256(b"".join(map(device.compiler.key, sources))).digest()
 
 
-def _variants(device: OclDevice, steps: Sequence[Step]) -> Iterator[Variant]:
+def _variants(device: OclDevice, steps: Sequence[Program]) -> Iterator[Variant]:
     for position, step in enumerate(steps):
         yield Variant(position, aligned=False)
         if step.assumes_alignment(device.caps):

@@ -48,19 +48,6 @@ typedef union {
     float lane[LANES];
 } lanes_t;
 
-// A vector's place in a tensor: the logical index of its first lane, and how many lanes are inside.
-typedef struct {
-    index_t i[RANK];
-    int lanes;
-} point_t;
-
-typedef struct {
-    FIELDS
-} args_t;
-
-// Where the lanes of a vector lie in memory.
-enum { REPEATED, SCATTERED, CONTIGUOUS, ALIGNED };
-
 // Indices are signed, so that compilers may fold them into addresses, but divide faster without a sign.
 INLINE index_t quotient(index_t index, index_t divisor) { return (uindex_t)index / (uindex_t)divisor; }
 INLINE index_t modulo(index_t index, index_t divisor) { return (uindex_t)index % (uindex_t)divisor; }
@@ -71,16 +58,4 @@ INLINE index_t take(index_t *number, index_t base) {
     const index_t digit = modulo(*number, base);
     *number = quotient(*number, base);
     return digit;
-}
-
-// How many lanes of a vector at `start` fall before `end`; a constant if the vectors fill the axis.
-INLINE int lanes_before(index_t start, index_t end) {
-    return end % LANES == 0 ? LANES : (int)min((index_t)LANES, end - start);
-}
-
-INLINE point_t origin(void) {
-    point_t at;
-    UNROLL for (int axis = 0; axis < RANK; axis++) at.i[axis] = 0;
-    at.lanes = LANES;
-    return at;
 }

@@ -10,6 +10,7 @@ BINARY(mul) { return x * y; }
 BINARY(div) { return x / y; }
 BINARY(min) { return (x < y) | (x != x) ? x : y; }
 BINARY(max) { return (x > y) | (x != x) ? x : y; }
+BINARY(prelu) { return x > 0.0f ? x : x * y; }
 BINARY(ge) { return ONE_IF(x >= y); }
 BINARY(gt) { return ONE_IF(x > y); }
 BINARY(le) { return ONE_IF(x <= y); }

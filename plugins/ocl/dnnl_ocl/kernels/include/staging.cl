@@ -40,18 +40,18 @@ INLINE void fetch_${name}_share(const args_t args, const index_t batch, const in
     }
 }
 
-INLINE void stash_${name}_share(const ${name}_share_t *share, local float *tile) {
+INLINE void stash_${name}_share(const ${name}_share_t *share, local term_t *tile) {
     UNROLL for (int n = 0; n < ${name}_SHARE; n++) {
         int line, depth;
         if (!${name}_piece(n, &line, &depth)) continue;
-        local float *first = tile + depth * ${name}_PITCH + line;
+        local term_t *first = tile + depth * ${name}_PITCH + line;
         if ($width == 1) {
-            *first = widen_${name}_element(share->pieces[n].lane[0]);
+            *first = TERM($name, share->pieces[n].lane[0]);
         } else if ($along_depth) {
-            const lanes_t piece = {widen_$name(share->pieces[n].vector)};
+            const terms_t piece = {TERMS($name, share->pieces[n].vector)};
             UNROLL for (int lane = 0; lane < LANES; lane++) first[lane * ${name}_PITCH] = piece.lane[lane];
         } else {
-            *(local floatv *)first = widen_$name(share->pieces[n].vector);
+            *(local termv *)first = TERMS($name, share->pieces[n].vector);
         }
     }
 }

@@ -1,0 +1,104 @@
+"""Attention, a tile of scores at a time (Milakov and Gimelshein, "Online normalizer calculation for softmax").
+
+A block takes some queries of one head through all their keys. It keeps the running maximum and total of each query, and
+rescales its sums whenever the maximum rises, so memory does not grow with the number of keys.
+"""
+
+from __future__ import annotations
+
+import math
+
+from dnnl_runtime.compose.task import Task
+from dnnl_runtime.dispatch import require
+from dnnl_runtime.formula import (
+    Point,
+    Stage,
+    Store,
+    Tensor,
+    Value,
+    ceil_div,
+    constant,
+    estimate,
+    greatest,
+    least,
+    less,
+    reduce,
+    total,
+    var,
+    where,
+)
+from dnnl_runtime.layout import MemoryDesc
+from dnnl_runtime.problems import Attention
+
+_MOST_QUERIES = 64
+_MOST_KEYS = 96
+_KEY_GRANULE = 12  # Register tiles of 4 or 6 rows fill it.
+
+
+def attention(task: Task[Attention]) -> None:
+    problem = task.problem
+    require(task.kind == "f32", "it keeps its tiles in f32")
+    (batch, heads, queries, depth), keys, width = task["query"].dims, task["key"].dims[2], problem.value.dims[3]
+    rows, columns = _tile(task)
+    image, head, band = var("image", batch), var("head", heads), var("band", ceil_div(queries, rows))
+    count = least(rows, queries - band * rows)
+    lead = keys - queries if problem.causal == "bottom_right" else 0
+    seen = least(greatest(band * rows + count + lead, 0), keys) if problem.causal else keys
+    turn = var("turn", ceil_div(seen, columns))
+    i, j = var("row", count), var("column", least(columns, seen - turn * columns))
+    d, e = var("depth", depth), var("width", width)
+    query, key = [image, head, band * rows + i], turn * columns + j
+    shared = [task["key"].broadcast([image, 0, 0, 0])[0], head // (problem.query.dims[1] // problem.key.dims[1]), key]
+
+    # With enough queries, lanes run along them, and neither keys nor values need a copy.
+    tag = "ab" if 2 * rows > task.script.sizing.lanes else "ba"
+    heights = {"queries": estimate(depth), "sums": width, "scores": columns, "peaks": 1, "totals": 1, "decays": 1}
+    tiles = [Tensor(f"tile of {name}", MemoryDesc((height, rows), "f32", tag)) for name, height in heights.items()]
+    own_queries, sums, scores, peaks, totals, decays = tiles
+
+    def stage(over: Point, *stores: Store) -> Stage:
+        return Stage.of(over, stores, inside=(image, head, band, turn))
+
+    def finite(peak: Value) -> Value:
+        return where(peak.equals(-math.inf), 0, peak)
+
+    score = total([d], task.read("key", [*shared, d]) * own_queries[d, i])
+    if problem.mask:
+        mask = task.broadcast("mask", [*query, key])
+        score = score + mask if problem.mask.dtype.is_float else where(mask.differs(0), score, -math.inf)
+    if problem.causal:
+        score = where(less(query[2] + lead, key), -math.inf, score)
+    peak = peaks[0, i].at_least(reduce("max", [j], scores[j, i]))
+    weighted = total([j], task.read("value", [*shared, e]) * scores[j, i])
+    result = where(totals[0, i].equals(0), 0, sums[e, i] / totals[0, i])
+    steps = Stage.serial(
+        [turn],
+        stage([j, i], scores.store([j, i], score)),
+        stage([i], peaks.store([0, i], peak), decays.store([0, i], (peaks[0, i] - finite(peak)).function("exp"))),
+        stage([j, i], scores.store([j, i], (scores[j, i] - finite(peaks[0, i])).function("exp"))),
+        stage([i], totals.store([0, i], totals[0, i] * decays[0, i] + total([j], scores[j, i]))),
+        stage([e, i], sums.store([e, i], sums[e, i] * decays[0, i] + weighted)),
+    )
+    block = Stage.block(
+        [image, head, band],
+        {tile.argument: tile.desc.size for tile in tiles},
+        stage([d, i], own_queries.store([d, i], task.read("query", [*query, d]) * problem.scale)),
+        stage([e, i], sums.store([e, i], constant(0))),
+        stage([i], peaks.store([0, i], constant(-math.inf)), totals.store([0, i], constant(0))),
+        *[] if steps.is_empty else [steps],
+        stage([i, e], *task.finish([*query, e], result)),
+    )
+    task.script.add(block)
+
+
+def _tile(task: Task[Attention]) -> tuple[int, int]:
+    """The most queries and keys that the device has room for."""
+    room, per_query = task.script.sizing.local_floats, task.problem.query.dims[3] + task.problem.value.dims[3] + 3
+    require(per_query < room, f"one query and its result need more than the {4 * room} bytes of local memory")
+    rows = _MOST_QUERIES
+    while rows > 1 and rows * (per_query + _MOST_KEYS // 3) > room:
+        rows //= 2
+    rows = min(rows, estimate(task["query"].dims[2]))
+    columns = min(room // rows - per_query, _MOST_KEYS)
+    columns -= columns % _KEY_GRANULE if columns > _KEY_GRANULE else 0
+    return rows, max(min(columns, estimate(task["key"].dims[2])), 1)

@@ -1,0 +1,221 @@
+"""Sums of products: on the plugin's own matmul and convolution where they accept, and else as formulas."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from dnnl_runtime.compose.script import Reader, Script, describe
+from dnnl_runtime.compose.sliding import Window
+from dnnl_runtime.formula import (
+    Int,
+    Point,
+    Tensor,
+    Value,
+    ceil_div,
+    estimate,
+    flat,
+    greatest,
+    least,
+    total,
+    unravel,
+    var,
+    variables,
+)
+from dnnl_runtime.formula.loops import MOST_PLAIN_TERMS
+from dnnl_runtime.layout import MemoryDesc
+from dnnl_runtime.problems import Attributes, Convolution, Matmul, Problem, SumOp, WindowAxis
+
+_SHARED_TYPES = ("f32", "f16", "bf16", "s8", "u8")
+
+
+class Operand(NamedTuple):
+    """One side of a product: a tensor as it is, or a formula that is written out only if a kernel needs it."""
+
+    dims: Point
+    read: Reader
+    tensor: Tensor | None = None
+
+    @staticmethod
+    def of(tensor: Tensor) -> Operand:
+        return Operand(tensor.dims, tensor.__getitem__, tensor if tensor.dtype in _SHARED_TYPES else None)
+
+
+class Contractor(NamedTuple):
+    """Each method gives the sums at a point. If they went straight `into` a tensor, it gives None."""
+
+    script: Script
+    kind: str
+    """That of the sums."""
+    modes: Attributes
+
+    def matmul(
+        self, a: Operand, b: Operand, dims: Point, into: Tensor | None = None, *, adds: bool = False
+    ) -> Reader | None:
+        """With `adds`, what goes into the tensor is added to it."""
+        attrs = replace(self.modes, post_ops=(SumOp(1.0),) * adds)
+        dst = into.desc if into else describe(dims, self.kind)
+        problem = Matmul(src=self._desc(a), weights=self._desc(b), bias=None, dst=dst, attrs=attrs)
+        if sums := self._on_plugin(problem, a, b, dims, into):
+            return None if into else sums.__getitem__
+        depth = b.dims[-2] if isinstance(b.dims[-2], int) else a.dims[-1]
+
+        def formula(at: Point) -> Value:
+            *batch, row, column = at
+            block = var("block", ceil_div(depth, MOST_PLAIN_TERMS))  # Short sums lose less.
+            step = var("step", least(MOST_PLAIN_TERMS, depth - block * MOST_PLAIN_TERMS))
+            k = block * MOST_PLAIN_TERMS + step
+            left, right = a.read([*_batch(a, batch), row, k]), b.read([*_batch(b, batch), k, column])
+            return total([block], total([step], self._product(left, right)))
+
+        return formula
+
+    def packed(self, rows: int, b: Operand) -> Operand:
+        """A matrix written out once in the layout that a product with that many rows reads best."""
+        src, dst = MemoryDesc((rows, estimate(b.dims[0]))), MemoryDesc((rows, estimate(b.dims[1])))
+        plan = self.script.plan_product(Matmul(src=src, weights=describe(b.dims, "f32"), bias=None, dst=dst))
+        return Operand.of(self._written(b, plan.problem.weights if plan else dst))
+
+    def correlate(
+        self, image: Operand, weights: Operand, axes: Sequence[WindowAxis], into: Tensor | None = None
+    ) -> Reader | None:
+        """[mb, g * c, input...] and [g, d, c, kernel...] give [mb, g * d, output...]."""
+        groups, width, depth = weights.dims[:3]
+        dims = [image.dims[0], groups * width, *(axis.output for axis in axes)]
+        problem = Convolution(
+            src=self._desc(image),
+            weights=self._desc(weights),
+            bias=None,
+            dst=into.desc if into else describe(dims, self.kind),
+            axes=tuple(axes),
+            algorithm="direct",
+            prop_kind="forward_inference",
+            attrs=self.modes,
+        )
+        if sums := self._on_plugin(problem, image, weights, dims, into):
+            return None if into else sums.__getitem__
+
+        def formula(at: Point) -> Value:
+            window, k, group = Window.of_output(axes, at[2:]), var("k", depth), at[1] // width
+            term = self._product(
+                image.read([at[0], group * depth + k, *window.inputs]),
+                weights.read([group, at[1] % width, k, *window.taps]),
+            )
+            return total([*window.over, k], term.only(window.inside))
+
+        return formula
+
+    def scatter(
+        self, image: Operand, weights: Operand, axes: Sequence[WindowAxis], into: Tensor | None = None
+    ) -> Reader | None:
+        """The transpose of `correlate`: [mb, g * c, output...] and [g, d, c, kernel...] give [mb, g * d, input...]."""
+        (groups, width, depth), kernel = weights.dims[:3], [axis.kernel for axis in axes]
+        if all(axis.stride == 1 and max(axis.before, axis.after) < axis.reach and axis.output > 1 for axis in axes):
+            flipped = Operand(
+                weights.dims,
+                lambda at: weights.read([*at[:3], *(n - 1 - k for n, k in zip(kernel, at[3:], strict=True))]),
+            )
+            mirrored = [
+                a._replace(input=a.output, before=a.reach - 1 - a.before, after=a.reach - 1 - a.after) for a in axes
+            ]
+            return self.correlate(image, flipped, mirrored, into)
+
+        # With strides, most taps miss an input. So each output is multiplied by all taps, and the inputs collect.
+        taps, columns = math.prod(kernel), None
+        if depth != 1 and all(axis.output for axis in axes):
+            by_tap = Operand(
+                [groups, taps * width, depth, *[1] * len(axes)],
+                lambda at: weights.read([at[0], at[1] % width, at[2], *unravel(at[1] // width, kernel)]),
+            )
+            columns = self.correlate(image, by_tap, [WindowAxis(axis.output) for axis in axes])
+
+        def formula(at: Point) -> Value:
+            window, group, k = Window.of_input(axes, at[2:]), at[1] // width, var("k", 1 if columns else depth)
+            if columns:
+                term = columns(
+                    [at[0], (group * taps + flat(window.taps, kernel)) * width + at[1] % width, *window.outputs]
+                )
+            else:
+                term = self._product(
+                    image.read([at[0], group * depth + k, *window.outputs]),
+                    weights.read([group, at[1] % width, k, *window.taps]),
+                )
+            return total([*window.over, k], term.only(window.inside))
+
+        return formula
+
+    def by_taps(self, large: Operand, small: Operand, groups: int, axes: Sequence[WindowAxis]) -> Reader:
+        """[mb, g * c, input...] and [mb, g * d, output...] give [g, d, c, kernel...].
+
+        That is a convolution in which batch and channels trade places, as do kernel and output, stride and dilation.
+        """
+        mb, depth, width = estimate(large.dims[0]), estimate(large.dims[1]) // groups, estimate(small.dims[1]) // groups
+        needed = [(axis.output - 1) * axis.stride + axis.reach - axis.before for axis in axes]
+
+        def formula(at: Point) -> Value:
+            image, outputs = var("image", mb), variables("output", (axis.output for axis in axes))
+            window = Window.between(axes, outputs, at[3:])
+            term = self._product(
+                large.read([image, at[0] * depth + at[2], *window.inputs]),
+                small.read([image, at[0] * width + at[1], *outputs]),
+            )
+            return total([image, *outputs], term.only(window.inside))
+
+        if depth == 1 or not mb or min(needed) < 1 or not all(axis.output for axis in axes):
+            return formula
+        results = groups * width * depth * math.prod(axis.kernel for axis in axes)
+        chunks = max(n for n in range(1, min(mb, self.script.sizing.busy_points * 8 // results + 1) + 1) if not mb % n)
+        images = mb // chunks  # Each chunk of the batch is a group of its own, so that more results are in flight.
+        swapped = [
+            WindowAxis(min(a.input, n), a.output, a.dilation, a.stride, a.before, max(n - a.input, 0))
+            for a, n in zip(axes, needed, strict=True)
+        ]
+        sums = self.correlate(
+            Operand(
+                [depth, groups * mb, *(axis.input for axis in swapped)],
+                lambda at: large.read([at[1] % mb, at[1] // mb * depth + at[0], *at[2:]]),
+            ),
+            Operand(
+                [groups * chunks, width, images, *small.dims[2:]],
+                lambda at: small.read([at[0] % chunks * images + at[2], at[0] // chunks * width + at[1], *at[3:]]),
+            ),
+            swapped,
+        )
+        assert sums
+        chunk = var("part", chunks)
+        return lambda at: total([chunk], sums([at[2], (at[0] * chunks + chunk) * width + at[1], *at[3:]]))
+
+    def _product(self, a: Value, b: Value) -> Value:
+        return a.to(self.kind) * b.to(self.kind)
+
+    def _is_ready(self, operand: Operand) -> bool:
+        return operand.tensor is not None and operand.tensor.dtype.is_float == (self.kind == "f32")
+
+    def _desc(self, operand: Operand) -> MemoryDesc:
+        return operand.tensor.desc if operand.tensor and self._is_ready(operand) else describe(operand.dims, self.kind)
+
+    def _on_plugin(self, problem: Problem, a: Operand, b: Operand, dims: Point, into: Tensor | None) -> Tensor | None:
+        plan = self.script.plan_product(problem) if self.kind in ("f32", "s32") else None
+        if plan is None:
+            return None
+        descs, tensors = plan.problem.arguments, {}
+        for name, operand in (("src", a), ("weights", b)):
+            tensors[name] = (
+                operand.tensor if operand.tensor and self._is_ready(operand) else self._written(operand, descs[name])
+            )
+        tensors["dst"] = into or self.script.temporary(dims, self.kind, descs["dst"])
+        self.script.call(plan, tensors)
+        return tensors["dst"]
+
+    def _written(self, operand: Operand, like: MemoryDesc) -> Tensor:
+        tensor = self.script.temporary(operand.dims, self.kind, like)
+        self.script.fill(tensor, operand.read)
+        self.script.zero_padding(tensor)
+        return tensor
+
+
+def _batch(operand: Operand, batch: Point) -> list[Int]:
+    """An axis of 1 broadcasts."""
+    return [at * least(greatest(dim - 1, 0), 1) for at, dim in zip(batch, operand.dims, strict=False)]

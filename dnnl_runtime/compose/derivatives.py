@@ -1,0 +1,105 @@
+"""The slopes of the eltwise functions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from dnnl_runtime.formula import FALSE, TRUE, Value, where
+from dnnl_runtime.problems import EltwiseOp
+
+_GELU_GAIN, _GELU_CUBIC = math.sqrt(8 / math.pi), 0.044715
+
+
+def logistic(x: Value) -> Value:
+    return x.function("logistic")
+
+
+def _corners(x: Value, a: float, b: float) -> tuple[Value, Value]:
+    """Where a * x + b is 0 or less, and where it is 1 or more. The corners are rounded to f32: ±3, usually."""
+    if not a:
+        return TRUE if b <= 0 else FALSE, TRUE if b >= 1 else FALSE
+    foot, top = (float(np.float32((level - b) / abs(a))) for level in (0, 1))
+    rising = x * math.copysign(1, a)
+    return rising <= foot, rising >= top
+
+
+def _hardsigmoid(x: Value, a: float, b: float) -> Value:
+    below, above = _corners(x, a, b)
+    return where(below | above, 0, x.like(a))
+
+
+def _hardswish(x: Value, a: float, b: float) -> Value:
+    below, above = _corners(x, a, b)
+    return where(below, 0, where(above, 1, x * (2 * a) + b))
+
+
+def _gelu_erf(x: Value) -> Value:
+    cdf = where(abs(x) < 2.0**-24, 0.5, x.function("gelu_erf") / x)
+    return cdf + x * (x * x * -0.5).function("exp") * (1 / math.sqrt(2 * math.pi))
+
+
+def _gated(x: Value, inner: Value, slope: Value | float) -> Value:
+    """Of x * logistic(inner), where `slope` is that of inner."""
+    return logistic(inner) * (1 + x * logistic(-inner) * slope)
+
+
+def _gelu_tanh(x: Value) -> Value:
+    x = x.at_least(-20).at_most(20)  # The slope is 0 or 1 long before, and the cube must not overflow.
+    square = x * x
+    return _gated(x, x * (square * _GELU_CUBIC + 1) * _GELU_GAIN, (square * (3 * _GELU_CUBIC) + 1) * _GELU_GAIN)
+
+
+def _mish(x: Value) -> Value:
+    squashed = x.function("soft_relu").function("tanh")
+    return squashed + x * logistic(x) * _tanh(x.function("soft_relu"))
+
+
+def _tanh(x: Value) -> Value:
+    """1 - tanh(x) ** 2, which would cancel."""
+    return logistic(x * 2) * logistic(x * -2) * 4
+
+
+def _within(x: Value, inside: Value) -> Value:
+    return inside.to(x.kind)
+
+
+_OF_SRC: dict[str, Callable[[Value, float, float], Value]] = {
+    "abs": lambda x, a, b: _within(x, x > 0) - _within(x, x < 0),
+    "clip": lambda x, a, b: _within(x, (x > a) & (x <= b)),
+    "clip_v2": lambda x, a, b: _within(x, (x > a) & (x < b)),
+    "elu": lambda x, a, b: where(x > 0, 1, x.function("exp") * a),
+    "exp": lambda x, a, b: x.function("exp"),
+    "gelu_erf": lambda x, a, b: _gelu_erf(x),
+    "gelu_tanh": lambda x, a, b: _gelu_tanh(x),
+    "hardsigmoid": _hardsigmoid,
+    "hardswish": _hardswish,
+    "linear": lambda x, a, b: x.like(a),
+    "log": lambda x, a, b: 1 / x,
+    "logistic": lambda x, a, b: logistic(x) * logistic(-x),
+    "mish": lambda x, a, b: _mish(x),
+    "pow": lambda x, a, b: x.function("pow", a * b, b - 1) if b else x.like(0),
+    "relu": lambda x, a, b: where(x > 0, 1, x.like(a)),
+    "soft_relu": lambda x, a, b: logistic(x * a),
+    "sqrt": lambda x, a, b: 0.5 / x.function("sqrt"),
+    "square": lambda x, a, b: x * 2,
+    "swish": lambda x, a, b: _gated(x, x * a, a),
+    "tanh": lambda x, a, b: _tanh(x),
+}
+
+_OF_DST: dict[str, Callable[[Value, float, float], Value]] = {
+    "clip_v2": _OF_SRC["clip_v2"],
+    "elu": lambda y, a, b: where(y > 0, 1, y + a),
+    "exp": lambda y, a, b: y,
+    "logistic": lambda y, a, b: y * (1 - y),
+    "relu": _OF_SRC["relu"],
+    "sqrt": lambda y, a, b: 0.5 / y,
+    "tanh": lambda y, a, b: (1 - y) * (1 + y),
+}
+
+
+def derivative(op: EltwiseOp, x: Value, *, of_dst: bool = False) -> Value:
+    """The slope of the function at `x`, or with `of_dst` where its value is `x`."""
+    return (_OF_DST if of_dst else _OF_SRC)[op.algorithm](x, op.alpha, op.beta)

@@ -1,0 +1,144 @@
+"""Eltwise, binary, PReLU, sum, reorder and reduction."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from typing import Any
+
+from dnnl_runtime.compose.derivatives import derivative
+from dnnl_runtime.compose.task import Task
+from dnnl_runtime.compose.task import binary as combine
+from dnnl_runtime.formula import (
+    Point,
+    Value,
+    reduce,
+    total,
+    where,
+)
+from dnnl_runtime.formula.conversions import decode, encode, limits
+from dnnl_runtime.layout import DataType
+from dnnl_runtime.problems import (
+    Binary,
+    Eltwise,
+    EltwiseBackward,
+    Prelu,
+    PreluBackward,
+    Reduction,
+    Reorder,
+    Select,
+    Sum,
+)
+
+
+def eltwise(task: Task[Eltwise]) -> None:
+    op, is_integer = task.problem.function, not task["src"].dtype.is_float
+    if is_integer and op.algorithm == "relu" and not op.alpha:
+        task.map(lambda at: task["src"][at].at_least(0))  # Wide integers would not survive f32.
+    else:
+        task.map(lambda at: task.read("src", at).function(op))
+
+
+def eltwise_backward(task: Task[EltwiseBackward]) -> None:
+    op, use_dst = task.problem.function, task.problem.use_dst
+    data = "dst" if use_dst else "src"
+    task.map(lambda at: task.read("diff_dst", at) * derivative(op, task.read(data, at), of_dst=use_dst))
+
+
+def binary(task: Task[Binary]) -> None:
+    algorithm, at = task.problem.algorithm, task.point()
+    x, y = (task.exact(name, task[name].broadcast(at)) for name in ("src0", "src1"))
+    is_wide = max(task["src0"].dtype.bits, task["src1"].dtype.bits) > 8
+    if x.is_float or y.is_float or algorithm == "div":
+        kind = _real_kind(task, is_wide and not (x.is_float or y.is_float))
+        value = combine(algorithm, x.to(kind), y.to(kind))
+    else:
+        kind = _integer_kind(task)
+        value = combine(algorithm, x.to(kind), y.to(kind))
+        if is_wide and algorithm in ("add", "sub", "mul"):
+            value = _unwrapped(task, value, combine(algorithm, x.to(task.kind), y.to(task.kind)))
+    task.run(at, *task.finish(at, value))
+
+
+def select(task: Task[Select]) -> None:
+    task.move_bits("src0", "src1")
+    at, dtype = task.point(), task.result.dtype
+    chosen, otherwise, condition = (task[name][task[name].broadcast(at)] for name in ("src0", "src1", "src2"))
+    if chosen.kind != otherwise.kind:  # Each is rounded by itself, so that no third type rounds it first.
+        is_final = not task.problem.attrs.changes_values
+        chosen, otherwise = (
+            decode(encode(x, dtype), dtype) if is_final else x.to(task.kind) for x in (chosen, otherwise)
+        )
+    task.run(at, *task.finish(at, where(condition.differs(0), chosen, otherwise)))
+
+
+def prelu(task: Task[Prelu]) -> None:
+    task.map(lambda at: combine("prelu", task.read("src", at), task.broadcast("weights", at)))
+
+
+def prelu_backward(task: Task[PreluBackward]) -> None:
+    at = task.point()
+    src, diff_dst, own = task.read("src", at), task.read("diff_dst", at), task["weights"].broadcast(at)
+    shared = [each for each, kept in zip(at, own, strict=True) if kept == 0]
+    task.run(own, task["diff_weights"].store(own, total(shared, where(src > 0, 0, diff_dst * src))))
+    task.run(at, *task.finish(at, where(src > 0, diff_dst, diff_dst * task.read("weights", own))))
+
+
+def weighted_sum(task: Task[Sum]) -> None:
+    def value(at: Point) -> Value:
+        terms = (task.read(f"srcs[{i}]", at) * factor for i, factor in enumerate(task.problem.factors))
+        return functools.reduce(operator.add, terms)
+
+    task.map(value)
+
+
+def reorder(task: Task[Reorder]) -> None:
+    task.move_bits("src")
+    task.map(lambda at: task.exact("src", at))
+
+
+def reduction(task: Task[Reduction]) -> None:
+    problem, at = task.problem, task.point("src")
+    algorithm, x = problem.algorithm, task["src"][at]
+    reduced = [at[axis] for axis in problem.axes]
+    kept = [0 if axis in problem.axes else position for axis, position in enumerate(at)]
+    if algorithm in ("max", "min"):
+        value = reduce(algorithm, reduced, x)
+        if not problem.terms and not x.is_float:
+            value = x.like(limits(problem.src.dtype)[algorithm == "min"])
+    elif algorithm in ("sum", "mul", "mean"):
+        op = "mul" if algorithm == "mul" else "add"
+        real_kind = _real_kind(task, algorithm == "mean" and not x.is_float and problem.src.dtype.bits > 8)
+        value = reduce(op, reduced, x.to(real_kind))
+        if not x.is_float and algorithm != "mean":
+            value = _unwrapped(task, reduce(op, reduced, x.to(_integer_kind(task))), value)
+        value = value / problem.terms if algorithm == "mean" else value
+    else:
+        value = total(reduced, _power(abs(x.to(task.kind)), problem.p))
+        value = value.at_least(problem.epsilon) if algorithm.endswith("max") else value + problem.epsilon
+        value = value if "power" in algorithm else _power(value, 1 / problem.p)
+    task.run(kept, *task.finish(kept, value))
+
+
+def _power(x: Value, exponent: float) -> Value:
+    if exponent in (1, 2):
+        return x if exponent == 1 else x * x
+    return x.function("sqrt") if exponent == 0.5 else x.function("pow", 1, exponent)
+
+
+def _integer_kind(task: Task[Any]) -> str:
+    return "s64" if any(tensor.dtype == "s64" for tensor in task.tensors.values()) else "s32"
+
+
+def _real_kind(task: Task[Any], of_wide_integers: bool) -> str:
+    """An integer result must be right to the last digit."""
+    return "f64" if of_wide_integers and not task.result.dtype.is_float else task.kind
+
+
+def _unwrapped(task: Task[Any], wrapped: Value, estimate: Value) -> Value:
+    """An integer result that wrapped around is off by its whole range, which the same sum in floats shows."""
+    low, high = limits(DataType(wrapped.kind))
+    overflowed = abs(estimate - wrapped.to(estimate.kind)) > high
+    if task.result.dtype.is_float or task.problem.attrs.changes_values:
+        return where(overflowed, estimate, wrapped.to(estimate.kind))
+    return where(overflowed, where(estimate < 0, wrapped.like(low), high), wrapped)

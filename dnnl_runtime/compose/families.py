@@ -1,0 +1,124 @@
+"""An implementation of every family, for any plugin that compiles formulas."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+from dnnl_runtime import problems as p
+from dnnl_runtime.compose import (
+    attention,
+    elementwise,
+    movement,
+    normalization,
+    products,
+    rnn,
+    rnn_backward,
+    sparse,
+    windows,
+)
+from dnnl_runtime.compose.compiler import FormulaCompiler
+from dnnl_runtime.compose.script import Script
+from dnnl_runtime.compose.task import Task
+from dnnl_runtime.device import Device
+from dnnl_runtime.dispatch import Implementation, Plan, Rank, require
+from dnnl_runtime.errors import InvalidArguments
+from dnnl_runtime.formula.index import TYPICAL_EXTENT
+from dnnl_runtime.layout import RUNTIME_DIM, MemoryDesc, Tag
+
+_LOWERINGS: dict[type[p.Problem], Callable[[Task[Any]], None]] = {
+    p.Attention: attention.attention,
+    p.BatchNormalization: normalization.normalization,
+    p.BatchNormalizationBackward: normalization.normalization_backward,
+    p.Binary: elementwise.binary,
+    p.Concat: movement.concat,
+    p.Convolution: products.convolution,
+    p.ConvolutionBackwardData: products.convolution,
+    p.ConvolutionBackwardWeights: products.convolution_weights,
+    p.ConvolutionDepthwise: products.convolution_depthwise,
+    p.Copy: movement.copy,
+    p.Deconvolution: products.convolution,
+    p.DeconvolutionBackwardData: products.convolution,
+    p.DeconvolutionBackwardWeights: products.convolution_weights,
+    p.Eltwise: elementwise.eltwise,
+    p.EltwiseBackward: elementwise.eltwise_backward,
+    p.Gather: movement.gather,
+    p.GroupNormalization: normalization.normalization,
+    p.GroupNormalizationBackward: normalization.normalization_backward,
+    p.InnerProduct: products.inner_product,
+    p.InnerProductBackwardData: products.inner_product,
+    p.InnerProductBackwardWeights: products.inner_product,
+    p.LayerNormalization: normalization.normalization,
+    p.LayerNormalizationBackward: normalization.normalization_backward,
+    p.Lrn: windows.lrn,
+    p.LrnBackward: windows.lrn_backward,
+    p.Matmul: products.matmul,
+    p.Pad: movement.pad,
+    p.Pooling: windows.pooling,
+    p.PoolingBackward: windows.pooling_backward,
+    p.Prelu: elementwise.prelu,
+    p.PreluBackward: elementwise.prelu_backward,
+    p.Reduction: elementwise.reduction,
+    p.Reorder: elementwise.reorder,
+    p.Resampling: windows.resampling,
+    p.ResamplingBackward: windows.resampling_backward,
+    p.Rnn: rnn.rnn,
+    p.RnnBackward: rnn_backward.rnn_backward,
+    p.Select: elementwise.select,
+    p.Shuffle: movement.shuffle,
+    p.ShuffleBackward: movement.shuffle,
+    p.Softmax: normalization.softmax,
+    p.SoftmaxBackward: normalization.softmax_backward,
+    p.SparseMatmul: sparse.matmul,
+    p.SparseReorder: sparse.reorder,
+    p.Sum: elementwise.weighted_sum,
+}
+
+
+class Composed(Implementation[p.Problem]):
+    """It ranks below a plugin's own kernels, and takes what they leave."""
+
+    rank = (Rank.REFERENCE + Rank.GENERIC) // 2
+    features = tuple(p.Feature)
+
+    def __init__(self, compiler: FormulaCompiler, family: type[p.Problem]) -> None:
+        self._compiler, self.family = compiler, family
+        self.name, self.device_kind = f"{compiler.plugin}:composed_{family.kind}", compiler.device_kind
+
+    def plan(self, problem: p.Problem, device: Device) -> Plan[p.Problem]:
+        require(getattr(problem, "algorithm", "") != "winograd", "computes the direct sum, not Winograd's")
+        rereads = problem.in_place and not isinstance(problem, p.Reorder)
+        require(problem.result.dtype.bits >= 8 or not rereads, f"elements of {problem.result.dtype} share bytes")
+        problem = problem.resolve(**self._layouts(problem, device))
+        script = Script(self._compiler, problem, device)
+        if not problem.is_empty:
+            task = Task(script, problem)
+            _LOWERINGS[self.family](task)
+            task.close()
+        return script.finished()
+
+    def _layouts(self, problem: p.Problem, device: Device) -> dict[str, Any]:
+        """For products, those that the plugin's own kernels would choose."""
+        layouts: dict[str, Any] = {}
+        if isinstance(problem, p.ConvolutionPass):
+            layouts |= dict.fromkeys(problem.roles[::2], "axb")
+        if isinstance(problem, p.Deconvolution):
+            first = int(problem.has_group_axis)
+            layouts["weights"] = Tag((*range(first), *range(first + 2, problem.weights.ndims), first + 1, first))
+        if isinstance(problem, p.InnerProduct) and problem.weights.ndims == 2:
+            layouts["weights"] = "ba"
+        if isinstance(problem, p.Convolution | p.Matmul) and problem.weights.is_any:
+            bare = problem.replace(attrs=p.Attributes(), bias=None).map_descs(_typical)
+            if plan := Script(self._compiler, bare, device).plan_product(bare):
+                with contextlib.suppress(InvalidArguments):  # A 4-bit type needs even strides.
+                    layouts["weights"] = problem.weights.resolve(plan.problem.weights)
+        return layouts
+
+
+def composed_implementations(compiler: FormulaCompiler) -> list[Implementation[Any]]:
+    return [Composed(compiler, family) for family in _LOWERINGS]
+
+
+def _typical(desc: MemoryDesc) -> MemoryDesc:
+    return MemoryDesc([TYPICAL_EXTENT if dim == RUNTIME_DIM else dim for dim in desc.dims], "f32", "any")

@@ -1,0 +1,90 @@
+"""Shuffle, concat, gather, pad and copy."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from dnnl_runtime.compose.task import Task
+from dnnl_runtime.formula import (
+    TRUE,
+    Int,
+    Point,
+    Value,
+    all_of,
+    greatest,
+    least,
+    where,
+    within,
+)
+from dnnl_runtime.problems import Concat, Copy, Gather, Pad, Shuffle, ShuffleBackward
+
+
+def shuffle(task: Task[Shuffle | ShuffleBackward]) -> None:
+    problem = task.problem
+    source, axis, extent = next(iter(problem.tensors)), problem.axis, problem.result.dims[problem.axis]
+    size = problem.group_size if isinstance(problem, Shuffle) else extent // problem.group_size
+    task.move_bits(source)
+    groups = extent // size
+    task.map(lambda at: task[source][_with(at, axis, at[axis] % groups * size + at[axis] // groups)])
+
+
+def concat(task: Task[Concat]) -> None:
+    names, axis, start = [f"srcs[{i}]" for i in range(len(task.problem.srcs))], task.problem.axis, 0
+    task.move_bits(*names)
+    for name in names:
+        at = task.point(name)
+        task.run(at, *task.finish(_with(at, axis, start + at[axis]), task.exact(name, at)))
+        start += task[name].desc.dims[axis]
+
+
+def gather(task: Task[Gather]) -> None:
+    axis, rank, extent = task.problem.axis, task.problem.indices.ndims, task.problem.src.dims[task.problem.axis]
+    task.move_bits("src")
+
+    def value(at: Point) -> Value:
+        index = task["indices"][at[axis : axis + rank]]
+        index = index.to("s64") if extent >= 2**31 else index
+        place = where(index < 0, index + extent, index).as_index(max(extent - 1, 0))
+        return where((index >= -extent) & (index < extent), task["src"][[*at[:axis], place, *at[axis + rank :]]], 0)
+
+    task.map(value)
+
+
+def pad(task: Task[Pad]) -> None:
+    problem = task.problem
+    task.move_bits("src")
+    filler = problem.value
+    if task["src"].raw:
+        stored = np.array(filler, problem.src.dtype.numpy)
+        filler = stored.view(f"u{stored.itemsize}").item() & (1 << problem.src.dtype.bits) - 1
+
+    def value(at: Point) -> Value:
+        positions = [position - max(before, 0) for position, (before, _) in zip(at, problem.padding, strict=True)]
+        axes = list(zip(positions, problem.kept, strict=True))
+        if problem.mode == "constant":
+            inside = all_of([within(position, len(kept)) for position, kept in axes])
+            return task["src"][[position + kept.start for position, kept in axes]].only(inside, filler)
+        return task["src"][[_repeated(problem.mode, position, len(kept)) + kept.start for position, kept in axes]]
+
+    task.map(value)
+
+
+def copy(task: Task[Copy]) -> None:
+    starts, steps = task.problem.starts, task.problem.steps
+    task.move_bits("src")
+    task.map(lambda at: task["src"][[start + i * step for start, i, step in zip(starts, at, steps, strict=True)]])
+
+
+def _repeated(mode: str, position: Int, extent: int) -> Int:
+    if within(position, extent) is TRUE:
+        return position
+    if mode == "edge" or extent == 1:
+        return least(greatest(position, 0), extent - 1)
+    if mode == "wrap":
+        return position % extent
+    period = 2 * (extent - 1)
+    return least(position % period, period - position % period)
+
+
+def _with(at: Point, axis: int, position: Int) -> list[Int]:
+    return [*at[:axis], position, *at[axis + 1 :]]

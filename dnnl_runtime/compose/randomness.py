@@ -1,0 +1,52 @@
+"""Dropout and stochastic rounding. Each element draws the word of its row-major position, whatever the layout."""
+
+from __future__ import annotations
+
+import ml_dtypes
+
+from dnnl_runtime.formula import Int, Tensor, Value, constant, number_of, where
+from dnnl_runtime.layout import DataType, MemoryDesc
+
+_MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
+_KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
+_ROUNDS = 10
+
+
+def words_of(number: Tensor | None) -> list[Value]:
+    """The low and the high half of a seed, read so that no device needs 64-bit integers for it."""
+    if number is None:
+        return [constant(0, "s32")] * 2
+    if number.dtype == "s32":
+        return [number[[0]], where(number[[0]] < 0, constant(-1, "s32"), 0)]
+    halves = Tensor(number.argument, MemoryDesc((2,), "s32"))
+    return [halves[[0]], halves[[1]]]
+
+
+def philox(position: Int, key: list[Value], offset: list[Value]) -> Value:
+    """Philox4x32-10 (Salmon et al., "Parallel random numbers: as easy as 1, 2, 3"); four neighbours share a counter."""
+    low = number_of(position, "s32")
+    high = number_of(position // 2**32, "s32")
+    counter = [*offset, low & -4, high]
+    for _ in range(_ROUNDS):
+        left, right = (
+            (word * factor, word.apply("mul_high", factor))
+            for word, factor in zip(counter[::2], _MULTIPLIERS, strict=True)
+        )
+        counter = [right[1] ^ counter[1] ^ key[0], right[0], left[1] ^ counter[3] ^ key[1], left[0]]
+        key = [word + step for word, step in zip(key, _KEY_STEPS, strict=True)]
+    is_even = (low & 1).equals(0)
+    return where((low & 2).equals(0), where(is_even, *counter[:2]), where(is_even, *counter[2:]))
+
+
+def is_kept(word: Value, probability: Value) -> Value:
+    """The top 24 bits of a word, which f32 holds, count as a number from 0 up to 1."""
+    return (word >> 8).to("f32") >= probability * 2**24
+
+
+def rounded_stochastically(value: Value, word: Value, dtype: DataType) -> Value:
+    """Random bits go below those that `dtype` keeps of an f32, which is then cut, clamped, and flushed if subnormal."""
+    limits = ml_dtypes.finfo(dtype.numpy)  # type: ignore[no-untyped-call]
+    single, dropped = value.to("f32"), (1 << 23 - limits.nmant) - 1
+    cut = ((single.bitcast("s32") + (word & dropped)) & ~dropped).bitcast("f32")
+    clamped = cut.at_least(float(limits.min)).at_most(float(limits.max))
+    return where(single.is_nan(), single, where(abs(clamped) < float(limits.smallest_normal), 0, clamped))

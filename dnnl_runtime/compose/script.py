@@ -1,0 +1,125 @@
+"""A composed plan under construction."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+from dnnl_runtime.compose.compiler import FormulaCompiler
+from dnnl_runtime.compose.plan import Call, ComposedPlan, Run, Slide, Temporary, aligned
+from dnnl_runtime.device import Device
+from dnnl_runtime.dispatch import Declined, Plan
+from dnnl_runtime.formula import Index, Point, Stage, Store, Tensor, Value, constant, substitute, tidy, variables, walk
+from dnnl_runtime.formula.tensor import NIBBLE
+from dnnl_runtime.layout import RUNTIME_DIM, DataTypeLike, MemoryDesc
+from dnnl_runtime.problems import Problem
+
+Reader: TypeAlias = Callable[[Point], Value]
+
+
+class Script:
+    def __init__(self, compiler: FormulaCompiler, problem: Problem, device: Device) -> None:
+        self._compiler, self._problem, self._device = compiler, problem, device
+        self.sizing = compiler.sizing(device)
+        self._runs: list[Run] = []
+        self._calls: list[Call] = []
+        self._slides: list[Slide] = []
+        self._temporaries: list[Temporary] = []
+        self._used = self._most_used = 0
+
+    def finished(self) -> ComposedPlan:
+        self._end_run(1)
+        return ComposedPlan(self._problem, self._device, tuple(self._runs), tuple(self._temporaries), self._most_used)
+
+    # Temporaries
+
+    def temporary(self, dims: Point, dtype: DataTypeLike = "f32", like: MemoryDesc | None = None) -> Tensor:
+        """Row-major, or ordered and blocked like a descriptor."""
+        name, desc = f"temporary {len(self._temporaries)}", describe(dims, dtype)
+        if desc.is_runtime:
+            self._temporaries.append(Temporary(name, desc, 0, tuple(dims)))
+        else:
+            desc = desc.resolve(like or "abx")
+            self._temporaries.append(Temporary(name, desc, self._used))
+            self._used += aligned(desc.nbytes)
+            self._most_used = max(self._most_used, self._used)
+        return Tensor(name, desc)
+
+    @contextlib.contextmanager
+    def scope(self) -> Iterator[None]:
+        """The temporaries made inside give their room back at the end."""
+        before = self._used
+        yield
+        self._used = before
+
+    def keep(self, value: Value, over: Point) -> Value:
+        """The same value, computed beforehand at each point of those variables on which it depends."""
+        at = [each for each in over if isinstance(each, Index) and each in value.vars]
+        if not all(isinstance(each.extent, int) for each in at):
+            return value
+        kept = self.temporary([each.extent for each in at], value.kind)
+        self.run(at, kept.store(at, value))
+        return kept[at]
+
+    # Stages
+
+    def run(self, over: Point, *stores: Store, ordered: bool = False) -> None:
+        self.add(Stage.of(over, stores, ordered=ordered))
+
+    def add(self, stage: Stage) -> None:
+        if stage.is_empty:
+            return
+        halves = [substitute(stage, {NIBBLE: half}) for half in (0, 1)] if NIBBLE in walk(stage) else [stage]
+        self._calls += [Call(self._compiler.plan(self._problem, tidy(half), self._device), None) for half in halves]
+
+    def fill(self, tensor: Tensor, read: Reader) -> None:
+        at = variables("i", tensor.dims)
+        self.run(at, tensor.store(at, read(at)))
+
+    def zero_padding(self, tensor: Tensor) -> None:
+        dims, padded, bits = tensor.dims, tensor.extents("padded_dims"), replace(tensor, raw=True)
+        for axis, (start, end) in enumerate(zip(dims, padded, strict=True)):
+            if tensor.desc.block_dims[axis] > 1:
+                over = variables("i", (*dims[:axis], end - start, *padded[axis + 1 :]))
+                self.run(over, bits.store([*over[:axis], start + over[axis], *over[axis + 1 :]], constant(0, "s32")))
+
+    # The plugin's own products
+
+    def plan_product(self, problem: Problem) -> Plan[Any] | None:
+        problem = problem.map_descs(lambda desc: desc.at_offset(0))
+        for implementation in self._compiler.products:
+            if isinstance(problem, implementation.family) and not problem.features.difference(implementation.features):
+                with contextlib.suppress(Declined):
+                    return implementation.plan(problem, self._device)
+        return None
+
+    def call(self, plan: Plan[Any], tensors: Mapping[str, Tensor]) -> None:
+        if not plan.problem.is_empty:
+            self._calls.append(Call(plan, tuple(tensors.items())))
+
+    # Repetition
+
+    @contextlib.contextmanager
+    def repeating(self, times: int) -> Iterator[None]:
+        self._end_run(1)
+        yield
+        self._end_run(times)
+
+    def sliding(self, tensor: Tensor, step: int) -> Tensor:
+        """A view that lies `step` elements further with each repetition."""
+        slide = Slide(f"slide {len(self._slides)}", tensor.argument, step)
+        self._slides.append(slide)
+        return Tensor(slide.name, tensor.desc)
+
+    def _end_run(self, times: int) -> None:
+        if self._calls and times:
+            self._runs.append(Run(tuple(self._calls), times, tuple(self._slides)))
+        self._calls, self._slides = [], []
+
+
+def describe(dims: Point, dtype: DataTypeLike) -> MemoryDesc:
+    """With the layout `any`, or row-major if a dim is known only at execution."""
+    known = [dim if isinstance(dim, int) else RUNTIME_DIM for dim in dims]
+    return MemoryDesc(known, dtype, None if RUNTIME_DIM in known else "any")

@@ -1,0 +1,79 @@
+"""The variables of a sliding window, seen from an output or from an input."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from dnnl_runtime.formula import (
+    TRUE,
+    Int,
+    Point,
+    Value,
+    all_of,
+    ceil_div,
+    greatest,
+    least,
+    less,
+    var,
+    variables,
+    within,
+)
+from dnnl_runtime.problems import WindowAxis
+
+
+class Window(NamedTuple):
+    """For each point of `over`, where `inside` holds, the output meets the input at the tap."""
+
+    over: Point
+    outputs: Point
+    taps: Point
+    inputs: Point
+    inside: Value
+
+    @staticmethod
+    def of_output(axes: Sequence[WindowAxis], outputs: Point) -> Window:
+        taps = variables("tap", (axis.kernel for axis in axes))
+        return Window.between(axes, outputs, taps)._replace(over=taps)
+
+    @staticmethod
+    def between(axes: Sequence[WindowAxis], outputs: Point, taps: Point) -> Window:
+        inputs = [
+            o * axis.stride + k * axis.dilation - axis.before for axis, o, k in zip(axes, outputs, taps, strict=True)
+        ]
+        inside = all_of([within(position, axis.input) for position, axis in zip(inputs, axes, strict=True)])
+        return Window((), outputs, taps, inputs, inside)
+
+    @staticmethod
+    def of_input(axes: Sequence[WindowAxis], inputs: Point) -> Window:
+        """The windows that cover an input."""
+        each_axis = (
+            _covering(f"cover{n}", axis, position) for n, (axis, position) in enumerate(zip(axes, inputs, strict=True))
+        )
+        over, outputs, taps, masks = zip(*each_axis, strict=True)
+        return Window(over, outputs, taps, inputs, all_of(masks))
+
+
+def _covering(name: str, axis: WindowAxis, position: Int) -> tuple[Int, Int, Int, Value]:
+    """Counts through the outputs within reach or through the taps, whichever are fewer."""
+    padded, nearby = position + axis.before, -(-axis.reach // axis.stride)
+    if nearby <= axis.kernel:
+        turn = var(name, nearby)
+        output, distance = padded // axis.stride - turn, padded % axis.stride + turn * axis.stride
+        tap, rest = distance // axis.dilation, distance % axis.dilation
+        is_tap = TRUE if nearby * axis.stride == axis.reach else less(distance, axis.reach)
+    else:
+        turn = tap = var(name, axis.kernel)
+        origin, is_tap = padded - tap * axis.dilation, TRUE
+        output, rest = origin // axis.stride, origin % axis.stride
+    return turn, output, tap, all_of([is_tap, less(rest, 1), within(output, axis.output)])
+
+
+def inputs_in_window(axes: Sequence[WindowAxis], outputs: Point) -> list[Int]:
+    """Per axis, how many taps fall inside the input."""
+    counts = []
+    for axis, output in zip(axes, outputs, strict=True):
+        margin = axis.before - output * axis.stride
+        first, stop = ceil_div(margin, axis.dilation), ceil_div(margin + axis.input, axis.dilation)
+        counts.append(greatest(least(stop, axis.kernel) - greatest(first, 0), 0))
+    return counts

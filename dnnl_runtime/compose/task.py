@@ -1,0 +1,182 @@
+"""A problem as its formulas see it: inputs as real numbers, and a result that goes through the attributes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Generic, TypeVar
+
+from dnnl_runtime.compose import randomness
+from dnnl_runtime.compose.script import Reader, Script
+from dnnl_runtime.compose.spreading import spread
+from dnnl_runtime.formula import Int, Point, Stage, Store, Tensor, Value, constant, flat, reduce, var, variables, where
+from dnnl_runtime.formula.conversions import decode, encode, limits
+from dnnl_runtime.problems import (
+    DROPOUT_MASK,
+    DROPOUT_OFFSET,
+    DROPOUT_PROBABILITY,
+    DROPOUT_SEED,
+    ROUNDING_SEED,
+    BinaryOp,
+    EltwiseOp,
+    Problem,
+    Quant,
+    SelectOp,
+    SumOp,
+    operands_of,
+    scales_argument,
+    zero_points_argument,
+)
+
+P = TypeVar("P", bound=Problem, covariant=True)
+
+_COMPARISONS = {"ge": Value.__ge__, "gt": Value.__gt__, "le": Value.__le__, "lt": Value.__lt__}
+_E4M3_EPSILON = 0.125
+
+
+class Task(Generic[P]):
+    def __init__(self, script: Script, problem: P, tensors: Mapping[str, Tensor] | None = None) -> None:
+        self.script, self.problem = script, problem
+        self.tensors = dict(tensors or {name: Tensor(name, desc) for name, desc in problem.arguments.items()})
+        self.kind = "f64" if any(desc.dtype == "f64" for desc in problem.arguments.values()) else "f32"
+        scale = problem.attrs.scale(problem.result_name)
+        self._dynamic = scale if scale and scale.is_dynamic else None
+        self._unscaled = script.temporary(self.result.dims, self.kind) if self._dynamic else None
+
+    def __getitem__(self, name: str) -> Tensor:
+        return self.tensors[name]
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.tensors
+
+    @property
+    def result(self) -> Tensor:
+        return self.tensors[self.problem.result_name]
+
+    def point(self, name: str | None = None, stem: str = "i") -> list[Int]:
+        """A variable for each axis of a tensor, the result by default."""
+        return variables(stem, (self[name] if name else self.result).dims)
+
+    # Inputs
+
+    def read(self, name: str, at: Point) -> Value:
+        """The real number that an element stands for."""
+        return self.centred(name, at).to(self.kind) * self.scale(name, at)
+
+    def broadcast(self, name: str, at: Point) -> Value:
+        return self.read(name, self[name].broadcast(at))
+
+    def exact(self, name: str, at: Point) -> Value:
+        """In the tensor's own kind, unless it is quantized."""
+        return self.read(name, at) if self.problem.is_quantized(name) else self[name][at]
+
+    def centred(self, name: str, at: Point) -> Value:
+        """An element less its zero point: an integer, if both are and nothing can overflow."""
+        value, quant = self[name][at], self.problem.attrs.zero_point(name)
+        if not quant:
+            return value
+        zero_point = self[zero_points_argument(name)][_group_of(quant, at)]
+        kind = self.kind if zero_point.is_float or self[name].dtype.bits > 8 else "s32"
+        return value.to(kind) - zero_point.to(kind)
+
+    def scale(self, name: str, at: Point) -> Value:
+        quant = self.problem.attrs.scale(name)
+        return self[scales_argument(name)][_group_of(quant, at)].to(self.kind) if quant else constant(1, self.kind)
+
+    def zero_point(self, name: str, at: Point) -> Value | float:
+        quant = self.problem.attrs.zero_point(name)
+        return self[zero_points_argument(name)][_group_of(quant, at)].to(self.kind) if quant else 0
+
+    def move_bits(self, *sources: str) -> None:
+        """If nothing would change their values, the sources and the result give and take their stored bits."""
+        if not self.problem.attrs.changes_values and all(self[name].dtype == self.result.dtype for name in sources):
+            self.tensors |= {name: replace(self[name], raw=True) for name in (*sources, self.problem.result_name)}
+
+    # The result
+
+    def map(self, read: Reader, *, spreads: bool = False) -> None:
+        """The whole result, from its value at any point. With `spreads`, long reductions may be cut up."""
+        at = self.point()
+        self.run(at, *self.finish(at, read(at)), spreads=spreads)
+
+    def run(self, over: Point, *stores: Store, spreads: bool = True) -> None:
+        if spreads:
+            spread(self.script, Stage.of(over, stores))
+        else:
+            self.script.run(over, *stores)
+
+    def finish(self, at: Point, value: Value) -> list[Store]:
+        """Dropout, the post-ops, the scale and the zero point, then one rounding."""
+        attrs, stores = self.problem.attrs, []
+        if not attrs.changes_values:
+            return [self.result.store(at, value)]
+        value = value.to(self.kind)
+        if attrs.dropout:
+            probability = self[DROPOUT_PROBABILITY][[0]]
+            kept = randomness.is_kept(self._random_word(at, DROPOUT_SEED, DROPOUT_OFFSET), probability)
+            value = where(kept, value * (1 / (1 - probability.to(self.kind))), 0)
+            stores += [self[DROPOUT_MASK].store(at, kept.to("s32"))] if attrs.dropout.mask else []
+        for position, op in enumerate(attrs.post_ops):
+            operands = [self.broadcast(name, at) for name in operands_of(op, position)]
+            match op:
+                case EltwiseOp():
+                    value = value.function(op)
+                case SumOp() if op.scale:
+                    value += (self._old_result(op, at).to(self.kind) - op.zero_point) * op.scale
+                case BinaryOp():
+                    value = binary(op.algorithm, value, *operands)
+                case SelectOp():
+                    value = where(operands[1].differs(0), value, operands[0])
+        if self._unscaled:
+            return [self._unscaled.store(at, value), *stores]
+        name = self.problem.result_name
+        return [self._store(at, value / self.scale(name, at) + self.zero_point(name, at)), *stores]
+
+    def close(self) -> None:
+        """What follows once all of the result is known: dynamic scales, and zeros in the padding."""
+        if self._dynamic and self._unscaled:
+            self._scale_dynamically(self._dynamic, self._unscaled)
+        for name in self.problem.output_names:
+            self.script.zero_padding(self[name])
+
+    def _store(self, at: Point, value: Value) -> Store:
+        if self.problem.attrs.rounding == "stochastic":
+            value = randomness.rounded_stochastically(value, self._random_word(at, ROUNDING_SEED), self.result.dtype)
+        return self.result.store(at, value)
+
+    def _random_word(self, at: Point, seed: str, offset: str = "") -> Value:
+        key, start = randomness.words_of(self[seed]), randomness.words_of(self.tensors.get(offset))
+        return randomness.philox(flat(at, self.result.dims), key, start)
+
+    def _old_result(self, op: SumOp, at: Point) -> Value:
+        desc = self.result.desc
+        return Tensor(self.result.argument, desc.retyped(op.dtype or desc.dtype))[at]
+
+    def _scale_dynamically(self, quant: Quant, unscaled: Tensor) -> None:
+        name, (low, high) = self.problem.result_name, limits(self.result.dtype)
+        scales, blocks = self[scales_argument(name)], quant.blocks(len(unscaled.dims))
+        groups = variables("group", scales.dims)
+        members = [var(f"member{axis}", block or unscaled.dims[axis]) for axis, block in enumerate(blocks)]
+        at = [group * block + member for group, block, member in zip(groups, blocks, members, strict=True)]
+        peak = reduce("max", members, abs(unscaled[at]))
+        if quant.mode == "dynamic_mx":
+            wanted = peak / 2.0 ** math.floor(math.log2(high))
+        else:
+            wanted = (peak / high).at_least(_E4M3_EPSILON).at_most(limits(scales.dtype)[1])
+        scale = decode(encode(wanted, scales.dtype), scales.dtype).to(self.kind)
+        value = (unscaled[at] / scale + self.zero_point(name, at)).at_least(low).at_most(high)
+        self.script.run(groups, scales.store(groups, wanted), self._store(at, value))
+
+
+def binary(algorithm: str, x: Value, y: Value) -> Value:
+    """A comparison gives 1 or 0."""
+    if algorithm == "prelu":
+        return where(x > 0, x, x * y)
+    if algorithm in _COMPARISONS:
+        return _COMPARISONS[algorithm](x, y).to(x.kind)
+    return x.apply(algorithm, y, "mask").to(x.kind) if algorithm in ("eq", "ne") else x.apply(algorithm, y)
+
+
+def _group_of(quant: Quant, at: Point) -> list[Int]:
+    return [position // block if block else 0 for position, block in zip(at, quant.blocks(len(at)), strict=True)]

@@ -1,0 +1,185 @@
+"""Pooling, local response normalization and resampling."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from dnnl_runtime.compose.script import Reader
+from dnnl_runtime.compose.sliding import Window, inputs_in_window
+from dnnl_runtime.compose.task import Task
+from dnnl_runtime.formula import (
+    TRUE,
+    Int,
+    Point,
+    Value,
+    all_of,
+    ceil_div,
+    constant,
+    flat,
+    greatest,
+    identity,
+    least,
+    less,
+    number_of,
+    product,
+    reduce,
+    total,
+    var,
+    variables,
+    where,
+    within,
+)
+from dnnl_runtime.formula.conversions import limits
+from dnnl_runtime.problems import Lrn, LrnBackward, LrnPass, Pooling, PoolingBackward, Resampling, ResamplingBackward
+
+
+def pooling(task: Task[Pooling]) -> None:
+    problem, at = task.problem, task.point()
+    window = Window.of_output(problem.axes, at[2:])
+    x, stores = task["src"][[*at[:2], *window.inputs]], []
+    if problem.algorithm != "max":
+        value = total(window.over, x.to(task.kind).only(window.inside)) / _divisor(task, at[2:])
+    else:
+        x = x.only(window.inside, identity("max", x.kind))
+        value = reduce("max", window.over, x)
+        if problem.workspace:
+            number = number_of(flat(window.taps, [axis.kernel for axis in problem.axes]), "s32")
+            first = reduce(
+                "min", window.over, where(window.inside & (x.equals(value) | x.is_nan()), number, problem.taps)
+            )
+            stores.append(task["workspace"].store(at, where(first < problem.taps, first, 0)))
+        has_input = all_of([less(0, count) for count in inputs_in_window(problem.axes, at[2:])])
+        if has_input is not TRUE:
+            dtype = problem.dst.dtype
+            value = value.to(task.kind if dtype.is_float or value.is_float else "s64" if dtype == "s64" else value.kind)
+            value = where(has_input, value, limits(dtype)[0])
+    task.run(at, *task.finish(at, value), *stores, spreads=not stores)
+
+
+def pooling_backward(task: Task[PoolingBackward]) -> None:
+    problem = task.problem
+
+    def value(at: Point) -> Value:
+        window = Window.of_input(problem.axes, at[2:])
+        output = [*at[:2], *window.outputs]
+        share = task.read("diff_dst", output)
+        if problem.algorithm == "max":
+            number = number_of(flat(window.taps, [axis.kernel for axis in problem.axes]), "s32")
+            share = where(task["workspace"][output].equals(number), share, 0)
+        else:
+            share /= _divisor(task, window.outputs)
+        return total(window.over, share.only(window.inside))
+
+    task.map(value)
+
+
+def _divisor(task: Task[Pooling | PoolingBackward], outputs: Point) -> Value:
+    if task.problem.algorithm == "avg_include_padding":
+        return constant(task.problem.taps, task.kind)
+    return number_of(product(inputs_in_window(task.problem.axes, outputs)), task.kind)
+
+
+def lrn(task: Task[Lrn]) -> None:
+    task.map(lambda at: task.read("src", at) * _negative_power(_lrn_base(task, at), task.problem.beta))
+
+
+def lrn_backward(task: Task[LrnBackward]) -> None:
+    problem, at = task.problem, task.point()
+    direct, spread = (task.script.temporary(problem.src.dims, task.kind, problem.src) for _ in range(2))
+    base = _lrn_base(task, at)
+    scaled = task.read("diff_dst", at) * _negative_power(base, problem.beta)
+    task.script.run(at, direct.store(at, scaled), spread.store(at, scaled * task.read("src", at) / base))
+    factor = 2 * problem.alpha * problem.beta / problem.summands
+    task.map(lambda at: direct[at] - task.read("src", at) * _lrn_sum(problem, at, spread.__getitem__) * factor)
+
+
+def _lrn_base(task: Task[LrnPass], at: Point) -> Value:
+    problem = task.problem
+    squares = _lrn_sum(problem, at, lambda near: task.read("src", near) * task.read("src", near))
+    return squares * (problem.alpha / problem.summands) + problem.k
+
+
+def _lrn_sum(problem: LrnPass, at: Point, read: Reader) -> Value:
+    near, taps, masks = list(at), [], []
+    for axis in problem.window_axes:
+        radius = min(problem.radius, problem.src.dims[axis] - 1)
+        taps.append(var(f"tap{axis}", 2 * radius + 1))
+        near[axis] += taps[-1] - radius
+        masks.append(within(near[axis], problem.src.dims[axis]))
+    return total(taps, read(near).only(all_of(masks)))
+
+
+def _negative_power(base: Value, beta: float) -> Value:
+    if beta == 0.75:  # The usual one, which two roots give sooner than a power.
+        root = base.function("sqrt")
+        return 1 / (root * root.function("sqrt"))
+    return base.function("pow", 1, -beta)
+
+
+def resampling(task: Task[Resampling]) -> None:
+    extents = list(zip(task.problem.src.dims[2:], task.problem.dst.dims[2:], strict=True))
+
+    def linear(at: Point) -> Value:
+        sides, centres = variables("side", [2] * len(extents)), list(map(_centre, at[2:], extents))
+        inputs = [
+            centre // (2 * outputs) + side for centre, (_, outputs), side in zip(centres, extents, sides, strict=True)
+        ]
+        return total(sides, _blended(task, "src", [*at[:2], *inputs], inputs, at[2:], extents, TRUE))
+
+    if task.problem.algorithm == "linear":
+        task.map(linear)
+    else:
+        task.move_bits("src")
+        task.map(lambda at: task["src"][[*at[:2], *map(_nearest, at[2:], extents)]])
+
+
+def resampling_backward(task: Task[ResamplingBackward]) -> None:
+    extents = list(zip(task.problem.diff_src.dims[2:], task.problem.diff_dst.dims[2:], strict=True))
+    reach = 2 if task.problem.algorithm == "linear" else 1  # How many inputs' widths lie within reach of an input.
+
+    def value(at: Point) -> Value:
+        turns = variables("turn", (-(-reach * outputs // inputs) for inputs, outputs in extents))
+        near = [
+            ceil_div((2 * i + 1 - reach) * outputs - inputs, 2 * inputs) + turn
+            for i, (inputs, outputs), turn in zip(at[2:], extents, turns, strict=True)
+        ]
+        exists = all_of([within(output, outputs) for output, (_, outputs) in zip(near, extents, strict=True)])
+        if reach == 2:
+            return total(turns, _blended(task, "diff_dst", [*at[:2], *near], at[2:], near, extents, exists))
+        is_read = all_of(
+            [less(_nearest(output, pair), i + 1) for output, pair, i in zip(near, extents, at[2:], strict=True)]
+        )
+        return total(turns, task.read("diff_dst", [*at[:2], *near]).only(exists & is_read))
+
+    task.map(value if task.problem.diff_dst.size else lambda at: constant(0))
+
+
+def _nearest(output: Int, extents: tuple[int, int]) -> Int:
+    return (2 * output + 1) * extents[0] // (2 * extents[1])
+
+
+def _centre(output: Int, extents: tuple[int, int]) -> Int:
+    """Where an output lies among the inputs, in units of which twice the number of outputs make one input."""
+    inputs, outputs = extents
+    return least(greatest((2 * output + 1) * inputs - outputs, 0), 2 * outputs * (inputs - 1))
+
+
+def _blended(
+    task: Task[Any],
+    name: str,
+    at: Point,
+    inputs: Point,
+    outputs: Point,
+    extents: Sequence[tuple[int, int]],
+    exists: Value,
+) -> Value:
+    """An element times the weight between an input and an output. With a weight of 0 it is not read."""
+    weight, masks = constant(1, task.kind), [exists]
+    for position, output, pair in zip(inputs, outputs, extents, strict=True):
+        unit = 2 * pair[1]
+        distance = _centre(output, pair) - position * unit
+        nearness = unit - greatest(distance, distance * -1)
+        weight = number_of(nearness, task.kind) * (1 / unit) * weight
+        masks.append(less(0, nearness))
+    return (task.read(name, at) * weight).only(all_of(masks))

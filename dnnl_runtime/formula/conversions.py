@@ -1,0 +1,121 @@
+"""Between every element type and the few that compilers load and store. Each conversion rounds once."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import ml_dtypes
+
+from dnnl_runtime.formula.value import Value, where
+from dnnl_runtime.layout import DataType
+
+
+class _Minifloat(NamedTuple):
+    mantissa: int
+    bias: int
+    largest: int
+    """The code of the greatest finite value. Those above it are infinity, if there is one, and then NaN."""
+    overflow: int
+    nan: int
+
+
+_MINIFLOATS = {
+    "f8_e5m2": _Minifloat(2, 15, largest=0x7B, overflow=0x7C, nan=0x7E),
+    "f8_e4m3": _Minifloat(3, 7, largest=0x7E, overflow=0x7F, nan=0x7F),
+    "f4_e2m1": _Minifloat(1, 1, largest=7, overflow=7, nan=7),
+}
+
+
+def storage_of(dtype: DataType, *, raw: bool = False) -> str:
+    """With `raw`, an integer type that carries the bits unchanged."""
+    if not raw and dtype in ("f64", "f32", "f16", "s8"):
+        return dtype.value
+    return {64: "s64", 32: "s32", 16: "u16"}.get(dtype.bits, "u8")
+
+
+def limits(dtype: DataType) -> tuple[float, float]:
+    """The least and the greatest finite value."""
+    if dtype.is_float:
+        info = ml_dtypes.finfo(dtype.numpy)  # type: ignore[no-untyped-call]
+        return float(info.min), float(info.max)
+    low = -(1 << dtype.bits - 1) if dtype.startswith("s") else 0
+    return low, 1 if dtype == "boolean" else low + (1 << dtype.bits) - 1
+
+
+def decode(stored: Value, dtype: DataType) -> Value:
+    """The exact value, in the narrowest kind that holds all of the type's."""
+    if dtype == "bf16":
+        return (stored << 16).bitcast("f32")
+    if dtype == "e8m0":
+        return where(stored.equals(0), 2.0**-127, where(stored.equals(255), math.nan, (stored << 23).bitcast("f32")))
+    if dtype in _MINIFLOATS:
+        return _decode_minifloat(stored, dtype)
+    return (stored ^ 8) - 8 if dtype == "s4" else stored.at_most(1) if dtype == "boolean" else stored
+
+
+def encode(value: Value, dtype: DataType) -> Value:
+    """Floats round to nearest even. Integers saturate, and take NaN as 0."""
+    if dtype == "boolean":
+        return value.differs(0).to("s32")
+    if not dtype.is_float:
+        whole = saturate(value, dtype)
+        return whole & 15 if dtype == "s4" else whole
+    if dtype in ("f64", "f32"):
+        return value.to(dtype.value)
+    if dtype == "e8m0":
+        return (value.to("f32").bitcast("s32") >> 23) & 255
+    single = _to_odd_f32(value)
+    if dtype == "bf16":
+        return where(single.is_nan(), 0x7FC0, _round_off(single.bitcast("s32"), 16))
+    return single if dtype == "f16" else _encode_minifloat(single, dtype)
+
+
+def saturate(value: Value, dtype: DataType) -> Value:
+    """The nearest value of an integer type."""
+    (low, high), kind = limits(dtype), "s64" if dtype == "s64" else "s32"
+    if not value.is_float:
+        return (value if int(value.kind[1:]) <= dtype.bits else value.at_least(low).at_most(high)).to(kind)
+    whole = where(value.is_nan(), 0, value.function("round")).at_least(low)
+    if dtype.bits < 32:
+        return whole.at_most(high).to(kind)
+    fits = whole < high + 1  # A float may not hold the top itself.
+    return where(fits, where(fits, whole, 0).to(kind), high)
+
+
+def _round_off(bits: Value, count: int) -> Value:
+    return (bits + ((1 << count - 1) - 1) + ((bits >> count) & 1)) >> count
+
+
+def _to_odd_f32(value: Value) -> Value:
+    """An inexact result gets an odd last bit, so that rounding it again gives what rounding once would."""
+    nearest = value.to("f32")
+    if value.kind == "f32":
+        return nearest
+    back = nearest.to("f64") if value.is_float else saturate(nearest, DataType(value.kind))
+    overshoots = where(value < 0, (back < value).to("s32"), (back > value).to("s32"))
+    is_inexact = (back < value) | (back > value)
+    return ((nearest.bitcast("s32") - overshoots) | is_inexact.to("s32")).bitcast("f32")
+
+
+def _decode_minifloat(stored: Value, dtype: DataType) -> Value:
+    mantissa, bias, largest, overflow, nan = _MINIFLOATS[dtype]
+    sign = 1 << dtype.bits - 1
+    code = stored & (sign - 1)
+    normal = ((code << 23 - mantissa) + (127 - bias << 23)).bitcast("f32")
+    size = where(code < 1 << mantissa, code.to("f32") * 2.0 ** (1 - bias - mantissa), normal)
+    if nan > largest:
+        size = where(
+            code <= largest, size, where(code.equals(overflow), math.inf, math.nan) if overflow < nan else math.nan
+        )
+    return (size.bitcast("s32") | ((stored & sign) << 32 - dtype.bits)).bitcast("f32")
+
+
+def _encode_minifloat(value: Value, dtype: DataType) -> Value:
+    mantissa, bias, largest, overflow, nan = _MINIFLOATS[dtype]
+    size, smallest_normal = abs(value), 2.0 ** (1 - bias)
+    is_small = size < smallest_normal
+    subnormal = (where(is_small, size, 0) * (2**mantissa / smallest_normal)).function("round").to("s32")
+    code = where(is_small, subnormal, _round_off(size.bitcast("s32"), 23 - mantissa) - (127 - bias << mantissa))
+    sign = (value.bitcast("s32") >> 31) << dtype.bits - 1
+    return where(value.is_nan(), nan, where(code > largest, overflow, code) | sign)

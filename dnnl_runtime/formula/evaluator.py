@@ -1,0 +1,62 @@
+"""What every compiler of formulas shares: computing each part once, in the outermost loop that allows it."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections import ChainMap
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, Generic, TypeVar
+
+from dnnl_runtime.formula.index import Index
+from dnnl_runtime.formula.node import Node
+from dnnl_runtime.formula.stage import invariants
+
+Binding = TypeVar("Binding", bound=Hashable)
+
+
+class Evaluator(ABC, Generic[Binding]):
+    """A spot binds variables to what a compiler makes of them. Several may be at hand, as the spots of a tile are."""
+
+    def __init__(self) -> None:
+        self.spots: list[Mapping[Index, Binding]] = [{}]
+        self._known: ChainMap[Hashable, Any] = ChainMap()
+
+    @abstractmethod
+    def compute(self, node: Node, spot: Mapping[Index, Binding]) -> Any:
+        """Emit one node other than a reduction, taking its arguments from `get`."""
+
+    @abstractmethod
+    def reduce(self, node: Node, spots: Sequence[Mapping[Index, Binding]]) -> Sequence[Any]:
+        """Emit a reduction for several spots in one loop."""
+
+    def get(self, node: Any, spot: Mapping[Index, Binding]) -> Any:
+        if isinstance(node, int):
+            return node
+        key = self._key(node, spot)
+        if key not in self._known:
+            if node.op == "reduce":
+                distinct = {self._key(node, each): each for each in self.spots}
+                own = [{name: each[name] for name in each if name in node.vars} for each in distinct.values()]
+                self._known.update(zip(distinct, self.reduce(node, own), strict=True))
+            else:
+                self._known[key] = self.compute(node, spot)
+        return self._known[key]
+
+    def hoist(self, roots: Sequence[Node]) -> None:
+        """Compute all of the roots that the variables at hand decide. Call it before opening a loop."""
+        for node in invariants(roots, frozenset(self.spots[0])):
+            for spot in self.spots:
+                self.get(node, spot)
+
+    @contextmanager
+    def at(self, spots: Sequence[Mapping[Index, Binding]], *, forgets: bool = True) -> Iterator[None]:
+        """With other spots at hand. What is computed there is forgotten, as it must be after a loop or a branch."""
+        before = self.spots, self._known
+        self.spots = list(spots)
+        self._known = self._known.new_child() if forgets else self._known
+        yield
+        self.spots, self._known = before
+
+    def _key(self, node: Node, spot: Mapping[Index, Binding]) -> Hashable:
+        return node, frozenset((name, spot[name]) for name in node.vars)

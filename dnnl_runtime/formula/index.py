@@ -1,0 +1,217 @@
+"""Whole numbers for addressing, kept as sums of multiples so that strides can be read off them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from dnnl_runtime.device import Arguments
+from dnnl_runtime.formula.node import Node, rewrite
+
+TYPICAL_EXTENT = 256
+"""What heuristics assume of a runtime dim."""
+
+
+class Size(NamedTuple):
+    """A number that the descriptor of an argument supplies at execution."""
+
+    argument: str
+    field: str
+    """"dims", "padded_dims" or "strides"; "moves", which is 0 where a dim of 1 broadcasts; or "odd", for offset0."""
+    axis: int = 0
+
+    def of(self, args: Arguments) -> int:
+        desc = args[self.argument].desc
+        if self.field in ("moves", "odd"):
+            return desc.offset0 % 2 if self.field == "odd" else int(desc.dims[self.axis] != 1)
+        return int(getattr(desc, self.field)[self.axis])
+
+
+class Index(Node):
+    """Arithmetic whose result is known gives a plain int. The ops are:
+
+    - "var": a loop variable from 0 up to `args[0]`; "size": `data` is a `Size`; "lookup": `args[0]` is a `Value`;
+    - "linear": `data` is (factors, constant), with a factor for each of `args`;
+    - "product", "least", and "quotient", whose dividend is not negative.
+    """
+
+    low: float
+    high: float
+
+    def _settle(self) -> None:
+        ranges = [bounds(arg) for arg in self.args] if self.op != "lookup" else []
+        if self.op == "var":
+            self.vars |= {self}
+            self.low, self.high = 0, max(ranges[0][1] - 1, 0)
+        elif self.op == "linear":
+            ends = [sorted(factor * end for end in span) for factor, span in zip(self.data[0], ranges, strict=True)]
+            self.low, self.high = (self.data[1] + sum(side) for side in zip(*ends, strict=True))
+        elif self.op == "product":
+            corners = [a * b if a and b else 0 for a in ranges[0] for b in ranges[1]]
+            self.low, self.high = min(corners), max(corners)
+        elif self.op == "least":
+            self.low, self.high = map(min, *ranges)
+        elif self.op == "quotient":
+            self.low, self.high = 0, ranges[0][1] if ranges[0][1] == math.inf else ranges[0][1] // max(ranges[1][0], 1)
+        elif self.op == "size":
+            self.low, self.high = 0, 1 if self.data.field in ("moves", "odd") else math.inf
+        else:
+            self.low, self.high = 0, self.data
+
+    @property
+    def extent(self) -> Int:
+        """Of a variable."""
+        return self.args[0]  # type: ignore[no-any-return]
+
+    def rebuilt(self, args: Sequence[Any], bound: Sequence[Index]) -> Any:
+        if self.op == "linear":
+            return dot(args, self.data[0]) + self.data[1]
+        return _OPERATIONS[self.op](*args) if self.op in _OPERATIONS else super().rebuilt(args, bound)
+
+    def __add__(self, other: Int) -> Int:
+        (factors, constant), (others, more) = terms(self), terms(other)
+        return _linear(factors | {atom: factors.get(atom, 0) + n for atom, n in others.items()}, constant + more)
+
+    def __radd__(self, other: int) -> Int:
+        return self + other
+
+    def __sub__(self, other: Int) -> Int:
+        return self + other * -1
+
+    def __rsub__(self, other: int) -> Int:
+        return self * -1 + other
+
+    def __mul__(self, other: Int) -> Int:
+        if isinstance(other, Index):
+            return Index.make("product", self, other)
+        factors, constant = terms(self)
+        return _linear({atom: factor * other for atom, factor in factors.items()}, constant * other)
+
+    def __rmul__(self, other: int) -> Int:
+        return self * other
+
+    def __floordiv__(self, divisor: Int) -> Int:
+        """Rounds down, as Python does. A dividend must not be negative if runtime dims hide how far it can be."""
+        if isinstance(divisor, Index):
+            return Index.make("quotient", self, divisor)
+        if self.op == "quotient":
+            return self.args[0] // (self.args[1] * divisor)  # type: ignore[no-any-return]
+        factors, constant = terms(self)
+        whole = _linear({atom: n // divisor for atom, n in factors.items() if not n % divisor}, constant // divisor)
+        rest = self - whole * divisor
+        low, high = bounds(rest)
+        if low == -math.inf:
+            return Index.make("quotient", self, divisor)
+        lift = int(-(low // divisor))
+        return (
+            whole
+            - lift
+            + (0 if high + lift * divisor < divisor else Index.make("quotient", rest + lift * divisor, divisor))
+        )
+
+    def __rfloordiv__(self, dividend: int) -> Int:
+        return Index.make("quotient", dividend, self)
+
+    def __mod__(self, divisor: Int) -> Int:
+        return self - self // divisor * divisor
+
+    def __rmod__(self, dividend: int) -> Int:
+        return dividend - dividend // self * self
+
+
+Int: TypeAlias = Index | int
+Point: TypeAlias = Sequence[Int]
+
+
+def var(name: str, extent: Int) -> Int:
+    """A loop variable, or 0 if it would take no other value."""
+    return 0 if extent == 1 else Index.make("var", extent, data=name)
+
+
+def variables(name: str, extents: Iterable[Int]) -> list[Int]:
+    return [var(f"{name}{axis}", extent) for axis, extent in enumerate(extents)]
+
+
+def size(argument: str, field: str, axis: int = 0) -> Index:
+    return Index.make("size", data=Size(argument, field, axis))
+
+
+def least(a: Int, b: Int) -> Int:
+    low, high = bounds(a - b)
+    return a if high <= 0 else b if low >= 0 else Index.make("least", a, b)
+
+
+def greatest(a: Int, b: Int) -> Int:
+    return least(a * -1, b * -1) * -1
+
+
+def ceil_div(count: Int, step: int) -> Int:
+    return (count + (step - 1)) // step
+
+
+def dot(point: Iterable[Int], strides: Iterable[Int]) -> Int:
+    total: Int = 0
+    for position, stride in zip(point, strides, strict=True):
+        total += position * stride
+    return total
+
+
+def flat(point: Point, extents: Point) -> Int:
+    """The row-major position of a point."""
+    position: Int = 0
+    for digit, extent in zip(point, extents, strict=True):
+        position = position * extent + digit
+    return position
+
+
+def unravel(position: Int, extents: Point) -> list[Int]:
+    point: list[Int] = []
+    for extent in reversed(extents[1:]):
+        point.append(position % extent)
+        position //= extent
+    return [position, *reversed(point)] if extents else []
+
+
+def product(extents: Iterable[Int]) -> Int:
+    total: Int = 1
+    for extent in extents:
+        total *= extent
+    return total
+
+
+def terms(index: Int) -> tuple[dict[Index, int], int]:
+    """The factor of each atom, and the constant."""
+    if isinstance(index, int):
+        return {}, index
+    return (
+        (dict(zip(index.args, index.data[0], strict=True)), index.data[1]) if index.op == "linear" else ({index: 1}, 0)
+    )
+
+
+def bounds(index: Int) -> tuple[float, float]:
+    return (index, index) if isinstance(index, int) else (index.low, index.high)
+
+
+def estimate(extent: Int) -> int:
+    high = bounds(extent)[1]
+    return TYPICAL_EXTENT if high == math.inf else int(high)
+
+
+def evaluate(index: Int, args: Arguments) -> int:
+    """Of an index that depends on nothing but sizes."""
+    return int(rewrite(index, lambda old, new: old.data.of(args) if old.op == "size" else new))
+
+
+def _linear(factors: dict[Index, int], constant: int) -> Int:
+    factors = {atom: factor for atom, factor in factors.items() if factor}
+    if not factors or (not constant and list(factors.values()) == [1]):
+        return next(iter(factors), constant)
+    return Index.make("linear", *factors, data=(tuple(factors.values()), constant))
+
+
+_OPERATIONS: dict[str, Callable[[Int, Int], Int]] = {
+    "product": lambda a, b: a * b,
+    "quotient": lambda a, b: a // b,
+    "least": least,
+}

@@ -1,0 +1,82 @@
+"""The graph under all formulas. Equal nodes are one object, so common parts are computed once and compare at once."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+if TYPE_CHECKING:
+    from dnnl_runtime.formula.index import Index
+
+N = TypeVar("N", bound="Node")
+
+_lock = threading.Lock()
+_nodes: weakref.WeakValueDictionary[tuple[Any, ...], Any] = weakref.WeakValueDictionary()
+
+
+class Node:
+    op: str
+    args: tuple[Any, ...]
+    """Nodes, and plain ints where an index is known."""
+    data: Any
+    kind: str
+    bound: tuple[Index, ...]
+    """The variables that this node loops over, outermost first."""
+    vars: frozenset[Index]
+    """The variables that it depends on. A variable depends on itself, and on those in its extent."""
+
+    @classmethod
+    def make(cls, op: str, *args: Any, data: Any = None, kind: str = "", bound: Sequence[Index] = ()) -> Self:
+        key = (cls, op, args, repr(data), kind, tuple(bound))  # As text, -0.0 is not 0.0, and NaN equals NaN.
+        with _lock:
+            node = _nodes.get(key)
+            if node is None:
+                node = _nodes[key] = cls.__new__(cls)
+                node.op, node.args, node.data, node.kind, node.bound = op, args, data, kind, tuple(bound)
+                node.vars = frozenset().union(*(child.vars for child in node.children)).difference(bound)
+                node._settle()
+            return node
+
+    def _settle(self) -> None:
+        """Work out what else a new node knows about itself."""
+
+    @property
+    def children(self) -> list[Node]:
+        return [child for child in (*self.bound, *self.args) if isinstance(child, Node)]
+
+    def rebuilt(self, args: Sequence[Any], bound: Sequence[Index]) -> Any:
+        return self.make(self.op, *args, data=self.data, kind=self.kind, bound=bound)
+
+    def __repr__(self) -> str:
+        return f"{self.op}({', '.join(map(repr, filter(None, (self.data, *self.bound))))})"
+
+
+def walk(*roots: Any, enters: Callable[[Node], bool] = lambda node: True) -> Iterator[Node]:
+    """Each node once, after those under it. It does not look under nodes that it does not enter."""
+    seen: set[Node] = set()
+    pending = [(root, False) for root in reversed(roots) if isinstance(root, Node)]
+    while pending:
+        node, is_finished = pending.pop()
+        if is_finished:
+            yield node
+        elif node not in seen:
+            seen.add(node)
+            pending.append((node, True))
+            if enters(node):
+                pending += [(child, False) for child in reversed(node.children)]
+
+
+def rewrite(root: Any, change: Callable[[Node, Any], Any]) -> Any:
+    """Rebuild from the leaves up. `change` gets each old node and its rebuilt form, and gives what takes its place."""
+    new: dict[Any, Any] = {}
+    for node in walk(root):
+        args, bound = [new.get(arg, arg) for arg in node.args], [new[var] for var in node.bound]
+        is_same = all(a is b for a, b in zip((*args, *bound), (*node.args, *node.bound), strict=True))
+        new[node] = change(node, node if is_same else node.rebuilt(args, [v for v in bound if not isinstance(v, int)]))
+    return new.get(root, root)
+
+
+def substitute(root: N, replacements: Mapping[Any, Any]) -> N:
+    return rewrite(root, lambda old, new: replacements.get(old, new))  # type: ignore[no-any-return]

@@ -1,0 +1,88 @@
+"""Stages: what one kernel computes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from dnnl_runtime.formula.index import Index, Point, Size
+from dnnl_runtime.formula.node import Node, walk
+from dnnl_runtime.formula.value import Buffer
+
+
+class Store(Node):
+    """Writes `args[2]` to the `Buffer` in `data` at `args[0]`, where the mask `args[1]` holds."""
+
+
+class Stage(Node):
+    """Work at every point of `bound`, in any order or in parallel. By op, `args` holds:
+
+    - "stage": sweeps. At each point, all that does not depend on a sweep's variables is computed before any store.
+    - "sweep": stores, whose values are all computed before the first is stored. If `data` is true, points go in order,
+      and see what earlier ones stored.
+    - "block": stages and serials, which run one after another and share, for one point of the block, the f32 buffers
+      whose (name, count) pairs are in `data`.
+    - "serial": stages, which run one after another at each point in order.
+    """
+
+    @staticmethod
+    def of(over: Point, stores: Sequence[Store], *, inside: Point = (), ordered: bool = False) -> Stage:
+        """A store sweeps the variables that are neither in `over` nor those of the loops that the stage is `inside`."""
+        bound = _variables(over)
+        sweeps: dict[frozenset[Index], list[Store]] = {}
+        for store in stores:
+            sweeps.setdefault(store.vars.difference(bound, inside), []).append(store)
+        made = []
+        for own, members in sweeps.items():
+            swept = [node for node in walk(*members) if node in own]
+            if all(each.extent != 0 for each in _variables(swept)):
+                made.append(Stage.make("sweep", *members, data=ordered, bound=_variables(swept)))
+        return Stage.make("stage", *made, bound=bound)
+
+    @staticmethod
+    def serial(over: Point, *parts: Stage) -> Stage:
+        return Stage.make("serial", *parts, bound=_variables(over))
+
+    @staticmethod
+    def block(over: Point, local: Mapping[str, int], *parts: Stage) -> Stage:
+        return Stage.make("block", *parts, data=tuple(local.items()), bound=_variables(over))
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.args or any(each.extent == 0 for each in self.bound)
+
+    @property
+    def local(self) -> dict[str, int]:
+        return dict(self.data) if self.op == "block" else {}
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        """Those that arguments hold."""
+        return list(dict.fromkeys(each.data for each in accesses(self) if each.data.argument not in self.local))
+
+    @property
+    def sizes(self) -> list[Size]:
+        return [node.data for node in walk(self) if node.op == "size"]
+
+
+def accesses(root: Node) -> Iterator[Node]:
+    """Loads and stores."""
+    return (node for node in walk(root) if node.op in ("load", "store"))
+
+
+def top_loops(stage: Stage) -> list[Node]:
+    """The reductions and sweeps that run once at a point of a stage, each after those that it needs."""
+    outer = stage.vars.union(stage.bound)
+    return [node for node in walk(*stage.args) if node.bound and node.vars <= outer]
+
+
+def invariants(roots: Sequence[Node], known: frozenset[Index]) -> list[Node]:
+    """The largest parts of the roots that depend only on known variables, and have no effect."""
+
+    def is_invariant(node: Node) -> bool:
+        return node.vars <= known and not isinstance(node, Stage | Store)
+
+    return [node for node in walk(*roots, enters=lambda node: not is_invariant(node)) if is_invariant(node)]
+
+
+def _variables(over: Sequence[object]) -> list[Index]:
+    return [each for each in over if isinstance(each, Index)]

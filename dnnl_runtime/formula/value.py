@@ -1,0 +1,239 @@
+"""Numbers and conditions, as formulas that read like arithmetic."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from dnnl_runtime.device import Arguments, Storage
+from dnnl_runtime.formula.index import Index, Int, Point, bounds
+from dnnl_runtime.formula.node import Node, rewrite
+from dnnl_runtime.problems import EltwiseOp
+
+FLOATS = ("f32", "f64")
+STORAGE_KINDS = {
+    "f64": "f64",
+    "f32": "f32",
+    "f16": "f32",
+    "s64": "s64",
+    "s32": "s32",
+    "u16": "s32",
+    "s8": "s32",
+    "u8": "s32",
+}
+"""The types that a compiler loads and stores, each with the kind of its values. All others are formulas on these."""
+
+
+class Buffer(NamedTuple):
+    """Elements of one of the `STORAGE_KINDS`, from `start` bytes into an argument."""
+
+    argument: str
+    storage: str
+    start: int = 0
+
+    @property
+    def itemsize(self) -> int:
+        return int(self.storage[1:]) // 8
+
+    def locate(self, args: Arguments) -> tuple[Storage, int]:
+        """Its storage, and its byte offset there."""
+        return args[self.argument].storage, args[self.argument].byte_offset + self.start
+
+
+class Value(Node):
+    """Of the kind "f32", "f64", "s32", "s64" or "mask". Integers wrap around. The ops are:
+
+    - "constant", in `data`; "index", the number `args[0]`; "less", of two indices;
+    - "load": from the `Buffer` in `data`, at `args[0]`; where the mask `args[1]` is false it reads nothing and gives 0;
+    - "add", "sub", "mul", "div", and "min" and "max", which pass NaN on; "function", with an `EltwiseOp` in `data`;
+    - "and", "or", "xor", "mul_high" (unsigned), and "shl" and "shr" (unsigned), by `data` bits;
+    - "lt", "le", "eq" and "ne", of which only the last holds for NaN; "where";
+    - "convert", which rounds to nearest or, into an integer, cuts; "bitcast";
+    - "reduce": `args[0]` combined over `bound` by the op in `data`, in any order.
+    """
+
+    @property
+    def is_float(self) -> bool:
+        return self.kind in FLOATS
+
+    def rebuilt(self, args: Sequence[Any], bound: Sequence[Index]) -> Any:
+        if self.op == "less":
+            return less(*args)
+        return reduce(self.data, bound, *args) if self.op == "reduce" else super().rebuilt(args, bound)
+
+    def like(self, number: Number) -> Value:
+        return number if isinstance(number, Value) else constant(number, self.kind)
+
+    def is_constant(self, number: float) -> bool:
+        return self.op == "constant" and self.data == number
+
+    def apply(self, op: str, other: Number, kind: str | None = None) -> Value:
+        other = self.like(other)
+        if other.kind != self.kind:
+            raise TypeError(f"{op} of {self.kind} and {other.kind}")
+        return Value.make(op, self, other, kind=kind or self.kind)
+
+    def __add__(self, other: Number) -> Value:
+        return self if other == 0 else self.apply("add", other)
+
+    def __sub__(self, other: Number) -> Value:
+        return self if other == 0 else self.apply("sub", other)
+
+    def __mul__(self, other: Number) -> Value:
+        return self if self.like(other).is_constant(1) else self.apply("mul", other)
+
+    def __truediv__(self, other: Number) -> Value:
+        return self if self.like(other).is_constant(1) else self.apply("div", other)
+
+    def __radd__(self, other: float) -> Value:
+        return self + other
+
+    def __rmul__(self, other: float) -> Value:
+        return self * other
+
+    def __rsub__(self, other: float) -> Value:
+        return self.like(other) - self
+
+    def __rtruediv__(self, other: float) -> Value:
+        return self.like(other) / self
+
+    def __neg__(self) -> Value:
+        return self * -1
+
+    def __abs__(self) -> Value:
+        return self.function("abs")
+
+    def __and__(self, other: Number) -> Value:
+        return (
+            other if self is TRUE and isinstance(other, Value) else self if other is TRUE else self.apply("and", other)
+        )
+
+    def __or__(self, other: Number) -> Value:
+        return self.apply("or", other)
+
+    def __xor__(self, other: Number) -> Value:
+        return self.apply("xor", other)
+
+    def __invert__(self) -> Value:
+        """Of a mask."""
+        return self ^ TRUE
+
+    def __lshift__(self, bits: int) -> Value:
+        return Value.make("shl", self, data=bits, kind=self.kind)
+
+    def __rshift__(self, bits: int) -> Value:
+        return Value.make("shr", self, data=bits, kind=self.kind)
+
+    def __lt__(self, other: Number) -> Value:
+        return self.apply("lt", other, "mask")
+
+    def __le__(self, other: Number) -> Value:
+        return self.apply("le", other, "mask")
+
+    def __gt__(self, other: Number) -> Value:
+        return self.like(other) < self
+
+    def __ge__(self, other: Number) -> Value:
+        return self.like(other) <= self
+
+    def equals(self, other: Number) -> Value:
+        return self.apply("eq", other, "mask")
+
+    def differs(self, other: Number) -> Value:
+        return self.apply("ne", other, "mask")
+
+    def is_nan(self) -> Value:
+        return self.differs(self)
+
+    def at_least(self, floor: Number) -> Value:
+        return self.apply("max", floor)
+
+    def at_most(self, ceiling: Number) -> Value:
+        return self.apply("min", ceiling)
+
+    def function(self, algorithm: str | EltwiseOp, alpha: float = 1, beta: float = 0) -> Value:
+        op = EltwiseOp(algorithm, float(alpha), float(beta)) if isinstance(algorithm, str) else algorithm
+        return Value.make("function", self, data=op, kind=self.kind)
+
+    def to(self, kind: str) -> Value:
+        if self.kind == "mask":
+            return where(self, constant(1, kind), 0)
+        return self if kind == self.kind else Value.make("convert", self, kind=kind)
+
+    def bitcast(self, kind: str) -> Value:
+        return Value.make("bitcast", self, kind=kind)
+
+    def as_index(self, limit: int) -> Int:
+        """An integer from memory, clamped to 0 .. limit so that no address strays."""
+        return Index.make("lookup", self.at_least(0).at_most(limit), data=limit)
+
+    def only(self, mask: Value, otherwise: Number = 0) -> Value:
+        """This value where the mask holds. Elsewhere, what it would load at the mask's variables is not touched."""
+
+        def guarded(old: Node, new: Any) -> Any:
+            is_at_risk = old.op == "load" and (old.vars & mask.vars or not mask.vars)
+            return new.rebuilt([new.args[0], new.args[1] & mask], ()) if is_at_risk else new
+
+        if mask.op == "constant":
+            return self if mask.data else self.like(otherwise)
+        return where(mask, rewrite(self, guarded), otherwise)
+
+
+Number: TypeAlias = Value | float
+
+
+def constant(number: float, kind: str = "f32") -> Value:
+    if kind in ("s32", "s64"):
+        half = 1 << int(kind[1:]) - 1
+        number = (int(number) + half) % (2 * half) - half
+    return Value.make("constant", data=float(number) if kind in FLOATS else int(number), kind=kind)
+
+
+TRUE, FALSE = constant(1, "mask"), constant(0, "mask")
+
+
+def number_of(index: Int, kind: str = "f32") -> Value:
+    return constant(index, kind) if isinstance(index, int) else Value.make("index", index, kind=kind)
+
+
+def less(a: Int, b: Int) -> Value:
+    low, high = bounds(a - b)
+    return TRUE if high < 0 else FALSE if low >= 0 else Value.make("less", a, b, kind="mask")
+
+
+def within(index: Int, extent: Int) -> Value:
+    return less(-1, index) & less(index, extent)
+
+
+def all_of(masks: Sequence[Value]) -> Value:
+    return FALSE if FALSE in masks else masks[0] & all_of(masks[1:]) if masks else TRUE
+
+
+def where(mask: Value, chosen: Number, otherwise: Number) -> Value:
+    """Plain numbers take the kind of the other side, or f32."""
+    like = next((side for side in (chosen, otherwise) if isinstance(side, Value)), constant(0))
+    chosen, otherwise = like.like(chosen), like.like(otherwise)
+    if chosen.kind != otherwise.kind:
+        raise TypeError(f"a choice between {chosen.kind} and {otherwise.kind}")
+    if mask.op == "constant":
+        return chosen if mask.data else otherwise
+    return Value.make("where", mask, chosen, otherwise, kind=like.kind)
+
+
+def identity(op: str, kind: str) -> Value:
+    """What a reduction starts from."""
+    largest = math.inf if kind in FLOATS else (1 << int(kind[1:]) - 1) - 1
+    return constant({"add": 0, "mul": 1, "min": largest, "max": -largest - 1}[op], kind)
+
+
+def reduce(op: str, over: Point, term: Value) -> Value:
+    """`op` is "add", "mul", "min" or "max". Known indices among `over` are skipped."""
+    bound = [each for each in over if isinstance(each, Index)]
+    if any(each.extent == 0 for each in bound):
+        return identity(op, term.kind)
+    return Value.make("reduce", term, data=op, kind=term.kind, bound=bound) if bound else term
+
+
+def total(over: Point, term: Value) -> Value:
+    return reduce("add", over, term)

@@ -1,0 +1,238 @@
+"""Any stage of a formula as loops: the one skeleton of all reductions, and of products with runtime dims."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from dnnl_cpu_numba.ir import Int, Pointer, Span, Variable, Vector
+from dnnl_cpu_numba.isa import Isa
+from dnnl_cpu_numba.kernels.formula_values import ARITHMETIC, ELEMENTS, Binding, Spot, Values, lane_of
+from dnnl_cpu_numba.kernels.tiling import JOB_ELEMENTS, Tiling, unravel
+from dnnl_cpu_numba.runtime.program import Program, Step
+from dnnl_runtime.plugin import formula
+
+_MOST_ROWS = 8  # Each row of a tile takes a general register.
+_SHORT_FORMULA = 40  # Nodes. Longer ones gain nothing from being unrolled.
+_MOST_UNROLLED_TERMS = 27
+_MOST_KEPT_FLOATS = 1 << 13
+_TYPICAL_LINE = 1 << 12
+_TILE_JOB_PRODUCTS = 1 << 21
+
+
+class Tile(NamedTuple):
+    """The points of a loop that are computed together."""
+
+    lane: formula.Index | None = None
+    vectors: int = 1
+    row: formula.Index | None = None
+    rows: int = 1
+
+    @staticmethod
+    def of(loop: formula.Node, isa: Isa) -> Tile:
+        lane = formula.lane_variable(loop, isa.lanes)
+        if lane is None:
+            return Tile()
+        inner = formula.top_loops(loop) if isinstance(loop, formula.Stage) and loop.op == "stage" else []
+        row = formula.row_variable(loop, lane) if inner else None  # type: ignore[arg-type]
+        is_short = sum(isinstance(node, formula.Value) for node in formula.walk(*loop.args)) < _SHORT_FORMULA
+        unrolls = row or (is_short and all(each.op == "reduce" for each in inner))
+        vectors = min(isa.tile_vectors, -(-formula.estimate(lane.extent) // isa.lanes)) if unrolls else 1
+        return Tile(
+            lane, max(vectors, 1), row, min((isa.registers - 1) // max(vectors, 1) - 1, _MOST_ROWS) if row else 1
+        )
+
+    def ordered(self, bound: Sequence[formula.Index]) -> list[formula.Index]:
+        """Rows innermost, so that neighbouring tiles share what lies along the lanes."""
+        last = [each for each in (self.lane, self.row) if each]
+        return [*(each for each in bound if each not in last), *last]
+
+
+@dataclass(frozen=True)
+class Formula:
+    stage: formula.Stage
+    isa: Isa
+
+    def __str__(self) -> str:
+        if self.stage.op == "block":
+            return "fused tiles"
+        tile, loops = Tile.of(self.stage, self.isa), formula.top_loops(self.stage)
+        if tile.row:
+            return f"formula in {tile.rows}x{tile.vectors * self.isa.lanes} tiles"
+        return "reduction" if any(loop.op == "reduce" for loop in loops) else "formula"
+
+    def emit(self, program: Program) -> None:
+        stage, is_block = self.stage, self.stage.op == "block"
+        tile = Tile() if is_block else Tile.of(stage, self.isa)
+        bound = tile.ordered(stage.bound)
+        blocks = [1] * len(bound) if is_block else self._job_blocks(tile, bound)
+        counts = [formula.ceil_div(each.extent, block) for each, block in zip(bound, blocks, strict=True)]
+        v = program.step(formula.product(counts))
+        emitter, spans = _Emitter(v, stage.local), {}
+        positions = unravel(v.job, [emitter.get(count, {}) for count in counts])
+        for each, block, position in zip(bound, blocks, positions, strict=True):
+            extent, stop = emitter.get(each.extent, {}), (position + 1) * block
+            is_even = isinstance(extent, int) and not extent % block
+            spans[each] = Span(position * block, stop if is_even or block == 1 else v.minimum(stop, extent))
+        emitter.run(stage, spans)
+
+    def _job_blocks(self, tile: Tile, bound: Sequence[formula.Index]) -> tuple[int, ...]:
+        extents = [
+            _TYPICAL_LINE if each is tile.lane and each.high == math.inf else formula.estimate(each.extent)
+            for each in bound
+        ]
+        granules = [size for each, size in ((tile.lane, tile.vectors * self.isa.lanes), (tile.row, tile.rows)) if each]
+        work = (_TILE_JOB_PRODUCTS if tile.row else JOB_ELEMENTS) // max(formula.work_per_point(self.stage), 1)
+        return Tiling.of([max(extent, 1) for extent in extents], max(work, 1), granules).blocks
+
+
+class _Emitter(Values):
+    def __init__(self, v: Step, local: Mapping[str, int]) -> None:
+        super().__init__(v, local)
+        self._is_tiled = False
+        self._worth_keeping: dict[formula.Node, formula.Index] = {}
+        self._kept: dict[tuple[formula.Node, bool], Pointer] = {}
+        self._complete: set[tuple[formula.Node, bool]] = set()
+
+    def run(self, stage: formula.Stage, spans: Mapping[formula.Index, Span]) -> None:
+        if stage.op != "stage":
+            for _ in self._each(stage.bound, (), Tile(), spans):
+                for part in stage.args:
+                    with self.at(self.spots):  # What one part loaded, the next may find changed.
+                        self.run(part, {})
+            return
+        tile, sweeps = Tile.of(stage, self.v.isa), stage.args
+        self._is_tiled, self._worth_keeping = bool(tile.row), _shared_functions(stage, self.v.lanes)
+        for _ in self._each(tile.ordered(stage.bound), sweeps, tile, spans):
+            self._kept, self._complete = {}, set()
+            if len(sweeps) > 1 or sweeps[0].bound:
+                self.hoist(sweeps)
+            for sweep in sweeps:
+                self._sweep(sweep)
+
+    def _sweep(self, sweep: formula.Stage) -> None:
+        tile = self._inner_tile(sweep, self.spots)
+        for _ in self._each(tile.ordered(sweep.bound), sweep.args, tile, {}):
+            for spot in self.spots:
+                for store in [self.prepare_store(node, spot) for node in sweep.args]:
+                    store()
+
+    def reduce(self, node: formula.Node, spots: Sequence[Spot]) -> Sequence[Vector]:
+        v, (term,), tile = self.v, node.args, self._inner_tile(node, spots)
+        lanes, combine = v.lanes if tile.lane or lane_of(node, spots[0]) else 1, ARITHMETIC[node.data]
+        is_long = formula.is_long(node.bound, tile.vectors * v.lanes if tile.lane else 1) and not self._is_tiled
+        kind = "f64" if is_long and (node.data, node.kind) == ("add", "f32") else node.kind
+        start = self.vector(formula.identity(node.data, kind), {}, lanes)
+        totals = [[Variable(start) for _ in range(tile.vectors)] for _ in spots]
+        unrolls = (
+            not tile.lane
+            and len(spots) <= 4
+            and math.prod(each.high + 1 for each in node.bound) <= _MOST_UNROLLED_TERMS
+        )
+        with self.at(spots):
+            for _ in self._each(tile.ordered(node.bound), [term], tile, {}, unrolls=unrolls):
+                copies = len(self.spots) // len(spots)
+                for number, spot in enumerate(self.spots):
+                    total, count = (
+                        totals[number // copies][number % copies],
+                        spot[tile.lane].lanes if tile.lane else lanes,
+                    )
+                    if (node.data, term.op, kind) == ("add", "mul", node.kind) and start.is_float and count == lanes:
+                        total.add_product(*(self.vector(factor, spot, lanes) for factor in term.args))
+                    else:
+                        value = self.vector(term, spot, lanes).converted(start.element)
+                        total.value = combine(
+                            total.value, value if count == lanes else value.where(v.first_lanes(count), start)
+                        )
+        self._complete.update(self._kept)
+        results = (functools.reduce(combine, [total.value for total in each]) for each in totals)
+        return [
+            (each.fold(combine).shuffle([0]) if tile.lane else each).converted(ELEMENTS[node.kind]) for each in results
+        ]
+
+    def compute(self, node: formula.Node, spot: Spot) -> Any:
+        """A costly function that two loops need goes through the stack."""
+        along = self._worth_keeping.get(node)
+        if along is None or lane_of(node, spot) is None:
+            return super().compute(node, spot)
+        key = (node, spot[along].lanes != 0)
+        step = 1 if key[1] else self.v.lanes
+        if key in self._complete:
+            return (self._kept[key] + spot[along].start * step).load()
+        if key not in self._kept:
+            self._kept[key] = self.v.stack(formula.estimate(along.extent) * step + self.v.lanes, "float")
+        value = super().compute(node, spot)
+        (self._kept[key] + spot[along].start * step).store(value)
+        return value
+
+    def _inner_tile(self, loop: formula.Node, spots: Sequence[Spot]) -> Tile:
+        has_lanes = any(binding.lanes != 0 for binding in spots[0].values())
+        return Tile() if has_lanes or not loop.bound else Tile.of(loop, self.v.isa)
+
+    def _each(
+        self,
+        bound: Sequence[formula.Index],
+        roots: Sequence[formula.Node],
+        tile: Tile,
+        spans: Mapping[formula.Index, Span],
+        *,
+        unrolls: bool = False,
+    ) -> Iterator[None]:
+        """Nested loops in the kernel, with the spots of each body at hand."""
+        if not bound:
+            yield
+            return
+        self.hoist(roots)
+        each, extent = bound[0], self.get(bound[0].extent, self.spots[0])
+        for bindings in self._steps(each, spans.get(each, Span(0, extent)), extent, tile, unrolls):
+            with self.at([{**spot, each: binding} for spot in self.spots for binding in bindings]):
+                yield from self._each(bound[1:], roots, tile, spans, unrolls=unrolls)
+
+    def _steps(
+        self, each: formula.Index, span: Span, extent: Int, tile: Tile, unrolls: bool
+    ) -> Iterator[list[Binding]]:
+        v = self.v
+        if each is not tile.lane:
+            rows = tile.rows if each is tile.row else 1
+            if unrolls and isinstance(extent, int):
+                yield from ([Binding(position)] for position in range(extent))
+                return
+            whole = span.length // rows if each.high + 1 >= rows else 0
+            if whole != 0:
+                with v.loop(whole) as step:
+                    yield [Binding(span.start + step * rows + row) for row in range(rows)]
+            if rows > 1 and not (isinstance(extent, int) and not extent % rows):
+                with v.loop(span.start + whole * rows, span.stop) as position:
+                    yield [Binding(position)]
+        elif isinstance(extent, int):
+            for start, count in v.vectors(span, extent, width=tile.vectors * v.lanes):
+                yield [Binding(start + first, min(v.lanes, count - first)) for first in range(0, count, v.lanes)]
+        else:
+            width = tile.vectors * v.lanes
+            whole = span.length // width
+            with v.loop(whole) as step:
+                yield [Binding(span.start + step * width + first, v.lanes) for first in range(0, width, v.lanes)]
+            with v.loop((span.length - whole * width + (v.lanes - 1)) // v.lanes) as step:
+                start = span.start + whole * width + step * v.lanes
+                yield [Binding(start, v.minimum(span.stop - start, v.lanes))]
+
+
+def _shared_functions(stage: formula.Stage, lanes: int) -> dict[formula.Node, formula.Index]:
+    """Those that a reduction and a sweep along one variable both compute, if the stack has room for their values."""
+    shared, loops = {}, formula.top_loops(stage)
+    room = _MOST_KEPT_FLOATS // (lanes if formula.lane_variable(stage, lanes) else 1)
+    for sweep in (loop for loop in loops if loop.op == "sweep" and len(loop.bound) == 1 and loop.bound[0].high < room):
+        earlier = set(
+            formula.walk(*(loop.args[0] for loop in loops if loop.op == "reduce" and loop.bound == sweep.bound))
+        )
+        for node in formula.walk(*sweep.args):
+            if (
+                (node.op, node.kind) == ("function", "f32")
+                and node in earlier
+                and node.vars - sweep.vars == {*sweep.bound}
+            ):
+                shared[node] = sweep.bound[0]
+    return shared

@@ -1,0 +1,233 @@
+"""The values of a formula as vectors. One that is the same in all lanes has one lane, or is an Int."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+from dnnl_cpu_numba.ir import Index, Int, Pointer, Variable, Vector, dot, maths
+from dnnl_cpu_numba.ir import Spot as Run
+from dnnl_cpu_numba.ir.view import View
+from dnnl_cpu_numba.kernels.functions import eltwise
+from dnnl_cpu_numba.runtime.program import Step
+from dnnl_runtime.plugin import formula
+
+ELEMENTS = {"f32": "float", "f64": "double", "s32": "i32", "s64": "i64", "mask": "i1"}
+STORED = {**ELEMENTS, "f16": "half", "u16": "i16", "s8": "i8", "u8": "i8"}
+F64_INTRINSICS = {"abs": "fabs", "exp": "exp", "log": "log", "round": "nearbyint", "sqrt": "sqrt"}
+
+ARITHMETIC: dict[str, Callable[[Vector, Vector], Vector]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "div": operator.truediv,
+    "min": maths.minimum,
+    "max": maths.maximum,
+    "and": operator.and_,
+    "or": operator.or_,
+    "xor": operator.xor,
+    "lt": operator.lt,
+    "le": operator.le,
+    "eq": Vector.equals,
+    "ne": Vector.differs,
+    "mul_high": Vector.mul_high,
+}
+
+
+class Binding(NamedTuple):
+    start: Int
+    lanes: Int = 0
+    """If the variable runs along a vector, how many lanes are inside its extent."""
+
+
+Spot: TypeAlias = Mapping[formula.Index, Binding]
+
+
+def lane_of(node: Any, spot: Spot) -> formula.Index | None:
+    return next((each for each in getattr(node, "vars", ()) if spot[each].lanes != 0), None)
+
+
+class Values(formula.Evaluator[Binding]):
+    def __init__(self, v: Step, local: Mapping[str, int]) -> None:
+        super().__init__()
+        self.v = v
+        self._local = {name: v.stack(count, "float") for name, count in local.items()}
+
+    def compute(self, node: formula.Node, spot: Spot) -> Any:
+        lanes = self.v.lanes if lane_of(node, spot) else 1
+        if isinstance(node, formula.Index):
+            return self._index(node, spot) if lanes == 1 else self._indices(node, spot)
+        element = ELEMENTS[node.kind]
+        match node.op:
+            case "constant":
+                return self.vector(node, spot, 1)
+            case "load":
+                return self._load(node, spot)
+            case "index":
+                return self._index_vector(node.args[0], spot, lanes).converted(element)
+            case "less":
+                a, b = self._comparable(node.args, spot, lanes)
+                return a < b
+            case "add" if node.kind in ("f32", "f64") and any(arg.op == "mul" for arg in node.args):
+                product, addend = sorted(node.args, key=lambda arg: arg.op != "mul")
+                a, b, c = (self.vector(arg, spot, lanes) for arg in (*product.args, addend))
+                return a.fma(b, c)
+            case "where":
+                chosen, otherwise = (self.vector(arg, spot, lanes) for arg in node.args[1:])
+                return chosen.where(self.vector(node.args[0], spot, lanes), otherwise)
+        x, *others = (self.vector(arg, spot, lanes) for arg in node.args)
+        match node.op:
+            case "function":
+                return x.intrinsic(F64_INTRINSICS[node.data.algorithm]) if node.kind == "f64" else eltwise(node.data, x)
+            case "convert":
+                return x.converted(element)
+            case "bitcast":
+                return x.cast("bitcast", element)
+            case "shl":
+                return x << node.data
+            case "shr":
+                return x.shifted_down(node.data)
+        return ARITHMETIC[node.op](x, *others)
+
+    def vector(self, node: formula.Node, spot: Spot, lanes: int) -> Vector:
+        if node.op == "constant":
+            return Vector(self.v, "poison", ELEMENTS[node.kind], lanes).like(node.data)
+        value: Vector = self.get(node, spot)
+        return value if value.lanes == lanes else value.shuffle([0] * lanes)
+
+    # Indices
+
+    def _index(self, node: formula.Index, spot: Spot) -> Int:
+        if node.op in ("var", "size"):
+            return spot[node].start if node.op == "var" else self.v.number(node.data)
+        args = [self.get(arg, spot) for arg in node.args]
+        match node.op:
+            case "linear":
+                return dot(args, node.data[0]) + int(node.data[1])
+            case "lookup":
+                return Index.of(self.v, args[0].converted("i64").scalar())
+            case "least":
+                return self.v.minimum(*args)
+        return args[0] * args[1] if node.op == "product" else args[0] // args[1]  # type: ignore[no-any-return]
+
+    def _indices(self, node: formula.Index, spot: Spot) -> Vector:
+        lanes, element = self.v.lanes, _index_element(node)
+        if node.op == "var":
+            return self.v.whole(spot[node].start, element, lanes) + Vector.constant(self.v, range(lanes), element)
+        if node.op == "lookup":
+            return self.vector(node.args[0], spot, lanes).converted(element)
+        if node.op in ("least", "quotient"):
+            a, b = self._comparable(node.args, spot, lanes)
+            return (a.at_most(b) if node.op == "least" else a.quotient(b)).converted(element)
+        args = [self._index_vector(arg, spot, lanes).converted(element) for arg in node.args]
+        if node.op == "product":
+            return args[0] * args[1]
+        return sum((arg * factor for arg, factor in zip(args, node.data[0], strict=True)), args[0].like(node.data[1]))
+
+    def _index_vector(self, index: formula.Int, spot: Spot, lanes: int) -> Vector:
+        value = self.get(index, spot)
+        return value if isinstance(value, Vector) else self.v.whole(value, _index_element(index), lanes)
+
+    def _comparable(self, indices: tuple[formula.Int, ...], spot: Spot, lanes: int) -> list[Vector]:
+        element = max(map(_index_element, indices))
+        return [self._index_vector(index, spot, lanes).converted(element) for index in indices]
+
+    # Memory
+
+    def _load(self, node: formula.Node, spot: Spot) -> Vector:
+        v, buffer, place = self.v, node.data, _Place(self, node, spot)
+        if place.condition is True and not isinstance(place.stride, Index):
+            stored = place.load(place.stride)
+        else:
+            loaded = Variable(Vector(v, "zeroinitializer", STORED[buffer.storage], place.lanes))
+            for _ in v.when(place.condition):
+                for stride in place.strides():
+                    loaded.value = place.load(stride)
+            stored = loaded.value
+        return stored.cast("zext", "i32") if buffer.storage[0] == "u" else stored.converted(ELEMENTS[node.kind])
+
+    def prepare_store(self, node: formula.Node, spot: Spot) -> Callable[[], None]:
+        """Computes the value now, and gives what stores it."""
+        place = _Place(self, node, spot)
+        value = self.vector(node.args[2], spot, place.lanes).converted(STORED[node.data.storage])
+
+        def store() -> None:
+            for _ in self.v.when(place.condition):
+                for stride in place.strides():
+                    place.store(stride, value)
+
+        return store
+
+    def base(self, buffer: formula.Buffer) -> Pointer:
+        return self._local.get(buffer.argument) or self.v.address(buffer).to(STORED[buffer.storage])
+
+
+class _Place:
+    """The elements of one access. All that it needs is computed here, ahead of any branch."""
+
+    def __init__(self, values: Values, node: formula.Node, spot: Spot) -> None:
+        self._v, (offset, guard), lane = values.v, node.args[:2], lane_of(node, spot)
+        self.lanes, self._base = self._v.lanes if lane else 1, values.base(node.data)
+        self._first: Pointer
+        self._count = spot[lane].lanes if lane else 1
+        is_masked = lane_of(guard, spot) is not None
+        self._mask = values.vector(guard, spot, self.lanes) if is_masked else None
+        self.condition = True if is_masked or guard is formula.TRUE else values.vector(guard, spot, 1).scalar()
+        stride = formula.lane_stride(offset, lane, self.lanes) if lane and isinstance(offset, formula.Index) else 0
+        self.stride: Int | None = None if stride is None else values.get(stride, spot)
+        if stride is None:
+            self._offsets = values.get(offset, spot)
+        else:
+            self._first = self._base + values.get(offset, {**spot, lane: Binding(spot[lane].start)} if lane else spot)
+
+    def strides(self) -> Any:
+        """A stride that only the arguments tell gets a branch for each common case."""
+        if not isinstance(self.stride, Index):
+            yield self.stride
+            return
+        for case in self._v.cases(self._v.minimum(self.stride, 2), (1, 0, 2)):
+            yield self.stride if case == 2 else case
+
+    def load(self, stride: Int | None) -> Vector:
+        if self.lanes == 1:
+            return self._first.load_one()
+        if stride == 0 and self._mask is None:
+            return self._first.broadcast()
+        if self._is_plain(stride):
+            return View(self._first, (stride,), None).load(Run([0], self._count))  # type: ignore[arg-type]
+        return (
+            self._first.load_where(self._lanes())
+            if stride == 1
+            else self._origin(stride).gather(self._spread(stride), self._lanes())
+        )
+
+    def store(self, stride: Int | None, value: Vector) -> None:
+        if self.lanes == 1:
+            self._first.store(value)
+        elif self._is_plain(stride):
+            View(self._first, (stride,), None).store(Run([0], self._count), value)  # type: ignore[arg-type]
+        elif stride == 1:
+            self._first.store_where(value, self._lanes())
+        else:
+            self._origin(stride).scatter(self._spread(stride), value, self._lanes())
+
+    def _is_plain(self, stride: Int | None) -> bool:
+        return isinstance(stride, int) and isinstance(self._count, int) and self._mask is None
+
+    def _lanes(self) -> Vector:
+        inside = self._v.first_lanes(self._count)
+        return inside if self._mask is None else inside & self._mask
+
+    def _origin(self, stride: Int | None) -> Pointer:
+        return self._base if stride is None else self._first
+
+    def _spread(self, stride: Int | None) -> Vector:
+        if stride is None:
+            return self._offsets  # type: ignore[no-any-return]
+        return Vector.constant(self._v, range(self.lanes), "i64") * self._v.whole(stride, "i64", self.lanes)
+
+
+def _index_element(index: formula.Int) -> str:
+    low, high = formula.bounds(index)
+    return "i32" if low >= -(2**31) and high < 2**31 else "i64"

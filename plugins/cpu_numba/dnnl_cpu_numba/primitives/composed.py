@@ -1,0 +1,31 @@
+"""The compiler of formulas, which gives this plugin every primitive that has no kernel of its own."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from dnnl_cpu_numba.isa import current_machine
+from dnnl_cpu_numba.kernels.formula import Formula
+from dnnl_cpu_numba.kernels.formula_values import F64_INTRINSICS
+from dnnl_cpu_numba.primitives.products import BrgemmConvolution, BrgemmMatmul
+from dnnl_cpu_numba.primitives.recipe import CpuPlan
+from dnnl_cpu_numba.primitives.windows import DepthwiseConvolution
+from dnnl_runtime.plugin import Device, FormulaCompiler, Plan, Problem, Sizing, formula, require
+
+
+class VectorCompiler(FormulaCompiler):
+    plugin, device_kind = "cpu_numba", "cpu"
+    products = (DepthwiseConvolution(), BrgemmConvolution(takes_integers=True), BrgemmMatmul(takes_integers=True))
+
+    def plan(self, problem: Problem, stage: formula.Stage, device: Device) -> Plan[Any]:
+        isa = current_machine().isa
+        require(isa.has_f16 or all(buffer.storage != "f16" for buffer in stage.buffers), f"{isa} cannot convert f16")
+        for node in formula.walk(stage):
+            if (node.op, node.kind) == ("function", "f64"):
+                require(node.data.algorithm in F64_INTRINSICS, f"has no {node.data.algorithm} in f64")
+        return CpuPlan(problem, isa, (Formula(stage, isa),), 0)
+
+    def sizing(self, device: Device) -> Sizing:
+        return Sizing(
+            lanes=current_machine().isa.lanes, busy_points=64, longest_strided_chunk=256, local_floats=1 << 15
+        )

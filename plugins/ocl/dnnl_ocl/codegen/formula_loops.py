@@ -1,0 +1,218 @@
+"""The loops of a stage as OpenCL C: the one skeleton of all reductions.
+
+A team of work items takes the loops of a point in turns. If each member's share is small the turns are unrolled, so
+that what one loop has read or computed is still in registers for the next.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from dnnl_ocl.codegen.formula_schedule import MOST_KEPT, Schedule, Tile
+from dnnl_ocl.codegen.formula_values import TYPES, Binding, Spot, Values, lane_of
+from dnnl_runtime.plugin import formula
+
+_BARRIER = "barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);"
+
+
+class Body(Values):
+    """The statements of a kernel."""
+
+    def __init__(self, stage: formula.Stage, schedule: Schedule, *, is_cpu: bool, is_wide: bool, aligned: bool) -> None:
+        super().__init__(stage, schedule.lanes, is_wide=is_wide, aligned=aligned)
+        self._is_cpu, self._group_size = is_cpu, schedule.group_size
+        self._team, self._distance, self._is_tiled = 1, 1, False
+        self._shared_loops: list[formula.Node] = []
+        self._turns: dict[object, list[Spot]] = {}
+        self.declarations = [
+            f"local floatv tile{n}[CEIL_DIV({count}, LANES)];" for n, count in enumerate(stage.local.values())
+        ]
+        if stage.op == "block":
+            with self.at(self._locate(stage, Tile(), "(index_t)get_group_id(0)")):
+                self._parts(stage)
+        else:
+            self._whole_stage(stage, schedule)
+
+    def _whole_stage(self, stage: formula.Stage, schedule: Schedule) -> None:
+        tile, teams, exists = self._tile(stage), schedule.group_size // schedule.team, ""
+        if schedule.team == 1:
+            number = self.let(
+                "index_t", "(index_t)get_group_id(0) * (index_t)get_local_size(0) + (index_t)get_local_id(0)"
+            )
+            self.lines.append(f"if ({number} >= {self.get(schedule.points, {})}) return;")
+        else:
+            # Neighbouring work items must read neighbouring memory, so teams interleave when their points do.
+            self._team, self._distance, self._shared_loops = (
+                schedule.team,
+                teams if tile.lane else 1,
+                formula.top_loops(stage),
+            )
+            self.lines.append(f"const int member = (uint)get_local_id(0) / {self._distance} % {self._team};")
+            team = f"(uint)get_local_id(0) % {teams}" if tile.lane else f"(uint)get_local_id(0) / {self._team}"
+            number = self.let("index_t", f"(index_t)get_group_id(0) * {teams} + (index_t)({team})")
+            if (
+                not isinstance(schedule.points, int) or schedule.points % teams
+            ):  # A team without a point meets the barriers.
+                exists = self.let("bool", f"{number} < {self.get(schedule.points, {})}")
+        with self.at(self._locate(stage, tile, number, exists)):
+            self._point(stage, tile, exists)
+
+    def _parts(self, stage: formula.Stage) -> None:
+        """Those of a block, each shared by the whole group."""
+        for part in stage.args:
+            with self.at(self.spots):  # What one part loaded, the next may find changed.
+                if part.op == "serial":
+                    for _ in self._nest(Tile().steps(part, 1), (), None):
+                        self._parts(part)
+                    continue
+                tile, number = self._tile(part), self.fresh("n")
+                count = self.get(tile.tiles(part, self.lanes), self.spots[0])
+                head = "NO_UNROLL " + _counting(number, "get_local_id(0)", count, self._group_size)
+                with self.braces(head), self.at(self.spots), self.at(self._locate(part, tile, number)):
+                    self._point(part, tile, "")
+            self.lines += ["barrier(CLK_LOCAL_MEM_FENCE);"] * (self._group_size > 1)
+
+    def _point(self, stage: formula.Stage, tile: Tile, exists: str) -> None:
+        self._is_tiled = bool(tile.row)
+        self.hoist(stage.args)
+        for sweep in stage.args:
+            leader = ["member == 0"] * (self._team > 1 and not sweep.bound)
+            for _ in self._each(sweep, self._inner_tile(sweep, self.spots)):
+                stores = [self.prepare_store(store, spot) for spot in self.spots for store in sweep.args]
+                with self.braces(f"if ({' && '.join(filter(None, [exists, *leader])) or 'true'})"):
+                    self.lines += stores
+
+    # Reductions
+
+    def reduce(self, node: formula.Node, spots: Sequence[Spot]) -> Sequence[str]:
+        tile, team = self._inner_tile(node, spots), self._team if node in self._shared_loops else 1
+        is_own_vector = tile.lane is not None and self.lanes > 1
+        is_vector = is_own_vector or lane_of(node, spots[0]) is not None
+        type, start = (
+            self.wide(TYPES[node.kind], is_vector),
+            self.operand(formula.identity(node.data, node.kind), {}, is_vector),
+        )
+        is_long = formula.is_long(node.bound, team * (self.lanes if is_own_vector else 1)) and not self._is_tiled
+        compensates = is_long and (node.data, node.kind) == ("add", "f32")
+        totals = [self.fresh("total") for _ in spots]
+        self.lines += [f"{type} {total} = {start}{f', {total}_excess = 0' * compensates};" for total in totals]
+        with self.at(spots, forgets=False):
+            for _ in self._each(node, tile):
+                for number, spot in enumerate(self.spots):
+                    self._accumulate(node, spot, totals[number * len(spots) // len(self.spots)], is_vector, compensates)
+        if is_own_vector:
+            totals = [self._across_lanes(node, total) for total in totals]
+        return (
+            [self._across_team(node, total, is_vector and not is_own_vector) for total in totals]
+            if team > 1
+            else totals
+        )
+
+    def _accumulate(self, node: formula.Node, spot: Spot, total: str, is_vector: bool, compensates: bool) -> None:
+        type, term = self.wide(TYPES[node.kind], is_vector), self.operand(node.args[0], spot, is_vector)
+        start = self.operand(formula.identity(node.data, node.kind), {}, is_vector)
+        for binding in (spot[each] for each in node.bound):
+            if binding.lanes not in ("", str(self.lanes)):
+                term = self.let(type, self.choose(self.inside(binding), term, start, node.kind, True))
+        if exists := spot[node.bound[0]].exists:
+            term = self.let(type, f"{exists} ? {term} : {start}")
+        if compensates:  # Kahan's sum. An infinite total would turn into NaN through its excess.
+            corrected = self.let(type, f"{term} - {total}_excess")
+            grown = self.let(type, f"{total} + {corrected}")
+            self.lines.append(
+                f"{total}_excess = fabs({grown}) < INFINITY ? ({grown} - {total}) - {corrected} : ({type})0;"
+            )
+            self.lines.append(f"{total} = {grown};")
+        else:
+            self.lines.append(f"{total} = {self.combine(node.data, node.kind, total, term, is_vector)};")
+
+    def _across_lanes(self, node: formula.Node, total: str) -> str:
+        parts = [f"{total}.s{lane:x}" for lane in range(self.lanes)]
+        while len(parts) > 1:
+            pairs = zip(parts[: len(parts) // 2], parts[len(parts) // 2 :], strict=True)
+            parts = [self.let(TYPES[node.kind], self.combine(node.data, node.kind, a, b, False)) for a, b in pairs]
+        return parts[0]
+
+    def _across_team(self, node: formula.Node, total: str, is_vector: bool) -> str:
+        """The result for the whole team, in every member."""
+        type, shares = self.wide(TYPES[node.kind], is_vector), self.fresh("shares")
+        self.declarations.append(f"local {type} {shares}[{self._group_size}];")
+        own, other = f"{shares}[get_local_id(0)]", f"{shares}[get_local_id(0) + width * {self._distance}]"
+        self.lines += [f"{own} = {total};", _BARRIER]
+        with self.braces(f"UNROLL for (int width = {self._team // 2}; width > 0; width /= 2)"):
+            self.lines.append(
+                f"if (member < width) {own} = {self.combine(node.data, node.kind, own, other, is_vector)};"
+            )
+            self.lines.append("barrier(CLK_LOCAL_MEM_FENCE);")
+        return self.let(type, f"{shares}[get_local_id(0) - member * {self._distance}]")
+
+    # Loops
+
+    def _tile(self, loop: formula.Node) -> Tile:
+        return Tile.of(loop, self.lanes, self._is_cpu)
+
+    def _inner_tile(self, loop: formula.Node, spots: Sequence[Spot]) -> Tile:
+        has_lanes = self._distance > 1 or any(binding.lanes for binding in spots[0].values())
+        return Tile() if has_lanes or not loop.bound else self._tile(loop)
+
+    def _each(self, loop: formula.Node, tile: Tile) -> Iterator[None]:
+        """This work item's share of a sweep or a reduction, with the spots of each body at hand."""
+        if loop not in self._shared_loops:
+            yield from self._nest(tile.steps(loop, self.lanes), loop.args, tile.lane)
+            return
+        self.hoist(loop.args)
+        count, number = tile.tiles(loop, self.lanes), self.fresh("n")
+        limit, turns = self.get(count, self.spots[0]), formula.bounds(formula.ceil_div(count, self._team))[1]
+        if turns * self.lanes > MOST_KEPT:
+            head = _counting(number, "member", limit, self._team)
+            with self.braces(head), self.at(self.spots), self.at(self._locate(loop, tile, number)):
+                yield
+            return
+        if (loop.bound, tile) not in self._turns:
+            numbers = [f"(member + {turn * self._team})" for turn in range(int(turns))]
+            surely = formula.bounds(count)[0] // self._team
+            exists = [self.let("bool", f"{n} < {limit}") if turn >= surely else "" for turn, n in enumerate(numbers)]
+            located = [self._locate(loop, tile, *pair)[0] for pair in zip(numbers, exists, strict=True)]
+            self._turns[loop.bound, tile] = [{each: spot[each] for each in loop.bound} for spot in located]
+        with self.at([{**self.spots[0], **turn} for turn in self._turns[loop.bound, tile]], forgets=False):
+            yield
+
+    def _nest(
+        self, steps: Sequence[tuple[formula.Index, int]], roots: Sequence[formula.Node], lane: formula.Index | None
+    ) -> Iterator[None]:
+        if not steps:
+            yield
+            return
+        self.hoist(roots)
+        (each, step), name = steps[0], self.fresh("i")
+        with self.braces(_counting(name, "0", self.get(each.extent, self.spots[0]), step)), self.at(self.spots):
+            binding = Binding(name, self._lanes_from(name, each) if each is lane else "")
+            self.spots = [{**spot, each: binding} for spot in self.spots]
+            yield from self._nest(steps[1:], roots, lane)
+
+    def _locate(self, loop: formula.Node, tile: Tile, number: str, exists: str = "") -> list[Spot]:
+        """The spots of the tile with that number."""
+        spots, steps, rest = self.spots, tile.steps(loop, self.lanes), self.fresh("rest")
+        self.lines.append(f"index_t {rest} = {number};")
+        for each, step in reversed(steps):
+            count = self.operand(formula.greatest(formula.ceil_div(each.extent, step), 1), spots[0], False)
+            start = self.let("index_t", f"{rest if each is steps[0][0] else f'take(&{rest}, {count})'} * {step}")
+            if each is tile.row:
+                rows = [self.let("index_t", f"{start} + {row}") for row in range(step)]
+                is_even = isinstance(each.extent, int) and not each.extent % step
+                extent = self.get(each.extent, spots[0])
+                bindings = [Binding(row, "", "" if is_even else self.let("bool", f"{row} < {extent}")) for row in rows]
+            else:
+                bindings = [Binding(start, self._lanes_from(start, each) if each is tile.lane else "", exists)]
+            spots = [{**spot, each: binding} for spot in spots for binding in bindings]
+        return spots
+
+    def _lanes_from(self, start: str, each: formula.Index) -> str:
+        factors, constant = formula.terms(each.extent)
+        if self.lanes == 1 or not (factors or constant % self.lanes):
+            return str(self.lanes) * (self.lanes > 1)
+        return self.let("int", f"min((index_t)LANES, {self.operand(each.extent, self.spots[0], False)} - {start})")
+
+
+def _counting(name: str, start: str, stop: str, step: int) -> str:
+    return f"for (index_t {name} = {start}; {name} < {stop}; {name} += {step})"

@@ -1,0 +1,97 @@
+"""How the points of a stage are shared among work items."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from dnnl_ocl.capabilities import Capabilities, power_of_two_above, power_of_two_below
+from dnnl_ocl.codegen.extents import ceil_div
+from dnnl_ocl.codegen.grid import group_size_for
+from dnnl_runtime import DataType
+from dnnl_runtime.plugin import formula
+
+ITEMS_PER_UNIT = 2048
+LARGEST_TEAM = 1024
+MOST_KEPT = 32
+"""Elements of a loop that a member of a team keeps in registers, from one loop to the next."""
+_USUAL_KEPT = 16
+_USUAL_GROUP = 128
+_BLOCK_GROUP = 256
+_NEIGHBOURS = 32
+"""Work items whose reads a GPU joins."""
+_SIDE_BY_SIDE = 8
+"""Vectors that fill a cache line."""
+_ROWS = 4
+_BY_ITEMSIZE = {1: DataType.u8, 2: DataType.f16, 4: DataType.f32, 8: DataType.f64}
+
+
+class Tile(NamedTuple):
+    """What one work item takes of a loop at a time."""
+
+    lane: formula.Index | None = None
+    row: formula.Index | None = None
+
+    @staticmethod
+    def of(loop: formula.Node, lanes: int, is_cpu: bool) -> Tile:
+        lane = formula.lane_variable(loop, lanes if is_cpu else _NEIGHBOURS)
+        is_stage = isinstance(loop, formula.Stage) and loop.op == "stage"
+        return Tile(lane, formula.row_variable(loop, lane) if lane and is_stage else None)  # type: ignore[arg-type]
+
+    def steps(self, loop: formula.Node, lanes: int) -> list[tuple[formula.Index, int]]:
+        """Each variable with how far a work item goes along it, the slowest first."""
+        others = [(each, _ROWS if each is self.row else 1) for each in loop.bound if each is not self.lane]
+        return [*others, (self.lane, lanes)] if self.lane else others
+
+    def tiles(self, loop: formula.Node, lanes: int) -> formula.Int:
+        return formula.product(formula.ceil_div(each.extent, step) for each, step in self.steps(loop, lanes))
+
+
+class Schedule(NamedTuple):
+    lanes: int
+    group_size: int
+    points: formula.Int
+    team: int
+    """Work items that share the loops of a point; for a block, all of the group."""
+
+    @staticmethod
+    def of(stage: formula.Stage, caps: Capabilities) -> Schedule:
+        if stage.op == "block":
+            group = 1 if caps.is_cpu else power_of_two_below(min(_BLOCK_GROUP, caps.work_group_size))
+            return Schedule(caps.lanes(DataType.f32), group, Tile().tiles(stage, 1), group)
+        lanes, loops = _lanes(stage, caps), formula.top_loops(stage)
+        tile = Tile.of(stage, lanes, caps.is_cpu)
+        points = tile.tiles(stage, lanes)
+        if caps.is_cpu or tile.row or not loops or not all(map(formula.is_unordered, loops)):
+            return Schedule(lanes, group_size_for(formula.estimate(points), caps), points, 1)
+
+        depth = max(math.prod(formula.estimate(each.extent) for each in loop.bound) for loop in loops)
+        bytes_per_item = sum(int(loop.kind[1:]) // 8 for loop in loops if loop.op == "reduce") * (
+            lanes if tile.lane else 1
+        )
+        largest = power_of_two_below(
+            min(LARGEST_TEAM, caps.work_group_size, caps.local_memory // max(bytes_per_item, 1))
+        )
+        if tile.lane:
+            side_by_side = min(_SIDE_BY_SIDE, power_of_two_above(formula.estimate(points)))
+            wanted = power_of_two_above(ceil_div(depth * lanes, _USUAL_KEPT))
+            if not any(loop.op == "sweep" for loop in loops):  # Nothing is read twice, so teams only fill the device.
+                idle = caps.compute_units * ITEMS_PER_UNIT // max(formula.estimate(points), 1)
+                wanted = power_of_two_below(min(depth // _USUAL_KEPT, idle))
+        else:  # Too small a team would leave most of each cache line to its later turns.
+            side_by_side, wanted = (
+                1,
+                power_of_two_above(max(ceil_div(depth, _USUAL_KEPT), min(depth // lanes, _SIDE_BY_SIDE))),
+            )
+        team = max(min(wanted, largest // side_by_side), 1)
+        return Schedule(lanes, min(max(team * side_by_side, _USUAL_GROUP), largest), points, team)
+
+
+def _lanes(stage: formula.Stage, caps: Capabilities) -> int:
+    """As many as the widest of the busiest accesses allows, and as the longest axis can fill."""
+    accesses = list(formula.accesses(stage))
+    most = max(len(access.vars) for access in accesses)
+    widest = min(caps.lanes(_BY_ITEMSIZE[access.data.itemsize]) for access in accesses if len(access.vars) == most)
+    along = [Tile.of(loop, widest, caps.is_cpu).lane for loop in (stage, *formula.top_loops(stage))]
+    extents = [formula.estimate(each.extent) for each in (along[:1] if along[0] else along) if each]
+    return min(widest, power_of_two_above(max(extents, default=1)))

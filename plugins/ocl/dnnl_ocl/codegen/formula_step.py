@@ -1,0 +1,128 @@
+"""A stage of a formula as one kernel."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from dnnl_ocl.capabilities import INT32_REACH, Capabilities
+from dnnl_ocl.codegen.formula_loops import Body
+from dnnl_ocl.codegen.formula_schedule import Schedule
+from dnnl_ocl.codegen.formula_values import BUILT_INS, STORED
+from dnnl_ocl.codegen.step import Program, defines, header
+from dnnl_runtime.plugin import Arguments, Storage, formula
+
+
+@dataclass(frozen=True)
+class FormulaStep(Program):
+    stage: formula.Stage
+    caps: Capabilities
+
+    name = "formula"
+
+    @cached_property
+    def schedule(self) -> Schedule:
+        return Schedule.of(self.stage, self.caps)
+
+    @cached_property
+    def _reaches(self) -> list[float]:
+        """How large each index can get; infinite for one that depends on runtime dims."""
+        nodes = list(formula.walk(self.stage))
+        indices: list[formula.Int] = [
+            arg for node in nodes for arg in node.args if isinstance(arg, int) and node.op != "quotient"
+        ]
+        indices += [
+            self.schedule.points * self.schedule.team,
+            *(node for node in nodes if isinstance(node, formula.Index)),
+        ]
+        return [max(map(abs, formula.bounds(index))) for index in indices]
+
+    @property
+    def outgrows_32_bits(self) -> bool:
+        return any(INT32_REACH < reach < math.inf for reach in self._reaches)
+
+    @property
+    def group_size(self) -> int:
+        return self.schedule.group_size
+
+    @property
+    def cooperates(self) -> bool:
+        return self.schedule.team > 1 or self.stage.op == "block"
+
+    def work_items(self, args: Arguments) -> int:
+        return formula.evaluate(self.schedule.points, args) * self.schedule.team
+
+    def pointers(self, args: Arguments) -> list[tuple[Storage, int]]:
+        return [buffer.locate(args) for buffer in self._buffers]
+
+    def numbers(self, args: Arguments) -> list[int]:
+        return [size.of(args) for size in self._sizes]
+
+    def assumes_alignment(self, caps: Capabilities) -> bool:
+        return not caps.is_cpu and bool(self._aligned_buffers)
+
+    def is_aligned(self, args: Arguments) -> bool:
+        places = ((buffer, *buffer.locate(args)) for buffer in self._aligned_buffers)
+        return not any(
+            (storage.location[1] + at) % (buffer.itemsize * self.schedule.lanes) for buffer, storage, at in places
+        )
+
+    def source(self, caps: Capabilities, *, aligned: bool) -> str:
+        return "\n".join(self._sections(self._body(aligned)))
+
+    def __str__(self) -> str:
+        lanes, group_size, _, team = self.schedule
+        if self.stage.op == "block":
+            return f"fused tiles ({lanes} lanes, groups of {group_size})"
+        return f"formula ({lanes} lanes, {f'teams of {team}, ' * (team > 1)}groups of {group_size})"
+
+    @cached_property
+    def _buffers(self) -> list[formula.Buffer]:
+        return self.stage.buffers
+
+    @cached_property
+    def _sizes(self) -> list[formula.Size]:
+        return self.stage.sizes
+
+    @cached_property
+    def _aligned_buffers(self) -> list[formula.Buffer]:
+        return list(self._body(aligned=True).aligned_buffers)
+
+    @property
+    def _is_wide(self) -> bool:
+        return self.caps.int64 and max(self._reaches) > INT32_REACH
+
+    def _body(self, aligned: bool) -> Body:
+        return Body(self.stage, self.schedule, is_cpu=self.caps.is_cpu, is_wide=self._is_wide, aligned=aligned)
+
+    def _sections(self, body: Body) -> Iterator[str]:
+        lanes, nodes = self.schedule.lanes, list(formula.walk(self.stage))
+        if any(node.kind == "f64" for node in nodes):
+            yield "#pragma OPENCL EXTENSION cl_khr_fp64 : enable"
+        yield defines(
+            {"HAS_INT64": self.caps.int64, "IS_WIDE": self._is_wide, "LANES": lanes, "GROUP_SIZE": self.group_size}
+        )
+        yield header("base.cl")
+        if any(buffer.storage == "f16" for buffer in self._buffers):
+            yield from (header("conversions.cl", N=width if width > 1 else "") for width in sorted({1, lanes}))
+        if any(node.op == "function" and node.data.algorithm not in BUILT_INS for node in nodes):
+            yield header("functions.cl")
+        for space, element in body.scattered:
+            yield header(
+                "lanes.cl",
+                space=space,
+                T=element,
+                I=body.index_type,
+                unroll="NO_UNROLL" if self.caps.is_cpu else "UNROLL",
+            )
+        parameters = [f"global char *base{n}, bytes_t start{n}" for n in range(len(self._buffers))]
+        parameters += [f"bytes_t size{n}" for n in range(len(self._sizes))]
+        yield '#line 1 "formula"'
+        yield f"kernel {'WHOLE_GROUP ' * self.cooperates}void {self.name}({', '.join(parameters)}) {{"
+        yield from body.declarations
+        for n, buffer in enumerate(self._buffers):
+            pointer = f"global {STORED[buffer.storage]} *"
+            yield f"{pointer}const buffer{n} = ({pointer})(base{n} + start{n});"
+        yield from (*body.lines, "}")

@@ -1,0 +1,261 @@
+"""The values of a formula as OpenCL C. One that is the same in all lanes is a scalar. A vector's masks are ints."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+from dnnl_ocl.capabilities import INT32_REACH
+from dnnl_ocl.codegen.epilogue import eltwise_call
+from dnnl_runtime.plugin import formula
+
+TYPES = {"f32": "float", "f64": "double", "s32": "int", "s64": "long", "mask": "int"}
+STORED = {**TYPES, "f16": "ushort", "u16": "ushort", "s8": "char", "u8": "uchar"}
+BUILT_INS = {"abs": "fabs", "exp": "exp", "log": "log", "round": "rint", "sqrt": "sqrt"}
+_OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^"}
+_RELATIONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
+
+
+class Binding(NamedTuple):
+    start: str
+    lanes: str = ""
+    """If the variable runs along a vector, how many lanes are inside its extent."""
+    exists: str = ""
+    """A condition, if the variable may be past its extent. Memory is then left alone."""
+
+
+Spot: TypeAlias = Mapping[formula.Index, Binding]
+
+
+def lane_of(node: Any, spot: Spot) -> formula.Index | None:
+    return next((each for each in getattr(node, "vars", ()) if spot[each].lanes), None)
+
+
+def is_aligned(offset: formula.Int, along: formula.Index, lanes: int) -> bool:
+    """Whether contiguous vectors start at multiples of their width."""
+    factors, constant = formula.terms(offset)
+    return not constant % lanes and all(atom is along or not factor % lanes for atom, factor in factors.items())
+
+
+class Values(formula.Evaluator[Binding]):
+    def __init__(self, stage: formula.Stage, lanes: int, *, is_wide: bool, aligned: bool) -> None:
+        super().__init__()
+        self.lanes, self._is_wide, self._aligned = lanes, is_wide, aligned
+        self._buffers, self._sizes, self._local = stage.buffers, stage.sizes, list(stage.local)
+        self._numbers = itertools.count()
+        self.lines: list[str] = []
+        self.aligned_buffers: dict[formula.Buffer, None] = {}
+        self.scattered: dict[tuple[str, str], None] = {}
+        """The address spaces and types that need kernels/include/lanes.cl."""
+
+    # Text
+
+    def fresh(self, stem: str) -> str:
+        return f"{stem}{next(self._numbers)}"
+
+    def let(self, type: str, expression: str) -> str:
+        name = self.fresh("v")
+        self.lines.append(f"const {type} {name} = {expression};")
+        return name
+
+    @contextlib.contextmanager
+    def braces(self, head: str) -> Iterator[None]:
+        self.lines.append(f"{head} {{")
+        yield
+        self.lines.append("}")
+
+    def wide(self, type: str, is_vector: bool) -> str:
+        return f"{type}{self.lanes}" if is_vector else type
+
+    @property
+    def index_type(self) -> str:
+        return "long" if self._is_wide else "int"
+
+    # Values
+
+    def compute(self, node: formula.Node, spot: Spot) -> str:
+        is_vector = lane_of(node, spot) is not None
+        if isinstance(node, formula.Index):
+            return self._index(node, spot, is_vector)
+        if node.op == "constant":
+            return _literal(node.data, node.kind)
+        type = self.wide(TYPES[node.kind], is_vector)
+        return self.let(
+            type, self._load(node, spot) if node.op == "load" else self._operation(node, spot, type, is_vector)
+        )
+
+    def operand(self, node: Any, spot: Spot, is_vector: bool) -> str:
+        """A value or an index, in every lane if a vector is wanted."""
+        is_index = not isinstance(node, formula.Value)
+        text = f"({self.index_type}){node}" if isinstance(node, int) else self.get(node, spot)
+        if not is_vector or lane_of(node, spot):
+            return text
+        type = self.wide(self.index_type if is_index else TYPES[node.kind], True)
+        return f"(({type})({'-' if not is_index and node.kind == 'mask' else ''}{text}))"
+
+    def combine(self, op: str, kind: str, a: str, b: str, is_vector: bool) -> str:
+        type = self.wide(TYPES[kind], is_vector)
+        if op in ("min", "max"):
+            relation = "<" if op == "min" else ">"
+            return f"({a} {relation} {b}) | ({a} != {a}) ? {a} : {b}" if kind in ("f32", "f64") else f"{op}({a}, {b})"
+        if op == "mul_high":
+            return f"as_{type}(mul_hi(as_u{type}({a}), as_u{type}({b})))"
+        if kind in ("s32", "s64") and op in ("add", "sub", "mul"):  # Only unsigned numbers may wrap around.
+            return f"as_{type}(as_u{type}({a}) {_OPERATORS[op]} as_u{type}({b}))"
+        return f"{a} {_OPERATORS[op]} {b}"
+
+    def choose(self, mask: str, chosen: str, otherwise: str, kind: str, is_vector: bool) -> str:
+        condition = f"convert_long{self.lanes}({mask})" if is_vector and kind in ("f64", "s64") else mask
+        return f"{condition} ? {chosen} : {otherwise}"
+
+    def inside(self, binding: Binding) -> str:
+        """The mask of a vector's lanes."""
+        return f"(({self.wide('int', True)})({', '.join(map(str, range(self.lanes)))}) < {binding.lanes})"
+
+    def _operation(self, node: formula.Node, spot: Spot, type: str, is_vector: bool) -> str:
+        x, *others = (self.operand(arg, spot, is_vector) for arg in node.args)
+        match node.op:
+            case "index" | "convert":
+                return f"convert_{type}({x})"
+            case "bitcast":
+                return f"as_{type}({x})"
+            case "shl" | "shr":
+                return f"as_{type}(as_u{type}({x}) {'<<' if node.op == 'shl' else '>>'} {node.data})"
+            case "where":
+                return self.choose(x, others[0], others[1], node.kind, is_vector)
+            case "less" | "lt" | "le" | "eq" | "ne":
+                return f"convert_{type}({x} {_RELATIONS.get(node.op, '<')} {others[0]})"
+            case "function" if node.data.algorithm in BUILT_INS:
+                return f"{BUILT_INS[node.data.algorithm]}({x})"
+            case "function":
+                return eltwise_call(node.data, f"(floatv)({x})") + ("" if is_vector or self.lanes == 1 else ".s0")
+        return self.combine(node.op, node.kind, x, others[0], is_vector)
+
+    def _index(self, node: formula.Index, spot: Spot, is_vector: bool) -> str:
+        type = self.wide(self.index_type, is_vector)
+        if node.op == "size":
+            return f"(({type})size{self._sizes.index(node.data)})"
+        if node.op == "var":
+            start = spot[node].start
+            return (
+                self.let(type, f"{start} + ({type})({', '.join(map(str, range(self.lanes)))})") if is_vector else start
+            )
+        if node.op == "quotient" and not self._is_wide and formula.bounds(node.args[1])[0] > INT32_REACH:
+            return f"(({type})0)"
+        args = [self.operand(arg, spot, is_vector) for arg in node.args]
+        if node.op == "linear":
+            factors, constant = node.data
+            return self.let(
+                type,
+                " + ".join([*(f"{arg} * {factor}" for arg, factor in zip(args, factors, strict=True)), str(constant)]),
+            )
+        spelled = {
+            "lookup": "convert_{T}({0})",
+            "least": "min({0}, {1})",
+            "product": "{0} * {1}",
+            "quotient": "as_{T}(as_u{T}({0}) / as_u{T}({1}))",
+        }
+        return self.let(type, spelled[node.op].format(*args, T=type))
+
+    # Memory
+
+    def _load(self, node: formula.Node, spot: Spot) -> str:
+        place = _Place(self, node, spot)
+        width = self.lanes if place.is_vector else ""
+        convert = f"from_f16{width}" if node.data.storage == "f16" else f"convert_{TYPES[node.kind]}{width}"
+        return f"{convert}({place.load()})"
+
+    def prepare_store(self, node: formula.Node, spot: Spot) -> str:
+        """Computes the value now, and gives the statement that stores it."""
+        place = _Place(self, node, spot)
+        convert = (
+            f"to_f16{self.lanes if place.is_vector else ''}" if node.data.storage == "f16" else f"convert_{place.type}"
+        )
+        return place.store(self.let(place.type, f"{convert}({self.operand(node.args[2], spot, place.is_vector)})"))
+
+    def pointer(self, buffer: formula.Buffer) -> tuple[str, str]:
+        """Its address space, and its name."""
+        if buffer.argument in self._local:
+            return "local", f"((local float *)tile{self._local.index(buffer.argument)})"
+        return "global", f"buffer{self._buffers.index(buffer)}"
+
+    def may_align(self, buffer: formula.Buffer) -> bool:
+        if buffer.argument in self._local:
+            return True
+        self.aligned_buffers[buffer] = None
+        return self._aligned
+
+
+class _Place:
+    """The elements of one access: whole vectors where they are, and else lane by lane."""
+
+    def __init__(self, values: Values, node: formula.Node, spot: Spot) -> None:
+        (offset, guard), lane, self._values = node.args[:2], lane_of(node, spot), values
+        self._space, self._base = values.pointer(node.data)
+        self.is_vector, self._element = lane is not None, STORED[node.data.storage]
+        self.type, self._aligned = values.wide(self._element, self.is_vector), False
+        is_masked = lane_of(guard, spot) is not None
+        conditions = sorted({spot[each].exists for each in node.vars} - {""})
+        self._condition = " && ".join(
+            conditions + [values.get(guard, spot)] * (guard is not formula.TRUE and not is_masked)
+        )
+        first = values.operand(offset, {**spot, lane: spot[lane]._replace(lanes="")} if lane else spot, False)
+        self._first, self._whole, self._repeats = f"{self._base} + {first}", [], False
+        if lane is None:
+            return
+        stride = formula.lane_stride(offset, lane, values.lanes) if isinstance(offset, formula.Index) else 0
+        self._repeats = stride == 0 and not is_masked
+        masks = [values.inside(spot[lane])] * (spot[lane].lanes != str(values.lanes)) + [
+            values.get(guard, spot)
+        ] * is_masked
+        self._mask = " & ".join(masks) or f"(int{values.lanes})(-1)"
+        if stride == 1 or isinstance(stride, formula.Index):
+            self._whole = [f"all({self._mask})"] * bool(masks) + [f"{values.get(stride, spot)} == 1"] * (stride != 1)
+            self._aligned = stride == 1 and is_aligned(offset, lane, values.lanes) and values.may_align(node.data)
+        else:
+            self._whole = ["false"]
+        if self._whole:
+            self._offsets = values.operand(offset, spot, True)
+            values.scattered[self._space, self._element] = None
+
+    def load(self) -> str:
+        if not self.is_vector or self._repeats:
+            loaded = f"({self.type})(*({self._first}))"
+        else:
+            loaded = (
+                f"*({self._space} const {self.type} *)({self._first})"
+                if self._aligned
+                else f"LOAD_UNALIGNED({self._first})"
+            )
+            if self._whole:
+                by_lane = f"gather_{self._space}_{self._element}({self._base}, {self._offsets}, {self._mask})"
+                loaded = by_lane if self._whole == ["false"] else f"({' && '.join(self._whole)} ? {loaded} : {by_lane})"
+        return f"{self._condition} ? {loaded} : ({self.type})0" if self._condition else loaded
+
+    def store(self, value: str) -> str:
+        is_direct = self._aligned or not self.is_vector
+        statement = (
+            f"*({self._space} {self.type} *)({self._first}) = {value};"
+            if is_direct
+            else f"STORE_UNALIGNED({value}, {self._first});"
+        )
+        if self._whole:
+            by_lane = f"scatter_{self._space}_{self._element}({self._base}, {self._offsets}, {self._mask}, {value});"
+            statement = (
+                by_lane if self._whole == ["false"] else f"if ({' && '.join(self._whole)}) {statement} else {by_lane}"
+            )
+        return f"if ({self._condition}) {{ {statement} }}" if self._condition else statement
+
+
+def _literal(number: float, kind: str) -> str:
+    type = TYPES[kind]
+    if kind not in ("f32", "f64"):
+        return (
+            f"(({type})({int(number) + 1} - 1))" if number < 0 else f"(({type}){number})"
+        )  # The least has no literal.
+    if not math.isfinite(number):
+        return f"(({type}){'NAN' if math.isnan(number) else 'INFINITY' if number > 0 else '-INFINITY'})"
+    return f"({number.hex()}{'f' * (kind == 'f32')})"

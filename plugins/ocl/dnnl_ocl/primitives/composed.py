@@ -1,0 +1,53 @@
+"""The compiler of formulas, which gives this plugin every primitive that has no kernel of its own."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, cast
+
+from dnnl_ocl.codegen.formula_schedule import ITEMS_PER_UNIT
+from dnnl_ocl.codegen.formula_step import FormulaStep
+from dnnl_ocl.codegen.formula_values import BUILT_INS
+from dnnl_ocl.implementation import OclPlan, require_reach
+from dnnl_ocl.primitives.products import RegisterProduct, SimpleProduct, TiledProduct
+from dnnl_ocl.primitives.windows import DepthwiseConvolution
+from dnnl_runtime import DataType
+from dnnl_runtime.plugin import Convolution, Device, FormulaCompiler, Matmul, Plan, Problem, Sizing, formula, require
+
+if TYPE_CHECKING:
+    from dnnl_ocl.runtime.device import OclDevice
+
+_MOST_LOCAL_BYTES = 1 << 17
+_LOCAL_RESERVE = 1 << 9  # For rounding tiles up to vectors, and for what a driver keeps there itself.
+
+
+class OclCompiler(FormulaCompiler):
+    plugin = device_kind = "ocl"
+    products = (
+        DepthwiseConvolution(),
+        *(
+            method(family, takes_integers=True)
+            for method in (TiledProduct, RegisterProduct, SimpleProduct)
+            for family in (Matmul, Convolution)
+        ),
+    )
+
+    def plan(self, problem: Problem, stage: formula.Stage, device: Device) -> Plan[Any]:
+        ocl_device = cast("OclDevice", device)
+        caps = ocl_device.caps
+        for node in formula.walk(stage):
+            require(node.kind != "s64" or caps.int64, "it needs 64-bit integers, which the device lacks")
+            require(node.kind != "f64" or (caps.int64 and "cl_khr_fp64" in caps.extensions), "the device has no f64")
+            if (node.op, node.kind) == ("function", "f64"):
+                require(node.data.algorithm in BUILT_INS, f"it has no {node.data.algorithm} in f64")
+        steps = (FormulaStep(stage, caps),)
+        require_reach(steps, caps)
+        return OclPlan(problem, ocl_device, steps)
+
+    def sizing(self, device: Device) -> Sizing:
+        caps = cast("OclDevice", device).caps
+        room = min(caps.local_memory, _MOST_LOCAL_BYTES)
+        floats = (room - min(_LOCAL_RESERVE, room // 8)) // 4
+        if caps.is_cpu:
+            return Sizing(caps.lanes(DataType.f32), 64, longest_strided_chunk=256, local_floats=floats)
+        team = min(caps.work_group_size, 256)
+        return Sizing(caps.lanes(DataType.f32), caps.compute_units * ITEMS_PER_UNIT, team, 1 << 13, local_floats=floats)
