@@ -133,6 +133,29 @@ def explain(
 
 
 @app.command()
+def conformance(
+    patterns: Annotated[
+        list[str] | None, typer.Argument(metavar="GLOB", help="Implementations; all if left out.")
+    ] = None,
+    engine: options.Engine = None,
+    op: Annotated[list[str] | None, typer.Option("--op", metavar="KIND", help="Only this kind of problem.")] = None,
+    cases: Annotated[int, typer.Option("--cases", metavar="N", help="How many cases of each kind.")] = 20,
+    case: Annotated[int | None, typer.Option("--case", metavar="N", help="Only the case with this number.")] = None,
+    seed: Annotated[int, typer.Option("--seed", metavar="N", help="Another seed gives other cases.")] = 0,
+    support: Annotated[bool, typer.Option("--support", help="Print which plugin accepts what, instead.")] = False,
+    json: options.Json = False,
+) -> None:
+    """Check implementations on generated shapes, layouts, types and attributes."""
+    from dnnl_runtime.cli.conformance import run_conformance, show_support
+
+    numbers = range(cases) if case is None else range(case, case + 1)
+    if support:
+        show_support()
+    elif not run_conformance(patterns or ["*"], engine or "cpu", op or (), numbers, seed, as_json=json):
+        raise typer.Exit(EXIT_FAILED)
+
+
+@app.command()
 def devices(json: options.Json = False) -> None:
     """List the engines and their capabilities."""
     from dnnl_runtime.cli.inventory import show_devices

@@ -45,7 +45,7 @@ def show_plugins(*, as_json: bool) -> None:
         for device in plugin["devices"]:
             show(f"  device {device}")
         for impl in plugin["implementations"]:
-            show(f"  {impl['name']:36}  {impl['primitive']:20}  {impl['device_kind']}, rank {impl['rank']}")
+            show(f"  {impl['name']:50}  {impl['primitive']:30}  {impl['device_kind']}, rank {impl['rank']}")
         for backend in plugin["graph_backends"]:
             show(f"  graph backend {backend}")
     if not plugins:

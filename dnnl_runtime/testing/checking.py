@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from dnnl_runtime.api import Engine, Memory, Primitive, PrimitiveDesc, Stream
-from dnnl_runtime.layout import MemoryDesc, read_array
+from dnnl_runtime import problems as p
+from dnnl_runtime.api import Primitive, PrimitiveDesc, Stream
+from dnnl_runtime.errors import check as require
+from dnnl_runtime.formula.conversions import limits
+from dnnl_runtime.layout import MemoryDesc
 from dnnl_runtime.testing import reference, tolerances
-from dnnl_runtime.testing.comparison import compare
-from dnnl_runtime.testing.data import Array, filled, random_inputs
+from dnnl_runtime.testing.comparison import Comparison, Link, compare, compare_exactly
+from dnnl_runtime.testing.data import Array, can_be_exact, random_inputs
+from dnnl_runtime.testing.guarded import Guarded
 
-POISON = 0xFF  # NaN in the float types.
-GUARD_BYTES = 256
 NETWORK_NORM = 1e-4
+_MASK_FLIPS = 1e-5  # The share of a ReLU's inputs that lie within rounding of 0.
 
 
 @dataclass(frozen=True)
@@ -31,29 +34,43 @@ class Verdict:
         return not self.faults
 
 
-def check(pd: PrimitiveDesc) -> Verdict:
-    """Run the descriptor's implementation on seeded inputs, and compare each output with the reference's."""
-    problem = reference.problem_of(pd)
-    inputs = random_inputs(problem)
-    memories = {
-        name: filled(desc, pd.engine, inputs[name]) for name, desc in pd.arguments.items() if name not in pd.outputs
-    }
-    # Along a stride of 0, a memory holds only one of the values that it was given.
-    inputs |= {name: memory.numpy().copy() for name, memory in memories.items() if not memory.desc.is_dense}
-    exact = reference.unrounded(problem, inputs)
+def check(
+    pd: PrimitiveDesc,
+    *,
+    actual: Mapping[str, MemoryDesc] | None = None,
+    in_place: str | None = None,
+    exact: bool = False,
+) -> Verdict:
+    """Run the descriptor's implementation on seeded inputs, and compare each output with the reference's.
 
-    outputs = {name: _Poisoned(pd.arguments[name], pd.engine, inputs.get(name)) for name in pd.outputs}
-    scratchpad = _Poisoned(MemoryDesc((pd.scratchpad_size,), "u8"), pd.engine)
-    launches = Primitive(pd).bind(memories | {name: out.memory for name, out in outputs.items()}, scratchpad.memory)
+    `actual` gives, by argument, the descriptors that fill in runtime dims, and `in_place` the input that serves as the
+    result too. With `exact`, inputs are small integers where that makes sums exact, and no error is allowed in them.
+    """
+    asked = reference.problem_of(pd)
+    descs = {name: (actual or {}).get(name, desc) for name, desc in pd.arguments.items()}
+    for name, desc in descs.items():
+        require(not desc.is_runtime, f"{name} is {desc}; give the descriptor to check it with in actual=")
+    problem, exact = asked.with_descs(descs), exact and can_be_exact(asked.with_descs(descs))
+    inputs = reference.with_workspace(problem, random_inputs(problem, exact=exact))
+    tensors = {name: Guarded(desc, pd.engine, inputs.get(name)) for name, desc in descs.items()}
+    if in_place:
+        tensors[problem.result_name] = tensors[in_place]
+    # Along a stride of 0, a memory holds only one of the values that it was given.
+    inputs |= {name: tensors[name].memory.numpy().copy() for name in inputs if in_place or not descs[name].is_dense}
+
+    scratchpad = Guarded(pd.scratchpad_desc, pd.engine)
+    launches = Primitive(pd).bind({name: tensor.memory for name, tensor in tensors.items()}, scratchpad.memory)
     with Stream(pd.engine) as stream:
         stream.submit(launches)
 
-    faults = [f"scratchpad: {fault}" for fault in scratchpad.faults()]
-    tolerance, error = tolerances.of_problem(problem, inputs), 0.0
-    for name, output in outputs.items():
-        post_ops, operands = (problem.attrs.post_ops, inputs) if name == "dst" else ((), {})
-        comparison = compare(output.memory.numpy(), exact[name], tolerance, post_ops, operands)
-        faults += [f"{name}: {fault}" for fault in comparison.faults + output.faults()]
+    faults = [f"scratchpad: {fault}" for fault in scratchpad.faults_as_output()]
+    for name, tensor in tensors.items():
+        if name != in_place:
+            found = tensor.faults_as_output() if name in pd.outputs else tensor.faults_as_input()
+            faults += [f"{name}: {fault}" for fault in found]
+    error, outputs = 0.0, {name: tensors[name].memory.numpy() for name in pd.outputs}
+    for name, comparison in _comparisons(problem, inputs, outputs, exact):
+        faults += [f"{name}: {fault}" for fault in comparison.faults]
         error = max(error, comparison.error)
     return Verdict(tuple(faults), error, is_independent=not reference.is_reference(pd.impl))
 
@@ -65,8 +82,7 @@ def check_outputs(got: Mapping[str, Array], want: Mapping[str, Array]) -> Verdic
         exact = values.astype(np.float64)
         finite = exact[np.isfinite(exact)]
         typical = float(np.sqrt(np.mean(np.square(finite)))) if finite.size else 0.0
-        tolerance = tolerances.Tolerance(tolerances.HEADROOM * NETWORK_NORM * typical)
-        comparison = compare(got[name], exact, tolerance, (), {})
+        comparison = compare(got[name], exact, tolerances.Tolerance(tolerances.HEADROOM * NETWORK_NORM * typical))
         faults += [f"{name}: {fault}" for fault in comparison.faults]
         if not comparison.faults and comparison.error > NETWORK_NORM:
             faults.append(f"{name}: the error in norm is {comparison.error:.2g}, the limit is {NETWORK_NORM:g}")
@@ -74,23 +90,47 @@ def check_outputs(got: Mapping[str, Array], want: Mapping[str, Array]) -> Verdic
     return Verdict(tuple(faults), error)
 
 
-class _Poisoned:
-    """An output between two guards. All is poison, but for the `values` that a sum post-op will read."""
+def _comparisons(
+    problem: p.Problem, inputs: Mapping[str, Array], outputs: Mapping[str, Array], exact: bool
+) -> Iterator[tuple[str, Comparison]]:
+    if problem.is_empty:
+        return
+    unrounded, real = reference.unrounded(problem, inputs), reference.dequantized(problem, inputs)
+    allowed = {
+        name: tolerances.EXACT if exact else tolerances.of_output(problem, name, real, values)
+        for name, values in unrounded.items()
+        if values.dtype == np.float64 or isinstance(problem, p.Rnn)
+    }
+    if not problem.attrs.changes_values:  # Then nothing need pass through f64, which cannot hold all of s64.
+        allowed = {name: limit for name, limit in allowed.items() if limit != tolerances.EXACT}
+    final = reference.outputs(problem, inputs) if outputs.keys() - allowed.keys() else {}
+    for name, got in outputs.items():
+        if name not in allowed:
+            is_relu_mask = name == "workspace" and isinstance(problem, p.Normalization)
+            yield name, compare_exactly(got, final[name], flips=int(got.size * _MASK_FLIPS * is_relu_mask))
+        elif name == problem.result_name and not reference.has_own_attributes(problem):
+            seed = inputs.get(p.ROUNDING_SEED)
+            yield name, compare(got, unrounded[name], allowed[name], list(_links(problem, {**final, **inputs})), seed)
+        else:
+            yield name, compare(got, unrounded[name], allowed[name])
 
-    def __init__(self, desc: MemoryDesc, engine: Engine, values: Array | None = None) -> None:
-        self._buffer = Memory(MemoryDesc((desc.nbytes + 2 * GUARD_BYTES,), "u8"), engine)
-        self._buffer.write(np.broadcast_to(np.uint8(POISON), self._buffer.desc.dims))
-        self.memory = Memory(desc.at_offset(GUARD_BYTES * 8 // desc.dtype.bits), engine, buffer=self._buffer)
-        if values is not None:
-            self.memory.write(values)
 
-    def faults(self) -> list[str]:
-        data, desc, faults = self._buffer.numpy(), self.memory.desc, []
-        if (data[:GUARD_BYTES] != POISON).any() or (data[-GUARD_BYTES:] != POISON).any():
-            faults.append("bytes outside the buffer were written")
-        if desc.is_padded:
-            padding = read_array(data, desc, padded=True).view(f"u{desc.dtype.numpy.itemsize}") != 0
-            padding[tuple(map(slice, desc.dims))] = False
-            if count := np.count_nonzero(padding):
-                faults.append(f"{count} elements of the padding are not zero")
-        return faults
+def _links(problem: p.Problem, values: Mapping[str, Array]) -> Iterator[Link]:
+    """All that the attributes do to the result before it is rounded."""
+    attrs, name, desc = problem.attrs, problem.result_name, problem.result
+    if attrs.dropout:
+        factors = reference.dropout_factors(problem, values)
+        yield Link("mul", (factors,))
+        yield Link("select", (np.zeros(1), factors))
+    for position, op in enumerate(attrs.post_ops):
+        operands = tuple(values[each] for each in p.operands_of(op, position))
+        if isinstance(op, p.SumOp) and op.scale:
+            old = values[name].view((op.dtype or desc.dtype).numpy).astype(np.float64)
+            yield Link("sum", (op.scale * (old - op.zero_point),))
+        elif isinstance(op, p.EltwiseOp | p.BinaryOp | p.SelectOp):
+            yield Link(op if isinstance(op, p.EltwiseOp) else str(op), operands)
+    for operation, argument in (("div", p.scales_argument(name)), ("sum", p.zero_points_argument(name))):
+        if argument in values:
+            yield Link(operation, (reference.spread(values[argument], desc.dims),))
+    if (quant := attrs.scale(name)) and quant.is_dynamic:
+        yield Link(p.EltwiseOp("clip", *limits(desc.dtype)))

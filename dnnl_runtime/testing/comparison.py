@@ -7,13 +7,13 @@ comparison, a pole or a tie is forgiven where the result really is that close to
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dnnl_runtime.layout import DataType
-from dnnl_runtime.problems import BinaryOp, EltwiseOp, PostOp, SumOp, post_op_argument
+from dnnl_runtime.problems import EltwiseOp
 from dnnl_runtime.testing import reference
 from dnnl_runtime.testing.data import Array
 from dnnl_runtime.testing.tolerances import HEADROOM, ONE_OPERATION, Tolerance, of_function
@@ -50,60 +50,84 @@ class Interval(NamedTuple):
         return Interval(images.min(axis=0), images[0], images.max(axis=0), is_open)
 
 
+class Link(NamedTuple):
+    """What happens to a result: a function, a binary algorithm, "select", or the "sum" with a rounded term."""
+
+    op: EltwiseOp | str
+    operands: tuple[Array, ...] = ()
+
+
 def compare(
-    got: Array, exact: Array, tolerance: Tolerance, post_ops: Sequence[PostOp], inputs: Mapping[str, Array]
+    got: Array, exact: Array, tolerance: Tolerance, links: Sequence[Link] = (), seed: Array | None = None
 ) -> Comparison:
-    """`exact` is the result before the post-ops, whose operands and old dst are among the `inputs`."""
-    names = [name for name in ("dst", *map(post_op_argument, range(len(post_ops)))) if name in inputs]
-    arrays = [got, exact, *(inputs[name] for name in names)]
-    chunks = np.nditer(
-        arrays,
-        ["buffered", "external_loop", "zerosize_ok"],
-        op_dtypes=[np.float64] * len(arrays),
-        order="C",
-        casting="unsafe",
-        buffersize=_CHUNK,
-    )
-    tally = _Tally(got.shape, DataType.of(got.dtype))
+    """`exact` is the result before the links. With a seed, the last rounding is stochastic."""
+    tally = _Tally(got.shape, DataType.of(got.dtype), seed)
     with np.errstate(all="ignore"):
-        for values, center, *operands in chunks:
-            right = Interval(center, center, center, np.zeros(center.shape, bool)).widened(tolerance)
-            for position, op in enumerate(post_ops):
-                right = _through(right, op, position, dict(zip(names, operands, strict=True)))
-            tally.add(values, right)
+        chunks = _intervals(got, exact, tolerance, links)
+        if seed is not None and got.size:  # The random bits depend on the position in the whole.
+            values, intervals = zip(*chunks, strict=True)
+            chunks = iter([(np.concatenate(values), Interval(*map(np.concatenate, zip(*intervals, strict=True))))])
+        for chunk in chunks:
+            tally.add(*chunk)
     return tally.result()
 
 
-def _through(right: Interval, op: PostOp, position: int, operands: Mapping[str, Array]) -> Interval:
-    match op:
-        case EltwiseOp():
-            return right.spanning(reference.eltwise(op, right.probes(0.0))).widened(of_function(op))
-        case BinaryOp():
-            operand = operands[post_op_argument(position)]
-            images = reference.binary(op.algorithm, right.probes(operand), operand[np.newaxis])
-            return right.spanning(images).widened(ONE_OPERATION)
-        case SumOp():
-            if not op.scale:
-                return right
-            term = op.scale * operands["dst"]
-            error = ONE_OPERATION.around(term)
-            moved = Interval(right.low + term - error, right.exact + term, right.high + term + error, right.is_open)
-            return moved.widened(ONE_OPERATION)
-        case _:
-            raise NotImplementedError(op)
+def compare_exactly(got: Array, want: Array, flips: int = 0) -> Comparison:
+    """All but so many elements must be equal, or both be NaN."""
+    kind = np.float64 if DataType.of(got.dtype).is_float else np.int64
+    with np.errstate(invalid="ignore"):
+        got, want = np.atleast_1d(got).astype(kind), np.atleast_1d(want).astype(kind)
+    wrong = np.argwhere((got != want) & ((got == got) | (want == want)))
+    if len(wrong) <= flips:
+        return Comparison([], 0.0)
+    examples = (f"{index.tolist()} is {got[*index]}, expected {want[*index]}" for index in wrong[:_SHOWN])
+    error = float(np.linalg.norm(np.nan_to_num(got - want)) / (np.linalg.norm(np.nan_to_num(want)) or 1))
+    return Comparison([f"{len(wrong)} of {got.size} elements are wrong: {'; '.join(examples)}"], error)
+
+
+def _intervals(
+    got: Array, exact: Array, tolerance: Tolerance, links: Sequence[Link]
+) -> Iterator[tuple[Array, Interval]]:
+    arrays = [got, exact, *(operand for link in links for operand in link.operands)]
+    flags: Any = ["buffered", "external_loop", "zerosize_ok"]
+    types = [np.float64] * len(arrays)
+    for chunk in np.nditer(arrays, flags, op_dtypes=types, order="C", casting="unsafe", buffersize=_CHUNK):
+        values, center, *operands = (each.copy() for each in chunk)
+        right = Interval(center, center, center, np.zeros(center.shape, bool)).widened(tolerance)
+        for link in links:
+            right = _through(right, link.op, [operands.pop(0) for _ in link.operands])
+        yield values, right
+
+
+def _through(right: Interval, op: EltwiseOp | str, operands: Sequence[Array]) -> Interval:
+    if isinstance(op, EltwiseOp):
+        return right.spanning(reference.eltwise(op, right.probes(0.0))).widened(of_function(op))
+    operand = operands[0]
+    if op == "select":
+        is_kept = operands[1] != 0
+        low, exact, high = (np.where(is_kept, end, operand) for end in right[:3])
+        return Interval(low, exact, high, right.is_open & is_kept)
+    if op == "sum":
+        error = ONE_OPERATION.around(operand)
+        moved = Interval(
+            right.low + operand - error, right.exact + operand, right.high + operand + error, right.is_open
+        )
+        return moved.widened(ONE_OPERATION)
+    images = reference.binary(op, right.probes(0.0 if op == "prelu" else operand), operand[np.newaxis])
+    return right.spanning(images).widened(ONE_OPERATION)
 
 
 class _Tally:
     """What the chunks of one tensor add up to."""
 
-    def __init__(self, shape: tuple[int, ...], dtype: DataType) -> None:
-        self._shape, self._dtype = shape, dtype
+    def __init__(self, shape: tuple[int, ...], dtype: DataType, seed: Array | None) -> None:
+        self._shape, self._dtype, self._seed = shape, dtype, seed
         self._seen = self._wrong = 0
         self._examples: list[str] = []
         self._error_squares = self._value_squares = self._share_squares = 0.0
 
     def add(self, got: Array, right: Interval) -> None:
-        low, want, high = reference.rounded(np.stack([right.low, right.exact, right.high]), self._dtype)
+        low, want, high = (reference.rounded(end, self._dtype, self._seed) for end in right[:3])
         # Types without infinity overflow into NaN, which then stands for one end of the interval.
         at_an_end = np.where(np.isnan(got), np.isnan(low) | np.isnan(high), (got == low) | (got == high))
         wrong = np.flatnonzero(~((low <= got) & (got <= high) | at_an_end | right.is_open))

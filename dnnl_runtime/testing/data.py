@@ -4,19 +4,44 @@ from __future__ import annotations
 
 import math
 import zlib
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from dnnl_runtime import problems as p
 from dnnl_runtime.api import Engine, Memory
-from dnnl_runtime.layout import MemoryDesc
-from dnnl_runtime.problems import Convolution, Eltwise, InnerProduct, Matmul, Problem, Reorder, Softmax
+from dnnl_runtime.layout import MemoryDesc, SparseDesc
 
 Array: TypeAlias = NDArray[Any]
-Product: TypeAlias = Convolution | InnerProduct | Matmul
 
 _NONZERO_WEIGHTS = 25  # Per sum of small integers, which then fits in 8 bits most of the time.
+_MOST_EXACT_TERMS = 1 << 14
+
+
+class Product(NamedTuple):
+    """The two tensors whose products a problem sums, and the most terms of one sum."""
+
+    left: str
+    right: str
+    terms: int
+
+    @staticmethod
+    def of(problem: p.Problem) -> Product | None:
+        if isinstance(problem, p.Matmul | p.SparseMatmul):
+            left, right = (name if name in problem.tensors else f"{name}[values]" for name in ("src", "weights"))
+            return Product(left, right, problem.src.dims[-1])
+        if isinstance(problem, p.ConvolutionDepthwise):
+            return Product("src", "weights", problem.weights.dims[-3])
+        if not isinstance(problem, p.ConvolutionPass | p.InnerProductPass):
+            return None
+        left, right = (role for role in problem.roles if role != problem.result_name)
+        if right != "weights" and left == "weights":
+            left, right = right, left
+        if isinstance(problem, p.ConvolutionPass) and right == "weights":
+            channels = problem.ic if left == "src" else problem.oc
+            return Product(left, right, channels * math.prod(axis.kernel for axis in problem.axes))
+        return Product(left, right, problem.flops // (2 * problem.result.size or 1))
 
 
 def seeded(name: str) -> np.random.Generator:
@@ -24,17 +49,29 @@ def seeded(name: str) -> np.random.Generator:
     return np.random.default_rng(zlib.crc32(name.encode()))
 
 
-def terms(problem: Product) -> int:
-    """How many products go into one element of dst."""
-    return problem.flops // (2 * problem.dst.size) if problem.dst.size else 0
+def can_be_exact(problem: p.Problem) -> bool:
+    """Whether small integers make its sums exact in f32, in any order."""
+    if isinstance(problem, p.Reduction):
+        return problem.algorithm == "sum" and problem.terms <= _MOST_EXACT_TERMS
+    product = Product.of(problem)
+    is_direct = getattr(problem, "algorithm", "direct") == "direct" and not isinstance(problem, p.ConvolutionDepthwise)
+    is_strict = problem.attrs.accumulation in ("strict", "f32", "s32")
+    return product is not None and product.terms <= _MOST_EXACT_TERMS and is_direct and is_strict
 
 
-def random_inputs(problem: Problem) -> dict[str, Array]:
-    """An array for each tensor that the problem reads, which includes dst under a sum post-op."""
-    read = [name for name in problem.arguments if name not in problem.output_names]
-    if problem.attrs.reads_dst:
-        read.append("dst")
-    return {name: _values(problem, name) for name in read}
+def random_inputs(problem: p.Problem, *, exact: bool = False) -> dict[str, Array]:
+    """An array for each tensor that the problem reads. With `exact`: small integers, and scales that are powers of 2."""
+    read = [name for name in problem.arguments if name not in problem.output_names or name in problem.updated_names]
+    with np.errstate(all="ignore"):
+        inputs = {name: _typed(_draw(problem, name, exact), problem.arguments[name]) for name in read}
+    for name, desc in vars(problem).items():
+        if isinstance(desc, SparseDesc) and f"{name}[columns]" in inputs:
+            inputs |= {f"{name}[{part}]": indices for part, indices in _sparse_indices(desc, seeded(name)).items()}
+    if problem.attrs.precomputed_reductions:
+        inputs["precomputed_reductions[src]"] = _group_sums(
+            inputs["src"], problem.arguments["precomputed_reductions[src]"]
+        )
+    return inputs
 
 
 def filled(desc: MemoryDesc, engine: Engine, values: Array) -> Memory:
@@ -44,34 +81,108 @@ def filled(desc: MemoryDesc, engine: Engine, values: Array) -> Memory:
     return memory
 
 
-def _values(problem: Problem, name: str) -> Array:
-    desc = problem.arguments[name]
-    draw = _floats if desc.dtype.is_float else _integers
-    with np.errstate(all="ignore"):
-        return draw(problem, name, seeded(name)).astype(desc.dtype.numpy, copy=False).reshape(desc.dims)
+def _typed(values: Array, desc: MemoryDesc) -> Array:
+    return values.astype(desc.dtype.numpy, copy=False).reshape(desc.dims)
 
 
-def _floats(problem: Problem, name: str, rng: np.random.Generator) -> Array:
-    desc = problem.arguments[name]
+def _draw(problem: p.Problem, name: str, exact: bool) -> Array:
+    desc, rng = problem.arguments[name], seeded(name)
+    if (special := _with_meaning(problem, name, rng, exact)) is not None:
+        return special
+    if not desc.dtype.is_float:
+        return _integers(problem, name, rng)
+    if exact:
+        return rng.integers(1 if desc.dtype == "e8m0" else -3, 4, desc.size)
+    values = rng.standard_normal(desc.size) if desc.dtype == "f64" else rng.standard_normal(desc.size, np.float32)
+    return _shaped(problem, name, np.abs(values) if desc.dtype == "e8m0" else values)
+
+
+def _with_meaning(problem: p.Problem, name: str, rng: np.random.Generator, exact: bool) -> Array | None:
+    """Values of the tensors that are not just data."""
+    desc, (group, _, tensor) = problem.arguments[name], name.removesuffix("]").partition("[")
+    conditions = [
+        list(p.operands_of(op, i))[-1] for i, op in enumerate(problem.attrs.post_ops) if isinstance(op, p.SelectOp)
+    ]
+    if group == "scales":
+        is_wide = not problem.quantizable[tensor].dtype.is_float and isinstance(problem, p.Rnn | p.Attention)
+        scales = 2.0 ** rng.integers(-2, 2, desc.size) * (1 if exact else rng.uniform(1, 2, desc.size))
+        return np.asarray(np.maximum(scales / (1 if not is_wide else 512 if "weights" in tensor else 128), 2.0**-9))
+    if group == "zero_points":
+        is_centred = isinstance(problem, p.Rnn | p.Attention) and problem.quantizable[tensor].dtype == "u8"
+        return rng.integers(1, 4, desc.size) + 120 * (is_centred and desc.dtype.bits >= 8)
+    if name == p.DROPOUT_PROBABILITY:
+        return np.array([0.5 if exact else 0.3])
+    if group in ("dropout", p.ROUNDING_SEED):
+        return rng.integers(-(2 ** (desc.dtype.bits - 1)), 2 ** (desc.dtype.bits - 1), 1)
     if name in ("variance", "scale"):
         return rng.uniform(0.5, 1.5, desc.size)
-    values = rng.standard_normal(desc.size) if desc.dtype == "f64" else rng.standard_normal(desc.size, np.float32)
-    if name == "weights" and isinstance(problem, Product) and desc.dtype.bits > 8:
-        values /= math.sqrt(terms(problem) or 1)  # Sums stay near 1, where activations bend.
-    elif name == "src" and isinstance(problem, Eltwise | Softmax):
-        values *= 3  # Reaches the flat tails.
-    elif name == "src" and isinstance(problem, Reorder) and not problem.dst.dtype.is_float:
-        values = np.rint(values * 400) / 4  # Some saturate, and some are ties.
+    if name == "attention":
+        return rng.random(desc.size)
+    if name == "indices" and isinstance(problem, p.Gather):
+        extent = problem.src.dims[problem.axis]
+        return rng.integers(-extent - 1, extent + 1, desc.size)
+    if name == "workspace" and not desc.dtype.is_float:
+        return rng.integers(0, problem.taps if isinstance(problem, p.PoolingBackward) else 2, desc.size)
+    if name in ("src2", *conditions) or (name == "mask" and not desc.dtype.is_float):
+        return np.asarray(rng.random(desc.size) < 0.7)
+    return None
+
+
+def _shaped(problem: p.Problem, name: str, values: Array) -> Array:
+    """Normal values, moved to where the problem is most sensitive."""
+    desc, product = problem.arguments[name], Product.of(problem)
+    if product and name == product.right and desc.dtype.bits > 8:
+        return values / math.sqrt(product.terms or 1)  # Sums stay near 1, where activations bend.
+    if isinstance(problem, p.RnnPass) and name in ("weights_layer", "weights_iter", "weights_projection"):
+        return values / math.sqrt(desc.dims[2])
+    if name == "src" and isinstance(problem, p.Eltwise | p.EltwiseBackward | p.Softmax):
+        return values * 3  # Reaches the flat tails.
+    if name == "src" and isinstance(problem, p.Reorder) and not problem.dst.dtype.is_float:
+        return np.rint(values * 400) / 4  # Some saturate, and some are ties.
+    if isinstance(problem, p.Reduction) and problem.algorithm == "mul":
+        return np.asarray(np.sign(values) * np.exp(np.roll(values, 1) / math.sqrt(problem.terms or 1)))
+    if name == "dst" and isinstance(problem, p.SoftmaxBackward) and desc.size:
+        logits = values.reshape(desc.dims) - np.logaddexp.reduce(values.reshape(desc.dims), problem.axis, keepdims=True)
+        return np.asarray(logits if problem.algorithm == "log" else np.exp(logits))
+    if name == "mask" or (name == "src" and isinstance(problem, p.SparseReorder)):
+        return np.where(np.roll(values, 1) > 0.5, -np.inf if name == "mask" else 0, values)
     return values
 
 
-def _integers(problem: Problem, name: str, rng: np.random.Generator) -> Array:
-    desc = problem.arguments[name]
+def _integers(problem: p.Problem, name: str, rng: np.random.Generator) -> Array:
+    desc, product = problem.arguments[name], Product.of(problem)
+    if desc.dtype.bits > 8 and isinstance(problem, p.Binary | p.Reduction | p.Reorder | p.Select) and "[" not in name:
+        # All magnitudes: some that no float holds, and some whose sum overflows.
+        values = rng.integers(-(2 ** (desc.dtype.bits - 1)), 2 ** (desc.dtype.bits - 1), desc.size)
+        return values >> (rng.integers(0, desc.dtype.bits, desc.size) if is_whole(problem) else desc.dtype.bits - 10)
     # Sums over the whole range would saturate a narrow dst, or an activation, and hide any error.
-    keep_small = isinstance(problem, Product) and (problem.dst.dtype.bits < 32 or bool(problem.attrs.post_ops))
+    keep_small = product and (problem.result.dtype != "s32" or problem.attrs.changes_values)
     count = 2 if desc.dtype == "boolean" else 8 if keep_small else 2 ** min(desc.dtype.bits, 10)
     low = -count // 2 if desc.dtype.startswith("s") else 0
     values = rng.integers(low, low + count, desc.size, np.int16)
-    if keep_small and name == "weights" and isinstance(problem, Product):
-        values *= rng.random(desc.size) * terms(problem) < _NONZERO_WEIGHTS
+    if product and keep_small and name == product.right:
+        values *= rng.random(desc.size) * product.terms < _NONZERO_WEIGHTS
     return values
+
+
+def is_whole(problem: p.Problem) -> bool:
+    """Whether integers go to integers without a division, so that every digit must be right."""
+    divides = getattr(problem, "algorithm", "") in ("div", "mean") or not isinstance(
+        problem, p.Binary | p.Reduction | p.Reorder | p.Select
+    )
+    are_integers = not any(desc.dtype.is_float for desc in problem.tensors.values())
+    return are_integers and not divides and not problem.attrs.changes_values
+
+
+def _sparse_indices(desc: SparseDesc, rng: np.random.Generator) -> dict[str, Array]:
+    height, width = desc.dims
+    rows, columns = np.divmod(
+        np.sort(rng.choice(height * width, desc.nnz, replace=desc.nnz > height * width)), width or 1
+    )
+    indices = {"rows": rows, "columns": columns, "pointers": np.searchsorted(rows, np.arange(height + 1))}
+    return {part: values.astype(np.int32) for part, values in indices.items() if part in desc.parts}
+
+
+def _group_sums(values: Array, desc: MemoryDesc) -> Array:
+    split = [n for count, extent in zip(desc.dims, values.shape, strict=True) for n in (count, extent // (count or 1))]
+    return np.asarray(values.reshape(split).sum(tuple(range(1, len(split), 2)), np.int32))

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from fnmatch import fnmatchcase
+from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from dnnl_runtime import api
+from dnnl_runtime import problems as p
 from dnnl_runtime.api import Engine, Memory, Primitive, PrimitiveDesc, Stream
 from dnnl_runtime.dispatch import Overrides, implementations, registry
 from dnnl_runtime.errors import Error
+from dnnl_runtime.formula.conversions import limits
 from dnnl_runtime.layout import DataType, MemoryDesc
-from dnnl_runtime.problems import Attributes, Convolution, EltwiseOp, Pooling, Problem
-from dnnl_runtime.testing.data import Array, filled
+from dnnl_runtime.testing.data import Array, filled, random_inputs
 
 REFERENCE = "reference:*"
 
@@ -36,27 +38,87 @@ def reference_only() -> AbstractContextManager[None]:
     return implementations(order=[REFERENCE], skip=[], strict=True)
 
 
-def problem_of(pd: PrimitiveDesc) -> Problem:
+def problem_of(pd: PrimitiveDesc) -> p.Problem:
     """The problem as it was asked, which no implementation has had a hand in."""
     return pd._selection.problem
 
 
-def unrounded(problem: Problem, inputs: Mapping[str, Array]) -> dict[str, Array]:
-    """The outputs before any post-op, with dst in f64. Every tensor is row-major, so layouts are checked too."""
-    bare = problem.replace(attrs=Attributes()).map_descs(lambda desc: MemoryDesc(desc.dims, desc.dtype))
-    bare = bare.replace(dst=MemoryDesc(problem.result.dims, "f64"))
-    if isinstance(bare, Convolution):
-        bare = bare.replace(algorithm="direct")
+def outputs(problem: p.Problem, inputs: Mapping[str, Array]) -> dict[str, Array]:
+    """Every tensor is row-major, so layouts are checked too."""
+    plain = problem.map_descs(lambda desc: desc if desc.dtype.bits < 8 else MemoryDesc(desc.dims, desc.dtype))
+    if isinstance(plain, p.ConvolutionPass):
+        plain = plain.replace(algorithm="direct")
     with reference_only():
-        outputs = _execute(PrimitiveDesc._select(bare, Engine("cpu"), Overrides().in_effect()), inputs)
-    if isinstance(problem, Pooling) and problem.dst.dtype.is_float:
-        # The maximum of no input is the lowest value of the real dst, not of f64.
-        lowest = float(ml_dtypes.finfo(problem.dst.dtype.numpy).min)  # type: ignore[no-untyped-call]
-        outputs["dst"][outputs["dst"] == np.finfo(np.float64).min] = lowest
-    return outputs
+        return _execute(PrimitiveDesc._select(plain, Engine("cpu"), Overrides().in_effect()), inputs)
 
 
-def eltwise(op: EltwiseOp, x: Array) -> Array:
+def has_own_attributes(problem: p.Problem) -> bool:
+    """Whether attributes act inside the problem too, so that they cannot be taken off its result."""
+    return isinstance(problem, p.Rnn | p.ConvolutionDepthwise)
+
+
+def unrounded(problem: p.Problem, inputs: Mapping[str, Array]) -> dict[str, Array]:
+    """The outputs before the attributes of the result, in f64 unless they are integers by nature."""
+    attrs, result, dtype = problem.attrs, problem.result_name, problem.result.dtype
+    if not has_own_attributes(problem):
+        scales, zero_points = (
+            tuple(pair for pair in pairs if pair[0] != result) for pairs in (attrs.scales, attrs.zero_points)
+        )
+        problem = problem.replace(attrs=p.Attributes(scales=scales, zero_points=zero_points))
+    widened = {
+        name: MemoryDesc(desc.dims, "f64")
+        for name in problem.output_names
+        if (desc := problem.arguments[name]).dtype.is_float or (name == result and not isinstance(problem, p.Rnn))
+    }
+    results = outputs(problem.with_descs(widened), inputs)
+    if isinstance(problem, p.Pooling):  # The maximum of no input is the lowest value of the real dst, not of f64.
+        results["dst"][results["dst"] == np.finfo(np.float64).min] = limits(dtype)[0]
+    return results
+
+
+def dequantized(problem: p.Problem, inputs: Mapping[str, Array]) -> dict[str, Array]:
+    """The inputs, with those that have scales or zero points as the real numbers that they stand for."""
+    real = dict(inputs)
+    for name in inputs.keys() & problem.tensors.keys():
+        if problem.is_quantized(name) and not isinstance(problem, p.Normalization | p.Softmax):
+            scales, zero_points = (inputs.get(f"{group}[{name}]") for group in ("scales", "zero_points"))
+            real[name] = inputs[name].astype(np.float64) - (
+                0 if zero_points is None else spread(zero_points, inputs[name].shape)
+            )
+            real[name] *= 1 if scales is None else spread(scales, inputs[name].shape)
+    return real
+
+
+def spread(values: Array, dims: tuple[int, ...]) -> Array:
+    """Scales or zero points, each repeated over its group."""
+    for axis, (count, extent) in enumerate(zip(values.shape, dims, strict=True)):
+        values = np.repeat(values, extent // count, axis) if count > 1 else values
+    return values.astype(np.float64)
+
+
+def with_workspace(problem: p.Problem, inputs: dict[str, Array]) -> dict[str, Array]:
+    """The states of a recurrent layer follow from its other inputs, so they come from a forward pass."""
+    if not isinstance(problem, p.RnnBackward):
+        return inputs
+    dims = problem.expected_dims()
+    fields: dict[str, Any] = {field.name: getattr(problem, field.name) for field in dataclasses.fields(p.RnnPass)}
+    fields |= {name: MemoryDesc(dims[name]) for name in ("src_iter", "dst_layer")}
+    fields |= {"src_iter_c": MemoryDesc(dims["src_iter_c"]) if problem.cell == "lstm" else None}
+    ahead = p.Rnn(**fields, dst_iter=None, dst_iter_c=None, prop_kind="forward_training")
+    stored = {
+        name: filled(ahead.arguments[name], Engine("cpu"), inputs[name]).numpy()
+        for name in inputs.keys() & ahead.tensors.keys()
+    }
+    return inputs | {"workspace": outputs(ahead, random_inputs(ahead) | stored)["workspace"]}
+
+
+def dropout_factors(problem: p.Problem, inputs: Mapping[str, Array]) -> Array:
+    ones = np.ones(problem.result.dims)
+    copy = p.Reorder(src=_f64(ones), dst=_f64(ones), attrs=p.Attributes(dropout=problem.attrs.dropout))
+    return outputs(copy, {**inputs, "src": ones})["dst"]
+
+
+def eltwise(op: p.EltwiseOp, x: Array) -> Array:
     with reference_only():
         pd = api.eltwise_forward("cpu", _f64(x), algorithm=op.algorithm, alpha=op.alpha, beta=op.beta)
     return _execute(pd, {"src": x})["dst"]
@@ -64,15 +126,17 @@ def eltwise(op: EltwiseOp, x: Array) -> Array:
 
 def binary(algorithm: str, x: Array, y: Array) -> Array:
     with reference_only():
-        pd = api.binary("cpu", _f64(x), _f64(y), algorithm=algorithm)
-    return _execute(pd, {"src0": x, "src1": y})["dst"]
+        if algorithm == "prelu":
+            return _execute(api.prelu_forward("cpu", _f64(x), _f64(y)), {"src": x, "weights": y})["dst"]
+        return _execute(api.binary("cpu", _f64(x), _f64(y), algorithm=algorithm), {"src0": x, "src1": y})["dst"]
 
 
-def rounded(x: Array, dtype: DataType) -> Array:
-    """What storing `x` in a type leaves of it, as f64."""
+def rounded(x: Array, dtype: DataType, seed: Array | None = None) -> Array:
+    """What storing a vector in a type leaves of it, as f64. With a seed, it is rounded stochastically."""
+    rounding = "environment" if seed is None else "stochastic"
     with reference_only():
-        pd = api.reorder("cpu", _f64(x.ravel()), MemoryDesc((x.size,), dtype))
-    return _execute(pd, {"src": x.ravel()})["dst"].astype(np.float64).reshape(x.shape)
+        pd = api.reorder("cpu", _f64(x), MemoryDesc(x.shape, dtype), rounding=rounding)
+    return _execute(pd, {"src": x, p.ROUNDING_SEED: x if seed is None else seed})["dst"].astype(np.float64)
 
 
 def _f64(array: Array) -> MemoryDesc:
@@ -80,8 +144,10 @@ def _f64(array: Array) -> MemoryDesc:
 
 
 def _execute(pd: PrimitiveDesc, inputs: Mapping[str, Array]) -> dict[str, Array]:
+    problem = problem_of(pd)
+    unread = set(pd.outputs).difference(problem.updated_names)
     memories = {
-        name: Memory(desc, pd.engine) if name in pd.outputs else filled(desc, pd.engine, inputs[name])
+        name: Memory(desc, pd.engine) if name in unread else filled(desc, pd.engine, inputs[name])
         for name, desc in pd.arguments.items()
     }
     Stream(pd.engine).submit(Primitive(pd).bind(memories)).wait()

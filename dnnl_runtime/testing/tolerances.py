@@ -11,23 +11,13 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
+import ml_dtypes
 import numpy as np
 
+from dnnl_runtime import problems as p
 from dnnl_runtime.errors import Unimplemented
-from dnnl_runtime.problems import (
-    BatchNormalization,
-    Binary,
-    Convolution,
-    Eltwise,
-    EltwiseOp,
-    InnerProduct,
-    Matmul,
-    Pooling,
-    Problem,
-    Reorder,
-    Softmax,
-)
-from dnnl_runtime.testing.data import Array, Product, terms
+from dnnl_runtime.layout import DataType
+from dnnl_runtime.testing.data import Array, Product, is_whole
 
 HEADROOM = 8
 F32_EPSILON = 2.0**-23
@@ -36,6 +26,7 @@ WINOGRAD_NORM = 2e-5
 _FPMATH_EPSILON = {"strict": 0.0, "tf32": 2.0**-10, "f16": 2.0**-10, "bf16": 2.0**-7, "any": 2.0**-7}
 # At most one operation that rounds, and no subtraction that could cancel.
 _ARITHMETIC_FUNCTIONS = ("abs", "clip", "clip_v2", "relu", "round", "sqrt", "square")
+_MOVES = p.Concat | p.Copy | p.Gather | p.Pad | p.Reorder | p.Select | p.Shuffle | p.ShuffleBackward | p.SparseReorder
 _SAMPLE = 1 << 16
 
 
@@ -50,36 +41,75 @@ class Tolerance(NamedTuple):
 
 EXACT = Tolerance()
 ONE_OPERATION = Tolerance(relative=2 * HEADROOM * F32_EPSILON)  # OpenCL's division may be over two units off.
+_FUNCTION = 8 * HEADROOM * F32_EPSILON
 
 
-def of_function(op: EltwiseOp) -> Tolerance:
+def of_function(op: p.EltwiseOp) -> Tolerance:
     """Polynomials are good to a few units, of the result or, where terms cancel, of 1."""
     if op.algorithm in _ARITHMETIC_FUNCTIONS:
         return ONE_OPERATION
-    error = 8 * HEADROOM * F32_EPSILON
-    return Tolerance(error * (1 + abs(op.beta)), error)
+    return Tolerance(_FUNCTION * (1 + abs(op.beta)), _FUNCTION)
 
 
-def of_problem(problem: Problem, inputs: Mapping[str, Array]) -> Tolerance:
-    """For the outputs before the post-ops, and before they are rounded to their type."""
+def of_output(problem: p.Problem, name: str, inputs: Mapping[str, Array], exact: Array) -> Tolerance:
+    """For an output before the post-ops, and before it is rounded to its type. `inputs` are real numbers."""
+    if name == "diff_bias" and not isinstance(problem, p.RnnBackward):
+        return _of_sum_of(inputs["diff_dst"].size // (exact.size or 1), _rms(inputs["diff_dst"]))
+    if product := Product.of(problem):
+        return _of_product(problem, product, inputs, exact)
+    if is_whole(problem) or isinstance(problem, _MOVES):
+        is_scaled = any(problem.is_quantized(each) for each in problem.tensors if each != name)
+        return ONE_OPERATION if is_scaled else EXACT
     match problem:
-        case Reorder() | Pooling(algorithm="max"):
+        case p.Pooling(algorithm="max") | p.Reduction(algorithm="max" | "min") | p.Resampling(algorithm="nearest"):
             return EXACT
-        case Binary():
+        case p.Binary() if problem.attrs.scales:
+            return Tolerance(_of_sum(1) * (_rms(inputs["src0"]) + _rms(inputs["src1"])), 2 * ONE_OPERATION.relative)
+        case p.Binary() | p.Prelu():
             return ONE_OPERATION
-        case Eltwise():
+        case p.Eltwise():
             return of_function(problem.function)
-        case Convolution() | InnerProduct() | Matmul():
-            return _of_product(problem, inputs)
-        case Pooling():
-            taps = math.prod(axis.kernel for axis in problem.axes)
-            return Tolerance(_of_sum(taps) * _rms(inputs["src"]))
-        case Softmax():
+        case p.EltwiseBackward():
+            return Tolerance(2 * _FUNCTION * _rms(inputs["diff_dst"]), 2 * _FUNCTION)
+        case p.PreluBackward():
+            return ONE_OPERATION if name == "diff_src" else _of_sum_of(problem.src.size // (exact.size or 1), 1)
+        case p.Sum():
+            sizes = (abs(factor) * _rms(inputs[f"srcs[{i}]"]) for i, factor in enumerate(problem.factors))
+            return Tolerance(_of_sum(len(problem.srcs)) * sum(sizes))
+        case p.Reduction(algorithm="sum" | "mean"):
+            return _of_sum_of(
+                problem.terms, _rms(inputs["src"]) / (problem.terms or 1 if problem.algorithm == "mean" else 1)
+            )
+        case p.Reduction():
+            return Tolerance(relative=_of_sum(problem.terms) + problem.p * _FUNCTION)
+        case p.Pooling():
+            return Tolerance(_of_sum(problem.taps) * _rms(inputs["src"]))
+        case p.PoolingBackward():
+            return _of_sum_of(problem.taps, _rms(inputs["diff_dst"]))
+        case p.Resampling():
+            return Tolerance(_of_sum(8) * _rms(inputs["src"]))
+        case p.ResamplingBackward():
+            return _of_sum_of(8 * problem.diff_dst.size // (exact.size or 1) + 8, _rms(inputs["diff_dst"]))
+        case p.LrnPass():
+            error = (_of_sum(problem.summands) + _FUNCTION) * (1 + abs(problem.beta))
+            return Tolerance(error * _rms(exact) * isinstance(problem, p.LrnBackward), error)
+        case p.Softmax():
             # exp turns the rounding of its argument, which may be near 16, into a relative error.
             error = _of_sum(problem.src.dims[problem.axis]) + 16 * HEADROOM * F32_EPSILON
-            return Tolerance(error if problem.algorithm == "log" else 0.0, error)
-        case BatchNormalization():
-            return _of_normalization(problem, inputs["src"])
+            return Tolerance(error * _largest_scale(inputs) * (problem.algorithm == "log"), error)
+        case p.SoftmaxBackward():
+            return Tolerance(2 * _of_sum(problem.dst.dims[problem.axis]) * _rms(inputs["diff_dst"]), _FUNCTION)
+        case p.Normalization():
+            return _of_normalization(problem, name, inputs)
+        case p.NormalizationBackward():
+            if name in ("diff_scale", "diff_shift"):
+                return _of_sum_of(problem.src.size // (exact.size or 1), 2)  # Random statistics leave deviations of 2.
+            members = problem.src.size // (inputs["variance"].size or 1)
+            return EXACT if name == "diff_addend" else Tolerance(4 * _of_sum(members), _of_sum(members))
+        case p.Attention():
+            return _of_attention(problem, inputs)
+        case p.RnnPass():
+            return _of_rnn(problem, name, inputs, exact)
     raise Unimplemented(f"there is no error model for {problem.kind}")
 
 
@@ -87,32 +117,84 @@ def _of_sum(count: int, epsilon: float = F32_EPSILON) -> float:
     return HEADROOM * epsilon * (math.sqrt(count) + 2)
 
 
-def _of_product(problem: Product, inputs: Mapping[str, Array]) -> Tolerance:
-    count = terms(problem)
-    size = math.sqrt(count) * _rms(inputs["src"]) * _rms(inputs["weights"])
+def _of_sum_of(count: int, size: float) -> Tolerance:
+    """For terms of about that size, whatever their signs."""
+    return Tolerance(_of_sum(count) * math.sqrt(count) * size, _of_sum(count))
+
+
+def _narrowing(problem: p.Problem) -> float:
+    """What the modes permit on top of f32's rounding, per operand."""
+    return 2 * HEADROOM * _FPMATH_EPSILON[problem.attrs.fpmath]
+
+
+def _epsilon(dtype: DataType) -> float:
+    return float(ml_dtypes.finfo(dtype.numpy).eps) if dtype.is_float else 0.0  # type: ignore[no-untyped-call]
+
+
+def _of_product(problem: p.Problem, product: Product, inputs: Mapping[str, Array], exact: Array) -> Tolerance:
+    left, right, count = product
+    types, attrs = [problem.arguments[name].dtype for name in (left, right)], problem.attrs
+    size = math.sqrt(count) * _rms(inputs[left]) * _rms(inputs[right])
     if "bias" in inputs:
         size += _rms(inputs["bias"])
-    if not problem.src.dtype.is_float and not problem.weights.dtype.is_float:
-        stays_integer = problem.bias is None and not problem.attrs.post_ops and not problem.dst.dtype.is_float
+    if isinstance(problem, p.ConvolutionDepthwise):  # An intermediate near a tie may round either way.
+        flip = _epsilon(problem.intermediate.dtype) * _rms(exact) * 2
+        return Tolerance(
+            flip + (4 * _FUNCTION + _of_sum(count) + _narrowing(problem)) * max(_rms(exact), size, 1), _FUNCTION
+        )
+    if not any(dtype.is_float for dtype in types) and not (attrs.scales or attrs.zero_points):
+        stays_integer = "bias" not in inputs and not attrs.changes_values and not problem.result.dtype.is_float
         return EXACT if stays_integer else Tolerance(_of_sum(0) * size, ONE_OPERATION.relative)
-    error = _of_sum(count, F64_EPSILON if problem.src.dtype == "f64" else F32_EPSILON)
-    error += 2 * HEADROOM * _FPMATH_EPSILON[problem.attrs.fpmath]
-    if isinstance(problem, Convolution) and problem.algorithm != "direct":
+    error = _of_sum(count, F64_EPSILON if types[0] == "f64" else F32_EPSILON) + _narrowing(problem)
+    if attrs.accumulation in ("relaxed", "any", "f16"):
+        error += _of_sum(
+            count,
+            max(map(_epsilon, (*types, DataType.f16 if attrs.accumulation != "relaxed" else problem.result.dtype))),
+        )
+    if getattr(problem, "algorithm", "direct") != "direct":
         error = max(error, HEADROOM * WINOGRAD_NORM)
-    return Tolerance(error * size)
+    return Tolerance(error * size, error * bool(attrs.scales or attrs.zero_points))
 
 
-def _of_normalization(problem: BatchNormalization, src: Array) -> Tolerance:
+def _of_normalization(problem: p.Normalization, name: str, inputs: Mapping[str, Array]) -> Tolerance:
+    src, scale = inputs["src"], _largest_scale(inputs)
     if problem.use_global_stats or not src.size:
         error = 2 * _of_sum(1)
-        return Tolerance(error * (1 + _rms(src)), error)
+        return Tolerance(error * (1 + _rms(src)) * scale, error)
+    groups = math.prod(problem.statistics_dims(problem.src, problem.groups))
+    members = (np.moveaxis(src, 1, 0) if problem.over == "batch" else src).reshape(groups, -1)
+    error = 2 * _of_sum(members.shape[1])
+    if name != "dst":
+        return Tolerance(error * _rms(src), error)
     # The mean's error is divided by the deviation, which can be small among few values.
-    deviation = math.sqrt(min(src[:, c].astype(np.float64).var() for c in range(problem.channels)) + problem.epsilon)
-    error = 2 * _of_sum(src.size // problem.channels)
-    return Tolerance(error * (1 + _rms(src) / (deviation or 1)), error)
+    deviation = math.sqrt(min(each.astype(np.float64).var() for each in members) + problem.epsilon)
+    return Tolerance(error * (1 + (0 if problem.is_rms else _rms(src) / (deviation or 1))) * scale, error)
+
+
+def _of_attention(problem: p.Attention, inputs: Mapping[str, Array]) -> Tolerance:
+    """The error of a score is a relative error of its share. Shares may be rounded to a 16-bit type, as inputs are."""
+    _, _, keys, depth = problem.key.dims
+    scores = abs(problem.scale) * math.sqrt(depth) * _rms(inputs["query"]) * _rms(inputs["key"])
+    error = (_of_sum(depth) + _narrowing(problem)) * (1 + scores) + _of_sum(keys) + 2 * _epsilon(problem.value.dtype)
+    return Tolerance(error * _rms(inputs["value"]))
+
+
+def _of_rnn(problem: p.RnnPass, name: str, inputs: Mapping[str, Array], exact: Array) -> Tolerance:
+    """Each cell adds its error to what it is handed. States may be kept in the type of src_layer."""
+    chain = math.sqrt(problem.steps * problem.layers + 1)
+    if not problem.src_layer.dtype.is_float:  # A state near a tie may round either way.
+        return Tolerance(chain * (_largest_scale(inputs, "src_layer") if problem.arguments[name].dtype.is_float else 1))
+    terms = problem.weights_layer.dims[2] + problem.hidden + problem.steps * problem.batch * ("diff" in name)
+    error = chain * (_of_sum(terms) + _FUNCTION + _narrowing(problem) + 2 * _epsilon(problem.src_layer.dtype))
+    return Tolerance(error * max(_rms(exact), 1), error)
+
+
+def _largest_scale(inputs: Mapping[str, Array], tensor: str = "src") -> float:
+    return float(inputs.get(p.scales_argument(tensor), np.ones(1)).astype(np.float64).max(initial=0))
 
 
 def _rms(values: Array) -> float:
     """From the first elements alone, since all are drawn alike."""
     sample = values.reshape(-1)[:_SAMPLE].astype(np.float64)
+    sample = sample[np.isfinite(sample)]
     return math.sqrt(np.mean(np.square(sample))) if sample.size else 0.0

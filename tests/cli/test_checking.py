@@ -151,7 +151,8 @@ def test_a_write_past_the_end_fails(verdict_on):
         storing(product)(arrays, dst)
         dst.storage.data[dst.byte_offset + dst.desc.nbytes] = 0
 
-    assert verdict_on(kernel).faults == ("dst: bytes outside the buffer were written",)
+    (fault,) = verdict_on(kernel).faults
+    assert fault.startswith("dst: bytes outside the tensor were written, at [8000]")
 
 
 def test_an_ignored_post_op_fails(verdict_on):

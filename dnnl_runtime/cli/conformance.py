@@ -1,0 +1,69 @@
+"""`dnnl conformance`."""
+
+from __future__ import annotations
+
+import itertools
+import shlex
+from collections import Counter
+from collections.abc import Sequence
+
+from dnnl_runtime import testing
+from dnnl_runtime.api import Engine
+from dnnl_runtime.cli.terminal import show, show_json
+from dnnl_runtime.dispatch import registry
+from dnnl_runtime.errors import check
+
+MAX_CASES = 100_000
+
+
+def run_conformance(
+    patterns: Sequence[str], engine: str, kinds: Sequence[str], numbers: range, seed: int, *, as_json: bool
+) -> bool:
+    """Whether nothing failed, and something ran."""
+    check(1 <= len(numbers) <= MAX_CASES, f"--cases is {numbers.stop}, expected 1 to {MAX_CASES}")
+    testing.require_reference()
+    target, outcomes = Engine.of(engine), list[testing.Outcome]()
+    for _, group in itertools.groupby(
+        testing.conformance(target, patterns, kinds=kinds, numbers=numbers, seed=seed), lambda o: o.kind
+    ):
+        of_kind = list(group)
+        outcomes += of_kind
+        for impl in dict.fromkeys(outcome.impl for outcome in of_kind if not as_json):
+            _show_implementation([outcome for outcome in of_kind if outcome.impl == impl], target, seed)
+    check(outcomes, f"no implementation for {target} matches {', '.join([*patterns, *kinds])}")
+    counts = Counter[str](outcome.status for outcome in outcomes)
+    if as_json:
+        show_json([outcome._asdict() for outcome in outcomes])
+    else:
+        show((f"{_tally(counts)} on {target}", "bold"))
+    return bool(counts["passed"]) and not counts["failed"]
+
+
+def show_support() -> None:
+    first_engines = {engine.device.kind: engine for engine in reversed(Engine.all())}
+    served = sorted({(impl.name.partition(":")[0], impl.device_kind) for impl in registry.implementations()})
+    print(testing.support_table({plugin: first_engines[kind] for plugin, kind in served if kind in first_engines}))
+
+
+def _show_implementation(outcomes: Sequence[testing.Outcome], engine: Engine, seed: int) -> None:
+    counts, first = Counter[str](outcome.status for outcome in outcomes), outcomes[0]
+    status = (
+        ("failed  ", "bold red")
+        if counts["failed"]
+        else ("passed  ", "green")
+        if counts["passed"]
+        else ("untested", "yellow")
+    )
+    show(status, "  ", (f"{first.impl:50}", "cyan"), f"  {_tally(counts)}")
+    if len(counts) == 1 and counts["declined"]:
+        show(f"  it declined every case, the first because: {' '.join(first.faults)}")
+    for outcome in (outcome for outcome in outcomes if outcome.status == "failed"):
+        again = ["dnnl", "conformance", outcome.impl, "--engine", str(engine), "--op", outcome.kind]
+        show(f"  {outcome.problem}")
+        for line in ("\n".join(outcome.faults)).splitlines():
+            show(f"    {line}")
+        show((f"    again: {shlex.join(again)} --case {outcome.number} --seed {seed}", "dim"))
+
+
+def _tally(counts: Counter[str]) -> str:
+    return ", ".join(f"{counts[status]} {status}" for status in ("passed", "failed", "declined") if counts[status])

@@ -1,0 +1,181 @@
+"""The dice behind generated cases: extents with tails, layouts, views, types and attributes."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import random
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from dnnl_runtime import post
+from dnnl_runtime.errors import InvalidArguments
+from dnnl_runtime.layout import Block, MemoryDesc, Tag
+from dnnl_runtime.problems import BINARY_ALGORITHMS, ELTWISE_ALGORITHMS, Dropout, EltwiseOp, PostOp, Quant
+
+T = TypeVar("T")
+Keywords = dict[str, Any]
+
+FLOATS = ("f32", "f16", "bf16")
+INT8 = ("s8", "u8")
+NARROW = ("f8_e5m2", "f8_e4m3", "f4_e2m1", "s4", "u4")
+# Around the widths of vectors and tiles.
+_EXTENTS = (
+    1,
+    1,
+    2,
+    3,
+    4,
+    5,
+    7,
+    8,
+    9,
+    12,
+    15,
+    16,
+    17,
+    24,
+    31,
+    32,
+    33,
+    48,
+    63,
+    64,
+    65,
+    70,
+    100,
+    128,
+    130,
+    257,
+    1100,
+    40000,
+)
+_PARAMETERS = {"clip": (-0.5, 1.25), "clip_v2": (-0.5, 1.25), "elu": (0.7, 0), "linear": (1.5, -0.25), "pow": (0.5, 2)}
+
+
+class Draw(random.Random):
+    def __init__(self, seed: str, *, dtype: str | None = None) -> None:
+        """With a `dtype`, cases are the plainest in that type: row-major, and without attributes."""
+        super().__init__(seed)
+        self._dtype = dtype
+
+    def chance(self, share: float) -> bool:
+        """Of something that the plainest case lacks."""
+        return self._dtype is None and self.random() < share
+
+    def maybe(self, share: float, value: T) -> T | None:
+        return value if self.chance(share) else None
+
+    def extent(self, most: int = 70) -> int:
+        return self.choice([extent for extent in _EXTENTS if extent <= max(most, 1)])
+
+    def dims(self, rank: int, volume: int = 4000) -> list[int]:
+        """Now and then empty, and now and then large enough for several threads or work-groups."""
+        volume *= 40 if self.chance(0.1) else 1
+        dims: list[int] = []
+        for _ in range(rank):
+            dims.append(self.extent(volume // math.prod(dims) // 2 ** (rank - 1 - len(dims))))
+        if rank and self.chance(0.02):
+            dims[0] = 0
+        self.shuffle(dims)
+        return dims
+
+    def broadcast(self, dims: Sequence[int]) -> list[int]:
+        return [1 if self.chance(0.4) else extent for extent in dims]
+
+    def dtype(self, *more: str) -> str:
+        """A float type, or now and then one of `more`."""
+        return self._dtype or self.choice(more if more and self.chance(0.35) else ("f32", *FLOATS))
+
+    def near(self, dtype: str, *more: str) -> str:
+        """Mostly the same type."""
+        return self.dtype(*more) if self.chance(0.25) else dtype
+
+    def desc(self, dims: Sequence[int], dtype: str, *, free: bool = False, is_input: bool = False) -> MemoryDesc:
+        """A `free` one may be `any`, and an input may repeat along a stride of 0."""
+        if free and self.chance(0.3):
+            return MemoryDesc(dims, dtype, "any")
+        if dims and all(dims) and self.chance(0.7):
+            with contextlib.suppress(InvalidArguments):  # A 4-bit type needs even strides.
+                return self._unusual(dims, dtype, is_input)
+        return MemoryDesc(dims, dtype)
+
+    def _unusual(self, dims: Sequence[int], dtype: str, is_input: bool) -> MemoryDesc:
+        rank, kind = len(dims), self.choice(("last", "last", "permuted", "blocked", "blocked", "gaps", "view"))
+        order = (0, *range(2, rank), 1) if kind == "last" and rank > 1 else tuple(self.sample(range(rank), rank))
+        if kind == "blocked":
+            blocks = [
+                Block(self.choice((2, 3, 4, 8, 16, 16)), self.randrange(min(rank, 2)))
+                for _ in range(self.choice((1, 1, 2)))
+            ]
+            return MemoryDesc(dims, dtype, Tag(tuple(range(rank)), tuple(blocks)))
+        if kind == "view":
+            starts = [self.randrange(3) for _ in dims]
+            parent = MemoryDesc(
+                [extent + start + self.randrange(2) for extent, start in zip(dims, starts, strict=True)], dtype
+            )
+            return parent.submemory(dims, starts)
+        if kind != "gaps":
+            return MemoryDesc(dims, dtype, Tag(order))
+        strides, reach = [0] * rank, 1
+        for axis in order:
+            if not (is_input and self.chance(0.15)):
+                strides[axis] = reach + self.randrange(3)
+                reach = strides[axis] * dims[axis]
+        return MemoryDesc(dims, dtype, strides=strides)
+
+    def input(self, dims: Sequence[int], dtype: str, *, free: bool = False) -> MemoryDesc:
+        return self.desc(dims, dtype, free=free, is_input=True)
+
+    def output(self, dims: Sequence[int], like: MemoryDesc, *more: str) -> MemoryDesc:
+        """Often just like an input, as running in place needs."""
+        if tuple(dims) == like.dims and not like.is_any and 0 not in like.strides and self.chance(0.4):
+            return like
+        return self.desc(dims, self.near(like.dtype, *more), free=True)
+
+    def function(self) -> EltwiseOp:
+        algorithm = self.choice(ELTWISE_ALGORITHMS)
+        usual = (self.choice((0, 0.1)), 0) if algorithm == "relu" else (None, None)
+        return post.eltwise(algorithm, *_PARAMETERS.get(algorithm, usual))
+
+    def quant(self, dims: Sequence[int], types: Sequence[str] = (), *, groups: bool = True) -> Quant:
+        mask = self.getrandbits(len(dims)) if dims and self.chance(0.6) else 0
+        sizes = [
+            self.choice([n for n in (1, 2, 4, 8, 16, 32) if not extent % n]) if mask >> axis & 1 else 1
+            for axis, extent in enumerate(dims)
+        ]
+        dtype = self.choice(types) if types and self.chance(0.3) else None
+        return Quant(mask, sizes[-2:] if groups and all(dims) and self.chance(0.4) else (), dtype)
+
+    def quantization(self, tensors: dict[str, MemoryDesc], *, zero_points: bool = True) -> Keywords:
+        """Mostly for integers."""
+        scales, points = {}, {}
+        for name, desc in tensors.items():
+            if self.chance(0.1 if desc.dtype in FLOATS else 0.6):
+                scales[name] = self.quant(desc.dims, ("f16", "bf16", "e8m0", "f8_e4m3"))
+            if zero_points and not desc.dtype.is_float and desc.dtype != "boolean" and self.chance(0.35):
+                points[name] = self.quant(desc.dims, INT8)
+        return {"scales": scales, "zero_points": points}
+
+    def attributes(self, dst: MemoryDesc) -> Keywords:
+        """Those that any forward primitive takes."""
+        keywords: Keywords = {"post_ops": [self._post_op(dst) for _ in range(self.randint(1, 3) * self.chance(0.4))]}
+        if self.chance(0.06):
+            keywords["dropout"] = Dropout(mask=self.chance(0.5), offset=self.chance(0.5))
+        if dst.dtype in ("f16", "bf16", "f8_e5m2", "f8_e4m3") and self.chance(0.1):
+            keywords["rounding"] = "stochastic"
+        if self.chance(0.1):
+            keywords |= {"deterministic": True, "scratchpad": "user"}
+        return keywords
+
+    def _post_op(self, dst: MemoryDesc) -> PostOp:
+        kind = self.choice(("eltwise", "eltwise", "binary", "binary", "sum", "sum", "prelu", "select"))
+        operand = self.input(self.broadcast(dst.dims), self.dtype(*INT8), free=True)
+        if kind == "sum":
+            is_int8 = dst.dtype in INT8 and self.chance(0.5)
+            return post.sum(self.choice((1, 0.5, -2, 0)), *(3, self.choice(INT8)) * is_int8)  # type: ignore[arg-type]
+        if kind == "select":
+            return post.select(operand, self.input(self.broadcast(dst.dims), self.choice(("s8", "boolean"))))
+        if kind == "prelu":
+            return post.prelu(self.getrandbits(dst.ndims) if dst.ndims else 0)
+        return self.function() if kind == "eltwise" else post.binary(self.choice(BINARY_ALGORITHMS), operand)

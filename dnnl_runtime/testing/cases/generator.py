@@ -1,0 +1,147 @@
+"""From a kind's keywords to a case: backward passes, runtime dims, and running in place."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from dnnl_runtime import api
+from dnnl_runtime.api import EngineLike, PrimitiveDesc
+from dnnl_runtime.errors import Error, InvalidArguments
+from dnnl_runtime.layout import RUNTIME_DIM, MemoryDesc
+from dnnl_runtime.problems import Attention, Problem
+from dnnl_runtime.testing.cases import elementwise, products, windows
+from dnnl_runtime.testing.cases.draw import Draw, Keywords
+from dnnl_runtime.testing.reference import problem_of, reference_only
+
+_DATA_AND_WEIGHTS = ("_backward_data", "_backward_weights")
+_ATTEMPTS = 200
+
+
+class _Family(NamedTuple):
+    keywords: Callable[[Draw], Keywords]
+    function: str
+    backward: tuple[str, ...] = ()
+
+
+_FAMILIES = {
+    "attention": _Family(products.attention, "attention"),
+    "batch_normalization": _Family(windows.batch_normalization, "batch_normalization_forward", ("_backward",)),
+    "binary": _Family(elementwise.binary, "binary"),
+    "concat": _Family(elementwise.concat, "concat"),
+    "convolution": _Family(products.convolution, "convolution_forward", _DATA_AND_WEIGHTS),
+    "convolution_depthwise": _Family(products.convolution_depthwise, "convolution_forward"),
+    "copy": _Family(elementwise.copy, "copy"),
+    "deconvolution": _Family(products.deconvolution, "deconvolution_forward", _DATA_AND_WEIGHTS),
+    "eltwise": _Family(elementwise.eltwise, "eltwise_forward", ("_backward",)),
+    "gather": _Family(elementwise.gather, "gather"),
+    "group_normalization": _Family(windows.group_normalization, "group_normalization_forward", ("_backward",)),
+    "inner_product": _Family(products.inner_product, "inner_product_forward", _DATA_AND_WEIGHTS),
+    "layer_normalization": _Family(windows.layer_normalization, "layer_normalization_forward", ("_backward",)),
+    "lrn": _Family(windows.lrn, "lrn_forward", ("_backward",)),
+    "matmul": _Family(products.matmul, "matmul"),
+    "pad": _Family(elementwise.pad, "pad"),
+    "pooling": _Family(windows.pooling, "pooling_forward", ("_backward",)),
+    "prelu": _Family(elementwise.prelu, "prelu_forward", ("_backward",)),
+    "reduction": _Family(elementwise.reduction, "reduction"),
+    "reorder": _Family(elementwise.reorder, "reorder"),
+    "resampling": _Family(windows.resampling, "resampling_forward", ("_backward",)),
+    "rnn": _Family(products.rnn, "{cell}_forward", ("_backward",)),
+    "select": _Family(elementwise.select, "binary"),
+    "shuffle": _Family(elementwise.shuffle, "shuffle_forward", ("_backward",)),
+    "softmax": _Family(windows.softmax, "softmax_forward", ("_backward",)),
+    "sparse_matmul": _Family(products.sparse_matmul, "matmul"),
+    "sparse_reorder": _Family(elementwise.sparse_reorder, "reorder"),
+    "sum": _Family(elementwise.weighted_sum, "sum"),
+}
+KINDS = {name + suffix: (name, suffix) for name, family in _FAMILIES.items() for suffix in ("", *family.backward)}
+"""For each kind of problem, its family and what its direction adds to the name."""
+
+
+class Case(NamedTuple):
+    function: str
+    keywords: Keywords
+    actual: dict[str, MemoryDesc]
+    """For the arguments with runtime dims."""
+    in_place: str | None
+
+    def describe(self, engine: EngineLike, **options: Any) -> PrimitiveDesc:
+        pd: PrimitiveDesc = getattr(api, self.function)(engine, **self.keywords, **options)
+        return pd
+
+
+def generate(kind: str, number: int, seed: int = 0, *, dtype: str | None = None) -> Case:
+    """With a `dtype`, one of the plainest cases in that type."""
+    (name, suffix), draw = KINDS[kind], Draw(f"{kind} {number} {seed}", dtype=dtype)
+    for _ in range(_ATTEMPTS):
+        try:
+            with reference_only():
+                return _attempt(draw, _FAMILIES[name], suffix)
+        except InvalidArguments as error:  # The dice know too little to make only valid problems.
+            refusal = error
+    raise Error(f"found no valid case of {kind}: {refusal}")
+
+
+def _attempt(draw: Draw, family: _Family, suffix: str) -> Case:
+    keywords = family.keywords(draw)
+    case = Case(family.function.format(cell=keywords.pop("cell", "")), keywords, {}, None)
+    case = _backward(draw, case, suffix) if suffix else case
+    pd = case.describe("cpu")
+    problem = problem_of(pd)
+    if not problem.attrs.reads_dst and not problem.result.is_any:
+        twins = [name for name in problem.in_place if problem.tensors[name].same_layout(problem.result)]
+        case = case._replace(in_place=draw.choice(twins) if twins and draw.chance(0.6) else None)
+    return _with_runtime_dims(draw, case, pd) if problem.allows_runtime_dims and draw.chance(0.3) else case
+
+
+def _backward(draw: Draw, ahead: Case, suffix: str) -> Case:
+    """The forward descriptor supplies all but the layouts of the gradients."""
+    function = ahead.function.removesuffix("_forward") + suffix
+    own = inspect.signature(getattr(api, ahead.function)).parameters
+    keywords = {name: value for name, value in ahead.keywords.items() if name in own}
+    descs = [value for value in keywords.values() if isinstance(value, MemoryDesc)]
+    if not all(desc.dtype.is_float for desc in descs):
+        raise InvalidArguments("gradients need floats")
+    hint = ahead._replace(keywords=keywords | {"prop_kind": "forward_training"}).describe("cpu")
+    parameters = inspect.signature(getattr(api, function)).parameters
+    supplied: Keywords = problem_of(hint).keywords | dict(hint.arguments)
+    for name, desc in hint.arguments.items():
+        like = supplied.get("diff_src") if name == "dst" else None
+        supplied[f"diff_{name}"] = (
+            like if like and like.dims == desc.dims and draw.chance(0.4) else draw.desc(desc.dims, desc.dtype)
+        )
+    if "diff_weights_overwrite" in parameters:
+        keywords = {
+            name: desc for name, desc in supplied.items() if name.startswith("diff_") and name != "diff_workspace"
+        }
+        return Case(function, keywords | {"hint": hint, "diff_weights_overwrite": draw.chance(0.5)}, {}, None)
+    keywords = {name: supplied[name] for name in parameters if name in supplied}
+    if "prop_kind" in parameters and draw.chance(0.2):
+        keywords["prop_kind"] = "backward_data"
+    if "algorithm" in parameters and "algorithm" not in keywords:
+        keywords["algorithm"] = ahead.keywords["algorithm"]
+    return Case(function, keywords, {}, None)
+
+
+def _with_runtime_dims(draw: Draw, case: Case, static: PrimitiveDesc) -> Case:
+    problem: Problem = problem_of(static)
+    keywords = dict(case.keywords)
+    for name, desc in problem.tensors.items():
+        if name not in keywords:
+            continue
+        axes = [
+            axis for axis in range(desc.ndims) if not (isinstance(problem, Attention) and axis % 2 and name != "mask")
+        ]
+        dims = [RUNTIME_DIM if axis in axes and draw.chance(0.5) else extent for axis, extent in enumerate(desc.dims)]
+        if not desc.is_any and desc.tag is not None and (desc.inner_blocks or draw.chance(0.7)):
+            keywords[name] = MemoryDesc(dims, desc.dtype, desc.tag)
+        elif not desc.is_any and not desc.inner_blocks:
+            keywords[name] = MemoryDesc(dims, desc.dtype, strides=[RUNTIME_DIM] * desc.ndims)
+    case = case._replace(keywords=keywords)
+    actual = {
+        name: known if name in keywords else MemoryDesc(known.dims, known.dtype, desc.tag)
+        for name, desc in case.describe("cpu").arguments.items()
+        if desc.is_runtime and (known := static.arguments[name])
+    }
+    return case._replace(actual=actual)

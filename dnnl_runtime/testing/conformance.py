@@ -1,0 +1,83 @@
+"""The conformance kit: generated cases for every implementation that is registered."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
+from typing import Literal, NamedTuple
+
+from dnnl_runtime.api import Engine, EngineLike, PrimitiveDesc
+from dnnl_runtime.dispatch import Overrides, registry
+from dnnl_runtime.errors import Error, Unimplemented, choose
+from dnnl_runtime.problems import Problem
+from dnnl_runtime.testing.cases import KINDS, Case, generate
+from dnnl_runtime.testing.checking import check
+from dnnl_runtime.testing.data import can_be_exact
+from dnnl_runtime.testing.reference import problem_of, reference_only
+
+
+class Outcome(NamedTuple):
+    """What one implementation made of one case."""
+
+    kind: str
+    number: int
+    problem: str
+    impl: str
+    status: Literal["passed", "failed", "declined"]
+    faults: tuple[str, ...] = ()
+    """Or why it declined."""
+
+
+def enrolled(engine: EngineLike, patterns: Sequence[str] = ("*",)) -> dict[str, list[str]]:
+    """By kind of problem, the implementations for an engine whose names match a pattern."""
+    device_kind, patterns = Engine.of(engine).device.kind, Overrides.of(order=patterns).order or ()
+    found: dict[str, list[str]] = {}
+    for impl in registry.implementations():
+        if impl.device_kind == device_kind and any(fnmatchcase(impl.name, pattern) for pattern in patterns):
+            for kind in filter(KINDS.__contains__, _kinds_of(impl.family)):
+                found.setdefault(kind, []).append(impl.name)
+    return {kind: found[kind] for kind in KINDS if kind in found}
+
+
+def conformance(
+    engine: EngineLike,
+    patterns: Sequence[str] = ("*",),
+    *,
+    kinds: Sequence[str] = (),
+    numbers: Iterable[int] = range(20),
+    seed: int = 0,
+) -> Iterator[Outcome]:
+    """Try each enrolled implementation on the cases with these numbers, of all its kinds or of those given."""
+    wanted, numbers = [choose("a kind of problem", kind, KINDS) for kind in kinds], list(numbers)
+    for kind, names in enrolled(engine, patterns).items():
+        for number in numbers if kind in wanted or not wanted else ():
+            case = generate(kind, number, seed)
+            with reference_only():
+                problem = str(problem_of(case.describe("cpu")))
+            for name in names:
+                yield Outcome(kind, number, problem, name, *_try(case, engine, name))
+
+
+def _try(case: Case, engine: EngineLike, impl: str) -> tuple[Literal["passed", "failed", "declined"], tuple[str, ...]]:
+    try:
+        pd: PrimitiveDesc = case.describe(engine, order=[impl], skip=[], strict=True)
+    except Unimplemented as refusal:
+        prefix = f"{impl}: declines: "
+        return "declined", tuple(line.partition(prefix)[2] for line in str(refusal).splitlines() if prefix in line)
+    except Error as error:
+        return "failed", (str(error),)
+    fills = (False, True) if can_be_exact(problem_of(pd).with_descs(case.actual)) else (False,)
+    try:
+        faults = [
+            fault
+            for exact in fills
+            for fault in check(pd, actual=case.actual, in_place=case.in_place, exact=exact).faults
+        ]
+    except Exception as error:  # One broken kernel should not end the report on the others.
+        faults = [f"{type(error).__name__}: {error}"]
+    return "failed" if faults else "passed", tuple(faults)
+
+
+def _kinds_of(family: type[Problem]) -> set[str]:
+    """An implementation of a base class serves all under it."""
+    return {getattr(family, "kind", ""), *(kind for each in family.__subclasses__() for kind in _kinds_of(each))}

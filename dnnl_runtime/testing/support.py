@@ -1,0 +1,32 @@
+"""The support table: what dispatch answers for a plain problem of each kind and type."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from dnnl_runtime.api import Engine
+from dnnl_runtime.errors import Error, Unimplemented
+from dnnl_runtime.testing.cases import KINDS, generate
+
+TYPES = ("f32", "f16", "bf16", "s8", "u8", "s32", "f64")
+_TRIALS = 4
+
+
+def support_table(plugins: Mapping[str, Engine]) -> str:
+    """In Markdown: a row per kind, and for each plugin, on its engine, the types of the source that it accepts."""
+    rows = [["Primitive", *(f"`{plugin}`" for plugin in plugins)], ["---"] * (1 + len(plugins))]
+    for kind in KINDS:
+        accepted = ([dtype for dtype in TYPES if _accepts(kind, dtype, *pair)] for pair in plugins.items())
+        rows.append([kind, *(" ".join(types) or "none" for types in accepted)])
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def _accepts(kind: str, dtype: str, plugin: str, engine: Engine) -> bool:
+    try:
+        cases = [generate(kind, number, dtype=dtype) for number in range(_TRIALS)]
+    except Error:  # The primitive is not defined for that type.
+        return False
+    try:
+        return all(case.describe(engine, order=[f"{plugin}:*"], skip=[], strict=True) for case in cases)
+    except Unimplemented:
+        return False
