@@ -109,7 +109,7 @@ class Composed(Implementation[p.Problem]):
         if isinstance(problem, p.InnerProduct) and problem.weights.ndims == 2:
             layouts["weights"] = "ba"
         if isinstance(problem, p.Convolution | p.Matmul) and problem.weights.is_any:
-            bare = problem.replace(attrs=p.Attributes(), bias=None).map_descs(_typical)
+            bare = _bare(problem)
             if plan := Script(self._compiler, bare, device).plan_product(bare):
                 with contextlib.suppress(InvalidArguments):  # A 4-bit type needs even strides.
                     layouts["weights"] = problem.weights.resolve(plan.problem.weights)
@@ -120,5 +120,11 @@ def composed_implementations(compiler: FormulaCompiler) -> list[Implementation[A
     return [Composed(compiler, family) for family in _LOWERINGS]
 
 
-def _typical(desc: MemoryDesc) -> MemoryDesc:
-    return MemoryDesc([TYPICAL_EXTENT if dim == RUNTIME_DIM else dim for dim in desc.dims], "f32", "any")
+def _bare(problem: p.Convolution | p.Matmul) -> p.Problem:
+    """The product alone, in f32 and with known dims."""
+    src, weights, dst = problem.src.dims, problem.weights.dims, problem.dst.dims
+    if isinstance(problem, p.Matmul):
+        rows = (*weights[:-2], TYPICAL_EXTENT if src[-2] == RUNTIME_DIM else src[-2])
+        src, dst = (*rows, weights[-2]), (*rows, weights[-1])
+    src_desc, weights_desc, dst_desc = (MemoryDesc(dims, "f32", "any") for dims in (src, weights, dst))
+    return problem.replace(src=src_desc, weights=weights_desc, dst=dst_desc, bias=None, attrs=p.Attributes())

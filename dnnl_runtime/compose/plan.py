@@ -28,10 +28,11 @@ class Call(NamedTuple):
 
 
 class Slide(NamedTuple):
-    """An argument that is another, moved by `step` elements with each repetition."""
+    """An argument that is another, moved by `start` elements and by `step` more with each repetition."""
 
     name: str
     base: str
+    start: int
     step: int
 
 
@@ -122,9 +123,9 @@ class ComposedKernel(Kernel):
         for calls, times, slides in self._plan.runs:
             kernels = [self._kernels[call.plan] for call in calls]
             for repetition in range(times):
-                for name, base, step in slides:
+                for name, base, start, step in slides:
                     storage, desc = args[base]
-                    args[name] = Argument(storage, desc.at_offset(desc.offset0 + repetition * step))
+                    args[name] = Argument(storage, desc.at_offset(desc.offset0 + start + repetition * step))
                 for kernel, call in zip(kernels, calls, strict=True):
                     yield kernel.bind(args if call.tensors is None else _views(dict(call.tensors), args))
 

@@ -65,8 +65,8 @@ class Script:
 
     # Stages
 
-    def run(self, over: Point, *stores: Store, ordered: bool = False) -> None:
-        self.add(Stage.of(over, stores, ordered=ordered))
+    def run(self, over: Point, *stores: Store, in_order: Point = ()) -> None:
+        self.add(Stage.of(over, stores, in_order=in_order))
 
     def add(self, stage: Stage) -> None:
         if stage.is_empty:
@@ -109,9 +109,9 @@ class Script:
 
     def sliding(self, tensor: Tensor, step: int) -> Tensor:
         """A view that lies `step` elements further with each repetition."""
-        slide = Slide(f"slide {len(self._slides)}", tensor.argument, step)
+        slide = Slide(f"slide {len(self._slides)}", tensor.argument, tensor.desc.offset0, step)
         self._slides.append(slide)
-        return Tensor(slide.name, tensor.desc)
+        return Tensor(slide.name, tensor.desc.at_offset(0))
 
     def _end_run(self, times: int) -> None:
         if self._calls and times:

@@ -60,7 +60,7 @@ def matmul(task: Task[SparseMatmul]) -> None:
         if problem.weights.nnz:
             entries = _Row.of(task, "weights", problem.weights, k)
             place, term = [entries.column, row], task["src"][row, k].to(kind) * entries.value.to(kind)
-            script.run([row], sums.store(place, sums[place] + term, entries.is_inside), ordered=True)
+            script.run([row], sums.store(place, sums[place] + term, entries.is_inside), in_order=[k, entries.entry])
         value = sums[column, row]
     value = value.to(task.kind) + task.broadcast("bias", [row, column]) if problem.bias else value
     script.run([row, column], *task.finish([row, column], value))
@@ -76,7 +76,7 @@ def reorder(task: Task[SparseReorder]) -> None:
         entries = _Row.of(task, "src", src, row)
         dense, place = script.temporary(src.dims, entries.value.kind), [row, entries.column]
         script.fill(dense, lambda at: entries.value.like(0))
-        script.run([row], dense.store(place, dense[place] + entries.value, entries.is_inside), ordered=True)
+        script.run([row], dense.store(place, dense[place] + entries.value, entries.is_inside), in_order=[entries.entry])
         task.map(dense.__getitem__)
     else:
         for part in (part for part in dst.parts if part in src.parts):
@@ -100,8 +100,9 @@ def _pointers_from_rows(script: Script, rows: Tensor, desc: SparseDesc) -> Tenso
 def _rows_from_pointers(script: Script, pointers: Tensor, rows: Tensor, desc: SparseDesc) -> None:
     row = var("row", desc.dims[0])
     start, stop = (pointers[[row + end]].as_index(desc.nnz) for end in (0, 1))
+    entry = var("entry", greatest(stop - start, 0))
     if desc.nnz:
-        script.run([row], rows.store([start + var("entry", greatest(stop - start, 0))], number_of(row, "s32")))
+        script.run([row], rows.store([start + entry], number_of(row, "s32")), in_order=[entry])
 
 
 def _sparsify(task: Task[SparseReorder], desc: SparseDesc) -> None:
@@ -110,9 +111,9 @@ def _sparsify(task: Task[SparseReorder], desc: SparseDesc) -> None:
     x = task["src"][row, column]
     ranks, starts = script.temporary([height, width + 1], "s32"), script.temporary([height + 1], "s32")
     script.run([row], ranks.store([row, 0], constant(0, "s32")))
-    script.run([row], ranks.store([row, column + 1], ranks[row, column] + x.differs(0).to("s32")), ordered=True)
+    script.run([row], ranks.store([row, column + 1], ranks[row, column] + x.differs(0).to("s32")), in_order=[column])
     script.run([], starts.store([0], constant(0, "s32")))
-    script.run([], starts.store([row + 1], (starts[[row]] + ranks[row, width]).at_most(nnz + 1)), ordered=True)
+    script.run([], starts.store([row + 1], (starts[[row]] + ranks[row, width]).at_most(nnz + 1)), in_order=[row])
 
     indices = {name: number for name, number in (("dst[rows]", row), ("dst[columns]", column)) if name in task}
     spare = {"dst[values]": 0, "dst[rows]": height - 1, "dst[columns]": width - 1}

@@ -68,11 +68,11 @@ def walk(*roots: Any, enters: Callable[[Node], bool] = lambda node: True) -> Ite
                 pending += [(child, False) for child in reversed(node.children)]
 
 
-def rewrite(root: Any, change: Callable[[Node, Any], Any]) -> Any:
+def rewrite(root: Any, change: Callable[[Node, Any], Any], enters: Callable[[Node], bool] = lambda node: True) -> Any:
     """Rebuild from the leaves up. `change` gets each old node and its rebuilt form, and gives what takes its place."""
     new: dict[Any, Any] = {}
-    for node in walk(root):
-        args, bound = [new.get(arg, arg) for arg in node.args], [new[var] for var in node.bound]
+    for node in filter(enters, walk(root, enters=enters)):
+        args, bound = [new.get(arg, arg) for arg in node.args], [new.get(var, var) for var in node.bound]
         is_same = all(a is b for a, b in zip((*args, *bound), (*node.args, *node.bound), strict=True))
         new[node] = change(node, node if is_same else node.rebuilt(args, [v for v in bound if not isinstance(v, int)]))
     return new.get(root, root)

@@ -25,9 +25,15 @@ class Stage(Node):
     """
 
     @staticmethod
-    def of(over: Point, stores: Sequence[Store], *, inside: Point = (), ordered: bool = False) -> Stage:
-        """A store sweeps the variables that are neither in `over` nor those of the loops that the stage is `inside`."""
+    def of(over: Point, stores: Sequence[Store], *, inside: Point = (), in_order: Point = ()) -> Stage:
+        """A store sweeps the variables that are neither in `over` nor those of the loops that the stage is `inside`.
+
+        With `in_order`, all stores make one ordered sweep of those variables.
+        """
         bound = _variables(over)
+        if in_order:
+            sweep = Stage.make("sweep", *stores, data=True, bound=_variables(in_order))
+            return Stage.make("stage", *[] if sweep.is_empty else [sweep], bound=bound)
         sweeps: dict[frozenset[Index], list[Store]] = {}
         for store in stores:
             sweeps.setdefault(store.vars.difference(bound, inside), []).append(store)
@@ -35,7 +41,7 @@ class Stage(Node):
         for own, members in sweeps.items():
             swept = [node for node in walk(*members) if node in own]
             if all(each.extent != 0 for each in _variables(swept)):
-                made.append(Stage.make("sweep", *members, data=ordered, bound=_variables(swept)))
+                made.append(Stage.make("sweep", *members, bound=_variables(swept)))
         return Stage.make("stage", *made, bound=bound)
 
     @staticmethod
@@ -76,12 +82,18 @@ def top_loops(stage: Stage) -> list[Node]:
 
 
 def invariants(roots: Sequence[Node], known: frozenset[Index]) -> list[Node]:
-    """The largest parts of the roots that depend only on known variables, and have no effect."""
+    """The largest parts of the roots that depend only on known variables, and have no effect.
+
+    An ordered sweep has none, since it may change what it loads.
+    """
 
     def is_invariant(node: Node) -> bool:
         return node.vars <= known and not isinstance(node, Stage | Store)
 
-    return [node for node in walk(*roots, enters=lambda node: not is_invariant(node)) if is_invariant(node)]
+    def enters(node: Node) -> bool:
+        return not is_invariant(node) and not (node.op == "sweep" and node.data)
+
+    return [node for node in walk(*roots, enters=enters) if is_invariant(node)]
 
 
 def _variables(over: Sequence[object]) -> list[Index]:

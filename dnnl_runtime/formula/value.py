@@ -171,13 +171,15 @@ class Value(Node):
     def only(self, mask: Value, otherwise: Number = 0) -> Value:
         """This value where the mask holds. Elsewhere, what it would load at the mask's variables is not touched."""
 
+        def is_at_risk(node: Node) -> bool:
+            return not mask.vars or (not mask.vars.isdisjoint(node.vars) and mask.vars.isdisjoint(node.bound))
+
         def guarded(old: Node, new: Any) -> Any:
-            is_at_risk = old.op == "load" and (old.vars & mask.vars or not mask.vars)
-            return new.rebuilt([new.args[0], new.args[1] & mask], ()) if is_at_risk else new
+            return new.rebuilt([new.args[0], new.args[1] & mask], ()) if old.op == "load" else new
 
         if mask.op == "constant":
             return self if mask.data else self.like(otherwise)
-        return where(mask, rewrite(self, guarded), otherwise)
+        return where(mask, rewrite(self, guarded, is_at_risk), otherwise)
 
 
 Number: TypeAlias = Value | float

@@ -128,6 +128,8 @@ class _Tally:
 
     def add(self, got: Array, right: Interval) -> None:
         low, want, high = (reference.rounded(end, self._dtype, self._seed) for end in right[:3])
+        if self._dtype == "boolean":  # Only 0 is false, so the ends alone do not tell.
+            low, high = 1.0 - ((right.low <= 0) & (right.high >= 0)), np.maximum(low, high)
         # Types without infinity overflow into NaN, which then stands for one end of the interval.
         at_an_end = np.where(np.isnan(got), np.isnan(low) | np.isnan(high), (got == low) | (got == high))
         wrong = np.flatnonzero(~((low <= got) & (got <= high) | at_an_end | right.is_open))

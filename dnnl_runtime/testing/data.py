@@ -60,7 +60,7 @@ def can_be_exact(problem: p.Problem) -> bool:
 
 
 def random_inputs(problem: p.Problem, *, exact: bool = False) -> dict[str, Array]:
-    """An array for each tensor that the problem reads. With `exact`: small integers, and scales that are powers of 2."""
+    """An array for each tensor that the problem reads. With `exact`, small integers and powers of 2 as scales."""
     read = [name for name in problem.arguments if name not in problem.output_names or name in problem.updated_names]
     with np.errstate(all="ignore"):
         inputs = {name: _typed(_draw(problem, name, exact), problem.arguments[name]) for name in read}

@@ -54,10 +54,10 @@ _PARAMETERS = {"clip": (-0.5, 1.25), "clip_v2": (-0.5, 1.25), "elu": (0.7, 0), "
 
 
 class Draw(random.Random):
-    def __init__(self, seed: str, *, dtype: str | None = None) -> None:
-        """With a `dtype`, cases are the plainest in that type: row-major, and without attributes."""
+    def __init__(self, seed: str, *, dtype: str | None = None, any_layout: bool = False) -> None:
+        """With a `dtype`, cases are the plainest in that type: without attributes, and row-major unless asked."""
         super().__init__(seed)
-        self._dtype = dtype
+        self._dtype, self._varies_layout = dtype, any_layout or dtype is None
 
     def chance(self, share: float) -> bool:
         """Of something that the plainest case lacks."""
@@ -71,7 +71,7 @@ class Draw(random.Random):
 
     def dims(self, rank: int, volume: int = 4000) -> list[int]:
         """Now and then empty, and now and then large enough for several threads or work-groups."""
-        volume *= 40 if self.chance(0.1) else 1
+        volume *= 40 if self.random() < 0.1 else 1
         dims: list[int] = []
         for _ in range(rank):
             dims.append(self.extent(volume // math.prod(dims) // 2 ** (rank - 1 - len(dims))))
@@ -93,9 +93,9 @@ class Draw(random.Random):
 
     def desc(self, dims: Sequence[int], dtype: str, *, free: bool = False, is_input: bool = False) -> MemoryDesc:
         """A `free` one may be `any`, and an input may repeat along a stride of 0."""
-        if free and self.chance(0.3):
+        if free and self._varies_layout and self.random() < 0.3:
             return MemoryDesc(dims, dtype, "any")
-        if dims and all(dims) and self.chance(0.7):
+        if dims and all(dims) and self._varies_layout and self.random() < 0.7:
             with contextlib.suppress(InvalidArguments):  # A 4-bit type needs even strides.
                 return self._unusual(dims, dtype, is_input)
         return MemoryDesc(dims, dtype)

@@ -72,8 +72,12 @@ class Case(NamedTuple):
 
 
 def generate(kind: str, number: int, seed: int = 0, *, dtype: str | None = None) -> Case:
-    """With a `dtype`, one of the plainest cases in that type."""
-    (name, suffix), draw = KINDS[kind], Draw(f"{kind} {number} {seed}", dtype=dtype)
+    """With a `dtype`, one of the plainest cases in that type.
+
+    Of every five cases, one is plain f32 and one f32 in any layout, so that a young plugin has something to accept.
+    """
+    plainness: Any = {3: {"dtype": "f32"}, 4: {"dtype": "f32", "any_layout": True}}.get(number % 5, {})
+    (name, suffix), draw = KINDS[kind], Draw(f"{kind} {number} {seed}", **{"dtype": dtype} if dtype else plainness)
     for _ in range(_ATTEMPTS):
         try:
             with reference_only():

@@ -13,7 +13,7 @@ from dnnl_runtime.testing.cases.windows import geometry, window_axes
 
 
 def convolution(draw: Draw, *, is_transposed: bool = False) -> Keywords:
-    axes, groups = window_axes(draw), draw.choice((2, 3, 17)) if draw.chance(0.4) else 1
+    axes, groups = window_axes(draw), draw.choice((1, 1, 1, 2, 3, 17, 17))
     ic, oc = (1, draw.choice((1, 1, 2))) if groups == 17 else (draw.extent(40 // groups), draw.extent(70 // groups))
     sides = [[axis.input for axis in axes], [axis.output for axis in axes]][:: -1 if is_transposed else 1]
     mb, grouped = draw.extent(4) * (not draw.chance(0.02)), [groups] * (groups > 1 or draw.chance(0.1))

@@ -115,7 +115,7 @@ class _Emitter(Values):
 
     def _sweep(self, sweep: formula.Stage) -> None:
         tile = self._inner_tile(sweep, self.spots)
-        for _ in self._each(tile.ordered(sweep.bound), sweep.args, tile, {}):
+        for _ in self._each(tile.ordered(sweep.bound), [sweep], tile, {}):
             for spot in self.spots:
                 for store in [self.prepare_store(node, spot) for node in sweep.args]:
                     store()

@@ -158,7 +158,7 @@ class Body(Values):
     def _each(self, loop: formula.Node, tile: Tile) -> Iterator[None]:
         """This work item's share of a sweep or a reduction, with the spots of each body at hand."""
         if loop not in self._shared_loops:
-            yield from self._nest(tile.steps(loop, self.lanes), loop.args, tile.lane)
+            yield from self._nest(tile.steps(loop, self.lanes), [loop] if loop.op == "sweep" else loop.args, tile.lane)
             return
         self.hoist(loop.args)
         count, number = tile.tiles(loop, self.lanes), self.fresh("n")
