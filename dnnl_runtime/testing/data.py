@@ -138,7 +138,7 @@ def _shaped(problem: p.Problem, name: str, values: Array) -> Array:
     if name == "src" and isinstance(problem, p.Eltwise | p.EltwiseBackward | p.Softmax):
         return values * 3  # Reaches the flat tails.
     if name == "src" and isinstance(problem, p.Reorder) and not problem.dst.dtype.is_float:
-        return np.rint(values * 400) / 4  # Some saturate, and some are ties.
+        return np.asarray(np.rint(values * 400) / 4)  # Some saturate, and some are ties.
     if isinstance(problem, p.Reduction) and problem.algorithm == "mul":
         return np.asarray(np.sign(values) * np.exp(np.roll(values, 1) / math.sqrt(problem.terms or 1)))
     if name == "dst" and isinstance(problem, p.SoftmaxBackward) and desc.size:

@@ -51,7 +51,7 @@ def prelu(draw: Draw) -> Keywords:
 def weighted_sum(draw: Draw) -> Keywords:
     dims, dtype = draw.dims(draw.randint(1, 4)), draw.dtype(*INT8)
     srcs = [draw.input(dims, draw.near(dtype)) for _ in range(draw.randint(1, 5))]
-    return _with_dst(draw, dims, srcs[0]) | {"srcs": srcs, "scales": [draw.choice((1, -0.5, 0.3)) for _ in srcs]}
+    return _with_dst(draw, dims, srcs[0]) | {"srcs": srcs, "scales": [draw.choice((1, -0.5, 0.3137)) for _ in srcs]}
 
 
 def reorder(draw: Draw) -> Keywords:
