@@ -1,4 +1,4 @@
-"""Convolution."""
+"""Convolution and its transpose."""
 
 from __future__ import annotations
 
@@ -9,10 +9,10 @@ import numpy as np
 from dnnl_runtime import api
 from dnnl_runtime.api import Engine, EngineLike, PrimitiveDesc
 from dnnl_runtime.errors import InvalidArguments, check, choose
-from dnnl_runtime.layout import MemoryDesc, integer
+from dnnl_runtime.layout import MemoryDesc, integer, integers
 from dnnl_runtime.ops.operands import Array, PostOps, Tensor, as_array, split_post_ops, with_rank
 from dnnl_runtime.ops.recipe import run
-from dnnl_runtime.problems.window import MAX_EXTENT, Padding, PerAxis, window_axes
+from dnnl_runtime.problems.window import MAX_EXTENT, Padding, PerAxis, padding_pairs, per_axis, window_axes
 
 
 def conv(
@@ -46,11 +46,43 @@ def conv(
     return dst if is_batched else dst[0]
 
 
-def _grouped(weights: Array, groups: int) -> Array:
+def conv_transpose(
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None = None,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    output_padding: PerAxis = 0,
+    groups: int = 1,
+    dilation: PerAxis = 1,
+    *,
+    engine: EngineLike = "cpu",
+) -> Array:
+    """x [batch, channels, spatial...] with w [channels, out channels / groups, kernel...]."""
+    src, weights = as_array("x", x), as_array("w", w)
+    if not 3 <= src.ndim == weights.ndim <= 5:
+        raise InvalidArguments(f"x has shape {src.shape} and w {weights.shape}; they need the same rank, 3 to 5")
+    arrays = {"src": src, "weights": _grouped(weights, groups, "input").swapaxes(-src.ndim, 1 - src.ndim)}
+    if bias is not None:
+        arrays["bias"] = as_array("bias", bias)
+    geometry: dict[str, Any] = {"strides": stride, "padding": padding, "dilations": dilation}
+    return run(_describe_transposed, engine, arrays, like="src", extra=output_padding, **geometry)
+
+
+def _describe_transposed(
+    engine: Engine, src: MemoryDesc, weights: MemoryDesc, padding: Padding, extra: PerAxis, **keywords: Any
+) -> PrimitiveDesc:
+    rank = src.ndims - 2
+    more = integers("output_padding", per_axis("output_padding", extra, rank))
+    shortened = [(before, after - n) for (before, after), n in zip(padding_pairs(padding, rank), more, strict=True)]
+    return api.deconvolution_forward(engine, src, weights, padding=shortened, **keywords)
+
+
+def _grouped(weights: Array, groups: int, side: str = "output") -> Array:
     if integer("groups", groups) == 1:
         return weights
     if groups < 1 or len(weights) % groups:
-        raise InvalidArguments(f"groups is {groups}, expected a divisor of the {len(weights)} output channels of w")
+        raise InvalidArguments(f"groups is {groups}, expected a divisor of the {len(weights)} {side} channels of w")
     return weights.reshape(groups, len(weights) // groups, *weights.shape[1:])
 
 

@@ -1,7 +1,8 @@
-"""Eltwise, binary and reorder."""
+"""Eltwise, binary, PReLU, reduction and reorder."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,14 @@ import numpy as np
 from dnnl_runtime import api
 from dnnl_runtime.api import Engine, EngineLike, PrimitiveDesc
 from dnnl_runtime.errors import InvalidArguments, check
-from dnnl_runtime.layout import DataType, DataTypeLike, MemoryDesc
+from dnnl_runtime.layout import DataType, DataTypeLike, MemoryDesc, integers
 from dnnl_runtime.ops.operands import Array, Tensor, as_array, with_rank
 from dnnl_runtime.ops.recipe import run
+from dnnl_runtime.problems import Select
 from dnnl_runtime.problems.algorithms import binary_algorithm
 from dnnl_runtime.problems.shapes import broadcast
+
+_REDUCTIONS = ("sum", "mul", "mean", "max", "min", "norm")
 
 
 def eltwise(
@@ -45,6 +49,43 @@ def binary(
         src0, src1, number = as_array("a", a), as_array("b", b), ""
     arrays = {"src0": with_rank(src0, src1.ndim), "src1": with_rank(src1, src0.ndim)}
     return run(_describe_binary, engine, arrays, algorithm=algorithm, dtype=dtype, number=number)
+
+
+def where(condition: Tensor, a: Tensor, b: Tensor, *, engine: EngineLike = "cpu") -> Array:
+    """a where the condition is not 0, else b. All three broadcast."""
+    arrays = {"src0": as_array("a", a), "src1": as_array("b", b), "src2": as_array("condition", condition)}
+    rank = max(array.ndim for array in arrays.values())
+    return run(_describe_where, engine, {name: with_rank(array, rank) for name, array in arrays.items()})
+
+
+def prelu(x: Tensor, weight: Tensor, *, engine: EngineLike = "cpu") -> Array:
+    """The weight is one slope, or one for each index of axis 1."""
+    src, slopes = as_array("x", x), as_array("weight", weight)
+    if slopes.ndim == 1 and src.ndim > 1:
+        slopes = slopes.reshape(len(slopes), *[1] * (src.ndim - 2))
+    return run(api.prelu_forward, engine, {"src": src, "weights": with_rank(slopes, src.ndim)})
+
+
+def reduce(
+    x: Tensor,
+    algorithm: str,
+    axis: int | Sequence[int] | None = None,
+    keepdims: bool = False,
+    *,
+    p: float = 2.0,
+    engine: EngineLike = "cpu",
+) -> Array:
+    """ "sum", "mul", "mean", "max", "min", or the p-"norm". Sums and products of integers are s64, means f32."""
+    src = as_array("x", x)
+    listed = range(src.ndim) if axis is None else integers("axis", axis if isinstance(axis, Sequence) else [axis])
+    check(all(-src.ndim <= each < src.ndim for each in listed), f"axis is {axis}, but x has {src.ndim} axes")
+    axes = tuple(sorted({each % src.ndim for each in listed}))
+    if all(src.shape[each] == 1 for each in axes):  # The primitive wants something to reduce.
+        alone = reorder(src, dtype=_reduced_type(algorithm, DataType.of(src.dtype)), engine=engine)
+        dst = eltwise(alone, "abs", engine=engine) if algorithm == "norm" else alone
+    else:
+        dst = run(_describe_reduction, engine, {"src": src}, algorithm=algorithm, axes=axes, p=p)
+    return dst if keepdims else dst.squeeze(axes)
 
 
 def reorder(
@@ -87,6 +128,28 @@ def _describe_binary(
             dtype = scalar
     dst = MemoryDesc(broadcast("a and b,", src0.dims, src1.dims), dtype, "any")
     return api.binary(engine, src0, src1, dst, algorithm=algorithm, **options)
+
+
+def _describe_where(
+    engine: Engine, src0: MemoryDesc, src1: MemoryDesc, src2: MemoryDesc, **options: Any
+) -> PrimitiveDesc:
+    dst = MemoryDesc(Select.dst_dims(src0, src1, src2), _common_type(src0.dtype, src1.dtype), "any")
+    return api.binary(engine, src0, src1, dst, src2, algorithm="select", **options)
+
+
+def _describe_reduction(
+    engine: Engine, src: MemoryDesc, algorithm: str, axes: tuple[int, ...], **options: Any
+) -> PrimitiveDesc:
+    dims = [1 if axis in axes else extent for axis, extent in enumerate(src.dims)]
+    dst = MemoryDesc(dims, _reduced_type(algorithm, src.dtype), "any")
+    return api.reduction(engine, src, dst, algorithm="norm_lp_sum" if algorithm == "norm" else algorithm, **options)
+
+
+def _reduced_type(algorithm: str, dtype: DataType) -> DataType:
+    check(algorithm in _REDUCTIONS, f"algorithm is {algorithm!r}, expected one of {', '.join(_REDUCTIONS)}")
+    if dtype.is_float or algorithm in ("max", "min"):
+        return dtype
+    return DataType.s64 if algorithm in ("sum", "mul") else DataType.f32
 
 
 def _common_type(*types: DataType) -> DataType:

@@ -1,15 +1,16 @@
-"""Softmax and batch normalization."""
+"""Softmax and the normalizations."""
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from dnnl_runtime import api
 from dnnl_runtime.api import Engine, EngineLike, PrimitiveDesc
 from dnnl_runtime.errors import check
-from dnnl_runtime.layout import MemoryDesc
-from dnnl_runtime.ops.operands import Array, Tensor, as_array
-from dnnl_runtime.ops.recipe import run
+from dnnl_runtime.layout import integer
+from dnnl_runtime.ops.operands import Array, Tensor, as_array, given_arrays
+from dnnl_runtime.ops.recipe import Describe, run
 
 
 def softmax(x: Tensor, axis: int = -1, *, engine: EngineLike = "cpu") -> Array:
@@ -32,20 +33,65 @@ def batch_norm(
 ) -> Array:
     """Normalise each channel of x [batch, channels, ...] by the given statistics, or else by the batch's own."""
     check((running_mean is None) == (running_var is None), "give both running_mean and running_var, or neither")
-    per_channel = {"mean": running_mean, "variance": running_var, "scale": weight, "shift": bias}
-    arrays = {name: as_array(name, tensor) for name, tensor in per_channel.items() if tensor is not None}
-    return run(_describe_batch_norm, engine, {"src": as_array("x", x), **arrays}, epsilon=eps)
+    arrays = given_arrays(src=as_array("x", x), mean=running_mean, variance=running_var, scale=weight, shift=bias)
+    return run(_describe, engine, arrays, over="batch", epsilon=eps)
 
 
-def _describe_batch_norm(
-    engine: Engine, src: MemoryDesc, epsilon: float, post_ops: Any, **given: MemoryDesc
-) -> PrimitiveDesc:
-    return api.batch_normalization_forward(
-        engine,
-        src,
-        epsilon=epsilon,
-        use_global_stats="mean" in given,
-        use_scale="scale" in given,
-        use_shift="shift" in given,
-        post_ops=post_ops,
-    )
+def layer_norm(
+    x: Tensor,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    eps: float = 1e-5,
+    engine: EngineLike = "cpu",
+) -> Array:
+    """Over the last axis, or over as many last axes as the weight or the bias has."""
+    return _over_last_axes(given_arrays(src=as_array("x", x), scale=weight, shift=bias), engine, epsilon=eps)
+
+
+def rms_norm(x: Tensor, weight: Tensor | None = None, *, eps: float = 1e-5, engine: EngineLike = "cpu") -> Array:
+    """As `layer_norm`, with no mean taken off."""
+    return _over_last_axes(given_arrays(src=as_array("x", x), scale=weight), engine, epsilon=eps, rms_norm=True)
+
+
+def group_norm(
+    x: Tensor,
+    groups: int,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    eps: float = 1e-5,
+    engine: EngineLike = "cpu",
+) -> Array:
+    arrays = given_arrays(src=as_array("x", x), scale=weight, shift=bias)
+    return run(_describe, engine, arrays, over="group", groups=groups, epsilon=eps)
+
+
+def local_response_norm(
+    x: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0, *, engine: EngineLike = "cpu"
+) -> Array:
+    """Across channels. The size must be odd: for an even one, PyTorch's window is lopsided."""
+    check(integer("size", size) % 2, f"size is {size}, expected an odd number")
+    return run(api.lrn_forward, engine, {"src": as_array("x", x)}, local_size=size, alpha=alpha, beta=beta, k=k)
+
+
+def _over_last_axes(arrays: dict[str, Array], engine: EngineLike, **keywords: Any) -> Array:
+    src, *per_channel = arrays.values()
+    first = src.ndim - max((array.ndim for array in per_channel), default=1)
+    for name, array in list(arrays.items())[1:]:
+        check(array.shape == src.shape[first:], f"{name} has shape {array.shape}, which does not end {src.shape}")
+    if first >= src.ndim - 1:
+        return run(_describe, engine, arrays, over="layer", **keywords)
+    size = math.prod(src.shape[first:])
+    joined = {
+        name: array.reshape(*(src.shape[:first] if name == "src" else ()), size) for name, array in arrays.items()
+    }
+    return run(_describe, engine, joined, over="layer", **keywords).reshape(src.shape)
+
+
+def _describe(engine: Engine, over: str, **keywords: Any) -> PrimitiveDesc:
+    flags = {"use_global_stats": "mean", "use_scale": "scale", "use_shift": "shift"}
+    keywords |= {flag: bool(keywords.pop(name, None)) for flag, name in flags.items()}
+    keywords.pop("variance", None)
+    function: Describe = getattr(api, f"{over}_normalization_forward")
+    return function(engine, **keywords)

@@ -30,6 +30,10 @@ def as_array(name: str, tensor: Tensor) -> Array:
         raise InvalidArguments(f"{name}: {error}") from None
 
 
+def given_arrays(**tensors: Tensor | None) -> dict[str, Array]:
+    return {name: as_array(name, tensor) for name, tensor in tensors.items() if tensor is not None}
+
+
 def with_rank(array: Array, rank: int) -> Array:
     """Leading axes of 1, as broadcasting adds them."""
     return array if array.ndim >= rank else array[(np.newaxis,) * (rank - array.ndim)]

@@ -1,4 +1,4 @@
-"""Matrix products."""
+"""Matrix products and attention."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import numpy as np
 from dnnl_runtime import api
 from dnnl_runtime.api import EngineLike
 from dnnl_runtime.errors import InvalidArguments
-from dnnl_runtime.ops.operands import Array, PostOps, Tensor, as_array, split_post_ops, with_rank
+from dnnl_runtime.ops.operands import Array, PostOps, Tensor, as_array, given_arrays, split_post_ops, with_rank
 from dnnl_runtime.ops.recipe import run
 
 
@@ -48,3 +48,26 @@ def linear(
     if bias is not None:
         arrays["bias"] = as_array("bias", bias)
     return run(api.inner_product_forward, engine, arrays, chain=chain)
+
+
+def attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    *,
+    is_causal: bool = False,
+    scale: float | None = None,
+    engine: EngineLike = "cpu",
+) -> Array:
+    """Scaled dot-product attention on [(batch, heads,) length, depth]. Key and value may have fewer heads."""
+    arrays = given_arrays(query=query, key=key, value=value, mask=attn_mask)
+    missing = max(4 - arrays["query"].ndim, 0)
+    dst = run(
+        api.attention,
+        engine,
+        {name: with_rank(array, 4) for name, array in arrays.items()},
+        causal=is_causal,
+        scale=scale,
+    )
+    return dst.reshape(dst.shape[missing:])

@@ -38,6 +38,18 @@ def run(
     Arrays are reordered if the primitive wants them otherwise. The result has the axis order of the array named by
     `like`, or else the one that the primitive chose.
     """
+    return run_all(describe, engine, arrays, chain, like, keywords)[0]
+
+
+def run_all(
+    describe: Describe,
+    engine: EngineLike,
+    arrays: Mapping[str, Array],
+    chain: Chain,
+    like: str | None,
+    keywords: Mapping[str, Any],
+) -> list[Array]:
+    """Every output, the result first."""
     signature = tuple([(name, array.shape, array.strides, array.dtype) for name, array in arrays.items()])
     settings = tuple([(name, _frozen(name, value)) for name, value in keywords.items()])
     return _recipe(describe, _frozen("engine", engine), signature, chain, like, settings, dispatch_state())(arrays)
@@ -68,31 +80,32 @@ class Recipe:
             name: given._replace(reorder=self._reorder(name, given.desc, pd.arguments[name]))
             for name, given in inputs.items()
         }
-        self._last_reorder = self._reorder("the result", pd.arguments["dst"], result)
+        self._last_reorder = self._reorder("the result", pd.arguments[pd.outputs[0]], result)
 
-    def __call__(self, arrays: Mapping[str, Array]) -> Array:
-        if not self._result.size:
-            return np.empty(self._result.dims, self._result.dtype.numpy)
+    def __call__(self, arrays: Mapping[str, Array]) -> list[Array]:
+        pd = self._primitive.pd
+        if self._primitive._problem.is_empty:
+            return [np.empty(pd.arguments[name].dims, pd.arguments[name].dtype.numpy) for name in pd.outputs]
         launches: list[Launch] = []
         args = {}
         for name, given in self._inputs.items():
             arg = given.load(arrays[name], self._engine)
-            args[name] = arg if given.reorder is None else self._add(launches, given.reorder, {"src": arg})
-        dst = self._add(launches, self._primitive, args)
+            args[name] = arg if given.reorder is None else self._add(launches, given.reorder, {"src": arg})[0]
+        outputs = self._add(launches, self._primitive, args)
         if self._last_reorder is not None:
-            dst = self._add(launches, self._last_reorder, {"src": dst})
+            outputs[:1] = self._add(launches, self._last_reorder, {"src": outputs[0]})
         self._stream.queue.submit(launches if len(launches) == 1 else batch(launches), ()).wait()
-        return Memory.from_storage(dst.desc, self._engine, dst.storage).numpy()
+        return [Memory.from_storage(desc, self._engine, storage).numpy() for storage, desc in outputs]
 
-    def _add(self, launches: list[Launch], primitive: Primitive, args: dict[str, Argument]) -> Argument:
-        """Bind a primitive to a new dst. Nothing needs checking: the descriptors were made from this signature."""
+    def _add(self, launches: list[Launch], primitive: Primitive, args: dict[str, Argument]) -> list[Argument]:
+        """Bind a primitive to new outputs. Nothing needs checking: the descriptors were made from this signature."""
         pd = primitive.pd
-        desc = pd.arguments["dst"]
-        args["dst"] = dst = Argument(self._engine.device.allocate(desc.nbytes), desc)
+        for name in pd.outputs:
+            args[name] = Argument(self._engine.device.allocate(pd.arguments[name].nbytes), pd.arguments[name])
         if nbytes := pd.scratchpad_size:
             args["scratchpad"] = Argument(self._stream.queue.scratchpad(nbytes), _scratchpad_desc(nbytes))
         launches.append(primitive._bind_unchecked(args))
-        return dst
+        return [args[name] for name in pd.outputs]
 
     def _reorder(self, name: str, given: MemoryDesc, wanted: MemoryDesc) -> Primitive | None:
         if given.dims != wanted.dims:
@@ -121,7 +134,7 @@ def _recipe(
         for position, op in enumerate(chain)
     ]
     pd = describe(engine, **keywords, **dict(settings), post_ops=post_ops)
-    dst = pd.arguments["dst"]
+    dst = pd.arguments[pd.outputs[0]]
     order = inputs[like].desc if like else "abx" if dst.inner_blocks else dst
     return Recipe(pd, inputs, MemoryDesc(dst.dims, dst.dtype, "any").resolve(order))
 

@@ -16,8 +16,7 @@ from dnnl_ocl.implementation import OclImplementation
 from dnnl_ocl.primitives.composed import OclCompiler
 from dnnl_ocl.primitives.elementwise import OclBinary, OclEltwise, OclReorder
 from dnnl_ocl.primitives.products import RegisterProduct, SimpleProduct, TiledProduct
-from dnnl_ocl.primitives.softmax import OclSoftmax
-from dnnl_ocl.primitives.windows import DepthwiseConvolution, OclPooling
+from dnnl_ocl.primitives.windows import DepthwiseConvolution
 from dnnl_runtime.plugin import (
     Convolution,
     Device,
@@ -48,8 +47,6 @@ def dnnl_implementations() -> list[Implementation[Any]]:
         DepthwiseConvolution(),
         OclBinary(),
         OclEltwise(),
-        OclPooling(),
         OclReorder(),
-        OclSoftmax(),
         *composed_implementations(OclCompiler()),
     ]

@@ -48,12 +48,10 @@ class Grid:
         caps: Capabilities,
         *,
         lane_axes: Collection[int] | None = None,
-        without: int | None = None,
     ) -> Grid:
         """A work item per vector of the output, in the order of its memory.
 
-        Vectors run along the output's innermost axis if that is among `lane_axes`. The kernel itself walks the axis
-        `without`.
+        Vectors run along the output's innermost axis if that is among `lane_axes`.
         """
         output = output_of(tensors)
         dims, memory_order = output.dims, _fastest_first(output)
@@ -64,10 +62,9 @@ class Grid:
         digits = []
         for position, (axis, step, extent, _) in enumerate(memory_order):
             count = steps_across(dims[axis], step) if extent == RUNTIME_DIM else extent
-            if axis != without:
-                digits.append(Digit(axis, step, count) if position else Digit(axis, lanes, steps_across(count, lanes)))
+            digits.append(Digit(axis, step, count) if position else Digit(axis, lanes, steps_across(count, lanes)))
         for tensor in tensors:
-            if tensor.desc.dims == output.desc.dims and without is None and not output.desc.inner_blocks:
+            if tensor.desc.dims == output.desc.dims and not output.desc.inner_blocks:
                 digits = _in_patches(digits, _fastest_first(tensor))
         points = math.prod(estimate(digit.extent) for digit in digits)
         return Grid(dims, tuple(digits), group_size_for(points, caps), lanes, lane_axis)
@@ -136,7 +133,7 @@ def _lanes(memory_order: Sequence[SubAxis], widest: int) -> int:
 def _in_patches(digits: list[Digit], read_order: Sequence[SubAxis]) -> list[Digit]:
     """Where an input runs along another axis, neighbours cover a patch, so that both sides use whole cache lines."""
     axes = [digit.axis for digit in digits]
-    if not read_order or not axes or axes[0] == read_order[0].axis or len(set(axes)) < len(axes):
+    if not read_order or read_order[0].axis not in axes[1:] or len(set(axes)) < len(axes):
         return digits
     first, *others = digits
     across = digits[axes.index(read_order[0].axis)]

@@ -1,8 +1,7 @@
-"""The primitives that walk a window for each output: pooling and depthwise convolution."""
+"""Depthwise convolution, and the sliding window that it shares with the other convolutions."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -12,33 +11,7 @@ from dnnl_ocl.codegen.step import Step, header
 from dnnl_ocl.codegen.tensors import Tensor, per_channel
 from dnnl_ocl.implementation import OclImplementation, require_types
 from dnnl_runtime import MemoryDesc
-from dnnl_runtime.plugin import Convolution, Pooling, Problem, Rank, WindowAxis, require
-
-_LOWEST = {"f32": -(2 - 2**-23) * 2**127, "bf16": -(2 - 2**-7) * 2**127, "f16": -65504.0, "s8": -128.0}
-
-
-class OclPooling(OclImplementation[Pooling]):
-    name = "ocl:pooling"
-    family = Pooling
-
-    def steps(self, problem: Pooling, caps: Capabilities) -> Iterator[Step]:
-        problem = problem.normalized()
-        tensors = Tensor.all_of(problem.arguments)
-        macros = {
-            "IS_MAX": problem.algorithm == "max",
-            "COUNTS_PADDING": problem.algorithm == "avg_include_padding",
-            "KERNEL_VOLUME": float(math.prod(axis.kernel for axis in problem.axes)),
-            "LOWEST": _LOWEST.get(problem.dst.dtype, 0.0),
-        }
-        yield Step(
-            "pooling.cl",
-            tensors,
-            Grid.over(tensors, caps, lane_axes=(0, 1)),
-            macros | window_macros(problem.axes),
-            problem.attrs.post_ops,
-            headers=(header("window.cl"), header("sums.cl")),
-            reach=window_reach(problem.axes),
-        )
+from dnnl_runtime.plugin import Convolution, Problem, Rank, WindowAxis, require
 
 
 class DepthwiseConvolution(OclImplementation[Convolution]):

@@ -1,4 +1,4 @@
-// The sliding window of convolution and pooling, over axes 2 to 4: depth, height and width.
+// The sliding window of a convolution, over axes 2 to 4: depth, height and width.
 
 #define TAPS (KERNEL_D * (index_t)KERNEL_H * KERNEL_W)
 
