@@ -17,6 +17,7 @@ import numpy as np
 import dnnl_runtime as dnnl
 from benchmarks import layers
 from benchmarks.timing import interleaved
+from dnnl_runtime.testing.reference import problem_of
 
 if TYPE_CHECKING:
     from benchmarks.onednn import Peer
@@ -53,7 +54,7 @@ def convolutions(network: list[layers.Conv], batch: int) -> Iterator[Case]:
         window = {"strides": layer.stride, "padding": layer.padding}
         pd = dnnl.convolution_forward("cpu", **_open_layouts(inputs), **window, **_OURS_ONLY)
         dst = pd.desc("dst")
-        peer = onednn.convolution(inputs, dst.dims, layer.stride, layer.padding)
+        peer = onednn.Peer(problem_of(pd), inputs)
         yield Case(f"mb{batch}{layer}", pd, inputs, [peer], 2 * dst.size * inputs["weights"].size // layer.oc)
 
 
@@ -65,7 +66,10 @@ def products(shapes: list[layers.Product]) -> Iterator[Case]:
         inputs = _random(src=(*batch, shape.m, shape.k), weights=(*batch, shape.k, shape.n))
         pd = dnnl.matmul("cpu", **_open_layouts(inputs), **_OURS_ONLY)
         dst = pd.desc("dst")
-        peers = [onednn.matmul(inputs, dst.dims, row_major_weights=plain) for plain in (False, True)]
+        problem = problem_of(pd)
+        peers = [
+            onednn.Peer(each, inputs) for each in (problem, problem.replace(weights=problem.weights.resolve("abx")))
+        ]
         yield Case(str(shape), pd, inputs, peers, 2 * dst.size * shape.k)
 
 
@@ -87,7 +91,7 @@ def measure(case: Case, rounds: int) -> float:
     ours = functools.partial(dnnl.Primitive(pd).execute, dnnl.Stream(pd.engine), **memories)
     ours()
     for peer in case.peers:
-        expected = peer.result()
+        expected = peer.results()["dst"]
         error = np.linalg.norm(memories["dst"].numpy() - expected) / np.linalg.norm(expected)
         if not error <= _TOLERANCE:
             raise SystemExit(f"{case.name}: {pd.impl} differs from {peer.impl} by {error:.1e} in relative norm")
