@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PROJECTS := pyproject.toml $(wildcard plugins/*/pyproject.toml)
 
-.PHONY: install demo test lint clean
+.PHONY: install demo test conformance test-large test-onednn lint clean
 
 install: $(VENV)/.installed
 
@@ -13,6 +13,16 @@ demo: install
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest -n auto
 
+conformance: install
+	$(BIN)/dnnl conformance --cases 100
+	$(BIN)/dnnl conformance --cases 30 --engine ocl
+
+test-large: $(VENV)/.installed-dev
+	DNNL_TEST_LARGE=1 $(BIN)/pytest tests/large
+
+test-onednn: $(VENV)/.installed-dev $(VENV)/onednn
+	DNNL_REQUIRE_ONEDNN=1 LD_LIBRARY_PATH=$(VENV)/onednn/lib $(BIN)/pytest -n auto tests/oracles/test_onednn.py
+
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -21,6 +31,9 @@ lint: $(VENV)/.installed-dev
 
 clean:
 	rm -rf $(VENV)
+
+$(VENV)/onednn: | $(VENV)/.installed
+	micromamba create --yes --quiet --prefix $(abspath $@) --channel conda-forge onednn=3.13
 
 $(VENV)/.installed: $(PROJECTS)
 	$(PYTHON) -m venv $(VENV)

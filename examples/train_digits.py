@@ -11,7 +11,7 @@ from sklearn.datasets import load_digits
 import dnnl_runtime as dnnl
 from dnnl_runtime import Memory, MemoryDesc
 
-BATCH, EPOCHS, RATE = 40, 12, 0.1
+BATCH, EPOCHS, RATE = 40, 30, 0.1
 TRAINING = {"prop_kind": "forward_training"}
 
 engine = dnnl.Engine(sys.argv[1] if len(sys.argv) > 1 else "cpu")

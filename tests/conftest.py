@@ -22,6 +22,7 @@ hypothesis.settings.load_profile("quick")
 
 
 def pytest_configure(config):
+    os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")  # Or PoCL compiles every kernel twice.
     if not os.environ.get("DNNL_CACHE_DIR"):
         folder = tempfile.TemporaryDirectory(prefix="dnnl-cache-")
         config.add_cleanup(folder.cleanup)

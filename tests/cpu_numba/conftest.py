@@ -4,7 +4,7 @@ import pytest
 from support import Target
 
 from dnnl_cpu_numba import isa
-from dnnl_cpu_numba.primitives import recipe
+from dnnl_cpu_numba.primitives import composed, recipe
 
 
 def _shaped_like(other):
@@ -24,6 +24,7 @@ MACHINES = {
 def machine(request, monkeypatch):
     played = MACHINES[request.param]()
     monkeypatch.setattr(recipe, "current_machine", lambda: played)
+    monkeypatch.setattr(composed, "current_machine", lambda: played)
     return played
 
 

@@ -6,6 +6,7 @@ import pytest
 from support import md
 
 import dnnl_runtime as dnnl
+from dnnl_runtime import testing
 from dnnl_runtime.plugin import Block, Tag, WindowAxis
 
 CASES_EACH = 12
@@ -141,3 +142,11 @@ def test_random_problems_match_the_reference(cpu, machine, family):
         describe, problem = family(Dice(f"{family.__name__} {machine.threads} {number}"))
         print(number, problem)
         cpu.check(describe, **problem)
+
+
+@pytest.mark.parametrize(
+    "kind", ["attention", "layer_normalization", "matmul", "pooling_backward", "reduction", "reorder"]
+)
+def test_formulas_on_other_machines(machine, kind):
+    outcomes = list(testing.conformance("cpu", ["cpu_numba:composed_*"], kinds=[kind], numbers=range(20, 24)))
+    assert [outcome.status for outcome in outcomes] == ["passed"] * 4, outcomes

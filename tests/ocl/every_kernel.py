@@ -17,6 +17,13 @@ PROBLEMS = {
     "normalization": (dnnl.batch_normalization_forward, {"src": md((3, 5, 50)), "prop_kind": "forward_training"}),
     "softmax of rows": (dnnl.softmax_forward, {"src": md((3, 301)), "axis": 1}),
     "softmax of columns": (dnnl.softmax_forward, {"src": md((2, 70, 6), dtype="bf16"), "axis": 1, "algorithm": "log"}),
+    "attention": (
+        dnnl.attention,
+        {"query": md((1, 2, 18, 5)), "key": md((1, 1, 40, 5)), "value": md((1, 1, 40, 3)), "causal": True},
+    ),
+    "int8 matmul": (dnnl.matmul, {"src": md((5, 18), dtype="u8"), "weights": md((18, 7), dtype="s8")}),
+    "layer norm in place": (dnnl.layer_normalization_forward, {"src": md((3, 70)), "in_place": "src"}),
+    "4-bit conversion": (dnnl.reorder, {"src": md((3, 6)), "dst": md((3, 6), "aB4b", "s4")}),
     "eltwise": (dnnl.eltwise_forward, {"src": md((3, 11), dtype="f16"), "algorithm": "gelu_erf"}),
     "binary": (dnnl.binary, {"src0": md((2, 5, 3), "aBc4b"), "src1": md((1, 5, 1)), "algorithm": "max"}),
     "transpose": (dnnl.reorder, {"src": md((35, 9)), "dst": md((35, 9), "ba")}),
@@ -28,7 +35,8 @@ def check_all(engine):
     target, unseen = Target(engine, "ocl:*"), {path.stem for path in KERNELS.glob("*.cl")}
     for describe, problem in PROBLEMS.values():
         target.check(describe, **problem)
-        unseen -= {step.name for pd in target.accepting(describe, **problem) for step in pd._plan.steps}
+        pds = target.accepting(describe, **{name: value for name, value in problem.items() if name != "in_place"})
+        unseen -= {step.name for pd in pds for part in getattr(pd._plan, "parts", [pd._plan]) for step in part.steps}
     return unseen
 
 

@@ -74,6 +74,42 @@ def test_pointwise_groups_read_their_own_channels(target):
     )
 
 
+def test_concat_leaves_no_nan_in_the_padding(target):
+    part, whole = md((2, 24, 16, 256), "aBcd16b", "f16"), md((2, 48, 16, 256), "aBcd16b", "f16")
+    values = {f"srcs[{i}]": random_array(part.dims, "f16", i) for i in range(2)}
+    target.expect(
+        np.concatenate([*values.values()], 1), dnnl.concat, srcs=[part] * 2, dst=whole, axis=1, data=values, exact=True
+    )
+    taller = md((4, 24, 16, 256), "aBcd16b", "f16")
+    target.expect(
+        np.concatenate([*values.values()]), dnnl.concat, srcs=[part] * 2, dst=taller, axis=0, data=values, exact=True
+    )
+
+
+def test_deconvolution_groups_are_concatenated(target):
+    src, weights = (
+        np.arange(1, 9).reshape(1, 8, 1, 1),
+        np.stack([np.eye(4), 10 * np.eye(4)])[..., np.newaxis, np.newaxis],
+    )
+    want = np.reshape([1, 2, 3, 4, 50, 60, 70, 80], src.shape)
+    tensors = {"src": md(src.shape), "weights": md(weights.shape)}
+    target.expect(want, dnnl.deconvolution_forward, **tensors, data={"src": src, "weights": weights})
+
+
+def test_the_depthwise_weight_gradient_counts_each_border(target):
+    tensors = {"src": md((1, 24, 6, 6)), "diff_weights": md((24, 1, 1, 3, 3)), "diff_dst": md((1, 24, 3, 3))}
+    want = {"diff_weights": np.broadcast_to([[4, 6, 6], [6, 9, 9], [6, 9, 9]], (24, 1, 1, 3, 3))}
+    target.expect(
+        want, dnnl.convolution_backward_weights, **tensors, strides=2, padding=1, data={"src": 1, "diff_dst": 1}
+    )
+
+
+def test_deconvolution_with_the_padding_of_same_upper(target):
+    data = {"src": np.arange(2, 6).reshape(2, 2), "weights": np.arange(2, 11).reshape(3, 3)}
+    tensors = {"src": md((1, 1, 2, 2)), "weights": md((1, 1, 3, 3))}
+    target.expect([[[[49, 63], [91, 105]]]], dnnl.deconvolution_forward, **tensors, padding=1, data=data)
+
+
 def test_int8_convolution_is_exact_in_the_first_and_last_columns(target):
     src, weights = random_array((1, 1, 32, 64), "s8", "src"), random_array((1, 1, 2, 4), "s8", "weights")
     padded = np.pad(src.astype(int), ((0, 0), (0, 0), (0, 0), (1, 2)))
@@ -171,6 +207,12 @@ def test_a_sum_with_scale_zero_does_not_read_dst(target):
 def test_normalising_a_constant_gives_zeros(target):
     target.expect(
         np.zeros((256, 2)), dnnl.batch_normalization_forward, src=md((256, 2)), data={"src": 1234}, exact=True
+    )
+
+
+def test_layer_normalization_of_a_constant_gives_zeros(target):
+    target.expect(
+        np.zeros((1, 256)), dnnl.layer_normalization_forward, src=md((1, 256)), data={"src": 1234}, exact=True
     )
 
 

@@ -12,11 +12,10 @@ compares with the reference. `expect` compares with a given value instead, and `
 
 from support.compare import assert_close
 from support.data import md, random_array
-from support.guarded import Guarded, execute_guarded
+from support.guarded import execute_guarded
 from support.targets import Target, installed_engines, installed_targets
 
 __all__ = [
-    "Guarded",
     "Target",
     "assert_close",
     "execute_guarded",

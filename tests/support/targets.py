@@ -8,9 +8,10 @@ import pytest
 
 import dnnl_runtime as dnnl
 from dnnl_runtime.plugin import BinaryOp, SumOp, registry
+from dnnl_runtime.testing import Guarded
 from support.compare import assert_close
 from support.data import random_array
-from support.guarded import Guarded, execute_guarded
+from support.guarded import execute_guarded
 
 # These must take every f32 problem, so that no user of theirs falls back on the reference.
 COMPLETE_IN_F32 = ("cpu_numba:*", "ocl:*")
@@ -107,7 +108,7 @@ def _inputs(pd, problem, given, actual, in_place):
             continue
         data[name] = np.array(Guarded(desc, "cpu", values).memory.numpy())
     if in_place:
-        data["dst"] = data[in_place]
+        data[pd.outputs[0]] = data[in_place]
     return data
 
 

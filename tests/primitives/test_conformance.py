@@ -1,0 +1,24 @@
+"""A slice of the conformance kit; `make conformance` runs much more of it."""
+
+import os
+
+import pytest
+
+from dnnl_runtime import testing
+from dnnl_runtime.testing import cases
+from dnnl_runtime.testing.reference import problem_of
+
+OURS = ("reference:*", "cpu_numba:*", "ocl:*")
+NATIVE_TYPES = {"f32", "f16", "bf16", "s8", "u8"}
+
+
+@pytest.mark.parametrize("kind", cases.KINDS)
+def test_generated_cases(target, kind):
+    count = int(os.environ.get("DNNL_TEST_CASES", 10 if target.engine.is_host else 1))  # OpenCL compiles slowly.
+    outcomes = list(testing.conformance(target.engine, [target.pattern], kinds=[kind], numbers=range(count)))
+    assert not [outcome for outcome in outcomes if outcome.status == "failed"]
+    for number in set(range(count)) - {outcome.number for outcome in outcomes if outcome.status == "passed"}:
+        with testing.reference_only():
+            types = {desc.dtype for desc in problem_of(cases.generate(kind, number).describe("cpu")).tensors.values()}
+        reasons = [outcome.faults for outcome in outcomes if outcome.number == number]
+        assert target.pattern not in OURS or types - NATIVE_TYPES, f"case {number} was declined: {reasons}"

@@ -1,0 +1,66 @@
+import numpy as np
+import pytest
+import scipy.sparse
+from support import assert_close, md, random_array
+
+import dnnl_runtime as dnnl
+
+DENSE = np.float32([[0, 2, 0, 0], [0, 0, 0, 0], [3, 0, 0, 4]])
+
+
+@pytest.fixture
+def engine(target):
+    with dnnl.implementations(order=[target.pattern]):
+        yield target.engine
+
+
+@pytest.mark.parametrize("encoding", ["csr", "coo"])
+def test_from_dense_to_scipy_and_back(engine, encoding):
+    matrix = dnnl.asmemory(DENSE, engine).to(encoding)
+    assert (matrix.desc.nnz, matrix.scipy().format) == (3, encoding)
+    other = matrix.to("coo" if encoding == "csr" else "csr")
+    for dense in (matrix.scipy().toarray(), other.numpy(), other.to("ba").numpy()):
+        np.testing.assert_array_equal(dense, DENSE)
+
+
+def test_scipy_matrices_multiply_however_they_were_built(engine):
+    unsorted = scipy.sparse.coo_array((np.float32([4, 1, 3, 1]), ([2, 0, 2, 0], [3, 1, 0, 1])), (3, 4))
+    weights = dnnl.asmemory(random_array((4, 5)), engine)
+    for matrix in (unsorted, unsorted.tocsc()):
+        src = dnnl.asmemory(matrix, engine)
+        pd, dst = dnnl.matmul(engine, src.desc, weights.desc), dnnl.Memory(md((3, 5)), engine)
+        dnnl.Primitive(pd).execute(dnnl.Stream(engine), src=src, weights=weights, dst=dst).wait()
+        assert_close(dst.numpy(), DENSE @ weights.numpy())
+
+
+def test_a_csr_matrix_is_shared_on_the_cpu():
+    matrix = scipy.sparse.csr_array(DENSE)
+    assert np.shares_memory(dnnl.asmemory(matrix).scipy().data, matrix.data)
+
+
+def test_too_few_entries_are_refused_and_not_dropped(engine):
+    small, dense = dnnl.SparseDesc((3, 4), nnz=2), dnnl.asmemory(DENSE, engine)
+    with pytest.raises(dnnl.InvalidArguments, match="3 elements that are not zero"):
+        dense.to(small)
+    dst = dnnl.SparseMemory(small, engine)
+    dnnl.Primitive(dnnl.reorder(engine, dense.desc, small)).execute(dnnl.Stream(engine), src=dense, dst=dst).wait()
+    with pytest.raises(dnnl.InvalidArguments, match="too few entries"):
+        dst.numpy()
+
+
+def test_indices_outside_the_matrix_touch_no_memory(target):
+    data = {
+        "src[values]": [1, 5, 5],
+        "src[columns]": [1, -7, 10**9],
+        "src[pointers]": [0, 10**9],
+        "weights": [[2], [3]],
+    }
+    target.expect([[3]], dnnl.matmul, src=dnnl.SparseDesc((1, 2), nnz=3), weights=md((2, 1)), data=data)
+
+
+def test_a_matrix_of_other_dims_is_refused():
+    pd, wider = dnnl.matmul("cpu", dnnl.SparseDesc((3, 3), nnz=3), md((3, 1))), dnnl.asmemory(DENSE).to("csr")
+    with pytest.raises(dnnl.InvalidArguments, match="src is 3x4 f32 csr of 3"):
+        dnnl.Primitive(pd).execute(
+            dnnl.Stream(), src=wider, weights=dnnl.Memory(md((3, 1))), dst=dnnl.Memory(md((3, 1)))
+        )
