@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import functools
-import operator
 from typing import Any
 
 from dnnl_runtime.compose.derivatives import derivative
 from dnnl_runtime.compose.task import Task
 from dnnl_runtime.compose.task import binary as combine
 from dnnl_runtime.formula import (
-    Point,
     Value,
     reduce,
     total,
@@ -29,6 +26,8 @@ from dnnl_runtime.problems import (
     Select,
     Sum,
 )
+
+_MOST_SOURCES = 24  # Of one stage; a kernel can take only so many arguments.
 
 
 def eltwise(task: Task[Eltwise]) -> None:
@@ -85,11 +84,14 @@ def prelu_backward(task: Task[PreluBackward]) -> None:
 
 
 def weighted_sum(task: Task[Sum]) -> None:
-    def value(at: Point) -> Value:
-        terms = (task.read(f"srcs[{i}]", at) * factor for i, factor in enumerate(task.problem.factors))
-        return functools.reduce(operator.add, terms)
-
-    task.map(value)
+    at, value = task.point(), None
+    for number, factor in enumerate(task.problem.factors):
+        if value is not None and not number % _MOST_SOURCES:
+            value = task.script.keep(value, at)
+        term = task.read(f"srcs[{number}]", at) * factor
+        value = term if value is None else value + term
+    assert value is not None
+    task.run(at, *task.finish(at, value))
 
 
 def reorder(task: Task[Reorder]) -> None:

@@ -162,6 +162,7 @@ class Rnn(RnnPass):
     def validate(self) -> None:
         super().validate()
         dtype = self.src_layer.dtype
+        check(dtype.is_float or dtype in ("s8", "u8"), f"src_layer is {dtype}, expected a float type, s8 or u8")
         for name in self.tensors.keys() & STATES:
             own = self.tensors[name].dtype
             check(

@@ -106,7 +106,7 @@ def test_lists_multiply_out(cases):
 def test_flags_override_a_problem_which_overrides_the_runtime(cases, monkeypatch):
     monkeypatch.setenv("DNNL_IMPL_SKIP", "*")
     table = "[[problem]]\nop = 'softmax'\nshape = '2x3'\n"
-    text = f"[runtime]\norder = ['reference:*']\nskip = []\n{table}{table}skip = ['*:softmax']"
+    text = f"[runtime]\norder = ['reference:*']\nskip = []\n{table}{table}skip = ['*softmax']"
     plain, skipping = cases(text)
     assert plain.describe().impl == "reference:softmax"
     with pytest.raises(dnnl.Unimplemented):
@@ -176,6 +176,6 @@ def test_a_config_saved_on_windows(tmp_path):
 
 def test_an_enclosing_block_outranks_the_config(cases):
     (case,) = cases("[runtime]\norder = 'cpu_numba:*'\n[[problem]]\nop = 'softmax'\nshape = '2x3'")
-    assert case.describe().impl == "cpu_numba:softmax"
+    assert case.describe().impl == "cpu_numba:composed_softmax"
     with dnnl.implementations(order="reference:*"):
         assert case.describe().impl == "reference:softmax"

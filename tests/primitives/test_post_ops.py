@@ -1,8 +1,9 @@
+import numpy as np
 import pytest
 from support import md
 
 import dnnl_runtime as dnnl
-from dnnl_runtime import post
+from dnnl_runtime import post, testing
 
 IMAGE = (2, 19, 5, 6)
 RELU = post.eltwise("relu")
@@ -77,3 +78,15 @@ def test_a_narrow_dst_is_rounded_only_after_the_chain(target):
     one = md((1, 1), dtype="bf16")
     post_ops = [post.eltwise("linear", 1, 1024), post.eltwise("linear", 1, -1024)]
     target.expect([[3]], dnnl.matmul, src=one, weights=one, post_ops=post_ops, data={"src": 1, "weights": 3})
+
+
+def test_the_longest_chain_with_everything_around_it(target):
+    post_ops = [dnnl.post.sum(0.5, 1), dnnl.post.prelu(2), dnnl.post.eltwise("tanh"), dnnl.post.eltwise("abs")] * 8
+    options = {"post_ops": post_ops, "dropout": True, "rounding": "stochastic", "scales": {"dst": dnnl.Quant()}}
+    for pd in target.accepting(dnnl.layer_normalization_forward, src=md((3, 9), dtype="bf16"), **options):
+        assert testing.check(pd).faults == ()
+
+
+def test_a_sum_of_very_many_sources(target):
+    data = {f"srcs[{i}]": i for i in range(300 if target.engine.is_host else 50)}
+    target.expect(np.full(5, sum(data.values())), dnnl.sum, srcs=[md((5,))] * len(data), data=data)

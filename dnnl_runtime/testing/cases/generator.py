@@ -75,8 +75,10 @@ def generate(kind: str, number: int, seed: int = 0, *, dtype: str | None = None)
     """With a `dtype`, one of the plainest cases in that type.
 
     Of every five cases, one is plain f32 and one f32 in any layout, so that a young plugin has something to accept.
+    One in twenty is f64.
     """
     plainness: Any = {3: {"dtype": "f32"}, 4: {"dtype": "f32", "any_layout": True}}.get(number % 5, {})
+    plainness = {"dtype": "f64", "any_layout": True} if number % 20 == 12 else plainness
     (name, suffix), draw = KINDS[kind], Draw(f"{kind} {number} {seed}", **{"dtype": dtype} if dtype else plainness)
     for _ in range(_ATTEMPTS):
         try:
