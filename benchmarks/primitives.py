@@ -128,14 +128,17 @@ def images(batch: int, last: bool) -> Iterator[Case]:
         {"src": x},
         lambda: F.interpolate(x, scale_factor=2, mode="bilinear"),
     )
-    small = F.avg_pool2d(x, 3, 2, 1)
-    window = {"kernel": 3, "strides": 2, "padding": 1, "algorithm": "avg_include_padding"}
+    small = F.avg_pool2d(x, 3, 2)
+    window = {"kernel": 3, "strides": 2, "algorithm": "avg_include_padding"}
+    yield Case(
+        f"pooling {layout}", dnnl.pooling_forward, {"src": md(x), **window}, {"src": x}, lambda: F.avg_pool2d(x, 3, 2)
+    )
     yield Case(
         f"pooling backward {layout}",
         dnnl.pooling_backward,
         {"diff_src": md(x), "diff_dst": md(small), **window},
         {"diff_dst": small},
-        lambda: aten.avg_pool2d_backward(small, x, [3, 3], [2, 2], [1, 1], False, True, None),
+        lambda: aten.avg_pool2d_backward(small, x, [3, 3], [2, 2], [0, 0], False, True, None),
     )
     yield Case(
         f"concat {layout}",
