@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 
 from dnnl_runtime.formula.index import Index
 from dnnl_runtime.formula.node import Node
-from dnnl_runtime.formula.stage import invariants
+from dnnl_runtime.formula.stage import deciding_extents, invariants
 
 Binding = TypeVar("Binding", bound=Hashable)
 
@@ -36,7 +36,9 @@ class Evaluator(ABC, Generic[Binding]):
         key = self._key(node, spot)
         if key not in self._known:
             if node.op == "reduce":
-                distinct = {self._key(node, each): each for each in self.spots}
+                in_extents = node.vars & deciding_extents(node)  # Only loops of one length can be one loop.
+                alike = (each for each in self.spots if all(each[name] == spot[name] for name in in_extents))
+                distinct = {self._key(node, each): each for each in alike}
                 own = [{name: each[name] for name in each if name in node.vars} for each in distinct.values()]
                 self._known.update(zip(distinct, self.reduce(node, own), strict=True))
             else:

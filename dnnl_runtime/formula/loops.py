@@ -9,7 +9,7 @@ from typing import Any
 
 from dnnl_runtime.formula.index import Index, Int, estimate, terms, var
 from dnnl_runtime.formula.node import Node, rewrite, substitute, walk
-from dnnl_runtime.formula.stage import Stage, accesses, top_loops
+from dnnl_runtime.formula.stage import Stage, accesses, deciding_extents, top_loops
 
 _FAR = 1 << 40
 _GATHER_COST = 0.5  # Per element, where one vector of arithmetic costs 1.
@@ -132,8 +132,7 @@ def _lane_candidates(loop: Node) -> list[Index]:
     """All lanes must run the same loops, so no extent may depend on theirs."""
     if loop.op == "sweep" and loop.data:
         return []
-    in_extents = frozenset().union(*(node.vars - {node} for node in walk(loop) if node.op == "var"))
-    return [each for each in loop.bound if each not in in_extents]
+    return [each for each in loop.bound if each not in deciding_extents(loop)]
 
 
 def row_variable(stage: Stage, lane: Index) -> Index | None:

@@ -81,6 +81,11 @@ def top_loops(stage: Stage) -> list[Node]:
     return [node for node in walk(*stage.args) if node.bound and node.vars <= outer]
 
 
+def deciding_extents(loop: Node) -> frozenset[Index]:
+    """The variables on which the extent of any variable under a node depends."""
+    return frozenset().union(*(node.vars - {node} for node in walk(loop) if node.op == "var"))
+
+
 def invariants(roots: Sequence[Node], known: frozenset[Index]) -> list[Node]:
     """The largest parts of the roots that depend only on known variables, and have no effect.
 

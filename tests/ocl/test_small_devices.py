@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from ocl import every_kernel
-from support import md
+from support import Target, md
 
 import dnnl_runtime as dnnl
 from dnnl_ocl import interop
@@ -58,3 +58,13 @@ def test_a_mask_never_raises_a_limit(engine):
 def test_a_mistake_in_a_mask_is_named(engine, mask):
     with pytest.raises(dnnl.InvalidArguments, match=mask.partition("=")[0]):
         interop.masked(engine, mask)
+
+
+def test_members_of_a_team_may_have_inner_loops_of_different_lengths(engine):
+    tensors = {
+        "src": md((1, 70_000), dtype="u8"),
+        "weights": md((70_000, 1), dtype="s8"),
+        "dst": md((1, 1), dtype="s64"),
+    }
+    target = Target(interop.masked(engine, "type=gpu"), "ocl:*")
+    target.expect([[-255 * 128 * 70_000]], dnnl.matmul, **tensors, data={"src": 255, "weights": -128})

@@ -68,6 +68,8 @@ class Body(Values):
                 tile, number = self._tile(part), self.fresh("n")
                 count = self.get(tile.tiles(part, self.lanes), self.spots[0])
                 head = "NO_UNROLL " + _counting(number, "get_local_id(0)", count, self._group_size)
+                if formula.bounds(tile.tiles(part, self.lanes))[1] <= self._group_size:
+                    head = f"const index_t {number} = get_local_id(0); if ({number} < {count})"
                 with self.braces(head), self.at(self.spots), self.at(self._locate(part, tile, number)):
                     self._point(part, tile, "")
             self.lines += ["barrier(CLK_LOCAL_MEM_FENCE);"] * (self._group_size > 1)
