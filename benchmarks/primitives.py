@@ -259,7 +259,7 @@ def main() -> None:
                 ours, theirs = measure(case, engine, options.rounds)
             ratios.append(theirs / ours)
             print(f"{case.name:40}{ours * 1e3:9.3f}{theirs * 1e3:9.3f}{ratios[-1]:7.2f}", flush=True)
-    print(f"{'geometric mean':58}{statistics.geometric_mean(ratios):7.2f}")
+    print(f"{'median':58}{statistics.median(ratios):7.2f}")
 
 
 if __name__ == "__main__":

@@ -48,11 +48,6 @@ def nests(descs: Sequence[MemoryDesc], box: Sequence[range]) -> Iterator[Nest]:
         yield Nest(merged(loops), [sum(start[i] for start in starts) for i in range(len(descs))])
 
 
-def loops_along(tensors: Sequence[Tensor], axes: Iterable[int]) -> list[Loop]:
-    """For tensors without blocks; the first gives the extents and the order."""
-    return merged(Loop(tensors[0].desc.dims[axis], tuple(each.strides[axis] for each in tensors)) for axis in axes)
-
-
 def merged(loops: Iterable[Loop]) -> list[Loop]:
     """The loops that move, outermost first, joined wherever every tensor runs on from one to the next."""
     joined: list[Loop] = []
