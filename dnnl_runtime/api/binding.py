@@ -70,7 +70,10 @@ def _reshaped(memory: object, desc: MemoryDesc, name: str = "post_ops") -> objec
 
 def _holding(name: str, values: object, desc: MemoryDesc, engine: Engine) -> Memory:
     """A copy of numbers from the host."""
-    array = np.asarray(values)
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise InvalidArguments(f"{name} is {reprlib.repr(values)}, whose rows differ in length") from None
     is_numeric = array.dtype.kind in "biuf" or array.dtype == desc.dtype.numpy
     check(is_numeric, f"{name} is {reprlib.repr(values)}, expected a Memory or numbers")
     check(

@@ -51,7 +51,10 @@ class Primitive:
         scratchpad: Memory | Storage | None
         if self._problem.attrs.scratchpad == "user":
             scratchpad = arguments.pop("scratchpad", None)
-            check(scratchpad or not self._pd.scratchpad_size, "missing argument scratchpad; see pd.scratchpad_desc")
+            check(
+                scratchpad is not None or not self._pd.scratchpad_size,
+                "missing argument scratchpad; see pd.scratchpad_desc",
+            )
         else:
             scratchpad = stream.queue.scratchpad(nbytes) if (nbytes := self._pd.scratchpad_size) else None
         given = flatten(self._problem, arguments)
@@ -72,6 +75,7 @@ class Primitive:
 
         `scratchpad` holds `pd.scratchpad_size` bytes as u8; without one, the launches get their own.
         """
+        check(isinstance(arguments, Mapping), f"arguments is a {type(arguments).__name__}, expected memories by name")
         if scratchpad is None and self._pd.scratchpad_size:
             scratchpad = Memory(self._pd.scratchpad_desc, self._pd.engine)
         return self._bind(flatten(self._problem, arguments), scratchpad)

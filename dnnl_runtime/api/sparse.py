@@ -66,6 +66,7 @@ class SparseMemory:
         """This matrix under a descriptor, a tag, "csr" or "coo", on an engine; see `Memory.to`."""
         from dnnl_runtime.api.conversion import convert_sparse  # Reorders are primitives, which stand on this module.
 
+        self._entries()  # A kernel could not refuse what is wrong with them.
         return convert_sparse(self, desc, self.engine if engine is None else Engine.of(engine))
 
     def _entries(self) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
@@ -80,6 +81,7 @@ class SparseMemory:
         check(not columns.size or columns[-1] != -1, f"{self} had too few entries for the matrix reordered into it")
         is_inside = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
         check(is_inside.all(), f"{self} has an index outside its dims")
+        check((np.diff(rows) >= 0).all(), f"the entries of {self} are not sorted by row")
         return rows, columns, arrays["values"]
 
     def __repr__(self) -> str:

@@ -50,6 +50,8 @@ class Contractor(NamedTuple):
     kind: str
     """That of the sums."""
     modes: Attributes
+    may_call: bool = True
+    """Whether the plugin's kernels may do the work."""
 
     def matmul(
         self, a: Operand, b: Operand, dims: Point, into: Tensor | None = None, *, adds: bool = False
@@ -197,7 +199,7 @@ class Contractor(NamedTuple):
         return operand.tensor.desc if operand.tensor and self._is_ready(operand) else describe(operand.dims, self.kind)
 
     def _on_plugin(self, problem: Problem, a: Operand, b: Operand, dims: Point, into: Tensor | None) -> Tensor | None:
-        plan = self.script.plan_product(problem) if self.kind in ("f32", "s32") else None
+        plan = self.script.plan_product(problem) if self.may_call and self.kind in ("f32", "s32") else None
         if plan is None:
             return None
         descs, tensors = plan.problem.arguments, {}

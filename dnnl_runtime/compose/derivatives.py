@@ -46,6 +46,11 @@ def _gated(x: Value, inner: Value, slope: Value | float) -> Value:
     return logistic(inner) * (1 + x * logistic(-inner) * slope)
 
 
+def _swish(x: Value, a: float) -> Value:
+    inner = (x * a).at_least(-200).at_most(200)  # The slope is 0 or 1 long before, and the product may overflow.
+    return _gated(inner, inner, 1)
+
+
 def _gelu_tanh(x: Value) -> Value:
     x = x.at_least(-20).at_most(20)  # The slope is 0 or 1 long before, and the cube must not overflow.
     square = x * x
@@ -85,7 +90,7 @@ _OF_SRC: dict[str, Callable[[Value, float, float], Value]] = {
     "soft_relu": lambda x, a, b: logistic(x * a),
     "sqrt": lambda x, a, b: 0.5 / x.function("sqrt"),
     "square": lambda x, a, b: x * 2,
-    "swish": lambda x, a, b: _gated(x, x * a, a),
+    "swish": lambda x, a, b: _swish(x, a),
     "tanh": lambda x, a, b: _tanh(x),
 }
 

@@ -14,7 +14,6 @@ from dnnl_runtime.formula import (
     where,
 )
 from dnnl_runtime.formula.conversions import decode, encode, limits
-from dnnl_runtime.layout import DataType
 from dnnl_runtime.problems import (
     Binary,
     Eltwise,
@@ -52,10 +51,10 @@ def binary(task: Task[Binary]) -> None:
         kind = _real_kind(task, is_wide and not (x.is_float or y.is_float))
         value = combine(algorithm, x.to(kind), y.to(kind))
     else:
-        kind = _integer_kind(task)
+        kind = task.integer_kind
         value = combine(algorithm, x.to(kind), y.to(kind))
         if is_wide and algorithm in ("add", "sub", "mul"):
-            value = _unwrapped(task, value, combine(algorithm, x.to(task.kind), y.to(task.kind)))
+            value = task.unwrapped(value, combine(algorithm, x.to(task.kind), y.to(task.kind)))
     task.run(at, *task.finish(at, value))
 
 
@@ -113,7 +112,7 @@ def reduction(task: Task[Reduction]) -> None:
         real_kind = _real_kind(task, algorithm == "mean" and not x.is_float and problem.src.dtype.bits > 8)
         value = reduce(op, reduced, x.to(real_kind))
         if not x.is_float and algorithm != "mean":
-            value = _unwrapped(task, reduce(op, reduced, x.to(_integer_kind(task))), value)
+            value = task.unwrapped(reduce(op, reduced, x.to(task.integer_kind)), value)
         value = value / problem.terms if algorithm == "mean" else value
     else:
         value = total(reduced, _power(abs(x.to(task.kind)), problem.p))
@@ -128,19 +127,6 @@ def _power(x: Value, exponent: float) -> Value:
     return x.function("sqrt") if exponent == 0.5 else x.function("pow", 1, exponent)
 
 
-def _integer_kind(task: Task[Any]) -> str:
-    return "s64" if any(tensor.dtype == "s64" for tensor in task.tensors.values()) else "s32"
-
-
 def _real_kind(task: Task[Any], of_wide_integers: bool) -> str:
     """An integer result must be right to the last digit."""
     return "f64" if of_wide_integers and not task.result.dtype.is_float else task.kind
-
-
-def _unwrapped(task: Task[Any], wrapped: Value, estimate: Value) -> Value:
-    """An integer result that wrapped around is off by its whole range, which the same sum in floats shows."""
-    low, high = limits(DataType(wrapped.kind))
-    overflowed = abs(estimate - wrapped.to(estimate.kind)) > high
-    if task.result.dtype.is_float or task.problem.attrs.changes_values:
-        return where(overflowed, estimate, wrapped.to(estimate.kind))
-    return where(overflowed, where(estimate < 0, wrapped.like(low), high), wrapped)

@@ -12,11 +12,9 @@ from dnnl_runtime.formula import (
     Point,
     Value,
     greatest,
-    less,
     number_of,
     product,
     reduce,
-    substitute,
     total,
     var,
     where,
@@ -64,10 +62,11 @@ def normalization(task: Task[Normalization]) -> None:
     if problem.use_global_stats:
         centred -= 0 if problem.is_rms else task.read("mean", group)
         variance = task.read("variance", group)
-    else:
-        if not problem.is_rms:
-            centred, statistics["mean"] = _centred(centred, grouping)
+    elif problem.is_rms:
         variance = statistics["variance"] = grouping.average(total(members, centred * centred))
+    else:
+        centred, statistics["mean"], variance = _centred(centred, grouping)
+        statistics["variance"] = variance
     gain = 1 / (variance + problem.epsilon).function("sqrt")
     scale = grouping.per_channel(task, "scale", 1)
     if problem.over == "batch":
@@ -80,14 +79,13 @@ def normalization(task: Task[Normalization]) -> None:
     task.run([*group, *members] if problem.use_global_stats else group, *stores)
 
 
-def _centred(x: Value, grouping: _Grouping) -> tuple[Value, Value]:
-    """x less the mean, and the mean. Both go by way of the first value, so a large offset costs no accuracy."""
-    first = substitute(x, {each: 0 for each in grouping.members if isinstance(each, Index)}).only(
-        less(0, grouping.size)
-    )
-    pivot = where(abs(first) < math.inf, first, 0)
-    offset = grouping.average(total(grouping.members, x - pivot))
-    return x - pivot - offset, pivot + offset
+def _centred(x: Value, grouping: _Grouping) -> tuple[Value, Value, Value]:
+    """x less the mean, the mean and the variance. The second pass also finds the error of the first one's mean."""
+    rough = grouping.average(total(grouping.members, x))
+    deviation = x - rough
+    error = grouping.average(total(grouping.members, deviation))
+    variance = grouping.average(total(grouping.members, deviation * deviation)) - error * error
+    return deviation - error, where(error.is_nan(), rough, rough + error), variance.at_least(0)
 
 
 def normalization_backward(task: Task[NormalizationBackward]) -> None:

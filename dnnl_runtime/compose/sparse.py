@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from dnnl_runtime.compose.products import integer_kind
 from dnnl_runtime.compose.script import Script
+from dnnl_runtime.compose.sides import integer_kind
 from dnnl_runtime.compose.task import Task
 from dnnl_runtime.formula import (
     Int,

@@ -12,6 +12,7 @@ from dnnl_runtime.compose.script import Reader, Script
 from dnnl_runtime.compose.spreading import spread
 from dnnl_runtime.formula import Int, Point, Stage, Store, Tensor, Value, constant, flat, reduce, var, variables, where
 from dnnl_runtime.formula.conversions import decode, encode, limits
+from dnnl_runtime.layout import DataType
 from dnnl_runtime.problems import (
     DROPOUT_MASK,
     DROPOUT_OFFSET,
@@ -40,6 +41,7 @@ class Task(Generic[P]):
         self.script, self.problem = script, problem
         self.tensors = dict(tensors or {name: Tensor(name, desc) for name, desc in problem.arguments.items()})
         self.kind = "f64" if any(desc.dtype == "f64" for desc in problem.arguments.values()) else "f32"
+        self.integer_kind = "s64" if any(desc.dtype == "s64" for desc in problem.tensors.values()) else "s32"
         scale = problem.attrs.scale(problem.result_name)
         self._dynamic = scale if scale and scale.is_dynamic else None
         self._unscaled = script.temporary(self.result.dims, self.kind) if self._dynamic else None
@@ -71,13 +73,13 @@ class Task(Generic[P]):
         """In the tensor's own kind, unless it is quantized."""
         return self.read(name, at) if self.problem.is_quantized(name) else self[name][at]
 
-    def centred(self, name: str, at: Point) -> Value:
-        """An element less its zero point: an integer, if both are and nothing can overflow."""
+    def centred(self, name: str, at: Point, *, wraps: bool = False) -> Value:
+        """An element less its zero point. With `wraps`, that of a narrow integer stays an integer."""
         value, quant = self[name][at], self.problem.attrs.zero_point(name)
         if not quant:
             return value
         zero_point = self[zero_points_argument(name)][_group_of(quant, at)]
-        kind = self.kind if zero_point.is_float or self[name].dtype.bits > 8 else "s32"
+        kind = "s32" if wraps and not zero_point.is_float and self[name].dtype.bits <= 8 else self.kind
         return value.to(kind) - zero_point.to(kind)
 
     def scale(self, name: str, at: Point) -> Value:
@@ -113,7 +115,7 @@ class Task(Generic[P]):
             return [self.result.store(at, value)]
         value = value.to(self.kind)
         if attrs.dropout:
-            probability = self[DROPOUT_PROBABILITY][[0]]
+            probability = self[DROPOUT_PROBABILITY][[0]].at_least(0)
             kept = randomness.is_kept(self._random_word(at, DROPOUT_SEED, DROPOUT_OFFSET), probability)
             value = where(kept, value * (1 / (1 - probability.to(self.kind))), 0)
             stores += [self[DROPOUT_MASK].store(at, kept.to("s32"))] if attrs.dropout.mask else []
@@ -132,6 +134,14 @@ class Task(Generic[P]):
             return [self._unscaled.store(at, value), *stores]
         name = self.problem.result_name
         return [self._store(at, value / self.scale(name, at) + self.zero_point(name, at)), *stores]
+
+    def unwrapped(self, wrapped: Value, estimate: Value) -> Value:
+        """An integer result that wrapped around is off by its whole range, which the same sum in floats shows."""
+        low, high = limits(DataType(wrapped.kind))
+        overflowed = abs(estimate - wrapped.to(estimate.kind)) > high
+        if self.result.dtype.is_float or self.problem.attrs.changes_values:
+            return where(overflowed, estimate, wrapped.to(estimate.kind))
+        return where(overflowed, where(estimate < 0, wrapped.like(low), high), wrapped)
 
     def close(self) -> None:
         """What follows once all of the result is known: dynamic scales, and zeros in the padding."""

@@ -14,7 +14,7 @@ from dnnl_runtime.layout import DataType, DataTypeLike, MemoryDesc, integers
 from dnnl_runtime.ops.operands import Array, Tensor, as_array, with_rank
 from dnnl_runtime.ops.recipe import run
 from dnnl_runtime.problems import Select
-from dnnl_runtime.problems.algorithms import binary_algorithm
+from dnnl_runtime.problems.algorithms import as_f32, binary_algorithm
 from dnnl_runtime.problems.shapes import broadcast
 
 _REDUCTIONS = ("sum", "mul", "mean", "max", "min", "norm")
@@ -79,6 +79,7 @@ def reduce(
     src = as_array("x", x)
     listed = range(src.ndim) if axis is None else integers("axis", axis if isinstance(axis, Sequence) else [axis])
     check(all(-src.ndim <= each < src.ndim for each in listed), f"axis is {axis}, but x has {src.ndim} axes")
+    check(algorithm != "norm" or 1 <= as_f32("p", p) < np.inf, f"p is {p}, expected a finite number from 1 up")
     axes = tuple(sorted({each % src.ndim for each in listed}))
     if all(src.shape[each] == 1 for each in axes):  # The primitive wants something to reduce.
         alone = reorder(src, dtype=_reduced_type(algorithm, DataType.of(src.dtype)), engine=engine)

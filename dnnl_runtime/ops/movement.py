@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -26,6 +27,7 @@ def concat(tensors: Sequence[Tensor], axis: int = 0, *, engine: EngineLike = "cp
 def take(x: Tensor, indices: Tensor, axis: int = 0, *, engine: EngineLike = "cpu") -> Array:
     """The indices replace an axis, as in NumPy's `take`."""
     src, places = as_array("x", x), as_array("indices", indices)
+    check(places.dtype.kind == "i", f"indices hold {places.dtype}, expected int32 or int64")
     if places.size and -src.ndim <= integer("axis", axis) < src.ndim:  # A kernel could only give zeros for them.
         extent = src.shape[axis]
         check(-extent <= places.min() and places.max() < extent, f"an index is outside the axis of {extent}")
@@ -72,7 +74,12 @@ def _describe_concat(engine: Engine, axis: int, post_ops: Any, **srcs: MemoryDes
     return api.concat(engine, list(srcs.values()), axis=axis)
 
 
-def _describe_resampling(engine: Engine, src: MemoryDesc, size: PerAxis | None, **keywords: Any) -> PrimitiveDesc:
-    if size is not None:
-        keywords["dst"] = MemoryDesc((*src.dims[:2], *per_axis("size", size, len(src.dims[2:]))), src.dtype, "any")
-    return api.resampling_forward(engine, src, **keywords)
+def _describe_resampling(engine: Engine, src: MemoryDesc, size: Any, factors: Any, **keywords: Any) -> PrimitiveDesc:
+    spatial = src.dims[2:]
+    if size is None:  # In f64, as PyTorch has it: f32 would make 58 of 100 * 0.59.
+        scales = per_axis("scale_factor", factors, len(spatial))
+        is_sound = all(isinstance(scale, int | float) and 0 < scale < math.inf for scale in scales)
+        check(is_sound, f"scale_factor is {factors!r}, expected positive numbers")
+        size = [int(extent * scale) for extent, scale in zip(spatial, scales, strict=True)]
+    dst = MemoryDesc((*src.dims[:2], *per_axis("size", size, len(spatial))), src.dtype, "any")
+    return api.resampling_forward(engine, src, dst, **keywords)

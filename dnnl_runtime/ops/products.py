@@ -61,7 +61,8 @@ def attention(
     engine: EngineLike = "cpu",
 ) -> Array:
     """Scaled dot-product attention on [(batch, heads,) length, depth]. Key and value may have fewer heads."""
-    arrays = given_arrays(query=query, key=key, value=value, mask=attn_mask)
+    arrays = {name: as_array(name, each) for name, each in (("query", query), ("key", key), ("value", value))}
+    arrays |= given_arrays(mask=attn_mask)
     missing = max(4 - arrays["query"].ndim, 0)
     dst = run(
         api.attention,

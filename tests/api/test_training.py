@@ -32,6 +32,8 @@ def test_a_hint_supplies_what_is_left_out():
 
 
 MISTAKES = {
+    "use_scale is 'false', expected True": lambda: dnnl.layer_normalization_forward("cpu", IMAGE, use_scale="false"),
+    "use_shift is array": lambda: dnnl.batch_normalization_forward("cpu", IMAGE, use_shift=np.ones(4)),
     "needs diff_src, or the forward descriptor": lambda: dnnl.softmax_backward("cpu", axis=1),
     "expected the descriptor of a forward softmax": lambda: dnnl.softmax_backward(
         "cpu", hint=dnnl.lrn_forward("cpu", IMAGE, local_size=3)

@@ -71,3 +71,11 @@ def test_sums_of_integers_are_s64(engine):
 def test_an_index_outside_the_axis_is_refused():
     with pytest.raises(dnnl.InvalidArguments, match="outside the axis of 3"):
         ops.take(np.zeros(3, np.float32), np.array([3]))
+
+
+def test_products_of_wide_integers_are_exact():
+    assert ops.matmul(np.array([[2**31 + 1]]), np.array([[2**30 + 1]])).tolist() == [[(2**31 + 1) * (2**30 + 1)]]
+
+
+def test_a_scale_factor_gives_pytorchs_size():
+    assert ops.interpolate(np.zeros((1, 1, 100), np.float32), scale_factor=0.59).shape == (1, 1, 59)

@@ -97,3 +97,17 @@ def test_stochastic_rounding_is_right_on_average(target):
     for outputs in target.run(dnnl.reorder, **tensors, rounding="stochastic", data={"src": 1 + 2.0**-9}).values():
         rounded = outputs["dst"].astype(np.float64)
         assert set(rounded) == {1, 1 + 2.0**-7} and np.mean(rounded > 1) == pytest.approx(0.25, abs=0.015)
+
+
+@pytest.mark.parametrize("zero_point", [300, 10_000, -(2**31)])
+def test_zero_points_far_outside_the_data_do_not_wrap(target, zero_point):
+    tensors = {"src": md((2, 64), dtype="u8"), "weights": md((64, 3), dtype="s8"), "dst": md((2, 3))}
+    data = {"src": 3, "weights": 3, "zero_points[src]": zero_point, "zero_points[weights]": zero_point}
+    zero_points = {"src": Quant(), "weights": Quant(2)}
+    target.expect(
+        np.full((2, 3), 64.0 * (3 - zero_point) ** 2), dnnl.matmul, **tensors, zero_points=zero_points, data=data
+    )
+    copy = {"src": tensors["src"], "dst": md((2, 64)), "zero_points": {"src": Quant()}}
+    target.expect(
+        np.full((2, 64), 3.0 - zero_point), dnnl.reorder, **copy, data={"src": 3, "zero_points[src]": zero_point}
+    )

@@ -71,3 +71,9 @@ def test_runtime_dims_on_a_view(target, rows):
     unknown = md((RUNTIME_DIM, 19), strides=(RUNTIME_DIM, 1))
     actual = {"src": md((9, 30)).submemory((rows, 19), (2, 3)), "dst": md((rows, 19))}
     target.check(dnnl.eltwise_forward, src=unknown, algorithm="tanh", actual=actual, optional=True)
+
+
+@pytest.mark.parametrize("algorithm", ["swish", "gelu_tanh", "gelu_erf", "mish", "soft_relu"])
+def test_slopes_at_the_ends_of_f32(target, algorithm):
+    tensors, data = dict.fromkeys(("src", "diff_dst", "diff_src"), md((2,))), {"src": [-3e38, 3e38], "diff_dst": 1}
+    target.expect({"diff_src": [0, 1]}, dnnl.eltwise_backward, **tensors, algorithm=algorithm, alpha=1.702, data=data)

@@ -67,3 +67,14 @@ def test_a_wide_number_just_past_a_tie_rounds_once(target, dtype):
     tensors = {"src": md((2,), dtype=dtype), "dst": md((2,), dtype="bf16")}
     want = [2**30 + 2**23, -(2**30 + 2**23)]
     target.expect(want, dnnl.reorder, **tensors, data={"src": [above_tie, -above_tie]}, exact=True)
+
+
+def test_an_s32_bias_is_added_exactly(target):
+    tensors = {"src": md((1, 1), dtype="s8"), "weights": md((1, 2), dtype="s8"), "bias": md((1, 2), dtype="s32")}
+    data = {"src": 1, "weights": 1, "bias": [[2**24 + 2, 2**31 - 1]]}
+    target.expect([[2**24 + 3, 2**31 - 1]], dnnl.matmul, **tensors, data=data)
+
+
+def test_a_long_product_of_integers_saturates(target):
+    tensors = {"src": md((200_001,), dtype="s32"), "dst": md((1,), dtype="s32")}
+    target.expect([-(2**31)], dnnl.reduction, **tensors, algorithm="mul", data={"src": 1 - 2**31})

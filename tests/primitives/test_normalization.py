@@ -76,3 +76,11 @@ def test_inf_as_zero_across_rows_keeps_nan(target):
 def test_softmax_with_runtime_dims(target, dims):
     actual = {"src": md(dims), "dst": md(dims)}
     target.check(dnnl.softmax_forward, src=md((RUNTIME_DIM, RUNTIME_DIM)), axis=1, actual=actual, optional=True)
+
+
+def test_an_outlier_in_first_place_does_not_spoil_the_mean(target):
+    row = np.concatenate([np.float32([1000]), random_array((100_000,)) / 100])
+    for outputs in target.run(
+        dnnl.layer_normalization_forward, src=md(row.shape), **TRAINING, data={"src": row}
+    ).values():
+        assert outputs["mean"] == pytest.approx(row.mean(dtype=np.float64), rel=1e-5)

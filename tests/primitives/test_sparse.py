@@ -44,8 +44,9 @@ def test_too_few_entries_are_refused_and_not_dropped(engine):
         dense.to(small)
     dst = dnnl.SparseMemory(small, engine)
     dnnl.Primitive(dnnl.reorder(engine, dense.desc, small)).execute(dnnl.Stream(engine), src=dense, dst=dst).wait()
-    with pytest.raises(dnnl.InvalidArguments, match="too few entries"):
-        dst.numpy()
+    for read in (dst.numpy, lambda: dst.to("ab")):
+        with pytest.raises(dnnl.InvalidArguments, match="too few entries"):
+            read()
 
 
 def test_indices_outside_the_matrix_touch_no_memory(target):

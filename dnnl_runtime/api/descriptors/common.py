@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ParamSpec, TypeAlias
 
-from dnnl_runtime.api.descriptors.options import Options, attributes_of
+from dnnl_runtime.api.descriptors.options import Options, attributes_of, flag
 from dnnl_runtime.api.engine import Engine, EngineLike
 from dnnl_runtime.api.primitive_desc import PrimitiveDesc
 from dnnl_runtime.dispatch import Overrides
@@ -24,6 +24,7 @@ def descriptor(function: Callable[Parameters, PrimitiveDesc]) -> Callable[Parame
     """Refuses a misspelt keyword, which `**options` would swallow, and a non-descriptor where one is annotated."""
     parameters = inspect.signature(function).parameters
     known = {*parameters, *Options.__optional_keys__} - {"options"}
+    flags = {name for name, parameter in parameters.items() if parameter.annotation == "bool"}
     kinds = {"MemoryDesc": MemoryDesc, "SparseDesc": SparseDesc, "None": type(None)}
     desc_types = {
         name: tuple(kinds[kind] for kind in parameter.annotation.split(" | "))
@@ -36,7 +37,9 @@ def descriptor(function: Callable[Parameters, PrimitiveDesc]) -> Callable[Parame
         for name in keywords.keys() - known:
             raise InvalidArguments(f"unknown keyword {name!r}{suggest(name, known)}")
         for name, value in (*zip(parameters, args, strict=False), *keywords.items()):
-            if not isinstance(value, desc_types.get(name, object)):
+            if name in flags:
+                flag(name, value)
+            elif not isinstance(value, desc_types.get(name, object)):
                 raise InvalidArguments(f"{name} is a {type(value).__name__}, expected a MemoryDesc")
         return function(*args, **keywords)
 
@@ -119,10 +122,12 @@ def inferred(dims: tuple[int, ...], dtype: DataType) -> MemoryDesc:
 
 
 def product_type(src: DataType, weights: DataType, options: Options) -> DataType:
-    """Integers give s32, unless scales make real numbers of them."""
+    """8-bit integers give s32 and wider ones s64, unless scales make real numbers of them."""
     if src.is_float or weights.is_float:
         return src if src.is_float else weights
-    return DataType.f32 if options.get("scales") else DataType.s32
+    if isinstance(scales := options.get("scales"), Mapping) and scales:
+        return DataType.f32
+    return DataType.s32 if max(src.bits, weights.bits) <= 8 else DataType.s64
 
 
 def axis_of(axis: int, desc: MemoryDesc) -> int:

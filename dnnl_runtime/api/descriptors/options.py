@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import reprlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypedDict
+
+import numpy as np
 
 from dnnl_runtime.errors import check, choose
 from dnnl_runtime.layout import RUNTIME_DIM, DataType, MemoryDesc
@@ -30,26 +33,33 @@ class Options(TypedDict, total=False):
     strict: bool | None
 
 
+def flag(name: str, value: Any) -> bool:
+    """A string or an array is a mistake, however Python would read it."""
+    is_flag = value is None or (isinstance(value, int | np.bool_ | np.integer) and value in (0, 1))
+    check(is_flag, f"{name} is {reprlib.repr(value)}, expected True or False")
+    return bool(value)
+
+
 def post_ops_of(options: Options) -> tuple[PostOp, ...]:
-    post_ops = options.get("post_ops") or ()
+    post_ops = () if options.get("post_ops") is None else options["post_ops"]
     check(isinstance(post_ops, Iterable), f"post_ops is {post_ops!r}, expected a list of results of dnnl.post.*")
     options["post_ops"] = listed = tuple(post_ops)  # It may have been an iterator.
     return listed
 
 
 def attributes_of(options: Options, result: MemoryDesc) -> Attributes:
-    dropout = options.get("dropout") or None
+    dropout = options.get("dropout")
     check(isinstance(dropout, bool | Dropout | None), f"dropout is {dropout!r}, expected True or a dnnl.Dropout")
     return Attributes(
         post_ops=tuple(_settled(op, result) for op in post_ops_of(options)),
         scales=_quants("scales", options.get("scales"), _SCALE_TYPES),
         zero_points=_quants("zero_points", options.get("zero_points"), _ZERO_POINT_TYPES),
         precomputed_reductions=_quants("precomputed_reductions", options.get("precomputed_reductions"), ("s32",)),
-        dropout=Dropout() if isinstance(dropout, bool) else dropout,
+        dropout=Dropout() if dropout is True else dropout or None,
         rounding=choose("rounding", options.get("rounding", "environment"), ROUNDING_MODES),
         fpmath=choose("fpmath", options.get("fpmath", "strict"), FPMATH_MODES),
         accumulation=choose("accumulation", options.get("accumulation", "strict"), ACCUMULATION_MODES),
-        deterministic=bool(options.get("deterministic")),
+        deterministic=flag("deterministic", options.get("deterministic")),
         scratchpad=choose("scratchpad", options.get("scratchpad", "library"), SCRATCHPAD_MODES),
     )
 

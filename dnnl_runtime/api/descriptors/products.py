@@ -13,7 +13,7 @@ from dnnl_runtime.api.descriptors.common import (
     inferred,
     product_type,
 )
-from dnnl_runtime.api.descriptors.options import Options
+from dnnl_runtime.api.descriptors.options import Options, flag
 from dnnl_runtime.api.engine import EngineLike
 from dnnl_runtime.api.primitive_desc import PrimitiveDesc
 from dnnl_runtime.errors import choose
@@ -105,7 +105,8 @@ def attention(
     is "top_left" (or True), or "bottom_right" where the queries are the last of the keys' positions.
     """
     dims = Attention.dst_dims(query, key, value)
-    alignment = "top_left" if causal is True else choose("causal", causal, CAUSAL_ALIGNMENTS) if causal else None
+    named = causal if isinstance(causal, str) else "top_left" if flag("causal", causal) else None
+    alignment = None if named is None else choose("causal", named, CAUSAL_ALIGNMENTS)
     problem = Attention(
         query=query,
         key=key,

@@ -15,7 +15,7 @@ from dnnl_runtime.api.descriptors.common import (
     gradient_descs,
     inferred,
 )
-from dnnl_runtime.api.descriptors.options import Options
+from dnnl_runtime.api.descriptors.options import Options, flag
 from dnnl_runtime.api.engine import EngineLike
 from dnnl_runtime.api.primitive_desc import PrimitiveDesc
 from dnnl_runtime.errors import check, choose, suggest
@@ -111,7 +111,7 @@ def _backward_of(cell: str) -> Describe:
             )
             if name not in RnnBackward.unused:
                 usual[name] = desc
-        problem = RnnBackward(**usual, overwrites=bool(diff_weights_overwrite))
+        problem = RnnBackward(**usual, overwrites=flag("diff_weights_overwrite", diff_weights_overwrite))
         return describe(problem, engine, cast(Options, keywords))
 
     function.__name__ = function.__qualname__ = f"{cell}_backward"

@@ -42,3 +42,8 @@ def widen(array: Array) -> Array:
 def per_channel(vector: Array, rank: int) -> Array:
     """A vector that broadcasts along axis 1 of a tensor."""
     return widen(vector).reshape(1, -1, *(1,) * (rank - 2))
+
+
+def python_integers(array: Array) -> Array:
+    """They neither round nor wrap."""
+    return array.astype(np.int64).astype(object)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from dnnl_reference.base import Reference, Results, Tensors, whole
-from dnnl_reference.boxes import Array, boxes, part, widen
+from dnnl_reference.boxes import Array, boxes, part, python_integers, widen
 from dnnl_reference.functions import binary, derivative, eltwise
 from dnnl_reference.rounding import convert, highest, lowest, store
 from dnnl_runtime.plugin import Binary, Eltwise, EltwiseBackward, Prelu, PreluBackward, Reduction, Reorder, Select, Sum
@@ -37,7 +39,7 @@ class ReferenceBinary(Reference[Binary]):
         types = (problem.src0.dtype, problem.src1.dtype)
         are_integers = not any(dtype.is_float for dtype in types) and not problem.attrs.scales
         outgrows_f64 = "s64" in (*types, problem.dst.dtype) and are_integers and problem.algorithm != "div"
-        load = _python_integers if outgrows_f64 else widen
+        load = python_integers if outgrows_f64 else widen
         for box in boxes(tensors["dst"].shape):
             yield box, binary(problem.algorithm, *(load(part(source, box)) for source in sources))
 
@@ -93,9 +95,9 @@ class ReferenceReduction(Reference[Reduction]):
 
     def compute(self, problem: Reduction, tensors: Tensors) -> Results:
         algorithm, dtype, p = problem.algorithm, problem.src.dtype, problem.p
-        src = widen(tensors["src"]) if dtype.is_float else _python_integers(tensors["src"])
+        src = widen(tensors["src"]) if dtype.is_float else python_integers(tensors["src"])
 
-        def reduce(function: np.ufunc, values: Array, initial: float) -> Array:
+        def reduce(function: Any, values: Array, initial: float) -> Array:
             return np.asarray(function.reduce(values, problem.axes, keepdims=True, initial=initial))
 
         if algorithm == "max":
@@ -103,8 +105,7 @@ class ReferenceReduction(Reference[Reduction]):
         if algorithm == "min":
             return whole(reduce(np.minimum, src, np.inf if dtype.is_float else highest(dtype)))
         if algorithm == "mul":
-            product = reduce(np.multiply, src, 1)
-            return whole(product if dtype.is_float else np.clip(product, -(2**1023), 2**1023))
+            return whole(reduce(np.multiply if dtype.is_float else _bounded_product, src, 1))
         if algorithm in ("sum", "mean"):
             total = reduce(np.add, src, 0)
             return whole(total if algorithm == "sum" else widen(total) / problem.terms)
@@ -113,6 +114,5 @@ class ReferenceReduction(Reference[Reduction]):
         return whole(total if "power" in algorithm else total ** (1 / p))
 
 
-def _python_integers(array: Array) -> Array:
-    """They neither round nor wrap."""
-    return array.astype(np.int64).astype(object)
+# Past every type's range, further digits would only cost time.
+_bounded_product = np.frompyfunc(lambda a, b: max(min(a * b, 2**1023), -(2**1023)), 2, 1, identity=1)

@@ -69,7 +69,7 @@ def _after_post_ops(problem: Problem, tensors: Mapping[str, Array], box: Box, va
 
 
 def _dropout(tensors: Mapping[str, Array], positions: Array, box: Box, values: Array) -> Array:
-    probability, offset = float(tensors[DROPOUT_PROBABILITY][0]), int(tensors.get(DROPOUT_OFFSET, [0])[0])
+    probability, offset = max(float(tensors[DROPOUT_PROBABILITY][0]), 0), int(tensors.get(DROPOUT_OFFSET, [0])[0])
     kept = randomness.is_kept(randomness.philox(positions, int(tensors[DROPOUT_SEED][0]), offset), probability)
     if DROPOUT_MASK in tensors:
         store(part(tensors[DROPOUT_MASK], box), kept)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from dnnl_reference.base import Reference, Results, Tensors
-from dnnl_reference.boxes import Array, boxes, part, widen
+from dnnl_reference.boxes import Array, boxes, part, python_integers, widen
+from dnnl_runtime import DataType
 from dnnl_runtime.plugin import Matmul
 
 _BOX_ELEMENTS = 1 << 22  # Each box widens its weights anew, so boxes are large.
@@ -15,13 +16,15 @@ class ReferenceMatmul(Reference[Matmul]):
 
     def compute(self, problem: Matmul, tensors: Tensors) -> Results:
         everything = slice(None)
+        types = [DataType.of(tensors[name].dtype) for name in ("src", "weights", "bias") if name in tensors]
+        outgrows_f64 = not any(dtype.is_float for dtype in types) and max(types[0].bits, types[1].bits) > 8
         for box in boxes(tensors["dst"].shape, _BOX_ELEMENTS):
             *batch, rows, columns = box
             src = part(tensors["src"], (*batch, rows, everything))
             weights = part(tensors["weights"], (*batch, everything, columns))
-            product = _multiply(src, weights)
+            product = python_integers(src) @ python_integers(weights) if outgrows_f64 else _multiply(src, weights)
             if problem.bias is not None:
-                product += widen(part(tensors["bias"], box))
+                product += (python_integers if outgrows_f64 else widen)(part(tensors["bias"], box))
             yield box, product
 
 

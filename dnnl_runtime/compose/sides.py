@@ -1,0 +1,105 @@
+"""The two sides of a product, with their scales and zero points, and the bias after it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeAlias
+
+from dnnl_runtime.compose.contraction import Contractor, Operand
+from dnnl_runtime.compose.script import Reader
+from dnnl_runtime.compose.task import Task
+from dnnl_runtime.dispatch import require
+from dnnl_runtime.formula import Int, Point, Tensor, Value, bounds, number_of, reduce, total, var, where
+from dnnl_runtime.formula.conversions import limits
+from dnnl_runtime.layout import DataType
+from dnnl_runtime.problems import Problem, zero_points_argument
+
+Contract: TypeAlias = Callable[[Contractor, Operand, Operand, Tensor | None], Reader | None]
+_MARGIN = 1 - 2.0**-20  # For the rounding of a bound that is worked out in f32.
+
+
+class Sides:
+    """A scale that is the same for all terms of a sum multiplies the sum instead."""
+
+    def __init__(self, task: Task[Problem], summed_axes: Mapping[str, Sequence[int]], terms: Int) -> None:
+        self._task, self._names, self._terms, attrs = task, list(summed_axes), terms, task.problem.attrs
+        self._scaled_late = [
+            name
+            for name, axes in summed_axes.items()
+            if not (quant := attrs.scale(name)) or not any(quant.blocks(len(task[name].dims))[axis] for axis in axes)
+        ]
+        self.left, self.right = map(self._operand, summed_axes)
+        is_integer = not any(side.read([0] * len(side.dims)).is_float for side in (self.left, self.right))
+        kind = integer_kind(task, self._names, terms) if is_integer else task.kind
+        self.contractor = Contractor(task.script, kind, attrs.modes())
+
+    @property
+    def target(self) -> Tensor | None:
+        """The result, if it is the bare sums."""
+        task, kind = self._task, self.contractor.kind
+        suits = task.result.dtype == "s32" if kind == "s32" else task.result.dtype in ("f32", "f16", "bf16")
+        return task.result if suits and "bias" not in task and not task.problem.attrs.changes_values else None
+
+    def solve(self, contract: Contract, places: Callable[[Point], Mapping[str, Point]]) -> None:
+        """`places` says, for a point of the result, where the bias is, and an element of each side."""
+        task, at = self._task, self._task.point()
+        if not (sums := contract(self.contractor, self.left, self.right, self.target)):
+            return
+        value, place = sums(at), places(at)
+        if not value.is_float and any(
+            quant.dtype == "s32" for name, quant in task.problem.attrs.zero_points if name in self._names
+        ):
+            value = self._whatever_the_zero_points(value, contract, at)
+        for name in self._scaled_late:
+            value = value.to(task.kind) * task.scale(name, place[name]) if task.problem.attrs.scale(name) else value
+        if "bias" in task:
+            bias = task["bias"][task["bias"].broadcast(place["bias"])]
+            real, kind = value.to(task.kind) + bias.to(task.kind), max(value.kind, bias.kind, task.integer_kind)
+            value = real if value.is_float or bias.is_float else task.unwrapped(value.to(kind) + bias.to(kind), real)
+        task.run(at, *task.finish(at, value), spreads=False)
+
+    def _operand(self, name: str) -> Operand:
+        task = self._task
+        if name not in self._scaled_late:
+            return Operand(task[name].dims, functools.partial(task.read, name))
+        if task.problem.attrs.zero_point(name):
+            return Operand(task[name].dims, functools.partial(task.centred, name, wraps=True))
+        return Operand.of(task[name])
+
+    def _whatever_the_zero_points(self, value: Value, contract: Contract, at: Point) -> Value:
+        """An s32 zero point can make the sums overflow. Then, and only then, a loop of one turn sums them in floats."""
+        task, sizes = self._task, [self._largest(name) for name in self._names]
+        largest_sum = sizes[0] * sizes[1] * number_of(self._terms, task.kind)
+        is_too_large = (largest_sum >= limits(DataType(value.kind))[1] * _MARGIN) | (
+            sizes[0].at_least(sizes[1]) >= 2**30
+        )
+        overflows = task.script.keep(is_too_large.to("s32"), ())
+        turn = var("overflow", overflows.as_index(1))
+        left, right = (Operand(task[name].dims, functools.partial(task.centred, name)) for name in self._names)
+        inside = Operand(left.dims, lambda point: left.read(point).to(task.kind) + number_of(turn, task.kind))
+        sums = contract(self.contractor._replace(kind=task.kind, may_call=False), inside, right, None)
+        assert sums
+        return where(overflows.differs(0), total([turn], sums(at)), value.to(task.kind))
+
+    def _largest(self, name: str) -> Value:
+        """How far an element can be from its zero point."""
+        task, (low, high) = self._task, limits(self._task[name].dtype)
+        if not task.problem.attrs.zero_point(name):
+            return number_of(int(max(high, -low)), task.kind)
+        at = task.point(zero_points_argument(name), stem=name)
+        zero_point = task[zero_points_argument(name)][at].to(task.kind)
+        return reduce("max", at, (zero_point - low).at_least(high - zero_point))
+
+
+def integer_kind(task: Task[Problem], names: Sequence[str], terms: Int) -> str:
+    """The narrower kind in which a sum of products cannot overflow, for s32 zero points in their data's range."""
+    largest = min(bounds(terms)[1], 2**31)
+    for name in names:
+        (low, high), quant = limits(task[name].dtype), task.problem.attrs.zero_point(name)
+        least, most = (
+            (0, 0) if not quant or not quant.dtype else (low, high) if quant.dtype == "s32" else limits(quant.dtype)
+        )
+        largest *= max(high - least, most - low)
+    require(largest < 2**63, "its integer sums could overflow 64 bits")
+    return "s32" if largest < 2**31 else "s64"
