@@ -37,7 +37,7 @@ def _hardswish(x: Value, a: float, b: float) -> Value:
 
 
 def _gelu_erf(x: Value) -> Value:
-    cdf = where(abs(x) < 2.0**-24, 0.5, x.function("gelu_erf") / x)
+    cdf = where(abs(x) < 2.0**-54, 0.5, x.function("gelu_erf") / x)
     return cdf + x * (x * x * -0.5).function("exp") * (1 / math.sqrt(2 * math.pi))
 
 
@@ -73,25 +73,34 @@ def _within(x: Value, inside: Value) -> Value:
 
 _OF_SRC: dict[str, Callable[[Value, float, float], Value]] = {
     "abs": lambda x, a, b: _within(x, x > 0) - _within(x, x < 0),
+    "ceil": lambda x, a, b: x.like(0),
     "clip": lambda x, a, b: _within(x, (x > a) & (x <= b)),
     "clip_v2": lambda x, a, b: _within(x, (x > a) & (x < b)),
+    "cos": lambda x, a, b: -x.function("sin"),
     "elu": lambda x, a, b: where(x > 0, 1, x.function("exp") * a),
+    "erf": lambda x, a, b: (x * -x).function("exp") * (2 / math.sqrt(math.pi)),
     "exp": lambda x, a, b: x.function("exp"),
+    "expm1": lambda x, a, b: x.function("exp"),
+    "floor": lambda x, a, b: x.like(0),
     "gelu_erf": lambda x, a, b: _gelu_erf(x),
     "gelu_tanh": lambda x, a, b: _gelu_tanh(x),
     "hardsigmoid": _hardsigmoid,
     "hardswish": _hardswish,
     "linear": lambda x, a, b: x.like(a),
     "log": lambda x, a, b: 1 / x,
+    "log1p": lambda x, a, b: 1 / (x + 1),
     "logistic": lambda x, a, b: logistic(x) * logistic(-x),
     "mish": lambda x, a, b: _mish(x),
     "pow": lambda x, a, b: x.function("pow", a * b, b - 1) if b else x.like(0),
     "relu": lambda x, a, b: where(x > 0, 1, x.like(a)),
+    "sign": lambda x, a, b: x.like(0),
+    "sin": lambda x, a, b: x.function("cos"),
     "soft_relu": lambda x, a, b: logistic(x * a),
     "sqrt": lambda x, a, b: 0.5 / x.function("sqrt"),
     "square": lambda x, a, b: x * 2,
     "swish": lambda x, a, b: _swish(x, a),
     "tanh": lambda x, a, b: _tanh(x),
+    "trunc": lambda x, a, b: x.like(0),
 }
 
 _OF_DST: dict[str, Callable[[Value, float, float], Value]] = {

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
+from dnnl_runtime.compose.arithmetic import combine
 from dnnl_runtime.compose.derivatives import derivative
 from dnnl_runtime.compose.task import Task
-from dnnl_runtime.compose.task import binary as combine
 from dnnl_runtime.formula import (
     Value,
+    less,
+    number_of,
+    product,
     reduce,
     total,
     where,
@@ -47,7 +50,8 @@ def binary(task: Task[Binary]) -> None:
     algorithm, at = task.problem.algorithm, task.point()
     x, y = (task.exact(name, task[name].broadcast(at)) for name in ("src0", "src1"))
     is_wide = max(task["src0"].dtype.bits, task["src1"].dtype.bits) > 8
-    if x.is_float or y.is_float or algorithm == "div":
+    if x.is_float or y.is_float or algorithm in ("div", "pow"):
+        is_wide |= algorithm == "pow" and task.result.dtype.bits > 8
         kind = _real_kind(task, is_wide and not (x.is_float or y.is_float))
         value = combine(algorithm, x.to(kind), y.to(kind))
     else:
@@ -55,6 +59,8 @@ def binary(task: Task[Binary]) -> None:
         value = combine(algorithm, x.to(kind), y.to(kind))
         if is_wide and algorithm in ("add", "sub", "mul"):
             value = task.unwrapped(value, combine(algorithm, x.to(task.kind), y.to(task.kind)))
+        elif is_wide and algorithm == "trunc_div":
+            value = task.unwrapped(value, where(y.to(kind).equals(-1), -x.to(task.kind), value.to(task.kind)))
     task.run(at, *task.finish(at, value))
 
 
@@ -102,18 +108,19 @@ def reduction(task: Task[Reduction]) -> None:
     problem, at = task.problem, task.point("src")
     algorithm, x = problem.algorithm, task["src"][at]
     reduced = [at[axis] for axis in problem.axes]
+    terms = product(task["src"].dims[axis] for axis in problem.axes)
     kept = [0 if axis in problem.axes else position for axis, position in enumerate(at)]
     if algorithm in ("max", "min"):
         value = reduce(algorithm, reduced, x)
-        if not problem.terms and not x.is_float:
-            value = x.like(limits(problem.src.dtype)[algorithm == "min"])
+        if not x.is_float:
+            value = where(less(0, terms), value, limits(problem.src.dtype)[algorithm == "min"])
     elif algorithm in ("sum", "mul", "mean"):
         op = "mul" if algorithm == "mul" else "add"
         real_kind = _real_kind(task, algorithm == "mean" and not x.is_float and problem.src.dtype.bits > 8)
         value = reduce(op, reduced, x.to(real_kind))
         if not x.is_float and algorithm != "mean":
             value = task.unwrapped(reduce(op, reduced, x.to(task.integer_kind)), value)
-        value = value / problem.terms if algorithm == "mean" else value
+        value = value / number_of(terms, value.kind) if algorithm == "mean" else value
     else:
         value = total(reduced, _power(abs(x.to(task.kind)), problem.p))
         value = value.at_least(problem.epsilon) if algorithm.endswith("max") else value + problem.epsilon

@@ -13,6 +13,7 @@ from dnnl_runtime.formula import (
     all_of,
     greatest,
     least,
+    less,
     where,
     within,
 )
@@ -29,25 +30,37 @@ def shuffle(task: Task[Shuffle | ShuffleBackward]) -> None:
 
 
 def concat(task: Task[Concat]) -> None:
-    names, axis, start = [f"srcs[{i}]" for i in range(len(task.problem.srcs))], task.problem.axis, 0
+    names, axis = [f"srcs[{i}]" for i in range(len(task.problem.srcs))], task.problem.axis
+    start: Int = 0
     task.move_bits(*names)
     for name in names:
         at = task.point(name)
         task.run(at, *task.finish(_with(at, axis, start + at[axis]), task.exact(name, at)))
-        start += task[name].desc.dims[axis]
+        start += task[name].dims[axis]
 
 
 def gather(task: Task[Gather]) -> None:
-    axis, rank, extent = task.problem.axis, task.problem.indices.ndims, task.problem.src.dims[task.problem.axis]
+    axis, rank, extent = task.problem.axis, task.problem.indices.ndims, task["src"].dims[task.problem.axis]
     task.move_bits("src")
 
     def value(at: Point) -> Value:
         index = task["indices"][at[axis : axis + rank]]
-        index = index.to("s64") if extent >= 2**31 else index
-        place = where(index < 0, index + extent, index).as_index(max(extent - 1, 0))
-        return where((index >= -extent) & (index < extent), task["src"][[*at[:axis], place, *at[axis + rank :]]], 0)
+        place, is_inside = _looked_up(index, extent)
+        return where(is_inside, task["src"][[*at[:axis], place, *at[axis + rank :]]].only(less(0, extent)), 0)
 
     task.map(value)
+
+
+def _looked_up(index: Value, extent: Int) -> tuple[Int, Value]:
+    """The nearest position on an axis, where a negative index counts from the end, and whether that is the index's."""
+    if isinstance(extent, int):
+        index = index.to("s64") if extent >= 2**31 else index
+        place = where(index < 0, index + extent, index).as_index(max(extent - 1, 0))
+        return place, (index >= -extent) & (index < extent)
+    # A runtime extent may outgrow the type of the index, so the two meet only as indices.
+    is_negative, from_end = (index < 0).to("s32").as_index(1), (index ^ -1).as_index(extent)
+    position = index.as_index(extent) + is_negative * (extent - 1) - from_end
+    return greatest(least(position, extent - 1), 0), within(position, extent)
 
 
 def pad(task: Task[Pad]) -> None:

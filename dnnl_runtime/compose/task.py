@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Generic, TypeVar
 
 from dnnl_runtime.compose import randomness
+from dnnl_runtime.compose.arithmetic import combine
 from dnnl_runtime.compose.script import Reader, Script
 from dnnl_runtime.compose.spreading import spread
 from dnnl_runtime.formula import Int, Point, Stage, Store, Tensor, Value, constant, flat, reduce, var, variables, where
@@ -32,7 +33,6 @@ from dnnl_runtime.problems import (
 
 P = TypeVar("P", bound=Problem, covariant=True)
 
-_COMPARISONS = {"ge": Value.__ge__, "gt": Value.__gt__, "le": Value.__le__, "lt": Value.__lt__}
 _E4M3_EPSILON = 0.125
 
 
@@ -127,7 +127,7 @@ class Task(Generic[P]):
                 case SumOp() if op.scale:
                     value += (self._old_result(op, at).to(self.kind) - op.zero_point) * op.scale
                 case BinaryOp():
-                    value = binary(op.algorithm, value, *operands)
+                    value = combine(op.algorithm, value, *operands)
                 case SelectOp():
                     value = where(operands[1].differs(0), value, operands[0])
         if self._unscaled:
@@ -177,15 +177,6 @@ class Task(Generic[P]):
         scale = decode(encode(wanted, scales.dtype), scales.dtype).to(self.kind)
         value = (unscaled[at] / scale + self.zero_point(name, at)).at_least(low).at_most(high)
         self.script.run(groups, scales.store(groups, wanted), self._store(at, value))
-
-
-def binary(algorithm: str, x: Value, y: Value) -> Value:
-    """A comparison gives 1 or 0."""
-    if algorithm == "prelu":
-        return where(x > 0, x, x * y)
-    if algorithm in _COMPARISONS:
-        return _COMPARISONS[algorithm](x, y).to(x.kind)
-    return x.apply(algorithm, y, "mask").to(x.kind) if algorithm in ("eq", "ne") else x.apply(algorithm, y)
 
 
 def _group_of(quant: Quant, at: Point) -> list[Int]:

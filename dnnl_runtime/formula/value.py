@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from dnnl_runtime.device import Arguments, Storage
-from dnnl_runtime.formula.index import Index, Int, Point, bounds
+from dnnl_runtime.formula.index import Index, Int, Point, bounds, least
 from dnnl_runtime.formula.node import Node, rewrite
 from dnnl_runtime.problems import EltwiseOp
 
@@ -47,6 +47,7 @@ class Value(Node):
     - "constant", in `data`; "index", the number `args[0]`; "less", of two indices;
     - "load": from the `Buffer` in `data`, at `args[0]`; where the mask `args[1]` is false it reads nothing and gives 0;
     - "add", "sub", "mul", "div", and "min" and "max", which pass NaN on; "function", with an `EltwiseOp` in `data`;
+    - "pow" of floats, and "fmod", as in C. Integers are never divided by 0 or -1, and their "div" cuts toward zero;
     - "and", "or", "xor", "mul_high" (unsigned), and "shl" and "shr" (unsigned), by `data` bits;
     - "lt", "le", "eq" and "ne", of which only the last holds for NaN; "where";
     - "convert", which rounds to nearest or, into an integer, cuts; "bitcast";
@@ -164,8 +165,10 @@ class Value(Node):
     def bitcast(self, kind: str) -> Value:
         return Value.make("bitcast", self, kind=kind)
 
-    def as_index(self, limit: int) -> Int:
+    def as_index(self, limit: Int) -> Int:
         """An integer from memory, clamped to 0 .. limit so that no address strays."""
+        if isinstance(limit, Index):
+            return least(Index.make("lookup", self.at_least(0), data=math.inf), limit)
         return Index.make("lookup", self.at_least(0).at_most(limit), data=limit)
 
     def only(self, mask: Value, otherwise: Number = 0) -> Value:

@@ -12,31 +12,43 @@ from dnnl_runtime.errors import InvalidArguments, check, choose
 # What alpha and beta are when left out: the usual function of that name. None must be given.
 _DEFAULTS: dict[str, tuple[float | None, float | None]] = {
     "abs": (0, 0),
+    "ceil": (0, 0),
     "clip": (None, None),
     "clip_v2": (None, None),
+    "cos": (0, 0),
     "elu": (1, 0),
+    "erf": (0, 0),
     "exp": (0, 0),
+    "expm1": (0, 0),
+    "floor": (0, 0),
     "gelu_erf": (0, 0),
     "gelu_tanh": (0, 0),
     "hardsigmoid": (1 / 6, 1 / 2),
     "hardswish": (1 / 6, 1 / 2),
     "linear": (1, 0),
     "log": (0, 0),
+    "log1p": (0, 0),
     "logistic": (0, 0),
     "mish": (0, 0),
     "pow": (1, None),
     "relu": (0, 0),
     "round": (0, 0),
+    "sign": (0, 0),
+    "sin": (0, 0),
     "soft_relu": (1, 0),
     "sqrt": (0, 0),
     "square": (0, 0),
     "swish": (1, 0),
     "tanh": (0, 0),
+    "trunc": (0, 0),
 }
 ELTWISE_ALGORITHMS = tuple(_DEFAULTS)
 USE_DST = "_use_dst_for_bwd"
 USE_DST_ALGORITHMS = ("clip_v2", "elu", "exp", "logistic", "relu", "sqrt", "tanh")
-BINARY_ALGORITHMS = ("add", "sub", "mul", "div", "min", "max", "ge", "gt", "le", "lt", "eq", "ne")
+WHOLE_DIVISIONS = ("fmod", "mod", "trunc_div")
+"""Between integers they are exact, and give 0 for a divisor of 0."""
+_COMPARISONS = ("ge", "gt", "le", "lt", "eq", "ne")
+BINARY_ALGORITHMS = ("add", "sub", "mul", "div", "min", "max", *_COMPARISONS, "pow", *WHOLE_DIVISIONS)
 
 
 def as_f32(what: str, value: Any) -> float:

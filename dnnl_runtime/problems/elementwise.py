@@ -7,7 +7,7 @@ from typing import Any
 
 from dnnl_runtime.errors import check
 from dnnl_runtime.layout import MemoryDesc
-from dnnl_runtime.problems.algorithms import USE_DST, USE_DST_ALGORITHMS
+from dnnl_runtime.problems.algorithms import USE_DST, USE_DST_ALGORITHMS, WHOLE_DIVISIONS
 from dnnl_runtime.problems.base import Backward, Problem
 from dnnl_runtime.problems.post_ops import EltwiseOp
 from dnnl_runtime.problems.shapes import broadcast, check_broadcasts, check_dims, check_has_layout
@@ -96,6 +96,15 @@ class Binary(Problem):
     def validate(self) -> None:
         check_has_layout("src0", self.src0)
         check_dims("dst", self.dst, broadcast("src0 and src1,", self.src0.dims, self.src1.dims))
+
+    @property
+    def has_integer_sources(self) -> bool:
+        return not any(self.tensors[name].dtype.is_float or self.is_quantized(name) for name in ("src0", "src1"))
+
+    @property
+    def divides_integers(self) -> bool:
+        """Whether a divisor of 0 gives 0, where floats would give infinity or NaN."""
+        return self.algorithm in WHOLE_DIVISIONS and self.has_integer_sources
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dnnl_runtime.errors import check
-from dnnl_runtime.layout import MemoryDesc
+from dnnl_runtime.layout import RUNTIME_DIM, MemoryDesc
 from dnnl_runtime.problems.base import Problem
 from dnnl_runtime.problems.shapes import Dims, check_axis, check_dims, check_has_layout
 
@@ -55,6 +55,7 @@ class ShuffleBackward(ShufflePass):
 @dataclass(frozen=True, kw_only=True)
 class Concat(Problem):
     kind = "concat"
+    allows_runtime_dims = True
     takes_scales = ("srcs",)
 
     srcs: tuple[MemoryDesc, ...]
@@ -68,12 +69,16 @@ class Concat(Problem):
     def dst_dims(srcs: tuple[MemoryDesc, ...], axis: int) -> Dims:
         first = srcs[0]
         check_axis(axis, "srcs[0]", first.dims)
-        before, after = first.dims[:axis], first.dims[axis + 1 :]
+        dims = list(first.dims)
         for position, src in enumerate(srcs):
             name = f"srcs[{position}]"
             check(src.dtype == first.dtype, f"{name} is {src.dtype} and srcs[0] {first.dtype}; the types must agree")
-            check_dims(name, src, (*before, src.dims[axis] if axis < src.ndims else first.dims[axis], *after))
-        return (*before, sum(src.dims[axis] for src in srcs), *after)
+            dims[axis] = src.dims[axis] if axis < src.ndims else first.dims[axis]
+            check_dims(name, src, tuple(dims))
+            dims = [own if known == RUNTIME_DIM else known for known, own in zip(dims, src.dims, strict=True)]
+        extents = [src.dims[axis] for src in srcs]
+        dims[axis] = RUNTIME_DIM if RUNTIME_DIM in extents else sum(extents)
+        return tuple(dims)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,6 +86,7 @@ class Gather(Problem):
     """The indices take the place of an axis of src. A negative one counts from the end; one outside gives zeros."""
 
     kind = "gather"
+    allows_runtime_dims = True
 
     src: MemoryDesc
     indices: MemoryDesc

@@ -6,9 +6,9 @@ import math
 from dataclasses import dataclass
 
 from dnnl_runtime.errors import check
-from dnnl_runtime.layout import MemoryDesc
+from dnnl_runtime.layout import RUNTIME_DIM, MemoryDesc
 from dnnl_runtime.problems.base import Problem
-from dnnl_runtime.problems.shapes import check_has_layout
+from dnnl_runtime.problems.shapes import agree, check_has_layout
 
 _NORMS = ("norm_lp_max", "norm_lp_sum", "norm_lp_power_p_max", "norm_lp_power_p_sum")
 REDUCTION_ALGORITHMS = ("max", "min", "sum", "mul", "mean", *_NORMS)
@@ -19,9 +19,12 @@ class Reduction(Problem):
     """Over the axes on which dst has 1 and src has not. Integers are exact, and saturate once at the end."""
 
     kind = "reduction"
+    allows_runtime_dims = True
 
     src: MemoryDesc
     dst: MemoryDesc
+    axes: tuple[int, ...]
+    """Settled at creation, so that a runtime dim that turns out to be 1 changes nothing."""
     algorithm: str
     p: float
     epsilon: float
@@ -29,20 +32,24 @@ class Reduction(Problem):
     def validate(self) -> None:
         src, dst = self.src.dims, self.dst.dims
         check_has_layout("src", self.src)
-        fits = len(src) == len(dst) and all(d in (1, s) for s, d in zip(src, dst, strict=True))
-        check(fits, f"dst has dims {dst}; each must be 1 or that of src, {src}, at equal rank")
+        fits = len(src) == len(dst) and all(
+            agree(extent, 1 if axis in self.axes else src[axis]) for axis, extent in enumerate(dst)
+        )
+        rule = f"each must be 1 or that of src, {src}, at equal rank"
+        check(fits, f"dst has dims {dst}; {rule}, and the reduced axes are {self.axes}")
         check(self.axes, f"src and dst both have dims {src}, which leaves nothing to reduce")
         if self.algorithm in _NORMS:
             check(1 <= self.p < math.inf, f"p is {self.p}, expected a finite number from 1 up")
             check(self.src.dtype.is_float, f"src is {self.src.dtype}, and {self.algorithm} needs floats")
 
-    @property
-    def axes(self) -> tuple[int, ...]:
-        return tuple(axis for axis, extent in enumerate(self.src.dims) if extent != self.dst.dims[axis])
+    @staticmethod
+    def axes_between(src: MemoryDesc, dst: MemoryDesc) -> tuple[int, ...]:
+        return tuple(axis for axis, (s, d) in enumerate(zip(src.dims, dst.dims, strict=False)) if d == 1 != s)
 
     @property
     def terms(self) -> int:
-        return math.prod(self.src.dims[axis] for axis in self.axes)
+        extents = [self.src.dims[axis] for axis in self.axes]
+        return RUNTIME_DIM if RUNTIME_DIM in extents else math.prod(extents)
 
     @property
     def flops(self) -> int:

@@ -16,10 +16,11 @@ from dnnl_runtime.layout import DataType
 from dnnl_runtime.problems import EltwiseOp
 from dnnl_runtime.testing import reference
 from dnnl_runtime.testing.data import Array
-from dnnl_runtime.testing.tolerances import HEADROOM, ONE_OPERATION, Tolerance, of_function
+from dnnl_runtime.testing.tolerances import HEADROOM, ONE_OPERATION, Tolerance, of_binary, of_function
 
 _CHUNK = 1 << 17  # Elements at a time, so that a huge tensor needs no huge temporaries.
 _SHOWN = 3
+_F32_MAX = float(np.finfo(np.float32).max)
 
 
 class Comparison(NamedTuple):
@@ -48,6 +49,18 @@ class Interval(NamedTuple):
         finite = np.isfinite(images)
         is_open = self.is_open | (finite.any(axis=0) != finite.all(axis=0))
         return Interval(images.min(axis=0), images[0], images.max(axis=0), is_open)
+
+    def stretched(self, where: Array, low: Array | float, high: Array | float) -> Interval:
+        low, high = (
+            np.where(where, np.fmin(self.low, low), self.low),
+            np.where(where, np.fmax(self.high, high), self.high),
+        )
+        return self._replace(low=low, high=high)
+
+    def overflowing(self) -> Interval:
+        """Between post-ops a value is f32, so one beyond that range may be infinite."""
+        low, high = np.where(self.low < -_F32_MAX, -np.inf, self.low), np.where(self.high > _F32_MAX, np.inf, self.high)
+        return self._replace(low=low, high=high)
 
 
 class Link(NamedTuple):
@@ -100,6 +113,11 @@ def _intervals(
 
 
 def _through(right: Interval, op: EltwiseOp | str, operands: Sequence[Array]) -> Interval:
+    if isinstance(op, EltwiseOp) and op.algorithm in ("sin", "cos"):
+        phase = math.pi / 2 * (op.algorithm == "sin")
+        extremum = np.ceil((right.low - phase) / math.pi) * math.pi + phase
+        wave = right.spanning(reference.eltwise(op, right.probes(extremum)))
+        return wave.stretched(right.high - right.low > math.pi, -1, 1).widened(of_function(op))
     if isinstance(op, EltwiseOp):
         return right.spanning(reference.eltwise(op, right.probes(0.0))).widened(of_function(op))
     operand = operands[0]
@@ -113,8 +131,13 @@ def _through(right: Interval, op: EltwiseOp | str, operands: Sequence[Array]) ->
             right.low + operand - error, right.exact + operand, right.high + operand + error, right.is_open
         )
         return moved.widened(ONE_OPERATION)
-    images = reference.binary(op, right.probes(0.0 if op == "prelu" else operand), operand[np.newaxis])
-    return right.spanning(images).widened(ONE_OPERATION)
+    images = reference.binary(op, right.probes(0.0 if op in ("prelu", "pow") else operand), operand[np.newaxis])
+    result = right.spanning(images)
+    if op in ("fmod", "mod"):  # A remainder rises with its dividend, until it wraps around.
+        wraps = (images[2] < images[1]) | (right.high - right.low >= np.abs(operand))
+        is_negative, is_positive = (operand < 0, operand > 0) if op == "mod" else (right.low < 0, right.high > 0)
+        result = result.stretched(wraps, -np.abs(operand) * is_negative, np.abs(operand) * is_positive)
+    return (result.overflowing() if op == "pow" else result).widened(of_binary(op))
 
 
 class _Tally:

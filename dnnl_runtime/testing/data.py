@@ -167,7 +167,7 @@ def _integers(problem: p.Problem, name: str, rng: np.random.Generator) -> Array:
 
 def is_whole(problem: p.Problem) -> bool:
     """Whether integers go to integers without a division, so that every digit must be right."""
-    divides = getattr(problem, "algorithm", "") in ("div", "mean") or not isinstance(
+    divides = getattr(problem, "algorithm", "") in ("div", "mean", "pow") or not isinstance(
         problem, p.Binary | p.Reduction | p.Reorder | p.Select
     )
     are_integers = not any(desc.dtype.is_float for desc in problem.tensors.values())

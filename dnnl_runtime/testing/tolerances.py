@@ -21,11 +21,14 @@ from dnnl_runtime.testing.data import Array, Product, is_whole
 
 HEADROOM = 8
 F32_EPSILON = 2.0**-23
+F32_TINY = 2.0**-126
 F64_EPSILON = 2.0**-52
 WINOGRAD_NORM = 2e-5
 _FPMATH_EPSILON = {"strict": 0.0, "tf32": 2.0**-10, "f16": 2.0**-10, "bf16": 2.0**-7, "any": 2.0**-7}
 # At most one operation that rounds, and no subtraction that could cancel.
 _ARITHMETIC_FUNCTIONS = ("abs", "clip", "clip_v2", "relu", "round", "sqrt", "square")
+_STEP_FUNCTIONS = ("ceil", "floor", "sign", "trunc")
+_RELATIVE_FUNCTIONS = ("cos", "erf", "expm1", "log1p", "sin")  # Nothing in them may cancel.
 _MOVES = p.Concat | p.Copy | p.Gather | p.Pad | p.Reorder | p.Select | p.Shuffle | p.ShuffleBackward | p.SparseReorder
 _SAMPLE = 1 << 16
 
@@ -46,9 +49,18 @@ _FUNCTION = 8 * HEADROOM * F32_EPSILON
 
 def of_function(op: p.EltwiseOp) -> Tolerance:
     """Polynomials are good to a few units, of the result or, where terms cancel, of 1."""
+    if op.algorithm in _STEP_FUNCTIONS:
+        return EXACT
+    if op.algorithm in _RELATIVE_FUNCTIONS:
+        return Tolerance(F32_TINY, _FUNCTION)
     if op.algorithm in _ARITHMETIC_FUNCTIONS:
         return ONE_OPERATION
     return Tolerance(_FUNCTION * (1 + abs(op.beta)), _FUNCTION)
+
+
+def of_binary(algorithm: str) -> Tolerance:
+    """A power may fall below the normal numbers, where it keeps few digits or none."""
+    return Tolerance(F32_TINY, _FUNCTION) if algorithm == "pow" else ONE_OPERATION
 
 
 def of_output(problem: p.Problem, name: str, inputs: Mapping[str, Array], exact: Array) -> Tolerance:
@@ -63,9 +75,11 @@ def of_output(problem: p.Problem, name: str, inputs: Mapping[str, Array], exact:
     match problem:
         case p.Pooling(algorithm="max") | p.Reduction(algorithm="max" | "min") | p.Resampling(algorithm="nearest"):
             return EXACT
-        case p.Binary() if problem.attrs.scales:
+        case p.Binary() if problem.attrs.scales and problem.algorithm != "pow":
             return Tolerance(_of_sum(1) * (_rms(inputs["src0"]) + _rms(inputs["src1"])), 2 * ONE_OPERATION.relative)
-        case p.Binary() | p.Prelu():
+        case p.Binary():
+            return of_binary(problem.algorithm)
+        case p.Prelu():
             return ONE_OPERATION
         case p.Eltwise():
             return of_function(problem.function)

@@ -20,6 +20,7 @@ TINY = float(np.finfo(np.float32).tiny)
     ("algorithm", "rtol"),
     [
         *((name, 5e-7) for name in ("exp", "log", "tanh", "logistic", "elu", "soft_relu", "sqrt")),
+        *((name, 5e-7) for name in ("erf", "expm1", "log1p", "sin", "cos")),
         *((name, 1e-6) for name in ("swish", "mish")),
         # Their lower tails are exponentials of up to -88, which magnify the rounding of the exponent as much.
         *((name, 3e-5) for name in ("gelu_erf", "gelu_tanh")),

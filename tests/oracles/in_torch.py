@@ -11,26 +11,35 @@ from dnnl_runtime import plugin as p
 
 ELTWISE = {
     "abs": lambda x, a, b: x.abs(),
+    "ceil": lambda x, a, b: x.ceil(),
     "clip": torch.clamp,
     "clip_v2": torch.clamp,
+    "cos": lambda x, a, b: x.cos(),
     "elu": lambda x, a, b: F.elu(x, a),
+    "erf": lambda x, a, b: x.erf(),
     "exp": lambda x, a, b: x.exp(),
+    "expm1": lambda x, a, b: x.expm1(),
+    "floor": lambda x, a, b: x.floor(),
     "gelu_erf": lambda x, a, b: F.gelu(x),
     "gelu_tanh": lambda x, a, b: F.gelu(x, approximate="tanh"),
     "hardsigmoid": lambda x, a, b: F.hardtanh(a * x + b, 0, 1),
     "hardswish": lambda x, a, b: x * F.hardtanh(a * x + b, 0, 1),
     "linear": lambda x, a, b: a * x + b,
     "log": lambda x, a, b: x.log(),
+    "log1p": lambda x, a, b: x.log1p(),
     "logistic": lambda x, a, b: x.sigmoid(),
     "mish": lambda x, a, b: F.mish(x),
     "pow": lambda x, a, b: a * x**b,
     "relu": lambda x, a, b: F.leaky_relu(x, a),
     "round": lambda x, a, b: x.round(),
+    "sign": lambda x, a, b: x.sign(),
+    "sin": lambda x, a, b: x.sin(),
     "soft_relu": lambda x, a, b: F.softplus(x, a, threshold=100),
     "sqrt": lambda x, a, b: x.sqrt(),
     "square": lambda x, a, b: x.square(),
     "swish": lambda x, a, b: x * (a * x).sigmoid(),
     "tanh": lambda x, a, b: x.tanh(),
+    "trunc": lambda x, a, b: x.trunc(),
 }
 
 
@@ -63,8 +72,10 @@ def _dst(problem, t):
             return _attention(problem, t)
         case p.Eltwise():
             return ELTWISE[problem.function.algorithm](src, problem.function.alpha, problem.function.beta)
+        case p.Binary(algorithm="trunc_div"):
+            return torch.div(t["src0"], t["src1"], rounding_mode="trunc")
         case p.Binary():
-            name = {"min": "minimum", "max": "maximum"}.get(problem.algorithm, problem.algorithm)
+            name = {"min": "minimum", "max": "maximum", "mod": "remainder"}.get(problem.algorithm, problem.algorithm)
             return getattr(torch, name)(t["src0"], t["src1"])
         case p.Select():
             return torch.where(t["src2"] != 0, t["src0"], t["src1"])

@@ -22,7 +22,7 @@ def bare_passes(kind, number, dtype, adjust=lambda keywords: keywords):
         if isinstance(value, dnnl.SparseDesc):
             return dnnl.SparseDesc(value.dims, dtype, value.encoding, nnz=value.nnz)
         if not isinstance(value, dnnl.MemoryDesc):
-            return [plain(name, each) for each in value] if name == "srcs" else value
+            return [plain(f"srcs[{i}]", each) for i, each in enumerate(value)] if name == "srcs" else value
         keeps_type = name == "indices" or (name == "mask" and not value.dtype.is_float)
         return dnnl.MemoryDesc(value.dims, "s8" if name == "src2" else value.dtype if keeps_type else dtype)
 

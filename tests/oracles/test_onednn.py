@@ -25,6 +25,8 @@ from benchmarks import onednn
 
 CASES = 100
 OURS_ALONE = ("attention", "copy", "gather", "pad", "sparse_reorder")
+OUR_FUNCTIONS = ("ceil", "cos", "erf", "expm1", "floor", "log1p", "sign", "sin", "trunc")
+OUR_BINARY = ("fmod", "mod", "pow", "trunc_div")
 TOLERANCE = 1e-4
 
 
@@ -60,7 +62,9 @@ def test_every_pass_agrees(kind):
     for number in range(CASES):
         passes, hint = bare_passes(kind, number, "f32", acceptable), None
         overruns_its_heap = kind == "group_normalization" and passes[0].src.ndims == 2
-        if overruns_its_heap or not all(desc.size for desc in passes[0].tensors.values()):
+        ours_alone = {"eltwise": OUR_FUNCTIONS, "binary": OUR_BINARY}.get(kind, ())
+        is_unknown = bool(ours_alone) and getattr(passes[0], "function", passes[0]).algorithm in ours_alone
+        if overruns_its_heap or is_unknown or not all(desc.size for desc in passes[0].tensors.values()):
             continue
         for problem, values, ours in solved(passes):
             compared.setdefault(problem.kind, 0)

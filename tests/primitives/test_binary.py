@@ -1,3 +1,5 @@
+from fractions import Fraction
+
 import numpy as np
 import pytest
 from support import md
@@ -13,8 +15,24 @@ VALUES = np.array([np.nan, np.inf, -np.inf, 0, 1, -1, 0.3, -7.5, 1e18, 1e-18])
 def test_every_pair_of_values(target, algorithm):
     column, row = VALUES[:, np.newaxis], VALUES[np.newaxis]
     problem = {"src0": md(column.shape), "src1": md(row.shape), "algorithm": algorithm}
-    # OpenCL allows division an error of 2.5 units in the last place.
-    target.check(dnnl.binary, **problem, data={"src0": column, "src1": row}, rtol=3e-7 * (algorithm == "div"), atol=0)
+    # OpenCL allows division an error of 2.5 units in the last place, and pow one of 16.
+    rtol = {"div": 3e-7, "trunc_div": 3e-7, "pow": 2e-6}.get(algorithm, 0)
+    target.check(dnnl.binary, **problem, data={"src0": column, "src1": row}, rtol=rtol, atol=0)
+
+
+@pytest.mark.parametrize("algorithm", ["fmod", "mod", "trunc_div"])
+@pytest.mark.parametrize("dtype", ["s8", "s32", "s64"])
+def test_integer_division_is_exact_and_never_traps(target, algorithm, dtype):
+    limits = np.iinfo(dnnl.DataType.of(dtype).numpy)
+    values = [limits.min, limits.max, limits.max - 2, -7, -2, -1, 0, 1, 3]
+
+    def divide(x, y):
+        quotient = int(Fraction(x, y))
+        return {"fmod": x - quotient * y, "mod": x % y, "trunc_div": min(quotient, limits.max)}[algorithm]
+
+    want, row = [[y and divide(x, y) for y in values] for x in values], np.array([values])
+    sources = {"src0": md((9, 1), dtype=dtype), "src1": md((1, 9), dtype=dtype)}
+    target.expect(want, dnnl.binary, **sources, algorithm=algorithm, data={"src0": row.T, "src1": row})
 
 
 IMAGE = (2, 19, 3, 5)

@@ -19,6 +19,7 @@ FUNCTIONS = [
 ]
 # Near 0 these are tiny, yet must keep their relative precision; the others may lose 1e-6 to cancellation.
 PRECISE_NEAR_ZERO = ("abs", "exp", "logistic", "pow", "relu", "round", "sqrt", "square", "tanh")
+PRECISE_NEAR_ZERO += ("erf", "expm1", "log1p", "sin")
 
 MAGNITUDES = np.geomspace(1e-30, 1e30, 601)
 ORDINARY = np.concatenate([np.linspace(-12, 12, 961), np.linspace(-110, 110, 441), MAGNITUDES, -MAGNITUDES])

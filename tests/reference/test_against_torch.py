@@ -161,6 +161,9 @@ ELTWISE = [
     ("swish", None, None, F.silu),
     ("swish", 2, None, lambda x: F.silu(2 * x) / 2),
     ("tanh", None, None, torch.tanh),
+    *((name, None, None, getattr(torch, name)) for name in ("ceil", "cos", "erf", "expm1", "floor", "log1p", "sin")),
+    ("sign", None, None, lambda x: torch.where(x.isnan(), x, x.sign())),
+    ("trunc", None, None, torch.trunc),
 ]
 VALUES = torch.tensor([*np.arange(-30, 30, 0.25), *random_array((500,), "f64") * 3, 1e-9, -1e-9, 800, -800, np.nan])
 
@@ -179,7 +182,9 @@ def test_no_eltwise_algorithm_is_left_out():
 def test_binary(algorithm):
     values = torch.tensor([np.nan, INF, -INF, 0, 1, -0.3, 7.5], dtype=torch.float64)
     t = {"src0": values[:, None], "src1": values[None]}
-    expect(getattr(torch, algorithm)(*t.values()), dnnl.binary, t, algorithm=algorithm, atol=0)
+    others = {"mod": torch.remainder, "trunc_div": lambda x, y: torch.div(x, y, rounding_mode="trunc")}
+    function = others.get(algorithm) or getattr(torch, algorithm)
+    expect(function(*t.values()), dnnl.binary, t, algorithm=algorithm, atol=0)
 
 
 @pytest.mark.parametrize("axis", [0, 1, 2])

@@ -158,9 +158,10 @@ def reduction(
     epsilon: float = 0.0,
     **options: Unpack[Options],
 ) -> PrimitiveDesc:
-    """Reduces the axes on which dst has 1. `p` and `epsilon` are for the norms."""
+    """Reduces the axes on which dst has a known 1. `p` and `epsilon` are for the norms."""
     algorithm = choose("algorithm", algorithm, REDUCTION_ALGORITHMS, "reduction_")
-    problem = Reduction(src=src, dst=dst, algorithm=algorithm, p=as_f32("p", p), epsilon=as_f32("epsilon", epsilon))
+    axes, p, epsilon = Reduction.axes_between(src, dst), as_f32("p", p), as_f32("epsilon", epsilon)
+    problem = Reduction(src=src, dst=dst, axes=axes, algorithm=algorithm, p=p, epsilon=epsilon)
     return describe(problem, engine, options)
 
 

@@ -78,7 +78,6 @@ def concat(
 ) -> PrimitiveDesc:
     """Execute it with `srcs=[...]`. The scale of a source goes by the name "srcs[i]"."""
     srcs = sources(srcs)
-    check_static("concat", {f"srcs[{position}]": src for position, src in enumerate(srcs)})
     axis = axis_of(axis, srcs[0])
     dst = dst or inferred(Concat.dst_dims(srcs, axis), srcs[0].dtype)
     return describe(Concat(srcs=srcs, dst=dst, axis=axis), engine, options)

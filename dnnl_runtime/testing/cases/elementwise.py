@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dnnl_runtime import post
 from dnnl_runtime.layout import DataType, MemoryDesc, SparseDesc
 from dnnl_runtime.problems import BINARY_ALGORITHMS
-from dnnl_runtime.problems.algorithms import USE_DST, USE_DST_ALGORITHMS
+from dnnl_runtime.problems.algorithms import USE_DST, USE_DST_ALGORITHMS, WHOLE_DIVISIONS
 from dnnl_runtime.problems.movement import PAD_MODES
 from dnnl_runtime.problems.reduction import REDUCTION_ALGORITHMS
 from dnnl_runtime.testing.cases.draw import INT8, NARROW, Draw, Keywords
@@ -26,6 +26,8 @@ def eltwise(draw: Draw) -> Keywords:
 
 def binary(draw: Draw) -> Keywords:
     keywords: Keywords = _sources(draw, 2) | {"algorithm": draw.choice(BINARY_ALGORITHMS)}
+    if keywords["algorithm"] in ("pow", *WHOLE_DIVISIONS):  # They magnify the rounding of a scaled source at will.
+        return keywords
     return keywords | draw.quantization(
         {name: keywords[name] for name in ("src0", "src1") if draw.chance(0.3)}, zero_points=False
     )

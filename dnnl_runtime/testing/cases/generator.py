@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 from dnnl_runtime import api
 from dnnl_runtime.api import EngineLike, PrimitiveDesc
 from dnnl_runtime.errors import Error, InvalidArguments
 from dnnl_runtime.layout import RUNTIME_DIM, MemoryDesc
-from dnnl_runtime.problems import Attention, Problem
+from dnnl_runtime.problems import Attention, Problem, Reduction
 from dnnl_runtime.testing.cases import elementwise, products, windows
 from dnnl_runtime.testing.cases.draw import Draw, Keywords
 from dnnl_runtime.testing.reference import problem_of, reference_only
@@ -133,21 +133,43 @@ def _backward(draw: Draw, ahead: Case, suffix: str) -> Case:
 def _with_runtime_dims(draw: Draw, case: Case, static: PrimitiveDesc) -> Case:
     problem: Problem = problem_of(static)
     keywords = dict(case.keywords)
-    for name, desc in problem.tensors.items():
-        if name not in keywords:
-            continue
-        axes = [
-            axis for axis in range(desc.ndims) if not (isinstance(problem, Attention) and axis % 2 and name != "mask")
-        ]
-        dims = [RUNTIME_DIM if axis in axes and draw.chance(0.5) else extent for axis, extent in enumerate(desc.dims)]
-        if not desc.is_any and desc.tag is not None and (desc.inner_blocks or draw.chance(0.7)):
-            keywords[name] = MemoryDesc(dims, desc.dtype, desc.tag)
-        elif not desc.is_any and not desc.inner_blocks:
-            keywords[name] = MemoryDesc(dims, desc.dtype, strides=[RUNTIME_DIM] * desc.ndims)
+    hidden = {name: _hidden(draw, desc, _open_axes(problem, name)) for name, desc in problem.tensors.items()}
+    keywords |= {name: desc for name, desc in hidden.items() if name in keywords}
+    if "srcs" in keywords:
+        keywords["srcs"] = list(hidden.values())[: len(keywords["srcs"])]
+    operands = {name: _hidden(draw, desc, range(desc.ndims)) for name, desc in problem.attrs.operands.items()}
+    operands = {name: desc for name, desc in operands.items() if draw.chance(0.5)}
+    if operands:
+        keywords["post_ops"] = problem.attrs.with_operands(operands).post_ops
     case = case._replace(keywords=keywords)
     actual = {
-        name: known if name in keywords else MemoryDesc(known.dims, known.dtype, desc.tag)
+        name: known if _is_given(name, keywords) else MemoryDesc(known.dims, known.dtype, desc.tag)
         for name, desc in case.describe("cpu").arguments.items()
         if desc.is_runtime and (known := static.arguments[name])
     }
     return case._replace(actual=actual)
+
+
+def _is_given(name: str, keywords: Keywords) -> bool:
+    """Whether the case states the argument's descriptor, which is otherwise inferred."""
+    return name in keywords or name.startswith(("srcs[", "post_ops["))
+
+
+def _open_axes(problem: Problem, name: str) -> Collection[int]:
+    """Those whose extent may be left to the execution."""
+    axes = range(problem.tensors[name].ndims)
+    if isinstance(problem, Attention) and name != "mask":
+        return axes[::2]
+    if isinstance(problem, Reduction) and name == "dst":
+        return [axis for axis in axes if axis not in problem.axes]
+    return axes
+
+
+def _hidden(draw: Draw, desc: MemoryDesc, axes: Collection[int]) -> MemoryDesc:
+    """With runtime dims on some of the axes, and under a tag or with some runtime strides."""
+    dims = [RUNTIME_DIM if axis in axes and draw.chance(0.5) else extent for axis, extent in enumerate(desc.dims)]
+    if desc.tag is not None and (desc.inner_blocks or draw.chance(0.7)):
+        return MemoryDesc(dims, desc.dtype, desc.tag)
+    if desc.inner_blocks:
+        return desc
+    return MemoryDesc(dims, desc.dtype, strides=[RUNTIME_DIM if draw.chance(0.6) else n for n in desc.strides])

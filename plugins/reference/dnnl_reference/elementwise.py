@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
 from dnnl_reference.base import Reference, Results, Tensors, whole
 from dnnl_reference.boxes import Array, boxes, part, python_integers, widen
-from dnnl_reference.functions import binary, derivative, eltwise
+from dnnl_reference.functions import binary, derivative, divide_integers, eltwise
 from dnnl_reference.rounding import convert, highest, lowest, store
 from dnnl_runtime.plugin import Binary, Eltwise, EltwiseBackward, Prelu, PreluBackward, Reduction, Reorder, Select, Sum
 
@@ -36,12 +37,12 @@ class ReferenceBinary(Reference[Binary]):
 
     def compute(self, problem: Binary, tensors: Tensors) -> Results:
         sources = tensors["src0"], tensors["src1"]
-        types = (problem.src0.dtype, problem.src1.dtype)
-        are_integers = not any(dtype.is_float for dtype in types) and not problem.attrs.scales
-        outgrows_f64 = "s64" in (*types, problem.dst.dtype) and are_integers and problem.algorithm != "div"
-        load = python_integers if outgrows_f64 else widen
+        has_s64 = any(desc.dtype == "s64" for desc in problem.tensors.values())
+        outgrows_f64 = has_s64 and problem.has_integer_sources and problem.algorithm not in ("div", "pow")
+        load = python_integers if outgrows_f64 or problem.divides_integers else widen
+        combine = divide_integers if problem.divides_integers else binary
         for box in boxes(tensors["dst"].shape):
-            yield box, binary(problem.algorithm, *(load(part(source, box)) for source in sources))
+            yield box, combine(problem.algorithm, *(load(part(source, box)) for source in sources))
 
 
 class ReferenceSelect(Reference[Select]):
@@ -108,7 +109,8 @@ class ReferenceReduction(Reference[Reduction]):
             return whole(reduce(np.multiply if dtype.is_float else _bounded_product, src, 1))
         if algorithm in ("sum", "mean"):
             total = reduce(np.add, src, 0)
-            return whole(total if algorithm == "sum" else widen(total) / problem.terms)
+            terms = math.prod(src.shape[axis] for axis in problem.axes)
+            return whole(total if algorithm == "sum" else widen(total) / terms)
         total = reduce(np.add, np.abs(src) ** p, 0)
         total = np.maximum(total, problem.epsilon) if algorithm.endswith("max") else total + problem.epsilon
         return whole(total if "power" in algorithm else total ** (1 / p))

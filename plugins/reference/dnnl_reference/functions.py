@@ -42,10 +42,15 @@ def _ramp(x: Array, a: float, b: float) -> Array:
 
 _ELTWISE: dict[str, Callable[[Array, float, float], Array]] = {
     "abs": lambda x, a, b: np.abs(x),
+    "ceil": lambda x, a, b: np.ceil(x),
     "clip": lambda x, a, b: np.clip(x, a, b),
     "clip_v2": lambda x, a, b: np.clip(x, a, b),
+    "cos": lambda x, a, b: np.cos(x),
     "elu": lambda x, a, b: np.where(x > 0, x, a * np.expm1(x)),
+    "erf": lambda x, a, b: np.vectorize(math.erf, [np.float64])(x),
     "exp": lambda x, a, b: np.exp(x),
+    "expm1": lambda x, a, b: np.expm1(x),
+    "floor": lambda x, a, b: np.floor(x),
     "gelu_erf": lambda x, a, b: x * normal_cdf(x),
     # (1 + tanh(u)) / 2 is logistic(2u), which does not cancel in the negative tail.
     "gelu_tanh": lambda x, a, b: x * logistic(math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x)),
@@ -53,16 +58,20 @@ _ELTWISE: dict[str, Callable[[Array, float, float], Array]] = {
     "hardswish": lambda x, a, b: x * np.clip(a * x + b, 0, 1),
     "linear": lambda x, a, b: a * x + b,
     "log": lambda x, a, b: np.log(x),
+    "log1p": lambda x, a, b: np.log1p(x),
     "logistic": lambda x, a, b: logistic(x),
     "mish": lambda x, a, b: x * np.tanh(np.logaddexp(0, x)),
     "pow": lambda x, a, b: a * np.power(x, b),
     "relu": lambda x, a, b: np.where(x > 0, x, a * x) if a else np.maximum(x, 0),  # 0 * -inf would be NaN.
     "round": lambda x, a, b: np.rint(x),
+    "sign": lambda x, a, b: np.sign(x),
+    "sin": lambda x, a, b: np.sin(x),
     "soft_relu": lambda x, a, b: np.logaddexp(0, a * x) / a,
     "sqrt": lambda x, a, b: np.sqrt(x),
     "square": lambda x, a, b: np.square(x),
     "swish": lambda x, a, b: x * logistic(a * x),
     "tanh": lambda x, a, b: np.tanh(x),
+    "trunc": lambda x, a, b: np.trunc(x),
 }
 
 
@@ -79,25 +88,34 @@ def _mish_slope(x: Array) -> Array:
 
 _DERIVATIVES: dict[str, Callable[[Array, float, float], Array]] = {
     "abs": lambda x, a, b: np.where(x > 0, 1.0, np.where(x < 0, -1.0, 0.0)),
+    "ceil": lambda x, a, b: np.zeros_like(x),
     "clip": lambda x, a, b: (a < x) & (x <= b),
     "clip_v2": lambda x, a, b: (a < x) & (x < b),
+    "cos": lambda x, a, b: -np.sin(x),
     "elu": lambda x, a, b: np.where(x > 0, 1, a * np.exp(x)),
+    "erf": lambda x, a, b: 2 / math.sqrt(math.pi) * np.exp(-x * x),
     "exp": lambda x, a, b: np.exp(x),
+    "expm1": lambda x, a, b: np.exp(x),
+    "floor": lambda x, a, b: np.zeros_like(x),
     "gelu_erf": lambda x, a, b: normal_cdf(x) + x * np.exp(-0.5 * x * x) / math.sqrt(2 * math.pi),
     "gelu_tanh": lambda x, a, b: _gelu_tanh_slope(x),
     "hardsigmoid": lambda x, a, b: np.where(_ramp(x, a, b) == 0, a, 0),
     "hardswish": lambda x, a, b: np.where(_ramp(x, a, b) == 0, 2 * a * x + b, _ramp(x, a, b) > 0),
     "linear": lambda x, a, b: np.full_like(x, a),
     "log": lambda x, a, b: 1 / x,
+    "log1p": lambda x, a, b: 1 / (1 + x),
     "logistic": lambda x, a, b: logistic(x) * logistic(-x),
     "mish": lambda x, a, b: _mish_slope(x),
     "pow": lambda x, a, b: a * b * np.power(x, b - 1) if b else np.zeros_like(x),
     "relu": lambda x, a, b: np.where(x > 0, 1, a),
+    "sign": lambda x, a, b: np.zeros_like(x),
+    "sin": lambda x, a, b: np.cos(x),
     "soft_relu": lambda x, a, b: logistic(a * x),
     "sqrt": lambda x, a, b: 0.5 / np.sqrt(x),
     "square": lambda x, a, b: 2 * x,
     "swish": lambda x, a, b: logistic(a * x) * (1 + a * x * logistic(-a * x)),
     "tanh": lambda x, a, b: np.cosh(x) ** -2,
+    "trunc": lambda x, a, b: np.zeros_like(x),
 }
 
 _DERIVATIVES_OF_DST: dict[str, Callable[[Array, float, float], Array]] = {
@@ -109,6 +127,13 @@ _DERIVATIVES_OF_DST: dict[str, Callable[[Array, float, float], Array]] = {
     "sqrt": lambda y, a, b: 0.5 / y,
     "tanh": lambda y, a, b: 1 - y * y,
 }
+
+
+def _trunc_div(x: Array, y: Array) -> Array:
+    """The quotient that goes with fmod. Cutting a rounded quotient would give one too many just below an integer."""
+    quotient = x / y
+    return np.where(np.isfinite(quotient), np.copysign(np.rint((x - np.fmod(x, y)) / y), quotient), quotient)
+
 
 _BINARY: dict[str, Callable[[Array, Array], Array]] = {
     "add": np.add,
@@ -123,6 +148,10 @@ _BINARY: dict[str, Callable[[Array, Array], Array]] = {
     "lt": np.less,
     "eq": np.equal,
     "ne": np.not_equal,
+    "pow": np.float_power,
+    "fmod": np.fmod,
+    "mod": np.mod,
+    "trunc_div": _trunc_div,
     "prelu": lambda x, y: np.where(x > 0, x, x * y),
 }
 
@@ -139,3 +168,10 @@ def derivative(op: EltwiseOp, x: Array, *, of_dst: bool) -> Array:
 def binary(algorithm: str, x: Array, y: Array) -> Array:
     """The result has the type of `x`; a comparison gives 1 or 0."""
     return np.asarray(_BINARY[algorithm](x, y), x.dtype)
+
+
+def divide_integers(algorithm: str, x: Array, y: Array) -> Array:
+    """fmod, mod or trunc_div of Python's integers."""
+    divisor = np.where(y == 0, 1, y)
+    quotient = x // divisor if algorithm == "mod" else abs(x) // abs(divisor) * np.sign(x * divisor)
+    return np.where(y == 0, 0, np.asarray(quotient if algorithm == "trunc_div" else x - quotient * divisor, object))

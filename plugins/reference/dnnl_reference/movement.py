@@ -35,10 +35,10 @@ class ReferenceConcat(Reference[Concat]):
 
     def compute(self, problem: Concat, tensors: Tensors) -> Results:
         start, box = 0, [slice(None)] * problem.dst.ndims
-        for position, src in enumerate(problem.srcs):
-            box[problem.axis] = slice(start, start := start + src.dims[problem.axis])
+        for src in (tensors[f"srcs[{position}]"] for position in range(len(problem.srcs))):
+            box[problem.axis] = slice(start, start := start + src.shape[problem.axis])
             if src.size:
-                yield tuple(box), tensors[f"srcs[{position}]"]
+                yield tuple(box), src
 
 
 class ReferenceGather(Reference[Gather]):

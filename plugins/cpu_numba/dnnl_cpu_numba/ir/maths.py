@@ -1,10 +1,10 @@
-"""Transcendental functions of f32 vectors, to a few units in the last place. NaN goes through all of them."""
+"""Transcendental functions of vectors, to a few units in the last place. NaN goes through all of them."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Callable, Sequence
+from functools import cache, wraps
 
 import numpy as np
 
@@ -25,6 +25,12 @@ def polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
     return total
 
 
+def _libm_in_f64(in_f32: Callable[[Vector], Vector]) -> Callable[[Vector], Vector]:
+    """The polynomials are fitted to f32, so f64 goes to C's function of the same name."""
+    return wraps(in_f32)(lambda x: x.through_libm(in_f32.__name__) if x.element == "double" else in_f32(x))
+
+
+@_libm_in_f64
 def exp(x: Vector) -> Vector:
     vanishes = x < _EXP_UNDERFLOW  # Kept out of the arithmetic, where underflow is slow.
     exponent, excess = _split_exp(x.replace(vanishes, 0).at_most(89))
@@ -32,13 +38,21 @@ def exp(x: Vector) -> Vector:
     return ((excess + 1) * _power_of_two(half) * _power_of_two(exponent - half)).replace(vanishes, 0)
 
 
+@_libm_in_f64
 def expm1(x: Vector) -> Vector:
+    return exp(x).where(x > 20, moderate_expm1(x.at_most(20)).intrinsic("copysign", x))
+
+
+def moderate_expm1(x: Vector) -> Vector:
     """e**x - 1 without cancellation, for x up to 88."""
+    if x.element == "double":
+        return expm1(x)
     exponent, excess = _split_exp(x.at_least(-20))
     scale = _power_of_two(exponent)
     return scale.fma(excess, scale - 1)
 
 
+@_libm_in_f64
 def log(x: Vector) -> Vector:
     subnormal = x < 2**-126
     bits = (x * 2**24).where(subnormal, x).cast("bitcast", "i32")
@@ -49,8 +63,23 @@ def log(x: Vector) -> Vector:
     return result.where(x < math.inf, x).replace(x.equals(0), -math.inf).replace(x < 0, math.nan)
 
 
+@_libm_in_f64
+def log1p(x: Vector) -> Vector:
+    """The ratio undoes the rounding of 1 + x (Goldberg, "What every computer scientist should know")."""
+    rounded = x + 1
+    return x.where(rounded.equals(1) | x.equals(math.inf), log(rounded) * (x / (rounded - 1)))
+
+
+@_libm_in_f64
+def erf(x: Vector) -> Vector:
+    series = [2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(11)]
+    far = normal_cdf(abs(x) * -math.sqrt(2)).fma(-2, 1).intrinsic("copysign", x)
+    return (x * polynomial(x * x, series)).where(abs(x) < 1, far)
+
+
+@_libm_in_f64
 def tanh(x: Vector) -> Vector:
-    grown = expm1(2 * abs(x).at_most(10))
+    grown = moderate_expm1(2 * abs(x).at_most(10))
     return (grown / (grown + 2)).intrinsic("copysign", x)
 
 
@@ -61,11 +90,14 @@ def logistic(x: Vector) -> Vector:
 
 def softplus(x: Vector) -> Vector:
     """log(1 + e**x)."""
-    return x.at_least(0) + _log1p(exp(-abs(x)), terms=8)
+    small = exp(-abs(x))
+    return x.at_least(0) + (log1p(small) if x.element == "double" else _log1p(small, terms=8))
 
 
 def normal_cdf(x: Vector) -> Vector:
     """(1 + erf(x / sqrt 2)) / 2, which keeps its relative accuracy in the lower tail."""
+    if x.element == "double":
+        return (x * -math.sqrt(0.5)).through_libm("erfc") * 0.5
     t = 1 / abs(x).fma(_TAIL_SCALE, 1)
     tail = exp(x * x * -0.5) * (t * polynomial(t - 0.5, _tail_coefficients()))
     return tail.where(x < 0, 1 - tail)

@@ -71,6 +71,9 @@ class Vector:
     def __truediv__(self, other: Operand) -> Vector:
         return self if other == 1 else self._apply("fdiv", "sdiv", other)
 
+    def fmod(self, divisor: Operand) -> Vector:
+        return self._apply("frem", "srem", divisor)
+
     __radd__ = __add__
     __rmul__ = __mul__
 
@@ -156,6 +159,17 @@ class Vector:
     def intrinsic(self, name: str, *others: Operand) -> Vector:
         arguments = [self.typed, *(self.like(other).typed for other in others)]
         return Vector(self.fn, self.fn.call(self.type, f"{name}.{self.suffix}", *arguments), self.element, self.lanes)
+
+    def through_libm(self, name: str) -> Vector:
+        """A function of C's maths library, which the interpreter itself has loaded, lane by lane."""
+        fn, element, result = self.fn, self.element, self
+        symbol = name + "f" * (element == "float")
+        fn.declarations[f"declare {element} @{symbol}({element}) nounwind"] = None
+        for lane in range(self.lanes):
+            argument = fn.pure(f"extractelement {self}, i32 {lane}")
+            image = fn.pure(f"call {element} @{symbol}({element} {argument})")
+            result = self._result(f"insertelement {result}, {element} {image}, i32 {lane}")
+        return result
 
     def cast(self, operation: str, element: str) -> Vector:
         """An LLVM conversion such as fpext, sitofp or bitcast, lane by lane."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple, TypeAlias
 
 from dnnl_cpu_numba.ir import Spot, Vector, View
-from dnnl_cpu_numba.kernels.functions import CHEAP_ELTWISE, binary, eltwise
+from dnnl_cpu_numba.kernels.functions import CHEAP_ELTWISE, COSTLY_BINARY, binary, eltwise
 from dnnl_cpu_numba.runtime.program import Tensor
 from dnnl_runtime import MemoryDesc
 from dnnl_runtime.plugin import BinaryOp, EltwiseOp, Problem, SumOp, post_op_argument
@@ -48,8 +48,10 @@ class Epilogue(NamedTuple):
 
     @property
     def is_cheap(self) -> bool:
-        is_long = len(self.operations) > 6
-        return not is_long and all(isinstance(op, Combine) or op.algorithm in CHEAP_ELTWISE for op in self.operations)
+        return len(self.operations) <= 6 and all(
+            op.algorithm not in COSTLY_BINARY if isinstance(op, Combine) else op.algorithm in CHEAP_ELTWISE
+            for op in self.operations
+        )
 
     def map(self, change: Callable[[Tensor], Tensor]) -> Epilogue:
         changed = {tensor: change(tensor) for tensor in self.tensors}

@@ -15,13 +15,14 @@ from dnnl_runtime.plugin import formula
 
 ELEMENTS = {"f32": "float", "f64": "double", "s32": "i32", "s64": "i64", "mask": "i1"}
 STORED = {**ELEMENTS, "f16": "half", "u16": "i16", "s8": "i8", "u8": "i8"}
-F64_INTRINSICS = {"abs": "fabs", "exp": "exp", "log": "log", "round": "nearbyint", "sqrt": "sqrt"}
 
 ARITHMETIC: dict[str, Callable[[Vector, Vector], Vector]] = {
     "add": operator.add,
     "sub": operator.sub,
     "mul": operator.mul,
     "div": operator.truediv,
+    "fmod": Vector.fmod,
+    "pow": lambda x, y: x.intrinsic("pow", y),
     "min": maths.minimum,
     "max": maths.maximum,
     "and": operator.and_,
@@ -79,7 +80,7 @@ class Values(formula.Evaluator[Binding]):
         x, *others = (self.vector(arg, spot, lanes) for arg in node.args)
         match node.op:
             case "function":
-                return x.intrinsic(F64_INTRINSICS[node.data.algorithm]) if node.kind == "f64" else eltwise(node.data, x)
+                return eltwise(node.data, x)
             case "convert":
                 return x.converted(element)
             case "bitcast":

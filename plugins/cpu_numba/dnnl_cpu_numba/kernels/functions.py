@@ -37,15 +37,30 @@ def _power(x: Vector, exponent: float) -> Vector:
 
 def _soft_relu(x: Vector, sharpness: float) -> Vector:
     scaled = x * sharpness
-    return x.where(scaled > 30, maths.softplus(scaled) / sharpness)  # The product may overflow where x does not.
+    return x.where(scaled > 40, maths.softplus(scaled) / sharpness)  # The product may overflow where x does not.
+
+
+def _mod(x: Vector, y: Vector) -> Vector:
+    rest = x.fmod(y)
+    return (rest + y).where(rest.differs(0) & ((rest < 0) ^ (y < 0)), rest).intrinsic("copysign", y)
+
+
+def _trunc_div(x: Vector, y: Vector) -> Vector:
+    quotient, whole = x / y, ((x - x.fmod(y)) / y).intrinsic("nearbyint")
+    return whole.intrinsic("copysign", quotient).where(abs(quotient) < math.inf, quotient)
 
 
 _ELTWISE: dict[str, Callable[[Vector, float, float], Vector]] = {
     "abs": lambda x, a, b: abs(x),
+    "ceil": lambda x, a, b: x.intrinsic("ceil"),
     "clip": lambda x, a, b: x.at_least(a).at_most(b),
     "clip_v2": lambda x, a, b: x.at_least(a).at_most(b),
-    "elu": lambda x, a, b: x.where(x > 0, maths.expm1(x.at_most(0)) * a),
+    "cos": lambda x, a, b: x.through_libm("cos"),
+    "elu": lambda x, a, b: x.where(x > 0, maths.moderate_expm1(x.at_most(0)) * a),
+    "erf": lambda x, a, b: maths.erf(x),
     "exp": lambda x, a, b: maths.exp(x),
+    "expm1": lambda x, a, b: maths.expm1(x),
+    "floor": lambda x, a, b: x.intrinsic("floor"),
     "gelu_erf": lambda x, a, b: x * maths.normal_cdf(x),
     # (1 + tanh(u)) / 2 is logistic(2u), which does not cancel in the negative tail.
     "gelu_tanh": lambda x, a, b: x * maths.logistic(x * (x * x).fma(0.044715 * _GELU_GAIN, _GELU_GAIN)),
@@ -53,20 +68,41 @@ _ELTWISE: dict[str, Callable[[Vector, float, float], Vector]] = {
     "hardswish": lambda x, a, b: x * _hardsigmoid(x, a, b),
     "linear": lambda x, a, b: x.fma(a, b),
     "log": lambda x, a, b: maths.log(x),
+    "log1p": lambda x, a, b: maths.log1p(x),
     "logistic": lambda x, a, b: maths.logistic(x),
     "mish": lambda x, a, b: _mish(x),
     "pow": lambda x, a, b: _power(x, b) * a,
     "relu": lambda x, a, b: _relu(x, a),
     "round": lambda x, a, b: x.intrinsic("nearbyint"),
+    "sign": lambda x, a, b: abs(x).replace(x > 0, 1).replace(x < 0, -1),
+    "sin": lambda x, a, b: x.through_libm("sin"),
     "soft_relu": lambda x, a, b: _soft_relu(x, a),
     "sqrt": lambda x, a, b: x.intrinsic("sqrt"),
     "square": lambda x, a, b: x * x,
     "swish": lambda x, a, b: x * maths.logistic(x * a),
     "tanh": lambda x, a, b: maths.tanh(x),
+    "trunc": lambda x, a, b: x.intrinsic("trunc"),
 }
 
-CHEAP_ELTWISE = frozenset(("abs", "clip", "clip_v2", "hardsigmoid", "hardswish", "linear", "relu", "round", "square"))
+CHEAP_ELTWISE = frozenset(
+    (
+        "abs",
+        "ceil",
+        "clip",
+        "clip_v2",
+        "floor",
+        "hardsigmoid",
+        "hardswish",
+        "linear",
+        "relu",
+        "round",
+        "square",
+        "trunc",
+    )
+)
 """Those of a few instructions, which are worth unrolling."""
+COSTLY_BINARY = frozenset(("pow", "fmod", "mod", "trunc_div"))
+"""Those that make a call for each lane."""
 
 _BINARY: dict[str, Callable[[Vector, Vector], Vector]] = {
     "add": Vector.__add__,
@@ -81,6 +117,10 @@ _BINARY: dict[str, Callable[[Vector, Vector], Vector]] = {
     "lt": Vector.__lt__,
     "eq": Vector.equals,
     "ne": Vector.differs,
+    "pow": lambda x, y: x.intrinsic("pow", y),
+    "fmod": Vector.fmod,
+    "mod": _mod,
+    "trunc_div": _trunc_div,
     "prelu": lambda x, y: x.where(x > 0, x * y),
 }
 

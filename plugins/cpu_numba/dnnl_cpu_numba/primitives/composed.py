@@ -6,7 +6,6 @@ from typing import Any
 
 from dnnl_cpu_numba.isa import current_machine
 from dnnl_cpu_numba.kernels.formula import Formula
-from dnnl_cpu_numba.kernels.formula_values import F64_INTRINSICS
 from dnnl_cpu_numba.primitives.products import BrgemmConvolution, BrgemmMatmul
 from dnnl_cpu_numba.primitives.recipe import CpuPlan
 from dnnl_cpu_numba.primitives.windows import DepthwiseConvolution
@@ -20,9 +19,6 @@ class VectorCompiler(FormulaCompiler):
     def plan(self, problem: Problem, stage: formula.Stage, device: Device) -> Plan[Any]:
         isa = current_machine().isa
         require(isa.has_f16 or all(buffer.storage != "f16" for buffer in stage.buffers), f"{isa} cannot convert f16")
-        for node in formula.walk(stage):
-            if (node.op, node.kind) == ("function", "f64"):
-                require(node.data.algorithm in F64_INTRINSICS, f"has no {node.data.algorithm} in f64")
         return CpuPlan(problem, isa, (Formula(stage, isa),), 0)
 
     def sizing(self, device: Device) -> Sizing:

@@ -107,7 +107,7 @@ class FormulaStep(Program):
         yield header("base.cl")
         if any(buffer.storage == "f16" for buffer in self._buffers):
             yield from (header("conversions.cl", N=width if width > 1 else "") for width in sorted({1, lanes}))
-        if any(node.op == "function" and node.data.algorithm not in BUILT_INS for node in nodes):
+        if any((node.op, node.kind) == ("function", "f32") and node.data.algorithm not in BUILT_INS for node in nodes):
             yield header("functions.cl")
         for space, element in body.scattered:
             yield header(

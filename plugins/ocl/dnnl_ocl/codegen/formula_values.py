@@ -15,6 +15,12 @@ from dnnl_runtime.plugin import formula
 TYPES = {"f32": "float", "f64": "double", "s32": "int", "s64": "long", "mask": "int"}
 STORED = {**TYPES, "f16": "ushort", "u16": "ushort", "s8": "char", "u8": "uchar"}
 BUILT_INS = {"abs": "fabs", "exp": "exp", "log": "log", "round": "rint", "sqrt": "sqrt"}
+F64_FUNCTIONS = {
+    **{name: f"{built_in}({{x}})" for name, built_in in BUILT_INS.items()},
+    **{name: f"{name}({{x}})" for name in ("ceil", "cos", "erf", "expm1", "floor", "log1p", "sin", "tanh", "trunc")},
+    "logistic": "1.0 / (1.0 + exp(-{x}))",
+    "sign": "{x} != {x} ? {x} : sign({x}) + 0.0",
+}
 _OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^"}
 _RELATIONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
 
@@ -101,6 +107,8 @@ class Values(formula.Evaluator[Binding]):
         if op in ("min", "max"):
             relation = "<" if op == "min" else ">"
             return f"({a} {relation} {b}) | ({a} != {a}) ? {a} : {b}" if kind in ("f32", "f64") else f"{op}({a}, {b})"
+        if op in ("pow", "fmod"):
+            return f"{op}({a}, {b})" if kind in ("f32", "f64") else f"{a} % {b}"
         if op == "mul_high":
             return f"as_{type}(mul_hi(as_u{type}({a}), as_u{type}({b})))"
         if kind in ("s32", "s64") and op in ("add", "sub", "mul"):  # Only unsigned numbers may wrap around.
@@ -128,11 +136,22 @@ class Values(formula.Evaluator[Binding]):
                 return self.choose(x, others[0], others[1], node.kind, is_vector)
             case "less" | "lt" | "le" | "eq" | "ne":
                 return f"convert_{type}({x} {_RELATIONS.get(node.op, '<')} {others[0]})"
+            case "function" if node.kind == "f64" and is_vector and node.data.algorithm in ("sin", "cos"):
+                return self._lane_by_lane(node.data.algorithm, x)
+            case "pow" | "fmod" if node.kind == "f64" and is_vector:
+                return self._lane_by_lane(node.op, x, others[0])
+            case "function" if node.kind == "f64":
+                return F64_FUNCTIONS[node.data.algorithm].format(x=x)
             case "function" if node.data.algorithm in BUILT_INS:
                 return f"{BUILT_INS[node.data.algorithm]}({x})"
             case "function":
                 return eltwise_call(node.data, f"(floatv)({x})") + ("" if is_vector or self.lanes == 1 else ".s0")
         return self.combine(node.op, node.kind, x, others[0], is_vector)
+
+    def _lane_by_lane(self, function: str, *doubles: str) -> str:
+        """For the built-ins whose vector forms, in PoCL, give wrong values or never return."""
+        calls = (f"{function}({', '.join(f'{x}.s{lane:x}' for x in doubles)})" for lane in range(self.lanes))
+        return f"(double{self.lanes})({', '.join(calls)})"
 
     def _index(self, node: formula.Index, spot: Spot, is_vector: bool) -> str:
         type = self.wide(self.index_type, is_vector)

@@ -39,6 +39,7 @@ class OclBinary(OclImplementation[Binary]):
     family = Binary
 
     def steps(self, problem: Binary, caps: Capabilities) -> Iterator[Step]:
+        require(not problem.divides_integers, "it divides in floats, which differ from integers for a divisor of 0")
         macros = {"OPERATION": f"binary_{problem.algorithm}"}
         yield elementwise_step("binary.cl", Tensor.all_of(problem.arguments), caps, macros, problem.attrs.post_ops)
 

@@ -11,12 +11,25 @@ BINARY(div) { return x / y; }
 BINARY(min) { return (x < y) | (x != x) ? x : y; }
 BINARY(max) { return (x > y) | (x != x) ? x : y; }
 BINARY(prelu) { return x > 0.0f ? x : x * y; }
+BINARY(pow) { return pow(x, y); }
+BINARY(fmod) { return fmod(x, y); }
 BINARY(ge) { return ONE_IF(x >= y); }
 BINARY(gt) { return ONE_IF(x > y); }
 BINARY(le) { return ONE_IF(x <= y); }
 BINARY(lt) { return ONE_IF(x < y); }
 BINARY(eq) { return ONE_IF(x == y); }
 BINARY(ne) { return ONE_IF(x != y); }
+
+BINARY(mod) {
+    const floatv rest = fmod(x, y);
+    return copysign((rest != 0.0f) & ((rest < 0.0f) ^ (y < 0.0f)) ? rest + y : rest, y);
+}
+
+// Cutting a rounded quotient would be off by one next to an integer.
+BINARY(trunc_div) {
+    const floatv ratio = x / y;
+    return fabs(ratio) < INFINITY ? copysign(rint((x - fmod(x, y)) / y), ratio) : ratio;
+}
 
 INLINE floatv at_least(const floatv x, const float low) { return x < low ? (floatv)low : x; }
 INLINE floatv at_most(const floatv x, const float high) { return x > high ? (floatv)high : x; }
@@ -33,20 +46,43 @@ INLINE floatv normal_cdf(const floatv x) {
 }
 
 ELTWISE(abs) { return fabs(x); }
+ELTWISE(ceil) { return ceil(x); }
 ELTWISE(clip) { return at_most(at_least(x, alpha), beta); }
 ELTWISE(clip_v2) { return eltwise_clip(x, alpha, beta); }
 ELTWISE(elu) { return x > 0.0f ? x : alpha * expm1(x); }
 ELTWISE(exp) { return exp(x); }
+ELTWISE(expm1) { return expm1(x); }
+ELTWISE(floor) { return floor(x); }
 ELTWISE(hardsigmoid) { return eltwise_clip(alpha * x + beta, 0.0f, 1.0f); }
 ELTWISE(hardswish) { return x * eltwise_hardsigmoid(x, alpha, beta); }
 ELTWISE(linear) { return alpha * x + beta; }
 ELTWISE(log) { return log(x); }
+ELTWISE(log1p) { return log1p(x); }
 ELTWISE(logistic) { return logistic(x); }
 ELTWISE(round) { return rint(x); }
+ELTWISE(sign) { return x != x ? x : sign(x) + 0.0f; }
 ELTWISE(sqrt) { return sqrt(x); }
 ELTWISE(square) { return x * x; }
 ELTWISE(swish) { return x * logistic(alpha * x); }
 ELTWISE(tanh) { return tanh(x); }
+ELTWISE(trunc) { return trunc(x); }
+
+// In PoCL's vector forms, one huge argument spoils the small ones beside it.
+#define RETURN_LANE_BY_LANE(function)                                               \
+    lanes_t y = {x};                                                                \
+    for (int lane = 0; lane < LANES; lane++) y.lane[lane] = function(y.lane[lane]); \
+    return y.vector
+ELTWISE(cos) { RETURN_LANE_BY_LANE(cos); }
+ELTWISE(sin) { RETURN_LANE_BY_LANE(sin); }
+
+// Near 0, where the tail would cancel, the Taylor series.
+ELTWISE(erf) {
+    const floatv s = x * x;
+    const floatv high = 1.2055333e-4f + s * (-1.4925650e-5f + s * (1.6462114e-6f + s * -1.6365845e-7f));
+    const floatv middle = -0.026866171f + s * (0.0052239776f + s * (-8.5483270e-4f + s * high));
+    const floatv series = x * (1.1283792f + s * (-0.37612639f + s * (0.11283792f + s * middle)));
+    return s < 1.0f ? series : copysign(1.0f - 2.0f * normal_cdf(-1.41421356f * fabs(x)), x);
+}
 
 // 0 * -inf would be NaN.
 ELTWISE(relu) {
