@@ -14,9 +14,10 @@ import numpy as np
 
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.problems import EltwiseOp
+from dnnl_runtime.problems.algorithms import WHOLE_DIVISIONS
 from dnnl_runtime.testing import reference
 from dnnl_runtime.testing.data import Array
-from dnnl_runtime.testing.tolerances import HEADROOM, ONE_OPERATION, Tolerance, of_binary, of_function
+from dnnl_runtime.testing.tolerances import HEADROOM, ONE_OPERATION, STEP_FUNCTIONS, Tolerance, of_binary, of_function
 
 _CHUNK = 1 << 17  # Elements at a time, so that a huge tensor needs no huge temporaries.
 _SHOWN = 3
@@ -36,6 +37,8 @@ class Interval(NamedTuple):
     exact: Array
     high: Array
     is_open: Array
+    has_jumped: Array
+    """Where they surround a jump of a function, so that the error is all or nothing and has no part in the norm."""
 
     def widened(self, tolerance: Tolerance) -> Interval:
         return self._replace(low=self.low - tolerance.around(self.low), high=self.high + tolerance.around(self.high))
@@ -48,14 +51,17 @@ class Interval(NamedTuple):
         """The interval that holds a function's values at the `probes`."""
         finite = np.isfinite(images)
         is_open = self.is_open | (finite.any(axis=0) != finite.all(axis=0))
-        return Interval(images.min(axis=0), images[0], images.max(axis=0), is_open)
+        return Interval(images.min(axis=0), images[0], images.max(axis=0), is_open, self.has_jumped)
 
     def stretched(self, where: Array, low: Array | float, high: Array | float) -> Interval:
         low, high = (
-            np.where(where, np.fmin(self.low, low), self.low),
-            np.where(where, np.fmax(self.high, high), self.high),
+            np.where(where, np.minimum(self.low, low), self.low),
+            np.where(where, np.maximum(self.high, high), self.high),
         )
         return self._replace(low=low, high=high)
+
+    def jumping(self, where: Array) -> Interval:
+        return self._replace(has_jumped=self.has_jumped | where)
 
     def overflowing(self) -> Interval:
         """Between post-ops a value is f32, so one beyond that range may be infinite."""
@@ -106,38 +112,50 @@ def _intervals(
     types = [np.float64] * len(arrays)
     for chunk in np.nditer(arrays, flags, op_dtypes=types, order="C", casting="unsafe", buffersize=_CHUNK):
         values, center, *operands = (each.copy() for each in chunk)
-        right = Interval(center, center, center, np.zeros(center.shape, bool)).widened(tolerance)
+        right = Interval(center, center, center, *np.zeros((2, *center.shape), bool)).widened(tolerance)
         for link in links:
             right = _through(right, link.op, [operands.pop(0) for _ in link.operands])
         yield values, right
 
 
 def _through(right: Interval, op: EltwiseOp | str, operands: Sequence[Array]) -> Interval:
-    if isinstance(op, EltwiseOp) and op.algorithm in ("sin", "cos"):
-        phase = math.pi / 2 * (op.algorithm == "sin")
-        extremum = np.ceil((right.low - phase) / math.pi) * math.pi + phase
-        wave = right.spanning(reference.eltwise(op, right.probes(extremum)))
-        return wave.stretched(right.high - right.low > math.pi, -1, 1).widened(of_function(op))
     if isinstance(op, EltwiseOp):
-        return right.spanning(reference.eltwise(op, right.probes(0.0))).widened(of_function(op))
+        return _through_function(right, op).widened(of_function(op))
     operand = operands[0]
     if op == "select":
         is_kept = operands[1] != 0
         low, exact, high = (np.where(is_kept, end, operand) for end in right[:3])
-        return Interval(low, exact, high, right.is_open & is_kept)
+        return Interval(low, exact, high, right.is_open & is_kept, right.has_jumped & is_kept)
     if op == "sum":
         error = ONE_OPERATION.around(operand)
-        moved = Interval(
-            right.low + operand - error, right.exact + operand, right.high + operand + error, right.is_open
-        )
+        moved = Interval(right.low + operand - error, right.exact + operand, right.high + operand + error, *right[3:])
         return moved.widened(ONE_OPERATION)
+    return _through_binary(right, op, operand).widened(of_binary(op))
+
+
+def _through_function(right: Interval, op: EltwiseOp) -> Interval:
+    if op.algorithm in ("sin", "cos"):
+        right, phase = right.overflowing(), math.pi / 2 * (op.algorithm == "sin")
+        extremum = np.ceil((right.low - phase) / math.pi) * math.pi + phase
+        wave = right.spanning(reference.eltwise(op, right.probes(extremum)))
+        return wave.stretched(right.high - right.low > math.pi, -1, 1)
+    result = right.spanning(reference.eltwise(op, right.probes(0.0)))
+    if op.algorithm in STEP_FUNCTIONS:
+        return result.jumping(result.low < result.high)
+    return result.overflowing() if op.algorithm == "expm1" else result
+
+
+def _through_binary(right: Interval, op: str, operand: Array) -> Interval:
+    right = right.overflowing() if op in ("pow", *WHOLE_DIVISIONS) else right
     images = reference.binary(op, right.probes(0.0 if op in ("prelu", "pow") else operand), operand[np.newaxis])
     result = right.spanning(images)
     if op in ("fmod", "mod"):  # A remainder rises with its dividend, until it wraps around.
         wraps = (images[2] < images[1]) | (right.high - right.low >= np.abs(operand))
         is_negative, is_positive = (operand < 0, operand > 0) if op == "mod" else (right.low < 0, right.high > 0)
-        result = result.stretched(wraps, -np.abs(operand) * is_negative, np.abs(operand) * is_positive)
-    return (result.overflowing() if op == "pow" else result).widened(of_binary(op))
+        return result.stretched(wraps, -np.abs(operand) * is_negative, np.abs(operand) * is_positive).jumping(wraps)
+    if op == "trunc_div":
+        return result.jumping(result.low < result.high)
+    return result.overflowing() if op == "pow" else result
 
 
 class _Tally:
@@ -168,7 +186,9 @@ class _Tally:
         # The share of its interval that an element uses up, beyond what rounding to its type must cost.
         excess = np.abs(got - right.exact) - np.abs(want - right.exact)
         reach = np.maximum(right.high - right.exact, right.exact - right.low)
-        self._share_squares += _sum_of_squares(np.minimum(excess / reach, 1), counted & (excess > 0))
+        self._share_squares += _sum_of_squares(
+            np.minimum(excess / reach, 1), counted & (excess > 0) & ~right.has_jumped
+        )
 
     def result(self) -> Comparison:
         error = math.sqrt(self._error_squares / (self._value_squares or 1))

@@ -151,6 +151,10 @@ def _shaped(problem: p.Problem, name: str, values: Array) -> Array:
 
 def _integers(problem: p.Problem, name: str, rng: np.random.Generator) -> Array:
     desc, product = problem.arguments[name], Product.of(problem)
+    if isinstance(problem, p.Reduction) and problem.algorithm == "mul" and problem.attrs.changes_values:
+        # Attributes work in f32, which a product of many integers would overflow.
+        signs = rng.choice((-1, 1) if desc.dtype.startswith("s") else (1,), desc.size)
+        return np.asarray(signs * np.where(rng.random(desc.size) * problem.terms < 3, 3, 1))
     if desc.dtype.bits > 8 and isinstance(problem, p.Binary | p.Reduction | p.Reorder | p.Select) and "[" not in name:
         # All magnitudes: some that no float holds, and some whose sum overflows.
         values = rng.integers(-(2 ** (desc.dtype.bits - 1)), 2 ** (desc.dtype.bits - 1), desc.size)

@@ -27,7 +27,7 @@ WINOGRAD_NORM = 2e-5
 _FPMATH_EPSILON = {"strict": 0.0, "tf32": 2.0**-10, "f16": 2.0**-10, "bf16": 2.0**-7, "any": 2.0**-7}
 # At most one operation that rounds, and no subtraction that could cancel.
 _ARITHMETIC_FUNCTIONS = ("abs", "clip", "clip_v2", "relu", "round", "sqrt", "square")
-_STEP_FUNCTIONS = ("ceil", "floor", "sign", "trunc")
+STEP_FUNCTIONS = ("ceil", "floor", "sign", "trunc")
 _RELATIVE_FUNCTIONS = ("cos", "erf", "expm1", "log1p", "sin")  # Nothing in them may cancel.
 _MOVES = p.Concat | p.Copy | p.Gather | p.Pad | p.Reorder | p.Select | p.Shuffle | p.ShuffleBackward | p.SparseReorder
 _SAMPLE = 1 << 16
@@ -49,7 +49,7 @@ _FUNCTION = 8 * HEADROOM * F32_EPSILON
 
 def of_function(op: p.EltwiseOp) -> Tolerance:
     """Polynomials are good to a few units, of the result or, where terms cancel, of 1."""
-    if op.algorithm in _STEP_FUNCTIONS:
+    if op.algorithm in STEP_FUNCTIONS:
         return EXACT
     if op.algorithm in _RELATIVE_FUNCTIONS:
         return Tolerance(F32_TINY, _FUNCTION)
