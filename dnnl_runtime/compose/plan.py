@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import hashlib
 import struct
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from dnnl_runtime.device import Argument, Arguments, Device, Kernel, Launch, Queue, batch
 from dnnl_runtime.dispatch import Plan
 from dnnl_runtime.errors import check
 from dnnl_runtime.formula import Int, Tensor, evaluate
-from dnnl_runtime.layout import MemoryDesc
+from dnnl_runtime.layout import DataTypeLike, MemoryDesc
 from dnnl_runtime.problems import Problem
 
 ALIGNMENT = 64
@@ -96,8 +96,15 @@ class ComposedPlan(Plan[Problem]):
 class ComposedKernel(Kernel):
     def __init__(self, plan: ComposedPlan, kernels: Sequence[Kernel]) -> None:
         self._plan, self._kernels = plan, dict(zip(plan.parts, kernels, strict=True))
+        # Hashing a plan costs more than binding it, so that is done here.
+        self._runs = [(run, [(self._kernels[call.plan], call.tensors) for call in run.calls]) for run in plan.runs]
+        self._shared_bytes = plan.scratchpad - ALIGNMENT - plan.temporary_bytes
+        is_one_stage = len(kernels) == 1 and plan.runs == (Run((Call(plan.parts[0], None),)),)
+        self._only_stage = kernels[0] if is_one_stage and not (plan.temporaries or plan.scratchpad) else None
 
     def bind(self, args: Arguments) -> Launch:
+        if self._only_stage:
+            return self._only_stage.bind(args)
         launches = batch(self._launches({**args, **dict(self._temporaries(args))}))
         return launches[0] if len(launches) == 1 else _Sequence(launches)
 
@@ -111,23 +118,24 @@ class ComposedKernel(Kernel):
         origin = aligned(room.byte_offset) if room else 0
         for name, desc, start, runtime_dims in plan.temporaries:
             if runtime_dims or not room:
-                desc = MemoryDesc([evaluate(dim, args) for dim in runtime_dims or desc.dims], desc.dtype)
+                desc = _row_major(tuple([evaluate(dim, args) for dim in runtime_dims or desc.dims]), desc.dtype)
                 yield name, Argument(plan.device.allocate(desc.nbytes), desc)
             else:
-                yield name, Argument(room.storage, desc.at_offset((origin + start) * 8 // desc.dtype.bits))
+                yield name, Argument(room.storage, _moved(desc, (origin + start) * 8 // desc.dtype.bits))
         if room:
-            rest = plan.scratchpad - ALIGNMENT - plan.temporary_bytes
-            yield "scratchpad", Argument(room.storage, MemoryDesc((rest,), "u8", offset0=origin + plan.temporary_bytes))
+            yield (
+                "scratchpad",
+                Argument(room.storage, _row_major((self._shared_bytes,), "u8", origin + plan.temporary_bytes)),
+            )
 
     def _launches(self, args: dict[str, Argument]) -> Iterator[Launch]:
-        for calls, times, slides in self._plan.runs:
-            kernels = [self._kernels[call.plan] for call in calls]
+        for (_, times, slides), calls in self._runs:
             for repetition in range(times):
                 for name, base, start, step in slides:
                     storage, desc = args[base]
                     args[name] = Argument(storage, desc.at_offset(desc.offset0 + start + repetition * step))
-                for kernel, call in zip(kernels, calls, strict=True):
-                    yield kernel.bind(args if call.tensors is None else _views(dict(call.tensors), args))
+                for kernel, tensors in calls:
+                    yield kernel.bind(args if tensors is None else _views(tensors, args))
 
 
 class _Sequence(Launch):
@@ -143,10 +151,23 @@ def aligned(nbytes: int) -> int:
     return -(-nbytes // ALIGNMENT) * ALIGNMENT
 
 
-def _views(tensors: Mapping[str, Tensor], args: Arguments) -> Arguments:
+# Making a descriptor takes longer than binding a kernel, and the layers of a network ask for the same ones.
+
+
+@lru_cache(maxsize=1024)
+def _row_major(dims: tuple[int, ...], dtype: DataTypeLike, offset0: int = 0) -> MemoryDesc:
+    return MemoryDesc(dims, dtype, offset0=offset0)
+
+
+@lru_cache(maxsize=1024)
+def _moved(desc: MemoryDesc, offset0: int) -> MemoryDesc:
+    return desc.at_offset(offset0)
+
+
+def _views(tensors: Iterable[tuple[str, Tensor]], args: Arguments) -> Arguments:
     views = {name: args[name] for name in args.keys() & {"scratchpad"}}
-    for name, tensor in tensors.items():
+    for name, tensor in tensors:
         storage, actual = args[tensor.argument]
-        desc = actual if tensor.desc.is_runtime else tensor.desc.at_offset(actual.offset0 + tensor.desc.offset0)
+        desc = actual if tensor.desc.is_runtime else _moved(tensor.desc, actual.offset0 + tensor.desc.offset0)
         views[name] = Argument(storage, desc)
     return views

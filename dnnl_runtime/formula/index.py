@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 from dnnl_runtime.device import Arguments
-from dnnl_runtime.formula.node import Node, rewrite
+from dnnl_runtime.formula.node import Node
 
 TYPICAL_EXTENT = 256
 """What heuristics assume of a runtime dim."""
@@ -22,10 +24,11 @@ class Size(NamedTuple):
     axis: int = 0
 
     def of(self, args: Arguments) -> int:
-        desc = args[self.argument].desc
-        if self.field in ("moves", "odd"):
-            return desc.offset0 % 2 if self.field == "odd" else int(desc.dims[self.axis] != 1)
-        return int(getattr(desc, self.field)[self.axis])
+        argument, field, axis = self
+        desc = args[argument].desc
+        if field == "moves":
+            return 0 if desc.dims[axis] == 1 else 1
+        return desc.offset0 % 2 if field == "odd" else getattr(desc, field)[axis]
 
 
 class Index(Node):
@@ -63,6 +66,11 @@ class Index(Node):
     def extent(self) -> Int:
         """Of a variable."""
         return self.args[0]  # type: ignore[no-any-return]
+
+    @cached_property
+    def evaluator(self) -> Callable[[Arguments], int]:
+        """Made once, because every new shape binds its kernels again."""
+        return _evaluator(self)
 
     def rebuilt(self, args: Sequence[Any], bound: Sequence[Index]) -> Any:
         if self.op == "linear":
@@ -200,7 +208,25 @@ def estimate(extent: Int) -> int:
 
 def evaluate(index: Int, args: Arguments) -> int:
     """Of an index that depends on nothing but sizes."""
-    return int(rewrite(index, lambda old, new: old.data.of(args) if old.op == "size" else new))
+    return index if isinstance(index, int) else index.evaluator(args)
+
+
+def _evaluator(index: Index) -> Callable[[Arguments], int]:
+    if index.op == "size":
+        return index.data.of  # type: ignore[no-any-return]
+    if index.op != "linear":
+        operation, (a, b) = _ON_INTS[index.op], index.args
+        return lambda args: operation(evaluate(a, args), evaluate(b, args))
+    factors, constant = index.data
+    summands = [(atom.evaluator, factor) for atom, factor in zip(index.args, factors, strict=True)]
+
+    def total(args: Arguments) -> int:
+        result: int = constant
+        for atom, factor in summands:
+            result += atom(args) * factor
+        return result
+
+    return total
 
 
 def _linear(factors: dict[Index, int], constant: int) -> Int:
@@ -215,3 +241,4 @@ _OPERATIONS: dict[str, Callable[[Int, Int], Int]] = {
     "quotient": lambda a, b: a // b,
     "least": least,
 }
+_ON_INTS: dict[str, Callable[[int, int], int]] = {"product": operator.mul, "quotient": operator.floordiv, "least": min}

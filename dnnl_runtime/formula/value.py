@@ -38,7 +38,8 @@ class Buffer(NamedTuple):
 
     def locate(self, args: Arguments) -> tuple[Storage, int]:
         """Its storage, and its byte offset there."""
-        return args[self.argument].storage, args[self.argument].byte_offset + self.start
+        argument = args[self.argument]
+        return argument.storage, argument.byte_offset + self.start if argument.desc.offset0 else self.start
 
 
 class Value(Node):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from array import array
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import cast
 
 from dnnl_cpu_numba.runtime.jit import Library
@@ -17,16 +17,14 @@ class CpuKernel(Kernel):
     def __init__(self, program: Program) -> None:
         self._library = Library(program.steps)
         self._scheduler = scheduler(program.isa)
-        self._arguments = list(program.arguments)
-        self._jobs = [step.jobs for step in program.steps]
+        self._entries = [key.of if isinstance(key, formula.Size) else _locator(key) for key in program.arguments]
+        self._steps = list(zip(self._library.addresses, (step.jobs for step in program.steps), strict=True))
 
     def bind(self, args: Arguments) -> Launch:
-        table = array("q", [_entry(key, args) for key in self._arguments])
-        steps = array("q")
-        for function, jobs in zip(self._library.addresses, self._jobs, strict=True):
-            steps.extend(
-                (function, table.buffer_info()[0], jobs if isinstance(jobs, int) else formula.evaluate(jobs, args))
-            )
+        table = array("q", [entry(args) for entry in self._entries])
+        steps, address = array("q"), table.buffer_info()[0]
+        for function, jobs in self._steps:
+            steps.extend((function, address, formula.evaluate(jobs, args)))
         return CpuLaunch(self._scheduler, steps, keep_alive=(self, table, list(args.values())))
 
 
@@ -43,11 +41,12 @@ class CpuLaunch(Launch):
         run_steps(*self._call)
 
 
-def _entry(key: formula.Buffer | formula.Size, args: Arguments) -> int:
-    if isinstance(key, formula.Size):
-        return key.of(args)
-    storage, offset = key.locate(args)
-    return cast(HostStorage, storage).address + offset
+def _locator(buffer: formula.Buffer) -> Callable[[Arguments], int]:
+    def address(args: Arguments) -> int:
+        storage, offset = buffer.locate(args)
+        return cast(HostStorage, storage).address + offset
+
+    return address
 
 
 def _join(launches: Sequence[Launch]) -> Launch:

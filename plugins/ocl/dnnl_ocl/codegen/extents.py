@@ -40,7 +40,7 @@ def product(extents: Iterable[Extent]) -> Extent:
     if all(isinstance(factor, int) for factor in factors):
         return math.prod(map(estimate, factors))
     text = " * ".join(map(str, factors))
-    return Runtime(f"({text})", lambda args: math.prod(evaluate(factor, args) for factor in factors))
+    return Runtime(f"({text})", lambda args: math.prod([evaluate(factor, args) for factor in factors]))
 
 
 def ceil_div(count: int, step: int) -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from dnnl_ocl.capabilities import Capabilities, power_of_two_above, power_of_two_below
@@ -75,7 +76,7 @@ class Grid:
         digits = (Digit(axis, step, steps_across(dims[axis], step)) for axis, step in steps)
         return Grid(tuple(dims), tuple(digits), group_size)
 
-    @property
+    @cached_property
     def points(self) -> Extent:
         return product(digit.extent for digit in self.digits)
 

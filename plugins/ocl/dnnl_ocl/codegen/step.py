@@ -98,7 +98,7 @@ class Step(Program):
         extents = [extent for desc in static for extent in (desc.span, *desc.dims)]
         return max(self.reach, estimate(self.grid.points) * self.grid.team, *extents) > INT32_REACH
 
-    @property
+    @functools.cached_property
     def scalars(self) -> list[Runtime]:
         """The kernel's arguments after a pointer and a byte offset per tensor."""
         return [scalar for tensor in self.tensors for scalar in tensor.runtime_scalars()]
@@ -126,14 +126,13 @@ class Step(Program):
         return [scalar.evaluate(args) for scalar in self.scalars]
 
     def assumes_alignment(self, caps: Capabilities) -> bool:
-        return not caps.is_cpu and self.grid.lanes > 1 and Access.ALIGNED in map(self._access, self.tensors)
+        return not caps.is_cpu and self.grid.lanes > 1 and bool(self._aligned_tensors)
 
     def is_aligned(self, args: Arguments) -> bool:
         return not any(
             (args[tensor.argument].storage.location[1] + tensor.byte_offset(args))
             % tensor.desc.dtype.nbytes(self.grid.lanes)
-            for tensor in self.tensors
-            if self._access(tensor) is Access.ALIGNED
+            for tensor in self._aligned_tensors
         )
 
     def source(self, caps: Capabilities, *, aligned: bool) -> str:
@@ -141,6 +140,10 @@ class Step(Program):
 
     def __str__(self) -> str:
         return f"{self.name} ({self.note or f'{self.grid.lanes} lanes'}, groups of {self.grid.group_size})"
+
+    @functools.cached_property
+    def _aligned_tensors(self) -> list[Tensor]:
+        return [tensor for tensor in self.tensors if self._access(tensor) is Access.ALIGNED]
 
     def _sections(self, caps: Capabilities, aligned: bool) -> Iterator[str]:
         is_wide = caps.int64 and (self.outgrows_32_bits or bool(self.scalars))

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import threading
+from collections import deque
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, cast
 
 import pyopencl as cl
 
@@ -20,12 +22,18 @@ if TYPE_CHECKING:
 _PROPERTIES = cl.command_queue_properties
 
 
-class Call(NamedTuple):
-    """A kernel object whose arguments are set for good, so any thread may enqueue it."""
+@dataclass(frozen=True, eq=False)
+class Call:
+    """A kernel object whose arguments stay set while this lives, so any thread may enqueue it."""
 
     kernel: cl.Kernel
     global_size: tuple[int]
     local_size: tuple[int]
+    spares: deque[cl.Kernel]
+    """Where the kernel object goes afterwards. What is enqueued has its own copy of the arguments."""
+
+    def __del__(self) -> None:
+        self.spares.append(self.kernel)
 
 
 class OclLaunch(Launch):
@@ -103,8 +111,9 @@ class OclQueue(Queue):
         events: list[cl.Event] = []
         with self._lock:  # So that the last event recorded for a storage is the last enqueued.
             try:
-                for kernel, global_size, local_size in launch.calls:
-                    events.append(cl.enqueue_nd_range_kernel(self.handle, kernel, global_size, local_size, None, after))
+                for call in launch.calls:
+                    sizes = call.global_size, call.local_size
+                    events.append(cl.enqueue_nd_range_kernel(self.handle, call.kernel, *sizes, None, after))
                     after = [] if self.in_order else events[-1:]
             finally:
                 for event in events[-1:]:
