@@ -1,5 +1,7 @@
 """One descriptor with runtime dims, at the extents where kernels break: none, one, and a tail past a vector."""
 
+import re
+
 import numpy as np
 import pytest
 from support import md
@@ -60,3 +62,19 @@ def test_broadcast_views_with_attributes(target):
     src, dst, operand = tensors(N, N).values()
     attributes = {"scales": {"src": dnnl.Quant(1)}, "zero_points": {"src": dnnl.Quant()}}
     check(target, dnnl.reorder, actual, src=src, dst=dst, post_ops=[dnnl.post.binary("add", operand)], **attributes)
+
+
+@pytest.mark.parametrize(("src_type", "k"), [("f32", 21), ("bf16", 1100), ("u8", 1100)])
+def test_matmul_keeps_its_tiles_with_runtime_rows(target, src_type, k):
+    def tensors(batch, rows):
+        residual = md((1, rows, 70), strides=(0, 80, 1))
+        return {"src": md((batch, rows, k), dtype=src_type), "dst": md((batch, rows, 70)), "post_ops[0]": residual}
+
+    src, dst, residual = tensors(N, N).values()
+    problem = {"src": src, "dst": dst, "bias": md((1, 1, 70)), "post_ops": [dnnl.post.binary("add", residual)]}
+    problem["weights"] = md((1, k, 70), "any", "s8" if src_type == "u8" else src_type)
+    if src_type == "u8":
+        problem["scales"] = {"src": dnnl.Quant(), "weights": dnnl.Quant(4)}
+    if target.pattern in ("cpu_numba:*", "ocl:*"):
+        assert re.search("tiles in jobs|gemm_(tiled|register)", target.accepting(dnnl.matmul, **problem)[0].details)
+    check(target, dnnl.matmul, lambda n: tensors(3, n), **problem)

@@ -10,7 +10,7 @@ from dnnl_runtime import api
 from dnnl_runtime.api import EngineLike, PrimitiveDesc
 from dnnl_runtime.errors import Error, InvalidArguments
 from dnnl_runtime.layout import RUNTIME_DIM, MemoryDesc
-from dnnl_runtime.problems import Attention, Problem, Reduction
+from dnnl_runtime.problems import Attention, Matmul, Problem, Reduction
 from dnnl_runtime.testing.cases import elementwise, products, windows
 from dnnl_runtime.testing.cases.draw import Draw, Keywords
 from dnnl_runtime.testing.reference import problem_of, reference_only
@@ -133,32 +133,32 @@ def _backward(draw: Draw, ahead: Case, suffix: str) -> Case:
 def _with_runtime_dims(draw: Draw, case: Case, static: PrimitiveDesc) -> Case:
     problem: Problem = problem_of(static)
     keywords = dict(case.keywords)
-    hidden = {name: _hidden(draw, desc, _open_axes(problem, name)) for name, desc in problem.tensors.items()}
+    rows_only = isinstance(problem, Matmul) and draw.chance(0.5)  # As in a network, whose weights are constant.
+
+    def hide(name: str, desc: MemoryDesc) -> MemoryDesc:
+        return _hidden(draw, desc, range(desc.ndims - 1) if rows_only else _open_axes(problem, name))
+
+    hidden = {name: hide(name, desc) for name, desc in problem.tensors.items() if name != "weights" or not rows_only}
     keywords |= {name: desc for name, desc in hidden.items() if name in keywords}
     if "srcs" in keywords:
         keywords["srcs"] = list(hidden.values())[: len(keywords["srcs"])]
-    operands = {name: _hidden(draw, desc, range(desc.ndims)) for name, desc in problem.attrs.operands.items()}
-    operands = {name: desc for name, desc in operands.items() if draw.chance(0.5)}
+    operands = {name: hide(name, desc) for name, desc in problem.attrs.operands.items() if draw.chance(0.5)}
     if operands:
         keywords["post_ops"] = problem.attrs.with_operands(operands).post_ops
     case = case._replace(keywords=keywords)
+    stated = {*keywords, *(name for name in hidden if name.startswith("srcs[")), *(operands and problem.attrs.operands)}
     actual = {
-        name: known if _is_given(name, keywords) else MemoryDesc(known.dims, known.dtype, desc.tag)
+        name: known if name in stated or desc.tag is None else MemoryDesc(known.dims, known.dtype, desc.tag)
         for name, desc in case.describe("cpu").arguments.items()
         if desc.is_runtime and (known := static.arguments[name])
     }
     return case._replace(actual=actual)
 
 
-def _is_given(name: str, keywords: Keywords) -> bool:
-    """Whether the case states the argument's descriptor, which is otherwise inferred."""
-    return name in keywords or name.startswith(("srcs[", "post_ops["))
-
-
 def _open_axes(problem: Problem, name: str) -> Collection[int]:
     """Those whose extent may be left to the execution."""
-    axes = range(problem.tensors[name].ndims)
-    if isinstance(problem, Attention) and name != "mask":
+    axes = range(problem.arguments[name].ndims)
+    if isinstance(problem, Attention) and name in ("query", "key", "value", "dst"):
         return axes[::2]
     if isinstance(problem, Reduction) and name == "dst":
         return [axis for axis in axes if axis not in problem.axes]

@@ -71,7 +71,7 @@ class Formula:
         blocks = [1] * len(bound) if is_block else self._job_blocks(tile, bound)
         counts = [formula.ceil_div(each.extent, block) for each, block in zip(bound, blocks, strict=True)]
         v = program.step(formula.product(counts))
-        emitter, spans = _Emitter(v, stage.local), {}
+        emitter, spans = FormulaEmitter(v, stage.local), {}
         positions = unravel(v.job, [emitter.get(count, {}) for count in counts])
         for each, block, position in zip(bound, blocks, positions, strict=True):
             extent, stop = emitter.get(each.extent, {}), (position + 1) * block
@@ -89,7 +89,7 @@ class Formula:
         return Tiling.of([max(extent, 1) for extent in extents], max(work, 1), granules).blocks
 
 
-class _Emitter(Values):
+class FormulaEmitter(Values):
     def __init__(self, v: Step, local: Mapping[str, int]) -> None:
         super().__init__(v, local)
         self._is_tiled = False

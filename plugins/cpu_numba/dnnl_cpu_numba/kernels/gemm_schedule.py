@@ -6,13 +6,15 @@ import math
 from collections.abc import Iterator
 
 from dnnl_cpu_numba.isa import Isa, Machine
-from dnnl_cpu_numba.kernels.gemm import Product, Schedule
+from dnnl_cpu_numba.kernels.gemm_product import Product, Schedule
 from dnnl_cpu_numba.kernels.tiling import Tiling, ceil_div, even_block
 
 _MOST_HEIGHT = 8  # Each row of a tile takes a general register.
 _MOST_ROWS = 1024  # Of a job, whose row tables and partial sums are on the stack.
 _MOST_PARTIALS = 1 << 15
 _MOST_DEPTH = 1024  # Longer sums go in blocks for the sake of accuracy, whatever the cache holds.
+JOBS_PER_THREAD = 6
+"""So many keep threads evenly busy when the work is not known beforehand."""
 
 # The costs that rank schedules, in cycles.
 _PRODUCTS_PER_CYCLE = 2
@@ -28,6 +30,16 @@ def panel_width(isa: Isa, n: int) -> int:
 
 def choose_schedule(product: Product, machine: Machine) -> Schedule:
     return min(_candidates(product, machine), key=lambda schedule: _cycles(product, schedule, machine))
+
+
+def schedule_for_any_rows(product: Product, machine: Machine) -> Schedule:
+    """Its rows are the most of a job. The depth is cut as for known rows, so both give the same bits."""
+    height, width, _, widest, depth, _ = next(_candidates(product, machine))
+    fair_share = product.n // (JOBS_PER_THREAD * machine.threads) if machine.threads > 1 else product.n
+    columns = even_block(product.n, min(widest.blocks[0], fair_share), width)
+    rows = _MOST_ROWS if depth.boxes == 1 else min(_MOST_ROWS, _MOST_PARTIALS // columns)
+    rows = max(rows // height, 1) * height
+    return Schedule(height, width, Tiling((rows,), (rows,)), Tiling((product.n,), (columns,)), depth, rows_first=False)
 
 
 def _candidates(product: Product, machine: Machine) -> Iterator[Schedule]:

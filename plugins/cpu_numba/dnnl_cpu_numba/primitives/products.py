@@ -7,12 +7,14 @@ from collections.abc import Sequence
 
 from dnnl_cpu_numba.isa import Isa
 from dnnl_cpu_numba.kernels.epilogue import Combine, Epilogue
-from dnnl_cpu_numba.kernels.gemm import Gemm, Product
-from dnnl_cpu_numba.kernels.gemm_schedule import choose_schedule, panel_width
+from dnnl_cpu_numba.kernels.gemm import Gemm
+from dnnl_cpu_numba.kernels.gemm_any_rows import AnyRowsGemm
+from dnnl_cpu_numba.kernels.gemm_product import Product
+from dnnl_cpu_numba.kernels.gemm_schedule import choose_schedule, panel_width, schedule_for_any_rows
 from dnnl_cpu_numba.primitives.recipe import CpuImplementation, P, Recipe, is_plain, runs_along
 from dnnl_cpu_numba.runtime.program import Tensor
-from dnnl_runtime import MemoryDesc
-from dnnl_runtime.plugin import Block, Convolution, InnerProduct, Matmul, Tag, WindowAxis, require
+from dnnl_runtime import RUNTIME_DIM, MemoryDesc
+from dnnl_runtime.plugin import Block, Convolution, Feature, InnerProduct, Matmul, Tag, WindowAxis, require
 
 # Beyond these, an operand that is used often enough repays a copy, since its lines would evict each other.
 _MOST_STRIDED_DEPTH = 16
@@ -60,6 +62,7 @@ class BrgemmInnerProduct(_Brgemm[InnerProduct]):
 class BrgemmMatmul(_Brgemm[Matmul]):
     name = "cpu_numba:brgemm_matmul"
     family = Matmul
+    features = (*CpuImplementation.features, Feature.RUNTIME_DIMS)
 
     def resolve(self, problem: Matmul, isa: Isa) -> Matmul:
         rank = problem.weights.ndims
@@ -68,6 +71,9 @@ class BrgemmMatmul(_Brgemm[Matmul]):
     def prepare(self, problem: Matmul, recipe: Recipe) -> None:
         bias = [Combine("add", Tensor("bias", problem.bias))] if problem.bias else []
         epilogue = Epilogue.of(problem, *bias)
+        if Feature.RUNTIME_DIMS in problem.features:
+            _multiply_any_rows(recipe, Tensor("src", problem.src), Tensor("weights", problem.weights), epilogue)
+            return
         if not problem.k:
             recipe.map(None, epilogue)
             return
@@ -106,17 +112,35 @@ def _convolve(problem: Convolution, recipe: Recipe) -> None:
 
 def _multiply(recipe: Recipe, axes: Sequence[WindowAxis], src: Tensor, weights: Tensor, epilogue: Epilogue) -> None:
     product = Product(tuple(axes), src, weights, epilogue)
+    uses = math.prod(axis.output for axis, own in zip(axes, product.batch_strides, strict=True) if not own)
+    product = product._replace(weights=_readable_weights(recipe, weights, uses))
+    recipe.passes.append(Gemm(product, choose_schedule(product, recipe.machine)))
+
+
+def _multiply_any_rows(recipe: Recipe, src: Tensor, weights: Tensor, epilogue: Epilogue) -> None:
+    *batch, k, n = weights.desc.dims
+    require(not weights.desc.is_runtime, "the weights have runtime dims or strides")
+    require(k and n and math.prod(batch) == 1, "with runtime dims, the weights must be one matrix, and not empty")
+    for tensor in (src, *epilogue.tensors):
+        extent, stride = tensor.desc.dims[-1], tensor.desc.strides[-1]
+        require(is_plain(tensor), f"{tensor.argument} has blocks, and there are runtime dims")
+        require(extent == 1 or RUNTIME_DIM not in (extent, stride), f"the last axis of {tensor.argument} is not known")
+    axes = (WindowAxis(1),) * (src.desc.ndims - 1)
+    product = Product(axes, src, _readable_weights(recipe, weights, _LEAST_USES_OF_A_COPY), epilogue)
+    recipe.passes.append(AnyRowsGemm(product, schedule_for_any_rows(product, recipe.machine), recipe.machine.threads))
+
+
+def _readable_weights(recipe: Recipe, weights: Tensor, uses: int) -> Tensor:
+    """A tile widens 8-bit integers itself."""
     desc, rank = weights.desc, weights.desc.ndims
     layout = _panels(recipe.machine.isa, desc.dims, k=rank - 2, n=rank - 1)
     if desc.inner_blocks:
         is_ready = desc.inner_blocks == layout.blocks
     else:
-        uses = math.prod(axis.output for axis, own in zip(axes, product.batch_strides, strict=True) if not own)
         is_spread = weights.strides[-2] > _MOST_WEIGHTS_ROW and uses >= _LEAST_USES_OF_A_COPY
-        is_ready = (desc.strides[-1] == 1 or product.n == 1) and not is_spread
-    if not is_ready or desc.dtype != src.desc.dtype:
-        product = product._replace(weights=recipe.copy(weights, layout, src.desc.dtype))
-    recipe.passes.append(Gemm(product, choose_schedule(product, recipe.machine)))
+        is_ready = (desc.strides[-1] == 1 or desc.dims[-1] == 1) and not is_spread
+    dtype = "f32" if desc.dtype.is_float else desc.dtype
+    return weights if is_ready and desc.dtype == dtype else recipe.copy(weights, layout, dtype)
 
 
 def _readable_src(recipe: Recipe, src: Tensor, *, k: int, uses: int, layout: str) -> Tensor:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
@@ -103,7 +103,12 @@ class Recipe:
 class CpuImplementation(Implementation[P]):
     device_kind = "cpu"
     rank = Rank.TUNED
-    features = (Feature.ELTWISE_POST_OP, Feature.SUM_POST_OP, Feature.BINARY_POST_OP, Feature.PRELU_POST_OP)
+    features: Collection[Feature] = (
+        Feature.ELTWISE_POST_OP,
+        Feature.SUM_POST_OP,
+        Feature.BINARY_POST_OP,
+        Feature.PRELU_POST_OP,
+    )
 
     def plan(self, problem: P, device: Device) -> Plan[P]:
         return self.plan_for(problem, current_machine())

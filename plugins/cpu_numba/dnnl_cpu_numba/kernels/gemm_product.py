@@ -1,0 +1,69 @@
+"""What a GEMM multiplies, and how that is cut up."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from dnnl_cpu_numba.kernels.borders import segments
+from dnnl_cpu_numba.kernels.epilogue import Epilogue
+from dnnl_cpu_numba.kernels.tiling import Tiling, ceil_div
+from dnnl_cpu_numba.runtime.program import Tensor
+from dnnl_runtime.plugin import WindowAxis
+
+
+class Product(NamedTuple):
+    """What is to be multiplied: f32, with any epilogue; or s32, with sums that go to dst as they are."""
+
+    axes: tuple[WindowAxis, ...]
+    src: Tensor
+    """[input..., k], with any strides."""
+    weights: Tensor
+    """[tap or batch..., k, n], with n contiguous or in panels. It may lack the last of the axes.
+
+    Beside an integer src, they may be s8 or u8.
+    """
+    epilogue: Epilogue
+    """Of [output..., n]."""
+
+    @property
+    def n(self) -> int:
+        return self.weights.desc.dims[-1]
+
+    @property
+    def k(self) -> int:
+        return self.weights.desc.dims[-2]
+
+    @property
+    def weights_strides(self) -> list[int]:
+        """Along each of the axes."""
+        leading = self.weights.strides[:-2]
+        return [*leading, *[0] * (len(self.axes) - len(leading))]
+
+    @property
+    def batch_strides(self) -> list[int]:
+        """Where an output has weights of its own, the distance to the next one's."""
+        return [stride * (axis.kernel == 1) for axis, stride in zip(self.axes, self.weights_strides, strict=True)]
+
+
+class Schedule(NamedTuple):
+    height: int
+    """The most rows of a register tile."""
+    width: int
+    """The columns of a register tile, and of a panel of weights."""
+    rows: Tiling
+    """The outputs of a job."""
+    columns: Tiling
+    """The columns of a job."""
+    depth: Tiling
+    """The blocks of [tap..., k] whose weights the cache holds at a time."""
+    rows_first: bool
+    """Whether neighbouring jobs share their rows, rather than their columns."""
+
+    def heights(self, axes: tuple[WindowAxis, ...]) -> list[int]:
+        """Those that occur, tallest first."""
+        counts = {1}
+        for axis, block in zip(axes, self.rows.blocks, strict=True):
+            lengths = set().union(*(segment.lengths(block) for segment in segments(axis)))
+            counts = {count * length for count in counts for length in lengths}
+        tiles = {count: ceil_div(count, self.height) for count in counts}
+        return sorted({h for count, n in tiles.items() for h in (count // n, ceil_div(count, n))}, reverse=True)
