@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Generic, NamedTuple, TypeVar
 
 from dnnl_runtime.api import Memory
+from dnnl_runtime.graph.symbols import Sizes, hint
 from dnnl_runtime.layout import MemoryDesc
 
 Key = TypeVar("Key", bound=Hashable)
@@ -13,37 +16,51 @@ Key = TypeVar("Key", bound=Hashable)
 ALIGNMENT = 256  # Enough for any device's widest load.
 
 
-class _Tenant(NamedTuple):
+class Placement(NamedTuple, Generic[Key]):
+    offsets: Mapping[Key, int]
     nbytes: int
-    first: int
-    last: int
+
+    def place(self, key: Key, desc: MemoryDesc, buffer: Memory) -> Memory:
+        """The tensor within a u8 `buffer` of at least this size."""
+        start = (buffer.desc.offset0 + self.offsets[key]) * 8 // desc.dtype.bits
+        return Memory.from_storage(desc.at_offset(start), buffer.engine, buffer.storage)
 
 
 class Arena(Generic[Key]):
-    """A place in one buffer for each tensor, given the bytes that each step needs of each."""
+    """An order for tensors in one buffer, given the bytes that each step needs of each. These may be symbols."""
 
     def __init__(self, steps: Iterable[Mapping[Key, int]]) -> None:
-        tenants: dict[Key, _Tenant] = {}
+        self._nbytes: dict[Key, int] = {}
+        first, last = dict[Key, int](), dict[Key, int]()
         for now, needs in enumerate(steps):
-            for key, nbytes in needs.items():
-                known = tenants.get(key, _Tenant(0, now, now))
-                tenants[key] = _Tenant(max(known.nbytes, -(-nbytes // ALIGNMENT) * ALIGNMENT), known.first, now)
-        self._offsets: dict[Key, int] = {}
+            self._nbytes |= needs
+            last |= dict.fromkeys(needs, now)
+            first |= {key: now for key in needs if key not in first}
         # Largest first, each into the lowest gap that is free for as long as it lives.
-        for key, (nbytes, first, last) in sorted(tenants.items(), key=lambda item: -item[1].nbytes):
-            taken = sorted(
-                (start, start + tenants[other].nbytes)
-                for other, start in self._offsets.items()
-                if tenants[other].first <= last and first <= tenants[other].last
-            )
-            offset = 0
-            for start, end in taken:
+        spans: dict[Key, tuple[int, int]] = {}
+        alive: dict[int, list[Key]] = defaultdict(list)
+        for key in sorted(self._nbytes, key=lambda key: -hint(self._nbytes[key])):
+            nbytes, life, offset = _aligned(max(hint(self._nbytes[key]), 1)), range(first[key], last[key] + 1), 0
+            for start, end in sorted({spans[other] for now in life for other in alive[now]}):
                 if offset + nbytes > start:
                     offset = max(offset, end)
-            self._offsets[key] = offset
-        self.nbytes = max((offset + tenants[key].nbytes for key, offset in self._offsets.items()), default=0)
+            spans[key] = offset, offset + nbytes
+            for now in life:
+                alive[now].append(key)
+        # With other sizes, each tensor stays above those that it lies on now.
+        self._beneath: dict[Key, set[Key]] = {key: set() for key in sorted(spans, key=spans.__getitem__)}
+        for together in alive.values():
+            together.sort(key=spans.__getitem__)
+            for lower, upper in itertools.pairwise(together):
+                self._beneath[upper].add(lower)
 
-    def place(self, key: Key, desc: MemoryDesc, buffer: Memory) -> Memory:
-        """The tensor within a u8 `buffer` of this arena's size."""
-        start = (buffer.desc.offset0 + self._offsets[key]) * 8 // desc.dtype.bits
-        return Memory(desc.at_offset(start), buffer.engine, buffer=buffer)
+    def placed(self, sizes: Sizes) -> Placement[Key]:
+        offsets, ends = dict[Key, int](), dict[Key, int]()
+        for key, beneath in self._beneath.items():
+            offsets[key] = max(map(ends.__getitem__, beneath), default=0)
+            ends[key] = offsets[key] + _aligned(sizes[self._nbytes[key]])
+        return Placement(offsets, max(ends.values(), default=0))
+
+
+def _aligned(nbytes: int) -> int:
+    return -(-nbytes // ALIGNMENT) * ALIGNMENT

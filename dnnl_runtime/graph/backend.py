@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 from dnnl_runtime.api import Engine, Memory, PrimitiveDesc
 from dnnl_runtime.device import Launch
+from dnnl_runtime.graph.constants import Constants
 from dnnl_runtime.graph.dag import Dag
 from dnnl_runtime.graph.logical_tensor import LogicalTensor
 from dnnl_runtime.graph.op import Op
+from dnnl_runtime.graph.symbols import Sizes
 from dnnl_runtime.layout import MemoryDesc
 
 if TYPE_CHECKING:
@@ -28,7 +30,7 @@ class Claim(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Subgraph:
-    """A partition to compile. Every tensor of `dag` has its type and dims."""
+    """A partition to compile. Every tensor of `dag` has its type and dims: ints, unless the backend `takes_symbols`."""
 
     dag: Dag
     kind: str
@@ -40,6 +42,8 @@ class Subgraph:
     fpmath: str
     fallback: bool
     """Whether work that the engine cannot do may move to the CPU."""
+    scalars: Mapping[int, float]
+    """The values of constant inputs of one number, as far as they are known before `build`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,10 +59,18 @@ class Step:
     engine: Engine
     pd: PrimitiveDesc | None = None
     details: str = ""
+    reads: tuple[Hashable, ...] = ()
+    writes: tuple[Hashable, ...] = ()
+    """For the picture: tensor ids, or any other mark of a buffer. If left out, they are the tensors of its ops."""
+
+    @property
+    def work(self) -> str:
+        return "+".join(op.kind for op in self.ops) or self.kind
 
     def __str__(self) -> str:
-        work = "+".join(op.kind for op in self.ops) or self.kind
-        return f"{self.name}: {work} by {self.impl} on {self.engine}" + (f" ({self.details})" if self.details else "")
+        return f"{self.name}: {self.work} by {self.impl} on {self.engine}" + (
+            f" ({self.details})" if self.details else ""
+        )
 
 
 class PartitionKernel(ABC):
@@ -75,17 +87,25 @@ class PartitionKernel(ABC):
     def bind(self, memories: Mapping[int, Memory], scratchpad: Memory) -> list[Launch]:
         """The variable inputs and the outputs, by tensor id. The core has checked layouts, engine and overlap."""
 
+    def binder(self, scratchpad: Memory) -> Callable[[Mapping[int, Memory]], list[Launch]]:
+        """`bind` for many calls with one scratchpad, which a backend may make cheaper."""
+        return lambda memories: self.bind(memories, scratchpad)
+
+    def sized(self, sizes: Sizes) -> PartitionKernel:
+        """The kernel for these values of the symbols, if its subgraph has any."""
+        return self
+
 
 class PartitionPlan(ABC):
     """How a backend will run a subgraph, whatever the values of its constants."""
 
     outputs: Mapping[int, MemoryDesc]
-    """The layout of each output, by tensor id."""
+    """The layout of each output, by tensor id. One whose dims are symbols is row-major, with runtime dims."""
     inplace_ports: Sequence[tuple[int, int]] = ()
     """Pairs of an input's id and an output's id that may be the very same memory."""
 
     @abstractmethod
-    def build(self, constants: Mapping[int, Memory]) -> PartitionKernel:
+    def build(self, constants: Constants) -> PartitionKernel:
         """On "cpu" the constants may be the caller's own arrays, so the kernel copies what it keeps."""
 
 
@@ -97,6 +117,8 @@ class GraphBackend(ABC):
     """Higher ranks claim first. The built-in backend has `Rank.GENERIC`."""
     device_kind: str | None = None
     """The engine kind that it serves; None for all."""
+    takes_symbols: bool = False
+    """Whether one plan can serve many sizes. If not, it is asked for a plan for each."""
 
     @abstractmethod
     def claim(self, offer: Offer) -> Iterable[Claim]:

@@ -2,99 +2,102 @@
 
 from __future__ import annotations
 
-import itertools
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+import weakref
+from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-import numpy as np
 from numpy.typing import NDArray
 
-from dnnl_runtime.api import Engine, EngineLike, Memory, Stream, asmemory
+from dnnl_runtime.api import Engine, EngineLike, Memory
 from dnnl_runtime.api.binding import check_names, match_memory, overlap
 from dnnl_runtime.api.memory import as_ndarray
-from dnnl_runtime.device import HostStorage, Launch, batch
-from dnnl_runtime.errors import InvalidArguments, Unimplemented, check
-from dnnl_runtime.graph.arena import Arena
-from dnnl_runtime.graph.backend import PartitionKernel, Step
-from dnnl_runtime.graph.dag import Dag
+from dnnl_runtime.device import Launch
+from dnnl_runtime.errors import InvalidArguments, check, choose
+from dnnl_runtime.graph import explanation
+from dnnl_runtime.graph.backend import Step
+from dnnl_runtime.graph.constants import Derived
+from dnnl_runtime.graph.executable import Executable, Outline, Settings, Stage, outline_of
 from dnnl_runtime.graph.graph import Graph
+from dnnl_runtime.graph.layouts import Dims
 from dnnl_runtime.graph.logical_tensor import LogicalTensor
-from dnnl_runtime.graph.op import Op
 from dnnl_runtime.graph.partition import Partition
-from dnnl_runtime.graph.partitioning import partition
-from dnnl_runtime.layout import MemoryDesc
+from dnnl_runtime.graph.partitioning import POLICIES
+from dnnl_runtime.graph.symbols import is_symbolic
+from dnnl_runtime.graph.variants import Pattern, Variants, fits
+from dnnl_runtime.graph.workspace import Workspace
+from dnnl_runtime.layout import DataType, MemoryDesc
+
+
+class Port(NamedTuple):
+    dtype: DataType
+    pattern: Pattern
 
 
 def compile(
-    graph: Graph, engine: EngineLike | None = None, *, fallback: bool = True, policy: str = "fusion"
+    graph: Graph,
+    engine: EngineLike | None = None,
+    *,
+    fallback: bool = True,
+    policy: str = "fusion",
+    blocked_layouts: bool = True,
 ) -> CompiledGraph:
     """All partitions of a graph as one callable, with its constants prepared. The graph is left as it is.
 
     Work that the engine cannot do runs on the CPU, with a warning; with `fallback=False` it is `Unimplemented`.
     """
     check(isinstance(graph, Graph), f"expected a Graph, got a {type(graph).__name__}")
-    compiled = CompiledGraph(graph, Engine.of(engine or graph.engine_kind), fallback=fallback, policy=policy)
-    steps = (*compiled.preparation, *compiled.steps)
-    if moved := [step.name for step in steps if step.pd and step.engine is not compiled.engine]:
-        message = f"{compiled.engine} has no implementation for {', '.join(moved)}, which will run on the CPU"
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
-    return compiled
+    outline, ports = outline_of(graph), {}
+    for name, tensor in outline.inputs.items():
+        assert tensor.dtype
+        labels = graph._dim_names.get(name) or [None] * len(tensor.pattern)
+        ports[name] = Port(tensor.dtype, [label or dim for label, dim in zip(labels, tensor.pattern, strict=True)])
+    settings = Settings(Engine.of(engine or graph.engine_kind), fallback, policy, blocked_layouts)
+    return CompiledGraph(ports, lambda dims: outline, settings)
 
 
-class _Stage(NamedTuple):
-    partition: Partition
-    kernel: PartitionKernel
-    ports: Mapping[int, MemoryDesc]
-    """The variable inputs and the outputs."""
-
-
-class _Workspace(NamedTuple):
-    """All that one call needs to itself."""
-
-    stream: Stream
-    inputs: Mapping[str, Memory]
-    outputs: Mapping[str, Memory]
-    launches: Sequence[Launch]
+def compile_traced(
+    ports: Mapping[str, Port], trace: Callable[[Mapping[str, Dims]], Graph], settings: Settings
+) -> CompiledGraph:
+    """For importers, whose graphs depend on the dims of the inputs. `trace` gets symbols for the unknown ones."""
+    return CompiledGraph(ports, lambda dims: outline_of(trace(dims)), settings)
 
 
 class CompiledGraph:
-    """What `compile` returns: call it with arrays by name. Threads may share it."""
+    """What `compile` returns: call it with arrays by name. Threads may share it.
 
-    def __init__(self, graph: Graph, engine: Engine, *, fallback: bool, policy: str) -> None:
-        dag, inputs, outputs = _with_named_ports(graph)
-        self.engine = engine
-        self.inputs: Mapping[str, LogicalTensor] = MappingProxyType(inputs)
-        self.outputs: Mapping[str, LogicalTensor] = MappingProxyType(outputs)
-        partitions = [each for each in partition(dag, engine.kind, graph.fpmath, policy) if each.ops[0].kind != "End"]
-        self._stages = list(self._compile(dag, partitions, graph.constants, fallback))
-        ports = {tensor.id for tensor in (*inputs.values(), *outputs.values())}
-        self._arena = Arena[int | Partition](
-            {id: desc.nbytes for id, desc in stage.ports.items() if id not in ports}
-            | {stage.partition: stage.kernel.scratchpad}
-            for stage in self._stages
-        )
-        self._idle: list[_Workspace] = []
+    With unknown dims, its queries describe the latest compilation, and are empty while that waits for a first call.
+    """
 
-    def _compile(
-        self, dag: Dag, partitions: Sequence[Partition], constants: Mapping[int, NDArray[Any]], fallback: bool
-    ) -> Iterator[_Stage]:
-        backend_of = {op: each.backend for each in partitions for op in each.ops}
-        tensors = {tensor.id: tensor for tensor in dag.inputs}
-        for each in partitions:
-            inputs = [tensors[port.id] for port in each.input_ports]
-            # A backend chooses the layout of what only it will read.
-            outputs = [
-                port.replace(layout_type="any" if readers == {each.backend} else "strided")
-                for port in each.output_ports
-                for readers in [{backend_of.get(reader) for reader in dag.consumers(port)}]
-            ]
-            plan = each._plan(inputs, outputs, self.engine, fallback=fallback)
-            tensors |= {id: LogicalTensor.from_desc(id, desc, str(each.backend)) for id, desc in plan.outputs.items()}
-            values = {t.id: np.require(constants[t.id], requirements=["C", "A"]) for t in inputs if t.is_constant}
-            kernel = plan.build({id: asmemory(array, self.engine) for id, array in values.items()})
-            yield _Stage(each, kernel, {t.id: t.desc for t in inputs if not t.is_constant} | dict(plan.outputs))
+    def __init__(
+        self, ports: Mapping[str, Port], outline: Callable[[Mapping[str, Dims]], Outline], settings: Settings
+    ) -> None:
+        choose("policy", settings.policy, POLICIES)
+        derived: Derived = weakref.WeakValueDictionary()
+
+        def compile_for(dims: Mapping[str, Dims]) -> Executable:
+            executable = Executable(outline(dims), dims, settings, derived)
+            _announce_fallbacks(executable.stages, settings.engine)
+            return executable
+
+        self.engine, self._ports = settings.engine, ports
+        self._variants = Variants({name: port.pattern for name, port in ports.items()}, compile_for)
+        self._idle: list[Workspace] = []
+
+    @property
+    def inputs(self) -> Mapping[str, LogicalTensor]:
+        latest = self._variants.latest
+        ids = {name: latest.compiled.inputs[name].id if latest else n for n, name in enumerate(self._ports)}
+        known = {
+            name: [dim if isinstance(dim, int) else None for dim in port.pattern] for name, port in self._ports.items()
+        }
+        return {name: LogicalTensor(ids[name], port.dtype, known[name]) for name, port in self._ports.items()}
+
+    @property
+    def outputs(self) -> Mapping[str, LogicalTensor]:
+        outputs = self._variants.latest.compiled.outputs if self._variants.latest else {}
+        return {n: t.replace(dims=[None if is_symbolic(dim) else dim for dim in t.shape]) for n, t in outputs.items()}
 
     @property
     def partitions(self) -> tuple[Partition, ...]:
@@ -113,111 +116,81 @@ class CompiledGraph:
     @property
     def scratchpad_size(self) -> int:
         """Bytes that hold all intermediate tensors and the kernels' own scratch."""
-        return self._arena.nbytes
+        latest = self._variants.latest
+        return latest.compiled.sized(latest.scope.sizes).nbytes if latest else 0
+
+    def prepare(self, dims: Mapping[str, Sequence[int]]) -> None:
+        """Compile now for inputs of these dims, if a call would have to."""
+        check_names("graph", self._ports, dims)
+        self._variants.serving({name: self._checked_dims(name, tuple(each)) for name, each in dims.items()})
 
     def explain(self) -> str:
         """The partitions, each with its one-time steps and those of every call."""
-        lines = [f"graph on {self.engine}: {len(self.steps)} steps, {self.scratchpad_size:,} bytes of scratchpad"]
-        for number, (each, kernel, _) in enumerate(self._stages):
-            lines.append(f"partition {number} of {each.backend}: {len(each.ops)} ops")
-            lines += [f"  once  {step}" for step in kernel.preparation]
-            lines += [f"  run   {step}" for step in kernel.steps]
-        return "\n".join(lines)
+        if not self._variants.latest:
+            return f"graph on {self.engine}: compiled when a call, or prepare(), gives the dims of its inputs"
+        title = f"graph on {self.engine}: {len(self.steps)} steps, {self.scratchpad_size:,} bytes of scratchpad"
+        return "\n".join([title, *explanation.lines(self._stages)])
+
+    def to_dot(self) -> str:
+        """The steps of a call and the tensors between them, for Graphviz to draw."""
+        latest = self._variants.latest
+        ports = (latest.compiled.inputs, latest.compiled.outputs) if latest else ({}, {})
+        return explanation.dot(self._stages, *ports)
 
     def __call__(self, inputs: Mapping[str, Any] = MappingProxyType({})) -> dict[str, NDArray[Any]]:
         """The outputs, as new arrays. The inputs are NumPy arrays or DLPack tensors of the declared dims and types."""
-        arrays = self._checked(inputs)
+        if not isinstance(inputs, Mapping):
+            raise InvalidArguments(f"expected a dict of arrays by name, got a {type(inputs).__name__}")
+        check_names("graph", self._ports, inputs)
+        arrays = {name: as_ndarray(inputs[name]) for name in self._ports}
         try:
             workspace = self._idle.pop()
         except IndexError:
-            workspace = self._new_workspace()
-        for name, array in arrays.items():
-            workspace.inputs[name].write(array)
-        workspace.stream.submit(workspace.launches).wait()
-        results = {name: _new_array(memory) for name, memory in workspace.outputs.items()}
+            workspace = Workspace(self.engine)
+        key = tuple((array.shape, array.dtype) for array in arrays.values())
+        call = workspace.call_for(key, lambda: self._variants.serving(self._dims_of(arrays)))
+        results = call(arrays)
         self._idle.append(workspace)
         return results
 
     def bind(self, inputs: Mapping[str, Memory], outputs: Mapping[str, Memory]) -> list[Launch]:
         """Launches for `Stream.submit` that work on the caller's row-major memories, with no copy and no wait."""
-        check_names("graph", self.inputs, inputs)
-        check_names("graph", self.outputs, outputs)
-        sides = (("input", self.inputs, inputs), ("output", self.outputs, outputs))
-        named = {
-            port.id: (f"{side} {n!r}", port, given[n]) for side, ports, given in sides for n, port in ports.items()
-        }
-        args = {id: match_memory(what, port.desc, memory, self.engine) for id, (what, port, memory) in named.items()}
-        for name, port in self.outputs.items():
+        check_names("graph", self._ports, inputs)
+        for name, memory in inputs.items():
+            check(isinstance(memory, Memory), f"input {name!r} is a {type(memory).__name__}, expected a Memory")
+        executable, sizes = self._variants.serving({n: self._checked_dims(n, m.desc.dims) for n, m in inputs.items()})
+        check_names("graph", executable.outputs, outputs)
+        sized = executable.sized(sizes)
+        sides = (("input", executable.inputs, inputs), ("output", executable.outputs, outputs))
+        named = {port.id: (f"{side} {n!r}", given[n]) for side, ports, given in sides for n, port in ports.items()}
+        args = {id: match_memory(what, sized.ports[id], memory, self.engine) for id, (what, memory) in named.items()}
+        for name, port in executable.outputs.items():
             check(not args[port.id].storage.readonly, f"output {name!r} is read-only")
             for id, other in args.items():
                 check(id == port.id or not overlap(args[port.id], other), f"output {name!r} overlaps {named[id][0]}")
-        ports = {id: memory for id, (_, _, memory) in named.items()}
-        buffer = Memory(MemoryDesc((self._arena.nbytes,), "u8"), self.engine)
-        launches: list[Launch] = []
-        for each, kernel, descs in self._stages:
-            memories = {id: ports.get(id) or self._arena.place(id, desc, buffer) for id, desc in descs.items()}
-            launches += kernel.bind(memories, self._arena.place(each, MemoryDesc((kernel.scratchpad,), "u8"), buffer))
-        return batch(launches)
+        bind = sized.binder(Memory(MemoryDesc((sized.nbytes,), "u8"), self.engine))
+        return bind({id: memory for id, (_, memory) in named.items()})
 
-    def _new_workspace(self) -> _Workspace:
-        inputs = {name: Memory(port.desc, self.engine) for name, port in self.inputs.items()}
-        outputs = {name: Memory(port.desc, self.engine) for name, port in self.outputs.items()}
-        return _Workspace(Stream(self.engine), inputs, outputs, self.bind(inputs, outputs))
+    @property
+    def _stages(self) -> Sequence[Stage]:
+        return self._variants.latest.compiled.stages if self._variants.latest else ()
 
-    def _checked(self, inputs: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
-        if not isinstance(inputs, Mapping):
-            raise InvalidArguments(f"expected a dict of arrays by name, got a {type(inputs).__name__}")
-        check_names("graph", self.inputs, inputs)
-        arrays = {name: as_ndarray(value) for name, value in inputs.items()}
+    def _dims_of(self, arrays: Mapping[str, NDArray[Any]]) -> dict[str, Dims]:
         for name, array in arrays.items():
-            port = self.inputs[name]
-            if array.shape != port.dims or port.dtype is None or array.dtype != port.dtype.numpy:
-                expected = f"expected {port.dims} and {port.desc.dtype.numpy}"
+            dtype, pattern = self._ports[name]
+            if array.dtype != dtype.numpy or not fits(array.shape, pattern):
+                expected = f"expected {tuple(pattern)} and {dtype.numpy}"
                 raise InvalidArguments(f"input {name!r} has shape {array.shape} and type {array.dtype}, {expected}")
-        return arrays
+        return {name: array.shape for name, array in arrays.items()}
+
+    def _checked_dims(self, name: str, dims: Dims) -> Dims:
+        pattern = tuple(self._ports[name].pattern)
+        check(fits(dims, pattern), f"input {name!r} has shape {dims}, expected {pattern}")
+        return MemoryDesc(dims).dims
 
 
-def _new_array(memory: Memory) -> NDArray[Any]:
-    return memory.numpy().copy() if isinstance(memory.storage, HostStorage) else memory.numpy()
-
-
-def _with_named_ports(graph: Graph) -> tuple[Dag, dict[str, LogicalTensor], dict[str, LogicalTensor]]:
-    """The ops that the outputs need, on row-major tensors; then the inputs and the outputs by name.
-
-    A tensor with no name goes by its id. A graph without `End` gives what nothing reads.
-    """
-    dag = Dag(graph.ops).completed()
-    written = [tensor for op in dag.ops for tensor in op.outputs]
-    marked = [op.inputs[0] for op in dag.ops if op.kind == "End"] or [t for t in written if not dag.consumers(t)]
-    outputs = _named(graph.outputs, marked)
-    check(outputs, "the graph has no outputs")
-    inputs = _named(graph.inputs, [tensor for tensor in dag.inputs if tensor.id not in graph.constants])
-    for name, tensor in inputs.items():
-        check(tensor.dtype and tensor.has_shape, f"input {name!r} is {tensor}, but compiling takes a type and all dims")
-        inputs[name] = LogicalTensor(tensor.id, tensor.dtype, tensor.dims)
-
-    ops = dag.needed_for(outputs.values())
-    new_ids = itertools.count(graph._next_id)
-    unused = {tensor.id for tensor in written}
-    for name, tensor in outputs.items():
-        if tensor.id not in unused:  # An input, a constant or a repeat: it gets a buffer of its own.
-            outputs[name] = LogicalTensor(next(new_ids))
-            ops.append(Op(next(new_ids), "Reorder", [tensor], [outputs[name]], name))
-        unused.discard(tensor.id)
-        ops.append(Op(next(new_ids), "End", [outputs[name]]))
-
-    for op in ops:
-        if op.kind == "Wildcard":
-            raise Unimplemented(f"{op} is for the caller to run; take the graph's partitions one by one")
-    sources = {tensor.id: tensor for tensor in (*dag.inputs, *inputs.values())}
-    dag = Dag(ops).for_inputs(sources)
-    results = {tensor.id: tensor for op in dag.ops for tensor in op.outputs}
-    return dag, inputs, {name: results[tensor.id] for name, tensor in outputs.items()}
-
-
-def _named(declared: Mapping[str, LogicalTensor], tensors: Sequence[LogicalTensor]) -> dict[str, LogicalTensor]:
-    known = {tensor.id for tensor in declared.values()}
-    unnamed = {str(tensor.id): tensor for tensor in tensors if tensor.id not in known}
-    for name in declared.keys() & unnamed.keys():
-        raise InvalidArguments(f"the name {name!r} is taken by {unnamed[name]}, which has no other")
-    return {**declared, **unnamed}
+def _announce_fallbacks(stages: Sequence[Stage], engine: Engine) -> None:
+    steps = [step for stage in stages for step in (*stage.kernel.preparation, *stage.kernel.steps)]
+    if moved := [step.name for step in steps if step.pd and step.engine is not engine]:
+        message = f"{engine} has no implementation for {', '.join(moved)}, which will run on the CPU"
+        warnings.warn(message, RuntimeWarning, stacklevel=1)

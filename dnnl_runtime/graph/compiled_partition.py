@@ -1,8 +1,10 @@
-"""A partition compiled for given shapes and layouts."""
+"""A partition compiled for given layouts, and for the dims that are known."""
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 from dnnl_runtime.api import Engine, Event, Memory, Stream
@@ -11,8 +13,12 @@ from dnnl_runtime.api.stream import check_stream
 from dnnl_runtime.device import Argument, Launch, Storage, batch
 from dnnl_runtime.errors import InvalidArguments, check
 from dnnl_runtime.graph.backend import PartitionKernel, PartitionPlan
+from dnnl_runtime.graph.constants import Constants, Derived
+from dnnl_runtime.graph.layouts import Dims, concrete
 from dnnl_runtime.graph.logical_tensor import LogicalTensor
+from dnnl_runtime.graph.symbols import Sizes
 from dnnl_runtime.graph.tensor import Tensor
+from dnnl_runtime.graph.variants import Variants
 from dnnl_runtime.layout import MemoryDesc
 
 if TYPE_CHECKING:
@@ -22,6 +28,13 @@ if TYPE_CHECKING:
 class _Prepared(NamedTuple):
     constants: Mapping[int, Tensor]
     kernel: PartitionKernel
+
+
+@dataclass
+class _Planned:
+    plan: PartitionPlan
+    ports: Mapping[int, LogicalTensor]
+    prepared: _Prepared | None = None
 
 
 class _Binding(NamedTuple):
@@ -38,31 +51,41 @@ class CompiledPartition:
     def __init__(
         self,
         partition: Partition,
-        plan: PartitionPlan,
         inputs: Sequence[LogicalTensor],
         outputs: Sequence[LogicalTensor],
         engine: Engine,
+        *,
+        blocked_layouts: bool,
     ) -> None:
-        types = {port.id: port.dtype for port in partition.input_ports}
-        self.engine, self._plan = engine, plan
-        self.inputs = tuple(tensor.replace(dtype=tensor.dtype or types[tensor.id]) for tensor in inputs)
-        self.outputs = tuple(LogicalTensor.from_desc(t.id, plan.outputs[t.id], str(partition.backend)) for t in outputs)
-        self._prepared: _Prepared | None = None
+        is_static = all(port.has_shape for port in inputs)
+        if not is_static:  # The layouts must be told now, for every size.
+            outputs = [port.replace(layout_type="strided") if port.layout_type == "any" else port for port in outputs]
+
+        def plan(dims: Mapping[int, Dims]) -> _Planned:
+            sources = {port.id: port.replace(dims=dims[port.id]) for port in inputs}
+            options = {"fallback": False, "blocked_layouts": blocked_layouts}
+            planned, targets = partition._plan([*sources.values()], outputs, engine, scalars={}, **options)
+            return _Planned(planned, sources | targets)
+
+        self._variants = Variants({port.id: port.pattern for port in inputs}, plan)
+        self.engine, self.inputs, self.outputs = engine, tuple(inputs), tuple(outputs)
+        self.inplace_ports: tuple[tuple[int, int], ...] = ()
+        """Pairs of an input's id and an output's id that may be the very same memory."""
+        if is_static and self._variants.latest:
+            planned = self._variants.latest.compiled
+            self.outputs = tuple(planned.ports[port.id] for port in outputs)
+            self.inplace_ports = tuple(planned.plan.inplace_ports)
+        self._derived: Derived = weakref.WeakValueDictionary()
         self._binding: _Binding | None = None
 
     def query_logical_tensor(self, id: int) -> LogicalTensor | None:
         """A port with its dims and layout as compiled; None for any other id."""
         return next((tensor for tensor in (*self.inputs, *self.outputs) if tensor.id == id), None)
 
-    @property
-    def inplace_ports(self) -> tuple[tuple[int, int], ...]:
-        """Pairs of an input's id and an output's id that may be the very same memory."""
-        return tuple(self._plan.inplace_ports)
-
     def execute(
         self, stream: Stream, inputs: Sequence[Tensor], outputs: Sequence[Tensor], *, wait_for: Iterable[Event] = ()
     ) -> Event:
-        """Run on tensors in the order given to `compile`.
+        """Run on tensors in the order given to `compile`. Their dims fill in those that were unknown.
 
         What follows from constant inputs is worked out when a `Tensor` first comes, and kept while the same ones do.
         """
@@ -71,24 +94,25 @@ class CompiledPartition:
         binding = self._binding
         if binding and binding.tensors == tensors and binding.storage is stream.queue.scratchpad(binding.nbytes):
             return stream.submit(binding.launches, wait_for)
-        memories = self._checked_memories(*tensors)
+        planned, sizes = self._variants.serving({each.logical_tensor.id: each.memory.desc.dims for each in tensors[0]})
+        memories = self._checked_memories(planned, sizes, [*tensors[0], *tensors[1]])
         constants = {port.id: tensor for port, tensor in zip(self.inputs, tensors[0], strict=True) if port.is_constant}
-        prepared = self._prepared
+        prepared = planned.prepared
         if prepared is None or prepared.constants != constants:
             stream.submit([], wait_for).wait()  # Earlier work may still be writing the constants.
-            prepared = self._prepared = _Prepared(constants, self._plan.build({id: memories[id] for id in constants}))
-        kernel = prepared.kernel
+            values = Constants({id: memories[id] for id in constants}, self.engine, self._derived, owners=constants)
+            prepared = planned.prepared = _Prepared(constants, planned.plan.build(values))
+        kernel = prepared.kernel.sized(sizes)
         storage = stream.queue.scratchpad(kernel.scratchpad)
         scratchpad = Memory.from_storage(MemoryDesc((kernel.scratchpad,), "u8"), self.engine, storage)
         launches = batch(kernel.bind({id: memories[id] for id in memories if id not in constants}, scratchpad))
         self._binding = _Binding(tensors, storage, kernel.scratchpad, launches)
         return stream.submit(launches, wait_for)
 
-    def _checked_memories(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> dict[int, Memory]:
+    def _checked_memories(self, planned: _Planned, sizes: Sizes, tensors: Sequence[Tensor]) -> dict[int, Memory]:
         args: dict[int, Argument] = {}
-        for port, tensor in zip((*self.inputs, *self.outputs), (*inputs, *outputs), strict=True):
-            check(tensor.logical_tensor.id == port.id, f"{tensor.logical_tensor} stands where `compile` had {port}")
-            arg = match_memory(str(port), port.desc, tensor.memory, self.engine)
+        for port, tensor in zip((*self.inputs, *self.outputs), tensors, strict=True):
+            arg = match_memory(str(port), concrete(planned.ports[port.id].layout, sizes), tensor.memory, self.engine)
             check(args.setdefault(port.id, arg) == arg, f"{port} is given twice, with different data")
         for output in self.outputs:
             written = args[output.id]
@@ -104,6 +128,11 @@ def _listed(side: str, given: Sequence[Tensor], ports: Sequence[LogicalTensor]) 
     tensors = tuple(given) if isinstance(given, Iterable) else ()
     if len(tensors) != len(ports) or not all(isinstance(tensor, Tensor) for tensor in tensors):
         raise InvalidArguments(f"{side} must be a list of Tensors, one for each of the ids {[p.id for p in ports]}")
+    for port, tensor in zip(ports, tensors, strict=True):
+        if tensor.logical_tensor.id != port.id:
+            raise InvalidArguments(f"{tensor.logical_tensor} stands where `compile` had {port}")
+        if not port.admits(tensor.memory.desc.dims):
+            raise InvalidArguments(f"{port} is {tensor.memory.desc} here, which has other dims")
     return tensors
 
 

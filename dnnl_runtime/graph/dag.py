@@ -6,6 +6,7 @@ import graphlib
 import heapq
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import TypeVar
 
 from dnnl_runtime.errors import InvalidArguments, check
@@ -51,6 +52,10 @@ class Dag:
         """The tensors that no op here writes, in the order of their first use."""
         return tuple({each.id: each for op in self.ops for each in op.inputs if not self.producer(each)}.values())
 
+    @cached_property
+    def tensors(self) -> Mapping[int, LogicalTensor]:
+        return {each.id: each for op in self.ops for each in (*op.inputs, *op.outputs)}
+
     def constant_ops(self, constants: Iterable[int]) -> set[Op]:
         """The ops that depend on these tensors alone."""
         known, found = set(constants), set()
@@ -79,16 +84,15 @@ class Dag:
             described = op.with_tensors(tensors)
             for stated, result in zip(described.outputs, described.infer(described.inputs) or (), strict=False):
                 check(stated.admits(result.dims), f"{op} gives dims {result.dims}, but its output is {stated}")
-                tensors[stated.id] = stated.replace(dtype=result.dtype, dims=result.dims)
+                tensors[stated.id] = stated.merge(result.replace(layout_type="undef"))
         return Dag(op.with_tensors(tensors) for op in self.ops)
 
     def for_inputs(self, inputs: Mapping[int, LogicalTensor]) -> Dag:
-        """The same ops on these inputs, which have types and shapes, with all other shapes inferred anew."""
+        """The same ops on these inputs, with all other shapes inferred anew."""
         tensors = dict(inputs)
         for op in self.ops:
             results = op.infer([tensors[tensor.id] for tensor in op.inputs])
-            check(results is not None or not op.outputs, f"the outputs of {op} cannot be inferred")
-            tensors.update((result.id, result) for result in results or ())
+            tensors.update((each.id, each) for each in results or [LogicalTensor(t.id, t.dtype) for t in op.outputs])
         return Dag(op.with_tensors(tensors) for op in self.ops)
 
 

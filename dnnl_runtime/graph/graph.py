@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from dnnl_runtime.api import Engine, EngineLike
 from dnnl_runtime.api.memory import as_ndarray
 from dnnl_runtime.errors import InvalidArguments, check, choose
+from dnnl_runtime.graph import serialization
 from dnnl_runtime.graph.dag import Dag
 from dnnl_runtime.graph.logical_tensor import LogicalTensor, logical_tensors
 from dnnl_runtime.graph.op import Op
@@ -29,6 +30,7 @@ class Graph:
         self.fpmath = choose("fpmath", fpmath, FPMATH_MODES)
         self._ops: dict[int, Op] = {}
         self._inputs: dict[str, LogicalTensor] = {}
+        self._dim_names: dict[str, list[str | None]] = {}
         self._outputs: dict[str, LogicalTensor] = {}
         self._constants: dict[int, NDArray[Any]] = {}
         self._issued: dict[int, LogicalTensor] = {}
@@ -60,7 +62,7 @@ class Graph:
         """Ops may come in any order. One with an id that is here already is ignored."""
         self._check_open()
         check(isinstance(op, Op), f"expected an Op, got a {type(op).__name__}")
-        if (earlier := self._ops.setdefault(op.id, op)) != op:
+        if (earlier := self._ops.setdefault(op.id, op)) is not op and earlier != op:
             warnings.warn(f"{op} is ignored: {earlier} has the same id, {op.id}", stacklevel=2)
         tensor_ids = [tensor.id for tensor in (*earlier.inputs, *earlier.outputs)]
         self._added.update(tensor_ids)
@@ -80,11 +82,17 @@ class Graph:
             raise InvalidArguments("the graph is not finalized; call finalize() first")
         return partition(self._dag, self.engine_kind, self.fpmath, policy)
 
-    def input(self, name: str, dims: Sequence[int | None], dtype: DataTypeLike = "f32") -> LogicalTensor:
-        """A row-major tensor that each call of the compiled graph supplies under `name`."""
+    def input(self, name: str, dims: Sequence[int | str | None], dtype: DataTypeLike = "f32") -> LogicalTensor:
+        """A row-major tensor that each call of the compiled graph supplies under `name`.
+
+        A dim that is None, or a name such as "batch", takes any value.
+        """
         self._check_name("input", name, self._inputs)
-        self._inputs[name] = tensor = self._issue(LogicalTensor(self._new_id(), dtype, dims))
-        return tensor
+        check(isinstance(dims, Iterable) and not isinstance(dims, str), f"dims is {dims!r}, expected a sequence")
+        pattern = tuple(dims)
+        tensor = LogicalTensor(self._new_id(), dtype, [None if isinstance(dim, str) else dim for dim in pattern])
+        self._inputs[name], self._dim_names[name] = tensor, [dim if isinstance(dim, str) else None for dim in pattern]
+        return self._issue(tensor)
 
     def constant(self, array: Any) -> LogicalTensor:
         """A tensor with known values. The array is not copied until the graph is compiled."""
@@ -104,12 +112,25 @@ class Graph:
         **attrs: Any,
     ) -> LogicalTensor:
         """Add an op, and return its output with the inferred dims. `dtype` overrides the inferred type."""
+        return self.op_with_outputs(1, kind, *inputs, name=name, dtype=dtype, **attrs)[0]
+
+    def op_with_outputs(
+        self,
+        count: int,
+        kind: str,
+        /,
+        *inputs: LogicalTensor,
+        name: str | None = None,
+        dtype: DataTypeLike | None = None,
+        **attrs: Any,
+    ) -> tuple[LogicalTensor, ...]:
+        """As `op`, for one that has several. `dtype` is that of the first."""
         self._check_own(f"the inputs of {name or kind}", inputs)
-        output = LogicalTensor(self._new_id(), dtype)
-        op = Op(self._new_id(), kind, inputs, [output], name, **attrs)
-        (output,) = op.infer(inputs) or op.outputs
-        self.add_op(op.with_tensors({output.id: output}))
-        return self._issue(output)
+        outputs = [LogicalTensor(self._new_id(), None if number else dtype) for number in range(count)]
+        op = Op(self._new_id(), kind, inputs, outputs, name, **attrs)
+        inferred = op.infer(inputs) or op.outputs
+        self.add_op(op.with_tensors({output.id: output for output in inferred}))
+        return tuple(map(self._issue, inferred))
 
     def output(self, name: str, tensor: LogicalTensor) -> None:
         """Mark a tensor with `End`, for each call of the compiled graph to return under `name`."""
@@ -117,6 +138,21 @@ class Graph:
         self._check_own("outputs", [tensor])
         self.add_op(Op(self._new_id(), "End", [tensor], [], name))
         self._outputs[name] = tensor
+
+    def to_json(self) -> str:
+        """The ops in oneDNN's format, which holds neither the values of constants nor the names of inputs."""
+        return serialization.dump(Dag(self.ops).completed(), self.engine_kind, self.fpmath)
+
+    @staticmethod
+    def from_json(text: str | bytes, engine_kind: EngineLike | None = None) -> Graph:
+        """A finalized graph from oneDNN's format, for the engine kind that it names unless another is given."""
+        stored = serialization.load(text)
+        graph = Graph(engine_kind or stored.engine_kind, fpmath=stored.fpmath)
+        for op in stored.ops:
+            graph.add_op(op)
+        graph._outputs = {op.name: op.inputs[0] for op in stored.ops if op.kind == "End"} if stored.is_ours else {}
+        graph.finalize()
+        return graph
 
     def _new_id(self) -> int:
         self._next_id += 1

@@ -5,16 +5,17 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from dnnl_runtime.errors import InvalidArguments, check, choose
+from dnnl_runtime.graph.layouts import Dims as Dims
+from dnnl_runtime.graph.layouts import Layout, dense
+from dnnl_runtime.graph.symbols import is_symbolic, same
 from dnnl_runtime.layout import MAX_RANK, RUNTIME_DIM, DataType, DataTypeLike, MemoryDesc, integer, integers
 
 UNKNOWN_DIM = RUNTIME_DIM
 LAYOUT_TYPES = ("undef", "any", "strided", "opaque")
-PROPERTY_TYPES = ("variable", "constant")
-
-Dims: TypeAlias = tuple[int, ...]
+PROPERTY_TYPES = ("variable", "constant", "host_scalar")
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -55,7 +56,7 @@ class LogicalTensor:
             layout_id=None if layout_id is None else integer("layout_id", layout_id),
         )
         self._check_layout()
-        if self.layout_type == "strided" and self.has_shape:
+        if self.layout_type == "strided" and self.has_shape and not is_symbolic(*self.shape):
             vars(self).update(strides=MemoryDesc(self.shape, strides=self.strides).strides)
 
     def _check_layout(self) -> None:
@@ -95,6 +96,13 @@ class LogicalTensor:
         return self.dims
 
     @property
+    def pattern(self) -> tuple[int | None, ...]:
+        """The dims, with None for an unknown one. The rank must be known."""
+        if self.dims is None:
+            raise InvalidArguments(f"{self} needs its rank here")
+        return tuple(None if dim == UNKNOWN_DIM else dim for dim in self.dims)
+
+    @property
     def layout_owner(self) -> str | None:
         """The backend that issued an opaque layout, which no other can read."""
         return None if self.layout_id is None else _opaque_layouts[self.layout_id].backend
@@ -109,6 +117,11 @@ class LogicalTensor:
         return MemoryDesc(self.shape, self.dtype, "any" if self.layout_type == "any" else None, strides=self.strides)
 
     @property
+    def layout(self) -> Layout:
+        """As `desc`, but within a compilation, whose dims may be symbols."""
+        return dense(self.shape, self.dtype) if self.dtype and is_symbolic(*self.shape) else self.desc
+
+    @property
     def nbytes(self) -> int:
         """The size of a buffer for this tensor."""
         check(self.layout_type != "any", f"{self} has no layout yet; see CompiledPartition.query_logical_tensor()")
@@ -116,7 +129,7 @@ class LogicalTensor:
 
     def replace(self, **changes: Any) -> LogicalTensor:
         """A copy with other fields. New dims or a new layout type drop the strides and the layout id."""
-        kept = changes.get("dims", self.dims) == self.dims and "layout_type" not in changes
+        kept = same(changes.get("dims", self.dims), self.dims) and "layout_type" not in changes
         layout: dict[str, Any] = {} if kept else {"strides": None, "layout_id": None}
         return LogicalTensor(**(vars(self) | layout | changes))
 
@@ -125,7 +138,7 @@ class LogicalTensor:
         if dims is None or self.dims is None:
             return True
         pairs = zip(self.dims, dims, strict=False)
-        return len(dims) == len(self.dims) and all(a == b or UNKNOWN_DIM in (a, b) for a, b in pairs)
+        return len(dims) == len(self.dims) and all(UNKNOWN_DIM in (a, b) or a == b for a, b in pairs)
 
     def merge(self, other: LogicalTensor) -> LogicalTensor:
         """All that two descriptions of one tensor say, unless they conflict."""
@@ -146,7 +159,7 @@ class LogicalTensor:
         return f"tensor {self.id} ({shape} {self.dtype or 'of unknown type'})"
 
     def __repr__(self) -> str:
-        dims = None if self.dims is None else tuple(None if dim == UNKNOWN_DIM else dim for dim in self.dims)
+        dims = None if self.dims is None else self.pattern
         fields = ", ".join(map(repr, (self.id, self.dtype, dims, self.layout_type, self.property_type)))
         layout = {"strides": self.strides, "layout_id": self.layout_id}
         return f"LogicalTensor({fields}{''.join(f', {k}={v}' for k, v in layout.items() if v is not None)})"
@@ -160,9 +173,16 @@ def logical_tensors(what: str, values: Any) -> tuple[LogicalTensor, ...]:
     return tensors
 
 
+def extents_of(what: str, values: Any) -> Dims:
+    """Integers, among which symbols stay what they are."""
+    if isinstance(values, tuple | list) and is_symbolic(*values):
+        return tuple(each if is_symbolic(each) else integer(what, each) for each in values)
+    return integers(what, values)
+
+
 def _valid_dims(dims: Sequence[int | None]) -> Dims:
     check(isinstance(dims, Iterable), f"dims is {dims!r}, expected a sequence of integers")
-    extents = integers("dims", [UNKNOWN_DIM if dim is None else dim for dim in dims])
+    extents = extents_of("dims", [UNKNOWN_DIM if dim is None else dim for dim in dims])
     check(len(extents) <= MAX_RANK, f"dims have {len(extents)} axes, the limit is {MAX_RANK}")
     valid = all(dim >= 0 or dim == UNKNOWN_DIM for dim in extents)
     check(valid, f"dims {dims} must not be negative; an unknown dim is None")

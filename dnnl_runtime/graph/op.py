@@ -9,11 +9,14 @@ from types import MappingProxyType
 from typing import Any
 
 from dnnl_runtime.errors import InvalidArguments, Unimplemented, check, suggest
-from dnnl_runtime.graph.logical_tensor import LogicalTensor, logical_tensors
-from dnnl_runtime.graph.schemas import SCHEMAS
+from dnnl_runtime.graph.logical_tensor import UNKNOWN_DIM, Dims, LogicalTensor, logical_tensors
+from dnnl_runtime.graph.schemas import SCHEMAS, Schema
+from dnnl_runtime.graph.schemas.base import Attrs
+from dnnl_runtime.graph.symbols import Restart, Scope, is_symbolic, same, specialized
 from dnnl_runtime.layout import integer
 
 OP_KINDS = tuple(sorted(SCHEMAS))
+_TRIED = (1680, 720_720)  # Stand-ins for unknown dims, which most numbers divide.
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -54,22 +57,26 @@ class Op:
     def infer(self, inputs: Sequence[LogicalTensor]) -> tuple[LogicalTensor, ...] | None:
         """The row-major outputs that these inputs give, whatever dims the op was made with.
 
-        None if that cannot be told: an input lacks its type or a dim, or the op is a `Wildcard`.
+        What follows from unknown dims is unknown. None if an input lacks its type or rank, or the op is a `Wildcard`.
         """
         schema = SCHEMAS[self.kind]
-        dtypes = [tensor.dtype for tensor in inputs if tensor.dtype and tensor.has_shape]
+        dtypes = [tensor.dtype for tensor in inputs if tensor.dtype and tensor.dims is not None]
         if schema.shape is None or len(dtypes) < len(inputs):
             return None
-        (output,) = self.outputs
         with self.named_in_errors():
-            dims = schema.shape(self.attrs, *(tensor.shape for tensor in inputs))
-            dtype = output.dtype or schema.dtype(dtypes)
-            return (LogicalTensor(output.id, dtype, dims, property_type=output.property_type),)
+            shapes = _partial_shapes(schema, self.attrs, [tensor.dims or () for tensor in inputs])
+            types = [each.dtype or schema.output_type(number, dtypes) for number, each in enumerate(self.outputs)]
+            return tuple(
+                LogicalTensor(output.id, dtype, shapes[number] if shapes else None, property_type=output.property_type)
+                for number, (output, dtype) in enumerate(zip(self.outputs, types, strict=True))
+            )
 
     def with_tensors(self, tensors: Mapping[int, LogicalTensor]) -> Op:
         """A copy that holds these descriptions of its tensors."""
-        inputs, outputs = ([tensors.get(each.id, each) for each in side] for side in (self.inputs, self.outputs))
-        return Op(self.id, self.kind, inputs, outputs, self.name, **self.attrs)
+        inputs, outputs = (tuple(tensors.get(each.id, each) for each in side) for side in (self.inputs, self.outputs))
+        copy = Op.__new__(Op)
+        vars(copy).update(vars(self), inputs=inputs, outputs=outputs)
+        return copy
 
     @contextmanager
     def named_in_errors(self) -> Iterator[None]:
@@ -87,3 +94,24 @@ class Op:
     def __repr__(self) -> str:
         inputs, outputs = ([tensor.id for tensor in side] for side in (self.inputs, self.outputs))
         return f"<op {self.id}, {self}: {inputs} -> {outputs}>"
+
+
+def _partial_shapes(schema: Schema, attrs: Attrs, inputs: Sequence[Dims]) -> list[Dims] | None:
+    """None if even the ranks cannot be told."""
+    unknown = sum(dims.count(UNKNOWN_DIM) for dims in inputs)
+    if not unknown:
+        return schema.output_shapes(attrs, inputs)
+
+    def infer(scope: Scope) -> list[Dims]:
+        symbols = iter(scope.extents)
+        return schema.output_shapes(attrs, [tuple(next(symbols) if n == UNKNOWN_DIM else n for n in d) for d in inputs])
+
+    # What is known is what comes out the same for dims that are far apart.
+    try:
+        (_, small), (_, large) = (specialized(infer, [n] * unknown, [None] * unknown, may_fix=False) for n in _TRIED)
+    except (Restart, InvalidArguments):
+        return None
+    return [
+        tuple(a if not is_symbolic(a) and same(a, b) else UNKNOWN_DIM for a, b in zip(*pair, strict=True))
+        for pair in zip(small, large, strict=True)
+    ]

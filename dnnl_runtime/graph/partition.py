@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
+import dataclasses
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from dnnl_runtime.api import Engine, EngineLike
 from dnnl_runtime.errors import Error, Unimplemented, check
@@ -12,6 +14,7 @@ from dnnl_runtime.graph.compiled_partition import CompiledPartition
 from dnnl_runtime.graph.dag import Dag
 from dnnl_runtime.graph.logical_tensor import LogicalTensor, logical_tensors
 from dnnl_runtime.graph.op import Op
+from dnnl_runtime.graph.symbols import fixed, is_symbolic
 
 _ids = itertools.count()
 
@@ -65,35 +68,82 @@ class Partition:
         """Whether a backend claimed it. If not, it is one op, for the caller to run."""
         return self._backend is not None
 
-    def compile(
-        self, inputs: Sequence[LogicalTensor], outputs: Sequence[LogicalTensor], engine: EngineLike | None = None
-    ) -> CompiledPartition:
-        """Ports match by id, in any order. Inputs need dims and layouts; outputs may leave both to the partition.
+    def clone(self) -> Partition:
+        """The same ops and backend under a new id."""
+        twin = copy.copy(self)
+        twin.id = next(_ids)
+        return twin
 
-        The dims need not be those that the graph was made with. Nothing runs on another engine than this one.
+    def infer_shapes(self, inputs: Sequence[LogicalTensor]) -> tuple[LogicalTensor, ...]:
+        """The output ports, row-major, as they are for these inputs."""
+        sources = self._match("input", self.input_ports, logical_tensors("inputs", inputs))
+        results = self._dag.for_inputs(sources).tensors
+        return tuple(results[port.id] for port in self.output_ports)
+
+    def compile(
+        self,
+        inputs: Sequence[LogicalTensor],
+        outputs: Sequence[LogicalTensor],
+        engine: EngineLike | None = None,
+        *,
+        blocked_layouts: bool = True,
+    ) -> CompiledPartition:
+        """Ports match by id, in any order. Inputs need ranks and layouts; outputs may leave both to the partition.
+
+        The dims need not be those that the graph was made with, and an unknown one takes any value at execution.
+        Without `blocked_layouts`, "any" never turns opaque. Nothing runs on another engine than this one.
         """
         inputs, outputs = logical_tensors("inputs", inputs), logical_tensors("outputs", outputs)
-        plan = self._plan(inputs, outputs, Engine.of(engine or self.engine_kind), fallback=False)
-        return CompiledPartition(self, plan, inputs, outputs, Engine.of(engine or self.engine_kind))
+        engine = Engine.of(engine or self.engine_kind)
+        self._backend_for(engine)
+        sources = self._match("input", self.input_ports, inputs)
+        for tensor in sources.values():
+            is_described = tensor.dtype and tensor.dims is not None and tensor.layout_type in ("strided", "opaque")
+            check(is_described, f"input {tensor!r} needs a dtype, a rank, and a strided or opaque layout")
+        results = self.infer_shapes(inputs)
+        targets = self._match("output", results, outputs)
+        for result in results:
+            asked = targets[result.id]
+            check(asked.admits(result.dims), f"output {asked} is asked for, but the inputs give {result}")
+            targets[result.id] = asked.merge(result.replace(layout_type="undef", property_type=asked.property_type))
+        ports = [sources[tensor.id] for tensor in inputs], [targets[tensor.id] for tensor in outputs]
+        return CompiledPartition(self, *ports, engine, blocked_layouts=blocked_layouts)
 
-    def _plan(
-        self, inputs: Sequence[LogicalTensor], outputs: Sequence[LogicalTensor], engine: Engine, *, fallback: bool
-    ) -> PartitionPlan:
+    def _backend_for(self, engine: Engine) -> GraphBackend:
         backend = self._backend
         if backend is None:
             raise Unimplemented(f"no graph backend for {self.engine_kind!r} supports {self.ops[0]}")
         serves = backend.device_kind in (None, engine.kind)
         check(serves, f"{self} is for {backend.device_kind!r} engines, not for {engine}")
-        sources = self._match("input", self.input_ports, inputs)
-        for tensor in sources.values():
-            is_described = tensor.dtype and tensor.has_shape and tensor.layout_type in ("strided", "opaque")
-            check(is_described, f"input {tensor!r} needs a dtype, all dims, and a strided or opaque layout")
-        dag = self._dag.for_inputs(sources)
-        results = {tensor.id: tensor for op in dag.ops for tensor in op.outputs}
-        targets = self._match("output", [results[port.id] for port in self.output_ports], outputs)
-        for id, asked in targets.items():
-            check(asked.admits(results[id].dims), f"output {asked} is asked for, but the inputs give {results[id]}")
-            targets[id] = asked.replace(dims=results[id].dims)
+        return backend
+
+    def _plan(
+        self,
+        inputs: Sequence[LogicalTensor],
+        outputs: Sequence[LogicalTensor],
+        engine: Engine,
+        *,
+        fallback: bool,
+        blocked_layouts: bool,
+        scalars: Mapping[int, float],
+    ) -> tuple[PartitionPlan, dict[int, LogicalTensor]]:
+        """For inputs with all their dims. With the plan come the outputs, as it lays them out."""
+        backend, sources = self._backend_for(engine), {tensor.id: tensor for tensor in inputs}
+        dag, targets = self._dag.for_inputs(sources), {}
+        if not backend.takes_symbols:
+            extents = [dim for tensor in dag.tensors.values() for dim in tensor.shape]
+            fixed(
+                [
+                    *extents,
+                    *(n for op in dag.ops for each in op.attrs.values() if isinstance(each, tuple) for n in each),
+                ]
+            )
+        for asked in outputs:
+            result = dag.tensors[asked.id]
+            check(asked.admits(result.dims), f"output {asked} is asked for, but the inputs give {result}")
+            if is_symbolic(*result.shape):
+                asked = result
+            targets[asked.id] = asked.replace(dtype=result.dtype, dims=result.dims)
         subgraph = Subgraph(
             dag=dag,
             kind=self.kind,
@@ -102,12 +152,19 @@ class Partition:
             engine=engine,
             fpmath=self.fpmath,
             fallback=fallback,
+            scalars=scalars,
         )
         plan = backend.plan(subgraph)
+        blocked = [t for t in targets.values() if t.layout_type == "any" and plan.outputs[t.id].inner_blocks]
+        if blocked and not blocked_layouts:
+            targets |= {tensor.id: tensor.replace(layout_type="strided") for tensor in blocked}
+            plan = backend.plan(dataclasses.replace(subgraph, outputs=tuple(targets.values())))
         for id, asked in targets.items():
-            if (given := plan.outputs[id]).is_any or given != asked.desc.resolve(given):
-                raise Error(f"the graph backend {backend.name!r} planned {asked} as {given}, not as {asked.desc}")
-        return plan
+            if not is_symbolic(*asked.shape):
+                if (given := plan.outputs[id]).is_any or given != asked.desc.resolve(given):
+                    raise Error(f"the graph backend {backend.name!r} planned {asked} as {given}, not as {asked.desc}")
+                targets[id] = LogicalTensor.from_desc(id, given, backend.name)
+        return plan, targets
 
     def _match(
         self, side: str, ports: Sequence[LogicalTensor], given: Sequence[LogicalTensor]

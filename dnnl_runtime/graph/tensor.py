@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from dnnl_runtime.api import Engine, EngineLike, Memory, asmemory
@@ -16,8 +17,8 @@ from dnnl_runtime.layout import MemoryDesc
 class Tensor:
     """An argument of a compiled partition: new and uninitialised, or over `data` or a raw `buffer`.
 
-    `data` is a `Memory` or an array that the logical tensor describes. It is shared if it is on the engine already,
-    and copied there otherwise.
+    `data` is a `Memory`, an array or a number that the logical tensor describes. It is shared if it is on the engine
+    already, and copied there otherwise.
     """
 
     def __init__(
@@ -53,6 +54,8 @@ class Tensor:
 
 
 def _holding(data: Any, desc: MemoryDesc, engine: Engine) -> Memory:
+    if isinstance(data, int | float) and desc.size == 1:
+        data = np.full(desc.dims, data, desc.dtype.numpy)
     source = data if isinstance(data, Memory) else asmemory(as_ndarray(data))
     mismatch = f"data is {source.desc}, but the logical tensor is {desc}"
     check((source.desc.dims, source.desc.dtype) == (desc.dims, desc.dtype), mismatch)

@@ -20,6 +20,7 @@ __all__ = ["MAX_RANK", "RUNTIME_DIM", "FormatKind", "MemoryDesc", "SubAxis"]
 
 MAX_RANK = 12
 _LIMIT = 2**63
+_SURELY_SMALL = 2**40
 
 
 class FormatKind(StrEnum):
@@ -319,7 +320,11 @@ class MemoryDesc:
         """The same layout starting at another element, with no parent."""
         if offset0 == self.offset0 and self.parent is None:
             return self
-        return self._derive(offset0=offset0, parent=None, tag=self._tag)
+        if not 0 <= offset0 < _SURELY_SMALL:
+            return self._derive(offset0=offset0, parent=None, tag=self._tag)
+        moved = MemoryDesc.__new__(MemoryDesc)  # Binding does this for every argument, so nothing is derived again.
+        vars(moved).update(vars(self), offset0=offset0, parent=None, _hash=hash((self._layout, offset0)))
+        return moved
 
     def resolve(self, layout: str | Tag | MemoryDesc) -> MemoryDesc:
         """Turn `any` into a tag's layout, or a dense one ordered and blocked like another descriptor's."""

@@ -28,8 +28,10 @@ from dnnl_runtime.dispatch import (
     require,
 )
 from dnnl_runtime.graph.backend import Claim, GraphBackend, PartitionKernel, PartitionPlan, Step, Subgraph
+from dnnl_runtime.graph.constants import Constants
 from dnnl_runtime.graph.dag import Dag
 from dnnl_runtime.graph.offer import Offer
+from dnnl_runtime.graph.symbols import Sizes
 from dnnl_runtime.layout import Block, SubAxis, Tag, read_array, strided_view, write_array
 from dnnl_runtime.problems import (
     BINARY_ALGORITHMS,
@@ -133,6 +135,7 @@ __all__ = [
     "Claim",
     "Completion",
     "Concat",
+    "Constants",
     "Convolution",
     "ConvolutionBackwardData",
     "ConvolutionBackwardWeights",
@@ -199,6 +202,7 @@ __all__ = [
     "SelectOp",
     "Shuffle",
     "ShuffleBackward",
+    "Sizes",
     "Sizing",
     "Softmax",
     "SoftmaxBackward",

@@ -112,8 +112,17 @@ def test_a_call_refuses(inputs, message):
 def test_compile_refuses():
     with pytest.raises(dnnl.InvalidArguments, match="no outputs"):
         dnnl.graph.compile(Graph())
-    for dims, kind, message in [((None,), "Exp", "input 'x' .* all dims"), ((2,), "Wildcard", "for the caller to run")]:
-        graph = Graph()
-        graph.op(kind, graph.input("x", dims))
-        with pytest.raises(dnnl.Error, match=message):
-            dnnl.graph.compile(graph)
+    graph = Graph()
+    graph.op("Wildcard", graph.input("x", (2,)))
+    with pytest.raises(dnnl.Unimplemented, match="for the caller to run"):
+        dnnl.graph.compile(graph)
+
+
+def test_the_picture_joins_inputs_steps_and_outputs():
+    graph = Graph()
+    x = graph.input('a "b"', (2, 2))
+    graph.output("y", graph.op("MatMul", graph.op("SoftMax", x), x))
+    picture = dnnl.graph.compile(graph).to_dot()
+    arrows = {line.strip(" ;") for line in picture.splitlines() if "->" in line}
+    assert arrows == {"input0 -> step0_0", "input0 -> step0_1", "step0_0 -> step0_1", "step0_1 -> output0"}
+    assert r'label="a \"b\""' in picture

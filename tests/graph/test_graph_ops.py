@@ -2,13 +2,16 @@
 
 import numpy as np
 import pytest
-from graph.oracle import FUNCTIONS, NCX, OIX, Twin
+from graph.functions import FUNCTIONS
+from graph.oracle import NCX, OIX, Twin
 
 import dnnl_runtime as dnnl
 
 UNARY = [
     *[(kind, {}) for kind in ("Abs", "Exp", "HardSwish", "Log", "Mish", "Reciprocal", "ReLU", "Round")],
     *[(kind, {}) for kind in ("Sigmoid", "Sqrt", "Square", "Tanh", "GELU", "SoftPlus", "Reorder")],
+    *[(kind, {}) for kind in ("Ceil", "Cos", "Erf", "Expm1", "Floor", "Log1p", "Sign", "Sin", "Trunc")],
+    ("Swish", {"alpha": 1.5}),
     ("Clamp", {"min": -0.5, "max": 0.25}),
     ("Elu", {"alpha": 0.5}),
     ("GELU", {"mode": "gelu_tanh"}),
@@ -18,6 +21,7 @@ UNARY = [
     ("SoftPlus", {"beta": 2}),
 ]
 BINARY = ("Add", "Subtract", "Multiply", "Divide", "Maximum", "Minimum", "SquaredDifference", "GreaterEqual")
+BINARY += ("Equal", "FMod", "Greater", "Less", "LessEqual", "Mod", "NotEqual", "Power", "TruncDivide")
 WINDOW = {"kernel": 3, "strides": 2, "pads_begin": 1, "pads_end": 1}
 
 CASES = [
@@ -59,12 +63,47 @@ CASES = [
     ("StaticReshape", [(2, 0)], {"shape": (0, 5)}),
     ("StaticTranspose", [(2, 3, 4)], {"order": (1, -1, 0)}),
     ("TypeCast", [(2, 3)], {"dtype": "bf16"}),
+    *[(f"Reduce{name}", [(2, 3, 4)], {"axes": (1,)}) for name in ("L1", "L2", "Min", "Prod", "Sum")],
+    ("ReduceL2", [(2, 1)], {"axes": (1,)}),
+    ("ReduceSum", [(2, 0)], {"axes": (1,)}),
+    ("AvgPool", [(1, 8, 2)], {**WINDOW, "exclude_pad": False, "rounding_type": "ceil"}),
+    (
+        "ConvTranspose",
+        [(1, 4, 3), (3, 5, 3), (5,)],
+        {"strides": 2, "output_padding": 1, "pads_begin": 1, "pads_end": 1},
+    ),
+    ("ConvTranspose", [(1, 4, 3), (4, 3, 2)], {"groups": 2, "weights_format": "IOX", **NCX}),
+    ("ConvTranspose", [(1, 4, 3), (2, 6, 2)], {"groups": 2, "weights_format": "IOX", **NCX}),
+    ("Attention", [(2, 4, 3, 8), (2, 2, 5, 8), (2, 2, 5, 6), (3, 5)], {"scale": 0.25}),
+    ("Concat", [(2, 3), (2, 0), (2, 1)], {"axis": -1}),
+    ("Expand", [(3, 1)], {"shape": (2, 1, 4)}),
+    ("GenIndex", [(2, 3, 4)], {"axis": 1}),
+    ("Pad", [(2, 3)], {"pads_begin": (0, 2), "pads_end": (1, 1), "value": 7}),
+    ("Pad", [(2, 3)], {"pads_begin": (0, 2), "pads_end": (1, 1), "mode": "reflect"}),
+    ("Slice", [(4, 7)], {"shape": (2, 3), "starts": (1, 1), "steps": (1, 2)}),
+    ("Slice", [(4, 7)], {"shape": (2, 3), "starts": (1, 6), "steps": (1, -3)}),
+    ("Interpolate", [(1, 3, 4, 2)], {"mode": "bilinear", "sizes": (5, 3)}),
+    ("Interpolate", [(1, 2, 3)], {"scales": (2,), **NCX}),
+    ("LRN", [(2, 4, 5)], {"size": 3, "alpha": 0.5}),
+    ("PReLU", [(2, 3, 4), (3,)], NCX),
+    ("PReLU", [(2, 3, 4), (3, 1)], {}),
+    ("GroupNorm", [(2, 3, 4), (4,), (4,)], {"groups": 2}),
+    ("LayerNorm", [(2, 3, 4), (3, 4), (3, 4)], {"begin_norm_axis": 1}),
+    ("RMSNorm", [(2, 3, 4), (4,)], {}),
+]
+WITH_SEVERAL_OUTPUTS = [
+    ("BatchNormForwardTraining", 5, [(2, 3, 4), *[(4,)] * 4], {"momentum": 0.75}),
+    ("GroupNorm", 3, [(2, 4, 3)], {"groups": 2, **NCX}),
+    ("LayerNorm", 3, [(2, 3, 4), (4,), (4,)], {}),
+    ("SoftMax", 2, [(2, 3, 4)], {}),
 ]
 
 
 def test_every_kind_has_a_case():
-    covered = {kind for kind, _, _ in CASES} | {"BatchNormInference"}
-    assert covered == FUNCTIONS.keys() == set(dnnl.graph.OP_KINDS) - {"End", "Wildcard"}
+    forward = {kind for kind in dnnl.graph.OP_KINDS if "Backward" not in kind} - {"Dropout", "End", "Wildcard"}
+    tested_apart = {kind for kind in forward if "uantize" in kind or "Integer" in kind} | {"BatchNormInference"}
+    covered = {kind for kind, *_ in CASES + WITH_SEVERAL_OUTPUTS} | tested_apart | {"Gather", "Select"}
+    assert covered == FUNCTIONS.keys() == forward
 
 
 @pytest.mark.parametrize(("kind", "shapes", "attrs"), CASES, ids=[kind for kind, _, _ in CASES])
@@ -96,8 +135,41 @@ def test_auto_pad(any_engine, auto_pad, want):
     assert model({"x": np.float32([1, 2, 3, 4, 5]).reshape(1, 5, 1)})["y"].ravel().tolist() == want
 
 
-def test_an_average_with_no_clear_divisor_is_refused():
+@pytest.mark.parametrize(("kind", "count", "shapes", "attrs"), WITH_SEVERAL_OUTPUTS, ids=lambda each: str(each)[:12])
+def test_further_outputs(any_engine, kind, count, shapes, attrs):
     twin = Twin()
-    twin.op("AvgPool", twin.input((1, 8, 2)), **WINDOW, exclude_pad=False, rounding_type="ceil", name="pool")
-    with pytest.raises(dnnl.Unimplemented, match=r"AvgPool 'pool'.*needs exclude_pad"):
-        dnnl.graph.compile(twin.graph)
+    twin.check(any_engine, *twin.ops(count, kind, *map(twin.input, shapes), **attrs))
+
+
+def test_select_and_gather(any_engine):
+    twin = Twin()
+    chosen = twin.op("Select", twin.input(values=np.array([[True], [False]])), twin.input((3,)), twin.input((2, 3)))
+    twin.check(any_engine, twin.op("Gather", chosen, twin.input(values=np.array([[2, -3]])), axis=1))
+
+
+def test_dropout_zeroes_what_its_mask_says(any_engine):
+    graph = dnnl.graph.Graph()
+    numbers = [graph.constant(each) for each in (np.int64(7), np.int64(0), np.float32(0.25))]
+    for name, tensor in zip("ym", graph.op_with_outputs(2, "Dropout", graph.input("x", (999,)), *numbers), strict=True):
+        graph.output(name, tensor)
+    results = dnnl.graph.compile(graph, any_engine, fallback=False)({"x": np.full(999, 3, np.float32)})
+    assert np.allclose(results["y"], 4 * results["m"])
+    assert 0.7 < results["m"].mean() < 0.8
+
+
+@pytest.mark.parametrize(
+    ("kind", "attrs", "want"),
+    [
+        ("Abs", {}, [2**30 + 1, 0, 2**30 + 3]),
+        ("ReLU", {}, [0, 0, 2**30 + 3]),
+        ("Round", {}, [-(2**30) - 1, 0, 2**30 + 3]),
+        ("Sign", {}, [-1, 0, 1]),
+        ("Square", {}, [(2**30 + 1) ** 2, 0, (2**30 + 3) ** 2]),
+        ("Clamp", {"min": -3, "max": np.inf}, [-3, 0, 2**30 + 3]),
+    ],
+)
+def test_functions_of_wide_integers_are_exact(any_engine, kind, attrs, want):
+    graph = dnnl.graph.Graph()
+    graph.output("y", graph.op(kind, graph.input("x", (3,), "s64"), **attrs))
+    model = dnnl.graph.compile(graph, any_engine, fallback=False)
+    assert model({"x": np.int64([-(2**30) - 1, 0, 2**30 + 3])})["y"].tolist() == want

@@ -162,7 +162,7 @@ def test_the_same_tensors_run_again_with_new_values(any_engine, product):
     [
         ([f32(0, (2, 3))], [f32(3)], r"inputs lack the ids \[1\]"),
         ([f32(0, (2, 3)), f32(1, (3, 4))], [f32(2)], "is no output"),
-        ([f32(0, (2, 3)), f32(1, (3, None))], [f32(3)], "needs a dtype, all dims"),
+        ([f32(0, (2, 3)), f32(1)], [f32(3)], "needs a dtype, a rank"),
         ([f32(0, (2, 3)), f32(1, (3, 4), "any")], [f32(3)], "strided or opaque"),
         ([f32(0, (2, 3)), LogicalTensor(1, "f16", (3, 4))], [f32(3)], "is f32 in the graph"),
         ([f32(0, (2, 3)), f32(1, (4, 4))], [f32(3)], "3 columns"),
@@ -187,3 +187,40 @@ def test_execute_refuses(product):
     ]:
         with pytest.raises(dnnl.InvalidArguments, match=message):
             compiled.execute(stream, inputs, outputs)
+
+
+def test_a_clone_infers_and_compiles_on_its_own(product):
+    clone = product.clone()
+    assert (clone.id != product.id, clone.op_ids, clone.kind, clone.fpmath) == (True, (0, 1), "matmul", "strict")
+    assert clone.infer_shapes([f32(1, (3, 4)), f32(0, (None, 3))])[0].pattern == (None, 4)
+    assert clone.compile([f32(0, (2, 3)), f32(1, (3, 4))], [f32(3)]).query_logical_tensor(2) is None
+
+
+def test_an_input_that_is_read_last_by_an_elementwise_step_may_hold_the_output(any_engine):
+    (partition,) = partitions_of(("MatMul", [0, 1], [2]), ("Subtract", [0, 2], [3]))
+    compiled = partition.compile([f32(0, (1, 2)), f32(1, (2, 2))], [f32(3)], any_engine)
+    assert compiled.inplace_ports == ((0, 3),)
+    x, w = (
+        Tensor(p, any_engine, np.float32(v)) for p, v in zip(compiled.inputs, ([[1, 2]], [[3, 4], [5, 6]]), strict=True)
+    )
+    compiled.execute(dnnl.Stream(any_engine), [x, w], [Tensor(compiled.outputs[0], any_engine, x.memory)]).wait()
+    assert x.numpy().tolist() == [[-12, -14]]
+
+
+def test_an_execution_waits_for_the_event_of_another(any_engine, product):
+    compiled = product.compile([f32(0, (2, 2)), f32(1, (2, 2))], [f32(3)], any_engine)
+    x, twos = (Tensor(port, any_engine, np.full((2, 2), 2, np.float32)) for port in compiled.inputs)
+    y, z = (Tensor(compiled.outputs[0], any_engine) for _ in range(2))
+    first = compiled.execute(dnnl.Stream(any_engine), [x, twos], [y])
+    again = Tensor(compiled.inputs[0], any_engine, y.memory)
+    compiled.execute(dnnl.Stream(any_engine), [again, twos], [z], wait_for=[first]).wait()
+    assert z.numpy().tolist() == [[32, 32]] * 2
+
+
+def test_a_constant_number_is_read_anew_from_another_tensor():
+    (partition,) = partitions_of(("Multiply", [0, 1], [2]), ("Sigmoid", [2], [3]), ("Multiply", [0, 3], [4]))
+    compiled = partition.compile([f32(0, (2,)), f32(1, (), property_type="constant")], [f32(4)])
+    x = np.float32([1, -2])
+    for alpha in (1.5, 0.0, -3.0):
+        (y,) = execute(compiled, Tensor(compiled.inputs[0], "cpu", x), Tensor(compiled.inputs[1], "cpu", alpha))
+        assert_close(y, x / (1 + np.exp(-alpha * x)))

@@ -1,7 +1,8 @@
 """The built-in backend. It lowers ops to primitives, so it serves every engine that has those.
 
-`fusion` groups the ops, `lowering` states each group as a primitive, `builder` settles engines and layouts,
-`in_place` lets sums overwrite their operands, and `program` prepares the constants and plans the memory.
+`rewriting` recognises what is spelled out in small ops, `fusion` groups the ops, `lowerings` state each group as
+primitives, `builder` settles engines and layouts, `program` plans the memory, `preparation` works out the constants,
+and `kernel` binds it all.
 """
 
 from dnnl_runtime.graph.builtin.backend import PrimitiveBackend

@@ -4,16 +4,33 @@ from __future__ import annotations
 
 import contextvars
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Collection, Sequence
 
-from dnnl_runtime.api import Memory
 from dnnl_runtime.dispatch import Rank
 from dnnl_runtime.graph.backend import Claim, GraphBackend, PartitionKernel, PartitionPlan, Subgraph
+from dnnl_runtime.graph.builtin.builder import Builder
 from dnnl_runtime.graph.builtin.folding import Unfoldable
-from dnnl_runtime.graph.builtin.lowering import LOWERINGS, lower
+from dnnl_runtime.graph.builtin.fusion import fuse
+from dnnl_runtime.graph.builtin.kernel import ProgramKernel
+from dnnl_runtime.graph.builtin.lowerings import LOWERINGS
+from dnnl_runtime.graph.builtin.preparation import prepared
+from dnnl_runtime.graph.builtin.program import Program
+from dnnl_runtime.graph.builtin.rewriting import rewritten
+from dnnl_runtime.graph.builtin.site import Site
+from dnnl_runtime.graph.constants import Constants
 from dnnl_runtime.graph.logical_tensor import LogicalTensor
 from dnnl_runtime.graph.offer import Offer
 from dnnl_runtime.graph.op import Op
+
+# A partition is named after its weightiest op: the first of these words that an op's kind holds.
+_PARTITION_KINDS = {
+    "Conv": "convolution",
+    "Attention": "attention",
+    "MatMul": "matmul",
+    "Pool": "pooling",
+    "Norm": "normalization",
+    "Reduce": "reduction",
+}
 
 
 class PrimitiveBackend(GraphBackend):
@@ -21,10 +38,12 @@ class PrimitiveBackend(GraphBackend):
 
     name = "primitives"
     rank = Rank.GENERIC
+    takes_symbols = True
 
     def claim(self, offer: Offer) -> list[Claim]:
         supported = [op for op in offer.ops if op.kind in LOWERINGS]
-        return [Claim(ops) for ops in (offer.regions(supported) if len(supported) > 1 else [supported]) if ops]
+        regions = offer.regions(supported) if len(supported) > 1 else [tuple(supported)]
+        return [Claim(ops, _kind_of(ops)) for ops in regions if ops]
 
     def plan(self, subgraph: Subgraph) -> PartitionPlan:
         return PrimitivePlan(subgraph)
@@ -33,17 +52,44 @@ class PrimitiveBackend(GraphBackend):
 class PrimitivePlan(PartitionPlan):
     def __init__(self, subgraph: Subgraph) -> None:
         self._program = lower(subgraph, unfolded=())
-        self.outputs = self._program.outputs
-        settled = [LogicalTensor.from_desc(id, desc, PrimitiveBackend.name) for id, desc in self.outputs.items()]
+        self.outputs, self.inplace_ports = self._program.outputs, self._program.inplace_ports
+        settled = [
+            LogicalTensor.from_desc(t.id, self.outputs[t.id], PrimitiveBackend.name) if t.layout_type == "any" else t
+            for t in subgraph.outputs
+        ]
         self._subgraph = dataclasses.replace(subgraph, outputs=settled)
         self._context = contextvars.copy_context()  # It holds the order of implementations.
 
-    def build(self, constants: Mapping[int, Memory]) -> PartitionKernel:
-        """Only the values show that a batch norm must not be folded. It then gets a step of its own."""
-        program, unfolded = self._program, set[Op]()
+    def build(self, constants: Constants) -> PartitionKernel:
+        """The values may show a further pattern, or that a batch norm must not be folded."""
+        program, subgraph, unfolded = self._program, self._subgraph, set[int]()
+        if (scalars := constants.scalars()).keys() != subgraph.scalars.keys():
+            informed = dataclasses.replace(subgraph, scalars=scalars)
+            candidate = self._context.copy().run(lower, informed, unfolded)
+            if set(self.inplace_ports) <= set(candidate.inplace_ports):
+                program, subgraph = candidate, informed
         while True:
             try:
-                return program.prepare(constants)
+                return ProgramKernel(program, prepared(program, constants))
             except Unfoldable as refusal:
-                unfolded.add(refusal.norm)
-                program = self._context.copy().run(lower, self._subgraph, unfolded)
+                unfolded.add(refusal.norm.id)
+                program = self._context.copy().run(lower, subgraph, unfolded)
+
+
+def lower(subgraph: Subgraph, unfolded: Collection[int]) -> Program:
+    """`unfolded` holds the ids of the batch norms that must keep out of their convolutions."""
+    builder, (dag, origins) = Builder(subgraph), rewritten(subgraph)
+    values = {tensor.id: builder.input(tensor) for tensor in subgraph.inputs}
+    for fusion in fuse(dag, subgraph, unfolded):
+        site = Site(builder, fusion, values)
+        with fusion.head.named_in_errors():
+            values |= site.as_outputs(LOWERINGS[fusion.head.kind](site))
+    for each in builder.instructions:
+        each.ops = tuple(dict.fromkeys(origin for op in each.ops for origin in origins.get(op, (op,))))
+    names = {tensor.id: f"{op.name}.dst" for op in subgraph.dag.ops for tensor in op.outputs}
+    outputs = {tensor.id: builder.output(values[tensor.id], tensor, names[tensor.id]) for tensor in subgraph.outputs}
+    return Program(subgraph.engine, builder.instructions, outputs)
+
+
+def _kind_of(ops: Sequence[Op]) -> str:
+    return next((kind for word, kind in _PARTITION_KINDS.items() if any(word in op.kind for op in ops)), "misc")

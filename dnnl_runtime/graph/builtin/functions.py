@@ -8,38 +8,52 @@ from dnnl_runtime import post
 from dnnl_runtime.graph.schemas.base import Attrs
 from dnnl_runtime.problems import EltwiseOp
 
+_NAMED_ALIKE = (
+    *("Abs", "Ceil", "Cos", "Erf", "Exp", "Expm1", "Floor", "HardSwish", "Log", "Log1p", "Mish", "ReLU", "Round"),
+    *("Sign", "Sin", "Sqrt", "Square", "Tanh", "Trunc"),
+)
+
+
+def _plain(algorithm: str) -> Callable[[Attrs], EltwiseOp]:
+    return lambda attrs: post.eltwise(algorithm)
+
+
 UNARY: dict[str, Callable[[Attrs], EltwiseOp]] = {
-    "Abs": lambda attrs: post.eltwise("abs"),
+    **{kind: _plain(kind.lower()) for kind in _NAMED_ALIKE},
     "Clamp": lambda attrs: post.eltwise("clip", attrs["min"], attrs["max"]),
     "Elu": lambda attrs: post.eltwise("elu", attrs["alpha"]),
-    "Exp": lambda attrs: post.eltwise("exp"),
     "GELU": lambda attrs: post.eltwise(attrs["mode"]),
     "HardSigmoid": lambda attrs: post.eltwise("hardsigmoid", attrs["alpha"], attrs["beta"]),
-    "HardSwish": lambda attrs: post.eltwise("hardswish"),
     "LeakyReLU": lambda attrs: post.eltwise("relu", attrs["alpha"]),
-    "Log": lambda attrs: post.eltwise("log"),
-    "Mish": lambda attrs: post.eltwise("mish"),
     "Pow": lambda attrs: post.eltwise("pow", 1, attrs["beta"]),
     "Reciprocal": lambda attrs: post.eltwise("pow", 1, -1),
-    "ReLU": lambda attrs: post.eltwise("relu"),
-    "Round": lambda attrs: post.eltwise("round"),
-    "Sigmoid": lambda attrs: post.eltwise("logistic"),
+    "Sigmoid": _plain("logistic"),
     "SoftPlus": lambda attrs: post.eltwise("soft_relu", attrs["beta"]),
-    "Sqrt": lambda attrs: post.eltwise("sqrt"),
-    "Square": lambda attrs: post.eltwise("square"),
-    "Tanh": lambda attrs: post.eltwise("tanh"),
+    "Swish": lambda attrs: post.eltwise("swish", attrs["alpha"]),
 }
 
 BINARY = {
     "Add": "add",
     "BiasAdd": "add",
     "Divide": "div",
+    "Equal": "eq",
+    "FMod": "fmod",
+    "Greater": "gt",
     "GreaterEqual": "ge",
+    "Less": "lt",
+    "LessEqual": "le",
     "Maximum": "max",
     "Minimum": "min",
+    "Mod": "mod",
     "Multiply": "mul",
+    "NotEqual": "ne",
+    "Power": "pow",
     "SquaredDifference": "sub",  # Then squared.
     "Subtract": "sub",
+    "TruncDivide": "trunc_div",
 }
 
 COMMUTATIVE = ("Add", "Maximum", "Minimum", "Multiply", "SquaredDifference")
+QUANTIZE = ("Quantize", "DynamicQuantize")
+DEQUANTIZE = ("Dequantize", "DynamicDequantize")
+FUSED_TYPES = ("f32", "f16", "bf16")  # Post-ops work in f32, and would skip an integer's rounding.

@@ -2,26 +2,41 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from dnnl_runtime.graph.backend import Subgraph
-from dnnl_runtime.graph.builtin.functions import BINARY, COMMUTATIVE, UNARY
+from dnnl_runtime.graph.builtin.functions import BINARY, COMMUTATIVE, DEQUANTIZE, FUSED_TYPES, QUANTIZE, UNARY
+from dnnl_runtime.graph.dag import Dag
 from dnnl_runtime.graph.logical_tensor import LogicalTensor
 from dnnl_runtime.graph.op import Op
+from dnnl_runtime.graph.schemas.windows import outputs_first
+from dnnl_runtime.graph.symbols import is_symbolic, same
 from dnnl_runtime.problems.attributes import MAX_POST_OPS
 
-TAKE_POST_OPS = {"Convolution", "MatMul", "MaxPool", "AvgPool", "BatchNormInference", "SoftMax", "LogSoftmax"}
-TAKE_POST_OPS |= UNARY.keys() | BINARY.keys()
+_INTEGER_PRODUCTS = ("IntegerConvolution", "IntegerMatMul")
+_TAKE_POST_OPS = {
+    *("Attention", "ConvTranspose", "Convolution", "MatMul", *_INTEGER_PRODUCTS),
+    *("AvgPool", "Interpolate", "MaxPool", "LogSoftmax", "SoftMax"),
+    *("BatchNormInference", "GroupNorm", "LayerNorm", "RMSNorm"),
+    *(f"Reduce{name}" for name in ("L1", "L2", "Max", "Mean", "Min", "Prod", "Sum")),
+    *UNARY,
+    *BINARY,
+    *DEQUANTIZE,
+    *("Select", "TypeCast"),
+}
+_CONVERSIONS = ("TypeCast", *QUANTIZE)
 MAX_CHAIN = MAX_POST_OPS // 2 - 1  # An op makes up to two post-ops, and the head may add one.
-FUSED_TYPES = ("f32", "f16", "bf16")  # Post-ops work in f32, and would skip an integer's rounding.
 
 
 @dataclass
 class Fusion:
-    """head [bias] [norm] chain..., each op reading the result of the one before."""
+    """[dequantized] head [bias] [norm] chain..., each op reading the result of the one before."""
 
     head: Op
+    dequantized: tuple[Op, ...] = ()
+    """The ops that give a product its src and weights, if it works on their integers instead."""
     bias: Op | None = None
     """A `BiasAdd` that serves as a convolution's bias."""
     norm: Op | None = None
@@ -31,7 +46,7 @@ class Fusion:
 
     @property
     def core(self) -> tuple[Op, ...]:
-        return tuple(op for op in (self.head, self.bias, self.norm) if op)
+        return (*self.dequantized, *filter(None, (self.head, self.bias, self.norm)))
 
     @property
     def ops(self) -> tuple[Op, ...]:
@@ -42,60 +57,113 @@ class Fusion:
         return self.ops[-1].outputs[0]
 
 
-def fuse(subgraph: Subgraph, unfolded: Collection[Op]) -> list[Fusion]:
+def fuse(dag: Dag, subgraph: Subgraph, unfolded: Collection[int]) -> list[Fusion]:
     """Each runs where its last op stood: all operands are ready by then, and nothing else reads the ops before."""
-    matcher = _Matcher(subgraph, unfolded)
-    by_last_op = {fusion.ops[-1]: fusion for op in subgraph.dag.ops if (fusion := matcher.starting_at(op))}
-    return [by_last_op[op] for op in subgraph.dag.ops if op in by_last_op]
+    matcher = _Matcher(dag, subgraph, unfolded)
+    by_last_op = {fusion.ops[-1]: fusion for op in dag.ops if (fusion := matcher.starting_at(op))}
+    wanted, fusions = {tensor.id for tensor in subgraph.outputs}, []
+    for op in reversed(dag.ops):
+        if (fusion := by_last_op.get(op)) and any(tensor.id in wanted for tensor in op.outputs):
+            for each in fusion.ops:
+                wanted.update(t.id for t in each.inputs[len(fusion.dequantized) if each is fusion.head else 0 :])
+            fusions.append(fusion)
+    return fusions[::-1]
 
 
 class _Matcher:
-    def __init__(self, subgraph: Subgraph, unfolded: Collection[Op]) -> None:
-        self._dag, self._unfolded = subgraph.dag, unfolded
+    def __init__(self, dag: Dag, subgraph: Subgraph, unfolded: Collection[int]) -> None:
+        self._dag, self._unfolded = dag, unfolded
         self._outputs = {tensor.id for tensor in subgraph.outputs}
-        self._constants = {tensor.id for tensor in subgraph.inputs if tensor.is_constant}
-        self._constants |= {op.outputs[0].id for op in self._dag.constant_ops(self._constants)}
+        self._constants = {t.id for t in dag.inputs if t.is_constant and not is_symbolic(*t.shape)}
+        for op in dag.ops:
+            if all(tensor.id in self._constants for tensor in op.inputs) and not is_symbolic(
+                *op.attrs.get("starts", ())
+            ):
+                self._constants.update(tensor.id for tensor in op.outputs if not is_symbolic(*tensor.shape))
         self._taken: set[Op] = set()
 
     def starting_at(self, head: Op) -> Fusion | None:
         if head in self._taken:
             return None
-        fusion = Fusion(head)
-        if head.kind == "Convolution":
-            if len(head.inputs) == 2:
-                fusion.bias = self._per_channel(fusion, "BiasAdd")
-            if (norm := self._per_channel(fusion, "BatchNormInference")) and self._can_fold(fusion, norm):
-                fusion.norm = norm
-        while head.kind in TAKE_POST_OPS and len(fusion.chain) < MAX_CHAIN and (op := self._post_op(fusion)):
+        fusion = Fusion(head, self._dequantized(head))
+        if head.kind in ("Convolution", "ConvTranspose") and len(head.inputs) == 2:
+            fusion.bias = self._per_channel(fusion, "BiasAdd")
+        norm = self._per_channel(fusion, "BatchNormInference") if head.kind == "Convolution" else None
+        if norm and self._can_fold(fusion, norm):
+            fusion.norm = norm
+        while _takes_more(fusion) and (op := self._follower(fusion)) and _is_post_op(fusion, op):
             fusion.chain.append(op)
         self._taken.update(fusion.ops)
         return fusion
 
     def _follower(self, fusion: Fusion) -> Op | None:
-        """The one op that reads the result, if it keeps its dims and type and nothing else needs it."""
+        """The one op that reads the result, if it keeps its dims and nothing else needs it."""
         result = fusion.result
         readers = self._dag.consumers(result)
         if len(readers) != 1 or readers[0] in self._taken or result.id in self._outputs:
             return None
-        (op,), (output,) = readers, readers[0].outputs
-        is_alike = output.dims == result.dims and output.dtype == result.dtype
-        is_narrow = all(tensor.dtype in FUSED_TYPES for tensor in op.inputs)
+        (op,), output = readers, readers[0].outputs[0]
         repeats_constant_work = result.id in self._constants and output.id not in self._constants
-        return op if is_alike and is_narrow and not repeats_constant_work else None
+        return op if same(output.dims, result.dims) and not repeats_constant_work else None
 
     def _per_channel(self, fusion: Fusion, kind: str) -> Op | None:
         op = self._follower(fusion)
         matches = op and op.kind == kind and op.attrs["data_format"] == fusion.head.attrs["data_format"]
-        return op if matches else None
+        return op if op and matches and _keeps_type(fusion, op) else None
 
     def _can_fold(self, fusion: Fusion, norm: Op) -> bool:
         """Narrower weights would be rounded a second time."""
         parameters = [tensor for op in (*fusion.core, norm) for tensor in op.inputs[1:]]
-        is_known = all(tensor.id in self._constants for tensor in parameters)
-        return is_known and fusion.head.inputs[1].dtype == "f32" and norm not in self._unfolded
+        is_known = all(tensor.id in self._constants for tensor in parameters) and not fusion.dequantized
+        return is_known and fusion.head.inputs[1].dtype == "f32" and norm.id not in self._unfolded
 
-    def _post_op(self, fusion: Fusion) -> Op | None:
-        op = self._follower(fusion)
-        if op is None or not (op.kind in UNARY or op.kind in BINARY):
-            return None
-        return op if op.inputs[0].id == fusion.result.id or op.kind in COMMUTATIVE else None
+    def _dequantized(self, product: Op) -> tuple[Op, ...]:
+        """Both operands must be 8-bit, with scales that can leave the sums."""
+        if product.kind not in ("Convolution", "MatMul") or min(len(t.shape) for t in product.inputs[:2]) < 2:
+            return ()
+        src, weights = (self._dag.producer(tensor) for tensor in product.inputs[:2])
+        if not (src and weights and _dequantizes_8_bits(src) and _dequantizes_8_bits(weights) and _is_per_tensor(src)):
+            return ()
+        rank = len(weights.inputs[0].shape)
+        columns = (
+            rank - 1 - product.attrs["transpose_b"]
+            if product.kind == "MatMul"
+            else outputs_first(product.attrs, rank)[0]
+        )
+        is_per_column = weights.attrs["qtype"] == "per_channel" and weights.attrs["axis"] % rank == columns
+        return (src, weights) if is_per_column or _is_per_tensor(weights) else ()
+
+
+def _dequantizes_8_bits(op: Op) -> bool:
+    is_whole = not any(tensor.dtype and tensor.dtype.is_float for tensor in op.inputs[2:])
+    return op.kind in DEQUANTIZE and op.inputs[0].dtype in ("s8", "u8") and op.outputs[0].dtype == "f32" and is_whole
+
+
+def _is_per_tensor(op: Op) -> bool:
+    is_one = op.inputs[1:] and all(same(math.prod(tensor.shape), 1) for tensor in op.inputs[1:])
+    return bool(op.attrs["qtype"] == "per_tensor" or is_one)
+
+
+def _takes_more(fusion: Fusion) -> bool:
+    """A conversion to another type than f32 must round, so nothing follows it."""
+    last = fusion.ops[-1]
+    must_round = last.kind in (*_CONVERSIONS, *DEQUANTIZE) and fusion.result.dtype != "f32"
+    is_wide = any(tensor.dtype == "f64" for tensor in fusion.head.inputs)
+    is_open = fusion.head.kind in _TAKE_POST_OPS and len(fusion.head.outputs) == 1 and len(fusion.chain) < MAX_CHAIN
+    return is_open and not must_round and not is_wide
+
+
+def _keeps_type(fusion: Fusion, op: Op) -> bool:
+    numbers = op.inputs[op.kind == "Select" :]
+    return op.outputs[0].dtype == fusion.result.dtype and all(tensor.dtype in FUSED_TYPES for tensor in numbers)
+
+
+def _is_post_op(fusion: Fusion, op: Op) -> bool:
+    result, is_first = fusion.result, op.inputs[0].id == fusion.result.id
+    if op.kind in _CONVERSIONS:
+        if fusion.head.kind in _INTEGER_PRODUCTS and result.dtype == "s32":
+            return op.kind == "TypeCast" and op.outputs[0].dtype == "f32"
+        return is_first and result.dtype == "f32" and op.outputs[0].dtype in (*FUSED_TYPES, "s8", "u8")
+    if op.kind == "Select":
+        return op.inputs[1].id == result.id and _keeps_type(fusion, op)
+    return (op.kind in UNARY or op.kind in BINARY) and (is_first or op.kind in COMMUTATIVE) and _keeps_type(fusion, op)

@@ -1,44 +1,23 @@
-"""The instructions of a program, and the values that they read and write."""
+"""The instructions of a program."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
 
 from dnnl_runtime.api import Engine, Memory, Primitive, PrimitiveDesc, Stream
-from dnnl_runtime.device import CallLaunch, Launch
+from dnnl_runtime.device import Argument, CallLaunch, Launch
 from dnnl_runtime.graph.backend import Step
+from dnnl_runtime.graph.builtin.values import Value
 from dnnl_runtime.graph.op import Op
-from dnnl_runtime.layout import MemoryDesc
 from dnnl_runtime.problems import PostOp
 
-
-@dataclass(eq=False)
-class Buffer:
-    """Bytes that one instruction writes, or that the caller fills."""
-
-    engine: Engine
-    is_constant: bool
-    port: int | None = None
-    """The id of the input or output whose memory it is."""
-
-    @property
-    def is_temporary(self) -> bool:
-        return self.port is None and not self.is_constant
-
-
-class Value(NamedTuple):
-    """A tensor at the start of a buffer. Reshapes and transposes are further values of the same buffer."""
-
-    buffer: Buffer
-    desc: MemoryDesc
-
-    def within(self, memory: Memory) -> Memory:
-        return Memory(self.desc.at_offset(memory.desc.offset0), memory.engine, buffer=memory)
+Locate: TypeAlias = Callable[[Value], Argument]
 
 
 @dataclass(eq=False, kw_only=True)
@@ -48,7 +27,7 @@ class Instruction(ABC):
     reads: Mapping[str, Value]
     writes: Mapping[str, Value]
 
-    @property
+    @cached_property
     def values(self) -> list[Value]:
         return [*self.reads.values(), *self.writes.values()]
 
@@ -56,15 +35,18 @@ class Instruction(ABC):
     def is_constant(self) -> bool:
         return all(value.buffer.is_constant for value in self.writes.values())
 
-    def compile(self) -> None:  # noqa: B027
-        """Build its kernel, if it has one, so that binding need not."""
+    @property
+    @abstractmethod
+    def signature(self) -> Hashable:
+        """Equal for instructions that make the same of the same values."""
 
     @property
     @abstractmethod
     def step(self) -> Step: ...
 
     @abstractmethod
-    def bind(self, memory_of: Callable[[Value], Memory], scratchpad: Memory | None) -> list[Launch]: ...
+    def bind(self, locate: Locate, scratchpad: Argument | None, engine: Engine) -> Launch:
+        """For a queue of `engine`."""
 
 
 @dataclass(eq=False, kw_only=True)
@@ -73,21 +55,44 @@ class PrimitiveCall(Instruction):
     post_ops: Sequence[PostOp]
     describe: Callable[..., PrimitiveDesc]
     """From `post_ops=` to the descriptor of the same problem with those."""
+    overwrites: Value | None = None
+    """What a sum post-op finds in dst."""
+    _is_checked: bool = False
 
-    def compile(self) -> None:
-        self._primitive = Primitive(self.pd)
+    @cached_property
+    def primitive(self) -> Primitive:
+        return Primitive(self.pd)
+
+    @property
+    def result(self) -> Value:
+        return self.writes[self.pd.outputs[0]]
+
+    @property
+    def signature(self) -> Hashable:
+        return self.pd
 
     @property
     def step(self) -> Step:
-        pd, source = self.pd, next(iter(self.reads.values()))
-        details = f"{source.desc} -> {self.writes['dst'].desc}"
+        pd, sources = self.pd, [*self.reads.values(), *filter(None, [self.overwrites])]
+        details = f"{sources[0].layout} -> {self.result.layout}"
         if self.post_ops:
             details += f", post-ops {'+'.join(map(str, self.post_ops))}"
-        return Step(name=self.name, kind=pd.kind, ops=self.ops, impl=pd.impl, engine=pd.engine, pd=pd, details=details)
+        fields: dict[str, Any] = {"reads": _marks(sources), "writes": _marks(self.writes.values()), "details": details}
+        return Step(name=self.name, kind=pd.kind, ops=self.ops, impl=pd.impl, engine=pd.engine, pd=pd, **fields)
 
-    def bind(self, memory_of: Callable[[Value], Memory], scratchpad: Memory | None) -> list[Launch]:
-        memories = {name: memory_of(value) for name, value in {**self.reads, **self.writes}.items()}
-        return self._primitive.bind(memories, scratchpad)
+    def bind(self, locate: Locate, scratchpad: Argument | None, engine: Engine) -> Launch:
+        """Only the first binding is checked: later ones differ in no more than places and the values of symbols."""
+        args, own = {name: locate(value) for name, value in {**self.reads, **self.writes}.items()}, self.pd.engine
+        if self._is_checked and (scratchpad or not self.pd.scratchpad_size):
+            launch = self.primitive._bind_unchecked(args | {"scratchpad": scratchpad} if scratchpad else args)
+        else:
+            memories = {name: _memory(arg, own) for name, arg in args.items()}
+            (launch,) = self.primitive.bind(memories, scratchpad and _memory(scratchpad, own))
+            self._is_checked = True
+        if own is engine:
+            return launch
+        stream = Stream(own)
+        return _BlockingLaunch(lambda: stream.submit([launch]).wait())
 
 
 @dataclass(eq=False, kw_only=True)
@@ -96,31 +101,41 @@ class HostCall(Instruction):
 
     kind: str
     function: Callable[..., Mapping[str, NDArray[Any]]]
+    parameters: Hashable = None
+    """All that tells it from another function of its kind."""
+
+    @property
+    def signature(self) -> Hashable:
+        return self.kind, self.parameters
 
     @property
     def step(self) -> Step:
-        source, target = next(iter(self.reads.values())), next(iter(self.writes.values()))
-        route = f"{source.desc} from {source.buffer.engine} to {target.buffer.engine}"
-        details = route if self.kind == "transfer" else str(target.desc)
-        impl = f"graph:{self.kind}"
-        return Step(name=self.name, kind=self.kind, ops=self.ops, impl=impl, engine=Engine("cpu"), details=details)
+        target = next(iter(self.writes.values()))
+        details = str(target.layout)
+        if self.kind == "transfer":
+            details += f" from {self.values[0].buffer.engine} to {target.buffer.engine}"
+        fields: dict[str, Any] = {"reads": _marks(self.reads.values()), "writes": _marks(self.writes.values())}
+        impl, host = f"graph:{self.kind}", Engine("cpu")
+        return Step(name=self.name, kind=self.kind, ops=self.ops, impl=impl, engine=host, details=details, **fields)
 
-    def bind(self, memory_of: Callable[[Value], Memory], scratchpad: Memory | None) -> list[Launch]:
-        sources = {name: memory_of(value) for name, value in self.reads.items()}
-        targets = {name: memory_of(value) for name, value in self.writes.items()}
+    def bind(self, locate: Locate, scratchpad: Argument | None, engine: Engine) -> Launch:
+        sources = {name: _memory(locate(value), value.buffer.engine) for name, value in self.reads.items()}
+        targets = {name: _memory(locate(value), value.buffer.engine) for name, value in self.writes.items()}
 
         def run() -> None:
             for name, array in self.function(**{name: memory.numpy() for name, memory in sources.items()}).items():
                 targets[name].write(array)
 
-        return [_BlockingLaunch(run)]
-
-
-def from_host(launches: Sequence[Launch]) -> Launch:
-    """Launches of the CPU as one that any device's queue can run."""
-    stream = Stream("cpu")
-    return _BlockingLaunch(lambda: stream.submit(launches))
+        return _BlockingLaunch(run)
 
 
 class _BlockingLaunch(CallLaunch):
     is_blocking = True
+
+
+def _memory(arg: Argument, engine: Engine) -> Memory:
+    return Memory.from_storage(arg.desc, engine, arg.storage)
+
+
+def _marks(values: Iterable[Value]) -> tuple[Hashable, ...]:
+    return tuple(value.buffer if value.buffer.port is None else value.buffer.port for value in values)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from dnnl_runtime.errors import InvalidArguments, check, suggest
-from dnnl_runtime.graph.logical_tensor import Dims
+from dnnl_runtime.graph.logical_tensor import Dims, extents_of
 from dnnl_runtime.layout import DataType, integer, integers
 from dnnl_runtime.problems.algorithms import as_f32
 
@@ -28,8 +28,17 @@ def first_type(dtypes: Sequence[DataType]) -> DataType:
     return dtypes[0]
 
 
+def stated_type(dtypes: Sequence[DataType]) -> DataType:
+    raise InvalidArguments("the output needs the dtype to convert to")
+
+
 def same_shape(attrs: Attrs, src: Dims) -> Dims:
     return src
+
+
+def common_shape(attrs: Attrs, first: Dims, second: Dims) -> Dims:
+    check(first == second, f"the inputs have dims {first} and {second}, which must be equal")
+    return first
 
 
 @dataclass(frozen=True)
@@ -39,19 +48,30 @@ class Schema:
     inputs: tuple[str, ...] | None = ("src",)
     """None for any number."""
     attributes: Mapping[str, Attribute] = field(default_factory=dict)
-    shape: Callable[..., Dims] | None = same_shape
-    """From the attributes and each input's dims to the output's; None if nothing can be inferred."""
+    shape: Callable[..., Dims | list[Dims]] | None = same_shape
+    """From the attributes and each input's dims to the output's, or a list for all; None if nothing can be inferred."""
     dtype: Callable[[Sequence[DataType]], DataType] = first_type
-    """The output's type where its logical tensor gives none."""
+    """The first output's type where its logical tensor gives none."""
     optional_inputs: int = 0
-    outputs: int | None = 1
+    outputs: Collection[int] | None = (1,)
+    """How many it may have; None for any number."""
+    further_dtype: Callable[[Sequence[DataType]], DataType] = lambda dtypes: DataType.f32
+
+    def output_shapes(self, attrs: Attrs, inputs: Sequence[Dims]) -> list[Dims]:
+        assert self.shape
+        shapes = self.shape(attrs, *inputs)
+        return shapes if isinstance(shapes, list) else [shapes]
+
+    def output_type(self, number: int, inputs: Sequence[DataType]) -> DataType:
+        return (self.further_dtype if number else self.dtype)(inputs)
 
     def check_arity(self, inputs: int, outputs: int) -> None:
         if self.inputs is not None:
             required = len(self.inputs) - self.optional_inputs
             names = [*self.inputs[:required], *(f"optionally {name}" for name in self.inputs[required:])]
             check(required <= inputs <= len(self.inputs), f"it has {inputs} inputs, expected {', '.join(names)}")
-        check(self.outputs in (None, outputs), f"it has {outputs} outputs, expected {self.outputs}")
+        if self.outputs is not None:
+            check(outputs in self.outputs, f"it has {outputs} outputs, expected {' or '.join(map(str, self.outputs))}")
 
     def complete(self, given: Attrs) -> dict[str, Any]:
         """The attributes checked, with defaults for those left out."""
@@ -75,7 +95,15 @@ def whole(default: int = REQUIRED) -> Attribute:
 
 
 def wholes(default: Dims = REQUIRED) -> Attribute:
-    return Attribute(integers, default)
+    return Attribute(extents_of, default)
+
+
+def reals(default: tuple[float, ...] = REQUIRED) -> Attribute:
+    def parse(name: str, values: Any) -> tuple[float, ...]:
+        check(isinstance(values, Iterable), f"{name} is {values!r}, expected a sequence of numbers")
+        return tuple(as_f32(name, value) for value in values)
+
+    return Attribute(parse, default)
 
 
 def per_axis(default: int = REQUIRED) -> Attribute:

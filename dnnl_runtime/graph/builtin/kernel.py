@@ -1,0 +1,66 @@
+"""A program with its constants, bound to memories."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+
+from dnnl_runtime.api import Memory
+from dnnl_runtime.device import Argument, Launch
+from dnnl_runtime.graph.backend import PartitionKernel
+from dnnl_runtime.graph.builtin.instructions import Instruction, PrimitiveCall
+from dnnl_runtime.graph.builtin.program import Program, Tenant
+from dnnl_runtime.graph.builtin.values import Buffer, Value
+from dnnl_runtime.graph.layouts import concrete
+from dnnl_runtime.graph.symbols import Sizes
+from dnnl_runtime.layout import MemoryDesc
+
+
+class ProgramKernel(PartitionKernel):
+    def __init__(self, program: Program, constants: Mapping[Buffer, Memory], sizes: Sizes | None = None) -> None:
+        """A program with symbols can be bound only once it is `sized`."""
+        self._program, self._constants = program, constants
+        self.steps, self.preparation = program.steps, program.preparation
+        if sizes or program.is_static:
+            sizes = sizes or Sizes()
+            self._desc_of = functools.cache(functools.partial(concrete, sizes=sizes))
+            self._placements = {engine: arena.placed(sizes) for engine, arena in program.arenas.items()}
+            self.scratchpad = self._placements[program.engine].nbytes
+
+    def sized(self, sizes: Sizes) -> PartitionKernel:
+        return self if self._program.is_static else ProgramKernel(self._program, self._constants, sizes)
+
+    def bind(self, memories: Mapping[int, Memory], scratchpad: Memory) -> list[Launch]:
+        return self.binder(scratchpad)(memories)
+
+    def binder(self, scratchpad: Memory) -> Callable[[Mapping[int, Memory]], list[Launch]]:
+        """Instructions that touch no input or output are bound now."""
+        program, placements = self._program, self._placements
+        rooms = {
+            engine: scratchpad if engine is program.engine else Memory(MemoryDesc((placement.nbytes,), "u8"), engine)
+            for engine, placement in placements.items()
+        }
+
+        def in_room(tenant: Tenant, desc: MemoryDesc, room: Memory) -> Argument:
+            start = (room.desc.offset0 + placements[room.engine].offsets[tenant]) * 8 // desc.dtype.bits
+            return Argument(room.storage, desc.at_offset(start + desc.offset0))
+
+        def bound(each: Instruction, ports: Mapping[int, Memory]) -> Launch:
+            def locate(value: Value) -> Argument:
+                buffer, desc = value.buffer, self._desc_of(value.layout)
+                if buffer.is_temporary:
+                    return in_room(program.homes.get(buffer, buffer), desc, rooms[buffer.engine])
+                memory = self._constants[buffer] if buffer.is_constant or buffer.port is None else ports[buffer.port]
+                return Argument(memory.storage, desc.at_offset(memory.desc.offset0 + desc.offset0))
+
+            own = None
+            if isinstance(each, PrimitiveCall) and each.pd.scratchpad_size:
+                own = in_room(each, each.pd.scratchpad_desc, rooms[each.pd.engine])
+            return each.bind(locate, own, program.engine)
+
+        inner = [None if _touches_ports(each) else bound(each, {}) for each in program.always]
+        return lambda ports: [launch or bound(each, ports) for launch, each in zip(inner, program.always, strict=True)]
+
+
+def _touches_ports(instruction: Instruction) -> bool:
+    return any(buffer.port is not None and not buffer.is_constant for buffer, _ in instruction.values)

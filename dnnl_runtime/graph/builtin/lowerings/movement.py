@@ -1,0 +1,71 @@
+"""Ops that compute nothing. Most are views."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from dnnl_runtime import api
+from dnnl_runtime.graph.builtin.site import Lowering, Site
+from dnnl_runtime.graph.builtin.values import Value
+from dnnl_runtime.graph.layouts import dense
+from dnnl_runtime.graph.schemas.structure import slice_steps, transposition
+from dnnl_runtime.graph.symbols import fixed, hint, is_symbolic
+from dnnl_runtime.layout import DataType
+
+_LEAST_INDICES = 4096  # So that one table serves all usual lengths.
+
+
+def _slice(site: Site) -> Value:
+    (src,), starts, steps = site.inputs, site.attrs["starts"], slice_steps(site.attrs)
+    if not all(site.dims) or (src.dtype.bits >= 8 and all(step >= 0 for step in steps)):
+        return site.builder.window(src, site.dims, starts, steps, site.name)
+    dst = dense(site.dims, site.dtype)
+    return site.call(api.copy, {"src": src}, {"dst": dst}, starts=fixed(starts), steps=fixed(steps))[0]
+
+
+def _concat(site: Site) -> Value:
+    srcs = [value for value in site.inputs if value.layout.size] or site.inputs[:1]
+    if len(srcs) == 1:
+        return srcs[0]
+    return site.run(api.concat, {f"srcs[{i}]": value for i, value in enumerate(srcs)}, axis=site.attrs["axis"])
+
+
+def _gather(site: Site) -> Value:
+    src, indices = site.inputs
+    if indices.dtype not in ("s32", "s64") and not indices.dtype.is_float:
+        indices = site.cast(indices, DataType.s32)
+    dst = dense(site.dims, site.dtype)
+    return site.call(api.gather, {"src": src, "indices": indices}, {"dst": dst}, axis=site.attrs["axis"])[0]
+
+
+def _pad(site: Site) -> Value:
+    begins, ends = fixed(site.attrs["pads_begin"]), fixed(site.attrs["pads_end"])
+    if not any(begins + ends):
+        return site.inputs[0]
+    padding, mode, value = list(zip(begins, ends, strict=True)), site.attrs["mode"], site.attrs["value"]
+    return site.run(api.pad, {"src": site.inputs[0]}, padding=padding, mode=mode, value=value)
+
+
+def _index(site: Site) -> Value:
+    """A view of a table of the first integers."""
+    axis = site.attrs["axis"] % site.rank
+    count = length = site.dims[axis]
+    if is_symbolic(length):
+        count = _LEAST_INDICES
+        while count < hint(length) or length > count:  # The second comparison becomes the guard.
+            count *= 2
+    table = site.cast(site.literal(np.arange(count), DataType.s32), site.dtype)
+    column = site.builder.window(table, (length,), (0,), (1,), site.name)
+    return site.broadcast(column.with_axes(1, site.rank - 1 - axis), site.dims)
+
+
+LOWERINGS: dict[str, Lowering] = {
+    "Concat": _concat,
+    "Expand": lambda site: site.broadcast(site.inputs[0], site.dims),
+    "Gather": _gather,
+    "GenIndex": _index,
+    "Pad": _pad,
+    "Slice": _slice,
+    "StaticReshape": lambda site: site.inputs[0],
+    "StaticTranspose": lambda site: site.inputs[0].transposed(transposition(site.attrs, site.rank)),
+}

@@ -1,0 +1,80 @@
+"""The backward ops against PyTorch's autograd."""
+
+import numpy as np
+import pytest
+import torch
+from graph.functions import FUNCTIONS
+from graph.oracle import NCX, OIX
+from support import assert_close, random_array
+
+import dnnl_runtime as dnnl
+
+IMAGE, WINDOW = (2, 5, 4), {"kernel": 3, "strides": 2, "pads_begin": 1, "pads_end": 1}
+GROUPED = {"groups": 2, "strides": 2}
+IOX = {"weights_format": "IOX", **NCX, **GROUPED}
+FROM_SRC = {
+    "Abs": {},
+    "GELU": {},
+    "HardSigmoid": {"alpha": 0.5, "beta": 0.5},
+    "HardSwish": {},
+    "Mish": {},
+    "SoftPlus": {},
+}
+FROM_EITHER = {
+    "Clamp": {"min": -0.5, "max": 0.5},
+    "Elu": {"alpha": 0.5},
+    "ReLU": {},
+    "Sigmoid": {},
+    "Sqrt": {},
+    "Tanh": {},
+}
+
+# The backward kind, the dims of the forward inputs, shared attributes, its own, its inputs, and what it derives.
+# Among its inputs, a digit is a forward input, "y" the result, "d" its gradient, and "m" and "v" the statistics.
+CASES = [
+    *[(f"{kind}Backward", [IMAGE], attrs, {}, "0d", [0]) for kind, attrs in FROM_SRC.items()],
+    *[(f"{kind}Backward", [IMAGE], attrs, {}, "yd", [0]) for kind, attrs in FROM_EITHER.items()],
+    ("ClampBackward", [IMAGE], FROM_EITHER["Clamp"], {"use_dst": False}, "0d", [0]),
+    ("BiasAddBackward", [IMAGE, (4,)], {}, {}, "d", [1]),
+    ("PReLUBackward", [IMAGE, (5,)], NCX, {}, "01d", [0, 1]),
+    ("SoftMaxBackward", [IMAGE], {}, {}, "dy", [0]),
+    ("LogSoftmaxBackward", [IMAGE], {}, {}, "dy", [0]),
+    ("MaxPoolBackward", [IMAGE], WINDOW, {}, "0d", [0]),
+    ("AvgPoolBackward", [IMAGE], {**WINDOW, "exclude_pad": True}, {"src_shape": IMAGE}, "d", [0]),
+    ("InterpolateBackward", [IMAGE], {"mode": "linear", "sizes": (7,)}, {}, "0d", [0]),
+    ("ConvolutionBackwardData", [IMAGE, (3, 2, 6)], GROUPED, {}, "d1", [0]),
+    ("ConvolutionBackwardData", [IMAGE, (3, 5, 3)], {**OIX, "strides": 2}, {"dst_shape": IMAGE}, "d1", [0]),
+    ("ConvolutionBackwardWeights", [IMAGE, (3, 2, 6)], GROUPED, {"weights_shape": (3, 2, 6)}, "0d", [1]),
+    ("ConvTransposeBackwardData", [(2, 4, 5), (4, 3, 2)], IOX, {}, "d1", [0]),
+    ("ConvTransposeBackwardWeights", [(2, 4, 5), (4, 3, 2)], IOX, {"weights_shape": (4, 3, 2)}, "0d", [1]),
+    ("LayerNormBackward", [IMAGE, (4,), (4,)], {}, {}, "0dmv12", [0, 1, 2]),
+    ("BatchNormTrainingBackward", [IMAGE, *[(4,)] * 4], {}, {}, "0dmv3", [0, 3, 4]),
+]
+
+
+def test_every_backward_kind_has_a_case():
+    assert {case[0] for case in CASES} == {kind for kind in dnnl.graph.OP_KINDS if "Backward" in kind}
+
+
+@pytest.mark.parametrize(("kind", "shapes", "attrs", "own", "reads", "gives"), CASES, ids=[case[0] for case in CASES])
+def test_gradient(any_engine, kind, shapes, attrs, own, reads, gives):
+    forward = kind.partition("Backward")[0].replace("Training", "ForwardTraining")
+    arrays = [random_array(dims, seed=seed) for seed, dims in enumerate(shapes)]
+    sources = [torch.tensor(np.abs(a) + 1 if forward == "Sqrt" else a).double().requires_grad_() for a in arrays]
+    completed = dnnl.graph.schemas.SCHEMAS[forward].complete(attrs)
+    results = FUNCTIONS[forward](completed, *sources)
+    y, *others = results if isinstance(results, tuple) else [results]
+    known = {
+        "y": y,
+        "d": torch.tensor(random_array(y.shape, seed=9)).double(),
+        **dict(zip("vm", others[::-1], strict=False)),
+    }
+    known |= {str(position): source for position, source in enumerate(sources)}
+    wanted = torch.autograd.grad(y, [sources[position] for position in gives], known["d"])
+
+    graph, feeds = dnnl.graph.Graph(), {name: known[name].detach().float().numpy() for name in reads}
+    inputs = [graph.input(name, array.shape) for name, array in feeds.items()]
+    for number, tensor in enumerate(graph.op_with_outputs(len(gives), kind, *inputs, **attrs, **own)):
+        graph.output(f"gradient{number}", tensor)
+    for got, want in zip(dnnl.graph.compile(graph, any_engine, fallback=False)(feeds).values(), wanted, strict=True):
+        assert_close(got, want.numpy())

@@ -1,0 +1,73 @@
+"""oneDNN's JSON format."""
+
+import json
+
+import numpy as np
+import pytest
+from graph.oracle import Twin
+from support import assert_close
+
+import dnnl_runtime as dnnl
+from dnnl_runtime.graph import Graph
+
+
+def stored_tensor(id, shape, stride):
+    return {
+        "id": id,
+        "dtype": "f32",
+        "shape": shape,
+        "stride": stride,
+        "layout_type": "strided",
+        "property_type": "undef",
+    }
+
+
+def older_document():
+    """Without ports, as oneDNN once wrote them."""
+    op = {
+        "id": 7,
+        "name": "product",
+        "kind": "MatMul",
+        "attrs": {"transpose_b": {"type": "bool", "value": 1}},
+        "inputs": [stored_tensor(1, [1, 2], [2, 1]), stored_tensor(2, [3, 2], [2, 1])],
+        "outputs": [stored_tensor(3, [-1, -1], [-1, -1])],
+    }
+    return {"version": "3.0.0", "engine_kind": "cpu", "fpmath_mode": "strict", "graph": [op]}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_file_of_onednn_runs(encoding):
+    model = dnnl.graph.compile(Graph.from_json(json.dumps(older_document()).encode(encoding)))
+    assert model({"1": np.float32([[1, 2]]), "2": np.float32([[1, 0], [0, 1], [1, 1]])})["3"].tolist() == [[1, 2, 3]]
+
+
+def test_a_graph_comes_back_whole():
+    twin = Twin()
+    x, w = twin.input((1, 5, 5, 2), declared=(None, 5, 5, 2)), twin.input((3, 3, 2, 4))
+    y = twin.op("Clamp", twin.op("Convolution", x, w, strides=2, name='a "näme"'), min=-np.inf, max=0.1)
+    twin.graph.output("y", y)
+    text = twin.graph.to_json()
+    graph = Graph.from_json(text)
+    assert graph.to_json() == text
+    assert graph.ops[0].name == 'a "näme"'
+    assert json.loads(text)["graph"][0]["attrs"]["strides"] == {"type": "s64[]", "value": [2, 2]}
+    feeds = {str(x.id): twin.feeds["x0"], str(w.id): twin.feeds["x1"]}
+    assert_close(dnnl.graph.compile(graph)(feeds)["y"], twin.value(y))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda d: d.pop("graph"), "lacks 'graph'"),
+        (lambda d: d.update(version="3.13.0+dnnl-runtime.99"), "format 99"),
+        (lambda d: d["graph"][0].update(kind="Matmul"), "MatMul"),
+        (lambda d: d["graph"][0]["inputs"][1].update(shape="3x2"), r"'shape' of graph\[0\].inputs\[1\]"),
+        (lambda d: d["graph"][0]["inputs"][0].update(dtype="f33"), r"inputs\[0\].*f33"),
+        (lambda d: d["graph"].append(d["graph"][0]), "one id"),
+    ],
+)
+def test_a_broken_file_is_refused_with_the_place(change, message):
+    document = older_document()
+    change(document)
+    with pytest.raises(dnnl.InvalidArguments, match=message):
+        Graph.from_json(json.dumps(document))

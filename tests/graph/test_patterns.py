@@ -1,0 +1,141 @@
+"""What exporters spell out in small ops becomes one step, and what only looks like it does not."""
+
+import math
+
+import numpy as np
+import pytest
+from graph.oracle import Twin, work
+
+
+class Speller(Twin):
+    """A number among the inputs of an op is a constant."""
+
+    def __call__(self, kind, *inputs, **attrs):
+        tensors = [self.constant(values=each) if isinstance(each, int | float) else each for each in inputs]
+        return self.op(kind, *tensors, **attrs)
+
+    def mean(self, x, axes=(-1,)):
+        return self("ReduceMean", x, axes=axes, keep_dims=True)
+
+
+def kinds(model):
+    return [step.kind for step in model.steps]
+
+
+def gelu_erf(f, x, root=1.4142135):
+    return f("Multiply", f("Multiply", x, f("Add", f("Erf", f("Divide", x, root)), 1)), 0.5)
+
+
+def gelu_tanh(f, x, power=3):
+    inner = f("Multiply", math.sqrt(2 / math.pi), f("Add", x, f("Multiply", 0.044715, f("Pow", x, beta=power))))
+    return f("Multiply", f("Multiply", 0.5, x), f("Add", 1, f("Tanh", inner)))
+
+
+def swish(f, x):
+    return f("Multiply", f("Sigmoid", f("Multiply", x, 1.702)), x)
+
+
+def hard_swish(f, x, alpha=1 / 6):
+    return f("Multiply", x, f("HardSigmoid", x, alpha=alpha, beta=0.5))
+
+
+def layer_norm(f, x, axes=(-1,)):
+    centred = f("Subtract", x, f.mean(x))
+    return f("Divide", centred, f("Sqrt", f("Add", f.mean(f("Power", centred, 2), axes), 1e-3)))
+
+
+def rms_norm(f, x, power=-0.5):
+    return f("Multiply", f("Pow", f("Add", 1e-3, f.mean(f("Multiply", x, x), (1, 2))), beta=power), x)
+
+
+@pytest.mark.parametrize("function", [gelu_erf, gelu_tanh, swish, hard_swish])
+def test_an_activation_is_one_post_op(any_engine, function):
+    f = Speller()
+    model = f.check(any_engine, function(f, f("MatMul", f.input((3, 4)), f.constant((4, 5)))))
+    (step,) = model.steps
+    assert len(step.ops) == len(f.graph.ops) - 1
+    assert "+" not in step.details
+
+
+@pytest.mark.parametrize("function", [layer_norm, rms_norm])
+def test_a_norm_is_one_step_with_its_gamma_and_beta(any_engine, function):
+    f = Speller()
+    y = f("Add", f("Multiply", function(f, f.input((2, 3, 8))), f.constant((8,))), f.constant((8,)))
+    assert kinds(f.check(any_engine, y)) == ["layer_normalization"]
+
+
+@pytest.mark.parametrize(
+    ("function", "change"),
+    [(gelu_erf, 1.414), (gelu_tanh, 2), (hard_swish, 0.2), (layer_norm, (1,)), (layer_norm, (1, 2)), (rms_norm, -1)],
+)
+def test_a_near_miss_keeps_its_own_values(function, change):
+    f = Speller()
+    first, *rest = f.check("cpu", function(f, f.input((2, 8, 8)), change)).steps
+    assert rest or "post-ops" in first.details
+
+
+def test_a_part_of_a_pattern_can_be_an_output_too():
+    f = Speller()
+    x = f.input((3, 4))
+    gate = f("Sigmoid", x)
+    f.check("cpu", f("Multiply", x, gate), gate)
+
+
+def test_a_gated_mlp_is_three_products(any_engine):
+    f = Speller()
+    x = f.input((3, 8))
+    gate, up = (f("MatMul", x, f.constant((8, 6))) for _ in range(2))
+    y = f("MatMul", f("Multiply", f("Multiply", gate, f("Sigmoid", gate)), up), f.constant((6, 8)))
+    assert work(f.check(any_engine, y)) == ["MatMul", "MatMul+Sigmoid+Multiply+Multiply", "MatMul"]
+
+
+VISIBLE = np.array([[1, 0, 1, 1, 0], [0, 0, 0, 0, 0], [1, 1, 1, 1, 1]], bool)
+MASKINGS = {
+    "none": lambda f, s: s,
+    "scale": lambda f, s: f("Divide", s, 2.5),
+    "variable scale": lambda f, s: f("Multiply", f.input((1,)), s),
+    "added": lambda f, s: f("Add", f.input(values=np.where(VISIBLE, 0.5, -np.inf).astype("f")), f("Multiply", s, 0.3)),
+    "lowest": lambda f, s: f("Add", s, f.input(values=np.where(VISIBLE, 0, np.finfo("f").min).astype("f"))),
+    "selected": lambda f, s: f("Select", f.input(values=VISIBLE), s, -math.inf),
+    "filled": lambda f, s: f("Select", f.input(values=~VISIBLE), -math.inf, s),
+    "causal": lambda f, s: f("Select", f("GreaterEqual", *(f("GenIndex", s, axis=a) for a in (-2, -1))), s, -math.inf),
+}
+
+
+def attend(f, masking, query=(2, 3), key=(2, 3), **softmax):
+    scores = f("MatMul", f.input((*query, 3, 8)), f.input((*key, 5, 8)), transpose_b=True)
+    return f("MatMul", f("SoftMax", MASKINGS[masking](f, scores), **{"axis": -1, **softmax}), f.input((*key, 5, 6)))
+
+
+@pytest.mark.parametrize("masking", MASKINGS)
+def test_attention_keeps_no_scores(any_engine, masking):
+    """A query that sees no key gives NaN, as the softmax would."""
+    f = Speller()
+    steps = kinds(f.check(any_engine, attend(f, masking)))
+    assert "attention" in steps
+    assert not {"matmul", "softmax"} & set(steps)
+    assert masking not in ("none", "scale", "causal") or steps == ["attention"]
+
+
+@pytest.mark.parametrize(("query", "key"), [((), ()), ((2,), (2,)), ((2, 3), (1, 1)), ((2, 2, 3), (2, 2, 1))])
+def test_attention_of_any_rank_and_with_shared_keys(query, key):
+    f = Speller()
+    assert kinds(f.check("cpu", attend(f, "added", query, key, mode="inf_as_zero"))) == ["attention"]
+
+
+@pytest.mark.parametrize("change", [{"axis": 2}, {"query": (2, 1)}, {"query": (2, 2, 3), "key": (2, 1, 3)}], ids=str)
+def test_what_the_attention_primitive_cannot_say_stays_apart(change):
+    f = Speller()
+    assert "attention" not in kinds(f.check("cpu", attend(f, "scale", **change)))
+
+
+def test_select_and_a_cast_end_a_chain(any_engine):
+    f = Speller()
+    y = f("Select", f.input(values=VISIBLE), f("MatMul", f.input((3, 4)), f.constant((4, 5))), 7)
+    assert work(f.check(any_engine, f("TypeCast", y, dtype="bf16"))) == ["MatMul+Select+TypeCast"]
+
+
+def test_work_on_an_expanded_tensor_is_not_repeated():
+    f = Speller()
+    model = f.check("cpu", f("Exp", f("Expand", f.input((4, 1)), shape=(4, 100))))
+    assert model.steps[0].pd.desc("dst").dims == (4, 1)
