@@ -1,0 +1,67 @@
+"""What a converter gets besides its inputs, and the table of converters."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+from dnnl_runtime.errors import check, choose
+from dnnl_runtime.onnx.definition import Body, Node
+from dnnl_runtime.onnx.values import Value
+
+Results: TypeAlias = Value | Sequence[Value | None]
+Converter: TypeAlias = Callable[..., Results]
+"""From a `Call` and the node's inputs, with None for one that is left out."""
+C = TypeVar("C", bound=Converter)
+
+CONVERTERS: dict[str, Converter] = {}
+
+
+class Requirement(NamedTuple):
+    """What ONNX calls an error, but only a run can tell."""
+
+    is_met: Value
+    complaint: str
+
+
+@dataclass(frozen=True)
+class Call:
+    node: Node
+    algorithm: str
+    requirements: list[Requirement]
+    run: Callable[[Body, Sequence[Value]], list[Value]]
+    """Trace a subgraph, which sees the values around the node."""
+    by_definition: Callable[[], Results]
+    """Trace the node as the ops that define it."""
+
+    def __getitem__(self, attribute: str) -> Any:
+        """None for one that has no default, or that the op lacks in this opset."""
+        return self.node.attrs.get(attribute)
+
+    def choice(self, attribute: str, *options: str) -> str:
+        """The first option stands in where the opset has no such attribute."""
+        lower = {option.lower(): option for option in options}
+        return lower[choose(attribute, self.node.attrs.get(attribute, options[0]), lower)]
+
+    def numbers(self, attribute: str, given: Value | None) -> list[Any] | None:
+        """What older opsets give as an attribute, and newer ones as an input."""
+        return given.numbers() if given else self[attribute]
+
+    def wants(self, output: int) -> bool:
+        return any(self.node.outputs[output : output + 1])
+
+    def require(self, condition: Value, complaint: str) -> None:
+        """Make every call fail in which the condition, one boolean, is false."""
+        if condition.array is None:
+            self.requirements.append(Requirement(condition, f"{self.node}: {complaint}"))
+        else:
+            check(condition.number(), complaint)
+
+
+def converts(*op_types: str) -> Callable[[C], C]:
+    def register(converter: C) -> C:
+        CONVERTERS.update(dict.fromkeys(op_types, converter))
+        return converter
+
+    return register

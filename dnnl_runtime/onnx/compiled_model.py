@@ -1,0 +1,216 @@
+"""An ONNX model as one callable."""
+
+from __future__ import annotations
+
+import contextvars
+import threading
+from collections import OrderedDict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from types import MappingProxyType
+from typing import Any
+
+from dnnl_runtime.api import Engine, EngineLike
+from dnnl_runtime.api.binding import check_names
+from dnnl_runtime.api.memory import as_ndarray
+from dnnl_runtime.errors import InvalidArguments, Unimplemented, check, choose, suggest
+from dnnl_runtime.graph import CompiledGraph, Graph, LogicalTensor, Partition, Step
+from dnnl_runtime.graph.compiled_graph import Port, compile_traced
+from dnnl_runtime.graph.executable import Settings
+from dnnl_runtime.graph.layouts import Dims
+from dnnl_runtime.graph.partitioning import POLICIES
+from dnnl_runtime.graph.variants import fits, is_open
+from dnnl_runtime.layout import MemoryDesc
+from dnnl_runtime.onnx.definition import Array, Definition, Input
+from dnnl_runtime.onnx.emitting import emit
+from dnnl_runtime.onnx.reading import Source, read
+from dnnl_runtime.onnx.tracing import trace
+from dnnl_runtime.onnx.values import INPUT, MOST_HOST_ELEMENTS, NeedsInput, Value
+
+MOST_SPECIALIZATIONS = 16
+_UNLESS = "false if "
+_ALGORITHMS = ("auto", "direct", "winograd")
+
+
+def compile(
+    model: Source,
+    engine: EngineLike = "cpu",
+    *,
+    algorithm: str = "auto",
+    fallback: bool = True,
+    policy: str = "fusion",
+    shapes: Mapping[str, Sequence[int]] = MappingProxyType({}),
+) -> CompiledModel:
+    """A file or a ModelProto as a callable. One with unsupported ops is `Unimplemented`, which lists them all.
+
+    `algorithm` is that of convolutions; `fallback` and `policy` are as in `dnnl.graph.compile`. `shapes` fixes the
+    dims of inputs that the model leaves open.
+    """
+    settings = Settings(Engine.of(engine), fallback, policy)
+    return CompiledModel(with_shapes(read(model), shapes), settings, algorithm)
+
+
+def with_shapes(definition: Definition, shapes: Mapping[str, Sequence[int]]) -> Definition:
+    check(isinstance(shapes, Mapping), f"shapes is {shapes!r}, expected a dict of dims by the name of the input")
+    inputs = dict(definition.inputs)
+    for name, dims in {} if definition.lacking else shapes.items():
+        check(name in inputs, f"shapes names {name!r}, which is not an input{suggest(str(name), inputs)}")
+        dtype, pattern = inputs[name]
+        dims = MemoryDesc(dims).dims
+        check(
+            pattern is None or fits(dims, pattern), f"input {name!r} has shape {dims}, expected {tuple(pattern or ())}"
+        )
+        inputs[name] = Input(dtype, dims)
+    return definition._replace(inputs=inputs)
+
+
+class CompiledModel:
+    """Call it with arrays by name. Threads may share it.
+
+    Its queries are those of `CompiledGraph`. They describe the latest compilation, and are empty while that waits for
+    a first call.
+    """
+
+    def __init__(self, definition: Definition, settings: Settings, algorithm: str = "auto") -> None:
+        if definition.lacking:
+            raise Unimplemented(f"the model uses what is not supported: {', '.join(definition.lacking)}")
+        choose("policy", settings.policy, POLICIES)
+        self.engine, self._settings = settings.engine, settings
+        self._algorithm = choose("algorithm", algorithm, _ALGORITHMS)
+        self._definition: Definition | None = definition
+        self._inputs, self._output_names = definition.inputs, tuple(definition.body.outputs)
+        self._context, self._lock = contextvars.copy_context(), threading.Lock()
+        self._structural: tuple[str, ...] = ()
+        """The inputs whose values shape the graph."""
+        self._graphs: OrderedDict[Hashable, CompiledGraph] = OrderedDict()
+        self._latest: CompiledGraph | None = None
+
+        patterns = [each.pattern for each in self._inputs.values()]
+        if None not in patterns:
+            with suppress(NeedsInput):
+                self._graph_for({})
+        if self._latest and not any(is_open(dim) for pattern in patterns for dim in pattern or ()):
+            self._definition = None  # Nothing will be traced again, so only the packed weights need stay.
+
+    @property
+    def inputs(self) -> Mapping[str, LogicalTensor]:
+        tensors = {}
+        for number, (name, (dtype, pattern)) in enumerate(self._inputs.items()):
+            dims = None if pattern is None else [dim if isinstance(dim, int) else None for dim in pattern]
+            tensors[name] = LogicalTensor(number, dtype, dims)
+        return tensors
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        """In the model's order."""
+        return self._output_names
+
+    @property
+    def outputs(self) -> Mapping[str, LogicalTensor]:
+        outputs = self._latest.outputs if self._latest else {}
+        return {name: tensor for name, tensor in outputs.items() if name in self._output_names}
+
+    @property
+    def partitions(self) -> tuple[Partition, ...]:
+        return self._latest.partitions if self._latest else ()
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        return self._latest.steps if self._latest else ()
+
+    @property
+    def preparation(self) -> tuple[Step, ...]:
+        return self._latest.preparation if self._latest else ()
+
+    @property
+    def scratchpad_size(self) -> int:
+        return self._latest.scratchpad_size if self._latest else 0
+
+    def explain(self) -> str:
+        waiting = f"model on {self.engine}: compiled when a call, or prepare(), gives its inputs"
+        return self._latest.explain() if self._latest else waiting
+
+    def to_dot(self) -> str:
+        return self._latest.to_dot() if self._latest else "digraph model {\n}\n"
+
+    def prepare(self, inputs: Mapping[str, Any]) -> None:
+        """Compile now, if a call with these arrays would have to."""
+        arrays = self._checked(inputs)
+        while True:
+            with self._noting_structural():
+                return self._graph_for(arrays).prepare({name: array.shape for name, array in arrays.items()})
+
+    def __call__(self, inputs: Mapping[str, Any] = MappingProxyType({})) -> dict[str, Array]:
+        """The outputs, as new arrays. The inputs are NumPy arrays or DLPack tensors of the declared dims and types."""
+        arrays = self._checked(inputs)
+        while True:
+            with self._noting_structural():
+                results = self._graph_for(arrays)(arrays)
+                break
+        for name, result in results.items():
+            if name not in self._output_names and not result:
+                raise InvalidArguments(name.removeprefix(_UNLESS))
+        return {name: results[name] for name in self._output_names}
+
+    def _checked(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
+        check(isinstance(inputs, Mapping), f"expected a dict of arrays by name, got a {type(inputs).__name__}")
+        check_names("model", self._inputs, inputs)
+        arrays = {name: as_ndarray(inputs[name]) for name in self._inputs}
+        for name, (dtype, pattern) in self._inputs.items():
+            array = arrays[name]
+            if array.dtype != dtype.numpy or (pattern is not None and not fits(array.shape, pattern)):
+                expected = f"expected {'any shape' if pattern is None else tuple(pattern)} and {dtype.numpy}"
+                raise InvalidArguments(f"input {name!r} has shape {array.shape} and type {array.dtype}, {expected}")
+        return arrays
+
+    @contextmanager
+    def _noting_structural(self) -> Iterator[None]:
+        """A trace may find one more input that shapes the graph; then the caller tries again."""
+        try:
+            yield
+        except NeedsInput as need:
+            with self._lock:
+                self._structural = tuple(dict.fromkeys((*self._structural, need.name)))
+
+    def _graph_for(self, arrays: Mapping[str, Array]) -> CompiledGraph:
+        with self._lock:
+            # An input's size is open where the model leaves it so, and only a small one is worth keeping.
+            given = {name: arrays[name] for name in self._structural if arrays[name].size <= MOST_HOST_ELEMENTS}
+            ranks = tuple(arrays[name].ndim for name, each in self._inputs.items() if each.pattern is None)
+            key = ranks, tuple((name, array.shape, array.tobytes()) for name, array in given.items())
+            if key not in self._graphs:
+                self._graphs[key] = self._context.copy().run(self._compile, arrays, given)
+                if len(self._graphs) > MOST_SPECIALIZATIONS:
+                    self._graphs.popitem(last=False)
+            self._graphs.move_to_end(key)
+            self._latest = self._graphs[key]
+            return self._latest
+
+    def _compile(self, arrays: Mapping[str, Array], given: Mapping[str, Array]) -> CompiledGraph:
+        assert self._definition
+        ports = {}
+        for name, (dtype, pattern) in self._inputs.items():
+            known = given[name].shape if name in given else pattern
+            ports[name] = Port(dtype, [None] * arrays[name].ndim if known is None else known)
+        values = {name: array.copy() for name, array in given.items()}
+        tracer = partial(_traced_graph, self._definition, self._algorithm, values)
+        return compile_traced(ports, tracer, self._settings)
+
+
+def _traced_graph(
+    definition: Definition,
+    algorithm: str,
+    given: Mapping[str, Array],
+    dims: Mapping[str, Dims],
+) -> Graph:
+    """Each requirement becomes a further output, named after its complaint."""
+    inputs = {
+        name: Value(dtype, dims[name], kind=INPUT, name=name, evaluated=given.get(name))
+        for name, (dtype, _) in definition.inputs.items()
+    }
+    outputs, requirements = trace(definition, inputs, algorithm)
+    for is_met, complaint in requirements:
+        name = _UNLESS + complaint
+        outputs[name] = outputs[name] & is_met if name in outputs else is_met
+    return emit(Graph(), inputs.values(), outputs)

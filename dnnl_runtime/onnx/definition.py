@@ -1,0 +1,67 @@
+"""A model as plain Python values. None refers to the protobuf, so its copy of the weights can be freed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+from numpy.typing import NDArray
+
+from dnnl_runtime.graph.variants import Pattern
+from dnnl_runtime.layout import DataType
+
+Array: TypeAlias = NDArray[Any]
+
+
+class Input(NamedTuple):
+    dtype: DataType
+    pattern: Pattern | None
+    """None if even the rank is open."""
+
+
+class Parameter(NamedTuple):
+    """What an op's schema asks of one input."""
+
+    name: str
+    is_optional: bool
+    type_name: str | None
+    """Inputs that share it have one type."""
+    dtypes: frozenset[DataType]
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    op_type: str
+    name: str
+    inputs: Sequence[str]
+    outputs: Sequence[str]
+    """On either side, "" is one that is left out."""
+    attrs: Mapping[str, Any]
+    """With the schema's defaults."""
+    version: int = 0
+    """The opset in which the op last changed; 0 for a call of the model's own function."""
+    parameters: Sequence[Parameter] = ()
+    function: Callable[[tuple[Input | None, ...]], Body] | None = None
+    """For an op that is defined by others: its body, for inputs of these types and dims."""
+
+    def __str__(self) -> str:
+        return f"{self.op_type} {self.name!r}"
+
+
+@dataclass(frozen=True, eq=False)
+class Body:
+    """A graph, a branch, a loop's body or a function."""
+
+    inputs: Sequence[str]
+    outputs: Sequence[str]
+    constants: Mapping[str, Array]
+    nodes: Sequence[Node]
+
+
+class Definition(NamedTuple):
+    body: Body
+    inputs: Mapping[str, Input]
+    outputs: Mapping[str, DataType | None]
+    lacking: Sequence[str]
+    """The ops and types in it that cannot be imported. With any, the rest is incomplete."""

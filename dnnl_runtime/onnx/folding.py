@@ -1,0 +1,158 @@
+"""Graph ops on the host, for constants and for the numbers that decide shapes.
+
+An integer array has the type `object` while it holds symbols.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from dnnl_runtime.graph.layouts import Dims
+from dnnl_runtime.graph.symbols import fixed, is_symbolic
+from dnnl_runtime.layout import DataType
+from dnnl_runtime.onnx.definition import Array
+
+
+def _truncated_quotient(a: int, b: int) -> int:
+    """As in the kernels, a divisor of 0 gives 0."""
+    return abs(a) // abs(b) * (-1 if (a < 0) != (b < 0) else 1) if b else 0
+
+
+def _slice(attrs: Mapping[str, Any], shape: Dims, src: Array) -> Array:
+    runs = zip(fixed(attrs["starts"]), attrs["steps"], shape, strict=True)
+    return src[np.ix_(*(start + step * np.arange(count) for start, step, count in runs))]
+
+
+def _index(attrs: Mapping[str, Any], shape: Dims, src: Array) -> Array:
+    return np.broadcast_to(np.indices(shape, sparse=True)[attrs["axis"]], shape)
+
+
+def _reduction(function: np.ufunc) -> Callable[..., Any]:
+    return lambda attrs, shape, src: np.reshape(function.reduce(_exact(src), attrs["axes"], keepdims=True), shape)
+
+
+_ON_WHOLE_ARRAYS: dict[str, Any] = {
+    "Concat": lambda attrs, shape, *srcs: np.concatenate(srcs, attrs["axis"]),
+    "Expand": lambda attrs, shape, src: np.broadcast_to(src, shape),
+    "Gather": lambda attrs, shape, src, at: np.take(src, _without_symbols(at), attrs["axis"], mode="wrap"),
+    "GenIndex": _index,
+    "Select": lambda attrs, shape, *srcs: np.where(*srcs),
+    "Slice": _slice,
+    "StaticReshape": lambda attrs, shape, src: src.reshape(shape),
+    "StaticTranspose": lambda attrs, shape, src: src.transpose(attrs["order"]),
+    "TypeCast": lambda attrs, shape, src: _exact(src),
+    "ReduceMax": _reduction(np.maximum),
+    "ReduceMin": _reduction(np.minimum),
+    "ReduceProd": _reduction(np.multiply),
+    "ReduceSum": _reduction(np.add),
+}
+_ON_ANY_NUMBERS: dict[str, Callable[..., Any]] = {
+    "Add": operator.add,
+    "Subtract": operator.sub,
+    "Multiply": operator.mul,
+    "Equal": operator.eq,
+    "NotEqual": operator.ne,
+    "Greater": operator.gt,
+    "GreaterEqual": operator.ge,
+    "Less": operator.lt,
+    "LessEqual": operator.le,
+}
+_ON_INTEGERS: dict[str, Callable[..., Any]] = {
+    **_ON_ANY_NUMBERS,
+    "Maximum": max,
+    "Minimum": min,
+    "Mod": lambda a, b: a % b if b else 0,
+    "FMod": lambda a, b: a - _truncated_quotient(a, b) * b if b else 0,
+    "TruncDivide": _truncated_quotient,
+}
+_ON_FLOATS: dict[str, Callable[..., Any]] = {
+    **_ON_ANY_NUMBERS,
+    "Maximum": np.maximum,
+    "Minimum": np.minimum,
+    "Mod": np.mod,
+    "FMod": np.fmod,
+    "Divide": np.divide,
+    "Power": np.power,
+    "Reciprocal": np.reciprocal,
+    "Sqrt": np.sqrt,
+    "Square": np.square,
+    "Abs": np.abs,
+    "Ceil": np.ceil,
+    "Floor": np.floor,
+    "Round": np.rint,
+    "Trunc": np.trunc,
+    "ReLU": lambda src: np.maximum(src, 0),
+}
+
+
+def can_fold(kind: str, operand: DataType) -> bool:
+    return kind in _ON_WHOLE_ARRAYS or kind in (_ON_FLOATS if operand.is_float else _ON_INTEGERS)
+
+
+def fold(kind: str, attrs: Mapping[str, Any], operands: Sequence[Array], shape: Dims, dtype: DataType) -> Array:
+    """What the kernels would give."""
+    with np.errstate(all="ignore"):
+        if kind in _ON_WHOLE_ARRAYS:
+            return stored(_ON_WHOLE_ARRAYS[kind](attrs, shape, *operands), dtype)
+        exact = list(map(_exact, operands))
+        is_whole = exact[0].dtype == object
+        return stored(
+            (np.frompyfunc(_ON_INTEGERS[kind], len(exact), 1) if is_whole else _ON_FLOATS[kind])(*exact), dtype
+        )
+
+
+def stored(numbers: Any, dtype: DataType) -> Array:
+    """A read-only array of the type. As in the kernels, integers round and saturate."""
+    array = np.array(numbers, object if is_symbolic(numbers) else None, order="C")
+    if array.dtype != dtype.numpy:
+        array = _as_floats(array, dtype) if dtype.is_float else _as_integers(array, dtype)
+    array.flags.writeable = False
+    return array
+
+
+def holds_symbols(array: Array) -> bool:
+    return bool(array.dtype == object)
+
+
+def limits(dtype: DataType) -> tuple[Any, Any]:
+    """The least and the greatest value, infinities included."""
+    if dtype.is_float:
+        return -math.inf, math.inf
+    if dtype == "boolean":
+        return 0, 1
+    low = -(2 ** (dtype.bits - 1)) if dtype.startswith("s") else 0
+    return low, low + 2**dtype.bits - 1
+
+
+def _exact(array: Array) -> Array:
+    if holds_symbols(array):
+        return array
+    return array.astype(np.float64) if DataType.of(array.dtype).is_float else array.astype(np.int64).astype(object)
+
+
+def _without_symbols(array: Array) -> Array:
+    return np.array(fixed(array.flat), np.int64).reshape(array.shape) if holds_symbols(array) else array
+
+
+def _as_floats(array: Array, dtype: DataType) -> Array:
+    with np.errstate(over="ignore"):
+        return np.array(fixed(array.flat), np.float64).reshape(array.shape).astype(dtype.numpy)
+
+
+def _as_integers(array: Array, dtype: DataType) -> Array:
+    low, high = limits(dtype)
+
+    def converted(number: Any) -> Any:
+        if dtype == "boolean":
+            return bool(number)
+        if is_symbolic(number):
+            return number if dtype == "s64" else min(max(number, low), high)
+        return 0 if number != number else round(min(max(number, low), high))
+
+    numbers = list(map(converted, array.ravel().tolist()))
+    return np.array(numbers, object if is_symbolic(*numbers) else dtype.numpy).reshape(array.shape)

@@ -1,0 +1,69 @@
+"""Ops that are defined by other ops, in ONNX's standard or in the model itself."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, helper, shape_inference
+
+from dnnl_runtime.errors import InvalidArguments, Unimplemented, check
+from dnnl_runtime.onnx.definition import Input
+
+BY_DEFINITION = frozenset(
+    {
+        *("AffineGrid", "Attention", "BlackmanWindow", "CausalConvWithState", "CenterCropPad", "FlexAttention"),
+        *("GeGLU", "GroupedMatMul", "HammingWindow", "HannWindow", "LinearAttention", "LogCumSumExp"),
+        *("MeanVarianceNormalization", "NegativeLogLikelihoodLoss", "RotaryEmbedding", "Shrink"),
+        *("SoftmaxCrossEntropyLoss", "SwiGLU"),
+    }
+)
+"""Those whose bodies hold only supported ops. A body may depend on types, so it cannot be searched up front."""
+
+
+def standard_function(node: NodeProto, schema: Any, opset: int, inputs: Sequence[Input | None]) -> FunctionProto:
+    """The standard's body for a node with these inputs. The stubs of `OpSchema` lack what this asks of it."""
+    plain = schema.function_opset_versions
+    versions = [*plain, *schema.context_dependent_function_opset_versions]
+    if not versions:
+        raise Unimplemented(f"ONNX gives no definition of it in opset {opset}")
+    version = max((each for each in versions if each <= opset), default=min(versions))  # A body names its own opset.
+    if version in plain:
+        body = schema.get_function_with_opset_version(version)
+    else:
+        types = [_type_proto(each).SerializeToString() for each in inputs]
+        try:
+            body = schema.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), types)
+        except (RuntimeError, ValueError, shape_inference.InferenceError) as error:
+            raise InvalidArguments(f"ONNX's definition does not take it: {error}") from None
+    check(body, "ONNX's definition does not take these attributes and inputs")
+    function = FunctionProto()
+    function.ParseFromString(body)
+    return function
+
+
+def instantiated(function: FunctionProto, attributes: Iterable[AttributeProto]) -> FunctionProto:
+    """A copy in which the caller's attributes stand where the body refers to them."""
+    copy = FunctionProto()
+    copy.CopyFrom(function)
+    _substitute(copy.node, {each.name: each for each in (*function.attribute_proto, *attributes)})
+    return copy
+
+
+def _substitute(nodes: Iterable[NodeProto], given: Mapping[str, AttributeProto]) -> None:
+    for node in nodes:
+        for position, attribute in reversed(list(enumerate(node.attribute))):
+            if not attribute.ref_attr_name:
+                _substitute(attribute.g.node, given)
+            elif attribute.ref_attr_name in given:
+                name = attribute.name
+                attribute.CopyFrom(given[attribute.ref_attr_name])
+                attribute.name = name
+            else:
+                del node.attribute[position]
+
+
+def _type_proto(port: Input | None) -> TypeProto:
+    if port is None:
+        return TypeProto()
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(port.dtype.numpy), port.pattern)

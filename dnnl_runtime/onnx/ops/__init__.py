@@ -1,0 +1,27 @@
+"""The converters, a module for each family of ops. Importing one registers its ops."""
+
+from dnnl_runtime.onnx.call import CONVERTERS
+from dnnl_runtime.onnx.ops import (  # noqa: F401
+    activations,
+    arithmetic,
+    attention,
+    casts,
+    control,
+    convolutions,
+    generators,
+    indexing,
+    normalization,
+    pooling,
+    products,
+    quantization,
+    recurrent,
+    reductions,
+    resizing,
+    scattering,
+    shapes,
+    slicing,
+    softmax,
+    trigonometry,
+)
+
+__all__ = ["CONVERTERS"]

@@ -1,0 +1,62 @@
+"""Functions of one element."""
+
+from __future__ import annotations
+
+from dnnl_runtime.errors import Unimplemented
+from dnnl_runtime.onnx.algebra import where
+from dnnl_runtime.onnx.call import Call, converts
+from dnnl_runtime.onnx.values import Value
+
+_KINDS = {
+    **{kind: kind for kind in ("Ceil", "Cos", "Erf", "Exp", "Expm1", "Floor", "Log1p", "Reciprocal", "Round")},
+    **{kind: kind for kind in ("Sin", "Sqrt", "Elu", "HardSigmoid", "HardSwish", "Mish", "Sigmoid", "Swish", "Tanh")},
+    "LeakyRelu": "LeakyReLU",
+    "Softplus": "SoftPlus",
+}
+
+
+@converts(*_KINDS)
+def _with_a_graph_op(call: Call, x: Value) -> Value:
+    """The attributes have the same names on both sides."""
+    if not x.dtype.is_float:
+        raise Unimplemented(f"it is not supported for {x.dtype}")
+    return x.apply(_KINDS[call.node.op_type], **call.node.attrs)
+
+
+@converts("Relu")
+def _relu(call: Call, x: Value) -> Value:
+    return x.apply("ReLU") if x.dtype.is_float else x.apply("Maximum", 0)
+
+
+@converts("PRelu")
+def _prelu(call: Call, x: Value, slope: Value) -> Value:
+    if not x.dtype.is_float or not x.rank:
+        return where(x < 0, x * slope, x)
+    return x.apply("PReLU", slope, per_channel_broadcast=False)
+
+
+@converts("Gelu")
+def _gelu(call: Call, x: Value) -> Value:
+    return x.apply("GELU", mode="gelu_tanh" if call.choice("approximate", "none", "tanh") == "tanh" else "gelu_erf")
+
+
+@converts("Selu")
+def _selu(call: Call, x: Value) -> Value:
+    return (x.widened().apply("Elu", alpha=call["alpha"]) * float(call["gamma"])).to(x.dtype)
+
+
+@converts("Celu")
+def _celu(call: Call, x: Value) -> Value:
+    wide = x.widened()
+    return where(wide > 0, wide, (wide / call["alpha"]).apply("Expm1") * call["alpha"]).to(x.dtype)
+
+
+@converts("ThresholdedRelu")
+def _thresholded_relu(call: Call, x: Value) -> Value:
+    return where(x > call["alpha"], x, 0)
+
+
+@converts("Softsign")
+def _softsign(call: Call, x: Value) -> Value:
+    wide = x.widened()
+    return (wide / (wide.apply("Abs") + 1)).to(x.dtype)

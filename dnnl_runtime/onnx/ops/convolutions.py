@@ -1,0 +1,60 @@
+"""Convolutions, and the attributes that all windows share."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from dnnl_runtime.errors import Unimplemented, check
+from dnnl_runtime.onnx.call import Call, converts
+from dnnl_runtime.onnx.values import Value, op
+
+
+def window(call: Call, x: Value) -> dict[str, Any]:
+    """The graph's attributes for strides, dilations and padding."""
+    count = x.rank - 2
+    check(count > 0, f"the input has dims {x.shape}, expected batch, channels and spatial axes")
+    if count > 3:
+        raise Unimplemented(f"it has {count} spatial axes, and up to 3 are supported")
+    pads = call["pads"] or [0] * 2 * count
+    attrs = {name: call[name] or [1] * count for name in ("strides", "dilations")}
+    check(len(pads) == 2 * count and min(pads) >= 0, f"pads is {pads}, expected {2 * count} numbers of 0 or more")
+    for name, values in attrs.items():
+        check(len(values) == count and min(values) > 0, f"{name} is {values}, expected {count} numbers of 1 or more")
+    auto_pad = call.choice("auto_pad", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER") if call["auto_pad"] else "NOTSET"
+    padding = {"pads_begin": pads[:count], "pads_end": pads[count:], "auto_pad": auto_pad.replace("NOTSET", "None")}
+    return {**attrs, **padding, "data_format": "NCX"}
+
+
+def convolution_attrs(call: Call, x: Value, weights: Value) -> dict[str, Any]:
+    check(weights.rank == x.rank, f"the input has dims {x.shape} and the weights {weights.shape}")
+    kernel = tuple(call["kernel_shape"] or weights.shape[2:])
+    check(kernel == weights.shape[2:], f"kernel_shape is {kernel}, but the weights have dims {weights.shape}")
+    return {**window(call, x), "groups": call["group"], "weights_format": "OIX"}
+
+
+@converts("Conv")
+def _conv(call: Call, x: Value, weights: Value, bias: Value | None = None) -> Value:
+    attrs = convolution_attrs(call, x, weights)
+    return op("Convolution", x, weights, *filter(None, [bias]), algorithm=call.algorithm, **attrs)
+
+
+@converts("ConvTranspose")
+def _conv_transpose(call: Call, x: Value, weights: Value, bias: Value | None = None) -> Value:
+    attrs, count = convolution_attrs(call, x, weights), x.rank - 2
+    check(x.shape[1] == weights.shape[0], f"the input has dims {x.shape}, but the weights {weights.shape}")
+    extras, wanted = list(call["output_padding"] or [0] * count), (call["output_shape"] or [])[-count:]
+    check(len(extras) == count and len(wanted) in (0, count), f"output_padding and output_shape need {count} numbers")
+    mode, strides = attrs["auto_pad"], attrs["strides"]
+    if mode.startswith("SAME") and not wanted:
+        wanted = [int(extent) * stride for extent, stride in zip(x.shape[2:], strides, strict=True)]
+    if mode != "None":
+        attrs.update(auto_pad="None", pads_begin=[0] * count, pads_end=[0] * count)
+    for axis, extent in enumerate(wanted):
+        reach = (int(weights.shape[2 + axis]) - 1) * attrs["dilations"][axis] + 1
+        surplus = (int(x.shape[2 + axis]) - 1) * strides[axis] + reach + extras[axis] - extent
+        cut = max(surplus, 0)
+        before = cut // 2 if mode == "SAME_UPPER" else cut - cut // 2
+        attrs["pads_begin"][axis], attrs["pads_end"][axis] = before, cut - before
+        extras[axis] += cut - surplus
+    attrs.update(weights_format="IOX", output_padding=extras)
+    return op("ConvTranspose", x, weights, *filter(None, [bias]), **attrs)

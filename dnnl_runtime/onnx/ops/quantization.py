@@ -1,0 +1,129 @@
+"""Between real numbers and narrow ones, and products of those."""
+
+from __future__ import annotations
+
+from dnnl_runtime.errors import Unimplemented, check
+from dnnl_runtime.graph.symbols import same
+from dnnl_runtime.layout import DataType
+from dnnl_runtime.onnx.algebra import along, arange, axis_of, reduce, replaced, where
+from dnnl_runtime.onnx.call import Call, Results, converts
+from dnnl_runtime.onnx.ops.casts import cast
+from dnnl_runtime.onnx.ops.convolutions import convolution_attrs
+from dnnl_runtime.onnx.tensors import dtype_of
+from dnnl_runtime.onnx.values import Value, op
+
+_F32 = DataType.f32
+
+
+def _rounded(steps: Value, zero_point: Value | None, dtype: DataType) -> Value:
+    """ONNX rounds before it adds the zero point, and oneDNN after, which moves ties where that is odd."""
+    steps = steps.widened().apply("Round")
+    return (steps + zero_point.to(steps.dtype) if zero_point and not zero_point.is_always(0) else steps).to(dtype)
+
+
+def _axis(call: Call, x: Value) -> int:
+    check(call["axis"] is not None, "this opset takes one scale for the whole tensor")
+    return axis_of(call["axis"], x.rank)
+
+
+def _spread(call: Call, x: Value, parameter: Value) -> Value:
+    """Scales or zero points, ready to broadcast."""
+    if same(parameter.size, 1):
+        return parameter.reshape(())
+    axis, block = _axis(call, x), call["block_size"] or 0
+    check(block >= 0, f"block_size is {block}, expected 0 or more")
+    expected = replaced(x.shape, axis, (x.shape[axis] + block - 1) // block) if block else (x.shape[axis],)
+    check(parameter.shape == expected, f"the scale or zero point has dims {parameter.shape}, expected {expected}")
+    if not block:
+        return along(parameter, axis, x.rank)
+    return op("Gather", parameter, arange(x.shape[axis]).apply("TruncDivide", block), axis=axis)
+
+
+@converts("QuantizeLinear")
+def _quantize(call: Call, x: Value, scale: Value, zero_point: Value | None = None) -> Value:
+    dtype = zero_point.dtype if zero_point else call["output_dtype"] or DataType.u8
+    check(
+        call["output_dtype"] in (None, dtype), f"output_dtype is {call['output_dtype']}, but the zero point is {dtype}"
+    )
+    precision = dtype_of(call["precision"]) if call["precision"] else scale.dtype
+    precision = precision if precision in ("f16", "bf16", "f64") else _F32
+    steps = x.to(precision) / _spread(call, x, scale.to(precision))
+    offset = _spread(call, x, zero_point.to(_F32)) if zero_point else None
+    if not dtype.is_float:
+        return _rounded(steps, offset, dtype)
+    return cast(steps.to(_F32) + offset if offset else steps, dtype, saturate=call["saturate"] != 0)
+
+
+@converts("DequantizeLinear")
+def _dequantize(call: Call, x: Value, scale: Value, zero_point: Value | None = None) -> Value:
+    dtype = call["output_dtype"] or scale.dtype
+    if dtype == "e8m0":
+        raise Unimplemented("a float8e8m0 scale needs an output_dtype")
+    zero_point = None if zero_point and zero_point.is_always(0) else zero_point
+    scales = _spread(call, x, scale.to(_F32))
+    offsets = _spread(call, x, zero_point.to(_F32)) if zero_point else None
+    axis, block = _axis(call, x) if scales.rank else 0, call["block_size"] if scales.rank else 0
+    parameters = [scale.to(_F32), *filter(None, [zero_point])]
+    is_regular = all(same(each.size, scale.size) for each in parameters) and not (block and x.shape[axis] % block)
+    if x.dtype.is_float or not is_regular or not x.rank:
+        return ((x.to(_F32) - offsets if offsets else x.to(_F32)) * scales).to(dtype)
+    if block:
+        groups = replaced((1,) * x.rank, axis, block)
+        return op("DynamicDequantize", x, *parameters, dtype=dtype, qtype="per_group", group_shape=groups)
+    vectors = (each.reshape((each.size,)) for each in parameters)
+    qtype = "per_channel" if scales.rank else "per_tensor"
+    return op("DynamicDequantize", x, *vectors, dtype=dtype, qtype=qtype, axis=axis)
+
+
+@converts("DynamicQuantizeLinear")
+def _quantize_dynamically(call: Call, x: Value) -> Results:
+    low, high = reduce("Min", x).apply("Minimum", 0), reduce("Max", x).apply("Maximum", 0)
+    span = high - low
+    scale = where(span.equals(0), span.like(255), span) / 255
+    zero_point = (low / -scale).to(DataType.u8)
+    return _rounded(x / scale, zero_point, DataType.u8), scale, zero_point
+
+
+def _per_row(parameter: Value, matrix: Value) -> Value:
+    """A vector beside the left matrix has a number for each row."""
+    if same(parameter.size, 1):
+        return parameter.reshape(())
+    return parameter.reshape((parameter.size, 1)) if parameter.rank == 1 and matrix.rank > 1 else parameter
+
+
+def _per_column(parameter: Value) -> Value:
+    return parameter.reshape(()) if same(parameter.size, 1) else parameter
+
+
+@converts("MatMulInteger")
+def _matmul_integer(call: Call, a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None) -> Value:
+    if a.dtype.is_float or b.dtype.is_float:
+        raise Unimplemented(f"it is not supported for {a.dtype} and {b.dtype}")
+    return op("IntegerMatMul", a, b, _per_row(a_zero or a.like(0), a), _per_column(b_zero or b.like(0)))
+
+
+@converts("QLinearMatMul")
+def _qlinear_matmul(call: Call, *inputs: Value) -> Value:
+    a, a_scale, a_zero, b, b_scale, b_zero, scale, zero_point = inputs
+    if zero_point.dtype.is_float:
+        raise Unimplemented(f"it is not supported for {zero_point.dtype}")
+    factor = _per_row(a_scale.to(_F32), a) * _per_column(b_scale.to(_F32)) / _per_row(scale.to(_F32), a)
+    sums = _matmul_integer(call, a, b, a_zero, b_zero)
+    return _rounded(sums.to(_F32) * factor, _per_row(zero_point, a), zero_point.dtype)
+
+
+@converts("ConvInteger")
+def _conv_integer(call: Call, x: Value, w: Value, x_zero: Value | None = None, w_zero: Value | None = None) -> Value:
+    attrs = convolution_attrs(call, x, w)
+    zero_points = (x_zero or x.like(0)).reshape(()), _per_column(along(w_zero or w.like(0), 0, w.rank))
+    return op("IntegerConvolution", x, w, *zero_points, **attrs)
+
+
+@converts("QLinearConv")
+def _qlinear_conv(call: Call, *inputs: Value) -> Value:
+    x, x_scale, x_zero, w, w_scale, w_zero, scale, zero_point, *biases = filter(None, inputs)
+    sums = _conv_integer(call, x, w, x_zero, w_zero)
+    for bias in biases:
+        sums = sums + along(bias, 1, x.rank)
+    factor = x_scale.reshape(()) * along(w_scale, 1, x.rank) / scale.reshape(())
+    return _rounded(sums.to(_F32) * factor, zero_point.reshape(()), zero_point.dtype)

@@ -1,0 +1,81 @@
+"""Writing elements at indices. No kernel scatters, so each place looks for the updates that name it."""
+
+from __future__ import annotations
+
+import math
+
+from dnnl_runtime.errors import Unimplemented, check
+from dnnl_runtime.layout import DataType
+from dnnl_runtime.onnx.algebra import along, axis_of, positions, reduce, replaced, where
+from dnnl_runtime.onnx.call import Call, converts
+from dnnl_runtime.onnx.folding import limits
+from dnnl_runtime.onnx.ops.indexing import element_offsets, normalized, take_along, tuple_offsets
+from dnnl_runtime.onnx.values import Value, op
+
+MOST_COMPARISONS = 1 << 27
+
+
+@converts("ScatterElements", "Scatter")
+def _scatter_elements(call: Call, x: Value, indices: Value, updates: Value) -> Value:
+    axis = axis_of(call["axis"], x.rank)
+    check(indices.shape == updates.shape, f"the indices have dims {indices.shape}, but the updates {updates.shape}")
+    offsets = element_offsets(x.shape, normalized(call, indices, x.shape[axis]), axis)
+    return _scatter_rows(call, x.reshape((x.size, 1)), offsets, updates).reshape(x.shape)
+
+
+@converts("ScatterND")
+def _scatter_nd(call: Call, x: Value, tuples: Value, updates: Value) -> Value:
+    check(tuples.rank and tuples.shape[-1] <= x.rank, f"indices with dims {tuples.shape} do not fit {x.shape}")
+    indexed, rest = x.shape[: int(tuples.shape[-1])], x.shape[int(tuples.shape[-1]) :]
+    expected = (*tuples.shape[:-1], *rest)
+    check(updates.shape == expected, f"the updates have dims {updates.shape}, expected {expected}")
+    rows = x.reshape((math.prod(indexed), math.prod(rest)))
+    return _scatter_rows(call, rows, tuple_offsets(call, indexed, tuples), updates).reshape(x.shape)
+
+
+def _scatter_rows(call: Call, rows: Value, targets: Value, updates: Value) -> Value:
+    reduction = call.choice("reduction", "none", "add", "mul", "max", "min", "mean")
+    (height, width), count = rows.shape, targets.size
+    if not updates.size:
+        return rows
+    if height * count * (1 if reduction == "none" else width) > MOST_COMPARISONS:
+        raise Unimplemented(f"{count:,} updates to {height:,} places are more than is supported")
+    pairs, updates = (height, count, 1), updates.reshape((count, width))
+    is_hit = positions(pairs, 0, DataType.s64).equals(along(targets, 1, 3))
+    if reduction == "none":
+        last = reduce("Max", where(is_hit, positions(pairs, 1), -1), [1])
+        return where(last < 0, rows, op("Gather", updates, last.reshape((height,))))
+
+    low, high = limits(rows.dtype)
+    name, kind, neutral = {
+        "mul": ("Prod", "Multiply", 1),
+        "max": ("Max", "Maximum", low),
+        "min": ("Min", "Minimum", high),
+    }.get(reduction, ("Sum", "Add", 0))
+    wide = DataType.f64 if rows.dtype.is_float else DataType.s64  # A mean's sum must not overflow.
+    own = wide if reduction == "mean" else rows.dtype
+    total = rows.to(own).apply(kind, reduce(name, where(is_hit, updates.to(own), neutral), [1]))
+    if reduction != "mean":
+        return total
+    terms = reduce("Sum", is_hit.to(wide), [1]) + 1
+    return (total / terms if wide.is_float else (total - total % terms).apply("TruncDivide", terms)).to(rows.dtype)
+
+
+@converts("TensorScatter")
+def _tensor_scatter(call: Call, cache: Value, update: Value, starts: Value | None = None) -> Value:
+    axis = axis_of(call["axis"], cache.rank)
+    fits = axis and update.rank == cache.rank and replaced(update.shape, axis) == replaced(cache.shape, axis)
+    check(fits and update.shape[axis] <= cache.shape[axis], f"an update {update.shape} does not fit {cache.shape}")
+    room, length = cache.shape[axis], update.shape[axis]
+    if not update.size:
+        return cache
+    sources = positions(cache.shape, axis, DataType.s64)
+    if starts:
+        check(starts.shape == cache.shape[:1], f"write_indices has dims {starts.shape}, expected {cache.shape[:1]}")
+        sources = sources - along(starts, 0, cache.rank)
+        if call.choice("mode", "linear", "circular") == "circular":
+            sources = sources % room
+        else:
+            call.require(reduce("Min", (starts >= 0) & (starts <= room - length)), "an update leaves the cache")
+    written = take_along(update, (sources % length).expand(cache.shape), axis)
+    return where((sources >= 0) & (sources < length), written, cache)

@@ -1,0 +1,85 @@
+"""Cutting, joining and padding."""
+
+from __future__ import annotations
+
+import itertools
+
+from dnnl_runtime.errors import check
+from dnnl_runtime.graph.symbols import same
+from dnnl_runtime.onnx.algebra import axes_of, axis_of, concat, narrow
+from dnnl_runtime.onnx.call import Call, Results, converts
+from dnnl_runtime.onnx.values import Value, op
+
+
+@converts("Concat")
+def _concat(call: Call, *parts: Value) -> Value:
+    return concat(parts, call["axis"])
+
+
+@converts("Slice")
+def _slice(
+    call: Call,
+    x: Value,
+    starts: Value | None = None,
+    ends: Value | None = None,
+    axes: Value | None = None,
+    steps: Value | None = None,
+) -> Value:
+    firsts, lasts = call.numbers("starts", starts) or [], call.numbers("ends", ends) or []
+    named = axes_of(call.numbers("axes", axes) or range(len(firsts)), x.rank)
+    strides = steps.numbers() if steps else [1] * len(firsts)
+    check(len(firsts) == len(lasts) == len(named) == len(strides), "starts, ends, axes and steps differ in length")
+    for axis, start, end, step in zip(named, firsts, lasts, strides, strict=True):
+        x = narrow(x, axis, *_run(x.shape[axis], start, end, int(step)))
+    return x
+
+
+def _run(extent: int, start: int, end: int, step: int) -> tuple[int, int, int]:
+    """The start, count and step of a slice. Written with < alone, which fixes no symbol."""
+    check(step, "a step is 0")
+    start, end = (bound + extent if bound < 0 else bound for bound in (start, end))
+    if step > 0:
+        start, end = max(start, 0), min(extent, end)
+    else:
+        start, end = min(extent - 1, max(start, 0)), max(end, -1)
+    distance = end - start if step > 0 else start - end
+    if distance < 1:
+        return 0, 0, 1
+    count = (distance + abs(step) - 1) // abs(step)
+    return start, count, 1 if same(count, 1) else step
+
+
+@converts("Split")
+def _split(call: Call, x: Value, split: Value | None = None) -> Results:
+    axis, count = axis_of(call["axis"], x.rank), len(call.node.outputs)
+    extent, sizes = x.shape[axis], call.numbers("split", split)
+    if not sizes:
+        check(call["num_outputs"] in (None, count), f"num_outputs is {call['num_outputs']}, but it has {count}")
+        check(call["num_outputs"] or not extent % count, f"{extent} elements do not make {count} equal parts")
+        share = (extent + count - 1) // count
+        sizes = [max(min(share, extent - number * share), 0) for number in range(count)]
+    fits = len(sizes) == count and all(size >= 0 for size in sizes) and sum(sizes) == extent
+    check(fits, f"the sizes {sizes} do not divide {extent} elements among {count} outputs")
+    starts = itertools.accumulate(sizes, initial=0)
+    return [narrow(x, axis, start, size) for start, size in zip(starts, sizes, strict=False)]
+
+
+@converts("Pad")
+def _pad(
+    call: Call, x: Value, pads: Value | None = None, fill: Value | None = None, axes: Value | None = None
+) -> Value:
+    amounts = call.numbers("pads", pads) or []
+    named = axes_of(axes.numbers() if axes else range(x.rank), x.rank)
+    check(len(amounts) == 2 * len(named), f"pads is {amounts}, expected two numbers for each of {len(named)} axes")
+    begins, ends = [0] * x.rank, [0] * x.rank
+    for axis, before, after in zip(named, amounts, amounts[len(named) :], strict=False):
+        begins[axis], ends[axis] = before, after
+    if same(amounts, [0] * len(amounts)):
+        return x
+    mode = call.choice("mode", "constant", "edge", "reflect", "wrap")
+    value = fill.number() if fill and fill.size and mode == "constant" else call["value"] or 0
+    if mode == "constant" and min(amounts) < 0:  # The primitive crops first, so it cannot crop what it has padded.
+        kept = [(max(before, 0), max(after, 0)) for before, after in zip(begins, ends, strict=True)]
+        x = op("Pad", x, pads_begin=[n for n, _ in kept], pads_end=[n for _, n in kept], value=value)
+        begins, ends = [min(n, 0) for n in begins], [min(n, 0) for n in ends]
+    return op("Pad", x, pads_begin=begins, pads_end=ends, mode=mode, value=value)

@@ -1,0 +1,87 @@
+"""Holding a node against its op's schema, so that converters meet only well-formed ones."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any, cast
+
+from onnx import AttributeProto, NodeProto, defs
+
+from dnnl_runtime.errors import InvalidArguments, Unimplemented, check
+from dnnl_runtime.layout import DataType
+from dnnl_runtime.onnx.definition import Parameter
+from dnnl_runtime.onnx.tensors import DTYPES
+
+OLDEST_OPSET, NEWEST_OPSET = 9, 29
+_OPTION = defs.OpSchema.FormalParameterOption
+
+
+@functools.lru_cache(maxsize=1024)
+def find_schema(op_type: str, domain: str, opset: int) -> defs.OpSchema:
+    """An older opset passes for an op that did not change until the oldest one, and so does a newer that onnx knows."""
+    if not domain and opset > defs.onnx_opset_version():
+        raise Unimplemented(f"opset {opset} (the installed onnx knows {defs.onnx_opset_version()})")
+    label = f"{domain}.{op_type}" if domain else op_type
+    try:
+        schema = defs.get_schema(op_type, opset, domain)
+    except defs.SchemaError:
+        raise Unimplemented(label if domain else f"{label} (no such op in opset {opset})") from None
+    is_old = not domain and opset < OLDEST_OPSET
+    if (is_old and defs.get_schema(op_type, OLDEST_OPSET).since_version > opset) or schema.since_version > NEWEST_OPSET:
+        raise Unimplemented(f"{label} of opset {opset}")
+    return schema
+
+
+def attributes_of(node: NodeProto, schema: defs.OpSchema) -> list[AttributeProto]:
+    """The node's, and the defaults for the others."""
+    given, known = {each.name: each for each in node.attribute if not each.name.startswith("__")}, schema.attributes
+    for name, attribute in given.items():
+        check(name in known, f"unknown attribute {name!r}; it has {', '.join(sorted(known)) or 'none'}")
+        expected = cast(Any, known[name].type).value
+        kind = AttributeProto.AttributeType.Name(expected).lower()
+        check(attribute.type == expected, f"the attribute {name!r} must be of the type {kind}")
+    for name, declared in known.items():
+        check(name in given or not declared.required, f"the attribute {name!r} is missing")
+        if name not in given and declared.default_value.type:
+            given[name] = declared.default_value
+    return list(given.values())
+
+
+def parameters_of(node: NodeProto, schema: defs.OpSchema) -> list[Parameter]:
+    """One for each of the node's inputs."""
+    for side, count, least, most in (
+        ("inputs", len(node.input), schema.min_input, schema.max_input),
+        ("outputs", len(node.output), schema.min_output, schema.max_output),
+    ):
+        check(count >= least, f"it has {count} {side}, expected at least {least}")
+        check(count <= most, f"it has {count} {side}, expected at most {most}")
+    declared = _declared_parameters(schema)
+    return [declared[min(number, len(declared) - 1)] for number in range(len(node.input))]
+
+
+def check_types(parameters: Sequence[Parameter], dtypes: Sequence[DataType | None]) -> None:
+    """None is an input that is left out."""
+    bound: dict[str, tuple[str, DataType]] = {}
+    for parameter, dtype in zip(parameters, dtypes, strict=False):
+        if dtype is None:
+            check(parameter.is_optional, f"the input {parameter.name} is missing")
+        elif dtype not in parameter.dtypes:
+            expected = ", ".join(sorted(parameter.dtypes))
+            raise InvalidArguments(f"the input {parameter.name} is {dtype}, expected one of {expected}")
+        elif parameter.type_name:
+            other, other_dtype = bound.setdefault(parameter.type_name, (parameter.name, dtype))
+            check(dtype == other_dtype, f"the inputs {other} and {parameter.name} are {other_dtype} and {dtype}")
+
+
+@functools.lru_cache(maxsize=1024)
+def _declared_parameters(schema: defs.OpSchema) -> list[Parameter]:
+    return [
+        Parameter(
+            each.name,
+            each.option == _OPTION.Optional,
+            each.type_str if each.is_homogeneous else None,
+            frozenset(dtype for name, dtype in DTYPES.items() if f"tensor({name})" in each.types),
+        )
+        for each in schema.inputs
+    ]

@@ -1,0 +1,100 @@
+"""Running a model's nodes on `Value`s, which leaves a graph."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Iterable, Mapping, MutableMapping, Sequence
+from typing import TypeAlias
+
+from dnnl_runtime.errors import InvalidArguments, Unimplemented, check
+from dnnl_runtime.graph.symbols import is_symbolic
+from dnnl_runtime.onnx.call import Call, Requirement, Results
+from dnnl_runtime.onnx.definition import Body, Definition, Input, Node
+from dnnl_runtime.onnx.ops import CONVERTERS
+from dnnl_runtime.onnx.signatures import check_types
+from dnnl_runtime.onnx.values import Value, initializer
+
+MOST_TRACED_NODES = 500_000
+
+_Names: TypeAlias = MutableMapping[str, Value | None]
+
+
+def trace(
+    definition: Definition, inputs: Mapping[str, Value], algorithm: str
+) -> tuple[dict[str, Value], list[Requirement]]:
+    """The outputs, and what a call must meet for them to be right."""
+    tracer, body = _Tracer(algorithm), definition.body
+    try:
+        results = tracer.subgraph(body, [inputs[name] for name in body.inputs], {})
+    except RecursionError:
+        raise Unimplemented("a shape or a condition depends on too long a chain of ops") from None
+    outputs = dict(zip(body.outputs, results, strict=True))
+    for name, dtype in definition.outputs.items():
+        check(
+            dtype in (None, outputs[name].dtype), f"output {name!r} is declared {dtype}, but is {outputs[name].dtype}"
+        )
+    return outputs, tracer.requirements
+
+
+class _Tracer:
+    def __init__(self, algorithm: str) -> None:
+        self._algorithm, self._count = algorithm, 0
+        self.requirements: list[Requirement] = []
+
+    def subgraph(self, body: Body, arguments: Sequence[Value], outer: _Names, prefix: str = "") -> list[Value]:
+        check(len(arguments) == len(body.inputs), f"its body has {len(body.inputs)} inputs, expected {len(arguments)}")
+        results = self._body(body, arguments, outer, prefix)
+        check(all(results), "an output of its body is an input that was left out")
+        return list(filter(None, results))
+
+    def _body(self, body: Body, arguments: Sequence[Value | None], outer: _Names, prefix: str) -> list[Value | None]:
+        self._count += len(body.nodes) + 1
+        if self._count > MOST_TRACED_NODES:
+            raise Unimplemented(f"its loops unroll to more than {MOST_TRACED_NODES:,} nodes")
+        own: _Names = {name: initializer(array) for name, array in body.constants.items()}
+        own.update(dict.fromkeys(body.inputs) | dict(zip(body.inputs, arguments, strict=False)))
+        names = ChainMap(own, outer)
+        for node in body.nodes:
+            try:
+                results = self._node(node, names, prefix + node.name)
+            except (InvalidArguments, Unimplemented) as error:
+                raise type(error)(f"{node}: {error}") from None
+            own.update(zip(node.outputs, results, strict=False))
+        return [names.get(name) for name in body.outputs]
+
+    def _node(self, node: Node, names: _Names, label: str) -> Sequence[Value | None]:
+        inputs = [names[name] if name else None for name in node.inputs]
+        check_types(node.parameters, [value.dtype if value else None for value in inputs])
+
+        def by_definition() -> Results:
+            assert node.function
+            return self._body(node.function(tuple(map(_described, inputs))), inputs, {}, f"{label}/")
+
+        def run(body: Body, arguments: Sequence[Value]) -> list[Value]:
+            return self.subgraph(body, arguments, names, f"{label}/")
+
+        earlier = len(self.requirements)
+        if converter := node.version and CONVERTERS.get(node.op_type):
+            results = converter(Call(node, self._algorithm, self.requirements, run, by_definition), *inputs)
+        else:
+            results = by_definition()
+        results = [results] if isinstance(results, Value) else results
+        for number, name in enumerate(node.outputs):
+            if name and not any(results[number : number + 1]):
+                raise Unimplemented(f"its output {number}, {name!r}, is not supported")
+        _name_new(filter(None, results), label)
+        _name_new((each.is_met for each in self.requirements[earlier:]), f"{label} (check)")
+        return results
+
+
+def _described(value: Value | None) -> Input | None:
+    return Input(value.dtype, tuple(None if is_symbolic(dim) else dim for dim in value.shape)) if value else None
+
+
+def _name_new(values: Iterable[Value], name: str) -> None:
+    """So that each step tells which node it belongs to."""
+    pending = list(values)
+    while pending:
+        if not (value := pending.pop()).name:
+            value.name = name or "node"
+            pending += value.inputs

@@ -1,0 +1,129 @@
+"""Dims that the model leaves open, and inputs whose values shape the graph."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from onnx_import.models import assert_as_onnxruntime, floats, parse
+
+import dnnl_runtime as dnnl
+from dnnl_runtime.onnx import compiled_model
+
+DECODER = """(int64[batch, length] tokens) => (float[batch, length, 8] y) {
+    dims = Shape(tokens)  batch = Gather(dims, zero)  length = Gather(dims, one)
+    places = Range(zero, length, one)
+    words = Gather(vocabulary, tokens)  marks = Gather(table, places)  x = Add(words, marks)
+    split = Concat<axis = 0>(dims, heads)  parts = Reshape(x, split)
+    q = Transpose<perm = [0, 2, 1, 3]>(parts)  k = Transpose<perm = [0, 2, 3, 1]>(parts)
+    side = Unsqueeze(length, first)  square = Concat<axis = 0>(side, side)
+    filled = ConstantOfShape<value = float[1] {-1e9}>(square)  mask = Trilu(filled, one)
+    scores = MatMul(q, k)  masked = Add(scores, mask)  weights = Softmax(masked)  mixed = MatMul(weights, q)
+    merged = Transpose<perm = [0, 2, 1, 3]>(mixed)  whole = Shape(x)  joined = Reshape(merged, whole)
+    count = Cast<to = 1>(length)  y = Div(joined, count)
+}"""
+RESHAPE = "(float[6] x, int64[2] dims) => (y) { y = Reshape(x, dims) }"
+
+
+@pytest.fixture
+def traces(monkeypatch):
+    """It grows by one each time that a model is traced."""
+    seen, trace = [], compiled_model.trace
+    monkeypatch.setattr(compiled_model, "trace", lambda *arguments: seen.append(None) or trace(*arguments))
+    return seen
+
+
+def test_one_compilation_serves_every_length(any_engine, traces):
+    whole = {"zero": 0, "one": 1, "first": [0], "heads": [2, -1]}
+    model = parse(DECODER, vocabulary=floats(11, 8), table=floats(40, 8), **whole)
+    calls = [{"tokens": np.arange(n * length).reshape(n, length) % 11} for n, length in [(1, 5), (3, 1), (2, 40)]]
+    compiled = assert_as_onnxruntime(model, *calls, engine=any_engine)
+    assert len(traces) == 1
+    assert not [step for step in compiled.steps if step.impl.startswith("reference:")]
+    with pytest.raises(dnnl.InvalidArguments, match="Gather 'marks': an index is outside"):
+        compiled({"tokens": np.zeros((1, 41), np.int64)})
+
+
+def test_slices_follow_python_at_every_length():
+    bounds = [(1, 2**63 - 1, 1), (-3, -1, 1), (2, 7, 2), (-1, -(2**63), -1), (5, 1, -3)]
+    for start, end, step in bounds:
+        text = "(float[n] x) => (y) { y = Slice(x, start, end, axis, step) }"
+        model = dnnl.onnx.compile(parse(text, start=[start], end=[end], axis=[0], step=[step]))
+        for length in (9, 1, 0, 4):
+            assert model({"x": floats(length)})["y"].tolist() == floats(length)[start:end:step].tolist()
+
+
+def test_arithmetic_on_dims_in_floats_fixes_them():
+    text = """(float[n] x) => (y) { n = Shape(x)  real = Cast<to = 1>(n)  part = Mul(real, share)
+        end = Cast<to = 7>(part)  y = Slice(x, start, end) }"""
+    model = parse(text, share=np.float32(0.4), start=[0])
+    assert_as_onnxruntime(model, {"x": floats(9)}, {"x": floats(12)})
+
+
+def test_an_input_that_gives_a_shape_is_compiled_by_value(traces):
+    model, x, dims = dnnl.onnx.compile(parse(RESHAPE)), floats(6), np.int64([2, 3])
+    assert model.steps == ()
+    assert model({"x": x, "dims": dims})["y"].shape == (2, 3)
+    dims[:] = 3, 2
+    assert model({"x": x, "dims": dims})["y"].shape == (3, 2)
+    traces.clear()
+    assert model({"x": -x, "dims": np.int64([2, 3])})["y"].tolist() == (-x).reshape(2, 3).tolist()
+    assert not traces
+    with pytest.raises(dnnl.InvalidArguments, match=r"Reshape 'y': shape \(4, 2\) does not hold"):
+        model({"x": x, "dims": np.int64([4, 2])})
+
+
+def test_only_the_latest_values_keep_their_compilation(traces, monkeypatch):
+    monkeypatch.setattr(compiled_model, "MOST_SPECIALIZATIONS", 2)
+    model = dnnl.onnx.compile(parse(RESHAPE))
+    for rows in (1, 2, 3):
+        model({"x": floats(6), "dims": np.int64([rows, -1])})
+    traces.clear()
+    for rows, count in ((3, 0), (2, 0), (1, 1)):
+        model({"x": floats(6), "dims": np.int64([rows, -1])})
+        assert len(traces) == count
+
+
+def test_threads_share_a_model_that_is_compiled_by_value():
+    model, rows = dnnl.onnx.compile(parse(RESHAPE)), [1, 2, 3, 6] * 8
+    with ThreadPoolExecutor(4) as pool:
+        results = pool.map(lambda n: model({"x": floats(6) * n, "dims": np.int64([n, -1])})["y"].tolist(), rows)
+    assert list(results) == [(floats(6) * n).reshape(n, -1).tolist() for n in rows]
+
+
+def test_an_input_that_gives_a_count_is_still_computed_by_kernels():
+    text = "(float start, float limit) => (y) { y = Range(start, limit, step) }"
+    inputs = {"start": np.array(1, np.float32), "limit": np.array(3, np.float32)}
+    compiled = assert_as_onnxruntime(parse(text, step=np.float32(0.5)), inputs)
+    assert any("Add" in step.work for step in compiled.steps)
+
+
+def test_a_branch_on_large_data_is_refused():
+    model = parse("""(float[2000] x) => (y) { total = ReduceSum<keepdims = 0>(x)  any = Cast<to = 9>(total)
+        y = If(any)<then_branch = a () => (p) { p = Neg(x) }, else_branch = b () => (q) { q = Abs(x) }> }""")
+    with pytest.raises(dnnl.Unimplemented, match="If 'y': a shape, an axis or a condition depends on the data in 'x'"):
+        dnnl.onnx.compile(model)
+
+
+def test_an_endless_loop_is_refused():
+    model = parse(
+        """(float[2] x) => (y) {
+        y = Loop("", yes, x)<body = b (i, going, v) => (still, w) { still = Identity(going)  w = Neg(v) }> }""",
+        yes=True,
+    )
+    with pytest.raises(dnnl.Unimplemented, match="iterations"):
+        dnnl.onnx.compile(model)
+
+
+def test_an_input_of_any_rank():
+    model = dnnl.onnx.compile(parse("(float[] x) => (y) { y = Transpose(x) }"))
+    for dims in ((2, 3), (2, 3, 4), ()):
+        x = np.asarray(floats(*dims))
+        assert model({"x": x})["y"].tolist() == x.T.tolist()
+
+
+def test_shapes_fix_open_dims():
+    model = parse("(float[n, 3] x) => (y) { y = Relu(x) }")
+    assert dnnl.onnx.compile(model).outputs["y"].pattern == (None, 3)
+    assert dnnl.onnx.compile(model, shapes={"x": (5, 3)}).outputs["y"].pattern == (5, 3)
+    with pytest.raises(dnnl.InvalidArguments, match=r"input 'x' has shape \(5, 4\), expected \('n', 3\)"):
+        dnnl.onnx.compile(model, shapes={"x": (5, 4)})
