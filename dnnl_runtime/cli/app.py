@@ -126,10 +126,11 @@ def explain(
     weights: options.Weights = None,
     input: options.Input = None,
     json: options.Json = False,
+    dot: options.Dot = False,
 ) -> None:
-    """Show which implementation would run, and why the others would not."""
+    """Show which implementation would run and why the others would not, or a model's partitions and steps."""
     steering = {"engine": engine, "order": order, "skip": skip, "strict": strict, "threads": threads, "mb": mb}
-    _carry_out("explain", files, json, op=op, **steering, weights=weights, input=input)
+    _carry_out("explain", files, json, op=op, **steering, weights=weights, input=input, dot=dot or None)
 
 
 @app.command()

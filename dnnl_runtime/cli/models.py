@@ -6,9 +6,9 @@ import dataclasses
 import warnings
 from collections.abc import Mapping
 
-from dnnl_runtime import graph, testing
+from dnnl_runtime import testing
 from dnnl_runtime.cli.results import Result
-from dnnl_runtime.config import HubError, Model
+from dnnl_runtime.config import Compiled, HubError, Model
 from dnnl_runtime.testing.data import Array
 
 
@@ -18,34 +18,28 @@ def carry_out(verb: str, model: Model, seconds: float, result: Result) -> None:
     if verb == "explain":
         result.notes += compiled.explain().splitlines()
     elif verb == "check":
-        verdict = testing.check_outputs(compiled(inputs), _reference_outputs(model))
+        verdict = testing.check_outputs(compiled(inputs), model.reference_outputs())
         is_independent = not any(testing.is_reference(step.impl) for step in compiled.steps)
         result.judge(dataclasses.replace(verdict, is_independent=is_independent))
     elif verb == "bench":
-        result.flops, result.timing = model.network.flops, testing.measure(lambda: compiled(inputs), seconds)
+        result.flops, result.timing = model.flops(compiled), testing.measure(lambda: compiled(inputs), seconds)
     else:
-        labels = _labels(model)
         outputs = compiled(inputs)
+        labels = _labels(model, outputs)
         model.save(outputs)
         _record_outputs(model, outputs, result)
         _record_classes(model, outputs, labels, result)
 
 
-def _reference_outputs(model: Model) -> Mapping[str, Array]:
-    """Op by op, so that a fault in fusion or folding does not cancel out."""
-    with testing.reference_only():
-        return graph.compile(model.network.graph, "cpu", policy="debug")(model.inputs)
-
-
-def _labels(model: Model) -> list[str] | None:
+def _labels(model: Model, outputs: Mapping[str, Array]) -> list[str] | None:
     try:
-        return model.labels()
+        return model.labels(outputs)
     except HubError as error:  # Names are a nicety, which a machine with no network can do without.
         warnings.warn(str(error), RuntimeWarning, stacklevel=1)
         return None
 
 
-def _record_steps(compiled: graph.CompiledGraph, result: Result) -> None:
+def _record_steps(compiled: Compiled, result: Result) -> None:
     steps = compiled.steps
     plugins = dict.fromkeys(step.impl.partition(":")[0] for step in steps)
     result.impl = ",".join(f"{plugin}:*" for plugin in plugins)
@@ -61,7 +55,9 @@ def _record_outputs(model: Model, outputs: Mapping[str, Array], result: Result) 
     for name, values in outputs.items():
         file = model.destinations.get(name)
         described[name] = {"dims": values.shape, "file": file}
-        result.notes.append(f"{name} {'x'.join(map(str, values.shape))}" + (f" saved to {file}" if file else ""))
+        result.notes.append(
+            f"{name} {'x'.join(map(str, values.shape)) or 'scalar'}" + (f" saved to {file}" if file else "")
+        )
 
 
 def _record_classes(model: Model, outputs: Mapping[str, Array], labels: list[str] | None, result: Result) -> None:

@@ -22,4 +22,5 @@ Input = Annotated[
 ]
 Output = Annotated[list[str] | None, Option("--output", metavar="[NAME=]FILE", help="Save a model's output as .npy.")]
 Seconds = Annotated[float, Option("--seconds", metavar="S", help="How long to time each problem.")]
+Dot = Annotated[bool, Option("--dot", help="Print a model's steps as a picture, in Graphviz's language.")]
 Json = Annotated[bool, Option("--json", help="Print JSON instead of text.")]

@@ -23,6 +23,8 @@ def carry_out(verb: str, files: list[Path], flags: Value, *, as_json: bool) -> b
     if not 0 <= seconds <= MAX_SECONDS:
         raise flags["seconds"].expected(f"a number from 0 to {MAX_SECONDS}")
     configs = [load_batch(flags["op"], file, flags) if flags["op"].is_given else load(file, flags) for file in files]
+    if flags["dot"].is_given:
+        return _draw(configs, flags["dot"], as_json=as_json)
     for config in configs:
         if verb == "check" or (verb == "run" and config.cases):
             testing.require_reference()
@@ -40,6 +42,25 @@ def carry_out(verb: str, files: list[Path], flags: Value, *, as_json: bool) -> b
     elif len(results) > 1 or results[0].is_self_compared:
         show_summary(results)
     return all(result.status == "passed" for result in results)
+
+
+def _draw(configs: list[Config], flag: Value, *, as_json: bool) -> bool:
+    """Standard output holds nothing but the pictures, so that it can be piped."""
+    if as_json:
+        raise flag.error("it cannot be combined with --json")
+    if not all(config.model for config in configs):
+        raise flag.error("applies to a [model], and there is none")
+    for config in configs:
+        assert config.model
+        set_num_threads(config.threads)
+        try:
+            picture = config.model.compile().to_dot()
+        except Unimplemented as refusal:
+            terminal.complain("error", str(refusal))
+            return False
+        for line in picture.splitlines():
+            terminal.show(line)
+    return True
 
 
 def _results(verb: str, config: Config, seconds: float) -> Iterator[Result]:

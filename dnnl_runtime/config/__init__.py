@@ -2,8 +2,8 @@
 
 from dnnl_runtime.config.document import Config, load, load_batch
 from dnnl_runtime.config.files import HubError
-from dnnl_runtime.config.model import Model
+from dnnl_runtime.config.model import Compiled, Model
 from dnnl_runtime.config.problems import Case
 from dnnl_runtime.config.values import Value, flags
 
-__all__ = ["Case", "Config", "HubError", "Model", "Value", "flags", "load", "load_batch"]
+__all__ = ["Case", "Compiled", "Config", "HubError", "Model", "Value", "flags", "load", "load_batch"]

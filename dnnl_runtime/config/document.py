@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dnnl_runtime.config.files import read_toml
-from dnnl_runtime.config.model import Model
+from dnnl_runtime.config.model import Model, read_model
 from dnnl_runtime.config.problems import Case, read_cases
 from dnnl_runtime.config.runtime import RUNTIME_KEYS, Runtime, first
 from dnnl_runtime.config.values import ABSENT, Value
@@ -47,7 +47,7 @@ def _assemble(problems: list[Value], model: Value, runtime: Value, flags: Value)
     return Config(
         threads=threads.integer(1) if threads.is_given else None,
         cases=read_cases(problems, runtime, flags),
-        model=Model(model, Runtime.read(flags, runtime), flags) if model.is_given else None,
+        model=read_model(model, Runtime.read(flags, runtime), flags) if model.is_given else None,
     )
 
 

@@ -35,12 +35,12 @@ def reading(path: Path, named_by: Value) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def needing_extra(named_by: Value) -> Iterator[None]:
+def needing_extra(named_by: Value, extra: str = "models") -> Iterator[None]:
     """Around the import of a library that only models need."""
     try:
         yield
     except ImportError as error:
-        advice = "install the extra: `pip install '.[models]'` in the source tree"
+        advice = f"install the extra: `pip install '.[{extra}]'` in the source tree"
         raise named_by.error(f"this needs the module {error.name}; {advice}") from None
 
 

@@ -1,5 +1,13 @@
-"""The [model] table: a network written in TOML."""
+"""The [model] table: an ONNX file, or a network written in TOML."""
 
-from dnnl_runtime.config.model.model import Model
+from dnnl_runtime.config.model.imported import OnnxModel
+from dnnl_runtime.config.model.model import Compiled, Model
+from dnnl_runtime.config.model.written import WrittenModel
+from dnnl_runtime.config.runtime import Runtime
+from dnnl_runtime.config.values import Value
 
-__all__ = ["Model"]
+__all__ = ["Compiled", "Model", "read_model"]
+
+
+def read_model(table: Value, runtime: Runtime, flags: Value) -> Model:
+    return (OnnxModel if table["onnx"].is_given else WrittenModel)(table, runtime, flags)

@@ -1,59 +1,63 @@
-"""A [model], from its table to a graph with its inputs."""
+"""What the commands ask of a [model], whichever way it is given."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Mapping
-from functools import cached_property
-from typing import NamedTuple
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, Protocol
 
-from dnnl_runtime import graph as graphs
-from dnnl_runtime.config.model.blocks import Unfolding
+from dnnl_runtime import testing
+from dnnl_runtime.api import Engine
 from dnnl_runtime.config.model.classes import Guess, best_guesses, read_labels
-from dnnl_runtime.config.model.layers import LayerBuilder
-from dnnl_runtime.config.model.ports import read_destinations, read_inputs, save_outputs
-from dnnl_runtime.config.model.weights import RANDOM, StoredWeights, random_weights
+from dnnl_runtime.config.model.ports import Input, read_destinations, save_outputs
 from dnnl_runtime.config.notation import Dims
 from dnnl_runtime.config.runtime import Runtime
-from dnnl_runtime.config.values import MAX_ELEMENTS, Value
-from dnnl_runtime.errors import suggest
-from dnnl_runtime.graph import Graph, LogicalTensor
+from dnnl_runtime.config.values import Value
+from dnnl_runtime.graph import Step
+from dnnl_runtime.graph.executable import Settings
 from dnnl_runtime.testing.data import Array
 
 DEFAULT_TOP = 5
-_KEYS = ("name", "ops", "blocks", "weights", "inputs", "outputs", "labels", "top")
+COMMON_KEYS = ("name", "inputs", "outputs", "labels", "top")
 
 
-class Network(NamedTuple):
-    graph: Graph
-    flops: int
-    result_dims: Dims
+class Compiled(Protocol):
+    """A compiled graph, or a compiled ONNX model."""
+
+    @property
+    def steps(self) -> Sequence[Step]: ...
+
+    def explain(self) -> str: ...
+
+    def to_dot(self) -> str: ...
+
+    def __call__(self, inputs: Mapping[str, Any]) -> dict[str, Array]: ...
 
 
-class Model:
-    """Making one finds the mistakes in its table and its inputs. The weights are read when they are needed."""
+class Model(ABC):
+    """Making one finds the mistakes in its table and its inputs."""
 
-    def __init__(self, table: Value, runtime: Runtime, flags: Value) -> None:
-        table.table(_KEYS)
-        self._table, self._flags, self.runtime = table, flags, runtime
+    _result_name: str
+    """The output that may hold the scores of classes."""
+    _gives_probabilities: bool
+    _has_random_weights = False
+
+    def __init__(self, table: Value, runtime: Runtime, inputs: Mapping[str, Input]) -> None:
+        self._table, self.runtime, self._inputs = table, runtime, inputs
         self.name = table["name"].text() if table["name"].is_given else ""
-        self._inputs = read_inputs(table["inputs"], flags)
-        self._ops = Unfolding(table["ops"], table["blocks"], list(self._inputs))
-        self._result_name, self._outputs = self._find_outputs()
-        self.destinations = read_destinations(
-            table["outputs"], flags, self._outputs, self._result_name, self._inputs.values()
-        )
-        self._weights = flags["weights"].over(table["weights"])
-        result_dims = self._rehearse().result_dims
-        self._classes = result_dims[1] if len(result_dims) == 2 else 0
         self._top = table["top"].default(DEFAULT_TOP).integer()
-        if table["labels"].is_given and not self._classes:
-            raise table["labels"].error(f"needs a result of [batch, classes], but the last op gives {result_dims}")
+
+    @abstractmethod
+    def flops(self, compiled: Compiled) -> int:
+        """Of one call."""
+
+    @abstractmethod
+    def _compile(self, settings: Settings) -> Compiled: ...
 
     @property
     def label(self) -> str:
-        inputs = (f"{name}={'x'.join(map(str, values.shape))}" for name, values in self.inputs.items())
-        return " ".join(["model", *inputs, *["weights=random"] * (self._weights.raw == RANDOM)])
+        inputs = (f"{name}={'x'.join(map(str, values.shape)) or 'scalar'}" for name, values in self.inputs.items())
+        return " ".join(["model", *inputs, *["weights=random"] * self._has_random_weights])
 
     @property
     def inputs(self) -> dict[str, Array]:
@@ -65,67 +69,38 @@ class Model:
             if not given.files:
                 raise given.place.error("has no file; give a photo or a .npy file after the config, or --input random")
 
-    @cached_property
-    def network(self) -> Network:
-        """The graph with its weights, which are fetched if need be."""
-        weights = random_weights if self._weights.raw == RANDOM else StoredWeights(self._weights)
-        graph = Graph()
-        return self._build(graph, lambda name, dims, op: graph.constant(weights(name, dims, op)))
-
-    def compile(self) -> graphs.CompiledGraph:
+    def compile(self) -> Compiled:
         """Under `strict`, nothing falls back to the CPU."""
         with self.runtime.steering():
-            return graphs.compile(self.network.graph, self.runtime.engine, fallback=not self.runtime.overrides.strict)
+            return self._compile(Settings(self.runtime.engine, fallback=not self.runtime.overrides.strict))
+
+    def reference_outputs(self) -> Mapping[str, Array]:
+        """Op by op, so that a fault in fusion or folding does not cancel out."""
+        with testing.reference_only():
+            return self._compile(Settings(Engine("cpu"), policy="debug"))(self.inputs)
 
     def save(self, outputs: Mapping[str, Array]) -> None:
         save_outputs(self.destinations, outputs)
 
-    def labels(self) -> list[str] | None:
+    def labels(self, outputs: Mapping[str, Array]) -> list[str] | None:
         """The names of the classes. Random weights know no classes, so then nothing is fetched."""
-        is_wanted = self._table["labels"].is_given and self._top and self._weights.raw != RANDOM
-        return read_labels(self._table["labels"], self._classes) if is_wanted else None
+        classes = self._count_classes(outputs[self._result_name].shape)
+        is_wanted = self._table["labels"].is_given and self._top and not self._has_random_weights
+        return read_labels(self._table["labels"], classes) if is_wanted else None
 
     def guesses(self, outputs: Mapping[str, Array], labels: list[str] | None) -> list[list[Guess]]:
-        """For each item of the batch, its likeliest classes; nothing unless the result is [batch, classes]."""
-        if self._classes < 2 or not self._top:
+        """For each item of the batch, its likeliest classes; if the result is [batch, classes] of floats."""
+        scores = outputs[self._result_name]
+        if self._count_classes(scores.shape) < 2 or scores.dtype.kind in "biu" or not self._top:
             return []
-        last = self._ops.layers[-1].table
-        is_softmax = last["op"].text().lower() == "softmax" and str(last["algorithm"].raw).lower().strip() != "log"
-        return [best_guesses(row, self._top, labels, are_logits=not is_softmax) for row in outputs[self._result_name]]
+        return [best_guesses(row, self._top, labels, are_logits=not self._gives_probabilities) for row in scores]
 
-    def _find_outputs(self) -> tuple[str, dict[str, int]]:
-        """The name of the last op's result, and the numbers of the outputs: that result and the ops in `outputs`."""
-        names = {name: number for name, number in self._ops.names.items() if name not in self._inputs}
-        outputs = {}
-        for name, file in self._table["outputs"].table().items():
-            if name not in names:
-                raise file.error(f"no op in model.ops has this name{suggest(name, names)}")
-            outputs[name] = names[name]
-        if min([self._ops.last, *outputs.values()]) < len(self._inputs):
-            raise self._table["ops"].error("an output is just an input: no op that leads to it is in effect")
-        last = next((name for name, number in (outputs | names).items() if number == self._ops.last), "output")
-        if names.get(last, self._ops.last) != self._ops.last:
-            raise self._table["ops"].error("name the last op, since an earlier one has taken the name 'output'")
-        return last, outputs | {last: self._ops.last}
+    def _read_destinations(self, flags: Value, outputs: Collection[str]) -> None:
+        inputs = self._inputs.values()
+        self.destinations = read_destinations(self._table["outputs"], flags, outputs, self._result_name, inputs)
 
-    def _rehearse(self) -> Network:
-        """Build with placeholders for weights, so that a mistake shows before anything is downloaded."""
-        graph, total = Graph(), 0
-
-        def placeholder(name: str, dims: Dims, op: Value) -> LogicalTensor:
-            nonlocal total
-            total += math.prod(dims)
-            if total > MAX_ELEMENTS:
-                raise op.error(f"the weights so far are over the limit of {MAX_ELEMENTS:,} elements")
-            return graph.input(name, dims)
-
-        return self._build(graph, placeholder)
-
-    def _build(self, graph: Graph, parameter: Callable[[str, Dims, Value], LogicalTensor]) -> Network:
-        builder = LayerBuilder(graph, parameter)
-        results = [graph.input(name, values.shape) for name, values in self.inputs.items()]
-        for layer in self._ops.layers:
-            results.append(builder.add(layer, [results[number] for number in layer.inputs]))
-        for name, number in self._outputs.items():
-            graph.output(name, results[number])
-        return Network(graph, builder.flops, results[self._ops.last].shape)
+    def _count_classes(self, result_dims: Dims) -> int:
+        classes, labels = result_dims[1] if len(result_dims) == 2 else 0, self._table["labels"]
+        if labels.is_given and not classes:
+            raise labels.error(f"needs a result of [batch, classes], but the last op gives {result_dims}")
+        return classes

@@ -6,6 +6,7 @@ import os
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,8 @@ from dnnl_runtime.config.model.weights import RANDOM
 from dnnl_runtime.config.notation import Dims
 from dnnl_runtime.config.values import Value, check_size
 from dnnl_runtime.errors import ConfigError, suggest
+from dnnl_runtime.graph.variants import Pattern, fits, is_open
+from dnnl_runtime.layout import DataType
 from dnnl_runtime.testing.data import Array, seeded
 
 
@@ -26,13 +29,40 @@ class Input:
     place: Value
 
 
-def read_inputs(table: Value, flags: Value) -> dict[str, Input]:
-    entries = table.table()
-    if not entries:
-        raise table.error('a model needs an input, such as inputs.x = "x.npy"')
-    given = _by_name(flags["input"], entries, next(iter(entries)) if len(entries) == 1 else None)
+class Declared(NamedTuple):
+    """What a model's own file says of an input."""
+
+    dtype: np.dtype[Any] = np.dtype(np.float32)
+    pattern: Pattern | None = None
+
+    @property
+    def has_batch(self) -> bool:
+        return self.pattern is None or any(map(is_open, self.pattern[:1]))
+
+    @property
+    def dims(self) -> Dims | None:
+        """With a batch of 1, if nothing else is open."""
+        if self.pattern is None:
+            return None
+        dims = (1, *self.pattern[1:]) if self.has_batch else self.pattern
+        return None if any(map(is_open, dims)) else tuple(dim for dim in dims if isinstance(dim, int))
+
+
+def read_inputs(table: Value, flags: Value, declared: Mapping[str, Declared] | None = None) -> dict[str, Input]:
+    """Unless they are `declared`, the inputs are those in the table."""
+    entries = table.table(declared)
+    if declared is None:
+        if not entries:
+            raise table.error('a model needs an input, such as inputs.x = "x.npy"')
+        declared = dict.fromkeys(entries, Declared())
+    given = _by_name(flags["input"], declared, next(iter(declared)) if len(declared) == 1 else None)
     mb = flags["mb"].integer(1) if flags["mb"].is_given else None
-    return {name: _read_input(name, entry, given.get(name), mb) for name, entry in entries.items()}
+    if mb and not any(each.has_batch for each in declared.values()):
+        raise flags["mb"].error("the model fixes the first dim of every input")
+    return {
+        name: _read_input(name, table[name], given.get(name), mb if each.has_batch else None, each)
+        for name, each in declared.items()
+    }
 
 
 def read_destinations(
@@ -57,48 +87,68 @@ def save_outputs(destinations: Mapping[str, Path], outputs: Mapping[str, Array])
     for name, path in destinations.items():
         try:
             with path.open("wb") as file:
-                np.save(file, np.ascontiguousarray(outputs[name]))
+                np.save(file, _in_numpys_own_type(outputs[name]))
         except OSError as error:
             raise ConfigError(f"cannot write {path}: {error.strerror or error}") from None
+
+
+def _in_numpys_own_type(array: Array) -> Array:
+    """A .npy file cannot name bf16 or the 8-bit floats. f32 holds all their values."""
+    return np.asarray(array, np.float32 if array.dtype.isbuiltin == 2 else None, order="C")
 
 
 def _by_name(flag: Value, names: Collection[str], default: str | None) -> dict[str, list[Value]]:
     """The files of a repeated flag, each given as FILE or NAME=FILE."""
     files: dict[str, list[Value]] = {}
     for text in flag.raw or ():
+        if text == RANDOM and default is None:
+            files = {name: [flag.holding(text)] for name in names} | files
+            continue
         name, equals, file = text.partition("=")
         if not equals or name not in names:
             is_misnamed = equals and name.isidentifier() and not os.path.exists(text)
             if default is None or is_misnamed:
                 raise flag.holding(text).expected(f"NAME=FILE for one of {', '.join(names)}", suggest(name, names))
             name, file = default, text
-        files.setdefault(name, []).append(flag.holding(file))
+        files[name] = [*(each for each in files.get(name, ()) if each.raw != RANDOM), flag.holding(file)]
     return files
 
 
-def _read_input(name: str, entry: Value, files: list[Value] | None, mb: int | None) -> Input:
+def _read_input(name: str, entry: Value, files: list[Value] | None, mb: int | None, declared: Declared) -> Input:
     table = entry if isinstance(entry.raw, dict) else entry.holding({"file": entry})
     table.table(("file", "shape", "photo"))
     shape, files = table["shape"], files or table["file"].items()
-    dims = tuple(extent.integer(1) for extent in shape.items()) or None
+    stated = tuple(extent.integer(1) for extent in shape.items()) or None
+    dims = stated or declared.dims
     check_size(shape, name, dims or ())
     photo = Preprocessing.read(table["photo"], dims) if table["photo"].is_given else None
 
     if not files or [file.raw for file in files] == [RANDOM]:
         if dims is None:
             raise shape.expected("the dims of this input, since no file gives them")
-        dims = (mb or dims[0], *dims[1:])
+        dims = (mb, *dims[1:]) if mb else dims
         check_size(shape, name, dims)
-        return Input(seeded(name).standard_normal(dims, np.float32), files, entry)
+        values = _random(name, dims, declared.dtype)
+    else:
+        arrays = []
+        for file in files:
+            array = photo(file) if photo and file.path().suffix.lower() != ".npy" else _read_npy(file, dims)
+            arrays.append(_converted(file, array, declared.dtype))
+            dims = arrays[0].shape
+        values = np.concatenate(list(map(np.atleast_1d, arrays))) if arrays[1:] else arrays[0]
+        if mb:
+            check_size(entry, name, (mb, *values.shape[1:]))
+            values = np.resize(values, (mb, *values.shape[1:]))
+    if declared.pattern is not None and not fits(values.shape, declared.pattern):
+        raise entry.error(f"the model takes dims {tuple(declared.pattern)}, but this has {values.shape}")
+    return Input(values, files, entry)
 
-    arrays = []
-    for file in files:
-        arrays.append(photo(file) if photo and file.path().suffix.lower() != ".npy" else _read_npy(file, dims))
-        dims = arrays[0].shape
-    values = np.concatenate(arrays)
-    batched = (mb or len(values), *values.shape[1:])
-    check_size(entry, name, batched)
-    return Input(np.resize(values, batched), files, entry)
+
+def _random(name: str, dims: Dims, dtype: np.dtype[Any]) -> Array:
+    """Integers are 0 or 1, which pass as indices and as a mask."""
+    rng = seeded(name)
+    values = rng.standard_normal(dims, np.float32) if DataType.of(dtype).is_float else rng.integers(0, 2, dims)
+    return np.asarray(values, dtype)
 
 
 def _read_npy(file: Value, dims: Dims | None) -> Array:
@@ -109,12 +159,21 @@ def _read_npy(file: Value, dims: Dims | None) -> Array:
     except ValueError as error:
         hint = "" if path.suffix.lower() == ".npy" else "; a photo needs a `photo` table on its input"
         raise file.error(f"cannot read {path} as a .npy array: {error}{hint}") from None
-    if array.dtype.kind not in "biuf" or not array.ndim or not array.size:
+    if array.dtype.kind not in "biuf" or not (array.ndim or dims == ()) or not array.size:
         raise file.error(f"expected an array of real numbers, but {path} holds {array.dtype} with dims {array.shape}")
     if dims is not None and array.shape[1:] != dims[1:]:
         raise file.error(f"expected dims {dims} with any batch, but {path} has {array.shape}")
     check_size(file, str(path), array.shape)
-    return np.array(array, np.float32, order="C")
+    return array
+
+
+def _converted(file: Value, array: Array, dtype: np.dtype[Any]) -> Array:
+    """Floats may round, but integers must keep their values."""
+    with np.errstate(invalid="ignore"):
+        converted = np.array(array, dtype, order="C")
+    if not DataType.of(dtype).is_float and not np.array_equal(converted, array):
+        raise file.error(f"the model takes {dtype}, which cannot hold the {array.dtype} values in {file.path()}")
+    return converted
 
 
 def _check_writable(file: Value) -> None:

@@ -1,0 +1,95 @@
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx_import.models import floats, parse
+
+MODEL = """(int64[batch, length] tokens, float gain) => (float[batch, 4] scores, int64[batch, 1] best) {
+    words = Gather(table, tokens)  mean = ReduceMean<axes = [1], keepdims = 0>(words)
+    product = MatMul(mean, w)  positive = Relu(product)  scores = Mul(positive, gain)
+    best = ArgMax<axis = 1>(scores) }"""
+CONFIG = """
+[model]
+onnx = "model.onnx"
+inputs.tokens = "tokens.npy"
+inputs.gain = "gain.npy"
+outputs.scores = "scores.npy"
+"""
+TABLE, W, TOKENS = floats(9, 6), floats(6, 4), np.int32([[1, 8, 3], [0, 0, 5]])
+SCORES = np.maximum(TABLE[TOKENS].mean(axis=1) @ W, 0) * 2
+
+
+@pytest.fixture(autouse=True)
+def folder(dnnl_command):
+    onnx.save(parse(MODEL, 17, table=TABLE, w=W), "model.onnx")
+    Path("c.toml").write_text(CONFIG)
+    np.save("tokens.npy", TOKENS)
+    np.save("gain.npy", 2.0)
+
+
+def test_run_saves_outputs_of_any_type(dnnl_command, any_engine):
+    (result,) = dnnl_command("run", "c.toml", "--output", "best=best.npy", "--engine", any_engine.kind, "--json").json
+    np.testing.assert_allclose(np.load("scores.npy"), SCORES, atol=1e-5)
+    assert np.load("best.npy").dtype == np.int64
+    assert np.load("best.npy")[:, 0].tolist() == [row[0]["index"] for row in result["classes"]] == [*SCORES.argmax(1)]
+
+
+def test_check_and_bench(dnnl_command):
+    (checked,) = dnnl_command("check", "c.toml", "--json").json
+    assert (checked["status"], checked["independent"]) == ("passed", True)
+    (timed,) = dnnl_command("bench", "c.toml", "--seconds", 0, "--json").json
+    assert timed["gflops"] * timed["seconds"] * 1e9 >= 2 * 2 * 6 * 4
+
+
+def test_inputs_without_files_are_random(dnnl_command):
+    Path("c.toml").write_text("[model]\nonnx = 'model.onnx'\ninputs.tokens.shape = [1, 3]")
+    assert "has no file" in dnnl_command("run", "c.toml").err
+    (result,) = dnnl_command("run", "c.toml", "--input", "random", "--mb", 2, "--json").json
+    assert (result["status"], result["problem"]) == ("passed", "model tokens=2x3 gain=scalar")
+
+
+def test_explain_shows_partitions_fusions_and_implementations(dnnl_command):
+    text = dnnl_command("explain", "c.toml").out
+    assert "partition 0 of" in text
+    assert "product: MatMul+ReLU+Multiply by cpu_numba:" in text
+
+
+def test_explain_draws(dnnl_command):
+    outcome = dnnl_command("explain", "c.toml", "--dot")
+    assert outcome.status == 0
+    assert outcome.out.startswith("digraph") and outcome.out.endswith("}\n")
+    assert "MatMul+ReLU" in outcome.out
+    assert "--json" in dnnl_command("explain", "c.toml", "--dot", "--json").err
+    Path("p.toml").write_text("[[problem]]\nop = 'matmul'\nshape = '2x2:2x2'")
+    assert "applies to a [model]" in dnnl_command("explain", "p.toml", "--dot").err
+
+
+def test_unsupported_ops_are_unimplemented(dnnl_command):
+    onnx.save(parse("(float[2, 2] x) => (scores) { d = Det(x)  scores = NonZero(d) }"), "model.onnx")
+    outcome = dnnl_command("check", "c.toml", "--json")
+    assert (outcome.status, outcome.json[0]["status"]) == (1, "unimplemented")
+    assert "Det, NonZero" in outcome.json[0]["faults"][0]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("model.onnx", "modle.onnx", "did you mean 'model.onnx'"),
+        ("model.onnx", "gain.npy", "model.onnx: gain.npy: it is not an ONNX model"),
+        ("inputs.tokens", "inputs.token", "did you mean 'tokens'"),
+        ("outputs.scores", "outputs.logits", "the model's outputs are scores, best"),
+        ('inputs.tokens = "tokens.npy"', "", "model.inputs.tokens.shape: missing"),
+        ("tokens.npy", "halves.npy", "the model takes int64, which cannot hold"),
+        ("gain.npy", "halves.npy", "expected dims ()"),
+        ("tokens.npy", "flat.npy", "the model takes dims ('batch', 'length'), but this has (3,)"),
+        ("[model]", "[model]\nops = []", "model.ops: unknown key"),
+    ],
+)
+def test_mistakes_are_bad_input(dnnl_command, old, new, message):
+    np.save("halves.npy", TOKENS / 2)
+    np.save("flat.npy", TOKENS[0])
+    Path("c.toml").write_text(CONFIG.replace(old, new))
+    outcome = dnnl_command("run", "c.toml")
+    assert (outcome.status, message in outcome.err) == (2, True), outcome.err
+    assert not Path("scores.npy").exists()
