@@ -1,0 +1,72 @@
+"""From the graph that Dynamo captured to a callable."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, TypeAlias
+
+from torch._dynamo.backends.common import aot_autograd
+from torch._guards import TracingContext
+from torch.fx import GraphModule
+
+from dnnl_runtime.errors import Unimplemented, check
+from dnnl_runtime.torch.nodes import computes
+from dnnl_runtime.torch.options import Options
+from dnnl_runtime.torch.partitioning import Partitioning
+from dnnl_runtime.torch.report import Fallback, note_fallbacks
+from dnnl_runtime.torch.subgraph import Subgraph
+
+Compiled: TypeAlias = Callable[..., Any]
+
+_NEEDS_GRADIENTS = "gradients are needed; for inference, call the model under torch.no_grad()"
+
+
+def backend(
+    module: GraphModule,
+    example_inputs: Sequence[Any],
+    *,
+    options: Mapping[str, Any] | None = None,
+    mode: str | None = None,
+) -> Compiled:
+    """What `torch.compile(backend="dnnl")` calls. The options are `engine`, `algorithm` and `fallback`."""
+    check(mode in (None, "default"), f"mode is {mode!r}, but the dnnl backend has no modes")
+    settings = Options.parse(options or {})
+    # AOTAutograd turns mutations into plain ATen ops, restores aliases, and knows whether gradients are needed.
+    lower = aot_autograd(
+        inference_compiler=partial(_for_inference, settings),
+        fw_compiler=partial(_for_training, settings),
+        bw_compiler=_left_whole,
+    )
+    return lower(module, example_inputs)
+
+
+def _for_inference(options: Options, module: GraphModule, example_inputs: Sequence[Any]) -> Compiled:
+    metadata = TracingContext.get().fw_metadata
+    parts = Partitioning(module.graph, metadata.static_input_indices if metadata else ())
+    if parts.fallbacks and not options.fallback:
+        listed = "".join(f"\n  {each}" for each in dict.fromkeys(parts.fallbacks))
+        raise Unimplemented(f"fallback is False, but these ops would run in PyTorch:{listed}")
+    return _reporting(GraphModule(module, parts.rewritten(partial(Subgraph, options))), parts.fallbacks)
+
+
+def _for_training(options: Options, module: GraphModule, example_inputs: Sequence[Any]) -> Compiled:
+    if not options.fallback:
+        raise Unimplemented(f"fallback is False, but the graph would run in PyTorch: {_NEEDS_GRADIENTS}")
+    warnings.warn(f"the dnnl backend leaves this graph to PyTorch: {_NEEDS_GRADIENTS}", RuntimeWarning, stacklevel=1)
+    return _left_whole(module, example_inputs)
+
+
+def _left_whole(module: GraphModule, example_inputs: Sequence[Any]) -> Compiled:
+    fallbacks = [Fallback(str(node.target), _NEEDS_GRADIENTS) for node in module.graph.nodes if computes(node)]
+    return _reporting(module, fallbacks)
+
+
+def _reporting(module: GraphModule, fallbacks: Sequence[Fallback]) -> Compiled:
+    def run(args: list[Any]) -> Any:
+        note_fallbacks(fallbacks)
+        return module.forward(*args)
+
+    vars(run)["_boxed_call"] = True  # AOTAutograd passes the arguments as one list.
+    return run

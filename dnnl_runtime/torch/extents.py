@@ -1,0 +1,57 @@
+"""PyTorch's symbolic sizes, worked out from ints or from a graph's symbols."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+import torch
+
+Bindings: TypeAlias = Mapping[Any, int]
+"""By SymPy symbol."""
+
+_SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "Add": lambda *terms: sum(terms),
+    "Mul": lambda *factors: math.prod(factors),
+    "FloorDiv": operator.floordiv,
+    "CleanDiv": operator.floordiv,
+    "Mod": operator.mod,
+    "PythonMod": operator.mod,
+    "Max": max,
+    "Min": min,
+}
+
+
+def expression(number: Any) -> Any:
+    """A SymPy expression, or a plain number. Unlike a `SymInt`, it can be compared without adding a guard."""
+    if not isinstance(number, _SYMBOLIC):
+        return number
+    expr = number.node.expr
+    return int(expr) if expr.is_Integer else expr
+
+
+def symbols_in(value: Any) -> set[Any]:
+    """Of a number, or of a tensor's sizes and strides."""
+    numbers = (*value.shape, *value.stride()) if isinstance(value, torch.Tensor) else (value,)
+    return {symbol for each in numbers if isinstance(each, _SYMBOLIC) for symbol in each.node.expr.free_symbols}
+
+
+def evaluate(number: Any, bindings: Bindings) -> Any:
+    return _evaluate(number.node.expr, bindings) if isinstance(number, _SYMBOLIC) else number
+
+
+def _evaluate(expr: Any, bindings: Bindings) -> Any:
+    if expr.is_Symbol:
+        return bindings[expr]
+    if expr.is_Integer:
+        return int(expr)
+    if expr.is_Pow and expr.exp.is_Integer and expr.exp > 0:
+        return math.prod([_evaluate(expr.base, bindings)] * int(expr.exp))
+    if (function := _FUNCTIONS.get(type(expr).__name__)) and all(each.is_integer for each in expr.args):
+        return function(*(_evaluate(each, bindings) for each in expr.args))
+    # SymPy takes true ints, and asking for them makes the graph compile for these sizes alone.
+    value = expr.subs({symbol: operator.index(bindings[symbol]) for symbol in expr.free_symbols})
+    return bool(value) if value.is_Boolean else int(value) if value.is_Integer else float(value)

@@ -1,0 +1,71 @@
+"""Questions about the nodes of an ATen graph. None of them adds a guard to Dynamo's."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import torch
+from torch._ops import OpOverload
+from torch.fx import Node
+
+NUMBERS = (int, float, torch.SymInt, torch.SymFloat, torch.SymBool)
+_UNDECLARED_VIEWS = ("aten._unsafe_view.default", "aten.unsafe_split.Tensor")
+
+
+def example(node: Node) -> Any:
+    """What the node gave while it was traced: a fake tensor, several, or a number."""
+    return node.meta.get("val")
+
+
+def results(node: Node) -> list[Any]:
+    value = example(node)
+    return list(value) if isinstance(value, tuple | list) else [value]
+
+
+def is_item(node: Node) -> bool:
+    """Whether it picks one of the results of another node."""
+    return node.target is operator.getitem
+
+
+def is_view(node: Node) -> bool:
+    if is_item(node):
+        return is_view(node.all_input_nodes[0])
+    return isinstance(node.target, OpOverload) and (node.target.is_view or str(node.target) in _UNDECLARED_VIEWS)
+
+
+def is_only_scattered(node: Node) -> bool:
+    """Whether it is the new content of a view that was written to. Nothing depends on the strides of that."""
+    scatters = ("aten.slice_scatter.default", "aten.select_scatter.default")
+    return all(str(user.target) in scatters and user.args[0] is not node for user in node.users)
+
+
+def mutates(node: Node) -> bool:
+    return isinstance(node.target, OpOverload) and node.target._schema.is_mutable
+
+
+def is_empty(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and any(type(dim) is int and not dim for dim in value.shape)
+
+
+def is_float_arithmetic(node: Node) -> bool:
+    """With dynamic shapes, Dynamo turns Python's floats into f64 tensors without axes."""
+    operands = [value for value in map(example, node.all_input_nodes) if isinstance(value, torch.Tensor)]
+    value = example(node)
+    if node.op != "call_function" or not isinstance(value, torch.Tensor) or value.ndim:
+        return False
+    return all(each.dtype == torch.float64 and not each.ndim for each in operands or [value])
+
+
+def computes(node: Node) -> bool:
+    """Whether it works on the elements of tensors."""
+    if node.op != "call_function" or is_item(node) or is_view(node) or is_float_arithmetic(node):
+        return False
+    return any(isinstance(value, torch.Tensor) and not is_empty(value) for value in results(node))
+
+
+def arguments(node: Node) -> list[Any]:
+    """All that the op's schema has, in its order, with the defaults filled in."""
+    assert isinstance(node.target, OpOverload)
+    rest = node.target._schema.arguments[len(node.args) :]
+    return [*node.args, *(node.kwargs.get(each.name, each.default_value) for each in rest)]

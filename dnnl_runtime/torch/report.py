@@ -1,0 +1,66 @@
+"""What ran here and what ran in PyTorch."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import NamedTuple
+
+from dnnl_runtime.graph import CompiledGraph, Step
+
+
+class Fallback(NamedTuple):
+    """Work that PyTorch did."""
+
+    op: str
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.op}: {self.reason}"
+
+
+class Report:
+    """It grows with each call that `recording` sees."""
+
+    def __init__(self) -> None:
+        self.steps: list[Step] = []
+        """The work done here, in order."""
+        self.fallbacks: list[Fallback] = []
+        """The ops that PyTorch computed. Views and arithmetic on Python numbers do not count."""
+        self.compared_bytes = 0
+        """How much of the parameters had to be read to learn whether they had changed."""
+        self._subgraphs: list[str] = []
+
+    def __str__(self) -> str:
+        return "\n".join([*self._subgraphs, *(f"in PyTorch  {each}" for each in self.fallbacks)]) or "nothing ran"
+
+
+_reports: ContextVar[tuple[Report, ...]] = ContextVar("reports", default=())
+
+
+@contextmanager
+def recording() -> Iterator[Report]:
+    """A report on the compiled code that this thread runs within the block, whenever that was compiled."""
+    report = Report()
+    token = _reports.set((*_reports.get(), report))
+    try:
+        yield report
+    finally:
+        _reports.reset(token)
+
+
+def note_run(model: CompiledGraph) -> None:
+    for report in _reports.get():
+        report.steps += model.steps
+        report._subgraphs.append(model.explain())
+
+
+def note_fallbacks(fallbacks: Iterable[Fallback]) -> None:
+    for report in _reports.get():
+        report.fallbacks += fallbacks
+
+
+def note_comparison(nbytes: int) -> None:
+    for report in _reports.get():
+        report.compared_bytes += nbytes

@@ -1,0 +1,80 @@
+"""Tensors as arrays and arrays as tensors, in the same memory."""
+
+from __future__ import annotations
+
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from dnnl_runtime.layout import DataType
+from dnnl_runtime.torch.extents import Bindings, evaluate
+
+# f64 is missing because the attributes of graph ops, such as epsilon, are f32.
+DATA_TYPES = {
+    torch.float32: DataType.f32,
+    torch.bfloat16: DataType.bf16,
+    torch.float16: DataType.f16,
+    torch.int64: DataType.s64,
+    torch.int32: DataType.s32,
+    torch.int8: DataType.s8,
+    torch.uint8: DataType.u8,
+    torch.bool: DataType.boolean,
+}
+TORCH_TYPES = {ours: theirs for theirs, ours in DATA_TYPES.items()}
+
+
+class Arrangement(NamedTuple):
+    """How a tensor lies in memory. Graphs take and give row-major arrays, so they get its axes in that order."""
+
+    order: tuple[int, ...]
+    """From the outermost axis."""
+    repeated: tuple[int, ...]
+    """The axes with a stride of 0."""
+    is_dense: bool
+
+    @staticmethod
+    def of(example: torch.Tensor, bindings: Bindings) -> Arrangement:
+        dims, strides = ([evaluate(n, bindings) for n in each] for each in (example.shape, example.stride()))
+        order = sorted(range(len(dims)), key=lambda axis: (-strides[axis], dims[axis] == 1))
+        size, is_dense = 1, not evaluate(example.storage_offset(), bindings)
+        for axis in reversed(order):
+            is_dense &= dims[axis] == 1 or strides[axis] == size
+            size *= dims[axis]
+        return Arrangement(tuple(order), tuple(axis for axis in order if not strides[axis]), is_dense)
+
+    @property
+    def inverse(self) -> tuple[int, ...]:
+        return tuple(map(self.order.index, range(len(self.order))))
+
+    def stored(self, array: NDArray[Any]) -> NDArray[Any]:
+        """A view in the order of memory, without repeats. It is row-major unless the tensor has gaps."""
+        if self.repeated:
+            array = array[tuple(slice(1 if axis in self.repeated else None) for axis in range(array.ndim))]
+        return array.transpose(self.order)
+
+
+def address(tensor: torch.Tensor) -> int:
+    """Unlike `data_ptr`, this does not count as a write."""
+    return int(torch._C._data_address(tensor) + tensor.storage_offset() * tensor.element_size())  # type: ignore[attr-defined]
+
+
+def borrow(tensor: torch.Tensor) -> NDArray[Any]:
+    """An array for reading, valid while the tensor keeps its memory. `numpy()` would mark the storage for good."""
+    width = tensor.element_size()
+    interface = {
+        "version": 3,
+        "data": (address(tensor), False),
+        "typestr": f"=u{width}",
+        "shape": tuple(tensor.shape),
+        "strides": tuple(stride * width for stride in tensor.stride()),
+    }
+    return np.asarray(SimpleNamespace(__array_interface__=interface)).view(DATA_TYPES[tensor.dtype].numpy)
+
+
+def adopt(array: NDArray[Any]) -> torch.Tensor:
+    if array.dtype == DataType.bf16.numpy:
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)

@@ -1,0 +1,155 @@
+"""From ATen nodes to a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple, cast
+
+import torch
+from numpy.typing import NDArray
+from torch._ops import OpOverload
+from torch.fx import Node, map_arg
+
+from dnnl_runtime.errors import InvalidArguments, Unimplemented
+from dnnl_runtime.graph import Graph, LogicalTensor
+from dnnl_runtime.graph.compiled_graph import Port
+from dnnl_runtime.graph.layouts import Dims
+from dnnl_runtime.graph.symbols import hint, same
+from dnnl_runtime.torch.aten import Builder, converter_of, require
+from dnnl_runtime.torch.extents import Bindings, evaluate, expression, symbols_in
+from dnnl_runtime.torch.nodes import NUMBERS, arguments, example, is_empty, is_item, is_only_scattered, is_view, results
+from dnnl_runtime.torch.tensors import DATA_TYPES, Arrangement
+
+
+class Region(NamedTuple):
+    """The part of an ATen graph that becomes one subgraph. It is called with its inputs, then its sizes."""
+
+    nodes: Sequence[Node]
+    inputs: Sequence[Node]
+    sizes: Mapping[Any, Node]
+    """By SymPy symbol, the input of the ATen graph that has its value."""
+    outputs: Sequence[Node]
+    parameters: Collection[Node]
+    hints: Bindings
+    """The sizes in the call that Dynamo traced."""
+
+
+def objection(node: Node, hints: Bindings) -> str | None:
+    """Why the node cannot run here. Its converter is tried on the traced sizes, so there is no second list of rules."""
+    try:
+        require(isinstance(node.target, OpOverload) and converter_of(node.target), "the graph has no such op")
+        operands = list(map(example, node.all_input_nodes))
+        used = [results(node)[0], *(example(user) for user in node.users if is_item(user))]
+        for value in (*operands, *used):
+            _check_value(value, hints)
+        is_dense = all(Arrangement.of(value, hints).is_dense for value in used)
+        require(is_dense or is_view(node) or is_only_scattered(node), "its result has gaps in memory")
+        builder = Builder(Graph(), "auto")
+        known = {
+            each: builder.graph.input(each.name, _dims(value, hints), DATA_TYPES[value.dtype])
+            for each, value in zip(node.all_input_nodes, operands, strict=True)
+            if isinstance(value, torch.Tensor)
+        }
+        for each in (node, *filter(is_item, node.users)):
+            known[each] = _translate(builder, each, known, hints)
+    except (Unimplemented, InvalidArguments) as error:
+        return str(error)
+    return None
+
+
+class Translation:
+    """A region as a graph whose ports are named after its nodes and symbols."""
+
+    def __init__(self, region: Region, algorithm: str) -> None:
+        self._region, self._algorithm = region, algorithm
+        self.arrangements = {n: Arrangement.of(example(n), region.hints) for n in (*region.inputs, *region.outputs)}
+        shown = {dim for node in region.inputs for dim in self._pattern(node)}
+        self.hidden_sizes = [symbol for symbol in region.sizes if str(symbol) not in shown]
+        """They are no input's dim, so each gets a port with no elements: see `size_port_dims`."""
+
+    def ports(self, constants: Collection[Node]) -> dict[str, Port]:
+        variables = (node for node in self._region.inputs if node not in constants)
+        ports = {node.name: Port(DATA_TYPES[example(node).dtype], self._pattern(node)) for node in variables}
+        return ports | {str(symbol): Port(DATA_TYPES[torch.uint8], (None, None, 0)) for symbol in self.hidden_sizes}
+
+    def graph(self, constants: Mapping[Node, NDArray[Any]], dims: Mapping[str, Dims]) -> Graph:
+        """Outputs other than those of the region are conditions, which must be true throughout."""
+        region, ports, builder = self._region, self.ports(constants), Builder(Graph(), self._algorithm)
+        given = {name: builder.graph.input(name, dims[name], port.dtype) for name, port in ports.items()}
+        named = {label: n for name in ports for label, n in zip(ports[name].pattern, dims[name], strict=True)}
+        named |= {name: dims[name][0] - dims[name][1] for name in map(str, self.hidden_sizes)}
+        bindings = {symbol: named[str(symbol)] for symbol in region.sizes}
+
+        known: dict[Node, Any] = {}
+        for node in region.inputs:
+            if node in constants:
+                known[node] = builder.graph.constant(constants[node])
+            else:
+                builder.name = node.name
+                known[node] = self._as_seen_by_pytorch(builder, node, given[node.name], bindings)
+        for node in region.nodes:
+            known[node] = _translate(builder, node, known, bindings)
+        for node in region.outputs:
+            builder.name = node.name
+            builder.graph.output(node.name, builder.transpose(known[node], self.arrangements[node].order))
+        for number, condition in enumerate(builder.conditions):
+            builder.graph.output(f"condition {number}", condition)
+        return builder.graph
+
+    def _pattern(self, node: Node) -> list[int | str]:
+        order, repeated, _ = self.arrangements[node]
+        dims = (1 if axis in repeated else expression(example(node).shape[axis]) for axis in order)
+        return [dim if isinstance(dim, int) else str(dim) for dim in dims]
+
+    def _as_seen_by_pytorch(
+        self, builder: Builder, node: Node, port: LogicalTensor, bindings: Bindings
+    ) -> LogicalTensor:
+        arrangement, dims = self.arrangements[node], _dims(example(node), bindings)
+        tensor = builder.transpose(port, arrangement.inverse)
+        for axis, dim in enumerate(dims):
+            # To the graph, a dim such as batch * length is an unknown of its own. A full slice ties it to the others.
+            if axis not in arrangement.repeated and not same(tensor.shape[axis], dim):
+                tensor = builder.narrow(tensor, axis, 0, dim)
+        return builder.expand(tensor, dims)
+
+
+def size_port_dims(value: int) -> Dims:
+    """An int argument may be negative, which no dim can."""
+    return (max(value, 0), max(-value, 0), 0)
+
+
+def _translate(builder: Builder, node: Node, known: Mapping[Node, Any], bindings: Bindings) -> Any:
+    def operand(each: Node) -> Any:
+        return evaluate(example(each), bindings) if isinstance(example(each), NUMBERS) else known[each]
+
+    if is_item(node):
+        several, position = known[node.all_input_nodes[0]], cast(int, node.args[1])
+        require(position < len(several), f"its result {position} has no counterpart in the graph")
+        result = several[position]
+    else:
+        assert isinstance(node.target, OpOverload)
+        convert = converter_of(node.target)
+        assert convert
+        values = results(node)
+        builder.begin(node.name, DATA_TYPES[values[0].dtype], len(values), lambda at: _dims(values[at], bindings))
+        result = convert(builder, *map_arg(arguments(node), operand))
+    if isinstance(result, LogicalTensor):
+        sizes = {symbol: hint(value) for symbol, value in bindings.items()}
+        expected = _dims(example(node), sizes), DATA_TYPES[example(node).dtype]
+        require((tuple(map(hint, result.shape)), result.dtype) == expected, "the graph's result has other dims or type")
+    return result
+
+
+def _dims(tensor: torch.Tensor, bindings: Bindings) -> Dims:
+    return tuple(evaluate(dim, bindings) for dim in tensor.shape)
+
+
+def _check_value(value: Any, hints: Bindings) -> None:
+    require(isinstance(value, (torch.Tensor, *NUMBERS)), f"it takes or gives a {type(value).__name__}")
+    if isinstance(value, torch.Tensor):
+        require(value.device.type == "cpu", f"a tensor is on {value.device}")
+        require(value.layout == torch.strided and not value.is_nested, "a tensor is not strided")
+        require(value.dtype in DATA_TYPES, f"a tensor is {value.dtype}")
+        require(not value.is_neg() and not value._is_zerotensor(), "a tensor's memory does not hold its values")
+        require(not is_empty(value), "a tensor is empty")
+    require(symbols_in(value) <= hints.keys(), "a size or a number depends on data")
