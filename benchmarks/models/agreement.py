@@ -1,0 +1,80 @@
+"""Each network through each importer and on each engine, beside ONNX Runtime or PyTorch."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+import dnnl_runtime as dnnl
+import dnnl_runtime.onnx
+from benchmarks.models import runtimes, zoo
+from dnnl_runtime.graph import Step
+
+TOLERANCE = 1e-4
+_INT8_SAMPLES = 16  # A rounding that flips changes all that follows, so one sentence says little.
+_INT8_SLACK = 1.05
+
+
+class Outcome(NamedTuple):
+    route: str
+    error: float
+    limit: float
+    steps: Sequence[Step]
+    faults: Sequence[str] = ()
+
+
+def report(names: Sequence[str], engines: Sequence[str]) -> bool:
+    is_sound = True
+    for name in names:
+        for route, error, limit, steps, faults in _outcomes(name, engines):
+            faults = [
+                *faults,
+                *(f"{step.name} is on {step.impl}" for step in steps if step.impl.startswith("reference")),
+            ]
+            faults += [] if error <= limit else [f"the limit is {limit:.2e}"]
+            print(
+                f"{name:12} {route:18} {error:9.2e} {len(steps):4} steps  {'; '.join(faults) or 'passed'}", flush=True
+            )
+            is_sound &= not faults
+    return is_sound
+
+
+def _outcomes(name: str, engines: Sequence[str]) -> Iterator[Outcome]:
+    path, inputs = zoo.onnx_file(name), zoo.inputs(name)
+    peer = runtimes.onnxruntime(path, dnnl.get_num_threads())
+    for engine in engines:
+        model = dnnl_runtime.onnx.compile(path, engine, fallback=False)
+        if name == "minilm-int8":
+            yield _quantized(model, peer, f"onnx on {engine}")
+            continue
+        error = runtimes.distance(model(inputs)[model.output_names[0]], peer(inputs))
+        yield Outcome(f"onnx on {engine}", error, TOLERANCE, model.steps)
+    if name in zoo.FROM_TORCH:
+        yield from _through_torch(name, engines)
+
+
+def _quantized(model: dnnl_runtime.onnx.CompiledModel, peer: runtimes.Run, route: str) -> Outcome:
+    """Both are measured against the f32 model."""
+    samples = [zoo.inputs("minilm", 32, seed) for seed in range(_INT8_SAMPLES)]
+    want = np.stack([*map(runtimes.onnxruntime(zoo.onnx_file("minilm"), dnnl.get_num_threads()), samples)])
+    error = runtimes.distance(np.stack([model(each)[model.output_names[0]] for each in samples]), want)
+    peer_error = runtimes.distance(np.stack([*map(peer, samples)]), want)
+    products = [step for step in model.steps if step.pd and step.kind == "matmul"]
+    faults = [f"{step.name} is not int8" for step in products if step.pd.desc("weights").dtype.bits != 8]
+    return Outcome(f"{route} (peer {peer_error:.2e})", error, peer_error * _INT8_SLACK, model.steps, faults)
+
+
+def _through_torch(name: str, engines: Sequence[str]) -> Iterator[Outcome]:
+    import torch
+
+    from dnnl_runtime.torch import recording
+
+    module, x = zoo.module(name), torch.from_numpy(zoo.inputs(name)["x"])
+    for engine in engines:
+        torch.compiler.reset()
+        compiled = torch.compile(module, backend="dnnl", fullgraph=True, options={"engine": engine, "fallback": False})
+        with torch.no_grad(), recording() as record:
+            error = runtimes.distance(compiled(x).numpy(), module(x).numpy())
+        yield Outcome(f"torch on {engine}", error, TOLERANCE, record.steps)

@@ -1,0 +1,53 @@
+"""An ONNX file on each runtime, as a function from the inputs to the first output. Each imports only its own."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+
+Run: TypeAlias = Callable[[Mapping[str, np.ndarray]], np.ndarray]
+IMPORTS = {
+    "ours": ["dnnl_runtime.onnx", "dnnl_cpu_numba.runtime.kernel", "dnnl_cpu_numba.runtime.driver"],
+    "onnxruntime": ["onnxruntime"],
+}
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+
+def ours(path: Path, threads: int) -> Run:
+    import dnnl_runtime as dnnl
+    import dnnl_runtime.onnx
+
+    dnnl.set_num_threads(threads)
+    model = dnnl_runtime.onnx.compile(path)
+    return lambda inputs: model(inputs)[model.output_names[0]]
+
+
+def onnxruntime(path: Path, threads: int) -> Run:
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    return lambda inputs: session.run(None, inputs)[0]
+
+
+def openvino(path: Path, threads: int, shapes: Mapping[str, tuple[int, ...]]) -> Run:
+    """For one shape, at which it is fastest, and in f32, which it would otherwise narrow to bf16."""
+    import openvino
+
+    core = openvino.Core()
+    network = core.read_model(path)
+    network.reshape({name: list(dims) for name, dims in shapes.items()})
+    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
+    request = core.compile_model(network, "CPU", settings).create_infer_request()
+    return lambda inputs: request.infer(inputs, share_inputs=True)[0]
+
+
+def distance(got: np.ndarray, want: np.ndarray) -> float:
+    """In relative norm."""
+    return float(np.linalg.norm(got.astype(np.float64) - want) / np.linalg.norm(want))
