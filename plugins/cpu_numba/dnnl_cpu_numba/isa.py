@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import platform
+import sys
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import dnnl_runtime as dnnl
 from dnnl_runtime.plugin import Declined
@@ -25,9 +27,15 @@ class Isa(NamedTuple):
     tile_unroll: int = 4
     has_masks: bool = False
     has_f16: bool = True
+    has_vnni: bool = False
+    has_bf16_dots: bool = False
+    has_amx: bool = False
 
     def __str__(self) -> str:
         return self.name
+
+    def extended(self, name: str, *features: str, **abilities: Any) -> Isa:
+        return self._replace(name=name, features=(*self.features, *features), **abilities)
 
 
 SSE41 = Isa("sse41", "x86_64", ("sse4.1",), lanes=4, registers=16, tile_vectors=2, has_f16=False)
@@ -41,18 +49,25 @@ AVX512 = Isa(
     tile_vectors=4,
     has_masks=True,
 )
+AVX2_VNNI = AVX2.extended("avx2_vnni", "avxvnni", has_vnni=True)
+AVX512_VNNI = AVX512.extended("avx512_vnni", "avx512vnni", has_vnni=True)
+AVX512_BF16 = AVX512_VNNI.extended("avx512_bf16", "avx512bf16", has_bf16_dots=True)
+AMX = AVX512_BF16.extended("avx512_amx", "amx-tile", "amx-int8", "amx-bf16", has_amx=True)
 # Unrolled, LLVM pairs up the loads of neighbouring steps, and spills the tile to hold them.
 NEON = Isa("neon", "aarch64", ("neon",), lanes=4, registers=32, tile_vectors=4, tile_unroll=1)
 
-_X86_WIDEST_FIRST = (AVX512, AVX2, SSE41)
+_X86_WIDEST_FIRST = (AMX, AVX512_BF16, AVX512_VNNI, AVX512, AVX2_VNNI, AVX2, SSE41)
 _CAP_VARIABLES = ("DNNL_MAX_CPU_ISA", "ONEDNN_MAX_CPU_ISA")
 # oneDNN's names for a cap, each with the widest of ours that it allows.
 _CAPS = {
     **dict.fromkeys(("SSE41", "AVX"), SSE41),
-    **dict.fromkeys(("AVX2", "AVX2_VNNI", "AVX2_VNNI_2"), AVX2),
-    **dict.fromkeys(("AVX512", "AVX512_CORE", "AVX512_CORE_VNNI", "AVX512_CORE_BF16", "AVX512_CORE_FP16"), AVX512),
-    **dict.fromkeys(("AVX512_CORE_AMX", "AVX512_CORE_AMX_FP16", "AVX10_1_512", "AVX10_1_512_AMX"), AVX512),
-    **dict.fromkeys(("AVX10_1_512_AMX_FP16", "AVX10_2", "AVX10_2_AMX_2", "DEFAULT", "ALL"), AVX512),
+    "AVX2": AVX2,
+    **dict.fromkeys(("AVX2_VNNI", "AVX2_VNNI_2"), AVX2_VNNI),
+    **dict.fromkeys(("AVX512", "AVX512_CORE"), AVX512),
+    "AVX512_CORE_VNNI": AVX512_VNNI,
+    **dict.fromkeys(("AVX512_CORE_BF16", "AVX512_CORE_FP16", "AVX10_1_512", "AVX10_2"), AVX512_BF16),
+    **dict.fromkeys(("AVX512_CORE_AMX", "AVX512_CORE_AMX_FP16", "AVX10_1_512_AMX", "AVX10_1_512_AMX_FP16"), AMX),
+    **dict.fromkeys(("AVX10_2_AMX_2", "DEFAULT", "ALL"), AMX),
 }
 
 
@@ -82,9 +97,15 @@ def _host_isa(variable: str, cap: str) -> Isa:
     if arch in ("x86_64", "amd64"):
         present = binding.get_host_cpu_features()
         for isa in _X86_WIDEST_FIRST[_X86_WIDEST_FIRST.index(widest) :]:
-            if all(present.get(feature) for feature in isa.features):
+            if all(present.get(feature) for feature in isa.features) and (not isa.has_amx or _may_use_amx()):
                 return isa
     raise Declined(f"needs x86-64 with SSE4.1, or 64-bit Arm, and this is {arch}")
+
+
+def _may_use_amx() -> bool:
+    """Linux saves its registers only for a process that has asked."""
+    arch_prctl, request_permission, tile_data = 158, 0x1023, 18
+    return sys.platform == "linux" and not ctypes.CDLL(None).syscall(arch_prctl, request_permission, tile_data)
 
 
 @cache

@@ -3,7 +3,20 @@
 from dnnl_cpu_numba.ir.builder import Builder, Variable
 from dnnl_cpu_numba.ir.index import Index, Int, Span, dot
 from dnnl_cpu_numba.ir.pointer import Pointer
-from dnnl_cpu_numba.ir.vector import Vector, transpose
+from dnnl_cpu_numba.ir.vector import Vector, interleave, transpose
 from dnnl_cpu_numba.ir.view import Spot, View
 
-__all__ = ["Builder", "Index", "Int", "Pointer", "Span", "Spot", "Variable", "Vector", "View", "dot", "transpose"]
+__all__ = [
+    "Builder",
+    "Index",
+    "Int",
+    "Pointer",
+    "Span",
+    "Spot",
+    "Variable",
+    "Vector",
+    "View",
+    "dot",
+    "interleave",
+    "transpose",
+]

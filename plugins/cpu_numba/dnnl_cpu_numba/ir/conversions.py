@@ -23,7 +23,7 @@ def from_f32(value: Vector, dtype: str) -> Vector:
         return rounded.replace(value.is_nan(), 0x7FC0).cast("trunc", "i16")
     if dtype in _INTEGER_RANGE:
         low, high = _INTEGER_RANGE[dtype]
-        clamped = value.replace(value.is_nan(), 0).at_least(low).at_most(high)
-        whole = clamped.intrinsic("nearbyint").cast("fptosi", "i32")
+        raised = value.replace(value.is_nan(), 0).at_least(low) if low else value.where(value > 0, 0)
+        whole = raised.at_most(high).rounded()
         return whole.replace(value > high, 2**31 - 1) if dtype == "s32" else whole.cast("trunc", STORED_AS[dtype])
     return value.cast("fptrunc", STORED_AS[dtype])

@@ -31,7 +31,11 @@ class Pointer:
         return self.fn.pure(f"getelementptr {self.element}, ptr {self._base}, i64 {self._displacement}")
 
     def to(self, element: str) -> Pointer:
-        return Pointer(self.fn, str(self), element)
+        return self if element == self.element else Pointer(self.fn, str(self), element)
+
+    def where(self, condition: bool | str, otherwise: Pointer) -> Pointer:
+        chosen = self.fn.pure(f"select i1 {str(condition).lower()}, ptr {self}, ptr {otherwise}")
+        return Pointer(self.fn, chosen, self.element)
 
     def __getitem__(self, position: Int) -> Index:
         """An entry of a table of i64."""
@@ -50,11 +54,11 @@ class Pointer:
     def broadcast(self) -> Vector:
         return self._load(1).shuffle([0] * self.fn.isa.lanes)
 
-    def load(self, count: int | None = None) -> Vector:
+    def load(self, count: int | None = None, *, lanes: int = 0) -> Vector:
         """`count` elements from here, a whole vector by default, and zeros in the other lanes."""
-        lanes = self.fn.isa.lanes
+        lanes = lanes or self.fn.isa.lanes
         if count is None or count == lanes or not self.fn.isa.has_masks:
-            return self.pick(range(count or lanes))
+            return self.pick(range(count or lanes), lanes)
         return self.load_where(first_lanes(self.fn, count, lanes))
 
     def load_where(self, mask: Vector) -> Vector:
@@ -63,10 +67,10 @@ class Pointer:
     def gather(self, offsets: Vector, mask: Vector) -> Vector:
         return self._masked_load("gather", f"v{mask.lanes}p0", self._spread(offsets), mask)
 
-    def pick(self, positions: Sequence[int]) -> Vector:
+    def pick(self, positions: Sequence[int], lanes: int = 0) -> Vector:
         """Nearby elements, through one load of all that lies between them."""
         span = max(positions) + 1
-        return self._load(span).shuffle([*positions, *[span] * (self.fn.isa.lanes - len(positions))])
+        return self._load(span).shuffle([*positions, *[span] * ((lanes or self.fn.isa.lanes) - len(positions))])
 
     def store(self, value: Vector, count: int | None = None) -> None:
         """The first `count` lanes, all by default."""

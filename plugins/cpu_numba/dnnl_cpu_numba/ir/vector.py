@@ -10,7 +10,7 @@ import numpy as np
 
 from dnnl_cpu_numba.ir.function import Function
 
-_SUFFIX = {"half": "f16", "float": "f32", "double": "f64"}
+_SUFFIX = {"half": "f16", "bfloat": "bf16", "float": "f32", "double": "f64"}
 
 
 class Vector:
@@ -177,12 +177,24 @@ class Vector:
             return self
         return self._result(f"{operation} {self} to <{self.lanes} x {element}>", element)
 
+    def reinterpreted(self, element: str) -> Vector:
+        """The same bits, in as many lanes as they fill."""
+        if element == self.element:
+            return self
+        lanes = self.lanes * _bits(self.element) // _bits(element)
+        return Vector(self.fn, self.fn.pure(f"bitcast {self} to <{lanes} x {element}>"), element, lanes)
+
     def converted(self, element: str) -> Vector:
         """The same signed numbers in another type."""
         if self.is_float != (element in _SUFFIX):
             return self.cast("fptosi" if self.is_float else "sitofp", element)
         wider, narrower = ("fpext", "fptrunc") if self.is_float else ("sext", "trunc")
         return self.cast(wider if _bits(element) > _bits(self.element) else narrower, element)
+
+    def rounded(self) -> Vector:
+        """To the nearest s32, ties to even. It must be in range."""
+        name = self.fn.call(f"<{self.lanes} x i32>", f"lrint.v{self.lanes}i32.{self.suffix}", self.typed)
+        return Vector(self.fn, name, "i32", self.lanes)
 
     def scalar(self) -> str:
         """The name of the first lane."""
@@ -228,8 +240,16 @@ def transpose(rows: Sequence[Vector]) -> list[Vector]:
     return square
 
 
+def interleave(parts: Sequence[Vector]) -> Vector:
+    """The first lane of each of up to four vectors, then the second of each, and so on."""
+    lanes = parts[0].lanes
+    first, second, third, fourth = [*parts, *[parts[0].like(0)] * (4 - len(parts))]
+    low, high = first.shuffle(range(2 * lanes), second), third.shuffle(range(2 * lanes), fourth)
+    return low.shuffle([part * lanes + lane for lane in range(lanes) for part in range(len(parts))], high)
+
+
 def _bits(element: str) -> int:
-    return int(_SUFFIX.get(element, element)[1:])
+    return int(_SUFFIX.get(element, element).lstrip("bfi"))
 
 
 def _literal(value: float, element: str) -> str:

@@ -46,9 +46,12 @@ class View:
             stored = gather([first + lane * stride for lane in range(spot.lanes)])
         return stored if self.dtype is None else to_f32(stored, self.dtype)
 
+    def stored(self, value: Vector) -> Vector:
+        return value if self.dtype is None else from_f32(value, self.dtype)
+
     def store(self, spot: Spot, value: Vector) -> None:
         first, stride = self.at(spot.at), self.strides[spot.axis]
-        stored = value if self.dtype is None else from_f32(value, self.dtype)
+        stored = self.stored(value)
         if stride == 1 and spot.lanes > 1:
             first.store(stored, spot.lanes)
         else:

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from dnnl_cpu_numba.ir import Int, Span, Spot, Vector, View, transpose
+from dnnl_cpu_numba.ir import Int, Span, Spot, Vector, View, interleave, transpose
 from dnnl_cpu_numba.kernels.epilogue import Epilogue
 from dnnl_cpu_numba.kernels.nests import Loop, Nest, nests, single_pass, views_of
 from dnnl_cpu_numba.kernels.tiling import JOB_ELEMENTS, Tiling
 from dnnl_cpu_numba.runtime.program import Program, Step, Tensor
 
 _LEAST_TRANSPOSED = 3  # With fewer rows, gathering takes fewer instructions.
+_MOST_WOVEN = 4
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,9 @@ class Map:
         """Up to a square of vectors. Tensors that lie across dst are read along their own axis, and transposed."""
         height, width = rows.length, columns.length
         assert isinstance(height, int) and isinstance(width, int)
+        if width <= _MOST_WOVEN and views[self.epilogue.dst].strides[-2:] == (width, 1) and height > 1:
+            self._weave(v, views, [Spot([*index, rows.start, columns.start + j], height, -2) for j in range(width)])
+            return
         crosswise = {tensor: view for tensor, view in views.items() if view.strides[-2] == 1 < view.strides[-1]}
         crosswise.pop(self.epilogue.dst, None)
         turned = {}
@@ -70,8 +74,18 @@ class Map:
             def load(tensor: Tensor, i: int = i, spot: Spot = spot) -> Vector:
                 return turned[tensor][i] if tensor in turned else views[tensor].load(spot)
 
-            start = load(self.src) if self.src else v.splat(0, "float" if dst.dtype else dst.base.element)
-            dst.store(spot, self.epilogue.apply(start, load))
+            dst.store(spot, self._value(v, dst, load))
+
+    def _weave(self, v: Step, views: dict[Tensor, View], columns: Sequence[Spot]) -> None:
+        """A few columns whose rows follow each other in dst, as the terms of a word do, make one store."""
+        dst = views[self.epilogue.dst]
+        values = (self._value(v, dst, lambda tensor, spot=spot: views[tensor].load(spot)) for spot in columns)  # type: ignore[misc]
+        woven = interleave([dst.stored(value) for value in values])
+        dst.at(columns[0].at).store(woven, columns[0].lanes * len(columns))
+
+    def _value(self, v: Step, dst: View, load: Callable[[Tensor], Vector]) -> Vector:
+        start = load(self.src) if self.src else v.splat(0, "float" if dst.dtype else dst.base.element)
+        return self.epilogue.apply(start, load)
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from dnnl_cpu_numba.ir import Spot, Vector, View
@@ -13,11 +13,12 @@ from dnnl_runtime.plugin import BinaryOp, EltwiseOp, Problem, SumOp, post_op_arg
 
 
 class Combine(NamedTuple):
-    """x = algorithm(x, scale * operand). The operand has dst's rank, and broadcasts."""
+    """x = algorithm(x, scale * (operand - zero_point)). The operand has dst's rank, and broadcasts."""
 
     algorithm: str
     operand: Tensor
     scale: float = 1
+    zero_point: int = 0
 
 
 Operation: TypeAlias = EltwiseOp | Combine
@@ -38,7 +39,8 @@ class Epilogue(NamedTuple):
                 case BinaryOp():
                     operations.append(Combine(op.algorithm, Tensor(post_op_argument(position), op.operand)))
                 case SumOp() if op.scale:
-                    operations.append(Combine("add", dst, op.scale))
+                    old = Tensor("dst", dst.desc.retyped(op.dtype)) if op.dtype else dst
+                    operations.append(Combine("add", old, op.scale, op.zero_point))
         return Epilogue(dst, tuple(operations))
 
     @property
@@ -53,6 +55,11 @@ class Epilogue(NamedTuple):
             for op in self.operations
         )
 
+    @property
+    def keeps_s32(self) -> bool:
+        """Whether s32 values could go to dst as they are."""
+        return self.dst.desc.dtype == "s32" and not self.operations
+
     def map(self, change: Callable[[Tensor], Tensor]) -> Epilogue:
         changed = {tensor: change(tensor) for tensor in self.tensors}
         chain = (op._replace(operand=changed[op.operand]) if isinstance(op, Combine) else op for op in self.operations)
@@ -64,10 +71,23 @@ class Epilogue(NamedTuple):
     def apply(self, value: Vector, load: Callable[[Tensor], Vector]) -> Vector:
         for op in self.operations:
             if isinstance(op, Combine):
-                value = binary(op.algorithm, value, load(op.operand) * op.scale)
+                operand = load(op.operand) - op.zero_point if op.zero_point else load(op.operand)
+                value = binary(op.algorithm, value, operand * op.scale)
             else:
                 value = eltwise(op, value)
         return value
 
-    def finish(self, value: Vector, views: Mapping[Tensor, View], spot: Spot) -> None:
-        views[self.dst].store(spot, self.apply(value, lambda tensor: views[tensor].load(spot)))
+    def shared_by_rows(self, views: Mapping[Tensor, View], columns: Sequence[Spot]) -> list[dict[Tensor, Vector]]:
+        """Scales, a bias and the like, read once for a tile: LLVM cannot know that stores to dst leave them alone."""
+        rows = {
+            tensor: View(view.base, view.strides[-1:], view.dtype)
+            for tensor, view in views.items()
+            if set(tensor.desc.dims[:-1]) == {1} and tensor.argument != self.dst.argument
+        }
+        single = {tensor: row.load(columns[0]) for tensor, row in rows.items() if not row.strides[0]}
+        return [{tensor: single.get(tensor) or row.load(spot) for tensor, row in rows.items()} for spot in columns]
+
+    def finish(
+        self, value: Vector, views: Mapping[Tensor, View], spot: Spot, known: Mapping[Tensor, Vector] | None = None
+    ) -> None:
+        views[self.dst].store(spot, self.apply(value, lambda each: (known or {}).get(each) or views[each].load(spot)))

@@ -109,6 +109,7 @@ _BINARY: dict[str, Callable[[Vector, Vector], Vector]] = {
     "sub": Vector.__sub__,
     "mul": Vector.__mul__,
     "div": Vector.__truediv__,
+    "mul_inverse": lambda x, y: x * (1 / y),
     "min": maths.minimum,
     "max": maths.maximum,
     "ge": Vector.__ge__,

@@ -11,10 +11,11 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from dnnl_cpu_numba.ir import Int, Pointer, Span, View, dot
+from dnnl_cpu_numba.ir import Int, Span, dot
 from dnnl_cpu_numba.kernels.borders import each_region
+from dnnl_cpu_numba.kernels.gemm_job import Job
 from dnnl_cpu_numba.kernels.gemm_product import Product, Schedule
-from dnnl_cpu_numba.kernels.gemm_tiles import TileEmitter
+from dnnl_cpu_numba.kernels.gemm_tiles import tiles_of
 from dnnl_cpu_numba.kernels.tiling import unravel
 from dnnl_cpu_numba.runtime.program import Program, Step, Tensor
 
@@ -27,52 +28,47 @@ class Gemm:
     def __str__(self) -> str:
         height, width, rows, columns, depth, _ = self.schedule
         jobs = f"{rows.boxes * columns.boxes} jobs of {math.prod(rows.blocks)}x{columns.blocks[0]}"
-        return f"{height}x{width} tiles in {jobs}" + (f", {depth.boxes} blocks deep" if depth.boxes > 1 else "")
+        blocks = f", {depth.boxes} blocks deep" if depth.boxes > 1 else ""
+        return f"{self.product.multiplier.name} {height}x{width} tiles in {jobs}{blocks}".lstrip()
 
     def emit(self, program: Program) -> None:
-        schedule = self.schedule
-        _Emitter(program.step(schedule.rows.boxes * schedule.columns.boxes), self.product, schedule).emit_job()
-
-
-class _Emitter(TileEmitter):
-    def __init__(self, v: Step, product: Product, schedule: Schedule) -> None:
-        counts = [schedule.rows.boxes, schedule.columns.boxes]
+        product, schedule = self.product, self.schedule
+        v = program.step(schedule.rows.boxes * schedule.columns.boxes)
         order = 1 if schedule.rows_first else -1
-        row_box, column_box = unravel(v.job, counts[::order])[::order]
-        super().__init__(v, product, schedule, column_box, schedule.heights(product.axes))
-        self.rows = schedule.rows.box(v, row_box)
-        self.weights = self.weights.shifted(dot((span.start for span in self.rows), product.batch_strides))
+        row_box, column_box = unravel(v.job, [schedule.rows.boxes, schedule.columns.boxes][::order])[::order]
+        rows, (columns,) = schedule.rows.box(v, row_box), schedule.columns.box(v, column_box)
+        weights = v.view(product.weights).base + dot((span.start for span in rows), product.batch_strides)
+        tables = _RowTables(v, product, math.prod(schedule.rows.blocks))
+        job = Job(v, product, schedule, columns, weights, tables.offset)
+        with tiles_of(job, schedule.heights(product.axes)) as tiles, v.loop(schedule.depth.boxes) as block:
+            tables.clear()
+            for outputs, taps in each_region(v, list(product.axes), rows):
+                tiles.emit_rows(tables.append(outputs), taps, block)
 
-        self.src_row_strides = tuple(a.stride * s for a, s in zip(product.axes, self.src.strides, strict=False))
-        row_strides = [self.src_row_strides, *(view.strides[:-1] for view in self.views.values())]
-        self.row_tables = {strides: v.stack(self.most_rows) for strides in row_strides if any(strides)}
 
-    def emit_job(self) -> None:
-        v, depth = self.v, self.schedule.depth
-        with v.loop(depth.boxes) as block:
-            *block_taps, ks = depth.box(v, block)
-            listed = v.stack(1)
-            listed[0] = 0
-            for outputs, taps in each_region(v, list(self.product.axes), self.rows):
-                if depth.boxes > 1:
-                    taps = list(map(v.overlap, taps, block_taps))
-                self.emit_rows(self._list_rows(outputs, listed), taps, ks, block)
+class _RowTables:
+    """Where each row of a job starts in each tensor. Tensors with equal strides share a table."""
 
-    def src_rows(self, first: Int, height: int, ks: Span) -> list[View]:
-        return [self.src.shifted(self._listed(self.src_row_strides, first + i)) for i in range(height)]
+    def __init__(self, v: Step, product: Product, most_rows: int) -> None:
+        self._v, self._count = v, v.stack(1)
+        self._strides = {tensor: tensor.strides[:-1] for tensor in product.epilogue.tensors}
+        self._strides[product.src] = tuple(
+            a.stride * s for a, s in zip(product.axes, product.src.strides, strict=False)
+        )
+        self._tables = {strides: v.stack(most_rows) for strides in self._strides.values() if any(strides)}
 
-    def row_offset(self, tensor: Tensor, row: Int) -> Int:
-        return self._listed(self.views[tensor].strides[:-1], row)
+    def clear(self) -> None:
+        self._count[0] = 0
 
-    def _list_rows(self, outputs: list[Span], listed: Pointer) -> Span:
-        """Append the offsets of these outputs to the row tables."""
-        first = listed[0]
-        with self.v.loops(outputs) as output:
-            row = listed[0]
-            for strides, table in self.row_tables.items():
+    def append(self, outputs: list[Span]) -> Span:
+        first = self._count[0]
+        with self._v.loops(outputs) as output:
+            row = self._count[0]
+            for strides, table in self._tables.items():
                 table[row] = dot(output, strides)
-            listed[0] = row + 1
+            self._count[0] = row + 1
         return Span(first, first + math.prod(span.length for span in outputs))
 
-    def _listed(self, strides: tuple[int, ...], row: Int) -> Int:
-        return self.row_tables[strides][row] if any(strides) else 0
+    def offset(self, tensor: Tensor, row: Int) -> Int:
+        table = self._tables.get(self._strides[tensor])
+        return 0 if table is None else table[row]

@@ -2,28 +2,36 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 from dnnl_cpu_numba.kernels.borders import segments
 from dnnl_cpu_numba.kernels.epilogue import Epilogue
+from dnnl_cpu_numba.kernels.multipliers import Multiplier
 from dnnl_cpu_numba.kernels.tiling import Tiling, ceil_div
 from dnnl_cpu_numba.runtime.program import Tensor
 from dnnl_runtime.plugin import WindowAxis
 
 
 class Product(NamedTuple):
-    """What is to be multiplied: f32, with any epilogue; or s32, with sums that go to dst as they are."""
+    """What is to be multiplied. Integer sums must fit s32.
+
+    Where a word holds several terms, src is contiguous along k, and the weights are in panels of words.
+    """
 
     axes: tuple[WindowAxis, ...]
     src: Tensor
-    """[input..., k], with any strides."""
+    """[input..., k], with any strides. If it is s32 and the multiplier takes less, it holds the words already."""
     weights: Tensor
     """[tap or batch..., k, n], with n contiguous or in panels. It may lack the last of the axes.
 
-    Beside an integer src, they may be s8 or u8.
+    They are f32, unless the multiplier packs them or they are integers.
     """
     epilogue: Epilogue
     """Of [output..., n]."""
+    multiplier: Multiplier = Multiplier("f32")
+    zero_point: Tensor | None = None
+    """The one of an 8-bit src."""
 
     @property
     def n(self) -> int:
@@ -32,6 +40,28 @@ class Product(NamedTuple):
     @property
     def k(self) -> int:
         return self.weights.desc.dims[-2]
+
+    @property
+    def steps(self) -> int:
+        """The words of one tap."""
+        return ceil_div(self.k, self.multiplier.terms * self.multiplier.granule) * self.multiplier.granule
+
+    @property
+    def step_stride(self) -> int:
+        """In the weights."""
+        if self.multiplier.terms == 1:
+            return self.weights.strides[-2]
+        return math.prod(block.size for block in self.weights.desc.inner_blocks[-2:])
+
+    @property
+    def copies_src(self) -> bool:
+        """A word that is not full would reach into the next row, or past the last."""
+        is_ready = self.multiplier.takes_src_as_it_lies and not self.k % self.multiplier.terms
+        return not is_ready and self.src.desc.dtype.bits < 32
+
+    @property
+    def stays_integer(self) -> bool:
+        return self.multiplier.element == "i32" and self.epilogue.keeps_s32
 
     @property
     def weights_strides(self) -> list[int]:
@@ -55,7 +85,7 @@ class Schedule(NamedTuple):
     columns: Tiling
     """The columns of a job."""
     depth: Tiling
-    """The blocks of [tap..., k] whose weights the cache holds at a time."""
+    """The blocks of [tap..., step] whose weights the cache holds at a time."""
     rows_first: bool
     """Whether neighbouring jobs share their rows, rather than their columns."""
 

@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
+from dnnl_cpu_numba.ir import amx
 from dnnl_cpu_numba.isa import Isa, Machine
 from dnnl_cpu_numba.kernels.gemm_product import Product, Schedule
+from dnnl_cpu_numba.kernels.multipliers import Amx, Multiplier
 from dnnl_cpu_numba.kernels.tiling import Tiling, ceil_div, even_block
 
 _MOST_HEIGHT = 8  # Each row of a tile takes a general register.
@@ -17,15 +19,15 @@ JOBS_PER_THREAD = 6
 """So many keep threads evenly busy when the work is not known beforehand."""
 
 # The costs that rank schedules, in cycles.
-_PRODUCTS_PER_CYCLE = 2
+_COPY_CYCLES = 2
 _SHARED_CACHE_FLOATS_PER_CYCLE = 4
 _JOB_CYCLES = 300
 _WAKING_CYCLES = 10_000
 
 
-def panel_width(isa: Isa, n: int) -> int:
+def panel_width(isa: Isa, n: int, multiplier: Multiplier | None = None) -> int:
     """It depends on nothing else, so packed weights serve every batch size."""
-    return even_block(ceil_div(n, isa.lanes), isa.tile_vectors) * isa.lanes
+    return even_block(ceil_div(n, isa.lanes), 2 if isinstance(multiplier, Amx) else isa.tile_vectors) * isa.lanes
 
 
 def choose_schedule(product: Product, machine: Machine) -> Schedule:
@@ -43,12 +45,13 @@ def schedule_for_any_rows(product: Product, machine: Machine) -> Schedule:
 
 
 def _candidates(product: Product, machine: Machine) -> Iterator[Schedule]:
-    isa, n = machine.isa, product.n
-    width = panel_width(isa, n)
+    isa, n, multiplier = machine.isa, product.n, product.multiplier
+    width = panel_width(isa, n, multiplier)
     vectors = width // isa.lanes
-    height = min((isa.registers - vectors - 1) // vectors, _MOST_HEIGHT)
-    room = machine.l2_bytes // 2 // 4  # Floats of weights; the other half of the cache is for src and dst.
-    depth = Tiling.of([*(axis.kernel for axis in product.axes), product.k], min(room // width, _MOST_DEPTH), (16,))
+    fitting = (isa.registers - vectors - multiplier.spare_registers) // vectors
+    height = 2 * amx.SIDE if isinstance(multiplier, Amx) else min(fitting, _MOST_HEIGHT)
+    room = machine.l2_bytes // 2 // 4  # Words of weights; the other half of the cache is for src and dst.
+    depth = Tiling.of([*(axis.kernel for axis in product.axes), product.steps], min(room // width, _MOST_DEPTH), (16,))
     most_panels = max(room // (math.prod(depth.blocks) * width), 1)
     for block in dict.fromkeys(even_block(n, panels * width, width) for panels in _halvings(most_panels)):
         most_rows = _MOST_ROWS if depth.boxes == 1 else max(min(_MOST_ROWS, _MOST_PARTIALS // block), 1)
@@ -74,15 +77,16 @@ def _cycles(product: Product, schedule: Schedule, machine: Machine) -> float:
     depth, jobs = math.prod(schedule.depth.extents), schedule.rows.boxes * schedule.columns.boxes
     jobs_each = ceil_div(jobs, machine.threads)
 
-    # A tile of few rows waits for its weights. Each border of a job's box makes tiles of its own.
-    tile_rows = ceil_div(rows, schedule.height) * 0.25 + max(rows, 3) + 2 * sum(a.kernel > 1 for a in product.axes)
-    products = tile_rows * ceil_div(columns, machine.isa.lanes) * depth / _PRODUCTS_PER_CYCLE
+    products = (
+        _rows_paid_for(product, schedule) * ceil_div(columns, machine.isa.lanes) * depth * product.multiplier.cycles
+    )
+    products += product.copies_src * rows * depth / machine.isa.lanes * _COPY_CYCLES
 
     batches = math.prod(e for e, own in zip(schedule.rows.extents, product.batch_strides, strict=True) if own)
     reaches = (
         min((n - 1) * a.stride + a.reach, n * a.kernel) for n, a in zip(schedule.rows.blocks, product.axes, strict=True)
     )
-    src, weights = math.prod(reaches) * product.k, depth * columns
+    src, weights = math.prod(reaches) * product.steps, depth * columns
     if schedule.rows_first:
         src_visits = ceil_div(jobs_each, schedule.columns.boxes) if src * 4 < machine.l2_bytes // 4 else jobs_each
         weights_visits = jobs_each
@@ -94,3 +98,12 @@ def _cycles(product: Product, schedule: Schedule, machine: Machine) -> float:
     # Threads never run alike, so the last job of one is half waited for.
     waiting = _WAKING_CYCLES + products / 4 if jobs > 1 and machine.threads > 1 else 0
     return jobs_each * (products + _JOB_CYCLES) + fetches + waiting
+
+
+def _rows_paid_for(product: Product, schedule: Schedule) -> float:
+    """A tile of few rows waits for its weights. Each border of a job's box makes tiles of its own."""
+    rows, borders = math.prod(schedule.rows.blocks), sum(axis.kernel > 1 for axis in product.axes)
+    sums_weights = bool(product.zero_point or product.multiplier.shift)
+    if isinstance(product.multiplier, Amx):
+        return (ceil_div(rows, amx.SIDE) + borders + sums_weights + 0.5) * amx.SIDE
+    return ceil_div(rows, schedule.height) * 0.25 + max(rows, 3) + 2 * (borders + sums_weights)

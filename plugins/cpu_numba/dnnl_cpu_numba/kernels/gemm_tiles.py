@@ -1,124 +1,142 @@
-"""The register tiles of a GEMM's job, wherever its rows lie."""
+"""The tiles of a GEMM's job, in vector registers or in those of AMX."""
 
 from __future__ import annotations
 
-import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
-from dnnl_cpu_numba.ir import Int, Span, Spot, Variable, Vector, View, dot
-from dnnl_cpu_numba.kernels.gemm_product import Product, Schedule
-from dnnl_cpu_numba.kernels.tiling import ceil_div
-from dnnl_cpu_numba.runtime.program import Step, Tensor
+from dnnl_cpu_numba.ir import Int, Pointer, Span, Variable, Vector, amx
+from dnnl_cpu_numba.kernels.gemm_job import Job, Tile
+from dnnl_cpu_numba.kernels.gemm_lines import Band, Lines
+from dnnl_cpu_numba.kernels.gemm_results import Results
+from dnnl_cpu_numba.kernels.multipliers import Amx
 
-
-class _Tile(NamedTuple):
-    """Rows by their place in the job, and columns."""
-
-    row: Int
-    height: int
-    column: Int
-    width: int
+_WordAt = Callable[[int, Sequence[Int], Int], Pointer]
+"""Of src, by the row of a band, the tap and the step."""
 
 
-class TileEmitter(ABC):
-    def __init__(self, v: Step, product: Product, schedule: Schedule, column_box: Int, heights: Sequence[int]) -> None:
-        self.v, self.product, self.schedule, self.heights = v, product, schedule, heights
-        self.element = "float" if product.src.desc.dtype.is_float else "i32"
-        self.views = {tensor: v.view(tensor, raw=self.element == "i32") for tensor in product.epilogue.tensors}
-        self.src, self.weights = v.view(product.src), v.view(product.weights)
-        self.most_rows = math.prod(schedule.rows.blocks)
-        (self.columns,) = schedule.columns.box(v, column_box)
-        self.partial_stride = ceil_div(schedule.columns.blocks[0], v.lanes) * v.lanes
-        self.partials = v.stack(self.most_rows * self.partial_stride if schedule.depth.boxes > 1 else 0, self.element)
+class Tiles(ABC):
+    def __init__(self, job: Job) -> None:
+        self.job, self.v, self.results = job, job.v, Results(job)
+
+    def emit_rows(self, rows: Span, taps: list[Span], block: Int) -> None:
+        """One block of the depth, for some of the job's rows, which have these taps, and for all its columns."""
+        depth = self.job.schedule.depth
+        *block_taps, steps = depth.box(self.v, block)
+        self.results.prepare(taps, block)
+        self.emit_block(rows, list(map(self.v.overlap, taps, block_taps)) if depth.boxes > 1 else taps, steps, block)
 
     @abstractmethod
-    def src_rows(self, first: Int, height: int, ks: Span) -> list[View]:
-        """For each row of a tile, src as [input..., k] from that row's origin, in the type of the sums."""
+    def emit_block(self, rows: Span, taps: list[Span], steps: Span, block: Int) -> None: ...
 
-    @abstractmethod
-    def row_offset(self, tensor: Tensor, row: Int) -> Int:
-        """Where a row of the job starts in a tensor of the epilogue."""
+    def each_tile(self, row: Int, height: Int) -> Iterator[Tile]:
+        for column, width in self.v.vectors(self.job.columns, self.job.product.n, width=self.job.schedule.width):
+            yield Tile(row, height, column, width)
 
-    def emit_rows(self, rows: Span, taps: list[Span], ks: Span, block: Int) -> None:
-        """One block of the depth, for some of the job's rows and all its columns."""
-        for row, height in self._each_band(rows):
-            a_rows = self.src_rows(row, height, ks)
-            for column, width in self.v.vectors(self.columns, self.product.n, width=self.schedule.width):
-                tile = _Tile(row, height, column, width)
-                self._finish(tile, self._multiply(tile, a_rows, taps, ks), block)
 
-    def widened(self, stored: Vector, tensor: Tensor) -> Vector:
-        """Integers as s32."""
-        return stored.cast("zext" if tensor.desc.dtype == "u8" else "sext", self.element)
+@contextmanager
+def tiles_of(job: Job, heights: Sequence[int]) -> Iterator[Tiles]:
+    """`heights` are those that bands of vector tiles can have, tallest first."""
+    if isinstance(job.product.multiplier, Amx):
+        with amx.configured(job.v):
+            yield _AmxTiles(job)
+    else:
+        yield _VectorTiles(job, heights)
 
-    def _each_band(self, rows: Span) -> Iterator[tuple[Int, int]]:
+
+class _VectorTiles(Tiles):
+    def __init__(self, job: Job, heights: Sequence[int]) -> None:
+        super().__init__(job)
+        self._heights, self._lines = heights, Lines(job) if job.product.copies_src else None
+
+    def emit_block(self, rows: Span, taps: list[Span], steps: Span, block: Int) -> None:
+        for row, actual in self._each_band(rows):
+            band = self._lines and self._lines.copied(Span(row, row + actual), taps, steps)
+            for height in self.v.cases(actual, self._heights):
+                word_at = band.at if band else self._in_src(row, height)
+                for tile in self.each_tile(row, height):
+                    self.results.take(tile, self._multiply(tile, height, word_at, taps, steps), block)
+
+    def _in_src(self, first: Int, height: int) -> _WordAt:
+        job, src = self.job, self.job.product.src
+        starts = [job.row_offset(src, first + i) for i in range(height)]
+        return lambda i, tap, step: job.src_at(starts[i], tap, step * (32 // src.desc.dtype.bits)).base
+
+    def _each_band(self, rows: Span) -> Iterator[tuple[Int, Int]]:
         """Heights differ by one at most, since a last tile of a row or two would wait for its weights."""
-        v, schedule = self.v, self.schedule
-        tiles = (rows.length + (schedule.height - 1)) // schedule.height
-        least, taller = rows.length // tiles, rows.length % tiles
-        with v.loop(tiles) as tile:
-            row = rows.start + tile * least + v.minimum(tile, taller)
-            actual = least + v.select(v.compare(tile, "<", taller), 1, 0) if taller != 0 else least
-            for height in v.cases(actual, self.heights):
-                yield row, height
+        v, height = self.v, self.job.schedule.height
+        bands = (rows.length + (height - 1)) // height
+        least, taller = rows.length // bands, rows.length % bands
+        with v.loop(bands) as band:
+            row = rows.start + band * least + v.minimum(band, taller)
+            yield row, least + v.select(v.compare(band, "<", taller), 1, 0) if taller != 0 else least
 
-    def _lanes(self, tile: _Tile) -> list[tuple[int, int]]:
-        """The first column and the number of columns of each vector in a row of the tile."""
-        return [(j, min(self.v.lanes, tile.width - j)) for j in range(0, tile.width, self.v.lanes)]
-
-    def _multiply(self, tile: _Tile, a_rows: list[View], taps: list[Span], ks: Span) -> list[list[Vector]]:
-        v, product, desc = self.v, self.product, self.product.weights.desc
-        in_panels = bool(desc.inner_blocks)
-        panel = self.weights.base + (
-            tile.column // self.schedule.width * desc.strides[-1] if in_panels else tile.column
-        )
-        is_padded = in_panels and desc.padded_dims[-1] % self.schedule.width == 0
-        sums = [[Variable(v.splat(0, self.element)) for _ in self._lanes(tile)] for _ in a_rows]
+    def _multiply(self, tile: Tile, height: int, word_at: _WordAt, taps: list[Span], steps: Span) -> list[list[Vector]]:
+        job, v, product = self.job, self.v, self.job.product
+        multiplier, desc, vectors = product.multiplier, product.weights.desc, job.vectors(tile.width)
+        is_padded = bool(desc.inner_blocks) and desc.padded_dims[-1] % job.schedule.width == 0
+        sums = [[Variable(v.splat(0, multiplier.element)) for _ in vectors] for _ in range(height)]
+        unroll = v.isa.tile_unroll if multiplier.unrolls else 1
+        unroll = product.steps if product.steps < 2 * unroll else unroll
 
         with v.loops(taps) as tap:
-            inputs = [t * axis.dilation - axis.before for t, axis in zip(tap, product.axes, strict=True)]
-            tap_offset = dot(tap, product.weights_strides)
-            for step in v.unrolled(ks.length, product.k if product.k < 2 * v.isa.tile_unroll else v.isa.tile_unroll):
-                k = ks.start + step
+            for turn in v.unrolled(steps.length, unroll):
+                step = steps.start + turn
                 # One row of the weights stays in registers while src streams past it.
-                b_row = panel + (tap_offset + k * self.weights.strides[-2])
-                b = [(b_row + j).load(v.lanes if is_padded else count) for j, count in self._lanes(tile)]
-                b = [self.widened(b_j, product.weights) for b_j in b]
-                for a_row, row_sums in zip(a_rows, sums, strict=True):
-                    a = a_row.at([*inputs, k]).broadcast()
+                b_row = job.weights_at(tap, step, tile.column)
+                b = [
+                    multiplier.weights(b_row + j * multiplier.terms, v.lanes if is_padded else count, desc.dtype)
+                    for j, count in vectors
+                ]
+                for i, row_sums in enumerate(sums):
+                    a = word_at(i, tap, step).to(b[0].element).broadcast()
                     for total, b_j in zip(row_sums, b, strict=True):
-                        total.add_product(a, b_j)
+                        total.value = multiplier.add_product(total.value, a, b_j)
         return [[total.value for total in row_sums] for row_sums in sums]
 
-    def _finish(self, tile: _Tile, sums: list[list[Vector]], block: Int) -> None:
-        """Keep the sums for the next block of the depth, or pass them to the epilogue after the last."""
-        v, blocks = self.v, self.schedule.depth.boxes
-        if blocks == 1 and self.product.epilogue.is_cheap:
-            for i, row_sums in enumerate(sums):
-                self._finish_row(tile, tile.row + i, row_sums)
-            return
 
-        # Through memory, a long epilogue is emitted for one row, and has all the registers.
-        if blocks == 1:
-            kept = View(v.stack(tile.height * self.schedule.width, self.element), (self.schedule.width, 1), None)
-        else:
-            kept = View(self.partials, (self.partial_stride, 1), None)
-            kept = kept.shifted(dot([tile.row, tile.column - self.columns.start], kept.strides))
-        for is_first in v.either(v.compare(block, "==", 0)):
-            for i, row_sums in enumerate(sums):
-                for (j, _), total in zip(self._lanes(tile), row_sums, strict=True):
-                    place = kept.at([i, j])
-                    place.store(total if is_first else total + place.load())
-        for _ in v.when(v.compare(block, "==", blocks - 1)):
-            with v.loop(tile.height) as row:
-                self._finish_row(tile, tile.row + row, [kept.at([row, j]).load() for j, _ in self._lanes(tile)])
+class _AmxTiles(Tiles):
+    """Up to 2 x 2 registers of sums, with two for src and two for the weights.
 
-    def _finish_row(self, tile: _Tile, row: Int, sums: list[Vector]) -> None:
-        views = {
-            tensor: View(view.base + self.row_offset(tensor, row), view.strides[-1:], view.dtype)
-            for tensor, view in self.views.items()
-        }
-        for (j, count), total in zip(self._lanes(tile), sums, strict=True):
-            self.product.epilogue.finish(total, views, Spot([tile.column + j], count))
+    Lines past a band's last row are stale, and give sums that nothing reads.
+    """
+
+    _SRC, _WEIGHTS = 4, 6
+    _COLUMNS_THAT_REPAY_A_COPY = 256
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        lines, product = Lines(job), job.product
+        is_whole = product.k == product.steps * product.multiplier.terms and all(a.kernel == 1 for a in product.axes)
+        is_narrow = job.schedule.columns.blocks[0] < self._COLUMNS_THAT_REPAY_A_COPY
+        self._band_of = lines.copied_if_uneven if is_whole and is_narrow else lines.copied
+
+    def emit_block(self, rows: Span, taps: list[Span], steps: Span, block: Int) -> None:
+        v, most = self.v, self.job.schedule.height
+        with v.loop((rows.length + (most - 1)) // most) as number:
+            row = rows.start + number * most
+            height = v.minimum(rows.stop - row, most)
+            band = self._band_of(Span(row, row + height), taps, steps)
+            for tile in self.each_tile(row, height):
+                for is_tall in v.either(v.compare(amx.SIDE, "<", height)):
+                    self._multiply(tile, 1 + is_tall, band, taps, steps)
+                self.results.take_from_room(tile, block)
+
+    def _multiply(self, tile: Tile, down: int, band: Band, taps: list[Span], steps: Span) -> None:
+        job, v, multiplier = self.job, self.v, self.job.product.multiplier
+        sums = {(i, j): 2 * i + j for i in range(down) for j in range(len(job.vectors(tile.width)))}
+        row_bytes = job.schedule.width * 4
+        for total in sums.values():
+            amx.zero(v, total)
+        with v.loops(taps) as tap, v.loop(steps.length // amx.SIDE) as turn:
+            step = steps.start + turn * amx.SIDE
+            for (i, j), total in sums.items():
+                if not j:
+                    amx.load(self._SRC + i, band.at(i * amx.SIDE, tap, step), band.row_stride)
+                if not i:
+                    first = job.weights_at(tap, step, tile.column) + j * amx.SIDE * multiplier.terms
+                    amx.load(self._WEIGHTS + j, first, row_bytes, streams=True)
+                amx.add_product(v, total, self._SRC + i, self._WEIGHTS + j, multiplier.src_type)
+        for (i, j), total in sums.items():
+            amx.store(total, self.results.room.at([i * amx.SIDE, j * amx.SIDE]), row_bytes)

@@ -1,4 +1,4 @@
-"""Sliding windows that keep channels apart: pooling and depthwise convolution. A vector holds channels."""
+"""Pooling. A vector holds channels."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class Reducer(ABC):
     def initial(self, v: Step) -> Vector: ...
 
     @abstractmethod
-    def combine(self, total: Vector, x: Vector, weight: Vector | None) -> Vector: ...
+    def combine(self, total: Vector, x: Vector) -> Vector: ...
 
     def conclude(self, v: Step, total: Vector, taps: Int) -> Vector:
         """`taps` counts those that met the input."""
@@ -41,7 +41,7 @@ class Maximum(Reducer):
     def initial(self, v: Step) -> Vector:
         return v.splat(-math.inf)
 
-    def combine(self, total: Vector, x: Vector, weight: Vector | None) -> Vector:
+    def combine(self, total: Vector, x: Vector) -> Vector:
         return maths.maximum(total, x)
 
     def conclude(self, v: Step, total: Vector, taps: Int) -> Vector:
@@ -56,7 +56,7 @@ class Average(Reducer):
     def initial(self, v: Step) -> Vector:
         return v.splat(0, "double" if self.taps > _MOST_F32_TERMS else "float")
 
-    def combine(self, total: Vector, x: Vector, weight: Vector | None) -> Vector:
+    def combine(self, total: Vector, x: Vector) -> Vector:
         return total + x.cast("fpext", total.element)
 
     def conclude(self, v: Step, total: Vector, taps: Int) -> Vector:
@@ -64,24 +64,13 @@ class Average(Reducer):
 
 
 @dataclass(frozen=True)
-class WeightedSum(Reducer):
-    def initial(self, v: Step) -> Vector:
-        return v.splat(0)
-
-    def combine(self, total: Vector, x: Vector, weight: Vector | None) -> Vector:
-        assert weight is not None
-        return x.fma(weight, total)
-
-
-@dataclass(frozen=True)
 class Window:
-    """src is [input..., channel], the weights [tap..., channel], and the epilogue's tensors [output..., channel]."""
+    """src is [input..., channel], and the epilogue's tensors [output..., channel]."""
 
     axes: tuple[WindowAxis, ...]
     reducer: Reducer
     src: Tensor
     epilogue: Epilogue
-    weights: Tensor | None = None
 
     def __str__(self) -> str:
         return "windows with channels in lanes"
@@ -91,7 +80,7 @@ class Window:
         all_taps = math.prod(axis.kernel for axis in self.axes)
         tiling = Tiling.of(dims, max(4 * JOB_ELEMENTS // all_taps, 1), (width,))
         v = program.step(tiling.boxes)
-        views = {tensor: v.view(tensor) for tensor in (self.src, self.weights, *self.epilogue.tensors) if tensor}
+        views = {tensor: v.view(tensor) for tensor in (self.src, *self.epilogue.tensors)}
         *box, channels = tiling.box(v, v.job)
         for outputs, taps in each_region(v, list(self.axes), box):
             count = math.prod(v.maximum(span.length, 0) for span in taps)
@@ -118,7 +107,5 @@ class Window:
         for tap in taps:
             for ((*output, channel), count, _), total in zip(spots, totals, strict=True):
                 at = [o * a.stride + t * a.dilation - a.before for a, o, t in zip(self.axes, output, tap, strict=True)]
-                x = views[self.src].load(Spot([*at, channel], count))
-                weight = views[self.weights].load(Spot([*tap, channel], count)) if self.weights else None
-                total.value = self.reducer.combine(total.value, x, weight)
+                total.value = self.reducer.combine(total.value, views[self.src].load(Spot([*at, channel], count)))
         return [total.value for total in totals]

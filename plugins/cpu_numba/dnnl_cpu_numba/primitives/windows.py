@@ -7,9 +7,11 @@ import math
 import ml_dtypes
 
 from dnnl_cpu_numba.isa import Isa
+from dnnl_cpu_numba.kernels.depthwise import Depthwise
 from dnnl_cpu_numba.kernels.epilogue import Epilogue
-from dnnl_cpu_numba.kernels.window import Average, Maximum, Reducer, WeightedSum, Window
+from dnnl_cpu_numba.kernels.window import Average, Maximum, Reducer, Window
 from dnnl_cpu_numba.primitives.products import convolution_epilogue
+from dnnl_cpu_numba.primitives.quantization import QUANTIZATION_FEATURES, Quantization, check_product, unquantized
 from dnnl_cpu_numba.primitives.recipe import CpuImplementation, Recipe, runs_along
 from dnnl_cpu_numba.runtime.program import Tensor
 from dnnl_runtime import MemoryDesc
@@ -30,44 +32,44 @@ class VectorPooling(CpuImplementation[Pooling]):
         else:
             taps = math.prod(axis.kernel for axis in problem.axes)
             reducer = Average(taps, counts_padding=problem.algorithm == "avg_include_padding")
-        _slide(problem, recipe, reducer, Epilogue.of(problem))
+        src = _along_channels(recipe, Tensor("src", problem.src))
+        with recipe.output(Epilogue.of(problem), runs_along(1), "axb") as output:
+            axes = (WindowAxis(problem.src.dims[0]), *problem.axes)
+            recipe.passes.append(Window(axes, reducer, src, output.seen_as(_channels_last)))
 
 
 class DepthwiseConvolution(CpuImplementation[Convolution]):
     name = "cpu_numba:depthwise_conv"
     family = Convolution
     rank = Rank.SPECIALIZED
+    features = (*CpuImplementation.features, *QUANTIZATION_FEATURES)
 
     def check(self, problem: Convolution) -> None:
         require(problem.g > 1 and problem.ic == problem.oc == 1, "needs groups of one channel each")
         require(problem.algorithm != "winograd", "is a direct algorithm")
         require(problem.weights.size <= problem.g * _MOST_TAPS, f"the kernel has over {_MOST_TAPS} taps")
-        super().check(problem)
+        check_product(problem, exact_below=2**24)
 
     def resolve(self, problem: Convolution, isa: Isa) -> Convolution:
         return problem.resolve(src="axb", dst="axb", weights=_groups_last(problem.weights))
 
     def prepare(self, problem: Convolution, recipe: Recipe) -> None:
-        problem = problem.normalized()
+        quantization, problem = Quantization.of(problem), unquantized(problem).normalized()
         weights = Tensor("weights", problem.weights)
         if not runs_along(0)(weights):
             weights = recipe.copy(weights, _groups_last(weights.desc))
         groups, _, _, *kernel = weights.desc.dims
         weights = weights.seen_as(lambda desc: _channels_last(desc.reshape((1, groups, *kernel))))
-        _slide(problem, recipe, WeightedSum(), convolution_epilogue(problem), weights)
+        src = _along_channels(recipe, Tensor("src", problem.src))
+        with recipe.output(quantization.around(convolution_epilogue(problem)), runs_along(1), "axb") as output:
+            axes = (WindowAxis(problem.mb), *problem.axes)
+            strips = Depthwise(axes, src, weights, output.seen_as(_channels_last), quantization.zero_point)
+            recipe.passes.append(strips.unrollable())
 
 
-def _slide(
-    problem: Pooling | Convolution, recipe: Recipe, reducer: Reducer, epilogue: Epilogue, weights: Tensor | None = None
-) -> None:
-    src = Tensor("src", problem.src)
-    if src.desc.size and not runs_along(1)(src):
-        src = recipe.copy(src, "axb")
-    with recipe.output(epilogue, runs_along(1), "axb") as output:
-        axes = (WindowAxis(src.desc.dims[0]), *problem.axes)
-        recipe.passes.append(
-            Window(axes, reducer, src.seen_as(_channels_last), output.seen_as(_channels_last), weights)
-        )
+def _along_channels(recipe: Recipe, src: Tensor) -> Tensor:
+    is_ready = not src.desc.size or runs_along(1)(src)
+    return (src if is_ready else recipe.copy(src, "axb")).seen_as(_channels_last)
 
 
 def _channels_last(desc: MemoryDesc) -> MemoryDesc:

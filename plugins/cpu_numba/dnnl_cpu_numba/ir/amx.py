@@ -1,0 +1,53 @@
+"""AMX: eight registers that each hold a matrix of 16 x 16 words."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from dnnl_cpu_numba.ir.builder import Builder
+from dnnl_cpu_numba.ir.index import Int
+from dnnl_cpu_numba.ir.pointer import Pointer
+from dnnl_cpu_numba.ir.vector import Vector
+
+SIDE = 16
+_ROW_BYTES = 64
+_PRODUCTS = {"bf16": "tdpbf16ps", "u8": "tdpbusd", "s8": "tdpbssd"}
+# Palette 1, the bytes of each register's rows as 16-bit numbers, and the count of its rows.
+_CONFIGURATION = [1, *[0] * 15, *[_ROW_BYTES, 0] * 8, *[0] * 16, *[SIDE] * 8, *[0] * 8]
+
+
+@contextmanager
+def configured(v: Builder) -> Iterator[None]:
+    """Other libraries configure the registers in their own way, so nothing may be assumed between jobs."""
+    configuration = v.stack(len(_CONFIGURATION), "i8")
+    configuration.store(Vector.constant(v, _CONFIGURATION, "i8"))
+    v.call("void", "x86.ldtilecfg", ("ptr", str(configuration)))
+    yield
+    v.call("void", "x86.tilerelease")
+
+
+def zero(v: Builder, register: int) -> None:
+    v.call("void", "x86.tilezero", _named(register))
+
+
+def load(register: int, first: Pointer, stride: Int, *, streams: bool = False) -> None:
+    """The stride is in bytes. What `streams` gives way in the first-level cache to what does not."""
+    first.fn.call("void", "x86.tileloaddt164" if streams else "x86.tileloadd64", *_transfer(register, first, stride))
+
+
+def store(register: int, first: Pointer, stride: int) -> None:
+    first.fn.call("void", "x86.tilestored64", *_transfer(register, first, stride))
+
+
+def add_product(v: Builder, total: int, a: int, b: int, dtype: str) -> None:
+    """`dtype` is that of the terms in `a`. Those in `b` are bf16 too, or else s8."""
+    v.call("void", f"x86.{_PRODUCTS[dtype]}", *map(_named, (total, a, b)))
+
+
+def _named(register: int) -> tuple[str, str]:
+    return "i8", str(register)
+
+
+def _transfer(register: int, first: Pointer, stride: Int) -> list[tuple[str, str]]:
+    return [_named(register), ("ptr", str(first)), ("i64", str(stride))]

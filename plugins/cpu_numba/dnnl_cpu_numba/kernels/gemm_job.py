@@ -1,0 +1,54 @@
+"""A part of a GEMM, while its code is emitted: some rows, wherever they lie, and a span of columns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from dnnl_cpu_numba.ir import Int, Pointer, Span, View, dot
+from dnnl_cpu_numba.kernels.gemm_product import Product, Schedule
+from dnnl_cpu_numba.kernels.tiling import ceil_div
+from dnnl_cpu_numba.runtime.program import Step, Tensor
+
+
+class Tile(NamedTuple):
+    """Rows by their place in the job, and columns."""
+
+    row: Int
+    height: Int
+    column: Int
+    width: int
+
+
+class Job(NamedTuple):
+    v: Step
+    product: Product
+    schedule: Schedule
+    columns: Span
+    weights: Pointer
+    """Those of the job's batch."""
+    row_offset: Callable[[Tensor, Int], Int]
+    """Where a row of the job starts, in src or in a tensor of the epilogue."""
+
+    @property
+    def padded_columns(self) -> int:
+        """The most of a job, in whole vectors."""
+        return ceil_div(self.schedule.columns.blocks[0], self.v.lanes) * self.v.lanes
+
+    def vectors(self, width: int) -> list[tuple[int, int]]:
+        """The first column and the number of columns of each vector in a row of a tile."""
+        return [(j, min(self.v.lanes, width - j)) for j in range(0, width, self.v.lanes)]
+
+    def src_at(self, start: Int, tap: Sequence[Int], k: Int) -> View:
+        """Along the depth, from an element of the row with that offset."""
+        src, axes = self.product.src, self.product.axes
+        view = self.v.view(src, raw=self.product.multiplier.terms > 1 or not src.desc.dtype.is_float)
+        inputs = [t * axis.dilation - axis.before for t, axis in zip(tap, axes, strict=True)]
+        first = view.shifted(start).at([*inputs, k])
+        return View(first, view.strides[-1:], view.dtype)
+
+    def weights_at(self, tap: Sequence[Int], step: Int, column: Int) -> Pointer:
+        """The column is the first of a panel."""
+        product, desc = self.product, self.product.weights.desc
+        panel = column // self.schedule.width * desc.strides[-1] if desc.inner_blocks else column
+        return self.weights + panel + (dot(tap, product.weights_strides) + step * product.step_stride)

@@ -1,0 +1,90 @@
+"""From the sums of a tile to dst: across the blocks of the depth, less the zero point, and through the epilogue."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+
+from dnnl_cpu_numba.ir import Int, Span, Spot, Vector, View, dot
+from dnnl_cpu_numba.kernels.gemm_job import Job, Tile
+from dnnl_cpu_numba.kernels.gemm_zero_point import ZeroPoint
+from dnnl_cpu_numba.runtime.program import Tensor
+
+_Known = Sequence[Mapping[Tensor, Vector]]
+
+
+class Results:
+    def __init__(self, job: Job) -> None:
+        v, product, schedule = job.v, job.product, job.schedule
+        self._job, self._blocks, self._element = job, schedule.depth.boxes, product.multiplier.element
+        self._views = {tensor: v.view(tensor, raw=product.stays_integer) for tensor in product.epilogue.tensors}
+        self._zero_point = ZeroPoint(job) if product.zero_point or product.multiplier.shift else None
+        partials = math.prod(schedule.rows.blocks) * job.padded_columns * (self._blocks > 1)
+        self._partials = View(v.stack(partials, self._element), (job.padded_columns, 1), None)
+        self.room = View(v.stack(schedule.height * schedule.width, self._element), (schedule.width, 1), None)
+        """For one tile."""
+
+    def prepare(self, taps: list[Span], block: Int) -> None:
+        """For rows that have these taps in all blocks together."""
+        if self._zero_point:
+            for _ in self._job.v.when(self._is_last(block)):
+                self._zero_point.sum_weights(taps)
+
+    def take(self, tile: Tile, sums: Sequence[Sequence[Vector]], block: Int) -> None:
+        if self._blocks == 1 and self._job.product.epilogue.is_cheap and not self._job.product.zero_point:
+            shared = self._shared_by_rows(tile)
+            for i, row_sums in enumerate(sums):
+                self._finish_row(tile, tile.row + i, row_sums, shared)
+            return
+        # Through memory, a long epilogue is emitted for one row, and has all the registers.
+        for is_first in self._job.v.either(self._job.v.compare(block, "==", 0)):
+            for i, row_sums in enumerate(sums):
+                self._keep(tile, i, row_sums, is_first)
+        self._finish(tile, block)
+
+    def take_from_room(self, tile: Tile, block: Int) -> None:
+        v = self._job.v
+        if self._blocks > 1:
+            for is_first in v.either(v.compare(block, "==", 0)):
+                with v.loop(tile.height) as i:
+                    self._keep(tile, i, self._row(self.room, tile, i), is_first)
+        self._finish(tile, block)
+
+    def _is_last(self, block: Int) -> bool | str:
+        return self._job.v.compare(block, "==", self._blocks - 1)
+
+    def _kept(self, tile: Tile) -> View:
+        place = dot([tile.row, tile.column - self._job.columns.start], self._partials.strides)
+        return self.room if self._blocks == 1 else self._partials.shifted(place)
+
+    def _row(self, view: View, tile: Tile, i: Int) -> list[Vector]:
+        return [view.at([i, j]).load() for j, _ in self._job.vectors(tile.width)]
+
+    def _keep(self, tile: Tile, i: Int, sums: Sequence[Vector], is_first: bool) -> None:
+        for (j, _), total in zip(self._job.vectors(tile.width), sums, strict=True):
+            place = self._kept(tile).at([i, j])
+            place.store(total if is_first else total + place.load())
+
+    def _finish(self, tile: Tile, block: Int) -> None:
+        v = self._job.v
+        for _ in v.when(self._is_last(block)):
+            shared = self._shared_by_rows(tile)
+            with v.loop(tile.height) as i:
+                self._finish_row(tile, tile.row + i, self._row(self._kept(tile), tile, i), shared)
+
+    def _spots(self, tile: Tile) -> list[Spot]:
+        return [Spot([tile.column + j], count) for j, count in self._job.vectors(tile.width)]
+
+    def _shared_by_rows(self, tile: Tile) -> _Known:
+        return self._job.product.epilogue.shared_by_rows(self._views, self._spots(tile))
+
+    def _finish_row(self, tile: Tile, row: Int, sums: Sequence[Vector], shared: _Known) -> None:
+        job, element = self._job, "i32" if self._job.product.stays_integer else "float"
+        if self._zero_point:
+            sums = self._zero_point.subtracted(sums, tile.column, element)
+        views = {
+            tensor: View(view.base + job.row_offset(tensor, row), view.strides[-1:], view.dtype)
+            for tensor, view in self._views.items()
+        }
+        for spot, total, known in zip(self._spots(tile), sums, shared, strict=True):
+            job.product.epilogue.finish(total.converted(element), views, spot, known)

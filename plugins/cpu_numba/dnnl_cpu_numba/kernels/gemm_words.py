@@ -1,0 +1,32 @@
+"""All of src as the words that a multiplier takes, for a convolution, whose taps would convert each many times."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from dnnl_cpu_numba.ir import Span, View
+from dnnl_cpu_numba.kernels.multipliers import Multiplier
+from dnnl_cpu_numba.kernels.tiling import JOB_ELEMENTS, Tiling, ceil_div
+from dnnl_cpu_numba.runtime.program import Program, Tensor
+
+
+@dataclass(frozen=True)
+class ToWords:
+    src: Tensor
+    """[..., k]"""
+    words: Tensor
+    """[..., step]"""
+    multiplier: Multiplier
+
+    def __str__(self) -> str:
+        return f"copy {self.src.argument} into words"
+
+    def emit(self, program: Program) -> None:
+        (*outer, depth), terms = self.src.desc.dims, self.multiplier.terms
+        tiling = Tiling.of(outer, ceil_div(JOB_ELEMENTS, max(depth // terms, 4)))
+        v = program.step(tiling.boxes)
+        src, words = v.view(self.src, raw=True), v.view(self.words, raw=True)
+        with v.loops(tiling.box(v, v.job)) as at:
+            for k, count in v.vectors(Span(0, depth), depth, width=v.lanes * terms):
+                converted = self.multiplier.words(View(src.at([*at, k]), (1,), None), count)
+                words.at([*at, k // terms]).store(converted, ceil_div(count, terms))

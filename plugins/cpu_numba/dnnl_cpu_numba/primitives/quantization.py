@@ -1,0 +1,108 @@
+"""Scales and zero points, where a product can leave them until its sums are known."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple, TypeAlias, TypeVar, cast
+
+from dnnl_cpu_numba.ir.conversions import STORED_AS
+from dnnl_cpu_numba.kernels.epilogue import Combine, Epilogue
+from dnnl_cpu_numba.kernels.multipliers import INT8
+from dnnl_cpu_numba.runtime.program import Tensor
+from dnnl_runtime import MemoryDesc
+from dnnl_runtime.plugin import (
+    Convolution,
+    Feature,
+    InnerProduct,
+    Matmul,
+    SumOp,
+    require,
+    scales_argument,
+    zero_points_argument,
+)
+
+AnyProduct: TypeAlias = Convolution | InnerProduct | Matmul
+P = TypeVar("P", bound=AnyProduct)
+QUANTIZATION_FEATURES = (Feature.SCALES, Feature.ZERO_POINTS, Feature.QUANTIZED_SUM_POST_OP)
+_LARGEST_INT8_PRODUCT = 255 * 128
+
+
+class Quantization(NamedTuple):
+    before: tuple[Combine, ...]
+    """What comes before the bias."""
+    after: tuple[Combine, ...]
+    """What comes after the post-ops."""
+    zero_point: Tensor | None
+    """That of src."""
+
+    @staticmethod
+    def of(problem: AnyProduct) -> Quantization:
+        """With operands that broadcast to dst: that of a matmul as it is, and any other with three spatial axes."""
+
+        def given(algorithm: str, argument: Callable[[str], str], name: str) -> tuple[Combine, ...]:
+            if not (desc := problem.arguments.get(argument(name))):
+                return ()
+            seen = desc if isinstance(problem, Matmul) else _beside_image(desc, name)
+            return (Combine(algorithm, Tensor(argument(name), seen)),)
+
+        # Beside a rounding to 8 bits, that of an inverse is nothing, and dividing would take as long as the products.
+        division = "mul_inverse" if problem.dst.dtype in INT8 else "div"
+        zero_point = zero_points_argument("src")
+        return Quantization(
+            before=given("mul", scales_argument, "src") + given("mul", scales_argument, "weights"),
+            after=given(division, scales_argument, "dst") + given("add", zero_points_argument, "dst"),
+            zero_point=Tensor(zero_point, problem.arguments[zero_point]) if zero_point in problem.arguments else None,
+        )
+
+    def around(self, epilogue: Epilogue) -> Epilogue:
+        return epilogue._replace(operations=(*self.before, *epilogue.operations, *self.after))
+
+
+def unquantized(problem: P) -> P:
+    bare = replace(problem.attrs, scales=(), zero_points=(), precomputed_reductions=())
+    return problem if bare == problem.attrs else cast(P, problem.replace(attrs=bare))
+
+
+def check_product(problem: AnyProduct, *, exact_below: int) -> None:
+    """Decline the types and attributes that a kernel lacks, and integer sums beyond those that it holds."""
+    sums = [("a sum post-op", op.dtype) for op in problem.attrs.post_ops if isinstance(op, SumOp) and op.dtype]
+    for name, dtype in (*((name, desc.dtype) for name, desc in problem.arguments.items()), *sums):
+        require(dtype in STORED_AS, f"{name} is {dtype}, not one of {', '.join(STORED_AS)}")
+    _check_attributes(problem)
+    src, weights, bias = problem.src.dtype, problem.weights.dtype, problem.bias
+    if src.is_float and weights.is_float:
+        return
+    require(src in INT8 and weights == "s8", f"has no {src} times {weights}")
+    terms = problem.k if isinstance(problem, Matmul) else problem.weights.size // max(problem.dst.dims[1], 1)
+    require(terms * _LARGEST_INT8_PRODUCT < exact_below, f"sums of {terms} terms could overflow")
+    is_whole = bias and not bias.dtype.is_float and problem.dst.dtype == "s32" and not problem.attrs.scales
+    require(not is_whole, "would add an integer bias to s32 in f32")
+
+
+def _check_attributes(problem: AnyProduct) -> None:
+    attrs, descs = problem.attrs, problem.arguments
+    for argument, quants in ((scales_argument, attrs.scales), (zero_points_argument, attrs.zero_points)):
+        for name, quant in quants:
+            counts = descs[argument(name)].dims
+            is_grouped = any(size > 1 and n != 1 for size, n in zip(quant.blocks(len(counts)), counts, strict=True))
+            require(not is_grouped, f"{argument(name)} has groups")
+    require(not attrs.zero_point("weights"), "the weights have zero points")
+    if zero_point := descs.get(zero_points_argument("src")):
+        require(zero_point.size == 1 and not zero_point.dtype.is_float, "src needs a single, integer zero point")
+    for name in ("src", "weights"):
+        if scales := descs.get(scales_argument(name)):
+            require(_can_wait(problem, name, scales), f"the scales of {name} cannot wait for the sums")
+
+
+def _can_wait(problem: AnyProduct, name: str, scales: MemoryDesc) -> bool:
+    if isinstance(problem, Matmul):
+        return scales.dims[-1 if name == "src" else -2] == 1
+    outer = 1 + (name == "weights" and isinstance(problem, Convolution) and problem.has_group_axis)
+    return scales.size == 1 or scales.dims == (*problem.tensors[name].dims[:outer], *[1] * (scales.ndims - outer))
+
+
+def _beside_image(values: MemoryDesc, name: str) -> MemoryDesc:
+    if name == "dst":
+        return values.insert_axes(2, 5 - values.ndims)
+    return values.reshape((values.size, 1, 1, 1, 1) if name == "src" else (1, values.size, 1, 1, 1))
