@@ -1,6 +1,7 @@
 """cpu_numba beside oneDNN. A ratio is oneDNN's time over ours, so above 1 we are faster.
 
 LD_LIBRARY_PATH=<oneDNN's lib folder> python -m benchmarks.cpu [SUITE...] [--threads N]
+python -m benchmarks.cpu --peer torch dense-bf16 dense-int8
 """
 
 from __future__ import annotations
@@ -9,69 +10,21 @@ import argparse
 import functools
 import os
 import statistics
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Protocol
 
 import numpy as np
 
 import dnnl_runtime as dnnl
 from benchmarks import layers
+from benchmarks.cpu_cases import BF16, INT8, INT8_SUMS, INT8_TO_F32, INT8_ZERO_POINTS, Case, convolutions, products
 from benchmarks.timing import interleaved
+from dnnl_runtime.plugin import Matmul
 from dnnl_runtime.testing.reference import problem_of
 
-if TYPE_CHECKING:
-    from benchmarks.onednn import Peer
-
-_TOLERANCE = 1e-5
-_OURS_ONLY = {"order": ["cpu_numba:*"], "strict": True}
-
-
-class Case(NamedTuple):
-    name: str
-    pd: dnnl.PrimitiveDesc
-    inputs: dict[str, np.ndarray]
-    peers: list[Peer]
-    """Where oneDNN can be asked in several ways, the fastest counts."""
-    flops: int
-
-
-def _random(**shapes: tuple[int, ...]) -> dict[str, np.ndarray]:
-    generator = np.random.default_rng(0)
-    return {name: generator.standard_normal(shape, np.float32) for name, shape in shapes.items()}
-
-
-def _open_layouts(inputs: dict[str, np.ndarray]) -> dict[str, dnnl.MemoryDesc]:
-    return {name: dnnl.MemoryDesc(array.shape, "f32", "any") for name, array in inputs.items()}
-
-
-def convolutions(network: list[layers.Conv], batch: int) -> Iterator[Case]:
-    from benchmarks import onednn
-
-    for layer in network:
-        groups = (layer.groups,) if layer.groups > 1 else ()
-        filters = (*groups, layer.oc // layer.groups, layer.ic // layer.groups, layer.kernel, layer.kernel)
-        inputs = _random(src=(batch, layer.ic, layer.size, layer.size), weights=filters, bias=(layer.oc,))
-        window = {"strides": layer.stride, "padding": layer.padding}
-        pd = dnnl.convolution_forward("cpu", **_open_layouts(inputs), **window, **_OURS_ONLY)
-        dst = pd.desc("dst")
-        peer = onednn.Peer(problem_of(pd), inputs)
-        yield Case(f"mb{batch}{layer}", pd, inputs, [peer], 2 * dst.size * inputs["weights"].size // layer.oc)
-
-
-def products(shapes: list[layers.Product]) -> Iterator[Case]:
-    from benchmarks import onednn
-
-    for shape in shapes:
-        batch = (shape.batch,) if shape.batch > 1 else ()
-        inputs = _random(src=(*batch, shape.m, shape.k), weights=(*batch, shape.k, shape.n))
-        pd = dnnl.matmul("cpu", **_open_layouts(inputs), **_OURS_ONLY)
-        dst = pd.desc("dst")
-        problem = problem_of(pd)
-        peers = [
-            onednn.Peer(each, inputs) for each in (problem, problem.replace(weights=problem.weights.resolve("abx")))
-        ]
-        yield Case(str(shape), pd, inputs, peers, 2 * dst.size * shape.k)
-
+# In relative norm, by the bits of dst. Where it is narrow, a few results near a tie round the other way.
+_TOLERANCES = {32: 1e-5, 16: 5e-4, 8: 5e-4}
+_DENSE = [*layers.bert_dense(128), *layers.bert_dense(1024), layers.Product(1, 2048, 2048, 2048)]
 
 SUITES: dict[str, Callable[[], Iterator[Case]]] = {
     "resnet50-1": lambda: convolutions(layers.resnet50(), 1),
@@ -80,27 +33,62 @@ SUITES: dict[str, Callable[[], Iterator[Case]]] = {
     "bert-large-attention": lambda: products([*layers.bert_attention(384, 1), *layers.bert_attention(384, 128)]),
     "bert-dense": lambda: products([*layers.bert_dense(128), *layers.bert_dense(1024)]),
     "mobilenet-1": lambda: convolutions(layers.mobilenet(), 1),
+    "resnet50-1-int8": lambda: convolutions(layers.resnet50(), 1, INT8),
+    "resnet50-8-int8": lambda: convolutions(layers.resnet50(), 8, INT8),
+    "resnet50-1-int8-zero-points": lambda: convolutions(layers.resnet50(), 1, INT8_ZERO_POINTS),
+    "mobilenet-1-int8": lambda: convolutions(layers.mobilenet(), 1, INT8),
+    "dense-int8": lambda: products(_DENSE, INT8_TO_F32),
+    "minilm-int8-sums": lambda: products(layers.bert_dense(128, 384), INT8_SUMS),
+    "resnet50-8-bf16": lambda: convolutions(layers.resnet50(), 8, BF16),
+    "dense-bf16": lambda: products(_DENSE, BF16),
 }
 
 
-def measure(case: Case, rounds: int) -> float:
+class Peer(Protocol):
+    impl: str
+
+    def run(self) -> object: ...
+
+    def results(self) -> dict[str, np.ndarray]: ...
+
+    def close(self) -> None: ...
+
+
+def onednn_peers(case: Case) -> Sequence[Peer]:
+    from benchmarks import onednn
+
+    problems = [problem_of(case.pd)]
+    if isinstance(packed := problems[0], Matmul):
+        problems.append(packed.replace(weights=packed.weights.resolve("abx")))
+    return [onednn.Peer(each, case.inputs) for each in problems]
+
+
+def torch_peers(case: Case) -> Sequence[Peer]:
+    from benchmarks.torch_matmul import peers
+
+    return peers(problem_of(case.pd), case.inputs)
+
+
+def measure(case: Case, peers: Sequence[Peer], rounds: int) -> float:
+    """Where the peer can be asked in several ways, the fastest counts."""
     pd = case.pd
     memories = {name: dnnl.Memory(desc, pd.engine) for name, desc in pd.arguments.items()}
     for name, array in case.inputs.items():
         memories[name].write(array)
     ours = functools.partial(dnnl.Primitive(pd).execute, dnnl.Stream(pd.engine), **memories)
     ours()
-    for peer in case.peers:
-        expected = peer.results()["dst"]
-        error = np.linalg.norm(memories["dst"].numpy() - expected) / np.linalg.norm(expected)
-        if not error <= _TOLERANCE:
+    for peer in peers:
+        expected = peer.results()["dst"].astype(np.float32)
+        error = np.linalg.norm(memories["dst"].numpy().astype(np.float32) - expected) / np.linalg.norm(expected)
+        if not error <= _TOLERANCES[pd.desc("dst").dtype.bits]:
             raise SystemExit(f"{case.name}: {pd.impl} differs from {peer.impl} by {error:.1e} in relative norm")
 
-    our_time, *peer_times = interleaved([ours, *(peer.run for peer in case.peers)], rounds)
-    peer_time, peer_impl = min(zip(peer_times, (peer.impl for peer in case.peers), strict=True))
-    for peer in case.peers:
+    our_time, *peer_times = interleaved([ours, *(peer.run for peer in peers)], rounds)
+    peer_time, peer_impl = min(zip(peer_times, (peer.impl for peer in peers), strict=True))
+    for peer in peers:
         peer.close()
-    speeds = f"{case.flops / our_time / 1e9:7.0f} {case.flops / peer_time / 1e9:7.0f}"
+    flops = problem_of(pd).flops
+    speeds = f"{flops / our_time / 1e9:7.0f} {flops / peer_time / 1e9:7.0f}"
     print(f"{case.name:38} {our_time * 1e3:8.3f} {speeds} {peer_time / our_time:6.2f}  {peer_impl}", flush=True)
     return peer_time / our_time
 
@@ -110,18 +98,26 @@ def main() -> None:
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"of {', '.join(SUITES)}; all by default")
     parser.add_argument("--threads", type=int, default=dnnl.get_num_threads())
     parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--peer", choices=("onednn", "torch"), default="onednn", help="the library, or PyTorch's copy")
     options = parser.parse_args()
     if unknown := set(options.suites) - SUITES.keys():
         parser.error(f"no such suite: {', '.join(unknown)}")
 
     dnnl.set_num_threads(options.threads)
-    os.environ["OMP_NUM_THREADS"] = str(options.threads)  # OpenMP reads it once, as oneDNN loads.
-    from benchmarks import onednn
+    os.environ["OMP_NUM_THREADS"] = str(options.threads)  # OpenMP reads it once, as the peer loads.
+    if options.peer == "torch":
+        import torch
 
-    print(f"oneDNN {onednn.VERSION}, {options.threads} threads")
-    print(f"{'':38} {'ms':>8} {'GFLOP/s':>7} {'oneDNN':>7} {'ratio':>6}")
+        title, peers_of = f"PyTorch {torch.__version__}", torch_peers
+    else:
+        from benchmarks import onednn
+
+        title, peers_of = f"oneDNN {onednn.VERSION}", onednn_peers
+
+    print(f"{title}, {options.threads} threads")
+    print(f"{'':38} {'ms':>8} {'GFLOP/s':>7} {'peer':>7} {'ratio':>6}")
     for suite in options.suites or SUITES:
-        ratios = [measure(case, options.rounds) for case in SUITES[suite]()]
+        ratios = [measure(case, peers_of(case), options.rounds) for case in SUITES[suite]()]
         spread = f"median {statistics.median(ratios):.2f}, from {min(ratios):.2f} to {max(ratios):.2f}"
         print(f"{suite}: geometric mean {statistics.geometric_mean(ratios):.3f}, {spread}\n", flush=True)
 
