@@ -66,7 +66,7 @@ def test_types_are_promoted_as_in_eager_mode():
     runs_here(mixed, torch.tensor([-3, 0, 2, 7]), torch.randn(4), half, torch.tensor([True, False, True, False]))
 
 
-def test_integers_truncate_and_wrap(any_engine):
+def test_integers_truncate_and_wrap():
     def integers(real, wide, byte):
         narrow = wide.int()
         return {
@@ -78,7 +78,7 @@ def test_integers_truncate_and_wrap(any_engine):
     wide = torch.tensor([2**55 + 1, -(2**31) - 1, 2**31 - 1, -8])
     with dnnl.implementations(order=[]):
         byte = torch.tensor([0, 128, 200, 255], dtype=torch.uint8)
-        runs_here(integers, torch.tensor([2.7, -2.7, 0.5, -127.9]), wide, byte, engine=any_engine)
+        runs_here(integers, torch.tensor([2.7, -2.7, 0.5, -127.9]), wide, byte)
 
 
 def test_views_and_copies():

@@ -116,6 +116,7 @@ def test_gradients_are_left_to_pytorch():
         runs_here(layer.requires_grad_(False), x)
 
 
+@pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")
 def test_forward_mode_gradients_are_kept():
     fast = compiled(torch.exp)
     with forward_ad.dual_level(), pytest.warns(RuntimeWarning, match="forward-mode"):
