@@ -2,56 +2,43 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import sys
 import threading
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING
 
 import dnnl_runtime as dnnl
+from dnnl_cpu_numba.isa import Isa
 from dnnl_cpu_numba.runtime.scheduler import Scheduler
 
-_start_lock = threading.Lock()
+if TYPE_CHECKING:
+    from dnnl_cpu_numba.runtime.driver import Driver
+
+_lock = threading.Lock()
 _lost_threads = False
 
 
 def run_steps(scheduler: Scheduler, steps: int, count: int, most_jobs: int) -> None:
-    workers = min(most_jobs, dnnl.get_num_threads())
-    if workers <= 1 or _lost_threads:
+    allowed = dnnl.get_num_threads()
+    if most_jobs <= 1 or allowed == 1 or _lost_threads:
         scheduler.run_alone(steps, count)
-    else:
-        _pool().run(scheduler.worker_address, steps, count, workers)
+        return
+    driver = _driver(scheduler.isa)
+    team = min(allowed, driver.threads)
+    if driver.is_thread_safe:
+        driver.run(scheduler.worker_address, steps, count, min(most_jobs, team), team)
+        return
+    with _lock:  # Two callers at once abort the workqueue layer.
+        driver.run(scheduler.worker_address, steps, count, min(most_jobs, team), team)
 
 
-class _Pool:
-    def __init__(self) -> None:
-        import numba  # Takes a good part of a second, which small work never pays.
+@cache
+def _driver(isa: Isa) -> Driver:
+    from dnnl_cpu_numba.runtime.driver import Driver  # Imports Numba, which small work never waits for.
 
-        from dnnl_cpu_numba.runtime.driver import run_workers
-
-        self._numba, self._run_workers = numba, run_workers
-        with _start_lock:
-            numba.get_num_threads()  # Starts the threading layer.
-        self._size: int = numba.config.NUMBA_NUM_THREADS
-        # Two callers at once abort the workqueue layer.
-        self._guard: Any = _start_lock if numba.threading_layer() == "workqueue" else contextlib.nullcontext()
-
-    def run(self, worker_address: int, steps: int, count: int, workers: int) -> None:
-        allowed = dnnl.get_num_threads()
-        with self._guard:
-            if allowed >= self._size:
-                self._run_workers(worker_address, steps, count, min(workers, self._size))
-                return
-            before = self._numba.get_num_threads()
-            self._numba.set_num_threads(allowed)  # Or the threads without work would wake and spin.
-            try:
-                self._run_workers(worker_address, steps, count, workers)
-            finally:
-                self._numba.set_num_threads(before)
-
-
-_pool = cache(_Pool)
+    with _lock:
+        return Driver(isa)
 
 
 def _note_fork() -> None:
