@@ -63,11 +63,11 @@ def test_an_unknown_cap_is_an_error(monkeypatch):
 
 def test_preferred_layouts_need_no_copy():
     problem = {"src": md((2, 64, 14, 14), "any"), "weights": md((96, 64, 3, 3), "any"), "padding": 1}
-    pd = dnnl.convolution_forward("cpu", **problem)
+    pd = dnnl.convolution_forward("cpu", **problem, algorithm="direct")
     assert (pd.impl, pd.scratchpad_size, pd.desc("dst").tag) == ("cpu_numba:brgemm_conv", 0, "acdb")
 
 
 def test_a_copy_is_explained():
-    pd = dnnl.convolution_forward("cpu", src=md((2, 64, 14, 14), "nChw8c"), weights=md((96, 64, 3, 3), "any"))
+    pd = dnnl.convolution_forward("cpu", src=md((2, 64, 14, 14), "nChw8c"), weights=md((96, 64, 1, 1), "any"))
     assert "copy src" in pd.explain()
     assert pd.scratchpad_size == pd.desc("src").nbytes

@@ -30,12 +30,13 @@ def run(script, **environment):
     return done.stdout
 
 
-def test_the_thread_count_does_not_change_a_bit():
+@pytest.mark.parametrize("algorithm", ["direct", "winograd"])
+def test_the_thread_count_does_not_change_a_bit(algorithm):
     x, w = random_array((2, 200, 20, 20)), random_array((80, 200, 3, 3))
-    with_all = dnnl.ops.conv(x, w, padding=1)
+    with_all = dnnl.ops.conv(x, w, padding=1, algorithm=algorithm)
     dnnl.set_num_threads(1)
     try:
-        assert np.array_equal(dnnl.ops.conv(x, w, padding=1), with_all)
+        assert np.array_equal(dnnl.ops.conv(x, w, padding=1, algorithm=algorithm), with_all)
     finally:
         dnnl.set_num_threads(None)
 
@@ -63,6 +64,10 @@ def test_a_forked_child_computes_after_its_parent_started_threads():
 
 def test_fewer_numba_threads_than_workers_finish_the_work():
     assert run("multiply(); print('right')", NUMBA_NUM_THREADS="1") == "right\n"
+
+
+def test_numba_keeps_its_own_thread_count():
+    assert run("import numba; numba.set_num_threads(1); multiply(); print(numba.get_num_threads())") == "1\n"
 
 
 def test_small_work_starts_no_threads():

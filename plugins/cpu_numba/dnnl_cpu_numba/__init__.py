@@ -8,6 +8,7 @@ from dnnl_cpu_numba.primitives.composed import VectorCompiler
 from dnnl_cpu_numba.primitives.elementwise import VectorBinary, VectorEltwise, VectorReorder
 from dnnl_cpu_numba.primitives.products import BrgemmConvolution, BrgemmInnerProduct, BrgemmMatmul
 from dnnl_cpu_numba.primitives.windows import DepthwiseConvolution, VectorPooling
+from dnnl_cpu_numba.primitives.winograd import WinogradConvolution
 from dnnl_runtime.plugin import Implementation, composed_implementations, hookimpl
 
 
@@ -22,5 +23,6 @@ def dnnl_implementations() -> list[Implementation[Any]]:
         VectorEltwise(),
         VectorPooling(),
         VectorReorder(),
+        WinogradConvolution(),
         *composed_implementations(VectorCompiler()),
     ]

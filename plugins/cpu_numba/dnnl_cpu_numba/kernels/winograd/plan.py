@@ -1,0 +1,151 @@
+"""How a Winograd convolution is cut up, and how its three buffers lie.
+
+inputs   [slab][point][band][depth / lanes][height][lanes]     of a block of tiles
+weights  [point][depth][vectors][lanes]                        of a slab of a panel
+sums     [tile][vectors][point][lanes]                         of a block and a panel
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from dnnl_cpu_numba.kernels.tiling import ceil_div
+from dnnl_cpu_numba.kernels.winograd.transforms import Transform
+from dnnl_runtime.plugin import WindowAxis
+
+
+class Images(NamedTuple):
+    """A convolution of one group, whose last two axes have a stride and a dilation of 1."""
+
+    mb: int
+    ic: int
+    oc: int
+    axes: tuple[WindowAxis, ...]
+    """The taps of the first of the three count as further input channels."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    images: Images
+    lanes: int
+    transforms: tuple[Transform, Transform]
+    height: int
+    """The tiles of a band: the rows of a register tile."""
+    vectors: int
+    """The vectors of output channels of a panel: the columns of a register tile."""
+    depth: int
+    """The input channels of a slab."""
+    bands: int
+    """Of a block."""
+    panels_each: int
+    """A task is one block by so many panels."""
+    shares_inputs: bool
+    """Whether a first step transforms all tiles, rather than each task its own."""
+    shares_weights: bool
+    """Likewise."""
+    threads: int
+    fetches_pixels: bool = False
+    """Whether the images are too large for the caches of the cores."""
+
+    @cached_property
+    def grid(self) -> tuple[int, ...]:
+        """The tiles along the batch and each axis."""
+        planes, *axes = self.images.axes
+        counts = (ceil_div(axis.output, each.size) for axis, each in zip(axes, self.transforms, strict=True))
+        return (self.images.mb, planes.output, *counts)
+
+    @property
+    def tiles(self) -> int:
+        return math.prod(self.grid)
+
+    @property
+    def points(self) -> int:
+        return math.prod(each.span for each in self.transforms)
+
+    @property
+    def block(self) -> int:
+        return self.bands * self.height
+
+    @property
+    def blocks(self) -> int:
+        return ceil_div(self.tiles, self.block)
+
+    @property
+    def width(self) -> int:
+        return self.vectors * self.lanes
+
+    @property
+    def panels(self) -> int:
+        return ceil_div(self.images.oc, self.width)
+
+    @property
+    def panel_groups(self) -> int:
+        return ceil_div(self.panels, self.panels_each)
+
+    @property
+    def tasks(self) -> int:
+        return self.blocks * self.panel_groups
+
+    @property
+    def workers(self) -> int:
+        return min(self.threads, self.tasks)
+
+    @property
+    def slabs_per_tap(self) -> int:
+        return ceil_div(self.images.ic, self.depth)
+
+    @property
+    def slabs(self) -> int:
+        return self.images.axes[0].kernel * self.slabs_per_tap
+
+    # Floats from one point to the next. Transforms touch all points at once, so those must not share a cache set.
+
+    @property
+    def inputs_stride(self) -> int:
+        return _odd_lines(self.block * self.depth)
+
+    @property
+    def weights_stride(self) -> int:
+        return _odd_lines(self.depth * self.width)
+
+    @property
+    def sums_stride(self) -> int:
+        """From one vector's points to the next's."""
+        return _odd_lines(self.points * self.lanes)
+
+    # Floats of each buffer.
+
+    @property
+    def inputs_size(self) -> int:
+        return self.slabs * self.points * self.inputs_stride
+
+    @property
+    def weights_size(self) -> int:
+        return self.points * self.weights_stride
+
+    @property
+    def sums_size(self) -> int:
+        return self.block * self.vectors * self.sums_stride
+
+    @property
+    def all_inputs(self) -> int:
+        return self.inputs_size * (self.blocks if self.shares_inputs else self.workers)
+
+    @property
+    def all_weights(self) -> int:
+        return self.weights_size * (self.panels * self.slabs if self.shares_weights else self.workers)
+
+    def __str__(self) -> str:
+        sizes, taps = ("x".join(map(str, each)) for each in zip(*self.transforms, strict=True))
+        shared = [name for name in ("inputs", "weights") if getattr(self, f"shares_{name}")]
+        tasks = f"{self.tasks} tasks of {self.block}x{self.panels_each * self.width}, {self.depth} deep"
+        return f"F({sizes}, {taps}), {self.height}x{self.width} tiles in {tasks}" + "".join(
+            f", {n} first" for n in shared
+        )
+
+
+def _odd_lines(floats: int) -> int:
+    return (ceil_div(floats, 16) | 1) * 16

@@ -1,0 +1,184 @@
+"""The loops of a Winograd convolution: three transforms, and the products between them."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
+from typing import NamedTuple
+
+from dnnl_cpu_numba.ir import Int, Pointer, Span, Spot, Variable, View, dot
+from dnnl_cpu_numba.kernels.epilogue import Epilogue
+from dnnl_cpu_numba.kernels.tiling import ceil_div, unravel
+from dnnl_cpu_numba.kernels.winograd.plan import Plan
+from dnnl_cpu_numba.kernels.winograd.transforms import along_both
+from dnnl_cpu_numba.runtime.program import Step, Tensor
+
+LINE = 16
+"""Floats of a cache line."""
+_FEW_TILES = 4  # Across an image, so that most touch its border.
+
+
+class Ahead(NamedTuple):
+    """What the products fetch, since the memory would stand idle meanwhile."""
+
+    weights: list[Pointer]
+    lines: int
+    """From each of those."""
+    fetch_pixels: Callable[[Int, Int], None]
+    """For a point and a band."""
+
+
+class Stages:
+    def __init__(self, v: Step, plan: Plan) -> None:
+        self.v, self.plan = v, plan
+        self.down, self.across = plan.transforms
+
+    def transform_bands(self, src: Tensor, block: Int, first: Int, stop: Int, inputs: Pointer) -> None:
+        """Rows past the last tile repeat that."""
+        v, plan = self.v, self.plan
+        zeros = v.stack(plan.slabs_per_tap * plan.depth, "float")
+        with v.loop(plan.slabs_per_tap * plan.depth // v.lanes) as vector:
+            (zeros + vector * v.lanes).store(v.splat(0))
+        with v.loop(first, stop) as band, v.loop(plan.height) as row:
+            tile = v.minimum((block * plan.bands + band) * plan.height + row, plan.tiles - 1)
+            self._transform_tile(src, tile, zeros, inputs + (band * plan.height * plan.depth + row * v.lanes))
+
+    def _transform_tile(self, src: Tensor, tile: Int, zeros: Pointer, start: Pointer) -> None:
+        v, plan, (planes, *axes) = self.v, self.plan, self.plan.images.axes
+        image, plane, top, left = self._corner(tile)
+        with v.loop(planes.kernel) as tap:
+            corner = [plane * planes.stride + tap * planes.dilation, top, left]
+            corner = [position - axis.before for position, axis in zip(corner, (planes, *axes), strict=True)]
+            for pixel in self._pixels(v.view(src).at([image, 0, *corner]), src.strides[3:], corner, zeros):
+                for channel, count in v.vectors(Span(0, plan.images.ic), plan.images.ic):
+                    d = [[(pixel(n) + channel).load(count) for n in each] for each in self._numbers]
+                    slab, k = tap * plan.slabs_per_tap + channel // plan.depth, channel % plan.depth
+                    target = start + (slab * plan.points * plan.inputs_stride + k * plan.height)
+                    for point, value in enumerate(chain(*along_both(self.down.inputs, self.across.inputs, d))):
+                        (target + point * plan.inputs_stride).store(value)
+
+    def transform_weights(self, weights: Tensor, panel: Int, slab: Int, target: Pointer) -> None:
+        """Channels past the last repeat that: they meet zeros, or give sums that nothing reads."""
+        v, plan = self.v, self.plan
+        *_, down, across = weights.strides
+        taps = [[i * down + j * across for j in range(self.across.taps)] for i in range(self.down.taps)]
+        with v.loop(plan.depth) as k, v.loop(plan.vectors) as vector:
+            source = self.filter(weights, panel, slab, vector, k)
+            g = [[(source + tap).load() for tap in row] for row in taps]
+            for point, value in enumerate(chain(*along_both(self.down.weights, self.across.weights, g))):
+                (target + (point * plan.weights_stride + k * plan.width + vector * v.lanes)).store(value)
+
+    def filter(self, weights: Tensor, panel: Int, slab: Int, vector: Int, k: Int) -> Pointer:
+        v, plan, (_, ic, oc, _) = self.v, self.plan, self.plan.images
+        column, channel = panel * plan.vectors + vector, slab % plan.slabs_per_tap * plan.depth + k
+        column = v.minimum(column, (oc - 1) // v.lanes) if plan.panels * plan.width >= oc + v.lanes else column
+        channel = v.minimum(channel, ic - 1) if ic % plan.depth else channel
+        return v.view(weights).base + dot([column, channel, slab // plan.slabs_per_tap], weights.desc.strides[:3])
+
+    def multiply(self, inputs: Pointer, weights: Pointer, sums: Pointer, slab: Int, bands: Int, ahead: Ahead) -> None:
+        """A slab of a block by a panel, at every point."""
+        v, plan = self.v, self.plan
+        chunks = plan.depth // v.lanes
+        pace = min(ceil_div(ahead.lines, plan.points * plan.bands * chunks), v.lanes)
+        with v.loop(plan.points) as point, v.loop(bands) as band:
+            ahead.fetch_pixels(point, band)
+            a = inputs + (point * plan.inputs_stride + band * plan.height * plan.depth)
+            b = weights + point * plan.weights_stride
+            totals = [[Variable(v.splat(0)) for _ in range(plan.vectors)] for _ in range(plan.height)]
+            with v.loop(chunks) as chunk:
+                fetched = v.minimum(((point * plan.bands + band) * chunks + chunk) * pace, ahead.lines)
+                for lane in range(v.lanes):
+                    k = chunk * v.lanes + lane
+                    for pointer in ahead.weights if lane < pace else ():
+                        (pointer + (fetched + lane) * LINE).prefetch(level=2)
+                    b_row = [(b + (k * plan.width + j * v.lanes)).load() for j in range(plan.vectors)]
+                    for i, row in enumerate(totals):
+                        a_i = (a + ((chunk * plan.height + i) * v.lanes + lane)).broadcast()
+                        for total, b_j in zip(row, b_row, strict=True):
+                            total.add_product(a_i, b_j)
+            first = sums + (band * plan.height * plan.vectors * plan.sums_stride + point * v.lanes)
+            for is_first in v.either(v.compare(slab, "==", 0)):
+                for number, total in enumerate(chain(*totals)):
+                    place = first + number * plan.sums_stride
+                    place.store(total.value if is_first else total.value + place.load())
+
+    def transform_sums(self, sums: Pointer, tile: Int, panel: Int, epilogue: Epilogue) -> None:
+        """One tile of a panel, through the epilogue."""
+        v, plan, oc = self.v, self.plan, self.plan.images.oc
+        image, plane, top, left = self._corner(tile)
+        views = {tensor: v.view(tensor) for tensor in epilogue.tensors}
+        halfway = View(v.stack(plan.points * v.lanes, "float"), (self.across.span * v.lanes, v.lanes), None)
+        _, rows, columns = (axis.output for axis in plan.images.axes)
+        channels = Span(panel * plan.width, v.minimum((panel + 1) * plan.width, oc))
+        for channel, count in v.vectors(channels, oc):
+            source = sums + (channel - channels.start) // v.lanes * plan.sums_stride
+            for j, column in enumerate(zip(*self._numbers, strict=True)):
+                for i, value in enumerate(self.down.outputs([(source + n * v.lanes).load() for n in column])):
+                    halfway.at([i, j]).store(value)
+            with v.loop(v.minimum(self.down.size, rows - top)) as y:
+                results = self.across.outputs([halfway.at([y, j]).load() for j in range(self.across.span)])
+                if epilogue.is_cheap:
+                    for j, value in enumerate(results):
+                        is_inside = j <= (columns - 1) % self.across.size or v.compare(left + j, "<", columns)
+                        for _ in v.when(is_inside):
+                            epilogue.finish(value, views, Spot([image, channel, plane, top + y, left + j], count, 1))
+                    continue
+                for j, value in enumerate(results):
+                    halfway.at([y, j]).store(value)
+                with v.loop(v.minimum(self.across.size, columns - left)) as x:
+                    spot = Spot([image, channel, plane, top + y, left + x], count, 1)
+                    epilogue.finish(halfway.at([y, x]).load(), views, spot)
+
+    def fetch(
+        self, image: Tensor, block: Int, channels: Int, count: int, point: Int, band: Int, *, is_src: bool
+    ) -> None:
+        """A point's share of the pixels that a band of a block will read or write, from the first of their channels."""
+        v, plan, (planes, down, across) = self.v, self.plan, self.plan.images.axes
+        rows, first = self.down.span if is_src else self.down.size, v.view(image).base + channels
+        each = ceil_div(plan.height * rows, plan.points)
+        with v.loop(point * each, v.minimum((point + 1) * each, plan.height * rows)) as number:
+            batch, plane, top, left = self._corner(block * plan.block + band * plan.height + number // rows)
+            if is_src:  # What the tile before it has not read.
+                plane = plane * planes.stride + planes.reach - 1 - planes.before
+                top, left = top - down.before, left + self.across.taps - 1 - across.before
+            start = first + dot([batch, 0, plane, top + number % rows, left], image.strides)
+            with v.loop(ceil_div(count, LINE)) as line:
+                for j in range(self.across.size):
+                    (start + (j * image.strides[-1] + line * LINE)).prefetch(level=2)
+
+    @property
+    def _numbers(self) -> list[range]:
+        """Of the points of a tile, row by row."""
+        return [range(i * self.across.span, (i + 1) * self.across.span) for i in range(self.down.span)]
+
+    def _corner(self, tile: Int) -> list[Int]:
+        """Its first output."""
+        image, plane, row, column = unravel(tile, self.plan.grid)
+        return [image, plane, row * self.down.size, column * self.across.size]
+
+    def _pixels(
+        self, first: Pointer, strides: Sequence[int], corner: list[Int], zeros: Pointer
+    ) -> Iterator[Callable[[int], Pointer]]:
+        """Branches in the kernel, each with the address of an input of a tile. That of padding is the zeros."""
+        v, (planes, down, across), (plane, top, left) = self.v, self.plan.images.axes, corner
+        places = list(itertools.product(range(self.down.span), range(self.across.span)))
+
+        def has(i: int, j: int) -> str:
+            pairs = ((plane, planes), (top + i, down), (left + j, across))
+            return functools.reduce(both, (v.pure(f"icmp ult i64 {at}, {axis.input}") for at, axis in pairs))
+
+        def both(a: str, b: str) -> str:
+            return v.pure(f"and i1 {a}, {b}")
+
+        has_inner_tiles = max(self.plan.grid[2:]) > _FEW_TILES
+        for is_inner in v.either(has_inner_tiles and both(has(*places[0]), has(*places[-1]))):
+            if is_inner:
+                yield lambda n: first + dot(places[n], strides)
+                continue
+            table = v.stack(len(places))
+            for n, place in enumerate(places):
+                pixel = v.value(f"select i1 {has(*place)}, ptr {first + dot(place, strides)}, ptr {zeros}")
+                v.do(f"store ptr {pixel}, ptr {table + n}")
+            yield functools.partial(table.follow, element="float")

@@ -1,0 +1,88 @@
+"""Winograd's convolution: its range, its plans and its accuracy."""
+
+import random
+
+import numpy as np
+import pytest
+from support import md, random_array
+
+import dnnl_runtime as dnnl
+from dnnl_cpu_numba.kernels.winograd import schedule
+from dnnl_cpu_numba.primitives import winograd
+from dnnl_runtime.testing import check
+
+NAME = "cpu_numba:winograd_conv"
+
+
+def random_problem(rng):
+    kernel = rng.choice([(3, 3), (3, 3), (5, 5), (2, 2), (1, 7), (3, 1), (4, 3), (3,), (3, 3, 3), (2, 3, 3)])
+    padding = [(rng.randrange(taps + 1), rng.randrange(taps + 1)) for taps in kernel]
+    extents = [rng.randrange(taps, 6 if len(kernel) - axis == 3 else 40) for axis, taps in enumerate(kernel)]
+    mb, ic, oc = rng.choice((1, 2)), rng.choice((1, 7, 16, 40, 144)), rng.choice((3, 16, 50, 80))
+    strides = [rng.choice((1, 2)), 1, 1][-len(kernel) :]
+    operand = md((1, oc, *[1] * len(kernel)))
+    chains = [
+        [],
+        [dnnl.post.sum(), dnnl.post.eltwise("relu")],
+        [dnnl.post.binary("mul", operand), dnnl.post.eltwise("tanh")],
+    ]
+    return {
+        "src": md((mb, ic, *extents), rng.choice(("any", "any", "abx"))),
+        "weights": md((oc, ic, *kernel), rng.choice(("any", "any", "abx"))),
+        "bias": rng.choice((None, md((oc,)))),
+        "padding": padding,
+        "strides": strides,
+        "post_ops": rng.choice(chains),
+    }
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_any_plan_is_right(machine, monkeypatch, seed):
+    rng = random.Random(f"{seed} {machine}")
+
+    def any_plan(images, machine):
+        return rng.choice(list(schedule.candidates(images, machine)))
+
+    monkeypatch.setattr(winograd, "best_plan", any_plan)
+    pd = dnnl.convolution_forward("cpu", **random_problem(rng), algorithm="winograd")
+    assert pd.impl == NAME
+    verdict = check(pd)
+    assert verdict.passed, (pd, pd.details, verdict)
+    assert verdict.error < 2e-5
+
+
+@pytest.mark.parametrize("offset", [0, 30])
+def test_auto_stays_within_its_bound_on_the_largest_tiles(offset):
+    """An offset that the filter cancels is the hardest case."""
+    x, w = random_array((1, 256, 48, 48)) + offset, random_array((64, 256, 3, 3))
+    w -= w.mean((2, 3), keepdims=True)
+    assert "F(6x6" in dnnl.convolution_forward("cpu", md(x.shape), md(w.shape)).details
+    with dnnl.implementations(order=["reference:*"]):
+        want = dnnl.ops.conv(x, w)
+    assert np.linalg.norm(dnnl.ops.conv(x, w) - want) < 2e-5 * np.linalg.norm(want)
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"algorithm": "direct"}, "not the direct"),
+        ({"strides": 2}, "no strides"),
+        ({"weights": md((2, 32, 32, 3, 3))}, "no groups"),
+        ({"weights": md((64, 64, 1, 1))}, "more than 1x1"),
+        ({"src": md((1, 64, 3, 3))}, "not be faster"),
+        ({"src": md((1, 64, 30, 30), dtype="bf16")}, "f32 alone"),
+    ],
+)
+def test_it_declines(change, reason):
+    pd = dnnl.convolution_forward("cpu", **{"src": md((1, 64, 30, 30)), "weights": md((64, 64, 3, 3)), **change})
+    (answer,) = (each for each in pd.explain().candidates if each.impl == NAME)
+    assert (answer.status, reason in answer.reason) == ("declines", True)
+
+
+def test_a_nan_spreads_no_further_than_its_tiles():
+    x, w = random_array((1, 32, 60, 60)), random_array((32, 32, 3, 3))
+    x[0, 0, 30, 30] = np.nan
+    direct, tiled = (np.isnan(dnnl.ops.conv(x, w, algorithm=each)) for each in ("direct", "winograd"))
+    assert direct.sum() == 9 * 32
+    assert tiled[direct].all()
+    assert tiled.sum() == tiled[:, :, 23:36, 23:36].sum()
