@@ -78,7 +78,8 @@ class CompiledGraph:
 
         def compile_for(dims: Mapping[str, Dims]) -> Executable:
             executable = Executable(outline(dims), dims, settings, derived)
-            _announce_fallbacks(executable.stages, settings.engine)
+            if settings.fallback and not settings.engine.is_host:
+                _announce_fallbacks(executable.stages, settings.engine)
             return executable
 
         self.engine, self._ports = settings.engine, ports

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from dnnl_runtime.api import Memory
 from dnnl_runtime.device import Argument, Launch
-from dnnl_runtime.graph.backend import PartitionKernel
+from dnnl_runtime.graph.backend import PartitionKernel, Step
 from dnnl_runtime.graph.builtin.instructions import Instruction, PrimitiveCall
 from dnnl_runtime.graph.builtin.program import Program, Tenant
 from dnnl_runtime.graph.builtin.values import Buffer, Value
@@ -20,12 +20,19 @@ class ProgramKernel(PartitionKernel):
     def __init__(self, program: Program, constants: Mapping[Buffer, Memory], sizes: Sizes | None = None) -> None:
         """A program with symbols can be bound only once it is `sized`."""
         self._program, self._constants = program, constants
-        self.steps, self.preparation = program.steps, program.preparation
         if sizes or program.is_static:
             sizes = sizes or Sizes()
             self._desc_of = functools.cache(functools.partial(concrete, sizes=sizes))
             self._placements = {engine: arena.placed(sizes) for engine, arena in program.arenas.items()}
             self.scratchpad = self._placements[program.engine].nbytes
+
+    @property
+    def steps(self) -> Sequence[Step]:  # type: ignore[override]
+        return self._program.steps
+
+    @property
+    def preparation(self) -> Sequence[Step]:  # type: ignore[override]
+        return self._program.preparation
 
     def sized(self, sizes: Sizes) -> PartitionKernel:
         return self if self._program.is_static else ProgramKernel(self._program, self._constants, sizes)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import TypeAlias
 
 from dnnl_runtime.api import Engine
 from dnnl_runtime.graph.arena import Arena
+from dnnl_runtime.graph.backend import Step
 from dnnl_runtime.graph.builtin.in_place import inplace_ports, sum_in_place
 from dnnl_runtime.graph.builtin.instructions import Instruction, PrimitiveCall
 from dnnl_runtime.graph.builtin.values import Buffer, Value
@@ -30,10 +32,16 @@ class Program:
         self.is_static = all(value.is_static for value in values)
         engines = {engine} | {value.buffer.engine for value in values}
         self.arenas = {where: Arena(self._needs(each, where) for each in self.always) for where in engines}
-        self.steps = [each.step for each in self.always]
-        self.preparation = [each.step for each in self.once]
         self.primitives = [each.primitive for each in self.always if isinstance(each, PrimitiveCall)]
         """Compiled now, so that no execution has to."""
+
+    @cached_property
+    def steps(self) -> list[Step]:
+        return [each.step for each in self.always]
+
+    @cached_property
+    def preparation(self) -> list[Step]:
+        return [each.step for each in self.once]
 
     def _needs(self, instruction: Instruction, engine: Engine) -> dict[Tenant, int]:
         buffers = (self.homes.get(value.buffer, value.buffer) for value in instruction.values)

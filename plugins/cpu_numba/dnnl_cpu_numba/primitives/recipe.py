@@ -33,6 +33,8 @@ class CpuPlan(Plan[P]):
     isa: Isa
     passes: tuple[Pass, ...]
     scratch_bytes: int
+    is_plain_data: bool = True
+    """Whether the passes can serve as a key on disk, which the graph of a formula cannot."""
 
     @property
     def scratchpad(self) -> int:
@@ -48,9 +50,9 @@ class CpuPlan(Plan[P]):
         return program
 
     def build(self) -> Kernel:
-        from dnnl_cpu_numba.runtime.kernel import CpuKernel  # Loads LLVM's compiler, which planning does without.
+        from dnnl_cpu_numba.runtime.shortcut import kernel_for  # Loads LLVM's compiler, which planning does without.
 
-        return CpuKernel(self.program())
+        return kernel_for(self.isa, self.program, self.passes if self.is_plain_data else None)
 
 
 class Recipe:

@@ -26,7 +26,7 @@ class Driver:
         addresses = [binding.address_of_symbol(name) for name in _LAYER_FUNCTIONS]
         if not all(addresses):
             raise DeviceError(f"the threading layer of Numba {numba.__version__} lacks one of {_LAYER_FUNCTIONS}")
-        self._library = Library([_emit_launch(isa), _emit_share(isa)])
+        self._library = Library.of([_emit_launch(isa), _emit_share(isa)])
         self._layer = (ctypes.c_int64 * len(addresses))(*addresses)
         self._launch = ctypes.CFUNCTYPE(None, ctypes.c_void_p, *[ctypes.c_int64] * 5)(self._library.addresses[0])
         self.threads: int = numba.config.NUMBA_NUM_THREADS

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import itertools
 import threading
 from collections.abc import Sequence
@@ -19,7 +20,7 @@ from dnnl_runtime.plugin import DiskCache
 _PASSES = ("sroa", "simplify_cfg", "aggressive_dce")
 _OPTIMIZATION = 2
 
-_disk = DiskCache("cpu_numba")
+disk = DiskCache("cpu_numba")
 _lock = threading.RLock()
 _library_numbers = itertools.count()
 
@@ -27,24 +28,37 @@ _library_numbers = itertools.count()
 class Library:
     """Loaded functions. Their code is unloaded with this object."""
 
-    def __init__(self, functions: Sequence[Function]) -> None:
-        isa, source = functions[0].isa, module_text(functions)
-        # The IR reflects the problem, the plan and the generator, so no entry can be stale.
-        triple = binding.get_process_triple()
-        key = repr((binding.llvm_version_info, triple, isa.features, _PASSES, _OPTIMIZATION, source)).encode()
+    def __init__(self, key: bytes, code: bytes, names: Sequence[str]) -> None:
+        """`key` is that of the code in the disk cache."""
+        self.key, linker = key, binding.JITLibraryBuilder().add_object_img(code).add_current_process()
+        for name in names:
+            linker.export_symbol(name)
         with _lock:
-            code = _disk.get(key)
-            if code is None:
-                module, machine = optimize(source, triple, isa)
-                _disk.put(key, code := machine.emit_object(module))
-            linker = binding.JITLibraryBuilder().add_object_img(code).add_current_process()
-            for function in functions:
-                linker.export_symbol(function.name)
             try:
                 self._loaded = linker.link(_jit(), f"kernel{next(_library_numbers)}")
             except RuntimeError as error:
                 raise DeviceError(f"cannot load a compiled kernel: {error}") from None
-        self.addresses: list[int] = [self._loaded[function.name] for function in functions]
+        self.addresses: list[int] = [self._loaded[name] for name in names]
+
+    @staticmethod
+    def of(functions: Sequence[Function]) -> Library:
+        isa, source = functions[0].isa, module_text(functions)
+        # The IR reflects the problem, the plan and the generator, so no entry can be stale.
+        key = hashlib.sha256(repr((toolchain(), isa.features, source)).encode()).hexdigest().encode()
+        with _lock:
+            if (code := disk.get(key)) is None:
+                module, machine = optimize(source, binding.get_process_triple(), isa)
+                disk.put(key, code := machine.emit_object(module))
+        return Library(key, code, [function.name for function in functions])
+
+    @staticmethod
+    def stored(key: bytes, names: Sequence[str]) -> Library | None:
+        code = disk.get(key)
+        return None if code is None else Library(key, code, names)
+
+
+def toolchain() -> tuple[object, ...]:
+    return binding.llvm_version_info, binding.get_process_triple(), _PASSES, _OPTIMIZATION
 
 
 def module_text(functions: Sequence[Function]) -> str:

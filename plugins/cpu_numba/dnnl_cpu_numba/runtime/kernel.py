@@ -6,19 +6,21 @@ from array import array
 from collections.abc import Callable, Sequence
 from typing import cast
 
+from dnnl_cpu_numba.isa import Isa
 from dnnl_cpu_numba.runtime.jit import Library
-from dnnl_cpu_numba.runtime.program import Program
 from dnnl_cpu_numba.runtime.scheduler import STEP_WORDS, Scheduler, scheduler
 from dnnl_cpu_numba.runtime.threads import run_steps
 from dnnl_runtime.plugin import Arguments, Batcher, HostStorage, Kernel, Launch, Queue, formula
 
 
 class CpuKernel(Kernel):
-    def __init__(self, program: Program) -> None:
-        self._library = Library(program.steps)
-        self._scheduler = scheduler(program.isa)
-        self._entries = [key.of if isinstance(key, formula.Size) else _locator(key) for key in program.arguments]
-        self._steps = list(zip(self._library.addresses, (step.jobs for step in program.steps), strict=True))
+    def __init__(
+        self, library: Library, isa: Isa, entries: Sequence[formula.Buffer | formula.Size], jobs: Sequence[formula.Int]
+    ) -> None:
+        """`entries` are those of the argument table, and `jobs` has the count of each step."""
+        self._library, self._scheduler = library, scheduler(isa)
+        self._entries = [key.of if isinstance(key, formula.Size) else _locator(key) for key in entries]
+        self._steps = list(zip(library.addresses, jobs, strict=True))
 
     def bind(self, args: Arguments) -> Launch:
         table = array("q", [entry(args) for entry in self._entries])

@@ -20,7 +20,7 @@ _SPINS_PER_YIELD = 256
 class Scheduler:
     def __init__(self, isa: Isa) -> None:
         self.isa = isa
-        self._library = Library([_emit_alone(isa), _emit_worker(isa)])
+        self._library = Library.of([_emit_alone(isa), _emit_worker(isa)])
         alone, self.worker_address = self._library.addresses
         self.run_alone = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(alone)
 
