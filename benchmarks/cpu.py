@@ -16,7 +16,7 @@ from typing import Protocol
 import numpy as np
 
 import dnnl_runtime as dnnl
-from benchmarks import layers
+from benchmarks import cpu_passes, layers
 from benchmarks.cpu_cases import BF16, INT8, INT8_SUMS, INT8_TO_F32, INT8_ZERO_POINTS, Case, convolutions, products
 from benchmarks.timing import interleaved
 from dnnl_runtime.plugin import Matmul
@@ -32,6 +32,20 @@ SUITES: dict[str, Callable[[], Iterator[Case]]] = {
     "bert-attention": lambda: products([*layers.bert_attention(128, 1), *layers.bert_attention(128, 128)]),
     "bert-large-attention": lambda: products([*layers.bert_attention(384, 1), *layers.bert_attention(384, 128)]),
     "bert-dense": lambda: products([*layers.bert_dense(128), *layers.bert_dense(1024)]),
+    "resnet50-1-auto": lambda: convolutions(layers.resnet50(), 1, algorithm="auto"),
+    "resnet50-8-auto": lambda: convolutions(layers.resnet50(), 8, algorithm="auto"),
+    "vgg19-8-auto": lambda: convolutions(layers.vgg19(), 8, algorithm="auto"),
+    "unet-1-auto": lambda: convolutions(layers.unet(), 1, algorithm="auto"),
+    "square": lambda: products([layers.Product(1, 2048, 2048, 2048)]),
+    "one-row": lambda: products([*layers.bert_dense(1), layers.Product(1, 1, 4096, 4096)]),
+    "backward-data": lambda: cpu_passes.gradients(layers.resnet50()[1:], 8, "data"),
+    "backward-weights": lambda: cpu_passes.gradients(layers.resnet50(), 8, "weights"),
+    "lstm": cpu_passes.lstms,
+    "softmax": cpu_passes.softmaxes,
+    "norms": cpu_passes.norms,
+    "eltwise": cpu_passes.eltwises,
+    "pooling": cpu_passes.poolings,
+    "reorder": cpu_passes.reorders,
     "mobilenet-1": lambda: convolutions(layers.mobilenet(), 1),
     "resnet50-1-int8": lambda: convolutions(layers.resnet50(), 1, INT8),
     "resnet50-8-int8": lambda: convolutions(layers.resnet50(), 8, INT8),
@@ -60,7 +74,13 @@ def onednn_peers(case: Case) -> Sequence[Peer]:
     problems = [problem_of(case.pd)]
     if isinstance(packed := problems[0], Matmul):
         problems.append(packed.replace(weights=packed.weights.resolve("abx")))
-    return [onednn.Peer(each, case.inputs) for each in problems]
+    if getattr(problems[0], "algorithm", None) == "auto":
+        problems.append(problems[0].replace(algorithm="direct"))
+    hint = case.forward and onednn.Peer(problem_of(case.forward.pd), case.forward.inputs)
+    peers = [onednn.Peer(each, case.inputs, hint) for each in problems]
+    if hint:
+        hint.close()
+    return peers
 
 
 def torch_peers(case: Case) -> Sequence[Peer]:
@@ -71,16 +91,16 @@ def torch_peers(case: Case) -> Sequence[Peer]:
 
 def measure(case: Case, peers: Sequence[Peer], rounds: int) -> float:
     """Where the peer can be asked in several ways, the fastest counts."""
-    pd = case.pd
+    pd, result = case.pd, case.pd.outputs[0]
     memories = {name: dnnl.Memory(desc, pd.engine) for name, desc in pd.arguments.items()}
     for name, array in case.inputs.items():
         memories[name].write(array)
     ours = functools.partial(dnnl.Primitive(pd).execute, dnnl.Stream(pd.engine), **memories)
     ours()
     for peer in peers:
-        expected = peer.results()["dst"].astype(np.float32)
-        error = np.linalg.norm(memories["dst"].numpy().astype(np.float32) - expected) / np.linalg.norm(expected)
-        if not error <= _TOLERANCES[pd.desc("dst").dtype.bits]:
+        expected = peer.results()[result].astype(np.float32)
+        error = np.linalg.norm(memories[result].numpy().astype(np.float32) - expected) / np.linalg.norm(expected)
+        if not error <= _TOLERANCES[pd.desc(result).dtype.bits]:
             raise SystemExit(f"{case.name}: {pd.impl} differs from {peer.impl} by {error:.1e} in relative norm")
 
     our_time, *peer_times = interleaved([ours, *(peer.run for peer in peers)], rounds)

@@ -31,6 +31,8 @@ class Case(NamedTuple):
     name: str
     pd: dnnl.PrimitiveDesc
     inputs: dict[str, np.ndarray]
+    forward: Case | None = None
+    """What a backward pass follows."""
 
 
 def convolutions(

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
 
 class Conv(NamedTuple):
-    """A square 2-D convolution, padded by half its kernel."""
+    """A square 2-D convolution, padded by half its kernel or not at all."""
 
     ic: int
     oc: int
@@ -15,14 +16,15 @@ class Conv(NamedTuple):
     kernel: int
     stride: int = 1
     groups: int = 1
+    is_padded: bool = True
 
     @property
     def padding(self) -> int:
-        return self.kernel // 2
+        return self.kernel // 2 * self.is_padded
 
     @property
     def output(self) -> int:
-        return (self.size - 1) // self.stride + 1
+        return (self.size + 2 * self.padding - self.kernel) // self.stride + 1
 
     def __str__(self) -> str:
         groups = f"g{self.groups}" if self.groups > 1 else ""
@@ -80,6 +82,31 @@ def mobilenet() -> list[Conv]:
             size //= stride
             yield Conv(channels, width, size, 1)
             channels = width
+
+    return list(layers())
+
+
+def vgg19() -> list[Conv]:
+    widths = (3, 64, 128, 256, 512, 512)
+    stages = ((ic, oc, 224 >> stage) for stage, (ic, oc) in enumerate(itertools.pairwise(widths)))
+    return list(dict.fromkeys(Conv(channels, oc, size, 3) for ic, oc, size in stages for channels in (ic, oc)))
+
+
+def unet(width: int = 16, levels: int = 3) -> list[Conv]:
+    """With the unpadded convolutions of the original. An up-convolution stands as the one that it transposes."""
+
+    def layers() -> Iterator[Conv]:
+        channels, size = 1, 572
+        for step, level in enumerate([*range(levels), *reversed(range(levels - 1))]):
+            if step >= levels:
+                size *= 2
+                yield Conv(width << level, channels, size, 2, stride=2, is_padded=False)
+            elif step:
+                size //= 2
+            for _ in range(2):
+                yield Conv(channels, width << level, size, 3, is_padded=False)
+                channels, size = width << level, size - 2
+        yield Conv(channels, 2, size, 1)
 
     return list(layers())
 

@@ -1,0 +1,101 @@
+"""The CPU's cases beyond forward products: gradients, LSTM, and the primitives that only stream through memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import dnnl_runtime as dnnl
+from benchmarks import layers
+from benchmarks.cpu_cases import Case
+from dnnl_runtime import MemoryDesc
+from dnnl_runtime.testing.data import random_inputs
+from dnnl_runtime.testing.reference import problem_of
+
+_ROWS = ((128, 768), (4096, 768), (512, 4096))
+_IMAGES = ((1, 64, 56, 56), (8, 256, 56, 56), (8, 1024, 14, 14))
+
+
+def gradients(network: list[layers.Conv], batch: int, of: str) -> Iterator[Case]:
+    for layer in network:
+        dims = {
+            "src": (batch, layer.ic, layer.size, layer.size),
+            "weights": (layer.oc, layer.ic, layer.kernel, layer.kernel),
+            "dst": (batch, layer.oc, layer.output, layer.output),
+        }
+        descs = {name: MemoryDesc(each, "f32", "any") for name, each in dims.items()}
+        window = {"strides": layer.stride, "padding": layer.padding, "algorithm": "direct"}
+        forward = _case("", dnnl.convolution_forward, **descs, **window, prop_kind="forward_training")
+        derived = ("dst", "src" if of == "data" else "weights")
+        descs = {f"diff_{name}" if name in derived else name: desc for name, desc in descs.items()}
+        case = _case(f"mb{batch}{layer}", getattr(dnnl, f"convolution_backward_{of}"), **descs, **window)
+        yield case._replace(forward=forward)
+
+
+def lstms() -> Iterator[Case]:
+    for steps, batch, width in ((50, 1, 256), (50, 16, 512), (25, 64, 1024)):
+        weights = MemoryDesc((1, 1, width, 4, width), "f32", "any")
+        descs = {"weights_layer": weights, "weights_iter": weights, "bias": MemoryDesc((1, 1, 4, width))}
+        yield _case(
+            f"t{steps}mb{batch}sic{width}", dnnl.lstm_forward, src_layer=MemoryDesc((steps, batch, width)), **descs
+        )
+
+
+def softmaxes() -> Iterator[Case]:
+    for dims in ((12 * 128, 128), (16 * 384, 384), (64, 1000), (32, 50257)):
+        yield _on(dims, "abx", "softmax", dnnl.softmax_forward, axis=1)
+    yield _on((64, 1000), "abx", "log softmax", dnnl.softmax_forward, axis=1, algorithm="log")
+    yield _on((4, 21, 128, 128), "abx", "softmax", dnnl.softmax_forward, axis=1)
+
+
+def norms() -> Iterator[Case]:
+    affine = {"use_scale": True, "use_shift": True}
+    for dims in _ROWS:
+        yield _on(dims, "abx", "layer", dnnl.layer_normalization_forward, **affine)
+    for dims in _IMAGES:
+        yield _on(dims, "axb", "batch", dnnl.batch_normalization_forward, use_global_stats=True, **affine)
+        yield _on(
+            dims, "axb", "batch, training", dnnl.batch_normalization_forward, prop_kind="forward_training", **affine
+        )
+    yield _on((2, 320, 64, 64), "axb", "group", dnnl.group_normalization_forward, groups=32, **affine)
+
+
+def eltwises() -> Iterator[Case]:
+    for algorithm in ("relu", "gelu_erf", "gelu_tanh", "tanh", "logistic", "exp", "swish"):
+        for dims in _ROWS[:2]:
+            yield _on(dims, "abx", algorithm, dnnl.eltwise_forward, algorithm=algorithm)
+
+
+def poolings() -> Iterator[Case]:
+    windows = [
+        ((64, 112, 112), "max", 3, 2, 1),
+        ((128, 112, 112), "max", 2, 2, 0),
+        ((256, 35, 35), "avg_exclude_padding", 3, 1, 1),
+        ((2048, 7, 7), "avg_include_padding", 7, 1, 0),
+    ]
+    for batch in (1, 8):
+        for dims, algorithm, kernel, stride, padding in windows:
+            window = {"kernel": kernel, "strides": stride, "padding": padding, "algorithm": algorithm}
+            yield _on((batch, *dims), "axb", f"{algorithm[:3]} k{kernel}s{stride}", dnnl.pooling_forward, **window)
+
+
+def reorders() -> Iterator[Case]:
+    changes = [
+        (dims, *tags, "f32") for dims in _IMAGES[:2] for tags in (("abx", "axb"), ("axb", "abx"), ("abx", "aBx16b"))
+    ]
+    changes += [((256, 256, 3, 3), "abx", "ABx16b16a", "f32"), ((2048, 2048), "ab", "ba", "f32")]
+    changes += [(_IMAGES[1], "axb", "axb", dtype) for dtype in ("bf16", "s8")]
+    for dims, source, target, dtype in changes:
+        yield _on(dims, source, f"to {dtype} {target}", dnnl.reorder, dst=MemoryDesc(dims, dtype, target))
+
+
+def _on(
+    dims: tuple[int, ...], tag: str, name: str, describe: Callable[..., dnnl.PrimitiveDesc], **keywords: Any
+) -> Case:
+    src = MemoryDesc(dims, "f32", tag)
+    return _case(f"{'x'.join(map(str, dims))} {src.tag} {name}", describe, src=src, **keywords)
+
+
+def _case(name: str, describe: Callable[..., dnnl.PrimitiveDesc], **keywords: Any) -> Case:
+    pd = describe("cpu", **keywords, order=["cpu_numba:*"], strict=True)
+    return Case(name, pd, random_inputs(problem_of(pd)))
