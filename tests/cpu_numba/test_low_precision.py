@@ -139,9 +139,9 @@ def test_quantized_convolution(instructions, dtype, groups, ic, oc):
 
 
 @pytest.mark.parametrize(("src", "weights", "dst"), [("bf16", "bf16", "bf16"), ("s8", "s8", "f32")])
-@pytest.mark.parametrize("layout", ["abc", "acb"])
-def test_weights_that_are_not_packed(instructions, src, weights, dst, layout):
-    operands = {"src": md((2, 19, 71), layout, src), "weights": md((2, 71, 37), layout, weights)}
+@pytest.mark.parametrize(("layout", "k"), [("abc", 71), ("acb", 71), ("acb", 72)])
+def test_weights_that_are_not_packed(instructions, src, weights, dst, layout, k):
+    operands = {"src": md((2, 19, k), layout, src), "weights": md((2, k, 37), layout, weights)}
     pd = dnnl.matmul("cpu", **operands, dst=md((2, 19, 37), dtype=dst), post_ops=[dnnl.post.eltwise("tanh")], **OURS)
     assert not testing.check(pd).faults
 
@@ -160,7 +160,9 @@ def test_rows_of_less_than_a_word(instructions):
     assert not testing.check(pd).faults
 
 
-@pytest.mark.parametrize(("kernel", "stride", "activation"), [(3, 1, "relu"), (5, 2, "swish"), (13, 1, "relu")])
+@pytest.mark.parametrize(
+    ("kernel", "stride", "activation"), [(3, 1, "relu"), (5, 2, "swish"), (9, 1, "relu"), (57, 1, "relu")]
+)
 def test_quantized_depthwise_convolution(kernel, stride, activation):
     pd = dnnl.convolution_forward(
         "cpu",

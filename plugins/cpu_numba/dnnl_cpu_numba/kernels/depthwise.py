@@ -1,7 +1,7 @@
-"""Depthwise convolution. A vector holds channels, and a tile is a strip of outputs along the last axis.
+"""Depthwise convolution. A vector holds channels, and a tile is a patch of outputs on the last axes.
 
-Neighbours in a strip share their inputs and weights, so each is loaded once. Padding along the strip is known as the
-code is written, and costs nothing.
+Neighbours in a patch share their inputs and weights, so each is loaded once. Padding along its axes is known as the
+code is written, and costs nothing. The taps of the other axes are loops.
 """
 
 from __future__ import annotations
@@ -10,27 +10,29 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from dnnl_cpu_numba.ir import Int, Span, Spot, Variable, Vector, View
-from dnnl_cpu_numba.kernels.borders import each_region
+from dnnl_cpu_numba.isa import Isa
+from dnnl_cpu_numba.kernels.borders import each_region, segments
 from dnnl_cpu_numba.kernels.epilogue import Epilogue
-from dnnl_cpu_numba.kernels.tiling import JOB_ELEMENTS, Tiling, ceil_div, even_block
+from dnnl_cpu_numba.kernels.tiling import JOB_ELEMENTS, Tiling, ceil_div, even_block, unravel
 from dnnl_cpu_numba.runtime.program import Program, Step, Tensor
-from dnnl_runtime import MemoryDesc
 from dnnl_runtime.plugin import WindowAxis
 
-_MOST_UNROLLED_TAPS = 11
-_MOST_OUTPUTS = 8
+_MOST_UNROLLED_PRODUCTS = 1500  # Of all patches together, each border having its own.
 _MOST_VECTORS = 4
+_COLLIDING_BYTES = 2048  # Pixels a multiple of this apart share sets of the cache; a line of wide ones does better.
+
+_Taps: TypeAlias = tuple[range, ...]
+"""For each output along one side of a patch, those that meet the input."""
 
 
 class _Run(NamedTuple):
-    """Strips that follow each other and share their code."""
+    """Along one axis, patches that follow each other and share their code."""
 
-    strips: range
-    taps: tuple[range, ...]
-    """For each output of a strip, those that meet the input."""
+    patches: Span
+    taps: _Taps
 
 
 @dataclass(frozen=True)
@@ -38,104 +40,128 @@ class Depthwise:
     """src is [input..., channel], the weights [tap..., channel], and the epilogue's tensors [output..., channel]."""
 
     axes: tuple[WindowAxis, ...]
+    patch: tuple[int, ...]
     src: Tensor
     weights: Tensor
     epilogue: Epilogue
     zero_point: Tensor | None
 
     def __str__(self) -> str:
-        return "strips with channels in lanes"
-
-    def unrollable(self) -> Depthwise:
-        """Where the last axis has too many taps, strips run along a new axis of one."""
-        if self.axes[-1].kernel <= _MOST_UNROLLED_TAPS:
-            return self
-
-        def longer(desc: MemoryDesc) -> MemoryDesc:
-            return desc.insert_axes(desc.ndims - 1)
-
-        src, weights, epilogue = self.src.seen_as(longer), self.weights.seen_as(longer), self.epilogue.seen_as(longer)
-        return Depthwise((*self.axes, WindowAxis(1)), src, weights, epilogue, self.zero_point)
+        return f"patches of {'x'.join(map(str, self.patch)) or 1} with channels in lanes"
 
     def emit(self, program: Program) -> None:
-        (*outer, axis), isa, channels = self.axes, program.isa, self.src.desc.dims[-1]
-        most_sums = max(isa.registers - axis.kernel - 2, 4)
-        length = even_block(axis.output, min(most_sums, _MOST_OUTPUTS))
-        width = even_block(ceil_div(channels, isa.lanes), min(most_sums // length, _MOST_VECTORS)) * isa.lanes
-        extents = [*(each.output for each in outer), ceil_div(axis.output, length), channels]
-        work = length * math.prod(each.kernel for each in self.axes)
-        tiling = Tiling.of(extents, max(8 * JOB_ELEMENTS // work, 1), (width,))
+        sizes = (*[1] * (len(self.axes) - len(self.patch)), *self.patch)
+        looped, channels = len(self.axes) - len(self.patch), self.src.desc.dims[-1]
+        fitting = program.isa.registers * 3 // 4 // math.prod(sizes) if len(self.patch) < 2 else 1
+        width = even_block(ceil_div(channels, program.isa.lanes), min(fitting, _MOST_VECTORS)) * program.isa.lanes
+        extents = [ceil_div(axis.output, size) for axis, size in zip(self.axes, sizes, strict=True)]
+        work = math.prod(sizes) * math.prod(axis.kernel for axis in self.axes)
+        tiling = Tiling.of([*extents, channels], max(8 * JOB_ELEMENTS // work, 1), (width,))
 
         v = program.step(tiling.boxes)
-        *box, strips, job_channels = tiling.box(v, v.job)
-        emitter = _Emitter(v, self)
-        for outputs, taps in each_region(v, outer, box):
-            with v.loops(outputs) as row:
-                for run in _runs(axis, length):
-                    with v.loop(*v.overlap(strips, Span(run.strips.start, run.strips.stop))) as strip:
-                        for channel, count in v.vectors(job_channels, channels, width=width):
-                            emitter.emit_tile([*row, strip * length], taps, run.taps, channel, count)
+        *box, job_channels = tiling.box(v, v.job)
+        emitter = _Emitter(v, self, looped)
+        for outputs, taps in each_region(v, list(self.axes[:looped]), box[:looped]):
+            with v.loops(outputs) as place:
+                for corner, patch_taps in _each_patch(v, self.axes[looped:], self.patch, box[looped:]):
+                    for channel, count in v.vectors(job_channels, channels, width=width):
+                        spots = [Spot([channel + j], min(v.lanes, count - j)) for j in range(0, count, v.lanes)]
+                        emitter.emit_tile([*place, *corner], taps, patch_taps, spots)
+
+
+def choose_patch(axes: Sequence[WindowAxis], src: Tensor, isa: Isa) -> tuple[int, ...]:
+    """The squarest that the registers and the first-level cache hold, if its code is not too long."""
+    rows, is_dense = axes[-2], all(axis.stride == 1 for axis in axes)
+    is_roomy, planes = isa.registers >= 32, []
+    collides = is_roomy and src.desc.dtype.nbytes(src.strides[-2]) % _COLLIDING_BYTES == 0
+    if rows.kernel > 1 and rows.output > 1 and not collides:
+        planes = [(4, 4), (2, 4)] if is_roomy and is_dense else [(2, 4)]
+    for most in (*planes, (8,)):
+        sides = [(axis, even_block(axis.output, size)) for axis, size in zip(axes[-len(most) :], most, strict=True)]
+        products = (sum(len(taps) for run in _runs(*side) for taps in run.taps) or 1 for side in sides)
+        if math.prod(products) <= _MOST_UNROLLED_PRODUCTS:
+            return tuple(size for _, size in sides)
+    return ()
 
 
 class _Emitter:
-    def __init__(self, v: Step, kernel: Depthwise) -> None:
-        self._v, self._axes, self._epilogue = v, kernel.axes, kernel.epilogue
+    def __init__(self, v: Step, kernel: Depthwise, looped: int) -> None:
+        self._v, self._axes, self._looped, self._epilogue = v, kernel.axes, looped, kernel.epilogue
         self._src, self._weights = v.view(kernel.src), v.view(kernel.weights)
         self._views = {tensor: v.view(tensor) for tensor in kernel.epilogue.tensors}
-        self._zero_point = kernel.zero_point and v.view(kernel.zero_point, (0,)).load(Spot([0], 1))
+        self._zero_point = v.view(kernel.zero_point, (0,)).load(Spot([0], 1)) if kernel.zero_point else None
 
-    def emit_tile(
-        self, first: list[Int], taps: list[Span], own_taps: Sequence[range], channel: Int, count: int
-    ) -> None:
-        v, (*row, start), (*outer, _) = self._v, first, self._axes
-        spots = [Spot([channel + j], min(v.lanes, count - j)) for j in range(0, count, v.lanes)]
-        sums = [[Variable(v.splat(0)) for _ in own_taps] for _ in spots]
+    def emit_tile(self, corner: list[Int], taps: list[Span], patch_taps: list[_Taps], spots: list[Spot]) -> None:
+        v, sides = self._v, [len(side) for side in patch_taps]
+        sums = [{place: Variable(v.splat(0)) for place in itertools.product(*map(range, sides))} for _ in spots]
         with v.loops(taps) as tap:
-            inputs = [o * a.stride + t * a.dilation - a.before for a, o, t in zip(outer, row, tap, strict=True)]
             for spot, totals in zip(spots, sums, strict=True):
-                self._add_row(totals, inputs, tap, start, own_taps, spot)
-        self._finish(first, spots, [[total.value for total in totals] for totals in sums])
-
-    def _add_row(
-        self, totals: list[Variable], inputs: list[Int], tap: list[Int], start: Int, taps: Sequence[range], spot: Spot
-    ) -> None:
-        axis = self._axes[-1]
-        weights = {k: self._weights.load(spot._replace(at=[*tap, k, *spot.at])) for k in sorted(set().union(*taps))}
-        uses = sorted((i * axis.stride + k * axis.dilation, i, k) for i, own in enumerate(taps) for k in own)
-        for distance, users in itertools.groupby(uses, key=lambda use: use[0]):
-            x = self._src.load(spot._replace(at=[*inputs, start * axis.stride + distance - axis.before, *spot.at]))
-            x = x - self._zero_point if self._zero_point else x
-            for _, i, k in users:
-                totals[i].add_product(x, weights[k])
-
-    def _finish(self, first: list[Int], spots: list[Spot], sums: list[list[Vector]]) -> None:
+                self._add_products(totals, corner, tap, patch_taps, spot)
         shared = self._epilogue.shared_by_rows(self._views, spots)
-        for i, values in self._each_output(sums):
+        for place, values in self._each_output(sides, [[each.value for each in totals.values()] for totals in sums]):
+            at = [start + offset for start, offset in zip(corner, [*[0] * self._looped, *place], strict=True)]
             for spot, value, known in zip(spots, values, shared, strict=True):
-                self._epilogue.finish(
-                    value, self._views, spot._replace(at=[*first[:-1], first[-1] + i, *spot.at]), known
-                )
+                self._epilogue.finish(value, self._views, spot._replace(at=[*at, *spot.at]), known)
 
-    def _each_output(self, sums: list[list[Vector]]) -> Iterator[tuple[Int, Sequence[Vector]]]:
+    def _add_products(
+        self, totals: dict[tuple[int, ...], Variable], corner: list[Int], tap: list[Int], taps: list[_Taps], spot: Spot
+    ) -> None:
+        """Input by input, each to all the outputs that use it."""
+        uses = (_uses(axis, side) for axis, side in zip(self._axes[self._looped :], taps, strict=True))
+        origin = [start * axis.stride - axis.before for axis, start in zip(self._axes, corner, strict=True)]
+        far = [position * axis.dilation for position, axis in zip(tap, self._axes, strict=False)]
+        weights: dict[tuple[int, ...], Vector] = {}
+        for inputs in itertools.product(*(side.items() for side in uses)):
+            at = [start + by for start, by in zip(origin, [*far, *(by for by, _ in inputs)], strict=True)]
+            x = self._src.load(spot._replace(at=[*at, *spot.at]))
+            x = x - self._zero_point if self._zero_point else x
+            for users in itertools.product(*(users for _, users in inputs)):
+                place, own_tap = tuple(output for output, _ in users), tuple(k for _, k in users)
+                if own_tap not in weights:
+                    weights[own_tap] = self._weights.load(spot._replace(at=[*tap, *own_tap, *spot.at]))
+                totals[place].add_product(x, weights[own_tap])
+
+    def _each_output(self, sides: list[int], sums: list[list[Vector]]) -> Iterator[tuple[list[Int], Sequence[Vector]]]:
         """A long epilogue goes through memory, and is emitted for one output."""
         v, by_output = self._v, list(zip(*sums, strict=True))
         if self._epilogue.is_cheap:
-            yield from enumerate(by_output)
+            yield from ((unravel(number, sides), values) for number, values in enumerate(by_output))
             return
         kept = View(v.stack(len(by_output) * len(sums) * v.lanes, "float"), (len(sums) * v.lanes, v.lanes), None)
         for i, values in enumerate(by_output):
             for j, value in enumerate(values):
                 kept.at([i, j]).store(value)
-        with v.loop(len(by_output)) as output:
-            yield output, [kept.at([output, j]).load() for j in range(len(sums))]
+        with v.loop(len(by_output)) as number:
+            yield unravel(number, sides), [kept.at([number, j]).load() for j in range(len(sums))]
 
 
-def _runs(axis: WindowAxis, length: int) -> Iterator[_Run]:
-    def taps_of(strip: int) -> tuple[range, ...]:
-        return tuple(map(axis.taps, range(strip * length, min((strip + 1) * length, axis.output))))
+def _uses(axis: WindowAxis, taps: _Taps) -> dict[int, list[tuple[int, int]]]:
+    """By its distance from the first, the outputs that use an input, each with the tap."""
+    uses: dict[int, list[tuple[int, int]]] = {}
+    for output, own in enumerate(taps):
+        for tap in own:
+            uses.setdefault(output * axis.stride + tap * axis.dilation, []).append((output, tap))
+    return dict(sorted(uses.items()))
 
+
+def _each_patch(
+    v: Step, axes: Sequence[WindowAxis], sizes: Sequence[int], box: Sequence[Span]
+) -> Iterator[tuple[list[Int], list[_Taps]]]:
+    """Loops in the kernel, with the first output of each patch in the box."""
+    if not axes:
+        yield [], []
+        return
+    for patches, taps in _runs(axes[0], sizes[0]):
+        with v.loop(*v.overlap(box[0], patches)) as patch:
+            for corner, inner_taps in _each_patch(v, axes[1:], sizes[1:], box[1:]):
+                yield [patch * sizes[0], *corner], [taps, *inner_taps]
+
+
+def _runs(axis: WindowAxis, size: int) -> Iterator[_Run]:
     start = 0
-    for taps, strips in itertools.groupby(range(ceil_div(axis.output, length)), taps_of):
-        stop = start + len(list(strips))
-        yield _Run(range(start, stop), taps)
-        start = stop
+    for segment in segments(axis):
+        while start * size < segment.outputs.stop:
+            stop = max(segment.outputs.stop // size, start + 1)
+            outputs = range(start * size, min((start + 1) * size, axis.output))
+            yield _Run(Span(start, stop), tuple(map(axis.taps, outputs)))
+            start = stop

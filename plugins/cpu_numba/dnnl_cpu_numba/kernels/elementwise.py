@@ -7,9 +7,10 @@ from dataclasses import dataclass
 
 from dnnl_cpu_numba.ir import Int, Span, Spot, Vector, View, interleave, transpose
 from dnnl_cpu_numba.kernels.epilogue import Epilogue
-from dnnl_cpu_numba.kernels.nests import Loop, Nest, nests, single_pass, views_of
+from dnnl_cpu_numba.kernels.nests import Loop, Nest, in_words, nests, single_pass, views_of
 from dnnl_cpu_numba.kernels.tiling import JOB_ELEMENTS, Tiling
 from dnnl_cpu_numba.runtime.program import Program, Step, Tensor
+from dnnl_runtime import MemoryDesc
 
 _LEAST_TRANSPOSED = 3  # With fewer rows, gathering takes fewer instructions.
 _MOST_WOVEN = 4
@@ -33,7 +34,11 @@ class Map:
         tensors = list(dict.fromkeys([*self.epilogue.tensors, self.src or self.epilogue.dst]))
         dims = self.epilogue.dst.desc.dims
         for nest in nests([tensor.desc for tensor in tensors], [range(extent) for extent in dims]):
-            self.emit_nest(program, tensors, nest)
+            if self._is_copy(tensors) and (of_words := in_words(nest, tensors[0].desc.dtype.bits)):
+                words = [tensor._replace(desc=MemoryDesc((), "s32")) for tensor in tensors]
+                Map(self.src and words[-1], Epilogue(words[0])).emit_nest(program, words, of_words)
+            else:
+                self.emit_nest(program, tensors, nest)
 
     def emit_nest(self, program: Program, tensors: Sequence[Tensor], nest: Nest) -> None:
         *outer, columns = nest.loops or [single_pass(len(tensors))]
@@ -42,8 +47,7 @@ class Map:
         lanes = program.isa.lanes
         tiling = Tiling.of([loop.extent for loop in loops], JOB_ELEMENTS, (lanes, lanes))
         v = program.step(tiling.boxes)
-        is_copy = not self.epilogue.operations and len({tensor.desc.dtype for tensor in tensors}) == 1
-        views = views_of(v, tensors, loops, raw=is_copy)
+        views = views_of(v, tensors, loops, raw=self._is_copy(tensors))
         views = {tensor: views[tensor].shifted(offset) for tensor, offset in zip(tensors, nest.offsets, strict=True)}
 
         *outer_spans, row_span, column_span = tiling.box(v, v.job)
@@ -52,6 +56,9 @@ class Map:
             for row, height in v.vectors(row_span, loops[-2].extent):
                 for column, width in v.vectors(column_span, columns.extent, unroll=unroll):
                     self._emit_tile(v, views, index, Span(row, row + height), Span(column, column + width))
+
+    def _is_copy(self, tensors: Sequence[Tensor]) -> bool:
+        return not self.epilogue.operations and len({tensor.desc.dtype for tensor in tensors}) == 1
 
     def _emit_tile(self, v: Step, views: dict[Tensor, View], index: list[Int], rows: Span, columns: Span) -> None:
         """Up to a square of vectors. Tensors that lie across dst are read along their own axis, and transposed."""

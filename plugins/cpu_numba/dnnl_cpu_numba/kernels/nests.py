@@ -60,6 +60,16 @@ def merged(loops: Iterable[Loop]) -> list[Loop]:
     return joined
 
 
+def in_words(nest: Nest, bits: int) -> Nest | None:
+    """The same bytes as 32-bit elements, if the innermost loop covers just one such word of every tensor."""
+    *outer, (terms, strides) = nest.loops or [single_pass(1)]
+    distances = (*nest.offsets, *(stride for loop in outer for stride in loop.strides))
+    if terms * bits != 32 or set(strides) != {1} or any(distance % terms for distance in distances):
+        return None
+    loops = [Loop(loop.extent, tuple(stride // terms for stride in loop.strides)) for loop in outer]
+    return Nest(loops, [offset // terms for offset in nest.offsets])
+
+
 def single_pass(tensors: int) -> Loop:
     """Stands in where a kernel needs a loop and there is none."""
     return Loop(1, (0,) * tensors)

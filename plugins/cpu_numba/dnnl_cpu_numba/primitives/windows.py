@@ -7,7 +7,7 @@ import math
 import ml_dtypes
 
 from dnnl_cpu_numba.isa import Isa
-from dnnl_cpu_numba.kernels.depthwise import Depthwise
+from dnnl_cpu_numba.kernels.depthwise import Depthwise, choose_patch
 from dnnl_cpu_numba.kernels.epilogue import Epilogue
 from dnnl_cpu_numba.kernels.window import Average, Maximum, Reducer, Window
 from dnnl_cpu_numba.primitives.products import convolution_epilogue
@@ -63,8 +63,8 @@ class DepthwiseConvolution(CpuImplementation[Convolution]):
         src = _along_channels(recipe, Tensor("src", problem.src))
         with recipe.output(quantization.around(convolution_epilogue(problem)), runs_along(1), "axb") as output:
             axes = (WindowAxis(problem.mb), *problem.axes)
-            strips = Depthwise(axes, src, weights, output.seen_as(_channels_last), quantization.zero_point)
-            recipe.passes.append(strips.unrollable())
+            patch, seen = choose_patch(axes, src, recipe.machine.isa), output.seen_as(_channels_last)
+            recipe.passes.append(Depthwise(axes, patch, src, weights, seen, quantization.zero_point))
 
 
 def _along_channels(recipe: Recipe, src: Tensor) -> Tensor:
