@@ -95,7 +95,7 @@ def measure(case: Case, peers: Sequence[Peer], rounds: int) -> float:
     memories = {name: dnnl.Memory(desc, pd.engine) for name, desc in pd.arguments.items()}
     for name, array in case.inputs.items():
         memories[name].write(array)
-    ours = functools.partial(dnnl.Primitive(pd).execute, dnnl.Stream(pd.engine), **memories)
+    ours = functools.partial(dnnl.Stream(pd.engine).submit, dnnl.Primitive(pd).bind(memories))
     ours()
     for peer in peers:
         expected = peer.results()[result].astype(np.float32)

@@ -3,7 +3,7 @@
 from dnnl_cpu_numba.ir.builder import Builder, Variable
 from dnnl_cpu_numba.ir.index import Index, Int, Span, dot
 from dnnl_cpu_numba.ir.pointer import Pointer
-from dnnl_cpu_numba.ir.vector import Vector, interleave, transpose
+from dnnl_cpu_numba.ir.vector import Vector, interleave, joined, transpose
 from dnnl_cpu_numba.ir.view import Spot, View
 
 __all__ = [
@@ -18,5 +18,6 @@ __all__ = [
     "View",
     "dot",
     "interleave",
+    "joined",
     "transpose",
 ]

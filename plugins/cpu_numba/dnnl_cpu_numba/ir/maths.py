@@ -8,7 +8,7 @@ from functools import cache, wraps
 
 import numpy as np
 
-from dnnl_cpu_numba.ir.vector import Vector
+from dnnl_cpu_numba.ir.vector import Vector, joined
 
 _LN2 = math.log(2)
 _LN2_HEAD = round(_LN2 * 2**12) / 2**12  # So short that its product with an exponent is exact.
@@ -33,9 +33,21 @@ def _libm_in_f64(in_f32: Callable[[Vector], Vector]) -> Callable[[Vector], Vecto
 @_libm_in_f64
 def exp(x: Vector) -> Vector:
     vanishes = x < _EXP_UNDERFLOW  # Kept out of the arithmetic, where underflow is slow.
-    exponent, excess = _split_exp(x.replace(vanishes, 0).at_most(89))
+    return _exp_or_zero(x.at_most(89), vanishes)
+
+
+def _exp_of_negative(x: Vector) -> Vector:
+    return exp(x) if x.element == "double" else _exp_or_zero(x, x < _EXP_UNDERFLOW)
+
+
+def _exp_or_zero(x: Vector, vanishes: Vector) -> Vector:
+    if _has_scalef(x):
+        whole, rest = _reduced(x)
+        return _scaled(polynomial(rest, _exp_coefficients()), whole - _ROUNDER, vanishes)
+    whole, rest = _reduced(x.replace(vanishes, 0))
+    exponent, near = _as_integer(whole), polynomial(rest, _exp_coefficients())
     half = exponent >> 1  # Two factors reach the subnormals and infinity, which one cannot.
-    return ((excess + 1) * _power_of_two(half) * _power_of_two(exponent - half)).replace(vanishes, 0)
+    return (near * _power_of_two(half) * _power_of_two(exponent - half)).replace(vanishes, 0)
 
 
 @_libm_in_f64
@@ -47,8 +59,13 @@ def moderate_expm1(x: Vector) -> Vector:
     """e**x - 1 without cancellation, for x up to 88."""
     if x.element == "double":
         return expm1(x)
-    exponent, excess = _split_exp(x.at_least(-20))
-    scale = _power_of_two(exponent)
+    return _bounded_expm1(x.at_least(-20))
+
+
+def _bounded_expm1(x: Vector) -> Vector:
+    whole, rest = _reduced(x)
+    excess = (rest * rest).fma(polynomial(rest, _excess_coefficients()), rest)
+    scale = _power_of_two(whole.cast("bitcast", "i32"))  # The shift drops the bits of the rounder.
     return scale.fma(excess, scale - 1)
 
 
@@ -79,18 +96,18 @@ def erf(x: Vector) -> Vector:
 
 @_libm_in_f64
 def tanh(x: Vector) -> Vector:
-    grown = moderate_expm1(2 * abs(x).at_most(10))
+    grown = _bounded_expm1(2 * abs(x).at_most(10))
     return (grown / (grown + 2)).intrinsic("copysign", x)
 
 
 def logistic(x: Vector) -> Vector:
-    small = exp(-abs(x))
+    small = _exp_of_negative(-abs(x))
     return small.where(x < 0, 1) / (1 + small)
 
 
 def softplus(x: Vector) -> Vector:
     """log(1 + e**x)."""
-    small = exp(-abs(x))
+    small = _exp_of_negative(-abs(x))
     return x.at_least(0) + (log1p(small) if x.element == "double" else _log1p(small, terms=8))
 
 
@@ -99,7 +116,7 @@ def normal_cdf(x: Vector) -> Vector:
     if x.element == "double":
         return (x * -math.sqrt(0.5)).through_libm("erfc") * 0.5
     t = 1 / abs(x).fma(_TAIL_SCALE, 1)
-    tail = exp(x * x * -0.5) * (t * polynomial(t - 0.5, _tail_coefficients()))
+    tail = _exp_of_negative(x * x * -0.5) * (t * polynomial(t - 0.5, _tail_coefficients()))
     return tail.where(x < 0, 1 - tail)
 
 
@@ -111,13 +128,29 @@ def minimum(a: Vector, b: Vector) -> Vector:
     return a.at_most(b).replace(b.is_nan(), b) if a.is_float else a.at_most(b)
 
 
-def _split_exp(x: Vector) -> tuple[Vector, Vector]:
-    """n and p such that e**x = 2**n * (1 + p)."""
+def _reduced(x: Vector) -> tuple[Vector, Vector]:
+    """The rounder plus n, and r, such that e**x = 2**n * e**r."""
     shifted = x.fma(1 / _LN2, _ROUNDER)
     whole = shifted - _ROUNDER
-    rest = whole.fma(_LN2_HEAD - _LN2, whole.fma(-_LN2_HEAD, x))
-    excess = (rest * rest).fma(polynomial(rest, [1 / math.factorial(n) for n in range(2, 8)]), rest)
-    return shifted.cast("bitcast", "i32") - x.like(_ROUNDER).cast("bitcast", "i32"), excess
+    return shifted, whole.fma(_LN2_HEAD - _LN2, whole.fma(-_LN2_HEAD, x))
+
+
+def _as_integer(shifted: Vector) -> Vector:
+    return shifted.cast("bitcast", "i32") - shifted.like(_ROUNDER).cast("bitcast", "i32")
+
+
+def _has_scalef(x: Vector) -> bool:
+    return "avx512f" in x.fn.isa.features and not x.lanes % 16
+
+
+def _scaled(x: Vector, exponent: Vector, vanishes: Vector) -> Vector:
+    """x * 2**exponent in one instruction, or 0."""
+    parts = []
+    for a, n, mask in zip(*(each.split(16) for each in (x, exponent, vanishes ^ 1)), strict=True):
+        kept = ("i16", x.fn.pure(f"bitcast {mask} to i16"))
+        name = x.fn.call(a.type, "x86.avx512.mask.scalef.ps.512", a.typed, n.typed, a.like(0).typed, kept, ("i32", "4"))
+        parts.append(Vector(x.fn, name, "float", 16))
+    return joined(parts)
 
 
 def _power_of_two(exponent: Vector) -> Vector:
@@ -131,6 +164,26 @@ def _log1p(x: Vector, terms: int) -> Vector:
     return (half * square).fma(polynomial(square, [1 / ((2 * n + 1) * 4**n) for n in range(1, terms)]), half)
 
 
+def _interpolated(function: Callable[[float], float], degree: int, low: float, high: float) -> list[float]:
+    fit = np.polynomial.Chebyshev.interpolate(np.vectorize(function), degree, domain=[low, high])
+    return [float(coefficient) for coefficient in fit.convert(kind=np.polynomial.Polynomial).coef]
+
+
+def _exp_series(x: float, first: int) -> float:
+    """What follows its first terms, over that power of x."""
+    return sum(x**n / math.factorial(first + n) for n in range(16))
+
+
+@cache
+def _exp_coefficients() -> list[float]:
+    return [1.0, *_interpolated(lambda x: _exp_series(x, 1), 4, -_LN2 / 2, _LN2 / 2)]
+
+
+@cache
+def _excess_coefficients() -> list[float]:
+    return _interpolated(lambda x: _exp_series(x, 2), 4, -_LN2 / 2, _LN2 / 2)
+
+
 @cache
 def _tail_coefficients() -> list[float]:
     """The normal tail over e**(-x*x/2) * t is smooth in t = 1 / (1 + 0.3 x); this interpolates it in t - 1/2."""
@@ -139,5 +192,4 @@ def _tail_coefficients() -> list[float]:
         x = (1 / (u + 0.5) - 1) / _TAIL_SCALE
         return math.erfc(x / math.sqrt(2)) / 2 * math.exp(x * x / 2) / (u + 0.5)
 
-    fit = np.polynomial.Chebyshev.interpolate(np.vectorize(smooth), 8, domain=[-0.32, 0.5])
-    return [float(coefficient) for coefficient in fit.convert(kind=np.polynomial.Polynomial).coef]
+    return _interpolated(smooth, 8, -0.32, 0.5)

@@ -208,6 +208,9 @@ class Vector:
         name = self.fn.pure(f"shufflevector {self}, {second or self.like(0)}, {mask}")
         return Vector(self.fn, name, self.element, len(picks))
 
+    def split(self, lanes: int) -> list[Vector]:
+        return [self.shuffle(range(first, first + lanes)) for first in range(0, self.lanes, lanes)]
+
     def fold(self, combine: Callable[[Vector, Vector], Vector]) -> Vector:
         """All lanes combined, in every lane."""
         total, distance = self, self.lanes // 2
@@ -222,6 +225,14 @@ Operand: TypeAlias = Vector | float
 
 def first_lanes(fn: Function, count: int, lanes: int) -> Vector:
     return Vector.constant(fn, [lane < count for lane in range(lanes)], "i1")
+
+
+def joined(parts: Sequence[Vector]) -> Vector:
+    """Equal vectors, a power of two of them, as one. LLVM cuts it up again, with their instructions interleaved."""
+    if len(parts) == 1:
+        return parts[0]
+    low, high = joined(parts[: len(parts) // 2]), joined(parts[len(parts) // 2 :])
+    return low.shuffle(range(2 * low.lanes), high)
 
 
 def transpose(rows: Sequence[Vector]) -> list[Vector]:

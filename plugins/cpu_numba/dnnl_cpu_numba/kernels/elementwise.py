@@ -45,17 +45,28 @@ class Map:
         rows = _crossing_loop(outer, columns)
         loops = [*(loop for loop in outer if loop is not rows), rows or single_pass(len(tensors)), columns]
         lanes = program.isa.lanes
-        tiling = Tiling.of([loop.extent for loop in loops], JOB_ELEMENTS, (lanes, lanes))
+        vectors = 4 if not rows and max(columns.strides) <= 1 and columns.extent >= 4 * lanes else 1
+        tiling = Tiling.of([loop.extent for loop in loops], JOB_ELEMENTS, (lanes, vectors * lanes))
         v = program.step(tiling.boxes)
         views = views_of(v, tensors, loops, raw=self._is_copy(tensors))
         views = {tensor: views[tensor].shifted(offset) for tensor, offset in zip(tensors, nest.offsets, strict=True)}
 
         *outer_spans, row_span, column_span = tiling.box(v, v.job)
-        unroll = 4 if self.epilogue.is_cheap and not rows and max(columns.strides) <= 1 else 1
         with v.loops(outer_spans) as index:
             for row, height in v.vectors(row_span, loops[-2].extent):
-                for column, width in v.vectors(column_span, columns.extent, unroll=unroll):
-                    self._emit_tile(v, views, index, Span(row, row + height), Span(column, column + width))
+                for column, width in v.vectors(column_span, columns.extent, width=vectors * lanes):
+                    if vectors == 1:
+                        self._emit_tile(v, views, index, Span(row, row + height), Span(column, column + width))
+                    else:
+                        self._emit_run(v, views, [*index, row], column, width)
+
+    def _emit_run(self, v: Step, views: dict[Tensor, View], index: list[Int], column: Int, width: int) -> None:
+        spots = [Spot([*index, column + j], min(v.lanes, width - j)) for j in range(0, width, v.lanes)]
+        dst = views[self.epilogue.dst]
+        starts = [views[self.src].load(spot) if self.src else self._zeros(v, dst) for spot in spots]
+        results = self.epilogue.apply_all(starts, lambda tensor, n: views[tensor].load(spots[n]))
+        for spot, result in zip(spots, results, strict=True):
+            dst.store(spot, result)
 
     def _is_copy(self, tensors: Sequence[Tensor]) -> bool:
         return not self.epilogue.operations and len({tensor.desc.dtype for tensor in tensors}) == 1
@@ -91,8 +102,10 @@ class Map:
         dst.at(columns[0].at).store(woven, columns[0].lanes * len(columns))
 
     def _value(self, v: Step, dst: View, load: Callable[[Tensor], Vector]) -> Vector:
-        start = load(self.src) if self.src else v.splat(0, "float" if dst.dtype else dst.base.element)
-        return self.epilogue.apply(start, load)
+        return self.epilogue.apply(load(self.src) if self.src else self._zeros(v, dst), load)
+
+    def _zeros(self, v: Step, dst: View) -> Vector:
+        return v.splat(0, "float" if dst.dtype else dst.base.element)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
-from dnnl_cpu_numba.ir import Spot, Vector, View
+from dnnl_cpu_numba.ir import Spot, Vector, View, joined
 from dnnl_cpu_numba.kernels.functions import CHEAP_ELTWISE, COSTLY_BINARY, binary, eltwise
 from dnnl_cpu_numba.runtime.program import Tensor
 from dnnl_runtime import MemoryDesc
@@ -76,6 +76,17 @@ class Epilogue(NamedTuple):
             else:
                 value = eltwise(op, value)
         return value
+
+    def apply_all(self, values: Sequence[Vector], load: Callable[[Tensor, int], Vector]) -> list[Vector]:
+        """`load` also gets the number of the value. Long chains wait less for themselves when they run side by side."""
+        results: list[Vector] = []
+        while left := len(values) - len(results):
+            count = 1 if self.is_cheap else min(1 << left.bit_length() - 1, values[0].fn.isa.registers // 8)
+            numbers = range(len(results), len(results) + count)
+            start = joined([values[n] for n in numbers])
+            result = self.apply(start, lambda tensor, numbers=numbers: joined([load(tensor, n) for n in numbers]))  # type: ignore[misc]
+            results += result.split(values[0].lanes)
+        return results
 
     def shared_by_rows(self, views: Mapping[Tensor, View], columns: Sequence[Spot]) -> list[dict[Tensor, Vector]]:
         """Scales, a bias and the like, read once for a tile: LLVM cannot know that stores to dst leave them alone."""

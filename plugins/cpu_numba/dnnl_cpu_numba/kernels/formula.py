@@ -18,7 +18,7 @@ from dnnl_runtime.plugin import formula
 _MOST_ROWS = 8  # Each row of a tile takes a general register.
 _SHORT_FORMULA = 40  # Nodes. Longer ones gain nothing from being unrolled.
 _MOST_UNROLLED_TERMS = 27
-_MOST_KEPT_FLOATS = 1 << 13
+_MOST_KEPT_FLOATS = 1 << 16
 _TYPICAL_LINE = 1 << 12
 _TILE_JOB_PRODUCTS = 1 << 21
 

@@ -86,5 +86,12 @@ class Results:
             tensor: View(view.base + job.row_offset(tensor, row), view.strides[-1:], view.dtype)
             for tensor, view in self._views.items()
         }
-        for spot, total, known in zip(self._spots(tile), sums, shared, strict=True):
-            job.product.epilogue.finish(total.converted(element), views, spot, known)
+        epilogue, spots = job.product.epilogue, self._spots(tile)
+
+        def load(tensor: Tensor, n: int) -> Vector:
+            return shared[n].get(tensor) or views[tensor].load(spots[n])
+
+        for spot, value in zip(
+            spots, epilogue.apply_all([total.converted(element) for total in sums], load), strict=True
+        ):
+            views[epilogue.dst].store(spot, value)
