@@ -45,6 +45,13 @@ class Evaluator(ABC, Generic[Binding]):
                 self._known[key] = self.compute(node, spot)
         return self._known[key]
 
+    def knows(self, node: Node, spot: Mapping[Index, Binding]) -> bool:
+        return self._key(node, spot) in self._known
+
+    def remember(self, node: Node, spot: Mapping[Index, Binding], value: Any) -> None:
+        """A value that came about beside another."""
+        self._known[self._key(node, spot)] = value
+
     def hoist(self, roots: Sequence[Node]) -> None:
         """Compute all of the roots that the variables at hand decide. Call it before opening a loop."""
         for node in invariants(roots, frozenset(self.spots[0])):

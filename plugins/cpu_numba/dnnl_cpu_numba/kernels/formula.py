@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from dnnl_cpu_numba.ir import Int, Pointer, Span, Variable, Vector
+from dnnl_cpu_numba.ir import Int, Pointer, Span, Vector
 from dnnl_cpu_numba.isa import Isa
+from dnnl_cpu_numba.kernels.formula_reductions import Total, shared_functions, siblings
 from dnnl_cpu_numba.kernels.formula_values import ARITHMETIC, ELEMENTS, Binding, Spot, Values, lane_of
 from dnnl_cpu_numba.kernels.tiling import JOB_ELEMENTS, Tiling, unravel
 from dnnl_cpu_numba.runtime.program import Program, Step
@@ -18,7 +20,6 @@ from dnnl_runtime.plugin import formula
 _MOST_ROWS = 8  # Each row of a tile takes a general register.
 _SHORT_FORMULA = 40  # Nodes. Longer ones gain nothing from being unrolled.
 _MOST_UNROLLED_TERMS = 27
-_MOST_KEPT_FLOATS = 1 << 16
 _TYPICAL_LINE = 1 << 12
 _TILE_JOB_PRODUCTS = 1 << 21
 
@@ -93,6 +94,7 @@ class FormulaEmitter(Values):
     def __init__(self, v: Step, local: Mapping[str, int]) -> None:
         super().__init__(v, local)
         self._is_tiled = False
+        self._siblings: Mapping[formula.Node, Sequence[formula.Node]] = {}
         self._worth_keeping: dict[formula.Node, formula.Index] = {}
         self._kept: dict[tuple[formula.Node, bool], Pointer] = {}
         self._complete: set[tuple[formula.Node, bool]] = set()
@@ -105,7 +107,8 @@ class FormulaEmitter(Values):
                         self.run(part, {})
             return
         tile, sweeps = Tile.of(stage, self.v.isa), stage.args
-        self._is_tiled, self._worth_keeping = bool(tile.row), _shared_functions(stage, self.v.lanes)
+        self._is_tiled, self._worth_keeping = bool(tile.row), shared_functions(stage, self.v.lanes)
+        self._siblings = {} if tile.row else siblings(stage)
         for _ in self._each(tile.ordered(stage.bound), sweeps, tile, spans):
             self._kept, self._complete = {}, set()
             if len(sweeps) > 1 or sweeps[0].bound:
@@ -121,37 +124,28 @@ class FormulaEmitter(Values):
                     store()
 
     def reduce(self, node: formula.Node, spots: Sequence[Spot]) -> Sequence[Vector]:
-        v, (term,), tile = self.v, node.args, self._inner_tile(node, spots)
-        lanes, combine = v.lanes if tile.lane or lane_of(node, spots[0]) else 1, ARITHMETIC[node.data]
+        """Its siblings share the loop, and so the loads."""
+        v, tile = self.v, self._inner_tile(node, spots)
+        nodes = [node, *(each for each in self._siblings.get(node, ()) if not self.knows(each, spots[0]))]
+        lanes = v.lanes if tile.lane or lane_of(node, spots[0]) else 1
         is_long = formula.is_long(node.bound, tile.vectors * v.lanes if tile.lane else 1) and not self._is_tiled
-        kind = "f64" if is_long and (node.data, node.kind) == ("add", "f32") else node.kind
-        start = self.vector(formula.identity(node.data, kind), {}, lanes)
-        totals = [[Variable(start) for _ in range(tile.vectors)] for _ in spots]
-        unrolls = (
-            not tile.lane
-            and len(spots) <= 4
-            and math.prod(each.high + 1 for each in node.bound) <= _MOST_UNROLLED_TERMS
-        )
+        totals = {each: [Total(self, each, lanes, is_long) for _ in range(len(spots) * tile.vectors)] for each in nodes}
+        is_short = math.prod(each.high + 1 for each in node.bound) <= _MOST_UNROLLED_TERMS
+        terms, unrolls = [each.args[0] for each in nodes], not tile.lane and len(spots) <= 4 and is_short
         with self.at(spots):
-            for _ in self._each(tile.ordered(node.bound), [term], tile, {}, unrolls=unrolls):
+            for _ in self._each(tile.ordered(node.bound), terms, tile, {}, unrolls=unrolls):
                 copies = len(self.spots) // len(spots)
-                for number, spot in enumerate(self.spots):
-                    total, count = (
-                        totals[number // copies][number % copies],
-                        spot[tile.lane].lanes if tile.lane else lanes,
-                    )
-                    if (node.data, term.op, kind) == ("add", "mul", node.kind) and start.is_float and count == lanes:
-                        total.add_product(*(self.vector(factor, spot, lanes) for factor in term.args))
-                    else:
-                        value = self.vector(term, spot, lanes).converted(start.element)
-                        total.value = combine(
-                            total.value, value if count == lanes else value.where(v.first_lanes(count), start)
-                        )
+                for (number, spot), each in itertools.product(enumerate(self.spots), nodes):
+                    total = totals[each][number // copies * tile.vectors + number % copies]
+                    total.add(spot, spot[tile.lane].lanes if tile.lane else lanes)
         self._complete.update(self._kept)
-        results = (functools.reduce(combine, [total.value for total in each]) for each in totals)
-        return [
-            (each.fold(combine).shuffle([0]) if tile.lane else each).converted(ELEMENTS[node.kind]) for each in results
-        ]
+        for each, (number, spot) in itertools.product(nodes, enumerate(spots)):
+            combine, own = ARITHMETIC[each.data], totals[each][number * tile.vectors : (number + 1) * tile.vectors]
+            result = functools.reduce(combine, [total.variable.value for total in own])
+            self.remember(
+                each, spot, (result.fold(combine).shuffle([0]) if tile.lane else result).converted(ELEMENTS[each.kind])
+            )
+        return [self.get(node, spot) for spot in spots]
 
     def compute(self, node: formula.Node, spot: Spot) -> Any:
         """A costly function that two loops need goes through the stack."""
@@ -218,21 +212,3 @@ class FormulaEmitter(Values):
             with v.loop((span.length - whole * width + (v.lanes - 1)) // v.lanes) as step:
                 start = span.start + whole * width + step * v.lanes
                 yield [Binding(start, v.minimum(span.stop - start, v.lanes))]
-
-
-def _shared_functions(stage: formula.Stage, lanes: int) -> dict[formula.Node, formula.Index]:
-    """Those that a reduction and a sweep along one variable both compute, if the stack has room for their values."""
-    shared, loops = {}, formula.top_loops(stage)
-    room = _MOST_KEPT_FLOATS // (lanes if formula.lane_variable(stage, lanes) else 1)
-    for sweep in (loop for loop in loops if loop.op == "sweep" and len(loop.bound) == 1 and loop.bound[0].high < room):
-        earlier = set(
-            formula.walk(*(loop.args[0] for loop in loops if loop.op == "reduce" and loop.bound == sweep.bound))
-        )
-        for node in formula.walk(*sweep.args):
-            if (
-                (node.op, node.kind) == ("function", "f32")
-                and node in earlier
-                and node.vars - sweep.vars == {*sweep.bound}
-            ):
-                shared[node] = sweep.bound[0]
-    return shared
