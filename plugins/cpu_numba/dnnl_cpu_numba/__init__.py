@@ -6,6 +6,7 @@ from typing import Any
 
 from dnnl_cpu_numba.primitives.composed import VectorCompiler
 from dnnl_cpu_numba.primitives.elementwise import VectorBinary, VectorEltwise, VectorReorder
+from dnnl_cpu_numba.primitives.gradients import ConvolutionWeightsGradient
 from dnnl_cpu_numba.primitives.products import BrgemmConvolution, BrgemmInnerProduct, BrgemmMatmul
 from dnnl_cpu_numba.primitives.windows import DepthwiseConvolution, VectorPooling
 from dnnl_cpu_numba.primitives.winograd import WinogradConvolution
@@ -18,6 +19,7 @@ def dnnl_implementations() -> list[Implementation[Any]]:
         BrgemmConvolution(),
         BrgemmInnerProduct(),
         BrgemmMatmul(),
+        ConvolutionWeightsGradient(),
         DepthwiseConvolution(),
         VectorBinary(),
         VectorEltwise(),
