@@ -129,6 +129,13 @@ def test_what_the_attention_primitive_cannot_say_stays_apart(change):
     assert "attention" not in kinds(f.check("cpu", attend(f, "scale", **change)))
 
 
+def test_attention_whose_nan_shares_become_zero():
+    f = Speller()
+    shares = f("SoftMax", MASKINGS["added"](f, f("MatMul", f.input((2, 3, 8)), f.input((2, 8, 5)))), axis=2)
+    y = f("MatMul", f("Select", f("NotEqual", shares, shares), 0, shares), f.input((2, 5, 6)))
+    assert kinds(f.check("cpu", y)) == ["attention"]
+
+
 def test_select_and_a_cast_end_a_chain(any_engine):
     f = Speller()
     y = f("Select", f.input(values=VISIBLE), f("MatMul", f.input((3, 4)), f.constant((4, 5))), 7)

@@ -23,7 +23,9 @@ class Quantized:
     def add(self, keyword: str, name: str, tensor: Value, values: Value) -> None:
         """`values` has the tensor's rank. Along an axis, neighbours may share one."""
         varies = [not same(dim, 1) for dim in values.dims]
-        groups = [dim // own if each else 1 for dim, own, each in zip(tensor.dims, values.dims, varies, strict=True)]
+        groups = [
+            dim // own if each and own else 1 for dim, own, each in zip(tensor.dims, values.dims, varies, strict=True)
+        ]
         mask = sum(each << axis for axis, each in enumerate(varies))
         dtype = values.dtype if values.dtype in _KEPT_TYPES[keyword] else "f32" if values.dtype.is_float else None
         self.keywords.setdefault(keyword, {})[name] = Quant(mask, groups if set(groups) - {1} else (), dtype)

@@ -14,6 +14,7 @@ from dnnl_runtime.graph.op import Op
 from dnnl_runtime.graph.symbols import is_symbolic, same
 
 _CAUSAL = [("GreaterEqual", "row", "column"), ("LessEqual", "column", "row")]
+_WITHOUT_NAN = ("Select", ("NotEqual", "shares", "shares"), 0.0, "shares")  # PyTorch's export of `inf_as_zero`.
 
 
 @dataclass
@@ -35,6 +36,10 @@ def attention(editor: Editor, root: Op) -> bool:
     weighting = [op] if (op := editor.sole_source(root.inputs[0])) else []
     if op and op.kind == "TypeCast" and (op := editor.sole_source(op.inputs[0])):
         weighting.append(op)
+    cleaning = next(editor.matches(_WITHOUT_NAN, op.outputs[0]), None) if op else None
+    if cleaning and len(editor.dag.consumers(shares := cleaning.tensors["shares"])) == 3:
+        op = editor.dag.producer(shares)
+        weighting += [*cleaning.ops, *filter(None, [op])]
     if not op or op.kind != "SoftMax" or len(root.inputs) > 2 or root.attrs["transpose_a"]:
         return False
     dims, scores = op.inputs[0].shape, _scores(editor, op.inputs[0])
@@ -42,7 +47,9 @@ def attention(editor: Editor, root: Op) -> bool:
         return False
     ops, product = [*scores.ops, *weighting, root], scores.ops[0]
     operands = (*product.inputs, root.inputs[1])
-    is_real = all(t.dtype in FUSED_TYPES for t in (*operands, *(each.outputs[0] for each in ops)))
+    is_real = all(
+        t.dtype in FUSED_TYPES for t in (*operands, *(each.outputs[0] for each in ops if each.kind != "NotEqual"))
+    )
     if not is_real or any(len(tensor.shape) != len(dims) or not all(tensor.shape) for tensor in operands):
         return False
     query, key, value = (tensor.shape[:-2] for tensor in operands)
@@ -50,7 +57,7 @@ def attention(editor: Editor, root: Op) -> bool:
         return False
     if is_symbolic(product.inputs[0].shape[-1 - product.attrs["transpose_a"]], root.outputs[0].shape[-1]):
         return False
-    return _replace(editor, root, scores, ops, keeps_nan=op.attrs["mode"] != "inf_as_zero")
+    return _replace(editor, root, scores, ops, keeps_nan=op.attrs["mode"] != "inf_as_zero" and not cleaning)
 
 
 def _scores(editor: Editor, tensor: LogicalTensor) -> _Scores | None:
