@@ -175,8 +175,12 @@ class CompiledModel:
 
     def _graph_for(self, arrays: Mapping[str, Array]) -> CompiledGraph:
         with self._lock:
-            # An input's size is open where the model leaves it so, and only a small one is worth keeping.
-            given = {name: arrays[name] for name in self._structural if arrays[name].size <= MOST_HOST_ELEMENTS}
+            given = {name: arrays[name] for name in self._structural}
+            for name, array in given.items():
+                if array.size > MOST_HOST_ELEMENTS:
+                    raise Unimplemented(
+                        f"a shape depends on input {name!r}, which has over {MOST_HOST_ELEMENTS} elements"
+                    )
             ranks = tuple(arrays[name].ndim for name, each in self._inputs.items() if each.pattern is None)
             key = ranks, tuple((name, array.shape, array.tobytes()) for name, array in given.items())
             if key not in self._graphs:

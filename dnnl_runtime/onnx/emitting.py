@@ -11,6 +11,8 @@ from dnnl_runtime.layout import DataType
 from dnnl_runtime.onnx.folding import holds_symbols, stored
 from dnnl_runtime.onnx.values import Value
 
+_MOST_COUNTED = 1 << 26
+
 
 def emit(graph: Graph, inputs: Iterable[Value], outputs: Mapping[str, Value]) -> Graph:
     """Only what the outputs need goes in."""
@@ -41,8 +43,8 @@ def _ancestors(values: Iterable[Value]) -> set[Value]:
 
 def _extent(graph: Graph, number: Any, dtype: DataType) -> LogicalTensor:
     """A number as a tensor. Only shapes carry symbols to the engine, so one is counted there: a sum of as many ones."""
-    if not is_symbolic(number):
-        return graph.constant(stored([number], dtype))
+    if not is_symbolic(number) or abs(number) > _MOST_COUNTED:
+        return graph.constant(stored([int(number)], dtype))
     sign = graph.constant(stored([-1 if number < 0 else 1], DataType.s64))
     ones = graph.op("Expand", sign, shape=(abs(number),), name="dims")
     return graph.op("ReduceSum", ones, axes=(0,), keep_dims=True, dtype=dtype, name="dims")

@@ -28,6 +28,11 @@ def _slice(attrs: Mapping[str, Any], shape: Dims, src: Array) -> Array:
     return src[np.ix_(*(start + step * np.arange(count) for start, step, count in runs))]
 
 
+def _gather(attrs: Mapping[str, Any], shape: Dims, src: Array, indices: Array) -> Any:
+    """An index outside the axis wraps here, and fails the call's own check."""
+    return np.take(src, _without_symbols(indices) % src.shape[attrs["axis"]], attrs["axis"])
+
+
 def _index(attrs: Mapping[str, Any], shape: Dims, src: Array) -> Array:
     return np.broadcast_to(np.indices(shape, sparse=True)[attrs["axis"]], shape)
 
@@ -39,7 +44,7 @@ def _reduction(function: np.ufunc) -> Callable[..., Any]:
 _ON_WHOLE_ARRAYS: dict[str, Any] = {
     "Concat": lambda attrs, shape, *srcs: np.concatenate(srcs, attrs["axis"]),
     "Expand": lambda attrs, shape, src: np.broadcast_to(src, shape),
-    "Gather": lambda attrs, shape, src, at: np.take(src, _without_symbols(at), attrs["axis"], mode="wrap"),
+    "Gather": _gather,
     "GenIndex": _index,
     "Select": lambda attrs, shape, *srcs: np.where(*srcs),
     "Slice": _slice,

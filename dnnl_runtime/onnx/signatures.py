@@ -14,6 +14,12 @@ from dnnl_runtime.onnx.definition import Parameter
 from dnnl_runtime.onnx.tensors import DTYPES
 
 OLDEST_OPSET, NEWEST_OPSET = 9, 29
+_FLAGS = (
+    *("align_corners", "allowzero", "antialias", "ceil_mode", "count_include_pad", "exclude_outside", "exclusive"),
+    *("fmod", "interleaved", "is_causal", "keepdims", "largest", "layout", "noop_with_empty_axes", "periodic"),
+    *("reverse", "select_last_index", "training_mode"),
+)
+"""Runtimes read any other number than 0 or 1 each in their own way."""
 _OPTION = defs.OpSchema.FormalParameterOption
 
 
@@ -41,6 +47,7 @@ def attributes_of(node: NodeProto, schema: defs.OpSchema) -> list[AttributeProto
         expected = cast(Any, known[name].type).value
         kind = AttributeProto.AttributeType.Name(expected).lower()
         check(attribute.type == expected, f"the attribute {name!r} must be of the type {kind}")
+        check(name not in _FLAGS or attribute.i in (0, 1), f"the attribute {name!r} is {attribute.i}, expected 0 or 1")
     for name, declared in known.items():
         check(name in given or not declared.required, f"the attribute {name!r} is missing")
         if name not in given and declared.default_value.type:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Iterable, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
 from typing import TypeAlias
 
 from dnnl_runtime.errors import InvalidArguments, Unimplemented, check
-from dnnl_runtime.graph.symbols import is_symbolic
+from dnnl_runtime.graph.layouts import Dims
+from dnnl_runtime.graph.symbols import fixed, is_symbolic
+from dnnl_runtime.graph.variants import Pattern
 from dnnl_runtime.onnx.call import Call, Requirement, Results
 from dnnl_runtime.onnx.definition import Body, Definition, Input, Node
 from dnnl_runtime.onnx.ops import CONVERTERS
@@ -67,8 +69,7 @@ class _Tracer:
         check_types(node.parameters, [value.dtype if value else None for value in inputs])
 
         def by_definition() -> Results:
-            assert node.function
-            return self._body(node.function(tuple(map(_described, inputs))), inputs, {}, f"{label}/")
+            return self._body(_function_body(node, inputs), inputs, {}, f"{label}/")
 
         def run(body: Body, arguments: Sequence[Value]) -> list[Value]:
             return self.subgraph(body, arguments, names, f"{label}/")
@@ -87,8 +88,15 @@ class _Tracer:
         return results
 
 
-def _described(value: Value | None) -> Input | None:
-    return Input(value.dtype, tuple(None if is_symbolic(dim) else dim for dim in value.shape)) if value else None
+def _function_body(node: Node, inputs: Sequence[Value | None]) -> Body:
+    def body(describe: Callable[[Dims], Pattern]) -> Body:
+        assert node.function
+        return node.function(tuple(Input(each.dtype, describe(each.shape)) if each else None for each in inputs))
+
+    try:
+        return body(lambda dims: tuple(None if is_symbolic(dim) else dim for dim in dims))
+    except InvalidArguments:  # Some definitions are written for given dims.
+        return body(fixed)
 
 
 def _name_new(values: Iterable[Value], name: str) -> None:

@@ -97,6 +97,25 @@ def test_an_input_that_gives_a_count_is_still_computed_by_kernels():
     assert any("Add" in step.work for step in compiled.steps)
 
 
+def test_a_large_input_cannot_shape_the_graph():
+    model = dnnl.onnx.compile(parse("(int64[n] counts) => (y) { dims = ReduceSum(counts)  y = ConstantOfShape(dims) }"))
+    assert model({"counts": np.int64([1, 2])})["y"].shape == (3,)
+    with pytest.raises(dnnl.Unimplemented, match="a shape depends on input 'counts'"):
+        model({"counts": np.ones(2000, np.int64)})
+
+
+def test_every_trace_gives_the_graph_the_same_weights(monkeypatch):
+    given, constant = [], dnnl.graph.Graph.constant
+    monkeypatch.setattr(
+        dnnl.graph.Graph, "constant", lambda graph, array: given.append(array) or constant(graph, array)
+    )
+    model = dnnl.onnx.compile(parse("(float[n, 64] x) => (y) { y = MatMul(x, w) }", w=floats(64, 64)))
+    model({"x": floats(0, 64)})
+    assert len(given) == 2
+    assert given[0] is given[1]
+    assert not given[0].flags.writeable
+
+
 def test_a_branch_on_large_data_is_refused():
     model = parse("""(float[2000] x) => (y) { total = ReduceSum<keepdims = 0>(x)  any = Cast<to = 9>(total)
         y = If(any)<then_branch = a () => (p) { p = Neg(x) }, else_branch = b () => (q) { q = Abs(x) }> }""")

@@ -91,6 +91,7 @@ def test_opsets_out_of_range(opset, message):
         ("y = Relu<slope = 1>(x)", "unknown attribute 'slope'"),
         ("y = Softmax<axis = 1.0>(x)", "'axis' must be of the type int"),
         ("y = Softmax<axis = 1>(x)", "there is no axis 1 among 1"),
+        ("y = ReduceSum<keepdims = 2>(x)", "'keepdims' is 2, expected 0 or 1"),
         ("y = Concat(x, x)", "the attribute 'axis' is missing"),
         ("n = Shape(x)  y = Add(x, n)", "the inputs A and B are f32 and s64"),
         ("y = Shape(x)", "output 'y' is declared f32, but is s64"),

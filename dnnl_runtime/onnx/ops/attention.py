@@ -24,8 +24,8 @@ def _attention(
     lengths: Value | None = None,
 ) -> Results:
     has_window = any(call[side] not in (None, -1) for side in ("left_window_size", "right_window_size"))
-    is_plain = query.dtype == value.dtype == "f32" and not (call["softcap"] or call["softmax_precision"] or has_window)
-    if not is_plain or lengths or call.wants(3) or (mask and mask.dtype not in ("f32", "boolean")):
+    is_plain = query.dtype == value.dtype != "f64" and not (call["softcap"] or call["softmax_precision"] or has_window)
+    if not is_plain or lengths or call.wants(3) or (mask and mask.dtype not in (query.dtype, "boolean")):
         return call.by_definition()
 
     heads = _with_heads(query, call["q_num_heads"])

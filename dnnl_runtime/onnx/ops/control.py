@@ -26,6 +26,8 @@ def _loop(call: Call, trips: Value | None = None, condition: Value | None = None
     count, going = int(trips.number()) if trips else None, condition or constant(True, DataType.boolean)
     for number in itertools.count() if count is None else range(count):
         if not going.number():
+            if not condition:
+                raise Unimplemented("it has no condition, yet its body gives false; runtimes disagree on that")
             break
         _check_iterations(number + 1)
         going, *results = call.run(body, [constant(number, DataType.s64), going, *carried])

@@ -52,6 +52,8 @@ def _conv_transpose(call: Call, x: Value, weights: Value, bias: Value | None = N
     for axis, extent in enumerate(wanted):
         reach = (int(weights.shape[2 + axis]) - 1) * attrs["dilations"][axis] + 1
         surplus = (int(x.shape[2 + axis]) - 1) * strides[axis] + reach + extras[axis] - extent
+        if surplus < 0 and mode.startswith("SAME"):
+            raise Unimplemented(f"runtimes disagree on {mode} where the result is longer than the windows reach")
         cut = max(surplus, 0)
         before = cut // 2 if mode == "SAME_UPPER" else cut - cut // 2
         attrs["pads_begin"][axis], attrs["pads_end"][axis] = before, cut - before

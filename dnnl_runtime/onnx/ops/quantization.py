@@ -28,7 +28,7 @@ def _axis(call: Call, x: Value) -> int:
 
 def _spread(call: Call, x: Value, parameter: Value) -> Value:
     """Scales or zero points, ready to broadcast."""
-    if same(parameter.size, 1):
+    if parameter.size == 1:
         return parameter.reshape(())
     axis, block = _axis(call, x), call["block_size"] or 0
     check(block >= 0, f"block_size is {block}, expected 0 or more")

@@ -77,12 +77,13 @@ def _cumulative(call: Call, x: Value, axis: Value) -> Value:
     if not x.size:
         return x
     x, count, run = (flip(x, along) if call["reverse"] else x).widened(), x.shape[along], 1
+    x = x.to(DataType.s64) if dtype == "s32" and kind == "Add" else x  # Then it wraps once, at the end.
     if call["exclusive"]:
         x = concat([full(replaced(x.shape, along, 1), neutral, x.dtype), narrow(x, along, 0, count - 1)], along)
     while run < count:
         later = wrapping(kind, narrow(x, along, run, count - run), narrow(x, along, 0, count - run))
         x, run = concat([narrow(x, along, 0, run), later], along), run * 2
-    return (flip(x, along) if call["reverse"] else x).to(dtype)
+    return cast(flip(x, along) if call["reverse"] else x, dtype)
 
 
 def position_of(name: str, x: Value, axis: int, *, last: bool = False, among: Value | None = None) -> Value:

@@ -26,7 +26,8 @@ def _slice(
     steps: Value | None = None,
 ) -> Value:
     firsts, lasts = call.numbers("starts", starts) or [], call.numbers("ends", ends) or []
-    named = axes_of(call.numbers("axes", axes) or range(len(firsts)), x.rank)
+    given = call.numbers("axes", axes)
+    named = axes_of(range(len(firsts)) if given is None else given, x.rank)
     strides = steps.numbers() if steps else [1] * len(firsts)
     check(len(firsts) == len(lasts) == len(named) == len(strides), "starts, ends, axes and steps differ in length")
     for axis, start, end, step in zip(named, firsts, lasts, strides, strict=True):
