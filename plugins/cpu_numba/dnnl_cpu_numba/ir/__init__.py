@@ -3,7 +3,8 @@
 from dnnl_cpu_numba.ir.builder import Builder, Variable
 from dnnl_cpu_numba.ir.index import Index, Int, Span, dot
 from dnnl_cpu_numba.ir.pointer import Pointer
-from dnnl_cpu_numba.ir.vector import Vector, interleave, joined, transpose
+from dnnl_cpu_numba.ir.shuffles import interleave, joined, transpose
+from dnnl_cpu_numba.ir.vector import Vector
 from dnnl_cpu_numba.ir.view import Spot, View
 
 __all__ = [

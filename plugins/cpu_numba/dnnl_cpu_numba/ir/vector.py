@@ -227,38 +227,6 @@ def first_lanes(fn: Function, count: int, lanes: int) -> Vector:
     return Vector.constant(fn, [lane < count for lane in range(lanes)], "i1")
 
 
-def joined(parts: Sequence[Vector]) -> Vector:
-    """Equal vectors, a power of two of them, as one. LLVM cuts it up again, with their instructions interleaved."""
-    if len(parts) == 1:
-        return parts[0]
-    low, high = joined(parts[: len(parts) // 2]), joined(parts[len(parts) // 2 :])
-    return low.shuffle(range(2 * low.lanes), high)
-
-
-def transpose(rows: Sequence[Vector]) -> list[Vector]:
-    """The columns of a square of vectors; missing rows count as zero."""
-    lanes = rows[0].lanes
-    square = [*rows, *[rows[0].like(0)] * (lanes - len(rows))]
-    size = lanes // 2
-    while size:  # Swap the off-diagonal blocks of this size, then of half that.
-        upper = [lane - size + lanes if lane & size else lane for lane in range(lanes)]
-        lower = [lane + lanes if lane & size else lane + size for lane in range(lanes)]
-        for row in range(lanes):
-            if not row & size:
-                top, bottom = square[row], square[row + size]
-                square[row], square[row + size] = top.shuffle(upper, bottom), top.shuffle(lower, bottom)
-        size //= 2
-    return square
-
-
-def interleave(parts: Sequence[Vector]) -> Vector:
-    """The first lane of each of up to four vectors, then the second of each, and so on."""
-    lanes = parts[0].lanes
-    first, second, third, fourth = [*parts, *[parts[0].like(0)] * (4 - len(parts))]
-    low, high = first.shuffle(range(2 * lanes), second), third.shuffle(range(2 * lanes), fourth)
-    return low.shuffle([part * lanes + lane for lane in range(lanes) for part in range(len(parts))], high)
-
-
 def _bits(element: str) -> int:
     return int(_SUFFIX.get(element, element).lstrip("bfi"))
 
