@@ -1,5 +1,6 @@
 """Threads, forks and the disk cache. What belongs to a whole process is tested in a new one."""
 
+import ctypes.util
 import os
 import subprocess
 import sys
@@ -87,3 +88,15 @@ def test_code_comes_from_the_disk_cache_unless_it_is_damaged(tmp_path):
     for entry in (tmp_path / "cpu_numba").iterdir():
         entry.write_bytes(entry.read_bytes()[:-9])
     assert int(run(script, DNNL_CACHE_DIR=str(tmp_path))) == 2
+
+
+@pytest.mark.skipif(not ctypes.util.find_library("gomp"), reason="needs GNU OpenMP")
+def test_other_libraries_keep_their_openmp_thread_count():
+    script = """
+        import ctypes
+        openmp = ctypes.CDLL("libgomp.so.1")
+        openmp.omp_set_num_threads(37)
+        multiply()
+        print(openmp.omp_get_max_threads())
+    """
+    assert run(script) == "37\n"

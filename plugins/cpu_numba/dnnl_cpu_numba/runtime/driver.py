@@ -7,6 +7,7 @@ second in every process, and compiling it several.
 from __future__ import annotations
 
 import ctypes
+import os
 
 import numba
 from llvmlite import binding
@@ -22,7 +23,7 @@ _WORDS_PER_LINE = 8
 
 class Driver:
     def __init__(self, isa: Isa) -> None:
-        numba.get_num_threads()  # Starts the threading layer, which publishes its functions.
+        _start_layer()
         addresses = [binding.address_of_symbol(name) for name in _LAYER_FUNCTIONS]
         if not all(addresses):
             raise DeviceError(f"the threading layer of Numba {numba.__version__} lacks one of {_LAYER_FUNCTIONS}")
@@ -35,6 +36,18 @@ class Driver:
     def run(self, worker_address: int, steps: int, count: int, workers: int, team: int) -> None:
         """Without the GIL. OpenMP makes its threads anew when the size of the team changes, so some may idle."""
         self._launch(self._layer, worker_address, steps, count, workers, team)
+
+
+def _start_layer() -> None:
+    """It then publishes its functions. It also overwrites OpenMP's thread count, which PyTorch, say, goes by."""
+    try:
+        openmp = ctypes.CDLL("libgomp.so.1", os.RTLD_NOLOAD)
+    except OSError:
+        numba.get_num_threads()
+        return
+    count = openmp.omp_get_max_threads()
+    numba.get_num_threads()
+    openmp.omp_set_num_threads(count)
 
 
 def _emit_launch(isa: Isa) -> Builder:
