@@ -140,7 +140,8 @@ def choose_multiplier(isa: Isa, src: str, weights: str, *, k: int, n: int) -> Mu
         return Amx(src)
     if is_int8:
         return ByteDots(src) if isa.has_vnni else ShortDots(src)
-    return Bf16Dots(src) if is_bf16 and isa.has_bf16_dots else Multiplier(src)
+    # Processors with AMX take longer over bf16 dot products than over the same in f32.
+    return Bf16Dots(src) if is_bf16 and isa.has_bf16_dots and not isa.has_amx else Multiplier(src)
 
 
 def widened(stored: Vector, dtype: str, element: str = "i32") -> Vector:
