@@ -8,7 +8,8 @@ from functools import cache, wraps
 
 import numpy as np
 
-from dnnl_cpu_numba.ir.vector import Vector, joined
+from dnnl_cpu_numba.ir.shuffles import joined
+from dnnl_cpu_numba.ir.vector import Vector
 
 _LN2 = math.log(2)
 _LN2_HEAD = round(_LN2 * 2**12) / 2**12  # So short that its product with an exponent is exact.
