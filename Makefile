@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PROJECTS := pyproject.toml $(wildcard plugins/*/pyproject.toml)
 
-.PHONY: install demo test conformance test-large test-onednn lint clean
+.PHONY: install demo test conformance test-large test-onednn test-onnx test-models benchmark lint clean
 
 install: $(VENV)/.installed
 
@@ -22,6 +22,12 @@ test-large: $(VENV)/.installed-dev
 
 test-onednn: $(VENV)/.installed-dev $(VENV)/onednn
 	DNNL_REQUIRE_ONEDNN=1 LD_LIBRARY_PATH=$(VENV)/onednn/lib $(BIN)/pytest -n auto tests/oracles/test_onednn.py
+
+test-models: $(VENV)/.installed-benchmarks
+	$(BIN)/python -m benchmarks.models agreement
+
+benchmark: $(VENV)/.installed-benchmarks $(VENV)/onednn
+	LD_LIBRARY_PATH=$(VENV)/onednn/lib $(BIN)/python -m benchmarks.table --plot docs/performance.svg
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -42,4 +48,9 @@ $(VENV)/.installed: $(PROJECTS)
 
 $(VENV)/.installed-dev: $(VENV)/.installed
 	$(BIN)/pip install --quiet -e '.[dev]'
+	touch $@
+
+$(VENV)/.installed-benchmarks: $(VENV)/.installed-dev
+	$(BIN)/pip install --quiet -e '.[benchmarks]'
+	$(BIN)/pip install --quiet --no-deps openvino
 	touch $@

@@ -18,6 +18,7 @@ import numpy as np
 import dnnl_runtime as dnnl
 from benchmarks import cpu_passes, layers
 from benchmarks.cpu_cases import BF16, INT8, INT8_SUMS, INT8_TO_F32, INT8_ZERO_POINTS, Case, convolutions, products
+from benchmarks.records import Record
 from benchmarks.timing import interleaved
 from dnnl_runtime.plugin import Matmul
 from dnnl_runtime.testing.reference import problem_of
@@ -108,6 +109,7 @@ def measure(case: Case, peers: Sequence[Peer], rounds: int) -> float:
     for peer in peers:
         peer.close()
     flops = problem_of(pd).flops
+    Record(case.name, our_time, peer_time, flops, sum(desc.nbytes for desc in pd.arguments.values())).save()
     speeds = f"{flops / our_time / 1e9:7.0f} {flops / peer_time / 1e9:7.0f}"
     print(f"{case.name:38} {our_time * 1e3:8.3f} {speeds} {peer_time / our_time:6.2f}  {peer_impl}", flush=True)
     return peer_time / our_time

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import dnnl_runtime as dnnl
 from benchmarks.models import runtimes, zoo
+from benchmarks.records import Record
 from benchmarks.timing import interleaved
 
 _REST_SECONDS = 0.3  # The peers' threads spin for longer than those of OpenMP.
@@ -27,6 +28,7 @@ def report(names: Sequence[str], threads: int, rounds: int) -> None:
         if not (error := max(runtimes.distance(ours, other) for other in others)) <= (0.2 if "int8" in name else 1e-4):
             raise SystemExit(f"{name}: the results differ by {error:.1e} in relative norm")
         own, *peers = interleaved([functools.partial(run, inputs) for run in runs], rounds, rest=_REST_SECONDS, calls=5)
+        Record(name, own, min(peers)).save()
         print(
             f"{name:12} {own * 1e3:9.2f} {peers[0] * 1e3:13.2f} {peers[1] * 1e3:9.2f} {min(peers) / own:6.2f}",
             flush=True,

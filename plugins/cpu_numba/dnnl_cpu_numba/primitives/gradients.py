@@ -44,7 +44,7 @@ class ConvolutionWeightsGradient(CpuImplementation[ConvolutionBackwardWeights]):
         with ExitStack() as stack:
             weights = _in_order(Tensor("diff_weights", problem.diff_weights), _outputs_last(rank))
             gradients = stack.enter_context(_in_parts(recipe, weights, blocking.parts))
-            bias = problem.diff_bias and Tensor("diff_bias", problem.diff_bias)
+            bias = Tensor("diff_bias", problem.diff_bias) if problem.diff_bias else None
             bias_gradients = bias and stack.enter_context(_in_parts(recipe, bias, blocking.parts))
             recipe.passes.append(WeightsGradient(axes, blocking, src, diff_dst, gradients, bias_gradients))
 
