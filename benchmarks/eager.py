@@ -41,9 +41,7 @@ def _measure(
     torch.testing.assert_close(torch.from_numpy(memories["dst"].numpy()), peer())
     record = Record(name, *interleaved([ours, peer], rounds=15), pd.flops)
     record.save()
-    print(
-        f"{name}: {record.ours * 1e6:.1f} us, PyTorch {torch.__version__} {record.peer * 1e6:.1f} us: {record.ratio:.2f}"
-    )
+    print(f"{name}: {record.ours * 1e6:.1f} us, PyTorch {record.peer * 1e6:.1f} us: {record.ratio:.2f}")
 
 
 if __name__ == "__main__":

@@ -73,3 +73,10 @@ def test_integer_products_take_zero_points_and_a_scaling(any_engine):
     w, w0 = (twin.constant(values=integers(dims, np.int8)) for dims in ((2, 3, 4), (4,)))
     model = twin.check(any_engine, scaled, twin.op("IntegerConvolution", x, w, x0, w0, pads_end=1, **NCX))
     assert work(model) == ["IntegerMatMul+TypeCast+Multiply", "IntegerConvolution"]
+
+
+def test_the_zero_points_of_an_integer_product_may_be_left_out(any_engine):
+    twin = Twin()
+    x, w, x0 = (twin.input(values=integers(dims, np.int8)) for dims in ((1, 3, 3), (3, 3, 3), ()))
+    kinds = ("IntegerMatMul", "IntegerConvolution")
+    twin.check(any_engine, twin.op("IntegerMatMul", x, w), *(twin.op(kind, x, w, x0) for kind in kinds))

@@ -28,7 +28,7 @@ def _matmul_shape(attrs: Attrs, src: Dims, weights: Dims, bias: Dims | None = No
     return dst
 
 
-def _integer_matmul_shape(attrs: Attrs, src: Dims, weights: Dims, src_zps: Dims, weights_zps: Dims) -> Dims:
+def _integer_matmul_shape(attrs: Attrs, src: Dims, weights: Dims, src_zps: Dims = (), weights_zps: Dims = ()) -> Dims:
     check_broadcasts("src_zps", src_zps, src)
     check_broadcasts("weights_zps", weights_zps, weights)
     return _matmul_shape(attrs, src, weights)
@@ -53,7 +53,11 @@ _TRANSPOSES = {"transpose_a": flag(False), "transpose_b": flag(False)}
 SCHEMAS = {
     "MatMul": Schema(("src", "weights", "bias"), _TRANSPOSES, _matmul_shape, product_type, optional_inputs=1),
     "IntegerMatMul": Schema(
-        ("src", "weights", "src_zps", "weights_zps"), _TRANSPOSES, _integer_matmul_shape, product_type
+        ("src", "weights", "src_zps", "weights_zps"),
+        _TRANSPOSES,
+        _integer_matmul_shape,
+        product_type,
+        optional_inputs=2,
     ),
     "Attention": Schema(
         ("query", "key", "value", "mask"),

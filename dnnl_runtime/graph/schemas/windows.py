@@ -129,7 +129,9 @@ def _convolution_shape(
     return permuted((batch, oc, *(axis.input if transposed else axis.output for axis in axes)), inverse(order))
 
 
-def _integer_convolution_shape(attrs: Attrs, src: Dims, weights: Dims, src_zps: Dims, weights_zps: Dims) -> Dims:
+def _integer_convolution_shape(
+    attrs: Attrs, src: Dims, weights: Dims, src_zps: Dims = (), weights_zps: Dims = ()
+) -> Dims:
     check_broadcasts("src_zps", src_zps, src)
     check_broadcasts("weights_zps", weights_zps, weights)
     return _convolution_shape(attrs, src, weights)
@@ -219,7 +221,11 @@ SCHEMAS = {
         optional_inputs=1,
     ),
     "IntegerConvolution": Schema(
-        ("src", "weights", "src_zps", "weights_zps"), _CONVOLUTION, _integer_convolution_shape, product_type
+        ("src", "weights", "src_zps", "weights_zps"),
+        _CONVOLUTION,
+        _integer_convolution_shape,
+        product_type,
+        optional_inputs=2,
     ),
     "ConvolutionBackwardData": Schema(
         ("diff_dst", "weights"),

@@ -95,11 +95,16 @@ def _per_column(parameter: Value) -> Value:
     return parameter.reshape(()) if same(parameter.size, 1) else parameter
 
 
+def _needed(*zero_points: Value) -> tuple[Value, ...]:
+    """Less the last ones that are 0, since the fastest kernels take none for the weights."""
+    return _needed(*zero_points[:-1]) if zero_points and zero_points[-1].is_always(0) else zero_points
+
+
 @converts("MatMulInteger")
 def _matmul_integer(call: Call, a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None) -> Value:
     if a.dtype.is_float or b.dtype.is_float:
         raise Unimplemented(f"it is not supported for {a.dtype} and {b.dtype}")
-    return op("IntegerMatMul", a, b, _per_row(a_zero or a.like(0), a), _per_column(b_zero or b.like(0)))
+    return op("IntegerMatMul", a, b, *_needed(_per_row(a_zero or a.like(0), a), _per_column(b_zero or b.like(0))))
 
 
 @converts("QLinearMatMul")
@@ -116,7 +121,7 @@ def _qlinear_matmul(call: Call, *inputs: Value) -> Value:
 def _conv_integer(call: Call, x: Value, w: Value, x_zero: Value | None = None, w_zero: Value | None = None) -> Value:
     attrs = convolution_attrs(call, x, w)
     zero_points = (x_zero or x.like(0)).reshape(()), _per_column(along(w_zero or w.like(0), 0, w.rank))
-    return op("IntegerConvolution", x, w, *zero_points, **attrs)
+    return op("IntegerConvolution", x, w, *_needed(*zero_points), **attrs)
 
 
 @converts("QLinearConv")

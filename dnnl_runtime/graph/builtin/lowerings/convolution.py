@@ -56,7 +56,7 @@ def _forward(site: Site) -> Value:
     src = site.as_ncx(src)
     filter = _Filter(site, weights.dims, src.dims)
     inputs = {"weights": weights.transposed(filter.order)}
-    if fusion.bias or len(others) == 1:
+    if fusion.bias or (others and site.op.kind != "IntegerConvolution"):
         (inputs["bias"],) = site.parameters(fusion.bias) if fusion.bias else others
     if fusion.norm:
         dims = inputs["weights"].dims

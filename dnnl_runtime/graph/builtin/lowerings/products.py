@@ -32,7 +32,7 @@ def _matmul(site: Site) -> Value:
     src, weights = views["src"](src), views["weights"](weights)
     dims = (*broadcast("the batch dims", src.dims[:-2], weights.dims[:-2]), src.dims[-2], weights.dims[-1])
     inputs = {"src": src, "weights": weights}
-    if len(others) == 1:
+    if others and site.op.kind == "MatMul":
         inputs["bias"] = like_dst(others[0].at_rank(site.rank).compact())
     # Strides say any transposition, so only constants and blocks are worth a reorder.
     free = [name for name, value in inputs.items() if value.is_constant or value.layout.inner_blocks]
