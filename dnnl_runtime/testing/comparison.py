@@ -173,7 +173,8 @@ class _Tally:
             low, high = 1.0 - ((right.low <= 0) & (right.high >= 0)), np.maximum(low, high)
         # Types without infinity overflow into NaN, which then stands for one end of the interval.
         at_an_end = np.where(np.isnan(got), np.isnan(low) | np.isnan(high), (got == low) | (got == high))
-        wrong = np.flatnonzero(~((low <= got) & (got <= high) | at_an_end | right.is_open))
+        is_exact = got == want  # Between 0 / 0 and 1 / 0, both ends are NaN and the exact value need not be.
+        wrong = np.flatnonzero(~((low <= got) & (got <= high) | at_an_end | is_exact | right.is_open))
         for at in wrong[: _SHOWN - len(self._examples)]:
             index = [int(i) for i in np.unravel_index(self._seen + at, self._shape)]
             self._examples.append(f"{index} is {got[at]:.9g}, expected {want[at]:.9g}")
