@@ -1,11 +1,16 @@
 """What ONNX's own cases leave out: old opsets, borders of types, and rarer attributes."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 from onnx_import.models import assert_as_onnxruntime, floats, parse
 
 import dnnl_runtime as dnnl
 import dnnl_runtime.onnx
+from dnnl_runtime.onnx.functions import BY_DEFINITION
+from dnnl_runtime.onnx.ops import CONVERTERS
 
 
 def test_quantize_rounds_before_it_adds_the_zero_point(any_engine):
@@ -140,6 +145,20 @@ def test_integer_products_run_on_8_bit_operands(any_engine):
     )
     steps = assert_as_onnxruntime(model, {"x": floats(3, 16)}, engine=any_engine).steps
     assert [step.pd.desc("src").dtype for step in steps if step.kind == "matmul"] == ["u8"]
+
+
+def test_an_integer_convolution_of_an_empty_batch():
+    text = "(uint8[0, 1, 3, 3] x) => (y) { y = ConvInteger(x, w, zero) }"
+    model = dnnl.onnx.compile(parse(text, w=np.ones((1, 1, 2, 2), np.uint8), zero=np.uint8(1)))
+    assert model({"x": np.ones((0, 1, 3, 3), np.uint8)})["y"].shape == (0, 1, 2, 2)
+
+
+def test_the_manual_lists_the_supported_ops():
+    table = (
+        (Path(__file__).parents[2] / "docs/onnx.md").read_text(encoding="utf-8").split("## Ops")[1].split("\n## ")[0]
+    )
+    listed = {name for row in re.findall(r"^\| [\w ]+ \| (.+) \|$", table, re.M)[1:] for name in row.split(", ")}
+    assert listed == {*CONVERTERS, *BY_DEFINITION}
 
 
 def test_the_models_own_functions_take_attributes():
