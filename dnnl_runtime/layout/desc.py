@@ -243,7 +243,8 @@ class MemoryDesc:
             return self._tag
         for order in (tuple(range(self.ndims)), self.order):
             tag = Tag(order, self.inner_blocks)
-            if MemoryDesc(self.dims, self.dtype, tag).same_layout(self):
+            # In bytes, since a dense layout of 4-bit elements may not exist.
+            if MemoryDesc(self.dims, "u8", tag)._layout[2:] == self._layout[2:]:
                 return tag
         return None
 

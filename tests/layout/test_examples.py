@@ -161,3 +161,8 @@ def test_a_mistake_is_named(message):
 def test_a_submemory_cannot_cut_through_blocks(extent, start):
     with pytest.raises(Unimplemented, match="cut through the blocks of 8"):
         BLOCKED.submemory((2, extent), (0, start))
+
+
+def test_padded_rows_of_half_bytes_have_no_tag():
+    desc = MemoryDesc((2, 65), "f4_e2m1", strides=(66, 1))
+    assert (desc.tag, desc.is_dense, str(desc)) == (None, False, "2x65 f4_e2m1 strides (66, 1)")
