@@ -12,6 +12,8 @@ from dnnl_cpu_numba.runtime.program import Tensor
 
 _Known = Sequence[Mapping[Tensor, Vector]]
 
+_LEAST_FETCHED_BYTES = 1 << 19
+
 
 class Results:
     def __init__(self, job: Job) -> None:
@@ -29,6 +31,17 @@ class Results:
         if self._zero_point:
             for _ in self._job.v.when(self._is_last(block)):
                 self._zero_point.sum_weights(taps)
+
+    def fetch(self, tile: Tile, block: Int) -> None:
+        """Ask for the lines of a tile in the epilogue's large tensors, which then arrive during its products."""
+        job, v = self._job, self._job.v
+        large = [each for each in self._views if each.desc.nbytes > _LEAST_FETCHED_BYTES and each.strides[-1] == 1]
+        for _ in v.when(bool(large) and self._is_last(block)):
+            with v.loop(tile.height) as i:
+                for tensor in large:
+                    first = self._views[tensor].base + (job.row_offset(tensor, tile.row + i) + tile.column)
+                    for j in range(0, tile.width, 512 // tensor.desc.dtype.bits):
+                        (first + j).prefetch(level=2)
 
     def take(self, tile: Tile, sums: Sequence[Sequence[Vector]], block: Int) -> None:
         if self._blocks == 1 and self._job.product.epilogue.is_cheap and not self._job.product.zero_point:

@@ -56,6 +56,7 @@ class _VectorTiles(Tiles):
             for height in self.v.cases(actual, self._heights):
                 word_at = band.at if band else self._in_src(row, height)
                 for tile in self.each_tile(row, height):
+                    self.results.fetch(tile, block)
                     self.results.take(tile, self._multiply(tile, height, word_at, taps, steps), block)
 
     def _in_src(self, first: Int, height: int) -> _WordAt:
