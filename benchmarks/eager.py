@@ -1,6 +1,6 @@
-"""Two calls beside PyTorch's eager mode: long attention, and a convolution so small that only the call counts.
+"""Beside PyTorch's eager mode: long attention, 4-bit weights, and a convolution so small that only the call counts.
 
-python -m benchmarks.eager attention|tiny
+python -m benchmarks.eager attention|narrow|tiny
 """
 
 from __future__ import annotations
@@ -32,13 +32,30 @@ def tiny() -> None:
     _measure("tiny convolution", pd, inputs, functools.partial(F.conv2d, *inputs.values()))
 
 
+def narrow() -> None:
+    """One row by 4-bit weights in groups of 128, beside PyTorch's kernel for those, which works in bf16."""
+    k, n, group = 4096, 11008, 128
+    src, stored = torch.randn(1, k).bfloat16(), torch.randint(16, (k, n), dtype=torch.int32)
+    scales = (torch.rand(k // group, n) / 100).bfloat16()
+    packed = torch.ops.aten._convert_weight_to_int4pack_for_cpu(stored.T.contiguous(), 1)
+    peer = functools.partial(
+        torch.ops.aten._weight_int4pack_mm_for_cpu, src, packed, group, torch.stack([scales, 0 * scales], 2)
+    )
+    weights, quant = dnnl.MemoryDesc((k, n), "s4", "any"), dnnl.Quant(3, (group, 1), "bf16")
+    pd = dnnl.matmul("cpu", dnnl.MemoryDesc((1, k), "bf16"), weights, scales={"weights": quant})
+    _measure("4-bit weights", pd, {"src": src, "weights": stored - 8, "scales[weights]": scales}, peer)
+
+
 def _measure(
     name: str, pd: dnnl.PrimitiveDesc, inputs: dict[str, torch.Tensor], peer: Callable[[], torch.Tensor]
 ) -> None:
-    memories = {"dst": dnnl.Memory(pd.desc("dst")), **{key: dnnl.asmemory(each) for key, each in inputs.items()}}
+    memories = {key: dnnl.Memory(desc) for key, desc in pd.arguments.items()}
+    for key, each in inputs.items():
+        memories[key].write(each.float().numpy())
     ours = functools.partial(dnnl.Primitive(pd).execute, dnnl.Stream("cpu"), **memories)
     ours()
-    torch.testing.assert_close(torch.from_numpy(memories["dst"].numpy()), peer())
+    want = peer()
+    torch.testing.assert_close(torch.from_numpy(memories["dst"].numpy().astype("f")).to(want.dtype), want)
     record = Record(name, *interleaved([ours, peer], rounds=15), pd.flops)
     record.save()
     print(f"{name}: {record.ours * 1e6:.1f} us, PyTorch {record.peer * 1e6:.1f} us: {record.ratio:.2f}")
@@ -46,7 +63,7 @@ def _measure(
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("case", choices=("attention", "tiny"))
+    parser.add_argument("case", choices=("attention", "narrow", "tiny"))
     torch.set_num_threads(dnnl.get_num_threads())
     with torch.inference_mode():
-        {"attention": attention, "tiny": tiny}[parser.parse_args().case]()
+        {"attention": attention, "narrow": narrow, "tiny": tiny}[parser.parse_args().case]()

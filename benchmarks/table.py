@@ -67,6 +67,7 @@ ROWS = [
     Row("int8 convolutions, no VNNI", _INT8_CONVOLUTIONS, 0.7, cap="AVX512_CORE"),
     Row("int8 matmul, no VNNI", "cpu dense-int8", 0.7, cap="AVX512_CORE"),
     Row("Attention, 12 heads of 64, 2048 tokens", "eager attention", 1.1, "PyTorch", "FMA"),
+    Row("Matmul, one row by 4-bit weights", "eager narrow", 1.0, "PyTorch"),
     Row("execute of a tiny convolution", "eager tiny", 1.0, "PyTorch"),
     Row("Whole ResNet-50", "models speed resnet50", 1.1, _MODEL_PEERS),
     Row("Whole MobileNetV2", "models speed mobilenetv2", 1.1, _MODEL_PEERS),

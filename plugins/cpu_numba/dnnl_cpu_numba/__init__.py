@@ -7,6 +7,7 @@ from typing import Any
 from dnnl_cpu_numba.primitives.composed import VectorCompiler
 from dnnl_cpu_numba.primitives.elementwise import VectorBinary, VectorEltwise, VectorReorder
 from dnnl_cpu_numba.primitives.gradients import ConvolutionWeightsGradient
+from dnnl_cpu_numba.primitives.narrow_weights import NarrowWeightsMatmul
 from dnnl_cpu_numba.primitives.products import BrgemmConvolution, BrgemmInnerProduct, BrgemmMatmul
 from dnnl_cpu_numba.primitives.windows import DepthwiseConvolution, VectorPooling
 from dnnl_cpu_numba.primitives.winograd import WinogradConvolution
@@ -21,6 +22,7 @@ def dnnl_implementations() -> list[Implementation[Any]]:
         BrgemmMatmul(),
         ConvolutionWeightsGradient(),
         DepthwiseConvolution(),
+        NarrowWeightsMatmul(),
         VectorBinary(),
         VectorEltwise(),
         VectorPooling(),
