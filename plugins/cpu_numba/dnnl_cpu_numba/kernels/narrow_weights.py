@@ -44,7 +44,7 @@ class NarrowProduct:
         starts_mid_byte = self.weights.desc.dtype.bits == 4 and v.compare(
             0, "<", v.number(formula.Size(self.weights.argument, "odd"))
         )
-        for column, width in v.vectors(*columns.box(v, v.job), n, width=self.width):
+        for column, width in v.vectors(columns.box(v, v.job)[0], n, width=self.width):
             for row, rows in v.vectors(Span(0, m), m, width=height):
                 for is_odd in v.either(starts_mid_byte):
                     self._emit_tile(v, row, rows, column, width, is_odd)
