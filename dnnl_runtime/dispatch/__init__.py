@@ -2,13 +2,14 @@
 
 from dnnl_runtime.dispatch.discovery import PluginInfo, find_devices, registry
 from dnnl_runtime.dispatch.disk_cache import DiskCache, cache_dir
-from dnnl_runtime.dispatch.hooks import hookimpl
+from dnnl_runtime.dispatch.hooks import INTERFACE_VERSION, hookimpl
 from dnnl_runtime.dispatch.implementation import Declined, Implementation, Plan, Rank, require
 from dnnl_runtime.dispatch.kernel_cache import CacheInfo, KernelCache, primitive_cache
 from dnnl_runtime.dispatch.overrides import Overrides, dispatch_state, implementations
 from dnnl_runtime.dispatch.selection import Candidate, Explanation, Selection
 
 __all__ = [
+    "INTERFACE_VERSION",
     "CacheInfo",
     "Candidate",
     "Declined",

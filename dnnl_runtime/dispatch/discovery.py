@@ -13,10 +13,11 @@ import pluggy
 from dnnl_runtime.device import HOST, Device
 from dnnl_runtime.dispatch import hooks
 from dnnl_runtime.dispatch.implementation import Implementation
-from dnnl_runtime.errors import DeviceError, Error, InvalidArguments, suggest
+from dnnl_runtime.errors import DeviceError, Error, InvalidArguments, check, suggest
 
 # The engine kinds that our plugins serve, by entry point name, which is also their folder in the source tree.
 _OUR_PLUGINS = {"cpu_numba": ("cpu",), "reference": ("cpu",), "ocl": ("ocl", "gpu")}
+_UPGRADE_HINT = f"; it may need a newer plugin interface than this one, {hooks.INTERFACE_VERSION}"
 
 
 @dataclass
@@ -54,11 +55,12 @@ class Registry:
     def _load(self, info: PluginInfo, load: Callable[[], object]) -> None:
         try:
             plugin = load()
+            _check_interface(getattr(plugin, "DNNL_INTERFACE", 1))
             self._manager.register(plugin, info.name)
             for caller in self._manager.get_hookcallers(plugin) or ():
                 _check_hook_name(caller.name)
         except (Exception, SystemExit) as error:
-            info.errors["import"] = describe_failure(error)
+            info.errors["import"] = describe_failure(error) + _UPGRADE_HINT * _lacks_a_name_of_ours(error)
         self._forget(info.name)  # Its import may have asked for its own hooks, before they were there.
 
     def _forget(self, plugin: str) -> None:
@@ -154,6 +156,19 @@ _REQUIRED_ATTRIBUTES: dict[str, dict[str, type]] = {
     "dnnl_implementations": {"name": str, "device_kind": str, "rank": int, "family": type},
     "dnnl_graph_backends": {"name": str, "rank": int},
 }
+
+
+def _check_interface(needed: object) -> None:
+    check(type(needed) is int and needed > 0, f"DNNL_INTERFACE is {needed!r}, expected a whole number from 1 up")
+    if isinstance(needed, int) and needed > hooks.INTERFACE_VERSION:
+        versions = f"version {needed} of the plugin interface, and this is {hooks.INTERFACE_VERSION}"
+        raise Error(f"it needs {versions}; upgrade dnnl-runtime")
+
+
+def _lacks_a_name_of_ours(error: BaseException) -> bool:
+    """A plugin for a newer interface may fail before it can say so."""
+    module = error.name if isinstance(error, ImportError) else getattr(getattr(error, "obj", None), "__name__", None)
+    return str(module).partition(".")[0] == hooks.PROJECT
 
 
 def _check_hook_name(name: str) -> None:

@@ -17,6 +17,7 @@ from dnnl_runtime.device import (
     batch,
 )
 from dnnl_runtime.dispatch import (
+    INTERFACE_VERSION,
     Declined,
     DiskCache,
     Implementation,
@@ -119,6 +120,7 @@ __all__ = [
     "DROPOUT_PROBABILITY",
     "DROPOUT_SEED",
     "ELTWISE_ALGORITHMS",
+    "INTERFACE_VERSION",
     "INTERMEDIATE",
     "ROUNDING_SEED",
     "Argument",

@@ -37,6 +37,10 @@ HOOK = "from dnnl_runtime.plugin import *\n@hookimpl\ndef dnnl_implementations()
 BROKEN = {
     "ModuleNotFoundError: No module named 'not_installed'": "import not_installed",
     "SyntaxError": "def",
+    "needs version 2 of the plugin interface, and this is 1": "DNNL_INTERFACE = 2\n" + HOOK + "raise SystemExit",
+    "DNNL_INTERFACE is '1'": "DNNL_INTERFACE = '1'",
+    "may need a newer plugin interface": "from dnnl_runtime.plugin import Tomorrow",
+    "'Tomorrow'; it may need a newer": "from dnnl_runtime import plugin\nplugin.Tomorrow",
     "SystemExit: no licence": "raise SystemExit('no licence')",
     "ZeroDivisionError": HOOK + "return 1 / 0",
     "returned the class Implementation, expected an instance": HOOK + "return [Implementation]",
