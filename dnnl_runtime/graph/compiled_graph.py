@@ -27,7 +27,7 @@ from dnnl_runtime.graph.partitioning import POLICIES
 from dnnl_runtime.graph.symbols import is_symbolic
 from dnnl_runtime.graph.variants import Pattern, Variants, fits
 from dnnl_runtime.graph.workspace import Workspace
-from dnnl_runtime.layout import DataType, MemoryDesc
+from dnnl_runtime.layout import DataType, MemoryDesc, integers
 
 
 class Port(NamedTuple):
@@ -122,8 +122,8 @@ class CompiledGraph:
 
     def prepare(self, dims: Mapping[str, Sequence[int]]) -> None:
         """Compile now for inputs of these dims, if a call would have to."""
-        check_names("graph", self._ports, dims)
-        self._variants.serving({name: self._checked_dims(name, tuple(each)) for name, each in dims.items()})
+        _check_by_name("dims", self._ports, dims)
+        self._variants.serving({n: self._checked_dims(n, integers(f"input {n!r}", each)) for n, each in dims.items()})
 
     def explain(self) -> str:
         """The partitions, each with its one-time steps and those of every call."""
@@ -140,9 +140,7 @@ class CompiledGraph:
 
     def __call__(self, inputs: Mapping[str, Any] = MappingProxyType({})) -> dict[str, NDArray[Any]]:
         """The outputs, as new arrays. The inputs are NumPy arrays or DLPack tensors of the declared dims and types."""
-        if not isinstance(inputs, Mapping):
-            raise InvalidArguments(f"expected a dict of arrays by name, got a {type(inputs).__name__}")
-        check_names("graph", self._ports, inputs)
+        _check_by_name("arrays", self._ports, inputs)
         arrays = {name: as_ndarray(inputs[name]) for name in self._ports}
         try:
             workspace = self._idle.pop()
@@ -156,11 +154,11 @@ class CompiledGraph:
 
     def bind(self, inputs: Mapping[str, Memory], outputs: Mapping[str, Memory]) -> list[Launch]:
         """Launches for `Stream.submit` that work on the caller's row-major memories, with no copy and no wait."""
-        check_names("graph", self._ports, inputs)
+        _check_by_name("memories", self._ports, inputs)
         for name, memory in inputs.items():
             check(isinstance(memory, Memory), f"input {name!r} is a {type(memory).__name__}, expected a Memory")
         executable, sizes = self._variants.serving({n: self._checked_dims(n, m.desc.dims) for n, m in inputs.items()})
-        check_names("graph", executable.outputs, outputs)
+        _check_by_name("memories", executable.outputs, outputs)
         sized = executable.sized(sizes)
         sides = (("input", executable.inputs, inputs), ("output", executable.outputs, outputs))
         named = {port.id: (f"{side} {n!r}", given[n]) for side, ports, given in sides for n, port in ports.items()}
@@ -188,6 +186,15 @@ class CompiledGraph:
         pattern = tuple(self._ports[name].pattern)
         check(fits(dims, pattern), f"input {name!r} has shape {dims}, expected {pattern}")
         return MemoryDesc(dims).dims
+
+
+def _check_by_name(what: str, expected: Mapping[str, object], given: object) -> None:
+    if not isinstance(given, Mapping):
+        raise InvalidArguments(f"expected a dict of {what} by name, got a {type(given).__name__}")
+    if given.keys() != expected.keys():
+        for name in given:
+            check(isinstance(name, str), f"names are strings, got {name!r}")
+        check_names("graph", expected, given)
 
 
 def _announce_fallbacks(stages: Sequence[Stage], engine: Engine) -> None:

@@ -18,7 +18,7 @@ from dnnl_runtime.graph.logical_tensor import LogicalTensor, logical_tensors
 from dnnl_runtime.graph.op import Op
 from dnnl_runtime.graph.partition import Partition
 from dnnl_runtime.graph.partitioning import partition
-from dnnl_runtime.layout import DataTypeLike
+from dnnl_runtime.layout import DataTypeLike, integer
 from dnnl_runtime.problems.attributes import FPMATH_MODES
 
 
@@ -126,7 +126,9 @@ class Graph:
     ) -> tuple[LogicalTensor, ...]:
         """As `op`, for one that has several. `dtype` is that of the first."""
         self._check_own(f"the inputs of {name or kind}", inputs)
-        outputs = [LogicalTensor(self._new_id(), None if number else dtype) for number in range(count)]
+        outputs = [
+            LogicalTensor(self._new_id(), None if number else dtype) for number in range(integer("count", count))
+        ]
         op = Op(self._new_id(), kind, inputs, outputs, name, **attrs)
         inferred = op.infer(inputs) or op.outputs
         self.add_op(op.with_tensors({output.id: output for output in inferred}))

@@ -65,6 +65,8 @@ def load(text: str | bytes) -> Stored:
         missing = [id for id in dict.fromkeys(ports) if id in written and id not in marked]
         ops += [Op(first + n, "End", [tensors[id]], [], str(id)) for n, id in enumerate(missing)]
     engine_kind = _field(document, "the graph", "engine_kind", str, "cpu")
+    if ours and engine_kind == "gpu":  # It stands for any OpenCL device.
+        engine_kind = "ocl"
     return Stored(engine_kind, _field(document, "the graph", "fpmath_mode", str, "strict"), ops, bool(ours))
 
 
@@ -73,9 +75,9 @@ def _dumped_op(op: Op) -> dict[str, Any]:
     for name, value in op.attrs.items():
         if name in _PER_AXIS and isinstance(value, int) and op.inputs[0].dims:
             value = (value,) * (len(op.inputs[0].dims) - 2)
-        if value == () or (name in _OUR_ATTRIBUTES and value == SCHEMAS[op.kind].attributes[name].default):
+        if (value == () or name in _OUR_ATTRIBUTES) and value == SCHEMAS[op.kind].attributes[name].default:
             continue
-        sample = value[0] if isinstance(value, tuple) else value
+        sample = next(iter(value), 0) if isinstance(value, tuple) else value
         type_name = next((text for kind, text in _TYPE_NAMES.items() if isinstance(sample, kind)), "f32")
         stored = int(value) if isinstance(value, bool) else value
         attrs[name] = {"type": type_name + "[]" * isinstance(value, tuple), "value": stored}

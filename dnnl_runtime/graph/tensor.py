@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 
 from dnnl_runtime.api import Engine, EngineLike, Memory, asmemory
 from dnnl_runtime.api.memory import as_ndarray
-from dnnl_runtime.errors import check
+from dnnl_runtime.errors import InvalidArguments, check
 from dnnl_runtime.graph.logical_tensor import LogicalTensor
 from dnnl_runtime.layout import MemoryDesc
 
@@ -53,9 +54,18 @@ class Tensor:
         return f"Tensor({self._logical_tensor!r}, {self.engine!r})"
 
 
+def _filled(desc: MemoryDesc, number: float) -> NDArray[Any]:
+    """A floating-point type may round the number; any other must hold it."""
+    with suppress(OverflowError, ValueError), np.errstate(all="ignore"):
+        array = np.full(desc.dims, number, desc.dtype.numpy)
+        if desc.dtype.is_float or array.item() == number:
+            return array
+    raise InvalidArguments(f"data is {number}, which {desc.dtype} cannot hold")
+
+
 def _holding(data: Any, desc: MemoryDesc, engine: Engine) -> Memory:
     if isinstance(data, int | float) and desc.size == 1:
-        data = np.full(desc.dims, data, desc.dtype.numpy)
+        data = _filled(desc, data)
     source = data if isinstance(data, Memory) else asmemory(as_ndarray(data))
     mismatch = f"data is {source.desc}, but the logical tensor is {desc}"
     check((source.desc.dims, source.desc.dtype) == (desc.dims, desc.dtype), mismatch)

@@ -6,10 +6,12 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from graph.oracle import Twin, work
+from support import assert_close
 
 import dnnl_runtime as dnnl
 from dnnl_reference.elementwise import ReferenceBinary, ReferenceEltwise, ReferenceReorder
 from dnnl_reference.matmul import ReferenceMatmul
+from dnnl_reference.normalization import ReferenceNormalization
 from dnnl_runtime import plugin
 
 
@@ -161,3 +163,45 @@ def test_real_devices_fall_back_too(any_engine):
         with pytest.warns(RuntimeWarning, match="middle"):
             model = twin.check(any_engine, *softmax_between(twin), fallback=True)
         assert work(model) == ["Abs", "SoftMax", "MatMul"]
+
+
+def rms_norm(twin, declared=None):
+    x = twin.input((2, 4), declared=declared)
+    spread = twin.op("ReduceMean", twin.op("Square", x), axes=(1,), keep_dims=True)
+    return twin.op("Divide", x, twin.op("Sqrt", twin.op("Add", spread, twin.constant(values=0.5))))
+
+
+def norms_left(*kept):
+    """The reference for all but the norm, which only `kept` may serve."""
+    own = [impl.name for impl in plugin.registry.implementations() if impl.family is plugin.LayerNormalization]
+    return dnnl.implementations(order=["reference:*"], skip=[name for name in own if name not in kept])
+
+
+def by_hand(twin, y):
+    twin.graph.finalize()
+    (partition,) = twin.graph.get_partitions()
+    compiled = partition.compile(partition.input_ports, partition.output_ports)
+    arrays = zip(partition.input_ports, [*twin.feeds.values(), *twin.graph.constants.values()], strict=True)
+    inputs = [dnnl.graph.Tensor(port.replace(dims=array.shape), "cpu", array) for port, array in arrays]
+    output = dnnl.graph.Tensor(y.replace(dims=twin.value(y).shape))
+    compiled.execute(dnnl.Stream(), inputs, [output]).wait()
+    assert_close(output.numpy(), twin.value(y))
+
+
+@pytest.mark.parametrize("run", [by_hand, lambda twin, y: twin.check("cpu", y)], ids=["partition", "whole"])
+def test_a_pattern_that_the_device_lacks_stays_in_small_ops(run):
+    twin = Twin()
+    with norms_left():
+        run(twin, rms_norm(twin))
+
+
+def test_a_pattern_that_needs_known_dims_stays_in_small_ops_once_a_partition_is_compiled():
+    class Sized(ReferenceNormalization):
+        def plan(self, problem, device):
+            plugin.require(not problem.src.is_runtime, "runtime dims")
+            return super().plan(problem, device)
+
+    twin, sized = Twin(), Sized(plugin.LayerNormalization)
+    sized.name = "guest:sized"
+    with installed(dnnl_implementations=[sized]), norms_left(sized.name):
+        by_hand(twin, rms_norm(twin, (None, 4)))

@@ -174,3 +174,20 @@ def test_partitions_come_after_finalize_and_ops_before():
     assert graph.is_finalized() and graph.get_partitions() == []
     with pytest.raises(dnnl.InvalidArguments, match="is finalized"):
         graph.add_op(Op(0, "Exp", [f32(0)], [f32(1)]))
+
+
+@pytest.mark.parametrize(
+    ("misuse", "message"),
+    [
+        (lambda graph, x: graph.op_with_outputs("2", "SoftMax", x), "count is '2'"),
+        (lambda graph, x: graph.op("Dequantize", x, scales=np.array(1.0)), "expected a sequence of numbers"),
+        (lambda graph, x: graph.op("Dequantize", x, scales=[1], zps=[2**40]), "s32 cannot hold"),
+        (lambda graph, x: dnnl.graph.Tensor(x, "cpu", 300), "300, which u8 cannot hold"),
+        (lambda graph, x: dnnl.graph.Tensor(x, "cpu", 1.5), "1.5, which u8 cannot hold"),
+        (lambda graph, x: dnnl.graph.Tensor(x, "cpu", np.nan), "nan, which u8 cannot hold"),
+    ],
+)
+def test_a_number_that_does_not_fit_is_refused(misuse, message):
+    graph = dnnl.graph.Graph()
+    with pytest.raises(dnnl.InvalidArguments, match=message):
+        misuse(graph, graph.input("x", (1,), "u8"))

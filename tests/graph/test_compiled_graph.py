@@ -126,3 +126,20 @@ def test_the_picture_joins_inputs_steps_and_outputs():
     arrows = {line.strip(" ;") for line in picture.splitlines() if "->" in line}
     assert arrows == {"input0 -> step0_0", "input0 -> step0_1", "step0_0 -> step0_1", "step0_1 -> output0"}
     assert r'label="a \"b\""' in picture
+
+
+@pytest.mark.parametrize(
+    ("misuse", "message"),
+    [
+        (lambda model: model({1: 2}), "names are strings, got 1"),
+        (lambda model: model.prepare([(4, 4)]), "dict of dims by name, got a list"),
+        (lambda model: model.prepare({"x": 4}), "input 'x' is 4"),
+        (lambda model: model.bind([], {}), "dict of memories by name, got a list"),
+        (lambda model: model.bind({"x": dnnl.asmemory(random_array((4, 4)))}, None), "by name, got a NoneType"),
+    ],
+)
+def test_arguments_go_by_name(misuse, message):
+    graph = Graph()
+    graph.output("y", graph.op("Reorder", graph.input("x", (4, 4))))
+    with pytest.raises(dnnl.InvalidArguments, match=message):
+        misuse(dnnl.graph.compile(graph))

@@ -173,3 +173,31 @@ def test_functions_of_wide_integers_are_exact(any_engine, kind, attrs, want):
     graph.output("y", graph.op(kind, graph.input("x", (3,), "s64"), **attrs))
     model = dnnl.graph.compile(graph, any_engine, fallback=False)
     assert model({"x": np.int64([-(2**30) - 1, 0, 2**30 + 3])})["y"].tolist() == want
+
+
+def test_a_function_of_integers_reduced_over_one_element(any_engine):
+    twin = Twin()
+    total = twin.op("ReduceSum", twin.input(values=np.int32([[1], [2]])), axes=(1,), dtype="f32")
+    twin.check(any_engine, twin.op("Exp", total))
+
+
+@pytest.mark.parametrize(
+    ("bounds", "dtype", "expected"), [((-9, 0), "boolean", [True, False]), ((2**40, 2**41), "s64", [2**40] * 2)]
+)
+def test_integers_are_clamped_before_they_are_converted(bounds, dtype, expected):
+    graph = dnnl.graph.Graph()
+    graph.output("y", graph.op("Clamp", graph.input("x", (2,), "s8"), min=bounds[0], max=bounds[1], dtype=dtype))
+    assert dnnl.graph.compile(graph)({"x": np.int8([-5, 3])})["y"].tolist() == expected
+
+
+@pytest.mark.parametrize("data_format", ["NCX", "NXC"])
+@pytest.mark.parametrize(
+    ("kind", "outputs", "vectors", "attrs"),
+    [("BatchNormInference", 1, 4, {}), ("BatchNormForwardTraining", 5, 4, {})]
+    + [("GroupNorm", outputs, 2, {"groups": 2}) for outputs in (1, 3)],
+)
+def test_norms_in_f64_keep_all_digits_of_their_parameters(kind, outputs, vectors, attrs, data_format):
+    twin, rng = Twin(), np.random.default_rng(0)
+    inputs = twin.input(values=rng.random((2, 4, 4))), *(twin.constant(values=rng.random(4)) for _ in range(vectors))
+    y, *_ = twin.ops(outputs, kind, *inputs, data_format=data_format, **attrs)
+    np.testing.assert_allclose(twin.check("cpu", y)(twin.feeds)["y0"], twin.value(y), rtol=0, atol=1e-12)

@@ -71,3 +71,22 @@ def test_a_broken_file_is_refused_with_the_place(change, message):
     change(document)
     with pytest.raises(dnnl.InvalidArguments, match=message):
         Graph.from_json(json.dumps(document))
+
+
+@pytest.mark.parametrize(
+    ("kind", "dims", "attrs"),
+    [
+        ("StaticReshape", (1,), {"shape": ()}),
+        ("StaticTranspose", (), {"order": ()}),
+        ("Pad", (1,), {"pads_begin": [1], "pads_end": [0], "value": np.float32(0.5)}),
+        ("Pad", (1,), {"pads_begin": [1], "pads_end": [0], "value": np.int64(2)}),
+    ],
+)
+def test_empty_lists_and_numpy_numbers_come_back(kind, dims, attrs):
+    graph = Graph()
+    graph.op(kind, graph.input("x", dims), **attrs)
+    assert Graph.from_json(graph.to_json()).ops[0].attrs == graph.ops[0].attrs
+
+
+def test_a_graph_comes_back_for_its_engine(any_engine):
+    assert Graph.from_json(Graph(any_engine).to_json()).engine_kind == any_engine.kind

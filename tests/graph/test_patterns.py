@@ -146,3 +146,17 @@ def test_work_on_an_expanded_tensor_is_not_repeated():
     f = Speller()
     model = f.check("cpu", f("Exp", f("Expand", f.input((4, 1)), shape=(4, 100))))
     assert model.steps[0].pd.desc("dst").dims == (4, 1)
+
+
+def test_attention_with_one_flag_for_all_keys(any_engine):
+    f = Speller()
+    scores = f(
+        "Select", f.input(values=VISIBLE[:, :1].copy()), f("MatMul", f.input((3, 8)), f.input((8, 5))), -math.inf
+    )
+    assert "attention" in kinds(f.check(any_engine, f("MatMul", f("SoftMax", scores), f.input((5, 6)))))
+
+
+def test_the_statistics_of_a_softmax_are_no_shares():
+    f = Speller()
+    _, sums = f.ops(2, "SoftMax", f("MatMul", f.input((3, 8)), f.input((8, 5))))
+    f.check("cpu", f("MatMul", f("Select", f("NotEqual", sums, sums), 0, sums), f.input((1, 6))))

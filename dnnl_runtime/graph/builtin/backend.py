@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import contextvars
 import dataclasses
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 
 from dnnl_runtime.dispatch import Rank
+from dnnl_runtime.errors import Unimplemented
 from dnnl_runtime.graph.backend import Claim, GraphBackend, PartitionKernel, PartitionPlan, Subgraph
 from dnnl_runtime.graph.builtin.builder import Builder
 from dnnl_runtime.graph.builtin.folding import Unfoldable
@@ -18,9 +20,11 @@ from dnnl_runtime.graph.builtin.program import Program
 from dnnl_runtime.graph.builtin.rewriting import rewritten
 from dnnl_runtime.graph.builtin.site import Site
 from dnnl_runtime.graph.constants import Constants
+from dnnl_runtime.graph.dag import Dag
 from dnnl_runtime.graph.logical_tensor import LogicalTensor
 from dnnl_runtime.graph.offer import Offer
 from dnnl_runtime.graph.op import Op
+from dnnl_runtime.graph.symbols import Restart
 
 # A partition is named after its weightiest op: the first of these words that an op's kind holds.
 _PARTITION_KINDS = {
@@ -65,9 +69,10 @@ class PrimitivePlan(PartitionPlan):
         program, subgraph, unfolded = self._program, self._subgraph, set[int]()
         if (scalars := constants.scalars()).keys() != subgraph.scalars.keys():
             informed = dataclasses.replace(subgraph, scalars=scalars)
-            candidate = self._context.copy().run(lower, informed, unfolded)
-            if set(self.inplace_ports) <= set(candidate.inplace_ports):
-                program, subgraph = candidate, informed
+            with suppress(Restart):  # The plan has promised to serve all values of its symbols.
+                candidate = self._context.copy().run(lower, informed, unfolded)
+                if set(self.inplace_ports) <= set(candidate.inplace_ports):
+                    program, subgraph = candidate, informed
         while True:
             try:
                 return ProgramKernel(program, prepared(program, constants))
@@ -78,7 +83,18 @@ class PrimitivePlan(PartitionPlan):
 
 def lower(subgraph: Subgraph, unfolded: Collection[int]) -> Program:
     """`unfolded` holds the ids of the batch norms that must keep out of their convolutions."""
-    builder, (dag, origins) = Builder(subgraph), rewritten(subgraph)
+    dag, origins = rewritten(subgraph)
+    try:
+        return _program(subgraph, dag, origins, unfolded)
+    except Unimplemented:
+        if not origins:
+            raise
+    # A device that lacks the op of a pattern may have the small ones.
+    return _program(subgraph, subgraph.dag, {}, unfolded)
+
+
+def _program(subgraph: Subgraph, dag: Dag, origins: Mapping[Op, tuple[Op, ...]], unfolded: Collection[int]) -> Program:
+    builder = Builder(subgraph)
     values = {tensor.id: builder.input(tensor) for tensor in subgraph.inputs}
     for fusion in fuse(dag, subgraph, unfolded):
         site = Site(builder, fusion, values)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
@@ -87,7 +87,7 @@ class Schema:
 
 
 def number(default: float = REQUIRED) -> Attribute:
-    return Attribute(as_f32, default)
+    return Attribute(as_f32, default if default is REQUIRED else as_f32("default", default))
 
 
 def whole(default: int = REQUIRED) -> Attribute:
@@ -100,7 +100,7 @@ def wholes(default: Dims = REQUIRED) -> Attribute:
 
 def reals(default: tuple[float, ...] = REQUIRED) -> Attribute:
     def parse(name: str, values: Any) -> tuple[float, ...]:
-        check(isinstance(values, Iterable), f"{name} is {values!r}, expected a sequence of numbers")
+        check(np.iterable(values), f"{name} is {values!r}, expected a sequence of numbers")
         return tuple(as_f32(name, value) for value in values)
 
     return Attribute(parse, default)

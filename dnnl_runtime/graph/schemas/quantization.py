@@ -31,6 +31,8 @@ def parameter_dims(attrs: Attrs, src: Dims, name: str, dims: Dims) -> Dims:
 
 
 def _static_shape(attrs: Attrs, src: Dims) -> Dims:
+    for zero_point in attrs["zps"]:
+        check(-(2**31) <= zero_point < 2**31, f"zps has {zero_point}, which s32 cannot hold")
     return _dynamic_shape(attrs, src, (len(attrs["scales"]),), (len(attrs["zps"]) or 1,))
 
 

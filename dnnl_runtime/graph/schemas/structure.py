@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
+from typing import Any
 
 from dnnl_runtime.errors import check
 from dnnl_runtime.graph.logical_tensor import Dims
@@ -92,10 +93,10 @@ def _index_shape(attrs: Attrs, src: Dims) -> Dims:
     return src
 
 
-def _real(name: str, value: object) -> object:
+def _real(name: str, value: Any) -> float:
     """Not rounded, since the type that it must fit is that of src."""
     check(isinstance(value, numbers.Real), f"{name} is {value!r}, expected a number")
-    return value
+    return int(value) if isinstance(value, numbers.Integral) else float(value)
 
 
 SCHEMAS = {

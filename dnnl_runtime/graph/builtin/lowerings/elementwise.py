@@ -44,7 +44,7 @@ def _unary(site: Site) -> Value:
 
 def _on_integers(site: Site, src: Value) -> Value | None:
     """By binary primitives, which are exact where eltwise would round to f32."""
-    dtype = DataType.s64 if src.dtype == "s64" else DataType.s32
+    dtype = DataType.s64 if "s64" in (src.dtype, site.dtype) else DataType.s32
     limits = np.iinfo(dtype.numpy)
 
     def number(value: float) -> Value:
@@ -53,17 +53,24 @@ def _on_integers(site: Site, src: Value) -> Value | None:
     def apply(algorithm: str, a: Value, b: Value) -> Value:
         return site.through(a, [BinaryLink(site.op, algorithm, (b.compact(),))])
 
+    def first(algorithm: str, operand: float) -> Value:
+        """Of two steps, between which nothing may be converted."""
+        if site.dtype == src.dtype:
+            return apply(algorithm, src, number(operand))
+        inputs = {"src0": src, "src1": number(operand)}
+        return site.call(api.binary, inputs, {"dst": unplaced(site.dims, dtype)}, algorithm=algorithm)[0]
+
     match site.op.kind:
         case "Ceil" | "Floor" | "Round" | "Trunc":
             return src
         case "Abs":
-            return apply("max", apply("mul", src, number(-1)), src)
+            return apply("max", first("mul", -1), src)
         case "Square":
             return apply("mul", src, src)
         case "ReLU":
             return apply("max", src, number(0))
         case "Clamp" | "Sign":
-            return apply("min", apply("max", src, number(site.attrs.get("min", -1))), number(site.attrs.get("max", 1)))
+            return apply("min", first("max", site.attrs.get("min", -1)), number(site.attrs.get("max", 1)))
     return None
 
 

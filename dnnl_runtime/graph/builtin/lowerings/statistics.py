@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from dnnl_runtime import api, post
-from dnnl_runtime.graph.builtin.requests import EltwiseLink
+from dnnl_runtime.graph.builtin.requests import CastLink, EltwiseLink, Link
 from dnnl_runtime.graph.builtin.site import Lowering, Site
 from dnnl_runtime.graph.builtin.values import Value
 from dnnl_runtime.graph.layouts import Dims, dense, unplaced
@@ -33,8 +33,10 @@ def _reduction(site: Site) -> Value:
     if is_norm and not src.dtype.is_float:
         src = site.cast(src, DataType.f64)
     if same(dims, src.dims):
-        magnitude = [EltwiseLink(site.op, post.eltwise("abs"))] * is_norm
-        return site.through(site.reshape(src, site.dims), [*magnitude, *site.chain()])
+        links: list[Link] = [EltwiseLink(site.op, post.eltwise("abs"))] * is_norm
+        if not src.dtype.is_float and site.fusion.chain:  # Most functions take no integers.
+            links = [CastLink(site.op)]
+        return site.through(site.reshape(src, site.dims), [*links, *site.chain()])
 
     def like_dst(value: Value) -> Value:
         for axis in () if site.attrs["keep_dims"] else axes:
@@ -84,6 +86,23 @@ def _affine(site: Site, values: Sequence[Value]) -> tuple[dict[str, Value], dict
     return inputs, {"epsilon": site.attrs["epsilon"], **{f"use_{name}": True for name in inputs}}
 
 
+def _channel_affine(
+    site: Site, values: Sequence[Value]
+) -> tuple[dict[str, Value], dict[str, Any], Callable[[Value], Value]]:
+    """As `_affine`, and what leads from the NCX result to the op's. These primitives hold gamma and beta in f32."""
+    if site.dtype != "f64" or not site.attrs.get("use_affine", True):
+        return *_affine(site, values), site.from_ncx
+    return *_affine(site, ()), lambda dst: _in_f64(site, dst, zip(("mul", "add"), values, strict=False))
+
+
+def _in_f64(site: Site, ncx: Value, steps: Iterable[tuple[str, Value]]) -> Value:
+    """Binary algorithms, each with a number per channel. The result has the op's axes."""
+    for algorithm, vector in steps:
+        inputs = {"src0": ncx, "src1": vector.with_axes(1, site.rank - 2).at_rank(site.rank)}
+        (ncx,) = site.call(api.binary, inputs, {"dst": unplaced(ncx.dims, DataType.f64)}, algorithm=algorithm)
+    return site.from_ncx(ncx)
+
+
 def _with_statistics(
     site: Site, function: Callable[..., api.PrimitiveDesc], inputs: dict[str, Value], **keywords: Any
 ) -> list[Value]:
@@ -94,6 +113,12 @@ def _with_statistics(
 
 def _batch_norm(site: Site) -> Value:
     src, gamma, beta, mean, variance = site.inputs
+    if any(value.dtype == "f64" for value in site.inputs):  # The primitive holds all four vectors in f32.
+        terms = {"src0": variance, "src1": site.literal([site.attrs["epsilon"]], DataType.f64)}
+        vector = {"dst": unplaced(variance.dims, DataType.f64)}
+        (spread,) = site.call(api.binary, terms, vector, algorithm="add")
+        (root,) = site.call(api.eltwise_forward, {"src": spread}, vector, algorithm="sqrt")
+        return _in_f64(site, site.as_ncx(src), [("sub", mean), ("div", root), ("mul", gamma), ("add", beta)])
     affine, keywords = _affine(site, [gamma, beta])
     inputs = {"src": site.as_ncx(src), "mean": mean, "variance": variance, **affine}
     return site.run_ncx(api.batch_normalization_forward, inputs, use_global_stats=True, **keywords)
@@ -101,7 +126,7 @@ def _batch_norm(site: Site) -> Value:
 
 def _batch_norm_training(site: Site) -> list[Value]:
     (src, *old), momentum = site.inputs[:3], site.attrs["momentum"]
-    affine, keywords = _affine(site, site.inputs[3:])
+    affine, keywords, finished = _channel_affine(site, site.inputs[3:])
     dst, *batch = _with_statistics(
         site, api.batch_normalization_forward, {"src": site.as_ncx(src), **affine}, **keywords
     )
@@ -111,17 +136,19 @@ def _batch_norm_training(site: Site) -> list[Value]:
         )[0]
         for a, b in zip(old, batch, strict=True)
     ]
-    return [site.from_ncx(dst), *running, *batch]
+    return [finished(dst), *running, *batch]
 
 
 def _group_norm(site: Site) -> Value | list[Value]:
-    affine, keywords = _affine(site, site.inputs[1:])
+    affine, keywords, finished = _channel_affine(site, site.inputs[1:])
     inputs, groups = {"src": site.as_ncx(site.inputs[0]), **affine}, site.attrs["groups"]
     fixed(site.ncx_dims[1:2])
     if len(site.op.outputs) == 1:
-        return site.run_ncx(api.group_normalization_forward, inputs, groups=groups, **keywords)
+        return finished(
+            site.run(api.group_normalization_forward, inputs, site.ncx_dims, site.as_ncx, groups=groups, **keywords)
+        )
     dst, *statistics = _with_statistics(site, api.group_normalization_forward, inputs, groups=groups, **keywords)
-    return [site.from_ncx(dst), *statistics]
+    return [finished(dst), *statistics]
 
 
 def _as_rows(site: Site, value: Value) -> Value:

@@ -40,7 +40,7 @@ def attention(editor: Editor, root: Op) -> bool:
     if cleaning and len(editor.dag.consumers(shares := cleaning.tensors["shares"])) == 3:
         op = editor.dag.producer(shares)
         weighting += [*cleaning.ops, *filter(None, [op])]
-    if not op or op.kind != "SoftMax" or len(root.inputs) > 2 or root.attrs["transpose_a"]:
+    if not op or op.kind != "SoftMax" or len(op.outputs) > 1 or len(root.inputs) > 2 or root.attrs["transpose_a"]:
         return False
     dims, scores = op.inputs[0].shape, _scores(editor, op.inputs[0])
     if not scores or not 2 <= len(dims) <= 5 or op.attrs["axis"] % len(dims) != len(dims) - 1:
