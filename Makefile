@@ -23,6 +23,9 @@ test-large: $(VENV)/.installed-dev
 test-onednn: $(VENV)/.installed-dev $(VENV)/onednn
 	DNNL_REQUIRE_ONEDNN=1 LD_LIBRARY_PATH=$(VENV)/onednn/lib $(BIN)/pytest -n auto tests/oracles/test_onednn.py
 
+test-onnx: $(VENV)/.installed-dev
+	$(BIN)/python tests/onnx_import/backend_suite.py
+
 test-models: $(VENV)/.installed-benchmarks
 	$(BIN)/python -m benchmarks.models agreement
 
