@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from graph.oracle import NCX, OIX, Twin, work
 
+import dnnl_runtime as dnnl
+
 
 def integers(dims, dtype):
     limits = np.iinfo(dtype)
@@ -80,3 +82,19 @@ def test_the_zero_points_of_an_integer_product_may_be_left_out(any_engine):
     x, w, x0 = (twin.input(values=integers(dims, np.int8)) for dims in ((1, 3, 3), (3, 3, 3), ()))
     kinds = ("IntegerMatMul", "IntegerConvolution")
     twin.check(any_engine, twin.op("IntegerMatMul", x, w), *(twin.op(kind, x, w, x0) for kind in kinds))
+
+
+@pytest.mark.parametrize("kind", ["SquaredDifference", "ReLU", "Floor"])
+def test_the_type_that_a_chain_ends_in_leaves_its_head_alone(any_engine, kind):
+    twin = Twin()
+    if kind == "SquaredDifference":
+        y = twin.op(kind, twin.input(values=[0.5, 1.5, -1]), twin.input(values=[0, 0, 1.5]))
+    else:
+        y = twin.op(kind, twin.input(values=np.int32([-2, 1, 3])), dtype="f32")
+    twin.check(any_engine, twin.op("Quantize", y, scales=[0.25], zps=[9], dtype="u8"))
+
+
+def test_a_squared_difference_is_rounded_last():
+    graph = dnnl.graph.Graph()
+    graph.output("y", graph.op("SquaredDifference", graph.input("a", (1,)), graph.input("b", (1,)), dtype="s32"))
+    assert dnnl.graph.compile(graph)({"a": np.float32([2.5]), "b": np.float32([0])})["y"].tolist() == [6]

@@ -172,3 +172,14 @@ def test_what_passes_the_guards_gets_the_value_of_plain_ints(expression, seen, o
     assert scope.admits(Sizes(seen))
     for values in (seen, other):
         assert not scope.admits(Sizes(values)) or Sizes(values)[result] == expression(*values)
+
+
+def test_a_reduced_dim_may_be_one_in_the_call_that_compiles():
+    graph = dnnl.graph.Graph()
+    total = graph.op("ReduceSum", graph.input("x", (2, None)), axes=(1,))
+    graph.output("y", total)
+    graph.output("z", graph.op("Pad", graph.input("other", (None,)), pads_begin=[1], pads_end=[0]))
+    with dnnl.implementations(order=["reference:*"]):
+        model = dnnl.graph.compile(graph)
+    for n in (1, 3):
+        assert model({"x": np.ones((2, n), np.float32), "other": np.ones(2, np.float32)})["y"].tolist() == [n, n]

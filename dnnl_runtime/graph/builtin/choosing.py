@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from dnnl_runtime import api
 from dnnl_runtime.api import Engine, PrimitiveDesc
 from dnnl_runtime.dispatch import Rank
-from dnnl_runtime.errors import Unimplemented
+from dnnl_runtime.errors import InvalidArguments, Unimplemented
 from dnnl_runtime.graph.builtin.requests import Request
 from dnnl_runtime.graph.layouts import Layout, Symbolic, dense, for_primitive, unplaced
 from dnnl_runtime.graph.symbols import fixed, hint, is_symbolic
@@ -64,6 +64,9 @@ def _at_one_size(request: Request, layouts: Mapping[str, Layout], engine: Engine
     known = {name: dense([*map(hint, layout.dims)], layout.dtype) for name, layout in layouts.items()}
     try:
         return _described(request, known, engine, fpmath)
+    except InvalidArguments:  # Such as a reduction over one element, which lowering leaves out once it knows.
+        fixed(dim for layout in layouts.values() for dim in layout.dims)
+        raise
     except Unimplemented:
         return None
 

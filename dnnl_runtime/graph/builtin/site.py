@@ -34,6 +34,8 @@ class Site:
         self.builder, self.fusion, self._values = builder, fusion, values
         self.op, self.name, self.attrs = fusion.head, fusion.head.name, fusion.head.attrs
         self.dims, self.rank, self.dtype = fusion.result.shape, len(fusion.result.shape), fusion.result.layout.dtype
+        self.own_dtype = fusion.head.outputs[0].layout.dtype
+        """That of the head's result, where `dtype` is what the chain ends in."""
 
     @property
     def inputs(self) -> list[Value]:

@@ -34,10 +34,10 @@ def _unary(site: Site) -> Value:
     (src,) = site.inputs
     if src.dtype.is_float:
         return _elementwise(site)
-    if not site.dtype.is_float and (exact := _on_integers(site, src)):
+    if not site.own_dtype.is_float and (exact := _on_integers(site, src)):
         return exact
     real = site.cast(
-        src, DataType.f64 if src.dtype.bits > 8 and site.dtype not in ("f32", "f16", "bf16") else DataType.f32
+        src, DataType.f64 if src.dtype.bits > 8 and site.own_dtype not in ("f32", "f16", "bf16") else DataType.f32
     )
     return site.through(real, [*site.links(site.op, site.op.inputs[0]), *site.chain()])
 
@@ -75,7 +75,7 @@ def _on_integers(site: Site, src: Value) -> Value | None:
 
 
 def _squared_difference(site: Site) -> Value:
-    if site.dtype.is_float:
+    if site.own_dtype.is_float or any(value.dtype.is_float for value in site.inputs):
         return _elementwise(site)
     a, b = (value.at_rank(site.rank) for value in site.inputs)
     (gap,) = site.call(api.binary, {"src0": a, "src1": b}, {"dst": unplaced(site.dims, DataType.s64)}, algorithm="sub")
