@@ -141,7 +141,7 @@ def _as_integer(shifted: Vector) -> Vector:
 
 
 def _has_scalef(x: Vector) -> bool:
-    return "avx512f" in x.fn.isa.features and not x.lanes % 16
+    return "avx512f" in x.fn.isa.features and x.fn.isa.lanes == 16 and x.lanes >= 16
 
 
 def _scaled(x: Vector, exponent: Vector, vanishes: Vector) -> Vector:
