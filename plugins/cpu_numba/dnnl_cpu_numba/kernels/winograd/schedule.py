@@ -17,10 +17,12 @@ _MOST_HEIGHT = 16
 _MOST_SHARED_BYTES = 1 << 26
 _BLOCKS = (8, 16, 24, 32, 48, 64, 96, 128, 192)
 
-# In the time of one vector product.
-_TRANSFORM_COSTS = {"inputs": 6.0, "weights": 4.5, "sums": 5.0}  # Of a vector at a point.
-_SUM_COST = 3.0  # Of adding a vector to the sums in memory.
-_FAR_LINE_COST = 2.5  # Of a vector that the core's own cache does not hold.
+# Fitted to timings on Zen 4, for one vector and in the time of one vector product.
+_INPUT_COST, _WEIGHT_COST, _OUTPUT_COST = 8.0, 4.2, 10.0  # Of a transform, at one point.
+_SUM_COST = 2.6  # Of adding to the sums in memory.
+_LOAD_COST = 0.1
+# And more, for each time that the buffers exceed the core's own cache.
+_FAR_SCATTER_COST, _FAR_FILL_COST, _FAR_READ_COST, _FARTHEST = 6.0, 2.5, 0.3, 11
 _LEAST_CHAINS = 8  # Fewer sums than this wait for each other.
 
 
@@ -77,25 +79,28 @@ def candidates(images: Images, machine: Machine) -> Iterator[Plan]:
 
 def cycles(plan: Plan, machine: Machine) -> float:
     """Of the busiest thread."""
-    points, chunks = plan.points, plan.slabs * plan.depth // plan.lanes
-    inputs, weights = plan.block * chunks * points, chunks * plan.width * points  # In vectors; weights of a panel.
-    sums, registers = plan.block * plan.vectors * points, plan.height * plan.vectors
-    pace = max(1, _LEAST_CHAINS / registers) + 0.4 * (plan.height + plan.vectors) / registers
-    panel = weights * plan.block * pace + sums * (plan.slabs * _SUM_COST + _TRANSFORM_COSTS["sums"])
 
-    # What does not fit the cache beside the rest comes from further away each time.
-    cache = machine.l2_bytes // 4 * 0.8
-    own = plan.sums_size + (0 if plan.shares_weights else plan.weights_size)
-    rest = own + plan.inputs_size + plan.all_weights * plan.shares_weights
-    far = [min(max(2 * (size / cache - 1), 0), 1) * _FAR_LINE_COST for size in (own, rest)]
-    panel += far[0] * 2 * (sums * plan.slabs + weights * (not plan.shares_weights))
-    panel += far[1] * (inputs + weights * plan.shares_weights)
+    def excess(floats: int) -> float:
+        return min(max(4 * floats / machine.l2_bytes - 1, 0), _FARTHEST)
 
-    making_inputs, making_weights = inputs * _TRANSFORM_COSTS["inputs"], weights * _TRANSFORM_COSTS["weights"]
-    task = plan.panels_each * (panel + making_weights * (not plan.shares_weights))
-    task += (making_inputs + far[1] * inputs) * (not plan.shares_inputs)
-    shared = (making_inputs + 2 * inputs * _FAR_LINE_COST) * plan.blocks * plan.shares_inputs
-    shared += (making_weights + 2 * weights * _FAR_LINE_COST) * plan.panels * plan.shares_weights
-    fill = ceil_div(plan.tiles, plan.height) / (plan.blocks * plan.bands)
-    rounds = max(ceil_div(plan.tasks, machine.threads) - 1, 0) * fill + (1.1 if plan.workers > 1 else 1)
-    return shared / machine.threads + task * rounds
+    # Vectors of an average block, and of one panel.
+    tiles, chunks = ceil_div(plan.tiles, plan.height) * plan.height / plan.blocks, plan.slabs * plan.depth // plan.lanes
+    inputs, weights, sums = (n * plan.points for n in (tiles * chunks, chunks * plan.width, tiles * plan.vectors))
+    registers, innermost = plan.height * plan.vectors, plan.sums_size + plan.weights_size
+    scatter = _FAR_SCATTER_COST * excess(innermost)
+    far = excess(innermost + plan.inputs_size + plan.all_weights * plan.shares_weights)
+
+    pace = max(1, _LEAST_CHAINS / registers) + _LOAD_COST * (plan.height + plan.vectors) / registers
+    panel = weights * tiles * pace + sums * (plan.slabs * (_SUM_COST + scatter) + _OUTPUT_COST)
+    panel += (inputs + weights * plan.shares_weights) * _FAR_READ_COST * far
+    shared = own = 0.0
+    if plan.shares_weights:
+        shared += plan.panels * weights * (_WEIGHT_COST + _FAR_FILL_COST * excess(plan.all_weights))
+    else:
+        panel += weights * (_WEIGHT_COST + scatter)
+    if plan.shares_inputs:
+        shared += plan.blocks * inputs * (_INPUT_COST + _FAR_SCATTER_COST * excess(plan.all_inputs))
+    else:
+        own = inputs * (_INPUT_COST + _FAR_FILL_COST / 2 * far)
+    rounds = ceil_div(plan.tasks, machine.threads) + 0.1 * (plan.workers > 1)  # Threads never run alike.
+    return shared / machine.threads + (own + plan.panels_each * panel) * rounds
