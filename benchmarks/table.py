@@ -130,10 +130,11 @@ def main() -> None:
     parser.add_argument("--plot", type=Path, help="an SVG file to write")
     options = parser.parse_args()
     chosen = [row for row in ROWS if not options.words or any(word in row.title for word in options.words)]
+    before = peaks.flops(), peaks.bandwidth()
     for row in {row.path: row for row in chosen}.values():
         measure(row)
 
-    best = {"FMA": peaks.flops(), "copy": peaks.bandwidth()}
+    best = {"FMA": max(before[0], peaks.flops()), "copy": max(before[1], peaks.bandwidth())}
     results = {row: [r for r in records.load(row.path) if row.only in r.name] for row in ROWS if row.path.exists()}
     print(f"Peaks: {best['FMA'] / 1e9:.0f} GFLOP/s, and a copy of {best['copy'] / 1e9:.1f} GB/s.\n")
     print("| Work | Peer | Target | Ratio | Worst | Share of peak |\n|---|---|---|---|---|---|")

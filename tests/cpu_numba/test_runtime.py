@@ -100,3 +100,8 @@ def test_other_libraries_keep_their_openmp_thread_count():
         print(openmp.omp_get_max_threads())
     """
     assert run(script) == "37\n"
+
+
+@pytest.mark.skipif(not ctypes.util.find_library("gomp"), reason="needs GNU OpenMP")
+def test_a_library_that_comes_later_finds_no_nested_parallelism():
+    assert run("multiply(); import ctypes; print(ctypes.CDLL('libgomp.so.1').omp_get_max_active_levels())") == "1\n"

@@ -7,7 +7,6 @@ second in every process, and compiling it several.
 from __future__ import annotations
 
 import ctypes
-import os
 
 import numba
 from llvmlite import binding
@@ -39,15 +38,16 @@ class Driver:
 
 
 def _start_layer() -> None:
-    """It then publishes its functions. It also overwrites OpenMP's thread count, which PyTorch, say, goes by."""
+    """It then publishes its functions. It also changes OpenMP's settings, which PyTorch, say, goes by."""
     try:
-        openmp = ctypes.CDLL("libgomp.so.1", os.RTLD_NOLOAD)
+        openmp = ctypes.CDLL("libgomp.so.1")
     except OSError:
         numba.get_num_threads()
         return
-    count = openmp.omp_get_max_threads()
+    count, levels = openmp.omp_get_max_threads(), openmp.omp_get_max_active_levels()
     numba.get_num_threads()
     openmp.omp_set_num_threads(count)
+    openmp.omp_set_max_active_levels(levels)  # With nesting, PyTorch's attention takes five times as long.
 
 
 def _emit_launch(isa: Isa) -> Builder:
