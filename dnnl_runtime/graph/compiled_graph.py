@@ -82,7 +82,7 @@ class CompiledGraph:
                 _announce_fallbacks(executable.stages, settings.engine)
             return executable
 
-        self.engine, self._ports = settings.engine, ports
+        self.engine, self._ports, self._settings = settings.engine, ports, settings
         self._variants = Variants({name: port.pattern for name, port in ports.items()}, compile_for)
         self._idle: list[Workspace] = []
 
@@ -145,7 +145,7 @@ class CompiledGraph:
         try:
             workspace = self._idle.pop()
         except IndexError:
-            workspace = Workspace(self.engine)
+            workspace = Workspace(self.engine, self._settings.most_staged_bytes)
         key = tuple((array.shape, array.dtype) for array in arrays.values())
         call = workspace.call_for(key, lambda: self._variants.serving(self._dims_of(arrays)))
         results = call(arrays)

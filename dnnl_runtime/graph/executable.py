@@ -33,6 +33,8 @@ class Settings(NamedTuple):
     fallback: bool = True
     policy: str = "fusion"
     blocked_layouts: bool = True
+    most_staged_bytes: int = 1 << 20
+    """Of all inputs and outputs on the CPU. Copying as much takes less time than binding the caller's arrays."""
 
 
 class Outline(NamedTuple):

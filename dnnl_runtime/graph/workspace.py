@@ -19,12 +19,11 @@ Arrays: TypeAlias = dict[str, NDArray[Any]]
 Call: TypeAlias = Callable[[Mapping[str, NDArray[Any]]], Arrays]
 
 MOST_BOUND_SIZES = 16
-_MOST_STAGED_BYTES = 1 << 16  # Copying as much takes less time than binding the caller's arrays.
 
 
 class Workspace:
-    def __init__(self, engine: Engine) -> None:
-        self._engine, self._stream = engine, Stream(engine)
+    def __init__(self, engine: Engine, most_staged_bytes: int) -> None:
+        self._engine, self._stream, self._most_staged_bytes = engine, Stream(engine), most_staged_bytes
         self._room = Memory(MemoryDesc((0,), "u8"), engine)
         self._calls: OrderedDict[Hashable, Call] = OrderedDict()
 
@@ -48,18 +47,23 @@ class Workspace:
         outputs = {name: tensor.id for name, tensor in executable.outputs.items()}
         descs = sized.ports.values()
         is_shared = self._engine.is_host and all(desc.dtype.bits >= 8 for desc in descs)
-        is_large = sum(desc.nbytes for desc in descs) > _MOST_STAGED_BYTES
+        is_large = sum(desc.nbytes for desc in descs) > self._most_staged_bytes
         return (self._in_place if is_shared and is_large else self._staged)(sized, inputs, outputs)
 
     def _staged(self, sized: SizedExecutable, inputs: Mapping[str, int], outputs: Mapping[str, int]) -> Call:
         ports = {id: Memory(desc, self._engine) for id, desc in sized.ports.items()}
         launches, stream = sized.binder(self._room)(ports), self._stream
 
+        views = {id: port.numpy() for id, port in ports.items() if self._engine.is_host and port.desc.dtype.bits >= 8}
+
         def call(arrays: Mapping[str, NDArray[Any]]) -> Arrays:
             for name, id in inputs.items():
-                ports[id].write(arrays[name])
+                if id in views:
+                    views[id][...] = arrays[name]
+                else:
+                    ports[id].write(arrays[name])
             stream.submit(launches).wait()
-            return {name: _new_array(ports[id]) for name, id in outputs.items()}
+            return {name: views[id].copy() if id in views else _new_array(ports[id]) for name, id in outputs.items()}
 
         return call
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import mmap
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -17,6 +18,7 @@ from dnnl_runtime.layout import DataType
 from dnnl_runtime.onnx import functions, signatures
 from dnnl_runtime.onnx.definition import Array, Body, Definition, Input, Node
 from dnnl_runtime.onnx.ops import CONVERTERS
+from dnnl_runtime.onnx.skimming import skimmed
 from dnnl_runtime.onnx.tensors import dtype_of, read_tensor
 
 Source: TypeAlias = str | os.PathLike[str] | ModelProto
@@ -43,7 +45,9 @@ def _parse(path: Path) -> ModelProto:
         check(path.is_file(), "it is not a file" if path.exists() else "there is no such file")
         check(path.stat().st_size < _MOST_FILE_BYTES, "an ONNX file holds under 2 GiB, with the rest as external data")
         model = ModelProto()
-        model.ParseFromString(path.read_bytes())
+        if path.stat().st_size:  # An empty file cannot be mapped.
+            with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+                model.ParseFromString(skimmed(data))
         return model
     except OSError as error:
         raise InvalidArguments(f"cannot read it: {error.strerror or error}") from None

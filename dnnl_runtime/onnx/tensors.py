@@ -12,6 +12,7 @@ from onnx import TensorProto, numpy_helper
 from dnnl_runtime.errors import InvalidArguments, Unimplemented, check
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.onnx.definition import Array
+from dnnl_runtime.onnx.skimming import OWN_FILE
 
 DTYPES = {
     "double": DataType.f64,
@@ -46,7 +47,10 @@ def read_tensor(tensor: TensorProto, model_path: Path | None) -> Array:
     check(all(dim >= 0 for dim in dims), f"{what} has dims {dims}, which must not be negative")
     if tensor.data_location == TensorProto.EXTERNAL:
         raw = _read_external(what, tensor, dtype.nbytes(math.prod(dims)), model_path)
-        tensor = TensorProto(data_type=tensor.data_type, dims=dims, raw_data=raw)
+        if dtype.bits >= 8 and dtype != "boolean":
+            raw.flags.writeable = False
+            return raw.view(dtype.numpy).reshape(dims)
+        tensor = TensorProto(data_type=tensor.data_type, dims=dims, raw_data=raw.tobytes())
     try:
         array = numpy_helper.to_array(tensor)
     except (ValueError, TypeError, OverflowError) as error:
@@ -56,7 +60,7 @@ def read_tensor(tensor: TensorProto, model_path: Path | None) -> Array:
     return array
 
 
-def _read_external(what: str, tensor: TensorProto, nbytes: int, model_path: Path | None) -> bytes:
+def _read_external(what: str, tensor: TensorProto, nbytes: int, model_path: Path | None) -> Array:
     fields = {entry.key: entry.value for entry in tensor.external_data}
     location = fields.get("location", "")
     what = f"{what} is stored in {location!r}"
@@ -65,14 +69,12 @@ def _read_external(what: str, tensor: TensorProto, nbytes: int, model_path: Path
     offset, length = fields.get("offset", "0"), fields.get("length", str(nbytes))
     check(offset.isdecimal() and len(offset) < 20, f"{what} at the offset {offset!r}, expected a number of bytes")
     check(length == str(nbytes), f"{what} with the length {length}, but its dims take {nbytes} bytes")
-    path = _file_beside(what, model_path, location)
+    path = model_path if location == OWN_FILE else _file_beside(what, model_path, location)
     try:
         check(path.is_file(), f"{what}, but there is no such file beside the model")
         size = path.stat().st_size
         check(int(offset) + nbytes <= size, f"{what} up to byte {int(offset) + nbytes}, but that file has {size}")
-        with path.open("rb") as file:
-            file.seek(int(offset))
-            return file.read(nbytes)
+        return np.fromfile(path, np.uint8, nbytes, offset=int(offset))
     except OSError as error:
         raise InvalidArguments(f"{what}, which cannot be read: {error.strerror or error}") from None
 

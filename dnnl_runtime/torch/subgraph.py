@@ -27,6 +27,8 @@ from dnnl_runtime.torch.report import Fallback, note_fallbacks, note_run
 from dnnl_runtime.torch.tensors import adopt, borrow
 from dnnl_runtime.torch.translation import Region, Translation, size_port_dims
 
+_MOST_COPIED = 1 << 16
+
 
 class Subgraph:
     def __init__(self, options: Options, region: Region) -> None:
@@ -36,7 +38,12 @@ class Subgraph:
         self._packings = Packings(
             [at for at, node in enumerate(region.inputs) if node in region.parameters],
             [at for at, node in enumerate(region.inputs) if is_float_arithmetic(node)],
-            partial(_compile, self._translation, region, Settings(options.engine, options.fallback)),
+            partial(
+                _compile,
+                self._translation,
+                region,
+                Settings(options.engine, options.fallback, most_staged_bytes=_MOST_COPIED),
+            ),
         )
         self._refusals: dict[tuple[int, ...], str] = {}
         """By sizes, so that a compilation fails only once."""

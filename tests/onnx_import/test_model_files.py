@@ -157,3 +157,16 @@ def test_a_model_keeps_nothing_of_the_proto():
 def test_wrong_options(option):
     with pytest.raises(dnnl.Error, match=next(iter(option.values()))):
         dnnl.onnx.compile(parse(SUM, w=W), **option)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int8, np.bool_])
+def test_large_tensors_come_straight_from_the_file(tmp_path, dtype):
+    values = (np.arange(70_000) % 101).astype(dtype)
+    tensors = [onnx.numpy_helper.from_array(each, name) for name, each in (("a", values), ("b", values[::-1]))]
+    result = onnx.helper.make_tensor_value_info("y", tensors[0].data_type, None)
+    graph = onnx.helper.make_graph([onnx.helper.make_node("Concat", "ab", "y", axis=0)], "g", [], [result], tensors)
+    (path := tmp_path / "model.onnx").write_bytes(whole := onnx.helper.make_model(graph).SerializeToString())
+    assert np.array_equal(dnnl_runtime.onnx.compile(path)()["y"], np.concatenate([values, values[::-1]]))
+    path.write_bytes(whole[: len(whole) // 2])
+    with pytest.raises(dnnl.InvalidArguments, match="cut short"):
+        dnnl_runtime.onnx.compile(path)

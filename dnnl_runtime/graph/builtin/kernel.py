@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 
 from dnnl_runtime.api import Memory
-from dnnl_runtime.device import Argument, Launch
+from dnnl_runtime.device import Argument, Launch, batch
 from dnnl_runtime.graph.backend import PartitionKernel, Step
 from dnnl_runtime.graph.builtin.instructions import Instruction, PrimitiveCall
 from dnnl_runtime.graph.builtin.program import Program, Tenant
@@ -65,8 +66,11 @@ class ProgramKernel(PartitionKernel):
                 own = in_room(each, each.pd.scratchpad_desc, rooms[each.pd.engine])
             return each.bind(locate, own, program.engine)
 
-        inner = [None if _touches_ports(each) else bound(each, {}) for each in program.always]
-        return lambda ports: [launch or bound(each, ports) for launch, each in zip(inner, program.always, strict=True)]
+        parts: list[Launch | Instruction] = []
+        for is_open, run in itertools.groupby(program.always, _touches_ports):
+            instructions = list(run)
+            parts += instructions if is_open else batch(bound(each, {}) for each in instructions)
+        return lambda ports: [bound(part, ports) if isinstance(part, Instruction) else part for part in parts]
 
 
 def _touches_ports(instruction: Instruction) -> bool:

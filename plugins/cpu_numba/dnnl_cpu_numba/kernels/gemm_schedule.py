@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from functools import lru_cache
 
 from dnnl_cpu_numba.ir import amx
 from dnnl_cpu_numba.isa import Isa, Machine
@@ -31,7 +30,6 @@ def panel_width(isa: Isa, n: int, multiplier: Multiplier | None = None) -> int:
     return even_block(ceil_div(n, isa.lanes), 2 if isinstance(multiplier, Amx) else isa.tile_vectors) * isa.lanes
 
 
-@lru_cache(maxsize=256)  # Networks repeat their layers.
 def choose_schedule(product: Product, machine: Machine) -> Schedule:
     return min(_candidates(product, machine), key=lambda schedule: _cycles(product, schedule, machine))
 

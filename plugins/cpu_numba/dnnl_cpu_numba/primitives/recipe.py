@@ -6,6 +6,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Protocol, TypeVar
 
 from dnnl_cpu_numba.isa import Isa, Machine, current_machine
@@ -113,7 +114,7 @@ class CpuImplementation(Implementation[P]):
     )
 
     def plan(self, problem: P, device: Device) -> Plan[P]:
-        return self.plan_for(problem, current_machine())
+        return _planned(self, problem, current_machine())
 
     def plan_for(self, problem: P, machine: Machine) -> CpuPlan[P]:
         self.check(problem)
@@ -134,6 +135,11 @@ class CpuImplementation(Implementation[P]):
 
     @abstractmethod
     def prepare(self, problem: P, recipe: Recipe) -> None: ...
+
+
+@lru_cache(maxsize=256)  # Networks repeat their layers.
+def _planned(implementation: CpuImplementation[P], problem: P, machine: Machine) -> CpuPlan[P]:
+    return implementation.plan_for(problem, machine)
 
 
 def is_plain(tensor: Tensor) -> bool:

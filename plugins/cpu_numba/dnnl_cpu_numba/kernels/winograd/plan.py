@@ -26,6 +26,11 @@ class Images(NamedTuple):
     axes: tuple[WindowAxis, ...]
     """The taps of the first of the three count as further input channels."""
 
+    def grid(self, transforms: tuple[Transform, Transform]) -> tuple[int, ...]:
+        """The tiles along the batch and each axis."""
+        counts = (ceil_div(axis.output, each.size) for axis, each in zip(self.axes[1:], transforms, strict=True))
+        return (self.mb, self.axes[0].output, *counts)
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -52,10 +57,7 @@ class Plan:
 
     @cached_property
     def grid(self) -> tuple[int, ...]:
-        """The tiles along the batch and each axis."""
-        planes, *axes = self.images.axes
-        counts = (ceil_div(axis.output, each.size) for axis, each in zip(axes, self.transforms, strict=True))
-        return (self.images.mb, planes.output, *counts)
+        return self.images.grid(self.transforms)
 
     @property
     def tiles(self) -> int:

@@ -14,8 +14,9 @@ from dnnl_cpu_numba.kernels.winograd.plan import Images, Plan
 from dnnl_cpu_numba.kernels.winograd.transforms import POINTS, Transform
 
 _MOST_HEIGHT = 16
+_MOST_WASTE = 1.5
 _MOST_SHARED_BYTES = 1 << 26
-_BLOCKS = (8, 16, 24, 32, 48, 64, 96, 128, 192)
+_BLOCKS = (8, 16, 24, 48, 80, 128)
 
 # Fitted to timings on Zen 4, for one vector and in the time of one vector product.
 _INPUT_COST, _WEIGHT_COST, _OUTPUT_COST = 8.0, 4.2, 10.0  # Of a transform, at one point.
@@ -61,9 +62,11 @@ def candidates(images: Images, machine: Machine) -> Iterator[Plan]:
     depths = {max(depth for depth in divisors if depth <= most) for most in (16, 32, 64, 128)}
     pixels = images.mb * math.prod(axis.output for axis in images.axes)
     is_large = 4 * pixels * (images.ic + images.oc) > machine.l2_bytes * machine.threads
-    for transforms, vectors in itertools.product(transforms_for(images), range(1, min(isa.tile_vectors, columns) + 1)):
+    products = {each: _tiles(images, each) * each[0].span * each[1].span for each in transforms_for(images)}
+    promising = [each for each, count in products.items() if count < _MOST_WASTE * min(products.values())]
+    for transforms, vectors in itertools.product(promising, range(1, min(isa.tile_vectors, columns) + 1)):
         tallest = min((isa.registers - vectors - 1) // vectors, _MOST_HEIGHT)
-        tiles = Plan(images, isa.lanes, transforms, 1, 1, 1, 1, 1, False, False, 1).tiles
+        tiles = _tiles(images, transforms)
         height, panels = even_block(tiles, tallest), ceil_div(columns, vectors)
         band_counts = {even_block(ceil_div(tiles, height), max(block // height, 1)) for block in _BLOCKS}
         for depth, bands in itertools.product(sorted(depths), sorted(band_counts)):
@@ -75,6 +78,10 @@ def candidates(images: Images, machine: Machine) -> Iterator[Plan]:
                     <= _MOST_SHARED_BYTES
                 ):
                     yield plan
+
+
+def _tiles(images: Images, transforms: tuple[Transform, Transform]) -> int:
+    return math.prod(images.grid(transforms))
 
 
 def cycles(plan: Plan, machine: Machine) -> float:
