@@ -10,7 +10,7 @@ from dnnl_cpu_numba.runtime.program import Tensor
 from dnnl_runtime import MemoryDesc
 from dnnl_runtime.plugin import Block, Convolution, Rank, Tag, require
 
-_WORTH_IT = 1.05  # The direct sum rounds less, and keeps NaN in its place.
+_WORTH_IT = 1.2  # The direct sum rounds less, keeps NaN in its place, and suffers less from a shared cache.
 _MOST_CHANNELS = 1 << 14  # A job keeps as many zeros on its stack.
 
 
