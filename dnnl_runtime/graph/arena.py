@@ -21,9 +21,11 @@ class Placement(NamedTuple, Generic[Key]):
     nbytes: int
 
     def place(self, key: Key, desc: MemoryDesc, buffer: Memory) -> Memory:
-        """The tensor within a u8 `buffer` of at least this size."""
-        start = (buffer.desc.offset0 + self.offsets[key]) * 8 // desc.dtype.bits
-        return Memory.from_storage(desc.at_offset(start), buffer.engine, buffer.storage)
+        return Memory.from_storage(self.located(key, desc.at_offset(0), buffer), buffer.engine, buffer.storage)
+
+    def located(self, key: Key, desc: MemoryDesc, buffer: Memory) -> MemoryDesc:
+        """The tensor, or a view of it, within a u8 `buffer` of at least this size."""
+        return desc.at_offset((buffer.desc.offset0 + self.offsets[key]) * 8 // desc.dtype.bits + desc.offset0)
 
 
 class Arena(Generic[Key]):

@@ -53,10 +53,6 @@ class Scope:
         pairs = zip(self.sizes.values, self._leaders, strict=True)
         return [value if leader is None else _polynomial(self, {(leader,): 1}) for value, leader in pairs]
 
-    @property
-    def is_static(self) -> bool:
-        return all(leader is None for leader in self._leaders)
-
     def admits(self, sizes: Sizes) -> bool:
         values, own = sizes.values, self.sizes.values
         for number, leader in enumerate(self._leaders):

@@ -27,10 +27,10 @@ from dnnl_runtime.onnx.emitting import emit
 from dnnl_runtime.onnx.reading import Source, read
 from dnnl_runtime.onnx.tracing import trace
 from dnnl_runtime.onnx.values import INPUT, MOST_HOST_ELEMENTS, NeedsInput, Value
+from dnnl_runtime.problems.convolution import CONVOLUTION_ALGORITHMS
 
 MOST_SPECIALIZATIONS = 16
 _UNLESS = "false if "
-_ALGORITHMS = ("auto", "direct", "winograd")
 
 
 def compile(
@@ -77,7 +77,7 @@ class CompiledModel:
             raise Unimplemented(f"the model uses what is not supported: {', '.join(definition.lacking)}")
         choose("policy", settings.policy, POLICIES)
         self.engine, self._settings = settings.engine, settings
-        self._algorithm = choose("algorithm", algorithm, _ALGORITHMS)
+        self._algorithm = choose("algorithm", algorithm, CONVOLUTION_ALGORITHMS)
         self._definition: Definition | None = definition
         self._inputs, self._output_names = definition.inputs, tuple(definition.body.outputs)
         self._context, self._lock = contextvars.copy_context(), threading.Lock()

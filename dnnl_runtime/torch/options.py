@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from dnnl_runtime.api import Engine
 from dnnl_runtime.errors import check, choose, suggest
+from dnnl_runtime.problems.convolution import CONVOLUTION_ALGORITHMS
 
 
 class Options(NamedTuple):
@@ -21,5 +22,5 @@ class Options(NamedTuple):
             check(name in known, f"unknown option {name!r}; there are {', '.join(known)}{suggest(str(name), known)}")
         engine, fallback = given.get("engine", "cpu"), given.get("fallback", True)
         check(isinstance(fallback, bool), f"fallback is {fallback!r}, expected True or False")
-        algorithm = choose("algorithm", given.get("algorithm", "auto"), ("auto", "direct", "winograd"))
+        algorithm = choose("algorithm", given.get("algorithm", "auto"), CONVOLUTION_ALGORITHMS)
         return Options(Engine.of(engine), algorithm, fallback)

@@ -50,8 +50,7 @@ class ProgramKernel(PartitionKernel):
         }
 
         def in_room(tenant: Tenant, desc: MemoryDesc, room: Memory) -> Argument:
-            start = (room.desc.offset0 + placements[room.engine].offsets[tenant]) * 8 // desc.dtype.bits
-            return Argument(room.storage, desc.at_offset(start + desc.offset0))
+            return Argument(room.storage, placements[room.engine].located(tenant, desc, room))
 
         def bound(each: Instruction, ports: Mapping[int, Memory]) -> Launch:
             def locate(value: Value) -> Argument:

@@ -25,6 +25,7 @@ from dnnl_runtime.graph.schemas.base import (
 )
 from dnnl_runtime.graph.schemas.elementwise import check_broadcasts, check_per_channel
 from dnnl_runtime.graph.schemas.products import product_type
+from dnnl_runtime.problems.convolution import CONVOLUTION_ALGORITHMS
 from dnnl_runtime.problems.window import WindowAxis, window_axes
 
 
@@ -215,7 +216,7 @@ _PRODUCT, _GRADIENTS = ("src", "weights", "bias"), ("src", "diff_dst")
 SCHEMAS = {
     "Convolution": Schema(
         _PRODUCT,
-        {**_CONVOLUTION, "algorithm": one_of("auto", "direct", "winograd")},
+        {**_CONVOLUTION, "algorithm": one_of(*CONVOLUTION_ALGORITHMS)},
         _convolution_shape,
         product_type,
         optional_inputs=1,

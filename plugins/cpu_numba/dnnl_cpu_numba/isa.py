@@ -34,6 +34,10 @@ class Isa(NamedTuple):
     def __str__(self) -> str:
         return self.name
 
+    def tile_rows(self, vectors: int, spare: int = 1) -> int:
+        """The most rows of sums that the registers hold beside a row of weights, with so many to spare."""
+        return (self.registers - vectors - spare) // vectors
+
     def extended(self, name: str, *features: str, **abilities: Any) -> Isa:
         return self._replace(name=name, features=(*self.features, *features), **abilities)
 

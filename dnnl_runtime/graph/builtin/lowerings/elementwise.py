@@ -11,6 +11,7 @@ from dnnl_runtime.graph.builtin.requests import BinaryLink, CastLink
 from dnnl_runtime.graph.builtin.site import Lowering, Site
 from dnnl_runtime.graph.builtin.values import Value
 from dnnl_runtime.graph.layouts import dense, retyped, unplaced
+from dnnl_runtime.graph.schemas import SCHEMAS
 from dnnl_runtime.graph.schemas.base import channel_axis
 from dnnl_runtime.graph.schemas.elementwise import slope_dims
 from dnnl_runtime.graph.symbols import fixed, same
@@ -133,26 +134,11 @@ def _dropout(site: Site) -> list[Value]:
     )
 
 
-_GRADIENTS = (
-    "Abs",
-    "Clamp",
-    "Elu",
-    "GELU",
-    "HardSigmoid",
-    "HardSwish",
-    "Mish",
-    "ReLU",
-    "Sigmoid",
-    "SoftPlus",
-    "Sqrt",
-    "Tanh",
-)
-
 LOWERINGS: dict[str, Lowering] = {
     **dict.fromkeys(UNARY, _unary),
     **dict.fromkeys([*BINARY, *QUANTIZE, "Select"], _elementwise),
     **dict.fromkeys(DEQUANTIZE, _dequantize),
-    **{f"{kind}Backward": _gradient for kind in _GRADIENTS},
+    **{f"{kind}Backward": _gradient for kind in UNARY if f"{kind}Backward" in SCHEMAS},
     "BiasAddBackward": _bias_gradient,
     "Dropout": _dropout,
     "PReLU": _prelu,

@@ -26,10 +26,9 @@ class Gemm:
     schedule: Schedule
 
     def __str__(self) -> str:
-        height, width, rows, columns, depth, _ = self.schedule
+        rows, columns = self.schedule.rows, self.schedule.columns
         jobs = f"{rows.boxes * columns.boxes} jobs of {math.prod(rows.blocks)}x{columns.blocks[0]}"
-        blocks = f", {depth.boxes} blocks deep" if depth.boxes > 1 else ""
-        return f"{self.product.multiplier.name} {height}x{width} tiles in {jobs}{blocks}".lstrip()
+        return self.schedule.describe(self.product.multiplier, jobs)
 
     def emit(self, program: Program) -> None:
         product, schedule = self.product, self.schedule

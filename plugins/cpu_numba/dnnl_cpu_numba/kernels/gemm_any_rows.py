@@ -26,10 +26,9 @@ class AnyRowsGemm:
     threads: int
 
     def __str__(self) -> str:
-        height, width, rows, columns, depth, _ = self.schedule
+        rows, columns = self.schedule.rows, self.schedule.columns
         jobs = f"jobs of up to {rows.blocks[0]}x{columns.blocks[0]}"
-        blocks = f", {depth.boxes} blocks deep" if depth.boxes > 1 else ""
-        return f"{self.product.multiplier.name} {height}x{width} tiles in {jobs}{blocks}".lstrip()
+        return self.schedule.describe(self.product.multiplier, jobs)
 
     def emit(self, program: Program) -> None:
         height, _, rows, columns, _, _ = self.schedule

@@ -89,6 +89,10 @@ class Schedule(NamedTuple):
     rows_first: bool
     """Whether neighbouring jobs share their rows, rather than their columns."""
 
+    def describe(self, multiplier: Multiplier, jobs: str) -> str:
+        blocks = f", {self.depth.boxes} blocks deep" if self.depth.boxes > 1 else ""
+        return f"{multiplier.name} {self.height}x{self.width} tiles in {jobs}{blocks}".lstrip()
+
     def heights(self, axes: tuple[WindowAxis, ...]) -> list[int]:
         """Those that occur, tallest first."""
         counts = {1}

@@ -48,7 +48,7 @@ def _candidates(product: Product, machine: Machine) -> Iterator[Schedule]:
     isa, n, multiplier = machine.isa, product.n, product.multiplier
     width = panel_width(isa, n, multiplier)
     vectors = width // isa.lanes
-    fitting = (isa.registers - vectors - multiplier.spare_registers) // vectors
+    fitting = isa.tile_rows(vectors, multiplier.spare_registers)
     height = 2 * amx.SIDE if isinstance(multiplier, Amx) else min(fitting, _MOST_HEIGHT)
     room = machine.l2_bytes // 2 // 4  # Words of weights; the other half of the cache is for src and dst.
     depth = Tiling.of([*(axis.kernel for axis in product.axes), product.steps], min(room // width, _MOST_DEPTH), (16,))

@@ -40,7 +40,7 @@ class Blocking(NamedTuple):
     def of(axes: tuple[WindowAxis, ...], ic: int, oc: int, isa: Isa) -> Blocking:
         vectors = even_block(ceil_div(oc, isa.lanes), isa.tile_vectors)
         width, taps = vectors * isa.lanes, math.prod(axis.kernel for axis in axes)
-        height = even_block(ic, min((isa.registers - vectors - 1) // vectors, 8))
+        height = even_block(ic, min(isa.tile_rows(vectors), 8))
         columns = even_block(oc, min(_MOST_COLUMNS, math.isqrt(_MOST_SUMS // taps) * 2), width)
         channels = Tiling((ic, oc), (even_block(ic, _MOST_SUMS // (taps * columns), height), columns))
         outputs = math.prod(axis.output for axis in axes)

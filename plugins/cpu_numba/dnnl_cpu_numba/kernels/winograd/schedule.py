@@ -65,7 +65,7 @@ def candidates(images: Images, machine: Machine) -> Iterator[Plan]:
     products = {each: _tiles(images, each) * each[0].span * each[1].span for each in transforms_for(images)}
     promising = [each for each, count in products.items() if count < _MOST_WASTE * min(products.values())]
     for transforms, vectors in itertools.product(promising, range(1, min(isa.tile_vectors, columns) + 1)):
-        tallest = min((isa.registers - vectors - 1) // vectors, _MOST_HEIGHT)
+        tallest = min(isa.tile_rows(vectors), _MOST_HEIGHT)
         tiles = _tiles(images, transforms)
         height, panels = even_block(tiles, tallest), ceil_div(columns, vectors)
         band_counts = {even_block(ceil_div(tiles, height), max(block // height, 1)) for block in _BLOCKS}
