@@ -23,9 +23,10 @@ hypothesis.settings.load_profile("quick")
 
 def pytest_configure(config):
     os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")  # Or PoCL compiles every kernel twice.
+    folder = tempfile.TemporaryDirectory(prefix="dnnl-cache-")
+    config.add_cleanup(folder.cleanup)
+    os.environ["DNNL_TUNING_FILE"] = os.path.join(folder.name, "tuning.json")
     if not os.environ.get("DNNL_CACHE_DIR"):
-        folder = tempfile.TemporaryDirectory(prefix="dnnl-cache-")
-        config.add_cleanup(folder.cleanup)
         os.environ["DNNL_CACHE_DIR"] = folder.name
 
 

@@ -102,6 +102,11 @@ class Device(ABC):
     """Further engine kinds that find this device, such as "gpu"."""
     name: str
 
+    @property
+    def identity(self) -> str:
+        """Equal for devices on which the same plans are fastest."""
+        return f"{self.kind}: {self.name}"
+
     def capabilities(self) -> Mapping[str, Any]:
         """Facts for `dnnl devices` to show, as JSON values."""
         return {}

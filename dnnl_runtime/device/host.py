@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
+import functools
 import os
 import platform
 from collections.abc import Hashable, Iterator, Mapping
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -44,7 +45,7 @@ class HostStorage(Storage):
     def write(self, offset: int, data: NDArray[np.uint8]) -> None:
         self.data[offset : offset + data.size] = data
 
-    @contextmanager
+    @contextlib.contextmanager
     def map(self) -> Iterator[NDArray[np.uint8]]:
         yield self.data
 
@@ -56,6 +57,10 @@ class HostStorage(Storage):
 class HostDevice(Device):
     kind = "cpu"
     name = f"{platform.machine()} host"
+
+    @property
+    def identity(self) -> str:
+        return f"{self.kind}: {_processor()}, threads={get_num_threads()}"
 
     def capabilities(self) -> Mapping[str, Any]:
         return {"cores": available_cores(), "threads": get_num_threads()}
@@ -80,6 +85,15 @@ class HostDevice(Device):
 
 
 HOST = HostDevice()
+
+
+@functools.cache
+def _processor() -> str:
+    with contextlib.suppress(OSError), open("/proc/cpuinfo") as facts:
+        for line in facts:
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return platform.machine()
 
 
 def _address(data: NDArray[np.uint8]) -> int:

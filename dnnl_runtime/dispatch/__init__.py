@@ -1,5 +1,6 @@
 """From a problem to a kernel: plugins, the ranked implementation list, and caches."""
 
+from dnnl_runtime.dispatch.choices import choose, is_tuned
 from dnnl_runtime.dispatch.discovery import PluginInfo, find_devices, registry
 from dnnl_runtime.dispatch.disk_cache import DiskCache, cache_dir
 from dnnl_runtime.dispatch.hooks import INTERFACE_VERSION, hookimpl
@@ -7,6 +8,7 @@ from dnnl_runtime.dispatch.implementation import Declined, Implementation, Plan,
 from dnnl_runtime.dispatch.kernel_cache import CacheInfo, KernelCache, primitive_cache
 from dnnl_runtime.dispatch.overrides import Overrides, dispatch_state, implementations
 from dnnl_runtime.dispatch.selection import Candidate, Explanation, Selection
+from dnnl_runtime.dispatch.tuning import TunedPlan, tuning
 
 __all__ = [
     "INTERFACE_VERSION",
@@ -22,12 +24,16 @@ __all__ = [
     "PluginInfo",
     "Rank",
     "Selection",
+    "TunedPlan",
     "cache_dir",
+    "choose",
     "dispatch_state",
     "find_devices",
     "hookimpl",
     "implementations",
+    "is_tuned",
     "primitive_cache",
     "registry",
     "require",
+    "tuning",
 ]

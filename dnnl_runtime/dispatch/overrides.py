@@ -12,6 +12,7 @@ from typing import NamedTuple, TypeAlias
 from dnnl_runtime.device import get_num_threads
 from dnnl_runtime.dispatch.discovery import registry
 from dnnl_runtime.dispatch.kernel_cache import primitive_cache
+from dnnl_runtime.dispatch.tuning import tuning
 from dnnl_runtime.errors import InvalidArguments, check, suggest
 
 Patterns: TypeAlias = str | Sequence[str]
@@ -85,7 +86,7 @@ def implementations(
 def dispatch_state() -> Hashable:
     """All that steers the choice of an implementation from outside a call. It is cheap, for the keys of caches."""
     variables = os.environ.get("DNNL_IMPL_ORDER"), os.environ.get("DNNL_IMPL_SKIP")
-    return _context.get(), variables, registry.revision, primitive_cache.revision, get_num_threads()
+    return _context.get(), variables, registry.revision, primitive_cache.revision, tuning.revision, get_num_threads()
 
 
 def _from_environment(variable: str) -> tuple[str, ...] | None:

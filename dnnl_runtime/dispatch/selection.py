@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 from dnnl_runtime.device import Device
+from dnnl_runtime.dispatch.choices import Choices, steered
 from dnnl_runtime.dispatch.discovery import describe_failure, registry
 from dnnl_runtime.dispatch.implementation import Declined, Implementation, Plan
 from dnnl_runtime.dispatch.overrides import Overrides
+from dnnl_runtime.dispatch.tuning import TunedPlan, tuning
 from dnnl_runtime.errors import Error, Unimplemented
 from dnnl_runtime.problems import Problem
 
@@ -33,7 +36,10 @@ class Explanation(str):
 class Selection:
     """The candidates for one problem on one device, asked only as far as needed."""
 
-    def __init__(self, problem: Problem, device: Device, overrides: Overrides) -> None:
+    def __init__(
+        self, problem: Problem, device: Device, overrides: Overrides, tuned: Sequence[TunedPlan] | None = None
+    ) -> None:
+        """`tuned` stands in for what the tuning registry has. Its first goes before the ranks, and after the order."""
         self.problem, self.device, self.overrides = problem, device, overrides
         # Offsets travel with the arguments, so views of one shape share a kernel.
         self._unshifted = problem.map_descs(lambda desc: desc.at_offset(0))
@@ -42,7 +48,10 @@ class Selection:
             for impl in registry.implementations()
             if impl.device_kind == device.kind and isinstance(problem, impl.family)
         )
-        self.implementations = sorted(suitable, key=lambda impl: overrides.position(impl.name))
+        tuned = tuning.plans_for(problem, device) if tuned is None else tuned
+        winner = tuned[0].impl if tuned else None
+        self.implementations = sorted(suitable, key=lambda impl: (overrides.position(impl.name), impl.name != winner))
+        self.choices = {plan.impl: Choices(plan.choices) for plan in tuned}
         self._answers: dict[int, Plan[Any] | Candidate] = {}
 
     def first_accepting(self, start: int = 0) -> tuple[int, Plan[Any]] | None:
@@ -56,7 +65,8 @@ class Selection:
         for position, impl in enumerate(self.implementations):
             answer = self._answer(position)
             if isinstance(answer, Plan):
-                answer = Candidate(impl.name, "chosen" if position == chosen else "accepts", answer.describe())
+                details = answer.describe() + " (tuned)" * (impl.name in self.choices)
+                answer = Candidate(impl.name, "chosen" if position == chosen else "accepts", details.lstrip())
             candidates.append(answer)
         explanation = Explanation("\n".join(map(str, candidates)))
         explanation.candidates = tuple(candidates)
@@ -78,7 +88,7 @@ class Selection:
         if lacking := self.problem.features.difference(impl.features):
             return Candidate(impl.name, "declines", f"does not support {' or '.join(sorted(lacking))}")
         try:
-            plan = impl.plan(self._unshifted, self.device)
+            plan = steered(self.choices.get(impl.name), lambda: impl.plan(self._unshifted, self.device))
         except Declined as refusal:
             return Candidate(impl.name, "declines", str(refusal))
         except Error:

@@ -37,7 +37,7 @@ HOOK = "from dnnl_runtime.plugin import *\n@hookimpl\ndef dnnl_implementations()
 BROKEN = {
     "ModuleNotFoundError: No module named 'not_installed'": "import not_installed",
     "SyntaxError": "def",
-    "needs version 2 of the plugin interface, and this is 1": "DNNL_INTERFACE = 2\n" + HOOK + "raise SystemExit",
+    "needs version 99 of the plugin interface, and this is": "DNNL_INTERFACE = 99\n" + HOOK + "raise SystemExit",
     "DNNL_INTERFACE is '1'": "DNNL_INTERFACE = '1'",
     "may need a newer plugin interface": "from dnnl_runtime.plugin import Tomorrow",
     "'Tomorrow'; it may need a newer": "from dnnl_runtime import plugin\nplugin.Tomorrow",

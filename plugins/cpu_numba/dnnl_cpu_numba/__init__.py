@@ -13,6 +13,8 @@ from dnnl_cpu_numba.primitives.windows import DepthwiseConvolution, VectorPoolin
 from dnnl_cpu_numba.primitives.winograd import WinogradConvolution
 from dnnl_runtime.plugin import Implementation, composed_implementations, hookimpl
 
+DNNL_INTERFACE = 2
+
 
 @hookimpl
 def dnnl_implementations() -> list[Implementation[Any]]:

@@ -89,6 +89,10 @@ class Schedule(NamedTuple):
     rows_first: bool
     """Whether neighbouring jobs share their rows, rather than their columns."""
 
+    def __str__(self) -> str:
+        rows = "x".join(map(str, self.rows.blocks))
+        return f"{rows} rows by {self.columns.blocks[0]} columns, sharing {'rows' if self.rows_first else 'columns'}"
+
     def describe(self, multiplier: Multiplier, jobs: str) -> str:
         blocks = f", {self.depth.boxes} blocks deep" if self.depth.boxes > 1 else ""
         return f"{multiplier.name} {self.height}x{self.width} tiles in {jobs}{blocks}".lstrip()

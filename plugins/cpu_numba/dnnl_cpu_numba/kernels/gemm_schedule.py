@@ -10,6 +10,7 @@ from dnnl_cpu_numba.isa import Isa, Machine
 from dnnl_cpu_numba.kernels.gemm_product import Product, Schedule
 from dnnl_cpu_numba.kernels.multipliers import Amx, Multiplier
 from dnnl_cpu_numba.kernels.tiling import Tiling, ceil_div, even_block
+from dnnl_runtime.plugin import choose
 
 _MOST_HEIGHT = 8  # Each row of a tile takes a general register.
 _MOST_ROWS = 1024  # Of a job, whose row tables and partial sums are on the stack.
@@ -31,12 +32,14 @@ def panel_width(isa: Isa, n: int, multiplier: Multiplier | None = None) -> int:
 
 
 def choose_schedule(product: Product, machine: Machine) -> Schedule:
-    return min(_candidates(product, machine), key=lambda schedule: _cycles(product, schedule, machine))
+    """Neither choice changes the order of a sum."""
+    schedules = _candidates(product, machine, choose("tile rows", _heights(product, machine.isa)))
+    return choose("jobs", sorted(schedules, key=lambda schedule: _cycles(product, schedule, machine)))
 
 
 def schedule_for_any_rows(product: Product, machine: Machine) -> Schedule:
     """Its rows are the most of a job. The depth is cut as for known rows, so both give the same bits."""
-    height, width, _, widest, depth, _ = next(_candidates(product, machine))
+    height, width, _, widest, depth, _ = next(_candidates(product, machine, _heights(product, machine.isa)[0]))
     fair_share = product.n // (JOBS_PER_THREAD * machine.threads) if machine.threads > 1 else product.n
     columns = even_block(product.n, min(widest.blocks[0], fair_share), width)
     rows = _MOST_ROWS if depth.boxes == 1 else min(_MOST_ROWS, _MOST_PARTIALS // columns)
@@ -44,12 +47,17 @@ def schedule_for_any_rows(product: Product, machine: Machine) -> Schedule:
     return Schedule(height, width, Tiling((rows,), (rows,)), Tiling((product.n,), (columns,)), depth, rows_first=False)
 
 
-def _candidates(product: Product, machine: Machine) -> Iterator[Schedule]:
-    isa, n, multiplier = machine.isa, product.n, product.multiplier
-    width = panel_width(isa, n, multiplier)
-    vectors = width // isa.lanes
-    fitting = isa.tile_rows(vectors, multiplier.spare_registers)
-    height = 2 * amx.SIDE if isinstance(multiplier, Amx) else min(fitting, _MOST_HEIGHT)
+def _heights(product: Product, isa: Isa) -> list[int]:
+    """Of a register tile, the likeliest first."""
+    if isinstance(product.multiplier, Amx):
+        return [2 * amx.SIDE]
+    vectors = panel_width(isa, product.n, product.multiplier) // isa.lanes
+    usual = min(isa.tile_rows(vectors, product.multiplier.spare_registers), _MOST_HEIGHT)
+    return list(range(usual, usual // 2, -1))
+
+
+def _candidates(product: Product, machine: Machine, height: int) -> Iterator[Schedule]:
+    n, width = product.n, panel_width(machine.isa, product.n, product.multiplier)
     room = machine.l2_bytes // 2 // 4  # Words of weights; the other half of the cache is for src and dst.
     depth = Tiling.of([*(axis.kernel for axis in product.axes), product.steps], min(room // width, _MOST_DEPTH), (16,))
     most_panels = max(room // (math.prod(depth.blocks) * width), 1)

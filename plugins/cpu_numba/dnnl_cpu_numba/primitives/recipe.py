@@ -16,7 +16,7 @@ from dnnl_cpu_numba.kernels.nests import can_nest
 from dnnl_cpu_numba.kernels.tiling import ceil_div
 from dnnl_cpu_numba.runtime.program import Program, Tensor
 from dnnl_runtime import MemoryDesc
-from dnnl_runtime.plugin import Device, Feature, Implementation, Kernel, Plan, Problem, Rank, Tag, require
+from dnnl_runtime.plugin import Device, Feature, Implementation, Kernel, Plan, Problem, Rank, Tag, is_tuned, require
 
 P = TypeVar("P", bound=Problem)
 FLOATS = ("f32", "f16", "bf16")
@@ -114,7 +114,8 @@ class CpuImplementation(Implementation[P]):
     )
 
     def plan(self, problem: P, device: Device) -> Plan[P]:
-        return _planned(self, problem, current_machine())
+        machine = current_machine()
+        return self.plan_for(problem, machine) if is_tuned() else _planned(self, problem, machine)
 
     def plan_for(self, problem: P, machine: Machine) -> CpuPlan[P]:
         self.check(problem)

@@ -8,7 +8,7 @@ from dnnl_cpu_numba.primitives.products import convolution_epilogue
 from dnnl_cpu_numba.primitives.recipe import CpuImplementation, CpuPlan, Recipe, runs_along
 from dnnl_cpu_numba.runtime.program import Tensor
 from dnnl_runtime import MemoryDesc
-from dnnl_runtime.plugin import Block, Convolution, Rank, Tag, require
+from dnnl_runtime.plugin import Block, Convolution, Rank, Tag, choose, require
 
 _WORTH_IT = 1.2  # The direct sum rounds less, keeps NaN in its place, and suffers less from a shared cache.
 _MOST_CHANNELS = 1 << 14  # A job keeps as many zeros on its stack.
@@ -30,7 +30,8 @@ class WinogradConvolution(CpuImplementation[Convolution]):
         require(transforms_for(images), "takes kernels of up to 7x7, and more than 1x1")
         if problem.algorithm == "auto":
             require(problem.src.dtype == problem.weights.dtype == "f32", "'auto' chooses it for f32 alone")
-            require(speedup(images, machine) > _WORTH_IT, "would not be faster than the direct sum")
+            is_faster = speedup(images, machine) > _WORTH_IT
+            require(is_faster or choose("against the odds", (False, True)), "would not be faster than the direct sum")
         return super().plan_for(problem, machine)
 
     def resolve(self, problem: Convolution, isa: Isa) -> Convolution:

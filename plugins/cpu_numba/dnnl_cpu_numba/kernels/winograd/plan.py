@@ -32,6 +32,16 @@ class Images(NamedTuple):
         return (self.mb, self.axes[0].output, *counts)
 
 
+class Arithmetic(NamedTuple):
+    """What decides the bits of a result."""
+
+    transforms: tuple[Transform, Transform]
+    depth: int
+
+    def __str__(self) -> str:
+        return f"{_name(self.transforms)}, {self.depth} deep"
+
+
 @dataclass(frozen=True)
 class Plan:
     images: Images
@@ -54,6 +64,10 @@ class Plan:
     threads: int
     fetches_pixels: bool = False
     """Whether the images are too large for the caches of the cores."""
+
+    @property
+    def arithmetic(self) -> Arithmetic:
+        return Arithmetic(self.transforms, self.depth)
 
     @cached_property
     def grid(self) -> tuple[int, ...]:
@@ -141,12 +155,16 @@ class Plan:
         return self.weights_size * (self.panels * self.slabs if self.shares_weights else self.workers)
 
     def __str__(self) -> str:
-        sizes, taps = ("x".join(map(str, each)) for each in zip(*self.transforms, strict=True))
         shared = [name for name in ("inputs", "weights") if getattr(self, f"shares_{name}")]
         tasks = f"{self.tasks} tasks of {self.block}x{self.panels_each * self.width}, {self.depth} deep"
-        return f"F({sizes}, {taps}), {self.height}x{self.width} tiles in {tasks}" + "".join(
+        return f"{_name(self.transforms)}, {self.height}x{self.width} tiles in {tasks}" + "".join(
             f", {n} first" for n in shared
         )
+
+
+def _name(transforms: tuple[Transform, Transform]) -> str:
+    sizes, taps = ("x".join(map(str, each)) for each in zip(*transforms, strict=True))
+    return f"F({sizes}, {taps})"
 
 
 def _odd_lines(floats: int) -> int:

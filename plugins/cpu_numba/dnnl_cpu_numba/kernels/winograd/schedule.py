@@ -10,8 +10,9 @@ from collections.abc import Iterator
 from dnnl_cpu_numba.isa import Machine
 from dnnl_cpu_numba.kernels.borders import segments
 from dnnl_cpu_numba.kernels.tiling import ceil_div, even_block
-from dnnl_cpu_numba.kernels.winograd.plan import Images, Plan
+from dnnl_cpu_numba.kernels.winograd.plan import Arithmetic, Images, Plan
 from dnnl_cpu_numba.kernels.winograd.transforms import POINTS, Transform
+from dnnl_runtime.plugin import choose
 
 _MOST_HEIGHT = 16
 _MOST_WASTE = 1.5
@@ -42,17 +43,21 @@ def speedup(images: Images, machine: Machine) -> float:
     taps = math.prod(sum(len(each.outputs) * len(each.taps) for each in segments(axis)) for axis in images.axes)
     direct = images.mb * taps * images.ic * ceil_div(images.oc, machine.isa.lanes)
     alone = machine._replace(threads=1)
-    return direct / cycles(best_plan(images, alone), alone)
+    return direct / cycles(_ranked(images, alone)[0], alone)
 
 
-@functools.lru_cache(maxsize=256)
 def best_plan(images: Images, machine: Machine) -> Plan:
-    """The transforms and the depth decide the bits, so they are those of one thread."""
-    plans = candidates(images, machine)
-    if machine.threads > 1:
-        alone = best_plan(images, machine._replace(threads=1))
-        plans = (plan for plan in plans if (plan.transforms, plan.depth) == (alone.transforms, alone.depth))
-    return min(plans, key=lambda plan: cycles(plan, machine))
+    """The arithmetic decides the bits, so it is that of one thread."""
+    alone = _ranked(images, machine._replace(threads=1))
+    arithmetic = choose("transforms", list(dict.fromkeys(plan.arithmetic for plan in alone)))
+    plans = alone if machine.threads == 1 else _ranked(images, machine, arithmetic)
+    return choose("tasks", [plan for plan in plans if plan.arithmetic == arithmetic])
+
+
+@functools.lru_cache(maxsize=64)
+def _ranked(images: Images, machine: Machine, arithmetic: Arithmetic | None = None) -> list[Plan]:
+    plans = (plan for plan in candidates(images, machine) if arithmetic in (None, plan.arithmetic))
+    return sorted(plans, key=lambda plan: cycles(plan, machine))
 
 
 def candidates(images: Images, machine: Machine) -> Iterator[Plan]:
