@@ -63,7 +63,7 @@ from dnnl_runtime.api import (
     vanilla_rnn_forward,
 )
 from dnnl_runtime.device import get_num_threads, set_num_threads
-from dnnl_runtime.dispatch import implementations, primitive_cache
+from dnnl_runtime.dispatch import implementations, primitive_cache, set_verbose
 from dnnl_runtime.errors import ConfigError, DeviceError, Error, InvalidArguments, Unimplemented
 from dnnl_runtime.layout import RUNTIME_DIM, DataType, MemoryDesc, SparseDesc
 from dnnl_runtime.problems import Dropout, Quant
@@ -141,6 +141,7 @@ __all__ = [
     "resampling_backward",
     "resampling_forward",
     "set_num_threads",
+    "set_verbose",
     "shuffle_backward",
     "shuffle_forward",
     "softmax_backward",

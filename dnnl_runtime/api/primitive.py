@@ -12,7 +12,7 @@ from dnnl_runtime.api.primitive_desc import PrimitiveDesc
 from dnnl_runtime.api.stream import Event, Stream, check_stream
 from dnnl_runtime.api.transfer import TransferLaunch, is_plain_copy
 from dnnl_runtime.device import Argument, Arguments, Kernel, Launch, Storage
-from dnnl_runtime.dispatch import primitive_cache
+from dnnl_runtime.dispatch import primitive_cache, verbose
 from dnnl_runtime.errors import InvalidArguments, check
 
 
@@ -34,7 +34,9 @@ class Primitive:
         if not self._problem.is_empty and not (self._foreign and is_plain_copy(self._problem)):
             plan = pd._plan
             build = plan.build if cache_blob is None else lambda: plan.restore(cache_blob)
-            self._kernel = primitive_cache.get((pd.engine, pd.impl, plan), build)
+            key = (pd.engine, pd.impl, plan)
+            with verbose.creating(key, pd._selection.problem, self._problem, pd.engine.device, pd.impl):
+                self._kernel = primitive_cache.get(key, build)
 
     @property
     def pd(self) -> PrimitiveDesc:
@@ -98,9 +100,14 @@ class Primitive:
 
     def _bind_unchecked(self, args: Arguments) -> Launch:
         """For callers in the core that made the arguments themselves, from this descriptor, with a non-empty dst."""
+        pd = self._pd
         if self._foreign or self._kernel is None:
-            return TransferLaunch(self._problem, self._kernel, args, self._pd.engine, self._foreign)
-        return self._kernel.bind(args)
+            launch: Launch = TransferLaunch(self._problem, self._kernel, args, pd.engine, self._foreign)
+        else:
+            launch = self._kernel.bind(args)
+        if "profile_exec" in verbose.events:
+            return verbose.executing(launch, pd._selection.problem, args, pd.engine.device, pd.impl)
+        return launch
 
     def _room(self, scratchpad: Memory | Storage | None) -> Argument:
         """A scratchpad may be larger than this primitive needs, so that one serves many."""

@@ -3,12 +3,14 @@
 from dnnl_runtime.dispatch.choices import choose, is_tuned
 from dnnl_runtime.dispatch.discovery import PluginInfo, find_devices, registry
 from dnnl_runtime.dispatch.disk_cache import DiskCache, cache_dir
+from dnnl_runtime.dispatch.environment import default_fpmath
 from dnnl_runtime.dispatch.hooks import INTERFACE_VERSION, hookimpl
 from dnnl_runtime.dispatch.implementation import Declined, Implementation, Plan, Rank, require
 from dnnl_runtime.dispatch.kernel_cache import CacheInfo, KernelCache, primitive_cache
 from dnnl_runtime.dispatch.overrides import Overrides, dispatch_state, implementations
 from dnnl_runtime.dispatch.selection import Candidate, Explanation, Selection
 from dnnl_runtime.dispatch.tuning import TunedPlan, tuning
+from dnnl_runtime.dispatch.verbose import set_verbose, verbose
 
 __all__ = [
     "INTERFACE_VERSION",
@@ -27,6 +29,7 @@ __all__ = [
     "TunedPlan",
     "cache_dir",
     "choose",
+    "default_fpmath",
     "dispatch_state",
     "find_devices",
     "hookimpl",
@@ -35,5 +38,7 @@ __all__ = [
     "primitive_cache",
     "registry",
     "require",
+    "set_verbose",
     "tuning",
+    "verbose",
 ]

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import re
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
+from functools import cached_property
 from typing import NamedTuple
 
 from dnnl_runtime.device import Kernel
+from dnnl_runtime.dispatch.environment import onednn_variable
 from dnnl_runtime.errors import check
 from dnnl_runtime.layout import integer
 
@@ -25,10 +28,18 @@ class KernelCache:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._kernels: OrderedDict[Hashable, Kernel] = OrderedDict()
-        self._capacity = DEFAULT_CAPACITY
         self._hits = self._misses = 0
         self.revision = object()
         """Replaced by `clear`, so that whoever holds on to kernels starts anew too."""
+
+    @cached_property
+    def _capacity(self) -> int:
+        variable, text = onednn_variable("PRIMITIVE_CACHE_CAPACITY", str(DEFAULT_CAPACITY))
+        check(re.fullmatch("[0-9]{1,18}", text), f"{variable} is {text!r}, expected a whole number, 0 or more")
+        return int(text)
+
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self._kernels
 
     def get(self, key: Hashable, build: Callable[[], Kernel]) -> Kernel:
         with self._lock:

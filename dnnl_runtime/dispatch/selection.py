@@ -11,6 +11,7 @@ from dnnl_runtime.dispatch.discovery import describe_failure, registry
 from dnnl_runtime.dispatch.implementation import Declined, Implementation, Plan
 from dnnl_runtime.dispatch.overrides import Overrides
 from dnnl_runtime.dispatch.tuning import TunedPlan, tuning
+from dnnl_runtime.dispatch.verbose import verbose
 from dnnl_runtime.errors import Error, Unimplemented
 from dnnl_runtime.problems import Problem
 
@@ -82,15 +83,20 @@ class Selection:
             self._answers[position] = self._ask(self.implementations[position])
         return self._answers[position]
 
+    def _refusal(self, candidate: Candidate, cause: Declined | None = None) -> Candidate:
+        if "dispatch" in verbose.events:
+            verbose.declined(self.problem, self.device, candidate.impl, candidate.reason, cause)
+        return candidate
+
     def _ask(self, impl: Implementation[Any]) -> Plan[Any] | Candidate:
         if exclusion := self.overrides.exclusion(impl.name):
-            return Candidate(impl.name, "excluded", exclusion)
+            return self._refusal(Candidate(impl.name, "excluded", exclusion))
         if lacking := self.problem.features.difference(impl.features):
-            return Candidate(impl.name, "declines", f"does not support {' or '.join(sorted(lacking))}")
+            return self._refusal(Candidate(impl.name, "declines", f"does not support {' or '.join(sorted(lacking))}"))
         try:
             plan = steered(self.choices.get(impl.name), lambda: impl.plan(self._unshifted, self.device))
         except Declined as refusal:
-            return Candidate(impl.name, "declines", str(refusal))
+            return self._refusal(Candidate(impl.name, "declines", str(refusal)), refusal)
         except Error:
             raise
         except Exception as error:  # Moving on would hide a plugin's bug behind a slower kernel.

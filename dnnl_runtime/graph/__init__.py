@@ -22,6 +22,7 @@ from dnnl_runtime.graph.graph import Graph
 from dnnl_runtime.graph.logical_tensor import UNKNOWN_DIM, LogicalTensor
 from dnnl_runtime.graph.op import OP_KINDS, Op
 from dnnl_runtime.graph.partition import Partition
+from dnnl_runtime.graph.profile import Profile
 from dnnl_runtime.graph.tensor import Tensor
 
 __all__ = [
@@ -33,6 +34,7 @@ __all__ = [
     "LogicalTensor",
     "Op",
     "Partition",
+    "Profile",
     "Step",
     "Tensor",
     "compile",

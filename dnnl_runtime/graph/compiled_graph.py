@@ -24,6 +24,7 @@ from dnnl_runtime.graph.layouts import Dims
 from dnnl_runtime.graph.logical_tensor import LogicalTensor
 from dnnl_runtime.graph.partition import Partition
 from dnnl_runtime.graph.partitioning import POLICIES
+from dnnl_runtime.graph.profile import current_profile
 from dnnl_runtime.graph.symbols import is_symbolic
 from dnnl_runtime.graph.variants import Pattern, Variants, fits
 from dnnl_runtime.graph.workspace import Workspace
@@ -146,7 +147,7 @@ class CompiledGraph:
             workspace = self._idle.pop()
         except IndexError:
             workspace = Workspace(self.engine, self._settings.most_staged_bytes)
-        key = tuple((array.shape, array.dtype) for array in arrays.values())
+        key = current_profile(), tuple((array.shape, array.dtype) for array in arrays.values())
         call = workspace.call_for(key, lambda: self._variants.serving(self._dims_of(arrays)))
         results = call(arrays)
         self._idle.append(workspace)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from dnnl_runtime.api import Engine, EngineLike
 from dnnl_runtime.api.memory import as_ndarray
+from dnnl_runtime.dispatch import default_fpmath
 from dnnl_runtime.errors import InvalidArguments, check, choose
 from dnnl_runtime.graph import serialization
 from dnnl_runtime.graph.dag import Dag
@@ -25,9 +26,9 @@ from dnnl_runtime.problems.attributes import FPMATH_MODES
 class Graph:
     """Filled by `add_op`, as oneDNN's; or by `input`, `constant`, `op` and `output`, which pick ids and infer."""
 
-    def __init__(self, engine_kind: EngineLike = "cpu", *, fpmath: str = "strict") -> None:
+    def __init__(self, engine_kind: EngineLike = "cpu", *, fpmath: str | None = None) -> None:
         self.engine_kind = Engine.of(engine_kind).kind
-        self.fpmath = choose("fpmath", fpmath, FPMATH_MODES)
+        self.fpmath = choose("fpmath", default_fpmath() if fpmath is None else fpmath, FPMATH_MODES)
         self._ops: dict[int, Op] = {}
         self._inputs: dict[str, LogicalTensor] = {}
         self._dim_names: dict[str, list[str | None]] = {}

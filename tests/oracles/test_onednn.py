@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 
 import numpy as np
 import pytest
@@ -11,8 +12,9 @@ from support import md
 import dnnl_runtime as dnnl
 from dnnl_runtime import Quant, post
 from dnnl_runtime import plugin as p
+from dnnl_runtime.dispatch import Overrides
 from dnnl_runtime.testing import reference, reference_only
-from dnnl_runtime.testing.data import random_inputs, seeded
+from dnnl_runtime.testing.data import filled, random_inputs, seeded
 
 try:
     ctypes.CDLL("libdnnl.so.3")
@@ -39,6 +41,13 @@ def is_faulty_in_onednn(problem):
     return isinstance(problem, p.LayerNormalizationBackward) and problem.is_rms
 
 
+def is_beyond_onednn(problem):
+    overruns_its_heap = problem.kind == "group_normalization" and problem.src.ndims == 2
+    ours_alone = {"eltwise": OUR_FUNCTIONS, "binary": OUR_BINARY}.get(problem.kind, ())
+    is_unknown = bool(ours_alone) and getattr(problem, "function", problem).algorithm in ours_alone
+    return overruns_its_heap or is_unknown or not all(desc.size for desc in problem.tensors.values())
+
+
 def acceptable(keywords):
     """oneDNN's recurrent layers need a bias, and h and c together."""
     if "weights_layer" in keywords:
@@ -61,10 +70,7 @@ def test_every_pass_agrees(kind):
     compared = {}
     for number in range(CASES):
         passes, hint = bare_passes(kind, number, "f32", acceptable), None
-        overruns_its_heap = kind == "group_normalization" and passes[0].src.ndims == 2
-        ours_alone = {"eltwise": OUR_FUNCTIONS, "binary": OUR_BINARY}.get(kind, ())
-        is_unknown = bool(ours_alone) and getattr(passes[0], "function", passes[0]).algorithm in ours_alone
-        if overruns_its_heap or is_unknown or not all(desc.size for desc in passes[0].tensors.values()):
+        if is_beyond_onednn(passes[0]):
             continue
         for problem, values, ours in solved(passes):
             compared.setdefault(problem.kind, 0)
@@ -246,3 +252,61 @@ def test_attributes_and_types_agree(name):
     ours = reference.outputs(problem, values)
     for output, array in onednn.Peer(problem, values).results().items():
         assert_agree(ours[output], array, 1e-5, output)
+
+
+@pytest.fixture
+def compare_logs(capfd):
+    """Asserts that the exec lines agree in the fields that do not depend on who runs the problem."""
+
+    def fields(line):
+        _, kind, _, prop_kind, tensors, attributes, auxiliary, shape, _ = line.split(",exec,")[1].split(",")
+        types = [tensor.split(":")[:2] for tensor in tensors.split()]
+        return kind, prop_kind, types, sorted(re.split("[ +]", attributes)), auxiliary, shape
+
+    def logged(run):
+        capfd.readouterr()
+        run()
+        return [fields(line) for line in capfd.readouterr().out.splitlines() if ",exec," in line]
+
+    def compare(peer, problem):
+        """The peer logs reorders of its own too. oneDNN shows the algorithm that "auto" became."""
+        problem = problem.replace(algorithm="direct") if isinstance(problem, p.ConvolutionPass) else problem
+        problem = problem.replace(inf_as_zero=False) if isinstance(problem, p.Softmax) else problem
+        pd = dnnl.PrimitiveDesc._select(problem, dnnl.Engine("cpu"), Overrides.of("reference:*"))
+        launches = dnnl.Primitive(pd).bind({name: zeros(desc) for name, desc in pd.arguments.items()})
+        (ours,) = logged(lambda: dnnl.Stream().submit(launches))
+        assert ours in logged(peer.results)
+
+    def zeros(desc):
+        return filled(desc, dnnl.Engine("cpu"), np.zeros(desc.dims, desc.dtype.numpy))
+
+    for level in (1, 0):
+        ctypes.CDLL("libdnnl.so.3").dnnl_set_verbose(level)
+        dnnl.set_verbose(level)
+        if level:
+            yield compare
+
+
+@pytest.mark.parametrize("kind", [kind for kind in FORWARD_KINDS if kind not in OURS_ALONE])
+def test_verbose_lines_agree(compare_logs, kind):
+    compared = 0
+    for number in range(8):
+        passes, hint = bare_passes(kind, number, "f32", acceptable), None
+        if is_beyond_onednn(passes[0]):
+            continue
+        for problem, values, _ in solved(passes):
+            try:
+                peer = peer_of(problem, values, hint)
+            except onednn.Refused:
+                break
+            hint, compared = hint or peer, compared + 1
+            compare_logs(peer, problem)
+    assert compared
+
+
+@pytest.mark.parametrize("name", [name for name in ATTRIBUTES if name != "int8 lstm"])
+def test_verbose_attributes_agree(compare_logs, name):
+    """A recurrent layer of oneDNN logs the values of its scales, which ours get at execution."""
+    function, *descs, keywords = ATTRIBUTES[name]
+    problem = reference.problem_of(function("cpu", *descs, **keywords))
+    compare_logs(onednn.Peer(problem, random_inputs(problem)), problem)

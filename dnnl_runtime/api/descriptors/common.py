@@ -10,7 +10,7 @@ from typing import Any, ParamSpec, TypeAlias
 from dnnl_runtime.api.descriptors.options import Options, attributes_of, flag
 from dnnl_runtime.api.engine import Engine, EngineLike
 from dnnl_runtime.api.primitive_desc import PrimitiveDesc
-from dnnl_runtime.dispatch import Overrides
+from dnnl_runtime.dispatch import Overrides, verbose
 from dnnl_runtime.errors import InvalidArguments, check, choose, suggest
 from dnnl_runtime.layout import RUNTIME_DIM, DataType, MemoryDesc, SparseDesc, integer
 from dnnl_runtime.problems import Problem
@@ -41,7 +41,12 @@ def descriptor(function: Callable[Parameters, PrimitiveDesc]) -> Callable[Parame
                 flag(name, value)
             elif not isinstance(value, desc_types.get(name, object)):
                 raise InvalidArguments(f"{name} is a {type(value).__name__}, expected a MemoryDesc")
-        return function(*args, **keywords)
+        try:
+            return function(*args, **keywords)
+        except InvalidArguments as error:
+            if "check" in verbose.events:
+                verbose.refused(function.__name__, error)
+            raise
 
     return checked
 

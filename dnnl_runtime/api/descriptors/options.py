@@ -8,6 +8,7 @@ from typing import Any, TypedDict
 
 import numpy as np
 
+from dnnl_runtime.dispatch import default_fpmath
 from dnnl_runtime.errors import check, choose
 from dnnl_runtime.layout import RUNTIME_DIM, DataType, MemoryDesc
 from dnnl_runtime.problems import Attributes, BinaryOp, Dropout, PostOp, PreluOp, Quant, SumOp
@@ -57,7 +58,7 @@ def attributes_of(options: Options, result: MemoryDesc) -> Attributes:
         precomputed_reductions=_quants("precomputed_reductions", options.get("precomputed_reductions"), ("s32",)),
         dropout=Dropout() if dropout is True else dropout or None,
         rounding=choose("rounding", options.get("rounding", "environment"), ROUNDING_MODES),
-        fpmath=choose("fpmath", options.get("fpmath", "strict"), FPMATH_MODES),
+        fpmath=choose("fpmath", options.get("fpmath", default_fpmath()), FPMATH_MODES),
         accumulation=choose("accumulation", options.get("accumulation", "strict"), ACCUMULATION_MODES),
         deterministic=flag("deterministic", options.get("deterministic")),
         scratchpad=choose("scratchpad", options.get("scratchpad", "library"), SCRATCHPAD_MODES),

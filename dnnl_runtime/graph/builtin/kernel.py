@@ -13,6 +13,7 @@ from dnnl_runtime.graph.builtin.instructions import Instruction, PrimitiveCall
 from dnnl_runtime.graph.builtin.program import Program, Tenant
 from dnnl_runtime.graph.builtin.values import Buffer, Value
 from dnnl_runtime.graph.layouts import concrete
+from dnnl_runtime.graph.profile import observed
 from dnnl_runtime.graph.symbols import Sizes
 from dnnl_runtime.layout import MemoryDesc
 
@@ -63,7 +64,7 @@ class ProgramKernel(PartitionKernel):
             own = None
             if isinstance(each, PrimitiveCall) and each.pd.scratchpad_size:
                 own = in_room(each, each.pd.scratchpad_desc, rooms[each.pd.engine])
-            return each.bind(locate, own, program.engine)
+            return observed(each.bind(locate, own, program.engine), program.engine, lambda: each.step)
 
         parts: list[Launch | Instruction] = []
         for is_open, run in itertools.groupby(program.always, _touches_ports):

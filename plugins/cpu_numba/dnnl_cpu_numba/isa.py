@@ -61,7 +61,7 @@ AMX = AVX512_BF16.extended("avx512_amx", "amx-tile", "amx-int8", "amx-bf16", has
 NEON = Isa("neon", "aarch64", ("neon",), lanes=4, registers=32, tile_vectors=4, tile_unroll=1)
 
 _X86_WIDEST_FIRST = (AMX, AVX512_BF16, AVX512_VNNI, AVX512, AVX2_VNNI, AVX2, SSE41)
-_CAP_VARIABLES = ("DNNL_MAX_CPU_ISA", "ONEDNN_MAX_CPU_ISA")
+_CAP_VARIABLES = ("ONEDNN_MAX_CPU_ISA", "DNNL_MAX_CPU_ISA")
 # oneDNN's names for a cap, each with the widest of ours that it allows.
 _CAPS = {
     **dict.fromkeys(("SSE41", "AVX"), SSE41),
@@ -69,9 +69,9 @@ _CAPS = {
     **dict.fromkeys(("AVX2_VNNI", "AVX2_VNNI_2"), AVX2_VNNI),
     **dict.fromkeys(("AVX512", "AVX512_CORE"), AVX512),
     "AVX512_CORE_VNNI": AVX512_VNNI,
-    **dict.fromkeys(("AVX512_CORE_BF16", "AVX512_CORE_FP16", "AVX10_1_512", "AVX10_2"), AVX512_BF16),
+    **dict.fromkeys(("AVX512_CORE_BF16", "AVX512_CORE_FP16", "AVX10_1_512", "AVX10_2", "AVX10_2_512"), AVX512_BF16),
     **dict.fromkeys(("AVX512_CORE_AMX", "AVX512_CORE_AMX_FP16", "AVX10_1_512_AMX", "AVX10_1_512_AMX_FP16"), AMX),
-    **dict.fromkeys(("AVX10_2_AMX_2", "DEFAULT", "ALL"), AMX),
+    **dict.fromkeys(("AVX10_2_AMX_2", "AVX10_2_512_AMX_2", "DEFAULT", "ALL"), AMX),
 }
 
 

@@ -1,0 +1,132 @@
+"""The lines. Callers ask `event in verbose.events` first, which is all that a quiet process pays."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from functools import cached_property, partial
+from importlib import metadata
+from pathlib import Path
+
+from dnnl_runtime.device import Arguments, Device, Launch, get_num_threads
+from dnnl_runtime.dispatch.discovery import registry
+from dnnl_runtime.dispatch.environment import onednn_variable
+from dnnl_runtime.dispatch.implementation import require
+from dnnl_runtime.dispatch.kernel_cache import primitive_cache
+from dnnl_runtime.dispatch.timed import timed
+from dnnl_runtime.dispatch.verbose.attributes import attributes
+from dnnl_runtime.dispatch.verbose.families import auxiliary, primitive_kind, prop_kind, shape
+from dnnl_runtime.dispatch.verbose.settings import Settings
+from dnnl_runtime.dispatch.verbose.tensors import tensors
+from dnnl_runtime.problems import Problem
+
+_TEMPLATES = {
+    "primitive": "operation,engine,primitive,implementation,prop_kind,memory_descriptors,attributes,auxiliary,"
+    "problem_desc,exec_time",
+    "graph": "operation,engine,partition_id,partition_kind,op_names,data_formats,logical_tensors,fpmath_mode,"
+    "implementation,backend,exec_time",
+}
+
+
+class Verbose:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._has_header = False
+
+    @cached_property
+    def _settings(self) -> Settings:
+        return Settings.parse(*onednn_variable("VERBOSE", "none"))
+
+    @cached_property
+    def events(self) -> frozenset[str]:
+        return self._settings.events
+
+    def configure(self, settings: Settings) -> None:
+        self._settings, self.events = settings, settings.events
+        self._has_header = False
+
+    def refused(self, function: str, error: Exception) -> None:
+        self._primitive("check", function, "create:check", function, str(error), _origin(error))
+
+    def declined(self, problem: Problem, device: Device, impl: str, reason: str, error: Exception | None) -> None:
+        kind, fields = primitive_kind(problem), _fields(problem, problem, device, impl)
+        self._primitive("dispatch", kind, "create:dispatch", kind, *fields, reason, _origin(error))
+
+    @contextmanager
+    def creating(self, key: Hashable, asked: Problem, planned: Problem, device: Device, impl: str) -> Iterator[None]:
+        """Around fetching the kernel with this key from the primitive cache."""
+        if "profile_create" not in self.events:
+            yield
+            return
+        operation, start = "create:cache_hit" if key in primitive_cache else "create:cache_miss", time.perf_counter()
+        yield
+        taken, fields = _milliseconds(time.perf_counter() - start), _fields(asked, planned, device, impl)
+        self._primitive("profile_create", primitive_kind(asked), operation, *fields, taken)
+
+    def executing(self, launch: Launch, asked: Problem, args: Arguments, device: Device, impl: str) -> Launch:
+        """The launch, printing a line after each run. Runtime dims are those of the arguments."""
+        actual = asked.with_descs({name: arg.desc for name, arg in args.items()})
+        fields = _fields(asked, actual, device, impl)
+        line = partial(self._primitive, "profile_exec", primitive_kind(asked), "exec", *fields)
+        return timed(launch, device, lambda seconds: line(_milliseconds(seconds)))
+
+    def executed_step(self, device: Device, work: str, name: str, layouts: str, impl: str, seconds: float) -> None:
+        """A graph's line is for one step, since a partition here is often a whole network."""
+        fields = ("exec", device.kind, "", work, name, "", layouts, "", impl, "builtin", _milliseconds(seconds))
+        self._print("profile_exec", "graph", "graph", *fields)
+
+    def _primitive(self, event: str, kind: str, *fields: str) -> None:
+        self._print(event, kind, "primitive", *fields)
+
+    def _print(self, event: str, component: str, *fields: str) -> None:
+        if event not in self.events or not self._settings.filter.search(component):
+            return
+        has_timestamps = onednn_variable("VERBOSE_TIMESTAMP", "0")[1] != "0"
+        lines = [",".join([f"{time.time() * 1e3:.6f}"] * has_timestamps + list(map(_one_field, fields)))]
+        header = [] if self._has_header else list(_header(has_timestamps))
+        with self._lock:
+            if not self._has_header:
+                lines, self._has_header = header + lines, True
+            sys.stdout.write("".join(f"onednn_verbose,v1,{line}\n" for line in lines))
+            sys.stdout.flush()
+
+
+verbose = Verbose()
+
+
+def set_verbose(setting: str | int) -> None:
+    """Override `ONEDNN_VERBOSE`, as with "profile,dispatch" or "none". Executions show if they are bound afterwards."""
+    verbose.configure(Settings.parse("the verbose setting", str(setting)))
+
+
+def _header(has_timestamps: bool) -> Iterator[str]:
+    yield f"info,dnnl_runtime v{metadata.version('dnnl-runtime')}"
+    yield f"info,cpu,runtime:dnnl_runtime,nthr:{get_num_threads()}"
+    yield f"info,plugins:{' '.join(registry.plugins())}"
+    for component, template in _TEMPLATES.items():
+        yield f"{component},info,template:{'timestamp,' * has_timestamps}{template}"
+
+
+def _fields(asked: Problem, actual: Problem, device: Device, impl: str) -> tuple[str, ...]:
+    described = prop_kind(actual), tensors(asked, actual), attributes(actual), auxiliary(actual), shape(actual)
+    return device.kind, primitive_kind(actual), impl, *described
+
+
+def _one_field(text: str) -> str:
+    """A name or a reason must not start another field or line, or steer the terminal."""
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text.replace(",", ";"))
+
+
+def _milliseconds(seconds: float) -> str:
+    return f"{seconds * 1e3:g}"
+
+
+def _origin(error: Exception | None) -> str:
+    """The line that raised, rather than the helper through which it did. Without an error, dispatch itself refused."""
+    frames = traceback.extract_tb(error.__traceback__) if error else traceback.extract_stack()[:-3]
+    frame = next(frame for frame in reversed(frames) if frame.name not in (require.__name__, "check"))
+    return f"{'/'.join(Path(frame.filename).parts[-2:])}:{frame.lineno}"

@@ -1,0 +1,41 @@
+"""What the value of `ONEDNN_VERBOSE` asks for."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from dnnl_runtime.errors import InvalidArguments, choose
+
+_PROFILE = ("profile_create", "profile_exec")
+_EVENTS: dict[str, tuple[str, ...]] = {
+    **{name: (name,) for name in ("check", "dispatch", *_PROFILE)},
+    "profile": _PROFILE,
+    "all": ("check", "dispatch", *_PROFILE),
+    "1": ("profile_exec",),
+    "2": _PROFILE,
+    # Errors are exceptions here, and warnings are Python's. The rest is for a oneDNN in the same process.
+    **dict.fromkeys(("none", "0", "error", "warn", "profile_externals", "debuginfo"), ()),
+}
+
+
+class Settings(NamedTuple):
+    events: frozenset[str]
+    filter: re.Pattern[str]
+    """For the kind of a primitive, or "graph"."""
+
+    @staticmethod
+    def parse(what: str, text: str) -> Settings:
+        events, pattern = set[str](), ""
+        for item in filter(None, map(str.strip, text.split(","))):
+            key, _, value = item.partition("=")
+            if key.lower() == "filter":
+                pattern = value
+            elif (name := choose(f"an item of {what}", key, [*_EVENTS, "filter=REGEX"])) in ("none", "0"):
+                events.clear()
+            else:
+                events.update(_EVENTS[name])
+        try:
+            return Settings(frozenset(events), re.compile(pattern))
+        except re.error as error:
+            raise InvalidArguments(f"the filter of {what} is {pattern!r}, no regular expression: {error}") from None
