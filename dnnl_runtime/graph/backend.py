@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 from dnnl_runtime.api import Engine, Memory, PrimitiveDesc
@@ -14,7 +14,7 @@ from dnnl_runtime.graph.dag import Dag
 from dnnl_runtime.graph.logical_tensor import LogicalTensor
 from dnnl_runtime.graph.op import Op
 from dnnl_runtime.graph.symbols import Sizes
-from dnnl_runtime.layout import MemoryDesc
+from dnnl_runtime.layout import DataType, MemoryDesc
 
 if TYPE_CHECKING:
     from dnnl_runtime.graph.offer import Offer
@@ -44,6 +44,11 @@ class Subgraph:
     """Whether work that the engine cannot do may move to the CPU."""
     scalars: Mapping[int, float]
     """The values of constant inputs of one number, as far as they are known before `build`."""
+    deterministic: bool = False
+    precision: DataType | None = None
+    """The type in which f32 activations and weights are to be stored within the partition. Ports keep theirs."""
+    magnitudes: Mapping[int, float] = field(default_factory=dict)
+    """With a `precision`, the largest finite magnitude in each f32 constant."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -22,6 +22,7 @@ from dnnl_runtime.graph.executable import Executable, Outline, Settings, Stage, 
 from dnnl_runtime.graph.graph import Graph
 from dnnl_runtime.graph.layouts import Dims
 from dnnl_runtime.graph.logical_tensor import LogicalTensor
+from dnnl_runtime.graph.numerics import Numerics
 from dnnl_runtime.graph.partition import Partition
 from dnnl_runtime.graph.partitioning import POLICIES
 from dnnl_runtime.graph.profile import current_profile
@@ -43,10 +44,15 @@ def compile(
     fallback: bool = True,
     policy: str = "fusion",
     blocked_layouts: bool = True,
+    precision: str | None = None,
+    fpmath: str | None = None,
+    deterministic: bool = False,
 ) -> CompiledGraph:
     """All partitions of a graph as one callable, with its constants prepared. The graph is left as it is.
 
     Work that the engine cannot do runs on the CPU, with a warning; with `fallback=False` it is `Unimplemented`.
+    With `precision="f16"` or `"bf16"`, f32 activations and weights are stored in that type, while inputs and outputs
+    keep theirs. `fpmath`, by default the graph's, and `deterministic` go to every primitive.
     """
     check(isinstance(graph, Graph), f"expected a Graph, got a {type(graph).__name__}")
     outline, ports = outline_of(graph), {}
@@ -54,7 +60,8 @@ def compile(
         assert tensor.dtype
         labels = graph._dim_names.get(name) or [None] * len(tensor.pattern)
         ports[name] = Port(tensor.dtype, [label or dim for label, dim in zip(labels, tensor.pattern, strict=True)])
-    settings = Settings(Engine.of(engine or graph.engine_kind), fallback, policy, blocked_layouts)
+    numerics = Numerics.parse(precision, fpmath, deterministic)
+    settings = Settings(Engine.of(engine or graph.engine_kind), fallback, policy, blocked_layouts, numerics)
     return CompiledGraph(ports, lambda dims: outline, settings)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dnnl_runtime.api import Engine, Memory, asmemory
+from dnnl_runtime.graph.numerics import magnitude
 from dnnl_runtime.layout import MemoryDesc
 
 Derived: TypeAlias = weakref.WeakValueDictionary[Hashable, Memory]
@@ -43,6 +44,11 @@ class Constants(Mapping[int, Memory]):
             if math.prod(desc.dims) == 1 and desc.dtype.is_float:
                 found[id] = float(np.asarray(source).item())
         return found
+
+    def magnitudes(self) -> dict[int, float]:
+        """Of the f32 constants."""
+        arrays = ((id, np.asarray(source)) for id, source in self._sources.items())
+        return {id: magnitude(array) for id, array in arrays if array.dtype == np.float32}
 
     def __getitem__(self, id: int) -> Memory:
         source = self._sources[id]

@@ -18,6 +18,7 @@ from dnnl_runtime.graph.dag import Dag
 from dnnl_runtime.graph.graph import Graph
 from dnnl_runtime.graph.layouts import Dims, Layout, concrete
 from dnnl_runtime.graph.logical_tensor import LogicalTensor
+from dnnl_runtime.graph.numerics import Numerics
 from dnnl_runtime.graph.op import Op
 from dnnl_runtime.graph.partition import Partition
 from dnnl_runtime.graph.partitioning import partition
@@ -33,6 +34,7 @@ class Settings(NamedTuple):
     fallback: bool = True
     policy: str = "fusion"
     blocked_layouts: bool = True
+    numerics: Numerics = Numerics()
     most_staged_bytes: int = 1 << 20
     """Of all inputs and outputs on the CPU. Copying as much takes less time than binding the caller's arrays."""
 
@@ -128,10 +130,9 @@ def _named(declared: Mapping[str, LogicalTensor], tensors: Sequence[LogicalTenso
 
 
 def _stages(dag: Dag, outline: Outline, settings: Settings, derived: Derived) -> Iterator[Stage]:
-    engine = settings.engine
-    partitions = [
-        each for each in partition(dag, engine.kind, outline.fpmath, settings.policy) if each.ops[0].kind != "End"
-    ]
+    engine, numerics = settings.engine, settings.numerics
+    fpmath = numerics.fpmath or outline.fpmath
+    partitions = [each for each in partition(dag, engine.kind, fpmath, settings.policy) if each.ops[0].kind != "End"]
     backend_of = {op: each.backend for each in partitions for op in each.ops}
     tensors = {tensor.id: tensor for tensor in dag.inputs}
     for each in partitions:
@@ -150,6 +151,9 @@ def _stages(dag: Dag, outline: Outline, settings: Settings, derived: Derived) ->
             fallback=settings.fallback,
             blocked_layouts=settings.blocked_layouts,
             scalars=constants.scalars(),
+            deterministic=numerics.deterministic,
+            precision=numerics.precision,
+            magnitudes=constants.magnitudes() if numerics.precision else {},
         )
         tensors |= {id: tensor.replace(property_type="variable") for id, tensor in results.items()}
         ports = {tensor.id: tensor.layout for tensor in (*inputs, *results.values()) if tensor.id not in constants}

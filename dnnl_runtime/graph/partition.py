@@ -5,7 +5,8 @@ from __future__ import annotations
 import copy
 import dataclasses
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from typing import Any
 
 from dnnl_runtime.api import Engine, EngineLike
 from dnnl_runtime.errors import Error, Unimplemented, check
@@ -123,11 +124,13 @@ class Partition:
         outputs: Sequence[LogicalTensor],
         engine: Engine,
         *,
-        fallback: bool,
         blocked_layouts: bool,
-        scalars: Mapping[int, float],
+        **fields: Any,
     ) -> tuple[PartitionPlan, dict[int, LogicalTensor]]:
-        """For inputs with all their dims. With the plan come the outputs, as it lays them out."""
+        """For inputs with all their dims. With the plan come the outputs, as it lays them out.
+
+        `fields` are those of `Subgraph` that only the caller knows.
+        """
         backend, sources = self._backend_for(engine), {tensor.id: tensor for tensor in inputs}
         dag, targets = self._dag.for_inputs(sources), {}
         if not backend.takes_symbols:
@@ -151,8 +154,7 @@ class Partition:
             outputs=tuple(targets.values()),
             engine=engine,
             fpmath=self.fpmath,
-            fallback=fallback,
-            scalars=scalars,
+            **fields,
         )
         plan = backend.plan(subgraph)
         blocked = [t for t in targets.values() if t.layout_type == "any" and plan.outputs[t.id].inner_blocks]

@@ -19,6 +19,7 @@ from dnnl_runtime.graph import CompiledGraph, Graph, LogicalTensor, Partition, S
 from dnnl_runtime.graph.compiled_graph import Port, compile_traced
 from dnnl_runtime.graph.executable import Settings
 from dnnl_runtime.graph.layouts import Dims
+from dnnl_runtime.graph.numerics import Numerics
 from dnnl_runtime.graph.partitioning import POLICIES
 from dnnl_runtime.graph.variants import fits, is_open
 from dnnl_runtime.layout import MemoryDesc
@@ -40,14 +41,17 @@ def compile(
     algorithm: str = "auto",
     fallback: bool = True,
     policy: str = "fusion",
+    precision: str | None = None,
+    fpmath: str | None = None,
+    deterministic: bool = False,
     shapes: Mapping[str, Sequence[int]] = MappingProxyType({}),
 ) -> CompiledModel:
     """A file or a ModelProto as a callable. One with unsupported ops is `Unimplemented`, which lists them all.
 
-    `algorithm` is that of convolutions; `fallback` and `policy` are as in `dnnl.graph.compile`. `shapes` fixes the
-    dims of inputs that the model leaves open.
+    `algorithm` is that of convolutions; `shapes` fixes the dims of inputs that the model leaves open. The other
+    keywords are as in `dnnl.graph.compile`.
     """
-    settings = Settings(Engine.of(engine), fallback, policy)
+    settings = Settings(Engine.of(engine), fallback, policy, numerics=Numerics.parse(precision, fpmath, deterministic))
     return CompiledModel(with_shapes(read(model), shapes), settings, algorithm)
 
 

@@ -30,7 +30,7 @@ def backend(
     options: Mapping[str, Any] | None = None,
     mode: str | None = None,
 ) -> Compiled:
-    """What `torch.compile(backend="dnnl")` calls. The options are `engine`, `algorithm` and `fallback`."""
+    """What `torch.compile(backend="dnnl")` calls. `Options.parse` reads the options."""
     check(mode in (None, "default"), f"mode is {mode!r}, but the dnnl backend has no modes")
     settings = Options.parse(options or {})
     # AOTAutograd turns mutations into plain ATen ops, restores aliases, and knows whether gradients are needed.

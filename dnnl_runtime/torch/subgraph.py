@@ -42,7 +42,7 @@ class Subgraph:
                 _compile,
                 self._translation,
                 region,
-                Settings(options.engine, options.fallback, most_staged_bytes=_MOST_COPIED),
+                Settings(options.engine, options.fallback, numerics=options.numerics, most_staged_bytes=_MOST_COPIED),
             ),
         )
         self._refusals: dict[tuple[int, ...], str] = {}

@@ -195,7 +195,7 @@ def test_intermediates_share_memory(any_engine):
     assert twin.check(any_engine, y).scratchpad_size < 3 * 64 * 64 * 4
 
 
-def test_narrow_weights_are_not_rounded_again():
+def test_a_norm_stays_out_of_narrow_weights_that_it_would_overflow():
     graph, one = dnnl.graph.Graph(), np.ones(1, np.float32)
     y = graph.op("Convolution", graph.input("x", (1, 1, 1), "f16"), graph.constant(np.float16([[[1000]]])))
     parameters = [graph.constant(one * value) for value in (100, 0, 0, 1)]

@@ -7,6 +7,7 @@ import pytest
 from onnx_import.models import assert_as_onnxruntime, floats, parse
 
 import dnnl_runtime as dnnl
+import dnnl_runtime.onnx
 from dnnl_runtime.onnx import compiled_model
 
 DECODER = """(int64[batch, length] tokens) => (float[batch, length, 8] y) {
@@ -146,3 +147,10 @@ def test_shapes_fix_open_dims():
     assert dnnl.onnx.compile(model, shapes={"x": (5, 3)}).outputs["y"].pattern == (5, 3)
     with pytest.raises(dnnl.InvalidArguments, match=r"input 'x' has shape \(5, 4\), expected \('n', 3\)"):
         dnnl.onnx.compile(model, shapes={"x": (5, 4)})
+
+
+def test_a_precision_serves_open_dims():
+    proto = parse("(float[n, 2] x) => (float[n, n] y) { t = Transpose(x) \n y = MatMul(x, t) }")
+    model = dnnl_runtime.onnx.compile(proto, precision="bf16")
+    for rows in (2, 3):  # In bf16, 257 is 256.
+        assert model({"x": np.full((rows, 2), 257, np.float32)})["y"].tolist() == [[2 * 256**2] * rows] * rows

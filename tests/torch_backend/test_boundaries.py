@@ -141,6 +141,7 @@ def test_inference_mode_and_threads():
         ({"options": {"engine": "abacus"}}, "abacus"),
         ({"options": {"algorithm": "fft"}}, "algorithm is 'fft'"),
         ({"options": {"fallback": "no"}}, "fallback is 'no'"),
+        ({"options": {"precision": "half"}}, "precision is 'half'"),
         ({"mode": "max-autotune"}, "has no modes"),
     ],
 )
@@ -153,6 +154,16 @@ def test_bad_options(keywords, message):
 def test_the_algorithm_reaches_convolutions():
     report = runs_here(nn.Conv2d(2, 2, 3), torch.randn(1, 2, 4, 4), algorithm="direct")
     assert [op.attrs["algorithm"] for step in report.steps for op in step.ops if op.kind == "Convolution"] == ["direct"]
+
+
+@pytest.mark.parametrize(("dtype", "options"), [(torch.float32, {"precision": "f16"}), (torch.float16, {})])
+def test_a_model_in_f16_folds_its_batch_norm(dtype, options):
+    model = nn.Sequential(nn.Conv2d(2, 2, 3), nn.BatchNorm2d(2, eps=3), nn.ReLU()).eval().to(dtype)
+    for parameter in model.parameters():
+        nn.init.ones_(parameter)  # So that f16 is exact.
+    report = runs_here(model, torch.ones(1, 2, 4, 4, dtype=dtype), **options)
+    (step,) = (step for step in report.steps if step.ops)
+    assert (step.work, step.pd.desc("weights").dtype) == ("Convolution+BatchNormInference+ReLU", "f16")
 
 
 def test_a_subgraph_that_nothing_implements_runs_in_pytorch():

@@ -15,6 +15,7 @@ from dnnl_runtime.graph.builtin.folding import Unfoldable
 from dnnl_runtime.graph.builtin.fusion import fuse
 from dnnl_runtime.graph.builtin.kernel import ProgramKernel
 from dnnl_runtime.graph.builtin.lowerings import LOWERINGS
+from dnnl_runtime.graph.builtin.narrowing import narrowing
 from dnnl_runtime.graph.builtin.preparation import prepared
 from dnnl_runtime.graph.builtin.program import Program
 from dnnl_runtime.graph.builtin.rewriting import rewritten
@@ -96,8 +97,10 @@ def lower(subgraph: Subgraph, unfolded: Collection[int]) -> Program:
 def _program(subgraph: Subgraph, dag: Dag, origins: Mapping[Op, tuple[Op, ...]], unfolded: Collection[int]) -> Program:
     builder = Builder(subgraph)
     values = {tensor.id: builder.input(tensor) for tensor in subgraph.inputs}
-    for fusion in fuse(dag, subgraph, unfolded):
-        site = Site(builder, fusion, values)
+    fusions = fuse(dag, subgraph, unfolded)
+    types = narrowing(fusions, subgraph)
+    for fusion in fusions:
+        site = Site(builder, fusion, values, types)
         with fusion.head.named_in_errors():
             values |= site.as_outputs(LOWERINGS[fusion.head.kind](site))
     for each in builder.instructions:

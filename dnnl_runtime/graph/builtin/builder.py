@@ -28,7 +28,8 @@ class Builder:
 
     def __init__(self, subgraph: Subgraph) -> None:
         self.instructions: list[Instruction] = []
-        self._engine, self._fpmath = subgraph.engine, subgraph.fpmath
+        self._engine = subgraph.engine
+        self._modes = {"fpmath": subgraph.fpmath, "deterministic": subgraph.deterministic}
         self._may_fall_back = subgraph.fallback and not subgraph.engine.is_host
         self._known: dict[Hashable, Value] = {}
 
@@ -48,7 +49,8 @@ class Builder:
         self, op: Op, function: Callable[..., Any], reads: Mapping[str, Value], results: Mapping[str, MemoryDesc]
     ) -> dict[str, Value]:
         """New constants, which an op makes from others by a function of arrays."""
-        return self._on_host("fold", op.name, (op,), function, (op.kind, *op.attrs.items()), reads, results)
+        parameters = (op.kind, *op.attrs.items(), *results.values())
+        return self._on_host("fold", op.name, (op,), function, parameters, reads, results)
 
     def empty(self, dims: Dims, dtype: DataType) -> Value:
         return Value(Buffer(self._engine, MemoryDesc((0,), dtype), is_constant=True), dense(dims, dtype))
@@ -79,15 +81,15 @@ class Builder:
         if not any(layout.size for layout in request.outputs.values()):
             return {name: self.empty(layout.dims, layout.dtype) for name, layout in request.outputs.items()}
         try:
-            choice = choose(request, self._engine, self._fpmath)
+            choice = choose(request, self._engine, self._modes)
         except Unimplemented:
             if request.chain:
                 return self._unfused(request)
             if not self._may_fall_back:
                 raise
-            choice = choose(request, Engine("cpu"), self._fpmath)
+            choice = choose(request, Engine("cpu"), self._modes)
         is_doubtful = request.chain and choice.is_last_resort
-        if is_doubtful and not choose(_without_chain(request), self._engine, self._fpmath).is_last_resort:
+        if is_doubtful and not choose(_without_chain(request), self._engine, self._modes).is_last_resort:
             return self._unfused(request)
         return self._call(request, choice, once)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Collection, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from dnnl_runtime import api
 from dnnl_runtime.api import Engine, PrimitiveDesc
@@ -14,6 +14,9 @@ from dnnl_runtime.errors import InvalidArguments, Unimplemented
 from dnnl_runtime.graph.builtin.requests import Request
 from dnnl_runtime.graph.layouts import Layout, Symbolic, dense, for_primitive, unplaced
 from dnnl_runtime.graph.symbols import fixed, hint, is_symbolic
+
+Modes: TypeAlias = Mapping[str, Any]
+"""The keywords that every primitive of a partition gets."""
 
 _TAKE_RUNTIME_DIMS = (
     *(api.attention, api.binary, api.concat, api.eltwise_backward, api.eltwise_forward, api.gather, api.matmul),
@@ -34,10 +37,10 @@ class Choice(NamedTuple):
         return self.pd._selection.implementations[self.pd._position].rank <= Rank.REFERENCE
 
 
-def choose(request: Request, engine: Engine, fpmath: str) -> Choice:
+def choose(request: Request, engine: Engine, modes: Modes) -> Choice:
     """With runtime dims for its symbols; where only a known size is served well, those are fixed."""
     inputs = {
-        n: unplaced(v.dims, v.dtype) if n in request.free and v.is_static else v.layout
+        n: unplaced(v.dims, request.read_as.get(n, v.dtype)) if n in request.free and v.is_static else v.layout
         for n, v in request.inputs.items()
     }
     layouts = {**inputs, **request.outputs}
@@ -48,22 +51,22 @@ def choose(request: Request, engine: Engine, fpmath: str) -> Choice:
     elif any(isinstance(each, Symbolic) for each in inputs.values()):
         layouts |= {name: _row_major(each) for name, each in request.outputs.items() if each.is_any}
     if request.chain or not is_symbolic(*extents):
-        return _first_taken(request, layouts, engine, fpmath)
+        return _first_taken(request, layouts, engine, modes)
     try:
-        choice = _first_taken(request, layouts, engine, fpmath)
+        choice = _first_taken(request, layouts, engine, modes)
     except Unimplemented:
-        if _at_one_size(request, layouts, engine, fpmath):
+        if _at_one_size(request, layouts, engine, modes):
             fixed(extents)
         raise
-    if choice.is_last_resort and (known := _at_one_size(request, layouts, engine, fpmath)) and not known.is_last_resort:
+    if choice.is_last_resort and (known := _at_one_size(request, layouts, engine, modes)) and not known.is_last_resort:
         fixed(extents)
     return choice
 
 
-def _at_one_size(request: Request, layouts: Mapping[str, Layout], engine: Engine, fpmath: str) -> Choice | None:
+def _at_one_size(request: Request, layouts: Mapping[str, Layout], engine: Engine, modes: Modes) -> Choice | None:
     known = {name: dense([*map(hint, layout.dims)], layout.dtype) for name, layout in layouts.items()}
     try:
-        return _described(request, known, engine, fpmath)
+        return _described(request, known, engine, modes)
     except InvalidArguments:  # Such as a reduction over one element, which lowering leaves out once it knows.
         fixed(dim for layout in layouts.values() for dim in layout.dims)
         raise
@@ -71,18 +74,18 @@ def _at_one_size(request: Request, layouts: Mapping[str, Layout], engine: Engine
         return None
 
 
-def _first_taken(request: Request, layouts: Mapping[str, Layout], engine: Engine, fpmath: str) -> Choice:
+def _first_taken(request: Request, layouts: Mapping[str, Layout], engine: Engine, modes: Modes) -> Choice:
     try:
-        return _described(request, layouts, engine, fpmath)
+        return _described(request, layouts, engine, modes)
     except Unimplemented:
         if request.function is api.reorder:
             raise
     # A simple device may take no views and no blocks.
     plain = {name: layout if layout.is_any else _row_major(layout) for name, layout in layouts.items()}
-    return _described(request, plain, engine, fpmath)
+    return _described(request, plain, engine, modes)
 
 
-def _described(request: Request, layouts: Mapping[str, Layout], engine: Engine, fpmath: str) -> Choice:
+def _described(request: Request, layouts: Mapping[str, Layout], engine: Engine, modes: Modes) -> Choice:
     told = {name: layout for name, layout in layouts.items() if name.partition("[")[0] in _parameters(request.function)}
     descs: dict[str, Any] = {}
     for name, layout in told.items():
@@ -90,7 +93,7 @@ def _described(request: Request, layouts: Mapping[str, Layout], engine: Engine, 
             descs.setdefault("srcs", []).append(for_primitive(layout))
         else:
             descs[name] = for_primitive(layout)
-    describe = functools.partial(request.function, engine, fpmath=fpmath, **descs, **request.keywords)
+    describe = functools.partial(request.function, engine, **modes, **descs, **request.keywords)
     return Choice(describe(post_ops=request.post_ops), describe, told)
 
 

@@ -7,30 +7,40 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dnnl_runtime.graph.numerics import limits, magnitude, underflows
 from dnnl_runtime.graph.op import Op
+from dnnl_runtime.layout import DataType
 
 Array = NDArray[Any]
 
 
 class Unfoldable(Exception):
-    """Folded, this batch norm would make infinite weights, whose sums are NaN where the plain ones are not."""
+    """Folded, this batch norm would take the weights out of the range of their type."""
 
     def __init__(self, norm: Op) -> None:
         self.norm = norm
 
 
 def fold_batch_norm(
-    norm: Op, weights: Array, gamma: Array, beta: Array, mean: Array, variance: Array, bias: Array | None = None
+    norm: Op,
+    dtype: DataType,
+    weights: Array,
+    gamma: Array,
+    beta: Array,
+    mean: Array,
+    variance: Array,
+    bias: Array | None = None,
 ) -> dict[str, Array]:
-    """The new f32 weights and bias, from weights with their output channels first. Computed in f64."""
+    """The new weights, of `dtype`, and the f32 bias, from weights with their output channels first. Computed in f64."""
     with np.errstate(all="ignore"):
         gain = gamma / np.sqrt(variance.astype(np.float64) + norm.attrs["epsilon"])
         shift = (((0 if bias is None else bias) - mean.astype(np.float64)) * gain + beta).astype(np.float32)
         exact = weights * gain.reshape(-1, *(1,) * (weights.ndim - 1))
-        scaled = exact.astype(np.float32)
-    if not (np.isfinite(scaled).all() and np.isfinite(shift).all()):
+        scaled = exact.astype(dtype.numpy)
+    loses_digits = dtype == "f16" and underflows(magnitude(exact), dtype)
+    if loses_digits or not (np.isfinite(scaled).all() and np.isfinite(shift).all()):
         raise Unfoldable(norm)
     # A weight that underflowed to zero would turn an infinite input into NaN.
     vanished = (scaled == 0) & (exact != 0)
-    scaled[vanished] = np.copysign(np.finfo(np.float32).smallest_subnormal, exact[vanished])
+    scaled[vanished] = np.copysign(float(limits(dtype).smallest_subnormal), exact[vanished])
     return {"weights": scaled, "bias": shift}

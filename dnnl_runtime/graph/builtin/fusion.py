@@ -112,10 +112,9 @@ class _Matcher:
         return op if op and matches and _keeps_type(fusion, op) else None
 
     def _can_fold(self, fusion: Fusion, norm: Op) -> bool:
-        """Narrower weights would be rounded a second time."""
         parameters = [tensor for op in (*fusion.core, norm) for tensor in op.inputs[1:]]
         is_known = all(tensor.id in self._constants for tensor in parameters) and not fusion.dequantized
-        return is_known and fusion.head.inputs[1].dtype == "f32" and norm.id not in self._unfolded
+        return is_known and fusion.head.inputs[1].dtype in FUSED_TYPES and norm.id not in self._unfolded
 
     def _dequantized(self, product: Op) -> tuple[Op, ...]:
         """Both operands must be 8-bit, with scales that can leave the sums."""

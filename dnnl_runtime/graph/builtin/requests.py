@@ -26,6 +26,8 @@ class Request:
     """Likewise. The first is the result."""
     free: Collection[str] = ()
     """The inputs whose layout the implementation may choose."""
+    read_as: Mapping[str, DataType] = field(default_factory=dict)
+    """Types for free inputs of known dims, which the copy into the chosen layout then converts as well."""
     chain: Sequence[Link] = ()
 
     @property

@@ -12,6 +12,7 @@ from dnnl_runtime import api, post
 from dnnl_runtime.graph.builtin.builder import Builder
 from dnnl_runtime.graph.builtin.functions import BINARY, QUANTIZE, UNARY
 from dnnl_runtime.graph.builtin.fusion import Fusion
+from dnnl_runtime.graph.builtin.narrowing import Narrowing
 from dnnl_runtime.graph.builtin.requests import BinaryLink, CastLink, EltwiseLink, Link, Request, SelectLink
 from dnnl_runtime.graph.builtin.values import Value
 from dnnl_runtime.graph.layouts import Dims, Layout, unplaced
@@ -28,14 +29,18 @@ View: TypeAlias = Callable[[Value], Value]
 Lowering: TypeAlias = Callable[["Site"], "Value | list[Value]"]
 """Its results are then given the dims and types of the op's outputs."""
 
+_FACTORS = ("src", "weights", "query", "key", "value")
+
 
 class Site:
-    def __init__(self, builder: Builder, fusion: Fusion, values: Mapping[int, Value]) -> None:
-        self.builder, self.fusion, self._values = builder, fusion, values
+    def __init__(self, builder: Builder, fusion: Fusion, values: Mapping[int, Value], types: Narrowing) -> None:
+        self.builder, self.fusion, self._values, self._types = builder, fusion, values, types
         self.op, self.name, self.attrs = fusion.head, fusion.head.name, fusion.head.attrs
-        self.dims, self.rank, self.dtype = fusion.result.shape, len(fusion.result.shape), fusion.result.layout.dtype
+        self.dims, self.rank, self.dtype = fusion.result.shape, len(fusion.result.shape), types.type_of(fusion.result)
         self.own_dtype = fusion.head.outputs[0].layout.dtype
         """That of the head's result, where `dtype` is what the chain ends in."""
+        self.factor_dtype = types.factors.get(fusion.head)
+        """That in which a product reads what it multiplies; None for the types that they have."""
 
     @property
     def inputs(self) -> list[Value]:
@@ -48,7 +53,7 @@ class Site:
 
     def as_outputs(self, results: Value | list[Value]) -> dict[int, Value]:
         pairs = zip(self.fusion.ops[-1].outputs, results if isinstance(results, list) else [results], strict=False)
-        return {t.id: self.reshape(self.cast(value, t.layout.dtype), t.shape) for t, value in pairs}
+        return {t.id: self.reshape(self.cast(value, self._types.type_of(t)), t.shape) for t, value in pairs}
 
     def reshape(self, value: Value, dims: Sequence[int]) -> Value:
         return self.builder.reshape(value, tuple(dims), self.name)
@@ -119,8 +124,16 @@ class Site:
     ) -> list[Value]:
         fields: dict[str, Any] = {"inputs": inputs, "outputs": outputs, "free": free, "chain": chain}
         request = Request(name=self.name, ops=self.fusion.core, function=function, keywords=keywords, **fields)
-        results = self.builder.run_all(request)
+        results = self.builder.run_all(self._with_factors_converted(request))
         return [results[name] for name in outputs]
+
+    def _with_factors_converted(self, request: Request) -> Request:
+        if not (dtype := self.factor_dtype):
+            return request
+        factors = {name: value for name, value in request.inputs.items() if name in _FACTORS}
+        read_as = {name: dtype for name, value in factors.items() if name in request.free and value.is_static}
+        cast = {name: self.cast(value, dtype) for name, value in factors.items() if name not in read_as}
+        return replace(request, inputs={**request.inputs, **cast}, read_as=read_as)
 
     def run(
         self,

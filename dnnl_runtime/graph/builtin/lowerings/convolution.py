@@ -59,10 +59,10 @@ def _forward(site: Site) -> Value:
     if fusion.bias or (others and site.op.kind != "IntegerConvolution"):
         (inputs["bias"],) = site.parameters(fusion.bias) if fusion.bias else others
     if fusion.norm:
-        dims = inputs["weights"].dims
+        dims, dtype = inputs["weights"].dims, site.factor_dtype or weights.dtype
         inputs |= zip(("gamma", "beta", "mean", "variance"), site.parameters(fusion.norm), strict=True)
-        folded = {"weights": MemoryDesc(dims), "bias": MemoryDesc(dims[:1])}
-        inputs = site.builder.fold(fusion.norm, partial(fold_batch_norm, fusion.norm), inputs, folded)
+        folded = {"weights": MemoryDesc(dims, dtype), "bias": MemoryDesc(dims[:1])}
+        inputs = site.builder.fold(fusion.norm, partial(fold_batch_norm, fusion.norm, dtype), inputs, folded)
     quantized = of_product(site, {"src": site.as_ncx, "weights": filter.of})
     return site.run_ncx(
         api.deconvolution_forward if filter.is_transposed else api.convolution_forward,

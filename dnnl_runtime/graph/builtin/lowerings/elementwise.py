@@ -28,7 +28,7 @@ def _elementwise(site: Site) -> Value:
 
 def _cast(site: Site) -> Value:
     (src,), chain = site.inputs, site.chain()
-    return site.through(src, chain if src.dtype == site.op.outputs[0].dtype else [CastLink(site.op), *chain])
+    return site.through(src, chain if site.op.inputs[0].dtype == site.own_dtype else [CastLink(site.op), *chain])
 
 
 def _unary(site: Site) -> Value:

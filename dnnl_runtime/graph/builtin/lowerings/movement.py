@@ -27,6 +27,8 @@ def _concat(site: Site) -> Value:
     srcs = [value for value in site.inputs if value.layout.size] or site.inputs[:1]
     if len(srcs) == 1:
         return srcs[0]
+    if len({tensor.dtype for tensor in site.op.inputs}) < len({value.dtype for value in srcs}):  # Some are narrowed.
+        srcs = [site.cast(value, site.dtype) for value in srcs]
     return site.run(api.concat, {f"srcs[{i}]": value for i, value in enumerate(srcs)}, axis=site.attrs["axis"])
 
 
