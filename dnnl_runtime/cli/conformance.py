@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import itertools
 import shlex
 from collections import Counter
 from collections.abc import Sequence
 
 from dnnl_runtime import testing
 from dnnl_runtime.api import Engine
-from dnnl_runtime.cli.terminal import show, show_json
+from dnnl_runtime.cli.terminal import progress, show, show_json
 from dnnl_runtime.dispatch import registry
 from dnnl_runtime.errors import check
 
@@ -23,13 +22,15 @@ def run_conformance(
     check(1 <= len(numbers) <= MAX_CASES, f"--cases is {numbers.stop}, expected 1 to {MAX_CASES}")
     testing.require_reference()
     target, outcomes = Engine.of(engine), list[testing.Outcome]()
-    for _, group in itertools.groupby(
-        testing.conformance(target, patterns, kinds=kinds, numbers=numbers, seed=seed), lambda o: o.kind
-    ):
-        of_kind = list(group)
-        outcomes += of_kind
-        for impl in dict.fromkeys(outcome.impl for outcome in of_kind if not as_json):
-            _show_implementation([outcome for outcome in of_kind if outcome.impl == impl], target, seed)
+    enrolled = testing.enrolled(target, patterns, kinds)
+    with progress(len(numbers) * sum(map(len, enrolled.values()))) as advance:
+        for kind, names in enrolled.items():
+            start = len(outcomes)
+            for outcome in testing.conformance(target, patterns, kinds=[kind], numbers=numbers, seed=seed):
+                outcomes.append(outcome)
+                advance(len(outcomes), kind)
+            for impl in () if as_json else names:
+                _show_implementation([outcome for outcome in outcomes[start:] if outcome.impl == impl], target, seed)
     check(outcomes, f"no implementation for {target} matches {', '.join([*patterns, *kinds])}")
     counts = Counter[str](outcome.status for outcome in outcomes)
     if as_json:

@@ -4,10 +4,21 @@ from __future__ import annotations
 
 import json
 import math
-from typing import Any, TypeAlias
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from dnnl_runtime.text import printable
+
+if TYPE_CHECKING:
+    from rich.console import Console
 
 Part: TypeAlias = str | tuple[str, str]
 """Text, alone or with a rich style."""
+
+_bar_consoles: list[Console] = []
+"""While a bar is drawn, lines for the terminal go through its console, which keeps the bar below them."""
 
 
 def show(*parts: Part, stderr: bool = False) -> None:
@@ -15,9 +26,54 @@ def show(*parts: Part, stderr: bool = False) -> None:
     from rich.console import Console
     from rich.text import Text
 
-    styled = ((part, "") if isinstance(part, str) else part for part in parts)
-    line = Text.assemble(*((_printable(text), style) for text, style in styled))
-    Console(stderr=stderr, soft_wrap=True).print(line)
+    line = Text.assemble(*((printable(text), style) for text, style in map(_styled, parts)))
+    shares_the_bar = _bar_consoles and (stderr or sys.stdout.isatty())
+    (_bar_consoles[-1] if shares_the_bar else Console(stderr=stderr)).print(line, soft_wrap=True)
+
+
+def show_table(header: Sequence[str], rows: Sequence[Sequence[Part]], *, numeric: int, indent: str = "") -> None:
+    """The first `numeric` columns are flush right. Nothing is cut or wrapped, so long text belongs in the last."""
+    from rich.cells import cell_len
+
+    styled = [[(title, "bold") for title in header], *(map(_styled, row) for row in rows)]
+    table = [[(printable(text), style) for text, style in row] for row in styled]
+    widths = [max(cell_len(text) for text, _ in column) for column in zip(*table, strict=True)]
+    for row in table:
+        parts: list[Part] = [indent]
+        for position, (cell, width) in enumerate(zip(row, widths, strict=True)):
+            gap = " " * (width - cell_len(cell[0]))
+            parts += [gap, cell, "", "  "] if position < numeric else ["", cell, gap, "  "]
+        show(*parts[:-2])
+
+
+@contextmanager
+def progress(total: float) -> Iterator[Callable[[float, str], None]]:
+    """A bar on standard error, if that is a terminal. It gives a function of how much is done, and what comes next."""
+    if not sys.stderr.isatty():
+        yield lambda done, label: None
+        return
+    from rich import progress as bars
+    from rich.console import Console
+    from rich.table import Column
+
+    label = bars.TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1))
+    columns = bars.BarColumn(24), bars.TaskProgressColumn(), bars.TimeElapsedColumn(), label
+    # A thread that redraws would disturb the timings.
+    bar = bars.Progress(
+        *columns,
+        console=Console(stderr=True),
+        auto_refresh=False,
+        transient=True,
+        expand=True,
+        redirect_stdout=sys.stdout.isatty(),
+    )
+    task = bar.add_task("", total=total)
+    _bar_consoles.append(bar.console)
+    try:
+        with bar:
+            yield lambda done, label: bar.update(task, completed=done, description=printable(label), refresh=True)
+    finally:
+        _bar_consoles.pop()
 
 
 def complain(severity: str, message: str) -> None:
@@ -28,11 +84,15 @@ def complain(severity: str, message: str) -> None:
 
 
 def show_json(data: Any) -> None:
-    print(json.dumps(_finite(data), indent=2, default=str))
+    print(as_json(data))
 
 
-def _printable(text: str) -> str:
-    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
+def as_json(data: Any) -> str:
+    return json.dumps(_finite(data), indent=2, default=str)
+
+
+def _styled(part: Part) -> tuple[str, str]:
+    return (part, "") if isinstance(part, str) else part
 
 
 def _finite(data: Any) -> Any:

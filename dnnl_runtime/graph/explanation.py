@@ -7,16 +7,17 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dnnl_runtime.graph.backend import Step
 from dnnl_runtime.graph.executable import Stage
 from dnnl_runtime.graph.logical_tensor import LogicalTensor
+from dnnl_runtime.text import printable
 
 _COLOURS = {"reorder": "khaki", "transfer": "salmon"}
-_ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;", "\n": "\\n"})
+_ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})
 
 
 def lines(stages: Sequence[Stage]) -> Iterator[str]:
     for number, (partition, kernel, _) in enumerate(stages):
         yield f"partition {number} of {partition.backend}: {len(partition.ops)} ops"
-        yield from (f"  once  {step}" for step in kernel.preparation)
-        yield from (f"  run   {step}" for step in kernel.steps)
+        yield from (printable(f"  once  {step}") for step in kernel.preparation)
+        yield from (printable(f"  run   {step}") for step in kernel.steps)
 
 
 def dot(stages: Sequence[Stage], inputs: Mapping[str, LogicalTensor], outputs: Mapping[str, LogicalTensor]) -> str:
@@ -34,7 +35,7 @@ def dot(stages: Sequence[Stage], inputs: Mapping[str, LogicalTensor], outputs: M
         ]
         for position, step in enumerate(kernel.steps):
             node, colour = f"step{number}_{position}", _COLOURS.get(step.kind, "white")
-            text.append(f"    {node} [fillcolor={colour}, label={_quoted(_label(step))}];")
+            text.append(f"    {node} [fillcolor={colour}, label={_label(step)}];")
             edges += [(source, node) for source in step.reads or [t.id for op in step.ops for t in op.inputs]]
             writers |= dict.fromkeys(step.writes or [t.id for op in step.ops for t in op.outputs], node)
         text.append("  }")
@@ -46,8 +47,8 @@ def dot(stages: Sequence[Stage], inputs: Mapping[str, LogicalTensor], outputs: M
 
 
 def _label(step: Step) -> str:
-    return f"{step.name}\n{step.work}\n{step.impl} on {step.engine}"
+    return _quoted(step.name, step.work, f"{step.impl} on {step.engine}")
 
 
-def _quoted(text: str) -> str:
-    return f'"{text.translate(_ESCAPES)}"'
+def _quoted(*lines: str) -> str:
+    return '"' + "\\n".join(printable(line).translate(_ESCAPES) for line in lines) + '"'

@@ -28,15 +28,16 @@ class Outcome(NamedTuple):
     """Or why it declined."""
 
 
-def enrolled(engine: EngineLike, patterns: Sequence[str] = ("*",)) -> dict[str, list[str]]:
-    """By kind of problem, the implementations for an engine whose names match a pattern."""
+def enrolled(engine: EngineLike, patterns: Sequence[str] = ("*",), kinds: Sequence[str] = ()) -> dict[str, list[str]]:
+    """By kind of problem, the implementations for an engine whose names match a pattern; of all kinds, or those."""
+    wanted = [choose("a kind of problem", kind, KINDS) for kind in kinds] or KINDS
     device_kind, patterns = Engine.of(engine).device.kind, Overrides.of(order=patterns).order or ()
     found: dict[str, list[str]] = {}
     for impl in registry.implementations():
         if impl.device_kind == device_kind and any(fnmatchcase(impl.name, pattern) for pattern in patterns):
             for kind in filter(KINDS.__contains__, _kinds_of(impl.family)):
                 found.setdefault(kind, []).append(impl.name)
-    return {kind: found[kind] for kind in KINDS if kind in found}
+    return {kind: found[kind] for kind in KINDS if kind in found and kind in wanted}
 
 
 def conformance(
@@ -48,9 +49,9 @@ def conformance(
     seed: int = 0,
 ) -> Iterator[Outcome]:
     """Try each enrolled implementation on the cases with these numbers, of all its kinds or of those given."""
-    wanted, numbers = [choose("a kind of problem", kind, KINDS) for kind in kinds], list(numbers)
-    for kind, names in enrolled(engine, patterns).items():
-        for number in numbers if kind in wanted or not wanted else ():
+    numbers = list(numbers)
+    for kind, names in enrolled(engine, patterns, kinds).items():
+        for number in numbers:
             case = generate(kind, number, seed)
             with reference_only():
                 problem = str(problem_of(case.describe("cpu")))

@@ -68,6 +68,9 @@ def test_layout(dnnl_command):
 def test_a_small_layout_is_drawn(dnnl_command):
     rows = [line.split() for line in dnnl_command("layout", "2x3", "Ba2b").out.splitlines()[-4:]]
     assert rows == [["0", "0,0", "0,1"], ["2", "1,0", "1,1"], ["4", "0,2", "."], ["6", "1,2", "."]]
+    grid = dnnl_command("layout", "2x3", "Ba2b").out.split("\n\n")[1].splitlines()
+    assert [line.split() for line in grid[1:]] == [["0,:", "0", "1", "4"], ["1,:", "2", "3", "6"]]
+    assert "up to 256 elements are drawn" in dnnl_command("layout", "20x30").out
 
 
 @pytest.mark.parametrize("arguments", [["2xx3"], ["2x3", "abc"], ["2x3", "any"], ["2x3", "--index", "2,0"]])

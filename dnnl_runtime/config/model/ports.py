@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
@@ -15,7 +16,8 @@ from dnnl_runtime.config.model.photos import Preprocessing
 from dnnl_runtime.config.model.weights import RANDOM
 from dnnl_runtime.config.notation import Dims
 from dnnl_runtime.config.values import Value, check_size
-from dnnl_runtime.errors import ConfigError, suggest
+from dnnl_runtime.errors import suggest
+from dnnl_runtime.files import replacing
 from dnnl_runtime.graph.variants import Pattern, fits, is_open
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.testing.data import Array, seeded
@@ -84,12 +86,12 @@ def read_destinations(
 
 
 def save_outputs(destinations: Mapping[str, Path], outputs: Mapping[str, Array]) -> None:
-    for name, path in destinations.items():
-        try:
-            with path.open("wb") as file:
-                np.save(file, _in_numpys_own_type(outputs[name]))
-        except OSError as error:
-            raise ConfigError(f"cannot write {path}: {error.strerror or error}") from None
+    """No file is replaced until all are written."""
+    with contextlib.ExitStack() as files:
+        for name, path in destinations.items():
+            file = files.enter_context(replacing(path))
+            np.save(file, _in_numpys_own_type(outputs[name]))
+            file.flush()
 
 
 def _in_numpys_own_type(array: Array) -> Array:

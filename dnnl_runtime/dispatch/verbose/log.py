@@ -23,6 +23,7 @@ from dnnl_runtime.dispatch.verbose.families import auxiliary, primitive_kind, pr
 from dnnl_runtime.dispatch.verbose.settings import Settings
 from dnnl_runtime.dispatch.verbose.tensors import tensors
 from dnnl_runtime.problems import Problem
+from dnnl_runtime.text import printable
 
 _TEMPLATES = {
     "primitive": "operation,engine,primitive,implementation,prop_kind,memory_descriptors,attributes,auxiliary,"
@@ -118,7 +119,7 @@ def _fields(asked: Problem, actual: Problem, device: Device, impl: str) -> tuple
 
 def _one_field(text: str) -> str:
     """A name or a reason must not start another field or line, or steer the terminal."""
-    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text.replace(",", ";"))
+    return printable(text.replace(",", ";"))
 
 
 def _milliseconds(seconds: float) -> str:
