@@ -11,10 +11,11 @@ from onnx.backend import base
 
 from dnnl_runtime.api import Engine
 from dnnl_runtime.errors import Error, check
+from dnnl_runtime.graph.numerics import Numerics
 from dnnl_runtime.onnx.compiled_model import CompiledModel, compile
 from dnnl_runtime.onnx.reading import read
 
-_OPTIONS = ("algorithm", "fallback", "policy", "shapes")
+_OPTIONS = ("algorithm", "fallback", "policy", "shapes", *Numerics._fields)
 
 
 class PreparedModel(base.BackendRep):

@@ -100,6 +100,13 @@ def test_a_product_whose_weights_do_not_fit_stays_f32(size):
     assert types(compiled(twin, y), "matmul", "src", "weights") == ["f16:f16", "f32:f32"]
 
 
+@pytest.mark.parametrize(("size", "dtype"), [(1, "f16"), (1e3, "f32"), (1e-4, "f32")])
+def test_weights_that_are_worked_out_must_fit_too(size, dtype):
+    twin = Twin()
+    weights = twin.op("Square", twin.constant(values=random_array((8, 8)) * np.float32(size)))
+    assert types(compiled(twin, twin.op("MatMul", twin.input((3, 8)), weights)), "matmul", "weights") == [dtype]
+
+
 @pytest.mark.parametrize("precision", ["f16", "bf16"])
 def test_a_mask_that_comes_as_an_input_reaches_a_softmax_unrounded(precision):
     twin = Twin()

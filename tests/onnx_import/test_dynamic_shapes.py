@@ -151,6 +151,6 @@ def test_shapes_fix_open_dims():
 
 def test_a_precision_serves_open_dims():
     proto = parse("(float[n, 2] x) => (float[n, n] y) { t = Transpose(x) \n y = MatMul(x, t) }")
-    model = dnnl_runtime.onnx.compile(proto, precision="bf16")
+    model = dnnl_runtime.onnx.Backend.prepare(proto, precision="bf16").model
     for rows in (2, 3):  # In bf16, 257 is 256.
         assert model({"x": np.full((rows, 2), 257, np.float32)})["y"].tolist() == [[2 * 256**2] * rows] * rows

@@ -66,7 +66,7 @@ class PrimitivePlan(PartitionPlan):
         self._context = contextvars.copy_context()  # It holds the order of implementations.
 
     def build(self, constants: Constants) -> PartitionKernel:
-        """The values may show a further pattern, or that a batch norm must not be folded."""
+        """The values may show a further pattern, or that weights must not be folded or narrowed."""
         program, subgraph, unfolded = self._program, self._subgraph, set[int]()
         if (scalars := constants.scalars()).keys() != subgraph.scalars.keys():
             informed = dataclasses.replace(subgraph, scalars=scalars)
@@ -78,12 +78,12 @@ class PrimitivePlan(PartitionPlan):
             try:
                 return ProgramKernel(program, prepared(program, constants))
             except Unfoldable as refusal:
-                unfolded.add(refusal.norm.id)
+                unfolded.add(refusal.op.id)
                 program = self._context.copy().run(lower, subgraph, unfolded)
 
 
 def lower(subgraph: Subgraph, unfolded: Collection[int]) -> Program:
-    """`unfolded` holds the ids of the batch norms that must keep out of their convolutions."""
+    """`unfolded` holds the ids of batch norms that keep out of their convolutions, and products that stay f32."""
     dag, origins = rewritten(subgraph)
     try:
         return _program(subgraph, dag, origins, unfolded)
@@ -98,7 +98,7 @@ def _program(subgraph: Subgraph, dag: Dag, origins: Mapping[Op, tuple[Op, ...]],
     builder = Builder(subgraph)
     values = {tensor.id: builder.input(tensor) for tensor in subgraph.inputs}
     fusions = fuse(dag, subgraph, unfolded)
-    types = narrowing(fusions, subgraph)
+    types = narrowing(fusions, subgraph, unfolded)
     for fusion in fusions:
         site = Site(builder, fusion, values, types)
         with fusion.head.named_in_errors():

@@ -1,4 +1,4 @@
-"""Batch norm, folded into the weights and bias of the convolution before it."""
+"""Weights that are worked out at compile time: with a batch norm folded in, or rounded to a narrower type."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dnnl_runtime.graph.numerics import limits, magnitude, underflows
+from dnnl_runtime.graph.numerics import limits, magnitude, overflows, underflows
 from dnnl_runtime.graph.op import Op
 from dnnl_runtime.layout import DataType
 
@@ -15,10 +15,16 @@ Array = NDArray[Any]
 
 
 class Unfoldable(Exception):
-    """Folded, this batch norm would take the weights out of the range of their type."""
+    """The weights that this batch norm or product would get are out of the range of their type."""
 
-    def __init__(self, norm: Op) -> None:
-        self.norm = norm
+    def __init__(self, op: Op) -> None:
+        self.op = op
+
+
+def rounded(product: Op, dtype: DataType, weights: Array) -> dict[str, Array]:
+    if overflows(size := magnitude(weights), dtype) or underflows(size, dtype):
+        raise Unfoldable(product)
+    return {"weights": weights.astype(dtype.numpy)}
 
 
 def fold_batch_norm(

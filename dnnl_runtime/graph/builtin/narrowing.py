@@ -40,7 +40,8 @@ class Narrowing(NamedTuple):
         return self.stored.get(tensor.id, tensor.layout.dtype)
 
 
-def narrowing(fusions: Sequence[Fusion], subgraph: Subgraph) -> Narrowing:
+def narrowing(fusions: Sequence[Fusion], subgraph: Subgraph, unfolded: Collection[int]) -> Narrowing:
+    """`unfolded` holds the ids of products whose weights have turned out not to fit."""
     if (precision := subgraph.precision) is None:
         return Narrowing({}, {})
     ops = [op for fusion in fusions for op in fusion.ops]
@@ -51,6 +52,7 @@ def narrowing(fusions: Sequence[Fusion], subgraph: Subgraph) -> Narrowing:
     narrow_products = {
         head
         for head, fusion in products.items()
+        if head.id not in unfolded
         if not any(t.id in exact or t.id in constants for op in fusion.ops for t in op.outputs)
         if not any(t.id in extreme or t.id in counts for t in _factors(head))
     }

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from dnnl_runtime import api, post
 from dnnl_runtime.graph.builtin.builder import Builder
+from dnnl_runtime.graph.builtin.folding import rounded
 from dnnl_runtime.graph.builtin.functions import BINARY, QUANTIZE, UNARY
 from dnnl_runtime.graph.builtin.fusion import Fusion
 from dnnl_runtime.graph.builtin.narrowing import Narrowing
@@ -23,7 +25,7 @@ from dnnl_runtime.graph.schemas.elementwise import broadcast
 from dnnl_runtime.graph.schemas.quantization import parameter_dims
 from dnnl_runtime.graph.schemas.windows import channels_first
 from dnnl_runtime.graph.symbols import same
-from dnnl_runtime.layout import DataType
+from dnnl_runtime.layout import DataType, MemoryDesc
 
 View: TypeAlias = Callable[[Value], Value]
 Lowering: TypeAlias = Callable[["Site"], "Value | list[Value]"]
@@ -130,10 +132,17 @@ class Site:
     def _with_factors_converted(self, request: Request) -> Request:
         if not (dtype := self.factor_dtype):
             return request
-        factors = {name: value for name, value in request.inputs.items() if name in _FACTORS}
+        factors = {name: self._checked(value, dtype) for name, value in request.inputs.items() if name in _FACTORS}
         read_as = {name: dtype for name, value in factors.items() if name in request.free and value.is_static}
         cast = {name: self.cast(value, dtype) for name, value in factors.items() if name not in read_as}
-        return replace(request, inputs={**request.inputs, **cast}, read_as=read_as)
+        return replace(request, inputs={**request.inputs, **factors, **cast}, read_as=read_as)
+
+    def _checked(self, factor: Value, dtype: DataType) -> Value:
+        """Only its values tell whether a constant that was worked out from others fits a narrower type."""
+        if not factor.is_constant or factor.buffer.port is not None or factor.dtype == dtype:
+            return factor
+        results = {"weights": MemoryDesc(factor.dims, dtype)}
+        return self.builder.fold(self.op, partial(rounded, self.op, dtype), {"weights": factor}, results)["weights"]
 
     def run(
         self,
