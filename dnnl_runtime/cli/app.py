@@ -61,6 +61,7 @@ def run(
     strict: options.Strict = None,
     threads: options.Threads = None,
     mb: options.Mb = None,
+    changes: options.Set = None,
     weights: options.Weights = None,
     input: options.Input = None,
     output: options.Output = None,
@@ -70,7 +71,7 @@ def run(
     """Run a config's model; check and time its problems."""
     steering = {"engine": engine, "order": order, "skip": skip, "strict": strict, "threads": threads, "mb": mb}
     model = {"weights": weights, "input": [*(files or ()), *(input or ())], "output": output}
-    _carry_out("run", [config], json, **steering, **model, seconds=seconds)
+    _carry_out("run", [config], json, **steering, set=changes, **model, seconds=seconds)
 
 
 @app.command()
@@ -83,13 +84,14 @@ def check(
     strict: options.Strict = None,
     threads: options.Threads = None,
     mb: options.Mb = None,
+    changes: options.Set = None,
     weights: options.Weights = None,
     input: options.Input = None,
     json: options.Json = False,
 ) -> None:
     """Compare each problem and model with the reference."""
     steering = {"engine": engine, "order": order, "skip": skip, "strict": strict, "threads": threads, "mb": mb}
-    _carry_out("check", files, json, op=op, **steering, weights=weights, input=input)
+    _carry_out("check", files, json, op=op, **steering, set=changes, weights=weights, input=input)
 
 
 @app.command()
@@ -102,6 +104,7 @@ def bench(
     strict: options.Strict = None,
     threads: options.Threads = None,
     mb: options.Mb = None,
+    changes: options.Set = None,
     weights: options.Weights = None,
     input: options.Input = None,
     seconds: options.Seconds = 1.0,
@@ -109,7 +112,7 @@ def bench(
 ) -> None:
     """Time each problem and model, with weights packed beforehand."""
     steering = {"engine": engine, "order": order, "skip": skip, "strict": strict, "threads": threads, "mb": mb}
-    _carry_out("bench", files, json, op=op, **steering, weights=weights, input=input, seconds=seconds)
+    _carry_out("bench", files, json, op=op, **steering, set=changes, weights=weights, input=input, seconds=seconds)
 
 
 @app.command()
@@ -122,6 +125,7 @@ def explain(
     strict: options.Strict = None,
     threads: options.Threads = None,
     mb: options.Mb = None,
+    changes: options.Set = None,
     weights: options.Weights = None,
     input: options.Input = None,
     json: options.Json = False,
@@ -129,7 +133,7 @@ def explain(
 ) -> None:
     """Show which implementation would run and why the others would not, or a model's partitions and steps."""
     steering = {"engine": engine, "order": order, "skip": skip, "strict": strict, "threads": threads, "mb": mb}
-    _carry_out("explain", files, json, op=op, **steering, weights=weights, input=input, dot=dot or None)
+    _carry_out("explain", files, json, op=op, **steering, set=changes, weights=weights, input=input, dot=dot or None)
 
 
 @app.command()
@@ -183,6 +187,18 @@ def layout(
     from dnnl_runtime.cli.layout import show_layout
 
     show_layout(dims, tag, dtype, index, as_json=json)
+
+
+@app.command()
+def schema(markdown: Annotated[bool, typer.Option("--markdown", help="As the manual's page.")] = False) -> None:
+    """Print the JSON Schema of configs, for editors."""
+    from dnnl_runtime.config.json_schema import json_schema
+    from dnnl_runtime.config.manual import reference_page
+
+    if markdown:
+        print(reference_page(), end="")
+    else:
+        terminal.show_json(json_schema())
 
 
 def _carry_out(verb: str, files: list[Path], as_json: bool, **flags: Any) -> None:

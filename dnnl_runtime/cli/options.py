@@ -5,14 +5,22 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-Files = Annotated[list[Path], Argument(metavar="FILE", help="TOML configs or, with --op, lists of shapes.")]
-Op = Annotated[str | None, Option("--op", metavar="OP", help="Read each FILE as a list of shapes for this primitive.")]
+Files = Annotated[
+    list[Path],
+    Argument(metavar="FILE", help="A TOML config, a verbose .log, or a problem such as 'matmul 8x16:16x4 dtype=bf16'."),
+]
+Op = Annotated[
+    str | None, Option("--op", metavar="OP", help="Read each FILE as shapes for this primitive, or as a 'verbose' log.")
+]
 Engine = Annotated[str | None, Option("--engine", metavar="KIND[:N]", help="The device: cpu, ocl, ocl:1, gpu.")]
 Order = Annotated[list[str] | None, Option("--order", metavar="GLOB", help="Ask these implementations first.")]
 Skip = Annotated[list[str] | None, Option("--skip", metavar="GLOB", help="Never ask these implementations.")]
 Strict = Annotated[bool | None, Option("--strict/--no-strict", help="Ask only the implementations in the order.")]
 Threads = Annotated[int | None, Option("--threads", metavar="N", help="Threads for CPU kernels.")]
 Mb = Annotated[int | None, Option("--mb", metavar="N", help="Override the batch size.")]
+Set = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a key of each problem; commas make a sweep.")
+]
 Weights = Annotated[
     str | None,
     Option("--weights", metavar="FILE", help="A model's safetensors: a path, hf://owner/repo/file or random."),

@@ -14,9 +14,9 @@ def carry_out(verb: str, case: Case, seconds: float, result: Result) -> None:
     if verb == "explain":
         _explain(pd, result)
     if verb in ("check", "run"):
-        result.judge(testing.check(pd))
+        result.judge(testing.check(pd, **case.conditions(pd)))
     if verb in ("bench", "run") and result.status == "passed":
-        result.timing = testing.bench(pd, seconds)
+        result.timing = testing.bench(pd, seconds, **case.conditions(pd))
 
 
 def _explain(pd: PrimitiveDesc, result: Result) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -28,12 +29,15 @@ def carry_out(verb: str, files: list[Path], flags: Value, *, as_json: bool) -> b
     for config in configs:
         if verb == "check" or (verb == "run" and config.cases):
             testing.require_reference()
+            for case in config.cases:
+                with Value(None, case.label).blamed():
+                    testing.require_memory(case.request.tensors, to_check=True)
         if verb == "run" and config.model:
             config.model.require_real_inputs()
 
     results = []
-    for config in configs:
-        for result in _results(verb, config, seconds):
+    for file, config in zip(files, configs, strict=True):
+        for result in _results(verb, config, seconds, _command(verb, file, flags)):
             results.append(result)
             if not as_json:
                 result.show()
@@ -63,17 +67,28 @@ def _draw(configs: list[Config], flag: Value, *, as_json: bool) -> bool:
     return True
 
 
-def _results(verb: str, config: Config, seconds: float) -> Iterator[Result]:
+def _results(verb: str, config: Config, seconds: float, whole_command: str) -> Iterator[Result]:
     set_num_threads(config.threads)
     for case in config.cases:
         result = Result(case.label, case.name, str(case.runtime.engine))
-        yield _attempt(partial(problems.carry_out, verb, case, seconds), result)
+        yield _attempt(partial(problems.carry_out, verb, case, seconds), result, case.command(verb, config.threads))
     if model := config.model:
         result = Result(model.label, model.name, str(model.runtime.engine))
-        yield _attempt(partial(models.carry_out, verb, model, seconds), result)
+        yield _attempt(partial(models.carry_out, verb, model, seconds), result, whole_command)
 
 
-def _attempt(work: Callable[[Result], None], result: Result) -> Result:
+def _command(verb: str, file: Path, flags: Value) -> str:
+    words = ["dnnl", verb, str(file)]
+    for value in flags.table().values():
+        if isinstance(value.raw, bool):
+            words.append(value.key if value.raw else value.key.replace("--", "--no-"))
+        else:
+            words += (word for item in value.items() for word in (value.key, str(item.raw)))
+    return shlex.join(words)
+
+
+def _attempt(work: Callable[[Result], None], result: Result, command: str) -> Result:
+    """`command` does the same work again."""
     try:
         work(result)
     except ConfigError:
@@ -82,4 +97,7 @@ def _attempt(work: Callable[[Result], None], result: Result) -> Result:
         result.fail("unimplemented", str(refusal))
     except Exception as error:  # A kernel that breaks is a finding, and the other problems still get their turn.
         result.fail("failed", describe_failure(error))
+    if result.status == "failed":
+        result.notes.append(f"again: {command}")
+        result.facts["command"] = command
     return result

@@ -1,61 +1,62 @@
-"""Batch files: shapes between white space, `#` comments, and `--batch=FILE` to include another."""
+"""Batch files: words between white space, `#` comments, and `--batch=FILE` to include another."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from dnnl_runtime.config.files import read_text
-from dnnl_runtime.config.values import Value
+from dnnl_runtime.config.files import Includes
+from dnnl_runtime.config.schema import MAX_CASES
+from dnnl_runtime.config.values import Value, Word
 
-MAX_ENTRIES = 10_000
-MAX_DEPTH = 16
 _INCLUDE = "--batch="
+_BROKEN_LIST = re.compile(r",\s+\\")
 _WORD = re.compile(r'#.*|(?:"[^"]*"|\S)+')  # A comment, or a word whose quoted name may hold spaces.
 
 
-def read_batch(source: Value) -> list[Value]:
-    """The shapes of a batch file, each with its own file and line."""
+def read_shapes(source: Value) -> list[Value]:
+    """A batch file that holds nothing but shapes, each with its own file and line."""
     shapes = []
-    for count, entry in enumerate(_entries(source, ()), start=1):
-        if count > MAX_ENTRIES:
-            raise source.error(f"{source.path()} holds more than the limit of {MAX_ENTRIES:,} shapes and includes")
-        if not entry.raw.startswith(_INCLUDE):
-            shapes.append(entry)
+    for word in _included(source, Includes()):
+        if word.raw.startswith("-"):
+            advice = "; set options as keys of a [[problem]], or give the file to `dnnl benchdnn`"
+            raise word.expected("a shape or --batch=FILE", advice)
+        shapes.append(word)
+        if len(shapes) > MAX_CASES:
+            raise source.error(f"{source.path()} holds more than the limit of {MAX_CASES:,} shapes")
     if not shapes:
         raise source.error(f"{source.path()} holds no shapes")
     return shapes
 
 
-def _entries(source: Value, including: tuple[Path, ...]) -> Iterator[Value]:
-    path = source.path()
-    text = read_text(path, source)
-    if any(map(path.samefile, including)):
-        raise source.error(f"the includes form a cycle: {' -> '.join(map(str, (*including, path)))}")
-    if len(including) >= MAX_DEPTH:
-        raise source.error(f"includes are nested deeper than the limit of {MAX_DEPTH}")
-    for entry in _words(text, path):
-        if entry.raw.startswith(_INCLUDE):
-            yield entry
-            yield from _entries(entry.holding(entry.raw.removeprefix(_INCLUDE).strip('"')), (*including, path))
-        elif entry.raw.startswith("-"):
-            raise entry.expected("a shape or --batch=FILE", "; set other options as keys of a [[problem]]")
+def expanded(words: Iterable[Value], includes: Includes) -> Iterator[Value]:
+    """The words, with those of its file in place of each `--batch=FILE`."""
+    for word in words:
+        if word.raw.lower().startswith(_INCLUDE):
+            yield from _included(word.holding(word.raw[len(_INCLUDE) :].strip('"')), includes)
         else:
-            yield entry
+            yield word
+
+
+def split_words(line: str) -> list[str]:
+    return [word for word in _WORD.findall(line) if not word.startswith("#")]
+
+
+def _included(source: Value, includes: Includes) -> Iterator[Value]:
+    path = source.path()
+    with includes.entering(path, source) as text:
+        yield from expanded(_words(text, path), includes)
 
 
 def _words(text: str, path: Path) -> Iterator[Value]:
-    """A word that ends in a backslash goes on in the next."""
-    start = ""
+    """A word that ends in a backslash goes on in the next, as does a list that ends in a comma and a backslash."""
+    pieces: list[str] = []
     for number, line in enumerate(text.split("\n"), start=1):
-        for word in _WORD.findall(line):
-            if word.startswith("#"):
-                continue
-            if word.endswith("\\"):
-                start += word.removesuffix("\\")
-            else:
-                yield Value(start + word, f"line {number}", path)
-                start = ""
-    if start:
-        raise Value(start, "last line", path).error("ends in a backslash, but nothing follows")
+        for word in split_words(_BROKEN_LIST.sub(r",\\", line)):
+            pieces.append(word.removesuffix("\\"))
+            if not word.endswith("\\"):
+                yield Value(Word("".join(pieces)), f"line {number}", path)
+                pieces.clear()
+    if pieces:
+        raise Value(None, "last line", path).error("ends in a backslash, but nothing follows")

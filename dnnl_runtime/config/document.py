@@ -1,17 +1,26 @@
-"""A whole config, validated before any of it runs."""
+"""A whole config with its includes, validated before any of it runs."""
 
 from __future__ import annotations
 
+import os
+import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
-from dnnl_runtime.config.files import read_toml
+from dnnl_runtime.config import inline, schema
+from dnnl_runtime.config.cases import Case
+from dnnl_runtime.config.files import Includes, parse_toml
 from dnnl_runtime.config.model import Model, read_model
-from dnnl_runtime.config.problems import Case, read_cases
-from dnnl_runtime.config.runtime import RUNTIME_KEYS, Runtime, first
+from dnnl_runtime.config.replay import replayed
+from dnnl_runtime.config.runtime import Runtime, first
+from dnnl_runtime.config.schema import MAX_CASES, VERSION
+from dnnl_runtime.config.sweeps import Entry, Sweep, check_defaults, read_sweeps
 from dnnl_runtime.config.values import ABSENT, Value
+from dnnl_runtime.config.verbose_log import read_log
+from dnnl_runtime.errors import ConfigError
 
-VERSION = 1
 _MODEL_FLAGS = ("weights", "input", "output")
 
 
@@ -22,38 +31,100 @@ class Config:
     threads: int | None
 
 
+class _Document(NamedTuple):
+    """What a file and its includes hold. Of the tables, the first to have a key wins."""
+
+    entries: Sequence[Entry]
+    defaults: Sequence[Value] = ()
+    runtimes: Sequence[Value] = ()
+    model: Value = ABSENT
+
+
 def load(path: Path, flags: Value = ABSENT) -> Config:
-    """A TOML file. The `flags` override its keys of the same names."""
-    document = read_toml(path, Value(str(path), "config"))
-    _check_version(document["version"])
-    document.table(("version", "runtime", "problem", "model"))
-    runtime = document["runtime"]
-    runtime.table(RUNTIME_KEYS)
-    if not document["problem"].items() and not document["model"].is_given:
-        raise document.error("nothing to run: expected a [[problem]] or a [model]")
-    return _assemble(document["problem"].items(), document["model"], runtime, flags)
+    """A TOML file, a verbose .log, or a problem written out in their place. `flags` override keys of their names."""
+    if path.suffix.lower() == ".log":
+        return _load_log(path, flags)
+    if inline.is_problem(str(path)) and path.suffix.lower() != ".toml" and not os.path.exists(path):
+        return _assemble(_Document([Entry(inline.read_problem(str(path)))]), flags)
+    document = _read(path, Value(str(path), "config"), Includes())
+    if not document.entries and not document.model.is_given:
+        raise Value(None, file=path).error("nothing to run: expected a [[problem]] or a [model]")
+    return _assemble(document, flags)
 
 
 def load_batch(op: Value, path: Path, flags: Value = ABSENT) -> Config:
-    """A batch file, as if a config held one [[problem]] with just this `op` and `batch`."""
-    return _assemble([Value({"op": op, "batch": Value(str(path), "batch file")})], ABSENT, ABSENT, flags)
+    """A batch file, as if a config held one [[problem]] with just this `op` and `batch`. "verbose" means a log."""
+    if op.text().lower() == "verbose":
+        return _load_log(path, flags)
+    return _assemble(_Document([Entry(Value({"op": op, "batch": Value(str(path), "batch file")}))]), flags)
 
 
-def _assemble(problems: list[Value], model: Value, runtime: Value, flags: Value) -> Config:
+def _load_log(path: Path, flags: Value) -> Config:
+    """Nobody can mend what a program logged, so a line that cannot be replayed is a warning."""
+    entries = []
+    for logged in read_log(path):
+        try:
+            entry = Entry(replayed(logged))
+            list(Sweep(entry, ()).cases())
+        except ConfigError as error:
+            warnings.warn(f"{error}; this line is left out", RuntimeWarning, stacklevel=1)
+        else:
+            entries.append(entry)
+    if not entries:
+        raise Value(None, file=path).error("none of its lines can be replayed")
+    return _assemble(_Document(entries), flags)
+
+
+def _read(path: Path, named_by: Value, includes: Includes) -> _Document:
+    """A file's [defaults] and [runtime] outrank those of the files that it includes, for their problems too."""
+    with includes.entering(path, named_by) as text:
+        own = parse_toml(text, path)
+        _check_version(own["version"])
+        own.table(schema.DOCUMENT)
+        own["runtime"].table(schema.RUNTIME)
+        check_defaults(own["defaults"])
+        entries: list[Entry] = []
+        defaults, runtimes = [own["defaults"]], [own["runtime"]]
+        for source in own["include"].items():
+            included = _read(source.path(), source, includes)
+            if included.model.is_given:
+                raise source.error(f"{source.path()} has a [model], which cannot be included")
+            entries += (
+                Entry(table, [own["defaults"], *below], [own["runtime"], *beneath])
+                for table, below, beneath in included.entries
+            )
+            defaults[1:1], runtimes[1:1] = included.defaults, included.runtimes
+        defaults, runtimes = _distinct(defaults), _distinct(runtimes)
+        entries += (Entry(table, defaults, runtimes) for table in own["problem"].items())
+        if len(entries) > MAX_CASES:
+            raise own.error(f"there are {len(entries):,} problems, over the limit of {MAX_CASES:,}")
+    return _Document(entries, defaults, runtimes, own["model"])
+
+
+def _distinct(tables: Sequence[Value]) -> list[Value]:
+    return list({table.file: table for table in tables if table.is_given}.values())
+
+
+def _assemble(document: _Document, flags: Value) -> Config:
+    model = document.model
     for key in _MODEL_FLAGS:
         if flags[key].is_given and not model.is_given:
             raise flags[key].error("applies to a [model], and there is none")
-    threads = first("threads", flags, runtime)
     return Config(
-        threads=threads.integer(1) if threads.is_given else None,
-        cases=read_cases(problems, runtime, flags),
-        model=read_model(model, Runtime.read(flags, runtime), flags) if model.is_given else None,
+        threads=schema.RUNTIME["threads"].get(first("threads", flags, *document.runtimes)),
+        cases=[case for sweep in read_sweeps(document.entries, _with_keys(flags)) for case in sweep.cases()],
+        model=read_model(model, Runtime.read(flags, *document.runtimes), flags) if model.is_given else None,
     )
+
+
+def _with_keys(flags: Value) -> Value:
+    """The flags, with a table for the words of --set."""
+    return Value({**flags.table(), "set": inline.read_keys(flags["set"].raw or (), "--set")})
 
 
 def _check_version(version: Value) -> None:
     """Comes first, since a later language has keys that would pass for typing mistakes."""
-    if version.default(VERSION).integer(1) > VERSION:
+    if schema.DOCUMENT["version"].get(version) > VERSION:
         raise version.error(
             f"the file needs version {version.raw}, but this dnnl reads {VERSION}; upgrade dnnl-runtime"
         )

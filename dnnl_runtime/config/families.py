@@ -1,164 +1,329 @@
-"""What each `op` of a [[problem]] means: its descriptor function, its shape, and the keys of its own."""
+"""What each `op` of a [[problem]] means: its notation, its tensors, its passes and the keys of its own."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
-from typing import TypeAlias
+from functools import cached_property, partial
+from typing import Any
 
-from dnnl_runtime import api
-from dnnl_runtime.config import notation
-from dnnl_runtime.config.notation import DEFAULT_MB, SIZE_KEYS, WINDOW_KEYS, Dims, Sizes, parse_dims, window_keywords
+from dnnl_runtime.config import geometry, schema
+from dnnl_runtime.config.geometry import Geometry, Options
+from dnnl_runtime.config.keys import Key, axis, choice, flag, number, numbers, read_signed, text, whole
+from dnnl_runtime.config.notation import SIZE_KEYS, WINDOW_KEYS, Extents, Pairs
 from dnnl_runtime.config.values import Value
-from dnnl_runtime.errors import check
-from dnnl_runtime.layout import MemoryDesc
-from dnnl_runtime.problems import BINARY_ALGORITHMS, ELTWISE_ALGORITHMS, Matmul
+from dnnl_runtime.layout import MAX_RANK, DataType
+from dnnl_runtime.problems import BINARY_ALGORITHMS, ELTWISE_ALGORITHMS
+from dnnl_runtime.problems.algorithms import USE_DST, USE_DST_ALGORITHMS
+from dnnl_runtime.problems.attention import CAUSAL_ALIGNMENTS
 from dnnl_runtime.problems.base import FORWARD_PROP_KINDS
 from dnnl_runtime.problems.convolution import CONVOLUTION_ALGORITHMS
+from dnnl_runtime.problems.lrn import LRN_ALGORITHMS
+from dnnl_runtime.problems.movement import PAD_MODES
 from dnnl_runtime.problems.pooling import POOLING_ALGORITHMS
-from dnnl_runtime.problems.shapes import broadcast
+from dnnl_runtime.problems.reduction import REDUCTION_ALGORITHMS
+from dnnl_runtime.problems.resampling import RESAMPLING_ALGORITHMS
+from dnnl_runtime.problems.rnn import ACTIVATIONS, DIRECTIONS, GATES
 from dnnl_runtime.problems.softmax import SOFTMAX_ALGORITHMS
 
-Reader: TypeAlias = Callable[[Value], object]
-
-
-@dataclass(frozen=True)
-class Geometry:
-    """What a shape says: the dims of the family's tensors, in their order, and keywords for its function."""
-
-    dims: tuple[Dims, ...]
-    keywords: Mapping[str, object] = field(default_factory=dict)
+MAX_SOURCES = 1024
 
 
 @dataclass(frozen=True)
 class Family:
-    function: Callable[..., api.PrimitiveDesc]
-    geometry: Callable[[str], Geometry]
-    with_batch: Callable[[str, int], str]
-    tensors: tuple[str, ...] = ("src", "dst")
-    options: Mapping[str, Reader] = field(default_factory=dict)
-    """Keys that go to the function as keywords of the same name."""
-    required: tuple[str, ...] = ()
+    function: str
+    """The name of its descriptor function, to which a family with `backward` passes adds the direction."""
+    notation: Pairs | Extents
+    geometry: Callable[[Any, Options], Geometry]
+    options: Mapping[str, Key] = field(default_factory=dict)
+    """Those that the descriptor function has as keywords go to it, and all go to the geometry."""
+    backward: Mapping[str, str] = field(default_factory=dict)
+    """By `prop_kind`, how the name of the function ends."""
+    main: tuple[str, ...] = ("src", "dst")
+    """The tensors whose types "u8:s8:u8" lists; none if their number varies."""
+    others: Mapping[str, str] = field(default_factory=dict)
+    """For each further tensor, its usual type or the main tensor whose type it shares."""
+    free: tuple[str, ...] = ("dst",)
+    """The tensors whose layout the implementation chooses, unless one is given."""
     channel_axis: int = 1
+    lacks: tuple[str, ...] = ()
 
-    @property
-    def has_weights(self) -> bool:
-        return "weights" in self.tensors
+    @cached_property
+    def own_keys(self) -> dict[str, Key]:
+        passes = choice("The pass", (*FORWARD_PROP_KINDS, *self.backward), FORWARD_PROP_KINDS[0])
+        return {**({"prop_kind": passes} if self.backward else {}), **self.options}
 
-    def default_tag(self, tensor: str) -> str:
-        """The implementation chooses wherever the primitive lets it."""
-        is_free = self.has_weights or (tensor == "dst" and self.function is not api.reorder)
-        return "any" if is_free else "abx"
+    @cached_property
+    def keys(self) -> dict[str, Key]:
+        """All that can be swept, but for the shapes."""
+        keys = schema.SWEPT | self.own_keys | schema.ATTRIBUTES
+        return {name: key for name, key in keys.items() if name not in self.lacks}
 
+    @cached_property
+    def tensors(self) -> list[str]:
+        """All that a key's table may name."""
+        names = [*(self.main or (*(f"src{number}" for number in range(MAX_SOURCES)), "dst")), *self.others]
+        return names + [f"diff_{name}" for name in names if self.backward]
 
-def one_of(options: Collection[str]) -> Reader:
-    return partial(Value.choice, options=options)
-
-
-def read_axis(value: Value) -> int:
-    return value.integer(-12, 11)
-
-
-def _convolution(text: str) -> Geometry:
-    sizes = Sizes(text, ("g", "mb", "ic", "oc", *WINDOW_KEYS), "mb1ic64ih56oc64kh3ph1")
-    mb, groups, ic, oc = sizes.count("mb", DEFAULT_MB), sizes.count("g", 1), sizes.count("ic"), sizes.count("oc")
-    check(groups and not ic % groups and not oc % groups, f"g is {groups}, which must divide ic {ic} and oc {oc}")
-    axes = sizes.window()
-    channels = (groups, oc // groups, ic // groups) if "g" in sizes else (oc, ic)
-    src = (mb, ic, *(axis.input for axis in axes))
-    weights = (*channels, *(axis.kernel for axis in axes))
-    return Geometry((src, weights, (mb, oc, *(axis.output for axis in axes))), window_keywords(axes))
+    def function_name(self, options: Options) -> str:
+        direction = self.backward.get(options["prop_kind"], "_forward") if self.backward else ""
+        return self.function.format_map(options) + direction
 
 
-def _pooling(text: str) -> Geometry:
-    sizes = Sizes(text, ("mb", "ic", *WINDOW_KEYS), "mb1ic64ih112kh3sh2ph1")
-    planes, axes = (sizes.count("mb", DEFAULT_MB), sizes.count("ic")), sizes.window()
-    src, dst = (*planes, *(axis.input for axis in axes)), (*planes, *(axis.output for axis in axes))
-    return Geometry((src, dst), {"kernel": [axis.kernel for axis in axes], **window_keywords(axes)})
+def _algorithm(options: tuple[str, ...], default: str | None = None) -> dict[str, Key]:
+    key = choice("What it computes", options, default)
+    return {"algorithm": key if default else key.required()}
 
 
-def _inner_product(text: str) -> Geometry:
-    sizes = Sizes(text, ("mb", "ic", "oc", *SIZE_KEYS), "mb1ic2048oc1000")
-    mb, oc, features = sizes.count("mb", DEFAULT_MB), sizes.count("oc"), (sizes.count("ic"), *sizes.spatial())
-    return Geometry(((mb, *features), (oc, *features), (mb, oc)))
-
-
-def _batch_normalization(text: str) -> Geometry:
-    sizes = Sizes(text, ("mb", "ic", "eps", *SIZE_KEYS), "mb1ic64ih56")
-    dims = (sizes.count("mb", DEFAULT_MB), sizes.count("ic"), *sizes.spatial())
-    return Geometry((dims, dims), {"epsilon": sizes.number("eps", 1 / 16)})
-
-
-def _matmul(text: str) -> Geometry:
-    src, weights, *given = parse_dims(text, (2, 3), "128x768:768x3072")
-    dst = Matmul.dst_dims(MemoryDesc(src), MemoryDesc(weights))
-    check(given in ([], [dst]), f"the product has dims {dst}, not those after the second colon")
-    return Geometry((src, weights, dst))
-
-
-def _binary(text: str) -> Geometry:
-    src0, src1 = parse_dims(text, (2,), "2x64x56x56:1x64x1x1")
-    return Geometry((src0, src1, broadcast("the dims", src0, src1)))
-
-
-def _one_tensor(text: str) -> Geometry:
-    return Geometry(tuple(parse_dims(text, (1,), "2x64x56x56") * 2))
-
-
+_BACKWARD = {"backward": "_backward"}
+_DATA = {"backward_data": "_backward", **_BACKWARD}
+_DATA_AND_WEIGHTS = {"backward_data": "_backward_data", "backward_weights": "_backward_weights"}
 _PRODUCT = ("src", "weights", "dst")
-_FORWARD = {"prop_kind": one_of(FORWARD_PROP_KINDS)}
-_NORMALIZATION_FLAGS = ("use_global_stats", "use_scale", "use_shift", "fuse_norm_relu", "fuse_norm_add_relu")
-_with_leading = partial(notation.with_leading, min_rank=2)
+_IMAGE = ("mb", "ic", *SIZE_KEYS)
+_ONE_TENSOR = Extents("2x64x56x56")
+_UNBATCHED = MAX_RANK + 1
+_NORMALIZATION = {
+    "use_global_stats": flag("The mean and the variance are inputs"),
+    "use_scale": flag("Multiplies by a scale per channel"),
+    "use_shift": flag("Adds a shift per channel"),
+}
+_WEIGHTED: dict[str, Any] = {"main": _PRODUCT, "others": {"bias": "f32"}, "free": _PRODUCT}
+_RNN_OTHERS = {
+    **dict.fromkeys(("src_iter", "dst_iter", "attention"), "src_layer"),
+    **dict.fromkeys(("weights_iter", "weights_projection"), "weights_layer"),
+    **dict.fromkeys(("src_iter_c", "dst_iter_c", "weights_peephole", "bias"), "f32"),
+}
 
 FAMILIES = {
+    "attention": Family(
+        "attention",
+        Extents("1x12x128x64:1x4x128x64:1x4x128x64:1x1x128x128", (3, 4)),
+        geometry.attention,
+        {
+            "scale": number("Of the scores; 1 / sqrt(depth) if left out"),
+            "causal": choice("Hides later keys, with the mask aligned to this corner", CAUSAL_ALIGNMENTS),
+        },
+        main=("query", "key", "value", "dst"),
+        others={"mask": "query"},
+        channel_axis=-1,
+    ),
     "batch_normalization": Family(
-        api.batch_normalization_forward,
-        _batch_normalization,
-        notation.with_batch,
-        options=dict.fromkeys(_NORMALIZATION_FLAGS, Value.boolean) | _FORWARD,
+        "batch_normalization",
+        Pairs("mb1ic64ih56eps0.001", (*_IMAGE, "eps")),
+        geometry.batch_normalization,
+        {
+            **_NORMALIZATION,
+            "fuse_norm_relu": flag("Ends with a ReLU"),
+            "fuse_norm_add_relu": flag("Ends with an addition and a ReLU"),
+        },
+        _DATA,
     ),
     "binary": Family(
-        api.binary,
-        _binary,
-        _with_leading,
-        ("src0", "src1", "dst"),
-        options={"algorithm": one_of(BINARY_ALGORITHMS)},
-        required=("algorithm",),
+        "binary",
+        Extents("2x64x56x56:1x64x1x1", (2, 3)),
+        geometry.binary,
+        _algorithm((*BINARY_ALGORITHMS, "select")),
+        main=("src0", "src1", "dst"),
+        others={"src2": "s8"},
+    ),
+    "concat": Family(
+        "concat",
+        Extents("2x64x56x56:2x32x56x56", range(1, MAX_SOURCES + 1)),
+        geometry.concat,
+        {"axis": axis("The axis to join", 1)},
+        main=(),
     ),
     "convolution": Family(
-        api.convolution_forward,
-        _convolution,
-        notation.with_batch,
-        _PRODUCT,
-        options={"algorithm": one_of(CONVOLUTION_ALGORITHMS), **_FORWARD},
+        "convolution",
+        Pairs("mb1ic64ih56oc64kh3ph1", ("g", "mb", "ic", "oc", *WINDOW_KEYS)),
+        geometry.convolution,
+        {"bias": schema.BIAS, **_algorithm(CONVOLUTION_ALGORITHMS, "auto")},
+        _DATA_AND_WEIGHTS,
+        **_WEIGHTED,
+    ),
+    "copy": Family(
+        "copy",
+        Extents("8x64:4x64", (2,), _UNBATCHED),
+        geometry.src_and_dst,
+        {
+            "starts": numbers("Per axis, the first index read", "1:63", read_signed),
+            "steps": numbers("Per axis, the step between indices", "2:-1", read_signed),
+        },
+    ),
+    "deconvolution": Family(
+        "deconvolution",
+        Pairs("mb1ic64ih28oc32kh4sh2ph1", ("g", "mb", "ic", "oc", *WINDOW_KEYS)),
+        partial(geometry.convolution, transposed=True),
+        {"bias": schema.BIAS, **_algorithm(CONVOLUTION_ALGORITHMS, "auto")},
+        _DATA_AND_WEIGHTS,
+        **_WEIGHTED,
     ),
     "eltwise": Family(
-        api.eltwise_forward,
-        _one_tensor,
-        _with_leading,
-        options={"algorithm": one_of(ELTWISE_ALGORITHMS), "alpha": Value.number, "beta": Value.number, **_FORWARD},
-        required=("algorithm",),
+        "eltwise",
+        _ONE_TENSOR,
+        geometry.one_tensor,
+        {
+            **_algorithm((*ELTWISE_ALGORITHMS, *(name + USE_DST for name in USE_DST_ALGORITHMS))),
+            "alpha": number("Left out, it gives the usual function of that name"),
+            "beta": number("Likewise"),
+        },
+        _DATA,
     ),
-    "inner_product": Family(api.inner_product_forward, _inner_product, notation.with_batch, _PRODUCT, _FORWARD),
-    "matmul": Family(api.matmul, _matmul, partial(notation.with_leading, min_rank=3), _PRODUCT, channel_axis=-1),
+    "gather": Family(
+        "gather",
+        Extents("30522x768:8x128", (2,), _UNBATCHED),
+        geometry.gather,
+        {"axis": axis("The axis that the indices replace", 0)},
+        others={"indices": "s32"},
+    ),
+    "group_normalization": Family(
+        "group_normalization",
+        Pairs("g32mb1ic64ih56eps0.001", ("g", *_IMAGE, "eps")),
+        geometry.group_normalization,
+        _NORMALIZATION,
+        _DATA,
+    ),
+    "inner_product": Family(
+        "inner_product",
+        Pairs("mb1ic2048oc1000", (*_IMAGE, "oc")),
+        geometry.inner_product,
+        {"bias": schema.BIAS},
+        _DATA_AND_WEIGHTS,
+        **_WEIGHTED,
+    ),
+    "layer_normalization": Family(
+        "layer_normalization",
+        Extents("8x128x768"),
+        geometry.one_tensor,
+        {
+            **_NORMALIZATION,
+            "rms_norm": flag("Takes no mean"),
+            "epsilon": number("Added to the variance", 1e-5),
+            "scale_shift_dtype": text("The type of the scale and the shift", "bf16", DataType.of),
+        },
+        _DATA,
+    ),
+    "lrn": Family(
+        "lrn",
+        Pairs("mb1ic96ih55ls5alpha0.0001beta0.75k1", (*_IMAGE, "ls", "alpha", "beta", "k")),
+        geometry.lrn,
+        _algorithm(LRN_ALGORITHMS, "across_channels"),
+        _DATA,
+    ),
+    "matmul": Family(
+        "matmul",
+        Extents("128x768:768x3072", (2, 3), batched_rank=3),
+        geometry.matmul,
+        {"bias": schema.BIAS, "bias_mask": whole("The axes along which the bias varies; the last if left out")},
+        channel_axis=-1,
+        **_WEIGHTED,
+    ),
+    "pad": Family(
+        "pad",
+        _ONE_TENSOR,
+        geometry.pad,
+        {
+            "before": numbers("One for all axes, or one for each; negative ones crop", "0:0:1:1", read_signed, "0"),
+            "after": numbers("Likewise", "0:0:2:2", read_signed, "0"),
+            "mode": choice("As in NumPy", PAD_MODES, "constant"),
+            "value": number("The constant", 0),
+        },
+    ),
     "pooling": Family(
-        api.pooling_forward,
-        _pooling,
-        notation.with_batch,
-        options={"algorithm": one_of(POOLING_ALGORITHMS), **_FORWARD},
+        "pooling",
+        Pairs("mb1ic64ih112kh3sh2ph1", ("mb", "ic", *WINDOW_KEYS)),
+        geometry.pooling,
+        _algorithm(POOLING_ALGORITHMS, "max"),
+        _DATA,
     ),
-    "reorder": Family(api.reorder, _one_tensor, _with_leading),
+    "prelu": Family(
+        "prelu",
+        Extents("2x64x56x56:1x64x1x1", (2,)),
+        geometry.prelu,
+        backward=_BACKWARD,
+        main=_PRODUCT,
+        free=("weights", "dst"),
+    ),
+    "reduction": Family(
+        "reduction",
+        Extents("2x64x56x56:2x64x1x1", (2,)),
+        geometry.src_and_dst,
+        {**_algorithm(REDUCTION_ALGORITHMS), "p": number("Of a norm", 2), "epsilon": number("Of a norm", 0)},
+    ),
+    "reorder": Family(
+        "reorder",
+        _ONE_TENSOR,
+        geometry.one_tensor,
+        {"dst_engine": text("The device of dst, if it is another", "ocl")},
+        free=(),
+    ),
+    "resampling": Family(
+        "resampling",
+        Pairs("mb1ic64ih28oh56", (*_IMAGE, "od", "oh", "ow")),
+        geometry.resampling,
+        _algorithm(RESAMPLING_ALGORITHMS, "nearest"),
+        _DATA,
+    ),
+    "rnn": Family(
+        "{cell}",
+        Pairs("l2t50mb8sic512slc512dhc512dic512", ("l", "t", "mb", "sic", "slc", "dhc", "dic")),
+        geometry.rnn,
+        {
+            "cell": choice("The kind of layer", GATES).required(),
+            "direction": choice("The order of the steps", DIRECTIONS, "left2right"),
+            "activation": choice("Of a vanilla RNN; tanh if left out", ACTIVATIONS),
+            "alpha": number("The slope of its relu"),
+            "bias": schema.BIAS,
+            "first_state": flag("The state before the first step is an input", default=True),
+            "last_state": flag("The state after the last step is an output", default=True),
+            "peephole": flag("Of an LSTM"),
+            "projection": flag("Of an LSTM, to the width `dic`"),
+            "diff_weights_overwrite": flag("The gradients of the weights are not added to"),
+        },
+        _BACKWARD,
+        main=("src_layer", "weights_layer", "dst_layer"),
+        others=_RNN_OTHERS,
+        free=("src_layer", "weights_layer", "dst_layer", *_RNN_OTHERS),
+        channel_axis=-1,
+    ),
+    "shuffle": Family(
+        "shuffle",
+        _ONE_TENSOR,
+        geometry.one_tensor,
+        {"group_size": whole("It divides the axis", 1).required(), "axis": axis("The axis to shuffle", 1)},
+        _DATA,
+    ),
     "softmax": Family(
-        partial(api.softmax_forward, axis=-1),
-        _one_tensor,
-        _with_leading,
-        options={"algorithm": one_of(SOFTMAX_ALGORITHMS), "axis": read_axis, "inf_as_zero": Value.boolean, **_FORWARD},
+        "softmax",
+        Extents("12x128x128"),
+        geometry.one_tensor,
+        {
+            **_algorithm(SOFTMAX_ALGORITHMS, "accurate"),
+            "axis": axis("The axis to normalize", -1),
+            "inf_as_zero": flag("A row of nothing but -inf gives zeros"),
+        },
+        _DATA,
+    ),
+    "sum": Family(
+        "sum",
+        _ONE_TENSOR,
+        geometry.weighted_sum,
+        {"factors": numbers("One for each source", "1:0.5:2", Value.number, "1:1")},
+        main=(),
+        lacks=("scales",),
     ),
 }
-_BENCHDNN_DRIVERS = {"bnorm": "batch_normalization", "conv": "convolution", "ip": "inner_product", "pool": "pooling"}
+DRIVER_NAMES = {
+    "bnorm": "batch_normalization",
+    "conv": "convolution",
+    "deconv": "deconvolution",
+    "gnorm": "group_normalization",
+    "ip": "inner_product",
+    "lnorm": "layer_normalization",
+    "pool": "pooling",
+}
 
 
 def family_name(op: Value) -> str:
     """The key in `FAMILIES` that a user means, by its own name or by that of benchdnn's driver."""
-    return _BENCHDNN_DRIVERS.get(str(op.raw).strip().lower()) or op.choice(FAMILIES)
+    return DRIVER_NAMES.get(str(op.raw).strip().lower()) or op.choice(FAMILIES)

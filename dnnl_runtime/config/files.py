@@ -13,12 +13,39 @@ from dnnl_runtime.config.values import Value
 from dnnl_runtime.errors import ConfigError, suggest
 
 MAX_CHARACTERS = 4_000_000
+MAX_INCLUDES = 10_000
+MAX_DEPTH = 16
 HUB_SCHEME = "hf://"
+_OTHER_FILES = "for a list of shapes, name its primitive with --op; for a verbose log, add --op verbose"
 _HUB_FILE = re.compile(r"(?P<repo>[^/@]+/[^/@]+)(?:@(?P<revision>[^/]+))?/(?P<file>.+)")
 
 
 class HubError(ConfigError):
     """A file could not be had from the Hugging Face hub."""
+
+
+class Includes:
+    """Watches files that include others, for cycles and for includes that multiply."""
+
+    def __init__(self) -> None:
+        self._open: list[Path] = []
+        self._count = self._characters = 0
+
+    @contextlib.contextmanager
+    def entering(self, path: Path, named_by: Value) -> Iterator[str]:
+        """The text of a file, which counts as including all that is entered within the block."""
+        text = read_text(path, named_by)
+        self._count, self._characters = self._count + 1, self._characters + len(text)
+        if any(map(path.samefile, self._open)):
+            raise named_by.error(f"the includes form a cycle: {' -> '.join(map(str, (*self._open, path)))}")
+        if len(self._open) >= MAX_DEPTH:
+            raise named_by.error(f"includes are nested deeper than the limit of {MAX_DEPTH}")
+        if self._count > MAX_INCLUDES or self._characters > MAX_CHARACTERS:
+            limits = f"{MAX_INCLUDES:,} files or {MAX_CHARACTERS:,} characters"
+            raise named_by.error(f"the includes add up to more than the limit of {limits}")
+        self._open.append(path)
+        yield text
+        self._open.pop()
 
 
 @contextlib.contextmanager
@@ -55,13 +82,12 @@ def read_text(path: Path, named_by: Value) -> str:
     return text
 
 
-def read_toml(path: Path, named_by: Value) -> Value:
-    text = read_text(path, named_by)
+def parse_toml(text: str, path: Path) -> Value:
     try:
         return Value(tomli.loads(text), file=path)
     except tomli.TOMLDecodeError as error:
         line = text.split("\n")[error.lineno - 1].strip()[:120]
-        hint = "" if path.suffix.lower() == ".toml" else "\n  for a list of shapes, name its primitive with --op"
+        hint = "" if path.suffix.lower() == ".toml" else f"\n  {_OTHER_FILES}"
         raise ConfigError(f"{path}: line {error.lineno}: not valid TOML: {error.msg}\n  {line}{hint}") from None
     except (RecursionError, ValueError) as error:
         raise ConfigError(f"{path}: not valid TOML: {error}") from None

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from typing import NamedTuple, TypeAlias
 
+from dnnl_runtime.config.values import NUMBER
 from dnnl_runtime.errors import InvalidArguments, check, suggest
 from dnnl_runtime.problems import WindowAxis
 
@@ -16,8 +17,9 @@ SIZE_KEYS = tuple(f"i{axis}" for axis in "dhw")
 WINDOW_KEYS = tuple(f"{what}{axis}" for axis in "dhw" for what in "iokspd")
 
 _NAME = re.compile(r'(?<=[0-9_])n(?:"(?P<quoted>.*)"|(?P<bare>.*))$', re.DOTALL | re.IGNORECASE)
-_PAIR = re.compile(r"([a-z]+)(-?[0-9]{1,12}(?:\.[0-9]+)?(?:e-?[0-9]{1,2})?)(?![0-9])_*")
-_DIMS = re.compile(r"[0-9]{1,12}(?:x[0-9]{1,12})*")
+_PAIR = re.compile(r"([a-z]+)(-?[0-9]{1,12}(?:\.[0-9]+)?(?:e[-+]?[0-9]{1,2})?)(?![0-9])_*")
+DIMS = re.compile(r"[0-9]{1,12}(?:x[0-9]{1,12})*")
+SCALAR = "scalar"
 
 
 class Shape(NamedTuple):
@@ -63,13 +65,14 @@ class Sizes:
     def number(self, key: str, default: float) -> float:
         return float(self._numbers.get(key, default))
 
-    def spatial(self) -> Dims:
-        return tuple(self.count(f"i{axis}") for axis in self._axes())
+    def spatial(self, side: str = "i") -> Dims:
+        return tuple(self.count(f"{side}{axis}") for axis in self._axes())
 
-    def window(self) -> tuple[WindowAxis, ...]:
+    def window(self, *, transposed: bool = False) -> tuple[WindowAxis, ...]:
+        """A deconvolution's windows are `transposed`: they slide over its output."""
         axes = self._axes()
         check(axes, f"the shape has no spatial axis; a whole one is {self._example!r}")
-        return tuple(map(self._window_axis, axes))
+        return tuple(self._window_axis(axis, transposed) for axis in axes)
 
     def _axes(self) -> str:
         """Whose keys give each spatial axis: "h" alone stands for a square, and "d" alone for a cube."""
@@ -77,48 +80,83 @@ class Sizes:
         check(given not in ("dh", "dw"), "a shape with a depth needs both height and width, or neither")
         return {"h": "hh", "d": "ddd"}.get(given, given)
 
-    def _window_axis(self, axis: str) -> WindowAxis:
+    def _window_axis(self, axis: str, transposed: bool) -> WindowAxis:
         size, kernel, stride = self.count(f"i{axis}"), self.count(f"k{axis}"), self.count(f"s{axis}", 1)
         check(kernel and stride, f"k{axis} and s{axis} must be 1 or more")
         before = self.count(f"p{axis}", 0)
         window = WindowAxis(size, kernel, stride, self.count(f"d{axis}", 0) + 1, before, before)
-        output = self.count(f"o{axis}", window.output)
+        spread = (size - 1) * stride + window.reach - 2 * before
+        output = self.count(f"o{axis}", spread if transposed else window.output)
         check(output > 0, f"axis {axis} has no output: its input is {size}, and the kernel spans {window.reach}")
-        padding = (output - 1) * stride + window.reach - size
+        image, positions = (output, size) if transposed else (size, output)
+        padding = (positions - 1) * stride + window.reach - image
         if f"o{axis}" in self and f"p{axis}" not in self:
             before = int(padding / 2)
-        return window._replace(before=before, after=padding - before)
+        # Up to a stride less one more at the end gives the same output, and no whole stride may be cut.
+        after = min(max(padding - before, 1 - stride), padding - before + stride - 1)
+        return window._replace(input=image, before=before, after=after)
 
 
-def with_batch(text: str, mb: int) -> str:
-    """A shape of pairs with another batch."""
-    changed, count = re.subn(r"(?<![a-z])mb[0-9]+", f"mb{mb}", text)
-    return changed if count else f"mb{mb}{text}"
+class Pairs(NamedTuple):
+    """The notation of keys and numbers."""
+
+    example: str
+    keys: tuple[str, ...]
+
+    def parse(self, text: str) -> Sizes:
+        return Sizes(text, self.keys, self.example)
+
+    def with_batch(self, text: str, mb: int) -> str:
+        return with_size(text, "mb", mb)
 
 
-def parse_dims(text: str, counts: Collection[int], example: str) -> list[Dims]:
-    """The tensors of a shape such as "2x3:3x4"."""
-    parts = text.split(":")
-    if len(parts) not in counts or not all(map(_DIMS.fullmatch, parts)):
-        raise InvalidArguments(f"cannot read {text[:80]!r}: expected dims as in {example!r}")
-    return [tuple(map(int, part.split("x"))) for part in parts]
+class Extents(NamedTuple):
+    """The notation that lists the dims of one tensor or of several: "2x3:3x4"."""
+
+    example: str
+    counts: Collection[int] = (1,)
+    batched_rank: int = 2
+    """From this rank on, the first axis is a batch."""
+
+    def parse(self, text: str) -> list[Dims]:
+        parts = text.split(":")
+        if len(parts) not in self.counts or not all(part == SCALAR or DIMS.fullmatch(part) for part in parts):
+            raise InvalidArguments(f"cannot read {text[:80]!r}: expected dims as in {self.example!r}")
+        return list(map(parse_dims, parts))
+
+    def with_batch(self, text: str, mb: int) -> str:
+        """An axis that broadcasts stays 1."""
+        tensors = self.parse(text)
+        if any(len(dims) < self.batched_rank for dims in tensors):
+            return text
+        leading = {dims[0] for dims in tensors}
+        if len(leading - {1}) > 1:
+            return text  # The batches disagree, which an override must not hide.
+        broadcasts = len(leading) > 1
+        return ":".join(spell_dims(dims if broadcasts and dims[0] == 1 else (mb, *dims[1:])) for dims in tensors)
 
 
-def with_leading(text: str, mb: int, min_rank: int) -> str:
-    """A shape of dims with another first axis, where that is a batch. An axis that broadcasts stays 1."""
-    tensors = [part.split("x") for part in text.split(":")]
-    if any(len(dims) < min_rank for dims in tensors):
-        return text
-    leading = {dims[0] for dims in tensors}
-    if len(leading - {"1"}) > 1:
-        return text  # The batches disagree, which an override must not hide.
-    broadcasts = len(leading) > 1
-    return ":".join("x".join(dims if broadcasts and dims[0] == "1" else [str(mb), *dims[1:]]) for dims in tensors)
+def with_size(text: str, key: str, size: int) -> str:
+    """A shape of pairs with another number for one key."""
+    changed, count = re.subn(rf"(?<![a-z]){key}[0-9]+", f"{key}{size}", text)
+    return changed if count else f"{key}{size}{text}"
 
 
-def window_keywords(axes: tuple[WindowAxis, ...]) -> Mapping[str, object]:
-    return {
-        "strides": [axis.stride for axis in axes],
-        "dilations": [axis.dilation for axis in axes],
-        "padding": [(axis.before, axis.after) for axis in axes],
-    }
+def parse_dims(text: str) -> Dims:
+    check(text == SCALAR or DIMS.fullmatch(text), f"cannot read {text[:80]!r}: expected numbers as in '2x3x4'")
+    return () if text == SCALAR else tuple(map(int, text.split("x")))
+
+
+def spell_dims(dims: Dims) -> str:
+    return "x".join(map(str, dims)) or SCALAR
+
+
+def split_chain(text: str) -> list[str]:
+    """The links between plus signs, which those of exponents are not. Spaces mean nothing."""
+    joined = "".join(text.split())
+    return re.split(r"(?<![0-9.][eE])\+", joined) if joined else []
+
+
+def parse_number(text: str) -> float:
+    check(re.fullmatch(NUMBER, text.lower()), f"a parameter is {text[:40]!r}, expected a number such as 0.5")
+    return float(text)

@@ -2,46 +2,98 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, TypeAlias
+
 from dnnl_runtime import post
-from dnnl_runtime.config.notation import Dims
+from dnnl_runtime.config.notation import parse_number, split_chain
+from dnnl_runtime.config.policies import Axes, parse_policy
+from dnnl_runtime.config.tensors import describe_dense
 from dnnl_runtime.errors import InvalidArguments, check, choose
-from dnnl_runtime.layout import MemoryDesc
-from dnnl_runtime.problems import BINARY_ALGORITHMS, ELTWISE_ALGORITHMS, PostOp
+from dnnl_runtime.layout import DataType, MemoryDesc
+from dnnl_runtime.problems import BINARY_ALGORITHMS, ELTWISE_ALGORITHMS, DepthwiseOp, PostOp
 
-# Bit d of a mask says that the operand varies along axis d.
-_MASKS = {"common": 0, "per_dim_0": 1, "per_dim_1": 2, "per_dim_01": 3, "per_dim_2": 4, "per_dim_3": 8}
-
-
-def parse_post_ops(text: str, dst: Dims, channel_axis: int) -> list[PostOp]:
-    links = [[field.strip() for field in link.split(":")] for link in text.split("+")] if text.strip() else []
-    return [_post_op(name, fields, dst, channel_axis) for name, *fields in links]
+_NAMES = ("sum", "prelu", "select", "dw", *ELTWISE_ALGORITHMS, *BINARY_ALGORITHMS)
+_WINDOW = re.compile(r"k([0-9]{1,9})s([0-9]{1,9})p([0-9]{1,9})")
 
 
-def _post_op(name: str, fields: list[str], dst: Dims, channel_axis: int) -> PostOp:
-    name = choose("a post-op", name, ("sum", *ELTWISE_ALGORITHMS, *BINARY_ALGORITHMS))
-    if name == "sum":
-        check(len(fields) <= 1, "expected sum[:scale]")
-        return post.sum(_number(fields[0]) if fields else 1)
+class Operand(NamedTuple):
+    dtype: DataType
+    policy: str
+    layout: str
+
+    @staticmethod
+    def parse(dtype: str = "f32", policy: str = "common", layout: str = "any") -> Operand:
+        return Operand(DataType.of(dtype), parse_policy(policy), layout)
+
+    def desc(self, dst: Axes) -> MemoryDesc:
+        return describe_dense(dst.varying(self.policy), self.dtype, self.layout)
+
+
+class Reading(NamedTuple):
+    """A post-op that reads tensors, whose dims follow from those of dst."""
+
+    name: str
+    operands: tuple[Operand, ...]
+
+    def on(self, dst: Axes) -> PostOp:
+        if self.name == "prelu":
+            return post.prelu(dst.mask(self.operands[0].policy))
+        descs = [operand.desc(dst) for operand in self.operands]
+        return post.select(*descs) if self.name == "select" else post.binary(self.name, *descs)
+
+
+Link: TypeAlias = PostOp | Reading
+
+
+def parse_post_ops(text: str) -> list[Link]:
+    return [_link(*link.split(":")) for link in split_chain(text)]
+
+
+def post_ops_on(chain: Sequence[Link], dst: Axes) -> Iterator[PostOp]:
+    for link in chain:
+        yield link.on(dst) if isinstance(link, Reading) else link
+        if isinstance(link, DepthwiseOp):
+            dst = dst._replace(dims=(*dst.dims[:2], *(-(-extent // link.stride) for extent in dst.dims[2:])))
+
+
+def _link(name: str, *fields: str) -> Link:
+    if name.lower().startswith("binary_"):  # The one way to name the binary pow.
+        return _binary(choose("a binary post-op", name, BINARY_ALGORITHMS, "binary_"), fields)
+    name = choose("a post-op", name, _NAMES)
     if name in ELTWISE_ALGORITHMS:
         check(len(fields) <= 2, f"expected {name}[:alpha[:beta]]")
-        return post.eltwise(name, *map(_number, fields))
+        return post.eltwise(name, *map(parse_number, fields))
+    if name == "prelu":
+        check(len(fields) <= 1, "expected prelu[:policy]")
+        return Reading(name, (Operand.parse("f32", *fields),))
+    if name in BINARY_ALGORITHMS:
+        return _binary(name, fields)
+    return {"sum": _sum, "select": _select, "dw": _depthwise}[name](fields)
+
+
+def _sum(fields: Sequence[str]) -> Link:
+    scale, zero_point, dtype, *surplus = *fields, *("1", "0", "")[len(fields) :]
+    check(not surplus and re.fullmatch(r"-?[0-9]{1,10}", zero_point), "expected sum[:scale[:zero_point[:dtype]]]")
+    return post.sum(parse_number(scale), int(zero_point), dtype or None)
+
+
+def _binary(name: str, fields: Sequence[str]) -> Link:
     check(len(fields) <= 3, f"expected {name}[:dtype[:policy[:tag]]], as in '{name}:f32:per_oc'")
-    dtype, policy, tag = *fields, *("f32", "common", "any")[len(fields) :]
-    mask = _mask(policy, len(dst), channel_axis)
-    dims = [extent if mask >> axis & 1 else 1 for axis, extent in enumerate(dst)]
-    return post.binary(name, MemoryDesc(dims, dtype, tag))
+    return Reading(name, (Operand.parse(*fields),))
 
 
-def _mask(policy: str, rank: int, channel_axis: int) -> int:
-    masks = _MASKS | {"per_oc": 1 << channel_axis % rank, "per_tensor": 2**rank - 1}
-    is_number = policy.isdecimal() and len(policy) < 10
-    mask = int(policy) if is_number else masks[choose("a post-op's policy", policy, masks)]
-    check(mask < 2**rank, f"the policy {policy} names an axis beyond the {rank} of dst")
-    return mask
+def _select(fields: Sequence[str]) -> Link:
+    operand, condition, *surplus = (field.split(".") for field in (*fields, *("f32", "per_tensor")[len(fields) :]))
+    is_sound = not surplus and len(operand) <= 3 and len(condition) <= 2
+    check(is_sound, "expected select[:dtype[.policy[.tag]][:policy[.tag]]], for the operand and then the condition")
+    return Reading("select", (Operand.parse(*operand), Operand.parse("s8", *condition)))
 
 
-def _number(text: str) -> float:
-    try:
-        return float(text)
-    except ValueError:
-        raise InvalidArguments(f"a post-op's parameter is {text!r}, expected a number such as 0.5") from None
+def _depthwise(fields: Sequence[str]) -> Link:
+    window, dst, weights, bias, *surplus = *fields, *("", "f32", "f32", "")[len(fields) :]
+    sizes = _WINDOW.fullmatch(window.lower())
+    if surplus or not sizes:
+        raise InvalidArguments("expected dw:kKsSpP[:dst[:weights[:bias]]] with their types, as in 'dw:k3s1p1:f32'")
+    return post.depthwise(weights, bias or None, dst, *map(int, sizes.groups()))

@@ -9,9 +9,6 @@ from dnnl_runtime.api import Engine
 from dnnl_runtime.config.values import Value
 from dnnl_runtime.dispatch import Overrides
 
-STEERING_KEYS = ("order", "skip", "strict")
-RUNTIME_KEYS = ("engine", *STEERING_KEYS, "threads")
-
 
 @dataclass(frozen=True)
 class Runtime:
@@ -36,6 +33,13 @@ class Runtime:
     def steering(self) -> AbstractContextManager[None]:
         """A block in which descriptors follow this order, skip and strict, unless the caller's own block differs."""
         return self.overrides.as_defaults()
+
+    def as_flags(self, threads: int | None) -> list[str]:
+        """The same on a command line, with what the environment adds."""
+        order, skip, strict = self.overrides.in_effect()
+        flags = {"--engine": self.engine, "--order": ",".join(order or ()), "--skip": ",".join(skip or ())}
+        given = ((flag, str(value)) for flag, value in {**flags, "--threads": threads}.items() if value)
+        return [*(word for pair in given for word in pair), *["--strict"] * bool(strict)]
 
 
 def first(key: str, *tables: Value) -> Value:

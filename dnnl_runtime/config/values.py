@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -12,7 +13,20 @@ from typing import Any
 from dnnl_runtime.errors import ConfigError, DeviceError, InvalidArguments, suggest
 
 MAX_ELEMENTS = 2**31
+NUMBER = r"[-+]?(?:inf|(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]+)?)"
 _QUOTED_CHARACTERS = 80
+
+
+class Word(str):
+    """Text from a command line or a log, which has no type until a key reads it."""
+
+    def typed(self) -> bool | int | float | str:
+        text = self.strip().lower()
+        if text in ("true", "false"):
+            return text == "true"
+        if re.fullmatch(r"[-+]?[0-9]{1,20}", text):
+            return int(text)
+        return float(text) if re.fullmatch(NUMBER, text) else self
 
 
 @dataclass(frozen=True)
@@ -60,26 +74,30 @@ class Value:
 
     # Scalars
 
+    @property
+    def typed(self) -> Any:
+        return self.raw.typed() if isinstance(self.raw, Word) else self.raw
+
     def text(self, what: str = "a string") -> str:
         if not isinstance(self.raw, str) or not self.raw.strip():
             raise self.expected(what)
         return self.raw.strip()
 
     def integer(self, low: int = 0, high: int = 2**31 - 1) -> int:
-        if type(self.raw) is not int or not low <= self.raw <= high:
+        if type(raw := self.typed) is not int or not low <= raw <= high:
             raise self.expected(f"a whole number from {low} to {high}", self._quotes_hint())
-        return self.raw
+        return raw
 
     def number(self) -> float:
-        is_whole = type(self.raw) is int and self.raw.bit_length() <= 64
-        if not is_whole and (type(self.raw) is not float or math.isnan(self.raw)):
+        is_whole = type(raw := self.typed) is int and raw.bit_length() <= 64
+        if not is_whole and (type(raw) is not float or math.isnan(raw)):
             raise self.expected("a number", self._quotes_hint())
-        return float(self.raw)
+        return float(raw)
 
     def boolean(self) -> bool:
-        if not isinstance(self.raw, bool):
+        if not isinstance(raw := self.typed, bool):
             raise self.expected("true or false", self._quotes_hint())
-        return self.raw
+        return raw
 
     def choice(self, options: Collection[str]) -> str:
         """The option that is named, in any case."""
@@ -97,7 +115,7 @@ class Value:
         return self.file.parent / path if self.file else path
 
     def _quotes_hint(self) -> str:
-        return "; write it without quotes" if isinstance(self.raw, str) else ""
+        return "; write it without quotes" if type(self.raw) is str else ""
 
     # Containers
 

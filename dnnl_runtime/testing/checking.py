@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Unpack
 
 import numpy as np
 
 from dnnl_runtime import problems as p
 from dnnl_runtime.api import Primitive, PrimitiveDesc, Stream
-from dnnl_runtime.errors import check as require
 from dnnl_runtime.formula.conversions import limits
-from dnnl_runtime.layout import MemoryDesc
 from dnnl_runtime.testing import reference, tolerances
 from dnnl_runtime.testing.comparison import Comparison, Link, compare, compare_exactly
-from dnnl_runtime.testing.data import Array, can_be_exact, random_inputs
+from dnnl_runtime.testing.data import Array, can_be_exact
+from dnnl_runtime.testing.execution import Conditions, concrete_descs, engine_of, seeded_inputs
 from dnnl_runtime.testing.guarded import Guarded
 
 NETWORK_NORM = 1e-4
@@ -34,25 +34,16 @@ class Verdict:
         return not self.faults
 
 
-def check(
-    pd: PrimitiveDesc,
-    *,
-    actual: Mapping[str, MemoryDesc] | None = None,
-    in_place: str | None = None,
-    exact: bool = False,
-) -> Verdict:
+def check(pd: PrimitiveDesc, *, exact: bool = False, **conditions: Unpack[Conditions]) -> Verdict:
     """Run the descriptor's implementation on seeded inputs, and compare each output with the reference's.
 
-    `actual` gives, by argument, the descriptors that fill in runtime dims, and `in_place` the input that serves as the
-    result too. With `exact`, inputs are small integers where that makes sums exact, and no error is allowed in them.
+    With `exact`, inputs are small integers where that makes sums exact, and no error is allowed in them.
     """
-    asked = reference.problem_of(pd)
-    descs = {name: (actual or {}).get(name, desc) for name, desc in pd.arguments.items()}
-    for name, desc in descs.items():
-        require(not desc.is_runtime, f"{name} is {desc}; give the descriptor to check it with in actual=")
-    problem, exact = asked.with_descs(descs), exact and can_be_exact(asked.with_descs(descs))
-    inputs = reference.with_workspace(problem, random_inputs(problem, exact=exact))
-    tensors = {name: Guarded(desc, pd.engine, inputs.get(name)) for name, desc in descs.items()}
+    descs, in_place = concrete_descs(pd, conditions), conditions.get("in_place")
+    problem = reference.problem_of(pd).with_descs(descs)
+    exact = exact and can_be_exact(problem)
+    inputs = reference.with_workspace(problem, seeded_inputs(problem, conditions, exact=exact))
+    tensors = {name: Guarded(desc, engine_of(pd, name), inputs.get(name)) for name, desc in descs.items()}
     if in_place:
         tensors[problem.result_name] = tensors[in_place]
     # Along a stride of 0, a memory holds only one of the values that it was given.

@@ -5,11 +5,10 @@ from __future__ import annotations
 import statistics
 import time
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Unpack
 
-from dnnl_runtime.api import Memory, Primitive, PrimitiveDesc, Stream
-from dnnl_runtime.testing.data import filled, random_inputs
-from dnnl_runtime.testing.reference import problem_of
+from dnnl_runtime.api import PrimitiveDesc, Stream
+from dnnl_runtime.testing.execution import Conditions, bind
 
 MIN_SAMPLES = 3
 _SAMPLE_SECONDS = 0.002  # Long enough to drown the cost of waiting for a device.
@@ -23,19 +22,22 @@ class Timing(NamedTuple):
     runs: int
 
 
-def bench(pd: PrimitiveDesc, seconds: float = 1.0) -> Timing:
+def bench(pd: PrimitiveDesc, seconds: float = 1.0, **conditions: Unpack[Conditions]) -> Timing:
     """Time executions alone: the kernel is built, and each tensor is on the engine in the layout that it asked for."""
-    inputs = random_inputs(problem_of(pd))
-    memories = {
-        name: filled(desc, pd.engine, inputs[name]) if name in inputs else Memory(desc, pd.engine)
-        for name, desc in pd.arguments.items()
-    }
-    launches, stream = Primitive(pd).bind(memories), Stream(pd.engine)
-    return measure(lambda: stream.submit(launches), seconds, wait=stream.wait)
+    execution, stream = bind(pd, **conditions), Stream(pd.engine)
+    return measure(lambda: stream.submit(execution.launches), seconds, wait=stream.wait)
 
 
 def measure(run: Callable[[], object], seconds: float, wait: Callable[[], object] = lambda: None) -> Timing:
     """Call `run` for about `seconds`, in samples of several calls that each end with `wait`."""
+    samples, calls = take_samples(run, seconds, wait)
+    return Timing(min(samples), statistics.median(samples), len(samples) * calls)
+
+
+def take_samples(
+    run: Callable[[], object], seconds: float, wait: Callable[[], object], count: int = 0
+) -> tuple[list[float], int]:
+    """Each sample's seconds per call, and its number of calls. With a `count`, so many samples of one call."""
 
     def sample(calls: int) -> float:
         start = time.perf_counter()
@@ -45,6 +47,8 @@ def measure(run: Callable[[], object], seconds: float, wait: Callable[[], object
         return time.perf_counter() - start
 
     sample(1)  # Starts threads and touches pages.
+    if count:
+        return [sample(1) for _ in range(count)], 1
     deadline = time.perf_counter() + seconds
     calls = 1
     while (first := sample(calls)) < _SAMPLE_SECONDS:
@@ -52,4 +56,4 @@ def measure(run: Callable[[], object], seconds: float, wait: Callable[[], object
     samples = [first]
     while len(samples) < MIN_SAMPLES or time.perf_counter() < deadline:
         samples.append(sample(calls))
-    return Timing(min(samples) / calls, statistics.median(samples) / calls, len(samples) * calls)
+    return [taken / calls for taken in samples], calls

@@ -1,4 +1,5 @@
 import dataclasses
+import shlex
 from pathlib import Path
 
 import pytest
@@ -102,6 +103,14 @@ def test_a_failure_exits_with_1_and_the_rest_still_runs(dnnl_command, broken_plu
     assert (outcome.status, raised["status"], wrong["status"], right["status"]) == (1, "failed", "failed", "passed")
     assert "ZeroDivisionError" in raised["faults"][0]
     assert wrong["impl"] == "broken:softmax" and "[0, 0] is nan" in wrong["faults"][0]
+
+
+def test_a_failure_prints_the_command_that_repeats_it(dnnl_command, broken_plugin):
+    text = "[runtime]\norder = 'broken:*'\n" + SOFTMAX + "layout = 'aB4b'\nname = \"it's; $(x)\""
+    first = dnnl_command("check", written(text), "--mb", 2, "--set", "axis=0").out.splitlines()
+    program, *arguments = shlex.split(first[-1].removeprefix("  again: "))
+    assert (program, arguments[:2]) == ("dnnl", ["check", "softmax 2x5 layout=aB4b axis=0"])
+    assert dnnl_command(*arguments).out.splitlines()[1:] == first[1:]
 
 
 @pytest.mark.parametrize("verb", ["run", "check", "bench", "explain"])

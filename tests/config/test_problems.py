@@ -3,26 +3,6 @@ import pytest
 import dnnl_runtime as dnnl
 from dnnl_runtime import config
 from dnnl_runtime.config.families import FAMILIES
-from dnnl_runtime.testing.reference import problem_of
-
-
-@pytest.fixture
-def cases(tmp_path):
-    def load(text, **flags):
-        path = tmp_path / "c.toml"
-        path.write_text(text, encoding="utf-8")
-        return config.load(path, config.flags(**flags)).cases
-
-    return load
-
-
-@pytest.fixture
-def problem(cases):
-    def load(op, shape, more="", **flags):
-        (case,) = cases(f"[[problem]]\nop = '{op}'\nshape = '{shape}'\n{more}", **flags)
-        return problem_of(case.describe())
-
-    return load
 
 
 @pytest.mark.parametrize(
@@ -34,6 +14,7 @@ def problem(cases):
         ("g1ic3oc4iw8ow4kw3sw2", (2, 3, 8), (1, 4, 3, 3), (2, 4, 4), [(0, 1)]),
         ("g2ic4oc6ih9kh3dh1_iw8kw1sw3", (2, 4, 9, 8), (2, 3, 2, 3, 1), (2, 6, 5, 3), [(0, 0), (0, -1)]),
         ("ic1oc1iw10ow3kw3sw3", (2, 1, 10), (1, 1, 3), (2, 1, 3), [(0, -1)]),
+        ("ic1oc1iw12ow3kw3sw3pw0", (2, 1, 12), (1, 1, 3), (2, 1, 3), [(0, -2)]),
         ('KW3_IW9_OC4_IC3_n"a:b*2"', (2, 3, 9), (4, 3, 3), (2, 4, 7), [(0, 0)]),
     ],
 )
@@ -156,7 +137,20 @@ CONV = "[[problem]]\nop = 'convolution'\nshape = 'ic3oc4ih5kh3'\n"
         (CONV + "bias = 'yes'", "bias: expected true or false"),
         (CONV + "post_ops = 'sum+rellu'", "post_ops: .*did you mean 'relu'"),
         (CONV + "post_ops = 'relu:0,1'", "expected a number"),
-        (CONV + "post_ops = 'add:f32:16'", "beyond the 4 of dst"),
+        (CONV + "post_ops = 'add:f32:16'", "beyond the 4 of the tensor"),
+        (CONV + "post_ops = 'dw:3x3'", "expected dw:kKsSpP"),
+        (CONV + "prop_kind = 'backward'", "prop_kind: expected one of .*backward_weights"),
+        (CONV + "scales = 'weigths:per_oc'", "scales: .*did you mean 'weights'"),
+        (CONV + "scales = 'wei:per_oc+weights:common'", "weights is named twice"),
+        (CONV + "scales = '0.5'", "expected tensor:policy"),
+        (CONV + "dropout_seed = 1", "it needs the key dropout"),
+        (CONV + "in_place = true", "convolution cannot run in place"),
+        (CONV + "layout.src = '99999999999x25x5x1'", "the buffer of src .* over the limit"),
+        (CONV + "layout.src = 'csr'", "layout.src: dims are"),
+        ("[[problem]]\nop = 'sum'\nshape = '2'\ndtype.src2 = 's8'", "the problem has only src0, src1, dst"),
+        ("[[problem]]\nop = 'concat'\nshape = '2x3:2x4'\naxis = 5", "axis is 5"),
+        ("[defaults]\ndtpye = 'f32'\n" + CONV, "defaults.dtpye: unknown key.*did you mean 'dtype'"),
+        ("[defaults]\nlayout.weight = 'abcd'\n" + CONV, "no op has this tensor.*did you mean 'weights'"),
         (CONV + f"mb = {list(range(1, 2001))}\ndtype = {['f32'] * 2000}", "4,000,000 problems, over the limit"),
     ],
 )
@@ -179,3 +173,9 @@ def test_an_enclosing_block_outranks_the_config(cases):
     assert case.describe().impl == "cpu_numba:composed_softmax"
     with dnnl.implementations(order="reference:*"):
         assert case.describe().impl == "reference:softmax"
+
+
+def test_a_problem_beyond_the_memory_is_refused(cases, monkeypatch):
+    monkeypatch.setattr("os.sysconf", {"SC_PHYS_PAGES": 10**6, "SC_PAGE_SIZE": 1000}.get)
+    with pytest.raises(dnnl.ConfigError, match=r"needs about 1\.6 GB of memory, and there are 1\.0"):
+        cases("[[problem]]\nop = 'softmax'\nshape = '10000x10000'")

@@ -12,6 +12,7 @@ from dnnl_runtime.errors import suggest
 MAX_OPS = 10_000
 MAX_DEPTH = 16
 COMMON_KEYS = ("name", "inputs", "when", "repeat", "weights")
+BLOCK_KEYS = ("block", "with", "first")
 BLOCK_INPUT = "input"
 
 
@@ -72,7 +73,7 @@ class Unfolding:
         return result
 
     def _call(self, op: Value, inputs: tuple[int, ...], path: str, within: tuple[str, ...], *, is_first: bool) -> int:
-        op.table(("block", "with", "first", *COMMON_KEYS))
+        op.table((*BLOCK_KEYS, *COMMON_KEYS))
         name = op["block"].text("the name of a block")
         if name not in self._blocks:
             raise op["block"].error(f"there is no [model.blocks.{name}]{suggest(name, self._blocks)}")

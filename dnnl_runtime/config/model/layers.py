@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from dnnl_runtime import post
-from dnnl_runtime.config.families import read_axis
+from dnnl_runtime.config.keys import read_axis
 from dnnl_runtime.config.model.blocks import COMMON_KEYS, Layer
 from dnnl_runtime.config.notation import Dims
 from dnnl_runtime.config.values import Value, check_size

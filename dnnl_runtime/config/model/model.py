@@ -12,13 +12,11 @@ from dnnl_runtime.config.model.classes import Guess, best_guesses, read_labels
 from dnnl_runtime.config.model.ports import Input, read_destinations, save_outputs
 from dnnl_runtime.config.notation import Dims
 from dnnl_runtime.config.runtime import Runtime
+from dnnl_runtime.config.schema import MODEL
 from dnnl_runtime.config.values import Value
 from dnnl_runtime.graph import Step
 from dnnl_runtime.graph.executable import Settings
 from dnnl_runtime.testing.data import Array
-
-DEFAULT_TOP = 5
-COMMON_KEYS = ("name", "inputs", "outputs", "labels", "top")
 
 
 class Compiled(Protocol):
@@ -45,7 +43,7 @@ class Model(ABC):
     def __init__(self, table: Value, runtime: Runtime, inputs: Mapping[str, Input]) -> None:
         self._table, self.runtime, self._inputs = table, runtime, inputs
         self.name = table["name"].text() if table["name"].is_given else ""
-        self._top = table["top"].default(DEFAULT_TOP).integer()
+        self._top = MODEL["top"].get(table["top"])
 
     @abstractmethod
     def flops(self, compiled: Compiled) -> int:

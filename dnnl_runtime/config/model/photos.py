@@ -9,6 +9,7 @@ import numpy as np
 
 from dnnl_runtime.config.files import needing_extra, reading
 from dnnl_runtime.config.notation import Dims
+from dnnl_runtime.config.schema import PHOTO
 from dnnl_runtime.config.values import Value
 from dnnl_runtime.testing.data import Array
 
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
 
 MAX_SIDE = 1 << 14
 MAX_ASPECT = 100
-_INTERPOLATIONS = ("bilinear", "bicubic", "lanczos", "nearest")
 _MODES = {1: "L", 3: "RGB"}
 
 
@@ -36,7 +36,7 @@ class Preprocessing:
 
     @staticmethod
     def read(table: Value, dims: Dims | None) -> Preprocessing:
-        table.table(("resize", "interpolation", "mean", "std"))
+        table.table(PHOTO)
         if dims is None or len(dims) != 4 or dims[1] not in _MODES:
             raise table.error("a photo needs a shape beside it, [batch, 1 or 3, height, width]")
         _, channels, height, width = dims
@@ -48,7 +48,7 @@ class Preprocessing:
             height,
             width,
             resize=table["resize"].default(max(height, width)).integer(max(height, width), MAX_SIDE),
-            interpolation=table["interpolation"].default("bilinear").choice(_INTERPOLATIONS),
+            interpolation=PHOTO["interpolation"].get(table["interpolation"]),
             mean=_per_channel(table["mean"].default(0), channels),
             std=std,
         )

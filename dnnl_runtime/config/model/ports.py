@@ -15,6 +15,7 @@ from dnnl_runtime.config.files import reading
 from dnnl_runtime.config.model.photos import Preprocessing
 from dnnl_runtime.config.model.weights import RANDOM
 from dnnl_runtime.config.notation import Dims
+from dnnl_runtime.config.schema import MODEL_INPUT
 from dnnl_runtime.config.values import Value, check_size
 from dnnl_runtime.errors import suggest
 from dnnl_runtime.files import replacing
@@ -118,7 +119,7 @@ def _by_name(flag: Value, names: Collection[str], default: str | None) -> dict[s
 
 def _read_input(name: str, entry: Value, files: list[Value] | None, mb: int | None, declared: Declared) -> Input:
     table = entry if isinstance(entry.raw, dict) else entry.holding({"file": entry})
-    table.table(("file", "shape", "photo"))
+    table.table(MODEL_INPUT)
     shape, files = table["shape"], files or table["file"].items()
     stated = tuple(extent.integer(1) for extent in shape.items()) or None
     dims = stated or declared.dims

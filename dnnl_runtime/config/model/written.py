@@ -10,11 +10,12 @@ from typing import NamedTuple
 from dnnl_runtime import graph as graphs
 from dnnl_runtime.config.model.blocks import Unfolding
 from dnnl_runtime.config.model.layers import LayerBuilder
-from dnnl_runtime.config.model.model import COMMON_KEYS, Compiled, Model
+from dnnl_runtime.config.model.model import Compiled, Model
 from dnnl_runtime.config.model.ports import read_inputs
 from dnnl_runtime.config.model.weights import RANDOM, StoredWeights, random_weights
 from dnnl_runtime.config.notation import Dims
 from dnnl_runtime.config.runtime import Runtime
+from dnnl_runtime.config.schema import MODEL
 from dnnl_runtime.config.values import MAX_ELEMENTS, Value
 from dnnl_runtime.errors import suggest
 from dnnl_runtime.graph import Graph, LogicalTensor
@@ -31,7 +32,7 @@ class WrittenModel(Model):
     """The weights are read when they are needed."""
 
     def __init__(self, table: Value, runtime: Runtime, flags: Value) -> None:
-        table.table((*COMMON_KEYS, "ops", "blocks", "weights", "onnx"))
+        table.table(MODEL)
         super().__init__(table, runtime, read_inputs(table["inputs"], flags))
         self._ops = Unfolding(table["ops"], table["blocks"], list(self._inputs))
         self._result_name, self._outputs = self._find_outputs()

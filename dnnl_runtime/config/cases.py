@@ -1,0 +1,53 @@
+"""A problem with the engine and the order that it runs under."""
+
+from __future__ import annotations
+
+import shlex
+from dataclasses import dataclass
+
+from dnnl_runtime.api import PrimitiveDesc
+from dnnl_runtime.config.request import Request
+from dnnl_runtime.config.runtime import Runtime
+from dnnl_runtime.errors import check
+from dnnl_runtime.testing import Conditions
+from dnnl_runtime.testing.reference import problem_of
+
+
+@dataclass(frozen=True)
+class Case:
+    """One problem for one engine."""
+
+    label: str
+    """The op, the shape, and the other keys that were given. The commands take it in place of a file."""
+    name: str
+    runtime: Runtime
+    request: Request
+
+    def describe(self) -> PrimitiveDesc:
+        """The descriptor, or `Unimplemented`."""
+        with self.runtime.steering():
+            pd = self.request.describe(self.runtime.engine)
+        self._in_place(pd)
+        return pd
+
+    def conditions(self, pd: PrimitiveDesc) -> Conditions:
+        """What checking and timing the descriptor take beside it."""
+        conditions = Conditions(in_place=self._in_place(pd), values=self.request.values)
+        if self.request.has_runtime_dims:
+            static = self.request.describe(pd.engine, static=True).arguments
+            conditions["actual"] = {name: static[name] for name, desc in pd.arguments.items() if desc.is_runtime}
+        return conditions
+
+    def command(self, verb: str, threads: int | None = None) -> str:
+        """The command line that does nothing but this case."""
+        return shlex.join(["dnnl", verb, self.label, *self.runtime.as_flags(threads)])
+
+    def _in_place(self, pd: PrimitiveDesc) -> str | None:
+        if not self.request.is_in_place:
+            return None
+        problem = problem_of(pd)
+        check(problem.in_place, f"{pd.kind} cannot run in place")
+        name, result = problem.in_place[0], problem.result_name
+        both = f"{name} is {pd.arguments[name]} and {result} {pd.arguments[result]}"
+        check(pd.arguments[name].same_layout(pd.arguments[result]), f"{both}, but in place they must be alike")
+        return name

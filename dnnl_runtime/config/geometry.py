@@ -1,0 +1,186 @@
+"""What each op's shape, with the keys of its own, says of its tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from dnnl_runtime.config.notation import DEFAULT_MB, Dims, Sizes
+from dnnl_runtime.errors import check
+from dnnl_runtime.layout import MemoryDesc
+from dnnl_runtime.problems import Attention, Concat, Gather, Matmul, Pad
+from dnnl_runtime.problems.rnn import GATES
+from dnnl_runtime.problems.shapes import broadcast
+from dnnl_runtime.problems.window import per_axis, window_keywords
+
+Options: TypeAlias = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Geometry:
+    dims: Mapping[str, Dims]
+    """Of each tensor that is present."""
+    keywords: Mapping[str, object] = field(default_factory=dict)
+    """For the descriptor function."""
+
+
+# Products
+
+
+def convolution(sizes: Sizes, options: Options, *, transposed: bool = False) -> Geometry:
+    mb, groups, ic, oc = sizes.count("mb", DEFAULT_MB), sizes.count("g", 1), sizes.count("ic"), sizes.count("oc")
+    check(groups and not ic % groups and not oc % groups, f"g is {groups}, which must divide ic {ic} and oc {oc}")
+    axes = sizes.window(transposed=transposed)
+    channels = (groups, oc // groups, ic // groups) if "g" in sizes else (oc, ic)
+    image, positions = [axis.input for axis in axes], [axis.output for axis in axes]
+    src, dst = (positions, image) if transposed else (image, positions)
+    dims = {"src": (mb, ic, *src), "weights": (*channels, *(axis.kernel for axis in axes)), "dst": (mb, oc, *dst)}
+    return Geometry(dims | _present(options.get("bias"), bias=(oc,)), window_keywords(axes))
+
+
+def inner_product(sizes: Sizes, options: Options) -> Geometry:
+    (mb, *features), oc = _image(sizes), sizes.count("oc")
+    dims = {"src": (mb, *features), "weights": (oc, *features), "dst": (mb, oc)}
+    return Geometry(dims | _present(options.get("bias"), bias=(oc,)))
+
+
+def matmul(tensors: list[Dims], options: Options) -> Geometry:
+    src, weights, *given = tensors
+    dst = Matmul.dst_dims(MemoryDesc(src), MemoryDesc(weights))
+    check(given in ([], [dst]), f"the product has dims {dst}, not those after the second colon")
+    mask = options.get("bias_mask", 1 << len(dst) - 1)
+    check(mask < 1 << len(dst) or not options.get("bias"), f"bias_mask {mask} names an axis beyond those of dst")
+    bias = tuple(extent if mask >> axis & 1 else 1 for axis, extent in enumerate(dst))
+    return Geometry({"src": src, "weights": weights, "dst": dst} | _present(options.get("bias"), bias=bias))
+
+
+def attention(tensors: list[Dims], options: Options) -> Geometry:
+    dims = dict(zip(("query", "key", "value", "mask"), tensors, strict=False))
+    return Geometry(dims | {"dst": Attention.dst_dims(*map(MemoryDesc, tensors[:3]))})
+
+
+def rnn(sizes: Sizes, options: Options) -> Geometry:
+    cell, direction = options["cell"], options["direction"]
+    steps, mb, sic = sizes.count("t", 1), sizes.count("mb", DEFAULT_MB), sizes.count("sic")
+    slc, dhc = sizes.count("slc", sic), sizes.count("dhc", sic)
+    dic, gates = sizes.count("dic", dhc), GATES[cell]
+    stack = (sizes.count("l", 1), 2 if direction.startswith("bidirectional") else 1)
+    dims = {
+        "src_layer": (steps, mb, slc),
+        "weights_layer": (*stack, slc, gates, dhc),
+        "weights_iter": (*stack, sic, gates, dhc),
+        "dst_layer": (steps, mb, dic * (2 if direction == "bidirectional_concat" else 1)),
+        **_present(options.get("bias"), bias=(*stack, gates + cell.startswith("lbr"), dhc)),
+        **_present(options.get("peephole"), weights_peephole=(*stack, 3, dhc)),
+        **_present(options.get("projection"), weights_projection=(*stack, dhc, dic)),
+        **_present(cell.endswith("augru"), attention=(steps, mb, 1)),
+        **_present(options["first_state"], src_iter=(*stack, mb, sic)),
+        **_present(options["last_state"], dst_iter=(*stack, mb, dic)),
+        **_present(options["first_state"] and cell == "lstm", src_iter_c=(*stack, mb, dhc)),
+        **_present(options["last_state"] and cell == "lstm", dst_iter_c=(*stack, mb, dhc)),
+    }
+    return Geometry(dims)
+
+
+# Images
+
+
+def pooling(sizes: Sizes, options: Options) -> Geometry:
+    src, axes = _image(sizes), sizes.window()
+    dims = {"src": src, "dst": (*src[:2], *(axis.output for axis in axes))}
+    return Geometry(dims, {"kernel": [axis.kernel for axis in axes], **window_keywords(axes)})
+
+
+def resampling(sizes: Sizes, options: Options) -> Geometry:
+    src = _image(sizes)
+    return Geometry({"src": src, "dst": (*src[:2], *sizes.spatial("o"))})
+
+
+def batch_normalization(sizes: Sizes, options: Options) -> Geometry:
+    return Geometry(_alike(_image(sizes)), {"epsilon": sizes.number("eps", 1 / 16)})
+
+
+def group_normalization(sizes: Sizes, options: Options) -> Geometry:
+    return Geometry(_alike(_image(sizes)), {"epsilon": sizes.number("eps", 1 / 16), "groups": sizes.count("g", 1)})
+
+
+def lrn(sizes: Sizes, options: Options) -> Geometry:
+    parameters = {key: sizes.number(key, usual) for key, usual in (("alpha", 1 / 8192), ("beta", 0.75), ("k", 1))}
+    return Geometry(_alike(_image(sizes)), {"local_size": sizes.count("ls", 5), **parameters})
+
+
+# Tensors of any rank
+
+
+def one_tensor(tensors: list[Dims], options: Options) -> Geometry:
+    return Geometry(_alike(tensors[0]))
+
+
+def src_and_dst(tensors: list[Dims], options: Options) -> Geometry:
+    return Geometry({"src": tensors[0], "dst": tensors[1]})
+
+
+def binary(tensors: list[Dims], options: Options) -> Geometry:
+    src0, *others = tensors
+    if options["algorithm"] == "select" and len(others) == 1:
+        others.append(src0)
+    dims, dst = {"src0": src0}, src0
+    for number, other in enumerate(others, start=1):
+        dims[f"src{number}"] = other = _at_rank(other, len(src0))
+        dst = broadcast("the dims", dst, other)
+    return Geometry(dims | {"dst": dst})
+
+
+def prelu(tensors: list[Dims], options: Options) -> Geometry:
+    src, weights = tensors
+    return Geometry({"src": src, "weights": _at_rank(weights, len(src)), "dst": src})
+
+
+def weighted_sum(tensors: list[Dims], options: Options) -> Geometry:
+    factors = options["factors"]
+    return Geometry(_sources(tensors * len(factors)) | {"dst": tensors[0]}, {"scales": factors})
+
+
+def concat(tensors: list[Dims], options: Options) -> Geometry:
+    dst = Concat.dst_dims(tuple(map(MemoryDesc, tensors)), _axis(options, tensors[0]))
+    return Geometry(_sources(tensors) | {"dst": dst})
+
+
+def gather(tensors: list[Dims], options: Options) -> Geometry:
+    src, indices = tensors
+    dst = Gather.dst_dims(MemoryDesc(src), MemoryDesc(indices), _axis(options, src))
+    return Geometry({"src": src, "indices": indices, "dst": dst})
+
+
+def pad(tensors: list[Dims], options: Options) -> Geometry:
+    (src,) = tensors
+    ends = ((key, options[key][0] if len(options[key]) == 1 else options[key]) for key in ("before", "after"))
+    padding = tuple(zip(*(per_axis(key, given, len(src)) for key, given in ends), strict=True))
+    return Geometry({"src": src, "dst": Pad.dst_dims(MemoryDesc(src), padding)}, {"padding": padding})
+
+
+def _image(sizes: Sizes) -> Dims:
+    return (sizes.count("mb", DEFAULT_MB), sizes.count("ic"), *sizes.spatial())
+
+
+def _alike(dims: Dims) -> dict[str, Dims]:
+    return {"src": dims, "dst": dims}
+
+
+def _present(condition: object, **dims: Dims) -> dict[str, Dims]:
+    return dims if condition else {}
+
+
+def _sources(tensors: list[Dims]) -> dict[str, Dims]:
+    return {f"src{number}": dims for number, dims in enumerate(tensors)}
+
+
+def _at_rank(dims: Dims, rank: int) -> Dims:
+    """As in benchdnn, the missing axes are the last."""
+    return dims + (1,) * (rank - len(dims))
+
+
+def _axis(options: Options, dims: Dims) -> int:
+    axis: int = options["axis"]
+    return axis + len(dims) if -len(dims) <= axis < 0 else axis

@@ -1,0 +1,41 @@
+"""Keys on a command line: "matmul 8x16:16x4 dtype=f32,bf16 layout.weights=ba"."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from dnnl_runtime.config.batch import split_words
+from dnnl_runtime.config.families import DRIVER_NAMES, FAMILIES
+from dnnl_runtime.config.values import Value, Word
+
+
+def is_problem(text: str) -> bool:
+    op, *rest = text.lower().split() or [""]
+    return bool(rest) and op in (*FAMILIES, *DRIVER_NAMES)
+
+
+def read_problem(text: str) -> Value:
+    """The [[problem]] of an op, its shapes, and keys."""
+    op, *words = split_words(text)
+    keys = [word for word in words if "=" in word.partition('"')[0]]
+    shapes = [Value(word, "the shape") for word in words if word not in keys]
+    return Value({**read_keys(keys, "").raw, "op": op, "shape": shapes or None}, "the problem")
+
+
+def read_keys(words: Iterable[str], flag: str) -> Value:
+    """A table from words such as "dtype=f32,bf16", in which commas make a sweep."""
+    table: dict[str, Any] = {}
+    for word in words:
+        name, equals, text = (part.strip() for part in word.partition("="))
+        if not equals or not name:
+            raise Value(word, flag or "the problem").expected("KEY=VALUE, as in dtype=bf16")
+        place = f"{flag} {name}".strip()
+        items = [Value(Word(item.strip()), place) for item in text.split(",")]
+        key, _, tensor = name.partition(".")
+        table.setdefault(key, {})[tensor or "all"] = items[0] if len(items) == 1 else Value(items, place)
+    return Value({key: _plain(entries, f"{flag} {key}".strip()) for key, entries in table.items()}, flag)
+
+
+def _plain(entries: dict[str, Value], place: str) -> Value:
+    return entries["all"] if entries.keys() == {"all"} else Value(entries, place)

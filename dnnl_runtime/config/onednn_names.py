@@ -1,0 +1,87 @@
+"""What benchdnn and verbose logs both spell in oneDNN's way, as keys of this language."""
+
+from __future__ import annotations
+
+import re
+from typing import TypeAlias
+
+from dnnl_runtime.config.notation import split_chain
+from dnnl_runtime.errors import check
+from dnnl_runtime.problems.algorithms import USE_DST
+
+Keys: TypeAlias = dict[str, str]
+
+ELTWISE_PARAMETERS = {
+    **dict.fromkeys(("elu", "relu", "soft_relu", "swish"), 1),
+    **dict.fromkeys(("clip", "clip_v2", "hardsigmoid", "hardswish", "linear", "pow"), 2),
+}
+"""How many of alpha and beta a function uses. In oneDNN's spelling, one that is left out is 0."""
+
+_FLAGS = {
+    "G": "use_global_stats",
+    "C": "use_scale",
+    "H": "use_shift",
+    "R": "fuse_norm_relu",
+    "A": "fuse_norm_add_relu",
+    "M": "rms_norm",
+    "O": "diff_weights_overwrite",
+}
+_ALGORITHM_PREFIX = re.compile(r"^(binary|(de)?convolution|eltwise|lrn|pooling|reduction|resampling|softmax|pad)_")
+
+
+def flags(letters: str) -> Keys:
+    letters = "" if letters.lower() in ("none", "undef") else letters.upper()
+    check(set(letters) <= _FLAGS.keys(), f"the flags are {letters[:40]!r}, expected some of {''.join(_FLAGS)}")
+    return {_FLAGS[letter]: "true" for letter in letters}
+
+
+def algorithm(name: str) -> Keys:
+    name = re.sub(r"_dst$", USE_DST, _ALGORITHM_PREFIX.sub("", name.lower()))
+    return {"algorithm": "accurate", "inf_as_zero": "true"} if name.endswith("inf_as_zero") else {"algorithm": name}
+
+
+def cell(name: str) -> Keys:
+    return {"cell": name if (name := name.lower()) == "vanilla_rnn" else name.removeprefix("vanilla_")}
+
+
+def direction(name: str) -> Keys:
+    name = name.lower().removeprefix("unidirectional_")
+    return {"direction": f"bidirectional_{name}" if name in ("concat", "sum") else name}
+
+
+def fpmath(text: str) -> Keys:
+    """Integer weights are always decompressed here, so the second field, which permits that, adds nothing."""
+    mode, _, applies_to_integers = text.lower().partition(":")
+    check(applies_to_integers in ("", "true", "false", "0", "1"), "expected MODE[:true|false]")
+    return {"fpmath": mode}
+
+
+def rounding(text: str) -> Keys:
+    """The one mode here is that of the result."""
+    links = (link.rpartition(":") for link in split_chain(text.lower()))
+    modes = {mode for _, _, mode in links} - {"environment"}
+    check(len(modes) <= 1, "expected ARGUMENT:environment or ARGUMENT:stochastic")
+    return {"rounding": modes.pop()} if modes else {}
+
+
+def post_ops(chain: str) -> Keys:
+    return {"post_ops": "+".join(_post_op(*link.split(":")) for link in split_chain(chain))}
+
+
+def with_depthwise(keys: Keys, weights_dtype: str, bias_dtype: str) -> Keys:
+    """oneDNN leaves a depthwise post-op's types unsaid, and calls the tensor before it dst."""
+    if not re.search(r"\bdw:", keys.get("post_ops", "")):
+        return keys
+    types = f":{weights_dtype}:{bias_dtype}".rstrip(":")
+    chain = re.sub(r"\b(dw:\w+)(:\w+)?", lambda dw: dw[1] + (dw[2] or ":f32") + types, keys["post_ops"])
+    names = {"dst": "intermediate", "attr_post_op_dw_dst": "dst", "attr_post_op_dw_wei": "depthwise_weights"}
+    scales = re.sub(r"\w+", lambda word: names.get(word[0].lower(), word[0]), keys.get("scales", ""))
+    return keys | {"post_ops": chain, "scales": scales}
+
+
+def _post_op(name: str, *fields: str) -> str:
+    name = name.lower().removeprefix("eltwise_").removesuffix(USE_DST).removesuffix("_dst")
+    name = name if name == "binary_pow" else name.removeprefix("binary_").replace("dw_", "dw:")
+    if name != "relu":  # Whose usual slope is 0 anyway.
+        fields += ("0",) * (ELTWISE_PARAMETERS.get(name, 0) - len(fields))
+    return ":".join([name, *fields])

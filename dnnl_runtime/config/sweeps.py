@@ -1,0 +1,141 @@
+"""[[problem]] tables: each is a sweep, which multiplies out into cases."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from dnnl_runtime import testing
+from dnnl_runtime.config import schema
+from dnnl_runtime.config.batch import read_shapes
+from dnnl_runtime.config.cases import Case
+from dnnl_runtime.config.families import FAMILIES, Family, family_name
+from dnnl_runtime.config.request import Request
+from dnnl_runtime.config.runtime import Runtime
+from dnnl_runtime.config.schema import MAX_CASES
+from dnnl_runtime.config.values import Value
+from dnnl_runtime.errors import Error, InvalidArguments, suggest
+
+SHARED_KEYS = {name: key for family in FAMILIES.values() for name, key in family.keys.items()} | schema.STEERING
+"""Those of [defaults] and of --set."""
+
+
+class Entry(NamedTuple):
+    """A [[problem]], and the tables that fill in what it leaves out. Of these, the first to have a key wins."""
+
+    table: Value
+    defaults: Sequence[Value] = ()
+    runtimes: Sequence[Value] = ()
+
+
+class Sweep:
+    """It knows its size before any of its cases is made. The `overrides` outrank the problem's own keys."""
+
+    def __init__(self, entry: Entry, overrides: Sequence[Value]) -> None:
+        self._table = table = entry.table
+        self._op = family_name(table["op"])
+        family = FAMILIES[self._op]
+        for name, value in table.table((*schema.UNSWEPT, *schema.SHAPES, *family.keys)).items():
+            if isinstance(value.raw, dict) and name in family.keys and family.keys[name].is_per_tensor:
+                _check_tensors(value, family)
+        layers = [*overrides, table, *entry.defaults]
+        self._runtimes = [*layers, *entry.runtimes]
+        self.given = _merged(layers, family)
+        self._axes = {"shape": _shapes(table), **{name: _alternatives(value) for name, value in self.given.items()}}
+        for name, key in family.keys.items():
+            if key.is_required and name not in self.given:
+                key.read(table[name])
+        self.size = math.prod(map(len, self._axes.values()))
+
+    def cases(self) -> Iterator[Case]:
+        for point in itertools.product(*self._axes.values()):
+            yield self._case(dict(zip(self._axes, point, strict=True)))
+
+    def _case(self, settings: Mapping[str, Value]) -> Case:
+        request, source = Request(self._op, settings), settings["shape"]
+        runtime = Runtime.read(Value({"engine": settings.get("engine")}), *self._runtimes)
+        title = self._table["name"].text() if self._table["name"].is_given else ""
+        case = Case(request.label, " ".join(filter(None, (title, request.name))), runtime, request)
+        try:
+            testing.require_memory(request.tensors, to_check=False)
+            case.describe()
+        except (InvalidArguments, testing.TooLarge) as error:
+            raise (self._table if source.file == self._table.file else source).error(f"{case.label}: {error}") from None
+        except Error:
+            pass  # A refusal or a plugin's fault is a result, which is reported when the case has its turn.
+        return case
+
+
+def read_sweeps(entries: Sequence[Entry], flags: Value) -> list[Sweep]:
+    """The flags' `set` is a table of keys, each of which must serve some problem."""
+    changes = flags["set"].table(SHARED_KEYS)
+    sweeps, total = [], 0
+    for entry in entries:
+        sweeps.append(
+            Sweep(entry, [Value({key: flags[key] for key in ("mb", "engine", *schema.STEERING)}), flags["set"]])
+        )
+        total += sweeps[-1].size
+        if total > MAX_CASES:
+            raise entry.table.error(f"the sweeps multiply out to {total:,} problems, over the limit of {MAX_CASES:,}")
+    used = {name for sweep in sweeps for name in sweep.given}.union(schema.STEERING if sweeps else ())
+    for key, change in changes.items():
+        for name, value in _flattened(key, change).items():
+            if name not in used:
+                raise value.error(f"no problem here has {name}")
+    return sweeps
+
+
+def check_defaults(table: Value) -> None:
+    """A key that an op lacks passes it by, but a misspelt one must not."""
+    tensors = {tensor for family in FAMILIES.values() for tensor in family.tensors}
+    for key, given in table.table(SHARED_KEYS).items():
+        for name, value in _flattened(key, given).items():
+            if (tensor := name.partition(".")[2]) and tensor not in tensors:
+                raise value.error(f"no op has this tensor{suggest(tensor, tensors)}")
+
+
+def _merged(layers: Sequence[Value], family: Family) -> dict[str, Value]:
+    """For each key, the value of the first layer that has it. A bare value hides later ones for single tensors."""
+    given: dict[str, Value] = {}
+    for key, layer in itertools.product(family.keys, layers):
+        if key not in given and layer[key].is_given:
+            for name, value in _flattened(key, layer[key]).items():
+                if name == key or name.partition(".")[2] in family.tensors:
+                    given.setdefault(name, value)
+    return given
+
+
+def _flattened(key: str, value: Value) -> dict[str, Value]:
+    """A table by tensor becomes "dtype.src" and so on. Its entry "all" is the bare key."""
+    if not isinstance(value.raw, dict) or not SHARED_KEYS[key].is_per_tensor:
+        return {key: value}
+    return {key if tensor == "all" else f"{key}.{tensor}": each for tensor, each in value.table().items()}
+
+
+def _check_tensors(table: Value, family: Family) -> None:
+    for name, value in table.table().items():
+        if name != "all" and name not in family.tensors:
+            known = ", ".join(family.tensors) if family.main else "src0, src1 and so on, dst"
+            raise value.error(f"unknown key, expected one of all, {known}{suggest(name, family.tensors)}")
+
+
+def _alternatives(value: Value) -> list[Value]:
+    if value.raw == []:
+        raise value.error("an empty list sweeps over nothing; give it a value or leave the key out")
+    return value.items()
+
+
+def _shapes(table: Value) -> list[Value]:
+    shape, batch = table["shape"], table["batch"]
+    if not shape.is_given and not batch.is_given:
+        raise shape.expected("a shape in benchdnn's notation, or the key batch with a file of them")
+    if isinstance(batch.typed, int):
+        raise batch.expected("a file of shapes", "; the key for the batch size is mb")
+    shapes = _alternatives(shape)
+    for file in _alternatives(batch):
+        shapes += read_shapes(file)
+        if len(shapes) > MAX_CASES:
+            raise batch.error(f"the files hold more than the limit of {MAX_CASES:,} shapes")
+    return shapes
