@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import bisect
 import itertools
-from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Generic, NamedTuple, TypeVar
 
 from dnnl_runtime.api import Memory
+from dnnl_runtime.graph.occupancy import Occupancy
 from dnnl_runtime.graph.symbols import Sizes, hint
 from dnnl_runtime.layout import MemoryDesc
 
@@ -39,21 +40,20 @@ class Arena(Generic[Key]):
             last |= dict.fromkeys(needs, now)
             first |= {key: now for key in needs if key not in first}
         # Largest first, each into the lowest gap that is free for as long as it lives.
-        spans: dict[Key, tuple[int, int]] = {}
-        alive: dict[int, list[Key]] = defaultdict(list)
+        occupancy, offsets = Occupancy(max(last.values(), default=0) + 1), dict[Key, int]()
         for key in sorted(self._nbytes, key=lambda key: -hint(self._nbytes[key])):
-            nbytes, life, offset = _aligned(max(hint(self._nbytes[key]), 1)), range(first[key], last[key] + 1), 0
-            for start, end in sorted({spans[other] for now in life for other in alive[now]}):
-                if offset + nbytes > start:
-                    offset = max(offset, end)
-            spans[key] = offset, offset + nbytes
-            for now in life:
-                alive[now].append(key)
+            offsets[key] = occupancy.take_lowest(_aligned(max(hint(self._nbytes[key]), 1)), first[key], last[key])
         # With other sizes, each tensor stays above those that it lies on now.
-        self._beneath: dict[Key, set[Key]] = {key: set() for key in sorted(spans, key=spans.__getitem__)}
-        for together in alive.values():
-            together.sort(key=spans.__getitem__)
-            for lower, upper in itertools.pairwise(together):
+        self._beneath: dict[Key, set[Key]] = {key: set() for key in sorted(offsets, key=offsets.__getitem__)}
+        births, deaths = [(first[key], False, key) for key in offsets], [(last[key], True, key) for key in offsets]
+        alive: list[Key] = []
+        for _, is_death, key in sorted(births + deaths, key=lambda event: event[:2]):
+            place = bisect.bisect_left(alive, offsets[key], key=offsets.__getitem__)
+            if is_death:
+                del alive[place]
+                continue
+            alive.insert(place, key)
+            for lower, upper in itertools.pairwise(alive[max(place - 1, 0) : place + 2]):
                 self._beneath[upper].add(lower)
 
     def placed(self, sizes: Sizes) -> Placement[Key]:
