@@ -15,7 +15,7 @@ from dnnl_runtime.testing import reference, tolerances
 from dnnl_runtime.testing.comparison import Comparison, Link, compare, compare_exactly
 from dnnl_runtime.testing.data import Array, can_be_exact
 from dnnl_runtime.testing.execution import Conditions, concrete_descs, engine_of, seeded_inputs
-from dnnl_runtime.testing.guarded import Guarded
+from dnnl_runtime.testing.guarded import Fence, Guarded
 
 NETWORK_NORM = 1e-4
 _MASK_FLIPS = 1e-5  # The share of a ReLU's inputs that lie within rounding of 0.
@@ -34,22 +34,25 @@ class Verdict:
         return not self.faults
 
 
-def check(pd: PrimitiveDesc, *, exact: bool = False, **conditions: Unpack[Conditions]) -> Verdict:
+def check(
+    pd: PrimitiveDesc, *, exact: bool = False, fence: Fence | None = None, **conditions: Unpack[Conditions]
+) -> Verdict:
     """Run the descriptor's implementation on seeded inputs, and compare each output with the reference's.
 
     With `exact`, inputs are small integers where that makes sums exact, and no error is allowed in them.
+    `fence` is that of each `Guarded` tensor.
     """
     descs, in_place = concrete_descs(pd, conditions), conditions.get("in_place")
     problem = reference.problem_of(pd).with_descs(descs)
     exact = exact and can_be_exact(problem)
     inputs = reference.with_workspace(problem, seeded_inputs(problem, conditions, exact=exact))
-    tensors = {name: Guarded(desc, engine_of(pd, name), inputs.get(name)) for name, desc in descs.items()}
+    tensors = {name: Guarded(desc, engine_of(pd, name), inputs.get(name), fence=fence) for name, desc in descs.items()}
     if in_place:
         tensors[problem.result_name] = tensors[in_place]
     # Along a stride of 0, a memory holds only one of the values that it was given.
     inputs |= {name: tensors[name].memory.numpy().copy() for name in inputs if in_place or not descs[name].is_dense}
 
-    scratchpad = Guarded(pd.scratchpad_desc, pd.engine)
+    scratchpad = Guarded(pd.scratchpad_desc, pd.engine, fence=fence)
     launches = Primitive(pd).bind({name: tensor.memory for name, tensor in tensors.items()}, scratchpad.memory)
     with Stream(pd.engine) as stream:
         stream.submit(launches)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 from dnnl_runtime.api import Engine, EngineLike, PrimitiveDesc
 from dnnl_runtime.dispatch import Overrides, registry
@@ -13,7 +14,10 @@ from dnnl_runtime.problems import Problem
 from dnnl_runtime.testing.cases import KINDS, Case, generate
 from dnnl_runtime.testing.checking import check
 from dnnl_runtime.testing.data import can_be_exact
+from dnnl_runtime.testing.guarded import Fence
 from dnnl_runtime.testing.reference import problem_of, reference_only
+
+Status: TypeAlias = Literal["passed", "failed", "declined"]
 
 
 class Outcome(NamedTuple):
@@ -23,7 +27,7 @@ class Outcome(NamedTuple):
     number: int
     problem: str
     impl: str
-    status: Literal["passed", "failed", "declined"]
+    status: Status
     faults: tuple[str, ...] = ()
     """Or why it declined."""
 
@@ -47,8 +51,13 @@ def conformance(
     kinds: Sequence[str] = (),
     numbers: Iterable[int] = range(20),
     seed: int = 0,
+    fenced: bool = False,
 ) -> Iterator[Outcome]:
-    """Try each enrolled implementation on the cases with these numbers, of all its kinds or of those given."""
+    """Try each enrolled implementation on the cases with these numbers, of all its kinds or of those given.
+
+    With `fenced`, host tensors start at a protected page in one run and end at one in another. A stray access then ends
+    the process, and no outcome tells of it.
+    """
     numbers = list(numbers)
     for kind, names in enrolled(engine, patterns, kinds).items():
         for number in numbers:
@@ -56,10 +65,10 @@ def conformance(
             with reference_only():
                 problem = str(problem_of(case.describe("cpu")))
             for name in names:
-                yield Outcome(kind, number, problem, name, *_try(case, engine, name))
+                yield Outcome(kind, number, problem, name, *_try(case, engine, name, fenced))
 
 
-def _try(case: Case, engine: EngineLike, impl: str) -> tuple[Literal["passed", "failed", "declined"], tuple[str, ...]]:
+def _try(case: Case, engine: EngineLike, impl: str, fenced: bool) -> tuple[Status, tuple[str, ...]]:
     try:
         pd: PrimitiveDesc = case.describe(engine, order=[impl], skip=[], strict=True)
     except Unimplemented as refusal:
@@ -68,11 +77,12 @@ def _try(case: Case, engine: EngineLike, impl: str) -> tuple[Literal["passed", "
     except Error as error:
         return "failed", (str(error),)
     fills = (False, True) if can_be_exact(problem_of(pd).with_descs(case.actual)) else (False,)
+    fences: list[Fence | None] = ["start", "end"] if fenced else [None]
     try:
         faults = [
             fault
-            for exact in fills
-            for fault in check(pd, actual=case.actual, in_place=case.in_place, exact=exact).faults
+            for exact, fence in itertools.product(fills, fences)
+            for fault in check(pd, actual=case.actual, in_place=case.in_place, exact=exact, fence=fence).faults
         ]
     except Exception as error:  # One broken kernel should not end the report on the others.
         faults = [f"{type(error).__name__}: {error}"]
