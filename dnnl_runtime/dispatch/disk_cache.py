@@ -5,13 +5,17 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
+import stat
 import tempfile
 from pathlib import Path
 
 import platformdirs
 
+FORMAT_VERSION = 1
 _DIGEST_BYTES = 32
-_TRIM_EVERY = 256
+_BLOCK_BYTES = 4096  # What even the smallest file takes.
+_SLACK = 16  # A process looks at the folder each time that it has written this fraction of the capacity.
+_UNUSABLE = (OSError, RuntimeError)  # The latter is for a user without a home folder.
 
 
 def cache_dir() -> Path:
@@ -24,43 +28,68 @@ class DiskCache:
 
     def __init__(self, name: str, capacity_bytes: int = 512 << 20) -> None:
         self._name, self._capacity = name, capacity_bytes
-        self._writes = 0
+        self._bytes_until_trim = 0
 
     def get(self, key: bytes) -> bytes | None:
         try:
             path = self._path(key)
-            entry = path.read_bytes()
-        except OSError:
+            with path.open("rb") as file:
+                entry = file.read() if _is_trusted(os.fstat(file.fileno())) else b""
+        except _UNUSABLE:
             return None
         checksum, value = entry[:_DIGEST_BYTES], entry[_DIGEST_BYTES:]
         return value if checksum == _checksum(path, value) else None
 
     def put(self, key: bytes, value: bytes) -> None:
-        path = self._path(key)
-        with contextlib.suppress(OSError):
-            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            handle, temporary = tempfile.mkstemp(dir=path.parent, suffix=".part")
-            try:
-                with os.fdopen(handle, "wb") as file:
-                    file.write(_checksum(path, value) + value)
-                os.replace(temporary, path)
-            finally:
-                Path(temporary).unlink(missing_ok=True)
-            if self._writes % _TRIM_EVERY == 0:
+        with contextlib.suppress(*_UNUSABLE):
+            path = self._path(key)
+            for folder in (cache_dir(), path.parent):
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            _replace(path, _checksum(path, value) + value)
+            self._bytes_until_trim -= _on_disk(len(value))
+            if self._bytes_until_trim < 0:
+                self._bytes_until_trim = self._capacity // _SLACK
                 self._drop_oldest(path.parent)
-            self._writes += 1
 
     def _path(self, key: bytes) -> Path:
         return cache_dir() / self._name / hashlib.sha256(key).hexdigest()
 
     def _drop_oldest(self, folder: Path) -> None:
+        """What a killed writer left goes the same way. Other processes may be dropping the same files."""
+        files = []
+        for entry in os.scandir(folder):
+            with contextlib.suppress(OSError):
+                files.append((entry.stat().st_mtime, entry.stat().st_size, entry.path))
         kept = 0
-        for entry in sorted(os.scandir(folder), key=lambda entry: -entry.stat().st_mtime):
-            kept += entry.stat().st_size
+        for _, nbytes, path in sorted(files, reverse=True):
+            kept += _on_disk(nbytes)
             if kept > self._capacity:
-                os.unlink(entry.path)
+                with contextlib.suppress(OSError):
+                    os.unlink(path)
+
+
+def _replace(path: Path, content: bytes) -> None:
+    """A reader finds the old file or the new one, which only its owner may read."""
+    handle, temporary = tempfile.mkstemp(dir=path.parent, suffix=".part")
+    try:
+        with os.fdopen(handle, "wb") as file:
+            file.write(content)
+        os.replace(temporary, path)
+    finally:
+        Path(temporary).unlink(missing_ok=True)
+
+
+def _is_trusted(file: os.stat_result) -> bool:
+    """Entries are machine code, and anyone can work out a checksum: none that another user could write may run."""
+    if not hasattr(os, "geteuid"):
+        return True
+    return file.st_uid in (os.geteuid(), 0) and not file.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+
+
+def _on_disk(nbytes: int) -> int:
+    return (nbytes // _BLOCK_BYTES + 1) * _BLOCK_BYTES
 
 
 def _checksum(path: Path, value: bytes) -> bytes:
-    """It covers the file's name too, so an entry copied over another is refused."""
-    return hashlib.sha256(path.name.encode() + value).digest()
+    """It covers the format and the file's name too, so an entry of another release, or a copied one, is refused."""
+    return hashlib.sha256(f"{FORMAT_VERSION} {path.name} ".encode() + value).digest()
