@@ -7,6 +7,7 @@ import ctypes
 import functools
 import os
 import platform
+import re
 from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
@@ -14,11 +15,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dnnl_runtime.device.base import Device, Storage
+from dnnl_runtime.device.resources import available_cores, check_room
 from dnnl_runtime.errors import DeviceError, InvalidArguments, check
 from dnnl_runtime.layout import integer
 
 ALIGNMENT = 64
-_requested_threads: int | None = None
 
 
 class HostStorage(Storage):
@@ -53,6 +54,9 @@ class HostStorage(Storage):
     def location(self) -> tuple[Hashable, int]:
         return "host", self.address
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return HostStorage, (self.data,)  # A copy lies at another address.
+
 
 class HostDevice(Device):
     kind = "cpu"
@@ -66,6 +70,7 @@ class HostDevice(Device):
         return {"cores": available_cores(), "threads": get_num_threads()}
 
     def allocate(self, nbytes: int) -> HostStorage:
+        check_room(nbytes)
         try:
             raw = np.empty(nbytes + ALIGNMENT, np.uint8)
         except (MemoryError, ValueError):
@@ -103,20 +108,22 @@ def _address(data: NDArray[np.uint8]) -> int:
         return int(data.__array_interface__["data"][0])
 
 
-def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def get_num_threads() -> int:
-    """How many threads CPU kernels may use: by default, one per core that this process may run on."""
-    return _requested_threads or _DEFAULT_THREADS
+    """How many threads CPU kernels may use: by default `OMP_NUM_THREADS`, or one per core that is ours to use."""
+    return _threads
 
 
 def set_num_threads(count: int | None) -> None:
     """Limit the threads of CPU kernels; None restores the default. More than one per core counts as one per core."""
-    global _requested_threads
+    global _threads
     check(count is None or integer("threads", count) > 0, f"threads is {count}, expected 1 or more")
-    _requested_threads = count and min(int(count), available_cores())
+    _threads = min(int(count), available_cores()) if count else _default_threads()
 
 
-_DEFAULT_THREADS = available_cores()
+def _default_threads() -> int:
+    """Dask and joblib share the cores among their workers through OpenMP's variable, which oneDNN follows too."""
+    asked = re.match(r"\s*([1-9][0-9]{0,8})\s*(,|$)", os.environ.get("OMP_NUM_THREADS", ""))
+    return min(int(asked[1]), available_cores()) if asked else available_cores()
+
+
+_threads = _default_threads()

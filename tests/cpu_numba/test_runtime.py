@@ -1,66 +1,9 @@
-"""Threads, forks and the disk cache. What belongs to a whole process is tested in a new one."""
+"""What the plugin asks of Numba, OpenMP and the disk cache."""
 
 import ctypes.util
-import os
-import subprocess
-import sys
-import textwrap
 
-import numpy as np
 import pytest
-from support import random_array
-
-import dnnl_runtime as dnnl
-
-PRELUDE = """
-import sys
-import numpy as np
-import dnnl_runtime as dnnl
-
-def multiply(size=300):
-    a = np.arange(size * size, dtype=np.float32).reshape(size, size) % 7
-    with dnnl.implementations(order=["cpu_numba:*"], strict=True):
-        assert np.array_equal(dnnl.ops.matmul(a, a), np.einsum("ik,kj", a, a))
-"""
-
-
-def run(script, **environment):
-    command = [sys.executable, "-c", PRELUDE + textwrap.dedent(script)]
-    done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, timeout=300)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
-
-
-@pytest.mark.parametrize("algorithm", ["direct", "winograd"])
-def test_the_thread_count_does_not_change_a_bit(algorithm):
-    x, w = random_array((2, 200, 20, 20)), random_array((80, 200, 3, 3))
-    with_all = dnnl.ops.conv(x, w, padding=1, algorithm=algorithm)
-    dnnl.set_num_threads(1)
-    try:
-        assert np.array_equal(dnnl.ops.conv(x, w, padding=1, algorithm=algorithm), with_all)
-    finally:
-        dnnl.set_num_threads(None)
-
-
-@pytest.mark.parametrize("layer", ["default", "workqueue"])
-def test_several_threads_execute_at_once(layer):
-    script = """
-        from concurrent.futures import ThreadPoolExecutor
-        with ThreadPoolExecutor(4) as pool:
-            print(len(list(pool.map(multiply, [300, 301] * 8))))
-    """
-    assert run(script, NUMBA_THREADING_LAYER=layer) == "16\n"
-
-
-def test_a_forked_child_computes_after_its_parent_started_threads():
-    script = """
-        import multiprocessing
-        multiply()
-        with multiprocessing.get_context("fork").Pool(1) as pool:
-            print(len(pool.map_async(multiply, [300, 200]).get(timeout=120)))
-        multiply()
-    """
-    assert run(script) == "2\n"
+from support.processes import run
 
 
 def test_fewer_numba_threads_than_workers_finish_the_work():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import sys
 import threading
@@ -42,9 +43,16 @@ def _driver(isa: Isa) -> Driver:
 
 
 def _note_fork() -> None:
-    """GNU OpenMP hangs or kills a child that uses its parent's threads, and Numba and PyTorch both start them."""
+    """GNU OpenMP hangs or kills a child that uses its parent's threads, whichever library started them."""
     global _lost_threads
-    _lost_threads = "numba" in sys.modules or "torch" in sys.modules
+    _lost_threads = "numba" in sys.modules or "torch" in sys.modules or _is_loaded("libgomp.so.1")
+
+
+def _is_loaded(library: str) -> bool:
+    try:
+        return bool(ctypes.CDLL(library, os.RTLD_NOLOAD))
+    except OSError:
+        return False
 
 
 os.register_at_fork(after_in_child=_note_fork)

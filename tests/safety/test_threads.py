@@ -1,0 +1,84 @@
+"""Python threads, child processes, and other libraries in the same process."""
+
+import ctypes.util
+
+import pytest
+from support.processes import run
+
+
+@pytest.mark.parametrize(("layer", "module"), [("omp", "omppool"), ("tbb", "tbbpool"), ("workqueue", "workqueue")])
+def test_eight_threads_share_and_create_primitives(layer, module):
+    script = f"""
+        import threading
+        from concurrent.futures import ThreadPoolExecutor
+        try:
+            import numba.np.ufunc.{module}
+        except ImportError:
+            sys.exit(print("absent"))
+
+        def product(size):  # Its weights go through the scratchpad.
+            desc = dnnl.MemoryDesc((size, size))
+            return dnnl.Primitive(dnnl.matmul("cpu", desc, desc.permute_axes((1, 0)), desc))
+
+        def work(number):
+            together.wait()
+            for turn in range(12):
+                primitive = shared if turn % 2 else product(190 + (number + turn) % 5)
+                a = np.random.default_rng([number, turn]).integers(9, size=primitive.pd.desc("src").dims).astype("f")
+                src, weights, dst = map(dnnl.asmemory, (a, a.T, np.zeros_like(a)))
+                primitive.execute(stream, src=src, weights=weights, dst=dst)
+                assert np.array_equal(dst.numpy(), a @ a.T)
+
+        sys.setswitchinterval(1e-5)
+        dnnl.primitive_cache.set_capacity(2)  # Code is unloaded while other code runs.
+        shared, stream, together = product(200), dnnl.Stream(), threading.Barrier(8)
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(work, range(8)))
+        print(numba.threading_layer() if dnnl.get_num_threads() > 1 else "absent")
+    """
+    used = run(script, NUMBA_THREADING_LAYER=layer)
+    if used == "absent\n":
+        pytest.skip(f"Numba's {layer} layer is not installed, or there is one core")
+    assert used == f"{layer}\n"
+
+
+@pytest.mark.parametrize("layer", ["default", "workqueue"])
+def test_a_child_forked_after_use_keeps_working(layer):
+    script = """
+        import multiprocessing
+        multiply()
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            print(len(pool.map_async(multiply, [300, 200]).get(timeout=120)))
+        multiply()
+    """
+    assert run(script, NUMBA_THREADING_LAYER=layer) == "2\n"
+
+
+@pytest.mark.skipif(not ctypes.util.find_library("gomp"), reason="needs GNU OpenMP")
+def test_a_child_works_after_another_library_started_openmp_threads():
+    script = """
+        import ctypes, multiprocessing
+        nothing = ctypes.cast(ctypes.CDLL(None).getpid, ctypes.c_void_p)
+        ctypes.CDLL("libgomp.so.1").GOMP_parallel(nothing, None, 2, 0)
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            print(len(pool.map_async(multiply, [300]).get(timeout=120)))
+    """
+    assert run(script) == "1\n"
+
+
+def test_beside_pytorch():
+    script = """
+        from concurrent.futures import ThreadPoolExecutor
+        multiply()  # The tests of the backend have it the other way round.
+        import torch
+        threads = torch.get_num_threads()
+
+        def theirs():
+            assert (torch.ones(300, 300) @ torch.ones(300, 300)).eq(300).all()
+
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(lambda work: work(), [theirs, multiply] * 6))
+        theirs(), multiply(), theirs()
+        print(torch.get_num_threads() == threads)
+    """
+    assert run(script) == "True\n"
