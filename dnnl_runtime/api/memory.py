@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from dnnl_runtime.api.dlpack import from_dlpack, to_dlpack
 from dnnl_runtime.api.engine import Engine, EngineLike
-from dnnl_runtime.device import HostStorage, Storage
+from dnnl_runtime.device import HostStorage, Storage, check_room
 from dnnl_runtime.errors import InvalidArguments, check
 from dnnl_runtime.layout import MemoryDesc, SparseDesc, describe_array, read_array, strided_view, write_array
 
@@ -146,8 +146,18 @@ class Memory:
     def __dlpack_device__(self) -> tuple[int, int]:
         return self._shared_array().__dlpack_device__()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle, or a copy, has the same layout and values in a buffer of its own."""
+        return _filled, (self._desc.at_offset(0), self._engine, self.numpy())
+
     def __repr__(self) -> str:
         return f"Memory({self._desc} on {self._engine})"
+
+
+def _filled(desc: MemoryDesc, engine: Engine, values: NDArray[Any]) -> Memory:
+    memory = Memory(desc, engine)
+    memory.write(values)
+    return memory
 
 
 class _ScipyMatrix(Protocol):
@@ -187,6 +197,14 @@ def as_ndarray(array: Any) -> NDArray[Any]:
         return np.asarray(array)
     check(hasattr(array, "__dlpack__"), f"expected a NumPy array or a DLPack tensor, got a {type(array).__name__}")
     return from_dlpack(array)
+
+
+def row_major(array: NDArray[Any]) -> NDArray[Any]:
+    """The array, or else a copy, without gaps and aligned."""
+    if array.flags.c_contiguous and array.flags.aligned:
+        return array
+    check_room(array.nbytes)
+    return array.copy()
 
 
 def check_fits(what: str, storage: Storage, desc: MemoryDesc) -> None:

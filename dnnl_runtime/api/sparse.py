@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 
 from dnnl_runtime.api.engine import Engine, EngineLike
 from dnnl_runtime.api.memory import Memory, asmemory
+from dnnl_runtime.device import check_room
 from dnnl_runtime.errors import check
 from dnnl_runtime.layout import MemoryDesc, SparseDesc
 
@@ -58,6 +60,7 @@ class SparseMemory:
     def numpy(self) -> NDArray[Any]:
         """The matrix as a dense array; waits."""
         rows, columns, values = self._entries()
+        check_room(math.prod(self.desc.dims) * values.itemsize)
         dense = np.zeros(self.desc.dims, values.dtype)
         np.add.at(dense, (rows, columns), values)
         return dense
@@ -84,5 +87,12 @@ class SparseMemory:
         check((np.diff(rows) >= 0).all(), f"the entries of {self} are not sorted by row")
         return rows, columns, arrays["values"]
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _of_parts, (self.desc, self.engine, dict(self.parts))
+
     def __repr__(self) -> str:
         return f"SparseMemory({self.desc} on {self.engine})"
+
+
+def _of_parts(desc: SparseDesc, engine: Engine, parts: Mapping[str, Memory]) -> SparseMemory:
+    return SparseMemory(desc, engine, buffers=parts)

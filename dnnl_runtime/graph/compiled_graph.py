@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -25,6 +26,7 @@ from dnnl_runtime.graph.logical_tensor import LogicalTensor
 from dnnl_runtime.graph.numerics import Numerics
 from dnnl_runtime.graph.partition import Partition
 from dnnl_runtime.graph.partitioning import POLICIES
+from dnnl_runtime.graph.pickling import Origin
 from dnnl_runtime.graph.profile import current_profile
 from dnnl_runtime.graph.symbols import is_symbolic
 from dnnl_runtime.graph.variants import Pattern, Variants, fits
@@ -62,7 +64,13 @@ def compile(
         ports[name] = Port(tensor.dtype, [label or dim for label, dim in zip(labels, tensor.pattern, strict=True)])
     numerics = Numerics.parse(precision, fpmath, deterministic)
     settings = Settings(Engine.of(engine or graph.engine_kind), fallback, policy, blocked_layouts, numerics)
-    return CompiledGraph(ports, lambda dims: outline, settings)
+    return _compile_outline(ports, outline, settings)
+
+
+def _compile_outline(ports: Mapping[str, Port], outline: Outline, settings: Settings) -> CompiledGraph:
+    compiled = CompiledGraph(ports, lambda dims: outline, settings)
+    compiled._reduce = partial(Origin(outline.constants).reduced, _compile_outline, ports, outline, settings)
+    return compiled
 
 
 def compile_traced(
@@ -73,7 +81,7 @@ def compile_traced(
 
 
 class CompiledGraph:
-    """What `compile` returns: call it with arrays by name. Threads may share it.
+    """What `compile` returns: call it with arrays by name. Threads may share it, and it can be pickled.
 
     With unknown dims, its queries describe the latest compilation, and are empty while that waits for a first call.
     """
@@ -93,6 +101,7 @@ class CompiledGraph:
         self.engine, self._ports, self._settings = settings.engine, ports, settings
         self._variants = Variants({name: port.pattern for name, port in ports.items()}, compile_for)
         self._idle: list[Workspace] = []
+        self._reduce: Callable[[], tuple[Any, ...]] | None = None
 
     @property
     def inputs(self) -> Mapping[str, LogicalTensor]:
@@ -177,6 +186,11 @@ class CompiledGraph:
                 check(id == port.id or not overlap(args[port.id], other), f"output {name!r} overlaps {named[id][0]}")
         bind = sized.binder(Memory(MemoryDesc((sized.nbytes,), "u8"), self.engine))
         return bind({id: memory for id, (_, memory) in named.items()})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._reduce is None:
+            raise InvalidArguments("the graph of an importer cannot be pickled; pickle the model that it came from")
+        return self._reduce()
 
     @property
     def _stages(self) -> Sequence[Stage]:

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dnnl_runtime.api import Engine, Memory, asmemory
+from dnnl_runtime.api.memory import row_major
 from dnnl_runtime.graph.numerics import magnitude
 from dnnl_runtime.layout import MemoryDesc
 
@@ -56,7 +57,7 @@ class Constants(Mapping[int, Memory]):
             return source
         desc = MemoryDesc(source.shape, source.dtype)
         if desc.dtype.bits >= 8:
-            return asmemory(np.require(source, requirements=["C", "A"]), self._engine)
+            return asmemory(row_major(source), self._engine)
         packed = Memory(desc, self._engine)
         packed.write(source)
         return packed

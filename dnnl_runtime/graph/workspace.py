@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dnnl_runtime.api import Engine, Memory, Stream
+from dnnl_runtime.api.memory import row_major
 from dnnl_runtime.device import HostStorage
 from dnnl_runtime.graph.executable import Executable, SizedExecutable
 from dnnl_runtime.graph.symbols import Sizes
@@ -73,7 +74,7 @@ class Workspace:
         def call(arrays: Mapping[str, NDArray[Any]]) -> Arrays:
             ports = {id: Memory(descs[id], engine) for id in outputs.values()}
             for name, id in inputs.items():
-                array = np.require(arrays[name], requirements=["C", "A"])
+                array = row_major(arrays[name])
                 ports[id] = Memory.from_storage(descs[id], engine, HostStorage(array.reshape(-1).view(np.uint8)))
             stream.submit(bind(ports)).wait()
             return {name: ports[id].numpy() for name, id in outputs.items()}

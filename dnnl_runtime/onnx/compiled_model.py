@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from types import MappingProxyType
-from typing import Any
+from typing import Any, cast
 
 from dnnl_runtime.api import Engine, EngineLike
 from dnnl_runtime.api.binding import check_names
@@ -21,11 +21,13 @@ from dnnl_runtime.graph.executable import Settings
 from dnnl_runtime.graph.layouts import Dims
 from dnnl_runtime.graph.numerics import Numerics
 from dnnl_runtime.graph.partitioning import POLICIES
+from dnnl_runtime.graph.pickling import Origin
 from dnnl_runtime.graph.variants import fits, is_open
 from dnnl_runtime.layout import MemoryDesc
 from dnnl_runtime.onnx.definition import Array, Definition, Input
 from dnnl_runtime.onnx.emitting import emit
-from dnnl_runtime.onnx.reading import Source, read
+from dnnl_runtime.onnx.files import ModelFiles
+from dnnl_runtime.onnx.reading import Source, read, read_again
 from dnnl_runtime.onnx.tracing import trace
 from dnnl_runtime.onnx.values import INPUT, MOST_HOST_ELEMENTS, NeedsInput, Value
 from dnnl_runtime.problems.convolution import CONVOLUTION_ALGORITHMS
@@ -70,7 +72,7 @@ def with_shapes(definition: Definition, shapes: Mapping[str, Sequence[int]]) -> 
 
 
 class CompiledModel:
-    """Call it with arrays by name. Threads may share it.
+    """Call it with arrays by name. Threads may share it, and its pickle compiles where it is loaded.
 
     Its queries are those of `CompiledGraph`. They describe the latest compilation, and are empty while that waits for
     a first call.
@@ -83,6 +85,7 @@ class CompiledModel:
         self.engine, self._settings = settings.engine, settings
         self._algorithm = choose("algorithm", algorithm, CONVOLUTION_ALGORITHMS)
         self._definition: Definition | None = definition
+        self._files, self._origin = definition.files, Origin()
         self._inputs, self._output_names = definition.inputs, tuple(definition.body.outputs)
         self._context, self._lock = contextvars.copy_context(), threading.Lock()
         self._structural: tuple[str, ...] = ()
@@ -94,8 +97,8 @@ class CompiledModel:
         if None not in patterns:
             with suppress(NeedsInput):
                 self._graph_for({})
-        if self._latest and not any(is_open(dim) for pattern in patterns for dim in pattern or ()):
-            self._definition = None  # Nothing will be traced again, so only the packed weights need stay.
+        if self._latest and self._files and not any(is_open(dim) for pattern in patterns for dim in pattern or ()):
+            self._definition = None  # Nothing will be traced again, and a pickle can take the weights from the files.
 
     @property
     def inputs(self) -> Mapping[str, LogicalTensor]:
@@ -156,6 +159,11 @@ class CompiledModel:
             if name not in self._output_names and not result:
                 raise InvalidArguments(name.removeprefix(_UNLESS))
         return {name: results[name] for name in self._output_names}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        definition = self._definition or read_again(cast(ModelFiles, self._files))
+        portable = definition._replace(inputs=self._inputs, files=None)
+        return self._origin.reduced(CompiledModel, portable, self._settings, self._algorithm)
 
     def _checked(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
         check(isinstance(inputs, Mapping), f"expected a dict of arrays by name, got a {type(inputs).__name__}")

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from numpy.typing import NDArray
 
 from dnnl_runtime.graph.variants import Pattern
 from dnnl_runtime.layout import DataType
+
+if TYPE_CHECKING:
+    from dnnl_runtime.onnx.files import ModelFiles
 
 Array: TypeAlias = NDArray[Any]
 
@@ -65,3 +68,5 @@ class Definition(NamedTuple):
     outputs: Mapping[str, DataType | None]
     lacking: Sequence[str]
     """The ops and types in it that cannot be imported. With any, the rest is incomplete."""
+    files: ModelFiles | None
+    """What it was read from, unless that was a ModelProto."""

@@ -14,7 +14,7 @@ import numpy as np
 
 from dnnl_runtime.graph.layouts import Dims
 from dnnl_runtime.graph.symbols import fixed, is_symbolic
-from dnnl_runtime.layout import DataType
+from dnnl_runtime.layout import DataType, MemoryDesc
 from dnnl_runtime.onnx.definition import Array
 
 
@@ -101,6 +101,8 @@ def can_fold(kind: str, operand: DataType) -> bool:
 
 def fold(kind: str, attrs: Mapping[str, Any], operands: Sequence[Array], shape: Dims, dtype: DataType) -> Array:
     """What the kernels would give."""
+    if 0 in shape:  # Its other extents may be huge.
+        return stored(np.empty(MemoryDesc(shape, "f64").dims, dtype.numpy), dtype)
     with np.errstate(all="ignore"):
         if kind in _ON_WHOLE_ARRAYS:
             return stored(_ON_WHOLE_ARRAYS[kind](attrs, shape, *operands), dtype)

@@ -5,18 +5,19 @@ from __future__ import annotations
 import functools
 import mmap
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
-from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, ValueInfoProto, defs, helper
+from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, ValueInfoProto, helper
 
 from dnnl_runtime.errors import InvalidArguments, Unimplemented, check
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.onnx import functions, signatures
 from dnnl_runtime.onnx.definition import Array, Body, Definition, Input, Node
+from dnnl_runtime.onnx.files import ModelFiles
 from dnnl_runtime.onnx.ops import CONVERTERS
 from dnnl_runtime.onnx.skimming import skimmed
 from dnnl_runtime.onnx.tensors import dtype_of, read_tensor
@@ -33,19 +34,28 @@ def read(source: Source) -> Definition:
     if isinstance(source, ModelProto):
         return _read_model(source, None)
     check(isinstance(source, str | os.PathLike), f"expected a path or a ModelProto, got a {type(source).__name__}")
-    path = Path(source)
+    files = ModelFiles(Path(source))
     try:
-        return _read_model(_parse(path), path)
+        return _read_model(_parse(files), files)
     except InvalidArguments as error:
-        raise InvalidArguments(f"{path}: {error}") from None
+        raise InvalidArguments(f"{Path(source)}: {error}") from None
 
 
-def _parse(path: Path) -> ModelProto:
+def read_again(files: ModelFiles) -> Definition:
+    definition = read(files.path)
+    is_same = definition.files and definition.files.versions == files.versions
+    check(is_same, f"{files.path} or its external data has changed since the model was compiled")
+    return definition
+
+
+def _parse(files: ModelFiles) -> ModelProto:
+    path = files.path
     try:
         check(path.is_file(), "it is not a file" if path.exists() else "there is no such file")
-        check(path.stat().st_size < _MOST_FILE_BYTES, "an ONNX file holds under 2 GiB, with the rest as external data")
+        size = files.size_of(path)
+        check(size < _MOST_FILE_BYTES, "an ONNX file holds under 2 GiB, with the rest as external data")
         model = ModelProto()
-        if path.stat().st_size:  # An empty file cannot be mapped.
+        if size:  # An empty file cannot be mapped.
             with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
                 model.ParseFromString(skimmed(data))
         return model
@@ -55,10 +65,10 @@ def _parse(path: Path) -> ModelProto:
         raise InvalidArguments("it is not an ONNX model, or is cut short") from None
 
 
-def _read_model(model: ModelProto, path: Path | None) -> Definition:
+def _read_model(model: ModelProto, files: ModelFiles | None) -> Definition:
     graph = model.graph
     check(graph.output, "the model has no outputs" if model.HasField("graph") else "it holds no ONNX graph")
-    reader = _Reader(path, model.functions)
+    reader = _Reader(files, model.functions)
     body = reader.graph(graph, _Scope(_opsets(model), set(), 0))
     inputs: dict[str, Input] = {}
     outputs: dict[str, DataType | None] = {}
@@ -70,7 +80,7 @@ def _read_model(model: ModelProto, path: Path | None) -> Definition:
         with reader.reading(f"output {port.name!r}"):
             is_typed = port.type.tensor_type.elem_type or port.type.WhichOneof("value") not in (None, "tensor_type")
             outputs[_text(port.name)] = _read_input(port).dtype if is_typed else None
-    return Definition(body, inputs, outputs, sorted(reader.lacking))
+    return Definition(body, inputs, outputs, sorted(reader.lacking), files)
 
 
 def _read_input(port: ValueInfoProto) -> Input:
@@ -112,8 +122,8 @@ class _Scope(NamedTuple):
 
 
 class _Reader:
-    def __init__(self, path: Path | None = None, own_functions: Iterable[FunctionProto] = ()) -> None:
-        self._path, self._count = path, 0
+    def __init__(self, files: ModelFiles | None = None, own_functions: Iterable[FunctionProto] = ()) -> None:
+        self._files, self._count = files, 0
         self._functions = {(each.domain, each.name, each.overload): each for each in own_functions}
         self.lacking: set[str] = set()
 
@@ -131,7 +141,7 @@ class _Reader:
         constants: dict[str, Array] = {}
         for tensor in graph.initializer:
             with self.reading("initializers"):
-                constants[tensor.name] = read_tensor(tensor, self._path)
+                constants[tensor.name] = read_tensor(tensor, self._files)
         if graph.sparse_initializer:
             self.lacking.add("sparse tensors")
         stored = {each.name for each in graph.initializer} | {each.values.name for each in graph.sparse_initializer}
@@ -167,7 +177,7 @@ class _Reader:
             fits = len(proto.input) <= len(own.input) and len(proto.output) <= len(own.output)
             check(fits, f"the function has only {len(own.input)} inputs and {len(own.output)} outputs")
             body = self.function(own, proto.attribute, scope)
-            return Node(op_type, name, *ports, {}, function=lambda inputs: body)
+            return Node(op_type, name, *ports, {}, function=functools.partial(_whatever_the_inputs, body))
 
         check(domain or domain in scope.opsets, "the model names no opset")
         opset = scope.opsets.get(domain, 1)
@@ -177,7 +187,9 @@ class _Reader:
         if not is_defined and (domain or op_type not in CONVERTERS):
             raise Unimplemented(f"{domain}.{op_type}" if domain else op_type)
         attrs = {each.name: self._attribute(each, scope) for each in signatures.attributes_of(proto, schema)}
-        function = _defined(proto.SerializeToString(), schema, scope.opsets) if is_defined else None
+        function = None
+        if is_defined:
+            function = functools.partial(_standard_body, proto.SerializeToString(), tuple(scope.opsets.items()))
         return Node(
             op_type, name, *ports, attrs, schema.since_version, signatures.parameters_of(proto, schema), function
         )
@@ -186,7 +198,7 @@ class _Reader:
         check(not attribute.ref_attr_name, f"the attribute {attribute.name!r} refers to another, outside a function")
         match attribute.type:
             case AttributeProto.TENSOR:
-                return read_tensor(attribute.t, self._path)
+                return read_tensor(attribute.t, self._files)
             case AttributeProto.GRAPH:
                 return self.graph(attribute.g, scope)
             case AttributeProto.STRING:
@@ -200,16 +212,18 @@ class _Reader:
         return helper.get_attribute_value(attribute)
 
 
-def _defined(
-    serialized: bytes, schema: defs.OpSchema, opsets: Mapping[str, int]
-) -> Callable[[tuple[Input | None, ...]], Body]:
-    @functools.lru_cache(maxsize=16)
-    def body_for(inputs: tuple[Input | None, ...]) -> Body:
-        node, reader = NodeProto.FromString(serialized), _Reader()
-        function = functions.standard_function(node, schema, opsets.get(schema.domain, 1), inputs)
-        body = reader.function(function, signatures.attributes_of(node, schema), _Scope(opsets, set(), 0))
-        if reader.lacking:
-            raise Unimplemented(f"its definition needs {', '.join(sorted(reader.lacking))}")
-        return body
+def _whatever_the_inputs(body: Body, inputs: tuple[Input | None, ...]) -> Body:
+    return body
 
-    return body_for
+
+@functools.lru_cache(maxsize=1024)
+def _standard_body(serialized: bytes, opsets: tuple[tuple[str, int], ...], inputs: tuple[Input | None, ...]) -> Body:
+    """Of a node whose op ONNX defines by others."""
+    node, reader, scope = NodeProto.FromString(serialized), _Reader(), _Scope(dict(opsets), set(), 0)
+    opset = scope.opsets.get(_domain(node.domain), 1)
+    schema = signatures.find_schema(node.op_type, _domain(node.domain), opset)
+    function = functions.standard_function(node, schema, opset, inputs)
+    body = reader.function(function, signatures.attributes_of(node, schema), scope)
+    if reader.lacking:
+        raise Unimplemented(f"its definition needs {', '.join(sorted(reader.lacking))}")
+    return body

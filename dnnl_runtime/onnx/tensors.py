@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import math
-import os
-from pathlib import Path
-
 import numpy as np
 from onnx import TensorProto, numpy_helper
 
 from dnnl_runtime.errors import InvalidArguments, Unimplemented, check
-from dnnl_runtime.layout import DataType
+from dnnl_runtime.layout import DataType, MemoryDesc
 from dnnl_runtime.onnx.definition import Array
-from dnnl_runtime.onnx.skimming import OWN_FILE
+from dnnl_runtime.onnx.files import ModelFiles
 
 DTYPES = {
     "double": DataType.f64,
@@ -41,12 +37,12 @@ def dtype_of(code: int) -> DataType:
     return DTYPES[name]
 
 
-def read_tensor(tensor: TensorProto, model_path: Path | None) -> Array:
+def read_tensor(tensor: TensorProto, files: ModelFiles | None) -> Array:
     dtype, dims = dtype_of(tensor.data_type), tuple(tensor.dims)
     what = f"the tensor {tensor.name!r}"
     check(all(dim >= 0 for dim in dims), f"{what} has dims {dims}, which must not be negative")
     if tensor.data_location == TensorProto.EXTERNAL:
-        raw = _read_external(what, tensor, dtype.nbytes(math.prod(dims)), model_path)
+        raw = _read_external(what, tensor, files)
         if dtype.bits >= 8 and dtype != "boolean":
             raw.flags.writeable = False
             return raw.view(dtype.numpy).reshape(dims)
@@ -60,31 +56,10 @@ def read_tensor(tensor: TensorProto, model_path: Path | None) -> Array:
     return array
 
 
-def _read_external(what: str, tensor: TensorProto, nbytes: int, model_path: Path | None) -> Array:
+def _read_external(what: str, tensor: TensorProto, files: ModelFiles | None) -> Array:
     fields = {entry.key: entry.value for entry in tensor.external_data}
-    location = fields.get("location", "")
-    what = f"{what} is stored in {location!r}"
-    if model_path is None:
+    what = f"{what} is stored in {fields.get('location', '')!r}"
+    if files is None:
         raise InvalidArguments(f"{what}, but a ModelProto has no folder; pass the model's path, or load its data")
-    offset, length = fields.get("offset", "0"), fields.get("length", str(nbytes))
-    check(offset.isdecimal() and len(offset) < 20, f"{what} at the offset {offset!r}, expected a number of bytes")
-    check(length == str(nbytes), f"{what} with the length {length}, but its dims take {nbytes} bytes")
-    path = model_path if location == OWN_FILE else _file_beside(what, model_path, location)
-    try:
-        check(path.is_file(), f"{what}, but there is no such file beside the model")
-        size = path.stat().st_size
-        check(int(offset) + nbytes <= size, f"{what} up to byte {int(offset) + nbytes}, but that file has {size}")
-        return np.fromfile(path, np.uint8, nbytes, offset=int(offset))
-    except OSError as error:
-        raise InvalidArguments(f"{what}, which cannot be read: {error.strerror or error}") from None
-
-
-def _file_beside(what: str, model_path: Path, location: str) -> Path:
-    """A model must not read whatever file it likes. A hub's cache links both model and data into one other folder."""
-    outside = f"{what}, which is not inside the model's folder"
-    check(isinstance(location, str) and location and "\0" not in location, f"{what}, which is not a file name")
-    check(not Path(location).is_absolute() and ".." not in Path(location).parts, outside)
-    path = Path(os.path.realpath(model_path.parent / location))
-    is_inside = path.is_relative_to(os.path.realpath(model_path.parent))
-    check(is_inside or path.parent == Path(os.path.realpath(model_path)).parent, outside)
-    return path
+    size = MemoryDesc(tensor.dims, "f64").size  # It refuses dims that NumPy would, even those of an empty tensor.
+    return files.read(what, fields, dtype_of(tensor.data_type).nbytes(size))

@@ -1,5 +1,8 @@
 """Reading models: external data, refusals, and files that are broken."""
 
+import hashlib
+import re
+
 import numpy as np
 import onnx
 import pytest
@@ -7,6 +10,8 @@ from onnx_import.models import floats, parse
 
 import dnnl_runtime as dnnl
 import dnnl_runtime.onnx
+from dnnl_runtime.device import resources
+from dnnl_runtime.plugin import DiskCache
 
 W = floats(3)
 SUM = "(float[3] x) => (float[3] y) { y = Add(x, w) }"
@@ -39,11 +44,12 @@ def test_external_data_in_a_cache_of_links(tmp_path):
     assert weights_of(tmp_path / "snapshot/model.onnx") == W.tolist()
 
 
-@pytest.mark.parametrize("location", ["../w.bin", "{folder}/w.bin", "link"])
+@pytest.mark.parametrize("location", ["../w.bin", "{folder}/w.bin", "link", "up/w.bin"])
 def test_external_data_stays_inside_the_folder(tmp_path, location):
     save_with_external_data(tmp_path)
     path = save_with_external_data(tmp_path / "inner", location=location.format(folder=tmp_path))
     (tmp_path / "inner/link").symlink_to(tmp_path / "w.bin")
+    (tmp_path / "inner/up").symlink_to(tmp_path)
     with pytest.raises(dnnl.InvalidArguments, match="not inside the model's folder"):
         dnnl.onnx.compile(path)
 
@@ -170,3 +176,31 @@ def test_large_tensors_come_straight_from_the_file(tmp_path, dtype):
     path.write_bytes(whole[: len(whole) // 2])
     with pytest.raises(dnnl.InvalidArguments, match="cut short"):
         dnnl_runtime.onnx.compile(path)
+
+
+def test_many_tensors_cannot_make_one_file_exceed_memory(tmp_path, monkeypatch):
+    path = save_with_external_data(tmp_path)
+    model = onnx.load(path, load_external_data=False)
+    model.graph.initializer.extend([model.graph.initializer[0]] * 9)
+    path.write_bytes(model.SerializeToString())
+    monkeypatch.setattr(resources, "available_memory", lambda: 100)
+    with pytest.raises(dnnl.DeviceError, match="cannot allocate 108 bytes"):
+        dnnl.onnx.compile(path)
+
+
+def test_no_name_reaches_generated_code(any_engine, monkeypatch):
+    model = parse(
+        """(float[named_rows, 3] named_x) => (named_y) {
+            [named_node] named_p = MatMul(named_x, named_w)  named_s = own.named_op(named_p)
+            named_y = Softmax(named_s) }
+        <domain: "own", opset_import: ["": 21]> named_op(named_a) => (named_b) { named_b = Erf(named_a) }""",
+        named_w=floats(3, 5),
+    )
+    # Every source goes into the key of its code. An empty cache makes the kernels write it.
+    hashed, sha256 = [], hashlib.sha256
+    monkeypatch.setattr(hashlib, "sha256", lambda text=b"": hashed.append(text) or sha256(text))
+    monkeypatch.setattr(DiskCache, "get", lambda self, key: None)
+    dnnl.primitive_cache.clear()
+    assert dnnl.onnx.compile(model, any_engine)({"named_x": floats(2, 3)})["named_y"].shape == (2, 5)
+    sources = [text for text in hashed if re.search(rb"define \w+ @step|kernel void", text)]
+    assert len(sources) >= 2 and not [text for text in sources if re.search(rb"named_(rows|node|op|[abpswxy])\b", text)]

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from dnnl_runtime.device import check_room
 from dnnl_runtime.errors import Unimplemented, check
 from dnnl_runtime.graph.schemas.windows import padded_axes, sliding_axes
 from dnnl_runtime.graph.symbols import fixed
@@ -78,6 +79,7 @@ def _window_sums(x: Value, axes: Sequence[WindowAxis]) -> Value:
 
 def _taps(axis: WindowAxis, stated: WindowAxis, counts_pads: bool) -> Any:
     """How many elements each window averages. What ceil_mode adds to the stated padding never counts."""
+    check_room(16 * axis.output * axis.kernel)
     places = np.add.outer(np.arange(axis.output) * axis.stride, np.arange(axis.kernel) * axis.dilation) - axis.before
     low, high = (-stated.before, axis.input + stated.after) if counts_pads else (0, axis.input)
     return ((low <= places) & (places < high)).sum(axis=1)

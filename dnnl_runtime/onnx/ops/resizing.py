@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dnnl_runtime.device import check_room
 from dnnl_runtime.errors import Unimplemented, check
 from dnnl_runtime.graph.symbols import same
 from dnnl_runtime.layout import DataType
@@ -94,6 +95,7 @@ def _is_the_primitives(call: Call, x: Value, axes: list[_Axis], transform: str) 
 
 def _places(axis: _Axis, transform: str) -> Array:
     """Where on the old axis each new element lies."""
+    check_room(32 * axis.new)
     steps, (start, end) = np.arange(axis.new, dtype=np.float64), axis.region
     if transform in ("align_corners", "tf_crop_and_resize"):
         if axis.new <= 1:
@@ -119,6 +121,7 @@ def _blended(call: Call, x: Value, axis: _Axis, places: Array) -> Value:
     is_cubic = call.choice("mode", "linear", "cubic") == "cubic"
     stretch = max(1 / axis.scale, 1) if call["antialias"] and axis.scale else 1
     reach = math.ceil((2 if is_cubic else 1) * stretch)
+    check_room(64 * (axis.new + 1) * reach)
     taps = np.add.outer(np.floor(places), np.arange(1 - reach, reach + 1))
     distance = np.abs(taps - places[:, np.newaxis]) / stretch
     weights = _cubic(distance, call["cubic_coeff_a"]) if is_cubic else np.maximum(1 - distance, 0)

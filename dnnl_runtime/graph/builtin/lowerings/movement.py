@@ -5,6 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from dnnl_runtime import api
+from dnnl_runtime.device import check_room
+from dnnl_runtime.errors import Unimplemented
 from dnnl_runtime.graph.builtin.site import Lowering, Site
 from dnnl_runtime.graph.builtin.values import Value
 from dnnl_runtime.graph.layouts import dense
@@ -13,6 +15,7 @@ from dnnl_runtime.graph.symbols import fixed, hint, is_symbolic
 from dnnl_runtime.layout import DataType
 
 _LEAST_INDICES = 4096  # So that one table serves all usual lengths.
+_MOST_INDICES = 2**31
 
 
 def _slice(site: Site) -> Value:
@@ -56,6 +59,9 @@ def _index(site: Site) -> Value:
         count = _LEAST_INDICES
         while count < hint(length) or length > count:  # The second comparison becomes the guard.
             count *= 2
+    if count > _MOST_INDICES:
+        raise Unimplemented(f"it counts to {count}, and the limit is {_MOST_INDICES}")
+    check_room(12 * count)  # As NumPy makes them, and as s32.
     table = site.cast(site.literal(np.arange(count), DataType.s32), site.dtype)
     column = site.builder.window(table, (length,), (0,), (1,), site.name)
     return site.broadcast(column.with_axes(1, site.rank - 1 - axis), site.dims)

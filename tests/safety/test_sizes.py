@@ -1,0 +1,49 @@
+"""Sizes that overflow or exceed memory are refused before anything is allocated."""
+
+import numpy as np
+import pytest
+from onnx_import.models import parse
+from support import md
+
+import dnnl_runtime as dnnl
+import dnnl_runtime.onnx
+
+HUGE = 2**24
+
+
+def ones(*dims):
+    return np.broadcast_to(np.float32(1), dims)
+
+
+def run_onnx(nodes, x=None, **constants):
+    x = ones(2, 2) if x is None else x
+    model = parse(f"(float{list(x.shape)} x) => (y) {{ {nodes} }}", **constants)
+    return dnnl.onnx.compile(model)({"x": x})
+
+
+def of_constant(array):
+    graph = dnnl.graph.Graph()
+    graph.output("y", graph.op("Exp", graph.constant(array)))
+    return dnnl.graph.compile(graph)
+
+
+EXCESSES = {
+    "memory": (lambda: dnnl.Memory(md((HUGE, HUGE))), "cannot allocate"),
+    "dims": (lambda: md((HUGE, HUGE, HUGE)), "overflows"),
+    "blocks": (lambda: dnnl.asmemory(ones(1, 1)).to("AB9999999a9999999b"), "cannot allocate"),
+    "result": (lambda: dnnl.ops.matmul(ones(HUGE, 1), ones(1, HUGE)), "cannot allocate"),
+    "padding": (lambda: dnnl.ops.conv(ones(1, 1, 1), ones(1, 1, 1), padding=2**62), "over the limit"),
+    "dense": (lambda: dnnl.SparseMemory(dnnl.SparseDesc((HUGE, HUGE), "f32", "coo", nnz=0)).numpy(), "cannot allocate"),
+    "constant": (lambda: of_constant(ones(HUGE, HUGE)), "cannot allocate"),
+    "input": (lambda: run_onnx("y = ReduceSum(x)", ones(HUGE, HUGE)), "cannot allocate"),
+    "tile": (lambda: run_onnx("y = Tile(x, n)", n=[HUGE, HUGE]), "cannot allocate"),
+    "empty": (lambda: run_onnx("y = ConstantOfShape(n)", n=[0, 2**62, 2**62]), "overflows"),
+    "range": (lambda: run_onnx("y = Range(a, b, a)", a=1, b=2**45), "the limit is"),
+}
+
+
+@pytest.mark.parametrize("name", EXCESSES)
+def test_an_excess_is_refused(name):
+    attempt, message = EXCESSES[name]
+    with pytest.raises(dnnl.Error, match=message):
+        attempt()
