@@ -35,7 +35,8 @@ class FormulaCompiler(ABC):
     products: Sequence[Implementation[Any]] = ()
     """The plugin's own matmul and convolution, best first; without them, products are formulas too.
 
-    Besides float problems they may be asked for s8, u8 and s32 operands with an s32 dst and nothing else.
+    Besides float problems they may be asked for s8, u8 and s32 operands with an s32 dst and nothing else. One for
+    the gradient of a convolution's weights is asked for that without the bias.
     """
 
     @abstractmethod

@@ -92,7 +92,11 @@ def convolution(task: Task[ConvolutionPass]) -> None:
 
 
 def convolution_weights(task: Task[ConvolutionPass]) -> None:
+    _bias_gradient(task)
     problem = task.problem
+    if plan := task.script.plan_product(problem.replace(diff_bias=None)):
+        task.script.call(plan, {name: task[name] for name in problem.roles})
+        return
     src, diff_dst = Operand.of(task["src"]), Operand.of(task["diff_dst"])
     images = (diff_dst, src) if problem.is_transposed else (src, diff_dst)
     sums = Contractor(task.script, task.kind, problem.attrs.modes()).by_taps(*images, problem.g, problem.axes)
@@ -102,7 +106,6 @@ def convolution_weights(task: Task[ConvolutionPass]) -> None:
         return sums(_swapped(at) if problem.is_transposed else at)
 
     task.map(value, spreads=True)
-    _bias_gradient(task)
 
 
 def convolution_depthwise(task: Task[ConvolutionDepthwise]) -> None:

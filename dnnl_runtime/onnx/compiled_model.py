@@ -11,9 +11,10 @@ from functools import partial
 from types import MappingProxyType
 from typing import Any, cast
 
-from dnnl_runtime.api import Engine, EngineLike
+from dnnl_runtime.api import Engine, EngineLike, Memory
 from dnnl_runtime.api.binding import check_names
 from dnnl_runtime.api.memory import as_ndarray
+from dnnl_runtime.device import Launch
 from dnnl_runtime.errors import InvalidArguments, Unimplemented, check, choose, suggest
 from dnnl_runtime.graph import CompiledGraph, Graph, LogicalTensor, Partition, Step
 from dnnl_runtime.graph.compiled_graph import Port, compile_traced
@@ -159,6 +160,12 @@ class CompiledModel:
             if name not in self._output_names and not result:
                 raise InvalidArguments(name.removeprefix(_UNLESS))
         return {name: results[name] for name in self._output_names}
+
+    def bind(self, inputs: Mapping[str, Memory], outputs: Mapping[str, Memory]) -> list[Launch]:
+        """Launches for `Stream.submit` that work on the caller's row-major memories, with no copy and no wait."""
+        if self._latest is None or self._structural or self._latest.outputs.keys() - self._output_names:
+            raise Unimplemented("the host must see this model's inputs, to learn a rank or a shape or to check them")
+        return self._latest.bind(inputs, outputs)
 
     def __reduce__(self) -> tuple[Any, ...]:
         definition = self._definition or read_again(cast(ModelFiles, self._files))

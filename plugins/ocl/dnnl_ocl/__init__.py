@@ -1,4 +1,4 @@
-"""Every primitive in portable OpenCL C 1.2.
+"""Every primitive in portable OpenCL C 1.2, and products on NVIDIA's tensor cores.
 
 `dnnl_ocl.interop` shares contexts, queues, memory and events with pyopencl. The names here are for plugins that add
 OpenCL kernels of their own; see docs/opencl.md.
@@ -15,14 +15,14 @@ from dnnl_ocl.codegen.tensors import Tensor
 from dnnl_ocl.implementation import OclImplementation
 from dnnl_ocl.primitives.composed import OclCompiler
 from dnnl_ocl.primitives.elementwise import OclBinary, OclEltwise, OclReorder
+from dnnl_ocl.primitives.gemm_forms import FAMILIES, FORWARD_FAMILIES
+from dnnl_ocl.primitives.gemv import Gemv
 from dnnl_ocl.primitives.products import RegisterProduct, SimpleProduct, TiledProduct
 from dnnl_ocl.primitives.windows import DepthwiseConvolution
+from dnnl_ocl.tensor_cores import TensorCoreAttention, TensorCoreProduct
 from dnnl_runtime.plugin import (
-    Convolution,
     Device,
     Implementation,
-    InnerProduct,
-    Matmul,
     composed_implementations,
     hookimpl,
 )
@@ -41,9 +41,11 @@ def dnnl_devices() -> list[Device]:
 
 @hookimpl
 def dnnl_implementations() -> list[Implementation[Any]]:
-    methods = (TiledProduct, RegisterProduct, SimpleProduct)
     return [
-        *(method(family) for method in methods for family in (Matmul, Convolution, InnerProduct)),
+        *(method(family) for method in (TensorCoreProduct, TiledProduct) for family in FAMILIES),
+        *(method(family) for method in (RegisterProduct, SimpleProduct) for family in FORWARD_FAMILIES),
+        TensorCoreAttention(),
+        Gemv(),
         DepthwiseConvolution(),
         OclBinary(),
         OclEltwise(),

@@ -21,7 +21,9 @@ _MINIMAL = {
     "exact_division": False,
     "work_group_size": 16,
     "local_memory": 1024,
+    "tensor_cores": 0,
 }
+_MAY_BE_ZERO = ("local_memory", "tensor_cores")
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,12 @@ class Capabilities:
     exact_division: bool
     """Whether division and square root can be rounded correctly."""
     extensions: tuple[str, ...]
+    tensor_cores: int = 0
+    """The NVIDIA architecture whose matrix instructions the driver takes: 90 for `wgmma`, 80 for `mma.sync`, or 0."""
+    tensor_core_memory: int = 0
+    """The local memory that their kernels can have, which is more than the driver reports."""
+    tensor_core_refusal: str = ""
+    """What the driver said of newer instructions than those."""
 
     def __post_init__(self) -> None:
         if not self.int64:
@@ -65,8 +73,9 @@ class Capabilities:
 
     def _setting(self, entry: str) -> dict[str, Any]:
         name, _, value = entry.partition("=")
-        if name not in vars(self):
-            raise InvalidArguments(f"the mask has {entry!r}, expected 'minimal' or one of {', '.join(vars(self))}")
+        known = [each for each in vars(self) if each != "tensor_core_refusal"]
+        if name not in known:
+            raise InvalidArguments(f"the mask has {entry!r}, expected 'minimal' or one of {', '.join(known)}")
         if name == "type":
             if value in DEVICE_TYPES:
                 return {name: value}
@@ -76,7 +85,7 @@ class Capabilities:
                 return {name: False}
             expected = "'no'"
         else:
-            least = 0 if name == "local_memory" else 1
+            least = 0 if name in _MAY_BE_ZERO else 1
             if value.isdecimal() and int(value) >= least:
                 return {name: int(value)}
             expected = f"a number from {least} up"

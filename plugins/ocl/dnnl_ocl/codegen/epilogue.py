@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from dnnl_ocl.codegen.tensors import identifier
 from dnnl_runtime.plugin import BinaryOp, EltwiseOp, PostOp, SumOp, post_op_argument
 
+_BEFORE_POST_OPS = {"scales_src": "*", "scales_weights": "*", "bias": "+"}
+_AFTER_POST_OPS = {"scales_dst": "/", "zero_points_dst": "+"}
 
-def post_op_statements(post_ops: Sequence[PostOp], *, has_bias: bool) -> Iterator[str]:
-    """Statements that update the vector `x` of the point `at`."""
-    if has_bias:
-        yield "x += load_bias(args, at);"
+
+def epilogue_statements(post_ops: Sequence[PostOp], tensors: Collection[str]) -> Iterator[str]:
+    """Statements that update the vector `x` of the point `at`. The names of the kernel's tensors say what else acts."""
+    yield from _updates(_BEFORE_POST_OPS, tensors)
     for position, op in enumerate(post_ops):
         match op:
             case EltwiseOp():
@@ -22,6 +24,11 @@ def post_op_statements(post_ops: Sequence[PostOp], *, has_bias: bool) -> Iterato
                     yield f"x += {float_literal(op.scale)} * load_dst(args, at);"
             case BinaryOp():
                 yield f"x = binary_{op.algorithm}(x, load_{identifier(post_op_argument(position))}(args, at));"
+    yield from _updates(_AFTER_POST_OPS, tensors)
+
+
+def _updates(operators: Mapping[str, str], tensors: Collection[str]) -> Iterator[str]:
+    return (f"x {operator}= load_{name}(args, at);" for name, operator in operators.items() if name in tensors)
 
 
 def eltwise_call(op: EltwiseOp, x: str = "x") -> str:

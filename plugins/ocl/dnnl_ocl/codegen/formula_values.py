@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from dnnl_ocl.capabilities import INT32_REACH
 from dnnl_ocl.codegen.epilogue import eltwise_call
+from dnnl_ocl.codegen.tensors import aligned_form
 from dnnl_runtime.plugin import formula
 
 TYPES = {"f32": "float", "f64": "double", "s32": "int", "s64": "long", "mask": "int"}
@@ -244,23 +245,24 @@ class _Place:
         if not self.is_vector or self._repeats:
             loaded = f"({self.type})(*({self._first}))"
         else:
-            loaded = (
-                f"*({self._space} const {self.type} *)({self._first})"
-                if self._aligned
-                else f"LOAD_UNALIGNED({self._first})"
-            )
+            if not self._aligned:
+                loaded = f"LOAD_UNALIGNED({self._first})"
+            elif self._space == "global":
+                loaded = f"LOAD_{aligned_form(self._element)}({self._element}, {self._first})"
+            else:
+                loaded = f"*(local const {self.type} *)({self._first})"
             if self._whole:
                 by_lane = f"gather_{self._space}_{self._element}({self._base}, {self._offsets}, {self._mask})"
                 loaded = by_lane if self._whole == ["false"] else f"({' && '.join(self._whole)} ? {loaded} : {by_lane})"
         return f"{self._condition} ? {loaded} : ({self.type})0" if self._condition else loaded
 
     def store(self, value: str) -> str:
-        is_direct = self._aligned or not self.is_vector
-        statement = (
-            f"*({self._space} {self.type} *)({self._first}) = {value};"
-            if is_direct
-            else f"STORE_UNALIGNED({value}, {self._first});"
-        )
+        if self.is_vector and not self._aligned:
+            statement = f"STORE_UNALIGNED({value}, {self._first});"
+        elif self.is_vector and self._space == "global":
+            statement = f"STORE_{aligned_form(self._element)}({self._element}, {value}, {self._first});"
+        else:
+            statement = f"*({self._space} {self.type} *)({self._first}) = {value};"
         if self._whole:
             by_lane = f"scatter_{self._space}_{self._element}({self._base}, {self._offsets}, {self._mask}, {value});"
             statement = (

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -42,6 +42,8 @@ class Grid:
     """Work items per point."""
     cooperates: bool = False
     """Whether the kernel is written for `group_size`. If not, a driver may ask for smaller groups."""
+    most_teams: int | None = None
+    """With more points than this, the kernel gives each team several."""
 
     @staticmethod
     def over(
@@ -76,12 +78,21 @@ class Grid:
         digits = (Digit(axis, step, steps_across(dims[axis], step)) for axis, step in steps)
         return Grid(tuple(dims), tuple(digits), group_size)
 
+    def in_runs(self, axis: int, length: int, caps: Capabilities) -> Grid:
+        """A point for every so many along an axis that has one digit."""
+        digits = tuple(
+            Digit(axis, length, steps_across(digit.extent, length)) if digit.axis == axis and length > 1 else digit
+            for digit in self.digits
+        )
+        return replace(self, digits=digits, group_size=group_size_for(estimate(self.points) // length, caps))
+
     @cached_property
     def points(self) -> Extent:
         return product(digit.extent for digit in self.digits)
 
     def work_items(self, args: Arguments) -> int:
-        return evaluate(self.points, args) * self.team
+        points = evaluate(self.points, args)
+        return min(points, self.most_teams or points) * self.team
 
     def macros(self) -> dict[str, object]:
         """What kernels/include/grid.cl needs."""
@@ -115,6 +126,11 @@ def group_size_for(points: int, caps: Capabilities) -> int:
     fair_share = power_of_two_below(points // (_GROUPS_PER_UNIT * caps.compute_units))
     wanted = fair_share if caps.is_cpu else max(fair_share, _SMALLEST_GPU_GROUP)
     return power_of_two_below(min(wanted, _LARGEST_GROUP, caps.work_group_size))
+
+
+def running_axis(tensor: Tensor) -> int | None:
+    """The axis along which its memory runs without gaps."""
+    return next((digit.axis for digit in _fastest_first(tensor)[:1] if digit.stride == 1), None)
 
 
 def _fastest_first(tensor: Tensor) -> list[SubAxis]:

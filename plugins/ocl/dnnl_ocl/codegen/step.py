@@ -10,10 +10,10 @@ from pathlib import Path
 from string import Template
 
 from dnnl_ocl.capabilities import INT32_REACH, Capabilities
-from dnnl_ocl.codegen.epilogue import float_literal, post_op_statements
+from dnnl_ocl.codegen.epilogue import epilogue_statements, float_literal
 from dnnl_ocl.codegen.extents import Runtime, estimate
 from dnnl_ocl.codegen.grid import Grid
-from dnnl_ocl.codegen.tensors import SCRATCHPAD, SCRATCHPAD_ALIGNMENT, Access, Tensor
+from dnnl_ocl.codegen.tensors import SCRATCHPAD, SCRATCHPAD_ALIGNMENT, Access, Tensor, aligned_form
 from dnnl_runtime.plugin import Arguments, PostOp, Storage
 
 KERNELS = Path(__file__).parent.parent / "kernels"
@@ -129,11 +129,7 @@ class Step(Program):
         return not caps.is_cpu and self.grid.lanes > 1 and bool(self._aligned_tensors)
 
     def is_aligned(self, args: Arguments) -> bool:
-        return not any(
-            (args[tensor.argument].storage.location[1] + tensor.byte_offset(args))
-            % tensor.desc.dtype.nbytes(self.grid.lanes)
-            for tensor in self._aligned_tensors
-        )
+        return all(tensor.is_aligned(args, tensor.piece or self.grid.lanes) for tensor in self._aligned_tensors)
 
     def source(self, caps: Capabilities, *, aligned: bool) -> str:
         return "\n".join(self._sections(caps, aligned))
@@ -149,7 +145,9 @@ class Step(Program):
         is_wide = caps.int64 and (self.outgrows_32_bits or bool(self.scalars))
         rank = max(len(self.grid.dims), *(tensor.desc.ndims for tensor in self.tensors))
         lanes = self.grid.lanes
-        yield defines({"HAS_INT64": caps.int64, "IS_WIDE": is_wide, "RANK": rank, "LANES": lanes})
+        yield defines(
+            {"HAS_INT64": caps.int64, "IS_WIDE": is_wide, "IS_ALIGNED": aligned, "RANK": rank, "LANES": lanes}
+        )
         yield defines({**self._signature(), **self.grid.macros(), **self.macros})
         yield header("base.cl")
         yield header("point.cl")
@@ -159,9 +157,9 @@ class Step(Program):
             yield self._accessors(tensor, aligned)
         yield header("grid.cl")
         if self.post_ops is not None:
-            has_bias = any(tensor.name == "bias" for tensor in self.tensors)
+            statements = epilogue_statements(self.post_ops, [tensor.name for tensor in self.tensors])
             yield header("functions.cl")
-            yield header("epilogue.cl", post_ops=" ".join(post_op_statements(self.post_ops, has_bias=has_bias)))
+            yield header("epilogue.cl", post_ops=" ".join(statements))
         yield from self.headers
         yield _read(KERNELS / self.file)
 
@@ -189,7 +187,8 @@ class Step(Program):
         spelled = (Access.CONTIGUOUS if access is Access.ALIGNED and not aligned else access).name
         if isinstance(dim := tensor.dims[axis], Runtime):
             spelled = f"({dim} == 1 ? REPEATED : {spelled})"
-        fields = {"name": tensor.name, "dtype": tensor.desc.dtype, "T": _storage_type(tensor)}
+        stored = _storage_type(tensor)
+        fields = {"name": tensor.name, "dtype": tensor.desc.dtype, "T": stored, "aligned": aligned_form(stored)}
         text = header("tensor.cl", **fields, offset=tensor.offset(), access=spelled, lane_axis=axis)
         return text + header("output.cl", **fields, access=spelled, lane_axis=axis) if tensor.is_output else text
 
@@ -197,6 +196,8 @@ class Step(Program):
         return self.grid.lane_axis if tensor.lane_axis is None else tensor.lane_axis
 
     def _access(self, tensor: Tensor) -> Access:
+        if tensor.piece:
+            return tensor.access(self._lane_axis(tensor), tensor.piece)
         return tensor.access(self._lane_axis(tensor), self.grid.lanes, starts_evenly=self.starts_evenly)
 
 

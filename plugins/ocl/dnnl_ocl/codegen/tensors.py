@@ -9,12 +9,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum, auto
 
-from dnnl_ocl.codegen.extents import Extent, Runtime
+from dnnl_ocl.codegen.extents import Extent, Runtime, ceil_div
 from dnnl_runtime import RUNTIME_DIM, InvalidArguments, MemoryDesc
 from dnnl_runtime.plugin import Arguments, SubAxis
 
 SCRATCHPAD = "scratchpad"
-SCRATCHPAD_ALIGNMENT = 64
+SCRATCHPAD_ALIGNMENT = 128
 
 
 class Access(StrEnum):
@@ -40,6 +40,8 @@ class Tensor:
     is_output: bool = False
     lane_axis: int | None = None
     """The axis along which its vectors run, if not that of the grid."""
+    piece: int | None = None
+    """If the kernel reads it in aligned pieces of its own and not in vectors, their elements."""
 
     @staticmethod
     def all_of(descs: Mapping[str, MemoryDesc]) -> tuple[Tensor, ...]:
@@ -79,8 +81,20 @@ class Tensor:
         if innermost.stride != 1 or straddles_blocks:
             return Access.SCATTERED
         others = [digit for other in range(self.desc.ndims) for digit in self._digits(other) if digit != innermost]
-        stays_aligned = all(digit.stride > 0 and digit.stride % lanes == 0 for digit in others)
+        # Unless there are gaps, which `is_aligned` looks for, a runtime stride is a multiple of the innermost extent.
+        strides = [innermost.extent if digit.stride == RUNTIME_DIM else digit.stride for digit in others]
+        stays_aligned = all(stride > 0 and stride % lanes == 0 for stride in strides)
         return Access.ALIGNED if starts_evenly and stays_aligned else Access.CONTIGUOUS
+
+    def is_aligned(self, args: Arguments, lanes: int) -> bool:
+        """Whether the argument keeps what `Access.ALIGNED` assumed of it."""
+        storage, actual = args[self.argument]
+        if (storage.location[1] + self.byte_offset(args)) % self.desc.dtype.nbytes(lanes):
+            return False
+        return not self.desc.is_runtime or not any(
+            planned == RUNTIME_DIM and dim > 1 and stride % lanes
+            for planned, stride, dim in zip(self.desc.strides, actual.strides, actual.dims, strict=True)
+        )
 
     def is_contiguous(self, axis: int, lanes: int) -> bool:
         return self.access(axis, lanes) in (Access.CONTIGUOUS, Access.ALIGNED)
@@ -106,6 +120,23 @@ class Tensor:
         if known != RUNTIME_DIM:
             return known
         return Runtime(f"args.{self.name}_{field}{axis}", lambda args: getattr(args[self.argument].desc, field)[axis])
+
+
+class Scratchpad:
+    """Places the temporaries of a plan one after another."""
+
+    def __init__(self) -> None:
+        self._used = 0
+
+    def take(self, name: str, desc: MemoryDesc) -> Tensor:
+        start = self._used // desc.dtype.nbytes(1)
+        self._used += ceil_div(desc.nbytes, SCRATCHPAD_ALIGNMENT) * SCRATCHPAD_ALIGNMENT
+        return Tensor(name, desc.at_offset(start), SCRATCHPAD)
+
+
+def aligned_form(storage_type: str) -> str:
+    """Which LOAD_ and STORE_ of kernels/include/base.cl move its aligned vectors."""
+    return "PAIRED" if storage_type == "ushort" else "ALIGNED"
 
 
 def identifier(argument: str) -> str:

@@ -1,18 +1,44 @@
-// Convolution with one input channel per group. There is nothing to tile, so vectors run across the groups.
+// Convolution with one input channel per group. There is nothing to tile, so vectors run across the groups. A work item
+// takes RUN outputs along the width, which share their weights and most of their inputs.
+
+INLINE floatv weight_of(const args_t args, const point_t at, const tap_t tap) {
+    const point_t weight = {{quotient(at.i[1], MULTIPLIER), modulo(at.i[1], MULTIPLIER), 0, tap.d, tap.h, tap.w}, at.lanes};
+    return load_weights(args, weight);
+}
+
+INLINE point_t input_of(const point_t at, const tap_t tap) {
+    point_t input = under_tap(at, tap);
+    input.i[1] = quotient(at.i[1], MULTIPLIER);
+    return input;
+}
+
+INLINE void add_row_of_taps(const args_t args, const point_t at, tap_t tap, floatv sums[RUN]) {
+#if RUN == 1
+    for (tap.w = 0; tap.w < KERNEL_W; tap.w++)
+        if (is_input(input_of(at, tap))) sums[0] += load_src(args, input_of(at, tap)) * weight_of(args, at, tap);
+#else
+    floatv weights[KERNEL_W];
+    UNROLL for (tap.w = 0; tap.w < KERNEL_W; tap.w++) weights[tap.w] = weight_of(args, at, tap);
+    UNROLL for (tap.w = 0; tap.w < (RUN - 1) * STRIDE_W + KERNEL_W; tap.w++) {
+        const point_t input = input_of(at, tap);
+        const bool exists = is_input(input) & (OUTPUT_W % RUN == 0 || input.i[4] < INPUT_W);
+        const floatv x = widen_src(exists ? fetch_src(args, input) : (src_vector_t)0);
+        UNROLL for (int n = 0; n < RUN; n++)
+            if (is_within(tap.w - n * STRIDE_W, KERNEL_W) && exists) sums[n] += x * weights[tap.w - n * STRIDE_W];
+    }
+#endif
+}
 
 kernel void depthwise(PARAMETERS) {
     const args_t args = ARGUMENTS;
     point_t at;
     if (!locate(args, work_item(), &at)) return;
-    const index_t group = quotient(at.i[1], MULTIPLIER), channel = modulo(at.i[1], MULTIPLIER);
 
-    floatv sum = 0.0f;
+    floatv sums[RUN];
+    UNROLL for (int n = 0; n < RUN; n++) sums[n] = 0.0f;
     tap_t tap;
-    FOR_EACH_TAP(tap) {
-        point_t input = under_tap(at, tap);
-        input.i[1] = group;
-        const point_t weight = {{group, channel, 0, tap.d, tap.h, tap.w}, at.lanes};
-        if (is_input(input)) sum += load_src(args, input) * load_weights(args, weight);
-    }
-    finish(args, at, sum);
+    for (tap.d = 0; tap.d < KERNEL_D; tap.d++)
+        for (tap.h = 0; tap.h < KERNEL_H; tap.h++) add_row_of_taps(args, at, tap, sums);
+    UNROLL for (int n = 0; n < RUN; n++, at.i[4]++)
+        if (OUTPUT_W % RUN == 0 || at.i[4] < OUTPUT_W) finish(args, at, sums[n]);
 }

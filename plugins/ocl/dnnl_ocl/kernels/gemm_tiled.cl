@@ -25,13 +25,6 @@ INLINE void multiply_tiles(local const term_t *src, local const term_t *weights,
     }
 }
 
-// False if the vector lies outside dst.
-INLINE bool locate_result(const args_t args, const index_t batch, const index_t row, const index_t column, point_t *at) {
-    *at = dst_point(args, batch, row, column);
-    at->lanes = lanes_before(column, N);
-    return (M % TILE_M == 0 || row < M) & (N % TILE_N == 0 || column < N);
-}
-
 kernel WHOLE_GROUP void gemm_tiled(PARAMETERS) {
     const args_t args = ARGUMENTS;
     local termv src_tiles[2][TILE_K * src_PITCH / LANES], weights_tiles[2][TILE_K * weights_PITCH / LANES];
@@ -39,6 +32,8 @@ kernel WHOLE_GROUP void gemm_tiled(PARAMETERS) {
     point_t tile;
     locate(args, get_group_id(0), &tile);
     const index_t batch = tile.i[0], top = tile.i[1], left = tile.i[2];
+    const index_t first = PARTS == 1 ? 0 : tile.i[3] * PART_DEPTH;
+    const index_t end = PARTS == 1 ? DEPTH : min(first + PART_DEPTH, (index_t)DEPTH);
 
     // Work items pair up on a column: local memory serves a vector that two neighbours share in one go.
     const uint item = get_local_id(0);
@@ -49,15 +44,15 @@ kernel WHOLE_GROUP void gemm_tiled(PARAMETERS) {
 
     src_share_t src_share;
     weights_share_t weights_share;
-    fetch_src_share(args, batch, top, 0, &src_share);
-    fetch_weights_share(args, batch, left, 0, &weights_share);
+    fetch_src_share(args, batch, top, first, &src_share);
+    fetch_weights_share(args, batch, left, first, &weights_share);
     int turn = 0;
-    NO_UNROLL for (index_t next = TILE_K; next < DEPTH + TILE_K; next += TILE_K, turn ^= 1) {
+    NO_UNROLL for (index_t next = first + TILE_K; next < end + TILE_K; next += TILE_K, turn ^= 1) {
         local term_t *src_tile = (local term_t *)src_tiles[turn], *weights_tile = (local term_t *)weights_tiles[turn];
         stash_src_share(&src_share, src_tile);
         stash_weights_share(&weights_share, weights_tile);
         barrier(CLK_LOCAL_MEM_FENCE);
-        if (next < DEPTH) {
+        if (next < end) {
             fetch_src_share(args, batch, top, next, &src_share);
             fetch_weights_share(args, batch, left, next, &weights_share);
         }
@@ -66,9 +61,9 @@ kernel WHOLE_GROUP void gemm_tiled(PARAMETERS) {
 
     // All loads come before all stores: no compiler may move a load of an operand past a store to dst.
     point_t at;
-    FOR_EACH_SUM(i, j)
-        if (locate_result(args, batch, top + ROW(y, i), left + COLUMN(x, j), &at))
-            sums[i][j] = CONCLUDE(args, at, sums[i][j]);
-    FOR_EACH_SUM(i, j)
-        if (locate_result(args, batch, top + ROW(y, i), left + COLUMN(x, j), &at)) DELIVER(args, at, sums[i][j]);
+    FOR_EACH_SUM(i, j) {
+        locate_result(args, tile, ROW(y, i), COLUMN(x, j), &at);
+        sums[i][j] = CONCLUDE(args, at, sums[i][j]);
+    }
+    FOR_EACH_SUM(i, j) if (locate_result(args, tile, ROW(y, i), COLUMN(x, j), &at)) DELIVER(args, at, sums[i][j]);
 }

@@ -8,8 +8,10 @@ from dnnl_ocl.codegen.formula_schedule import ITEMS_PER_UNIT
 from dnnl_ocl.codegen.formula_step import FormulaStep
 from dnnl_ocl.codegen.formula_values import F64_FUNCTIONS
 from dnnl_ocl.implementation import OclPlan, require_reach
+from dnnl_ocl.primitives.gemm_forms import WEIGHTS_GRADIENTS
 from dnnl_ocl.primitives.products import RegisterProduct, SimpleProduct, TiledProduct
 from dnnl_ocl.primitives.windows import DepthwiseConvolution
+from dnnl_ocl.tensor_cores import TensorCoreProduct
 from dnnl_runtime import DataType
 from dnnl_runtime.plugin import Convolution, Device, FormulaCompiler, Matmul, Plan, Problem, Sizing, formula, require
 
@@ -26,9 +28,10 @@ class OclCompiler(FormulaCompiler):
         DepthwiseConvolution(),
         *(
             method(family, takes_integers=True)
-            for method in (TiledProduct, RegisterProduct, SimpleProduct)
+            for method in (TensorCoreProduct, TiledProduct, RegisterProduct, SimpleProduct)
             for family in (Matmul, Convolution)
         ),
+        *(method(family) for method in (TensorCoreProduct, TiledProduct) for family in WEIGHTS_GRADIENTS),
     )
 
     def plan(self, problem: Problem, stage: formula.Stage, device: Device) -> Plan[Any]:

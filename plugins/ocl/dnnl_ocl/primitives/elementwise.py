@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from dnnl_ocl.capabilities import Capabilities
 from dnnl_ocl.codegen.epilogue import eltwise_call
-from dnnl_ocl.codegen.grid import Grid
+from dnnl_ocl.codegen.extents import estimate
+from dnnl_ocl.codegen.grid import Grid, running_axis
 from dnnl_ocl.codegen.step import Step
 from dnnl_ocl.codegen.tensors import Tensor, fuse_axes
 from dnnl_ocl.implementation import TYPES_WITHIN_F32, OclImplementation, require_types
 from dnnl_runtime.plugin import Binary, Eltwise, PostOp, Reorder, require
+
+_SIDE = 64
+_SQUARE_GROUP = 256
 
 
 def elementwise_step(
@@ -61,10 +66,34 @@ class OclReorder(OclImplementation[Reorder]):
 
     def steps(self, problem: Reorder, caps: Capabilities) -> Iterator[Step]:
         tensors = Tensor.all_of(problem.arguments)
-        if _keeps_bits(problem):
+        if step := _transposition(fuse_axes(tensors), None if _keeps_bits(problem) else problem.attrs.post_ops, caps):
+            yield step
+        elif _keeps_bits(problem):
             yield elementwise_step("copy.cl", tensors, caps)
         else:
             yield elementwise_step("convert.cl", tensors, caps, post_ops=problem.attrs.post_ops)
+
+
+def _transposition(tensors: Sequence[Tensor], post_ops: tuple[PostOp, ...] | None, caps: Capabilities) -> Step | None:
+    """By way of local memory, where the layouts cross along two axes that are long enough to fill its squares."""
+    src, *others, dst = tensors
+    read, write = running_axis(src), running_axis(dst)
+    if caps.is_cpu or read is None or write is None or read == write:
+        return None
+    fits = caps.work_group_size >= _SQUARE_GROUP and caps.local_memory >= src.desc.dtype.nbytes(_SIDE * (_SIDE + 4))
+    if not fits or min(estimate(dst.dims[read]), estimate(dst.dims[write])) < _SIDE // 2:
+        return None
+    rest = [(axis, 1) for axis in reversed(dst.desc.order) if axis not in (read, write)]
+    grid = Grid.of_tiles(dst.dims, [(write, _SIDE), (read, _SIDE), *rest], _SQUARE_GROUP)
+    lanes = min(caps.lanes(tensor.desc.dtype) for tensor in tensors)
+    axes = {"READ_AXIS": read, "READ_END": dst.dims[read], "WRITE_AXIS": write, "WRITE_END": dst.dims[write]}
+    return Step(
+        "transpose.cl",
+        (replace(src, lane_axis=read), *others, dst),
+        replace(grid, lanes=lanes, lane_axis=write, team=_SQUARE_GROUP, cooperates=True),
+        {"SIDE": _SIDE, "KEEPS_BITS": post_ops is None, **axes},
+        post_ops,
+    )
 
 
 def _keeps_bits(problem: Reorder) -> bool:

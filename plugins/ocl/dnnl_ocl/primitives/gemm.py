@@ -1,24 +1,36 @@
-"""Matmul, convolution and inner product, seen as one thing: a batch of matrix products."""
+"""A batch of matrix products, which is all that the kernels know of matmul, convolution and inner product."""
 
 from __future__ import annotations
 
-import contextlib
-import math
-import string
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import NamedTuple, TypeAlias
+from typing import Generic, NamedTuple, TypeVar
 
-from dnnl_ocl.codegen.extents import Extent, estimate, product
-from dnnl_ocl.codegen.grid import Digit, Grid, unravel
+from dnnl_ocl.capabilities import Capabilities
+from dnnl_ocl.codegen.extents import Extent, ceil_div, estimate, product
+from dnnl_ocl.codegen.grid import Grid, group_size_for
 from dnnl_ocl.codegen.step import Step, header
-from dnnl_ocl.codegen.tensors import Tensor
-from dnnl_ocl.primitives.windows import convolution_descs, window_macros, window_reach
-from dnnl_runtime import InvalidArguments
-from dnnl_runtime.plugin import Convolution, InnerProduct, Matmul, PostOp
+from dnnl_ocl.codegen.tensors import Scratchpad, Tensor
+from dnnl_runtime import MemoryDesc
+from dnnl_runtime.plugin import PostOp
 
-Product: TypeAlias = Matmul | Convolution | InnerProduct
-BATCH, ROW, COLUMN = range(3)
+BATCH, ROW, COLUMN, PART = range(4)
+_WIDEST_VECTOR = 8
+_SUMMING_LANES = 4
+_MOST_PARTS = 128
+_LAUNCH_CYCLES = 6000
+_BYTES_PER_CYCLE = 16
+"""Of one compute unit."""
+
+T = TypeVar("T")
+
+
+class Tiling(NamedTuple, Generic[T]):
+    tile: T
+    parts: int
+
+    def __str__(self) -> str:
+        return f"{self.tile}" + f", {self.parts} parts" * (self.parts > 1)
 
 
 class Operand(NamedTuple):
@@ -27,7 +39,8 @@ class Operand(NamedTuple):
     tensor: Tensor
     line_axis: int | None
     """The axis along which neighbouring rows of src, or columns of the weights, lie; None if there is no such axis."""
-    depth_axis: int
+    depth_axis: int | None
+    """Likewise for neighbouring terms of a sum."""
 
 
 @dataclass(frozen=True)
@@ -42,24 +55,24 @@ class Gemm:
     src: Operand
     weights: Operand
     results: tuple[Tensor, ...]
-    """dst and what the epilogue reads, with vectors along the columns."""
+    """What the epilogue reads and then dst, with vectors along the columns."""
     post_ops: tuple[PostOp, ...]
     headers: tuple[str, ...]
     macros: Mapping[str, object]
-    batches_share_columns: bool = False
-    """Whether the columns of all batches lie side by side on one axis of dst, as those of groups do."""
+    has_groups: bool = False
+    """Whether the channels of several batches lie side by side on one axis of an image."""
     reach: int = 0
-
-    @staticmethod
-    def of(problem: Product) -> Gemm:
-        if isinstance(problem, Matmul):
-            return _of_matmul(problem)
-        return _of_convolution(problem.normalized() if isinstance(problem, Convolution) else _as_convolution(problem))
+    parts: int = 1
+    """How many work-groups share a tile's depth. If several, `results` is their partial sums alone."""
 
     @property
-    def dims(self) -> tuple[Extent, Extent, Extent]:
-        """Indexed by BATCH, ROW and COLUMN."""
-        return self.batch, self.m, self.n
+    def dims(self) -> tuple[Extent, Extent, Extent, int]:
+        """Indexed by BATCH, ROW, COLUMN and PART."""
+        return self.batch, self.m, self.n, self.parts
+
+    @property
+    def sums_integers(self) -> bool:
+        return not (self.src.tensor.desc.dtype.is_float or self.weights.tensor.desc.dtype.is_float)
 
     def step(
         self,
@@ -67,99 +80,66 @@ class Gemm:
         grid: Grid,
         macros: Mapping[str, object],
         *,
-        src: Tensor | None = None,
-        weights: Tensor | None = None,
+        operands: tuple[Tensor, ...] | None = None,
         headers: tuple[str, ...] = (),
         note: str = "",
     ) -> Step:
-        """A kernel over this product; `src` and `weights` stand in for the operands' own tensors."""
+        """A kernel over this product; `operands` stand in for the tensors of src and the weights."""
         extents = {"M": self.m, "N": self.n, "K": self.k, "DEPTH": product((self.taps, self.k))}
-        straddles = self.batches_share_columns and isinstance(self.n, int) and self.n % grid.lanes != 0
+        own = {
+            "TAPS": f"((index_t){self.taps})",
+            "PARTS": self.parts,
+            "SUMS_INTEGERS": self.sums_integers,
+            "KEEPS_INTEGERS": self.results[-1].desc.dtype == "s32",
+        }
+        straddles = self.has_groups and isinstance(self.n, int) and self.n % grid.lanes != 0
         return Step(
             file,
-            (src or self.src.tensor, weights or self.weights.tensor, *self.results),
+            (*(operands or (self.src.tensor, self.weights.tensor)), *self.results),
             grid,
-            {**extents, **self.macros, **macros, "SUMS_INTEGERS": self.results[-1].desc.dtype == "s32"},
+            {**extents, **own, **self.macros, **macros},
             self.post_ops,
             headers=(header("terms.cl"), *self.headers, *headers),
             starts_evenly=not straddles,
             reach=max(self.reach, *map(estimate, extents.values())),
-            note=note,
+            note=note + f", {self.parts} parts" * (self.parts > 1),
         )
 
+    def tiles(self, m: int, n: int) -> int:
+        return estimate(self.batch) * ceil_div(estimate(self.m), m) * ceil_div(estimate(self.n), n)
 
-def resolve_layouts(problem: Product, panel: int | None = None) -> Product:
-    """Channels last, and weights depth by depth: in panels of that many columns if `panel` is given."""
-    rank = problem.weights.ndims
-    if isinstance(problem, Matmul):
-        return problem.resolve(weights=weights_tag(rank, rank - 1, rank - 2, panel))
-    first = int(isinstance(problem, Convolution) and problem.has_group_axis)
-    return problem.resolve(src="axb", dst="axb", weights=weights_tag(rank, first, first + 1, panel))
+    def summing_cycles(self, parts: int, caps: Capabilities) -> float:
+        """What it costs to write partial sums, and to add them."""
+        traffic = 8 * parts * self.tiles(1, 1) / (_BYTES_PER_CYCLE * caps.compute_units)
+        return _LAUNCH_CYCLES + traffic if parts > 1 else 0
 
+    def part_counts(self, steps: int, tiles: int, caps: Capabilities) -> list[int]:
+        """The ways worth trying to share out the steps through the depth, so that no part is empty."""
+        if not all(isinstance(extent, int) for extent in (*self.dims, self.k)):
+            return [1]
+        most = min(steps, _MOST_PARTS, 8 * caps.compute_units // max(tiles, 1))
+        wanted = [1, *(count for power in range(1, 8) for count in (2**power, 3 << power - 1) if count <= most)]
+        return sorted({ceil_div(steps, ceil_div(steps, count)) for count in wanted} if steps else {1})
 
-def weights_tag(rank: int, column_axis: int, depth_axis: int, panel: int | None) -> str:
-    """The batch axes, the panels, the taps, the depth, and the columns of a panel."""
-    letters, first = string.ascii_lowercase[:rank], min(column_axis, depth_axis)
-    batch, taps, column, depth = letters[:first], letters[first + 2 :], letters[column_axis], letters[depth_axis]
-    return f"{batch}{column.upper()}{taps}{depth}{panel}{column}" if panel else f"{batch}{taps}{depth}{column}"
+    def in_parts(
+        self, parts: int, multiply: Callable[[Gemm], Step], room: Scratchpad, caps: Capabilities
+    ) -> Iterator[Step]:
+        """Few tiles leave a device idle. So each part of the depth gets its own, and a last kernel adds them."""
+        if parts == 1:
+            yield multiply(self)
+            return
+        batch, m, n = map(estimate, (self.batch, self.m, self.n))
+        dims = (batch, m, ceil_div(n, _WIDEST_VECTOR) * _WIDEST_VECTOR, parts)
+        sums = replace(
+            room.take("parts", MemoryDesc(dims, "s32" if self.sums_integers else "f32", "dabc")), lane_axis=2
+        )
+        yield multiply(replace(self, parts=parts, results=(replace(sums, name="dst", is_output=True),), post_ops=()))
 
-
-def _of_matmul(problem: Matmul) -> Gemm:
-    src, weights, *results = Tensor.all_of(problem.arguments)
-    dims, last = results[-1].dims, problem.dst.ndims - 1
-    batch_axes = [axis for axis in range(last - 1) if problem.weights.dims[axis] != 1]
-    row_axes = [axis for axis in range(last) if axis not in batch_axes]
-    return Gemm(
-        batch=product(dims[axis] for axis in batch_axes),
-        m=product(dims[axis] for axis in row_axes),
-        n=_known(dims[last], weights.dims[last]),
-        k=_known(src.dims[last], weights.dims[last - 1]),
-        taps=1,
-        src=Operand(src, last - 1, last),
-        weights=Operand(weights, last, last - 1),
-        results=tuple(replace(tensor, lane_axis=last) for tensor in results),
-        post_ops=problem.attrs.post_ops,
-        headers=(header("matmul.cl"),),
-        macros={
-            "LAST_AXIS": last,
-            "MOVE_TO_BATCH(at, number)": _unravel_axes(dims, batch_axes),
-            "MOVE_TO_ROW(at, number)": _unravel_axes(dims, row_axes),
-        },
-    )
-
-
-def _of_convolution(problem: Convolution) -> Gemm:
-    src, weights, *results = Tensor.all_of(convolution_descs(problem))
-    dims, row_axes = problem.dst.dims, (0, 2, 3, 4)
-    return Gemm(
-        batch=problem.g,
-        m=math.prod(dims[axis] for axis in row_axes),
-        n=problem.oc,
-        k=problem.ic,
-        taps=math.prod(axis.kernel for axis in problem.axes),
-        src=Operand(src, None, 1),
-        weights=Operand(weights, 1, 2),
-        results=tuple(replace(tensor, lane_axis=1) for tensor in results),
-        post_ops=problem.attrs.post_ops,
-        headers=(header("window.cl"), header("convolution.cl")),
-        macros={"MOVE_TO_ROW(at, number)": _unravel_axes(dims, row_axes), **window_macros(problem.axes)},
-        batches_share_columns=problem.g > 1,
-        reach=window_reach(problem.axes),
-    )
-
-
-def _as_convolution(problem: InnerProduct) -> Convolution:
-    with contextlib.suppress(InvalidArguments):  # Row-major images are better read as one long axis than tap by tap.
-        depth = math.prod(problem.src.dims[1:])
-        src, weights = (desc.reshape((desc.dims[0], depth)) for desc in (problem.src, problem.weights))
-        problem = problem.replace(src=src, weights=weights)
-    return problem.as_convolution().normalized()
-
-
-def _known(a: Extent, b: Extent) -> Extent:
-    """Of two extents that must agree, the one that planning knows, if any."""
-    return b if isinstance(b, int) else a
-
-
-def _unravel_axes(dims: tuple[Extent, ...], axes: Iterable[int]) -> str:
-    return unravel([Digit(axis, 1, dims[axis]) for axis in sorted(axes, reverse=True)])
+        grid = Grid.of_tiles(self.dims, ((COLUMN, _SUMMING_LANES), (ROW, 1), (BATCH, 1)), group_size=1)
+        yield self.step(
+            "gemm_parts.cl",
+            replace(grid, group_size=group_size_for(estimate(grid.points), caps), lanes=_SUMMING_LANES),
+            {"TILE_M": 1, "TILE_N": _SUMMING_LANES, "PART_COUNT": parts},
+            operands=(sums,),
+            headers=(header("results.cl"),),
+        )

@@ -1,7 +1,8 @@
-"""Three ways to run a GEMM, each of which serves matmul, convolution and inner product."""
+"""Three portable ways to run a GEMM, each of which serves matmul, convolution and inner product."""
 
 from __future__ import annotations
 
+import functools
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,14 +12,15 @@ from dnnl_ocl.capabilities import Capabilities, power_of_two_above
 from dnnl_ocl.codegen.extents import ceil_div, estimate, is_multiple
 from dnnl_ocl.codegen.grid import Grid, group_size_for
 from dnnl_ocl.codegen.step import Step, header
-from dnnl_ocl.codegen.tensors import SCRATCHPAD, Tensor
-from dnnl_ocl.implementation import OclImplementation, zero_padding
+from dnnl_ocl.codegen.tensors import SCRATCHPAD, Scratchpad, Tensor
+from dnnl_ocl.implementation import OclImplementation, require_types, zero_padding
 from dnnl_ocl.primitives import tiles
 from dnnl_ocl.primitives.elementwise import elementwise_step
-from dnnl_ocl.primitives.gemm import BATCH, COLUMN, ROW, Gemm, Operand, Product, resolve_layouts, weights_tag
+from dnnl_ocl.primitives.gemm import BATCH, COLUMN, PART, ROW, Gemm, Operand
+from dnnl_ocl.primitives.gemm_forms import Product, as_gemm, factors, resolve_layouts, weights_axes, weights_tag
 from dnnl_ocl.primitives.windows import require_direct, require_float_product
 from dnnl_runtime import DataType, MemoryDesc
-from dnnl_runtime.plugin import Convolution, Declined, Matmul, Rank, require
+from dnnl_runtime.plugin import ConvolutionPass, Rank, choose, require
 
 _ROWS_THAT_REPAY_PACKING = 64
 
@@ -32,10 +34,9 @@ class OclProduct(OclImplementation[Product]):
         self.family, self.name = family, f"ocl:{self.method}_{family.kind}"
 
     def resolve(self, problem: Product, caps: Capabilities) -> Product:
-        if isinstance(problem, Convolution):
-            require_direct(problem)
-        if not (self._takes_integers and problem.dst.dtype == "s32"):
-            require_float_product(problem)
+        if not (self._takes_integers and problem.result.dtype == "s32"):
+            require_types(problem)
+            require_float_product(*factors(problem))
         return resolve_layouts(problem, self.panel(problem, caps))
 
     def panel(self, problem: Product, caps: Capabilities) -> int | None:
@@ -43,7 +44,9 @@ class OclProduct(OclImplementation[Product]):
         return None
 
     def steps(self, problem: Product, caps: Capabilities) -> Iterator[Step]:
-        return self.multiply(Gemm.of(problem), caps)
+        if isinstance(problem, ConvolutionPass):
+            require_direct(problem)
+        return self.multiply(as_gemm(problem), caps)
 
     @abstractmethod
     def multiply(self, gemm: Gemm, caps: Capabilities) -> Iterator[Step]: ...
@@ -66,23 +69,25 @@ class TiledProduct(OclProduct):
 
     def multiply(self, gemm: Gemm, caps: Capabilities) -> Iterator[Step]:
         require(not caps.is_cpu, "a CPU's local memory is no faster than its caches")
-        batch, m, n, k = map(estimate, (*gemm.dims, gemm.k))
-        tile = tiles.choose_tile(batch, m, n, gemm.taps * k, caps)
-        if tile is None:
-            limits = f"work-groups of {caps.work_group_size} and {caps.local_memory} bytes of local memory"
-            raise Declined(f"no tile fits {limits}")
-        grid = Grid.of_tiles(gemm.dims, ((COLUMN, tile.n), (ROW, tile.m), (BATCH, 1)), tile.group_size)
-        src, src_staging = _staged(gemm, gemm.src, "M")
-        weights, weights_staging = _staged(gemm, gemm.weights, "N")
-        yield gemm.step(
-            "gemm_tiled.cl",
-            replace(grid, lanes=tiles.LANES, team=tile.group_size, cooperates=True),
-            {"TILE_M": tile.m, "TILE_N": tile.n, "TILE_K": tile.k, "ITEM_M": tile.item_m, "ITEM_N": tile.item_n},
-            src=src,
-            weights=weights,
-            headers=(src_staging, weights_staging),
-            note=str(tile),
-        )
+        limits = f"work-groups of {caps.work_group_size} and {caps.local_memory} bytes of local memory"
+        require(candidates := tiles.ranked(gemm, caps), f"no tile fits {limits}")
+        tile, parts = choose("tile", candidates)
+        return gemm.in_parts(parts, functools.partial(_tiled_step, tile), Scratchpad(), caps)
+
+
+def _tiled_step(tile: tiles.Tile, gemm: Gemm) -> Step:
+    grid = Grid.of_tiles(gemm.dims, ((COLUMN, tile.n), (ROW, tile.m), (BATCH, 1), (PART, 1)), tile.group_size)
+    (src, src_staging), (weights, weights_staging) = _staged(gemm, gemm.src, "M"), _staged(gemm, gemm.weights, "N")
+    part_depth = ceil_div(ceil_div(gemm.taps * estimate(gemm.k), tile.k), gemm.parts) * tile.k
+    return gemm.step(
+        "gemm_tiled.cl",
+        replace(grid, lanes=tiles.LANES, team=tile.group_size, cooperates=True),
+        {f"TILE_{name}": extent for name, extent in zip("MNK", tile, strict=False)}
+        | {"ITEM_M": tile.item_m, "ITEM_N": tile.item_n, "PART_DEPTH": f"((index_t){part_depth})"},
+        operands=(src, weights),
+        headers=(header("results.cl"), src_staging, weights_staging),
+        note=str(tile),
+    )
 
 
 class RegisterBlock(NamedTuple):
@@ -112,19 +117,18 @@ class RegisterProduct(OclProduct):
     rank = (Rank.GENERIC + Rank.TUNED) // 2
 
     def panel(self, problem: Product, caps: Capabilities) -> int | None:
-        if not problem.weights.is_any:
+        if not (weights := problem.tensors["weights"]).is_any:
             return None
-        columns = problem.oc if isinstance(problem, Convolution) else problem.weights.dims[-isinstance(problem, Matmul)]
-        return RegisterBlock.fitting(columns, caps).columns
+        return RegisterBlock.fitting(weights.dims[weights_axes(problem)[0]], caps).columns
 
     def multiply(self, gemm: Gemm, caps: Capabilities) -> Iterator[Step]:
-        weights, axis = gemm.weights.tensor, gemm.weights.line_axis
-        assert axis is not None
+        weights, axis, depth_axis = gemm.weights
+        assert axis is not None and depth_axis is not None
         require(not weights.desc.is_runtime, "the weights have runtime dims, so they cannot be packed")
         block = RegisterBlock.fitting(estimate(gemm.n), caps)
         block = block._replace(rows=min(block.rows, estimate(gemm.m)))
         if _needs_packing(weights, axis, block, estimate(gemm.m)):
-            tag = weights_tag(weights.desc.ndims, axis, gemm.weights.depth_axis, block.columns)
+            tag = weights_tag(weights.desc.ndims, axis, depth_axis, block.columns)
             packed = MemoryDesc(weights.desc.dims, weights.desc.dtype, tag)
             target = Tensor("dst", packed, SCRATCHPAD, is_output=True)
             yield elementwise_step("copy.cl", (replace(weights, name="src"), target), caps)
@@ -136,7 +140,7 @@ class RegisterProduct(OclProduct):
             "gemm_register.cl",
             replace(_item_per_tile(gemm, (*order, (BATCH, 1)), caps), lanes=block.lanes),
             {"ROWS": block.rows, "VECTORS": block.vectors, "PADDED_N": weights.desc.padded_dims[axis]},
-            weights=replace(weights, lane_axis=axis),
+            operands=(gemm.src.tensor, replace(weights, lane_axis=axis)),
             note=f"{block.rows}x{block.columns} per item",
         )
 
@@ -164,16 +168,14 @@ def _staged(gemm: Gemm, operand: Operand, lines: str) -> tuple[Tensor, str]:
     axis = depth_axis if along_depth else line_axis
     width = 1
     if axis is not None and tensor.is_contiguous(axis, tiles.LANES):
-        extent = gemm.k if along_depth else tensor.dims[axis]
+        extent = gemm.k if along_depth else gemm.m if lines == "M" else gemm.n
         width = tiles.LANES if is_multiple(extent, tiles.LANES) and isinstance(tensor.dims[axis], int) else 1
     fields = {"lines": lines, "tile_lines": f"TILE_{lines}", "width": width, "along_depth": int(along_depth)}
-    return replace(tensor, lane_axis=depth_axis if axis is None else axis), header(
-        "staging.cl", name=tensor.name, **fields
-    )
+    return replace(tensor, lane_axis=1 if axis is None else axis), header("staging.cl", name=tensor.name, **fields)
 
 
 def _runs_along_depth(operand: Operand) -> bool:
     tensor, line_axis, depth_axis = operand
-    if tensor.is_contiguous(depth_axis, 1):
+    if depth_axis is not None and tensor.is_contiguous(depth_axis, 1):
         return True
     return line_axis is not None and not tensor.is_contiguous(line_axis, 1)

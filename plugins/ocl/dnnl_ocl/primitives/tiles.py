@@ -5,9 +5,12 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from dnnl_ocl.capabilities import Capabilities
-from dnnl_ocl.codegen.extents import ceil_div
+from dnnl_ocl.codegen.extents import ceil_div, estimate
+from dnnl_ocl.primitives.gemm import Gemm, Tiling
 
 LANES = 4
+_PRODUCTS_PER_CYCLE = 100
+_LOAD_LATENCY = 900
 
 
 class Tile(NamedTuple):
@@ -45,11 +48,22 @@ TILES = {
 }
 
 
-def choose_tile(batch: int, m: int, n: int, depth: int, caps: Capabilities) -> Tile | None:
-    """The tile with which the busiest compute unit finishes first; None if the device is too small for all."""
+def ranked(gemm: Gemm, caps: Capabilities) -> list[Tiling[Tile]]:
+    """The tiles that the device has room for, those first with which the busiest compute unit finishes first."""
 
-    def cost(tile: Tile) -> float:
-        groups_per_unit = ceil_div(batch * ceil_div(m, tile.m) * ceil_div(n, tile.n), caps.compute_units)
-        return groups_per_unit * tile.m * tile.n / TILES[tile]
+    def cycles(tiling: Tiling[Tile]) -> float:
+        tile, parts = tiling
+        groups = ceil_div(gemm.tiles(tile.m, tile.n) * parts, caps.compute_units)
+        step = max(groups * tile.m * tile.n * tile.k / (_PRODUCTS_PER_CYCLE * TILES[tile]), _LOAD_LATENCY)
+        return ceil_div(steps(tile), parts) * step + gemm.summing_cycles(parts, caps)
 
-    return min((tile for tile in TILES if tile.fits(caps)), key=cost, default=None)
+    def steps(tile: Tile) -> int:
+        return ceil_div(gemm.taps * estimate(gemm.k), tile.k)
+
+    tilings = (
+        Tiling(tile, parts)
+        for tile in TILES
+        if tile.fits(caps)
+        for parts in gemm.part_counts(steps(tile), gemm.tiles(tile.m, tile.n), caps)
+    )
+    return sorted(tilings, key=cycles)

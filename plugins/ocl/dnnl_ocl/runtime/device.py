@@ -17,6 +17,7 @@ from dnnl_ocl.runtime.discovery import read_capabilities
 from dnnl_ocl.runtime.errors import reporting
 from dnnl_ocl.runtime.kernel import OclKernel, cache_blob_id
 from dnnl_ocl.runtime.pool import Pool
+from dnnl_ocl.runtime.probe import probe_tensor_cores
 from dnnl_ocl.runtime.programs import Compiler
 from dnnl_ocl.runtime.queue import OclQueue
 from dnnl_ocl.runtime.storage import Allocation, BufferStorage, OclStorage, SvmStorage
@@ -32,15 +33,24 @@ class OclDevice(Device):
 
     def __init__(self, handle: cl.Device, context: cl.Context | None = None, caps: Capabilities | None = None) -> None:
         self.handle, self.name = handle, handle.name.strip()
-        self.caps = caps or read_capabilities(handle)
+        self._caps, self._reported = caps, caps or read_capabilities(handle)
         self.other_kinds = ("gpu",) if handle.type & cl.device_type.GPU else ()
-        self.compiler = Compiler(self)
+        self.compiler = Compiler(self, self._reported)
         self._lock = threading.RLock()
         self._context = context
         self._transfers: cl.CommandQueue | None = None
         self._queues: weakref.WeakSet[OclQueue] = weakref.WeakSet()
-        limits = {"largest": self.caps.max_allocation, "capacity": self.caps.global_memory // _POOLED_SHARE_OF_MEMORY}
+        capacity = self._reported.global_memory // _POOLED_SHARE_OF_MEMORY
+        limits = {"largest": self._reported.max_allocation, "capacity": capacity}
         self._buffers, self._pointers = Pool(self._new_buffer, **limits), Pool(self._new_pointer, **limits)
+
+    @property
+    def caps(self) -> Capabilities:
+        """Tensor cores are tried at first need, like the context."""
+        if self._caps is None:
+            with self._lock:
+                self._caps = self._caps or probe_tensor_cores(self, self._reported)
+        return self._caps
 
     @property
     def context(self) -> cl.Context:
@@ -67,7 +77,8 @@ class OclDevice(Device):
             "driver": handle.driver_version,
             "language": handle.opencl_c_version,
         }
-        return {**driver, **caps, "extensions": list(self.caps.extensions)}
+        shown = {name: value for name, value in caps.items() if value or not name.startswith("tensor_core_")}
+        return {**driver, **shown, "extensions": list(self.caps.extensions)}
 
     # Memory
 

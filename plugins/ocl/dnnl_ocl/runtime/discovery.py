@@ -6,7 +6,8 @@ import collections
 import contextlib
 import os
 import re
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable
+from typing import Any
 
 import pyopencl as cl
 
@@ -14,6 +15,7 @@ from dnnl_ocl.capabilities import DEVICE_TYPES, Capabilities
 from dnnl_runtime import DeviceError, InvalidArguments
 
 MASK_VARIABLE = "DNNL_OCL_MASK"
+_KIB_FOR_A_GROUP = {80: 163, 87: 163, 90: 227, 100: 227, 103: 227}
 _ADVICE = (
     "no OpenCL 1.2 device was found; install your device's OpenCL driver, or PoCL to run on the CPU:"
     " `pip install './plugins/ocl[pocl]'` in the source tree (x86-64 Linux), or the system package pocl-opencl-icd"
@@ -65,11 +67,23 @@ def read_capabilities(handle: cl.Device) -> Capabilities:
         out_of_order=bool(handle.queue_properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE),
         exact_division=bool(handle.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT),
         extensions=extensions,
+        **_tensor_cores(handle, extensions),
     )
     try:
         return caps.masked(os.environ.get(MASK_VARIABLE, ""))
     except InvalidArguments as error:
         raise InvalidArguments(f"{MASK_VARIABLE}: {error}") from None
+
+
+def _tensor_cores(handle: cl.Device, extensions: Collection[str]) -> dict[str, Any]:
+    """What the architecture promises. Whether the driver takes it remains to be tried."""
+    if "cl_nv_device_attribute_query" not in extensions:
+        return {}
+    architecture = 10 * handle.compute_capability_major_nv + handle.compute_capability_minor_nv
+    if architecture < 80:
+        return {}
+    memory = _KIB_FOR_A_GROUP.get(architecture, 99) * 1024
+    return {"tensor_cores": 90 if architecture == 90 else 80, "tensor_core_memory": memory}
 
 
 def _usable_devices(platform: cl.Platform) -> list[cl.Device]:

@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING
 
 import pyopencl as cl
 
+from dnnl_ocl.capabilities import Capabilities
 from dnnl_ocl.runtime.errors import reporting
+from dnnl_ocl.tensor_cores import ptx
 from dnnl_runtime import DeviceError
 from dnnl_runtime.plugin import DiskCache
 
@@ -22,10 +24,10 @@ _disk_cache = DiskCache("ocl-v1")
 class Compiler:
     """Builds programs for one device."""
 
-    def __init__(self, device: OclDevice) -> None:
+    def __init__(self, device: OclDevice, caps: Capabilities) -> None:
         self._device, handle = device, device.handle
         self._options = ["-cl-std=CL1.2", "-w"]
-        if device.caps.exact_division:
+        if caps.exact_division:
             self._options.append("-cl-fp32-correctly-rounded-divide-sqrt")
         driver = (handle.platform.name, handle.platform.version, handle.name, handle.version, handle.driver_version)
         self._identity = "\n".join((*driver, *self._options))
@@ -48,7 +50,7 @@ class Compiler:
         with reporting(f"build the kernel {name} for {self._device.name}"), _quietly():
             program = cl.Program(self._device.context, source)
             program.build(self._options, [self._device.handle], cache_dir=False)  # type: ignore[arg-type]
-            return program
+        return self.load(name, ptx.finished(self.binary(program))) if ptx.is_unfinished(source) else program
 
     def load(self, name: str, binary: bytes) -> cl.Program:
         with reporting(f"load the binary of {name} on {self._device.name}"), _quietly():

@@ -41,6 +41,20 @@ typedef uint uindex_t;
 #define STORE_UNALIGNED(value, pointer) WIDE(vstore)(value, 0, pointer)
 #endif
 
+#define LOAD_ALIGNED(T, pointer) (*(global const WIDE(T) *)(pointer))
+#define STORE_ALIGNED(T, value, pointer) (*(global WIDE(T) *)(pointer) = (value))
+
+// NVIDIA's compiler makes two accesses of a ushort8, even by way of as_uint4.
+#if LANES == 8 && __ENDIAN_LITTLE__
+INLINE ushort8 halves(const uint4 x) { return ((ushort8)(convert_ushort4(x), convert_ushort4(x >> 16))).s04152637; }
+INLINE uint4 words(const ushort8 x) { return upsample(x.odd, x.even); }
+#define LOAD_PAIRED(T, pointer) halves(*(global const uint4 *)(pointer))
+#define STORE_PAIRED(T, value, pointer) (*(global uint4 *)(pointer) = words(value))
+#else
+#define LOAD_PAIRED LOAD_ALIGNED
+#define STORE_PAIRED STORE_ALIGNED
+#endif
+
 typedef WIDE(float) floatv;
 
 typedef union {

@@ -23,3 +23,4 @@ INLINE point_t weights_point(const args_t args, const index_t group, const index
 
 INLINE bool src_exists(const point_t at) { return is_input(at); }
 INLINE bool weights_exists(const point_t at) { return true; }
+INLINE bool dst_exists(const point_t at) { return true; }

@@ -1,7 +1,5 @@
 // Matmul as a GEMM. A batch axis that the weights do not have counts among the rows.
 
-#define TAPS 1
-
 INLINE point_t dst_point(const args_t args, index_t batch, index_t row, const index_t column) {
     point_t at = origin();
     MOVE_TO_BATCH(at, batch)
@@ -22,3 +20,4 @@ INLINE point_t weights_point(const args_t args, const index_t batch, const index
 
 INLINE bool src_exists(const point_t at) { return true; }
 INLINE bool weights_exists(const point_t at) { return true; }
+INLINE bool dst_exists(const point_t at) { return true; }

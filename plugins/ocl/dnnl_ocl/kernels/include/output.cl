@@ -3,7 +3,7 @@
 INLINE void put_$name(const args_t args, point_t at, const ${name}_vector_t value) {
     global $T *first = args.$name + ${name}_offset(args, at);
     if ($access == ALIGNED && at.lanes == LANES) {
-        *(global ${name}_vector_t *)first = value;
+        STORE_$aligned($T, value, first);
     } else if ($access == CONTIGUOUS && at.lanes == LANES) {
         STORE_UNALIGNED(value, first);
     } else {

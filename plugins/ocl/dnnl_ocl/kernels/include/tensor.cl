@@ -16,7 +16,7 @@ INLINE $T ${name}_element(const args_t args, const point_t at) { return args.$na
 // A whole vector that is known to be contiguous, as it is stored.
 INLINE ${name}_vector_t ${name}_run(const args_t args, const point_t at) {
     global const $T *first = args.$name + ${name}_offset(args, at);
-    return $access == ALIGNED ? *(global const ${name}_vector_t *)first : LOAD_UNALIGNED(first);
+    return $access == ALIGNED ? LOAD_$aligned($T, first) : LOAD_UNALIGNED(first);
 }
 
 // Any vector, as it is stored. The lanes outside the tensor hold nothing of meaning.

@@ -1,18 +1,24 @@
-// What a product sums in: float, with the epilogue after it; or int, which goes to dst as it is.
+// What a product sums in, and what becomes of a sum: an integer may go to dst as it is; all else meets the epilogue.
 
 #if SUMS_INTEGERS
 typedef int term_t;
 typedef WIDE(int) termv;
 #define TERM(tensor, x) convert_int(x)
 #define TERMS(tensor, x) WIDE(convert_int)(x)
-#define CONCLUDE(args, at, sums) (sums)
-#define DELIVER put_dst
 #else
 typedef float term_t;
 typedef floatv termv;
 #define TERM(tensor, x) widen_##tensor##_element(x)
 #define TERMS(tensor, x) widen_##tensor(x)
-#define CONCLUDE apply_post_ops
+#endif
+
+#if KEEPS_INTEGERS
+typedef termv resultv;
+#define CONCLUDE(args, at, sums) (sums)
+#define DELIVER put_dst
+#else
+typedef floatv resultv;
+#define CONCLUDE(args, at, sums) apply_post_ops(args, at, WIDE(convert_float)(sums))
 #define DELIVER store_dst
 #endif
 

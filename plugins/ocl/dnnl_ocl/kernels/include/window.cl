@@ -1,7 +1,5 @@
 // The sliding window of a convolution, over axes 2 to 4: depth, height and width.
 
-#define TAPS (KERNEL_D * (index_t)KERNEL_H * KERNEL_W)
-
 typedef struct {
     index_t d, h, w;
 } tap_t;
@@ -27,8 +25,3 @@ INLINE bool is_input(const point_t at) {
     return (!IS_PADDED_D | is_within(at.i[2], INPUT_D)) & (!IS_PADDED_H | is_within(at.i[3], INPUT_H))
          & (!IS_PADDED_W | is_within(at.i[4], INPUT_W));
 }
-
-#define FOR_EACH_TAP(tap)                                                                                              \
-    for (tap.d = 0; tap.d < KERNEL_D; tap.d++)                                                                         \
-        for (tap.h = 0; tap.h < KERNEL_H; tap.h++)                                                                     \
-            for (tap.w = 0; tap.w < KERNEL_W; tap.w++)

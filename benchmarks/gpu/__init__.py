@@ -1,0 +1,1 @@
+"""The OpenCL plugin beside PyTorch on one NVIDIA GPU."""

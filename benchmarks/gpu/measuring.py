@@ -1,0 +1,104 @@
+"""A primitive or a whole network beside PyTorch, on the same random data, which is on the device beforehand."""
+
+from __future__ import annotations
+
+import copy
+import io
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+import torch
+
+import dnnl_runtime as dnnl
+import dnnl_runtime.onnx
+from benchmarks.gpu import clocks
+from benchmarks.gpu.cases import TYPES, Case
+from benchmarks.records import Record
+
+TOLERANCES = {"s32": 0, "f32": 1e-5, "tf32": 2e-3, "f16": 2e-3, "bf16": 1e-2}
+
+
+class Result(NamedTuple):
+    record: Record
+    distance: float
+    """Between the two results, in relative norm."""
+    tolerance: float
+    details: str
+
+
+def primitive(case: Case, rounds: int) -> Result:
+    pd = case.describe()
+    inputs = {name: random_like(desc) for name, desc in pd.arguments.items() if name not in pd.outputs}
+    memories = {name: to_memory(x, pd.desc(name), pd.engine) for name, x in inputs.items()}
+    result = memories[pd.outputs[0]] = dnnl.Memory(pd.desc(pd.outputs[0]), pd.engine)
+    nbytes = sum(desc.nbytes for desc in pd.arguments.values())
+    peers = case.peers(**inputs)
+    want = peers[0]()
+    if case.is_beside_copy:
+        source, target = torch.randn(2, nbytes // 8, device="cuda")
+        peers = [lambda: target.copy_(source)]
+    launches = dnnl.Primitive(pd).bind(memories)
+    ours, *theirs = clocks.interleaved([clocks.ours(launches), *map(clocks.pytorch, peers)], rounds)
+    record = Record(case.name, ours, min(theirs), 0 if case.is_beside_copy else pd.flops, nbytes)
+    precision = "tf32" if case.describe.keywords.get("fpmath") == "tf32" else result.desc.dtype
+    return Result(record, distance(result, want), TOLERANCES[precision], pd.details)
+
+
+def resnet50(dtype: str, rounds: int) -> Iterator[Result]:
+    """torchvision's, with seeded weights. Our time includes the host's, which enqueues each kernel."""
+    import torchvision
+
+    network = torchvision.models.resnet50().eval()
+    for batch in (1, 64):
+        x = torch.randn(batch, 3, 224, 224)
+        model = compiled(network, x, dtype)
+        logits = dnnl.Memory(dnnl.MemoryDesc((batch, 1000)), model.engine)
+        launches = model.bind({"x": dnnl.asmemory(x.numpy(), model.engine)}, {"logits": logits})
+        peers = [
+            lambda module=module, image=image: module(image)
+            for layout in (torch.contiguous_format, torch.channels_last)
+            for module, image in [
+                [each.to("cuda", TYPES[dtype], memory_format=layout) for each in (copy.deepcopy(network), x)]
+            ]
+        ]
+        ours, *theirs = clocks.interleaved([clocks.ours(launches, with_host=True), *map(clocks.pytorch, peers)], rounds)
+        error = distance(logits, copy.deepcopy(network).cuda()(x.cuda()))
+        yield Result(Record(f"batch {batch}", ours, min(theirs)), error, TOLERANCES[dtype], f"{len(model.steps)} steps")
+
+
+def compiled(network: torch.nn.Module, x: torch.Tensor, dtype: str) -> dnnl_runtime.onnx.CompiledModel:
+    torch.onnx.export(network, (x,), file := io.BytesIO(), input_names=["x"], output_names=["logits"], dynamo=False)
+    precision = None if dtype == "f32" else dtype
+    return dnnl_runtime.onnx.compile(onnx.load_from_string(file.getvalue()), "gpu", fallback=False, precision=precision)
+
+
+def random_like(desc: dnnl.MemoryDesc) -> torch.Tensor:
+    """Small enough that no sum overflows f16."""
+    if desc.dtype.is_float:
+        return torch.randn(desc.dims, device="cuda", dtype=TYPES[desc.dtype]) / 2
+    half = 2 ** (desc.dtype.bits - 1)
+    return torch.randint(-half, half, desc.dims, device="cuda", dtype=torch.int8)
+
+
+def to_memory(x: torch.Tensor, desc: dnnl.MemoryDesc, engine: dnnl.Engine) -> dnnl.Memory:
+    """PyTorch lays the elements out, and the host only passes the bytes on."""
+    if desc.inner_blocks:
+        return dnnl.asmemory(x.float().cpu().numpy(), engine).to(desc)
+    flat = x.permute(desc.order).contiguous().flatten().view(torch.uint8)
+    if desc.dtype.bits == 4:
+        flat = flat[::2] & 15 | flat[1::2] << 4
+    memory = dnnl.Memory(desc, engine)
+    memory.storage.write(0, flat.cpu().numpy())
+    return memory
+
+
+def distance(got: dnnl.Memory, want: torch.Tensor) -> float:
+    desc = got.desc
+    got.storage.read(0, raw := np.empty(desc.nbytes, np.uint8))
+    digits = sorted(desc.sub_axes, key=lambda digit: (digit.axis, -digit.step))
+    values = torch.from_numpy(raw).cuda().view(TYPES[desc.dtype])
+    values = values.as_strided([digit.extent for digit in digits], [digit.stride for digit in digits])
+    values, want = values.reshape(want.shape).double(), want.double()
+    return float(torch.linalg.vector_norm(values - want) / torch.linalg.vector_norm(want))

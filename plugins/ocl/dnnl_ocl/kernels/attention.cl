@@ -1,0 +1,172 @@
+// Attention on tensor cores (Dao, "FlashAttention-2"). A work-group takes TILE_M queries through all their keys, TILE_N
+// at a time, and rescales its sums whenever a query's maximum rises. Scores never leave the registers.
+//
+// A turn multiplies by its own keys and by the values of the turn before, so that with wgmma its exponentials overlap
+// the second product.
+
+#define STAGE_BYTES (key_BYTES + value_BYTES)
+#define AHEAD (STAGES - 1)
+#define FOR_EACH_SCORE(lower, i, count)                                                                                \
+    UNROLL for (int pair = 2 * lower; pair < (count) / 2; pair += 4) UNROLL for (int i = pair; i < pair + 2; i++)
+
+// A corner is an image, a head and a first token.
+#define FIND(name, TOKENS, TILE_TOKENS, FEATURES)                                                                      \
+    INLINE int find_##name(const args_t args, const point_t corner, const int row, const int column, point_t *at) {    \
+        *at = corner;                                                                                                  \
+        at->i[2] += row, at->i[3] = column;                                                                            \
+        const int count = FEATURES % 64 == 0 ? name##_PIECE : clamp(FEATURES - column, 0, name##_PIECE);               \
+        return TOKENS % TILE_TOKENS == 0 || at->i[2] < TOKENS ? count : 0;                                             \
+    }
+FIND(query, QUERIES, TILE_M, DEPTH)
+FIND(key, KEYS, TILE_N, DEPTH)
+FIND(value, KEYS, TILE_N, WIDTH)
+
+// For each of a work item's rows: the largest score so far, and its part of the total of the shares.
+typedef struct {
+    float peak, total, decay;
+} row_t;
+
+INLINE void copy_turn(const args_t args, point_t corner, const index_t turn, const index_t turns, const shared_t ring) {
+    const shared_t stage = ring + modulo(turn, STAGES) * STAGE_BYTES;
+    corner.i[1] = quotient(corner.i[1], HEADS_PER_KEY);
+    corner.i[2] = turn * TILE_N;
+    if (turn < turns) copy_key_sheet(args, corner, stage);
+    corner.i[2] -= TILE_N;
+    if (is_within(turn - 1, turns)) copy_value_sheet(args, corner, stage + key_BYTES);
+    commit_copies();
+}
+
+// The end of the keys that a query sees.
+INLINE index_t horizon(const args_t args, const index_t query) {
+    return IS_CAUSAL ? clamp((index_t)(query + 1 + LEAD), (index_t)0, (index_t)KEYS) : KEYS;
+}
+
+INLINE float masked(const args_t args, point_t at, const index_t key, const float score) {
+#if HAS_MASK
+    at.i[2] = min(at.i[2], (index_t)(QUERIES - 1)), at.i[3] = min(key, (index_t)(KEYS - 1));
+    const float mask = widen_mask_element(mask_element(args, at));
+    return ADDS_MASK ? score + mask : mask != 0.0f ? score : -INFINITY;
+#else
+    return score;
+#endif
+}
+
+INLINE float across_row(float x, const bool adds) {
+    UNROLL for (int distance = 1; distance <= 2; distance++) {
+        const float other = as_float(exchange(as_uint(x), distance));
+        x = adds ? x + other : fmax(x, other);
+    }
+    return x;
+}
+
+// Turns scores into shares. fmax drops a NaN, but its share carries it into the total.
+INLINE void share_out(const args_t args, const point_t tile, const index_t turn, float scores[STRIPS][TILE_N / 2],
+                      row_t rows[STRIPS][2]) {
+    const bool scales_first = HAS_MASK || !(SCALE > 0x1p-100f && SCALE < 0x1p100f);
+    const float exponent = scales_first ? M_LOG2E_F : SCALE * M_LOG2E_F;
+    const bool is_edge = (IS_CAUSAL || KEYS % TILE_N) && (turn + 1) * TILE_N > horizon(args, tile.i[2]);
+    const index_t first_key = turn * TILE_N + member() % 4 * 2;
+    FOR_EACH_ROW(strip, lower) {
+        float *x = scores[strip];
+        point_t at = tile;
+        at.i[2] += own_row(strip, lower);
+        if (scales_first) FOR_EACH_SCORE(lower, i, TILE_N) x[i] = masked(args, at, first_key + i / 4 * 8 + i % 2, x[i] * SCALE);
+        if (is_edge) {
+            const int seen = clamp(horizon(args, at.i[2]) - first_key, (index_t)0, (index_t)TILE_N);
+            FOR_EACH_SCORE(lower, i, TILE_N) x[i] = i / 4 * 8 + i % 2 < seen ? x[i] : -INFINITY;
+        }
+    }
+    FOR_EACH_ROW(strip, lower) {
+        float *x = scores[strip];
+        row_t *row = &rows[strip][lower];
+        float peak = row->peak;
+        FOR_EACH_SCORE(lower, i, TILE_N) peak = fmax(peak, x[i]);
+        peak = across_row(peak, false);
+        const float base = peak == -INFINITY ? 0.0f : peak;
+        row->decay = power_of_two((row->peak - base) * exponent);
+        row->peak = peak;
+        row->total *= row->decay;
+        FOR_EACH_SCORE(lower, i, TILE_N) row->total += x[i] = power_of_two((x[i] - base) * exponent);
+    }
+}
+
+// The sums of one product lie just as the left operand of the next must.
+INLINE void narrow(uint shares[STRIPS][TILE_N / 4], float scores[STRIPS][TILE_N / 2]) {
+    UNROLL for (int strip = 0; strip < STRIPS; strip++) UNROLL for (int i = 0; i < TILE_N / 4; i++) {
+        shares[strip][i] = PAIR_OF_SHARES(scores[strip][2 * i], scores[strip][2 * i + 1]);
+        PIN_WORD(shares[strip][i]);
+    }
+}
+
+INLINE void store_row(const args_t args, point_t at, const float *sums, const int lower, const float own_total) {
+    const float total = across_row(own_total, true), inverse = 1.0f / total;
+    UNROLL for (int j = 0; j < CEIL_DIV(WIDTH, 32); j++) {
+        const floatv vector = own_vector(sums + 16 * j, lower, false);
+        at.i[3] = 32 * j + member() % 4 * LANES;
+        at.lanes = lanes_before(at.i[3], WIDTH);
+        if (at.i[2] < QUERIES && at.i[3] < WIDTH) finish(args, at, total == 0.0f ? (floatv)0 : vector * inverse);
+    }
+}
+
+kernel WHOLE_GROUP void attention(PARAMETERS) {
+    const args_t args = ARGUMENTS;
+    SHARED_MEMORY(queries, query_BYTES + STAGES * STAGE_BYTES);
+    const shared_t ring = queries + query_BYTES;
+
+    // The last queries see the most keys, so they start first.
+    point_t tile;
+    locate(args, POINTS - 1 - get_group_id(0), &tile);
+    int turns = CEIL_DIV(horizon(args, tile.i[2] + TILE_M - 1), TILE_N);
+    PIN_WORD(turns);  // Given a constant, the compiler unrolls every turn in spite of NO_UNROLL.
+
+    float scores[STRIPS][TILE_N / 2], sums[STRIPS][PADDED_WIDTH / 2];
+    uint shares[STRIPS][TILE_N / 4];
+    row_t rows[STRIPS][2];
+    FOR_EACH_ROW(strip, lower) {
+        rows[strip][lower].peak = -INFINITY, rows[strip][lower].total = 0.0f;
+        FOR_EACH_SCORE(lower, i, TILE_N) scores[strip][i] = 0.0f;
+        FOR_EACH_SCORE(lower, i, PADDED_WIDTH) sums[strip][i] = 0.0f;
+    }
+    PIN_SUMS(scores);
+    PIN_SUMS(sums);
+
+    if (turns > 0) {
+        copy_query_sheet(args, tile, queries);
+        NO_UNROLL for (int turn = 0; turn < AHEAD; turn++) copy_turn(args, tile, turn, turns, ring);
+        AWAIT_COPIES(AHEAD - 1);
+        score(scores, queries, ring, false);
+        copy_turn(args, tile, AHEAD, turns, ring);
+        AWAIT_PRODUCTS(0);
+        PIN_SUMS(scores);
+        share_out(args, tile, 0, scores, rows);
+        narrow(shares, scores);
+
+        NO_UNROLL for (index_t turn = 1; turn < turns; turn++) {
+            const shared_t stage = ring + modulo(turn, STAGES) * STAGE_BYTES;
+            AWAIT_COPIES(AHEAD - 1);
+            score(scores, queries, stage, false);
+            weigh(sums, shares, stage + key_BYTES, true);
+            copy_turn(args, tile, turn + AHEAD, turns, ring);
+            AWAIT_PRODUCTS(1);
+            PIN_SUMS(scores);
+            share_out(args, tile, turn, scores, rows);
+            PIN_SUMS(scores);
+            AWAIT_PRODUCTS(0);
+            PIN_SUMS(sums);
+            FOR_EACH_ROW(strip, lower) FOR_EACH_SCORE(lower, i, PADDED_WIDTH) sums[strip][i] *= rows[strip][lower].decay;
+            PIN_SUMS(sums);
+            narrow(shares, scores);
+        }
+
+        AWAIT_COPIES(0);
+        weigh(sums, shares, ring + modulo(turns, STAGES) * STAGE_BYTES + key_BYTES, true);
+        AWAIT_PRODUCTS(0);
+        PIN_SUMS(sums);
+    }
+
+    FOR_EACH_ROW(strip, lower) {
+        point_t at = tile;
+        at.i[2] += own_row(strip, lower);
+        store_row(args, at, sums[strip], lower, rows[strip][lower].total);
+    }
+}

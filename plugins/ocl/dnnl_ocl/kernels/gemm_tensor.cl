@@ -1,0 +1,91 @@
+// A product on tensor cores. A work-group stays on its compute unit and takes tile after tile. Operands pass through a
+// ring of STAGES pairs of sheets, and the first steps of the next tile are on their way while a tile's results are stored.
+
+#define WARP_N (TILE_N / WARPS_ACROSS)
+#define STAGE_BYTES (src_BYTES + weights_BYTES)
+#define AHEAD (STAGES - 1 - IN_FLIGHT)
+#define FOR_EACH_VECTOR(lower, j)                                                                                      \
+    UNROLL for (int lower = 0; lower < 2; lower++) UNROLL for (int j = 0; j < WARP_N / 32; j++)
+
+// A corner is a tile's point with a step in place of the part. Each tap has PADDED_K terms, so no piece spans two.
+#define FIND(name, first_line, LINES, TILE_LINES, deals)                                                               \
+    INLINE int find_##name(const args_t args, const point_t corner, const int row, const int column, point_t *at) {    \
+        const index_t line = (first_line) + (!name##_ALONG_DEPTH ? column : (deals) ? (int)dealt(row) : row);          \
+        const index_t start = corner.i[3] * TILE_K, within = name##_ALONG_DEPTH ? column : row;                        \
+        const bool stays_in_tap = PADDED_K % TILE_K == 0;                                                              \
+        index_t tap = stays_in_tap ? start : start + within;                                                           \
+        const index_t k = TAPS == 1 ? start + within : take(&tap, PADDED_K) + (stays_in_tap ? within : 0);             \
+        *at = name##_point(args, corner.i[0], line, TAPS == 1 ? 0 : tap, k);                                           \
+        const bool has_line = LINES % TILE_LINES == 0 || line < LINES;                                                 \
+        const bool has_depth = K % TILE_K == 0 || (k < K) & (TAPS == 1 || tap < TAPS);                                 \
+        const index_t extent = name##_ALONG_DEPTH ? K : LINES, rest = extent - (name##_ALONG_DEPTH ? k : line);        \
+        const int count = extent % name##_PIECE == 0 ? name##_PIECE : min(rest, (index_t)name##_PIECE);                \
+        return has_line & has_depth & name##_exists(*at) ? count : 0;                                                  \
+    }
+FIND(src, corner.i[1], M, TILE_M, false)
+FIND(weights, corner.i[2], N, TILE_N, true)
+
+INLINE index_t steps_of(const args_t args, const point_t tile) {
+    const index_t all = CEIL_DIV(TAPS * PADDED_K, TILE_K);
+    return PARTS == 1 ? all : min((index_t)PART_STEPS, all - tile.i[3] * PART_STEPS);
+}
+
+INLINE uint later(const uint stage, const uint by) { return stage + by - (stage + by >= STAGES ? STAGES : 0); }
+
+INLINE void copy_step(const args_t args, const point_t tile, const index_t step, const shared_t stage) {
+    point_t corner = tile;
+    corner.i[3] = PARTS == 1 ? step : tile.i[3] * PART_STEPS + step;
+    if (step < steps_of(args, tile)) {
+        copy_src_sheet(args, corner, stage);
+        copy_weights_sheet(args, corner, stage + src_BYTES);
+    }
+    commit_copies();
+}
+
+// All loads of a strip come before its stores: no compiler may move a load of an operand past a store to dst.
+INLINE void store_strip(const args_t args, const point_t tile, const int strip, const term_t sums[WARP_N / 2]) {
+    const int first_column = warp_across() * WARP_N + member() % 4 * LANES;
+    resultv results[2][WARP_N / 32];
+    point_t at;
+    FOR_EACH_VECTOR(lower, j) {
+        const termv vector = own_vector(sums + 16 * j, lower, weights_ALONG_DEPTH);
+        locate_result(args, tile, own_row(strip, lower), first_column + 32 * j, &at);
+        results[lower][j] = CONCLUDE(args, at, vector);
+    }
+    FOR_EACH_VECTOR(lower, j)
+        if (locate_result(args, tile, own_row(strip, lower), first_column + 32 * j, &at))
+            DELIVER(args, at, results[lower][j]);
+}
+
+kernel WHOLE_GROUP void gemm_tensor(PARAMETERS) {
+    const args_t args = ARGUMENTS;
+    SHARED_MEMORY(ring, STAGES * STAGE_BYTES);
+    uint stage = 0;
+
+    point_t next;
+    locate(args, get_group_id(0), &next);
+    NO_UNROLL for (int step = 0; step < AHEAD; step++) copy_step(args, next, step, ring + step * STAGE_BYTES);
+
+    NO_UNROLL for (index_t number = get_group_id(0); number < POINTS;) {
+        const point_t tile = next;
+        term_t sums[STRIPS][WARP_N / 2];
+        UNROLL for (int strip = 0; strip < STRIPS; strip++)
+            UNROLL for (int i = 0; i < WARP_N / 2; i++) sums[strip][i] = 0;
+        PIN_SUMS(sums);
+
+        NO_UNROLL for (index_t step = 0; step < steps_of(args, tile); step++, stage = later(stage, 1)) {
+            AWAIT_COPIES(AHEAD - 1);
+            multiply(sums, ring + stage * STAGE_BYTES, ring + stage * STAGE_BYTES + src_BYTES, true);
+            copy_step(args, tile, step + AHEAD, ring + later(stage, AHEAD) * STAGE_BYTES);
+            AWAIT_PRODUCTS(IN_FLIGHT);
+        }
+        AWAIT_PRODUCTS(0);
+        PIN_SUMS(sums);
+
+        number += get_num_groups(0);
+        if (locate(args, number, &next))
+            NO_UNROLL for (int step = 0; step < AHEAD; step++)
+                copy_step(args, next, step, ring + later(stage, step) * STAGE_BYTES);
+        UNROLL for (int strip = 0; strip < STRIPS; strip++) store_strip(args, tile, strip, sums[strip]);
+    }
+}

@@ -1,0 +1,78 @@
+// NVIDIA's instructions around the tensor cores, as inline PTX. The products themselves are generated.
+//
+// The driver compiles for sm_90, which lacks wgmma. So a line that starts with "//sm_90a" or "//resident" goes through
+// it as a comment, and tensor_cores/ptx.py acts on it in the binary.
+
+typedef uint shared_t;  // An address in local memory.
+
+#define SPELL(x) #x
+#define SPELLED(x) SPELL(x)
+#define SM_90A(instruction) asm volatile("//sm_90a " instruction ::: "memory")
+
+// The swizzle of a sheet repeats every 1024 bytes.
+#define SHARED_MEMORY(name, bytes)                                                                                     \
+    local uint4 name##_array[(bytes) / 16] __attribute__((aligned(1024)));                                             \
+    const shared_t name = (shared_t)(ulong)name##_array;                                                               \
+    asm volatile("//resident " SPELLED(RESIDENT))
+
+// Starts to copy 16 bytes, of which all but the first `count` are zeros and are not read.
+INLINE void copy_piece(const shared_t to, global const void *from, const int count, const bool is_read_again) {
+    if (is_read_again)
+        asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(count) : "memory");
+    else
+        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(count) : "memory");
+}
+
+INLINE void store_byte(const shared_t to, const uint byte) {
+    asm volatile("st.shared.u8 [%0], %1;" ::"r"(to), "r"(byte) : "memory");
+}
+
+INLINE void commit_copies(void) { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+// Until all but the newest `pending` commits of the whole work-group have arrived.
+#define AWAIT_COPIES(pending)                                                                                          \
+    do {                                                                                                               \
+        asm volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory");                                             \
+        if (HAS_WGMMA) SM_90A("fence.proxy.async.shared::cta;");                                                       \
+        barrier(CLK_LOCAL_MEM_FENCE);                                                                                  \
+    } while (0)
+
+INLINE void begin_products(void) { SM_90A("wgmma.fence.sync.aligned;"); }
+INLINE void commit_products(void) { SM_90A("wgmma.commit_group.sync.aligned;"); }
+#define AWAIT_PRODUCTS(pending)                                                                                        \
+    if (HAS_WGMMA) asm volatile("//sm_90a wgmma.wait_group.sync.aligned %0;" ::"n"(pending) : "memory")
+
+// wgmma uses its registers until it is awaited, which the compiler cannot know. Nothing moves across these.
+#define PIN_FLOAT(x) asm volatile("" : "+f"(x)::"memory")
+#define PIN_WORD(x) asm volatile("" : "+r"(x)::"memory")
+
+// The word of the work item whose lane differs from this one's in the bits of `distance`.
+INLINE uint exchange(uint word, const int distance) {
+    asm volatile("shfl.sync.bfly.b32 %0, %0, %1, 31, -1;" : "+r"(word) : "r"(distance));
+    return word;
+}
+
+// Each lane names a row of 16 bytes, eight lanes to a matrix. Lane 4r + q gets word q of row r, or of column r.
+#define LOAD_MATRICES(form, x, row)                                                                                    \
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4" form ".shared.b16 {%0, %1, %2, %3}, [%4];"                            \
+                 : "=r"(x[0]), "=r"(x[1]), "=r"(x[2]), "=r"(x[3]) : "r"(row) : "memory")
+
+INLINE void load_matrices(uint x[4], const shared_t row, const bool transposes) {
+    if (transposes) LOAD_MATRICES(".trans", x, row);
+    else LOAD_MATRICES("", x, row);
+}
+
+#define PACK_PAIR(type)                                                                                                \
+    INLINE uint pair_of_##type(const float low, const float high) {                                                    \
+        uint pair;                                                                                                     \
+        asm("cvt.rn." #type "x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));                                  \
+        return pair;                                                                                                   \
+    }
+PACK_PAIR(f16)
+PACK_PAIR(bf16)
+
+// One instruction, since it flushes subnormal results.
+INLINE float power_of_two(float x) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}

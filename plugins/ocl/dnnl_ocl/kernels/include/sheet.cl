@@ -1,0 +1,47 @@
+// A tile of "$name" in local memory, as the tensor cores read it. Its rows run the way its memory does: along the
+// depth, or along the lines, which are the rows of the left operand or the columns of the right one.
+
+#define ${name}_ALONG_DEPTH $along_depth
+#define ${name}_ROWS $rows
+#define ${name}_BYTES ($rows * $panels * 128)
+#define ${name}_PIECE ((int)(16 / sizeof(${name}_t)))
+
+// The kernel says where the piece at a row and column of the sheet lies, and how many of its elements exist.
+INLINE int find_$name(const args_t args, const point_t corner, const int row, const int column, point_t *at);
+
+INLINE void copy_${name}_sheet(const args_t args, const point_t corner, const shared_t sheet) {
+    const int rows_at_once = GROUP_SIZE / 8, first_row = member() / 8, first_piece = member() % 8;
+    const shared_t first = sheet + piece_offset($rows, first_row, first_piece);
+    UNROLL for (int down = 0; down < $rows; down += rows_at_once) {
+        if (down + rows_at_once > $rows && first_row + down >= $rows) break;
+        UNROLL for (int panel = 0; panel < $panels; panel++) {
+            point_t at;
+            const int column = (first_piece + 8 * panel) * ${name}_PIECE;
+            const int count = find_$name(args, corner, first_row + down, column, &at) * sizeof(${name}_t);
+            global const uchar *from = (global const uchar *)(args.$name + ${name}_offset(args, at));
+            const shared_t to = first + piece_offset($rows, down, 8 * panel);
+            if (IS_ALIGNED) copy_piece(to, from, count, $is_read_again);
+            else NO_UNROLL for (int byte = 0; byte < 16; byte++) store_byte(to + byte, byte < count ? from[byte] : 0);
+        }
+    }
+}
+
+// The piece that starts at a line, in a slice of the depth.
+INLINE uint ${name}_place(const uint line, const uint slice, const uint depth) {
+    const uint k = slice * (SLICE_BYTES / sizeof(${name}_t)) + depth;
+    return $along_depth ? piece_offset($rows, line, k / ${name}_PIECE) : piece_offset($rows, k, line / ${name}_PIECE);
+}
+
+// For mma.sync: a slice of 16 lines, as the first and second eight lines of its first half, then of its second.
+INLINE void load_${name}_slice(uint x[4], const shared_t sheet, const int top, const int slice) {
+    const uint matrix = member() % 32 / 8, row = member() % 8;
+    const uint line = top + matrix % 2 * 8, depth = matrix / 2 * ${name}_PIECE;
+    const uint place = $along_depth ? ${name}_place(line + row, slice, depth) : ${name}_place(line, slice, depth + row);
+    load_matrices(x, sheet + place, !$along_depth);
+}
+
+// For wgmma, in units of 16 bytes: the start, the distance between panels, that between eights of rows; the swizzle.
+INLINE ulong describe_${name}_slice(const shared_t sheet, const int top, const int slice) {
+    const uint start = sheet / 16 + ${name}_place(top, 0, 0) / 16 + ${name}_place(0, slice, 0) / 16;
+    return upsample(1024u / 16 | 1u << 30, start + ($rows * 128 / 16 << 16));
+}

@@ -1,0 +1,234 @@
+"""Matmul, inner product, and every pass of convolution and deconvolution, each as a `Gemm`."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import string
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import NamedTuple, TypeAlias
+
+from dnnl_ocl.codegen.extents import Extent, ceil_div, product
+from dnnl_ocl.codegen.grid import Digit, unravel
+from dnnl_ocl.codegen.step import header
+from dnnl_ocl.codegen.tensors import Tensor, identifier, per_channel
+from dnnl_ocl.primitives.gemm import Gemm, Operand
+from dnnl_ocl.primitives.windows import window_macros, window_reach
+from dnnl_runtime import InvalidArguments, MemoryDesc
+from dnnl_runtime.plugin import (
+    Convolution,
+    ConvolutionBackwardData,
+    ConvolutionBackwardWeights,
+    ConvolutionPass,
+    Deconvolution,
+    DeconvolutionBackwardData,
+    DeconvolutionBackwardWeights,
+    InnerProduct,
+    Matmul,
+    PostOp,
+    WindowAxis,
+    require,
+    scales_argument,
+)
+
+Product: TypeAlias = Matmul | ConvolutionPass | InnerProduct
+FORWARD_FAMILIES = (Matmul, Convolution, InnerProduct)
+WEIGHTS_GRADIENTS = (ConvolutionBackwardWeights, DeconvolutionBackwardWeights)
+FAMILIES = (*FORWARD_FAMILIES, ConvolutionBackwardData, Deconvolution, DeconvolutionBackwardData, *WEIGHTS_GRADIENTS)
+
+_POSITION_AXES = (0, 2, 3, 4)
+_MOST_PHASES_PER_TAP = 4
+_LEAST_GRADIENT_CHANNELS = 16
+
+
+def as_gemm(problem: Product) -> Gemm:
+    if isinstance(problem, Matmul):
+        return _of_matmul(problem)
+    sliding = _Sliding.of(problem)
+    if isinstance(problem, WEIGHTS_GRADIENTS):
+        return sliding.weights_gradient()
+    return sliding.correlation() if sliding.outputs.is_output else sliding.scattering()
+
+
+def factors(problem: Product) -> tuple[MemoryDesc, MemoryDesc]:
+    """The two tensors that are multiplied."""
+    roles = problem.roles if isinstance(problem, ConvolutionPass) else ("src", "weights")
+    first, second = (problem.tensors[role] for role in roles if role != problem.result_name)
+    return first, second
+
+
+def weights_axes(problem: Product) -> tuple[int, int]:
+    """Those of the columns and of the depth. For a gradient of the weights, of the columns and of the rows."""
+    if isinstance(problem, Matmul):
+        return problem.weights.ndims - 1, problem.weights.ndims - 2
+    if isinstance(problem, InnerProduct):
+        return 0, 1
+    oc, ic = int(problem.has_group_axis), problem.has_group_axis + 1
+    gives_oc = problem.result_name == "dst" or isinstance(problem, DeconvolutionBackwardWeights)
+    return (oc, ic) if gives_oc else (ic, oc)
+
+
+def resolve_layouts(problem: Product, panel: int | None = None, *, piece: int | None = None) -> Product:
+    """Channels last. Weights go depth by depth, with `panel` in panels of columns; or with `piece`, line by line."""
+    src, weights, dst = problem.roles if isinstance(problem, ConvolutionPass) else ("src", "weights", "dst")
+    desc, (column_axis, depth_axis) = problem.tensors[weights], weights_axes(problem)
+    if piece and not isinstance(problem, WEIGHTS_GRADIENTS):
+        tag = _lines_tag(desc, column_axis, depth_axis, piece)
+    else:
+        tag = weights_tag(desc.ndims, column_axis, depth_axis, panel)
+    images = {} if isinstance(problem, Matmul) else {src: "axb", dst: "axb"}
+    return problem.resolve(**images, **{weights: tag})
+
+
+def weights_tag(rank: int, column_axis: int, depth_axis: int, panel: int | None) -> str:
+    """The batch axes, the panels, the taps, the depth, and the columns of a panel."""
+    batch, taps, column, depth = _letters(rank, column_axis, depth_axis)
+    return f"{batch}{column.upper()}{taps}{depth}{panel}{column}" if panel else f"{batch}{taps}{depth}{column}"
+
+
+def _lines_tag(desc: MemoryDesc, column_axis: int, depth_axis: int, piece: int) -> str:
+    """The batch axes, the columns, the taps, and the depth in whole pieces."""
+    batch, taps, column, depth = _letters(desc.ndims, column_axis, depth_axis)
+    return f"{batch}{column}{taps}" + (f"{depth.upper()}{piece}{depth}" if desc.dims[depth_axis] % piece else depth)
+
+
+def _letters(rank: int, column_axis: int, depth_axis: int) -> tuple[str, str, str, str]:
+    letters, first = string.ascii_lowercase[:rank], min(column_axis, depth_axis)
+    return letters[:first], letters[first + 2 :], letters[column_axis], letters[depth_axis]
+
+
+def _of_matmul(problem: Matmul) -> Gemm:
+    src, weights, *results = Tensor.all_of(problem.arguments)
+    dims, last = results[-1].dims, problem.dst.ndims - 1
+    batch_axes = [axis for axis in range(last - 1) if problem.weights.dims[axis] != 1]
+    row_axes = [axis for axis in range(last) if axis not in batch_axes]
+    return Gemm(
+        batch=product(dims[axis] for axis in batch_axes),
+        m=product(dims[axis] for axis in row_axes),
+        n=_known(dims[last], weights.dims[last]),
+        k=_known(src.dims[last], weights.dims[last - 1]),
+        taps=1,
+        src=Operand(src, last - 1, last),
+        weights=Operand(weights, last, last - 1),
+        results=tuple(replace(tensor, lane_axis=last) for tensor in results),
+        post_ops=problem.attrs.post_ops,
+        headers=(header("matmul.cl"),),
+        macros={
+            "LAST_AXIS": last,
+            "MOVE_TO_BATCH(at, number)": _unravel_axes(dims, batch_axes),
+            "MOVE_TO_ROW(at, number)": _unravel_axes(dims, row_axes),
+        },
+    )
+
+
+class _Sliding(NamedTuple):
+    """Any pass over windows, with three spatial axes. The windows lie on `inputs`, whichever way the data flows."""
+
+    inputs: Tensor
+    filters: Tensor
+    """[groups, channels of the outputs, channels of the inputs, taps...]"""
+    outputs: Tensor
+    others: tuple[Tensor, ...]
+    """What the epilogue reads."""
+    axes: tuple[WindowAxis, ...]
+    post_ops: tuple[PostOp, ...]
+
+    @staticmethod
+    def of(problem: ConvolutionPass | InnerProduct) -> _Sliding:
+        descs = dict(problem.arguments)
+        if isinstance(problem, InnerProduct):
+            axes, is_transposed = _as_one_window(descs), False
+        else:
+            axes, is_transposed = (WindowAxis(),) * (3 - len(problem.axes)) + problem.axes, problem.is_transposed
+        src, weights, dst = problem.roles
+        has_group_axis = descs[weights].ndims > descs[src].ndims
+        filters = descs[weights] if has_group_axis else descs[weights].insert_axes(0)
+        filters = filters.insert_axes(3, 6 - filters.ndims)
+        for name in descs.keys() & {"bias", scales_argument("weights")}:
+            descs[name] = per_channel(descs[name].reshape((descs[name].size,)), 2)
+        descs = {name: desc.insert_axes(2, 5 - desc.ndims) for name, desc in descs.items() if name != weights}
+        descs[weights] = filters.permute_axes((0, 2, 1, 3, 4, 5)) if is_transposed else filters
+        tensors = {
+            name: Tensor(identifier(name), desc, name, name == problem.result_name) for name, desc in descs.items()
+        }
+        inputs, outputs = (tensors.pop(src), tensors.pop(dst))[:: -1 if is_transposed else 1]
+        return _Sliding(inputs, tensors.pop(weights), outputs, tuple(tensors.values()), axes, problem.attrs.post_ops)
+
+    def correlation(self) -> Gemm:
+        (groups, n, k, *kernel), dims = self.filters.desc.dims, self.outputs.desc.dims
+        extents = groups, math.prod(dims[axis] for axis in _POSITION_AXES), n, k
+        operands = Operand(self.inputs, None, 1), Operand(self.filters, 1, 2)
+        macros = {"MOVE_TO_ROW(at, number)": _unravel_axes(dims, _POSITION_AXES)}
+        return self._gemm("convolution.cl", extents, math.prod(kernel), operands, self.outputs, macros)
+
+    def scattering(self) -> Gemm:
+        (groups, k, n, *kernel), axes = self.filters.desc.dims, self.axes
+        phases = math.prod(axis.stride for axis in axes)
+        require(all(1 in (axis.stride, axis.dilation) for axis in axes), "an axis has both a stride and a dilation")
+        require(phases <= _MOST_PHASES_PER_TAP * math.prod(kernel), "the strides leave most inputs without a tap")
+        require(self.outputs.desc.size, "there is nothing to sum")
+        require(groups == 1 or k > 1, "groups of one channel leave nothing to tile")
+        digits = [Digit(2 + i, axis.stride, ceil_div(axis.input, axis.stride)) for i, axis in enumerate(axes)]
+        digits = [*reversed(digits), Digit(0, 1, self.inputs.desc.dims[0])]
+        extents = groups * phases, product(digit.extent for digit in digits), n, k
+        operands = Operand(self.outputs, None, 1), Operand(self.filters, 2, 1)
+        turns = math.prod(ceil_div(axis.kernel, axis.stride) for axis in axes)
+        macros = {"MOVE_TO_ROW(at, number)": unravel(digits)}
+        return self._gemm("scattering.cl", extents, turns, operands, self.inputs, macros)
+
+    def weights_gradient(self) -> Gemm:
+        (groups, m, n, *kernel), dims = self.filters.desc.dims, self.outputs.desc.dims
+        require(not self.others, "it leaves the gradient of the bias to the composed implementation, which calls it")
+        require(min(m, n) >= _LEAST_GRADIENT_CHANNELS, f"its tiles need {_LEAST_GRADIENT_CHANNELS} channels or more")
+        require(self.inputs.desc.size and self.outputs.desc.size, "there is nothing to sum")
+        k = math.prod(dims[axis] for axis in _POSITION_AXES)
+        extents = groups * math.prod(kernel), m, n, k
+        operands = Operand(self.outputs, 1, None), Operand(self.inputs, 1, None)
+        macros = {"MOVE_TO_OUTPUT(at, number)": _unravel_axes(dims, _POSITION_AXES)}
+        return self._gemm("weights_gradient.cl", extents, 1, operands, self.filters, macros)
+
+    def _gemm(
+        self,
+        file: str,
+        extents: tuple[Extent, Extent, Extent, Extent],
+        taps: int,
+        operands: tuple[Operand, Operand],
+        dst: Tensor,
+        macros: Mapping[str, object],
+    ) -> Gemm:
+        src, weights = (
+            operand._replace(tensor=replace(operand.tensor, name=name))
+            for operand, name in zip(operands, ("src", "weights"), strict=True)
+        )
+        results, column_axis = (*self.others, replace(dst, name="dst")), 2 if dst is self.filters else 1
+        return Gemm(
+            *extents,
+            taps=taps,
+            src=src,
+            weights=weights,
+            results=tuple(replace(tensor, lane_axis=column_axis) for tensor in results),
+            post_ops=self.post_ops,
+            headers=(header("window.cl"), header(file)),
+            macros={**macros, **window_macros(self.axes)},
+            has_groups=self.filters.desc.dims[0] > 1,
+            reach=window_reach(self.axes),
+        )
+
+
+def _as_one_window(descs: dict[str, MemoryDesc]) -> tuple[WindowAxis, ...]:
+    """An inner product's. Row-major images are better read as one long axis than tap by tap, so `descs` may change."""
+    with contextlib.suppress(InvalidArguments):
+        depth = math.prod(descs["src"].dims[1:])
+        descs |= {name: descs[name].reshape((descs[name].dims[0], depth)) for name in ("src", "weights")}
+    sizes = descs["src"].dims[2:]
+    return tuple(WindowAxis(input=size, kernel=size) for size in (1,) * (3 - len(sizes)) + sizes)
+
+
+def _known(a: Extent, b: Extent) -> Extent:
+    """Of two extents that must agree, the one that planning knows, if any."""
+    return b if isinstance(b, int) else a
+
+
+def _unravel_axes(dims: tuple[Extent, ...], axes: Iterable[int]) -> str:
+    return unravel([Digit(axis, 1, dims[axis]) for axis in sorted(axes, reverse=True)])

@@ -1,0 +1,138 @@
+"""Fused attention on tensor cores."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from dnnl_ocl.capabilities import Capabilities
+from dnnl_ocl.codegen.extents import ceil_div, estimate
+from dnnl_ocl.codegen.grid import Grid
+from dnnl_ocl.codegen.step import Step, header
+from dnnl_ocl.codegen.tensors import Tensor
+from dnnl_ocl.implementation import OclImplementation, require_types
+from dnnl_ocl.tensor_cores import sheets
+from dnnl_ocl.tensor_cores.sheets import Packer, Sheet
+from dnnl_runtime.plugin import Attention, Rank, choose, require
+
+_IMAGE, _HEAD, _TOKEN, _FEATURE = range(4)
+_PANEL = 64
+_MOST_FEATURES = 256
+_REGISTERS = 1 << 16
+_REGISTERS_BESIDE_TILES = 44
+
+
+class Tile(NamedTuple):
+    """A work-group takes m queries through their keys, n at a time."""
+
+    m: int
+    n: int
+    warps: int
+    resident: int
+
+    def __str__(self) -> str:
+        return f"{self.m} queries by {self.n} keys, {self.warps} warps, {self.resident} resident"
+
+
+# The fastest first, where the device is full.
+WGMMA_TILES = (
+    Tile(128, 64, 8, 2),
+    Tile(192, 128, 12, 1),
+    Tile(128, 128, 8, 1),
+    Tile(64, 128, 4, 3),
+    Tile(128, 64, 4, 2),
+    Tile(192, 64, 12, 1),
+    Tile(128, 64, 8, 1),
+    Tile(64, 64, 4, 4),
+    Tile(64, 64, 4, 2),
+    Tile(64, 32, 4, 1),
+)
+MMA_TILES = (Tile(128, 64, 4, 2), Tile(128, 64, 8, 1), Tile(64, 64, 4, 2), Tile(64, 32, 4, 1))
+
+
+class TensorCoreAttention(OclImplementation[Attention]):
+    name = "ocl:tensor_core_attention"
+    family = Attention
+    rank = Rank.TUNED
+
+    def resolve(self, problem: Attention, caps: Capabilities) -> Attention:
+        sheets.require_tensor_cores(caps)
+        require_types(problem)
+        dtypes = {problem.query.dtype, problem.key.dtype, problem.value.dtype}
+        require(dtypes in ({"f16"}, {"bf16"}), "query, key and value must be all f16 or all bf16")
+        require(problem.key.dims[_TOKEN], "there are no keys")
+        features = max(problem.key.dims[_FEATURE], problem.value.dims[_FEATURE])
+        require(features <= _MOST_FEATURES, f"it takes heads of up to {_MOST_FEATURES} features")
+        return problem.resolve()
+
+    def steps(self, problem: Attention, caps: Capabilities) -> Iterator[Step]:
+        packer = Packer(caps)
+        *inputs, dst = Tensor.all_of(problem.arguments)
+        query, key, value = (packer.along(tensor, _FEATURE) for tensor in inputs[:3])
+        depth, width = (estimate(tensor.dims[_FEATURE]) for tensor in (key, value))
+        padded_width = ceil_div(width, _PANEL) * _PANEL
+
+        def sheets_of(tile: Tile) -> tuple[Sheet, Sheet, Sheet]:
+            values = Sheet(value, padded_width, tile.n, along_depth=False)
+            return Sheet(query, tile.m, depth, along_depth=True), Sheet(key, tile.n, depth, along_depth=True), values
+
+        def stages(tile: Tile) -> int:
+            queries, keys, values = (sheet.nbytes for sheet in sheets_of(tile))
+            return min((sheets.room_for_each(tile.resident, caps) - queries) // (keys + values), 3)
+
+        def fits(tile: Tile) -> bool:
+            items = 32 * tile.warps
+            registers = tile.m * (tile.n * 3 // 2 + padded_width) // items + _REGISTERS_BESIDE_TILES
+            has_registers = registers <= min(_REGISTERS // (items * tile.resident), 255)
+            return has_registers and stages(tile) >= 2 and items <= caps.work_group_size
+
+        def leaves_units_idle(tile: Tile) -> bool:
+            images, heads, queries, _ = map(estimate, dst.dims)
+            return tile.m > _PANEL and (
+                images * heads * ceil_div(queries, tile.m) < caps.compute_units or queries < tile.m
+            )
+
+        candidates = sorted(filter(fits, WGMMA_TILES if sheets.has_wgmma(caps) else MMA_TILES), key=leaves_units_idle)
+        require(candidates, f"no tile fits {caps.tensor_core_memory} bytes and work-groups of {caps.work_group_size}")
+        tile = choose("attention tile", candidates)
+        queries, keys, values = sheets_of(tile)
+        macros = {
+            "TILE_M": tile.m,
+            "TILE_N": tile.n,
+            "STAGES": stages(tile),
+            **sheets.group_macros(tile.warps, tile.resident, caps),
+            "PADDED_WIDTH": padded_width,
+        }
+        grid = Grid.of_tiles(dst.dims, ((_TOKEN, tile.m), (_HEAD, 1), (_IMAGE, 1)), 32 * tile.warps)
+        yield from packer.steps
+        yield Step(
+            "attention.cl",
+            (query, key, value, *inputs[3:], dst),
+            replace(grid, lanes=sheets.LANES, lane_axis=_FEATURE, team=grid.group_size, cooperates=True),
+            macros | _problem_macros(problem, query, key),
+            problem.attrs.post_ops,
+            headers=(
+                header("terms.cl"),
+                *sheets.common_source(queries, keys, values),
+                sheets.product_source("score", queries, keys, tile.n, caps),
+                sheets.product_source("weigh", None, values, padded_width, caps),
+            ),
+            note=f"{sheets.instruction_name(caps)}, {tile}",
+        )
+
+
+def _problem_macros(problem: Attention, query: Tensor, key: Tensor) -> dict[str, object]:
+    return {
+        "QUERIES": query.dims[_TOKEN],
+        "KEYS": key.dims[_TOKEN],
+        "DEPTH": problem.key.dims[_FEATURE],
+        "WIDTH": problem.value.dims[_FEATURE],
+        "HEADS_PER_KEY": problem.query.dims[_HEAD] // problem.key.dims[_HEAD],
+        "SCALE": float(problem.scale),
+        "IS_CAUSAL": bool(problem.causal),
+        "LEAD": "(KEYS - QUERIES)" if problem.causal == "bottom_right" else 0,
+        "HAS_MASK": problem.mask is not None,
+        "ADDS_MASK": problem.mask is not None and problem.mask.dtype.is_float,
+        "PAIR_OF_SHARES": f"pair_of_{problem.value.dtype}",
+    }

@@ -1,0 +1,130 @@
+"""What every tensor-core kernel is made of: sheets of operands in local memory, and the products of two."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from dnnl_ocl.capabilities import Capabilities
+from dnnl_ocl.codegen.extents import ceil_div
+from dnnl_ocl.codegen.grid import Grid, group_size_for
+from dnnl_ocl.codegen.step import Step, header
+from dnnl_ocl.codegen.tensors import Access, Scratchpad, Tensor
+from dnnl_ocl.tensor_cores import ptx
+from dnnl_runtime import DataType, MemoryDesc
+from dnnl_runtime.plugin import Block, Tag, require
+
+LANES = 8
+PANEL_BYTES = 128
+_PIECE_BYTES = 16
+_RESERVED_BYTES = 1024
+"""Of local memory, which the hardware takes for each work-group."""
+
+
+class Sheet(NamedTuple):
+    """A tile of an operand: so many rows of the left one or columns of the right one, so many terms deep."""
+
+    tensor: Tensor
+    lines: int
+    depth: int
+    along_depth: bool
+    is_read_again: bool = False
+    """Whether the work-group comes back for the same bytes, so that they are worth a place in its cache."""
+
+    @property
+    def dtype(self) -> DataType:
+        return self.tensor.desc.dtype
+
+    @property
+    def rows(self) -> int:
+        return self.lines if self.along_depth else self.depth
+
+    @property
+    def panels(self) -> int:
+        return ceil_div(self.dtype.nbytes(self.depth if self.along_depth else self.lines), PANEL_BYTES)
+
+    @property
+    def nbytes(self) -> int:
+        return self.rows * self.panels * PANEL_BYTES
+
+    def source(self) -> str:
+        flags = {"along_depth": int(self.along_depth), "is_read_again": int(self.is_read_again)}
+        return header("sheet.cl", name=self.tensor.name, rows=self.rows, panels=self.panels, **flags)
+
+
+def product_source(name: str, left: Sheet | None, right: Sheet, columns: int, caps: Capabilities) -> str:
+    """A function that multiplies into the sums of a warp, `columns` wide. Without a sheet, `left` is in registers."""
+    slices, types = ceil_div(right.dtype.nbytes(right.depth), ptx.SLICE_BYTES), ((left or right).dtype, right.dtype)
+    fields = {
+        "name": name,
+        "columns": columns,
+        "slices": slices,
+        "left": (left or right).tensor.name,
+        "right": right.tensor.name,
+        "is_in_registers": int(left is None),
+        "left_parameter": "const shared_t left" if left else f"uint left[STRIPS][{4 * slices}]",
+    }
+    if not has_wgmma(caps):
+        return f"{ptx.mma(f'{name}_instruction', *types)}\n{header('mma.cl', **fields)}"
+    transposes = None if left is None else not left.along_depth, not right.along_depth
+    return f"{ptx.wgmma(f'{name}_instruction', *types, columns, *transposes)}\n{header('wgmma.cl', **fields)}"
+
+
+def common_source(*sheets: Sheet) -> tuple[str, ...]:
+    return ptx.basics(), header("warps.cl"), *(sheet.source() for sheet in sheets)
+
+
+def group_macros(warps_down: int, resident: int, caps: Capabilities) -> dict[str, object]:
+    return {"WARPS_DOWN": warps_down, "RESIDENT": resident, "HAS_WGMMA": has_wgmma(caps), "TRUSTS_NATIVE_FUNCTIONS": 1}
+
+
+def instruction_name(caps: Capabilities) -> str:
+    return "wgmma" if has_wgmma(caps) else "mma.sync"
+
+
+def require_tensor_cores(caps: Capabilities) -> None:
+    if not caps.tensor_cores:
+        require(not caps.tensor_core_refusal, f"the driver refuses its PTX: {caps.tensor_core_refusal}")
+    require(caps.tensor_cores >= 80 and caps.int64, "it needs the tensor cores of an NVIDIA GPU, sm_80 or later")
+
+
+def has_wgmma(caps: Capabilities) -> bool:
+    return caps.tensor_cores >= 90
+
+
+def room_for_each(resident: int, caps: Capabilities) -> int:
+    """The local memory of one of so many work-groups on a compute unit."""
+    return (caps.tensor_core_memory + _RESERVED_BYTES) // resident - _RESERVED_BYTES
+
+
+def piece_of(dtype: DataType) -> int:
+    """The elements that one copy moves."""
+    return _PIECE_BYTES // dtype.nbytes(1)
+
+
+def lies_in_pieces(tensor: Tensor, axis: int) -> bool:
+    return tensor.access(axis, piece_of(tensor.desc.dtype)) is Access.ALIGNED
+
+
+class Packer:
+    """Gives each operand a layout that can be copied piece by piece, in the scratchpad if its own is none."""
+
+    def __init__(self, caps: Capabilities) -> None:
+        self._caps, self.room = caps, Scratchpad()
+        self.steps: list[Step] = []
+
+    def along(self, tensor: Tensor, axis: int) -> Tensor:
+        desc, piece = tensor.desc, piece_of(tensor.desc.dtype)
+        if not lies_in_pieces(tensor, axis):
+            require(not desc.is_runtime, f"{tensor.argument} has runtime dims, and no rows of whole 16-byte pieces")
+            order = (*(each for each in desc.order if each != axis), axis)
+            packed = self.room.take(tensor.name, MemoryDesc(desc.dims, desc.dtype, Tag(order, (Block(piece, axis),))))
+            self.steps.append(self._padding(replace(tensor, name="src"), packed, order, piece))
+            tensor = packed
+        return replace(tensor, lane_axis=axis, piece=piece)
+
+    def _padding(self, src: Tensor, dst: Tensor, order: tuple[int, ...], piece: int) -> Step:
+        steps = [(order[-1], piece), *((axis, 1) for axis in reversed(order[:-1]))]
+        grid = Grid.of_tiles(src.dims, steps, group_size_for(dst.desc.span // piece, self._caps))
+        grid = replace(grid, lanes=piece, lane_axis=order[-1])
+        return Step("pad.cl", (src, replace(dst, name="dst", is_output=True)), grid)

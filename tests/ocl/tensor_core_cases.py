@@ -1,0 +1,109 @@
+"""Problems with tails everywhere, which between them take every way through the tensor-core kernels."""
+
+import functools
+
+import dnnl_runtime as dnnl
+from dnnl_runtime import RUNTIME_DIM, MemoryDesc, Quant, testing
+
+f16, bf16, s8, u8, f32 = (
+    functools.partial(lambda dtype, dims, tag=None, **rest: MemoryDesc(dims, dtype, tag, **rest), dtype)
+    for dtype in ("f16", "bf16", "s8", "u8", "f32")
+)
+GELU, SUM = dnnl.post.eltwise("gelu_erf"), dnnl.post.sum(0.5)
+STRIDED = {"strides": 2, "padding": 1}
+
+
+def _backward(describe, src, weights, dst, **window):
+    def backward(engine, **rest):
+        hint = dnnl.convolution_forward("cpu", src, weights, dst, prop_kind="forward_training", **window)
+        return describe(engine, hint=hint, **window, **rest)
+
+    if describe is dnnl.convolution_backward_data:
+        return backward, {"diff_src": src, "weights": weights, "diff_dst": dst}
+    return backward, {"src": src, "diff_weights": weights, "diff_dst": dst}
+
+
+CASES = {
+    "row-major": (
+        dnnl.matmul,
+        {"src": f16((150, 328)), "weights": f16((328, 200)), "bias": f32((1, 200)), "post_ops": [SUM, GELU]},
+    ),
+    "odd extents": (
+        dnnl.matmul,
+        {"src": bf16((2, 33, 70)), "weights": bf16((2, 70, 45), "any"), "dst": f32((2, 33, 45))},
+    ),
+    "transposed, with gaps": (
+        dnnl.matmul,
+        {"src": f16((75, 67), strides=(1, 80)), "weights": f16((67, 21), strides=(1, 72))},
+    ),
+    "misaligned": (dnnl.matmul, {"src": f16((40, 72), offset0=3), "weights": f16((72, 64))}),
+    "runtime rows": (
+        dnnl.matmul,
+        {
+            "src": f16((2, RUNTIME_DIM, 64)),
+            "weights": f16((1, 64, 40), "any"),
+            "actual": {"src": f16((2, 37, 64)), "dst": f16((2, 37, 40))},
+        },
+    ),
+    "long sums in parts": (dnnl.matmul, {"src": f16((5, 9000)), "weights": f16((9000, 20), "ba"), "post_ops": [GELU]}),
+    "exact int8": (
+        dnnl.matmul,
+        {"src": u8((70, 150)), "weights": s8((150, 36)), "dst": MemoryDesc((70, 36), "s32")},
+    ),
+    "tf32": (dnnl.inner_product_forward, {"src": f32((20, 50)), "weights": f32((35, 50)), "fpmath": "tf32"}),
+    "three channels": (
+        dnnl.convolution_forward,
+        {"src": f16((2, 3, 12, 13)), "weights": f16((24, 3, 5, 5), "any"), "bias": f16((24,)), **STRIDED},
+    ),
+    "quantized groups": (
+        dnnl.convolution_forward,
+        {
+            "src": s8((1, 32, 9, 7), "nhwc"),
+            "weights": s8((2, 10, 16, 3, 3), "any"),
+            "dst": u8((1, 20, 7, 5), "nhwc"),
+            "scales": {"src": Quant(), "weights": Quant(3), "dst": Quant()},
+            "zero_points": {"dst": Quant()},
+        },
+    ),
+    "backward to the data": _backward(
+        dnnl.convolution_backward_data,
+        f16((2, 24, 9, 8), "nhwc"),
+        f16((40, 24, 3, 3), "ohwi"),
+        f16((2, 40, 5, 4), "nhwc"),
+        **STRIDED,
+    ),
+    "backward to the weights": _backward(
+        dnnl.convolution_backward_weights,
+        bf16((5, 24, 9, 8), "nhwc"),
+        f32((20, 24, 3, 3)),
+        bf16((5, 20, 5, 4), "nhwc"),
+        **STRIDED,
+    ),
+    "causal attention": (
+        dnnl.attention,
+        {
+            "query": f16((1, 2, 70, 72)),
+            "key": f16((1, 1, 300, 72)),
+            "value": f16((1, 1, 300, 20)),
+            "causal": "bottom_right",
+        },
+    ),
+    "masked attention": (
+        dnnl.attention,
+        {
+            "query": bf16((2, 1, 9, 32), "acbd"),
+            "key": bf16((2, 1, 140, 32), "abdc"),
+            "value": bf16((2, 1, 140, 96)),
+            "mask": MemoryDesc((2, 1, 1, 140), "boolean"),
+        },
+    ),
+}
+
+
+def check(engine, name):
+    """The descriptor, and the faults in its results on random data and on whole numbers."""
+    describe, keywords = CASES[name]
+    keywords = dict(keywords)
+    actual = keywords.pop("actual", None)
+    pd = describe(engine, **keywords, order=["ocl:tensor_core_*"], strict=True)
+    return pd, [fault for exact in (False, True) for fault in testing.check(pd, actual=actual, exact=exact).faults]

@@ -1,0 +1,77 @@
+"""The portable kernels that only a GPU is given, on any device."""
+
+import pytest
+from support import md
+
+import dnnl_runtime as dnnl
+from dnnl_ocl import interop
+from dnnl_runtime import RUNTIME_DIM, Quant, testing
+from dnnl_runtime.plugin import Argument
+
+RELU = dnnl.post.eltwise("relu")
+STRIDED = {"strides": (2, 3), "padding": 1}
+IMAGE, FILTERS, RESULT = md((3, 32, 9, 8), "nhwc"), md((2, 20, 16, 3, 2), "any"), md((3, 40, 5, 3), "any")
+
+CASES = {
+    "gemv, 4 bits": (
+        "gemv",
+        dnnl.matmul,
+        {
+            "src": md((2, 192), dtype="f16"),
+            "weights": md((192, 11), "any", "s4"),
+            "scales": {"weights": Quant(3, (64, 1), "f16")},
+            "zero_points": {"weights": Quant(2)},
+        },
+    ),
+    "gemv, 8 bits": (
+        "gemv",
+        dnnl.matmul,
+        {"src": md((1, 4112)), "weights": md((4112, 9), "ba", "u8"), "post_ops": [RELU]},
+    ),
+    "gemv, floats": ("gemv", dnnl.matmul, {"src": md((3, 1, 40)), "weights": md((1, 40, 5), "any", "bf16")}),
+    "parts": ("gemm_parts", dnnl.matmul, {"src": md((7, 3001)), "weights": md((3001, 10)), "bias": md((1, 10))}),
+    "transpose": (
+        "transpose",
+        dnnl.reorder,
+        {"src": md((2, 70, 5, 7), dtype="f16"), "dst": md((2, 70, 5, 7), "nhwc", "f16")},
+    ),
+    "transpose and convert": ("transpose", dnnl.reorder, {"src": md((33, 130)), "dst": md((33, 130), "Ab16a", "s8")}),
+    "depthwise runs": (
+        "depthwise",
+        dnnl.convolution_forward,
+        {
+            "src": md((2, 16, 40, 37), "nhwc", "f16"),
+            "weights": md((16, 1, 1, 3, 3), "any", "f16"),
+            "strides": (1, 2),
+            "padding": 1,
+        },
+    ),
+    "phases": (
+        "gemm_tiled",
+        dnnl.convolution_backward_data,
+        {"diff_src": IMAGE, "weights": FILTERS, "diff_dst": RESULT, **STRIDED},
+    ),
+    "gradient": (
+        "gemm_tiled",
+        dnnl.convolution_backward_weights,
+        {"src": IMAGE, "diff_weights": FILTERS, "diff_bias": md((40,)), "diff_dst": RESULT, **STRIDED},
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_kernel_agrees_with_the_reference(engine, name):
+    kernel, describe, problem = CASES[name]
+    pd = describe(interop.masked(engine, "type=gpu,compute_units=2,tensor_cores=0"), **problem)
+    assert kernel in pd.details
+    assert testing.check(pd).faults == ()
+
+
+@pytest.mark.parametrize("gap", [0, 1])
+def test_a_runtime_stride_is_not_taken_to_be_aligned(engine, gap):
+    planned = dnnl.MemoryDesc((RUNTIME_DIM, 8), strides=(RUNTIME_DIM, 1))
+    pd = dnnl.eltwise_forward(interop.masked(engine, "type=gpu"), planned, algorithm="abs")
+    actual = dnnl.MemoryDesc((3, 8), strides=(8 + gap, 1))
+    assert testing.check(pd, actual={"src": actual, "dst": actual}).faults == ()
+    (step,), memory = pd._plan.steps, dnnl.Memory(actual, pd.engine)
+    assert step.is_aligned(dict.fromkeys(("src", "dst"), Argument(memory.storage, actual))) == (gap == 0)
