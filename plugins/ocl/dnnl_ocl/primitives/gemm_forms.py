@@ -45,6 +45,7 @@ _LEAST_GRADIENT_CHANNELS = 16
 def as_gemm(problem: Product) -> Gemm:
     if isinstance(problem, Matmul):
         return _of_matmul(problem)
+    require("diff_bias" not in problem.tensors, "the composed implementation calls it, and adds the bias's gradient")
     sliding = _Sliding.of(problem)
     if isinstance(problem, WEIGHTS_GRADIENTS):
         return sliding.weights_gradient()
@@ -179,7 +180,6 @@ class _Sliding(NamedTuple):
 
     def weights_gradient(self) -> Gemm:
         (groups, m, n, *kernel), dims = self.filters.desc.dims, self.outputs.desc.dims
-        require(not self.others, "it leaves the gradient of the bias to the composed implementation, which calls it")
         require(min(m, n) >= _LEAST_GRADIENT_CHANNELS, f"its tiles need {_LEAST_GRADIENT_CHANNELS} channels or more")
         require(self.inputs.desc.size and self.outputs.desc.size, "there is nothing to sum")
         k = math.prod(dims[axis] for axis in _POSITION_AXES)
