@@ -189,6 +189,20 @@ def layout(
     show_layout(dims, tag, dtype, index, as_json=json)
 
 
+@app.command(context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})
+def benchdnn(
+    arguments: Annotated[list[str] | None, typer.Argument(metavar="ARGUMENT", help="Options and problems.")] = None,
+) -> None:
+    """Take benchdnn's own command lines, batch files and graph files.
+
+    For example: dnnl benchdnn --mode=P --conv --dt=f32,bf16 --batch=shapes_resnet_50
+    """
+    from dnnl_runtime.cli.benchdnn import run_benchdnn
+
+    if not run_benchdnn(arguments or []):
+        raise typer.Exit(EXIT_FAILED)
+
+
 @app.command()
 def schema(markdown: Annotated[bool, typer.Option("--markdown", help="As the manual's page.")] = False) -> None:
     """Print the JSON Schema of configs, for editors."""

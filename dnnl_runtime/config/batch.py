@@ -34,7 +34,9 @@ def expanded(words: Iterable[Value], includes: Includes) -> Iterator[Value]:
     """The words, with those of its file in place of each `--batch=FILE`."""
     for word in words:
         if word.raw.lower().startswith(_INCLUDE):
-            yield from _included(word.holding(word.raw[len(_INCLUDE) :].strip('"')), includes)
+            yield from _included(
+                Value(word.raw[len(_INCLUDE) :].strip('"'), word.key or "--batch", word.file), includes
+            )
         else:
             yield word
 
@@ -44,7 +46,7 @@ def split_words(line: str) -> list[str]:
 
 
 def _included(source: Value, includes: Includes) -> Iterator[Value]:
-    path = source.path()
+    path = includes.find(source)
     with includes.entering(path, source) as text:
         yield from expanded(_words(text, path), includes)
 

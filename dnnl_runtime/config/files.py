@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -30,6 +31,11 @@ class Includes:
     def __init__(self) -> None:
         self._open: list[Path] = []
         self._count = self._characters = 0
+
+    def find(self, source: Value) -> Path:
+        """As in benchdnn, a file may also lie beside any of the files that are being read."""
+        places = (Value(source.raw, source.key, file).path() for file in reversed(self._open))
+        return next(filter(os.path.exists, places), source.path())
 
     @contextlib.contextmanager
     def entering(self, path: Path, named_by: Value) -> Iterator[str]:

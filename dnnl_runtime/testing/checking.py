@@ -69,17 +69,17 @@ def check(
     return Verdict(tuple(faults), error, is_independent=not reference.is_reference(pd.impl))
 
 
-def check_outputs(got: Mapping[str, Array], want: Mapping[str, Array]) -> Verdict:
-    """Compare a whole network's outputs with the reference's. They must agree within `NETWORK_NORM` in norm."""
+def check_outputs(got: Mapping[str, Array], want: Mapping[str, Array], norm: float = NETWORK_NORM) -> Verdict:
+    """Compare a whole network's outputs with the reference's. They must agree within this relative `norm`."""
     faults, error = [], 0.0
     for name, values in want.items():
         exact = values.astype(np.float64)
         finite = exact[np.isfinite(exact)]
         typical = float(np.sqrt(np.mean(np.square(finite)))) if finite.size else 0.0
-        comparison = compare(got[name], exact, tolerances.Tolerance(tolerances.HEADROOM * NETWORK_NORM * typical))
+        comparison = compare(got[name], exact, tolerances.Tolerance(tolerances.HEADROOM * norm * typical))
         faults += [f"{name}: {fault}" for fault in comparison.faults]
-        if not comparison.faults and comparison.error > NETWORK_NORM:
-            faults.append(f"{name}: the error in norm is {comparison.error:.2g}, the limit is {NETWORK_NORM:g}")
+        if not comparison.faults and comparison.error > norm:
+            faults.append(f"{name}: the error in norm is {comparison.error:.2g}, the limit is {norm:g}")
         error = max(error, comparison.error)
     return Verdict(tuple(faults), error)
 

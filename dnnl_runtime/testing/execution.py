@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple, TypedDict, Unpack
 
@@ -10,6 +9,7 @@ import numpy as np
 
 from dnnl_runtime.api import Engine, Memory, Primitive, PrimitiveDesc, Stream
 from dnnl_runtime.device import Launch
+from dnnl_runtime.device.resources import available_memory
 from dnnl_runtime.errors import DeviceError, check
 from dnnl_runtime.layout import MemoryDesc
 from dnnl_runtime.problems import Problem
@@ -62,7 +62,7 @@ def require_memory(descs: Iterable[MemoryDesc], *, to_check: bool) -> None:
     """Filling more memory than there is would end in swapping, or in the death of the process."""
     extra = _CHECKING_BYTES if to_check else _TIMING_BYTES
     needed = sum(max(desc.nbytes, desc.dtype.nbytes(desc.size)) + desc.size * extra for desc in descs)
-    if hasattr(os, "sysconf") and needed > (installed := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")):
+    if needed > (installed := available_memory()):
         raise TooLarge(f"it needs about {needed / 1e9:,.1f} GB of memory, and there are {installed / 1e9:,.1f}")
 
 

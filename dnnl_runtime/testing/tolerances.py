@@ -24,7 +24,7 @@ F32_EPSILON = 2.0**-23
 F32_TINY = 2.0**-126
 F64_EPSILON = 2.0**-52
 WINOGRAD_NORM = 2e-5
-_FPMATH_EPSILON = {"strict": 0.0, "tf32": 2.0**-10, "f16": 2.0**-10, "bf16": 2.0**-7, "any": 2.0**-7}
+FPMATH_EPSILON = {"strict": 0.0, "tf32": 2.0**-10, "f16": 2.0**-10, "bf16": 2.0**-7, "any": 2.0**-7}
 # At most one operation that rounds, and no subtraction that could cancel.
 _ARITHMETIC_FUNCTIONS = ("abs", "clip", "clip_v2", "relu", "round", "sqrt", "square")
 STEP_FUNCTIONS = ("ceil", "floor", "sign", "trunc")
@@ -138,7 +138,7 @@ def _of_sum_of(count: int, size: float) -> Tolerance:
 
 def _narrowing(problem: p.Problem) -> float:
     """What the modes permit on top of f32's rounding, per operand."""
-    return 2 * HEADROOM * _FPMATH_EPSILON[problem.attrs.fpmath]
+    return 2 * HEADROOM * FPMATH_EPSILON[problem.attrs.fpmath]
 
 
 def _epsilon(dtype: DataType) -> float:

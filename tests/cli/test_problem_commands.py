@@ -1,11 +1,9 @@
-import dataclasses
 import shlex
 from pathlib import Path
 
 import pytest
 
 import dnnl_runtime as dnnl
-from dnnl_runtime.plugin import CallLaunch, Implementation, Kernel, Plan, Softmax, hookimpl, registry
 
 DEMO = Path(__file__).parents[2] / "configs/demo.toml"
 SOFTMAX = "[[problem]]\nop = 'softmax'\nshape = '3x5'\n"
@@ -27,35 +25,6 @@ problem = [
 def written(text, name="c.toml"):
     Path(name).write_text(text, encoding="utf-8")
     return name
-
-
-@dataclasses.dataclass(frozen=True)
-class BrokenPlan(Plan, Kernel):
-    def build(self):
-        return self
-
-    def bind(self, args):
-        return CallLaunch(lambda: 1 / (self.problem.dst.dims[0] - 1))
-
-
-class Broken(Implementation):
-    """Writes nothing, and raises on a single row."""
-
-    name, device_kind, rank, family = "broken:softmax", "cpu", 1000, Softmax
-
-    def plan(self, problem, device):
-        return BrokenPlan(problem.resolve())
-
-    @hookimpl
-    def dnnl_implementations(self):
-        return [self]
-
-
-@pytest.fixture
-def broken_plugin():
-    registry.register("broken", Broken())
-    yield
-    registry.unregister("broken")
 
 
 def test_every_primitive_passes_on_every_plugin(dnnl_command, target):

@@ -176,6 +176,6 @@ def test_an_enclosing_block_outranks_the_config(cases):
 
 
 def test_a_problem_beyond_the_memory_is_refused(cases, monkeypatch):
-    monkeypatch.setattr("os.sysconf", {"SC_PHYS_PAGES": 10**6, "SC_PAGE_SIZE": 1000}.get)
+    monkeypatch.setattr("dnnl_runtime.testing.execution.available_memory", lambda: 10**9)
     with pytest.raises(dnnl.ConfigError, match=r"needs about 1\.6 GB of memory, and there are 1\.0"):
         cases("[[problem]]\nop = 'softmax'\nshape = '10000x10000'")

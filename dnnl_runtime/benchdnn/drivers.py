@@ -1,0 +1,288 @@
+"""benchdnn's primitive drivers: the op that each stands for, its options and its defaults."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from dnnl_runtime.benchdnn import options as o
+from dnnl_runtime.benchdnn.options import Option
+from dnnl_runtime.config import onednn_names as names
+from dnnl_runtime.config.notation import parse_dims, parse_number, spell_dims, with_size
+from dnnl_runtime.config.onednn_names import Keys
+from dnnl_runtime.errors import check
+from dnnl_runtime.layout import MemoryDesc
+from dnnl_runtime.problems.algorithms import USE_DST
+
+
+@dataclass(frozen=True)
+class Driver:
+    op: str
+    options: Mapping[str, Option]
+    """Where two give one key, the later wins."""
+    defaults: Mapping[str, str] = field(default_factory=dict)
+    """Values of options, where benchdnn's differ from this language's."""
+    settle: Callable[[Keys], Keys] = dict
+    """Works out what follows from several options. Among the keys are "shape" and "engine", and notes such as "_l"."""
+    skips_invalid: bool = False
+    """Whether batch files multiply out values that do not go together, and count on those being skipped."""
+
+
+def _settle_convolution(keys: Keys) -> Keys:
+    dtypes = keys.get("dtype", "f32").split(":")
+    return names.with_depthwise(keys, dtypes[len(dtypes) // 2], keys.get("bias", ""))
+
+
+def _settle_matmul(keys: Keys) -> Keys:
+    """dst has a runtime dim wherever an operand has."""
+    src, weights = (int(keys.get(f"runtime_dims.{name}", 0)) for name in ("src", "weights"))
+    columns = 1 << keys["shape"].partition(":")[0].count("x")
+    dst = src & ~columns | weights & ~(columns >> 1)
+    keys = keys | ({"runtime_dims.dst": str(dst)} if dst else {})
+    return {name: text for name, text in keys.items() if name != "bias_mask" or "bias" in keys}
+
+
+def _settle_eltwise(keys: Keys) -> Keys:
+    used = names.ELTWISE_PARAMETERS.get(keys["algorithm"].removesuffix(USE_DST), 0)
+    for name in ("alpha", "beta")[used:]:
+        check(not parse_number(keys[name]), f"{keys['algorithm']} has no {name}")
+    return keys
+
+
+def _settle_sum(keys: Keys) -> Keys:
+    count = sum(name.startswith("dtype.src") for name in keys) or 1
+    factors = keys["factors"].split(":")
+    check(len(factors) in (1, count), f"there are {len(factors)} scales for {count} sources")
+    return keys | {"factors": ":".join(factors * (count // len(factors)))}
+
+
+def _settle_reorder(keys: Keys) -> Keys:
+    ends = {"cpu2gpu": {"engine": "cpu", "dst_engine": keys["engine"]}, "gpu2cpu": {"dst_engine": "cpu"}}
+    return keys | ends.get(keys.get("_cross", ""), {})
+
+
+def _settle_rnn(keys: Keys) -> Keys:
+    keys = {name: text for name, text in keys.items() if name != "activation" or keys["cell"] == "vanilla_rnn"}
+    for size in ("l", "t"):
+        if f"_{size}" in keys:
+            keys["shape"] = with_size(keys["shape"], size, int(keys[f"_{size}"]))
+    if keys.get("dtype.weights_layer") == "s8":
+        policies = dict.fromkeys(("layer", "iter"), keys.get("_scaling", "common"))
+        policies |= {"projection": keys.get("_scaling_projection", "common")} if "projection" in keys else {}
+        keys["scales"] = "+".join(["src_layer:common", *(f"weights_{name}:{each}" for name, each in policies.items())])
+        keys["zero_points"] = "src_layer:common" * (keys["dtype.src_layer"] == "u8")
+    return keys
+
+
+def _rnn_configuration(text: str) -> Keys:
+    """One type serves all; a second is that of the bias, and a third that of c; four are those of int8."""
+    types = o.types_of(text)
+    if len(types) == 4:
+        tensors = ("src_iter", "src_layer", "dst_iter", "dst_layer", "weights_layer")
+        return {"bias": "f32"} | {f"dtype.{name}": each for name, each in zip(tensors, [*types, "s8"], strict=True)}
+    check(len(types) < 4, "expected up to four types")
+    state, bias, cell_state = types[0], types[1 % len(types)], types[2 % len(types)]
+    return {"dtype": state, "bias": bias, "dtype.src_iter_c": cell_state, "dtype.dst_iter_c": cell_state}
+
+
+def _settle_attention(keys: Keys) -> Keys:
+    """benchdnn describes the keys transposed."""
+    query, key, value = (tensors := list(map(parse_dims, keys["shape"].split(":"))))[:3]
+    check([len(dims) for dims in tensors] == [4] * 3, "expected query, key and value with 4 axes each")
+    layout = MemoryDesc(key, "f32", keys.get("layout.key", "abx")).permute_axes((0, 1, 3, 2))
+    masks = {"buffer": (*query[:3], key[3]), "buffer_2d": (1, 1, query[2], key[3]), "buffer_1d": (1, 1, 1, key[3])}
+    shapes = (query, layout.dims, value, *([masks[keys["_mask"]]] if "_mask" in keys else []))
+    return keys | {"shape": ":".join(map(spell_dims, shapes)), "layout.key": str(layout.tag)}
+
+
+def _count(key: str) -> Option:
+    def translate(text: str) -> Keys:
+        check(re.fullmatch("[0-9]{1,9}", text), "expected a whole number")
+        return {key: text} if int(text) else {}
+
+    return translate
+
+
+_PRODUCT = ("src", "weights", "dst")
+_MB = {"mb": _count("mb")}
+_DIR = {"dir": o.direction}
+_IN_PLACE = {"inplace": o.switch("in_place")}
+_TRAINING = {"dir": "FWD_D"}
+_STRIDES = {"strides": o.per_tensor("layout", "src", "dst")}
+_DATA = {**_DIR, "dt": o.to("dtype"), "tag": o.to("layout"), **_STRIDES}
+_NORMALIZATION = {**_DATA, "tag": o.per_tensor("layout", "src", "dst"), "flags": names.flags, **_IN_PLACE}
+_DST = {"ddt": o.to("dtype.dst"), "dtag": o.to("layout.dst")}
+_SRC_AND_DST = {"sdt": o.to("dtype.src"), "stag": o.to("layout.src"), **_DST, **_STRIDES}
+_SOURCES = {"sdt": o.per_source("dtype"), "stag": o.per_source("layout"), **_DST}
+_WEIGHTED = {
+    "dt": o.to("dtype"),
+    "cfg": o.configuration,
+    **dict.fromkeys(("bia-dt", "bia_dt"), o.to("bias")),
+    **{f"{letter}tag": o.to(f"layout.{name}") for letter, name in zip("swd", _PRODUCT, strict=True)},
+    "strides": o.per_tensor("layout", *_PRODUCT),
+}
+_CONVOLUTION = {**_DIR, **_WEIGHTED, "alg": o.algorithms(wino="winograd"), **_MB}
+_MASK = o.named(
+    {
+        "none": {},
+        **{name: {"_mask": name} for name in ("buffer", "buffer_1d", "buffer_2d")},
+        **{f"causal_{corner}": {"causal": corner} for corner in ("top_left", "bottom_right")},
+    }
+)
+_SCALE = o.named(dict.fromkeys(("none", "library", "mul", "div"), Keys()))  # Each is a way to say 1 / sqrt(depth).
+
+DRIVERS = {
+    "binary": Driver(
+        "binary",
+        {
+            "sdt": o.per_tensor("dtype", "src0", "src1", "src2"),
+            "stag": o.per_tensor("layout", "src0", "src1", "src2"),
+            **_DST,
+            "strides": o.per_tensor("layout", "src0", "src1", "dst"),
+            "alg": names.algorithm,
+            **_IN_PLACE,
+        },
+        {"alg": "ADD", "stag": "abx:any"},
+    ),
+    "bnorm": Driver(
+        "batch_normalization",
+        {**_NORMALIZATION, **_MB, "check-alg": o.lacking("alg_auto"), "debug-check-ws": o.lacking("false")},
+        _TRAINING,
+    ),
+    "concat": Driver("concat", {**_SOURCES, "axis": o.to("axis")}, {"ddt": "f32", "dtag": "any"}),
+    "conv": Driver("convolution", _CONVOLUTION, {"dir": "FWD_B", "alg": "DIRECT"}, _settle_convolution),
+    "deconv": Driver("deconvolution", _CONVOLUTION, {"dir": "FWD_B", "alg": "DIRECT"}),
+    "eltwise": Driver(
+        "eltwise",
+        {**_DATA, "alg": names.algorithm, "alpha": o.to("alpha"), "beta": o.to("beta"), **_MB, **_IN_PLACE},
+        {**_TRAINING, "alg": "RELU", "alpha": "0", "beta": "0"},
+        _settle_eltwise,
+        skips_invalid=True,
+    ),
+    "gnorm": Driver("group_normalization", {**_NORMALIZATION, **_MB, "check-alg": o.lacking("alg_auto")}, _TRAINING),
+    "ip": Driver("inner_product", {**_DIR, **_WEIGHTED, **_MB}, {"dir": "FWD_B"}),
+    "lnorm": Driver(
+        "layer_normalization",
+        {
+            **_NORMALIZATION,
+            "ss_dt": o.to("scale_shift_dtype"),
+            "stat_tag": o.lacking("any", "undef", "abx", "a", "ab", "abc", "tn"),
+            "check-alg": o.lacking("alg_auto"),
+        },
+        _TRAINING,
+    ),
+    "lrn": Driver(
+        "lrn", {**_DATA, "alg": o.algorithms(across="across_channels", within="within_channel"), **_MB}, _TRAINING
+    ),
+    "matmul": Driver(
+        "matmul",
+        {
+            **_WEIGHTED,
+            "bia_mask": o.to("bias_mask"),
+            "runtime_dims_masks": o.per_tensor("runtime_dims", "src", "weights"),
+            "encoding": o.encodings,
+            "grouped": o.lacking(),
+        },
+        {"bia_mask": "2"},
+        _settle_matmul,
+    ),
+    "pool": Driver(
+        "pooling",
+        {
+            **_DATA,
+            "cfg": o.configuration,
+            "alg": o.algorithms(avg_np="avg_exclude_padding", avg_p="avg_include_padding"),
+            **_MB,
+        },
+        _TRAINING,
+    ),
+    "prelu": Driver(
+        "prelu",
+        {
+            **_DIR,
+            "sdt": lambda text: o.per_tensor("dtype", "src", "weights")(text) | {"dtype": text.partition(":")[0]},
+            "stag": o.per_tensor("layout", "src", "weights"),
+            "strides": o.per_tensor("layout", *_PRODUCT),
+        },
+        _TRAINING,
+    ),
+    "reduction": Driver(
+        "reduction",
+        {**_SRC_AND_DST, "alg": names.algorithm, "p": o.to("p"), "eps": o.to("epsilon")},
+        {"alg": "SUM", "p": "1"},
+    ),
+    "reorder": Driver(
+        "reorder",
+        {
+            **_SRC_AND_DST,
+            "runtime-dim-mask": _count("runtime_dims"),
+            "cross-engine": o.named({way: {"_cross": way} for way in ("none", "cpu2gpu", "gpu2cpu")}),
+            "oflag": o.lacking(),
+        },
+        settle=_settle_reorder,
+    ),
+    "resampling": Driver(
+        "resampling",
+        {**_DATA, "sdt": o.to("dtype.src"), "ddt": o.to("dtype.dst"), "alg": names.algorithm, **_MB},
+        _TRAINING,
+    ),
+    "rnn": Driver(
+        "rnn",
+        {
+            "prop": o.direction,
+            "cfg": _rnn_configuration,
+            "tag": o.per_tensor("layout", "src_layer", "weights_layer", "dst_layer"),
+            "alg": names.cell,
+            "direction": names.direction,
+            "activation": o.to("activation"),
+            "scaling": o.named({policy: {"_scaling": policy} for policy in ("common", "per_oc")}),
+            "scaling-proj": o.named({policy: {"_scaling_projection": policy} for policy in ("common", "per_oc")}),
+            "with-peephole": o.switch("peephole"),
+            "with-projection": o.switch("projection"),
+            "flags": names.flags,
+            "l": _count("_l"),
+            "t": _count("_t"),
+            **_MB,
+            "skip-nonlinear": o.lacking("false", "0"),
+            "trivial-strides": o.lacking("true", "1"),
+        },
+        {"cfg": "f32", "alg": "VANILLA_RNN", "activation": "RELU"},
+        _settle_rnn,
+        skips_invalid=True,
+    ),
+    "sdpa": Driver(
+        "attention",
+        {
+            "dir": o.lacking("fwd_i"),
+            "dt": o.to("dtype"),
+            "mdt": o.to("dtype.mask"),
+            **{f"{name[0]}tag": o.to(f"layout.{name}") for name in ("query", "key", "value", "dst")},
+            **dict.fromkeys(("mask", "mask_type"), _MASK),
+            **dict.fromkeys(("scale", "scale_type"), _SCALE),
+            "kv_head_number": o.lacking("0"),
+        },
+        settle=_settle_attention,
+    ),
+    "shuffle": Driver(
+        "shuffle", {**_DATA, "axis": o.to("axis"), "group": o.to("group_size")}, {**_TRAINING, "group": "1"}
+    ),
+    "softmax": Driver(
+        "softmax",
+        {
+            **_DIR,
+            **_SRC_AND_DST,
+            "alg": o.algorithms(softmax="accurate", logsoftmax="log"),
+            "axis": o.to("axis"),
+            **_MB,
+            **_IN_PLACE,
+        },
+        {**_TRAINING, "axis": "1"},
+    ),
+    "sum": Driver(
+        "sum",
+        {**_SOURCES, "scales": o.to("factors"), **_IN_PLACE},
+        {"sdt": "f32:f32", "ddt": "f32", "dtag": "any", "scales": "1"},
+        _settle_sum,
+    ),
+}

@@ -1,0 +1,121 @@
+"""The options of benchdnn's primitive drivers, each as a function from its value to keys of a [[problem]].
+
+A function raises `InvalidArguments` for what benchdnn would refuse too, and `Unimplemented` for what only we lack.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping
+from typing import TypeAlias
+
+from dnnl_runtime.config import onednn_names as names
+from dnnl_runtime.config.onednn_names import Keys
+from dnnl_runtime.errors import Unimplemented, check, choose
+from dnnl_runtime.layout import DataType
+
+Option: TypeAlias = Callable[[str], Keys]
+
+_TYPE = "|".join(DataType)
+_DIRECTIONS = {
+    "fwd_b": {"prop_kind": "forward_training", "bias": "f32"},
+    "fwd_d": {"prop_kind": "forward_training"},
+    "fwd_i": {"prop_kind": "forward_inference"},
+    "bwd_d": {"prop_kind": "backward_data"},
+    "bwd_w": {"prop_kind": "backward_weights"},
+    "bwd_wb": {"prop_kind": "backward_weights", "bias": "f32"},
+    "bwd_dw": {"prop_kind": "backward"},
+}
+
+
+def to(key: str, *unset: str) -> Option:
+    """The value as it is, unless it is one that stands for the default."""
+    return lambda text: {} if text.lower() in ("undef", *unset) else {key: text}
+
+
+def switch(key: str) -> Option:
+    return lambda text: {key: "true"} if choose("it", text, ("true", "false", "1", "0")) in ("true", "1") else {}
+
+
+def per_tensor(key: str, *tensors: str) -> Option:
+    """A value for each tensor, between colons."""
+
+    def translate(text: str) -> Keys:
+        values = text.split(":")
+        check(len(values) <= len(tensors), f"expected a value for each of {':'.join(tensors)}")
+        given = zip(tensors, values, strict=False)
+        return {f"{key}.{tensor}": value for tensor, value in given if value.lower() not in ("", "undef")}
+
+    return translate
+
+
+def per_source(key: str) -> Option:
+    """One value for all sources, or one for each."""
+    return lambda text: (
+        {f"{key}.src{n}": each for n, each in enumerate(text.split(":"))} if ":" in text else {key: text}
+    )
+
+
+def named(table: Mapping[str, Keys]) -> Option:
+    return lambda text: table[choose("it", text, table)]
+
+
+def algorithms(**synonyms: str) -> Option:
+    return lambda text: names.algorithm(synonyms.get(text.lower(), text))
+
+
+def lacking(*harmless: str) -> Option:
+    """An option of benchdnn's that we do not have, but for the values that ask for nothing."""
+
+    def translate(text: str) -> Keys:
+        if text.lower() not in harmless:
+            raise Unimplemented("it has no counterpart here")
+        return {}
+
+    return translate
+
+
+direction = named(_DIRECTIONS)
+
+
+def types_of(configuration: str) -> list[str]:
+    """Those that a value of --cfg, such as "u8s8f32", runs together."""
+    text = configuration.lower().removesuffix("_wino")
+    check(re.fullmatch(f"({_TYPE})+", text), "expected types without colons, as in 'u8s8f32'")
+    return re.findall(_TYPE, text)
+
+
+def configuration(text: str) -> Keys:
+    return {"dtype": ":".join(types_of(text))}
+
+
+def encodings(text: str) -> Keys:
+    keys = per_tensor("layout", "src", "weights", "dst")(text.lower())
+    if any(layout.startswith("packed") for layout in keys.values()):
+        raise Unimplemented("the encoding packed has no counterpart here")
+    return {name: layout.replace("+", ":") for name, layout in keys.items()}
+
+
+def dropout(text: str) -> Keys:
+    fields = text.split(":")
+    probability, seed, tag, offset, _on_host, *surplus = *fields, *("", "0", "any", "0", "")[len(fields) :]
+    check(not surplus, "expected PROBABILITY[:SEED[:TAG[:OFFSET[:HOST_SCALARS]]]]")
+    if tag not in ("any", "undef"):
+        raise Unimplemented("the mask is laid out like dst here, so its tag is any or undef")
+    parts = ["mask"] * (tag == "any") + ["offset"] * (offset != "0")
+    keys = {"dropout": "+".join(parts) or "plain", "dropout_probability": probability, "dropout_seed": seed}
+    return keys | ({"dropout_offset": offset} if offset != "0" else {})
+
+
+ATTRIBUTES: dict[str, Option] = {
+    "attr-acc-mode": to("accumulation"),
+    "attr-deterministic": switch("deterministic"),
+    "attr-dropout": dropout,
+    "attr-fpmath": names.fpmath,
+    "attr-post-ops": names.post_ops,
+    "attr-precomputed-reductions": to("precomputed_reductions"),
+    "attr-rounding-mode": names.rounding,
+    "attr-scales": to("scales"),
+    "attr-scratchpad": to("scratchpad"),
+    "attr-zero-points": to("zero_points"),
+}

@@ -1,0 +1,93 @@
+"""The problems of the primitive drivers."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import suppress
+
+from dnnl_runtime import testing
+from dnnl_runtime.api import Primitive, PrimitiveDesc, Stream
+from dnnl_runtime.benchdnn.drivers import Driver
+from dnnl_runtime.benchdnn.options import ATTRIBUTES
+from dnnl_runtime.benchdnn.settings import Settings
+from dnnl_runtime.benchdnn.subject import Runner, Skipped
+from dnnl_runtime.config import Case, Value
+from dnnl_runtime.config.families import FAMILIES
+from dnnl_runtime.config.notation import Shape
+from dnnl_runtime.config.onednn_names import Keys
+from dnnl_runtime.config.request import Request
+from dnnl_runtime.config.runtime import Runtime
+from dnnl_runtime.config.values import Word
+from dnnl_runtime.errors import InvalidArguments, Unimplemented
+from dnnl_runtime.testing.execution import bind
+
+_SKIPPED_IF_INVALID = {"in_place", "zero_points"}  # Batch files multiply these out with types that do not suit them.
+
+
+class PrimitiveFrontend:
+    def __init__(self, driver: Driver) -> None:
+        self._driver, self._family = driver, FAMILIES[driver.op]
+        self._options = {**driver.options, **ATTRIBUTES}
+        self.option_names = self._options.keys()
+
+    def validate_option(self, name: str, value: Value) -> None:
+        with suppress(Unimplemented), value.blamed():  # What we lack is reported with each problem that has it.
+            for key, text in self._translated(name, value.raw).items():
+                if not key.startswith("_"):
+                    if (known := self._family.keys.get(key.partition(".")[0])) is None:
+                        raise value.error(f"{value.raw} asks for {key}, which {self._driver.op} does not have")
+                    known.read(value.holding(Word(text)))
+
+    def validate_problem(self, problem: Value) -> None:
+        with problem.blamed():
+            self._family.notation.parse(Shape.parse(problem.raw).text)
+
+    def subject(self, problem: Value, options: Mapping[str, Value], settings: Settings) -> PrimitiveSubject:
+        keys = {"shape": Shape.parse(problem.raw).text, "engine": settings.engine}
+        for name in self._options:
+            keys |= self._translated(name, options[name].raw if name in options else "")
+        try:
+            values = {name: Value(Word(text), name) for name, text in self._driver.settle(keys).items()}
+            request = Request(self._driver.op, {name: each for name, each in values.items() if name[0] != "_"})
+            testing.require_memory(request.tensors, to_check="c" in settings.mode)
+            return PrimitiveSubject(Case(request.label, "", Runtime.read(Value(values)), request), settings)
+        except InvalidArguments as error:
+            if self._driver.skips_invalid or keys.keys() & _SKIPPED_IF_INVALID:
+                raise Skipped(f"Invalid case: {error}") from None
+            raise
+
+    def _translated(self, name: str, text: str) -> Keys:
+        """An empty value stands for the default."""
+        text = text or self._driver.defaults.get(name, "")
+        try:
+            return self._options[name](text) if text else {}
+        except Unimplemented as lack:
+            raise Unimplemented(f"--{name}={text}: {lack}") from None
+
+
+class PrimitiveSubject:
+    def __init__(self, case: Case, settings: Settings) -> None:
+        pd: PrimitiveDesc | None = case.describe()
+        while pd and not settings.admits(pd.impl):
+            pd = pd.next_impl()
+        if pd is None:
+            raise Skipped("Skip-impl option hit")
+        self._pd, self._conditions = pd, case.conditions(pd)
+        self.stream, self.impl, self.flops = Stream(pd.engine), pd.impl, pd.flops
+
+    def compile(self) -> None:
+        Primitive(self._pd)
+
+    def runner(self) -> Runner:
+        launches, memories = bind(self._pd, **self._conditions)
+        written = {name: memories[name] for name in self._pd.outputs}
+        output_bytes = sum(memory.desc.nbytes for memory in written.values())
+        return Runner(
+            run=lambda stream: stream.submit(launches),
+            outputs=lambda: {name: memory.numpy() for name, memory in written.items()},
+            input_bytes=sum(memory.desc.nbytes for memory in memories.values()) - output_bytes,
+            output_bytes=output_bytes,
+        )
+
+    def check(self) -> testing.Verdict:
+        return testing.check(self._pd, **self._conditions)

@@ -1,0 +1,90 @@
+"""The modes: what becomes of one problem."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from dnnl_runtime import testing
+from dnnl_runtime.benchdnn.commands import Job
+from dnnl_runtime.benchdnn.settings import Settings
+from dnnl_runtime.benchdnn.subject import Skipped, Subject
+from dnnl_runtime.benchdnn.template import Figures
+from dnnl_runtime.dispatch.discovery import describe_failure
+from dnnl_runtime.errors import ConfigError, InvalidArguments, Unimplemented
+from dnnl_runtime.testing.timing import take_samples
+
+
+class Outcome(NamedTuple):
+    status: str
+    """One of benchdnn's, such as "PASSED"."""
+    reason: str = ""
+    """Its first line goes into the result line."""
+    impl: str = ""
+    figures: Figures | None = None
+
+    @property
+    def is_failure(self) -> bool:
+        return self.status in ("FAILED", "UNIMPLEMENTED", "INVALID_ARGUMENTS")
+
+
+def run(job: Job) -> Outcome:
+    if job.settings.mode == "l":
+        return Outcome("LISTED")
+    impl = ""
+    try:
+        start = time.perf_counter()
+        subject = job.frontend.subject(job.problem, job.options, job.settings)
+        planned, impl = time.perf_counter(), subject.impl
+        subject.compile()
+        compiled, impl = time.perf_counter(), subject.impl
+        return _in_mode(subject, job.settings, planned - start, compiled - planned)._replace(impl=impl)
+    except Skipped as reason:
+        return Outcome("SKIPPED", str(reason))
+    except testing.TooLarge as reason:
+        return Outcome("SKIPPED", f"Not enough RAM: {reason}")
+    except Unimplemented as refusal:
+        return Outcome("UNIMPLEMENTED", str(refusal))
+    except (InvalidArguments, ConfigError) as error:
+        return Outcome("INVALID_ARGUMENTS", str(error))
+    except Exception as error:  # A kernel that breaks is a finding, and the other problems still get their turn.
+        return Outcome("FAILED", describe_failure(error), impl)
+
+
+def _in_mode(subject: Subject, settings: Settings, planning_seconds: float, compiling_seconds: float) -> Outcome:
+    if settings.mode == "i":
+        return Outcome("INITIALIZED")
+    if settings.mode == "r":
+        _run_once(subject)
+        return Outcome("EXECUTED")
+    if settings.mode == "b":
+        first, second = _run_once(subject), _run_once(subject)
+        differing = ", ".join(name for name in first if first[name] != second[name])
+        return Outcome("FAILED", f"two runs gave different bits in {differing}") if differing else Outcome("PASSED")
+    outcome = _judged(subject.check()) if "c" in settings.mode else Outcome("EXECUTED")
+    if settings.mode == "c" or outcome.is_failure:
+        return outcome
+    runner, stream = subject.runner(), subject.stream
+    seconds, _ = take_samples(
+        lambda: runner.run(stream), settings.max_ms_per_prb / 1e3, stream.wait, settings.fix_times_per_prb
+    )
+    figures = Figures(
+        seconds, subject.flops, runner.input_bytes, runner.output_bytes, planning_seconds, compiling_seconds
+    )
+    return outcome._replace(figures=figures)
+
+
+def _judged(verdict: testing.Verdict) -> Outcome:
+    if not verdict.passed:
+        return Outcome("FAILED", "\n".join([f"error:{verdict.error:.2g}", *verdict.faults]))
+    return (
+        Outcome("PASSED") if verdict.is_independent else Outcome("MISTRUSTED", "the reference was compared with itself")
+    )
+
+
+def _run_once(subject: Subject) -> Mapping[str, bytes]:
+    runner = subject.runner()
+    runner.run(subject.stream)
+    subject.stream.wait()
+    return {name: values.tobytes() for name, values in runner.outputs().items()}

@@ -1,0 +1,112 @@
+"""The options that all drivers share. They are no lists, and but for the filters they outlast --reset."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from dnnl_runtime.api import Engine
+from dnnl_runtime.benchdnn.template import USUAL_TEMPLATE, read_template
+from dnnl_runtime.config import Value
+
+MODES = {"c": "c", "p": "p", "cp": "cp", "pc": "cp", "f": "f", "b": "b", "r": "r", "i": "i", "l": "l"}
+_QUICK_MILLISECONDS = 10
+
+
+@dataclass(frozen=True)
+class Settings:
+    engine: str = "cpu"
+    mode: str = "c"
+    max_ms_per_prb: float = 3000
+    fix_times_per_prb: int = 0
+    repeats_per_prb: int = 1
+    perf_template: str = USUAL_TEMPLATE
+    start: int = 0
+    verbose: int = 0
+    match: str = ""
+    impl: tuple[str, ...] = ()
+    skip_impl: tuple[str, ...] = ()
+    global_impl: tuple[str, ...] = ()
+    global_skip_impl: tuple[str, ...] = ()
+
+    def changed(self, name: str, value: Value) -> Settings:
+        if name in _WITHOUT_EFFECT:
+            warnings.warn(f"--{name} has no effect here", RuntimeWarning, stacklevel=1)
+            return self
+        if name in _LACKING:
+            if value.raw.lower() not in ("", *_LACKING[name]):
+                raise value.error(f"{value.raw} has no counterpart here")
+            return self
+        field = name.replace("-", "_")
+        changed = replace(self, **{field: _READERS[name](value) if value.raw else getattr(Settings, field)})
+        return (
+            replace(changed, max_ms_per_prb=_QUICK_MILLISECONDS) if (name, changed.mode) == ("mode", "f") else changed
+        )
+
+    def reset(self) -> Settings:
+        return replace(self, match="", impl=(), skip_impl=())
+
+    @property
+    def filters(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """Parts of the names of the implementations that are wanted, and of those that are not."""
+        is_global = self.global_impl or self.global_skip_impl
+        return (self.global_impl, self.global_skip_impl) if is_global else (self.impl, self.skip_impl)
+
+    def admits(self, impl: str) -> bool:
+        wanted, unwanted = self.filters
+        return any(part in impl for part in wanted or [""]) and not any(part in impl for part in unwanted)
+
+
+def _engine(value: Value) -> str:
+    with value.blamed():
+        Engine(value.text())
+    return value.text().lower()
+
+
+def _milliseconds(value: Value) -> float:
+    return min(max(value.number(), 10), 60_000)  # As benchdnn does.
+
+
+def _pattern(value: Value) -> str:
+    try:
+        return re.compile(value.text().strip('"')).pattern
+    except (re.error, RecursionError, OverflowError) as error:
+        raise value.error(f"not a regular expression: {error}") from None
+
+
+def _parts(value: Value) -> tuple[str, ...]:
+    return tuple(filter(None, value.text().replace('"', "").split(",")))
+
+
+_READERS: dict[str, Callable[[Value], Any]] = {
+    "engine": _engine,
+    "mode": lambda value: MODES[value.choice(MODES)],
+    "max-ms-per-prb": _milliseconds,
+    "fix-times-per-prb": lambda value: value.integer(0, 10_000_000),
+    "repeats-per-prb": lambda value: value.integer(1),
+    "perf-template": read_template,
+    "start": Value.integer,
+    "verbose": Value.integer,
+    "match": _pattern,
+    **dict.fromkeys(("impl", "skip-impl", "global-impl", "global-skip-impl"), _parts),
+}
+_WITHOUT_EFFECT = ("allow-enum-tags-only", "canonical", "fast-ref", "mem-check", "mode-modifier", "summary")
+"""They steer benchdnn's own machinery, and no result."""
+_LACKING = {
+    "attr-same-pd-check": ("false", "0"),
+    "buffer-prefix": (),
+    "check-ref-impl": ("false", "0"),
+    "cold-cache": ("none",),
+    "cpu-isa-hints": ("none", "no_hints"),
+    "ctx-exe": ("auto",),
+    "ctx-init": ("auto",),
+    "execution-mode": ("direct",),
+    "memory-kind": (),
+    "num-streams": ("1",),
+    "stream-kind": ("def", "in_order"),
+}
+"""Each with the values that ask for nothing."""
+COMMON_OPTIONS = (*_READERS, *_WITHOUT_EFFECT, *_LACKING)
