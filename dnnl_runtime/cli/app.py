@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from dnnl_runtime import __version__
-from dnnl_runtime.cli import options, terminal
+from dnnl_runtime.cli import options, speed, terminal
 from dnnl_runtime.errors import Error
 
 EXIT_FAILED = 1
@@ -94,25 +94,8 @@ def check(
     _carry_out("check", files, json, op=op, **steering, set=changes, weights=weights, input=input)
 
 
-@app.command()
-def bench(
-    files: options.Files,
-    op: options.Op = None,
-    engine: options.Engine = None,
-    order: options.Order = None,
-    skip: options.Skip = None,
-    strict: options.Strict = None,
-    threads: options.Threads = None,
-    mb: options.Mb = None,
-    changes: options.Set = None,
-    weights: options.Weights = None,
-    input: options.Input = None,
-    seconds: options.Seconds = 1.0,
-    json: options.Json = False,
-) -> None:
-    """Time each problem and model, with weights packed beforehand."""
-    steering = {"engine": engine, "order": order, "skip": skip, "strict": strict, "threads": threads, "mb": mb}
-    _carry_out("bench", files, json, op=op, **steering, set=changes, weights=weights, input=input, seconds=seconds)
+app.command()(speed.bench)
+app.command()(speed.tune)
 
 
 @app.command()

@@ -12,17 +12,15 @@ from dnnl_runtime.config import Compiled, HubError, Model
 from dnnl_runtime.testing.data import Array
 
 
-def carry_out(verb: str, model: Model, seconds: float, result: Result) -> None:
+def carry_out(verb: str, model: Model, result: Result) -> None:
     compiled, inputs = model.compile(), model.inputs
-    _record_steps(compiled, result)
+    record_steps(compiled, result)
     if verb == "explain":
         result.notes += compiled.explain().splitlines()
     elif verb == "check":
         verdict = testing.check_outputs(compiled(inputs), model.reference_outputs())
         is_independent = not any(testing.is_reference(step.impl) for step in compiled.steps)
         result.judge(dataclasses.replace(verdict, is_independent=is_independent))
-    elif verb == "bench":
-        result.flops, result.timing = model.flops(compiled), testing.measure(lambda: compiled(inputs), seconds)
     else:
         outputs = compiled(inputs)
         labels = _labels(model, outputs)
@@ -39,7 +37,7 @@ def _labels(model: Model, outputs: Mapping[str, Array]) -> list[str] | None:
         return None
 
 
-def _record_steps(compiled: Compiled, result: Result) -> None:
+def record_steps(compiled: Compiled, result: Result) -> None:
     steps = compiled.steps
     plugins = dict.fromkeys(step.impl.partition(":")[0] for step in steps)
     result.impl = ",".join(f"{plugin}:*" for plugin in plugins)

@@ -15,7 +15,7 @@ def carry_out(verb: str, case: Case, seconds: float, result: Result) -> None:
         _explain(pd, result)
     if verb in ("check", "run"):
         result.judge(testing.check(pd, **case.conditions(pd)))
-    if verb in ("bench", "run") and result.status == "passed":
+    if verb == "run" and result.status == "passed":
         result.timing = testing.bench(pd, seconds, **case.conditions(pd))
 
 

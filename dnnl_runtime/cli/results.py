@@ -55,11 +55,14 @@ class Result:
             data |= {"seconds": best, "median_seconds": median, "runs": runs, "gflops": self.flops / best / 1e9}
         return data | self.facts
 
-    def show(self) -> None:
+    def show(self, figures: str = "") -> None:
+        """`figures` take the place of the time."""
         parts: list[Part] = [(self.status, _STYLES[self.status]), "  "]
         if self.impl:
             parts += [(self.impl.ljust(_IMPL_COLUMNS), "cyan"), "  "]
-        if self.timing:
+        if figures:
+            parts.append(figures)
+        elif self.timing:
             parts.append(f"{self.timing.best * 1e3:9.4f} ms {self.flops / self.timing.best / 1e9:8.1f} GFLOP/s  ")
         if self.verdict:
             parts.append(

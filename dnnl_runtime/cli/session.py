@@ -45,7 +45,7 @@ def _work(verb: str, subject: Case | Model, seconds: float, result: Result) -> N
     if isinstance(subject, Case):
         problems.carry_out(verb, subject, seconds, result)
     else:
-        models.carry_out(verb, subject, seconds, result)
+        models.carry_out(verb, subject, result)
 
 
 def _draw(tasks: list[Task], flag: Value, *, as_json: bool) -> bool:

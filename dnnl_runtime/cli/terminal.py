@@ -42,8 +42,10 @@ def show_table(header: Sequence[str], rows: Sequence[Sequence[Part]], *, numeric
         parts: list[Part] = [indent]
         for position, (cell, width) in enumerate(zip(row, widths, strict=True)):
             gap = " " * (width - cell_len(cell[0]))
-            parts += [gap, cell, "", "  "] if position < numeric else ["", cell, gap, "  "]
-        show(*parts[:-2])
+            parts += [gap, cell, "  "] if position < numeric else [cell, gap, "  "]
+        while parts and not _styled(parts[-1])[0].strip():
+            parts.pop()
+        show(*parts)
 
 
 @contextmanager

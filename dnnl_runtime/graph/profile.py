@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable
 from contextvars import ContextVar
 from functools import partial
@@ -17,8 +16,6 @@ from dnnl_runtime.graph.backend import Step
 
 class Span(NamedTuple):
     step: Step
-    end: float
-    """By `time.perf_counter`."""
     seconds: float
     """By the clock of the device."""
 
@@ -45,7 +42,7 @@ def observed(launch: Launch, engine: Engine, describe: Callable[[], Step]) -> La
     """The launch of a step, timed if a profile or the verbose log wants that."""
     if profile := current_profile():
         step, spans = describe(), profile.spans
-        launch = timed(launch, engine.device, lambda seconds: spans.append(Span(step, time.perf_counter(), seconds)))
+        launch = timed(launch, engine.device, lambda seconds: spans.append(Span(step, seconds)))
     if "profile_exec" in verbose.events:
         step = describe()
         log = partial(verbose.executed_step, step.engine.device, step.work, step.name, step.details, step.impl)

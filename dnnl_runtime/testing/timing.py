@@ -12,6 +12,7 @@ from dnnl_runtime.testing.execution import Conditions, bind
 
 MIN_SAMPLES = 3
 _SAMPLE_SECONDS = 0.002  # Long enough to drown the cost of waiting for a device.
+_NAP_SECONDS, _MOST_NAPS = 0.01, 40
 
 
 class Timing(NamedTuple):
@@ -25,7 +26,17 @@ class Timing(NamedTuple):
 def bench(pd: PrimitiveDesc, seconds: float = 1.0, **conditions: Unpack[Conditions]) -> Timing:
     """Time executions alone: the kernel is built, and each tensor is on the engine in the layout that it asked for."""
     execution, stream = bind(pd, **conditions), Stream(pd.engine)
+    wait_for_quiet()
     return measure(lambda: stream.submit(execution.launches), seconds, wait=stream.wait)
+
+
+def wait_for_quiet() -> None:
+    """The threads of NumPy's BLAS spin on after the reference has used them, and would take cores from a kernel."""
+    for _ in range(_MOST_NAPS):
+        start = time.process_time()
+        time.sleep(_NAP_SECONDS)
+        if time.process_time() - start < _NAP_SECONDS / 10:
+            return
 
 
 def measure(run: Callable[[], object], seconds: float, wait: Callable[[], object] = lambda: None) -> Timing:

@@ -1,0 +1,40 @@
+"""Where the time of a network goes."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from dnnl_runtime.graph import Profile, Step
+from dnnl_runtime.graph.profile import Span
+from dnnl_runtime.testing.timing import MIN_SAMPLES
+
+_MOST_CALLS = 1000
+
+
+class Layer(NamedTuple):
+    step: Step
+    seconds: float
+    """The best of all calls."""
+
+
+class Breakdown(NamedTuple):
+    layers: list[Layer]
+    timeline: list[Span]
+    """Of the call whose steps took the median time."""
+
+
+def break_down(call: Callable[[], object], seconds: float) -> Breakdown:
+    """Call a compiled graph for about `seconds`, with each step running alone."""
+    with Profile() as profile:
+        call()  # Binds the steps, and touches pages.
+        calls: list[list[Span]] = []
+        deadline = time.perf_counter() + seconds
+        while len(calls) < MIN_SAMPLES or (time.perf_counter() < deadline and len(calls) < _MOST_CALLS):
+            profile.spans.clear()
+            call()
+            calls.append(profile.spans.copy())
+    layers = [Layer(spans[0].step, min(span.seconds for span in spans)) for spans in zip(*calls, strict=True)]
+    calls.sort(key=lambda spans: sum(span.seconds for span in spans))
+    return Breakdown(layers, calls[len(calls) // 2])

@@ -1,0 +1,138 @@
+"""The roofline of an engine: what a problem must do, and the best speeds that the engine has been seen to reach."""
+
+from __future__ import annotations
+
+import contextlib
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dnnl_runtime import api
+from dnnl_runtime import problems as p
+from dnnl_runtime.api import Engine, Primitive, PrimitiveDesc, Stream
+from dnnl_runtime.errors import DeviceError, Unimplemented
+from dnnl_runtime.layout import MemoryDesc
+from dnnl_runtime.testing.data import filled
+from dnnl_runtime.testing.reference import problem_of
+from dnnl_runtime.testing.timing import measure
+
+MATMUL_SIDES = (256, 512, 1024, 2048, 4096)
+COPIED_BYTES = tuple(1 << bits for bits in (18, 20, 22, 24, 26, 28))
+"""Read and written together: from what a core's own cache holds, to what only memory does."""
+_LONG_ENOUGH = 0.01  # A matmul of as many seconds gains nothing from being larger.
+_SUSPECT_SHARE, _MOST_ATTEMPTS = 1.15, 4
+_UNSTEERED: dict[str, Any] = {"order": (), "skip": (), "strict": False}
+_PRODUCTS = (p.Matmul, p.ConvolutionPass, p.ConvolutionDepthwise, p.InnerProductPass, p.RnnPass, p.Attention)
+
+
+class Arithmetic(NamedTuple):
+    """What decides which units multiply."""
+
+    dtype: str = "f32"
+    fpmath: str = "strict"
+
+    def __str__(self) -> str:
+        return self.dtype if self.fpmath == "strict" else f"{self.dtype} as {self.fpmath}"
+
+
+class Work(NamedTuple):
+    flops: int
+    nbytes: int
+    """Each input read once, and each output written once."""
+    arithmetic: Arithmetic
+
+    @staticmethod
+    def of(pd: PrimitiveDesc, actual: Mapping[str, MemoryDesc] | None = None) -> Work:
+        problem = problem_of(pd).with_descs({**pd.arguments, **(actual or {})})
+        moved = {name: desc.dtype.nbytes(min(desc.size, desc.span)) for name, desc in problem.arguments.items()}
+        if isinstance(problem, p.Gather | p.Copy):  # They read only what they write.
+            moved["src"] = min(moved["src"], problem.src.dtype.nbytes(problem.dst.size))
+        nbytes = sum(moved.values()) + sum(moved[name] for name in problem.updated_names)
+        return Work(problem.flops, nbytes, _arithmetic(problem))
+
+
+class Peaks:
+    """The best speeds of the engine's own matmul and copy, measured at first need."""
+
+    def __init__(self, engine: Engine, seconds: float) -> None:
+        """`seconds` are for each size."""
+        self.engine, self._seconds = engine, seconds
+        self.flops: dict[Arithmetic, float] = {}
+        self.bandwidths: dict[int, float] = {}
+        """In bytes per second, by the bytes that a copy reads and writes."""
+        self._attempts = Counter[Arithmetic | str]()
+
+    @property
+    def cache_bandwidth(self) -> float:
+        return max(self.bandwidths.values())
+
+    @property
+    def memory_bandwidth(self) -> float:
+        return self.bandwidths[max(self.bandwidths)]
+
+    def confirm(self, parts: Sequence[Work], seconds: float) -> None:
+        """Measure the peaks that this work needs. If it beat them, they may be from a busy moment: measure again."""
+        needed = list(dict.fromkeys(part.arithmetic for part in parts))
+        self._measure(needed, most_attempts=1)
+        if (self.share(parts, seconds) or 0) > _SUSPECT_SHARE:
+            self._measure(needed, _MOST_ATTEMPTS)
+
+    def share(self, parts: Sequence[Work], seconds: float) -> float | None:
+        """The time that the work would take at the roofline, over that which it took."""
+        if not (parts and self.bandwidths and all(part.arithmetic in self.flops for part in parts)):
+            return None
+        least = (max(flops / self.flops[kind], nbytes / self._bandwidth(nbytes)) for flops, nbytes, kind in parts)
+        return sum(least) / seconds
+
+    def _bandwidth(self, nbytes: int) -> float:
+        """That of the nearest cache that could hold so many."""
+        nearest = max((size for size in self.bandwidths if size <= nbytes), default=0)
+        return max(speed for size, speed in self.bandwidths.items() if size >= nearest)
+
+    def _measure(self, needed: Sequence[Arithmetic], most_attempts: int) -> None:
+        for arithmetic in needed:
+            if self._attempts[arithmetic] < most_attempts:
+                self._attempts[arithmetic] += 1
+                for speed in self._matmul_speeds(arithmetic):
+                    self.flops[arithmetic] = max(speed, self.flops.get(arithmetic, 0))
+        if needed and self._attempts["copy"] < most_attempts:
+            self._attempts["copy"] += 1
+            for size, speed in self._copy_speeds():
+                self.bandwidths[size] = max(speed, self.bandwidths.get(size, 0))
+
+    def _copy_speeds(self) -> Iterator[tuple[int, float]]:
+        with contextlib.suppress(Unimplemented, DeviceError):
+            for size in COPIED_BYTES:
+                desc = MemoryDesc((size // 8,))
+                yield size, size / self._time(api.reorder(self.engine, desc, desc, **_UNSTEERED))
+
+    def _matmul_speeds(self, arithmetic: Arithmetic) -> Iterator[float]:
+        src_type, weights_type = ("u8", "s8") if arithmetic.dtype == "int8" else (arithmetic.dtype,) * 2
+        with contextlib.suppress(Unimplemented, DeviceError):
+            for side in MATMUL_SIDES:
+                src, weights = MemoryDesc((side, side), src_type), MemoryDesc((side, side), weights_type, "any")
+                pd = api.matmul(self.engine, src, weights, fpmath=arithmetic.fpmath, **_UNSTEERED)
+                seconds = self._time(pd)
+                yield pd.flops / seconds
+                if seconds > _LONG_ENOUGH:
+                    return
+
+    def _time(self, pd: PrimitiveDesc) -> float:
+        """On ones, which are quicker to make than random values."""
+        memories = {
+            n: filled(desc, self.engine, np.ones(desc.dims, desc.dtype.numpy)) for n, desc in pd.arguments.items()
+        }
+        launches, stream = Primitive(pd).bind(memories), Stream(self.engine)
+        return measure(lambda: stream.submit(launches), self._seconds, wait=stream.wait).best
+
+
+def _arithmetic(problem: p.Problem) -> Arithmetic:
+    """All but products compute in f32."""
+    if not isinstance(problem, _PRODUCTS):
+        return Arithmetic()
+    dtype = next(iter(problem.tensors.values())).dtype
+    if dtype == "f32":
+        return Arithmetic("f32", problem.attrs.fpmath)
+    return Arithmetic(str(dtype) if dtype.is_float else "int8")
