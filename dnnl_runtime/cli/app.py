@@ -10,6 +10,7 @@ import typer
 
 from dnnl_runtime import __version__
 from dnnl_runtime.cli import options, speed, terminal
+from dnnl_runtime.dispatch.overrides import read_environment
 from dnnl_runtime.errors import Error
 
 EXIT_FAILED = 1
@@ -49,6 +50,7 @@ def dnnl(
 
     Exit status: 0 if all passed, 1 if a problem failed or is unimplemented, 2 for bad input.
     """
+    read_environment()
 
 
 @app.command()

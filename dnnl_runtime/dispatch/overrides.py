@@ -11,8 +11,10 @@ from typing import NamedTuple, TypeAlias
 
 from dnnl_runtime.device import get_num_threads
 from dnnl_runtime.dispatch.discovery import registry
+from dnnl_runtime.dispatch.environment import default_fpmath
 from dnnl_runtime.dispatch.kernel_cache import primitive_cache
 from dnnl_runtime.dispatch.tuning import tuning
+from dnnl_runtime.dispatch.verbose import verbose
 from dnnl_runtime.errors import InvalidArguments, check, suggest
 
 Patterns: TypeAlias = str | Sequence[str]
@@ -87,6 +89,11 @@ def dispatch_state() -> Hashable:
     """All that steers the choice of an implementation from outside a call. It is cheap, for the keys of caches."""
     variables = os.environ.get("DNNL_IMPL_ORDER"), os.environ.get("DNNL_IMPL_SKIP")
     return _context.get(), variables, registry.revision, primitive_cache.revision, tuning.revision, get_num_threads()
+
+
+def read_environment() -> Hashable:
+    """oneDNN's variables are read at first need. Reading them now keeps a mistake from passing for a kernel's fault."""
+    return verbose.events, primitive_cache.info().capacity, default_fpmath()
 
 
 def _from_environment(variable: str) -> tuple[str, ...] | None:

@@ -150,6 +150,8 @@ def test_onednns_variables():
     assert last == "bf16 0"
 
 
-@pytest.mark.parametrize("variable", ["ONEDNN_PRIMITIVE_CACHE_CAPACITY", "ONEDNN_DEFAULT_FPMATH_MODE"])
-def test_a_bad_variable_is_named(variable):
-    assert f"InvalidArguments: {variable} is '-1', expected" in run_with(**{variable: "-1"}).stderr
+@pytest.mark.parametrize("name", ["VERBOSE", "PRIMITIVE_CACHE_CAPACITY", "DEFAULT_FPMATH_MODE"])
+def test_a_bad_variable_is_bad_input(name):
+    command = [sys.executable, "-m", "dnnl_runtime", "check", "softmax 2x2"]
+    done = subprocess.run(command, env=os.environ | {f"ONEDNN_{name}": "-1"}, capture_output=True, text=True)
+    assert done.returncode == 2 and f"ONEDNN_{name} is '-1', expected" in done.stderr
