@@ -38,7 +38,7 @@ def primitive(case: Case, rounds: int) -> Result:
     want = peers[0]()
     if case.is_beside_copy:
         source, target = torch.randn(2, nbytes // 8, device="cuda")
-        peers = [lambda: target.copy_(source)]
+        peers = [lambda: target.copy_(source), lambda: torch.neg(source, out=target)]  # The kernel is often faster.
     launches = dnnl.Primitive(pd).bind(memories)
     ours, *theirs = clocks.interleaved([clocks.ours(launches), *map(clocks.pytorch, peers)], rounds)
     record = Record(case.name, ours, min(theirs), 0 if case.is_beside_copy else pd.flops, nbytes)

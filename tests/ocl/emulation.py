@@ -17,7 +17,7 @@ _STATE_BYTES = 1 << 28  # For over 400 work-groups; only the pages that they tou
 
 def pretending(engine, tensor_cores, compute_units=132, **others):
     """An engine that plans as an NVIDIA GPU would."""
-    limits = {"type": "gpu", "compute_units": compute_units, "tensor_core_memory": 227 * 1024}
+    limits = {"type": "gpu", "compute_units": compute_units, "tensor_core_memory": 226 * 1024}
     caps = dataclasses.replace(engine.device.caps, tensor_cores=tensor_cores, **limits | others)
     return dnnl.Engine.from_device(OclDevice(engine.device.handle, caps=caps))
 

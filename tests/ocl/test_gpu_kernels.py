@@ -70,7 +70,7 @@ def test_kernel_agrees_with_the_reference(engine, name):
 @pytest.mark.parametrize("gap", [0, 1])
 def test_a_runtime_stride_is_not_taken_to_be_aligned(engine, gap):
     planned = dnnl.MemoryDesc((RUNTIME_DIM, 8), strides=(RUNTIME_DIM, 1))
-    pd = dnnl.eltwise_forward(interop.masked(engine, "type=gpu"), planned, algorithm="abs")
+    pd = dnnl.eltwise_forward(interop.masked(engine, "type=gpu"), planned, planned, algorithm="abs")
     actual = dnnl.MemoryDesc((3, 8), strides=(8 + gap, 1))
     assert testing.check(pd, actual={"src": actual, "dst": actual}).faults == ()
     (step,), memory = pd._plan.steps, dnnl.Memory(actual, pd.engine)

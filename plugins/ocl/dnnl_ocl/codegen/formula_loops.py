@@ -13,6 +13,8 @@ from dnnl_ocl.codegen.formula_values import TYPES, Binding, Spot, Values, lane_o
 from dnnl_runtime.plugin import formula
 
 _BARRIER = "barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);"
+_MOST_SHARES = 16
+_LAST_SHARES = 4
 
 
 class Body(Values):
@@ -129,24 +131,34 @@ class Body(Values):
             self.lines.append(f"{total} = {self.combine(node.data, node.kind, total, term, is_vector)};")
 
     def _across_lanes(self, node: formula.Node, total: str) -> str:
-        parts = [f"{total}.s{lane:x}" for lane in range(self.lanes)]
+        return self._in_pairs(node, [f"{total}.s{lane:x}" for lane in range(self.lanes)], is_vector=False)
+
+    def _in_pairs(self, node: formula.Node, parts: Sequence[str], is_vector: bool) -> str:
+        type = self.wide(TYPES[node.kind], is_vector)
         while len(parts) > 1:
             pairs = zip(parts[: len(parts) // 2], parts[len(parts) // 2 :], strict=True)
-            parts = [self.let(TYPES[node.kind], self.combine(node.data, node.kind, a, b, False)) for a, b in pairs]
+            parts = [self.let(type, self.combine(node.data, node.kind, a, b, is_vector)) for a, b in pairs]
         return parts[0]
 
     def _across_team(self, node: formula.Node, total: str, is_vector: bool) -> str:
         """The result for the whole team, in every member."""
         type, shares = self.wide(TYPES[node.kind], is_vector), self.fresh("shares")
         self.declarations.append(f"local {type} {shares}[{self._group_size}];")
-        own, other = f"{shares}[get_local_id(0)]", f"{shares}[get_local_id(0) + width * {self._distance}]"
-        self.lines += [f"{own} = {total};", _BARRIER]
-        with self.braces(f"UNROLL for (int width = {self._team // 2}; width > 0; width /= 2)"):
-            self.lines.append(
-                f"if (member < width) {own} = {self.combine(node.data, node.kind, own, other, is_vector)};"
-            )
+        self.lines += [f"{shares}[get_local_id(0)] = {total};", _BARRIER]
+
+        def gathered(first: str, count: int, apart: int) -> str:
+            parts = [self.let(type, f"{shares}[{first} + {n * apart * self._distance}]") for n in range(count)]
+            return self._in_pairs(node, parts, is_vector)
+
+        # Barriers cost more than reading, so each round takes many shares at once.
+        left = self._team
+        while left > _LAST_SHARES:
+            count = min(left // _LAST_SHARES, _MOST_SHARES)
+            left //= count
+            with self.braces(f"if (member < {left})"):
+                self.lines.append(f"{shares}[get_local_id(0)] = {gathered('get_local_id(0)', count, left)};")
             self.lines.append("barrier(CLK_LOCAL_MEM_FENCE);")
-        return self.let(type, f"{shares}[get_local_id(0) - member * {self._distance}]")
+        return gathered(f"get_local_id(0) - member * {self._distance}", left, 1)
 
     # Loops
 

@@ -13,7 +13,7 @@ from dnnl_runtime.plugin import formula
 
 ITEMS_PER_UNIT = 2048
 LARGEST_TEAM = 1024
-MOST_KEPT = 32
+MOST_KEPT = 64
 """Elements of a loop that a member of a team keeps in registers, from one loop to the next."""
 _USUAL_KEPT = 16
 _USUAL_GROUP = 128
@@ -54,8 +54,18 @@ class Schedule(NamedTuple):
     team: int
     """Work items that share the loops of a point; for a block, all of the group."""
 
+    def __str__(self) -> str:
+        return f"{self.lanes} lanes, {f'teams of {self.team}, ' * (self.team > 1)}groups of {self.group_size}"
+
     @staticmethod
-    def of(stage: formula.Stage, caps: Capabilities) -> Schedule:
+    def ranked(stage: formula.Stage, caps: Capabilities) -> list[Schedule]:
+        usual = Schedule.of(stage, caps, _USUAL_KEPT)
+        if usual.team == 1 or stage.op == "block":
+            return [usual]
+        return list(dict.fromkeys((usual, *(Schedule.of(stage, caps, kept) for kept in (32, MOST_KEPT)))))
+
+    @staticmethod
+    def of(stage: formula.Stage, caps: Capabilities, kept: int) -> Schedule:
         if stage.op == "block":
             group = 1 if caps.is_cpu else power_of_two_below(min(_BLOCK_GROUP, caps.work_group_size))
             return Schedule(caps.lanes(DataType.f32), group, Tile().tiles(stage, 1), group)
@@ -74,14 +84,14 @@ class Schedule(NamedTuple):
         )
         if tile.lane:
             side_by_side = min(_SIDE_BY_SIDE, power_of_two_above(formula.estimate(points)))
-            wanted = power_of_two_above(ceil_div(depth * lanes, _USUAL_KEPT))
+            wanted = power_of_two_above(ceil_div(depth * lanes, kept))
             if not any(loop.op == "sweep" for loop in loops):  # Nothing is read twice, so teams only fill the device.
                 idle = caps.compute_units * ITEMS_PER_UNIT // max(formula.estimate(points), 1)
-                wanted = power_of_two_below(min(depth // _USUAL_KEPT, idle))
+                wanted = power_of_two_below(min(depth // kept, idle))
         else:  # Too small a team would leave most of each cache line to its later turns.
             side_by_side, wanted = (
                 1,
-                power_of_two_above(max(ceil_div(depth, _USUAL_KEPT), min(depth // lanes, _SIDE_BY_SIDE))),
+                power_of_two_above(max(ceil_div(depth, kept), min(depth // lanes, _SIDE_BY_SIDE))),
             )
         team = max(min(wanted, largest // side_by_side), 1)
         return Schedule(lanes, min(max(team * side_by_side, _USUAL_GROUP), largest), points, team)

@@ -19,12 +19,9 @@ from dnnl_runtime.plugin import Arguments, Storage, formula
 class FormulaStep(Program):
     stage: formula.Stage
     caps: Capabilities
+    schedule: Schedule
 
     name = "formula"
-
-    @cached_property
-    def schedule(self) -> Schedule:
-        return Schedule.of(self.stage, self.caps)
 
     @cached_property
     def _reaches(self) -> list[float]:
@@ -73,10 +70,9 @@ class FormulaStep(Program):
         return "\n".join(self._sections(self._body(aligned)))
 
     def __str__(self) -> str:
-        lanes, group_size, _, team = self.schedule
         if self.stage.op == "block":
-            return f"fused tiles ({lanes} lanes, groups of {group_size})"
-        return f"formula ({lanes} lanes, {f'teams of {team}, ' * (team > 1)}groups of {group_size})"
+            return f"fused tiles ({self.schedule._replace(team=1)})"
+        return f"formula ({self.schedule})"
 
     @cached_property
     def _buffers(self) -> list[formula.Buffer]:

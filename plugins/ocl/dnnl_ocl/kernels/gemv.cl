@@ -16,9 +16,11 @@ INLINE float element(const uint word, const int n, const float zero_point) {
 #if IS_FLOAT
     return FROM_BITS(word >> n * BITS);
 #else
-    const uint signs = IS_SIGNED ? (BITS == 4 ? 0x88888888u : 0x80808080u) : 0, place = n * BITS % 16;
-    const uint bits = (word ^ signs) >> n * BITS / 16 * 16 & ((1u << BITS) - 1) << place, power = 150u - place << 23;
-    return as_float(bits | power) - (as_float(power) + (IS_SIGNED << BITS - 1) + zero_point);
+    const uint place = n * BITS % 16, power = 150u - place << 23, offset = IS_SIGNED << BITS - 1;
+    const uint bits = (n * BITS < 16 ? word : word >> 16) & ((1u << BITS) - 1) << place;
+    // Masking and setting are one instruction only if just one of them is by a constant; the group id here is 0.
+    const uint setting = (power | offset << place) + (uint)get_group_id(1);
+    return as_float(bits ^ setting) - (as_float(power) + offset + zero_point);
 #endif
 }
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, cast
 
-from dnnl_ocl.codegen.formula_schedule import ITEMS_PER_UNIT
+from dnnl_ocl.codegen.formula_schedule import ITEMS_PER_UNIT, Schedule
 from dnnl_ocl.codegen.formula_step import FormulaStep
 from dnnl_ocl.codegen.formula_values import F64_FUNCTIONS
 from dnnl_ocl.implementation import OclPlan, require_reach
@@ -13,7 +13,7 @@ from dnnl_ocl.primitives.products import RegisterProduct, SimpleProduct, TiledPr
 from dnnl_ocl.primitives.windows import DepthwiseConvolution
 from dnnl_ocl.tensor_cores import TensorCoreProduct
 from dnnl_runtime import DataType
-from dnnl_runtime.plugin import Convolution, Device, FormulaCompiler, Matmul, Plan, Problem, Sizing, formula, require
+from dnnl_runtime.plugin import Convolution, Device, FormulaCompiler, Matmul, Plan, Problem, Sizing, choose, formula, require
 
 if TYPE_CHECKING:
     from dnnl_ocl.runtime.device import OclDevice
@@ -42,7 +42,7 @@ class OclCompiler(FormulaCompiler):
             require(node.kind != "f64" or (caps.int64 and "cl_khr_fp64" in caps.extensions), "the device has no f64")
             if (node.op, node.kind) == ("function", "f64"):
                 require(node.data.algorithm in F64_FUNCTIONS, f"it has no {node.data.algorithm} in f64")
-        steps = (FormulaStep(stage, caps),)
+        steps = (FormulaStep(stage, caps, choose("schedule", Schedule.ranked(stage, caps))),)
         require_reach(steps, caps)
         return OclPlan(problem, ocl_device, steps)
 

@@ -82,7 +82,7 @@ def _tensor_cores(handle: cl.Device, extensions: Collection[str]) -> dict[str, A
     architecture = 10 * handle.compute_capability_major_nv + handle.compute_capability_minor_nv
     if architecture < 80:
         return {}
-    memory = _KIB_FOR_A_GROUP.get(architecture, 99) * 1024
+    memory = (_KIB_FOR_A_GROUP.get(architecture, 99) - 1) * 1024  # The driver adds a few bytes of its own.
     return {"tensor_cores": 90 if architecture == 90 else 80, "tensor_core_memory": memory}
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     from dnnl_ocl.runtime.device import OclDevice
 
 _SIDE, _COLUMNS, _WARPS = 64, 32, 4
-_LONGEST_REFUSAL = 300
+_COMPLAINT = re.compile(r"\b(?:error|fatal) *: *(.+)")
 
 
 def probe_tensor_cores(device: OclDevice, promised: Capabilities) -> Capabilities:
@@ -34,7 +35,7 @@ def probe_tensor_cores(device: OclDevice, promised: Capabilities) -> Capabilitie
         try:
             _multiply(device, caps)
         except DeviceError as error:
-            refusal = " ".join(str(error).split())[:_LONGEST_REFUSAL]
+            refusal = "; ".join(_COMPLAINT.findall(str(error))[:1]) or str(error).partition("\n")[0]
         else:
             return replace(caps, tensor_core_refusal=refusal)
     return replace(promised, tensor_cores=0, tensor_core_memory=0, tensor_core_refusal=refusal)

@@ -30,6 +30,10 @@ class Tile(NamedTuple):
     def stages(self, caps: Capabilities) -> int:
         return min(room_for_each(self.resident, caps) // ((self.m + self.n) * PANEL_BYTES), _MOST_STAGES)
 
+    def fitted(self, caps: Capabilities) -> Tile:
+        """With fewer resident, if that is what it takes to have two stages."""
+        return self if self.resident == 1 or self.stages(caps) >= 2 else self._replace(resident=1)
+
     def __str__(self) -> str:
         return f"{self.m}x{self.n} tiles, {self.warps_down}x{self.warps_across} warps, {self.resident} resident"
 
@@ -70,7 +74,7 @@ def ranked(gemm: Gemm, steps: int, least_n: int, caps: Capabilities) -> list[Til
         return groups * (ceil_div(steps, parts) * step + 2000 / tile.resident) + gemm.summing_cycles(parts, caps)
 
     def tilings() -> Iterator[Tiling[Tile]]:
-        for tile in WGMMA_TILES if has_wgmma(caps) else MMA_TILES:
+        for tile in dict.fromkeys(tile.fitted(caps) for tile in (WGMMA_TILES if has_wgmma(caps) else MMA_TILES)):
             if tile.n >= least_n and tile.stages(caps) >= 2 and tile.group_size <= caps.work_group_size:
                 yield from (Tiling(tile, n) for n in gemm.part_counts(steps, gemm.tiles(tile.m, tile.n), caps))
 
