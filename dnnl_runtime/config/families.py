@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
 
+from dnnl_runtime.api import Engine
 from dnnl_runtime.config import geometry, schema
 from dnnl_runtime.config.geometry import Geometry, Options
 from dnnl_runtime.config.keys import Key, axis, choice, flag, number, numbers, read_signed, text, whole
@@ -254,7 +255,7 @@ FAMILIES = {
         "reorder",
         _ONE_TENSOR,
         geometry.one_tensor,
-        {"dst_engine": text("The device of dst, if it is another", "ocl")},
+        {"dst_engine": text("The device of dst, if it is another", "ocl", Engine)},
         free=(),
     ),
     "resampling": Family(

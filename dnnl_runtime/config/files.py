@@ -57,6 +57,8 @@ class Includes:
 @contextlib.contextmanager
 def reading(path: Path, named_by: Value) -> Iterator[None]:
     """Report a file that cannot be read as a mistake in the value that names it."""
+    if "\0" in str(path):
+        raise named_by.expected("a file name")
     try:
         yield
     except OSError as error:

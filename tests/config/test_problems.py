@@ -143,6 +143,7 @@ CONV = "[[problem]]\nop = 'convolution'\nshape = 'ic3oc4ih5kh3'\n"
         (CONV + "scales = 'weigths:per_oc'", "scales: .*did you mean 'weights'"),
         (CONV + "scales = 'wei:per_oc+weights:common'", "weights is named twice"),
         (CONV + "scales = '0.5'", "expected tensor:policy"),
+        ("[[problem]]\nop = 'reorder'\nshape = '2'\ndst_engine = 'tpu'", "dst_engine: no device of kind 'tpu'"),
         (CONV + "dropout_seed = 1", "it needs the key dropout"),
         (CONV + "in_place = true", "convolution cannot run in place"),
         (CONV + "layout.src = '99999999999x25x5x1'", "the buffer of src .* over the limit"),
