@@ -174,7 +174,7 @@ def layout(
     show_layout(dims, tag, dtype, index, as_json=json)
 
 
-@app.command(context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})
+@app.command(context_settings={"ignore_unknown_options": True})
 def benchdnn(
     arguments: Annotated[list[str] | None, typer.Argument(metavar="ARGUMENT", help="Options and problems.")] = None,
 ) -> None:

@@ -17,7 +17,10 @@ MAX_CHARACTERS = 4_000_000
 MAX_INCLUDES = 10_000
 MAX_DEPTH = 16
 HUB_SCHEME = "hf://"
-_OTHER_FILES = "for a list of shapes, name its primitive with --op; for a verbose log, add --op verbose"
+_OTHER_FILES = (
+    "for a list of shapes, name its primitive with --op; for a verbose log, add --op verbose;"
+    " a batch file with options is for `dnnl benchdnn --batch=FILE`"
+)
 _HUB_FILE = re.compile(r"(?P<repo>[^/@]+/[^/@]+)(?:@(?P<revision>[^/]+))?/(?P<file>.+)")
 
 

@@ -3,21 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from difflib import get_close_matches
 from typing import Any
 
 from dnnl_runtime.config.batch import split_words
 from dnnl_runtime.config.families import DRIVER_NAMES, FAMILIES
 from dnnl_runtime.config.values import Value, Word
 
+_EXAMPLE = "matmul 8x16:16x4 dtype=bf16"
+
 
 def is_problem(text: str) -> bool:
-    op, *rest = text.lower().split() or [""]
-    return bool(rest) and op in (*FAMILIES, *DRIVER_NAMES)
+    """Whether it starts with an op, or with a slip of one."""
+    op, *_ = text.lower().split() or [""]
+    return op.isidentifier() and bool(get_close_matches(op[:100], (*FAMILIES, *DRIVER_NAMES), cutoff=0.8))
 
 
 def read_problem(text: str) -> Value:
     """The [[problem]] of an op, its shapes, and keys."""
     op, *words = split_words(text)
+    if not words:
+        raise Value(None, op).error(f"there is no such file; a problem goes in quotes, as in {_EXAMPLE!r}")
     keys = [word for word in words if "=" in word.partition('"')[0]]
     shapes = [Value(word, "the shape") for word in words if word not in keys]
     return Value({**read_keys(keys, "").raw, "op": op, "shape": shapes or None}, "the problem")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import warnings
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -26,26 +27,33 @@ class Logged(NamedTuple):
 
 
 def read_log(path: Path) -> list[Logged]:
-    """Each distinct primitive that ran, or if none did, each that was created. Other lines are the program's own."""
+    """Each distinct primitive that was created or run. Other lines are the program's own."""
     firsts: dict[tuple[str, ...], int] = {}
-    runs = Counter[tuple[str, ...]]()
-    source = Value(None, file=path)
+    runs, source = Counter[tuple[str, ...]](), Value(None, file=path)
+    has_graphs = has_creations = False
     for number, line in enumerate(_lines(path), start=1):
+        has_graphs |= ",graph,exec," in line
         if found := _LINE.search(line):
-            _engine, kind, _impl, *described = found["rest"].split(",") + [""] * 2
-            fields = (kind, *described[:5]) if len(described) >= 8 else (kind,)  # It ends with a time, unless cut off.
-            firsts.setdefault(fields, number)
-            runs[fields] += found["event"] == "exec"
+            is_run, fields = found["event"] == "exec", _fields(found["rest"])
+            has_creations |= not is_run
+            if is_run or "*" not in fields[-1]:  # Only a run tells what its runtime dims are.
+                firsts.setdefault(fields, number)
+                runs[fields] += is_run
             if len(firsts) > MAX_CASES:
                 raise source.error(f"it holds more than the limit of {MAX_CASES:,} distinct problems")
+    if has_graphs and not has_creations:
+        advice = "with ONEDNN_VERBOSE=profile, their primitives are logged as they are created"
+        warnings.warn(f"{path}: the lines of graphs are left out; {advice}", RuntimeWarning, stacklevel=1)
     if not firsts:
-        raise source.error("no line is that of a primitive; expected UTF-8 output from ONEDNN_VERBOSE=profile_exec")
-    wanted = runs.total() > 0
-    return [
-        Logged(Value(fields, f"line {number}", path), runs[fields])
-        for fields, number in firsts.items()
-        if runs[fields] or not wanted
-    ]
+        raise source.error("no line is that of a primitive; expected UTF-8 output from ONEDNN_VERBOSE=profile")
+    return [Logged(Value(fields, f"line {number}", path), runs[fields]) for fields, number in firsts.items()]
+
+
+def _fields(text: str) -> tuple[str, ...]:
+    match text.split(","):
+        case [_engine, kind, _impl, prop_kind, tensors, attributes, auxiliary, shape, _time, *_]:
+            return kind, prop_kind, tensors, attributes, auxiliary, shape
+    return (text,)  # It was cut off.
 
 
 def _lines(path: Path) -> Iterator[str]:

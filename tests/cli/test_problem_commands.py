@@ -99,6 +99,8 @@ def test_explain_lists_the_candidates(dnnl_command):
     ("arguments", "message"),
     [
         (["c.tmol"], "did you mean 'c.toml'"),
+        (["matmul", "2x3:3x4"], "a problem goes in quotes"),
+        (["matmull 2x3:3x4"], "did you mean 'matmul'"),
         (["."], "cannot read ."),
         (["list"], "name its primitive with --op"),
         (["list", "--op", "sofmax"], "--op: expected one of"),

@@ -91,7 +91,7 @@ def test_repeats_other_lines_timestamps_and_older_formats(replay):
     older = SOFTMAX.replace(":f32:", "_f32:").replace("::f0", ":f0").replace("6x20", "7x20")
     lines = [
         "onednn_verbose,v1,info,oneDNN v3.13.4\n",
-        "onednn_verbose,v1,primitive,create:cache_miss,cpu," + SOFTMAX.replace("6x20", "9x9"),
+        "onednn_verbose,v1,primitive,create:cache_miss,cpu," + SOFTMAX.replace("6x20", "*x20"),
         f"epoch 1: {EXEC}{SOFTMAX}",
         f"onednn_verbose,v1,1700000000.5,primitive,exec,gpu:0,{SOFTMAX}",
         f"dnnl_verbose,exec,cpu,{older}",
@@ -117,6 +117,13 @@ def test_repeats_other_lines_timestamps_and_older_formats(replay):
 def test_a_line_that_cannot_be_replayed_is_named(replay, line, message):
     with pytest.warns(RuntimeWarning, match=f"run.log: line 2: .*{message}"):
         assert len(replay(EXEC + SOFTMAX + EXEC + line)) == 1
+
+
+def test_the_primitives_of_a_graph_are_known_by_their_creation(replay):
+    graph = "onednn_verbose,v1,graph,exec,cpu,,softmax,y,,,,reference:softmax,builtin,0.1\n"
+    assert [case.name for case in replay(EXEC.replace("exec", "create:cache_hit") + SOFTMAX + graph)] == ["line 1"]
+    with pytest.warns(RuntimeWarning, match="the lines of graphs are left out"):
+        replay(EXEC + SOFTMAX + graph)
 
 
 def test_a_log_without_primitives(replay):
