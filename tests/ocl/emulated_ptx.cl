@@ -44,6 +44,7 @@ INLINE void AWAIT_COPIES(const uint pending) {
 #define PIN_FLOAT(x)
 #define PIN_WORD(x)
 #define power_of_two exp2
+#define reciprocal(x) (1.0f / (x))
 
 INLINE uint pair_of_f16(const float low, const float high) { return upsample(to_f16(high), to_f16(low)); }
 INLINE uint pair_of_bf16(const float low, const float high) { return upsample(to_bf16(high), to_bf16(low)); }

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from dnnl_ocl.codegen.formula_schedule import MOST_KEPT, Schedule, Tile
+from dnnl_ocl.codegen.formula_schedule import Schedule, Tile
 from dnnl_ocl.codegen.formula_values import TYPES, Binding, Spot, Values, lane_of
 from dnnl_runtime.plugin import formula
 
@@ -22,7 +22,7 @@ class Body(Values):
 
     def __init__(self, stage: formula.Stage, schedule: Schedule, *, is_cpu: bool, is_wide: bool, aligned: bool) -> None:
         super().__init__(stage, schedule.lanes, is_wide=is_wide, aligned=aligned)
-        self._is_cpu, self._group_size = is_cpu, schedule.group_size
+        self._is_cpu, self._group_size, self._most_kept = is_cpu, schedule.group_size, schedule.most_kept
         self._team, self._distance, self._is_tiled = 1, 1, False
         self._shared_loops: list[formula.Node] = []
         self._turns: dict[object, list[Spot]] = {}
@@ -177,7 +177,7 @@ class Body(Values):
         self.hoist(loop.args)
         count, number = tile.tiles(loop, self.lanes), self.fresh("n")
         limit, turns = self.get(count, self.spots[0]), formula.bounds(formula.ceil_div(count, self._team))[1]
-        if turns * self.lanes > MOST_KEPT:
+        if turns * self.lanes > self._most_kept:
             head = _counting(number, "member", limit, self._team)
             with self.braces(head), self.at(self.spots), self.at(self._locate(loop, tile, number)):
                 yield

@@ -13,9 +13,10 @@ from dnnl_runtime.plugin import formula
 
 ITEMS_PER_UNIT = 2048
 LARGEST_TEAM = 1024
-MOST_KEPT = 64
-"""Elements of a loop that a member of a team keeps in registers, from one loop to the next."""
-_USUAL_KEPT = 16
+_KEPT = (16, 32, 64)
+"""Elements of a loop that a member of a team may keep in registers, from one loop to the next."""
+_KEPT_VECTORS = 8
+_KEPT_BY_A_GROUP = 1 << 15
 _USUAL_GROUP = 128
 _BLOCK_GROUP = 256
 _NEIGHBOURS = 32
@@ -53,16 +54,26 @@ class Schedule(NamedTuple):
     points: formula.Int
     team: int
     """Work items that share the loops of a point; for a block, all of the group."""
+    most_kept: int = 0
 
     def __str__(self) -> str:
         return f"{self.lanes} lanes, {f'teams of {self.team}, ' * (self.team > 1)}groups of {self.group_size}"
 
     @staticmethod
     def ranked(stage: formula.Stage, caps: Capabilities) -> list[Schedule]:
-        usual = Schedule.of(stage, caps, _USUAL_KEPT)
-        if usual.team == 1 or stage.op == "block":
-            return [usual]
-        return list(dict.fromkeys((usual, *(Schedule.of(stage, caps, kept) for kept in (32, MOST_KEPT)))))
+        """Along rows, fewer members with more elements each meet less often, as long as they fill the device."""
+        widest = Schedule.of(stage, caps, _KEPT[0])
+        if widest.team == 1 or stage.op == "block":
+            return [widest]
+        items = formula.estimate(widest.points) * widest.team
+        best = min(_KEPT_VECTORS * widest.lanes, _KEPT[0] * items // (caps.compute_units * ITEMS_PER_UNIT))
+        if Tile.of(stage, widest.lanes, caps.is_cpu).lane or _busiest_inputs(stage) > 1:
+            best = _KEPT[0]
+        by_name: dict[str, Schedule] = {}
+        for kept in sorted(_KEPT, key=lambda kept: -kept if kept <= best else kept):
+            schedule = Schedule.of(stage, caps, kept)
+            by_name.setdefault(str(schedule), schedule)
+        return list(by_name.values())
 
     @staticmethod
     def of(stage: formula.Stage, caps: Capabilities, kept: int) -> Schedule:
@@ -94,7 +105,14 @@ class Schedule(NamedTuple):
                 power_of_two_above(max(ceil_div(depth, kept), min(depth // lanes, _SIDE_BY_SIDE))),
             )
         team = max(min(wanted, largest // side_by_side), 1)
-        return Schedule(lanes, min(max(team * side_by_side, _USUAL_GROUP), largest), points, team)
+        group = min(max(team * side_by_side, _USUAL_GROUP), largest)
+        return Schedule(lanes, group, points, team, min(max(kept, _KEPT[1]), _KEPT_BY_A_GROUP // group))
+
+
+def _busiest_inputs(stage: formula.Stage) -> int:
+    loads = [access for access in formula.accesses(stage) if access.op == "load"]
+    most = max((len(load.vars) for load in loads), default=0)
+    return len({load.data for load in loads if len(load.vars) == most})
 
 
 def _lanes(stage: formula.Stage, caps: Capabilities) -> int:

@@ -63,6 +63,11 @@ class Program(ABC):
     @abstractmethod
     def is_aligned(self, args: Arguments) -> bool: ...
 
+    @property
+    def unaligned(self) -> Program:
+        """What runs on the other arguments."""
+        return self
+
     @abstractmethod
     def source(self, caps: Capabilities, *, aligned: bool) -> str:
         """The whole program, which includes no other file."""
@@ -87,6 +92,8 @@ class Step(Program):
     """The largest index that the kernel forms, if its tensors and its grid do not show that."""
     note: str = ""
     """For `explain`."""
+    stand_in: Step | None = None
+    """If the kernel cannot do without alignment, another that can, in no more scratchpad."""
 
     @property
     def name(self) -> str:
@@ -130,6 +137,10 @@ class Step(Program):
 
     def is_aligned(self, args: Arguments) -> bool:
         return all(tensor.is_aligned(args, tensor.piece or self.grid.lanes) for tensor in self._aligned_tensors)
+
+    @property
+    def unaligned(self) -> Step:
+        return self.stand_in or self
 
     def source(self, caps: Capabilities, *, aligned: bool) -> str:
         return "\n".join(self._sections(caps, aligned))

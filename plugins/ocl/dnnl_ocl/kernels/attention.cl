@@ -146,11 +146,11 @@ kernel WHOLE_GROUP void attention(PARAMETERS) {
             AWAIT_COPIES(AHEAD - 1);
             score(scores, queries, stage, false);
             weigh(sums, shares, stage + key_BYTES, true);
-            copy_turn(args, tile, turn + AHEAD, turns, ring);
             AWAIT_PRODUCTS(1);
             PIN_SUMS(scores);
             share_out(args, tile, turn, scores, rows);
             PIN_SUMS(scores);
+            copy_turn(args, tile, turn + AHEAD, turns, ring);  // Its branches keep the next wait from being hoisted.
             AWAIT_PRODUCTS(0);
             PIN_SUMS(sums);
             FOR_EACH_ROW(strip, lower) FOR_EACH_SCORE(lower, i, PADDED_WIDTH) sums[strip][i] *= rows[strip][lower].decay;

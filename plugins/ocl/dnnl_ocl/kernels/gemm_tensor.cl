@@ -1,11 +1,8 @@
 // A product on tensor cores. A work-group stays on its compute unit and takes tile after tile. Operands pass through a
 // ring of STAGES pairs of sheets, and the first steps of the next tile are on their way while a tile's results are stored.
 
-#define WARP_N (TILE_N / WARPS_ACROSS)
 #define STAGE_BYTES (src_BYTES + weights_BYTES)
 #define AHEAD (STAGES - 1 - IN_FLIGHT)
-#define FOR_EACH_VECTOR(lower, j)                                                                                      \
-    UNROLL for (int lower = 0; lower < 2; lower++) UNROLL for (int j = 0; j < WARP_N / 32; j++)
 
 // A corner is a tile's point with a step in place of the part. Each tap has PADDED_K terms, so no piece spans two.
 #define FIND(name, first_line, LINES, TILE_LINES, deals)                                                               \
@@ -42,21 +39,6 @@ INLINE void copy_step(const args_t args, const point_t tile, const index_t step,
     commit_copies();
 }
 
-// All loads of a strip come before its stores: no compiler may move a load of an operand past a store to dst.
-INLINE void store_strip(const args_t args, const point_t tile, const int strip, const term_t sums[WARP_N / 2]) {
-    const int first_column = warp_across() * WARP_N + member() % 4 * LANES;
-    resultv results[2][WARP_N / 32];
-    point_t at;
-    FOR_EACH_VECTOR(lower, j) {
-        const termv vector = own_vector(sums + 16 * j, lower, weights_ALONG_DEPTH);
-        locate_result(args, tile, own_row(strip, lower), first_column + 32 * j, &at);
-        results[lower][j] = CONCLUDE(args, at, vector);
-    }
-    FOR_EACH_VECTOR(lower, j)
-        if (locate_result(args, tile, own_row(strip, lower), first_column + 32 * j, &at))
-            DELIVER(args, at, results[lower][j]);
-}
-
 kernel WHOLE_GROUP void gemm_tensor(PARAMETERS) {
     const args_t args = ARGUMENTS;
     SHARED_MEMORY(ring, STAGES * STAGE_BYTES);
@@ -69,15 +51,16 @@ kernel WHOLE_GROUP void gemm_tensor(PARAMETERS) {
     NO_UNROLL for (index_t number = get_group_id(0); number < POINTS;) {
         const point_t tile = next;
         term_t sums[STRIPS][WARP_N / 2];
-        UNROLL for (int strip = 0; strip < STRIPS; strip++)
-            UNROLL for (int i = 0; i < WARP_N / 2; i++) sums[strip][i] = 0;
-        PIN_SUMS(sums);
+        clear(sums);
 
+        // Copies start in the middle of a step, where the tensor cores have work on both sides of them.
         NO_UNROLL for (index_t step = 0; step < steps_of(args, tile); step++, stage = later(stage, 1)) {
+            const shared_t src = ring + stage * STAGE_BYTES;
             AWAIT_COPIES(AHEAD - 1);
-            multiply(sums, ring + stage * STAGE_BYTES, ring + stage * STAGE_BYTES + src_BYTES, true);
+            multiply_slices(sums, src, src + src_BYTES, true, 0, 2);
             copy_step(args, tile, step + AHEAD, ring + later(stage, AHEAD) * STAGE_BYTES);
-            AWAIT_PRODUCTS(IN_FLIGHT);
+            multiply_slices(sums, src, src + src_BYTES, true, 2, 4);
+            AWAIT_PRODUCTS(2 * IN_FLIGHT);
         }
         AWAIT_PRODUCTS(0);
         PIN_SUMS(sums);
@@ -86,6 +69,7 @@ kernel WHOLE_GROUP void gemm_tensor(PARAMETERS) {
         if (locate(args, number, &next))
             NO_UNROLL for (int step = 0; step < AHEAD; step++)
                 copy_step(args, next, step, ring + later(stage, step) * STAGE_BYTES);
-        UNROLL for (int strip = 0; strip < STRIPS; strip++) store_strip(args, tile, strip, sums[strip]);
+        UNROLL for (int strip = 0; strip < STRIPS; strip++)
+            store_strip(args, tile, strip, sums[strip], weights_ALONG_DEPTH);
     }
 }

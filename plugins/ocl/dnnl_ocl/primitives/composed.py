@@ -13,7 +13,18 @@ from dnnl_ocl.primitives.products import RegisterProduct, SimpleProduct, TiledPr
 from dnnl_ocl.primitives.windows import DepthwiseConvolution
 from dnnl_ocl.tensor_cores import TensorCoreProduct
 from dnnl_runtime import DataType
-from dnnl_runtime.plugin import Convolution, Device, FormulaCompiler, Matmul, Plan, Problem, Sizing, choose, formula, require
+from dnnl_runtime.plugin import (
+    Convolution,
+    Device,
+    FormulaCompiler,
+    Matmul,
+    Plan,
+    Problem,
+    Sizing,
+    choose,
+    formula,
+    require,
+)
 
 if TYPE_CHECKING:
     from dnnl_ocl.runtime.device import OclDevice

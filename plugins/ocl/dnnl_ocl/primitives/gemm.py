@@ -62,6 +62,8 @@ class Gemm:
     has_groups: bool = False
     """Whether the channels of several batches lie side by side on one axis of an image."""
     reach: int = 0
+    matrices: tuple[MemoryDesc, MemoryDesc] | None = None
+    """src and the weights as [batch, lines, depth], where strides alone describe both."""
     parts: int = 1
     """How many work-groups share a tile's depth. If several, `results` is their partial sums alone."""
 

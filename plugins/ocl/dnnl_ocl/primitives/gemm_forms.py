@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import string
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
@@ -115,6 +115,9 @@ def _of_matmul(problem: Matmul) -> Gemm:
         results=tuple(replace(tensor, lane_axis=last) for tensor in results),
         post_ops=problem.attrs.post_ops,
         headers=(header("matmul.cl"),),
+        matrices=_matrices(
+            (problem.src, batch_axes, row_axes, [last]), (problem.weights, batch_axes, [last], [last - 1])
+        ),
         macros={
             "LAST_AXIS": last,
             "MOVE_TO_BATCH(at, number)": _unravel_axes(dims, batch_axes),
@@ -161,7 +164,12 @@ class _Sliding(NamedTuple):
         extents = groups, math.prod(dims[axis] for axis in _POSITION_AXES), n, k
         operands = Operand(self.inputs, None, 1), Operand(self.filters, 1, 2)
         macros = {"MOVE_TO_ROW(at, number)": _unravel_axes(dims, _POSITION_AXES)}
-        return self._gemm("convolution.cl", extents, math.prod(kernel), operands, self.outputs, macros)
+        gemm = self._gemm("convolution.cl", extents, math.prod(kernel), operands, self.outputs, macros)
+        if groups > 1 or any(axis != WindowAxis(axis.input) for axis in self.axes):
+            return gemm
+        return replace(
+            gemm, matrices=_matrices((self.inputs.desc, [], _POSITION_AXES, [1]), (self.filters.desc, [], [1], [2]))
+        )
 
     def scattering(self) -> Gemm:
         (groups, k, n, *kernel), axes = self.filters.desc.dims, self.axes
@@ -223,6 +231,22 @@ def _as_one_window(descs: dict[str, MemoryDesc]) -> tuple[WindowAxis, ...]:
         descs |= {name: descs[name].reshape((descs[name].dims[0], depth)) for name in ("src", "weights")}
     sizes = descs["src"].dims[2:]
     return tuple(WindowAxis(input=size, kernel=size) for size in (1,) * (3 - len(sizes)) + sizes)
+
+
+def _matrices(
+    *operands: tuple[MemoryDesc, Sequence[int], Sequence[int], Sequence[int]],
+) -> tuple[MemoryDesc, MemoryDesc] | None:
+    """From each one's batch axes, line axes and depth axes. Any other axis has one element."""
+    found = []
+    for desc, *groups in operands:
+        if desc.is_runtime or desc.inner_blocks:
+            return None
+        order = [axis for group in groups for axis in group]
+        order += [axis for axis in range(desc.ndims) if axis not in order]
+        permuted = desc.permute_axes([order.index(axis) for axis in range(desc.ndims)])
+        with contextlib.suppress(InvalidArguments):
+            found.append(permuted.reshape([math.prod(desc.dims[axis] for axis in group) for group in groups]))
+    return (found[0], found[1]) if len(found) == 2 and found[0].dims[0] == found[1].dims[0] else None
 
 
 def _known(a: Extent, b: Extent) -> Extent:

@@ -30,6 +30,7 @@ _PIECE_BITS = 128
 _FLOATS = ("f32", "f16", "bf16")
 _PARAMETERS = {scales_argument("weights"): ("SCALE", "1.0f"), zero_points_argument("weights"): ("ZERO_POINT", "0.0f")}
 _GROUPS = (32, 64, 128, 256)
+_USUAL_GROUP = 128
 _ITEMS_PER_UNIT = 512
 
 
@@ -67,8 +68,9 @@ class Gemv(OclImplementation[Matmul]):
         require(src.is_contiguous(src.desc.ndims - 1, lanes), "the rows of src have gaps")
         room = min(caps.work_group_size, caps.local_memory // (4 * lanes * rows))
         require(room, f"its sums do not fit {caps.local_memory} bytes of local memory")
-        wanted = min(power_of_two_above(problem.k // piece), caps.compute_units * _ITEMS_PER_UNIT * lanes // problem.n)
-        groups = sorted(_GROUPS, key=lambda size: abs(math.log2(size / max(wanted, 1))))
+        filling = max(caps.compute_units * _ITEMS_PER_UNIT * lanes // problem.n, _USUAL_GROUP)
+        wanted = min(power_of_two_above(problem.k // piece), filling)
+        groups = sorted(_GROUPS, key=lambda size: abs(math.log2(size / wanted)))
         group = choose("group size", list(dict.fromkeys(min(size, power_of_two_below(room)) for size in groups)))
 
         line_bytes = dtype.nbytes(problem.k)

@@ -25,6 +25,9 @@ class Variant(NamedTuple):
     step: int
     aligned: bool
 
+    def of(self, steps: Sequence[Program]) -> Program:
+        return steps[self.step] if self.aligned else steps[self.step].unaligned
+
 
 class OclKernel(Kernel):
     def __init__(self, device: OclDevice, steps: Sequence[Program], cache_blob: bytes | None = None) -> None:
@@ -34,15 +37,15 @@ class OclKernel(Kernel):
         if cache_blob is not None:
             binaries = blobs.unpack(cache_blob_id(device, steps), cache_blob)
             for variant, binary in zip(_variants(device, steps), binaries, strict=True):
-                self._programs[variant] = device.compiler.load(steps[variant.step].name, binary)
+                self._programs[variant] = device.compiler.load(variant.of(steps).name, binary)
         for position, step in enumerate(steps):
             self._program(Variant(position, step.assumes_alignment(device.caps)))
 
     def bind(self, args: Arguments) -> Launch:
         calls = []
         for position, step in enumerate(self._steps):
-            if work_items := step.work_items(args):
-                variant = Variant(position, step.assumes_alignment(self._device.caps) and step.is_aligned(args))
+            variant = Variant(position, step.assumes_alignment(self._device.caps) and step.is_aligned(args))
+            if work_items := variant.of(self._steps).work_items(args):
                 calls.append(self._binder(variant).call(args, work_items))
         return OclLaunch(self._device, calls, cast("list[OclStorage]", [arg.storage for arg in args.values()]))
 
@@ -52,19 +55,19 @@ class OclKernel(Kernel):
 
     def _binder(self, variant: Variant) -> Binder:
         if variant not in self._binders:
-            self._binders[variant] = Binder(self._device, self._steps[variant.step], self._program(variant))
+            self._binders[variant] = Binder(self._device, variant.of(self._steps), self._program(variant))
         return self._binders[variant]
 
     def _program(self, variant: Variant) -> cl.Program:
         if variant not in self._programs:
-            step = self._steps[variant.step]
+            step = variant.of(self._steps)
             source = step.source(self._device.caps, aligned=variant.aligned)
             self._programs[variant] = self._device.compiler.build(step.name, source)
         return self._programs[variant]
 
 
 def cache_blob_id(device: OclDevice, steps: Sequence[Program]) -> bytes:
-    sources = (steps[step].source(device.caps, aligned=aligned) for step, aligned in _variants(device, steps))
+    sources = (each.of(steps).source(device.caps, aligned=each.aligned) for each in _variants(device, steps))
     return hashlib.sha256(b"".join(map(device.compiler.key, sources))).digest()
 
 

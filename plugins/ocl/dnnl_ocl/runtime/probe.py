@@ -65,7 +65,7 @@ def _step(caps: Capabilities) -> Step:
         "probe.cl",
         (src, dst),
         Grid(dst.dims, (), 32 * _WARPS, sheets.LANES, lane_axis=1),
-        {"BYTES": caps.tensor_core_memory, "TILE_M": _SIDE, **sheets.group_macros(_WARPS, 1, caps)},
+        {"BYTES": caps.tensor_core_memory, "TILE_M": _SIDE, **sheets.group_macros((_WARPS, 1), 1, caps)},
         headers=(
             header("terms.cl"),
             *sheets.common_source(sheet),

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, cast
 
 import pyopencl as cl
 
+from dnnl_ocl.runtime import eventless
 from dnnl_ocl.runtime.errors import reporting
 from dnnl_ocl.runtime.events import OclCompletion
 from dnnl_ocl.runtime.storage import OclStorage
 from dnnl_runtime import DeviceError, InvalidArguments
-from dnnl_runtime.plugin import Batcher, Completion, Launch, Queue
+from dnnl_runtime.plugin import Batcher, Completion, Launch, Queue, batch
 
 if TYPE_CHECKING:
     from dnnl_ocl.runtime.device import OclDevice
@@ -31,6 +33,10 @@ class Call:
     local_size: tuple[int]
     spares: deque[cl.Kernel]
     """Where the kernel object goes afterwards. What is enqueued has its own copy of the arguments."""
+
+    @functools.cached_property
+    def without_event(self) -> tuple[object, ...]:
+        return eventless.prepared(self.kernel, *self.global_size, *self.local_size)
 
     def __del__(self) -> None:
         self.spares.append(self.kernel)
@@ -52,6 +58,8 @@ class OclLaunch(Launch):
 
 def _join(launches: Sequence[Launch]) -> Launch:
     ours = cast("Sequence[OclLaunch]", launches)
+    if any(launch.device is not ours[0].device for launch in ours):
+        raise InvalidArguments("launches that were bound on different engines went to one stream")
     calls = (call for launch in ours for call in launch.calls)
     return OclLaunch(ours[0].device, calls, (storage for launch in ours for storage in launch.storages))
 
@@ -79,7 +87,7 @@ class OclQueue(Queue):
         events: list[cl.Event] = []
         try:
             after = self._own_events(wait_for)
-            for launch in launches:
+            for launch in batch(launches) if len(launches) > 1 else launches:
                 is_ours = isinstance(launch, OclLaunch)
                 events += self._enqueue(cast(OclLaunch, launch), after) if is_ours else self._run_on_host(launch, after)
                 after = events[-1:] or after
@@ -108,20 +116,29 @@ class OclQueue(Queue):
             raise InvalidArguments(f"a launch bound on one engine ({launch.device.name}) went to another's stream")
         arrays = [storage.array for storage in launch.storages if storage.array is not None]
         after = after + [event for array in arrays for event in array.events]
-        events: list[cl.Event] = []
         with self._lock:  # So that the last event recorded for a storage is the last enqueued.
             try:
-                for call in launch.calls:
-                    sizes = call.global_size, call.local_size
-                    events.append(cl.enqueue_nd_range_kernel(self.handle, call.kernel, *sizes, None, after))
-                    after = [] if self.in_order else events[-1:]
-            finally:
-                for event in events[-1:]:
-                    for storage in launch.storages:
-                        storage.allocation.pending.add(event, self._sequence if self.in_order else event)
-                    for array in arrays:
-                        array.add_event(event)
+                events = list(self._enqueue_calls(launch.calls, after))
+            except BaseException:
+                self.handle.finish()  # No event stands for what has been enqueued.
+                raise
+            for event in events[-1:]:
+                for storage in launch.storages:
+                    storage.allocation.pending.add(event, self._sequence if self.in_order else event)
+                for array in arrays:
+                    array.add_event(event)
         return events
+
+    def _enqueue_calls(self, calls: Sequence[Call], after: list[cl.Event]) -> Iterator[cl.Event]:
+        """The events of the first and the last, and perhaps of others."""
+        if len(calls) > 2 and self.in_order and eventless.IS_AVAILABLE:
+            yield from self._enqueue_calls(calls[:1], after)
+            eventless.enqueue(self.handle, [call.without_event for call in calls[1:-1]])
+            calls, after = calls[-1:], []
+        for call in calls:
+            event = cl.enqueue_nd_range_kernel(self.handle, call.kernel, call.global_size, call.local_size, None, after)
+            after = [] if self.in_order else [event]
+            yield event
 
     def _run_on_host(self, launch: Launch, after: list[cl.Event]) -> list[cl.Event]:
         """A transfer, or another plugin's own kind of launch: it starts when its turn has come."""

@@ -36,19 +36,7 @@ class Tile(NamedTuple):
 
 
 # The fastest first, where the device is full.
-WGMMA_TILES = (
-    Tile(128, 64, 8, 2),
-    Tile(192, 128, 12, 1),
-    Tile(128, 128, 8, 1),
-    Tile(64, 128, 4, 3),
-    Tile(128, 64, 4, 2),
-    Tile(192, 64, 12, 1),
-    Tile(128, 64, 8, 1),
-    Tile(64, 64, 4, 4),
-    Tile(64, 64, 4, 2),
-    Tile(64, 32, 4, 1),
-)
-MMA_TILES = (Tile(128, 64, 4, 2), Tile(128, 64, 8, 1), Tile(64, 64, 4, 2), Tile(64, 32, 4, 1))
+TILES = (Tile(128, 64, 4, 2), Tile(128, 64, 8, 1), Tile(64, 64, 4, 2), Tile(64, 32, 4, 1))
 
 
 class TensorCoreAttention(OclImplementation[Attention]):
@@ -93,7 +81,7 @@ class TensorCoreAttention(OclImplementation[Attention]):
                 images * heads * ceil_div(queries, tile.m) < caps.compute_units or queries < tile.m
             )
 
-        candidates = sorted(filter(fits, WGMMA_TILES if sheets.has_wgmma(caps) else MMA_TILES), key=leaves_units_idle)
+        candidates = sorted(filter(fits, TILES), key=leaves_units_idle)
         require(candidates, f"no tile fits {caps.tensor_core_memory} bytes and work-groups of {caps.work_group_size}")
         tile = choose("attention tile", candidates)
         queries, keys, values = sheets_of(tile)
@@ -101,7 +89,7 @@ class TensorCoreAttention(OclImplementation[Attention]):
             "TILE_M": tile.m,
             "TILE_N": tile.n,
             "STAGES": stages(tile),
-            **sheets.group_macros(tile.warps, tile.resident, caps),
+            **sheets.group_macros((tile.warps, 1), tile.resident, caps),
             "PADDED_WIDTH": padded_width,
         }
         grid = Grid.of_tiles(dst.dims, ((_TOKEN, tile.m), (_HEAD, 1), (_IMAGE, 1)), 32 * tile.warps)

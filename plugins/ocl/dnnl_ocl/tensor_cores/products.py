@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterator
 
 from dnnl_ocl.capabilities import Capabilities
-from dnnl_ocl.codegen.extents import Extent, ceil_div, estimate, is_multiple, steps_across
-from dnnl_ocl.codegen.grid import Digit, Grid
-from dnnl_ocl.codegen.step import Step, header
+from dnnl_ocl.codegen.extents import Extent, estimate, is_multiple
+from dnnl_ocl.codegen.step import Step
 from dnnl_ocl.implementation import TYPES_WITHIN_F32
-from dnnl_ocl.primitives.gemm import BATCH, COLUMN, PART, ROW, Gemm, Operand
+from dnnl_ocl.primitives.gemm import Gemm, Operand
 from dnnl_ocl.primitives.gemm_forms import Product, factors, resolve_layouts, weights_axes
 from dnnl_ocl.primitives.products import OclProduct
 from dnnl_ocl.tensor_cores import sheets, tiles
 from dnnl_ocl.tensor_cores.sheets import PANEL_BYTES, Packer, Sheet, piece_of
+from dnnl_ocl.tensor_cores.steps import TiledGemm, can_stream
 from dnnl_runtime.plugin import Feature, Matmul, Rank, choose, require, scales_argument, zero_points_argument
 
 _LARGEST_BYTES = {"s8": 128, "u8": 255}
-_WIDEST_BAND = 4096
-"""Columns that the work-groups go down together, so that both operands are found in the cache."""
 
 
 class TensorCoreProduct(OclProduct):
@@ -49,13 +46,12 @@ class TensorCoreProduct(OclProduct):
             require(largest < 2**31, "its integer sums could overflow")
         packer = Packer(caps)
         src, weights = _sheet(gemm, gemm.src, gemm.m, packer), _sheet(gemm, gemm.weights, gemm.n, packer)
-        least_n = 1 if weights.along_depth else weights.depth
-        candidates = tiles.ranked(gemm, _steps(gemm, src), least_n, caps)
+        candidates = tiles.ranked(gemm, src, weights, caps, may_stream=not packer.steps and can_stream(gemm))
         require(candidates, f"no tile fits {caps.tensor_core_memory} bytes and work-groups of {caps.work_group_size}")
         tile, parts = choose("tensor core tile", candidates)
         yield from packer.steps
-        multiply = functools.partial(_step, tile, src._replace(lines=tile.m), weights._replace(lines=tile.n), caps)
-        yield from gemm.in_parts(parts, multiply, packer.room, caps)
+        product = TiledGemm(tile, src._replace(lines=tile.m), weights._replace(lines=tile.n), caps, packer.room)
+        yield from gemm.in_parts(parts, product.step, packer.room, caps)
 
 
 def _require_late_quantization(problem: Product) -> None:
@@ -89,52 +85,5 @@ def _sheet(gemm: Gemm, operand: Operand, lines: Extent, packer: Packer) -> Sheet
     if gemm.has_groups and tensor.desc.ndims == 5:
         channels = gemm.k if axis == depth_axis else lines
         require(is_multiple(channels, piece_of(dtype)), f"a group's channels are no multiple of {piece_of(dtype)}")
-    is_read_again = gemm.taps > 1 and line_axis is None
+    is_read_again = gemm.taps > 1 and line_axis is None and dtype.nbytes(estimate(gemm.k)) < PANEL_BYTES
     return Sheet(packer.along(tensor, axis), 0, PANEL_BYTES // dtype.nbytes(1), axis == depth_axis, is_read_again)
-
-
-def _padded_k(gemm: Gemm, sheet: Sheet) -> Extent:
-    piece = piece_of(sheet.dtype)
-    return gemm.k if gemm.taps == 1 else ceil_div(estimate(gemm.k), piece) * piece
-
-
-def _steps(gemm: Gemm, sheet: Sheet) -> int:
-    return ceil_div(gemm.taps * estimate(_padded_k(gemm, sheet)), sheet.depth)
-
-
-def _step(tile: tiles.Tile, src: Sheet, weights: Sheet, caps: Capabilities, gemm: Gemm) -> Step:
-    steps, stages = ceil_div(_steps(gemm, src), gemm.parts), tile.stages(caps)
-    in_flight = int(sheets.has_wgmma(caps) and stages > 3)
-    macros = {
-        "TILE_M": tile.m,
-        "TILE_N": tile.n,
-        "TILE_K": src.depth,
-        "PADDED_K": _padded_k(gemm, src),
-        "PART_STEPS": steps,
-        "STAGES": min(stages, steps + 1 + in_flight),
-        "IN_FLIGHT": in_flight,
-        **sheets.group_macros(tile.warps_down, tile.resident, caps),
-    }
-    multiply = sheets.product_source("multiply", src, weights, tile.n // tile.warps_across, caps)
-    return gemm.step(
-        "gemm_tensor.cl",
-        _grid(gemm, tile, caps),
-        macros,
-        operands=(src.tensor, weights.tensor),
-        headers=(header("results.cl"), *sheets.common_source(src, weights), multiply),
-        note=f"{sheets.instruction_name(caps)}, {tile}",
-    )
-
-
-def _grid(gemm: Gemm, tile: tiles.Tile, caps: Capabilities) -> Grid:
-    across = steps_across(gemm.n, tile.n)
-    band = max(count for count in range(1, _WIDEST_BAND // tile.n + 1) if is_multiple(across, count))
-    digits = (
-        Digit(COLUMN, tile.n, band),
-        Digit(ROW, tile.m, steps_across(gemm.m, tile.m)),
-        Digit(COLUMN, tile.n * band, steps_across(gemm.n, tile.n * band)),
-        Digit(BATCH, 1, gemm.batch),
-        Digit(PART, 1, gemm.parts),
-    )
-    teams = {"team": tile.group_size, "most_teams": tile.resident * caps.compute_units}
-    return Grid(gemm.dims, digits, tile.group_size, sheets.LANES, cooperates=True, **teams)

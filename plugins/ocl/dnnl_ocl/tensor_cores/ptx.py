@@ -56,8 +56,8 @@ def finished(binary: bytes) -> bytes:
     """NVIDIA's binaries are PTX text. This one gets its wgmma, and few enough registers for the groups of a unit."""
     if b"//sm_90a " in binary:
         binary = re.sub(rb"\.target sm_90\b", b".target sm_90a", binary).replace(b"//sm_90a ", b"")
-        # u8 x s8 came with version 8.4. Asking for it everywhere lets the probe speak for every kernel.
-        binary = re.sub(rb"\.version 8\.[0-3]\b", b".version 8.4", binary)
+        # Some kernels need version 8.5. Asking for it everywhere lets the probe speak for them all.
+        binary = re.sub(rb"\.version 8\.[0-4]\b", b".version 8.5", binary)
     if resident := re.search(rb"//resident (\d+)", binary):
         binary = re.sub(rb"\.reqntid .*", rb"\g<0>\n.minnctapersm " + resident[1], binary)
     return binary

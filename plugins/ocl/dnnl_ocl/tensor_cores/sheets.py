@@ -6,10 +6,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from dnnl_ocl.capabilities import Capabilities
-from dnnl_ocl.codegen.extents import ceil_div
+from dnnl_ocl.codegen.extents import Extent, ceil_div, estimate
 from dnnl_ocl.codegen.grid import Grid, group_size_for
 from dnnl_ocl.codegen.step import Step, header
 from dnnl_ocl.codegen.tensors import Access, Scratchpad, Tensor
+from dnnl_ocl.primitives.gemm import Gemm
 from dnnl_ocl.tensor_cores import ptx
 from dnnl_runtime import DataType, MemoryDesc
 from dnnl_runtime.plugin import Block, Tag, require
@@ -47,13 +48,21 @@ class Sheet(NamedTuple):
     def nbytes(self) -> int:
         return self.rows * self.panels * PANEL_BYTES
 
+    def padded_k(self, gemm: Gemm) -> Extent:
+        """The terms of a tap, which come in whole pieces."""
+        piece = piece_of(self.dtype)
+        return gemm.k if gemm.taps == 1 else ceil_div(estimate(gemm.k), piece) * piece
+
+    def steps_through(self, gemm: Gemm) -> int:
+        return ceil_div(gemm.taps * estimate(self.padded_k(gemm)), self.depth)
+
     def source(self) -> str:
         flags = {"along_depth": int(self.along_depth), "is_read_again": int(self.is_read_again)}
         return header("sheet.cl", name=self.tensor.name, rows=self.rows, panels=self.panels, **flags)
 
 
 def product_source(name: str, left: Sheet | None, right: Sheet, columns: int, caps: Capabilities) -> str:
-    """A function that multiplies into the sums of a warp, `columns` wide. Without a sheet, `left` is in registers."""
+    """Functions that multiply into the sums of a warp, `columns` wide. Without a sheet, `left` is in registers."""
     slices, types = ceil_div(right.dtype.nbytes(right.depth), ptx.SLICE_BYTES), ((left or right).dtype, right.dtype)
     fields = {
         "name": name,
@@ -74,8 +83,14 @@ def common_source(*sheets: Sheet) -> tuple[str, ...]:
     return ptx.basics(), header("warps.cl"), *(sheet.source() for sheet in sheets)
 
 
-def group_macros(warps_down: int, resident: int, caps: Capabilities) -> dict[str, object]:
-    return {"WARPS_DOWN": warps_down, "RESIDENT": resident, "HAS_WGMMA": has_wgmma(caps), "TRUSTS_NATIVE_FUNCTIONS": 1}
+def group_macros(warps: tuple[int, int], resident: int, caps: Capabilities) -> dict[str, object]:
+    return {
+        "WARPS_DOWN": warps[0],
+        "WARPS_ACROSS": warps[1],
+        "RESIDENT": resident,
+        "HAS_WGMMA": has_wgmma(caps),
+        "ON_TENSOR_CORES": 1,
+    }
 
 
 def instruction_name(caps: Capabilities) -> str:

@@ -8,9 +8,10 @@ from typing import NamedTuple
 from dnnl_ocl.capabilities import Capabilities
 from dnnl_ocl.codegen.extents import ceil_div
 from dnnl_ocl.primitives.gemm import Gemm, Tiling
-from dnnl_ocl.tensor_cores.sheets import PANEL_BYTES, has_wgmma, room_for_each
+from dnnl_ocl.tensor_cores.sheets import PANEL_BYTES, Sheet, has_wgmma, room_for_each
 
 _MOST_STAGES = 6
+_BARRIER_BYTES = 512
 
 
 class Tile(NamedTuple):
@@ -22,35 +23,43 @@ class Tile(NamedTuple):
     warps_across: int
     resident: int
     """Work-groups on a compute unit. With several, one multiplies while another stores."""
+    streams: bool = False
+    """Whether Hopper's copy engine moves the operands, for four more warps."""
 
     @property
     def group_size(self) -> int:
-        return 32 * self.warps_down * self.warps_across
+        return 32 * (self.warps_down * self.warps_across + 4 * self.streams)
 
     def stages(self, caps: Capabilities) -> int:
-        return min(room_for_each(self.resident, caps) // ((self.m + self.n) * PANEL_BYTES), _MOST_STAGES)
+        return min(
+            (room_for_each(self.resident, caps) - _BARRIER_BYTES * self.streams) // ((self.m + self.n) * PANEL_BYTES),
+            _MOST_STAGES,
+        )
 
     def fitted(self, caps: Capabilities) -> Tile:
         """With fewer resident, if that is what it takes to have two stages."""
         return self if self.resident == 1 or self.stages(caps) >= 2 else self._replace(resident=1)
 
     def __str__(self) -> str:
-        return f"{self.m}x{self.n} tiles, {self.warps_down}x{self.warps_across} warps, {self.resident} resident"
+        return (
+            f"{self.m}x{self.n} tiles, {self.warps_down}x{self.warps_across} warps, {self.resident} resident"
+            + ", streamed" * self.streams
+        )
 
 
 WGMMA_TILES = (
+    Tile(256, 128, 8, 1, 1, streams=True),
+    Tile(128, 256, 8, 1, 1, streams=True),
+    Tile(128, 128, 8, 1, 1, streams=True),
+    Tile(128, 128, 4, 1, 2, streams=True),
     Tile(128, 256, 8, 1, 1),
     Tile(256, 128, 8, 1, 1),
-    Tile(128, 128, 8, 1, 2),
     Tile(128, 128, 4, 1, 2),
     Tile(128, 128, 8, 1, 1),
-    Tile(256, 64, 8, 1, 1),
     Tile(256, 64, 8, 1, 2),
-    Tile(128, 64, 8, 1, 2),
     Tile(128, 64, 4, 1, 3),
     Tile(64, 128, 4, 1, 3),
     Tile(64, 64, 4, 1, 4),
-    Tile(64, 64, 4, 1, 2),
     Tile(64, 32, 4, 1, 3),
 )
 MMA_TILES = (
@@ -64,8 +73,9 @@ MMA_TILES = (
 )
 
 
-def ranked(gemm: Gemm, steps: int, least_n: int, caps: Capabilities) -> list[Tiling[Tile]]:
+def ranked(gemm: Gemm, src: Sheet, weights: Sheet, caps: Capabilities, *, may_stream: bool) -> list[Tiling[Tile]]:
     """The tiles that the device has room for, those first with which the busiest compute unit finishes first."""
+    steps, least_n = src.steps_through(gemm), 1 if weights.along_depth else weights.depth
 
     def cycles(tiling: Tiling[Tile]) -> float:
         tile, parts = tiling
@@ -75,7 +85,12 @@ def ranked(gemm: Gemm, steps: int, least_n: int, caps: Capabilities) -> list[Til
 
     def tilings() -> Iterator[Tiling[Tile]]:
         for tile in dict.fromkeys(tile.fitted(caps) for tile in (WGMMA_TILES if has_wgmma(caps) else MMA_TILES)):
-            if tile.n >= least_n and tile.stages(caps) >= 2 and tile.group_size <= caps.work_group_size:
+            if (
+                (may_stream or not tile.streams)
+                and tile.n >= least_n
+                and tile.stages(caps) >= 2
+                and tile.group_size <= caps.work_group_size
+            ):
                 yield from (Tiling(tile, n) for n in gemm.part_counts(steps, gemm.tiles(tile.m, tile.n), caps))
 
     return sorted(tilings(), key=cycles)

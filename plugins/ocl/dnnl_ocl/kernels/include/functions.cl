@@ -4,13 +4,14 @@
 #define ELTWISE(name) INLINE floatv eltwise_##name(const floatv x, const float alpha, const float beta)
 #define ONE_IF(condition) ((condition) ? (floatv)1 : (floatv)0)
 
-// A kernel for one make of device may know that its native functions are good to two units in the last place.
-#if TRUSTS_NATIVE_FUNCTIONS
-#define QUICK_EXP(x) native_exp2(M_LOG2E_F * (x))
-#define QUICK_INVERSE native_recip
+// Tensor-core kernels have single instructions for these, which are good to two units in the last place.
+#if ON_TENSOR_CORES
+INLINE floatv quick_exp2(floatv x);
+INLINE floatv quick_inverse(floatv x);
+#define SCALED_EXP(factor, x, y) quick_exp2((factor) * M_LOG2E_F * (x) * (y))
 #else
-#define QUICK_EXP exp
-#define QUICK_INVERSE(x) (1.0f / (x))
+#define quick_inverse(x) (1.0f / (x))
+#define SCALED_EXP(factor, x, y) exp((factor) * (x) * (y))
 #endif
 
 BINARY(add) { return x + y; }
@@ -42,15 +43,15 @@ BINARY(trunc_div) {
 
 INLINE floatv at_least(const floatv x, const float low) { return x < low ? (floatv)low : x; }
 INLINE floatv at_most(const floatv x, const float high) { return x > high ? (floatv)high : x; }
-INLINE floatv logistic(const floatv x) { return QUICK_INVERSE(1.0f + QUICK_EXP(-x)); }
+INLINE floatv logistic(const floatv x) { return quick_inverse(1.0f + SCALED_EXP(-1.0f, x, 1.0f)); }
 
 // The tail of the normal distribution is exp(-x x / 2) t p(t), where p is smooth in t = 1 / (1 + 0.3 |x|). These
 // coefficients interpolate p at Chebyshev nodes; the built-in erfc is as accurate, and too slow to keep up with memory.
 INLINE floatv normal_cdf(const floatv x) {
-    const floatv t = QUICK_INVERSE(1.0f + 0.3f * fabs(x)), u = t - 0.5f;
+    const floatv t = quick_inverse(1.0f + 0.3f * fabs(x)), u = t - 0.5f;
     const floatv high = 0.02879515f + u * (-0.07773672f + u * (-0.03278195f + u * (0.03418037f + u * 0.002823984f)));
     const floatv p = 0.22197059f + u * (0.32915872f + u * (0.3462051f + u * (0.22210027f + u * high)));
-    const floatv tail = QUICK_EXP(-0.5f * x * x) * t * p;
+    const floatv tail = SCALED_EXP(-0.5f, x, x) * t * p;
     return x < 0.0f ? tail : 1.0f - tail;
 }
 

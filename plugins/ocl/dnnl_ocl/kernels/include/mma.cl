@@ -1,9 +1,10 @@
 // sums (+)= left x right with mma.sync. `left` is a sheet, or else slices that are in registers already.
 
-INLINE void $name(term_t sums[STRIPS][$columns / 2], $left_parameter, const shared_t right, const bool adds) {
+INLINE void ${name}_slices(term_t sums[STRIPS][$columns / 2], $left_parameter, const shared_t right, const bool adds,
+                           const int first, const int end) {
     UNROLL for (int strip = 0; strip < STRIPS; strip++)
         UNROLL for (int i = 0; i < $columns / 2 * !adds; i++) sums[strip][i] = 0;
-    UNROLL for (int slice = 0; slice < $slices; slice++) {
+    UNROLL for (int slice = first; slice < end; slice++) {
         uint a[STRIPS][4], b[4];
         UNROLL for (int strip = 0; strip < STRIPS; strip++) {
 #if $is_in_registers
@@ -21,3 +22,5 @@ INLINE void $name(term_t sums[STRIPS][$columns / 2], $left_parameter, const shar
         }
     }
 }
+
+#define $name(sums, left, right, adds) ${name}_slices(sums, left, right, adds, 0, $slices)

@@ -71,8 +71,13 @@ INLINE void load_matrices(uint x[4], const shared_t row, const bool transposes) 
 PACK_PAIR(f16)
 PACK_PAIR(bf16)
 
-// One instruction, since it flushes subnormal results.
+// Each is one instruction, since it flushes subnormal numbers.
 INLINE float power_of_two(float x) {
     asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+INLINE float reciprocal(float x) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
     return x;
 }

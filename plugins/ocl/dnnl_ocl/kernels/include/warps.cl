@@ -4,7 +4,6 @@
 // columns 2q and 2q + 1 of row r, then of row r + 8.
 
 #define SLICE_BYTES 32  // The depth of one instruction.
-#define WARPS_ACROSS (GROUP_SIZE / 32 / WARPS_DOWN)
 #define STRIPS (TILE_M / 16 / WARPS_DOWN)
 #define FOR_EACH_ROW(strip, lower)                                                                                     \
     UNROLL for (int strip = 0; strip < STRIPS; strip++) UNROLL for (int lower = 0; lower < 2; lower++)
@@ -23,7 +22,7 @@
 
 INLINE uint member(void) { return (uint)get_local_id(0) % GROUP_SIZE; }
 INLINE uint warp_down(void) { return member() / 32 % WARPS_DOWN; }
-INLINE uint warp_across(void) { return member() / 32 / WARPS_DOWN; }
+INLINE uint warp_across(void) { return member() / 32 / WARPS_DOWN % WARPS_ACROSS; }
 INLINE int strip_top(const int strip) { return (strip * WARPS_DOWN + warp_down()) * 16; }
 INLINE int own_row(const int strip, const int lower) { return strip_top(strip) + 8 * lower + member() % 32 / 4; }
 
@@ -51,3 +50,12 @@ INLINE termv own_vector(const term_t *sums, const int lower, const bool were_dea
             if (!(i / 2 & distance)) trade(&x.lane[i], &x.lane[i + 2 * distance], distance);
     return x.vector;
 }
+
+#define IN_EACH_LANE(name, function)                                                                                   \
+    INLINE floatv name(const floatv x) {                                                                               \
+        lanes_t y = {x};                                                                                               \
+        UNROLL for (int lane = 0; lane < LANES; lane++) y.lane[lane] = function(y.lane[lane]);                         \
+        return y.vector;                                                                                               \
+    }
+IN_EACH_LANE(quick_exp2, power_of_two)
+IN_EACH_LANE(quick_inverse, reciprocal)

@@ -1,9 +1,10 @@
 // Starts sums (+)= left x right with wgmma, in which four warps take their strips together. `left` is a sheet, or else
 // slices that are in registers already. Nothing may touch the operands or the sums before AWAIT_PRODUCTS.
 
-INLINE void $name(term_t sums[STRIPS][$columns / 2], $left_parameter, const shared_t right, const bool adds) {
+INLINE void ${name}_slices(term_t sums[STRIPS][$columns / 2], $left_parameter, const shared_t right, const bool adds,
+                           const int first, const int end) {
     begin_products();
-    UNROLL for (int slice = 0; slice < $slices; slice++) {
+    UNROLL for (int slice = first; slice < end; slice++) {
         const ulong b = describe_${right}_slice(right, warp_across() * $columns, slice);
         UNROLL for (int strip = 0; strip < STRIPS; strip++) {
 #if $is_in_registers
@@ -16,3 +17,5 @@ INLINE void $name(term_t sums[STRIPS][$columns / 2], $left_parameter, const shar
     }
     commit_products();
 }
+
+#define $name(sums, left, right, adds) ${name}_slices(sums, left, right, adds, 0, $slices)

@@ -1,0 +1,92 @@
+"""The two tensor-core GEMM kernels: one whose work items copy any operand, and one that the copy engine feeds."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from dnnl_ocl.capabilities import INT32_REACH, Capabilities
+from dnnl_ocl.codegen.extents import ceil_div, is_multiple, steps_across
+from dnnl_ocl.codegen.grid import Digit, Grid
+from dnnl_ocl.codegen.step import Step, header
+from dnnl_ocl.codegen.tensors import Scratchpad, Tensor
+from dnnl_ocl.primitives.gemm import BATCH, COLUMN, PART, ROW, Gemm
+from dnnl_ocl.tensor_cores import sheets
+from dnnl_ocl.tensor_cores.sheets import Sheet
+from dnnl_ocl.tensor_cores.tiles import Tile
+from dnnl_runtime import MemoryDesc
+
+_WIDEST_BAND = 2048
+"""Columns that the work-groups go down together, so that both operands are found in the cache."""
+_MAP_BYTES = 128
+_LEAST_STRIDE = 16
+
+
+class TiledGemm(NamedTuple):
+    tile: Tile
+    src: Sheet
+    weights: Sheet
+    caps: Capabilities
+    room: Scratchpad
+
+    def step(self, gemm: Gemm) -> Step:
+        return self._streamed(gemm) if self.tile.streams else self._copying(gemm)
+
+    def _copying(self, gemm: Gemm) -> Step:
+        stages = self.tile.stages(self.caps)
+        in_flight = int(sheets.has_wgmma(self.caps) and stages > 3)
+        macros = {"STAGES": min(stages, self._steps(gemm) + 1 + in_flight), "IN_FLIGHT": in_flight}
+        return self._step("gemm_tensor.cl", gemm, {**macros, "PADDED_K": self.src.padded_k(gemm)})
+
+    def _streamed(self, gemm: Gemm) -> Step:
+        assert gemm.matrices
+        macros: dict[str, object] = {"STAGES": self.tile.stages(self.caps)}
+        for sheet, matrix in zip((self.src, self.weights), gemm.matrices, strict=True):
+            inner, *outer = (2, 1, 0) if sheet.along_depth else (1, 2, 0)
+            strides = (
+                matrix.dtype.nbytes(matrix.strides[axis]) if matrix.dims[axis] > 1 else _LEAST_STRIDE for axis in outer
+            )
+            shape = (matrix.dims[inner], *(matrix.dims[axis] for axis in outer), *strides)
+            macros[f"{sheet.tensor.name}_SHAPE"] = ", ".join(map(str, shape))
+        maps = self.room.take("maps", MemoryDesc((self.tile.resident * self.caps.compute_units, 2 * _MAP_BYTES), "u8"))
+        step = self._step("gemm_streamed.cl", gemm, macros, replace(maps, is_output=True, lane_axis=1))
+        stand_in = self._replace(tile=self.tile._replace(streams=False))._copying(gemm)
+        return replace(step, headers=(*step.headers, header("copy_engine.cl")), stand_in=stand_in)
+
+    def _steps(self, gemm: Gemm) -> int:
+        return ceil_div(self.src.steps_through(gemm), gemm.parts)
+
+    def _step(self, file: str, gemm: Gemm, macros: dict[str, object], *others: Tensor) -> Step:
+        tile, src, weights, caps, _ = self
+        shape = {"TILE_M": tile.m, "TILE_N": tile.n, "TILE_K": src.depth, "PART_STEPS": self._steps(gemm)}
+        multiply = sheets.product_source("multiply", src, weights, tile.n // tile.warps_across, caps)
+        return gemm.step(
+            file,
+            self._grid(gemm),
+            shape | sheets.group_macros((tile.warps_down, tile.warps_across), tile.resident, caps) | macros,
+            operands=(src.tensor, weights.tensor, *others),
+            headers=(header("results.cl"), *sheets.common_source(src, weights), multiply, header("strips.cl")),
+            note=f"{sheets.instruction_name(caps)}, {tile}",
+        )
+
+    def _grid(self, gemm: Gemm) -> Grid:
+        tile, across = self.tile, steps_across(gemm.n, self.tile.n)
+        band = max(count for count in range(1, _WIDEST_BAND // tile.n + 1) if is_multiple(across, count))
+        digits = (
+            Digit(COLUMN, tile.n, band),
+            Digit(ROW, tile.m, steps_across(gemm.m, tile.m)),
+            Digit(COLUMN, tile.n * band, steps_across(gemm.n, tile.n * band)),
+            Digit(BATCH, 1, gemm.batch),
+            Digit(PART, 1, gemm.parts),
+        )
+        teams = {"team": tile.group_size, "most_teams": tile.resident * self.caps.compute_units}
+        return Grid(gemm.dims, digits, tile.group_size, sheets.LANES, cooperates=True, **teams)
+
+
+def can_stream(gemm: Gemm) -> bool:
+    """The engine takes 32-bit indices, and no broadcast."""
+    return gemm.matrices is not None and all(
+        1 < dim <= INT32_REACH and stride > 0 if axis else dim == 1 or stride > 0
+        for matrix in gemm.matrices
+        for axis, (dim, stride) in enumerate(zip(matrix.dims, matrix.strides, strict=True))
+    )
