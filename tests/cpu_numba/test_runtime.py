@@ -48,3 +48,17 @@ def test_other_libraries_keep_their_openmp_thread_count():
 @pytest.mark.skipif(not ctypes.util.find_library("gomp"), reason="needs GNU OpenMP")
 def test_a_library_that_comes_later_finds_no_nested_parallelism():
     assert run("multiply(); import ctypes; print(ctypes.CDLL('libgomp.so.1').omp_get_max_active_levels())") == "1\n"
+
+
+def test_code_outlives_the_replacement_of_its_jit():
+    script = """
+        import gc
+        from dnnl_cpu_numba.runtime import jit
+        jit._LIBRARIES_PER_JIT = 1
+        dnnl.primitive_cache.set_capacity(2)
+        for size in (8, 9, 10, 9, 8):
+            multiply(size)
+            gc.collect()
+        print(jit._jit.cache_info().misses)
+    """
+    assert int(run(script)) >= 4

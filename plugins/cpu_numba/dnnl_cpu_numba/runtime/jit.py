@@ -6,7 +6,7 @@ import hashlib
 import itertools
 import threading
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from llvmlite import binding
@@ -19,6 +19,7 @@ from dnnl_runtime.plugin import DiskCache
 # Emitters unroll and vectorise themselves, so a few clean-ups do what -O2 would, in a fraction of the time.
 _PASSES = ("sroa", "simplify_cfg", "aggressive_dce")
 _OPTIMIZATION = 2
+_LIBRARIES_PER_JIT = 64
 
 disk = DiskCache("cpu_numba")
 _lock = threading.RLock()
@@ -34,8 +35,9 @@ class Library:
         for name in names:
             linker.export_symbol(name)
         with _lock:
+            number = next(_library_numbers)
             try:
-                self._loaded = linker.link(_jit(), f"kernel{next(_library_numbers)}")
+                self._loaded = linker.link(_jit(number // _LIBRARIES_PER_JIT), f"kernel{number}")
             except RuntimeError as error:
                 raise DeviceError(f"cannot load a compiled kernel: {error}") from None
         self.addresses: list[int] = [self._loaded[name] for name in names]
@@ -90,8 +92,9 @@ def _target_machine(triple: str, isa: Isa) -> Any:
     return target.create_target_machine(cpu, features, opt=_OPTIMIZATION, reloc="pic", codemodel="small")
 
 
-@cache
-def _jit() -> Any:
+@lru_cache(maxsize=1)
+def _jit(generation: int) -> Any:
+    """A JIT keeps a record of each library for good, so it is replaced. It lives as long as any of them does."""
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     return binding.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
