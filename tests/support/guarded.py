@@ -12,10 +12,10 @@ def execute_guarded(pd, data, *, actual=None, in_place=None):
     `actual` fills in descriptors with runtime dims; `in_place` names the input that serves as the result too.
     """
     descs = {**pd.arguments, **(actual or {})}
-    tensors = {name: Guarded(desc, pd.engine, data.get(name)) for name, desc in descs.items()}
+    tensors = {name: Guarded(desc, pd.engine, data.get(name), fence="end") for name, desc in descs.items()}
     if in_place:
         tensors[pd.outputs[0]] = tensors[in_place]
-    scratchpad = Guarded(pd.scratchpad_desc, pd.engine)
+    scratchpad = Guarded(pd.scratchpad_desc, pd.engine, fence="end")
     launches = dnnl.Primitive(pd).bind({name: tensor.memory for name, tensor in tensors.items()}, scratchpad.memory)
     with dnnl.Stream(pd.engine) as stream:
         stream.submit(launches)
