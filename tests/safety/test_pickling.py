@@ -3,7 +3,10 @@
 import copy
 import multiprocessing
 import pickle
+import subprocess
+import sys
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -54,6 +57,14 @@ def test_models_compile_for_the_host_where_they_land(tmp_path, monkeypatch):
         for model in models:
             assert pool.submit(first_plan, model).result().startswith(there)
             assert_close(pool.submit(model, {"x": X}).result()["y"], 2 * X @ W)
+
+
+def test_batch_inference_on_dask_workers(tmp_path):
+    onnx.save(parse(MODEL.format("rows"), w=W), tmp_path / "m.onnx")
+    np.save(tmp_path / "x.npy", rows := floats(100, 40))
+    example = Path(__file__).parents[2] / "examples" / "dask_inference.py"
+    subprocess.run([sys.executable, example, "m.onnx", "x.npy", "y.npy"], cwd=tmp_path, check=True, timeout=300)
+    assert_close(np.load(tmp_path / "y.npy"), 2 * rows @ W)
 
 
 def test_a_pickle_needs_no_file_and_can_be_pickled_again(tmp_path):
