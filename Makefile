@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PROJECTS := pyproject.toml $(wildcard plugins/*/pyproject.toml)
 
-.PHONY: install demo test conformance test-large test-onednn test-onnx test-models benchmark lint clean
+.PHONY: install demo test conformance test-sweep test-install fuzz endurance test-large test-onednn test-onnx test-models benchmark lint clean
 
 install: $(VENV)/.installed
 
@@ -16,6 +16,19 @@ test: $(VENV)/.installed-dev
 conformance: install
 	$(BIN)/dnnl conformance --cases 100
 	$(BIN)/dnnl conformance --cases 30 --engine ocl
+
+test-sweep: install
+	$(BIN)/python tests/safety/sweep.py --problems 20000
+
+test-install: $(VENV)/.installed-dev
+	DNNL_TEST_INSTALL=1 $(BIN)/pytest tests/installation
+
+fuzz: install
+	$(BIN)/pip install --quiet -e '.[fuzz]'
+	for parser in tag descriptor graph; do $(BIN)/python -m fuzz $$parser -max_total_time=120 || exit; done
+
+endurance: install
+	$(BIN)/python -m benchmarks.endurance
 
 test-large: $(VENV)/.installed-dev
 	DNNL_TEST_LARGE=1 $(BIN)/pytest tests/large

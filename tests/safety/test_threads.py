@@ -1,6 +1,8 @@
 """Python threads, child processes, and other libraries in the same process."""
 
 import ctypes.util
+import os
+import sys
 
 import pytest
 from support.processes import run
@@ -36,7 +38,8 @@ def test_eight_threads_share_and_create_primitives(layer, module):
             list(pool.map(work, range(8)))
         print(numba.threading_layer() if dnnl.get_num_threads() > 1 else "absent")
     """
-    used = run(script, NUMBA_THREADING_LAYER=layer)
+    libraries = os.pathsep.join(filter(None, [os.environ.get("LD_LIBRARY_PATH"), f"{sys.prefix}/lib"]))  # TBB's wheel.
+    used = run(script, NUMBA_THREADING_LAYER=layer, LD_LIBRARY_PATH=libraries)
     if used == "absent\n":
         pytest.skip(f"Numba's {layer} layer is not installed, or there is one core")
     assert used == f"{layer}\n"
