@@ -58,15 +58,30 @@ def test_a_child_forked_after_use_keeps_working(layer):
 
 
 @pytest.mark.skipif(not ctypes.util.find_library("gomp"), reason="needs GNU OpenMP")
-def test_a_child_works_after_another_library_started_openmp_threads():
+def test_a_child_that_is_first_to_compute_uses_threads_unless_its_parent_did():
     script = """
         import ctypes, multiprocessing
-        nothing = ctypes.cast(ctypes.CDLL(None).getpid, ctypes.c_void_p)
-        ctypes.CDLL("libgomp.so.1").GOMP_parallel(nothing, None, 2, 0)
-        with multiprocessing.get_context("fork").Pool(1) as pool:
-            print(len(pool.map_async(multiply, [300]).get(timeout=120)))
+
+        def start_openmp():
+            nothing = ctypes.cast(ctypes.CDLL(None).getpid, ctypes.c_void_p)
+            ctypes.CDLL("libgomp.so.1").GOMP_parallel(nothing, None, 2, 0)
+
+        def uses_threads(*works):
+            for work in works:
+                work()
+            return "numba" in sys.modules
+
+        def in_child(*works):
+            with multiprocessing.get_context("fork").Pool(1) as pool:
+                return pool.apply_async(uses_threads, works).get(timeout=120)
+
+        print(in_child(start_openmp, multiply) == (dnnl.get_num_threads() > 1))
+        start_openmp()
+        print(in_child(multiply))
+        multiply(8)  # From now on the plugin sees each fork.
+        print(in_child(multiply))
     """
-    assert run(script) == "1\n"
+    assert run(script).split() == ["True", "False", "False"]
 
 
 def test_beside_pytorch():

@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
-import sys
 import threading
 from functools import cache
 from typing import TYPE_CHECKING
 
 import dnnl_runtime as dnnl
 from dnnl_cpu_numba.isa import Isa
+from dnnl_cpu_numba.runtime.forks import may_have_threads, threads_are_inherited
 from dnnl_cpu_numba.runtime.scheduler import Scheduler
 
 if TYPE_CHECKING:
     from dnnl_cpu_numba.runtime.driver import Driver
 
 _lock = threading.Lock()
-_lost_threads = False
+_lost_threads = threads_are_inherited()
 
 
 def run_steps(scheduler: Scheduler, steps: int, count: int, most_jobs: int) -> None:
@@ -43,16 +42,8 @@ def _driver(isa: Isa) -> Driver:
 
 
 def _note_fork() -> None:
-    """GNU OpenMP hangs or kills a child that uses its parent's threads, whichever library started them."""
     global _lost_threads
-    _lost_threads = "numba" in sys.modules or "torch" in sys.modules or _is_loaded("libgomp.so.1")
-
-
-def _is_loaded(library: str) -> bool:
-    try:
-        return bool(ctypes.CDLL(library, os.RTLD_NOLOAD))
-    except OSError:
-        return False
+    _lost_threads = may_have_threads()
 
 
 os.register_at_fork(after_in_child=_note_fork)
