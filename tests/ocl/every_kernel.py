@@ -1,10 +1,11 @@
-"""Small problems with tails everywhere, which between them run every kernel. As a script, it checks them on "ocl"."""
+"""Small problems with tails everywhere, which between them run every portable kernel. A script, too, for "ocl"."""
 
 from support import Target, md
 
 import dnnl_runtime as dnnl
 from dnnl_ocl.codegen.step import KERNELS
 
+NVIDIA_ONLY = {"attention", "gemm_streamed", "gemm_tensor", "pad", "probe"}
 RELU, SUM = dnnl.post.eltwise("relu"), dnnl.post.sum(0.5)
 PROBLEMS = {
     "convolution": (
@@ -27,12 +28,15 @@ PROBLEMS = {
     "eltwise": (dnnl.eltwise_forward, {"src": md((3, 11), dtype="f16"), "algorithm": "gelu_erf"}),
     "binary": (dnnl.binary, {"src0": md((2, 5, 3), "aBc4b"), "src1": md((1, 5, 1)), "algorithm": "max"}),
     "transpose": (dnnl.reorder, {"src": md((35, 9)), "dst": md((35, 9), "ba")}),
+    "square": (dnnl.reorder, {"src": md((35, 67)), "dst": md((35, 67), "ba")}),
+    "one row": (dnnl.matmul, {"src": md((1, 72)), "weights": md((72, 5), "ba")}),
+    "long sum": (dnnl.matmul, {"src": md((5, 203)), "weights": md((203, 3))}),
     "conversion": (dnnl.reorder, {"src": md((5, 7)), "dst": md((5, 7), dtype="s8")}),
 }
 
 
 def check_all(engine):
-    target, unseen = Target(engine, "ocl:*"), {path.stem for path in KERNELS.glob("*.cl")}
+    target, unseen = Target(engine, "ocl:*"), {path.stem for path in KERNELS.glob("*.cl")} - NVIDIA_ONLY
     for describe, problem in PROBLEMS.values():
         target.check(describe, **problem)
         pds = target.accepting(describe, **{name: value for name, value in problem.items() if name != "in_place"})

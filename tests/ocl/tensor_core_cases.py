@@ -50,6 +50,15 @@ CASES = {
         dnnl.matmul,
         {"src": u8((70, 150)), "weights": s8((150, 36)), "dst": MemoryDesc((70, 36), "s32")},
     ),
+    "aligned int8": (
+        dnnl.matmul,
+        {"src": s8((3, 300, 272)), "weights": s8((3, 272, 140), "acb"), "dst": f32((3, 300, 140))},
+    ),
+    "aligned tf32": (dnnl.matmul, {"src": f32((270, 100)), "weights": f32((100, 264), "ba"), "fpmath": "tf32"}),
+    "pointwise": (
+        dnnl.convolution_forward,
+        {"src": bf16((3, 136, 9, 11), "nhwc"), "weights": bf16((72, 136, 1, 1), "any")},
+    ),
     "tf32": (dnnl.inner_product_forward, {"src": f32((20, 50)), "weights": f32((35, 50)), "fpmath": "tf32"}),
     "three channels": (
         dnnl.convolution_forward,
@@ -100,10 +109,13 @@ CASES = {
 }
 
 
+def describe(engine, name):
+    function, keywords = CASES[name]
+    keywords = {key: value for key, value in keywords.items() if key != "actual"}
+    return function(engine, **keywords, order=["ocl:tensor_core_*"], strict=True)
+
+
 def check(engine, name):
     """The descriptor, and the faults in its results on random data and on whole numbers."""
-    describe, keywords = CASES[name]
-    keywords = dict(keywords)
-    actual = keywords.pop("actual", None)
-    pd = describe(engine, **keywords, order=["ocl:tensor_core_*"], strict=True)
+    pd, actual = describe(engine, name), CASES[name][1].get("actual")
     return pd, [fault for exact in (False, True) for fault in testing.check(pd, actual=actual, exact=exact).faults]

@@ -1,5 +1,6 @@
 """Discovery, streams, the pool, caches, and faults after which the engine must go on."""
 
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -136,3 +137,18 @@ def test_a_memory_of_another_engine_is_refused(engine, stream):
         with pytest.raises(dnnl.InvalidArguments, match="src is on"):
             dnnl.Primitive(doubling(engine)).execute(stream, src=memory, dst=memory)
     assert_usable(engine)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_is_told_that_drivers_do_not_survive(engine):
+    def child(sender):
+        try:
+            dnnl.ops.eltwise(np.ones(3, np.float32), "relu", engine=engine)
+        except dnnl.DeviceError as error:
+            sender.send(str(error))
+
+    context = multiprocessing.get_context("fork")
+    receiver, sender = context.Pipe(duplex=False)
+    context.Process(target=child, args=(sender,), daemon=True).start()
+    assert receiver.poll(60)
+    assert "do not survive a fork" in receiver.recv()

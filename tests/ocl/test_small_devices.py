@@ -14,6 +14,7 @@ import dnnl_runtime as dnnl
 from dnnl_ocl import interop
 
 TESTS = Path(__file__).parents[1]
+NEED_LARGER_GROUPS = ["gemm_parts", "gemm_tiled", "transpose"]
 
 
 @pytest.mark.parametrize("group", [1, 16])
@@ -21,10 +22,10 @@ def test_every_primitive_on_a_minimal_device(engine, group):
     small = interop.masked(engine, f"minimal,work_group_size={group}")
     limits = {"extensions": [], "int64": False, "work_group_size": group, "local_memory": 1024}
     assert {name: small.capabilities[name] for name in limits} == limits
-    assert every_kernel.check_all(small) == {"gemm_tiled"}
+    assert every_kernel.check_all(small) == set(NEED_LARGER_GROUPS)
 
 
-@pytest.mark.parametrize(("mask", "left_out"), [("", []), ("minimal", ["gemm_tiled"])])
+@pytest.mark.parametrize(("mask", "left_out"), [("", []), ("minimal", NEED_LARGER_GROUPS)])
 def test_oclgrind_finds_no_race_and_no_stray_access(engine, tmp_path, mask, left_out):
     if not shutil.which("oclgrind") and not os.environ.get("CI"):
         pytest.skip("oclgrind is not installed")

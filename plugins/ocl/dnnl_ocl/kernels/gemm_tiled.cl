@@ -61,9 +61,7 @@ kernel WHOLE_GROUP void gemm_tiled(PARAMETERS) {
 
     // All loads come before all stores: no compiler may move a load of an operand past a store to dst.
     point_t at;
-    FOR_EACH_SUM(i, j) {
-        locate_result(args, tile, ROW(y, i), COLUMN(x, j), &at);
-        sums[i][j] = CONCLUDE(args, at, sums[i][j]);
-    }
+    FOR_EACH_SUM(i, j)
+        if (locate_result(args, tile, ROW(y, i), COLUMN(x, j), &at)) sums[i][j] = CONCLUDE(args, at, sums[i][j]);
     FOR_EACH_SUM(i, j) if (locate_result(args, tile, ROW(y, i), COLUMN(x, j), &at)) DELIVER(args, at, sums[i][j]);
 }

@@ -15,7 +15,7 @@ from dnnl_ocl.runtime import eventless
 from dnnl_ocl.runtime.errors import reporting
 from dnnl_ocl.runtime.events import OclCompletion
 from dnnl_ocl.runtime.storage import OclStorage
-from dnnl_runtime import DeviceError, InvalidArguments
+from dnnl_runtime import InvalidArguments
 from dnnl_runtime.plugin import Batcher, Completion, Launch, Queue, batch
 
 if TYPE_CHECKING:
@@ -72,7 +72,7 @@ class OclQueue(Queue):
         super().__init__(device, in_order=in_order, profiling=bool(handle.properties & _PROPERTIES.PROFILING_ENABLE))
         self.handle = handle
         self._lock = threading.Lock()
-        self._sequence = object()
+        self._sequence, self._running = object(), f"run on {device.name}"
 
     @staticmethod
     def create(device: OclDevice, *, in_order: bool, profiling: bool) -> OclQueue:
@@ -85,7 +85,7 @@ class OclQueue(Queue):
 
     def submit(self, launches: Sequence[Launch], wait_for: Sequence[Completion]) -> Completion:
         events: list[cl.Event] = []
-        try:
+        with reporting(self._running):
             after = self._own_events(wait_for)
             for launch in batch(launches) if len(launches) > 1 else launches:
                 is_ours = isinstance(launch, OclLaunch)
@@ -93,8 +93,6 @@ class OclQueue(Queue):
                 after = events[-1:] or after
             events = events or [cl.enqueue_marker(self.handle, after)]
             self.handle.flush()
-        except cl.Error as error:
-            raise DeviceError(f"cannot run on {self.device.name}: {error}") from None
         return OclCompletion(events[0], events[-1], self.device.context)
 
     def wait(self) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from dnnl_ocl.capabilities import Capabilities
@@ -12,6 +11,11 @@ from dnnl_ocl.tensor_cores.sheets import PANEL_BYTES, Sheet, has_wgmma, room_for
 
 _MOST_STAGES = 6
 _BARRIER_BYTES = 512
+
+# Fitted to the times of all tiles on an H100, over 35 matmuls and convolutions.
+_CYCLES_TO_MULTIPLY, _CYCLES_TO_STORE = 0.0175, 0.16  # For a result.
+_CYCLES_TO_COPY, _CYCLES_TO_STREAM = 1.15, 0.65  # For a line.
+_CYCLES_TO_MEET, _CYCLES_TO_MAP = 120, 2500
 
 
 class Tile(NamedTuple):
@@ -51,10 +55,8 @@ WGMMA_TILES = (
     Tile(256, 128, 8, 1, 1, streams=True),
     Tile(128, 256, 8, 1, 1, streams=True),
     Tile(128, 128, 8, 1, 1, streams=True),
-    Tile(128, 128, 4, 1, 2, streams=True),
     Tile(128, 256, 8, 1, 1),
     Tile(256, 128, 8, 1, 1),
-    Tile(128, 128, 4, 1, 2),
     Tile(128, 128, 8, 1, 1),
     Tile(256, 64, 8, 1, 2),
     Tile(128, 64, 4, 1, 3),
@@ -68,7 +70,6 @@ MMA_TILES = (
     Tile(128, 128, 2, 4, 1),
     Tile(128, 64, 2, 2, 2),
     Tile(64, 64, 2, 2, 3),
-    Tile(64, 64, 2, 2, 1),
     Tile(64, 32, 4, 1, 3),
 )
 
@@ -77,20 +78,19 @@ def ranked(gemm: Gemm, src: Sheet, weights: Sheet, caps: Capabilities, *, may_st
     """The tiles that the device has room for, those first with which the busiest compute unit finishes first."""
     steps, least_n = src.steps_through(gemm), 1 if weights.along_depth else weights.depth
 
+    def suits(tile: Tile) -> bool:
+        fits = tile.stages(caps) >= 2 and tile.group_size <= caps.work_group_size
+        return fits and tile.n >= least_n and (may_stream or not tile.streams)
+
     def cycles(tiling: Tiling[Tile]) -> float:
         tile, parts = tiling
         groups = ceil_div(gemm.tiles(tile.m, tile.n) * parts, caps.compute_units)
-        step = max(tile.m * tile.n / 32, (tile.m + tile.n) * PANEL_BYTES / 48)
-        return groups * (ceil_div(steps, parts) * step + 2000 / tile.resident) + gemm.summing_cycles(parts, caps)
+        results, lines = groups * tile.m * tile.n, groups * (tile.m + tile.n)
+        step = results * _CYCLES_TO_MULTIPLY + lines * (_CYCLES_TO_STREAM if tile.streams else _CYCLES_TO_COPY)
+        step += ceil_div(groups, tile.resident) * _CYCLES_TO_MEET
+        once = results * _CYCLES_TO_STORE + _CYCLES_TO_MAP * tile.streams + gemm.summing_cycles(parts, caps)
+        return ceil_div(steps, parts) * step + once
 
-    def tilings() -> Iterator[Tiling[Tile]]:
-        for tile in dict.fromkeys(tile.fitted(caps) for tile in (WGMMA_TILES if has_wgmma(caps) else MMA_TILES)):
-            if (
-                (may_stream or not tile.streams)
-                and tile.n >= least_n
-                and tile.stages(caps) >= 2
-                and tile.group_size <= caps.work_group_size
-            ):
-                yield from (Tiling(tile, n) for n in gemm.part_counts(steps, gemm.tiles(tile.m, tile.n), caps))
-
-    return sorted(tilings(), key=cycles)
+    tiles = dict.fromkeys(tile.fitted(caps) for tile in (WGMMA_TILES if has_wgmma(caps) else MMA_TILES))
+    counts = {tile: gemm.part_counts(steps, gemm.tiles(tile.m, tile.n), caps) for tile in filter(suits, tiles)}
+    return sorted((Tiling(tile, parts) for tile in counts for parts in counts[tile]), key=cycles)

@@ -1,0 +1,117 @@
+"""The tensor-core kernels: emulated on a CPU, and with every tile where there is an NVIDIA GPU."""
+
+import dataclasses
+import glob
+import subprocess
+
+import pytest
+from ocl import tensor_core_cases as cases
+from ocl.emulation import emulated_instructions, pretending
+from ocl.tensor_core_cases import f16, f32, s8
+
+import dnnl_runtime as dnnl
+from dnnl_ocl import interop
+from dnnl_ocl.runtime.device import OclDevice
+from dnnl_ocl.runtime.probe import probe_tensor_cores
+from dnnl_ocl.tensor_cores import attention, products, ptx
+
+# Compiling an emulated kernel takes seconds, so each instruction set gets the cases that differ most.
+EMULATED = {
+    90: ["row-major", "long sums in parts", "quantized groups", "three channels", "causal attention"],
+    80: ["transposed, with gaps", "exact int8", "backward to the data"],
+}
+
+
+@pytest.fixture
+def cpu(engine):
+    if not engine.device.caps.is_cpu:
+        pytest.skip("the first OpenCL device is no CPU")
+    return engine
+
+
+@pytest.mark.parametrize(("level", "name"), [(level, name) for level, names in EMULATED.items() for name in names])
+def test_emulated_kernel_agrees_with_the_reference(cpu, level, name):
+    with emulated_instructions():
+        pd, faults = cases.check(pretending(cpu, level, compute_units=132 if "parts" in name else 1), name)
+    assert ("wgmma" if level == 90 else "mma.sync") in pd.details
+    assert ("gemm_parts" in pd.details) == ("parts" in name)
+    assert faults == []
+
+
+@pytest.mark.parametrize("name", cases.CASES)
+@pytest.mark.parametrize("level", [90, 80])
+def test_every_tile_on_a_gpu(engine, monkeypatch, level, name):
+    if engine.capabilities["tensor_cores"] < level:
+        pytest.skip(f"the first OpenCL device has no tensor cores of sm_{level}")
+    masked, waiting = interop.masked(engine, f"tensor_cores={level}"), None
+
+    def next_candidate(_, candidates):
+        nonlocal waiting
+        waiting = [each for each in candidates if getattr(each, "parts", 1) <= 2] if waiting is None else waiting
+        return waiting[-1]
+
+    for module in (products, attention):
+        monkeypatch.setattr(module, "choose", next_candidate)
+    while waiting != []:
+        pd, faults = cases.check(masked, name)
+        assert str(waiting.pop()) in pd.details
+        assert faults == [], pd.details
+
+
+def test_clang_takes_the_inline_ptx_of_every_kernel(cpu, tmp_path):
+    if not (compilers := glob.glob("/usr/bin/clang-[0-9][0-9]")):
+        pytest.skip("clang is not installed")
+    heads = f16((1, 2, 512, 64))
+    pds = [
+        describe(pretending(cpu, level), *descs)
+        for level in (90, 80)
+        for describe, descs in ((dnnl.matmul, [f16((4096, 4096))] * 2), (dnnl.attention, [heads] * 3))
+    ]
+    assert [pd.details.split()[0] for pd in pds] == ["gemm_streamed", "attention", "gemm_tensor", "attention"]
+    for number, pd in enumerate(pds):
+        (tmp_path / f"{number}.cl").write_text(pd._plan.steps[0].source(pd.engine.device.caps, aligned=True))
+    options = ["-target", "nvptx64-nvidia-nvcl", "-cl-std=CL1.2", "-Dasm=__asm__", "-fsyntax-only"]
+    run = subprocess.run([compilers[0], *options, *tmp_path.glob("*.cl")], capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
+
+
+def test_misaligned_arguments_go_past_the_copy_engine(cpu):
+    (step,) = dnnl.matmul(pretending(cpu, 90), f16((4096, 4096)), f16((4096, 4096)))._plan.steps
+    assert (step.name, step.unaligned.name) == ("gemm_streamed", "gemm_tensor")
+
+
+def test_a_binary_is_retargeted_only_for_wgmma():
+    head = b".version 8.2\n.target sm_90, texmode_independent\n.reqntid 256, 1, 1\n{\n//resident 2\n"
+    assert ptx.finished(head) == head.replace(b"1, 1\n", b"1, 1\n.minnctapersm 2\n")
+    hopper = ptx.finished(head + b"//sm_90a wgmma.fence.sync.aligned;\n")
+    assert hopper.startswith(b".version 8.5\n.target sm_90a, texmode_independent\n")
+    assert hopper.endswith(b"\nwgmma.fence.sync.aligned;\n")
+
+
+def test_a_driver_that_refuses_the_ptx_is_quoted(cpu):
+    promised = dataclasses.replace(cpu.device.caps, type="gpu", tensor_cores=80, tensor_core_memory=1 << 14)
+    caps = probe_tensor_cores(cpu.device, promised)
+    pd = dnnl.matmul(dnnl.Engine.from_device(OclDevice(cpu.device.handle, caps=caps)), f16((64, 64)), f16((64, 64)))
+    assert (caps.tensor_cores, pd.impl) == (0, "ocl:tiled_matmul")
+    assert "tensor_core_matmul: declines: the driver refuses its PTX: " in pd.explain()
+    assert "asm" in caps.tensor_core_refusal
+
+
+@pytest.mark.parametrize(
+    ("src", "weights", "reason"),
+    [
+        (f32((64, 64)), f32((64, 64)), "f32 would be cut to TF32"),
+        (f16((64, 64)), f32((64, 64)), "do not multiply f16 by f32"),
+        (s8((8, 2**17)), s8((2**17, 8)), "could overflow"),
+    ],
+)
+def test_what_would_be_inexact_is_declined(cpu, src, weights, reason):
+    pd = dnnl.matmul(pretending(cpu, 90), src, weights)
+    assert reason in pd.explain()
+    assert "tensor" not in pd.impl + pd.details
+
+
+@pytest.mark.parametrize("level", [90, 80])
+@pytest.mark.parametrize("name", cases.CASES)
+def test_every_case_has_a_tile_in_the_local_memory_that_drivers_report(cpu, level, name):
+    assert "tensor_core" in cases.describe(pretending(cpu, level, tensor_core_memory=48 * 1024), name).impl
