@@ -49,7 +49,7 @@ CASES = {
     "phases": (
         "gemm_tiled",
         dnnl.convolution_backward_data,
-        {"diff_src": IMAGE, "weights": FILTERS, "diff_dst": RESULT, **STRIDED},
+        {"diff_src": md(IMAGE.dims, "aBcd5b"), "weights": FILTERS, "diff_dst": RESULT, **STRIDED},
     ),
     "gradient": (
         "gemm_tiled",

@@ -50,7 +50,11 @@ class OclImplementation(Implementation[P]):
         caps = ocl_device.caps
         problem = self.resolve(problem, caps)
         require(not (problem.result.is_runtime and problem.result.inner_blocks), "dst has both blocks and runtime dims")
-        steps = () if problem.is_empty else (*self.steps(problem, caps), *zero_padding(problem.result, caps))
+        steps = (
+            ()
+            if problem.is_empty
+            else (*self.steps(problem, caps), *zero_padding(problem.result, caps, problem.result_name))
+        )
         require_reach(steps, caps)
         plan = OclPlan(problem, ocl_device, steps)
         require(plan.scratchpad <= caps.max_allocation, f"the device cannot allocate {plan.scratchpad:,} bytes for it")
