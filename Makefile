@@ -11,7 +11,7 @@ demo: install
 	$(BIN)/dnnl run configs/demo.toml
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest -n auto
+	$(BIN)/pytest -n auto --dist worksteal
 
 conformance: install
 	$(BIN)/dnnl conformance --cases 100

@@ -1,5 +1,6 @@
 """Settings and fixtures for all tests."""
 
+import gc
 import os
 import tempfile
 
@@ -8,7 +9,7 @@ import pytest
 
 pytest.register_assert_rewrite("support")
 
-from support import installed_engines, installed_targets  # noqa: E402
+from support import installed_engines, installed_targets, pocl  # noqa: E402
 
 hypothesis.settings.register_profile(
     "quick",
@@ -20,14 +21,32 @@ hypothesis.settings.register_profile(
 )
 hypothesis.settings.load_profile("quick")
 
+ECONOMIES = {
+    "POCL_WORK_GROUP_SPECIALIZATION": "0",  # Or PoCL compiles every kernel twice.
+    "GOMP_SPINCOUNT": "10000",  # Idle threads would spin on the cores of the other workers.
+    "OPENBLAS_NUM_THREADS": "1",
+}
+
 
 def pytest_configure(config):
-    os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")  # Or PoCL compiles every kernel twice.
+    gc.set_threshold(50_000)
+    for name, value in ECONOMIES.items():
+        os.environ.setdefault(name, value)
     folder = tempfile.TemporaryDirectory(prefix="dnnl-cache-")
     config.add_cleanup(folder.cleanup)
     os.environ["DNNL_TUNING_FILE"] = os.path.join(folder.name, "tuning.json")
     if not os.environ.get("DNNL_CACHE_DIR"):
         os.environ["DNNL_CACHE_DIR"] = folder.name
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or every full collection walks all of PyTorch.
+
+
+@pytest.fixture(scope="session", autouse=True)
+def quick_pocl():
+    if any(engine.kind == "ocl" for engine in installed_engines()):
+        pocl.shorten_header()
 
 
 def pytest_generate_tests(metafunc):
