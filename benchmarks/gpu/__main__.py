@@ -96,10 +96,6 @@ def line(row: Row, records: Sequence[Record]) -> str:
     return f"| {row.title} | {row.peer} | {row.target or ''} | {shown} | {worst} | {ours} |"
 
 
-def _compile(describe: cases.Describe) -> None:
-    dnnl.Primitive(describe())
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("words", nargs="*", metavar="WORD")
@@ -107,7 +103,7 @@ def main() -> None:
     options = parser.parse_args()
     chosen = [row for row in ROWS if not options.words or any(word in row.title for word in options.words)]
     with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:  # It fills the disk cache.
-        list(pool.map(_compile, [case.describe for row in chosen for case in row.cases]))
+        list(pool.map(cases.compile, [case.describe for row in chosen for case in row.cases]))
 
     configure()
     lines = [line(row, list(measure(row, options.rounds))) for row in chosen]

@@ -31,6 +31,10 @@ class Case(NamedTuple):
     """Whether PyTorch only checks the result, and the time to beat is that of copying as many bytes."""
 
 
+def compile(describe: Describe) -> None:
+    dnnl.Primitive(describe())
+
+
 def _case(name: str, function: Callable[..., Any], peers: Callable[..., Sequence[Peer]], **keywords: Any) -> Case:
     return Case(name, functools.partial(function, "gpu", **keywords), peers)
 

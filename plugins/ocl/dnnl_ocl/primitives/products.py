@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import ClassVar, NamedTuple
 
 from dnnl_ocl.capabilities import Capabilities, power_of_two_above
-from dnnl_ocl.codegen.extents import ceil_div, estimate, is_multiple
+from dnnl_ocl.codegen.extents import Extent, ceil_div, estimate, is_multiple
 from dnnl_ocl.codegen.grid import Grid, group_size_for
 from dnnl_ocl.codegen.step import Step, header
 from dnnl_ocl.codegen.tensors import SCRATCHPAD, Scratchpad, Tensor
@@ -70,7 +70,8 @@ class TiledProduct(OclProduct):
     def multiply(self, gemm: Gemm, caps: Capabilities) -> Iterator[Step]:
         require(not caps.is_cpu, "a CPU's local memory is no faster than its caches")
         limits = f"work-groups of {caps.work_group_size} and {caps.local_memory} bytes of local memory"
-        require(candidates := tiles.ranked(gemm, caps), f"no tile fits {limits}")
+        in_vectors = _width(gemm, gemm.src, gemm.m) == _width(gemm, gemm.weights, gemm.n) == tiles.LANES
+        require(candidates := tiles.ranked(gemm, caps, in_vectors=in_vectors), f"no tile fits {limits}")
         tile, parts = choose("tile", candidates)
         return gemm.in_parts(parts, functools.partial(_tiled_step, tile), Scratchpad(), caps)
 
@@ -163,15 +164,19 @@ def _needs_packing(weights: Tensor, axis: int, block: RegisterBlock, rows: int) 
 
 def _staged(gemm: Gemm, operand: Operand, lines: str) -> tuple[Tensor, str]:
     """The operand with vectors the way its memory runs, and the functions that stage it in local memory."""
-    tensor, line_axis, depth_axis = operand
-    along_depth = _runs_along_depth(operand)
-    axis = depth_axis if along_depth else line_axis
-    width = 1
-    if axis is not None and tensor.is_contiguous(axis, tiles.LANES):
-        extent = gemm.k if along_depth else gemm.m if lines == "M" else gemm.n
-        width = tiles.LANES if is_multiple(extent, tiles.LANES) and isinstance(tensor.dims[axis], int) else 1
+    along_depth, width = _runs_along_depth(operand), _width(gemm, operand, gemm.m if lines == "M" else gemm.n)
     fields = {"lines": lines, "tile_lines": f"TILE_{lines}", "width": width, "along_depth": int(along_depth)}
+    tensor, axis = operand.tensor, operand.depth_axis if along_depth else operand.line_axis
     return replace(tensor, lane_axis=1 if axis is None else axis), header("staging.cl", name=tensor.name, **fields)
+
+
+def _width(gemm: Gemm, operand: Operand, lines: Extent) -> int:
+    """The elements of a piece."""
+    tensor, line_axis, depth_axis = operand
+    axis, extent = (depth_axis, gemm.k) if _runs_along_depth(operand) else (line_axis, lines)
+    if axis is None or not isinstance(tensor.dims[axis], int):
+        return 1
+    return tiles.LANES if tensor.is_contiguous(axis, tiles.LANES) and is_multiple(extent, tiles.LANES) else 1
 
 
 def _runs_along_depth(operand: Operand) -> bool:

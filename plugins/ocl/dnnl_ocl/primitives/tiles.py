@@ -11,6 +11,8 @@ from dnnl_ocl.primitives.gemm import Gemm, Tiling
 LANES = 4
 _PRODUCTS_PER_CYCLE = 100
 _LOAD_LATENCY = 900
+_MOST_SINGLE_PIECES, _CROWDED = 16, 0.8
+"""The addresses of more pieces crowd the registers, and cost that much speed."""
 
 
 class Tile(NamedTuple):
@@ -31,6 +33,11 @@ class Tile(NamedTuple):
         """Two buffers of floats for each operand, their lines padded by a vector."""
         return 2 * 4 * self.k * (self.m + self.n + 2 * LANES)
 
+    @property
+    def pieces_per_item(self) -> int:
+        """In a step, if the operands are fetched element by element."""
+        return (self.m + self.n) * self.k // self.group_size
+
     def fits(self, caps: Capabilities) -> bool:
         return self.group_size <= caps.work_group_size and self.local_memory <= caps.local_memory
 
@@ -40,21 +47,23 @@ class Tile(NamedTuple):
 
 # Each with its speed on a full device, relative to the best.
 TILES = {
-    Tile(128, 128, 8, 8, 8): 1.0,
-    Tile(128, 64, 16, 8, 8): 0.95,
-    Tile(64, 64, 16, 8, 4): 0.8,
+    Tile(128, 64, 16, 8, 8): 1.0,
+    Tile(128, 64, 8, 8, 8): 0.94,
+    Tile(128, 128, 8, 8, 8): 0.9,
+    Tile(64, 64, 16, 8, 4): 0.85,
     Tile(32, 32, 16, 4, 4): 0.55,
     Tile(64, 16, 16, 4, 4): 0.45,
 }
 
 
-def ranked(gemm: Gemm, caps: Capabilities) -> list[Tiling[Tile]]:
+def ranked(gemm: Gemm, caps: Capabilities, *, in_vectors: bool) -> list[Tiling[Tile]]:
     """The tiles that the device has room for, those first with which the busiest compute unit finishes first."""
 
     def cycles(tiling: Tiling[Tile]) -> float:
         tile, parts = tiling
         groups = ceil_div(gemm.tiles(tile.m, tile.n) * parts, caps.compute_units)
-        step = max(groups * tile.m * tile.n * tile.k / (_PRODUCTS_PER_CYCLE * TILES[tile]), _LOAD_LATENCY)
+        speed = TILES[tile] * (1 if in_vectors or tile.pieces_per_item <= _MOST_SINGLE_PIECES else _CROWDED)
+        step = max(groups * tile.m * tile.n * tile.k / (_PRODUCTS_PER_CYCLE * speed), _LOAD_LATENCY)
         return ceil_div(steps(tile), parts) * step + gemm.summing_cycles(parts, caps)
 
     def steps(tile: Tile) -> int:
