@@ -116,7 +116,10 @@ def explain(
     json: options.Json = False,
     dot: options.Dot = False,
 ) -> None:
-    """Show which implementation would run and why the others would not, or a model's partitions and steps."""
+    """Show what would run, and why.
+
+    For a problem, each implementation's answer; for a model, its partitions and steps.
+    """
     steering = {"engine": engine, "order": order, "skip": skip, "strict": strict, "threads": threads, "mb": mb}
     _carry_out("explain", files, json, op=op, **steering, set=changes, weights=weights, input=input, dot=dot or None)
 
@@ -134,7 +137,7 @@ def conformance(
     support: Annotated[bool, typer.Option("--support", help="Print which plugin accepts what, instead.")] = False,
     json: options.Json = False,
 ) -> None:
-    """Check implementations on generated shapes, layouts, types and attributes."""
+    """Check implementations on generated problems."""
     from dnnl_runtime.cli.conformance import run_conformance, show_support
 
     numbers = range(cases) if case is None else range(case, case + 1)
@@ -154,10 +157,23 @@ def devices(json: options.Json = False) -> None:
 
 @app.command()
 def plugins(json: options.Json = False) -> None:
-    """List the plugins, their implementations and their faults."""
+    """List the plugins, what they provide and their faults."""
     from dnnl_runtime.cli.inventory import show_plugins
 
     show_plugins(as_json=json)
+
+
+@app.command()
+def cache(
+    clear: Annotated[bool, typer.Option("--clear", help="Delete the compiled code first.")] = False,
+    json: options.Json = False,
+) -> None:
+    """Show or clear the compiled code on disk."""
+    from dnnl_runtime.cli.cache import clear_cache, show_cache
+
+    if clear:
+        clear_cache()
+    show_cache(as_json=json)
 
 
 @app.command()
@@ -178,7 +194,7 @@ def layout(
 def benchdnn(
     arguments: Annotated[list[str] | None, typer.Argument(metavar="ARGUMENT", help="Options and problems.")] = None,
 ) -> None:
-    """Take benchdnn's own command lines, batch files and graph files.
+    """Take benchdnn's command lines and files.
 
     For example: dnnl benchdnn --mode=P --conv --dt=f32,bf16 --batch=shapes_resnet_50
     """

@@ -18,7 +18,7 @@ def carry_out(verb: str, model: Model, result: Result) -> None:
     if verb == "explain":
         result.notes += compiled.explain().splitlines()
     elif verb == "check":
-        verdict = testing.check_outputs(compiled(inputs), model.reference_outputs())
+        verdict = testing.check_outputs(compiled(inputs), model.reference_outputs(), model.allowed_error)
         is_independent = not any(testing.is_reference(step.impl) for step in compiled.steps)
         result.judge(dataclasses.replace(verdict, is_independent=is_independent))
     else:

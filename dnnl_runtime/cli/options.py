@@ -19,7 +19,10 @@ Strict = Annotated[bool | None, Option("--strict/--no-strict", help="Ask only th
 Threads = Annotated[int | None, Option("--threads", metavar="N", help="Threads for CPU kernels.")]
 Mb = Annotated[int | None, Option("--mb", metavar="N", help="Override the batch size.")]
 Set = Annotated[
-    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a key of each problem; commas make a sweep.")
+    list[str] | None,
+    Option(
+        "--set", metavar="KEY=VALUE", help="Override a key of the problems, where commas make a sweep, or of a model."
+    ),
 ]
 Weights = Annotated[
     str | None,

@@ -106,13 +106,14 @@ def _distinct(tables: Sequence[Value]) -> list[Value]:
 
 
 def _assemble(document: _Document, flags: Value) -> Config:
-    model = document.model
+    model, flags = document.model, _with_keys(flags)
     for key in _MODEL_FLAGS:
         if flags[key].is_given and not model.is_given:
             raise flags[key].error("applies to a [model], and there is none")
+    sweeps = read_sweeps(document.entries, flags, schema.NUMERICS if model.is_given else ())
     return Config(
         threads=schema.RUNTIME["threads"].get(first("threads", flags, *document.runtimes)),
-        cases=[case for sweep in read_sweeps(document.entries, _with_keys(flags)) for case in sweep.cases()],
+        cases=[case for sweep in sweeps for case in sweep.cases()],
         model=read_model(model, Runtime.read(flags, *document.runtimes), flags) if model.is_given else None,
     )
 

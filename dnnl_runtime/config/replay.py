@@ -132,7 +132,7 @@ def _settled(op: str, shape: str, keys: Keys, listed: list[Tensor]) -> tuple[str
             shape, _, padded = shape.partition(":")
             befores = (Value(Word(text), "before").integer(-(2**31)) for text in keys.get("before", "").split(":"))
             ends = zip(parse_dims(shape), befores, parse_dims(padded), strict=False)
-            keys["after"] = ":".join(str(total - before - extent) for extent, before, total in ends)
+            keys["after"] = ":".join(str(total - before - extent) for extent, before, total in ends) or "0"
         case "rnn":
             keys |= {key: str(label in tensors) for key, label in _RNN_SWITCHES.items()}
         case "sum":

@@ -12,6 +12,7 @@ from dnnl_runtime.config.post_ops import parse_post_ops
 from dnnl_runtime.config.quantization import parse_quantization
 from dnnl_runtime.config.tensors import parse_dtypes
 from dnnl_runtime.config.values import Value
+from dnnl_runtime.graph.numerics import PRECISIONS
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.problems import Dropout
 from dnnl_runtime.problems.attributes import ACCUMULATION_MODES, FPMATH_MODES, ROUNDING_MODES, SCRATCHPAD_MODES
@@ -100,12 +101,19 @@ ATTRIBUTES = {
 }
 BIAS = Key("Adds a bias; `true` means f32", "`true`, `false`, a type", {"enum": [True, False, *DataType]}, _read_bias)
 
+NUMERICS = {
+    "precision": choice("The type in which f32 activations and weights are stored", PRECISIONS),
+    "fpmath": ATTRIBUTES["fpmath"],
+    "deterministic": replace(ATTRIBUTES["deterministic"], default=False),
+}
+"""The keys of a model that --set overrides."""
 MODEL = {
     "name": text("A label", "ResNet-18"),
     "inputs": free("By name, each input's `.npy` file or table", "A table"),
     "outputs": free("By the name of an output or an op, its `.npy` file", "A table", type="object"),
     "labels": text("A file of class names: lines, a JSON list or an `id2label` table", "classes.txt"),
     "top": whole("How many classes to print", default=5),
+    **NUMERICS,
     "onnx": text("A file or an `hf://` address; it replaces the next three", "model.onnx"),
     "ops": free("Ops and blocks. Each reads the result before it, unless it names its `inputs`", "A list of tables"),
     "blocks": free('By name, `ops` that may use `"$parameters"`, and their `defaults`', "A table"),

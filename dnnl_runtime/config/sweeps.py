@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from dnnl_runtime import testing
@@ -68,9 +68,9 @@ class Sweep:
         return case
 
 
-def read_sweeps(entries: Sequence[Entry], flags: Value) -> list[Sweep]:
-    """The flags' `set` is a table of keys, each of which must serve some problem."""
-    changes = flags["set"].table(SHARED_KEYS)
+def read_sweeps(entries: Sequence[Entry], flags: Value, model_keys: Collection[str] = ()) -> list[Sweep]:
+    """The flags' `set` is a table of keys, each of which must serve some problem, or be one of the `model_keys`."""
+    changes = flags["set"].table({**SHARED_KEYS, **schema.NUMERICS})
     sweeps, total = [], 0
     for entry in entries:
         sweeps.append(
@@ -80,10 +80,11 @@ def read_sweeps(entries: Sequence[Entry], flags: Value) -> list[Sweep]:
         if total > MAX_CASES:
             raise entry.table.error(f"the sweeps multiply out to {total:,} problems, over the limit of {MAX_CASES:,}")
     used = {name for sweep in sweeps for name in sweep.given}.union(schema.STEERING if sweeps else ())
+    hint = f"; a model takes {', '.join(model_keys)}" if model_keys else ""
     for key, change in changes.items():
         for name, value in _flattened(key, change).items():
-            if name not in used:
-                raise value.error(f"no problem here has {name}")
+            if name not in used and name not in model_keys:
+                raise value.error(f"no problem here has {name}{hint}")
     return sweeps
 
 
@@ -109,7 +110,7 @@ def _merged(layers: Sequence[Value], family: Family) -> dict[str, Value]:
 
 def _flattened(key: str, value: Value) -> dict[str, Value]:
     """A table by tensor becomes "dtype.src" and so on. Its entry "all" is the bare key."""
-    if not isinstance(value.raw, dict) or not SHARED_KEYS[key].is_per_tensor:
+    if not isinstance(value.raw, dict) or key not in SHARED_KEYS or not SHARED_KEYS[key].is_per_tensor:
         return {key: value}
     return {key if tensor == "all" else f"{key}.{tensor}": each for tensor, each in value.table().items()}
 

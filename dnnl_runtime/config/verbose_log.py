@@ -15,6 +15,7 @@ from dnnl_runtime.config.values import Value
 
 MAX_LOG_CHARACTERS = 2_000_000_000
 _LONGEST_LINE = 100_000
+_OFFSET_MARK = re.compile(r"0(?=:blocked:)")  # The steps of a graph run at offsets, but are created without.
 _LINE = re.compile(
     r"dnnl?_verbose,(?:v[0-9]+,)?(?:[0-9.]+,)?(?:primitive,)?(?P<event>exec|create)(?::\w*(?:hit|miss|blob))?,(?P<rest>.*)"
 )
@@ -52,7 +53,7 @@ def read_log(path: Path) -> list[Logged]:
 def _fields(text: str) -> tuple[str, ...]:
     match text.split(","):
         case [_engine, kind, _impl, prop_kind, tensors, attributes, auxiliary, shape, _time, *_]:
-            return kind, prop_kind, tensors, attributes, auxiliary, shape
+            return kind, prop_kind, _OFFSET_MARK.sub("", tensors), attributes, auxiliary, shape
     return (text,)  # It was cut off.
 
 

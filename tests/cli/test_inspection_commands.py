@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import dnnl_runtime as dnnl
-from dnnl_runtime.plugin import registry
+from dnnl_runtime.plugin import DiskCache, registry
 
 
 def python(*arguments, **environment):
@@ -77,3 +77,13 @@ def test_a_small_layout_is_drawn(dnnl_command):
 def test_a_bad_layout_exits_with_2(dnnl_command, arguments):
     outcome = dnnl_command("layout", *arguments)
     assert outcome.status == 2 and outcome.err.startswith("error: ")
+
+
+def test_the_cache_is_shown_and_only_its_entries_are_cleared(dnnl_command, tmp_path, monkeypatch):
+    monkeypatch.setenv("DNNL_CACHE_DIR", str(tmp_path))
+    for key in (b"a", b"b"):
+        DiskCache("mine").put(key, bytes(2**20))
+    (tmp_path / "mine" / "notes.txt").write_text("not an entry")
+    assert dnnl_command("cache").out.splitlines()[1].split() == ["2", "2.0", str(tmp_path / "mine")]
+    assert dnnl_command("cache", "--clear", "--json").json == []
+    assert [path.name for path in (tmp_path / "mine").iterdir()] == ["notes.txt"]

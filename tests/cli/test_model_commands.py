@@ -132,3 +132,27 @@ def test_bad_input_exits_with_2_and_touches_no_output(dnnl_command, no_hub, argu
     assert (outcome.status, outcome.out) == (2, "")
     assert message in outcome.err
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+@pytest.mark.parametrize(("precision", "least_error", "most_error"), [("bf16", 1e-4, 2**-6), ("f16", 1e-5, 2**-9)])
+def test_a_model_is_checked_at_its_precision(dnnl_command, precision, least_error, most_error):
+    Path("c.toml").write_text(f"{MODEL}precision = '{precision.upper()}'")
+    (narrow,) = dnnl_command("check", "c.toml", "--json").json
+    assert (narrow["status"], narrow["problem"]) == ("passed", f"model x=1x3 precision={precision}")
+    assert least_error < narrow["error"] < most_error
+
+    (wide,) = dnnl_command("check", "c.toml", "--set", "precision=f32", "--set", "deterministic=true", "--json").json
+    assert (wide["problem"], wide["error"]) == ("model x=1x3 deterministic=true", 0)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ("dtype=bf16", "--set dtype: no problem here has dtype; a model takes precision, fpmath, deterministic"),
+        ("precision=s8", "--set precision: expected one of f32, f16, bf16"),
+        ("precision=f16,bf16", "got a list of 2"),
+        ("precision.src=f16", "got a table"),
+    ],
+)
+def test_what_a_model_cannot_be_set_to(dnnl_command, change, message):
+    assert message in dnnl_command("check", "c.toml", "--set", change).err

@@ -5,6 +5,9 @@ import onnx
 import pytest
 from onnx_import.models import floats, parse
 
+from dnnl_runtime import config
+from dnnl_runtime.testing.reference import problem_of
+
 MODEL = """(int64[batch, length] tokens, float gain) => (float[batch, 4] scores, int64[batch, 1] best) {
     words = Gather(table, tokens)  mean = ReduceMean<axes = [1], keepdims = 0>(words)
     product = MatMul(mean, w)  positive = Relu(product)  scores = Mul(positive, gain)
@@ -93,3 +96,10 @@ def test_mistakes_are_bad_input(dnnl_command, old, new, message):
     outcome = dnnl_command("run", "c.toml")
     assert (outcome.status, message in outcome.err) == (2, True), outcome.err
     assert not Path("scores.npy").exists()
+
+
+def test_the_numerics_of_the_table_reach_the_primitives(dnnl_command):
+    Path("c.toml").write_text(f"{CONFIG}precision = 'bf16'\nfpmath = 'tf32'\ndeterministic = true")
+    steps = config.load(Path("c.toml")).model.compile().steps
+    (product,) = (problem_of(step.pd) for step in steps if step.kind == "matmul")
+    assert (product.weights.dtype, product.attrs.fpmath, product.attrs.deterministic) == ("bf16", "tf32", True)

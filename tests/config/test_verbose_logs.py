@@ -53,11 +53,29 @@ def test_a_replay_logs_the_same_line(kind, replay, logged):
             log = logged(pd, actual=case.actual)
             try:
                 (again,) = replay(log)
-            except dnnl.ConfigError:  # An empty problem logs nothing, and a scalar is logged as a vector.
+            except dnnl.ConfigError:  # An empty problem logs nothing.
                 continue
             assert (again.describe().kind, described(logged(again.describe()))) == (kind, described(log))
             replayed += 1
     assert replayed >= 4
+
+
+SCALAR, ROW = dnnl.MemoryDesc(()), dnnl.MemoryDesc((5,))
+INDEX = dnnl.MemoryDesc((), "s32")
+WITH_SCALARS = {
+    "gather of a row": lambda: dnnl.gather("cpu", dnnl.MemoryDesc((4, 3)), INDEX, axis=0),
+    "gather of an element": lambda: dnnl.gather("cpu", ROW, INDEX, axis=0),
+    "pad": lambda: dnnl.pad("cpu", SCALAR, padding=()),
+    "copy": lambda: dnnl.copy("cpu", SCALAR, SCALAR, starts=(), steps=()),
+}
+
+
+@pytest.mark.parametrize("case", WITH_SCALARS)
+def test_a_replay_keeps_the_rank_of_a_scalar(case, replay, logged):
+    with reference_only():
+        pd = WITH_SCALARS[case]()
+        (again,) = replay(logged(pd))
+        assert again.describe().arguments == pd.arguments
 
 
 def test_a_line_of_onednn(replay):
@@ -124,6 +142,14 @@ def test_the_primitives_of_a_graph_are_known_by_their_creation(replay):
     assert [case.name for case in replay(EXEC.replace("exec", "create:cache_hit") + SOFTMAX + graph)] == ["line 1"]
     with pytest.warns(RuntimeWarning, match="the lines of graphs are left out"):
         replay(EXEC + SOFTMAX + graph)
+
+
+def test_a_run_at_an_offset_is_the_primitive_that_was_created(replay):
+    created, run = (
+        EXEC.replace("exec", "create:cache_miss") + SOFTMAX,
+        EXEC + SOFTMAX.replace("::blocked", ":0:blocked"),
+    )
+    assert [case.name for case in replay(created + run)] == ["line 1, 1 run"]
 
 
 def test_a_log_without_primitives(replay):

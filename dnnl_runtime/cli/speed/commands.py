@@ -50,7 +50,10 @@ def bench(
     threshold: Threshold = None,
     json: options.Json = False,
 ) -> None:
-    """Time each problem and model, and compare engines, implementations or runs."""
+    """Time each problem and model.
+
+    It compares engines, implementations or runs.
+    """
     from dnnl_runtime.cli.speed.benching import run_bench
     from dnnl_runtime.cli.speed.reports import Reports
     from dnnl_runtime.cli.speed.saved_runs import read_baseline
@@ -78,7 +81,10 @@ def tune(
     seconds: Budget = 60.0,
     json: options.Json = False,
 ) -> None:
-    """Search for faster plans for each problem and layer, and store them for dispatch to use."""
+    """Search for faster plans, and store them.
+
+    Every later process uses the winners for the same problems and layers.
+    """
     from dnnl_runtime.cli.speed.tuning import run_tune
 
     steering = {"engine": engine, "order": order, "skip": skip, "strict": strict, "threads": threads, "mb": mb}

@@ -12,11 +12,14 @@ from dnnl_runtime.config.model.classes import Guess, best_guesses, read_labels
 from dnnl_runtime.config.model.ports import Input, read_destinations, save_outputs
 from dnnl_runtime.config.notation import Dims
 from dnnl_runtime.config.runtime import Runtime
-from dnnl_runtime.config.schema import MODEL
+from dnnl_runtime.config.schema import MODEL, NUMERICS
 from dnnl_runtime.config.values import Value
 from dnnl_runtime.graph import Step
 from dnnl_runtime.graph.executable import Settings
+from dnnl_runtime.graph.numerics import Numerics
+from dnnl_runtime.testing.checking import NETWORK_NORM
 from dnnl_runtime.testing.data import Array
+from dnnl_runtime.testing.tolerances import FPMATH_EPSILON
 
 
 class Compiled(Protocol):
@@ -44,6 +47,7 @@ class Model(ABC):
         self._table, self.runtime, self._inputs = table, runtime, inputs
         self.name = table["name"].text() if table["name"].is_given else ""
         self._top = MODEL["top"].get(table["top"])
+        self._numerics = Numerics.parse(**{name: key.get(table[name]) for name, key in NUMERICS.items()})
 
     @abstractmethod
     def flops(self, compiled: Compiled) -> int:
@@ -55,7 +59,14 @@ class Model(ABC):
     @property
     def label(self) -> str:
         inputs = (f"{name}={'x'.join(map(str, values.shape)) or 'scalar'}" for name, values in self.inputs.items())
-        return " ".join(["model", *inputs, *["weights=random"] * self._has_random_weights])
+        numerics = (f"{name}={str(value).lower()}" for name, value in self._numerics._asdict().items() if value)
+        return " ".join(["model", *inputs, *["weights=random"] * self._has_random_weights, *numerics])
+
+    @property
+    def allowed_error(self) -> float:
+        """In relative norm: twice the epsilon of the narrowest type that the table asks for or permits."""
+        precision, fpmath, _ = self._numerics
+        return max(NETWORK_NORM, *(2 * FPMATH_EPSILON[narrow or "strict"] for narrow in (precision, fpmath)))
 
     @property
     def inputs(self) -> dict[str, Array]:
@@ -69,11 +80,12 @@ class Model(ABC):
 
     def compile(self) -> Compiled:
         """Under `strict`, nothing falls back to the CPU."""
+        settings = Settings(self.runtime.engine, fallback=not self.runtime.overrides.strict, numerics=self._numerics)
         with self.runtime.steering():
-            return self._compile(Settings(self.runtime.engine, fallback=not self.runtime.overrides.strict))
+            return self._compile(settings)
 
     def reference_outputs(self) -> Mapping[str, Array]:
-        """Op by op, so that a fault in fusion or folding does not cancel out."""
+        """Op by op and in the model's own types, so that a fault in fusion or narrowing does not cancel out."""
         with testing.reference_only():
             return self._compile(Settings(Engine("cpu"), policy="debug"))(self.inputs)
 

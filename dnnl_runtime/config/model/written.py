@@ -55,7 +55,8 @@ class WrittenModel(Model):
         return self.network.flops
 
     def _compile(self, settings: Settings) -> Compiled:
-        return graphs.compile(self.network.graph, settings.engine, fallback=settings.fallback, policy=settings.policy)
+        options = {"fallback": settings.fallback, "policy": settings.policy, **settings.numerics._asdict()}
+        return graphs.compile(self.network.graph, settings.engine, **options)
 
     def _find_outputs(self) -> tuple[str, dict[str, int]]:
         """The name of the last op's result, and the numbers of the outputs: that result and the ops in `outputs`."""

@@ -68,8 +68,9 @@ def auxiliary(problem: p.Problem) -> str:
         case p.Attention():
             return f"msk:{problem.causal or ('buffer' if problem.mask else 'none')} scl:{problem.scale:g}"
         case p.Pad():
-            return f"alg:pad_{problem.mode} before:{_dims(ends[0] for ends in problem.padding)} value:{problem.value:g}"
-        case p.Copy():
+            before = _dims((ends[0] for ends in problem.padding), if_none="0")
+            return f"alg:pad_{problem.mode} before:{before} value:{problem.value:g}"
+        case p.Copy() if problem.starts:
             return f"starts:{_dims(problem.starts)} steps:{_dims(problem.steps)}"
     return ""
 
@@ -98,7 +99,9 @@ def shape(problem: p.Problem) -> str:
         case p.RnnPass():
             widths = f"sic{problem.first_state}slc{problem.src_layer.dims[2]}dhc{problem.hidden}dic{problem.state}"
             return f"l{problem.layers}t{problem.steps}mb{problem.batch}{widths}"
-    return ":".join(map(_dims, _operand_dims(problem)))
+    # oneDNN has no rank 0, and for its primitives one element is the same work. For a gather it is not.
+    scalar = "scalar" if isinstance(problem, p.Gather | p.Pad | p.Copy) else "1"
+    return ":".join(_dims(dims, if_none=scalar) for dims in _operand_dims(problem))
 
 
 def _operand_dims(problem: p.Problem) -> list[Sequence[int]]:
@@ -157,5 +160,5 @@ def _letters(axes: Sequence[object]) -> str:
     return "dhw"[3 - len(axes) :]
 
 
-def _dims(dims: Iterable[int]) -> str:
-    return "x".join("*" if extent == RUNTIME_DIM else str(extent) for extent in dims) or "1"
+def _dims(dims: Iterable[int], if_none: str = "1") -> str:
+    return "x".join("*" if extent == RUNTIME_DIM else str(extent) for extent in dims) or if_none
