@@ -25,7 +25,9 @@ test-install: $(VENV)/.installed-dev
 
 fuzz: install
 	$(BIN)/pip install --quiet -e '.[fuzz]'
-	for parser in tag descriptor graph; do $(BIN)/python -m fuzz $$parser -max_total_time=120 || exit; done
+	for parser in tag descriptor graph problem batch benchdnn log config; do \
+		$(BIN)/python -m fuzz $$parser -max_total_time=120 || exit; \
+	done
 
 endurance: install
 	$(BIN)/python -m benchmarks.endurance

@@ -2,19 +2,14 @@
 
 from __future__ import annotations
 
-import copy
-import json
-import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dnnl_runtime import RUNTIME_DIM, MemoryDesc
-from dnnl_runtime.graph import OP_KINDS, Graph
-
-_ODD_VALUES = (None, True, 0, 1, -1, 2, 7, 2**31, 2**62, 2**63, RUNTIME_DIM, 10**400, 0.5, float("nan"), float("inf"))
-_ODD_TEXTS = ("", "any", "undef", "opaque", "s4", "bf16", "boolean", "NXC", "same_upper", "\ud800")
+from dnnl_runtime.graph import Graph
+from fuzz import commands
 
 
 class Target(NamedTuple):
@@ -80,28 +75,9 @@ TARGETS = {
     "tag": Target(parse_tag, tags, is_json=False),
     "descriptor": Target(parse_descriptor, descriptors),
     "graph": Target(parse_graph, graphs),
+    "problem": Target(commands.parse_problem, commands.problems, is_json=False),
+    "batch": Target(commands.parse_batch, commands.batches, is_json=False),
+    "benchdnn": Target(commands.parse_benchdnn, commands.benchdnn_lines, is_json=False),
+    "log": Target(commands.parse_log, commands.logs, is_json=False),
+    "config": Target(commands.parse_config, commands.configs, is_json=False),
 }
-
-
-def with_another_value(text: bytes, dice: random.Random) -> bytes:
-    """Changing bytes seldom leaves valid JSON, so this replaces, repeats or drops one of its values."""
-    root = [json.loads(text)]
-    places = list(_places(root))
-    (holder, key), (other, other_key) = dice.choice(places), dice.choice(places)
-    odd = dice.choice([*_ODD_VALUES, *_ODD_TEXTS])
-    match dice.randrange(6):
-        case 0 if holder is not root:
-            del holder[key]
-        case 1 if isinstance(holder, list):
-            holder.append(holder[key])
-        case _ if key == "kind":
-            holder[key] = dice.choice(OP_KINDS)
-        case _:
-            holder[key] = dice.choice([odd, odd, odd, [odd], [], {}, copy.deepcopy(other[other_key])])
-    return json.dumps(root[0]).encode()
-
-
-def _places(holder: Any) -> Iterator[tuple[Any, Any]]:
-    for key in holder if isinstance(holder, dict) else range(len(holder)) if isinstance(holder, list) else ():
-        yield holder, key
-        yield from _places(holder[key])
