@@ -18,7 +18,7 @@ from dnnl_runtime.device import Launch
 from dnnl_runtime.errors import InvalidArguments, check, choose
 from dnnl_runtime.graph import explanation
 from dnnl_runtime.graph.backend import Step
-from dnnl_runtime.graph.constants import Derived
+from dnnl_runtime.graph.constants import Derived, frozen
 from dnnl_runtime.graph.executable import Executable, Outline, Settings, Stage, outline_of
 from dnnl_runtime.graph.graph import Graph
 from dnnl_runtime.graph.layouts import Dims
@@ -29,7 +29,7 @@ from dnnl_runtime.graph.partitioning import POLICIES
 from dnnl_runtime.graph.pickling import Origin
 from dnnl_runtime.graph.profile import current_profile
 from dnnl_runtime.graph.symbols import is_symbolic
-from dnnl_runtime.graph.variants import Pattern, Variants, fits
+from dnnl_runtime.graph.variants import Pattern, Variants, fits, is_open
 from dnnl_runtime.graph.workspace import Workspace
 from dnnl_runtime.layout import DataType, MemoryDesc, integers
 
@@ -62,6 +62,8 @@ def compile(
         assert tensor.dtype
         labels = graph._dim_names.get(name) or [None] * len(tensor.pattern)
         ports[name] = Port(tensor.dtype, [label or dim for label, dim in zip(labels, tensor.pattern, strict=True)])
+    if any(is_open(dim) for port in ports.values() for dim in port.pattern):  # A later call may compile again.
+        outline = outline._replace(constants=frozen(outline.constants))
     numerics = Numerics.parse(precision, fpmath, deterministic)
     settings = Settings(Engine.of(engine or graph.engine_kind), fallback, policy, blocked_layouts, numerics)
     return _compile_outline(ports, outline, settings)

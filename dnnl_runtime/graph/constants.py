@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from dnnl_runtime.api import Engine, Memory, asmemory
 from dnnl_runtime.api.memory import row_major
+from dnnl_runtime.device import check_room
 from dnnl_runtime.graph.numerics import magnitude
 from dnnl_runtime.layout import MemoryDesc
 
@@ -70,6 +71,16 @@ class Constants(Mapping[int, Memory]):
 
     def __len__(self) -> int:
         return len(self._sources)
+
+
+def frozen(arrays: Mapping[int, NDArray[Any]]) -> dict[int, NDArray[Any]]:
+    """With a read-only copy in place of each array that its owner could still write to."""
+    copies = {id(array): array for array in arrays.values() if array.flags.writeable}
+    check_room(sum(array.nbytes for array in copies.values()))
+    for key, array in copies.items():
+        copies[key] = array.copy()
+        copies[key].flags.writeable = False
+    return {key: copies.get(id(array), array) for key, array in arrays.items()}
 
 
 class _Same:

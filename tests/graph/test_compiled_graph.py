@@ -38,6 +38,16 @@ def test_constants_are_read_when_compiling(any_engine):
     assert_close(model({"x": filled(0)})["y"], filled(1), exact=True)
 
 
+def test_compiling_again_for_other_dims_does_not_read_the_constants_again():
+    graph, weights = Graph(), np.ones((1, 1, 1), np.float32)
+    x = graph.input("x", (1, 1, None))
+    graph.output("y", graph.op("Convolution", x, graph.constant(weights), data_format="NCX", weights_format="OIX"))
+    model = dnnl.graph.compile(graph)
+    for width in (2, 3):
+        weights += 1
+        assert model({"x": np.ones((1, 1, width), np.float32)})["y"].tolist() == [[[1] * width]]
+
+
 def test_threads_share_a_compiled_graph(any_engine):
     model = dnnl.graph.compile(square_plus(filled(0)), any_engine)
     with ThreadPoolExecutor(4) as pool:
