@@ -129,8 +129,7 @@ class _Partitions:
     @property
     def steps(self) -> list[Step]:
         """Known once they have run."""
-        planned = (each._variants.latest.compiled for each in self.compiled if each._variants.latest)
-        return [step for each in planned if each.prepared for step in each.prepared.kernel.steps]
+        return [step for each in self.compiled for step in each.steps]
 
     def runner(self) -> Runner:
         ids = {port.id for each in self.compiled for port in (*each.inputs, *each.outputs)}

@@ -12,10 +12,11 @@ from dnnl_runtime.api.binding import match_memory, overlap
 from dnnl_runtime.api.stream import check_stream
 from dnnl_runtime.device import Argument, Launch, Storage, batch
 from dnnl_runtime.errors import InvalidArguments, check
-from dnnl_runtime.graph.backend import PartitionKernel, PartitionPlan
+from dnnl_runtime.graph.backend import PartitionKernel, PartitionPlan, Step
 from dnnl_runtime.graph.constants import Constants, Derived
 from dnnl_runtime.graph.layouts import Dims, concrete
 from dnnl_runtime.graph.logical_tensor import LogicalTensor
+from dnnl_runtime.graph.profile import Profile, current_profile
 from dnnl_runtime.graph.symbols import Sizes
 from dnnl_runtime.graph.tensor import Tensor
 from dnnl_runtime.graph.variants import Variants
@@ -42,6 +43,8 @@ class _Binding(NamedTuple):
     storage: Storage
     nbytes: int
     """The scratchpad, which belongs to one stream and thread, and how much of it is used."""
+    profile: Profile | None
+    kernel: PartitionKernel
     launches: Sequence[Launch]
 
 
@@ -78,6 +81,11 @@ class CompiledPartition:
         self._derived: Derived = weakref.WeakValueDictionary()
         self._binding: _Binding | None = None
 
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        """What the latest execution did, in order. There are none before the first, which brings the constants."""
+        return tuple(self._binding.kernel.steps) if self._binding else ()
+
     def query_logical_tensor(self, id: int) -> LogicalTensor | None:
         """A port with its dims and layout as compiled; None for any other id."""
         return next((tensor for tensor in (*self.inputs, *self.outputs) if tensor.id == id), None)
@@ -91,8 +99,13 @@ class CompiledPartition:
         """
         check_stream(stream, self.engine)
         tensors = _listed("inputs", inputs, self.inputs), _listed("outputs", outputs, self.outputs)
-        binding = self._binding
-        if binding and binding.tensors == tensors and binding.storage is stream.queue.scratchpad(binding.nbytes):
+        binding, profile = self._binding, current_profile()
+        if (
+            binding
+            and binding.tensors == tensors
+            and binding.profile is profile
+            and binding.storage is stream.queue.scratchpad(binding.nbytes)
+        ):
             return stream.submit(binding.launches, wait_for)
         planned, sizes = self._variants.serving({each.logical_tensor.id: each.memory.desc.dims for each in tensors[0]})
         memories = self._checked_memories(planned, sizes, [*tensors[0], *tensors[1]])
@@ -106,7 +119,7 @@ class CompiledPartition:
         storage = stream.queue.scratchpad(kernel.scratchpad)
         scratchpad = Memory.from_storage(MemoryDesc((kernel.scratchpad,), "u8"), self.engine, storage)
         launches = batch(kernel.bind({id: memories[id] for id in memories if id not in constants}, scratchpad))
-        self._binding = _Binding(tensors, storage, kernel.scratchpad, launches)
+        self._binding = _Binding(tensors, storage, kernel.scratchpad, profile, kernel, launches)
         return stream.submit(launches, wait_for)
 
     def _checked_memories(self, planned: _Planned, sizes: Sizes, tensors: Sequence[Tensor]) -> dict[int, Memory]:

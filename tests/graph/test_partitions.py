@@ -224,3 +224,15 @@ def test_a_constant_number_is_read_anew_from_another_tensor():
     for alpha in (1.5, 0.0, -3.0):
         (y,) = execute(compiled, Tensor(compiled.inputs[0], "cpu", x), Tensor(compiled.inputs[1], "cpu", alpha))
         assert_close(y, x / (1 + np.exp(-alpha * x)))
+
+
+def test_a_compiled_partition_tells_its_steps_and_is_timed_only_within_a_profile():
+    src, dst = LogicalTensor(0, "f32", (4,)), LogicalTensor(1, "f32", (4,))
+    compiled = dnnl.graph.Partition(Op(2, "ReLU", [src], [dst])).compile([src], [dst])
+    arguments = dnnl.Stream("cpu"), [Tensor(src, "cpu")], [Tensor(dst, "cpu")]
+    assert compiled.steps == ()
+    compiled.execute(*arguments).wait()
+    with dnnl.graph.Profile() as profile:
+        compiled.execute(*arguments).wait()
+    compiled.execute(*arguments).wait()
+    assert [span.step.work for span in profile.spans] == [step.work for step in compiled.steps] == ["ReLU"]
