@@ -39,6 +39,10 @@ _Entries: TypeAlias = dict[str, dict[str, _Entry]]
 """By the identity of the device, then by the digest of the problem."""
 
 
+class _Homeless(ConfigError):
+    """A user without a home folder, as in many containers, has tuned nothing."""
+
+
 class TuningRegistry:
     """Dispatch reads the file once, at its first need."""
 
@@ -54,7 +58,10 @@ class TuningRegistry:
     @property
     def path(self) -> Path:
         named = self._path or os.environ.get(VARIABLE)
-        return Path(named).expanduser() if named else platformdirs.user_data_path("dnnl_runtime") / "tuning.json"
+        try:
+            return Path(named).expanduser() if named else platformdirs.user_data_path("dnnl_runtime") / "tuning.json"
+        except RuntimeError:
+            raise _Homeless(f"there is no home folder for the tuning registry; name a file in {VARIABLE}") from None
 
     def plans_for(self, problem: Problem, device: Device) -> Sequence[TunedPlan]:
         """A deterministic problem has none: a plan may sum in another order, and its bits must not hang on a file."""
@@ -78,13 +85,16 @@ class TuningRegistry:
     def _read_or_warn(self) -> _Entries:
         try:
             return self._read()
+        except _Homeless:
+            return {}
         except ConfigError as error:
             warnings.warn(f"{error}; until then, plans are not tuned", RuntimeWarning, stacklevel=1)
             return {}
 
     def _read(self) -> _Entries:
+        path = self.path
         try:
-            return _parse(json.loads(self.path.read_text(encoding="utf-8-sig")))
+            return _parse(json.loads(path.read_text(encoding="utf-8-sig")))
         except FileNotFoundError:
             return {}
         except OSError as error:
@@ -93,7 +103,7 @@ class TuningRegistry:
             fault = str(error)
         except (ValueError, RecursionError) as error:
             fault = f"is damaged: {error}"
-        raise ConfigError(f"the tuning registry {self.path} {fault}; move it away, or name another in {VARIABLE}")
+        raise ConfigError(f"the tuning registry {path} {fault}; move it away, or name another in {VARIABLE}")
 
     def _write(self, entries: _Entries) -> None:
         devices = {

@@ -94,3 +94,11 @@ def test_a_registry_that_cannot_be_read_is_named_and_left_alone(registry_file, t
     with pytest.raises(dnnl.ConfigError, match=message):
         tuning.store(problem_of(pd), pd.engine.device, [TunedPlan(pd.impl, {})])
     assert registry_file.read_text() == text
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_user_without_a_home_folder_has_no_tuned_plans():
+    tuning.use("~no such user/tuning.json")
+    assert check(matmul()).passed
+    with pytest.raises(dnnl.ConfigError, match="no home folder"):
+        tuning.require_writable()
