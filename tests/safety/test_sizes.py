@@ -32,6 +32,8 @@ EXCESSES = {
     "dims": (lambda: md((HUGE, HUGE, HUGE)), "overflows"),
     "blocks": (lambda: dnnl.asmemory(ones(1, 1)).to("AB9999999a9999999b"), "cannot allocate"),
     "result": (lambda: dnnl.ops.matmul(ones(HUGE, 1), ones(1, HUGE)), "cannot allocate"),
+    "pooling": (lambda: dnnl.ops.max_pool(ones(1, 1, 2, 2), 2**20, 1, 2**20 - 1), "cannot allocate|overflows"),
+    "taps": (lambda: dnnl.ops.conv(ones(1, 1, 2, 2), ones(1, 1, 2**20, 1), padding=2**20), "cannot allocate"),
     "padding": (lambda: dnnl.ops.conv(ones(1, 1, 1), ones(1, 1, 1), padding=2**62), "over the limit"),
     "dense": (lambda: dnnl.SparseMemory(dnnl.SparseDesc((HUGE, HUGE), "f32", "coo", nnz=0)).numpy(), "cannot allocate"),
     "constant": (lambda: of_constant(ones(HUGE, HUGE)), "cannot allocate"),

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
 from dnnl_cpu_numba.ir import Builder, Int, Span
-from dnnl_runtime.plugin import WindowAxis
+from dnnl_runtime.plugin import WindowAxis, require
+
+_MOST_SEGMENTS = 1 << 15
 
 
 class Segment(NamedTuple):
@@ -20,6 +22,13 @@ class Segment(NamedTuple):
         start, stop = self.outputs.start, self.outputs.stop
         first_cut, last_cut = min(stop, (start // block + 1) * block), max(start, (stop - 1) // block * block)
         return {first_cut - start, stop - last_cut} | ({block} if first_cut < last_cut else set())
+
+
+def require_few_segments(axes: Iterable[WindowAxis]) -> None:
+    """Finding them takes time, and each has a place in the kernel's tables."""
+    for axis in axes:
+        count = min(2 * axis.kernel, (axis.before + max(axis.after, 0)) // axis.stride)
+        require(count <= _MOST_SEGMENTS, f"the padding cuts the window in over {_MOST_SEGMENTS} ways")
 
 
 @lru_cache(maxsize=256)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from dnnl_cpu_numba.isa import Isa
+from dnnl_cpu_numba.kernels.borders import require_few_segments
 from dnnl_cpu_numba.kernels.epilogue import Combine, Epilogue
 from dnnl_cpu_numba.kernels.gemm import Gemm
 from dnnl_cpu_numba.kernels.gemm_any_rows import AnyRowsGemm
@@ -44,6 +45,7 @@ class BrgemmConvolution(_Brgemm[Convolution]):
 
     def check(self, problem: Convolution) -> None:
         require(problem.algorithm != "winograd", "is a direct algorithm")
+        require_few_segments(problem.axes)
         super().check(problem)
 
     def resolve(self, problem: Convolution, isa: Isa) -> Convolution:

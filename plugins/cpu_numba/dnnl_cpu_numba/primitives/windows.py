@@ -7,6 +7,7 @@ import math
 import ml_dtypes
 
 from dnnl_cpu_numba.isa import Isa
+from dnnl_cpu_numba.kernels.borders import require_few_segments
 from dnnl_cpu_numba.kernels.depthwise import Depthwise, choose_patch
 from dnnl_cpu_numba.kernels.epilogue import Epilogue
 from dnnl_cpu_numba.kernels.window import Average, Maximum, Reducer, Window
@@ -25,6 +26,7 @@ class VectorPooling(CpuImplementation[Pooling]):
     family = Pooling
 
     def prepare(self, problem: Pooling, recipe: Recipe) -> None:
+        require_few_segments(problem.axes)
         problem = problem.normalized()
         reducer: Reducer
         if problem.algorithm == "max":
