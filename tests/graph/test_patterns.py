@@ -129,6 +129,14 @@ def test_what_the_attention_primitive_cannot_say_stays_apart(change):
     assert "attention" not in kinds(f.check("cpu", attend(f, "scale", **change)))
 
 
+@pytest.mark.parametrize(("factors", "apart"), [((0.6, -0.6), 0), ((0.5, 0), 1), ((1e20, 1e-20), 2)])
+def test_attention_takes_in_moderate_factors_of_query_and_key(factors, apart):
+    f = Speller()
+    query, key = (f("Multiply", f.input((2, 8, 8)), factor) for factor in factors)
+    y = f("MatMul", f("SoftMax", f("MatMul", query, key), axis=2), f.input((2, 8, 6)))
+    assert kinds(f.check("cpu", y)) == ["binary"] * apart + ["attention"]
+
+
 def test_attention_whose_nan_shares_become_zero():
     f = Speller()
     shares = f("SoftMax", MASKINGS["added"](f, f("MatMul", f.input((2, 3, 8)), f.input((2, 8, 5)))), axis=2)

@@ -14,6 +14,8 @@ from dnnl_runtime.graph.op import Op
 from dnnl_runtime.graph.symbols import is_symbolic, same
 
 _CAUSAL = [("GreaterEqual", "row", "column"), ("LessEqual", "column", "row")]
+_SCALED = ("Multiply", "x", "factor")  # PyTorch's export gives query and key the root of the scale each.
+_MOST_FACTOR = 1024  # A further one may be what keeps the product in range.
 _WITHOUT_NAN = ("Select", ("NotEqual", "shares", "shares"), 0.0, "shares")  # PyTorch's export of `inf_as_zero`.
 
 
@@ -117,6 +119,17 @@ def _is_causal(editor: Editor, condition: LogicalTensor, dims: Dims) -> bool:
     )
 
 
+def _unscaled(editor: Editor, scores: _Scores, ops: list[Op], operand: LogicalTensor) -> LogicalTensor:
+    """A query or a key as it was before a constant factor, which joins the scale of the scores."""
+    for match in editor.matches(_SCALED, operand) if editor.sole_source(operand) else ():
+        x, factor = match.tensors["x"], editor.scalar(match.tensors["factor"])
+        if factor and 1 / _MOST_FACTOR <= abs(factor) <= _MOST_FACTOR and match.keeps(x):
+            scores.scale *= factor
+            ops += match.ops
+            return x
+    return operand
+
+
 def _heads_fit(scores: Dims, query: Dims, key: Dims, value: Dims, mask: LogicalTensor | None) -> bool:
     """Of the axes before the matrices: batch and heads, or batch, groups and the heads of a group."""
     if not (same(query, scores) and same(key, value)) or is_symbolic(*scores[1:]):
@@ -138,8 +151,8 @@ def _replace(editor: Editor, root: Op, scores: _Scores, ops: list[Op], *, keeps_
         *outer, rows, columns = (1,) * (rank - len(tensor.shape)) + tensor.shape
         return helper("StaticReshape", tensor, shape=(math.prod(outer[:1]), math.prod(outer[1:]), rows, columns))
 
-    query = by_heads(product.inputs[0], product.attrs["transpose_a"])
-    key = by_heads(product.inputs[1], not product.attrs["transpose_b"])
+    query, key = (_unscaled(editor, scores, ops, tensor) for tensor in product.inputs)
+    query, key = by_heads(query, product.attrs["transpose_a"]), by_heads(key, not product.attrs["transpose_b"])
     value = by_heads(root.inputs[1], root.attrs["transpose_b"])
     if scaling := scores.scaling:
         factor = next(tensor for tensor in scaling.inputs[::-1] if editor.dag.producer(tensor) not in scores.ops)
