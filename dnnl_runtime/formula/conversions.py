@@ -39,8 +39,7 @@ def limits(dtype: DataType) -> tuple[float, float]:
     if dtype.is_float:
         info = ml_dtypes.finfo(dtype.numpy)  # type: ignore[no-untyped-call]
         return float(info.min), float(info.max)
-    low = -(1 << dtype.bits - 1) if dtype.startswith("s") else 0
-    return low, 1 if dtype == "boolean" else low + (1 << dtype.bits) - 1
+    return dtype.bounds
 
 
 def decode(stored: Value, dtype: DataType) -> Value:

@@ -78,6 +78,18 @@ class Symbolic:
 Layout: TypeAlias = MemoryDesc | Symbolic
 
 
+def replaced(dims: Sequence[int], axis: int, *extents: int) -> Dims:
+    """With any number of extents in the place of one."""
+    axis = axis + len(dims) if axis < 0 else axis
+    return (*dims[:axis], *extents, *dims[axis + 1 :])
+
+
+def unmerged_rows(whole: Dims, columns: int) -> Dims | None:
+    """The dims of a matrix that was reshaped from `whole`, with its rows on their several axes again."""
+    ranks = (rank for rank in range(2, len(whole)) if same(math.prod(whole[rank:]), columns))
+    return next(((*whole[:rank], columns) for rank in ranks), None)
+
+
 def strided(dims: Sequence[int], dtype: DataType, strides: Sequence[int], offset0: int = 0) -> Layout:
     if not is_symbolic(*dims, *strides, offset0):
         return MemoryDesc.of_slice(dims, dtype, strides).at_offset(offset0)

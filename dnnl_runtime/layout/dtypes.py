@@ -57,6 +57,12 @@ class DataType(StrEnum):
     def is_float(self) -> bool:
         return self not in ("s64", "s32", "s8", "u8", "s4", "u4", "boolean")
 
+    @property
+    def bounds(self) -> tuple[int, int]:
+        """The least and the greatest value of a type that is no float."""
+        low = -(1 << self.bits - 1) if self.startswith("s") else 0
+        return low, 1 if self == "boolean" else low + (1 << self.bits) - 1
+
     def nbytes(self, elements: int) -> int:
         """Whole bytes that hold this many elements."""
         return (elements * _BITS[self] + 7) // 8

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from dnnl_runtime.errors import check
-from dnnl_runtime.graph.layouts import Dims
+from dnnl_runtime.graph.layouts import Dims, replaced
 from dnnl_runtime.graph.symbols import same
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.onnx.folding import limits
@@ -21,10 +21,6 @@ def axes_of(axes: Iterable[int], rank: int) -> list[int]:
     found = [axis_of(axis, rank) for axis in axes]
     check(len(set(found)) == len(found), f"the axes {found} hold one twice")
     return found
-
-
-def replaced(dims: Sequence[int], axis: int, *extents: int) -> Dims:
-    return (*dims[:axis], *extents, *dims[axis + 1 :])
 
 
 def along(vector: Value, axis: int, rank: int) -> Value:

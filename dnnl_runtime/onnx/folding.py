@@ -128,12 +128,7 @@ def holds_symbols(array: Array) -> bool:
 
 def limits(dtype: DataType) -> tuple[Any, Any]:
     """The least and the greatest value, infinities included."""
-    if dtype.is_float:
-        return -math.inf, math.inf
-    if dtype == "boolean":
-        return 0, 1
-    low = -(2 ** (dtype.bits - 1)) if dtype.startswith("s") else 0
-    return low, low + 2**dtype.bits - 1
+    return (-math.inf, math.inf) if dtype.is_float else dtype.bounds
 
 
 def _exact(array: Array) -> Array:

@@ -59,6 +59,10 @@ class Value:
     def is_small(self) -> bool:
         return math.prod(map(hint, self.shape)) <= MOST_HOST_ELEMENTS
 
+    @property
+    def before_reshape(self) -> Value:
+        return self.inputs[0] if self.kind == "StaticReshape" else self
+
     def on_host(self) -> Array:
         """The values, for what shapes the graph. Those of a model's results never come from here."""
         if self.array is not None:
@@ -98,8 +102,10 @@ class Value:
         return self.to(DataType.f32) if self.dtype.is_float and self.dtype.bits < 32 else self
 
     def reshape(self, shape: Iterable[int]) -> Value:
+        """Two in a row become one, or none, so that chains stay visible to fusion."""
         shape = tuple(shape)
-        return self if same(shape, self.shape) else op("StaticReshape", self, shape=shape)
+        source = self if same(shape, self.shape) else self.before_reshape
+        return source if same(shape, source.shape) else op("StaticReshape", source, shape=shape)
 
     def transpose(self, order: Iterable[int]) -> Value:
         order = tuple(order)

@@ -154,3 +154,14 @@ def test_a_precision_serves_open_dims():
     model = dnnl_runtime.onnx.Backend.prepare(proto, precision="bf16").model
     for rows in (2, 3):  # In bf16, 257 is 256.
         assert model({"x": np.full((rows, 2), 257, np.float32)})["y"].tolist() == [[2 * 256**2] * rows] * rows
+
+
+@pytest.mark.parametrize("length", ["3", "length"])
+def test_reshapes_around_a_gemm_do_not_end_its_chain(length):
+    text = f"""(float[2, {length}, 2, 4] x, float[2, {length}, 5] skip) => (y) {{
+        rows = Reshape(x, merged)  product = Gemm(rows, w, b)
+        dims = Shape(skip)  split = Reshape(product, dims)  y = Add(split, skip)
+    }}"""
+    model = parse(text, merged=[-1, 8], w=floats(8, 5), b=floats(5))
+    compiled = assert_as_onnxruntime(model, {"x": floats(2, 3, 2, 4), "skip": floats(2, 3, 5)})
+    assert [step.work for step in compiled.steps] == ["MatMul+Add"]

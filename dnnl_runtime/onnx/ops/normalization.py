@@ -7,10 +7,11 @@ import math
 from collections.abc import Sequence
 
 from dnnl_runtime.errors import check
+from dnnl_runtime.graph.layouts import replaced
 from dnnl_runtime.graph.schemas.elementwise import check_broadcasts
 from dnnl_runtime.graph.symbols import same
 from dnnl_runtime.layout import DataType
-from dnnl_runtime.onnx.algebra import along, axis_of, narrow, reduce, replaced, where
+from dnnl_runtime.onnx.algebra import along, axis_of, narrow, reduce, where
 from dnnl_runtime.onnx.call import Call, Results, converts
 from dnnl_runtime.onnx.tensors import dtype_of
 from dnnl_runtime.onnx.values import Value, op

@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from dnnl_runtime.errors import Unimplemented, check
+from dnnl_runtime.graph.layouts import unmerged_rows
 from dnnl_runtime.graph.schemas.elementwise import broadcast, check_broadcasts
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.onnx.algebra import move_axis, narrow, reduce, wrapped
@@ -32,6 +33,11 @@ def _gemm(call: Call, a: Value, b: Value, c: Value | None = None) -> Value:
     alpha, beta, c = call["alpha"], call["beta"], c if call["beta"] else None
     transposes = {"transpose_a": bool(call["transA"]) and a.rank > 1, "transpose_b": bool(call["transB"])}
     if a.dtype.is_float and c and alpha == beta == 1:
+        # Exporters merge the leading axes before a Gemm and split them after it, which would hide chains from fusion.
+        has_plain_rows = a.rank == 2 and c.rank == 1 and not call["transA"]
+        if has_plain_rows and (dims := unmerged_rows(a.before_reshape.shape, a.shape[1])):
+            product = op("MatMul", a.reshape(dims), b, c, dtype=a.dtype, **transposes)
+            return product.reshape((a.shape[0], product.shape[-1]))
         return op("MatMul", a, b, c, dtype=a.dtype, **transposes)
     if not a.dtype.is_float and (alpha % 1 or beta % 1):
         raise Unimplemented(f"alpha is {alpha} and beta {beta}; with integers, they must be whole")

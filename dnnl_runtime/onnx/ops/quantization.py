@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from dnnl_runtime.errors import Unimplemented, check
+from dnnl_runtime.graph.layouts import replaced
 from dnnl_runtime.graph.symbols import same
 from dnnl_runtime.layout import DataType
-from dnnl_runtime.onnx.algebra import along, arange, axis_of, reduce, replaced, where
+from dnnl_runtime.onnx.algebra import along, arange, axis_of, reduce, where
 from dnnl_runtime.onnx.call import Call, Results, converts
 from dnnl_runtime.onnx.ops.casts import cast
 from dnnl_runtime.onnx.ops.convolutions import convolution_attrs

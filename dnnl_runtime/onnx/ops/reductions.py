@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from dnnl_runtime.errors import Unimplemented, check
+from dnnl_runtime.graph.layouts import replaced
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.onnx.algebra import (
     axes_of,
@@ -16,7 +17,6 @@ from dnnl_runtime.onnx.algebra import (
     narrow,
     positions,
     reduce,
-    replaced,
     where,
     wrapped,
 )

@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 
 from dnnl_runtime.errors import Unimplemented, check
+from dnnl_runtime.graph.layouts import replaced
 from dnnl_runtime.layout import DataType
-from dnnl_runtime.onnx.algebra import along, axis_of, positions, reduce, replaced, where
+from dnnl_runtime.onnx.algebra import along, axis_of, positions, reduce, where
 from dnnl_runtime.onnx.call import Call, converts
 from dnnl_runtime.onnx.folding import limits
 from dnnl_runtime.onnx.ops.indexing import element_offsets, normalized, take_along, tuple_offsets

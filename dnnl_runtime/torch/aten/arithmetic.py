@@ -7,7 +7,7 @@ from typing import Any
 
 from dnnl_runtime.graph.symbols import same
 from dnnl_runtime.layout import DataType
-from dnnl_runtime.torch.aten.builder import Builder, Operand, Tensor, limits
+from dnnl_runtime.torch.aten.builder import Builder, Operand, Tensor
 from dnnl_runtime.torch.aten.numbers import cast, combine, demand_within, promoted_type
 from dnnl_runtime.torch.aten.table import converts, require
 
@@ -54,7 +54,7 @@ def _divide(b: Builder, x: Operand, y: Operand, rounding: str | None = None) -> 
 def _divide_whole(kind: str, b: Builder, x: Operand, y: Operand) -> Tensor:
     if not b.dtype.is_float:  # A divisor of 0 is an error, and one of -1 may overflow.
         y = cast(b, y, b.dtype)
-        demand_within(b, y, 1, limits(b.dtype)[1])
+        demand_within(b, y, 1, b.dtype.bounds[1])
     return combine(b, kind, x, y, b.dtype)
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from dnnl_runtime.graph import Graph, LogicalTensor
-from dnnl_runtime.graph.layouts import Dims
+from dnnl_runtime.graph.layouts import Dims, replaced
 from dnnl_runtime.graph.symbols import identity, same
 from dnnl_runtime.layout import DataType
 
@@ -76,7 +76,7 @@ class Builder:
         return origin if origin and origin.kind == kind else None
 
     def bounds(self, tensor: Tensor) -> Bounds:
-        return self._bounds.get(tensor.id) or limits(type_of(tensor))
+        return self._bounds.get(tensor.id) or type_of(tensor).bounds
 
     def bounded(self, tensor: Tensor, bounds: Bounds) -> Tensor:
         self._bounds[tensor.id] = bounds
@@ -112,14 +112,3 @@ class Builder:
 def type_of(tensor: Tensor) -> DataType:
     assert tensor.dtype
     return tensor.dtype
-
-
-def limits(dtype: DataType) -> Bounds:
-    if dtype == DataType.boolean:
-        return (0, 1)
-    return (int(np.iinfo(dtype.numpy).min), int(np.iinfo(dtype.numpy).max))
-
-
-def replaced(dims: Dims, axis: int, *values: int) -> Dims:
-    axis %= len(dims)
-    return (*dims[:axis], *values, *dims[axis + 1 :])

@@ -6,8 +6,9 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from dnnl_runtime.graph.layouts import replaced
 from dnnl_runtime.layout import DataType
-from dnnl_runtime.torch.aten.builder import Builder, Tensor, replaced
+from dnnl_runtime.torch.aten.builder import Builder, Tensor
 from dnnl_runtime.torch.aten.numbers import cast, counting, demand_within
 from dnnl_runtime.torch.aten.table import converts, require
 

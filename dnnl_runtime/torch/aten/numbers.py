@@ -15,7 +15,7 @@ from torch._subclasses.fake_tensor import unset_fake_temporarily
 from dnnl_runtime.graph import LogicalTensor
 from dnnl_runtime.graph.symbols import hint, is_symbolic
 from dnnl_runtime.layout import DataType
-from dnnl_runtime.torch.aten.builder import Builder, Operand, Tensor, limits, type_of
+from dnnl_runtime.torch.aten.builder import Builder, Operand, Tensor, type_of
 from dnnl_runtime.torch.aten.table import require
 from dnnl_runtime.torch.tensors import DATA_TYPES, TORCH_TYPES
 
@@ -45,7 +45,7 @@ def cast(b: Builder, x: Operand, dtype: DataType) -> Tensor:
         return b.op("TypeCast", x, dtype=dtype)
     if type_of(x).is_float:
         return _truncate(b, cast(b, x, DataType.f32), dtype)
-    low, high = limits(dtype)
+    low, high = dtype.bounds
     if not _is_within(b, x, low, high):
         span = b.constant(high - low + 1, DataType.s64)
         x = b.op("Mod", cast(b, x, DataType.s64), span)
@@ -68,11 +68,11 @@ def combine(b: Builder, kind: str, x: Operand, y: Operand, dtype: DataType) -> T
         return b.op(kind, x, y)
     corners = [_EXACT[kind](p, q) for p in b.bounds(x) for q in b.bounds(y)]
     least, greatest = min(corners), max(corners)
-    if limits(dtype)[0] <= least and greatest <= limits(dtype)[1]:
+    if dtype.bounds[0] <= least and greatest <= dtype.bounds[1]:
         return b.bounded(b.op(kind, x, y), (least, greatest))
     wide = b.op(kind, x, y, dtype=DataType.s64)
     if dtype == DataType.s64:  # A result at either limit may have saturated.
-        demand_within(b, wide, limits(dtype)[0] + 1, limits(dtype)[1] - 1)
+        demand_within(b, wide, dtype.bounds[0] + 1, dtype.bounds[1] - 1)
     return cast(b, wide, dtype)
 
 
@@ -94,7 +94,7 @@ def counting(b: Builder, count: int) -> Tensor:
 
 
 def _truncate(b: Builder, x: Tensor, dtype: DataType) -> Tensor:
-    whole, (low, high) = b.op("Trunc", x), limits(dtype)
+    whole, (low, high) = b.op("Trunc", x), dtype.bounds
     is_not_low = b.op("GreaterEqual", whole, b.constant(low, DataType.f32))
     is_not_high = b.op("Less", whole, b.constant(float(high + 1), DataType.f32))
     result = b.op("TypeCast", whole, dtype=dtype)
@@ -116,7 +116,7 @@ def _number(b: Builder, value: float, dtype: DataType) -> Tensor:
         return cast(b, _size(b, value), dtype)  # type: ignore[arg-type]
     if dtype == DataType.boolean:
         return b.constant(bool(value), dtype)
-    require(dtype.is_float or limits(dtype)[0] <= value <= limits(dtype)[1], f"{value} does not fit in {dtype}")
+    require(dtype.is_float or dtype.bounds[0] <= value <= dtype.bounds[1], f"{value} does not fit in {dtype}")
     return b.constant(value if dtype.is_float else int(value), dtype)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from dnnl_runtime.graph.layouts import unmerged_rows
 from dnnl_runtime.graph.symbols import same
 from dnnl_runtime.torch.aten.arithmetic import scaled
 from dnnl_runtime.torch.aten.builder import Builder, Tensor
@@ -53,11 +54,8 @@ def matmul(b: Builder, x: Tensor, y: Tensor, bias: Tensor | None = None) -> Tens
 def _unflattened(b: Builder, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     """ATen merges the leading axes before a product and splits them after it, which would hide chains from fusion."""
     whole_x, whole_y = b.before_reshape(x), b.before_reshape(y)
-    if len(x.shape) == len(y.shape) == 2 and len(whole_x.shape) > 2:
-        # Two reshapes in a row have become one, so the axes that PyTorch will restore may not be the last few.
-        for rank in range(2, len(whole_x.shape)):
-            if same(math.prod(whole_x.shape[rank:]), x.shape[1]):
-                return b.reshape(x, (*whole_x.shape[:rank], x.shape[1])), y
+    if len(x.shape) == len(y.shape) == 2 and (dims := unmerged_rows(whole_x.shape, x.shape[1])):
+        return b.reshape(x, dims), y
     for batch in (whole.shape[:-2] for whole in (whole_x, whole_y) if len(x.shape) == 3):
         if len(batch) > 1 and same(math.prod(batch), x.shape[0]):
             return b.reshape(x, (*batch, *x.shape[1:])), b.reshape(y, (*batch, *y.shape[1:]))

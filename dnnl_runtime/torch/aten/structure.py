@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from dnnl_runtime.graph.layouts import replaced
 from dnnl_runtime.graph.symbols import same
 from dnnl_runtime.layout import DataType
-from dnnl_runtime.torch.aten.builder import Builder, Tensor, limits, replaced
+from dnnl_runtime.torch.aten.builder import Builder, Tensor
 from dnnl_runtime.torch.aten.numbers import cast, combine, counting
 from dnnl_runtime.torch.aten.table import converts, require
 
@@ -121,7 +122,7 @@ def _roll(b: Builder, x: Tensor, shifts: Sequence[int], axes: Sequence[int]) -> 
 def _pad(mode: str, b: Builder, x: Tensor, pads: Sequence[int], value: float = 0) -> Tensor:
     """PyTorch lists the pads from the last axis."""
     require(mode == "constant" or min(pads) >= 0, "it both crops and repeats")
-    require(b.dtype.is_float or limits(b.dtype)[0] <= value <= limits(b.dtype)[1], f"{value} does not fit in {b.dtype}")
+    require(b.dtype.is_float or b.dtype.bounds[0] <= value <= b.dtype.bounds[1], f"{value} does not fit in {b.dtype}")
     if all(same(pad, 0) for pad in pads):
         return x
     pads = [*pads, *[0] * (2 * len(x.shape) - len(pads))]
