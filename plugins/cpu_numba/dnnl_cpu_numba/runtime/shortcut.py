@@ -10,7 +10,6 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
-import dnnl_cpu_numba
 import dnnl_runtime
 from dnnl_cpu_numba.isa import Isa
 from dnnl_cpu_numba.runtime.jit import Library, disk, toolchain
@@ -45,7 +44,7 @@ def _key(recipe: object) -> bytes:
 @cache
 def _generator() -> bytes:
     digest = hashlib.sha256(repr((toolchain(), dnnl_runtime.__version__)).encode())
-    for package in (dnnl_cpu_numba, dnnl_runtime):
-        for path in sorted(Path(package.__path__[0]).rglob("*.py")):
+    for package in (Path(__file__).parents[1], Path(dnnl_runtime.__path__[0])):
+        for path in sorted(package.rglob("*.py")):
             digest.update(path.read_bytes())
     return digest.digest()
