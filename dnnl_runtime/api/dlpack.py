@@ -25,6 +25,8 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 
 def from_dlpack(tensor: Any) -> NDArray[Any]:
     """A NumPy view of a tensor in host memory."""
+    if hasattr(tensor, "is_neg") and tensor.is_neg():  # PyTorch exports such a view without its sign.
+        raise InvalidArguments("the tensor is a negated view, which DLPack cannot describe; pass its resolve_neg()")
     producer = _AsUnsigned(tensor)
     try:
         array = np.from_dlpack(producer)

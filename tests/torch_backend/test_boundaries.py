@@ -173,3 +173,8 @@ def test_a_subgraph_that_nothing_implements_runs_in_pytorch():
     with dnnl.implementations(order=["reference:softmax"], strict=True), pytest.warns(RuntimeWarning, match="subgraph"):
         report = agrees(compiled(product), product, torch.randn(3, 3))
     assert [each.op for each in report.fallbacks] == ["aten.mm.default"]
+
+
+def test_a_negated_view_does_not_lose_its_sign():
+    with pytest.raises(dnnl.InvalidArguments, match="resolve_neg"):
+        dnnl.asmemory(torch.tensor([1 + 2j]).conj().imag)
