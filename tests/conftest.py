@@ -23,7 +23,7 @@ hypothesis.settings.load_profile("quick")
 
 ECONOMIES = {
     "POCL_WORK_GROUP_SPECIALIZATION": "0",  # Or PoCL compiles every kernel twice.
-    "GOMP_SPINCOUNT": "10000",  # Idle threads would spin on the cores of the other workers.
+    "GOMP_SPINCOUNT": "1000",  # Idle threads would spin on the cores of the other workers.
     "OPENBLAS_NUM_THREADS": "1",
 }
 
