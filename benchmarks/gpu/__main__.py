@@ -36,6 +36,8 @@ def _row(title: str, peer: str, target: float | None, cases: Iterable[Case]) -> 
     return Row(title, peer, target, list(cases))
 
 
+_ARITHMETIC_PER_BYTE = 10
+"""Work with less is shown as a bandwidth."""
 _RESNET, _DEPTHWISE = layers.resnet50(), [layer for layer in layers.mobilenet() if layer.groups > 1]
 _OTHERS = [*cubes(1024, 2048, 3001), *layers.bert_dense(512), layers.Product(1, 64, 16384, 256)]
 ROWS = [
@@ -89,7 +91,7 @@ def line(row: Row, records: Sequence[Record]) -> str:
     worst = f"{min(each.ratio for each in records):.2f}" * (len(records) > 1)
     if row.network_type:
         ours = " and ".join(f"{each.ours * 1e3:.2f}" for each in records) + " ms"
-    elif records[0].flops:
+    elif any(each.flops > _ARITHMETIC_PER_BYTE * each.nbytes for each in records):
         ours = f"{statistics.geometric_mean(each.flops / each.ours for each in records) / 1e12:.0f} TFLOP/s"
     else:
         ours = f"{statistics.geometric_mean(each.nbytes / each.ours for each in records) / 1e12:.2f} TB/s"

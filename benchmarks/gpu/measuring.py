@@ -41,7 +41,8 @@ def primitive(case: Case, rounds: int) -> Result:
         peers = [lambda: target.copy_(source), lambda: torch.neg(source, out=target)]  # The kernel is often faster.
     launches = dnnl.Primitive(pd).bind(memories)
     ours, *theirs = clocks.interleaved([clocks.ours(launches), *map(clocks.pytorch, peers)], rounds)
-    record = Record(case.name, ours, min(theirs), 0 if case.is_beside_copy else pd.flops, nbytes)
+    flops = pd.flops // 2 if case.describe.keywords.get("causal") else pd.flops
+    record = Record(case.name, ours, min(theirs), flops, nbytes)
     precision = "tf32" if case.describe.keywords.get("fpmath") == "tf32" else result.desc.dtype
     return Result(record, distance(result, want), TOLERANCES[precision], pd.details)
 

@@ -36,6 +36,7 @@ CASES = {
         dnnl.matmul,
         {"src": f16((75, 67), strides=(1, 80)), "weights": f16((67, 21), strides=(1, 72))},
     ),
+    "rows of several axes": (dnnl.matmul, {"src": f16((3, 5, 32), strides=(256, 1, 8)), "weights": f16((1, 32, 64))}),
     "misaligned": (dnnl.matmul, {"src": f16((40, 72), offset0=3), "weights": f16((72, 64))}),
     "runtime rows": (
         dnnl.matmul,

@@ -29,6 +29,16 @@ CASES = {
         {"src": md((1, 4112)), "weights": md((4112, 9), "ba", "u8"), "post_ops": [RELU]},
     ),
     "gemv, floats": ("gemv", dnnl.matmul, {"src": md((3, 1, 40)), "weights": md((1, 40, 5), "any", "bf16")}),
+    "gemv, odd start and fractional zero points": (
+        "gemv",
+        dnnl.matmul,
+        {
+            "src": md((1, 64)),
+            "weights": dnnl.MemoryDesc((64, 3), "u4", "ba", offset0=1),
+            "zero_points": {"weights": Quant(2, dtype="f32")},
+        },
+    ),
+    "rows of several axes": ("gemm_tiled", dnnl.matmul, {"src": md((2, 6, 32), "acb"), "weights": md((1, 32, 32))}),
     "parts": ("gemm_parts", dnnl.matmul, {"src": md((7, 3001)), "weights": md((3001, 10)), "bias": md((1, 10))}),
     "transpose": (
         "transpose",

@@ -12,8 +12,8 @@ from dnnl_ocl.capabilities import Capabilities
 from dnnl_ocl.codegen.grid import Grid
 from dnnl_ocl.codegen.step import Step
 from dnnl_ocl.codegen.tensors import Tensor
+from dnnl_ocl.composed import OclCompiler
 from dnnl_ocl.implementation import OclImplementation
-from dnnl_ocl.primitives.composed import OclCompiler
 from dnnl_ocl.primitives.elementwise import OclBinary, OclEltwise, OclReorder
 from dnnl_ocl.primitives.gemm_forms import FAMILIES, FORWARD_FAMILIES
 from dnnl_ocl.primitives.gemv import Gemv

@@ -153,7 +153,7 @@ class Step(Program):
         return [tensor for tensor in self.tensors if self._access(tensor) is Access.ALIGNED]
 
     def _sections(self, caps: Capabilities, aligned: bool) -> Iterator[str]:
-        is_wide = caps.int64 and (self.outgrows_32_bits or bool(self.scalars))
+        is_wide = caps.int64 and (self.outgrows_32_bits or any(tensor.desc.is_runtime for tensor in self.tensors))
         rank = max(len(self.grid.dims), *(tensor.desc.ndims for tensor in self.tensors))
         lanes = self.grid.lanes
         yield defines(

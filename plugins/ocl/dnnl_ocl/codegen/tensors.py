@@ -42,6 +42,8 @@ class Tensor:
     """The axis along which its vectors run, if not that of the grid."""
     piece: int | None = None
     """If the kernel reads it in aligned pieces of its own and not in vectors, their elements."""
+    has_nibbles: bool = False
+    """Whether `desc` stands for the bytes of a 4-bit argument, which may start in the middle of the first."""
 
     @staticmethod
     def all_of(descs: Mapping[str, MemoryDesc]) -> tuple[Tensor, ...]:
@@ -53,11 +55,13 @@ class Tensor:
         return tuple(self._extent("dims", axis) for axis in range(self.desc.ndims))
 
     def runtime_scalars(self) -> Iterator[Runtime]:
-        """The dims and strides that travel as kernel arguments."""
+        """The dims, strides and the like that travel as kernel arguments."""
         for field in ("dims", "strides"):
             for axis in range(self.desc.ndims):
                 if isinstance(extent := self._extent(field, axis), Runtime):
                     yield extent
+        if self.has_nibbles:
+            yield Runtime(f"args.{self.name}_start_is_odd", lambda args: args[self.argument].desc.offset0 % 2)
 
     def byte_offset(self, args: Arguments) -> int:
         """Where the tensor starts in its argument's storage."""
@@ -90,6 +94,8 @@ class Tensor:
         """Whether the argument keeps what `Access.ALIGNED` assumed of it."""
         storage, actual = args[self.argument]
         if (storage.location[1] + self.byte_offset(args)) % self.desc.dtype.nbytes(lanes):
+            return False
+        if self.has_nibbles and actual.offset0 % 2:
             return False
         return not self.desc.is_runtime or not any(
             planned == RUNTIME_DIM and dim > 1 and stride % lanes

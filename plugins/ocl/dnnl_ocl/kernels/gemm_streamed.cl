@@ -83,13 +83,12 @@ kernel WHOLE_GROUP void gemm_streamed(PARAMETERS) {
     }
     barrier(CLK_LOCAL_MEM_FENCE);
 
-    // The four warps that hold the fetching work item give their registers to the others.
+    // The four warps that hold the fetching work item give their registers to the other eight.
     if (warp >= MULTIPLIERS) {
         SM_90A("setmaxnreg.dec.sync.aligned.u32 40;");
         if (member() == 32 * MULTIPLIERS) fetch_tiles(args, maps, ring);
     } else {
-        if (RESIDENT == 1) SM_90A("setmaxnreg.inc.sync.aligned.u32 232;");
-        else SM_90A("setmaxnreg.inc.sync.aligned.u32 216;");
+        SM_90A("setmaxnreg.inc.sync.aligned.u32 232;");
         multiply_tiles(args, ring);
     }
 }

@@ -20,8 +20,17 @@ INLINE float element(const uint word, const int n, const float zero_point) {
     const uint bits = (n * BITS < 16 ? word : word >> 16) & ((1u << BITS) - 1) << place;
     // Masking and setting are one instruction only if just one of them is by a constant; the group id here is 0.
     const uint setting = (power | offset << place) + (uint)get_group_id(1);
-    return as_float(bits ^ setting) - (as_float(power) + offset + zero_point);
+    const float raised = as_float(bits ^ setting), by = as_float(power) + offset;
+    return HAS_WHOLE_ZERO_POINTS ? raised - (by + zero_point) : raised - by - zero_point;
 #endif
+}
+
+INLINE uint4 load_piece(const args_t args, global const uchar *bytes) {
+    if (IS_ALIGNED) return *(global const uint4 *)bytes;
+#if BITS == 4
+    if (args.weights_start_is_odd) return as_uint4(vload16(0, bytes) >> (uchar)4 | vload16(0, bytes + 1) << (uchar)4);
+#endif
+    return as_uint4(vload16(0, bytes));
 }
 
 // Where the scale or the zero point of a piece is.
@@ -36,8 +45,7 @@ INLINE void add_piece(const args_t args, const index_t left, const index_t k, la
     UNROLL for (int j = 0; j < LANES; j++) {
         const index_t column = N % LANES ? min(left + j, (index_t)(N - 1)) : left + j;
         const point_t at = {{column, quotient(k, PER_PIECE) * 16}, LANES};
-        global const uchar *bytes = args.weights + weights_offset(args, at);
-        pieces[j].vector = IS_ALIGNED ? *(global const uint4 *)bytes : as_uint4(vload16(0, bytes));
+        pieces[j].vector = load_piece(args, args.weights + weights_offset(args, at));
         scales[j] = SCALE(column, k), zero_points[j] = ZERO_POINT(column, k);
     }
     FOR_EACH_SUM(row, j) parts[row][j] = 0.0f;

@@ -78,10 +78,12 @@ class Gemv(OclImplementation[Matmul]):
         as_bytes = MemoryDesc.of_slice((problem.n, line_bytes), "u8", (apart, 1))
         operands = [
             replace(src, lane_axis=src.desc.ndims - 1),
-            Tensor("weights", as_bytes, "weights", lane_axis=1, piece=16),
+            Tensor("weights", as_bytes, "weights", lane_axis=1, piece=16, has_nibbles=dtype.bits == 4),
         ]
         macros: dict[str, object] = {"BITS": dtype.bits, "IS_FLOAT": dtype.is_float, "IS_SIGNED": dtype in ("s8", "s4")}
         macros["FROM_BITS"] = "as_float" if dtype == "f32" else f"from_{dtype}"
+        zero_points = problem.arguments.get(zero_points_argument("weights"))
+        macros["HAS_WHOLE_ZERO_POINTS"] = not (zero_points and zero_points.dtype.is_float)
         for argument, (macro, value) in _PARAMETERS.items():
             if desc := problem.arguments.get(argument):
                 name, (down, across) = f"group_{identifier(argument)}", desc.dims[-2:]

@@ -174,7 +174,7 @@ def _width(gemm: Gemm, operand: Operand, lines: Extent) -> int:
     """The elements of a piece."""
     tensor, line_axis, depth_axis = operand
     axis, extent = (depth_axis, gemm.k) if _runs_along_depth(operand) else (line_axis, lines)
-    if axis is None or not isinstance(tensor.dims[axis], int):
+    if axis is None or not is_multiple(tensor.dims[axis], tiles.LANES):
         return 1
     return tiles.LANES if tensor.is_contiguous(axis, tiles.LANES) and is_multiple(extent, tiles.LANES) else 1
 

@@ -79,8 +79,11 @@ def _sheet(gemm: Gemm, operand: Operand, lines: Extent, packer: Packer) -> Sheet
     """Without its lines as yet. Only 16-bit elements can be read across the depth."""
     tensor, line_axis, depth_axis = operand
     dtype = tensor.desc.dtype
-    axes = [axis for axis in (depth_axis, line_axis if dtype.bits == 16 else None) if axis is not None]
-    require(axes, f"{dtype} operands must run along the sum, and this one spans several axes")
+    axes = [] if depth_axis is None else [depth_axis]
+    if line_axis is not None and dtype.bits == 16:
+        run = tensor.dims[line_axis]  # If the lines go on along another axis, no piece may span the joint.
+        axes += [line_axis] * (run == lines or is_multiple(run, piece_of(dtype)))
+    require(axes, f"its pieces of {dtype} would have to run along the sum, which spans several axes")
     axis = max(axes, key=lambda axis: (sheets.lies_in_pieces(tensor, axis), tensor.is_contiguous(axis, 1)))
     if gemm.has_groups and tensor.desc.ndims == 5:
         channels = gemm.k if axis == depth_axis else lines
