@@ -73,7 +73,7 @@ def _milliseconds(value: Value) -> float:
 def _pattern(value: Value) -> str:
     try:
         return re.compile(value.text().strip('"')).pattern
-    except (re.error, RecursionError, OverflowError) as error:
+    except (re.error, OverflowError, RecursionError, ValueError) as error:
         raise value.error(f"not a regular expression: {error}") from None
 
 

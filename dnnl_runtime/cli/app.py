@@ -55,7 +55,7 @@ def dnnl(
 
 @app.command()
 def run(
-    config: Annotated[Path, typer.Argument(metavar="CONFIG", help="A TOML config.")],
+    config: Annotated[Path, typer.Argument(metavar="CONFIG", help="A TOML config, or an .onnx model.")],
     files: Annotated[list[str] | None, typer.Argument(metavar="INPUT", help="The same as --input.")] = None,
     engine: options.Engine = None,
     order: options.Order = None,

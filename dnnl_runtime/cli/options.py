@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 Files = Annotated[
     list[Path],
-    Argument(metavar="FILE", help="A TOML config, a verbose .log, or a problem such as 'matmul 8x16:16x4 dtype=bf16'."),
+    Argument(metavar="FILE", help="A TOML config, an .onnx model, a verbose .log, or a problem: 'matmul 8x16:16x4'."),
 ]
 Op = Annotated[
     str | None, Option("--op", metavar="OP", help="Read each FILE as shapes for this primitive, or as a 'verbose' log.")

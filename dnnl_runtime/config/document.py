@@ -41,9 +41,11 @@ class _Document(NamedTuple):
 
 
 def load(path: Path, flags: Value = ABSENT) -> Config:
-    """A TOML file, a verbose .log, or a problem written out in their place. `flags` override keys of their names."""
+    """A TOML file, a verbose .log, an .onnx model, or a problem written out. `flags` override keys of their names."""
     if path.suffix.lower() == ".log":
         return _load_log(path, flags)
+    if path.suffix.lower() == ".onnx":
+        return _assemble(_Document([], model=Value({"onnx": Value(str(path), "model")}, "model")), flags)
     if inline.is_problem(str(path)) and path.suffix.lower() != ".toml" and not os.path.exists(path):
         return _assemble(_Document([Entry(inline.read_problem(str(path)))]), flags)
     document = _read(path, Value(str(path), "config"), Includes())

@@ -9,7 +9,7 @@ from typing import Any
 
 from dnnl_runtime.api import Engine
 from dnnl_runtime.config import geometry, schema
-from dnnl_runtime.config.geometry import Geometry, Options
+from dnnl_runtime.config.geometry import MAX_SOURCES, Geometry, Options
 from dnnl_runtime.config.keys import Key, axis, choice, flag, number, numbers, read_signed, text, whole
 from dnnl_runtime.config.notation import SIZE_KEYS, WINDOW_KEYS, Extents, Pairs
 from dnnl_runtime.config.values import Value
@@ -26,8 +26,6 @@ from dnnl_runtime.problems.reduction import REDUCTION_ALGORITHMS
 from dnnl_runtime.problems.resampling import RESAMPLING_ALGORITHMS
 from dnnl_runtime.problems.rnn import ACTIVATIONS, DIRECTIONS, GATES
 from dnnl_runtime.problems.softmax import SOFTMAX_ALGORITHMS
-
-MAX_SOURCES = 1024
 
 
 @dataclass(frozen=True)

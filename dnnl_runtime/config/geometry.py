@@ -16,6 +16,8 @@ from dnnl_runtime.problems.window import per_axis, window_keywords
 
 Options: TypeAlias = Mapping[str, Any]
 
+MAX_SOURCES = 1024
+
 
 @dataclass(frozen=True)
 class Geometry:
@@ -139,6 +141,7 @@ def prelu(tensors: list[Dims], options: Options) -> Geometry:
 
 def weighted_sum(tensors: list[Dims], options: Options) -> Geometry:
     factors = options["factors"]
+    check(len(factors) <= MAX_SOURCES, f"there are {len(factors):,} factors, over the limit of {MAX_SOURCES:,}")
     return Geometry(_sources(tensors * len(factors)) | {"dst": tensors[0]}, {"scales": factors})
 
 

@@ -13,7 +13,7 @@ from typing import Any
 from dnnl_runtime.errors import ConfigError, DeviceError, InvalidArguments, suggest
 
 MAX_ELEMENTS = 2**31
-NUMBER = r"[-+]?(?:inf|(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]+)?)"
+NUMBER = r"[-+]?(?:inf|(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[-+]?[0-9]+)?)"
 _QUOTED_CHARACTERS = 80
 
 

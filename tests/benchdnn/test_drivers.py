@@ -124,6 +124,8 @@ def test_batch_files_as_people_save_them(tmp_path, encoding, newline):
         ("--brgemm", "--brgemm: this driver has no counterpart here"),
         ("--perf-template=%clocks%", "%clocks% has no counterpart here"),
         ("--match=(", "--match: not a regular expression"),
+        ("--match=(?a)(?u)x", "--match: not a regular expression"),
+        pytest.param(f"--eltwise --alpha={'1' * 10**6}z", "--alpha: expected a number", id="endless digits"),
         ("--engine=tpu", "--engine: no device of kind 'tpu'"),
         ("--batch=nowhere", "--batch: cannot read nowhere"),
         (f"--mb={',' * 1000} --alg={',' * 1000} ic1oc1iw1kw1", "1,002,001 problems, over the limit of 1,000,000"),

@@ -103,3 +103,11 @@ def test_the_numerics_of_the_table_reach_the_primitives(dnnl_command):
     steps = config.load(Path("c.toml")).model.compile().steps
     (product,) = (problem_of(step.pd) for step in steps if step.kind == "matmul")
     assert (product.weights.dtype, product.attrs.fpmath, product.attrs.deterministic) == ("bf16", "tf32", True)
+
+
+def test_an_onnx_file_needs_no_config(dnnl_command):
+    inputs = "--input", "tokens=tokens.npy", "--input", "gain=gain.npy"
+    assert dnnl_command("run", "model.onnx", *inputs, "--output", "y.npy").status == 0
+    np.testing.assert_allclose(np.load("y.npy"), SCORES, atol=1e-5)
+    assert "cannot read modle.onnx" in dnnl_command("check", "modle.onnx").err
+    assert "model.inputs.tokens.shape: missing" in dnnl_command("check", "model.onnx").err

@@ -121,7 +121,10 @@ def test_nothing_is_wrapped_while_the_log_is_off(log):
     assert not launch.is_blocking and not log()
 
 
-@pytest.mark.parametrize(("setting", "message"), [("profil", "did you mean 'profile'"), ("filter=(", "no regular")])
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [("profil", "did you mean 'profile'"), ("filter=(", "no regular"), ("filter=(?a)(?u)", "no regular")],
+)
 def test_a_bad_setting_is_named(setting, message):
     with pytest.raises(dnnl.InvalidArguments, match=message):
         dnnl.set_verbose(setting)

@@ -37,5 +37,5 @@ class Settings(NamedTuple):
                 events.update(_EVENTS[name])
         try:
             return Settings(frozenset(events), re.compile(pattern))
-        except re.error as error:
+        except (re.error, OverflowError, RecursionError, ValueError) as error:
             raise InvalidArguments(f"the filter of {what} is {pattern!r}, no regular expression: {error}") from None
