@@ -97,15 +97,18 @@ def attention(draw):
     }
 
 
+@pytest.fixture(scope="module")
+def without_wgmma(engine):
+    return interop.masked(engine, "tensor_cores=80")
+
+
 @pytest.mark.parametrize("seed", SEEDS)
-def test_any_candidate_agrees_with_the_reference(engine, monkeypatch, seed):
+def test_any_candidate_agrees_with_the_reference(engine, without_wgmma, monkeypatch, seed):
     if engine.device.caps.is_cpu:
         pytest.skip("the first OpenCL device is no GPU")
     draw = random.Random(seed)
     describe, problem = draw.choice((matmul, matmul, convolution, convolution, attention, few_rows))(draw)
-    if seed % 3 == 0:
-        engine = interop.masked(engine, "tensor_cores=80")
     for module in CHOOSING:
         monkeypatch.setattr(module, "choose", lambda _, candidates: draw.choice(candidates))
-    pd = describe(engine, **problem)
+    pd = describe(engine if seed % 3 else without_wgmma, **problem)
     assert testing.check(pd).faults == (), f"{pd.details} for {pd}"
