@@ -5,21 +5,27 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from dnnl_runtime.compose.compiler import Sizing
 from dnnl_runtime.compose.task import Task
 from dnnl_runtime.formula import (
     Index,
     Int,
     Point,
+    Tensor,
     Value,
+    ceil_div,
     greatest,
     number_of,
     product,
     reduce,
+    substitute,
     total,
     var,
     where,
 )
 from dnnl_runtime.problems import Normalization, NormalizationBackward, NormalizationPass, Softmax, SoftmaxBackward
+
+_SAMPLED_PART = 4
 
 
 class _Grouping(NamedTuple):
@@ -59,13 +65,16 @@ def normalization(task: Task[Normalization]) -> None:
     problem, grouping = task.problem, _Grouping.of(task)
     at, group, members, _ = grouping
     centred, statistics = task["src"][at].to(task.kind), {}
+    if _has_narrow_groups(task):
+        _by_channels(task)
+        return
     if problem.use_global_stats:
         centred -= 0 if problem.is_rms else task.read("mean", group)
         variance = task.read("variance", group)
     elif problem.is_rms:
         variance = statistics["variance"] = grouping.average(total(members, centred * centred))
     else:
-        centred, statistics["mean"], variance = _centred(centred, grouping)
+        centred, statistics["mean"], variance = _centred(centred, grouping, task.script.sizing)
         statistics["variance"] = variance
     gain = 1 / (variance + problem.epsilon).function("sqrt")
     scale = grouping.per_channel(task, "scale", 1)
@@ -79,13 +88,70 @@ def normalization(task: Task[Normalization]) -> None:
     task.run([*group, *members] if problem.use_global_stats else group, *stores)
 
 
-def _centred(x: Value, grouping: _Grouping) -> tuple[Value, Value, Value]:
+def _centred(x: Value, grouping: _Grouping, sizing: Sizing) -> tuple[Value, Value, Value]:
     """x less the mean, the mean and the variance. The second pass also finds the error of the first one's mean."""
-    rough = grouping.average(total(grouping.members, x))
+    rough = _rough_mean(x, grouping.members, sizing)
     deviation = x - rough
     error = grouping.average(total(grouping.members, deviation))
     variance = grouping.average(total(grouping.members, deviation * deviation)) - error * error
-    return deviation - error, where(error.is_nan(), rough, rough + error), variance.at_least(0)
+    return deviation - error, rough + error, variance.at_least(0)
+
+
+def _rough_mean(x: Value, members: Point, sizing: Sizing) -> Value:
+    """A finite number near the mean.
+
+    That of a quarter of the elements lies within two deviations of it, so the variance loses about two bits at most. A
+    team has its elements in registers, and gains nothing from leaving any out.
+    """
+    extents = [each.extent if isinstance(each, Index) else 1 for each in members]
+    known = [extent if isinstance(extent, int) else 0 for extent in extents]
+    if sizing.team == 1 and math.prod(known) >= _SAMPLED_PART * sizing.lanes:
+        longest = known.index(max(known))
+        extents[longest] = ceil_div(known[longest], _SAMPLED_PART)
+        sample = var("sample", extents[longest])
+        x = substitute(x, {members[longest]: sample})
+        members = [*members[:longest], sample, *members[longest + 1 :]]
+    mean = total(members, x) / number_of(greatest(product(extents), 1), x.kind)
+    return where(abs(mean) < math.inf, mean, 0)
+
+
+def _has_narrow_groups(task: Task[Normalization]) -> bool:
+    """With channels last, a group is then a strided column that fills no whole vectors."""
+    problem, src, sizing = task.problem, task.problem.src, task.script.sizing
+    if problem.over != "group" or problem.use_global_stats or src.is_runtime or src.inner_blocks or not src.size:
+        return False
+    return (
+        src.strides[1] == 1 and src.size > math.prod(src.dims[:2]) and src.dims[1] // problem.groups % sizing.lanes != 0
+    )
+
+
+def _by_channels(task: Task[Normalization]) -> None:
+    """Group norm whose passes over the image run along all channels. Groups are formed from the channels' sums."""
+    problem, script, at = task.problem, task.script, task.point("src")
+    (images, channels, *extents), size = problem.src.dims, problem.src.dims[1] // problem.groups
+    x, count = task["src"][at].to(task.kind), math.prod(extents)
+    group, member, other = [at[0], var("group", problem.groups)], var("member", size), var("other", size)
+    own = [at[0], group[1] * size + member]
+    means, errors, squares, rough, residue, gains = (script.temporary((images, channels), task.kind) for _ in range(6))
+
+    def of_group(per_channel: Tensor) -> Value:
+        return total([other], per_channel[[at[0], group[1] * size + other]]) / size
+
+    task.run(at[:2], means.store(at[:2], _rough_mean(x, at[2:], script.sizing)))
+    script.run(group, rough.store(own, of_group(means)))
+    deviation = x - rough[at[:2]]
+    moments = (errors, deviation), (squares, deviation * deviation)
+    task.run(at[:2], *(tensor.store(at[:2], total(at[2:], term) / count) for tensor, term in moments))
+
+    error = of_group(errors)
+    variance = (of_group(squares) - error * error).at_least(0)
+    gain = (task.read("scale", own[1:]) if "scale" in task else 1) / (variance + problem.epsilon).function("sqrt")
+    statistics = {"mean": rough[[at[0], group[1] * size]] + error, "variance": variance}
+    kept = [task[name].store(group, value) for name, value in statistics.items() if name in task]
+    script.run(group, residue.store(own, error), gains.store(own, gain), *kept)
+
+    value = (deviation - residue[at[:2]]) * gains[at[:2]] + (task.read("shift", at[1:2]) if "shift" in task else 0)
+    script.run(at, *task.finish(at, value * task.scale("src", at)))
 
 
 def normalization_backward(task: Task[NormalizationBackward]) -> None:

@@ -84,3 +84,19 @@ def test_an_outlier_in_first_place_does_not_spoil_the_mean(target):
         dnnl.layer_normalization_forward, src=md(row.shape), **TRAINING, data={"src": row}
     ).values():
         assert outputs["mean"] == pytest.approx(row.mean(dtype=np.float64), rel=1e-5)
+
+
+def test_statistics_are_right_when_the_start_of_a_row_is_unlike_the_rest(target):
+    rows = random_array((4, 256))
+    rows[0, :64] += 1e4
+    rows[1, 64:] += 1e4
+    rows[2, -1], rows[3, -1] = np.inf, np.nan
+    problem = {"src": md(rows.shape), **TRAINING}
+    target.check(dnnl.layer_normalization_forward, **problem, data={"src": rows})
+
+
+@pytest.mark.parametrize("in_place", [None, "src"])
+def test_narrow_groups_with_channels_last(target, in_place):
+    image = random_array((2, 15, 9, 11)) + np.repeat([1e3, 0, -1e3], 5).reshape(15, 1, 1)
+    problem = {"src": md(image.shape, "nhwc"), "groups": 3, **AFFINE, **TRAINING}
+    target.check(dnnl.group_normalization_forward, **problem, data={"src": image}, in_place=in_place)
