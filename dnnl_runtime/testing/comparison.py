@@ -14,10 +14,17 @@ import numpy as np
 
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.problems import EltwiseOp
-from dnnl_runtime.problems.algorithms import WHOLE_DIVISIONS
 from dnnl_runtime.testing import reference
 from dnnl_runtime.testing.data import Array
-from dnnl_runtime.testing.tolerances import HEADROOM, ONE_OPERATION, STEP_FUNCTIONS, Tolerance, of_binary, of_function
+from dnnl_runtime.testing.tolerances import (
+    F32_TINY,
+    HEADROOM,
+    ONE_OPERATION,
+    STEP_FUNCTIONS,
+    Tolerance,
+    of_binary,
+    of_function,
+)
 
 _CHUNK = 1 << 17  # Elements at a time, so that a huge tensor needs no huge temporaries.
 _SHOWN = 3
@@ -49,8 +56,9 @@ class Interval(NamedTuple):
 
     def spanning(self, images: Array) -> Interval:
         """The interval that holds a function's values at the `probes`."""
-        finite = np.isfinite(images)
-        is_open = self.is_open | (finite.any(axis=0) != finite.all(axis=0))
+        is_open = self.is_open
+        for holds in (np.isfinite(images), np.isnan(images)):
+            is_open = is_open | (holds.any(axis=0) != holds.all(axis=0))
         return Interval(images.min(axis=0), images[0], images.max(axis=0), is_open, self.has_jumped)
 
     def stretched(self, where: Array, low: Array | float, high: Array | float) -> Interval:
@@ -63,9 +71,10 @@ class Interval(NamedTuple):
     def jumping(self, where: Array) -> Interval:
         return self._replace(has_jumped=self.has_jumped | where)
 
-    def overflowing(self) -> Interval:
-        """Between post-ops a value is f32, so one beyond that range may be infinite."""
+    def within_f32(self) -> Interval:
+        """Between post-ops a value is f32, so one beyond that range may be infinite, and one below it 0."""
         low, high = np.where(self.low < -_F32_MAX, -np.inf, self.low), np.where(self.high > _F32_MAX, np.inf, self.high)
+        low, high = np.where((low > 0) & (low < F32_TINY), 0, low), np.where((high < 0) & (high > -F32_TINY), 0, high)
         return self._replace(low=low, high=high)
 
 
@@ -114,7 +123,7 @@ def _intervals(
         values, center, *operands = (each.copy() for each in chunk)
         right = Interval(center, center, center, *np.zeros((2, *center.shape), bool)).widened(tolerance)
         for link in links:
-            right = _through(right, link.op, [operands.pop(0) for _ in link.operands])
+            right = _through(right.within_f32(), link.op, [operands.pop(0) for _ in link.operands])
         yield values, right
 
 
@@ -135,18 +144,17 @@ def _through(right: Interval, op: EltwiseOp | str, operands: Sequence[Array]) ->
 
 def _through_function(right: Interval, op: EltwiseOp) -> Interval:
     if op.algorithm in ("sin", "cos"):
-        right, phase = right.overflowing(), math.pi / 2 * (op.algorithm == "sin")
+        phase = math.pi / 2 * (op.algorithm == "sin")
         extremum = np.ceil((right.low - phase) / math.pi) * math.pi + phase
         wave = right.spanning(reference.eltwise(op, right.probes(extremum)))
         return wave.stretched(right.high - right.low > math.pi, -1, 1)
     result = right.spanning(reference.eltwise(op, right.probes(0.0)))
     if op.algorithm in STEP_FUNCTIONS:
         return result.jumping(result.low < result.high)
-    return result.overflowing() if op.algorithm == "expm1" else result
+    return result
 
 
 def _through_binary(right: Interval, op: str, operand: Array) -> Interval:
-    right = right.overflowing() if op in ("pow", *WHOLE_DIVISIONS) else right
     images = reference.binary(op, right.probes(0.0 if op in ("prelu", "pow") else operand), operand[np.newaxis])
     result = right.spanning(images)
     if op in ("fmod", "mod"):  # A remainder rises with its dividend, until it wraps around.
@@ -155,7 +163,7 @@ def _through_binary(right: Interval, op: str, operand: Array) -> Interval:
         return result.stretched(wraps, -np.abs(operand) * is_negative, np.abs(operand) * is_positive).jumping(wraps)
     if op == "trunc_div":
         return result.jumping(result.low < result.high)
-    return result.overflowing() if op == "pow" else result
+    return result
 
 
 class _Tally:

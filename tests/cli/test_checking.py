@@ -21,6 +21,8 @@ from dnnl_runtime.plugin import (
     registry,
     write_array,
 )
+from dnnl_runtime.testing.comparison import Link, compare
+from dnnl_runtime.testing.tolerances import Tolerance
 
 
 @dataclasses.dataclass(frozen=True)
@@ -201,3 +203,12 @@ def test_timing_waits_for_an_asynchronous_device(monkeypatch):
     timing = testing.measure(lambda: queued.append(1e-4), seconds=0.1, wait=wait)
     assert (timing.best, timing.median) == pytest.approx((1e-4, 1e-4))
     assert timing.runs == pytest.approx(1000, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("exact", "factor", "got", "passes"),
+    [(1e80, 1, np.inf, True), (1e30, 1, np.inf, False), (1e-60, -1, -np.inf, True), (1e-30, -1, -np.inf, False)],
+)
+def test_a_value_between_post_ops_has_the_range_of_f32(exact, factor, got, passes):
+    links = [Link("mul", (np.float64([factor]),)), Link(dnnl.post.eltwise("log"))]
+    assert (compare(np.float32([got]), np.float64([exact]), Tolerance(), links).faults == []) == passes
