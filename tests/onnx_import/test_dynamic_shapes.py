@@ -165,3 +165,15 @@ def test_reshapes_around_a_gemm_do_not_end_its_chain(length):
     model = parse(text, merged=[-1, 8], w=floats(8, 5), b=floats(5))
     compiled = assert_as_onnxruntime(model, {"x": floats(2, 3, 2, 4), "skip": floats(2, 3, 5)})
     assert [step.work for step in compiled.steps] == ["MatMul+Add"]
+
+
+def test_a_model_binds_to_memories_unless_the_host_must_see_them(any_engine):
+    x = floats(3, 4)
+    inputs, y = {"x": dnnl.asmemory(x, any_engine)}, dnnl.Memory(dnnl.MemoryDesc(x.shape), any_engine)
+    model = dnnl.onnx.compile(parse("(float[N, 4] x) => (float[N, 4] y) { y = Neg(x) }"), any_engine)
+    dnnl.Stream(any_engine).submit(model.bind(inputs, {"y": y})).wait()
+    np.testing.assert_array_equal(y.numpy(), -x)
+
+    shaped = parse("(float[3, 4] x, int64[2] dims) => (float[A, B] y) { y = Reshape(x, dims) }")
+    with pytest.raises(dnnl.Unimplemented, match="the host must see"):
+        dnnl.onnx.compile(shaped, any_engine).bind(inputs, {"y": y})
