@@ -98,6 +98,17 @@ CASES = {
             "causal": "bottom_right",
         },
     ),
+    "attention of runtime lengths": (
+        dnnl.attention,
+        {
+            **dict.fromkeys(("query", "key", "value", "dst"), f16((1, 2, RUNTIME_DIM, 32), "acbd")),
+            "causal": "bottom_right",
+            "actual": {
+                name: f16((1, 2, length, 32), "acbd")
+                for name, length in (("query", 90), ("key", 70), ("value", 70), ("dst", 90))
+            },
+        },
+    ),
     "masked attention": (
         dnnl.attention,
         {

@@ -70,7 +70,8 @@ INLINE void share_out(const args_t args, const point_t tile, const index_t turn,
         float *x = scores[strip];
         point_t at = tile;
         at.i[2] += own_row(strip, lower);
-        if (scales_first) FOR_EACH_SCORE(lower, i, TILE_N) x[i] = masked(args, at, first_key + i / 4 * 8 + i % 2, x[i] * SCALE);
+        if (scales_first)
+            FOR_EACH_SCORE(lower, i, TILE_N) x[i] = masked(args, at, first_key + i / 4 * 8 + i % 2, x[i] * SCALE);
         if (is_edge) {
             const int seen = clamp(horizon(args, at.i[2]) - first_key, (index_t)0, (index_t)TILE_N);
             FOR_EACH_SCORE(lower, i, TILE_N) x[i] = i / 4 * 8 + i % 2 < seen ? x[i] : -INFINITY;
@@ -153,7 +154,8 @@ kernel WHOLE_GROUP void attention(PARAMETERS) {
             copy_turn(args, tile, turn + AHEAD, turns, ring);  // Its branches keep the next wait from being hoisted.
             AWAIT_PRODUCTS(0);
             PIN_SUMS(sums);
-            FOR_EACH_ROW(strip, lower) FOR_EACH_SCORE(lower, i, PADDED_WIDTH) sums[strip][i] *= rows[strip][lower].decay;
+            FOR_EACH_ROW(strip, lower)
+                FOR_EACH_SCORE(lower, i, PADDED_WIDTH) sums[strip][i] *= rows[strip][lower].decay;
             PIN_SUMS(sums);
             narrow(shares, scores);
         }

@@ -2,7 +2,8 @@
 // takes RUN outputs along the width, which share their weights and most of their inputs.
 
 INLINE floatv weight_of(const args_t args, const point_t at, const tap_t tap) {
-    const point_t weight = {{quotient(at.i[1], MULTIPLIER), modulo(at.i[1], MULTIPLIER), 0, tap.d, tap.h, tap.w}, at.lanes};
+    const index_t group = quotient(at.i[1], MULTIPLIER), channel = modulo(at.i[1], MULTIPLIER);
+    const point_t weight = {{group, channel, 0, tap.d, tap.h, tap.w}, at.lanes};
     return load_weights(args, weight);
 }
 

@@ -16,7 +16,9 @@ typedef struct {
 } ring_t;
 
 INLINE shared_t sheets(const ring_t ring) { return ring.start + ring.stage * STAGE_BYTES; }
-INLINE shared_t is_full(const ring_t ring) { return ring.start + STAGES * STAGE_BYTES + 2 * MAP_BYTES + 16 * ring.stage; }
+INLINE shared_t is_full(const ring_t ring) {
+    return ring.start + STAGES * STAGE_BYTES + 2 * MAP_BYTES + 16 * ring.stage;
+}
 INLINE shared_t is_free(const ring_t ring) { return is_full(ring) + 8; }
 
 INLINE void advance(ring_t *ring) {

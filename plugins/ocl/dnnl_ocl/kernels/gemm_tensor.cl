@@ -1,5 +1,5 @@
 // A product on tensor cores. A work-group stays on its compute unit and takes tile after tile. Operands pass through a
-// ring of STAGES pairs of sheets, and the first steps of the next tile are on their way while a tile's results are stored.
+// ring of STAGES pairs of sheets, and the first steps of the next tile arrive while a tile's results are stored.
 
 #define STAGE_BYTES (src_BYTES + weights_BYTES)
 #define AHEAD (STAGES - 1 - IN_FLIGHT)

@@ -1,5 +1,5 @@
-// A few rows times weights that run along the depth, where reading the weights is all the cost. A work-group takes LANES
-// columns. Its work items take 16 bytes of each at a time, and widen them in registers.
+// A few rows times weights that run along the depth, where reading the weights is all the cost. A work-group takes
+// LANES columns. Its work items take 16 bytes of each at a time, and widen them in registers.
 
 #define PER_WORD (32 / BITS)
 #define PER_PIECE (4 * PER_WORD)

@@ -4,7 +4,8 @@
 #define BOX_BYTES (BOX_ROWS * 128)
 #define MAP_BYTES 128
 #define SET(field, operands) "//sm_90a tensormap.replace.tile." field ".shared::cta.b1024.b32 [%0], " operands ";\n"
-#define SET_WIDE(field, operands) "//sm_90a tensormap.replace.tile." field ".shared::cta.b1024.b64 [%0], " operands ";\n"
+#define SET_WIDE(field, operands) \
+    "//sm_90a tensormap.replace.tile." field ".shared::cta.b1024.b64 [%0], " operands ";\n"
 
 // A whole warp describes a tensor of three axes to the engine. `draft` is MAP_BYTES of local memory. Strides are bytes.
 INLINE void make_map(global void *map, const shared_t draft, global const void *tensor, const uint inner,

@@ -1,4 +1,4 @@
-// The transpose of a convolution as an implicit GEMM: src lies on the side of the outputs, and dst on that of the inputs.
+// The transpose of a convolution as an implicit GEMM: src lies on the side of the outputs, dst on that of the inputs.
 //
 // With a stride, most taps miss a given input. Inputs of one phase, a stride apart, all meet the same taps, so each
 // phase of each group is a batch, and takes TURNS taps along an axis. An axis has a stride or a dilation, never both.

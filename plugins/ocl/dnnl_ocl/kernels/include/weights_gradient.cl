@@ -1,5 +1,5 @@
-// The gradient of a convolution's weights as an implicit GEMM: a batch for each tap of each group, and a term per output
-// position. src lies on the side of the outputs, "weights" on that of the inputs, and dst is the gradient.
+// The gradient of a convolution's weights as an implicit GEMM: a batch for each tap of each group, and a term per
+// output position. src lies on the side of the outputs, "weights" on that of the inputs, and dst is the gradient.
 
 #define KERNEL_SIZE (KERNEL_D * (index_t)KERNEL_H * KERNEL_W)
 
@@ -16,7 +16,8 @@ INLINE point_t src_point(const args_t args, const index_t batch, const index_t r
     return at;
 }
 
-INLINE point_t weights_point(const args_t args, index_t batch, const index_t column, const index_t unused, const index_t k) {
+INLINE point_t weights_point(const args_t args, index_t batch, const index_t column, const index_t unused,
+                             const index_t k) {
     const tap_t tap = numbered_tap(take(&batch, KERNEL_SIZE));
     point_t at = under_tap(src_point(args, 0, 0, 0, k), tap);
     at.i[1] = batch * N + column;
