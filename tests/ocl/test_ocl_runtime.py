@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import subprocess
 import sys
+import threading
 from types import SimpleNamespace
 
 import numpy as np
@@ -80,6 +81,16 @@ def test_freed_memory_is_reused_only_when_the_device_is_done_with_it(engine):
     stream.wait()
     assert meanwhile.storage.allocation is not allocation
     assert dnnl.Memory(md((8, 8)), engine).storage.allocation is allocation
+
+
+def test_a_new_buffer_is_handed_out_only_after_its_migration(engine):
+    device = engine.device
+    device.release_pooled()
+    gate, complete = cl.UserEvent(device.context), cl.command_execution_status.COMPLETE
+    cl.enqueue_barrier(device.transfers, [gate])
+    threading.Timer(0.1, gate.set_status, [complete]).start()
+    dnnl.Memory(md((8, 8)), engine)
+    assert gate.command_execution_status == complete
 
 
 def test_programs_come_from_the_disk_cache(engine, monkeypatch):

@@ -25,7 +25,7 @@ from dnnl_runtime import DeviceError, InvalidArguments
 from dnnl_runtime.plugin import Device, Kernel
 
 _POOLED_SHARE_OF_MEMORY = 8
-_SVM_ALIGNMENT = 128
+_SVM_ALIGNMENT = 0  # That of the device's largest type, which is the most that may be asked for.
 
 
 class OclDevice(Device):
@@ -125,7 +125,10 @@ class OclDevice(Device):
 
     def _new_buffer(self, nbytes: int) -> object:
         # Drivers put an allocation off until its first use; this allocator makes it fail here if it must.
-        return pyopencl.tools.ImmediateAllocator(self.transfers)(nbytes)
+        buffer = pyopencl.tools.ImmediateAllocator(self.transfers)(nbytes)
+        # It enqueues a migration that discards the contents, which must not come after a stream has written them.
+        self.transfers.finish()
+        return buffer
 
     def _new_pointer(self, nbytes: int) -> object:
         return cl.SVMAllocation(self.context, nbytes, _SVM_ALIGNMENT, cl.svm_mem_flags.READ_WRITE)
