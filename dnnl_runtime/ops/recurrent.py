@@ -84,7 +84,7 @@ def _layer(
             zeros if b is None else _by_gate(cell, name, b, 1) for name, b in zip(("b_ih", "b_hh"), biases, strict=True)
         )
         check(b_ih.shape == b_hh.shape, f"b_ih has {b_ih.size} elements and b_hh {b_hh.size}")
-        joined = b_ih + b_hh.astype(np.float32)
+        joined = b_ih + b_hh.astype(np.float64 if b_hh.dtype == np.float64 else np.float32)
         arrays["bias"] = np.stack([*joined[:2], b_ih[2], b_hh[2]]) if cell == "lbr_gru" else joined
     stacked = {"src_layer": as_array("x", x)} | {name: array[np.newaxis, np.newaxis] for name, array in arrays.items()}
     y, *last = run_all(_describe, engine, stacked, (), None, {"cell": cell, **keywords})

@@ -63,6 +63,17 @@ def test_recurrent_layers_take_pytorchs_parameters(name):
         assert_close(ours, theirs.numpy())
 
 
+def test_f64_biases_of_a_recurrent_layer_keep_their_digits():
+    x, w = np.zeros((1, 1, 1)), np.zeros((1, 1))
+    assert ops.rnn(x, w, w, np.array([0.2]), np.array([0.1]), nonlinearity="relu")[0].item() == 0.2 + 0.1
+
+
+def test_relu_and_max_pooling_keep_every_digit_of_s64(engine):
+    x = np.array([[[2**53, 2**53 + 1, -(2**53) - 1, -(2**60)]]])
+    assert ops.eltwise(x, "relu", engine=engine).tolist() == [[[2**53, 2**53 + 1, 0, 0]]]
+    assert ops.max_pool(x, 2, padding=[(0, 2)], engine=engine).tolist() == [[[2**53 + 1, -(2**53) - 1, -(2**63)]]]
+
+
 def test_sums_of_integers_are_s64(engine):
     total = ops.reduce(np.full(5, 2**31 - 1, np.int32), "sum", engine=engine)
     assert total.dtype == np.int64 and total == 5 * (2**31 - 1)

@@ -18,8 +18,11 @@ class ReferenceEltwise(Reference[Eltwise]):
     family = Eltwise
 
     def compute(self, problem: Eltwise, tensors: Tensors) -> Results:
+        op = problem.function
+        outgrows_f64 = problem.src.dtype == "s64" and op.algorithm == "relu" and not op.alpha
         for box in boxes(tensors["dst"].shape):
-            yield box, eltwise(problem.function, widen(part(tensors["src"], box)))
+            src = part(tensors["src"], box)
+            yield box, eltwise(op, src if outgrows_f64 else widen(src))
 
 
 class ReferenceEltwiseBackward(Reference[EltwiseBackward]):

@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from dnnl_reference.base import Reference, Results, Tensors, whole
-from dnnl_reference.boxes import BOX_ELEMENTS, Array, boxes, widen
+from dnnl_reference.boxes import BOX_ELEMENTS, Array, boxes, python_integers, widen
 from dnnl_reference.rounding import lowest, store
 from dnnl_reference.windows import each_tap, taps, window
 from dnnl_runtime.plugin import Pooling, PoolingBackward, WindowAxis
@@ -20,11 +20,12 @@ class ReferencePooling(Reference[Pooling]):
     def compute(self, problem: Pooling, tensors: Tensors) -> Results:
         src, axes = tensors["src"], problem.axes
         counts = _counts(axes)
+        load = python_integers if (problem.src.dtype, problem.algorithm) == ("s64", "max") else widen
         if problem.workspace is not None:
-            store(tensors["workspace"], _first_maxima(widen(src), axes))
+            store(tensors["workspace"], _first_maxima(load(src), axes))
         planes_per_box = BOX_ELEMENTS // max(math.prod(src.shape[2:]), counts.size)
         for planes in boxes(src.shape[:2], planes_per_box):
-            values = widen(src[planes])
+            values = load(src[planes])
             if problem.algorithm == "max":
                 pooled = np.where(counts, _pool(values, axes, np.maximum, -np.inf), float(lowest(problem.dst.dtype)))
             elif problem.algorithm == "avg_exclude_padding":
@@ -63,7 +64,7 @@ def _first_maxima(src: Array, axes: tuple[WindowAxis, ...]) -> Array:
     found = np.zeros(peaks.shape)
     for position, outputs, inputs in reversed(list(each_tap(axes))):
         values = src[inputs]
-        found[outputs][(values == peaks[outputs]) | np.isnan(values)] = _number(position, axes)
+        found[outputs][(values == peaks[outputs]) | np.isnan(widen(values))] = _number(position, axes)
     return found
 
 
