@@ -62,12 +62,12 @@ class _Grouping(NamedTuple):
 
 
 def normalization(task: Task[Normalization]) -> None:
-    problem, grouping = task.problem, _Grouping.of(task)
-    at, group, members, _ = grouping
-    centred, statistics = task["src"][at].to(task.kind), {}
     if _has_narrow_groups(task):
         _by_channels(task)
         return
+    problem, grouping = task.problem, _Grouping.of(task)
+    at, group, members, _ = grouping
+    centred, statistics = task["src"][at].to(task.kind), {}
     if problem.use_global_stats:
         centred -= 0 if problem.is_rms else task.read("mean", group)
         variance = task.read("variance", group)

@@ -11,6 +11,7 @@ from dnnl_runtime.formula.index import Index, Int, estimate, terms, var
 from dnnl_runtime.formula.node import Node, rewrite, substitute, walk
 from dnnl_runtime.formula.stage import Stage, accesses, deciding_extents, top_loops
 
+MOST_PLAIN_TERMS = 256
 _FAR = 1 << 40
 _GATHER_COST = 0.5  # Per element, where one vector of arithmetic costs 1.
 _FOLD_COST = 3
@@ -159,6 +160,3 @@ def work_per_point(stage: Stage) -> int:
 def is_long(bound: Sequence[Index], shared_by: int = 1) -> bool:
     """Whether a sum has so many terms for each accumulator that plain f32 additions would lose too much."""
     return math.prod(each.high + 1 for each in bound) > MOST_PLAIN_TERMS * shared_by
-
-
-MOST_PLAIN_TERMS = 256

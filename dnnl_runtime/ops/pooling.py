@@ -14,7 +14,7 @@ from dnnl_runtime.layout import MemoryDesc
 from dnnl_runtime.ops.operands import Array, Tensor, as_array, split_post_ops, with_rank
 from dnnl_runtime.ops.recipe import run
 from dnnl_runtime.problems import WindowAxis
-from dnnl_runtime.problems.window import MAX_EXTENT, Padding, PerAxis, window_axes
+from dnnl_runtime.problems.window import MAX_EXTENT, Padding, PerAxis, rounded_up, window_axes
 
 
 def max_pool(
@@ -64,7 +64,7 @@ def _describe(
     engine: Engine, src: MemoryDesc, algorithm: str, ceil_mode: bool, post_ops: Any, **window: Any
 ) -> PrimitiveDesc:
     if ceil_mode:
-        window["padding"] = [(axis.before, _rounded_up(axis).after) for axis in _axes(src.dims, **window)]
+        window["padding"] = [(axis.before, rounded_up(axis).after) for axis in _axes(src.dims, **window)]
     return api.pooling_forward(engine, src, algorithm=algorithm, post_ops=post_ops, **window)
 
 
@@ -75,17 +75,11 @@ def _axes(dims: tuple[int, ...], **window: Any) -> tuple[WindowAxis, ...]:
     return tuple(axis._replace(input=size) for axis, size in zip(axes, dims[2:], strict=True))
 
 
-def _rounded_up(axis: WindowAxis) -> WindowAxis:
-    """Padded so that a last, partial window counts, provided that it starts before the input ends."""
-    longer = axis._replace(after=axis.after + -(axis.before + axis.input + axis.after - axis.reach) % axis.stride)
-    return longer if (longer.output - 1) * axis.stride < axis.before + axis.input else axis
-
-
 @functools.lru_cache(maxsize=64)
 def _overhang_correction(axes: tuple[WindowAxis, ...]) -> Array:
     """Per output, the kernel's volume over the part of it that lies within the padded input."""
     factors = []
     for axis in axes:
-        starts = np.arange(_rounded_up(axis).output) * axis.stride
+        starts = np.arange(rounded_up(axis).output) * axis.stride
         factors.append(axis.kernel / np.minimum(axis.kernel, axis.before + axis.input + axis.after - starts))
     return np.asarray(functools.reduce(np.multiply.outer, factors))

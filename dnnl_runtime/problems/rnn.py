@@ -71,6 +71,8 @@ class RnnPass(Problem):
                 self.first_state == state,
                 f"weights_iter take states of {self.first_state}, but each step gives {state}",
             )
+        if self.attrs.rounding == "stochastic":
+            raise Unimplemented("recurrent layers take no stochastic rounding")
 
     def expected_dims(self) -> dict[str, Dims]:
         stack, gates, hidden = (self.layers, self.directions), GATES[self.cell], self.hidden
@@ -172,8 +174,6 @@ class Rnn(RnnPass):
             check(not quant or not (quant.mask or dtype.is_float), "src_layer takes one scale, and only as integers")
         if self.workspace and not all(desc.dtype.is_float for desc in self.tensors.values()):
             raise Unimplemented("integer recurrent layers are for inference")
-        if self.attrs.rounding == "stochastic":
-            raise Unimplemented("recurrent layers take no stochastic rounding")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -204,11 +204,6 @@ class RnnBackward(RnnPass, Backward):
     diff_weights_projection: MemoryDesc | None
     diff_bias: MemoryDesc | None
     overwrites: bool
-
-    def validate(self) -> None:
-        super().validate()
-        if self.attrs.rounding == "stochastic":
-            raise Unimplemented("recurrent layers take no stochastic rounding")
 
     @property
     def updated_names(self) -> tuple[str, ...]:

@@ -72,6 +72,13 @@ def transposed_extents(
     return extents
 
 
+def rounded_up(axis: WindowAxis) -> WindowAxis:
+    """Padded for one more window if the last leaves a remainder, unless it would start past the input."""
+    overhang = -(axis.input + axis.before + axis.after - axis.reach) % axis.stride
+    starts_inside = axis.output * axis.stride < axis.before + axis.input
+    return axis._replace(after=axis.after + overhang) if starts_inside else axis
+
+
 def window_keywords(axes: Sequence[WindowAxis]) -> dict[str, Any]:
     return {
         "strides": tuple(axis.stride for axis in axes),

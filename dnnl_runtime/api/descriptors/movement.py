@@ -150,7 +150,6 @@ def _held_by(dtype: DataType, value: float) -> float:
         with np.errstate(over="ignore"):
             rounded = float(np.array(float(value)).astype(dtype.numpy))
         return math.nan if math.isnan(rounded) else rounded + 0.0  # Equal problems must have equal values.
-    low = -(2 ** (dtype.bits - 1)) if dtype.startswith("s") else 0
-    count = 2 if dtype == "boolean" else 2**dtype.bits
-    check(low <= value < low + count and value == int(value), f"value is {value}, which {dtype} cannot hold")
+    low, high = dtype.bounds
+    check(low <= value < high + 1 and value == int(value), f"value is {value}, which {dtype} cannot hold")
     return int(value)

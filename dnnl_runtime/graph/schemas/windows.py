@@ -26,7 +26,7 @@ from dnnl_runtime.graph.schemas.base import (
 from dnnl_runtime.graph.schemas.elementwise import check_broadcasts, check_per_channel
 from dnnl_runtime.graph.schemas.products import product_type
 from dnnl_runtime.problems.convolution import CONVOLUTION_ALGORITHMS
-from dnnl_runtime.problems.window import WindowAxis, window_axes
+from dnnl_runtime.problems.window import WindowAxis, rounded_up, window_axes
 
 
 def channels_first(attrs: Attrs, rank: int) -> Dims:
@@ -59,7 +59,7 @@ def sliding_axes(attrs: Attrs, inputs: Dims, kernel: int | Dims) -> tuple[Window
     """`padded_axes`, validated and with the further padding that `rounding_type` "ceil" takes."""
     axes = padded_axes(attrs, inputs, kernel)
     if attrs.get("rounding_type") == "ceil":
-        axes = tuple(map(_rounded_up, axes))
+        axes = tuple(map(rounded_up, axes))
     _, kernel, strides, dilations, _, _ = zip(*axes, strict=True)
     return window_axes(inputs, kernel, strides, dilations, [(axis.before, axis.after) for axis in axes])
 
@@ -98,13 +98,6 @@ def _auto_padded(mode: str, axis: WindowAxis) -> WindowAxis:
     total = 0 if mode == "VALID" else max((outputs - 1) * axis.stride + axis.reach - axis.input, 0)
     before = (total + (mode == "SAME_LOWER")) // 2
     return axis._replace(before=before, after=total - before)
-
-
-def _rounded_up(axis: WindowAxis) -> WindowAxis:
-    """One more window if the last leaves a remainder, unless it would start past the input."""
-    overhang = -(axis.input + axis.before + axis.after - axis.reach) % axis.stride
-    starts_inside = axis.output * axis.stride < axis.before + axis.input
-    return axis._replace(after=axis.after + overhang) if starts_inside else axis
 
 
 def _src_order(attrs: Attrs, src: Dims) -> Dims:

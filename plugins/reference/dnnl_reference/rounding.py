@@ -36,14 +36,14 @@ def lowest(dtype: DataType) -> float:
     """The least finite value of a type."""
     if dtype.is_float:
         return float(ml_dtypes.finfo(dtype.numpy).min)  # type: ignore[no-untyped-call]
-    return -(1 << dtype.bits - 1) if dtype.startswith("s") else 0
+    return dtype.bounds[0]
 
 
 def highest(dtype: DataType) -> float:
     """The greatest finite value of a type."""
     if dtype.is_float:
         return float(ml_dtypes.finfo(dtype.numpy).max)  # type: ignore[no-untyped-call]
-    return 1 if dtype == "boolean" else lowest(dtype) + (1 << dtype.bits) - 1
+    return dtype.bounds[1]
 
 
 def store(target: Array, values: Array) -> None:
