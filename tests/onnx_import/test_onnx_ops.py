@@ -36,6 +36,34 @@ def test_integers_are_exact_and_wrap():
     assert_as_onnxruntime(model, {"a": a, "b": b, "n": np.int64([2**60 + 1, -3])})
 
 
+@pytest.mark.parametrize(
+    ("dtype", "node", "x", "expected"),
+    [
+        ("int8", "Div(x, operand)", [-128, 7], [-128, 2]),
+        ("int32", "Div(x, operand)", [-(2**31), -7], [-(2**31), -2]),
+        ("int32", "PRelu(x, operand)", [5, -(2**30)], [5, 2**30]),
+        ("int8", 'ScatterElements<reduction = "add">(x, at, operand)', [127, 9], [-127, 9]),
+        ("int32", 'ScatterElements<reduction = "mul">(x, at, operand)', [2**30, 9], [2**30, 9]),
+    ],
+)
+def test_rarer_integer_results_wrap_too(dtype, node, x, expected, any_engine):
+    model = parse(f"({dtype}[2] x, {dtype}[2] operand) => ({dtype}[2] y) {{ y = {node} }}", at=np.int64([0, 0]))
+    inputs = {"x": np.array(x, dtype), "operand": np.array([-1, 3], dtype)}
+    assert dnnl.onnx.compile(model, any_engine)(inputs)["y"].tolist() == expected
+
+
+def test_a_range_may_span_more_than_its_type_holds():
+    ends = {"start": np.int32(-2 * 10**9), "limit": np.int32(2 * 10**9), "delta": np.int32(10**9)}
+    model = dnnl.onnx.compile(parse("() => (int32[4] y) { y = Range(start, limit, delta) }", **ends))
+    assert model({})["y"].tolist() == [-2 * 10**9, -(10**9), 0, 10**9]
+
+
+def test_a_threshold_is_not_rounded_to_the_type_of_the_input(any_engine):
+    model = parse("(float16[2] x) => (float16[2] y) { y = ThresholdedRelu<alpha = 0.3>(x) }")
+    x = np.float16([0.3, 0.2998])  # The first rounds up.
+    assert dnnl.onnx.compile(model, any_engine)({"x": x})["y"].tolist() == [x[0], 0]
+
+
 def test_constants_fold_to_what_the_kernels_give():
     nodes = "q = Div(a, b)  m = Mod(a, b)  f = Mod<fmod = 1>(a, b)  low = Cast<to = 3>(a)  real = Cast<to = 1>(a)"
     outputs = "(int64[4] q, int64[4] m, int64[4] f, int8[4] low, float[4] real)"

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dnnl_runtime.errors import Unimplemented
 from dnnl_runtime.onnx.algebra import where
 from dnnl_runtime.onnx.call import Call, converts
+from dnnl_runtime.onnx.ops.arithmetic import wrapping
 from dnnl_runtime.onnx.values import Value
 
 _KINDS = {
@@ -31,7 +32,7 @@ def _relu(call: Call, x: Value) -> Value:
 @converts("PRelu")
 def _prelu(call: Call, x: Value, slope: Value) -> Value:
     if not x.dtype.is_float or not x.rank:
-        return where(x < 0, x * slope, x)
+        return where(x < 0, wrapping("Multiply", x, slope), x)
     return x.apply("PReLU", slope, per_channel_broadcast=False)
 
 
@@ -53,7 +54,7 @@ def _celu(call: Call, x: Value) -> Value:
 
 @converts("ThresholdedRelu")
 def _thresholded_relu(call: Call, x: Value) -> Value:
-    return where(x > call["alpha"], x, 0)
+    return where(x.widened() > call["alpha"], x, 0)
 
 
 @converts("Softsign")

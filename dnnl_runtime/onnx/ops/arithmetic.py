@@ -57,7 +57,7 @@ def _mean(call: Call, *operands: Value) -> Value:
 
 @converts("Div")
 def _div(call: Call, a: Value, b: Value) -> Value:
-    return a.apply("Divide" if a.dtype.is_float else "TruncDivide", b)
+    return wrapping("Divide" if a.dtype.is_float else "TruncDivide", a, b)
 
 
 @converts("Mod")

@@ -7,7 +7,7 @@ import math
 from dnnl_runtime.errors import Unimplemented, check
 from dnnl_runtime.graph.layouts import replaced
 from dnnl_runtime.layout import DataType
-from dnnl_runtime.onnx.algebra import along, axis_of, positions, reduce, where
+from dnnl_runtime.onnx.algebra import along, axis_of, positions, reduce, where, wrapped
 from dnnl_runtime.onnx.call import Call, converts
 from dnnl_runtime.onnx.folding import limits
 from dnnl_runtime.onnx.ops.indexing import element_offsets, normalized, take_along, tuple_offsets
@@ -54,10 +54,11 @@ def _scatter_rows(call: Call, rows: Value, targets: Value, updates: Value) -> Va
         "min": ("Min", "Minimum", high),
     }.get(reduction, ("Sum", "Add", 0))
     wide = DataType.f64 if rows.dtype.is_float else DataType.s64  # A mean's sum must not overflow.
-    own = wide if reduction == "mean" else rows.dtype
+    may_wrap = reduction in ("add", "mul") and rows.dtype in ("s32", "s8", "u8")
+    own = wide if reduction == "mean" or may_wrap else rows.dtype
     total = rows.to(own).apply(kind, reduce(name, where(is_hit, updates.to(own), neutral), [1]))
     if reduction != "mean":
-        return total
+        return wrapped(total, rows.dtype) if may_wrap else total
     terms = reduce("Sum", is_hit.to(wide), [1]) + 1
     return (total / terms if wide.is_float else (total - total % terms).apply("TruncDivide", terms)).to(rows.dtype)
 
