@@ -143,7 +143,8 @@ def find_devices(kind: str) -> list[Device]:
     if found := [device for device in devices if kind == device.kind or kind in device.other_kinds]:
         return found
     kinds = list(dict.fromkeys(name for device in devices for name in (device.kind, *device.other_kinds)))
-    summary = f"no device of kind {kind!r}; the kinds here are {', '.join(kinds)}{suggest(kind, kinds)}"
+    fault, hint = ("no GPU was found", "") if kind == "gpu" else (f"no device of kind {kind!r}", suggest(kind, kinds))
+    summary = f"{fault}; the kinds here are {', '.join(kinds)}{hint}"
     raise DeviceError("\n  ".join([summary, *registry.advice(kind, "dnnl_devices")]))
 
 

@@ -29,7 +29,7 @@ def test_without_plugins_memory_works_and_the_rest_says_what_to_install(installe
     assert dnnl.asmemory(np.float32([1, 2])).view((1,), (1,)).numpy() == 2
     with pytest.raises(dnnl.Unimplemented, match=r"(?s)install dnnl-runtime-cpu-numba.*install dnnl-runtime-reference"):
         relu_on("cpu")
-    with pytest.raises(dnnl.DeviceError, match="install dnnl-runtime-ocl"):
+    with pytest.raises(dnnl.DeviceError, match=r"no GPU was found; the kinds here are cpu\n  install dnnl-runtime-ocl"):
         dnnl.Engine("gpu")
 
 
