@@ -10,7 +10,18 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from dnnl_runtime.errors import Error
+from dnnl_runtime.errors import Error, check
+
+
+def check_writable(path: Path) -> None:
+    """That `replacing` can succeed, which takes the right to write to the folder too."""
+    needed = [path] if os.path.exists(path) else []
+    if not _is_special(path):
+        folder = Path(os.path.realpath(path)).parent if os.path.islink(path) else path.parent
+        check(os.path.isdir(folder), f"cannot write {path}: there is no folder {folder}")
+        needed.append(folder)
+    is_permitted = not os.path.isdir(path) and all(os.access(each, os.W_OK) for each in needed)
+    check(is_permitted, f"cannot write {path}: it is a folder, or read-only")
 
 
 @contextlib.contextmanager
@@ -19,7 +30,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     target = Path(os.path.realpath(path))
     part = target.parent / f".dnnl-{uuid.uuid4().hex}.part"
     try:
-        if path.exists() and not path.is_file():  # A pipe or a device has nothing to lose, and must stay what it is.
+        if _is_special(path):  # A pipe or a device has nothing to lose, and must stay what it is.
             with path.open("wb") as file:
                 yield file
             return
@@ -35,3 +46,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     finally:
         with contextlib.suppress(OSError):
             part.unlink()
+
+
+def _is_special(path: Path) -> bool:
+    return os.path.exists(path) and not os.path.isfile(path)

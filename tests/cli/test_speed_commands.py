@@ -222,6 +222,12 @@ def test_bad_input_is_refused_before_any_work(bench, world, arguments, message):
     assert (outcome.status, outcome.out, world.runs) == (2, "", []) and message in outcome.err
 
 
+def test_a_link_into_no_folder_is_refused_before_any_work(bench, world):
+    Path("link").symlink_to("gone/out")
+    outcome = bench(RELU, "--save", "link")
+    assert (outcome.status, world.runs) == (2, []) and "--save: cannot write link: there is no folder" in outcome.err
+
+
 def test_a_model_by_layers(bench):
     outcome = bench(written(MODEL), "--profile", "--trace", "t.json", "--csv", "r.csv")
     rows = [line.split() for line in outcome.out.splitlines() if line.endswith(("ReLU", "SoftMax"))]

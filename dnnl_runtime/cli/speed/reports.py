@@ -14,9 +14,9 @@ from dnnl_runtime.cli.results import show_summary
 from dnnl_runtime.cli.speed import roofline, saved_runs, sheets, tables, traces
 from dnnl_runtime.cli.speed.measurement import Measurement
 from dnnl_runtime.cli.tasks import Task
-from dnnl_runtime.config import Model
+from dnnl_runtime.config import Model, Value
 from dnnl_runtime.errors import ConfigError
-from dnnl_runtime.files import replacing
+from dnnl_runtime.files import check_writable, replacing
 
 Writer: TypeAlias = Callable[[Sequence[Measurement], BinaryIO], None]
 
@@ -49,10 +49,8 @@ class Reports:
             taken[real] = f"the file of {flag}"
             if path.suffix.lower() == ".toml":
                 raise ConfigError(f"{flag}: expected a file to write, got the config {path}")
-            if not os.path.isdir(path.parent):
-                raise ConfigError(f"{flag}: cannot write {path}: there is no folder {path.parent}")
-            if os.path.isdir(path) or not os.access(path if os.path.exists(path) else path.parent, os.W_OK):
-                raise ConfigError(f"{flag}: cannot write {path}: it is a folder, or read-only")
+            with Value(None, flag).blamed():
+                check_writable(path)
 
     def show(self, measurement: Measurement) -> None:
         if not self.as_json:

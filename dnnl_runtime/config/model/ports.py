@@ -18,7 +18,7 @@ from dnnl_runtime.config.notation import Dims
 from dnnl_runtime.config.schema import MODEL_INPUT
 from dnnl_runtime.config.values import Value, check_size
 from dnnl_runtime.errors import suggest
-from dnnl_runtime.files import replacing
+from dnnl_runtime.files import check_writable, replacing
 from dnnl_runtime.graph.variants import Pattern, fits, is_open
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.testing.data import Array, seeded
@@ -79,7 +79,10 @@ def read_destinations(
         chosen[name] = files[0]
     taken = {os.path.realpath(file.path()): "an input" for given in inputs for file in given.files}
     for name, file in chosen.items():
-        _check_writable(file)
+        if file.path().suffix.lower() != ".npy":
+            raise file.expected("a file name that ends in .npy")
+        with file.blamed():
+            check_writable(file.path())
         if (path := os.path.realpath(file.path())) in taken:
             raise file.error(f"{file.path()} is {taken[path]} too, and would be overwritten")
         taken[path] = f"the output {name!r}"
@@ -177,13 +180,3 @@ def _converted(file: Value, array: Array, dtype: np.dtype[Any]) -> Array:
     if not DataType.of(dtype).is_float and not np.array_equal(converted, array):
         raise file.error(f"the model takes {dtype}, which cannot hold the {array.dtype} values in {file.path()}")
     return converted
-
-
-def _check_writable(file: Value) -> None:
-    path = file.path()
-    if path.suffix.lower() != ".npy":
-        raise file.expected("a file name that ends in .npy")
-    if not os.path.isdir(path.parent):
-        raise file.error(f"cannot write {path}: there is no folder {path.parent}")
-    if os.path.isdir(path) or not os.access(path if os.path.exists(path) else path.parent, os.W_OK):
-        raise file.error(f"cannot write {path}: it is a folder, or read-only")
