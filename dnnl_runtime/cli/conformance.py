@@ -19,7 +19,7 @@ def run_conformance(
     patterns: Sequence[str], engine: str, kinds: Sequence[str], numbers: range, seed: int, *, as_json: bool
 ) -> bool:
     """Whether nothing failed, and something ran."""
-    check(1 <= len(numbers) <= MAX_CASES, f"--cases is {numbers.stop}, expected 1 to {MAX_CASES}")
+    check(1 <= numbers.stop - numbers.start <= MAX_CASES, f"--cases is {numbers.stop}, expected 1 to {MAX_CASES}")
     testing.require_reference()
     target, outcomes = Engine.of(engine), list[testing.Outcome]()
     enrolled = testing.enrolled(target, patterns, kinds)

@@ -26,7 +26,11 @@ def read_problem(text: str) -> Value:
         raise Value(None, op).error(f"there is no such file; a problem goes in quotes, as in {_EXAMPLE!r}")
     keys = [word for word in words if "=" in word.partition('"')[0]]
     shapes = [Value(word, "the shape") for word in words if word not in keys]
-    return Value({**read_keys(keys, "").raw, "op": op, "shape": shapes or None}, "the problem")
+    table = read_keys(keys, "")
+    for name in ("op", "shape"):
+        if table[name].is_given:
+            raise table[name].error(f"it goes without a key here, as in {_EXAMPLE!r}")
+    return Value({**table.raw, "op": op, "shape": shapes or None}, "the problem")
 
 
 def read_keys(words: Iterable[str], flag: str) -> Value:

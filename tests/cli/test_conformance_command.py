@@ -131,6 +131,7 @@ def test_declining_everything_is_no_pass(conformance):
     [
         (["--op", "convolutoin"], "did you mean 'convolution'"),
         (["--cases", "0"], "--cases is 0"),
+        (["--cases", "9" * 30], "expected 1 to"),
         (["nobody:*"], "matches no installed"),
     ],
 )

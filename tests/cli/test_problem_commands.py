@@ -100,6 +100,7 @@ def test_explain_lists_the_candidates(dnnl_command):
     [
         (["c.tmol"], "did you mean 'c.toml'"),
         (["matmul", "2x3:3x4"], "a problem goes in quotes"),
+        (["matmul 2x3:3x4 shape=4x4:4x4"], "shape: it goes without a key"),
         (["matmull 2x3:3x4"], "did you mean 'matmul'"),
         (["."], "cannot read ."),
         (["list"], "name its primitive with --op"),
