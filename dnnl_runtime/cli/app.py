@@ -142,6 +142,10 @@ def conformance(
 
     numbers = range(cases) if case is None else range(case, case + 1)
     if support:
+        if patterns or engine or op or json:
+            raise typer.BadParameter(
+                "it prints one table, and takes no glob, --engine, --op or --json", param_hint="--support"
+            )
         show_support()
     elif not run_conformance(patterns or ["*"], engine or "cpu", op or (), numbers, seed, as_json=json):
         raise typer.Exit(EXIT_FAILED)

@@ -54,6 +54,10 @@ class Request:
         for name, value in settings.items():
             if not family.main and name.partition(".")[2] not in ("", *self._dims):
                 raise value.error(f"the problem has only {', '.join(self._dims)}")
+            if name.partition(".")[0] == "runtime_dims":
+                rank = len(self._dims.get(name.partition(".")[2]) or max(self._dims.values(), key=len))
+                if value.integer() >> rank:
+                    raise value.error(f"the mask names an axis beyond the {rank} that there are")
 
         self.label = " ".join([op, shape, *self._details()])
         self.values = {name: self._options[key] for key, name in _DROPOUT_VALUES.items() if key in settings}

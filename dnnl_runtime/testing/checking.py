@@ -73,6 +73,9 @@ def check_outputs(got: Mapping[str, Array], want: Mapping[str, Array], norm: flo
     """Compare a whole network's outputs with the reference's. They must agree within this relative `norm`."""
     faults, error = [], 0.0
     for name, values in want.items():
+        if got[name].shape != values.shape:
+            faults.append(f"{name}: the shape is {got[name].shape}, expected {values.shape}")
+            continue
         exact = values.astype(np.float64)
         finite = exact[np.isfinite(exact)]
         typical = float(np.sqrt(np.mean(np.square(finite)))) if finite.size else 0.0

@@ -190,6 +190,7 @@ def test_skipping_the_reference_does_not_hide_it_from_the_checker(verdict_on):
 def test_a_network_must_agree_in_norm(factor, passes):
     want = np.linspace(-1, 1, 10, dtype=np.float32)
     assert testing.check_outputs({"y": want * np.float32(factor)}, {"y": want}).passed == passes
+    assert not testing.check_outputs({"y": want[np.newaxis]}, {"y": want}).passed
 
 
 def test_timing_waits_for_an_asynchronous_device(monkeypatch):

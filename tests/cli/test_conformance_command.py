@@ -146,3 +146,7 @@ def test_the_support_table_in_the_manual_is_what_dispatch_says(dnnl_command):
         pytest.skip("the table is for an OpenCL device with f64")
     page = Path(__file__).parents[2] / "docs" / "conformance.md"
     assert dnnl_command("conformance", "--support").out in page.read_text(encoding="utf-8")
+
+
+def test_the_support_table_takes_no_filter(dnnl_command):
+    assert dnnl_command("conformance", "--support", "--json").status == 2

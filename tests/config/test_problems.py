@@ -154,6 +154,7 @@ CONV = "[[problem]]\nop = 'convolution'\nshape = 'ic3oc4ih5kh3'\n"
         ("[defaults]\nlayout.weight = 'abcd'\n" + CONV, "no op has this tensor.*did you mean 'weights'"),
         (CONV + f"mb = {list(range(1, 2001))}\ndtype = {['f32'] * 2000}", "4,000,000 problems, over the limit"),
         (f"[[problem]]\nop = 'sum'\nshape = '2'\nfactors = '1{':1' * 1024}'", "1,025 factors, over the limit"),
+        ("[[problem]]\nop = 'softmax'\nshape = '2x3'\nruntime_dims = 5", "an axis beyond the 2"),
     ],
 )
 def test_mistakes_name_the_file_and_the_key(cases, text, message):
