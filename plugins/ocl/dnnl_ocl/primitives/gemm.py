@@ -104,8 +104,12 @@ class Gemm:
             headers=(header("terms.cl"), *self.headers, *headers),
             starts_evenly=not straddles,
             reach=max(self.reach, *map(estimate, extents.values())),
-            note=note + f", {self.parts} parts" * (self.parts > 1),
+            note=str(Tiling(note, self.parts)),
         )
+
+    def item_per_tile(self, steps: tuple[tuple[int, int], ...], caps: Capabilities) -> Grid:
+        grid = Grid.of_tiles(self.dims, steps, group_size=1)
+        return replace(grid, group_size=group_size_for(estimate(grid.points), caps))
 
     def tiles(self, m: int, n: int) -> int:
         return estimate(self.batch) * ceil_div(estimate(self.m), m) * ceil_div(estimate(self.n), n)
@@ -137,10 +141,10 @@ class Gemm:
         )
         yield multiply(replace(self, parts=parts, results=(replace(sums, name="dst", is_output=True),), post_ops=()))
 
-        grid = Grid.of_tiles(self.dims, ((COLUMN, _SUMMING_LANES), (ROW, 1), (BATCH, 1)), group_size=1)
+        grid = self.item_per_tile(((COLUMN, _SUMMING_LANES), (ROW, 1), (BATCH, 1)), caps)
         yield self.step(
             "gemm_parts.cl",
-            replace(grid, group_size=group_size_for(estimate(grid.points), caps), lanes=_SUMMING_LANES),
+            replace(grid, lanes=_SUMMING_LANES),
             {"TILE_M": 1, "TILE_N": _SUMMING_LANES, "PART_COUNT": parts},
             operands=(sums,),
             headers=(header("results.cl"),),

@@ -10,7 +10,7 @@ from typing import ClassVar, NamedTuple
 
 from dnnl_ocl.capabilities import Capabilities, power_of_two_above
 from dnnl_ocl.codegen.extents import Extent, ceil_div, estimate, is_multiple
-from dnnl_ocl.codegen.grid import Grid, group_size_for
+from dnnl_ocl.codegen.grid import Grid
 from dnnl_ocl.codegen.step import Step, header
 from dnnl_ocl.codegen.tensors import SCRATCHPAD, Scratchpad, Tensor
 from dnnl_ocl.implementation import OclImplementation, require_types, zero_padding
@@ -58,7 +58,7 @@ class SimpleProduct(OclProduct):
     method = "simple"
 
     def multiply(self, gemm: Gemm, caps: Capabilities) -> Iterator[Step]:
-        yield gemm.step("gemm_simple.cl", _item_per_tile(gemm, ((COLUMN, 1), (ROW, 1), (BATCH, 1)), caps), {})
+        yield gemm.step("gemm_simple.cl", gemm.item_per_tile(((COLUMN, 1), (ROW, 1), (BATCH, 1)), caps), {})
 
 
 class TiledProduct(OclProduct):
@@ -139,16 +139,11 @@ class RegisterProduct(OclProduct):
         order = ((ROW, block.rows), (COLUMN, block.columns))[:: 1 if caps.is_cpu else -1]
         yield gemm.step(
             "gemm_register.cl",
-            replace(_item_per_tile(gemm, (*order, (BATCH, 1)), caps), lanes=block.lanes),
+            replace(gemm.item_per_tile((*order, (BATCH, 1)), caps), lanes=block.lanes),
             {"ROWS": block.rows, "VECTORS": block.vectors, "PADDED_N": weights.desc.padded_dims[axis]},
             operands=(gemm.src.tensor, replace(weights, lane_axis=axis)),
             note=f"{block.rows}x{block.columns} per item",
         )
-
-
-def _item_per_tile(gemm: Gemm, steps: tuple[tuple[int, int], ...], caps: Capabilities) -> Grid:
-    grid = Grid.of_tiles(gemm.dims, steps, group_size=1)
-    return replace(grid, group_size=group_size_for(estimate(grid.points), caps))
 
 
 def _needs_packing(weights: Tensor, axis: int, block: RegisterBlock, rows: int) -> bool:

@@ -35,7 +35,8 @@ def probe_tensor_cores(device: OclDevice, promised: Capabilities) -> Capabilitie
         try:
             _multiply(device, caps)
         except DeviceError as error:
-            refusal = "; ".join(_COMPLAINT.findall(str(error))[:1]) or str(error).partition("\n")[0]
+            complaint = _COMPLAINT.search(str(error))
+            refusal = complaint[1] if complaint else str(error).partition("\n")[0]
         else:
             return replace(caps, tensor_core_refusal=refusal)
     return replace(promised, tensor_cores=0, tensor_core_memory=0, tensor_core_refusal=refusal)

@@ -84,9 +84,10 @@ class TiledGemm(NamedTuple):
 
 
 def can_stream(gemm: Gemm) -> bool:
-    """The engine takes 32-bit indices, and no broadcast."""
-    return gemm.matrices is not None and all(
-        1 < dim <= INT32_REACH and stride > 0 if axis else dim == 1 or stride > 0
-        for matrix in gemm.matrices
-        for axis, (dim, stride) in enumerate(zip(matrix.dims, matrix.strides, strict=True))
-    )
+    return gemm.matrices is not None and all(map(_suits_the_engine, gemm.matrices))
+
+
+def _suits_the_engine(matrix: MemoryDesc) -> bool:
+    """It takes 32-bit indices, and no broadcast."""
+    broadcasts = any(dim > 1 and stride <= 0 for dim, stride in zip(matrix.dims, matrix.strides, strict=True))
+    return not broadcasts and all(1 < dim <= INT32_REACH for dim in matrix.dims[1:])
