@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import threading
 import weakref
 from collections.abc import Mapping
 from typing import Any, TypeAlias
@@ -12,9 +11,10 @@ from dnnl_runtime.device import HOST, Device
 from dnnl_runtime.dispatch import find_devices, registry
 from dnnl_runtime.errors import DeviceError, InvalidArguments, check
 from dnnl_runtime.layout import integer
+from dnnl_runtime.locks import new_lock
 
 _SPELLING = re.compile(r"\s*([^:\s]+)\s*(?::\s*([0-9]{1,9})\s*)?")
-_lock = threading.Lock()
+_lock = new_lock()
 _engines: weakref.WeakValueDictionary[int, Engine] = weakref.WeakValueDictionary()
 
 
@@ -44,8 +44,9 @@ class Engine:
         with _lock:
             engine = _engines.get(id(device))
             if engine is None:
-                engine = _engines[id(device)] = object.__new__(cls)
+                engine = object.__new__(cls)
                 engine.device = device
+                _engines[id(device)] = engine
             return engine
 
     @classmethod

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import cached_property
 from types import MappingProxyType
 from typing import Any
 
@@ -11,6 +10,7 @@ from dnnl_runtime.api.engine import Engine
 from dnnl_runtime.dispatch import Explanation, Overrides, Plan, Selection
 from dnnl_runtime.errors import InvalidArguments, suggest
 from dnnl_runtime.layout import MemoryDesc
+from dnnl_runtime.locks import cached_property
 from dnnl_runtime.problems import Problem
 
 

@@ -6,7 +6,7 @@ import hashlib
 import struct
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from dnnl_runtime.device import Argument, Arguments, Device, Kernel, Launch, Queue, batch
@@ -14,6 +14,7 @@ from dnnl_runtime.dispatch import Plan
 from dnnl_runtime.errors import check
 from dnnl_runtime.formula import Int, Tensor, evaluate
 from dnnl_runtime.layout import DataTypeLike, MemoryDesc
+from dnnl_runtime.locks import cached_property
 from dnnl_runtime.problems import Problem
 
 ALIGNMENT = 64

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 from dnnl_runtime.api import Engine
@@ -14,6 +14,7 @@ from dnnl_runtime.config.keys import Key, axis, choice, flag, number, numbers, r
 from dnnl_runtime.config.notation import SIZE_KEYS, WINDOW_KEYS, Extents, Pairs
 from dnnl_runtime.config.values import Value
 from dnnl_runtime.layout import MAX_RANK, DataType
+from dnnl_runtime.locks import cached_property
 from dnnl_runtime.problems import BINARY_ALGORITHMS, ELTWISE_ALGORITHMS
 from dnnl_runtime.problems.algorithms import USE_DST, USE_DST_ALGORITHMS
 from dnnl_runtime.problems.attention import CAUSAL_ALIGNMENTS

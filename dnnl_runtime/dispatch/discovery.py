@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from importlib import metadata
@@ -14,6 +13,7 @@ from dnnl_runtime.device import HOST, Device
 from dnnl_runtime.dispatch import hooks
 from dnnl_runtime.dispatch.implementation import Implementation
 from dnnl_runtime.errors import DeviceError, Error, InvalidArguments, check, suggest
+from dnnl_runtime.locks import new_lock
 
 # The engine kinds that our plugins serve, by entry point name, which is also their folder in the source tree.
 _OUR_PLUGINS = {"cpu_numba": ("cpu",), "reference": ("cpu",), "ocl": ("ocl", "gpu")}
@@ -33,7 +33,7 @@ class Registry:
     """The installed plugins. Each is imported, and each hook called, at first need and once."""
 
     def __init__(self) -> None:
-        self._lock = threading.RLock()
+        self._lock = new_lock(reentrant=True)
         self._manager = pluggy.PluginManager(hooks.PROJECT)
         self._manager.add_hookspecs(hooks)
         self._plugins: dict[str, PluginInfo] | None = None

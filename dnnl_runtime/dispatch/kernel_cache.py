@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import re
-import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from functools import cached_property
 from typing import NamedTuple
 
 from dnnl_runtime.device import Kernel
 from dnnl_runtime.dispatch.environment import onednn_variable
 from dnnl_runtime.errors import check
 from dnnl_runtime.layout import integer
+from dnnl_runtime.locks import cached_property, new_lock
 
 DEFAULT_CAPACITY = 1024
 
@@ -26,7 +25,7 @@ class CacheInfo(NamedTuple):
 
 class KernelCache:
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = new_lock()
         self._kernels: OrderedDict[Hashable, Kernel] = OrderedDict()
         self._hits = self._misses = 0
         self.revision = object()

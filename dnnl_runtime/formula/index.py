@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 from dnnl_runtime.device import Arguments
 from dnnl_runtime.formula.node import Node
+from dnnl_runtime.locks import cached_property
 
 TYPICAL_EXTENT = 256
 """What heuristics assume of a runtime dim."""

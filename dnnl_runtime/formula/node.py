@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+from dnnl_runtime.locks import new_lock
 
 if TYPE_CHECKING:
     from dnnl_runtime.formula.index import Index
 
 N = TypeVar("N", bound="Node")
 
-_lock = threading.Lock()
+_lock = new_lock()
 _nodes: weakref.WeakValueDictionary[tuple[Any, ...], Any] = weakref.WeakValueDictionary()
 
 
@@ -33,10 +34,11 @@ class Node:
         with _lock:
             node = _nodes.get(key)
             if node is None:
-                node = _nodes[key] = cls.__new__(cls)
+                node = cls.__new__(cls)
                 node.op, node.args, node.data, node.kind, node.bound = op, args, data, kind, tuple(bound)
                 node.vars = frozenset().union(*(child.vars for child in node.children)).difference(bound)
                 node._settle()
+                _nodes[key] = node
             return node
 
     def _settle(self) -> None:

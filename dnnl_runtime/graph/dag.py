@@ -6,12 +6,12 @@ import graphlib
 import heapq
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from functools import cached_property
 from typing import TypeVar
 
 from dnnl_runtime.errors import InvalidArguments, check
 from dnnl_runtime.graph.logical_tensor import LogicalTensor
 from dnnl_runtime.graph.op import Op
+from dnnl_runtime.locks import cached_property
 
 Node = TypeVar("Node", bound=Hashable)
 

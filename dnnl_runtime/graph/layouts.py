@@ -6,12 +6,12 @@ import math
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import TypeAlias
 
 from dnnl_runtime.errors import InvalidArguments
 from dnnl_runtime.graph.symbols import Sizes, formula, hint, identity, is_symbolic, same
 from dnnl_runtime.layout import RUNTIME_DIM, DataType, MemoryDesc
+from dnnl_runtime.locks import cached_property
 
 Dims: TypeAlias = tuple[int, ...]
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -12,6 +11,7 @@ from dnnl_runtime.graph.layouts import Dims as Dims
 from dnnl_runtime.graph.layouts import Layout, dense
 from dnnl_runtime.graph.symbols import is_symbolic, same
 from dnnl_runtime.layout import MAX_RANK, RUNTIME_DIM, DataType, DataTypeLike, MemoryDesc, integer, integers
+from dnnl_runtime.locks import new_lock
 
 UNKNOWN_DIM = RUNTIME_DIM
 LAYOUT_TYPES = ("undef", "any", "strided", "opaque")
@@ -198,7 +198,7 @@ class _OpaqueLayouts:
     """The layout ids issued in this process. Equal layouts of one backend share an id."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = new_lock()
         self._ids: dict[_OpaqueLayout, int] = {}
         self._layouts: dict[int, _OpaqueLayout] = {}
 

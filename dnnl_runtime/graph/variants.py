@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextvars
-import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
 from dnnl_runtime.errors import InvalidArguments
 from dnnl_runtime.graph.layouts import Dims
 from dnnl_runtime.graph.symbols import Restart, Scope, Sizes, specialized
+from dnnl_runtime.locks import new_lock
 
 Key = TypeVar("Key", bound=Hashable)
 T = TypeVar("T")
@@ -30,7 +30,7 @@ class Variants(Generic[Key, T]):
     """Threads may share it."""
 
     def __init__(self, patterns: Mapping[Key, Pattern], compile: Callable[[Mapping[Key, Dims]], T]) -> None:
-        self._patterns, self._lock = patterns, threading.Lock()
+        self._patterns, self._lock = patterns, new_lock()
         self._unknown = [(key, axis) for key, dims in patterns.items() for axis, n in enumerate(dims) if is_open(n)]
         self._compile: Callable[[Mapping[Key, Dims]], T] | None = compile
         self._context = contextvars.copy_context()  # It holds the order of implementations.

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Sequence
 from enum import StrEnum
-from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 from dnnl_runtime.errors import InvalidArguments, Unimplemented, check
@@ -15,6 +14,7 @@ from dnnl_runtime.layout.numbers import integer, integers
 from dnnl_runtime.layout.reshape import reshape_layout
 from dnnl_runtime.layout.strides import RUNTIME_DIM, block_sizes, check_no_overlap, dense_strides, pad_to_blocks
 from dnnl_runtime.layout.tags import MAX_BLOCKS, Block, Tag
+from dnnl_runtime.locks import cached_property
 
 __all__ = ["MAX_RANK", "RUNTIME_DIM", "FormatKind", "MemoryDesc", "SubAxis"]
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextvars
-import threading
 from collections import OrderedDict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -25,6 +24,7 @@ from dnnl_runtime.graph.partitioning import POLICIES
 from dnnl_runtime.graph.pickling import Origin
 from dnnl_runtime.graph.variants import fits, is_open
 from dnnl_runtime.layout import MemoryDesc
+from dnnl_runtime.locks import new_lock
 from dnnl_runtime.onnx.definition import Array, Definition, Input
 from dnnl_runtime.onnx.emitting import emit
 from dnnl_runtime.onnx.files import ModelFiles
@@ -88,7 +88,7 @@ class CompiledModel:
         self._definition: Definition | None = definition
         self._files, self._origin = definition.files, Origin()
         self._inputs, self._output_names = definition.inputs, tuple(definition.body.outputs)
-        self._context, self._lock = contextvars.copy_context(), threading.Lock()
+        self._context, self._lock = contextvars.copy_context(), new_lock()
         self._structural: tuple[str, ...] = ()
         """The inputs whose values shape the graph."""
         self._graphs: OrderedDict[Hashable, CompiledGraph] = OrderedDict()

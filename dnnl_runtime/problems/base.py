@@ -5,11 +5,11 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, ClassVar, Self
 
 from dnnl_runtime.errors import InvalidArguments, Unimplemented, check, suggest
 from dnnl_runtime.layout import MemoryDesc, SparseDesc
+from dnnl_runtime.locks import cached_property
 from dnnl_runtime.problems.attributes import (
     DROPOUT_MASK,
     DROPOUT_OFFSET,

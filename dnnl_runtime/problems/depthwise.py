@@ -5,11 +5,11 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 from dnnl_runtime.errors import Unimplemented, check
 from dnnl_runtime.layout import MemoryDesc
+from dnnl_runtime.locks import cached_property
 from dnnl_runtime.problems.attributes import Attributes
 from dnnl_runtime.problems.base import Problem
 from dnnl_runtime.problems.convolution import Convolution

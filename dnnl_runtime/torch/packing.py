@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 import weakref
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 from numpy.typing import NDArray
 
 from dnnl_runtime.graph import CompiledGraph
+from dnnl_runtime.locks import new_lock
 from dnnl_runtime.torch.tensors import borrow
 from dnnl_runtime.torch.watching import Watch
 
@@ -43,7 +43,7 @@ class Packings:
         self._followed: set[tuple[int, int]] = set()
         self._freed: set[int] = set()
         self._streaks: dict[int, int] = {}
-        self._lock = threading.Lock()
+        self._lock = new_lock()
 
     def current(self, args: Sequence[Any]) -> Packed:
         with self._lock:

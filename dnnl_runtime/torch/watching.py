@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import hashlib
 import itertools
-import threading
 import weakref
 from typing import Any
 
@@ -17,10 +16,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from dnnl_runtime.locks import new_lock
 from dnnl_runtime.torch.report import note_comparison
 from dnnl_runtime.torch.tensors import address, borrow
 
-_lock = threading.Lock()
+_lock = new_lock()
 _new_epochs = itertools.count()
 _epochs: weakref.WeakKeyDictionary[torch.UntypedStorage, int] = weakref.WeakKeyDictionary()
 """Shared by all watches, so that one which sets a flag again does not hide its fall from the others."""

@@ -57,6 +57,34 @@ def test_a_child_forked_after_use_keeps_working(layer):
     assert run(script, NUMBA_THREADING_LAYER=layer) == "2\n"
 
 
+def test_a_child_forked_while_another_thread_compiles_can_compile(tmp_path):
+    script = """
+        import itertools, os, signal, threading, time
+
+        def compile_until_done():
+            for size in itertools.takewhile(lambda _: not done.is_set(), itertools.count(9)):
+                multiply(size)
+
+        multiply(8)  # Imports come first.
+        done, thread = threading.Event(), threading.Thread(target=compile_until_done)
+        thread.start()
+        for turn in range(FORKS):
+            time.sleep(turn % 7 / 300)
+            if not (child := os.fork()):
+                signal.alarm(60)
+                multiply(2 + turn % 6)
+                os._exit(0)
+            print(os.waitpid(child, 0)[1])
+        done.set()
+    """
+    assert run(script.replace("FORKS", "8"), DNNL_CACHE_DIR=str(tmp_path)).split() == ["0"] * 8
+
+
+def test_the_program_still_chooses_how_processes_start():
+    script = "import multiprocessing as m; multiply(); m.set_start_method('spawn'); print(m.get_start_method())"
+    assert run(script) == "spawn\n"
+
+
 @pytest.mark.skipif(not ctypes.util.find_library("gomp"), reason="needs GNU OpenMP")
 def test_a_child_that_is_first_to_compute_uses_threads_unless_its_parent_did():
     script = """

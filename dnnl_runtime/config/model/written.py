@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import cached_property
 from typing import NamedTuple
 
 from dnnl_runtime import graph as graphs
@@ -20,6 +19,7 @@ from dnnl_runtime.config.values import MAX_ELEMENTS, Value
 from dnnl_runtime.errors import suggest
 from dnnl_runtime.graph import Graph, LogicalTensor
 from dnnl_runtime.graph.executable import Settings
+from dnnl_runtime.locks import cached_property
 
 
 class Network(NamedTuple):

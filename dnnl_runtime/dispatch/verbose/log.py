@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import sys
-import threading
 import time
 import traceback
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
-from functools import cached_property, partial
+from functools import partial
 from importlib import metadata
 from pathlib import Path
 
@@ -22,6 +21,7 @@ from dnnl_runtime.dispatch.verbose.attributes import attributes
 from dnnl_runtime.dispatch.verbose.families import auxiliary, primitive_kind, prop_kind, shape
 from dnnl_runtime.dispatch.verbose.settings import Settings
 from dnnl_runtime.dispatch.verbose.tensors import tensors
+from dnnl_runtime.locks import cached_property, new_lock
 from dnnl_runtime.problems import Problem
 from dnnl_runtime.text import printable
 
@@ -35,7 +35,7 @@ _TEMPLATES = {
 
 class Verbose:
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = new_lock()
         self._has_header = False
 
     @cached_property

@@ -5,7 +5,6 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
@@ -15,6 +14,7 @@ from dnnl_runtime.device import Argument, CallLaunch, Launch
 from dnnl_runtime.graph.backend import Step
 from dnnl_runtime.graph.builtin.values import Value
 from dnnl_runtime.graph.op import Op
+from dnnl_runtime.locks import cached_property
 from dnnl_runtime.problems import PostOp
 
 Locate: TypeAlias = Callable[[Value], Argument]

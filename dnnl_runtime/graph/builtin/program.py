@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
 from typing import TypeAlias
 
 from dnnl_runtime.api import Engine
@@ -13,6 +12,7 @@ from dnnl_runtime.graph.builtin.in_place import inplace_ports, sum_in_place
 from dnnl_runtime.graph.builtin.instructions import Instruction, PrimitiveCall
 from dnnl_runtime.graph.builtin.values import Buffer, Value
 from dnnl_runtime.graph.layouts import for_primitive
+from dnnl_runtime.locks import cached_property
 
 Tenant: TypeAlias = Buffer | Instruction
 """An instruction stands for its scratchpad."""

@@ -91,7 +91,7 @@ class Builder(Function):
 
     @contextmanager
     def loop(self, start: Int, stop: Int | None = None) -> Iterator[Int]:
-        """`for i in range(start, stop)`, or `range(start)`, in the kernel."""
+        """`for i in range(start, stop)`, or `range(start)`, in the kernel. `start` is not negative."""
         if stop is None:
             start, stop = 0, start
         count = stop - start
@@ -191,6 +191,11 @@ class Builder(Function):
             yield go_on
         self.do(f"br label %{body}")
         self.start(done)
+
+    def leave(self) -> None:
+        """`return`, in the kernel."""
+        self.do("ret void")
+        self.start(self.fresh("unreached"))
 
     def _branch(self, condition: Condition, taken: str, otherwise: str) -> None:
         spelled = str(condition).lower() if isinstance(condition, bool) else condition

@@ -75,5 +75,7 @@ class Function:
 
     def text(self) -> str:
         width = f'"min-legal-vector-width"="{self.isa.lanes * 32}" "prefer-vector-width"="{self.isa.lanes * 32}"'
-        head = f'define void @{self.name}({", ".join(self._parameters)}) nounwind "no-builtins" {width} {{'
+        # Without probes, a frame too large for a thread's stack would step over its guard page into other memory.
+        attributes = f'nounwind "no-builtins" "probe-stack"="inline-asm" {width}'
+        head = f"define void @{self.name}({', '.join(self._parameters)}) {attributes} {{"
         return "\n".join([head, "entry:", *self._preamble, *self._lines, "ret void", "}"])

@@ -60,7 +60,7 @@ def _candidates(product: Product, machine: Machine, height: int) -> Iterator[Sch
     n, width = product.n, panel_width(machine.isa, product.n, product.multiplier)
     room = machine.l2_bytes // 2 // 4  # Words of weights; the other half of the cache is for src and dst.
     depth = Tiling.of([*(axis.kernel for axis in product.axes), product.steps], min(room // width, _MOST_DEPTH), (16,))
-    most_panels = max(room // (math.prod(depth.blocks) * width), 1)
+    most_panels = max(min(room // math.prod(depth.blocks), _MOST_PARTIALS) // width, 1)
     for block in dict.fromkeys(even_block(n, panels * width, width) for panels in _halvings(most_panels)):
         most_rows = _MOST_ROWS if depth.boxes == 1 else max(min(_MOST_ROWS, _MOST_PARTIALS // block), 1)
         for rows in dict.fromkeys(_row_tiling(product, most) for most in _halvings(most_rows)):

@@ -7,6 +7,9 @@ second in every process, and compiling it several.
 from __future__ import annotations
 
 import ctypes
+import multiprocessing
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numba
 from llvmlite import binding
@@ -14,6 +17,7 @@ from llvmlite import binding
 from dnnl_cpu_numba.ir import Builder, Index, Pointer
 from dnnl_cpu_numba.isa import Isa
 from dnnl_cpu_numba.runtime.jit import Library
+from dnnl_cpu_numba.runtime.scheduler import emit_alone
 from dnnl_runtime import DeviceError
 
 _LAYER_FUNCTIONS = ("numba_parallel_for", "get_num_threads", "set_num_threads")
@@ -22,11 +26,12 @@ _WORDS_PER_LINE = 8
 
 class Driver:
     def __init__(self, isa: Isa) -> None:
-        _start_layer()
+        with _openmp_kept(), _start_method_kept():
+            numba.get_num_threads()  # Starts the layer, which then publishes its functions.
         addresses = [binding.address_of_symbol(name) for name in _LAYER_FUNCTIONS]
         if not all(addresses):
             raise DeviceError(f"the threading layer of Numba {numba.__version__} lacks one of {_LAYER_FUNCTIONS}")
-        self._library = Library.of([_emit_launch(isa), _emit_share(isa)])
+        self._library = Library.of([_emit_launch(isa), _emit_share(isa), emit_alone(isa)])
         self._layer = (ctypes.c_int64 * len(addresses))(*addresses)
         self._launch = ctypes.CFUNCTYPE(None, ctypes.c_void_p, *[ctypes.c_int64] * 5)(self._library.addresses[0])
         self.threads: int = numba.config.NUMBA_NUM_THREADS
@@ -37,17 +42,26 @@ class Driver:
         self._launch(self._layer, worker_address, steps, count, workers, team)
 
 
-def _start_layer() -> None:
-    """It then publishes its functions. It also changes OpenMP's settings, which PyTorch, say, goes by."""
+@contextmanager
+def _openmp_kept() -> Iterator[None]:
+    """Numba changes OpenMP's settings, which PyTorch, say, goes by."""
     try:
         openmp = ctypes.CDLL("libgomp.so.1")
     except OSError:
-        numba.get_num_threads()
+        yield
         return
     count, levels = openmp.omp_get_max_threads(), openmp.omp_get_max_active_levels()
-    numba.get_num_threads()
+    yield
     openmp.omp_set_num_threads(count)
     openmp.omp_set_max_active_levels(levels)  # With nesting, PyTorch's attention takes five times as long.
+
+
+@contextmanager
+def _start_method_kept() -> Iterator[None]:
+    """Numba fixes it by asking for it, after which the program could not choose "spawn"."""
+    method = multiprocessing.get_start_method(allow_none=True)
+    yield
+    multiprocessing.set_start_method(method, force=True)
 
 
 def _emit_launch(isa: Isa) -> Builder:
@@ -58,6 +72,9 @@ def _emit_launch(isa: Isa) -> Builder:
     v.declarations |= dict.fromkeys(["declare i64 @calloc(i64, i64)", "declare void @free(i64)"])
     row = count + 2 * _WORDS_PER_LINE  # Rows a prefetched pair of lines apart do not disturb each other.
     counters = Index.of(v, v.value(f"call i64 @calloc(i64 {(workers + 1) * row}, i64 8)"))
+    for _ in v.when(v.compare(counters, "==", 0)):  # Out of memory, but one thread needs none.
+        v.do(f"call void @alone(ptr {v.value(f'inttoptr i64 {steps} to ptr')}, i64 {count})")
+        v.leave()
     context, loop = v.stack(6), v.stack(3)
     for position, word in enumerate((worker, steps, count, counters, row, workers)):
         context[position] = word

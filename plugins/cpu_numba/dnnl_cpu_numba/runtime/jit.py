@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import itertools
+import os
 import threading
 from collections.abc import Sequence
 from functools import cache, lru_cache
@@ -74,11 +75,18 @@ def optimize(source: str, triple: str, isa: Isa) -> tuple[Any, Any]:
     module = binding.parse_assembly(source, binding.create_context())
     module.triple, module.data_layout = triple, str(machine.target_data)
     module.verify()
+    # llvmlite leaks 1.5 kB with each builder, but one that has run holds pointers into a finished call.
+    _passes().run(module, binding.create_pass_builder(machine, binding.create_pipeline_tuning_options()))
+    return module, machine
+
+
+@cache
+def _passes() -> Any:
+    """One for all modules, since llvmlite never frees it."""
     passes = binding.create_new_module_pass_manager()
     for name in _PASSES:
         getattr(passes, f"add_{name}_pass")()
-    passes.run(module, binding.create_pass_builder(machine, binding.create_pipeline_tuning_options()))
-    return module, machine
+    return passes
 
 
 @cache
@@ -98,3 +106,17 @@ def _jit(generation: int) -> Any:
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     return binding.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
+
+
+def _before_fork() -> None:
+    """A child would find LLVM half way through another thread's work. llvmlite's lock also covers Numba's."""
+    _lock.acquire()
+    binding.ffi.lib._lock.__enter__()
+
+
+def _after_fork() -> None:
+    binding.ffi.lib._lock.__exit__()
+    _lock.release()
+
+
+os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)

@@ -20,7 +20,7 @@ _SPINS_PER_YIELD = 256
 class Scheduler:
     def __init__(self, isa: Isa) -> None:
         self.isa = isa
-        self._library = Library.of([_emit_alone(isa), _emit_worker(isa)])
+        self._library = Library.of([emit_alone(isa), _emit_worker(isa)])
         alone, self.worker_address = self._library.addresses
         self.run_alone = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(alone)
 
@@ -28,7 +28,7 @@ class Scheduler:
 scheduler = cache(Scheduler)
 
 
-def _emit_alone(isa: Isa) -> Builder:
+def emit_alone(isa: Isa) -> Builder:
     v = Builder("alone", ["ptr %steps", "i64 %count"], isa)
     with v.loop(Index.of(v, "%count")) as position:
         step = Pointer(v, "%steps", "i64") + position * STEP_WORDS

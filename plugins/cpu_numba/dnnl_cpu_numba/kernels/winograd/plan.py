@@ -8,8 +8,7 @@ sums     [tile][vectors][point][lanes]                         of a block and a 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from dnnl_cpu_numba.kernels.tiling import ceil_div
@@ -64,14 +63,14 @@ class Plan:
     threads: int
     fetches_pixels: bool = False
     """Whether the images are too large for the caches of the cores."""
+    grid: tuple[int, ...] = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "grid", self.images.grid(self.transforms))
 
     @property
     def arithmetic(self) -> Arithmetic:
         return Arithmetic(self.transforms, self.depth)
-
-    @cached_property
-    def grid(self) -> tuple[int, ...]:
-        return self.images.grid(self.transforms)
 
     @property
     def tiles(self) -> int:

@@ -1,0 +1,39 @@
+"""Locks that a forked child finds open, since the threads that held them do not come along."""
+
+from __future__ import annotations
+
+import functools
+import os
+import threading
+import weakref
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+_locks: weakref.WeakSet[Any] = weakref.WeakSet()
+
+
+def new_lock(*, reentrant: bool = False) -> AbstractContextManager[bool]:
+    """What it guards must be whole between any two statements, as a child may find it so."""
+    lock = threading.RLock() if reentrant else threading.Lock()
+    _locks.add(lock)
+    return lock
+
+
+class cached_property(functools.cached_property[T]):
+    """As from Python 3.12 on. Before, one lock served all instances, and a fork could find it held."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        super().__init__(compute)
+        self.lock = nullcontext()
+
+
+def _open_all() -> None:
+    for lock in _locks:
+        lock._at_fork_reinit()  # As `logging` does; `release` would refuse another thread's reentrant lock.
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_open_all)
