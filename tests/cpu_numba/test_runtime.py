@@ -62,3 +62,30 @@ def test_code_outlives_the_replacement_of_its_jit():
         print(jit._jit.cache_info().misses)
     """
     assert int(run(script)) >= 4
+
+
+def test_one_thread_does_the_work_if_the_counters_cannot_be_allocated():
+    script = """
+        from dnnl_cpu_numba.runtime.driver import Driver
+        start = Driver.run
+        Driver.run = lambda self, worker, steps, count, workers, team: start(self, worker, steps, count, 2**55, team)
+        multiply()
+        print("right")
+    """
+    assert run(script) == "right\n"
+
+
+def test_long_rows_fit_a_small_stack():
+    script = """
+        import threading
+        from concurrent.futures import ThreadPoolExecutor
+        from dnnl_runtime import testing
+
+        a, b, row = dnnl.MemoryDesc((4, 4), "u8"), dnnl.MemoryDesc((4, 200_000), "s8"), dnnl.MemoryDesc((2, 65_000))
+        with dnnl.implementations(order=["cpu_numba:*"], strict=True):
+            pds = dnnl.matmul("cpu", a, b, zero_points={"src": dnnl.Quant()}), dnnl.softmax_forward("cpu", row, axis=1)
+        dnnl.set_num_threads(1)
+        threading.stack_size(512 * 1024)
+        print([len(each.faults) for each in ThreadPoolExecutor(1).map(testing.check, pds)])
+    """
+    assert run(script) == "[0, 0]\n"

@@ -44,7 +44,7 @@ def shared_functions(stage: formula.Stage, lanes: int) -> dict[formula.Node, for
     """Those that a reduction and a sweep along one variable both compute, if the stack has room for their values."""
     shared, loops = {}, formula.top_loops(stage)
     room = _MOST_KEPT_FLOATS // (lanes if formula.lane_variable(stage, lanes) else 1)
-    for sweep in (loop for loop in loops if loop.op == "sweep" and len(loop.bound) == 1 and loop.bound[0].high < room):
+    for sweep in (loop for loop in loops if loop.op == "sweep" and len(loop.bound) == 1):
         earlier = set(
             formula.walk(*(loop.args[0] for loop in loops if loop.op == "reduce" and loop.bound == sweep.bound))
         )
@@ -53,6 +53,7 @@ def shared_functions(stage: formula.Stage, lanes: int) -> dict[formula.Node, for
                 (node.op, node.kind) == ("function", "f32")
                 and node in earlier
                 and node.vars - sweep.vars == {*sweep.bound}
+                and sweep.bound[0].high < room
             ):
-                shared[node] = sweep.bound[0]
+                shared[node], room = sweep.bound[0], room - sweep.bound[0].high - 1
     return shared
