@@ -49,8 +49,9 @@ def one_image(x):
 
 
 def attention(x, **on):
+    """At this scale each query takes the mean of its best keys' values, so that no probability is rounded."""
     heads = x.reshape(-1, 2, 128, 64)
-    return ops.attention(heads, heads, heads, scale=0.01, **on)
+    return ops.attention(heads, heads[:, :1], heads[:, :1], scale=128, **on)
 
 
 # Each treats the samples of a flat array alike, and gives their results one after another.
