@@ -1,6 +1,7 @@
 """Contexts, queues, memory and events that belong to pyopencl's users."""
 
 import runpy
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ import dnnl_runtime as dnnl
 from dnnl_ocl import interop
 
 VALUES = np.arange(-12, 12, dtype=np.float32).reshape(4, 6)
+COMPLETE = cl.command_execution_status.COMPLETE
 
 
 def relu(stream, src, dst, **more):
@@ -60,7 +62,7 @@ def test_an_execution_waits_for_a_user_event(engine, stream):
     gate = cl.UserEvent(interop.cl_context(engine))
     event = relu(stream, src, dst, wait_for=[interop.event(gate)])
     assert not event.is_done
-    gate.set_status(cl.command_execution_status.COMPLETE)
+    gate.set_status(COMPLETE)
     interop.cl_event(event).wait()
     np.testing.assert_array_equal(dst.numpy(), np.maximum(VALUES, 0))
 
@@ -89,3 +91,25 @@ def test_a_buffer_of_another_context_is_refused(engine, queue):
 def test_a_reversed_array_is_refused(queue):
     with pytest.raises(dnnl.InvalidArguments, match="run back"):
         interop.memory(cl.array.to_device(queue, VALUES)[::-1])
+
+
+@pytest.mark.parametrize("kind", ["host array", "pointer"])
+def test_memory_that_its_owner_drops_lasts_until_the_device_is_done(engine, stream, kind):
+    context, host = interop.cl_context(engine), VALUES.copy()
+    if kind == "host array":
+        buffer = cl.Buffer(context, cl.mem_flags.USE_HOST_PTR, hostbuf=host)
+    elif engine.capabilities["svm"]:
+        host = cl.csvm_empty_like(context, VALUES)
+        buffer = cl.SVM(host)
+    else:
+        pytest.skip("the device has no shared virtual memory")
+    src, dst = dnnl.Memory(md((4, 6)), engine, buffer=buffer), dnnl.Memory(md((4, 6)), engine)
+    src.write(VALUES)
+    gate, remaining = cl.UserEvent(context), weakref.ref(host)
+    relu(stream, src, dst, wait_for=[interop.event(gate)])
+    del src, buffer, host
+    was_kept = remaining() is not None
+    gate.set_status(COMPLETE)
+    stream.wait()
+    assert was_kept and remaining() is None
+    np.testing.assert_array_equal(dst.numpy(), np.maximum(VALUES, 0))

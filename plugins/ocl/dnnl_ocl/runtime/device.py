@@ -13,6 +13,7 @@ import pyopencl.tools
 
 from dnnl_ocl.capabilities import Capabilities
 from dnnl_ocl.codegen.step import Program
+from dnnl_ocl.runtime import lingering
 from dnnl_ocl.runtime.discovery import read_capabilities
 from dnnl_ocl.runtime.errors import reporting
 from dnnl_ocl.runtime.kernel import OclKernel, cache_blob_id
@@ -95,8 +96,6 @@ class OclDevice(Device):
             if buffer.size is None:
                 raise InvalidArguments("buffer is an SVM pointer of unknown size")
             storage: OclStorage = SvmStorage(self, Allocation(buffer, is_shared=True), buffer.size)
-            # Unlike a buffer, a pointer is freed at once, even under a running kernel; the pool holds it until then.
-            weakref.finalize(storage, self._pointers.give_back, storage.nbytes, storage.allocation)
         elif isinstance(buffer, cl.MemoryObjectHolder) and buffer.type == cl.mem_object_type.BUFFER:
             if buffer.context != self.context:
                 raise InvalidArguments("buffer belongs to another OpenCL context; see dnnl_ocl.interop.engine()")
@@ -113,6 +112,7 @@ class OclDevice(Device):
     def release_pooled(self) -> None:
         self._buffers.release()
         self._pointers.release()
+        lingering.release_unused()
 
     def _pooled(self, kind: type[OclStorage], pool: Pool, nbytes: int) -> OclStorage:
         action = f"allocate {nbytes:,} bytes on {self.name}"

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import pyopencl as cl
 
-from dnnl_ocl.runtime import eventless
+from dnnl_ocl.runtime import eventless, lingering
 from dnnl_ocl.runtime.errors import reporting
 from dnnl_ocl.runtime.events import OclCompletion
 from dnnl_ocl.runtime.storage import OclStorage
@@ -98,6 +98,7 @@ class OclQueue(Queue):
     def wait(self) -> None:
         with reporting(f"finish the work on {self.device.name}"):
             self.handle.finish()
+            lingering.release_unused()
 
     def _own_events(self, completions: Sequence[Completion]) -> list[cl.Event]:
         """A queue can wait only for events of its context; the host waits for the others."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from abc import abstractmethod
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
@@ -12,6 +13,7 @@ import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
+from dnnl_ocl.runtime import lingering
 from dnnl_ocl.runtime.errors import reporting
 from dnnl_ocl.runtime.events import Pending
 from dnnl_runtime.plugin import Storage
@@ -32,6 +34,10 @@ class Allocation:
     pending: Pending = field(default_factory=Pending)
     is_shared: bool = False
     """Whether the user holds the handle too, and may enqueue work of which `pending` knows nothing."""
+
+    def __post_init__(self) -> None:
+        lingering.release_unused()
+        weakref.finalize(self, lingering.keep_while_used, self.handle, self.pending).atexit = False
 
 
 class OclStorage(Storage):
