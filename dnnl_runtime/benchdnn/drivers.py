@@ -39,8 +39,7 @@ def _settle_matmul(keys: Keys) -> Keys:
     src, weights = (int(keys.get(f"runtime_dims.{name}", 0)) for name in ("src", "weights"))
     columns = 1 << keys["shape"].partition(":")[0].count("x")
     dst = src & ~columns | weights & ~(columns >> 1)
-    keys = keys | ({"runtime_dims.dst": str(dst)} if dst else {})
-    return {name: text for name, text in keys.items() if name != "bias_mask" or "bias" in keys}
+    return keys | ({"runtime_dims.dst": str(dst)} if dst else {})
 
 
 def _settle_eltwise(keys: Keys) -> Keys:

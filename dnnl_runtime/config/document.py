@@ -16,7 +16,7 @@ from dnnl_runtime.config.model import Model, read_model
 from dnnl_runtime.config.replay import replayed
 from dnnl_runtime.config.runtime import Runtime, first
 from dnnl_runtime.config.schema import MAX_CASES, VERSION
-from dnnl_runtime.config.sweeps import Entry, Sweep, check_defaults, read_sweeps
+from dnnl_runtime.config.sweeps import Entry, Sweep, check_defaults, read_cases
 from dnnl_runtime.config.values import ABSENT, Value
 from dnnl_runtime.config.verbose_log import read_log
 from dnnl_runtime.errors import ConfigError
@@ -66,8 +66,8 @@ def _load_log(path: Path, flags: Value) -> Config:
     entries = []
     for logged in read_log(path):
         try:
-            entry = Entry(replayed(logged))
-            list(Sweep(entry, ()).cases())
+            entry = Entry(replayed(logged), is_logged=True)
+            Sweep(entry, ()).cases()
         except ConfigError as error:
             warnings.warn(f"{error}; this line is left out", RuntimeWarning, stacklevel=1)
         else:
@@ -93,7 +93,7 @@ def _read(path: Path, named_by: Value, includes: Includes) -> _Document:
                 raise source.error(f"{source.path()} has a [model], which cannot be included")
             entries += (
                 Entry(table, [own["defaults"], *below], [own["runtime"], *beneath])
-                for table, below, beneath in included.entries
+                for table, below, beneath, _ in included.entries
             )
             defaults[1:1], runtimes[1:1] = included.defaults, included.runtimes
         defaults, runtimes = _distinct(defaults), _distinct(runtimes)
@@ -112,10 +112,9 @@ def _assemble(document: _Document, flags: Value) -> Config:
     for key in _MODEL_FLAGS:
         if flags[key].is_given and not model.is_given:
             raise flags[key].error("applies to a [model], and there is none")
-    sweeps = read_sweeps(document.entries, flags, schema.NUMERICS if model.is_given else ())
     return Config(
         threads=schema.RUNTIME["threads"].get(first("threads", flags, *document.runtimes)),
-        cases=[case for sweep in sweeps for case in sweep.cases()],
+        cases=read_cases(document.entries, flags, schema.NUMERICS if model.is_given else ()),
         model=read_model(model, Runtime.read(flags, *document.runtimes), flags) if model.is_given else None,
     )
 

@@ -10,8 +10,9 @@ from typing import Any
 from dnnl_runtime.api import Engine
 from dnnl_runtime.config import geometry, schema
 from dnnl_runtime.config.geometry import MAX_SOURCES, Geometry, Options
-from dnnl_runtime.config.keys import Key, axis, choice, flag, number, numbers, read_signed, text, whole
+from dnnl_runtime.config.keys import Key, Need, axis, choice, flag, number, numbers, read_signed, text, whole
 from dnnl_runtime.config.notation import SIZE_KEYS, WINDOW_KEYS, Extents, Pairs
+from dnnl_runtime.config.onednn_names import ELTWISE_PARAMETERS
 from dnnl_runtime.config.values import Value
 from dnnl_runtime.layout import MAX_RANK, DataType
 from dnnl_runtime.locks import cached_property
@@ -75,6 +76,17 @@ def _algorithm(options: tuple[str, ...], default: str | None = None) -> dict[str
     return {"algorithm": key if default else key.required()}
 
 
+def _parameter(doc: str, position: int) -> Key:
+    """Alpha or beta of an eltwise function."""
+    takers = sorted(name for name, count in ELTWISE_PARAMETERS.items() if count > position)
+    return number(doc).needing(
+        f"one of {', '.join(takers)}", lambda keys: keys["algorithm"].removesuffix(USE_DST) in takers
+    )
+
+
+_NOT_DATA_ALONE = Need("a pass other than backward_data", lambda keys: keys["prop_kind"] != "backward_data")
+_NORM = Need("a norm as the algorithm", lambda keys: keys["algorithm"].startswith("norm"))
+_LAYER_BIAS = schema.BIAS.needing(*_NOT_DATA_ALONE)
 _BACKWARD = {"backward": "_backward"}
 _DATA = {"backward_data": "_backward", **_BACKWARD}
 _DATA_AND_WEIGHTS = {"backward_data": "_backward_data", "backward_weights": "_backward_weights"}
@@ -85,7 +97,7 @@ _UNBATCHED = MAX_RANK + 1
 _NORMALIZATION = {
     "use_global_stats": flag("The mean and the variance are inputs"),
     "use_scale": flag("Multiplies by a scale per channel"),
-    "use_shift": flag("Adds a shift per channel"),
+    "use_shift": flag("Adds a shift per channel").needing(*_NOT_DATA_ALONE),
 }
 _WEIGHTED: dict[str, Any] = {"main": _PRODUCT, "others": {"bias": "f32"}, "free": _PRODUCT}
 _RNN_OTHERS = {
@@ -137,7 +149,7 @@ FAMILIES = {
         "convolution",
         Pairs("mb1ic64ih56oc64kh3ph1", ("g", "mb", "ic", "oc", *WINDOW_KEYS)),
         geometry.convolution,
-        {"bias": schema.BIAS, **_algorithm(CONVOLUTION_ALGORITHMS, "auto")},
+        {"bias": _LAYER_BIAS, **_algorithm(CONVOLUTION_ALGORITHMS, "auto")},
         _DATA_AND_WEIGHTS,
         **_WEIGHTED,
     ),
@@ -154,7 +166,7 @@ FAMILIES = {
         "deconvolution",
         Pairs("mb1ic64ih28oc32kh4sh2ph1", ("g", "mb", "ic", "oc", *WINDOW_KEYS)),
         partial(geometry.convolution, transposed=True),
-        {"bias": schema.BIAS, **_algorithm(CONVOLUTION_ALGORITHMS, "auto")},
+        {"bias": _LAYER_BIAS, **_algorithm(CONVOLUTION_ALGORITHMS, "auto")},
         _DATA_AND_WEIGHTS,
         **_WEIGHTED,
     ),
@@ -164,8 +176,8 @@ FAMILIES = {
         geometry.one_tensor,
         {
             **_algorithm((*ELTWISE_ALGORITHMS, *(name + USE_DST for name in USE_DST_ALGORITHMS))),
-            "alpha": number("Left out, it gives the usual function of that name"),
-            "beta": number("Likewise"),
+            "alpha": _parameter("Left out, it gives the usual function of that name", 0),
+            "beta": _parameter("Likewise", 1),
         },
         _DATA,
     ),
@@ -187,7 +199,7 @@ FAMILIES = {
         "inner_product",
         Pairs("mb1ic2048oc1000", (*_IMAGE, "oc")),
         geometry.inner_product,
-        {"bias": schema.BIAS},
+        {"bias": _LAYER_BIAS},
         _DATA_AND_WEIGHTS,
         **_WEIGHTED,
     ),
@@ -199,7 +211,10 @@ FAMILIES = {
             **_NORMALIZATION,
             "rms_norm": flag("Takes no mean"),
             "epsilon": number("Added to the variance", 1e-5),
-            "scale_shift_dtype": text("The type of the scale and the shift", "bf16", DataType.of),
+            "scale_shift_dtype": text("The type of the scale and the shift", "bf16", DataType.of).needing(
+                "a scale or a shift",
+                lambda keys: keys.get("use_scale") or (keys.get("use_shift") and _NOT_DATA_ALONE.is_met(keys)),
+            ),
         },
         _DATA,
     ),
@@ -214,7 +229,12 @@ FAMILIES = {
         "matmul",
         Extents("128x768:768x3072", (2, 3), batched_rank=3),
         geometry.matmul,
-        {"bias": schema.BIAS, "bias_mask": whole("The axes along which the bias varies; the last if left out")},
+        {
+            "bias": schema.BIAS,
+            "bias_mask": whole("The axes along which the bias varies; the last if left out").needing(
+                "a bias", lambda keys: keys.get("bias")
+            ),
+        },
         channel_axis=-1,
         **_WEIGHTED,
     ),
@@ -226,7 +246,7 @@ FAMILIES = {
             "before": numbers("One for all axes, or one for each; negative ones crop", "0:0:1:1", read_signed, "0"),
             "after": numbers("Likewise", "0:0:2:2", read_signed, "0"),
             "mode": choice("As in NumPy", PAD_MODES, "constant"),
-            "value": number("The constant", 0),
+            "value": number("The constant", 0).needing("the mode constant", lambda keys: keys["mode"] == "constant"),
         },
     ),
     "pooling": Family(
@@ -248,7 +268,11 @@ FAMILIES = {
         "reduction",
         Extents("2x64x56x56:2x64x1x1", (2,)),
         geometry.src_and_dst,
-        {**_algorithm(REDUCTION_ALGORITHMS), "p": number("Of a norm", 2), "epsilon": number("Of a norm", 0)},
+        {
+            **_algorithm(REDUCTION_ALGORITHMS),
+            "p": number("The power", 2).needing(*_NORM),
+            "epsilon": number("Added to the sum, or its floor", 0).needing(*_NORM),
+        },
     ),
     "reorder": Family(
         "reorder",
@@ -272,13 +296,15 @@ FAMILIES = {
             "cell": choice("The kind of layer", GATES).required(),
             "direction": choice("The order of the steps", DIRECTIONS, "left2right"),
             "activation": choice("Of a vanilla RNN; tanh if left out", ACTIVATIONS),
-            "alpha": number("The slope of its relu"),
+            "alpha": number("The slope").needing("the activation relu", lambda keys: keys.get("activation") == "relu"),
             "bias": schema.BIAS,
             "first_state": flag("The state before the first step is an input", default=True),
             "last_state": flag("The state after the last step is an output", default=True),
             "peephole": flag("Of an LSTM"),
             "projection": flag("Of an LSTM, to the width `dic`"),
-            "diff_weights_overwrite": flag("The gradients of the weights are not added to"),
+            "diff_weights_overwrite": flag("The gradients of the weights are not added to").needing(
+                "the backward pass", lambda keys: keys["prop_kind"] == "backward"
+            ),
         },
         _BACKWARD,
         main=("src_layer", "weights_layer", "dst_layer"),
@@ -300,7 +326,9 @@ FAMILIES = {
         {
             **_algorithm(SOFTMAX_ALGORITHMS, "accurate"),
             "axis": axis("The axis to normalize", -1),
-            "inf_as_zero": flag("A row of nothing but -inf gives zeros"),
+            "inf_as_zero": flag("A row of nothing but -inf gives zeros").needing(
+                "a forward pass", lambda keys: keys["prop_kind"] in FORWARD_PROP_KINDS
+            ),
         },
         _DATA,
     ),

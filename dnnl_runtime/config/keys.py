@@ -5,12 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from dnnl_runtime.config.values import Value, Word
 from dnnl_runtime.layout import MAX_RANK
 
 _LARGEST = 2**31 - 1
+
+
+class Need(NamedTuple):
+    """What a key has no effect without."""
+
+    text: str
+    is_met: Callable[[Mapping[str, Any]], object]
+    """Given the problem's other keys."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +33,7 @@ class Key:
     is_required: bool = False
     is_per_tensor: bool = False
     """Whether it also takes a table with a value for each tensor."""
+    need: Need | None = None
 
     def get(self, value: Value) -> Any:
         """What the value says, or else the default, which may be None."""
@@ -36,6 +45,9 @@ class Key:
 
     def per_tensor(self) -> Key:
         return replace(self, is_per_tensor=True)
+
+    def needing(self, text: str, is_met: Callable[[Mapping[str, Any]], object]) -> Key:
+        return replace(self, need=Need(text, is_met))
 
 
 def flag(doc: str, default: bool | None = None) -> Key:

@@ -41,10 +41,14 @@ def _summary(family: Family) -> str:
 
 def _table(keys: Mapping[str, Key]) -> str:
     rows = (
-        f"| `{name}`{' ¹' * key.is_per_tensor} | {key.takes} | {_default(key)} | {key.doc} |"
+        f"| `{name}`{' ¹' * key.is_per_tensor} | {key.takes} | {_default(key)} | {_meaning(key)} |"
         for name, key in keys.items()
     )
     return "\n".join(["| Key | Value | Default | Meaning |", "|---|---|---|---|", *rows])
+
+
+def _meaning(key: Key) -> str:
+    return f"{key.doc}. It needs {key.need.text}" if key.need else key.doc
 
 
 def _default(key: Key) -> str:

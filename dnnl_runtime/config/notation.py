@@ -124,14 +124,14 @@ class Extents(NamedTuple):
             raise InvalidArguments(f"cannot read {text[:80]!r}: expected dims as in {self.example!r}")
         return list(map(parse_dims, parts))
 
-    def with_batch(self, text: str, mb: int) -> str:
-        """An axis that broadcasts stays 1."""
+    def with_batch(self, text: str, mb: int) -> str | None:
+        """None if the shape has no batch. An axis that broadcasts stays 1."""
         tensors = self.parse(text)
         if any(len(dims) < self.batched_rank for dims in tensors):
-            return text
+            return None
         leading = {dims[0] for dims in tensors}
         if len(leading - {1}) > 1:
-            return text  # The batches disagree, which an override must not hide.
+            return None  # The batches disagree, which an override must not hide.
         broadcasts = len(leading) > 1
         return ":".join(spell_dims(dims if broadcasts and dims[0] == 1 else (mb, *dims[1:])) for dims in tensors)
 

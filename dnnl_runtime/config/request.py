@@ -37,16 +37,14 @@ class Request:
 
     def __init__(self, op: str, settings: Mapping[str, Value]) -> None:
         family = FAMILIES[op]
-        self._family, self._settings = family, settings
-        self._options = {
-            name: key.get(settings.get(name, ABSENT))
-            for name, key in family.keys.items()
-            if name in settings or key.default is not None
-        }
+        self._family, self._settings = family, dict(settings)
+        self.idle: dict[str, str] = {}
+        """The settings that have no effect, with what each would need. The label leaves them out."""
+        self._options = self._read_options()
         shape, self.name = Shape.parse(settings["shape"].text("a shape in benchdnn's notation"))
         with settings["shape"].blamed():
             if "mb" in settings:
-                shape = family.notation.with_batch(shape, self._options["mb"])
+                shape = self._batched(shape)
             self._geometry = family.geometry(family.notation.parse(shape), self._options)
         self._dims = self._geometry.dims
         self._main = family.main or tuple(self._dims)
@@ -58,11 +56,12 @@ class Request:
                 rank = len(self._dims.get(name.partition(".")[2]) or max(self._dims.values(), key=len))
                 if value.integer() >> rank:
                     raise value.error(f"the mask names an axis beyond the {rank} that there are")
+        names = [*self._dims, *(f"diff_{name}" for name in self._dims if "backward" in self._function)]
+        self._set_aside_absent_tensors(names)
 
         self.label = " ".join([op, shape, *self._details()])
-        self.values = {name: self._options[key] for key, name in _DROPOUT_VALUES.items() if key in settings}
+        self.values = {name: self._options[key] for key, name in _DROPOUT_VALUES.items() if key in self._settings}
         """By argument, the numbers that were given for scales and the like."""
-        names = [*self._dims, *(f"diff_{name}" for name in self._dims if "backward" in self._function)]
         self._static = {name: self._tensor(name, at_runtime=False) for name in names}
         self._descs = {name: self._tensor(name, at_runtime=True) for name in names if self._runtime_mask(name)}
         self._attributes = self._read_attributes()
@@ -107,6 +106,39 @@ class Request:
         ordered = sorted(given, key=lambda name: order.index(name.partition(".")[0]))
         return [f"{name}={_spelling(self._settings[name])}" for name in ordered]
 
+    # Settings without effect
+
+    def _set_aside(self, name: str, need: str) -> None:
+        self.idle[name] = need
+        del self._settings[name]
+
+    def _read_options(self) -> dict[str, Any]:
+        keys = self._family.keys
+        options = {
+            name: key.get(self._settings.get(name, ABSENT))
+            for name, key in keys.items()
+            if name in self._settings or key.default is not None
+        }
+        for name in keys.keys() & self._settings.keys():
+            # False and 0 ask for nothing, which is what they get.
+            if options[name] and (need := keys[name].need) and not need.is_met(options):
+                self._set_aside(name, need.text)
+        return options
+
+    def _batched(self, shape: str) -> str:
+        batched = self._family.notation.with_batch(shape, self._options["mb"])
+        if batched is None:
+            self._set_aside("mb", "a shape whose tensors share a batch axis")
+        return batched or shape
+
+    def _set_aside_absent_tensors(self, described: list[str]) -> None:
+        """Of the tensors that the op has, a pass takes those that it has parameters for."""
+        takes_all = not self._family.main or "cell" in self._options
+        taken = {name for name in described if takes_all or name in _parameters(self._function)}
+        for name in list(self._settings):
+            if (tensor := name.partition(".")[2]) and not taken & {tensor, f"diff_{tensor}"}:
+                self._set_aside(name, f"a problem that has {tensor}")
+
     # Tensors
 
     def _given(self, key: str, tensor: str) -> Value:
@@ -149,9 +181,6 @@ class Request:
     def _read_attributes(self) -> dict[str, Any]:
         given = self._options.keys() & schema.ATTRIBUTES.keys() - _DROPOUT_VALUES.keys()
         attributes = {name: self._options[name] for name in given}
-        for name in self._settings.keys() & _DROPOUT_VALUES.keys():
-            if "dropout" not in given:
-                raise self._settings[name].error("it needs the key dropout")
         if "post_ops" in given:
             with self._settings["post_ops"].blamed():
                 attributes["post_ops"] = list(post_ops_on(attributes["post_ops"], self._axes(self._main[-1])))

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from dnnl_runtime.config.keys import Key, choice, flag, free, text, whole
+from dnnl_runtime.config.keys import Key, Need, choice, flag, free, text, whole
 from dnnl_runtime.config.post_ops import parse_post_ops
 from dnnl_runtime.config.quantization import parse_quantization
 from dnnl_runtime.config.tensors import parse_dtypes
@@ -28,6 +28,7 @@ _DROPOUTS = {
     "offset": Dropout(offset=True),
     "mask+offset": Dropout(mask=True, offset=True),
 }
+_DROPOUT = Need("the key dropout", lambda keys: keys.get("dropout"))
 
 
 def _read_bias(value: Value) -> DataType | None:
@@ -90,9 +91,11 @@ ATTRIBUTES = {
     "dropout": replace(
         choice("Dropout, and its optional arguments", _DROPOUTS), read=lambda value: _DROPOUTS[value.choice(_DROPOUTS)]
     ),
-    "dropout_probability": Key("For a check", "0 to 1", {"type": "number"}, _read_probability),
-    "dropout_seed": whole("For a check", 0, 2**63 - 1),
-    "dropout_offset": whole("For a check", 0, 2**63 - 1),
+    "dropout_probability": Key("For a check", "0 to 1", {"type": "number"}, _read_probability).needing(*_DROPOUT),
+    "dropout_seed": whole("For a check", 0, 2**63 - 1).needing(*_DROPOUT),
+    "dropout_offset": whole("For a check", 0, 2**63 - 1).needing(
+        "a dropout with an offset", lambda keys: keys.get("dropout") and keys["dropout"].offset
+    ),
     "rounding": choice("Of the result", ROUNDING_MODES),
     "fpmath": choice("Permits narrower arithmetic", FPMATH_MODES),
     "accumulation": choice("Permits narrower sums", ACCUMULATION_MODES),

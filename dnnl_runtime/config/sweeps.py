@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from dnnl_runtime import testing
@@ -28,6 +28,8 @@ class Entry(NamedTuple):
     table: Value
     defaults: Sequence[Value] = ()
     runtimes: Sequence[Value] = ()
+    is_logged: bool = False
+    """Whether a program wrote it. A log tells all that a primitive was given, whether that has an effect or not."""
 
 
 class Sweep:
@@ -47,11 +49,20 @@ class Sweep:
         for name, key in family.keys.items():
             if key.is_required and name not in self.given:
                 key.read(table[name])
+        # What another file or a flag makes of the problem, such as another pass, is no mistake in its table.
+        is_steered = any(self.given[name].file != table.file for name in family.own_keys.keys() & self.given.keys())
+        written = (name for key, value in table.table().items() for name in _flattened(key, value))
+        self._answers_for = set[str]() if entry.is_logged or is_steered else set(written)
         self.size = math.prod(map(len, self._axes.values()))
 
-    def cases(self) -> Iterator[Case]:
-        for point in itertools.product(*self._axes.values()):
-            yield self._case(dict(zip(self._axes, point, strict=True)))
+    def cases(self) -> list[Case]:
+        cases = [
+            self._case(dict(zip(self._axes, point, strict=True))) for point in itertools.product(*self._axes.values())
+        ]
+        for name, value in self.given.items():
+            if name in self._answers_for and value.file == self._table.file:
+                _require_effect(name, value, cases)
+        return cases
 
     def _case(self, settings: Mapping[str, Value]) -> Case:
         request, source = Request(self._op, settings), settings["shape"]
@@ -68,7 +79,7 @@ class Sweep:
         return case
 
 
-def read_sweeps(entries: Sequence[Entry], flags: Value, model_keys: Collection[str] = ()) -> list[Sweep]:
+def read_cases(entries: Sequence[Entry], flags: Value, model_keys: Collection[str] = ()) -> list[Case]:
     """The flags' `set` is a table of keys, each of which must serve some problem, or be one of the `model_keys`."""
     changes = flags["set"].table({**SHARED_KEYS, **schema.NUMERICS})
     sweeps, total = [], 0
@@ -81,11 +92,23 @@ def read_sweeps(entries: Sequence[Entry], flags: Value, model_keys: Collection[s
             raise entry.table.error(f"the sweeps multiply out to {total:,} problems, over the limit of {MAX_CASES:,}")
     used = {name for sweep in sweeps for name in sweep.given}.union(schema.STEERING if sweeps else ())
     hint = f"; a model takes {', '.join(model_keys)}" if model_keys else ""
-    for key, change in changes.items():
-        for name, value in _flattened(key, change).items():
-            if name not in used and name not in model_keys:
-                raise value.error(f"no problem here has {name}{hint}")
-    return sweeps
+    flagged = {name: value for key, change in changes.items() for name, value in _flattened(key, change).items()}
+    for name, value in flagged.items():
+        if name not in used and name not in model_keys:
+            raise value.error(f"no problem here has {name}{hint}")
+
+    cases = [(sweep, case) for sweep in sweeps for case in sweep.cases()]
+    if flags["mb"].is_given and not model_keys:
+        flagged["mb"] = flags["mb"]
+    for name, value in flagged.items():
+        _require_effect(name, value, [case for sweep, case in cases if name in sweep.given])
+    return [case for _, case in cases]
+
+
+def _require_effect(name: str, value: Value, cases: Sequence[Case]) -> None:
+    """One case that uses it is enough, since a sweep over passes carries a key through those that do not."""
+    if cases and all(name in case.request.idle for case in cases):
+        raise value.error(f"has no effect: it needs {cases[0].request.idle[name]}")
 
 
 def check_defaults(table: Value) -> None:

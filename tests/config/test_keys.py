@@ -1,11 +1,13 @@
 """What the keys of a [[problem]] ask of the library."""
 
+import contextlib
 from pathlib import Path
 
 import pytest
 
 import dnnl_runtime as dnnl
 from dnnl_runtime import Quant, config, post, testing
+from dnnl_runtime.config.families import FAMILIES
 from dnnl_runtime.problems import BinaryOp
 from dnnl_runtime.testing.cases import KINDS
 from dnnl_runtime.testing.execution import run_once
@@ -35,6 +37,22 @@ def test_the_examples_reach_every_kind_of_problem_and_their_labels_read_back():
     for name in ("quantized", "training"):
         cases += config.load(CONFIGS / f"{name}.toml", ON_REFERENCE).cases
     assert [asked(case.label) for case in cases] == [problem_of(case.describe()) for case in cases]
+
+
+def test_a_key_changes_the_problem_or_is_refused():
+    probes = {"boolean": "true", "number": "0.375", "integer": "1"}
+    ignored = []
+    for case in config.load(CONFIGS / "primitives.toml", ON_REFERENCE).cases:
+        family, before = FAMILIES[case.label.split()[0]], problem_of(case.describe())
+        words = {f"dtype.{tensor}": "bf16" for tensor in family.tensors if family.main}
+        for name, key in family.options.items():
+            if key.default is None and not key.is_required:
+                words[name] = probes.get(key.json.get("type"), "bf16")
+        for name, text in words.items():
+            with contextlib.suppress(dnnl.Error):
+                if f" {name}=" not in case.label and asked(f"{case.label} {name}={text}") == before:
+                    ignored.append(f"{case.label} {name}={text}")
+    assert ignored == []
 
 
 @pytest.mark.parametrize(

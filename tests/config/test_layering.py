@@ -49,6 +49,22 @@ def test_mistakes_in_set(cases, word, message):
         cases(SOFTMAX, set=[word])
 
 
+def test_a_key_must_have_an_effect_on_some_problem(cases):
+    layer = "[[problem]]\nop = 'ip'\nshape = 'ic2oc3'\n"
+    biased, plain = layer + "bias = true\n", "inner_product ic2oc3 prop_kind=backward_data"
+    assert labels(cases(biased + "prop_kind = ['backward_data', 'backward_weights']")) == [
+        plain,
+        "inner_product ic2oc3 prop_kind=backward_weights bias=true",
+    ]
+    assert labels(cases(biased, set=["prop_kind=backward_data"])) == [plain]
+    assert labels(cases(f"[defaults]\nbias = true\n{layer}prop_kind = 'backward_data'")) == [plain]
+    assert labels(cases(MATMUL + SOFTMAX, mb=7)) == ["matmul 2x3:3x4", "softmax 7x3"]
+    with pytest.raises(dnnl.ConfigError, match="--mb: has no effect: it needs a shape whose tensors share a batch"):
+        cases(MATMUL, mb=7)
+    with pytest.raises(dnnl.ConfigError, match="--set bias_mask: has no effect: it needs a bias"):
+        cases(MATMUL + SOFTMAX, set=["bias_mask=1"])
+
+
 def test_a_problem_in_place_of_a_file():
     cases = config.load(Path('SOFTMAX 2x3_n"a = b" 9 dtype=BF16 layout.src=Ax8a mb=4')).cases
     assert [(case.label, case.name) for case in cases] == [
