@@ -17,6 +17,7 @@ from dnnl_runtime.testing.reference import problem_of, reference_only
 
 _DATA_AND_WEIGHTS = ("_backward_data", "_backward_weights")
 _ATTEMPTS = 200
+_PLAIN_ATTEMPTS = 20  # Plain cases are seldom invalid, unless the primitive is not defined for the type.
 
 
 class _Family(NamedTuple):
@@ -77,10 +78,10 @@ def generate(kind: str, number: int, seed: int = 0, *, dtype: str | None = None)
     Of every five cases, one is plain f32 and one f32 in any layout, so that a young plugin has something to accept.
     One in twenty is f64.
     """
-    plainness: Any = {3: {"dtype": "f32"}, 4: {"dtype": "f32", "any_layout": True}}.get(number % 5, {})
-    plainness = {"dtype": "f64", "any_layout": True} if number % 20 == 12 else plainness
-    (name, suffix), draw = KINDS[kind], Draw(f"{kind} {number} {seed}", **{"dtype": dtype} if dtype else plainness)
-    for _ in range(_ATTEMPTS):
+    name, suffix = KINDS[kind]
+    plain_type = "f64" if number % 20 == 12 else "f32" if number % 5 >= 3 else None
+    draw = Draw(f"{kind} {number} {seed}", dtype=dtype or plain_type, any_layout=not dtype and number % 5 != 3)
+    for _ in range(_PLAIN_ATTEMPTS if dtype else _ATTEMPTS):
         try:
             with reference_only():
                 return _attempt(draw, _FAMILIES[name], suffix)
