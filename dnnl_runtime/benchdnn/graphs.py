@@ -78,11 +78,12 @@ class GraphSubject:
     def check(self) -> testing.Verdict:
         """The reference goes op by op, so that a fault in fusion does not cancel out."""
         with testing.reference_only():
-            want = self._outputs(_Partitions(self._dag, Engine("cpu"), "strict", "debug"), Stream("cpu"))
+            want = dict(self._outputs(_Partitions(self._dag, Engine("cpu"), "strict", "debug"), Stream("cpu")))
         got = dict(self._outputs(self._partitions, self.stream))
         for name in got.keys() & {_name(tensor.id) for tensor in self._quantized if not tensor.desc.dtype.is_float}:
-            # Scales such as 0.1 put many results on a tie, where the last bit decides.
-            got[name] = np.where(np.abs(got[name].astype(int) - want[name].astype(int)) <= 1, want[name], got[name])
+            # They stand for real numbers. Scales such as 0.1 put many on a tie, where the last bit decides.
+            found, want[name] = got[name].astype(float), want[name].astype(float)
+            got[name] = np.where(np.abs(found - want[name]) <= 1, want[name], found)
         verdict = testing.check_outputs(got, want, self._norm())
         return replace(
             verdict, is_independent=not any(testing.is_reference(step.impl) for step in self._partitions.steps)

@@ -11,6 +11,7 @@ import numpy as np
 from dnnl_runtime import problems as p
 from dnnl_runtime.api import Primitive, PrimitiveDesc, Stream
 from dnnl_runtime.formula.conversions import limits
+from dnnl_runtime.layout import DataType
 from dnnl_runtime.testing import reference, tolerances
 from dnnl_runtime.testing.comparison import Comparison, Link, compare, compare_exactly
 from dnnl_runtime.testing.data import Array, can_be_exact
@@ -70,21 +71,26 @@ def check(
 
 
 def check_outputs(got: Mapping[str, Array], want: Mapping[str, Array], norm: float = NETWORK_NORM) -> Verdict:
-    """Compare a whole network's outputs with the reference's. They must agree within this relative `norm`."""
-    faults, error = [], 0.0
-    for name, values in want.items():
-        if got[name].shape != values.shape:
-            faults.append(f"{name}: the shape is {got[name].shape}, expected {values.shape}")
-            continue
-        exact = values.astype(np.float64)
-        finite = exact[np.isfinite(exact)]
-        typical = float(np.sqrt(np.mean(np.square(finite)))) if finite.size else 0.0
-        comparison = compare(got[name], exact, tolerances.Tolerance(tolerances.HEADROOM * norm * typical))
-        faults += [f"{name}: {fault}" for fault in comparison.faults]
-        if not comparison.faults and comparison.error > norm:
-            faults.append(f"{name}: the error in norm is {comparison.error:.2g}, the limit is {norm:g}")
-        error = max(error, comparison.error)
-    return Verdict(tuple(faults), error)
+    """Compare a whole network's outputs with the reference's: floats within this relative `norm`, others exactly."""
+    comparisons = {name: _compare_output(got[name], values, norm) for name, values in want.items()}
+    faults = (f"{name}: {fault}" for name, comparison in comparisons.items() for fault in comparison.faults)
+    return Verdict(tuple(faults), max((comparison.error for comparison in comparisons.values()), default=0.0))
+
+
+def _compare_output(got: Array, want: Array, norm: float) -> Comparison:
+    if got.shape != want.shape:
+        return Comparison([f"the shape is {got.shape}, expected {want.shape}"], 0.0)
+    if got.dtype != want.dtype:
+        return Comparison([f"the type is {got.dtype}, expected {want.dtype}"], 0.0)
+    if not DataType.of(want.dtype).is_float:  # An index or a token that is nearly right is wrong.
+        return compare_exactly(got, want)
+    exact = want.astype(np.float64)
+    finite = exact[np.isfinite(exact)]
+    typical = float(np.sqrt(np.mean(np.square(finite)))) if finite.size else 0.0
+    faults, error = compare(got, exact, tolerances.Tolerance(tolerances.HEADROOM * norm * typical))
+    if not faults and error > norm:
+        faults = [f"the error in norm is {error:.2g}, the limit is {norm:g}"]
+    return Comparison(faults, error)
 
 
 def _comparisons(

@@ -193,6 +193,16 @@ def test_a_network_must_agree_in_norm(factor, passes):
     assert not testing.check_outputs({"y": want[np.newaxis]}, {"y": want}).passed
 
 
+@pytest.mark.parametrize("want", [np.full(1000, 50_000), np.full(1000, 2**60), np.ones(100_000, bool)])
+def test_a_networks_integers_must_be_equal(want):
+    got = want.copy()
+    assert testing.check_outputs({"y": got}, {"y": want}, norm=2**-6).passed
+    assert not testing.check_outputs({"y": got.astype(np.float64)}, {"y": want}).passed
+    got[7] = int(want[7]) - 1
+    (fault,) = testing.check_outputs({"y": got}, {"y": want}, norm=2**-6).faults
+    assert fault == f"y: 1 of {want.size} elements are wrong: [7] is {int(got[7])}, expected {int(want[7])}"
+
+
 def test_timing_waits_for_an_asynchronous_device(monkeypatch):
     clock, queued = [0.0], []
 
