@@ -120,8 +120,8 @@ class Request:
             if name in self._settings or key.default is not None
         }
         for name in keys.keys() & self._settings.keys():
-            # False and 0 ask for nothing, which is what they get.
-            if options[name] and (need := keys[name].need) and not need.is_met(options):
+            is_off = options[name] is False or options[name] is None  # It asks for nothing, which is what it gets.
+            if not is_off and (need := keys[name].need) and not need.is_met(options):
                 self._set_aside(name, need.text)
         return options
 

@@ -8,7 +8,7 @@ import pytest
 import dnnl_runtime as dnnl
 from dnnl_runtime import Quant, config, post, testing
 from dnnl_runtime.config.families import FAMILIES
-from dnnl_runtime.problems import BinaryOp
+from dnnl_runtime.problems import BinaryOp, RnnBackward
 from dnnl_runtime.testing.cases import KINDS
 from dnnl_runtime.testing.execution import run_once
 from dnnl_runtime.testing.reference import problem_of
@@ -44,6 +44,8 @@ def test_a_key_changes_the_problem_or_is_refused():
     ignored = []
     for case in config.load(CONFIGS / "primitives.toml", ON_REFERENCE).cases:
         family, before = FAMILIES[case.label.split()[0]], problem_of(case.describe())
+        if isinstance(before, RnnBackward):  # It has the keys of the forward pass, and is slow to describe.
+            continue
         words = {f"dtype.{tensor}": "bf16" for tensor in family.tensors if family.main}
         for name, key in family.options.items():
             if key.default is None and not key.is_required:

@@ -142,7 +142,7 @@ CONV = "[[problem]]\nop = 'convolution'\nshape = 'ic3oc4ih5kh3'\n"
         (CONV + "scales = 'wei:per_oc+weights:common'", "weights is named twice"),
         (CONV + "scales = '0.5'", "expected tensor:policy"),
         ("[[problem]]\nop = 'reorder'\nshape = '2'\ndst_engine = 'tpu'", "dst_engine: no device of kind 'tpu'"),
-        (CONV + "dropout_seed = 1", "it needs the key dropout"),
+        (CONV + "dropout_seed = 0", "it needs the key dropout"),
         (CONV + "dropout = 'mask'\ndropout_offset = 1", "it needs a dropout with an offset"),
         (CONV + "bias = true\nprop_kind = 'backward_data'", "bias: has no effect: it needs a pass other than"),
         (CONV + "dtype.bias = 'bf16'", "dtype.bias: has no effect: it needs a problem that has bias"),
