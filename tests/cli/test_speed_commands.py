@@ -156,6 +156,13 @@ def test_implementations_side_by_side(bench):
     assert outcome.status == 1 and "mock:plain: declines: computes only relu" in outcome.out
 
 
+def test_each_order_of_a_model_keeps_its_own_column(bench, world):
+    world.costs["plain"] = 2
+    model = written("[model]\ninputs.x.shape = [8]\nops = [{ op = 'relu' }]")
+    outcome = bench(model, "--impl", "mock:*", "--impl", "mock:p*", "--no-peak")
+    assert "8.0000   4.00x  2.0000   1.00x" in outcome.out
+
+
 def test_engines_side_by_side(bench, any_engine, monkeypatch):
     monkeypatch.setattr("dnnl_runtime.testing.bench", lambda pd, *_, **__: timing.Timing(2 - pd.engine.is_host, 3, 1))
     engines = list(dict.fromkeys(["cpu", str(any_engine)]))
@@ -184,6 +191,12 @@ def test_a_baseline_fails_what_is_slower_than_the_threshold(bench, world):
     assert outcome.status == 0 and "+5.0% time" in outcome.out and "not in the baseline" in outcome.out
     outcome = bench(RELU, "--baseline", "base.json", "--threshold", 4)
     assert outcome.status == 1 and "5.0% longer than the baseline's 8.0000 ms, and the threshold is 4%" in outcome.out
+
+
+def test_a_baseline_of_other_implementations_is_refused(bench):
+    bench(RELU, "--impl", "mock:plain", "--save", "base.json")
+    assert "+0.0% time" in bench(RELU, "--impl", "mock:*", "--baseline", "base.json").out.replace("-0.0%", "+0.0%")
+    assert "has none of these problems" in bench(RELU, "--impl", "mock:tiled", "--baseline", "base.json").err
 
 
 def test_a_baseline_from_another_device_is_pointed_out(bench):

@@ -41,7 +41,7 @@ def run_bench(
     for task in tasks:
         task.require_memory(to_check=False)
     if baseline:
-        baseline.require_overlap([task.new_result() for task in tasks], is_asked=bool(patterns))
+        baseline.require_overlap(tasks, patterns)
 
     bench, measured = _Bench(seconds, patterns, reports, baseline), list[list[Measurement]]()
     with terminal.progress(len(rows)) as advance:
@@ -66,7 +66,7 @@ class _Bench:
         for task in row:
             set_num_threads(task.threads)
             for asked, work in self._entrants(task.subject):
-                measurement = Measurement(task.new_result(), asked)
+                measurement = Measurement(task.new_result(), asked, isinstance(task.subject, Model))
                 measurement.result = task.attempt(partial(work, measurement))
                 if measurement.speed or measurement.result.faults:
                     count += 1

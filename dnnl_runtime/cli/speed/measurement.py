@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from dnnl_runtime.cli.results import Result
@@ -57,11 +58,17 @@ class LayerSpeed(NamedTuple):
         } | self.speed.figures()
 
 
+def answers(asked: str, pattern: str, *, is_model: bool) -> bool:
+    """Whether a run belongs to a pattern of `--impl`. A model's does not just because a wider one matches its text."""
+    return asked == pattern if is_model else fnmatchcase(asked, pattern)
+
+
 @dataclass
 class Measurement:
     result: Result
     asked: str = ""
     """What `--impl` asked for: an implementation, or the pattern that a model had first in its order."""
+    is_model: bool = False
     speed: Speed | None = None
     peaks: Peaks | None = None
     layers: Sequence[LayerSpeed] = ()

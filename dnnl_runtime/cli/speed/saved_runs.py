@@ -8,19 +8,21 @@ import warnings
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeAlias
 
 from dnnl_runtime import __version__
 from dnnl_runtime.api import Engine
 from dnnl_runtime.cli.results import Result
-from dnnl_runtime.cli.speed.measurement import Measurement
+from dnnl_runtime.cli.speed.measurement import Measurement, answers
+from dnnl_runtime.cli.tasks import Task
 from dnnl_runtime.cli.terminal import as_json
-from dnnl_runtime.config import Value
+from dnnl_runtime.config import Model, Value
 from dnnl_runtime.config.files import reading
 from dnnl_runtime.errors import ConfigError
 
 FORMAT, VERSION = "dnnl-bench", 1
 DEFAULT_THRESHOLD = 10.0
+_Key: TypeAlias = tuple[str, str, str]
 
 
 def write(measurements: Sequence[Measurement], file: BinaryIO) -> None:
@@ -31,7 +33,7 @@ def write(measurements: Sequence[Measurement], file: BinaryIO) -> None:
 class Baseline:
     def __init__(self, path: Path, threshold: float) -> None:
         self.path, self._threshold = path, threshold
-        self._runs: dict[tuple[str, ...], deque[tuple[float, str]]] = defaultdict(deque)
+        self._runs: dict[tuple[_Key, str], deque[tuple[float, str]]] = defaultdict(deque)
         """Seconds and device, by problem, name, engine and what was asked. Equal problems pair off in order."""
         self._other_devices: set[str] = set()
         for number, saved in enumerate(self._saved_results(), start=1):
@@ -39,21 +41,25 @@ class Baseline:
                 case {"problem": str(), "name": str(), "engine": str(), "seconds": int() | float()} if (
                     0 < saved["seconds"] < math.inf
                 ):
-                    key = saved["problem"], saved["name"], saved["engine"], str(saved.get("asked", ""))
-                    self._runs[key].append((saved["seconds"], str(saved.get("device"))))
+                    key = saved["problem"], saved["name"], saved["engine"]
+                    self._runs[key, str(saved.get("asked", ""))].append((saved["seconds"], str(saved.get("device"))))
                 case {"status": "failed" | "unimplemented"}:
                     pass
                 case _:
                     raise self._error(f"is damaged: result {number} lacks its problem, name, engine or seconds")
 
-    def require_overlap(self, results: Sequence[Result], *, is_asked: bool) -> None:
+    def require_overlap(self, tasks: Sequence[Task], patterns: Sequence[str]) -> None:
         """Or a check in CI would pass for ever."""
-        saved = {key[:3] for key in self._runs if bool(key[3]) == is_asked}
-        if not any((result.problem, result.name, result.engine) in saved for result in results):
-            raise self._error("has none of these problems; save it with the same problems, --engine and --impl")
+        subjects = {_key(task.new_result()): task.subject for task in tasks}
+        for key, asked in self._runs:
+            if key in subjects and bool(asked) == bool(patterns):
+                is_model = isinstance(subjects[key], Model)
+                if not patterns or any(answers(asked, pattern, is_model=is_model) for pattern in patterns):
+                    return
+        raise self._error("has none of these problems; save it with the same problems, --engine and --impl")
 
     def take(self, result: Result, asked: str, engine: Engine) -> float | None:
-        if not (runs := self._runs[result.problem, result.name, result.engine, asked]):
+        if not (runs := self._runs[_key(result), asked]):
             result.notes.append("not in the baseline")
             return None
         seconds, device = runs.popleft()
@@ -86,10 +92,14 @@ class Baseline:
         return ConfigError(f"--baseline: {self.path} {fault}")
 
 
+def _key(result: Result) -> _Key:
+    return result.problem, result.name, result.engine
+
+
 def read_baseline(path: Path | None, threshold: float | None) -> Baseline | None:
     flag = Value(threshold, "--threshold")
     if flag.is_given and not path:
         raise flag.error("applies to a --baseline, and there is none")
-    if flag.default(DEFAULT_THRESHOLD).number() < 0:
+    if (percent := flag.default(DEFAULT_THRESHOLD).number()) < 0:
         raise flag.expected("a percentage, 0 or more")
-    return Baseline(path, flag.default(DEFAULT_THRESHOLD).number()) if path else None
+    return Baseline(path, percent) if path else None

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import statistics
 from collections.abc import Sequence
-from fnmatch import fnmatchcase
 
-from dnnl_runtime.cli.speed.measurement import LayerSpeed, Measurement
+from dnnl_runtime.cli.speed.measurement import LayerSpeed, Measurement, answers
 from dnnl_runtime.cli.terminal import Part, show, show_table
 
 
@@ -53,7 +52,7 @@ def _by_column(row: Sequence[Measurement], patterns: Sequence[str], names_engine
     """Several patterns each have a column for their fastest match. A single one has a column for each match."""
     times: dict[str, float] = {}
     for each in row:
-        matched = [pattern for pattern in patterns if pattern == each.asked or fnmatchcase(each.asked, pattern)]
+        matched = [pattern for pattern in patterns if answers(each.asked, pattern, is_model=each.is_model)]
         for variant in matched if len(patterns) > 1 else [each.asked]:
             column = " on ".join(filter(None, [variant, each.result.engine * names_engines]))
             if each.speed:
