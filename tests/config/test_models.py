@@ -30,6 +30,13 @@ def run(model):
     return model.compile()(model.inputs)
 
 
+def test_a_softmax_that_is_bypassed_gives_no_probabilities(model):
+    ops = "{ op = 'abs', name = 'a' }, { op = 'softmax' }, { op = 'relu', inputs = 'a', when = false }"
+    bypassed = model(ops, inputs="inputs.x.shape = [1, 2]")
+    ((best, _),) = bypassed.guesses({"a": np.float32([[0, np.log(3)]])}, None)
+    assert best == (1, None, pytest.approx(0.75))
+
+
 FUNCTIONS = {
     "op = 'abs'": torch.abs,
     "op = 'clip', alpha = 0, beta = 0.5": lambda x: x.clamp(0, 0.5),

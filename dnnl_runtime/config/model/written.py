@@ -40,7 +40,7 @@ class WrittenModel(Model):
         self._weights = flags["weights"].over(table["weights"])
         self._has_random_weights = self._weights.raw == RANDOM
         self._count_classes(self._rehearse().result_dims)
-        last = self._ops.layers[-1].table
+        last = self._ops.layers[self._ops.last - len(self._inputs)].table
         is_log = str(last["algorithm"].raw).lower().strip() == "log"
         self._gives_probabilities = last["op"].text().lower() == "softmax" and not is_log
 
