@@ -17,7 +17,7 @@ _SHARED = schema.SHAPES | schema.SWEPT | schema.ATTRIBUTES
 
 
 def json_schema() -> Json:
-    defaults = {name: _described(key, _one_or_list(_any_ops(name))) for name, key in _own_keys().items()}
+    defaults = {name: _of_any_op(name) for family in FAMILIES.values() for name in family.own_keys}
     defaults |= {name: _reference(name) for name in schema.SWEPT | schema.ATTRIBUTES} | _fixed(schema.STEERING)
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
@@ -54,14 +54,12 @@ def _keys_of(family: Family) -> Json:
     return _closed(dict.fromkeys(schema.UNSWEPT, True) | shared | own)
 
 
-def _own_keys() -> dict[str, Key]:
-    return {name: key for family in FAMILIES.values() for name, key in family.own_keys.items()}
-
-
-def _any_ops(name: str) -> Json:
-    """What some op takes for a key."""
-    forms = [family.own_keys[name].json for family in FAMILIES.values() if name in family.own_keys]
-    return {"anyOf": [form for number, form in enumerate(forms) if form not in forms[:number]]}
+def _of_any_op(name: str) -> Json:
+    """What some op takes for a key. Its meaning and its default differ between them."""
+    owners = {op: family.own_keys[name] for op, family in FAMILIES.items() if name in family.own_keys}
+    forms = [key.json for key in owners.values()]
+    distinct = [form for number, form in enumerate(forms) if form not in forms[:number]]
+    return {"description": f"For {', '.join(owners)}", **_one_or_list({"anyOf": distinct})}
 
 
 def _model() -> Json:

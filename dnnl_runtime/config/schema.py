@@ -45,6 +45,8 @@ def _read_probability(value: Value) -> float:
     return value.number()
 
 
+_PROBABILITY = Key("For a check", "0 to 1", {"type": "number", "minimum": 0, "maximum": 1}, _read_probability)
+
 DOCUMENT = {
     "version": whole("The version of the language that the file needs", 1, default=VERSION),
     "include": free("Other configs, whose problems come first", "A file, or a list", **_STRINGS),
@@ -91,7 +93,7 @@ ATTRIBUTES = {
     "dropout": replace(
         choice("Dropout, and its optional arguments", _DROPOUTS), read=lambda value: _DROPOUTS[value.choice(_DROPOUTS)]
     ),
-    "dropout_probability": Key("For a check", "0 to 1", {"type": "number"}, _read_probability).needing(*_DROPOUT),
+    "dropout_probability": _PROBABILITY.needing(*_DROPOUT),
     "dropout_seed": whole("For a check", 0, 2**63 - 1).needing(*_DROPOUT),
     "dropout_offset": whole("For a check", 0, 2**63 - 1).needing(
         "a dropout with an offset", lambda keys: keys.get("dropout") and keys["dropout"].offset

@@ -34,6 +34,7 @@ def test_editors_accept_the_examples():
         SOFTMAX + "bias = true",
         SOFTMAX + "algorithm = ['log', 'relu']",
         SOFTMAX + "layout.src = 3",
+        SOFTMAX + "dropout_probability = 1.5",
         "[model]\nops = [{ op = 'rellu' }]",
     ],
 )
