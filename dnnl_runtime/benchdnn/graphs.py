@@ -26,7 +26,6 @@ from dnnl_runtime.testing.checking import NETWORK_NORM
 from dnnl_runtime.testing.data import Array
 from dnnl_runtime.testing.tolerances import FPMATH_EPSILON
 
-_EPSILONS = {"f16": 2.0**-10, "bf16": 2.0**-7}
 _QUANTIZED_EPSILON = 2.0**-8
 
 
@@ -96,7 +95,7 @@ class GraphSubject:
     def _norm(self) -> float:
         """Fusion may leave out the rounding of what passes between ops, and a last bit may decide an integer."""
         written = {tensor.desc.dtype for op in self._dag.ops for tensor in op.outputs}
-        epsilons = [_EPSILONS.get(dtype, 0.0) for dtype in written]
+        epsilons = [FPMATH_EPSILON.get(dtype, 0.0) for dtype in written]
         is_quantized = any(op.kind != "End" for tensor in self._quantized for op in self._dag.consumers(tensor))
         return max(NETWORK_NORM, 2 * max(FPMATH_EPSILON[self._fpmath], _QUANTIZED_EPSILON * is_quantized, *epsilons))
 

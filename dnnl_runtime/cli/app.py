@@ -224,6 +224,5 @@ def _carry_out(verb: str, files: list[Path], as_json: bool, **flags: Any) -> Non
     from dnnl_runtime import config
     from dnnl_runtime.cli.session import carry_out
 
-    given = config.flags(**{name: None if value == [] else value for name, value in flags.items()})
-    if not carry_out(verb, files, given, as_json=as_json):
+    if not carry_out(verb, files, config.flags(**flags), as_json=as_json):
         raise typer.Exit(EXIT_FAILED)

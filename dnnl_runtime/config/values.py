@@ -150,8 +150,8 @@ ABSENT = Value(None)
 
 
 def flags(**given: Any) -> Value:
-    """A table of command-line flags, each of which answers for its own mistakes."""
-    return Value({name: Value(raw, f"--{name}") for name, raw in given.items()})
+    """A table of command-line flags, each of which answers for its own mistakes. An empty list is an absent one."""
+    return Value({name: Value(None if raw == [] else raw, f"--{name}") for name, raw in given.items()})
 
 
 def check_size(value: Value, what: str, dims: Sequence[int]) -> None:

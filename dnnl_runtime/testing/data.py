@@ -17,6 +17,7 @@ Array: TypeAlias = NDArray[Any]
 
 _NONZERO_WEIGHTS = 25  # Per sum of small integers, which then fits in 8 bits most of the time.
 _MOST_EXACT_TERMS = 1 << 14
+_EXACT_ON_INTEGERS = (p.Binary, p.Reduction, p.Reorder, p.Select)
 
 
 class Product(NamedTuple):
@@ -36,7 +37,7 @@ class Product(NamedTuple):
         if not isinstance(problem, p.ConvolutionPass | p.InnerProductPass):
             return None
         left, right = (role for role in problem.roles if role != problem.result_name)
-        if right != "weights" and left == "weights":
+        if left == "weights":
             left, right = right, left
         if isinstance(problem, p.ConvolutionPass) and right == "weights":
             channels = problem.ic if left == "src" else problem.oc
@@ -104,6 +105,7 @@ def _with_meaning(problem: p.Problem, name: str, rng: np.random.Generator, exact
         list(p.operands_of(op, i))[-1] for i, op in enumerate(problem.attrs.post_ops) if isinstance(op, p.SelectOp)
     ]
     if group == "scales":
+        # Their integers span the whole range, which the scale must bring near 1.
         is_wide = not problem.quantizable[tensor].dtype.is_float and isinstance(problem, p.Rnn | p.Attention)
         scales = 2.0 ** rng.integers(-2, 2, desc.size) * (1 if exact else rng.uniform(1, 2, desc.size))
         return np.asarray(np.maximum(scales / (1 if not is_wide else 512 if "weights" in tensor else 128), 2.0**-9))
@@ -155,7 +157,7 @@ def _integers(problem: p.Problem, name: str, rng: np.random.Generator) -> Array:
         # Attributes work in f32, which a product of many integers would overflow.
         signs = rng.choice((-1, 1) if desc.dtype.startswith("s") else (1,), desc.size)
         return np.asarray(signs * np.where(rng.random(desc.size) * problem.terms < 3, 3, 1))
-    if desc.dtype.bits > 8 and isinstance(problem, p.Binary | p.Reduction | p.Reorder | p.Select) and "[" not in name:
+    if desc.dtype.bits > 8 and isinstance(problem, _EXACT_ON_INTEGERS) and "[" not in name:
         # All magnitudes: some that no float holds, and some whose sum overflows.
         values = rng.integers(-(2 ** (desc.dtype.bits - 1)), 2 ** (desc.dtype.bits - 1), desc.size)
         return values >> (rng.integers(0, desc.dtype.bits, desc.size) if is_whole(problem) else desc.dtype.bits - 10)
@@ -171,9 +173,9 @@ def _integers(problem: p.Problem, name: str, rng: np.random.Generator) -> Array:
 
 def is_whole(problem: p.Problem) -> bool:
     """Whether integers go to integers without a division, so that every digit must be right."""
-    divides = getattr(problem, "algorithm", "") in ("div", "mean", "pow") or not isinstance(
-        problem, p.Binary | p.Reduction | p.Reorder | p.Select
-    )
+    if not isinstance(problem, _EXACT_ON_INTEGERS):
+        return False
+    divides = getattr(problem, "algorithm", "") in ("div", "mean", "pow")
     are_integers = not any(desc.dtype.is_float for desc in problem.tensors.values())
     return are_integers and not divides and not problem.attrs.changes_values
 

@@ -1,15 +1,12 @@
 """The two command lines. Each imports its work when it is called, so that `dnnl --help` starts quickly."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Option
 
 from dnnl_runtime.cli import options
-
-if TYPE_CHECKING:
-    from dnnl_runtime.config import Value
 
 Engines = Annotated[list[str] | None, Option("--engine", metavar="KIND[:N]", help="The device; several are compared.")]
 Impls = Annotated[list[str] | None, Option("--impl", metavar="GLOB", help="Compare the implementations that match.")]
@@ -54,13 +51,15 @@ def bench(
 
     It compares engines, implementations or runs.
     """
+    from dnnl_runtime import config
     from dnnl_runtime.cli.speed.benching import run_bench
     from dnnl_runtime.cli.speed.reports import Reports
     from dnnl_runtime.cli.speed.saved_runs import read_baseline
 
     steering = {"order": order, "skip": skip, "strict": strict, "threads": threads, "mb": mb, "set": changes}
     shared = {"op": op, **steering, "weights": weights, "input": input, "seconds": seconds}
-    flags = [_flags(engine=engine, **shared) for engine in dict.fromkeys(engines or ())] or [_flags(**shared)]
+    distinct: list[str | None] = [*dict.fromkeys(engines)] if engines else [None]
+    flags = [config.flags(engine=engine, **shared) for engine in distinct]
     reports = Reports(save=save, csv=csv, plot=plot, trace=trace, profile=profile, peak=peak, as_json=json)
     if not run_bench(files, flags, impls or [], reports, read_baseline(baseline, threshold)):
         raise typer.Exit(1)
@@ -85,15 +84,10 @@ def tune(
 
     Every later process uses the winners for the same problems and layers.
     """
+    from dnnl_runtime import config
     from dnnl_runtime.cli.speed.tuning import run_tune
 
     steering = {"engine": engine, "order": order, "skip": skip, "strict": strict, "threads": threads, "mb": mb}
-    flags = _flags(op=op, **steering, set=changes, weights=weights, input=input, seconds=seconds)
+    flags = config.flags(op=op, **steering, set=changes, weights=weights, input=input, seconds=seconds)
     if not run_tune(files, flags, as_json=json):
         raise typer.Exit(1)
-
-
-def _flags(**given: Any) -> "Value":
-    from dnnl_runtime import config
-
-    return config.flags(**{name: None if value == [] else value for name, value in given.items()})

@@ -19,37 +19,8 @@ Keywords = dict[str, Any]
 FLOATS = ("f32", "f16", "bf16")
 INT8 = ("s8", "u8")
 NARROW = ("f8_e5m2", "f8_e4m3", "f4_e2m1", "s4", "u4")
-# Around the widths of vectors and tiles.
-_EXTENTS = (
-    1,
-    1,
-    2,
-    3,
-    4,
-    5,
-    7,
-    8,
-    9,
-    12,
-    15,
-    16,
-    17,
-    24,
-    31,
-    32,
-    33,
-    48,
-    63,
-    64,
-    65,
-    70,
-    100,
-    128,
-    130,
-    257,
-    1100,
-    40000,
-)
+_VECTOR_EDGES = (7, 8, 9, 12, 15, 16, 17, 24, 31, 32, 33, 48, 63, 64, 65)  # Around the widths of vectors and tiles.
+_EXTENTS = (1, 1, 2, 3, 4, 5, *_VECTOR_EDGES, 70, 100, 128, 130, 257, 1100, 40000)
 _PARAMETERS = {"clip": (-0.5, 1.25), "clip_v2": (-0.5, 1.25), "elu": (0.7, 0), "linear": (1.5, -0.25), "pow": (0.5, 2)}
 
 
