@@ -113,3 +113,31 @@ def test_memory_that_its_owner_drops_lasts_until_the_device_is_done(engine, stre
     stream.wait()
     assert was_kept and remaining() is None
     np.testing.assert_array_equal(dst.numpy(), np.maximum(VALUES, 0))
+
+
+@pytest.mark.parametrize("start", [0, 3])
+def test_a_buffer_is_no_better_aligned_than_the_host_array_under_it(engine, start):
+    stream, room = dnnl.Stream(interop.masked(engine, "type=gpu")), np.zeros(64, np.float32)
+    host = room[(1 - room.ctypes.data // 4) % 4 :]  # It starts 4 bytes past a vector.
+    host[start : start + 24] = VALUES.ravel()
+    buffer = cl.Buffer(interop.cl_context(stream.engine), cl.mem_flags.USE_HOST_PTR, hostbuf=host)
+    memory = dnnl.Memory(md((4, 6)).at_offset(start), stream.engine, buffer=buffer)
+    relu(stream, memory, memory)
+    np.testing.assert_array_equal(memory.numpy(), np.maximum(VALUES, 0))
+
+
+def test_the_result_of_a_failed_execution_is_not_read(engine):
+    if not engine.device.caps.is_cpu:
+        pytest.skip("a GPU's context need not outlive a failed command")
+    stream = dnnl.Stream(interop.masked(engine, ""))
+    src, dst = (dnnl.asmemory(VALUES, stream.engine) for _ in range(2))
+    gate, allocation = cl.UserEvent(interop.cl_context(stream.engine)), src.storage.allocation
+    relu(stream, src, dst, wait_for=[interop.event(gate)])
+    gate.set_status(-1)
+    with pytest.raises(dnnl.DeviceError, match="cannot finish the work that uses a memory"):
+        dst.numpy()
+    del src
+    reused = dnnl.asmemory(VALUES, stream.engine)
+    assert reused.storage.allocation is allocation
+    relu(stream, reused, dst)
+    np.testing.assert_array_equal(dst.numpy(), np.maximum(VALUES, 0))

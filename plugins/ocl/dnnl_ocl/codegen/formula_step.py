@@ -12,6 +12,7 @@ from dnnl_ocl.codegen.formula_loops import Body
 from dnnl_ocl.codegen.formula_schedule import Schedule
 from dnnl_ocl.codegen.formula_values import BUILT_INS, STORED
 from dnnl_ocl.codegen.step import Program, defines, header
+from dnnl_ocl.codegen.tensors import is_aligned_at
 from dnnl_runtime.plugin import Arguments, Storage, formula
 
 
@@ -61,10 +62,8 @@ class FormulaStep(Program):
         return not caps.is_cpu and bool(self._aligned_buffers)
 
     def is_aligned(self, args: Arguments) -> bool:
-        places = ((buffer, *buffer.locate(args)) for buffer in self._aligned_buffers)
-        return not any(
-            (storage.location[1] + at) % (buffer.itemsize * self.schedule.lanes) for buffer, storage, at in places
-        )
+        lanes = self.schedule.lanes
+        return all(is_aligned_at(*buffer.locate(args), buffer.itemsize * lanes) for buffer in self._aligned_buffers)
 
     def source(self, caps: Capabilities, *, aligned: bool) -> str:
         return "\n".join(self._sections(self._body(aligned)))

@@ -8,10 +8,11 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum, auto
+from typing import cast
 
 from dnnl_ocl.codegen.extents import Extent, Runtime, ceil_div
 from dnnl_runtime import RUNTIME_DIM, InvalidArguments, MemoryDesc
-from dnnl_runtime.plugin import Arguments, SubAxis
+from dnnl_runtime.plugin import Arguments, Storage, SubAxis
 
 SCRATCHPAD = "scratchpad"
 SCRATCHPAD_ALIGNMENT = 128
@@ -24,6 +25,17 @@ class Access(StrEnum):
     SCATTERED = auto()
     CONTIGUOUS = auto()
     ALIGNED = auto()
+
+
+class KernelStorage(Storage):
+    """What decides how kernels may access a storage."""
+
+    host_address = 0
+    """Of the host's array under a buffer. The driver may work on that, or on an aligned copy."""
+
+
+def is_aligned_at(storage: Storage, offset: int, nbytes: int) -> bool:
+    return not ((storage.location[1] + offset) % nbytes or cast(KernelStorage, storage).host_address % nbytes)
 
 
 @dataclass(frozen=True)
@@ -93,7 +105,7 @@ class Tensor:
     def is_aligned(self, args: Arguments, lanes: int) -> bool:
         """Whether the argument keeps what `Access.ALIGNED` assumed of it."""
         storage, actual = args[self.argument]
-        if (storage.location[1] + self.byte_offset(args)) % self.desc.dtype.nbytes(lanes):
+        if not is_aligned_at(storage, self.byte_offset(args), self.desc.dtype.nbytes(lanes)):
             return False
         if self.has_nibbles and actual.offset0 % 2:
             return False

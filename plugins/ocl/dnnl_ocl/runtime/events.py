@@ -12,6 +12,7 @@ from dnnl_runtime import DeviceError
 from dnnl_runtime.plugin import Completion
 
 _PRUNE_ABOVE = 32
+_COMPLETE = cl.command_execution_status.COMPLETE
 
 
 class OclCompletion(Completion):
@@ -25,7 +26,8 @@ class OclCompletion(Completion):
             self.last.wait()
 
     def is_done(self) -> bool:
-        return is_done(self.last)
+        with reporting("ask after an execution"):
+            return is_done(self.last)
 
     def seconds(self) -> float:
         try:
@@ -35,7 +37,7 @@ class OclCompletion(Completion):
 
 
 class Pending:
-    """The unfinished work that uses one allocation."""
+    """The work that uses one allocation: what is unfinished, and what failed without anyone being told."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -49,14 +51,31 @@ class Pending:
                 self._prune()
 
     def events(self) -> list[cl.Event]:
+        """Those that are unfinished."""
         with self._lock:
             self._prune()
-            return list(self._events.values())
+            return [event for event in self._events.values() if not is_done(event)]
+
+    def wait(self) -> None:
+        """A failure is raised once: an input has the event too, and stays as good as it was."""
+        with self._lock:
+            self._prune()
+            events = list(self._events.values())
+        try:
+            for event in events:
+                event.wait()
+        except cl.Error:
+            self.forget_ended()
+            raise
+
+    def forget_ended(self) -> None:
+        with self._lock:
+            self._events = {sequence: event for sequence, event in self._events.items() if not is_done(event)}
 
     def _prune(self) -> None:
-        self._events = {sequence: event for sequence, event in self._events.items() if not is_done(event)}
+        self._events = {key: each for key, each in self._events.items() if each.command_execution_status != _COMPLETE}
 
 
 def is_done(event: cl.Event) -> bool:
     """Failure is an end too; its status is negative."""
-    return event.command_execution_status <= cl.command_execution_status.COMPLETE
+    return event.command_execution_status <= _COMPLETE

@@ -58,6 +58,7 @@ class Pool:
             if allocation.pending.events():
                 self._returned.append((size, allocation))
             elif not allocation.is_shared:
+                allocation.pending.forget_ended()
                 self._idle[allocation] = size
         excess = sum(self._idle.values()) - self._capacity
         while excess > 0:

@@ -13,10 +13,10 @@ import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
+from dnnl_ocl.codegen.tensors import KernelStorage
 from dnnl_ocl.runtime import lingering
 from dnnl_ocl.runtime.errors import reporting
 from dnnl_ocl.runtime.events import Pending
-from dnnl_runtime.plugin import Storage
 
 if TYPE_CHECKING:
     from pyopencl.array import Array
@@ -40,7 +40,7 @@ class Allocation:
         weakref.finalize(self, lingering.keep_while_used, self.handle, self.pending).atexit = False
 
 
-class OclStorage(Storage):
+class OclStorage(KernelStorage):
     array: Array | None = None
     """The pyopencl array over the same bytes, whose events executions wait for and add to."""
 
@@ -77,7 +77,8 @@ class OclStorage(Storage):
         with reporting("finish the work that uses a memory"):
             if self.allocation.is_shared:
                 self.device.finish()
-            for event in [*self.allocation.pending.events(), *(self.array.events if self.array is not None else ())]:
+            self.allocation.pending.wait()
+            for event in list(self.array.events) if self.array is not None else ():
                 event.wait()
 
 
@@ -85,9 +86,11 @@ class BufferStorage(OclStorage):
     def __init__(self, device: OclDevice, allocation: Allocation, nbytes: int) -> None:
         super().__init__(device, allocation, nbytes)
         buffer = allocation.handle
-        parent = buffer.associated_memobject
-        self.readonly = bool(buffer.flags & cl.mem_flags.READ_ONLY)
-        self._location = (("buffer", (parent or buffer).int_ptr), buffer.offset)
+        whole, flags = buffer.associated_memobject or buffer, buffer.flags
+        self.readonly = bool(flags & cl.mem_flags.READ_ONLY)
+        self._location = (("buffer", whole.int_ptr), buffer.offset)
+        if whole.flags & cl.mem_flags.USE_HOST_PTR:
+            self.host_address = whole.get_host_array((1,), np.uint8).ctypes.data
 
     def read(self, offset: int, out: Bytes) -> None:
         if out.size:
