@@ -89,15 +89,3 @@ def reduce(name: str, x: Value, axes: Iterable[int] | None = None, *, keep: bool
     low, high = limits(x.dtype)
     of_nothing = {"Sum": 0, "Prod": 1, "Mean": float("nan"), "Max": low, "Min": high}[name]
     return full([1 if a in axes else n for a, n in enumerate(x.shape) if keep or a not in axes], of_nothing, x.dtype)
-
-
-def wrapped(x: Value, dtype: DataType) -> Value:
-    """Integers with the higher bits dropped."""
-    (low, high), (least, greatest) = limits(dtype), limits(x.dtype)
-    if low <= least and greatest <= high:
-        return x.to(dtype)
-    if x.array is not None and x.is_small and all(low <= number <= high for number in x.numbers()):
-        return x.to(dtype)
-    period: int = 2**dtype.bits
-    x = (x if x.dtype == "s64" else x.to(DataType.s32)) % period
-    return ((x + period // 2) % period - period // 2 if low else x).to(dtype)

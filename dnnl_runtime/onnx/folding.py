@@ -143,7 +143,11 @@ def _without_symbols(array: Array) -> Array:
 
 def _as_floats(array: Array, dtype: DataType) -> Array:
     with np.errstate(over="ignore"):
-        return np.array(fixed(array.flat), np.float64).reshape(array.shape).astype(dtype.numpy)
+        numbers = fixed(array.flat)
+        is_s64 = all(isinstance(number, int | np.integer) and -(2**63) <= number < 2**63 for number in numbers)
+        # By way of f64, a large integer would be rounded twice.
+        wide = np.int64 if is_s64 and dtype == "f32" else np.float64
+        return np.array(numbers, wide).reshape(array.shape).astype(dtype.numpy)
 
 
 def _as_integers(array: Array, dtype: DataType) -> Array:

@@ -16,6 +16,24 @@ def parse(text, opset=21, **initializers):
     return model
 
 
+def run_node(op_type, *arrays, opset=21, constant=(), **attrs):
+    """The first output. The inputs at the positions in `constant` are initializers.
+
+    What is tested is the conversion, so the kernels are the reference's, which take no time to compile.
+    """
+    named = {f"input{position}": np.asarray(array) for position, array in enumerate(arrays)}
+    outputs = ["y", "indices"] if op_type == "TopK" else ["y"]
+    node = onnx.helper.make_node(op_type, list(named), outputs, **attrs)
+    stored = {f"input{position}": named.pop(f"input{position}") for position in constant}
+    model = parse("() => (y) {}", opset, **stored)
+    model.graph.node.append(node)
+    for name, array in named.items():
+        code = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
+        model.graph.input.append(onnx.helper.make_tensor_value_info(name, code, array.shape))
+    with dnnl_runtime.implementations(order=["reference:*"]):
+        return dnnl_runtime.onnx.compile(model)(named)["y"]
+
+
 def floats(*dims):
     return np.random.default_rng(dims).standard_normal(dims).astype(np.float32)
 

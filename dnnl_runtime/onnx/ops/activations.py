@@ -5,7 +5,7 @@ from __future__ import annotations
 from dnnl_runtime.errors import Unimplemented
 from dnnl_runtime.onnx.algebra import where
 from dnnl_runtime.onnx.call import Call, converts
-from dnnl_runtime.onnx.ops.arithmetic import wrapping
+from dnnl_runtime.onnx.integers import wrapping
 from dnnl_runtime.onnx.values import Value
 
 _KINDS = {

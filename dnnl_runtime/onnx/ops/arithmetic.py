@@ -8,10 +8,11 @@ import math
 import numpy as np
 
 from dnnl_runtime.layout import DataType
-from dnnl_runtime.onnx.algebra import is_nan, where, wrapped
+from dnnl_runtime.onnx.algebra import is_nan, where
 from dnnl_runtime.onnx.call import Call, converts
+from dnnl_runtime.onnx.integers import power, wrapping
 from dnnl_runtime.onnx.ops.casts import cast
-from dnnl_runtime.onnx.values import Operand, Value
+from dnnl_runtime.onnx.values import Value
 
 _MAY_OVERFLOW = {"Add": "Add", "Sub": "Subtract", "Mul": "Multiply"}
 _AS_THEY_ARE = {
@@ -27,13 +28,6 @@ _AS_THEY_ARE = {
     "Min": "Minimum",
     "Sum": "Add",
 }
-
-
-def wrapping(kind: str, a: Value, b: Operand) -> Value:
-    """Integers wrap around in other runtimes, where our kernels saturate."""
-    if a.dtype.is_float or a.dtype == "s64":
-        return a.apply(kind, b)
-    return wrapped(a.apply(kind, b, dtype=DataType.s64 if a.dtype == "s32" else DataType.s32), a.dtype)
 
 
 def absolute(x: Value) -> Value:
@@ -68,13 +62,25 @@ def _mod(call: Call, a: Value, b: Value) -> Value:
 @converts("Pow")
 def _pow(call: Call, base: Value, exponent: Value) -> Value:
     if not base.dtype.is_float:
+        if not exponent.dtype.is_float or _is_whole_constant(exponent):
+            return power(base, exponent)
         return cast(base.to(DataType.f64).apply("Power", exponent.to(DataType.f64)), base.dtype)
     if exponent.rank <= base.rank and exponent.is_always(2) and exponent.size == 1:
         return base.apply("Square")
     if exponent.dtype == base.dtype:
         return base.apply("Power", exponent)
     common = DataType.f64 if "f64" in (base.dtype, exponent.dtype) else DataType.f32
-    return base.to(common).apply("Power", exponent.to(common)).to(base.dtype)
+    parts = [exponent]
+    if exponent.dtype in ("s32", "s64") and not _is_whole_constant(exponent):
+        odd = exponent.apply("FMod", 2)  # It decides the sign, and a large exponent would lose it as a float.
+        parts = [exponent - odd, odd]
+    powers = (base.to(common).apply("Power", part.to(common)) for part in parts)
+    return functools.reduce(Value.__mul__, powers).to(base.dtype)
+
+
+def _is_whole_constant(x: Value) -> bool:
+    """Of numbers that both f32 and the integers hold."""
+    return x.array is not None and x.is_small and all(abs(n) <= 2**24 and n == n // 1 for n in x.numbers())
 
 
 @converts("Neg")

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dnnl_runtime.errors import Unimplemented
 from dnnl_runtime.layout import DataType
-from dnnl_runtime.onnx.algebra import wrapped
 from dnnl_runtime.onnx.call import Call, converts
+from dnnl_runtime.onnx.integers import wrapped
 from dnnl_runtime.onnx.values import Value, op
 
 _LARGEST = {DataType.f8_e4m3: 448.0, DataType.f8_e5m2: 57344.0}

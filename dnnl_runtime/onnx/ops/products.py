@@ -11,8 +11,9 @@ from dnnl_runtime.errors import Unimplemented, check
 from dnnl_runtime.graph.layouts import unmerged_rows
 from dnnl_runtime.graph.schemas.elementwise import broadcast, check_broadcasts
 from dnnl_runtime.layout import DataType
-from dnnl_runtime.onnx.algebra import move_axis, narrow, reduce, wrapped
+from dnnl_runtime.onnx.algebra import move_axis, narrow, reduce
 from dnnl_runtime.onnx.call import Call, converts
+from dnnl_runtime.onnx.integers import wrapped
 from dnnl_runtime.onnx.values import Value, op
 
 

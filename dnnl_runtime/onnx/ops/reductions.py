@@ -18,11 +18,11 @@ from dnnl_runtime.onnx.algebra import (
     positions,
     reduce,
     where,
-    wrapped,
 )
 from dnnl_runtime.onnx.call import Call, Results, converts
 from dnnl_runtime.onnx.folding import limits
-from dnnl_runtime.onnx.ops.arithmetic import absolute, wrapping
+from dnnl_runtime.onnx.integers import mean, product, wrapping
+from dnnl_runtime.onnx.ops.arithmetic import absolute
 from dnnl_runtime.onnx.ops.casts import cast
 from dnnl_runtime.onnx.ops.indexing import take_along
 from dnnl_runtime.onnx.values import Value
@@ -40,18 +40,27 @@ def _extreme(call: Call, x: Value, axes: Value | None = None) -> Value:
     return reduce(call.node.op_type.removeprefix("Reduce"), x, _axes(call, x, axes), keep=bool(call["keepdims"]))
 
 
-@converts("ReduceSum", "ReduceProd", "ReduceMean", "ReduceL1", "ReduceSumSquare")
-def _total(call: Call, x: Value, axes: Value | None = None) -> Value:
-    name, over, keep = call.node.op_type.removeprefix("Reduce"), _axes(call, x, axes), bool(call["keepdims"])
+@converts("ReduceSum", "ReduceL1", "ReduceSumSquare")
+def _sum(call: Call, x: Value, axes: Value | None = None) -> Value:
     terms = x if x.dtype.is_float else x.to(DataType.s64)
-    if name in ("L1", "SumSquare"):
-        name, terms = "Sum", absolute(terms) if name == "L1" else terms.widened() * terms.widened()
+    if call.node.op_type == "ReduceL1":
+        terms = absolute(terms)
+    elif call.node.op_type == "ReduceSumSquare":
+        terms = terms.widened() * terms.widened()
+    return cast(reduce("Sum", terms, _axes(call, x, axes), keep=bool(call["keepdims"])), x.dtype)
+
+
+@converts("ReduceProd")
+def _product(call: Call, x: Value, axes: Value | None = None) -> Value:
+    return product(x, _axes(call, x, axes), keep=bool(call["keepdims"]))
+
+
+@converts("ReduceMean")
+def _mean(call: Call, x: Value, axes: Value | None = None) -> Value:
+    over = _axes(call, x, axes)
     if x.dtype.is_float:
-        return reduce(name, terms, over, keep=keep).to(x.dtype)
-    total = reduce("Sum" if name == "Mean" else name, terms, over, keep=keep)
-    return wrapped(
-        total.apply("TruncDivide", math.prod(x.shape[a] for a in over)) if name == "Mean" else total, x.dtype
-    )
+        return reduce("Mean", x, over, keep=bool(call["keepdims"]))
+    return _as_asked(call, mean(x, over), over)
 
 
 @converts("ReduceL2", "ReduceLogSum", "ReduceLogSumExp")
@@ -65,8 +74,12 @@ def _function_of_a_sum(call: Call, x: Value, axes: Value | None = None) -> Value
         peak = reduce("Max", real, over, keep=True)
         peak = where(peak.apply("Abs") < math.inf, peak, 0)
         result = reduce("Sum", (real - peak).apply("Exp"), over, keep=True).apply("Log") + peak
-    kept = [n for axis, n in enumerate(result.shape) if call["keepdims"] or axis not in over]
-    return cast(result, x.dtype).reshape(kept)
+    return _as_asked(call, cast(result, x.dtype), over)
+
+
+def _as_asked(call: Call, result: Value, axes: list[int]) -> Value:
+    """Without the reduced axes, unless the node keeps them."""
+    return result.reshape(n for axis, n in enumerate(result.shape) if call["keepdims"] or axis not in axes)
 
 
 @converts("CumSum", "CumProd")
@@ -100,7 +113,7 @@ def position_of(name: str, x: Value, axis: int, *, last: bool = False, among: Va
 def _arg_extreme(call: Call, x: Value) -> Value:
     axis = axis_of(call["axis"], x.rank)
     places = position_of(call.node.op_type.removeprefix("Arg"), x, axis, last=bool(call["select_last_index"]))
-    return (places if call["keepdims"] else places.reshape(replaced(x.shape, axis))).to(DataType.s64)
+    return _as_asked(call, places, [axis]).to(DataType.s64)
 
 
 @converts("TopK")

@@ -7,9 +7,10 @@ import math
 from dnnl_runtime.errors import Unimplemented, check
 from dnnl_runtime.graph.layouts import replaced
 from dnnl_runtime.layout import DataType
-from dnnl_runtime.onnx.algebra import along, axis_of, positions, reduce, where, wrapped
+from dnnl_runtime.onnx.algebra import along, axis_of, concat, positions, reduce, where
 from dnnl_runtime.onnx.call import Call, converts
 from dnnl_runtime.onnx.folding import limits
+from dnnl_runtime.onnx.integers import mean, product, wrapped, wrapping
 from dnnl_runtime.onnx.ops.indexing import element_offsets, normalized, take_along, tuple_offsets
 from dnnl_runtime.onnx.values import Value, op
 
@@ -48,19 +49,25 @@ def _scatter_rows(call: Call, rows: Value, targets: Value, updates: Value) -> Va
         return where(last < 0, rows, op("Gather", updates, last.reshape((height,))))
 
     low, high = limits(rows.dtype)
-    name, kind, neutral = {
-        "mul": ("Prod", "Multiply", 1),
-        "max": ("Max", "Maximum", low),
-        "min": ("Min", "Minimum", high),
-    }.get(reduction, ("Sum", "Add", 0))
-    wide = DataType.f64 if rows.dtype.is_float else DataType.s64  # A mean's sum must not overflow.
-    may_wrap = reduction in ("add", "mul") and rows.dtype in ("s32", "s8", "u8")
-    own = wide if reduction == "mean" or may_wrap else rows.dtype
-    total = rows.to(own).apply(kind, reduce(name, where(is_hit, updates.to(own), neutral), [1]))
-    if reduction != "mean":
-        return wrapped(total, rows.dtype) if may_wrap else total
-    terms = reduce("Sum", is_hit.to(wide), [1]) + 1
-    return (total / terms if wide.is_float else (total - total % terms).apply("TruncDivide", terms)).to(rows.dtype)
+    terms = where(is_hit, updates, {"mul": 1, "max": low, "min": high}.get(reduction, 0))
+    if reduction == "mean":
+        check(rows.dtype != "boolean", "booleans have no mean")
+        counts = reduce("Sum", is_hit.to(DataType.s64), [1], keep=True) + 1
+        return _mean(concat([rows.reshape((height, 1, width)), terms], 1), counts)
+    if reduction == "mul":
+        factors = product(terms, [1])
+        return rows & factors if rows.dtype == "boolean" else wrapping("Multiply", rows, factors)
+    if reduction == "add" and rows.dtype in ("s32", "s8", "u8"):
+        return wrapped(rows.to(DataType.s64) + reduce("Sum", terms.to(DataType.s64), [1]), rows.dtype)
+    name, kind = {"add": ("Sum", "Add"), "max": ("Max", "Maximum"), "min": ("Min", "Minimum")}[reduction]
+    return rows.apply(kind, reduce(name, terms, [1]))
+
+
+def _mean(terms: Value, counts: Value) -> Value:
+    if not terms.dtype.is_float:
+        return mean(terms, [1], counts, floor=True)
+    total = reduce("Sum", terms.to(DataType.f64), [1], keep=True)  # In the terms' own type it may overflow.
+    return (total / counts.to(DataType.f64)).to(terms.dtype)
 
 
 @converts("TensorScatter")
