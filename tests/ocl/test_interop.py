@@ -1,6 +1,7 @@
 """Contexts, queues, memory and events that belong to pyopencl's users."""
 
 import runpy
+import threading
 import weakref
 from pathlib import Path
 
@@ -141,3 +142,30 @@ def test_the_result_of_a_failed_execution_is_not_read(engine):
     assert reused.storage.allocation is allocation
     relu(stream, reused, dst)
     np.testing.assert_array_equal(dst.numpy(), np.maximum(VALUES, 0))
+
+
+def test_executions_on_an_array_return_at_once_however_many_are_waiting(engine, stream):
+    array = cl.array.to_device(cl.CommandQueue(interop.cl_context(engine)), VALUES)
+    memory, gate = interop.memory(array), cl.UserEvent(array.context)
+    array.add_event(gate)
+    rescue = threading.Timer(30, gate.set_status, [COMPLETE])
+    rescue.start()
+    events = [relu(stream, memory, memory) for _ in range(20)]
+    rescue.cancel()
+    assert not events[0].is_done
+    gate.set_status(COMPLETE)
+    assert array.events == [interop.cl_event(events[-1])]
+    np.testing.assert_array_equal(array.get(), np.maximum(VALUES, 0))
+
+
+def test_an_execution_issues_the_work_on_an_array_that_it_waits_for(engine, stream, monkeypatch):
+    array = cl.array.to_device(cl.CommandQueue(interop.cl_context(engine)), VALUES)
+    gate, flushed, flush = cl.UserEvent(array.context), [], cl.CommandQueue.flush
+    array.add_event(cl.enqueue_copy(array.queue, array.data, -VALUES, wait_for=[gate], is_blocking=False))
+    is_queued = array.events[-1].command_execution_status == cl.command_execution_status.QUEUED
+    monkeypatch.setattr(cl.CommandQueue, "flush", lambda queue: (flushed.append(queue), flush(queue)))
+    memory = interop.memory(array)
+    relu(stream, memory, memory)
+    gate.set_status(COMPLETE)
+    assert array.queue in flushed or not is_queued
+    np.testing.assert_array_equal(array.get(), np.maximum(-VALUES, 0))

@@ -15,7 +15,7 @@ from pyopencl.array import Array
 
 from dnnl_ocl.runtime.device import OclDevice
 from dnnl_ocl.runtime.errors import reporting
-from dnnl_ocl.runtime.events import OclCompletion
+from dnnl_ocl.runtime.events import OclCompletion, issue
 from dnnl_ocl.runtime.queue import OclQueue
 from dnnl_ocl.runtime.storage import OclStorage
 from dnnl_runtime import DataType, Engine, Event, InvalidArguments, Memory, MemoryDesc, Stream
@@ -90,8 +90,7 @@ def memory(array: Array) -> Memory:
 def event(event: cl.Event) -> Event:
     """An event for `wait_for=`; user events too."""
     with reporting("use an event"):
-        if (queue := _expect("event", event, cl.Event).command_queue) is not None:
-            queue.flush()  # Another queue may wait only for what has been issued.
+        issue(_expect("event", event, cl.Event))
         return Event(OclCompletion(event, event, event.context))  # type: ignore[attr-defined]
 
 

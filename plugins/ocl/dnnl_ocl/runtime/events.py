@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 
 import pyopencl as cl
 
@@ -74,6 +75,21 @@ class Pending:
 
     def _prune(self) -> None:
         self._events = {key: each for key, each in self._events.items() if each.command_execution_status != _COMPLETE}
+
+
+def issue(event: cl.Event) -> None:
+    """A queue may wait for another's command only once that has been sent to the device."""
+    if event.command_execution_status == cl.command_execution_status.QUEUED and event.command_queue is not None:
+        event.command_queue.flush()
+
+
+def supersede(events: list[cl.Event], awaited: Iterable[cl.Event], last: cl.Event) -> None:
+    """Put `last` in the place of those that it waits for. `Array.add_event` would block on a long list instead."""
+    events.append(last)
+    for event in awaited:
+        if not isinstance(event, cl.NannyEvent) or is_done(event):  # Dropping a transfer's event waits for it.
+            with contextlib.suppress(ValueError):
+                events.remove(event)
 
 
 def is_done(event: cl.Event) -> bool:

@@ -13,7 +13,7 @@ import pyopencl as cl
 
 from dnnl_ocl.runtime import eventless, lingering
 from dnnl_ocl.runtime.errors import reporting
-from dnnl_ocl.runtime.events import OclCompletion
+from dnnl_ocl.runtime.events import OclCompletion, issue, supersede
 from dnnl_ocl.runtime.storage import OclStorage
 from dnnl_runtime import InvalidArguments
 from dnnl_runtime.plugin import Batcher, Completion, Launch, Queue, batch
@@ -114,10 +114,12 @@ class OclQueue(Queue):
         if launch.device is not self.device:
             raise InvalidArguments(f"a launch bound on one engine ({launch.device.name}) went to another's stream")
         arrays = [storage.array for storage in launch.storages if storage.array is not None]
-        after = after + [event for array in arrays for event in array.events]
+        awaited = [event for array in arrays for event in array.events]
+        for event in awaited:
+            issue(event)
         with self._lock:  # So that the last event recorded for a storage is the last enqueued.
             try:
-                events = list(self._enqueue_calls(launch.calls, after))
+                events = list(self._enqueue_calls(launch.calls, after + awaited))
             except BaseException:
                 self.handle.finish()  # No event stands for what has been enqueued.
                 raise
@@ -125,7 +127,7 @@ class OclQueue(Queue):
                 for storage in launch.storages:
                     storage.allocation.pending.add(event, self._sequence if self.in_order else event)
                 for array in arrays:
-                    array.add_event(event)
+                    supersede(array.events, awaited, event)
         return events
 
     def _enqueue_calls(self, calls: Sequence[Call], after: list[cl.Event]) -> Iterator[cl.Event]:
