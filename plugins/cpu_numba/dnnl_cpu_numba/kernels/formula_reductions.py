@@ -55,5 +55,5 @@ def shared_functions(stage: formula.Stage, lanes: int) -> dict[formula.Node, for
                 and node.vars - sweep.vars == {*sweep.bound}
                 and sweep.bound[0].high < room
             ):
-                shared[node], room = sweep.bound[0], room - sweep.bound[0].high - 1
+                shared[node], room = sweep.bound[0], room - int(sweep.bound[0].high) - 1
     return shared
