@@ -16,6 +16,7 @@ _UNSIGNED = 1
 _CODES = {DataType.bf16: 4, DataType.f8_e4m3: 10, DataType.f8_e5m2: 12, DataType.e8m0: 14}
 _TYPES = {code: dtype for dtype, code in _CODES.items()}
 _CODE_OFFSETS = {b"dltensor": 20, b"dltensor_versioned": 52}
+_MAJOR_VERSION = 1  # It opens a versioned capsule. Another may lay out the rest differently.
 
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
@@ -68,4 +69,7 @@ def _type_code(capsule: Any) -> ctypes.c_uint8:
     name = _capsule_name(capsule)
     if name not in _CODE_OFFSETS:
         raise BufferError(f"its capsule is named {name!r}")
-    return ctypes.c_uint8.from_address(_capsule_pointer(capsule, name) + _CODE_OFFSETS[name])
+    address = _capsule_pointer(capsule, name)
+    if name != b"dltensor" and (major := ctypes.c_uint32.from_address(address).value) != _MAJOR_VERSION:
+        raise BufferError(f"it has version {major}, expected {_MAJOR_VERSION}")
+    return ctypes.c_uint8.from_address(address + _CODE_OFFSETS[name])

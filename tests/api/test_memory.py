@@ -1,10 +1,13 @@
+import ctypes
 import gc
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from support import md, random_array
 
 import dnnl_runtime as dnnl
+from dnnl_runtime.api import dlpack
 
 ARRAYS = {
     "row-major": lambda base: base,
@@ -58,6 +61,14 @@ def test_dlpack_tensors_are_shared_both_ways(theirs, ours):
     for back in (torch.from_dlpack(memory), torch.from_dlpack(memory.__dlpack__())):
         assert (back.dtype, back.data_ptr(), back.stride()) == (tensor.dtype, tensor.data_ptr(), tensor.stride())
     assert dnnl.Memory(md((6,), dtype=ours), buffer=tensor).numpy().ctypes.data == tensor.data_ptr()
+
+
+def test_a_capsule_of_an_unknown_major_version_is_refused():
+    capsule = np.ones(2, np.float32).__dlpack__(max_version=(1, 0))
+    ctypes.c_uint32.from_address(dlpack._capsule_pointer(capsule, b"dltensor_versioned")).value = 2
+    producer = SimpleNamespace(__dlpack__=lambda **options: capsule, __dlpack_device__=lambda: (1, 0))
+    with pytest.raises(dnnl.InvalidArguments, match="it has version 2, expected 1"):
+        dnnl.asmemory(producer)
 
 
 def test_a_tensor_that_cannot_be_shared_says_why():

@@ -30,8 +30,9 @@ def assert_usable(engine, primitive=None):
     np.testing.assert_array_equal(memory.numpy(), 2 * ONES)
 
 
-def platform(name, version, *models, kind=cl.device_type.GPU):
+def platform(name, version, *models, kind=cl.device_type.GPU, **lacks):
     usable = {"available": True, "compiler_available": True, "opencl_c_version": "OpenCL C 1.2", "type": kind}
+    usable |= {"single_fp_config": cl.device_fp_config.INF_NAN, "endian_little": 1, **lacks}
     devices = [SimpleNamespace(name=model, driver_version=version, **usable) for model in models]
     return SimpleNamespace(name=name, get_devices=lambda: devices)
 
@@ -46,6 +47,15 @@ def test_a_driver_listed_twice_counts_once_and_twin_cards_twice():
 def test_without_a_driver_the_error_says_what_to_install(monkeypatch):
     monkeypatch.setattr(cl, "get_platforms", list)
     with pytest.raises(dnnl.DeviceError, match="pocl-opencl-icd"):
+        discovery.find_handles()
+
+
+@pytest.mark.parametrize(
+    ("lacks", "complaint"), [("single_fp_config", "has no infinity"), ("endian_little", "has another byte order")]
+)
+def test_a_device_on_which_kernels_would_go_wrong_is_left_out(monkeypatch, lacks, complaint):
+    monkeypatch.setattr(cl, "get_platforms", lambda: [platform("Vendor", "1", "chip", **{lacks: 0})])
+    with pytest.raises(dnnl.DeviceError, match=f"; chip {complaint}"):
         discovery.find_handles()
 
 

@@ -14,11 +14,12 @@ import pyopencl as cl
 from pyopencl.array import Array
 
 from dnnl_ocl.runtime.device import OclDevice
+from dnnl_ocl.runtime.discovery import shortcoming
 from dnnl_ocl.runtime.errors import reporting
 from dnnl_ocl.runtime.events import OclCompletion, issue
 from dnnl_ocl.runtime.queue import OclQueue
 from dnnl_ocl.runtime.storage import OclStorage
-from dnnl_runtime import DataType, Engine, Event, InvalidArguments, Memory, MemoryDesc, Stream
+from dnnl_runtime import DataType, DeviceError, Engine, Event, InvalidArguments, Memory, MemoryDesc, Stream
 from dnnl_runtime.plugin import registry
 
 __all__ = [
@@ -51,6 +52,8 @@ def engine(context: cl.Context, device: cl.Device | None = None) -> Engine:
     handle = members[0] if device is None else device
     if handle not in members:
         raise InvalidArguments(f"device is {handle!r}, which is not in the context")
+    if complaint := shortcoming(handle):
+        raise DeviceError(f"{handle.name} {complaint}")
     with _lock:
         for known in (*_foreign_devices, *registry.devices()):
             if isinstance(known, OclDevice) and known.handle == handle and known.owns(context):

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import itertools
 import os
 import re
+import sys
 from collections.abc import Collection, Hashable, Iterable
 from typing import Any
 
@@ -28,7 +30,8 @@ def find_handles() -> list[cl.Device]:
     with contextlib.suppress(cl.Error):  # With no driver at all, the loader fails rather than list none.
         platforms = list(cl.get_platforms())
     if not (handles := distinct_devices(platforms)):
-        raise DeviceError(_ADVICE)
+        unfit = (f"{each.name} {shortcoming(each)}" for platform in platforms for each in _devices(platform))
+        raise DeviceError("; ".join((_ADVICE, *unfit)))
     return sorted(handles, key=lambda handle: DEVICE_TYPES.index(device_type(handle)))
 
 
@@ -37,7 +40,7 @@ def distinct_devices(platforms: Iterable[cl.Platform]) -> list[cl.Device]:
     found: dict[Hashable, cl.Device] = {}
     for platform in platforms:
         twins: collections.Counter[Hashable] = collections.Counter()
-        for handle in _usable_devices(platform):
+        for handle in itertools.filterfalse(shortcoming, _devices(platform)):
             # Each version of a driver has its own name for the one CPU.
             model = (platform.name, "cpu" if device_type(handle) == "cpu" else handle.name)
             twins[model] += 1
@@ -45,6 +48,18 @@ def distinct_devices(platforms: Iterable[cl.Platform]) -> list[cl.Device]:
             if _numbers(handle.driver_version) > _numbers(rival.driver_version):
                 found[model, twins[model]] = handle
     return list(found.values())
+
+
+def shortcoming(handle: cl.Device) -> str | None:
+    """What the kernels need, and OpenCL lets a device lack."""
+    needs = {
+        "is not available": handle.available,
+        "has no compiler": handle.compiler_available,
+        "lacks OpenCL C 1.2": _numbers(handle.opencl_c_version) >= (1, 2),
+        "has no infinity or NaN": handle.single_fp_config & cl.device_fp_config.INF_NAN,
+        "has another byte order than the host": bool(handle.endian_little) == (sys.byteorder == "little"),
+    }
+    return next((complaint for complaint, is_met in needs.items() if not is_met), None)
 
 
 def device_type(handle: cl.Device) -> str:
@@ -86,16 +101,11 @@ def _tensor_cores(handle: cl.Device, extensions: Collection[str]) -> dict[str, A
     return {"tensor_cores": 90 if architecture == 90 else 80, "tensor_core_memory": memory}
 
 
-def _usable_devices(platform: cl.Platform) -> list[cl.Device]:
+def _devices(platform: cl.Platform) -> list[cl.Device]:
     try:
-        handles = platform.get_devices()
-        return [each for each in handles if each.available and each.compiler_available and _is_recent(each)]
+        return [each for each in platform.get_devices() if each.opencl_c_version]  # OpenCL 1.0 fails the query.
     except cl.Error:  # A driver whose hardware is gone must not hide the others.
         return []
-
-
-def _is_recent(handle: cl.Device) -> bool:
-    return _numbers(handle.opencl_c_version) >= (1, 2)
 
 
 def _numbers(version: str) -> tuple[int, ...]:
