@@ -1,5 +1,6 @@
 """Contexts, queues, memory and events that belong to pyopencl's users."""
 
+import itertools
 import runpy
 import threading
 import weakref
@@ -77,6 +78,16 @@ def test_shared_virtual_memory(engine, stream):
     assert isinstance(interop.cl_buffer(dst), cl.SVMPointer)
     with dst.map() as data:
         np.testing.assert_array_equal(data.view(np.float32), np.maximum(VALUES, 0).ravel())
+
+
+def test_a_primitive_takes_pointers_and_buffers_by_turns(engine, stream):
+    if not engine.capabilities["svm"]:
+        pytest.skip("the device has no shared virtual memory")
+    for kinds in itertools.product([interop.svm_memory, dnnl.Memory], repeat=2):
+        src, dst = (kind(md((4, 6)), engine) for kind in kinds)
+        src.write(VALUES)
+        relu(stream, src, dst)
+        np.testing.assert_array_equal(dst.numpy(), np.maximum(VALUES, 0))
 
 
 def test_a_device_without_shared_virtual_memory_says_so(engine):
