@@ -62,7 +62,7 @@ class Pointer:
         return self.load_where(first_lanes(self.fn, count, lanes))
 
     def load_where(self, mask: Vector) -> Vector:
-        return self._masked_load("load", "p0", ("ptr", str(self)), mask)
+        return self._masked_load("load", "p0", ("ptr", str(self)), _opaque(mask))
 
     def gather(self, offsets: Vector, mask: Vector) -> Vector:
         return self._masked_load("gather", f"v{mask.lanes}p0", self._spread(offsets), mask)
@@ -80,9 +80,8 @@ class Pointer:
             self.fn.do(f"store {value.shuffle(range(count or value.lanes))}, ptr {self}, align {_BYTES[self.element]}")
 
     def store_where(self, value: Vector, mask: Vector) -> None:
-        self.fn.call(
-            "void", f"masked.store.{value.suffix}.p0", value.typed, ("ptr", str(self)), self._alignment, mask.typed
-        )
+        name = f"masked.store.{value.suffix}.p0"
+        self.fn.call("void", name, value.typed, ("ptr", str(self)), self._alignment, _opaque(mask).typed)
 
     def scatter(self, offsets: Vector, value: Vector, mask: Vector) -> None:
         name = f"masked.scatter.{value.suffix}.v{mask.lanes}p0"
@@ -125,3 +124,11 @@ def scatter(pointers: Sequence[Pointer], value: Vector) -> None:
     for lane, pointer in enumerate(pointers):
         scalar = value.fn.value(f"extractelement {value}, i32 {lane}")
         value.fn.do(f"store {value.element} {scalar}, ptr {pointer}")
+
+
+def _opaque(mask: Vector) -> Vector:
+    """Hides AVX2's masks from LLVM, which may load a whole vector, or abort, if it finds some lanes constant."""
+    if mask.fn.isa.has_masks or "avx2" not in mask.fn.isa.features:
+        return mask
+    signs = mask.cast("sext", "i32")
+    return Vector(mask.fn, mask.fn.pure(f'call {signs.type} asm "", "=x,0"({signs})'), "i32", mask.lanes) < 0
