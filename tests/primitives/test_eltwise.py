@@ -42,6 +42,15 @@ def test_functions(target, algorithm, alpha, beta, values):
     )
 
 
+@pytest.mark.parametrize("beta", [2, 3, 4, 7, 2.5, -1, -2, -3, -1.5])
+@pytest.mark.parametrize("alpha", [0.5, -1e-20, 1e20])
+def test_a_power_may_leave_the_range_that_its_factor_brings_it_back_to(target, alpha, beta):
+    values = np.geomspace(2e-38, 3e38, 2000)
+    values = np.concatenate([values, -values, SPECIAL[:12]])
+    problem = {"src": md(values.shape), "algorithm": "pow", "alpha": alpha, "beta": beta}
+    target.check(dnnl.eltwise_forward, **problem, data={"src": values}, atol=1e-37)
+
+
 VIEW = md((4, 40)).submemory((3, 19), (1, 7))
 LAYOUTS = {
     "scalar": {"src": md(())},

@@ -35,6 +35,16 @@ def _power(x: Vector, exponent: float) -> Vector:
     return x.intrinsic("pow", exponent)
 
 
+def _scaled_power(x: Vector, factor: float, exponent: float) -> Vector:
+    """The factor goes between two halves of the power, which alone may leave the range that the result is in."""
+    if abs(factor) == 1 or -0.5 <= exponent <= 1:
+        return _power(x, exponent) * factor
+    is_odd = exponent % 2 == 1
+    half = _power(x, math.trunc(exponent / 2) if is_odd else exponent / 2)
+    even = half * factor * half
+    return even if not is_odd else even * x if exponent > 0 else even / x
+
+
 def _soft_relu(x: Vector, sharpness: float) -> Vector:
     scaled = x * sharpness
     return x.where(scaled > 40, maths.softplus(scaled) / sharpness)  # The product may overflow where x does not.
@@ -71,7 +81,7 @@ _ELTWISE: dict[str, Callable[[Vector, float, float], Vector]] = {
     "log1p": lambda x, a, b: maths.log1p(x),
     "logistic": lambda x, a, b: maths.logistic(x),
     "mish": lambda x, a, b: _mish(x),
-    "pow": lambda x, a, b: _power(x, b) * a,
+    "pow": _scaled_power,
     "relu": lambda x, a, b: _relu(x, a),
     "round": lambda x, a, b: x.intrinsic("nearbyint"),
     "sign": lambda x, a, b: abs(x).replace(x > 0, 1).replace(x < 0, -1),

@@ -111,10 +111,16 @@ ELTWISE(mish) {
     return x * (grown / (grown + 2.0f));
 }
 
+// The factor goes between two halves of the power, which alone may leave the range that the result is in.
 ELTWISE(pow) {
     if (beta == 1.0f) return alpha * x;
     if (beta == 2.0f) return alpha * x * x;
-    return alpha * pow(x, (floatv)beta);
+    if (fabs(alpha) == 1.0f || (beta >= -0.5f && beta < 1.0f)) return alpha * pow(x, (floatv)beta);
+    const bool is_odd = fabs(fmod(beta, 2.0f)) == 1.0f;
+    const floatv root = pow(x, (floatv)(is_odd ? trunc(0.5f * beta) : 0.5f * beta));
+    const floatv even = alpha * root * root;
+    if (!is_odd) return even;
+    return beta > 0.0f ? even * x : even / x;
 }
 
 ELTWISE(soft_relu) {
