@@ -83,12 +83,18 @@ def check_types(parameters: Sequence[Parameter], dtypes: Sequence[DataType | Non
 
 @functools.lru_cache(maxsize=1024)
 def _declared_parameters(schema: defs.OpSchema) -> list[Parameter]:
+    # A parameter's own `types` raises in onnx 1.20.
+    allowed = {each.type_param_str: each.allowed_type_strs for each in schema.type_constraints}
     return [
         Parameter(
             each.name,
             each.option == _OPTION.Optional,
             each.type_str if each.is_homogeneous else None,
-            frozenset(dtype for name, dtype in DTYPES.items() if f"tensor({name})" in each.types),
+            _dtypes_among(allowed.get(each.type_str, [each.type_str])),
         )
         for each in schema.inputs
     ]
+
+
+def _dtypes_among(types: Sequence[str]) -> frozenset[DataType]:
+    return frozenset(dtype for name, dtype in DTYPES.items() if f"tensor({name})" in types)
