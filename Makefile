@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PROJECTS := pyproject.toml $(wildcard plugins/*/pyproject.toml)
 
-.PHONY: install demo test conformance test-sweep test-install fuzz endurance test-large test-onednn test-onnx test-models benchmark lint clean
+.PHONY: install demo test conformance test-sweep test-install test-oldest fuzz endurance test-large test-onednn test-onnx test-models benchmark lint clean
 
 install: $(VENV)/.installed
 
@@ -22,6 +22,13 @@ test-sweep: install
 
 test-install: $(VENV)/.installed-dev
 	DNNL_TEST_INSTALL=1 $(BIN)/pytest tests/installation
+
+test-oldest: OLDEST := $(VENV)/oldest
+test-oldest:
+	$(MAKE) VENV=$(OLDEST) $(OLDEST)/.installed-dev
+	$(OLDEST)/bin/pip install --quiet --no-warn-conflicts \
+		$$(grep -h ^dependencies $(PROJECTS) | grep -oE '[a-z_]+>=[0-9.]+' | sed 's/>=/==/')
+	$(MAKE) VENV=$(OLDEST) test
 
 fuzz: install
 	$(BIN)/pip install --quiet -e '.[fuzz]'
