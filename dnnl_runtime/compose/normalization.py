@@ -183,7 +183,7 @@ def softmax(task: Task[Softmax]) -> None:
     along, x = at[problem.axis : problem.axis + 1], task["src"][at].to(task.kind)
     peak = reduce("max", along, x)
     shifted = x - (where(peak.equals(-math.inf), 0, peak) if problem.inf_as_zero else peak)
-    power = shifted.function("exp")
+    power = shifted.function("exp") if problem.algorithm == "log" else shifted.scaled_exp()
     powers = total(along, power)
     if problem.algorithm == "log":
         value = shifted - powers.function("log")

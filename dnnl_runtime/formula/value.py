@@ -48,6 +48,7 @@ class Value(Node):
     - "constant", in `data`; "index", the number `args[0]`; "less", of two indices;
     - "load": from the `Buffer` in `data`, at `args[0]`; where the mask `args[1]` is false it reads nothing and gives 0;
     - "add", "sub", "mul", "div", and "min" and "max", which pass NaN on; "function", with an `EltwiseOp` in `data`;
+    - "scaled_exp": e**x for x up to 0, times a constant from 1 to 2**32 that the compiler chooses, for use in ratios;
     - "pow" of floats, and "fmod", as in C. Integers are never divided by 0 or -1, and their "div" cuts toward zero;
     - "and", "or", "xor", "mul_high" (unsigned), and "shl" and "shr" (unsigned), by `data` bits;
     - "lt", "le", "eq" and "ne", of which only the last holds for NaN; "where";
@@ -157,6 +158,9 @@ class Value(Node):
     def function(self, algorithm: str | EltwiseOp, alpha: float = 1, beta: float = 0) -> Value:
         op = EltwiseOp(algorithm, float(alpha), float(beta)) if isinstance(algorithm, str) else algorithm
         return Value.make("function", self, data=op, kind=self.kind)
+
+    def scaled_exp(self) -> Value:
+        return Value.make("scaled_exp", self, kind=self.kind)
 
     def to(self, kind: str) -> Value:
         if self.kind == "mask":

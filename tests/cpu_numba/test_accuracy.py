@@ -63,6 +63,16 @@ def test_a_long_softmax(cpu, dims):
     cpu.check(dnnl.softmax_forward, src=md(dims), axis=1, atol=0)
 
 
+@pytest.mark.parametrize("tag", ["ab", "ba"])
+def test_the_tiniest_shares_of_a_softmax_are_rounded_once(cpu, tag):
+    rows = np.tile(np.float32([0, 0, -1, -2]), (1000, 1))
+    rows[:, 0] = np.linspace(-120, -95, 1000)
+    powers = np.exp(rows.astype(np.float64))
+    want, half_a_step = powers / powers.sum(1, keepdims=True), 2.0**-150
+    for outputs in cpu.run(dnnl.softmax_forward, src=md(rows.shape, tag), axis=1, data={"src": rows}).values():
+        np.testing.assert_allclose(outputs["dst"].astype(np.float64), want, rtol=5e-7, atol=half_a_step)
+
+
 @pytest.mark.parametrize("tag", ["nchw", "nhwc"])
 def test_normalization_far_from_zero(cpu, tag):
     values = 10_000 + random_array((4, 5, 30, 30)) / 100

@@ -37,6 +37,15 @@ def exp(x: Vector) -> Vector:
     return _exp_or_zero(x.at_most(89), vanishes)
 
 
+def scaled_exp(x: Vector) -> Vector:
+    """e**x for x up to 0. In f32 it is 2**32 times that, which keeps the digits that a subnormal would lose."""
+    if x.element == "double":
+        return exp(x)
+    bias = 127 + 32
+    biased, rest = _reduced(x.at_least(-bias * _LN2), _ROUNDER + bias)  # At the floor, the factor's bits are all 0.
+    return polynomial(rest, _exp_coefficients()) * (biased.cast("bitcast", "i32") << 23).cast("bitcast", "float")
+
+
 def _exp_of_negative(x: Vector) -> Vector:
     return exp(x) if x.element == "double" else _exp_or_zero(x, x < _EXP_UNDERFLOW)
 
@@ -129,10 +138,10 @@ def minimum(a: Vector, b: Vector) -> Vector:
     return a.at_most(b).replace(b.is_nan(), b) if a.is_float else a.at_most(b)
 
 
-def _reduced(x: Vector) -> tuple[Vector, Vector]:
+def _reduced(x: Vector, rounder: float = _ROUNDER) -> tuple[Vector, Vector]:
     """The rounder plus n, and r, such that e**x = 2**n * e**r."""
-    shifted = x.fma(1 / _LN2, _ROUNDER)
-    whole = shifted - _ROUNDER
+    shifted = x.fma(1 / _LN2, rounder)
+    whole = shifted - rounder
     return shifted, whole.fma(_LN2_HEAD - _LN2, whole.fma(-_LN2_HEAD, x))
 
 

@@ -50,7 +50,8 @@ def shared_functions(stage: formula.Stage, lanes: int) -> dict[formula.Node, for
         )
         for node in formula.walk(*sweep.args):
             if (
-                (node.op, node.kind) == ("function", "f32")
+                node.op in ("function", "scaled_exp")
+                and node.kind == "f32"
                 and node in earlier
                 and node.vars - sweep.vars == {*sweep.bound}
                 and sweep.bound[0].high < room

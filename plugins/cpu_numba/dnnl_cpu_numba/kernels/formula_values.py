@@ -81,6 +81,8 @@ class Values(formula.Evaluator[Binding]):
         match node.op:
             case "function":
                 return eltwise(node.data, x)
+            case "scaled_exp":
+                return maths.scaled_exp(x)
             case "convert":
                 return x.converted(element)
             case "bitcast":

@@ -137,6 +137,8 @@ class Values(formula.Evaluator[Binding]):
                 return self.choose(x, others[0], others[1], node.kind, is_vector)
             case "less" | "lt" | "le" | "eq" | "ne":
                 return f"convert_{type}({x} {_RELATIONS.get(node.op, '<')} {others[0]})"
+            case "scaled_exp":
+                return f"exp({x})"
             case "function" if node.kind == "f64" and is_vector and node.data.algorithm in ("sin", "cos"):
                 return self._lane_by_lane(node.data.algorithm, x)
             case "pow" | "fmod" if node.kind == "f64" and is_vector:
