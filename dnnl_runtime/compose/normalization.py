@@ -184,12 +184,16 @@ def softmax(task: Task[Softmax]) -> None:
     peak = reduce("max", along, x)
     shifted = x - (where(peak.equals(-math.inf), 0, peak) if problem.inf_as_zero else peak)
     power = shifted.function("exp") if problem.algorithm == "log" else shifted.scaled_exp()
-    powers = total(along, power)
+    powers, scale = total(along, power), task.scale("src", at)
     if problem.algorithm == "log":
-        value = shifted - powers.function("log")
+        value = (shifted - powers.function("log")) * scale
     else:
-        value = power * where(powers.equals(0), 0, 1 / powers)  # Only inf_as_zero leads to a total of 0.
-    task.run(_without(at, problem.axis), *task.finish(at, value * task.scale("src", at)))
+        inverse = where(powers.equals(0), 0, 1 / powers)  # Only inf_as_zero leads to a total of 0.
+        if problem.attrs.scale("src"):  # It joins the factor that has room for it, so a tiny share is rounded once.
+            is_large = abs(scale) > 1
+            power, inverse = power * where(is_large, 1, scale), inverse * where(is_large, scale, 1)
+        value = power * inverse
+    task.run(_without(at, problem.axis), *task.finish(at, value))
 
 
 def softmax_backward(task: Task[SoftmaxBackward]) -> None:

@@ -63,13 +63,17 @@ def test_a_long_softmax(cpu, dims):
     cpu.check(dnnl.softmax_forward, src=md(dims), axis=1, atol=0)
 
 
+@pytest.mark.parametrize("scale", [None, 0.375, -3.25])
 @pytest.mark.parametrize("tag", ["ab", "ba"])
-def test_the_tiniest_shares_of_a_softmax_are_rounded_once(cpu, tag):
+def test_the_tiniest_shares_of_a_softmax_are_rounded_once(cpu, tag, scale):
     rows = np.tile(np.float32([0, 0, -1, -2]), (1000, 1))
     rows[:, 0] = np.linspace(-120, -95, 1000)
     powers = np.exp(rows.astype(np.float64))
-    want, half_a_step = powers / powers.sum(1, keepdims=True), 2.0**-150
-    for outputs in cpu.run(dnnl.softmax_forward, src=md(rows.shape, tag), axis=1, data={"src": rows}).values():
+    want, half_a_step = powers / powers.sum(1, keepdims=True) * (scale or 1), 2.0**-150
+    problem = {"src": md(rows.shape, tag), "axis": 1, "data": {"src": rows}}
+    if scale:
+        problem |= {"scales": {"src": dnnl.Quant()}, "data": {"src": rows, "scales[src]": scale}}
+    for outputs in cpu.run(dnnl.softmax_forward, **problem).values():
         np.testing.assert_allclose(outputs["dst"].astype(np.float64), want, rtol=5e-7, atol=half_a_step)
 
 

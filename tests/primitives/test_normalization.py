@@ -66,6 +66,13 @@ def test_softmax_of_extreme_rows(target, algorithm):
     target.check(dnnl.softmax_forward, src=md(rows.shape), axis=1, algorithm=algorithm, data={"src": rows})
 
 
+@pytest.mark.parametrize("scale", [1e-33, -1e-33, 1e38, -1e38])
+def test_softmax_with_an_extreme_scale(target, scale):
+    problem = {"src": md((2, 1000)), "axis": 1, "scales": {"src": dnnl.Quant()}}
+    data = {"src": 7, "scales[src]": scale}
+    target.expect(np.full((2, 1000), scale / 1000), dnnl.softmax_forward, **problem, data=data, rtol=5e-7, atol=0)
+
+
 def test_inf_as_zero_across_rows_keeps_nan(target):
     data = {"src": [[-np.inf, 0, np.nan], [-np.inf, -np.inf, -np.inf]]}
     want = [[0, 1, np.nan], [0, 0, np.nan]]
