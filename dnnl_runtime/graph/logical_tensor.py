@@ -186,6 +186,7 @@ def _valid_dims(dims: Sequence[int | None]) -> Dims:
     check(len(extents) <= MAX_RANK, f"dims have {len(extents)} axes, the limit is {MAX_RANK}")
     valid = all(dim >= 0 or dim == UNKNOWN_DIM for dim in extents)
     check(valid, f"dims {dims} must not be negative; an unknown dim is None")
+    check(all(is_symbolic(dim) or dim < 2**63 for dim in extents), f"dims {dims} overflow 64 bits")
     return extents
 
 

@@ -12,6 +12,7 @@ from dnnl_runtime.errors import check, choose
 from dnnl_runtime.layout import MemoryDesc, integer, integers
 from dnnl_runtime.ops.operands import Array, Tensor, as_array
 from dnnl_runtime.ops.recipe import run
+from dnnl_runtime.problems.algorithms import cut_extent
 from dnnl_runtime.problems.window import PerAxis, per_axis
 
 _PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
@@ -80,6 +81,6 @@ def _describe_resampling(engine: Engine, src: MemoryDesc, size: Any, factors: An
         scales = per_axis("scale_factor", factors, len(spatial))
         is_sound = all(isinstance(scale, int | float) and 0 < scale < math.inf for scale in scales)
         check(is_sound, f"scale_factor is {factors!r}, expected positive numbers")
-        size = [int(extent * scale) for extent, scale in zip(spatial, scales, strict=True)]
+        size = [cut_extent(extent * scale) for extent, scale in zip(spatial, scales, strict=True)]
     dst = MemoryDesc((*src.dims[:2], *per_axis("size", size, len(spatial))), src.dtype, "any")
     return api.resampling_forward(engine, src, dst, **keywords)

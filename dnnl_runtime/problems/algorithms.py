@@ -62,6 +62,12 @@ def as_f32(what: str, value: Any) -> float:
         return float(np.float32(number)) + 0.0  # -0.0 equals 0.0 as a cache key, so it must act the same.
 
 
+def cut_extent(scaled: float) -> int:
+    """The whole part of an extent times a factor."""
+    check(scaled < 2**63, f"an extent times its factor is {scaled}, which overflows 64 bits")
+    return int(scaled)
+
+
 def uses_dst(algorithm: object) -> bool:
     """Whether the name is that of a twin whose backward pass reads dst."""
     return isinstance(algorithm, str) and algorithm.strip().lower().endswith(USE_DST)

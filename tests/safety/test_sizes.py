@@ -27,6 +27,11 @@ def of_constant(array):
     return dnnl.graph.compile(graph)
 
 
+def interpolated(dims, scale):
+    graph = dnnl.graph.Graph()
+    return graph.op("Interpolate", graph.input("x", dims), mode="nearest", scales=[scale])
+
+
 EXCESSES = {
     "memory": (lambda: dnnl.Memory(md((HUGE, HUGE))), "cannot allocate"),
     "dims": (lambda: md((HUGE, HUGE, HUGE)), "overflows"),
@@ -37,6 +42,11 @@ EXCESSES = {
     "padding": (lambda: dnnl.ops.conv(ones(1, 1, 1), ones(1, 1, 1), padding=2**62), "over the limit"),
     "dense": (lambda: dnnl.SparseMemory(dnnl.SparseDesc((HUGE, HUGE), "f32", "coo", nnz=0)).numpy(), "cannot allocate"),
     "constant": (lambda: of_constant(ones(HUGE, HUGE)), "cannot allocate"),
+    "beside an open dim": (lambda: interpolated((None, 10**400, 4), 1.0), "overflow"),
+    "without a layout": (lambda: dnnl.graph.LogicalTensor(0, "f32", (2**63,), "any"), "overflow"),
+    "scaled": (lambda: interpolated((1, 8, 4), 1e38), "overflow"),
+    "factors": (lambda: dnnl.resampling_forward("cpu", md((1, 1, 8)), factors=1e38), "overflow"),
+    "scale_factor": (lambda: dnnl.ops.interpolate(ones(1, 1, 8), scale_factor=1e308), "overflow"),
     "input": (lambda: run_onnx("y = ReduceSum(x)", ones(HUGE, HUGE)), "cannot allocate"),
     "tile": (lambda: run_onnx("y = Tile(x, n)", n=[HUGE, HUGE]), "cannot allocate"),
     "empty": (lambda: run_onnx("y = ConstantOfShape(n)", n=[0, 2**62, 2**62]), "overflows"),

@@ -20,7 +20,7 @@ from dnnl_runtime.api.primitive_desc import PrimitiveDesc
 from dnnl_runtime.errors import check, choose
 from dnnl_runtime.layout import MemoryDesc, integer
 from dnnl_runtime.problems import Lrn, LrnBackward, Pooling, PoolingBackward, Resampling, ResamplingBackward
-from dnnl_runtime.problems.algorithms import as_f32
+from dnnl_runtime.problems.algorithms import as_f32, cut_extent
 from dnnl_runtime.problems.lrn import LRN_ALGORITHMS
 from dnnl_runtime.problems.pooling import POOLING_ALGORITHMS
 from dnnl_runtime.problems.resampling import RESAMPLING_ALGORITHMS
@@ -128,7 +128,7 @@ def resampling_forward(
         check_static("resampling", {"src": src})
         scales = [as_f32("a factor", each) for each in per_axis("factors", factors, len(src.dims[2:]))]
         check(all(0 < scale < math.inf for scale in scales), f"factors are {factors}, expected positive numbers")
-        extents = (int(as_f32("an extent", n * scale)) for n, scale in zip(src.dims[2:], scales, strict=True))
+        extents = (cut_extent(as_f32("an extent", n * scale)) for n, scale in zip(src.dims[2:], scales, strict=True))
         dst = inferred((*src.dims[:2], *extents), src.dtype)
     algorithm = choose("algorithm", algorithm, RESAMPLING_ALGORITHMS, "resampling_")
     return describe(Resampling(src=src, dst=dst, algorithm=algorithm, prop_kind=forward(prop_kind)), engine, options)

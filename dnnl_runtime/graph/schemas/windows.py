@@ -25,6 +25,7 @@ from dnnl_runtime.graph.schemas.base import (
 )
 from dnnl_runtime.graph.schemas.elementwise import check_broadcasts, check_per_channel
 from dnnl_runtime.graph.schemas.products import product_type
+from dnnl_runtime.problems.algorithms import cut_extent
 from dnnl_runtime.problems.convolution import CONVOLUTION_ALGORITHMS
 from dnnl_runtime.problems.window import WindowAxis, rounded_up, window_axes
 
@@ -84,7 +85,10 @@ def resampled_extents(attrs: Attrs, inputs: Dims) -> Dims:
     check(bool(sizes) != bool(scales), "it needs either sizes or scales")
     check(len(sizes or scales) == len(inputs), f"{sizes or scales} is not one number for each of {len(inputs)} axes")
     check(all(0 < each < math.inf for each in sizes or scales), f"{sizes or scales} must be positive")
-    return sizes or tuple(int(np.float32(int(n)) * np.float32(scale)) for n, scale in zip(inputs, scales, strict=True))
+    with np.errstate(over="ignore"):
+        return sizes or tuple(
+            cut_extent(float(np.float32(int(n)) * np.float32(scale))) for n, scale in zip(inputs, scales, strict=True)
+        )
 
 
 def _each_axis(count: int, name: str, value: int | Dims) -> Dims:
