@@ -32,7 +32,8 @@ class Sides:
         self.left, self.right = map(self._operand, summed_axes)
         is_integer = not any(side.read([0] * len(side.dims)).is_float for side in (self.left, self.right))
         kind = integer_kind(task, self._names, terms) if is_integer else task.kind
-        self.contractor = Contractor(task.script, kind, attrs.modes())
+        may_overflow = attrs.wrap and _largest_sum(task, self._names, terms) >= 2**31  # Only formulas are sure to wrap.
+        self.contractor = Contractor(task.script, kind, attrs.modes(), may_call=not may_overflow)
 
     @property
     def target(self) -> Tensor | None:
@@ -94,6 +95,14 @@ class Sides:
 
 def integer_kind(task: Task[Problem], names: Sequence[str], terms: Int) -> str:
     """The narrower kind in which a sum of products cannot overflow, for s32 zero points in their data's range."""
+    largest = _largest_sum(task, names, terms)
+    if task.problem.attrs.wrap and largest >= 2**31:
+        return task.integer_kind
+    require(largest < 2**63, "its integer sums could overflow 64 bits")
+    return "s32" if largest < 2**31 else "s64"
+
+
+def _largest_sum(task: Task[Problem], names: Sequence[str], terms: Int) -> float:
     largest = min(bounds(terms)[1], 2**31)
     for name in names:
         (low, high), quant = limits(task[name].dtype), task.problem.attrs.zero_point(name)
@@ -101,5 +110,4 @@ def integer_kind(task: Task[Problem], names: Sequence[str], terms: Int) -> str:
             (0, 0) if not quant or not quant.dtype else (low, high) if quant.dtype == "s32" else limits(quant.dtype)
         )
         largest *= max(high - least, most - low)
-    require(largest < 2**63, "its integer sums could overflow 64 bits")
-    return "s32" if largest < 2**31 else "s64"
+    return largest

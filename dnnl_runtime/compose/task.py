@@ -12,7 +12,7 @@ from dnnl_runtime.compose.arithmetic import combine
 from dnnl_runtime.compose.script import Reader, Script
 from dnnl_runtime.compose.spreading import spread
 from dnnl_runtime.formula import Int, Point, Stage, Store, Tensor, Value, constant, flat, reduce, var, variables, where
-from dnnl_runtime.formula.conversions import decode, encode, limits
+from dnnl_runtime.formula.conversions import decode, encode, limits, wrap
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.problems import (
     DROPOUT_MASK,
@@ -112,7 +112,8 @@ class Task(Generic[P]):
         """Dropout, the post-ops, the scale and the zero point, then one rounding."""
         attrs, stores = self.problem.attrs, []
         if not attrs.changes_values:
-            return [self.result.store(at, value)]
+            wraps = attrs.wrap and not self.result.raw
+            return [self.result.store(at, wrap(value, self.result.dtype) if wraps else value)]
         value = value.to(self.kind)
         if attrs.dropout:
             probability = self[DROPOUT_PROBABILITY][[0]].at_least(0)
@@ -137,6 +138,8 @@ class Task(Generic[P]):
 
     def unwrapped(self, wrapped: Value, estimate: Value) -> Value:
         """An integer result that wrapped around is off by its whole range, which the same sum in floats shows."""
+        if self.problem.attrs.wrap:
+            return wrapped
         low, high = limits(DataType(wrapped.kind))
         overflowed = abs(estimate - wrapped.to(estimate.kind)) > high
         if self.result.dtype.is_float or self.problem.attrs.changes_values:

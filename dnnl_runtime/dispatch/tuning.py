@@ -126,7 +126,8 @@ tuning = TuningRegistry()
 
 
 def _digest(problem: Problem) -> str:
-    return hashlib.sha256(repr(problem.map_descs(lambda desc: desc.at_offset(0))).encode()).hexdigest()[:32]
+    text = repr(problem.map_descs(lambda desc: desc.at_offset(0))) + " wrap" * problem.attrs.wrap
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
 def _parse(data: Any) -> _Entries:

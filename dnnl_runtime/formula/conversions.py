@@ -82,6 +82,16 @@ def saturate(value: Value, dtype: DataType) -> Value:
     return where(fits, where(fits, whole, 0).to(kind), high)
 
 
+def wrap(value: Value, dtype: DataType) -> Value:
+    """The low bits of the nearest whole number, as a value of an integer type. NaN and infinities give 0."""
+    (low, high), kind = dtype.bounds, "s64" if dtype == "s64" else "s32"
+    if value.is_float:
+        period = 2.0 ** int(kind[1:])
+        rest = where(abs(value) < math.inf, value.function("round"), 0).apply("fmod", period)
+        value = where(rest >= period / 2, rest - period, where(rest < -period / 2, rest + period, rest))
+    return value.to(kind) if dtype.bits >= 32 else ((value.to(kind) - low) & (high - low)) + low
+
+
 def _round_off(bits: Value, count: int) -> Value:
     return (bits + ((1 << count - 1) - 1) + ((bits >> count) & 1)) >> count
 

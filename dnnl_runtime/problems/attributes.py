@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from dnnl_runtime.errors import check
 from dnnl_runtime.layout import MemoryDesc
@@ -47,6 +47,8 @@ class Attributes:
     """Permits, and never requires, narrower sums."""
     deterministic: bool = False
     scratchpad: str = "library"
+    wrap: bool = field(default=False, repr=False)  # Stored tuning registries know a problem by its repr.
+    """The integer result keeps the low bits of the exact one, where it would otherwise saturate."""
 
     def __post_init__(self) -> None:
         count = len(self.post_ops)

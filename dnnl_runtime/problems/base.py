@@ -45,6 +45,7 @@ class Problem:
     takes_post_ops: ClassVar[bool] = True
     takes_scales: ClassVar[tuple[str, ...]] = ()
     takes_zero_points: ClassVar[tuple[str, ...]] = ()
+    takes_wrap: ClassVar[bool] = False
 
     attrs: Attributes = dataclasses.field(default_factory=Attributes)
 
@@ -55,6 +56,8 @@ class Problem:
         self.validate()
         self.validate_post_ops()
         self._validate_other_attributes()
+        if self.attrs.wrap:
+            self.validate_wrap()
         for name in self.output_names:
             desc = self.arguments[name]
             if not desc.is_any and desc.size and any(not s.stride and s.extent > 1 for s in desc.sub_axes):
@@ -90,6 +93,18 @@ class Problem:
         if attrs.rounding == "stochastic" and self.result.dtype not in STOCHASTIC_TYPES:
             types = ", ".join(STOCHASTIC_TYPES)
             raise Unimplemented(f"{self.result_name} is {self.result.dtype}, and stochastic rounding is for {types}")
+
+    def validate_wrap(self) -> None:
+        if not self.takes_wrap:
+            raise Unimplemented(f"{self.kind} cannot wrap; only binary, reduction, matmul and reorder can")
+        if self.attrs.changes_values:
+            raise Unimplemented("wrap does not go with post-ops, scales, zero points or dropout")
+        dtype = self.result.dtype
+        check(not dtype.is_float and dtype != "boolean", f"{self.result_name} is {dtype}, and only integers wrap")
+
+    def _check_wraps_integers(self) -> None:
+        for name, desc in self.tensors.items():
+            check(not desc.dtype.is_float, f"{name} is {desc.dtype}, and a {self.kind} that wraps takes only integers")
 
     def _check_quantized(self, what: str, names: Collection[str], allowed: Collection[str]) -> None:
         for name in names:
@@ -230,7 +245,7 @@ class Problem:
     def __str__(self) -> str:
         tensors = ", ".join(f"{name} {desc}" for name, desc in self.arguments.items())
         post_ops = "".join(f" + {op}" for op in self.attrs.post_ops)
-        return f"{self.kind}{post_ops} ({tensors})"
+        return f"{'wrapping ' * self.attrs.wrap}{self.kind}{post_ops} ({tensors})"
 
 
 @dataclass(frozen=True, kw_only=True)

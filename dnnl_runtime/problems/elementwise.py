@@ -87,6 +87,7 @@ class Binary(Problem):
     in_place = ("src0", "src1")
     allows_runtime_dims = True
     takes_scales = ("src0", "src1", "dst")
+    takes_wrap = True
 
     src0: MemoryDesc
     src1: MemoryDesc
@@ -96,6 +97,11 @@ class Binary(Problem):
     def validate(self) -> None:
         check_has_layout("src0", self.src0)
         check_dims("dst", self.dst, broadcast("src0 and src1,", self.src0.dims, self.src1.dims))
+
+    def validate_wrap(self) -> None:
+        super().validate_wrap()
+        self._check_wraps_integers()
+        check(self.algorithm in ("add", "sub", "mul"), f"{self.algorithm} cannot wrap; only add, sub and mul can")
 
     @property
     def has_integer_sources(self) -> bool:
@@ -189,12 +195,13 @@ class Sum(Problem):
 
 @dataclass(frozen=True, kw_only=True)
 class Reorder(Problem):
-    """A copy into another layout or type. Floats round to nearest even; integers saturate."""
+    """A copy into another layout or type. Floats round to nearest even; integers saturate, unless they wrap."""
 
     kind = "reorder"
     in_place = ("src",)
     allows_runtime_dims = True
     takes_scales = takes_zero_points = ("src", "dst")
+    takes_wrap = True
 
     src: MemoryDesc
     dst: MemoryDesc

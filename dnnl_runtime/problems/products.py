@@ -21,6 +21,7 @@ class Matmul(Problem):
 
     kind = "matmul"
     allows_runtime_dims = True
+    takes_wrap = True
     takes_scales = takes_zero_points = QUANTIZED_PRODUCT
 
     src: MemoryDesc
@@ -32,6 +33,10 @@ class Matmul(Problem):
         check_dims("dst", self.dst, self.dst_dims(self.src, self.weights))
         if self.bias is not None:
             check_broadcasts("bias", self.bias, self.dst.dims)
+
+    def validate_wrap(self) -> None:
+        super().validate_wrap()
+        self._check_wraps_integers()
 
     @staticmethod
     def dst_dims(src: MemoryDesc, weights: MemoryDesc) -> Dims:

@@ -16,10 +16,11 @@ REDUCTION_ALGORITHMS = ("max", "min", "sum", "mul", "mean", *_NORMS)
 
 @dataclass(frozen=True, kw_only=True)
 class Reduction(Problem):
-    """Over the axes on which dst has 1 and src has not. Integers are exact, and saturate once at the end."""
+    """Over the axes on which dst has 1 and src has not. Integers are exact, and saturate or wrap once."""
 
     kind = "reduction"
     allows_runtime_dims = True
+    takes_wrap = True
 
     src: MemoryDesc
     dst: MemoryDesc
@@ -41,6 +42,11 @@ class Reduction(Problem):
         if self.algorithm in _NORMS:
             check(1 <= self.p < math.inf, f"p is {self.p}, expected a finite number from 1 up")
             check(self.src.dtype.is_float, f"src is {self.src.dtype}, and {self.algorithm} needs floats")
+
+    def validate_wrap(self) -> None:
+        super().validate_wrap()
+        self._check_wraps_integers()
+        check(self.algorithm in ("sum", "mul"), f"{self.algorithm} cannot wrap; only sum and mul can")
 
     @staticmethod
     def axes_between(src: MemoryDesc, dst: MemoryDesc) -> tuple[int, ...]:

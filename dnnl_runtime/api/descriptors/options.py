@@ -25,6 +25,7 @@ class Options(TypedDict, total=False):
     precomputed_reductions: Mapping[str, Quant]
     dropout: bool | Dropout
     rounding: str
+    wrap: bool
     fpmath: str
     accumulation: str
     deterministic: bool
@@ -58,6 +59,7 @@ def attributes_of(options: Options, result: MemoryDesc) -> Attributes:
         precomputed_reductions=_quants("precomputed_reductions", options.get("precomputed_reductions"), ("s32",)),
         dropout=Dropout() if dropout is True else dropout or None,
         rounding=choose("rounding", options.get("rounding", "environment"), ROUNDING_MODES),
+        wrap=flag("wrap", options.get("wrap")),
         fpmath=choose("fpmath", options.get("fpmath", default_fpmath()), FPMATH_MODES),
         accumulation=choose("accumulation", options.get("accumulation", "strict"), ACCUMULATION_MODES),
         deterministic=flag("deterministic", options.get("deterministic")),

@@ -23,6 +23,7 @@ def attributes(problem: p.Problem) -> str:
         "fpmath": _fpmath(problem),
         "acc-mode": attrs.accumulation != "strict" and attrs.accumulation,
         "rounding-mode": attrs.rounding != "environment" and f"dst:{attrs.rounding}",
+        "wrap": attrs.wrap and "1",
         "deterministic": attrs.deterministic and "1",
         "scales": _quants(problem, attrs.scales),
         "zero-points": _quants(problem, attrs.zero_points),

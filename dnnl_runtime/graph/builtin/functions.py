@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from dnnl_runtime import post
+from dnnl_runtime.graph.op import Op
 from dnnl_runtime.graph.schemas.base import Attrs
 from dnnl_runtime.problems import EltwiseOp
 
@@ -57,3 +58,9 @@ COMMUTATIVE = ("Add", "Maximum", "Minimum", "Multiply", "SquaredDifference")
 QUANTIZE = ("Quantize", "DynamicQuantize")
 DEQUANTIZE = ("Dequantize", "DynamicDequantize")
 FUSED_TYPES = ("f32", "f16", "bf16")  # Post-ops work in f32, and would skip an integer's rounding.
+
+
+def wrapping(op: Op) -> dict[str, bool]:
+    """The keyword that makes the op's primitive wrap. There is none for a float or boolean result."""
+    dtype = op.outputs[0].layout.dtype
+    return {"wrap": True} if op.attrs.get("wrap") and not dtype.is_float and dtype != "boolean" else {}

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from dnnl_runtime.graph.backend import Subgraph
-from dnnl_runtime.graph.builtin.functions import BINARY, COMMUTATIVE, DEQUANTIZE, FUSED_TYPES, QUANTIZE, UNARY
+from dnnl_runtime.graph.builtin.functions import BINARY, COMMUTATIVE, DEQUANTIZE, FUSED_TYPES, QUANTIZE, UNARY, wrapping
 from dnnl_runtime.graph.dag import Dag
 from dnnl_runtime.graph.logical_tensor import LogicalTensor
 from dnnl_runtime.graph.op import Op
@@ -120,6 +120,8 @@ class _Matcher:
         """Both operands must be 8-bit, with scales that can leave the sums."""
         if product.kind not in ("Convolution", "MatMul") or min(len(t.shape) for t in product.inputs[:2]) < 2:
             return ()
+        if wrapping(product):
+            return ()
         src, weights = (self._dag.producer(tensor) for tensor in product.inputs[:2])
         if not (src and weights and _dequantizes_8_bits(src) and _dequantizes_8_bits(weights) and _is_per_tensor(src)):
             return ()
@@ -149,7 +151,7 @@ def _takes_more(fusion: Fusion) -> bool:
     must_round = last.kind in (*_CONVERSIONS, *DEQUANTIZE) and fusion.result.dtype != "f32"
     is_wide = any(tensor.dtype == "f64" for tensor in fusion.head.inputs)
     is_open = fusion.head.kind in _TAKE_POST_OPS and len(fusion.head.outputs) == 1 and len(fusion.chain) < MAX_CHAIN
-    return is_open and not must_round and not is_wide
+    return is_open and not must_round and not is_wide and not wrapping(last)
 
 
 def _keeps_type(fusion: Fusion, op: Op) -> bool:
@@ -159,6 +161,8 @@ def _keeps_type(fusion: Fusion, op: Op) -> bool:
 
 def _is_post_op(fusion: Fusion, op: Op) -> bool:
     result, is_first = fusion.result, op.inputs[0].id == fusion.result.id
+    if wrapping(op):
+        return False
     if op.kind in _CONVERSIONS:
         if fusion.head.kind in _INTEGER_PRODUCTS and result.dtype == "s32":
             return op.kind == "TypeCast" and op.outputs[0].dtype == "f32"

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 from dnnl_runtime import api, post
+from dnnl_runtime.graph.builtin.functions import wrapping
 from dnnl_runtime.graph.builtin.values import Value
 from dnnl_runtime.graph.layouts import Layout, for_primitive, retyped, unplaced
 from dnnl_runtime.graph.op import Op
@@ -78,7 +79,8 @@ class BinaryLink(NamedTuple):
         return post.binary(self.algorithm, _described(self.operands[0]))
 
     def alone(self, src: Value, dst: Layout) -> Request:
-        return _of(self.op, api.binary, {"algorithm": self.algorithm}, dst, src0=src, src1=self.operands[0])
+        keywords = {"algorithm": self.algorithm, **wrapping(self.op)}
+        return _of(self.op, api.binary, keywords, dst, src0=src, src1=self.operands[0])
 
 
 class SelectLink(NamedTuple):
@@ -102,7 +104,7 @@ class CastLink(NamedTuple):
     operands: tuple[Value, ...] = ()
 
     def alone(self, src: Value, dst: Layout) -> Request:
-        return copying(src, retyped(src.layout, dst.dtype), self.op.name, (self.op,))
+        return _of(self.op, api.reorder, wrapping(self.op), retyped(src.layout, dst.dtype), src=src)
 
 
 Link: TypeAlias = EltwiseLink | BinaryLink | SelectLink | CastLink

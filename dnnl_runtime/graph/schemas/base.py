@@ -137,6 +137,8 @@ def one_of(*options: str) -> Attribute:
 
 
 DATA_FORMAT = {"data_format": one_of("NXC", "NCX")}
+WRAP = {"wrap": flag(False)}
+"""An integer result keeps the low bits of the exact one, where it would otherwise saturate."""
 
 
 def channel_axis(attrs: Attrs, rank: int) -> int:

@@ -8,6 +8,7 @@ from dnnl_runtime.errors import check
 from dnnl_runtime.graph.logical_tensor import Dims
 from dnnl_runtime.graph.schemas.base import (
     DATA_FORMAT,
+    WRAP,
     Attribute,
     Attrs,
     Schema,
@@ -113,10 +114,8 @@ _UNARY: dict[str, dict[str, Attribute]] = {
 }
 _GRADIENTS_FROM_SRC = ("Abs", "GELU", "HardSigmoid", "HardSwish", "Mish", "SoftPlus")
 _GRADIENTS_FROM_EITHER = ("Clamp", "Elu", "ReLU", "Sigmoid", "Sqrt", "Tanh")
-_ARITHMETIC = (
-    *("Add", "Subtract", "Multiply", "Divide", "Maximum", "Minimum", "SquaredDifference"),
-    *("FMod", "Mod", "Power", "TruncDivide"),
-)
+_WRAPPING = ("Add", "Subtract", "Multiply")
+_ARITHMETIC = ("Divide", "Maximum", "Minimum", "SquaredDifference", "FMod", "Mod", "Power", "TruncDivide")
 _COMPARISONS = ("Equal", "Greater", "GreaterEqual", "Less", "LessEqual", "NotEqual")
 _SOURCES = ("src_0", "src_1")
 _BROADCAST = {"auto_broadcast": one_of("numpy", "none")}
@@ -130,6 +129,7 @@ SCHEMAS = {
         f"{kind}Backward": Schema(("src or dst", "diff_dst"), {**_UNARY[kind], "use_dst": flag(True)}, common_shape)
         for kind in _GRADIENTS_FROM_EITHER
     },
+    **dict.fromkeys(_WRAPPING, Schema(_SOURCES, _BROADCAST | WRAP, _broadcast_shape, common_type)),
     **dict.fromkeys(_ARITHMETIC, Schema(_SOURCES, _BROADCAST, _broadcast_shape, common_type)),
     **dict.fromkeys(_COMPARISONS, Schema(_SOURCES, _BROADCAST, _broadcast_shape, lambda dtypes: DataType.boolean)),
     "Select": Schema(("cond", *_SOURCES), _BROADCAST, _broadcast_shape, lambda dtypes: common_type(dtypes[1:])),
@@ -146,5 +146,5 @@ SCHEMAS = {
         further_dtype=lambda dtypes: DataType.u8,
     ),
     "Reorder": Schema(),
-    "TypeCast": Schema(dtype=stated_type),
+    "TypeCast": Schema(attributes=WRAP, dtype=stated_type),
 }

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from dnnl_runtime.errors import check
 from dnnl_runtime.graph.logical_tensor import Dims
-from dnnl_runtime.graph.schemas.base import Attrs, Schema, flag, number, one_of
+from dnnl_runtime.graph.schemas.base import WRAP, Attrs, Schema, flag, number, one_of
 from dnnl_runtime.graph.schemas.elementwise import broadcast, check_broadcasts
 from dnnl_runtime.layout import DataType
 
@@ -51,7 +51,7 @@ _TRANSPOSES = {"transpose_a": flag(False), "transpose_b": flag(False)}
 
 
 SCHEMAS = {
-    "MatMul": Schema(("src", "weights", "bias"), _TRANSPOSES, _matmul_shape, product_type, optional_inputs=1),
+    "MatMul": Schema(("src", "weights", "bias"), _TRANSPOSES | WRAP, _matmul_shape, product_type, optional_inputs=1),
     "IntegerMatMul": Schema(
         ("src", "weights", "src_zps", "weights_zps"),
         _TRANSPOSES,

@@ -11,6 +11,7 @@ from dnnl_runtime.errors import check
 from dnnl_runtime.graph.logical_tensor import Dims
 from dnnl_runtime.graph.schemas.base import (
     DATA_FORMAT,
+    WRAP,
     Attrs,
     Schema,
     channel_axis,
@@ -87,7 +88,8 @@ def _batch_norm(names: tuple[str, ...], **fields: Any) -> Schema:
     return Schema(("src", *names), attributes, partial(_channel_shapes, names=names), **fields)
 
 
-_REDUCTION = Schema(attributes={"axes": wholes(()), "keep_dims": flag(False)}, shape=_reduction_shape)
+_REDUCED = {"axes": wholes(()), "keep_dims": flag(False)}
+_REDUCTION = Schema(attributes=_REDUCED, shape=_reduction_shape)
 _EPSILON = {"epsilon": number(1e-5)}
 _LAYER = {**_EPSILON, "begin_norm_axis": whole(-1)}
 _AFFINE, _KEEP = {"use_affine": flag(True)}, {"keep_stats": flag(True)}
@@ -125,5 +127,6 @@ SCHEMAS = {
     "SoftMaxBackward": Schema(("diff_dst", "dst"), {"axis": whole(1)}, _softmax_shapes),
     "LogSoftmax": Schema(attributes={"axis": whole(-1)}, shape=_softmax_shapes),
     "LogSoftmaxBackward": Schema(("diff_dst", "dst"), {"axis": whole(-1)}, _softmax_shapes),
-    **{f"Reduce{name}": _REDUCTION for name in ("L1", "L2", "Max", "Mean", "Min", "Prod", "Sum")},
+    **{f"Reduce{name}": _REDUCTION for name in ("L1", "L2", "Max", "Mean", "Min")},
+    **dict.fromkeys(("ReduceProd", "ReduceSum"), Schema(attributes=_REDUCED | WRAP, shape=_reduction_shape)),
 }

@@ -39,6 +39,7 @@ class Reference(Implementation[P]):
     device_kind = "cpu"
     rank = Rank.REFERENCE
     features = tuple(Feature)
+    can_wrap = True
     dequantizes = True
     """Whether `compute` gets inputs that have scales or zero points as the real numbers that they stand for."""
 

@@ -42,7 +42,7 @@ class ReferenceBinary(Reference[Binary]):
         sources = tensors["src0"], tensors["src1"]
         has_s64 = any(desc.dtype == "s64" for desc in problem.tensors.values())
         outgrows_f64 = has_s64 and problem.has_integer_sources and problem.algorithm not in ("div", "pow")
-        load = python_integers if outgrows_f64 or problem.divides_integers else widen
+        load = python_integers if outgrows_f64 or problem.divides_integers or problem.attrs.wrap else widen
         combine = divide_integers if problem.divides_integers else binary
         for box in boxes(tensors["dst"].shape):
             yield box, combine(problem.algorithm, *(load(part(source, box)) for source in sources))
@@ -109,7 +109,8 @@ class ReferenceReduction(Reference[Reduction]):
         if algorithm == "min":
             return whole(reduce(np.minimum, src, np.inf if dtype.is_float else highest(dtype)))
         if algorithm == "mul":
-            return whole(reduce(np.multiply if dtype.is_float else _bounded_product, src, 1))
+            of_integers = _wrapping_product if problem.attrs.wrap else _bounded_product
+            return whole(reduce(np.multiply if dtype.is_float else of_integers, src, 1))
         if algorithm in ("sum", "mean"):
             total = reduce(np.add, src, 0)
             terms = math.prod(src.shape[axis] for axis in problem.axes)
@@ -121,3 +122,4 @@ class ReferenceReduction(Reference[Reduction]):
 
 # Past every type's range, further digits would only cost time.
 _bounded_product = np.frompyfunc(lambda a, b: max(min(a * b, 2**1023), -(2**1023)), 2, 1, identity=1)
+_wrapping_product = np.frompyfunc(lambda a, b: a * b % 2**64, 2, 1, identity=1)

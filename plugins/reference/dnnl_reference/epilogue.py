@@ -9,7 +9,7 @@ import numpy as np
 from dnnl_reference import quantization, randomness
 from dnnl_reference.boxes import Array, Box, part, widen
 from dnnl_reference.functions import binary, eltwise
-from dnnl_reference.rounding import convert, highest, lowest, store
+from dnnl_reference.rounding import convert, highest, lowest, store, wrap
 from dnnl_runtime.plugin import (
     DROPOUT_MASK,
     DROPOUT_OFFSET,
@@ -46,7 +46,7 @@ def finish(problem: Problem, tensors: Mapping[str, Array], results: Iterable[tup
         if problem.attrs.rounding == "stochastic":
             words = randomness.philox(randomness.positions(dst.shape, box), int(tensors[ROUNDING_SEED][0]))
             values = randomness.rounded_stochastically(np.broadcast_to(widen(values), words.shape), words, dtype)
-        part(dst, box)[...] = convert(values, dtype)
+        part(dst, box)[...] = (wrap if problem.attrs.wrap else convert)(values, dtype)
 
 
 def _after_post_ops(problem: Problem, tensors: Mapping[str, Array], box: Box, values: Array) -> Array:

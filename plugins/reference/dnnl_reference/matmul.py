@@ -18,6 +18,7 @@ class ReferenceMatmul(Reference[Matmul]):
         everything = slice(None)
         types = [DataType.of(tensors[name].dtype) for name in ("src", "weights", "bias") if name in tensors]
         outgrows_f64 = not any(dtype.is_float for dtype in types) and max(types[0].bits, types[1].bits) > 8
+        outgrows_f64 |= problem.attrs.wrap
         for box in boxes(tensors["dst"].shape, _BOX_ELEMENTS):
             *batch, rows, columns = box
             src = part(tensors["src"], (*batch, rows, everything))

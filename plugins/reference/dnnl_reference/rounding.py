@@ -32,6 +32,15 @@ def convert(values: Array, dtype: DataType) -> Array:
     return _to_odd_f32(wide).astype(dtype.numpy)
 
 
+def wrap(values: Array, dtype: DataType) -> Array:
+    """The low bits of the nearest whole numbers. NaN and infinities give 0."""
+    if values.dtype.kind not in "biuO":
+        values = np.nan_to_num(np.rint(widen(values)), posinf=0, neginf=0)
+    low, high = dtype.bounds
+    low_bits = np.frompyfunc(lambda number: (int(number) - low) % (high - low + 1) + low, 1, 1)
+    return np.asarray(low_bits(values), np.int64).astype(dtype.numpy)
+
+
 def lowest(dtype: DataType) -> float:
     """The least finite value of a type."""
     if dtype.is_float:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from dnnl_runtime import api
+from dnnl_runtime.graph.builtin.functions import wrapping
 from dnnl_runtime.graph.builtin.lowerings.quantized import of_product
 from dnnl_runtime.graph.builtin.site import Lowering, Site, View
 from dnnl_runtime.graph.builtin.values import Value
@@ -37,7 +38,8 @@ def _matmul(site: Site) -> Value:
     # Strides say any transposition, so only constants and blocks are worth a reorder.
     free = [name for name, value in inputs.items() if value.is_constant or value.layout.inner_blocks]
     quantized = of_product(site, views)
-    return site.run(api.matmul, inputs | quantized.inputs, dims, like_dst, free=free, **quantized.keywords)
+    keywords = quantized.keywords | wrapping(site.op)
+    return site.run(api.matmul, inputs | quantized.inputs, dims, like_dst, free=free, **keywords)
 
 
 def _attention(site: Site) -> Value:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from dnnl_runtime import api, post
+from dnnl_runtime.graph.builtin.functions import wrapping
 from dnnl_runtime.graph.builtin.requests import CastLink, EltwiseLink, Link
 from dnnl_runtime.graph.builtin.site import Lowering, Site
 from dnnl_runtime.graph.builtin.values import Value
@@ -26,7 +27,7 @@ _REDUCTIONS: dict[str, dict[str, Any]] = {
 
 
 def _reduction(site: Site) -> Value:
-    (src,), keywords = site.inputs, _REDUCTIONS[site.op.kind]
+    (src,), keywords = site.inputs, _REDUCTIONS[site.op.kind] | wrapping(site.op)
     axes = reduced_axes(site.attrs, src.ndims)
     dims = tuple(1 if axis in axes else dim for axis, dim in enumerate(src.dims))
     is_norm = bool(axes) and "p" in keywords
@@ -34,7 +35,7 @@ def _reduction(site: Site) -> Value:
         src = site.cast(src, DataType.f64)
     if same(dims, src.dims):
         links: list[Link] = [EltwiseLink(site.op, post.eltwise("abs"))] * is_norm
-        if not src.dtype.is_float and site.fusion.chain:  # Most functions take no integers.
+        if (not src.dtype.is_float and site.fusion.chain) or wrapping(site.op):  # Most functions take no integers.
             links = [CastLink(site.op)]
         return site.through(site.reshape(src, site.dims), [*links, *site.chain()])
 
