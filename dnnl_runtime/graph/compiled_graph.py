@@ -18,7 +18,7 @@ from dnnl_runtime.device import Launch
 from dnnl_runtime.errors import InvalidArguments, check, choose
 from dnnl_runtime.graph import explanation
 from dnnl_runtime.graph.backend import Step
-from dnnl_runtime.graph.constants import Derived, frozen
+from dnnl_runtime.graph.constants import Derived, private_copies
 from dnnl_runtime.graph.executable import Executable, Outline, Settings, Stage, outline_of
 from dnnl_runtime.graph.graph import Graph
 from dnnl_runtime.graph.layouts import Dims
@@ -63,7 +63,7 @@ def compile(
         labels = graph._dim_names.get(name) or [None] * len(tensor.pattern)
         ports[name] = Port(tensor.dtype, [label or dim for label, dim in zip(labels, tensor.pattern, strict=True)])
     if any(is_open(dim) for port in ports.values() for dim in port.pattern):  # A later call may compile again.
-        outline = outline._replace(constants=frozen(outline.constants))
+        outline = outline._replace(constants=private_copies(outline.constants), has_private_constants=True)
     numerics = Numerics.parse(precision, fpmath, deterministic)
     settings = Settings(Engine.of(engine or graph.engine_kind), fallback, policy, blocked_layouts, numerics)
     return _compile_outline(ports, outline, settings)
@@ -78,8 +78,11 @@ def _compile_outline(ports: Mapping[str, Port], outline: Outline, settings: Sett
 def compile_traced(
     ports: Mapping[str, Port], trace: Callable[[Mapping[str, Dims]], Graph], settings: Settings
 ) -> CompiledGraph:
-    """For importers, whose graphs depend on the dims of the inputs. `trace` gets symbols for the unknown ones."""
-    return CompiledGraph(ports, lambda dims: outline_of(trace(dims)), settings)
+    """For importers, whose graphs depend on the dims of the inputs. `trace` gets symbols for the unknown ones.
+
+    The importer sees to it that the arrays of the constants do not change, so they are not copied.
+    """
+    return CompiledGraph(ports, lambda dims: outline_of(trace(dims))._replace(has_private_constants=True), settings)
 
 
 class CompiledGraph:

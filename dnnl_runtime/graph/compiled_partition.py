@@ -13,7 +13,7 @@ from dnnl_runtime.api.stream import check_stream
 from dnnl_runtime.device import Argument, Launch, Storage, batch
 from dnnl_runtime.errors import InvalidArguments, check
 from dnnl_runtime.graph.backend import PartitionKernel, PartitionPlan, Step
-from dnnl_runtime.graph.constants import Constants, Derived
+from dnnl_runtime.graph.constants import Constants, Derived, copy_of
 from dnnl_runtime.graph.layouts import Dims, concrete
 from dnnl_runtime.graph.logical_tensor import LogicalTensor
 from dnnl_runtime.graph.profile import Profile, current_profile
@@ -80,6 +80,9 @@ class CompiledPartition:
             self.inplace_ports = tuple(planned.plan.inplace_ports)
         self._derived: Derived = weakref.WeakValueDictionary()
         self._binding: _Binding | None = None
+        self._is_static = is_static
+        self._copies: dict[Tensor, Memory] = {}
+        """With unknown dims, the constants as they first came, since a later size may compile again."""
 
     @property
     def steps(self) -> tuple[Step, ...]:
@@ -113,14 +116,20 @@ class CompiledPartition:
         prepared = planned.prepared
         if prepared is None or prepared.constants != constants:
             stream.submit([], wait_for).wait()  # Earlier work may still be writing the constants.
-            values = Constants({id: memories[id] for id in constants}, self.engine, self._derived, owners=constants)
-            prepared = planned.prepared = _Prepared(constants, planned.plan.build(values))
+            prepared = planned.prepared = _Prepared(constants, planned.plan.build(self._values(constants, memories)))
         kernel = prepared.kernel.sized(sizes)
         storage = stream.queue.scratchpad(kernel.scratchpad)
         scratchpad = Memory.from_storage(MemoryDesc((kernel.scratchpad,), "u8"), self.engine, storage)
         launches = batch(kernel.bind({id: memories[id] for id in memories if id not in constants}, scratchpad))
         self._binding = _Binding(tensors, storage, kernel.scratchpad, profile, kernel, launches)
         return stream.submit(launches, wait_for)
+
+    def _values(self, constants: Mapping[int, Tensor], memories: Mapping[int, Memory]) -> Constants:
+        if self._is_static:
+            return Constants({id: memories[id] for id in constants}, self.engine, self._derived, owners=constants)
+        copies = {tensor: self._copies.get(tensor) or copy_of(memories[id]) for id, tensor in constants.items()}
+        self._copies, sources = copies, {id: copies[tensor] for id, tensor in constants.items()}
+        return Constants(sources, self.engine, self._derived, are_private=True)
 
     def _checked_memories(self, planned: _Planned, sizes: Sizes, tensors: Sequence[Tensor]) -> dict[int, Memory]:
         args: dict[int, Argument] = {}

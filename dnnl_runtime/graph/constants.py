@@ -28,9 +28,16 @@ class Constants(Mapping[int, Memory]):
         engine: Engine,
         derived: Derived,
         owners: Mapping[int, object] | None = None,
+        *,
+        are_private: bool = False,
     ) -> None:
-        """The values of a constant stay the same for as long as its owner does: by default, its source."""
+        """The values of a constant stay the same for as long as its owner does: by default, its source.
+
+        Sources are private if nobody will write to them. A read-only flag does not show that, because the memory
+        may have a writable view as well.
+        """
         self._sources, self._engine, self._owners = sources, engine, owners or sources
+        self._are_private = are_private
         self.derived = derived
         """Shared by the compilations of one graph for different dims, so that weights are packed once."""
 
@@ -51,6 +58,12 @@ class Constants(Mapping[int, Memory]):
         """Of the f32 constants."""
         arrays = ((id, np.asarray(source)) for id, source in self._sources.items())
         return {id: magnitude(array) for id, array in arrays if array.dtype == np.float32}
+
+    def kept(self, id: int) -> Memory:
+        """A constant for a kernel to keep. It is a copy if the caller could still change the source."""
+        memory = self[id]
+        is_shared = self._engine.is_host or memory is self._sources[id]
+        return copy_of(memory) if is_shared and not self._are_private else memory
 
     def __getitem__(self, id: int) -> Memory:
         source = self._sources[id]
@@ -73,14 +86,24 @@ class Constants(Mapping[int, Memory]):
         return len(self._sources)
 
 
-def frozen(arrays: Mapping[int, NDArray[Any]]) -> dict[int, NDArray[Any]]:
-    """With a read-only copy in place of each array that its owner could still write to."""
-    copies = {id(array): array for array in arrays.values() if array.flags.writeable}
-    check_room(sum(array.nbytes for array in copies.values()))
+def copy_of(memory: Memory) -> Memory:
+    copy = Memory(memory.desc.at_offset(0), memory.engine)
+    copy.write(memory.numpy())
+    return copy
+
+
+def private_copies(arrays: Mapping[int, NDArray[Any]]) -> dict[int, NDArray[Any]]:
+    """Read-only copies of the arrays. Elements that an array repeats by broadcasting are stored once."""
+    distinct = {id(array): _without_repeats(array) for array in arrays.values()}
+    check_room(sum(array.nbytes for array in distinct.values()))
+    copies = {id(array): array for array in arrays.values()}
     for key, array in copies.items():
-        copies[key] = array.copy()
-        copies[key].flags.writeable = False
-    return {key: copies.get(id(array), array) for key, array in arrays.items()}
+        copies[key] = np.broadcast_to(distinct[key].copy(), array.shape)
+    return {key: copies[id(array)] for key, array in arrays.items()}
+
+
+def _without_repeats(array: NDArray[Any]) -> NDArray[Any]:
+    return array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
 
 
 class _Same:

@@ -48,6 +48,8 @@ class Outline(NamedTuple):
     outputs: Mapping[str, LogicalTensor]
     constants: Mapping[int, NDArray[Any]]
     fpmath: str
+    has_private_constants: bool = False
+    """Whether nobody will write to the arrays of the constants, so that kernels may keep them without a copy."""
 
 
 class Stage(NamedTuple):
@@ -143,7 +145,8 @@ def _stages(dag: Dag, outline: Outline, settings: Settings, derived: Derived) ->
             for port in each.output_ports
             for readers in [{backend_of.get(reader) for reader in dag.consumers(port)}]
         ]
-        constants = Constants({t.id: outline.constants[t.id] for t in inputs if t.is_constant}, engine, derived)
+        arrays = {tensor.id: outline.constants[tensor.id] for tensor in inputs if tensor.is_constant}
+        constants = Constants(arrays, engine, derived, are_private=outline.has_private_constants)
         plan, results = each._plan(
             inputs,
             outputs,

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 
 from dnnl_runtime.api import Memory, Stream
 from dnnl_runtime.device import Argument
+from dnnl_runtime.graph.builtin.instructions import Instruction, PrimitiveCall
 from dnnl_runtime.graph.builtin.program import Program, needed_for
 from dnnl_runtime.graph.builtin.values import Buffer, Value
 from dnnl_runtime.graph.constants import Constants
@@ -44,9 +45,8 @@ def prepared(program: Program, constants: Constants) -> dict[Buffer, Memory]:
             if last_reader[buffer] is each and buffer not in kept:
                 del memories[buffer]
     for buffer in missing:
-        memory = memory_of(buffer)
-        may_change = buffer.port is not None and program.engine.is_host and not memory.storage.readonly
-        memories[buffer] = constants.derived[keys[buffer]] = _copy_of(memory) if may_change else memory
+        memory = memory_of(buffer) if buffer.port is None else constants.kept(buffer.port)
+        memories[buffer] = constants.derived[keys[buffer]] = memory
     return {buffer: memories[buffer] for buffer in kept}
 
 
@@ -58,13 +58,22 @@ def _keys(program: Program, constants: Constants) -> dict[Buffer, Hashable]:
             if buffer.is_constant and buffer not in keys:
                 keys[buffer] = None if buffer.port is None else constants.identity(buffer.port), buffer.layout
         if each.is_constant:
-            # A set keeps its hash, which would otherwise be worked out along the whole chain.
-            recipe = frozenset([each.signature, *((name, keys[v.buffer], v.layout) for name, v in each.reads.items())])
+            recipe = _recipe(each, keys)
             keys |= {value.buffer: (recipe, name, value.buffer.engine) for name, value in each.writes.items()}
     return keys
 
 
-def _copy_of(memory: Memory) -> Memory:
-    copy = Memory(memory.desc.at_offset(0), memory.engine)
-    copy.write(memory.numpy())
-    return copy
+def _recipe(each: Instruction, keys: Mapping[Buffer, Hashable]) -> Hashable:
+    """A set keeps its hash, which would otherwise be worked out along the whole chain."""
+    if isinstance(each, PrimitiveCall) and each.pd.kind == "reorder" and len(each.reads) == 1 and not each.post_ops:
+        source = each.reads["src"]
+        return frozenset([(keys[source.buffer], _squeezed(source), _squeezed(each.result))])
+    return frozenset([each.signature, *((name, keys[v.buffer], v.layout) for name, v in each.reads.items())])
+
+
+def _squeezed(value: Value) -> Hashable:
+    """The layout without its leading axes of extent 1. A matmul's weights pack alike at whatever rank src has."""
+    desc = concrete(value.layout, Sizes())
+    lead = next((axis for axis, extent in enumerate(desc.padded_dims) if extent != 1), desc.ndims)
+    digits = tuple(digit._replace(axis=digit.axis - lead) for digit in desc.sub_axes if digit.axis >= lead)
+    return desc.dtype, desc.offset0, desc.dims[lead:], desc.padded_dims[lead:], digits
