@@ -16,22 +16,27 @@ def parse(text, opset=21, **initializers):
     return model
 
 
-def run_node(op_type, *arrays, opset=21, constant=(), **attrs):
-    """The first output. The inputs at the positions in `constant` are initializers.
-
-    What is tested is the conversion, so the kernels are the reference's, which take no time to compile.
-    """
-    named = {f"input{position}": np.asarray(array) for position, array in enumerate(arrays)}
-    outputs = ["y", "indices"] if op_type == "TopK" else ["y"]
-    node = onnx.helper.make_node(op_type, list(named), outputs, **attrs)
-    stored = {f"input{position}": named.pop(f"input{position}") for position in constant}
-    model = parse("() => (y) {}", opset, **stored)
-    model.graph.node.append(node)
+def node_model(op_type, *arrays, opset=21, constant=(), outputs=1, **attrs):
+    """A model of one node, and its inputs. Those at the positions in `constant` are initializers; None is left out."""
+    names = ["" if array is None else f"input{position}" for position, array in enumerate(arrays)]
+    named = {name: np.asarray(array) for name, array in zip(names, arrays, strict=True) if name}
+    results = ["y", "second", "third"][: 2 if op_type == "TopK" else outputs]
+    stored = {name: named.pop(name) for position, name in enumerate(names) if name and position in constant}
+    model = parse(f"() => ({', '.join(results)}) {{}}", opset, **stored)
+    model.graph.node.append(onnx.helper.make_node(op_type, names, results, **attrs))
     for name, array in named.items():
         code = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
         model.graph.input.append(onnx.helper.make_tensor_value_info(name, code, array.shape))
+    return model, named
+
+
+def run_node(op_type, *arrays, engine=None, **keywords):
+    """The first output of a `node_model`. Without an engine, the reference runs it, which takes no time to compile."""
+    model, inputs = node_model(op_type, *arrays, **keywords)
+    if engine:
+        return dnnl_runtime.onnx.compile(model, engine, fallback=False)(inputs)["y"]
     with dnnl_runtime.implementations(order=["reference:*"]):
-        return dnnl_runtime.onnx.compile(model)(named)["y"]
+        return dnnl_runtime.onnx.compile(model)(inputs)["y"]
 
 
 def floats(*dims):

@@ -93,6 +93,7 @@ def _recurrent(call: Call, x: Value, w: Value, r: Value, *optional: Value | None
     steps, batch, features = int(x.shape[0]), *x.shape[1:]
     if not 0 < steps <= MOST_STEPS:
         raise Unimplemented(f"it has {steps} steps, and 1 to {MOST_STEPS} are supported")
+    check(call["clip"] is None or call["clip"] > 0, f"clip is {call['clip']}, expected more than 0")
     check(call["hidden_size"] in (None, size), f"hidden_size is {call['hidden_size']}, but R has dims {r.shape}")
     w, r = _shaped("W", w, x, count, gates * size, features), _shaped("R", r, x, count, gates * size, size)
     bias = _shaped("B", bias, x, count, 2 * gates * size)
@@ -121,7 +122,8 @@ def _recurrent(call: Call, x: Value, w: Value, r: Value, *optional: Value | None
                 following = [where(is_running, new, old) for new, old in zip(following, states, strict=True)]
             states = following
         sequences.append(stack([outputs[time] for time in range(steps)], 0))
-        finals.append(states)
+        # ONNX is silent on a sequence of no steps. ONNX Runtime gives zeros for it, and not the initial states.
+        finals.append([where(lengths.reshape((batch, 1)) > 0, each, 0) for each in states] if lengths else states)
     sequence = stack(sequences, 1).transpose((2, 0, 1, 3) if call["layout"] else range(4))
     return [each.to(dtype) for each in (sequence, *(in_order(stack(kind, 0)) for kind in zip(*finals, strict=True)))]
 
