@@ -79,6 +79,14 @@ def move_axis(x: Value, source: int, destination: int) -> Value:
     return x.transpose((*order[:destination], source, *order[destination:]))
 
 
+def euclidean_norm(x: Value, axes: Iterable[int]) -> Value:
+    """Of floats, with the axes kept. Unlike the root of a sum of squares, it overflows only where the result does."""
+    axes = tuple(axes)
+    if not x.size:
+        return reduce("Sum", x, axes, keep=True)
+    return op("ReduceL2", x, axes=axes, keep_dims=True) if axes else x.apply("Abs")
+
+
 def reduce(name: str, x: Value, axes: Iterable[int] | None = None, *, keep: bool = False) -> Value:
     """`name` is Sum, Prod, Mean, Max or Min. Without `axes`, all are reduced; with none, nothing is."""
     axes = tuple(range(x.rank) if axes is None else axes)

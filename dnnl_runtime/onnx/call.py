@@ -23,6 +23,8 @@ class Requirement(NamedTuple):
 
     is_met: Value
     complaint: str
+    checked_by: Value | None = None
+    """A value that the host cannot work out unless the requirement is met. If it has done so, no run need check."""
 
 
 @dataclass(frozen=True)
@@ -32,8 +34,8 @@ class Call:
     requirements: list[Requirement]
     run: Callable[[Body, Sequence[Value]], list[Value]]
     """Trace a subgraph, which sees the values around the node."""
-    by_definition: Callable[[], Results]
-    """Trace the node as the ops that define it."""
+    by_definition: Callable[..., Sequence[Value | None]]
+    """Trace the node as the ops that define it, on the inputs that are passed or else on its own."""
 
     def __getitem__(self, attribute: str) -> Any:
         """None for one that has no default, or that the op lacks in this opset."""
@@ -51,10 +53,10 @@ class Call:
     def wants(self, output: int) -> bool:
         return any(self.node.outputs[output : output + 1])
 
-    def require(self, condition: Value, complaint: str) -> None:
+    def require(self, condition: Value, complaint: str, checked_by: Value | None = None) -> None:
         """Make every call fail in which the condition, one boolean, is false."""
         if condition.array is None:
-            self.requirements.append(Requirement(condition, f"{self.node}: {complaint}"))
+            self.requirements.append(Requirement(condition, f"{self.node}: {complaint}", checked_by))
         else:
             check(condition.number(), complaint)
 

@@ -233,7 +233,7 @@ def _traced_graph(
         for name, (dtype, _) in definition.inputs.items()
     }
     outputs, requirements = trace(definition, inputs, algorithm)
-    for is_met, complaint in requirements:
+    for is_met, complaint, _ in requirements:
         name = _UNLESS + complaint
         outputs[name] = outputs[name] & is_met if name in outputs else is_met
     return emit(Graph(), inputs.values(), outputs)

@@ -12,15 +12,22 @@ from typing import Any
 
 import numpy as np
 
+from dnnl_runtime.errors import check
 from dnnl_runtime.graph.layouts import Dims
 from dnnl_runtime.graph.symbols import fixed, is_symbolic
 from dnnl_runtime.layout import DataType, MemoryDesc
 from dnnl_runtime.onnx.definition import Array
 
+DIVISION_BY_ZERO = "an integer is divided by zero"
+
+
+def _divisor(number: int) -> int:
+    check(number, DIVISION_BY_ZERO)
+    return number
+
 
 def _truncated_quotient(a: int, b: int) -> int:
-    """As in the kernels, a divisor of 0 gives 0."""
-    return abs(a) // abs(b) * (-1 if (a < 0) != (b < 0) else 1) if b else 0
+    return abs(a) // abs(_divisor(b)) * (-1 if (a < 0) != (b < 0) else 1)
 
 
 def _slice(attrs: Mapping[str, Any], shape: Dims, src: Array) -> Array:
@@ -71,8 +78,8 @@ _ON_INTEGERS: dict[str, Callable[..., Any]] = {
     **_ON_ANY_NUMBERS,
     "Maximum": max,
     "Minimum": min,
-    "Mod": lambda a, b: a % b if b else 0,
-    "FMod": lambda a, b: a - _truncated_quotient(a, b) * b if b else 0,
+    "Mod": lambda a, b: a % _divisor(b),
+    "FMod": lambda a, b: a - _truncated_quotient(a, b) * b,
     "TruncDivide": _truncated_quotient,
 }
 _ON_FLOATS: dict[str, Callable[..., Any]] = {
@@ -100,17 +107,23 @@ def can_fold(kind: str, operand: DataType) -> bool:
 
 
 def fold(kind: str, attrs: Mapping[str, Any], operands: Sequence[Array], shape: Dims, dtype: DataType) -> Array:
-    """What the kernels would give."""
+    """What the kernels would give, except that an integer division by zero is an error."""
     if 0 in shape:  # Its other extents may be huge.
         return stored(np.empty(MemoryDesc(shape, "f64").dims, dtype.numpy), dtype)
     with np.errstate(all="ignore"):
         if kind in _ON_WHOLE_ARRAYS:
-            return stored(_ON_WHOLE_ARRAYS[kind](attrs, shape, *operands), dtype)
-        exact = list(map(_exact, operands))
-        is_whole = exact[0].dtype == object
-        return stored(
-            (np.frompyfunc(_ON_INTEGERS[kind], len(exact), 1) if is_whole else _ON_FLOATS[kind])(*exact), dtype
-        )
+            numbers = _ON_WHOLE_ARRAYS[kind](attrs, shape, *operands)
+        else:
+            exact = list(map(_exact, operands))
+            is_whole = exact[0].dtype == object
+            numbers = (np.frompyfunc(_ON_INTEGERS[kind], len(exact), 1) if is_whole else _ON_FLOATS[kind])(*exact)
+        return stored(_low_bits(numbers, dtype) if attrs.get("wrap") else numbers, dtype)
+
+
+def _low_bits(numbers: Any, dtype: DataType) -> Any:
+    """A symbol stays one for the sizes at which it fits the type."""
+    low, high = dtype.bounds
+    return np.frompyfunc(lambda n: n if low <= n <= high else (int(n) - low) % 2**dtype.bits + low, 1, 1)(numbers)
 
 
 def stored(numbers: Any, dtype: DataType) -> Array:

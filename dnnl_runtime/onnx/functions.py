@@ -12,10 +12,8 @@ from dnnl_runtime.onnx.definition import Input
 
 BY_DEFINITION = frozenset(
     {
-        *("AffineGrid", "Attention", "BlackmanWindow", "CausalConvWithState", "CenterCropPad", "FlexAttention"),
-        *("GeGLU", "GroupedMatMul", "HammingWindow", "HannWindow", "LinearAttention", "LogCumSumExp"),
-        *("MeanVarianceNormalization", "NegativeLogLikelihoodLoss", "RotaryEmbedding", "Shrink"),
-        *("SoftmaxCrossEntropyLoss", "SwiGLU"),
+        *("Attention", "CenterCropPad", "FlexAttention", "GeGLU", "GroupedMatMul", "LinearAttention", "LogCumSumExp"),
+        *("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss", "SwiGLU"),
     }
 )
 """Those whose bodies hold only supported ops. A body may depend on types, so it cannot be searched up front."""

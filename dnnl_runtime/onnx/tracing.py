@@ -10,7 +10,7 @@ from dnnl_runtime.errors import InvalidArguments, Unimplemented, check
 from dnnl_runtime.graph.layouts import Dims
 from dnnl_runtime.graph.symbols import fixed, is_symbolic
 from dnnl_runtime.graph.variants import Pattern
-from dnnl_runtime.onnx.call import Call, Requirement, Results
+from dnnl_runtime.onnx.call import Call, Requirement
 from dnnl_runtime.onnx.definition import Body, Definition, Input, Node
 from dnnl_runtime.onnx.ops import CONVERTERS
 from dnnl_runtime.onnx.signatures import check_types
@@ -35,7 +35,7 @@ def trace(
         check(
             dtype in (None, outputs[name].dtype), f"output {name!r} is declared {dtype}, but is {outputs[name].dtype}"
         )
-    return outputs, tracer.requirements
+    return outputs, [each for each in tracer.requirements if not each.checked_by or each.checked_by.evaluated is None]
 
 
 class _Tracer:
@@ -68,8 +68,8 @@ class _Tracer:
         inputs = [names[name] if name else None for name in node.inputs]
         check_types(node.parameters, [value.dtype if value else None for value in inputs])
 
-        def by_definition() -> Results:
-            return self._body(_function_body(node, inputs), inputs, {}, f"{label}/")
+        def by_definition(*others: Value | None) -> list[Value | None]:
+            return self._body(_function_body(node, others or inputs), others or inputs, {}, f"{label}/")
 
         def run(body: Body, arguments: Sequence[Value]) -> list[Value]:
             return self.subgraph(body, arguments, names, f"{label}/")

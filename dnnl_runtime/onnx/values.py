@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from dnnl_runtime.errors import Unimplemented, check
+from dnnl_runtime.errors import InvalidArguments, Unimplemented, check
 from dnnl_runtime.graph.layouts import Dims
 from dnnl_runtime.graph.schemas import SCHEMAS
 from dnnl_runtime.graph.symbols import fixed, hint, is_symbolic, same
@@ -20,6 +20,8 @@ MOST_HOST_ELEMENTS = 1024
 """Larger constants are left to the graph, which folds them with kernels and shares the result between sizes."""
 INPUT = "input"
 
+_WRAPPING = ("Add", "Subtract", "Multiply", "MatMul", "ReduceSum", "ReduceProd")
+_VIEWS = ("Expand", "Slice", "StaticReshape", "StaticTranspose")
 _serials = itertools.count()
 
 
@@ -32,7 +34,7 @@ class NeedsInput(Exception):
 
 @dataclass(eq=False)
 class Value:
-    """Its operators stand for graph ops. A Python number beside it takes its type."""
+    """Its operators stand for graph ops. A Python number beside it takes its type, and integers wrap around."""
 
     dtype: DataType
     shape: Dims
@@ -56,12 +58,25 @@ class Value:
         return math.prod(self.shape)
 
     @property
+    def wide_dtype(self) -> DataType:
+        """f32 for the narrower floats, and else its own type."""
+        return DataType.f32 if self.dtype.is_float and self.dtype.bits < 32 else self.dtype
+
+    @property
     def is_small(self) -> bool:
         return math.prod(map(hint, self.shape)) <= MOST_HOST_ELEMENTS
 
     @property
     def before_reshape(self) -> Value:
         return self.inputs[0] if self.kind == "StaticReshape" else self
+
+    @property
+    def before_views(self) -> Value:
+        """The tensor of which this one only selects, repeats or rearranges elements."""
+        source = self
+        while source.kind in _VIEWS:
+            source = source.inputs[0]
+        return source
 
     def on_host(self) -> Array:
         """The values, for what shapes the graph. Those of a model's results never come from here."""
@@ -73,7 +88,10 @@ class Value:
             if self.kind == INPUT:
                 raise NeedsInput(self.name)
             operands = [each.on_host() for each in self.inputs]
-            self.evaluated = fold(self.kind, self.attrs, operands, fixed(self.shape), self.dtype)
+            try:
+                self.evaluated = fold(self.kind, self.attrs, operands, fixed(self.shape), self.dtype)
+            except InvalidArguments as error:  # A later node may be the one that asks, so name the one at fault.
+                raise InvalidArguments(f"{error} in {self.name!r}" if self.name else str(error)) from None
         return self.evaluated
 
     def numbers(self) -> list[Any]:
@@ -99,7 +117,7 @@ class Value:
 
     def widened(self) -> Value:
         """For formulas of several steps, which should round once."""
-        return self.to(DataType.f32) if self.dtype.is_float and self.dtype.bits < 32 else self
+        return self.to(self.wide_dtype)
 
     def reshape(self, shape: Iterable[int]) -> Value:
         """Two in a row become one, or none, so that chains stay visible to fusion."""
@@ -181,9 +199,11 @@ def initializer(array: Array) -> Value:
 def op(kind: str, /, *inputs: Value, dtype: DataType | None = None, **attrs: Any) -> Value:
     """The result of a graph op. On small constants it is worked out at once."""
     schema = SCHEMAS[kind]
+    dtype = dtype or schema.output_type(0, [each.dtype for each in inputs])
+    if kind in _WRAPPING and not dtype.is_float and dtype != "boolean":
+        attrs["wrap"] = True
     attrs = schema.complete(attrs)
     shape = schema.output_shapes(attrs, [each.shape for each in inputs])[0]
-    dtype = dtype or schema.output_type(0, [each.dtype for each in inputs])
     result = Value(dtype, shape, None, kind, inputs, attrs)
     return Value(dtype, shape, result.on_host()) if _folds_for_every_size(result) else result
 

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from dnnl_runtime.errors import Unimplemented
+import math
+
+from dnnl_runtime.errors import Unimplemented, check
+from dnnl_runtime.layout import DataType
 from dnnl_runtime.onnx.algebra import where
 from dnnl_runtime.onnx.call import Call, converts
-from dnnl_runtime.onnx.integers import wrapping
+from dnnl_runtime.onnx.integers import wrapped
 from dnnl_runtime.onnx.values import Value
 
 _KINDS = {
@@ -32,7 +35,7 @@ def _relu(call: Call, x: Value) -> Value:
 @converts("PRelu")
 def _prelu(call: Call, x: Value, slope: Value) -> Value:
     if not x.dtype.is_float or not x.rank:
-        return where(x < 0, wrapping("Multiply", x, slope), x)
+        return where(x < 0, x * slope, x)
     return x.apply("PReLU", slope, per_channel_broadcast=False)
 
 
@@ -55,6 +58,23 @@ def _celu(call: Call, x: Value) -> Value:
 @converts("ThresholdedRelu")
 def _thresholded_relu(call: Call, x: Value) -> Value:
     return where(x.widened() > call["alpha"], x, 0)
+
+
+@converts("Shrink")
+def _shrink(call: Call, x: Value) -> Value:
+    threshold, bias = call["lambd"], call["bias"]
+    if x.dtype.is_float:
+        wide = x.widened()
+        return where(wide < -threshold, wide + bias, where(wide > threshold, wide - bias, 0)).to(x.dtype)
+    check(math.isfinite(threshold + bias), f"lambd is {threshold} and bias {bias}, expected finite numbers")
+    wide, bound = x.to(DataType.s64), math.floor(threshold)
+    return wrapped(where(wide < -bound, _cut_sum(wide, bias), where(wide > bound, _cut_sum(wide, -bias), 0)), x.dtype)
+
+
+def _cut_sum(integers: Value, addend: float) -> Value:
+    """Cut toward zero, without passing through floats."""
+    lower = integers + math.floor(addend)
+    return where(lower < 0, lower + 1, lower) if addend % 1 else lower
 
 
 @converts("Softsign")

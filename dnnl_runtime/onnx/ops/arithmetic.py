@@ -1,21 +1,24 @@
-"""Arithmetic, comparisons and logic. Integers stay out of the eltwise ops, which work in f32."""
+"""Arithmetic, comparisons and logic."""
 
 from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Sequence
 
-import numpy as np
-
+from dnnl_runtime.graph import numerics
 from dnnl_runtime.layout import DataType
-from dnnl_runtime.onnx.algebra import is_nan, where
+from dnnl_runtime.onnx.algebra import is_nan, reduce, where
 from dnnl_runtime.onnx.call import Call, converts
-from dnnl_runtime.onnx.integers import power, wrapping
+from dnnl_runtime.onnx.folding import DIVISION_BY_ZERO
+from dnnl_runtime.onnx.integers import may_hold, possible_values, power, quotient
 from dnnl_runtime.onnx.ops.casts import cast
 from dnnl_runtime.onnx.values import Value
 
-_MAY_OVERFLOW = {"Add": "Add", "Sub": "Subtract", "Mul": "Multiply"}
 _AS_THEY_ARE = {
+    "Add": "Add",
+    "Sub": "Subtract",
+    "Mul": "Multiply",
     "Equal": "Equal",
     "Greater": "Greater",
     "Less": "Less",
@@ -26,17 +29,11 @@ _AS_THEY_ARE = {
     "Xor": "NotEqual",
     "Max": "Maximum",
     "Min": "Minimum",
-    "Sum": "Add",
 }
 
 
 def absolute(x: Value) -> Value:
-    return x.apply("Abs") if x.dtype.is_float else where(x < 0, wrapping("Subtract", x.like(0), x), x)
-
-
-@converts(*_MAY_OVERFLOW)
-def _add_sub_mul(call: Call, a: Value, b: Value) -> Value:
-    return wrapping(_MAY_OVERFLOW[call.node.op_type], a, b)
+    return x.apply("Abs") if x.dtype.is_float else where(x < 0, -x, x)
 
 
 @converts(*_AS_THEY_ARE)
@@ -44,27 +41,62 @@ def _combine(call: Call, *operands: Value) -> Value:
     return functools.reduce(lambda a, b: a.apply(_AS_THEY_ARE[call.node.op_type], b), operands)
 
 
+@converts("Sum")
+def _sum(call: Call, *operands: Value) -> Value:
+    return _total(operands, operands[0].dtype)
+
+
 @converts("Mean")
 def _mean(call: Call, *operands: Value) -> Value:
-    return (functools.reduce(Value.__add__, map(Value.widened, operands)) / len(operands)).to(operands[0].dtype)
+    return _total(operands, operands[0].wide_dtype).apply("Divide", len(operands), dtype=operands[0].dtype)
+
+
+def _total(operands: Sequence[Value], dtype: DataType) -> Value:
+    """Partial sums of 16-bit floats are kept in f32, so that only the result can overflow."""
+    total, *others = operands
+    for number, operand in enumerate(others, 1):
+        total = total.apply("Add", operand, dtype=dtype if number == len(others) else total.wide_dtype)
+    return total
 
 
 @converts("Div")
 def _div(call: Call, a: Value, b: Value) -> Value:
-    return wrapping("Divide" if a.dtype.is_float else "TruncDivide", a, b)
+    return a / b if a.dtype.is_float else _unless_by_zero(call, quotient(a, b), b)
 
 
 @converts("Mod")
 def _mod(call: Call, a: Value, b: Value) -> Value:
-    return a.apply("FMod" if call["fmod"] else "Mod", b)
+    remainder = a.apply("FMod" if call["fmod"] else "Mod", b)
+    return remainder if a.dtype.is_float else _unless_by_zero(call, remainder, b)
+
+
+def _unless_by_zero(call: Call, result: Value, divisor: Value) -> Value:
+    """The kernels give 0 for an integer divisor of 0, so the call must check for one."""
+    if result.size and result.array is None and may_hold(divisor, 0):
+        call.require(reduce("Min", divisor.apply("NotEqual", 0)), DIVISION_BY_ZERO, checked_by=result)
+    return result
 
 
 @converts("Pow")
 def _pow(call: Call, base: Value, exponent: Value) -> Value:
-    if not base.dtype.is_float:
-        if not exponent.dtype.is_float or _is_whole_constant(exponent):
-            return power(base, exponent)
-        return cast(base.to(DataType.f64).apply("Power", exponent.to(DataType.f64)), base.dtype)
+    return _float_power(base, exponent) if base.dtype.is_float else _integer_power(call, base, exponent)
+
+
+def _integer_power(call: Call, base: Value, exponent: Value) -> Value:
+    exponents = possible_values(exponent)
+    if may_hold(base, 0) and (exponents is None or (exponents < 0).any()):
+        call.require(~reduce("Max", base.equals(0) & (exponent < 0)), "zero is raised to a negative power")
+    if not exponent.dtype.is_float or _is_whole_constant(exponent):
+        return power(base, exponent.to(DataType.s64) if exponent.dtype.is_float else exponent)
+    real = exponent.to(DataType.f64)
+    is_whole = real.apply("Trunc").equals(real) & (real.apply("Abs") < 2.0**63)
+    inexact = cast(base.to(DataType.f64).apply("Power", real), base.dtype)
+    if is_whole.is_always(False):
+        return inexact
+    return where(is_whole, power(base, real.to(DataType.s64)), inexact)
+
+
+def _float_power(base: Value, exponent: Value) -> Value:
     if exponent.rank <= base.rank and exponent.is_always(2) and exponent.size == 1:
         return base.apply("Square")
     if exponent.dtype == base.dtype:
@@ -85,7 +117,7 @@ def _is_whole_constant(x: Value) -> bool:
 
 @converts("Neg")
 def _neg(call: Call, x: Value) -> Value:
-    return wrapping("Multiply", x, -1)
+    return -x
 
 
 @converts("Abs")
@@ -103,11 +135,13 @@ def _clip(call: Call, x: Value, low: Value | None = None, high: Value | None = N
     if call.node.version < 11:
         low, high = x.like(call["min"]), x.like(call["max"])
     low, high = (bound and bound.reshape(()) for bound in (low, high))
-    is_single = x.dtype.is_float and x.dtype != "f64"
-    if is_single and low and high and low.array is not None and high.array is not None:
-        least, most = np.float32(low.array), np.float32(high.array)
-        if least <= most and math.isfinite(least) and math.isfinite(most):
-            return x.apply("Clamp", min=float(least), max=float(most))
+    if x.dtype.is_float:  # A bound that is left out is the largest finite number.
+        largest = float(numerics.limits(x.dtype).max)
+        low, high = low or x.like(-largest), high or x.like(largest)
+        if x.dtype != "f64" and low.array is not None and high.array is not None:
+            least, most = float(low.array), float(high.array)
+            if least <= most and math.isfinite(least) and math.isfinite(most):
+                return x.apply("Clamp", min=least, max=most)
     x = x.apply("Maximum", low) if low else x
     return x.apply("Minimum", high) if high else x
 

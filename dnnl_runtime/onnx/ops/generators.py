@@ -37,7 +37,7 @@ def _range(call: Call, start: Value, limit: Value, delta: Value) -> Value:
         count = math.ceil((last - first) / step)
     else:
         count = (last - first + step - (1 if step > 0 else -1)) // step
-    wide = start.widened().dtype if start.dtype.is_float else DataType.s64  # The span may not fit where the ends do.
+    wide = start.wide_dtype if start.dtype.is_float else DataType.s64  # The span may not fit where the ends do.
     origin, stride = start.reshape(()).to(wide), delta.reshape(()).to(wide)
     values = arange(count if count > 0 else 0, wide)
     values = values if stride.is_always(1) else values * stride

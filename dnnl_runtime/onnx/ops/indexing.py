@@ -13,14 +13,10 @@ from dnnl_runtime.onnx.call import Call, converts
 from dnnl_runtime.onnx.folding import holds_symbols
 from dnnl_runtime.onnx.values import Value, op
 
-_KEEP_THEIR_VALUES = ("Expand", "Slice", "StaticReshape", "StaticTranspose")
-
 
 def require_inside(call: Call, indices: Value, extent: int) -> None:
     """Gather gives zeros for an index outside the axis, which to ONNX is an error."""
-    source = indices
-    while source.kind in _KEEP_THEIR_VALUES:
-        source = source.inputs[0]
+    source = indices.before_views
     if not indices.size or (source.array is not None and _are_inside(source, extent)):
         return
     complaint = "an index is outside its axis" + ("" if is_symbolic(extent) else f", which has {extent} elements")

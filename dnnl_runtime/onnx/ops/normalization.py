@@ -11,7 +11,7 @@ from dnnl_runtime.graph.layouts import replaced
 from dnnl_runtime.graph.schemas.elementwise import check_broadcasts
 from dnnl_runtime.graph.symbols import same
 from dnnl_runtime.layout import DataType
-from dnnl_runtime.onnx.algebra import along, axis_of, narrow, reduce, where
+from dnnl_runtime.onnx.algebra import along, axes_of, axis_of, euclidean_norm, narrow, reduce, where
 from dnnl_runtime.onnx.call import Call, Results, converts
 from dnnl_runtime.onnx.tensors import dtype_of
 from dnnl_runtime.onnx.values import Value, op
@@ -74,6 +74,19 @@ def _rms_normalization(call: Call, x: Value, scale: Value) -> Value:
     if _are_per_element(x, axis, gamma):
         return op("RMSNorm", x, gamma, **attrs).to(scale.dtype)
     return (op("RMSNorm", x.widened(), **attrs) * gamma).to(scale.dtype)
+
+
+@converts("MeanVarianceNormalization")
+def _mean_variance_normalization(call: Call, x: Value) -> Value:
+    """Before opset 29 the standard spells the variance as E[x²] - E[x]², which cancels."""
+    axes, centred = axes_of(call["axes"] or range(x.rank), x.rank), x.widened()
+    if not x.size:
+        return x
+    for _ in range(2):  # The second round takes off the rounding error of the first mean.
+        centred = centred - reduce("Mean", centred, axes, keep=True)
+    count = centred.like(math.prod(x.shape[axis] for axis in axes))
+    deviation = euclidean_norm(centred, axes) / count.apply("Sqrt")
+    return (centred / (deviation + (1e-9 if call["epsilon"] is None else call["epsilon"]))).to(x.dtype)
 
 
 @converts("LpNormalization")

@@ -12,7 +12,7 @@ from dnnl_runtime.device import check_room
 from dnnl_runtime.errors import Unimplemented, check
 from dnnl_runtime.graph.schemas.windows import padded_axes, sliding_axes
 from dnnl_runtime.graph.symbols import fixed
-from dnnl_runtime.onnx.algebra import full, reduce
+from dnnl_runtime.onnx.algebra import euclidean_norm, full, reduce
 from dnnl_runtime.onnx.call import Call, converts
 from dnnl_runtime.onnx.ops.convolutions import window
 from dnnl_runtime.onnx.values import Value, constant, op
@@ -60,6 +60,8 @@ def _global_pool(call: Call, x: Value) -> Value:
 
 @converts("GlobalLpPool")
 def _global_lp_pool(call: Call, x: Value) -> Value:
+    if call["p"] == 2:
+        return euclidean_norm(x, range(2, x.rank))
     return reduce("Sum", _powers(call, x), range(2, x.rank), keep=True).apply("Power", 1 / call["p"]).to(x.dtype)
 
 

@@ -17,15 +17,9 @@ from dnnl_runtime.onnx.integers import wrapped
 from dnnl_runtime.onnx.values import Value, op
 
 
-def matmul(a: Value, b: Value, **transposes: bool) -> Value:
-    if a.dtype.is_float:
-        return op("MatMul", a, b, **transposes)  # type: ignore[arg-type]
-    return wrapped(op("MatMul", a, b, dtype=DataType.s64, **transposes), a.dtype)
-
-
 @converts("MatMul")
 def _matmul(call: Call, a: Value, b: Value) -> Value:
-    return matmul(a, b)
+    return op("MatMul", a, b, dtype=a.dtype)
 
 
 @converts("Gemm")
@@ -42,7 +36,7 @@ def _gemm(call: Call, a: Value, b: Value, c: Value | None = None) -> Value:
         return op("MatMul", a, b, c, dtype=a.dtype, **transposes)
     if not a.dtype.is_float and (alpha % 1 or beta % 1):
         raise Unimplemented(f"alpha is {alpha} and beta {beta}; with integers, they must be whole")
-    wide = a.widened().dtype if a.dtype.is_float else DataType.s64
+    wide = a.wide_dtype if a.dtype.is_float else DataType.s64
     result = op("MatMul", a, b, dtype=wide, **transposes)
     result = result if alpha == 1 else result * alpha
     if c:
@@ -76,8 +70,7 @@ def _einsum(call: Call, *operands: Value) -> Value:
     texts = left.split(",")
     is_sound = all(re.fullmatch(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*", text) for text in (*texts, right))
     check(is_sound and len(texts) == len(operands), f"{equation!r} is no equation for {len(operands)} operands")
-    wide = [each.widened() if each.dtype.is_float else each.to(DataType.s64) for each in operands]
-    terms = [_Term(value, _labels(text, value.rank)) for text, value in zip(texts, wide, strict=True)]
+    terms = [_Term(value.widened(), _labels(text, value.rank)) for text, value in zip(texts, operands, strict=True)]
     every = [label for term in terms for label in term.labels]
     if not arrow:
         right = "..." + "".join(sorted(label for label in every if label.isalpha() and every.count(label) == 1))
@@ -88,8 +81,7 @@ def _einsum(call: Call, *operands: Value) -> Value:
     result, *rest = map(_diagonal, terms)
     while rest:
         result = _contract(result, rest.pop(0), {*wanted, *(label for term in rest for label in term.labels)})
-    value, dtype = result.keeping(wanted).ordered(wanted), operands[0].dtype
-    return value.to(dtype) if dtype.is_float else wrapped(value, dtype)
+    return result.keeping(wanted).ordered(wanted).to(operands[0].dtype)
 
 
 def _labels(text: str, rank: int) -> list[str]:
@@ -125,5 +117,5 @@ def _contract(a: _Term, b: _Term, kept: Collection[str]) -> _Term:
         value = term.ordered([*batch, *own, *inner]).expand((*term.extents([*batch, *own]), *depth))
         return value.reshape((*term.extents(batch), math.prod(term.extents(own)), math.prod(depth)))
 
-    product = matmul(matrices(a, rows), matrices(b, columns), transpose_b=True)
+    product = op("MatMul", matrices(a, rows), matrices(b, columns), dtype=a.value.dtype, transpose_b=True)
     return _Term(product.reshape((*product.shape[:-2], *a.extents(rows), *b.extents(columns))), batch + rows + columns)

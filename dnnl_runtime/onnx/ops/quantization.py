@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import math
+from typing import Any
+
 from dnnl_runtime.errors import Unimplemented, check
 from dnnl_runtime.graph.layouts import replaced
 from dnnl_runtime.graph.symbols import same
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.onnx.algebra import along, arange, axis_of, reduce, where
 from dnnl_runtime.onnx.call import Call, Results, converts
+from dnnl_runtime.onnx.integers import wrapped
 from dnnl_runtime.onnx.ops.casts import cast
 from dnnl_runtime.onnx.ops.convolutions import convolution_attrs
 from dnnl_runtime.onnx.tensors import dtype_of
 from dnnl_runtime.onnx.values import Value, op
 
 _F32 = DataType.f32
+_MOST_TERMS_IN_S32 = 2**31 // 255**2
 
 
 def _rounded(steps: Value, zero_point: Value | None, dtype: DataType) -> Value:
@@ -101,11 +106,18 @@ def _needed(*zero_points: Value) -> tuple[Value, ...]:
     return _needed(*zero_points[:-1]) if zero_points and zero_points[-1].is_always(0) else zero_points
 
 
+def _integer_product(kind: str, terms: int, *inputs: Value, **attrs: Any) -> Value:
+    """The kernels saturate, so sums that are long enough to leave s32 are formed in s64 and then wrap."""
+    dtype = DataType.s64 if terms > _MOST_TERMS_IN_S32 else DataType.s32
+    return wrapped(op(kind, *inputs, dtype=dtype, **attrs), DataType.s32)
+
+
 @converts("MatMulInteger")
 def _matmul_integer(call: Call, a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None) -> Value:
     if a.dtype.is_float or b.dtype.is_float:
         raise Unimplemented(f"it is not supported for {a.dtype} and {b.dtype}")
-    return op("IntegerMatMul", a, b, *_needed(_per_row(a_zero or a.like(0), a), _per_column(b_zero or b.like(0))))
+    zero_points = _needed(_per_row(a_zero or a.like(0), a), _per_column(b_zero or b.like(0)))
+    return _integer_product("IntegerMatMul", math.prod(a.shape[-1:]), a, b, *zero_points)
 
 
 @converts("QLinearMatMul")
@@ -122,7 +134,7 @@ def _qlinear_matmul(call: Call, *inputs: Value) -> Value:
 def _conv_integer(call: Call, x: Value, w: Value, x_zero: Value | None = None, w_zero: Value | None = None) -> Value:
     attrs = convolution_attrs(call, x, w)
     zero_points = (x_zero or x.like(0)).reshape(()), _per_column(along(w_zero or w.like(0), 0, w.rank))
-    return op("IntegerConvolution", x, w, *_needed(*zero_points), **attrs)
+    return _integer_product("IntegerConvolution", math.prod(w.shape[1:]), x, w, *_needed(*zero_points), **attrs)
 
 
 @converts("QLinearConv")

@@ -11,17 +11,16 @@ from dnnl_runtime.onnx.algebra import (
     axes_of,
     axis_of,
     concat,
-    flip,
+    euclidean_norm,
     full,
     is_nan,
-    narrow,
     positions,
     reduce,
     where,
 )
 from dnnl_runtime.onnx.call import Call, Results, converts
 from dnnl_runtime.onnx.folding import limits
-from dnnl_runtime.onnx.integers import mean, product, wrapping
+from dnnl_runtime.onnx.integers import mean
 from dnnl_runtime.onnx.ops.arithmetic import absolute
 from dnnl_runtime.onnx.ops.casts import cast
 from dnnl_runtime.onnx.ops.indexing import take_along
@@ -42,17 +41,17 @@ def _extreme(call: Call, x: Value, axes: Value | None = None) -> Value:
 
 @converts("ReduceSum", "ReduceL1", "ReduceSumSquare")
 def _sum(call: Call, x: Value, axes: Value | None = None) -> Value:
-    terms = x if x.dtype.is_float else x.to(DataType.s64)
+    terms = x
     if call.node.op_type == "ReduceL1":
-        terms = absolute(terms)
+        terms = absolute(x)
     elif call.node.op_type == "ReduceSumSquare":
-        terms = terms.widened() * terms.widened()
-    return cast(reduce("Sum", terms, _axes(call, x, axes), keep=bool(call["keepdims"])), x.dtype)
+        terms = x.widened() * x.widened()
+    return reduce("Sum", terms, _axes(call, x, axes), keep=bool(call["keepdims"])).to(x.dtype)
 
 
 @converts("ReduceProd")
 def _product(call: Call, x: Value, axes: Value | None = None) -> Value:
-    return product(x, _axes(call, x, axes), keep=bool(call["keepdims"]))
+    return reduce("Prod", x, _axes(call, x, axes), keep=bool(call["keepdims"]))
 
 
 @converts("ReduceMean")
@@ -67,7 +66,7 @@ def _mean(call: Call, x: Value, axes: Value | None = None) -> Value:
 def _function_of_a_sum(call: Call, x: Value, axes: Value | None = None) -> Value:
     over, real = _axes(call, x, axes), x.widened() if x.dtype.is_float else x.to(DataType.f64)
     if call.node.op_type == "ReduceL2":
-        result = reduce("Sum", real.apply("Square"), over, keep=True).apply("Sqrt")
+        result = euclidean_norm(real, over)
     elif call.node.op_type == "ReduceLogSum":
         result = reduce("Sum", real, over, keep=True).apply("Log")
     else:
@@ -82,29 +81,17 @@ def _as_asked(call: Call, result: Value, axes: list[int]) -> Value:
     return result.reshape(n for axis, n in enumerate(result.shape) if call["keepdims"] or axis not in axes)
 
 
-@converts("CumSum", "CumProd")
-def _cumulative(call: Call, x: Value, axis: Value) -> Value:
-    """Hillis and Steele's scan: each round doubles the run of elements that a result covers."""
-    kind, neutral = ("Add", 0) if call.node.op_type == "CumSum" else ("Multiply", 1)
-    along, dtype = axis_of(axis.number(), x.rank), x.dtype
-    if not x.size:
-        return x
-    x, count, run = (flip(x, along) if call["reverse"] else x).widened(), x.shape[along], 1
-    x = x.to(DataType.s64) if dtype == "s32" and kind == "Add" else x  # Then it wraps once, at the end.
-    if call["exclusive"]:
-        x = concat([full(replaced(x.shape, along, 1), neutral, x.dtype), narrow(x, along, 0, count - 1)], along)
-    while run < count:
-        later = wrapping(kind, narrow(x, along, run, count - run), narrow(x, along, 0, count - run))
-        x, run = concat([narrow(x, along, 0, run), later], along), run * 2
-    return cast(flip(x, along) if call["reverse"] else x, dtype)
-
-
 def position_of(name: str, x: Value, axis: int, *, last: bool = False, among: Value | None = None) -> Value:
-    """Where the Max or the Min is, as s32 with the axis kept. A NaN counts as either."""
+    """Where the Max or the Min is, as s32 with the axis kept. NaN is the largest value, above infinity."""
     check(x.shape[axis], f"axis {axis} is empty")
-    candidates = where(among, x, limits(x.dtype)[name == "Min"]) if among else x
-    is_hit = x.equals(reduce(name, candidates, [axis], keep=True))
-    is_hit = is_hit | is_nan(x) if x.dtype.is_float else is_hit
+    if x.dtype.is_float and name == "Min":
+        is_number = x.equals(x) & among if among else x.equals(x)
+        least = reduce("Min", where(is_number, x, math.inf), [axis], keep=True)
+        is_hit = x.equals(least) | ~reduce("Max", is_number, [axis], keep=True)  # NaN wins only among its like.
+    else:
+        candidates = where(among, x, limits(x.dtype)[name == "Min"]) if among else x
+        is_hit = x.equals(reduce(name, candidates, [axis], keep=True))
+        is_hit = is_hit | is_nan(x) if x.dtype.is_float else is_hit
     places = where(is_hit & among if among else is_hit, positions(x.shape, axis), limits(DataType.s32)[not last])
     return reduce("Max" if last else "Min", places, [axis], keep=True)
 

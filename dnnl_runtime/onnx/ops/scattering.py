@@ -10,7 +10,7 @@ from dnnl_runtime.layout import DataType
 from dnnl_runtime.onnx.algebra import along, axis_of, concat, positions, reduce, where
 from dnnl_runtime.onnx.call import Call, converts
 from dnnl_runtime.onnx.folding import limits
-from dnnl_runtime.onnx.integers import mean, product, wrapped, wrapping
+from dnnl_runtime.onnx.integers import mean
 from dnnl_runtime.onnx.ops.indexing import element_offsets, normalized, take_along, tuple_offsets
 from dnnl_runtime.onnx.values import Value, op
 
@@ -55,11 +55,11 @@ def _scatter_rows(call: Call, rows: Value, targets: Value, updates: Value) -> Va
         counts = reduce("Sum", is_hit.to(DataType.s64), [1], keep=True) + 1
         return _mean(concat([rows.reshape((height, 1, width)), terms], 1), counts)
     if reduction == "mul":
-        factors = product(terms, [1])
-        return rows & factors if rows.dtype == "boolean" else wrapping("Multiply", rows, factors)
-    if reduction == "add" and rows.dtype in ("s32", "s8", "u8"):
-        return wrapped(rows.to(DataType.s64) + reduce("Sum", terms.to(DataType.s64), [1]), rows.dtype)
-    name, kind = {"add": ("Sum", "Add"), "max": ("Max", "Maximum"), "min": ("Min", "Minimum")}[reduction]
+        # The old element comes first, so that a 0 there keeps the product of the updates from overflowing.
+        return reduce("Prod", concat([rows.reshape((height, 1, width)), terms], 1), [1])
+    if reduction == "add":
+        return rows.apply("Add", op("ReduceSum", terms, axes=(1,), dtype=rows.wide_dtype), dtype=rows.dtype)
+    name, kind = ("Max", "Maximum") if reduction == "max" else ("Min", "Minimum")
     return rows.apply(kind, reduce(name, terms, [1]))
 
 
@@ -81,10 +81,11 @@ def _tensor_scatter(call: Call, cache: Value, update: Value, starts: Value | Non
     sources = positions(cache.shape, axis, DataType.s64)
     if starts:
         check(starts.shape == cache.shape[:1], f"write_indices has dims {starts.shape}, expected {cache.shape[:1]}")
-        sources = sources - along(starts, 0, cache.rank)
+        firsts = along(starts, 0, cache.rank)
         if call.choice("mode", "linear", "circular") == "circular":
-            sources = sources % room
+            sources = (sources - firsts % room) % room
         else:
+            sources = sources - firsts
             call.require(reduce("Min", (starts >= 0) & (starts <= room - length)), "an update leaves the cache")
     written = take_along(update, (sources % length).expand(cache.shape), axis)
     return where((sources >= 0) & (sources < length), written, cache)

@@ -42,7 +42,8 @@ def _log(call: Call, x: Value) -> Value:
     match x:
         case Value(kind="ReduceSum", inputs=[Value(kind="Exp", inputs=[Value(kind="Subtract") as shifted])]):
             source, peak = shifted.inputs
-            if peak.kind == "ReduceMax" and peak.inputs[0] is source and peak.attrs == x.attrs and x.attrs["keep_dims"]:
+            is_its_peak = peak.kind == "ReduceMax" and peak.inputs[0] is source and peak.attrs["keep_dims"]
+            if is_its_peak and peak.attrs["axes"] == x.attrs["axes"] and x.attrs["keep_dims"]:
                 return _log_sum_exp(shifted.widened(), x.attrs["axes"]).to(x.dtype)
     return x.apply("Log")
 

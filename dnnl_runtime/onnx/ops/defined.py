@@ -1,0 +1,12 @@
+"""Ops that follow their standard definitions, but in f32: in 16 bits, the sums inside them would overflow."""
+
+from __future__ import annotations
+
+from dnnl_runtime.onnx.call import Call, Results, converts
+from dnnl_runtime.onnx.values import Value
+
+
+@converts("FlexAttention", "NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss")
+def _by_definition_in_f32(call: Call, first: Value, *others: Value | None) -> Results:
+    results = call.by_definition(first.widened(), *(each and each.widened() for each in others))
+    return [each and each.to(first.dtype) for each in results]

@@ -1,0 +1,56 @@
+"""Windows and grids. They follow from sizes, so the host works out their coordinates, in f64."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from dnnl_runtime.device import check_room
+from dnnl_runtime.errors import check
+from dnnl_runtime.graph.symbols import fixed
+from dnnl_runtime.layout import DataType
+from dnnl_runtime.onnx.call import Call, converts
+from dnnl_runtime.onnx.definition import Array
+from dnnl_runtime.onnx.ops.casts import cast
+from dnnl_runtime.onnx.ops.shapes import extents
+from dnnl_runtime.onnx.values import Value, constant, op
+
+_WINDOWS = {"HannWindow": (0, 1, 0), "HammingWindow": (4 / 46, 42 / 46, 0), "BlackmanWindow": (0, 0.36, 0.64)}
+"""As polynomials in the squared sine of half the angle. The usual sums of cosines cancel near the window's ends."""
+
+
+@converts(*_WINDOWS)
+def _window(call: Call, size: Value) -> Value:
+    count, coefficients = int(size.number()), _WINDOWS[call.node.op_type]
+    check(count >= 0, f"size is {count}, expected 0 or more")
+    check_room(32 * count)
+    if call["alpha"] is not None:
+        coefficients = (call["alpha"] - call["beta"], 2 * call["beta"], 0)
+    with np.errstate(invalid="ignore"):  # A symmetric window of one element is NaN by its definition.
+        squares = np.sin(np.arange(count) * math.pi / (count if call["periodic"] else count - 1)) ** 2
+    window, dtype = np.polyval(coefficients[::-1], squares), call["output_datatype"] or DataType.f32
+    return constant(window, dtype) if dtype.is_float else cast(constant(np.trunc(window), DataType.s32), dtype)
+
+
+@converts("AffineGrid")
+def _affine_grid(call: Call, theta: Value, size: Value) -> Value:
+    dims = extents(size)
+    check(len(dims) in (4, 5), f"size is {dims}, expected batch, channels and 2 or 3 spatial extents")
+    spatial = fixed(dims[2:])
+    expected = (dims[0], len(spatial), len(spatial) + 1)
+    check(theta.shape == expected, f"theta has dims {theta.shape}, expected {expected}")
+    check_room(96 * math.prod(spatial))
+    axes = np.meshgrid(*(_centres(extent, bool(call["align_corners"])) for extent in spatial), indexing="ij")
+    points = np.stack([*reversed(axes), np.ones(spatial)], -1).reshape(-1, len(spatial) + 1)
+    grid = op(
+        "MatMul", constant(points.astype(theta.wide_dtype.numpy), theta.wide_dtype), theta.widened(), transpose_b=True
+    )
+    return grid.to(theta.dtype).reshape((theta.shape[0], *spatial, len(spatial)))
+
+
+def _centres(extent: int, aligns_corners: bool) -> Array:
+    """Of the pixels along one axis, between -1 and 1. As in ONNX Runtime, a lone corner pixel lies at 1."""
+    if aligns_corners and extent == 1:
+        return np.ones(1)
+    return (2 * np.arange(extent) + 1 - extent) / (extent - aligns_corners)

@@ -1,0 +1,75 @@
+"""Layers of language models whose standard definitions would round every 16-bit intermediate."""
+
+from __future__ import annotations
+
+from dnnl_runtime.errors import check
+from dnnl_runtime.onnx.algebra import concat, full, narrow, stack
+from dnnl_runtime.onnx.call import Call, Results, converts
+from dnnl_runtime.onnx.ops.indexing import require_inside
+from dnnl_runtime.onnx.values import Value, op
+
+
+@converts("RotaryEmbedding")
+def _rotary_embedding(call: Call, x: Value, cosines: Value, sines: Value, places: Value | None = None) -> Value:
+    check(x.rank in (3, 4), f"the input has dims {x.shape}, expected 3 or 4 axes")
+    heads, count = x, call["num_heads"]
+    if x.rank == 3:
+        check(count and count > 0 and not x.shape[2] % count, f"{count} heads do not divide an input of {x.shape}")
+        heads = x.reshape((*x.shape[:2], count, x.shape[2] // count))
+    depth = heads.shape[3]
+    rotated = call["rotary_embedding_dim"] or depth
+    check(0 <= rotated <= depth and not rotated % 2, f"it cannot rotate {rotated} of a head's {depth} numbers in pairs")
+    half = rotated // 2
+
+    def per_token(cache: Value) -> Value:
+        if places:
+            check(cache.rank == 2, f"a cache has dims {cache.shape}, expected a row for each position")
+            require_inside(call, places, cache.shape[0])
+            cache = op("Gather", cache, places)
+        check(
+            cache.rank == 3 and cache.shape[2] >= half, f"the angles have dims {cache.shape}, expected {half} a token"
+        )
+        batch, length, _ = cache.shape
+        return narrow(cache, 2, 0, half).reshape((batch, length, 1, half) if x.rank == 3 else (batch, 1, length, half))
+
+    cosines, sines = per_token(cosines), per_token(sines)
+    step, offset = (2, 1) if call["interleaved"] else (1, half)
+    first, second = (narrow(heads, 3, start, half, step) for start in (0, offset))
+
+    def combined(kind: str, a: Value, b: Value) -> Value:
+        """The two products may nearly cancel, so they stay in f32."""
+        left, right = (each.apply("Multiply", by, dtype=x.wide_dtype) for each, by in ((a, cosines), (b, sines)))
+        return left.apply(kind, right, dtype=x.dtype)
+
+    parts = [combined("Subtract", first, second), combined("Add", second, first)]
+    if call["interleaved"]:
+        parts = [stack(parts, 4).reshape((*heads.shape[:3], rotated))]
+    if rotated < depth:
+        parts.append(narrow(heads, 3, rotated, depth - rotated))
+    return concat(parts, 3).reshape(x.shape)
+
+
+@converts("CausalConvWithState")
+def _causal_conv(call: Call, x: Value, weights: Value, bias: Value | None = None, past: Value | None = None) -> Results:
+    fits = x.rank == weights.rank == 3 and weights.shape[:2] == (x.shape[1], 1) and weights.shape[2]
+    check(fits, f"the input has dims {x.shape} and the weights {weights.shape}, expected one filter for each channel")
+    dilation = 1 if call["dilation"] is None else call["dilation"]
+    check(dilation > 0, f"dilation is {dilation}, expected 1 or more")
+    is_plain = call.choice("activation", "none", "silu", "swish") == "none"
+    batch, channels, length = x.shape
+    state_dims = (batch, channels, (weights.shape[2] - 1) * dilation)
+    past = past or full(state_dims, 0, x.dtype)
+    check(past.shape == state_dims, f"past_state has dims {past.shape}, expected {state_dims}")
+    if not x.size:
+        return x, past
+    samples = concat([past, x], 2)
+    sums = op(
+        "Convolution",
+        *filter(None, [samples, weights, bias]),
+        dtype=x.dtype if is_plain else x.wide_dtype,
+        groups=int(channels),
+        dilations=[dilation],
+        data_format="NCX",
+        weights_format="OIX",
+    )
+    return sums if is_plain else sums.apply("Swish").to(x.dtype), narrow(samples, 2, length, state_dims[2])
