@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import warnings
-import weakref
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -18,25 +18,34 @@ from dnnl_runtime.device import Launch
 from dnnl_runtime.errors import InvalidArguments, check, choose
 from dnnl_runtime.graph import explanation
 from dnnl_runtime.graph.backend import Step
-from dnnl_runtime.graph.constants import Derived, private_copies
+from dnnl_runtime.graph.bound_call import Addresses, Arrays
+from dnnl_runtime.graph.constants import private_copies
 from dnnl_runtime.graph.executable import Executable, Outline, Settings, Stage, outline_of
 from dnnl_runtime.graph.graph import Graph
-from dnnl_runtime.graph.layouts import Dims
+from dnnl_runtime.graph.layouts import Dims, concrete
 from dnnl_runtime.graph.logical_tensor import LogicalTensor
 from dnnl_runtime.graph.numerics import Numerics
 from dnnl_runtime.graph.partition import Partition
 from dnnl_runtime.graph.partitioning import POLICIES
 from dnnl_runtime.graph.pickling import Origin
 from dnnl_runtime.graph.profile import current_profile
-from dnnl_runtime.graph.symbols import is_symbolic
+from dnnl_runtime.graph.symbols import Sizes, is_symbolic
 from dnnl_runtime.graph.variants import Pattern, Variants, fits, is_open
-from dnnl_runtime.graph.workspace import Workspace
+from dnnl_runtime.graph.workspace import Resources, Workspace
 from dnnl_runtime.layout import DataType, MemoryDesc, integers
 
 
 class Port(NamedTuple):
     dtype: DataType
     pattern: Pattern
+
+
+@dataclass(frozen=True, eq=False)
+class PortDims:
+    """The dims of one call, by name."""
+
+    inputs: Mapping[str, Dims]
+    outputs: Mapping[str, Dims]
 
 
 def compile(
@@ -76,13 +85,20 @@ def _compile_outline(ports: Mapping[str, Port], outline: Outline, settings: Sett
 
 
 def compile_traced(
-    ports: Mapping[str, Port], trace: Callable[[Mapping[str, Dims]], Graph], settings: Settings
+    ports: Mapping[str, Port],
+    trace: Callable[[Mapping[str, Dims]], Graph],
+    settings: Settings,
+    resources: Resources | None = None,
 ) -> CompiledGraph:
     """For importers, whose graphs depend on the dims of the inputs. `trace` gets symbols for the unknown ones.
 
     The importer sees to it that the arrays of the constants do not change, so they are not copied.
     """
-    return CompiledGraph(ports, lambda dims: outline_of(trace(dims))._replace(has_private_constants=True), settings)
+
+    def outline(dims: Mapping[str, Dims]) -> Outline:
+        return outline_of(trace(dims))._replace(has_private_constants=True)
+
+    return CompiledGraph(ports, outline, settings, resources)
 
 
 class CompiledGraph:
@@ -92,10 +108,15 @@ class CompiledGraph:
     """
 
     def __init__(
-        self, ports: Mapping[str, Port], outline: Callable[[Mapping[str, Dims]], Outline], settings: Settings
+        self,
+        ports: Mapping[str, Port],
+        outline: Callable[[Mapping[str, Dims]], Outline],
+        settings: Settings,
+        resources: Resources | None = None,
     ) -> None:
         choose("policy", settings.policy, POLICIES)
-        derived: Derived = weakref.WeakValueDictionary()
+        self._resources = resources or Resources()
+        derived = self._resources.derived
 
         def compile_for(dims: Mapping[str, Dims]) -> Executable:
             executable = Executable(outline(dims), dims, settings, derived)
@@ -105,7 +126,6 @@ class CompiledGraph:
 
         self.engine, self._ports, self._settings = settings.engine, ports, settings
         self._variants = Variants({name: port.pattern for name, port in ports.items()}, compile_for)
-        self._idle: list[Workspace] = []
         self._reduce: Callable[[], tuple[Any, ...]] | None = None
 
     @property
@@ -164,14 +184,11 @@ class CompiledGraph:
         """The outputs, as new arrays. The inputs are NumPy arrays or DLPack tensors of the declared dims and types."""
         _check_by_name("arrays", self._ports, inputs)
         arrays = {name: as_ndarray(inputs[name]) for name in self._ports}
-        try:
-            workspace = self._idle.pop()
-        except IndexError:
-            workspace = Workspace(self.engine, self._settings.most_staged_bytes)
         key = current_profile(), tuple((array.shape, array.dtype) for array in arrays.values())
-        call = workspace.call_for(key, lambda: self._variants.serving(self._dims_of(arrays)))
-        results = call(arrays)
-        self._idle.append(workspace)
+        workspace = self._idle_workspace()
+        call = workspace.call_for(self, key, lambda: self._variants.serving(self._dims_of(arrays)), self._settings)
+        results = call.on_arrays(arrays)
+        self._resources.idle.append(workspace)
         return results
 
     def bind(self, inputs: Mapping[str, Memory], outputs: Mapping[str, Memory]) -> list[Launch]:
@@ -191,6 +208,31 @@ class CompiledGraph:
                 check(id == port.id or not overlap(args[port.id], other), f"output {name!r} overlaps {named[id][0]}")
         bind = sized.binder(Memory(MemoryDesc((sized.nbytes,), "u8"), self.engine))
         return bind({id: memory for id, (_, memory) in named.items()})
+
+    def _run_at(self, dims: PortDims, inputs: Addresses, outputs: Addresses) -> Arrays:
+        """For an importer that owns the tensors on both sides. Outputs with no address come back as new arrays.
+
+        The types must be those of the ports. Launches are kept for as long as the same `dims` object comes.
+        """
+
+        def find() -> tuple[Executable, Sizes]:
+            executable, sizes = self._variants.serving({n: self._checked_dims(n, dims.inputs[n]) for n in self._ports})
+            for name, expected in dims.outputs.items():
+                found = concrete(executable.outputs[name].layout, sizes).dims
+                check(found == expected, f"output {name!r} has shape {found}, expected {expected}")
+            return executable, sizes
+
+        workspace = self._idle_workspace()
+        call = workspace.call_for(self, (current_profile(), dims), find, self._settings)
+        results = call.at_addresses(inputs, outputs)
+        self._resources.idle.append(workspace)
+        return results
+
+    def _idle_workspace(self) -> Workspace:
+        try:
+            return self._resources.idle.pop()
+        except IndexError:
+            return Workspace(self.engine)
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self._reduce is None:

@@ -37,6 +37,10 @@ class Settings(NamedTuple):
     numerics: Numerics = Numerics()
     most_staged_bytes: int = 1 << 20
     """Of all inputs and outputs on the CPU. Copying as much takes less time than binding the caller's arrays."""
+    weights: frozenset[str] = frozenset()
+    """The inputs that seldom move. The CPU reads them where they are, however small."""
+    magnitudes: Mapping[str, float] | None = None
+    """For a `precision`, the largest magnitude to expect in some f32 inputs, as is known of constants."""
 
 
 class Outline(NamedTuple):
@@ -137,6 +141,7 @@ def _stages(dag: Dag, outline: Outline, settings: Settings, derived: Derived) ->
     partitions = [each for each in partition(dag, engine.kind, fpmath, settings.policy) if each.ops[0].kind != "End"]
     backend_of = {op: each.backend for each in partitions for op in each.ops}
     tensors = {tensor.id: tensor for tensor in dag.inputs}
+    expected = {outline.inputs[name].id: size for name, size in (settings.magnitudes or {}).items()}
     for each in partitions:
         inputs = [tensors[port.id] for port in each.input_ports]
         # A backend chooses the layout of what only it will read.
@@ -156,7 +161,7 @@ def _stages(dag: Dag, outline: Outline, settings: Settings, derived: Derived) ->
             scalars=constants.scalars(),
             deterministic=numerics.deterministic,
             precision=numerics.precision,
-            magnitudes=constants.magnitudes() if numerics.precision else {},
+            magnitudes=expected | constants.magnitudes() if numerics.precision else {},
         )
         tensors |= {id: tensor.replace(property_type="variable") for id, tensor in results.items()}
         ports = {tensor.id: tensor.layout for tensor in (*inputs, *results.values()) if tensor.id not in constants}

@@ -7,8 +7,9 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
+import torch
 from torch._dynamo.backends.common import aot_autograd
-from torch._guards import TracingContext
+from torch._guards import TracingContext, detect_fake_mode
 from torch.fx import GraphModule
 
 from dnnl_runtime.errors import Unimplemented, check
@@ -16,6 +17,8 @@ from dnnl_runtime.torch.nodes import computes
 from dnnl_runtime.torch.options import Options
 from dnnl_runtime.torch.partitioning import Partitioning
 from dnnl_runtime.torch.report import Fallback, note_fallbacks
+from dnnl_runtime.torch.sharing import forget_frozen_arrays
+from dnnl_runtime.torch.strides import eager_strides, mend_composites
 from dnnl_runtime.torch.subgraph import Subgraph
 
 Compiled: TypeAlias = Callable[..., Any]
@@ -39,16 +42,26 @@ def backend(
         fw_compiler=partial(_for_training, settings),
         bw_compiler=_left_whole,
     )
-    return lower(module, example_inputs)
+    mend_composites(module)
+    with eager_strides(detect_fake_mode(example_inputs)):
+        return lower(module, example_inputs)
+
+
+vars(backend)["reset"] = forget_frozen_arrays  # `torch.compiler.reset` calls it.
 
 
 def _for_inference(options: Options, module: GraphModule, example_inputs: Sequence[Any]) -> Compiled:
-    metadata = TracingContext.get().fw_metadata
-    parts = Partitioning(module.graph, metadata.static_input_indices if metadata else ())
+    context = TracingContext.get()
+    metadata = context.fw_metadata
+    weights = set(metadata.static_input_indices) - set(metadata.mutated_inp_runtime_indices) if metadata else ()
+    parts = Partitioning(module.graph, weights)
     if parts.fallbacks and not options.fallback:
         listed = "".join(f"\n  {each}" for each in dict.fromkeys(parts.fallbacks))
         raise Unimplemented(f"fallback is False, but these ops would run in PyTorch:{listed}")
-    return _reporting(GraphModule(module, parts.rewritten(partial(Subgraph, options))), parts.fallbacks)
+    # Under Inductor's flag, Dynamo keeps the parameters of a module that is gone, and lists the modules here.
+    owners = [each for each in context.module_context.nn_modules.values() if isinstance(each, torch.nn.Module)]
+    subgraph = partial(Subgraph, options, owners=owners)
+    return _reporting(GraphModule(module, parts.rewritten(subgraph)), parts.fallbacks)
 
 
 def _for_training(options: Options, module: GraphModule, example_inputs: Sequence[Any]) -> Compiled:

@@ -43,6 +43,11 @@ def evaluate(number: Any, bindings: Bindings) -> Any:
     return _evaluate(number.node.expr, bindings) if isinstance(number, _SYMBOLIC) else number
 
 
+def evaluate_expression(expr: Any, bindings: Bindings) -> Any:
+    """As `evaluate`, for what `expression` gave."""
+    return expr if isinstance(expr, int) else _evaluate(expr, bindings)
+
+
 def _evaluate(expr: Any, bindings: Bindings) -> Any:
     if expr.is_Symbol:
         return bindings[expr]

@@ -31,13 +31,22 @@ def is_item(node: Node) -> bool:
 def is_view(node: Node) -> bool:
     if is_item(node):
         return is_view(node.all_input_nodes[0])
-    return isinstance(node.target, OpOverload) and (node.target.is_view or str(node.target) in _UNDECLARED_VIEWS)
+    return isinstance(node.target, OpOverload) and gives_view(node.target)
+
+
+def gives_view(op: OpOverload) -> bool:
+    return op.is_view or str(op) in _UNDECLARED_VIEWS
 
 
 def is_only_scattered(node: Node) -> bool:
     """Whether it is the new content of a view that was written to. Nothing depends on the strides of that."""
     scatters = ("aten.slice_scatter.default", "aten.select_scatter.default")
     return all(str(user.target) in scatters and user.args[0] is not node for user in node.users)
+
+
+def is_literal(node: Node) -> bool:
+    """Whether it holds the values of a `torch.tensor(...)` in the model's code, which nobody else can reach."""
+    return node.op == "get_attr" and all(str(user.target) == "aten.lift_fresh_copy.default" for user in node.users)
 
 
 def mutates(node: Node) -> bool:

@@ -21,12 +21,12 @@ from dnnl_runtime.torch.translation import Region, objection
 
 
 class Partitioning:
-    def __init__(self, graph: Graph, parameters: Collection[int]) -> None:
-        """`parameters` are the positions of the inputs that are a module's parameters and buffers."""
+    def __init__(self, graph: Graph, weights: Collection[int]) -> None:
+        """`weights` are the positions of the inputs that belong to a module, and that the graph does not write."""
         tidy(graph)
         inputs = graph.find_nodes(op="placeholder")
         self._places = {node: place for place, node in enumerate(graph.nodes)}
-        self._parameters = {inputs[at] for at in parameters} | set(graph.find_nodes(op="get_attr"))
+        self._weights = {inputs[at] for at in weights} | set(graph.find_nodes(op="get_attr"))
         sizes = (node for node in inputs if isinstance(example(node), torch.SymInt) and example(node).node.has_hint())
         self._sizes = {symbol: node for node in sizes if {symbol := expression(example(node))} == _symbols([node])}
         self._hints = {symbol: int(example(node).node.hint) for symbol, node in self._sizes.items()}
@@ -111,7 +111,7 @@ class Partitioning:
             inputs=inputs,
             sizes={symbol: node for symbol, node in self._sizes.items() if symbol in symbols},
             outputs=outputs,
-            parameters={node for node in inputs if node in self._parameters and not _symbols([node])},
+            weights={node for node in inputs if node in self._weights and not _symbols([node])},
             hints=self._hints,
         )
 

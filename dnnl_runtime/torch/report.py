@@ -28,8 +28,6 @@ class Report:
         """The work done here, in order."""
         self.fallbacks: list[Fallback] = []
         """The ops that PyTorch computed. Views and arithmetic on Python numbers do not count."""
-        self.compared_bytes = 0
-        """How much of the parameters had to be read to learn whether they had changed."""
         self._subgraphs: list[str] = []
 
     def __str__(self) -> str:
@@ -59,8 +57,3 @@ def note_run(model: CompiledGraph) -> None:
 def note_fallbacks(fallbacks: Iterable[Fallback]) -> None:
     for report in _reports.get():
         report.fallbacks += fallbacks
-
-
-def note_comparison(nbytes: int) -> None:
-    for report in _reports.get():
-        report.compared_bytes += nbytes

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
-import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch.autograd import forward_ad
@@ -18,67 +17,65 @@ from dnnl_runtime.graph import CompiledGraph, Graph
 from dnnl_runtime.graph.compiled_graph import compile_traced
 from dnnl_runtime.graph.executable import Settings
 from dnnl_runtime.graph.layouts import Dims
+from dnnl_runtime.graph.numerics import magnitude
 from dnnl_runtime.graph.symbols import Restart, is_symbolic
+from dnnl_runtime.graph.workspace import MOST_BOUND_SIZES
 from dnnl_runtime.torch.extents import evaluate
-from dnnl_runtime.torch.nodes import computes, example, is_float_arithmetic
+from dnnl_runtime.torch.freezing import Freezer
+from dnnl_runtime.torch.geometry import Geometry
+from dnnl_runtime.torch.nodes import computes, example, is_float_arithmetic, is_literal
 from dnnl_runtime.torch.options import Options
-from dnnl_runtime.torch.packing import Packings
 from dnnl_runtime.torch.report import Fallback, note_fallbacks, note_run
-from dnnl_runtime.torch.tensors import adopt, borrow
-from dnnl_runtime.torch.translation import Region, Translation, size_port_dims
+from dnnl_runtime.torch.sharing import resources_of
+from dnnl_runtime.torch.tensors import UnreadableTensor, address, borrow
+from dnnl_runtime.torch.translation import Region, Translation
 
 _MOST_COPIED = 1 << 16
 
 
 class Subgraph:
-    def __init__(self, options: Options, region: Region) -> None:
+    def __init__(self, options: Options, region: Region, owners: Sequence[torch.nn.Module]) -> None:
         self.__name__ = "subgraph"  # FX names the call after it.
         self._options, self._region = options, region
-        self._translation = Translation(region, options.algorithm)
-        self._packings = Packings(
-            [at for at, node in enumerate(region.inputs) if node in region.parameters],
+        translation = Translation(region, options)
+        self._freezer = Freezer(
+            [
+                at
+                for at, node in enumerate(region.inputs)
+                if node in region.weights
+                if options.frozen or is_literal(node)
+            ],
             [at for at, node in enumerate(region.inputs) if is_float_arithmetic(node)],
-            partial(
-                _compile,
-                self._translation,
-                region,
-                Settings(options.engine, options.fallback, numerics=options.numerics, most_staged_bytes=_MOST_COPIED),
-            ),
+            partial(_compile, translation, options),
+            owners,
         )
+        self._geometry = lru_cache(MOST_BOUND_SIZES)(partial(Geometry, translation))
         self._refusals: dict[tuple[int, ...], str] = {}
         """By sizes, so that a compilation fails only once."""
 
     def __call__(self, *args: Any) -> Sequence[torch.Tensor]:
-        region, sizes = self._region, args[len(self._region.inputs) :]
+        sizes = args[len(self._region.inputs) :]
         if forward_ad._current_level >= 0:
             return self._in_pytorch(args, "forward-mode gradients may be needed")
-        if sizes not in self._refusals:
-            try:
-                arrays = self._run(args)
-            except (Unimplemented, InvalidArguments) as error:  # Converters were tried on the traced sizes alone.
-                self._refusals[sizes] = str(error)
         if sizes in self._refusals:
             return self._in_pytorch(args, self._refusals[sizes])
-        arrangements = self._translation.arrangements
-        outputs = [adopt(arrays.pop(node.name).transpose(arrangements[node].inverse)) for node in region.outputs]
-        if not all(condition.all() for condition in arrays.values()):
+        try:
+            results, conditions = self._run(args, self._geometry(sizes))
+        except UnreadableTensor as error:
+            return self._in_pytorch(args, str(error))
+        except (Unimplemented, InvalidArguments) as error:  # Converters were tried on the traced sizes alone.
+            self._refusals[sizes] = str(error)
+            return self._in_pytorch(args, str(error))
+        if not all(condition.all() for condition in conditions):
             return self._in_pytorch(args, "an index, a divisor or an integer result is out of range")
-        return outputs
+        return results
 
-    def _run(self, args: Sequence[Any]) -> dict[str, NDArray[Any]]:
-        region, translation = self._region, self._translation
-        model, constants, _ = self._packings.current(args)
-        inputs = {
-            node.name: translation.arrangements[node].stored(borrow(args[at]))
-            for at, node in enumerate(region.inputs)
-            if at not in constants
-        }
-        for symbol, value in zip(region.sizes, args[len(region.inputs) :], strict=True):
-            if symbol in translation.hidden_sizes:
-                inputs[str(symbol)] = np.empty(size_port_dims(value), np.uint8)
-        outputs = model(inputs)
+    def _run(self, args: Sequence[Any], geometry: Geometry) -> tuple[list[torch.Tensor], list[NDArray[Any]]]:
+        model, copies = self._freezer.graph_for(args), list[NDArray[Any]]()
+        inputs, results = geometry.addresses(args, model._ports, copies), geometry.new_results()
+        conditions = model._run_at(geometry.dims, inputs, {name: address(each) for name, each in results.items()})
         note_run(model)
-        return outputs
+        return list(results.values()), list(conditions.values())
 
     def _in_pytorch(self, args: Sequence[Any], reason: str) -> Sequence[torch.Tensor]:
         """It runs before any complaint of ours, so that bad input raises what it does in eager mode."""
@@ -100,9 +97,20 @@ class Subgraph:
 
 
 def _compile(
-    translation: Translation, region: Region, settings: Settings, arrays: Mapping[int, NDArray[Any]]
+    translation: Translation, options: Options, arrays: Mapping[int, NDArray[Any]], args: Sequence[Any]
 ) -> CompiledGraph:
+    region = translation.region
     constants = {region.inputs[at]: array for at, array in arrays.items()}
+    weights = {n.name: args[at] for at, n in enumerate(region.inputs) if n in region.weights and at not in arrays}
+    narrowed = [name for name, each in weights.items() if options.numerics.precision and each.dtype == torch.float32]
+    settings = Settings(
+        options.engine,
+        options.fallback,
+        numerics=options.numerics,
+        most_staged_bytes=_MOST_COPIED,
+        weights=frozenset(weights),
+        magnitudes={name: magnitude(borrow(weights[name])) for name in narrowed},
+    )
     is_waiting = True
 
     def trace(dims: Mapping[str, Dims]) -> Graph:
@@ -111,6 +119,6 @@ def _compile(
             raise Restart(())
         return translation.graph(constants, dims)
 
-    model = compile_traced(translation.ports(constants), trace, settings)
+    model = compile_traced(translation.ports(constants), trace, settings, resources_of(options.engine))
     is_waiting = False
     return model

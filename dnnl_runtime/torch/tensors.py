@@ -1,7 +1,8 @@
-"""Tensors as arrays and arrays as tensors, in the same memory."""
+"""How tensors lie in memory, and tensors as arrays over that memory."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 
 from dnnl_runtime.layout import DataType
-from dnnl_runtime.torch.extents import Bindings, evaluate
+from dnnl_runtime.torch.extents import Bindings, evaluate, expression
 
 # f64 is missing because the attributes of graph ops, such as epsilon, are f32.
 DATA_TYPES = {
@@ -24,6 +25,22 @@ DATA_TYPES = {
     torch.bool: DataType.boolean,
 }
 TORCH_TYPES = {ours: theirs for theirs, ours in DATA_TYPES.items()}
+
+
+class UnreadableTensor(Exception):
+    """An argument of this call is not what the subgraph was compiled for. That of the next call may be."""
+
+
+class Form(NamedTuple):
+    """All of a tensor but its values and its place. Dims and strides are ints or SymPy expressions."""
+
+    dims: tuple[Any, ...]
+    strides: tuple[Any, ...]
+    dtype: torch.dtype
+
+    @staticmethod
+    def of(example: torch.Tensor) -> Form:
+        return Form(tuple(map(expression, example.shape)), tuple(map(expression, example.stride())), example.dtype)
 
 
 class Arrangement(NamedTuple):
@@ -49,6 +66,19 @@ class Arrangement(NamedTuple):
     def inverse(self) -> tuple[int, ...]:
         return tuple(map(self.order.index, range(len(self.order))))
 
+    def fills(self, form: Form) -> bool:
+        """Whether a tensor of these known dims and strides, without its repeats, is row-major in this order."""
+        size = 1
+        for axis in reversed(self.order):
+            if form.dims[axis] > 1 and axis not in self.repeated:
+                if form.strides[axis] != size:
+                    return False
+                size *= form.dims[axis]
+        return True
+
+    def stored_dims(self, dims: Sequence[Any]) -> tuple[Any, ...]:
+        return tuple(1 if axis in self.repeated else dims[axis] for axis in self.order)
+
     def stored(self, array: NDArray[Any]) -> NDArray[Any]:
         """A view in the order of memory, without repeats. It is row-major unless the tensor has gaps."""
         if self.repeated:
@@ -57,8 +87,10 @@ class Arrangement(NamedTuple):
 
 
 def address(tensor: torch.Tensor) -> int:
-    """Unlike `data_ptr`, this does not count as a write."""
-    return int(torch._C._data_address(tensor) + tensor.storage_offset() * tensor.element_size())  # type: ignore[attr-defined]
+    """Of a tensor that is not empty. Unlike `data_ptr`, this leaves a copy-on-write storage as it is."""
+    if not (start := torch._C._data_address(tensor)):  # type: ignore[attr-defined]
+        raise UnreadableTensor("a tensor's storage has been freed")
+    return int(start + tensor.storage_offset() * tensor.element_size())
 
 
 def borrow(tensor: torch.Tensor) -> NDArray[Any]:
@@ -72,9 +104,3 @@ def borrow(tensor: torch.Tensor) -> NDArray[Any]:
         "strides": tuple(stride * width for stride in tensor.stride()),
     }
     return np.asarray(SimpleNamespace(__array_interface__=interface)).view(DATA_TYPES[tensor.dtype].numpy)
-
-
-def adopt(array: NDArray[Any]) -> torch.Tensor:
-    if array.dtype == DataType.bf16.numpy:
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(array)

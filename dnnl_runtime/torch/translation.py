@@ -16,9 +16,11 @@ from dnnl_runtime.graph.compiled_graph import Port
 from dnnl_runtime.graph.layouts import Dims
 from dnnl_runtime.graph.symbols import hint, same
 from dnnl_runtime.torch.aten import Builder, converter_of, require
-from dnnl_runtime.torch.extents import Bindings, evaluate, expression, symbols_in
+from dnnl_runtime.torch.batch_norm import UnfoldedNormBuilder
+from dnnl_runtime.torch.extents import Bindings, evaluate, symbols_in
 from dnnl_runtime.torch.nodes import NUMBERS, arguments, example, is_empty, is_item, is_only_scattered, is_view, results
-from dnnl_runtime.torch.tensors import DATA_TYPES, Arrangement
+from dnnl_runtime.torch.options import Options
+from dnnl_runtime.torch.tensors import DATA_TYPES, Arrangement, Form
 
 
 class Region(NamedTuple):
@@ -29,7 +31,8 @@ class Region(NamedTuple):
     sizes: Mapping[Any, Node]
     """By SymPy symbol, the input of the ATen graph that has its value."""
     outputs: Sequence[Node]
-    parameters: Collection[Node]
+    weights: Collection[Node]
+    """The inputs that belong to a module, have fixed dims, and are not written by the graph."""
     hints: Bindings
     """The sizes in the call that Dynamo traced."""
 
@@ -60,21 +63,23 @@ def objection(node: Node, hints: Bindings) -> str | None:
 class Translation:
     """A region as a graph whose ports are named after its nodes and symbols."""
 
-    def __init__(self, region: Region, algorithm: str) -> None:
-        self._region, self._algorithm = region, algorithm
+    def __init__(self, region: Region, options: Options) -> None:
+        self.region, self._options = region, options
+        self.forms = {node: Form.of(example(node)) for node in (*region.inputs, *region.outputs)}
         self.arrangements = {n: Arrangement.of(example(n), region.hints) for n in (*region.inputs, *region.outputs)}
         shown = {dim for node in region.inputs for dim in self._pattern(node)}
         self.hidden_sizes = [symbol for symbol in region.sizes if str(symbol) not in shown]
         """They are no input's dim, so each gets a port with no elements: see `size_port_dims`."""
 
     def ports(self, constants: Collection[Node]) -> dict[str, Port]:
-        variables = (node for node in self._region.inputs if node not in constants)
+        variables = (node for node in self.region.inputs if node not in constants)
         ports = {node.name: Port(DATA_TYPES[example(node).dtype], self._pattern(node)) for node in variables}
         return ports | {str(symbol): Port(DATA_TYPES[torch.uint8], (None, None, 0)) for symbol in self.hidden_sizes}
 
     def graph(self, constants: Mapping[Node, NDArray[Any]], dims: Mapping[str, Dims]) -> Graph:
         """Outputs other than those of the region are conditions, which must be true throughout."""
-        region, ports, builder = self._region, self.ports(constants), Builder(Graph(), self._algorithm)
+        region, ports = self.region, self.ports(constants)
+        builder = (Builder if self._options.frozen else UnfoldedNormBuilder)(Graph(), self._options.algorithm)
         given = {name: builder.graph.input(name, dims[name], port.dtype) for name, port in ports.items()}
         named = {label: n for name in ports for label, n in zip(ports[name].pattern, dims[name], strict=True)}
         named |= {name: dims[name][0] - dims[name][1] for name in map(str, self.hidden_sizes)}
@@ -97,8 +102,7 @@ class Translation:
         return builder.graph
 
     def _pattern(self, node: Node) -> list[int | str]:
-        order, repeated, _ = self.arrangements[node]
-        dims = (1 if axis in repeated else expression(example(node).shape[axis]) for axis in order)
+        dims = self.arrangements[node].stored_dims(self.forms[node].dims)
         return [dim if isinstance(dim, int) else str(dim) for dim in dims]
 
     def _as_seen_by_pytorch(

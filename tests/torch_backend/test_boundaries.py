@@ -42,13 +42,11 @@ def test_inputs_of_any_strides():
 
 
 def test_nothing_is_copied_on_the_way_in_or_out(monkeypatch):
-    seen, call = [], CompiledGraph.__call__
-    monkeypatch.setattr(CompiledGraph, "__call__", lambda self, ins: seen.extend([ins, call(self, ins)]) or {**seen[1]})
+    seen, call = [], CompiledGraph._run_at
+    monkeypatch.setattr(CompiledGraph, "_run_at", lambda *args: seen.extend(args[2:]) or call(*args))
     x = torch.randn(2, 8, 32, 32).to(memory_format=torch.channels_last)
     y = compiled(torch.relu)(x)
-    (given,), (taken,) = (side.values() for side in seen)
-    assert given.flags.c_contiguous
-    assert (given.ctypes.data, taken.ctypes.data) == (x.data_ptr(), y.data_ptr())
+    assert [list(side.values()) for side in seen] == [[x.data_ptr()], [y.data_ptr()]]
     assert x.untyped_storage().resizable()
 
 
@@ -141,6 +139,8 @@ def test_inference_mode_and_threads():
         ({"options": {"engine": "abacus"}}, "abacus"),
         ({"options": {"algorithm": "fft"}}, "algorithm is 'fft'"),
         ({"options": {"fallback": "no"}}, "fallback is 'no'"),
+        ({"options": {"frozen": 1}}, "frozen is 1"),
+        ({"options": {"frozen": True, "freezing": False}}, "one option"),
         ({"options": {"precision": "half"}}, "precision is 'half'"),
         ({"mode": "max-autotune"}, "has no modes"),
     ],
@@ -161,7 +161,7 @@ def test_a_model_in_f16_folds_its_batch_norm(dtype, options):
     model = nn.Sequential(nn.Conv2d(2, 2, 3), nn.BatchNorm2d(2, eps=3), nn.ReLU()).eval().to(dtype)
     for parameter in model.parameters():
         nn.init.ones_(parameter)  # So that f16 is exact.
-    report = runs_here(model, torch.ones(1, 2, 4, 4, dtype=dtype), **options)
+    report = runs_here(model, torch.ones(1, 2, 4, 4, dtype=dtype), frozen=True, **options)
     (step,) = (step for step in report.steps if step.ops)
     assert (step.work, step.pd.desc("weights").dtype) == ("Convolution+BatchNormInference+ReLU", "f16")
 

@@ -18,7 +18,9 @@ class Residual(nn.Module):
         self.stem = nn.Sequential(nn.ZeroPad2d((0, 1, 0, 1)), nn.Conv2d(3, 8, 3, 2), nn.ReLU6(), nn.MaxPool2d(2))
         self.branch = nn.Sequential(nn.Conv2d(8, 8, 3, padding=1, bias=False), nn.BatchNorm2d(8))
         self.head = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Dropout(), nn.Linear(8, 5))
-        self.branch[1].running_mean.normal_()
+        for tensor in (self.branch[1].running_mean, *self.branch[1].parameters()):
+            tensor.normal_()
+        self.branch[1].running_var.uniform_(0.5, 2)
 
     def forward(self, x):
         x = self.stem(x)
@@ -55,11 +57,12 @@ def is_tuned(report, engine):
     return all(step.engine is engine and not step.impl.startswith("reference:") for step in report.steps)
 
 
-def test_a_residual_network(any_engine):
-    report = runs_here(Residual().eval(), torch.randn(2, 3, 12, 12), engine=any_engine)
+@pytest.mark.parametrize(("frozen", "norm"), [(True, "BatchNormInference"), (False, "Subtract+Multiply+Add")])
+def test_a_residual_network(any_engine, frozen, norm):
+    report = runs_here(Residual().eval(), torch.randn(2, 3, 12, 12), engine=any_engine, frozen=frozen)
     assert is_tuned(report, any_engine)
     chains = [step.work for step in report.steps if step.kind == "convolution"]
-    assert chains == ["Convolution+Clamp", "Convolution+BatchNormInference+Add+ReLU"]
+    assert chains == ["Convolution+Clamp", f"Convolution+{norm}+Add+ReLU"]
 
 
 def test_a_decoder_compiles_once_for_all_sizes(any_engine, traces):

@@ -1,7 +1,7 @@
-"""Packed weights follow every change to a parameter."""
+"""By default, each call reads the weights as they are, and leaves the tensors as they were."""
 
 import copy
-import gc
+import ctypes
 import weakref
 
 import numpy as np
@@ -10,7 +10,8 @@ import torch
 from torch import nn
 from torch_backend.eager import agrees, compiled
 
-from dnnl_runtime.torch.packing import RESTLESS_CALLS
+import dnnl_runtime as dnnl
+from dnnl_runtime.graph.builtin.instructions import PrimitiveCall
 
 X = torch.linspace(-1, 1, 16).reshape(2, 8)
 
@@ -18,6 +19,10 @@ X = torch.linspace(-1, 1, 16).reshape(2, 8)
 def step(layer):
     layer.weight.grad = torch.ones_like(layer.weight)
     torch.optim.SGD([layer.weight], lr=0.5).step()
+
+
+def misalign(layer):
+    layer.weight.data = torch.frombuffer(bytearray(257), dtype=torch.float32, offset=1).view(8, 8).normal_()
 
 
 CHANGES = {
@@ -33,90 +38,108 @@ CHANGES = {
     "through NumPy": lambda layer: layer.weight.detach().numpy().fill(2),
     "shared memory": lambda layer: layer.share_memory().weight.data.neg_(),
     "once it is shared": lambda layer: layer.weight.data.add_(1),
+    "misaligned memory": misalign,
+    "once it is misaligned": lambda layer: layer.weight.data.add_(1),
 }
-
-
-def is_packed(report):
-    (product,) = (step for step in report.steps if step.kind == "matmul")
-    return product.ops[0].inputs[1].is_constant
 
 
 def test_every_kind_of_change(any_engine):
     layer = nn.Linear(8, 8)
-    fast = compiled(layer, engine=any_engine)
+    fast = compiled(layer, engine=any_engine, fallback=False)
     for name, change in CHANGES.items():
         before = fast(X)
         change(layer)
         assert not torch.allclose(layer(X), before), name
-        assert is_packed(agrees(fast, layer, X)), name
+        agrees(fast, layer, X)
 
 
-@pytest.mark.parametrize("export", [lambda p: p.detach().numpy(), lambda p: np.from_dlpack(p.detach()), np.from_dlpack])
-def test_a_view_that_was_taken_earlier(export):
-    layer = nn.Linear(8, 8).requires_grad_(False)
-    view, fast = export(layer.weight), compiled(layer)
+def test_writes_that_pytorch_never_hears_of(any_engine, tmp_path):
+    model = nn.Sequential(*(nn.Linear(8, 8) for _ in range(4))).requires_grad_(False)
+    mapped = np.memmap(tmp_path / "weight", np.float32, "w+", shape=(8, 8))  # As another process would map it.
+    model[3].weight.data = torch.from_file(str(tmp_path / "weight"), shared=True, size=64).view(8, 8).normal_()
+    pointer = ctypes.cast(model[0].weight.data_ptr(), ctypes.POINTER(ctypes.c_float))
+    views = np.ctypeslib.as_array(pointer, (8, 8)), model[1].weight.numpy(), np.from_dlpack(model[2].weight), mapped
+    fast = compiled(model, engine=any_engine, fallback=False)
+    for view in views:
+        before = fast(X)
+        view[:, 1::2] *= -1
+        assert not torch.allclose(model(X), before)
+        agrees(fast, model, X)
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_the_tensors_are_left_as_they_were(any_engine, frozen):
+    model = nn.Sequential(nn.Conv1d(2, 8, 1), nn.BatchNorm1d(8)).eval()
+    lazy = torch._lazy_clone(model[0].bias.data)
+    x, tensors = X[None].clone(), [model[0].weight, *model[1].state_dict().values()]
+    facts = [(each.data_ptr(), each._version) for each in (x, *tensors)]
+    compiled(model, engine=any_engine, frozen=frozen, fallback=False)(x)
+    for each in (x, *tensors):
+        assert not torch._C._is_cow_tensor(each)
+        assert each.untyped_storage().resizable()
+    assert [(each.data_ptr(), each._version) for each in (x, *tensors)] == facts
+    assert torch._C._data_address(lazy) == torch._C._data_address(model[0].bias)
+    assert model[1].running_mean.resize_(16).zero_().add_(1).tolist() == [1] * 16
+
+
+def test_a_batch_norm_follows_its_statistics(any_engine):
+    model, x = nn.Sequential(nn.Conv1d(2, 4, 3), nn.BatchNorm1d(4), nn.ReLU()), torch.randn(3, 2, 8)
+    fast = compiled(model, engine=any_engine, fallback=False)
+    for _ in range(2):
+        model.train()(x * 3 + 1)
+        report = agrees(fast.eval(), model, x)
+    assert len([step for step in report.steps if step.ops]) == 2
+
+
+def test_instances_share_one_compilation_and_keep_their_own_weights(any_engine):
+    layers, apply = [nn.Linear(8, 8) for _ in range(3)], compiled(lambda layer, x: layer(x), engine=any_engine)
+    steps = [agrees(lambda x, layer=layer: apply(layer, x), layer, X).steps[0] for layer in layers * 2]
+    assert all(step is steps[0] for step in steps)
+
+
+def test_no_copy_of_the_weights_is_kept(any_engine, monkeypatch):
+    """The CPU packs one layer at a time, and a device needs one set of weights. All graphs share either."""
+    model, x = nn.Sequential(*(nn.Linear(256, 256) for _ in range(8))), torch.randn(2, 256)
+    storages, allocate = weakref.WeakSet(), any_engine.device.allocate
+    monkeypatch.setattr(any_engine.device, "allocate", lambda size: storages.add(new := allocate(size)) or new)
+    for function in (model, lambda x: model(x) * 2, lambda x: model(x) + 2):
+        agrees(compiled(function, engine=any_engine), function, x)
+    layers = sum(storage.nbytes for storage in storages) / model[0].weight.nbytes
+    assert layers < (1.5 if any_engine.is_host else 9.5)
+
+
+def test_kernels_are_bound_again_only_to_weights_that_have_moved(monkeypatch):
+    model, bound, bind = nn.Sequential(*(nn.Linear(8, 8) for _ in range(3))), [], PrimitiveCall.bind
+    fast = compiled(model)
     fast(X)
-    assert agrees(fast, layer, X).compared_bytes == view.nbytes
-    view[:, 1::2] *= -1
-    assert np.array_equal(view, layer.weight)
+    monkeypatch.setattr(PrimitiveCall, "bind", lambda *args: bound.append(args[0]) or bind(*args))
+    agrees(fast, model, X + 1)
+    assert not bound
+    model[1].weight.data = torch.randn(8, 8)
+    agrees(fast, model, X)
+    assert len(bound) == 1
+
+
+def test_weights_too_large_for_the_precision_stay_f32(any_engine):
+    layer = nn.Linear(8, 8)
+    layer.weight.fill_(1e6)
+    agrees(compiled(layer, engine=any_engine, precision="f16", fallback=False), layer, X.abs().round())
+
+
+def test_a_weight_whose_storage_was_freed_is_an_error():
+    layer = nn.Linear(8, 8)
+    fast, storage = compiled(layer, fallback=False), layer.weight.untyped_storage()
+    fast(X)
+    storage.resize_(0)
+    with pytest.raises((RuntimeError, dnnl.Error), match="storage"):
+        fast(X)
+    storage.resize_(layer.weight.nbytes)
+    layer.weight.normal_()
     agrees(fast, layer, X)
 
 
-def test_parameters_in_foreign_memory_are_compared_until_they_are_cloned():
-    layer, array = nn.Linear(8, 8), np.ones((8, 8), np.float32)
-    layer.weight.data, fast = torch.from_numpy(array), compiled(layer)
-    fast(X)
-    array[0, 0] = 5
-    assert agrees(fast, layer, X).compared_bytes == array.nbytes
-    layer.weight.data = layer.weight.data.clone()
-    fast(X)
-    assert agrees(fast, layer, X).compared_bytes == 0
-
-
-def test_looking_at_a_parameter_packs_nothing_again():
-    layer = nn.Linear(8, 8)
-    fast = compiled(layer)
-    (first,) = agrees(fast, layer, X).steps
-    layer.weight.data_ptr()
-    assert agrees(fast, layer, X).steps[0] is first
-    assert agrees(fast, layer, X).compared_bytes == 0
-
-
-def test_two_graphs_with_one_parameter():
-    layer = nn.Linear(8, 8)
-    functions = [layer, lambda x: layer(x).relu()]
-    pairs = [(compiled(function), function) for function in functions]
-    for _ in range(2):
-        for fast, function in pairs:
-            agrees(fast, function, X)
-        layer.weight.data.neg_()
-
-
-def test_instances_share_code_and_keep_their_own_weights():
-    layers = [nn.Linear(8, 8) for _ in range(5)]
-    apply = compiled(lambda layer, x: layer(x))
-    firsts = [agrees(lambda x, layer=layer: apply(layer, x), layer, X).steps[0] for layer in layers]
-    with torch.compiler.set_stance("fail_on_recompile"):
-        for layer, first in zip(layers, firsts, strict=True):
-            assert agrees(lambda x, layer=layer: apply(layer, x), layer, X).steps[0] is first
-    storage, packed = weakref.ref(layers[-1].weight.untyped_storage()), weakref.ref(firsts[-1])
-    del layers[-1], firsts[-1], layer, first
-    gc.collect()
-    assert storage() is None
-    assert packed() is None
-
-
-@pytest.mark.parametrize("change", ["in place", "new parameter"])
-def test_a_parameter_that_keeps_changing_becomes_an_input(change):
-    layer = nn.Linear(8, 8)
-    fast, packed = compiled(layer), []
-    for _ in range(RESTLESS_CALLS + 2):
-        packed.append(is_packed(agrees(fast, layer, X)))
-        CHANGES[change](layer)
-    assert packed == [True] * RESTLESS_CALLS + [False] * 2
-
-
-def test_a_buffer_that_the_model_updates():
+@pytest.mark.parametrize("frozen", [False, True])
+def test_a_buffer_that_the_model_updates(any_engine, frozen):
     class Running(nn.Module):
         def __init__(self):
             super().__init__()
@@ -126,7 +149,7 @@ def test_a_buffer_that_the_model_updates():
             return self.total.add_(x) * 2
 
     model = Running()
-    twin, fast = copy.deepcopy(model), compiled(model)
-    for _ in range(RESTLESS_CALLS + 2):
+    twin, fast = copy.deepcopy(model), compiled(model, engine=any_engine, frozen=frozen)
+    for _ in range(3):
         agrees(fast, twin, X)
     assert torch.equal(model.total, twin.total)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import functools
 import itertools
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from typing import cast
 
 from dnnl_runtime.api import Memory
 from dnnl_runtime.device import Argument, Launch, batch
@@ -43,7 +45,7 @@ class ProgramKernel(PartitionKernel):
         return self.binder(scratchpad)(memories)
 
     def binder(self, scratchpad: Memory) -> Callable[[Mapping[int, Memory]], list[Launch]]:
-        """Instructions that touch no input or output are bound now."""
+        """Instructions that touch no input or output are bound now, and the others when their memories change."""
         program, placements = self._program, self._placements
         rooms = {
             engine: scratchpad if engine is program.engine else Memory(MemoryDesc((placement.nbytes,), "u8"), engine)
@@ -66,12 +68,28 @@ class ProgramKernel(PartitionKernel):
                 own = in_room(each, each.pd.scratchpad_desc, rooms[each.pd.engine])
             return observed(each.bind(locate, own, program.engine), program.engine, lambda: each.step)
 
-        parts: list[Launch | Instruction] = []
-        for is_open, run in itertools.groupby(program.always, _touches_ports):
-            instructions = list(run)
-            parts += instructions if is_open else batch(bound(each, {}) for each in instructions)
-        return lambda ports: [bound(part, ports) if isinstance(part, Instruction) else part for part in parts]
+        launches: list[Launch | None] = []
+        users: dict[int, list[tuple[int, Instruction]]] = defaultdict(list)
+        """By port, the instructions that touch it, each with its place among the launches."""
+        for is_open, run in itertools.groupby(program.always, lambda each: bool(_ports_of(each))):
+            if not is_open:
+                launches += batch(bound(each, {}) for each in run)
+                continue
+            for each in run:
+                for port in _ports_of(each):
+                    users[port].append((len(launches), each))
+                launches.append(None)
+        known: dict[int, Memory] = {}
+
+        def bind(ports: Mapping[int, Memory]) -> list[Launch]:
+            moved = {port: ports[port] for port in users if known.get(port) is not ports[port]}
+            for place, each in {user for port in moved for user in users[port]}:
+                launches[place] = bound(each, ports)
+            known.update(moved)
+            return cast(list[Launch], launches.copy())
+
+        return bind
 
 
-def _touches_ports(instruction: Instruction) -> bool:
-    return any(buffer.port is not None and not buffer.is_constant for buffer, _ in instruction.values)
+def _ports_of(instruction: Instruction) -> set[int]:
+    return {buffer.port for buffer, _ in instruction.values if buffer.port is not None and not buffer.is_constant}
