@@ -1,5 +1,6 @@
 """A whole graph as one callable."""
 
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -46,6 +47,18 @@ def test_compiling_again_for_other_dims_does_not_read_the_constants_again():
     for width in (2, 3):
         weights += 1
         assert model({"x": np.ones((1, 1, width), np.float32)})["y"].tolist() == [[[1] * width]]
+
+
+def test_large_arrays_are_used_where_they_lie_and_are_not_kept(any_engine):
+    graph = Graph()
+    graph.output("y", graph.op("Subtract", graph.input("a", (512, 512)), graph.input("b", (512, 512))))
+    model, a = dnnl.graph.compile(graph, any_engine), np.arange(512 * 512, dtype=np.float32).reshape(512, 512)
+    pairs = [(a, a.T), (a, a + 1), (a + 2, a), (a[::-1], a)]
+    results = [model({"a": first, "b": second})["y"] for first, second in pairs]
+    assert_close(np.stack(results), [first - second for first, second in pairs], exact=True)
+    given, taken = weakref.ref(a), weakref.ref(results[-1].base)
+    del a, pairs, results
+    assert given() is taken() is None
 
 
 def test_threads_share_a_compiled_graph(any_engine):
