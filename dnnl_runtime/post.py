@@ -5,7 +5,7 @@ from __future__ import annotations
 from dnnl_runtime.errors import check
 from dnnl_runtime.layout import DataType, DataTypeLike, MemoryDesc, integer
 from dnnl_runtime.problems import BinaryOp, DepthwiseOp, EltwiseOp, PostOp, PreluOp, SelectOp, SumOp
-from dnnl_runtime.problems.algorithms import as_f32, binary_algorithm, eltwise_parameters
+from dnnl_runtime.problems.algorithms import as_f64, binary_algorithm, eltwise_parameters
 from dnnl_runtime.problems.window import MAX_EXTENT
 
 __all__ = ["PostOp", "binary", "depthwise", "eltwise", "prelu", "select", "sum"]
@@ -20,7 +20,7 @@ def sum(scale: float = 1.0, zero_point: int = 0, dtype: DataTypeLike | None = No
     """x += scale * (dst - zero_point), with the bits of dst read as `dtype`. With a scale of 0, dst is not read."""
     zero_point = integer("zero_point", zero_point)
     check(-(2**31) <= zero_point < 2**31, f"zero_point is {zero_point}, which s32 cannot hold")
-    return SumOp(as_f32("scale", scale), zero_point, None if dtype is None else DataType.of(dtype))
+    return SumOp(as_f64("scale", scale), zero_point, None if dtype is None else DataType.of(dtype))
 
 
 def binary(algorithm: str, operand: MemoryDesc) -> BinaryOp:

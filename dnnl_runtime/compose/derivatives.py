@@ -5,9 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-import numpy as np
-
 from dnnl_runtime.formula import FALSE, TRUE, Value, where
+from dnnl_runtime.layout import DataType
 from dnnl_runtime.problems import EltwiseOp
 
 _GELU_GAIN, _GELU_CUBIC = math.sqrt(8 / math.pi), 0.044715
@@ -18,10 +17,10 @@ def logistic(x: Value) -> Value:
 
 
 def _corners(x: Value, a: float, b: float) -> tuple[Value, Value]:
-    """Where a * x + b is 0 or less, and where it is 1 or more. The corners are rounded to f32: ±3, usually."""
+    """Where a * x + b is 0 or less, and where it is 1 or more. The corners have the precision of x: ±3, usually."""
     if not a:
         return TRUE if b <= 0 else FALSE, TRUE if b >= 1 else FALSE
-    foot, top = (float(np.float32((level - b) / abs(a))) for level in (0, 1))
+    foot, top = (float(DataType(x.kind).numpy.type((level - b) / abs(a))) for level in (0, 1))
     rising = x * math.copysign(1, a)
     return rising <= foot, rising >= top
 

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
+import functools
 
 from dnnl_runtime.compose.arithmetic import combine
 from dnnl_runtime.compose.derivatives import derivative
+from dnnl_runtime.compose.exact import Exact, average, choose
 from dnnl_runtime.compose.task import Task
 from dnnl_runtime.formula import (
+    TRUE,
+    Point,
     Value,
     less,
     number_of,
@@ -33,9 +36,18 @@ _MOST_SOURCES = 24  # Of one stage; a kernel can take only so many arguments.
 
 
 def eltwise(task: Task[Eltwise]) -> None:
-    op, is_integer = task.problem.function, not task["src"].dtype.is_float
-    if is_integer and op.algorithm == "relu" and not op.alpha:
-        task.map(lambda at: task["src"][at].at_least(0))  # Wide integers would not survive f32.
+    op = task.problem.function
+
+    def product_alone(at: Point) -> Value | Exact:
+        """It can only overflow, and a device without f64 can tell that."""
+        x = task["src"][at].to(task.integer_kind)
+        factor = x if op.algorithm == "square" else where(x < 0, x.like(-1), 1)
+        return task.unwrapped(x * factor, x.to(task.estimate_kind) * factor.to(task.estimate_kind))
+
+    if task.problem.keeps_integers and not task.has_exact_attributes and op.algorithm in ("abs", "square"):
+        task.map(product_alone)
+    elif task.problem.keeps_integers:
+        task.map(lambda at: task.exact("src", at).function(op))
     else:
         task.map(lambda at: task.read("src", at).function(op))
 
@@ -47,20 +59,22 @@ def eltwise_backward(task: Task[EltwiseBackward]) -> None:
 
 
 def binary(task: Task[Binary]) -> None:
-    algorithm, at = task.problem.algorithm, task.point()
-    x, y = (task.exact(name, task[name].broadcast(at)) for name in ("src0", "src1"))
+    problem, algorithm, at = task.problem, task.problem.algorithm, task.point()
+    x, y = (task.unconverted(name, task[name].broadcast(at)) for name in ("src0", "src1"))
     is_wide = max(task["src0"].dtype.bits, task["src1"].dtype.bits) > 8
-    if x.is_float or y.is_float or algorithm in ("div", "pow"):
-        is_wide |= algorithm == "pow" and task.result.dtype.bits > 8
-        kind = _real_kind(task, is_wide and not (x.is_float or y.is_float))
-        value = combine(algorithm, x.to(kind), y.to(kind))
+    may_be_fraction = x.is_float or y.is_float or algorithm in ("div", "pow")
+    value: Value | Exact
+    if task.has_exact_attributes or (problem.keeps_integers and may_be_fraction):
+        value = task.exact("src0", at).combine(algorithm, task.exact("src1", at), of_integers=problem.divides_integers)
+    elif may_be_fraction:
+        value = combine(algorithm, x.to(task.kind), y.to(task.kind))
     else:
-        kind = task.integer_kind
+        kind, rough = task.integer_kind, task.estimate_kind
         value = combine(algorithm, x.to(kind), y.to(kind))
         if is_wide and algorithm in ("add", "sub", "mul"):
-            value = task.unwrapped(value, combine(algorithm, x.to(task.kind), y.to(task.kind)))
+            value = task.unwrapped(value, combine(algorithm, x.to(rough), y.to(rough)))
         elif is_wide and algorithm == "trunc_div":
-            value = task.unwrapped(value, where(y.to(kind).equals(-1), -x.to(task.kind), value.to(task.kind)))
+            value = task.unwrapped(value, where(y.to(kind).equals(-1), -x.to(rough), value.to(rough)))
     task.run(at, *task.finish(at, value))
 
 
@@ -68,6 +82,9 @@ def select(task: Task[Select]) -> None:
     task.move_bits("src0", "src1")
     at, dtype = task.point(), task.result.dtype
     chosen, otherwise, condition = (task[name][task[name].broadcast(at)] for name in ("src0", "src1", "src2"))
+    if task.has_exact_attributes:
+        task.map(lambda at: choose(condition.differs(0), task.exact("src0", at), task.exact("src1", at)))
+        return
     if chosen.kind != otherwise.kind:  # Each is rounded by itself, so that no third type rounds it first.
         is_final = not task.problem.attrs.changes_values
         chosen, otherwise = (
@@ -77,7 +94,10 @@ def select(task: Task[Select]) -> None:
 
 
 def prelu(task: Task[Prelu]) -> None:
-    task.map(lambda at: combine("prelu", task.read("src", at), task.broadcast("weights", at)))
+    if task.problem.keeps_integers:
+        task.map(lambda at: task.exact("src", at).combine("prelu", task.exact("weights", at)))
+    else:
+        task.map(lambda at: combine("prelu", task.read("src", at), task.broadcast("weights", at)))
 
 
 def prelu_backward(task: Task[PreluBackward]) -> None:
@@ -89,6 +109,9 @@ def prelu_backward(task: Task[PreluBackward]) -> None:
 
 
 def weighted_sum(task: Task[Sum]) -> None:
+    if task.problem.keeps_integers:
+        _exact_sum(task)
+        return
     at, value = task.point(), None
     for number, factor in enumerate(task.problem.factors):
         if value is not None and not number % _MOST_SOURCES:
@@ -99,9 +122,21 @@ def weighted_sum(task: Task[Sum]) -> None:
     task.run(at, *task.finish(at, value))
 
 
+def _exact_sum(task: Task[Sum]) -> None:
+    at, value = task.point(), Exact.of(0)
+    for number, factor in enumerate(task.problem.factors):
+        if number and not number % _MOST_SOURCES:
+            nearest, real, is_whole = (
+                task.script.keep(part, at) for part in (value.nearest, value.real, value.is_whole.to("s32"))
+            )
+            value = Exact(nearest, real, value.limits, TRUE if value.is_whole is TRUE else is_whole.differs(0))
+        value = task.exact(f"srcs[{number}]", at).combine("mul", factor).combine("add", value)
+    task.run(at, *task.finish(at, value))
+
+
 def reorder(task: Task[Reorder]) -> None:
     task.move_bits("src")
-    task.map(lambda at: task.exact("src", at))
+    task.map(functools.partial(task.exact if task.has_exact_attributes else task.unconverted, "src"))
 
 
 def reduction(task: Task[Reduction]) -> None:
@@ -110,17 +145,20 @@ def reduction(task: Task[Reduction]) -> None:
     reduced = [at[axis] for axis in problem.axes]
     terms = product(task["src"].dims[axis] for axis in problem.axes)
     kept = [0 if axis in problem.axes else position for axis, position in enumerate(at)]
+    value: Value | Exact
     if algorithm in ("max", "min"):
         value = reduce(algorithm, reduced, x)
         if not x.is_float:
             value = where(less(0, terms), value, limits(problem.src.dtype)[algorithm == "min"])
-    elif algorithm in ("sum", "mul", "mean"):
+    elif algorithm == "mean" and problem.keeps_integers:
+        value = average(x, functools.partial(total, reduced), terms)
+    elif algorithm == "mean":
+        value = total(reduced, x.to(task.kind)) / number_of(terms, task.kind)
+    elif algorithm in ("sum", "mul"):
         op = "mul" if algorithm == "mul" else "add"
-        real_kind = _real_kind(task, algorithm == "mean" and not x.is_float and problem.src.dtype.bits > 8)
-        value = reduce(op, reduced, x.to(real_kind))
-        if not x.is_float and algorithm != "mean":
+        value = reduce(op, reduced, x.to(task.estimate_kind))
+        if not x.is_float:
             value = task.unwrapped(reduce(op, reduced, x.to(task.integer_kind)), value)
-        value = value / number_of(terms, value.kind) if algorithm == "mean" else value
     else:
         value = total(reduced, _power(abs(x.to(task.kind)), problem.p))
         value = value.at_least(problem.epsilon) if algorithm.endswith("max") else value + problem.epsilon
@@ -132,8 +170,3 @@ def _power(x: Value, exponent: float) -> Value:
     if exponent in (1, 2):
         return x if exponent == 1 else x * x
     return x.function("sqrt") if exponent == 0.5 else x.function("pow", 1, exponent)
-
-
-def _real_kind(task: Task[Any], of_wide_integers: bool) -> str:
-    """An integer result must be right to the last digit."""
-    return "f64" if of_wide_integers and not task.result.dtype.is_float else task.kind

@@ -35,7 +35,7 @@ def concat(task: Task[Concat]) -> None:
     task.move_bits(*names)
     for name in names:
         at = task.point(name)
-        task.run(at, *task.finish(_with(at, axis, start + at[axis]), task.exact(name, at)))
+        task.run(at, *task.finish(_with(at, axis, start + at[axis]), task.unconverted(name, at)))
         start += task[name].dims[axis]
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
 from dnnl_runtime.compose.contraction import Contractor, Operand
+from dnnl_runtime.compose.exact import Exact
 from dnnl_runtime.compose.script import Reader
 from dnnl_runtime.compose.task import Task
 from dnnl_runtime.dispatch import require
@@ -48,17 +49,28 @@ class Sides:
         if not (sums := contract(self.contractor, self.left, self.right, self.target)):
             return
         value, place = sums(at), places(at)
-        if not value.is_float and any(
-            quant.dtype == "s32" for name, quant in task.problem.attrs.zero_points if name in self._names
-        ):
-            value = self._whatever_the_zero_points(value, contract, at)
+        zero_points = (quant for name, quant in task.problem.attrs.zero_points if name in self._names)
+        may_overflow = not value.is_float and any(quant.dtype == "s32" for quant in zero_points)
+        has_real_bias = "bias" in task and task["bias"].dtype.is_float
+        if task.has_exact_attributes or (task.problem.keeps_integers and has_real_bias):
+            exact = self._exact_sums(value, contract, at) if may_overflow else Exact.of(value)
+            exact = exact.combine("add", task.exact("bias", place["bias"])) if "bias" in task else exact
+            task.run(at, *task.finish(at, exact), spreads=False)
+            return
+        if may_overflow:
+            overflows, sums_in = self._slow_sums(value.kind, contract, at)
+            value = where(overflows, sums_in(task.kind), value.to(task.kind))
         for name in self._scaled_late:
             value = value.to(task.kind) * task.scale(name, place[name]) if task.problem.attrs.scale(name) else value
-        if "bias" in task:
-            bias = task["bias"][task["bias"].broadcast(place["bias"])]
-            real, kind = value.to(task.kind) + bias.to(task.kind), max(value.kind, bias.kind, task.integer_kind)
-            value = real if value.is_float or bias.is_float else task.unwrapped(value.to(kind) + bias.to(kind), real)
-        task.run(at, *task.finish(at, value), spreads=False)
+        task.run(at, *task.finish(at, self._biased(value, place) if "bias" in task else value), spreads=False)
+
+    def _biased(self, value: Value, place: Mapping[str, Point]) -> Value | Exact:
+        task = self._task
+        bias = task["bias"][task["bias"].broadcast(place["bias"])]
+        if value.is_float or bias.is_float:
+            return value.to(task.kind) + bias.to(task.kind)
+        kind, rough = max(value.kind, bias.kind, task.integer_kind), task.estimate_kind
+        return task.unwrapped(value.to(kind) + bias.to(kind), value.to(rough) + bias.to(rough))
 
     def _operand(self, name: str) -> Operand:
         task = self._task
@@ -68,28 +80,49 @@ class Sides:
             return Operand(task[name].dims, functools.partial(task.centred, name, wraps=True))
         return Operand.of(task[name])
 
-    def _whatever_the_zero_points(self, value: Value, contract: Contract, at: Point) -> Value:
-        """An s32 zero point can make the sums overflow. Then, and only then, a loop of one turn sums them in floats."""
+    def _exact_sums(self, value: Value, contract: Contract, at: Point) -> Exact:
+        """The sums, even if s32 zero points have made them overflow in `value`."""
+        task, attrs = self._task, self._task.problem.attrs
+        overflows, sums_in = self._slow_sums(value.kind, contract, at)
+        is_final = not ("bias" in task or attrs.post_ops or attrs.dropout or attrs.zero_point("dst"))
+        kinds = "s64", "f32" if is_final else "f64"
+        nearest, real = (where(overflows, sums_in(kind), value.to(kind)) for kind in kinds)
+        largest = _largest_sum(task, self._names, self._terms, trusts_s32=False)
+        return Exact(nearest, real, (-largest, largest))
+
+    def _slow_sums(self, kind: str, contract: Contract, at: Point) -> tuple[Value, Callable[[str], Value]]:
+        """Whether s32 zero points can make sums of this kind overflow, and what gives those sums in another kind.
+
+        The second is a loop that makes one turn if the first holds, and otherwise costs nothing.
+        """
         task, sizes = self._task, [self._largest(name) for name in self._names]
-        largest_sum = sizes[0] * sizes[1] * number_of(self._terms, task.kind)
-        is_too_large = (largest_sum >= limits(DataType(value.kind))[1] * _MARGIN) | (
-            sizes[0].at_least(sizes[1]) >= 2**30
-        )
+        largest_sum = sizes[0] * sizes[1] * number_of(self._terms)
+        is_too_large = (largest_sum >= limits(DataType(kind))[1] * _MARGIN) | (sizes[0].at_least(sizes[1]) >= 2**30)
         overflows = task.script.keep(is_too_large.to("s32"), ())
         turn = var("overflow", overflows.as_index(1))
-        left, right = (Operand(task[name].dims, functools.partial(task.centred, name)) for name in self._names)
-        inside = Operand(left.dims, lambda point: left.read(point).to(task.kind) + number_of(turn, task.kind))
-        sums = contract(self.contractor._replace(kind=task.kind, may_call=False), inside, right, None)
-        assert sums
-        return where(overflows.differs(0), total([turn], sums(at)), value.to(task.kind))
+
+        def sums_in(kind: str) -> Value:
+            def centred(name: str, point: Point) -> Value:
+                if not task.problem.keeps_integers:
+                    return task.centred(name, point).to(kind)
+                exact = task.exact(name, point)
+                return exact.nearest.to(kind) if kind == "s64" else exact.to(kind)
+
+            left, right = (Operand(task[name].dims, functools.partial(centred, name)) for name in self._names)
+            inside = Operand(left.dims, lambda point: left.read(point) + number_of(turn, kind))
+            sums = contract(self.contractor._replace(kind=kind, may_call=False), inside, right, None)
+            assert sums
+            return total([turn], sums(at))
+
+        return overflows.differs(0), sums_in
 
     def _largest(self, name: str) -> Value:
         """How far an element can be from its zero point."""
         task, (low, high) = self._task, limits(self._task[name].dtype)
         if not task.problem.attrs.zero_point(name):
-            return number_of(int(max(high, -low)), task.kind)
+            return number_of(int(max(high, -low)))
         at = task.point(zero_points_argument(name), stem=name)
-        zero_point = task[zero_points_argument(name)][at].to(task.kind)
+        zero_point = task[zero_points_argument(name)][at].to("f32")
         return reduce("max", at, (zero_point - low).at_least(high - zero_point))
 
 
@@ -102,12 +135,13 @@ def integer_kind(task: Task[Problem], names: Sequence[str], terms: Int) -> str:
     return "s32" if largest < 2**31 else "s64"
 
 
-def _largest_sum(task: Task[Problem], names: Sequence[str], terms: Int) -> float:
+def _largest_sum(task: Task[Problem], names: Sequence[str], terms: Int, *, trusts_s32: bool = True) -> float:
+    """With `trusts_s32`, s32 zero points are taken to lie in the range of their data."""
     largest = min(bounds(terms)[1], 2**31)
     for name in names:
         (low, high), quant = limits(task[name].dtype), task.problem.attrs.zero_point(name)
-        least, most = (
-            (0, 0) if not quant or not quant.dtype else (low, high) if quant.dtype == "s32" else limits(quant.dtype)
-        )
+        least, most = limits(quant.dtype) if quant and quant.dtype else (0, 0)
+        if trusts_s32 and quant and quant.dtype == "s32":
+            least, most = low, high
         largest *= max(high - least, most - low)
     return largest

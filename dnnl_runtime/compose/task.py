@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Generic, TypeVar
 
 from dnnl_runtime.compose import randomness
 from dnnl_runtime.compose.arithmetic import combine
-from dnnl_runtime.compose.script import Reader, Script
+from dnnl_runtime.compose.exact import Exact, choose
+from dnnl_runtime.compose.script import Script
 from dnnl_runtime.compose.spreading import spread
 from dnnl_runtime.formula import Int, Point, Stage, Store, Tensor, Value, constant, flat, reduce, var, variables, where
 from dnnl_runtime.formula.conversions import decode, encode, limits, wrap
@@ -40,8 +41,13 @@ class Task(Generic[P]):
     def __init__(self, script: Script, problem: P, tensors: Mapping[str, Tensor] | None = None) -> None:
         self.script, self.problem = script, problem
         self.tensors = dict(tensors or {name: Tensor(name, desc) for name, desc in problem.arguments.items()})
-        self.kind = "f64" if any(desc.dtype == "f64" for desc in problem.arguments.values()) else "f32"
-        self.integer_kind = "s64" if any(desc.dtype == "s64" for desc in problem.tensors.values()) else "s32"
+        self.kind: str = problem.real_type.value
+        self.has_exact_attributes = problem.keeps_integers and problem.attrs.changes_values
+        is_bare = problem.keeps_integers and not problem.attrs.changes_values
+        self.estimate_kind = "f32" if is_bare else self.kind
+        """For `unwrapped`. If the estimate only has to show an overflow, a device without f64 can do."""
+        is_wide = self.has_exact_attributes or any(desc.dtype == "s64" for desc in problem.tensors.values())
+        self.integer_kind = "s64" if is_wide else "s32"
         scale = problem.attrs.scale(problem.result_name)
         self._dynamic = scale if scale and scale.is_dynamic else None
         self._unscaled = script.temporary(self.result.dims, self.kind) if self._dynamic else None
@@ -69,9 +75,15 @@ class Task(Generic[P]):
     def broadcast(self, name: str, at: Point) -> Value:
         return self.read(name, self[name].broadcast(at))
 
-    def exact(self, name: str, at: Point) -> Value:
+    def unconverted(self, name: str, at: Point) -> Value:
         """In the tensor's own kind, unless it is quantized."""
         return self.read(name, at) if self.problem.is_quantized(name) else self[name][at]
+
+    def exact(self, name: str, at: Point) -> Exact:
+        """An element less its zero point, with all its digits. The tensor may broadcast."""
+        at, quant = self[name].broadcast(at), self.problem.attrs.zero_point(name)
+        value = _exact(self[name], at)
+        return value.combine("sub", _exact(self[zero_points_argument(name)], _group_of(quant, at))) if quant else value
 
     def centred(self, name: str, at: Point, *, wraps: bool = False) -> Value:
         """An element less its zero point. With `wraps`, that of a narrow integer stays an integer."""
@@ -79,6 +91,8 @@ class Task(Generic[P]):
         if not quant:
             return value
         zero_point = self[zero_points_argument(name)][_group_of(quant, at)]
+        if self[name].dtype.bits > 8 and not zero_point.is_float:  # Both may be large, and their difference small.
+            return self.exact(name, at).to(self.kind)
         kind = "s32" if wraps and not zero_point.is_float and self[name].dtype.bits <= 8 else self.kind
         return value.to(kind) - zero_point.to(kind)
 
@@ -97,7 +111,7 @@ class Task(Generic[P]):
 
     # The result
 
-    def map(self, read: Reader, *, spreads: bool = False) -> None:
+    def map(self, read: Callable[[Point], Value | Exact], *, spreads: bool = False) -> None:
         """The whole result, from its value at any point. With `spreads`, long reductions may be cut up."""
         at = self.point()
         self.run(at, *self.finish(at, read(at)), spreads=spreads)
@@ -108,18 +122,18 @@ class Task(Generic[P]):
         else:
             self.script.run(over, *stores)
 
-    def finish(self, at: Point, value: Value) -> list[Store]:
+    def finish(self, at: Point, value: Value | Exact) -> list[Store]:
         """Dropout, the post-ops, the scale and the zero point, then one rounding."""
-        attrs, stores = self.problem.attrs, []
+        attrs, stores = self.problem.attrs, list[Store]()
+        if isinstance(value, Exact) or self.has_exact_attributes:
+            return self._finish_exactly(at, Exact.of(value))
         if not attrs.changes_values:
             wraps = attrs.wrap and not self.result.raw
             return [self.result.store(at, wrap(value, self.result.dtype) if wraps else value)]
         value = value.to(self.kind)
         if attrs.dropout:
-            probability = self[DROPOUT_PROBABILITY][[0]].at_least(0)
-            kept = randomness.is_kept(self._random_word(at, DROPOUT_SEED, DROPOUT_OFFSET), probability)
-            value = where(kept, value * (1 / (1 - probability.to(self.kind))), 0)
-            stores += [self[DROPOUT_MASK].store(at, kept.to("s32"))] if attrs.dropout.mask else []
+            kept, gain, stores = self._dropout(at)
+            value = where(kept, value * gain, 0)
         for position, op in enumerate(attrs.post_ops):
             operands = [self.broadcast(name, at) for name in operands_of(op, position)]
             match op:
@@ -136,10 +150,42 @@ class Task(Generic[P]):
         name = self.problem.result_name
         return [self._store(at, value / self.scale(name, at) + self.zero_point(name, at)), *stores]
 
-    def unwrapped(self, wrapped: Value, estimate: Value) -> Value:
+    def _finish_exactly(self, at: Point, value: Exact) -> list[Store]:
+        attrs, stores = self.problem.attrs, list[Store]()
+        if attrs.dropout:
+            kept, gain, stores = self._dropout(at)
+            value = choose(kept, value.combine("mul", Exact.of(gain)), Exact.of(0))
+        for position, op in enumerate(attrs.post_ops):
+            operands = [self.exact(name, at) for name in operands_of(op, position)]
+            match op:
+                case EltwiseOp():
+                    value = value.function(op)
+                case SumOp() if op.scale:
+                    old = Exact.of(self._old_result(op, at)).combine("sub", op.zero_point)
+                    value = value.combine("add", old.combine("mul", op.scale))
+                case BinaryOp():
+                    value = value.combine(op.algorithm, *operands, of_integers=not op.operand.dtype.is_float)
+                case SelectOp():
+                    value = choose(operands[1].differs_from_zero().differs(0), value, operands[0])
+        name = self.problem.result_name
+        if quant := attrs.zero_point(name):
+            value = value.combine("add", _exact(self[zero_points_argument(name)], _group_of(quant, at)))
+        stored = value.differs_from_zero() if self.result.dtype == "boolean" else value.saturated()
+        return [self.result.store(at, stored), *stores]
+
+    def _dropout(self, at: Point) -> tuple[Value, Value, list[Store]]:
+        """Whether an element is kept, what it is then multiplied by, and the store of the mask if there is one."""
+        probability = self[DROPOUT_PROBABILITY][[0]].at_least(0)
+        kept = randomness.is_kept(self._random_word(at, DROPOUT_SEED, DROPOUT_OFFSET), probability)
+        stores = [self[DROPOUT_MASK].store(at, kept.to("s32"))] if DROPOUT_MASK in self else []
+        return kept, 1 / (1 - probability.to(self.kind)), stores
+
+    def unwrapped(self, wrapped: Value, estimate: Value) -> Value | Exact:
         """An integer result that wrapped around is off by its whole range, which the same sum in floats shows."""
         if self.problem.attrs.wrap:
             return wrapped
+        if self.has_exact_attributes:
+            return Exact(wrapped, estimate)
         low, high = limits(DataType(wrapped.kind))
         overflowed = abs(estimate - wrapped.to(estimate.kind)) > high
         if self.result.dtype.is_float or self.problem.attrs.changes_values:
@@ -180,6 +226,10 @@ class Task(Generic[P]):
         scale = decode(encode(wanted, scales.dtype), scales.dtype).to(self.kind)
         value = (unscaled[at] / scale + self.zero_point(name, at)).at_least(low).at_most(high)
         self.script.run(groups, scales.store(groups, wanted), self._store(at, value))
+
+
+def _exact(tensor: Tensor, at: Point) -> Exact:
+    return Exact.of(tensor[at], None if tensor.dtype.is_float else tensor.dtype.bounds)
 
 
 def _group_of(quant: Quant, at: Point) -> list[Int]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from dnnl_runtime.compose.exact import Exact, average
 from dnnl_runtime.compose.script import Reader
 from dnnl_runtime.compose.sliding import Window, inputs_in_window
 from dnnl_runtime.compose.task import Task
@@ -38,8 +39,11 @@ def pooling(task: Task[Pooling]) -> None:
     problem, at = task.problem, task.point()
     window = Window.of_output(problem.axes, at[2:])
     x, stores = task["src"][[*at[:2], *window.inputs]], []
-    if problem.algorithm != "max":
-        value = total(window.over, x.to(task.kind).only(window.inside)) / _divisor(task, at[2:])
+    value: Value | Exact
+    if problem.algorithm != "max" and problem.keeps_integers:
+        value = average(x, lambda term: total(window.over, term.only(window.inside)), _count(problem, at[2:]))
+    elif problem.algorithm != "max":
+        value = total(window.over, x.to(task.kind).only(window.inside)) / number_of(_count(problem, at[2:]), task.kind)
     else:
         x = x.only(window.inside, identity("max", x.kind))
         value = reduce("max", window.over, x)
@@ -68,16 +72,17 @@ def pooling_backward(task: Task[PoolingBackward]) -> None:
             number = number_of(flat(window.taps, [axis.kernel for axis in problem.axes]), "s32")
             share = where(task["workspace"][output].equals(number), share, 0)
         else:
-            share /= _divisor(task, window.outputs)
+            share /= number_of(_count(problem, window.outputs), task.kind)
         return total(window.over, share.only(window.inside))
 
     task.map(value)
 
 
-def _divisor(task: Task[Pooling | PoolingBackward], outputs: Point) -> Value:
-    if task.problem.algorithm == "avg_include_padding":
-        return constant(task.problem.taps, task.kind)
-    return number_of(product(inputs_in_window(task.problem.axes, outputs)), task.kind)
+def _count(problem: Pooling | PoolingBackward, outputs: Point) -> Int:
+    """What the sum of a window is divided by."""
+    if problem.algorithm == "avg_include_padding":
+        return problem.taps
+    return product(inputs_in_window(problem.axes, outputs))
 
 
 def lrn(task: Task[Lrn]) -> None:

@@ -180,5 +180,6 @@ _ITEMS: dict[str, Callable[[str], Keys]] = {
     "attr-rounding-mode": names.rounding,
     "attr-scales": _as("scales"),
     "attr-scratchpad": _as("scratchpad"),
+    "attr-wrap": lambda text: {"wrap": str(text != "0")},
     "attr-zero-points": _as("zero_points"),
 }

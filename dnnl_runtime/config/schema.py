@@ -99,6 +99,7 @@ ATTRIBUTES = {
         "a dropout with an offset", lambda keys: keys.get("dropout") and keys["dropout"].offset
     ),
     "rounding": choice("Of the result", ROUNDING_MODES),
+    "wrap": flag("An integer result keeps its low bits instead of saturating"),
     "fpmath": choice("Permits narrower arithmetic", FPMATH_MODES),
     "accumulation": choice("Permits narrower sums", ACCUMULATION_MODES),
     "deterministic": flag("Asks for the same bits in every run"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import json
 import os
@@ -13,9 +14,11 @@ from typing import Any, NamedTuple, TypeAlias
 import platformdirs
 
 from dnnl_runtime.device import Device
-from dnnl_runtime.errors import ConfigError, Error
+from dnnl_runtime.errors import ConfigError, Error, InvalidArguments
 from dnnl_runtime.files import replacing
+from dnnl_runtime.layout import DataType
 from dnnl_runtime.problems import Problem
+from dnnl_runtime.problems.precision import with_rounded_parameters
 
 VARIABLE = "DNNL_TUNING_FILE"
 FORMAT, VERSION = "dnnl-tuning", 1
@@ -126,8 +129,11 @@ tuning = TuningRegistry()
 
 
 def _digest(problem: Problem) -> str:
-    text = repr(problem.map_descs(lambda desc: desc.at_offset(0))) + " wrap" * problem.attrs.wrap
-    return hashlib.sha256(text.encode()).hexdigest()[:32]
+    """Parameters count with the precision of f32, since further digits change no plan."""
+    problem = problem.map_descs(lambda desc: desc.at_offset(0))
+    with contextlib.suppress(InvalidArguments):  # A few parameters are valid only in f64.
+        problem = with_rounded_parameters(problem, DataType.f32)
+    return hashlib.sha256((repr(problem) + " wrap" * problem.attrs.wrap).encode()).hexdigest()[:32]
 
 
 def _parse(data: Any) -> _Entries:

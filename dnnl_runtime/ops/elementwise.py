@@ -14,10 +14,11 @@ from dnnl_runtime.layout import DataType, DataTypeLike, MemoryDesc, integers
 from dnnl_runtime.ops.operands import Array, Tensor, as_array, with_rank
 from dnnl_runtime.ops.recipe import run
 from dnnl_runtime.problems import Select
-from dnnl_runtime.problems.algorithms import as_f32, binary_algorithm
+from dnnl_runtime.problems.algorithms import as_f64, binary_algorithm
 from dnnl_runtime.problems.shapes import broadcast
 
 _REDUCTIONS = ("sum", "mul", "mean", "max", "min", "norm")
+_BEYOND_F32 = ("f64", "s32", "s64")
 
 
 def eltwise(
@@ -39,23 +40,17 @@ def binary(
 
     Without `dtype`, the result has the wider of the two types, a float one taking precedence.
     """
-    if isinstance(a, int | float):
-        src1 = as_array("b", b)
-        src0, number = _scalar("a", a, src1), "src0"
-    elif isinstance(b, int | float):
-        src0 = as_array("a", a)
-        src1, number = _scalar("b", b, src0), "src1"
-    else:
-        src0, src1, number = as_array("a", a), as_array("b", b), ""
+    src0, src1, number = _operands(a, b, dtype)
     arrays = {"src0": with_rank(src0, src1.ndim), "src1": with_rank(src1, src0.ndim)}
     return run(_describe_binary, engine, arrays, algorithm=algorithm, dtype=dtype, number=number)
 
 
-def where(condition: Tensor, a: Tensor, b: Tensor, *, engine: EngineLike = "cpu") -> Array:
-    """a where the condition is not 0, else b. All three broadcast."""
-    arrays = {"src0": as_array("a", a), "src1": as_array("b", b), "src2": as_array("condition", condition)}
+def where(condition: Tensor, a: Tensor | float, b: Tensor | float, *, engine: EngineLike = "cpu") -> Array:
+    """a where the condition is not 0, else b. All three broadcast, and a or b may be a Python number."""
+    src0, src1, number = _operands(a, b, None)
+    arrays = {"src0": src0, "src1": src1, "src2": as_array("condition", condition)}
     rank = max(array.ndim for array in arrays.values())
-    return run(_describe_where, engine, {name: with_rank(array, rank) for name, array in arrays.items()})
+    return run(_describe_where, engine, {name: with_rank(array, rank) for name, array in arrays.items()}, number=number)
 
 
 def prelu(x: Tensor, weight: Tensor, *, engine: EngineLike = "cpu") -> Array:
@@ -79,7 +74,7 @@ def reduce(
     src = as_array("x", x)
     listed = range(src.ndim) if axis is None else integers("axis", axis if isinstance(axis, Sequence) else [axis])
     check(all(-src.ndim <= each < src.ndim for each in listed), f"axis is {axis}, but x has {src.ndim} axes")
-    check(algorithm != "norm" or 1 <= as_f32("p", p) < np.inf, f"p is {p}, expected a finite number from 1 up")
+    check(algorithm != "norm" or 1 <= as_f64("p", p) < np.inf, f"p is {p}, expected a finite number from 1 up")
     axes = tuple(sorted({each % src.ndim for each in listed}))
     if all(src.shape[each] == 1 for each in axes):  # The primitive wants something to reduce.
         alone = reorder(src, dtype=_reduced_type(algorithm, DataType.of(src.dtype)), engine=engine)
@@ -96,11 +91,21 @@ def reorder(
     return run(_describe_reorder, engine, {"src": as_array("x", x)}, tag=tag, dtype=dtype)
 
 
-def _scalar(name: str, number: float, other: Array) -> Array:
+def _operands(a: Tensor | float, b: Tensor | float, dtype: DataTypeLike | None) -> tuple[Array, Array, str]:
+    """Both as arrays, and the name of the source that was a Python number, if one was."""
+    if isinstance(a, int | float):
+        src1 = as_array("b", b)
+        return _scalar("a", a, src1, dtype), src1, "src0"
+    src0 = as_array("a", a)
+    return (src0, _scalar("b", b, src0, dtype), "src1") if isinstance(b, int | float) else (src0, as_array("b", b), "")
+
+
+def _scalar(name: str, number: float, other: Array, result: DataTypeLike | None) -> Array:
     """A Python number in a type that loses nothing of what the arithmetic with `other` can use."""
     dtype = DataType.of(other.dtype)
     if dtype.is_float or isinstance(number, float):
-        dtype = DataType.f64 if dtype == "f64" else DataType.f32
+        outgrows_f32 = dtype in _BEYOND_F32 or (result is not None and DataType.of(result) in _BEYOND_F32)
+        dtype = DataType.f64 if outgrows_f32 else DataType.f32
     elif dtype != "s64":
         dtype = DataType.s32 if abs(number) < 2**31 else DataType.s64
     try:
@@ -118,23 +123,17 @@ def _describe_binary(
     number: str,
     **options: Any,
 ) -> PrimitiveDesc:
-    """`number` names the source that was a Python number, which widens the result only from integer to float."""
     if dtype is None:
-        types = {"src0": src0.dtype, "src1": src1.dtype}
-        scalar = types.pop(number, None)
-        dtype = _common_type(*types.values())
-        if not dtype.is_float and (binary_algorithm(algorithm) == "div" or (scalar and scalar.is_float)):
-            dtype = DataType.f32
-        elif dtype == "boolean" and scalar:
-            dtype = scalar
+        dtype = _result_type(src0, src1, number)
+        dtype = DataType.f32 if not dtype.is_float and binary_algorithm(algorithm) == "div" else dtype
     dst = MemoryDesc(broadcast("a and b,", src0.dims, src1.dims), dtype, "any")
     return api.binary(engine, src0, src1, dst, algorithm=algorithm, **options)
 
 
 def _describe_where(
-    engine: Engine, src0: MemoryDesc, src1: MemoryDesc, src2: MemoryDesc, **options: Any
+    engine: Engine, src0: MemoryDesc, src1: MemoryDesc, src2: MemoryDesc, number: str, **options: Any
 ) -> PrimitiveDesc:
-    dst = MemoryDesc(Select.dst_dims(src0, src1, src2), _common_type(src0.dtype, src1.dtype), "any")
+    dst = MemoryDesc(Select.dst_dims(src0, src1, src2), _result_type(src0, src1, number), "any")
     return api.binary(engine, src0, src1, dst, src2, algorithm="select", **options)
 
 
@@ -151,6 +150,16 @@ def _reduced_type(algorithm: str, dtype: DataType) -> DataType:
     if dtype.is_float or algorithm in ("max", "min"):
         return dtype
     return DataType.s64 if algorithm in ("sum", "mul") else DataType.f32
+
+
+def _result_type(src0: MemoryDesc, src1: MemoryDesc, number: str) -> DataType:
+    """`number` names the source that was a Python number, which widens the result only from integer to float."""
+    types = {"src0": src0.dtype, "src1": src1.dtype}
+    scalar = types.pop(number, None)
+    dtype = _common_type(*types.values())
+    if scalar and not dtype.is_float:
+        return DataType.f32 if scalar.is_float else scalar if dtype == "boolean" else dtype
+    return dtype
 
 
 def _common_type(*types: DataType) -> DataType:

@@ -90,6 +90,8 @@ def _over_last_axes(arrays: dict[str, Array], engine: EngineLike, **keywords: An
 
 
 def _describe(engine: Engine, over: str, **keywords: Any) -> PrimitiveDesc:
+    if keywords["src"].dtype == "f64":
+        keywords |= {"scale_shift_dtype": "f64", "statistics_dtype": "f64"}
     flags = {"use_global_stats": "mean", "use_scale": "scale", "use_shift": "shift"}
     keywords |= {flag: bool(keywords.pop(name, None)) for flag, name in flags.items()}
     keywords.pop("variance", None)

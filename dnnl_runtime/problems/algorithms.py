@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import numbers
 from typing import Any
 
 import numpy as np
@@ -45,21 +46,35 @@ _DEFAULTS: dict[str, tuple[float | None, float | None]] = {
 ELTWISE_ALGORITHMS = tuple(_DEFAULTS)
 USE_DST = "_use_dst_for_bwd"
 USE_DST_ALGORITHMS = ("clip_v2", "elu", "exp", "logistic", "relu", "sqrt", "tanh")
+INTEGER_ALGORITHMS = (
+    *("abs", "ceil", "clip", "clip_v2", "floor", "linear", "pow", "relu", "round", "sign", "square", "trunc"),
+)
+"""The eltwise algorithms that take integers. With whole parameters, they are exact."""
 WHOLE_DIVISIONS = ("fmod", "mod", "trunc_div")
 """Between integers they are exact, and give 0 for a divisor of 0."""
-_COMPARISONS = ("ge", "gt", "le", "lt", "eq", "ne")
-BINARY_ALGORITHMS = ("add", "sub", "mul", "div", "min", "max", *_COMPARISONS, "pow", *WHOLE_DIVISIONS)
+COMPARISONS = ("ge", "gt", "le", "lt", "eq", "ne")
+BINARY_ALGORITHMS = ("add", "sub", "mul", "div", "min", "max", *COMPARISONS, "pow", *WHOLE_DIVISIONS)
 
 
-def as_f32(what: str, value: Any) -> float:
-    """A parameter rounded to f32, so that every implementation sees the same number."""
+def as_f64(what: str, value: Any) -> float:
     try:
         number = math.nan if isinstance(value, str | bytes) else float(value)
     except (TypeError, ValueError, OverflowError):
         number = math.nan
     check(not math.isnan(number), f"{what} is {value!r}, expected a number")
+    return number + 0.0  # -0.0 equals 0.0 as a cache key, so it must act the same.
+
+
+def as_f32(what: str, value: Any) -> float:
     with np.errstate(over="ignore"):
-        return float(np.float32(number)) + 0.0  # -0.0 equals 0.0 as a cache key, so it must act the same.
+        return float(np.float32(as_f64(what, value))) + 0.0
+
+
+def as_exact(what: str, value: Any) -> float:
+    """As `as_f64`, but a value of s64 that f64 cannot hold stays an int."""
+    number = as_f64(what, value)
+    is_s64 = isinstance(value, numbers.Integral) and -(2**63) <= int(value) < 2**63
+    return int(value) if is_s64 and int(value) != number else number
 
 
 def cut_extent(scaled: float) -> int:
@@ -80,7 +95,7 @@ def eltwise_parameters(algorithm: str, alpha: float | None, beta: float | None) 
     alpha, beta = usual_alpha if alpha is None else alpha, usual_beta if beta is None else beta
     if alpha is None or beta is None:
         raise InvalidArguments(f"eltwise {algorithm} needs {'alpha' if alpha is None else 'beta'}")
-    alpha, beta = as_f32("alpha", alpha), as_f32("beta", beta)
+    alpha, beta = as_exact("alpha", alpha), as_exact("beta", beta)
     if algorithm.startswith("clip"):
         check(alpha <= beta, f"{algorithm} needs alpha <= beta, got alpha {alpha} and beta {beta}")
     check(alpha or algorithm != "soft_relu", "soft_relu divides by alpha, which is 0; the usual softplus has alpha 1")

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 from dnnl_runtime.errors import InvalidArguments, Unimplemented, check, suggest
-from dnnl_runtime.layout import MemoryDesc, SparseDesc
+from dnnl_runtime.layout import DataType, MemoryDesc, SparseDesc
 from dnnl_runtime.locks import cached_property
+from dnnl_runtime.problems import precision
 from dnnl_runtime.problems.attributes import (
     DROPOUT_MASK,
     DROPOUT_OFFSET,
@@ -194,6 +195,16 @@ class Problem:
         if any(desc.is_runtime for desc in self.arguments.values()):
             used.add(Feature.RUNTIME_DIMS)
         return frozenset(used)
+
+    @cached_property
+    def keeps_integers(self) -> bool:
+        """Whether whole numbers stay exact all the way to the result, post-ops included, where f32 might round them."""
+        return precision.keeps_integers(self)
+
+    @cached_property
+    def real_type(self) -> DataType:
+        """The type in which other numbers are computed, f32 or f64. Parameters such as alpha have its precision."""
+        return precision.real_type(self)
 
     @property
     def flops(self) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 
 from dnnl_runtime.errors import check
 from dnnl_runtime.layout import MemoryDesc
-from dnnl_runtime.problems.algorithms import USE_DST, USE_DST_ALGORITHMS, WHOLE_DIVISIONS
+from dnnl_runtime.problems.algorithms import INTEGER_ALGORITHMS, USE_DST, USE_DST_ALGORITHMS, WHOLE_DIVISIONS
 from dnnl_runtime.problems.base import Backward, Problem
 from dnnl_runtime.problems.post_ops import EltwiseOp
 from dnnl_runtime.problems.shapes import broadcast, check_broadcasts, check_dims, check_has_layout
@@ -54,8 +54,8 @@ class Eltwise(EltwisePass):
         check_dims("dst", self.dst, self.src.dims)
         algorithm = self.function.algorithm
         check(
-            self.src.dtype.is_float or algorithm in ("relu", "linear", "clip"),
-            f"src is {self.src.dtype}, and integers allow only relu, linear and clip, not {algorithm}",
+            self.src.dtype.is_float or algorithm in INTEGER_ALGORITHMS,
+            f"src is {self.src.dtype}, and integers allow only {', '.join(INTEGER_ALGORITHMS)}, not {algorithm}",
         )
 
 

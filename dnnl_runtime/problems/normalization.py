@@ -99,7 +99,8 @@ class Normalization(NormalizationPass):
     def keywords(self) -> dict[str, Any]:
         per_channel = self.scale or self.shift
         dtype = per_channel.dtype if per_channel else "f32"
-        return super().keywords | {"use_shift": bool(self.shift), "scale_shift_dtype": dtype}
+        statistics = {"statistics_dtype": self.variance.dtype} if self.variance else {}
+        return super().keywords | {"use_shift": bool(self.shift), "scale_shift_dtype": dtype} | statistics
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,11 +12,13 @@ from dnnl_runtime import problems as p
 from dnnl_runtime.api import Primitive, PrimitiveDesc, Stream
 from dnnl_runtime.formula.conversions import limits
 from dnnl_runtime.layout import DataType
+from dnnl_runtime.problems.algorithms import WHOLE_DIVISIONS
 from dnnl_runtime.testing import reference, tolerances
 from dnnl_runtime.testing.comparison import Comparison, Link, compare, compare_exactly
 from dnnl_runtime.testing.data import Array, can_be_exact
 from dnnl_runtime.testing.execution import Conditions, concrete_descs, engine_of, seeded_inputs
 from dnnl_runtime.testing.guarded import Fence, Guarded
+from dnnl_runtime.testing.integers import stays_whole
 
 NETWORK_NORM = 1e-4
 _MASK_FLIPS = 1e-5  # The share of a ReLU's inputs that lie within rounding of 0.
@@ -98,6 +100,10 @@ def _comparisons(
 ) -> Iterator[tuple[str, Comparison]]:
     if problem.is_empty:
         return
+    if stays_whole(problem):
+        final = reference.outputs(problem, inputs)
+        yield from ((name, compare_exactly(got, final[name])) for name, got in outputs.items())
+        return
     unrounded, real = reference.unrounded(problem, inputs), reference.dequantized(problem, inputs)
     allowed = {
         name: tolerances.EXACT if exact else tolerances.of_output(problem, name, real, values)
@@ -113,7 +119,9 @@ def _comparisons(
             yield name, compare_exactly(got, final[name], flips=int(got.size * _MASK_FLIPS * is_relu_mask))
         elif name == problem.result_name and not reference.has_own_attributes(problem):
             seed = inputs.get(p.ROUNDING_SEED)
-            yield name, compare(got, unrounded[name], allowed[name], list(_links(problem, {**final, **inputs})), seed)
+            share = tolerances.share_of(problem)
+            links = [link._replace(share=share) for link in _links(problem, {**final, **inputs})]
+            yield name, compare(got, unrounded[name], allowed[name], links, seed)
         else:
             yield name, compare(got, unrounded[name], allowed[name])
 
@@ -132,8 +140,15 @@ def _links(problem: p.Problem, values: Mapping[str, Array]) -> Iterator[Link]:
             yield Link("sum", (op.scale * (old - op.zero_point),))
         elif isinstance(op, p.EltwiseOp | p.BinaryOp | p.SelectOp):
             yield Link(op if isinstance(op, p.EltwiseOp) else str(op), operands)
+            if isinstance(op, p.BinaryOp) and _divides_integers(problem, op):
+                yield Link("select", (np.zeros(1), operands[0]))
     for operation, argument in (("div", p.scales_argument(name)), ("sum", p.zero_points_argument(name))):
         if argument in values:
             yield Link(operation, (reference.spread(values[argument], desc.dims),))
     if (quant := attrs.scale(name)) and quant.is_dynamic:
         yield Link(p.EltwiseOp("clip", *limits(desc.dtype)))
+
+
+def _divides_integers(problem: p.Problem, op: p.BinaryOp) -> bool:
+    """Whether a divisor of 0 gives 0."""
+    return problem.keeps_integers and op.algorithm in WHOLE_DIVISIONS and not op.operand.dtype.is_float

@@ -83,6 +83,8 @@ class Link(NamedTuple):
 
     op: EltwiseOp | str
     operands: tuple[Array, ...] = ()
+    share: float = 1.0
+    """Of the error that f32 would make. Below 1, the link is computed in f64."""
 
 
 def compare(
@@ -123,23 +125,25 @@ def _intervals(
         values, center, *operands = (each.copy() for each in chunk)
         right = Interval(center, center, center, *np.zeros((2, *center.shape), bool)).widened(tolerance)
         for link in links:
-            right = _through(right.within_f32(), link.op, [operands.pop(0) for _ in link.operands])
+            right = right.within_f32() if link.share == 1 else right
+            right = _through(right, link.op, [operands.pop(0) for _ in link.operands], link.share)
         yield values, right
 
 
-def _through(right: Interval, op: EltwiseOp | str, operands: Sequence[Array]) -> Interval:
+def _through(right: Interval, op: EltwiseOp | str, operands: Sequence[Array], share: float) -> Interval:
     if isinstance(op, EltwiseOp):
-        return _through_function(right, op).widened(of_function(op))
+        return _through_function(right, op).widened(of_function(op).times(share))
     operand = operands[0]
     if op == "select":
         is_kept = operands[1] != 0
         low, exact, high = (np.where(is_kept, end, operand) for end in right[:3])
         return Interval(low, exact, high, right.is_open & is_kept, right.has_jumped & is_kept)
     if op == "sum":
-        error = ONE_OPERATION.around(operand)
+        rounding = ONE_OPERATION.times(share)
+        error = rounding.around(operand)
         moved = Interval(right.low + operand - error, right.exact + operand, right.high + operand + error, *right[3:])
-        return moved.widened(ONE_OPERATION)
-    return _through_binary(right, op, operand).widened(of_binary(op))
+        return moved.widened(rounding)
+    return _through_binary(right, op, operand).widened(of_binary(op).times(share))
 
 
 def _through_function(right: Interval, op: EltwiseOp) -> Interval:

@@ -14,6 +14,7 @@ from dnnl_runtime.errors import DeviceError, check
 from dnnl_runtime.layout import MemoryDesc
 from dnnl_runtime.problems import Problem
 from dnnl_runtime.testing.data import Array, filled, random_inputs
+from dnnl_runtime.testing.integers import large_integers
 from dnnl_runtime.testing.reference import problem_of
 
 _TIMING_BYTES = 4  # Per element, beside the tensor itself: its values, as they are drawn.
@@ -75,6 +76,7 @@ def concrete_descs(pd: PrimitiveDesc, conditions: Conditions) -> dict[str, Memor
 
 def seeded_inputs(problem: Problem, conditions: Conditions, *, exact: bool = False) -> dict[str, Array]:
     inputs = random_inputs(problem, exact=exact)
+    inputs |= large_integers(problem, inputs)
     for name, value in conditions.get("values", {}).items():
         if name in inputs:  # Dynamic scales are outputs.
             with np.errstate(all="ignore"):

@@ -22,7 +22,8 @@ from dnnl_runtime.testing.data import Array, Product, is_whole
 HEADROOM = 8
 F32_EPSILON = 2.0**-23
 F32_TINY = 2.0**-126
-F64_EPSILON = 2.0**-52
+F32_STEP = 2.0**-149  # Between neighbouring subnormal numbers.
+F64_SHARE = 2.0**-27  # Of what f32 is allowed: 29 more bits, less two for the reference, which rounds as much.
 WINOGRAD_NORM = 2e-5
 FPMATH_EPSILON = {"strict": 0.0, "tf32": 2.0**-10, "f16": 2.0**-10, "bf16": 2.0**-7, "any": 2.0**-7}
 # At most one operation that rounds, and no subtraction that could cancel.
@@ -40,6 +41,9 @@ class Tolerance(NamedTuple):
     def around(self, values: Array) -> Array:
         """The largest error of each value. Infinities and NaN have none: they must match."""
         return np.where(np.isfinite(values), self.absolute + self.relative * np.abs(values), 0)
+
+    def times(self, share: float) -> Tolerance:
+        return Tolerance(self.absolute * share, self.relative * share)
 
 
 EXACT = Tolerance()
@@ -63,8 +67,21 @@ def of_binary(algorithm: str) -> Tolerance:
     return Tolerance(F32_TINY, _FUNCTION) if algorithm == "pow" else ONE_OPERATION
 
 
+def share_of(problem: p.Problem) -> float:
+    """The limits here are for arithmetic in f32. This is how much of them a problem may use."""
+    is_strict = problem.attrs.fpmath == problem.attrs.accumulation == "strict"
+    rounds_inside = isinstance(problem, p.RnnPass) or (
+        isinstance(problem, p.ConvolutionDepthwise) and problem.intermediate.dtype != "f64"
+    )
+    return F64_SHARE if problem.real_type == "f64" and is_strict and not rounds_inside else 1.0
+
+
 def of_output(problem: p.Problem, name: str, inputs: Mapping[str, Array], exact: Array) -> Tolerance:
     """For an output before the post-ops, and before it is rounded to its type. `inputs` are real numbers."""
+    return _in_f32(problem, name, inputs, exact).times(share_of(problem))
+
+
+def _in_f32(problem: p.Problem, name: str, inputs: Mapping[str, Array], exact: Array) -> Tolerance:
     if name == "diff_bias" and not isinstance(problem, p.RnnBackward):
         return _of_sum_of(inputs["diff_dst"].size // (exact.size or 1), _rms(inputs["diff_dst"]))
     if product := Product.of(problem):
@@ -108,9 +125,10 @@ def of_output(problem: p.Problem, name: str, inputs: Mapping[str, Array], exact:
             error = (_of_sum(problem.summands) + _FUNCTION) * (1 + abs(problem.beta))
             return Tolerance(error * _rms(exact) * isinstance(problem, p.LrnBackward), error)
         case p.Softmax():
+            # A share below the normal numbers may be rounded twice, which costs one step of those.
             # exp turns the rounding of its argument, which may be near 16, into a relative error.
             error = _of_sum(problem.src.dims[problem.axis]) + 16 * HEADROOM * F32_EPSILON
-            return Tolerance(error * _largest_scale(inputs) * (problem.algorithm == "log"), error)
+            return Tolerance(error * _largest_scale(inputs) if problem.algorithm == "log" else F32_STEP, error)
         case p.SoftmaxBackward():
             return Tolerance(2 * _of_sum(problem.dst.dims[problem.axis]) * _rms(inputs["diff_dst"]), _FUNCTION)
         case p.Normalization():
@@ -159,7 +177,7 @@ def _of_product(problem: p.Problem, product: Product, inputs: Mapping[str, Array
     if not any(dtype.is_float for dtype in types) and not (attrs.scales or attrs.zero_points):
         stays_integer = "bias" not in inputs and not attrs.changes_values and not problem.result.dtype.is_float
         return EXACT if stays_integer else Tolerance(_of_sum(0) * size, ONE_OPERATION.relative)
-    error = _of_sum(count, F64_EPSILON if types[0] == "f64" else F32_EPSILON) + _narrowing(problem)
+    error = _of_sum(count) + _narrowing(problem)
     if attrs.accumulation in ("relaxed", "any", "f16"):
         error += _of_sum(
             count,

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from ocl import every_kernel
 from support import Target, md
@@ -69,3 +70,19 @@ def test_members_of_a_team_may_have_inner_loops_of_different_lengths(engine):
     }
     target = Target(interop.masked(engine, "type=gpu"), "ocl:*")
     target.expect([[-255 * 128 * 70_000]], dnnl.matmul, **tensors, data={"src": 255, "weights": -128})
+
+
+def test_exact_integers_need_no_f64_where_they_cannot_outgrow_s64(engine):
+    on, odd = {"engine": interop.masked(engine, "extensions=no")}, 2**24 + 1
+    assert "cl_khr_fp64" not in on["engine"].capabilities["extensions"]
+    assert dnnl.ops.eltwise(np.int32([odd]), "clip", 0, 1e9, **on).item() == odd
+    assert dnnl.ops.eltwise(np.int32([odd]), "linear", 3, 1, **on).item() == 3 * odd + 1
+    assert dnnl.ops.eltwise(np.int64([-(2**60) - 1]), "abs", **on).item() == 2**60 + 1
+    assert dnnl.ops.avg_pool(np.int32([[[odd, odd]]]), 2, **on).item() == odd
+    tensors = {"src": md((1, 2001), dtype="s8"), "weights": md((2001, 1), dtype="s8"), "dst": md((1, 1), dtype="s32")}
+    target, data = Target(on["engine"], "ocl:*"), {"src": 127, "weights": 127}
+    assert dnnl.matmul(on["engine"], **tensors, post_ops=[dnnl.post.eltwise("relu")], zero_points={"src": dnnl.Quant()})
+    zero_points = dict.fromkeys(data, dnnl.Quant())
+    assert dnnl.matmul(on["engine"], **tensors, zero_points=zero_points)
+    data |= {"zero_points[src]": 0, "zero_points[weights]": 0}
+    target.expect([[2001 * 127 * 127]], dnnl.matmul, **tensors, zero_points=zero_points, data=data)

@@ -14,7 +14,9 @@ from dnnl_runtime.dispatch import Overrides, verbose
 from dnnl_runtime.errors import InvalidArguments, check, choose, suggest
 from dnnl_runtime.layout import RUNTIME_DIM, DataType, MemoryDesc, SparseDesc, integer
 from dnnl_runtime.problems import Problem
+from dnnl_runtime.problems.algorithms import as_f32
 from dnnl_runtime.problems.base import FORWARD_PROP_KINDS
+from dnnl_runtime.problems.precision import with_rounded_parameters
 
 Parameters = ParamSpec("Parameters")
 Describe: TypeAlias = Callable[..., PrimitiveDesc]
@@ -95,7 +97,10 @@ def gradient_descs(hint: PrimitiveDesc) -> dict[str, MemoryDesc]:
 def _check_agreement(backward: Problem, forward: Problem) -> None:
     for name, value in backward.keywords.items():
         expected = forward.keywords[name]
-        check(value == expected, f"{name} is {value!r}, but that of the hint is {expected!r}")
+        agrees = value == expected
+        if isinstance(value, float) and "f32" in (backward.real_type, forward.real_type):
+            agrees = as_f32(name, value) == as_f32(name, expected)
+        check(agrees, f"{name} is {value!r}, but that of the hint is {expected!r}")
     for name, desc in backward.tensors.items():
         tensor = forward.tensors.get(name.removeprefix("diff_"))
         check(tensor or name != "workspace", "the hint has no workspace; make it with prop_kind='forward_training'")
@@ -108,6 +113,8 @@ def describe(problem: Problem, engine: EngineLike, options: Options, *foreign: t
     attrs = attributes_of(options, problem.result)
     overrides = Overrides.of(options.get("order"), options.get("skip"), options.get("strict"))
     problem = problem if attrs == problem.attrs else problem.replace(attrs=attrs)
+    if not problem.keeps_integers:  # So that every implementation sees the same numbers.
+        problem = with_rounded_parameters(problem, problem.real_type)
     return PrimitiveDesc._select(problem, Engine.of(engine), overrides.in_effect(), foreign)
 
 

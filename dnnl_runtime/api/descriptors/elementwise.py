@@ -31,7 +31,7 @@ from dnnl_runtime.problems import (
     SparseReorder,
     Sum,
 )
-from dnnl_runtime.problems.algorithms import as_f32, binary_algorithm, uses_dst
+from dnnl_runtime.problems.algorithms import as_f64, binary_algorithm, uses_dst
 from dnnl_runtime.problems.reduction import REDUCTION_ALGORITHMS
 from dnnl_runtime.problems.shapes import broadcast
 
@@ -142,7 +142,7 @@ def sum(engine: EngineLike, srcs: Sequence[MemoryDesc], dst: MemoryDesc | None =
     """The sum of `scales[i] * srcs[i]`. Here `scales` is a list of numbers, ones if left out."""
     srcs, scales = sources(srcs), options.pop("scales", None)
     check(isinstance(scales, Iterable | None), f"scales is {scales!r}, expected a number for each source")
-    factors = (1.0,) * len(srcs) if scales is None else tuple(as_f32("a scale", scale) for scale in scales)
+    factors = (1.0,) * len(srcs) if scales is None else tuple(as_f64("a scale", scale) for scale in scales)
     problem = Sum(srcs=srcs, dst=dst or inferred(srcs[0].dims, srcs[0].dtype), factors=factors)
     return describe(problem, engine, cast(Options, options))
 
@@ -160,7 +160,7 @@ def reduction(
 ) -> PrimitiveDesc:
     """Reduces the axes on which dst has a known 1. `p` and `epsilon` are for the norms."""
     algorithm = choose("algorithm", algorithm, REDUCTION_ALGORITHMS, "reduction_")
-    axes, p, epsilon = Reduction.axes_between(src, dst), as_f32("p", p), as_f32("epsilon", epsilon)
+    axes, p, epsilon = Reduction.axes_between(src, dst), as_f64("p", p), as_f64("epsilon", epsilon)
     problem = Reduction(src=src, dst=dst, axes=axes, algorithm=algorithm, p=p, epsilon=epsilon)
     return describe(problem, engine, options)
 

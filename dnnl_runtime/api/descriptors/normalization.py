@@ -1,8 +1,8 @@
 """Batch, layer, RMS and group normalization.
 
-The flags add arguments: f32 `mean` and `variance`, and `scale` and `shift` per channel. The statistics are inputs with
-`use_global_stats` and in a backward pass, else outputs in training, else absent. A backward pass gives `diff_scale` and
-`diff_shift` too, unless its `prop_kind` is "backward_data".
+The flags add arguments: `mean` and `variance` of `statistics_dtype`, and `scale` and `shift` per channel, of
+`scale_shift_dtype`. The statistics are inputs with `use_global_stats` and in a backward pass, else outputs in training,
+else absent. A backward pass gives `diff_scale` and `diff_shift` too, unless its `prop_kind` is "backward_data".
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from dnnl_runtime.api.descriptors.options import Options
 from dnnl_runtime.api.engine import EngineLike
 from dnnl_runtime.api.primitive_desc import PrimitiveDesc
 from dnnl_runtime.errors import check, choose
-from dnnl_runtime.layout import DataTypeLike, MemoryDesc, integer
+from dnnl_runtime.layout import DataType, DataTypeLike, MemoryDesc, integer
 from dnnl_runtime.problems import (
     BatchNormalization,
     BatchNormalizationBackward,
@@ -32,7 +32,7 @@ from dnnl_runtime.problems import (
     NormalizationBackward,
     NormalizationPass,
 )
-from dnnl_runtime.problems.algorithms import as_f32
+from dnnl_runtime.problems.algorithms import as_f64
 
 _BACKWARD_PROP_KINDS = ("backward", "backward_data")
 
@@ -43,7 +43,8 @@ class _Flags(NamedTuple):
     use_scale: bool
     use_shift: bool
     prop_kind: str
-    scale_shift_dtype: DataTypeLike = "f32"
+    scale_shift_dtype: DataTypeLike
+    statistics_dtype: DataTypeLike
     groups: int = 1
     rms: bool = False
     relu: bool = False
@@ -62,12 +63,15 @@ def batch_normalization_forward(
     use_shift: bool = False,
     fuse_norm_relu: bool = False,
     fuse_norm_add_relu: bool = False,
+    scale_shift_dtype: DataTypeLike = "f32",
+    statistics_dtype: DataTypeLike = "f32",
     prop_kind: str = "forward_inference",
     **options: Unpack[Options],
 ) -> PrimitiveDesc:
     """Statistics are [channels]. `fuse_norm_add_relu` adds the input `addend`. A ReLU trains with a `workspace`."""
+    types = scale_shift_dtype, statistics_dtype
     flags = _Flags(
-        epsilon, use_global_stats, use_scale, use_shift, prop_kind, relu=fuse_norm_relu, add=fuse_norm_add_relu
+        epsilon, use_global_stats, use_scale, use_shift, prop_kind, *types, relu=fuse_norm_relu, add=fuse_norm_add_relu
     )
     return describe(_forward(BatchNormalization, src, dst, flags), engine, options)
 
@@ -85,12 +89,15 @@ def batch_normalization_backward(
     use_shift: bool = False,
     fuse_norm_relu: bool = False,
     fuse_norm_add_relu: bool = False,
+    scale_shift_dtype: DataTypeLike = "f32",
+    statistics_dtype: DataTypeLike = "f32",
     prop_kind: str = "backward",
     **options: Unpack[Options],
 ) -> PrimitiveDesc:
     """`fuse_norm_add_relu` adds the output `diff_addend`."""
+    types = scale_shift_dtype, statistics_dtype
     flags = _Flags(
-        epsilon, use_global_stats, use_scale, use_shift, prop_kind, relu=fuse_norm_relu, add=fuse_norm_add_relu
+        epsilon, use_global_stats, use_scale, use_shift, prop_kind, *types, relu=fuse_norm_relu, add=fuse_norm_add_relu
     )
     return describe(_backward(BatchNormalizationBackward, src, diff_dst, diff_src, flags), engine, options)
 
@@ -107,11 +114,13 @@ def layer_normalization_forward(
     use_shift: bool = False,
     rms_norm: bool = False,
     scale_shift_dtype: DataTypeLike = "f32",
+    statistics_dtype: DataTypeLike = "f32",
     prop_kind: str = "forward_inference",
     **options: Unpack[Options],
 ) -> PrimitiveDesc:
     """Over the last axis; statistics have the other axes. With `rms_norm` there is no mean."""
-    flags = _Flags(epsilon, use_global_stats, use_scale, use_shift, prop_kind, scale_shift_dtype, rms=rms_norm)
+    types = scale_shift_dtype, statistics_dtype
+    flags = _Flags(epsilon, use_global_stats, use_scale, use_shift, prop_kind, *types, rms=rms_norm)
     return describe(_forward(LayerNormalization, src, dst, flags), engine, options)
 
 
@@ -128,10 +137,12 @@ def layer_normalization_backward(
     use_shift: bool = False,
     rms_norm: bool = False,
     scale_shift_dtype: DataTypeLike = "f32",
+    statistics_dtype: DataTypeLike = "f32",
     prop_kind: str = "backward",
     **options: Unpack[Options],
 ) -> PrimitiveDesc:
-    flags = _Flags(epsilon, use_global_stats, use_scale, use_shift, prop_kind, scale_shift_dtype, rms=rms_norm)
+    types = scale_shift_dtype, statistics_dtype
+    flags = _Flags(epsilon, use_global_stats, use_scale, use_shift, prop_kind, *types, rms=rms_norm)
     return describe(_backward(LayerNormalizationBackward, src, diff_dst, diff_src, flags), engine, options)
 
 
@@ -146,11 +157,14 @@ def group_normalization_forward(
     use_global_stats: bool = False,
     use_scale: bool = False,
     use_shift: bool = False,
+    scale_shift_dtype: DataTypeLike = "f32",
+    statistics_dtype: DataTypeLike = "f32",
     prop_kind: str = "forward_inference",
     **options: Unpack[Options],
 ) -> PrimitiveDesc:
     """Statistics are [batch, groups]."""
-    flags = _Flags(epsilon, use_global_stats, use_scale, use_shift, prop_kind, groups=integer("groups", groups))
+    types = scale_shift_dtype, statistics_dtype
+    flags = _Flags(epsilon, use_global_stats, use_scale, use_shift, prop_kind, *types, groups=integer("groups", groups))
     return describe(_forward(GroupNormalization, src, dst, flags), engine, options)
 
 
@@ -166,10 +180,13 @@ def group_normalization_backward(
     use_global_stats: bool = False,
     use_scale: bool = False,
     use_shift: bool = False,
+    scale_shift_dtype: DataTypeLike = "f32",
+    statistics_dtype: DataTypeLike = "f32",
     prop_kind: str = "backward",
     **options: Unpack[Options],
 ) -> PrimitiveDesc:
-    flags = _Flags(epsilon, use_global_stats, use_scale, use_shift, prop_kind, groups=integer("groups", groups))
+    types = scale_shift_dtype, statistics_dtype
+    flags = _Flags(epsilon, use_global_stats, use_scale, use_shift, prop_kind, *types, groups=integer("groups", groups))
     return describe(_backward(GroupNormalizationBackward, src, diff_dst, diff_src, flags), engine, options)
 
 
@@ -212,14 +229,16 @@ def _shared_fields(
     per_channel = MemoryDesc((src.dims[family.channel_axis(src)],), flags.scale_shift_dtype)
     check(per_channel.dtype.is_float, f"scale_shift_dtype is {per_channel.dtype}, expected a float type")
     has_statistics, fuse_relu = keeps_state or flags.use_global_stats, bool(flags.relu or flags.add)
-    statistics = MemoryDesc(family.statistics_dims(src, flags.groups)) if has_statistics else None
+    dtype = DataType.of(flags.statistics_dtype)
+    check(dtype in ("f32", "f64"), f"statistics_dtype is {dtype}, expected f32 or f64")
+    statistics = MemoryDesc(family.statistics_dims(src, flags.groups), dtype) if has_statistics else None
     fields = {
         "src": src,
         "mean": None if flags.rms else statistics,
         "variance": statistics,
         "scale": per_channel if flags.use_scale else None,
         "workspace": src.dense("u8") if keeps_state and fuse_relu else None,
-        "epsilon": as_f32("epsilon", flags.epsilon),
+        "epsilon": as_f64("epsilon", flags.epsilon),
         "use_global_stats": bool(flags.use_global_stats),
         "groups": flags.groups,
         "is_rms": bool(flags.rms),

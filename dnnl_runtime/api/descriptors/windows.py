@@ -20,7 +20,7 @@ from dnnl_runtime.api.primitive_desc import PrimitiveDesc
 from dnnl_runtime.errors import check, choose
 from dnnl_runtime.layout import MemoryDesc, integer
 from dnnl_runtime.problems import Lrn, LrnBackward, Pooling, PoolingBackward, Resampling, ResamplingBackward
-from dnnl_runtime.problems.algorithms import as_f32, cut_extent
+from dnnl_runtime.problems.algorithms import as_f32, as_f64, cut_extent
 from dnnl_runtime.problems.lrn import LRN_ALGORITHMS
 from dnnl_runtime.problems.pooling import POOLING_ALGORITHMS
 from dnnl_runtime.problems.resampling import RESAMPLING_ALGORITHMS
@@ -157,5 +157,5 @@ def _lrn_parameters(local_size: int, alpha: float, beta: float, k: float, algori
     return {
         "algorithm": choose("algorithm", algorithm, LRN_ALGORITHMS, "lrn_"),
         "local_size": integer("local_size", local_size),
-        **{name: as_f32(name, value) for name, value in (("alpha", alpha), ("beta", beta), ("k", k))},
+        **{name: as_f64(name, value) for name, value in (("alpha", alpha), ("beta", beta), ("k", k))},
     }

@@ -159,6 +159,13 @@ def _keeps_type(fusion: Fusion, op: Op) -> bool:
     return op.outputs[0].dtype == fusion.result.dtype and all(tensor.dtype in FUSED_TYPES for tensor in numbers)
 
 
+def _reads_floats(fusion: Fusion) -> bool:
+    """A primitive with nothing but integers at its ends would not round to f32 between them, as the ops do."""
+    own = {op.outputs[0].id for op in fusion.ops}
+    read = (tensor for op in fusion.ops for tensor in op.inputs if tensor.id not in own)
+    return bool(fusion.dequantized) or any(tensor.layout.dtype.is_float for tensor in read)
+
+
 def _is_post_op(fusion: Fusion, op: Op) -> bool:
     result, is_first = fusion.result, op.inputs[0].id == fusion.result.id
     if wrapping(op):
@@ -166,7 +173,8 @@ def _is_post_op(fusion: Fusion, op: Op) -> bool:
     if op.kind in _CONVERSIONS:
         if fusion.head.kind in _INTEGER_PRODUCTS and result.dtype == "s32":
             return op.kind == "TypeCast" and op.outputs[0].dtype == "f32"
-        return is_first and result.dtype == "f32" and op.outputs[0].dtype in (*FUSED_TYPES, "s8", "u8")
+        allowed = (*FUSED_TYPES, "s8", "u8") if op.kind in QUANTIZE or _reads_floats(fusion) else FUSED_TYPES
+        return is_first and result.dtype == "f32" and op.outputs[0].dtype in allowed
     if op.kind == "Select":
         return op.inputs[1].id == result.id and _keeps_type(fusion, op)
     return (op.kind in UNARY or op.kind in BINARY) and (is_first or op.kind in COMMUTATIVE) and _keeps_type(fusion, op)

@@ -67,14 +67,16 @@ class Site:
         return self.builder.cast(value, dtype, self.name)
 
     def literal(self, values: Any, dtype: DataType = DataType.f32) -> Value:
-        return self.builder.literal(np.array(values, dtype.numpy), self.name)
+        with np.errstate(over="ignore"):
+            return self.builder.literal(np.array(values, dtype.numpy), self.name)
 
     def quantization(self, op: Op) -> list[Value]:
         """The scales of an op that quantizes or dequantizes, and its zero points if it has any, at its rank."""
         values = self.parameters(op)
         if not values:
             zero_points = [self.literal(op.attrs["zps"], DataType.s32)] if any(op.attrs["zps"]) else []
-            values = [self.literal(op.attrs["scales"]), *zero_points]
+            is_f64 = "f64" in (op.inputs[0].dtype, op.outputs[0].dtype)
+            values = [self.literal(op.attrs["scales"], DataType.f64 if is_f64 else DataType.f32), *zero_points]
         return [self.reshape(each, parameter_dims(op.attrs, op.inputs[0].shape, "", each.dims)) for each in values]
 
     # Chains

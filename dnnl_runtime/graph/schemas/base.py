@@ -12,7 +12,7 @@ import numpy as np
 from dnnl_runtime.errors import InvalidArguments, check, suggest
 from dnnl_runtime.graph.logical_tensor import Dims, extents_of
 from dnnl_runtime.layout import DataType, integer, integers
-from dnnl_runtime.problems.algorithms import as_f32
+from dnnl_runtime.problems.algorithms import as_exact, as_f64
 
 Attrs: TypeAlias = Mapping[str, Any]
 REQUIRED: Any = object()
@@ -26,6 +26,10 @@ class Attribute(NamedTuple):
 
 def first_type(dtypes: Sequence[DataType]) -> DataType:
     return dtypes[0]
+
+
+def statistics_type(dtypes: Sequence[DataType]) -> DataType:
+    return DataType.f64 if dtypes[0] == "f64" else DataType.f32
 
 
 def stated_type(dtypes: Sequence[DataType]) -> DataType:
@@ -55,7 +59,7 @@ class Schema:
     optional_inputs: int = 0
     outputs: Collection[int] | None = (1,)
     """How many it may have; None for any number."""
-    further_dtype: Callable[[Sequence[DataType]], DataType] = lambda dtypes: DataType.f32
+    further_dtype: Callable[[Sequence[DataType]], DataType] = statistics_type
 
     def output_shapes(self, attrs: Attrs, inputs: Sequence[Dims]) -> list[Dims]:
         assert self.shape
@@ -87,7 +91,8 @@ class Schema:
 
 
 def number(default: float = REQUIRED) -> Attribute:
-    return Attribute(as_f32, default if default is REQUIRED else as_f32("default", default))
+    """It is not rounded here. The primitive that gets it keeps as many digits as its types can use."""
+    return Attribute(as_exact, default)
 
 
 def whole(default: int = REQUIRED) -> Attribute:
@@ -98,10 +103,10 @@ def wholes(default: Dims = REQUIRED) -> Attribute:
     return Attribute(extents_of, default)
 
 
-def reals(default: tuple[float, ...] = REQUIRED) -> Attribute:
+def reals(default: tuple[float, ...] = REQUIRED, each: Callable[[str, Any], float] = as_f64) -> Attribute:
     def parse(name: str, values: Any) -> tuple[float, ...]:
         check(np.iterable(values), f"{name} is {values!r}, expected a sequence of numbers")
-        return tuple(as_f32(name, value) for value in values)
+        return tuple(each(name, value) for value in values)
 
     return Attribute(parse, default)
 

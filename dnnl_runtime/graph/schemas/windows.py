@@ -25,7 +25,7 @@ from dnnl_runtime.graph.schemas.base import (
 )
 from dnnl_runtime.graph.schemas.elementwise import check_broadcasts, check_per_channel
 from dnnl_runtime.graph.schemas.products import product_type
-from dnnl_runtime.problems.algorithms import cut_extent
+from dnnl_runtime.problems.algorithms import as_f32, cut_extent
 from dnnl_runtime.problems.convolution import CONVOLUTION_ALGORITHMS
 from dnnl_runtime.problems.window import WindowAxis, rounded_up, window_axes
 
@@ -205,7 +205,7 @@ _RESAMPLING = {
     "mode": one_of("nearest", "linear", "bilinear", "trilinear"),
     "coordinate_transformation_mode": one_of("half_pixel"),
     "sizes": wholes(()),
-    "scales": reals(()),
+    "scales": reals((), as_f32),
     **DATA_FORMAT,
 }
 _PRODUCT, _GRADIENTS = ("src", "weights", "bias"), ("src", "diff_dst")

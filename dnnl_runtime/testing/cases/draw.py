@@ -18,10 +18,17 @@ Keywords = dict[str, Any]
 
 FLOATS = ("f32", "f16", "bf16")
 INT8 = ("s8", "u8")
+WIDE = ("s32", "s64")
 NARROW = ("f8_e5m2", "f8_e4m3", "f4_e2m1", "s4", "u4")
 _VECTOR_EDGES = (7, 8, 9, 12, 15, 16, 17, 24, 31, 32, 33, 48, 63, 64, 65)  # Around the widths of vectors and tiles.
 _EXTENTS = (1, 1, 2, 3, 4, 5, *_VECTOR_EDGES, 70, 100, 128, 130, 257, 1100, 40000)
-_PARAMETERS = {"clip": (-0.5, 1.25), "clip_v2": (-0.5, 1.25), "elu": (0.7, 0), "linear": (1.5, -0.25), "pow": (0.5, 2)}
+_PARAMETERS = {"clip": (-0.6, 1.3), "clip_v2": (-0.5, 1.25), "elu": (0.7, 0), "linear": (1.1, -0.3), "pow": (0.3, 2)}
+
+_WHOLE_FUNCTIONS: tuple[tuple[Any, ...], ...] = (
+    *((name,) for name in ("abs", "floor", "relu", "round", "sign", "square")),
+    *(("relu", -3), ("linear", 3, -(2**24) - 1), ("clip", -(2**24) - 1, 2**60 + 1), ("pow", -1, 3)),
+)
+_WHOLE_BINARY = [name for name in BINARY_ALGORITHMS if name not in ("div", "pow")]
 
 
 class Draw(random.Random):
@@ -109,6 +116,10 @@ class Draw(random.Random):
         usual = (self.choice((0, 0.1)), 0) if algorithm == "relu" else (None, None)
         return post.eltwise(algorithm, *_PARAMETERS.get(algorithm, usual))
 
+    def whole_function(self) -> EltwiseOp:
+        """One that gives integers of integers."""
+        return post.eltwise(*self.choice(_WHOLE_FUNCTIONS))
+
     def quant(self, dims: Sequence[int], types: Sequence[str] = (), *, groups: bool = True) -> Quant:
         mask = self.getrandbits(len(dims)) if dims and self.chance(0.6) else 0
         sizes = [
@@ -131,6 +142,8 @@ class Draw(random.Random):
     def attributes(self, dst: MemoryDesc) -> Keywords:
         """Those that any forward primitive takes."""
         keywords: Keywords = {"post_ops": [self._post_op(dst) for _ in range(self.randint(1, 3) * self.chance(0.4))]}
+        if dst.dtype in WIDE and self.chance(0.5):
+            keywords["post_ops"] = [self._whole_post_op(dst) for _ in range(self.randint(1, 3))]
         if self.chance(0.06):
             keywords["dropout"] = Dropout(mask=self.chance(0.5), offset=self.chance(0.5))
         if dst.dtype in ("f16", "bf16", "f8_e5m2", "f8_e4m3") and self.chance(0.1):
@@ -138,6 +151,15 @@ class Draw(random.Random):
         if self.chance(0.1):
             keywords |= {"deterministic": True, "scratchpad": "user"}
         return keywords
+
+    def _whole_post_op(self, dst: MemoryDesc) -> PostOp:
+        kind = self.choice(("eltwise", "eltwise", "binary", "binary", "sum", "select"))
+        operand = self.input(self.broadcast(dst.dims), self.choice((*WIDE, "s8")), free=True)
+        if kind == "sum":
+            return post.sum(self.choice((1, -2)), self.choice((0, 2**24 + 1)))
+        if kind == "select":
+            return post.select(operand, self.input(self.broadcast(dst.dims), "boolean"))
+        return self.whole_function() if kind == "eltwise" else post.binary(self.choice(_WHOLE_BINARY), operand)
 
     def _post_op(self, dst: MemoryDesc) -> PostOp:
         kind = self.choice(("eltwise", "eltwise", "binary", "binary", "sum", "sum", "prelu", "select"))

@@ -11,21 +11,24 @@ from dnnl_runtime.problems import BINARY_ALGORITHMS
 from dnnl_runtime.problems.algorithms import USE_DST, USE_DST_ALGORITHMS, WHOLE_DIVISIONS
 from dnnl_runtime.problems.movement import PAD_MODES
 from dnnl_runtime.problems.reduction import REDUCTION_ALGORITHMS
-from dnnl_runtime.testing.cases.draw import INT8, NARROW, Draw, Keywords
+from dnnl_runtime.testing.cases.draw import INT8, NARROW, WIDE, Draw, Keywords
 
 _EXACT = (*INT8, "s32", "s64", "boolean")
 
 
 def eltwise(draw: Draw) -> Keywords:
-    src, op = draw.input(draw.dims(draw.randint(0, 4)), draw.dtype(*INT8, "s32")), draw.function()
+    src, op = draw.input(draw.dims(draw.randint(0, 4)), draw.dtype(*INT8, *WIDE)), draw.function()
     if not src.dtype.is_float:
         op = draw.choice((post.eltwise("relu"), post.eltwise("linear", 0.5, 3), post.eltwise("clip", -3, 90)))
+        op = draw.whole_function() if draw.chance(0.6) else op
     name = op.algorithm + USE_DST * (op.algorithm in USE_DST_ALGORITHMS and draw.chance(0.5))
     return _with_dst(draw, src.dims, src, *INT8) | {"src": src, "algorithm": name, "alpha": op.alpha, "beta": op.beta}
 
 
 def binary(draw: Draw) -> Keywords:
     keywords: Keywords = _sources(draw, 2) | {"algorithm": draw.choice(BINARY_ALGORITHMS)}
+    if keywords["algorithm"] in ("add", "sub", "mul") and (wrapping := _wrapping(draw, keywords)):
+        return wrapping
     if keywords["algorithm"] in ("pow", *WHOLE_DIVISIONS):  # They magnify the rounding of a scaled source at will.
         return keywords
     return keywords | draw.quantization(
@@ -45,15 +48,16 @@ def _sources(draw: Draw, count: int) -> Keywords:
 
 
 def prelu(draw: Draw) -> Keywords:
-    src = draw.input(draw.dims(draw.randint(1, 4)), draw.dtype(*INT8))
-    weights = draw.input(draw.broadcast(src.dims), draw.dtype(), free=True)
+    src = draw.input(draw.dims(draw.randint(1, 4)), draw.dtype(*INT8, *WIDE))
+    weights = draw.input(draw.broadcast(src.dims), draw.dtype(*[src.dtype] * (src.dtype in WIDE)), free=True)
     return _with_dst(draw, src.dims, src) | {"src": src, "weights": weights}
 
 
 def weighted_sum(draw: Draw) -> Keywords:
-    dims, dtype = draw.dims(draw.randint(1, 4)), draw.dtype(*INT8)
+    dims, dtype = draw.dims(draw.randint(1, 4)), draw.dtype(*INT8, *WIDE)
+    factors = (1, -1, 3) if dtype in WIDE and draw.chance(0.7) else (1, -0.5, 0.3137)
     srcs = [draw.input(dims, draw.near(dtype)) for _ in range(draw.randint(1, 5))]
-    return _with_dst(draw, dims, srcs[0]) | {"srcs": srcs, "scales": [draw.choice((1, -0.5, 0.3137)) for _ in srcs]}
+    return _with_dst(draw, dims, srcs[0]) | {"srcs": srcs, "scales": [draw.choice(factors) for _ in srcs]}
 
 
 def reorder(draw: Draw) -> Keywords:
@@ -70,12 +74,10 @@ def reduction(draw: Draw) -> Keywords:
     src = draw.input(draw.dims(draw.randint(1, 4)), draw.dtype(*_EXACT))
     dims = [1 if draw.random() < 0.6 else extent for extent in src.dims]
     algorithm = draw.choice(REDUCTION_ALGORITHMS if src.dtype.is_float else REDUCTION_ALGORITHMS[:5])
-    return _with_dst(draw, dims, src, "s32") | {
-        "src": src,
-        "algorithm": algorithm,
-        "p": draw.choice((1, 2, 2.5)),
-        "epsilon": 0.25,
-    }
+    keywords = _with_dst(draw, dims, src, "s32") | {"src": src, "algorithm": algorithm}
+    if algorithm in ("sum", "mul") and (wrapping := _wrapping(draw, keywords)):
+        return wrapping
+    return keywords | {"p": draw.choice((1, 2, 2.3)), "epsilon": 0.3}
 
 
 def shuffle(draw: Draw) -> Keywords:
@@ -112,7 +114,7 @@ def pad(draw: Draw) -> Keywords:
     src = draw.input(draw.dims(draw.randint(1, 4), 800), draw.dtype(*_EXACT))
     padding = [(draw.randint(-1, 4), draw.randint(-1, 5)) if draw.random() < 0.6 else (0, 0) for _ in src.dims]
     dims = [extent + sum(ends) for extent, ends in zip(src.dims, padding, strict=True)]
-    value = -1.7 if src.dtype.is_float else 1
+    value = -1.7 if src.dtype.is_float else 2**24 + 1 if src.dtype in WIDE else 1
     return _with_dst(draw, dims, src) | {"src": src, "padding": padding, "mode": draw.choice(PAD_MODES), "value": value}
 
 
@@ -137,4 +139,12 @@ def sparse_reorder(draw: Draw) -> Keywords:
 
 def _with_dst(draw: Draw, dims: Sequence[int], like: MemoryDesc, *types: str) -> Keywords:
     dst = draw.output(dims, like, *types)
-    return {"dst": dst} | (draw.attributes(dst) if dst.dtype != "s64" else {})
+    return {"dst": dst} | draw.attributes(dst)
+
+
+def _wrapping(draw: Draw, keywords: Keywords) -> Keywords | None:
+    """Now and then, if all tensors are integers: the same problem with `wrap` for its only attribute."""
+    tensors = {name: desc for name, desc in keywords.items() if isinstance(desc, MemoryDesc)}
+    if any(desc.dtype.is_float or desc.dtype == "boolean" for desc in tensors.values()) or not draw.chance(0.4):
+        return None
+    return tensors | {"algorithm": keywords["algorithm"], "wrap": True}

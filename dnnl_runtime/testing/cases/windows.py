@@ -9,7 +9,7 @@ from dnnl_runtime.problems import WindowAxis
 from dnnl_runtime.problems.lrn import LRN_ALGORITHMS
 from dnnl_runtime.problems.pooling import POOLING_ALGORITHMS
 from dnnl_runtime.problems.resampling import RESAMPLING_ALGORITHMS
-from dnnl_runtime.testing.cases.draw import INT8, Draw, Keywords
+from dnnl_runtime.testing.cases.draw import INT8, WIDE, Draw, Keywords
 
 
 def window_axes(draw: Draw) -> list[WindowAxis]:
@@ -37,7 +37,7 @@ def geometry(axes: Sequence[WindowAxis]) -> Keywords:
 
 def pooling(draw: Draw) -> Keywords:
     axes, planes = window_axes(draw), (draw.extent(3), draw.extent())
-    src = draw.input([*planes, *(axis.input for axis in axes)], draw.dtype(*INT8, "s32"))
+    src = draw.input([*planes, *(axis.input for axis in axes)], draw.dtype(*INT8, *WIDE))
     keywords = _result(draw, src, [*planes, *(axis.output for axis in axes)]) | geometry(axes)
     return keywords | {"kernel": [axis.kernel for axis in axes], "algorithm": draw.choice(POOLING_ALGORITHMS)}
 
@@ -56,7 +56,7 @@ def lrn(draw: Draw) -> Keywords:
 def resampling(draw: Draw) -> Keywords:
     rank, planes = draw.randint(1, 3), (draw.extent(3), draw.extent(33))
     inputs, outputs = ([draw.extent((70, 17, 7)[rank - 1]) for _ in range(rank)] for _ in range(2))
-    src = draw.input([*planes, *inputs], draw.dtype(*INT8))
+    src = draw.input([*planes, *inputs], draw.dtype(*INT8, *WIDE))
     return _result(draw, src, [*planes, *outputs]) | {"algorithm": draw.choice(RESAMPLING_ALGORITHMS)}
 
 
@@ -73,7 +73,8 @@ def batch_normalization(draw: Draw) -> Keywords:
 
 def layer_normalization(draw: Draw) -> Keywords:
     keywords = _normalization(draw, draw.dims(draw.randint(1, 4)))
-    return keywords | {"rms_norm": draw.chance(0.4), "scale_shift_dtype": draw.dtype() if draw.chance(0.3) else "f32"}
+    keywords["rms_norm"] = draw.chance(0.4)
+    return keywords | ({"scale_shift_dtype": draw.dtype()} if draw.chance(0.3) else {})
 
 
 def group_normalization(draw: Draw) -> Keywords:
@@ -83,7 +84,9 @@ def group_normalization(draw: Draw) -> Keywords:
 
 def _normalization(draw: Draw, dims: Sequence[int]) -> Keywords:
     flags = {"use_global_stats": draw.chance(0.3), "use_scale": draw.chance(0.6), "use_shift": draw.chance(0.6)}
-    return _scaled(draw, draw.input(dims, draw.dtype(*INT8))) | flags | {"epsilon": draw.choice((1e-5, 1 / 16))}
+    src = draw.input(dims, draw.dtype(*INT8))
+    types = dict.fromkeys(("scale_shift_dtype", "statistics_dtype"), "f64") if src.dtype == "f64" else {}
+    return _scaled(draw, src) | flags | types | {"epsilon": draw.choice((1e-5, 1 / 16))}
 
 
 def _scaled(draw: Draw, src: MemoryDesc) -> Keywords:

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any, cast
 
 from dnnl_ocl.codegen.formula_schedule import ITEMS_PER_UNIT, Schedule
 from dnnl_ocl.codegen.formula_step import FormulaStep
-from dnnl_ocl.codegen.formula_values import F64_FUNCTIONS
 from dnnl_ocl.implementation import OclPlan, require_reach
 from dnnl_ocl.primitives.gemm_forms import WEIGHTS_GRADIENTS
 from dnnl_ocl.primitives.products import RegisterProduct, SimpleProduct, TiledProduct
@@ -51,8 +50,6 @@ class OclCompiler(FormulaCompiler):
         for node in formula.walk(stage):
             require(node.kind != "s64" or caps.int64, "it needs 64-bit integers, which the device lacks")
             require(node.kind != "f64" or (caps.int64 and "cl_khr_fp64" in caps.extensions), "the device has no f64")
-            if (node.op, node.kind) == ("function", "f64"):
-                require(node.data.algorithm in F64_FUNCTIONS, f"it has no {node.data.algorithm} in f64")
         steps = (FormulaStep(stage, caps, choose("schedule", Schedule.ranked(stage, caps))),)
         require_reach(steps, caps)
         return OclPlan(problem, ocl_device, steps)

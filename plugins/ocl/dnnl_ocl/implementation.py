@@ -49,6 +49,8 @@ class OclImplementation(Implementation[P]):
         ocl_device = cast("OclDevice", device)
         caps = ocl_device.caps
         problem = self.resolve(problem, caps)
+        rounds = problem.keeps_integers and problem.attrs.changes_values
+        require(not rounds, "its epilogue would round integers to f32")
         require(not (problem.result.is_runtime and problem.result.inner_blocks), "dst has both blocks and runtime dims")
         steps = (
             ()

@@ -39,11 +39,11 @@ def widen(array: Array) -> Array:
     return np.asarray(array, np.float64, order="C")
 
 
-def per_channel(vector: Array, rank: int) -> Array:
-    """A vector that broadcasts along axis 1 of a tensor."""
-    return widen(vector).reshape(1, -1, *(1,) * (rank - 2))
+def widen_unless_exact(array: Array) -> Array:
+    """As `widen`, but Python's integers stay what they are."""
+    return array if array.dtype == object else widen(array)
 
 
 def python_integers(array: Array) -> Array:
     """They neither round nor wrap."""
-    return array.astype(np.int64).astype(object)
+    return array if array.dtype == object else array.astype(np.int64).astype(object)

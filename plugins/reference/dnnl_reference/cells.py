@@ -61,7 +61,8 @@ class Step:
         """Adds to `diff_weights`, and returns the gradients of x, the old h and c, and the attention."""
         diff_attention = np.zeros_like(self._attention)
         if self._problem.activation:
-            diff_sums = (diff_h * derivative(self._problem.activation, self._sums, of_dst=False))[:, np.newaxis]
+            slope = derivative(self._problem.activation, self._sums, self._problem.real_type, of_dst=False)
+            diff_sums = (diff_h * slope)[:, np.newaxis]
             diff_old_h = self._through_state(diff_sums, diff_weights)
         elif self._problem.cell == "lstm":
             diff_sums, diff_c = self._lstm_backward(diff_h, diff_c, diff_weights)

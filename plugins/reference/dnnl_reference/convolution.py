@@ -8,7 +8,8 @@ import math
 import numpy as np
 
 from dnnl_reference.base import Reference, Results, Tensors
-from dnnl_reference.boxes import Array, boxes, part, per_channel, widen
+from dnnl_reference.boxes import Array, boxes, part, widen_unless_exact
+from dnnl_reference.matmul import Product, biased, factors
 from dnnl_reference.windows import crop, taps, window
 from dnnl_runtime.plugin import INTERMEDIATE, Convolution, ConvolutionDepthwise, InnerProduct, WindowAxis, require
 
@@ -25,9 +26,10 @@ class ReferenceConvolution(Reference[Convolution]):
         return problem.resolve()
 
     def compute(self, problem: Convolution, tensors: Tensors) -> Results:
-        src = tensors["src"].reshape(problem.mb, problem.g, problem.ic, *problem.src.dims[2:])
-        weights = tensors["weights"] if problem.has_group_axis else tensors["weights"][np.newaxis]
-        return _with_bias(correlate(src, weights, problem.axes), tensors)
+        src, weights = factors(problem, tensors)
+        src = src.reshape(problem.mb, problem.g, problem.ic, *problem.src.dims[2:])
+        weights = weights if problem.has_group_axis else weights[np.newaxis]
+        return with_bias(problem, correlate(src, weights, problem.axes), tensors)
 
 
 class ReferenceConvolutionDepthwise(Reference[ConvolutionDepthwise]):
@@ -46,8 +48,9 @@ class ReferenceInnerProduct(Reference[InnerProduct]):
     family = InnerProduct
 
     def compute(self, problem: InnerProduct, tensors: Tensors) -> Results:
-        total = _contract(tensors["src"][:, np.newaxis], tensors["weights"][np.newaxis])
-        return _with_bias(iter([((slice(None), slice(None)), total)]), tensors)
+        src, weights = factors(problem, tensors)
+        total = _contract(src[:, np.newaxis], weights[np.newaxis])
+        return with_bias(problem, iter([((slice(None), slice(None)), total)]), tensors)
 
 
 def correlate(src: Array, weights: Array, axes: tuple[WindowAxis, ...]) -> Results:
@@ -56,10 +59,10 @@ def correlate(src: Array, weights: Array, axes: tuple[WindowAxis, ...]) -> Resul
     return (_by_output if few_outputs else _by_tap)(src, weights, axes)
 
 
-def _with_bias(results: Results, tensors: Tensors) -> Results:
+def with_bias(problem: Product, results: Results, tensors: Tensors) -> Results:
     for box, total in results:
         if "bias" in tensors:
-            total += part(per_channel(tensors["bias"], total.ndim), box)
+            total = biased(problem, total, part(tensors["bias"].reshape(1, -1, *(1,) * (total.ndim - 2)), box))
         yield box, total
 
 
@@ -67,13 +70,13 @@ def _by_tap(src: Array, weights: Array, axes: tuple[WindowAxis, ...]) -> Results
     """A matrix product per tap, over a box of outputs. Channels go last, so that NumPy's inner loops are long."""
     groups, oc, ic = weights.shape[:3]
     src = np.moveaxis(src, (1, 2), (-2, -1))
-    weights = widen(np.moveaxis(weights, (0, 2, 1), (-3, -2, -1)))
+    weights = widen_unless_exact(np.moveaxis(weights, (0, 2, 1), (-3, -2, -1)))
     positions = max(_CACHED_ELEMENTS // (groups * max(ic, oc)), _MIN_EXTENT)
     for images, *outputs in boxes((len(src), *(axis.output for axis in axes)), positions):
         needed, cropped = zip(*map(crop, axes, outputs), strict=True)
-        slab = widen(src[images, *needed])
+        slab = widen_unless_exact(src[images, *needed])
         extents = [cut.stop - cut.start for cut in outputs]
-        total = np.zeros((len(slab), *extents, groups, oc))
+        total = np.zeros((len(slab), *extents, groups, oc), slab.dtype)
         for tap in itertools.product(*map(taps, cropped, extents)):
             position, reached, inputs = zip(*tap, strict=True)
             total[:, *reached] += _mix_channels(slab[:, *inputs], weights[position])
@@ -85,7 +88,7 @@ def _mix_channels(src: Array, weights: Array) -> Array:
     groups, ic, oc = weights.shape
     if ic == 1:  # Depthwise: a BLAS call per group would have nothing to sum.
         return np.asarray(src * weights[:, 0])
-    rows = widen(src).reshape(-1, groups, ic).swapaxes(0, 1)
+    rows = widen_unless_exact(src).reshape(-1, groups, ic).swapaxes(0, 1)
     return np.asarray(rows @ weights).swapaxes(0, 1).reshape(*src.shape[:-1], oc)
 
 
@@ -101,10 +104,10 @@ def _by_output(src: Array, weights: Array, axes: tuple[WindowAxis, ...]) -> Resu
 def _contract(src: Array, weights: Array) -> Array:
     """[mb, g, ...] and [g, oc, ...] give [mb, g * oc], summed piece by piece over the axes that they share."""
     mb, (groups, oc) = len(src), weights.shape[:2]
-    total = np.zeros((groups, mb, oc))
+    total = np.zeros((groups, mb, oc), object if src.dtype == object else np.float64)
     for piece in boxes(src.shape[2:], max(_STREAMED_ELEMENTS // (groups * max(mb, oc)), _MIN_EXTENT)):
         index = (slice(None), slice(None), *piece)
-        rows = widen(src[index]).reshape(mb, groups, -1)
-        columns = widen(weights[index]).reshape(groups, oc, -1)
+        rows = widen_unless_exact(src[index]).reshape(mb, groups, -1)
+        columns = widen_unless_exact(weights[index]).reshape(groups, oc, -1)
         total += rows.swapaxes(0, 1) @ columns.swapaxes(1, 2)
     return total.swapaxes(0, 1).reshape(mb, groups * oc)

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
 import numpy as np
 
+from dnnl_reference import exact
 from dnnl_reference.base import Reference, Results, Tensors, whole
 from dnnl_reference.boxes import Array, boxes, part, python_integers, widen
-from dnnl_reference.functions import binary, derivative, divide_integers, eltwise
+from dnnl_reference.functions import binary, derivative, eltwise
 from dnnl_reference.rounding import convert, highest, lowest, store
 from dnnl_runtime.plugin import Binary, Eltwise, EltwiseBackward, Prelu, PreluBackward, Reduction, Reorder, Select, Sum
 
@@ -19,10 +21,9 @@ class ReferenceEltwise(Reference[Eltwise]):
 
     def compute(self, problem: Eltwise, tensors: Tensors) -> Results:
         op = problem.function
-        outgrows_f64 = problem.src.dtype == "s64" and op.algorithm == "relu" and not op.alpha
         for box in boxes(tensors["dst"].shape):
             src = part(tensors["src"], box)
-            yield box, eltwise(op, src if outgrows_f64 else widen(src))
+            yield box, exact.eltwise(op, src) if problem.keeps_integers else eltwise(op, widen(src))
 
 
 class ReferenceEltwiseBackward(Reference[EltwiseBackward]):
@@ -31,7 +32,7 @@ class ReferenceEltwiseBackward(Reference[EltwiseBackward]):
     def compute(self, problem: EltwiseBackward, tensors: Tensors) -> Results:
         data = tensors["dst" if problem.use_dst else "src"]
         for box in boxes(data.shape):
-            slope = derivative(problem.function, widen(part(data, box)), of_dst=problem.use_dst)
+            slope = derivative(problem.function, widen(part(data, box)), problem.real_type, of_dst=problem.use_dst)
             yield box, widen(part(tensors["diff_dst"], box)) * slope
 
 
@@ -39,13 +40,14 @@ class ReferenceBinary(Reference[Binary]):
     family = Binary
 
     def compute(self, problem: Binary, tensors: Tensors) -> Results:
-        sources = tensors["src0"], tensors["src1"]
         has_s64 = any(desc.dtype == "s64" for desc in problem.tensors.values())
-        outgrows_f64 = has_s64 and problem.has_integer_sources and problem.algorithm not in ("div", "pow")
-        load = python_integers if outgrows_f64 or problem.divides_integers or problem.attrs.wrap else widen
-        combine = divide_integers if problem.divides_integers else binary
+        is_exact = problem.keeps_integers or problem.divides_integers or (has_s64 and problem.has_integer_sources)
         for box in boxes(tensors["dst"].shape):
-            yield box, combine(problem.algorithm, *(load(part(source, box)) for source in sources))
+            x, y = part(tensors["src0"], box), part(tensors["src1"], box)
+            if is_exact:
+                yield box, exact.binary(problem.algorithm, x, y, of_integers=problem.divides_integers)
+            else:
+                yield box, binary(problem.algorithm, widen(x), widen(y))
 
 
 class ReferenceSelect(Reference[Select]):
@@ -55,7 +57,8 @@ class ReferenceSelect(Reference[Select]):
         for box in boxes(tensors["dst"].shape):
             chosen, otherwise, condition = (part(tensors[name], box) for name in ("src0", "src1", "src2"))
             dtype = problem.dst.dtype  # Each is converted by itself, so that no third type rounds it.
-            ready = [widen(x) if problem.attrs.changes_values else convert(x, dtype) for x in (chosen, otherwise)]
+            load = exact.numbers if problem.keeps_integers else widen
+            ready = [load(x) if problem.attrs.changes_values else convert(x, dtype) for x in (chosen, otherwise)]
             yield box, np.where(widen(condition) != 0, *ready)
 
 
@@ -64,7 +67,11 @@ class ReferencePrelu(Reference[Prelu]):
 
     def compute(self, problem: Prelu, tensors: Tensors) -> Results:
         for box in boxes(tensors["dst"].shape):
-            yield box, binary("prelu", widen(part(tensors["src"], box)), widen(part(tensors["weights"], box)))
+            x, slopes = part(tensors["src"], box), part(tensors["weights"], box)
+            if problem.keeps_integers:
+                yield box, exact.binary("prelu", x, slopes)
+            else:
+                yield box, binary("prelu", widen(x), widen(slopes))
 
 
 class ReferencePreluBackward(Reference[PreluBackward]):
@@ -82,8 +89,12 @@ class ReferenceSum(Reference[Sum]):
 
     def compute(self, problem: Sum, tensors: Tensors) -> Results:
         for box in boxes(tensors["dst"].shape):
-            terms = [factor * widen(part(tensors[f"srcs[{i}]"], box)) for i, factor in enumerate(problem.factors)]
-            yield box, np.asarray(np.sum(terms, axis=0))
+            pairs = [(part(tensors[f"srcs[{i}]"], box), factor) for i, factor in enumerate(problem.factors)]
+            if problem.keeps_integers:
+                terms = (exact.binary("mul", src, factor) for src, factor in pairs)
+                yield box, functools.reduce(functools.partial(exact.binary, "add"), terms)
+            else:
+                yield box, np.asarray(np.sum([factor * widen(src) for src, factor in pairs], axis=0))
 
 
 class ReferenceReorder(Reference[Reorder]):
@@ -114,7 +125,9 @@ class ReferenceReduction(Reference[Reduction]):
         if algorithm in ("sum", "mean"):
             total = reduce(np.add, src, 0)
             terms = math.prod(src.shape[axis] for axis in problem.axes)
-            return whole(total if algorithm == "sum" else widen(total) / terms)
+            if algorithm == "sum":
+                return whole(total)
+            return whole(exact.binary("div", total, terms) if problem.keeps_integers else widen(total) / terms)
         total = reduce(np.add, np.abs(src) ** p, 0)
         total = np.maximum(total, problem.epsilon) if algorithm.endswith("max") else total + problem.epsilon
         return whole(total if "power" in algorithm else total ** (1 / p))

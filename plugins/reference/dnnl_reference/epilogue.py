@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from dnnl_reference import quantization, randomness
+from dnnl_reference import exact, quantization, randomness
 from dnnl_reference.boxes import Array, Box, part, widen
 from dnnl_reference.functions import binary, eltwise
 from dnnl_reference.rounding import convert, highest, lowest, store, wrap
@@ -30,7 +30,8 @@ def finish(problem: Problem, tensors: Mapping[str, Array], results: Iterable[tup
     """Store the result, which comes box by box."""
     name, dtype = problem.result_name, problem.result.dtype
     dst, quant = tensors[name], problem.attrs.scale(name)
-    results = ((box, _after_post_ops(problem, tensors, box, values)) for box, values in results)
+    apply = _after_exact_post_ops if problem.keeps_integers else _after_post_ops
+    results = ((box, apply(problem, tensors, box, values)) for box, values in results)
     if quant and quant.is_dynamic:
         whole, scales = np.empty(dst.shape), tensors[scales_argument(name)]
         for box, values in results:
@@ -39,7 +40,9 @@ def finish(problem: Problem, tensors: Mapping[str, Array], results: Iterable[tup
         results = [((slice(None),) * dst.ndim, whole)]
     scales, zero_points = quantization.parameters(tensors, name)
     for box, values in results:
-        if problem.is_quantized(name):
+        if problem.is_quantized(name) and problem.keeps_integers:
+            values = exact.binary("add", values, part(zero_points, box))
+        elif problem.is_quantized(name):
             values = widen(values) / part(scales, box) + part(zero_points, box)
         if quant and quant.is_dynamic:
             values = np.clip(values, lowest(dtype), highest(dtype))
@@ -52,7 +55,8 @@ def finish(problem: Problem, tensors: Mapping[str, Array], results: Iterable[tup
 def _after_post_ops(problem: Problem, tensors: Mapping[str, Array], box: Box, values: Array) -> Array:
     dst = tensors[problem.result_name]
     if problem.attrs.dropout:
-        values = _dropout(tensors, randomness.positions(dst.shape, box), box, widen(values))
+        kept, share = _dropout(tensors, randomness.positions(dst.shape, box), box)
+        values = np.where(kept, widen(values) / share, 0)
     for position, op in enumerate(problem.attrs.post_ops):
         operands = [widen(part(tensors[name], box)) for name in operands_of(op, position)]
         match op:
@@ -68,9 +72,30 @@ def _after_post_ops(problem: Problem, tensors: Mapping[str, Array], box: Box, va
     return values
 
 
-def _dropout(tensors: Mapping[str, Array], positions: Array, box: Box, values: Array) -> Array:
+def _after_exact_post_ops(problem: Problem, tensors: Mapping[str, Array], box: Box, values: Array) -> Array:
+    dst = tensors[problem.result_name]
+    if problem.attrs.dropout:
+        kept, share = _dropout(tensors, randomness.positions(dst.shape, box), box)
+        values = np.where(kept, exact.binary("mul", values, 1 / share), 0)
+    for position, op in enumerate(problem.attrs.post_ops):
+        operands = [part(tensors[name], box) for name in operands_of(op, position)]
+        match op:
+            case EltwiseOp():
+                values = exact.eltwise(op, values)
+            case SumOp() if op.scale:
+                old = exact.binary("sub", part(dst, box).view(op.dtype.numpy if op.dtype else dst.dtype), op.zero_point)
+                values = exact.binary("add", values, exact.binary("mul", old, op.scale))
+            case BinaryOp():
+                values = exact.binary(op.algorithm, values, *operands, of_integers=not op.operand.dtype.is_float)
+            case SelectOp():
+                values = np.where(widen(operands[1]) != 0, exact.numbers(values), exact.numbers(operands[0]))
+    return values
+
+
+def _dropout(tensors: Mapping[str, Array], positions: Array, box: Box) -> tuple[Array, np.float64]:
+    """Which elements are kept, and their expected share."""
     probability, offset = max(float(tensors[DROPOUT_PROBABILITY][0]), 0), int(tensors.get(DROPOUT_OFFSET, [0])[0])
     kept = randomness.is_kept(randomness.philox(positions, int(tensors[DROPOUT_SEED][0]), offset), probability)
     if DROPOUT_MASK in tensors:
         store(part(tensors[DROPOUT_MASK], box), kept)
-    return np.where(kept, values / np.float64(1 - probability), 0)
+    return kept, np.float64(1 - probability)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from dnnl_reference.boxes import Array
+from dnnl_runtime import DataType
 from dnnl_runtime.plugin import EltwiseOp
 
 _CDF_RANGE = 40  # Beyond it, f64 holds only 0 and 1.
@@ -31,11 +32,11 @@ def logistic(x: Array) -> Array:
     return np.asarray(1 / (1 + np.exp(-x)))
 
 
-def _ramp(x: Array, a: float, b: float) -> Array:
-    """-1 where a * x + b is 0 or less, 1 where it is 1 or more, else 0. The corners are rounded to f32: ±3, usually."""
+def _ramp(x: Array, a: float, b: float, dtype: DataType) -> Array:
+    """-1 where a * x + b is 0 or less, 1 where it is 1 or more, else 0. The corners, usually ±3, are of `dtype`."""
     if not a:
         return np.full_like(x, (b >= 1) - (b <= 0))
-    foot, top = (float(np.float32((level - b) / abs(a))) for level in (0, 1))
+    foot, top = (float(dtype.numpy.type((level - b) / abs(a))) for level in (0, 1))
     rising = x * math.copysign(1, a)
     return np.where(rising <= foot, -1, np.where(rising >= top, 1, 0))
 
@@ -99,8 +100,6 @@ _DERIVATIVES: dict[str, Callable[[Array, float, float], Array]] = {
     "floor": lambda x, a, b: np.zeros_like(x),
     "gelu_erf": lambda x, a, b: normal_cdf(x) + x * np.exp(-0.5 * x * x) / math.sqrt(2 * math.pi),
     "gelu_tanh": lambda x, a, b: _gelu_tanh_slope(x),
-    "hardsigmoid": lambda x, a, b: np.where(_ramp(x, a, b) == 0, a, 0),
-    "hardswish": lambda x, a, b: np.where(_ramp(x, a, b) == 0, 2 * a * x + b, _ramp(x, a, b) > 0),
     "linear": lambda x, a, b: np.full_like(x, a),
     "log": lambda x, a, b: 1 / x,
     "log1p": lambda x, a, b: 1 / (1 + x),
@@ -160,18 +159,15 @@ def eltwise(op: EltwiseOp, x: Array) -> Array:
     return np.asarray(_ELTWISE[op.algorithm](x, op.alpha, op.beta))
 
 
-def derivative(op: EltwiseOp, x: Array, *, of_dst: bool) -> Array:
-    """The slope of the function at `x`, or with `of_dst` where its value is `x`."""
+def derivative(op: EltwiseOp, x: Array, dtype: DataType, *, of_dst: bool) -> Array:
+    """The slope of the function at `x`, or with `of_dst` where its value is `x`. The parameters are of `dtype`."""
+    if op.algorithm in ("hardsigmoid", "hardswish"):
+        ramp = _ramp(x, op.alpha, op.beta, dtype)
+        inside, outside = (op.alpha, 0.0) if op.algorithm == "hardsigmoid" else (2 * op.alpha * x + op.beta, ramp > 0)
+        return np.where(ramp == 0, inside, outside)
     return np.asarray((_DERIVATIVES_OF_DST if of_dst else _DERIVATIVES)[op.algorithm](x, op.alpha, op.beta), np.float64)
 
 
 def binary(algorithm: str, x: Array, y: Array) -> Array:
     """The result has the type of `x`; a comparison gives 1 or 0."""
     return np.asarray(_BINARY[algorithm](x, y), x.dtype)
-
-
-def divide_integers(algorithm: str, x: Array, y: Array) -> Array:
-    """fmod, mod or trunc_div of Python's integers."""
-    divisor = np.where(y == 0, 1, y)
-    quotient = x // divisor if algorithm == "mod" else abs(x) // abs(divisor) * np.sign(x * divisor)
-    return np.where(y == 0, 0, np.asarray(quotient if algorithm == "trunc_div" else x - quotient * divisor, object))

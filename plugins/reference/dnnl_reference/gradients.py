@@ -10,8 +10,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from dnnl_reference.base import Reference, Results, Tensors, whole
-from dnnl_reference.boxes import Array, per_channel, widen
-from dnnl_reference.convolution import correlate
+from dnnl_reference.boxes import Array, widen, widen_unless_exact
+from dnnl_reference.convolution import correlate, with_bias
+from dnnl_reference.matmul import factors
 from dnnl_reference.rounding import store
 from dnnl_reference.windows import each_tap
 from dnnl_runtime.plugin import (
@@ -36,8 +37,10 @@ class ReferenceDeconvolution(_Direct):
     family = Deconvolution
 
     def compute(self, problem: ConvolutionPass, tensors: Tensors) -> Results:
-        total = _scatter(_grouped(problem, tensors["src"]), _weights(problem, tensors), problem.axes)
-        return whole(total + per_channel(tensors["bias"], total.ndim) if "bias" in tensors else total)
+        assert isinstance(problem, Deconvolution)
+        src, weights = factors(problem, tensors)
+        total = _scatter(_grouped(problem, src), _weights(problem, {"weights": weights}), problem.axes)
+        return with_bias(problem, whole(total), tensors)
 
 
 class ReferenceConvolutionBackwardData(_Direct):
@@ -90,11 +93,11 @@ def _store_bias_gradient(tensors: Tensors) -> None:
 
 def _grouped(problem: ConvolutionPass, image: Array) -> Array:
     """[mb, g, channels, spatial...]."""
-    return widen(image).reshape(len(image), problem.g, image.shape[1] // problem.g, *image.shape[2:])
+    return widen_unless_exact(image).reshape(len(image), problem.g, image.shape[1] // problem.g, *image.shape[2:])
 
 
 def _weights(problem: ConvolutionPass, tensors: Tensors) -> Array:
-    return widen(tensors["weights"] if problem.has_group_axis else tensors["weights"][np.newaxis])
+    return widen_unless_exact(tensors["weights"] if problem.has_group_axis else tensors["weights"][np.newaxis])
 
 
 def _by_channel(image: Array) -> Array:
@@ -105,7 +108,7 @@ def _by_channel(image: Array) -> Array:
 def _scatter(image: Array, weights: Array, axes: Sequence[WindowAxis]) -> Array:
     """[mb, g, c, output...] and [g, d, c, kernel...] give [mb, g * d, input...]."""
     (groups, channels), inputs = weights.shape[:2], [axis.input for axis in axes]
-    total = np.zeros((len(image), groups, channels, *inputs))
+    total = np.zeros((len(image), groups, channels, *inputs), image.dtype)
     for position, outputs, reached in each_tap(axes):
         total[reached] += np.einsum("gdc,ngc...->ngd...", weights[position], image[outputs], optimize=True)
     return total.reshape(len(image), groups * channels, *inputs)

@@ -7,6 +7,7 @@ import math
 
 import numpy as np
 
+from dnnl_reference import exact
 from dnnl_reference.base import Reference, Results, Tensors, whole
 from dnnl_reference.boxes import BOX_ELEMENTS, Array, boxes, python_integers, widen
 from dnnl_reference.rounding import lowest, store
@@ -20,7 +21,7 @@ class ReferencePooling(Reference[Pooling]):
     def compute(self, problem: Pooling, tensors: Tensors) -> Results:
         src, axes = tensors["src"], problem.axes
         counts = _counts(axes)
-        load = python_integers if (problem.src.dtype, problem.algorithm) == ("s64", "max") else widen
+        load = python_integers if problem.src.dtype == "s64" else widen
         if problem.workspace is not None:
             store(tensors["workspace"], _first_maxima(load(src), axes))
         planes_per_box = BOX_ELEMENTS // max(math.prod(src.shape[2:]), counts.size)
@@ -28,10 +29,10 @@ class ReferencePooling(Reference[Pooling]):
             values = load(src[planes])
             if problem.algorithm == "max":
                 pooled = np.where(counts, _pool(values, axes, np.maximum, -np.inf), float(lowest(problem.dst.dtype)))
-            elif problem.algorithm == "avg_exclude_padding":
-                pooled = _pool(values, axes, np.add, 0.0) / counts
             else:
-                pooled = _pool(values, axes, np.add, 0.0) / float(problem.taps)
+                sums = _pool(values, axes, np.add, 0)
+                divisors = counts if problem.algorithm == "avg_exclude_padding" else float(problem.taps)
+                pooled = exact.binary("div", sums, divisors) if problem.keeps_integers else widen(sums) / divisors
             yield (*planes, *(slice(None) for _ in axes)), pooled
 
 

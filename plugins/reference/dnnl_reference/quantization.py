@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from dnnl_reference import exact
 from dnnl_reference.boxes import Array, widen
 from dnnl_reference.rounding import convert, highest
 from dnnl_runtime import DataType
@@ -33,6 +34,8 @@ def parameters(tensors: Mapping[str, Array], name: str) -> tuple[Array, Array]:
 
 def dequantized(tensors: Mapping[str, Array], name: str) -> Array:
     scales, zero_points = parameters(tensors, name)
+    if tensors[name].dtype == np.int64 and scales_argument(name) not in tensors:
+        return exact.binary("sub", tensors[name], zero_points)
     return np.asarray(scales * (widen(tensors[name]) - zero_points))
 
 

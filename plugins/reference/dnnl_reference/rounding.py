@@ -6,6 +6,7 @@ import ml_dtypes
 import numpy as np
 
 from dnnl_reference.boxes import Array, widen
+from dnnl_reference.exact import rounded
 from dnnl_runtime import DataType
 
 _F4_MAX = 6.0
@@ -61,6 +62,8 @@ def store(target: Array, values: Array) -> None:
 
 def _saturate(values: Array, dtype: DataType) -> Array:
     low, high = lowest(dtype), highest(dtype)
+    if values.dtype == object:
+        values = np.where(np.isnan(widen(values)), 0, rounded(values))
     if values.dtype in (np.int64, object):
         return np.asarray(np.clip(values, low, high), np.int64).astype(dtype.numpy)
     whole = np.nan_to_num(np.rint(widen(values)))

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from dnnl_runtime import api
-from dnnl_runtime.graph.builtin.functions import BINARY, DEQUANTIZE, QUANTIZE, UNARY
+from dnnl_runtime.graph.builtin.functions import BINARY, DEQUANTIZE, FUSED_TYPES, QUANTIZE, UNARY
 from dnnl_runtime.graph.builtin.lowerings.quantized import Quantized
 from dnnl_runtime.graph.builtin.requests import BinaryLink, CastLink
 from dnnl_runtime.graph.builtin.site import Lowering, Site
@@ -17,7 +15,7 @@ from dnnl_runtime.graph.schemas.elementwise import slope_dims
 from dnnl_runtime.graph.symbols import fixed, same
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.problems import Dropout
-from dnnl_runtime.problems.algorithms import USE_DST
+from dnnl_runtime.problems.algorithms import INTEGER_ALGORITHMS, USE_DST
 from dnnl_runtime.problems.attributes import DROPOUT_MASK, DROPOUT_OFFSET, DROPOUT_PROBABILITY, DROPOUT_SEED
 
 
@@ -32,47 +30,14 @@ def _cast(site: Site) -> Value:
 
 
 def _unary(site: Site) -> Value:
-    (src,) = site.inputs
+    (src,), algorithm = site.inputs, UNARY[site.op.kind](site.attrs).algorithm
     if src.dtype.is_float:
         return _elementwise(site)
-    if not site.own_dtype.is_float and (exact := _on_integers(site, src)):
-        return exact
-    real = site.cast(
-        src, DataType.f64 if src.dtype.bits > 8 and site.own_dtype not in ("f32", "f16", "bf16") else DataType.f32
-    )
+    if not site.own_dtype.is_float and algorithm in INTEGER_ALGORITHMS:
+        return src if algorithm in ("ceil", "floor", "round", "trunc") else _elementwise(site)
+    fits_f32 = site.own_dtype in FUSED_TYPES or max(src.dtype.bits, site.own_dtype.bits) <= 8
+    real = site.cast(src, DataType.f32 if fits_f32 else DataType.f64)
     return site.through(real, [*site.links(site.op, site.op.inputs[0]), *site.chain()])
-
-
-def _on_integers(site: Site, src: Value) -> Value | None:
-    """By binary primitives, which are exact where eltwise would round to f32."""
-    dtype = DataType.s64 if "s64" in (src.dtype, site.dtype) else DataType.s32
-    limits = np.iinfo(dtype.numpy)
-
-    def number(value: float) -> Value:
-        return site.literal(round(min(max(value, limits.min), limits.max)), dtype).at_rank(site.rank)
-
-    def apply(algorithm: str, a: Value, b: Value) -> Value:
-        return site.through(a, [BinaryLink(site.op, algorithm, (b.compact(),))])
-
-    def first(algorithm: str, operand: float) -> Value:
-        """Of two steps, between which nothing may be converted."""
-        if site.dtype == src.dtype:
-            return apply(algorithm, src, number(operand))
-        inputs = {"src0": src, "src1": number(operand)}
-        return site.call(api.binary, inputs, {"dst": unplaced(site.dims, dtype)}, algorithm=algorithm)[0]
-
-    match site.op.kind:
-        case "Ceil" | "Floor" | "Round" | "Trunc":
-            return src
-        case "Abs":
-            return apply("max", first("mul", -1), src)
-        case "Square":
-            return apply("mul", src, src)
-        case "ReLU":
-            return apply("max", src, number(0))
-        case "Clamp" | "Sign":
-            return apply("min", first("max", site.attrs.get("min", -1)), number(site.attrs.get("max", 1)))
-    return None
 
 
 def _squared_difference(site: Site) -> Value:
@@ -85,9 +50,10 @@ def _squared_difference(site: Site) -> Value:
 
 def _dequantize(site: Site) -> Value:
     src, parameters, quantized = site.inputs[0], site.quantization(site.op), Quantized()
-    if src.dtype.is_float and parameters[1:]:  # Only integers have zero points as an attribute.
-        links = [BinaryLink(site.op, "sub", (parameters[1],)), BinaryLink(site.op, "mul", (parameters[0],))]
-        return site.through(site.cast(src, DataType.f32), [*links, *site.chain()])
+    is_f64 = site.own_dtype == parameters[0].dtype == "f64" and site.attrs["qtype"] != "per_group"
+    if is_f64 or (src.dtype.is_float and parameters[1:]):  # Attributes have no f64 scales, or zero points of floats.
+        links = [BinaryLink(site.op, name, (each,)) for name, each in zip(("mul", "sub"), parameters, strict=False)]
+        return site.through(site.cast(src, DataType.f64 if is_f64 else DataType.f32), [*links[::-1], *site.chain()])
     for keyword, values in zip(("scales", "zero_points"), parameters, strict=False):
         quantized.add(keyword, "src", src, values)
     inputs, dst = {"src": src, **quantized.inputs}, retyped(src.layout, site.dtype)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,7 +31,10 @@ def _reduction(site: Site) -> Value:
     axes = reduced_axes(site.attrs, src.ndims)
     dims = tuple(1 if axis in axes else dim for axis, dim in enumerate(src.dims))
     is_norm = bool(axes) and "p" in keywords
-    if is_norm and not src.dtype.is_float:
+    if is_norm and keywords["p"] == 1 and not (src.dtype.is_float or site.own_dtype.is_float):
+        sizes = {"dst": unplaced(src.dims, DataType.s64)}
+        (src,), keywords = site.call(api.eltwise_forward, {"src": src}, sizes, algorithm="abs"), {"algorithm": "sum"}
+    elif is_norm and not src.dtype.is_float:
         src = site.cast(src, DataType.f64)
     if same(dims, src.dims):
         links: list[Link] = [EltwiseLink(site.op, post.eltwise("abs"))] * is_norm
@@ -60,10 +63,10 @@ def _softmax(site: Site) -> list[Value]:
 def _log_sum_exp(site: Site, src: Value, dims: Dims) -> Value:
     if same(dims, src.dims):
         return src
-    whole, reduced = ({"dst": unplaced(each, DataType.f32)} for each in (src.dims, dims))
+    whole, reduced = ({"dst": unplaced(each, _real_type(site))} for each in (src.dims, dims))
     (peak,) = site.call(api.reduction, {"src": src}, reduced, algorithm="max")
     # A finite shift keeps a row of -inf from giving NaN.
-    largest = float(np.finfo(np.float32).max)
+    largest = float(np.finfo(_real_type(site).numpy).max)
     (peak,) = site.call(api.eltwise_forward, {"src": peak}, reduced, algorithm="clip", alpha=-largest, beta=largest)
     exp, log = ([EltwiseLink(site.op, post.eltwise(name))] for name in ("exp", "log"))
     (terms,) = site.call(api.binary, {"src0": src, "src1": peak}, whole, algorithm="sub", chain=exp)
@@ -80,46 +83,30 @@ def _softmax_gradient(site: Site) -> list[Value]:
     return site.call(api.softmax_backward, inputs, outputs, axis=site.attrs["axis"], algorithm=algorithm)
 
 
+def _real_type(site: Site) -> DataType:
+    """That of statistics, gamma and beta."""
+    is_f64 = any(tensor.dtype == "f64" for tensor in (*site.op.inputs, *site.op.outputs))
+    return DataType.f64 if is_f64 else DataType.f32
+
+
 def _affine(site: Site, values: Sequence[Value]) -> tuple[dict[str, Value], dict[str, Any]]:
     """The arguments of a norm for gamma and beta, and its keywords."""
     vectors = (site.reshape(value, (math.prod(value.dims),)) for value in values if site.attrs.get("use_affine", True))
     inputs = dict(zip(("scale", "shift"), vectors, strict=False))
-    return inputs, {"epsilon": site.attrs["epsilon"], **{f"use_{name}": True for name in inputs}}
-
-
-def _channel_affine(
-    site: Site, values: Sequence[Value]
-) -> tuple[dict[str, Value], dict[str, Any], Callable[[Value], Value]]:
-    """As `_affine`, and what leads from the NCX result to the op's. These primitives hold gamma and beta in f32."""
-    if site.dtype != "f64" or not site.attrs.get("use_affine", True):
-        return *_affine(site, values), site.from_ncx
-    return *_affine(site, ()), lambda dst: _in_f64(site, dst, zip(("mul", "add"), values, strict=False))
-
-
-def _in_f64(site: Site, ncx: Value, steps: Iterable[tuple[str, Value]]) -> Value:
-    """Binary algorithms, each with a number per channel. The result has the op's axes."""
-    for algorithm, vector in steps:
-        inputs = {"src0": ncx, "src1": vector.with_axes(1, site.rank - 2).at_rank(site.rank)}
-        (ncx,) = site.call(api.binary, inputs, {"dst": unplaced(ncx.dims, DataType.f64)}, algorithm=algorithm)
-    return site.from_ncx(ncx)
+    types = dict.fromkeys(("scale_shift_dtype", "statistics_dtype"), _real_type(site))
+    return inputs, {"epsilon": site.attrs["epsilon"], **types, **{f"use_{name}": True for name in inputs}}
 
 
 def _with_statistics(
     site: Site, function: Callable[..., api.PrimitiveDesc], inputs: dict[str, Value], **keywords: Any
 ) -> list[Value]:
-    statistics = dense(site.op.outputs[-1].shape, DataType.f32)
+    statistics = dense(site.op.outputs[-1].shape, _real_type(site))
     outputs = {"dst": unplaced(inputs["src"].dims, site.dtype), "mean": statistics, "variance": statistics}
     return site.call(function, inputs, outputs, prop_kind="forward_training", **keywords)
 
 
 def _batch_norm(site: Site) -> Value:
     src, gamma, beta, mean, variance = site.inputs
-    if any(value.dtype == "f64" for value in site.inputs):  # The primitive holds all four vectors in f32.
-        terms = {"src0": variance, "src1": site.literal([site.attrs["epsilon"]], DataType.f64)}
-        vector = {"dst": unplaced(variance.dims, DataType.f64)}
-        (spread,) = site.call(api.binary, terms, vector, algorithm="add")
-        (root,) = site.call(api.eltwise_forward, {"src": spread}, vector, algorithm="sqrt")
-        return _in_f64(site, site.as_ncx(src), [("sub", mean), ("div", root), ("mul", gamma), ("add", beta)])
     affine, keywords = _affine(site, [gamma, beta])
     inputs = {"src": site.as_ncx(src), "mean": mean, "variance": variance, **affine}
     return site.run_ncx(api.batch_normalization_forward, inputs, use_global_stats=True, **keywords)
@@ -127,7 +114,7 @@ def _batch_norm(site: Site) -> Value:
 
 def _batch_norm_training(site: Site) -> list[Value]:
     (src, *old), momentum = site.inputs[:3], site.attrs["momentum"]
-    affine, keywords, finished = _channel_affine(site, site.inputs[3:])
+    affine, keywords = _affine(site, site.inputs[3:])
     dst, *batch = _with_statistics(
         site, api.batch_normalization_forward, {"src": site.as_ncx(src), **affine}, **keywords
     )
@@ -137,19 +124,17 @@ def _batch_norm_training(site: Site) -> list[Value]:
         )[0]
         for a, b in zip(old, batch, strict=True)
     ]
-    return [finished(dst), *running, *batch]
+    return [site.from_ncx(dst), *running, *batch]
 
 
 def _group_norm(site: Site) -> Value | list[Value]:
-    affine, keywords, finished = _channel_affine(site, site.inputs[1:])
+    affine, keywords = _affine(site, site.inputs[1:])
     inputs, groups = {"src": site.as_ncx(site.inputs[0]), **affine}, site.attrs["groups"]
     fixed(site.ncx_dims[1:2])
     if len(site.op.outputs) == 1:
-        return finished(
-            site.run(api.group_normalization_forward, inputs, site.ncx_dims, site.as_ncx, groups=groups, **keywords)
-        )
+        return site.run_ncx(api.group_normalization_forward, inputs, groups=groups, **keywords)
     dst, *statistics = _with_statistics(site, api.group_normalization_forward, inputs, groups=groups, **keywords)
-    return [finished(dst), *statistics]
+    return [site.from_ncx(dst), *statistics]
 
 
 def _as_rows(site: Site, value: Value) -> Value:
@@ -162,7 +147,7 @@ def _as_rows(site: Site, value: Value) -> Value:
 
 def _layer_norm(site: Site) -> Value | list[Value]:
     src, (affine, keywords) = _as_rows(site, site.inputs[0]), _affine(site, site.inputs[1:])
-    keywords |= {"rms_norm": site.op.kind == "RMSNorm", "scale_shift_dtype": "f64" if src.dtype == "f64" else "f32"}
+    keywords |= {"rms_norm": site.op.kind == "RMSNorm"}
     function, inputs = api.layer_normalization_forward, {"src": src, **affine}
     if len(site.op.outputs) == 1:
         return site.run(function, inputs, src.dims, lambda operand: _as_rows(site, operand), **keywords)
@@ -178,7 +163,7 @@ def _norm_gradient(site: Site) -> list[Value]:
     inputs = {"src": src, "diff_dst": diff_dst, "mean": mean, "variance": variance}
     inputs["scale"] = affine.get("scale") or site.literal(np.ones(channels))
     keywords |= {"use_scale": True, "use_shift": True}
-    vector = dense((channels,), DataType.f32)
+    vector = dense((channels,), _real_type(site))
     outputs = {"diff_src": unplaced(src.dims, site.dtype), "diff_scale": vector, "diff_shift": vector}
     function = api.layer_normalization_backward if is_layer else api.batch_normalization_backward
     diff_src, *others = site.call(function, inputs, outputs, **keywords)

@@ -76,8 +76,12 @@ def check_product(problem: AnyProduct, *, exact_below: int) -> None:
     require(src in INT8 and weights == "s8", f"has no {src} times {weights}")
     terms = problem.k if isinstance(problem, Matmul) else problem.weights.size // max(problem.dst.dims[1], 1)
     require(terms * _LARGEST_INT8_PRODUCT < exact_below, f"sums of {terms} terms could overflow")
-    is_whole = bias and not bias.dtype.is_float and problem.dst.dtype == "s32" and not problem.attrs.scales
-    require(not is_whole, "would add an integer bias to s32 in f32")
+    attrs = problem.attrs
+    if problem.keeps_integers:
+        require(not (bias or attrs.post_ops or attrs.zero_point("dst")), "its epilogue would round integers to f32")
+        zero_point = attrs.zero_point("src")
+        is_near = not zero_point or zero_point.dtype == src
+        require(is_near or exact_below > 2**24, "it sums in f32, which a large zero point would make inexact")
 
 
 def _check_attributes(problem: AnyProduct) -> None:

@@ -10,7 +10,8 @@ from functools import cached_property
 from dnnl_ocl.capabilities import INT32_REACH, Capabilities
 from dnnl_ocl.codegen.formula_loops import Body
 from dnnl_ocl.codegen.formula_schedule import Schedule
-from dnnl_ocl.codegen.formula_values import BUILT_INS, STORED
+from dnnl_ocl.codegen.formula_values import STORED
+from dnnl_ocl.codegen.functions_f64 import BUILT_INS
 from dnnl_ocl.codegen.step import Program, defines, header
 from dnnl_ocl.codegen.tensors import is_aligned_at
 from dnnl_runtime.plugin import Arguments, Storage, formula

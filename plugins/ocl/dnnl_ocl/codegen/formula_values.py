@@ -10,18 +10,12 @@ from typing import Any, NamedTuple, TypeAlias
 
 from dnnl_ocl.capabilities import INT32_REACH
 from dnnl_ocl.codegen.epilogue import eltwise_call
+from dnnl_ocl.codegen.functions_f64 import BUILT_INS, EXPRESSIONS, FORMULAS
 from dnnl_ocl.codegen.tensors import aligned_form
 from dnnl_runtime.plugin import formula
 
 TYPES = {"f32": "float", "f64": "double", "s32": "int", "s64": "long", "mask": "int"}
 STORED = {**TYPES, "f16": "ushort", "u16": "ushort", "s8": "char", "u8": "uchar"}
-BUILT_INS = {"abs": "fabs", "exp": "exp", "log": "log", "round": "rint", "sqrt": "sqrt"}
-F64_FUNCTIONS = {
-    **{name: f"{built_in}({{x}})" for name, built_in in BUILT_INS.items()},
-    **{name: f"{name}({{x}})" for name in ("ceil", "cos", "erf", "expm1", "floor", "log1p", "sin", "tanh", "trunc")},
-    "logistic": "1.0 / (1.0 + exp(-{x}))",
-    "sign": "{x} != {x} ? {x} : sign({x}) + 0.0",
-}
 _OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^"}
 _RELATIONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
 
@@ -89,6 +83,8 @@ class Values(formula.Evaluator[Binding]):
             return self._index(node, spot, is_vector)
         if node.op == "constant":
             return _literal(node.data, node.kind)
+        if (node.op, node.kind) == ("function", "f64") and (spelled_out := FORMULAS.get(node.data.algorithm)):
+            return self.operand(spelled_out(node.args[0], node.data.alpha, node.data.beta), spot, is_vector)
         type = self.wide(TYPES[node.kind], is_vector)
         return self.let(
             type, self._load(node, spot) if node.op == "load" else self._operation(node, spot, type, is_vector)
@@ -144,7 +140,7 @@ class Values(formula.Evaluator[Binding]):
             case "pow" | "fmod" if node.kind == "f64" and is_vector:
                 return self._lane_by_lane(node.op, x, others[0])
             case "function" if node.kind == "f64":
-                return F64_FUNCTIONS[node.data.algorithm].format(x=x)
+                return EXPRESSIONS[node.data.algorithm].format(x=x)
             case "function" if node.data.algorithm in BUILT_INS:
                 return f"{BUILT_INS[node.data.algorithm]}({x})"
             case "function":

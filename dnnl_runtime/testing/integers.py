@@ -1,0 +1,74 @@
+"""Problems whose integer results must be right to the last digit, and inputs large enough to show it."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from dnnl_runtime import problems as p
+from dnnl_runtime.problems.algorithms import INTEGER_ALGORITHMS, WHOLE_DIVISIONS
+from dnnl_runtime.testing.data import Array, Product, seeded
+
+_MOVES = p.Concat | p.Copy | p.Gather | p.Pad | p.Reorder | p.Select | p.Shuffle
+_POSITIONS = ("indices", "workspace", "src2", "[rows]", "[columns]", "[pointers]")
+
+
+def stays_whole(problem: p.Problem) -> bool:
+    """Whether no step but the last can give a fraction, so that there is one right result."""
+    if not problem.keeps_integers or any(desc.dtype.is_float for desc in problem.arguments.values()):
+        return False
+    steps: list[object] = [*problem.attrs.post_ops]
+    if any(getattr(op, "algorithm", "") in WHOLE_DIVISIONS for op in steps[_fits_s64(problem) :]):
+        return False  # A dividend beyond s64 is divided in f64.
+    match problem:
+        case p.Eltwise():
+            steps.append(problem.function)
+        case p.Sum():
+            steps += map(p.SumOp, problem.factors)
+        case p.Binary() | p.Reduction() | p.Pooling() if problem.algorithm.startswith(("div", "mean", "avg")):
+            return not problem.attrs.changes_values
+        case p.Binary():
+            steps.append(p.BinaryOp(problem.algorithm, problem.src1))
+        case p.Resampling(algorithm="nearest") | p.Reduction() | p.Pooling() | p.Prelu():
+            pass
+        case _ if not isinstance(problem, _MOVES) and (not Product.of(problem) or problem.kind.endswith("depthwise")):
+            return False
+    return all(map(_is_whole, steps))
+
+
+def large_integers(problem: p.Problem, inputs: dict[str, Array]) -> dict[str, Array]:
+    """New values for the s32 and s64 inputs whose every digit must count. They have all magnitudes."""
+    if not problem.keeps_integers or getattr(problem, "algorithm", "") == "pow":
+        return {}
+    drawn = {}
+    for name in inputs.keys() & (problem.tensors | problem.attrs.operands).keys():
+        desc, rng = problem.arguments[name], seeded(name)
+        if desc.dtype in ("s32", "s64") and not name.endswith(_POSITIONS) and _may_be_large(problem):
+            bits = desc.dtype.bits if stays_whole(problem) else 32  # Fractions are f64, and judged in it.
+            values = rng.integers(-(2 ** (bits - 1)), 2 ** (bits - 1), desc.dims) >> rng.integers(0, bits, desc.dims)
+            drawn[name] = np.asarray(values, desc.dtype.numpy)
+    return drawn
+
+
+def _fits_s64(problem: p.Problem) -> bool:
+    """Whether the result before the post-ops surely does."""
+    grows = isinstance(problem, p.Eltwise) or getattr(problem, "algorithm", "") == "mul"
+    is_wide = any(desc.dtype == "s64" for name, desc in problem.tensors.items() if name != problem.result_name)
+    return not grows and not is_wide
+
+
+def _may_be_large(problem: p.Problem) -> bool:
+    """Not where the error model expects values near 1, or where a long product would leave the range of f64."""
+    is_product = isinstance(problem, p.Reduction) and problem.algorithm == "mul"
+    return not is_product and not isinstance(problem, p.Normalization | p.Softmax | p.Lrn)
+
+
+def _is_whole(step: object) -> bool:
+    match step:
+        case p.EltwiseOp(algorithm, alpha, beta):
+            is_root = algorithm == "pow" and not 0 <= beta < 64
+            return algorithm in INTEGER_ALGORITHMS and not (alpha % 1 or beta % 1 or is_root)
+        case p.SumOp():
+            return not step.scale % 1
+        case p.BinaryOp():
+            return step.algorithm not in ("div", "pow")
+    return True
