@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,16 +12,39 @@ from dnnl_runtime.api.engine import Engine
 from dnnl_runtime.api.memory import Memory
 from dnnl_runtime.api.primitive import Primitive
 from dnnl_runtime.api.sparse import SparseMemory
+from dnnl_runtime.api.sparse_checks import count_entries
 from dnnl_runtime.api.stream import Stream
 from dnnl_runtime.errors import check
-from dnnl_runtime.layout import MemoryDesc, SparseDesc
+from dnnl_runtime.layout import MemoryDesc, SparseDesc, integers
 from dnnl_runtime.layout.sparse import ENCODINGS
 from dnnl_runtime.problems import Quant
 
 
-def convert(memory: Memory, target: Any, engine: Engine, **quantization: Any) -> Any:
+class Grouping(NamedTuple):
+    """The keywords of `Memory.to` that say how scales and zero points lie."""
+
+    axis: int | Sequence[int] | None
+    groups: int | Sequence[int] | None
+
+    def resolved(self, rank: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """The axes, counted from the first, and the size of the groups along each."""
+        if self.axis is None:
+            check(self.groups is None, "groups needs axis=, the axis along which the groups lie")
+            return (), ()
+        axes = integers("axis", np.atleast_1d(self.axis).tolist())
+        check(all(-rank <= axis < rank for axis in axes), f"axis is {self.axis}, but the tensor has {rank} axes")
+        axes = tuple(axis % rank for axis in axes)
+        check(len(set(axes)) == len(axes), f"axis is {self.axis}, which names an axis twice")
+        sizes = (1,) * len(axes) if self.groups is None else integers("groups", np.atleast_1d(self.groups).tolist())
+        fits = len(sizes) == len(axes) and all(size > 0 for size in sizes)
+        check(fits, f"groups is {self.groups}, expected a size of 1 or more for each axis of {axes}")
+        return axes, sizes
+
+
+def convert(memory: Memory, target: Any, engine: Engine, grouping: Grouping, **quantization: Any) -> Any:
     """`quantization` has scales and zero_points, each None or the values for the narrower of the two types."""
     own, given = memory.desc, {name: values for name, values in quantization.items() if values is not None}
+    check(given or all(each is None for each in grouping), "axis and groups need scales or zero_points")
     if isinstance(target, SparseDesc) or target in ENCODINGS:
         check(not given, "a sparse matrix takes no scales or zero points")
         return _sparsify(memory, target, engine)
@@ -34,7 +58,7 @@ def convert(memory: Memory, target: Any, engine: Engine, **quantization: Any) ->
     arrays = {
         name: values.numpy() if isinstance(values, Memory) else np.asarray(values) for name, values in given.items()
     }
-    quants = {name: {side: _quant(name, array.shape, own.dims)} for name, array in arrays.items()}
+    quants = {name: {side: _quant(name, array.shape, own.dims, grouping)} for name, array in arrays.items()}
     values = {name: {side: array.reshape(-1)} for name, array in arrays.items()}
     return _reordered(memory, Memory(desc, engine), quants, values)
 
@@ -60,10 +84,8 @@ def convert_sparse(matrix: SparseMemory, target: Any, engine: Engine) -> Any:
 
 
 def _sparsify(memory: Memory, target: SparseDesc | str, engine: Engine) -> Any:
-    count = int(np.count_nonzero(memory.numpy().astype(np.float64)))
     if isinstance(target, str):
-        target = SparseDesc(memory.desc.dims, memory.desc.dtype, target, nnz=count)
-    check(count <= target.nnz, f"the matrix has {count} elements that are not zero, and {target} no room for them")
+        target = SparseDesc(memory.desc.dims, memory.desc.dtype, target, nnz=count_entries(memory.numpy()))
     return _reordered(memory.to(engine=engine), SparseMemory(target, engine), {}, {})
 
 
@@ -74,10 +96,35 @@ def _reordered(src: Memory | SparseMemory, dst: Memory | SparseMemory, quants: A
     return dst
 
 
-def _quant(name: str, shape: tuple[int, ...], dims: tuple[int, ...]) -> Quant:
-    """Values of this shape broadcast as in NumPy, or serve blocks where an extent divides the tensor's."""
-    counts = (1,) * (len(dims) - len(shape)) + shape
-    fits = len(counts) == len(dims) and all(n == d or (n and not d % n) for n, d in zip(counts, dims, strict=True))
-    check(fits, f"{name} have shape {shape}; aligned at the last axis, each extent must divide that of {dims}")
+def _quant(name: str, shape: tuple[int, ...], dims: tuple[int, ...], grouping: Grouping) -> Quant:
+    """How values of this shape spread over the tensor."""
+    axes, sizes = grouping.resolved(len(dims))
+    if len(shape) == len(dims):
+        counts = shape
+    elif axes and shape:
+        check(len(shape) == len(axes), f"{name} have shape {shape}, expected an axis for each of {axes}, or for all")
+        check(list(axes) == sorted(axes), f"axis is {axes}, expected rising numbers")
+        counts = tuple(shape[axes.index(axis)] if axis in axes else 1 for axis in range(len(dims)))
+    else:
+        counts = (1,) * (len(dims) - len(shape)) + shape
+    if axes and shape:
+        named = dict(zip(axes, sizes, strict=True))
+        for axis, size in named.items():
+            check(not dims[axis] % size, f"groups of {size} do not divide axis {axis} of {dims}")
+            fits = len(counts) == len(dims) and counts[axis] * size == dims[axis]
+            check(
+                fits,
+                f"{name} have shape {shape}, but axis {axis} of {dims} needs {dims[axis] // size} for groups of {size}",
+            )
+        fits = all(count in (1, dims[axis]) for axis, count in enumerate(counts) if axis not in named)
+    elif len(shape) == len(dims):  # Every axis is named by its place, so the groups are no guess.
+        fits = all(n == d or (n and not d % n) for n, d in zip(counts, dims, strict=True))
+    else:
+        fits = len(counts) == len(dims) and all(n in (1, d) for n, d in zip(counts, dims, strict=True))
+    check(
+        fits,
+        f"{name} have shape {shape}, which does not broadcast to {dims}; name the axis along which they vary, as in "
+        "axis=0, and with groups= how many neighbours share a value",
+    )
     groups = [extent // count if count > 1 else 1 for count, extent in zip(counts, dims, strict=True)]
     return Quant(sum(1 << axis for axis, count in enumerate(counts) if count != 1), groups)

@@ -80,19 +80,31 @@ class Memory:
         *,
         scales: ArrayLike | None = None,
         zero_points: ArrayLike | None = None,
+        axis: int | Sequence[int] | None = None,
+        groups: int | Sequence[int] | None = None,
     ) -> Memory: ...
     def to(
-        self, desc: Any = None, engine: EngineLike | None = None, *, scales: Any = None, zero_points: Any = None
+        self,
+        desc: Any = None,
+        engine: EngineLike | None = None,
+        *,
+        scales: Any = None,
+        zero_points: Any = None,
+        axis: Any = None,
+        groups: Any = None,
     ) -> Any:
         """This tensor under a descriptor or tag, on an engine: itself if it is there already, else a finished copy.
 
-        `scales` and `zero_points` belong to the narrower of the two types, so they quantize or dequantize. They
-        broadcast, or serve blocks where their extent divides the tensor's. "csr" and "coo" give a `SparseMemory`.
+        `scales` and `zero_points` belong to the narrower of the two types, so they quantize or dequantize. They vary
+        along `axis`, which may be several, and `groups` says how many neighbours along each share a value. Without
+        `axis` they broadcast as in NumPy; if they have the tensor's rank, a shorter axis of theirs serves groups.
+
+        "csr" and "coo" give a `SparseMemory`.
         """
-        from dnnl_runtime.api.conversion import convert  # Reorders are primitives, which stand on this module.
+        from dnnl_runtime.api.conversion import Grouping, convert  # Reorders stand on this module.
 
         target = self._engine if engine is None else Engine.of(engine)
-        return convert(self, desc, target, scales=scales, zero_points=zero_points)
+        return convert(self, desc, target, Grouping(axis, groups), scales=scales, zero_points=zero_points)
 
     def numpy(self) -> NDArray[Any]:
         """The tensor in logical order, without padding; waits. It shares a "cpu" buffer that has no blocks."""

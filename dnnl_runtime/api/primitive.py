@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from dnnl_runtime.api.binding import check_outputs, flatten, match_arguments, match_memory, overlap
 from dnnl_runtime.api.memory import Memory
 from dnnl_runtime.api.primitive_desc import PrimitiveDesc
+from dnnl_runtime.api.sparse_checks import sparse_checks
 from dnnl_runtime.api.stream import Event, Stream, check_stream
 from dnnl_runtime.api.transfer import TransferLaunch, is_plain_copy
 from dnnl_runtime.device import Argument, Arguments, Kernel, Launch, Storage
@@ -88,15 +89,16 @@ class Primitive:
 
     def _bind(self, given: Mapping[str, Any], scratchpad: Memory | Storage | None) -> list[Launch]:
         args = match_arguments(self._pd, given)
+        checks = list(sparse_checks(self._problem, args, self._pd.engine))
         if not any(args[name].desc.size for name in self._pd.outputs):
-            return []
+            return checks
         check_outputs(self._problem, args)
         if self._pd.scratchpad_size:
             room = self._room(scratchpad)
             if room.storage.readonly or any(overlap(room, arg) for arg in args.values()):
                 raise InvalidArguments("the scratchpad is read-only, or overlaps an argument")
             args["scratchpad"] = room
-        return [self._bind_unchecked(args)]
+        return [*checks, self._bind_unchecked(args)]
 
     def _bind_unchecked(self, args: Arguments) -> Launch:
         """For callers in the core that made the arguments themselves, from this descriptor, with a non-empty dst."""

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from dnnl_runtime.api.engine import Engine, EngineLike
 from dnnl_runtime.api.memory import Memory, asmemory
+from dnnl_runtime.api.sparse_checks import check_sorted
 from dnnl_runtime.device import check_room
 from dnnl_runtime.errors import check
 from dnnl_runtime.layout import MemoryDesc, SparseDesc
@@ -81,10 +82,9 @@ class SparseMemory:
             check(is_sound, f"the pointers of {self} do not rise from 0 to {self.desc.nnz}")
             arrays["rows"] = np.repeat(np.arange(height), np.diff(pointers))
         rows = arrays["rows"]
-        check(not columns.size or columns[-1] != -1, f"{self} had too few entries for the matrix reordered into it")
         is_inside = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
         check(is_inside.all(), f"{self} has an index outside its dims")
-        check((np.diff(rows) >= 0).all(), f"the entries of {self} are not sorted by row")
+        check_sorted(self, rows)
         return rows, columns, arrays["values"]
 
     def __reduce__(self) -> tuple[Any, ...]:

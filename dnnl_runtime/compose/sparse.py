@@ -125,6 +125,5 @@ def _sparsify(task: Task[SparseReorder], desc: SparseDesc) -> None:
         place, is_stored = [number.as_index(nnz - 1)], x.differs(0) & (number < nnz)
         stores = [task[name].store(place, number_of(index, "s32"), is_stored) for name, index in indices.items()]
         script.run([row, column], task["dst[values]"].store(place, x, is_stored), *stores)
-        script.run([], task["dst[columns]"].store([nnz - 1], constant(-1, "s32"), starts[[height]] > nnz))
     if desc.encoding == "csr":
         script.fill(task["dst[pointers]"], lambda at: where(less(at[0], height), starts[at].at_most(nnz), nnz))

@@ -43,8 +43,8 @@ class SparseMatmul(Problem):
 class SparseReorder(Problem):
     """Between a dense matrix and a sparse one, or between two encodings.
 
-    From a dense src, the entries that are left over become zeros at the last position. If there are too few, the last
-    column index becomes -1, which `SparseMemory` refuses to read.
+    From a dense src, the entries that are left over become zeros at the last position. The core refuses a src with more
+    elements than entries before the kernel runs.
     """
 
     kind = "sparse_reorder"

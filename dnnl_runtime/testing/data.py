@@ -66,6 +66,8 @@ def random_inputs(problem: p.Problem, *, exact: bool = False) -> dict[str, Array
     with np.errstate(all="ignore"):
         inputs = {name: _typed(_draw(problem, name, exact), problem.arguments[name]) for name in read}
     for name, desc in vars(problem).items():
+        if name == "dst" and isinstance(desc, SparseDesc) and "src" in inputs:
+            inputs["src"] = _thinned(inputs["src"], desc.nnz, seeded(name))
         if isinstance(desc, SparseDesc) and f"{name}[columns]" in inputs:
             inputs |= {f"{name}[{part}]": indices for part, indices in _sparse_indices(desc, seeded(name)).items()}
     if problem.attrs.precomputed_reductions:
@@ -146,8 +148,8 @@ def _shaped(problem: p.Problem, name: str, values: Array) -> Array:
     if name == "dst" and isinstance(problem, p.SoftmaxBackward) and desc.size:
         logits = values.reshape(desc.dims) - np.logaddexp.reduce(values.reshape(desc.dims), problem.axis, keepdims=True)
         return np.asarray(logits if problem.algorithm == "log" else np.exp(logits))
-    if name == "mask" or (name == "src" and isinstance(problem, p.SparseReorder)):
-        return np.where(np.roll(values, 1) > 0.5, -np.inf if name == "mask" else 0, values)
+    if name == "mask":
+        return np.where(np.roll(values, 1) > 0.5, -np.inf, values)
     return values
 
 
@@ -178,6 +180,12 @@ def is_whole(problem: p.Problem) -> bool:
     divides = getattr(problem, "algorithm", "") in ("div", "mean", "pow")
     are_integers = not any(desc.dtype.is_float for desc in problem.tensors.values())
     return are_integers and not divides and not problem.attrs.changes_values
+
+
+def _thinned(dense: Array, room: int, rng: np.random.Generator) -> Array:
+    """With zeros in a third of its elements, and in as many more as it takes to fit the room."""
+    is_kept = rng.permutation(dense.size).reshape(dense.shape) < min(room, dense.size * 2 // 3)
+    return np.where(is_kept, dense, np.zeros_like(dense))
 
 
 def _sparse_indices(desc: SparseDesc, rng: np.random.Generator) -> dict[str, Array]:

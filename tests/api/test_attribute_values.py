@@ -43,6 +43,44 @@ def test_memory_to_quantizes_and_dequantizes(any_engine):
     assert stored.to(md((2, 3)), scales=scales, zero_points=100).numpy().tolist() == VALUES.tolist()
 
 
+@pytest.mark.parametrize(
+    ("keywords", "want"),
+    [
+        ({"scales": [0.1, 0.01], "axis": 0}, [[10] * 4, [100] * 4]),
+        ({"scales": [0.1, 0.01], "axis": -1, "groups": 2}, [[10, 10, 100, 100]] * 2),
+        ({"scales": [[0.1, 0.01], [1, 0.5]], "axis": 1, "groups": 2}, [[10, 10, 100, 100], [1, 1, 2, 2]]),
+        ({"scales": [[0.1, 0.01], [1, 0.5]], "axis": (0, 1), "groups": (1, 2)}, [[10, 10, 100, 100], [1, 1, 2, 2]]),
+        ({"scales": [[0.1, 0.01], [1, 0.5]]}, [[10, 10, 100, 100], [1, 1, 2, 2]]),
+        ({"scales": [1, 0.5, 0.25, 0.1]}, [[1, 2, 4, 10]] * 2),
+        ({"scales": 0.5, "zero_points": [1, 2], "axis": 0}, [[3] * 4, [4] * 4]),
+    ],
+)
+def test_memory_to_takes_the_axis_and_the_groups(any_engine, keywords, want):
+    ones = dnnl.asmemory(np.ones((2, 4), np.float32))
+    assert ones.to(md((2, 4), dtype="s8"), any_engine, **keywords).numpy().tolist() == want
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"scales": [0.1, 0.01]}, "name the axis along which they vary, as in axis=0"),
+        ({"zero_points": [1, 2]}, "name the axis"),
+        ({"scales": np.ones((1, 2, 4))}, "does not broadcast"),
+        ({"scales": [0.1, 0.01], "axis": 1}, "needs 4 for groups of 1"),
+        ({"scales": [[0.1, 0.01]], "axis": 1, "groups": 1}, "needs 4 for groups of 1"),
+        ({"scales": [0.1], "axis": 1, "groups": 2}, "needs 2 for groups of 2"),
+        ({"scales": [0.1, 0.01], "axis": 1, "groups": 3}, "do not divide"),
+        ({"scales": [0.1, 0.01], "groups": 2}, "groups needs axis"),
+        ({"scales": [0.1, 0.01], "axis": 2}, "has 2 axes"),
+        ({"scales": [0.1, 0.01], "axis": 0, "groups": 0}, "1 or more"),
+        ({"axis": 0}, "need scales"),
+    ],
+)
+def test_memory_to_guesses_no_groups(any_engine, keywords, message):
+    with pytest.raises(dnnl.InvalidArguments, match=message):
+        dnnl.asmemory(np.ones((2, 4), np.float32)).to(md((2, 4), dtype="s8"), any_engine, **keywords)
+
+
 def test_a_prelu_post_op_takes_its_weights_channels_last():
     pd = dnnl.reorder("cpu", md((1, 2, 3)), md((1, 2, 3)), post_ops=[dnnl.post.prelu(mask=6)])
     src, slopes = dnnl.asmemory(-np.ones((1, 2, 3), np.float32)), dnnl.asmemory(np.arange(6, dtype=np.float32))

@@ -38,15 +38,35 @@ def test_a_csr_matrix_is_shared_on_the_cpu():
     assert np.shares_memory(dnnl.asmemory(matrix).scipy().data, matrix.data)
 
 
-def test_too_few_entries_are_refused_and_not_dropped(engine):
-    small, dense = dnnl.SparseDesc((3, 4), nnz=2), dnnl.asmemory(DENSE, engine)
+@pytest.mark.parametrize("encoding", ["csr", "coo"])
+@pytest.mark.parametrize("room", [0, 2])
+def test_too_few_entries_are_refused_and_not_dropped(engine, encoding, room):
+    small, dense = dnnl.SparseDesc((3, 4), "f32", encoding, nnz=room), dnnl.asmemory(DENSE, engine)
     with pytest.raises(dnnl.InvalidArguments, match="3 elements that are not zero"):
         dense.to(small)
-    dst = dnnl.SparseMemory(small, engine)
-    dnnl.Primitive(dnnl.reorder(engine, dense.desc, small)).execute(dnnl.Stream(engine), src=dense, dst=dst).wait()
-    for read in (dst.numpy, lambda: dst.to("ab")):
-        with pytest.raises(dnnl.InvalidArguments, match="too few entries"):
-            read()
+    reorder = dnnl.Primitive(dnnl.reorder(engine, dense.desc, small))
+    with pytest.raises(dnnl.InvalidArguments, match="3 elements that are not zero"):
+        reorder.execute(dnnl.Stream(engine), src=dense, dst=dnnl.SparseMemory(small, engine)).wait()
+
+
+def test_a_bound_reorder_counts_on_every_run_and_leaves_dst_whole(engine):
+    dense, dst = dnnl.asmemory(DENSE.copy(), engine), dnnl.SparseMemory(dnnl.SparseDesc((3, 4), nnz=3), engine)
+    launches = dnnl.Primitive(dnnl.reorder(engine, dense.desc, dst.desc)).bind({"src": dense, "dst": dst})
+    dnnl.Stream(engine).submit(launches).wait()
+    dense.write(DENSE + 1)
+    with pytest.raises(dnnl.InvalidArguments, match="12 elements that are not zero"):
+        dnnl.Stream(engine).submit(launches).wait()
+    np.testing.assert_array_equal(dst.numpy(), DENSE)
+
+
+@pytest.mark.parametrize("side", ["src", "weights"])
+def test_a_product_refuses_entries_that_are_not_sorted_by_row(engine, side):
+    matrix = dnnl.asmemory(np.eye(2, dtype=np.float32), engine).to("coo")
+    matrix.parts["rows"].write([1, 0])
+    operands = dict.fromkeys(("src", "weights"), dnnl.asmemory(np.ones((2, 2), np.float32), engine)) | {side: matrix}
+    product = dnnl.Primitive(dnnl.matmul(engine, operands["src"].desc, operands["weights"].desc))
+    with pytest.raises(dnnl.InvalidArguments, match=f"entries of {side} are not sorted by row"):
+        product.execute(dnnl.Stream(engine), **operands, dst=dnnl.Memory(md((2, 2)), engine)).wait()
 
 
 def test_indices_outside_the_matrix_touch_no_memory(target):

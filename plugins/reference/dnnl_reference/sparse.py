@@ -60,9 +60,7 @@ def _inside(desc: SparseDesc, rows: Array, columns: Array, values: Array) -> tup
 
 def _nonzeros(dense: Array, room: int) -> tuple[Array, Array, Array]:
     found = np.flatnonzero(widen(dense))
-    spare = max(room - len(found), 0)
-    rows, columns = np.divmod(np.pad(found[:room], (0, spare), constant_values=dense.size - 1), dense.shape[1] or 1)
-    values = np.concatenate([dense.ravel()[found[:room]], np.zeros(spare, dense.dtype)])
-    if len(found) > room > 0:
-        columns[-1] = -1
+    spare = room - len(found)
+    rows, columns = np.divmod(np.pad(found, (0, spare), constant_values=dense.size - 1), dense.shape[1] or 1)
+    values = np.concatenate([dense.ravel()[found], np.zeros(spare, dense.dtype)])
     return rows, columns, values
