@@ -129,6 +129,12 @@ def test_a_bound_of_clip_that_is_left_out_is_finite(dtype, constant, any_engine)
     np.testing.assert_array_equal(got, [np.finfo(dtype).max, dtype(0.1), np.nan])
 
 
+def test_f64_constants_keep_their_digits(any_engine):
+    x, tenth = np.float64([1, -1]), np.float64(0.1)
+    assert run_node("Clip", x, -tenth, tenth, constant=(1, 2), engine=any_engine).tolist() == [0.1, -0.1]
+    assert run_node("Pad", x, np.int64([1, 0]), tenth, constant=(1, 2), engine=any_engine).tolist() == [0.1, 1, -1]
+
+
 FUNCTIONS = {
     "Softplus": ({}, lambda x: np.logaddexp(x, 0)),
     "Softsign": ({}, lambda x: x / (abs(x) + 1)),

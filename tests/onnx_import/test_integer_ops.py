@@ -81,6 +81,7 @@ def test_narrower_products_wrap(dtype, any_engine):
 def test_long_sums_of_8_bit_products_wrap(op, dims, any_engine):
     x = np.full(dims, 255, np.uint8)
     assert run_node(op, x, x, engine=any_engine).item() == wrap32(255 * 255 * 40001)
+    assert run_node(op, x, x, np.uint8(2), engine=any_engine).item() == wrap32(253 * 255 * 40001)
 
 
 def test_shrink_takes_unsigned_integers(any_engine):

@@ -81,19 +81,22 @@ def _as_asked(call: Call, result: Value, axes: list[int]) -> Value:
     return result.reshape(n for axis, n in enumerate(result.shape) if call["keepdims"] or axis not in axes)
 
 
-def position_of(name: str, x: Value, axis: int, *, last: bool = False, among: Value | None = None) -> Value:
-    """Where the Max or the Min is, as s32 with the axis kept. NaN is the largest value, above infinity."""
-    check(x.shape[axis], f"axis {axis} is empty")
+def position_of(name: str, x: Value, axis: int, *, last: bool = False) -> Value:
+    """Where the Max or the Min is, with the axis kept. NaN is the largest value, above infinity."""
+    count, places, choice = x.shape[axis], positions(x.shape, axis), "Max" if last else "Min"
+    check(count, f"axis {axis} is empty")
     if x.dtype.is_float and name == "Min":
-        is_number = x.equals(x) & among if among else x.equals(x)
-        least = reduce("Min", where(is_number, x, math.inf), [axis], keep=True)
-        is_hit = x.equals(least) | ~reduce("Max", is_number, [axis], keep=True)  # NaN wins only among its like.
-    else:
-        candidates = where(among, x, limits(x.dtype)[name == "Min"]) if among else x
-        is_hit = x.equals(reduce(name, candidates, [axis], keep=True))
-        is_hit = is_hit | is_nan(x) if x.dtype.is_float else is_hit
-    places = where(is_hit & among if among else is_hit, positions(x.shape, axis), limits(DataType.s32)[not last])
-    return reduce("Max" if last else "Min", places, [axis], keep=True)
+        is_hit = x.equals(reduce("Min", _nan_as_infinity(x), [axis], keep=True))
+        # A row of NaN has no hit, and then the remainder leads to its first or last place.
+        place = reduce(choice, where(is_hit, places, -1 if last else count), [axis], keep=True)
+        return place.apply("Mod", count, dtype=DataType.s64)
+    is_hit = x.equals(reduce(name, x, [axis], keep=True))
+    is_hit = is_hit | is_nan(x) if x.dtype.is_float else is_hit
+    return reduce(choice, where(is_hit, places, limits(DataType.s32)[not last]), [axis], keep=True)
+
+
+def _nan_as_infinity(x: Value) -> Value:
+    return where(is_nan(x), x.like(math.inf), x)
 
 
 @converts("ArgMax", "ArgMin")
@@ -109,9 +112,18 @@ def _top_k(call: Call, x: Value, k: Value | None = None) -> Results:
     check(0 <= count <= x.shape[axis], f"k is {count}, but axis {axis} has {x.shape[axis]} elements")
     if count > MOST_TOP_K:
         raise Unimplemented(f"k is {count}; each takes a pass of its own, and {MOST_TOP_K} are supported")
-    places, is_left = [], full(x.shape, True, DataType.boolean)
+    name, extent = "Min" if call["largest"] == 0 else "Max", x.shape[axis]
+    keys, ranks = x, positions(x.shape, axis)  # Among equal keys, the lowest rank wins.
+    if x.dtype.is_float:  # NaN ties with infinity, and its rank breaks the tie in its favour or against it.
+        keys = _nan_as_infinity(x)
+        ranks = where(is_nan(x) if name == "Max" else x.equals(x), ranks - extent, ranks)
+    chosen, is_left = [], full(x.shape, True, DataType.boolean)
     for _ in range(count):
-        places.append(position_of("Min" if call["largest"] == 0 else "Max", x, axis, among=is_left))
-        is_left = is_left & ~positions(x.shape, axis).equals(places[-1])
-    indices = (concat(places, axis) if places else full(replaced(x.shape, axis, 0), 0, DataType.s32)).to(DataType.s64)
+        best = reduce(name, where(is_left, keys, limits(x.dtype)[name == "Min"]), [axis], keep=True)
+        chosen.append(
+            reduce("Min", where(keys.equals(best) & is_left, ranks, limits(DataType.s32)[1]), [axis], keep=True)
+        )
+        is_left = is_left & ranks.apply("NotEqual", chosen[-1])
+    winners = concat(chosen, axis) if chosen else full(replaced(x.shape, axis, 0), 0, DataType.s32)
+    indices = winners.apply("Mod", extent, dtype=DataType.s64)
     return take_along(x, indices, axis), indices

@@ -21,14 +21,15 @@ def _rotary_embedding(call: Call, x: Value, cosines: Value, sines: Value, places
     check(0 <= rotated <= depth and not rotated % 2, f"it cannot rotate {rotated} of a head's {depth} numbers in pairs")
     half = rotated // 2
 
+    check(cosines.shape == sines.shape, f"cos_cache has dims {cosines.shape}, but sin_cache {sines.shape}")
+    fits = cosines.rank == (2 if places else 3) and cosines.shape[-1] >= half
+    check(fits, f"the caches have dims {cosines.shape}, expected {half} angles for each position or token")
+    if places:
+        check(places.rank == 2, f"position_ids has dims {places.shape}, expected batch and length")
+        require_inside(call, places, cosines.shape[0])
+
     def per_token(cache: Value) -> Value:
-        if places:
-            check(cache.rank == 2, f"a cache has dims {cache.shape}, expected a row for each position")
-            require_inside(call, places, cache.shape[0])
-            cache = op("Gather", cache, places)
-        check(
-            cache.rank == 3 and cache.shape[2] >= half, f"the angles have dims {cache.shape}, expected {half} a token"
-        )
+        cache = op("Gather", cache, places) if places else cache
         batch, length, _ = cache.shape
         return narrow(cache, 2, 0, half).reshape((batch, length, 1, half) if x.rank == 3 else (batch, 1, length, half))
 
