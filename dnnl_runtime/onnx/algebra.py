@@ -80,7 +80,7 @@ def move_axis(x: Value, source: int, destination: int) -> Value:
 
 
 def euclidean_norm(x: Value, axes: Iterable[int]) -> Value:
-    """Of floats, with the axes kept. Unlike the root of a sum of squares, it overflows only where the result does."""
+    """Of floats, with the axes kept. Over no axes, it is the absolute value."""
     axes = tuple(axes)
     if not x.size:
         return reduce("Sum", x, axes, keep=True)
