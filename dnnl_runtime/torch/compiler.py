@@ -13,6 +13,7 @@ from torch._guards import TracingContext, detect_fake_mode
 from torch.fx import GraphModule
 
 from dnnl_runtime.errors import Unimplemented, check
+from dnnl_runtime.torch.corrections import correct
 from dnnl_runtime.torch.nodes import computes
 from dnnl_runtime.torch.options import Options
 from dnnl_runtime.torch.partitioning import Partitioning
@@ -36,6 +37,7 @@ def backend(
     """What `torch.compile(backend="dnnl")` calls. `Options.parse` reads the options."""
     check(mode in (None, "default"), f"mode is {mode!r}, but the dnnl backend has no modes")
     settings = Options.parse(options or {})
+    correct(module)
     # AOTAutograd turns mutations into plain ATen ops, restores aliases, and knows whether gradients are needed.
     lower = aot_autograd(
         inference_compiler=partial(_for_inference, settings),

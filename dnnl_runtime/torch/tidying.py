@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from typing import cast
+
 import torch
 from torch.fx import Graph, Node
 
 from dnnl_runtime.torch.nodes import example, is_empty
 
-_ARITHMETIC = tuple(f"aten.{name}.Tensor" for name in ("add", "sub", "mul", "div"))
+_ARITHMETIC = tuple(f"aten.{name}.Tensor" for name in ("add", "sub", "rsub", "mul", "div"))
+_NARROWER_FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 
 
 def tidy(graph: Graph) -> None:
@@ -15,17 +18,30 @@ def tidy(graph: Graph) -> None:
         name = str(node.target)
         if name == "aten._assert_tensor_metadata.default":  # Tracing has checked it.
             graph.erase_node(node)
-        elif name == "aten.cat.default" and not is_empty(example(node)):  # Caches begin as empty tensors.
-            node.update_arg(0, [each for each in node.args[0] if not is_empty(example(each))])
-        elif name in _ARITHMETIC and example(node).dtype == torch.float32:
+        elif name == "aten.cat.default" and not is_empty(example(node)):
+            _drop_empty_parts(node)
+        elif name in _ARITHMETIC and example(node).dtype in _NARROWER_FLOATS:
             _narrow_numbers(node)
+
+
+def _drop_empty_parts(node: Node) -> None:
+    """Caches begin as empty tensors. Those add no element, but their types take part in promotion."""
+    parts, dtype = cast(list[Node], node.args[0]), example(node).dtype
+    kept = [each for each in parts if not is_empty(example(each))]
+    if all(example(each).dtype != dtype for each in kept) and len(kept) < len(parts):
+        kept = [_converted(each, dtype, before=node) for each in kept]
+    node.update_arg(0, kept)
 
 
 def _narrow_numbers(node: Node) -> None:
     """NumPy's scalars, as in `x / np.sqrt(depth)`, arrive as f64 tensors, which the op would round to f32 itself."""
     for operand in node.all_input_nodes:
         if isinstance(value := example(operand), torch.Tensor) and value.dtype == torch.float64:
-            with node.graph.inserting_before(node):
-                narrow = node.graph.call_function(torch.ops.aten._to_copy.default, (operand,), {"dtype": torch.float32})
-            narrow.meta["val"] = value.float()
-            node.replace_input_with(operand, narrow)
+            node.replace_input_with(operand, _converted(operand, torch.float32, before=node))
+
+
+def _converted(operand: Node, dtype: torch.dtype, *, before: Node) -> Node:
+    with before.graph.inserting_before(before):
+        converted = before.graph.call_function(torch.ops.aten._to_copy.default, (operand,), {"dtype": dtype})
+    converted.meta["val"] = example(operand).to(dtype)
+    return converted

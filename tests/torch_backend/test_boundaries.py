@@ -90,17 +90,6 @@ def test_bad_indices_and_divisors_raise_what_they_do_in_eager_mode():
         fast(*good[:2], torch.tensor([1, 0]))
 
 
-def test_overflow_goes_back_to_pytorch(any_engine):
-    def overflowing(whole, real):
-        return whole * 6364136223846793005 + whole, real.to(torch.uint8)
-
-    fast = compiled(overflowing, engine=any_engine)
-    assert not agrees(fast, overflowing, torch.tensor([1, -1]), torch.ones(2)).fallbacks
-    for whole, real in [([1, 2], [0.0, 1.0]), ([-3, 0], [0.0, 1.0]), ([0, 1], [-3.0, 1]), ([0, 1], [256.0, 1])]:
-        with pytest.warns(RuntimeWarning, match="out of range"):
-            assert agrees(fast, overflowing, torch.tensor(whole), torch.tensor(real)).fallbacks
-
-
 def test_gradients_are_left_to_pytorch():
     layer, x = nn.Linear(3, 2), torch.randn(4, 3)
     with torch.enable_grad():

@@ -2,28 +2,40 @@
 
 from __future__ import annotations
 
+import math
 from functools import partial
 from typing import Any
 
-from dnnl_runtime.graph.symbols import same
+from dnnl_runtime.graph import LogicalTensor
+from dnnl_runtime.graph.symbols import is_symbolic, same
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.torch.aten.builder import Builder, Operand, Tensor
-from dnnl_runtime.torch.aten.numbers import cast, combine, demand_within, promoted_type
+from dnnl_runtime.torch.aten.numbers import cast, combine, demand_fit, demand_within, promoted_type, rounded, unfused
 from dnnl_runtime.torch.aten.table import converts, require
 
-
-def scaled(b: Builder, x: Operand, factor: float) -> Operand:
-    return x if same(factor, 1) else combine(b, "Multiply", x, factor, b.dtype)
+_SHORTEST_VECTOR_LOOP = 32  # Of PyTorch's kernels for 16-bit floats, in elements.
 
 
 @converts("add")
 def _add(b: Builder, x: Operand, y: Operand, alpha: float) -> Tensor:
-    return combine(b, "Add", x, scaled(b, y, alpha), b.dtype)
+    return _add_multiple("Add", b, x, y, alpha)
 
 
 @converts("sub")
 def _subtract(b: Builder, x: Operand, y: Operand, alpha: float) -> Tensor:
-    return combine(b, "Subtract", x, scaled(b, y, alpha), b.dtype)
+    return _add_multiple("Subtract", b, x, y, alpha)
+
+
+def _add_multiple(kind: str, b: Builder, x: Operand, y: Operand, alpha: float) -> Tensor:
+    """PyTorch rounds `alpha` to the type of the result, but its vector loop does not round the product with `y`."""
+    if same(alpha, 1):
+        return combine(b, kind, x, y, b.dtype)
+    if not b.dtype.is_float:
+        return combine(b, kind, x, combine(b, "Multiply", y, alpha, b.dtype), b.dtype)
+    x, y, factor = (cast(b, each, b.dtype) for each in (x, y, alpha))
+    product = b.op("Multiply", y, factor, dtype=DataType.f32)
+    is_short = not is_symbolic(*b.dims) and math.prod(b.dims) < _SHORTEST_VECTOR_LOOP
+    return b.op(kind, x, cast(b, product, b.dtype) if is_short else product, dtype=b.dtype)
 
 
 @converts("rsub")
@@ -52,9 +64,10 @@ def _divide(b: Builder, x: Operand, y: Operand, rounding: str | None = None) -> 
 
 
 def _divide_whole(kind: str, b: Builder, x: Operand, y: Operand) -> Tensor:
-    if not b.dtype.is_float:  # A divisor of 0 is an error, and one of -1 may overflow.
-        y = cast(b, y, b.dtype)
-        demand_within(b, y, 1, b.dtype.bounds[1])
+    if b.dtype.is_float:
+        return unfused(kind, b, x, y)
+    y = cast(b, y, b.dtype)
+    demand_within(b, y, 1, b.dtype.bounds[1])  # A divisor of 0 is an error, and one of -1 may overflow.
     return combine(b, kind, x, y, b.dtype)
 
 
@@ -63,7 +76,7 @@ def _power(b: Builder, x: Operand, exponent: Operand) -> Tensor:
     require(b.dtype.is_float, "it raises integers to a power")
     if not isinstance(exponent, int | float):
         return combine(b, "Power", x, exponent, b.dtype)
-    x = cast(b, x, b.dtype)
+    x, exponent = cast(b, x, b.dtype), rounded(exponent, b.dtype)
     if abs(exponent) == 0.5:  # PyTorch takes the root, which differs from C's pow at -inf.
         return b.op("Sqrt", x) if exponent > 0 else b.op("Reciprocal", b.op("Sqrt", x))
     return b.op("Square", x) if exponent == 2 else b.op("Pow", x, beta=exponent)
@@ -72,7 +85,7 @@ def _power(b: Builder, x: Operand, exponent: Operand) -> Tensor:
 @converts("clamp", "clamp_min", "hardtanh")
 def _clamp(b: Builder, x: Tensor, low: Operand | None, high: Operand | None = None) -> Tensor:
     if b.dtype.is_float and isinstance(low, int | float) and isinstance(high, int | float) and low <= high:
-        return b.op("Clamp", cast(b, x, b.dtype), min=low, max=high)
+        return b.op("Clamp", cast(b, x, b.dtype), min=rounded(low, b.dtype), max=rounded(high, b.dtype))
     x = x if low is None else combine(b, "Maximum", x, low, b.dtype)
     return x if high is None else combine(b, "Minimum", x, high, b.dtype)
 
@@ -89,6 +102,8 @@ def _where(b: Builder, condition: Tensor, x: Operand, y: Operand) -> Tensor:
 
 @converts("masked_fill")
 def _masked_fill(b: Builder, x: Tensor, mask: Tensor, value: Operand) -> Tensor:
+    if isinstance(value, LogicalTensor):  # PyTorch reads it as a number, and refuses one that does not fit.
+        demand_fit(b, value, b.dtype)
     return _where(b, mask, value, x)
 
 
@@ -124,6 +139,8 @@ def _compare(kind: str, b: Builder, x: Operand, y: Operand) -> Tensor:
 
 def _logical(kind: str, b: Builder, x: Operand, y: Operand) -> Tensor:
     require(b.dtype == DataType.boolean, "it works on the bits of integers")
+    if not all(getattr(each, "shape", ()) for each in (x, y)):  # Promotion may round a scalar to 0.
+        x, y = (cast(b, each, promoted_type(x, y)) for each in (x, y))
     return combine(b, kind, x, y, b.dtype)
 
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dnnl_runtime.graph import Graph, LogicalTensor
 from dnnl_runtime.graph.layouts import Dims, replaced
@@ -42,6 +44,7 @@ class Builder:
         self._made: dict[Hashable, Tensor] = {}
         self._origins: dict[int, Origin] = {}
         self._bounds: dict[int, Bounds] = {}
+        self._owner: str | None = None
 
     def begin(self, name: str, dtype: DataType, result_count: int, dims_of_result: Callable[[int], Dims]) -> None:
         self.name, self.dtype, self.result_count, self.dims_of_result = name, dtype, result_count, dims_of_result
@@ -53,7 +56,7 @@ class Builder:
     def op(self, kind: str, *inputs: Tensor | None, dtype: DataType | None = None, **attrs: Any) -> Tensor:
         """Optional inputs may be None."""
         given = [each for each in inputs if each is not None]
-        key = identity((kind, dtype, [each.id for each in given], list(attrs.items())))
+        key = identity((kind, dtype, [each.id for each in given], list(attrs.items()), self._owner))
         if key in self._made:
             return self._made[key]
         result = self._made[key] = self.graph.op(kind, *given, name=self.name, dtype=dtype, **attrs)
@@ -62,13 +65,26 @@ class Builder:
             self._bounds[result.id] = self._bounds[given[0].id]
         return result
 
+    @contextmanager
+    def unshared(self) -> Iterator[None]:
+        """No other node gets the ops of this block, so a chain of them fuses and is not rounded on the way."""
+        outer, self._owner = self._owner, self.name
+        try:
+            yield
+        finally:
+            self._owner = outer
+
     def constant(self, value: float, dtype: DataType, dims: Dims = ()) -> Tensor:
-        with np.errstate(over="ignore"):
-            array = np.full(dims, value, dtype.numpy)
+        with np.errstate(over="ignore"):  # PyTorch rounds a number to 16 bits by way of f32.
+            array = np.full(dims, np.float32(value) if dtype.is_float and dtype.bits == 16 else value, dtype.numpy)
         if (key := (dtype, array.shape, array.tobytes())) not in self._made:
             self._made[key] = self.graph.constant(array)
         tensor = self._made[key]
         return tensor if dtype.is_float else self.bounded(tensor, (int(value), int(value)))
+
+    def table(self, values: NDArray[Any], axis: int = 0, rank: int = 1) -> Tensor:
+        """A constant whose values lie along one axis."""
+        return self.graph.constant(values.reshape(replaced((1,) * rank, axis, len(values))))
 
     def origin(self, tensor: Tensor, kind: str) -> Origin | None:
         """The op that made the tensor, if it is of that kind."""

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+import torch
+
 from dnnl_runtime.graph.symbols import same
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.torch.aten.builder import Builder, Operand, Tensor
 from dnnl_runtime.torch.aten.numbers import cast, combine, counting
+from dnnl_runtime.torch.aten.rehearsal import rehearse
 from dnnl_runtime.torch.aten.table import converts, require
 
 
@@ -16,14 +19,21 @@ def _filled(b: Builder, value: Operand, *_: Any) -> Tensor:
     return b.expand(cast(b, value, b.dtype), b.dims)
 
 
-@converts("full", "full_like", "fill", "copy")
-def _full(b: Builder, dims_or_tensor: Any, value: Operand, *_: Any) -> Tensor:
+@converts("full_like", "fill", "copy")
+def _fill(b: Builder, x: Tensor, value: Operand, *_: Any) -> Tensor:
     return _filled(b, value)
+
+
+@converts("full")
+def _full(b: Builder, dims: Any, value: float, *_: Any) -> Tensor:
+    filled = _filled(b, value)
+    rehearse(torch.fill, filled, value)
+    return filled
 
 
 @converts("new_full")
 def _new_full(b: Builder, x: Tensor, dims: Any, value: float, *_: Any) -> Tensor:
-    return _filled(b, value)
+    return _full(b, dims, value)
 
 
 @converts("zeros", "zeros_like", "new_zeros")

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from functools import partial
 from typing import Any
 
 from dnnl_runtime.torch.aten.arithmetic import negate
 from dnnl_runtime.torch.aten.builder import Builder, Tensor
-from dnnl_runtime.torch.aten.numbers import cast, combine
+from dnnl_runtime.torch.aten.numbers import cast, combine, unfused
 from dnnl_runtime.torch.aten.table import converts, require
 
 _LINEAR_SOFTPLUS = 20  # From here on, softplus is its argument in f32.
 _OF_FLOATS: dict[str, str] = {
-    **{kind.lower(): kind for kind in ("Cos", "Erf", "Exp", "Expm1", "Log", "Log1p", "Mish", "Sigmoid", "Sin")},
+    **{kind.lower(): kind for kind in ("Erf", "Exp", "Expm1", "Log", "Log1p", "Mish", "Sigmoid")},
     **{kind.lower(): kind for kind in ("HardSwish", "Reciprocal", "Sqrt", "Tanh")},
     "silu": "Swish",
 }
@@ -25,7 +26,7 @@ def _function(kind: str, b: Builder, x: Tensor, **attrs: Any) -> Tensor:
 
 
 def _round(kind: str, b: Builder, x: Tensor) -> Tensor:
-    return b.op(kind, x) if b.dtype.is_float else x
+    return unfused(kind, b, x) if b.dtype.is_float else x
 
 
 @converts("relu")
@@ -59,12 +60,15 @@ def _gelu(b: Builder, x: Tensor, approximate: str) -> Tensor:
 
 @converts("leaky_relu")
 def _leaky_relu(b: Builder, x: Tensor, slope: float) -> Tensor:
+    if slope == 0:  # The graph would take it for ReLU, but PyTorch's product of -inf and 0 is NaN.
+        return b.op("Select", b.op("Greater", x, b.constant(0, b.dtype)), x, combine(b, "Multiply", x, 0, b.dtype))
     return _function("LeakyReLU", b, x, alpha=slope)
 
 
 @converts("elu")
 def _elu(b: Builder, x: Tensor, alpha: float, scale: float, input_scale: float) -> Tensor:
     require(input_scale == 1, "it scales its input")
+    require(math.isfinite(alpha), f"alpha is {alpha}")
     y = _function("Elu", b, x, alpha=alpha)
     return y if scale == 1 else combine(b, "Multiply", y, scale, b.dtype)
 
@@ -90,4 +94,6 @@ for name, kind in _OF_FLOATS.items():
     converts(name)(partial(_function, kind))
 for name, kind in _ROUNDINGS.items():
     converts(name)(partial(_round, kind))
+for kind in ("Cos", "Sin"):  # The rounding of a large angle changes them wholly.
+    converts(kind.lower())(partial(unfused, kind))
 converts("hardsigmoid")(partial(_function, "HardSigmoid", alpha=1 / 6, beta=1 / 2))

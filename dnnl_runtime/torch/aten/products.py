@@ -6,10 +6,13 @@ import math
 
 from dnnl_runtime.graph.layouts import unmerged_rows
 from dnnl_runtime.graph.symbols import same
-from dnnl_runtime.torch.aten.arithmetic import scaled
+from dnnl_runtime.layout import DataType
 from dnnl_runtime.torch.aten.builder import Builder, Tensor
-from dnnl_runtime.torch.aten.numbers import combine
+from dnnl_runtime.torch.aten.numbers import combine, widened
 from dnnl_runtime.torch.aten.table import converts, require
+
+_INTEGER_PRODUCT = "it multiplies integers"
+_LEAST_FOR_BLAS = 400  # With fewer multiplications in a matrix, `baddbmm` has a loop of its own, which reads all.
 
 
 @converts("mm.default", "bmm.default", "mv", "dot")
@@ -19,11 +22,27 @@ def _multiply(b: Builder, x: Tensor, y: Tensor) -> Tensor:
 
 @converts("addmm.default", "baddbmm.default")
 def _multiply_add(b: Builder, addend: Tensor, x: Tensor, y: Tensor, beta: float, alpha: float) -> Tensor:
+    """The result is rounded once. As in BLAS, what is scaled by 0 is not read, so NaN there does no harm."""
+    require(b.dtype.is_float, _INTEGER_PRODUCT)
+    require(
+        alpha != 0 or b.dtype == DataType.f32, "with an alpha of 0, it depends on the processor whether NaN spreads"
+    )
+    if alpha == 0 and (len(b.dims) == 2 or math.prod(x.shape[1:]) * y.shape[2] >= _LEAST_FOR_BLAS):
+        return b.expand(combine(b, "Multiply", addend, beta, b.dtype) if beta else b.constant(0, b.dtype), b.dims)
+    x, y = _unflattened(b, x, y)
     if beta == alpha == 1 and len(addend.shape) == 1:
-        return b.reshape(matmul(b, *_unflattened(b, x, y), addend), b.dims)
-    product = scaled(b, _multiply(b, x, y), alpha)
-    assert isinstance(product, Tensor)
-    return combine(b, "Add", product, scaled(b, addend, beta), b.dtype) if beta else product
+        return b.reshape(matmul(b, x, y, addend), b.dims)
+    with b.unshared():  # No reshape may part the product from its post-ops either.
+        result = matmul(b, x, y)
+        if alpha != 1:
+            result = combine(b, "Multiply", result, alpha, b.dtype)
+        if beta:
+            if len(addend.shape) == len(b.dims) and not same(addend.shape[0], 1):
+                addend = b.reshape(addend, (*result.shape[: 1 - len(b.dims)], *addend.shape[1:]))
+            if beta != 1:
+                addend = b.op("Multiply", addend, widened(b, beta), dtype=DataType.f32)
+            result = b.op("Add", result, addend, dtype=b.dtype)
+    return b.reshape(result, b.dims)
 
 
 @converts("_scaled_dot_product_flash_attention_for_cpu")
@@ -43,7 +62,7 @@ def attention(
 
 
 def matmul(b: Builder, x: Tensor, y: Tensor, bias: Tensor | None = None) -> Tensor:
-    require(b.dtype.is_float, "it multiplies integers, whose sums PyTorch wraps")
+    require(b.dtype.is_float, _INTEGER_PRODUCT)
     rank = len(y.shape)
     origin = b.origin(y, "StaticTranspose")
     if origin and origin.attrs["order"] == (*range(rank - 2), rank - 1, rank - 2):

@@ -10,13 +10,12 @@ from typing import Any, TypeAlias
 from dnnl_runtime.graph.layouts import Dims
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.torch.aten.builder import Builder, Tensor, type_of
-from dnnl_runtime.torch.aten.numbers import cast, combine, counting, demand_within
+from dnnl_runtime.torch.aten.numbers import cast, counting, widened
 from dnnl_runtime.torch.aten.structure import swap_axes
 from dnnl_runtime.torch.aten.table import converts, require
 
 Axes: TypeAlias = Sequence[int] | int | None
 
-_SAFE_TERM = 1 << 31  # Fewer than 2 ** 32 terms of this size cannot overflow s64.
 _LONGEST_RUNNING_COUNT = 8192
 
 
@@ -82,29 +81,16 @@ def _group_norm(
     ]
 
 
-@converts("_softmax")
-def _softmax(b: Builder, x: Tensor, axis: int, *_: Any) -> Tensor:
-    return b.op("SoftMax", cast(b, x, b.dtype), axis=axis)
-
-
-@converts("_safe_softmax")
-def _safe_softmax(b: Builder, x: Tensor, axis: int, *_: Any) -> Tensor:
-    return b.op("SoftMax", cast(b, x, b.dtype), axis=axis, mode="inf_as_zero")
-
-
-@converts("_log_softmax")
-def _log_softmax(b: Builder, x: Tensor, axis: int, *_: Any) -> Tensor:
-    return b.op("LogSoftmax", cast(b, x, b.dtype), axis=axis)
+def _softmax(kind: str, b: Builder, x: Tensor, axis: int, *_: Any, **attrs: Any) -> Tensor:
+    return b.reshape(b.op(kind, _with_an_axis(b, cast(b, x, b.dtype)), axis=axis, **attrs), b.dims)
 
 
 @converts("sum.dim_IntList")
 def _sum(b: Builder, x: Tensor, axes: Axes, *_: Any) -> Tensor:
-    if b.dtype.is_float:
-        return _reduce("ReduceSum", b, x, axes)
-    require(b.dtype == DataType.s64 and math.prod(x.shape) < 2 * _SAFE_TERM, f"it sums in {b.dtype}, which may wrap")
     x = cast(b, x, b.dtype)
-    demand_within(b, x, -_SAFE_TERM, _SAFE_TERM)
-    return _reduce("ReduceSum", b, x, axes)
+    if b.dtype.is_float or b.dtype == DataType.boolean:
+        return _reduce("ReduceSum" if b.dtype.is_float else "ReduceMax", b, x, axes)
+    return _reduce("ReduceSum", b, x, axes, wrap=True)
 
 
 @converts("sum.default")
@@ -125,20 +111,26 @@ def _running_count(b: Builder, x: Tensor, axis: int, *_: Any) -> Tensor:
     return cast(b, whole, b.dtype)
 
 
+@converts("mean.dim")
+def _mean(b: Builder, x: Tensor, axes: Axes, *_: Any) -> Tensor:
+    """Unlike a sum, it does not round the elements to a 16-bit `dtype` first."""
+    return _reduce("ReduceMean", b, widened(b, x), axes)
+
+
 @converts("mean.default")
 def _mean_of_all(b: Builder, x: Tensor, *_: Any) -> Tensor:
-    return _reduce("ReduceMean", b, x)
+    return _mean(b, x, None)
 
 
 @converts("var_mean.correction")
 def _variance_and_mean(b: Builder, x: Tensor, axes: Axes, correction: float | None, *_: Any) -> list[Tensor]:
-    x, axes = cast(b, x, DataType.f32), _listed(x, axes)
-    freedom = math.prod(x.shape[axis] for axis in axes) - (1 if correction is None else correction)
-    require(freedom > 0, "it has no degree of freedom")
-    mean = b.op("ReduceMean", x, axes=axes, keep_dims=True)
-    squares = b.op("ReduceSum", b.op("Square", b.op("Subtract", x, mean)), axes=axes, keep_dims=True)
-    variance = combine(b, "Divide", squares, freedom, DataType.f32)
-    return [cast(b, b.reshape(each, b.dims), b.dtype) for each in (variance, mean)]
+    mean, axes, freedom = _moments(b, x, axes, correction)
+    squares = b.op("SquaredDifference", x, mean, dtype=DataType.f64)
+    if correction == 0:
+        variance = b.op("ReduceMean", squares, axes=axes, dtype=b.dtype)
+    else:
+        variance = b.op("Divide", b.op("ReduceSum", squares, axes=axes), freedom, dtype=b.dtype)
+    return [b.reshape(each, b.dims) for each in (variance, cast(b, mean, b.dtype))]
 
 
 @converts("var.correction")
@@ -147,24 +139,41 @@ def _variance(b: Builder, *args: Any) -> Tensor:
 
 
 @converts("std.correction")
-def _deviation(b: Builder, *args: Any) -> Tensor:
-    require(b.dtype != DataType.f16, "its variance may overflow f16")
-    return b.op("Sqrt", _variance(b, *args))
+def _deviation(b: Builder, x: Tensor, axes: Axes, correction: float | None, *_: Any) -> Tensor:
+    mean, axes, freedom = _moments(b, x, axes, correction)
+    length = b.op("ReduceL2", b.op("Subtract", x, mean, dtype=DataType.f64), axes=axes)
+    return b.reshape(b.op("Divide", length, b.op("Sqrt", freedom), dtype=b.dtype), b.dims)
+
+
+def _moments(b: Builder, x: Tensor, axes: Axes, correction: float | None) -> tuple[Tensor, Dims, Tensor]:
+    """The mean, its axes and the degrees of freedom, for a variance that is worked out in f64 as PyTorch's is.
+
+    In f32 the squares could overflow or vanish, and the rounding of the mean would pass for a spread.
+    """
+    require(type_of(x).is_float, f"it takes the variance of {x.dtype} numbers")
+    x = _with_an_axis(b, x)
+    axes = _listed(x, axes)
+    freedom = math.prod(x.shape[axis] for axis in axes) - (1 if correction is None else correction)
+    require(freedom > 0, "it has no degree of freedom")
+    mean = b.op("ReduceMean", x, axes=axes, keep_dims=True, dtype=DataType.f64)
+    return mean, axes, cast(b, freedom, DataType.f64)
 
 
 @converts("linalg_vector_norm")
 def _norm(b: Builder, x: Tensor, order: float, axes: Axes, *_: Any) -> Tensor:
     require(order in (1, 2), f"its order is {order}")
-    return _reduce("ReduceL1" if order == 1 else "ReduceL2", b, x, axes)
+    return _reduce("ReduceL1" if order == 1 else "ReduceL2", b, cast(b, x, b.dtype), axes)
 
 
-def _reduce(kind: str, b: Builder, x: Tensor, axes: Axes = None, *_: Any) -> Tensor:
-    return b.op(kind, cast(b, x, b.dtype), axes=_listed(x, axes), keep_dims=len(b.dims) == len(x.shape))
+def _reduce(kind: str, b: Builder, x: Tensor, axes: Axes = None, *_: Any, **attrs: Any) -> Tensor:
+    x = _with_an_axis(b, x)
+    keeps_dims = len(b.dims) == len(x.shape)
+    return b.op(kind, x, axes=_listed(x, axes), keep_dims=keeps_dims, dtype=b.dtype, **attrs)
 
 
 def _test(kind: str, b: Builder, x: Tensor, axes: Axes = None, *_: Any) -> Tensor:
     require(b.dtype == DataType.boolean and axes != [], f"it tests {type_of(x)} elements, or along no axis")
-    return _reduce(kind, b, x, axes)
+    return _reduce(kind, b, cast(b, x, b.dtype), axes)
 
 
 def _extreme(kind: str, b: Builder, x: Tensor, axis: int, *_: Any) -> list[Tensor]:
@@ -172,8 +181,12 @@ def _extreme(kind: str, b: Builder, x: Tensor, axis: int, *_: Any) -> list[Tenso
     return [_reduce(kind, b, x, axis)]
 
 
+def _with_an_axis(b: Builder, x: Tensor) -> Tensor:
+    """PyTorch lets 0 and -1 name an axis of a scalar."""
+    return b.reshape(x, x.shape or (1,))
+
+
 def _listed(x: Tensor, axes: Axes) -> Dims:
-    require(x.shape, "it reduces a scalar")
     return (axes,) if isinstance(axes, int) else tuple(axes or range(len(x.shape)))
 
 
@@ -182,7 +195,9 @@ def _affine(b: Builder, gamma: Tensor | None, beta: Tensor | None, dims: Dims) -
     return [cast(b, each, DataType.f32) if each else b.constant(neutral, DataType.f32, dims) for each, neutral in pairs]
 
 
-converts("mean.dim")(partial(_reduce, "ReduceMean"))
+converts("_softmax")(partial(_softmax, "SoftMax"))
+converts("_safe_softmax")(partial(_softmax, "SoftMax", mode="inf_as_zero"))
+converts("_log_softmax")(partial(_softmax, "LogSoftmax"))
 for name, test, kind in (("max", "any", "ReduceMax"), ("min", "all", "ReduceMin")):
     converts(f"a{name}", f"{name}.default")(partial(_reduce, kind))
     converts(f"{name}.dim")(partial(_extreme, kind))

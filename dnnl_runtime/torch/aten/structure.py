@@ -6,11 +6,14 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+import torch
+
 from dnnl_runtime.graph.layouts import replaced
 from dnnl_runtime.graph.symbols import same
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.torch.aten.builder import Builder, Tensor
-from dnnl_runtime.torch.aten.numbers import cast, combine, counting
+from dnnl_runtime.torch.aten.numbers import cast, combine, counting, rounded
+from dnnl_runtime.torch.aten.rehearsal import rehearse
 from dnnl_runtime.torch.aten.table import converts, require
 
 
@@ -122,11 +125,12 @@ def _roll(b: Builder, x: Tensor, shifts: Sequence[int], axes: Sequence[int]) -> 
 def _pad(mode: str, b: Builder, x: Tensor, pads: Sequence[int], value: float = 0) -> Tensor:
     """PyTorch lists the pads from the last axis."""
     require(mode == "constant" or min(pads) >= 0, "it both crops and repeats")
-    require(b.dtype.is_float or b.dtype.bounds[0] <= value <= b.dtype.bounds[1], f"{value} does not fit in {b.dtype}")
     if all(same(pad, 0) for pad in pads):
         return x
+    rehearse(torch.constant_pad_nd, x, (0, 1), value)
+    require(b.dtype.is_float or b.dtype.bounds[0] <= value <= b.dtype.bounds[1], f"{value} does not fit in {b.dtype}")
     pads = [*pads, *[0] * (2 * len(x.shape) - len(pads))]
-    value = float(value) if b.dtype.is_float else int(bool(value) if b.dtype == DataType.boolean else value)
+    value = rounded(value, b.dtype) if b.dtype.is_float else int(bool(value) if b.dtype == DataType.boolean else value)
     return b.op("Pad", x, pads_begin=pads[-2::-2], pads_end=pads[::-2], mode=mode, value=value)
 
 

@@ -7,11 +7,14 @@ as many of the op's first results as it can give. It declines with `require`.
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 from torch._ops import OpOverload
 
 from dnnl_runtime.errors import Unimplemented
+from dnnl_runtime.torch.aten.builder import Builder
+from dnnl_runtime.torch.aten.rehearsal import can_rehearse, rehearse_op
 
 Converter: TypeAlias = Callable[..., Any]
 F = TypeVar("F", bound=Converter)
@@ -31,7 +34,13 @@ def converts(*names: str) -> Callable[[F], F]:
 
 def converter_of(op: OpOverload) -> Converter | None:
     name = str(op).removeprefix("aten.")
-    return None if op._schema.is_mutable else _CONVERTERS.get(name) or _CONVERTERS.get(name.rpartition(".")[0])
+    convert = None if op._schema.is_mutable else _CONVERTERS.get(name) or _CONVERTERS.get(name.rpartition(".")[0])
+    return partial(_rehearsed, op, convert) if convert and can_rehearse(op) else convert
+
+
+def _rehearsed(op: OpOverload, convert: Converter, b: Builder, *args: Any) -> Any:
+    rehearse_op(op, *args)
+    return convert(b, *args)
 
 
 def require(condition: object, reason: str) -> None:

@@ -1,8 +1,7 @@
-"""Convolution, pooling and resampling."""
+"""Convolution and pooling."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -68,26 +67,6 @@ def _adaptive_pool(b: Builder, x: Tensor, sizes: Dims) -> Tensor:
     require(not any(extent % size for extent, size in pairs), "its windows are of several sizes")
     kernel = fixed(extent // size for extent, size in pairs)
     return _pool("AvgPool", len(sizes), b, x, kernel, kernel, (0,), False, exclude_pad=True)
-
-
-@converts(*(f"upsample_nearest{rank}d.default" for rank in (1, 2, 3)))
-def _enlarge(b: Builder, x: Tensor, sizes: Dims, *scales: float | None) -> Tensor:
-    is_whole = not any(size % extent for size, extent in zip(sizes, x.shape[2:], strict=True))
-    require(is_whole, "PyTorch rounds the positions down, which only whole factors hide")
-    return _resample("nearest", b, x, sizes, scales)
-
-
-@converts("upsample_linear1d.default", "upsample_bilinear2d.default", "upsample_trilinear3d.default")
-def _interpolate(b: Builder, x: Tensor, sizes: Dims, aligns_corners: bool, *scales: float | None) -> Tensor:
-    require(not aligns_corners, "it aligns the corners")
-    return _resample("linear", b, x, sizes, scales)
-
-
-def _resample(mode: str, b: Builder, x: Tensor, sizes: Dims, scales: Sequence[float | None]) -> Tensor:
-    require(b.dtype.is_float, f"it resamples {b.dtype}")
-    for extent, size, scale in zip(fixed(x.shape[2:]), fixed(sizes), scales, strict=True):
-        require(scale is None or extent * scale == size, f"{extent} times its factor, {scale}, is not whole")
-    return b.op("Interpolate", x, mode=mode, sizes=tuple(sizes), data_format="NCX")
 
 
 def _pool(

@@ -1,0 +1,83 @@
+"""Linear and cubic interpolation. PyTorch decomposes the nearest modes into indexing before they get here.
+
+The graph's `Interpolate` has fewer options, and at the border it skips a neighbour of weight 0, through which PyTorch
+spreads NaN. So each axis in turn becomes a weighted sum of gathered neighbours, whose positions are worked out in f32
+as PyTorch's are.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dnnl_runtime.graph.layouts import Dims
+from dnnl_runtime.graph.symbols import fixed
+from dnnl_runtime.layout import DataType
+from dnnl_runtime.torch.aten.builder import Builder, Tensor
+from dnnl_runtime.torch.aten.table import converts, require
+
+Taps: TypeAlias = list[tuple[NDArray[Any], NDArray[Any]]]
+"""For each neighbour, its index and its weight at each position of the result."""
+
+_CUBIC = -0.75  # The parameter of Keys's cubic convolution.
+
+
+def _interpolate(
+    taps_at: Callable[[NDArray[Any], int], Taps],
+    b: Builder,
+    x: Tensor,
+    sizes: Dims,
+    aligns: bool,
+    *factors: float | None,
+) -> Tensor:
+    require(b.dtype.is_float, f"it resamples {b.dtype}")
+    rank, axes = len(x.shape), list(enumerate(zip(fixed(x.shape[2:]), fixed(sizes), factors, strict=True), 2))
+    for axis, (extent, size, factor) in reversed(axes):
+        terms = []
+        for indices, weights in taps_at(_places(extent, size, factor, aligns), extent):
+            neighbours = b.op("Gather", x, b.table(indices.clip(0, extent - 1).astype(np.int32)), axis=axis)
+            shares = b.table(weights.astype(np.float32), axis, rank)
+            terms.append(b.op("Multiply", neighbours, shares, dtype=DataType.f32))
+        x, *middle, last = terms
+        for term in middle:
+            x = b.op("Add", x, term)
+        x = b.op("Add", x, last, dtype=b.dtype if axis == 2 else DataType.f32)
+    return x
+
+
+def _places(extent: int, size: int, factor: float | None, aligns_corners: bool) -> NDArray[Any]:
+    counts = np.arange(size, dtype=np.float32)
+    if aligns_corners:
+        return counts * (np.float32(extent - 1) / np.float32(max(size - 1, 1)))
+    step = np.float32(1 / factor) if factor else np.float32(extent) / np.float32(size)
+    return (np.float64(step) * (counts + 0.5) - 0.5).astype(np.float32)
+
+
+def _linear_taps(places: NDArray[Any], extent: int) -> Taps:
+    if len(places) == extent:  # PyTorch then ignores the factor.
+        return [(np.arange(extent), np.full(extent, weight)) for weight in (1, 0)]
+    left, share = _split(places.clip(0), extent)
+    return [(left, 1 - share), (left + 1, share)]
+
+
+def _cubic_taps(places: NDArray[Any], extent: int) -> Taps:
+    left, share = _split(places, extent)
+    before, after = (_CUBIC * (gap - 1) * (gap - 2) ** 2 for gap in (1 + share, 2 - share))
+    first, second = (((_CUBIC + 2) * gap - (_CUBIC + 3)) * gap**2 + 1 for gap in (share, 1 - share))
+    return [(left - 1, before), (left, first), (left + 1, second), (left + 2, after)]
+
+
+def _split(places: NDArray[Any], extent: int) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The index at or before each place, and how far the place lies beyond it."""
+    left = np.minimum(np.floor(places), extent - 1).astype(np.float64)
+    return left, (places - left).clip(0, 1)
+
+
+converts("upsample_linear1d.default", "upsample_bilinear2d.default", "upsample_trilinear3d.default")(
+    partial(_interpolate, _linear_taps)
+)
+converts("upsample_bicubic2d.default")(partial(_interpolate, _cubic_taps))
