@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PROJECTS := pyproject.toml $(wildcard plugins/*/pyproject.toml)
 
-.PHONY: install demo test conformance test-sweep test-install test-oldest fuzz endurance test-large test-onednn test-onnx test-models benchmark lint clean
+.PHONY: install demo test conformance test-sweep test-install test-oldest fuzz endurance test-large test-onednn test-onnx test-opinfo test-models benchmark lint clean
 
 install: $(VENV)/.installed
 
@@ -47,6 +47,10 @@ test-onednn: $(VENV)/.installed-dev $(VENV)/onednn
 
 test-onnx: $(VENV)/.installed-dev
 	$(BIN)/python tests/onnx_import/backend_suite.py
+
+# For example: make test-opinfo OPINFO="--engine ocl --jobs 4 --most 5 'nn.functional.conv*'"
+test-opinfo: $(VENV)/.installed-dev
+	PYTHONPATH=tests $(BIN)/python -m torch_backend.opinfo $(OPINFO)
 
 test-models: $(VENV)/.installed-benchmarks
 	$(BIN)/python -m benchmarks.models agreement

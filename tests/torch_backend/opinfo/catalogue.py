@@ -1,0 +1,77 @@
+"""Which of PyTorch's OpInfos reach the ops that the backend claims."""
+
+import math
+
+import torch
+from torch.testing._internal.common_methods_invocations import op_db
+
+# Eager mode rounds these in a fixed order, so a result that is nearer to the truth is still wrong.
+ARITHMETIC = """
+    add sub rsub mul div.no_rounding_mode div.trunc_rounding div.floor_rounding true_divide floor_divide fmod remainder
+    maximum minimum clamp clamp_min clamp_max eq ne lt le gt ge where masked_fill fill
+    logical_and logical_or logical_xor logical_not bitwise_and bitwise_or bitwise_xor bitwise_not
+    abs neg sign sgn ceil floor round trunc isnan isfinite __radd__ __rsub__ __rmul__ __rmod__
+    to bfloat16 bool byte char float half int long
+"""
+MOVEMENT = """
+    arange full full_like new_full ones ones_like new_ones zeros zeros_like new_zeros scalar_tensor
+    clone contiguous view reshape flatten squeeze squeeze.multiple unsqueeze expand permute transpose t
+    narrow slice select split split_with_sizes unsafe_split unbind chunk cat stack slice_scatter select_scatter
+    repeat tile flip roll tril triu constant_pad_nd gather index_select take_along_dim __getitem__
+    nn.functional.pad.constant nn.functional.pad.reflect nn.functional.pad.replicate nn.functional.pad.circular
+    nn.functional.pad.replicate_negative nn.functional.embedding
+"""
+FUNCTIONS = """
+    cos sin erf exp expm1 log log1p reciprocal rsqrt sqrt square pow __rpow__ __rdiv__ sigmoid tanh
+    nn.functional.relu nn.functional.relu6 nn.functional.hardtanh nn.functional.leaky_relu nn.functional.prelu
+    nn.functional.elu nn.functional.selu nn.functional.gelu nn.functional.silu nn.functional.mish nn.functional.glu
+    nn.functional.hardsigmoid nn.functional.hardswish nn.functional.softplus nn.functional.softsign
+"""
+SUMS = """
+    mm bmm mv dot matmul addmm addmm.decomposed baddbmm einsum outer nn.functional.linear
+    nn.functional.scaled_dot_product_attention
+    nn.functional.conv1d nn.functional.conv2d nn.functional.conv3d
+    nn.functional.conv_transpose1d nn.functional.conv_transpose2d nn.functional.conv_transpose3d
+    nn.functional.max_pool1d nn.functional.max_pool2d nn.functional.max_pool3d
+    nn.functional.avg_pool1d nn.functional.avg_pool2d nn.functional.avg_pool3d
+    nn.functional.adaptive_avg_pool1d nn.functional.adaptive_avg_pool2d nn.functional.adaptive_avg_pool3d
+    nn.functional.interpolate.nearest nn.functional.interpolate.nearest-exact nn.functional.interpolate.linear
+    nn.functional.interpolate.bilinear nn.functional.interpolate.trilinear nn.functional.interpolate.bicubic
+    nn.functional.interpolate.area
+    nn.functional.batch_norm nn.functional.instance_norm nn.functional.group_norm nn.functional.layer_norm
+    nn.functional.rms_norm nn.functional.normalize native_layer_norm native_group_norm _native_batch_norm_legit
+    softmax softmax.with_dtype log_softmax log_softmax.with_dtype torch.ops.aten._safe_softmax.default
+    sum mean cumsum var var.unbiased var_mean std std.unbiased linalg.vector_norm all any amax amin
+    max.reduction_with_dim max.reduction_no_dim min.reduction_with_dim min.reduction_no_dim
+"""
+
+_BY_NAME = {info.full_name: info for info in op_db}
+OPINFOS = {name: _BY_NAME[name] for name in (ARITHMETIC + MOVEMENT + FUNCTIONS + SUMS).split()}
+STRICT = frozenset((ARITHMETIC + MOVEMENT).split())
+SUMMING = frozenset(SUMS.split())
+
+
+def _gelu(x, approximate="none"):
+    if approximate == "tanh":
+        return x * torch.sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3))
+    return x * torch.erfc(-x / math.sqrt(2)) / 2
+
+
+def _var_mean(x, dim=None, *, keepdim=False, **keywords):
+    return x.var(dim, keepdim=keepdim, **keywords), x.mean(dim, keepdim)
+
+
+# Even in f64, PyTorch's GELU cancels to 0 below -8, and its running mean of infinities may be NaN.
+DEFINITIONS = {"nn.functional.gelu": _gelu, "var_mean": _var_mean}
+
+# The claimed ops that no sample calls in eager mode.
+UNREACHED = {
+    "_native_batch_norm_legit_no_training": "Tracing makes it from nn.functional.batch_norm.",
+    "_unsafe_index.Tensor": "Tracing makes it from nn.functional.interpolate.nearest.",
+    "copy": "Tracing makes it from the writes in place of operands.py.",
+    "lift_fresh_copy": "Tracing makes it from the assignment of a number in operands.py.",
+    "prims.convert_element_type": "Only dynamic shapes make it; test_rounding.py has those.",
+    "true_divide": "It is another name for div, which the OpInfo true_divide calls.",
+    "_native_multi_head_attention": "It has no OpInfo; test_aten_ops.py runs its module.",
+    "_transformer_encoder_layer_fwd": "It has no OpInfo; test_aten_ops.py runs its module.",
+}

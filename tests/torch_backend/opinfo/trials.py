@@ -1,0 +1,65 @@
+"""One sample through `torch.compile`, with its own values and with extreme ones."""
+
+import warnings
+from contextlib import contextmanager
+from typing import NamedTuple
+from unittest import mock
+
+import torch
+from torch_backend.opinfo.catalogue import DEFINITIONS, STRICT, SUMMING
+from torch_backend.opinfo.judging import OVERFLOWED, fault, outcome_of, strides_differ
+from torch_backend.opinfo.samples import FILLS, filled
+
+from dnnl_runtime.torch import recording
+
+
+class Trial(NamedTuple):
+    status: str
+    """One of "agreed", "raised", "in PyTorch", "no work" (views and empty tensors), "overflowed" and "wrong"."""
+    description: str
+    has_other_strides: bool = False
+
+
+def trials(name, sample, engine):
+    with _quick_compilation():
+        fast = torch.compile(_call, backend="dnnl", options={"engine": engine}, dynamic=False)
+        first = _try(name, sample, "its own", fast)
+        is_repeated = first.status in ("agreed", "wrong") and sample.args
+        return [first, *(_try(name, filled(name, sample, fill), fill, fast) for fill in FILLS if is_repeated)]
+
+
+def _try(name, sample, fill, fast):
+    theirs = outcome_of(sample.function, sample)
+    with recording() as report:
+        ours = outcome_of(lambda *args, **kwargs: fast(sample.function, args, kwargs), sample)
+    description = f"{sample.label}, {fill} values, {sample.signature()}"
+    if found := fault(ours, theirs, sample, _truth(name, sample)):
+        return Trial("overflowed" if found == OVERFLOWED and name in SUMMING else "wrong", f"{description}: {found}")
+    if isinstance(theirs, Exception):
+        return Trial("raised", description)
+    if report.fallbacks:
+        return Trial("in PyTorch", f"{description}: {report.fallbacks[0]}")
+    return Trial("agreed" if report.steps else "no work", description, strides_differ(ours, theirs))
+
+
+def _truth(name, sample):
+    return None if name in STRICT else DEFINITIONS.get(name, sample.function)
+
+
+def _call(function, args, kwargs):
+    return function(*args, **kwargs)
+
+
+@contextmanager
+def _quick_compilation():
+    """Dynamo would spend more than half of the time on timing its guards for a log."""
+    with (
+        torch.no_grad(),
+        warnings.catch_warnings(action="ignore"),
+        mock.patch("torch._dynamo.guards.profile_guard_manager", return_value=0.0),
+        torch._dynamo.config.patch(run_gc_after_compile=False),
+    ):
+        try:
+            yield
+        finally:
+            torch._dynamo.reset()
