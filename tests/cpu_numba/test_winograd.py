@@ -1,10 +1,11 @@
 """Winograd's convolution: its range, its plans and its accuracy."""
 
+import itertools
 import random
 
 import numpy as np
 import pytest
-from support import md, random_array
+from support import execute_guarded, hostile, md, random_array
 
 import dnnl_runtime as dnnl
 from dnnl_cpu_numba.kernels.winograd import schedule
@@ -44,11 +45,51 @@ def test_any_plan_is_right(machine, monkeypatch, seed):
         return rng.choice(list(schedule.candidates(images, machine)))
 
     monkeypatch.setattr(winograd, "best_plan", any_plan)
-    pd = dnnl.convolution_forward("cpu", **random_problem(rng), algorithm="winograd")
+    monkeypatch.setattr(winograd, "speedup", lambda images, machine: 2)
+    pd = dnnl.convolution_forward("cpu", **random_problem(rng), algorithm=("winograd", "auto")[seed % 2])
     assert pd.impl == NAME
     verdict = check(pd)
     assert verdict.passed, (pd, pd.details, verdict)
     assert verdict.error < 2e-5
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_any_plan_keeps_hostile_data_in_its_windows(machine, monkeypatch, seed):
+    rng, generator = random.Random(f"{seed} {machine}"), np.random.default_rng(seed)
+    monkeypatch.setattr(winograd, "best_plan", lambda *args: rng.choice(list(schedule.candidates(*args))))
+    monkeypatch.setattr(winograd, "speedup", lambda images, machine: 2)
+    problem, padding = random_problem(rng), rng.randrange(3)
+    pd = dnnl.convolution_forward("cpu", problem["src"], problem["weights"], padding=padding)
+    assert pd.impl == NAME
+    for _ in range(25):
+        x = hostile.draw(rng.choice(list(hostile.SOURCES.values())), generator, pd.desc("src").dims)
+        w = hostile.draw(rng.choice(list(hostile.WEIGHTS.values())), generator, pd.desc("weights").dims)
+        y = execute_guarded(pd, {"src": x, "weights": w})["dst"]
+        assert hostile.worst_error(y, x, w, padding) < 1e-4, (pd, pd.details)
+
+
+def test_errors_that_add_up_over_the_channels_are_noticed():
+    """Sums that go far and return, weights that repeat, and an outlier that has the signs of a filter."""
+    rng, shape, filters = np.random.default_rng(0), (2, 128, 24, 24), (32, 128, 3, 3)
+    assert "F(6x6" in dnnl.convolution_forward("cpu", md(shape), md(filters), padding=1).details
+    sources = ("constant with no data", "equal wide channels", "channels that cancel")
+    weights = ("constants that cancel", "positives that cancel", "constant")
+    cases = [
+        (hostile.draw(hostile.SOURCES[a], rng, shape), hostile.draw(hostile.WEIGHTS[b], rng, filters))
+        for a, b, _ in itertools.product(sources, weights, range(3))
+    ]
+    x, w = random_array(shape), random_array(filters)
+    for size in (30, 100, 300, 1000):
+        cases.append((np.where(rng.random((2, 1, 24, 24)) < 0.02, size * np.sign(w[:1, :, :1, :1]), x), w))
+    assert max(hostile.worst_error(dnnl.ops.conv(x, w, padding=1), x, w, 1) for x, w in cases) < 1e-4
+
+
+@pytest.mark.parametrize("rectified", [False, True])
+def test_ordinary_data_is_not_summed_again(rectified):
+    x, w = random_array((1, 64, 48, 48)), random_array((64, 64, 3, 3))
+    x = np.maximum(x, 0) if rectified else x
+    guarded, plain = (dnnl.ops.conv(x, w, padding=1, algorithm=each) for each in ("auto", "winograd"))
+    np.testing.assert_array_equal(guarded, plain)
 
 
 @pytest.mark.parametrize("offset", [0, 30])

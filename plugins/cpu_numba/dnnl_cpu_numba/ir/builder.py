@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 from dnnl_cpu_numba.ir.function import Function
 from dnnl_cpu_numba.ir.index import Index, Int, Span, is_multiple
 from dnnl_cpu_numba.ir.pointer import Pointer
-from dnnl_cpu_numba.ir.vector import Vector
+from dnnl_cpu_numba.ir.vector import Vector, literal
 
 Condition = bool | str
 """Known now, or the name of an i1."""
@@ -63,9 +64,24 @@ class Builder(Function):
     def lookup(self, values: Sequence[int], position: Int) -> Int:
         if isinstance(position, int) or len(set(values)) == 1:
             return values[position if isinstance(position, int) else 0]
-        name, items = self.fresh(f"@{self.name}.table"), ", ".join(f"i64 {value}" for value in values)
-        self.declarations[f"{name} = private constant [{len(values)} x i64] [{items}]"] = None
-        return Pointer(self, name, "i64")[position]
+        return self.table(values)[position]
+
+    def table(self, values: Sequence[float], element: str = "i64") -> Pointer:
+        """Constants that the kernel can index."""
+        name = self.fresh(f"@{self.name}.table")
+        items = ", ".join(f"{element} {literal(value, element)}" for value in values)
+        self.declarations[f"{name} = private constant [{len(values)} x {element}] [{items}]"] = None
+        return Pointer(self, name, element)
+
+    def all_of(self, *conditions: Condition) -> Condition:
+        if False in conditions:
+            return False
+        unknown: list[Condition] = [each for each in conditions if each is not True]
+        return functools.reduce(lambda a, b: self.pure(f"and i1 {a}, {b}"), unknown) if unknown else True
+
+    def is_within(self, position: Int, extent: int) -> Condition:
+        """Whether 0 <= position < extent."""
+        return 0 <= position < extent if isinstance(position, int) else self.pure(f"icmp ult i64 {position}, {extent}")
 
     def compare(self, a: Int, relation: str, b: Int) -> Condition:
         """`relation` is "<" or "==", on signed values."""
@@ -141,6 +157,16 @@ class Builder(Function):
         elif not is_multiple(count, times):
             with self.loop(rounds * times, count) as position:
                 yield position
+
+    def set_bits(self, bits: Int) -> Iterator[Int]:
+        """A loop over the positions of the bits that are set, from the lowest."""
+        rest = self.stack(1)
+        rest[0] = bits
+        with self.repeat() as go_on:
+            left = rest[0]
+            go_on(self.compare(0, "<", left))
+            rest[0] = Index.of(self, self.pure(f"and i64 {left}, {left - 1}"))
+            yield Index.of(self, self.call("i64", "cttz.i64", ("i64", str(left)), ("i1", "true")))
 
     def when(self, condition: Condition) -> Iterator[None]:
         """`for _ in v.when(condition)`: a branch, which emits nothing if the condition is known to be false."""

@@ -31,6 +31,17 @@ def transpose(rows: Sequence[Vector]) -> list[Vector]:
     return square
 
 
+def lane_sums(vectors: Sequence[Vector]) -> Vector:
+    """Lane i of the result is the sum of the lanes of vector i; missing vectors count as zero."""
+    lanes = vectors[0].lanes
+    level = [*vectors, *[vectors[0].like(0)] * (lanes - len(vectors))]
+    while size := len(level) // 2:
+        upper = [lane - size + lanes if lane & size else lane for lane in range(lanes)]
+        lower = [lane + lanes if lane & size else lane + size for lane in range(lanes)]
+        level = [a.shuffle(upper, b) + a.shuffle(lower, b) for a, b in zip(level[:size], level[size:], strict=True)]
+    return level[0]
+
+
 def interleave(parts: Sequence[Vector]) -> Vector:
     """The first lane of each of up to four vectors, then the second of each, and so on."""
     lanes = parts[0].lanes

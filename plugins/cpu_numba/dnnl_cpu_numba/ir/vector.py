@@ -23,7 +23,7 @@ class Vector:
 
     @staticmethod
     def constant(fn: Function, values: Sequence[float], element: str) -> Vector:
-        items = ", ".join(f"{element} {_literal(value, element)}" for value in values)
+        items = ", ".join(f"{element} {literal(value, element)}" for value in values)
         return Vector(fn, f"<{items}>" if any(values) else "zeroinitializer", element, len(values))
 
     @property
@@ -50,7 +50,7 @@ class Vector:
         """A number in every lane of this type; a vector as it is."""
         if isinstance(value, Vector):
             return value
-        return Vector(self.fn, f"splat ({self.element} {_literal(value, self.element)})", self.element, self.lanes)
+        return Vector(self.fn, f"splat ({self.element} {literal(value, self.element)})", self.element, self.lanes)
 
     def _result(self, instruction: str, element: str | None = None) -> Vector:
         return Vector(self.fn, self.fn.pure(instruction), element or self.element, self.lanes)
@@ -142,6 +142,14 @@ class Vector:
         """This value in the lanes of the mask, and `otherwise` in the rest."""
         return self._result(f"select {mask}, {self}, {self.like(otherwise)}")
 
+    def when(self, condition: bool | str, otherwise: Operand) -> Vector:
+        """This value if one condition for all lanes holds, and `otherwise` if not."""
+        return self._result(f"select i1 {str(condition).lower()}, {self}, {self.like(otherwise)}")
+
+    def any(self) -> str:
+        """The condition that some lane of this mask is set."""
+        return self.fn.call("i1", f"vector.reduce.or.{self.suffix}", self.typed)
+
     def replace(self, mask: Vector, value: Operand) -> Vector:
         return self.like(value).where(mask, self)
 
@@ -231,7 +239,7 @@ def _bits(element: str) -> int:
     return int(_SUFFIX.get(element, element).lstrip("bfi"))
 
 
-def _literal(value: float, element: str) -> str:
+def literal(value: float, element: str) -> str:
     if element not in _SUFFIX:
         half = 1 << max(_bits(element), 2) - 1
         return str((int(value) + half) % (2 * half) - half)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from dnnl_cpu_numba.isa import Isa, Machine
 from dnnl_cpu_numba.kernels.winograd import Images, Winograd, best_plan, speedup, transforms_for
 from dnnl_cpu_numba.primitives.products import convolution_epilogue
@@ -10,7 +12,7 @@ from dnnl_cpu_numba.runtime.program import Tensor
 from dnnl_runtime import MemoryDesc
 from dnnl_runtime.plugin import Block, Convolution, Rank, Tag, choose, require
 
-_WORTH_IT = 1.2  # The direct sum rounds less, keeps NaN in its place, and suffers less from a shared cache.
+_WORTH_IT = 1.2  # The direct sum rounds less, needs no guard, and suffers less from a shared cache.
 _MOST_CHANNELS = 1 << 14  # A job keeps as many zeros on its stack.
 
 
@@ -40,7 +42,7 @@ class WinogradConvolution(CpuImplementation[Convolution]):
         )
 
     def prepare(self, problem: Convolution, recipe: Recipe) -> None:
-        plan = best_plan(_images(problem), recipe.machine)
+        plan = replace(best_plan(_images(problem), recipe.machine), is_guarded=problem.algorithm == "auto")
         problem = problem.normalized()
         src, weights = Tensor("src", problem.src), Tensor("weights", problem.weights.reshape(problem.weights.dims[1:]))
         if not (src.desc.dtype == "f32" and runs_along(1)(src) and (src.strides[1] or problem.ic == 1)):

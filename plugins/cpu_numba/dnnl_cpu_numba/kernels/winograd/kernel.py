@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from dnnl_cpu_numba.ir import Index, Int, Pointer
 from dnnl_cpu_numba.kernels.epilogue import Epilogue
 from dnnl_cpu_numba.kernels.tiling import ceil_div, unravel
+from dnnl_cpu_numba.kernels.winograd.bounds import Bounds
 from dnnl_cpu_numba.kernels.winograd.plan import Plan
 from dnnl_cpu_numba.kernels.winograd.stages import LINE, Ahead, Stages
 from dnnl_cpu_numba.runtime.program import Program, Step, Tensor
@@ -25,12 +26,14 @@ class Winograd:
 
     @staticmethod
     def room_size(plan: Plan) -> int:
-        return plan.workers * (LINE + plan.sums_size) + plan.all_inputs + plan.all_weights
+        return plan.workers * (LINE + plan.sums_size) + plan.all_inputs + plan.all_weights + plan.units_size
 
     def __str__(self) -> str:
         return str(self.plan)
 
     def emit(self, program: Program) -> None:
+        if self.plan.is_guarded:
+            self._emit_units(program.step(1))
         self._emit_shared(program)
         self._emit_worker(program.step(self.plan.workers))
 
@@ -41,21 +44,31 @@ class Winograd:
         weights = inputs + self.plan.all_inputs
         return start, inputs, weights, weights + self.plan.all_weights
 
+    def _units(self, v: Step) -> Pointer:
+        return v.view(self.room).base + (self.room_size(self.plan) - self.plan.units_size)
+
+    def _stages(self, v: Step) -> Stages:
+        return Stages(v, self.plan, self.src, self.weights, self._units(v))
+
+    def _emit_units(self, v: Step) -> None:
+        with v.loop(ceil_div(self.plan.images.oc, v.lanes)) as vector:
+            (self._units(v) + vector * v.lanes).store(Bounds(v, self.plan).choose_units(self.weights, vector))
+
     def _emit_shared(self, program: Program) -> None:
         plan = self.plan
         bands = ceil_div(plan.tiles, plan.height) * plan.shares_inputs
         slabs = plan.panels * plan.slabs * plan.shares_weights
         v = program.step(max(bands + slabs, 1))
-        stages, (taken, inputs, weights, _) = Stages(v, plan), self._buffers(v)
+        stages, (taken, inputs, weights, _) = self._stages(v), self._buffers(v)
         for _ in v.when(v.compare(v.job, "==", 0)):
             with v.loop(plan.workers) as worker:
                 (taken + worker * LINE).to("i64")[0] = 0
         for _ in v.when(bands > 0 and v.compare(v.job, "<", bands)):
             block, band = unravel(v.job, [plan.blocks, plan.bands])
-            stages.transform_bands(self.src, block, band, band + 1, inputs + block * plan.inputs_size)
+            stages.transform_bands(block, band, band + 1, inputs + block * plan.inputs_size)
         for _ in v.when(slabs > 0 and v.compare(bands - 1, "<", v.job)):
             panel, slab = unravel(v.job - bands, [plan.panels, plan.slabs])
-            stages.transform_weights(self.weights, panel, slab, weights + (v.job - bands) * plan.weights_size)
+            stages.transform_weights(panel, slab, weights + (v.job - bands) * plan.weights_size)
 
     def _emit_worker(self, v: Step) -> None:
         """A job has buffers of its own, which stay in its cache. It takes its own tasks, then those of others."""
@@ -70,24 +83,26 @@ class Winograd:
                 self._emit_task(v, task, *buffers)
 
     def _emit_task(self, v: Step, task: Int, inputs: Pointer, weights: Pointer, sums: Pointer) -> None:
-        plan, stages = self.plan, Stages(v, self.plan)
+        plan, stages = self.plan, self._stages(v)
         block, group = unravel(task, [plan.blocks, plan.panel_groups])
         tiles = v.minimum(plan.block, plan.tiles - block * plan.block) if plan.tiles % plan.block else plan.block
         bands = (tiles + (plan.height - 1)) // plan.height
         inputs += (block if plan.shares_inputs else v.job) * plan.inputs_size
         sums += v.job * plan.sums_size
         if not plan.shares_inputs:
-            stages.transform_bands(self.src, block, 0, bands, inputs)
+            stages.transform_bands(block, 0, bands, inputs)
         with v.loop(group * plan.panels_each, v.minimum((group + 1) * plan.panels_each, plan.panels)) as panel:
             with v.loop(plan.slabs) as slab:
                 own = weights + (panel * plan.slabs + slab if plan.shares_weights else v.job) * plan.weights_size
                 if not plan.shares_weights:
-                    stages.transform_weights(self.weights, panel, slab, own)
+                    stages.transform_weights(panel, slab, own)
                 ahead = self._ahead(stages, own, block, panel, slab)
-                stages.multiply(inputs + slab * plan.points * plan.inputs_stride, own, sums, slab, bands, ahead)
+                stages.multiply(inputs + slab * plan.slab_size, own, sums, slab, bands, ahead)
             with v.loop(tiles) as row:
                 row_sums = sums + row * plan.vectors * plan.sums_stride
-                stages.transform_sums(row_sums, block * plan.block + row, panel, self.epilogue)
+                stages.transform_sums(
+                    row_sums, block * plan.block + row, panel, self.epilogue, stages.activity(inputs, row)
+                )
 
     def _ahead(self, stages: Stages, own: Pointer, block: Int, panel: Int, slab: Int) -> Ahead:
         """The next weights, the pixels of the results, and at the end those of the next block."""
@@ -104,5 +119,5 @@ class Winograd:
         if plan.shares_weights:
             return Ahead([own + plan.weights_stride], ceil_div(plan.weights_size, LINE), fetch_pixels)
         next_panel, next_slab = unravel(panel * plan.slabs + slab + 1, [plan.panels + 1, plan.slabs])
-        filters = [stages.filter(self.weights, next_panel, next_slab, vector, 0) for vector in range(plan.vectors)]
+        filters = [stages.filter(next_panel, next_slab, vector, 0) for vector in range(plan.vectors)]
         return Ahead(filters, ceil_div(plan.depth * self.weights.desc.strides[1], LINE), fetch_pixels)

@@ -3,6 +3,8 @@
 inputs   [slab][point][band][depth / lanes][height][lanes]     of a block of tiles
 weights  [point][depth][vectors][lanes]                        of a slab of a panel
 sums     [tile][vectors][point][lanes]                         of a block and a panel
+
+A guarded plan has two more points in each, and after a block's inputs come the activities of its tiles; see `bounds`.
 """
 
 from __future__ import annotations
@@ -63,6 +65,8 @@ class Plan:
     threads: int
     fetches_pixels: bool = False
     """Whether the images are too large for the caches of the cores."""
+    is_guarded: bool = False
+    """Whether outputs that rounding may have spoilt are summed again directly."""
     grid: tuple[int, ...] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -79,6 +83,10 @@ class Plan:
     @property
     def points(self) -> int:
         return math.prod(each.span for each in self.transforms)
+
+    @property
+    def stored_points(self) -> int:
+        return self.points + 2 * self.is_guarded
 
     @property
     def block(self) -> int:
@@ -129,17 +137,31 @@ class Plan:
     @property
     def sums_stride(self) -> int:
         """From one vector's points to the next's."""
-        return _odd_lines(self.points * self.lanes)
+        return _odd_lines(self.stored_points * self.lanes)
 
     # Floats of each buffer.
 
     @property
+    def slab_size(self) -> int:
+        """Of the inputs."""
+        return self.stored_points * self.inputs_stride
+
+    @property
+    def activity_size(self) -> int:
+        """Of a tile."""
+        return ceil_div(self.points, 16) * 16 * self.is_guarded
+
+    @property
     def inputs_size(self) -> int:
-        return self.slabs * self.points * self.inputs_stride
+        return self.slabs * self.slab_size + self.block * self.activity_size
+
+    @property
+    def units_size(self) -> int:
+        return self.panels * self.width * self.is_guarded
 
     @property
     def weights_size(self) -> int:
-        return self.points * self.weights_stride
+        return self.stored_points * self.weights_stride
 
     @property
     def sums_size(self) -> int:

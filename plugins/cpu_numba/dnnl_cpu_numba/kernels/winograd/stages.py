@@ -8,9 +8,11 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
-from dnnl_cpu_numba.ir import Int, Pointer, Span, Spot, Variable, View, dot
+from dnnl_cpu_numba.ir import Condition, Int, Pointer, Span, Spot, Variable, View, dot
 from dnnl_cpu_numba.kernels.epilogue import Epilogue
 from dnnl_cpu_numba.kernels.tiling import ceil_div, unravel
+from dnnl_cpu_numba.kernels.winograd.bounds import Bounds, FilterMeasures
+from dnnl_cpu_numba.kernels.winograd.guard import Guard
 from dnnl_cpu_numba.kernels.winograd.plan import Plan
 from dnnl_cpu_numba.kernels.winograd.transforms import along_both
 from dnnl_cpu_numba.runtime.program import Step, Tensor
@@ -31,58 +33,98 @@ class Ahead(NamedTuple):
 
 
 class Stages:
-    def __init__(self, v: Step, plan: Plan) -> None:
-        self.v, self.plan = v, plan
+    def __init__(self, v: Step, plan: Plan, src: Tensor, weights: Tensor, units: Pointer) -> None:
+        self.v, self.plan, self.src, self.weights, self.units = v, plan, src, weights, units
+        self.bounds = Bounds(v, plan) if plan.is_guarded else None
         self.down, self.across = plan.transforms
 
-    def transform_bands(self, src: Tensor, block: Int, first: Int, stop: Int, inputs: Pointer) -> None:
+    def transform_bands(self, block: Int, first: Int, stop: Int, inputs: Pointer) -> None:
         """Rows past the last tile repeat that."""
         v, plan = self.v, self.plan
-        zeros = v.stack(plan.slabs_per_tap * plan.depth, "float")
-        with v.loop(plan.slabs_per_tap * plan.depth // v.lanes) as vector:
-            (zeros + vector * v.lanes).store(v.splat(0))
+        zeros = self._zeros(plan.slabs_per_tap * plan.depth)
         with v.loop(first, stop) as band, v.loop(plan.height) as row:
             tile = v.minimum((block * plan.bands + band) * plan.height + row, plan.tiles - 1)
-            self._transform_tile(src, tile, zeros, inputs + (band * plan.height * plan.depth + row * v.lanes))
+            start = inputs + (band * plan.height * plan.depth + row * v.lanes)
+            self._transform_tile(tile, zeros, start, self.activity(inputs, band * plan.height + row))
 
-    def _transform_tile(self, src: Tensor, tile: Int, zeros: Pointer, start: Pointer) -> None:
-        v, plan, (planes, *axes) = self.v, self.plan, self.plan.images.axes
+    def activity(self, inputs: Pointer, row: Int) -> Pointer:
+        """Of a block's tile."""
+        return inputs + (self.plan.slabs * self.plan.slab_size + row * self.plan.activity_size)
+
+    def _transform_tile(self, tile: Int, zeros: Pointer, start: Pointer, activity: Pointer) -> None:
+        v, plan, src, bounds, (planes, *axes) = self.v, self.plan, self.src, self.bounds, self.plan.images.axes
         image, plane, top, left = self._corner(tile)
+        totals = self._zeros(plan.activity_size + LINE) if bounds else zeros
         with v.loop(planes.kernel) as tap:
+
+            def place(point: int, channel: Int) -> Pointer:
+                slab, k = tap * plan.slabs_per_tap + channel // plan.depth, channel % plan.depth
+                return start + (slab * plan.slab_size + k * plan.height + point * plan.inputs_stride)
+
             corner = [plane * planes.stride + tap * planes.dilation, top, left]
             corner = [position - axis.before for position, axis in zip(corner, (planes, *axes), strict=True)]
             for pixel in self._pixels(v.view(src).at([image, 0, *corner]), src.strides[3:], corner, zeros):
                 for channel, count in v.vectors(Span(0, plan.images.ic), plan.images.ic):
                     d = [[(pixel(n) + channel).load(count) for n in each] for each in self._numbers]
-                    slab, k = tap * plan.slabs_per_tap + channel // plan.depth, channel % plan.depth
-                    target = start + (slab * plan.points * plan.inputs_stride + k * plan.height)
+                    for point, value in enumerate(bounds.measure_tile(d) if bounds else (), plan.points):
+                        place(point, channel).store(value)
                     for point, value in enumerate(chain(*along_both(self.down.inputs, self.across.inputs, d))):
-                        (target + point * plan.inputs_stride).store(value)
+                        place(point, channel).store(value)
+                if bounds:
+                    bounds.add_activity(pixel, lambda channel: place(plan.points + 1, channel).load(), totals)
+        if bounds:
+            bounds.store_activity(totals, top, left, activity)
 
-    def transform_weights(self, weights: Tensor, panel: Int, slab: Int, target: Pointer) -> None:
+    def transform_weights(self, panel: Int, slab: Int, target: Pointer) -> None:
         """Channels past the last repeat that: they meet zeros, or give sums that nothing reads."""
-        v, plan = self.v, self.plan
-        *_, down, across = weights.strides
+        v, plan, bounds = self.v, self.plan, self.bounds
+        *_, down, across = self.weights.strides
         taps = [[i * down + j * across for j in range(self.across.taps)] for i in range(self.down.taps)]
-        with v.loop(plan.depth) as k, v.loop(plan.vectors) as vector:
-            source = self.filter(weights, panel, slab, vector, k)
-            g = [[(source + tap).load() for tap in row] for row in taps]
-            for point, value in enumerate(chain(*along_both(self.down.weights, self.across.weights, g))):
-                (target + (point * plan.weights_stride + k * plan.width + vector * v.lanes)).store(value)
+        with v.loop(plan.vectors) as vector:
+            units = self.units + self._column(panel, vector) * v.lanes
+            measures = FilterMeasures(bounds, units.load()) if bounds else None
 
-    def filter(self, weights: Tensor, panel: Int, slab: Int, vector: Int, k: Int) -> Pointer:
-        v, plan, (_, ic, oc, _) = self.v, self.plan, self.plan.images
-        column, channel = panel * plan.vectors + vector, slab % plan.slabs_per_tap * plan.depth + k
-        column = v.minimum(column, (oc - 1) // v.lanes) if plan.panels * plan.width >= oc + v.lanes else column
+            def place(point: int, k: Int) -> Pointer:
+                return target + (point * plan.weights_stride + k * plan.width + vector * v.lanes)
+
+            with v.loop(plan.depth) as k:
+                source = self.filter(panel, slab, vector, k)
+                g = [[(source + tap).load() for tap in row] for row in taps]
+                for point, value in enumerate(measures.take(g) if measures else (), plan.points):
+                    place(point, k).store(value)
+                for point, value in enumerate(chain(*along_both(self.down.weights, self.across.weights, g))):
+                    place(point, k).store(value)
+            if measures:
+                measures.finish(functools.partial(place, plan.points))
+
+    def filter(self, panel: Int, slab: Int, vector: Int, k: Int) -> Pointer:
+        v, plan, ic = self.v, self.plan, self.plan.images.ic
+        channel = slab % plan.slabs_per_tap * plan.depth + k
         channel = v.minimum(channel, ic - 1) if ic % plan.depth else channel
-        return v.view(weights).base + dot([column, channel, slab // plan.slabs_per_tap], weights.desc.strides[:3])
+        at = [self._column(panel, vector), channel, slab // plan.slabs_per_tap]
+        return v.view(self.weights).base + dot(at, self.weights.desc.strides[:3])
+
+    def _column(self, panel: Int, vector: Int) -> Int:
+        v, plan, oc = self.v, self.plan, self.plan.images.oc
+        column = panel * plan.vectors + vector
+        return v.minimum(column, (oc - 1) // v.lanes) if plan.panels * plan.width >= oc + v.lanes else column
+
+    def _zeros(self, count: int) -> Pointer:
+        v, zeros = self.v, self.v.stack(count, "float")
+        with v.loop(count // v.lanes) as vector:
+            (zeros + vector * v.lanes).store(v.splat(0))
+        return zeros
 
     def multiply(self, inputs: Pointer, weights: Pointer, sums: Pointer, slab: Int, bands: Int, ahead: Ahead) -> None:
         """A slab of a block by a panel, at every point."""
         v, plan = self.v, self.plan
         chunks = plan.depth // v.lanes
         pace = min(ceil_div(ahead.lines, plan.points * plan.bands * chunks), v.lanes)
-        with v.loop(plan.points) as point, v.loop(bands) as band:
+        points: Int = plan.stored_points
+        if self.bounds and self.bounds.floor_channels < plan.images.ic:  # The other channels add no deficit.
+            adds_deficit = v.compare(slab % plan.slabs_per_tap * plan.depth, "<", self.bounds.floor_channels)
+            points = v.select(adds_deficit, points, points - 1)
+        with v.loop(points) as point, v.loop(bands) as band:
             ahead.fetch_pixels(point, band)
             a = inputs + (point * plan.inputs_stride + band * plan.height * plan.depth)
             b = weights + point * plan.weights_stride
@@ -104,13 +146,13 @@ class Stages:
                     place = first + number * plan.sums_stride
                     place.store(total.value if is_first else total.value + place.load())
 
-    def transform_sums(self, sums: Pointer, tile: Int, panel: Int, epilogue: Epilogue) -> None:
+    def transform_sums(self, sums: Pointer, tile: Int, panel: Int, epilogue: Epilogue, activity: Pointer) -> None:
         """One tile of a panel, through the epilogue."""
         v, plan, oc = self.v, self.plan, self.plan.images.oc
         image, plane, top, left = self._corner(tile)
         views = {tensor: v.view(tensor) for tensor in epilogue.tensors}
         halfway = View(v.stack(plan.points * v.lanes, "float"), (self.across.span * v.lanes, v.lanes), None)
-        _, rows, columns = (axis.output for axis in plan.images.axes)
+        rows = plan.images.axes[1].output
         channels = Span(panel * plan.width, v.minimum((panel + 1) * plan.width, oc))
         for channel, count in v.vectors(channels, oc):
             source = sums + (channel - channels.start) // v.lanes * plan.sums_stride
@@ -119,17 +161,26 @@ class Stages:
                     halfway.at([i, j]).store(value)
             with v.loop(v.minimum(self.down.size, rows - top)) as y:
                 results = self.across.outputs([halfway.at([y, j]).load() for j in range(self.across.span)])
-                if epilogue.is_cheap:
-                    for j, value in enumerate(results):
-                        is_inside = j <= (columns - 1) % self.across.size or v.compare(left + j, "<", columns)
-                        for _ in v.when(is_inside):
-                            epilogue.finish(value, views, Spot([image, channel, plane, top + y, left + j], count, 1))
-                    continue
                 for j, value in enumerate(results):
                     halfway.at([y, j]).store(value)
-                with v.loop(v.minimum(self.across.size, columns - left)) as x:
+            if self.bounds:
+                guard = Guard(self.bounds, self.src, self.weights, channel // v.lanes, (self.units + channel).load())
+                guard.settle(halfway, source, activity, [image, plane, top, left])
+            with v.loop(v.minimum(self.down.size, rows - top)) as y:
+                for x in self._columns(left, is_unrolled=epilogue.is_cheap):
                     spot = Spot([image, channel, plane, top + y, left + x], count, 1)
                     epilogue.finish(halfway.at([y, x]).load(), views, spot)
+
+    def _columns(self, left: Int, *, is_unrolled: bool) -> Iterator[Int]:
+        """Those of a tile that lie in the image."""
+        v, size, columns = self.v, self.across.size, self.plan.images.axes[2].output
+        if not is_unrolled:
+            with v.loop(v.minimum(size, columns - left)) as x:
+                yield x
+            return
+        for j in range(size):
+            for _ in v.when(j <= (columns - 1) % size or v.compare(left + j, "<", columns)):
+                yield j
 
     def fetch(
         self, image: Tensor, block: Int, channels: Int, count: int, point: Int, band: Int, *, is_src: bool
@@ -165,20 +216,17 @@ class Stages:
         v, (planes, down, across), (plane, top, left) = self.v, self.plan.images.axes, corner
         places = list(itertools.product(range(self.down.span), range(self.across.span)))
 
-        def has(i: int, j: int) -> str:
+        def has(i: int, j: int) -> Condition:
             pairs = ((plane, planes), (top + i, down), (left + j, across))
-            return functools.reduce(both, (v.pure(f"icmp ult i64 {at}, {axis.input}") for at, axis in pairs))
-
-        def both(a: str, b: str) -> str:
-            return v.pure(f"and i1 {a}, {b}")
+            return v.all_of(*(v.is_within(at, axis.input) for at, axis in pairs))
 
         has_inner_tiles = max(self.plan.grid[2:]) > _FEW_TILES
-        for is_inner in v.either(has_inner_tiles and both(has(*places[0]), has(*places[-1]))):
+        for is_inner in v.either(v.all_of(has_inner_tiles, has(*places[0]), has(*places[-1]))):
             if is_inner:
                 yield lambda n: first + dot(places[n], strides)
                 continue
             table = v.stack(len(places))
             for n, place in enumerate(places):
-                pixel = v.value(f"select i1 {has(*place)}, ptr {first + dot(place, strides)}, ptr {zeros}")
+                pixel = (first + dot(place, strides)).where(has(*place), zeros)
                 v.do(f"store ptr {pixel}, ptr {table + n}")
             yield functools.partial(table.follow, element="float")

@@ -9,9 +9,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dnnl_cpu_numba.ir import Vector
 
@@ -66,6 +67,18 @@ class Transform(NamedTuple):
             terms += [(1.0, at_infinity)] * (power == self.size - 1)
             results.append(_combination(*zip(*terms, strict=True)))
         return results
+
+    def matrices(self) -> list[NDArray[np.float64]]:
+        """`inputs`, `weights` and `outputs` as matrices, with a row for each of their results."""
+        pairs = ((self.inputs, self.span), (self.weights, self.taps), (self.outputs, self.span))
+        return [np.array(function(list(np.eye(count).view(_Coefficients)))) for function, count in pairs]
+
+
+class _Coefficients(np.ndarray):
+    """Stands in for a vector, to show what a transform makes of each of its inputs."""
+
+    def fma(self, factor: float, addend: Any) -> Any:
+        return self * factor + addend
 
 
 def along_both(down: Callable[[Line], Line], across: Callable[[Line], Line], rows: Sequence[Line]) -> list[Line]:

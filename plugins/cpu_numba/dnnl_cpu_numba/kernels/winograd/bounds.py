@@ -1,0 +1,201 @@
+"""Two cheap bounds for each output of a tile: one from above on its error, and one from below on its sum of |x * w|.
+
+The noise. The transforms mix all of a tile's inputs with all of a filter's taps, so each channel adds an error that
+follows the size of its tile times the size of its filter, whatever lies in an output's own window. The errors of
+different channels add up in squares. Where the sums show that channels work in step, their errors may do so too.
+
+The floor. For any cap c and unit u, |x| * |w| / u >= min(|x|, c) - c * max(1 - |w| / u, 0). Over a window, the first
+term sums to the window's *activity*, which all filters share, and the second to the filter's *deficit*, which all
+windows of a tile share. Each channel of a tile has its own cap, and each filter its own unit.
+
+Noise and deficit are sums over the channels of a tile's measure times a filter's, so the GEMM forms them as two more
+points. Both are in the filter's unit.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from dnnl_cpu_numba.ir import Int, Pointer, Span, Variable, Vector, dot, lane_sums
+from dnnl_cpu_numba.kernels.winograd.plan import Plan
+from dnnl_cpu_numba.kernels.winograd.transforms import Line, Transform
+from dnnl_cpu_numba.runtime.program import Step, Tensor
+
+Square: TypeAlias = Sequence[Line]
+
+# Any cap and unit give a true floor. These give the highest on trained networks: about a quarter of the sum.
+_CAP, _UNIT = 1.2, 0.75  # Times a tile's root mean square, and times a filter's mean size.
+_UNIT_SAMPLE = 32  # Input channels.
+# How far the three signs of errors that do not average out raise the noise. Ordinary data hardly shows them.
+_IN_STEP, _DRIFTING, _REPEATING = 0.5, 0.5, 1.0
+_PERIOD = 12  # Weights that repeat after 1, 2, 3, 4 or 6 channels also do after this many.
+# Squares underflow long before the data does. These least values make the noise of tiny data too high, never too low.
+_LEAST_TILE_SQUARE, _LEAST_FILTER_SQUARE, _LEAST_UNIT = 2.0**-100, 2.0**-26, 2.0**-113
+_NEGLIGIBLE_NOISE = 2.0**-120  # The errors are subnormal.
+_OVERFLOW_MARGIN = 2.0**28
+
+
+class Sensitivity(NamedTuple):
+    """Along one axis, the variance of output i's error is at most outputs[i]² * sum(inputs * d²) * sum(taps * g²).
+
+    Its unit is one rounding. On uncorrelated data, sum(points * products²) is about the product of those two sums.
+    """
+
+    inputs: list[float]
+    taps: list[float]
+    points: list[float]
+    outputs: list[float]
+
+    @staticmethod
+    def of(transform: Transform) -> Sensitivity:
+        to_inputs, to_weights, to_outputs = (matrix**2 for matrix in transform.matrices())
+        variances = np.einsum("ip,pd,pg->idg", to_outputs, to_inputs, to_weights)
+        inputs = variances.max((0, 2)) / variances.max()
+        variances /= inputs[:, None]
+        taps = variances.max((0, 1)) / variances.max()
+        points = inputs.sum() * taps.sum() / (to_inputs.sum(1) * to_weights.sum(1) * transform.span)
+        return Sensitivity(*(each.tolist() for each in (inputs, taps, points, np.sqrt((variances / taps).max((1, 2))))))
+
+
+class Measures(NamedTuple):
+    """Of a tile and a vector of filters, in the filters' units."""
+
+    noise: Vector
+    """Not finite if an input or a weight is not, or if a sum could overflow in any order."""
+    deficit: Vector
+
+
+class Bounds:
+    def __init__(self, v: Step, plan: Plan) -> None:
+        self.v, self.plan = v, plan
+        self.down, self.across = map(Sensitivity.of, plan.transforms)
+
+    @property
+    def most_error(self) -> float:
+        """Of an output, over its noise and sensitivity. Hostile data reaches about half of it; long sums round more."""
+        return (4 + 0.4 * math.sqrt(self.plan.depth)) * 2.0**-24
+
+    @property
+    def floor_channels(self) -> int:
+        """The input channels that count toward the floor. It grows with their number, and the noise with its root."""
+        worst = max(self.down.outputs) * max(self.across.outputs)
+        wanted = max(worst * math.sqrt(self.plan.images.ic) / 8, 64)
+        return min(math.ceil(wanted / self.plan.depth) * self.plan.depth, self.plan.images.ic)
+
+    def choose_units(self, weights: Tensor, vector: Int) -> Vector:
+        """For a vector of filters, from a sample of their input channels."""
+        v, (_, ic, _, axes) = self.v, self.plan.images
+        count, taps = min(ic, _UNIT_SAMPLE), list(itertools.product(*(range(axis.kernel) for axis in axes)))
+        total = Variable(v.splat(0))
+        with v.loop(count) as number:
+            first = v.view(weights).base + dot([vector, number * ic // count], weights.desc.strides[:2])
+            total.value += _sum(abs((first + dot(tap, weights.desc.strides[2:])).load()) for tap in taps)
+        return (total.value * (_UNIT / (count * len(taps)))).at_least(_LEAST_UNIT).where(total.value > 0, 1)
+
+    def measure_tile(self, d: Square) -> list[Vector]:
+        """The factors of the noise and the deficit, for a vector of input channels. The second is their cap."""
+        squares = _weighted_squares(list(itertools.chain(*d)), self.down.inputs, self.across.inputs)
+        squares = (squares + _LEAST_TILE_SQUARE).where(_any_nonzero(d), 0)
+        return [
+            squares,
+            squares.intrinsic("sqrt") * (_CAP / math.sqrt(sum(self.down.inputs) * sum(self.across.inputs))),
+        ]
+
+    def add_activity(self, pixel: Callable[[int], Pointer], cap: Callable[[Int], Vector], totals: Pointer) -> None:
+        """Add each pixel's sum of min(|x|, cap) over the channels to its entry in `totals`."""
+        v, channels = self.v, self.floor_channels
+        for first in range(0, self.plan.points, v.lanes):
+            pixels = [pixel(n) for n in range(first, min(first + v.lanes, self.plan.points))]
+            sums = [Variable(v.splat(0)) for _ in pixels]
+            for channel, count in v.vectors(Span(0, channels), channels):
+                most = cap(channel)
+                for total, each in zip(sums, pixels, strict=True):
+                    total.value += abs((each + channel).load(count)).at_most(most)
+            (totals + first).store((totals + first).load() + lane_sums([total.value for total in sums]))
+
+    def store_activity(self, totals: Pointer, top: Int, left: Int, target: Pointer) -> None:
+        """Sum the pixels' totals over each window. Outputs past the end of the image get infinity, and so pass."""
+        v, (down, across), (_, rows, columns) = self.v, self.plan.transforms, self.plan.images.axes
+        offsets = [i * across.span + j for i in range(down.taps) for j in range(across.taps)]
+        for first in range(0, down.size * across.span, v.lanes):
+            places = zip(*(divmod(n, across.span) for n in range(first, first + v.lanes)), strict=True)
+            i, j = (Vector.constant(v, each, "i32") for each in places)
+            rows_left, columns_left = v.minimum(rows.output - top, 64), v.minimum(columns.output - left, 64)
+            exists = (i < v.whole(rows_left, "i32", v.lanes)) & (j < v.whole(columns_left, "i32", v.lanes))
+            (target + first).store(_sum((totals + first + each).load() for each in offsets).where(exists, math.inf))
+
+    def measures(self, sums: Pointer, unit: Vector) -> Measures:
+        """From the GEMM's sums for a tile."""
+        v, points = self.v, self.plan.points
+        *products, squares, deficit = ((sums + n * v.lanes).load() for n in range(points + 2))
+        noise = squares.intrinsic("sqrt")
+        size = noise * unit * _OVERFLOW_MARGIN * (1 / _OVERFLOW_MARGIN)
+        inverse = 1 / size.at_least(_NEGLIGIBLE_NOISE)
+        in_step = _weighted_squares([each * inverse for each in products], self.down.points, self.across.points)
+        growth = size.fma(0, in_step * _IN_STEP).at_least(1).intrinsic("sqrt")  # An infinite size makes it NaN.
+        is_negligible = size * growth < _NEGLIGIBLE_NOISE
+        return Measures((noise * growth).replace(is_negligible, 0), deficit.replace(is_negligible, 0))
+
+
+class FilterMeasures:
+    """The factors of the noise and the deficit for a vector of filters, as a slab's input channels go by."""
+
+    def __init__(self, bounds: Bounds, unit: Vector) -> None:
+        v, self._taps = bounds.v, (bounds.down.taps, bounds.across.taps)
+        self._v, self._plan, self._inverse_unit = v, bounds.plan, 1 / unit
+        self._running_sums = [Variable(v.splat(0)) for _ in itertools.product(*self._taps)]
+        self._farthest, self._total = Variable(v.splat(0)), Variable(v.splat(_LEAST_FILTER_SQUARE))
+
+    def take(self, g: Square) -> list[Vector]:
+        """Those of the next channel."""
+        taps = [tap * self._inverse_unit for tap in itertools.chain(*g)]
+        squares = _weighted_squares(taps, *self._taps)
+        for total, tap in zip(self._running_sums, taps, strict=True):
+            total.value += tap
+        reach = _weighted_squares([total.value for total in self._running_sums], *self._taps)
+        self._farthest.value = self._farthest.value.at_least(reach)
+        self._total.value += squares
+        deficit = len(taps) - _sum(abs(tap).at_most(1) for tap in taps)
+        return [(squares + _LEAST_FILTER_SQUARE).where(_any_nonzero(g), 0), deficit]
+
+    def finish(self, factor: Callable[[Int], Pointer]) -> None:
+        """Raise the slab's factors of the noise, by channel, where its sums may round worse than independent terms do.
+
+        Weights that keep one sign over many channels can lead a sum far away and back, so that it ends small but was
+        rounded coarsely on the way. Weights that repeat can make the same rounding error again and again.
+        """
+        v, plan = self._v, self._plan
+        repeats = Variable(v.splat(0))
+        with v.loop(plan.depth - _PERIOD) as k:
+            own = factor(k).load()
+            repeats.value += own.like(1).where(own.equals(factor(k + _PERIOD).load()) & (own > 0), 0)
+        alike = repeats.value * (_REPEATING * plan.depth * math.sqrt(plan.slabs) / max(plan.depth - _PERIOD, 1))
+        growth = (self._farthest.value / self._total.value * _DRIFTING).at_least(alike * alike).at_least(1)
+        with v.loop(plan.depth) as k:
+            factor(k).store(factor(k).load() * growth)
+
+
+def _sum(values: Iterable[Vector]) -> Vector:
+    return functools.reduce(operator.add, values)
+
+
+def _any_nonzero(values: Square) -> Vector:
+    bits = functools.reduce(operator.or_, (value.reinterpreted("i32") for value in itertools.chain(*values)))
+    return (bits << 1).differs(0)
+
+
+def _weighted_squares(values: Line, down: Sequence[float], across: Sequence[float]) -> Vector:
+    """Values of about equal weight are summed first, which saves most multiplications."""
+    sums: dict[float, Vector] = {}
+    for value, (a, b) in zip(values, itertools.product(down, across), strict=True):
+        weight = 2 ** (math.ceil(2 * math.log2(a * b) - 1e-6) / 2)
+        sums[weight] = value.fma(value, sums[weight]) if weight in sums else value * value
+    (weight, first), *rest = sums.items()
+    return functools.reduce(lambda total, each: each[1].fma(each[0], total), rest, first * weight)

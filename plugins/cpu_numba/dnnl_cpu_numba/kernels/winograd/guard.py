@@ -1,0 +1,152 @@
+"""Keeps each output of Winograd's convolution within `TOLERANCE` of the sum of |x * w| over its own window.
+
+An output stays if that sum is provably large beside the tile's noise. The floor of `bounds` shows this for nearly all
+outputs of ordinary data. For the others, the output's own size may do, or else terms of the sum are added until they
+suffice. An output for which all of them do not is summed directly.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from dnnl_cpu_numba.ir import Condition, Int, Pointer, Variable, Vector, View, dot
+from dnnl_cpu_numba.kernels.tiling import ceil_div
+from dnnl_cpu_numba.kernels.winograd.bounds import Bounds
+from dnnl_cpu_numba.runtime.program import Tensor
+
+TOLERANCE = 1e-4
+_GROUP = 4
+"""The outputs that share each load of the weights."""
+
+
+class _Output(NamedTuple):
+    """A vector of channels at one pixel."""
+
+    result: Pointer
+    at: list[Int]
+    """The image, the plane, the row and the column."""
+    needed: Vector
+    """The sum of |x * w| from which its error is tolerable."""
+    exists: Condition
+    """Tiles reach past the end of an image."""
+
+
+class Guard:
+    """For one vector of filters."""
+
+    def __init__(self, bounds: Bounds, src: Tensor, weights: Tensor, vector: Int, unit: Vector) -> None:
+        self.v, self.plan, self.bounds = bounds.v, bounds.plan, bounds
+        self.src, self.weights, self.vector, self.unit = src, weights, vector, unit
+
+    def settle(self, results: View, sums: Pointer, activity: Pointer, corner: Sequence[Int]) -> None:
+        """Check the results of a tile, and replace those that fail."""
+        v, (image, plane, top, left) = self.v, corner
+        down, across = self.bounds.down.outputs, self.bounds.across.outputs
+        factors = {
+            (i, j): a * b * self.bounds.most_error / TOLERANCE for i, a in enumerate(down) for j, b in enumerate(across)
+        }
+        # Outputs of like sensitivity need as many terms, so they go together, the most sensitive first.
+        places = sorted(factors, key=factors.__getitem__, reverse=True)
+        places += places[-1:] * (-len(places) % _GROUP)
+        noise, deficit = self.bounds.measures(sums, self.unit)
+
+        doubts: Int = 0
+        for group in range(len(places) // _GROUP):
+            is_clear = (
+                noise.fma(factors[i, j], deficit) <= (activity + (i * self.plan.transforms[1].span + j)).broadcast()
+                for i, j in places[group * _GROUP : (group + 1) * _GROUP]
+            )
+            doubts += v.select(_any_fails(is_clear), 1 << group, 0)
+
+        rows, columns = (v.table(each) for each in zip(*places, strict=True))
+        table, (_, height, width) = v.table([factors[each] for each in places], "float"), self.plan.images.axes
+
+        def output(number: Int) -> _Output:
+            i, j = rows[number], columns[number]
+            exists = v.all_of(v.is_within(top + i, height.output), v.is_within(left + j, width.output))
+            needed = noise * self.unit * (table + number).broadcast()
+            return _Output(results.at([i, j]), [image, plane, top + i, left + j], needed, exists)
+
+        for doubted in v.set_bits(doubts):
+            outputs = [output(doubted * _GROUP + n) for n in range(_GROUP)]
+            for _ in v.when(self._are_in_doubt(outputs)):
+                self._sum_directly(outputs)
+
+    def _are_in_doubt(self, outputs: Sequence[_Output]) -> Condition:
+        v, ic = self.v, self.plan.images.ic
+        surpluses = []
+        for output in outputs:
+            needed = output.needed
+            is_large = abs(output.result.load()) - needed >= 0  # Not so where both are infinite.
+            surpluses.append(Variable((-needed).replace(is_large, 0).when(output.exists, 0)))
+
+        def fall_short() -> Condition:
+            return _any_fails(each.value >= 0 for each in surpluses)
+
+        width = min(v.lanes, ic)
+        chunks, step, sizes = ic // width, v.stack(1), v.stack(_GROUP * v.lanes, "float")
+        step[0] = 0
+        with v.repeat() as go_on:
+            go_on(fall_short())
+            number = step[0]
+            go_on(v.compare(number, "<", chunks * len(self._taps)))
+            step[0] = number + 1
+            tap, channel = self._tap(number // chunks), number % chunks * width
+            for n, output in enumerate(outputs):
+                pixel, is_inside = self._pixel(output, tap)
+                (sizes + n * v.lanes).store(abs((pixel + channel).load(width)).when(is_inside, 0))
+            for k in range(width):
+                weight = abs(self._weight(channel + k, tap))
+                for n, surplus in enumerate(surpluses):
+                    surplus.add_product((sizes + (n * v.lanes + k)).broadcast(), weight)
+        return fall_short()
+
+    def _sum_directly(self, outputs: Sequence[_Output]) -> None:
+        """The sum has three levels, so that no level is long enough to lose small terms beside a large one."""
+        v, ic, run = self.v, self.plan.images.ic, 64
+        totals = [Variable(v.splat(0)) for _ in outputs]
+        with v.loop(len(self._taps)) as number:
+            tap = self._tap(number)
+            pixels = [self._pixel(output, tap) for output in outputs]
+            of_tap = [Variable(v.splat(0)) for _ in outputs]
+            with v.loop(ceil_div(ic, run)) as part:
+                of_part = [Variable(v.splat(0)) for _ in outputs]
+                with v.loop(part * run, v.minimum((part + 1) * run, ic)) as channel:
+                    weight = self._weight(channel, tap)
+                    for total, (pixel, _) in zip(of_part, pixels, strict=True):
+                        total.add_product((pixel + channel).broadcast(), weight)
+                for total, addend in zip(of_tap, of_part, strict=True):
+                    total.value += addend.value
+            for total, addend, (_, is_inside) in zip(totals, of_tap, pixels, strict=True):
+                total.value += addend.value.when(is_inside, 0)
+        for output, total in zip(outputs, totals, strict=True):
+            output.result.store(total.value)
+
+    @functools.cached_property
+    def _taps(self) -> list[tuple[int, ...]]:
+        """From the middle outward, since the middle is seldom in the padding, and trained filters are largest there."""
+        kernel = [axis.kernel for axis in self.plan.images.axes]
+        taps = itertools.product(*map(range, kernel))
+        return sorted(taps, key=lambda tap: sum((2 * at + 1 - n) ** 2 for at, n in zip(tap, kernel, strict=True)))
+
+    def _tap(self, number: Int) -> list[Int]:
+        return [self.v.lookup(along_axis, number) for along_axis in zip(*self._taps, strict=True)]
+
+    def _pixel(self, output: _Output, tap: Sequence[Int]) -> tuple[Pointer, Condition]:
+        """The channels under a tap, and whether they are in the image. In the padding, the first pixel stands in."""
+        v, axes, (image, *position) = self.v, self.plan.images.axes, output.at
+        at = [p * axis.stride + t * axis.dilation - axis.before for p, t, axis in zip(position, tap, axes, strict=True)]
+        is_inside = v.all_of(*(v.is_within(p, axis.input) for p, axis in zip(at, axes, strict=True)))
+        src = v.view(self.src)
+        return src.at([image, 0, *at]).where(is_inside, src.base), is_inside
+
+    def _weight(self, channel: Int, tap: Sequence[Int]) -> Vector:
+        return (self.v.view(self.weights).base + dot([self.vector, channel, *tap], self.weights.desc.strides)).load()
+
+
+def _any_fails(masks: Iterable[Vector]) -> Condition:
+    return (functools.reduce(operator.and_, masks) ^ True).any()
