@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from types import SimpleNamespace
 from typing import Any, TypeAlias
 
@@ -13,10 +13,11 @@ from dnnl_runtime.api import Memory, Stream
 from dnnl_runtime.api.memory import row_major
 from dnnl_runtime.device import HostStorage, Launch
 from dnnl_runtime.graph.executable import Executable, SizedExecutable
+from dnnl_runtime.layout import MemoryDesc
 
 Arrays: TypeAlias = dict[str, NDArray[Any]]
 Addresses: TypeAlias = Mapping[str, int]
-"""By name, where row-major and aligned tensors begin in host memory."""
+"""By name, where row-major tensors begin in host memory."""
 
 
 class BoundCall:
@@ -76,8 +77,25 @@ class BoundCall:
         """Launches are kept while the addresses stay, and hold no reference to the caller's memory."""
         if self._addresses.get(id) != address:
             desc, self._launches = self._descs[id], None
-            storage = HostStorage(bytes_at(address, desc.nbytes))
+            storage = _LentStorage(address, desc)
             self._memories[id], self._addresses[id] = Memory.from_storage(desc, self._stream.engine, storage), address
+
+
+class _LentStorage(HostStorage):
+    """The caller's bytes, which it does not keep alive.
+
+    Many safetensors files start their data at an odd offset, and PyTorch maps those weights as they lie. Processors
+    read them as they do any others, and an aligned copy on each call would take longer than the model. So the
+    location, by which the core checks alignment, is rounded to a whole element. Kernels get the true address.
+    """
+
+    def __init__(self, address: int, desc: MemoryDesc) -> None:
+        super().__init__(bytes_at(address, desc.nbytes))
+        self._first_element = address - address % desc.dtype.nbytes(1)
+
+    @property
+    def location(self) -> tuple[Hashable, int]:
+        return "host", self._first_element
 
 
 def address_of(array: NDArray[Any]) -> int:

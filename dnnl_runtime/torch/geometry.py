@@ -61,12 +61,12 @@ class Geometry:
             if name not in names:
                 continue
             tensor = args[position]
-            found[name] = start = address(tensor)
+            found[name] = address(tensor)
             if tensor.shape != dims or tensor.dtype is not dtype:
                 raise UnreadableTensor(
                     f"{name} is {tensor.dtype} {tuple(tensor.shape)}, but was traced as {dtype} {dims}"
                 )
-            if has_gaps or tensor.stride() != strides or start % dtype.itemsize:
+            if has_gaps or tensor.stride() != strides:
                 copies.append(row_major(arrangement.stored(borrow(tensor))))
                 found[name] = address_of(copies[-1])
         return found

@@ -16,8 +16,8 @@ from dnnl_runtime.graph.compiled_graph import Port
 from dnnl_runtime.graph.layouts import Dims
 from dnnl_runtime.graph.symbols import hint, same
 from dnnl_runtime.torch.aten import Builder, converter_of, require
-from dnnl_runtime.torch.batch_norm import UnfoldedNormBuilder
 from dnnl_runtime.torch.extents import Bindings, evaluate, symbols_in
+from dnnl_runtime.torch.live_weights import LiveWeightsBuilder
 from dnnl_runtime.torch.nodes import NUMBERS, arguments, example, is_empty, is_item, is_only_scattered, is_view, results
 from dnnl_runtime.torch.options import Options
 from dnnl_runtime.torch.tensors import DATA_TYPES, Arrangement, Form
@@ -78,8 +78,8 @@ class Translation:
 
     def graph(self, constants: Mapping[Node, NDArray[Any]], dims: Mapping[str, Dims]) -> Graph:
         """Outputs other than those of the region are conditions, which must be true throughout."""
-        region, ports = self.region, self.ports(constants)
-        builder = (Builder if self._options.frozen else UnfoldedNormBuilder)(Graph(), self._options.algorithm)
+        region, ports, options = self.region, self.ports(constants), self._options
+        builder = Builder(Graph(), options.algorithm) if options.frozen else LiveWeightsBuilder(Graph(), options)
         given = {name: builder.graph.input(name, dims[name], port.dtype) for name, port in ports.items()}
         named = {label: n for name in ports for label, n in zip(ports[name].pattern, dims[name], strict=True)}
         named |= {name: dims[name][0] - dims[name][1] for name in map(str, self.hidden_sizes)}

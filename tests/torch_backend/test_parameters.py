@@ -12,6 +12,7 @@ from torch_backend.eager import agrees, compiled
 
 import dnnl_runtime as dnnl
 from dnnl_runtime.graph.builtin.instructions import PrimitiveCall
+from dnnl_runtime.torch import geometry, live_weights
 
 X = torch.linspace(-1, 1, 16).reshape(2, 8)
 
@@ -21,8 +22,10 @@ def step(layer):
     torch.optim.SGD([layer.weight], lr=0.5).step()
 
 
-def misalign(layer):
-    layer.weight.data = torch.frombuffer(bytearray(257), dtype=torch.float32, offset=1).view(8, 8).normal_()
+def misalign(model):
+    """As the weights of many safetensors files lie."""
+    for each in model.parameters():
+        each.data = torch.frombuffer(bytearray(each.nbytes + 1), dtype=each.dtype, offset=1).view_as(each).normal_()
 
 
 CHANGES = {
@@ -106,6 +109,27 @@ def test_no_copy_of_the_weights_is_kept(any_engine, monkeypatch):
         agrees(compiled(function, engine=any_engine), function, x)
     layers = sum(storage.nbytes for storage in storages) / model[0].weight.nbytes
     assert layers < (1.5 if any_engine.is_host else 9.5)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_large_weights_are_packed_a_slice_at_a_time(monkeypatch, dynamic):
+    layer, x = nn.Linear(8, 500), torch.randn(2, 3, 8)
+    plain = nn.Parameter(layer.weight.t().contiguous())
+    monkeypatch.setattr(live_weights, "MOST_WHOLE_BYTES", plain.nbytes - 1)
+
+    def both(x):
+        return layer(x).relu(), x @ plain
+
+    report = agrees(compiled(both, dynamic=dynamic, fallback=False), both, x)
+    assert [step.pd.desc("weights").dims[-1] for step in report.steps if step.kind == "matmul"] == [192, 192, 116] * 2
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_misaligned_weights_are_not_copied_on_each_call(any_engine, monkeypatch, frozen):
+    model = nn.Sequential(nn.Embedding(5, 20), nn.Conv1d(3, 17, 3), nn.Linear(18, 33), nn.LayerNorm(33))
+    misalign(model)
+    monkeypatch.delattr(geometry, "row_major")
+    agrees(compiled(model, engine=any_engine, frozen=frozen, fallback=False), model, torch.randint(5, (2, 3)))
 
 
 def test_kernels_are_bound_again_only_to_weights_that_have_moved(monkeypatch):
