@@ -59,10 +59,15 @@ def attention(task: Task[Attention]) -> None:
     def stage(over: Point, *stores: Store) -> Stage:
         return Stage.of(over, stores, inside=(image, head, band, turn))
 
-    def finite(peak: Value) -> Value:
-        return where(peak.equals(-math.inf), 0, peak)
+    def share(score: Value, peak: Value) -> Value:
+        exponent = score - where(peak.equals(-math.inf), 0, peak)
+        if problem.softmax == "nan_as_zero":  # Such a peak stays, and a decay of 0 clears the sums of earlier turns.
+            exponent = where(peak < math.inf, exponent, -math.inf)
+        return exponent.function("exp")
 
-    score = total([d], task.read("key", [*shared, d]) * own_queries[d, i])
+    # The scale goes where it cannot overflow before the score does.
+    early, late = (problem.scale, 1) if abs(problem.scale) <= 1 else (1, problem.scale)
+    score = total([d], task.read("key", [*shared, d]) * own_queries[d, i]) * late
     if problem.mask:
         mask = task.broadcast("mask", [*query, key])
         score = score + mask if problem.mask.dtype.is_float else where(mask.differs(0), score, -math.inf)
@@ -70,20 +75,27 @@ def attention(task: Task[Attention]) -> None:
         score = where(less(query[2] + lead, key), -math.inf, score)
     peak = peaks[0, i].at_least(reduce("max", [j], scores[j, i]))
     weighted = total([j], task.read("value", [*shared, e]) * scores[j, i])
-    result = where(totals[0, i].equals(0), 0, sums[e, i] / totals[0, i])
+    is_empty = ~less(0, keys) if problem.softmax == "plain" else totals[0, i].equals(0)
+    result = sums[e, i] / where(is_empty, 1, totals[0, i])
+    start, first_stages = constant(0), []
+    if _heeds_hidden_values(problem):  # The keys that no turn reaches have the share 0, which keeps a NaN.
+        hidden, zeros = var("hidden", keys - seen), Tensor("tile of hidden values", MemoryDesc((width,)))
+        product = total([hidden], task.read("value", [*shared[:2], seen + hidden, e]) * 0)
+        start, first_stages, tiles = zeros[[e]], [stage([e], zeros.store([e], product))], [*tiles, zeros]
     steps = Stage.serial(
         [turn],
         stage([j, i], scores.store([j, i], score)),
-        stage([i], peaks.store([0, i], peak), decays.store([0, i], (peaks[0, i] - finite(peak)).function("exp"))),
-        stage([j, i], scores.store([j, i], (scores[j, i] - finite(peaks[0, i])).function("exp"))),
+        stage([i], peaks.store([0, i], peak), decays.store([0, i], share(peaks[0, i], peak))),
+        stage([j, i], scores.store([j, i], share(scores[j, i], peaks[0, i]))),
         stage([i], totals.store([0, i], totals[0, i] * decays[0, i] + total([j], scores[j, i]))),
         stage([e, i], sums.store([e, i], sums[e, i] * decays[0, i] + weighted)),
     )
     block = Stage.block(
         [image, head, band],
         {tile.argument: tile.desc.size for tile in tiles},
-        stage([d, i], own_queries.store([d, i], task.read("query", [*query, d]) * problem.scale)),
-        stage([e, i], sums.store([e, i], constant(0))),
+        *first_stages,
+        stage([d, i], own_queries.store([d, i], task.read("query", [*query, d]) * early)),
+        stage([e, i], sums.store([e, i], start)),
         stage([i], peaks.store([0, i], constant(-math.inf)), totals.store([0, i], constant(0))),
         *[] if steps.is_empty else [steps],
         stage([i, e], *task.finish([*query, e], result)),
@@ -91,9 +103,14 @@ def attention(task: Task[Attention]) -> None:
     task.script.add(block)
 
 
+def _heeds_hidden_values(problem: Attention) -> bool:
+    return bool(problem.softmax and problem.causal)
+
+
 def _tile(task: Task[Attention]) -> tuple[int, int]:
     """The most queries and keys that the device has room for."""
     room, per_query = task.script.sizing.local_floats, task.problem.query.dims[3] + task.problem.value.dims[3] + 3
+    room -= task.problem.value.dims[3] * _heeds_hidden_values(task.problem)
     require(per_query < room, f"one query and its result need more than the {4 * room} bytes of local memory")
     rows = _MOST_QUERIES
     while rows > 1 and rows * (per_query + _MOST_KEYS // 3) > room:

@@ -81,7 +81,7 @@ class Composed(Implementation[p.Problem]):
 
     rank = (Rank.REFERENCE + Rank.GENERIC) // 2
     features = tuple(p.Feature)
-    can_wrap = True
+    interface = 3
 
     def __init__(self, compiler: FormulaCompiler, family: type[p.Problem]) -> None:
         self._compiler, self.family = compiler, family

@@ -76,8 +76,8 @@ class Implementation(ABC, Generic[P]):
     family: type[P]
     features: Collection[Feature] = ()
     """What it handles; the core declines the rest on its behalf."""
-    can_wrap: bool = False
-    """Whether it heeds `attrs.wrap`. That is no `Feature`, since an older plugin may list all of those unseen."""
+    interface: int = 2
+    """The version of the plugin interface whose problems it understands; the core declines later ones on its behalf."""
 
     @abstractmethod
     def plan(self, problem: P, device: Device) -> Plan[P]:

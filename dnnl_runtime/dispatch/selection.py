@@ -93,8 +93,8 @@ class Selection:
             return self._refusal(Candidate(impl.name, "excluded", exclusion))
         if lacking := self.problem.features.difference(impl.features):
             return self._refusal(Candidate(impl.name, "declines", f"does not support {' or '.join(sorted(lacking))}"))
-        if self.problem.attrs.wrap and not impl.can_wrap:
-            return self._refusal(Candidate(impl.name, "declines", "does not support wrapping integers"))
+        if unknown := [what for what, version in self.problem.additions.items() if version > impl.interface]:
+            return self._refusal(Candidate(impl.name, "declines", f"does not support {' or '.join(unknown)}"))
         try:
             plan = steered(self.choices.get(impl.name), lambda: impl.plan(self._unshifted, self.device))
         except Declined as refusal:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from dnnl_runtime.errors import check
 from dnnl_runtime.layout import RUNTIME_DIM, MemoryDesc
@@ -11,6 +11,7 @@ from dnnl_runtime.problems.base import Problem
 from dnnl_runtime.problems.shapes import Dims, agree, check_broadcasts, check_dims
 
 CAUSAL_ALIGNMENTS = ("top_left", "bottom_right")
+ATTENTION_SOFTMAXES = ("plain", "inf_as_zero", "nan_as_zero")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +34,12 @@ class Attention(Problem):
     scale: float
     causal: str | None
     """Query i sees the keys up to i, counted from the first of both ("top_left") or from the last."""
+    softmax: str | None = field(default=None, repr=False)  # Tuning registries know a problem by its repr.
+    """Asks for the NaN that a matmul, a softmax and a matmul would give, so hidden values count as 0 times themselves.
+
+    Where a query's softmax is NaN, "plain" keeps that. "inf_as_zero" makes its shares 0 if all its scores are -inf, and
+    "nan_as_zero" always does.
+    """
 
     def validate(self) -> None:
         check_dims("dst", self.dst, self.dst_dims(self.query, self.key, self.value))
@@ -56,6 +63,10 @@ class Attention(Problem):
 
     def usual_layout(self, name: str, descs: Mapping[str, MemoryDesc]) -> MemoryDesc | str:
         return descs["query"] if name == "dst" else "abx"
+
+    @property
+    def additions(self) -> dict[str, int]:
+        return super().additions | ({"a choice of softmax": 3} if self.softmax else {})
 
     @property
     def flops(self) -> int:

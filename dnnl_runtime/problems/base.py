@@ -212,6 +212,14 @@ class Problem:
         return self.result.size
 
     @property
+    def additions(self) -> dict[str, int]:
+        """What it asks for that a later plugin interface added, with that version.
+
+        These are no `Feature`, since an older plugin may list all of those without knowing the new ones.
+        """
+        return {"wrapping integers": 3} if self.attrs.wrap else {}
+
+    @property
     def keywords(self) -> dict[str, Any]:
         """The parameters that a forward pass and its backward passes share, as descriptor functions take them."""
         return {}

@@ -114,7 +114,7 @@ def test_attention_keeps_no_scores(any_engine, masking):
     steps = kinds(f.check(any_engine, attend(f, masking)))
     assert "attention" in steps
     assert not {"matmul", "softmax"} & set(steps)
-    assert masking not in ("none", "scale", "causal") or steps == ["attention"]
+    assert masking in ("variable scale", "filled") or steps == ["attention"]
 
 
 @pytest.mark.parametrize(("query", "key"), [((), ()), ((2,), (2,)), ((2, 3), (1, 1)), ((2, 2, 3), (2, 2, 1))])

@@ -96,6 +96,7 @@ CASES = {
             "key": f16((1, 1, 300, 72)),
             "value": f16((1, 1, 300, 20)),
             "causal": "bottom_right",
+            "softmax": "nan_as_zero",
         },
     ),
     "attention of runtime lengths": (

@@ -27,7 +27,7 @@ from dnnl_runtime.problems import (
     SparseMatmul,
 )
 from dnnl_runtime.problems.algorithms import as_f32
-from dnnl_runtime.problems.attention import CAUSAL_ALIGNMENTS
+from dnnl_runtime.problems.attention import ATTENTION_SOFTMAXES, CAUSAL_ALIGNMENTS
 
 
 @descriptor
@@ -97,12 +97,16 @@ def attention(
     *,
     scale: float | None = None,
     causal: bool | str = False,
+    softmax: str | None = None,
     **options: Unpack[Options],
 ) -> PrimitiveDesc:
     """softmax(scale * query @ key.T + mask) @ value, all [batch, heads, length, depth]; scale is 1 / sqrt(depth).
 
     Key and value may have fewer heads. A float mask is added, and any other hides the keys at which it is 0. `causal`
     is "top_left" (or True), or "bottom_right" where the queries are the last of the keys' positions.
+
+    A query that sees no key gives zeros, and hidden values need not be read. `softmax` asks instead for NaN wherever
+    separate ops would give it: "plain", "inf_as_zero" as in `softmax_forward`, or "nan_as_zero" to clear NaN shares.
     """
     dims = Attention.dst_dims(query, key, value)
     named = causal if isinstance(causal, str) else "top_left" if flag("causal", causal) else None
@@ -115,5 +119,6 @@ def attention(
         dst=dst or inferred(dims, query.dtype if query.dtype.is_float else DataType.f32),
         scale=as_f32("scale", 1 / math.sqrt(query.dims[3]) if scale is None else scale),
         causal=alignment,
+        softmax=None if softmax is None else choose("softmax", softmax, ATTENTION_SOFTMAXES),
     )
     return describe(problem, engine, options)

@@ -9,6 +9,7 @@ from dnnl_runtime.graph.logical_tensor import Dims
 from dnnl_runtime.graph.schemas.base import WRAP, Attrs, Schema, flag, number, one_of
 from dnnl_runtime.graph.schemas.elementwise import broadcast, check_broadcasts
 from dnnl_runtime.layout import DataType
+from dnnl_runtime.problems.attention import ATTENTION_SOFTMAXES
 
 
 def product_type(dtypes: Sequence[DataType]) -> DataType:
@@ -61,7 +62,11 @@ SCHEMAS = {
     ),
     "Attention": Schema(
         ("query", "key", "value", "mask"),
-        {"scale": number(), "causal": one_of("none", "top_left", "bottom_right")},
+        {
+            "scale": number(),
+            "causal": one_of("none", "top_left", "bottom_right"),
+            "softmax": one_of("none", *ATTENTION_SOFTMAXES),
+        },
         _attention_shape,
         optional_inputs=1,
     ),

@@ -7,6 +7,7 @@ import math
 from dnnl_runtime import post
 from dnnl_runtime.layout import MemoryDesc, SparseDesc
 from dnnl_runtime.problems import Quant
+from dnnl_runtime.problems.attention import ATTENTION_SOFTMAXES
 from dnnl_runtime.problems.rnn import ACTIVATIONS, DIRECTIONS, GATES
 from dnnl_runtime.testing.cases.draw import INT8, NARROW, Draw, Keywords
 from dnnl_runtime.testing.cases.windows import geometry, window_axes
@@ -107,6 +108,7 @@ def attention(draw: Draw) -> Keywords:
     keywords |= {
         "causal": draw.maybe(0.5, draw.choice(("top_left", "bottom_right"))),
         "zero_points": quantized if dtype == "u8" else {},
+        "softmax": draw.maybe(0.3, draw.choice(ATTENTION_SOFTMAXES)),
     }
     return tensors | keywords | (draw.attributes(dst) if draw.chance(0.3) else {})
 

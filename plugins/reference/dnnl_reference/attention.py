@@ -30,5 +30,9 @@ class ReferenceAttention(Reference[Attention]):
                     scores = np.where(np.arange(keys) <= last_seen[:, np.newaxis], scores, -np.inf)
                 peak = scores.max(-1, keepdims=True, initial=-np.inf)
                 powers = np.exp(scores - peak)
-                shares = np.where(peak == -np.inf, 0, powers / powers.sum(-1, keepdims=True))
+                shares = powers / powers.sum(-1, keepdims=True)
+                if problem.softmax != "plain":
+                    shares = np.where(
+                        np.isnan(shares) if problem.softmax == "nan_as_zero" else peak == -np.inf, 0, shares
+                    )
                 yield box, shares @ widen(value[shared])

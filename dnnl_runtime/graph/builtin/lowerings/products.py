@@ -52,7 +52,12 @@ def _attention(site: Site) -> Value:
     strides = query.layout.strides
     dst = dense(site.dims, site.dtype, (0, 2, 1, 3) if hint(strides[2]) > hint(strides[1]) else None)
     scale, causal = site.attrs["scale"], site.attrs["causal"] != "none" and site.attrs["causal"]
-    return site.call(api.attention, inputs, {"dst": dst}, chain=site.chain(), scale=scale, causal=causal)[0]
+    keywords = {
+        "scale": scale,
+        "causal": causal,
+        "softmax": None if site.attrs["softmax"] == "none" else site.attrs["softmax"],
+    }
+    return site.call(api.attention, inputs, {"dst": dst}, chain=site.chain(), **keywords)[0]
 
 
 LOWERINGS: dict[str, Lowering] = {"Attention": _attention, "IntegerMatMul": _matmul, "MatMul": _matmul}

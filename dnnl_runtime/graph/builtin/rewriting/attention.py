@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 from dnnl_runtime.graph.builtin.functions import FUSED_TYPES
 from dnnl_runtime.graph.builtin.rewriting.editor import Editor
@@ -59,7 +60,8 @@ def attention(editor: Editor, root: Op) -> bool:
         return False
     if is_symbolic(product.inputs[0].shape[-1 - product.attrs["transpose_a"]], root.outputs[0].shape[-1]):
         return False
-    return _replace(editor, root, scores, ops, keeps_nan=op.attrs["mode"] != "inf_as_zero" and not cleaning)
+    softmax = "nan_as_zero" if cleaning else "inf_as_zero" if op.attrs["mode"] == "inf_as_zero" else "plain"
+    return _replace(editor, root, scores, ops, softmax)
 
 
 def _scores(editor: Editor, tensor: LogicalTensor) -> _Scores | None:
@@ -140,7 +142,7 @@ def _heads_fit(scores: Dims, query: Dims, key: Dims, value: Dims, mask: LogicalT
     return same(key[1], query[1]) and (set(masked) <= {1} or same(masked, query[1:]))
 
 
-def _replace(editor: Editor, root: Op, scores: _Scores, ops: list[Op], *, keeps_nan: bool) -> bool:
+def _replace(editor: Editor, root: Op, scores: _Scores, ops: list[Op], softmax: str) -> bool:
     product, mask = scores.ops[0], scores.mask
     rank = len(product.outputs[0].shape)
     helper = partial(editor.add, scores.ops[-1:])
@@ -162,12 +164,6 @@ def _replace(editor: Editor, root: Op, scores: _Scores, ops: list[Op], *, keeps_
         if scores.is_inverted:
             mask = helper("Equal", mask, helper("NotEqual", mask, mask))
     causal, dtype = "top_left" if scores.is_causal else "none", root.outputs[0].dtype
-    result = editor.add(
-        ops, "Attention", query, key, value, *filter(None, [mask]), dtype=dtype, scale=scores.scale, causal=causal
-    )
-    if mask and keeps_nan:
-        # A query that sees no key gets zeros from the primitive, and NaN from a plain softmax.
-        peak = helper("ReduceMax", mask, axes=(3,), keep_dims=True, dtype="f32")
-        peak = helper("Log", peak) if mask.dtype == "boolean" else peak
-        result = editor.add(ops, "Add", result, helper("Subtract", peak, peak), dtype=dtype)
+    attrs: dict[str, Any] = {"scale": scores.scale, "causal": causal, "softmax": softmax}
+    result = editor.add(ops, "Attention", query, key, value, *filter(None, [mask]), dtype=dtype, **attrs)
     return editor.replace(root, [root], "StaticReshape", result, shape=root.outputs[0].shape)

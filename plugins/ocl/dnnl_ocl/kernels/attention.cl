@@ -88,6 +88,10 @@ INLINE void share_out(const args_t args, const point_t tile, const index_t turn,
         row->peak = peak;
         row->total *= row->decay;
         FOR_EACH_SCORE(lower, i, TILE_N) row->total += x[i] = power_of_two((x[i] - base) * exponent);
+        if (CLEARS_NAN && isnan(row->total)) {
+            row->decay = 0.0f;
+            FOR_EACH_SCORE(lower, i, TILE_N) x[i] = 0.0f;
+        }
     }
 }
 
@@ -100,13 +104,28 @@ INLINE void narrow(uint shares[STRIPS][TILE_N / 4], float scores[STRIPS][TILE_N 
 }
 
 INLINE void store_row(const args_t args, point_t at, const float *sums, const int lower, const float own_total) {
-    const float total = across_row(own_total, true), inverse = 1.0f / total;
+    const float total = across_row(own_total, true);
+    const bool is_void = KEEPS_NAN ? KEYS == 0 : total == 0.0f || (CLEARS_NAN && isnan(total));
+    const float inverse = is_void ? 0.0f : 1.0f / total;
     UNROLL for (int j = 0; j < CEIL_DIV(WIDTH, 32); j++) {
         const floatv vector = own_vector(sums + 16 * j, lower, false);
         at.i[3] = 32 * j + member() % 4 * LANES;
         at.lanes = lanes_before(at.i[3], WIDTH);
-        if (at.i[2] < QUERIES && at.i[3] < WIDTH) finish(args, at, total == 0.0f ? (floatv)0 : vector * inverse);
+        if (at.i[2] < QUERIES && at.i[3] < WIDTH) finish(args, at, vector * inverse);
     }
+}
+
+// Whether this work item's part of the values, from a key on, holds a NaN or an infinity.
+INLINE bool meets_non_finite(const args_t args, point_t at, const index_t first) {
+    const int vectors = CEIL_DIV(WIDTH, LANES);
+    floatv zeros = 0.0f;
+    at.i[1] = quotient(at.i[1], HEADS_PER_KEY);
+    _Pragma("unroll 4") for (index_t n = first * vectors + member(); n < KEYS * vectors; n += GROUP_SIZE) {
+        at.i[2] = n / vectors, at.i[3] = n % vectors * LANES;
+        at.lanes = lanes_before(at.i[3], WIDTH);
+        zeros += load_value(args, at) * 0.0f;
+    }
+    return any(isnan(zeros));
 }
 
 kernel WHOLE_GROUP void attention(PARAMETERS) {
@@ -118,6 +137,14 @@ kernel WHOLE_GROUP void attention(PARAMETERS) {
     point_t tile;
     locate(args, POINTS - 1 - get_group_id(0), &tile);
     int turns = CEIL_DIV(horizon(args, tile.i[2] + TILE_M - 1), TILE_N);
+#if HEEDS_HIDDEN_VALUES
+    local int hides_nan;
+    if (member() == 0) hides_nan = 0;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    if (meets_non_finite(args, tile, (index_t)turns * TILE_N)) atomic_or(&hides_nan, 1);
+    barrier(CLK_LOCAL_MEM_FENCE);
+    if (hides_nan) turns = CEIL_DIV(KEYS, TILE_N);
+#endif
     PIN_WORD(turns);  // Given a constant, the compiler unrolls every turn in spite of NO_UNROLL.
 
     float scores[STRIPS][TILE_N / 2], sums[STRIPS][PADDED_WIDTH / 2];

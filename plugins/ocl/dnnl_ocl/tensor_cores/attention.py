@@ -19,6 +19,7 @@ from dnnl_runtime.plugin import Attention, Rank, choose, require
 _IMAGE, _HEAD, _TOKEN, _FEATURE = range(4)
 _PANEL = 64
 _MOST_FEATURES = 256
+_ALIGNMENT = 1024  # Of the sheets in local memory, and so what one more word beside them can cost.
 _REGISTERS = 1 << 16
 _REGISTERS_BESIDE_TILES = 44
 
@@ -43,6 +44,7 @@ class TensorCoreAttention(OclImplementation[Attention]):
     name = "ocl:tensor_core_attention"
     family = Attention
     rank = Rank.TUNED
+    interface = 3
 
     def resolve(self, problem: Attention, caps: Capabilities) -> Attention:
         sheets.require_tensor_cores(caps)
@@ -67,7 +69,8 @@ class TensorCoreAttention(OclImplementation[Attention]):
 
         def stages(tile: Tile) -> int:
             queries, keys, values = (sheet.nbytes for sheet in sheets_of(tile))
-            return min((sheets.room_for_each(tile.resident, caps) - queries) // (keys + values), 3)
+            flag = _ALIGNMENT if problem.softmax and problem.causal else 0
+            return min((sheets.room_for_each(tile.resident, caps) - queries - flag) // (keys + values), 3)
 
         def fits(tile: Tile) -> bool:
             items = 32 * tile.warps
@@ -120,6 +123,9 @@ def _problem_macros(problem: Attention, query: Tensor, key: Tensor) -> dict[str,
         "SCALE": float(problem.scale),
         "IS_CAUSAL": bool(problem.causal),
         "LEAD": "(KEYS - QUERIES)" if problem.causal == "bottom_right" else 0,
+        "HEEDS_HIDDEN_VALUES": bool(problem.softmax and problem.causal),
+        "KEEPS_NAN": problem.softmax == "plain",
+        "CLEARS_NAN": problem.softmax == "nan_as_zero",
         "HAS_MASK": problem.mask is not None,
         "ADDS_MASK": problem.mask is not None and problem.mask.dtype.is_float,
         "PAIR_OF_SHARES": f"pair_of_{problem.value.dtype}",
