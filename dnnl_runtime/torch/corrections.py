@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch._decomp.decompositions import upsample_compute_output_size
 from torch._prims_common import suggest_memory_format
+from torch.autograd import forward_ad
 from torch.fx import GraphModule, Node
 from torch.nn import functional as F
 
@@ -78,11 +79,16 @@ def _interpolate(
     else:
         sizes = _each(size, rank)
     whole = _KEPT_WHOLE.get(mode)
-    if whole is None or antialias or (input.requires_grad and torch.is_grad_enabled()):
+    if whole is None or antialias or _may_need_gradients(input):
         return F.interpolate(input, size, scale_factor, mode, align_corners, recompute_scale_factor, antialias)
     scales = () if scale_factor is None or recompute_scale_factor else map(float, scale_factor)
     with torch._C._AutoDispatchBelowAutograd():  # The decomposition is registered for autograd.
         return whole(input, sizes, bool(align_corners), *scales)
+
+
+def _may_need_gradients(x: torch.Tensor) -> bool:
+    is_transformed = torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+    return is_transformed or (x.requires_grad and torch.is_grad_enabled())
 
 
 def _factor_used(x: torch.Tensor, sizes: Sequence[int], mode: str, axis: int, factor: float) -> float:

@@ -225,3 +225,18 @@ def test_interpolation_takes_changing_sizes():
     fast = compiled(resized, dynamic=True)
     for dims in [(7, 6), (3, 3)]:
         assert agrees(fast, resized, torch.randn(2, 2, *dims)).steps
+
+
+@pytest.mark.filterwarnings("ignore:.*gradients are needed", "ignore:`torch.jit.script` is deprecated")
+def test_interpolation_keeps_its_gradients():
+    def resized(x):
+        return F.interpolate(x, scale_factor=1.2, mode="linear")
+
+    def tangent(x):
+        return torch.func.jvp(resized, (x,), (x * 2,))[1]
+
+    x = torch.randn(1, 1, 3)
+    agrees(compiled(tangent), tangent, x)
+    with torch.enable_grad():
+        x.requires_grad_()
+        torch.testing.assert_close(*(torch.autograd.grad(each(x)[0, 0, 1], x) for each in (compiled(resized), resized)))
