@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -72,9 +73,10 @@ def _through_torch(name: str, engines: Sequence[str]) -> Iterator[Outcome]:
     from dnnl_runtime.torch import recording
 
     module, x = zoo.module(name), torch.from_numpy(zoo.inputs(name)["x"])
-    for engine in engines:
+    for engine, frozen in itertools.product(engines, (False, True)):
         torch.compiler.reset()
-        compiled = torch.compile(module, backend="dnnl", fullgraph=True, options={"engine": engine, "fallback": False})
+        options = {"engine": engine, "fallback": False, "frozen": frozen}
+        compiled = torch.compile(module, backend="dnnl", fullgraph=True, options=options)
         with torch.no_grad(), recording() as record:
             error = runtimes.distance(compiled(x).numpy(), module(x).numpy())
-        yield Outcome(f"torch on {engine}", error, TOLERANCE, record.steps)
+        yield Outcome(f"{'frozen' if frozen else 'torch'} on {engine}", error, TOLERANCE, record.steps)

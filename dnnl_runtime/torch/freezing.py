@@ -51,12 +51,8 @@ class Freezer:
             self._sort(args)
             self._update_floats(args)
             parameters = [Stamp.of(args[at]) for at in self._parameters]
-            key = tuple(
-                [
-                    (each.storage, args[at].storage_offset())
-                    for at, each in zip(self._parameters, parameters, strict=True)
-                ]
-            )
+            offsets = [args[at].storage_offset() for at in self._parameters]
+            key = (*(each.storage for each in parameters), *offsets)
             if (known := self._known.get(key)) and known.parameters == parameters:
                 unchanged = [at for at in self._buffers if Stamp.of(args[at]) == known.buffers[at]]
                 if unchanged != self._buffers:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from numpy.typing import NDArray
+from torch.fx import Node
 
 from dnnl_runtime.api.memory import row_major
-from dnnl_runtime.errors import check
 from dnnl_runtime.graph.bound_call import address_of
 from dnnl_runtime.graph.compiled_graph import PortDims
 from dnnl_runtime.graph.layouts import Dims
@@ -42,19 +42,16 @@ class Geometry:
             _Input(at, node.name, forms[node], arrangements[node], not arrangements[node].fills(forms[node]))
             for at, node in enumerate(region.inputs)
         ]
-        self._outputs = {node.name: forms[node] for node in region.outputs}
-        for node in region.outputs:
-            is_dense = arrangements[node].fills(forms[node])
-            check(is_dense, f"the result {node.name} has its axes in another order at these sizes")
+        self._outputs = {node.name: arrangements[node].without_gaps(forms[node]) for node in region.outputs}
         hidden = {str(symbol): size_port_dims(sizes[symbol]) for symbol in translation.hidden_sizes}
         self._hidden = dict.fromkeys(hidden, 0)
 
-        def stored(nodes: Sequence[Any]) -> dict[str, Dims]:
+        def stored(nodes: Sequence[Node]) -> dict[str, Dims]:
             return {node.name: arrangements[node].stored_dims(forms[node].dims) for node in nodes}
 
         self.dims = PortDims(stored(region.inputs) | hidden, stored(region.outputs))
 
-    def addresses(self, args: Sequence[Any], names: Mapping[str, object], copies: list[NDArray[Any]]) -> dict[str, int]:
+    def addresses(self, args: Sequence[Any], names: Collection[str], copies: list[NDArray[Any]]) -> dict[str, int]:
         """Of the inputs that are named. One that kernels cannot read where it lies gets a copy, added to `copies`."""
         found = self._hidden.copy()
         for position, name, (dims, strides, dtype), arrangement, has_gaps in self._inputs:
@@ -63,9 +60,8 @@ class Geometry:
             tensor = args[position]
             found[name] = address(tensor)
             if tensor.shape != dims or tensor.dtype is not dtype:
-                raise UnreadableTensor(
-                    f"{name} is {tensor.dtype} {tuple(tensor.shape)}, but was traced as {dtype} {dims}"
-                )
+                given = f"{tensor.dtype} {tuple(tensor.shape)}"
+                raise UnreadableTensor(f"{name} is {given}, but was traced as {dtype} {dims}")
             if has_gaps or tensor.stride() != strides:
                 copies.append(row_major(arrangement.stored(borrow(tensor))))
                 found[name] = address_of(copies[-1])

@@ -98,11 +98,12 @@ class _Dispatch:
 
 
 def _can_be_tried(op: Any) -> bool:
-    """Running it must have no effect, not even on the generator of random numbers."""
+    """Running it must have no effect, not even on random numbers. Backward ops are left to PyTorch as traced."""
     if not isinstance(op, OpOverload) or op.namespace != "aten" or op._schema.is_mutable or gives_view(op):
         return False
     is_random = torch.Tag.nondeterministic_seeded in op.tags and not converter_of(op)
-    return not is_random and op.overloadpacket.__name__ not in _TRUSTED
+    name = op.overloadpacket.__name__
+    return not is_random and name not in _TRUSTED and "backward" not in name
 
 
 def _is_known(value: Any) -> bool:

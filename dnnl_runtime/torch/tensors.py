@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -75,6 +76,13 @@ class Arrangement(NamedTuple):
                     return False
                 size *= form.dims[axis]
         return True
+
+    def without_gaps(self, form: Form) -> Form:
+        """The new content of a view that was written to is traced with that view's gaps, which it does not need."""
+        if self.fills(form) and all(form.dims[axis] == 1 for axis in self.repeated):
+            return form
+        dims = [form.dims[axis] for axis in self.order]
+        return form._replace(strides=tuple(math.prod(dims[place + 1 :]) for place in self.inverse))
 
     def stored_dims(self, dims: Sequence[Any]) -> tuple[Any, ...]:
         return tuple(1 if axis in self.repeated else dims[axis] for axis in self.order)

@@ -92,6 +92,16 @@ def test_a_result_owns_its_storage(any_engine, rows):
         assert ours.untyped_storage().nbytes() == theirs.untyped_storage().nbytes()
 
 
+def test_a_part_that_pytorch_writes_back_with_a_step(any_engine):
+    def striped(x):
+        y = x + 1
+        y[:, ::2] = x[:, 1::2] * 2
+        return {"y": y}
+
+    x = torch.randn(3, 8)
+    assert_same(compiled(striped, engine=any_engine)(x), striped(x))
+
+
 def test_results_stay_on_the_cpu_whatever_the_default_device():
     x = torch.ones(2)
     with torch.device("meta"):
