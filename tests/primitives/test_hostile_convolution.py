@@ -1,8 +1,10 @@
 """What `auto` promises of every input: an output follows its own window, whatever lies beside it."""
 
+import math
+
 import numpy as np
 import pytest
-from support import hostile, random_array
+from support import hostile, md, random_array
 
 import dnnl_runtime as dnnl
 
@@ -42,3 +44,15 @@ def test_hostile_sources_and_weights(any_engine, fill):
     for name, weights in hostile.WEIGHTS.items():
         x, w = hostile.draw(hostile.SOURCES[fill], rng, SOURCE), hostile.draw(weights, rng, WEIGHTS)
         assert hostile.worst_error(dnnl.ops.conv(x, w, padding=1, engine=any_engine), x, w, 1) < 1e-4, name
+
+
+@pytest.mark.parametrize(
+    ("source", "weights"),
+    [((1, 512, 4, 4), (8, 512, 3, 3)), ((1, 5000, 3), (8, 5000, 1)), ((1, 4, 4100), (4, 1, 1, 4096))],
+)
+def test_a_large_term_does_not_swallow_a_long_sum(target, source, weights):
+    x, terms = np.ones(source, np.float32), math.prod(weights[len(weights) - len(source) + 1 :])
+    x[(0,) * x.ndim] = 2**24
+    problem = {"src": md(source), "weights": md(weights), "data": {"src": x, "weights": 1}}
+    for impl, outputs in target.run(dnnl.convolution_forward, **problem).items():
+        assert outputs["dst"].flat[0] == pytest.approx(2**24 + terms - 1, rel=1e-4), impl

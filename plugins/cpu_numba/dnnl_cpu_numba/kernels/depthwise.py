@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
@@ -22,6 +23,7 @@ from dnnl_runtime.plugin import WindowAxis
 
 _MOST_UNROLLED_PRODUCTS = 1500  # Of all patches together, each border having its own.
 _MOST_VECTORS = 4
+_RUN_OF_TAPS = 1024
 _COLLIDING_BYTES = 2048  # Pixels a multiple of this apart share sets of the cache; a line of wide ones does better.
 
 _Taps: TypeAlias = tuple[range, ...]
@@ -94,7 +96,8 @@ class _Emitter:
     def emit_tile(self, corner: list[Int], taps: list[Span], patch_taps: list[_Taps], spots: list[Spot]) -> None:
         v, sides = self._v, [len(side) for side in patch_taps]
         sums = [{place: Variable(v.splat(0)) for place in itertools.product(*map(range, sides))} for _ in spots]
-        with v.loops(taps) as tap:
+        with self._in_runs([each for totals in sums for each in totals.values()]) as count_taps, v.loops(taps) as tap:
+            count_taps()
             for spot, totals in zip(spots, sums, strict=True):
                 self._add_products(totals, corner, tap, patch_taps, spot)
         shared = self._epilogue.shared_by_rows(self._views, spots)
@@ -102,6 +105,31 @@ class _Emitter:
             at = [start + offset for start, offset in zip(corner, [*[0] * self._looped, *place], strict=True)]
             for spot, value, known in zip(spots, values, shared, strict=True):
                 self._epilogue.finish(value, self._views, spot._replace(at=[*at, *spot.at]), known)
+
+    @contextmanager
+    def _in_runs(self, sums: Sequence[Variable]) -> Iterator[Callable[[], None]]:
+        """Yields what each turn of the loop over taps must call first, to move long sums aside now and then.
+
+        Else a large term could swallow every later one.
+        """
+        v = self._v
+        if math.prod(axis.kernel for axis in self._axes) <= _RUN_OF_TAPS:
+            yield lambda: None
+            return
+        turns = max(_RUN_OF_TAPS // math.prod(axis.kernel for axis in self._axes[self._looped :]), 1)
+        earlier, taken = [Variable(v.splat(0)) for _ in sums], v.stack(1)
+        taken[0] = 0
+
+        def count_taps() -> None:
+            for _ in v.when(v.compare(taken[0], "==", turns)):
+                taken[0] = 0
+                for total, run in zip(earlier, sums, strict=True):
+                    total.value, run.value = total.value + run.value, v.splat(0)
+            taken[0] += 1
+
+        yield count_taps
+        for total, run in zip(earlier, sums, strict=True):
+            run.value += total.value
 
     def _add_products(
         self, totals: dict[tuple[int, ...], Variable], corner: list[Int], tap: list[Int], taps: list[_Taps], spot: Spot

@@ -18,8 +18,6 @@ from dnnl_cpu_numba.runtime.program import Tensor
 from dnnl_runtime import MemoryDesc
 from dnnl_runtime.plugin import Convolution, Pooling, Rank, Tag, WindowAxis, require
 
-_MOST_TAPS = 4096  # They are summed in f32, one after another.
-
 
 class VectorPooling(CpuImplementation[Pooling]):
     name = "cpu_numba:pooling"
@@ -49,7 +47,6 @@ class DepthwiseConvolution(CpuImplementation[Convolution]):
     def check(self, problem: Convolution) -> None:
         require(problem.g > 1 and problem.ic == problem.oc == 1, "needs groups of one channel each")
         require(problem.algorithm != "winograd", "is a direct algorithm")
-        require(problem.weights.size <= problem.g * _MOST_TAPS, f"the kernel has over {_MOST_TAPS} taps")
         check_product(problem, exact_below=2**24)
 
     def resolve(self, problem: Convolution, isa: Isa) -> Convolution:

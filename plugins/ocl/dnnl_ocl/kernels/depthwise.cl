@@ -13,9 +13,9 @@ INLINE point_t input_of(const point_t at, const tap_t tap) {
     return input;
 }
 
-INLINE void add_row_of_taps(const args_t args, const point_t at, tap_t tap, floatv sums[RUN]) {
+INLINE void add_row_of_taps(const args_t args, const point_t at, tap_t tap, const index_t taps, floatv sums[RUN]) {
 #if RUN == 1
-    for (tap.w = 0; tap.w < KERNEL_W; tap.w++)
+    for (const index_t end = tap.w + taps; tap.w < end; tap.w++)
         if (is_input(input_of(at, tap))) sums[0] += load_src(args, input_of(at, tap)) * weight_of(args, at, tap);
 #else
     floatv weights[KERNEL_W];
@@ -35,11 +35,19 @@ kernel void depthwise(PARAMETERS) {
     point_t at;
     if (!locate(args, work_item(), &at)) return;
 
-    floatv sums[RUN];
-    UNROLL for (int n = 0; n < RUN; n++) sums[n] = 0.0f;
+    floatv sums[RUN], totals[RUN];
+    UNROLL for (int n = 0; n < RUN; n++) sums[n] = totals[n] = 0.0f;
+    const bool has_runs = KERNEL_D * KERNEL_H * KERNEL_W > RUN_OF_TERMS;
+    index_t taken = 0;
     tap_t tap;
     for (tap.d = 0; tap.d < KERNEL_D; tap.d++)
-        for (tap.h = 0; tap.h < KERNEL_H; tap.h++) add_row_of_taps(args, at, tap, sums);
+        for (tap.h = 0; tap.h < KERNEL_H; tap.h++)
+            for (tap.w = 0; tap.w < KERNEL_W; tap.w += RUN_OF_TERMS) {
+                const index_t taps = min((index_t)(KERNEL_W - tap.w), (index_t)RUN_OF_TERMS);
+                if (has_runs && ends_run(&taken, taps))
+                    UNROLL for (int n = 0; n < RUN; n++) totals[n] += sums[n], sums[n] = 0.0f;
+                add_row_of_taps(args, at, tap, taps, sums);
+            }
     UNROLL for (int n = 0; n < RUN; n++, at.i[4]++)
-        if (OUTPUT_W % RUN == 0 || at.i[4] < OUTPUT_W) finish(args, at, sums[n]);
+        if (OUTPUT_W % RUN == 0 || at.i[4] < OUTPUT_W) finish(args, at, has_runs ? totals[n] + sums[n] : sums[n]);
 }

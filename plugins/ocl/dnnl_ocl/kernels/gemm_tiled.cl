@@ -41,6 +41,9 @@ kernel WHOLE_GROUP void gemm_tiled(PARAMETERS) {
 
     termv sums[ITEM_M][VECTORS_ACROSS];
     FOR_EACH_SUM(i, j) sums[i][j] = 0;
+    const bool has_runs = NEEDS_RUNS(PARTS == 1 ? DEPTH : PART_DEPTH);
+    volatile termv totals[ITEM_M][VECTORS_ACROSS];  // They are seldom used, so they must not take registers.
+    if (has_runs) FOR_EACH_SUM(i, j) totals[i][j] = 0;
 
     src_share_t src_share;
     weights_share_t weights_share;
@@ -57,7 +60,10 @@ kernel WHOLE_GROUP void gemm_tiled(PARAMETERS) {
             fetch_weights_share(args, batch, left, next, &weights_share);
         }
         multiply_tiles(src_tile, weights_tile, y, x, sums);
+        if (has_runs && (next - first) % RUN_OF_TERMS == 0)
+            FOR_EACH_SUM(i, j) totals[i][j] += sums[i][j], sums[i][j] = 0;
     }
+    if (has_runs) FOR_EACH_SUM(i, j) sums[i][j] += totals[i][j];
 
     // All loads come before all stores: no compiler may move a load of an operand past a store to dst.
     point_t at;

@@ -101,7 +101,7 @@ class Gemm:
             grid,
             {**extents, **own, **self.macros, **macros},
             self.post_ops,
-            headers=(header("terms.cl"), *self.headers, *headers),
+            headers=(header("runs.cl"), header("terms.cl"), *self.headers, *headers),
             starts_evenly=not straddles,
             reach=max(self.reach, *map(estimate, extents.values())),
             note=str(Tiling(note, self.parts)),

@@ -46,7 +46,7 @@ class DepthwiseConvolution(OclImplementation[Convolution]):
             grid.in_runs(_WIDTH, run, caps),
             {"MULTIPLIER": problem.oc, "RUN": run} | window_macros(problem.axes),
             problem.attrs.post_ops,
-            headers=(header("window.cl"),),
+            headers=(header("runs.cl"), header("window.cl")),
             reach=window_reach(problem.axes),
         )
 

@@ -12,6 +12,8 @@ typedef floatv termv;
 #define TERMS(tensor, x) widen_##tensor(x)
 #endif
 
+#define NEEDS_RUNS(terms) (!SUMS_INTEGERS && (terms) > RUN_OF_TERMS)
+
 #if KEEPS_INTEGERS
 typedef termv resultv;
 #define CONCLUDE(args, at, sums) (sums)
