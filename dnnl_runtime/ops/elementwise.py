@@ -134,7 +134,7 @@ def _describe_where(
     engine: Engine, src0: MemoryDesc, src1: MemoryDesc, src2: MemoryDesc, number: str, **options: Any
 ) -> PrimitiveDesc:
     dst = MemoryDesc(Select.dst_dims(src0, src1, src2), _result_type(src0, src1, number), "any")
-    return api.binary(engine, src0, src1, dst, src2, algorithm="select", **options)
+    return api.binary(engine, src0, src1, dst, src2=src2, algorithm="select", **options)
 
 
 def _describe_reduction(

@@ -1,5 +1,6 @@
 """Engines, descriptor functions and their queries."""
 
+import functools
 import pickle
 
 import pytest
@@ -87,3 +88,25 @@ def test_a_mistake_is_named(message):
     with pytest.raises(dnnl.InvalidArguments) as raised:
         MISTAKES[message]()
     assert message in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("describe", "shapes", "keyword"),
+    [
+        (dnnl.matmul, [(1, 4), (4, 3), (1, 3), (1, 3)], "bias"),
+        (dnnl.inner_product_forward, [(1, 4), (3, 4), (3,), (1, 3)], "bias"),
+        (dnnl.convolution_forward, [(1, 2, 5), (3, 2, 1), (3,), (1, 3, 5)], "bias"),
+        (dnnl.deconvolution_forward, [(1, 2, 5), (3, 2, 1), (3,), (1, 3, 5)], "bias"),
+        (dnnl.inner_product_backward_weights, [(1, 4), (3, 4), (3,), (1, 3)], "diff_bias"),
+        (dnnl.convolution_backward_weights, [(1, 2, 5), (3, 2, 1), (3,), (1, 3, 5)], "diff_bias"),
+        (dnnl.deconvolution_backward_weights, [(1, 2, 5), (3, 2, 1), (3,), (1, 3, 5)], "diff_bias"),
+        (functools.partial(dnnl.binary, algorithm="select"), [(2,)] * 4, "src2"),
+    ],
+)
+def test_the_positional_order_of_onednn_is_refused(describe, shapes, keyword):
+    *inputs, extra, result = map(dnnl.MemoryDesc, shapes)
+    named = {"diff_dst" if keyword == "diff_bias" else "dst": result}
+    for args, keywords in (((*inputs, extra, result), {}), ((*inputs, extra), named)):
+        with pytest.raises(dnnl.InvalidArguments, match=f"pass {keyword}= as a keyword"):
+            describe("cpu", *args, **keywords)
+    assert describe("cpu", *inputs, result, **{keyword: extra}).desc(keyword) == extra

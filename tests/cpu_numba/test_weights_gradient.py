@@ -20,6 +20,6 @@ def test_sums_of_small_integers_are_exact(machine, name):
     src, weights, tags, dtype, window = CASES[name]
     dst = dnnl.convolution_forward("cpu", md(src), md(weights), **window).desc("dst").dims
     descs = (md(dims, tag, dtype) for dims, tag in zip((src, weights, dst), tags, strict=True))
-    pd = dnnl.convolution_backward_weights("cpu", *descs, md(weights[:1]), algorithm="direct", **window)
+    pd = dnnl.convolution_backward_weights("cpu", *descs, diff_bias=md(weights[:1]), algorithm="direct", **window)
     assert pd.impl == "cpu_numba:conv_weights_gradient"
     assert check(pd, exact=True).faults == ()

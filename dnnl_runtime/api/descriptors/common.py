@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ParamSpec, TypeAlias
 
 from dnnl_runtime.api.descriptors.options import Options, attributes_of, flag
@@ -26,6 +26,7 @@ def descriptor(function: Callable[Parameters, PrimitiveDesc]) -> Callable[Parame
     """Refuses a misspelt keyword, which `**options` would swallow, and a non-descriptor where one is annotated."""
     parameters = inspect.signature(function).parameters
     known = {*parameters, *Options.__optional_keys__} - {"options"}
+    positional = [name for name, each in parameters.items() if each.kind is each.POSITIONAL_OR_KEYWORD]
     flags = {name for name, parameter in parameters.items() if parameter.annotation == "bool"}
     kinds = {"MemoryDesc": MemoryDesc, "SparseDesc": SparseDesc, "None": type(None)}
     desc_types = {
@@ -38,6 +39,8 @@ def descriptor(function: Callable[Parameters, PrimitiveDesc]) -> Callable[Parame
     def checked(*args: Parameters.args, **keywords: Parameters.kwargs) -> PrimitiveDesc:
         for name in keywords.keys() - known:
             raise InvalidArguments(f"unknown keyword {name!r}{suggest(name, known)}")
+        if len(args) > len(positional) or not keywords.keys().isdisjoint(positional[: len(args)]):
+            raise InvalidArguments(_misplaced(function.__name__, positional, desc_types))
         for name, value in (*zip(parameters, args, strict=False), *keywords.items()):
             if name in flags:
                 flag(name, value)
@@ -51,6 +54,13 @@ def descriptor(function: Callable[Parameters, PrimitiveDesc]) -> Callable[Parame
             raise
 
     return checked
+
+
+def _misplaced(function: str, positional: Sequence[str], descs: Iterable[str]) -> str:
+    """oneDNN puts a bias before dst, so its order would swap the two."""
+    by_keyword = [f"{name}=" for name in descs if name not in positional]
+    advice = f"; pass {', '.join(by_keyword)} as a keyword, unlike in oneDNN" if by_keyword else ""
+    return f"{function} takes only ({', '.join(positional)}) by position, and each of them once{advice}"
 
 
 def backward_of(family: type[Problem]) -> Callable[[Describe], Describe]:

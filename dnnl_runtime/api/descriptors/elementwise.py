@@ -92,8 +92,8 @@ def binary(
     src0: MemoryDesc,
     src1: MemoryDesc,
     dst: MemoryDesc | None = None,
-    src2: MemoryDesc | None = None,
     *,
+    src2: MemoryDesc | None = None,
     algorithm: str,
     **options: Unpack[Options],
 ) -> PrimitiveDesc:

@@ -26,7 +26,7 @@ from dnnl_runtime.problems import (
     Matmul,
     SparseMatmul,
 )
-from dnnl_runtime.problems.algorithms import as_f32
+from dnnl_runtime.problems.algorithms import as_f64
 from dnnl_runtime.problems.attention import ATTENTION_SOFTMAXES, CAUSAL_ALIGNMENTS
 
 
@@ -36,6 +36,7 @@ def matmul(
     src: MemoryDesc | SparseDesc,
     weights: MemoryDesc | SparseDesc,
     dst: MemoryDesc | None = None,
+    *,
     bias: MemoryDesc | None = None,
     **options: Unpack[Options],
 ) -> PrimitiveDesc:
@@ -54,8 +55,8 @@ def inner_product_forward(
     src: MemoryDesc,
     weights: MemoryDesc,
     dst: MemoryDesc | None = None,
-    bias: MemoryDesc | None = None,
     *,
+    bias: MemoryDesc | None = None,
     prop_kind: str = "forward_inference",
     **options: Unpack[Options],
 ) -> PrimitiveDesc:
@@ -78,6 +79,7 @@ def inner_product_backward_weights(
     src: MemoryDesc,
     diff_weights: MemoryDesc,
     diff_dst: MemoryDesc,
+    *,
     diff_bias: MemoryDesc | None = None,
     **options: Unpack[Options],
 ) -> PrimitiveDesc:
@@ -117,7 +119,7 @@ def attention(
         value=value,
         mask=mask,
         dst=dst or inferred(dims, query.dtype if query.dtype.is_float else DataType.f32),
-        scale=as_f32("scale", 1 / math.sqrt(query.dims[3]) if scale is None else scale),
+        scale=as_f64("scale", 1 / math.sqrt(query.dims[3]) if scale is None else scale),
         causal=alignment,
         softmax=None if softmax is None else choose("softmax", softmax, ATTENTION_SOFTMAXES),
     )
