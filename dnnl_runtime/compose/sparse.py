@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from dnnl_runtime.compose.exact import Exact
 from dnnl_runtime.compose.script import Script
 from dnnl_runtime.compose.sides import integer_kind
 from dnnl_runtime.compose.task import Task
@@ -62,8 +63,12 @@ def matmul(task: Task[SparseMatmul]) -> None:
             place, term = [entries.column, row], task["src"][row, k].to(kind) * entries.value.to(kind)
             script.run([row], sums.store(place, sums[place] + term, entries.is_inside), in_order=[k, entries.entry])
         value = sums[column, row]
-    value = value.to(task.kind) + task.broadcast("bias", [row, column]) if problem.bias else value
-    script.run([row, column], *task.finish([row, column], value))
+    result: Value | Exact = value
+    if problem.bias and problem.keeps_integers:
+        result = Exact.of(value).combine("add", task.exact("bias", task["bias"].broadcast([row, column])))
+    elif problem.bias:
+        result = value.to(task.kind) + task.broadcast("bias", [row, column])
+    script.run([row, column], *task.finish([row, column], result))
 
 
 def reorder(task: Task[SparseReorder]) -> None:

@@ -24,7 +24,8 @@ _LSTM_ONLY = ("src_iter_c", "dst_iter_c", "weights_peephole", "weights_projectio
 class RnnPass(Problem):
     """Each direction is a stack of its own, and the two are joined only after the last layer.
 
-    The workspace is f32 [layers, directions, steps + 1, batch, widths]: h, then an LSTM's c, before each step and after
+    The workspace is f32, or f64 for such data, and has the dims [layers, directions, steps + 1, batch, widths]. It
+    holds h, then an LSTM's c, before each step and after
     the last, in the order in which a direction takes its steps.
     """
 

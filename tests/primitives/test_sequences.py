@@ -58,3 +58,8 @@ def test_one_kernel_serves_every_size(target, name):
     for extent in (1, 7, 0, 150):
         actual = {name: sized(desc, extent, extent) for name, desc in pd.arguments.items() if desc.is_runtime}
         assert testing.check(pd, actual=actual).faults == ()
+
+
+def test_f64_attention_has_an_f64_scale():
+    query, key, value = (np.float64(each).reshape(1, 1, -1, 1) for each in ([1], [0, 30], [1, 0]))
+    np.testing.assert_allclose(dnnl.ops.attention(query, key, value, scale=0.1), 1 / (1 + np.exp(3)), rtol=1e-14)

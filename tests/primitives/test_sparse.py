@@ -85,3 +85,12 @@ def test_a_matrix_of_other_dims_is_refused():
         dnnl.Primitive(pd).execute(
             dnnl.Stream(), src=wider, weights=dnnl.Memory(md((3, 1))), dst=dnnl.Memory(md((3, 1)))
         )
+
+
+@pytest.mark.parametrize(("dtype", "factor", "result"), [("s8", 3, "s32"), ("s32", 2**31 - 1, "s64")])
+def test_integer_products_stay_exact_with_a_bias(target, dtype, factor, result):
+    data = {"src[columns]": 0, "src[pointers]": [0, 1], "src[values]": factor, "weights": factor, "bias": 2**24}
+    types = {"weights": dtype, "bias": "s32", "dst": result}
+    tensors = {name: md((1, 1), dtype=each) for name, each in types.items()}
+    for outputs in target.run(dnnl.matmul, src=dnnl.SparseDesc((1, 1), dtype, nnz=1), **tensors, data=data).values():
+        assert outputs["dst"].item() == factor**2 + 2**24

@@ -75,7 +75,9 @@ def _forward_of(cell: str) -> Describe:
             dst_layer=dst_layer or inferred(dims["dst_layer"], src_layer.dtype),
             dst_iter=dst_iter,
             dst_iter_c=dst_iter_c,
-            workspace=MemoryDesc(dims["workspace"]) if prop_kind == "forward_training" else None,
+            workspace=MemoryDesc(dims["workspace"], "f64" if src_layer.dtype == "f64" else "f32")
+            if prop_kind == "forward_training"
+            else None,
             prop_kind=prop_kind,
             **shared,
         )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dnnl_reference import exact
 from dnnl_reference.base import Reference, Results, Tensors
 from dnnl_reference.boxes import Array, boxes, part, widen, widen_unless_exact
-from dnnl_runtime.plugin import Convolution, Deconvolution, InnerProduct, Matmul
+from dnnl_runtime.plugin import Convolution, Deconvolution, InnerProduct, Matmul, Problem
 
 _BOX_ELEMENTS = 1 << 22  # Each box widens its weights anew, so boxes are large.
 _MIN_DEPTH = 32
@@ -33,7 +33,7 @@ def factors(problem: Product, tensors: Tensors) -> tuple[Array, Array]:
     return exact.factors(src, weights, terms=min(src.size, weights.size))
 
 
-def biased(problem: Product, sums: Array, bias: Array) -> Array:
+def biased(problem: Problem, sums: Array, bias: Array) -> Array:
     return exact.binary("add", sums, bias) if problem.keeps_integers else widen(sums) + widen(bias)
 
 

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from dnnl_reference import exact
 from dnnl_reference.base import Reference, Results, Tensors, whole
-from dnnl_reference.boxes import Array, widen
+from dnnl_reference.boxes import Array, widen, widen_unless_exact
+from dnnl_reference.matmul import biased
 from dnnl_reference.rounding import store
 from dnnl_runtime import SparseDesc
 from dnnl_runtime.plugin import SparseMatmul, SparseReorder
@@ -15,15 +17,18 @@ class ReferenceSparseMatmul(Reference[SparseMatmul]):
     family = SparseMatmul
 
     def compute(self, problem: SparseMatmul, tensors: Tensors) -> Results:
-        total = np.zeros(problem.dst.dims)
-        if isinstance(problem.src, SparseDesc):
-            rows, columns, values = _inside(problem.src, *_entries(tensors, "src"))
-            np.add.at(total, rows, widen(values)[:, np.newaxis] * widen(tensors["weights"])[columns])
+        sparse, other = ("src", "weights") if isinstance(problem.src, SparseDesc) else ("weights", "src")
+        rows, columns, values = _inside(getattr(problem, sparse), *_entries(tensors, sparse))
+        dense = tensors[other]
+        if not (problem.src.dtype.is_float or problem.weights.dtype.is_float):
+            values, dense = exact.factors(values, dense, terms=len(values))
+        values, dense = widen_unless_exact(values)[:, np.newaxis], widen_unless_exact(dense)
+        total = np.zeros(problem.dst.dims, values.dtype)
+        if sparse == "src":
+            np.add.at(total, rows, values * dense[columns])
         else:
-            assert isinstance(problem.weights, SparseDesc)
-            rows, columns, values = _inside(problem.weights, *_entries(tensors, "weights"))
-            np.add.at(total.T, columns, widen(values)[:, np.newaxis] * widen(tensors["src"]).T[rows])
-        return whole(total + widen(tensors["bias"]) if problem.bias else total)
+            np.add.at(total.T, columns, values * dense.T[rows])
+        return whole(biased(problem, total, tensors["bias"]) if problem.bias else total)
 
 
 class ReferenceSparseReorder(Reference[SparseReorder]):
