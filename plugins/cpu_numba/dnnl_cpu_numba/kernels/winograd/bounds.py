@@ -31,7 +31,7 @@ from dnnl_cpu_numba.runtime.program import Step, Tensor
 Square: TypeAlias = Sequence[Line]
 
 # Any cap and unit give a true floor. These give the highest on trained networks: about a quarter of the sum.
-_CAP, _UNIT = 1.2, 0.75  # Times a tile's root mean square, and times a filter's mean size.
+_CAP, _UNIT = 1.0, 0.6  # Times a tile's root mean square, and times a filter's mean size.
 _UNIT_SAMPLE = 32  # Input channels.
 # How far the three signs of errors that do not average out raise the noise. Ordinary data hardly shows them.
 _IN_STEP, _DRIFTING, _REPEATING = 0.5, 0.5, 1.0

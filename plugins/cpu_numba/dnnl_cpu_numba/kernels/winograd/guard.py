@@ -88,13 +88,14 @@ class Guard:
             return _any_fails(each.value >= 0 for each in surpluses)
 
         width = min(v.lanes, ic)
-        chunks, step, sizes = ic // width, v.stack(1), v.stack(_GROUP * v.lanes, "float")
+        chunks, step, room = ic // width, v.stack(1), v.stack(2 * _GROUP * v.lanes, "float")
         step[0] = 0
         with v.repeat() as go_on:
             go_on(fall_short())
             number = step[0]
             go_on(v.compare(number, "<", chunks * len(self._taps)))
             step[0] = number + 1
+            sizes = room + number % 2 * _GROUP * v.lanes  # From a fixed place, LLVM would broadcast by shuffling.
             tap, channel = self._tap(number // chunks), number % chunks * width
             for n, output in enumerate(outputs):
                 pixel, is_inside = self._pixel(output, tap)

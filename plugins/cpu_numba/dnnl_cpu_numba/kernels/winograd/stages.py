@@ -94,6 +94,7 @@ class Stages:
                     place(point, k).store(value)
                 for point, value in enumerate(chain(*along_both(self.down.weights, self.across.weights, g))):
                     place(point, k).store(value)
+                    place(point, k + 1).prefetch(write=True)
             if measures:
                 measures.finish(functools.partial(place, plan.points))
 
@@ -120,6 +121,7 @@ class Stages:
         v, plan = self.v, self.plan
         chunks = plan.depth // v.lanes
         pace = min(ceil_div(ahead.lines, plan.points * plan.bands * chunks), v.lanes)
+        sums_each = ceil_div(plan.height * plan.vectors, chunks)
         points: Int = plan.stored_points
         if self.bounds and self.bounds.floor_channels < plan.images.ic:  # The other channels add no deficit.
             adds_deficit = v.compare(slab % plan.slabs_per_tap * plan.depth, "<", self.bounds.floor_channels)
@@ -129,18 +131,20 @@ class Stages:
             a = inputs + (point * plan.inputs_stride + band * plan.height * plan.depth)
             b = weights + point * plan.weights_stride
             totals = [[Variable(v.splat(0)) for _ in range(plan.vectors)] for _ in range(plan.height)]
+            first = sums + (band * plan.height * plan.vectors * plan.sums_stride + point * v.lanes)
             with v.loop(chunks) as chunk:
                 fetched = v.minimum(((point * plan.bands + band) * chunks + chunk) * pace, ahead.lines)
                 for lane in range(v.lanes):
                     k = chunk * v.lanes + lane
                     for pointer in ahead.weights if lane < pace else ():
                         (pointer + (fetched + lane) * LINE).prefetch(level=2)
+                    for number in range(lane, sums_each, v.lanes):  # The sums wait in a farther cache.
+                        (first + (chunk * sums_each + number) * plan.sums_stride).prefetch(write=True)
                     b_row = [(b + (k * plan.width + j * v.lanes)).load() for j in range(plan.vectors)]
                     for i, row in enumerate(totals):
                         a_i = (a + ((chunk * plan.height + i) * v.lanes + lane)).broadcast()
                         for total, b_j in zip(row, b_row, strict=True):
                             total.add_product(a_i, b_j)
-            first = sums + (band * plan.height * plan.vectors * plan.sums_stride + point * v.lanes)
             for is_first in v.either(v.compare(slab, "==", 0)):
                 for number, total in enumerate(chain(*totals)):
                     place = first + number * plan.sums_stride
