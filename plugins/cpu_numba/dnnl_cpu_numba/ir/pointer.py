@@ -1,4 +1,7 @@
-"""Addresses, and loads and stores that reach past neither end of what they are asked for."""
+"""Addresses, and loads and stores that reach past neither end of what they are asked for.
+
+Loads assume no alignment, since PyTorch maps weights from files as they lie.
+"""
 
 from __future__ import annotations
 
@@ -93,12 +96,12 @@ class Pointer:
         self.fn.call("void", "prefetch.p0", ("ptr", str(self)), *hints)
 
     def _load(self, count: int) -> Vector:
-        name = self.fn.value(f"load <{count} x {self.element}>, ptr {self}, align {_BYTES[self.element]}")
+        name = self.fn.value(f"load <{count} x {self.element}>, ptr {self}, align 1")
         return Vector(self.fn, name, self.element, count)
 
     def _masked_load(self, how: str, addressing: str, addresses: tuple[str, str], mask: Vector) -> Vector:
         zeros = Vector.constant(self.fn, [0] * mask.lanes, self.element)
-        arguments = (addresses, self._alignment, mask.typed, zeros.typed)
+        arguments = (addresses, ("i32", "1"), mask.typed, zeros.typed)
         name = self.fn.call(zeros.type, f"masked.{how}.{zeros.suffix}.{addressing}", *arguments)
         return Vector(self.fn, name, self.element, mask.lanes)
 
@@ -115,7 +118,7 @@ def gather(pointers: Sequence[Pointer]) -> Vector:
     fn, element = pointers[0].fn, pointers[0].element
     vector = Vector.constant(fn, [0] * fn.isa.lanes, element)
     for lane, pointer in enumerate(pointers):
-        scalar = fn.value(f"load {element}, ptr {pointer}")
+        scalar = fn.value(f"load {element}, ptr {pointer}, align 1")
         vector = Vector(fn, fn.value(f"insertelement {vector}, {element} {scalar}, i32 {lane}"), element, vector.lanes)
     return vector
 
