@@ -76,6 +76,7 @@ def _power(b: Builder, x: Operand, exponent: Operand) -> Tensor:
     require(b.dtype.is_float, "it raises integers to a power")
     if not isinstance(exponent, int | float):
         return combine(b, "Power", x, exponent, b.dtype)
+    require(abs(exponent) < 1 << 24 or exponent % 2 != 1 or b.dtype != DataType.f32, "its odd exponent is even in f32")
     x, exponent = cast(b, x, b.dtype), rounded(exponent, b.dtype)
     if abs(exponent) == 0.5:  # PyTorch takes the root, which differs from C's pow at -inf.
         return b.op("Sqrt", x) if exponent > 0 else b.op("Reciprocal", b.op("Sqrt", x))

@@ -24,6 +24,7 @@ def _multiply(b: Builder, x: Tensor, y: Tensor) -> Tensor:
 def _multiply_add(b: Builder, addend: Tensor, x: Tensor, y: Tensor, beta: float, alpha: float) -> Tensor:
     """The result is rounded once. As in BLAS, what is scaled by 0 is not read, so NaN there does no harm."""
     require(b.dtype.is_float, _INTEGER_PRODUCT)
+    require(abs(alpha) != math.inf, "its alpha is infinite")
     require(
         alpha != 0 or b.dtype == DataType.f32, "with an alpha of 0, it depends on the processor whether NaN spreads"
     )

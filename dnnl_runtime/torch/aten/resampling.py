@@ -66,9 +66,19 @@ def _linear_taps(places: NDArray[Any], extent: int) -> Taps:
 
 def _cubic_taps(places: NDArray[Any], extent: int) -> Taps:
     left, share = _split(places, extent)
-    before, after = (_CUBIC * (gap - 1) * (gap - 2) ** 2 for gap in (1 + share, 2 - share))
-    first, second = (((_CUBIC + 2) * gap - (_CUBIC + 3)) * gap**2 + 1 for gap in (share, 1 - share))
+    outer, inner = [_CUBIC * each for each in (1, -5, 8, -4)], [_CUBIC + 2, -_CUBIC - 3, 0, 1]
+    rest = (1 - share).astype(np.float32)
+    before, after = (_polynomial(outer, gap + 1) for gap in (share, rest))
+    first, second = (_polynomial(inner, gap) for gap in (share, rest))
     return [(left - 1, before), (left, first), (left + 1, second), (left + 2, after)]
+
+
+def _polynomial(coefficients: list[float], x: NDArray[Any]) -> NDArray[Any]:
+    """Horner's rule from the highest coefficient, rounded as PyTorch's kernel does: all steps but the last are FMAs."""
+    x, total = x.astype(np.float32), np.zeros(len(x), np.float32)
+    for coefficient in coefficients[:-1]:
+        total = (total.astype(np.float64) * x + coefficient).astype(np.float32)
+    return np.asarray(total * x + coefficients[-1])
 
 
 def _split(places: NDArray[Any], extent: int) -> tuple[NDArray[Any], NDArray[Any]]:

@@ -49,6 +49,8 @@ _BY_NAME = {info.full_name: info for info in op_db}
 OPINFOS = {name: _BY_NAME[name] for name in (ARITHMETIC + MOVEMENT + FUNCTIONS + SUMS).split()}
 STRICT = frozenset((ARITHMETIC + MOVEMENT).split())
 SUMMING = frozenset(SUMS.split())
+# Eager's vector loop gives NaN where the quotient overflows, and its scalar loop the exact remainder.
+REMAINDERS = ("fmod", "remainder", "__rmod__")
 
 
 def _gelu(x, approximate="none"):

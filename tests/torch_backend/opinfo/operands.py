@@ -34,10 +34,13 @@ _WITH_EITHER = {
     "mul": [lambda x, v: x.clone().mul_(v), lambda x, v: x[0, 0] * v, lambda x, v: v * x[0, 0]],
     "div.no_rounding_mode": [lambda x, v: x[0, 0] / v],
 }
+WITH_ALPHA = {
+    "add": lambda x, v: torch.add(x, x.flip(0), alpha=v),
+    "sub": lambda x, v: torch.sub(x, x.flip(0), alpha=v),
+    "rsub": lambda x, v: torch.rsub(x, 2, alpha=v),
+}
 _WITH_NUMBERS = {
-    "add": [lambda x, v: torch.add(x, x.flip(0), alpha=v)],
-    "sub": [lambda x, v: torch.sub(x, x.flip(0), alpha=v)],
-    "rsub": [lambda x, v: torch.rsub(x, 2, alpha=v)],
+    **{name: [function] for name, function in WITH_ALPHA.items()},
     "clamp": [lambda x, v: x.clamp(-1, v)],
     "full": [lambda x, v: torch.full((2,), v, dtype=x.dtype), lambda x, v: torch.full((1,), v, dtype=x.dtype)],
     "full_like": [torch.full_like],

@@ -6,8 +6,9 @@ from typing import NamedTuple
 from unittest import mock
 
 import torch
-from torch_backend.opinfo.catalogue import DEFINITIONS, STRICT, SUMMING
+from torch_backend.opinfo.catalogue import DEFINITIONS, REMAINDERS, STRICT, SUMMING
 from torch_backend.opinfo.judging import OVERFLOWED, fault, outcome_of, strides_differ
+from torch_backend.opinfo.operands import WITH_ALPHA
 from torch_backend.opinfo.samples import FILLS, filled
 
 from dnnl_runtime.torch import recording
@@ -29,7 +30,7 @@ def trials(name, sample, engine):
 
 
 def _try(name, sample, fill, fast):
-    theirs = outcome_of(sample.function, sample)
+    theirs = outcome_of(sample.function, sample.map_tensors(_with_gaps) if name in REMAINDERS else sample)
     with recording() as report:
         ours = outcome_of(lambda *args, **kwargs: fast(sample.function, args, kwargs), sample)
     description = f"{sample.label}, {fill} values, {sample.signature()}"
@@ -42,8 +43,16 @@ def _try(name, sample, fill, fast):
     return Trial("agreed" if report.steps else "no work", description, strides_differ(ours, theirs))
 
 
+def _with_gaps(x):
+    """PyTorch takes its scalar loop for such a tensor."""
+    return torch.stack([x, x], -1)[..., 0]
+
+
 def _truth(name, sample):
-    return None if name in STRICT else DEFINITIONS.get(name, sample.function)
+    """In f32, `x + alpha * y` is a sum like any other: eager mode rounds it once or twice, by the processor."""
+    has_alpha = "alpha" in sample.kwargs or sample.function in WITH_ALPHA.values()
+    is_strict = name in STRICT and not (has_alpha and getattr(sample.args[0], "dtype", None) == torch.float32)
+    return None if is_strict else DEFINITIONS.get(name, sample.function)
 
 
 def _call(function, args, kwargs):
