@@ -84,6 +84,9 @@ class Op:
             yield
         except (InvalidArguments, Unimplemented) as error:
             raise type(error)(f"{self}: {error}") from None
+        except Restart as restart:
+            restart.cause = restart.cause or str(self)
+            raise
 
     def __hash__(self) -> int:
         return hash(self.id)

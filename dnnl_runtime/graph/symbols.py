@@ -3,6 +3,7 @@
 A `Symbol` is a polynomial in the unknown dims of a graph's inputs, and carries its value in the call at hand. Compiling
 follows that value. Each comparison that it relies on becomes a guard, and the result serves every call that passes the
 guards. Code that needs a true int raises `Restart`, and the compilation begins again with those dims fixed.
+It also begins again where dims turn out to obey a linear equality, with one of them written in terms of the others.
 """
 
 from __future__ import annotations
@@ -32,32 +33,33 @@ _Terms: TypeAlias = Mapping[tuple[_Factor, ...], int]
 
 
 class Restart(Exception):
-    """These variables must be fixed; or, with `are_equal`, be one."""
+    """These variables must be fixed; or, with `zero`, that linear sum of them must be 0."""
 
-    def __init__(self, variables: Collection[int], *, are_equal: bool = False) -> None:
-        self.variables, self.are_equal = variables, are_equal
+    def __init__(self, variables: Collection[int], *, zero: _Terms | None = None) -> None:
+        self.variables, self.zero = variables, zero
+        self.cause = ""
+        """The op that asked, if one did."""
 
 
 class Scope:
     """The unknown dims of one compilation, and what it has assumed of them."""
 
-    def __init__(self, values: Sequence[int], names: Sequence[str], leaders: Sequence[int | None]) -> None:
-        """A variable's leader is the first one that it must equal, or None if it is fixed."""
-        self.sizes, self.names, self._leaders = Sizes(values), names, leaders
+    def __init__(
+        self, values: Sequence[int], names: Sequence[str], sums: Sequence[_Terms], causes: Mapping[int, str]
+    ) -> None:
+        """Each variable equals a linear sum of the free ones, which for a fixed variable is a number."""
+        self.sizes, self.names = Sizes(values), names
+        self.extents = [_polynomial(self, terms) for terms in sums]
+        """Each variable: a `Symbol`, unless it is fixed."""
+        self.causes = causes
+        """By variable, the op that had it fixed."""
+        self._free = [number for number, terms in enumerate(sums) if (number,) in terms]
         self.guards: dict[Hashable, tuple[Symbol, Callable[[int], bool]]] = {}
         """In the order in which they were met, since a later one may divide by what an earlier one checks."""
 
-    @property
-    def extents(self) -> list[int]:
-        """Each variable: a `Symbol`, unless it is fixed."""
-        pairs = zip(self.sizes.values, self._leaders, strict=True)
-        return [value if leader is None else _polynomial(self, {(leader,): 1}) for value, leader in pairs]
-
     def admits(self, sizes: Sizes) -> bool:
-        values, own = sizes.values, self.sizes.values
-        for number, leader in enumerate(self._leaders):
-            if values[number] != own[number] if leader is None else not 0 < values[number] == values[leader]:
-                return False
+        if sizes.of(self.extents) != sizes.values or not all(sizes.values[number] for number in self._free):
+            return False
         return all(holds(sizes[symbol]) for symbol, holds in self.guards.values())
 
     def assume(self, symbol: Symbol, holds: Callable[[int], bool]) -> None:
@@ -91,20 +93,47 @@ def specialized(
 ) -> tuple[Scope, T]:
     """The work, done with as few of the variables fixed as it allows. Those of one name and value begin as one."""
     firsts: dict[Hashable, int] = {}
-    leaders = [
-        firsts.setdefault((name or number, value), number) if value else None
+    sums: list[_Terms] = [
+        {(firsts.setdefault((name or number, value), number),): 1} if value else {}
         for number, (name, value) in enumerate(zip(names, values, strict=True))
     ]
-    labels = [name or f"dim{number}" for number, name in enumerate(names)]
+    labels, causes = [name or f"dim{number}" for number, name in enumerate(names)], dict[int, str]()
     while True:
-        scope = Scope(values, labels, leaders)
+        scope = Scope(values, labels, sums, causes)
         try:
             return scope, work(scope)
         except Restart as restart:
-            if not (may_fix or restart.are_equal):
+            if restart.zero and (solution := _solved(restart.zero)):
+                sums = [_substituted(terms, *solution) for terms in sums]
+                continue
+            if not may_fix:
                 raise
-            leader = min(restart.variables) if restart.are_equal else None
-            leaders = [leader if each in restart.variables else each for each in leaders]
+            for variable in restart.variables:
+                sums = [_substituted(terms, variable, {(): values[variable]}) for terms in sums]
+                causes[variable] = restart.cause
+
+
+def _solved(zero: _Terms) -> tuple[int, _Terms] | None:
+    """A variable and what it equals, if a linear sum of several is to be 0 and that needs no division.
+
+    A solution without negative terms is preferred, such as mask = past + new, since it is known to be positive.
+    """
+    variables = {factors: n for factors, n in zero.items() if factors}
+    if len(variables) < 2 or not all(len(factors) == 1 and isinstance(factors[0], int) for factors in variables):
+        return None
+    solutions = [
+        (cast(int, own[0]), {factors: -n * sign for factors, n in zero.items() if factors != own})
+        for own, sign in variables.items()
+        if abs(sign) == 1
+    ]
+    return max(solutions, key=lambda each: (min(each[1].values()) > 0, each[0]), default=None)
+
+
+def _substituted(terms: _Terms, variable: int, value: _Terms) -> _Terms:
+    total, times = Counter(terms), terms.get((variable,), 0)
+    del total[variable,]
+    total.update({factors: n * times for factors, n in value.items()})
+    return {factors: n for factors, n in total.items() if n}
 
 
 class Symbol:
@@ -190,9 +219,7 @@ class Symbol:
             if difference._bound(1) <= 0 <= -difference._bound(-1):
                 self.scope.assume(difference, bool)
             return False
-        is_pair = sorted(difference.terms.values()) == [-1, 1] and {*map(len, difference.terms)} == {1}
-        are_variables = all(isinstance(factor, int) for factors in difference.terms for factor in factors)
-        raise Restart(difference.variables, are_equal=is_pair and are_variables)
+        raise Restart(difference.variables, zero=difference.terms)
 
     def __hash__(self) -> int:
         return hash(self.key)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextvars
+import warnings
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
@@ -19,6 +20,7 @@ Pattern: TypeAlias = Sequence[int | str | None]
 
 MOST_VARIANTS = 64
 _TYPICAL_EXTENT = 19
+_SIZES_BEFORE_A_WARNING = 4
 
 
 class Variant(NamedTuple, Generic[T]):
@@ -35,6 +37,7 @@ class Variants(Generic[Key, T]):
         self._compile: Callable[[Mapping[Key, Dims]], T] | None = compile
         self._context = contextvars.copy_context()  # It holds the order of implementations.
         self._known: list[Variant[T]] = []
+        self._has_warned = False
         self.latest: Variant[T] | None = None
         if not self._unknown:
             self._add((), may_fix=True)
@@ -67,7 +70,21 @@ class Variants(Generic[Key, T]):
         names = [name if isinstance(name := self._patterns[key][axis], str) else None for key, axis in self._unknown]
         self.latest = variant = Variant(*specialized(work, values, names, may_fix=may_fix))
         self._known = [variant, *self._known[: MOST_VARIANTS - 1]]
+        self._warn_of_repeats(variant.scope)
         return variant
+
+    def _warn_of_repeats(self, scope: Scope) -> None:
+        """Once, when a dim has had several compilations that each serve one value of it."""
+        for number, cause in scope.causes.items():
+            values = {each.scope.sizes.values[number] for each in self._known if number in each.scope.causes}
+            if len(values) >= _SIZES_BEFORE_A_WARNING and not self._has_warned:
+                self._has_warned, (key, axis) = True, self._unknown[number]
+                name = f" ({label})" if (label := self._patterns[key][axis]) else ""
+                message = (
+                    f"the model compiles again for each size of axis {axis}{name} of input {key!r}, because "
+                    f"{cause or 'one of its ops'} needs a known size; pad the inputs to a few sizes to avoid that"
+                )
+                warnings.warn(message, RuntimeWarning, stacklevel=1)
 
 
 def is_open(dim: int | str | None) -> bool:

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from dnnl_runtime.errors import InvalidArguments, Unimplemented, check
 from dnnl_runtime.graph.layouts import Dims
-from dnnl_runtime.graph.symbols import fixed, is_symbolic
+from dnnl_runtime.graph.symbols import Restart, fixed, is_symbolic
 from dnnl_runtime.graph.variants import Pattern
 from dnnl_runtime.onnx.call import Call, Requirement
 from dnnl_runtime.onnx.definition import Body, Definition, Input, Node
@@ -61,6 +61,9 @@ class _Tracer:
                 results = self._node(node, names, prefix + node.name)
             except (InvalidArguments, Unimplemented) as error:
                 raise type(error)(f"{node}: {error}") from None
+            except Restart as restart:
+                restart.cause = restart.cause or str(node)
+                raise
             own.update(zip(node.outputs, results, strict=False))
         return [names.get(name) for name in body.outputs]
 
