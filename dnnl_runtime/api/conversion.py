@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dnnl_runtime.api.checks import report_checks
 from dnnl_runtime.api.descriptors import reorder
 from dnnl_runtime.api.engine import Engine
 from dnnl_runtime.api.memory import Memory
@@ -53,6 +54,7 @@ def convert(memory: Memory, target: Any, engine: Engine, grouping: Grouping, **q
     check(target is None or isinstance(target, MemoryDesc), f"desc is {target!r}, expected a MemoryDesc or a tag")
     if memory.engine is engine and not given and (target is None or own.same_layout(target.resolve(own))):
         return memory
+    report_checks(memory.storage)
     desc = (target or MemoryDesc(own.dims, own.dtype, "any")).resolve(own).at_offset(0)
     side = "src" if (own.dtype.is_float, own.dtype.bits) < (desc.dtype.is_float, desc.dtype.bits) else "dst"
     arrays = {

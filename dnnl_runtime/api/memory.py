@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, Self, overload
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from dnnl_runtime.api.checks import report_checks
 from dnnl_runtime.api.dlpack import from_dlpack, to_dlpack
 from dnnl_runtime.api.engine import Engine, EngineLike
 from dnnl_runtime.device import HostStorage, Storage, check_room
@@ -110,6 +111,7 @@ class Memory:
         """The tensor in logical order, without padding; waits. It shares a "cpu" buffer that has no blocks."""
         if isinstance(self._storage, HostStorage):
             return read_array(self._storage.data, self._desc)
+        report_checks(self._storage)
         start, window, desc = self._window()
         self._storage.read(start, window)
         return read_array(window, desc)
@@ -133,6 +135,7 @@ class Memory:
     @contextmanager
     def map(self) -> Iterator[NDArray[np.uint8]]:
         """The whole buffer's bytes on the host; waits. Changes reach the device when the block ends."""
+        report_checks(self._storage)
         with self._storage.map() as data:
             yield data
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Self
 
+from dnnl_runtime.api.checks import DeviceChecks, Report
 from dnnl_runtime.api.engine import Engine, EngineLike
 from dnnl_runtime.device import Completion, Launch, Queue
 from dnnl_runtime.errors import InvalidArguments
@@ -15,9 +16,13 @@ class Event:
 
     def __init__(self, completion: Completion) -> None:
         self.completion = completion
+        self._reports: Sequence[Report] = ()
 
     def wait(self) -> None:
+        """Block until the execution has finished, and raise if one of its checks has failed."""
         self.completion.wait()
+        for report in self._reports:
+            report()
 
     @property
     def is_done(self) -> bool:
@@ -26,7 +31,7 @@ class Event:
     @property
     def seconds(self) -> float:
         """How long the execution ran, by the device's clock; waits. Some devices need `Stream(profiling=True)`."""
-        self.completion.wait()
+        self.wait()
         return self.completion.seconds()
 
 
@@ -39,12 +44,13 @@ class Stream:
     def __init__(self, engine: EngineLike = "cpu", *, in_order: bool = True, profiling: bool = False) -> None:
         self.engine = Engine.of(engine)
         self.queue = self.engine.device.create_queue(in_order=in_order, profiling=profiling)
+        self._reports: list[Report] = []
 
     @classmethod
     def from_queue(cls, queue: Queue) -> Self:
         """The stream of a plugin's queue object."""
         stream = cls.__new__(cls)
-        stream.engine, stream.queue = Engine.from_device(queue.device), queue
+        stream.engine, stream.queue, stream._reports = Engine.from_device(queue.device), queue, []
         return stream
 
     def submit(self, launches: Sequence[Launch], wait_for: Iterable[Event] = ()) -> Event:
@@ -53,11 +59,20 @@ class Stream:
         for event in events:
             if not isinstance(event, Event):
                 raise InvalidArguments(f"wait_for holds {event!r}, expected the Event of an execution")
-        return Event(self.queue.submit(launches, [event.completion for event in events]))
+        completions = [event.completion for event in events]
+        checks = [launch for launch in launches if isinstance(launch, DeviceChecks)]
+        if not checks or self.engine.is_host:
+            return Event(self.queue.submit(launches, completions))
+        event = Event(self.queue.submit([each for each in launches if each not in checks], completions))
+        event._reports = reports = [each.defer() for each in checks]
+        self._reports = [*(each for each in self._reports if each.is_due and each not in reports), *reports]
+        return event
 
     def wait(self) -> None:
-        """Block until every execution on this stream has finished."""
+        """Block until every execution on this stream has finished, and raise if one of their checks has failed."""
         self.queue.wait()
+        for report in self._reports:
+            report()
 
     def __enter__(self) -> Self:
         return self

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from dnnl_runtime.api.checks import report_checks
 from dnnl_runtime.api.engine import Engine
 from dnnl_runtime.device import Argument, Arguments, HostStorage, Kernel, Launch, Queue
 from dnnl_runtime.problems import Problem
@@ -51,6 +52,7 @@ def is_plain_copy(problem: Problem) -> bool:
 
 
 def _copy_bytes(source: Argument, target: Argument) -> None:
+    report_checks(source.storage)
     nbytes = source.desc.dtype.nbytes(source.desc.span)
     if isinstance(target.storage, HostStorage):
         source.storage.read(source.byte_offset, target.storage.data[target.byte_offset :][:nbytes])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +23,8 @@ class Storage(ABC):
 
     nbytes: int
     readonly: bool = False
+    before_reading: Callable[[], None] | None = None
+    """The core's own: it raises if a check of the work that wrote these bytes has failed."""
 
     @abstractmethod
     def read(self, offset: int, out: NDArray[np.uint8]) -> None:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from dnnl_runtime.api import Memory, Stream
 from dnnl_runtime.api.memory import row_major
 from dnnl_runtime.device import HostStorage, Launch
+from dnnl_runtime.graph.checks import without_checks
 from dnnl_runtime.graph.executable import Executable, SizedExecutable
 from dnnl_runtime.layout import MemoryDesc
 
@@ -28,6 +29,7 @@ class BoundCall:
     ) -> None:
         self._inputs = {name: tensor.id for name, tensor in executable.inputs.items()}
         self._outputs = {name: tensor.id for name, tensor in executable.outputs.items()}
+        self._complaints = executable.complaints
         self._descs, self._staged, self._stream, self._bind = sized.ports, staged, stream, sized.binder(room)
         on_host = staged if stream.engine.is_host else {}
         self._views = {id: memory.numpy() for id, memory in on_host.items() if memory.desc.dtype.bits >= 8}
@@ -45,7 +47,7 @@ class BoundCall:
             else:
                 in_use.append(array := row_major(arrays[name]))
                 self._point(id, address_of(array))
-        return self._run({})
+        return without_checks(self._run({}), self._complaints)
 
     def at_addresses(self, inputs: Addresses, outputs: Addresses) -> Arrays:
         """The outputs that have no address come back as new arrays. All types must have 8 bits or more."""

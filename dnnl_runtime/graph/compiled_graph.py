@@ -14,11 +14,12 @@ from numpy.typing import NDArray
 from dnnl_runtime.api import Engine, EngineLike, Memory
 from dnnl_runtime.api.binding import check_names, match_memory, overlap
 from dnnl_runtime.api.memory import as_ndarray
-from dnnl_runtime.device import Launch
+from dnnl_runtime.device import Launch, batch
 from dnnl_runtime.errors import InvalidArguments, check, choose
 from dnnl_runtime.graph import explanation
 from dnnl_runtime.graph.backend import Step
 from dnnl_runtime.graph.bound_call import Addresses, Arrays
+from dnnl_runtime.graph.checks import BoundChecks
 from dnnl_runtime.graph.constants import private_copies
 from dnnl_runtime.graph.executable import Executable, Outline, Settings, Stage, outline_of
 from dnnl_runtime.graph.graph import Graph
@@ -86,17 +87,19 @@ def _compile_outline(ports: Mapping[str, Port], outline: Outline, settings: Sett
 
 def compile_traced(
     ports: Mapping[str, Port],
-    trace: Callable[[Mapping[str, Dims]], Graph],
+    trace: Callable[[Mapping[str, Dims]], tuple[Graph, Mapping[str, str]]],
     settings: Settings,
     resources: Resources | None = None,
 ) -> CompiledGraph:
     """For importers, whose graphs depend on the dims of the inputs. `trace` gets symbols for the unknown ones.
 
-    The importer sees to it that the arrays of the constants do not change, so they are not copied.
+    With the graph it returns the `complaints` of an `Outline`. The importer sees to it that the arrays of the
+    constants do not change, so they are not copied.
     """
 
     def outline(dims: Mapping[str, Dims]) -> Outline:
-        return outline_of(trace(dims))._replace(has_private_constants=True)
+        graph, complaints = trace(dims)
+        return outline_of(graph)._replace(has_private_constants=True, complaints=complaints)
 
     return CompiledGraph(ports, outline, settings, resources)
 
@@ -139,7 +142,7 @@ class CompiledGraph:
 
     @property
     def outputs(self) -> Mapping[str, LogicalTensor]:
-        outputs = self._variants.latest.compiled.outputs if self._variants.latest else {}
+        outputs = self._variants.latest.compiled.results if self._variants.latest else {}
         return {n: t.replace(dims=[None if is_symbolic(dim) else dim for dim in t.shape]) for n, t in outputs.items()}
 
     @property
@@ -197,8 +200,10 @@ class CompiledGraph:
         for name, memory in inputs.items():
             check(isinstance(memory, Memory), f"input {name!r} is a {type(memory).__name__}, expected a Memory")
         executable, sizes = self._variants.serving({n: self._checked_dims(n, m.desc.dims) for n, m in inputs.items()})
-        _check_by_name("memories", executable.outputs, outputs)
+        _check_by_name("memories", executable.results, outputs)
         sized = executable.sized(sizes)
+        checks = BoundChecks(executable, sized, self.engine)
+        results, outputs = outputs.values(), {**outputs, **checks.memories}
         sides = (("input", executable.inputs, inputs), ("output", executable.outputs, outputs))
         named = {port.id: (f"{side} {n!r}", given[n]) for side, ports, given in sides for n, port in ports.items()}
         args = {id: match_memory(what, sized.ports[id], memory, self.engine) for id, (what, memory) in named.items()}
@@ -207,7 +212,7 @@ class CompiledGraph:
             for id, other in args.items():
                 check(id == port.id or not overlap(args[port.id], other), f"output {name!r} overlaps {named[id][0]}")
         bind = sized.binder(Memory(MemoryDesc((sized.nbytes,), "u8"), self.engine))
-        return bind({id: memory for id, (_, memory) in named.items()})
+        return batch([*bind({id: memory for id, (_, memory) in named.items()}), *checks.launches(results)])
 
     def _run_at(self, dims: PortDims, inputs: Addresses, outputs: Addresses) -> Arrays:
         """For an importer that owns the tensors on both sides. Outputs with no address come back as new arrays.

@@ -54,6 +54,8 @@ class Outline(NamedTuple):
     fpmath: str
     has_private_constants: bool = False
     """Whether nobody will write to the arrays of the constants, so that kernels may keep them without a copy."""
+    complaints: Mapping[str, str] | None = None
+    """By name, the outputs that are no results but one boolean each, with the error for a call in which it is false."""
 
 
 class Stage(NamedTuple):
@@ -69,6 +71,8 @@ class Executable:
         constants = {id: LogicalTensor(id, a.dtype, a.shape, None, "constant") for id, a in outline.constants.items()}
         dag = outline.dag.for_inputs(constants | {tensor.id: tensor for tensor in self.inputs.values()})
         self.outputs = {name: dag.tensors[tensor.id] for name, tensor in outline.outputs.items()}
+        self.complaints = outline.complaints or {}
+        self.results = {name: tensor for name, tensor in self.outputs.items() if name not in self.complaints}
         self.stages = list(_stages(dag, outline, settings, derived))
         self._ports = {tensor.id: tensor.layout for tensor in (*self.inputs.values(), *self.outputs.values())}
 

@@ -34,7 +34,6 @@ from dnnl_runtime.onnx.values import INPUT, MOST_HOST_ELEMENTS, NeedsInput, Valu
 from dnnl_runtime.problems.convolution import CONVOLUTION_ALGORITHMS
 
 MOST_SPECIALIZATIONS = 16
-_UNLESS = "false if "
 
 
 def compile(
@@ -116,8 +115,7 @@ class CompiledModel:
 
     @property
     def outputs(self) -> Mapping[str, LogicalTensor]:
-        outputs = self._latest.outputs if self._latest else {}
-        return {name: tensor for name, tensor in outputs.items() if name in self._output_names}
+        return self._latest.outputs if self._latest else {}
 
     @property
     def partitions(self) -> tuple[Partition, ...]:
@@ -154,18 +152,17 @@ class CompiledModel:
         arrays = self._checked(inputs)
         while True:
             with self._noting_structural():
-                results = self._graph_for(arrays)(arrays)
-                break
-        for name, result in results.items():
-            if name not in self._output_names and not result:
-                raise InvalidArguments(name.removeprefix(_UNLESS))
-        return {name: results[name] for name in self._output_names}
+                return self._graph_for(arrays)(arrays)
 
     def bind(self, inputs: Mapping[str, Memory], outputs: Mapping[str, Memory]) -> list[Launch]:
-        """Launches for `Stream.submit` that work on the caller's row-major memories, with no copy and no wait."""
-        if self._latest is None or self._structural or self._latest.outputs.keys() - self._output_names:
-            raise Unimplemented("the host must see this model's inputs, to learn a rank or a shape or to check them")
-        return self._latest.bind(inputs, outputs)
+        """Launches for `Stream.submit` that work on the caller's row-major memories, with no copy and no wait.
+
+        An index outside its axis raises `InvalidArguments` when the caller waits for the launches, or reads an output.
+        """
+        if self._latest and not self._structural:
+            with self._noting_structural():
+                return self._latest.bind(inputs, outputs)
+        raise Unimplemented("the host must see this model's inputs, to learn a rank or a shape")
 
     def __reduce__(self) -> tuple[Any, ...]:
         definition = self._definition or read_again(cast(ModelFiles, self._files))
@@ -226,14 +223,15 @@ def _traced_graph(
     algorithm: str,
     given: Mapping[str, Array],
     dims: Mapping[str, Dims],
-) -> Graph:
-    """Each requirement becomes a further output, named after its complaint."""
+) -> tuple[Graph, dict[str, str]]:
+    """Each requirement becomes a further output, which is named after its complaint."""
     inputs = {
         name: Value(dtype, dims[name], kind=INPUT, name=name, evaluated=given.get(name))
         for name, (dtype, _) in definition.inputs.items()
     }
     outputs, requirements = trace(definition, inputs, algorithm)
+    complaints = {}
     for is_met, complaint, _ in requirements:
-        name = _UNLESS + complaint
+        complaints[name := f"false if {complaint}"] = complaint
         outputs[name] = outputs[name] & is_met if name in outputs else is_met
-    return emit(Graph(), inputs.values(), outputs)
+    return emit(Graph(), inputs.values(), outputs), complaints

@@ -113,11 +113,11 @@ def _compile(
     )
     is_waiting = True
 
-    def trace(dims: Mapping[str, Dims]) -> Graph:
+    def trace(dims: Mapping[str, Dims]) -> tuple[Graph, dict[str, str]]:
         # Ahead of a call, unknown dims get made-up values, for which Dynamo's guards need not hold.
         if is_waiting and any(is_symbolic(*each) for each in dims.values()):
             raise Restart(())
-        return translation.graph(constants, dims)
+        return translation.graph(constants, dims), {}
 
     model = compile_traced(translation.ports(constants), trace, settings, resources_of(options.engine))
     is_waiting = False

@@ -1,0 +1,60 @@
+"""Conditions that a device works out, and that the host reports once someone waits for the work."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from dnnl_runtime.device import Launch, Queue, Storage
+from dnnl_runtime.errors import check
+from dnnl_runtime.locks import new_lock
+
+
+class DeviceChecks(Launch):
+    """Follows the launches that clear a byte of `flags` for each condition that failed.
+
+    On a device, `Stream.submit` does not run it, which would block. The event, the stream or a result reports it
+    instead, whichever is waited for first. A flag stays cleared until then, so a later run cannot hide a failure.
+    """
+
+    is_blocking = True
+
+    def __init__(self, flags: Storage, complaints: Sequence[str], results: Iterable[Storage]) -> None:
+        self._report, self._results = Report(flags, complaints), tuple(results)
+
+    def defer(self) -> Report:
+        self._report.is_due = True
+        for storage in self._results:
+            storage.before_reading = self._report
+        return self._report
+
+    def run(self, queue: Queue) -> None:
+        self._report.is_due = True
+        self._report()
+
+
+def report_checks(storage: Storage) -> None:
+    """Before the host reads it."""
+    if storage.before_reading:
+        storage.before_reading()
+
+
+class Report:
+    """Calling it raises a failure, once. The results refer to this and not to the launch, which keeps them alive."""
+
+    def __init__(self, flags: Storage, complaints: Sequence[str]) -> None:
+        self._flags, self._complaints, self._lock = flags, complaints, new_lock()
+        self.is_due = False
+        self._flags.write(0, np.ones(len(complaints), np.uint8))
+
+    def __call__(self) -> None:
+        with self._lock:
+            if not self.is_due:
+                return
+            self.is_due = False
+            self._flags.read(0, flags := np.empty(len(self._complaints), np.uint8))
+            if not flags.all():
+                self._flags.write(0, np.ones_like(flags))
+        for is_met, complaint in zip(flags, self._complaints, strict=True):
+            check(is_met, complaint)
