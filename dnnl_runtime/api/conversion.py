@@ -16,7 +16,7 @@ from dnnl_runtime.api.sparse import SparseMemory
 from dnnl_runtime.api.sparse_checks import count_entries
 from dnnl_runtime.api.stream import Stream
 from dnnl_runtime.errors import check
-from dnnl_runtime.layout import MemoryDesc, SparseDesc, integers
+from dnnl_runtime.layout import DataType, MemoryDesc, SparseDesc, integers
 from dnnl_runtime.layout.sparse import ENCODINGS
 from dnnl_runtime.problems import Quant
 
@@ -61,6 +61,8 @@ def convert(memory: Memory, target: Any, engine: Engine, grouping: Grouping, **q
         name: values.numpy() if isinstance(values, Memory) else np.asarray(values) for name, values in given.items()
     }
     quants = {name: {side: _quant(name, array.shape, own.dims, grouping)} for name, array in arrays.items()}
+    if "scales" in quants and "f64" in (own.dtype, desc.dtype):
+        quants["scales"][side] = quants["scales"][side].typed(DataType.f64)
     values = {name: {side: array.reshape(-1)} for name, array in arrays.items()}
     return _reordered(memory, Memory(desc, engine), quants, values)
 

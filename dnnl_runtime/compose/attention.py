@@ -65,8 +65,9 @@ def attention(task: Task[Attention]) -> None:
             exponent = where(peak < math.inf, exponent, -math.inf)
         return exponent.function("exp")
 
-    # The scale goes where it cannot overflow before the score does.
-    early, late = (problem.scale, 1) if abs(problem.scale) <= 1 else (1, problem.scale)
+    early, late = problem.query_scale, problem.scale
+    if not problem.softmax and abs(late) <= 1:  # There, it cannot overflow before the score does.
+        early, late = late, 1
     score = total([d], task.read("key", [*shared, d]) * own_queries[d, i]) * late
     if problem.mask:
         mask = task.broadcast("mask", [*query, key])

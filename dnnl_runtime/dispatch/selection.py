@@ -93,7 +93,8 @@ class Selection:
             return self._refusal(Candidate(impl.name, "excluded", exclusion))
         if lacking := self.problem.features.difference(impl.features):
             return self._refusal(Candidate(impl.name, "declines", f"does not support {' or '.join(sorted(lacking))}"))
-        if unknown := [what for what, version in self.problem.additions.items() if version > impl.interface]:
+        known = getattr(impl, "interface", Implementation.interface)
+        if unknown := [what for what, version in self.problem.additions.items() if version > known]:
             return self._refusal(Candidate(impl.name, "declines", f"does not support {' or '.join(unknown)}"))
         try:
             plan = steered(self.choices.get(impl.name), lambda: impl.plan(self._unshifted, self.device))

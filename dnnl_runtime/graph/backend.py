@@ -124,6 +124,8 @@ class GraphBackend(ABC):
     """The engine kind that it serves; None for all."""
     takes_symbols: bool = False
     """Whether one plan can serve many sizes. If not, it is asked for a plan for each."""
+    interface: int = 2
+    """The version of the plugin interface whose ops it understands; it is not offered those of a later one."""
 
     @abstractmethod
     def claim(self, offer: Offer) -> Iterable[Claim]:

@@ -29,7 +29,8 @@ def partition(dag: Dag, engine_kind: str, fpmath: str, policy: str) -> list[Part
     claimed: list[Group] = []
     owners: dict[Op, tuple[GraphBackend, str]] = {}
     for backend in backends(engine_kind):
-        free = [op for op in dag.ops if op not in owners and op.kind != "End"]
+        known = getattr(backend, "interface", GraphBackend.interface)  # A backend need not derive from the class.
+        free = [op for op in dag.ops if op not in owners and op.kind != "End" and _interface(op) <= known]
         for ops in [[op] for op in free] if one_by_one else [free]:
             offer = Offer(dag, ops, engine_kind, tuple(claimed))
             claims = list(backend.claim(offer))
@@ -42,6 +43,12 @@ def partition(dag: Dag, engine_kind: str, fpmath: str, policy: str) -> list[Part
         owner, kind = owners.get(group[0], (None, "unsupported"))
         partitions.append(Partition._of(dag, group, owner, kind, engine_kind, fpmath))
     return partitions
+
+
+def _interface(op: Op) -> int:
+    """An older backend would ignore these attributes, and give other values."""
+    wraps = op.attrs.get("wrap") and not ((dtype := op.outputs[0].dtype) and dtype.is_float)
+    return 3 if wraps or op.attrs.get("softmax", "none") != "none" else 2
 
 
 def _fault(offer: Offer, claims: Sequence[Claim]) -> str | None:

@@ -38,11 +38,14 @@ class Attention(Problem):
     """Asks for the NaN that a matmul, a softmax and a matmul would give, so hidden values count as 0 times themselves.
 
     Where a query's softmax is NaN, "plain" keeps that. "inf_as_zero" makes its shares 0 if all its scores are -inf, and
-    "nan_as_zero" always does.
+    "nan_as_zero" always does. `scale` then multiplies the product, so that it overflows as the matmul would.
     """
+    query_scale: float = field(default=1.0, repr=False)
+    """With `softmax`, a further factor, which multiplies the query before the product."""
 
     def validate(self) -> None:
         check_dims("dst", self.dst, self.dst_dims(self.query, self.key, self.value))
+        check(self.softmax or self.query_scale == 1, "query_scale needs softmax=; without that, scale serves for both")
         if self.mask is not None:
             check_broadcasts("mask", self.mask, (*self.query.dims[:3], self.key.dims[2]), of="the scores")
 

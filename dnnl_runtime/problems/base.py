@@ -217,7 +217,11 @@ class Problem:
 
         These are no `Feature`, since an older plugin may list all of those without knowing the new ones.
         """
-        return {"wrapping integers": 3} if self.attrs.wrap else {}
+        uses = {
+            "wrapping integers": self.attrs.wrap,
+            "f64 scales": any(quant.dtype == "f64" for _, quant in self.attrs.scales),
+        }
+        return {what: 3 for what, is_used in uses.items() if is_used}
 
     @property
     def keywords(self) -> dict[str, Any]:

@@ -206,7 +206,7 @@ def _of_normalization(problem: p.Normalization, name: str, inputs: Mapping[str, 
 def _of_attention(problem: p.Attention, inputs: Mapping[str, Array]) -> Tolerance:
     """The error of a score is a relative error of its share. Shares may be rounded to a 16-bit type, as inputs are."""
     _, _, keys, depth = problem.key.dims
-    scores = abs(problem.scale) * math.sqrt(depth) * _rms(inputs["query"]) * _rms(inputs["key"])
+    scores = abs(problem.scale * problem.query_scale) * math.sqrt(depth) * _rms(inputs["query"]) * _rms(inputs["key"])
     error = (_of_sum(depth) + _narrowing(problem)) * (1 + scores) + _of_sum(keys) + 2 * _epsilon(problem.value.dtype)
     return Tolerance(error * _rms(inputs["value"]))
 

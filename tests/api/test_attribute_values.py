@@ -81,6 +81,11 @@ def test_memory_to_guesses_no_groups(any_engine, keywords, message):
         dnnl.asmemory(np.ones((2, 4), np.float32)).to(md((2, 4), dtype="s8"), any_engine, **keywords)
 
 
+def test_memory_to_keeps_the_digits_of_scales_for_f64(any_engine):
+    stored = dnnl.asmemory(np.int8([1, 3]), any_engine)
+    assert stored.to(md((2,), dtype="f64"), scales=[0.1, 0.7]).numpy().tolist() == [0.1, 3 * 0.7]
+
+
 def test_a_prelu_post_op_takes_its_weights_channels_last():
     pd = dnnl.reorder("cpu", md((1, 2, 3)), md((1, 2, 3)), post_ops=[dnnl.post.prelu(mask=6)])
     src, slopes = dnnl.asmemory(-np.ones((1, 2, 3), np.float32)), dnnl.asmemory(np.arange(6, dtype=np.float32))

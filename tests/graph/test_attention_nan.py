@@ -66,3 +66,18 @@ def test_scores_that_all_overflow_give_nan(any_engine):
     model = dnnl.graph.compile(attention_graph("none", "plain", "f32"), any_engine, fallback=False)
     assert [step.kind for step in model.steps] == ["attention"]
     assert np.isnan(model(next(spoilt_inputs("f32")))["y"][0, 1, 7]).all()
+
+
+@pytest.mark.parametrize(("place", "want"), [("scores", np.nan), ("query", 1)])
+def test_a_scale_prevents_an_overflow_only_where_it_stands(any_engine, place, want):
+    graph = dnnl.graph.Graph()
+    q, k, v = (graph.input(name, (1, 1, 2, 4)) for name in "qkv")
+
+    def scaled(name, tensor):
+        return graph.op("Multiply", tensor, graph.constant(np.float32(0.125))) if name == place else tensor
+
+    scores = scaled("scores", graph.op("MatMul", scaled("query", q), k, transpose_b=True))
+    graph.output("y", graph.op("MatMul", graph.op("SoftMax", scores, axis=3), v))
+    model, large = dnnl.graph.compile(graph, any_engine, fallback=False), np.full(q.dims, 1e19, np.float32)
+    assert [step.kind for step in model.steps] == ["attention"]
+    np.testing.assert_array_equal(model({"q": large, "k": large, "v": np.ones_like(large)})["y"], want)

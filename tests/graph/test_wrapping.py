@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import dnnl_runtime as dnnl
-from dnnl_runtime.plugin import Binary, Feature, Implementation, Rank, hookimpl, registry
+from dnnl_runtime.plugin import Binary, Claim, Feature, GraphBackend, Implementation, Rank, hookimpl, registry
 
 INTEGERS = (np.int8, np.uint8, np.int32, np.int64)
 
@@ -130,3 +130,25 @@ def test_what_cannot_wrap_is_refused():
         dnnl.reorder("cpu", whole, whole, wrap=True, post_ops=[dnnl.post.eltwise("relu")])
     with pytest.raises(dnnl.Unimplemented, match="eltwise cannot wrap"):
         dnnl.eltwise_forward("cpu", whole, algorithm="relu", wrap=True)
+
+
+@pytest.mark.parametrize(("dtype", "claimant"), [("s8", "primitives"), ("f32", "unaware")])
+def test_a_graph_backend_that_predates_wrap_is_not_offered_it(dtype, claimant):
+    class Unaware(GraphBackend):
+        name, rank = "unaware", Rank.SPECIALIZED
+
+        def claim(self, offer):
+            return [Claim([op]) for op in offer.ops if op.kind == "Add"]
+
+        def plan(self, subgraph):
+            raise AssertionError("partitioning plans nothing")
+
+    graph = dnnl.graph.Graph()
+    x = graph.input("x", (2,), dtype)
+    graph.op("Add", x, x, wrap=True)
+    graph.finalize()
+    registry.register("unaware", SimpleNamespace(dnnl_graph_backends=hookimpl(lambda: [Unaware()])))
+    try:
+        assert [each.backend for each in graph.get_partitions()] == [claimant]
+    finally:
+        registry.unregister("unaware")

@@ -213,8 +213,28 @@ def gather(draw, x):
 
 
 OPS = {
-    unary: 6, binary: 9, where: 2, truncation: 1, reduction: 3, softmax: 1, running_sum: 1, layer_norm: 1,
-    linear: 3, product: 2, attention: 2, convolution: 3, pooling: 1,
-    transpose: 3, merge: 2, split: 2, new_axis: 1, expansion: 1, slicing: 2, flip: 1, concat: 3, pad: 1, gather: 1,
+    unary: 6,
+    binary: 9,
+    where: 2,
+    truncation: 1,
+    reduction: 3,
+    softmax: 1,
+    running_sum: 1,
+    layer_norm: 1,
+    linear: 3,
+    product: 2,
+    attention: 2,
+    convolution: 3,
+    pooling: 1,
+    transpose: 3,
+    merge: 2,
+    split: 2,
+    new_axis: 1,
+    expansion: 1,
+    slicing: 2,
+    flip: 1,
+    concat: 3,
+    pad: 1,
+    gather: 1,
 }
 """Each with how often it is drawn."""

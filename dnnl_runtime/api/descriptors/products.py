@@ -100,6 +100,7 @@ def attention(
     scale: float | None = None,
     causal: bool | str = False,
     softmax: str | None = None,
+    query_scale: float = 1.0,
     **options: Unpack[Options],
 ) -> PrimitiveDesc:
     """softmax(scale * query @ key.T + mask) @ value, all [batch, heads, length, depth]; scale is 1 / sqrt(depth).
@@ -109,6 +110,7 @@ def attention(
 
     A query that sees no key gives zeros, and hidden values need not be read. `softmax` asks instead for NaN wherever
     separate ops would give it: "plain", "inf_as_zero" as in `softmax_forward`, or "nan_as_zero" to clear NaN shares.
+    `scale` then comes after the product, and `query_scale` before it.
     """
     dims = Attention.dst_dims(query, key, value)
     named = causal if isinstance(causal, str) else "top_left" if flag("causal", causal) else None
@@ -122,5 +124,6 @@ def attention(
         scale=as_f64("scale", 1 / math.sqrt(query.dims[3]) if scale is None else scale),
         causal=alignment,
         softmax=None if softmax is None else choose("softmax", softmax, ATTENTION_SOFTMAXES),
+        query_scale=as_f64("query_scale", query_scale),
     )
     return describe(problem, engine, options)

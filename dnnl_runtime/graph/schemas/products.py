@@ -65,6 +65,7 @@ SCHEMAS = {
         {
             "scale": number(),
             "causal": one_of("none", "top_left", "bottom_right"),
+            "query_scale": number(1.0),
             "softmax": one_of("none", *ATTENTION_SOFTMAXES),
         },
         _attention_shape,

@@ -21,7 +21,7 @@ class ReferenceAttention(Reference[Attention]):
             shared = (image if len(key) > 1 else 0, head * key.shape[1] // heads)
             for (rows,) in boxes((queries,), 16 * BOX_ELEMENTS // max(keys, 1)):
                 box = (slice(image, image + 1), slice(head, head + 1), rows, _EVERYTHING)
-                scores = problem.scale * (widen(query[box]) @ widen(key[shared]).T)
+                scores = problem.scale * problem.query_scale * (widen(query[box]) @ widen(key[shared]).T)
                 if problem.mask is not None:
                     mask = widen(part(tensors["mask"], box))
                     scores = scores + mask if problem.mask.dtype.is_float else np.where(mask != 0, scores, -np.inf)

@@ -54,6 +54,7 @@ def _attention(site: Site) -> Value:
     scale, causal = site.attrs["scale"], site.attrs["causal"] != "none" and site.attrs["causal"]
     keywords = {
         "scale": scale,
+        "query_scale": site.attrs["query_scale"],
         "causal": causal,
         "softmax": None if site.attrs["softmax"] == "none" else site.attrs["softmax"],
     }

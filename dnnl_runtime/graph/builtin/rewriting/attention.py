@@ -27,6 +27,8 @@ class _Scores:
     ops: list[Op] = field(default_factory=list)
     """From the product on."""
     scale: float = 1.0
+    query_scale: float = 1.0
+    """The constant factors of the query and the key."""
     scaling: Op | None = None
     """By a factor that is known only at execution."""
     mask: LogicalTensor | None = None
@@ -122,11 +124,11 @@ def _is_causal(editor: Editor, condition: LogicalTensor, dims: Dims) -> bool:
 
 
 def _unscaled(editor: Editor, scores: _Scores, ops: list[Op], operand: LogicalTensor) -> LogicalTensor:
-    """A query or a key as it was before a constant factor, which joins the scale of the scores."""
+    """A query or a key as it was before a constant factor, which the primitive takes in."""
     for match in editor.matches(_SCALED, operand) if editor.sole_source(operand) else ():
         x, factor = match.tensors["x"], editor.scalar(match.tensors["factor"])
         if factor and 1 / _MOST_FACTOR <= abs(factor) <= _MOST_FACTOR and match.keeps(x):
-            scores.scale *= factor
+            scores.query_scale *= factor
             ops += match.ops
             return x
     return operand
@@ -164,6 +166,11 @@ def _replace(editor: Editor, root: Op, scores: _Scores, ops: list[Op], softmax: 
         if scores.is_inverted:
             mask = helper("Equal", mask, helper("NotEqual", mask, mask))
     causal, dtype = "top_left" if scores.is_causal else "none", root.outputs[0].dtype
-    attrs: dict[str, Any] = {"scale": scores.scale, "causal": causal, "softmax": softmax}
+    attrs: dict[str, Any] = {
+        "scale": scores.scale,
+        "query_scale": scores.query_scale,
+        "causal": causal,
+        "softmax": softmax,
+    }
     result = editor.add(ops, "Attention", query, key, value, *filter(None, [mask]), dtype=dtype, **attrs)
     return editor.replace(root, [root], "StaticReshape", result, shape=root.outputs[0].shape)
