@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PROJECTS := pyproject.toml $(wildcard plugins/*/pyproject.toml)
 
-.PHONY: install demo test conformance test-sweep test-install test-oldest fuzz endurance test-large test-onednn test-onnx test-opinfo test-models benchmark lint clean
+.PHONY: install demo test conformance test-sweep test-install test-oldest fuzz endurance test-large test-onednn test-onnx test-opinfo test-graphs test-models benchmark lint clean
 
 install: $(VENV)/.installed
 
@@ -51,6 +51,10 @@ test-onnx: $(VENV)/.installed-dev
 # For example: make test-opinfo OPINFO="--engine ocl --jobs 4 --most 5 'nn.functional.conv*'"
 test-opinfo: $(VENV)/.installed-dev
 	PYTHONPATH=tests $(BIN)/python -m torch_backend.opinfo $(OPINFO)
+
+# For example: make test-graphs GRAPHS="onnx --engine ocl --graphs 200"
+test-graphs: $(VENV)/.installed-dev
+	PYTHONPATH=tests $(BIN)/python -m random_graphs.comparing $(GRAPHS)
 
 test-models: $(VENV)/.installed-benchmarks
 	$(BIN)/python -m benchmarks.models agreement

@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.torch.extents import Bindings, evaluate, expression
 
-# f64 is missing because the attributes of graph ops, such as epsilon, are f32.
 DATA_TYPES = {
     torch.float32: DataType.f32,
     torch.bfloat16: DataType.bf16,
