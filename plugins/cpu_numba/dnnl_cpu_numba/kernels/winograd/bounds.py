@@ -79,7 +79,7 @@ class Bounds:
 
     @property
     def most_error(self) -> float:
-        """Of an output, over its noise and sensitivity. Hostile data reaches about half of it; long sums round more."""
+        """Of an output, over its noise and sensitivity. Hostile data reaches two thirds; long sums round more."""
         return (4 + 0.4 * math.sqrt(self.plan.depth)) * 2.0**-24
 
     @property

@@ -12,6 +12,8 @@ from dnnl_cpu_numba.kernels.winograd.plan import Plan
 from dnnl_cpu_numba.kernels.winograd.stages import LINE, Ahead, Stages
 from dnnl_cpu_numba.runtime.program import Program, Step, Tensor
 
+_UNITS_EACH = 4  # Vectors of filters, as many as repay waking a thread.
+
 
 @dataclass(frozen=True)
 class Winograd:
@@ -33,7 +35,7 @@ class Winograd:
 
     def emit(self, program: Program) -> None:
         if self.plan.is_guarded:
-            self._emit_units(program.step(1))
+            self._emit_units(program)
         self._emit_shared(program)
         self._emit_worker(program.step(self.plan.workers))
 
@@ -50,8 +52,10 @@ class Winograd:
     def _stages(self, v: Step) -> Stages:
         return Stages(v, self.plan, self.src, self.weights, self._units(v))
 
-    def _emit_units(self, v: Step) -> None:
-        with v.loop(ceil_div(self.plan.images.oc, v.lanes)) as vector:
+    def _emit_units(self, program: Program) -> None:
+        vectors = ceil_div(self.plan.images.oc, self.plan.lanes)
+        v = program.step(ceil_div(vectors, _UNITS_EACH))
+        with v.loop(v.job * _UNITS_EACH, v.minimum((v.job + 1) * _UNITS_EACH, vectors)) as vector:
             (self._units(v) + vector * v.lanes).store(Bounds(v, self.plan).choose_units(self.weights, vector))
 
     def _emit_shared(self, program: Program) -> None:

@@ -54,7 +54,7 @@ class Stages:
     def _transform_tile(self, tile: Int, zeros: Pointer, start: Pointer, activity: Pointer) -> None:
         v, plan, src, bounds, (planes, *axes) = self.v, self.plan, self.src, self.bounds, self.plan.images.axes
         image, plane, top, left = self._corner(tile)
-        totals = self._zeros(plan.activity_size + LINE) if bounds else zeros
+        totals = self._zeros(plan.activity_size + 2 * LINE) if bounds else zeros  # Whole vectors read past the tile.
         with v.loop(planes.kernel) as tap:
 
             def place(point: int, channel: Int) -> Pointer:
