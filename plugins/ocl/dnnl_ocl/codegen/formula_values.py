@@ -220,11 +220,13 @@ class _Place:
         self._condition = " && ".join(
             conditions + [values.get(guard, spot)] * (guard is not formula.TRUE and not is_masked)
         )
-        first = values.operand(offset, {**spot, lane: spot[lane]._replace(lanes="")} if lane else spot, False)
+        stride = formula.lane_stride(offset, lane, values.lanes) if lane and isinstance(offset, formula.Index) else 0
+        # Without an even stride the first lane's address is not needed, and it may take a reduction to work it out.
+        at_first = {**spot, lane: spot[lane]._replace(lanes="")} if lane else spot
+        first = "0" if stride is None else values.operand(offset, at_first, False)
         self._first, self._whole, self._repeats = f"{self._base} + {first}", [], False
         if lane is None:
             return
-        stride = formula.lane_stride(offset, lane, values.lanes) if isinstance(offset, formula.Index) else 0
         self._repeats = stride == 0 and not is_masked
         masks = [values.inside(spot[lane])] * (spot[lane].lanes != str(values.lanes)) + [
             values.get(guard, spot)
