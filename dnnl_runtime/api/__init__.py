@@ -1,6 +1,7 @@
 """oneDNN's programming model: engine, stream, memory, primitive descriptor and primitive."""
 
 from dnnl_runtime.api.descriptors import (
+    arg_reduction,
     attention,
     augru_backward,
     augru_forward,
@@ -45,11 +46,15 @@ from dnnl_runtime.api.descriptors import (
     reorder,
     resampling_backward,
     resampling_forward,
+    scan,
+    scatter,
     shuffle_backward,
     shuffle_forward,
     softmax_backward,
     softmax_forward,
+    sort,
     sum,
+    top_k,
     vanilla_rnn_backward,
     vanilla_rnn_forward,
 )
@@ -69,6 +74,7 @@ __all__ = [
     "PrimitiveDesc",
     "SparseMemory",
     "Stream",
+    "arg_reduction",
     "asmemory",
     "attention",
     "augru_backward",
@@ -114,11 +120,15 @@ __all__ = [
     "reorder",
     "resampling_backward",
     "resampling_forward",
+    "scan",
+    "scatter",
     "shuffle_backward",
     "shuffle_forward",
     "softmax_backward",
     "softmax_forward",
+    "sort",
     "sum",
+    "top_k",
     "vanilla_rnn_backward",
     "vanilla_rnn_forward",
 ]

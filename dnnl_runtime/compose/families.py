@@ -8,10 +8,12 @@ from typing import Any
 
 from dnnl_runtime import problems as p
 from dnnl_runtime.compose import (
+    accumulation,
     attention,
     elementwise,
     movement,
     normalization,
+    ordering,
     products,
     rnn,
     rnn_backward,
@@ -28,6 +30,7 @@ from dnnl_runtime.formula.index import TYPICAL_EXTENT
 from dnnl_runtime.layout import RUNTIME_DIM, MemoryDesc, Tag
 
 _LOWERINGS: dict[type[p.Problem], Callable[[Task[Any]], None]] = {
+    p.ArgReduction: ordering.arg_reduction,
     p.Attention: attention.attention,
     p.BatchNormalization: normalization.normalization,
     p.BatchNormalizationBackward: normalization.normalization_backward,
@@ -65,6 +68,8 @@ _LOWERINGS: dict[type[p.Problem], Callable[[Task[Any]], None]] = {
     p.ResamplingBackward: windows.resampling_backward,
     p.Rnn: rnn.rnn,
     p.RnnBackward: rnn_backward.rnn_backward,
+    p.Scan: accumulation.scan,
+    p.Scatter: accumulation.scatter,
     p.Select: elementwise.select,
     p.Shuffle: movement.shuffle,
     p.ShuffleBackward: movement.shuffle,
@@ -73,6 +78,7 @@ _LOWERINGS: dict[type[p.Problem], Callable[[Task[Any]], None]] = {
     p.SparseMatmul: sparse.matmul,
     p.SparseReorder: sparse.reorder,
     p.Sum: elementwise.weighted_sum,
+    p.TopK: ordering.top_k,
 }
 
 

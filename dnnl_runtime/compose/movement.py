@@ -45,13 +45,13 @@ def gather(task: Task[Gather]) -> None:
 
     def value(at: Point) -> Value:
         index = task["indices"][at[axis : axis + rank]]
-        place, is_inside = _looked_up(index, extent)
+        place, is_inside = looked_up(index, extent)
         return where(is_inside, task["src"][[*at[:axis], place, *at[axis + rank :]]].only(less(0, extent)), 0)
 
     task.map(value)
 
 
-def _looked_up(index: Value, extent: Int) -> tuple[Int, Value]:
+def looked_up(index: Value, extent: Int) -> tuple[Int, Value]:
     """The nearest position on an axis, where a negative index counts from the end, and whether that is the index's."""
     if isinstance(extent, int):
         index = index.to("s64") if extent >= 2**31 else index

@@ -17,12 +17,14 @@ from dnnl_runtime.config.values import Value
 from dnnl_runtime.layout import MAX_RANK, DataType
 from dnnl_runtime.locks import cached_property
 from dnnl_runtime.problems import BINARY_ALGORITHMS, ELTWISE_ALGORITHMS
+from dnnl_runtime.problems.accumulation import SCAN_ALGORITHMS, SCATTER_ALGORITHMS
 from dnnl_runtime.problems.algorithms import USE_DST, USE_DST_ALGORITHMS
 from dnnl_runtime.problems.attention import CAUSAL_ALIGNMENTS
 from dnnl_runtime.problems.base import FORWARD_PROP_KINDS
 from dnnl_runtime.problems.convolution import CONVOLUTION_ALGORITHMS
 from dnnl_runtime.problems.lrn import LRN_ALGORITHMS
 from dnnl_runtime.problems.movement import PAD_MODES
+from dnnl_runtime.problems.ordering import ARG_REDUCTION_ALGORITHMS
 from dnnl_runtime.problems.pooling import POOLING_ALGORITHMS
 from dnnl_runtime.problems.reduction import REDUCTION_ALGORITHMS
 from dnnl_runtime.problems.resampling import RESAMPLING_ALGORITHMS
@@ -87,6 +89,7 @@ def _parameter(doc: str, position: int) -> Key:
 _NOT_DATA_ALONE = Need("a pass other than backward_data", lambda keys: keys["prop_kind"] != "backward_data")
 _NORM = Need("a norm as the algorithm", lambda keys: keys["algorithm"].startswith("norm"))
 _LAYER_BIAS = schema.BIAS.needing(*_NOT_DATA_ALONE)
+_LINE_AXIS = {"axis": axis("The axis along which it works", -1)}
 _BACKWARD = {"backward": "_backward"}
 _DATA = {"backward_data": "_backward", **_BACKWARD}
 _DATA_AND_WEIGHTS = {"backward_data": "_backward_data", "backward_weights": "_backward_weights"}
@@ -107,6 +110,14 @@ _RNN_OTHERS = {
 }
 
 FAMILIES = {
+    "arg_reduction": Family(
+        "arg_reduction",
+        Extents("8x32000"),
+        geometry.arg_reduction,
+        {**_algorithm(ARG_REDUCTION_ALGORITHMS), **_LINE_AXIS, "last": flag("The last of equal elements wins")},
+        main=("src",),
+        others={"dst": "s64"},
+    ),
     "attention": Family(
         "attention",
         Extents("1x12x128x64:1x4x128x64:1x4x128x64:1x1x128x128", (3, 4)),
@@ -312,6 +323,24 @@ FAMILIES = {
         free=("src_layer", "weights_layer", "dst_layer", *_RNN_OTHERS),
         channel_axis=-1,
     ),
+    "scan": Family(
+        "scan",
+        Extents("8x32000"),
+        geometry.one_tensor,
+        {
+            **_algorithm(SCAN_ALGORITHMS, "sum"),
+            **_LINE_AXIS,
+            "exclusive": flag("Each result leaves out its own element"),
+            "reverse": flag("Starts at the end"),
+        },
+    ),
+    "scatter": Family(
+        "scatter",
+        Extents("4096x64:8x1:8x64", (3,), _UNBATCHED),
+        geometry.scatter,
+        {**_algorithm(SCATTER_ALGORITHMS, "replace"), "axis": axis("The axis that the indices point along", 0)},
+        others={"indices": "s32", "updates": "src"},
+    ),
     "shuffle": Family(
         "shuffle",
         _ONE_TENSOR,
@@ -339,6 +368,18 @@ FAMILIES = {
         {"factors": numbers("One for each source", "1:0.5:2", Value.number, "1:1")},
         main=(),
         lacks=("scales",),
+    ),
+    "top_k": Family(
+        "top_k",
+        Extents("8x32000"),
+        geometry.top_k,
+        {
+            "k": whole("How many elements are kept; without it, the whole axis is sorted"),
+            **_LINE_AXIS,
+            "largest": flag("The largest come first", True),
+        },
+        others={"indices": "s64"},
+        free=("dst", "indices"),
     ),
 }
 DRIVER_NAMES = {

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from dnnl_runtime.config.notation import DEFAULT_MB, Dims, Sizes
 from dnnl_runtime.errors import check
 from dnnl_runtime.layout import MemoryDesc
-from dnnl_runtime.problems import Attention, Concat, Gather, Matmul, Pad
+from dnnl_runtime.problems import ArgReduction, Attention, Concat, Gather, Matmul, Pad, TopK
 from dnnl_runtime.problems.rnn import GATES
 from dnnl_runtime.problems.shapes import broadcast
 from dnnl_runtime.problems.window import per_axis, window_keywords
@@ -154,6 +154,22 @@ def gather(tensors: list[Dims], options: Options) -> Geometry:
     src, indices = tensors
     dst = Gather.dst_dims(MemoryDesc(src), MemoryDesc(indices), _axis(options, src))
     return Geometry({"src": src, "indices": indices, "dst": dst})
+
+
+def arg_reduction(tensors: list[Dims], options: Options) -> Geometry:
+    (src,) = tensors
+    return Geometry({"src": src, "dst": ArgReduction.dst_dims(MemoryDesc(src), _axis(options, src))})
+
+
+def top_k(tensors: list[Dims], options: Options) -> Geometry:
+    (src,) = tensors
+    dst = TopK.dst_dims(MemoryDesc(src), _axis(options, src), options.get("k"))
+    return Geometry({"src": src, "dst": dst, "indices": dst})
+
+
+def scatter(tensors: list[Dims], options: Options) -> Geometry:
+    src, indices, updates = tensors
+    return Geometry({"src": src, "indices": indices, "updates": updates, "dst": src})
 
 
 def pad(tensors: list[Dims], options: Options) -> Geometry:

@@ -156,6 +156,10 @@ def _as(key: str) -> Callable[[str], Keys]:
     return lambda text: {key: text.replace(":host_scalar", "")}
 
 
+def _flag(key: str) -> Callable[[str], Keys]:
+    return lambda text: {key: str(text != "0")}
+
+
 def _per_axis(key: str) -> Callable[[str], Keys]:
     return lambda text: {key: text.replace("x", ":")}
 
@@ -166,13 +170,14 @@ _ITEMS: dict[str, Callable[[str], Keys]] = {
     "direction": names.direction,
     "flags": names.flags,
     "msk": lambda text: {} if text in ("none", "buffer") else {"causal": text},
-    **{key: _as(key) for key in ("alpha", "beta", "axis", "p", "value")},
+    **{key: _as(key) for key in ("alpha", "beta", "axis", "k", "p", "value")},
+    **{key: _flag(key) for key in ("exclusive", "largest", "last", "reverse")},
     **{key: _per_axis(key) for key in ("before", "starts", "steps")},
     "eps": _as("epsilon"),
     "group": _as("group_size"),
     "scl": _as("scale"),
     "attr-acc-mode": _as("accumulation"),
-    "attr-deterministic": lambda text: {"deterministic": str(text != "0")},
+    "attr-deterministic": _flag("deterministic"),
     "attr-dropout": _dropout,
     "attr-fpmath": names.fpmath,
     "attr-post-ops": _post_ops,
@@ -180,6 +185,6 @@ _ITEMS: dict[str, Callable[[str], Keys]] = {
     "attr-rounding-mode": names.rounding,
     "attr-scales": _as("scales"),
     "attr-scratchpad": _as("scratchpad"),
-    "attr-wrap": lambda text: {"wrap": str(text != "0")},
+    "attr-wrap": _flag("wrap"),
     "attr-zero-points": _as("zero_points"),
 }

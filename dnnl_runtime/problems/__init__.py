@@ -1,5 +1,6 @@
 """Validated, hashable statements of what a primitive computes; a module per family."""
 
+from dnnl_runtime.problems.accumulation import Scan, Scatter
 from dnnl_runtime.problems.algorithms import BINARY_ALGORITHMS, ELTWISE_ALGORITHMS
 from dnnl_runtime.problems.attention import Attention
 from dnnl_runtime.problems.attributes import (
@@ -46,6 +47,7 @@ from dnnl_runtime.problems.normalization import (
     NormalizationBackward,
     NormalizationPass,
 )
+from dnnl_runtime.problems.ordering import ArgReduction, TopK
 from dnnl_runtime.problems.pooling import Pooling, PoolingBackward
 from dnnl_runtime.problems.post_ops import (
     BinaryOp,
@@ -82,6 +84,7 @@ __all__ = [
     "ELTWISE_ALGORITHMS",
     "INTERMEDIATE",
     "ROUNDING_SEED",
+    "ArgReduction",
     "Attention",
     "Attributes",
     "BatchNormalization",
@@ -136,6 +139,8 @@ __all__ = [
     "Rnn",
     "RnnBackward",
     "RnnPass",
+    "Scan",
+    "Scatter",
     "Select",
     "SelectOp",
     "Shuffle",
@@ -146,6 +151,7 @@ __all__ = [
     "SparseReorder",
     "Sum",
     "SumOp",
+    "TopK",
     "WindowAxis",
     "operands_of",
     "post_op_argument",

@@ -22,6 +22,7 @@ from dnnl_runtime.testing.integers import stays_whole
 
 NETWORK_NORM = 1e-4
 _MASK_FLIPS = 1e-5  # The share of a ReLU's inputs that lie within rounding of 0.
+_DEFINED_TO_THE_BIT = p.ArgReduction | p.Scan | p.Scatter | p.TopK
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,7 @@ def _comparisons(
 ) -> Iterator[tuple[str, Comparison]]:
     if problem.is_empty:
         return
-    if stays_whole(problem):
+    if stays_whole(problem) or isinstance(problem, _DEFINED_TO_THE_BIT):
         final = reference.outputs(problem, inputs)
         yield from ((name, compare_exactly(got, final[name])) for name, got in outputs.items())
         return

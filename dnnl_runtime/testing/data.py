@@ -122,7 +122,7 @@ def _with_meaning(problem: p.Problem, name: str, rng: np.random.Generator, exact
         return rng.uniform(0.5, 1.5, desc.size)
     if name == "attention":
         return rng.random(desc.size)
-    if name == "indices" and isinstance(problem, p.Gather):
+    if name == "indices" and isinstance(problem, p.Gather | p.Scatter):
         extent = problem.src.dims[problem.axis]
         return rng.integers(-extent - 1, extent + 1, desc.size)
     if name == "workspace" and not desc.dtype.is_float:
@@ -145,12 +145,23 @@ def _shaped(problem: p.Problem, name: str, values: Array) -> Array:
         return np.asarray(np.rint(values * 400) / 4)  # Some saturate, and some are ties.
     if isinstance(problem, p.Reduction) and problem.algorithm == "mul":
         return np.asarray(np.sign(values) * np.exp(np.roll(values, 1) / math.sqrt(problem.terms or 1)))
+    if isinstance(problem, p.Scan) and problem.algorithm == "mul":
+        return np.asarray(np.sign(values) * np.exp(np.roll(values, 1) / math.sqrt(desc.dims[problem.axis] or 1)))
+    if isinstance(problem, p.ArgReduction | p.TopK):
+        return _with_ties(values, seeded("ties"))
     if name == "dst" and isinstance(problem, p.SoftmaxBackward) and desc.size:
         logits = values.reshape(desc.dims) - np.logaddexp.reduce(values.reshape(desc.dims), problem.axis, keepdims=True)
         return np.asarray(logits if problem.algorithm == "log" else np.exp(logits))
     if name == "mask":
         return np.where(np.roll(values, 1) > 0.5, -np.inf, values)
     return values
+
+
+def _with_ties(values: Array, rng: np.random.Generator) -> Array:
+    """Half of them rounded, which gives both zeros too, and a few infinite or NaN."""
+    specials = rng.choice([np.inf, -np.inf, np.nan, -np.nan], values.size)
+    tied = np.where(rng.random(values.size) < 0.5, np.rint(values), values)
+    return np.where(rng.random(values.size) * values.size < min(values.size / 16, 6), specials, tied)
 
 
 def _integers(problem: p.Problem, name: str, rng: np.random.Generator) -> Array:
@@ -168,6 +179,8 @@ def _integers(problem: p.Problem, name: str, rng: np.random.Generator) -> Array:
     count = 2 if desc.dtype == "boolean" else 8 if keep_small else 2 ** min(desc.dtype.bits, 10)
     low = -count // 2 if desc.dtype.startswith("s") else 0
     values = rng.integers(low, low + count, desc.size, np.int16)
+    if isinstance(problem, p.Scan) and problem.algorithm == "mul":
+        values |= 1  # Even factors would soon wrap every product to 0.
     if product and keep_small and name == product.right:
         values *= rng.random(desc.size) * product.terms < _NONZERO_WEIGHTS
     return values

@@ -9,6 +9,7 @@ from dnnl_runtime.problems.algorithms import INTEGER_ALGORITHMS, WHOLE_DIVISIONS
 from dnnl_runtime.testing.data import Array, Product, seeded
 
 _MOVES = p.Concat | p.Copy | p.Gather | p.Pad | p.Reorder | p.Select | p.Shuffle
+_ALONG_AN_AXIS = p.ArgReduction | p.Scan | p.Scatter | p.TopK
 _POSITIONS = ("indices", "workspace", "src2", "[rows]", "[columns]", "[pointers]")
 
 
@@ -29,6 +30,8 @@ def stays_whole(problem: p.Problem) -> bool:
         case p.Binary():
             steps.append(p.BinaryOp(problem.algorithm, problem.src1))
         case p.Resampling(algorithm="nearest") | p.Reduction() | p.Pooling() | p.Prelu():
+            pass
+        case _ if isinstance(problem, _ALONG_AN_AXIS):
             pass
         case _ if not isinstance(problem, _MOVES) and (not Product.of(problem) or problem.kind.endswith("depthwise")):
             return False

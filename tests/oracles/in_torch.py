@@ -47,6 +47,10 @@ def forward(problem, t):
     """The outputs by name."""
     if isinstance(problem, p.Rnn):
         return _rnn(problem, t)
+    if isinstance(problem, p.TopK):
+        results = t["src"].sort(dim=problem.axis, descending=problem.largest, stable=True)
+        kept = (each.narrow(problem.axis, 0, problem.dst.dims[problem.axis]) for each in results)
+        return dict(zip(("dst", "indices"), kept, strict=True))
     return {"dst": _dst(problem, t)}
 
 
@@ -113,6 +117,12 @@ def _dst(problem, t):
             with_zeros = torch.cat([src, torch.zeros_like(src).narrow(problem.axis, 0, 1)], problem.axis)
             places = torch.where((-extent <= indices) & (indices < extent), indices % extent, extent)
             return with_zeros.index_select(problem.axis, places.flatten()).reshape(problem.dst.dims)
+        case p.ArgReduction():
+            return _arg_reduction(problem, src)
+        case p.Scan():
+            return _scan(problem, src)
+        case p.Scatter():
+            return _scatter(problem, src, t["indices"].long().expand_as(t["updates"]), t["updates"])
         case p.Pad():
             return _pad(problem, src)
         case p.Copy():
@@ -122,6 +132,32 @@ def _dst(problem, t):
                 src = src.index_select(axis, start + step * torch.arange(count))
             return src
     raise AssertionError(problem.kind)
+
+
+def _arg_reduction(problem, src):
+    """PyTorch's own argmin would choose a NaN, where its sort agrees that NaN is the largest."""
+    lines = src.flip(problem.axis) if problem.last else src
+    first = lines.argsort(dim=problem.axis, descending=problem.algorithm == "max", stable=True).narrow(
+        problem.axis, 0, 1
+    )
+    return src.shape[problem.axis] - 1 - first if problem.last else first
+
+
+def _scan(problem, src):
+    lines, flips = src.movedim(problem.axis, -1), [-1] * problem.reverse
+    terms = F.pad(lines.flip(flips), (1, -1) if problem.exclusive else (0, 0), value=float(problem.algorithm == "mul"))
+    return (terms.cumsum(-1) if problem.algorithm == "sum" else terms.cumprod(-1)).flip(flips).movedim(-1, problem.axis)
+
+
+def _scatter(problem, src, indices, updates):
+    """Updates from outside the axis go to a spare place."""
+    axis, extent = problem.axis, src.shape[problem.axis]
+    spacious = torch.cat([src, src.narrow(axis, 0, 1)], axis)
+    places = torch.where((-extent <= indices) & (indices < extent), indices % extent, extent)
+    if problem.algorithm == "replace":
+        return spacious.scatter(axis, places, updates).narrow(axis, 0, extent)
+    name = {"sum": "sum", "mul": "prod", "max": "amax", "min": "amin"}[problem.algorithm]
+    return spacious.scatter_reduce(axis, places, updates, name).narrow(axis, 0, extent)
 
 
 def _padded(src, axes, value=0.0):

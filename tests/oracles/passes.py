@@ -23,7 +23,8 @@ def bare_passes(kind, number, dtype, adjust=lambda keywords: keywords):
             return dnnl.SparseDesc(value.dims, dtype, value.encoding, nnz=value.nnz)
         if not isinstance(value, dnnl.MemoryDesc):
             return [plain(f"srcs[{i}]", each) for i, each in enumerate(value)] if name == "srcs" else value
-        keeps_type = name == "indices" or (name == "mask" and not value.dtype.is_float)
+        is_position = name == "indices" or (kind, name) == ("arg_reduction", "dst")
+        keeps_type = is_position or (name == "mask" and not value.dtype.is_float)
         return dnnl.MemoryDesc(value.dims, "s8" if name == "src2" else value.dtype if keeps_type else dtype)
 
     keywords = {name: plain(name, value) for name, value in case.keywords.items() if name in parameters}

@@ -4,6 +4,7 @@ A `dst` that is left out has the inferred dims, the type of the source and the l
 forward descriptor as `hint=`, and from it every descriptor and parameter that is left out.
 """
 
+from dnnl_runtime.api.descriptors.accumulation import scan, scatter
 from dnnl_runtime.api.descriptors.convolution import (
     convolution_backward_data,
     convolution_backward_weights,
@@ -31,6 +32,7 @@ from dnnl_runtime.api.descriptors.normalization import (
     layer_normalization_backward,
     layer_normalization_forward,
 )
+from dnnl_runtime.api.descriptors.ordering import arg_reduction, sort, top_k
 from dnnl_runtime.api.descriptors.products import (
     attention,
     inner_product_backward_data,
@@ -63,6 +65,7 @@ from dnnl_runtime.api.descriptors.windows import (
 )
 
 __all__ = [
+    "arg_reduction",
     "attention",
     "augru_backward",
     "augru_forward",
@@ -107,11 +110,15 @@ __all__ = [
     "reorder",
     "resampling_backward",
     "resampling_forward",
+    "scan",
+    "scatter",
     "shuffle_backward",
     "shuffle_forward",
     "softmax_backward",
     "softmax_forward",
+    "sort",
     "sum",
+    "top_k",
     "vanilla_rnn_backward",
     "vanilla_rnn_forward",
 ]

@@ -65,6 +65,16 @@ def auxiliary(problem: p.Problem) -> str:
             return f"axis:{problem.axis} group:{problem.group_size}"
         case p.Concat() | p.Gather():
             return f"axis:{problem.axis}"
+        case p.ArgReduction():
+            return f"alg:{problem.algorithm} axis:{problem.axis} last:{problem.last:d}"
+        case p.TopK():
+            count = "" if problem.k is None else f" k:{_dims([problem.dst.dims[problem.axis]])}"
+            return f"axis:{problem.axis} largest:{problem.largest:d}{count}"
+        case p.Scan():
+            flags = f"exclusive:{problem.exclusive:d} reverse:{problem.reverse:d}"
+            return f"alg:{problem.algorithm} axis:{problem.axis} {flags}"
+        case p.Scatter():
+            return f"alg:{problem.algorithm} axis:{problem.axis}"
         case p.Attention():
             return f"msk:{problem.causal or ('buffer' if problem.mask else 'none')} scl:{problem.scale:g}"
         case p.Pad():
@@ -108,7 +118,7 @@ def _operand_dims(problem: p.Problem) -> list[Sequence[int]]:
     match problem:
         case p.Matmul() | p.SparseMatmul() | p.Prelu() | p.PreluBackward():
             return [problem.src.dims, problem.weights.dims]
-        case p.Binary() | p.Select() | p.Concat():
+        case p.Binary() | p.Select() | p.Concat() | p.Scatter():
             return [desc.dims for name, desc in problem.tensors.items() if name != "dst"]
         case p.Reduction() | p.Pad() | p.Copy():
             return [problem.src.dims, problem.dst.dims]
@@ -116,7 +126,7 @@ def _operand_dims(problem: p.Problem) -> list[Sequence[int]]:
             return [problem.src.dims, problem.indices.dims]
         case p.Attention():
             return [problem.query.dims, problem.key.dims, problem.value.dims]
-        case p.SparseReorder():
+        case p.SparseReorder() | p.ArgReduction() | p.TopK():
             return [problem.src.dims]
     return [problem.result.dims]
 

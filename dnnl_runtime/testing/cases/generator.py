@@ -11,7 +11,7 @@ from dnnl_runtime.api import EngineLike, PrimitiveDesc
 from dnnl_runtime.errors import Error, InvalidArguments
 from dnnl_runtime.layout import RUNTIME_DIM, MemoryDesc
 from dnnl_runtime.problems import Attention, Matmul, Problem, Reduction
-from dnnl_runtime.testing.cases import elementwise, products, windows
+from dnnl_runtime.testing.cases import elementwise, lines, products, windows
 from dnnl_runtime.testing.cases.draw import Draw, Keywords
 from dnnl_runtime.testing.reference import problem_of, reference_only
 
@@ -27,6 +27,7 @@ class _Family(NamedTuple):
 
 
 _FAMILIES = {
+    "arg_reduction": _Family(lines.arg_reduction, "arg_reduction"),
     "attention": _Family(products.attention, "attention"),
     "batch_normalization": _Family(windows.batch_normalization, "batch_normalization_forward", ("_backward",)),
     "binary": _Family(elementwise.binary, "binary"),
@@ -49,12 +50,15 @@ _FAMILIES = {
     "reorder": _Family(elementwise.reorder, "reorder"),
     "resampling": _Family(windows.resampling, "resampling_forward", ("_backward",)),
     "rnn": _Family(products.rnn, "{cell}_forward", ("_backward",)),
+    "scan": _Family(lines.scan, "scan"),
+    "scatter": _Family(lines.scatter, "scatter"),
     "select": _Family(elementwise.select, "binary"),
     "shuffle": _Family(elementwise.shuffle, "shuffle_forward", ("_backward",)),
     "softmax": _Family(windows.softmax, "softmax_forward", ("_backward",)),
     "sparse_matmul": _Family(products.sparse_matmul, "matmul"),
     "sparse_reorder": _Family(elementwise.sparse_reorder, "reorder"),
     "sum": _Family(elementwise.weighted_sum, "sum"),
+    "top_k": _Family(lines.top_k, "top_k"),
 }
 KINDS = {name + suffix: (name, suffix) for name, family in _FAMILIES.items() for suffix in ("", *family.backward)}
 """For each kind of problem, its family and what its direction adds to the name."""

@@ -8,6 +8,7 @@ from __future__ import annotations
 from typing import Any
 
 from dnnl_reference import (
+    accumulation,
     attention,
     convolution,
     elementwise,
@@ -16,6 +17,7 @@ from dnnl_reference import (
     movement,
     neighbours,
     normalization,
+    ordering,
     pooling,
     rnn,
     sparse,
@@ -32,6 +34,8 @@ def dnnl_implementations() -> list[plugin.Implementation[Any]]:
         plugin.LayerNormalizationBackward,
     )
     return [
+        accumulation.ReferenceScan(),
+        accumulation.ReferenceScatter(),
         attention.ReferenceAttention(),
         convolution.ReferenceConvolution(),
         convolution.ReferenceConvolutionDepthwise(),
@@ -67,6 +71,8 @@ def dnnl_implementations() -> list[plugin.Implementation[Any]]:
         *map(normalization.ReferenceNormalizationBackward, norm_gradients),
         normalization.ReferenceSoftmax(),
         normalization.ReferenceSoftmaxBackward(),
+        ordering.ReferenceArgReduction(),
+        ordering.ReferenceTopK(),
         pooling.ReferencePooling(),
         pooling.ReferencePoolingBackward(),
         rnn.ReferenceRnn(),

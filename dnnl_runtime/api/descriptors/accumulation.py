@@ -1,0 +1,60 @@
+"""Scan and scatter. Both combine elements in their order along an axis, and their integers wrap around."""
+
+from __future__ import annotations
+
+from typing import Unpack
+
+from dnnl_runtime.api.descriptors.common import axis_of, describe, descriptor, inferred
+from dnnl_runtime.api.descriptors.options import Options
+from dnnl_runtime.api.engine import EngineLike
+from dnnl_runtime.api.primitive_desc import PrimitiveDesc
+from dnnl_runtime.errors import choose
+from dnnl_runtime.layout import MemoryDesc
+from dnnl_runtime.problems import Scan, Scatter
+from dnnl_runtime.problems.accumulation import SCAN_ALGORITHMS, SCATTER_ALGORITHMS
+
+
+@descriptor
+def scan(
+    engine: EngineLike,
+    src: MemoryDesc,
+    dst: MemoryDesc | None = None,
+    *,
+    algorithm: str = "sum",
+    axis: int = -1,
+    exclusive: bool = False,
+    reverse: bool = False,
+    **options: Unpack[Options],
+) -> PrimitiveDesc:
+    """The running "sum" or "mul" along an axis, as NumPy's `cumsum` and `cumprod`.
+
+    With `exclusive` each result leaves out its own element, and with `reverse` the run starts at the end.
+    """
+    axis, algorithm = axis_of(axis, src), choose("scan algorithm", algorithm, SCAN_ALGORITHMS, "scan_")
+    dst = dst or inferred(src.dims, src.dtype)
+    problem = Scan(src=src, dst=dst, axis=axis, algorithm=algorithm, exclusive=bool(exclusive), reverse=bool(reverse))
+    return describe(problem, engine, options)
+
+
+@descriptor
+def scatter(
+    engine: EngineLike,
+    src: MemoryDesc,
+    indices: MemoryDesc,
+    updates: MemoryDesc,
+    dst: MemoryDesc | None = None,
+    *,
+    algorithm: str = "replace",
+    axis: int = 0,
+    **options: Unpack[Options],
+) -> PrimitiveDesc:
+    """A copy of src with updates at the indices: along axis 0 of a matrix, dst[indices[i, j], j] = updates[i, j].
+
+    `indices` repeats along its axes of 1, so that one index can place a whole row. Of the updates to one place the
+    last wins, unless the algorithm combines them with the old element: "sum", "mul", "max" or "min". A negative
+    index counts from the end, and an update whose index is outside the axis is left out.
+    """
+    axis, algorithm = axis_of(axis, src), choose("scatter algorithm", algorithm, SCATTER_ALGORITHMS, "scatter_")
+    dst = dst or inferred(src.dims, src.dtype)
+    problem = Scatter(src=src, indices=indices, updates=updates, dst=dst, axis=axis, algorithm=algorithm)
+    return describe(problem, engine, options)
