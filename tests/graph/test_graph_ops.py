@@ -90,19 +90,25 @@ CASES = [
     ("GroupNorm", [(2, 3, 4), (4,), (4,)], {"groups": 2}),
     ("LayerNorm", [(2, 3, 4), (3, 4), (3, 4)], {"begin_norm_axis": 1}),
     ("RMSNorm", [(2, 3, 4), (4,)], {}),
+    ("ArgMax", [(2, 3, 4)], {}),
+    ("ArgMin", [(2, 3, 4)], {"axis": 1, "keep_dims": True}),
+    ("CumProd", [(2, 3, 4)], {"axis": -2}),
+    ("CumSum", [(2, 3, 4)], {}),
 ]
 WITH_SEVERAL_OUTPUTS = [
     ("BatchNormForwardTraining", 5, [(2, 3, 4), *[(4,)] * 4], {"momentum": 0.75}),
     ("GroupNorm", 3, [(2, 4, 3)], {"groups": 2, **NCX}),
     ("LayerNorm", 3, [(2, 3, 4), (4,), (4,)], {}),
     ("SoftMax", 2, [(2, 3, 4)], {}),
+    ("Sort", 2, [(2, 3, 4)], {"axis": 1}),
+    ("TopK", 2, [(2, 3, 4)], {"k": 2}),
 ]
 
 
 def test_every_kind_has_a_case():
     forward = {kind for kind in dnnl.graph.OP_KINDS if "Backward" not in kind} - {"Dropout", "End", "Wildcard"}
     tested_apart = {kind for kind in forward if "uantize" in kind or "Integer" in kind} | {"BatchNormInference"}
-    covered = {kind for kind, *_ in CASES + WITH_SEVERAL_OUTPUTS} | tested_apart | {"Gather", "Select"}
+    covered = {kind for kind, *_ in CASES + WITH_SEVERAL_OUTPUTS} | tested_apart | {"Gather", "Scatter", "Select"}
     assert covered == FUNCTIONS.keys() == forward
 
 
@@ -145,6 +151,12 @@ def test_select_and_gather(any_engine):
     twin = Twin()
     chosen = twin.op("Select", twin.input(values=np.array([[True], [False]])), twin.input((3,)), twin.input((2, 3)))
     twin.check(any_engine, twin.op("Gather", chosen, twin.input(values=np.array([[2, -3]])), axis=1))
+
+
+def test_scatter_of_rows_at_narrow_indices(any_engine):
+    twin = Twin()
+    rows = twin.input(values=np.uint8([[3], [0]]))
+    twin.check(any_engine, twin.op("Scatter", twin.input((4, 3)), rows, twin.input((2, 3))))
 
 
 def test_dropout_zeroes_what_its_mask_says(any_engine):

@@ -22,6 +22,7 @@ _TAKE_RUNTIME_DIMS = (
     *(api.attention, api.binary, api.concat, api.eltwise_backward, api.eltwise_forward, api.gather, api.matmul),
     *(api.reduction, api.reorder, api.softmax_forward, api.layer_normalization_forward),
     *(api.batch_normalization_forward, api.group_normalization_forward),
+    *(api.arg_reduction, api.scan, api.scatter, api.top_k),
 )
 
 

@@ -23,7 +23,7 @@ _VIEWS = ("Expand", "Reorder", "Slice", "StaticReshape", "StaticTranspose", "Typ
 _COPIES = (*_VIEWS, "Concat", "Gather", "Pad", "Select")
 _LEAVE_THE_RANGE = (
     *("Exp", "Expm1", "Pow", "Power", "Reciprocal", "Square", "SquaredDifference"),
-    *("ReduceL1", "ReduceL2", "ReduceProd", "ReduceSum"),
+    *("ReduceL1", "ReduceL2", "ReduceProd", "ReduceSum", "CumProd", "CumSum", "Scatter"),
 )
 _NEED_THE_RANGE = ("Exp", "Expm1", "Log", "LogSoftmax", "Pow", "Power", "Reciprocal", "SoftMax", "Sqrt")
 _NEED_ALL_DIGITS = ("Ceil", "Cos", "FMod", "Floor", "Mod", "Round", "Sin", "Trunc", "TruncDivide")
@@ -128,7 +128,8 @@ def _may_leave_the_range(fusion: Fusion) -> bool:
 
 def _read_exactly(op: Op) -> Sequence[LogicalTensor]:
     """Indices, angles and the like, for which even the product that gives them stays f32."""
-    if op.kind in _NEED_ALL_DIGITS or op.outputs[0].dtype in ("s32", "s64"):
+    gives_integers = op.outputs[0].dtype in ("s32", "s64") and op.kind not in ("ArgMax", "ArgMin")  # Those compare.
+    if op.kind in _NEED_ALL_DIGITS or gives_integers:
         return [tensor for tensor in op.inputs if tensor.dtype == "f32"]
     return [tensor for tensor in op.inputs[1:] if op.kind == "Gather" and tensor.dtype == "f32"]
 
@@ -168,7 +169,8 @@ def _factors(op: Op) -> Sequence[LogicalTensor]:
 
 def _numbers(op: Op) -> Sequence[LogicalTensor]:
     """The inputs whose values reach the result, and do not only choose or weigh what does."""
-    return op.inputs[{"Attention": slice(3), "Gather": slice(1), "Select": slice(1, 3)}.get(op.kind, slice(None))]
+    parts = {"Attention": slice(3), "Gather": slice(1), "Scatter": slice(0, 3, 2), "Select": slice(1, 3)}
+    return op.inputs[parts.get(op.kind, slice(None))]
 
 
 def _is_f32_product(fusion: Fusion) -> bool:

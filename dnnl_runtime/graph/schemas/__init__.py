@@ -1,11 +1,11 @@
 """The op kinds under oneDNN's names, each with its inputs, attributes and shape rule."""
 
-from dnnl_runtime.graph.schemas import elementwise, products, quantization, statistics, structure, windows
+from dnnl_runtime.graph.schemas import elementwise, lines, products, quantization, statistics, structure, windows
 from dnnl_runtime.graph.schemas.base import Schema
 
 SCHEMAS: dict[str, Schema] = {
     kind: schema
-    for family in (elementwise, products, quantization, statistics, structure, windows)
+    for family in (elementwise, lines, products, quantization, statistics, structure, windows)
     for kind, schema in family.SCHEMAS.items()
 }
 

@@ -1,11 +1,19 @@
 """Each op kind in terms of primitives."""
 
-from dnnl_runtime.graph.builtin.lowerings import convolution, elementwise, movement, products, statistics, windows
+from dnnl_runtime.graph.builtin.lowerings import (
+    convolution,
+    elementwise,
+    lines,
+    movement,
+    products,
+    statistics,
+    windows,
+)
 from dnnl_runtime.graph.builtin.site import Lowering
 
 LOWERINGS: dict[str, Lowering] = {
     kind: lowering
-    for family in (convolution, elementwise, movement, products, statistics, windows)
+    for family in (convolution, elementwise, lines, movement, products, statistics, windows)
     for kind, lowering in family.LOWERINGS.items()
 }
 

@@ -35,10 +35,13 @@ def _concat(site: Site) -> Value:
     return site.run(api.concat, {f"srcs[{i}]": value for i, value in enumerate(srcs)}, axis=site.attrs["axis"])
 
 
+def as_indices(site: Site, indices: Value) -> Value:
+    """Primitives take s32 and s64. Floats stay as they are, and are refused there."""
+    return indices if indices.dtype == "s64" or indices.dtype.is_float else site.cast(indices, DataType.s32)
+
+
 def _gather(site: Site) -> Value:
-    src, indices = site.inputs
-    if indices.dtype not in ("s32", "s64") and not indices.dtype.is_float:
-        indices = site.cast(indices, DataType.s32)
+    src, indices = site.inputs[0], as_indices(site, site.inputs[1])
     dst = dense(site.dims, site.dtype)
     return site.call(api.gather, {"src": src, "indices": indices}, {"dst": dst}, axis=site.attrs["axis"])[0]
 
