@@ -9,6 +9,7 @@ from dnnl_runtime.graph import Graph, LogicalTensor
 from dnnl_runtime.graph.symbols import is_symbolic
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.onnx.folding import holds_symbols, stored
+from dnnl_runtime.onnx.folding_lines import TOP_K_INDICES
 from dnnl_runtime.onnx.values import Value
 
 _MOST_COUNTED = 1 << 26
@@ -17,10 +18,15 @@ _MOST_COUNTED = 1 << 26
 def emit(graph: Graph, inputs: Iterable[Value], outputs: Mapping[str, Value]) -> Graph:
     """Only what the outputs need goes in."""
     tensors = {value: graph.input(value.name, value.shape, value.dtype) for value in inputs}
+    further: dict[Value, list[LogicalTensor]] = {}
     for value in sorted(_ancestors(outputs.values()) - tensors.keys(), key=lambda each: each.serial):
-        if value.array is None:
-            sources = (tensors[each] for each in value.inputs)
-            tensors[value] = graph.op(value.kind, *sources, name=value.name or None, dtype=value.dtype, **value.attrs)
+        if value.kind == TOP_K_INDICES:
+            tensors[value] = further[value.inputs[1]][0]
+        elif value.array is None:
+            sources, count = (tensors[each] for each in value.inputs), 2 if value.kind == "TopK" else 1
+            tensors[value], *further[value] = graph.op_with_outputs(
+                count, value.kind, *sources, name=value.name or None, dtype=value.dtype, **value.attrs
+            )
         elif holds_symbols(value.array):
             parts = [_extent(graph, number, value.dtype) for number in value.array.flat]
             joined = graph.op("Concat", *parts, axis=0, name="dims") if parts[1:] else parts[0]

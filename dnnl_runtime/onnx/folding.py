@@ -17,6 +17,7 @@ from dnnl_runtime.graph.layouts import Dims
 from dnnl_runtime.graph.symbols import fixed, is_symbolic
 from dnnl_runtime.layout import DataType, MemoryDesc
 from dnnl_runtime.onnx.definition import Array
+from dnnl_runtime.onnx.folding_lines import ALONG_AN_AXIS
 
 DIVISION_BY_ZERO = "an integer is divided by zero"
 
@@ -62,6 +63,7 @@ _ON_WHOLE_ARRAYS: dict[str, Any] = {
     "ReduceMin": _reduction(np.minimum),
     "ReduceProd": _reduction(np.multiply),
     "ReduceSum": _reduction(np.add),
+    **ALONG_AN_AXIS,
 }
 _ON_ANY_NUMBERS: dict[str, Callable[..., Any]] = {
     "Add": operator.add,

@@ -1,0 +1,74 @@
+"""The graph ops that work along one axis, on the host. A model may work out a shape with them, as with a CumSum.
+
+An integer array has the type `object` while it holds symbols.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dnnl_runtime.graph.layouts import Dims
+from dnnl_runtime.graph.symbols import fixed
+from dnnl_runtime.onnx.definition import Array
+
+TOP_K_INDICES = "the indices of a TopK"
+"""The kind of the value that is the second output of that op. Its inputs are the source and the first output."""
+
+_FUNCTIONS: dict[str, np.ufunc] = {"sum": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
+
+
+def _widened(array: Array) -> Array:
+    """Narrow floats are combined in f32. Integers keep their type, in which they wrap."""
+    return array if array.dtype.kind in "biuO" or array.dtype == np.float64 else array.astype(np.float32)
+
+
+def _scan(function: np.ufunc, attrs: Mapping[str, Any], shape: Dims, src: Array) -> Array:
+    direction = -1 if attrs["reverse"] else 1
+    terms = np.moveaxis(_widened(src), attrs["axis"], 0)[::direction]
+    if attrs["exclusive"]:
+        terms = np.concatenate([np.full_like(terms[:1], function.identity), terms[:-1]])
+    return np.moveaxis(function.accumulate(terms, 0, terms.dtype)[::direction], 0, attrs["axis"])
+
+
+def _scatter(attrs: Mapping[str, Any], shape: Dims, src: Array, indices: Array, updates: Array) -> Array:
+    """An index outside the axis wraps here, and fails the call's own check."""
+    axis, combine, updates = attrs["axis"], _FUNCTIONS.get(attrs["algorithm"]), _widened(updates)
+    result = _widened(src).astype(object if src.dtype == object else updates.dtype)
+    targets = fixed(np.broadcast_to(indices, updates.shape).flat)
+    for at, target in zip(np.ndindex(updates.shape), targets, strict=True):
+        place = (*at[:axis], target % shape[axis], *at[axis + 1 :])
+        result[place] = combine(result[place], updates[at], dtype=result.dtype) if combine else updates[at]
+    return result
+
+
+def _order(src: Array, axis: int, *, largest: bool) -> Array:
+    """From the best to the worst. Equal elements keep their order, and NaN is the largest."""
+    if not largest:
+        return np.argsort(_widened(src), axis, kind="stable")
+    return np.asarray(src.shape[axis] - 1 - np.flip(_order(np.flip(src, axis), axis, largest=False), axis))
+
+
+def _position(largest: bool, attrs: Mapping[str, Any], shape: Dims, src: Array) -> Array:
+    axis, last = attrs["axis"], attrs["last"]
+    first = _order(np.flip(src, axis) if last else src, axis, largest=largest).take([0], axis)
+    return (src.shape[axis] - 1 - first if last else first).reshape(shape)
+
+
+def _top_k_indices(attrs: Mapping[str, Any], shape: Dims, src: Array, values: Array | None = None) -> Array:
+    axis = attrs["axis"]
+    return _order(src, axis, largest=attrs["largest"]).take(np.arange(shape[axis]), axis)
+
+
+ALONG_AN_AXIS: dict[str, Callable[..., Array]] = {
+    "ArgMax": partial(_position, True),
+    "ArgMin": partial(_position, False),
+    "CumProd": partial(_scan, np.multiply),
+    "CumSum": partial(_scan, np.add),
+    "Scatter": _scatter,
+    "TopK": lambda attrs, shape, src: np.take_along_axis(src, _top_k_indices(attrs, shape, src), attrs["axis"]),
+    TOP_K_INDICES: _top_k_indices,
+}
