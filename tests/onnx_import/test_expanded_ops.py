@@ -41,7 +41,6 @@ def test_scattered_products_begin_with_the_old_element(any_engine):
 
 @pytest.mark.parametrize(("dtype", "huge"), [(np.float32, 2.0**100), (np.float64, 2.0**1000)])
 def test_running_products_overflow_only_where_the_results_do(dtype, huge, any_engine):
-    engine = any_engine if dtype == np.float32 else None  # OpenCL is slow to compile all these steps in f64.
     tiny, subnormal = 1 / huge, np.finfo(dtype).smallest_subnormal
     rows = [
         [tiny, huge, -huge, tiny],
@@ -53,7 +52,7 @@ def test_running_products_overflow_only_where_the_results_do(dtype, huge, any_en
     rows += [[huge, huge, huge, -huge], [tiny, tiny, tiny, tiny], [2, np.inf, -1, 0], [2, np.nan, 1, 0]]
     x = np.array(rows, dtype)
     with np.errstate(all="ignore"):
-        np.testing.assert_array_equal(run_node("CumProd", x, np.int64(1), opset=26, engine=engine), x.cumprod(1))
+        np.testing.assert_array_equal(run_node("CumProd", x, np.int64(1), opset=26, engine=any_engine), x.cumprod(1))
 
 
 @pytest.mark.parametrize("interleaved", [0, 1])

@@ -3,30 +3,16 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
-from dnnl_runtime.errors import Unimplemented, check
-from dnnl_runtime.graph.layouts import replaced
 from dnnl_runtime.layout import DataType
-from dnnl_runtime.onnx.algebra import (
-    axes_of,
-    axis_of,
-    concat,
-    euclidean_norm,
-    full,
-    is_nan,
-    positions,
-    reduce,
-    where,
-)
+from dnnl_runtime.onnx.algebra import axes_of, axis_of, euclidean_norm, reduce, where
 from dnnl_runtime.onnx.call import Call, Results, converts
-from dnnl_runtime.onnx.folding import limits
+from dnnl_runtime.onnx.folding_lines import TOP_K_INDICES
 from dnnl_runtime.onnx.integers import mean
 from dnnl_runtime.onnx.ops.arithmetic import absolute
 from dnnl_runtime.onnx.ops.casts import cast
-from dnnl_runtime.onnx.ops.indexing import take_along
-from dnnl_runtime.onnx.values import Value
-
-MOST_TOP_K = 1024
+from dnnl_runtime.onnx.values import Value, constant, op
 
 
 def _axes(call: Call, x: Value, axes: Value | None) -> list[int]:
@@ -81,49 +67,20 @@ def _as_asked(call: Call, result: Value, axes: list[int]) -> Value:
     return result.reshape(n for axis, n in enumerate(result.shape) if call["keepdims"] or axis not in axes)
 
 
-def position_of(name: str, x: Value, axis: int, *, last: bool = False) -> Value:
+def position_of(name: str, x: Value, axis: int, *, last: bool = False, dtype: DataType = DataType.s32) -> Value:
     """Where the Max or the Min is, with the axis kept. NaN is the largest value, above infinity."""
-    count, places, choice = x.shape[axis], positions(x.shape, axis), "Max" if last else "Min"
-    check(count, f"axis {axis} is empty")
-    if x.dtype.is_float and name == "Min":
-        is_hit = x.equals(reduce("Min", _nan_as_infinity(x), [axis], keep=True))
-        # A row of NaN has no hit, and then the remainder leads to its first or last place.
-        place = reduce(choice, where(is_hit, places, -1 if last else count), [axis], keep=True)
-        return place.apply("Mod", count, dtype=DataType.s64)
-    is_hit = x.equals(reduce(name, x, [axis], keep=True))
-    is_hit = is_hit | is_nan(x) if x.dtype.is_float else is_hit
-    return reduce(choice, where(is_hit, places, limits(DataType.s32)[not last]), [axis], keep=True)
-
-
-def _nan_as_infinity(x: Value) -> Value:
-    return where(is_nan(x), x.like(math.inf), x)
+    return op(f"Arg{name}", x, axis=axis, keep_dims=True, last=last, dtype=dtype)
 
 
 @converts("ArgMax", "ArgMin")
 def _arg_extreme(call: Call, x: Value) -> Value:
-    axis = axis_of(call["axis"], x.rank)
-    places = position_of(call.node.op_type.removeprefix("Arg"), x, axis, last=bool(call["select_last_index"]))
-    return _as_asked(call, places, [axis]).to(DataType.s64)
+    name, axis = call.node.op_type.removeprefix("Arg"), axis_of(call["axis"], x.rank)
+    return _as_asked(call, position_of(name, x, axis, last=bool(call["select_last_index"]), dtype=DataType.s64), [axis])
 
 
 @converts("TopK")
 def _top_k(call: Call, x: Value, k: Value | None = None) -> Results:
-    axis, count = axis_of(call["axis"], x.rank), int(k.number() if k else call["k"])
-    check(0 <= count <= x.shape[axis], f"k is {count}, but axis {axis} has {x.shape[axis]} elements")
-    if count > MOST_TOP_K:
-        raise Unimplemented(f"k is {count}; each takes a pass of its own, and {MOST_TOP_K} are supported")
-    name, extent = "Min" if call["largest"] == 0 else "Max", x.shape[axis]
-    keys, ranks = x, positions(x.shape, axis)  # Among equal keys, the lowest rank wins.
-    if x.dtype.is_float:  # NaN ties with infinity, and its rank breaks the tie in its favour or against it.
-        keys = _nan_as_infinity(x)
-        ranks = where(is_nan(x) if name == "Max" else x.equals(x), ranks - extent, ranks)
-    chosen, is_left = [], full(x.shape, True, DataType.boolean)
-    for _ in range(count):
-        best = reduce(name, where(is_left, keys, limits(x.dtype)[name == "Min"]), [axis], keep=True)
-        chosen.append(
-            reduce("Min", where(keys.equals(best) & is_left, ranks, limits(DataType.s32)[1]), [axis], keep=True)
-        )
-        is_left = is_left & ranks.apply("NotEqual", chosen[-1])
-    winners = concat(chosen, axis) if chosen else full(replaced(x.shape, axis, 0), 0, DataType.s32)
-    indices = winners.apply("Mod", extent, dtype=DataType.s64)
-    return take_along(x, indices, axis), indices
+    order: dict[str, Any] = {"axis": axis_of(call["axis"], x.rank), "largest": call["largest"] != 0}
+    values = op("TopK", x, k=k.number() if k else call["k"], **order)
+    indices = Value(DataType.s64, values.shape, None, TOP_K_INDICES, (x, values), order)
+    return values, indices if values.array is None else constant(indices.on_host(), DataType.s64)

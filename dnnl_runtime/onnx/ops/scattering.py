@@ -1,28 +1,27 @@
-"""Writing elements at indices. No kernel scatters, so each place looks for the updates that name it."""
+"""Writing elements at indices. All come down to Scatter on one axis."""
 
 from __future__ import annotations
 
 import math
 
-from dnnl_runtime.errors import Unimplemented, check
+from dnnl_runtime.errors import check
 from dnnl_runtime.graph.layouts import replaced
 from dnnl_runtime.layout import DataType
-from dnnl_runtime.onnx.algebra import along, axis_of, concat, positions, reduce, where
+from dnnl_runtime.onnx.algebra import along, axis_of, full, positions, reduce
 from dnnl_runtime.onnx.call import Call, converts
-from dnnl_runtime.onnx.folding import limits
-from dnnl_runtime.onnx.integers import mean
-from dnnl_runtime.onnx.ops.indexing import element_offsets, normalized, take_along, tuple_offsets
-from dnnl_runtime.onnx.values import Value, op
+from dnnl_runtime.onnx.ops.indexing import require_inside, tuple_offsets
+from dnnl_runtime.onnx.values import Value, constant, op
 
-MOST_COMPARISONS = 1 << 27
+_ALGORITHMS = {"none": "replace", "add": "sum", "mul": "mul", "max": "max", "min": "min"}
+_HALF = 1 << 32
 
 
 @converts("ScatterElements", "Scatter")
 def _scatter_elements(call: Call, x: Value, indices: Value, updates: Value) -> Value:
     axis = axis_of(call["axis"], x.rank)
     check(indices.shape == updates.shape, f"the indices have dims {indices.shape}, but the updates {updates.shape}")
-    offsets = element_offsets(x.shape, normalized(call, indices, x.shape[axis]), axis)
-    return _scatter_rows(call, x.reshape((x.size, 1)), offsets, updates).reshape(x.shape)
+    require_inside(call, indices, x.shape[axis])
+    return _scatter(call, x, indices, updates, axis)
 
 
 @converts("ScatterND")
@@ -31,43 +30,40 @@ def _scatter_nd(call: Call, x: Value, tuples: Value, updates: Value) -> Value:
     indexed, rest = x.shape[: int(tuples.shape[-1])], x.shape[int(tuples.shape[-1]) :]
     expected = (*tuples.shape[:-1], *rest)
     check(updates.shape == expected, f"the updates have dims {updates.shape}, expected {expected}")
-    rows = x.reshape((math.prod(indexed), math.prod(rest)))
-    return _scatter_rows(call, rows, tuple_offsets(call, indexed, tuples), updates).reshape(x.shape)
+    count, width = math.prod(tuples.shape[:-1]), math.prod(rest)
+    rows, targets = x.reshape((math.prod(indexed), width)), tuple_offsets(call, indexed, tuples).reshape((count, 1))
+    return _scatter(call, rows, targets, updates.reshape((count, width)), 0).reshape(x.shape)
 
 
-def _scatter_rows(call: Call, rows: Value, targets: Value, updates: Value) -> Value:
-    reduction = call.choice("reduction", "none", "add", "mul", "max", "min", "mean")
-    (height, width), count = rows.shape, targets.size
-    if not updates.size:
-        return rows
-    if height * count * (1 if reduction == "none" else width) > MOST_COMPARISONS:
-        raise Unimplemented(f"{count:,} updates to {height:,} places are more than is supported")
-    pairs, updates = (height, count, 1), updates.reshape((count, width))
-    is_hit = positions(pairs, 0, DataType.s64).equals(along(targets, 1, 3))
-    if reduction == "none":
-        last = reduce("Max", where(is_hit, positions(pairs, 1), -1), [1])
-        return where(last < 0, rows, op("Gather", updates, last.reshape((height,))))
-
-    low, high = limits(rows.dtype)
-    terms = where(is_hit, updates, {"mul": 1, "max": low, "min": high}.get(reduction, 0))
+def _scatter(call: Call, x: Value, indices: Value, updates: Value, axis: int) -> Value:
+    reduction = call.choice("reduction", *_ALGORITHMS, "mean")
     if reduction == "mean":
-        check(rows.dtype != "boolean", "booleans have no mean")
-        counts = reduce("Sum", is_hit.to(DataType.s64), [1], keep=True) + 1
-        return _mean(concat([rows.reshape((height, 1, width)), terms], 1), counts)
-    if reduction == "mul":
-        # The old element comes first, so that a 0 there keeps the product of the updates from overflowing.
-        return reduce("Prod", concat([rows.reshape((height, 1, width)), terms], 1), [1])
-    if reduction == "add":
-        return rows.apply("Add", op("ReduceSum", terms, axes=(1,), dtype=rows.wide_dtype), dtype=rows.dtype)
-    name, kind = ("Max", "Maximum") if reduction == "max" else ("Min", "Minimum")
-    return rows.apply(kind, reduce(name, terms, [1]))
+        return _mean(x, indices, updates, axis)
+    return op("Scatter", x, indices, updates, axis=axis, algorithm=_ALGORITHMS[reduction])
 
 
-def _mean(terms: Value, counts: Value) -> Value:
-    if not terms.dtype.is_float:
-        return mean(terms, [1], counts, floor=True)
-    total = reduce("Sum", terms.to(DataType.f64), [1], keep=True)  # In the terms' own type it may overflow.
-    return (total / counts.to(DataType.f64)).to(terms.dtype)
+def _mean(x: Value, indices: Value, updates: Value, axis: int) -> Value:
+    """Of each old element and its updates. In their own type, the sum could overflow."""
+    check(x.dtype != "boolean", "booleans have no mean")
+
+    def summed(old: Value, new: Value) -> Value:
+        return op("Scatter", old, indices, new, axis=axis, algorithm="sum")
+
+    wide = DataType.f64 if x.dtype.is_float else DataType.s64
+    counts = summed(full(x.shape, 1, wide), full(updates.shape, 1, wide))
+    if x.dtype.is_float:
+        return (summed(x.to(wide), updates.to(wide)) / counts).to(x.dtype)
+    # The upper and the lower 32 bits are summed apart, and then divided as in long division, which rounds down.
+    old, new = (_divided(each.to(wide), constant(_HALF, wide)) for each in (x, updates))
+    upper, lower = map(summed, old, new)
+    whole, rest = _divided(upper, counts)
+    return (whole * _HALF + (rest * _HALF + lower).apply("TruncDivide", counts)).to(x.dtype)
+
+
+def _divided(x: Value, divisor: Value) -> tuple[Value, Value]:
+    """The quotient rounded down, and the remainder."""
+    rest = x % divisor
+    return (x - rest).apply("TruncDivide", divisor), rest
 
 
 @converts("TensorScatter")
@@ -78,14 +74,13 @@ def _tensor_scatter(call: Call, cache: Value, update: Value, starts: Value | Non
     room, length = cache.shape[axis], update.shape[axis]
     if not update.size:
         return cache
-    sources = positions(cache.shape, axis, DataType.s64)
+    targets = positions(update.shape, axis, DataType.s64)
     if starts:
         check(starts.shape == cache.shape[:1], f"write_indices has dims {starts.shape}, expected {cache.shape[:1]}")
         firsts = along(starts, 0, cache.rank)
         if call.choice("mode", "linear", "circular") == "circular":
-            sources = (sources - firsts % room) % room
+            targets = (targets + firsts % room) % room
         else:
-            sources = sources - firsts
+            targets = targets + firsts
             call.require(reduce("Min", (starts >= 0) & (starts <= room - length)), "an update leaves the cache")
-    written = take_along(update, (sources % length).expand(cache.shape), axis)
-    return where((sources >= 0) & (sources < length), written, cache)
+    return op("Scatter", cache, targets, update, axis=axis)
