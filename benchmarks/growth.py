@@ -1,0 +1,86 @@
+"""Scatter, top-k and their kin at the sizes of real models, in turns with ONNX Runtime.
+
+    python -m benchmarks.growth [PATTERN] [--device ocl]
+
+Each row is a whole call of a model of one node, on NumPy arrays. ONNX Runtime always runs on the CPU.
+"""
+
+from __future__ import annotations
+
+import argparse
+import time
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+import onnxruntime
+from numpy.typing import NDArray
+
+import dnnl_runtime.onnx
+from benchmarks.timing import interleaved
+
+VOCABULARY = 128000
+
+
+class Case(NamedTuple):
+    name: str
+    node: str
+    """In ONNX's text syntax."""
+    inputs: dict[str, NDArray[Any]]
+    constants: dict[str, NDArray[Any]]
+
+    def model(self) -> onnx.ModelProto:
+        outputs = self.node.partition(" = ")[0]
+        model = onnx.parser.parse_model(
+            f'<ir_version: 10, opset_import: ["": 21]> m () => ({outputs}) {{ {self.node} }}'
+        )
+        model.graph.initializer.extend(onnx.numpy_helper.from_array(a, name) for name, a in self.constants.items())
+        for name, array in self.inputs.items():
+            code = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
+            model.graph.input.append(onnx.helper.make_tensor_value_info(name, code, array.shape))
+        return model
+
+
+def cases() -> Iterator[Case]:
+    rng = np.random.default_rng(0)
+    floats = partial(rng.standard_normal, dtype=np.float32)
+    logits, corner = {"x": floats((1, VOCABULARY))}, (1, 3, 40, 40, 2)
+    yield Case(
+        "y[..., :2] = u on 1x3x40x40x85",
+        "y = ScatterND(x, at, u)",  # As PyTorch exports it.
+        {"x": floats((1, 3, 40, 40, 85)), "u": floats(corner)},
+        {"at": np.stack(list(np.indices(corner)), -1)},
+    )
+    updates = {"at": rng.permutation(VOCABULARY)[None, :1000], "u": floats((1, 1000))}
+    yield Case("ScatterElements, 1000 into 1x128000", "y = ScatterElements<axis = 1>(x, at, u)", logits | updates, {})
+    for k in (50, 500):
+        yield Case(f"TopK, {k} of 1x128000", "y, at = TopK(x, k)", logits, {"k": np.array([k])})
+    yield Case("Sort of 2000", "y, at = TopK(x, k)", {"x": floats(2000)}, {"k": np.array([2000])})
+    yield Case("TopK, 8 of 512x64", "y, at = TopK(x, k)", {"x": floats((512, 64))}, {"k": np.array([8])})
+    yield Case("ArgMax of 1x128000", "y = ArgMax<axis = 1>(x)", logits, {})
+    yield Case("CumSum of 1x128000", "y = CumSum(x, axis)", logits, {"axis": np.array(1)})
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("pattern", nargs="?", default="", help="only the rows whose name has this text")
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--rounds", type=int, default=9)
+    args = parser.parse_args()
+    print("| Case | Steps | First call, s | Ours, ms | ONNX Runtime, ms | Ratio |\n|---|---|---|---|---|---|")
+    for case in (case for case in cases() if args.pattern in case.name):
+        model, start = case.model(), time.perf_counter()
+        compiled = dnnl_runtime.onnx.compile(model, args.device, fallback=False)
+        results, first_call = compiled(case.inputs), time.perf_counter() - start
+        peer = partial(onnxruntime.InferenceSession(model.SerializeToString()).run, None, case.inputs)
+        for got, want in zip(results.values(), peer(), strict=True):
+            np.testing.assert_array_equal(got, want, case.name)
+        ours, theirs = interleaved([partial(compiled, case.inputs), peer], args.rounds)
+        times = f"{first_call:.2f} | {ours * 1e3:.3f} | {theirs * 1e3:.3f} | {ours / theirs:.2f}"
+        print(f"| {case.name} | {len(compiled.steps)} | {times} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
