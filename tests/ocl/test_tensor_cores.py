@@ -4,10 +4,12 @@ import dataclasses
 import glob
 import subprocess
 
+import numpy as np
 import pytest
 from ocl import tensor_core_cases as cases
 from ocl.emulation import emulated_instructions, pretending
 from ocl.tensor_core_cases import f16, f32, s8
+from support import execute_guarded, random_array
 
 import dnnl_runtime as dnnl
 from dnnl_ocl import interop
@@ -36,6 +38,19 @@ def test_emulated_kernel_agrees_with_the_reference(cpu, level, name):
     assert ("wgmma" if level == 90 else "mma.sync") in pd.details
     assert ("gemm_parts" in pd.details) == ("parts" in name)
     assert faults == []
+
+
+@pytest.mark.parametrize("softmax", ["plain", "nan_as_zero"])
+def test_emulated_attention_gives_the_nan_of_its_softmax(cpu, softmax):
+    query, key, value = (random_array((1, 2, 140, 16), "f16", seed) for seed in "qkv")
+    query[0, 0, 100, 3], value[0, 1, 135, 5] = np.nan, np.nan
+    query[0, 0, :, 0], key[0, 0, 0, 0] = 1, -np.inf  # The first query sees only this key.
+    descs, data = [f16(query.shape)] * 3, {"query": query, "key": key, "value": value}
+    want = execute_guarded(dnnl.attention("cpu", *descs, causal=True, softmax=softmax, order=["reference:*"]), data)
+    with emulated_instructions():
+        pd = dnnl.attention(pretending(cpu, 90), *descs, causal=True, softmax=softmax)
+        assert pd.impl == "ocl:tensor_core_attention"
+        np.testing.assert_allclose(execute_guarded(pd, data)["dst"], want["dst"], atol=5e-3)
 
 
 @pytest.mark.parametrize("name", cases.CASES)
