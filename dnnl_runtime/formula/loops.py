@@ -117,6 +117,8 @@ def _cheapest(loop: Node, lanes: int) -> tuple[float, Index | None]:
     counts = {access: _count((access.vars | around) - loop.vars) for access in own}
     options: list[tuple[float, Index | None]] = []
     for each in reversed(_lane_candidates(loop)):
+        if _only_gathers_in_order(loop, each, lanes):
+            continue
         extent = max(estimate(each.extent), 1)
         share = -(-extent // lanes) / extent
         cost = sum(
@@ -127,6 +129,21 @@ def _cheapest(loop: Node, lanes: int) -> tuple[float, Index | None]:
         cost = sum(_cheapest(each, lanes)[0] + _FOLD_COST * (each.op == "reduce") for each in inner)
         options.append((_count(around) * (cost + sum(access.vars <= around | loop.vars for access in own)), None))
     return min(options, key=lambda option: option[0], default=(sum(counts.values()), None))
+
+
+def _only_gathers_in_order(loop: Node, along: Index, lanes: int) -> bool:
+    """Whether the steps of an ordered sweep would find no neighbours in memory along these lanes.
+
+    Each step then waits for a scatter and a gather. If a runtime batch turns out to be 1, that is ten times slower.
+    """
+    sweeps = [sweep for sweep in loop.args if loop.op == "stage" and sweep.data]
+    moving = [
+        access
+        for sweep in sweeps
+        for access in accesses(sweep)
+        if isinstance(offset := access.args[0], Index) and offset.vars.intersection(sweep.bound)
+    ]
+    return bool(moving) and all(_likely_stride(access, along, lanes) != 1 for access in moving)
 
 
 def _lane_candidates(loop: Node) -> list[Index]:
