@@ -25,6 +25,8 @@ class Scan(Problem):
     in_place = ("src",)
     allows_runtime_dims = True
     takes_post_ops = False
+    takes_stochastic_rounding = False
+    takes_wrap = True
 
     src: MemoryDesc
     dst: MemoryDesc
@@ -55,6 +57,8 @@ class Scatter(Problem):
     in_place = ("src",)
     allows_runtime_dims = True
     takes_post_ops = False
+    takes_stochastic_rounding = False
+    takes_wrap = True
 
     src: MemoryDesc
     indices: MemoryDesc

@@ -47,6 +47,7 @@ class Problem:
     takes_scales: ClassVar[tuple[str, ...]] = ()
     takes_zero_points: ClassVar[tuple[str, ...]] = ()
     takes_wrap: ClassVar[bool] = False
+    takes_stochastic_rounding: ClassVar[bool] = True
 
     attrs: Attributes = dataclasses.field(default_factory=Attributes)
 
@@ -91,13 +92,17 @@ class Problem:
             check(not dtype.is_float, f"{name} is {dtype}, and only integers have zero points")
         if attrs.dropout and not self.takes_post_ops:
             raise Unimplemented(f"{self.kind} takes no dropout")
+        if attrs.rounding == "stochastic" and not self.takes_stochastic_rounding:
+            raise Unimplemented(f"{self.kind} takes no stochastic rounding")
         if attrs.rounding == "stochastic" and self.result.dtype not in STOCHASTIC_TYPES:
             types = ", ".join(STOCHASTIC_TYPES)
             raise Unimplemented(f"{self.result_name} is {self.result.dtype}, and stochastic rounding is for {types}")
 
     def validate_wrap(self) -> None:
         if not self.takes_wrap:
-            raise Unimplemented(f"{self.kind} cannot wrap; only binary, reduction, matmul and reorder can")
+            raise Unimplemented(
+                f"{self.kind} cannot wrap; only binary, reduction, matmul, reorder, scan and scatter can"
+            )
         if self.attrs.changes_values:
             raise Unimplemented("wrap does not go with post-ops, scales, zero points or dropout")
         dtype = self.result.dtype

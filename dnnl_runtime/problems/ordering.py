@@ -20,6 +20,7 @@ class ArgReduction(Problem):
     kind = "arg_reduction"
     allows_runtime_dims = True
     takes_post_ops = False
+    takes_stochastic_rounding = False
 
     src: MemoryDesc
     dst: MemoryDesc
@@ -51,6 +52,7 @@ class TopK(Problem):
     outputs = ("dst", "indices")
     allows_runtime_dims = True
     takes_post_ops = False
+    takes_stochastic_rounding = False
 
     src: MemoryDesc
     dst: MemoryDesc

@@ -31,6 +31,7 @@ PROBLEMS = {
     "square": (dnnl.reorder, {"src": md((35, 67)), "dst": md((35, 67), "ba")}),
     "one row": (dnnl.matmul, {"src": md((1, 72)), "weights": md((72, 5), "ba")}),
     "long sum": (dnnl.matmul, {"src": md((5, 203)), "weights": md((203, 3))}),
+    "top-k": (dnnl.top_k, {"src": md((2, 261)), "indices": md((2, 129), dtype="s32"), "k": 129}),
     "conversion": (dnnl.reorder, {"src": md((5, 7)), "dst": md((5, 7), dtype="s8")}),
 }
 

@@ -55,7 +55,7 @@ def test_a_running_sum_goes_from_left_to_right(target):
 
 
 def test_a_running_product_of_integers_wraps(target):
-    problem = {"src": md((5,), dtype="s8"), "algorithm": "mul", "exclusive": True, "reverse": True}
+    problem = {"src": md((5,), dtype="s8"), "algorithm": "mul", "exclusive": True, "reverse": True, "wrap": True}
     target.expect([16, 44, 100, 100, 1], dnnl.scan, **problem, data={"src": [9, 12, 3, 1, 100]}, in_place="src")
 
 
@@ -94,3 +94,9 @@ def test_scatter_takes_updates_in_order_and_leaves_out_strays(target, algorithm,
 def test_a_refusal_names_the_cause(describe, keywords, message):
     with pytest.raises(dnnl.InvalidArguments, match=message):
         describe("cpu", **{"src": md((2, 3)), **keywords})
+
+
+@pytest.mark.parametrize("describe", [dnnl.scan, dnnl.sort])
+def test_stochastic_rounding_is_refused(describe):
+    with pytest.raises(dnnl.Unimplemented, match="takes no stochastic rounding"):
+        describe("cpu", md((5,), dtype="bf16"), rounding="stochastic")

@@ -134,17 +134,20 @@ WILD = np.int32([-(2**31), -7, 0, 5, 2**31 - 1])
     "describe",
     [
         lambda **options: dnnl.gather("cpu", md((5, 9)), md((5,), dtype="s32"), **options),
+        lambda **options: dnnl.scatter(
+            "cpu", md((5, 9)), md((5, 1), dtype="s32"), md((5, 9)), algorithm="sum", **options
+        ),
         lambda **options: dnnl.matmul("cpu", dnnl.SparseDesc((4, 5), nnz=5), md((5, 9)), **options),
         lambda **options: dnnl.matmul("cpu", md((9, 4)), dnnl.SparseDesc((4, 5), nnz=5), **options),
         lambda **options: dnnl.matmul("cpu", dnnl.SparseDesc((4, 5), "f32", "coo", nnz=5), md((5, 9)), **options),
         lambda **options: dnnl.reorder("cpu", dnnl.SparseDesc((4, 5), nnz=5), md((4, 5)), **options),
     ],
-    ids=["gather", "csr src", "csr weights", "coo src", "csr reorder"],
+    ids=["gather", "scatter", "csr src", "csr weights", "coo src", "csr reorder"],
 )
 def test_wild_indices_stay_inside_the_tensors(describe, fence):
     pd = describe(order="cpu_numba:*", strict=True)
     tensors = {
-        name: Guarded(desc, "cpu", WILD if desc.dtype == "s32" else np.ones(desc.dims), fence=fence)
+        name: Guarded(desc, "cpu", WILD.reshape(desc.dims) if desc.dtype == "s32" else np.ones(desc.dims), fence=fence)
         for name, desc in pd.arguments.items()
     }
     dnnl.Stream().submit(dnnl.Primitive(pd).bind({name: tensor.memory for name, tensor in tensors.items()}))

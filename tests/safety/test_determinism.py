@@ -21,6 +21,10 @@ PROBLEMS = {
     "reduction": partial(dnnl.reduction, src=ROWS, dst=md((1, 1)), algorithm="sum"),
     "softmax": partial(dnnl.softmax_forward, src=ROWS, axis=0),
     "batch norm": partial(dnnl.batch_normalization_forward, src=IMAGE, prop_kind="forward_training"),
+    "scan": partial(dnnl.scan, src=ROWS, axis=0),
+    "scatter": partial(
+        dnnl.scatter, src=md((9, 700)), indices=md(ROWS.dims, dtype="s32"), updates=ROWS, algorithm="sum"
+    ),
     "attention": partial(dnnl.attention, **dict.fromkeys(("query", "key", "value"), md((1, 2, 150, 32)))),
 }
 
