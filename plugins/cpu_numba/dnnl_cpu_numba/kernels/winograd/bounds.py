@@ -23,13 +23,14 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from dnnl_cpu_numba.ir import Int, Pointer, Span, Variable, Vector, dot, lane_sums
+from dnnl_cpu_numba.ir import Int, Pointer, Span, Variable, Vector, dot, joined, lane_sums
 from dnnl_cpu_numba.kernels.winograd.plan import Plan
 from dnnl_cpu_numba.kernels.winograd.transforms import Line, Transform
 from dnnl_cpu_numba.runtime.program import Step, Tensor
 
 Square: TypeAlias = Sequence[Line]
 
+GROUP = 4
 # Any cap and unit give a true floor. These give the highest on trained networks: about a quarter of the sum.
 _CAP, _UNIT = 1.0, 0.6  # Times a tile's root mean square, and times a filter's mean size.
 _UNIT_SAMPLE = 32  # Input channels.
@@ -38,6 +39,7 @@ _IN_STEP, _DRIFTING, _REPEATING = 0.5, 0.5, 1.0
 _PERIOD = 12  # Weights that repeat after 1, 2, 3, 4 or 6 channels also do after this many.
 # Squares underflow long before the data does. These least values make the noise of tiny data too high, never too low.
 _LEAST_TILE_SQUARE, _LEAST_FILTER_SQUARE, _LEAST_UNIT = 2.0**-100, 2.0**-26, 2.0**-113
+_LEAST_SUMS_SQUARE = 2.0**-100
 _NEGLIGIBLE_NOISE = 2.0**-120  # The errors are subnormal.
 _OVERFLOW_MARGIN = 2.0**28
 
@@ -76,10 +78,17 @@ class Bounds:
     def __init__(self, v: Step, plan: Plan) -> None:
         self.v, self.plan = v, plan
         self.down, self.across = map(Sensitivity.of, plan.transforms)
+        places = itertools.product(enumerate(self.down.outputs), enumerate(self.across.outputs))
+        self.most_errors = {(i, j): a * b * self._most_error for (i, a), (j, b) in places}
+        """Of each output of a tile, over the noise."""
+        order = sorted(self.most_errors, key=self.most_errors.__getitem__, reverse=True)
+        order += order[-1:] * (-len(order) % GROUP)
+        self.groups = [order[first : first + GROUP] for first in range(0, len(order), GROUP)]
+        """Outputs of like sensitivity are checked together. The most sensitive come first."""
 
     @property
-    def most_error(self) -> float:
-        """Of an output, over its noise and sensitivity. Hostile data reaches two thirds; long sums round more."""
+    def _most_error(self) -> float:
+        """Of an output, over its noise and sensitivity. It is fitted to hostile data; long sums round more."""
         return (4 + 0.4 * math.sqrt(self.plan.depth)) * 2.0**-24
 
     @property
@@ -121,27 +130,34 @@ class Bounds:
             (totals + first).store((totals + first).load() + lane_sums([total.value for total in sums]))
 
     def store_activity(self, totals: Pointer, top: Int, left: Int, target: Pointer) -> None:
-        """Sum the pixels' totals over each window. Outputs past the end of the image get infinity, and so pass."""
+        """For each group of outputs, the least sum of the pixels' totals over a window that lies in the image."""
         v, (down, across), (_, rows, columns) = self.v, self.plan.transforms, self.plan.images.axes
-        offsets = [i * across.span + j for i in range(down.taps) for j in range(across.taps)]
+        offsets, windows = [i * across.span + j for i in range(down.taps) for j in range(across.taps)], []
+        rows_left, columns_left = v.minimum(rows.output - top, down.size), v.minimum(columns.output - left, across.size)
         for first in range(0, down.size * across.span, v.lanes):
             places = zip(*(divmod(n, across.span) for n in range(first, first + v.lanes)), strict=True)
             i, j = (Vector.constant(v, each, "i32") for each in places)
-            rows_left, columns_left = v.minimum(rows.output - top, 64), v.minimum(columns.output - left, 64)
             exists = (i < v.whole(rows_left, "i32", v.lanes)) & (j < v.whole(columns_left, "i32", v.lanes))
-            (target + first).store(_sum((totals + first + each).load() for each in offsets).where(exists, math.inf))
+            windows.append(_sum((totals + first + each).load() for each in offsets).where(exists, math.inf))
+        everything = joined([*windows, *windows[-1:] * ((1 << (len(windows) - 1).bit_length()) - len(windows))])
+        members = (
+            everything.shuffle([i * across.span + j for i, j in each]) for each in zip(*self.groups, strict=True)
+        )
+        target.store(functools.reduce(Vector.at_most, members))
 
     def measures(self, sums: Pointer, unit: Vector) -> Measures:
         """From the GEMM's sums for a tile."""
         v, points = self.v, self.plan.points
         *products, squares, deficit = ((sums + n * v.lanes).load() for n in range(points + 2))
-        noise = squares.intrinsic("sqrt")
-        size = noise * unit * _OVERFLOW_MARGIN * (1 / _OVERFLOW_MARGIN)
-        inverse = 1 / size.at_least(_NEGLIGIBLE_NOISE)
-        in_step = _weighted_squares([each * inverse for each in products], self.down.points, self.across.points)
-        growth = size.fma(0, in_step * _IN_STEP).at_least(1).intrinsic("sqrt")  # An infinite size makes it NaN.
-        is_negligible = size * growth < _NEGLIGIBLE_NOISE
-        return Measures((noise * growth).replace(is_negligible, 0), deficit.replace(is_negligible, 0))
+        inverse = 1 / unit
+        in_step = _weighted_squares(products, self.down.points, self.across.points) * _IN_STEP * inverse * inverse
+        # Where the squares of the products underflow, all channels count as working in step.
+        terms = self.plan.slabs * self.plan.depth
+        in_step = in_step.at_least((squares * terms).where(squares * unit * unit < _LEAST_SUMS_SQUARE, 0))
+        noise = squares.fma(0, in_step).at_least(squares).intrinsic("sqrt")  # A NaN in either stays.
+        size = noise * unit * _OVERFLOW_MARGIN
+        is_negligible = size < _NEGLIGIBLE_NOISE * _OVERFLOW_MARGIN
+        return Measures(size.fma(0, noise).replace(is_negligible, 0), deficit.replace(is_negligible, 0))
 
 
 class FilterMeasures:

@@ -15,12 +15,17 @@ from typing import NamedTuple
 
 from dnnl_cpu_numba.ir import Condition, Int, Pointer, Variable, Vector, View, dot
 from dnnl_cpu_numba.kernels.tiling import ceil_div
-from dnnl_cpu_numba.kernels.winograd.bounds import Bounds
+from dnnl_cpu_numba.kernels.winograd.bounds import GROUP, Bounds
 from dnnl_cpu_numba.runtime.program import Tensor
 
 TOLERANCE = 1e-4
-_GROUP = 4
-"""The outputs that share each load of the weights."""
+_MARGIN = 1.5  # The closer look can see all of the sum, whereas the floor leaves most of it to spare.
+
+
+class Screening(NamedTuple):
+    noise: Vector
+    doubts: Int
+    """A bit for each group of outputs whose floor is too low."""
 
 
 class _Output(NamedTuple):
@@ -36,43 +41,36 @@ class _Output(NamedTuple):
 
 
 class Guard:
-    """For one vector of filters."""
+    """For one tile and one vector of filters."""
 
     def __init__(self, bounds: Bounds, src: Tensor, weights: Tensor, vector: Int, unit: Vector) -> None:
         self.v, self.plan, self.bounds = bounds.v, bounds.plan, bounds
         self.src, self.weights, self.vector, self.unit = src, weights, vector, unit
 
-    def settle(self, results: View, sums: Pointer, activity: Pointer, corner: Sequence[Int]) -> None:
-        """Check the results of a tile, and replace those that fail."""
-        v, (image, plane, top, left) = self.v, corner
-        down, across = self.bounds.down.outputs, self.bounds.across.outputs
-        factors = {
-            (i, j): a * b * self.bounds.most_error / TOLERANCE for i, a in enumerate(down) for j, b in enumerate(across)
-        }
-        # Outputs of like sensitivity need as many terms, so they go together, the most sensitive first.
-        places = sorted(factors, key=factors.__getitem__, reverse=True)
-        places += places[-1:] * (-len(places) % _GROUP)
+    def screen(self, sums: Pointer, activity: Pointer) -> Screening:
+        """By the floor alone, which needs none of the results."""
         noise, deficit = self.bounds.measures(sums, self.unit)
-
         doubts: Int = 0
-        for group in range(len(places) // _GROUP):
-            is_clear = (
-                noise.fma(factors[i, j], deficit) <= (activity + (i * self.plan.transforms[1].span + j)).broadcast()
-                for i, j in places[group * _GROUP : (group + 1) * _GROUP]
-            )
-            doubts += v.select(_any_fails(is_clear), 1 << group, 0)
+        for number, (first, *_) in enumerate(self.bounds.groups):
+            needed = noise.fma(self.bounds.most_errors[first] / TOLERANCE, deficit)
+            doubts += self.v.select(_any_fails([needed <= (activity + number).broadcast()]), 1 << number, 0)
+        return Screening(noise * self.unit, doubts)
 
+    def settle(self, screening: Screening, results: View, corner: Sequence[Int]) -> None:
+        """Look closer at the groups in doubt, and replace the results of those that stay so."""
+        v, (image, plane, top, left), (_, height, width) = self.v, corner, self.plan.images.axes
+        places = list(itertools.chain(*self.bounds.groups))
         rows, columns = (v.table(each) for each in zip(*places, strict=True))
-        table, (_, height, width) = v.table([factors[each] for each in places], "float"), self.plan.images.axes
+        factors = v.table([self.bounds.most_errors[each] * _MARGIN / TOLERANCE for each in places], "float")
 
         def output(number: Int) -> _Output:
             i, j = rows[number], columns[number]
             exists = v.all_of(v.is_within(top + i, height.output), v.is_within(left + j, width.output))
-            needed = noise * self.unit * (table + number).broadcast()
+            needed = screening.noise * (factors + number).broadcast()
             return _Output(results.at([i, j]), [image, plane, top + i, left + j], needed, exists)
 
-        for doubted in v.set_bits(doubts):
-            outputs = [output(doubted * _GROUP + n) for n in range(_GROUP)]
+        for group in v.set_bits(screening.doubts):
+            outputs = [output(group * GROUP + n) for n in range(GROUP)]
             for _ in v.when(self._are_in_doubt(outputs)):
                 self._sum_directly(outputs)
 
@@ -88,14 +86,14 @@ class Guard:
             return _any_fails(each.value >= 0 for each in surpluses)
 
         width = min(v.lanes, ic)
-        chunks, step, room = ic // width, v.stack(1), v.stack(2 * _GROUP * v.lanes, "float")
+        chunks, step, room = ic // width, v.stack(1), v.stack(2 * GROUP * v.lanes, "float")
         step[0] = 0
         with v.repeat() as go_on:
             go_on(fall_short())
             number = step[0]
             go_on(v.compare(number, "<", chunks * len(self._taps)))
             step[0] = number + 1
-            sizes = room + number % 2 * _GROUP * v.lanes  # From a fixed place, LLVM would broadcast by shuffling.
+            sizes = room + number % 2 * GROUP * v.lanes  # From a fixed place, LLVM would broadcast by shuffling.
             tap, channel = self._tap(number // chunks), number % chunks * width
             for n, output in enumerate(outputs):
                 pixel, is_inside = self._pixel(output, tap)

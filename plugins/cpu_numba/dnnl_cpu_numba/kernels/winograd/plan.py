@@ -148,8 +148,8 @@ class Plan:
 
     @property
     def activity_size(self) -> int:
-        """Of a tile."""
-        return ceil_div(self.points, 16) * 16 * self.is_guarded
+        """Of a tile, which has up to 16 groups of outputs."""
+        return 16 * self.is_guarded
 
     @property
     def inputs_size(self) -> int:

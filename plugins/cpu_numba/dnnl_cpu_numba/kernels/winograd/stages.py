@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
-from dnnl_cpu_numba.ir import Condition, Int, Pointer, Span, Spot, Variable, View, dot
+from dnnl_cpu_numba.ir import Condition, Int, Pointer, Span, Spot, Variable, Vector, View, dot
 from dnnl_cpu_numba.kernels.epilogue import Epilogue
 from dnnl_cpu_numba.kernels.tiling import ceil_div, unravel
 from dnnl_cpu_numba.kernels.winograd.bounds import Bounds, FilterMeasures
@@ -54,7 +54,9 @@ class Stages:
     def _transform_tile(self, tile: Int, zeros: Pointer, start: Pointer, activity: Pointer) -> None:
         v, plan, src, bounds, (planes, *axes) = self.v, self.plan, self.src, self.bounds, self.plan.images.axes
         image, plane, top, left = self._corner(tile)
-        totals = self._zeros(plan.activity_size + 2 * LINE) if bounds else zeros  # Whole vectors read past the tile.
+        totals = (
+            self._zeros((ceil_div(plan.points, LINE) + 2) * LINE) if bounds else zeros
+        )  # Whole vectors read past the tile.
         with v.loop(planes.kernel) as tap:
 
             def place(point: int, channel: Int) -> Pointer:
@@ -64,16 +66,21 @@ class Stages:
             corner = [plane * planes.stride + tap * planes.dilation, top, left]
             corner = [position - axis.before for position, axis in zip(corner, (planes, *axes), strict=True)]
             for pixel in self._pixels(v.view(src).at([image, 0, *corner]), src.strides[3:], corner, zeros):
-                for channel, count in v.vectors(Span(0, plan.images.ic), plan.images.ic):
-                    d = [[(pixel(n) + channel).load(count) for n in each] for each in self._numbers]
-                    for point, value in enumerate(bounds.measure_tile(d) if bounds else (), plan.points):
-                        place(point, channel).store(value)
+                for channel, d in self._each_vector(pixel):
                     for point, value in enumerate(chain(*along_both(self.down.inputs, self.across.inputs, d))):
                         place(point, channel).store(value)
-                if bounds:
+                if bounds:  # In a loop of its own, since the transform has no register to spare.
+                    for channel, d in self._each_vector(pixel):
+                        for point, value in enumerate(bounds.measure_tile(d), plan.points):
+                            place(point, channel).store(value)
                     bounds.add_activity(pixel, lambda channel: place(plan.points + 1, channel).load(), totals)
         if bounds:
             bounds.store_activity(totals, top, left, activity)
+
+    def _each_vector(self, pixel: Callable[[int], Pointer]) -> Iterator[tuple[Int, list[list[Vector]]]]:
+        """Of a tile's channels: the first of them, and its inputs row by row."""
+        for channel, count in self.v.vectors(Span(0, self.plan.images.ic), self.plan.images.ic):
+            yield channel, [[(pixel(n) + channel).load(count) for n in each] for each in self._numbers]
 
     def transform_weights(self, panel: Int, slab: Int, target: Pointer) -> None:
         """Channels past the last repeat that: they meet zeros, or give sums that nothing reads."""
@@ -81,8 +88,7 @@ class Stages:
         *_, down, across = self.weights.strides
         taps = [[i * down + j * across for j in range(self.across.taps)] for i in range(self.down.taps)]
         with v.loop(plan.vectors) as vector:
-            units = self.units + self._column(panel, vector) * v.lanes
-            measures = FilterMeasures(bounds, units.load()) if bounds else None
+            measures = bounds and FilterMeasures(bounds, self._unit(self._column(panel, vector) * v.lanes))
 
             def place(point: int, k: Int) -> Pointer:
                 return target + (point * plan.weights_stride + k * plan.width + vector * v.lanes)
@@ -138,8 +144,8 @@ class Stages:
                     k = chunk * v.lanes + lane
                     for pointer in ahead.weights if lane < pace else ():
                         (pointer + (fetched + lane) * LINE).prefetch(level=2)
-                    for number in range(lane, sums_each, v.lanes):  # The sums wait in a farther cache.
-                        (first + (chunk * sums_each + number) * plan.sums_stride).prefetch(write=True)
+                    for number in range(lane, sums_each, v.lanes):  # In the first cache they would oust a and b.
+                        (first + (chunk * sums_each + number) * plan.sums_stride).prefetch(level=2)
                     b_row = [(b + (k * plan.width + j * v.lanes)).load() for j in range(plan.vectors)]
                     for i, row in enumerate(totals):
                         a_i = (a + ((chunk * plan.height + i) * v.lanes + lane)).broadcast()
@@ -156,35 +162,37 @@ class Stages:
         image, plane, top, left = self._corner(tile)
         views = {tensor: v.view(tensor) for tensor in epilogue.tensors}
         halfway = View(v.stack(plan.points * v.lanes, "float"), (self.across.span * v.lanes, v.lanes), None)
-        rows = plan.images.axes[1].output
+        _, rows, columns = (axis.output for axis in plan.images.axes)
+        height = v.minimum(self.down.size, rows - top)
         channels = Span(panel * plan.width, v.minimum((panel + 1) * plan.width, oc))
         for channel, count in v.vectors(channels, oc):
             source = sums + (channel - channels.start) // v.lanes * plan.sums_stride
+            guard = self.bounds and Guard(self.bounds, self.src, self.weights, channel // v.lanes, self._unit(channel))
+            screening = guard and guard.screen(source, activity)
             for j, column in enumerate(zip(*self._numbers, strict=True)):
                 for i, value in enumerate(self.down.outputs([(source + n * v.lanes).load() for n in column])):
                     halfway.at([i, j]).store(value)
-            with v.loop(v.minimum(self.down.size, rows - top)) as y:
-                results = self.across.outputs([halfway.at([y, j]).load() for j in range(self.across.span)])
-                for j, value in enumerate(results):
-                    halfway.at([y, j]).store(value)
-            if self.bounds:
-                guard = Guard(self.bounds, self.src, self.weights, channel // v.lanes, (self.units + channel).load())
-                guard.settle(halfway, source, activity, [image, plane, top, left])
-            with v.loop(v.minimum(self.down.size, rows - top)) as y:
-                for x in self._columns(left, is_unrolled=epilogue.is_cheap):
+            is_clear = v.compare(screening.doubts, "==", 0) if screening else True
+            # A long epilogue is emitted once, in a loop over results that wait in memory, as those in doubt do.
+            for stores_at_once in v.either(v.all_of(epilogue.is_cheap, is_clear)):
+                with v.loop(height) as y:
+                    results = self.across.outputs([halfway.at([y, j]).load() for j in range(self.across.span)])
+                    for j, value in enumerate(results):
+                        if not stores_at_once:
+                            halfway.at([y, j]).store(value)
+                            continue
+                        for _ in v.when(j <= (columns - 1) % self.across.size or v.compare(left + j, "<", columns)):
+                            epilogue.finish(value, views, Spot([image, channel, plane, top + y, left + j], count, 1))
+                if stores_at_once:
+                    continue
+                if guard and screening:
+                    guard.settle(screening, halfway, [image, plane, top, left])
+                with v.loop(height) as y, v.loop(v.minimum(self.across.size, columns - left)) as x:
                     spot = Spot([image, channel, plane, top + y, left + x], count, 1)
                     epilogue.finish(halfway.at([y, x]).load(), views, spot)
 
-    def _columns(self, left: Int, *, is_unrolled: bool) -> Iterator[Int]:
-        """Those of a tile that lie in the image."""
-        v, size, columns = self.v, self.across.size, self.plan.images.axes[2].output
-        if not is_unrolled:
-            with v.loop(v.minimum(size, columns - left)) as x:
-                yield x
-            return
-        for j in range(size):
-            for _ in v.when(j <= (columns - 1) % size or v.compare(left + j, "<", columns)):
-                yield j
+    def _unit(self, channel: Int) -> Vector:
+        return (self.units + channel).load()
 
     def fetch(
         self, image: Tensor, block: Int, channels: Int, count: int, point: Int, band: Int, *, is_src: bool
