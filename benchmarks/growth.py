@@ -1,8 +1,9 @@
 """Scatter, top-k and their kin at the sizes of real models, in turns with ONNX Runtime.
 
-    python -m benchmarks.growth [PATTERN] [--device ocl]
+    python -m benchmarks.growth [PATTERN] [--engine ocl]
 
-Each row is a whole call of a model of one node, on NumPy arrays. ONNX Runtime always runs on the CPU.
+Each row is a whole call of a model of one node, on NumPy arrays. ONNX Runtime always runs on the CPU. The ratio is
+its time over ours.
 """
 
 from __future__ import annotations
@@ -66,19 +67,19 @@ def cases() -> Iterator[Case]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("pattern", nargs="?", default="", help="only the rows whose name has this text")
-    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--engine", default="cpu")
     parser.add_argument("--rounds", type=int, default=9)
     args = parser.parse_args()
     print("| Case | Steps | First call, s | Ours, ms | ONNX Runtime, ms | Ratio |\n|---|---|---|---|---|---|")
     for case in (case for case in cases() if args.pattern in case.name):
         model, start = case.model(), time.perf_counter()
-        compiled = dnnl_runtime.onnx.compile(model, args.device, fallback=False)
+        compiled = dnnl_runtime.onnx.compile(model, args.engine, fallback=False)
         results, first_call = compiled(case.inputs), time.perf_counter() - start
         peer = partial(onnxruntime.InferenceSession(model.SerializeToString()).run, None, case.inputs)
         for got, want in zip(results.values(), peer(), strict=True):
             np.testing.assert_array_equal(got, want, case.name)
         ours, theirs = interleaved([partial(compiled, case.inputs), peer], args.rounds)
-        times = f"{first_call:.2f} | {ours * 1e3:.3f} | {theirs * 1e3:.3f} | {ours / theirs:.2f}"
+        times = f"{first_call:.2f} | {ours * 1e3:.3f} | {theirs * 1e3:.3f} | {theirs / ours:.2f}"
         print(f"| {case.name} | {len(compiled.steps)} | {times} |", flush=True)
 
 

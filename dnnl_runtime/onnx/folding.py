@@ -27,6 +27,11 @@ def _divisor(number: int) -> int:
     return number
 
 
+def _power(base: Any, exponent: Any) -> Any:
+    """NumPy takes a single exponent of 0.5 for a square root, which differs at -inf."""
+    return np.power(np.where((base == -np.inf) & (exponent == 0.5), -base, base), exponent)
+
+
 def _truncated_quotient(a: int, b: int) -> int:
     return abs(a) // abs(_divisor(b)) * (-1 if (a < 0) != (b < 0) else 1)
 
@@ -91,7 +96,7 @@ _ON_FLOATS: dict[str, Callable[..., Any]] = {
     "Mod": np.mod,
     "FMod": np.fmod,
     "Divide": np.divide,
-    "Power": np.power,
+    "Power": _power,
     "Reciprocal": np.reciprocal,
     "Sqrt": np.sqrt,
     "Square": np.square,

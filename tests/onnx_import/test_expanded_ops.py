@@ -150,3 +150,8 @@ def test_functions_over_the_whole_range(op, any_engine):
     with np.errstate(all="ignore"):
         want = function(x.astype(np.float64))
     assert_close(run_node(op, x, engine=any_engine, **{"opset": 28} | attrs), want, atol=0)
+
+
+@pytest.mark.parametrize("constant", [(), (0, 1)])
+def test_the_root_of_minus_infinity_by_pow_is_infinity(constant):
+    assert run_node("Pow", np.float32(-np.inf), np.float32(0.5), constant=constant) == np.inf
