@@ -7,8 +7,8 @@ import math
 import numpy as np
 
 from dnnl_runtime.graph import LogicalTensor, Op
-from dnnl_runtime.graph.dag import Dag
-from dnnl_runtime.graph.schemas import SCHEMAS
+from dnnl_runtime.graph.definition.dag import Dag
+from dnnl_runtime.graph.definition.schemas import SCHEMAS
 from dnnl_runtime.testing.data import Array, seeded
 
 _CONVERSIONS = ("Dequantize", "DynamicDequantize", "Quantize", "Reorder", "TypeCast")

@@ -19,8 +19,9 @@ from dnnl_runtime.config import Value
 from dnnl_runtime.config.files import read_text
 from dnnl_runtime.dispatch import implementations, registry
 from dnnl_runtime.errors import Error, Unimplemented, check
-from dnnl_runtime.graph import CompiledPartition, Graph, LogicalTensor, Step, Tensor, serialization
-from dnnl_runtime.graph.dag import Dag
+from dnnl_runtime.graph import CompiledPartition, Graph, LogicalTensor, Step, Tensor
+from dnnl_runtime.graph.definition import serialization
+from dnnl_runtime.graph.definition.dag import Dag
 from dnnl_runtime.layout import MemoryDesc
 from dnnl_runtime.testing.checking import NETWORK_NORM
 from dnnl_runtime.testing.data import Array

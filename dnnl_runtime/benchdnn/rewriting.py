@@ -14,9 +14,9 @@ from dnnl_runtime.config.tensors import describe_dense
 from dnnl_runtime.config.values import Word
 from dnnl_runtime.errors import InvalidArguments, Unimplemented, check, choose
 from dnnl_runtime.graph import OP_KINDS, LogicalTensor, Op
-from dnnl_runtime.graph.dag import Dag
-from dnnl_runtime.graph.logical_tensor import PROPERTY_TYPES
-from dnnl_runtime.graph.schemas import SCHEMAS
+from dnnl_runtime.graph.definition.dag import Dag
+from dnnl_runtime.graph.definition.logical_tensor import PROPERTY_TYPES
+from dnnl_runtime.graph.definition.schemas import SCHEMAS
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.problems.attributes import FPMATH_MODES
 

@@ -12,7 +12,7 @@ from dnnl_runtime.config.post_ops import parse_post_ops
 from dnnl_runtime.config.quantization import parse_quantization
 from dnnl_runtime.config.tensors import parse_dtypes
 from dnnl_runtime.config.values import Value
-from dnnl_runtime.graph.numerics import PRECISIONS
+from dnnl_runtime.graph.backends.numerics import PRECISIONS
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.problems import Dropout
 from dnnl_runtime.problems.attributes import ACCUMULATION_MODES, FPMATH_MODES, ROUNDING_MODES, SCRATCHPAD_MODES

@@ -15,15 +15,15 @@
 [('conv', ['Convolution', 'ReLU'])]
 """
 
-from dnnl_runtime.graph.backend import Step
-from dnnl_runtime.graph.compiled_graph import CompiledGraph, compile
-from dnnl_runtime.graph.compiled_partition import CompiledPartition
+from dnnl_runtime.graph.backends.backend import Step
+from dnnl_runtime.graph.backends.profile import Profile
+from dnnl_runtime.graph.definition.logical_tensor import UNKNOWN_DIM, LogicalTensor
+from dnnl_runtime.graph.definition.op import OP_KINDS, Op
 from dnnl_runtime.graph.graph import Graph
-from dnnl_runtime.graph.logical_tensor import UNKNOWN_DIM, LogicalTensor
-from dnnl_runtime.graph.op import OP_KINDS, Op
-from dnnl_runtime.graph.partition import Partition
-from dnnl_runtime.graph.profile import Profile
-from dnnl_runtime.graph.tensor import Tensor
+from dnnl_runtime.graph.partitions.compiled_partition import CompiledPartition
+from dnnl_runtime.graph.partitions.partition import Partition
+from dnnl_runtime.graph.partitions.tensor import Tensor
+from dnnl_runtime.graph.running.compiled_graph import CompiledGraph, compile
 
 __all__ = [
     "OP_KINDS",

@@ -13,12 +13,12 @@ from dnnl_runtime.api import Engine, EngineLike
 from dnnl_runtime.api.memory import as_ndarray
 from dnnl_runtime.dispatch import default_fpmath
 from dnnl_runtime.errors import InvalidArguments, check, choose
-from dnnl_runtime.graph import serialization
-from dnnl_runtime.graph.dag import Dag
-from dnnl_runtime.graph.logical_tensor import LogicalTensor, logical_tensors
-from dnnl_runtime.graph.op import Op
-from dnnl_runtime.graph.partition import Partition
-from dnnl_runtime.graph.partitioning import partition
+from dnnl_runtime.graph.definition import serialization
+from dnnl_runtime.graph.definition.dag import Dag
+from dnnl_runtime.graph.definition.logical_tensor import LogicalTensor, logical_tensors
+from dnnl_runtime.graph.definition.op import Op
+from dnnl_runtime.graph.partitions.partition import Partition
+from dnnl_runtime.graph.partitions.partitioning import partition
 from dnnl_runtime.layout import DataTypeLike, integer
 from dnnl_runtime.problems.attributes import FPMATH_MODES
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from dnnl_runtime.errors import check
-from dnnl_runtime.graph.layouts import Dims, replaced
-from dnnl_runtime.graph.symbols import same
+from dnnl_runtime.graph.sizes.layouts import Dims, replaced
+from dnnl_runtime.graph.sizes.symbols import same
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.onnx.folding import limits
 from dnnl_runtime.onnx.values import Operand, Value, constant, op

@@ -11,7 +11,7 @@ from onnx.backend import base
 
 from dnnl_runtime.api import Engine
 from dnnl_runtime.errors import Error, check
-from dnnl_runtime.graph.numerics import Numerics
+from dnnl_runtime.graph.backends.numerics import Numerics
 from dnnl_runtime.onnx.compiled_model import CompiledModel, compile
 from dnnl_runtime.onnx.reading import read
 

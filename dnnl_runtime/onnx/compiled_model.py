@@ -16,13 +16,13 @@ from dnnl_runtime.api.memory import as_ndarray
 from dnnl_runtime.device import Launch
 from dnnl_runtime.errors import InvalidArguments, Unimplemented, check, choose, suggest
 from dnnl_runtime.graph import CompiledGraph, Graph, LogicalTensor, Partition, Step
-from dnnl_runtime.graph.compiled_graph import Port, compile_traced
-from dnnl_runtime.graph.executable import Settings
-from dnnl_runtime.graph.layouts import Dims
-from dnnl_runtime.graph.numerics import Numerics
-from dnnl_runtime.graph.partitioning import POLICIES
-from dnnl_runtime.graph.pickling import Origin
-from dnnl_runtime.graph.variants import fits, is_open
+from dnnl_runtime.graph.backends.numerics import Numerics
+from dnnl_runtime.graph.partitions.partitioning import POLICIES
+from dnnl_runtime.graph.running.compiled_graph import Port, compile_traced
+from dnnl_runtime.graph.running.executable import Settings
+from dnnl_runtime.graph.running.pickling import Origin
+from dnnl_runtime.graph.sizes.layouts import Dims
+from dnnl_runtime.graph.sizes.variants import fits, is_open
 from dnnl_runtime.layout import MemoryDesc
 from dnnl_runtime.locks import new_lock
 from dnnl_runtime.onnx.definition import Array, Definition, Input

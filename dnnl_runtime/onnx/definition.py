@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from numpy.typing import NDArray
 
-from dnnl_runtime.graph.variants import Pattern
+from dnnl_runtime.graph.sizes.variants import Pattern
 from dnnl_runtime.layout import DataType
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from dnnl_runtime.graph import Graph, LogicalTensor
-from dnnl_runtime.graph.symbols import is_symbolic
+from dnnl_runtime.graph.sizes.symbols import is_symbolic
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.onnx.folding import holds_symbols, stored
 from dnnl_runtime.onnx.folding_lines import TOP_K_INDICES

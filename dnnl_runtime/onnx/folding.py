@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from dnnl_runtime.errors import check
-from dnnl_runtime.graph.layouts import Dims
-from dnnl_runtime.graph.symbols import fixed, is_symbolic
+from dnnl_runtime.graph.sizes.layouts import Dims
+from dnnl_runtime.graph.sizes.symbols import fixed, is_symbolic
 from dnnl_runtime.layout import DataType, MemoryDesc
 from dnnl_runtime.onnx.definition import Array
 from dnnl_runtime.onnx.folding_lines import ALONG_AN_AXIS

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from dnnl_runtime.graph.layouts import Dims
-from dnnl_runtime.graph.symbols import fixed
+from dnnl_runtime.graph.sizes.layouts import Dims
+from dnnl_runtime.graph.sizes.symbols import fixed
 from dnnl_runtime.onnx.definition import Array
 
 TOP_K_INDICES = "the indices of a TopK"

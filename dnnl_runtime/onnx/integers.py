@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from dnnl_runtime.graph.symbols import is_symbolic
+from dnnl_runtime.graph.sizes.symbols import is_symbolic
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.onnx.algebra import full, reduce, where
 from dnnl_runtime.onnx.definition import Array

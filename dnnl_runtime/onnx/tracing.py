@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequenc
 from typing import TypeAlias
 
 from dnnl_runtime.errors import InvalidArguments, Unimplemented, check
-from dnnl_runtime.graph.layouts import Dims
-from dnnl_runtime.graph.symbols import Restart, fixed, is_symbolic
-from dnnl_runtime.graph.variants import Pattern
+from dnnl_runtime.graph.sizes.layouts import Dims
+from dnnl_runtime.graph.sizes.symbols import Restart, fixed, is_symbolic
+from dnnl_runtime.graph.sizes.variants import Pattern
 from dnnl_runtime.onnx.call import Call, Requirement
 from dnnl_runtime.onnx.definition import Body, Definition, Input, Node
 from dnnl_runtime.onnx.ops import CONVERTERS

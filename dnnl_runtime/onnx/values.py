@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from dnnl_runtime.errors import InvalidArguments, Unimplemented, check
-from dnnl_runtime.graph.layouts import Dims
-from dnnl_runtime.graph.schemas import SCHEMAS
-from dnnl_runtime.graph.symbols import fixed, hint, is_symbolic, same
+from dnnl_runtime.graph.definition.schemas import SCHEMAS
+from dnnl_runtime.graph.sizes.layouts import Dims
+from dnnl_runtime.graph.sizes.symbols import fixed, hint, is_symbolic, same
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.onnx.definition import Array
 from dnnl_runtime.onnx.folding import can_fold, fold, holds_symbols, stored

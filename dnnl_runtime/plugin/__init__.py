@@ -30,11 +30,11 @@ from dnnl_runtime.dispatch import (
     registry,
     require,
 )
-from dnnl_runtime.graph.backend import Claim, GraphBackend, PartitionKernel, PartitionPlan, Step, Subgraph
-from dnnl_runtime.graph.constants import Constants
-from dnnl_runtime.graph.dag import Dag
-from dnnl_runtime.graph.offer import Offer
-from dnnl_runtime.graph.symbols import Sizes
+from dnnl_runtime.graph.backends.backend import Claim, GraphBackend, PartitionKernel, PartitionPlan, Step, Subgraph
+from dnnl_runtime.graph.backends.constants import Constants
+from dnnl_runtime.graph.backends.offer import Offer
+from dnnl_runtime.graph.definition.dag import Dag
+from dnnl_runtime.graph.sizes.symbols import Sizes
 from dnnl_runtime.layout import Block, SubAxis, Tag, read_array, strided_view, write_array
 from dnnl_runtime.problems import (
     BINARY_ALGORITHMS,

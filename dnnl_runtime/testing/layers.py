@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from dnnl_runtime.graph import Profile, Step
-from dnnl_runtime.graph.profile import Span
+from dnnl_runtime.graph.backends.profile import Span
 from dnnl_runtime.testing.timing import MIN_SAMPLES
 
 _MOST_CALLS = 1000

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from dnnl_runtime.graph import Graph, LogicalTensor
-from dnnl_runtime.graph.symbols import is_symbolic
+from dnnl_runtime.graph.sizes.symbols import is_symbolic
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.torch.aten import Builder
 from dnnl_runtime.torch.options import Options

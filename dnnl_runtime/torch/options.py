@@ -9,7 +9,7 @@ from torch._inductor import config as inductor_config
 
 from dnnl_runtime.api import Engine
 from dnnl_runtime.errors import check, choose, suggest
-from dnnl_runtime.graph.numerics import Numerics
+from dnnl_runtime.graph.backends.numerics import Numerics
 from dnnl_runtime.problems.convolution import CONVOLUTION_ALGORITHMS
 
 

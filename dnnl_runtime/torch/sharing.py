@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 
 from dnnl_runtime.api import Engine
-from dnnl_runtime.graph.workspace import Resources
+from dnnl_runtime.graph.running.workspace import Resources
 from dnnl_runtime.locks import new_lock
 from dnnl_runtime.torch.tensors import address, borrow
 

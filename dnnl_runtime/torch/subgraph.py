@@ -14,12 +14,12 @@ from torch.fx import Node, map_arg
 
 from dnnl_runtime.errors import InvalidArguments, Unimplemented
 from dnnl_runtime.graph import CompiledGraph, Graph
-from dnnl_runtime.graph.compiled_graph import compile_traced
-from dnnl_runtime.graph.executable import Settings
-from dnnl_runtime.graph.layouts import Dims
-from dnnl_runtime.graph.numerics import magnitude
-from dnnl_runtime.graph.symbols import Restart, is_symbolic
-from dnnl_runtime.graph.workspace import MOST_BOUND_SIZES
+from dnnl_runtime.graph.backends.numerics import magnitude
+from dnnl_runtime.graph.running.compiled_graph import compile_traced
+from dnnl_runtime.graph.running.executable import Settings
+from dnnl_runtime.graph.running.workspace import MOST_BOUND_SIZES
+from dnnl_runtime.graph.sizes.layouts import Dims
+from dnnl_runtime.graph.sizes.symbols import Restart, is_symbolic
 from dnnl_runtime.torch.extents import evaluate
 from dnnl_runtime.torch.freezing import Freezer
 from dnnl_runtime.torch.geometry import Geometry

@@ -12,9 +12,9 @@ from torch.fx import Node, map_arg
 
 from dnnl_runtime.errors import InvalidArguments, Unimplemented
 from dnnl_runtime.graph import Graph, LogicalTensor
-from dnnl_runtime.graph.compiled_graph import Port
-from dnnl_runtime.graph.layouts import Dims
-from dnnl_runtime.graph.symbols import hint, same
+from dnnl_runtime.graph.running.compiled_graph import Port
+from dnnl_runtime.graph.sizes.layouts import Dims
+from dnnl_runtime.graph.sizes.symbols import hint, same
 from dnnl_runtime.torch.aten import Builder, converter_of, require
 from dnnl_runtime.torch.extents import Bindings, evaluate, symbols_in
 from dnnl_runtime.torch.live_weights import LiveWeightsBuilder

@@ -14,7 +14,7 @@ from dnnl_runtime.cli.speed import saved_runs
 from dnnl_runtime.config.json_schema import json_schema
 from dnnl_runtime.dispatch.disk_cache import FORMAT_VERSION as CACHE_VERSION
 from dnnl_runtime.dispatch.tuning import VERSION as TUNING_VERSION
-from dnnl_runtime.graph.serialization import FORMAT_VERSION as GRAPH_VERSION
+from dnnl_runtime.graph.definition.serialization import FORMAT_VERSION as GRAPH_VERSION
 from dnnl_runtime.layout.serialization import VERSION as DESCRIPTOR_VERSION
 
 TUTORIAL = ROOT / "docs/devices.md"

@@ -6,8 +6,8 @@ import sys
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dnnl_runtime.graph.arena import ALIGNMENT, Arena
-from dnnl_runtime.graph.symbols import Sizes
+from dnnl_runtime.graph.program.arena import ALIGNMENT, Arena
+from dnnl_runtime.graph.sizes.symbols import Sizes
 
 
 @given(st.lists(st.tuples(st.integers(0, 20), st.integers(0, 8), st.integers(1, 6)), max_size=12))

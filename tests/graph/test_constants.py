@@ -8,8 +8,8 @@ import pytest
 
 import dnnl_runtime as dnnl
 from dnnl_runtime.graph import Graph, LogicalTensor, Op, Tensor
-from dnnl_runtime.graph.compiled_graph import Port, compile_traced
-from dnnl_runtime.graph.executable import Settings
+from dnnl_runtime.graph.running.compiled_graph import Port, compile_traced
+from dnnl_runtime.graph.running.executable import Settings
 
 DIMS = (1, 1, 1)
 NCX = {"data_format": "NCX", "weights_format": "OIX"}

@@ -9,7 +9,7 @@ from support import random_array
 
 import dnnl_runtime as dnnl
 import dnnl_runtime.onnx
-from dnnl_runtime.graph.symbols import Sizes, specialized
+from dnnl_runtime.graph.sizes.symbols import Sizes, specialized
 
 DECODER = """
     <ir_version: 10, opset_import: ["": 21]>

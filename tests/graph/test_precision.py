@@ -7,7 +7,7 @@ from graph.test_fusion import residual_block
 from support import assert_close, random_array
 
 import dnnl_runtime as dnnl
-from dnnl_runtime.graph.numerics import limits
+from dnnl_runtime.graph.backends.numerics import limits
 
 LOWEST = float(np.finfo(np.float32).min)
 ROUNDINGS = 4  # No model here rounds more often on the way to an element of its result.

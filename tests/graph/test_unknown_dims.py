@@ -11,7 +11,7 @@ from support import assert_close, random_array
 
 import dnnl_runtime as dnnl
 from dnnl_runtime.graph import Graph, LogicalTensor, Op, Tensor
-from dnnl_runtime.graph.symbols import Sizes, specialized
+from dnnl_runtime.graph.sizes.symbols import Sizes, specialized
 
 
 def encoder(batch, length):

@@ -11,7 +11,7 @@ from torch import nn
 from torch_backend.eager import agrees, compiled
 
 import dnnl_runtime as dnnl
-from dnnl_runtime.graph.builtin.instructions import PrimitiveCall
+from dnnl_runtime.graph.program.instructions import PrimitiveCall
 from dnnl_runtime.torch import geometry, live_weights
 
 X = torch.linspace(-1, 1, 16).reshape(2, 8)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from dnnl_runtime.cli.results import Result
 from dnnl_runtime.graph import Step
-from dnnl_runtime.graph.profile import Span
+from dnnl_runtime.graph.backends.profile import Span
 from dnnl_runtime.testing.peaks import Peaks, Work
 
 

@@ -9,7 +9,7 @@ from dnnl_runtime.config.runtime import Runtime
 from dnnl_runtime.config.schema import MODEL
 from dnnl_runtime.config.values import Value
 from dnnl_runtime.errors import InvalidArguments, suggest
-from dnnl_runtime.graph.executable import Settings
+from dnnl_runtime.graph.running.executable import Settings
 
 
 class OnnxModel(Model):

@@ -15,8 +15,8 @@ from dnnl_runtime.config.runtime import Runtime
 from dnnl_runtime.config.schema import MODEL, NUMERICS
 from dnnl_runtime.config.values import Value
 from dnnl_runtime.graph import Step
-from dnnl_runtime.graph.executable import Settings
-from dnnl_runtime.graph.numerics import Numerics
+from dnnl_runtime.graph.backends.numerics import Numerics
+from dnnl_runtime.graph.running.executable import Settings
 from dnnl_runtime.testing.checking import NETWORK_NORM
 from dnnl_runtime.testing.data import Array
 from dnnl_runtime.testing.tolerances import FPMATH_EPSILON

@@ -19,7 +19,7 @@ from dnnl_runtime.config.schema import MODEL_INPUT
 from dnnl_runtime.config.values import Value, check_size
 from dnnl_runtime.errors import suggest
 from dnnl_runtime.files import check_writable, replacing
-from dnnl_runtime.graph.variants import Pattern, fits, is_open
+from dnnl_runtime.graph.sizes.variants import Pattern, fits, is_open
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.testing.data import Array, seeded
 

@@ -18,7 +18,7 @@ from dnnl_runtime.config.schema import MODEL
 from dnnl_runtime.config.values import MAX_ELEMENTS, Value
 from dnnl_runtime.errors import suggest
 from dnnl_runtime.graph import Graph, LogicalTensor
-from dnnl_runtime.graph.executable import Settings
+from dnnl_runtime.graph.running.executable import Settings
 from dnnl_runtime.locks import cached_property
 
 

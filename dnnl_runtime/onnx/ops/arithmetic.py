@@ -6,7 +6,7 @@ import functools
 import math
 from collections.abc import Sequence
 
-from dnnl_runtime.graph import numerics
+from dnnl_runtime.graph.backends import numerics
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.onnx.algebra import is_nan, reduce, where
 from dnnl_runtime.onnx.call import Call, converts

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 
 from dnnl_runtime.errors import check
-from dnnl_runtime.graph.layouts import Dims
-from dnnl_runtime.graph.symbols import is_symbolic
+from dnnl_runtime.graph.sizes.layouts import Dims
+from dnnl_runtime.graph.sizes.symbols import is_symbolic
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.onnx.algebra import along, axis_of, full, pick, positions, reduce, where
 from dnnl_runtime.onnx.call import Call, converts

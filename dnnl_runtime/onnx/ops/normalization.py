@@ -7,9 +7,9 @@ import math
 from collections.abc import Sequence
 
 from dnnl_runtime.errors import check
-from dnnl_runtime.graph.layouts import replaced
-from dnnl_runtime.graph.schemas.elementwise import check_broadcasts
-from dnnl_runtime.graph.symbols import same
+from dnnl_runtime.graph.definition.schemas.elementwise import check_broadcasts
+from dnnl_runtime.graph.sizes.layouts import replaced
+from dnnl_runtime.graph.sizes.symbols import same
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.onnx.algebra import along, axes_of, axis_of, euclidean_norm, narrow, reduce, where
 from dnnl_runtime.onnx.call import Call, Results, converts

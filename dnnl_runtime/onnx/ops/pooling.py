@@ -10,8 +10,8 @@ import numpy as np
 
 from dnnl_runtime.device import check_room
 from dnnl_runtime.errors import Unimplemented, check
-from dnnl_runtime.graph.schemas.windows import padded_axes, sliding_axes
-from dnnl_runtime.graph.symbols import fixed
+from dnnl_runtime.graph.definition.schemas.windows import padded_axes, sliding_axes
+from dnnl_runtime.graph.sizes.symbols import fixed
 from dnnl_runtime.onnx.algebra import euclidean_norm, full, reduce
 from dnnl_runtime.onnx.call import Call, converts
 from dnnl_runtime.onnx.ops.convolutions import window

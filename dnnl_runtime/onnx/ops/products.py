@@ -8,8 +8,8 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from dnnl_runtime.errors import Unimplemented, check
-from dnnl_runtime.graph.layouts import unmerged_rows
-from dnnl_runtime.graph.schemas.elementwise import broadcast, check_broadcasts
+from dnnl_runtime.graph.definition.schemas.elementwise import broadcast, check_broadcasts
+from dnnl_runtime.graph.sizes.layouts import unmerged_rows
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.onnx.algebra import move_axis, narrow, reduce
 from dnnl_runtime.onnx.call import Call, converts

@@ -6,8 +6,8 @@ import math
 from typing import Any
 
 from dnnl_runtime.errors import Unimplemented, check
-from dnnl_runtime.graph.layouts import replaced
-from dnnl_runtime.graph.symbols import same
+from dnnl_runtime.graph.sizes.layouts import replaced
+from dnnl_runtime.graph.sizes.symbols import same
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.onnx.algebra import along, arange, axis_of, reduce, where
 from dnnl_runtime.onnx.call import Call, Results, converts

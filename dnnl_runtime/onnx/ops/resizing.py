@@ -9,8 +9,8 @@ import numpy as np
 
 from dnnl_runtime.device import check_room
 from dnnl_runtime.errors import Unimplemented, check
-from dnnl_runtime.graph.layouts import replaced
-from dnnl_runtime.graph.symbols import same
+from dnnl_runtime.graph.sizes.layouts import replaced
+from dnnl_runtime.graph.sizes.symbols import same
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.onnx.algebra import along, axes_of, reduce, where
 from dnnl_runtime.onnx.call import Call, converts

@@ -8,7 +8,7 @@ import numpy as np
 
 from dnnl_runtime.device import check_room
 from dnnl_runtime.errors import check
-from dnnl_runtime.graph.symbols import fixed
+from dnnl_runtime.graph.sizes.symbols import fixed
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.onnx.call import Call, converts
 from dnnl_runtime.onnx.definition import Array

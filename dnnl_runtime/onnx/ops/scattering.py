@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from dnnl_runtime.errors import check
-from dnnl_runtime.graph.layouts import replaced
+from dnnl_runtime.graph.sizes.layouts import replaced
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.onnx.algebra import along, axis_of, full, positions, reduce
 from dnnl_runtime.onnx.call import Call, converts

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 
 from dnnl_runtime.errors import check
-from dnnl_runtime.graph.symbols import same
+from dnnl_runtime.graph.sizes.symbols import same
 from dnnl_runtime.onnx.algebra import axes_of, axis_of, concat, narrow
 from dnnl_runtime.onnx.call import Call, Results, converts
 from dnnl_runtime.onnx.values import Value, op

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from dnnl_runtime.graph import LogicalTensor
-from dnnl_runtime.graph.symbols import is_symbolic, same
+from dnnl_runtime.graph.sizes.symbols import is_symbolic, same
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.torch.aten.builder import Builder, Operand, Tensor
 from dnnl_runtime.torch.aten.numbers import cast, combine, demand_fit, demand_within, promoted_type, rounded, unfused

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dnnl_runtime.graph import Graph, LogicalTensor
-from dnnl_runtime.graph.layouts import Dims, replaced
-from dnnl_runtime.graph.symbols import identity, same
+from dnnl_runtime.graph.sizes.layouts import Dims, replaced
+from dnnl_runtime.graph.sizes.symbols import identity, same
 from dnnl_runtime.layout import DataType
 
 Tensor: TypeAlias = LogicalTensor

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from dnnl_runtime.graph.symbols import same
+from dnnl_runtime.graph.sizes.symbols import same
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.torch.aten.builder import Builder, Operand, Tensor
 from dnnl_runtime.torch.aten.numbers import cast, combine, counting

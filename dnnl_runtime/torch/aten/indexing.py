@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from dnnl_runtime.graph.layouts import replaced
+from dnnl_runtime.graph.sizes.layouts import replaced
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.torch.aten.builder import Builder, Tensor
 from dnnl_runtime.torch.aten.numbers import cast, counting, demand_within

@@ -14,7 +14,7 @@ import torch
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 
 from dnnl_runtime.graph import LogicalTensor
-from dnnl_runtime.graph.symbols import hint, is_symbolic, same
+from dnnl_runtime.graph.sizes.symbols import hint, is_symbolic, same
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.torch.aten.builder import Builder, Operand, Tensor, type_of
 from dnnl_runtime.torch.aten.table import require

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
-from dnnl_runtime.graph.layouts import unmerged_rows
-from dnnl_runtime.graph.symbols import same
+from dnnl_runtime.graph.sizes.layouts import unmerged_rows
+from dnnl_runtime.graph.sizes.symbols import same
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.torch.aten.builder import Builder, Tensor
 from dnnl_runtime.torch.aten.numbers import combine, widened

@@ -15,7 +15,7 @@ from torch._subclasses.fake_tensor import unset_fake_temporarily
 
 from dnnl_runtime.errors import Unimplemented
 from dnnl_runtime.graph import LogicalTensor
-from dnnl_runtime.graph.symbols import hint
+from dnnl_runtime.graph.sizes.symbols import hint
 from dnnl_runtime.torch.tensors import TORCH_TYPES
 
 # Like pointwise ops, these have no argument that must match the size of a tensor.

@@ -14,8 +14,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from dnnl_runtime.graph.layouts import Dims
-from dnnl_runtime.graph.symbols import fixed
+from dnnl_runtime.graph.sizes.layouts import Dims
+from dnnl_runtime.graph.sizes.symbols import fixed
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.torch.aten.builder import Builder, Tensor
 from dnnl_runtime.torch.aten.table import converts, require

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
-from dnnl_runtime.graph.layouts import Dims
+from dnnl_runtime.graph.sizes.layouts import Dims
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.torch.aten.builder import Builder, Tensor, type_of
 from dnnl_runtime.torch.aten.numbers import cast, counting, widened

@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from dnnl_runtime.graph.layouts import replaced
-from dnnl_runtime.graph.symbols import same
+from dnnl_runtime.graph.sizes.layouts import replaced
+from dnnl_runtime.graph.sizes.symbols import same
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.torch.aten.builder import Builder, Tensor
 from dnnl_runtime.torch.aten.numbers import cast, combine, counting, rounded

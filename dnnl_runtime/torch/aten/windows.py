@@ -5,8 +5,8 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from dnnl_runtime.graph.layouts import Dims
-from dnnl_runtime.graph.symbols import fixed
+from dnnl_runtime.graph.sizes.layouts import Dims
+from dnnl_runtime.graph.sizes.symbols import fixed
 from dnnl_runtime.torch.aten.builder import Builder, Tensor
 from dnnl_runtime.torch.aten.table import converts, require
 

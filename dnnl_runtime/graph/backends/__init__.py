@@ -1,0 +1,1 @@
+"""What a graph backend is given, and what it fills in."""

@@ -1,0 +1,119 @@
+"""The values of a partition's constant inputs, and what has been worked out from them."""
+
+from __future__ import annotations
+
+import math
+import weakref
+from collections.abc import Hashable, Iterator, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dnnl_runtime.api import Engine, Memory, asmemory
+from dnnl_runtime.api.memory import row_major
+from dnnl_runtime.device import check_room
+from dnnl_runtime.graph.backends.numerics import magnitude
+from dnnl_runtime.layout import MemoryDesc
+
+Derived: TypeAlias = weakref.WeakValueDictionary[Hashable, Memory]
+
+
+class Constants(Mapping[int, Memory]):
+    """By tensor id. An array goes to the engine when it is asked for; on "cpu" it may be the caller's own."""
+
+    def __init__(
+        self,
+        sources: Mapping[int, NDArray[Any] | Memory],
+        engine: Engine,
+        derived: Derived,
+        owners: Mapping[int, object] | None = None,
+        *,
+        are_private: bool = False,
+    ) -> None:
+        """The values of a constant stay the same for as long as its owner does: by default, its source.
+
+        Sources are private if nobody will write to them. A read-only flag does not show that, because the memory
+        may have a writable view as well.
+        """
+        self._sources, self._engine, self._owners = sources, engine, owners or sources
+        self._are_private = are_private
+        self.derived = derived
+        """Shared by the compilations of one graph for different dims, so that weights are packed once."""
+
+    def identity(self, id: int) -> Hashable:
+        """Equal only for the same values: a part of keys in `derived`."""
+        return _Same(self._owners[id])
+
+    def scalars(self) -> dict[int, float]:
+        """The constants that are one floating-point number."""
+        found = {}
+        for id, source in self._sources.items():
+            desc = source.desc if isinstance(source, Memory) else MemoryDesc(source.shape, source.dtype)
+            if math.prod(desc.dims) == 1 and desc.dtype.is_float:
+                found[id] = float(np.asarray(source).item())
+        return found
+
+    def magnitudes(self) -> dict[int, float]:
+        """Of the f32 constants."""
+        arrays = ((id, np.asarray(source)) for id, source in self._sources.items())
+        return {id: magnitude(array) for id, array in arrays if array.dtype == np.float32}
+
+    def kept(self, id: int) -> Memory:
+        """A constant for a kernel to keep. It is a copy if the caller could still change the source."""
+        memory = self[id]
+        is_shared = self._engine.is_host or memory is self._sources[id]
+        return copy_of(memory) if is_shared and not self._are_private else memory
+
+    def __getitem__(self, id: int) -> Memory:
+        source = self._sources[id]
+        if isinstance(source, Memory):
+            return source
+        desc = MemoryDesc(source.shape, source.dtype)
+        if desc.dtype.bits >= 8:
+            return asmemory(row_major(source), self._engine)
+        packed = Memory(desc, self._engine)
+        packed.write(source)
+        return packed
+
+    def __contains__(self, id: object) -> bool:
+        return id in self._sources
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._sources)
+
+    def __len__(self) -> int:
+        return len(self._sources)
+
+
+def copy_of(memory: Memory) -> Memory:
+    copy = Memory(memory.desc.at_offset(0), memory.engine)
+    copy.write(memory.numpy())
+    return copy
+
+
+def private_copies(arrays: Mapping[int, NDArray[Any]]) -> dict[int, NDArray[Any]]:
+    """Read-only copies of the arrays. Elements that an array repeats by broadcasting are stored once."""
+    distinct = {id(array): _without_repeats(array) for array in arrays.values()}
+    check_room(sum(array.nbytes for array in distinct.values()))
+    copies = {id(array): array for array in arrays.values()}
+    for key, array in copies.items():
+        copies[key] = np.broadcast_to(distinct[key].copy(), array.shape)
+    return {key: copies[id(array)] for key, array in arrays.items()}
+
+
+def _without_repeats(array: NDArray[Any]) -> NDArray[Any]:
+    return array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
+
+
+class _Same:
+    """It holds the object, so that no other can take its address."""
+
+    def __init__(self, source: object) -> None:
+        self._source = source
+
+    def __hash__(self) -> int:
+        return id(self._source)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Same) and other._source is self._source

@@ -1,0 +1,50 @@
+"""Timing the steps of compiled graphs one by one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from functools import partial
+from typing import NamedTuple, Self
+
+from dnnl_runtime.api import Engine
+from dnnl_runtime.device import Launch
+from dnnl_runtime.dispatch import verbose
+from dnnl_runtime.dispatch.timed import timed
+from dnnl_runtime.graph.backends.backend import Step
+
+
+class Span(NamedTuple):
+    step: Step
+    seconds: float
+    """By the clock of the device."""
+
+
+class Profile:
+    """A block in which each step of a compiled graph runs alone, and leaves a `Span` in `spans`."""
+
+    def __init__(self) -> None:
+        self.spans: list[Span] = []
+
+    def __enter__(self) -> Self:
+        self._token = _current.set(self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _current.reset(self._token)
+
+
+_current: ContextVar[Profile | None] = ContextVar("dnnl_profile", default=None)
+current_profile = _current.get
+
+
+def observed(launch: Launch, engine: Engine, describe: Callable[[], Step]) -> Launch:
+    """The launch of a step, timed if a profile or the verbose log wants that."""
+    if profile := current_profile():
+        step, spans = describe(), profile.spans
+        launch = timed(launch, engine.device, lambda seconds: spans.append(Span(step, seconds)))
+    if "profile_exec" in verbose.events:
+        step = describe()
+        log = partial(verbose.executed_step, step.engine.device, step.work, step.name, step.details, step.impl)
+        launch = timed(launch, engine.device, log)
+    return launch

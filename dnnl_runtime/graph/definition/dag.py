@@ -1,0 +1,111 @@
+"""Ops joined by their tensors: order, neighbours and shapes."""
+
+from __future__ import annotations
+
+import graphlib
+import heapq
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import TypeVar
+
+from dnnl_runtime.errors import InvalidArguments, check
+from dnnl_runtime.graph.definition.logical_tensor import LogicalTensor
+from dnnl_runtime.graph.definition.op import Op
+from dnnl_runtime.locks import cached_property
+
+Node = TypeVar("Node", bound=Hashable)
+
+
+class Dag:
+    """A set of ops without a cycle. `ops` has each after those that it reads from, and otherwise as given."""
+
+    def __init__(self, ops: Iterable[Op]) -> None:
+        ops = list(ops)
+        self._producers: dict[int, Op] = {}
+        self._consumers: dict[int, list[Op]] = defaultdict(list)
+        for op in ops:
+            for tensor in op.outputs:
+                check(tensor.id not in self._producers, f"{self.producer(tensor)} and {op} both write {tensor}")
+                self._producers[tensor.id] = op
+            for tensor in op.inputs:
+                self._consumers[tensor.id].append(op)
+        try:
+            self.ops = tuple(topological(ops, self.predecessors))
+        except graphlib.CycleError as error:
+            raise InvalidArguments(f"the ops form a cycle: {' -> '.join(map(str, error.args[1]))}") from None
+
+    def producer(self, tensor: LogicalTensor) -> Op | None:
+        return self._producers.get(tensor.id)
+
+    def consumers(self, tensor: LogicalTensor) -> Sequence[Op]:
+        """The ops that read a tensor, once for each time they do."""
+        return self._consumers.get(tensor.id, ())
+
+    def predecessors(self, op: Op) -> list[Op]:
+        return [self._producers[tensor.id] for tensor in op.inputs if tensor.id in self._producers]
+
+    def successors(self, op: Op) -> list[Op]:
+        return [consumer for tensor in op.outputs for consumer in self.consumers(tensor)]
+
+    @property
+    def inputs(self) -> tuple[LogicalTensor, ...]:
+        """The tensors that no op here writes, in the order of their first use."""
+        return tuple({each.id: each for op in self.ops for each in op.inputs if not self.producer(each)}.values())
+
+    @cached_property
+    def tensors(self) -> Mapping[int, LogicalTensor]:
+        return {each.id: each for op in self.ops for each in (*op.inputs, *op.outputs)}
+
+    def constant_ops(self, constants: Iterable[int]) -> set[Op]:
+        """The ops that depend on these tensors alone."""
+        known, found = set(constants), set()
+        for op in self.ops:
+            if op.kind != "Wildcard" and all(tensor.id in known for tensor in op.inputs):
+                known.update(tensor.id for tensor in op.outputs)
+                found.add(op)
+        return found
+
+    def needed_for(self, tensors: Iterable[LogicalTensor]) -> list[Op]:
+        """The ops that these tensors depend on."""
+        needed = {self.producer(tensor) for tensor in tensors}
+        for op in reversed(self.ops):
+            if op in needed:
+                needed.update(self.predecessors(op))
+        return [op for op in self.ops if op in needed]
+
+    def completed(self) -> Dag:
+        """The same ops, each tensor with all that its descriptions and inference say. These must not conflict."""
+        tensors: dict[int, LogicalTensor] = {}
+        for op in self.ops:
+            with op.named_in_errors():
+                for tensor in (*op.inputs, *op.outputs):
+                    tensors[tensor.id] = tensors.get(tensor.id, tensor).merge(tensor)
+        for op in self.ops:
+            described = op.with_tensors(tensors)
+            for stated, result in zip(described.outputs, described.infer(described.inputs) or (), strict=False):
+                check(stated.admits(result.dims), f"{op} gives dims {result.dims}, but its output is {stated}")
+                tensors[stated.id] = stated.merge(result.replace(layout_type="undef"))
+        return Dag(op.with_tensors(tensors) for op in self.ops)
+
+    def for_inputs(self, inputs: Mapping[int, LogicalTensor]) -> Dag:
+        """The same ops on these inputs, with all other shapes inferred anew."""
+        tensors = dict(inputs)
+        for op in self.ops:
+            results = op.infer([tensors[tensor.id] for tensor in op.inputs])
+            tensors.update((each.id, each) for each in results or [LogicalTensor(t.id, t.dtype) for t in op.outputs])
+        return Dag(op.with_tensors(tensors) for op in self.ops)
+
+
+def topological(nodes: Sequence[Node], predecessors: Callable[[Node], Iterable[Node]]) -> list[Node]:
+    """The order nearest to the given one, which tends to keep few tensors alive; or `graphlib.CycleError`."""
+    position = {node: index for index, node in enumerate(nodes)}
+    sorter = graphlib.TopologicalSorter({node: predecessors(node) for node in nodes})
+    sorter.prepare()
+    ready: list[int] = []
+    ordered = []
+    while sorter.is_active():
+        for node in sorter.get_ready():
+            heapq.heappush(ready, position[node])
+        ordered.append(nodes[heapq.heappop(ready)])
+        sorter.done(ordered[-1])
+    return ordered

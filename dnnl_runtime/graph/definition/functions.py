@@ -1,0 +1,66 @@
+"""Elementwise ops in the terms of primitives, for use alone or as post-ops."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from dnnl_runtime import post
+from dnnl_runtime.graph.definition.op import Op
+from dnnl_runtime.graph.definition.schemas.base import Attrs
+from dnnl_runtime.problems import EltwiseOp
+
+_NAMED_ALIKE = (
+    *("Abs", "Ceil", "Cos", "Erf", "Exp", "Expm1", "Floor", "HardSwish", "Log", "Log1p", "Mish", "ReLU", "Round"),
+    *("Sign", "Sin", "Sqrt", "Square", "Tanh", "Trunc"),
+)
+
+
+def _plain(algorithm: str) -> Callable[[Attrs], EltwiseOp]:
+    return lambda attrs: post.eltwise(algorithm)
+
+
+UNARY: dict[str, Callable[[Attrs], EltwiseOp]] = {
+    **{kind: _plain(kind.lower()) for kind in _NAMED_ALIKE},
+    "Clamp": lambda attrs: post.eltwise("clip", attrs["min"], attrs["max"]),
+    "Elu": lambda attrs: post.eltwise("elu", attrs["alpha"]),
+    "GELU": lambda attrs: post.eltwise(attrs["mode"]),
+    "HardSigmoid": lambda attrs: post.eltwise("hardsigmoid", attrs["alpha"], attrs["beta"]),
+    "LeakyReLU": lambda attrs: post.eltwise("relu", attrs["alpha"]),
+    "Pow": lambda attrs: post.eltwise("pow", 1, attrs["beta"]),
+    "Reciprocal": lambda attrs: post.eltwise("pow", 1, -1),
+    "Sigmoid": _plain("logistic"),
+    "SoftPlus": lambda attrs: post.eltwise("soft_relu", attrs["beta"]),
+    "Swish": lambda attrs: post.eltwise("swish", attrs["alpha"]),
+}
+
+BINARY = {
+    "Add": "add",
+    "BiasAdd": "add",
+    "Divide": "div",
+    "Equal": "eq",
+    "FMod": "fmod",
+    "Greater": "gt",
+    "GreaterEqual": "ge",
+    "Less": "lt",
+    "LessEqual": "le",
+    "Maximum": "max",
+    "Minimum": "min",
+    "Mod": "mod",
+    "Multiply": "mul",
+    "NotEqual": "ne",
+    "Power": "pow",
+    "SquaredDifference": "sub",  # Then squared.
+    "Subtract": "sub",
+    "TruncDivide": "trunc_div",
+}
+
+COMMUTATIVE = ("Add", "Maximum", "Minimum", "Multiply", "SquaredDifference")
+QUANTIZE = ("Quantize", "DynamicQuantize")
+DEQUANTIZE = ("Dequantize", "DynamicDequantize")
+FUSED_TYPES = ("f32", "f16", "bf16")  # Post-ops work in f32, and would skip an integer's rounding.
+
+
+def wrapping(op: Op) -> dict[str, bool]:
+    """The keyword that makes the op's primitive wrap. There is none for a float or boolean result."""
+    dtype = op.outputs[0].layout.dtype
+    return {"wrap": True} if op.attrs.get("wrap") and not dtype.is_float and dtype != "boolean" else {}

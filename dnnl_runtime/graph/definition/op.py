@@ -1,0 +1,120 @@
+"""Ops: the nodes of a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Any
+
+from dnnl_runtime.errors import InvalidArguments, Unimplemented, check, suggest
+from dnnl_runtime.graph.definition.logical_tensor import UNKNOWN_DIM, Dims, LogicalTensor, logical_tensors
+from dnnl_runtime.graph.definition.schemas import SCHEMAS, Schema
+from dnnl_runtime.graph.definition.schemas.base import Attrs
+from dnnl_runtime.graph.sizes.symbols import Restart, Scope, is_symbolic, same, specialized
+from dnnl_runtime.layout import integer
+
+OP_KINDS = tuple(sorted(SCHEMAS))
+_TRIED = (1680, 720_720)  # Stand-ins for unknown dims, which most numbers divide.
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Op:
+    """An operation on logical tensors, with oneDNN's kinds and attributes. Immutable, and checked when made."""
+
+    id: int
+    kind: str
+    inputs: tuple[LogicalTensor, ...]
+    outputs: tuple[LogicalTensor, ...]
+    name: str
+    _attrs: tuple[tuple[str, Any], ...]
+
+    def __init__(
+        self,
+        id: int,
+        kind: str,
+        inputs: Sequence[LogicalTensor] = (),
+        outputs: Sequence[LogicalTensor] = (),
+        /,
+        name: str | None = None,
+        **attrs: Any,
+    ) -> None:
+        if kind not in OP_KINDS:
+            raise InvalidArguments(f"unknown op kind {kind!r}{suggest(str(kind), OP_KINDS)}")
+        check(name is None or isinstance(name, str), f"an op's name is {name!r}, expected a string")
+        vars(self).update(id=integer("an op's id", id), kind=kind, name=name or f"{kind.lower()}_{id}")
+        with self.named_in_errors():
+            vars(self).update(inputs=logical_tensors("inputs", inputs), outputs=logical_tensors("outputs", outputs))
+            SCHEMAS[kind].check_arity(len(self.inputs), len(self.outputs))
+            vars(self).update(_attrs=tuple(SCHEMAS[kind].complete(attrs).items()))
+
+    @property
+    def attrs(self) -> Mapping[str, Any]:
+        """Every attribute of its kind, defaults included."""
+        return MappingProxyType(dict(self._attrs))
+
+    def infer(self, inputs: Sequence[LogicalTensor]) -> tuple[LogicalTensor, ...] | None:
+        """The row-major outputs that these inputs give, whatever dims the op was made with.
+
+        What follows from unknown dims is unknown. None if an input lacks its type or rank, or the op is a `Wildcard`.
+        """
+        schema = SCHEMAS[self.kind]
+        dtypes = [tensor.dtype for tensor in inputs if tensor.dtype and tensor.dims is not None]
+        if schema.shape is None or len(dtypes) < len(inputs):
+            return None
+        with self.named_in_errors():
+            shapes = _partial_shapes(schema, self.attrs, [tensor.dims or () for tensor in inputs])
+            types = [each.dtype or schema.output_type(number, dtypes) for number, each in enumerate(self.outputs)]
+            return tuple(
+                LogicalTensor(output.id, dtype, shapes[number] if shapes else None, property_type=output.property_type)
+                for number, (output, dtype) in enumerate(zip(self.outputs, types, strict=True))
+            )
+
+    def with_tensors(self, tensors: Mapping[int, LogicalTensor]) -> Op:
+        """A copy that holds these descriptions of its tensors."""
+        inputs, outputs = (tuple(tensors.get(each.id, each) for each in side) for side in (self.inputs, self.outputs))
+        copy = Op.__new__(Op)
+        vars(copy).update(vars(self), inputs=inputs, outputs=outputs)
+        return copy
+
+    @contextmanager
+    def named_in_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (InvalidArguments, Unimplemented) as error:
+            raise type(error)(f"{self}: {error}") from None
+        except Restart as restart:
+            restart.cause = restart.cause or str(self)
+            raise
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.name!r}"
+
+    def __repr__(self) -> str:
+        inputs, outputs = ([tensor.id for tensor in side] for side in (self.inputs, self.outputs))
+        return f"<op {self.id}, {self}: {inputs} -> {outputs}>"
+
+
+def _partial_shapes(schema: Schema, attrs: Attrs, inputs: Sequence[Dims]) -> list[Dims] | None:
+    """None if even the ranks cannot be told."""
+    unknown = sum(dims.count(UNKNOWN_DIM) for dims in inputs)
+    if not unknown:
+        return schema.output_shapes(attrs, inputs)
+
+    def infer(scope: Scope) -> list[Dims]:
+        symbols = iter(scope.extents)
+        return schema.output_shapes(attrs, [tuple(next(symbols) if n == UNKNOWN_DIM else n for n in d) for d in inputs])
+
+    # What is known is what comes out the same for dims that are far apart.
+    try:
+        (_, small), (_, large) = (specialized(infer, [n] * unknown, [None] * unknown, may_fix=False) for n in _TRIED)
+    except (Restart, InvalidArguments):
+        return None
+    return [
+        tuple(a if not is_symbolic(a) and same(a, b) else UNKNOWN_DIM for a, b in zip(*pair, strict=True))
+        for pair in zip(small, large, strict=True)
+    ]

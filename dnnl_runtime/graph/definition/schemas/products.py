@@ -1,0 +1,74 @@
+"""The matrix product, and attention."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from dnnl_runtime.errors import check
+from dnnl_runtime.graph.definition.logical_tensor import Dims
+from dnnl_runtime.graph.definition.schemas.base import WRAP, Attrs, Schema, flag, number, one_of
+from dnnl_runtime.graph.definition.schemas.elementwise import broadcast, check_broadcasts
+from dnnl_runtime.layout import DataType
+from dnnl_runtime.problems.attention import ATTENTION_SOFTMAXES
+
+
+def product_type(dtypes: Sequence[DataType]) -> DataType:
+    return next((dtype for dtype in dtypes[:2] if dtype.is_float), DataType.s32)
+
+
+def _matmul_shape(attrs: Attrs, src: Dims, weights: Dims, bias: Dims | None = None) -> Dims:
+    """As NumPy's: a vector is a row on the left and a column on the right, and that axis leaves the result."""
+    both = f"src has dims {src} and weights {weights}"
+    check(src and weights, f"{both}; neither may be a scalar")
+    *rows, depth = src[-2:][::-1] if attrs["transpose_a"] else src[-2:]
+    other_depth, *columns = weights[-2:][::-1] if attrs["transpose_b"] else weights[-2:]
+    check(depth == other_depth, f"{both}; src has {depth} columns, but the weights have {other_depth} rows")
+    dst = (*broadcast("the batch dims", src[:-2], weights[:-2]), *rows, *columns)
+    if bias is not None:
+        check_broadcasts("bias", bias, dst)
+    return dst
+
+
+def _integer_matmul_shape(attrs: Attrs, src: Dims, weights: Dims, src_zps: Dims = (), weights_zps: Dims = ()) -> Dims:
+    check_broadcasts("src_zps", src_zps, src)
+    check_broadcasts("weights_zps", weights_zps, weights)
+    return _matmul_shape(attrs, src, weights)
+
+
+def _attention_shape(attrs: Attrs, query: Dims, key: Dims, value: Dims, mask: Dims | None = None) -> Dims:
+    all_three = f"query has dims {query}, key {key} and value {value}"
+    check(len(query) == len(key) == len(value) == 4, f"{all_three}, expected batch, heads, length and depth")
+    check(
+        query[3] == key[3] and key[:3] == value[:3], f"{all_three}; key needs the query's depth, and value's other dims"
+    )
+    check(key[1] and not query[1] % key[1], f"{all_three}; the heads of key must divide the query's")
+    check_broadcasts("the batch of key", key[:1], query[:1])
+    if mask is not None:
+        check_broadcasts("mask", mask, (*query[:3], key[2]))
+    return (*query[:3], value[3])
+
+
+_TRANSPOSES = {"transpose_a": flag(False), "transpose_b": flag(False)}
+
+
+SCHEMAS = {
+    "MatMul": Schema(("src", "weights", "bias"), _TRANSPOSES | WRAP, _matmul_shape, product_type, optional_inputs=1),
+    "IntegerMatMul": Schema(
+        ("src", "weights", "src_zps", "weights_zps"),
+        _TRANSPOSES,
+        _integer_matmul_shape,
+        product_type,
+        optional_inputs=2,
+    ),
+    "Attention": Schema(
+        ("query", "key", "value", "mask"),
+        {
+            "scale": number(),
+            "causal": one_of("none", "top_left", "bottom_right"),
+            "query_scale": number(1.0),
+            "softmax": one_of("none", *ATTENTION_SOFTMAXES),
+        },
+        _attention_shape,
+        optional_inputs=1,
+    ),
+}

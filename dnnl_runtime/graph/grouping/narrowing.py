@@ -1,0 +1,185 @@
+"""Which f32 tensors a model with a `precision` stores in that type, and which products read it.
+
+This is settled after fusion, which is therefore that of the f32 model. Narrow tensors begin at products and norms,
+and spread to what is computed from them. Masks, indices and shapes do not come about that way, and so stay f32.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+from dnnl_runtime.graph.backends.backend import Subgraph
+from dnnl_runtime.graph.backends.numerics import overflows, underflows
+from dnnl_runtime.graph.definition.functions import FUSED_TYPES
+from dnnl_runtime.graph.definition.logical_tensor import LogicalTensor
+from dnnl_runtime.graph.definition.op import Op
+from dnnl_runtime.graph.grouping.fusion import Fusion
+from dnnl_runtime.layout import DataType
+
+_FACTOR_COUNTS = {"Attention": 3, "ConvTranspose": 2, "Convolution": 2, "MatMul": 2}
+_NORMS = ("GroupNorm", "LayerNorm", "RMSNorm", "SoftMax")
+_VIEWS = ("Expand", "Reorder", "Slice", "StaticReshape", "StaticTranspose", "TypeCast")
+_COPIES = (*_VIEWS, "Concat", "Gather", "Pad", "Select")
+_LEAVE_THE_RANGE = (
+    *("Exp", "Expm1", "Pow", "Power", "Reciprocal", "Square", "SquaredDifference"),
+    *("ReduceL1", "ReduceL2", "ReduceProd", "ReduceSum", "CumProd", "CumSum", "Scatter"),
+)
+_NEED_THE_RANGE = ("Exp", "Expm1", "Log", "LogSoftmax", "Pow", "Power", "Reciprocal", "SoftMax", "Sqrt")
+_NEED_ALL_DIGITS = ("Ceil", "Cos", "FMod", "Floor", "Mod", "Round", "Sin", "Trunc", "TruncDivide")
+_COUNTING_TYPES = ("boolean", "s32", "s64")
+
+
+class Narrowing(NamedTuple):
+    stored: Mapping[int, DataType]
+    """By tensor id, where it is not the declared type."""
+    factors: Mapping[Op, DataType]
+    """For each f32 product, the type in which it reads what it multiplies."""
+
+    def type_of(self, tensor: LogicalTensor) -> DataType:
+        return self.stored.get(tensor.id, tensor.layout.dtype)
+
+
+def narrowing(fusions: Sequence[Fusion], subgraph: Subgraph, unfolded: Collection[int]) -> Narrowing:
+    """`unfolded` holds the ids of products whose weights have turned out not to fit."""
+    if (precision := subgraph.precision) is None:
+        return Narrowing({}, {})
+    ops = [op for fusion in fusions for op in fusion.ops]
+    constants = _constants(ops, subgraph)
+    extreme, counts = _extreme(ops, subgraph, precision), _counts(ops, constants)
+    exact = _with_sources(fusions, {tensor.id for op in ops for tensor in _read_exactly(op)})
+    products = {each.head: each for each in fusions if _is_f32_product(each)}
+    narrow_products = {
+        head
+        for head, fusion in products.items()
+        if head.id not in unfolded
+        if not any(t.id in exact or t.id in constants for op in fusion.ops for t in op.outputs)
+        if not any(t.id in extreme or t.id in counts for t in _factors(head))
+    }
+    delicate = {tensor.id for op in ops for tensor in _read_in_full_range(op, constants)}
+    delicate |= {tensor.id for head in products.keys() - narrow_products for tensor in _factors(head)}
+    wide = constants | extreme | counts | exact | _with_sources(fusions, delicate)
+    wide |= _with_originals(fusions, {tensor.id for tensor in subgraph.outputs}, _COPIES)
+    multiplied = _with_originals(fusions, {t.id for head in narrow_products for t in _factors(head)}, _VIEWS)
+
+    narrow = set[int]()
+    for fusion in fusions:
+        reads_narrow = any(tensor.id in narrow for op in fusion.ops for tensor in op.inputs)
+        if _only_moves(fusion, _VIEWS):
+            is_narrow = reads_narrow
+        elif fusion.result.id in wide or fusion.result.dtype != "f32" or _is_for_training(fusion.head):
+            is_narrow = False
+        else:
+            is_activation = reads_narrow or fusion.head in narrow_products or fusion.head.kind in _NORMS
+            is_narrow = fusion.result.id in multiplied or (is_activation and not _may_leave_the_range(fusion))
+        if is_narrow:
+            narrow.add(fusion.result.id)
+    factors = {head: precision if head in narrow_products else DataType.f32 for head in products}
+    return Narrowing(dict.fromkeys(narrow, precision), factors)
+
+
+# What a tensor holds, from the ops before it
+
+
+def _constants(ops: Sequence[Op], subgraph: Subgraph) -> set[int]:
+    found = {tensor.id for tensor in subgraph.inputs if tensor.is_constant}
+    for op in ops:
+        if all(tensor.id in found for tensor in op.inputs):
+            found.update(tensor.id for tensor in op.outputs)
+    return found
+
+
+def _counts(ops: Sequence[Op], constants: Collection[int]) -> set[int]:
+    """Floats that are worked out from integers and constants alone, such as positions."""
+    found = set[int]()
+    for op in ops:
+        sources = [tensor for tensor in _numbers(op) if tensor.id not in constants or not tensor.layout.dtype.is_float]
+        if sources and all(tensor.id in found or tensor.dtype in _COUNTING_TYPES for tensor in sources):
+            found.update(tensor.id for tensor in op.outputs if op.kind not in ("Dequantize", "DynamicDequantize"))
+    return found
+
+
+def _extreme(ops: Sequence[Op], subgraph: Subgraph, precision: DataType) -> set[int]:
+    """Tensors that a constant takes outside the type's range, as a mask does, up to the next norm.
+
+    A tiny constant does that only as a factor. As an epsilon it matters to ops that get f32 anyway.
+    """
+    found = {id for id, size in subgraph.magnitudes.items() if overflows(size, precision)}
+    tiny = {id for id, size in subgraph.magnitudes.items() if underflows(size, precision)}
+    for op in ops:
+        scaling = op.inputs if op.kind in ("Multiply", "Divide") else _factors(op)
+        found.update(tensor.id for tensor in scaling if tensor.id in tiny)
+        if op.kind in _VIEWS and op.inputs[0].id in tiny:
+            tiny.add(op.outputs[0].id)
+        if op.kind == "Subtract" and op.inputs[0].id == op.inputs[1].id:
+            continue  # 0 or NaN: how fused attention learns of a query that sees no key.
+        sources = op.inputs[1:] if op.kind in _NORMS else _numbers(op)
+        if any(tensor.id in found for tensor in sources) or overflows(abs(op.attrs.get("value", 0)), precision):
+            found.update(tensor.id for tensor in op.outputs if tensor.layout.dtype.is_float)
+    return found
+
+
+def _may_leave_the_range(fusion: Fusion) -> bool:
+    return any(op.kind in _LEAVE_THE_RANGE for op in fusion.ops)
+
+
+# What is asked of a tensor, by the ops after it
+
+
+def _read_exactly(op: Op) -> Sequence[LogicalTensor]:
+    """Indices, angles and the like, for which even the product that gives them stays f32."""
+    gives_integers = op.outputs[0].dtype in ("s32", "s64") and op.kind not in ("ArgMax", "ArgMin")  # Those compare.
+    if op.kind in _NEED_ALL_DIGITS or gives_integers:
+        return [tensor for tensor in op.inputs if tensor.dtype == "f32"]
+    return [tensor for tensor in op.inputs[1:] if op.kind == "Gather" and tensor.dtype == "f32"]
+
+
+def _read_in_full_range(op: Op, constants: Collection[int]) -> Sequence[LogicalTensor]:
+    """Where an epsilon or a mask must survive, or two numbers are compared that must have been rounded alike."""
+    divides = op.kind == "Divide" and op.inputs[1].id not in constants
+    if divides or op.kind in _NEED_THE_RANGE or op.outputs[0].dtype not in FUSED_TYPES or _is_for_training(op):
+        return op.inputs
+    return op.inputs[3:] if op.kind == "Attention" else ()
+
+
+def _with_sources(fusions: Sequence[Fusion], ids: set[int]) -> set[int]:
+    """With all that they are computed from, back to the nearest products and norms."""
+    for fusion in reversed(fusions):
+        if not _factors(fusion.head) and fusion.head.kind not in _NORMS:
+            for op in reversed(fusion.ops):
+                if op.outputs[0].id in ids:
+                    ids.update(tensor.id for tensor in op.inputs if tensor.dtype == "f32")
+    return ids
+
+
+def _with_originals(fusions: Sequence[Fusion], ids: set[int], kinds: Collection[str]) -> set[int]:
+    """With the tensors whose elements they repeat."""
+    for fusion in reversed(fusions):
+        if fusion.result.id in ids and _only_moves(fusion, kinds):
+            ids.update(tensor.id for op in fusion.ops for tensor in _numbers(op))
+    return ids
+
+
+# Kinds of op
+
+
+def _factors(op: Op) -> Sequence[LogicalTensor]:
+    return op.inputs[: _FACTOR_COUNTS.get(op.kind, 0)]
+
+
+def _numbers(op: Op) -> Sequence[LogicalTensor]:
+    """The inputs whose values reach the result, and do not only choose or weigh what does."""
+    parts = {"Attention": slice(3), "Gather": slice(1), "Scatter": slice(0, 3, 2), "Select": slice(1, 3)}
+    return op.inputs[parts.get(op.kind, slice(None))]
+
+
+def _is_f32_product(fusion: Fusion) -> bool:
+    return {tensor.dtype for tensor in _factors(fusion.head)} == {"f32"} and not fusion.dequantized
+
+
+def _is_for_training(op: Op) -> bool:
+    return "Backward" in op.kind or op.kind == "Dropout" or len(op.outputs) > 1
+
+
+def _only_moves(fusion: Fusion, kinds: Collection[str]) -> bool:
+    return all(op.kind in kinds and _numbers(op)[0].dtype == op.outputs[0].dtype for op in fusion.ops)

@@ -1,0 +1,201 @@
+"""From requests to instructions: the engine and layouts of each primitive, and the copies that those take."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from numpy.typing import NDArray
+
+from dnnl_runtime import api
+from dnnl_runtime.api import Engine
+from dnnl_runtime.errors import Unimplemented
+from dnnl_runtime.graph.backends.backend import Subgraph
+from dnnl_runtime.graph.definition.logical_tensor import LogicalTensor
+from dnnl_runtime.graph.definition.op import Op
+from dnnl_runtime.graph.lowering.choosing import Choice, choose
+from dnnl_runtime.graph.lowering.requests import Request, copying, running_type
+from dnnl_runtime.graph.program.instructions import HostCall, Instruction, PrimitiveCall
+from dnnl_runtime.graph.program.values import Buffer, Value
+from dnnl_runtime.graph.sizes.layouts import Dims, Layout, dense, for_primitive, reshaped, retyped, unplaced, window
+from dnnl_runtime.graph.sizes.symbols import same
+from dnnl_runtime.layout import DataType, MemoryDesc
+
+
+class Builder:
+    """Collects instructions. Each writes new buffers, so one that ends up unused does no harm."""
+
+    def __init__(self, subgraph: Subgraph) -> None:
+        self.instructions: list[Instruction] = []
+        self._engine = subgraph.engine
+        self._modes = {"fpmath": subgraph.fpmath, "deterministic": subgraph.deterministic}
+        self._may_fall_back = subgraph.fallback and not subgraph.engine.is_host
+        self._known: dict[Hashable, Value] = {}
+
+    # Sources and results
+
+    def input(self, tensor: LogicalTensor) -> Value:
+        return Buffer(self._engine, tensor.layout, tensor.is_constant, port=tensor.id).whole
+
+    def literal(self, array: NDArray[Any], name: str) -> Value:
+        key = (array.dtype, array.shape, array.tobytes())
+        if key not in self._known:
+            results = {"x": MemoryDesc(array.shape, array.dtype)}
+            self._known[key] = self._on_host("literal", name, (), lambda: {"x": array}, key, {}, results)["x"]
+        return self._known[key]
+
+    def fold(
+        self, op: Op, function: Callable[..., Any], reads: Mapping[str, Value], results: Mapping[str, MemoryDesc]
+    ) -> dict[str, Value]:
+        """New constants, which an op makes from others by a function of arrays."""
+        parameters = (op.kind, *op.attrs.items(), *results.values())
+        return self._on_host("fold", op.name, (op,), function, parameters, reads, results)
+
+    def empty(self, dims: Dims, dtype: DataType) -> Value:
+        return Value(Buffer(self._engine, MemoryDesc((0,), dtype), is_constant=True), dense(dims, dtype))
+
+    def output(self, value: Value, tensor: LogicalTensor, name: str) -> Value:
+        """Make `value` the output: its own buffer if that is free and fits, else a copy."""
+        layout, buffer = tensor.layout, value.buffer
+        if layout.is_any:
+            layout = retyped(value.layout, value.dtype) if value.is_static else dense(value.dims, value.dtype)
+        if not layout.size:
+            return Buffer(self._engine, layout, is_constant=False, port=tensor.id).whole
+        fills = value.layout == layout and layout.is_dense and same(layout.nbytes, buffer.layout.nbytes)
+        if not (fills and buffer.is_temporary):
+            value = self.run(copying(value, layout, name), once=False)
+        if value.buffer.engine is not self._engine:
+            value = self._transfer(value, self._engine, name, layout, once=False)
+        value.buffer.port = tensor.id
+        return value
+
+    # Work
+
+    def run(self, request: Request, *, once: bool = True) -> Value:
+        """The result of a primitive. With `once`, work on constants alone is left to the preparation."""
+        return self.run_all(request, once=once)[next(iter(request.outputs))]
+
+    def run_all(self, request: Request, *, once: bool = True) -> dict[str, Value]:
+        """All its outputs, by argument name."""
+        if not any(layout.size for layout in request.outputs.values()):
+            return {name: self.empty(layout.dims, layout.dtype) for name, layout in request.outputs.items()}
+        try:
+            choice = choose(request, self._engine, self._modes)
+        except Unimplemented:
+            if request.chain:
+                return self._unfused(request)
+            if not self._may_fall_back:
+                raise
+            choice = choose(request, Engine("cpu"), self._modes)
+        is_doubtful = request.chain and choice.is_last_resort
+        if is_doubtful and not choose(_without_chain(request), self._engine, self._modes).is_last_resort:
+            return self._unfused(request)
+        return self._call(request, choice, once)
+
+    def _unfused(self, request: Request) -> dict[str, Value]:
+        *links, last = request.chain
+        value = self.run(_without_chain(request))
+        for link in links:
+            value = self.run(link.alone(value, unplaced(value.dims, value.dtype)))
+        return {"dst": self.run(last.alone(value, request.result))}
+
+    def _call(self, request: Request, choice: Choice, once: bool) -> dict[str, Value]:
+        pd, reads = choice.pd, {}
+        for name, value in {**request.inputs, **request.operands}.items():
+            label = request.name if request.function is api.reorder else f"{request.name}.{name}"
+            reads[name] = self._moved(
+                self.convert(value, _filled(pd.arguments[name], value.layout), label), pd.engine, label
+            )
+        asked = {**request.outputs, **choice.layouts}
+        layouts = {name: _filled(pd.arguments[name], asked.get(name, pd.arguments[name])) for name in pd.outputs}
+        is_constant = once and all(value.is_constant for value in reads.values())
+        is_constant &= all(isinstance(layout, MemoryDesc) for layout in layouts.values())
+        writes = {name: Buffer(pd.engine, layout, is_constant).whole for name, layout in layouts.items()}
+        ops = tuple(dict.fromkeys((*request.ops, *(link.op for link in request.chain))))
+        fields: dict[str, Any] = {"pd": pd, "post_ops": request.post_ops, "describe": choice.describe}
+        self.instructions.append(PrimitiveCall(name=request.name, ops=ops, reads=reads, writes=writes, **fields))
+        return dict(writes)
+
+    def _on_host(
+        self,
+        kind: str,
+        name: str,
+        ops: tuple[Op, ...],
+        function: Callable[..., Any],
+        parameters: Hashable,
+        reads: Mapping[str, Value],
+        results: Mapping[str, MemoryDesc],
+    ) -> dict[str, Value]:
+        writes = {key: Buffer(self._engine, desc, is_constant=True).whole for key, desc in results.items()}
+        fields: dict[str, Any] = {"kind": kind, "function": function, "parameters": parameters}
+        self.instructions.append(HostCall(name=name, ops=ops, reads=reads, writes=writes, **fields))
+        return dict(writes)
+
+    # Views where the layout allows them, and else copies
+
+    def convert(self, value: Value, layout: Layout, name: str) -> Value:
+        """The value in another layout or type; itself if it has those, and one copy however many ask."""
+        if value.layout.at_offset(0) == layout.at_offset(0):
+            return value
+        if (value, layout) not in self._known:
+            self._known[value, layout] = self.run(copying(value, layout, name))
+        return self._known[value, layout]
+
+    def cast(self, value: Value, dtype: DataType, name: str) -> Value:
+        return value if value.dtype == dtype else self.convert(value, retyped(value.layout, dtype), name)
+
+    def reshape(self, value: Value, dims: Dims, name: str) -> Value:
+        if same(value.dims, dims):
+            return value
+        if not value.layout.size:
+            return self.empty(dims, value.dtype)
+        if layout := reshaped(value.layout, dims):
+            return Value(value.buffer, layout)
+        value = self.convert(value, dense(value.dims, value.dtype), name)
+        return Value(value.buffer, dense(dims, value.dtype).at_offset(value.layout.offset0))
+
+    def window(self, value: Value, dims: Dims, starts: Dims, steps: Dims, name: str) -> Value:
+        """Steps are not negative, and one of 0 repeats."""
+        if not all(dims):
+            return self.empty(dims, value.dtype)
+        if value.layout.inner_blocks:
+            value = self.convert(value, dense(value.dims, value.dtype), name)
+        return Value(value.buffer, window(value.layout, dims, starts, steps))
+
+    def broadcast(self, value: Value, dims: Dims, name: str) -> Value:
+        value = value.at_rank(len(dims))
+        steps = tuple(map(int, map(same, value.dims, dims)))
+        return value if all(steps) else self.window(value, dims, (0,) * len(dims), steps, name)
+
+    def _moved(self, value: Value, engine: Engine, name: str) -> Value:
+        if value.buffer.engine is engine:
+            return value
+        if (value, engine) not in self._known:
+            self._known[value, engine] = self._transfer(value, engine, name, value.buffer.layout, once=True)
+        return self._known[value, engine]
+
+    def _transfer(self, value: Value, engine: Engine, name: str, layout: Layout, *, once: bool) -> Value:
+        """The whole buffer crosses, so that the view stays what the primitive was told."""
+        moved = Buffer(engine, layout, once and value.buffer.whole.is_constant)
+        reads, writes = {"x": Value(value.buffer, layout)}, {"x": moved.whole}
+        self.instructions.append(
+            HostCall(name=name, kind="transfer", ops=(), function=dict, reads=reads, writes=writes)
+        )
+        return Value(moved, value.layout)
+
+
+def _without_chain(request: Request) -> Request:
+    return replace(request, chain=(), outputs={"dst": _unrounded(request)})
+
+
+def _unrounded(request: Request) -> Layout:
+    result, dtype = request.result, running_type(request)
+    return unplaced(result.dims, dtype) if result.is_any else retyped(result, dtype)
+
+
+def _filled(desc: MemoryDesc, layout: Layout) -> Layout:
+    """An argument's layout with symbols in place of its runtime dims: the one that was told, or else row-major."""
+    if for_primitive(layout) == desc:
+        return layout
+    return dense(layout.dims, desc.dtype) if desc.is_runtime else desc

@@ -1,0 +1,108 @@
+"""From a request to a primitive descriptor."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+from dnnl_runtime import api
+from dnnl_runtime.api import Engine, PrimitiveDesc
+from dnnl_runtime.dispatch import Rank
+from dnnl_runtime.errors import InvalidArguments, Unimplemented
+from dnnl_runtime.graph.lowering.requests import Request
+from dnnl_runtime.graph.sizes.layouts import Layout, Symbolic, dense, for_primitive, unplaced
+from dnnl_runtime.graph.sizes.symbols import fixed, hint, is_symbolic
+
+Modes: TypeAlias = Mapping[str, Any]
+"""The keywords that every primitive of a partition gets."""
+
+_TAKE_RUNTIME_DIMS = (
+    *(api.attention, api.binary, api.concat, api.eltwise_backward, api.eltwise_forward, api.gather, api.matmul),
+    *(api.reduction, api.reorder, api.softmax_forward, api.layer_normalization_forward),
+    *(api.batch_normalization_forward, api.group_normalization_forward),
+    *(api.arg_reduction, api.scan, api.scatter, api.top_k),
+)
+
+
+class Choice(NamedTuple):
+    pd: PrimitiveDesc
+    describe: Callable[..., PrimitiveDesc]
+    """From `post_ops=` to the descriptor of the same problem with those."""
+    layouts: Mapping[str, Layout]
+    """What the function was told, by argument name."""
+
+    @property
+    def is_last_resort(self) -> bool:
+        return self.pd._selection.implementations[self.pd._position].rank <= Rank.REFERENCE
+
+
+def choose(request: Request, engine: Engine, modes: Modes) -> Choice:
+    """With runtime dims for its symbols; where only a known size is served well, those are fixed."""
+    inputs = {
+        n: unplaced(v.dims, request.read_as.get(n, v.dtype)) if n in request.free and v.is_static else v.layout
+        for n, v in request.inputs.items()
+    }
+    layouts = {**inputs, **request.outputs}
+    extents = [dim for layout in layouts.values() for dim in layout.dims]
+    if request.function not in _TAKE_RUNTIME_DIMS:
+        fixed(extents)
+        layouts = {name: _row_major(each) if isinstance(each, Symbolic) else each for name, each in layouts.items()}
+    elif any(isinstance(each, Symbolic) for each in inputs.values()):
+        layouts |= {name: _row_major(each) for name, each in request.outputs.items() if each.is_any}
+    if request.chain or not is_symbolic(*extents):
+        return _first_taken(request, layouts, engine, modes)
+    try:
+        choice = _first_taken(request, layouts, engine, modes)
+    except Unimplemented:
+        if _at_one_size(request, layouts, engine, modes):
+            fixed(extents)
+        raise
+    if choice.is_last_resort and (known := _at_one_size(request, layouts, engine, modes)) and not known.is_last_resort:
+        fixed(extents)
+    return choice
+
+
+def _at_one_size(request: Request, layouts: Mapping[str, Layout], engine: Engine, modes: Modes) -> Choice | None:
+    known = {name: dense([*map(hint, layout.dims)], layout.dtype) for name, layout in layouts.items()}
+    try:
+        return _described(request, known, engine, modes)
+    except InvalidArguments:  # Such as a reduction over one element, which lowering leaves out once it knows.
+        fixed(dim for layout in layouts.values() for dim in layout.dims)
+        raise
+    except Unimplemented:
+        return None
+
+
+def _first_taken(request: Request, layouts: Mapping[str, Layout], engine: Engine, modes: Modes) -> Choice:
+    try:
+        return _described(request, layouts, engine, modes)
+    except Unimplemented:
+        if request.function is api.reorder:
+            raise
+    # A simple device may take no views and no blocks.
+    plain = {name: layout if layout.is_any else _row_major(layout) for name, layout in layouts.items()}
+    return _described(request, plain, engine, modes)
+
+
+def _described(request: Request, layouts: Mapping[str, Layout], engine: Engine, modes: Modes) -> Choice:
+    told = {name: layout for name, layout in layouts.items() if name.partition("[")[0] in _parameters(request.function)}
+    descs: dict[str, Any] = {}
+    for name, layout in told.items():
+        if name.startswith("srcs["):
+            descs.setdefault("srcs", []).append(for_primitive(layout))
+        else:
+            descs[name] = for_primitive(layout)
+    describe = functools.partial(request.function, engine, **modes, **descs, **request.keywords)
+    return Choice(describe(post_ops=request.post_ops), describe, told)
+
+
+@functools.cache
+def _parameters(function: Callable[..., PrimitiveDesc]) -> Collection[str]:
+    parameters = inspect.signature(function).parameters
+    return {name for name, parameter in parameters.items() if "MemoryDesc" in parameter.annotation}
+
+
+def _row_major(layout: Layout) -> Layout:
+    return dense(layout.dims, layout.dtype)

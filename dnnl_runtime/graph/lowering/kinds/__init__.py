@@ -1,0 +1,20 @@
+"""Each op kind in terms of primitives."""
+
+from dnnl_runtime.graph.lowering.kinds import (
+    convolution,
+    elementwise,
+    lines,
+    movement,
+    products,
+    statistics,
+    windows,
+)
+from dnnl_runtime.graph.lowering.site import Lowering
+
+LOWERINGS: dict[str, Lowering] = {
+    kind: lowering
+    for family in (convolution, elementwise, lines, movement, products, statistics, windows)
+    for kind, lowering in family.LOWERINGS.items()
+}
+
+__all__ = ["LOWERINGS"]

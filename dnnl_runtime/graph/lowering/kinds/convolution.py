@@ -1,0 +1,98 @@
+"""Convolution and its transpose, in all directions."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+from dnnl_runtime import api
+from dnnl_runtime.graph.definition.schemas.base import inverse, permuted
+from dnnl_runtime.graph.definition.schemas.windows import outputs_first, sliding_axes, transposed_axes
+from dnnl_runtime.graph.lowering.folding import fold_batch_norm
+from dnnl_runtime.graph.lowering.kinds.quantized import of_product
+from dnnl_runtime.graph.lowering.kinds.windows import geometry
+from dnnl_runtime.graph.lowering.site import Lowering, Site
+from dnnl_runtime.graph.program.values import Value
+from dnnl_runtime.graph.sizes.layouts import Dims, unplaced
+from dnnl_runtime.graph.sizes.symbols import fixed
+from dnnl_runtime.layout import MemoryDesc
+
+
+class _Filter:
+    """An op's weights as primitives take them: [(groups,) outputs, inputs, kernel...]."""
+
+    def __init__(self, site: Site, weights: Dims, src: Dims) -> None:
+        """`src` is NCX, and that of the forward op."""
+        self._site, self._src, self._groups = site, fixed(src), site.attrs["groups"]
+        self.order = outputs_first(site.attrs, len(weights))
+        self._oix = oc, ic, *kernel = permuted(fixed(weights), self.order)
+        self.is_transposed = site.op.kind.startswith("ConvTranspose")
+        # ONNX and PyTorch lay the groups of a transposed convolution along its inputs.
+        self._groups_inputs = self._groups > 1 and self.is_transposed and ic == src[1]
+        per_group = (oc, ic // self._groups) if self._groups_inputs else (oc // self._groups, ic)
+        self.dims = (self._groups, *per_group, *kernel) if self._groups > 1 else self._oix
+        self._swap = (1, 0, *range(2, len(self.dims)))
+
+    @property
+    def geometry(self) -> dict[str, Any]:
+        axes = transposed_axes if self.is_transposed else sliding_axes
+        return geometry(axes(self._site.attrs, self._src[2:], self._oix[2:]))
+
+    def of(self, weights: Value) -> Value:
+        return self.grouped(weights.transposed(self.order))
+
+    def grouped(self, oix: Value) -> Value:
+        if self._groups_inputs:
+            return self._site.reshape(oix, permuted(self.dims, self._swap)).transposed(self._swap)
+        return self._site.reshape(oix, self.dims)
+
+    def restored(self, weights: Value) -> Value:
+        oix = self._site.reshape(weights.transposed(self._swap) if self._groups_inputs else weights, self._oix)
+        return oix.transposed(inverse(self.order))
+
+
+def _forward(site: Site) -> Value:
+    fusion, (src, weights, *others) = site.fusion, site.inputs
+    src = site.as_ncx(src)
+    filter = _Filter(site, weights.dims, src.dims)
+    inputs = {"weights": weights.transposed(filter.order)}
+    if fusion.bias or (others and site.op.kind != "IntegerConvolution"):
+        (inputs["bias"],) = site.parameters(fusion.bias) if fusion.bias else others
+    if fusion.norm:
+        dims, dtype = inputs["weights"].dims, site.factor_dtype or weights.dtype
+        inputs |= zip(("gamma", "beta", "mean", "variance"), site.parameters(fusion.norm), strict=True)
+        folded = {"weights": MemoryDesc(dims, dtype), "bias": MemoryDesc(dims[:1])}
+        inputs = site.builder.fold(fusion.norm, partial(fold_batch_norm, fusion.norm, dtype), inputs, folded)
+    quantized = of_product(site, {"src": site.as_ncx, "weights": filter.of})
+    return site.run_ncx(
+        api.deconvolution_forward if filter.is_transposed else api.convolution_forward,
+        {"src": src, **inputs, "weights": filter.grouped(inputs["weights"]), **quantized.inputs},
+        free=("src", "weights", "bias"),
+        algorithm=site.attrs.get("algorithm", "auto"),
+        **filter.geometry,
+        **quantized.keywords,
+    )
+
+
+def _data_gradient(site: Site) -> Value:
+    diff_dst, weights = site.inputs
+    filter = _Filter(site, weights.dims, site.ncx_dims)
+    function = api.deconvolution_backward_data if filter.is_transposed else api.convolution_backward_data
+    inputs = {"diff_dst": site.as_ncx(diff_dst), "weights": filter.of(weights)}
+    outputs = {"diff_src": unplaced(site.ncx_dims, site.dtype)}
+    return site.from_ncx(site.call(function, inputs, outputs, free=inputs, **filter.geometry)[0])
+
+
+def _weights_gradient(site: Site) -> Value:
+    src, diff_dst = map(site.as_ncx, site.inputs)
+    filter = _Filter(site, site.dims, src.dims)
+    function = api.deconvolution_backward_weights if filter.is_transposed else api.convolution_backward_weights
+    inputs, outputs = {"src": src, "diff_dst": diff_dst}, {"diff_weights": unplaced(filter.dims, site.dtype)}
+    return filter.restored(site.call(function, inputs, outputs, free=inputs, **filter.geometry)[0])
+
+
+LOWERINGS: dict[str, Lowering] = {
+    **dict.fromkeys(("Convolution", "ConvTranspose", "IntegerConvolution"), _forward),
+    **dict.fromkeys(("ConvolutionBackwardData", "ConvTransposeBackwardData"), _data_gradient),
+    **dict.fromkeys(("ConvolutionBackwardWeights", "ConvTransposeBackwardWeights"), _weights_gradient),
+}

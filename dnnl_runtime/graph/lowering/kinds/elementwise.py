@@ -1,0 +1,115 @@
+"""Ops in which each output element depends on one element of each input."""
+
+from __future__ import annotations
+
+from dnnl_runtime import api
+from dnnl_runtime.graph.definition.functions import BINARY, DEQUANTIZE, FUSED_TYPES, QUANTIZE, UNARY
+from dnnl_runtime.graph.definition.schemas import SCHEMAS
+from dnnl_runtime.graph.definition.schemas.base import channel_axis
+from dnnl_runtime.graph.definition.schemas.elementwise import slope_dims
+from dnnl_runtime.graph.lowering.kinds.quantized import Quantized
+from dnnl_runtime.graph.lowering.requests import BinaryLink, CastLink
+from dnnl_runtime.graph.lowering.site import Lowering, Site
+from dnnl_runtime.graph.program.values import Value
+from dnnl_runtime.graph.sizes.layouts import dense, retyped, unplaced
+from dnnl_runtime.graph.sizes.symbols import fixed, same
+from dnnl_runtime.layout import DataType
+from dnnl_runtime.problems import Dropout
+from dnnl_runtime.problems.algorithms import INTEGER_ALGORITHMS, USE_DST
+from dnnl_runtime.problems.attributes import DROPOUT_MASK, DROPOUT_OFFSET, DROPOUT_PROBABILITY, DROPOUT_SEED
+
+
+def _elementwise(site: Site) -> Value:
+    position = int(site.op.kind == "Select")
+    return site.through(site.inputs[position], [*site.links(site.op, site.op.inputs[position]), *site.chain()])
+
+
+def _cast(site: Site) -> Value:
+    (src,), chain = site.inputs, site.chain()
+    return site.through(src, chain if site.op.inputs[0].dtype == site.own_dtype else [CastLink(site.op), *chain])
+
+
+def _unary(site: Site) -> Value:
+    (src,), algorithm = site.inputs, UNARY[site.op.kind](site.attrs).algorithm
+    if src.dtype.is_float:
+        return _elementwise(site)
+    if not site.own_dtype.is_float and algorithm in INTEGER_ALGORITHMS:
+        return src if algorithm in ("ceil", "floor", "round", "trunc") else _elementwise(site)
+    fits_f32 = site.own_dtype in FUSED_TYPES or max(src.dtype.bits, site.own_dtype.bits) <= 8
+    real = site.cast(src, DataType.f32 if fits_f32 else DataType.f64)
+    return site.through(real, [*site.links(site.op, site.op.inputs[0]), *site.chain()])
+
+
+def _squared_difference(site: Site) -> Value:
+    if site.own_dtype.is_float or any(value.dtype.is_float for value in site.inputs):
+        return _elementwise(site)
+    a, b = (value.at_rank(site.rank) for value in site.inputs)
+    (gap,) = site.call(api.binary, {"src0": a, "src1": b}, {"dst": unplaced(site.dims, DataType.s64)}, algorithm="sub")
+    return site.run(api.binary, {"src0": gap, "src1": gap}, algorithm="mul")
+
+
+def _dequantize(site: Site) -> Value:
+    src, parameters, quantized = site.inputs[0], site.quantization(site.op), Quantized()
+    is_f64 = site.own_dtype == parameters[0].dtype == "f64" and site.attrs["qtype"] != "per_group"
+    if is_f64 or (src.dtype.is_float and parameters[1:]):  # Attributes have no f64 scales, or zero points of floats.
+        links = [BinaryLink(site.op, name, (each,)) for name, each in zip(("mul", "sub"), parameters, strict=False)]
+        return site.through(site.cast(src, DataType.f64 if is_f64 else DataType.f32), [*links[::-1], *site.chain()])
+    for keyword, values in zip(("scales", "zero_points"), parameters, strict=False):
+        quantized.add(keyword, "src", src, values)
+    inputs, dst = {"src": src, **quantized.inputs}, retyped(src.layout, site.dtype)
+    return site.call(api.reorder, inputs, {"dst": dst}, chain=site.chain(), **quantized.keywords)[0]
+
+
+def _gradient(site: Site) -> Value:
+    (data, diff_dst), use_dst = site.inputs, site.attrs.get("use_dst", False)
+    function = UNARY[site.op.kind.removesuffix("Backward")](site.attrs)
+    algorithm = "clip_v2" if function.algorithm == "clip" and use_dst else function.algorithm
+    inputs, outputs = (
+        {"diff_dst": diff_dst, "dst" if use_dst else "src": data},
+        {"diff_src": unplaced(site.dims, site.dtype)},
+    )
+    keywords = vars(function) | {"algorithm": algorithm + USE_DST * use_dst}
+    return site.call(api.eltwise_backward, inputs, outputs, **keywords)[0]
+
+
+def _bias_gradient(site: Site) -> Value:
+    (diff_dst,) = site.inputs
+    channels = channel_axis(site.attrs, diff_dst.ndims)
+    dims = tuple(dim if axis == channels else 1 for axis, dim in enumerate(diff_dst.dims))
+    return diff_dst if same(dims, diff_dst.dims) else site.run(api.reduction, {"src": diff_dst}, dims, algorithm="sum")
+
+
+def _prelu(site: Site) -> Value | list[Value]:
+    src, alpha, *diff_dst = site.inputs
+    inputs = {"src": src, "weights": site.reshape(alpha, slope_dims(site.attrs, src.dims, alpha.dims))}
+    if not diff_dst:
+        return site.run(api.prelu_forward, inputs)
+    outputs = {f"diff_{name}": dense(value.dims, value.dtype) for name, value in inputs.items()}
+    return site.call(api.prelu_backward, {**inputs, "diff_dst": diff_dst[0]}, outputs)
+
+
+def _dropout(site: Site) -> list[Value]:
+    src, *scalars = site.inputs
+    names, has_mask = (DROPOUT_SEED, DROPOUT_OFFSET, DROPOUT_PROBABILITY), len(site.op.outputs) > 1
+    inputs = {"src": src, **{name: site.reshape(value, (1,)) for name, value in zip(names, scalars, strict=True)}}
+    outputs = {"dst": dense(fixed(site.dims), site.dtype)}
+    if has_mask:
+        outputs[DROPOUT_MASK] = dense(site.dims, DataType.u8)
+    return site.call(
+        api.eltwise_forward, inputs, outputs, algorithm="linear", dropout=Dropout(mask=has_mask, offset=True)
+    )
+
+
+LOWERINGS: dict[str, Lowering] = {
+    **dict.fromkeys(UNARY, _unary),
+    **dict.fromkeys([*BINARY, *QUANTIZE, "Select"], _elementwise),
+    **dict.fromkeys(DEQUANTIZE, _dequantize),
+    **{f"{kind}Backward": _gradient for kind in UNARY if f"{kind}Backward" in SCHEMAS},
+    "BiasAddBackward": _bias_gradient,
+    "Dropout": _dropout,
+    "PReLU": _prelu,
+    "PReLUBackward": _prelu,
+    "Reorder": _cast,  # Layouts within a partition are its own affair, so only a change of type is work.
+    "SquaredDifference": _squared_difference,
+    "TypeCast": _cast,
+}

@@ -1,0 +1,56 @@
+"""Ops that work along one axis. Each is one primitive."""
+
+from __future__ import annotations
+
+from dnnl_runtime import api
+from dnnl_runtime.graph.lowering.kinds.movement import as_indices
+from dnnl_runtime.graph.lowering.site import Lowering, Site
+from dnnl_runtime.graph.program.values import Value
+from dnnl_runtime.graph.sizes.layouts import dense, replaced
+from dnnl_runtime.graph.sizes.symbols import is_symbolic, same
+from dnnl_runtime.layout import RUNTIME_DIM, DataType
+
+
+def _arg_reduction(site: Site) -> Value:
+    (src,), algorithm = site.inputs, "max" if site.op.kind == "ArgMax" else "min"
+    axis = site.attrs["axis"] % src.ndims
+    dst = {"dst": dense(replaced(src.dims, axis, 1), _position_type(site.dtype))}
+    return site.call(api.arg_reduction, {"src": src}, dst, algorithm=algorithm, axis=axis, last=site.attrs["last"])[0]
+
+
+def _top_k(site: Site) -> list[Value]:
+    (src,), axis = site.inputs, site.attrs["axis"]
+    largest, count = site.attrs["descending" if site.op.kind == "Sort" else "largest"], site.dims[axis]
+    k = None if same(count, src.dims[axis]) else RUNTIME_DIM if is_symbolic(count) else count
+    positions = dense(site.dims, _position_type(site.op.outputs[1].layout.dtype))
+    outputs = {"dst": dense(site.dims, src.dtype), "indices": positions}
+    return site.call(api.top_k, {"src": src}, outputs, k=k, axis=axis, largest=largest)
+
+
+def _scan(site: Site) -> Value:
+    algorithm, dst = "sum" if site.op.kind == "CumSum" else "mul", dense(site.dims, site.dtype)
+    return site.call(api.scan, {"src": site.inputs[0]}, {"dst": dst}, algorithm=algorithm, **site.attrs)[0]
+
+
+def _scatter(site: Site) -> Value:
+    src, indices, updates = site.inputs
+    dtype = site.dtype
+    if dtype.bits < 8 and site.attrs["algorithm"] == "replace":  # Two updates could race for one byte.
+        dtype = DataType.f16 if dtype.is_float else DataType.s8
+    inputs = {"src": site.cast(src, dtype), "indices": as_indices(site, indices), "updates": site.cast(updates, dtype)}
+    return site.call(api.scatter, inputs, {"dst": dense(site.dims, dtype)}, **site.attrs)[0]
+
+
+def _position_type(wanted: DataType) -> DataType:
+    return DataType.s32 if wanted == "s32" else DataType.s64
+
+
+LOWERINGS: dict[str, Lowering] = {
+    "ArgMax": _arg_reduction,
+    "ArgMin": _arg_reduction,
+    "CumProd": _scan,
+    "CumSum": _scan,
+    "Scatter": _scatter,
+    "Sort": _top_k,
+    "TopK": _top_k,
+}

@@ -1,0 +1,82 @@
+"""Ops that compute nothing. Most are views."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from dnnl_runtime import api
+from dnnl_runtime.device import check_room
+from dnnl_runtime.errors import Unimplemented
+from dnnl_runtime.graph.definition.schemas.structure import slice_steps, transposition
+from dnnl_runtime.graph.lowering.site import Lowering, Site
+from dnnl_runtime.graph.program.values import Value
+from dnnl_runtime.graph.sizes.layouts import dense
+from dnnl_runtime.graph.sizes.symbols import fixed, hint, is_symbolic
+from dnnl_runtime.layout import DataType
+
+_LEAST_INDICES = 4096  # So that one table serves all usual lengths.
+_MOST_INDICES = 2**31
+
+
+def _slice(site: Site) -> Value:
+    (src,), starts, steps = site.inputs, site.attrs["starts"], slice_steps(site.attrs)
+    if not all(site.dims) or (src.dtype.bits >= 8 and all(step >= 0 for step in steps)):
+        return site.builder.window(src, site.dims, starts, steps, site.name)
+    dst = dense(site.dims, site.dtype)
+    return site.call(api.copy, {"src": src}, {"dst": dst}, starts=fixed(starts), steps=fixed(steps))[0]
+
+
+def _concat(site: Site) -> Value:
+    srcs = [value for value in site.inputs if value.layout.size] or site.inputs[:1]
+    if len(srcs) == 1:
+        return srcs[0]
+    if len({tensor.dtype for tensor in site.op.inputs}) < len({value.dtype for value in srcs}):  # Some are narrowed.
+        srcs = [site.cast(value, site.dtype) for value in srcs]
+    return site.run(api.concat, {f"srcs[{i}]": value for i, value in enumerate(srcs)}, axis=site.attrs["axis"])
+
+
+def as_indices(site: Site, indices: Value) -> Value:
+    """Primitives take s32 and s64. Floats stay as they are, and are refused there."""
+    return indices if indices.dtype == "s64" or indices.dtype.is_float else site.cast(indices, DataType.s32)
+
+
+def _gather(site: Site) -> Value:
+    src, indices = site.inputs[0], as_indices(site, site.inputs[1])
+    dst = dense(site.dims, site.dtype)
+    return site.call(api.gather, {"src": src, "indices": indices}, {"dst": dst}, axis=site.attrs["axis"])[0]
+
+
+def _pad(site: Site) -> Value:
+    begins, ends = fixed(site.attrs["pads_begin"]), fixed(site.attrs["pads_end"])
+    if not any(begins + ends):
+        return site.inputs[0]
+    padding, mode, value = list(zip(begins, ends, strict=True)), site.attrs["mode"], site.attrs["value"]
+    return site.run(api.pad, {"src": site.inputs[0]}, padding=padding, mode=mode, value=value)
+
+
+def _index(site: Site) -> Value:
+    """A view of a table of the first integers."""
+    axis = site.attrs["axis"] % site.rank
+    count = length = site.dims[axis]
+    if is_symbolic(length):
+        count = _LEAST_INDICES
+        while count < hint(length) or length > count:  # The second comparison becomes the guard.
+            count *= 2
+    if count > _MOST_INDICES:
+        raise Unimplemented(f"it counts to {count}, and the limit is {_MOST_INDICES}")
+    check_room(12 * count)  # As NumPy makes them, and as s32.
+    table = site.cast(site.literal(np.arange(count), DataType.s32), site.dtype)
+    column = site.builder.window(table, (length,), (0,), (1,), site.name)
+    return site.broadcast(column.with_axes(1, site.rank - 1 - axis), site.dims)
+
+
+LOWERINGS: dict[str, Lowering] = {
+    "Concat": _concat,
+    "Expand": lambda site: site.broadcast(site.inputs[0], site.dims),
+    "Gather": _gather,
+    "GenIndex": _index,
+    "Pad": _pad,
+    "Slice": _slice,
+    "StaticReshape": lambda site: site.inputs[0],
+    "StaticTranspose": lambda site: site.inputs[0].transposed(transposition(site.attrs, site.rank)),
+}

@@ -1,0 +1,45 @@
+"""Scales and zero points as the attributes and arguments of a primitive."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from dnnl_runtime.graph.lowering.site import Site, View
+from dnnl_runtime.graph.program.values import Value
+from dnnl_runtime.graph.sizes.symbols import same
+from dnnl_runtime.problems import Quant
+
+_KEPT_TYPES = {"scales": ("f32", "f16", "bf16"), "zero_points": ("s32", "s8", "u8", "f32")}
+
+
+class Quantized:
+    """Collects them: `inputs` joins the primitive's, and `keywords` those of its descriptor function."""
+
+    def __init__(self) -> None:
+        self.inputs: dict[str, Value] = {}
+        self.keywords: dict[str, Any] = {}
+
+    def add(self, keyword: str, name: str, tensor: Value, values: Value) -> None:
+        """`values` has the tensor's rank. Along an axis, neighbours may share one."""
+        varies = [not same(dim, 1) for dim in values.dims]
+        groups = [
+            dim // own if each and own else 1 for dim, own, each in zip(tensor.dims, values.dims, varies, strict=True)
+        ]
+        mask = sum(each << axis for axis, each in enumerate(varies))
+        dtype = values.dtype if values.dtype in _KEPT_TYPES[keyword] else "f32" if values.dtype.is_float else None
+        self.keywords.setdefault(keyword, {})[name] = Quant(mask, groups if set(groups) - {1} else (), dtype)
+        self.inputs[f"{keyword}[{name}]"] = values
+
+
+def of_product(site: Site, views: Mapping[str, View]) -> Quantized:
+    """`views` lead from the axes of the op's src and weights to those of the primitive's."""
+    if site.op.kind.startswith("Integer"):
+        parameters = [{"zero_points": each} for each in site.inputs[2:]]
+    else:
+        parameters = [dict(zip(_KEPT_TYPES, site.quantization(op), strict=False)) for op in site.fusion.dequantized]
+    quantized = Quantized()
+    for (name, view), tensor, given in zip(views.items(), site.inputs, parameters, strict=False):
+        for keyword, values in given.items():
+            quantized.add(keyword, name, view(tensor), view(site.broadcast(values, tensor.dims)).compact())
+    return quantized

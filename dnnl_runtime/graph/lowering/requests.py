@@ -1,0 +1,128 @@
+"""A primitive as lowering asks for it, before engine and layouts are settled."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
+
+from dnnl_runtime import api, post
+from dnnl_runtime.graph.definition.functions import wrapping
+from dnnl_runtime.graph.definition.op import Op
+from dnnl_runtime.graph.program.values import Value
+from dnnl_runtime.graph.sizes.layouts import Layout, for_primitive, retyped, unplaced
+from dnnl_runtime.layout import DataType, MemoryDesc
+from dnnl_runtime.problems import EltwiseOp, PostOp, post_op_argument
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    name: str
+    ops: tuple[Op, ...]
+    function: Callable[..., api.PrimitiveDesc]
+    keywords: Mapping[str, Any] = field(default_factory=dict)
+    inputs: Mapping[str, Value]
+    """By argument name. The function is told of those that it has a parameter for, and describes the rest itself."""
+    outputs: Mapping[str, Layout]
+    """Likewise. The first is the result."""
+    free: Collection[str] = ()
+    """The inputs whose layout the implementation may choose."""
+    read_as: Mapping[str, DataType] = field(default_factory=dict)
+    """Types for free inputs of known dims, which the copy into the chosen layout then converts as well."""
+    chain: Sequence[Link] = ()
+
+    @property
+    def result(self) -> Layout:
+        return next(iter(self.outputs.values()))
+
+    @property
+    def post_ops(self) -> list[PostOp]:
+        return [link.post_op for link in self.chain if not isinstance(link, CastLink)]
+
+    @property
+    def operands(self) -> dict[str, Value]:
+        """What the post-ops read, by argument name."""
+        operands: dict[str, Value] = {}
+        for position, link in enumerate(link for link in self.chain if not isinstance(link, CastLink)):
+            name = post_op_argument(position)
+            names = [name] if len(link.operands) == 1 else [f"{name}[0]", f"{name}[1]"]
+            operands |= dict(zip(names, link.operands, strict=False))
+        return operands
+
+
+def copying(value: Value, layout: Layout, name: str, ops: tuple[Op, ...] = ()) -> Request:
+    return Request(name=name, ops=ops, function=api.reorder, inputs={"src": value}, outputs={"dst": layout})
+
+
+class EltwiseLink(NamedTuple):
+    """A link of a chain of post-ops, which can also run as a primitive of its own."""
+
+    op: Op
+    function: EltwiseOp
+    operands: tuple[Value, ...] = ()
+
+    @property
+    def post_op(self) -> PostOp:
+        return self.function
+
+    def alone(self, src: Value, dst: Layout) -> Request:
+        return _of(self.op, api.eltwise_forward, vars(self.function), dst, src=src)
+
+
+class BinaryLink(NamedTuple):
+    op: Op
+    algorithm: str
+    operands: tuple[Value, ...]
+
+    @property
+    def post_op(self) -> PostOp:
+        return post.binary(self.algorithm, _described(self.operands[0]))
+
+    def alone(self, src: Value, dst: Layout) -> Request:
+        keywords = {"algorithm": self.algorithm, **wrapping(self.op)}
+        return _of(self.op, api.binary, keywords, dst, src0=src, src1=self.operands[0])
+
+
+class SelectLink(NamedTuple):
+    op: Op
+    operands: tuple[Value, ...]
+    """What stands where the condition is 0, and the condition."""
+
+    @property
+    def post_op(self) -> PostOp:
+        return post.select(*map(_described, self.operands))
+
+    def alone(self, src: Value, dst: Layout) -> Request:
+        other, condition = self.operands
+        return _of(self.op, api.binary, {"algorithm": "select"}, dst, src0=src, src1=other, src2=condition)
+
+
+class CastLink(NamedTuple):
+    """No post-op, since a primitive converts what it stores."""
+
+    op: Op
+    operands: tuple[Value, ...] = ()
+
+    def alone(self, src: Value, dst: Layout) -> Request:
+        return _of(self.op, api.reorder, wrapping(self.op), retyped(src.layout, dst.dtype), src=src)
+
+
+Link: TypeAlias = EltwiseLink | BinaryLink | SelectLink | CastLink
+
+
+def running_type(request: Request) -> DataType:
+    """That in which its post-ops work."""
+    dtypes = [request.result.dtype, *(value.dtype for value in request.inputs.values())]
+    return DataType.f64 if "f64" in dtypes else DataType.f32
+
+
+def _of(op: Op, function: Callable[..., Any], keywords: Mapping[str, Any], dst: Layout, **inputs: Value) -> Request:
+    free = ["src1"] if "src1" in inputs and inputs["src1"].is_constant else []
+    fields: dict[str, Any] = {"function": function, "keywords": keywords, "inputs": inputs, "free": free}
+    return Request(name=op.name, ops=(op,), outputs={"dst": dst}, **fields)
+
+
+def _described(operand: Value) -> MemoryDesc:
+    """A slice is read where it lies; all else in the layout that suits the result."""
+    is_free = operand.is_static and (operand.is_constant or operand.layout.is_dense)
+    return for_primitive(unplaced(operand.dims, operand.dtype) if is_free else operand.layout)

@@ -1,0 +1,183 @@
+"""What a lowering works with: one fusion, amid the values computed so far."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from dnnl_runtime import api, post
+from dnnl_runtime.graph.definition.functions import BINARY, QUANTIZE, UNARY
+from dnnl_runtime.graph.definition.logical_tensor import LogicalTensor
+from dnnl_runtime.graph.definition.op import Op
+from dnnl_runtime.graph.definition.schemas.base import channel_axis, inverse, permuted
+from dnnl_runtime.graph.definition.schemas.elementwise import broadcast
+from dnnl_runtime.graph.definition.schemas.quantization import parameter_dims
+from dnnl_runtime.graph.definition.schemas.windows import channels_first
+from dnnl_runtime.graph.grouping.fusion import Fusion
+from dnnl_runtime.graph.grouping.narrowing import Narrowing
+from dnnl_runtime.graph.lowering.builder import Builder
+from dnnl_runtime.graph.lowering.folding import rounded
+from dnnl_runtime.graph.lowering.requests import BinaryLink, CastLink, EltwiseLink, Link, Request, SelectLink
+from dnnl_runtime.graph.program.values import Value
+from dnnl_runtime.graph.sizes.layouts import Dims, Layout, unplaced
+from dnnl_runtime.graph.sizes.symbols import same
+from dnnl_runtime.layout import DataType, MemoryDesc
+
+View: TypeAlias = Callable[[Value], Value]
+Lowering: TypeAlias = Callable[["Site"], "Value | list[Value]"]
+"""Its results are then given the dims and types of the op's outputs."""
+
+_FACTORS = ("src", "weights", "query", "key", "value")
+
+
+class Site:
+    def __init__(self, builder: Builder, fusion: Fusion, values: Mapping[int, Value], types: Narrowing) -> None:
+        self.builder, self.fusion, self._values, self._types = builder, fusion, values, types
+        self.op, self.name, self.attrs = fusion.head, fusion.head.name, fusion.head.attrs
+        self.dims, self.rank, self.dtype = fusion.result.shape, len(fusion.result.shape), types.type_of(fusion.result)
+        self.own_dtype = fusion.head.outputs[0].layout.dtype
+        """That of the head's result, where `dtype` is what the chain ends in."""
+        self.factor_dtype = types.factors.get(fusion.head)
+        """That in which a product reads what it multiplies; None for the types that they have."""
+
+    @property
+    def inputs(self) -> list[Value]:
+        """The head's, with integers for what is dequantized."""
+        stored = [op.inputs[0] for op in self.fusion.dequantized]
+        return [self._values[tensor.id] for tensor in (*stored, *self.op.inputs[len(stored) :])]
+
+    def parameters(self, op: Op) -> list[Value]:
+        return [self._values[tensor.id] for tensor in op.inputs[1:]]
+
+    def as_outputs(self, results: Value | list[Value]) -> dict[int, Value]:
+        pairs = zip(self.fusion.ops[-1].outputs, results if isinstance(results, list) else [results], strict=False)
+        return {t.id: self.reshape(self.cast(value, self._types.type_of(t)), t.shape) for t, value in pairs}
+
+    def reshape(self, value: Value, dims: Sequence[int]) -> Value:
+        return self.builder.reshape(value, tuple(dims), self.name)
+
+    def broadcast(self, value: Value, dims: Dims) -> Value:
+        return self.builder.broadcast(value, dims, self.name)
+
+    def cast(self, value: Value, dtype: DataType) -> Value:
+        return self.builder.cast(value, dtype, self.name)
+
+    def literal(self, values: Any, dtype: DataType = DataType.f32) -> Value:
+        with np.errstate(over="ignore"):
+            return self.builder.literal(np.array(values, dtype.numpy), self.name)
+
+    def quantization(self, op: Op) -> list[Value]:
+        """The scales of an op that quantizes or dequantizes, and its zero points if it has any, at its rank."""
+        values = self.parameters(op)
+        if not values:
+            zero_points = [self.literal(op.attrs["zps"], DataType.s32)] if any(op.attrs["zps"]) else []
+            is_f64 = "f64" in (op.inputs[0].dtype, op.outputs[0].dtype)
+            values = [self.literal(op.attrs["scales"], DataType.f64 if is_f64 else DataType.f32), *zero_points]
+        return [self.reshape(each, parameter_dims(op.attrs, op.inputs[0].shape, "", each.dims)) for each in values]
+
+    # Chains
+
+    def links(self, op: Op, running: LogicalTensor) -> list[Link]:
+        """An elementwise op as what it does to `running`, one of its inputs."""
+        if op.kind in UNARY:
+            return [EltwiseLink(op, UNARY[op.kind](op.attrs))]
+        if op.kind == "TypeCast":
+            return [CastLink(op)]
+        if op.kind in QUANTIZE:
+            steps = zip(("div", "add"), self.quantization(op), strict=False)
+            return [*(BinaryLink(op, algorithm, (operand,)) for algorithm, operand in steps), CastLink(op)]
+        if op.kind == "Select":
+            return [SelectLink(op, tuple(self._values[op.inputs[i].id].at_rank(self.rank).compact() for i in (2, 0)))]
+        operand = self._values[op.inputs[op.inputs[0].id == running.id].id]
+        if op.kind == "BiasAdd":
+            operand = operand.with_axes(1, self.rank - 1 - channel_axis(op.attrs, self.rank))
+        link = BinaryLink(op, BINARY[op.kind], (operand.at_rank(self.rank).compact(),))
+        return [link, EltwiseLink(op, post.eltwise("square"))] if op.kind == "SquaredDifference" else [link]
+
+    def chain(self, view: View = lambda operand: operand) -> list[Link]:
+        """The post-ops. `view` turns a tensor from the axes of the op's result to those of the primitive's."""
+        pairs = zip(self.fusion.ops[len(self.fusion.core) - 1 :], self.fusion.chain, strict=False)
+        links = [link for before, op in pairs for link in self.links(op, before.outputs[0])]
+        return [link._replace(operands=tuple(map(view, link.operands))) for link in links]
+
+    def through(self, value: Value, links: Sequence[Link]) -> Value:
+        """The result of elementwise work, which is done once for all that repeats."""
+        if not links or not all(self.dims):
+            return value if same(value.dims, self.dims) else self.broadcast(value, self.dims)
+        value, (first, *rest) = value.at_rank(self.rank).compact(), links
+        own = _common_dims([value, *first.operands])
+        dims = _common_dims([value, *(operand for link in links for operand in link.operands)])
+        request = first.alone(value if same(own, dims) else self.broadcast(value, dims), unplaced(dims, self.dtype))
+        return self.broadcast(self.builder.run(replace(request, chain=rest)), self.dims)
+
+    # Primitives
+
+    def call(
+        self,
+        function: Callable[..., api.PrimitiveDesc],
+        inputs: Mapping[str, Value],
+        outputs: Mapping[str, Layout],
+        *,
+        free: Collection[str] = (),
+        chain: Sequence[Link] = (),
+        **keywords: Any,
+    ) -> list[Value]:
+        fields: dict[str, Any] = {"inputs": inputs, "outputs": outputs, "free": free, "chain": chain}
+        request = Request(name=self.name, ops=self.fusion.core, function=function, keywords=keywords, **fields)
+        results = self.builder.run_all(self._with_factors_converted(request))
+        return [results[name] for name in outputs]
+
+    def _with_factors_converted(self, request: Request) -> Request:
+        if not (dtype := self.factor_dtype):
+            return request
+        factors = {name: self._checked(value, dtype) for name, value in request.inputs.items() if name in _FACTORS}
+        read_as = {name: dtype for name, value in factors.items() if name in request.free and value.is_static}
+        cast = {name: self.cast(value, dtype) for name, value in factors.items() if name not in read_as}
+        return replace(request, inputs={**request.inputs, **factors, **cast}, read_as=read_as)
+
+    def _checked(self, factor: Value, dtype: DataType) -> Value:
+        """Only its values tell whether a constant that was worked out from others fits a narrower type."""
+        if not factor.is_constant or factor.buffer.port is not None or factor.dtype == dtype:
+            return factor
+        results = {"weights": MemoryDesc(factor.dims, dtype)}
+        return self.builder.fold(self.op, partial(rounded, self.op, dtype), {"weights": factor}, results)["weights"]
+
+    def run(
+        self,
+        function: Callable[..., api.PrimitiveDesc],
+        inputs: Mapping[str, Value],
+        dims: Dims | None = None,
+        view: View = lambda operand: operand,
+        **keywords: Any,
+    ) -> Value:
+        """The primitive that gives the fusion's result, with its chain. `dims` and `view` lead to its own axes."""
+        dst = unplaced(self.dims if dims is None else dims, self.dtype)
+        return self.call(function, inputs, {"dst": dst}, chain=self.chain(view), **keywords)[0]
+
+    # Primitives see images as NCX, whatever the op's `data_format`
+
+    def as_ncx(self, value: Value) -> Value:
+        return value.transposed(channels_first(self.attrs, value.ndims))
+
+    def from_ncx(self, value: Value) -> Value:
+        return value.transposed(inverse(channels_first(self.attrs, value.ndims)))
+
+    @property
+    def ncx_dims(self) -> Dims:
+        return permuted(self.dims, channels_first(self.attrs, self.rank))
+
+    def run_ncx(
+        self, function: Callable[..., api.PrimitiveDesc], inputs: Mapping[str, Value], **keywords: Any
+    ) -> Value:
+        return self.from_ncx(self.run(function, inputs, self.ncx_dims, self.as_ncx, **keywords))
+
+
+def _common_dims(values: Sequence[Value]) -> Dims:
+    dims = values[0].dims
+    for value in values[1:]:
+        dims = broadcast("dims", dims, value.dims)
+    return dims

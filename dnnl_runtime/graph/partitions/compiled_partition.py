@@ -1,0 +1,162 @@
+"""A partition compiled for given layouts, and for the dims that are known."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+from dnnl_runtime.api import Engine, Event, Memory, Stream
+from dnnl_runtime.api.binding import match_memory, overlap
+from dnnl_runtime.api.stream import check_stream
+from dnnl_runtime.device import Argument, Launch, Storage, batch
+from dnnl_runtime.errors import InvalidArguments, check
+from dnnl_runtime.graph.backends.backend import PartitionKernel, PartitionPlan, Step
+from dnnl_runtime.graph.backends.constants import Constants, Derived, copy_of
+from dnnl_runtime.graph.backends.profile import Profile, current_profile
+from dnnl_runtime.graph.definition.logical_tensor import LogicalTensor
+from dnnl_runtime.graph.partitions.tensor import Tensor
+from dnnl_runtime.graph.sizes.layouts import Dims, concrete
+from dnnl_runtime.graph.sizes.symbols import Sizes
+from dnnl_runtime.graph.sizes.variants import Variants
+from dnnl_runtime.layout import MemoryDesc
+
+if TYPE_CHECKING:
+    from dnnl_runtime.graph.partitions.partition import Partition
+
+
+class _Prepared(NamedTuple):
+    constants: Mapping[int, Tensor]
+    kernel: PartitionKernel
+
+
+@dataclass
+class _Planned:
+    plan: PartitionPlan
+    ports: Mapping[int, LogicalTensor]
+    prepared: _Prepared | None = None
+
+
+class _Binding(NamedTuple):
+    tensors: tuple[tuple[Tensor, ...], tuple[Tensor, ...]]
+    storage: Storage
+    nbytes: int
+    """The scratchpad, which belongs to one stream and thread, and how much of it is used."""
+    profile: Profile | None
+    kernel: PartitionKernel
+    launches: Sequence[Launch]
+
+
+class CompiledPartition:
+    """What `Partition.compile` returns. Threads may share it."""
+
+    def __init__(
+        self,
+        partition: Partition,
+        inputs: Sequence[LogicalTensor],
+        outputs: Sequence[LogicalTensor],
+        engine: Engine,
+        *,
+        blocked_layouts: bool,
+    ) -> None:
+        is_static = all(port.has_shape for port in inputs)
+        if not is_static:  # The layouts must be told now, for every size.
+            outputs = [port.replace(layout_type="strided") if port.layout_type == "any" else port for port in outputs]
+
+        def plan(dims: Mapping[int, Dims]) -> _Planned:
+            sources = {port.id: port.replace(dims=dims[port.id]) for port in inputs}
+            options = {"fallback": False, "blocked_layouts": blocked_layouts}
+            planned, targets = partition._plan([*sources.values()], outputs, engine, scalars={}, **options)
+            return _Planned(planned, sources | targets)
+
+        self._variants = Variants({port.id: port.pattern for port in inputs}, plan)
+        self.engine, self.inputs, self.outputs = engine, tuple(inputs), tuple(outputs)
+        self.inplace_ports: tuple[tuple[int, int], ...] = ()
+        """Pairs of an input's id and an output's id that may be the very same memory."""
+        if is_static and self._variants.latest:
+            planned = self._variants.latest.compiled
+            self.outputs = tuple(planned.ports[port.id] for port in outputs)
+            self.inplace_ports = tuple(planned.plan.inplace_ports)
+        self._derived: Derived = weakref.WeakValueDictionary()
+        self._binding: _Binding | None = None
+        self._is_static = is_static
+        self._copies: dict[Tensor, Memory] = {}
+        """With unknown dims, the constants as they first came, since a later size may compile again."""
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        """What the latest execution did, in order. There are none before the first, which brings the constants."""
+        return tuple(self._binding.kernel.steps) if self._binding else ()
+
+    def query_logical_tensor(self, id: int) -> LogicalTensor | None:
+        """A port with its dims and layout as compiled; None for any other id."""
+        return next((tensor for tensor in (*self.inputs, *self.outputs) if tensor.id == id), None)
+
+    def execute(
+        self, stream: Stream, inputs: Sequence[Tensor], outputs: Sequence[Tensor], *, wait_for: Iterable[Event] = ()
+    ) -> Event:
+        """Run on tensors in the order given to `compile`. Their dims fill in those that were unknown.
+
+        What follows from constant inputs is worked out when a `Tensor` first comes, and kept while the same ones do.
+        """
+        check_stream(stream, self.engine)
+        tensors = _listed("inputs", inputs, self.inputs), _listed("outputs", outputs, self.outputs)
+        binding, profile = self._binding, current_profile()
+        if (
+            binding
+            and binding.tensors == tensors
+            and binding.profile is profile
+            and binding.storage is stream.queue.scratchpad(binding.nbytes)
+        ):
+            return stream.submit(binding.launches, wait_for)
+        planned, sizes = self._variants.serving({each.logical_tensor.id: each.memory.desc.dims for each in tensors[0]})
+        memories = self._checked_memories(planned, sizes, [*tensors[0], *tensors[1]])
+        constants = {port.id: tensor for port, tensor in zip(self.inputs, tensors[0], strict=True) if port.is_constant}
+        prepared = planned.prepared
+        if prepared is None or prepared.constants != constants:
+            stream.submit([], wait_for).wait()  # Earlier work may still be writing the constants.
+            prepared = planned.prepared = _Prepared(constants, planned.plan.build(self._values(constants, memories)))
+        kernel = prepared.kernel.sized(sizes)
+        storage = stream.queue.scratchpad(kernel.scratchpad)
+        scratchpad = Memory.from_storage(MemoryDesc((kernel.scratchpad,), "u8"), self.engine, storage)
+        launches = batch(kernel.bind({id: memories[id] for id in memories if id not in constants}, scratchpad))
+        self._binding = _Binding(tensors, storage, kernel.scratchpad, profile, kernel, launches)
+        return stream.submit(launches, wait_for)
+
+    def _values(self, constants: Mapping[int, Tensor], memories: Mapping[int, Memory]) -> Constants:
+        if self._is_static:
+            return Constants({id: memories[id] for id in constants}, self.engine, self._derived, owners=constants)
+        copies = {tensor: self._copies.get(tensor) or copy_of(memories[id]) for id, tensor in constants.items()}
+        self._copies, sources = copies, {id: copies[tensor] for id, tensor in constants.items()}
+        return Constants(sources, self.engine, self._derived, are_private=True)
+
+    def _checked_memories(self, planned: _Planned, sizes: Sizes, tensors: Sequence[Tensor]) -> dict[int, Memory]:
+        args: dict[int, Argument] = {}
+        for port, tensor in zip((*self.inputs, *self.outputs), tensors, strict=True):
+            arg = match_memory(str(port), concrete(planned.ports[port.id].layout, sizes), tensor.memory, self.engine)
+            check(args.setdefault(port.id, arg) == arg, f"{port} is given twice, with different data")
+        for output in self.outputs:
+            written = args[output.id]
+            check(not written.storage.readonly, f"output {output} is read-only")
+            for id, other in args.items():
+                in_place = (id, output.id) in self.inplace_ports and _place(other) == _place(written)
+                if id != output.id and not in_place and overlap(written, other):
+                    raise InvalidArguments(f"output {output} overlaps tensor {id}; see `inplace_ports`")
+        return {id: Memory.from_storage(arg.desc, self.engine, arg.storage) for id, arg in args.items()}
+
+
+def _listed(side: str, given: Sequence[Tensor], ports: Sequence[LogicalTensor]) -> tuple[Tensor, ...]:
+    tensors = tuple(given) if isinstance(given, Iterable) else ()
+    if len(tensors) != len(ports) or not all(isinstance(tensor, Tensor) for tensor in tensors):
+        raise InvalidArguments(f"{side} must be a list of Tensors, one for each of the ids {[p.id for p in ports]}")
+    for port, tensor in zip(ports, tensors, strict=True):
+        if tensor.logical_tensor.id != port.id:
+            raise InvalidArguments(f"{tensor.logical_tensor} stands where `compile` had {port}")
+        if not port.admits(tensor.memory.desc.dims):
+            raise InvalidArguments(f"{port} is {tensor.memory.desc} here, which has other dims")
+    return tensors
+
+
+def _place(arg: Argument) -> tuple[object, ...]:
+    return arg.storage.location, arg.desc

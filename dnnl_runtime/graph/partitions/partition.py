@@ -1,0 +1,193 @@
+"""Partitions: the parts of a graph that compile as one."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+from dnnl_runtime.api import Engine, EngineLike
+from dnnl_runtime.errors import Error, Unimplemented, check
+from dnnl_runtime.graph.backends.backend import GraphBackend, PartitionPlan, Subgraph
+from dnnl_runtime.graph.definition.dag import Dag
+from dnnl_runtime.graph.definition.logical_tensor import LogicalTensor, logical_tensors
+from dnnl_runtime.graph.definition.op import Op
+from dnnl_runtime.graph.partitions.compiled_partition import CompiledPartition
+from dnnl_runtime.graph.sizes.symbols import fixed, is_symbolic
+
+_ids = itertools.count()
+
+
+class Partition:
+    """Ops that one backend runs together, from `Graph.get_partitions`; or made here, of a single op."""
+
+    id: int
+    kind: str
+    """The backend's word for the pattern."""
+    engine_kind: str
+    fpmath: str
+    input_ports: tuple[LogicalTensor, ...]
+    output_ports: tuple[LogicalTensor, ...]
+    """What is read outside the partition, or by nothing at all."""
+    _dag: Dag
+    _backend: GraphBackend | None
+
+    def __init__(self, op: Op, engine_kind: EngineLike = "cpu") -> None:
+        from dnnl_runtime.graph.graph import Graph  # Graphs stand on this module.
+
+        graph = Graph(engine_kind)
+        graph.add_op(op)
+        graph.finalize()
+        vars(self).update(vars(graph.get_partitions()[0]))
+
+    @staticmethod
+    def _of(
+        whole: Dag, ops: Sequence[Op], backend: GraphBackend | None, kind: str, engine_kind: str, fpmath: str
+    ) -> Partition:
+        self, dag = Partition.__new__(Partition), Dag(ops)
+        self.id, self.kind, self.engine_kind, self.fpmath = next(_ids), kind, engine_kind, fpmath
+        self._dag, self._backend, self.input_ports = dag, backend, dag.inputs
+        written = (tensor for op in dag.ops for tensor in op.outputs)
+        self.output_ports = tuple(t for t in written if not 0 < len(dag.consumers(t)) == len(whole.consumers(t)))
+        return self
+
+    @property
+    def ops(self) -> tuple[Op, ...]:
+        return self._dag.ops
+
+    @property
+    def op_ids(self) -> tuple[int, ...]:
+        return tuple(op.id for op in self.ops)
+
+    @property
+    def backend(self) -> str | None:
+        return None if self._backend is None else self._backend.name
+
+    def is_supported(self) -> bool:
+        """Whether a backend claimed it. If not, it is one op, for the caller to run."""
+        return self._backend is not None
+
+    def clone(self) -> Partition:
+        """The same ops and backend under a new id."""
+        twin = copy.copy(self)
+        twin.id = next(_ids)
+        return twin
+
+    def infer_shapes(self, inputs: Sequence[LogicalTensor]) -> tuple[LogicalTensor, ...]:
+        """The output ports, row-major, as they are for these inputs."""
+        sources = self._match("input", self.input_ports, logical_tensors("inputs", inputs))
+        results = self._dag.for_inputs(sources).tensors
+        return tuple(results[port.id] for port in self.output_ports)
+
+    def compile(
+        self,
+        inputs: Sequence[LogicalTensor],
+        outputs: Sequence[LogicalTensor],
+        engine: EngineLike | None = None,
+        *,
+        blocked_layouts: bool = True,
+    ) -> CompiledPartition:
+        """Ports match by id, in any order. Inputs need ranks and layouts; outputs may leave both to the partition.
+
+        The dims need not be those that the graph was made with, and an unknown one takes any value at execution.
+        Without `blocked_layouts`, "any" never turns opaque. Nothing runs on another engine than this one.
+        """
+        inputs, outputs = logical_tensors("inputs", inputs), logical_tensors("outputs", outputs)
+        engine = Engine.of(engine or self.engine_kind)
+        self._backend_for(engine)
+        sources = self._match("input", self.input_ports, inputs)
+        for tensor in sources.values():
+            is_described = tensor.dtype and tensor.dims is not None and tensor.layout_type in ("strided", "opaque")
+            check(is_described, f"input {tensor!r} needs a dtype, a rank, and a strided or opaque layout")
+        results = self.infer_shapes(inputs)
+        targets = self._match("output", results, outputs)
+        for result in results:
+            asked = targets[result.id]
+            check(asked.admits(result.dims), f"output {asked} is asked for, but the inputs give {result}")
+            targets[result.id] = asked.merge(result.replace(layout_type="undef", property_type=asked.property_type))
+        ports = [sources[tensor.id] for tensor in inputs], [targets[tensor.id] for tensor in outputs]
+        return CompiledPartition(self, *ports, engine, blocked_layouts=blocked_layouts)
+
+    def _backend_for(self, engine: Engine) -> GraphBackend:
+        backend = self._backend
+        if backend is None:
+            raise Unimplemented(f"no graph backend for {self.engine_kind!r} supports {self.ops[0]}")
+        serves = backend.device_kind in (None, engine.kind)
+        check(serves, f"{self} is for {backend.device_kind!r} engines, not for {engine}")
+        return backend
+
+    def _plan(
+        self,
+        inputs: Sequence[LogicalTensor],
+        outputs: Sequence[LogicalTensor],
+        engine: Engine,
+        *,
+        blocked_layouts: bool,
+        **fields: Any,
+    ) -> tuple[PartitionPlan, dict[int, LogicalTensor]]:
+        """For inputs with all their dims. With the plan come the outputs, as it lays them out.
+
+        `fields` are those of `Subgraph` that only the caller knows.
+        """
+        backend, sources = self._backend_for(engine), {tensor.id: tensor for tensor in inputs}
+        dag, targets = self._dag.for_inputs(sources), {}
+        if not backend.takes_symbols:
+            extents = [dim for tensor in dag.tensors.values() for dim in tensor.shape]
+            fixed(
+                [
+                    *extents,
+                    *(n for op in dag.ops for each in op.attrs.values() if isinstance(each, tuple) for n in each),
+                ]
+            )
+        for asked in outputs:
+            result = dag.tensors[asked.id]
+            check(asked.admits(result.dims), f"output {asked} is asked for, but the inputs give {result}")
+            if is_symbolic(*result.shape):
+                asked = result
+            targets[asked.id] = asked.replace(dtype=result.dtype, dims=result.dims)
+        subgraph = Subgraph(
+            dag=dag,
+            kind=self.kind,
+            inputs=tuple(sources.values()),
+            outputs=tuple(targets.values()),
+            engine=engine,
+            fpmath=self.fpmath,
+            **fields,
+        )
+        plan = backend.plan(subgraph)
+        blocked = [t for t in targets.values() if t.layout_type == "any" and plan.outputs[t.id].inner_blocks]
+        if blocked and not blocked_layouts:
+            targets |= {tensor.id: tensor.replace(layout_type="strided") for tensor in blocked}
+            plan = backend.plan(dataclasses.replace(subgraph, outputs=tuple(targets.values())))
+        for id, asked in targets.items():
+            if not is_symbolic(*asked.shape):
+                if (given := plan.outputs[id]).is_any or given != asked.desc.resolve(given):
+                    raise Error(f"the graph backend {backend.name!r} planned {asked} as {given}, not as {asked.desc}")
+                targets[id] = LogicalTensor.from_desc(id, given, backend.name)
+        return plan, targets
+
+    def _match(
+        self, side: str, ports: Sequence[LogicalTensor], given: Sequence[LogicalTensor]
+    ) -> dict[int, LogicalTensor]:
+        """By id, the caller's description of each port, with the port's type."""
+        expected, matched = {port.id: port for port in ports}, dict[int, LogicalTensor]()
+        listing = f"the {side} ports of {self} have the ids {list(expected)}"
+        for tensor in given:
+            check(tensor.id in expected, f"{tensor} is no {side}: {listing}")
+            dtype = expected[tensor.id].dtype or tensor.dtype
+            check(tensor.dtype in (None, dtype), f"{side} {tensor} is {dtype} in the graph")
+            owner = tensor.layout_owner
+            check(owner in (None, self.backend), f"{tensor} has an opaque layout of {owner!r}, unknown to {self}")
+            typed = tensor.replace(dtype=dtype)
+            check(matched.setdefault(tensor.id, typed) == typed, f"{side} {tensor} is given twice, in two ways")
+        missing = [id for id in expected if id not in matched]
+        check(not missing, f"the {side}s lack the ids {missing}: {listing}")
+        return matched
+
+    def __str__(self) -> str:
+        return f"partition {self.id} of {self.backend or 'no backend'}"
+
+    def __repr__(self) -> str:
+        return f"<{self}: {', '.join(op.kind for op in self.ops)}>"

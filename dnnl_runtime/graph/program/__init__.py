@@ -1,0 +1,1 @@
+"""A compiled partition: its steps, its memory and its prepared constants."""

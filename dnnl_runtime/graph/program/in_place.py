@@ -1,0 +1,68 @@
+"""Where a result may take the bytes of an operand that is needed no more."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+
+from dnnl_runtime import post
+from dnnl_runtime.errors import Unimplemented
+from dnnl_runtime.graph.program.instructions import Instruction, PrimitiveCall
+from dnnl_runtime.graph.program.values import Buffer, Value
+from dnnl_runtime.graph.sizes.symbols import same
+from dnnl_runtime.problems import BinaryOp, post_op_argument
+
+
+def sum_in_place(instructions: Sequence[Instruction]) -> tuple[list[Instruction], dict[Buffer, Buffer]]:
+    """A fused add becomes a sum into its operand: one tensor less in the cache.
+
+    With the instructions comes, for each buffer that such a sum writes, the first to have had its bytes.
+    """
+    rewritten, homes = list(instructions), dict[Buffer, Buffer]()
+    for index, call, spent in _with_spent_operands(instructions):
+        for position, op in enumerate(call.post_ops):
+            operand = spent.get(post_op_argument(position))
+            is_add = isinstance(op, BinaryOp) and op.algorithm == "add"
+            can_share = operand and operand.buffer.is_temporary and call.result.buffer.is_temporary
+            if operand and is_add and can_share and (summing := _with_sum(call, position)):
+                rewritten[index], homes[call.result.buffer] = summing, homes.get(operand.buffer, operand.buffer)
+                break
+    return rewritten, homes
+
+
+def inplace_ports(instructions: Sequence[Instruction]) -> Iterator[tuple[int, int]]:
+    """The ids of each input and output that may be the very same memory."""
+    for _, call, spent in _with_spent_operands(instructions):
+        for name in spent.keys() & call.pd._plan.problem.in_place:
+            source, target = spent[name].buffer, call.result.buffer
+            if source.port is not None and target.port is not None and not source.is_constant:
+                yield source.port, target.port
+
+
+def _with_spent_operands(instructions: Sequence[Instruction]) -> Iterator[tuple[int, PrimitiveCall, dict[str, Value]]]:
+    """For each primitive, the buffers that it reads last, once, and in the layout of its result."""
+    last_reader = {value.buffer: each for each in instructions for value in each.reads.values()}
+    for index, call in enumerate(instructions):
+        if isinstance(call, PrimitiveCall):
+            buffers, layout = [value.buffer for value in call.reads.values()], call.result.layout
+            spent = {
+                name: value
+                for name, value in call.reads.items()
+                if last_reader[value.buffer] is call and buffers.count(value.buffer) == 1
+                if value.layout == layout and same(value.buffer.layout.nbytes, layout.nbytes)
+            }
+            yield index, call, spent
+
+
+def _with_sum(call: PrimitiveCall, position: int) -> PrimitiveCall | None:
+    """None unless the same implementation takes it, in the same layouts."""
+    post_ops = [*call.post_ops[:position], post.sum(), *call.post_ops[position + 1 :]]
+    try:
+        pd = call.describe(post_ops=post_ops)
+    except Unimplemented:
+        return None
+    if pd.impl != call.pd.impl or any(desc != call.pd.arguments[name] for name, desc in pd.arguments.items()):
+        return None
+    reads = {name: value for name, value in call.reads.items() if name in pd.arguments}
+    overwrites = call.reads[post_op_argument(position)]
+    return dataclasses.replace(call, pd=pd, post_ops=post_ops, reads=reads, overwrites=overwrites)

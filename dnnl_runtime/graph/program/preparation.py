@@ -1,0 +1,79 @@
+"""The work on a program's constants, done once."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+
+from dnnl_runtime.api import Memory, Stream
+from dnnl_runtime.device import Argument
+from dnnl_runtime.graph.backends.constants import Constants
+from dnnl_runtime.graph.program.instructions import Instruction, PrimitiveCall
+from dnnl_runtime.graph.program.program import Program, needed_for
+from dnnl_runtime.graph.program.values import Buffer, Value
+from dnnl_runtime.graph.sizes.layouts import concrete
+from dnnl_runtime.graph.sizes.symbols import Sizes
+
+
+def prepared(program: Program, constants: Constants) -> dict[Buffer, Memory]:
+    """The constants that executions read. What an earlier compilation has made of the same values is shared."""
+    keys = _keys(program, constants)
+    kept = dict.fromkeys(v.buffer for each in program.always for v in each.reads.values() if v.buffer.is_constant)
+    memories = {buffer: memory for buffer in kept if (memory := constants.derived.get(keys[buffer])) is not None}
+    missing = [buffer for buffer in kept if buffer not in memories]
+
+    def memory_of(buffer: Buffer) -> Memory:
+        if buffer not in memories:
+            is_given = buffer.port is not None
+            memories[buffer] = (
+                constants[buffer.port or 0] if is_given else Memory(concrete(buffer.layout, Sizes()), buffer.engine)
+            )
+        return memories[buffer]
+
+    def locate(value: Value) -> Argument:
+        memory, desc = memory_of(value.buffer), concrete(value.layout, Sizes())
+        return Argument(memory.storage, desc.at_offset(memory.desc.offset0 + desc.offset0))
+
+    shared = set(memories)
+    work = needed_for(
+        missing, [each for each in program.once if not {v.buffer for v in each.writes.values()} <= shared]
+    )
+    last_reader = {value.buffer: each for each in work for value in each.reads.values()}
+    stream = Stream(program.engine)
+    for each in work:
+        stream.submit([each.bind(locate, None, program.engine)]).wait()
+        for buffer in {value.buffer for value in each.reads.values()}:
+            if last_reader[buffer] is each and buffer not in kept:
+                del memories[buffer]
+    for buffer in missing:
+        memory = memory_of(buffer) if buffer.port is None else constants.kept(buffer.port)
+        memories[buffer] = constants.derived[keys[buffer]] = memory
+    return {buffer: memories[buffer] for buffer in kept}
+
+
+def _keys(program: Program, constants: Constants) -> dict[Buffer, Hashable]:
+    """For each constant, one that tells how it comes about."""
+    keys: dict[Buffer, Hashable] = {}
+    for each in (*program.once, *program.always):
+        for buffer, _ in each.reads.values():
+            if buffer.is_constant and buffer not in keys:
+                keys[buffer] = None if buffer.port is None else constants.identity(buffer.port), buffer.layout
+        if each.is_constant:
+            recipe = _recipe(each, keys)
+            keys |= {value.buffer: (recipe, name, value.buffer.engine) for name, value in each.writes.items()}
+    return keys
+
+
+def _recipe(each: Instruction, keys: Mapping[Buffer, Hashable]) -> Hashable:
+    """A set keeps its hash, which would otherwise be worked out along the whole chain."""
+    if isinstance(each, PrimitiveCall) and each.pd.kind == "reorder" and len(each.reads) == 1 and not each.post_ops:
+        source = each.reads["src"]
+        return frozenset([(keys[source.buffer], _squeezed(source), _squeezed(each.result))])
+    return frozenset([each.signature, *((name, keys[v.buffer], v.layout) for name, v in each.reads.items())])
+
+
+def _squeezed(value: Value) -> Hashable:
+    """The layout without its leading axes of extent 1. A matmul's weights pack alike at whatever rank src has."""
+    desc = concrete(value.layout, Sizes())
+    lead = next((axis for axis, extent in enumerate(desc.padded_dims) if extent != 1), desc.ndims)
+    digits = tuple(digit._replace(axis=digit.axis - lead) for digit in desc.sub_axes if digit.axis >= lead)
+    return desc.dtype, desc.offset0, desc.dims[lead:], desc.padded_dims[lead:], digits

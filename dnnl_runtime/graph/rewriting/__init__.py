@@ -1,0 +1,24 @@
+"""Functions, norms and attention that a graph spells out in small ops, replaced by ops of their own."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from dnnl_runtime.graph.backends.backend import Subgraph
+from dnnl_runtime.graph.definition.dag import Dag
+from dnnl_runtime.graph.definition.op import Op
+from dnnl_runtime.graph.rewriting.activations import activation
+from dnnl_runtime.graph.rewriting.attention import attention
+from dnnl_runtime.graph.rewriting.editor import Editor
+from dnnl_runtime.graph.rewriting.norms import norm
+
+_RULES = {"Multiply": (activation, norm), "Divide": (activation, norm), "MatMul": (attention,)}
+
+
+def rewritten(subgraph: Subgraph) -> tuple[Dag, Mapping[Op, tuple[Op, ...]]]:
+    """The new ops, and for each replacement the ops that it stands for."""
+    editor = Editor(subgraph)
+    for op in editor.dag.ops:
+        if not any(rule(editor, op) for rule in _RULES.get(op.kind, ())):
+            editor.keep(op)
+    return editor.result(), editor.origins

@@ -1,0 +1,125 @@
+"""Finding patterns among the ops of a partition, and writing the ops that take their place."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+from dnnl_runtime.graph.backends.backend import Subgraph
+from dnnl_runtime.graph.definition.dag import Dag
+from dnnl_runtime.graph.definition.functions import COMMUTATIVE, FUSED_TYPES
+from dnnl_runtime.graph.definition.logical_tensor import LogicalTensor
+from dnnl_runtime.graph.definition.op import Op
+from dnnl_runtime.graph.sizes.symbols import identity, same
+from dnnl_runtime.layout import DataTypeLike
+
+Pattern: TypeAlias = str | float | tuple[Any, ...] | list[Any]
+"""A name stands for one tensor, a number for a constant, (kind, inputs...) for an op, and a list for any of its own."""
+
+_SAME_CONSTANT = 1e-6  # Exporters round the likes of sqrt(2) to seven digits or more.
+
+
+class Match(NamedTuple):
+    tensors: Mapping[str, LogicalTensor]
+    ops: tuple[Op, ...]
+
+    def of_kind(self, *kinds: str) -> list[Op]:
+        return [op for op in self.ops if op.kind in kinds]
+
+    def keeps(self, x: LogicalTensor) -> bool:
+        """Whether all is done in the type of x, which primitives compute in f32, and ends in its dims."""
+        is_uniform = x.dtype in FUSED_TYPES and all(op.outputs[0].dtype == x.dtype for op in self.ops)
+        return is_uniform and same(self.ops[-1].outputs[0].dims, x.dims)
+
+
+class Editor:
+    def __init__(self, subgraph: Subgraph) -> None:
+        self._scalars, self._outputs = subgraph.scalars, {tensor.id: tensor for tensor in subgraph.outputs}
+        self._ids = itertools.count(max(*subgraph.dag.tensors, *(op.id for op in subgraph.dag.ops)) + 1)
+        self._ops: list[Op] = []
+        self._added: dict[Hashable, LogicalTensor] = {}
+        self.origins: dict[Op, tuple[Op, ...]] = {}
+        self.dag = Dag(map(self._detached, subgraph.dag.ops))
+        self._position = {op: position for position, op in enumerate(self.dag.ops)}
+
+    def _detached(self, op: Op) -> Op:
+        """`GenIndex` reads only the dims of its input, and should not keep that alive."""
+        if op.kind != "GenIndex":
+            return op
+        (src,) = op.inputs
+        return op.with_tensors({src.id: LogicalTensor(next(self._ids), src.dtype, src.dims, None, "constant")})
+
+    # Reading
+
+    def scalar(self, tensor: LogicalTensor) -> float | None:
+        op = self.dag.producer(tensor)
+        return (
+            self.scalar(op.inputs[0])
+            if op and op.kind == "StaticReshape" and op.inputs[0].dtype == tensor.dtype
+            else self._scalars.get(tensor.id)
+        )
+
+    def sole_source(self, tensor: LogicalTensor) -> Op | None:
+        """The op that gives a tensor which has one use and is all that it gives."""
+        op, is_output = self.dag.producer(tensor), tensor.id in self._outputs
+        return op if op and len(op.outputs) == len(self.dag.consumers(tensor)) == 1 and not is_output else None
+
+    def matches(self, pattern: Pattern, tensor: LogicalTensor, so_far: Match | None = None) -> Iterator[Match]:
+        tensors, ops = so_far = so_far or Match({}, ())
+        if isinstance(pattern, str):
+            if tensors.get(pattern, tensor).id == tensor.id:
+                yield Match({**tensors, pattern: tensor}, ops)
+        elif isinstance(pattern, list):
+            for option in pattern:
+                yield from self.matches(option, tensor, so_far)
+        elif not isinstance(pattern, tuple):
+            if (value := self.scalar(tensor)) is not None and math.isclose(value, pattern, rel_tol=_SAME_CONSTANT):
+                yield so_far
+        elif (op := self.dag.producer(tensor)) and op.kind == pattern[0] and len(op.inputs) == len(pattern) - 1:
+            for inputs in (op.inputs, op.inputs[::-1]) if op.kind in COMMUTATIVE else (op.inputs,):
+                for match in self._match_each(pattern[1:], inputs, so_far):
+                    yield Match(match.tensors, (*match.ops, op))
+
+    def _match_each(
+        self, patterns: tuple[Pattern, ...], tensors: tuple[LogicalTensor, ...], so_far: Match
+    ) -> Iterator[Match]:
+        if not patterns:
+            yield so_far
+            return
+        for match in self.matches(patterns[0], tensors[0], so_far):
+            yield from self._match_each(patterns[1:], tensors[1:], match)
+
+    # Writing
+
+    def keep(self, op: Op) -> None:
+        self._ops.append(op)
+
+    def add(
+        self, origins: Iterable[Op], kind: str, *inputs: LogicalTensor, dtype: DataTypeLike | None = None, **attrs: Any
+    ) -> LogicalTensor:
+        """The result of a new op, or of an equal one that was added before."""
+        key = (kind, tuple(tensor.id for tensor in inputs), dtype, identity(tuple(attrs.items())))
+        if key not in self._added:
+            self._added[key] = self._write(origins, kind, inputs, LogicalTensor(next(self._ids), dtype), attrs)
+        return self._added[key]
+
+    def replace(self, root: Op, origins: Iterable[Op], kind: str, *inputs: LogicalTensor, **attrs: Any) -> bool:
+        """Let a new op give the result of `root`."""
+        self._write(origins, kind, inputs, root.outputs[0], attrs)
+        return True
+
+    def result(self) -> Dag:
+        return Dag(Dag(self._ops).needed_for(self._outputs.values()))
+
+    def _write(
+        self, origins: Iterable[Op], kind: str, inputs: tuple[LogicalTensor, ...], output: LogicalTensor, attrs: Any
+    ) -> LogicalTensor:
+        origins = tuple(sorted(set(origins), key=self._position.__getitem__))
+        op = Op(next(self._ids), kind, inputs, [output], origins[-1].name, **attrs)
+        (output,) = op.infer(inputs) or ()
+        op = op.with_tensors({output.id: output})
+        self._ops.append(op)
+        self.origins[op] = origins
+        return output

@@ -1,0 +1,1 @@
+"""Sizes that are known only at execution, and layouts that are written in them."""

@@ -1,0 +1,171 @@
+"""Layouts within a graph: memory descriptors, or strided ones whose numbers are symbols."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+from dnnl_runtime.errors import InvalidArguments
+from dnnl_runtime.graph.sizes.symbols import Sizes, formula, hint, identity, is_symbolic, same
+from dnnl_runtime.layout import RUNTIME_DIM, DataType, MemoryDesc
+from dnnl_runtime.locks import cached_property
+
+Dims: TypeAlias = tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Symbolic:
+    """What it shares with `MemoryDesc` means the same. `strided` makes one."""
+
+    dims: Dims
+    dtype: DataType
+    strides: Dims
+    offset0: int
+
+    inner_blocks = ()
+    is_any = False
+
+    @property
+    def ndims(self) -> int:
+        return len(self.dims)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.dims)
+
+    @property
+    def nbytes(self) -> int:
+        """Of a dense one."""
+        return self.dtype.nbytes(self.size)
+
+    @property
+    def order(self) -> Dims:
+        return tuple(sorted(range(self.ndims), key=lambda axis: -hint(self.strides[axis])))
+
+    @property
+    def is_dense(self) -> bool:
+        return self.at_offset(0) == dense(self.dims, self.dtype, self.order)
+
+    def permute_axes(self, permutation: Sequence[int]) -> Layout:
+        sources = [permutation.index(axis) for axis in range(self.ndims)]
+        return strided([self.dims[a] for a in sources], self.dtype, [self.strides[a] for a in sources], self.offset0)
+
+    def insert_axes(self, position: int, count: int = 1) -> Layout:
+        dims, strides = ((*each[:position], *[1] * count, *each[position:]) for each in (self.dims, self.strides))
+        return strided(dims, self.dtype, strides, self.offset0)
+
+    def at_offset(self, offset0: int) -> Layout:
+        return strided(self.dims, self.dtype, self.strides, offset0)
+
+    @cached_property
+    def _key(self) -> Hashable:
+        return identity((self.dims, self.dtype, self.strides, self.offset0))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Symbolic) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __str__(self) -> str:
+        tag = "".join(chr(ord("a") + axis) for axis in self.order) if self.is_dense else "strided"
+        return f"{'x'.join(map(formula, self.dims))} {self.dtype} {tag}"
+
+
+Layout: TypeAlias = MemoryDesc | Symbolic
+
+
+def replaced(dims: Sequence[int], axis: int, *extents: int) -> Dims:
+    """With any number of extents in the place of one."""
+    axis = axis + len(dims) if axis < 0 else axis
+    return (*dims[:axis], *extents, *dims[axis + 1 :])
+
+
+def unmerged_rows(whole: Dims, columns: int) -> Dims | None:
+    """The dims of a matrix that was reshaped from `whole`, with its rows on their several axes again."""
+    ranks = (rank for rank in range(2, len(whole)) if same(math.prod(whole[rank:]), columns))
+    return next(((*whole[:rank], columns) for rank in ranks), None)
+
+
+def strided(dims: Sequence[int], dtype: DataType, strides: Sequence[int], offset0: int = 0) -> Layout:
+    if not is_symbolic(*dims, *strides, offset0):
+        return MemoryDesc.of_slice(dims, dtype, strides).at_offset(offset0)
+    moving = (0 if same(dim, 1) else stride for dim, stride in zip(dims, strides, strict=True))
+    layout = Symbolic(tuple(dims), dtype, tuple(moving), offset0)
+    return layout if is_symbolic(*dims, *layout.strides, offset0) else strided(dims, dtype, layout.strides, offset0)
+
+
+def dense(dims: Sequence[int], dtype: DataType, order: Sequence[int] | None = None) -> Layout:
+    """Row-major, or with the axes in an order, slowest first."""
+    if order is None and not is_symbolic(*dims):
+        return MemoryDesc(dims, dtype)
+    strides, stride = [0] * len(dims), 1
+    for axis in reversed(order or range(len(dims))):
+        strides[axis], stride = stride, stride * (1 if same(dims[axis], 0) else dims[axis])
+    return strided(dims, dtype, strides)
+
+
+def unplaced(dims: Sequence[int], dtype: DataType) -> Layout:
+    """For an implementation to choose, which it can only for known dims."""
+    return dense(dims, dtype) if is_symbolic(*dims) else MemoryDesc(dims, dtype, "any")
+
+
+def reshaped(layout: Layout, dims: Dims) -> Layout | None:
+    """None if that would move data."""
+    if isinstance(layout, MemoryDesc) and not is_symbolic(*dims):
+        with suppress(InvalidArguments):
+            return layout.reshape(dims)
+        return None
+    if layout.inner_blocks:
+        return None
+    runs: list[tuple[int, int]] = []  # The extent and the stride of each set of axes that lie as one.
+    for dim, stride in zip(layout.dims, layout.strides, strict=True):
+        if not same(dim, 1):
+            runs.append((runs.pop()[0] * dim if runs and same(runs[-1][1], dim * stride) else dim, stride))
+    strides, filled = [], 1
+    for dim in reversed(dims):
+        strides.append(runs[-1][1] * filled if runs else 0)
+        filled *= dim
+        if runs and (same(filled, runs[-1][0]) or (len(runs) == 1 and len(strides) == len(dims))):
+            runs, filled = runs[:-1], 1
+    return None if runs else strided(dims, layout.dtype, strides[::-1], layout.offset0)
+
+
+def window(layout: Layout, dims: Dims, starts: Dims, steps: Dims) -> Layout:
+    """Of a layout without blocks. Steps are not negative, and one of 0 repeats."""
+    offset = layout.offset0 + sum(start * stride for start, stride in zip(starts, layout.strides, strict=True))
+    return strided(dims, layout.dtype, [a * b for a, b in zip(steps, layout.strides, strict=True)], offset)
+
+
+def compact(layout: Layout) -> Layout:
+    """With an extent of 1 on the axes along which it repeats."""
+    if layout.inner_blocks or not any(map(same, layout.strides, [0] * layout.ndims)):
+        return layout
+    dims = [1 if same(stride, 0) and dim else dim for dim, stride in zip(layout.dims, layout.strides, strict=True)]
+    return strided(dims, layout.dtype, layout.strides, layout.offset0)
+
+
+def for_primitive(layout: Layout) -> MemoryDesc:
+    """With runtime dims for symbols. Offsets arrive with the arguments."""
+    if isinstance(layout, MemoryDesc):
+        return layout if layout.is_any else layout.at_offset(0)
+    dims, strides = ([RUNTIME_DIM if is_symbolic(n) else n for n in each] for each in (layout.dims, layout.strides))
+    return MemoryDesc.of_slice(dims, layout.dtype, strides)
+
+
+def concrete(layout: Layout, sizes: Sizes) -> MemoryDesc:
+    if isinstance(layout, MemoryDesc):
+        return layout
+    return MemoryDesc.of_slice(sizes.of(layout.dims), layout.dtype, sizes.of(layout.strides)).at_offset(
+        sizes[layout.offset0]
+    )
+
+
+def retyped(layout: Layout, dtype: DataType) -> Layout:
+    """Dense, in the same order."""
+    if isinstance(layout, MemoryDesc):
+        return layout.dense(dtype)
+    return replace(layout, dtype=dtype, offset0=0) if layout.is_dense else dense(layout.dims, dtype)

@@ -1,0 +1,99 @@
+"""One compilation for all the sizes that it can serve, and a further one for a call that it cannot."""
+
+from __future__ import annotations
+
+import contextvars
+import warnings
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import Generic, NamedTuple, TypeAlias, TypeVar
+
+from dnnl_runtime.errors import InvalidArguments
+from dnnl_runtime.graph.sizes.layouts import Dims
+from dnnl_runtime.graph.sizes.symbols import Restart, Scope, Sizes, specialized
+from dnnl_runtime.locks import new_lock
+
+Key = TypeVar("Key", bound=Hashable)
+T = TypeVar("T")
+
+Pattern: TypeAlias = Sequence[int | str | None]
+"""Dims, of which an unknown one is None or has a name. Those of one name are expected to be equal."""
+
+MOST_VARIANTS = 64
+_TYPICAL_EXTENT = 19
+_SIZES_BEFORE_A_WARNING = 4
+
+
+class Variant(NamedTuple, Generic[T]):
+    scope: Scope
+    compiled: T
+
+
+class Variants(Generic[Key, T]):
+    """Threads may share it."""
+
+    def __init__(self, patterns: Mapping[Key, Pattern], compile: Callable[[Mapping[Key, Dims]], T]) -> None:
+        self._patterns, self._lock = patterns, new_lock()
+        self._unknown = [(key, axis) for key, dims in patterns.items() for axis, n in enumerate(dims) if is_open(n)]
+        self._compile: Callable[[Mapping[Key, Dims]], T] | None = compile
+        self._context = contextvars.copy_context()  # It holds the order of implementations.
+        self._known: list[Variant[T]] = []
+        self._has_warned = False
+        self.latest: Variant[T] | None = None
+        if not self._unknown:
+            self._add((), may_fix=True)
+            self._compile = None  # With it go the constants as they were given.
+            return
+        try:
+            self._add([_TYPICAL_EXTENT] * len(self._unknown), may_fix=False)
+        except (Restart, InvalidArguments):
+            return  # It depends on the dims, so it waits for a call.
+
+    def serving(self, dims: Mapping[Key, Dims]) -> tuple[T, Sizes]:
+        """The dims must fit the patterns."""
+        sizes = Sizes([dims[key][axis] for key, axis in self._unknown])
+        if not (variant := self._find(sizes)):
+            with self._lock:
+                variant = self._find(sizes) or self._add(sizes.values, may_fix=True)
+        self.latest = variant
+        return variant.compiled, sizes
+
+    def _find(self, sizes: Sizes) -> Variant[T] | None:
+        return next((variant for variant in self._known if variant.scope.admits(sizes)), None)
+
+    def _add(self, values: Sequence[int], *, may_fix: bool) -> Variant[T]:
+        def work(scope: Scope) -> T:
+            assert self._compile
+            extents = iter(scope.extents)
+            dims = {key: tuple(_filled(dim, extents) for dim in pattern) for key, pattern in self._patterns.items()}
+            return self._context.copy().run(self._compile, dims)
+
+        names = [name if isinstance(name := self._patterns[key][axis], str) else None for key, axis in self._unknown]
+        self.latest = variant = Variant(*specialized(work, values, names, may_fix=may_fix))
+        self._known = [variant, *self._known[: MOST_VARIANTS - 1]]
+        self._warn_of_repeats(variant.scope)
+        return variant
+
+    def _warn_of_repeats(self, scope: Scope) -> None:
+        """Once, when a dim has had several compilations that each serve one value of it."""
+        for number, cause in scope.causes.items():
+            values = {each.scope.sizes.values[number] for each in self._known if number in each.scope.causes}
+            if len(values) >= _SIZES_BEFORE_A_WARNING and not self._has_warned:
+                self._has_warned, (key, axis) = True, self._unknown[number]
+                name = f" ({label})" if (label := self._patterns[key][axis]) else ""
+                message = (
+                    f"the model compiles again for each size of axis {axis}{name} of input {key!r}, because "
+                    f"{cause or 'one of its ops'} needs a known size; pad the inputs to a few sizes to avoid that"
+                )
+                warnings.warn(message, RuntimeWarning, stacklevel=1)
+
+
+def is_open(dim: int | str | None) -> bool:
+    return dim is None or isinstance(dim, str)
+
+
+def fits(dims: Dims, pattern: Pattern) -> bool:
+    return len(dims) == len(pattern) and all(is_open(want) or want == n for n, want in zip(dims, pattern, strict=True))
+
+
+def _filled(dim: int | str | None, extents: Iterator[int]) -> int:
+    return next(extents) if dim is None or isinstance(dim, str) else dim
