@@ -36,20 +36,19 @@ _MOST_SOURCES = 24  # Of one stage; a kernel can take only so many arguments.
 
 
 def eltwise(task: Task[Eltwise]) -> None:
+    task.map(functools.partial(eltwise_value, task))
+
+
+def eltwise_value(task: Task[Eltwise], at: Point) -> Value | Exact:
     op = task.problem.function
-
-    def product_alone(at: Point) -> Value | Exact:
-        """It can only overflow, and a device without f64 can tell that."""
-        x = task["src"][at].to(task.integer_kind)
-        factor = x if op.algorithm == "square" else where(x < 0, x.like(-1), 1)
-        return task.unwrapped(x * factor, x.to(task.estimate_kind) * factor.to(task.estimate_kind))
-
-    if task.problem.keeps_integers and not task.has_exact_attributes and op.algorithm in ("abs", "square"):
-        task.map(product_alone)
-    elif task.problem.keeps_integers:
-        task.map(lambda at: task.exact("src", at).function(op))
-    else:
-        task.map(lambda at: task.read("src", at).function(op))
+    if not task.problem.keeps_integers:
+        return task.read("src", at).function(op)
+    if task.has_exact_attributes or op.algorithm not in ("abs", "square"):
+        return task.exact("src", at).function(op)
+    # A product can only overflow, and a device without f64 can tell that.
+    x = task["src"][at].to(task.integer_kind)
+    factor = x if op.algorithm == "square" else where(x < 0, x.like(-1), 1)
+    return task.unwrapped(x * factor, x.to(task.estimate_kind) * factor.to(task.estimate_kind))
 
 
 def eltwise_backward(task: Task[EltwiseBackward]) -> None:
@@ -59,7 +58,11 @@ def eltwise_backward(task: Task[EltwiseBackward]) -> None:
 
 
 def binary(task: Task[Binary]) -> None:
-    problem, algorithm, at = task.problem, task.problem.algorithm, task.point()
+    task.map(functools.partial(binary_value, task))
+
+
+def binary_value(task: Task[Binary], at: Point) -> Value | Exact:
+    problem, algorithm = task.problem, task.problem.algorithm
     x, y = (task.unconverted(name, task[name].broadcast(at)) for name in ("src0", "src1"))
     is_wide = max(task["src0"].dtype.bits, task["src1"].dtype.bits) > 8
     may_be_fraction = x.is_float or y.is_float or algorithm in ("div", "pow")
@@ -75,22 +78,24 @@ def binary(task: Task[Binary]) -> None:
             value = task.unwrapped(value, combine(algorithm, x.to(rough), y.to(rough)))
         elif is_wide and algorithm == "trunc_div":
             value = task.unwrapped(value, where(y.to(kind).equals(-1), -x.to(rough), value.to(rough)))
-    task.run(at, *task.finish(at, value))
+    return value
 
 
 def select(task: Task[Select]) -> None:
     task.move_bits("src0", "src1")
-    at, dtype = task.point(), task.result.dtype
+    task.map(functools.partial(select_value, task))
+
+
+def select_value(task: Task[Select], at: Point) -> Value | Exact:
     chosen, otherwise, condition = (task[name][task[name].broadcast(at)] for name in ("src0", "src1", "src2"))
     if task.has_exact_attributes:
-        task.map(lambda at: choose(condition.differs(0), task.exact("src0", at), task.exact("src1", at)))
-        return
+        return choose(condition.differs(0), task.exact("src0", at), task.exact("src1", at))
     if chosen.kind != otherwise.kind:  # Each is rounded by itself, so that no third type rounds it first.
-        is_final = not task.problem.attrs.changes_values
+        dtype, is_final = task.result.dtype, not task.problem.attrs.changes_values
         chosen, otherwise = (
             decode(encode(x, dtype), dtype) if is_final else x.to(task.kind) for x in (chosen, otherwise)
         )
-    task.run(at, *task.finish(at, where(condition.differs(0), chosen, otherwise)))
+    return where(condition.differs(0), chosen, otherwise)
 
 
 def prelu(task: Task[Prelu]) -> None:
@@ -136,7 +141,11 @@ def _exact_sum(task: Task[Sum]) -> None:
 
 def reorder(task: Task[Reorder]) -> None:
     task.move_bits("src")
-    task.map(functools.partial(task.exact if task.has_exact_attributes else task.unconverted, "src"))
+    task.map(functools.partial(reorder_value, task))
+
+
+def reorder_value(task: Task[Reorder], at: Point) -> Value | Exact:
+    return task.exact("src", at) if task.has_exact_attributes else task.unconverted("src", at)
 
 
 def reduction(task: Task[Reduction]) -> None:

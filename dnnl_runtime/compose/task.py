@@ -128,8 +128,7 @@ class Task(Generic[P]):
         if isinstance(value, Exact) or self.has_exact_attributes:
             return self._finish_exactly(at, Exact.of(value))
         if not attrs.changes_values:
-            wraps = attrs.wrap and not self.result.raw
-            return [self.result.store(at, wrap(value, self.result.dtype) if wraps else value)]
+            return [self.result.store(at, self.bare(value))]
         value = value.to(self.kind)
         if attrs.dropout:
             kept, gain, stores = self._dropout(at)
@@ -170,8 +169,13 @@ class Task(Generic[P]):
         name = self.problem.result_name
         if quant := attrs.zero_point(name):
             value = value.combine("add", _exact(self[zero_points_argument(name)], _group_of(quant, at)))
-        stored = value.differs_from_zero() if self.result.dtype == "boolean" else value.saturated()
-        return [self.result.store(at, stored), *stores]
+        return [self.result.store(at, self.bare(value)), *stores]
+
+    def bare(self, value: Value | Exact) -> Value:
+        """What the result's store takes, once no attribute is left to change the value."""
+        if isinstance(value, Exact):
+            return value.differs_from_zero() if self.result.dtype == "boolean" else value.saturated()
+        return wrap(value, self.result.dtype) if self.problem.attrs.wrap and not self.result.raw else value
 
     def _dropout(self, at: Point) -> tuple[Value, Value, list[Store]]:
         """Whether an element is kept, what it is then multiplied by, and the store of the mask if there is one."""

@@ -70,6 +70,12 @@ def encode(value: Value, dtype: DataType) -> Value:
     return single if dtype == "f16" else _encode_minifloat(single, dtype)
 
 
+def rounded(value: Value, dtype: DataType) -> Value:
+    """What a tensor of the type would give back after storing the value."""
+    stored = encode(value, dtype)
+    return _nearest_f16(stored) if dtype == "f16" else decode(stored, dtype)
+
+
 def saturate(value: Value, dtype: DataType) -> Value:
     """The nearest value of an integer type."""
     (low, high), kind = limits(dtype), "s64" if dtype == "s64" else "s32"
@@ -94,6 +100,14 @@ def wrap(value: Value, dtype: DataType) -> Value:
 
 def _round_off(bits: Value, count: int) -> Value:
     return (bits + ((1 << count - 1) - 1) + ((bits >> count) & 1)) >> count
+
+
+def _nearest_f16(value: Value) -> Value:
+    """Compilers round to f16 only as they store. Beside 0.5, the last bit of an f32 is the least subnormal f16."""
+    size = abs(value)
+    normal = (_round_off(size.bitcast("s32"), 13) << 13).bitcast("f32")
+    size = where(size < 2.0**-14, size + 0.5 - 0.5, where(size < 65520, normal, size * math.inf))
+    return (size.bitcast("s32") | (value.bitcast("s32") & 1 << 31)).bitcast("f32")
 
 
 def _to_odd_f32(value: Value) -> Value:

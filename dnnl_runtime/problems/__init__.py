@@ -73,6 +73,7 @@ from dnnl_runtime.problems.resampling import Resampling, ResamplingBackward
 from dnnl_runtime.problems.rnn import Rnn, RnnBackward, RnnPass
 from dnnl_runtime.problems.softmax import Softmax, SoftmaxBackward
 from dnnl_runtime.problems.sparse import SparseMatmul, SparseReorder
+from dnnl_runtime.problems.terms import DimOf, Term
 from dnnl_runtime.problems.window import WindowAxis
 
 __all__ = [
@@ -102,6 +103,7 @@ __all__ = [
     "DeconvolutionBackwardData",
     "DeconvolutionBackwardWeights",
     "DepthwiseOp",
+    "DimOf",
     "Dropout",
     "Eltwise",
     "EltwiseBackward",
@@ -151,6 +153,7 @@ __all__ = [
     "SparseReorder",
     "Sum",
     "SumOp",
+    "Term",
     "TopK",
     "WindowAxis",
     "operands_of",
