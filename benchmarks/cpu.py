@@ -20,8 +20,8 @@ from benchmarks import cpu_passes, layers
 from benchmarks.cpu_cases import BF16, INT8, INT8_SUMS, INT8_TO_F32, INT8_ZERO_POINTS, Case, convolutions, products
 from benchmarks.records import Record
 from benchmarks.timing import interleaved
+from dnnl_runtime.api.primitive_desc import problem_of
 from dnnl_runtime.plugin import Matmul
-from dnnl_runtime.testing.reference import problem_of
 
 # In relative norm, by the bits of dst. Where it is narrow, a few results near a tie round the other way.
 _TOLERANCES = {32: 1e-5, 16: 5e-4, 8: 5e-4}

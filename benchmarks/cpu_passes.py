@@ -9,8 +9,8 @@ import dnnl_runtime as dnnl
 from benchmarks import layers
 from benchmarks.cpu_cases import Case
 from dnnl_runtime import MemoryDesc
+from dnnl_runtime.api.primitive_desc import problem_of
 from dnnl_runtime.testing.data import random_inputs
-from dnnl_runtime.testing.reference import problem_of
 
 _ROWS = ((128, 768), (4096, 768), (512, 4096))
 _IMAGES = ((1, 64, 56, 56), (8, 256, 56, 56), (8, 1024, 14, 14))

@@ -1,4 +1,7 @@
-"""The primitive descriptor: a problem, and the implementation that took it."""
+"""The primitive descriptor: a problem, and the implementation that took it.
+
+A descriptor is opaque to users. The rest of the core looks inside through the functions at the end of this module.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +10,7 @@ from types import MappingProxyType
 from typing import Any
 
 from dnnl_runtime.api.engine import Engine
-from dnnl_runtime.dispatch import Explanation, Overrides, Plan, Selection
+from dnnl_runtime.dispatch import Explanation, Implementation, Overrides, Plan, Selection
 from dnnl_runtime.errors import InvalidArguments, suggest
 from dnnl_runtime.layout import MemoryDesc
 from dnnl_runtime.locks import cached_property
@@ -28,7 +31,7 @@ class PrimitiveDesc:
     def _select(
         problem: Problem, engine: Engine, overrides: Overrides, foreign: tuple[tuple[str, Engine], ...] = ()
     ) -> PrimitiveDesc:
-        """`foreign` names the arguments that live on another engine than the one that computes."""
+        """`foreign` names the arguments that live on another engine than the one that computes. Pickles call this."""
         selection = Selection(problem, engine.device, overrides)
         if (found := selection.first_accepting()) is None:
             raise selection.unimplemented()
@@ -46,7 +49,7 @@ class PrimitiveDesc:
     @property
     def impl(self) -> str:
         """Plugin, colon, name."""
-        return self._selection.implementations[self._position].name
+        return implementation_of(self).name
 
     @property
     def details(self) -> str:
@@ -124,3 +127,28 @@ class PrimitiveDesc:
 
     def __repr__(self) -> str:
         return f"<{self.impl} on {self._engine}: {self._plan.problem}>"
+
+
+select = PrimitiveDesc._select
+
+
+def problem_of(pd: PrimitiveDesc) -> Problem:
+    """The problem as it was asked, which no implementation has had a hand in."""
+    return pd._selection.problem
+
+
+def plan_of(pd: PrimitiveDesc) -> Plan[Any]:
+    return pd._plan
+
+
+def implementation_of(pd: PrimitiveDesc) -> Implementation[Any]:
+    return pd._selection.implementations[pd._position]
+
+
+def overrides_of(pd: PrimitiveDesc) -> Overrides:
+    return pd._selection.overrides
+
+
+def foreign_engines(pd: PrimitiveDesc) -> tuple[tuple[str, Engine], ...]:
+    """The arguments that live on another engine than the one that computes, each with its engine."""
+    return pd._foreign

@@ -6,11 +6,11 @@ import shlex
 from dataclasses import dataclass
 
 from dnnl_runtime.api import PrimitiveDesc
+from dnnl_runtime.api.primitive_desc import problem_of
 from dnnl_runtime.config.request import Request
 from dnnl_runtime.config.runtime import Runtime
 from dnnl_runtime.errors import check
 from dnnl_runtime.testing import Conditions
-from dnnl_runtime.testing.reference import problem_of
 
 
 @dataclass(frozen=True)

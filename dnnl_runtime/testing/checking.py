@@ -10,6 +10,7 @@ import numpy as np
 
 from dnnl_runtime import problems as p
 from dnnl_runtime.api import Primitive, PrimitiveDesc, Stream
+from dnnl_runtime.api.primitive_desc import problem_of
 from dnnl_runtime.formula.conversions import limits
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.problems.algorithms import WHOLE_DIVISIONS
@@ -47,7 +48,7 @@ def check(
     `fence` is that of each `Guarded` tensor.
     """
     descs, in_place = concrete_descs(pd, conditions), conditions.get("in_place")
-    problem = reference.problem_of(pd).with_descs(descs)
+    problem = problem_of(pd).with_descs(descs)
     exact = exact and can_be_exact(problem)
     inputs = reference.with_workspace(problem, seeded_inputs(problem, conditions, exact=exact))
     tensors = {name: Guarded(desc, engine_of(pd, name), inputs.get(name), fence=fence) for name, desc in descs.items()}

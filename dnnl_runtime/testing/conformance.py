@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 from typing import Literal, NamedTuple, TypeAlias
 
 from dnnl_runtime.api import Engine, EngineLike, PrimitiveDesc
+from dnnl_runtime.api.primitive_desc import problem_of
 from dnnl_runtime.dispatch import Overrides, registry
 from dnnl_runtime.errors import Error, Unimplemented, choose
 from dnnl_runtime.problems import Problem
@@ -15,7 +16,7 @@ from dnnl_runtime.testing.cases import KINDS, Case, generate
 from dnnl_runtime.testing.checking import check
 from dnnl_runtime.testing.data import can_be_exact
 from dnnl_runtime.testing.guarded import Fence
-from dnnl_runtime.testing.reference import problem_of, reference_only
+from dnnl_runtime.testing.reference import reference_only
 
 Status: TypeAlias = Literal["passed", "failed", "declined"]
 

@@ -8,6 +8,7 @@ from typing import NamedTuple, TypedDict, Unpack
 import numpy as np
 
 from dnnl_runtime.api import Engine, Memory, Primitive, PrimitiveDesc, Stream
+from dnnl_runtime.api.primitive_desc import foreign_engines, problem_of
 from dnnl_runtime.device import Launch
 from dnnl_runtime.device.resources import available_memory
 from dnnl_runtime.errors import DeviceError, check
@@ -15,7 +16,6 @@ from dnnl_runtime.layout import MemoryDesc
 from dnnl_runtime.problems import Problem
 from dnnl_runtime.testing.data import Array, filled, random_inputs
 from dnnl_runtime.testing.integers import large_integers
-from dnnl_runtime.testing.reference import problem_of
 
 _TIMING_BYTES = 4  # Per element, beside the tensor itself: its values, as they are drawn.
 _CHECKING_BYTES = 24  # Likewise, with copies in f64 for the reference and for the comparison.
@@ -86,4 +86,4 @@ def seeded_inputs(problem: Problem, conditions: Conditions, *, exact: bool = Fal
 
 def engine_of(pd: PrimitiveDesc, argument: str) -> Engine:
     """One end of a reorder may lie on another engine than the one that computes."""
-    return dict(pd._foreign).get(argument, pd.engine)
+    return dict(foreign_engines(pd)).get(argument, pd.engine)

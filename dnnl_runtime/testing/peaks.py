@@ -12,10 +12,10 @@ import numpy as np
 from dnnl_runtime import api
 from dnnl_runtime import problems as p
 from dnnl_runtime.api import Engine, Primitive, PrimitiveDesc, Stream
+from dnnl_runtime.api.primitive_desc import problem_of
 from dnnl_runtime.errors import DeviceError, Unimplemented
 from dnnl_runtime.layout import MemoryDesc
 from dnnl_runtime.testing.data import filled
-from dnnl_runtime.testing.reference import problem_of
 from dnnl_runtime.testing.timing import measure
 
 MATMUL_SIDES = (256, 512, 1024, 2048, 4096)

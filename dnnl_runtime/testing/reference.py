@@ -13,6 +13,7 @@ import numpy as np
 from dnnl_runtime import api
 from dnnl_runtime import problems as p
 from dnnl_runtime.api import Engine, Memory, Primitive, PrimitiveDesc, Stream
+from dnnl_runtime.api.primitive_desc import problem_of, select
 from dnnl_runtime.dispatch import Overrides, implementations, registry
 from dnnl_runtime.errors import Error
 from dnnl_runtime.formula.conversions import limits
@@ -38,18 +39,13 @@ def reference_only() -> AbstractContextManager[None]:
     return implementations(order=[REFERENCE], skip=[], strict=True)
 
 
-def problem_of(pd: PrimitiveDesc) -> p.Problem:
-    """The problem as it was asked, which no implementation has had a hand in."""
-    return pd._selection.problem
-
-
 def outputs(problem: p.Problem, inputs: Mapping[str, Array]) -> dict[str, Array]:
     """Every tensor is row-major, so layouts are checked too."""
     plain = problem.map_descs(lambda desc: desc if desc.dtype.bits < 8 else MemoryDesc(desc.dims, desc.dtype))
     if isinstance(plain, p.ConvolutionPass):
         plain = plain.replace(algorithm="direct")
     with reference_only():
-        return _execute(PrimitiveDesc._select(plain, Engine("cpu"), Overrides().in_effect()), inputs)
+        return _execute(select(plain, Engine("cpu"), Overrides().in_effect()), inputs)
 
 
 def has_own_attributes(problem: p.Problem) -> bool:

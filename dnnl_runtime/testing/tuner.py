@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Unpack
 
 from dnnl_runtime.api import PrimitiveDesc, Stream
+from dnnl_runtime.api.primitive_desc import foreign_engines, implementation_of, overrides_of, problem_of
 from dnnl_runtime.dispatch import Overrides, Rank, Selection, TunedPlan, tuning
 from dnnl_runtime.dispatch.discovery import describe_failure
 from dnnl_runtime.errors import Error
 from dnnl_runtime.testing.checking import check
 from dnnl_runtime.testing.data import can_be_exact
 from dnnl_runtime.testing.execution import Conditions, bind, concrete_descs
-from dnnl_runtime.testing.reference import problem_of
 from dnnl_runtime.testing.timing import measure, wait_for_quiet
 
 MARGIN = 1.02
@@ -105,7 +105,7 @@ class Search:
 
     def _first_trials(self) -> Iterator[Trial]:
         """Each implementation's heuristics, then what an earlier search found. Fallbacks count if one is in use."""
-        overrides, in_use = self._pd._selection.overrides, self._pd._selection.implementations[self._pd._position]
+        overrides, in_use = overrides_of(self._pd), implementation_of(self._pd)
         least_rank = max(min(in_use.rank, Rank.GENERIC), Rank.REFERENCE + 1)
         allowed = [
             impl.name
@@ -124,7 +124,7 @@ class Search:
             found, faults = selection.first_accepting(), tuple[str, ...]()
         except Error as error:
             found, faults = None, (str(error),)
-        pd = found and PrimitiveDesc(selection, *found, self._pd._foreign)
+        pd = found and PrimitiveDesc(selection, *found, foreign_engines(self._pd))
         made = selection.choices[impl]
         if pd and not self._keeps_layouts(pd):
             return Trial(impl, made.departures, {}, None)

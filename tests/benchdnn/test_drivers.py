@@ -6,9 +6,9 @@ import pytest
 
 import dnnl_runtime as dnnl
 from dnnl_runtime import benchdnn, config
+from dnnl_runtime.api.primitive_desc import problem_of
 from dnnl_runtime.benchdnn.drivers import DRIVERS
 from dnnl_runtime.testing import reference_only
-from dnnl_runtime.testing.reference import problem_of
 
 TRAINING = "prop_kind=forward_training"
 EQUALS = {

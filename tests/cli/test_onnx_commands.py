@@ -6,7 +6,7 @@ import pytest
 from onnx_import.models import floats, parse
 
 from dnnl_runtime import config
-from dnnl_runtime.testing.reference import problem_of
+from dnnl_runtime.api.primitive_desc import problem_of
 
 MODEL = """(int64[batch, length] tokens, float gain) => (float[batch, 4] scores, int64[batch, 1] best) {
     words = Gather(table, tokens)  mean = ReduceMean<axes = [1], keepdims = 0>(words)

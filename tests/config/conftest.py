@@ -1,7 +1,7 @@
 import pytest
 
 from dnnl_runtime import config
-from dnnl_runtime.testing.reference import problem_of
+from dnnl_runtime.api.primitive_desc import problem_of
 
 
 @pytest.fixture

@@ -7,11 +7,11 @@ import pytest
 
 import dnnl_runtime as dnnl
 from dnnl_runtime import Quant, config, post, testing
+from dnnl_runtime.api.primitive_desc import problem_of
 from dnnl_runtime.config.families import FAMILIES
 from dnnl_runtime.problems import BinaryOp, RnnBackward
 from dnnl_runtime.testing.cases import KINDS
 from dnnl_runtime.testing.execution import run_once
-from dnnl_runtime.testing.reference import problem_of
 
 CONFIGS = Path(__file__).parents[2] / "configs"
 ON_REFERENCE = config.flags(order=["reference:*"])

@@ -4,10 +4,10 @@ import pytest
 
 import dnnl_runtime as dnnl
 from dnnl_runtime import config, post
+from dnnl_runtime.api.primitive_desc import problem_of
 from dnnl_runtime.testing import reference_only
 from dnnl_runtime.testing.cases import KINDS, generate
 from dnnl_runtime.testing.execution import run_once
-from dnnl_runtime.testing.reference import problem_of
 
 EXEC = "onednn_verbose,v1,primitive,exec,cpu,"
 TENSORS = "src:f32::blocked:ab::f0 dst:f32::blocked:ba::f0"

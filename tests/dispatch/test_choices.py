@@ -3,10 +3,10 @@ import json
 import pytest
 
 import dnnl_runtime as dnnl
+from dnnl_runtime.api.primitive_desc import problem_of
 from dnnl_runtime.dispatch import Overrides, Selection, TunedPlan, tuning
 from dnnl_runtime.plugin import choose
 from dnnl_runtime.testing import check
-from dnnl_runtime.testing.reference import problem_of
 
 pytest.importorskip("dnnl_cpu_numba")
 

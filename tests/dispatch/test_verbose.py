@@ -8,9 +8,9 @@ from support import md
 
 import dnnl_runtime as dnnl
 from dnnl_runtime import post
+from dnnl_runtime.api.primitive_desc import problem_of
 from dnnl_runtime.testing import cases, reference_only
 from dnnl_runtime.testing.data import filled, random_inputs
-from dnnl_runtime.testing.reference import problem_of
 
 
 @pytest.fixture

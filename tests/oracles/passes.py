@@ -5,6 +5,7 @@ import inspect
 import numpy as np
 
 import dnnl_runtime as dnnl
+from dnnl_runtime.api.primitive_desc import problem_of
 from dnnl_runtime.testing import cases, reference, reference_only
 from dnnl_runtime.testing.data import random_inputs, seeded
 
@@ -45,7 +46,7 @@ def bare_passes(kind, number, dtype, adjust=lambda keywords: keywords):
         backward = [
             getattr(dnnl, case.function.removesuffix("_forward") + suffix)("cpu", hint=hint) for suffix in suffixes
         ]
-    return [reference.problem_of(pd) for pd in (hint, *backward)]
+    return [problem_of(pd) for pd in (hint, *backward)]
 
 
 def solved(passes):

@@ -12,6 +12,7 @@ from support import md
 import dnnl_runtime as dnnl
 from dnnl_runtime import Quant, post
 from dnnl_runtime import plugin as p
+from dnnl_runtime.api.primitive_desc import problem_of, select
 from dnnl_runtime.dispatch import Overrides
 from dnnl_runtime.testing import reference, reference_only
 from dnnl_runtime.testing.data import filled, random_inputs, seeded
@@ -243,7 +244,7 @@ def test_attributes_and_types_agree(name):
     function, *descs, keywords = ATTRIBUTES[name]
     with reference_only():
         pd = function("cpu", *descs, **keywords)
-    problem = reference.problem_of(pd)
+    problem = problem_of(pd)
     values = random_inputs(problem, exact=not name.startswith("reorder"))
     if "lstm" in name:
         values["scales[weights_iter]"] = values["scales[weights_layer]"]
@@ -272,7 +273,7 @@ def compare_logs(capfd):
         """The peer logs reorders of its own too. oneDNN shows the algorithm that "auto" became."""
         problem = problem.replace(algorithm="direct") if isinstance(problem, p.ConvolutionPass) else problem
         problem = problem.replace(inf_as_zero=False) if isinstance(problem, p.Softmax) else problem
-        pd = dnnl.PrimitiveDesc._select(problem, dnnl.Engine("cpu"), Overrides.of("reference:*"))
+        pd = select(problem, dnnl.Engine("cpu"), Overrides.of("reference:*"))
         launches = dnnl.Primitive(pd).bind({name: zeros(desc) for name, desc in pd.arguments.items()})
         (ours,) = logged(lambda: dnnl.Stream().submit(launches))
         assert ours in logged(peer.results)
@@ -308,5 +309,5 @@ def test_verbose_lines_agree(compare_logs, kind):
 def test_verbose_attributes_agree(compare_logs, name):
     """A recurrent layer of oneDNN logs the values of its scales, which ours get at execution."""
     function, *descs, keywords = ATTRIBUTES[name]
-    problem = reference.problem_of(function("cpu", *descs, **keywords))
+    problem = problem_of(function("cpu", *descs, **keywords))
     compare_logs(onednn.Peer(problem, random_inputs(problem)), problem)

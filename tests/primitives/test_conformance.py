@@ -5,8 +5,8 @@ import os
 import pytest
 
 from dnnl_runtime import testing
+from dnnl_runtime.api.primitive_desc import problem_of
 from dnnl_runtime.testing import cases
-from dnnl_runtime.testing.reference import problem_of
 
 OURS = ("reference:*", "cpu_numba:*", "ocl:*")
 NATIVE_TYPES = {"f32", "f16", "bf16", "s8", "u8"}

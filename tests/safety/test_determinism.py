@@ -6,9 +6,9 @@ import pytest
 from support import execute_guarded, md
 
 import dnnl_runtime as dnnl
+from dnnl_runtime.api.primitive_desc import problem_of
 from dnnl_runtime.device import host
 from dnnl_runtime.testing.data import random_inputs
-from dnnl_runtime.testing.reference import problem_of
 
 IMAGE, FILTERS, ROWS = md((2, 200, 14, 14), "nhwc"), md((80, 200, 3, 3)), md((300, 700))
 OUT = md((2, 80, 12, 12), "nhwc")

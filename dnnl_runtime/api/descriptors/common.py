@@ -5,14 +5,15 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, ParamSpec, TypeAlias
+from types import UnionType
+from typing import Any, ParamSpec, TypeAlias, get_args
 
 from dnnl_runtime.api.descriptors.options import Options, attributes_of, flag
 from dnnl_runtime.api.engine import Engine, EngineLike
-from dnnl_runtime.api.primitive_desc import PrimitiveDesc
+from dnnl_runtime.api.primitive_desc import PrimitiveDesc, problem_of, select
 from dnnl_runtime.dispatch import Overrides, verbose
 from dnnl_runtime.errors import InvalidArguments, check, choose, suggest
-from dnnl_runtime.layout import RUNTIME_DIM, DataType, MemoryDesc, SparseDesc, integer
+from dnnl_runtime.layout import RUNTIME_DIM, DataType, MemoryDesc, integer
 from dnnl_runtime.problems import Problem
 from dnnl_runtime.problems.algorithms import as_f32
 from dnnl_runtime.problems.base import FORWARD_PROP_KINDS
@@ -27,13 +28,9 @@ def descriptor(function: Callable[Parameters, PrimitiveDesc]) -> Callable[Parame
     parameters = inspect.signature(function).parameters
     known = {*parameters, *Options.__optional_keys__} - {"options"}
     positional = [name for name, each in parameters.items() if each.kind is each.POSITIONAL_OR_KEYWORD]
-    flags = {name for name, parameter in parameters.items() if parameter.annotation == "bool"}
-    kinds = {"MemoryDesc": MemoryDesc, "SparseDesc": SparseDesc, "None": type(None)}
-    desc_types = {
-        name: tuple(kinds[kind] for kind in parameter.annotation.split(" | "))
-        for name, parameter in parameters.items()
-        if parameter.annotation.startswith("MemoryDesc")
-    }
+    types = _parameter_types(function)
+    flags = {name for name, kinds in types.items() if kinds == (bool,)}
+    desc_types = {name: kinds for name, kinds in types.items() if MemoryDesc in kinds}
 
     @functools.wraps(function)
     def checked(*args: Parameters.args, **keywords: Parameters.kwargs) -> PrimitiveDesc:
@@ -56,6 +53,19 @@ def descriptor(function: Callable[Parameters, PrimitiveDesc]) -> Callable[Parame
     return checked
 
 
+@functools.cache
+def desc_parameters(function: Describe) -> frozenset[str]:
+    """The parameters of a descriptor function that take a `MemoryDesc`, or a sequence of them."""
+    types = _parameter_types(function)
+    return frozenset(name for name, kinds in types.items() if MemoryDesc in kinds or Sequence[MemoryDesc] in kinds)
+
+
+def _parameter_types(function: Describe) -> dict[str, tuple[Any, ...]]:
+    """The types that each parameter may have: the members of a union, or else the one."""
+    hints = inspect.get_annotations(function, eval_str=True)
+    return {name: get_args(hint) if isinstance(hint, UnionType) else (hint,) for name, hint in hints.items()}
+
+
 def _misplaced(function: str, positional: Sequence[str], descs: Iterable[str]) -> str:
     """oneDNN puts a bias before dst, so its order would swap the two."""
     by_keyword = [f"{name}=" for name in descs if name not in positional]
@@ -75,14 +85,14 @@ def backward_of(family: type[Problem]) -> Callable[[Describe], Describe]:
             left_out = [parameter for parameter in own[len(args) :] if parameter.name not in keywords]
             if hint is not None:
                 check_hint(hint, family)
-                supplied = hint._selection.problem.keywords | gradient_descs(hint) | dict(hint.arguments)
+                supplied = problem_of(hint).keywords | gradient_descs(hint) | dict(hint.arguments)
                 keywords |= {each.name: supplied[each.name] for each in left_out if each.name in supplied}
             for parameter in left_out:
                 is_missing = parameter.default is parameter.empty and parameter.name not in keywords
                 check(not is_missing, f"{function.__name__} needs {parameter.name}, or the forward descriptor as hint=")
             pd = checked(*args, **keywords)
             if hint is not None:
-                _check_agreement(pd._selection.problem, hint._selection.problem)
+                _check_agreement(problem_of(pd), problem_of(hint))
             return pd
 
         hint = inspect.Parameter(
@@ -95,7 +105,7 @@ def backward_of(family: type[Problem]) -> Callable[[Describe], Describe]:
 
 
 def check_hint(hint: object, family: type[Problem]) -> None:
-    if not isinstance(hint, PrimitiveDesc) or not isinstance(hint._selection.problem, family):
+    if not isinstance(hint, PrimitiveDesc) or not isinstance(problem_of(hint), family):
         raise InvalidArguments(f"hint is {hint!r}, expected the descriptor of a forward {family.kind}")
 
 
@@ -125,7 +135,7 @@ def describe(problem: Problem, engine: EngineLike, options: Options, *foreign: t
     problem = problem if attrs == problem.attrs else problem.replace(attrs=attrs)
     if not problem.keeps_integers:  # So that every implementation sees the same numbers.
         problem = with_rounded_parameters(problem, problem.real_type)
-    return PrimitiveDesc._select(problem, Engine.of(engine), overrides.in_effect(), foreign)
+    return select(problem, Engine.of(engine), overrides.in_effect(), foreign)
 
 
 def check_static(kind: str, descs: Mapping[str, MemoryDesc]) -> None:

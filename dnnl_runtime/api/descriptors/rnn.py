@@ -17,7 +17,7 @@ from dnnl_runtime.api.descriptors.common import (
 )
 from dnnl_runtime.api.descriptors.options import Options, flag
 from dnnl_runtime.api.engine import EngineLike
-from dnnl_runtime.api.primitive_desc import PrimitiveDesc
+from dnnl_runtime.api.primitive_desc import PrimitiveDesc, problem_of
 from dnnl_runtime.errors import check, choose, suggest
 from dnnl_runtime.layout import MemoryDesc
 from dnnl_runtime.problems import Rnn, RnnBackward, RnnPass
@@ -96,7 +96,7 @@ def _backward_of(cell: str) -> Describe:
         Those of the weights and the bias are added to what their memories hold, unless `diff_weights_overwrite`.
         """
         check_hint(hint, Rnn)
-        ahead: Any = hint._selection.problem
+        ahead: Any = problem_of(hint)
         check(ahead.cell == cell, f"hint is that of a {ahead.cell}, not of a {cell}")
         check(ahead.workspace, "the hint has no workspace; make it with prop_kind='forward_training'")
         usual: dict[str, Any] = {field.name: getattr(ahead, field.name) for field in dataclasses.fields(RnnPass)}

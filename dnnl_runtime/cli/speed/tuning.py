@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from dnnl_runtime import testing
 from dnnl_runtime.api import PrimitiveDesc
+from dnnl_runtime.api.primitive_desc import problem_of
 from dnnl_runtime.cli import terminal
 from dnnl_runtime.cli.results import Result, show_summary
 from dnnl_runtime.cli.tasks import Task, read_seconds, read_tasks
@@ -21,7 +22,6 @@ from dnnl_runtime.dispatch import tuning
 from dnnl_runtime.dispatch.verbose.families import shape
 from dnnl_runtime.testing import Conditions
 from dnnl_runtime.testing.layers import break_down
-from dnnl_runtime.testing.reference import problem_of
 from dnnl_runtime.testing.tuner import Search
 
 MAX_SECONDS = 7 * 24 * 3600

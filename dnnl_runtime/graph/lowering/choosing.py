@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
-import inspect
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 from dnnl_runtime import api
 from dnnl_runtime.api import Engine, PrimitiveDesc
+from dnnl_runtime.api.descriptors.common import desc_parameters
+from dnnl_runtime.api.primitive_desc import implementation_of
 from dnnl_runtime.dispatch import Rank
 from dnnl_runtime.errors import InvalidArguments, Unimplemented
 from dnnl_runtime.graph.lowering.requests import Request
@@ -35,7 +36,7 @@ class Choice(NamedTuple):
 
     @property
     def is_last_resort(self) -> bool:
-        return self.pd._selection.implementations[self.pd._position].rank <= Rank.REFERENCE
+        return implementation_of(self.pd).rank <= Rank.REFERENCE
 
 
 def choose(request: Request, engine: Engine, modes: Modes) -> Choice:
@@ -87,7 +88,8 @@ def _first_taken(request: Request, layouts: Mapping[str, Layout], engine: Engine
 
 
 def _described(request: Request, layouts: Mapping[str, Layout], engine: Engine, modes: Modes) -> Choice:
-    told = {name: layout for name, layout in layouts.items() if name.partition("[")[0] in _parameters(request.function)}
+    taken = desc_parameters(request.function)
+    told = {name: layout for name, layout in layouts.items() if name.partition("[")[0] in taken}
     descs: dict[str, Any] = {}
     for name, layout in told.items():
         if name.startswith("srcs["):
@@ -96,12 +98,6 @@ def _described(request: Request, layouts: Mapping[str, Layout], engine: Engine, 
             descs[name] = for_primitive(layout)
     describe = functools.partial(request.function, engine, **modes, **descs, **request.keywords)
     return Choice(describe(post_ops=request.post_ops), describe, told)
-
-
-@functools.cache
-def _parameters(function: Callable[..., PrimitiveDesc]) -> Collection[str]:
-    parameters = inspect.signature(function).parameters
-    return {name for name, parameter in parameters.items() if "MemoryDesc" in parameter.annotation}
 
 
 def _row_major(layout: Layout) -> Layout:

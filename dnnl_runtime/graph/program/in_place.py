@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 
 from dnnl_runtime import post
+from dnnl_runtime.api.primitive_desc import plan_of
 from dnnl_runtime.errors import Unimplemented
 from dnnl_runtime.graph.program.instructions import Instruction, PrimitiveCall
 from dnnl_runtime.graph.program.values import Buffer, Value
@@ -33,7 +34,7 @@ def sum_in_place(instructions: Sequence[Instruction]) -> tuple[list[Instruction]
 def inplace_ports(instructions: Sequence[Instruction]) -> Iterator[tuple[int, int]]:
     """The ids of each input and output that may be the very same memory."""
     for _, call, spent in _with_spent_operands(instructions):
-        for name in spent.keys() & call.pd._plan.problem.in_place:
+        for name in spent.keys() & plan_of(call.pd).problem.in_place:
             source, target = spent[name].buffer, call.result.buffer
             if source.port is not None and target.port is not None and not source.is_constant:
                 yield source.port, target.port

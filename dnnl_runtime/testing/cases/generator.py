@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 
 from dnnl_runtime import api
 from dnnl_runtime.api import EngineLike, PrimitiveDesc
+from dnnl_runtime.api.primitive_desc import problem_of
 from dnnl_runtime.errors import Error, InvalidArguments
 from dnnl_runtime.layout import RUNTIME_DIM, MemoryDesc
 from dnnl_runtime.problems import Attention, Matmul, Problem, Reduction
 from dnnl_runtime.testing.cases import elementwise, lines, products, windows
 from dnnl_runtime.testing.cases.draw import Draw, Keywords
-from dnnl_runtime.testing.reference import problem_of, reference_only
+from dnnl_runtime.testing.reference import reference_only
 
 _DATA_AND_WEIGHTS = ("_backward_data", "_backward_weights")
 _ATTEMPTS = 200
