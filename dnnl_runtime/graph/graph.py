@@ -17,8 +17,7 @@ from dnnl_runtime.graph.definition import serialization
 from dnnl_runtime.graph.definition.dag import Dag
 from dnnl_runtime.graph.definition.logical_tensor import LogicalTensor, logical_tensors
 from dnnl_runtime.graph.definition.op import Op
-from dnnl_runtime.graph.partitions.partition import Partition
-from dnnl_runtime.graph.partitions.partitioning import partition
+from dnnl_runtime.graph.partitions.partition import Partition, partition
 from dnnl_runtime.layout import DataTypeLike, integer
 from dnnl_runtime.problems.attributes import FPMATH_MODES
 

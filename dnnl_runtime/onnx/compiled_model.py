@@ -17,8 +17,9 @@ from dnnl_runtime.device import Launch
 from dnnl_runtime.errors import InvalidArguments, Unimplemented, check, choose, suggest
 from dnnl_runtime.graph import CompiledGraph, Graph, LogicalTensor, Partition, Step
 from dnnl_runtime.graph.backends.numerics import Numerics
+from dnnl_runtime.graph.building.outline import Outline, outline_of
 from dnnl_runtime.graph.partitions.partitioning import POLICIES
-from dnnl_runtime.graph.running.compiled_graph import Port, compile_traced
+from dnnl_runtime.graph.running.compiled_graph import Port
 from dnnl_runtime.graph.running.executable import Settings
 from dnnl_runtime.graph.running.pickling import Origin
 from dnnl_runtime.graph.sizes.layouts import Dims
@@ -215,7 +216,7 @@ class CompiledModel:
             ports[name] = Port(dtype, [None] * arrays[name].ndim if known is None else known)
         values = {name: array.copy() for name, array in given.items()}
         tracer = partial(_traced_graph, self._definition, self._algorithm, values)
-        return compile_traced(ports, tracer, self._settings)
+        return CompiledGraph(ports, tracer, self._settings)
 
 
 def _traced_graph(
@@ -223,7 +224,7 @@ def _traced_graph(
     algorithm: str,
     given: Mapping[str, Array],
     dims: Mapping[str, Dims],
-) -> tuple[Graph, dict[str, str]]:
+) -> Outline:
     """Each requirement becomes a further output, which is named after its complaint."""
     inputs = {
         name: Value(dtype, dims[name], kind=INPUT, name=name, evaluated=given.get(name))
@@ -234,4 +235,5 @@ def _traced_graph(
     for is_met, complaint, _ in requirements:
         complaints[name := f"false if {complaint}"] = complaint
         outputs[name] = outputs[name] & is_met if name in outputs else is_met
-    return emit(Graph(), inputs.values(), outputs), complaints
+    outline = outline_of(emit(Graph(), inputs.values(), outputs))
+    return outline._replace(has_private_constants=True, complaints=complaints)

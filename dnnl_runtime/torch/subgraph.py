@@ -13,9 +13,9 @@ from torch.autograd import forward_ad
 from torch.fx import Node, map_arg
 
 from dnnl_runtime.errors import InvalidArguments, Unimplemented
-from dnnl_runtime.graph import CompiledGraph, Graph
+from dnnl_runtime.graph import CompiledGraph
 from dnnl_runtime.graph.backends.numerics import magnitude
-from dnnl_runtime.graph.running.compiled_graph import compile_traced
+from dnnl_runtime.graph.building.outline import Outline, outline_of
 from dnnl_runtime.graph.running.executable import Settings
 from dnnl_runtime.graph.running.workspace import MOST_BOUND_SIZES
 from dnnl_runtime.graph.sizes.layouts import Dims
@@ -113,12 +113,12 @@ def _compile(
     )
     is_waiting = True
 
-    def trace(dims: Mapping[str, Dims]) -> tuple[Graph, dict[str, str]]:
+    def trace(dims: Mapping[str, Dims]) -> Outline:
         # Ahead of a call, unknown dims get made-up values, for which Dynamo's guards need not hold.
         if is_waiting and any(is_symbolic(*each) for each in dims.values()):
             raise Restart(())
-        return translation.graph(constants, dims), {}
+        return outline_of(translation.graph(constants, dims))._replace(has_private_constants=True)
 
-    model = compile_traced(translation.ports(constants), trace, settings, resources_of(options.engine))
+    model = CompiledGraph(translation.ports(constants), trace, settings, resources_of(options.engine))
     is_waiting = False
     return model

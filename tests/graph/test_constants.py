@@ -8,7 +8,8 @@ import pytest
 
 import dnnl_runtime as dnnl
 from dnnl_runtime.graph import Graph, LogicalTensor, Op, Tensor
-from dnnl_runtime.graph.running.compiled_graph import Port, compile_traced
+from dnnl_runtime.graph.building.outline import outline_of
+from dnnl_runtime.graph.running.compiled_graph import Port
 from dnnl_runtime.graph.running.executable import Settings
 
 DIMS = (1, 1, 1)
@@ -105,10 +106,10 @@ def test_the_constants_of_an_importer_are_not_copied():
     def trace(dims):
         graph = Graph()
         graph.output("y", graph.op("Gather", graph.constant(table), graph.input("rows", dims["rows"], "s32"), axis=0))
-        return graph
+        return outline_of(graph)._replace(has_private_constants=True)
 
     def compiled():
-        return compile_traced({"rows": Port(dnnl.DataType.s32, [1])}, trace, Settings(dnnl.Engine("cpu")))
+        return dnnl.graph.CompiledGraph({"rows": Port(dnnl.DataType.s32, [1])}, trace, Settings(dnnl.Engine("cpu")))
 
     compiled()  # Compiling the kernel allocates too.
     tracemalloc.start()

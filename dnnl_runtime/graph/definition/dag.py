@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from dnnl_runtime.errors import InvalidArguments, check
 from dnnl_runtime.graph.definition.logical_tensor import LogicalTensor
-from dnnl_runtime.graph.definition.op import Op
+from dnnl_runtime.graph.definition.op import Op, on_inputs
 from dnnl_runtime.locks import cached_property
 
 Node = TypeVar("Node", bound=Hashable)
@@ -20,17 +20,19 @@ class Dag:
     """A set of ops without a cycle. `ops` has each after those that it reads from, and otherwise as given."""
 
     def __init__(self, ops: Iterable[Op]) -> None:
-        ops = list(ops)
+        self.ops, is_ordered = tuple(ops), True
         self._producers: dict[int, Op] = {}
         self._consumers: dict[int, list[Op]] = defaultdict(list)
-        for op in ops:
-            for tensor in op.outputs:
-                check(tensor.id not in self._producers, f"{self.producer(tensor)} and {op} both write {tensor}")
-                self._producers[tensor.id] = op
+        for op in self.ops:
             for tensor in op.inputs:
                 self._consumers[tensor.id].append(op)
+            for tensor in op.outputs:
+                if tensor.id in self._producers:
+                    raise InvalidArguments(f"{self.producer(tensor)} and {op} both write {tensor}")
+                self._producers[tensor.id] = op
+                is_ordered &= tensor.id not in self._consumers
         try:
-            self.ops = tuple(topological(ops, self.predecessors))
+            self.ops = self.ops if is_ordered else tuple(topological(self.ops, self.predecessors))
         except graphlib.CycleError as error:
             raise InvalidArguments(f"the ops form a cycle: {' -> '.join(map(str, error.args[1]))}") from None
 
@@ -47,10 +49,11 @@ class Dag:
     def successors(self, op: Op) -> list[Op]:
         return [consumer for tensor in op.outputs for consumer in self.consumers(tensor)]
 
-    @property
+    @cached_property
     def inputs(self) -> tuple[LogicalTensor, ...]:
         """The tensors that no op here writes, in the order of their first use."""
-        return tuple({each.id: each for op in self.ops for each in op.inputs if not self.producer(each)}.values())
+        written = self._producers
+        return tuple({each.id: each for op in self.ops for each in op.inputs if each.id not in written}.values())
 
     @cached_property
     def tensors(self) -> Mapping[int, LogicalTensor]:
@@ -89,17 +92,21 @@ class Dag:
 
     def for_inputs(self, inputs: Mapping[int, LogicalTensor]) -> Dag:
         """The same ops on these inputs, with all other shapes inferred anew."""
-        tensors = dict(inputs)
+        tensors, ops = dict(inputs), []
         for op in self.ops:
-            results = op.infer([tensors[tensor.id] for tensor in op.inputs])
-            tensors.update((each.id, each) for each in results or [LogicalTensor(t.id, t.dtype) for t in op.outputs])
-        return Dag(op.with_tensors(tensors) for op in self.ops)
+            ops.append(op := on_inputs(op, [tensors[tensor.id] for tensor in op.inputs]))
+            for tensor in op.outputs:
+                tensors[tensor.id] = tensor
+        return Dag(ops)
 
 
 def topological(nodes: Sequence[Node], predecessors: Callable[[Node], Iterable[Node]]) -> list[Node]:
     """The order nearest to the given one, which tends to keep few tensors alive; or `graphlib.CycleError`."""
     position = {node: index for index, node in enumerate(nodes)}
-    sorter = graphlib.TopologicalSorter({node: predecessors(node) for node in nodes})
+    sources = {node: list(predecessors(node)) for node in nodes}
+    if all(position[source] < index for index, each in enumerate(sources.values()) for source in each):
+        return list(nodes)
+    sorter = graphlib.TopologicalSorter(sources)
     sorter.prepare()
     ready: list[int] = []
     ordered = []

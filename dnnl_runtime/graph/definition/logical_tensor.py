@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -165,6 +166,14 @@ class LogicalTensor:
         return f"LogicalTensor({fields}{''.join(f', {k}={v}' for k, v in layout.items() if v is not None)})"
 
 
+def row_major_tensor(id: int, dtype: DataType, dims: Dims, property_type: str = "variable") -> LogicalTensor:
+    """A quicker way to make the usual tensor, from dims that are all known."""
+    tensor, strides = LogicalTensor.__new__(LogicalTensor), None if is_symbolic(*dims) else _row_major_strides(dims)
+    layout = {"layout_type": "strided", "strides": strides, "layout_id": None}
+    vars(tensor).update(layout, id=id, dtype=dtype, dims=dims, property_type=property_type)
+    return tensor
+
+
 def logical_tensors(what: str, values: Any) -> tuple[LogicalTensor, ...]:
     check(isinstance(values, Iterable), f"{what} are {values!r}, expected a list of LogicalTensors")
     tensors = tuple(values)
@@ -178,6 +187,11 @@ def extents_of(what: str, values: Any) -> Dims:
     if isinstance(values, tuple | list) and is_symbolic(*values):
         return tuple(each if is_symbolic(each) else integer(what, each) for each in values)
     return integers(what, values)
+
+
+@functools.lru_cache(maxsize=1024)
+def _row_major_strides(dims: Dims) -> Dims | None:
+    return MemoryDesc(dims).strides
 
 
 def _valid_dims(dims: Sequence[int | None]) -> Dims:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any
 
@@ -28,7 +29,9 @@ class Op:
     inputs: tuple[LogicalTensor, ...]
     outputs: tuple[LogicalTensor, ...]
     name: str
-    _attrs: tuple[tuple[str, Any], ...]
+    _attrs: Attrs
+    _is_inferred: bool = field(default=False, compare=False)
+    """Whether the outputs are known to be what `infer` gives for the inputs."""
 
     def __init__(
         self,
@@ -47,12 +50,12 @@ class Op:
         with self.named_in_errors():
             vars(self).update(inputs=logical_tensors("inputs", inputs), outputs=logical_tensors("outputs", outputs))
             SCHEMAS[kind].check_arity(len(self.inputs), len(self.outputs))
-            vars(self).update(_attrs=tuple(SCHEMAS[kind].complete(attrs).items()))
+            vars(self).update(_attrs=SCHEMAS[kind].complete(attrs))
 
     @property
     def attrs(self) -> Mapping[str, Any]:
         """Every attribute of its kind, defaults included."""
-        return MappingProxyType(dict(self._attrs))
+        return MappingProxyType(self._attrs)
 
     def infer(self, inputs: Sequence[LogicalTensor]) -> tuple[LogicalTensor, ...] | None:
         """The row-major outputs that these inputs give, whatever dims the op was made with.
@@ -75,7 +78,7 @@ class Op:
         """A copy that holds these descriptions of its tensors."""
         inputs, outputs = (tuple(tensors.get(each.id, each) for each in side) for side in (self.inputs, self.outputs))
         copy = Op.__new__(Op)
-        vars(copy).update(vars(self), inputs=inputs, outputs=outputs)
+        vars(copy).update(vars(self), inputs=inputs, outputs=outputs, _is_inferred=False)
         return copy
 
     @contextmanager
@@ -89,7 +92,7 @@ class Op:
             raise
 
     def __hash__(self) -> int:
-        return hash(self.id)
+        return self.id
 
     def __str__(self) -> str:
         return f"{self.kind} {self.name!r}"
@@ -97,6 +100,25 @@ class Op:
     def __repr__(self) -> str:
         inputs, outputs = ([tensor.id for tensor in side] for side in (self.inputs, self.outputs))
         return f"<op {self.id}, {self}: {inputs} -> {outputs}>"
+
+
+def inferred_op(
+    id: int, kind: str, inputs: Sequence[LogicalTensor], outputs: Sequence[LogicalTensor], name: str, attrs: Attrs
+) -> Op:
+    """For a caller that has had the schema complete the attributes and infer the outputs. Nothing is checked."""
+    op, sides = Op.__new__(Op), {"inputs": tuple(inputs), "outputs": tuple(outputs)}
+    vars(op).update(sides, id=id, kind=kind, name=name, _attrs=attrs, _is_inferred=True)
+    return op
+
+
+def on_inputs(op: Op, inputs: Sequence[LogicalTensor]) -> Op:
+    """The op on these inputs. Its outputs are inferred anew, unless they would come out as they are."""
+    if op._is_inferred and all(map(operator.is_, inputs, op.inputs)):
+        return op
+    pairs = zip(inputs, op.inputs, strict=True)
+    is_alike = op._is_inferred and all(new.dtype == old.dtype and same(new.dims, old.dims) for new, old in pairs)
+    outputs = op.outputs if is_alike else op.infer(inputs) or [LogicalTensor(t.id, t.dtype) for t in op.outputs]
+    return inferred_op(op.id, op.kind, inputs, outputs, op.name, op._attrs)
 
 
 def _partial_shapes(schema: Schema, attrs: Attrs, inputs: Sequence[Dims]) -> list[Dims] | None:

@@ -9,12 +9,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from dnnl_runtime.api import Engine, EngineLike
+from dnnl_runtime.dispatch import default_fpmath
 from dnnl_runtime.errors import Error, Unimplemented, check
 from dnnl_runtime.graph.backends.backend import GraphBackend, PartitionPlan, Subgraph
 from dnnl_runtime.graph.definition.dag import Dag
 from dnnl_runtime.graph.definition.logical_tensor import LogicalTensor, logical_tensors
 from dnnl_runtime.graph.definition.op import Op
 from dnnl_runtime.graph.partitions.compiled_partition import CompiledPartition
+from dnnl_runtime.graph.partitions.partitioning import divided
 from dnnl_runtime.graph.sizes.symbols import fixed, is_symbolic
 
 _ids = itertools.count()
@@ -35,12 +37,9 @@ class Partition:
     _backend: GraphBackend | None
 
     def __init__(self, op: Op, engine_kind: EngineLike = "cpu") -> None:
-        from dnnl_runtime.graph.graph import Graph  # Graphs stand on this module.
-
-        graph = Graph(engine_kind)
-        graph.add_op(op)
-        graph.finalize()
-        vars(self).update(vars(graph.get_partitions()[0]))
+        check(isinstance(op, Op), f"expected an Op, got a {type(op).__name__}")
+        (only,) = partition(Dag([op]).completed(), Engine.of(engine_kind).kind, default_fpmath(), "fusion")
+        vars(self).update(vars(only))
 
     @staticmethod
     def _of(
@@ -191,3 +190,8 @@ class Partition:
 
     def __repr__(self) -> str:
         return f"<{self}: {', '.join(op.kind for op in self.ops)}>"
+
+
+def partition(dag: Dag, engine_kind: str, fpmath: str, policy: str) -> list[Partition]:
+    """Every op in exactly one partition, in an order in which they can run."""
+    return [Partition._of(dag, *claim, engine_kind, fpmath) for claim in divided(dag, engine_kind, policy)]

@@ -12,7 +12,6 @@ from dnnl_runtime.graph.backends.offer import Group, Offer, connected_groups, ex
 from dnnl_runtime.graph.definition.dag import Dag
 from dnnl_runtime.graph.definition.op import Op
 from dnnl_runtime.graph.lowering.backend import PrimitiveBackend
-from dnnl_runtime.graph.partitions.partition import Partition
 
 POLICIES = ("fusion", "debug")
 
@@ -23,8 +22,8 @@ def backends(engine_kind: str) -> list[GraphBackend]:
     return sorted(serving, key=lambda backend: (-backend.rank, backend.name))
 
 
-def partition(dag: Dag, engine_kind: str, fpmath: str, policy: str) -> list[Partition]:
-    """Every op in exactly one partition, in an order in which they can run."""
+def divided(dag: Dag, engine_kind: str, policy: str) -> list[tuple[Group, GraphBackend | None, str]]:
+    """Every op in exactly one group, with its backend and kind, in an order in which the groups can run."""
     one_by_one = choose("policy", policy, POLICIES) == "debug"
     claimed: list[Group] = []
     owners: dict[Op, tuple[GraphBackend, str]] = {}
@@ -38,11 +37,8 @@ def partition(dag: Dag, engine_kind: str, fpmath: str, policy: str) -> list[Part
                 raise Error(f"the graph backend {backend.name!r} claimed {fault}")
             claimed += [tuple(claim.ops) for claim in claims]
             owners |= {op: (backend, claim.kind) for claim in claims for op in claim.ops}
-    partitions = []
-    for group in execution_order(dag, claimed):
-        owner, kind = owners.get(group[0], (None, "unsupported"))
-        partitions.append(Partition._of(dag, group, owner, kind, engine_kind, fpmath))
-    return partitions
+    groups = execution_order(dag, claimed)
+    return [(group, *owners[group[0]]) if group[0] in owners else (group, None, "unsupported") for group in groups]
 
 
 def _interface(op: Op) -> int:

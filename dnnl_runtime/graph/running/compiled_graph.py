@@ -20,6 +20,7 @@ from dnnl_runtime.graph.backends.backend import Step
 from dnnl_runtime.graph.backends.constants import private_copies
 from dnnl_runtime.graph.backends.numerics import Numerics
 from dnnl_runtime.graph.backends.profile import current_profile
+from dnnl_runtime.graph.building.outline import Outline, outline_of
 from dnnl_runtime.graph.definition.logical_tensor import LogicalTensor
 from dnnl_runtime.graph.graph import Graph
 from dnnl_runtime.graph.partitions.partition import Partition
@@ -27,7 +28,7 @@ from dnnl_runtime.graph.partitions.partitioning import POLICIES
 from dnnl_runtime.graph.running import explanation
 from dnnl_runtime.graph.running.bound_call import Addresses, Arrays
 from dnnl_runtime.graph.running.checks import BoundChecks
-from dnnl_runtime.graph.running.executable import Executable, Outline, Settings, Stage, outline_of
+from dnnl_runtime.graph.running.executable import Executable, Settings, Stage
 from dnnl_runtime.graph.running.pickling import Origin
 from dnnl_runtime.graph.running.workspace import Resources, Workspace
 from dnnl_runtime.graph.sizes.layouts import Dims, concrete
@@ -85,25 +86,6 @@ def _compile_outline(ports: Mapping[str, Port], outline: Outline, settings: Sett
     return compiled
 
 
-def compile_traced(
-    ports: Mapping[str, Port],
-    trace: Callable[[Mapping[str, Dims]], tuple[Graph, Mapping[str, str]]],
-    settings: Settings,
-    resources: Resources | None = None,
-) -> CompiledGraph:
-    """For importers, whose graphs depend on the dims of the inputs. `trace` gets symbols for the unknown ones.
-
-    With the graph it returns the `complaints` of an `Outline`. The importer sees to it that the arrays of the
-    constants do not change, so they are not copied.
-    """
-
-    def outline(dims: Mapping[str, Dims]) -> Outline:
-        graph, complaints = trace(dims)
-        return outline_of(graph)._replace(has_private_constants=True, complaints=complaints)
-
-    return CompiledGraph(ports, outline, settings, resources)
-
-
 class CompiledGraph:
     """What `compile` returns: call it with arrays by name. Threads may share it, and it can be pickled.
 
@@ -117,6 +99,7 @@ class CompiledGraph:
         settings: Settings,
         resources: Resources | None = None,
     ) -> None:
+        """An importer's graph depends on the dims of the inputs, so `outline` gets them, with symbols for open ones."""
         choose("policy", settings.policy, POLICIES)
         self._resources = resources or Resources()
         derived = self._resources.derived

@@ -1,0 +1,1 @@
+"""Building the graph that gets compiled."""

@@ -1,0 +1,69 @@
+"""A finished graph, in the form in which the compiler takes it."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from dnnl_runtime.errors import InvalidArguments, Unimplemented, check
+from dnnl_runtime.graph.definition.dag import Dag
+from dnnl_runtime.graph.definition.logical_tensor import LogicalTensor
+from dnnl_runtime.graph.definition.op import Op
+from dnnl_runtime.graph.graph import Graph
+
+
+class Outline(NamedTuple):
+    """What a graph holds when it is compiled; it may change afterwards."""
+
+    dag: Dag
+    """The ops that the outputs need, with an `End` for each."""
+    inputs: Mapping[str, LogicalTensor]
+    outputs: Mapping[str, LogicalTensor]
+    constants: Mapping[int, NDArray[Any]]
+    fpmath: str
+    has_private_constants: bool = False
+    """Whether nobody will write to the arrays of the constants, so that kernels may keep them without a copy."""
+    complaints: Mapping[str, str] | None = None
+    """By name, the outputs that are no results but one boolean each, with the error for a call in which it is false."""
+
+
+def outline_of(graph: Graph) -> Outline:
+    """A tensor with no name goes by its id. A graph without `End` gives what nothing reads."""
+    dag = Dag(graph.ops).completed()
+    written = [tensor for op in dag.ops for tensor in op.outputs]
+    marked = [op.inputs[0] for op in dag.ops if op.kind == "End"] or [t for t in written if not dag.consumers(t)]
+    outputs = _named(graph.outputs, marked)
+    check(outputs, "the graph has no outputs")
+    inputs = _named(graph.inputs, [tensor for tensor in dag.inputs if tensor.id not in graph.constants])
+    for name, tensor in inputs.items():
+        check(
+            tensor.dtype and tensor.dims is not None,
+            f"input {name!r} is {tensor}, but compiling takes a type and a rank",
+        )
+        inputs[name] = LogicalTensor(tensor.id, tensor.dtype, tensor.dims)
+
+    ops = dag.needed_for(outputs.values())
+    new_ids = itertools.count(graph._next_id)
+    unused = {tensor.id for tensor in written}
+    for name, tensor in outputs.items():
+        outputs[name] = tensor = dag.tensors.get(tensor.id, tensor)
+        if tensor.id not in unused:  # An input, a constant or a repeat: it gets a buffer of its own.
+            outputs[name] = LogicalTensor(next(new_ids), tensor.dtype, tensor.dims)
+            ops.append(Op(next(new_ids), "Reorder", [tensor], [outputs[name]], name))
+        unused.discard(tensor.id)
+        ops.append(Op(next(new_ids), "End", [outputs[name]]))
+    for op in ops:
+        if op.kind == "Wildcard":
+            raise Unimplemented(f"{op} is for the caller to run; take the graph's partitions one by one")
+    return Outline(Dag(ops), inputs, outputs, dict(graph.constants), graph.fpmath)
+
+
+def _named(declared: Mapping[str, LogicalTensor], tensors: Sequence[LogicalTensor]) -> dict[str, LogicalTensor]:
+    known = {tensor.id for tensor in declared.values()}
+    unnamed = {str(tensor.id): tensor for tensor in tensors if tensor.id not in known}
+    for name in declared.keys() & unnamed.keys():
+        raise InvalidArguments(f"the name {name!r} is taken by {unnamed[name]}, which has no other")
+    return {**declared, **unnamed}
