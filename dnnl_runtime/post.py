@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from dnnl_runtime.errors import check
 from dnnl_runtime.layout import DataType, DataTypeLike, MemoryDesc, integer
-from dnnl_runtime.problems import BinaryOp, DepthwiseOp, EltwiseOp, PostOp, PreluOp, SelectOp, SumOp
+from dnnl_runtime.problems import BinaryOp, DepthwiseOp, EltwiseOp, ExpressionOp, PostOp, PreluOp, SelectOp, SumOp, Term
 from dnnl_runtime.problems.algorithms import as_f64, binary_algorithm, eltwise_parameters
+from dnnl_runtime.problems.expressions import checked_terms
 from dnnl_runtime.problems.window import MAX_EXTENT
 
-__all__ = ["PostOp", "binary", "depthwise", "eltwise", "prelu", "select", "sum"]
+__all__ = ["PostOp", "Term", "binary", "depthwise", "eltwise", "expression", "prelu", "select", "sum"]
 
 
 def eltwise(algorithm: str, alpha: float | None = None, beta: float | None = None) -> EltwiseOp:
@@ -31,6 +34,12 @@ def binary(algorithm: str, operand: MemoryDesc) -> BinaryOp:
 def select(operand: MemoryDesc, condition: MemoryDesc) -> SelectOp:
     """x where the condition is not 0, else the operand. Pass them as `post_ops={position: (operand, condition)}`."""
     return SelectOp(_desc("operand", operand), _desc("condition", condition))
+
+
+def expression(terms: Iterable[Term], *operands: MemoryDesc) -> ExpressionOp:
+    """x = the last term. Input 0 is x, and the operands follow it; pass those as `post_ops={position: [memories]}`."""
+    descs = tuple(_desc(f"operand {number}", desc) for number, desc in enumerate(operands))
+    return ExpressionOp(checked_terms(terms, descs), descs)
 
 
 def prelu(mask: int = 0) -> PreluOp:

@@ -6,11 +6,11 @@ import functools
 
 from dnnl_runtime.compose.arithmetic import combine
 from dnnl_runtime.compose.derivatives import derivative
-from dnnl_runtime.compose.exact import Exact, average, choose
+from dnnl_runtime.compose.exact import Exact, average
+from dnnl_runtime.compose.pointwise import binary_value, eltwise_value, reorder_value, select_value
 from dnnl_runtime.compose.task import Task
 from dnnl_runtime.formula import (
     TRUE,
-    Point,
     Value,
     less,
     number_of,
@@ -19,7 +19,7 @@ from dnnl_runtime.formula import (
     total,
     where,
 )
-from dnnl_runtime.formula.conversions import decode, encode, limits
+from dnnl_runtime.formula.conversions import limits
 from dnnl_runtime.problems import (
     Binary,
     Eltwise,
@@ -39,18 +39,6 @@ def eltwise(task: Task[Eltwise]) -> None:
     task.map(functools.partial(eltwise_value, task))
 
 
-def eltwise_value(task: Task[Eltwise], at: Point) -> Value | Exact:
-    op = task.problem.function
-    if not task.problem.keeps_integers:
-        return task.read("src", at).function(op)
-    if task.has_exact_attributes or op.algorithm not in ("abs", "square"):
-        return task.exact("src", at).function(op)
-    # A product can only overflow, and a device without f64 can tell that.
-    x = task["src"][at].to(task.integer_kind)
-    factor = x if op.algorithm == "square" else where(x < 0, x.like(-1), 1)
-    return task.unwrapped(x * factor, x.to(task.estimate_kind) * factor.to(task.estimate_kind))
-
-
 def eltwise_backward(task: Task[EltwiseBackward]) -> None:
     op, use_dst = task.problem.function, task.problem.use_dst
     data = "dst" if use_dst else "src"
@@ -61,41 +49,9 @@ def binary(task: Task[Binary]) -> None:
     task.map(functools.partial(binary_value, task))
 
 
-def binary_value(task: Task[Binary], at: Point) -> Value | Exact:
-    problem, algorithm = task.problem, task.problem.algorithm
-    x, y = (task.unconverted(name, task[name].broadcast(at)) for name in ("src0", "src1"))
-    is_wide = max(task["src0"].dtype.bits, task["src1"].dtype.bits) > 8
-    may_be_fraction = x.is_float or y.is_float or algorithm in ("div", "pow")
-    value: Value | Exact
-    if task.has_exact_attributes or (problem.keeps_integers and may_be_fraction):
-        value = task.exact("src0", at).combine(algorithm, task.exact("src1", at), of_integers=problem.divides_integers)
-    elif may_be_fraction:
-        value = combine(algorithm, x.to(task.kind), y.to(task.kind))
-    else:
-        kind, rough = task.integer_kind, task.estimate_kind
-        value = combine(algorithm, x.to(kind), y.to(kind))
-        if is_wide and algorithm in ("add", "sub", "mul"):
-            value = task.unwrapped(value, combine(algorithm, x.to(rough), y.to(rough)))
-        elif is_wide and algorithm == "trunc_div":
-            value = task.unwrapped(value, where(y.to(kind).equals(-1), -x.to(rough), value.to(rough)))
-    return value
-
-
 def select(task: Task[Select]) -> None:
     task.move_bits("src0", "src1")
     task.map(functools.partial(select_value, task))
-
-
-def select_value(task: Task[Select], at: Point) -> Value | Exact:
-    chosen, otherwise, condition = (task[name][task[name].broadcast(at)] for name in ("src0", "src1", "src2"))
-    if task.has_exact_attributes:
-        return choose(condition.differs(0), task.exact("src0", at), task.exact("src1", at))
-    if chosen.kind != otherwise.kind:  # Each is rounded by itself, so that no third type rounds it first.
-        dtype, is_final = task.result.dtype, not task.problem.attrs.changes_values
-        chosen, otherwise = (
-            decode(encode(x, dtype), dtype) if is_final else x.to(task.kind) for x in (chosen, otherwise)
-        )
-    return where(condition.differs(0), chosen, otherwise)
 
 
 def prelu(task: Task[Prelu]) -> None:
@@ -142,10 +98,6 @@ def _exact_sum(task: Task[Sum]) -> None:
 def reorder(task: Task[Reorder]) -> None:
     task.move_bits("src")
     task.map(functools.partial(reorder_value, task))
-
-
-def reorder_value(task: Task[Reorder], at: Point) -> Value | Exact:
-    return task.exact("src", at) if task.has_exact_attributes else task.unconverted("src", at)
 
 
 def reduction(task: Task[Reduction]) -> None:

@@ -49,6 +49,11 @@ class Exact:
         is_whole = real.equals(real.function("round")) & (real >= -(2.0**63)) & (real < 2.0**63)
         return Exact(saturate(real, DataType.s64), real, is_whole=is_whole)
 
+    @staticmethod
+    def of_type(value: Value, dtype: DataType) -> Exact:
+        """What a tensor of that type holds."""
+        return Exact.of(value, None if dtype.is_float else dtype.bounds)
+
     @property
     def is_in_range(self) -> Value:
         """Whether `nearest` has not wrapped around."""

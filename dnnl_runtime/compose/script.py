@@ -90,7 +90,12 @@ class Script:
     def plan_product(self, problem: Problem) -> Plan[Any] | None:
         problem = problem.map_descs(lambda desc: desc.at_offset(0))
         for implementation in self._compiler.products:
-            if isinstance(problem, implementation.family) and not problem.features.difference(implementation.features):
+            is_known = all(version <= implementation.interface for version in problem.additions.values())
+            if (
+                is_known
+                and isinstance(problem, implementation.family)
+                and problem.features <= {*implementation.features}
+            ):
                 with contextlib.suppress(Declined):
                     return implementation.plan(problem, self._device)
         return None

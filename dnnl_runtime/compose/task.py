@@ -5,31 +5,27 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Generic, TypeVar
+from typing import TypeVar
 
 from dnnl_runtime.compose import randomness
-from dnnl_runtime.compose.arithmetic import combine
 from dnnl_runtime.compose.exact import Exact, choose
+from dnnl_runtime.compose.inputs import TaskInputs
+from dnnl_runtime.compose.post_ops import exact_post_op_formula, post_op_formula
 from dnnl_runtime.compose.script import Script
 from dnnl_runtime.compose.spreading import spread
-from dnnl_runtime.formula import Int, Point, Stage, Store, Tensor, Value, constant, flat, reduce, var, variables, where
-from dnnl_runtime.formula.conversions import decode, encode, limits, wrap
-from dnnl_runtime.layout import DataType
+from dnnl_runtime.formula import Point, Stage, Store, Tensor, Value, flat, reduce, var, variables, where
+from dnnl_runtime.formula.conversions import decode, encode, limits
 from dnnl_runtime.problems import (
     DROPOUT_MASK,
     DROPOUT_OFFSET,
     DROPOUT_PROBABILITY,
     DROPOUT_SEED,
     ROUNDING_SEED,
-    BinaryOp,
-    EltwiseOp,
     Problem,
     Quant,
-    SelectOp,
     SumOp,
     operands_of,
     scales_argument,
-    zero_points_argument,
 )
 
 P = TypeVar("P", bound=Problem, covariant=True)
@@ -37,72 +33,13 @@ P = TypeVar("P", bound=Problem, covariant=True)
 _E4M3_EPSILON = 0.125
 
 
-class Task(Generic[P]):
+class Task(TaskInputs[P]):
     def __init__(self, script: Script, problem: P, tensors: Mapping[str, Tensor] | None = None) -> None:
-        self.script, self.problem = script, problem
-        self.tensors = dict(tensors or {name: Tensor(name, desc) for name, desc in problem.arguments.items()})
-        self.kind: str = problem.real_type.value
-        self.has_exact_attributes = problem.keeps_integers and problem.attrs.changes_values
-        is_bare = problem.keeps_integers and not problem.attrs.changes_values
-        self.estimate_kind = "f32" if is_bare else self.kind
-        """For `unwrapped`. If the estimate only has to show an overflow, a device without f64 can do."""
-        is_wide = self.has_exact_attributes or any(desc.dtype == "s64" for desc in problem.tensors.values())
-        self.integer_kind = "s64" if is_wide else "s32"
+        super().__init__(problem, tensors)
+        self.script = script
         scale = problem.attrs.scale(problem.result_name)
         self._dynamic = scale if scale and scale.is_dynamic else None
         self._unscaled = script.temporary(self.result.dims, self.kind) if self._dynamic else None
-
-    def __getitem__(self, name: str) -> Tensor:
-        return self.tensors[name]
-
-    def __contains__(self, name: str) -> bool:
-        return name in self.tensors
-
-    @property
-    def result(self) -> Tensor:
-        return self.tensors[self.problem.result_name]
-
-    def point(self, name: str | None = None, stem: str = "i") -> list[Int]:
-        """A variable for each axis of a tensor, the result by default."""
-        return variables(stem, (self[name] if name else self.result).dims)
-
-    # Inputs
-
-    def read(self, name: str, at: Point) -> Value:
-        """The real number that an element stands for."""
-        return self.centred(name, at).to(self.kind) * self.scale(name, at)
-
-    def broadcast(self, name: str, at: Point) -> Value:
-        return self.read(name, self[name].broadcast(at))
-
-    def unconverted(self, name: str, at: Point) -> Value:
-        """In the tensor's own kind, unless it is quantized."""
-        return self.read(name, at) if self.problem.is_quantized(name) else self[name][at]
-
-    def exact(self, name: str, at: Point) -> Exact:
-        """An element less its zero point, with all its digits. The tensor may broadcast."""
-        at, quant = self[name].broadcast(at), self.problem.attrs.zero_point(name)
-        value = _exact(self[name], at)
-        return value.combine("sub", _exact(self[zero_points_argument(name)], _group_of(quant, at))) if quant else value
-
-    def centred(self, name: str, at: Point, *, wraps: bool = False) -> Value:
-        """An element less its zero point. With `wraps`, that of a narrow integer stays an integer."""
-        value, quant = self[name][at], self.problem.attrs.zero_point(name)
-        if not quant:
-            return value
-        zero_point = self[zero_points_argument(name)][_group_of(quant, at)]
-        if self[name].dtype.bits > 8 and not zero_point.is_float:  # Both may be large, and their difference small.
-            return self.exact(name, at).to(self.kind)
-        kind = "s32" if wraps and not zero_point.is_float and self[name].dtype.bits <= 8 else self.kind
-        return value.to(kind) - zero_point.to(kind)
-
-    def scale(self, name: str, at: Point) -> Value:
-        quant = self.problem.attrs.scale(name)
-        return self[scales_argument(name)][_group_of(quant, at)].to(self.kind) if quant else constant(1, self.kind)
-
-    def zero_point(self, name: str, at: Point) -> Value | float:
-        quant = self.problem.attrs.zero_point(name)
-        return self[zero_points_argument(name)][_group_of(quant, at)].to(self.kind) if quant else 0
 
     def move_bits(self, *sources: str) -> None:
         """If nothing would change their values, the sources and the result give and take their stored bits."""
@@ -133,17 +70,7 @@ class Task(Generic[P]):
         if attrs.dropout:
             kept, gain, stores = self._dropout(at)
             value = where(kept, value * gain, 0)
-        for position, op in enumerate(attrs.post_ops):
-            operands = [self.broadcast(name, at) for name in operands_of(op, position)]
-            match op:
-                case EltwiseOp():
-                    value = value.function(op)
-                case SumOp() if op.scale:
-                    value += (self._old_result(op, at).to(self.kind) - op.zero_point) * op.scale
-                case BinaryOp():
-                    value = combine(op.algorithm, value, *operands)
-                case SelectOp():
-                    value = where(operands[1].differs(0), value, operands[0])
+        value = post_op_formula(attrs.post_ops, value, self._post_op_operands(at))
         if self._unscaled:
             return [self._unscaled.store(at, value), *stores]
         name = self.problem.result_name
@@ -154,28 +81,18 @@ class Task(Generic[P]):
         if attrs.dropout:
             kept, gain, stores = self._dropout(at)
             value = choose(kept, value.combine("mul", Exact.of(gain)), Exact.of(0))
-        for position, op in enumerate(attrs.post_ops):
-            operands = [self.exact(name, at) for name in operands_of(op, position)]
-            match op:
-                case EltwiseOp():
-                    value = value.function(op)
-                case SumOp() if op.scale:
-                    old = Exact.of(self._old_result(op, at)).combine("sub", op.zero_point)
-                    value = value.combine("add", old.combine("mul", op.scale))
-                case BinaryOp():
-                    value = value.combine(op.algorithm, *operands, of_integers=not op.operand.dtype.is_float)
-                case SelectOp():
-                    value = choose(operands[1].differs_from_zero().differs(0), value, operands[0])
-        name = self.problem.result_name
-        if quant := attrs.zero_point(name):
-            value = value.combine("add", _exact(self[zero_points_argument(name)], _group_of(quant, at)))
+        value = exact_post_op_formula(attrs.post_ops, value, self._post_op_operands(at))
+        if zero_point := self.exact_zero_point(self.problem.result_name, at):
+            value = value.combine("add", zero_point)
         return [self.result.store(at, self.bare(value)), *stores]
 
-    def bare(self, value: Value | Exact) -> Value:
-        """What the result's store takes, once no attribute is left to change the value."""
-        if isinstance(value, Exact):
-            return value.differs_from_zero() if self.result.dtype == "boolean" else value.saturated()
-        return wrap(value, self.result.dtype) if self.problem.attrs.wrap and not self.result.raw else value
+    def _post_op_operands(self, at: Point) -> list[list[Value]]:
+        return [
+            [self._old_result(op, at)]
+            if isinstance(op, SumOp)
+            else [self[name][self[name].broadcast(at)] for name in operands_of(op, position)]
+            for position, op in enumerate(self.problem.attrs.post_ops)
+        ]
 
     def _dropout(self, at: Point) -> tuple[Value, Value, list[Store]]:
         """Whether an element is kept, what it is then multiplied by, and the store of the mask if there is one."""
@@ -183,18 +100,6 @@ class Task(Generic[P]):
         kept = randomness.is_kept(self._random_word(at, DROPOUT_SEED, DROPOUT_OFFSET), probability)
         stores = [self[DROPOUT_MASK].store(at, kept.to("s32"))] if DROPOUT_MASK in self else []
         return kept, 1 / (1 - probability.to(self.kind)), stores
-
-    def unwrapped(self, wrapped: Value, estimate: Value) -> Value | Exact:
-        """An integer result that wrapped around is off by its whole range, which the same sum in floats shows."""
-        if self.problem.attrs.wrap:
-            return wrapped
-        if self.has_exact_attributes:
-            return Exact(wrapped, estimate)
-        low, high = limits(DataType(wrapped.kind))
-        overflowed = abs(estimate - wrapped.to(estimate.kind)) > high
-        if self.result.dtype.is_float or self.problem.attrs.changes_values:
-            return where(overflowed, estimate, wrapped.to(estimate.kind))
-        return where(overflowed, where(estimate < 0, wrapped.like(low), high), wrapped)
 
     def close(self) -> None:
         """What follows once all of the result is known: dynamic scales, and zeros in the padding."""
@@ -230,11 +135,3 @@ class Task(Generic[P]):
         scale = decode(encode(wanted, scales.dtype), scales.dtype).to(self.kind)
         value = (unscaled[at] / scale + self.zero_point(name, at)).at_least(low).at_most(high)
         self.script.run(groups, scales.store(groups, wanted), self._store(at, value))
-
-
-def _exact(tensor: Tensor, at: Point) -> Exact:
-    return Exact.of(tensor[at], None if tensor.dtype.is_float else tensor.dtype.bounds)
-
-
-def _group_of(quant: Quant, at: Point) -> list[Int]:
-    return [position // block if block else 0 for position, block in zip(at, quant.blocks(len(at)), strict=True)]

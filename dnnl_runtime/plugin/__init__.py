@@ -1,7 +1,7 @@
 """All that a plugin author imports, besides `dnnl_runtime` itself."""
 
 from dnnl_runtime import formula
-from dnnl_runtime.compose import FormulaCompiler, Sizing, composed_implementations
+from dnnl_runtime.compose import FormulaCompiler, Sizing, composed_implementations, post_op_formula
 from dnnl_runtime.device import (
     Argument,
     Arguments,
@@ -67,6 +67,7 @@ from dnnl_runtime.problems import (
     Eltwise,
     EltwiseBackward,
     EltwiseOp,
+    ExpressionOp,
     Feature,
     Gather,
     GroupNormalization,
@@ -111,10 +112,12 @@ from dnnl_runtime.problems import (
     SparseReorder,
     Sum,
     SumOp,
+    Term,
     TopK,
     WindowAxis,
     operands_of,
     post_op_argument,
+    problem_of_term,
     scales_argument,
     zero_points_argument,
 )
@@ -163,6 +166,7 @@ __all__ = [
     "Eltwise",
     "EltwiseBackward",
     "EltwiseOp",
+    "ExpressionOp",
     "Feature",
     "FormulaCompiler",
     "Gather",
@@ -226,6 +230,7 @@ __all__ = [
     "Sum",
     "SumOp",
     "Tag",
+    "Term",
     "TopK",
     "WindowAxis",
     "batch",
@@ -237,6 +242,8 @@ __all__ = [
     "is_tuned",
     "operands_of",
     "post_op_argument",
+    "post_op_formula",
+    "problem_of_term",
     "read_array",
     "registry",
     "require",

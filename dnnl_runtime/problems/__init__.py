@@ -48,11 +48,13 @@ from dnnl_runtime.problems.normalization import (
     NormalizationPass,
 )
 from dnnl_runtime.problems.ordering import ArgReduction, TopK
+from dnnl_runtime.problems.pointwise import problem_of_term
 from dnnl_runtime.problems.pooling import Pooling, PoolingBackward
 from dnnl_runtime.problems.post_ops import (
     BinaryOp,
     DepthwiseOp,
     EltwiseOp,
+    ExpressionOp,
     PostOp,
     PreluOp,
     SelectOp,
@@ -108,6 +110,7 @@ __all__ = [
     "Eltwise",
     "EltwiseBackward",
     "EltwiseOp",
+    "ExpressionOp",
     "Feature",
     "Gather",
     "GroupNormalization",
@@ -158,6 +161,7 @@ __all__ = [
     "WindowAxis",
     "operands_of",
     "post_op_argument",
+    "problem_of_term",
     "scales_argument",
     "zero_points_argument",
 ]

@@ -20,7 +20,7 @@ from dnnl_runtime.problems.attributes import (
     Attributes,
 )
 from dnnl_runtime.problems.features import Feature, features_of
-from dnnl_runtime.problems.post_ops import DepthwiseOp, SumOp
+from dnnl_runtime.problems.post_ops import DepthwiseOp, ExpressionOp, SumOp
 from dnnl_runtime.problems.quantization import scales_argument, zero_points_argument
 from dnnl_runtime.problems.shapes import check_broadcasts
 
@@ -225,6 +225,7 @@ class Problem:
         uses = {
             "wrapping integers": self.attrs.wrap,
             "f64 scales": any(quant.dtype == "f64" for _, quant in self.attrs.scales),
+            "expression post-ops": any(isinstance(op, ExpressionOp) for op in self.attrs.post_ops),
         }
         return {what: 3 for what, is_used in uses.items() if is_used}
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from enum import StrEnum
 
 from dnnl_runtime.problems.attributes import Attributes
-from dnnl_runtime.problems.post_ops import BinaryOp, EltwiseOp, SelectOp, SumOp
+from dnnl_runtime.problems.post_ops import BinaryOp, EltwiseOp, ExpressionOp, SelectOp, SumOp
 
 
 class Feature(StrEnum):
@@ -41,6 +41,8 @@ def features_of(attrs: Attributes) -> Iterator[Feature]:
                 yield Feature.PRELU_POST_OP if op.algorithm == "prelu" else Feature.BINARY_POST_OP
             case SelectOp():
                 yield Feature.SELECT_POST_OP
+            case ExpressionOp():  # It is one of the `Problem.additions` as well.
+                yield from (Feature.ELTWISE_POST_OP, Feature.BINARY_POST_OP)
     for _, quant in attrs.scales:
         yield Feature.DYNAMIC_SCALES if quant.is_dynamic else Feature.SCALES
     if attrs.zero_points:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from dnnl_runtime.layout import DataType, MemoryDesc
+from dnnl_runtime.problems.terms import Term, summary
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,20 @@ class SelectOp:
 
 
 @dataclass(frozen=True)
+class ExpressionOp:
+    """x = the last of these pointwise terms. Input 0 is x, rounded to that term's type, and the operands follow it.
+
+    The operands have dst's rank, and broadcast.
+    """
+
+    terms: tuple[Term, ...]
+    operands: tuple[MemoryDesc, ...] = ()
+
+    def __str__(self) -> str:
+        return f"expression({summary(self.terms).replace('+', ' ')})"  # A plus separates post-ops.
+
+
+@dataclass(frozen=True)
 class PreluOp:
     """A request that becomes a `BinaryOp` once the dims of dst are known."""
 
@@ -78,7 +93,7 @@ class DepthwiseOp:
         return f"depthwise:k{self.kernel}s{self.stride}p{self.padding}"
 
 
-PostOp: TypeAlias = EltwiseOp | SumOp | BinaryOp | SelectOp | PreluOp | DepthwiseOp
+PostOp: TypeAlias = EltwiseOp | SumOp | BinaryOp | SelectOp | ExpressionOp | PreluOp | DepthwiseOp
 
 
 def post_op_argument(position: int) -> str:
@@ -91,6 +106,8 @@ def operands_of(op: PostOp, position: int) -> dict[str, MemoryDesc]:
     name = post_op_argument(position)
     if isinstance(op, SelectOp):
         return {f"{name}[0]": op.operand, f"{name}[1]": op.condition}
+    if isinstance(op, ExpressionOp):
+        return {f"{name}[{number}]": desc for number, desc in enumerate(op.operands)}
     return {name: op.operand} if isinstance(op, BinaryOp) else {}
 
 
@@ -99,4 +116,6 @@ def with_operands(op: PostOp, position: int, descs: Mapping[str, MemoryDesc]) ->
     operands = [descs.get(name, desc) for name, desc in operands_of(op, position).items()]
     if isinstance(op, SelectOp):
         return SelectOp(*operands)
+    if isinstance(op, ExpressionOp):
+        return ExpressionOp(op.terms, tuple(operands))
     return replace(op, operand=operands[0]) if isinstance(op, BinaryOp) else op

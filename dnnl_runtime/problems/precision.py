@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.problems.algorithms import COMPARISONS, as_f32, as_f64, eltwise_parameters
-from dnnl_runtime.problems.post_ops import BinaryOp, EltwiseOp, SumOp
+from dnnl_runtime.problems.post_ops import BinaryOp, EltwiseOp, ExpressionOp, SumOp
 
 if TYPE_CHECKING:
     from dnnl_runtime.problems.base import Problem
@@ -82,6 +82,8 @@ def _is_wide(dtype: DataType) -> bool:
 
 
 def _reads_last_digits(op: object) -> bool:
+    if isinstance(op, ExpressionOp):
+        return any(term.dtype in ("s32", "s64", "f64") or term.op.startswith("wrapping_") for term in op.terms)
     if isinstance(op, EltwiseOp):
         return op.algorithm in ("sin", "cos") or (op.algorithm == "linear" and abs(op.beta) > 2**16)
     return isinstance(op, BinaryOp) and op.algorithm in ("fmod", "mod")

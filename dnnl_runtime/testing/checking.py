@@ -140,8 +140,8 @@ def _links(problem: p.Problem, values: Mapping[str, Array]) -> Iterator[Link]:
         if isinstance(op, p.SumOp) and op.scale:
             old = values[name].view((op.dtype or desc.dtype).numpy).astype(np.float64)
             yield Link("sum", (op.scale * (old - op.zero_point),))
-        elif isinstance(op, p.EltwiseOp | p.BinaryOp | p.SelectOp):
-            yield Link(op if isinstance(op, p.EltwiseOp) else str(op), operands)
+        elif isinstance(op, p.EltwiseOp | p.BinaryOp | p.SelectOp | p.ExpressionOp):
+            yield Link(op if isinstance(op, p.EltwiseOp | p.ExpressionOp) else str(op), operands)
             if isinstance(op, p.BinaryOp) and _divides_integers(problem, op):
                 yield Link("select", (np.zeros(1), operands[0]))
     for operation, argument in (("div", p.scales_argument(name)), ("sum", p.zero_points_argument(name))):

@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dnnl_runtime.layout import DataType
-from dnnl_runtime.problems import EltwiseOp
+from dnnl_runtime.layout import DataType, MemoryDesc
+from dnnl_runtime.problems import EltwiseOp, ExpressionOp, Term, problem_of_term
+from dnnl_runtime.problems.algorithms import WHOLE_DIVISIONS
 from dnnl_runtime.testing import reference
 from dnnl_runtime.testing.data import Array
 from dnnl_runtime.testing.tolerances import (
@@ -24,10 +25,12 @@ from dnnl_runtime.testing.tolerances import (
     Tolerance,
     of_binary,
     of_function,
+    share_of,
 )
 
 _CHUNK = 1 << 17  # Elements at a time, so that a huge tensor needs no huge temporaries.
 _SHOWN = 3
+_F64_WHOLE = 2**53  # An interval no longer holds the last digits of a larger integer.
 _F32_MAX = float(np.finfo(np.float32).max)
 
 
@@ -46,6 +49,18 @@ class Interval(NamedTuple):
     is_open: Array
     has_jumped: Array
     """Where they surround a jump of a function, so that the error is all or nothing and has no part in the norm."""
+
+    @staticmethod
+    def at(values: Array) -> Interval:
+        return Interval(values, values, values, *np.zeros((2, *values.shape), bool))
+
+    @property
+    def is_wide(self) -> Array:
+        return np.asarray(self.low < self.high)
+
+    @property
+    def may_be_zero_or_not(self) -> Array:
+        return np.asarray(self.is_wide & (self.low <= 0) & (self.high >= 0))
 
     def widened(self, tolerance: Tolerance) -> Interval:
         return self._replace(low=self.low - tolerance.around(self.low), high=self.high + tolerance.around(self.high))
@@ -79,9 +94,9 @@ class Interval(NamedTuple):
 
 
 class Link(NamedTuple):
-    """What happens to a result: a function, a binary algorithm, "select", or the "sum" with a rounded term."""
+    """What happens to a result: a function, an expression, a binary algorithm, "select", or a "sum" that rounds."""
 
-    op: EltwiseOp | str
+    op: EltwiseOp | ExpressionOp | str
     operands: tuple[Array, ...] = ()
     share: float = 1.0
     """Of the error that f32 would make. Below 1, the link is computed in f64."""
@@ -123,14 +138,22 @@ def _intervals(
     types = [np.float64] * len(arrays)
     for chunk in np.nditer(arrays, flags, op_dtypes=types, order="C", casting="unsafe", buffersize=_CHUNK):
         values, center, *operands = (each.copy() for each in chunk)
-        right = Interval(center, center, center, *np.zeros((2, *center.shape), bool)).widened(tolerance)
+        right = Interval.at(center).widened(tolerance)
         for link in links:
             right = right.within_f32() if link.share == 1 else right
             right = _through(right, link.op, [operands.pop(0) for _ in link.operands], link.share)
         yield values, right
 
 
-def _through(right: Interval, op: EltwiseOp | str, operands: Sequence[Array], share: float) -> Interval:
+def _through(right: Interval, op: EltwiseOp | ExpressionOp | str, operands: Sequence[Array], share: float) -> Interval:
+    if isinstance(op, ExpressionOp):
+        inputs, values = [right, *map(Interval.at, operands)], list[Interval]()
+        for term in op.terms:
+            own, dtypes = [values[each] for each in term.operands], [op.terms[each].dtype for each in term.operands]
+            values.append(
+                _stored(inputs[term.parameter] if term.op == "input" else _of_term(term, own, dtypes), term.dtype)
+            )
+        return values[-1].widened(ONE_OPERATION.times(share * (op.terms[-1].dtype in ("s32", "s64", "f64"))))
     if isinstance(op, EltwiseOp):
         return _through_function(right, op).widened(of_function(op).times(share))
     operand = operands[0]
@@ -168,6 +191,54 @@ def _through_binary(right: Interval, op: str, operand: Array) -> Interval:
     if op == "trunc_div":
         return result.jumping(result.low < result.high)
     return result
+
+
+def _of_term(term: Term, operands: Sequence[Interval], dtypes: Sequence[DataType]) -> Interval:
+    problem, (x, *others) = problem_of_term(term, dtypes), operands
+    if term.op == "select":
+        y, condition = others
+        is_unsure = condition.may_be_zero_or_not
+        chosen = Interval(*(np.where(condition.exact != 0, a, b) for a, b in zip(x, y, strict=True)))
+        either = _hull(chosen, x, y).jumping(is_unsure)
+        result = Interval(*(np.where(is_unsure, a, b) for a, b in zip(either, chosen, strict=True)))
+        return result._replace(is_open=result.is_open | condition.is_open)
+    if problem.attrs.wrap or not any(dtype.is_float for dtype in (term.dtype, *dtypes)):
+        sources = {name: each.exact for name, each in zip(problem.tensors, operands, strict=False)}
+        exact = reference.outputs(problem.map_descs(lambda desc: MemoryDesc(x.exact.shape, desc.dtype)), sources)["dst"]
+        is_open = np.any(
+            [each.is_open | each.is_wide | (np.abs(each.exact) >= _F64_WHOLE) for each in operands], axis=0
+        )
+        return Interval.at(exact.astype(np.float64))._replace(is_open=is_open)
+    if term.op != "binary":
+        return x if term.op == "convert" else _through(x, term.parameter, (), share_of(problem))
+    (y,), share = others, share_of(problem)
+    turning_point = 0.0 if term.parameter in ("div", "pow", *WHOLE_DIVISIONS) else x.exact
+    result = _hull(*(_through(x, term.parameter, [each], share) for each in y.probes(turning_point)))
+    is_open = result.is_open | y.is_open | (y.is_wide & (x.low <= 0) & (term.parameter == "pow"))
+    if term.parameter in WHOLE_DIVISIONS:  # Between two divisors, a remainder may wrap around.
+        quotients = np.trunc(x.probes(0.0)[:, np.newaxis] / y.probes(0.0))
+        is_open |= y.is_wide & (quotients.min((0, 1)) < quotients.max((0, 1)))
+        is_open |= (y.exact == 0) & (getattr(problem, "divides_integers", False))
+    return result._replace(is_open=is_open).jumping(y.has_jumped)
+
+
+def _hull(*intervals: Interval) -> Interval:
+    """It has the exact value of the first."""
+    first, ends = intervals[0], [end for each in intervals for end in (each.low, each.high)]
+    joint = first._replace(is_open=np.any([each.is_open for each in intervals], axis=0))
+    return joint.spanning(np.stack([first.exact, *ends])).jumping(
+        np.any([each.has_jumped for each in intervals], axis=0)
+    )
+
+
+def _stored(right: Interval, dtype: DataType) -> Interval:
+    """Near a tie, a narrow type may round either way."""
+    if dtype == "boolean":
+        is_unsure = right.may_be_zero_or_not
+        return right.spanning(1.0 * (right.exact != 0)[np.newaxis]).stretched(is_unsure, 0, 1).jumping(is_unsure)
+    ends = right if dtype == "f64" else right.within_f32()
+    result = right.spanning(np.stack([reference.rounded(end, dtype) for end in (right.exact, ends.low, ends.high)]))
+    return result if dtype in ("f32", "f64") else result.jumping(result.is_wide)
 
 
 class _Tally:

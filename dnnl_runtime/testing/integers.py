@@ -74,4 +74,8 @@ def _is_whole(step: object) -> bool:
             return not step.scale % 1
         case p.BinaryOp():
             return step.algorithm not in ("div", "pow")
+        case p.ExpressionOp():  # Each term is rounded, so a quotient is whole again.
+            return all(
+                not term.dtype.is_float and term.parameter != "pow" and _is_whole(term.parameter) for term in step.terms
+            )
     return True

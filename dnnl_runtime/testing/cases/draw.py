@@ -10,8 +10,9 @@ from typing import Any, TypeVar
 
 from dnnl_runtime import post
 from dnnl_runtime.errors import InvalidArguments
-from dnnl_runtime.layout import Block, MemoryDesc, Tag
-from dnnl_runtime.problems import BINARY_ALGORITHMS, ELTWISE_ALGORITHMS, Dropout, EltwiseOp, PostOp, Quant
+from dnnl_runtime.layout import Block, DataType, MemoryDesc, Tag
+from dnnl_runtime.problems import BINARY_ALGORITHMS, ELTWISE_ALGORITHMS, Dropout, EltwiseOp, PostOp, Quant, Term
+from dnnl_runtime.problems.algorithms import COMPARISONS
 
 T = TypeVar("T")
 Keywords = dict[str, Any]
@@ -153,7 +154,9 @@ class Draw(random.Random):
         return keywords
 
     def _whole_post_op(self, dst: MemoryDesc) -> PostOp:
-        kind = self.choice(("eltwise", "eltwise", "binary", "binary", "sum", "select"))
+        kind = self.choice(("eltwise", "eltwise", "binary", "binary", "sum", "select", "expression"))
+        if kind == "expression":
+            return self._expression(dst, DataType.of(self.choice(WIDE)))
         operand = self.input(self.broadcast(dst.dims), self.choice((*WIDE, "s8")), free=True)
         if kind == "sum":
             return post.sum(self.choice((1, -2)), self.choice((0, 2**24 + 1)))
@@ -162,7 +165,9 @@ class Draw(random.Random):
         return self.whole_function() if kind == "eltwise" else post.binary(self.choice(_WHOLE_BINARY), operand)
 
     def _post_op(self, dst: MemoryDesc) -> PostOp:
-        kind = self.choice(("eltwise", "eltwise", "binary", "binary", "sum", "sum", "prelu", "select"))
+        kind = self.choice(("eltwise", "eltwise", "binary", "binary", "sum", "sum", "prelu", "select", "expression"))
+        if kind == "expression":
+            return self._expression(dst, DataType.f32)
         operand = self.input(self.broadcast(dst.dims), self.dtype(*INT8), free=True)
         if kind == "sum":
             is_int8 = dst.dtype in INT8 and self.chance(0.5)
@@ -172,3 +177,38 @@ class Draw(random.Random):
         if kind == "prelu":
             return post.prelu(self.getrandbits(dst.ndims) if dst.ndims else 0)
         return self.function() if kind == "eltwise" else post.binary(self.choice(BINARY_ALGORITHMS), operand)
+
+    def _expression(self, dst: MemoryDesc, dtype: DataType) -> PostOp:
+        """Each step reads the one before it and any earlier term, which makes diamonds."""
+        types = [self.dtype(*INT8) if dtype.is_float else self.choice(WIDE) for _ in range(self.randrange(3))]
+        operands = [self.input(self.broadcast(dst.dims), each, free=True) for each in types]
+        terms = [Term("input", (), desc.dtype, number) for number, desc in enumerate(operands, 1)]
+        terms.append(Term("input", (), dtype, 0))
+        for _ in range(self.randint(2, 4)):
+            last, other = len(terms) - 1, self.randrange(len(terms))
+            pair = self.choice(((last, other), (other, last)))
+            match self.choice(("eltwise", "binary", "binary", "select", "convert")):
+                case "eltwise":
+                    terms.append(
+                        Term("eltwise", (last,), dtype, self.function() if dtype.is_float else self.whole_function())
+                    )
+                case "binary" if not dtype.is_float and self.chance(0.3):
+                    terms.append(Term("wrapping_binary", pair, dtype, self.choice(("add", "sub", "mul"))))
+                case "binary":
+                    terms.append(
+                        Term(
+                            "binary",
+                            pair,
+                            dtype,
+                            self.choice(
+                                (*("add", "sub", "mul") * 4, *(BINARY_ALGORITHMS if dtype.is_float else _WHOLE_BINARY))
+                            ),
+                        )
+                    )
+                case "select":
+                    terms.append(Term("binary", pair, DataType.boolean, self.choice(COMPARISONS)))
+                    terms.append(Term("select", (last, self.randrange(len(terms)), last + 1), dtype))
+                case "convert":
+                    narrow = DataType.of(self.choice(("f16", "bf16", "s8", "s32") if dtype.is_float else INT8))
+                    terms += [Term("convert", (last,), narrow), Term("convert", (last + 1,), dtype)]
+        return post.expression(terms, *operands)

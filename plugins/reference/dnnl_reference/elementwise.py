@@ -11,19 +11,33 @@ import numpy as np
 from dnnl_reference import exact
 from dnnl_reference.base import Reference, Results, Tensors, whole
 from dnnl_reference.boxes import Array, boxes, part, python_integers, widen
-from dnnl_reference.functions import binary, derivative, eltwise
-from dnnl_reference.rounding import convert, highest, lowest, store
+from dnnl_reference.functions import binary, derivative
+from dnnl_reference.rounding import highest, lowest, store
+from dnnl_reference.terms import unrounded
 from dnnl_runtime.plugin import Binary, Eltwise, EltwiseBackward, Prelu, PreluBackward, Reduction, Reorder, Select, Sum
 
 
-class ReferenceEltwise(Reference[Eltwise]):
+class _Pointwise(Reference[Eltwise | Binary | Select | Reorder]):
+    def compute(self, problem: Eltwise | Binary | Select | Reorder, tensors: Tensors) -> Results:
+        sources = [tensors[name] for name in problem.tensors if name != "dst"]
+        for box in boxes(tensors["dst"].shape):
+            yield box, unrounded(problem, *(part(source, box) for source in sources))
+
+
+class ReferenceEltwise(_Pointwise):
     family = Eltwise
 
-    def compute(self, problem: Eltwise, tensors: Tensors) -> Results:
-        op = problem.function
-        for box in boxes(tensors["dst"].shape):
-            src = part(tensors["src"], box)
-            yield box, exact.eltwise(op, src) if problem.keeps_integers else eltwise(op, widen(src))
+
+class ReferenceBinary(_Pointwise):
+    family = Binary
+
+
+class ReferenceSelect(_Pointwise):
+    family = Select
+
+
+class ReferenceReorder(_Pointwise):
+    family = Reorder
 
 
 class ReferenceEltwiseBackward(Reference[EltwiseBackward]):
@@ -34,32 +48,6 @@ class ReferenceEltwiseBackward(Reference[EltwiseBackward]):
         for box in boxes(data.shape):
             slope = derivative(problem.function, widen(part(data, box)), problem.real_type, of_dst=problem.use_dst)
             yield box, widen(part(tensors["diff_dst"], box)) * slope
-
-
-class ReferenceBinary(Reference[Binary]):
-    family = Binary
-
-    def compute(self, problem: Binary, tensors: Tensors) -> Results:
-        has_s64 = any(desc.dtype == "s64" for desc in problem.tensors.values())
-        is_exact = problem.keeps_integers or problem.divides_integers or (has_s64 and problem.has_integer_sources)
-        for box in boxes(tensors["dst"].shape):
-            x, y = part(tensors["src0"], box), part(tensors["src1"], box)
-            if is_exact:
-                yield box, exact.binary(problem.algorithm, x, y, of_integers=problem.divides_integers)
-            else:
-                yield box, binary(problem.algorithm, widen(x), widen(y))
-
-
-class ReferenceSelect(Reference[Select]):
-    family = Select
-
-    def compute(self, problem: Select, tensors: Tensors) -> Results:
-        for box in boxes(tensors["dst"].shape):
-            chosen, otherwise, condition = (part(tensors[name], box) for name in ("src0", "src1", "src2"))
-            dtype = problem.dst.dtype  # Each is converted by itself, so that no third type rounds it.
-            load = exact.numbers if problem.keeps_integers else widen
-            ready = [load(x) if problem.attrs.changes_values else convert(x, dtype) for x in (chosen, otherwise)]
-            yield box, np.where(widen(condition) != 0, *ready)
 
 
 class ReferencePrelu(Reference[Prelu]):
@@ -95,14 +83,6 @@ class ReferenceSum(Reference[Sum]):
                 yield box, functools.reduce(functools.partial(exact.binary, "add"), terms)
             else:
                 yield box, np.asarray(np.sum([factor * widen(src) for src, factor in pairs], axis=0))
-
-
-class ReferenceReorder(Reference[Reorder]):
-    family = Reorder
-
-    def compute(self, problem: Reorder, tensors: Tensors) -> Results:
-        for box in boxes(tensors["dst"].shape):
-            yield box, part(tensors["src"], box)  # Not widened, so that s64 and NaN payloads survive.
 
 
 class ReferenceReduction(Reference[Reduction]):

@@ -10,6 +10,7 @@ from dnnl_reference import exact, quantization, randomness
 from dnnl_reference.boxes import Array, Box, part, widen
 from dnnl_reference.functions import binary, eltwise
 from dnnl_reference.rounding import convert, highest, lowest, store, wrap
+from dnnl_reference.terms import evaluate
 from dnnl_runtime.plugin import (
     DROPOUT_MASK,
     DROPOUT_OFFSET,
@@ -18,6 +19,7 @@ from dnnl_runtime.plugin import (
     ROUNDING_SEED,
     BinaryOp,
     EltwiseOp,
+    ExpressionOp,
     Problem,
     SelectOp,
     SumOp,
@@ -58,7 +60,7 @@ def _after_post_ops(problem: Problem, tensors: Mapping[str, Array], box: Box, va
         kept, share = _dropout(tensors, randomness.positions(dst.shape, box), box)
         values = np.where(kept, widen(values) / share, 0)
     for position, op in enumerate(problem.attrs.post_ops):
-        operands = [widen(part(tensors[name], box)) for name in operands_of(op, position)]
+        operands = [part(tensors[name], box) for name in operands_of(op, position)]
         match op:
             case EltwiseOp():
                 values = eltwise(op, widen(values))
@@ -66,9 +68,11 @@ def _after_post_ops(problem: Problem, tensors: Mapping[str, Array], box: Box, va
                 old = part(dst, box).view(op.dtype.numpy if op.dtype else dst.dtype)
                 values = widen(widen(values) + op.scale * (widen(old) - op.zero_point))
             case BinaryOp():
-                values = binary(op.algorithm, widen(values), *operands)
+                values = binary(op.algorithm, widen(values), widen(operands[0]))
             case SelectOp():
-                values = np.where(operands[1] != 0, widen(values), operands[0])
+                values = np.where(widen(operands[1]) != 0, widen(values), widen(operands[0]))
+            case ExpressionOp():
+                values = widen(evaluate(op.terms, [values, *operands]))
     return values
 
 
@@ -89,6 +93,8 @@ def _after_exact_post_ops(problem: Problem, tensors: Mapping[str, Array], box: B
                 values = exact.binary(op.algorithm, values, *operands, of_integers=not op.operand.dtype.is_float)
             case SelectOp():
                 values = np.where(widen(operands[1]) != 0, exact.numbers(values), exact.numbers(operands[0]))
+            case ExpressionOp():
+                values = exact.numbers(evaluate(op.terms, [values, *operands]))
     return values
 
 

@@ -1,6 +1,7 @@
 """Each op kind in terms of primitives."""
 
 from dnnl_runtime.graph.lowering.kinds import (
+    attention,
     convolution,
     elementwise,
     lines,
@@ -13,7 +14,7 @@ from dnnl_runtime.graph.lowering.site import Lowering
 
 LOWERINGS: dict[str, Lowering] = {
     kind: lowering
-    for family in (convolution, elementwise, lines, movement, products, statistics, windows)
+    for family in (attention, convolution, elementwise, lines, movement, products, statistics, windows)
     for kind, lowering in family.LOWERINGS.items()
 }
 

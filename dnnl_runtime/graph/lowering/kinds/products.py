@@ -1,4 +1,4 @@
-"""The matrix product, and attention."""
+"""The matrix product."""
 
 from __future__ import annotations
 
@@ -10,8 +10,6 @@ from dnnl_runtime.graph.definition.schemas.elementwise import broadcast
 from dnnl_runtime.graph.lowering.kinds.quantized import of_product
 from dnnl_runtime.graph.lowering.site import Lowering, Site, View
 from dnnl_runtime.graph.program.values import Value
-from dnnl_runtime.graph.sizes.layouts import dense
-from dnnl_runtime.graph.sizes.symbols import fixed, hint
 
 
 def _matmul(site: Site) -> Value:
@@ -42,23 +40,4 @@ def _matmul(site: Site) -> Value:
     return site.run(api.matmul, inputs | quantized.inputs, dims, like_dst, free=free, **keywords)
 
 
-def _attention(site: Site) -> Value:
-    query, key, value, *mask = site.inputs
-    fixed(dim for each in (query, key, value) for dim in each.dims[1::2])
-    inputs = {"query": query, "key": key, "value": value}
-    if mask:
-        inputs["mask"] = mask[0].at_rank(4).compact()
-    # Heads that were cut from rows are joined into rows again, which then moves nothing.
-    strides = query.layout.strides
-    dst = dense(site.dims, site.dtype, (0, 2, 1, 3) if hint(strides[2]) > hint(strides[1]) else None)
-    scale, causal = site.attrs["scale"], site.attrs["causal"] != "none" and site.attrs["causal"]
-    keywords = {
-        "scale": scale,
-        "query_scale": site.attrs["query_scale"],
-        "causal": causal,
-        "softmax": None if site.attrs["softmax"] == "none" else site.attrs["softmax"],
-    }
-    return site.call(api.attention, inputs, {"dst": dst}, chain=site.chain(), **keywords)[0]
-
-
-LOWERINGS: dict[str, Lowering] = {"Attention": _attention, "IntegerMatMul": _matmul, "MatMul": _matmul}
+LOWERINGS: dict[str, Lowering] = {"IntegerMatMul": _matmul, "MatMul": _matmul}

@@ -1,0 +1,107 @@
+"""The tensors of a problem as the numbers that formulas compute with."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Generic, TypeVar
+
+from dnnl_runtime.compose.exact import Exact
+from dnnl_runtime.formula import Int, Point, Tensor, Value, constant, variables, where
+from dnnl_runtime.formula.conversions import limits, wrap
+from dnnl_runtime.layout import DataType
+from dnnl_runtime.problems import Problem, Quant, scales_argument, zero_points_argument
+
+P = TypeVar("P", bound=Problem, covariant=True)
+
+
+class TaskInputs(Generic[P]):
+    """The part of a `Task` that gives formulas, and adds no stage."""
+
+    def __init__(self, problem: P, tensors: Mapping[str, Tensor] | None = None) -> None:
+        self.problem = problem
+        self.tensors = dict(tensors or {name: Tensor(name, desc) for name, desc in problem.arguments.items()})
+        self.kind: str = problem.real_type.value
+        self.has_exact_attributes = problem.keeps_integers and problem.attrs.changes_values
+        is_bare = problem.keeps_integers and not problem.attrs.changes_values
+        self.estimate_kind = "f32" if is_bare else self.kind
+        """For `unwrapped`. If the estimate only has to show an overflow, a device without f64 can do."""
+        is_wide = self.has_exact_attributes or any(desc.dtype == "s64" for desc in problem.tensors.values())
+        self.integer_kind = "s64" if is_wide else "s32"
+
+    def __getitem__(self, name: str) -> Tensor:
+        return self.tensors[name]
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.tensors
+
+    @property
+    def result(self) -> Tensor:
+        return self.tensors[self.problem.result_name]
+
+    def point(self, name: str | None = None, stem: str = "i") -> list[Int]:
+        """A variable for each axis of a tensor, the result by default."""
+        return variables(stem, (self[name] if name else self.result).dims)
+
+    def read(self, name: str, at: Point) -> Value:
+        """The real number that an element stands for."""
+        return self.centred(name, at).to(self.kind) * self.scale(name, at)
+
+    def broadcast(self, name: str, at: Point) -> Value:
+        return self.read(name, self[name].broadcast(at))
+
+    def unconverted(self, name: str, at: Point) -> Value:
+        """In the tensor's own kind, unless it is quantized."""
+        return self.read(name, at) if self.problem.is_quantized(name) else self[name][at]
+
+    def exact(self, name: str, at: Point) -> Exact:
+        """An element less its zero point, with all its digits. The tensor may broadcast."""
+        at = self[name].broadcast(at)
+        value, zero_point = Exact.of_type(self[name][at], self[name].dtype), self.exact_zero_point(name, at)
+        return value.combine("sub", zero_point) if zero_point else value
+
+    def exact_zero_point(self, name: str, at: Point) -> Exact | None:
+        if not (quant := self.problem.attrs.zero_point(name)):
+            return None
+        zero_points = self[zero_points_argument(name)]
+        return Exact.of_type(zero_points[_group_of(quant, at)], zero_points.dtype)
+
+    def centred(self, name: str, at: Point, *, wraps: bool = False) -> Value:
+        """An element less its zero point. With `wraps`, that of a narrow integer stays an integer."""
+        value, quant = self[name][at], self.problem.attrs.zero_point(name)
+        if not quant:
+            return value
+        zero_point = self[zero_points_argument(name)][_group_of(quant, at)]
+        if self[name].dtype.bits > 8 and not zero_point.is_float:  # Both may be large, and their difference small.
+            return self.exact(name, at).to(self.kind)
+        kind = "s32" if wraps and not zero_point.is_float and self[name].dtype.bits <= 8 else self.kind
+        return value.to(kind) - zero_point.to(kind)
+
+    def scale(self, name: str, at: Point) -> Value:
+        quant = self.problem.attrs.scale(name)
+        return self[scales_argument(name)][_group_of(quant, at)].to(self.kind) if quant else constant(1, self.kind)
+
+    def zero_point(self, name: str, at: Point) -> Value | float:
+        quant = self.problem.attrs.zero_point(name)
+        return self[zero_points_argument(name)][_group_of(quant, at)].to(self.kind) if quant else 0
+
+    def bare(self, value: Value | Exact) -> Value:
+        """What the result's store takes, once no attribute is left to change the value."""
+        if isinstance(value, Exact):
+            return value.differs_from_zero() if self.result.dtype == "boolean" else value.saturated()
+        return wrap(value, self.result.dtype) if self.problem.attrs.wrap and not self.result.raw else value
+
+    def unwrapped(self, wrapped: Value, estimate: Value) -> Value | Exact:
+        """An integer result that wrapped around is off by its whole range, which the same sum in floats shows."""
+        if self.problem.attrs.wrap:
+            return wrapped
+        if self.has_exact_attributes:
+            return Exact(wrapped, estimate)
+        low, high = limits(DataType(wrapped.kind))
+        overflowed = abs(estimate - wrapped.to(estimate.kind)) > high
+        if self.result.dtype.is_float or self.problem.attrs.changes_values:
+            return where(overflowed, estimate, wrapped.to(estimate.kind))
+        return where(overflowed, where(estimate < 0, wrapped.like(low), high), wrapped)
+
+
+def _group_of(quant: Quant, at: Point) -> list[Int]:
+    return [position // block if block else 0 for position, block in zip(at, quant.blocks(len(at)), strict=True)]

@@ -1,0 +1,33 @@
+"""The primitive that a pointwise term stands for, which decides in which numbers the term is computed."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+from dnnl_runtime.layout import DataType, MemoryDesc
+from dnnl_runtime.problems.attributes import Attributes
+from dnnl_runtime.problems.base import Problem
+from dnnl_runtime.problems.elementwise import Binary, Eltwise, Reorder, Select
+from dnnl_runtime.problems.precision import with_rounded_parameters
+from dnnl_runtime.problems.terms import Term
+
+
+def problem_of_term(term: Term, dtypes: Sequence[DataType]) -> Problem:
+    """An `Eltwise`, `Binary`, `Select` or `Reorder` of one element, whose sources have these types."""
+    return _problem(term.op, term.parameter, term.dtype, tuple(dtypes))
+
+
+@lru_cache(maxsize=1024)
+def _problem(op: str, parameter: Any, dtype: DataType, dtypes: tuple[DataType, ...]) -> Problem:
+    sources = [MemoryDesc((1,), each) for each in dtypes]
+    common: dict[str, Any] = {"dst": MemoryDesc((1,), dtype), "attrs": Attributes(wrap=op.startswith("wrapping_"))}
+    if op == "eltwise":
+        problem = Eltwise(src=sources[0], function=parameter, prop_kind="forward_inference", **common)
+        return problem if problem.keeps_integers else with_rounded_parameters(problem, problem.real_type)
+    if op == "select":
+        return Select(src0=sources[0], src1=sources[1], src2=sources[2], **common)
+    if op.endswith("binary"):
+        return Binary(src0=sources[0], src1=sources[1], algorithm=parameter, **common)
+    return Reorder(src=sources[0], **common)

@@ -1,0 +1,52 @@
+"""Pointwise primitives on arrays that broadcast, alone or as the terms of an expression."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from dnnl_reference import exact
+from dnnl_reference.boxes import Array, widen
+from dnnl_reference.functions import binary, eltwise
+from dnnl_reference.rounding import convert, wrap
+from dnnl_runtime import DataType
+from dnnl_runtime.plugin import Binary, Eltwise, Problem, Select, Term, problem_of_term
+
+
+def evaluate(terms: Sequence[Term], inputs: Sequence[Array], positions: Sequence[Array] = ()) -> Array:
+    """The last of some pointwise terms, in its type. `positions` gives, for each axis, what "index" terms stand for."""
+    values: list[Array] = []
+    for term in terms:
+        if term.op in ("input", "index"):
+            values.append(
+                convert(np.asarray((inputs if term.op == "input" else positions)[term.parameter]), term.dtype)
+            )
+        else:
+            values.append(pointwise(term, [values[each] for each in term.operands]))
+    return values[-1]
+
+
+def pointwise(term: Term, operands: Sequence[Array]) -> Array:
+    """One term in its type, from operands in theirs."""
+    problem = problem_of_term(term, [DataType.of(each.dtype) for each in operands])
+    return np.asarray((wrap if problem.attrs.wrap else convert)(unrounded(problem, *operands), term.dtype))
+
+
+def unrounded(problem: Problem, x: Array, *others: Array) -> Array:
+    """The result of an eltwise, binary, select or reorder, before its attributes."""
+    match problem:
+        case Eltwise(function=op):
+            x = exact.eltwise(op, x) if problem.keeps_integers else eltwise(op, widen(x))
+        case Binary(algorithm=algorithm):
+            has_s64 = any(desc.dtype == "s64" for desc in problem.tensors.values())
+            if problem.keeps_integers or problem.divides_integers or (has_s64 and problem.has_integer_sources):
+                x = exact.binary(algorithm, x, others[0], of_integers=problem.divides_integers)
+            else:
+                x = binary(algorithm, widen(x), widen(others[0]))
+        case Select():
+            dtype = problem.dst.dtype  # Each is converted by itself, so that no third type rounds it.
+            load = exact.numbers if problem.keeps_integers else widen
+            sides = [load(side) if problem.attrs.changes_values else convert(side, dtype) for side in (x, others[0])]
+            x = np.where(widen(others[1]) != 0, *sides)
+    return np.asarray(x)  # A reorder's is not widened, so that s64 and NaN payloads survive.
