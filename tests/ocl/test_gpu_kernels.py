@@ -1,7 +1,8 @@
 """The portable kernels that only a GPU is given, on any device."""
 
+import numpy as np
 import pytest
-from support import md
+from support import Target, md, padded
 
 import dnnl_runtime as dnnl
 from dnnl_ocl import interop
@@ -75,6 +76,23 @@ def test_kernel_agrees_with_the_reference(engine, name):
     pd = describe(interop.masked(engine, "type=gpu,compute_units=2,tensor_cores=0"), **problem)
     assert kernel in pd.details
     assert testing.check(pd).faults == ()
+
+
+@pytest.mark.parametrize(("name", "units"), [("forward", 1), *((name, 132) for name in padded.PASSES)])
+def test_the_zeros_in_a_tile_make_no_nan(engine, name, units):
+    describe, problem = padded.case(name, stride=1 + (name == "backward to the data"))
+    Target(interop.masked(engine, f"type=gpu,compute_units={units}"), "ocl:tiled_*").check(describe, **problem)
+
+
+@pytest.mark.parametrize("depth", [3072, 5000])
+def test_a_large_term_does_not_swallow_a_tile_s_long_sum(engine, depth):
+    x = np.ones((300, depth), np.float32)
+    x[:, 0] = 2**24
+    tiled = Target(interop.masked(engine, "type=gpu,compute_units=1"), "ocl:tiled_*")
+    problem = {"src": md(x.shape), "weights": md((depth, 256))}
+    assert "parts" not in tiled.accepting(dnnl.matmul, **problem)[0].details
+    want = np.full((300, 256), 2**24 + depth - 1)
+    tiled.expect(want, dnnl.matmul, **problem, data={"src": x, "weights": 1}, rtol=1e-4, atol=0)
 
 
 @pytest.mark.parametrize("gap", [0, 1])

@@ -9,7 +9,7 @@ import pytest
 from ocl import tensor_core_cases as cases
 from ocl.emulation import emulated_instructions, pretending
 from ocl.tensor_core_cases import f16, f32, s8
-from support import execute_guarded, random_array
+from support import Target, execute_guarded, padded, random_array
 
 import dnnl_runtime as dnnl
 from dnnl_ocl import interop
@@ -53,6 +53,19 @@ def test_emulated_attention_gives_the_nan_of_its_softmax(cpu, softmax):
         np.testing.assert_allclose(execute_guarded(pd, data)["dst"], want["dst"], atol=5e-3)
 
 
+@pytest.mark.parametrize(
+    ("level", "units", "name", "dtype"),
+    [(90, 1, "forward", "f32"), (80, 132, "forward", "f16"), (90, 1, "backward to the weights", "bf16")],
+)
+def test_emulated_zeros_in_a_sheet_make_no_nan(cpu, level, units, name, dtype):
+    describe, problem = padded.case(name, dtype, channels=300 if units > 1 else 20)
+    without_data = {key: value for key, value in problem.items() if key != "data"}
+    with emulated_instructions():
+        target = Target(pretending(cpu, level, compute_units=units), "ocl:tensor_core_*")
+        assert ("gemm_parts" in target.accepting(describe, **without_data, fpmath="tf32")[0].details) == (units > 1)
+        target.check(describe, **problem, fpmath="tf32")
+
+
 @pytest.mark.parametrize("name", cases.CASES)
 @pytest.mark.parametrize("level", [90, 80])
 def test_every_tile_on_a_gpu(engine, monkeypatch, level, name):
@@ -71,6 +84,15 @@ def test_every_tile_on_a_gpu(engine, monkeypatch, level, name):
         pd, faults = cases.check(masked, name)
         assert str(waiting.pop()) in pd.details
         assert faults == [], pd.details
+
+
+@pytest.mark.parametrize("name", padded.PASSES)
+@pytest.mark.parametrize(("level", "dtype", "channels"), [(90, "f16", 20), (90, "bf16", 300), (80, "f16", 300)])
+def test_zeros_in_a_sheet_make_no_nan_on_a_gpu(engine, level, dtype, channels, name):
+    if engine.capabilities["tensor_cores"] < level:
+        pytest.skip(f"the first OpenCL device has no tensor cores of sm_{level}")
+    describe, problem = padded.case(name, dtype, channels=channels)
+    Target(interop.masked(engine, f"tensor_cores={level}"), "ocl:tensor_core_*").check(describe, **problem)
 
 
 def test_clang_takes_the_inline_ptx_of_every_kernel(cpu, tmp_path):

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from support import hostile, md, random_array
+from support import hostile, md, padded, random_array
 
 import dnnl_runtime as dnnl
 
@@ -44,6 +44,12 @@ def test_hostile_sources_and_weights(any_engine, fill):
     for name, weights in hostile.WEIGHTS.items():
         x, w = hostile.draw(hostile.SOURCES[fill], rng, SOURCE), hostile.draw(weights, rng, WEIGHTS)
         assert hostile.worst_error(dnnl.ops.conv(x, w, padding=1, engine=any_engine), x, w, 1) < 1e-4, name
+
+
+@pytest.mark.parametrize("name", padded.PASSES)
+def test_the_padding_makes_no_nan(target, name):
+    describe, problem = padded.case(name)
+    target.check(describe, **problem)
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,8 @@
 
 #define STAGE_BYTES (src_BYTES + weights_BYTES)
 #define AHEAD (STAGES - 1 - IN_FLIGHT)
+#define FOR_EACH_SUM(strip, i)                                                                                         \
+    UNROLL for (int strip = 0; strip < STRIPS; strip++) UNROLL for (int i = 0; i < WARP_N / 2; i++)
 
 // A corner is a tile's point with a step in place of the part. Each tap has PADDED_K terms, so no piece spans two.
 #define FIND(name, first_line, LINES, TILE_LINES, deals)                                                               \
@@ -39,6 +41,24 @@ INLINE void copy_step(const args_t args, const point_t tile, const index_t step,
     commit_copies();
 }
 
+// See padded_taps.cl. The loop indexes a copy, so that the sums themselves stay in registers.
+INLINE void leave_out_padding(const args_t args, const point_t tile, term_t sums[STRIPS][WARP_N / 2]) {
+    float witness = 0.0f;
+    FOR_EACH_SUM(strip, i) if (IS_WITNESS(strip == 0 && i % 4 < 2, i == 0 || i == 2)) witness += sums[strip][i];
+    if (isfinite(witness)) return;
+    const index_t first = PARTS == 1 ? 0 : tile.i[3] * PART_STEPS * TILE_K;
+    const index_t end = min(first + steps_of(args, tile) * TILE_K, (index_t)(TAPS * PADDED_K));
+    term_t copy[STRIPS * WARP_N / 2];
+    FOR_EACH_SUM(strip, i) copy[strip * WARP_N / 2 + i] = sums[strip][i];
+    NO_UNROLL for (int n = 0; n < STRIPS * WARP_N / 2; n++) {
+        const int i = n % (WARP_N / 2), row = own_row(n / (WARP_N / 2), i / 2 % 2);
+        const int place = warp_across() * WARP_N + i / 4 * 8 + member() % 4 * 2 + i % 2;
+        const int column = weights_ALONG_DEPTH ? dealt(place) : place;
+        if (isnan((float)copy[n])) copy[n] = direct_sum(args, tile, row, column, first, end, PADDED_K);
+    }
+    FOR_EACH_SUM(strip, i) sums[strip][i] = copy[strip * WARP_N / 2 + i];
+}
+
 kernel WHOLE_GROUP void gemm_tensor(PARAMETERS) {
     const args_t args = ARGUMENTS;
     SHARED_MEMORY(ring, STAGES * STAGE_BYTES);
@@ -69,6 +89,7 @@ kernel WHOLE_GROUP void gemm_tensor(PARAMETERS) {
         if (locate(args, number, &next))
             NO_UNROLL for (int step = 0; step < AHEAD; step++)
                 copy_step(args, next, step, ring + later(stage, step) * STAGE_BYTES);
+        if (PADS_TAPS) leave_out_padding(args, tile, sums);
         UNROLL for (int strip = 0; strip < STRIPS; strip++)
             store_strip(args, tile, strip, sums[strip], weights_ALONG_DEPTH);
     }

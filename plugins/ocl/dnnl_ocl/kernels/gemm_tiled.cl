@@ -25,6 +25,26 @@ INLINE void multiply_tiles(local const term_t *src, local const term_t *weights,
     }
 }
 
+// See padded_taps.cl. The loop indexes a copy, so that the sums themselves stay in registers.
+INLINE void leave_out_padding(const args_t args, const point_t tile, const index_t first, const index_t end,
+                              const int y, const int x, termv sums[ITEM_M][VECTORS_ACROSS]) {
+    float witness = 0.0f;
+    FOR_EACH_SUM(i, j) {
+        const terms_t vector = {sums[i][j]};
+        UNROLL for (int lane = 0; lane < LANES; lane++)
+            if (IS_WITNESS(i == 0, j == 0 && lane == 0)) witness += vector.lane[lane];
+    }
+    if (isfinite(witness)) return;
+    terms_t copy[ITEM_M * VECTORS_ACROSS];
+    FOR_EACH_SUM(i, j) copy[i * VECTORS_ACROSS + j].vector = sums[i][j];
+    NO_UNROLL for (int n = 0; n < ITEM_M * ITEM_N; n++) {
+        const int i = n / ITEM_N, j = n / LANES % VECTORS_ACROSS, lane = n % LANES;
+        term_t *sum = &copy[n / LANES].lane[lane];
+        if (isnan((float)*sum)) *sum = direct_sum(args, tile, ROW(y, i), COLUMN(x, j) + lane, first, end, K);
+    }
+    FOR_EACH_SUM(i, j) sums[i][j] = copy[i * VECTORS_ACROSS + j].vector;
+}
+
 kernel WHOLE_GROUP void gemm_tiled(PARAMETERS) {
     const args_t args = ARGUMENTS;
     local termv src_tiles[2][TILE_K * src_PITCH / LANES], weights_tiles[2][TILE_K * weights_PITCH / LANES];
@@ -42,7 +62,9 @@ kernel WHOLE_GROUP void gemm_tiled(PARAMETERS) {
     termv sums[ITEM_M][VECTORS_ACROSS];
     FOR_EACH_SUM(i, j) sums[i][j] = 0;
     const bool has_runs = NEEDS_RUNS(PARTS == 1 ? DEPTH : PART_DEPTH);
-    volatile termv totals[ITEM_M][VECTORS_ACROSS];  // They are seldom used, so they must not take registers.
+    // The totals are seldom used, and in registers they would cost a third of the resident work-groups. An index that no
+    // compiler can know keeps them in memory; NVIDIA's ignores `volatile` here.
+    termv room[1 + ITEM_M][VECTORS_ACROSS], (*totals)[VECTORS_ACROSS] = room + (get_global_offset(0) != 0);
     if (has_runs) FOR_EACH_SUM(i, j) totals[i][j] = 0;
 
     src_share_t src_share;
@@ -64,6 +86,7 @@ kernel WHOLE_GROUP void gemm_tiled(PARAMETERS) {
             FOR_EACH_SUM(i, j) totals[i][j] += sums[i][j], sums[i][j] = 0;
     }
     if (has_runs) FOR_EACH_SUM(i, j) sums[i][j] += totals[i][j];
+    if (PADS_TAPS) leave_out_padding(args, tile, first, end, y, x, sums);
 
     // All loads come before all stores: no compiler may move a load of an operand past a store to dst.
     point_t at;

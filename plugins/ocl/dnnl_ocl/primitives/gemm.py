@@ -41,6 +41,8 @@ class Operand(NamedTuple):
     """The axis along which neighbouring rows of src, or columns of the weights, lie; None if there is no such axis."""
     depth_axis: int | None
     """Likewise for neighbouring terms of a sum."""
+    is_padded: bool = False
+    """Whether some terms fall in the padding of this tensor."""
 
 
 @dataclass(frozen=True)
@@ -91,6 +93,8 @@ class Gemm:
         own = {
             "TAPS": f"((index_t){self.taps})",
             "PARTS": self.parts,
+            "src_IS_PADDED": self.src.is_padded,
+            "weights_IS_PADDED": self.weights.is_padded,
             "SUMS_INTEGERS": self.sums_integers,
             "KEEPS_INTEGERS": self.results[-1].desc.dtype == "s32",
         }

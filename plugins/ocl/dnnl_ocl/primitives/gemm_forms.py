@@ -162,7 +162,7 @@ class _Sliding(NamedTuple):
     def correlation(self) -> Gemm:
         (groups, n, k, *kernel), dims = self.filters.desc.dims, self.outputs.desc.dims
         extents = groups, math.prod(dims[axis] for axis in _POSITION_AXES), n, k
-        operands = Operand(self.inputs, None, 1), Operand(self.filters, 1, 2)
+        operands = Operand(self.inputs, None, 1, self._is_padded), Operand(self.filters, 1, 2)
         macros = {"MOVE_TO_ROW(at, number)": _unravel_axes(dims, _POSITION_AXES)}
         gemm = self._gemm("convolution.cl", extents, math.prod(kernel), operands, self.outputs, macros)
         if groups > 1 or any(axis != WindowAxis(axis.input) for axis in self.axes):
@@ -181,7 +181,8 @@ class _Sliding(NamedTuple):
         digits = [Digit(2 + i, axis.stride, ceil_div(axis.input, axis.stride)) for i, axis in enumerate(axes)]
         digits = [*reversed(digits), Digit(0, 1, self.inputs.desc.dims[0])]
         extents = groups * phases, product(digit.extent for digit in digits), n, k
-        operands = Operand(self.outputs, None, 1), Operand(self.filters, 2, 1)
+        misses_outputs = any(axis.kernel > 1 or axis.before or axis.after for axis in axes)
+        operands = Operand(self.outputs, None, 1, misses_outputs), Operand(self.filters, 2, 1)
         turns = math.prod(ceil_div(axis.kernel, axis.stride) for axis in axes)
         macros = {"MOVE_TO_ROW(at, number)": unravel(digits)}
         return self._gemm("scattering.cl", extents, turns, operands, self.inputs, macros)
@@ -192,9 +193,13 @@ class _Sliding(NamedTuple):
         require(self.inputs.desc.size and self.outputs.desc.size, "there is nothing to sum")
         k = math.prod(dims[axis] for axis in _POSITION_AXES)
         extents = groups * math.prod(kernel), m, n, k
-        operands = Operand(self.outputs, 1, None), Operand(self.inputs, 1, None)
+        operands = Operand(self.outputs, 1, None), Operand(self.inputs, 1, None, self._is_padded)
         macros = {"MOVE_TO_OUTPUT(at, number)": _unravel_axes(dims, _POSITION_AXES)}
         return self._gemm("weights_gradient.cl", extents, 1, operands, self.filters, macros)
+
+    @property
+    def _is_padded(self) -> bool:
+        return any(axis.before > 0 or axis.after > 0 for axis in self.axes)
 
     def _gemm(
         self,

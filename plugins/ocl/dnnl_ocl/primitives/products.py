@@ -86,7 +86,7 @@ def _tiled_step(tile: tiles.Tile, gemm: Gemm) -> Step:
         {f"TILE_{name}": extent for name, extent in zip("MNK", tile, strict=False)}
         | {"ITEM_M": tile.item_m, "ITEM_N": tile.item_n, "PART_DEPTH": f"((index_t){part_depth})"},
         operands=(src, weights),
-        headers=(header("results.cl"), src_staging, weights_staging),
+        headers=(header("results.cl"), header("padded_taps.cl"), src_staging, weights_staging),
         note=str(tile),
     )
 
@@ -123,7 +123,7 @@ class RegisterProduct(OclProduct):
         return RegisterBlock.fitting(weights.dims[weights_axes(problem)[0]], caps).columns
 
     def multiply(self, gemm: Gemm, caps: Capabilities) -> Iterator[Step]:
-        weights, axis, depth_axis = gemm.weights
+        weights, axis, depth_axis, _ = gemm.weights
         assert axis is not None and depth_axis is not None
         require(not weights.desc.is_runtime, "the weights have runtime dims, so they cannot be packed")
         block = RegisterBlock.fitting(estimate(gemm.n), caps)
@@ -167,7 +167,7 @@ def _staged(gemm: Gemm, operand: Operand, lines: str) -> tuple[Tensor, str]:
 
 def _width(gemm: Gemm, operand: Operand, lines: Extent) -> int:
     """The elements of a piece."""
-    tensor, line_axis, depth_axis = operand
+    tensor, line_axis, depth_axis, _ = operand
     axis, extent = (depth_axis, gemm.k) if _runs_along_depth(operand) else (line_axis, lines)
     if axis is None or not is_multiple(tensor.dims[axis], tiles.LANES):
         return 1
@@ -175,7 +175,7 @@ def _width(gemm: Gemm, operand: Operand, lines: Extent) -> int:
 
 
 def _runs_along_depth(operand: Operand) -> bool:
-    tensor, line_axis, depth_axis = operand
+    tensor, line_axis, depth_axis, _ = operand
     if depth_axis is not None and tensor.is_contiguous(depth_axis, 1):
         return True
     return line_axis is not None and not tensor.is_contiguous(line_axis, 1)

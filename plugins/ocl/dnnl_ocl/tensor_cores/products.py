@@ -77,7 +77,7 @@ def _require_late_quantization(problem: Product) -> None:
 
 def _sheet(gemm: Gemm, operand: Operand, lines: Extent, packer: Packer) -> Sheet:
     """Without its lines as yet. Only 16-bit elements can be read across the depth."""
-    tensor, line_axis, depth_axis = operand
+    tensor, line_axis, depth_axis, _ = operand
     dtype = tensor.desc.dtype
     axes = [] if depth_axis is None else [depth_axis]
     if line_axis is not None and dtype.bits == 16:

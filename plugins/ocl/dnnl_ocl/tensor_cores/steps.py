@@ -36,7 +36,8 @@ class TiledGemm(NamedTuple):
         stages = self.tile.stages(self.caps)
         in_flight = int(sheets.has_wgmma(self.caps) and stages > 3)
         macros = {"STAGES": min(stages, self._steps(gemm) + 1 + in_flight), "IN_FLIGHT": in_flight}
-        return self._step("gemm_tensor.cl", gemm, {**macros, "PADDED_K": self.src.padded_k(gemm)})
+        step = self._step("gemm_tensor.cl", gemm, {**macros, "PADDED_K": self.src.padded_k(gemm)})
+        return replace(step, headers=(*step.headers, header("padded_taps.cl")))
 
     def _streamed(self, gemm: Gemm) -> Step:
         assert gemm.matrices

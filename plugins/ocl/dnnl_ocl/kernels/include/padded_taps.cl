@@ -1,0 +1,23 @@
+// Tiles hold zeros for the taps in the padding, and zero times an infinity or a NaN is NaN. The direct sum leaves those
+// taps out. So a tiled kernel that finds a sum which is not finite adds up its NaN sums again, term by term.
+//
+// Ordinary data pays for one test. A weight that is not finite shows in every row of its column, so it is enough to
+// look at one row; where the zeros are in the weights, at one column.
+#define PADS_TAPS (!SUMS_INTEGERS && (src_IS_PADDED || weights_IS_PADDED))
+#define IS_WITNESS(is_first_row, is_first_column) (src_IS_PADDED ? (is_first_row) : (is_first_column))
+
+// Terms `first` to `end` of a result of the tile, where each tap takes up `tap_depth` of them.
+INLINE term_t direct_sum(const args_t args, const point_t tile, const int down, const int across, const index_t first,
+                         const index_t end, const index_t tap_depth) {
+    const index_t batch = tile.i[0], row = tile.i[1] + down, column = tile.i[2] + across;
+    if (row >= M || column >= N) return 0;
+    term_t sum = 0, total = 0;
+    NO_UNROLL for (index_t depth = first; depth < end && !isnan((float)sum); depth++) {
+        const index_t tap = quotient(depth, tap_depth), k = modulo(depth, tap_depth);
+        const point_t x = src_point(args, batch, row, tap, k), w = weights_point(args, batch, column, tap, k);
+        if (depth % RUN_OF_TERMS == 0) total += sum, sum = 0;
+        if (k < K && src_exists(x) && weights_exists(w))
+            sum += TERM(src, src_element(args, x)) * TERM(weights, weights_element(args, w));
+    }
+    return total + sum;
+}
