@@ -46,7 +46,7 @@ def problems() -> list[bytes]:
 def parse_batch(data: bytes) -> None:
     with _in_a_folder("batch", data) as file:
         with contextlib.suppress(dnnl.Error):
-            _plan(config.load_batch(config.Value("conv"), file))
+            _plan(config.load_batch(config.ConfigValue("conv"), file))
         _plan_benchdnn([f"--batch={file}"])
 
 

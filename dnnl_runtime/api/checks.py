@@ -21,9 +21,9 @@ class DeviceChecks(Launch):
     is_blocking = True
 
     def __init__(self, flags: Storage, complaints: Sequence[str], results: Iterable[Storage]) -> None:
-        self._report, self._results = Report(flags, complaints), tuple(results)
+        self._report, self._results = DeferredCheck(flags, complaints), tuple(results)
 
-    def defer(self) -> Report:
+    def defer(self) -> DeferredCheck:
         self._report.is_due = True
         for storage in self._results:
             storage.before_reading = self._report
@@ -40,7 +40,7 @@ def report_checks(storage: Storage) -> None:
         storage.before_reading()
 
 
-class Report:
+class DeferredCheck:
     """Calling it raises a failure, once. The results refer to this and not to the launch, which keeps them alive."""
 
     def __init__(self, flags: Storage, complaints: Sequence[str]) -> None:

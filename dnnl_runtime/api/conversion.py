@@ -21,7 +21,7 @@ from dnnl_runtime.layout.sparse import ENCODINGS
 from dnnl_runtime.problems import Quant
 
 
-class Grouping(NamedTuple):
+class QuantAxes(NamedTuple):
     """The keywords of `Memory.to` that say how scales and zero points lie."""
 
     axis: int | Sequence[int] | None
@@ -42,7 +42,7 @@ class Grouping(NamedTuple):
         return axes, sizes
 
 
-def convert(memory: Memory, target: Any, engine: Engine, grouping: Grouping, **quantization: Any) -> Any:
+def convert(memory: Memory, target: Any, engine: Engine, grouping: QuantAxes, **quantization: Any) -> Any:
     """`quantization` has scales and zero_points, each None or the values for the narrower of the two types."""
     own, given = memory.desc, {name: values for name, values in quantization.items() if values is not None}
     check(given or all(each is None for each in grouping), "axis and groups need scales or zero_points")
@@ -100,7 +100,7 @@ def _reordered(src: Memory | SparseMemory, dst: Memory | SparseMemory, quants: A
     return dst
 
 
-def _quant(name: str, shape: tuple[int, ...], dims: tuple[int, ...], grouping: Grouping) -> Quant:
+def _quant(name: str, shape: tuple[int, ...], dims: tuple[int, ...], grouping: QuantAxes) -> Quant:
     """How values of this shape spread over the tensor."""
     axes, sizes = grouping.resolved(len(dims))
     if len(shape) == len(dims):

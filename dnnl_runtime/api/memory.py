@@ -102,10 +102,10 @@ class Memory:
 
         "csr" and "coo" give a `SparseMemory`.
         """
-        from dnnl_runtime.api.conversion import Grouping, convert  # Reorders stand on this module.
+        from dnnl_runtime.api.conversion import QuantAxes, convert  # Reorders stand on this module.
 
         target = self._engine if engine is None else Engine.of(engine)
-        return convert(self, desc, target, Grouping(axis, groups), scales=scales, zero_points=zero_points)
+        return convert(self, desc, target, QuantAxes(axis, groups), scales=scales, zero_points=zero_points)
 
     def numpy(self) -> NDArray[Any]:
         """The tensor in logical order, without padding; waits. It shares a "cpu" buffer that has no blocks."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Self
 
-from dnnl_runtime.api.checks import DeviceChecks, Report
+from dnnl_runtime.api.checks import DeferredCheck, DeviceChecks
 from dnnl_runtime.api.engine import Engine, EngineLike
 from dnnl_runtime.device import Completion, Launch, Queue
 from dnnl_runtime.errors import InvalidArguments
@@ -16,7 +16,7 @@ class Event:
 
     def __init__(self, completion: Completion) -> None:
         self.completion = completion
-        self._reports: Sequence[Report] = ()
+        self._reports: Sequence[DeferredCheck] = ()
 
     def wait(self) -> None:
         """Block until the execution has finished, and raise if one of its checks has failed."""
@@ -44,7 +44,7 @@ class Stream:
     def __init__(self, engine: EngineLike = "cpu", *, in_order: bool = True, profiling: bool = False) -> None:
         self.engine = Engine.of(engine)
         self.queue = self.engine.device.create_queue(in_order=in_order, profiling=profiling)
-        self._reports: list[Report] = []
+        self._reports: list[DeferredCheck] = []
 
     @classmethod
     def from_queue(cls, queue: Queue) -> Self:

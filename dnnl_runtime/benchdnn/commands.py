@@ -12,9 +12,9 @@ from typing import NamedTuple
 from dnnl_runtime.benchdnn.drivers import DRIVERS
 from dnnl_runtime.benchdnn.graphs import GraphFrontend
 from dnnl_runtime.benchdnn.primitives import PrimitiveFrontend
-from dnnl_runtime.benchdnn.settings import COMMON_OPTIONS, Settings
+from dnnl_runtime.benchdnn.settings import COMMON_OPTIONS, BenchdnnSettings
 from dnnl_runtime.benchdnn.subject import Frontend
-from dnnl_runtime.config import Value
+from dnnl_runtime.config import ConfigValue
 from dnnl_runtime.config.batch import expanded
 from dnnl_runtime.config.files import Includes
 from dnnl_runtime.config.values import Word
@@ -28,13 +28,13 @@ _LACKING_DRIVERS = ("brgemm", "gated_mlp", "self", "zeropad")
 _PLAIN_WORD = re.compile(r'[\w@%+=:,./*-]*(?:"[\w@%+=:,./* -]*")?')
 
 
-class Job(NamedTuple):
+class BenchdnnJob(NamedTuple):
     """One problem with one value for each option."""
 
     driver: str
-    problem: Value
-    options: Mapping[str, Value]
-    settings: Settings
+    problem: ConfigValue
+    options: Mapping[str, ConfigValue]
+    settings: BenchdnnSettings
 
     @property
     def frontend(self) -> Frontend:
@@ -56,47 +56,47 @@ class Group(NamedTuple):
     """One problem with the lists that were in force."""
 
     driver: str
-    problem: Value
-    lists: Mapping[str, Sequence[Value]]
-    settings: Settings
+    problem: ConfigValue
+    lists: Mapping[str, Sequence[ConfigValue]]
+    settings: BenchdnnSettings
 
     @property
     def size(self) -> int:
         return math.prod(map(len, self.lists.values())) * self.settings.repeats_per_prb
 
-    def jobs(self) -> Iterator[Job]:
+    def jobs(self) -> Iterator[BenchdnnJob]:
         for point in itertools.product(*self.lists.values()):
-            job = Job(self.driver, self.problem, dict(zip(self.lists, point, strict=True)), self.settings)
+            job = BenchdnnJob(self.driver, self.problem, dict(zip(self.lists, point, strict=True)), self.settings)
             if re.search(self.settings.match, job.repro):
                 yield from itertools.repeat(job, self.settings.repeats_per_prb)
 
 
 def read_commands(arguments: Sequence[str]) -> list[Group]:
     """All of it, batch files included, before anything runs."""
-    reader = _Reader()
-    for word in expanded((Value(Word(argument)) for argument in arguments if argument), reader.includes):
+    reader = _CommandReader()
+    for word in expanded((ConfigValue(Word(argument)) for argument in arguments if argument), reader.includes):
         reader.read(word)
     if not reader.groups:
         raise ConfigError("there is no problem to run; try: dnnl benchdnn --matmul --dt=f32,bf16 64x128:128x32")
     return reader.groups
 
 
-class _Reader:
+class _CommandReader:
     def __init__(self) -> None:
         self.includes, self.groups = Includes(), list[Group]()
-        self._driver, self._settings, self._total = "conv", Settings(), 0
-        self._lists: dict[str, list[Value]] = {}
+        self._driver, self._settings, self._total = "conv", BenchdnnSettings(), 0
+        self._lists: dict[str, list[ConfigValue]] = {}
 
-    def read(self, word: Value) -> None:
+    def read(self, word: ConfigValue) -> None:
         text = re.sub(r"^-v(?=[0-9]+$)", "--verbose=", word.raw)
         if not text.startswith("-"):
-            problem = word if word.key else Value(word.raw, "the problem")
+            problem = word if word.key else ConfigValue(word.raw, "the problem")
             if self._driver == "graph":
                 raise problem.expected("--case=FILE")
             return self._add(problem)
         option, equals, given = text.partition("=")
         name = option.lower().removeprefix("--")
-        value = Value(Word(given.strip()), ": ".join(filter(None, (word.key, option))), word.file)
+        value = ConfigValue(Word(given.strip()), ": ".join(filter(None, (word.key, option))), word.file)
         if name in (*_FRONTENDS, "reset") and not equals:
             self._driver, self._lists = self._driver if name == "reset" else name, {}
             self._settings = self._settings.reset() if name == "reset" else self._settings
@@ -115,13 +115,13 @@ class _Reader:
     def _frontend(self) -> Frontend:
         return _FRONTENDS[self._driver]
 
-    def _set(self, name: str, value: Value) -> None:
+    def _set(self, name: str, value: ConfigValue) -> None:
         items = [value.holding(Word(item.strip())) for item in value.raw.replace('"', "").split(",")]
         for item in items:
             self._frontend.validate_option(name, item)
         self._lists = {**self._lists, name: items}
 
-    def _add(self, problem: Value) -> None:
+    def _add(self, problem: ConfigValue) -> None:
         self._frontend.validate_problem(problem)
         self.groups.append(Group(self._driver, problem, self._lists, self._settings))
         self._total += self.groups[-1].size
@@ -130,7 +130,7 @@ class _Reader:
                 f"the lists multiply out to {self._total:,} problems, over the limit of {MAX_PROBLEMS:,}"
             )
 
-    def _unknown(self, name: str, value: Value) -> ConfigError:
+    def _unknown(self, name: str, value: ConfigValue) -> ConfigError:
         if name in _LACKING_DRIVERS:
             return value.error(f"this driver has no counterpart here; there are {', '.join(_FRONTENDS)}")
         if name == "batch":

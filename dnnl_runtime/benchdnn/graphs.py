@@ -13,9 +13,9 @@ from dnnl_runtime import testing
 from dnnl_runtime.api import Engine, Stream
 from dnnl_runtime.benchdnn.graph_data import seeded_inputs
 from dnnl_runtime.benchdnn.rewriting import GRAPH_OPTIONS, Rewrite
-from dnnl_runtime.benchdnn.settings import Settings
+from dnnl_runtime.benchdnn.settings import BenchdnnSettings
 from dnnl_runtime.benchdnn.subject import Runner
-from dnnl_runtime.config import Value
+from dnnl_runtime.config import ConfigValue
 from dnnl_runtime.config.files import read_text
 from dnnl_runtime.dispatch import implementations, registry
 from dnnl_runtime.errors import Error, Unimplemented, check
@@ -33,15 +33,17 @@ _QUANTIZED_EPSILON = 2.0**-8
 class GraphFrontend:
     option_names = GRAPH_OPTIONS
 
-    def validate_option(self, name: str, value: Value) -> None:
+    def validate_option(self, name: str, value: ConfigValue) -> None:
         with suppress(Unimplemented), value.blamed():
             Rewrite().read(name, value.raw)
 
-    def validate_problem(self, problem: Value) -> None:
-        with Value(None, problem.raw).blamed():
+    def validate_problem(self, problem: ConfigValue) -> None:
+        with ConfigValue(None, problem.raw).blamed():
             serialization.load(read_text(Path(problem.raw), problem))
 
-    def subject(self, problem: Value, options: Mapping[str, Value], settings: Settings) -> GraphSubject:
+    def subject(
+        self, problem: ConfigValue, options: Mapping[str, ConfigValue], settings: BenchdnnSettings
+    ) -> GraphSubject:
         stored, rewrite = serialization.load(read_text(Path(problem.raw), problem)), Rewrite()
         for name, value in options.items():
             rewrite.read(name, value.raw)
@@ -52,7 +54,7 @@ class GraphFrontend:
 
 
 class GraphSubject:
-    def __init__(self, dag: Dag, fpmath: str, expected_partitions: int, settings: Settings) -> None:
+    def __init__(self, dag: Dag, fpmath: str, expected_partitions: int, settings: BenchdnnSettings) -> None:
         self._dag, self._fpmath, self.stream = dag, fpmath, Stream(settings.engine)
         skipped = [impl.name for impl in registry.implementations() if not settings.admits(impl.name)] or None
         with implementations(skip=skipped):

@@ -9,14 +9,14 @@ from dnnl_runtime import testing
 from dnnl_runtime.api import Primitive, PrimitiveDesc, Stream
 from dnnl_runtime.benchdnn.drivers import Driver
 from dnnl_runtime.benchdnn.options import ATTRIBUTES
-from dnnl_runtime.benchdnn.settings import Settings
+from dnnl_runtime.benchdnn.settings import BenchdnnSettings
 from dnnl_runtime.benchdnn.subject import Runner, Skipped
-from dnnl_runtime.config import Case, Value
+from dnnl_runtime.config import ConfigValue, ProblemCase
 from dnnl_runtime.config.families import FAMILIES
 from dnnl_runtime.config.notation import Shape
 from dnnl_runtime.config.onednn_names import Keys
-from dnnl_runtime.config.request import Request
-from dnnl_runtime.config.runtime import Runtime
+from dnnl_runtime.config.request import ProblemSpec
+from dnnl_runtime.config.runtime import RuntimeSettings
 from dnnl_runtime.config.values import Word
 from dnnl_runtime.errors import InvalidArguments, Unimplemented
 from dnnl_runtime.testing.execution import bind
@@ -30,7 +30,7 @@ class PrimitiveFrontend:
         self._options = {**driver.options, **ATTRIBUTES}
         self.option_names = self._options.keys()
 
-    def validate_option(self, name: str, value: Value) -> None:
+    def validate_option(self, name: str, value: ConfigValue) -> None:
         with suppress(Unimplemented), value.blamed():  # What we lack is reported with each problem that has it.
             for key, text in self._translated(name, value.raw).items():
                 if not key.startswith("_"):
@@ -38,19 +38,23 @@ class PrimitiveFrontend:
                         raise value.error(f"{value.raw} asks for {key}, which {self._driver.op} does not have")
                     known.read(value.holding(Word(text)))
 
-    def validate_problem(self, problem: Value) -> None:
+    def validate_problem(self, problem: ConfigValue) -> None:
         with problem.blamed():
             self._family.notation.parse(Shape.parse(problem.raw).text)
 
-    def subject(self, problem: Value, options: Mapping[str, Value], settings: Settings) -> PrimitiveSubject:
+    def subject(
+        self, problem: ConfigValue, options: Mapping[str, ConfigValue], settings: BenchdnnSettings
+    ) -> PrimitiveSubject:
         keys = {"shape": Shape.parse(problem.raw).text, "engine": settings.engine}
         for name in self._options:
             keys |= self._translated(name, options[name].raw if name in options else "")
         try:
-            values = {name: Value(Word(text), name) for name, text in self._driver.settle(keys).items()}
-            request = Request(self._driver.op, {name: each for name, each in values.items() if name[0] != "_"})
+            values = {name: ConfigValue(Word(text), name) for name, text in self._driver.settle(keys).items()}
+            request = ProblemSpec(self._driver.op, {name: each for name, each in values.items() if name[0] != "_"})
             testing.require_memory(request.tensors, to_check="c" in settings.mode)
-            return PrimitiveSubject(Case(request.label, "", Runtime.read(Value(values)), request), settings)
+            return PrimitiveSubject(
+                ProblemCase(request.label, "", RuntimeSettings.read(ConfigValue(values)), request), settings
+            )
         except InvalidArguments as error:
             if self._driver.skips_invalid or keys.keys() & _SKIPPED_IF_INVALID:
                 raise Skipped(f"Invalid case: {error}") from None
@@ -66,7 +70,7 @@ class PrimitiveFrontend:
 
 
 class PrimitiveSubject:
-    def __init__(self, case: Case, settings: Settings) -> None:
+    def __init__(self, case: ProblemCase, settings: BenchdnnSettings) -> None:
         pd: PrimitiveDesc | None = case.describe()
         while pd and not settings.admits(pd.impl):
             pd = pd.next_impl()

@@ -7,22 +7,22 @@ from collections import Counter
 from collections.abc import Iterator
 
 from dnnl_runtime.benchdnn import template
-from dnnl_runtime.benchdnn.commands import Job
-from dnnl_runtime.benchdnn.running import Outcome
+from dnnl_runtime.benchdnn.commands import BenchdnnJob
+from dnnl_runtime.benchdnn.running import JobOutcome
 from dnnl_runtime.config.notation import Shape
 
 _COUNTED = ("passed", "skipped", "mistrusted", "unimplemented", "invalid_arguments", "failed", "listed")
 _IMPL_LEVEL = 5  # The level of -v from which benchdnn names the implementation.
 
 
-class Report:
+class Tally:
     def __init__(self) -> None:
         self.has_failures = False
         self._counts = Counter[str]()
         self._template = ""
         self._timings: list[tuple[float, float]] = []
 
-    def lines(self, index: int, job: Job, outcome: Outcome) -> Iterator[str]:
+    def lines(self, index: int, job: BenchdnnJob, outcome: JobOutcome) -> Iterator[str]:
         status = outcome.status.lower()
         self._counts[status if status in _COUNTED else "passed"] += 1
         self.has_failures |= outcome.is_failure
@@ -43,7 +43,7 @@ class Report:
             best, mean = (sum(column) * 1e3 for column in zip(*self._timings, strict=True))
             yield f"total perf: min(ms):{best:g} avg(ms):{mean:g}"
 
-    def _performance(self, index: int, job: Job, impl: str, figures: template.Figures) -> Iterator[str]:
+    def _performance(self, index: int, job: BenchdnnJob, impl: str, figures: template.Figures) -> Iterator[str]:
         self._timings.append((min(figures.seconds), statistics.fmean(figures.seconds)))
         if self._template != job.settings.perf_template:
             self._template = job.settings.perf_template

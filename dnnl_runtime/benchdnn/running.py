@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from dnnl_runtime import testing
-from dnnl_runtime.benchdnn.commands import Job
-from dnnl_runtime.benchdnn.settings import Settings
+from dnnl_runtime.benchdnn.commands import BenchdnnJob
+from dnnl_runtime.benchdnn.settings import BenchdnnSettings
 from dnnl_runtime.benchdnn.subject import Skipped, Subject
 from dnnl_runtime.benchdnn.template import Figures
 from dnnl_runtime.dispatch.discovery import describe_failure
@@ -16,7 +16,7 @@ from dnnl_runtime.errors import ConfigError, InvalidArguments, Unimplemented
 from dnnl_runtime.testing.timing import take_samples
 
 
-class Outcome(NamedTuple):
+class JobOutcome(NamedTuple):
     status: str
     """One of benchdnn's, such as "PASSED"."""
     reason: str = ""
@@ -29,9 +29,9 @@ class Outcome(NamedTuple):
         return self.status in ("FAILED", "UNIMPLEMENTED", "INVALID_ARGUMENTS")
 
 
-def run(job: Job) -> Outcome:
+def run(job: BenchdnnJob) -> JobOutcome:
     if job.settings.mode == "l":
-        return Outcome("LISTED")
+        return JobOutcome("LISTED")
     impl = ""
     try:
         start = time.perf_counter()
@@ -41,28 +41,32 @@ def run(job: Job) -> Outcome:
         compiled, impl = time.perf_counter(), subject.impl
         return _in_mode(subject, job.settings, planned - start, compiled - planned)._replace(impl=impl)
     except Skipped as reason:
-        return Outcome("SKIPPED", str(reason))
+        return JobOutcome("SKIPPED", str(reason))
     except testing.TooLarge as reason:
-        return Outcome("SKIPPED", f"Not enough RAM: {reason}")
+        return JobOutcome("SKIPPED", f"Not enough RAM: {reason}")
     except Unimplemented as refusal:
-        return Outcome("UNIMPLEMENTED", str(refusal))
+        return JobOutcome("UNIMPLEMENTED", str(refusal))
     except (InvalidArguments, ConfigError) as error:
-        return Outcome("INVALID_ARGUMENTS", str(error))
+        return JobOutcome("INVALID_ARGUMENTS", str(error))
     except Exception as error:  # A kernel that breaks is a finding, and the other problems still get their turn.
-        return Outcome("FAILED", describe_failure(error), impl)
+        return JobOutcome("FAILED", describe_failure(error), impl)
 
 
-def _in_mode(subject: Subject, settings: Settings, planning_seconds: float, compiling_seconds: float) -> Outcome:
+def _in_mode(
+    subject: Subject, settings: BenchdnnSettings, planning_seconds: float, compiling_seconds: float
+) -> JobOutcome:
     if settings.mode == "i":
-        return Outcome("INITIALIZED")
+        return JobOutcome("INITIALIZED")
     if settings.mode == "r":
         _run_once(subject)
-        return Outcome("EXECUTED")
+        return JobOutcome("EXECUTED")
     if settings.mode == "b":
         first, second = _run_once(subject), _run_once(subject)
         differing = ", ".join(name for name in first if first[name] != second[name])
-        return Outcome("FAILED", f"two runs gave different bits in {differing}") if differing else Outcome("PASSED")
-    outcome = _judged(subject.check()) if "c" in settings.mode else Outcome("EXECUTED")
+        return (
+            JobOutcome("FAILED", f"two runs gave different bits in {differing}") if differing else JobOutcome("PASSED")
+        )
+    outcome = _judged(subject.check()) if "c" in settings.mode else JobOutcome("EXECUTED")
     if settings.mode == "c" or outcome.is_failure:
         return outcome
     runner, stream = subject.runner(), subject.stream
@@ -75,11 +79,13 @@ def _in_mode(subject: Subject, settings: Settings, planning_seconds: float, comp
     return outcome._replace(figures=figures)
 
 
-def _judged(verdict: testing.Verdict) -> Outcome:
+def _judged(verdict: testing.Verdict) -> JobOutcome:
     if not verdict.passed:
-        return Outcome("FAILED", "\n".join([f"error:{verdict.error:.2g}", *verdict.faults]))
+        return JobOutcome("FAILED", "\n".join([f"error:{verdict.error:.2g}", *verdict.faults]))
     return (
-        Outcome("PASSED") if verdict.is_independent else Outcome("MISTRUSTED", "the reference was compared with itself")
+        JobOutcome("PASSED")
+        if verdict.is_independent
+        else JobOutcome("MISTRUSTED", "the reference was compared with itself")
     )
 
 

@@ -10,14 +10,14 @@ from typing import Any
 
 from dnnl_runtime.api import Engine
 from dnnl_runtime.benchdnn.template import USUAL_TEMPLATE, read_template
-from dnnl_runtime.config import Value
+from dnnl_runtime.config import ConfigValue
 
 MODES = {"c": "c", "p": "p", "cp": "cp", "pc": "cp", "f": "f", "b": "b", "r": "r", "i": "i", "l": "l"}
 _QUICK_MILLISECONDS = 10
 
 
 @dataclass(frozen=True)
-class Settings:
+class BenchdnnSettings:
     engine: str = "cpu"
     mode: str = "c"
     max_ms_per_prb: float = 3000
@@ -32,7 +32,7 @@ class Settings:
     global_impl: tuple[str, ...] = ()
     global_skip_impl: tuple[str, ...] = ()
 
-    def changed(self, name: str, value: Value) -> Settings:
+    def changed(self, name: str, value: ConfigValue) -> BenchdnnSettings:
         if name in _WITHOUT_EFFECT:
             warnings.warn(f"--{name} has no effect here", RuntimeWarning, stacklevel=1)
             return self
@@ -41,12 +41,12 @@ class Settings:
                 raise value.error(f"{value.raw} has no counterpart here")
             return self
         field = name.replace("-", "_")
-        changed = replace(self, **{field: _READERS[name](value) if value.raw else getattr(Settings, field)})
+        changed = replace(self, **{field: _READERS[name](value) if value.raw else getattr(BenchdnnSettings, field)})
         return (
             replace(changed, max_ms_per_prb=_QUICK_MILLISECONDS) if (name, changed.mode) == ("mode", "f") else changed
         )
 
-    def reset(self) -> Settings:
+    def reset(self) -> BenchdnnSettings:
         return replace(self, match="", impl=(), skip_impl=())
 
     @property
@@ -60,36 +60,36 @@ class Settings:
         return any(part in impl for part in wanted or [""]) and not any(part in impl for part in unwanted)
 
 
-def _engine(value: Value) -> str:
+def _engine(value: ConfigValue) -> str:
     with value.blamed():
         Engine(value.text())
     return value.text().lower()
 
 
-def _milliseconds(value: Value) -> float:
+def _milliseconds(value: ConfigValue) -> float:
     return min(max(value.number(), 10), 60_000)  # As benchdnn does.
 
 
-def _pattern(value: Value) -> str:
+def _pattern(value: ConfigValue) -> str:
     try:
         return re.compile(value.text().strip('"')).pattern
     except (re.error, OverflowError, RecursionError, ValueError) as error:
         raise value.error(f"not a regular expression: {error}") from None
 
 
-def _parts(value: Value) -> tuple[str, ...]:
+def _parts(value: ConfigValue) -> tuple[str, ...]:
     return tuple(filter(None, value.text().replace('"', "").split(",")))
 
 
-_READERS: dict[str, Callable[[Value], Any]] = {
+_READERS: dict[str, Callable[[ConfigValue], Any]] = {
     "engine": _engine,
     "mode": lambda value: MODES[value.choice(MODES)],
     "max-ms-per-prb": _milliseconds,
     "fix-times-per-prb": lambda value: value.integer(0, 10_000_000),
     "repeats-per-prb": lambda value: value.integer(1),
     "perf-template": read_template,
-    "start": Value.integer,
-    "verbose": Value.integer,
+    "start": ConfigValue.integer,
+    "verbose": ConfigValue.integer,
     "match": _pattern,
     **dict.fromkeys(("impl", "skip-impl", "global-impl", "global-skip-impl"), _parts),
 }

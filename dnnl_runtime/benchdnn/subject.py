@@ -6,8 +6,8 @@ from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple, Protocol
 
 from dnnl_runtime.api import Stream
-from dnnl_runtime.benchdnn.settings import Settings
-from dnnl_runtime.config import Value
+from dnnl_runtime.benchdnn.settings import BenchdnnSettings
+from dnnl_runtime.config import ConfigValue
 from dnnl_runtime.testing import Verdict
 from dnnl_runtime.testing.data import Array
 
@@ -50,9 +50,11 @@ class Frontend(Protocol):
     @property
     def option_names(self) -> Collection[str]: ...
 
-    def validate_option(self, name: str, value: Value) -> None:
+    def validate_option(self, name: str, value: ConfigValue) -> None:
         """Raise `ConfigError` if it is wrong whatever the problem."""
 
-    def validate_problem(self, problem: Value) -> None: ...
+    def validate_problem(self, problem: ConfigValue) -> None: ...
 
-    def subject(self, problem: Value, options: Mapping[str, Value], settings: Settings) -> Subject: ...
+    def subject(
+        self, problem: ConfigValue, options: Mapping[str, ConfigValue], settings: BenchdnnSettings
+    ) -> Subject: ...

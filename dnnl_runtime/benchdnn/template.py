@@ -7,7 +7,7 @@ import statistics
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from dnnl_runtime.config import Value
+from dnnl_runtime.config import ConfigValue
 from dnnl_runtime.errors import suggest
 
 USUAL_TEMPLATE = "perf,%engine%,%impl%,%name%,%prb%,%Gops%,%+ctime%,%-time%,%-Gflops%,%0time%,%0Gflops%"
@@ -47,7 +47,7 @@ _FIGURES: dict[str, Callable[[Figures, float], float]] = {
 }
 
 
-def read_template(value: Value) -> str:
+def read_template(value: ConfigValue) -> str:
     template = {"def": USUAL_TEMPLATE, "csv": _CSV_TEMPLATE}.get(value.text().lower(), value.text())
     for field in _FIELD.finditer(template):
         if field["name"] not in (known := (*_FIGURES, *_TEXT_FIELDS)):

@@ -10,7 +10,7 @@ from dnnl_runtime.cli.terminal import progress, show
 
 def run_benchdnn(arguments: Sequence[str]) -> bool:
     """Whether nothing failed."""
-    groups, report = benchdnn.read_commands(arguments), benchdnn.Report()
+    groups, report = benchdnn.read_commands(arguments), benchdnn.Tally()
     if any("c" in group.settings.mode for group in groups):
         testing.require_reference()
     jobs = enumerate(job for group in groups for job in group.jobs())

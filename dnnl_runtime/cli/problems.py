@@ -5,10 +5,10 @@ from __future__ import annotations
 from dnnl_runtime import testing
 from dnnl_runtime.api import PrimitiveDesc
 from dnnl_runtime.cli.results import Result
-from dnnl_runtime.config import Case
+from dnnl_runtime.config import ProblemCase
 
 
-def carry_out(verb: str, case: Case, seconds: float, result: Result) -> None:
+def carry_out(verb: str, case: ProblemCase, seconds: float, result: Result) -> None:
     pd = case.describe()
     result.impl, result.flops = pd.impl, pd.flops
     if verb == "explain":

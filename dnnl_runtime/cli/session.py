@@ -8,20 +8,20 @@ from pathlib import Path
 from dnnl_runtime import testing
 from dnnl_runtime.cli import models, problems, terminal
 from dnnl_runtime.cli.results import Result, show_summary
-from dnnl_runtime.cli.tasks import Task, read_seconds, read_tasks
-from dnnl_runtime.config import Case, Model, Value
+from dnnl_runtime.cli.tasks import CommandTask, read_seconds, read_tasks
+from dnnl_runtime.config import ConfigValue, Model, ProblemCase
 from dnnl_runtime.device import set_num_threads
 from dnnl_runtime.errors import Unimplemented
 
 
-def carry_out(verb: str, files: list[Path], flags: Value, *, as_json: bool) -> bool:
+def carry_out(verb: str, files: list[Path], flags: ConfigValue, *, as_json: bool) -> bool:
     """Whether everything passed."""
     seconds = read_seconds(flags)
     if flags["dot"].is_given:
         return _draw([read_tasks(verb, [file], flags)[-1] for file in files], flags["dot"], as_json=as_json)
     tasks = read_tasks(verb, files, flags)
     for task in tasks:
-        if verb == "check" or (verb == "run" and isinstance(task.subject, Case)):
+        if verb == "check" or (verb == "run" and isinstance(task.subject, ProblemCase)):
             testing.require_reference()
             task.require_memory(to_check=True)
         if verb == "run" and isinstance(task.subject, Model):
@@ -41,14 +41,14 @@ def carry_out(verb: str, files: list[Path], flags: Value, *, as_json: bool) -> b
     return all(result.status == "passed" for result in results)
 
 
-def _work(verb: str, subject: Case | Model, seconds: float, result: Result) -> None:
-    if isinstance(subject, Case):
+def _work(verb: str, subject: ProblemCase | Model, seconds: float, result: Result) -> None:
+    if isinstance(subject, ProblemCase):
         problems.carry_out(verb, subject, seconds, result)
     else:
         models.carry_out(verb, subject, result)
 
 
-def _draw(tasks: list[Task], flag: Value, *, as_json: bool) -> bool:
+def _draw(tasks: list[CommandTask], flag: ConfigValue, *, as_json: bool) -> bool:
     """Standard output holds nothing but the pictures, so that it can be piped."""
     if as_json:
         raise flag.error("it cannot be combined with --json")

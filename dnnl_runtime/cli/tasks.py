@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from dnnl_runtime import testing
 from dnnl_runtime.cli.results import Result
-from dnnl_runtime.config import Case, Model, Value, load, load_batch
+from dnnl_runtime.config import ConfigValue, Model, ProblemCase, load, load_batch
 from dnnl_runtime.device import set_num_threads
 from dnnl_runtime.dispatch.discovery import describe_failure
 from dnnl_runtime.errors import ConfigError, Unimplemented
@@ -17,8 +17,8 @@ from dnnl_runtime.errors import ConfigError, Unimplemented
 MAX_SECONDS = 3600
 
 
-class Task(NamedTuple):
-    subject: Case | Model
+class CommandTask(NamedTuple):
+    subject: ProblemCase | Model
     threads: int | None
     command: str
     """It does the same work again."""
@@ -43,29 +43,29 @@ class Task(NamedTuple):
         return result
 
     def require_memory(self, *, to_check: bool) -> None:
-        if isinstance(self.subject, Case):
-            with Value(None, self.subject.label).blamed():
+        if isinstance(self.subject, ProblemCase):
+            with ConfigValue(None, self.subject.label).blamed():
                 testing.require_memory(self.subject.request.tensors, to_check=to_check)
 
 
-def read_tasks(verb: str, files: list[Path], flags: Value) -> list[Task]:
+def read_tasks(verb: str, files: list[Path], flags: ConfigValue) -> list[CommandTask]:
     tasks = []
     for file in files:
         config = load_batch(flags["op"], file, flags) if flags["op"].is_given else load(file, flags)
-        tasks += [Task(case, config.threads, case.command(verb, config.threads)) for case in config.cases]
+        tasks += [CommandTask(case, config.threads, case.command(verb, config.threads)) for case in config.cases]
         if config.model:
-            tasks.append(Task(config.model, config.threads, _command(verb, file, flags)))
+            tasks.append(CommandTask(config.model, config.threads, _command(verb, file, flags)))
     return tasks
 
 
-def read_seconds(flags: Value, most: int = MAX_SECONDS) -> float:
+def read_seconds(flags: ConfigValue, most: int = MAX_SECONDS) -> float:
     seconds = flags["seconds"].default(0).number()
     if not 0 <= seconds <= most:
         raise flags["seconds"].expected(f"a number from 0 to {most}")
     return seconds
 
 
-def _command(verb: str, file: Path, flags: Value) -> str:
+def _command(verb: str, file: Path, flags: ConfigValue) -> str:
     words = ["dnnl", verb, str(file)]
     for value in flags.table().values():
         if isinstance(value.raw, bool):

@@ -8,14 +8,14 @@ from pathlib import Path
 
 from dnnl_runtime.config.files import Includes
 from dnnl_runtime.config.schema import MAX_CASES
-from dnnl_runtime.config.values import Value, Word
+from dnnl_runtime.config.values import ConfigValue, Word
 
 _INCLUDE = "--batch="
 _BROKEN_LIST = re.compile(r",\s+\\")
 _WORD = re.compile(r'#.*|(?:"[^"]*"|\S)+')  # A comment, or a word whose quoted name may hold spaces.
 
 
-def read_shapes(source: Value) -> list[Value]:
+def read_shapes(source: ConfigValue) -> list[ConfigValue]:
     """A batch file that holds nothing but shapes, each with its own file and line."""
     shapes = []
     for word in _included(source, Includes()):
@@ -30,12 +30,12 @@ def read_shapes(source: Value) -> list[Value]:
     return shapes
 
 
-def expanded(words: Iterable[Value], includes: Includes) -> Iterator[Value]:
+def expanded(words: Iterable[ConfigValue], includes: Includes) -> Iterator[ConfigValue]:
     """The words, with those of its file in place of each `--batch=FILE`."""
     for word in words:
         if word.raw.lower().startswith(_INCLUDE):
             yield from _included(
-                Value(word.raw[len(_INCLUDE) :].strip('"'), word.key or "--batch", word.file), includes
+                ConfigValue(word.raw[len(_INCLUDE) :].strip('"'), word.key or "--batch", word.file), includes
             )
         else:
             yield word
@@ -45,20 +45,20 @@ def split_words(line: str) -> list[str]:
     return [word for word in _WORD.findall(line) if not word.startswith("#")]
 
 
-def _included(source: Value, includes: Includes) -> Iterator[Value]:
+def _included(source: ConfigValue, includes: Includes) -> Iterator[ConfigValue]:
     path = includes.find(source)
     with includes.entering(path, source) as text:
         yield from expanded(_words(text, path), includes)
 
 
-def _words(text: str, path: Path) -> Iterator[Value]:
+def _words(text: str, path: Path) -> Iterator[ConfigValue]:
     """A word that ends in a backslash goes on in the next, as does a list that ends in a comma and a backslash."""
     pieces: list[str] = []
     for number, line in enumerate(text.split("\n"), start=1):
         for word in split_words(_BROKEN_LIST.sub(r",\\", line)):
             pieces.append(word.removesuffix("\\"))
             if not word.endswith("\\"):
-                yield Value(Word("".join(pieces)), f"line {number}", path)
+                yield ConfigValue(Word("".join(pieces)), f"line {number}", path)
                 pieces.clear()
     if pieces:
-        raise Value(None, "last line", path).error("ends in a backslash, but nothing follows")
+        raise ConfigValue(None, "last line", path).error("ends in a backslash, but nothing follows")

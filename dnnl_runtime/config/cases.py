@@ -7,21 +7,21 @@ from dataclasses import dataclass
 
 from dnnl_runtime.api import PrimitiveDesc
 from dnnl_runtime.api.primitive_desc import problem_of
-from dnnl_runtime.config.request import Request
-from dnnl_runtime.config.runtime import Runtime
+from dnnl_runtime.config.request import ProblemSpec
+from dnnl_runtime.config.runtime import RuntimeSettings
 from dnnl_runtime.errors import check
 from dnnl_runtime.testing import Conditions
 
 
 @dataclass(frozen=True)
-class Case:
+class ProblemCase:
     """One problem for one engine."""
 
     label: str
     """The op, the shape, and the other keys that were given. The commands take it in place of a file."""
     name: str
-    runtime: Runtime
-    request: Request
+    runtime: RuntimeSettings
+    request: ProblemSpec
 
     def describe(self) -> PrimitiveDesc:
         """The descriptor, or `Unimplemented`."""

@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dnnl_runtime.config import inline, schema
-from dnnl_runtime.config.cases import Case
+from dnnl_runtime.config.cases import ProblemCase
 from dnnl_runtime.config.files import Includes, parse_toml
 from dnnl_runtime.config.model import Model, read_model
 from dnnl_runtime.config.replay import replayed
-from dnnl_runtime.config.runtime import Runtime, first
+from dnnl_runtime.config.runtime import RuntimeSettings, first
 from dnnl_runtime.config.schema import MAX_CASES, VERSION
 from dnnl_runtime.config.sweeps import Entry, Sweep, check_defaults, read_cases
-from dnnl_runtime.config.values import ABSENT, Value
+from dnnl_runtime.config.values import ABSENT, ConfigValue
 from dnnl_runtime.config.verbose_log import read_log
 from dnnl_runtime.errors import ConfigError
 
@@ -26,7 +26,7 @@ _MODEL_FLAGS = ("weights", "input", "output")
 
 @dataclass(frozen=True)
 class Config:
-    cases: list[Case]
+    cases: list[ProblemCase]
     model: Model | None
     threads: int | None
 
@@ -35,33 +35,33 @@ class _Document(NamedTuple):
     """What a file and its includes hold. Of the tables, the first to have a key wins."""
 
     entries: Sequence[Entry]
-    defaults: Sequence[Value] = ()
-    runtimes: Sequence[Value] = ()
-    model: Value = ABSENT
+    defaults: Sequence[ConfigValue] = ()
+    runtimes: Sequence[ConfigValue] = ()
+    model: ConfigValue = ABSENT
 
 
-def load(path: Path, flags: Value = ABSENT) -> Config:
+def load(path: Path, flags: ConfigValue = ABSENT) -> Config:
     """A TOML file, a verbose .log, an .onnx model, or a problem written out. `flags` override keys of their names."""
     if path.suffix.lower() == ".log":
         return _load_log(path, flags)
     if path.suffix.lower() == ".onnx":
-        return _assemble(_Document([], model=Value({"onnx": Value(str(path), "model")}, "model")), flags)
+        return _assemble(_Document([], model=ConfigValue({"onnx": ConfigValue(str(path), "model")}, "model")), flags)
     if inline.is_problem(str(path)) and path.suffix.lower() != ".toml" and not os.path.exists(path):
         return _assemble(_Document([Entry(inline.read_problem(str(path)))]), flags)
-    document = _read(path, Value(str(path), "config"), Includes())
+    document = _read(path, ConfigValue(str(path), "config"), Includes())
     if not document.entries and not document.model.is_given:
-        raise Value(None, file=path).error("nothing to run: expected a [[problem]] or a [model]")
+        raise ConfigValue(None, file=path).error("nothing to run: expected a [[problem]] or a [model]")
     return _assemble(document, flags)
 
 
-def load_batch(op: Value, path: Path, flags: Value = ABSENT) -> Config:
+def load_batch(op: ConfigValue, path: Path, flags: ConfigValue = ABSENT) -> Config:
     """A batch file, as if a config held one [[problem]] with just this `op` and `batch`. "verbose" means a log."""
     if op.text().lower() == "verbose":
         return _load_log(path, flags)
-    return _assemble(_Document([Entry(Value({"op": op, "batch": Value(str(path), "batch file")}))]), flags)
+    return _assemble(_Document([Entry(ConfigValue({"op": op, "batch": ConfigValue(str(path), "batch file")}))]), flags)
 
 
-def _load_log(path: Path, flags: Value) -> Config:
+def _load_log(path: Path, flags: ConfigValue) -> Config:
     """Nobody can mend what a program logged, so a line that cannot be replayed is a warning."""
     entries = []
     for logged in read_log(path):
@@ -73,11 +73,11 @@ def _load_log(path: Path, flags: Value) -> Config:
         else:
             entries.append(entry)
     if not entries:
-        raise Value(None, file=path).error("none of its lines can be replayed")
+        raise ConfigValue(None, file=path).error("none of its lines can be replayed")
     return _assemble(_Document(entries), flags)
 
 
-def _read(path: Path, named_by: Value, includes: Includes) -> _Document:
+def _read(path: Path, named_by: ConfigValue, includes: Includes) -> _Document:
     """A file's [defaults] and [runtime] outrank those of the files that it includes, for their problems too."""
     with includes.entering(path, named_by) as text:
         own = parse_toml(text, path)
@@ -103,11 +103,11 @@ def _read(path: Path, named_by: Value, includes: Includes) -> _Document:
     return _Document(entries, defaults, runtimes, own["model"])
 
 
-def _distinct(tables: Sequence[Value]) -> list[Value]:
+def _distinct(tables: Sequence[ConfigValue]) -> list[ConfigValue]:
     return list({table.file: table for table in tables if table.is_given}.values())
 
 
-def _assemble(document: _Document, flags: Value) -> Config:
+def _assemble(document: _Document, flags: ConfigValue) -> Config:
     model, flags = document.model, _with_keys(flags)
     for key in _MODEL_FLAGS:
         if flags[key].is_given and not model.is_given:
@@ -115,16 +115,16 @@ def _assemble(document: _Document, flags: Value) -> Config:
     return Config(
         threads=schema.RUNTIME["threads"].get(first("threads", flags, *document.runtimes)),
         cases=read_cases(document.entries, flags, schema.NUMERICS if model.is_given else ()),
-        model=read_model(model, Runtime.read(flags, *document.runtimes), flags) if model.is_given else None,
+        model=read_model(model, RuntimeSettings.read(flags, *document.runtimes), flags) if model.is_given else None,
     )
 
 
-def _with_keys(flags: Value) -> Value:
+def _with_keys(flags: ConfigValue) -> ConfigValue:
     """The flags, with a table for the words of --set."""
-    return Value({**flags.table(), "set": inline.read_keys(flags["set"].raw or (), "--set")})
+    return ConfigValue({**flags.table(), "set": inline.read_keys(flags["set"].raw or (), "--set")})
 
 
-def _check_version(version: Value) -> None:
+def _check_version(version: ConfigValue) -> None:
     """Comes first, since a later language has keys that would pass for typing mistakes."""
     if schema.DOCUMENT["version"].get(version) > VERSION:
         raise version.error(

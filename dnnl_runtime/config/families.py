@@ -9,11 +9,11 @@ from typing import Any
 
 from dnnl_runtime.api import Engine
 from dnnl_runtime.config import geometry, schema
-from dnnl_runtime.config.geometry import MAX_SOURCES, Geometry, Options
+from dnnl_runtime.config.geometry import MAX_SOURCES, Options, ParsedShape
 from dnnl_runtime.config.keys import Key, Need, axis, choice, flag, number, numbers, read_signed, text, whole
 from dnnl_runtime.config.notation import SIZE_KEYS, WINDOW_KEYS, Extents, Pairs
 from dnnl_runtime.config.onednn_names import ELTWISE_PARAMETERS
-from dnnl_runtime.config.values import Value
+from dnnl_runtime.config.values import ConfigValue
 from dnnl_runtime.layout import MAX_RANK, DataType
 from dnnl_runtime.locks import cached_property
 from dnnl_runtime.problems import BINARY_ALGORITHMS, ELTWISE_ALGORITHMS
@@ -37,7 +37,7 @@ class Family:
     function: str
     """The name of its descriptor function, to which a family with `backward` passes adds the direction."""
     notation: Pairs | Extents
-    geometry: Callable[[Any, Options], Geometry]
+    geometry: Callable[[Any, Options], ParsedShape]
     options: Mapping[str, Key] = field(default_factory=dict)
     """Those that the descriptor function has as keywords go to it, and all go to the geometry."""
     backward: Mapping[str, str] = field(default_factory=dict)
@@ -365,7 +365,7 @@ FAMILIES = {
         "sum",
         _ONE_TENSOR,
         geometry.weighted_sum,
-        {"factors": numbers("One for each source", "1:0.5:2", Value.number, "1:1")},
+        {"factors": numbers("One for each source", "1:0.5:2", ConfigValue.number, "1:1")},
         main=(),
         lacks=("scales",),
     ),
@@ -393,6 +393,6 @@ DRIVER_NAMES = {
 }
 
 
-def family_name(op: Value) -> str:
+def family_name(op: ConfigValue) -> str:
     """The key in `FAMILIES` that a user means, by its own name or by that of benchdnn's driver."""
     return DRIVER_NAMES.get(str(op.raw).strip().lower()) or op.choice(FAMILIES)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import tomli
 
-from dnnl_runtime.config.values import Value
+from dnnl_runtime.config.values import ConfigValue
 from dnnl_runtime.errors import ConfigError, suggest
 
 MAX_CHARACTERS = 4_000_000
@@ -35,13 +35,13 @@ class Includes:
         self._open: list[Path] = []
         self._count = self._characters = 0
 
-    def find(self, source: Value) -> Path:
+    def find(self, source: ConfigValue) -> Path:
         """As in benchdnn, a file may also lie beside any of the files that are being read."""
-        places = (Value(source.raw, source.key, file).path() for file in reversed(self._open))
+        places = (ConfigValue(source.raw, source.key, file).path() for file in reversed(self._open))
         return next(filter(os.path.exists, places), source.path())
 
     @contextlib.contextmanager
-    def entering(self, path: Path, named_by: Value) -> Iterator[str]:
+    def entering(self, path: Path, named_by: ConfigValue) -> Iterator[str]:
         """The text of a file, which counts as including all that is entered within the block."""
         text = read_text(path, named_by)
         self._count, self._characters = self._count + 1, self._characters + len(text)
@@ -58,7 +58,7 @@ class Includes:
 
 
 @contextlib.contextmanager
-def reading(path: Path, named_by: Value) -> Iterator[None]:
+def reading(path: Path, named_by: ConfigValue) -> Iterator[None]:
     """Report a file that cannot be read as a mistake in the value that names it."""
     if "\0" in str(path):
         raise named_by.expected("a file name")
@@ -73,7 +73,7 @@ def reading(path: Path, named_by: Value) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def needing_extra(named_by: Value, extra: str = "models") -> Iterator[None]:
+def needing_extra(named_by: ConfigValue, extra: str = "models") -> Iterator[None]:
     """Around the import of a library that only models need."""
     try:
         yield
@@ -82,7 +82,7 @@ def needing_extra(named_by: Value, extra: str = "models") -> Iterator[None]:
         raise named_by.error(f"this needs the module {error.name}; {advice}") from None
 
 
-def read_text(path: Path, named_by: Value) -> str:
+def read_text(path: Path, named_by: ConfigValue) -> str:
     try:
         with reading(path, named_by), path.open(encoding="utf-8-sig") as file:
             text = file.read(MAX_CHARACTERS + 1)
@@ -93,9 +93,9 @@ def read_text(path: Path, named_by: Value) -> str:
     return text
 
 
-def parse_toml(text: str, path: Path) -> Value:
+def parse_toml(text: str, path: Path) -> ConfigValue:
     try:
-        return Value(tomli.loads(text), file=path)
+        return ConfigValue(tomli.loads(text), file=path)
     except tomli.TOMLDecodeError as error:
         line = text.split("\n")[error.lineno - 1].strip()[:120]
         hint = "" if path.suffix.lower() == ".toml" else f"\n  {_OTHER_FILES}"
@@ -104,7 +104,7 @@ def parse_toml(text: str, path: Path) -> Value:
         raise ConfigError(f"{path}: not valid TOML: {error}") from None
 
 
-def fetch(source: Value, offline_hint: str) -> Path:
+def fetch(source: ConfigValue, offline_hint: str) -> Path:
     """A local file as it is, or the cached copy of "hf://owner/repo[@revision]/file"."""
     text = source.text("a file name, or 'hf://owner/repo/file'")
     if not text.startswith(HUB_SCHEME):

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from dnnl_runtime.config.notation import DEFAULT_MB, Dims, Sizes
+from dnnl_runtime.config.notation import DEFAULT_MB, Dims, ShapePairs
 from dnnl_runtime.errors import check
 from dnnl_runtime.layout import MemoryDesc
 from dnnl_runtime.problems import ArgReduction, Attention, Concat, Gather, Matmul, Pad, TopK
@@ -20,7 +20,7 @@ MAX_SOURCES = 1024
 
 
 @dataclass(frozen=True)
-class Geometry:
+class ParsedShape:
     dims: Mapping[str, Dims]
     """Of each tensor that is present."""
     keywords: Mapping[str, object] = field(default_factory=dict)
@@ -30,7 +30,7 @@ class Geometry:
 # Products
 
 
-def convolution(sizes: Sizes, options: Options, *, transposed: bool = False) -> Geometry:
+def convolution(sizes: ShapePairs, options: Options, *, transposed: bool = False) -> ParsedShape:
     mb, groups, ic, oc = sizes.count("mb", DEFAULT_MB), sizes.count("g", 1), sizes.count("ic"), sizes.count("oc")
     check(groups and not ic % groups and not oc % groups, f"g is {groups}, which must divide ic {ic} and oc {oc}")
     axes = sizes.window(transposed=transposed)
@@ -38,31 +38,31 @@ def convolution(sizes: Sizes, options: Options, *, transposed: bool = False) -> 
     image, positions = [axis.input for axis in axes], [axis.output for axis in axes]
     src, dst = (positions, image) if transposed else (image, positions)
     dims = {"src": (mb, ic, *src), "weights": (*channels, *(axis.kernel for axis in axes)), "dst": (mb, oc, *dst)}
-    return Geometry(dims | _present(options.get("bias"), bias=(oc,)), window_keywords(axes))
+    return ParsedShape(dims | _present(options.get("bias"), bias=(oc,)), window_keywords(axes))
 
 
-def inner_product(sizes: Sizes, options: Options) -> Geometry:
+def inner_product(sizes: ShapePairs, options: Options) -> ParsedShape:
     (mb, *features), oc = _image(sizes), sizes.count("oc")
     dims = {"src": (mb, *features), "weights": (oc, *features), "dst": (mb, oc)}
-    return Geometry(dims | _present(options.get("bias"), bias=(oc,)))
+    return ParsedShape(dims | _present(options.get("bias"), bias=(oc,)))
 
 
-def matmul(tensors: list[Dims], options: Options) -> Geometry:
+def matmul(tensors: list[Dims], options: Options) -> ParsedShape:
     src, weights, *given = tensors
     dst = Matmul.dst_dims(MemoryDesc(src), MemoryDesc(weights))
     check(given in ([], [dst]), f"the product has dims {dst}, not those after the second colon")
     mask = options.get("bias_mask", 1 << len(dst) - 1)
     check(mask < 1 << len(dst) or not options.get("bias"), f"bias_mask {mask} names an axis beyond those of dst")
     bias = tuple(extent if mask >> axis & 1 else 1 for axis, extent in enumerate(dst))
-    return Geometry({"src": src, "weights": weights, "dst": dst} | _present(options.get("bias"), bias=bias))
+    return ParsedShape({"src": src, "weights": weights, "dst": dst} | _present(options.get("bias"), bias=bias))
 
 
-def attention(tensors: list[Dims], options: Options) -> Geometry:
+def attention(tensors: list[Dims], options: Options) -> ParsedShape:
     dims = dict(zip(("query", "key", "value", "mask"), tensors, strict=False))
-    return Geometry(dims | {"dst": Attention.dst_dims(*map(MemoryDesc, tensors[:3]))})
+    return ParsedShape(dims | {"dst": Attention.dst_dims(*map(MemoryDesc, tensors[:3]))})
 
 
-def rnn(sizes: Sizes, options: Options) -> Geometry:
+def rnn(sizes: ShapePairs, options: Options) -> ParsedShape:
     cell, direction = options["cell"], options["direction"]
     steps, mb, sic = sizes.count("t", 1), sizes.count("mb", DEFAULT_MB), sizes.count("sic")
     slc, dhc = sizes.count("slc", sic), sizes.count("dhc", sic)
@@ -82,48 +82,48 @@ def rnn(sizes: Sizes, options: Options) -> Geometry:
         **_present(options["first_state"] and cell == "lstm", src_iter_c=(*stack, mb, dhc)),
         **_present(options["last_state"] and cell == "lstm", dst_iter_c=(*stack, mb, dhc)),
     }
-    return Geometry(dims)
+    return ParsedShape(dims)
 
 
 # Images
 
 
-def pooling(sizes: Sizes, options: Options) -> Geometry:
+def pooling(sizes: ShapePairs, options: Options) -> ParsedShape:
     src, axes = _image(sizes), sizes.window()
     dims = {"src": src, "dst": (*src[:2], *(axis.output for axis in axes))}
-    return Geometry(dims, {"kernel": [axis.kernel for axis in axes], **window_keywords(axes)})
+    return ParsedShape(dims, {"kernel": [axis.kernel for axis in axes], **window_keywords(axes)})
 
 
-def resampling(sizes: Sizes, options: Options) -> Geometry:
+def resampling(sizes: ShapePairs, options: Options) -> ParsedShape:
     src = _image(sizes)
-    return Geometry({"src": src, "dst": (*src[:2], *sizes.spatial("o"))})
+    return ParsedShape({"src": src, "dst": (*src[:2], *sizes.spatial("o"))})
 
 
-def batch_normalization(sizes: Sizes, options: Options) -> Geometry:
-    return Geometry(_alike(_image(sizes)), {"epsilon": sizes.number("eps", 1 / 16)})
+def batch_normalization(sizes: ShapePairs, options: Options) -> ParsedShape:
+    return ParsedShape(_alike(_image(sizes)), {"epsilon": sizes.number("eps", 1 / 16)})
 
 
-def group_normalization(sizes: Sizes, options: Options) -> Geometry:
-    return Geometry(_alike(_image(sizes)), {"epsilon": sizes.number("eps", 1 / 16), "groups": sizes.count("g", 1)})
+def group_normalization(sizes: ShapePairs, options: Options) -> ParsedShape:
+    return ParsedShape(_alike(_image(sizes)), {"epsilon": sizes.number("eps", 1 / 16), "groups": sizes.count("g", 1)})
 
 
-def lrn(sizes: Sizes, options: Options) -> Geometry:
+def lrn(sizes: ShapePairs, options: Options) -> ParsedShape:
     parameters = {key: sizes.number(key, usual) for key, usual in (("alpha", 1 / 8192), ("beta", 0.75), ("k", 1))}
-    return Geometry(_alike(_image(sizes)), {"local_size": sizes.count("ls", 5), **parameters})
+    return ParsedShape(_alike(_image(sizes)), {"local_size": sizes.count("ls", 5), **parameters})
 
 
 # Tensors of any rank
 
 
-def one_tensor(tensors: list[Dims], options: Options) -> Geometry:
-    return Geometry(_alike(tensors[0]))
+def one_tensor(tensors: list[Dims], options: Options) -> ParsedShape:
+    return ParsedShape(_alike(tensors[0]))
 
 
-def src_and_dst(tensors: list[Dims], options: Options) -> Geometry:
-    return Geometry({"src": tensors[0], "dst": tensors[1]})
+def src_and_dst(tensors: list[Dims], options: Options) -> ParsedShape:
+    return ParsedShape({"src": tensors[0], "dst": tensors[1]})
 
 
-def binary(tensors: list[Dims], options: Options) -> Geometry:
+def binary(tensors: list[Dims], options: Options) -> ParsedShape:
     src0, *others = tensors
     if options["algorithm"] == "select" and len(others) == 1:
         others.append(src0)
@@ -131,55 +131,55 @@ def binary(tensors: list[Dims], options: Options) -> Geometry:
     for number, other in enumerate(others, start=1):
         dims[f"src{number}"] = other = _at_rank(other, len(src0))
         dst = broadcast("the dims", dst, other)
-    return Geometry(dims | {"dst": dst})
+    return ParsedShape(dims | {"dst": dst})
 
 
-def prelu(tensors: list[Dims], options: Options) -> Geometry:
+def prelu(tensors: list[Dims], options: Options) -> ParsedShape:
     src, weights = tensors
-    return Geometry({"src": src, "weights": _at_rank(weights, len(src)), "dst": src})
+    return ParsedShape({"src": src, "weights": _at_rank(weights, len(src)), "dst": src})
 
 
-def weighted_sum(tensors: list[Dims], options: Options) -> Geometry:
+def weighted_sum(tensors: list[Dims], options: Options) -> ParsedShape:
     factors = options["factors"]
     check(len(factors) <= MAX_SOURCES, f"there are {len(factors):,} factors, over the limit of {MAX_SOURCES:,}")
-    return Geometry(_sources(tensors * len(factors)) | {"dst": tensors[0]}, {"scales": factors})
+    return ParsedShape(_sources(tensors * len(factors)) | {"dst": tensors[0]}, {"scales": factors})
 
 
-def concat(tensors: list[Dims], options: Options) -> Geometry:
+def concat(tensors: list[Dims], options: Options) -> ParsedShape:
     dst = Concat.dst_dims(tuple(map(MemoryDesc, tensors)), _axis(options, tensors[0]))
-    return Geometry(_sources(tensors) | {"dst": dst})
+    return ParsedShape(_sources(tensors) | {"dst": dst})
 
 
-def gather(tensors: list[Dims], options: Options) -> Geometry:
+def gather(tensors: list[Dims], options: Options) -> ParsedShape:
     src, indices = tensors
     dst = Gather.dst_dims(MemoryDesc(src), MemoryDesc(indices), _axis(options, src))
-    return Geometry({"src": src, "indices": indices, "dst": dst})
+    return ParsedShape({"src": src, "indices": indices, "dst": dst})
 
 
-def arg_reduction(tensors: list[Dims], options: Options) -> Geometry:
+def arg_reduction(tensors: list[Dims], options: Options) -> ParsedShape:
     (src,) = tensors
-    return Geometry({"src": src, "dst": ArgReduction.dst_dims(MemoryDesc(src), _axis(options, src))})
+    return ParsedShape({"src": src, "dst": ArgReduction.dst_dims(MemoryDesc(src), _axis(options, src))})
 
 
-def top_k(tensors: list[Dims], options: Options) -> Geometry:
+def top_k(tensors: list[Dims], options: Options) -> ParsedShape:
     (src,) = tensors
     dst = TopK.dst_dims(MemoryDesc(src), _axis(options, src), options.get("k"))
-    return Geometry({"src": src, "dst": dst, "indices": dst})
+    return ParsedShape({"src": src, "dst": dst, "indices": dst})
 
 
-def scatter(tensors: list[Dims], options: Options) -> Geometry:
+def scatter(tensors: list[Dims], options: Options) -> ParsedShape:
     src, indices, updates = tensors
-    return Geometry({"src": src, "indices": indices, "updates": updates, "dst": src})
+    return ParsedShape({"src": src, "indices": indices, "updates": updates, "dst": src})
 
 
-def pad(tensors: list[Dims], options: Options) -> Geometry:
+def pad(tensors: list[Dims], options: Options) -> ParsedShape:
     (src,) = tensors
     ends = ((key, options[key][0] if len(options[key]) == 1 else options[key]) for key in ("before", "after"))
     padding = tuple(zip(*(per_axis(key, given, len(src)) for key, given in ends), strict=True))
-    return Geometry({"src": src, "dst": Pad.dst_dims(MemoryDesc(src), padding)}, {"padding": padding})
+    return ParsedShape({"src": src, "dst": Pad.dst_dims(MemoryDesc(src), padding)}, {"padding": padding})
 
 
-def _image(sizes: Sizes) -> Dims:
+def _image(sizes: ShapePairs) -> Dims:
     return (sizes.count("mb", DEFAULT_MB), sizes.count("ic"), *sizes.spatial())
 
 

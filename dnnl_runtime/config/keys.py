@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from dnnl_runtime.config.values import Value, Word
+from dnnl_runtime.config.values import ConfigValue, Word
 from dnnl_runtime.layout import MAX_RANK
 
 _LARGEST = 2**31 - 1
@@ -28,14 +28,14 @@ class Key:
     """What one value looks like, in Markdown."""
     json: Mapping[str, Any]
     """The same in JSON Schema."""
-    read: Callable[[Value], Any]
+    read: Callable[[ConfigValue], Any]
     default: Any = None
     is_required: bool = False
     is_per_tensor: bool = False
     """Whether it also takes a table with a value for each tensor."""
     need: Need | None = None
 
-    def get(self, value: Value) -> Any:
+    def get(self, value: ConfigValue) -> Any:
         """What the value says, or else the default, which may be None."""
         value = value.default(self.default)
         return self.read(value) if value.is_given or self.is_required else None
@@ -51,12 +51,12 @@ class Key:
 
 
 def flag(doc: str, default: bool | None = None) -> Key:
-    return Key(doc, "`true`, `false`", {"type": "boolean"}, Value.boolean, default)
+    return Key(doc, "`true`, `false`", {"type": "boolean"}, ConfigValue.boolean, default)
 
 
 def whole(doc: str, low: int = 0, high: int = _LARGEST, default: int | None = None) -> Key:
     json = {"type": "integer", "minimum": low, "maximum": high}
-    return Key(doc, "A whole number", json, partial(Value.integer, low=low, high=high), default)
+    return Key(doc, "A whole number", json, partial(ConfigValue.integer, low=low, high=high), default)
 
 
 def axis(doc: str, default: int) -> Key:
@@ -64,28 +64,28 @@ def axis(doc: str, default: int) -> Key:
 
 
 def number(doc: str, default: float | None = None) -> Key:
-    return Key(doc, "A number", {"type": "number"}, Value.number, default)
+    return Key(doc, "A number", {"type": "number"}, ConfigValue.number, default)
 
 
 def choice(doc: str, options: Collection[str], default: str | None = None) -> Key:
     takes = ", ".join(f"`{option}`" for option in options)
-    return Key(doc, takes, {"enum": list(options)}, partial(Value.choice, options=options), default)
+    return Key(doc, takes, {"enum": list(options)}, partial(ConfigValue.choice, options=options), default)
 
 
 def text(doc: str, example: str, parse: Callable[[str], Any] = str, *, may_be_empty: bool = False) -> Key:
     """A string, which `parse` may refuse."""
 
-    def read(value: Value) -> Any:
+    def read(value: ConfigValue) -> Any:
         with value.blamed():
             return parse("" if may_be_empty and value.raw == "" else value.text(f"a string such as {example!r}"))
 
     return Key(doc, f'As in `"{example}"`', {"type": "string", "examples": [example]}, read)
 
 
-def numbers(doc: str, example: str, read_one: Callable[[Value], Any], default: str | None = None) -> Key:
+def numbers(doc: str, example: str, read_one: Callable[[ConfigValue], Any], default: str | None = None) -> Key:
     """Numbers between colons, since a list would be a sweep."""
 
-    def read(value: Value) -> list[Any]:
+    def read(value: ConfigValue) -> list[Any]:
         parts = value.text(f"numbers between colons, as in {example!r}").split(":")
         return [read_one(value.holding(Word(part))) for part in parts]
 
@@ -97,9 +97,9 @@ def free(doc: str, takes: str, **json: Any) -> Key:
     return Key(doc, takes, json, lambda value: value)
 
 
-def read_axis(value: Value) -> int:
+def read_axis(value: ConfigValue) -> int:
     return value.integer(-MAX_RANK, MAX_RANK - 1)
 
 
-def read_signed(value: Value) -> int:
+def read_signed(value: ConfigValue) -> int:
     return value.integer(-_LARGEST)

@@ -35,7 +35,7 @@ class Shape(NamedTuple):
         return Shape(sizes.lower().strip("_"), name)
 
 
-class Sizes:
+class ShapePairs:
     """The pairs of a shape such as "mb1ic64ih56", in any order."""
 
     def __init__(self, text: str, keys: Collection[str], example: str) -> None:
@@ -103,8 +103,8 @@ class Pairs(NamedTuple):
     example: str
     keys: tuple[str, ...]
 
-    def parse(self, text: str) -> Sizes:
-        return Sizes(text, self.keys, self.example)
+    def parse(self, text: str) -> ShapePairs:
+        return ShapePairs(text, self.keys, self.example)
 
     def with_batch(self, text: str, mb: int) -> str:
         return with_size(text, "mb", mb)

@@ -18,14 +18,14 @@ _NAMES = ("sum", "prelu", "select", "dw", *ELTWISE_ALGORITHMS, *BINARY_ALGORITHM
 _WINDOW = re.compile(r"k([0-9]{1,9})s([0-9]{1,9})p([0-9]{1,9})")
 
 
-class Operand(NamedTuple):
+class OperandSpec(NamedTuple):
     dtype: DataType
     policy: str
     layout: str
 
     @staticmethod
-    def parse(dtype: str = "f32", policy: str = "common", layout: str = "any") -> Operand:
-        return Operand(DataType.of(dtype), parse_policy(policy), layout)
+    def parse(dtype: str = "f32", policy: str = "common", layout: str = "any") -> OperandSpec:
+        return OperandSpec(DataType.of(dtype), parse_policy(policy), layout)
 
     def desc(self, dst: Axes) -> MemoryDesc:
         return describe_dense(dst.varying(self.policy), self.dtype, self.layout)
@@ -35,7 +35,7 @@ class Reading(NamedTuple):
     """A post-op that reads tensors, whose dims follow from those of dst."""
 
     name: str
-    operands: tuple[Operand, ...]
+    operands: tuple[OperandSpec, ...]
 
     def on(self, dst: Axes) -> PostOp:
         if self.name == "prelu":
@@ -67,7 +67,7 @@ def _link(name: str, *fields: str) -> Link:
         return post.eltwise(name, *map(parse_number, fields))
     if name == "prelu":
         check(len(fields) <= 1, "expected prelu[:policy]")
-        return Reading(name, (Operand.parse("f32", *fields),))
+        return Reading(name, (OperandSpec.parse("f32", *fields),))
     if name in BINARY_ALGORITHMS:
         return _binary(name, fields)
     return {"sum": _sum, "select": _select, "dw": _depthwise}[name](fields)
@@ -81,14 +81,14 @@ def _sum(fields: Sequence[str]) -> Link:
 
 def _binary(name: str, fields: Sequence[str]) -> Link:
     check(len(fields) <= 3, f"expected {name}[:dtype[:policy[:tag]]], as in '{name}:f32:per_oc'")
-    return Reading(name, (Operand.parse(*fields),))
+    return Reading(name, (OperandSpec.parse(*fields),))
 
 
 def _select(fields: Sequence[str]) -> Link:
     operand, condition, *surplus = (field.split(".") for field in (*fields, *("f32", "per_tensor")[len(fields) :]))
     is_sound = not surplus and len(operand) <= 3 and len(condition) <= 2
     check(is_sound, "expected select[:dtype[.policy[.tag]][:policy[.tag]]], for the operand and then the condition")
-    return Reading("select", (Operand.parse(*operand), Operand.parse("s8", *condition)))
+    return Reading("select", (OperandSpec.parse(*operand), OperandSpec.parse("s8", *condition)))
 
 
 def _depthwise(fields: Sequence[str]) -> Link:

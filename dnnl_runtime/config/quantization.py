@@ -19,7 +19,7 @@ _LINK = re.compile(
 )
 
 
-class Quantization(NamedTuple):
+class QuantSpec(NamedTuple):
     """The scales, or the zero points, of one tensor."""
 
     tensor: str
@@ -34,16 +34,16 @@ class Quantization(NamedTuple):
         return Quant(tensor.mask(self.policy), self.groups, self.dtype, self.mode)
 
 
-def parse_quantization(text: str) -> list[Quantization]:
+def parse_quantization(text: str) -> list[QuantSpec]:
     return list(map(_link, split_chain(text.lower())))
 
 
-def _link(text: str) -> Quantization:
+def _link(text: str) -> QuantSpec:
     link = _LINK.fullmatch(text)
     if not link:
         form = "tensor:policy[:value][:dtype][:groups], as in 'weights:per_oc' or 'src:common:0.5'"
         raise InvalidArguments(f"cannot read {text[:80]!r}: expected {form}")
-    return Quantization(
+    return QuantSpec(
         tensor=link["tensor"],
         policy="per_tensor" if link["policy"] in _MODES else parse_policy(link["policy"]),
         value=float(link["value"]) if link["value"] else None,

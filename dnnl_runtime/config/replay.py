@@ -12,7 +12,7 @@ from dnnl_runtime.config.families import FAMILIES, Family
 from dnnl_runtime.config.inline import read_keys
 from dnnl_runtime.config.notation import parse_dims, spell_dims
 from dnnl_runtime.config.onednn_names import Keys
-from dnnl_runtime.config.values import Value, Word
+from dnnl_runtime.config.values import ConfigValue, Word
 from dnnl_runtime.config.verbose_log import Logged
 from dnnl_runtime.errors import InvalidArguments, check, choose
 from dnnl_runtime.layout import DataType
@@ -38,14 +38,14 @@ _RNN_SWITCHES = {
 }
 
 
-class Tensor(NamedTuple):
+class LoggedTensor(NamedTuple):
     label: str
     dtype: str
     layout: str
     mask: str | None
 
 
-def replayed(logged: Logged) -> Value:
+def replayed(logged: Logged) -> ConfigValue:
     """What a log leaves out, such as an epsilon or the factors of a sum, has its default."""
     line = logged.fields
     with line.blamed():
@@ -68,7 +68,7 @@ def replayed(logged: Logged) -> Value:
     return line.holding({**table, "op": op, "shape": line.holding(shape), "name": line.key + runs})
 
 
-def _tensor(text: str) -> Tensor | None:
+def _tensor(text: str) -> LoggedTensor | None:
     found = _TENSOR.fullmatch(text)
     if not found:
         raise InvalidArguments(f"cannot read the tensor {text[:80]!r}")
@@ -81,10 +81,10 @@ def _tensor(text: str) -> Tensor | None:
         is_known = found["kind"] in ("blocked", "sparse") and found["flags"] == "0" and not has_gaps_in_blocks
         check(is_known or found["label"] in _IMPLIED, f"the layout of {text[:80]!r} cannot be written as a problem")
         layout = found["strides"] or found["tag"]
-    return Tensor(found["label"], found["dtype"], layout, found["mask"])
+    return LoggedTensor(found["label"], found["dtype"], layout, found["mask"])
 
 
-def _tensor_keys(family: Family, tensors: list[Tensor]) -> Keys:
+def _tensor_keys(family: Family, tensors: list[LoggedTensor]) -> Keys:
     named = dict(_named(family, tensors))
     main = family.main or tuple(named)
     dtypes = [named.get(name, tensors[0]).dtype for name in main]  # What goes unlisted is like the first.
@@ -103,7 +103,7 @@ def _tensor_keys(family: Family, tensors: list[Tensor]) -> Keys:
     return keys
 
 
-def _named(family: Family, tensors: list[Tensor]) -> Iterator[tuple[str, Tensor]]:
+def _named(family: Family, tensors: list[LoggedTensor]) -> Iterator[tuple[str, LoggedTensor]]:
     numbers = itertools.count()
     for tensor in tensors:
         if tensor.label == "src" and "src0" in family.tensors:
@@ -113,7 +113,7 @@ def _named(family: Family, tensors: list[Tensor]) -> Iterator[tuple[str, Tensor]
             yield from ((name, tensor) for name in _LABELS.get(tensor.label, (spelled,)))
 
 
-def _settled(op: str, shape: str, keys: Keys, listed: list[Tensor]) -> tuple[str, Keys]:
+def _settled(op: str, shape: str, keys: Keys, listed: list[LoggedTensor]) -> tuple[str, Keys]:
     """The shape and the keys, with what this op's line only implies."""
     tensors = {tensor.label: tensor for tensor in listed}
     match op:
@@ -130,7 +130,9 @@ def _settled(op: str, shape: str, keys: Keys, listed: list[Tensor]) -> tuple[str
             keys["scale_shift_dtype"] = per_channel.dtype
         case "pad":
             shape, _, padded = shape.partition(":")
-            befores = (Value(Word(text), "before").integer(-(2**31)) for text in keys.get("before", "").split(":"))
+            befores = (
+                ConfigValue(Word(text), "before").integer(-(2**31)) for text in keys.get("before", "").split(":")
+            )
             ends = zip(parse_dims(shape), befores, parse_dims(padded), strict=False)
             keys["after"] = ":".join(str(total - before - extent) for extent, before, total in ends) or "0"
         case "rnn":

@@ -16,7 +16,7 @@ from dnnl_runtime.config.notation import Shape
 from dnnl_runtime.config.policies import Axes
 from dnnl_runtime.config.post_ops import post_ops_on
 from dnnl_runtime.config.tensors import describe_tensor
-from dnnl_runtime.config.values import ABSENT, Value, check_size
+from dnnl_runtime.config.values import ABSENT, ConfigValue, check_size
 from dnnl_runtime.errors import check, choose
 from dnnl_runtime.layout import DataType, MemoryDesc, SparseDesc
 from dnnl_runtime.problems import Attributes, DepthwiseOp, Quant
@@ -32,10 +32,10 @@ _SHOWN_APART = ("mb", "engine")
 _BLOCKED_TAG = re.compile(r"[a-zA-Z]+(?:[0-9]+[a-z])+")
 
 
-class Request:
+class ProblemSpec:
     """A problem for no engine in particular. `settings` holds "shape", keys such as "dtype", and "dtype.src"."""
 
-    def __init__(self, op: str, settings: Mapping[str, Value]) -> None:
+    def __init__(self, op: str, settings: Mapping[str, ConfigValue]) -> None:
         family = FAMILIES[op]
         self._family, self._settings = family, dict(settings)
         self.idle: dict[str, str] = {}
@@ -141,7 +141,7 @@ class Request:
 
     # Tensors
 
-    def _given(self, key: str, tensor: str) -> Value:
+    def _given(self, key: str, tensor: str) -> ConfigValue:
         """What a key says of a tensor. A gradient is like its tensor, and a bare key is for the activations."""
         plain = tensor.removeprefix("diff_")
         is_activation = plain in self._main and not plain.startswith("weights")
@@ -233,7 +233,7 @@ def _parameters(function: str) -> set[str]:
     return set(inspect.signature(getattr(api, function)).parameters)
 
 
-def _spelling(value: Value) -> str:
+def _spelling(value: ConfigValue) -> str:
     """Case matters in blocked tags alone."""
     text = "".join(str(value.raw).split())
     return re.sub(r"\w+", lambda word: word[0] if _BLOCKED_TAG.fullmatch(word[0]) else word[0].lower(), text)

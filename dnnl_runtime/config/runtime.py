@@ -6,17 +6,17 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 from dnnl_runtime.api import Engine
-from dnnl_runtime.config.values import Value
+from dnnl_runtime.config.values import ConfigValue
 from dnnl_runtime.dispatch import Overrides
 
 
 @dataclass(frozen=True)
-class Runtime:
+class RuntimeSettings:
     engine: Engine
     overrides: Overrides
 
     @staticmethod
-    def read(*tables: Value) -> Runtime:
+    def read(*tables: ConfigValue) -> RuntimeSettings:
         """Each setting comes from the first table that has it."""
         engine, strict = first("engine", *tables).default("cpu"), first("strict", *tables)
         with engine.blamed():
@@ -26,9 +26,9 @@ class Runtime:
             skip=_patterns("skip", first("skip", *tables)),
             strict=strict.boolean() if strict.is_given else None,
         )
-        with (strict if strict.is_given else Value(None, "the environment")).blamed():
+        with (strict if strict.is_given else ConfigValue(None, "the environment")).blamed():
             overrides.in_effect()
-        return Runtime(device, overrides)
+        return RuntimeSettings(device, overrides)
 
     def steering(self) -> AbstractContextManager[None]:
         """A block in which descriptors follow this order, skip and strict, unless the caller's own block differs."""
@@ -42,12 +42,12 @@ class Runtime:
         return [*(word for pair in given for word in pair), *["--strict"] * bool(strict)]
 
 
-def first(key: str, *tables: Value) -> Value:
+def first(key: str, *tables: ConfigValue) -> ConfigValue:
     """The key's value in the first table that has it."""
     return next((table[key] for table in tables if table[key].is_given), tables[-1][key])
 
 
-def _patterns(key: str, value: Value) -> tuple[str, ...] | None:
+def _patterns(key: str, value: ConfigValue) -> tuple[str, ...] | None:
     if not value.is_given:
         return None
     patterns = ",".join(item.text("a pattern such as 'cpu_numba:*'") for item in value.items())

@@ -11,7 +11,7 @@ from dnnl_runtime.config.keys import Key, Need, choice, flag, free, text, whole
 from dnnl_runtime.config.post_ops import parse_post_ops
 from dnnl_runtime.config.quantization import parse_quantization
 from dnnl_runtime.config.tensors import parse_dtypes
-from dnnl_runtime.config.values import Value
+from dnnl_runtime.config.values import ConfigValue
 from dnnl_runtime.graph.backends.numerics import PRECISIONS
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.problems import Dropout
@@ -31,7 +31,7 @@ _DROPOUTS = {
 _DROPOUT = Need("the key dropout", lambda keys: keys.get("dropout"))
 
 
-def _read_bias(value: Value) -> DataType | None:
+def _read_bias(value: ConfigValue) -> DataType | None:
     if isinstance(value.typed, bool):
         return DataType.f32 if value.typed else None
     if not isinstance(value.raw, str) or value.raw.strip().lower() not in DataType.__members__:
@@ -39,7 +39,7 @@ def _read_bias(value: Value) -> DataType | None:
     return DataType.of(value.raw)
 
 
-def _read_probability(value: Value) -> float:
+def _read_probability(value: ConfigValue) -> float:
     if not 0 <= value.number() <= 1:
         raise value.expected("a number from 0 to 1")
     return value.number()

@@ -10,12 +10,12 @@ from typing import NamedTuple
 from dnnl_runtime import testing
 from dnnl_runtime.config import schema
 from dnnl_runtime.config.batch import read_shapes
-from dnnl_runtime.config.cases import Case
+from dnnl_runtime.config.cases import ProblemCase
 from dnnl_runtime.config.families import FAMILIES, Family, family_name
-from dnnl_runtime.config.request import Request
-from dnnl_runtime.config.runtime import Runtime
+from dnnl_runtime.config.request import ProblemSpec
+from dnnl_runtime.config.runtime import RuntimeSettings
 from dnnl_runtime.config.schema import MAX_CASES
-from dnnl_runtime.config.values import Value
+from dnnl_runtime.config.values import ConfigValue
 from dnnl_runtime.errors import Error, InvalidArguments, suggest
 
 SHARED_KEYS = {name: key for family in FAMILIES.values() for name, key in family.keys.items()} | schema.STEERING
@@ -25,9 +25,9 @@ SHARED_KEYS = {name: key for family in FAMILIES.values() for name, key in family
 class Entry(NamedTuple):
     """A [[problem]], and the tables that fill in what it leaves out. Of these, the first to have a key wins."""
 
-    table: Value
-    defaults: Sequence[Value] = ()
-    runtimes: Sequence[Value] = ()
+    table: ConfigValue
+    defaults: Sequence[ConfigValue] = ()
+    runtimes: Sequence[ConfigValue] = ()
     is_logged: bool = False
     """Whether a program wrote it. A log tells all that a primitive was given, whether that has an effect or not."""
 
@@ -35,7 +35,7 @@ class Entry(NamedTuple):
 class Sweep:
     """It knows its size before any of its cases is made. The `overrides` outrank the problem's own keys."""
 
-    def __init__(self, entry: Entry, overrides: Sequence[Value]) -> None:
+    def __init__(self, entry: Entry, overrides: Sequence[ConfigValue]) -> None:
         self._table = table = entry.table
         self._op = family_name(table["op"])
         family = FAMILIES[self._op]
@@ -55,7 +55,7 @@ class Sweep:
         self._answers_for = set[str]() if entry.is_logged or is_steered else set(written)
         self.size = math.prod(map(len, self._axes.values()))
 
-    def cases(self) -> list[Case]:
+    def cases(self) -> list[ProblemCase]:
         cases = [
             self._case(dict(zip(self._axes, point, strict=True))) for point in itertools.product(*self._axes.values())
         ]
@@ -64,11 +64,11 @@ class Sweep:
                 _require_effect(name, value, cases)
         return cases
 
-    def _case(self, settings: Mapping[str, Value]) -> Case:
-        request, source = Request(self._op, settings), settings["shape"]
-        runtime = Runtime.read(Value({"engine": settings.get("engine")}), *self._runtimes)
+    def _case(self, settings: Mapping[str, ConfigValue]) -> ProblemCase:
+        request, source = ProblemSpec(self._op, settings), settings["shape"]
+        runtime = RuntimeSettings.read(ConfigValue({"engine": settings.get("engine")}), *self._runtimes)
         title = self._table["name"].text() if self._table["name"].is_given else ""
-        case = Case(request.label, " ".join(filter(None, (title, request.name))), runtime, request)
+        case = ProblemCase(request.label, " ".join(filter(None, (title, request.name))), runtime, request)
         try:
             testing.require_memory(request.tensors, to_check=False)
             case.describe()
@@ -79,13 +79,13 @@ class Sweep:
         return case
 
 
-def read_cases(entries: Sequence[Entry], flags: Value, model_keys: Collection[str] = ()) -> list[Case]:
+def read_cases(entries: Sequence[Entry], flags: ConfigValue, model_keys: Collection[str] = ()) -> list[ProblemCase]:
     """The flags' `set` is a table of keys, each of which must serve some problem, or be one of the `model_keys`."""
     changes = flags["set"].table({**SHARED_KEYS, **schema.NUMERICS})
     sweeps, total = [], 0
     for entry in entries:
         sweeps.append(
-            Sweep(entry, [Value({key: flags[key] for key in ("mb", "engine", *schema.STEERING)}), flags["set"]])
+            Sweep(entry, [ConfigValue({key: flags[key] for key in ("mb", "engine", *schema.STEERING)}), flags["set"]])
         )
         total += sweeps[-1].size
         if total > MAX_CASES:
@@ -105,13 +105,13 @@ def read_cases(entries: Sequence[Entry], flags: Value, model_keys: Collection[st
     return [case for _, case in cases]
 
 
-def _require_effect(name: str, value: Value, cases: Sequence[Case]) -> None:
+def _require_effect(name: str, value: ConfigValue, cases: Sequence[ProblemCase]) -> None:
     """One case that uses it is enough, since a sweep over passes carries a key through those that do not."""
     if cases and all(name in case.request.idle for case in cases):
         raise value.error(f"has no effect: it needs {cases[0].request.idle[name]}")
 
 
-def check_defaults(table: Value) -> None:
+def check_defaults(table: ConfigValue) -> None:
     """A key that an op lacks passes it by, but a misspelt one must not."""
     tensors = {tensor for family in FAMILIES.values() for tensor in family.tensors}
     for key, given in table.table(SHARED_KEYS).items():
@@ -120,9 +120,9 @@ def check_defaults(table: Value) -> None:
                 raise value.error(f"no op has this tensor{suggest(tensor, tensors)}")
 
 
-def _merged(layers: Sequence[Value], family: Family) -> dict[str, Value]:
+def _merged(layers: Sequence[ConfigValue], family: Family) -> dict[str, ConfigValue]:
     """For each key, the value of the first layer that has it. A bare value hides later ones for single tensors."""
-    given: dict[str, Value] = {}
+    given: dict[str, ConfigValue] = {}
     for key, layer in itertools.product(family.keys, layers):
         if key not in given and layer[key].is_given:
             for name, value in _flattened(key, layer[key]).items():
@@ -131,27 +131,27 @@ def _merged(layers: Sequence[Value], family: Family) -> dict[str, Value]:
     return given
 
 
-def _flattened(key: str, value: Value) -> dict[str, Value]:
+def _flattened(key: str, value: ConfigValue) -> dict[str, ConfigValue]:
     """A table by tensor becomes "dtype.src" and so on. Its entry "all" is the bare key."""
     if not isinstance(value.raw, dict) or key not in SHARED_KEYS or not SHARED_KEYS[key].is_per_tensor:
         return {key: value}
     return {key if tensor == "all" else f"{key}.{tensor}": each for tensor, each in value.table().items()}
 
 
-def _check_tensors(table: Value, family: Family) -> None:
+def _check_tensors(table: ConfigValue, family: Family) -> None:
     for name, value in table.table().items():
         if name != "all" and name not in family.tensors:
             known = ", ".join(family.tensors) if family.main else "src0, src1 and so on, dst"
             raise value.error(f"unknown key, expected one of all, {known}{suggest(name, family.tensors)}")
 
 
-def _alternatives(value: Value) -> list[Value]:
+def _alternatives(value: ConfigValue) -> list[ConfigValue]:
     if value.raw == []:
         raise value.error("an empty list sweeps over nothing; give it a value or leave the key out")
     return value.items()
 
 
-def _shapes(table: Value) -> list[Value]:
+def _shapes(table: ConfigValue) -> list[ConfigValue]:
     shape, batch = table["shape"], table["batch"]
     if not shape.is_given and not batch.is_given:
         raise shape.expected("a shape in benchdnn's notation, or the key batch with a file of them")

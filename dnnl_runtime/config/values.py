@@ -30,7 +30,7 @@ class Word(str):
 
 
 @dataclass(frozen=True)
-class Value:
+class ConfigValue:
     """What a config, a batch file or a flag gave. An absent key is a value too, whose `raw` is None."""
 
     raw: Any
@@ -46,14 +46,14 @@ class Value:
     def place(self) -> str:
         return ": ".join(str(part) for part in (self.file, self.key) if part)
 
-    def over(self, lower: Value) -> Value:
+    def over(self, lower: ConfigValue) -> ConfigValue:
         return self if self.is_given else lower
 
-    def holding(self, raw: Any) -> Value:
+    def holding(self, raw: Any) -> ConfigValue:
         """Another value in the same place."""
         return replace(self, raw=raw)
 
-    def default(self, raw: Any) -> Value:
+    def default(self, raw: Any) -> ConfigValue:
         return self.over(self.holding(raw))
 
     # Reporting
@@ -119,13 +119,13 @@ class Value:
 
     # Containers
 
-    def items(self) -> list[Value]:
+    def items(self) -> list[ConfigValue]:
         """The items of a list. Anything else counts as a list of one, and nothing as a list of none."""
         if not isinstance(self.raw, list):
             return [self] if self.is_given else []
         return [self._inner(raw, f"{self.key}[{number}]") for number, raw in enumerate(self.raw, start=1)]
 
-    def table(self, keys: Collection[str] | None = None) -> dict[str, Value]:
+    def table(self, keys: Collection[str] | None = None) -> dict[str, ConfigValue]:
         """The entries of a table, which may be absent and may hold only the `keys`."""
         if not isinstance(self.raw, dict | None):
             raise self.expected("a table")
@@ -136,25 +136,25 @@ class Value:
                 raise value.error(f"unknown key, {known}{suggest(key, keys)}")
         return entries
 
-    def __getitem__(self, key: str) -> Value:
+    def __getitem__(self, key: str) -> ConfigValue:
         if not isinstance(self.raw, dict | None):
             raise self.expected("a table")
         return self._inner((self.raw or {}).get(key), f"{self.key}.{key}" if self.key else key)
 
-    def _inner(self, raw: Any, key: str) -> Value:
+    def _inner(self, raw: Any, key: str) -> ConfigValue:
         # A container that was put together from several places holds values, which keep their own.
-        return raw if isinstance(raw, Value) else Value(raw, key, self.file)
+        return raw if isinstance(raw, ConfigValue) else ConfigValue(raw, key, self.file)
 
 
-ABSENT = Value(None)
+ABSENT = ConfigValue(None)
 
 
-def flags(**given: Any) -> Value:
+def flags(**given: Any) -> ConfigValue:
     """A table of command-line flags, each of which answers for its own mistakes. An empty list is an absent one."""
-    return Value({name: Value(None if raw == [] else raw, f"--{name}") for name, raw in given.items()})
+    return ConfigValue({name: ConfigValue(None if raw == [] else raw, f"--{name}") for name, raw in given.items()})
 
 
-def check_size(value: Value, what: str, dims: Sequence[int]) -> None:
+def check_size(value: ConfigValue, what: str, dims: Sequence[int]) -> None:
     """Refuse a tensor that a slip of the finger has made huge, before it is allocated."""
     if math.prod(dims) > MAX_ELEMENTS:
         raise value.error(f"{what} has dims {tuple(dims)}, over the limit of {MAX_ELEMENTS:,} elements")

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from dnnl_runtime.config.files import reading
 from dnnl_runtime.config.schema import MAX_CASES
-from dnnl_runtime.config.values import Value
+from dnnl_runtime.config.values import ConfigValue
 
 MAX_LOG_CHARACTERS = 2_000_000_000
 _LONGEST_LINE = 100_000
@@ -22,7 +22,7 @@ _LINE = re.compile(
 
 
 class Logged(NamedTuple):
-    fields: Value
+    fields: ConfigValue
     """From the kind of primitive to its shape, but for the implementation, at the first line that has them."""
     runs: int
 
@@ -30,7 +30,7 @@ class Logged(NamedTuple):
 def read_log(path: Path) -> list[Logged]:
     """Each distinct primitive that was created or run. Other lines are the program's own."""
     firsts: dict[tuple[str, ...], int] = {}
-    runs, source = Counter[tuple[str, ...]](), Value(None, file=path)
+    runs, source = Counter[tuple[str, ...]](), ConfigValue(None, file=path)
     has_graphs = has_creations = False
     for number, line in enumerate(_lines(path), start=1):
         has_graphs |= ",graph,exec," in line
@@ -47,7 +47,7 @@ def read_log(path: Path) -> list[Logged]:
         warnings.warn(f"{path}: the lines of graphs are left out; {advice}", RuntimeWarning, stacklevel=1)
     if not firsts:
         raise source.error("no line is that of a primitive; expected UTF-8 output from ONEDNN_VERBOSE=profile")
-    return [Logged(Value(fields, f"line {number}", path), runs[fields]) for fields, number in firsts.items()]
+    return [Logged(ConfigValue(fields, f"line {number}", path), runs[fields]) for fields, number in firsts.items()]
 
 
 def _fields(text: str) -> tuple[str, ...]:
@@ -59,9 +59,9 @@ def _fields(text: str) -> tuple[str, ...]:
 
 def _lines(path: Path) -> Iterator[str]:
     """A log may be far longer than a config, and hold any bytes that the program printed."""
-    with reading(path, Value(str(path), "log")), path.open(encoding="utf-8-sig", errors="replace") as file:
+    with reading(path, ConfigValue(str(path), "log")), path.open(encoding="utf-8-sig", errors="replace") as file:
         left = MAX_LOG_CHARACTERS
         while line := file.readline(_LONGEST_LINE):
             if (left := left - len(line)) < 0:
-                raise Value(None, file=path).error(f"longer than the limit of {MAX_LOG_CHARACTERS:,} characters")
+                raise ConfigValue(None, file=path).error(f"longer than the limit of {MAX_LOG_CHARACTERS:,} characters")
             yield line

@@ -31,14 +31,14 @@ class TunedPlan(NamedTuple):
     seconds: float = 0.0
 
 
-class _Entry(NamedTuple):
+class _TunedProblem(NamedTuple):
     problem: str
     """For people who read the file."""
     plans: Sequence[TunedPlan]
     """The best of each implementation that was tried, the winner first."""
 
 
-_Entries: TypeAlias = dict[str, dict[str, _Entry]]
+_Entries: TypeAlias = dict[str, dict[str, _TunedProblem]]
 """By the identity of the device, then by the digest of the problem."""
 
 
@@ -78,7 +78,7 @@ class TuningRegistry:
 
     def store(self, problem: Problem, device: Device, plans: Sequence[TunedPlan]) -> None:
         entries = self._read()  # Another process may have added to it.
-        entries.setdefault(device.identity, {})[_digest(problem)] = _Entry(str(problem), plans)
+        entries.setdefault(device.identity, {})[_digest(problem)] = _TunedProblem(str(problem), plans)
         self._write(entries)
 
     def require_writable(self) -> None:
@@ -145,16 +145,16 @@ def _parse(data: Any) -> _Entries:
     raise ConfigError(f"is not a {FORMAT} file")
 
 
-def _parse_problems(device: str, problems: Any) -> dict[str, _Entry]:
+def _parse_problems(device: str, problems: Any) -> dict[str, _TunedProblem]:
     if not isinstance(problems, dict):
         raise ValueError(f"the problems of {device!r} are not an object")
     return {digest: _parse_entry(digest, entry) for digest, entry in problems.items()}
 
 
-def _parse_entry(digest: str, entry: Any) -> _Entry:
+def _parse_entry(digest: str, entry: Any) -> _TunedProblem:
     match entry:
         case {"problem": str(problem), "plans": list(plans)}:
-            return _Entry(problem, [_parse_plan(digest, plan) for plan in plans])
+            return _TunedProblem(problem, [_parse_plan(digest, plan) for plan in plans])
     raise ValueError(f"entry {digest} lacks its problem or its plans")
 
 

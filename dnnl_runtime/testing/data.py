@@ -20,7 +20,7 @@ _MOST_EXACT_TERMS = 1 << 14
 _EXACT_ON_INTEGERS = (p.Binary, p.Reduction, p.Reorder, p.Select)
 
 
-class Product(NamedTuple):
+class Factors(NamedTuple):
     """The two tensors whose products a problem sums, and the most terms of one sum."""
 
     left: str
@@ -28,12 +28,12 @@ class Product(NamedTuple):
     terms: int
 
     @staticmethod
-    def of(problem: p.Problem) -> Product | None:
+    def of(problem: p.Problem) -> Factors | None:
         if isinstance(problem, p.Matmul | p.SparseMatmul):
             left, right = (name if name in problem.tensors else f"{name}[values]" for name in ("src", "weights"))
-            return Product(left, right, problem.src.dims[-1])
+            return Factors(left, right, problem.src.dims[-1])
         if isinstance(problem, p.ConvolutionDepthwise):
-            return Product("src", "weights", problem.weights.dims[-3])
+            return Factors("src", "weights", problem.weights.dims[-3])
         if not isinstance(problem, p.ConvolutionPass | p.InnerProductPass):
             return None
         left, right = (role for role in problem.roles if role != problem.result_name)
@@ -41,8 +41,8 @@ class Product(NamedTuple):
             left, right = right, left
         if isinstance(problem, p.ConvolutionPass) and right == "weights":
             channels = problem.ic if left == "src" else problem.oc
-            return Product(left, right, channels * math.prod(axis.kernel for axis in problem.axes))
-        return Product(left, right, problem.flops // (2 * problem.result.size or 1))
+            return Factors(left, right, channels * math.prod(axis.kernel for axis in problem.axes))
+        return Factors(left, right, problem.flops // (2 * problem.result.size or 1))
 
 
 def seeded(name: str) -> np.random.Generator:
@@ -54,7 +54,7 @@ def can_be_exact(problem: p.Problem) -> bool:
     """Whether small integers make its sums exact in f32, in any order."""
     if isinstance(problem, p.Reduction):
         return problem.algorithm == "sum" and problem.terms <= _MOST_EXACT_TERMS
-    product = Product.of(problem)
+    product = Factors.of(problem)
     is_direct = getattr(problem, "algorithm", "direct") == "direct" and not isinstance(problem, p.ConvolutionDepthwise)
     is_strict = problem.attrs.accumulation in ("strict", "f32", "s32")
     return product is not None and product.terms <= _MOST_EXACT_TERMS and is_direct and is_strict
@@ -134,7 +134,7 @@ def _with_meaning(problem: p.Problem, name: str, rng: np.random.Generator, exact
 
 def _shaped(problem: p.Problem, name: str, values: Array) -> Array:
     """Normal values, moved to where the problem is most sensitive."""
-    desc, product = problem.arguments[name], Product.of(problem)
+    desc, product = problem.arguments[name], Factors.of(problem)
     if product and name == product.right and desc.dtype.bits > 8:
         return values / math.sqrt(product.terms or 1)  # Sums stay near 1, where activations bend.
     if isinstance(problem, p.RnnPass) and name in ("weights_layer", "weights_iter", "weights_projection"):
@@ -165,7 +165,7 @@ def _with_ties(values: Array, rng: np.random.Generator) -> Array:
 
 
 def _integers(problem: p.Problem, name: str, rng: np.random.Generator) -> Array:
-    desc, product = problem.arguments[name], Product.of(problem)
+    desc, product = problem.arguments[name], Factors.of(problem)
     if isinstance(problem, p.Reduction) and problem.algorithm == "mul" and problem.attrs.changes_values:
         # Attributes work in f32, which a product of many integers would overflow.
         signs = rng.choice((-1, 1) if desc.dtype.startswith("s") else (1,), desc.size)

@@ -6,7 +6,7 @@ import numpy as np
 
 from dnnl_runtime import problems as p
 from dnnl_runtime.problems.algorithms import INTEGER_ALGORITHMS, WHOLE_DIVISIONS
-from dnnl_runtime.testing.data import Array, Product, seeded
+from dnnl_runtime.testing.data import Array, Factors, seeded
 
 _MOVES = p.Concat | p.Copy | p.Gather | p.Pad | p.Reorder | p.Select | p.Shuffle
 _ALONG_AN_AXIS = p.ArgReduction | p.Scan | p.Scatter | p.TopK
@@ -33,7 +33,7 @@ def stays_whole(problem: p.Problem) -> bool:
             pass
         case _ if isinstance(problem, _ALONG_AN_AXIS):
             pass
-        case _ if not isinstance(problem, _MOVES) and (not Product.of(problem) or problem.kind.endswith("depthwise")):
+        case _ if not isinstance(problem, _MOVES) and (not Factors.of(problem) or problem.kind.endswith("depthwise")):
             return False
     return all(map(_is_whole, steps))
 

@@ -13,14 +13,14 @@ from dnnl_runtime.testing.timing import MIN_SAMPLES
 _MOST_CALLS = 1000
 
 
-class Layer(NamedTuple):
+class StepTime(NamedTuple):
     step: Step
     seconds: float
     """The best of all calls."""
 
 
 class Breakdown(NamedTuple):
-    layers: list[Layer]
+    layers: list[StepTime]
     timeline: list[Span]
     """Of the call whose steps took the median time."""
 
@@ -35,6 +35,6 @@ def break_down(call: Callable[[], object], seconds: float) -> Breakdown:
             profile.spans.clear()
             call()
             calls.append(profile.spans.copy())
-    layers = [Layer(spans[0].step, min(span.seconds for span in spans)) for spans in zip(*calls, strict=True)]
+    layers = [StepTime(spans[0].step, min(span.seconds for span in spans)) for spans in zip(*calls, strict=True)]
     calls.sort(key=lambda spans: sum(span.seconds for span in spans))
     return Breakdown(layers, calls[len(calls) // 2])

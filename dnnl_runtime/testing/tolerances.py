@@ -17,7 +17,7 @@ import numpy as np
 from dnnl_runtime import problems as p
 from dnnl_runtime.errors import Unimplemented
 from dnnl_runtime.layout import DataType
-from dnnl_runtime.testing.data import Array, Product, is_whole
+from dnnl_runtime.testing.data import Array, Factors, is_whole
 
 HEADROOM = 8
 F32_EPSILON = 2.0**-23
@@ -84,7 +84,7 @@ def of_output(problem: p.Problem, name: str, inputs: Mapping[str, Array], exact:
 def _in_f32(problem: p.Problem, name: str, inputs: Mapping[str, Array], exact: Array) -> Tolerance:
     if name == "diff_bias" and not isinstance(problem, p.RnnBackward):
         return _of_sum_of(inputs["diff_dst"].size // (exact.size or 1), _rms(inputs["diff_dst"]))
-    if product := Product.of(problem):
+    if product := Factors.of(problem):
         return _of_product(problem, product, inputs, exact)
     if is_whole(problem) or isinstance(problem, _MOVES):
         is_scaled = any(problem.is_quantized(each) for each in problem.tensors if each != name)
@@ -163,7 +163,7 @@ def _epsilon(dtype: DataType) -> float:
     return float(ml_dtypes.finfo(dtype.numpy).eps) if dtype.is_float else 0.0  # type: ignore[no-untyped-call]
 
 
-def _of_product(problem: p.Problem, product: Product, inputs: Mapping[str, Array], exact: Array) -> Tolerance:
+def _of_product(problem: p.Problem, product: Factors, inputs: Mapping[str, Array], exact: Array) -> Tolerance:
     left, right, count = product
     types, attrs = [problem.arguments[name].dtype for name in (left, right)], problem.attrs
     size = math.sqrt(count) * _rms(inputs[left]) * _rms(inputs[right])

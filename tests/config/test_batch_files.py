@@ -5,7 +5,7 @@ from dnnl_runtime import config
 
 
 def shapes(path):
-    cases = config.load_batch(config.Value("softmax", "--op"), path).cases
+    cases = config.load_batch(config.ConfigValue("softmax", "--op"), path).cases
     return [(case.label.removeprefix("softmax "), case.name) for case in cases]
 
 

@@ -15,8 +15,8 @@ from dnnl_runtime.cli.results import Result
 from dnnl_runtime.cli.speed.measurement import LayerSpeed, Measurement, Speed
 from dnnl_runtime.cli.speed.reports import Reports
 from dnnl_runtime.cli.speed.saved_runs import Baseline
-from dnnl_runtime.cli.tasks import Task, read_seconds, read_tasks
-from dnnl_runtime.config import Case, Model, Value
+from dnnl_runtime.cli.tasks import CommandTask, read_seconds, read_tasks
+from dnnl_runtime.config import ConfigValue, Model, ProblemCase
 from dnnl_runtime.device import get_num_threads, set_num_threads
 from dnnl_runtime.dispatch import Overrides, implementations
 from dnnl_runtime.errors import Unimplemented
@@ -29,11 +29,11 @@ _RETRIES = 2  # A busy machine makes a run slow, and never fast.
 
 
 def run_bench(
-    files: list[Path], flags: Sequence[Value], impls: Sequence[str], reports: Reports, baseline: Baseline | None
+    files: list[Path], flags: Sequence[ConfigValue], impls: Sequence[str], reports: Reports, baseline: Baseline | None
 ) -> bool:
     """Whether everything passed. There are `flags` for each engine."""
     seconds = read_seconds(flags[0])
-    with Value(impls, "--impl").blamed():
+    with ConfigValue(impls, "--impl").blamed():
         patterns = Overrides.of(order=",".join(impls)).order or ()
     rows = list(zip(*(read_tasks("bench", files, each) for each in flags), strict=True))
     tasks = [task for row in rows for task in row]
@@ -60,7 +60,7 @@ class _Bench:
         self._seconds, self._patterns, self._reports, self._baseline = seconds, patterns, reports, baseline
         self._peaks: dict[tuple[Engine, int], Peaks] = {}
 
-    def contenders(self, row: Sequence[Task]) -> Iterator[Measurement]:
+    def contenders(self, row: Sequence[CommandTask]) -> Iterator[Measurement]:
         """An implementation that declines is left out of a comparison, unless all do."""
         count = 0
         for task in row:
@@ -74,7 +74,7 @@ class _Bench:
         if not count:
             yield Measurement(row[0].attempt(partial(self._explain_absence, row[0].subject)))
 
-    def _entrants(self, subject: Case | Model) -> list[tuple[str, Callable[[Measurement, Result], None]]]:
+    def _entrants(self, subject: ProblemCase | Model) -> list[tuple[str, Callable[[Measurement, Result], None]]]:
         if isinstance(subject, Model):
             return [(pattern, partial(self._time_model, subject)) for pattern in self._patterns or [""]]
         if not self._patterns:
@@ -82,11 +82,13 @@ class _Bench:
         wanted = (pd for pd in _accepting(subject) if any(fnmatchcase(pd.impl, each) for each in self._patterns))
         return [(pd.impl, partial(self._time_problem, subject, pd)) for pd in wanted]
 
-    def _explain_absence(self, subject: Case | Model, result: Result) -> None:
-        reasons = subject.describe().explain().splitlines() if isinstance(subject, Case) else []
+    def _explain_absence(self, subject: ProblemCase | Model, result: Result) -> None:
+        reasons = subject.describe().explain().splitlines() if isinstance(subject, ProblemCase) else []
         raise Unimplemented("\n  ".join([f"nothing that matches {', '.join(self._patterns)} takes it", *reasons]))
 
-    def _time_problem(self, case: Case, pd: PrimitiveDesc | None, measurement: Measurement, result: Result) -> None:
+    def _time_problem(
+        self, case: ProblemCase, pd: PrimitiveDesc | None, measurement: Measurement, result: Result
+    ) -> None:
         pd = pd or case.describe()
         result.impl, conditions = pd.impl, case.conditions(pd)
         seconds = self._time(partial(testing.bench, pd, **conditions), case.runtime.engine, measurement, result)
@@ -130,7 +132,7 @@ class _Bench:
         return self._peaks.setdefault((engine, get_num_threads()), Peaks(engine, min(self._seconds, _PEAK_SECONDS)))
 
 
-def _accepting(case: Case) -> Iterator[PrimitiveDesc]:
+def _accepting(case: ProblemCase) -> Iterator[PrimitiveDesc]:
     with contextlib.suppress(Unimplemented):
         pd: PrimitiveDesc | None = case.describe()
         while pd:

@@ -13,8 +13,8 @@ from dnnl_runtime.cli import terminal
 from dnnl_runtime.cli.results import show_summary
 from dnnl_runtime.cli.speed import roofline, saved_runs, sheets, tables, traces
 from dnnl_runtime.cli.speed.measurement import Measurement
-from dnnl_runtime.cli.tasks import Task
-from dnnl_runtime.config import Model, Value
+from dnnl_runtime.cli.tasks import CommandTask
+from dnnl_runtime.config import ConfigValue, Model
 from dnnl_runtime.errors import ConfigError
 from dnnl_runtime.files import check_writable, replacing
 
@@ -35,7 +35,7 @@ class Reports:
     def needs_layers(self) -> bool:
         return bool(self.profile or self.trace or self.plot)
 
-    def validate(self, tasks: Sequence[Task], inputs: Sequence[Path]) -> None:
+    def validate(self, tasks: Sequence[CommandTask], inputs: Sequence[Path]) -> None:
         """Before any work, so that a mistake costs neither a run nor a file."""
         for flag, is_given in (("--profile", self.profile), ("--trace", self.trace)):
             if is_given and not any(isinstance(task.subject, Model) for task in tasks):
@@ -49,7 +49,7 @@ class Reports:
             taken[real] = f"the file of {flag}"
             if path.suffix.lower() == ".toml":
                 raise ConfigError(f"{flag}: expected a file to write, got the config {path}")
-            with Value(None, flag).blamed():
+            with ConfigValue(None, flag).blamed():
                 check_writable(path)
 
     def show(self, measurement: Measurement) -> None:

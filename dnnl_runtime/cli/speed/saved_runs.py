@@ -14,9 +14,9 @@ from dnnl_runtime import __version__
 from dnnl_runtime.api import Engine
 from dnnl_runtime.cli.results import Result
 from dnnl_runtime.cli.speed.measurement import Measurement, answers
-from dnnl_runtime.cli.tasks import Task
+from dnnl_runtime.cli.tasks import CommandTask
 from dnnl_runtime.cli.terminal import as_json
-from dnnl_runtime.config import Model, Value
+from dnnl_runtime.config import ConfigValue, Model
 from dnnl_runtime.config.files import reading
 from dnnl_runtime.errors import ConfigError
 
@@ -48,7 +48,7 @@ class Baseline:
                 case _:
                     raise self._error(f"is damaged: result {number} lacks its problem, name, engine or seconds")
 
-    def require_overlap(self, tasks: Sequence[Task], patterns: Sequence[str]) -> None:
+    def require_overlap(self, tasks: Sequence[CommandTask], patterns: Sequence[str]) -> None:
         """Or a check in CI would pass for ever."""
         subjects = {_key(task.new_result()): task.subject for task in tasks}
         for key, asked in self._runs:
@@ -77,7 +77,7 @@ class Baseline:
 
     def _saved_results(self) -> list[Any]:
         try:
-            with reading(self.path, Value(str(self.path), "--baseline")):
+            with reading(self.path, ConfigValue(str(self.path), "--baseline")):
                 data = json.loads(self.path.read_bytes())
         except (ValueError, RecursionError) as error:
             raise self._error(f"is not valid JSON: {error}") from None
@@ -97,7 +97,7 @@ def _key(result: Result) -> _Key:
 
 
 def read_baseline(path: Path | None, threshold: float | None) -> Baseline | None:
-    flag = Value(threshold, "--threshold")
+    flag = ConfigValue(threshold, "--threshold")
     if flag.is_given and not path:
         raise flag.error("applies to a --baseline, and there is none")
     if (percent := flag.default(DEFAULT_THRESHOLD).number()) < 0:

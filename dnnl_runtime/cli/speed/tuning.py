@@ -16,8 +16,8 @@ from dnnl_runtime.api import PrimitiveDesc
 from dnnl_runtime.api.primitive_desc import problem_of
 from dnnl_runtime.cli import terminal
 from dnnl_runtime.cli.results import Result, show_summary
-from dnnl_runtime.cli.tasks import Task, read_seconds, read_tasks
-from dnnl_runtime.config import Case, Model, Value
+from dnnl_runtime.cli.tasks import CommandTask, read_seconds, read_tasks
+from dnnl_runtime.config import ConfigValue, Model, ProblemCase
 from dnnl_runtime.dispatch import tuning
 from dnnl_runtime.dispatch.verbose.families import shape
 from dnnl_runtime.testing import Conditions
@@ -29,14 +29,14 @@ _BUSY = 0.75  # Of the cores.
 
 
 class _Target(NamedTuple):
-    task: Task
+    task: CommandTask
     weight: float
     """Its claim on the time. Those of a model's layers add up to that of one problem for each."""
     tune: Callable[[float, Result], None]
     """Until a deadline."""
 
 
-def run_tune(files: list[Path], flags: Value, *, as_json: bool) -> bool:
+def run_tune(files: list[Path], flags: ConfigValue, *, as_json: bool) -> bool:
     """Whether every plan that was tried gave right results."""
     budget, tasks = read_seconds(flags, MAX_SECONDS), read_tasks("tune", files, flags)
     testing.require_reference()
@@ -73,12 +73,12 @@ class _Session:
     def _elapsed(self) -> float:
         return time.perf_counter() - self._start
 
-    def results(self, tasks: list[Task]) -> Iterator[Result]:
+    def results(self, tasks: list[CommandTask]) -> Iterator[Result]:
         """What a search leaves of its time goes to the later ones, and what it overruns is taken from them."""
         targets: list[_Target] = []
         for task in tasks:
             self._advance(self._elapsed, task.subject.label)
-            if isinstance(task.subject, Case):
+            if isinstance(task.subject, ProblemCase):
                 targets.append(_Target(task, 1, partial(self._tune_problem, task.subject)))
             elif (result := task.attempt(partial(self._add_layers, task, task.subject, targets))).faults:
                 yield result
@@ -86,7 +86,7 @@ class _Session:
             share = weight / math.fsum(target.weight for target in targets[position:])
             yield task.attempt(partial(tune, self._elapsed + share * (self._budget - self._elapsed)))
 
-    def _add_layers(self, task: Task, model: Model, targets: list[_Target], result: Result) -> None:
+    def _add_layers(self, task: CommandTask, model: Model, targets: list[_Target], result: Result) -> None:
         """Each problem once, the one that takes longest first."""
         seconds, names = Counter[PrimitiveDesc](), dict[PrimitiveDesc, str]()
         for step, taken in break_down(partial(model.compile(), model.inputs), seconds=0).layers:
@@ -100,7 +100,7 @@ class _Session:
         if not seconds:
             targets.append(_Target(task, 1, lambda _, result: result.notes.append("no layer has anything to choose")))
 
-    def _tune_problem(self, case: Case, deadline: float, result: Result) -> None:
+    def _tune_problem(self, case: ProblemCase, deadline: float, result: Result) -> None:
         pd = case.describe()
         self._search(pd, case.conditions(pd), deadline, result)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from dnnl_runtime.config.values import Value
+from dnnl_runtime.config.values import ConfigValue
 from dnnl_runtime.errors import suggest
 
 MAX_OPS = 10_000
@@ -20,7 +20,7 @@ BLOCK_INPUT = "input"
 class Layer:
     """An op with its parameters filled in. Results are numbered: the model's inputs, then one per layer."""
 
-    table: Value
+    table: ConfigValue
     path: str
     """Its name after those of the blocks around it: "layer2.0.conv1". Empty if it has no name."""
     inputs: tuple[int, ...]
@@ -29,7 +29,7 @@ class Layer:
 class Unfolding:
     """The flat list of `layers`, and by name the results at the top level."""
 
-    def __init__(self, ops: Value, blocks: Value, inputs: list[str]) -> None:
+    def __init__(self, ops: ConfigValue, blocks: ConfigValue, inputs: list[str]) -> None:
         self._blocks = blocks.table()
         for block in self._blocks.values():
             block.table(("ops", "defaults"))
@@ -39,7 +39,12 @@ class Unfolding:
         self.last = self._sequence(ops, self.names, {}, "", ())
 
     def _sequence(
-        self, ops: Value, names: dict[str, int], parameters: Mapping[str, Value], path: str, within: tuple[str, ...]
+        self,
+        ops: ConfigValue,
+        names: dict[str, int],
+        parameters: Mapping[str, ConfigValue],
+        path: str,
+        within: tuple[str, ...],
     ) -> int:
         """Each op reads the result before it, unless it names its `inputs`. Returns the last result."""
         if not isinstance(ops.raw, list) or not ops.raw:
@@ -57,7 +62,7 @@ class Unfolding:
                 names[name] = result
         return result
 
-    def _repeated(self, op: Value, inputs: tuple[int, ...], outer: str, within: tuple[str, ...]) -> int:
+    def _repeated(self, op: ConfigValue, inputs: tuple[int, ...], outer: str, within: tuple[str, ...]) -> int:
         own = op["weights"].over(op["name"])
         name = own.text() if own.is_given else ""
         numbers = map(str, range(op["repeat"].integer(1, MAX_OPS))) if op["repeat"].is_given else [""]
@@ -72,7 +77,9 @@ class Unfolding:
             inputs = (result, *inputs[1:])
         return result
 
-    def _call(self, op: Value, inputs: tuple[int, ...], path: str, within: tuple[str, ...], *, is_first: bool) -> int:
+    def _call(
+        self, op: ConfigValue, inputs: tuple[int, ...], path: str, within: tuple[str, ...], *, is_first: bool
+    ) -> int:
         op.table((*BLOCK_KEYS, *COMMON_KEYS))
         name = op["block"].text("the name of a block")
         if name not in self._blocks:
@@ -91,13 +98,13 @@ class Unfolding:
             raise op["with"][missing].expected(f"a value for ${missing} of the block {name!r}")
         return self._sequence(block["ops"], {BLOCK_INPUT: inputs[0]}, parameters, path, (*within, name))
 
-    def _count(self, op: Value) -> None:
+    def _count(self, op: ConfigValue) -> None:
         self._visited += 1
         if self._visited > MAX_OPS:
             raise op.error(f"the model unfolds to more than the limit of {MAX_OPS:,} ops and blocks")
 
 
-def _substituted(value: Value, parameters: Mapping[str, Value]) -> Value:
+def _substituted(value: ConfigValue, parameters: Mapping[str, ConfigValue]) -> ConfigValue:
     """Each "$name" becomes that parameter, which answers for its mistakes where it was given."""
     if isinstance(value.raw, dict):
         return value.holding({key: _substituted(entry, parameters) for key, entry in value.table().items()})
@@ -122,7 +129,7 @@ def _is_parameter(raw: Any) -> bool:
     return isinstance(raw, str) and raw.startswith("$")
 
 
-def _look_up(name: Value, names: Mapping[str, int]) -> int:
+def _look_up(name: ConfigValue, names: Mapping[str, int]) -> int:
     if name.text("the name of an input or of an earlier op") not in names:
         raise name.expected(f"an input or an earlier op ({', '.join(names)})", suggest(name.raw, names))
     return names[name.text()]

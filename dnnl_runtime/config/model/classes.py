@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dnnl_runtime.config.files import fetch, read_text
-from dnnl_runtime.config.values import Value
+from dnnl_runtime.config.values import ConfigValue
 from dnnl_runtime.testing.data import Array
 
 
@@ -18,7 +18,7 @@ class Guess(NamedTuple):
     probability: float
 
 
-def read_labels(source: Value, count: int) -> list[str]:
+def read_labels(source: ConfigValue, count: int) -> list[str]:
     """A name per class: the lines of a text file, or a JSON list, or a JSON object, alone or as `id2label`."""
     path = fetch(source, "classes are shown by number")
     text = read_text(path, source)
@@ -39,7 +39,7 @@ def best_guesses(scores: Array, top: int, labels: list[str] | None, *, are_logit
     return [Guess(number, labels[number] if labels else None, float(odds[number])) for number in best]
 
 
-def _from_json(text: str, source: Value) -> list[str]:
+def _from_json(text: str, source: ConfigValue) -> list[str]:
     try:
         names = json.loads(text)
     except (ValueError, RecursionError) as error:

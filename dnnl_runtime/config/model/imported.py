@@ -5,9 +5,9 @@ from __future__ import annotations
 from dnnl_runtime.config.files import fetch, needing_extra, reading
 from dnnl_runtime.config.model.model import Compiled, Model
 from dnnl_runtime.config.model.ports import Declared, read_inputs
-from dnnl_runtime.config.runtime import Runtime
+from dnnl_runtime.config.runtime import RuntimeSettings
 from dnnl_runtime.config.schema import MODEL
-from dnnl_runtime.config.values import Value
+from dnnl_runtime.config.values import ConfigValue
 from dnnl_runtime.errors import InvalidArguments, suggest
 from dnnl_runtime.graph.running.executable import Settings
 
@@ -15,7 +15,7 @@ from dnnl_runtime.graph.running.executable import Settings
 class OnnxModel(Model):
     """It is compiled for the dims of its inputs, whatever the file leaves open."""
 
-    def __init__(self, table: Value, runtime: Runtime, flags: Value) -> None:
+    def __init__(self, table: ConfigValue, runtime: RuntimeSettings, flags: ConfigValue) -> None:
         table.table([key for key in MODEL if key not in ("ops", "blocks", "weights")])
         if flags["weights"].is_given:
             raise flags["weights"].error("an ONNX model holds its own weights")

@@ -11,7 +11,7 @@ from dnnl_runtime import post
 from dnnl_runtime.config.keys import read_axis
 from dnnl_runtime.config.model.blocks import COMMON_KEYS, Layer
 from dnnl_runtime.config.notation import Dims
-from dnnl_runtime.config.values import Value, check_size
+from dnnl_runtime.config.values import ConfigValue, check_size
 from dnnl_runtime.graph import Graph, LogicalTensor
 from dnnl_runtime.problems.pooling import POOLING_ALGORITHMS
 from dnnl_runtime.problems.softmax import SOFTMAX_ALGORITHMS
@@ -20,7 +20,7 @@ from dnnl_runtime.problems.softmax import SOFTMAX_ALGORITHMS
 class LayerBuilder:
     """Adds layers to a graph. `parameter` makes the tensor of a name and dims, for the op that wants it."""
 
-    def __init__(self, graph: Graph, parameter: Callable[[str, Dims, Value], LogicalTensor]) -> None:
+    def __init__(self, graph: Graph, parameter: Callable[[str, Dims, ConfigValue], LogicalTensor]) -> None:
         self._graph, self._parameter = graph, parameter
         self._parameters: dict[str, LogicalTensor] = {}
         self.flops = 0
@@ -146,25 +146,25 @@ def _spatial_rank(layer: Layer, x: LogicalTensor) -> int:
     return len(x.shape) - 2
 
 
-def _window(table: Value, rank: int) -> dict[str, Any]:
+def _window(table: ConfigValue, rank: int) -> dict[str, Any]:
     ends = [_per_axis(padding, 2, low=0) for padding in _repeated(table["padding"].default(0), rank)]
     before, after = zip(*ends, strict=True)
     strides = _per_axis(table["strides"].default(1), rank)
     return {"strides": strides, "pads_begin": before, "pads_end": after, "data_format": "NCX"}
 
 
-def _per_axis(value: Value, rank: int, low: int = 1) -> Dims:
+def _per_axis(value: ConfigValue, rank: int, low: int = 1) -> Dims:
     return tuple(item.integer(low) for item in _repeated(value, rank))
 
 
-def _repeated(value: Value, count: int) -> list[Value]:
+def _repeated(value: ConfigValue, count: int) -> list[ConfigValue]:
     items = value.items() if isinstance(value.raw, list) else [value] * count
     if len(items) != count:
         raise value.expected(f"one number, or a list of {count}")
     return items
 
 
-def _list(value: Value) -> list[Value]:
+def _list(value: ConfigValue) -> list[ConfigValue]:
     if not isinstance(value.raw, list):
         raise value.expected("a list of whole numbers")
     return value.items()

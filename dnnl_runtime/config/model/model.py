@@ -9,11 +9,11 @@ from typing import Any, Protocol
 from dnnl_runtime import testing
 from dnnl_runtime.api import Engine
 from dnnl_runtime.config.model.classes import Guess, best_guesses, read_labels
-from dnnl_runtime.config.model.ports import Input, read_destinations, save_outputs
+from dnnl_runtime.config.model.ports import InputData, read_destinations, save_outputs
 from dnnl_runtime.config.notation import Dims
-from dnnl_runtime.config.runtime import Runtime
+from dnnl_runtime.config.runtime import RuntimeSettings
 from dnnl_runtime.config.schema import MODEL, NUMERICS
-from dnnl_runtime.config.values import Value
+from dnnl_runtime.config.values import ConfigValue
 from dnnl_runtime.graph import Step
 from dnnl_runtime.graph.backends.numerics import Numerics
 from dnnl_runtime.graph.running.executable import Settings
@@ -43,7 +43,7 @@ class Model(ABC):
     _gives_probabilities: bool
     _has_random_weights = False
 
-    def __init__(self, table: Value, runtime: Runtime, inputs: Mapping[str, Input]) -> None:
+    def __init__(self, table: ConfigValue, runtime: RuntimeSettings, inputs: Mapping[str, InputData]) -> None:
         self._table, self.runtime, self._inputs = table, runtime, inputs
         self.name = table["name"].text() if table["name"].is_given else ""
         self._top = MODEL["top"].get(table["top"])
@@ -105,7 +105,7 @@ class Model(ABC):
             return []
         return [best_guesses(row, self._top, labels, are_logits=not self._gives_probabilities) for row in scores]
 
-    def _read_destinations(self, flags: Value, outputs: Collection[str]) -> None:
+    def _read_destinations(self, flags: ConfigValue, outputs: Collection[str]) -> None:
         inputs = self._inputs.values()
         self.destinations = read_destinations(self._table["outputs"], flags, outputs, self._result_name, inputs)
 

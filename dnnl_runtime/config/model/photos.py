@@ -10,7 +10,7 @@ import numpy as np
 from dnnl_runtime.config.files import needing_extra, reading
 from dnnl_runtime.config.notation import Dims
 from dnnl_runtime.config.schema import PHOTO
-from dnnl_runtime.config.values import Value
+from dnnl_runtime.config.values import ConfigValue
 from dnnl_runtime.testing.data import Array
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ class Preprocessing:
     std: list[float]
 
     @staticmethod
-    def read(table: Value, dims: Dims | None) -> Preprocessing:
+    def read(table: ConfigValue, dims: Dims | None) -> Preprocessing:
         table.table(PHOTO)
         if dims is None or len(dims) != 4 or dims[1] not in _MODES:
             raise table.error("a photo needs a shape beside it, [batch, 1 or 3, height, width]")
@@ -53,7 +53,7 @@ class Preprocessing:
             std=std,
         )
 
-    def __call__(self, source: Value) -> Array:
+    def __call__(self, source: ConfigValue) -> Array:
         """The photo as [1, channels, height, width]."""
         with needing_extra(source):
             from PIL.Image import Resampling
@@ -69,7 +69,7 @@ class Preprocessing:
         return np.ascontiguousarray(normal.transpose(2, 0, 1)[np.newaxis], np.float32)
 
 
-def _upright(source: Value) -> Image:
+def _upright(source: ConfigValue) -> Image:
     """The photo as a viewer shows it, with 8 bits per channel."""
     from PIL import Image, ImageOps, UnidentifiedImageError
 
@@ -91,7 +91,7 @@ def _upright(source: Value) -> Image:
     return photo
 
 
-def _per_channel(value: Value, channels: int) -> list[float]:
+def _per_channel(value: ConfigValue, channels: int) -> list[float]:
     numbers = [item.number() for item in value.items()]
     if len(numbers) not in (1, channels):
         raise value.expected(f"one number, or a list of {channels}")

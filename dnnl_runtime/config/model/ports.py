@@ -16,7 +16,7 @@ from dnnl_runtime.config.model.photos import Preprocessing
 from dnnl_runtime.config.model.weights import RANDOM
 from dnnl_runtime.config.notation import Dims
 from dnnl_runtime.config.schema import MODEL_INPUT
-from dnnl_runtime.config.values import Value, check_size
+from dnnl_runtime.config.values import ConfigValue, check_size
 from dnnl_runtime.errors import suggest
 from dnnl_runtime.files import check_writable, replacing
 from dnnl_runtime.graph.sizes.variants import Pattern, fits, is_open
@@ -25,11 +25,11 @@ from dnnl_runtime.testing.data import Array, seeded
 
 
 @dataclass(frozen=True)
-class Input:
+class InputData:
     values: Array
-    files: list[Value]
+    files: list[ConfigValue]
     """Without any, the values are random, which does for a check but not for a run."""
-    place: Value
+    place: ConfigValue
 
 
 class Declared(NamedTuple):
@@ -51,7 +51,9 @@ class Declared(NamedTuple):
         return None if any(map(is_open, dims)) else tuple(dim for dim in dims if isinstance(dim, int))
 
 
-def read_inputs(table: Value, flags: Value, declared: Mapping[str, Declared] | None = None) -> dict[str, Input]:
+def read_inputs(
+    table: ConfigValue, flags: ConfigValue, declared: Mapping[str, Declared] | None = None
+) -> dict[str, InputData]:
     """Unless they are `declared`, the inputs are those in the table."""
     entries = table.table(declared)
     if declared is None:
@@ -69,7 +71,7 @@ def read_inputs(table: Value, flags: Value, declared: Mapping[str, Declared] | N
 
 
 def read_destinations(
-    table: Value, flags: Value, outputs: Collection[str], last: str, inputs: Iterable[Input]
+    table: ConfigValue, flags: ConfigValue, outputs: Collection[str], last: str, inputs: Iterable[InputData]
 ) -> dict[str, Path]:
     """The file for each output that has one. All are checked here, so that a mistake leaves none half done."""
     chosen = table.table()
@@ -103,9 +105,9 @@ def _in_numpys_own_type(array: Array) -> Array:
     return np.asarray(array, np.float32 if array.dtype.isbuiltin == 2 else None, order="C")
 
 
-def _by_name(flag: Value, names: Collection[str], default: str | None) -> dict[str, list[Value]]:
+def _by_name(flag: ConfigValue, names: Collection[str], default: str | None) -> dict[str, list[ConfigValue]]:
     """The files of a repeated flag, each given as FILE or NAME=FILE."""
-    files: dict[str, list[Value]] = {}
+    files: dict[str, list[ConfigValue]] = {}
     for text in flag.raw or ():
         if text == RANDOM and default is None:
             files = {name: [flag.holding(text)] for name in names} | files
@@ -120,7 +122,9 @@ def _by_name(flag: Value, names: Collection[str], default: str | None) -> dict[s
     return files
 
 
-def _read_input(name: str, entry: Value, files: list[Value] | None, mb: int | None, declared: Declared) -> Input:
+def _read_input(
+    name: str, entry: ConfigValue, files: list[ConfigValue] | None, mb: int | None, declared: Declared
+) -> InputData:
     table = entry if isinstance(entry.raw, dict) else entry.holding({"file": entry})
     table.table(MODEL_INPUT)
     shape, files = table["shape"], files or table["file"].items()
@@ -147,7 +151,7 @@ def _read_input(name: str, entry: Value, files: list[Value] | None, mb: int | No
             values = np.resize(values, (mb, *values.shape[1:]))
     if declared.pattern is not None and not fits(values.shape, declared.pattern):
         raise entry.error(f"the model takes dims {tuple(declared.pattern)}, but this has {values.shape}")
-    return Input(values, files, entry)
+    return InputData(values, files, entry)
 
 
 def _random(name: str, dims: Dims, dtype: np.dtype[Any]) -> Array:
@@ -157,7 +161,7 @@ def _random(name: str, dims: Dims, dtype: np.dtype[Any]) -> Array:
     return np.asarray(values, dtype)
 
 
-def _read_npy(file: Value, dims: Dims | None) -> Array:
+def _read_npy(file: ConfigValue, dims: Dims | None) -> Array:
     path = file.path()
     try:
         with reading(path, file):
@@ -173,7 +177,7 @@ def _read_npy(file: Value, dims: Dims | None) -> Array:
     return array
 
 
-def _converted(file: Value, array: Array, dtype: np.dtype[Any]) -> Array:
+def _converted(file: ConfigValue, array: Array, dtype: np.dtype[Any]) -> Array:
     """Floats may round, but integers must keep their values."""
     with np.errstate(invalid="ignore"):
         converted = np.array(array, dtype, order="C")

@@ -10,17 +10,17 @@ import numpy as np
 
 from dnnl_runtime.config.files import fetch, needing_extra, reading
 from dnnl_runtime.config.notation import Dims
-from dnnl_runtime.config.values import Value
+from dnnl_runtime.config.values import ConfigValue
 from dnnl_runtime.errors import suggest
 from dnnl_runtime.testing.data import Array, seeded
 
 RANDOM = "random"
 
-Weights: TypeAlias = Callable[[str, Dims, Value], Array]
+Weights: TypeAlias = Callable[[str, Dims, ConfigValue], Array]
 """The f32 tensor of a name and dims. The value is the op that wants it."""
 
 
-def random_weights(name: str, dims: Dims, op: Value) -> Array:
+def random_weights(name: str, dims: Dims, op: ConfigValue) -> Array:
     """Scaled so that activations keep their size from layer to layer."""
     rng = seeded(name)
     if len(dims) > 1:
@@ -32,11 +32,11 @@ def random_weights(name: str, dims: Dims, op: Value) -> Array:
 class StoredWeights:
     """A safetensors file, which is fetched when its first tensor is wanted."""
 
-    def __init__(self, source: Value) -> None:
+    def __init__(self, source: ConfigValue) -> None:
         self._source = source
         self._tensors: dict[str, Array] | None = None
 
-    def __call__(self, name: str, dims: Dims, op: Value) -> Array:
+    def __call__(self, name: str, dims: Dims, op: ConfigValue) -> Array:
         if self._tensors is None:
             self._tensors = self._load()
         if name not in self._tensors:

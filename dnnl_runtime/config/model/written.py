@@ -13,9 +13,9 @@ from dnnl_runtime.config.model.model import Compiled, Model
 from dnnl_runtime.config.model.ports import read_inputs
 from dnnl_runtime.config.model.weights import RANDOM, StoredWeights, random_weights
 from dnnl_runtime.config.notation import Dims
-from dnnl_runtime.config.runtime import Runtime
+from dnnl_runtime.config.runtime import RuntimeSettings
 from dnnl_runtime.config.schema import MODEL
-from dnnl_runtime.config.values import MAX_ELEMENTS, Value
+from dnnl_runtime.config.values import MAX_ELEMENTS, ConfigValue
 from dnnl_runtime.errors import suggest
 from dnnl_runtime.graph import Graph, LogicalTensor
 from dnnl_runtime.graph.running.executable import Settings
@@ -31,7 +31,7 @@ class Network(NamedTuple):
 class WrittenModel(Model):
     """The weights are read when they are needed."""
 
-    def __init__(self, table: Value, runtime: Runtime, flags: Value) -> None:
+    def __init__(self, table: ConfigValue, runtime: RuntimeSettings, flags: ConfigValue) -> None:
         table.table(MODEL)
         super().__init__(table, runtime, read_inputs(table["inputs"], flags))
         self._ops = Unfolding(table["ops"], table["blocks"], list(self._inputs))
@@ -77,7 +77,7 @@ class WrittenModel(Model):
         """Build with placeholders for weights, so that a mistake shows before anything is downloaded."""
         graph, total = Graph(), 0
 
-        def placeholder(name: str, dims: Dims, op: Value) -> LogicalTensor:
+        def placeholder(name: str, dims: Dims, op: ConfigValue) -> LogicalTensor:
             nonlocal total
             total += math.prod(dims)
             if total > MAX_ELEMENTS:
@@ -86,7 +86,7 @@ class WrittenModel(Model):
 
         return self._build(graph, placeholder)
 
-    def _build(self, graph: Graph, parameter: Callable[[str, Dims, Value], LogicalTensor]) -> Network:
+    def _build(self, graph: Graph, parameter: Callable[[str, Dims, ConfigValue], LogicalTensor]) -> Network:
         builder = LayerBuilder(graph, parameter)
         results = [graph.input(name, values.shape) for name, values in self.inputs.items()]
         for layer in self._ops.layers:

@@ -19,7 +19,7 @@ from dnnl_runtime.dispatch.kernel_cache import primitive_cache
 from dnnl_runtime.dispatch.timed import timed
 from dnnl_runtime.dispatch.verbose.attributes import attributes
 from dnnl_runtime.dispatch.verbose.families import auxiliary, primitive_kind, prop_kind, shape
-from dnnl_runtime.dispatch.verbose.settings import Settings
+from dnnl_runtime.dispatch.verbose.settings import VerboseSettings
 from dnnl_runtime.dispatch.verbose.tensors import tensors
 from dnnl_runtime.locks import cached_property, new_lock
 from dnnl_runtime.problems import Problem
@@ -39,14 +39,14 @@ class Verbose:
         self._has_header = False
 
     @cached_property
-    def _settings(self) -> Settings:
-        return Settings.parse(*onednn_variable("VERBOSE", "none"))
+    def _settings(self) -> VerboseSettings:
+        return VerboseSettings.parse(*onednn_variable("VERBOSE", "none"))
 
     @cached_property
     def events(self) -> frozenset[str]:
         return self._settings.events
 
-    def configure(self, settings: Settings) -> None:
+    def configure(self, settings: VerboseSettings) -> None:
         self._settings, self.events = settings, settings.events
         self._has_header = False
 
@@ -101,7 +101,7 @@ verbose = Verbose()
 
 def set_verbose(setting: str | int) -> None:
     """Override `ONEDNN_VERBOSE`, as with "profile,dispatch" or "none". Executions show if they are bound afterwards."""
-    verbose.configure(Settings.parse("the verbose setting", str(setting)))
+    verbose.configure(VerboseSettings.parse("the verbose setting", str(setting)))
 
 
 def _header(has_timestamps: bool) -> Iterator[str]:

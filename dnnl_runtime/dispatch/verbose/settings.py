@@ -19,13 +19,13 @@ _EVENTS: dict[str, tuple[str, ...]] = {
 }
 
 
-class Settings(NamedTuple):
+class VerboseSettings(NamedTuple):
     events: frozenset[str]
     filter: re.Pattern[str]
     """For the kind of a primitive, or "graph"."""
 
     @staticmethod
-    def parse(what: str, text: str) -> Settings:
+    def parse(what: str, text: str) -> VerboseSettings:
         events, pattern = set[str](), ""
         for item in filter(None, map(str.strip, text.split(","))):
             key, _, value = item.partition("=")
@@ -36,6 +36,6 @@ class Settings(NamedTuple):
             else:
                 events.update(_EVENTS[name])
         try:
-            return Settings(frozenset(events), re.compile(pattern))
+            return VerboseSettings(frozenset(events), re.compile(pattern))
         except (re.error, OverflowError, RecursionError, ValueError) as error:
             raise InvalidArguments(f"the filter of {what} is {pattern!r}, no regular expression: {error}") from None

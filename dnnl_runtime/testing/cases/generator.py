@@ -21,45 +21,45 @@ _ATTEMPTS = 200
 _PLAIN_ATTEMPTS = 20  # Plain cases are seldom invalid, unless the primitive is not defined for the type.
 
 
-class _Family(NamedTuple):
+class _CaseMaker(NamedTuple):
     keywords: Callable[[Draw], Keywords]
     function: str
     backward: tuple[str, ...] = ()
 
 
 _FAMILIES = {
-    "arg_reduction": _Family(lines.arg_reduction, "arg_reduction"),
-    "attention": _Family(products.attention, "attention"),
-    "batch_normalization": _Family(windows.batch_normalization, "batch_normalization_forward", ("_backward",)),
-    "binary": _Family(elementwise.binary, "binary"),
-    "concat": _Family(elementwise.concat, "concat"),
-    "convolution": _Family(products.convolution, "convolution_forward", _DATA_AND_WEIGHTS),
-    "convolution_depthwise": _Family(products.convolution_depthwise, "convolution_forward"),
-    "copy": _Family(elementwise.copy, "copy"),
-    "deconvolution": _Family(products.deconvolution, "deconvolution_forward", _DATA_AND_WEIGHTS),
-    "eltwise": _Family(elementwise.eltwise, "eltwise_forward", ("_backward",)),
-    "gather": _Family(elementwise.gather, "gather"),
-    "group_normalization": _Family(windows.group_normalization, "group_normalization_forward", ("_backward",)),
-    "inner_product": _Family(products.inner_product, "inner_product_forward", _DATA_AND_WEIGHTS),
-    "layer_normalization": _Family(windows.layer_normalization, "layer_normalization_forward", ("_backward",)),
-    "lrn": _Family(windows.lrn, "lrn_forward", ("_backward",)),
-    "matmul": _Family(products.matmul, "matmul"),
-    "pad": _Family(elementwise.pad, "pad"),
-    "pooling": _Family(windows.pooling, "pooling_forward", ("_backward",)),
-    "prelu": _Family(elementwise.prelu, "prelu_forward", ("_backward",)),
-    "reduction": _Family(elementwise.reduction, "reduction"),
-    "reorder": _Family(elementwise.reorder, "reorder"),
-    "resampling": _Family(windows.resampling, "resampling_forward", ("_backward",)),
-    "rnn": _Family(products.rnn, "{cell}_forward", ("_backward",)),
-    "scan": _Family(lines.scan, "scan"),
-    "scatter": _Family(lines.scatter, "scatter"),
-    "select": _Family(elementwise.select, "binary"),
-    "shuffle": _Family(elementwise.shuffle, "shuffle_forward", ("_backward",)),
-    "softmax": _Family(windows.softmax, "softmax_forward", ("_backward",)),
-    "sparse_matmul": _Family(products.sparse_matmul, "matmul"),
-    "sparse_reorder": _Family(elementwise.sparse_reorder, "reorder"),
-    "sum": _Family(elementwise.weighted_sum, "sum"),
-    "top_k": _Family(lines.top_k, "top_k"),
+    "arg_reduction": _CaseMaker(lines.arg_reduction, "arg_reduction"),
+    "attention": _CaseMaker(products.attention, "attention"),
+    "batch_normalization": _CaseMaker(windows.batch_normalization, "batch_normalization_forward", ("_backward",)),
+    "binary": _CaseMaker(elementwise.binary, "binary"),
+    "concat": _CaseMaker(elementwise.concat, "concat"),
+    "convolution": _CaseMaker(products.convolution, "convolution_forward", _DATA_AND_WEIGHTS),
+    "convolution_depthwise": _CaseMaker(products.convolution_depthwise, "convolution_forward"),
+    "copy": _CaseMaker(elementwise.copy, "copy"),
+    "deconvolution": _CaseMaker(products.deconvolution, "deconvolution_forward", _DATA_AND_WEIGHTS),
+    "eltwise": _CaseMaker(elementwise.eltwise, "eltwise_forward", ("_backward",)),
+    "gather": _CaseMaker(elementwise.gather, "gather"),
+    "group_normalization": _CaseMaker(windows.group_normalization, "group_normalization_forward", ("_backward",)),
+    "inner_product": _CaseMaker(products.inner_product, "inner_product_forward", _DATA_AND_WEIGHTS),
+    "layer_normalization": _CaseMaker(windows.layer_normalization, "layer_normalization_forward", ("_backward",)),
+    "lrn": _CaseMaker(windows.lrn, "lrn_forward", ("_backward",)),
+    "matmul": _CaseMaker(products.matmul, "matmul"),
+    "pad": _CaseMaker(elementwise.pad, "pad"),
+    "pooling": _CaseMaker(windows.pooling, "pooling_forward", ("_backward",)),
+    "prelu": _CaseMaker(elementwise.prelu, "prelu_forward", ("_backward",)),
+    "reduction": _CaseMaker(elementwise.reduction, "reduction"),
+    "reorder": _CaseMaker(elementwise.reorder, "reorder"),
+    "resampling": _CaseMaker(windows.resampling, "resampling_forward", ("_backward",)),
+    "rnn": _CaseMaker(products.rnn, "{cell}_forward", ("_backward",)),
+    "scan": _CaseMaker(lines.scan, "scan"),
+    "scatter": _CaseMaker(lines.scatter, "scatter"),
+    "select": _CaseMaker(elementwise.select, "binary"),
+    "shuffle": _CaseMaker(elementwise.shuffle, "shuffle_forward", ("_backward",)),
+    "softmax": _CaseMaker(windows.softmax, "softmax_forward", ("_backward",)),
+    "sparse_matmul": _CaseMaker(products.sparse_matmul, "matmul"),
+    "sparse_reorder": _CaseMaker(elementwise.sparse_reorder, "reorder"),
+    "sum": _CaseMaker(elementwise.weighted_sum, "sum"),
+    "top_k": _CaseMaker(lines.top_k, "top_k"),
 }
 KINDS = {name + suffix: (name, suffix) for name, family in _FAMILIES.items() for suffix in ("", *family.backward)}
 """For each kind of problem, its family and what its direction adds to the name."""
@@ -95,7 +95,7 @@ def generate(kind: str, number: int, seed: int = 0, *, dtype: str | None = None)
     raise Error(f"found no valid case of {kind}: {refusal}")
 
 
-def _attempt(draw: Draw, family: _Family, suffix: str) -> Case:
+def _attempt(draw: Draw, family: _CaseMaker, suffix: str) -> Case:
     keywords = family.keywords(draw)
     case = Case(family.function.format(cell=keywords.pop("cell", "")), keywords, {}, None)
     case = _backward(draw, case, suffix) if suffix else case

@@ -9,7 +9,7 @@ from dnnl_cpu_numba.primitives.elementwise import VectorBinary, VectorEltwise, V
 from dnnl_cpu_numba.primitives.gradients import ConvolutionWeightsGradient
 from dnnl_cpu_numba.primitives.narrow_weights import NarrowWeightsMatmul
 from dnnl_cpu_numba.primitives.products import BrgemmConvolution, BrgemmInnerProduct, BrgemmMatmul
-from dnnl_cpu_numba.primitives.windows import DepthwiseConvolution, VectorPooling
+from dnnl_cpu_numba.primitives.windows import CpuDepthwise, VectorPooling
 from dnnl_cpu_numba.primitives.winograd import WinogradConvolution
 from dnnl_runtime.plugin import Implementation, composed_implementations, hookimpl
 
@@ -23,7 +23,7 @@ def dnnl_implementations() -> list[Implementation[Any]]:
         BrgemmInnerProduct(),
         BrgemmMatmul(),
         ConvolutionWeightsGradient(),
-        DepthwiseConvolution(),
+        CpuDepthwise(),
         NarrowWeightsMatmul(),
         VectorBinary(),
         VectorEltwise(),

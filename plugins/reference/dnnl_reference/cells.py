@@ -21,7 +21,7 @@ class Weights(NamedTuple):
     weights_projection: Array | None
 
 
-class Step:
+class CellFunction:
     """Computes the new `h` and `c` from x and the old ones. Cells without c or attention get zeros for them."""
 
     def __init__(self, problem: RnnPass, weights: Weights, x: Array, h: Array, c: Array, attention: Array) -> None:

@@ -11,7 +11,7 @@ from dnnl_reference.rounding import store
 from dnnl_runtime.plugin import Normalization, NormalizationBackward, NormalizationPass, Softmax, SoftmaxBackward
 
 
-class _Grouping:
+class _SharedAxes:
     """Which elements share their statistics, and which their scale and shift."""
 
     def __init__(self, problem: NormalizationPass, tensors: Tensors) -> None:
@@ -45,7 +45,7 @@ class ReferenceNormalization(Reference[Normalization]):
     dequantizes = False
 
     def compute(self, problem: Normalization, tensors: Tensors) -> Results:
-        grouping, centred = _Grouping(problem, tensors), widen(tensors["src"])
+        grouping, centred = _SharedAxes(problem, tensors), widen(tensors["src"])
         if not problem.is_rms:
             mean = tensors["mean"] if problem.use_global_stats else grouping.average(centred)
             centred = centred - grouping.spread(mean)
@@ -65,7 +65,7 @@ class ReferenceNormalization(Reference[Normalization]):
 
 class ReferenceNormalizationBackward(Reference[NormalizationBackward]):
     def compute(self, problem: NormalizationBackward, tensors: Tensors) -> Results:
-        grouping, diff_dst = _Grouping(problem, tensors), widen(tensors["diff_dst"])
+        grouping, diff_dst = _SharedAxes(problem, tensors), widen(tensors["diff_dst"])
         if problem.fuse_relu:
             diff_dst = np.where(tensors["workspace"] != 0, diff_dst, 0)
         deviation = np.sqrt(grouping.spread(tensors["variance"]) + problem.epsilon)

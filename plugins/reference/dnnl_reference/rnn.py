@@ -6,7 +6,7 @@ import numpy as np
 
 from dnnl_reference.base import Reference, Results, Tensors
 from dnnl_reference.boxes import Array, widen
-from dnnl_reference.cells import Step, Weights
+from dnnl_reference.cells import CellFunction, Weights
 from dnnl_reference.quantization import parameters
 from dnnl_reference.rounding import convert, store
 from dnnl_runtime.plugin import Rnn, RnnBackward, RnnPass
@@ -44,7 +44,9 @@ class ReferenceRnn(Reference[Rnn]):
                     cells[layer, direction],
                 )
                 for t, x in enumerate(inputs):
-                    step = Step(problem, weights, x, h[t, :, : problem.first_state], c[t], given["attention"][t])
+                    step = CellFunction(
+                        problem, weights, x, h[t, :, : problem.first_state], c[t], given["attention"][t]
+                    )
                     h[t + 1, :, : problem.state], c[t + 1] = rounded(step.h), step.c
                 inputs = h[1:, :, : problem.state]
             sequences.append(inputs[order])
@@ -89,7 +91,7 @@ class ReferenceRnnBackward(Reference[RnnBackward]):
                 )
                 for t in reversed(range(problem.steps)):
                     h = workspace[own][t, :, : problem.first_state]
-                    step = Step(problem, weights, inputs[t], h, cells[own][t], given["attention"][t])
+                    step = CellFunction(problem, weights, inputs[t], h, cells[own][t], given["attention"][t])
                     diff_inputs[t], diff_h, diff_c, diff_attention = step.backward(
                         diff_h + from_above[t], diff_c, diff_weights
                     )

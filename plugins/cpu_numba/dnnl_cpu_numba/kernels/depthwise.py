@@ -30,7 +30,7 @@ _Taps: TypeAlias = tuple[range, ...]
 """For each output along one side of a patch, those that meet the input."""
 
 
-class _Run(NamedTuple):
+class _Patches(NamedTuple):
     """Along one axis, patches that follow each other and share their code."""
 
     patches: Span
@@ -185,11 +185,11 @@ def _each_patch(
                 yield [patch * sizes[0], *corner], [taps, *inner_taps]
 
 
-def _runs(axis: WindowAxis, size: int) -> Iterator[_Run]:
+def _runs(axis: WindowAxis, size: int) -> Iterator[_Patches]:
     start = 0
     for segment in segments(axis):
         while start * size < segment.outputs.stop:
             stop = max(segment.outputs.stop // size, start + 1)
             outputs = range(start * size, min((start + 1) * size, axis.output))
-            yield _Run(Span(start, stop), tuple(map(axis.taps, outputs)))
+            yield _Patches(Span(start, stop), tuple(map(axis.taps, outputs)))
             start = stop

@@ -24,7 +24,7 @@ _TYPICAL_LINE = 1 << 12
 _TILE_JOB_PRODUCTS = 1 << 21
 
 
-class Tile(NamedTuple):
+class LoopTile(NamedTuple):
     """The points of a loop that are computed together."""
 
     lane: formula.Index | None = None
@@ -33,16 +33,16 @@ class Tile(NamedTuple):
     rows: int = 1
 
     @staticmethod
-    def of(loop: formula.Node, isa: Isa) -> Tile:
+    def of(loop: formula.Node, isa: Isa) -> LoopTile:
         lane = formula.lane_variable(loop, isa.lanes)
         if lane is None:
-            return Tile()
+            return LoopTile()
         inner = formula.top_loops(loop) if isinstance(loop, formula.Stage) and loop.op == "stage" else []
         row = formula.row_variable(loop, lane) if inner else None  # type: ignore[arg-type]
         is_short = sum(isinstance(node, formula.Value) for node in formula.walk(*loop.args)) < _SHORT_FORMULA
         unrolls = row or (is_short and all(each.op == "reduce" for each in inner))
         vectors = min(isa.tile_vectors, -(-formula.estimate(lane.extent) // isa.lanes)) if unrolls else 1
-        return Tile(lane, max(vectors, 1), row, min(isa.tile_rows(max(vectors, 1)), _MOST_ROWS) if row else 1)
+        return LoopTile(lane, max(vectors, 1), row, min(isa.tile_rows(max(vectors, 1)), _MOST_ROWS) if row else 1)
 
     def ordered(self, bound: Sequence[formula.Index]) -> list[formula.Index]:
         """Rows innermost, so that neighbouring tiles share what lies along the lanes."""
@@ -58,14 +58,14 @@ class Formula:
     def __str__(self) -> str:
         if self.stage.op == "block":
             return "fused tiles"
-        tile, loops = Tile.of(self.stage, self.isa), formula.top_loops(self.stage)
+        tile, loops = LoopTile.of(self.stage, self.isa), formula.top_loops(self.stage)
         if tile.row:
             return f"formula in {tile.rows}x{tile.vectors * self.isa.lanes} tiles"
         return "reduction" if any(loop.op == "reduce" for loop in loops) else "formula"
 
     def emit(self, program: Program) -> None:
         stage, is_block = self.stage, self.stage.op == "block"
-        tile = Tile() if is_block else Tile.of(stage, self.isa)
+        tile = LoopTile() if is_block else LoopTile.of(stage, self.isa)
         bound = tile.ordered(stage.bound)
         blocks = [1] * len(bound) if is_block else self._job_blocks(tile, bound)
         counts = [formula.ceil_div(each.extent, block) for each, block in zip(bound, blocks, strict=True)]
@@ -78,7 +78,7 @@ class Formula:
             spans[each] = Span(position * block, stop if is_even or block == 1 else v.minimum(stop, extent))
         emitter.run(stage, spans)
 
-    def _job_blocks(self, tile: Tile, bound: Sequence[formula.Index]) -> tuple[int, ...]:
+    def _job_blocks(self, tile: LoopTile, bound: Sequence[formula.Index]) -> tuple[int, ...]:
         extents = [
             _TYPICAL_LINE if each is tile.lane and each.high == math.inf else formula.estimate(each.extent)
             for each in bound
@@ -99,12 +99,12 @@ class FormulaEmitter(Values):
 
     def run(self, stage: formula.Stage, spans: Mapping[formula.Index, Span]) -> None:
         if stage.op != "stage":
-            for _ in self._each(stage.bound, (), Tile(), spans):
+            for _ in self._each(stage.bound, (), LoopTile(), spans):
                 for part in stage.args:
                     with self.at(self.spots):  # What one part loaded, the next may find changed.
                         self.run(part, {})
             return
-        tile, sweeps = Tile.of(stage, self.v.isa), stage.args
+        tile, sweeps = LoopTile.of(stage, self.v.isa), stage.args
         self._is_tiled, self._worth_keeping = bool(tile.row), shared_functions(stage, self.v.lanes)
         self._siblings = {} if tile.row else siblings(stage)
         for _ in self._each(tile.ordered(stage.bound), sweeps, tile, spans):
@@ -160,15 +160,15 @@ class FormulaEmitter(Values):
         (self._kept[key] + spot[along].start * step).store(value)
         return value
 
-    def _inner_tile(self, loop: formula.Node, spots: Sequence[Spot]) -> Tile:
+    def _inner_tile(self, loop: formula.Node, spots: Sequence[Spot]) -> LoopTile:
         has_lanes = any(binding.lanes != 0 for binding in spots[0].values())
-        return Tile() if has_lanes or not loop.bound else Tile.of(loop, self.v.isa)
+        return LoopTile() if has_lanes or not loop.bound else LoopTile.of(loop, self.v.isa)
 
     def _each(
         self,
         bound: Sequence[formula.Index],
         roots: Sequence[formula.Node],
-        tile: Tile,
+        tile: LoopTile,
         spans: Mapping[formula.Index, Span],
         *,
         unrolls: bool = False,
@@ -184,7 +184,7 @@ class FormulaEmitter(Values):
                 yield from self._each(bound[1:], roots, tile, spans, unrolls=unrolls)
 
     def _steps(
-        self, each: formula.Index, span: Span, extent: Int, tile: Tile, unrolls: bool
+        self, each: formula.Index, span: Span, extent: Int, tile: LoopTile, unrolls: bool
     ) -> Iterator[list[Binding]]:
         v = self.v
         if each is not tile.lane:

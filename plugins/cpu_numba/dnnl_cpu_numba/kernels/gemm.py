@@ -13,8 +13,8 @@ from dataclasses import dataclass
 
 from dnnl_cpu_numba.ir import Int, Span, dot
 from dnnl_cpu_numba.kernels.borders import each_region
-from dnnl_cpu_numba.kernels.gemm_job import Job
-from dnnl_cpu_numba.kernels.gemm_product import Product, Schedule
+from dnnl_cpu_numba.kernels.gemm_job import GemmJob
+from dnnl_cpu_numba.kernels.gemm_product import GemmSchedule, Product
 from dnnl_cpu_numba.kernels.gemm_tiles import tiles_of
 from dnnl_cpu_numba.kernels.tiling import unravel
 from dnnl_cpu_numba.runtime.program import Program, Step, Tensor
@@ -23,7 +23,7 @@ from dnnl_cpu_numba.runtime.program import Program, Step, Tensor
 @dataclass(frozen=True)
 class Gemm:
     product: Product
-    schedule: Schedule
+    schedule: GemmSchedule
 
     def __str__(self) -> str:
         rows, columns = self.schedule.rows, self.schedule.columns
@@ -38,7 +38,7 @@ class Gemm:
         rows, (columns,) = schedule.rows.box(v, row_box), schedule.columns.box(v, column_box)
         weights = v.view(product.weights).base + dot((span.start for span in rows), product.batch_strides)
         tables = _RowTables(v, product, math.prod(schedule.rows.blocks))
-        job = Job(v, product, schedule, columns, weights, tables.offset)
+        job = GemmJob(v, product, schedule, columns, weights, tables.offset)
         with tiles_of(job, schedule.heights(product.axes)) as tiles, v.loop(schedule.depth.boxes) as block:
             tables.clear()
             for outputs, taps in each_region(v, list(product.axes), rows):

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from dnnl_cpu_numba.ir import Int, Pointer, Span
 from dnnl_cpu_numba.kernels.formula import FormulaEmitter
 from dnnl_cpu_numba.kernels.formula_values import Binding, Values
-from dnnl_cpu_numba.kernels.gemm_job import Job
-from dnnl_cpu_numba.kernels.gemm_product import Product, Schedule
+from dnnl_cpu_numba.kernels.gemm_job import GemmJob
+from dnnl_cpu_numba.kernels.gemm_product import GemmSchedule, Product
 from dnnl_cpu_numba.kernels.gemm_schedule import JOBS_PER_THREAD
 from dnnl_cpu_numba.kernels.gemm_tiles import tiles_of
 from dnnl_cpu_numba.kernels.tiling import ceil_div
@@ -22,7 +22,7 @@ _LEAST_ROWS = 24  # Of a job that is cut only to occupy the threads. With fewer,
 class AnyRowsGemm:
     product: Product
     """Its axes are all of extent 1. src may have any type."""
-    schedule: Schedule
+    schedule: GemmSchedule
     threads: int
 
     def __str__(self) -> str:
@@ -52,7 +52,7 @@ class AnyRowsGemm:
             return tables[tensor][row] if tensor in tables else 0
 
         weights = v.view(self.product.weights).base
-        job = Job(v, self.product, self.schedule, columns.box(v, column_box)[0], weights, row_offset)
+        job = GemmJob(v, self.product, self.schedule, columns.box(v, column_box)[0], weights, row_offset)
         with tiles_of(job, range(height, 0, -1)) as tiles, v.loop(self.schedule.depth.boxes) as block:
             tiles.emit_rows(Span(0, job_rows.length), [Span(0, 1)] * len(extents), block)
 

@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from dnnl_cpu_numba.ir import Int, Pointer, Span, View, dot
-from dnnl_cpu_numba.kernels.gemm_product import Product, Schedule
+from dnnl_cpu_numba.kernels.gemm_product import GemmSchedule, Product
 from dnnl_cpu_numba.kernels.tiling import ceil_div
 from dnnl_cpu_numba.runtime.program import Step, Tensor
 
 
-class Tile(NamedTuple):
+class RegisterTile(NamedTuple):
     """Rows by their place in the job, and columns."""
 
     row: Int
@@ -20,10 +20,10 @@ class Tile(NamedTuple):
     width: int
 
 
-class Job(NamedTuple):
+class GemmJob(NamedTuple):
     v: Step
     product: Product
-    schedule: Schedule
+    schedule: GemmSchedule
     columns: Span
     weights: Pointer
     """Those of the job's batch."""

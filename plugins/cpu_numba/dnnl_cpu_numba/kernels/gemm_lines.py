@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from dnnl_cpu_numba.ir import Int, Pointer, Span, dot
-from dnnl_cpu_numba.kernels.gemm_job import Job
+from dnnl_cpu_numba.kernels.gemm_job import GemmJob
 from dnnl_cpu_numba.kernels.tiling import ceil_div
 
 _WORD = 4
@@ -27,10 +27,10 @@ class Band(NamedTuple):
         return (self.first + (self.row_stride * row + dot(within, self.strides))).to("i32")
 
 
-class Lines:
+class RowBuffers:
     """Room for one block of the depth of each row of a band. All the columns of a job share the cost of the copy."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: GemmJob) -> None:
         v, blocks = job.v, job.schedule.depth.blocks
         self._job, self._strides = job, [math.prod(blocks[axis + 1 :]) * _WORD for axis in range(len(blocks))]
         # Stores are whole vectors. An odd number of those also spreads the lines over the sets of the cache.

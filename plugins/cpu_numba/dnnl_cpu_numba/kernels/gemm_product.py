@@ -75,7 +75,7 @@ class Product(NamedTuple):
         return [stride * (axis.kernel == 1) for axis, stride in zip(self.axes, self.weights_strides, strict=True)]
 
 
-class Schedule(NamedTuple):
+class GemmSchedule(NamedTuple):
     height: int
     """The most rows of a register tile."""
     width: int

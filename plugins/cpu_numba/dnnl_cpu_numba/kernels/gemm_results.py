@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from dnnl_cpu_numba.ir import Int, Span, Spot, Vector, View, dot
-from dnnl_cpu_numba.kernels.gemm_job import Job, Tile
+from dnnl_cpu_numba.kernels.gemm_job import GemmJob, RegisterTile
 from dnnl_cpu_numba.kernels.gemm_zero_point import ZeroPoint
 from dnnl_cpu_numba.runtime.program import Tensor
 
@@ -16,7 +16,7 @@ _LEAST_FETCHED_BYTES = 1 << 19
 
 
 class Results:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: GemmJob) -> None:
         v, product, schedule = job.v, job.product, job.schedule
         self._job, self._blocks, self._element = job, schedule.depth.boxes, product.multiplier.element
         self._views = {tensor: v.view(tensor, raw=product.stays_integer) for tensor in product.epilogue.tensors}
@@ -32,7 +32,7 @@ class Results:
             for _ in self._job.v.when(self._is_last(block)):
                 self._zero_point.sum_weights(taps)
 
-    def fetch(self, tile: Tile, block: Int) -> None:
+    def fetch(self, tile: RegisterTile, block: Int) -> None:
         """Ask for the lines of a tile in the epilogue's large tensors, which then arrive during its products."""
         job, v = self._job, self._job.v
         large = [each for each in self._views if each.desc.nbytes > _LEAST_FETCHED_BYTES and each.strides[-1] == 1]
@@ -43,7 +43,7 @@ class Results:
                     for j in range(0, tile.width, 512 // tensor.desc.dtype.bits):
                         (first + j).prefetch(level=2)
 
-    def take(self, tile: Tile, sums: Sequence[Sequence[Vector]], block: Int) -> None:
+    def take(self, tile: RegisterTile, sums: Sequence[Sequence[Vector]], block: Int) -> None:
         if self._blocks == 1 and self._job.product.epilogue.is_cheap and not self._job.product.zero_point:
             shared = self._shared_by_rows(tile)
             for i, row_sums in enumerate(sums):
@@ -55,7 +55,7 @@ class Results:
                 self._keep(tile, i, row_sums, is_first)
         self._finish(tile, block)
 
-    def take_from_room(self, tile: Tile, block: Int) -> None:
+    def take_from_room(self, tile: RegisterTile, block: Int) -> None:
         v = self._job.v
         if self._blocks > 1:
             for is_first in v.either(v.compare(block, "==", 0)):
@@ -66,32 +66,32 @@ class Results:
     def _is_last(self, block: Int) -> bool | str:
         return self._job.v.compare(block, "==", self._blocks - 1)
 
-    def _kept(self, tile: Tile) -> View:
+    def _kept(self, tile: RegisterTile) -> View:
         place = dot([tile.row, tile.column - self._job.columns.start], self._partials.strides)
         return self.room if self._blocks == 1 else self._partials.shifted(place)
 
-    def _row(self, view: View, tile: Tile, i: Int) -> list[Vector]:
+    def _row(self, view: View, tile: RegisterTile, i: Int) -> list[Vector]:
         return [view.at([i, j]).load() for j, _ in self._job.vectors(tile.width)]
 
-    def _keep(self, tile: Tile, i: Int, sums: Sequence[Vector], is_first: bool) -> None:
+    def _keep(self, tile: RegisterTile, i: Int, sums: Sequence[Vector], is_first: bool) -> None:
         for (j, _), total in zip(self._job.vectors(tile.width), sums, strict=True):
             place = self._kept(tile).at([i, j])
             place.store(total if is_first else total + place.load())
 
-    def _finish(self, tile: Tile, block: Int) -> None:
+    def _finish(self, tile: RegisterTile, block: Int) -> None:
         v = self._job.v
         for _ in v.when(self._is_last(block)):
             shared = self._shared_by_rows(tile)
             with v.loop(tile.height) as i:
                 self._finish_row(tile, tile.row + i, self._row(self._kept(tile), tile, i), shared)
 
-    def _spots(self, tile: Tile) -> list[Spot]:
+    def _spots(self, tile: RegisterTile) -> list[Spot]:
         return [Spot([tile.column + j], count) for j, count in self._job.vectors(tile.width)]
 
-    def _shared_by_rows(self, tile: Tile) -> _Known:
+    def _shared_by_rows(self, tile: RegisterTile) -> _Known:
         return self._job.product.epilogue.shared_by_rows(self._views, self._spots(tile))
 
-    def _finish_row(self, tile: Tile, row: Int, sums: Sequence[Vector], shared: _Known) -> None:
+    def _finish_row(self, tile: RegisterTile, row: Int, sums: Sequence[Vector], shared: _Known) -> None:
         job, element = self._job, "i32" if self._job.product.stays_integer else "float"
         if self._zero_point:
             sums = self._zero_point.subtracted(sums, tile.column, element)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from dnnl_cpu_numba.ir import amx
 from dnnl_cpu_numba.isa import Isa, Machine
-from dnnl_cpu_numba.kernels.gemm_product import Product, Schedule
+from dnnl_cpu_numba.kernels.gemm_product import GemmSchedule, Product
 from dnnl_cpu_numba.kernels.multipliers import Amx, Multiplier
 from dnnl_cpu_numba.kernels.tiling import Tiling, ceil_div, even_block
 from dnnl_runtime.plugin import choose
@@ -31,20 +31,22 @@ def panel_width(isa: Isa, n: int, multiplier: Multiplier | None = None) -> int:
     return even_block(ceil_div(n, isa.lanes), 2 if isinstance(multiplier, Amx) else isa.tile_vectors) * isa.lanes
 
 
-def choose_schedule(product: Product, machine: Machine) -> Schedule:
+def choose_schedule(product: Product, machine: Machine) -> GemmSchedule:
     """Neither choice changes the order of a sum."""
     schedules = _candidates(product, machine, choose("tile rows", _heights(product, machine.isa)))
     return choose("jobs", sorted(schedules, key=lambda schedule: _cycles(product, schedule, machine)))
 
 
-def schedule_for_any_rows(product: Product, machine: Machine) -> Schedule:
+def schedule_for_any_rows(product: Product, machine: Machine) -> GemmSchedule:
     """Its rows are the most of a job. The depth is cut as for known rows, so both give the same bits."""
     height, width, _, widest, depth, _ = next(_candidates(product, machine, _heights(product, machine.isa)[0]))
     fair_share = product.n // (JOBS_PER_THREAD * machine.threads) if machine.threads > 1 else product.n
     columns = even_block(product.n, min(widest.blocks[0], fair_share), width)
     rows = _MOST_ROWS if depth.boxes == 1 else min(_MOST_ROWS, _MOST_PARTIALS // columns)
     rows = max(rows // height, 1) * height
-    return Schedule(height, width, Tiling((rows,), (rows,)), Tiling((product.n,), (columns,)), depth, rows_first=False)
+    return GemmSchedule(
+        height, width, Tiling((rows,), (rows,)), Tiling((product.n,), (columns,)), depth, rows_first=False
+    )
 
 
 def _heights(product: Product, isa: Isa) -> list[int]:
@@ -56,7 +58,7 @@ def _heights(product: Product, isa: Isa) -> list[int]:
     return list(range(usual, usual // 2, -1))
 
 
-def _candidates(product: Product, machine: Machine, height: int) -> Iterator[Schedule]:
+def _candidates(product: Product, machine: Machine, height: int) -> Iterator[GemmSchedule]:
     n, width = product.n, panel_width(machine.isa, product.n, product.multiplier)
     room = machine.l2_bytes // 2 // 4  # Words of weights; the other half of the cache is for src and dst.
     depth = Tiling.of([*(axis.kernel for axis in product.axes), product.steps], min(room // width, _MOST_DEPTH), (16,))
@@ -65,7 +67,7 @@ def _candidates(product: Product, machine: Machine, height: int) -> Iterator[Sch
         most_rows = _MOST_ROWS if depth.boxes == 1 else max(min(_MOST_ROWS, _MOST_PARTIALS // block), 1)
         for rows in dict.fromkeys(_row_tiling(product, most) for most in _halvings(most_rows)):
             for rows_first in (False, True):
-                yield Schedule(height, width, rows, Tiling((n,), (block,)), depth, rows_first)
+                yield GemmSchedule(height, width, rows, Tiling((n,), (block,)), depth, rows_first)
 
 
 def _halvings(start: int) -> list[int]:
@@ -79,7 +81,7 @@ def _row_tiling(product: Product, most: int) -> Tiling:
     return Tiling(extents, Tiling.of(sharing, most).blocks)
 
 
-def _cycles(product: Product, schedule: Schedule, machine: Machine) -> float:
+def _cycles(product: Product, schedule: GemmSchedule, machine: Machine) -> float:
     """A rough time for the busiest thread: products, what its jobs fetch from beyond its own cache, and overheads."""
     rows, columns = math.prod(schedule.rows.blocks), schedule.columns.blocks[0]
     depth, jobs = math.prod(schedule.depth.extents), schedule.rows.boxes * schedule.columns.boxes
@@ -108,7 +110,7 @@ def _cycles(product: Product, schedule: Schedule, machine: Machine) -> float:
     return jobs_each * (products + _JOB_CYCLES) + fetches + waiting
 
 
-def _rows_paid_for(product: Product, schedule: Schedule) -> float:
+def _rows_paid_for(product: Product, schedule: GemmSchedule) -> float:
     """A tile of few rows waits for its weights. Each border of a job's box makes tiles of its own."""
     rows, borders = math.prod(schedule.rows.blocks), sum(axis.kernel > 1 for axis in product.axes)
     sums_weights = bool(product.zero_point or product.multiplier.shift)

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from dnnl_cpu_numba.ir import Int, Pointer, Span, Variable, Vector, amx
-from dnnl_cpu_numba.kernels.gemm_job import Job, Tile
-from dnnl_cpu_numba.kernels.gemm_lines import Band, Lines
+from dnnl_cpu_numba.kernels.gemm_job import GemmJob, RegisterTile
+from dnnl_cpu_numba.kernels.gemm_lines import Band, RowBuffers
 from dnnl_cpu_numba.kernels.gemm_results import Results
 from dnnl_cpu_numba.kernels.multipliers import Amx
 
@@ -17,7 +17,7 @@ _WordAt = Callable[[int, Sequence[Int], Int], Pointer]
 
 
 class Tiles(ABC):
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: GemmJob) -> None:
         self.job, self.v, self.results = job, job.v, Results(job)
 
     def emit_rows(self, rows: Span, taps: list[Span], block: Int) -> None:
@@ -30,13 +30,13 @@ class Tiles(ABC):
     @abstractmethod
     def emit_block(self, rows: Span, taps: list[Span], steps: Span, block: Int) -> None: ...
 
-    def each_tile(self, row: Int, height: Int) -> Iterator[Tile]:
+    def each_tile(self, row: Int, height: Int) -> Iterator[RegisterTile]:
         for column, width in self.v.vectors(self.job.columns, self.job.product.n, width=self.job.schedule.width):
-            yield Tile(row, height, column, width)
+            yield RegisterTile(row, height, column, width)
 
 
 @contextmanager
-def tiles_of(job: Job, heights: Sequence[int]) -> Iterator[Tiles]:
+def tiles_of(job: GemmJob, heights: Sequence[int]) -> Iterator[Tiles]:
     """`heights` are those that bands of vector tiles can have, tallest first."""
     if isinstance(job.product.multiplier, Amx):
         with amx.configured(job.v):
@@ -46,9 +46,9 @@ def tiles_of(job: Job, heights: Sequence[int]) -> Iterator[Tiles]:
 
 
 class _VectorTiles(Tiles):
-    def __init__(self, job: Job, heights: Sequence[int]) -> None:
+    def __init__(self, job: GemmJob, heights: Sequence[int]) -> None:
         super().__init__(job)
-        self._heights, self._lines = heights, Lines(job) if job.product.copies_src else None
+        self._heights, self._lines = heights, RowBuffers(job) if job.product.copies_src else None
 
     def emit_block(self, rows: Span, taps: list[Span], steps: Span, block: Int) -> None:
         for row, actual in self._each_band(rows):
@@ -73,7 +73,9 @@ class _VectorTiles(Tiles):
             row = rows.start + band * least + v.minimum(band, taller)
             yield row, least + v.select(v.compare(band, "<", taller), 1, 0) if taller != 0 else least
 
-    def _multiply(self, tile: Tile, height: int, word_at: _WordAt, taps: list[Span], steps: Span) -> list[list[Vector]]:
+    def _multiply(
+        self, tile: RegisterTile, height: int, word_at: _WordAt, taps: list[Span], steps: Span
+    ) -> list[list[Vector]]:
         job, v, product = self.job, self.v, self.job.product
         multiplier, desc, vectors = product.multiplier, product.weights.desc, job.vectors(tile.width)
         is_padded = bool(desc.inner_blocks) and desc.padded_dims[-1] % job.schedule.width == 0
@@ -106,9 +108,9 @@ class _AmxTiles(Tiles):
     _SRC, _WEIGHTS = 4, 6
     _COLUMNS_THAT_REPAY_A_COPY = 256
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: GemmJob) -> None:
         super().__init__(job)
-        lines, product = Lines(job), job.product
+        lines, product = RowBuffers(job), job.product
         is_whole = product.k == product.steps * product.multiplier.terms and all(a.kernel == 1 for a in product.axes)
         is_narrow = job.schedule.columns.blocks[0] < self._COLUMNS_THAT_REPAY_A_COPY
         self._band_of = lines.copied_if_uneven if is_whole and is_narrow else lines.copied
@@ -124,7 +126,7 @@ class _AmxTiles(Tiles):
                     self._multiply(tile, 1 + is_tall, band, taps, steps)
                 self.results.take_from_room(tile, block)
 
-    def _multiply(self, tile: Tile, down: int, band: Band, taps: list[Span], steps: Span) -> None:
+    def _multiply(self, tile: RegisterTile, down: int, band: Band, taps: list[Span], steps: Span) -> None:
         job, v, multiplier = self.job, self.v, self.job.product.multiplier
         sums = {(i, j): 2 * i + j for i in range(down) for j in range(len(job.vectors(tile.width)))}
         row_bytes = job.schedule.width * 4

@@ -10,7 +10,7 @@ import operator
 from collections.abc import Sequence
 
 from dnnl_cpu_numba.ir import Int, Span, Variable, Vector
-from dnnl_cpu_numba.kernels.gemm_job import Job
+from dnnl_cpu_numba.kernels.gemm_job import GemmJob
 from dnnl_cpu_numba.kernels.multipliers import widened
 
 _CHAINS = 8  # Of sums that do not wait for each other.
@@ -18,7 +18,7 @@ _ONES = {2: 0x00010001, 4: 0x01010101}
 
 
 class ZeroPoint:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: GemmJob) -> None:
         v, given = job.v, job.product.zero_point
         self._job, self._given = job, v.splat(0, "i32")
         self._sums, self._corrections = (v.stack(job.padded_columns, "i32") for _ in range(2))

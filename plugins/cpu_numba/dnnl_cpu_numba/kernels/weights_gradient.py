@@ -68,10 +68,10 @@ class WeightsGradient:
         return f"{height}x{width} tiles in {channels.boxes * parts} jobs of {'x'.join(map(str, channels.blocks))}"
 
     def emit(self, program: Program) -> None:
-        _Job(program.step(self.blocking.channels.boxes * self.blocking.parts), self).emit()
+        _GradientJob(program.step(self.blocking.channels.boxes * self.blocking.parts), self).emit()
 
 
-class _Job:
+class _GradientJob:
     def __init__(self, v: Step, kernel: WeightsGradient) -> None:
         self.v, self.kernel, self.blocking = v, kernel, (blocking := kernel.blocking)
         self.part, box = unravel(v.job, [blocking.parts, blocking.channels.boxes])

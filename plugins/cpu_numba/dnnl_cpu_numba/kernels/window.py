@@ -64,7 +64,7 @@ class Average(Reducer):
 
 
 @dataclass(frozen=True)
-class Window:
+class WindowOperands:
     """src is [input..., channel], and the epilogue's tensors [output..., channel]."""
 
     axes: tuple[WindowAxis, ...]

@@ -10,7 +10,7 @@ from dnnl_cpu_numba.isa import Isa
 from dnnl_cpu_numba.kernels.borders import require_few_segments
 from dnnl_cpu_numba.kernels.depthwise import Depthwise, choose_patch
 from dnnl_cpu_numba.kernels.epilogue import Epilogue
-from dnnl_cpu_numba.kernels.window import Average, Maximum, Reducer, Window
+from dnnl_cpu_numba.kernels.window import Average, Maximum, Reducer, WindowOperands
 from dnnl_cpu_numba.primitives.products import convolution_epilogue
 from dnnl_cpu_numba.primitives.quantization import QUANTIZATION_FEATURES, Quantization, check_product, unquantized
 from dnnl_cpu_numba.primitives.recipe import CpuImplementation, Recipe, runs_along
@@ -35,10 +35,10 @@ class VectorPooling(CpuImplementation[Pooling]):
         src = _along_channels(recipe, Tensor("src", problem.src))
         with recipe.output(Epilogue.of(problem), runs_along(1), "axb") as output:
             axes = (WindowAxis(problem.src.dims[0]), *problem.axes)
-            recipe.passes.append(Window(axes, reducer, src, output.seen_as(_channels_last)))
+            recipe.passes.append(WindowOperands(axes, reducer, src, output.seen_as(_channels_last)))
 
 
-class DepthwiseConvolution(CpuImplementation[Convolution]):
+class CpuDepthwise(CpuImplementation[Convolution]):
     name = "cpu_numba:depthwise_conv"
     family = Convolution
     rank = Rank.SPECIALIZED

@@ -24,7 +24,7 @@ _LAYER_FUNCTIONS = ("numba_parallel_for", "get_num_threads", "set_num_threads")
 _WORDS_PER_LINE = 8
 
 
-class Driver:
+class ThreadDriver:
     def __init__(self, isa: Isa) -> None:
         with _openmp_kept(), _start_method_kept():
             numba.get_num_threads()  # Starts the layer, which then publishes its functions.

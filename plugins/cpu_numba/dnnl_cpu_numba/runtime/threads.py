@@ -13,7 +13,7 @@ from dnnl_cpu_numba.runtime.forks import may_have_threads, threads_are_inherited
 from dnnl_cpu_numba.runtime.scheduler import Scheduler
 
 if TYPE_CHECKING:
-    from dnnl_cpu_numba.runtime.driver import Driver
+    from dnnl_cpu_numba.runtime.driver import ThreadDriver
 
 _lock = threading.Lock()
 _lost_threads = threads_are_inherited()
@@ -34,11 +34,11 @@ def run_steps(scheduler: Scheduler, steps: int, count: int, most_jobs: int) -> N
 
 
 @cache
-def _driver(isa: Isa) -> Driver:
-    from dnnl_cpu_numba.runtime.driver import Driver  # Imports Numba, which small work never waits for.
+def _driver(isa: Isa) -> ThreadDriver:
+    from dnnl_cpu_numba.runtime.driver import ThreadDriver  # Imports Numba, which small work never waits for.
 
     with _lock:
-        return Driver(isa)
+        return ThreadDriver(isa)
 
 
 def _note_fork() -> None:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from dnnl_ocl.codegen.formula_schedule import Schedule, Tile
+from dnnl_ocl.codegen.formula_schedule import ItemShare, Schedule
 from dnnl_ocl.codegen.formula_values import TYPES, Binding, Spot, Values, lane_of
 from dnnl_runtime.plugin import formula
 
@@ -30,7 +30,7 @@ class Body(Values):
             f"local floatv tile{n}[CEIL_DIV({count}, LANES)];" for n, count in enumerate(stage.local.values())
         ]
         if stage.op == "block":
-            with self.at(self._locate(stage, Tile(), "(index_t)get_group_id(0)")):
+            with self.at(self._locate(stage, ItemShare(), "(index_t)get_group_id(0)")):
                 self._parts(stage)
         else:
             self._whole_stage(stage, schedule)
@@ -64,7 +64,7 @@ class Body(Values):
         for part in stage.args:
             with self.at(self.spots):  # What one part loaded, the next may find changed.
                 if part.op == "serial":
-                    for _ in self._nest(Tile().steps(part, 1), (), None):
+                    for _ in self._nest(ItemShare().steps(part, 1), (), None):
                         self._parts(part)
                     continue
                 tile, number = self._tile(part), self.fresh("n")
@@ -76,7 +76,7 @@ class Body(Values):
                     self._point(part, tile, "")
             self.lines += ["barrier(CLK_LOCAL_MEM_FENCE);"] * (self._group_size > 1)
 
-    def _point(self, stage: formula.Stage, tile: Tile, exists: str) -> None:
+    def _point(self, stage: formula.Stage, tile: ItemShare, exists: str) -> None:
         self._is_tiled = bool(tile.row)
         self.hoist(stage.args)
         for sweep in stage.args:
@@ -162,14 +162,14 @@ class Body(Values):
 
     # Loops
 
-    def _tile(self, loop: formula.Node) -> Tile:
-        return Tile.of(loop, self.lanes, self._is_cpu)
+    def _tile(self, loop: formula.Node) -> ItemShare:
+        return ItemShare.of(loop, self.lanes, self._is_cpu)
 
-    def _inner_tile(self, loop: formula.Node, spots: Sequence[Spot]) -> Tile:
+    def _inner_tile(self, loop: formula.Node, spots: Sequence[Spot]) -> ItemShare:
         has_lanes = self._distance > 1 or any(binding.lanes for binding in spots[0].values())
-        return Tile() if has_lanes or not loop.bound else self._tile(loop)
+        return ItemShare() if has_lanes or not loop.bound else self._tile(loop)
 
-    def _each(self, loop: formula.Node, tile: Tile) -> Iterator[None]:
+    def _each(self, loop: formula.Node, tile: ItemShare) -> Iterator[None]:
         """This work item's share of a sweep or a reduction, with the spots of each body at hand."""
         if loop not in self._shared_loops:
             yield from self._nest(tile.steps(loop, self.lanes), [loop] if loop.op == "sweep" else loop.args, tile.lane)
@@ -204,7 +204,7 @@ class Body(Values):
             self.spots = [{**spot, each: binding} for spot in self.spots]
             yield from self._nest(steps[1:], roots, lane)
 
-    def _locate(self, loop: formula.Node, tile: Tile, number: str, exists: str = "") -> list[Spot]:
+    def _locate(self, loop: formula.Node, tile: ItemShare, number: str, exists: str = "") -> list[Spot]:
         """The spots of the tile with that number."""
         spots, steps, rest = self.spots, tile.steps(loop, self.lanes), self.fresh("rest")
         self.lines.append(f"index_t {rest} = {number};")

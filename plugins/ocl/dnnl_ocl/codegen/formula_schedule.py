@@ -27,17 +27,17 @@ _ROWS = 4
 _BY_ITEMSIZE = {1: DataType.u8, 2: DataType.f16, 4: DataType.f32, 8: DataType.f64}
 
 
-class Tile(NamedTuple):
+class ItemShare(NamedTuple):
     """What one work item takes of a loop at a time."""
 
     lane: formula.Index | None = None
     row: formula.Index | None = None
 
     @staticmethod
-    def of(loop: formula.Node, lanes: int, is_cpu: bool) -> Tile:
+    def of(loop: formula.Node, lanes: int, is_cpu: bool) -> ItemShare:
         lane = formula.lane_variable(loop, lanes if is_cpu else _NEIGHBOURS)
         is_stage = isinstance(loop, formula.Stage) and loop.op == "stage"
-        return Tile(lane, formula.row_variable(loop, lane) if lane and is_stage else None)  # type: ignore[arg-type]
+        return ItemShare(lane, formula.row_variable(loop, lane) if lane and is_stage else None)  # type: ignore[arg-type]
 
     def steps(self, loop: formula.Node, lanes: int) -> list[tuple[formula.Index, int]]:
         """Each variable with how far a work item goes along it, the slowest first."""
@@ -67,7 +67,7 @@ class Schedule(NamedTuple):
             return [widest]
         items = formula.estimate(widest.points) * widest.team
         best = min(_KEPT_VECTORS * widest.lanes, _KEPT[0] * items // (caps.compute_units * ITEMS_PER_UNIT))
-        if Tile.of(stage, widest.lanes, caps.is_cpu).lane or _busiest_inputs(stage) > 1:
+        if ItemShare.of(stage, widest.lanes, caps.is_cpu).lane or _busiest_inputs(stage) > 1:
             best = _KEPT[0]
         by_name: dict[str, Schedule] = {}
         for kept in sorted(_KEPT, key=lambda kept: -kept if kept <= best else kept):
@@ -79,9 +79,9 @@ class Schedule(NamedTuple):
     def of(stage: formula.Stage, caps: Capabilities, kept: int) -> Schedule:
         if stage.op == "block":
             group = 1 if caps.is_cpu else power_of_two_below(min(_BLOCK_GROUP, caps.work_group_size))
-            return Schedule(caps.lanes(DataType.f32), group, Tile().tiles(stage, 1), group)
+            return Schedule(caps.lanes(DataType.f32), group, ItemShare().tiles(stage, 1), group)
         lanes, loops = _lanes(stage, caps), formula.top_loops(stage)
-        tile = Tile.of(stage, lanes, caps.is_cpu)
+        tile = ItemShare.of(stage, lanes, caps.is_cpu)
         points = tile.tiles(stage, lanes)
         if caps.is_cpu or tile.row or not loops or not all(map(formula.is_unordered, loops)):
             return Schedule(lanes, group_size_for(formula.estimate(points), caps), points, 1)
@@ -120,6 +120,6 @@ def _lanes(stage: formula.Stage, caps: Capabilities) -> int:
     accesses = list(formula.accesses(stage))
     most = max(len(access.vars) for access in accesses)
     widest = min(caps.lanes(_BY_ITEMSIZE[access.data.itemsize]) for access in accesses if len(access.vars) == most)
-    along = [Tile.of(loop, widest, caps.is_cpu).lane for loop in (stage, *formula.top_loops(stage))]
+    along = [ItemShare.of(loop, widest, caps.is_cpu).lane for loop in (stage, *formula.top_loops(stage))]
     extents = [formula.estimate(each.extent) for each in (along[:1] if along[0] else along) if each]
     return min(widest, power_of_two_above(max(extents, default=1)))

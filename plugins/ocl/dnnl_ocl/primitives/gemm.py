@@ -25,7 +25,7 @@ _BYTES_PER_CYCLE = 12
 T = TypeVar("T")
 
 
-class Tiling(NamedTuple, Generic[T]):
+class TileAndParts(NamedTuple, Generic[T]):
     tile: T
     parts: int
 
@@ -33,7 +33,7 @@ class Tiling(NamedTuple, Generic[T]):
         return f"{self.tile}" + f", {self.parts} parts" * (self.parts > 1)
 
 
-class Operand(NamedTuple):
+class GemmOperand(NamedTuple):
     """One side of the product."""
 
     tensor: Tensor
@@ -54,8 +54,8 @@ class Gemm:
     n: Extent
     k: Extent
     taps: int
-    src: Operand
-    weights: Operand
+    src: GemmOperand
+    weights: GemmOperand
     results: tuple[Tensor, ...]
     """What the epilogue reads and then dst, with vectors along the columns."""
     post_ops: tuple[PostOp, ...]
@@ -108,7 +108,7 @@ class Gemm:
             headers=(header("runs.cl"), header("terms.cl"), *self.headers, *headers),
             starts_evenly=not straddles,
             reach=max(self.reach, *map(estimate, extents.values())),
-            note=str(Tiling(note, self.parts)),
+            note=str(TileAndParts(note, self.parts)),
         )
 
     def item_per_tile(self, steps: tuple[tuple[int, int], ...], caps: Capabilities) -> Grid:

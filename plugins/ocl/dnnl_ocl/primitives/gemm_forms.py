@@ -13,7 +13,7 @@ from dnnl_ocl.codegen.extents import Extent, ceil_div, product
 from dnnl_ocl.codegen.grid import Digit, unravel
 from dnnl_ocl.codegen.step import header
 from dnnl_ocl.codegen.tensors import Tensor, identifier, per_channel
-from dnnl_ocl.primitives.gemm import Gemm, Operand
+from dnnl_ocl.primitives.gemm import Gemm, GemmOperand
 from dnnl_ocl.primitives.windows import window_macros, window_reach
 from dnnl_runtime import InvalidArguments, MemoryDesc
 from dnnl_runtime.plugin import (
@@ -110,8 +110,8 @@ def _of_matmul(problem: Matmul) -> Gemm:
         n=_known(dims[last], weights.dims[last]),
         k=_known(src.dims[last], weights.dims[last - 1]),
         taps=1,
-        src=Operand(src, last - 1, last),
-        weights=Operand(weights, last, last - 1),
+        src=GemmOperand(src, last - 1, last),
+        weights=GemmOperand(weights, last, last - 1),
         results=tuple(replace(tensor, lane_axis=last) for tensor in results),
         post_ops=problem.attrs.post_ops,
         headers=(header("matmul.cl"),),
@@ -162,7 +162,7 @@ class _Sliding(NamedTuple):
     def correlation(self) -> Gemm:
         (groups, n, k, *kernel), dims = self.filters.desc.dims, self.outputs.desc.dims
         extents = groups, math.prod(dims[axis] for axis in _POSITION_AXES), n, k
-        operands = Operand(self.inputs, None, 1, self._is_padded), Operand(self.filters, 1, 2)
+        operands = GemmOperand(self.inputs, None, 1, self._is_padded), GemmOperand(self.filters, 1, 2)
         macros = {"MOVE_TO_ROW(at, number)": _unravel_axes(dims, _POSITION_AXES)}
         gemm = self._gemm("convolution.cl", extents, math.prod(kernel), operands, self.outputs, macros)
         if groups > 1 or any(axis != WindowAxis(axis.input) for axis in self.axes):
@@ -182,7 +182,7 @@ class _Sliding(NamedTuple):
         digits = [*reversed(digits), Digit(0, 1, self.inputs.desc.dims[0])]
         extents = groups * phases, product(digit.extent for digit in digits), n, k
         misses_outputs = any(axis.kernel > 1 or axis.before or axis.after for axis in axes)
-        operands = Operand(self.outputs, None, 1, misses_outputs), Operand(self.filters, 2, 1)
+        operands = GemmOperand(self.outputs, None, 1, misses_outputs), GemmOperand(self.filters, 2, 1)
         turns = math.prod(ceil_div(axis.kernel, axis.stride) for axis in axes)
         macros = {"MOVE_TO_ROW(at, number)": unravel(digits)}
         return self._gemm("scattering.cl", extents, turns, operands, self.inputs, macros)
@@ -193,7 +193,7 @@ class _Sliding(NamedTuple):
         require(self.inputs.desc.size and self.outputs.desc.size, "there is nothing to sum")
         k = math.prod(dims[axis] for axis in _POSITION_AXES)
         extents = groups * math.prod(kernel), m, n, k
-        operands = Operand(self.outputs, 1, None), Operand(self.inputs, 1, None, self._is_padded)
+        operands = GemmOperand(self.outputs, 1, None), GemmOperand(self.inputs, 1, None, self._is_padded)
         macros = {"MOVE_TO_OUTPUT(at, number)": _unravel_axes(dims, _POSITION_AXES)}
         return self._gemm("weights_gradient.cl", extents, 1, operands, self.filters, macros)
 
@@ -206,7 +206,7 @@ class _Sliding(NamedTuple):
         file: str,
         extents: tuple[Extent, Extent, Extent, Extent],
         taps: int,
-        operands: tuple[Operand, Operand],
+        operands: tuple[GemmOperand, GemmOperand],
         dst: Tensor,
         macros: Mapping[str, object],
     ) -> Gemm:

@@ -16,7 +16,7 @@ from dnnl_ocl.codegen.tensors import SCRATCHPAD, Scratchpad, Tensor
 from dnnl_ocl.implementation import OclImplementation, require_types, zero_padding
 from dnnl_ocl.primitives import tiles
 from dnnl_ocl.primitives.elementwise import elementwise_step
-from dnnl_ocl.primitives.gemm import BATCH, COLUMN, PART, ROW, Gemm, Operand
+from dnnl_ocl.primitives.gemm import BATCH, COLUMN, PART, ROW, Gemm, GemmOperand
 from dnnl_ocl.primitives.gemm_forms import Product, as_gemm, factors, resolve_layouts, weights_axes, weights_tag
 from dnnl_ocl.primitives.windows import require_direct, require_float_product
 from dnnl_runtime import DataType, MemoryDesc
@@ -76,7 +76,7 @@ class TiledProduct(OclProduct):
         return gemm.in_parts(parts, functools.partial(_tiled_step, tile), Scratchpad(), caps)
 
 
-def _tiled_step(tile: tiles.Tile, gemm: Gemm) -> Step:
+def _tiled_step(tile: tiles.LocalTile, gemm: Gemm) -> Step:
     grid = Grid.of_tiles(gemm.dims, ((COLUMN, tile.n), (ROW, tile.m), (BATCH, 1), (PART, 1)), tile.group_size)
     (src, src_staging), (weights, weights_staging) = _staged(gemm, gemm.src, "M"), _staged(gemm, gemm.weights, "N")
     part_depth = ceil_div(ceil_div(gemm.taps * estimate(gemm.k), tile.k), gemm.parts) * tile.k
@@ -157,7 +157,7 @@ def _needs_packing(weights: Tensor, axis: int, block: RegisterBlock, rows: int) 
     return rows >= _ROWS_THAT_REPAY_PACKING and not is_one_panel
 
 
-def _staged(gemm: Gemm, operand: Operand, lines: str) -> tuple[Tensor, str]:
+def _staged(gemm: Gemm, operand: GemmOperand, lines: str) -> tuple[Tensor, str]:
     """The operand with vectors the way its memory runs, and the functions that stage it in local memory."""
     along_depth, width = _runs_along_depth(operand), _width(gemm, operand, gemm.m if lines == "M" else gemm.n)
     fields = {"lines": lines, "tile_lines": f"TILE_{lines}", "width": width, "along_depth": int(along_depth)}
@@ -165,7 +165,7 @@ def _staged(gemm: Gemm, operand: Operand, lines: str) -> tuple[Tensor, str]:
     return replace(tensor, lane_axis=1 if axis is None else axis), header("staging.cl", name=tensor.name, **fields)
 
 
-def _width(gemm: Gemm, operand: Operand, lines: Extent) -> int:
+def _width(gemm: Gemm, operand: GemmOperand, lines: Extent) -> int:
     """The elements of a piece."""
     tensor, line_axis, depth_axis, _ = operand
     axis, extent = (depth_axis, gemm.k) if _runs_along_depth(operand) else (line_axis, lines)
@@ -174,7 +174,7 @@ def _width(gemm: Gemm, operand: Operand, lines: Extent) -> int:
     return tiles.LANES if tensor.is_contiguous(axis, tiles.LANES) and is_multiple(extent, tiles.LANES) else 1
 
 
-def _runs_along_depth(operand: Operand) -> bool:
+def _runs_along_depth(operand: GemmOperand) -> bool:
     tensor, line_axis, depth_axis, _ = operand
     if depth_axis is not None and tensor.is_contiguous(depth_axis, 1):
         return True

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from dnnl_ocl.capabilities import Capabilities
 from dnnl_ocl.codegen.extents import ceil_div, estimate
-from dnnl_ocl.primitives.gemm import Gemm, Tiling
+from dnnl_ocl.primitives.gemm import Gemm, TileAndParts
 
 LANES = 4
 _PRODUCTS_PER_CYCLE = 100
@@ -15,7 +15,7 @@ _MOST_SINGLE_PIECES, _CROWDED = 16, 0.8
 """The addresses of more pieces crowd the registers, and cost that much speed."""
 
 
-class Tile(NamedTuple):
+class LocalTile(NamedTuple):
     """A work-group computes m x n results, k deep at a time, and each of its work items item_m x item_n of them."""
 
     m: int
@@ -47,30 +47,30 @@ class Tile(NamedTuple):
 
 # Each with its speed on a full device, relative to the best.
 TILES = {
-    Tile(128, 64, 16, 8, 8): 1.0,
-    Tile(128, 64, 8, 8, 8): 0.94,
-    Tile(128, 128, 8, 8, 8): 0.9,
-    Tile(64, 64, 16, 8, 4): 0.85,
-    Tile(32, 32, 16, 4, 4): 0.55,
-    Tile(64, 16, 16, 4, 4): 0.45,
+    LocalTile(128, 64, 16, 8, 8): 1.0,
+    LocalTile(128, 64, 8, 8, 8): 0.94,
+    LocalTile(128, 128, 8, 8, 8): 0.9,
+    LocalTile(64, 64, 16, 8, 4): 0.85,
+    LocalTile(32, 32, 16, 4, 4): 0.55,
+    LocalTile(64, 16, 16, 4, 4): 0.45,
 }
 
 
-def ranked(gemm: Gemm, caps: Capabilities, *, in_vectors: bool) -> list[Tiling[Tile]]:
+def ranked(gemm: Gemm, caps: Capabilities, *, in_vectors: bool) -> list[TileAndParts[LocalTile]]:
     """The tiles that the device has room for, those first with which the busiest compute unit finishes first."""
 
-    def cycles(tiling: Tiling[Tile]) -> float:
+    def cycles(tiling: TileAndParts[LocalTile]) -> float:
         tile, parts = tiling
         groups = ceil_div(gemm.tiles(tile.m, tile.n) * parts, caps.compute_units)
         speed = TILES[tile] * (1 if in_vectors or tile.pieces_per_item <= _MOST_SINGLE_PIECES else _CROWDED)
         step = max(groups * tile.m * tile.n * tile.k / (_PRODUCTS_PER_CYCLE * speed), _LOAD_LATENCY)
         return ceil_div(steps(tile), parts) * step + gemm.summing_cycles(parts, caps)
 
-    def steps(tile: Tile) -> int:
+    def steps(tile: LocalTile) -> int:
         return ceil_div(gemm.taps * estimate(gemm.k), tile.k)
 
     tilings = (
-        Tiling(tile, parts)
+        TileAndParts(tile, parts)
         for tile in TILES
         if tile.fits(caps)
         for parts in gemm.part_counts(steps(tile), gemm.tiles(tile.m, tile.n), caps)

@@ -8,7 +8,7 @@ from dnnl_ocl.capabilities import Capabilities
 from dnnl_ocl.codegen.extents import Extent, estimate, is_multiple
 from dnnl_ocl.codegen.step import Step
 from dnnl_ocl.implementation import TYPES_WITHIN_F32
-from dnnl_ocl.primitives.gemm import Gemm, Operand
+from dnnl_ocl.primitives.gemm import Gemm, GemmOperand
 from dnnl_ocl.primitives.gemm_forms import Product, factors, resolve_layouts, weights_axes
 from dnnl_ocl.primitives.products import OclProduct
 from dnnl_ocl.tensor_cores import sheets, tiles
@@ -75,7 +75,7 @@ def _require_late_quantization(problem: Product) -> None:
         require(is_late, "the scales of the weights are neither one for all nor one for each column")
 
 
-def _sheet(gemm: Gemm, operand: Operand, lines: Extent, packer: Packer) -> Sheet:
+def _sheet(gemm: Gemm, operand: GemmOperand, lines: Extent, packer: Packer) -> Sheet:
     """Without its lines as yet. Only 16-bit elements can be read across the depth."""
     tensor, line_axis, depth_axis, _ = operand
     dtype = tensor.desc.dtype

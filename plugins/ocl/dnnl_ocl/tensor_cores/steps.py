@@ -13,7 +13,7 @@ from dnnl_ocl.codegen.tensors import Scratchpad, Tensor
 from dnnl_ocl.primitives.gemm import BATCH, COLUMN, PART, ROW, Gemm
 from dnnl_ocl.tensor_cores import sheets
 from dnnl_ocl.tensor_cores.sheets import Sheet
-from dnnl_ocl.tensor_cores.tiles import Tile
+from dnnl_ocl.tensor_cores.tiles import TensorCoreTile
 from dnnl_runtime import MemoryDesc
 
 _WIDEST_BAND = 2048
@@ -23,7 +23,7 @@ _LEAST_STRIDE = 16
 
 
 class TiledGemm(NamedTuple):
-    tile: Tile
+    tile: TensorCoreTile
     src: Sheet
     weights: Sheet
     caps: Capabilities

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from dnnl_ocl.capabilities import Capabilities
 from dnnl_ocl.codegen.extents import ceil_div
-from dnnl_ocl.primitives.gemm import Gemm, Tiling
+from dnnl_ocl.primitives.gemm import Gemm, TileAndParts
 from dnnl_ocl.tensor_cores.sheets import PANEL_BYTES, Sheet, has_wgmma, room_for_each
 
 _MOST_STAGES = 6
@@ -18,7 +18,7 @@ _CYCLES_TO_COPY, _CYCLES_TO_STREAM = 1.15, 0.65  # For a line.
 _CYCLES_TO_MEET, _CYCLES_TO_MAP = 120, 2500
 
 
-class Tile(NamedTuple):
+class TensorCoreTile(NamedTuple):
     """A work-group computes m x n results, 128 bytes of the depth at a time."""
 
     m: int
@@ -40,7 +40,7 @@ class Tile(NamedTuple):
             _MOST_STAGES,
         )
 
-    def fitted(self, caps: Capabilities) -> Tile:
+    def fitted(self, caps: Capabilities) -> TensorCoreTile:
         """With fewer resident, if that is what it takes to have two stages."""
         return self if self.resident == 1 or self.stages(caps) >= 2 else self._replace(resident=1)
 
@@ -52,37 +52,39 @@ class Tile(NamedTuple):
 
 
 WGMMA_TILES = (
-    Tile(256, 128, 8, 1, 1, streams=True),
-    Tile(128, 256, 8, 1, 1, streams=True),
-    Tile(128, 128, 8, 1, 1, streams=True),
-    Tile(128, 256, 8, 1, 1),
-    Tile(256, 128, 8, 1, 1),
-    Tile(128, 128, 8, 1, 1),
-    Tile(256, 64, 8, 1, 2),
-    Tile(128, 64, 4, 1, 3),
-    Tile(64, 128, 4, 1, 3),
-    Tile(64, 64, 4, 1, 4),
-    Tile(64, 32, 4, 1, 3),
+    TensorCoreTile(256, 128, 8, 1, 1, streams=True),
+    TensorCoreTile(128, 256, 8, 1, 1, streams=True),
+    TensorCoreTile(128, 128, 8, 1, 1, streams=True),
+    TensorCoreTile(128, 256, 8, 1, 1),
+    TensorCoreTile(256, 128, 8, 1, 1),
+    TensorCoreTile(128, 128, 8, 1, 1),
+    TensorCoreTile(256, 64, 8, 1, 2),
+    TensorCoreTile(128, 64, 4, 1, 3),
+    TensorCoreTile(64, 128, 4, 1, 3),
+    TensorCoreTile(64, 64, 4, 1, 4),
+    TensorCoreTile(64, 32, 4, 1, 3),
 )
 MMA_TILES = (
-    Tile(128, 256, 2, 4, 1),
-    Tile(128, 128, 2, 2, 2),
-    Tile(128, 128, 2, 4, 1),
-    Tile(128, 64, 2, 2, 2),
-    Tile(64, 64, 2, 2, 3),
-    Tile(64, 32, 4, 1, 3),
+    TensorCoreTile(128, 256, 2, 4, 1),
+    TensorCoreTile(128, 128, 2, 2, 2),
+    TensorCoreTile(128, 128, 2, 4, 1),
+    TensorCoreTile(128, 64, 2, 2, 2),
+    TensorCoreTile(64, 64, 2, 2, 3),
+    TensorCoreTile(64, 32, 4, 1, 3),
 )
 
 
-def ranked(gemm: Gemm, src: Sheet, weights: Sheet, caps: Capabilities, *, may_stream: bool) -> list[Tiling[Tile]]:
+def ranked(
+    gemm: Gemm, src: Sheet, weights: Sheet, caps: Capabilities, *, may_stream: bool
+) -> list[TileAndParts[TensorCoreTile]]:
     """The tiles that the device has room for, those first with which the busiest compute unit finishes first."""
     steps, least_n = src.steps_through(gemm), 1 if weights.along_depth else weights.depth
 
-    def suits(tile: Tile) -> bool:
+    def suits(tile: TensorCoreTile) -> bool:
         fits = tile.stages(caps) >= 2 and tile.group_size <= caps.work_group_size
         return fits and tile.n >= least_n and (may_stream or not tile.streams)
 
-    def cycles(tiling: Tiling[Tile]) -> float:
+    def cycles(tiling: TileAndParts[TensorCoreTile]) -> float:
         tile, parts = tiling
         groups = ceil_div(gemm.tiles(tile.m, tile.n) * parts, caps.compute_units)
         results, lines = groups * tile.m * tile.n, groups * (tile.m + tile.n)
@@ -93,4 +95,4 @@ def ranked(gemm: Gemm, src: Sheet, weights: Sheet, caps: Capabilities, *, may_st
 
     tiles = dict.fromkeys(tile.fitted(caps) for tile in (WGMMA_TILES if has_wgmma(caps) else MMA_TILES))
     counts = {tile: gemm.part_counts(steps, gemm.tiles(tile.m, tile.n), caps) for tile in filter(suits, tiles)}
-    return sorted((Tiling(tile, parts) for tile in counts for parts in counts[tile]), key=cycles)
+    return sorted((TileAndParts(tile, parts) for tile in counts for parts in counts[tile]), key=cycles)

@@ -8,7 +8,7 @@ as large, and reading those from memory takes longer than making them.
 """
 
 from dnnl_cpu_numba.kernels.winograd.kernel import Winograd
-from dnnl_cpu_numba.kernels.winograd.plan import Images, Plan
+from dnnl_cpu_numba.kernels.winograd.plan import Images, WinogradPlan
 from dnnl_cpu_numba.kernels.winograd.schedule import best_plan, speedup, transforms_for
 
-__all__ = ["Images", "Plan", "Winograd", "best_plan", "speedup", "transforms_for"]
+__all__ = ["Images", "Winograd", "WinogradPlan", "best_plan", "speedup", "transforms_for"]

@@ -24,7 +24,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from dnnl_cpu_numba.ir import Int, Pointer, Span, Variable, Vector, dot, joined, lane_sums
-from dnnl_cpu_numba.kernels.winograd.plan import Plan
+from dnnl_cpu_numba.kernels.winograd.plan import WinogradPlan
 from dnnl_cpu_numba.kernels.winograd.transforms import Line, Transform
 from dnnl_cpu_numba.runtime.program import Step, Tensor
 
@@ -75,7 +75,7 @@ class Measures(NamedTuple):
 
 
 class Bounds:
-    def __init__(self, v: Step, plan: Plan) -> None:
+    def __init__(self, v: Step, plan: WinogradPlan) -> None:
         self.v, self.plan = v, plan
         self.down, self.across = map(Sensitivity.of, plan.transforms)
         places = itertools.product(enumerate(self.down.outputs), enumerate(self.across.outputs))

@@ -8,7 +8,7 @@ from dnnl_cpu_numba.ir import Index, Int, Pointer
 from dnnl_cpu_numba.kernels.epilogue import Epilogue
 from dnnl_cpu_numba.kernels.tiling import ceil_div, unravel
 from dnnl_cpu_numba.kernels.winograd.bounds import Bounds
-from dnnl_cpu_numba.kernels.winograd.plan import Plan
+from dnnl_cpu_numba.kernels.winograd.plan import WinogradPlan
 from dnnl_cpu_numba.kernels.winograd.stages import LINE, Ahead, Stages
 from dnnl_cpu_numba.runtime.program import Program, Step, Tensor
 
@@ -17,7 +17,7 @@ _UNITS_EACH = 4  # Vectors of filters, as many as repay waking a thread.
 
 @dataclass(frozen=True)
 class Winograd:
-    plan: Plan
+    plan: WinogradPlan
     src: Tensor
     """[mb, ic, d, h, w], with contiguous channels."""
     weights: Tensor
@@ -27,7 +27,7 @@ class Winograd:
     """Of `room_size` floats."""
 
     @staticmethod
-    def room_size(plan: Plan) -> int:
+    def room_size(plan: WinogradPlan) -> int:
         return plan.workers * (LINE + plan.sums_size) + plan.all_inputs + plan.all_weights + plan.units_size
 
     def __str__(self) -> str:

@@ -33,7 +33,7 @@ class Images(NamedTuple):
         return (self.mb, self.axes[0].output, *counts)
 
 
-class Arithmetic(NamedTuple):
+class TileArithmetic(NamedTuple):
     """What decides the bits of a result."""
 
     transforms: tuple[Transform, Transform]
@@ -44,7 +44,7 @@ class Arithmetic(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Plan:
+class WinogradPlan:
     images: Images
     lanes: int
     transforms: tuple[Transform, Transform]
@@ -73,8 +73,8 @@ class Plan:
         object.__setattr__(self, "grid", self.images.grid(self.transforms))
 
     @property
-    def arithmetic(self) -> Arithmetic:
-        return Arithmetic(self.transforms, self.depth)
+    def arithmetic(self) -> TileArithmetic:
+        return TileArithmetic(self.transforms, self.depth)
 
     @property
     def tiles(self) -> int:

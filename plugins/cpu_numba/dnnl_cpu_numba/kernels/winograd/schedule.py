@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dnnl_cpu_numba.isa import Machine
 from dnnl_cpu_numba.kernels.borders import segments
 from dnnl_cpu_numba.kernels.tiling import ceil_div, even_block
-from dnnl_cpu_numba.kernels.winograd.plan import Arithmetic, Images, Plan
+from dnnl_cpu_numba.kernels.winograd.plan import Images, TileArithmetic, WinogradPlan
 from dnnl_cpu_numba.kernels.winograd.transforms import POINTS, Transform
 from dnnl_runtime.plugin import choose
 
@@ -46,7 +46,7 @@ def speedup(images: Images, machine: Machine) -> float:
     return direct / cycles(_ranked(images, alone)[0], alone)
 
 
-def best_plan(images: Images, machine: Machine) -> Plan:
+def best_plan(images: Images, machine: Machine) -> WinogradPlan:
     """The arithmetic decides the bits, so it is that of one thread."""
     alone = _ranked(images, machine._replace(threads=1))
     arithmetic = choose("transforms", list(dict.fromkeys(plan.arithmetic for plan in alone)))
@@ -55,12 +55,12 @@ def best_plan(images: Images, machine: Machine) -> Plan:
 
 
 @functools.lru_cache(maxsize=64)
-def _ranked(images: Images, machine: Machine, arithmetic: Arithmetic | None = None) -> list[Plan]:
+def _ranked(images: Images, machine: Machine, arithmetic: TileArithmetic | None = None) -> list[WinogradPlan]:
     plans = (plan for plan in candidates(images, machine) if arithmetic in (None, plan.arithmetic))
     return sorted(plans, key=lambda plan: cycles(plan, machine))
 
 
-def candidates(images: Images, machine: Machine) -> Iterator[Plan]:
+def candidates(images: Images, machine: Machine) -> Iterator[WinogradPlan]:
     isa = machine.isa
     chunks, columns = ceil_div(images.ic, isa.lanes), ceil_div(images.oc, isa.lanes)
     divisors = [n * isa.lanes for n in range(1, 128 // isa.lanes + 1) if not chunks % n]
@@ -77,7 +77,7 @@ def candidates(images: Images, machine: Machine) -> Iterator[Plan]:
         for depth, bands in itertools.product(sorted(depths), sorted(band_counts)):
             sizes = (images, isa.lanes, transforms, height, vectors, depth, bands)
             options = [(panels, False, True), (1, True, False), (panels, False, False)]
-            for plan in (Plan(*sizes, *each, machine.threads, is_large) for each in options):
+            for plan in (WinogradPlan(*sizes, *each, machine.threads, is_large) for each in options):
                 if (
                     4 * (plan.all_inputs * plan.shares_inputs + plan.all_weights * plan.shares_weights)
                     <= _MOST_SHARED_BYTES
@@ -89,7 +89,7 @@ def _tiles(images: Images, transforms: tuple[Transform, Transform]) -> int:
     return math.prod(images.grid(transforms))
 
 
-def cycles(plan: Plan, machine: Machine) -> float:
+def cycles(plan: WinogradPlan, machine: Machine) -> float:
     """Of the busiest thread."""
 
     def excess(floats: int) -> float:

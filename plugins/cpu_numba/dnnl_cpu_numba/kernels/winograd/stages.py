@@ -13,7 +13,7 @@ from dnnl_cpu_numba.kernels.epilogue import Epilogue
 from dnnl_cpu_numba.kernels.tiling import ceil_div, unravel
 from dnnl_cpu_numba.kernels.winograd.bounds import Bounds, FilterMeasures
 from dnnl_cpu_numba.kernels.winograd.guard import Guard
-from dnnl_cpu_numba.kernels.winograd.plan import Plan
+from dnnl_cpu_numba.kernels.winograd.plan import WinogradPlan
 from dnnl_cpu_numba.kernels.winograd.transforms import along_both
 from dnnl_cpu_numba.runtime.program import Step, Tensor
 
@@ -33,7 +33,7 @@ class Ahead(NamedTuple):
 
 
 class Stages:
-    def __init__(self, v: Step, plan: Plan, src: Tensor, weights: Tensor, units: Pointer) -> None:
+    def __init__(self, v: Step, plan: WinogradPlan, src: Tensor, weights: Tensor, units: Pointer) -> None:
         self.v, self.plan, self.src, self.weights, self.units = v, plan, src, weights, units
         self.bounds = Bounds(v, plan) if plan.is_guarded else None
         self.down, self.across = plan.transforms
