@@ -1,5 +1,6 @@
 """oneDNN's programming model: engine, stream, memory, primitive descriptor and primitive."""
 
+from dnnl_runtime.api.conversion import Memory, SparseMemory, asmemory
 from dnnl_runtime.api.descriptors import (
     arg_reduction,
     attention,
@@ -59,10 +60,8 @@ from dnnl_runtime.api.descriptors import (
     vanilla_rnn_forward,
 )
 from dnnl_runtime.api.engine import Engine, EngineLike
-from dnnl_runtime.api.memory import Memory, asmemory
 from dnnl_runtime.api.primitive import Primitive
 from dnnl_runtime.api.primitive_desc import PrimitiveDesc
-from dnnl_runtime.api.sparse import SparseMemory
 from dnnl_runtime.api.stream import Event, Stream
 
 __all__ = [

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from dnnl_runtime.api.engine import Engine
-from dnnl_runtime.api.memory import Memory, check_fits
+from dnnl_runtime.api.memory import MemoryBase, check_fits
 from dnnl_runtime.api.primitive_desc import PrimitiveDesc
-from dnnl_runtime.api.sparse import SparseMemory
+from dnnl_runtime.api.sparse import SparseBase
 from dnnl_runtime.device import Argument, Arguments
 from dnnl_runtime.errors import InvalidArguments, check, suggest
 from dnnl_runtime.layout import RUNTIME_DIM, MemoryDesc
@@ -26,7 +26,7 @@ def flatten(problem: Problem, given: Mapping[Any, Any], prefix: str = "") -> dic
         if name in problem.arguments:
             if value is not None:
                 flat[name] = value
-        elif isinstance(value, SparseMemory):
+        elif isinstance(value, SparseBase):
             expected = getattr(problem, name, value.desc)
             check(value.desc == expected, f"{name} is {value.desc}, but the primitive was made for {expected}")
             flat |= flatten(problem, value.parts, name)
@@ -51,7 +51,7 @@ def match_arguments(pd: PrimitiveDesc, given: Mapping[str, Any]) -> dict[str, Ar
     for name, desc in problem.attribute_values.items():
         desc = MemoryDesc(actual.attribute_values[name].dims, desc.dtype, desc.tag)
         value = given[name]
-        if not isinstance(value, Memory) and name not in problem.output_names:
+        if not isinstance(value, MemoryBase) and name not in problem.output_names:
             value = _holding(name, value, desc, pd.engine)
         args[name] = match_memory(name, desc, _reshaped(value, desc), pd.engine)
     return args
@@ -59,16 +59,16 @@ def match_arguments(pd: PrimitiveDesc, given: Mapping[str, Any]) -> dict[str, Ar
 
 def _reshaped(memory: object, desc: MemoryDesc, name: str = "post_ops") -> object:
     """What attributes read may come as a vector, in the order of its memory."""
-    if not name.startswith("post_ops") or not isinstance(memory, Memory) or desc.is_runtime or desc.offset0:
+    if not name.startswith("post_ops") or not isinstance(memory, MemoryBase) or desc.is_runtime or desc.offset0:
         return memory
     is_vector = memory.desc.same_layout(MemoryDesc((desc.size,), desc.dtype))
     if not (is_vector or (desc.size == 1 == memory.desc.size and desc.dtype == memory.desc.dtype)):
         return memory
     is_flat = desc.is_dense and not desc.is_padded
-    return Memory(desc.at_offset(memory.desc.offset0), memory.engine, buffer=memory) if is_flat else memory
+    return MemoryBase(desc.at_offset(memory.desc.offset0), memory.engine, buffer=memory) if is_flat else memory
 
 
-def _holding(name: str, values: object, desc: MemoryDesc, engine: Engine) -> Memory:
+def _holding(name: str, values: object, desc: MemoryDesc, engine: Engine) -> MemoryBase:
     """A copy of numbers from the host."""
     try:
         array = np.asarray(values)
@@ -87,7 +87,7 @@ def _holding(name: str, values: object, desc: MemoryDesc, engine: Engine) -> Mem
         f"{name} holds a number that {desc.dtype} cannot",
     )
     check(name != DROPOUT_PROBABILITY or 0 <= stored.item() <= 1, f"{name} is {values}, expected a number from 0 to 1")
-    memory = Memory(desc, engine)
+    memory = MemoryBase(desc, engine)
     memory.write(stored.reshape(desc.dims))
     return memory
 
@@ -103,7 +103,7 @@ def check_names(kind: str, expected: Mapping[str, object], given: Mapping[str, o
 
 def match_memory(name: str, expected: MemoryDesc, memory: object, engine: Engine) -> Argument:
     """Where in a memory the described tensor is: the memory itself, or the part that a submemory picks from it."""
-    if not isinstance(memory, Memory):
+    if not isinstance(memory, MemoryBase):
         raise InvalidArguments(f"{name} is a {type(memory).__name__}, expected a Memory; see asmemory()")
     if memory.engine is not engine:
         raise InvalidArguments(f"{name} is on {memory.engine}, expected on {engine}; see Memory.to(engine=)")

@@ -1,48 +1,148 @@
-"""`Memory.to`: another layout, type or engine, in one call."""
+"""The memories that users hold, and their `to`: another layout, type or engine, in one call."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, Literal, Protocol, overload
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from dnnl_runtime.api.checks import report_checks
 from dnnl_runtime.api.descriptors import reorder
-from dnnl_runtime.api.engine import Engine
-from dnnl_runtime.api.memory import Memory
+from dnnl_runtime.api.engine import Engine, EngineLike
+from dnnl_runtime.api.memory import MemoryBase, as_ndarray
 from dnnl_runtime.api.primitive import Primitive
-from dnnl_runtime.api.sparse import SparseMemory
+from dnnl_runtime.api.quant_axes import QuantAxes, quant_of
+from dnnl_runtime.api.sparse import SparseBase
 from dnnl_runtime.api.sparse_checks import count_entries
 from dnnl_runtime.api.stream import Stream
+from dnnl_runtime.device import HostStorage
 from dnnl_runtime.errors import check
-from dnnl_runtime.layout import DataType, MemoryDesc, SparseDesc, integers
+from dnnl_runtime.layout import DataType, MemoryDesc, SparseDesc, describe_array
 from dnnl_runtime.layout.sparse import ENCODINGS
-from dnnl_runtime.problems import Quant
 
 
-class QuantAxes(NamedTuple):
-    """The keywords of `Memory.to` that say how scales and zero points lie."""
+class Memory(MemoryBase):
+    """A tensor on an engine: new and uninitialised, or over someone else's `buffer`, which is not touched."""
 
-    axis: int | Sequence[int] | None
-    groups: int | Sequence[int] | None
+    @overload
+    def to(self, desc: SparseDesc | Literal["csr", "coo"], engine: EngineLike | None = None) -> Any: ...
+    @overload
+    def to(
+        self,
+        desc: MemoryDesc | str | None = None,
+        engine: EngineLike | None = None,
+        *,
+        scales: ArrayLike | None = None,
+        zero_points: ArrayLike | None = None,
+        axis: int | Sequence[int] | None = None,
+        groups: int | Sequence[int] | None = None,
+    ) -> Memory: ...
+    def to(
+        self,
+        desc: Any = None,
+        engine: EngineLike | None = None,
+        *,
+        scales: Any = None,
+        zero_points: Any = None,
+        axis: Any = None,
+        groups: Any = None,
+    ) -> Any:
+        """This tensor under a descriptor or tag, on an engine: itself if it is there already, else a finished copy.
 
-    def resolved(self, rank: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
-        """The axes, counted from the first, and the size of the groups along each."""
-        if self.axis is None:
-            check(self.groups is None, "groups needs axis=, the axis along which the groups lie")
-            return (), ()
-        axes = integers("axis", np.atleast_1d(self.axis).tolist())
-        check(all(-rank <= axis < rank for axis in axes), f"axis is {self.axis}, but the tensor has {rank} axes")
-        axes = tuple(axis % rank for axis in axes)
-        check(len(set(axes)) == len(axes), f"axis is {self.axis}, which names an axis twice")
-        sizes = (1,) * len(axes) if self.groups is None else integers("groups", np.atleast_1d(self.groups).tolist())
-        fits = len(sizes) == len(axes) and all(size > 0 for size in sizes)
-        check(fits, f"groups is {self.groups}, expected a size of 1 or more for each axis of {axes}")
-        return axes, sizes
+        `scales` and `zero_points` belong to the narrower of the two types, so they quantize or dequantize. They vary
+        along `axis`, which may be several, and `groups` says how many neighbours along each share a value. Without
+        `axis` they broadcast as in NumPy; if they have the tensor's rank, a shorter axis of theirs serves groups.
+
+        "csr" and "coo" give a `SparseMemory`.
+        """
+        target = self._engine if engine is None else Engine.of(engine)
+        return _convert(self, desc, target, QuantAxes(axis, groups), scales=scales, zero_points=zero_points)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle, or a copy, has the same layout and values in a buffer of its own."""
+        return _filled, (self._desc.at_offset(0), self._engine, self.numpy())
 
 
-def convert(memory: Memory, target: Any, engine: Engine, grouping: QuantAxes, **quantization: Any) -> Any:
+class SparseMemory(SparseBase):
+    """A memory per buffer of the descriptor: new and uninitialised, or over the `buffers` given by name."""
+
+    def __init__(
+        self, desc: SparseDesc, engine: EngineLike = "cpu", *, buffers: Mapping[str, Any] | None = None
+    ) -> None:
+        check(isinstance(desc, SparseDesc), f"desc is {desc!r}, expected a SparseDesc")
+        names = list(desc.parts)
+        is_complete = buffers is None or (isinstance(buffers, Mapping) and set(buffers) == set(names))
+        check(is_complete, f"buffers must map each of {', '.join(names)} to a buffer")
+        self.desc, self.engine = desc, Engine.of(engine)
+        parts = {name: Memory(part, self.engine, buffer=(buffers or {}).get(name)) for name, part in desc.parts.items()}
+        self.parts: Mapping[str, Memory] = MappingProxyType(parts)
+
+    @staticmethod
+    def from_scipy(matrix: Any, engine: EngineLike = "cpu") -> SparseMemory:
+        """COO stays COO, and every other format becomes CSR. On "cpu", CSR with s32 indices shares its buffers."""
+        check(matrix.ndim == 2, f"the sparse array has shape {matrix.shape}, expected a matrix")
+        if matrix.format == "coo":
+            by_row = np.argsort(matrix.row, kind="stable")
+            arrays = {"values": matrix.data[by_row], "rows": matrix.row[by_row], "columns": matrix.col[by_row]}
+        else:
+            matrix = matrix.tocsr()
+            arrays = {"values": matrix.data, "columns": matrix.indices, "pointers": matrix.indptr}
+        desc = SparseDesc(matrix.shape, matrix.dtype, matrix.format, nnz=matrix.nnz)
+        buffers = {
+            name: asmemory(np.ascontiguousarray(arrays[name][: part.size], part.dtype.numpy), engine)
+            for name, part in desc.parts.items()
+        }
+        return SparseMemory(desc, engine, buffers=buffers)
+
+    def to(self, desc: MemoryDesc | SparseDesc | str | None = None, engine: EngineLike | None = None) -> Any:
+        """This matrix under a descriptor, a tag, "csr" or "coo", on an engine; see `Memory.to`."""
+        self._entries()  # A kernel could not refuse what is wrong with them.
+        return _convert_sparse(self, desc, self.engine if engine is None else Engine.of(engine))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _of_parts, (self.desc, self.engine, dict(self.parts))
+
+
+def _of_parts(desc: SparseDesc, engine: Engine, parts: Mapping[str, Memory]) -> SparseMemory:
+    return SparseMemory(desc, engine, buffers=parts)
+
+
+def _filled(desc: MemoryDesc, engine: Engine, values: NDArray[Any]) -> Memory:
+    memory = Memory(desc, engine)
+    memory.write(values)
+    return memory
+
+
+class _ScipyMatrix(Protocol):
+    def tocoo(self) -> Any: ...
+
+
+@overload
+def asmemory(array: _ScipyMatrix, engine: EngineLike = "cpu") -> SparseMemory: ...  # type: ignore[overload-overlap]
+@overload
+def asmemory(array: object, engine: EngineLike = "cpu") -> Memory: ...
+def asmemory(array: Any, engine: EngineLike = "cpu") -> Memory | SparseMemory:
+    """A NumPy array, DLPack tensor or SciPy matrix as a memory: shared on "cpu", and elsewhere a row-major copy."""
+    engine = Engine.of(engine)
+    if hasattr(array, "tocoo"):
+        return SparseMemory.from_scipy(array, engine)
+    if isinstance(array, Memory):
+        return array.to(engine=engine)
+    array = as_ndarray(array)
+    if not engine.is_host:
+        memory = Memory(MemoryDesc(array.shape, array.dtype), engine)
+        memory.write(array)
+        return memory
+    desc = describe_array(array.shape, array.strides, array.dtype)
+    if not array.size:
+        return Memory(desc, engine)
+    return Memory.from_storage(desc, engine, HostStorage.spanning(array, desc.span * array.itemsize))
+
+
+def _convert(memory: Memory, target: Any, engine: Engine, grouping: QuantAxes, **quantization: Any) -> Any:
     """`quantization` has scales and zero_points, each None or the values for the narrower of the two types."""
     own, given = memory.desc, {name: values for name, values in quantization.items() if values is not None}
     check(given or all(each is None for each in grouping), "axis and groups need scales or zero_points")
@@ -60,14 +160,14 @@ def convert(memory: Memory, target: Any, engine: Engine, grouping: QuantAxes, **
     arrays = {
         name: values.numpy() if isinstance(values, Memory) else np.asarray(values) for name, values in given.items()
     }
-    quants = {name: {side: _quant(name, array.shape, own.dims, grouping)} for name, array in arrays.items()}
+    quants = {name: {side: quant_of(name, array.shape, own.dims, grouping)} for name, array in arrays.items()}
     if "scales" in quants and "f64" in (own.dtype, desc.dtype):
         quants["scales"][side] = quants["scales"][side].typed(DataType.f64)
     values = {name: {side: array.reshape(-1)} for name, array in arrays.items()}
     return _reordered(memory, Memory(desc, engine), quants, values)
 
 
-def convert_sparse(matrix: SparseMemory, target: Any, engine: Engine) -> Any:
+def _convert_sparse(matrix: SparseMemory, target: Any, engine: Engine) -> Any:
     own = matrix.desc
     if matrix.engine is not engine:
         matrix = SparseMemory(
@@ -98,37 +198,3 @@ def _reordered(src: Memory | SparseMemory, dst: Memory | SparseMemory, quants: A
     with Stream(pd.engine) as stream:
         Primitive(pd).execute(stream, src=src, dst=dst, **values)
     return dst
-
-
-def _quant(name: str, shape: tuple[int, ...], dims: tuple[int, ...], grouping: QuantAxes) -> Quant:
-    """How values of this shape spread over the tensor."""
-    axes, sizes = grouping.resolved(len(dims))
-    if len(shape) == len(dims):
-        counts = shape
-    elif axes and shape:
-        check(len(shape) == len(axes), f"{name} have shape {shape}, expected an axis for each of {axes}, or for all")
-        check(list(axes) == sorted(axes), f"axis is {axes}, expected rising numbers")
-        counts = tuple(shape[axes.index(axis)] if axis in axes else 1 for axis in range(len(dims)))
-    else:
-        counts = (1,) * (len(dims) - len(shape)) + shape
-    if axes and shape:
-        named = dict(zip(axes, sizes, strict=True))
-        for axis, size in named.items():
-            check(not dims[axis] % size, f"groups of {size} do not divide axis {axis} of {dims}")
-            fits = len(counts) == len(dims) and counts[axis] * size == dims[axis]
-            check(
-                fits,
-                f"{name} have shape {shape}, but axis {axis} of {dims} needs {dims[axis] // size} for groups of {size}",
-            )
-        fits = all(count in (1, dims[axis]) for axis, count in enumerate(counts) if axis not in named)
-    elif len(shape) == len(dims):  # Every axis is named by its place, so the groups are no guess.
-        fits = all(n == d or (n and not d % n) for n, d in zip(counts, dims, strict=True))
-    else:
-        fits = len(counts) == len(dims) and all(n in (1, d) for n, d in zip(counts, dims, strict=True))
-    check(
-        fits,
-        f"{name} have shape {shape}, which does not broadcast to {dims}; name the axis along which they vary, as in "
-        "axis=0, and with groups= how many neighbours share a value",
-    )
-    groups = [extent // count if count > 1 else 1 for count, extent in zip(counts, dims, strict=True)]
-    return Quant(sum(1 << axis for axis, count in enumerate(counts) if count != 1), groups)

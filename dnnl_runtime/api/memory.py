@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Literal, Protocol, Self, overload
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -14,14 +14,11 @@ from dnnl_runtime.api.dlpack import from_dlpack, to_dlpack
 from dnnl_runtime.api.engine import Engine, EngineLike
 from dnnl_runtime.device import HostStorage, Storage, check_room
 from dnnl_runtime.errors import InvalidArguments, check
-from dnnl_runtime.layout import MemoryDesc, SparseDesc, describe_array, read_array, strided_view, write_array
-
-if TYPE_CHECKING:
-    from dnnl_runtime.api.sparse import SparseMemory
+from dnnl_runtime.layout import MemoryDesc, read_array, strided_view, write_array
 
 
-class Memory:
-    """A tensor on an engine: new and uninitialised, or over someone else's `buffer`, which is not touched."""
+class MemoryBase:
+    """What a primitive reads and writes. `Memory` adds the conversions, which run primitives themselves."""
 
     def __init__(self, desc: MemoryDesc, engine: EngineLike = "cpu", *, buffer: Any = None) -> None:
         if not isinstance(desc, MemoryDesc):
@@ -31,7 +28,7 @@ class Memory:
         self._desc, self._engine = desc, Engine.of(engine)
         if buffer is None:
             self._storage = self._engine.device.allocate(desc.dtype.nbytes(desc.offset0) + desc.nbytes)
-        elif isinstance(buffer, Memory):
+        elif isinstance(buffer, MemoryBase):
             check(buffer.engine is self._engine, f"buffer is on {buffer.engine}, not on {self._engine}")
             self._storage = buffer.storage
         else:
@@ -59,53 +56,17 @@ class Memory:
     def storage(self) -> Storage:
         return self._storage
 
-    def view(self, dims: Sequence[int], offsets: Sequence[int]) -> Memory:
+    def view(self, dims: Sequence[int], offsets: Sequence[int]) -> Self:
         """The box of `dims` at `offsets`, sharing this buffer."""
-        return Memory(self._desc.submemory(dims, offsets), self._engine, buffer=self)
+        return self.from_storage(self._desc.submemory(dims, offsets), self._engine, self._storage)
 
-    def reshape(self, dims: Sequence[int]) -> Memory:
+    def reshape(self, dims: Sequence[int]) -> Self:
         """The same elements under other dims, sharing this buffer."""
-        return Memory(self._desc.reshape(dims), self._engine, buffer=self)
+        return self.from_storage(self._desc.reshape(dims), self._engine, self._storage)
 
-    def permute_axes(self, permutation: Sequence[int]) -> Memory:
+    def permute_axes(self, permutation: Sequence[int]) -> Self:
         """Axis i moved to `permutation[i]`, sharing this buffer."""
-        return Memory(self._desc.permute_axes(permutation), self._engine, buffer=self)
-
-    @overload
-    def to(self, desc: SparseDesc | Literal["csr", "coo"], engine: EngineLike | None = None) -> Any: ...
-    @overload
-    def to(
-        self,
-        desc: MemoryDesc | str | None = None,
-        engine: EngineLike | None = None,
-        *,
-        scales: ArrayLike | None = None,
-        zero_points: ArrayLike | None = None,
-        axis: int | Sequence[int] | None = None,
-        groups: int | Sequence[int] | None = None,
-    ) -> Memory: ...
-    def to(
-        self,
-        desc: Any = None,
-        engine: EngineLike | None = None,
-        *,
-        scales: Any = None,
-        zero_points: Any = None,
-        axis: Any = None,
-        groups: Any = None,
-    ) -> Any:
-        """This tensor under a descriptor or tag, on an engine: itself if it is there already, else a finished copy.
-
-        `scales` and `zero_points` belong to the narrower of the two types, so they quantize or dequantize. They vary
-        along `axis`, which may be several, and `groups` says how many neighbours along each share a value. Without
-        `axis` they broadcast as in NumPy; if they have the tensor's rank, a shorter axis of theirs serves groups.
-
-        "csr" and "coo" give a `SparseMemory`.
-        """
-        from dnnl_runtime.api.conversion import QuantAxes, convert  # Reorders stand on this module.
-
-        target = self._engine if engine is None else Engine.of(engine)
-        return convert(self, desc, target, QuantAxes(axis, groups), scales=scales, zero_points=zero_points)
+        return self.from_storage(self._desc.permute_axes(permutation), self._engine, self._storage)
 
     def numpy(self) -> NDArray[Any]:
         """The tensor in logical order, without padding; waits. It shares a "cpu" buffer that has no blocks."""
@@ -161,46 +122,8 @@ class Memory:
     def __dlpack_device__(self) -> tuple[int, int]:
         return self._shared_array().__dlpack_device__()
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """A pickle, or a copy, has the same layout and values in a buffer of its own."""
-        return _filled, (self._desc.at_offset(0), self._engine, self.numpy())
-
     def __repr__(self) -> str:
         return f"Memory({self._desc} on {self._engine})"
-
-
-def _filled(desc: MemoryDesc, engine: Engine, values: NDArray[Any]) -> Memory:
-    memory = Memory(desc, engine)
-    memory.write(values)
-    return memory
-
-
-class _ScipyMatrix(Protocol):
-    def tocoo(self) -> Any: ...
-
-
-@overload
-def asmemory(array: _ScipyMatrix, engine: EngineLike = "cpu") -> SparseMemory: ...  # type: ignore[overload-overlap]
-@overload
-def asmemory(array: object, engine: EngineLike = "cpu") -> Memory: ...
-def asmemory(array: Any, engine: EngineLike = "cpu") -> Memory | SparseMemory:
-    """A NumPy array, DLPack tensor or SciPy matrix as a memory: shared on "cpu", and elsewhere a row-major copy."""
-    engine = Engine.of(engine)
-    if hasattr(array, "tocoo"):
-        from dnnl_runtime.api.sparse import SparseMemory  # Which stands on this module.
-
-        return SparseMemory.from_scipy(array, engine)
-    if isinstance(array, Memory):
-        return array.to(engine=engine)
-    array = as_ndarray(array)
-    if not engine.is_host:
-        memory = Memory(MemoryDesc(array.shape, array.dtype), engine)
-        memory.write(array)
-        return memory
-    desc = describe_array(array.shape, array.strides, array.dtype)
-    if not array.size:
-        return Memory(desc, engine)
-    return Memory.from_storage(desc, engine, HostStorage.spanning(array, desc.span * array.itemsize))
 
 
 def as_ndarray(array: Any) -> NDArray[Any]:

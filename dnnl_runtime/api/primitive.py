@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from dnnl_runtime.api.binding import check_outputs, flatten, match_arguments, match_memory, overlap
-from dnnl_runtime.api.memory import Memory
+from dnnl_runtime.api.memory import MemoryBase
 from dnnl_runtime.api.primitive_desc import PrimitiveDesc
 from dnnl_runtime.api.sparse_checks import sparse_checks
 from dnnl_runtime.api.stream import Event, Stream, check_stream
@@ -20,7 +20,7 @@ from dnnl_runtime.errors import InvalidArguments, check
 class _Binding(NamedTuple):
     key: tuple[object, ...]
     launches: Sequence[Launch]
-    watchers: list[weakref.ref[Memory]]
+    watchers: list[weakref.ref[MemoryBase]]
 
 
 class Primitive:
@@ -51,7 +51,7 @@ class Primitive:
         attribute reads may also be numbers, which are copied.
         """
         check_stream(stream, self._pd.engine)
-        scratchpad: Memory | Storage | None
+        scratchpad: MemoryBase | Storage | None
         if self._problem.attrs.scratchpad == "user":
             scratchpad = arguments.pop("scratchpad", None)
             check(
@@ -67,27 +67,27 @@ class Primitive:
             # Loops pass the same memories again, so the binding stays until one of them dies.
             recent, memories = (
                 self._recent,
-                [each for each in (*given.values(), scratchpad) if isinstance(each, Memory)],
+                [each for each in (*given.values(), scratchpad) if isinstance(each, MemoryBase)],
             )
             watchers = [weakref.ref(memory, lambda _: recent.clear()) for memory in memories]
             binding = recent["binding"] = _Binding(key, self._bind(given, scratchpad), watchers)
         return stream.submit(binding.launches, wait_for)
 
-    def bind(self, arguments: Mapping[str, Any], scratchpad: Memory | None = None) -> list[Launch]:
+    def bind(self, arguments: Mapping[str, Any], scratchpad: MemoryBase | None = None) -> list[Launch]:
         """Check the arguments once, for `Stream.submit` to run many times. Names are those of `pd.arguments`.
 
         `scratchpad` holds `pd.scratchpad_size` bytes as u8; without one, the launches get their own.
         """
         check(isinstance(arguments, Mapping), f"arguments is a {type(arguments).__name__}, expected memories by name")
         if scratchpad is None and self._pd.scratchpad_size:
-            scratchpad = Memory(self._pd.scratchpad_desc, self._pd.engine)
+            scratchpad = MemoryBase(self._pd.scratchpad_desc, self._pd.engine)
         return self._bind(flatten(self._problem, arguments), scratchpad)
 
     def cache_blob(self) -> bytes:
         """The compiled binary, from which `Primitive(pd, cache_blob=)` is rebuilt without compiling."""
         return b"" if self._kernel is None else self._kernel.cache_blob()
 
-    def _bind(self, given: Mapping[str, Any], scratchpad: Memory | Storage | None) -> list[Launch]:
+    def _bind(self, given: Mapping[str, Any], scratchpad: MemoryBase | Storage | None) -> list[Launch]:
         args = match_arguments(self._pd, given)
         checks = list(sparse_checks(self._problem, args, self._pd.engine))
         if not any(args[name].desc.size for name in self._pd.outputs):
@@ -111,12 +111,12 @@ class Primitive:
             return verbose.executing(launch, pd._selection.problem, args, pd.engine.device, pd.impl)
         return launch
 
-    def _room(self, scratchpad: Memory | Storage | None) -> Argument:
+    def _room(self, scratchpad: MemoryBase | Storage | None) -> Argument:
         """A scratchpad may be larger than this primitive needs, so that one serves many."""
         desc = self._pd.scratchpad_desc
         if isinstance(scratchpad, Storage):
             return Argument(scratchpad, desc)
-        if isinstance(scratchpad, Memory) and scratchpad.desc.ndims == 1 and scratchpad.desc.size > desc.size:
+        if isinstance(scratchpad, MemoryBase) and scratchpad.desc.ndims == 1 and scratchpad.desc.size > desc.size:
             scratchpad = scratchpad.view(desc.dims, (0,))
         return match_memory("scratchpad", desc, scratchpad, self._pd.engine)
 
@@ -129,4 +129,6 @@ class Primitive:
 
 def _identity(value: object) -> object:
     """Equal for two executions only if the second would read the same."""
-    return id(value) if isinstance(value, Memory) else (repr(value),) if isinstance(value, int | float) else object()
+    return (
+        id(value) if isinstance(value, MemoryBase) else (repr(value),) if isinstance(value, int | float) else object()
+    )

@@ -27,16 +27,6 @@ class PrimitiveDesc:
         self._engine = Engine.from_device(selection.device)
         self._foreign = foreign
 
-    @staticmethod
-    def _select(
-        problem: Problem, engine: Engine, overrides: Overrides, foreign: tuple[tuple[str, Engine], ...] = ()
-    ) -> PrimitiveDesc:
-        """`foreign` names the arguments that live on another engine than the one that computes. Pickles call this."""
-        selection = Selection(problem, engine.device, overrides)
-        if (found := selection.first_accepting()) is None:
-            raise selection.unimplemented()
-        return PrimitiveDesc(selection, *found, foreign)
-
     @property
     def engine(self) -> Engine:
         """The engine that computes, and whose streams the primitive runs on."""
@@ -123,13 +113,20 @@ class PrimitiveDesc:
         # A plan suits one machine, so the problem is planned again, by the same implementation if it can.
         overrides = self._selection.overrides
         preferring = overrides._replace(order=(self.impl, *(overrides.order or ())))
-        return PrimitiveDesc._select, (self._selection.problem, self._engine, preferring, self._foreign)
+        return select, (self._selection.problem, self._engine, preferring, self._foreign)
 
     def __repr__(self) -> str:
         return f"<{self.impl} on {self._engine}: {self._plan.problem}>"
 
 
-select = PrimitiveDesc._select
+def select(
+    problem: Problem, engine: Engine, overrides: Overrides, foreign: tuple[tuple[str, Engine], ...] = ()
+) -> PrimitiveDesc:
+    """`foreign` names the arguments that live on another engine than the one that computes."""
+    selection = Selection(problem, engine.device, overrides)
+    if (found := selection.first_accepting()) is None:
+        raise selection.unimplemented()
+    return PrimitiveDesc(selection, *found, foreign)
 
 
 def problem_of(pd: PrimitiveDesc) -> Problem:

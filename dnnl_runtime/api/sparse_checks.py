@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dnnl_runtime.api.engine import Engine
-from dnnl_runtime.api.memory import Memory
+from dnnl_runtime.api.memory import MemoryBase
 from dnnl_runtime.device import Arguments, CallLaunch, Launch
 from dnnl_runtime.errors import check
 from dnnl_runtime.layout import SparseDesc
@@ -27,7 +27,7 @@ def sparse_checks(problem: Problem, args: Arguments, engine: Engine) -> Iterator
         return
 
     def looking_at(name: str, test: Callable[[NDArray[Any]], None]) -> Launch:
-        memory = Memory.from_storage(args[name].desc, engine, args[name].storage)
+        memory = MemoryBase.from_storage(args[name].desc, engine, args[name].storage)
         return _Check(lambda: test(memory.numpy()))
 
     for name in ("src", "weights"):

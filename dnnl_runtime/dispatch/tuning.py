@@ -18,7 +18,7 @@ from dnnl_runtime.errors import ConfigError, Error, InvalidArguments
 from dnnl_runtime.files import replacing
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.problems import Problem
-from dnnl_runtime.problems.precision import with_rounded_parameters
+from dnnl_runtime.problems.parameters import with_rounded_parameters
 
 VARIABLE = "DNNL_TUNING_FILE"
 FORMAT, VERSION = "dnnl-tuning", 1

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import Any, Self, TypeAlias, TypeVar
 
 from dnnl_runtime.locks import new_lock
 
-if TYPE_CHECKING:
-    from dnnl_runtime.formula.index import Index
-
 N = TypeVar("N", bound="Node")
+Variable: TypeAlias = Any
+"""An `Index`, which is itself a node, so its class comes later."""
 
 _lock = new_lock()
 _nodes: weakref.WeakValueDictionary[tuple[Any, ...], Any] = weakref.WeakValueDictionary()
@@ -23,13 +22,13 @@ class Node:
     """Nodes, and plain ints where an index is known."""
     data: Any
     kind: str
-    bound: tuple[Index, ...]
+    bound: tuple[Variable, ...]
     """The variables that this node loops over, outermost first."""
-    vars: frozenset[Index]
+    vars: frozenset[Variable]
     """The variables that it depends on. A variable depends on itself, and on those in its extent."""
 
     @classmethod
-    def make(cls, op: str, *args: Any, data: Any = None, kind: str = "", bound: Sequence[Index] = ()) -> Self:
+    def make(cls, op: str, *args: Any, data: Any = None, kind: str = "", bound: Sequence[Variable] = ()) -> Self:
         key = (cls, op, args, repr(data), kind, tuple(bound))  # As text, -0.0 is not 0.0, and NaN equals NaN.
         with _lock:
             node = _nodes.get(key)
@@ -48,7 +47,7 @@ class Node:
     def children(self) -> list[Node]:
         return [child for child in (*self.bound, *self.args) if isinstance(child, Node)]
 
-    def rebuilt(self, args: Sequence[Any], bound: Sequence[Index]) -> Any:
+    def rebuilt(self, args: Sequence[Any], bound: Sequence[Variable]) -> Any:
         return self.make(self.op, *args, data=self.data, kind=self.kind, bound=bound)
 
     def __repr__(self) -> str:

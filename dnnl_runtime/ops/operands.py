@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dnnl_runtime import post
-from dnnl_runtime.api.memory import Memory, as_ndarray
+from dnnl_runtime.api import Memory
+from dnnl_runtime.api.memory import as_ndarray
 from dnnl_runtime.errors import InvalidArguments
 from dnnl_runtime.problems import EltwiseOp, post_op_argument
 

@@ -10,7 +10,7 @@ from dnnl_runtime.layout import DataType, MemoryDesc
 from dnnl_runtime.problems.attributes import Attributes
 from dnnl_runtime.problems.base import Problem
 from dnnl_runtime.problems.elementwise import Binary, Eltwise, Reorder, Select
-from dnnl_runtime.problems.precision import with_rounded_parameters
+from dnnl_runtime.problems.parameters import with_rounded_parameters
 from dnnl_runtime.problems.terms import Term
 
 

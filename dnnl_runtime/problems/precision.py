@@ -1,24 +1,39 @@
-"""In which numbers a problem is computed, and how much of its parameters those keep. See "Types" in the manual."""
+"""In which numbers a problem is computed. See "Types" in the manual."""
 
 from __future__ import annotations
 
-import dataclasses
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Mapping
+from typing import Protocol
 
-from dnnl_runtime.layout import DataType
-from dnnl_runtime.problems.algorithms import COMPARISONS, as_f32, as_f64, eltwise_parameters
-from dnnl_runtime.problems.post_ops import BinaryOp, EltwiseOp, ExpressionOp, SumOp
-
-if TYPE_CHECKING:
-    from dnnl_runtime.problems.base import Problem
-
-P = TypeVar("P", bound="Problem")
+from dnnl_runtime.layout import DataType, MemoryDesc
+from dnnl_runtime.problems.algorithms import COMPARISONS
+from dnnl_runtime.problems.attributes import Attributes
+from dnnl_runtime.problems.post_ops import BinaryOp, EltwiseOp, ExpressionOp
 
 _NOT_NUMBERS = ("indices", "workspace", "src2", "[rows]", "[columns]", "[pointers]")
 _ALWAYS_REAL = ("attention", "rnn")  # Their integers stand for small real numbers.
 
 
-def keeps_integers(problem: Problem) -> bool:
+class Computation(Protocol):
+    """What the rules below read of a problem."""
+
+    @property
+    def kind(self) -> str: ...
+    @property
+    def attrs(self) -> Attributes: ...
+    @property
+    def tensors(self) -> Mapping[str, MemoryDesc]: ...
+    @property
+    def arguments(self) -> Mapping[str, MemoryDesc]: ...
+    @property
+    def output_names(self) -> tuple[str, ...]: ...
+    @property
+    def result(self) -> MemoryDesc: ...
+    @property
+    def keeps_integers(self) -> bool: ...
+
+
+def keeps_integers(problem: Computation) -> bool:
     attrs, result = problem.attrs, problem.result.dtype
     if result.is_float or attrs.scales or problem.kind in _ALWAYS_REAL:
         return False
@@ -34,7 +49,7 @@ def keeps_integers(problem: Problem) -> bool:
     return any(map(_is_wide, inputs.values())) or any(map(_reads_last_digits, attrs.post_ops))
 
 
-def real_type(problem: Problem) -> DataType:
+def real_type(problem: Computation) -> DataType:
     if problem.keeps_integers or any(desc.dtype == "f64" for desc in problem.arguments.values()):
         return DataType.f64
     # These depend on the differences between their inputs, which f32 would lose of large integers.
@@ -45,29 +60,7 @@ def real_type(problem: Problem) -> DataType:
     return DataType.f64 if needs_digits and any(map(_is_wide, types)) and not problem.attrs.scales else DataType.f32
 
 
-def with_rounded_parameters(problem: P, dtype: DataType) -> P:
-    """With alpha, epsilon and the like in f32 or f64. A pad's value has the type of its data already."""
-    convert = as_f32 if dtype == "f32" else as_f64
-
-    def rounded(name: str, value: Any) -> Any:
-        match value:
-            case EltwiseOp():
-                alpha, beta = convert("alpha", value.alpha), convert("beta", value.beta)
-                return EltwiseOp(*eltwise_parameters(value.algorithm, alpha, beta))
-            case SumOp():
-                return dataclasses.replace(value, scale=convert("scale", value.scale))
-            case tuple() if type(value) is tuple:
-                return tuple(rounded(name, each) for each in value)
-        return convert(name, value) if isinstance(value, float) and name != "value" else value
-
-    fields = {field.name: getattr(problem, field.name) for field in dataclasses.fields(problem)}
-    changes = {name: new for name, old in fields.items() if (new := rounded(name, old)) is not old and new != old}
-    if (post_ops := rounded("post_ops", problem.attrs.post_ops)) != problem.attrs.post_ops:
-        changes["attrs"] = dataclasses.replace(problem.attrs, post_ops=post_ops)
-    return problem.replace(**changes) if changes else problem
-
-
-def _input_types(problem: Problem) -> dict[str, DataType]:
+def _input_types(problem: Computation) -> dict[str, DataType]:
     """Of the inputs whose values reach the result."""
     return {
         name: desc.dtype

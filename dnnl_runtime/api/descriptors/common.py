@@ -17,7 +17,7 @@ from dnnl_runtime.layout import RUNTIME_DIM, DataType, MemoryDesc, integer
 from dnnl_runtime.problems import Problem
 from dnnl_runtime.problems.algorithms import as_f32
 from dnnl_runtime.problems.base import FORWARD_PROP_KINDS
-from dnnl_runtime.problems.precision import with_rounded_parameters
+from dnnl_runtime.problems.parameters import with_rounded_parameters
 
 Parameters = ParamSpec("Parameters")
 Describe: TypeAlias = Callable[..., PrimitiveDesc]
