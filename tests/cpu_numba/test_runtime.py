@@ -66,9 +66,9 @@ def test_code_outlives_the_replacement_of_its_jit():
 
 def test_one_thread_does_the_work_if_the_counters_cannot_be_allocated():
     script = """
-        from dnnl_cpu_numba.runtime.driver import Driver
-        start = Driver.run
-        Driver.run = lambda self, worker, steps, count, workers, team: start(self, worker, steps, count, 2**55, team)
+        from dnnl_cpu_numba.runtime.driver import ThreadDriver
+        run = ThreadDriver.run
+        ThreadDriver.run = lambda self, worker, steps, count, _, team: run(self, worker, steps, count, 2**55, team)
         multiply()
         print("right")
     """
