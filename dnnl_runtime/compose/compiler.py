@@ -27,6 +27,8 @@ class Sizing(NamedTuple):
     """The most terms of one whose terms are far apart, while its results are neighbours."""
     local_floats: int = 1 << 14
     """The room for the buffers of a block."""
+    has_s64: bool = False
+    """Whether formulas may use 64-bit integers for speed, where the problem does not need them."""
 
 
 class FormulaCompiler(ABC):

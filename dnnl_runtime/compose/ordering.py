@@ -7,14 +7,29 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from dnnl_runtime.compose.lines import LineReader, Lines, Table
-from dnnl_runtime.compose.sorting import least_positions, sorted_positions
+from dnnl_runtime.compose.sorting import first_positions, least_positions, sorted_positions
 from dnnl_runtime.compose.task import Task
-from dnnl_runtime.formula import Int, Tensor, Value, ceil_div, identity, least, less, number_of, reduce, var, where
+from dnnl_runtime.formula import (
+    Int,
+    Tensor,
+    Value,
+    bounds,
+    ceil_div,
+    identity,
+    least,
+    less,
+    number_of,
+    reduce,
+    var,
+    where,
+)
 from dnnl_runtime.problems import ArgReduction, TopK
 
 _INFINITY_BITS = {"s32": 0xFF << 23, "s64": 0x7FF << 52}
 _SHORTEST_SELECTED = 64
 """A line that is shorter is sorted whole."""
+_MOST_ROUNDS = 16
+"""So many elements are found sooner one by one than by a search for the last of them and a sort."""
 _GROUP = 16
 _SHORTEST_GROUPED = 1024
 
@@ -52,11 +67,15 @@ def top_k(task: Task[TopK]) -> None:
         order = lines.table([1], kind)
         task.run(lines.variables, order.store([0], _position_of_least(candidates.key, extent, kind, last=False)))
     else:
-        if problem.k is not None and _is_long(extent, k, _SHORTEST_SELECTED, 2):
-            if _is_long(extent, k, _SHORTEST_GROUPED, 4 * _GROUP):
-                candidates = _in_best_groups(lines, candidates, k, kind)
-            candidates = candidates.picked(least_positions(lines, candidates.key, candidates.length, k, kind), k)
-        order = sorted_positions(lines, candidates.key, candidates.length, kind)
+        is_selection = problem.k is not None and _is_long(extent, k, _SHORTEST_SELECTED, 2)
+        if is_selection and _is_long(extent, k, _SHORTEST_GROUPED, 4 * _GROUP):
+            candidates = _in_best_groups(lines, candidates, k, kind)
+        if isinstance(k, int) and k <= _MOST_ROUNDS and _is_long(extent, k, 0, 4) and _fit_pairs(candidates, lines):
+            order = first_positions(lines, candidates.key, candidates.length, k)
+        else:
+            if is_selection:
+                candidates = candidates.picked(least_positions(lines, candidates.key, candidates.length, k, kind), k)
+            order = sorted_positions(lines, candidates.key, candidates.length, kind)
 
     task.move_bits("src")
     rank = var("rank", k)
@@ -68,6 +87,11 @@ def top_k(task: Task[TopK]) -> None:
 def _is_long(extent: Int, k: Int, shortest: int, times_k: int) -> bool:
     """A line whose length only the execution tells is taken to be long."""
     return not isinstance(extent, int) or extent >= max(shortest, times_k * k if isinstance(k, int) else 0)
+
+
+def _fit_pairs(candidates: _Candidates, lines: Lines) -> bool:
+    """Whether the device can hold a key and its position in one integer."""
+    return lines.script.sizing.has_s64 and candidates.key(0).kind == "s32" and bounds(candidates.length)[1] < 2**31
 
 
 def _in_best_groups(lines: Lines, line: _Candidates, k: Int, kind: str) -> _Candidates:

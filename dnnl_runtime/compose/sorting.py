@@ -1,13 +1,26 @@
 """Sorting and selecting by integer keys, the least first. Among equal keys, the earlier position comes first.
 
 Both go through the digits of the keys. So their cost is linear, and the number of stages depends on the keys' width
-alone, which lets one plan serve lines of every length.
+alone, which lets one plan serve lines of every length. A few keys are selected one by one instead.
 """
 
 from __future__ import annotations
 
 from dnnl_runtime.compose.lines import LineReader, Lines, Table
-from dnnl_runtime.formula import Int, ceil_div, constant, identity, least, less, number_of, total, var, variables
+from dnnl_runtime.formula import (
+    Int,
+    ceil_div,
+    constant,
+    identity,
+    least,
+    less,
+    number_of,
+    reduce,
+    total,
+    var,
+    variables,
+    where,
+)
 
 _MOST_RANKED = 128
 """Up to this length, comparing all pairs in vectors is cheaper than clearing and summing the counts of the digits."""
@@ -78,6 +91,22 @@ def _by_digits(lines: Lines, key: LineReader, length: Int, kind: str) -> Table:
             order.store(place, old_order(chunks.position)),
         )
         lines.run([chunks.chunk], *moves, count_one, in_order=[chunks.offset])
+    return order
+
+
+def first_positions(lines: Lines, key: LineReader, length: Int, k: int) -> Table:
+    """The positions of the k least s32 keys, in the order of the keys. Each takes a round over the line.
+
+    A key and its position make one s64, so no two are equal, and a round finds the least that is above the last one.
+    """
+    pairs = lines.tabulated(lambda at: key(at).to("s64") * 2**32 + number_of(at, "s64") + 1, length)
+    order, rank, last = lines.table([k], "s32"), lines.table([], "s32"), lines.table([], "s64")
+    lines.run([], rank.store([], constant(0, "s32")), last.store([], identity("max", "s64")))
+    with lines.script.repeating(k):
+        each = var("position", length)
+        best = reduce("min", [each], where(pairs(each) > last(), pairs(each), identity("min", "s64")))
+        position = ((best - 1) & 2**31 - 1).to("s32")
+        lines.run([], order.store([rank().as_index(k - 1)], position), last.store([], best), rank.store([], rank() + 1))
     return order
 
 

@@ -30,6 +30,14 @@ def test_one_top_k_serves_every_length_and_k(target):
         assert got["dst"].tobytes() == np.take_along_axis(src, got["indices"], 1).tobytes()
 
 
+@pytest.mark.parametrize(("length", "largest"), [(70, False), (3000, True)])
+def test_a_few_of_the_best(target, length, largest):
+    src = hard_rows(length)
+    src[3, 0] = np.nan  # With the first position, this makes the least pair that there is.
+    (got,) = target.run(dnnl.top_k, src=md(src.shape), k=16, largest=largest, data={"src": src}).values()
+    assert got["indices"].tolist() == [best_first(row, largest)[:16] for row in src.tolist()]
+
+
 def test_a_sort_tells_all_64_bits_apart(target):
     limits = np.iinfo(np.int64)
     src = np.int64([limits.max, 2**53 + 1, 2**53, -1, limits.min, 0, limits.max - 1] * 30)

@@ -58,7 +58,8 @@ class OclCompiler(FormulaCompiler):
         caps = cast("OclDevice", device).caps
         room = min(caps.local_memory, _MOST_LOCAL_BYTES)
         floats = (room - min(_LOCAL_RESERVE, room // 8)) // 4
+        sizing = Sizing(caps.lanes(DataType.f32), local_floats=floats, has_s64=caps.int64)
         if caps.is_cpu:
-            return Sizing(caps.lanes(DataType.f32), 64, longest_strided_chunk=256, local_floats=floats)
+            return sizing._replace(busy_points=64, longest_strided_chunk=256)
         team = min(caps.work_group_size, 256)
-        return Sizing(caps.lanes(DataType.f32), caps.compute_units * ITEMS_PER_UNIT, team, 1 << 13, local_floats=floats)
+        return sizing._replace(busy_points=caps.compute_units * ITEMS_PER_UNIT, team=team, shortest_chunk=1 << 13)

@@ -22,6 +22,5 @@ class VectorCompiler(FormulaCompiler):
         return CpuPlan(problem, isa, (Formula(stage, isa),), 0, is_plain_data=False)
 
     def sizing(self, device: Device) -> Sizing:
-        return Sizing(
-            lanes=current_machine().isa.lanes, busy_points=64, longest_strided_chunk=256, local_floats=1 << 15
-        )
+        lanes = current_machine().isa.lanes
+        return Sizing(lanes, busy_points=64, longest_strided_chunk=256, local_floats=1 << 15, has_s64=True)
