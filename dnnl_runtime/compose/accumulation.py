@@ -1,17 +1,18 @@
 """Scan and scatter. Lines run side by side, and the elements of one line in order.
 
-Cutting a line of floats into chunks would change its sums: the chunk [-1e8, 1] loses the 1 that a running sum which
-arrives there with 1e8 keeps, and a chunk can overflow where the running sum does not.
+A GPU needs more work than a few lines give it, so a scan cuts long lines into chunks. Chunks of floats cannot be summed
+on their own: [-1e8, 1] loses the 1 that a running sum which arrives there with 1e8 keeps, and a chunk can overflow
+where the running sum does not. So one pass goes through the whole line, and only notes where each chunk starts.
 """
 
 from __future__ import annotations
 
 from dataclasses import replace
 
-from dnnl_runtime.compose.lines import Lines
+from dnnl_runtime.compose.lines import LineReader, Lines, Table
 from dnnl_runtime.compose.movement import looked_up
 from dnnl_runtime.compose.task import Task
-from dnnl_runtime.formula import Int, Store, Value, constant, less, var
+from dnnl_runtime.formula import Int, Store, Value, constant, estimate, least, less, reduce, var
 from dnnl_runtime.formula.conversions import wrap
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.problems import Scan, Scatter
@@ -19,28 +20,58 @@ from dnnl_runtime.problems import Scan, Scatter
 _OPERATIONS = {"sum": "add", "mul": "mul", "max": "max", "min": "min"}
 _SCAN_STEP = 8
 """The running result passes through memory once for so many elements, and stays in a register between them."""
+_FLOAT_CHUNK, _INTEGER_CHUNK = 64, 512
+_SHORTEST_CUT = 1024
+_MOST_CUT_LINES = 4096
 
 
 def scan(task: Task[Scan]) -> None:
     problem, src, dst = task.problem, task["src"], task["dst"]
     lines, extent = Lines(task.script, src.dims, problem.axis), src.dims[problem.axis]
     kind = task.kind if dst.dtype.is_float else "s64" if dst.dtype == "s64" else "s32"
-    carried = lines.table([], kind)
+    operation, size = _OPERATIONS[problem.algorithm], _FLOAT_CHUNK if dst.dtype.is_float else _INTEGER_CHUNK
+
+    def at(position: Int) -> list[Int]:
+        return lines.at(extent - 1 - position if problem.reverse else position)
+
+    def term(position: Int) -> Value:
+        return src[at(position)].to(kind) if dst.dtype.is_float else wrap(src[at(position)], DataType(kind))
+
+    is_long = not isinstance(extent, int) or extent >= _SHORTEST_CUT
+    is_cut = is_long and task.script.sizing.team > 1 and estimate(lines.count) <= _MOST_CUT_LINES
+    chunks = extent // size + 1 if is_cut else 1
+    carried = lines.table([chunks], kind)
     zero = 0.0 if problem.exclusive else -0.0  # Only -0.0 leaves every first element as it is.
-    lines.run([], carried.store([], constant(1 if problem.algorithm == "mul" else zero, kind)))
+    lines.run([], carried.store([0], constant(1 if problem.algorithm == "mul" else zero, kind)))
+    if is_cut:
+        _note_starts(lines, carried, term, operation, size, chunks)
+    chunk = var("chunk", chunks)
+    length = least(size, extent - chunk * size) if is_cut else extent
 
     def steps(first: Int, count: int) -> list[Store]:
-        running, stores = carried(), []
-        for position in (first + offset for offset in range(count)):
-            at = lines.at(extent - 1 - position if problem.reverse else position)
-            term = wrap(src[at], DataType(kind)) if not dst.dtype.is_float else src[at].to(kind)
-            before, running = running, running.apply(_OPERATIONS[problem.algorithm], term)
-            stores.append(dst.store(at, _wrapped(before if problem.exclusive else running, dst.dtype)))
-        return [*stores, carried.store([], running)]
+        running, stores = carried(chunk), []
+        for position in (chunk * size + first + offset for offset in range(count)):
+            before, running = running, running.apply(operation, term(position))
+            stores.append(dst.store(at(position), _wrapped(before if problem.exclusive else running, dst.dtype)))
+        return [*stores, carried.store([chunk], running)]
 
-    step, rest = var("step", extent // _SCAN_STEP), var("rest", extent % _SCAN_STEP)
-    lines.run([], *steps(step * _SCAN_STEP, _SCAN_STEP), in_order=[step])
-    lines.run([], *steps(extent // _SCAN_STEP * _SCAN_STEP + rest, 1), in_order=[rest])
+    step, rest = var("step", length // _SCAN_STEP), var("rest", length % _SCAN_STEP)
+    lines.run([chunk], *steps(step * _SCAN_STEP, _SCAN_STEP), in_order=[step])
+    if not isinstance(extent, int) or extent % _SCAN_STEP:
+        lines.run([chunk], *steps(length // _SCAN_STEP * _SCAN_STEP + rest, 1), in_order=[rest])
+
+
+def _note_starts(lines: Lines, starts: Table, term: LineReader, operation: str, size: int, chunks: Int) -> None:
+    """Store the running result at the start of each chunk but the first. Integers may be combined in any order."""
+    chunk, offset = var("whole", chunks - 1), var("offset", size)
+    if (running := starts(chunk)).is_float:
+        terms = [term(chunk * size + each) for each in range(size)]
+    else:
+        totals = lines.tabulated(lambda each: reduce(operation, [offset], term(each * size + offset)), chunks - 1)
+        terms = [totals(chunk)]
+    for each in terms:
+        running = running.apply(operation, each)
+    lines.run([], starts.store([chunk + 1], running), in_order=[chunk])
 
 
 def scatter(task: Task[Scatter]) -> None:

@@ -32,13 +32,14 @@ class Lines:
         self.script, self._axis = script, axis
         self._extents = [*dims[:axis], *dims[axis + 1 :]]
         self.variables = variables("line", self._extents)
+        self.count = product(self._extents)
 
     def at(self, position: Int) -> list[Int]:
         """The point of a tensor at that position in the line."""
         return [*self.variables[: self._axis], position, *self.variables[self._axis :]]
 
     def table(self, dims: Point, kind: str) -> Table:
-        tensor = self.script.temporary([product(self._extents), *dims], kind)
+        tensor = self.script.temporary([self.count, *dims], kind)
         return Table(tensor, flat(self.variables, self._extents))
 
     def run(self, over: Point, *stores: Store, in_order: Point = ()) -> None:

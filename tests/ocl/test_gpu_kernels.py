@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import Target, md, padded
+from support import Target, execute_guarded, md, padded
 
 import dnnl_runtime as dnnl
 from dnnl_ocl import interop
@@ -93,6 +93,18 @@ def test_a_large_term_does_not_swallow_a_tile_s_long_sum(engine, depth):
     assert "parts" not in tiled.accepting(dnnl.matmul, **problem)[0].details
     want = np.full((300, 256), 2**24 + depth - 1)
     tiled.expect(want, dnnl.matmul, **problem, data={"src": x, "weights": 1}, rtol=1e-4, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "values"), [("f32", [-3e38, 3e38, 3e38, -3e38, 1e8, -1e8, 1]), ("s32", [2**31 - 1, 5, -7])]
+)
+def test_a_scan_in_chunks_keeps_the_bits_of_one_running_sum(engine, dtype, values):
+    row = np.resize(np.array(values, dnnl.DataType(dtype).numpy), 2100)
+    pd = dnnl.scan(interop.masked(engine, "type=gpu"), md((RUNTIME_DIM,), dtype=dtype))
+    for length in (0, 7, 64, 1024, row.size):
+        actual = dict.fromkeys(("src", "dst"), md((length,), dtype=dtype))
+        got = execute_guarded(pd, {"src": row[:length]}, actual=actual, in_place="src")["dst"]
+        assert got.tobytes() == row[:length].cumsum(dtype=row.dtype).tobytes()
 
 
 @pytest.mark.parametrize("gap", [0, 1])
