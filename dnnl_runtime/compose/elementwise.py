@@ -7,10 +7,14 @@ import functools
 from dnnl_runtime.compose.arithmetic import combine
 from dnnl_runtime.compose.derivatives import derivative
 from dnnl_runtime.compose.exact import Exact, average
+from dnnl_runtime.compose.inputs import TaskInputs
 from dnnl_runtime.compose.pointwise import binary_value, eltwise_value, reorder_value, select_value
 from dnnl_runtime.compose.task import Task
 from dnnl_runtime.formula import (
     TRUE,
+    Index,
+    Int,
+    Point,
     Value,
     less,
     number_of,
@@ -101,30 +105,32 @@ def reorder(task: Task[Reorder]) -> None:
 
 
 def reduction(task: Task[Reduction]) -> None:
-    problem, at = task.problem, task.point("src")
-    algorithm, x = problem.algorithm, task["src"][at]
-    reduced = [at[axis] for axis in problem.axes]
-    terms = product(task["src"].dims[axis] for axis in problem.axes)
-    kept = [0 if axis in problem.axes else position for axis, position in enumerate(at)]
-    value: Value | Exact
+    at, axes = task.point("src"), task.problem.axes
+    kept = [0 if axis in axes else position for axis, position in enumerate(at)]
+    task.run(kept, *task.finish(kept, reduction_value(task, task["src"][at], [at[axis] for axis in axes])))
+
+
+def reduction_value(task: TaskInputs[Reduction], x: Value, reduced: Point) -> Value | Exact:
+    problem, algorithm, terms = task.problem, task.problem.algorithm, count_of(reduced)
     if algorithm in ("max", "min"):
         value = reduce(algorithm, reduced, x)
-        if not x.is_float:
-            value = where(less(0, terms), value, limits(problem.src.dtype)[algorithm == "min"])
-    elif algorithm == "mean" and problem.keeps_integers:
-        value = average(x, functools.partial(total, reduced), terms)
-    elif algorithm == "mean":
-        value = total(reduced, x.to(task.kind)) / number_of(terms, task.kind)
-    elif algorithm in ("sum", "mul"):
+        return value if x.is_float else where(less(0, terms), value, limits(problem.src.dtype)[algorithm == "min"])
+    if algorithm == "mean" and problem.keeps_integers:
+        return average(x, functools.partial(total, reduced), terms)
+    if algorithm == "mean":
+        return total(reduced, x.to(task.kind)) / number_of(terms, task.kind)
+    if algorithm in ("sum", "mul"):
         op = "mul" if algorithm == "mul" else "add"
         value = reduce(op, reduced, x.to(task.estimate_kind))
-        if not x.is_float:
-            value = task.unwrapped(reduce(op, reduced, x.to(task.integer_kind)), value)
-    else:
-        value = total(reduced, _power(abs(x.to(task.kind)), problem.p))
-        value = value.at_least(problem.epsilon) if algorithm.endswith("max") else value + problem.epsilon
-        value = value if "power" in algorithm else _power(value, 1 / problem.p)
-    task.run(kept, *task.finish(kept, value))
+        return value if x.is_float else task.unwrapped(reduce(op, reduced, x.to(task.integer_kind)), value)
+    value = total(reduced, _power(abs(x.to(task.kind)), problem.p))
+    value = value.at_least(problem.epsilon) if algorithm.endswith("max") else value + problem.epsilon
+    return value if "power" in algorithm else _power(value, 1 / problem.p)
+
+
+def count_of(variables: Point) -> Int:
+    """How many points they have."""
+    return product(each.extent for each in variables if isinstance(each, Index))
 
 
 def _power(x: Value, exponent: float) -> Value:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from dnnl_runtime.compose.task import Task
@@ -45,10 +47,15 @@ def gather(task: Task[Gather]) -> None:
 
     def value(at: Point) -> Value:
         index = task["indices"][at[axis : axis + rank]]
-        place, is_inside = looked_up(index, extent)
-        return where(is_inside, task["src"][[*at[:axis], place, *at[axis + rank :]]].only(less(0, extent)), 0)
+        return gathered(lambda place: task["src"][[*at[:axis], place, *at[axis + rank :]]], index, extent)
 
     task.map(value)
+
+
+def gathered(read: Callable[[Int], Value], index: Value, extent: Int) -> Value:
+    """The element at an index on an axis, or 0 if the index lies outside it."""
+    place, is_inside = looked_up(index, extent)
+    return where(is_inside, read(place).only(less(0, extent)), 0)
 
 
 def looked_up(index: Value, extent: Int) -> tuple[Int, Value]:
@@ -77,7 +84,7 @@ def pad(task: Task[Pad]) -> None:
         if problem.mode == "constant":
             inside = all_of([within(position, len(kept)) for position, kept in axes])
             return task["src"][[position + kept.start for position, kept in axes]].only(inside, filler)
-        return task["src"][[_repeated(problem.mode, position, len(kept)) + kept.start for position, kept in axes]]
+        return task["src"][[repeated(problem.mode, position, len(kept)) + kept.start for position, kept in axes]]
 
     task.map(value)
 
@@ -88,7 +95,8 @@ def copy(task: Task[Copy]) -> None:
     task.map(lambda at: task["src"][[start + i * step for start, i, step in zip(starts, at, steps, strict=True)]])
 
 
-def _repeated(mode: str, position: Int, extent: int) -> Int:
+def repeated(mode: str, position: Int, extent: Int) -> Int:
+    """The position whose element a mode of padding repeats. Only "edge" takes a runtime extent."""
     if within(position, extent) is TRUE:
         return position
     if mode == "edge" or extent == 1:

@@ -6,6 +6,7 @@ import math
 from typing import NamedTuple
 
 from dnnl_runtime.compose.compiler import Sizing
+from dnnl_runtime.compose.elementwise import count_of
 from dnnl_runtime.compose.task import Task
 from dnnl_runtime.formula import (
     Index,
@@ -18,11 +19,11 @@ from dnnl_runtime.formula import (
     number_of,
     product,
     reduce,
-    substitute,
     total,
     var,
     where,
 )
+from dnnl_runtime.formula.node import rewrite
 from dnnl_runtime.problems import Normalization, NormalizationBackward, NormalizationPass, Softmax, SoftmaxBackward
 
 _SAMPLED_PART = 4
@@ -48,13 +49,8 @@ class _Grouping(NamedTuple):
         group, member = var("group", groups), var("member", size)
         return _Grouping([at[0], group * size + member, *at[2:]], [at[0], group], [member, *at[2:]], [group, member])
 
-    @property
-    def size(self) -> Int:
-        return product(each.extent for each in self.members if isinstance(each, Index))
-
     def average(self, sum: Value) -> Value:
-        """0 where there is nothing to average."""
-        return sum / number_of(greatest(self.size, 1), sum.kind)
+        return _average(sum, self.members)
 
     def per_channel(self, task: Task[NormalizationPass], name: str, otherwise: float) -> Value | float:
         channel = self.at[task.problem.channel_axis(task.problem.src)]
@@ -74,8 +70,8 @@ def normalization(task: Task[Normalization]) -> None:
     elif problem.is_rms:
         variance = statistics["variance"] = grouping.average(total(members, centred * centred))
     else:
-        centred, statistics["mean"], variance = _centred(centred, grouping, task.script.sizing)
-        statistics["variance"] = variance
+        rough, error, variance = _moments(centred, members, task.script.sizing)
+        centred, statistics = centred - rough - error, {"mean": rough + error, "variance": variance}
     gain = 1 / (variance + problem.epsilon).function("sqrt")
     scale = grouping.per_channel(task, "scale", 1)
     if problem.over == "batch":
@@ -88,13 +84,28 @@ def normalization(task: Task[Normalization]) -> None:
     task.run([*group, *members] if problem.use_global_stats else group, *stores)
 
 
-def _centred(x: Value, grouping: _Grouping, sizing: Sizing) -> tuple[Value, Value, Value]:
-    """x less the mean, the mean and the variance. The second pass also finds the error of the first one's mean."""
-    rough = _rough_mean(x, grouping.members, sizing)
+def normalized(x: Value, line: Value, along: Point, epsilon: float, is_rms: bool, sizing: Sizing) -> Value:
+    """x by the statistics of `line`, which runs along those variables."""
+    if is_rms:
+        variance = _average(total(along, line * line), along)
+    else:
+        rough, error, variance = _moments(line, along, sizing)
+        x = x - rough - error
+    return x * (1 / (variance + epsilon).function("sqrt"))
+
+
+def _moments(x: Value, members: Point, sizing: Sizing) -> tuple[Value, Value, Value]:
+    """The mean as a rough one and its error, which the second pass finds, and the variance."""
+    rough = _rough_mean(x, members, sizing)
     deviation = x - rough
-    error = grouping.average(total(grouping.members, deviation))
-    variance = grouping.average(total(grouping.members, deviation * deviation)) - error * error
-    return deviation - error, rough + error, variance.at_least(0)
+    error = _average(total(members, deviation), members)
+    variance = _average(total(members, deviation * deviation), members) - error * error
+    return rough, error, variance.at_least(0)
+
+
+def _average(sum: Value, members: Point) -> Value:
+    """0 where there is nothing to average."""
+    return sum / number_of(greatest(count_of(members), 1), sum.kind)
 
 
 def _rough_mean(x: Value, members: Point, sizing: Sizing) -> Value:
@@ -109,7 +120,8 @@ def _rough_mean(x: Value, members: Point, sizing: Sizing) -> Value:
         longest = known.index(max(known))
         extents[longest] = ceil_div(known[longest], _SAMPLED_PART)
         sample = var("sample", extents[longest])
-        x = substitute(x, {members[longest]: sample})
+        whole = members[longest]  # A reduction within x may have that variable too, and must keep all its terms.
+        x = rewrite(x, lambda old, new: sample if old is whole else new, lambda node: whole in node.vars)
         members = [*members[:longest], sample, *members[longest + 1 :]]
     mean = total(members, x) / number_of(greatest(product(extents), 1), x.kind)
     return where(abs(mean) < math.inf, mean, 0)
@@ -181,19 +193,25 @@ def normalization_backward(task: Task[NormalizationBackward]) -> None:
 def softmax(task: Task[Softmax]) -> None:
     problem, at = task.problem, task.point("src")
     along, x = at[problem.axis : problem.axis + 1], task["src"][at].to(task.kind)
-    peak = reduce("max", along, x)
-    shifted = x - (where(peak.equals(-math.inf), 0, peak) if problem.inf_as_zero else peak)
-    power = shifted.function("exp") if problem.algorithm == "log" else shifted.scaled_exp()
-    powers, scale = total(along, power), task.scale("src", at)
-    if problem.algorithm == "log":
-        value = (shifted - powers.function("log")) * scale
-    else:
-        inverse = where(powers.equals(0), 0, 1 / powers)  # Only inf_as_zero leads to a total of 0.
-        if problem.attrs.scale("src"):  # It joins the factor that has room for it, so a tiny share is rounded once.
-            is_large = abs(scale) > 1
-            power, inverse = power * where(is_large, 1, scale), inverse * where(is_large, scale, 1)
-        value = power * inverse
+    scale = task.scale("src", at) if problem.attrs.scale("src") else None
+    value = softmax_value(x, x, along, problem.algorithm, problem.inf_as_zero, scale)
     task.run(_without(at, problem.axis), *task.finish(at, value))
+
+
+def softmax_value(
+    x: Value, line: Value, along: Point, algorithm: str, inf_as_zero: bool, scale: Value | None = None
+) -> Value:
+    """The share of x in `line`, which runs along those variables."""
+    peak = reduce("max", along, line)
+    peak = where(peak.equals(-math.inf), 0, peak) if inf_as_zero else peak
+    if algorithm == "log":
+        return (x - peak - total(along, (line - peak).function("exp")).function("log")) * (scale or 1)
+    power, powers = (x - peak).scaled_exp(), total(along, (line - peak).scaled_exp())
+    inverse = where(powers.equals(0), 0, 1 / powers)  # Only inf_as_zero leads to a total of 0.
+    if scale:  # It joins the factor that has room for it, so a tiny share is rounded once.
+        is_large = abs(scale) > 1
+        power, inverse = power * where(is_large, 1, scale), inverse * where(is_large, scale, 1)
+    return power * inverse
 
 
 def softmax_backward(task: Task[SoftmaxBackward]) -> None:

@@ -26,6 +26,8 @@ class Node:
     """The variables that this node loops over, outermost first."""
     vars: frozenset[Variable]
     """The variables that it depends on. A variable depends on itself, and on those in its extent."""
+    depth: int
+    """The longest way down to a leaf. Compilers recurse that far."""
 
     @classmethod
     def make(cls, op: str, *args: Any, data: Any = None, kind: str = "", bound: Sequence[Variable] = ()) -> Self:
@@ -35,7 +37,9 @@ class Node:
             if node is None:
                 node = cls.__new__(cls)
                 node.op, node.args, node.data, node.kind, node.bound = op, args, data, kind, tuple(bound)
-                node.vars = frozenset().union(*(child.vars for child in node.children)).difference(bound)
+                children = node.children
+                node.vars = frozenset().union(*[child.vars for child in children]).difference(bound)
+                node.depth = max([child.depth + 1 for child in children], default=0)
                 node._settle()
                 _nodes[key] = node
             return node

@@ -34,6 +34,7 @@ from dnnl_runtime.problems.elementwise import (
     Sum,
 )
 from dnnl_runtime.problems.features import Feature
+from dnnl_runtime.problems.fused import Fused
 from dnnl_runtime.problems.lrn import Lrn, LrnBackward, LrnPass
 from dnnl_runtime.problems.movement import Concat, Copy, Gather, Pad, Shuffle, ShuffleBackward
 from dnnl_runtime.problems.normalization import (
@@ -112,6 +113,7 @@ __all__ = [
     "EltwiseOp",
     "ExpressionOp",
     "Feature",
+    "Fused",
     "Gather",
     "GroupNormalization",
     "GroupNormalizationBackward",

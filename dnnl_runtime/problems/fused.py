@@ -1,0 +1,104 @@
+"""Many small primitives as one problem, which the graph compiler makes of the ops between a model's products."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from dnnl_runtime.errors import check
+from dnnl_runtime.layout import RUNTIME_DIM, MemoryDesc
+from dnnl_runtime.problems.base import Problem
+from dnnl_runtime.problems.shapes import check_dims, check_has_layout
+from dnnl_runtime.problems.terms import Extent, Term, summary
+
+
+class Reducing(NamedTuple):
+    """As in the primitive. The reduced axes stay, with an extent of 1."""
+
+    algorithm: str
+    axes: tuple[int, ...]
+    p: float = 0
+    wrap: bool = False
+
+
+class Softmaxing(NamedTuple):
+    algorithm: str
+    axes: tuple[int]
+    inf_as_zero: bool = False
+
+
+class Normalizing(NamedTuple):
+    """A layer norm or an RMS norm, without scale and shift."""
+
+    axes: tuple[int, ...]
+    epsilon: float
+    is_rms: bool
+
+
+class Padding(NamedTuple):
+    """What goes before each axis; the dims of the term tell what goes after it. Neither is negative."""
+
+    before: tuple[Extent, ...]
+    mode: str
+    value: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fused(Problem):
+    """`dsts[i]` gets the term at `results[i]`. Every term has its dims, and none is empty.
+
+    Besides the pointwise ops of `Term`, there are these:
+
+    | op | operands | parameter |
+    |---|---|---|
+    | "size" | | An extent, which becomes a number |
+    | "expand" | src | |
+    | "transpose" | src | The order, as in NumPy |
+    | "reshape" | src | Pairs that say how many axes of src become how many of the result, from the first on |
+    | "slice" | src | A pair of start and step for each axis |
+    | "concat" | The parts | The axis |
+    | "pad" | src | A `Padding` |
+    | "gather" | src, indices | The axis |
+    | "reduce", "softmax", "normalize" | src | A `Reducing`, a `Softmaxing`, a `Normalizing` |
+
+    Ops that only move elements keep the type of their operands.
+    """
+
+    kind = "fused"
+    outputs = ("dsts",)
+    allows_runtime_dims = True
+    takes_post_ops = False
+    takes_stochastic_rounding = False
+
+    srcs: tuple[MemoryDesc, ...]
+    sizes: tuple[MemoryDesc, ...]
+    """Vectors that are never read. Their lengths are the runtime extents that no other argument has as a dim."""
+    dsts: tuple[MemoryDesc, ...]
+    terms: tuple[Term, ...]
+    results: tuple[int, ...]
+
+    def validate(self) -> None:
+        check(len(self.dsts) == len(self.results) > 0, f"there are {len(self.dsts)} dsts for the terms {self.results}")
+        ends = [(f"srcs[{term.parameter}]", term) for term in self.terms if term.op == "input"]
+        for name, term in (*ends, *((f"dsts[{n}]", self.terms[result]) for n, result in enumerate(self.results))):
+            desc = self.tensors[name]
+            check_has_layout(name, desc)
+            check_dims(name, desc, tuple(map(self.extent, term.dims)))
+            check(desc.dtype == term.dtype, f"{name} is {desc.dtype}, but its term is {term.dtype}")
+
+    def extent(self, extent: Extent) -> int:
+        """Its value for these descriptors, which may be `RUNTIME_DIM`."""
+        return extent if isinstance(extent, int) else self.tensors[extent.argument].dims[extent.axis]
+
+    @property
+    def additions(self) -> dict[str, int]:
+        return {"fused primitives": 3}
+
+    @property
+    def flops(self) -> int:
+        computed = (tuple(map(self.extent, term.dims)) for term in self.terms if term.operands)
+        return sum(math.prod(dims) for dims in computed if RUNTIME_DIM not in dims)
+
+    def __str__(self) -> str:
+        return super().__str__().replace(self.kind, f"{self.kind} {summary(self.terms)}", 1)
