@@ -53,11 +53,11 @@ def test_a_compilation_admits_the_sizes_that_obey_its_equalities(equality, seen,
 def test_compiling_again_and_again_warns_once_with_the_dim_and_the_op():
     graph = dnnl.graph.Graph()
     x = graph.input("image", (1, "width"))
-    graph.output("y", graph.op("Slice", x, name="flip", shape=(1, 2), starts=(0, 1), steps=(1, -1)))
+    graph.output("y", graph.op("Pad", x, name="ring", pads_begin=(0, 1), pads_end=(0, 0), mode="wrap"))
     model = dnnl.graph.compile(graph)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         for width in range(2, 8):
-            assert model({"image": np.arange(width, dtype=np.float32)[None]})["y"].tolist() == [[1, 0]]
+            assert model({"image": np.arange(width, dtype=np.float32)[None]})["y"][0, 0] == width - 1
     (warning,) = caught
-    assert "axis 1 (width) of input 'image', because Slice 'flip' needs a known size" in str(warning.message)
+    assert "axis 1 (width) of input 'image', because Pad 'ring' needs a known size" in str(warning.message)

@@ -8,6 +8,7 @@ from graph.oracle import NCX, OIX
 from support import assert_close, random_array
 
 import dnnl_runtime as dnnl
+from dnnl_runtime.graph.definition.schemas import SCHEMAS
 
 IMAGE, WINDOW = (2, 5, 4), {"kernel": 3, "strides": 2, "pads_begin": 1, "pads_end": 1}
 GROUPED = {"groups": 2, "strides": 2}
@@ -61,7 +62,7 @@ def test_gradient(any_engine, kind, shapes, attrs, own, reads, gives):
     forward = kind.partition("Backward")[0].replace("Training", "ForwardTraining")
     arrays = [random_array(dims, seed=seed) for seed, dims in enumerate(shapes)]
     sources = [torch.tensor(np.abs(a) + 1 if forward == "Sqrt" else a).double().requires_grad_() for a in arrays]
-    completed = dnnl.graph.schemas.SCHEMAS[forward].complete(attrs)
+    completed = SCHEMAS[forward].complete(attrs)
     results = FUNCTIONS[forward](completed, *sources)
     y, *others = results if isinstance(results, tuple) else [results]
     known = {

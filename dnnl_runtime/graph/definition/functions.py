@@ -1,8 +1,9 @@
-"""Elementwise ops in the terms of primitives, for use alone or as post-ops."""
+"""Elementwise ops and reductions in the words of primitives."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 from dnnl_runtime import post
 from dnnl_runtime.graph.definition.op import Op
@@ -52,6 +53,13 @@ BINARY = {
     "SquaredDifference": "sub",  # Then squared.
     "Subtract": "sub",
     "TruncDivide": "trunc_div",
+}
+
+REDUCTIONS: dict[str, dict[str, Any]] = {
+    "ReduceL1": {"algorithm": "norm_lp_sum", "p": 1},
+    "ReduceL2": {"algorithm": "norm_lp_sum", "p": 2},
+    "ReduceProd": {"algorithm": "mul"},
+    **{f"Reduce{name}": {"algorithm": name.lower()} for name in ("Max", "Mean", "Min", "Sum")},
 }
 
 COMMUTATIVE = ("Add", "Maximum", "Minimum", "Multiply", "SquaredDifference")

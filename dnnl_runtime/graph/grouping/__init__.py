@@ -1,1 +1,20 @@
-"""Which ops run as one kernel, and in which types the tensors between the kernels are stored."""
+"""Which ops run as one kernel, and in which types the tensors between the kernels are stored.
+
+A product, or another op with a hand-written kernel, takes the elementwise ops after it into its `Chain`. What remains
+is inlined into formulas.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from dnnl_runtime.graph.definition.dag import Dag
+from dnnl_runtime.graph.grouping.chains import Chain, chains, constant_tensors
+from dnnl_runtime.graph.grouping.formulas import Formula, is_small_op, with_formulas
+
+
+def grouped(dag: Dag, outputs: Collection[int], unfolded: Collection[int]) -> list[Chain | Formula]:
+    """In an order in which they can run. `unfolded` holds the ids of batch norms that must not be folded."""
+    constants = constant_tensors(dag)
+    heads = [op for op in dag.ops if not is_small_op(op)]
+    return with_formulas(dag, outputs, chains(dag, heads, outputs, constants, unfolded), constants)

@@ -1,7 +1,8 @@
 """Which f32 tensors a model with a `precision` stores in that type, and which products read it.
 
-This is settled after fusion, which is therefore that of the f32 model. Narrow tensors begin at products and norms,
-and spread to what is computed from them. Masks, indices and shapes do not come about that way, and so stay f32.
+This is settled after grouping, so the groups are those of the f32 model.
+Narrow tensors begin at products and norms, and spread to what is computed from them. Masks, indices and shapes do not
+come about that way, and so stay f32.
 """
 
 from __future__ import annotations
@@ -11,10 +12,12 @@ from typing import NamedTuple
 
 from dnnl_runtime.graph.backends.backend import Subgraph
 from dnnl_runtime.graph.backends.numerics import overflows, underflows
+from dnnl_runtime.graph.definition.dag import Dag
 from dnnl_runtime.graph.definition.functions import FUSED_TYPES
 from dnnl_runtime.graph.definition.logical_tensor import LogicalTensor
 from dnnl_runtime.graph.definition.op import Op
-from dnnl_runtime.graph.grouping.fusion import Fusion
+from dnnl_runtime.graph.grouping.chains import Chain
+from dnnl_runtime.graph.grouping.formulas import Formula
 from dnnl_runtime.layout import DataType
 
 _FACTOR_COUNTS = {"Attention": 3, "ConvTranspose": 2, "Convolution": 2, "MatMul": 2}
@@ -40,40 +43,42 @@ class Narrowing(NamedTuple):
         return self.stored.get(tensor.id, tensor.layout.dtype)
 
 
-def narrowing(fusions: Sequence[Fusion], subgraph: Subgraph, unfolded: Collection[int]) -> Narrowing:
+def narrowing(groups: Sequence[Chain | Formula], subgraph: Subgraph, unfolded: Collection[int]) -> Narrowing:
     """`unfolded` holds the ids of products whose weights have turned out not to fit."""
     if (precision := subgraph.precision) is None:
         return Narrowing({}, {})
-    ops = [op for fusion in fusions for op in fusion.ops]
+    ops = [op for group in groups for op in group.ops]
     constants = _constants(ops, subgraph)
     extreme, counts = _extreme(ops, subgraph, precision), _counts(ops, constants)
-    exact = _with_sources(fusions, {tensor.id for op in ops for tensor in _read_exactly(op)})
-    products = {each.head: each for each in fusions if _is_f32_product(each)}
+    exact = _with_sources(groups, {tensor.id for op in ops for tensor in _read_exactly(op)})
+    products = {each.head: each for each in groups if isinstance(each, Chain) and _is_f32_product(each)}
     narrow_products = {
         head
-        for head, fusion in products.items()
+        for head, chain in products.items()
         if head.id not in unfolded
-        if not any(t.id in exact or t.id in constants for op in fusion.ops for t in op.outputs)
+        if not any(t.id in exact or t.id in constants for op in chain.ops for t in op.outputs)
         if not any(t.id in extreme or t.id in counts for t in _factors(head))
     }
     delicate = {tensor.id for op in ops for tensor in _read_in_full_range(op, constants)}
     delicate |= {tensor.id for head in products.keys() - narrow_products for tensor in _factors(head)}
-    wide = constants | extreme | counts | exact | _with_sources(fusions, delicate)
-    wide |= _with_originals(fusions, {tensor.id for tensor in subgraph.outputs}, _COPIES)
-    multiplied = _with_originals(fusions, {t.id for head in narrow_products for t in _factors(head)}, _VIEWS)
+    wide = constants | extreme | counts | exact | _with_sources(groups, delicate)
+    wide |= _with_originals(ops, {tensor.id for tensor in subgraph.outputs}, _COPIES)
+    multiplied = _with_originals(ops, {t.id for head in narrow_products for t in _factors(head)}, _VIEWS)
 
     narrow = set[int]()
-    for fusion in fusions:
-        reads_narrow = any(tensor.id in narrow for op in fusion.ops for tensor in op.inputs)
-        if _only_moves(fusion, _VIEWS):
+    for group, result in ((each, tensor) for each in groups for tensor in each.results):
+        own = Dag(group.ops).needed_for([result]) if group.results[1:] else group.ops
+        reads_narrow = any(tensor.id in narrow for op in own for tensor in op.inputs)
+        if all(_only_moves(op, _VIEWS) for op in own):
             is_narrow = reads_narrow
-        elif fusion.result.id in wide or fusion.result.dtype != "f32" or _is_for_training(fusion.head):
+        elif result.id in wide or result.dtype != "f32" or any(map(_is_for_training, own)):
             is_narrow = False
         else:
-            is_activation = reads_narrow or fusion.head in narrow_products or fusion.head.kind in _NORMS
-            is_narrow = fusion.result.id in multiplied or (is_activation and not _may_leave_the_range(fusion))
+            is_activation = reads_narrow or any(op in narrow_products or op.kind in _NORMS for op in own)
+            may_leave_the_range = any(op.kind in _LEAVE_THE_RANGE for op in own)
+            is_narrow = result.id in multiplied or (is_activation and not may_leave_the_range)
         if is_narrow:
-            narrow.add(fusion.result.id)
+            narrow.add(result.id)
     factors = {head: precision if head in narrow_products else DataType.f32 for head in products}
     return Narrowing(dict.fromkeys(narrow, precision), factors)
 
@@ -119,10 +124,6 @@ def _extreme(ops: Sequence[Op], subgraph: Subgraph, precision: DataType) -> set[
     return found
 
 
-def _may_leave_the_range(fusion: Fusion) -> bool:
-    return any(op.kind in _LEAVE_THE_RANGE for op in fusion.ops)
-
-
 # What is asked of a tensor, by the ops after it
 
 
@@ -142,21 +143,21 @@ def _read_in_full_range(op: Op, constants: Collection[int]) -> Sequence[LogicalT
     return op.inputs[3:] if op.kind == "Attention" else ()
 
 
-def _with_sources(fusions: Sequence[Fusion], ids: set[int]) -> set[int]:
+def _with_sources(groups: Sequence[Chain | Formula], ids: set[int]) -> set[int]:
     """With all that they are computed from, back to the nearest products and norms."""
-    for fusion in reversed(fusions):
-        if not _factors(fusion.head) and fusion.head.kind not in _NORMS:
-            for op in reversed(fusion.ops):
-                if op.outputs[0].id in ids:
+    for group in reversed(groups):
+        if isinstance(group, Formula) or not (_factors(group.head) or group.head.kind in _NORMS):
+            for op in reversed(group.ops):
+                if op.outputs[0].id in ids and op.kind not in _NORMS:
                     ids.update(tensor.id for tensor in op.inputs if tensor.dtype == "f32")
     return ids
 
 
-def _with_originals(fusions: Sequence[Fusion], ids: set[int], kinds: Collection[str]) -> set[int]:
+def _with_originals(ops: Sequence[Op], ids: set[int], kinds: Collection[str]) -> set[int]:
     """With the tensors whose elements they repeat."""
-    for fusion in reversed(fusions):
-        if fusion.result.id in ids and _only_moves(fusion, kinds):
-            ids.update(tensor.id for op in fusion.ops for tensor in _numbers(op))
+    for op in reversed(ops):
+        if op.outputs[0].id in ids and _only_moves(op, kinds):
+            ids.update(tensor.id for tensor in _numbers(op))
     return ids
 
 
@@ -173,13 +174,13 @@ def _numbers(op: Op) -> Sequence[LogicalTensor]:
     return op.inputs[parts.get(op.kind, slice(None))]
 
 
-def _is_f32_product(fusion: Fusion) -> bool:
-    return {tensor.dtype for tensor in _factors(fusion.head)} == {"f32"} and not fusion.dequantized
+def _is_f32_product(chain: Chain) -> bool:
+    return {tensor.dtype for tensor in _factors(chain.head)} == {"f32"} and not chain.dequantized
 
 
 def _is_for_training(op: Op) -> bool:
     return "Backward" in op.kind or op.kind == "Dropout" or len(op.outputs) > 1
 
 
-def _only_moves(fusion: Fusion, kinds: Collection[str]) -> bool:
-    return all(op.kind in kinds and _numbers(op)[0].dtype == op.outputs[0].dtype for op in fusion.ops)
+def _only_moves(op: Op, kinds: Collection[str]) -> bool:
+    return op.kind in kinds and _numbers(op)[0].dtype == op.outputs[0].dtype

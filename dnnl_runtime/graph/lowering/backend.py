@@ -15,12 +15,12 @@ from dnnl_runtime.graph.backends.offer import Offer
 from dnnl_runtime.graph.definition.dag import Dag
 from dnnl_runtime.graph.definition.logical_tensor import LogicalTensor
 from dnnl_runtime.graph.definition.op import Op
-from dnnl_runtime.graph.grouping.fusion import fuse
+from dnnl_runtime.graph.grouping import grouped
 from dnnl_runtime.graph.grouping.narrowing import narrowing
 from dnnl_runtime.graph.lowering.builder import Builder
 from dnnl_runtime.graph.lowering.folding import Unfoldable
+from dnnl_runtime.graph.lowering.groups import lowered
 from dnnl_runtime.graph.lowering.kinds import LOWERINGS
-from dnnl_runtime.graph.lowering.site import Site
 from dnnl_runtime.graph.program.kernel import ProgramKernel
 from dnnl_runtime.graph.program.preparation import prepared
 from dnnl_runtime.graph.program.program import Program
@@ -96,14 +96,8 @@ def lower(subgraph: Subgraph, unfolded: Collection[int]) -> Program:
 
 
 def _program(subgraph: Subgraph, dag: Dag, origins: Mapping[Op, tuple[Op, ...]], unfolded: Collection[int]) -> Program:
-    builder = Builder(subgraph)
-    values = {tensor.id: builder.input(tensor) for tensor in subgraph.inputs}
-    fusions = fuse(dag, subgraph, unfolded)
-    types = narrowing(fusions, subgraph, unfolded)
-    for fusion in fusions:
-        site = Site(builder, fusion, values, types)
-        with fusion.head.named_in_errors():
-            values |= site.as_outputs(LOWERINGS[fusion.head.kind](site))
+    builder, groups = Builder(subgraph), grouped(dag, {tensor.id for tensor in subgraph.outputs}, unfolded)
+    values = lowered(builder, subgraph, dag, groups, narrowing(groups, subgraph, unfolded))
     for each in builder.instructions:
         each.ops = tuple(dict.fromkeys(origin for op in each.ops for origin in origins.get(op, (op,))))
     names = {tensor.id: f"{op.name}.dst" for op in subgraph.dag.ops for tensor in op.outputs}

@@ -14,7 +14,7 @@ from dnnl_runtime.errors import Unimplemented
 from dnnl_runtime.graph.backends.backend import Subgraph
 from dnnl_runtime.graph.definition.logical_tensor import LogicalTensor
 from dnnl_runtime.graph.definition.op import Op
-from dnnl_runtime.graph.lowering.choosing import Choice, choose
+from dnnl_runtime.graph.lowering.choosing import Choice, choose, described
 from dnnl_runtime.graph.lowering.requests import Request, copying, running_type
 from dnnl_runtime.graph.program.instructions import HostCall, Instruction, PrimitiveCall
 from dnnl_runtime.graph.program.values import Buffer, Value
@@ -92,6 +92,12 @@ class Builder:
         if is_doubtful and not choose(_without_chain(request), self._engine, self._modes).is_last_resort:
             return self._unfused(request)
         return self._call(request, choice, once)
+
+    def run_as_told(self, request: Request) -> tuple[api.PrimitiveDesc, dict[str, Value]]:
+        """In just these layouts and on this engine, or else `Unimplemented`."""
+        layouts = {**{name: value.layout for name, value in request.inputs.items()}, **request.outputs}
+        choice = described(request, layouts, self._engine, self._modes)
+        return choice.pd, self._call(request, choice, once=True)
 
     def _unfused(self, request: Request) -> dict[str, Value]:
         *links, last = request.chain

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, TypeAlias
 from dnnl_runtime import api
 from dnnl_runtime.api import Engine, PrimitiveDesc
 from dnnl_runtime.api.descriptors.common import desc_parameters
-from dnnl_runtime.api.primitive_desc import implementation_of
-from dnnl_runtime.dispatch import Rank
+from dnnl_runtime.api.primitive_desc import implementation_of, overrides_of
+from dnnl_runtime.dispatch import Rank, registry
 from dnnl_runtime.errors import InvalidArguments, Unimplemented
 from dnnl_runtime.graph.lowering.requests import Request
 from dnnl_runtime.graph.sizes.layouts import Layout, Symbolic, dense, for_primitive, unplaced
@@ -68,7 +68,7 @@ def choose(request: Request, engine: Engine, modes: Modes) -> Choice:
 def _at_one_size(request: Request, layouts: Mapping[str, Layout], engine: Engine, modes: Modes) -> Choice | None:
     known = {name: dense([*map(hint, layout.dims)], layout.dtype) for name, layout in layouts.items()}
     try:
-        return _described(request, known, engine, modes)
+        return described(request, known, engine, modes)
     except InvalidArguments:  # Such as a reduction over one element, which lowering leaves out once it knows.
         fixed(dim for layout in layouts.values() for dim in layout.dims)
         raise
@@ -78,26 +78,37 @@ def _at_one_size(request: Request, layouts: Mapping[str, Layout], engine: Engine
 
 def _first_taken(request: Request, layouts: Mapping[str, Layout], engine: Engine, modes: Modes) -> Choice:
     try:
-        return _described(request, layouts, engine, modes)
+        return described(request, layouts, engine, modes)
     except Unimplemented:
         if request.function is api.reorder:
             raise
     # A simple device may take no views and no blocks.
     plain = {name: layout if layout.is_any else _row_major(layout) for name, layout in layouts.items()}
-    return _described(request, plain, engine, modes)
+    return described(request, plain, engine, modes)
 
 
-def _described(request: Request, layouts: Mapping[str, Layout], engine: Engine, modes: Modes) -> Choice:
+def described(request: Request, layouts: Mapping[str, Layout], engine: Engine, modes: Modes) -> Choice:
     taken = desc_parameters(request.function)
     told = {name: layout for name, layout in layouts.items() if name.partition("[")[0] in taken}
     descs: dict[str, Any] = {}
     for name, layout in told.items():
-        if name.startswith("srcs["):
-            descs.setdefault("srcs", []).append(for_primitive(layout))
+        if "[" in name:
+            descs.setdefault(name.partition("[")[0], []).append(for_primitive(layout))
         else:
             descs[name] = for_primitive(layout)
     describe = functools.partial(request.function, engine, **modes, **descs, **request.keywords)
     return Choice(describe(post_ops=request.post_ops), describe, told)
+
+
+def rivals_of(pd: PrimitiveDesc) -> set[str]:
+    """The implementations of other plugins that would be asked before this one, were they of its family."""
+    own, overrides = implementation_of(pd), overrides_of(pd)
+    return {
+        each.name
+        for each in registry.implementations()
+        if each.device_kind == own.device_kind and each.name.partition(":")[0] != own.name.partition(":")[0]
+        if (overrides.position(each.name), -each.rank) < (overrides.position(own.name), -own.rank)
+    }
 
 
 def _row_major(layout: Layout) -> Layout:

@@ -1,4 +1,4 @@
-"""What a lowering works with: one fusion, amid the values computed so far."""
+"""What a lowering works with: one chain of ops, amid the values computed so far."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from dnnl_runtime.graph.definition.schemas.base import channel_axis, inverse, pe
 from dnnl_runtime.graph.definition.schemas.elementwise import broadcast
 from dnnl_runtime.graph.definition.schemas.quantization import parameter_dims
 from dnnl_runtime.graph.definition.schemas.windows import channels_first
-from dnnl_runtime.graph.grouping.fusion import Fusion
+from dnnl_runtime.graph.grouping.chains import Chain
 from dnnl_runtime.graph.grouping.narrowing import Narrowing
 from dnnl_runtime.graph.lowering.builder import Builder
 from dnnl_runtime.graph.lowering.folding import rounded
@@ -35,26 +35,26 @@ _FACTORS = ("src", "weights", "query", "key", "value")
 
 
 class Site:
-    def __init__(self, builder: Builder, fusion: Fusion, values: Mapping[int, Value], types: Narrowing) -> None:
-        self.builder, self.fusion, self._values, self._types = builder, fusion, values, types
-        self.op, self.name, self.attrs = fusion.head, fusion.head.name, fusion.head.attrs
-        self.dims, self.rank, self.dtype = fusion.result.shape, len(fusion.result.shape), types.type_of(fusion.result)
-        self.own_dtype = fusion.head.outputs[0].layout.dtype
+    def __init__(self, builder: Builder, group: Chain, values: Mapping[int, Value], types: Narrowing) -> None:
+        self.builder, self.group, self._values, self._types = builder, group, values, types
+        self.op, self.name, self.attrs = group.head, group.head.name, group.head.attrs
+        self.dims, self.rank, self.dtype = group.result.shape, len(group.result.shape), types.type_of(group.result)
+        self.own_dtype = group.head.outputs[0].layout.dtype
         """That of the head's result, where `dtype` is what the chain ends in."""
-        self.factor_dtype = types.factors.get(fusion.head)
+        self.factor_dtype = types.factors.get(group.head)
         """That in which a product reads what it multiplies; None for the types that they have."""
 
     @property
     def inputs(self) -> list[Value]:
         """The head's, with integers for what is dequantized."""
-        stored = [op.inputs[0] for op in self.fusion.dequantized]
+        stored = [op.inputs[0] for op in self.group.dequantized]
         return [self._values[tensor.id] for tensor in (*stored, *self.op.inputs[len(stored) :])]
 
     def parameters(self, op: Op) -> list[Value]:
         return [self._values[tensor.id] for tensor in op.inputs[1:]]
 
     def as_outputs(self, results: Value | list[Value]) -> dict[int, Value]:
-        pairs = zip(self.fusion.ops[-1].outputs, results if isinstance(results, list) else [results], strict=False)
+        pairs = zip(self.group.ops[-1].outputs, results if isinstance(results, list) else [results], strict=False)
         return {t.id: self.reshape(self.cast(value, self._types.type_of(t)), t.shape) for t, value in pairs}
 
     def reshape(self, value: Value, dims: Sequence[int]) -> Value:
@@ -100,7 +100,7 @@ class Site:
 
     def chain(self, view: View = lambda operand: operand) -> list[Link]:
         """The post-ops. `view` turns a tensor from the axes of the op's result to those of the primitive's."""
-        pairs = zip(self.fusion.ops[len(self.fusion.core) - 1 :], self.fusion.chain, strict=False)
+        pairs = zip(self.group.ops[len(self.group.core) - 1 :], self.group.post_ops, strict=False)
         links = [link for before, op in pairs for link in self.links(op, before.outputs[0])]
         return [link._replace(operands=tuple(map(view, link.operands))) for link in links]
 
@@ -127,7 +127,7 @@ class Site:
         **keywords: Any,
     ) -> list[Value]:
         fields: dict[str, Any] = {"inputs": inputs, "outputs": outputs, "free": free, "chain": chain}
-        request = Request(name=self.name, ops=self.fusion.core, function=function, keywords=keywords, **fields)
+        request = Request(name=self.name, ops=self.group.core, function=function, keywords=keywords, **fields)
         results = self.builder.run_all(self._with_factors_converted(request))
         return [results[name] for name in outputs]
 
@@ -154,7 +154,7 @@ class Site:
         view: View = lambda operand: operand,
         **keywords: Any,
     ) -> Value:
-        """The primitive that gives the fusion's result, with its chain. `dims` and `view` lead to its own axes."""
+        """The primitive that gives the group's result, with its chain. `dims` and `view` lead to its own axes."""
         dst = unplaced(self.dims if dims is None else dims, self.dtype)
         return self.call(function, inputs, {"dst": dst}, chain=self.chain(view), **keywords)[0]
 

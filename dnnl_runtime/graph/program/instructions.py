@@ -74,7 +74,7 @@ class PrimitiveCall(Instruction):
     @property
     def step(self) -> Step:
         pd, sources = self.pd, [*self.reads.values(), *filter(None, [self.overwrites])]
-        details = f"{sources[0].layout} -> {self.result.layout}"
+        details = f"{sources[0].layout if sources else 'sizes'} -> {self.result.layout}"
         if self.post_ops:
             details += f", post-ops {'+'.join(map(str, self.post_ops))}"
         fields: dict[str, Any] = {"reads": _marks(sources), "writes": _marks(self.writes.values()), "details": details}

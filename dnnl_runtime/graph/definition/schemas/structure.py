@@ -7,7 +7,7 @@ import numbers
 from typing import Any
 
 from dnnl_runtime.errors import check
-from dnnl_runtime.graph.definition.logical_tensor import Dims
+from dnnl_runtime.graph.definition.logical_tensor import Dims, extents_of
 from dnnl_runtime.graph.definition.schemas.base import (
     Attribute,
     Attrs,
@@ -20,6 +20,7 @@ from dnnl_runtime.graph.definition.schemas.base import (
     wholes,
 )
 from dnnl_runtime.graph.definition.schemas.elementwise import broadcast, common_type
+from dnnl_runtime.graph.sizes.symbols import is_symbolic
 from dnnl_runtime.layout import DataType
 
 
@@ -99,6 +100,12 @@ def _real(name: str, value: Any) -> float:
     return int(value) if isinstance(value, numbers.Integral) else float(value)
 
 
+def _extent(name: str, value: Any) -> int:
+    (number,) = extents_of(name, [value])
+    check(is_symbolic(number) or -(2**63) <= number < 2**63, f"{name} is {number}, which s64 cannot hold")
+    return number
+
+
 SCHEMAS = {
     "Concat": Schema(None, {"axis": whole()}, _concat_shape, common_type),
     "Expand": Schema(attributes={"shape": wholes()}, shape=lambda attrs, src: broadcast("dims", src, attrs["shape"])),
@@ -113,6 +120,7 @@ SCHEMAS = {
         },
         shape=_pad_shape,
     ),
+    "Size": Schema((), {"value": Attribute(_extent)}, lambda attrs: (), lambda dtypes: DataType.s64),
     "Slice": Schema(attributes={"shape": wholes(), "starts": wholes(), "steps": wholes(())}, shape=_slice_shape),
     "StaticReshape": Schema(attributes={"shape": wholes(), "special_zero": flag(False)}, shape=_reshape_shape),
     "StaticTranspose": Schema(attributes={"order": wholes()}, shape=_transpose_shape),

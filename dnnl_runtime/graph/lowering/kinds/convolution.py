@@ -52,17 +52,17 @@ class _Filter:
 
 
 def _forward(site: Site) -> Value:
-    fusion, (src, weights, *others) = site.fusion, site.inputs
+    group, (src, weights, *others) = site.group, site.inputs
     src = site.as_ncx(src)
     filter = _Filter(site, weights.dims, src.dims)
     inputs = {"weights": weights.transposed(filter.order)}
-    if fusion.bias or (others and site.op.kind != "IntegerConvolution"):
-        (inputs["bias"],) = site.parameters(fusion.bias) if fusion.bias else others
-    if fusion.norm:
+    if group.bias or (others and site.op.kind != "IntegerConvolution"):
+        (inputs["bias"],) = site.parameters(group.bias) if group.bias else others
+    if group.norm:
         dims, dtype = inputs["weights"].dims, site.factor_dtype or weights.dtype
-        inputs |= zip(("gamma", "beta", "mean", "variance"), site.parameters(fusion.norm), strict=True)
+        inputs |= zip(("gamma", "beta", "mean", "variance"), site.parameters(group.norm), strict=True)
         folded = {"weights": MemoryDesc(dims, dtype), "bias": MemoryDesc(dims[:1])}
-        inputs = site.builder.fold(fusion.norm, partial(fold_batch_norm, fusion.norm, dtype), inputs, folded)
+        inputs = site.builder.fold(group.norm, partial(fold_batch_norm, group.norm, dtype), inputs, folded)
     quantized = of_product(site, {"src": site.as_ncx, "weights": filter.of})
     return site.run_ncx(
         api.deconvolution_forward if filter.is_transposed else api.convolution_forward,

@@ -70,12 +70,21 @@ def _index(site: Site) -> Value:
     return site.broadcast(column.with_axes(1, site.rank - 1 - axis), site.dims)
 
 
+def _size(site: Site) -> Value:
+    """Primitives learn of a symbol only as a dim, so it is counted: a sum of as many ones."""
+    if not is_symbolic(number := site.attrs["value"]):
+        return site.literal(int(number), DataType.s64)
+    ones = site.broadcast(site.literal([-1 if number < 0 else 1], DataType.s64), (abs(number),))
+    return site.call(api.reduction, {"src": ones}, {"dst": dense((1,), DataType.s64)}, algorithm="sum")[0]
+
+
 LOWERINGS: dict[str, Lowering] = {
     "Concat": _concat,
     "Expand": lambda site: site.broadcast(site.inputs[0], site.dims),
     "Gather": _gather,
     "GenIndex": _index,
     "Pad": _pad,
+    "Size": _size,
     "Slice": _slice,
     "StaticReshape": lambda site: site.inputs[0],
     "StaticTranspose": lambda site: site.inputs[0].transposed(transposition(site.attrs, site.rank)),

@@ -37,7 +37,7 @@ def of_product(site: Site, views: Mapping[str, View]) -> Quantized:
     if site.op.kind.startswith("Integer"):
         parameters = [{"zero_points": each} for each in site.inputs[2:]]
     else:
-        parameters = [dict(zip(_KEPT_TYPES, site.quantization(op), strict=False)) for op in site.fusion.dequantized]
+        parameters = [dict(zip(_KEPT_TYPES, site.quantization(op), strict=False)) for op in site.group.dequantized]
     quantized = Quantized()
     for (name, view), tensor, given in zip(views.items(), site.inputs, parameters, strict=False):
         for keyword, values in given.items():

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dnnl_runtime import api, post
-from dnnl_runtime.graph.definition.functions import wrapping
+from dnnl_runtime.graph.definition.functions import REDUCTIONS, wrapping
 from dnnl_runtime.graph.definition.schemas.statistics import first_normalized, reduced_axes
 from dnnl_runtime.graph.lowering.requests import CastLink, EltwiseLink, Link
 from dnnl_runtime.graph.lowering.site import Lowering, Site
@@ -18,16 +18,9 @@ from dnnl_runtime.graph.sizes.layouts import Dims, dense, unplaced
 from dnnl_runtime.graph.sizes.symbols import fixed, same
 from dnnl_runtime.layout import DataType
 
-_REDUCTIONS: dict[str, dict[str, Any]] = {
-    "ReduceL1": {"algorithm": "norm_lp_sum", "p": 1},
-    "ReduceL2": {"algorithm": "norm_lp_sum", "p": 2},
-    "ReduceProd": {"algorithm": "mul"},
-    **{f"Reduce{name}": {"algorithm": name.lower()} for name in ("Max", "Mean", "Min", "Sum")},
-}
-
 
 def _reduction(site: Site) -> Value:
-    (src,), keywords = site.inputs, _REDUCTIONS[site.op.kind] | wrapping(site.op)
+    (src,), keywords = site.inputs, REDUCTIONS[site.op.kind] | wrapping(site.op)
     axes = reduced_axes(site.attrs, src.ndims)
     dims = tuple(1 if axis in axes else dim for axis, dim in enumerate(src.dims))
     is_norm = bool(axes) and "p" in keywords
@@ -38,7 +31,7 @@ def _reduction(site: Site) -> Value:
         src = site.cast(src, DataType.f64)
     if same(dims, src.dims):
         links: list[Link] = [EltwiseLink(site.op, post.eltwise("abs"))] * is_norm
-        if (not src.dtype.is_float and site.fusion.chain) or wrapping(site.op):  # Most functions take no integers.
+        if (not src.dtype.is_float and site.group.post_ops) or wrapping(site.op):  # Most functions take no integers.
             links = [CastLink(site.op)]
         return site.through(site.reshape(src, site.dims), [*links, *site.chain()])
 
@@ -171,7 +164,7 @@ def _norm_gradient(site: Site) -> list[Value]:
 
 
 LOWERINGS: dict[str, Lowering] = {
-    **dict.fromkeys(_REDUCTIONS, _reduction),
+    **dict.fromkeys(REDUCTIONS, _reduction),
     **dict.fromkeys(("SoftMax", "LogSoftmax"), _softmax),
     **dict.fromkeys(("SoftMaxBackward", "LogSoftmaxBackward"), _softmax_gradient),
     **dict.fromkeys(("LayerNorm", "RMSNorm"), _layer_norm),

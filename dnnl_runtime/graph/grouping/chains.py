@@ -1,0 +1,210 @@
+"""Which ops become one primitive with post-ops."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+
+from dnnl_runtime.graph.definition.dag import Dag
+from dnnl_runtime.graph.definition.functions import (
+    BINARY,
+    COMMUTATIVE,
+    DEQUANTIZE,
+    FUSED_TYPES,
+    QUANTIZE,
+    REDUCTIONS,
+    UNARY,
+    wrapping,
+)
+from dnnl_runtime.graph.definition.logical_tensor import LogicalTensor
+from dnnl_runtime.graph.definition.op import Op
+from dnnl_runtime.graph.definition.schemas.windows import outputs_first
+from dnnl_runtime.graph.sizes.symbols import is_symbolic, same
+from dnnl_runtime.problems.attributes import MAX_POST_OPS
+
+_INTEGER_PRODUCTS = ("IntegerConvolution", "IntegerMatMul")
+_TAKE_POST_OPS = {
+    *("Attention", "ConvTranspose", "Convolution", "MatMul", *_INTEGER_PRODUCTS),
+    *("AvgPool", "Interpolate", "MaxPool", "LogSoftmax", "SoftMax"),
+    *("BatchNormInference", "GroupNorm", "LayerNorm", "RMSNorm"),
+    *REDUCTIONS,
+    *UNARY,
+    *BINARY,
+    *DEQUANTIZE,
+    *("Select", "TypeCast"),
+}
+_CONVERSIONS = ("TypeCast", *QUANTIZE)
+MAX_CHAIN = MAX_POST_OPS // 2 - 1  # An op makes up to two post-ops, and the head may add one.
+
+
+@dataclass
+class Chain:
+    """[dequantized] head [bias] [norm] post_ops..., each op reading the result of the one before."""
+
+    head: Op
+    dequantized: tuple[Op, ...] = ()
+    """The ops that give a product its src and weights, if it works on their integers instead."""
+    bias: Op | None = None
+    """A `BiasAdd` that serves as a convolution's bias."""
+    norm: Op | None = None
+    """A batch norm to fold into a convolution's weights."""
+    post_ops: list[Op] = field(default_factory=list)
+
+    @property
+    def core(self) -> tuple[Op, ...]:
+        return (*self.dequantized, *filter(None, (self.head, self.bias, self.norm)))
+
+    @property
+    def ops(self) -> tuple[Op, ...]:
+        return (*self.core, *self.post_ops)
+
+    @property
+    def inputs(self) -> list[LogicalTensor]:
+        """What it reads from outside."""
+        own = {tensor.id for op in self.ops for tensor in op.outputs}
+        return [tensor for op in self.ops for tensor in op.inputs if tensor.id not in own]
+
+    @property
+    def result(self) -> LogicalTensor:
+        return self.ops[-1].outputs[0]
+
+    @property
+    def results(self) -> Sequence[LogicalTensor]:
+        return self.ops[-1].outputs
+
+
+def chains(
+    dag: Dag, heads: Iterable[Op], outputs: Collection[int], constants: Collection[int], unfolded: Collection[int] = ()
+) -> list[Chain]:
+    """One for each head that no earlier chain has taken in.
+
+    Each can run where its last op stood: all operands are ready by then, and nothing else reads the ops before.
+    """
+    return list(filter(None, map(_Matcher(dag, outputs, constants, unfolded).starting_at, heads)))
+
+
+def constant_tensors(dag: Dag) -> set[int]:
+    """The ids of those that are the same in every call."""
+    found = {t.id for t in dag.inputs if t.is_constant and not is_symbolic(*t.shape)}
+    for op in dag.ops:
+        if all(tensor.id in found for tensor in op.inputs):
+            numbers = [n for each in op.attrs.values() for n in (each if isinstance(each, tuple) else [each])]
+            found.update(tensor.id for tensor in op.outputs if not is_symbolic(*tensor.shape, *numbers))
+    return found
+
+
+def stays_unrounded(op: Op, reader: Op) -> bool:
+    """Whether a 16-bit result goes on in f32 to its only reader, as it does from one post-op to the next."""
+    (result,), numbers = op.outputs, reader.inputs[reader.kind == "Select" :]
+    is_arithmetic = op.kind in _TAKE_POST_OPS and op.kind not in (*_CONVERSIONS, *DEQUANTIZE)
+    if result.dtype not in ("f16", "bf16") or not is_arithmetic or reader.kind not in (*UNARY, *BINARY, "Select"):
+        return False
+    is_condition = reader.kind == "Select" and reader.inputs[0].id == result.id
+    keeps_type = reader.outputs[0].dtype == result.dtype and all(tensor.dtype in FUSED_TYPES for tensor in numbers)
+    return keeps_type and not is_condition and same(result.dims, reader.outputs[0].dims)
+
+
+class _Matcher:
+    def __init__(
+        self, dag: Dag, outputs: Collection[int], constants: Collection[int], unfolded: Collection[int]
+    ) -> None:
+        self._dag, self._outputs, self._constants, self._unfolded = dag, outputs, constants, unfolded
+        self._taken: set[Op] = set()
+
+    def starting_at(self, head: Op) -> Chain | None:
+        if head in self._taken:
+            return None
+        chain = Chain(head, self._dequantized(head))
+        if head.kind in ("Convolution", "ConvTranspose") and len(head.inputs) == 2:
+            chain.bias = self._per_channel(chain, "BiasAdd")
+        norm = self._per_channel(chain, "BatchNormInference") if head.kind == "Convolution" else None
+        if norm and self._can_fold(chain, norm):
+            chain.norm = norm
+        while _takes_more(chain) and (op := self._follower(chain)) and _is_post_op(chain, op):
+            chain.post_ops.append(op)
+        self._taken.update(chain.ops)
+        return chain
+
+    def _follower(self, chain: Chain) -> Op | None:
+        """The one op that reads the result, if it keeps its dims and nothing else needs it."""
+        result = chain.result
+        readers = self._dag.consumers(result)
+        if len(readers) != 1 or readers[0] in self._taken or result.id in self._outputs:
+            return None
+        (op,), output = readers, readers[0].outputs[0]
+        repeats_constant_work = result.id in self._constants and output.id not in self._constants
+        return op if same(output.dims, result.dims) and not repeats_constant_work else None
+
+    def _per_channel(self, chain: Chain, kind: str) -> Op | None:
+        op = self._follower(chain)
+        matches = op and op.kind == kind and op.attrs["data_format"] == chain.head.attrs["data_format"]
+        return op if op and matches and _keeps_type(chain, op) else None
+
+    def _can_fold(self, chain: Chain, norm: Op) -> bool:
+        parameters = [tensor for op in (*chain.core, norm) for tensor in op.inputs[1:]]
+        is_known = all(tensor.id in self._constants for tensor in parameters) and not chain.dequantized
+        return is_known and chain.head.inputs[1].dtype in FUSED_TYPES and norm.id not in self._unfolded
+
+    def _dequantized(self, product: Op) -> tuple[Op, ...]:
+        """Both operands must be 8-bit, with scales that can leave the sums."""
+        if product.kind not in ("Convolution", "MatMul") or min(len(t.shape) for t in product.inputs[:2]) < 2:
+            return ()
+        if wrapping(product):
+            return ()
+        src, weights = (self._dag.producer(tensor) for tensor in product.inputs[:2])
+        if not (src and weights and _dequantizes_8_bits(src) and _dequantizes_8_bits(weights) and _is_per_tensor(src)):
+            return ()
+        rank = len(weights.inputs[0].shape)
+        columns = (
+            rank - 1 - product.attrs["transpose_b"]
+            if product.kind == "MatMul"
+            else outputs_first(product.attrs, rank)[0]
+        )
+        is_per_column = weights.attrs["qtype"] == "per_channel" and weights.attrs["axis"] % rank == columns
+        return (src, weights) if is_per_column or _is_per_tensor(weights) else ()
+
+
+def _dequantizes_8_bits(op: Op) -> bool:
+    is_whole = not any(tensor.dtype and tensor.dtype.is_float for tensor in op.inputs[2:])
+    return op.kind in DEQUANTIZE and op.inputs[0].dtype in ("s8", "u8") and op.outputs[0].dtype == "f32" and is_whole
+
+
+def _is_per_tensor(op: Op) -> bool:
+    is_one = op.inputs[1:] and all(same(math.prod(tensor.shape), 1) for tensor in op.inputs[1:])
+    return bool(op.attrs["qtype"] == "per_tensor" or is_one)
+
+
+def _takes_more(chain: Chain) -> bool:
+    """A conversion to another type than f32 must round, so nothing follows it."""
+    last = chain.ops[-1]
+    must_round = last.kind in (*_CONVERSIONS, *DEQUANTIZE) and chain.result.dtype != "f32"
+    is_wide = any(tensor.dtype == "f64" for tensor in chain.head.inputs)
+    is_open = chain.head.kind in _TAKE_POST_OPS and len(chain.head.outputs) == 1 and len(chain.post_ops) < MAX_CHAIN
+    return is_open and not must_round and not is_wide and not wrapping(last)
+
+
+def _keeps_type(chain: Chain, op: Op) -> bool:
+    numbers = op.inputs[op.kind == "Select" :]
+    return op.outputs[0].dtype == chain.result.dtype and all(tensor.dtype in FUSED_TYPES for tensor in numbers)
+
+
+def _reads_floats(chain: Chain) -> bool:
+    """A primitive with nothing but integers at its ends would not round to f32 between them, as the ops do."""
+    own = {op.outputs[0].id for op in chain.ops}
+    read = (tensor for op in chain.ops for tensor in op.inputs if tensor.id not in own)
+    return bool(chain.dequantized) or any(tensor.layout.dtype.is_float for tensor in read)
+
+
+def _is_post_op(chain: Chain, op: Op) -> bool:
+    result, is_first = chain.result, op.inputs[0].id == chain.result.id
+    if wrapping(op):
+        return False
+    if op.kind in _CONVERSIONS:
+        if chain.head.kind in _INTEGER_PRODUCTS and result.dtype == "s32":
+            return op.kind == "TypeCast" and op.outputs[0].dtype == "f32"
+        allowed = (*FUSED_TYPES, "s8", "u8") if op.kind in QUANTIZE or _reads_floats(chain) else FUSED_TYPES
+        return is_first and result.dtype == "f32" and op.outputs[0].dtype in allowed
+    if op.kind == "Select":
+        return op.inputs[1].id == result.id and _keeps_type(chain, op)
+    return (op.kind in UNARY or op.kind in BINARY) and (is_first or op.kind in COMMUTATIVE) and _keeps_type(chain, op)

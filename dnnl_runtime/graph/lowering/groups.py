@@ -1,0 +1,92 @@
+"""Lowering the groups of a partition, one after another."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+
+from dnnl_runtime.api import PrimitiveDesc
+from dnnl_runtime.errors import Unimplemented
+from dnnl_runtime.graph.backends.backend import Subgraph
+from dnnl_runtime.graph.definition.dag import Dag
+from dnnl_runtime.graph.grouping.chains import Chain, chains
+from dnnl_runtime.graph.grouping.formulas import Formula
+from dnnl_runtime.graph.grouping.narrowing import Narrowing
+from dnnl_runtime.graph.lowering.builder import Builder
+from dnnl_runtime.graph.lowering.choosing import rivals_of
+from dnnl_runtime.graph.lowering.formulas import FormulaWriter
+from dnnl_runtime.graph.lowering.kinds import LOWERINGS
+from dnnl_runtime.graph.lowering.orders import wanted_order
+from dnnl_runtime.graph.lowering.site import Site
+from dnnl_runtime.graph.program.values import Value
+from dnnl_runtime.graph.sizes.symbols import is_symbolic
+
+
+def lowered(
+    builder: Builder, subgraph: Subgraph, dag: Dag, groups: Sequence[Chain | Formula], types: Narrowing
+) -> dict[int, Value]:
+    """The tensors that the groups store, by id."""
+    lowerer = _Lowerer(builder, subgraph, dag, types)
+    for group in groups:
+        if isinstance(group, Chain):
+            lowerer.chain(group)
+        else:
+            lowerer.formula(group)
+    return lowerer.values
+
+
+class _Lowerer:
+    def __init__(self, builder: Builder, subgraph: Subgraph, dag: Dag, types: Narrowing) -> None:
+        self._builder, self._types = builder, types
+        self._wanted = partial(wanted_order, dag, {tensor.id: tensor for tensor in subgraph.outputs})
+        self._rivals: dict[str, set[str]] = {}
+        self.values = {tensor.id: builder.input(tensor) for tensor in subgraph.inputs}
+
+    def chain(self, chain: Chain) -> None:
+        site = Site(self._builder, chain, self.values, self._types)
+        with chain.head.named_in_errors():
+            self.values |= site.as_outputs(LOWERINGS[chain.head.kind](site))
+
+    def formula(self, formula: Formula) -> None:
+        """As one fused primitive. Plain ones serve a single op, and a plugin that compiles no formulas."""
+        with formula.ops[-1].named_in_errors():
+            writer = FormulaWriter(self._builder, formula, self.values, self._types)
+        if _is_one_primitive(writer):
+            self._plainly(formula)
+            return
+        try:
+            pd, results = self._builder.run_as_told(writer.request(self._wanted))
+        except Unimplemented:
+            self._plainly(formula)
+            return
+        if not self._goes_to_a_rival(formula, pd):
+            self.values |= {tensor.id: results[f"dsts[{n}]"] for n, tensor in enumerate(formula.results)}
+
+    def _plainly(self, formula: Formula) -> None:
+        stored, position = {tensor.id for tensor in formula.results}, {op: n for n, op in enumerate(formula.ops)}
+        found = chains(Dag(formula.ops), formula.ops, stored, ()) if formula.ops[1:] else [Chain(formula.ops[0])]
+        for chain in sorted(found, key=lambda each: position[each.ops[-1]]):
+            self.chain(chain)
+
+    def _goes_to_a_rival(self, formula: Formula, pd: PrimitiveDesc) -> bool:
+        """A plugin that stands earlier in the order keeps the ops that it would take, and they are then lowered."""
+        if pd.impl not in self._rivals:
+            self._rivals[pd.impl] = rivals_of(pd)
+        if not (rivals := self._rivals[pd.impl]):
+            return False
+        first = len(self._builder.instructions)
+        try:
+            self._plainly(formula)
+        except Unimplemented:
+            return False
+        return any(each.step.impl in rivals for each in self._builder.instructions[first:])
+
+
+def _is_one_primitive(writer: FormulaWriter) -> bool:
+    """The primitives that pad, reverse and count need known sizes, where a formula does not."""
+    if len(ops := [op for op in writer.ops if op.kind != "Reorder"]) != 1:
+        return not ops
+    sizes = (*ops[0].outputs[0].shape, *(dim for t in ops[0].inputs for dim in t.shape), ops[0].attrs.get("value"))
+    return ops[0].kind not in ("GenIndex", "Pad", "Size", "Slice") or not is_symbolic(
+        *sizes, *ops[0].attrs.get("starts", ())
+    )

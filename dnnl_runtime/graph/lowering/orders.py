@@ -1,0 +1,72 @@
+"""In which order of axes the result of a formula lies in memory, the slowest first."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from dnnl_runtime.graph.definition.dag import Dag
+from dnnl_runtime.graph.definition.logical_tensor import LogicalTensor
+from dnnl_runtime.graph.definition.schemas.base import inverse
+from dnnl_runtime.graph.definition.schemas.structure import transposition
+from dnnl_runtime.graph.sizes.layouts import Dims, Layout, compact, dense, reshaped
+from dnnl_runtime.graph.sizes.symbols import hint, same
+from dnnl_runtime.layout import DataType
+from dnnl_runtime.problems import Term
+
+WantedOrders: TypeAlias = Callable[[LogicalTensor], Dims | None]
+
+
+def wanted_order(dag: Dag, outputs: Mapping[int, LogicalTensor], tensor: LogicalTensor) -> Dims | None:
+    """The order that saves a copy, where the tensor goes on into a reshape or out of the partition."""
+    axes = tuple(range(len(tensor.shape)))
+    while tensor.id not in outputs:
+        kinds = {op.kind for op in dag.consumers(tensor)}
+        if kinds != {"StaticTranspose"}:
+            return axes if "StaticReshape" in kinds else None
+        op = dag.consumers(tensor)[0]
+        tensor, axes = op.outputs[0], tuple(axes[axis] for axis in transposition(op.attrs, len(axes)))
+    layout = outputs[tensor.id].layout
+    return None if layout.is_any else tuple(axes[axis] for axis in layout.order)
+
+
+def chosen_order(terms: Sequence[Term], position: int, sources: Sequence[Layout], wanted: Dims | None) -> Dims:
+    """That of the largest source. The wanted one goes first, unless vectors would then have to be transposed."""
+    known: list[tuple[int, Dims]] = []
+    for term in terms[: position + 1]:
+        known.append(_natural(term, terms, known, sources))
+    (weight, order), dims = known[position], terms[position].dims
+    if wanted is None:
+        return order
+    fastest = [[axis for axis in each if not same(dims[axis], 1)][-1:] for each in (order, wanted)]
+    return wanted if weight <= 1 or fastest[0] == fastest[1] else order
+
+
+def _natural(
+    term: Term, terms: Sequence[Term], known: Sequence[tuple[int, Dims]], sources: Sequence[Layout]
+) -> tuple[int, Dims]:
+    """How many elements speak for an order, and that order."""
+    dims: Any = term.dims
+    row_major = tuple(range(len(dims)))
+    if term.op == "input":
+        layout = compact(sources[term.parameter])
+        is_whole = same(layout.dims, dims)
+        return math.prod(map(hint, layout.dims)), _among_ones(layout.order, dims) if is_whole else row_major
+    if not term.operands or term.op == "gather":
+        return 0, row_major
+    weight, order = max((known[each] for each in term.operands), key=lambda pair: pair[0])
+    if term.op == "transpose":
+        return weight, tuple(inverse(term.parameter)[axis] for axis in order)
+    if term.op == "reshape":
+        source: Any = terms[term.operands[0]].dims
+        view = reshaped(dense(source, DataType.f32, order), dims) if order != tuple(range(len(order))) else None
+        return weight, _among_ones(view.order, dims) if view else row_major
+    lead = len(dims) - len(order)
+    return weight, (*range(lead), *(axis + lead for axis in order))
+
+
+def _among_ones(order: Dims, dims: Dims) -> Dims:
+    """The order with each axis of extent 1 at its own place, since a broadcast may yet make that axis long."""
+    moving = iter(axis for axis in order if not same(dims[axis], 1))
+    return tuple(axis if same(dim, 1) else next(moving) for axis, dim in enumerate(dims))
