@@ -225,6 +225,7 @@ FUNCTIONS = {
     "ConvTranspose": _channels_first(_transposed_convolution),
     "Expand": lambda attrs, x: x + torch.zeros(attrs["shape"]),
     "Gather": lambda attrs, x, at: torch.as_tensor(np.take(x.numpy(), at.long().numpy(), attrs["axis"])),
+    "Size": lambda attrs: torch.tensor(attrs["value"]),
     "GenIndex": lambda attrs, x: torch.from_numpy(np.indices(x.shape)[attrs["axis"]]),
     "GroupNorm": _channels_first(_group_norm),
     "IntegerConvolution": lambda attrs, x, w, x0=0, w0=0: FUNCTIONS["Convolution"](attrs, x - x0, w - w0),

@@ -9,13 +9,13 @@ import sys
 import traceback
 
 import numpy as np
+from support import random_array
 
 import dnnl_runtime as dnnl
 from dnnl_runtime.graph.building.outline import outline_of
 from dnnl_runtime.graph.running.compiled_graph import CompiledGraph, Port
 from dnnl_runtime.graph.running.executable import Settings
 from dnnl_runtime.graph.sizes.symbols import Sizes, hint, is_symbolic, same
-from support import random_array
 
 MOST_ELEMENTS = 20_000
 

@@ -177,7 +177,7 @@ def test_a_diamond_computes_its_source_once(any_engine):
     twin = Twin()
     top = twin.conv(twin.input(IMAGE))
     model = twin.check(any_engine, twin.op("Multiply", twin.op("Tanh", top), twin.op("Add", top, top)))
-    assert [each.count("Convolution") for each in work(model)] == [1, 0]
+    assert sum(each.count("Convolution") for each in work(model)) == 1
 
 
 def test_intermediates_share_memory(any_engine):

@@ -78,6 +78,7 @@ CASES = [
     ("Concat", [(2, 3), (2, 0), (2, 1)], {"axis": -1}),
     ("Expand", [(3, 1)], {"shape": (2, 1, 4)}),
     ("GenIndex", [(2, 3, 4)], {"axis": 1}),
+    ("Size", [], {"value": -(2**40)}),
     ("Pad", [(2, 3)], {"pads_begin": (0, 2), "pads_end": (1, 1), "value": 7}),
     ("Pad", [(2, 3)], {"pads_begin": (0, 2), "pads_end": (1, 1), "mode": "reflect"}),
     ("Slice", [(4, 7)], {"shape": (2, 3), "starts": (1, 1), "steps": (1, 2)}),

@@ -61,7 +61,8 @@ def test_an_activation_is_one_post_op(any_engine, function):
 def test_a_norm_is_one_step_with_its_gamma_and_beta(any_engine, function):
     f = Speller()
     y = f("Add", f("Multiply", function(f, f.input((2, 3, 8))), f.constant((8,))), f.constant((8,)))
-    assert kinds(f.check(any_engine, y)) == ["layer_normalization"]
+    (step,) = f.check(any_engine, y).steps
+    assert "normalize+mul+add" in step.details
 
 
 @pytest.mark.parametrize(
@@ -70,8 +71,8 @@ def test_a_norm_is_one_step_with_its_gamma_and_beta(any_engine, function):
 )
 def test_a_near_miss_keeps_its_own_values(function, change):
     f = Speller()
-    first, *rest = f.check("cpu", function(f, f.input((2, 8, 8)), change)).steps
-    assert rest or "post-ops" in first.details
+    steps = f.check("cpu", function(f, f.input((2, 8, 8)), change)).steps
+    assert steps[1:] or "mul" in steps[0].details or "div" in steps[0].details
 
 
 def test_a_part_of_a_pattern_can_be_an_output_too():

@@ -17,4 +17,6 @@ def grouped(dag: Dag, outputs: Collection[int], unfolded: Collection[int]) -> li
     """In an order in which they can run. `unfolded` holds the ids of batch norms that must not be folded."""
     constants = constant_tensors(dag)
     heads = [op for op in dag.ops if not is_small_op(op)]
-    return with_formulas(dag, outputs, chains(dag, heads, outputs, constants, unfolded), constants)
+    return with_formulas(
+        dag, outputs, chains(dag, heads, outputs, constants, unfolded, with_expressions=True), constants
+    )

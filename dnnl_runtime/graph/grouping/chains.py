@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from dnnl_runtime.graph.definition.dag import Dag
+from dnnl_runtime.graph.definition.expressions import POINTWISE_KINDS
 from dnnl_runtime.graph.definition.functions import (
     BINARY,
     COMMUTATIVE,
@@ -36,11 +37,15 @@ _TAKE_POST_OPS = {
 }
 _CONVERSIONS = ("TypeCast", *QUANTIZE)
 MAX_CHAIN = MAX_POST_OPS // 2 - 1  # An op makes up to two post-ops, and the head may add one.
+_MOST_OPERANDS = 6
 
 
 @dataclass
 class Chain:
-    """[dequantized] head [bias] [norm] post_ops..., each op reading the result of the one before."""
+    """[dequantized] head [bias] [norm] links..., each reading the result of the one before.
+
+    A link is an op that is a plain post-op, or a tuple of ops that are one expression.
+    """
 
     head: Op
     dequantized: tuple[Op, ...] = ()
@@ -49,7 +54,11 @@ class Chain:
     """A `BiasAdd` that serves as a convolution's bias."""
     norm: Op | None = None
     """A batch norm to fold into a convolution's weights."""
-    post_ops: list[Op] = field(default_factory=list)
+    links: list[Op | tuple[Op, ...]] = field(default_factory=list)
+
+    @property
+    def post_ops(self) -> list[Op]:
+        return [op for link in self.links for op in (link if isinstance(link, tuple) else [link])]
 
     @property
     def core(self) -> tuple[Op, ...]:
@@ -62,8 +71,9 @@ class Chain:
     @property
     def inputs(self) -> list[LogicalTensor]:
         """What it reads from outside."""
-        own = {tensor.id for op in self.ops for tensor in op.outputs}
-        return [tensor for op in self.ops for tensor in op.inputs if tensor.id not in own]
+        own = {tensor.id for op in self.ops[len(self.dequantized) :] for tensor in op.outputs}
+        read = (t for op in self.ops for t in op.inputs[len(self.dequantized) if op is self.head else 0 :])
+        return [tensor for tensor in read if tensor.id not in own]
 
     @property
     def result(self) -> LogicalTensor:
@@ -75,13 +85,20 @@ class Chain:
 
 
 def chains(
-    dag: Dag, heads: Iterable[Op], outputs: Collection[int], constants: Collection[int], unfolded: Collection[int] = ()
+    dag: Dag,
+    heads: Iterable[Op],
+    outputs: Collection[int],
+    constants: Collection[int] = (),
+    unfolded: Collection[int] = (),
+    *,
+    with_expressions: bool,
 ) -> list[Chain]:
     """One for each head that no earlier chain has taken in.
 
     Each can run where its last op stood: all operands are ready by then, and nothing else reads the ops before.
     """
-    return list(filter(None, map(_Matcher(dag, outputs, constants, unfolded).starting_at, heads)))
+    matcher = _Matcher(dag, outputs, constants, unfolded, with_expressions)
+    return list(filter(None, map(matcher.starting_at, heads)))
 
 
 def constant_tensors(dag: Dag) -> set[int]:
@@ -107,9 +124,15 @@ def stays_unrounded(op: Op, reader: Op) -> bool:
 
 class _Matcher:
     def __init__(
-        self, dag: Dag, outputs: Collection[int], constants: Collection[int], unfolded: Collection[int]
+        self,
+        dag: Dag,
+        outputs: Collection[int],
+        constants: Collection[int],
+        unfolded: Collection[int],
+        with_expressions: bool,
     ) -> None:
         self._dag, self._outputs, self._constants, self._unfolded = dag, outputs, constants, unfolded
+        self._positions = {op: position for position, op in enumerate(dag.ops)} if with_expressions else {}
         self._taken: set[Op] = set()
 
     def starting_at(self, head: Op) -> Chain | None:
@@ -121,8 +144,12 @@ class _Matcher:
         norm = self._per_channel(chain, "BatchNormInference") if head.kind == "Convolution" else None
         if norm and self._can_fold(chain, norm):
             chain.norm = norm
-        while _takes_more(chain) and (op := self._follower(chain)) and _is_post_op(chain, op):
-            chain.post_ops.append(op)
+        while _takes_more(chain):
+            op = self._follower(chain)
+            link = op if op and _is_post_op(chain, op) else self._expression(chain)
+            if not link:
+                break
+            chain.links.append(link)
         self._taken.update(chain.ops)
         return chain
 
@@ -135,6 +162,26 @@ class _Matcher:
         (op,), output = readers, readers[0].outputs[0]
         repeats_constant_work = result.id in self._constants and output.id not in self._constants
         return op if same(output.dims, result.dims) and not repeats_constant_work else None
+
+    def _expression(self, chain: Chain) -> tuple[Op, ...]:
+        """The fewest ops after the result that end in one tensor like it, with nothing else reading their values."""
+        result, ops = chain.result, list[Op]()
+        if not self._positions or result.dtype not in FUSED_TYPES or result.id in self._constants:
+            return ()
+        last, waiting, operands = result, set[Op](), set[int]()
+        while last.id not in self._outputs and len(ops) + len(chain.post_ops) < MAX_CHAIN:
+            if not (waiting := waiting.union(self._dag.consumers(last))):
+                break
+            waiting.remove(op := min(waiting, key=self._positions.__getitem__))
+            if op in self._taken or not _is_plain_arithmetic(op) or not same(op.outputs[0].dims, result.dims):
+                break
+            own = {result.id, *(each.outputs[0].id for each in ops)}
+            operands.update(tensor.id for tensor in op.inputs if tensor.id not in own)
+            ops.append(op)
+            last = op.outputs[0]
+            if not waiting and last.dtype == result.dtype and op.kind != "TypeCast":
+                return tuple(ops) if len(operands) <= _MOST_OPERANDS else ()
+        return ()
 
     def _per_channel(self, chain: Chain, kind: str) -> Op | None:
         op = self._follower(chain)
@@ -163,6 +210,11 @@ class _Matcher:
         )
         is_per_column = weights.attrs["qtype"] == "per_channel" and weights.attrs["axis"] % rank == columns
         return (src, weights) if is_per_column or _is_per_tensor(weights) else ()
+
+
+def _is_plain_arithmetic(op: Op) -> bool:
+    is_real = all(tensor.dtype in (*FUSED_TYPES, "boolean") for tensor in (*op.inputs, *op.outputs))
+    return op.kind in POINTWISE_KINDS and op.kind != "BiasAdd" and is_real
 
 
 def _dequantizes_8_bits(op: Op) -> bool:

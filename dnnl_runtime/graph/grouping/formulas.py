@@ -64,6 +64,12 @@ class Formula:
     merged_into: Formula | None = None
 
     @property
+    def inputs(self) -> list[LogicalTensor]:
+        """What it reads from outside."""
+        own = {op.outputs[0].id for op in self.ops}
+        return [t for op in self.ops if op.kind not in COUNTS for t in op.inputs if t.id not in own]
+
+    @property
     def current(self) -> Formula:
         return self.merged_into.current if self.merged_into else self
 
@@ -137,8 +143,7 @@ class _Grouper:
                 if group.merged_into:
                     continue
                 group.ops = sorted(set(group.ops), key=self._positions.__getitem__)
-            own = {tensor.id for op in group.ops for tensor in op.outputs}
-            yield from self._views_for([t.id for op in group.ops for t in op.inputs if t.id not in own])
+            yield from self._views_for([tensor.id for tensor in group.inputs])
             yield group
         yield from self._views_for(outputs)
 

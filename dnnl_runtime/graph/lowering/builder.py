@@ -10,12 +10,13 @@ from numpy.typing import NDArray
 
 from dnnl_runtime import api
 from dnnl_runtime.api import Engine
+from dnnl_runtime.api.primitive_desc import implementation_of
 from dnnl_runtime.errors import Unimplemented
 from dnnl_runtime.graph.backends.backend import Subgraph
 from dnnl_runtime.graph.definition.logical_tensor import LogicalTensor
 from dnnl_runtime.graph.definition.op import Op
 from dnnl_runtime.graph.lowering.choosing import Choice, choose, described
-from dnnl_runtime.graph.lowering.requests import Request, copying, running_type
+from dnnl_runtime.graph.lowering.requests import ExpressionLink, Request, copying, ops_of, running_type
 from dnnl_runtime.graph.program.instructions import HostCall, Instruction, PrimitiveCall
 from dnnl_runtime.graph.program.values import Buffer, Value
 from dnnl_runtime.graph.sizes.layouts import Dims, Layout, dense, for_primitive, reshaped, retyped, unplaced, window
@@ -88,10 +89,15 @@ class Builder:
             if not self._may_fall_back:
                 raise
             choice = choose(request, Engine("cpu"), self._modes)
-        is_doubtful = request.chain and choice.is_last_resort
-        if is_doubtful and not choose(_without_chain(request), self._engine, self._modes).is_last_resort:
-            return self._unfused(request)
-        return self._call(request, choice, once)
+        return self._unfused(request) if self._chain_demotes(request, choice) else self._call(request, choice, once)
+
+    def _chain_demotes(self, request: Request, choice: Choice) -> bool:
+        """Whether the post-ops keep a better implementation away."""
+        has_expression = any(isinstance(link, ExpressionLink) for link in request.chain)
+        if not (has_expression or (request.chain and choice.is_last_resort)):
+            return False
+        bare = choose(_without_chain(request), self._engine, self._modes)
+        return implementation_of(bare.pd).rank > implementation_of(choice.pd).rank
 
     def run_as_told(self, request: Request) -> tuple[api.PrimitiveDesc, dict[str, Value]]:
         """In just these layouts and on this engine, or else `Unimplemented`."""
@@ -118,7 +124,7 @@ class Builder:
         is_constant = once and all(value.is_constant for value in reads.values())
         is_constant &= all(isinstance(layout, MemoryDesc) for layout in layouts.values())
         writes = {name: Buffer(pd.engine, layout, is_constant).whole for name, layout in layouts.items()}
-        ops = tuple(dict.fromkeys((*request.ops, *(link.op for link in request.chain))))
+        ops = tuple(dict.fromkeys((*request.ops, *(op for link in request.chain for op in ops_of(link)))))
         fields: dict[str, Any] = {"pd": pd, "post_ops": request.post_ops, "describe": choice.describe}
         self.instructions.append(PrimitiveCall(name=request.name, ops=ops, reads=reads, writes=writes, **fields))
         return dict(writes)

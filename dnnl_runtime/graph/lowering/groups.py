@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from dnnl_runtime.api import PrimitiveDesc
 from dnnl_runtime.errors import Unimplemented
 from dnnl_runtime.graph.backends.backend import Subgraph
 from dnnl_runtime.graph.definition.dag import Dag
+from dnnl_runtime.graph.definition.op import Op
 from dnnl_runtime.graph.grouping.chains import Chain, chains
 from dnnl_runtime.graph.grouping.formulas import Formula
 from dnnl_runtime.graph.grouping.narrowing import Narrowing
@@ -17,6 +20,7 @@ from dnnl_runtime.graph.lowering.choosing import rivals_of
 from dnnl_runtime.graph.lowering.formulas import FormulaWriter
 from dnnl_runtime.graph.lowering.kinds import LOWERINGS
 from dnnl_runtime.graph.lowering.orders import wanted_order
+from dnnl_runtime.graph.lowering.requests import ExpressionRefused
 from dnnl_runtime.graph.lowering.site import Site
 from dnnl_runtime.graph.program.values import Value
 from dnnl_runtime.graph.sizes.symbols import is_symbolic
@@ -44,8 +48,13 @@ class _Lowerer:
 
     def chain(self, chain: Chain) -> None:
         site = Site(self._builder, chain, self.values, self._types)
-        with chain.head.named_in_errors():
-            self.values |= site.as_outputs(LOWERINGS[chain.head.kind](site))
+        try:
+            with chain.head.named_in_errors():
+                self.values |= site.as_outputs(LOWERINGS[chain.head.kind](site))
+        except ExpressionRefused:
+            plain = replace(chain, links=list(itertools.takewhile(lambda link: isinstance(link, Op), chain.links)))
+            self.chain(plain)
+            self.formula(Formula(0, False, [chain.result], 0, chain.post_ops[len(plain.links) :]))
 
     def formula(self, formula: Formula) -> None:
         """As one fused primitive. Plain ones serve a single op, and a plugin that compiles no formulas."""
@@ -64,7 +73,11 @@ class _Lowerer:
 
     def _plainly(self, formula: Formula) -> None:
         stored, position = {tensor.id for tensor in formula.results}, {op: n for n, op in enumerate(formula.ops)}
-        found = chains(Dag(formula.ops), formula.ops, stored, ()) if formula.ops[1:] else [Chain(formula.ops[0])]
+        found = (
+            chains(Dag(formula.ops), formula.ops, stored, with_expressions=False)
+            if formula.ops[1:]
+            else [Chain(formula.ops[0])]
+        )
         for chain in sorted(found, key=lambda each: position[each.ops[-1]]):
             self.chain(chain)
 

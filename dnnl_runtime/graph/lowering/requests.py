@@ -12,7 +12,7 @@ from dnnl_runtime.graph.definition.op import Op
 from dnnl_runtime.graph.program.values import Value
 from dnnl_runtime.graph.sizes.layouts import Layout, for_primitive, retyped, unplaced
 from dnnl_runtime.layout import DataType, MemoryDesc
-from dnnl_runtime.problems import EltwiseOp, PostOp, post_op_argument
+from dnnl_runtime.problems import EltwiseOp, ExpressionOp, PostOp, Term, operands_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,9 +44,7 @@ class Request:
         """What the post-ops read, by argument name."""
         operands: dict[str, Value] = {}
         for position, link in enumerate(link for link in self.chain if not isinstance(link, CastLink)):
-            name = post_op_argument(position)
-            names = [name] if len(link.operands) == 1 else [f"{name}[0]", f"{name}[1]"]
-            operands |= dict(zip(names, link.operands, strict=False))
+            operands |= dict(zip(operands_of(link.post_op, position), link.operands, strict=True))
         return operands
 
 
@@ -107,7 +105,28 @@ class CastLink(NamedTuple):
         return _of(self.op, api.reorder, wrapping(self.op), retyped(src.layout, dst.dtype), src=src)
 
 
-Link: TypeAlias = EltwiseLink | BinaryLink | SelectLink | CastLink
+class ExpressionRefused(Exception):
+    """The implementation that would run a primitive takes no expression, whose ops must then be lowered apart."""
+
+
+class ExpressionLink(NamedTuple):
+    ops: tuple[Op, ...]
+    terms: tuple[Term, ...]
+    operands: tuple[Value, ...]
+
+    @property
+    def post_op(self) -> PostOp:
+        return ExpressionOp(self.terms, tuple(map(_described, self.operands)))
+
+    def alone(self, src: Value, dst: Layout) -> Request:
+        raise ExpressionRefused
+
+
+Link: TypeAlias = EltwiseLink | BinaryLink | SelectLink | CastLink | ExpressionLink
+
+
+def ops_of(link: Link) -> tuple[Op, ...]:
+    return link.ops if isinstance(link, ExpressionLink) else (link.op,)
 
 
 def running_type(request: Request) -> DataType:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -10,6 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from dnnl_runtime import api, post
+from dnnl_runtime.graph.definition.expressions import append_terms
 from dnnl_runtime.graph.definition.functions import BINARY, QUANTIZE, UNARY
 from dnnl_runtime.graph.definition.logical_tensor import LogicalTensor
 from dnnl_runtime.graph.definition.op import Op
@@ -17,15 +19,24 @@ from dnnl_runtime.graph.definition.schemas.base import channel_axis, inverse, pe
 from dnnl_runtime.graph.definition.schemas.elementwise import broadcast
 from dnnl_runtime.graph.definition.schemas.quantization import parameter_dims
 from dnnl_runtime.graph.definition.schemas.windows import channels_first
-from dnnl_runtime.graph.grouping.chains import Chain
+from dnnl_runtime.graph.grouping.chains import Chain, stays_unrounded
 from dnnl_runtime.graph.grouping.narrowing import Narrowing
 from dnnl_runtime.graph.lowering.builder import Builder
 from dnnl_runtime.graph.lowering.folding import rounded
-from dnnl_runtime.graph.lowering.requests import BinaryLink, CastLink, EltwiseLink, Link, Request, SelectLink
+from dnnl_runtime.graph.lowering.requests import (
+    BinaryLink,
+    CastLink,
+    EltwiseLink,
+    ExpressionLink,
+    Link,
+    Request,
+    SelectLink,
+)
 from dnnl_runtime.graph.program.values import Value
 from dnnl_runtime.graph.sizes.layouts import Dims, Layout, unplaced
 from dnnl_runtime.graph.sizes.symbols import same
 from dnnl_runtime.layout import DataType, MemoryDesc
+from dnnl_runtime.problems import Term
 
 View: TypeAlias = Callable[[Value], Value]
 Lowering: TypeAlias = Callable[["Site"], "Value | list[Value]"]
@@ -100,9 +111,32 @@ class Site:
 
     def chain(self, view: View = lambda operand: operand) -> list[Link]:
         """The post-ops. `view` turns a tensor from the axes of the op's result to those of the primitive's."""
-        pairs = zip(self.group.ops[len(self.group.core) - 1 :], self.group.post_ops, strict=False)
-        links = [link for before, op in pairs for link in self.links(op, before.outputs[0])]
+        running, links = self.group.core[-1].outputs[0], list[Link]()
+        for each in self.group.links:
+            links += [self._expression(each, running)] if isinstance(each, tuple) else self.links(each, running)
+            running = (each[-1] if isinstance(each, tuple) else each).outputs[0]
         return [link._replace(operands=tuple(map(view, link.operands))) for link in links]
+
+    def _expression(self, ops: tuple[Op, ...], running: LogicalTensor) -> ExpressionLink:
+        readers = defaultdict(list)
+        for op, tensor in ((op, tensor) for op in ops for tensor in op.inputs):
+            readers[tensor.id].append(op)
+
+        def type_of(op: Op) -> DataType:
+            own = readers[op.outputs[0].id]
+            is_unrounded = not own or (len(own) == 1 and stays_unrounded(op, own[0]))
+            return DataType.f32 if is_unrounded else op.outputs[0].layout.dtype
+
+        before = next(op for op in self.group.ops if op.outputs[0].id == running.id)
+        terms, positions, operands = [Term("input", (), type_of(before), 0)], {running.id: 0}, list[Value]()
+        for op in ops:
+            for tensor in op.inputs:
+                if tensor.id not in positions:
+                    operands.append(self._values[tensor.id].at_rank(self.rank).compact())
+                    positions[tensor.id] = len(terms)
+                    terms.append(Term("input", (), operands[-1].dtype, len(operands)))
+            positions[op.outputs[0].id] = append_terms(terms, op, [positions[t.id] for t in op.inputs], type_of(op))
+        return ExpressionLink(ops, tuple(terms), tuple(operands))
 
     def through(self, value: Value, links: Sequence[Link]) -> Value:
         """The result of elementwise work, which is done once for all that repeats."""

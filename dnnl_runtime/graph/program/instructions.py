@@ -10,12 +10,14 @@ from typing import Any, TypeAlias
 from numpy.typing import NDArray
 
 from dnnl_runtime.api import Engine, Memory, Primitive, PrimitiveDesc, Stream
+from dnnl_runtime.api.primitive_desc import problem_of
 from dnnl_runtime.device import Argument, CallLaunch, Launch
 from dnnl_runtime.graph.backends.backend import Step
 from dnnl_runtime.graph.definition.op import Op
 from dnnl_runtime.graph.program.values import Value
 from dnnl_runtime.locks import cached_property
-from dnnl_runtime.problems import PostOp
+from dnnl_runtime.problems import Fused, PostOp
+from dnnl_runtime.problems.terms import summary
 
 Locate: TypeAlias = Callable[[Value], Argument]
 
@@ -75,6 +77,8 @@ class PrimitiveCall(Instruction):
     def step(self) -> Step:
         pd, sources = self.pd, [*self.reads.values(), *filter(None, [self.overwrites])]
         details = f"{sources[0].layout if sources else 'sizes'} -> {self.result.layout}"
+        if isinstance(problem := problem_of(pd), Fused):
+            details += f", {summary(problem.terms)}"
         if self.post_ops:
             details += f", post-ops {'+'.join(map(str, self.post_ops))}"
         fields: dict[str, Any] = {"reads": _marks(sources), "writes": _marks(self.writes.values()), "details": details}
