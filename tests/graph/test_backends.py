@@ -159,7 +159,7 @@ def test_real_devices_fall_back_too(any_engine):
         pytest.skip("the CPU has nothing to fall back on")
     own = [impl for impl in plugin.registry.implementations() if impl.device_kind == any_engine.kind]
     twin = Twin()
-    with dnnl.implementations(skip=[impl.name for impl in own if impl.family is plugin.Softmax]):
+    with dnnl.implementations(skip=[impl.name for impl in own if impl.family.kind in ("softmax", "fused")]):
         with pytest.warns(RuntimeWarning, match="middle"):
             model = twin.check(any_engine, *softmax_between(twin), fallback=True)
         assert work(model) == ["Abs", "SoftMax", "MatMul"]

@@ -10,10 +10,10 @@ from collections.abc import Collection
 
 from dnnl_runtime.graph.definition.dag import Dag
 from dnnl_runtime.graph.grouping.chains import Chain, chains, constant_tensors
-from dnnl_runtime.graph.grouping.formulas import Formula, is_small_op, with_formulas
+from dnnl_runtime.graph.grouping.formulas import FormulaGroup, is_small_op, with_formulas
 
 
-def grouped(dag: Dag, outputs: Collection[int], unfolded: Collection[int]) -> list[Chain | Formula]:
+def grouped(dag: Dag, outputs: Collection[int], unfolded: Collection[int]) -> list[Chain | FormulaGroup]:
     """In an order in which they can run. `unfolded` holds the ids of batch norms that must not be folded."""
     constants = constant_tensors(dag)
     heads = [op for op in dag.ops if not is_small_op(op)]

@@ -47,7 +47,7 @@ _IN_LINE: _Path = ("line",)
 
 
 @dataclass(eq=False)
-class Formula:
+class FormulaGroup:
     """Ops that become one kernel. `ops` includes the views through which it reads."""
 
     position: int
@@ -61,7 +61,7 @@ class Formula:
     lines: _Repeat | None = None
     """What all its reductions work on."""
     to_lines: _Path = ()
-    merged_into: Formula | None = None
+    merged_into: FormulaGroup | None = None
 
     @property
     def inputs(self) -> list[LogicalTensor]:
@@ -70,13 +70,13 @@ class Formula:
         return [t for op in self.ops if op.kind not in COUNTS for t in op.inputs if t.id not in own]
 
     @property
-    def current(self) -> Formula:
+    def current(self) -> FormulaGroup:
         return self.merged_into.current if self.merged_into else self
 
 
 def with_formulas(
     dag: Dag, outputs: Collection[int], chains: Sequence[Chain], constants: Collection[int]
-) -> list[Chain | Formula]:
+) -> list[Chain | FormulaGroup]:
     """The chains that the outputs need, and formulas for the other ops, in an order in which they can run."""
     grouper, by_last_op = _Grouper(dag, outputs, constants), {chain.ops[-1]: chain for chain in chains}
     chained = {op for chain in chains for op in chain.ops[len(chain.dequantized) :]}
@@ -98,8 +98,8 @@ class _Grouper:
         self._constants, self._positions = constants, {op: position for position, op in enumerate(dag.ops)}
         self._due: dict[int, float] = dict.fromkeys(outputs, math.inf)
         """For each tensor that must be stored, the position of the first group that needs it so."""
-        self._uses: dict[int, list[tuple[Formula, _Path]]] = defaultdict(list)
-        self._groups: list[Chain | Formula] = []
+        self._uses: dict[int, list[tuple[FormulaGroup, _Path]]] = defaultdict(list)
+        self._groups: list[Chain | FormulaGroup] = []
         self._views: dict[int, Op] = {}
         self._lines_of = _lines_behind(dag)
 
@@ -132,14 +132,14 @@ class _Grouper:
                 formula.due = min(formula.due, due)
         else:
             due = min(due, first.position) if first else due
-            formula, paths = Formula(position, result.id in self._constants, [result], due), {()}
+            formula, paths = FormulaGroup(position, result.id in self._constants, [result], due), {()}
             self._groups.append(formula)
         self._enter(op, formula, paths)
 
-    def in_order(self, outputs: Collection[int]) -> Iterator[Chain | Formula]:
+    def in_order(self, outputs: Collection[int]) -> Iterator[Chain | FormulaGroup]:
         """A stored view comes just before its first reader, since a later op's formula may write its source."""
         for group in reversed(self._groups):
-            if isinstance(group, Formula):
+            if isinstance(group, FormulaGroup):
                 if group.merged_into:
                     continue
                 group.ops = sorted(set(group.ops), key=self._positions.__getitem__)
@@ -155,7 +155,7 @@ class _Grouper:
                 id = op.inputs[0].id
             yield from reversed(needed)
 
-    def _uses_of(self, tensor: LogicalTensor) -> dict[Formula, set[_Path]]:
+    def _uses_of(self, tensor: LogicalTensor) -> dict[FormulaGroup, set[_Path]]:
         uses = defaultdict(set)
         for formula, path in self._uses[tensor.id]:
             uses[formula.current].add(path)
@@ -164,7 +164,7 @@ class _Grouper:
     def _store(self, tensor: LogicalTensor, due: float) -> None:
         self._due[tensor.id] = min(self._due.get(tensor.id, math.inf), due)
 
-    def _add_free(self, op: Op, uses: Mapping[Formula, set[_Path]], position: int) -> None:
+    def _add_free(self, op: Op, uses: Mapping[FormulaGroup, set[_Path]], position: int) -> None:
         """Views and counts cost nothing, so every formula that reads one has its own."""
         (result,), can_inline = op.outputs, bool(uses) and is_inlinable(op)
         for formula, paths in uses.items():
@@ -175,12 +175,14 @@ class _Grouper:
         if result.id not in self._due:
             return
         if op.kind in COUNTS:
-            self._groups.append(Formula(position, result.id in self._constants, [result], self._due[result.id], [op]))
+            self._groups.append(
+                FormulaGroup(position, result.id in self._constants, [result], self._due[result.id], [op])
+            )
         else:
             self._views[result.id] = op
             self._store(op.inputs[0], self._due[result.id])
 
-    def _enter(self, op: Op, formula: Formula, paths: Collection[_Path]) -> None:
+    def _enter(self, op: Op, formula: FormulaGroup, paths: Collection[_Path]) -> None:
         formula.ops.append(op)
         if (axes := combined_axes(op)) is not None and not formula.lines:
             formula.lines = _Repeat.along(op.inputs[0].shape, axes)
@@ -193,7 +195,7 @@ class _Grouper:
             starts = [formula.to_lines] if axes is not None else paths
             self._uses[tensor.id] += [(formula, path + _move(op, number)) for path in starts]
 
-    def _joins(self, op: Op, formula: Formula, paths: set[_Path], is_stored: bool) -> bool:
+    def _joins(self, op: Op, formula: FormulaGroup, paths: set[_Path], is_stored: bool) -> bool:
         (result,), axes = op.outputs, combined_axes(op)
         tensors = len(formula.read) + len(formula.results) + len(op.inputs) + is_stored
         if formula.is_constant != (result.id in self._constants) or len(formula.ops) >= _MOST_OPS:
@@ -210,14 +212,11 @@ class _Grouper:
         if op.kind not in REDUCTIONS or not lines.axes:
             return formula.lines in (None, lines) and paths == {formula.to_lines}
         # A reduction is computed once for each line only if the formula ends in its result, or sweeps its line.
-        ways = {(), (*_IN_LINE, lines)} if formula.to_lines or (() in paths and not formula.lines) else {(lines,)}
-        return (
-            formula.lines in (None, lines)
-            and paths <= ways
-            and (() in paths or bool(formula.lines or (lines,) in ways))
-        )
+        ends_in_lines = formula.to_lines or (() in paths and not formula.lines)
+        ways = {(), (*_IN_LINE, lines)} if ends_in_lines else {(lines,)}
+        return formula.lines in (None, lines) and paths <= ways
 
-    def _runs_over(self, tensor: LogicalTensor, formula: Formula, paths: set[_Path]) -> bool:
+    def _runs_over(self, tensor: LogicalTensor, formula: FormulaGroup, paths: set[_Path]) -> bool:
         """Whether the formula's loops meet each element of the tensor once, so that they can store it too."""
         root, lines = formula.results[0].shape, self._lines_of.get(tensor.id)
         if paths == {()}:
@@ -234,17 +233,15 @@ class _Grouper:
         once = any(not any(isinstance(move, _Repeat) for move in path) for path in paths)
         return cost(op) * (len(paths) - once)
 
-    def _merged(self, uses: Mapping[Formula, set[_Path]]) -> bool:
+    def _merged(self, uses: Mapping[FormulaGroup, set[_Path]]) -> bool:
         """Formulas that read a tensor in step with their loops become one, if none is needed before the last."""
         last, *others = sorted(uses, key=lambda formula: -formula.position)
         count = len(others)
         for other in others if uses[last] == {()} else ():
             fits = len(last.read | other.read) + len(last.results + other.results) <= MOST_TENSORS
             fits &= len(last.ops + other.ops) <= _MOST_OPS and last.is_constant == other.is_constant
-            alike = same(last.results[0].shape, other.results[0].shape) and (last.lines, ()) == (
-                other.lines,
-                other.to_lines,
-            )
+            alike = same(last.results[0].shape, other.results[0].shape)
+            alike &= last.lines == other.lines and not other.to_lines
             if fits and alike and uses[other] == {()} and last.position < other.due:
                 other.merged_into, last.due, count = last, min(last.due, other.due), count - 1
                 last.ops += other.ops

@@ -17,7 +17,7 @@ from dnnl_runtime.graph.definition.functions import FUSED_TYPES
 from dnnl_runtime.graph.definition.logical_tensor import LogicalTensor
 from dnnl_runtime.graph.definition.op import Op
 from dnnl_runtime.graph.grouping.chains import Chain
-from dnnl_runtime.graph.grouping.formulas import Formula
+from dnnl_runtime.graph.grouping.formulas import FormulaGroup
 from dnnl_runtime.layout import DataType
 
 _FACTOR_COUNTS = {"Attention": 3, "ConvTranspose": 2, "Convolution": 2, "MatMul": 2}
@@ -43,7 +43,7 @@ class Narrowing(NamedTuple):
         return self.stored.get(tensor.id, tensor.layout.dtype)
 
 
-def narrowing(groups: Sequence[Chain | Formula], subgraph: Subgraph, unfolded: Collection[int]) -> Narrowing:
+def narrowing(groups: Sequence[Chain | FormulaGroup], subgraph: Subgraph, unfolded: Collection[int]) -> Narrowing:
     """`unfolded` holds the ids of products whose weights have turned out not to fit."""
     if (precision := subgraph.precision) is None:
         return Narrowing({}, {})
@@ -143,10 +143,10 @@ def _read_in_full_range(op: Op, constants: Collection[int]) -> Sequence[LogicalT
     return op.inputs[3:] if op.kind == "Attention" else ()
 
 
-def _with_sources(groups: Sequence[Chain | Formula], ids: set[int]) -> set[int]:
+def _with_sources(groups: Sequence[Chain | FormulaGroup], ids: set[int]) -> set[int]:
     """With all that they are computed from, back to the nearest products and norms."""
     for group in reversed(groups):
-        if isinstance(group, Formula) or not (_factors(group.head) or group.head.kind in _NORMS):
+        if isinstance(group, FormulaGroup) or not (_factors(group.head) or group.head.kind in _NORMS):
             for op in reversed(group.ops):
                 if op.outputs[0].id in ids and op.kind not in _NORMS:
                     ids.update(tensor.id for tensor in op.inputs if tensor.dtype == "f32")

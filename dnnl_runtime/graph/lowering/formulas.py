@@ -20,7 +20,7 @@ from dnnl_runtime.graph.definition.schemas.base import channel_axis
 from dnnl_runtime.graph.definition.schemas.quantization import parameter_dims
 from dnnl_runtime.graph.definition.schemas.structure import slice_steps, transposition
 from dnnl_runtime.graph.grouping.chains import stays_unrounded
-from dnnl_runtime.graph.grouping.formulas import Formula
+from dnnl_runtime.graph.grouping.formulas import FormulaGroup
 from dnnl_runtime.graph.grouping.inlinable import SOFTMAXES, combined_axes, is_view
 from dnnl_runtime.graph.grouping.narrowing import Narrowing
 from dnnl_runtime.graph.lowering.builder import Builder
@@ -37,7 +37,7 @@ from dnnl_runtime.problems.fused import Normalizing, Padding, Reducing, Softmaxi
 class FormulaWriter:
     """Writes the terms of one formula. Until `request`, their extents are ints or symbols."""
 
-    def __init__(self, builder: Builder, formula: Formula, values: Mapping[int, Value], types: Narrowing) -> None:
+    def __init__(self, builder: Builder, formula: FormulaGroup, values: Mapping[int, Value], types: Narrowing) -> None:
         self._builder, self._formula, self._values, self._types = builder, formula, values, types
         self._name = formula.ops[-1].name
         self._terms: list[Term] = []

@@ -13,7 +13,7 @@ from dnnl_runtime.graph.backends.backend import Subgraph
 from dnnl_runtime.graph.definition.dag import Dag
 from dnnl_runtime.graph.definition.op import Op
 from dnnl_runtime.graph.grouping.chains import Chain, chains
-from dnnl_runtime.graph.grouping.formulas import Formula
+from dnnl_runtime.graph.grouping.formulas import FormulaGroup
 from dnnl_runtime.graph.grouping.narrowing import Narrowing
 from dnnl_runtime.graph.lowering.builder import Builder
 from dnnl_runtime.graph.lowering.choosing import rivals_of
@@ -27,7 +27,7 @@ from dnnl_runtime.graph.sizes.symbols import is_symbolic
 
 
 def lowered(
-    builder: Builder, subgraph: Subgraph, dag: Dag, groups: Sequence[Chain | Formula], types: Narrowing
+    builder: Builder, subgraph: Subgraph, dag: Dag, groups: Sequence[Chain | FormulaGroup], types: Narrowing
 ) -> dict[int, Value]:
     """The tensors that the groups store, by id."""
     lowerer = _Lowerer(builder, subgraph, dag, types)
@@ -54,9 +54,9 @@ class _Lowerer:
         except ExpressionRefused:
             plain = replace(chain, links=list(itertools.takewhile(lambda link: isinstance(link, Op), chain.links)))
             self.chain(plain)
-            self.formula(Formula(0, False, [chain.result], 0, chain.post_ops[len(plain.links) :]))
+            self.formula(FormulaGroup(0, False, [chain.result], 0, chain.post_ops[len(plain.links) :]))
 
-    def formula(self, formula: Formula) -> None:
+    def formula(self, formula: FormulaGroup) -> None:
         """As one fused primitive. Plain ones serve a single op, and a plugin that compiles no formulas."""
         with formula.ops[-1].named_in_errors():
             writer = FormulaWriter(self._builder, formula, self.values, self._types)
@@ -71,7 +71,7 @@ class _Lowerer:
         if not self._goes_to_a_rival(formula, pd):
             self.values |= {tensor.id: results[f"dsts[{n}]"] for n, tensor in enumerate(formula.results)}
 
-    def _plainly(self, formula: Formula) -> None:
+    def _plainly(self, formula: FormulaGroup) -> None:
         stored, position = {tensor.id for tensor in formula.results}, {op: n for n, op in enumerate(formula.ops)}
         found = (
             chains(Dag(formula.ops), formula.ops, stored, with_expressions=False)
@@ -81,7 +81,7 @@ class _Lowerer:
         for chain in sorted(found, key=lambda each: position[each.ops[-1]]):
             self.chain(chain)
 
-    def _goes_to_a_rival(self, formula: Formula, pd: PrimitiveDesc) -> bool:
+    def _goes_to_a_rival(self, formula: FormulaGroup, pd: PrimitiveDesc) -> bool:
         """A plugin that stands earlier in the order keeps the ops that it would take, and they are then lowered."""
         if pd.impl not in self._rivals:
             self._rivals[pd.impl] = rivals_of(pd)

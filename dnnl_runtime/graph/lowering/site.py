@@ -119,8 +119,9 @@ class Site:
 
     def _expression(self, ops: tuple[Op, ...], running: LogicalTensor) -> ExpressionLink:
         readers = defaultdict(list)
-        for op, tensor in ((op, tensor) for op in ops for tensor in op.inputs):
-            readers[tensor.id].append(op)
+        for op in ops:
+            for tensor in op.inputs:
+                readers[tensor.id].append(op)
 
         def type_of(op: Op) -> DataType:
             own = readers[op.outputs[0].id]
