@@ -53,6 +53,7 @@ class Value(Node):
     - "and", "or", "xor", "mul_high" (unsigned), and "shl" and "shr" (unsigned), by `data` bits;
     - "lt", "le", "eq" and "ne", of which only the last holds for NaN; "where";
     - "convert", which rounds to nearest or, into an integer, cuts; "bitcast";
+    - "leaf": see `leaf`. No stage has one;
     - "reduce": `args[0]` combined over `bound` by the op in `data`, in any order.
     """
 
@@ -201,6 +202,11 @@ def constant(number: float, kind: str = "f32") -> Value:
 
 
 TRUE, FALSE = constant(1, "mask"), constant(0, "mask")
+
+
+def leaf(name: str | int, *varies_with: Index, kind: str = "f32") -> Value:
+    """Stands for a value that a hand-written kernel has at hand, such as a sum in a register. `name` is in `data`."""
+    return Value.make("leaf", *varies_with, data=name, kind=kind)
 
 
 def number_of(index: Int, kind: str = "f32") -> Value:

@@ -4,12 +4,18 @@ import functools
 
 import dnnl_runtime as dnnl
 from dnnl_runtime import RUNTIME_DIM, MemoryDesc, Quant, testing
+from dnnl_runtime.post import Term
 
 f16, bf16, s8, u8, f32 = (
     functools.partial(lambda dtype, dims, tag=None, **rest: MemoryDesc(dims, dtype, tag, **rest), dtype)
     for dtype in ("f16", "bf16", "s8", "u8", "f32")
 )
 GELU, SUM = dnnl.post.eltwise("gelu_erf"), dnnl.post.sum(0.5)
+X = Term("input", (), "f32", 0)
+GATE = dnnl.post.expression(
+    [X, Term("input", (), "f16", 1), Term("binary", (1, 0), "f32", "sub"), Term("binary", (0, 2), "f32", "mul")],
+    f16((1, 21)),
+)
 STRIDED = {"strides": 2, "padding": 1}
 
 
@@ -34,7 +40,7 @@ CASES = {
     ),
     "transposed, with gaps": (
         dnnl.matmul,
-        {"src": f16((75, 67), strides=(1, 80)), "weights": f16((67, 21), strides=(1, 72))},
+        {"src": f16((75, 67), strides=(1, 80)), "weights": f16((67, 21), strides=(1, 72)), "post_ops": [GATE]},
     ),
     "rows of several axes": (dnnl.matmul, {"src": f16((3, 5, 32), strides=(256, 1, 8)), "weights": f16((1, 32, 64))}),
     "misaligned": (dnnl.matmul, {"src": f16((40, 72), offset0=3), "weights": f16((72, 64))}),

@@ -1,11 +1,14 @@
 """Expressions of pointwise terms, as post-ops."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from support import md
 
 import dnnl_runtime as dnnl
 from dnnl_runtime import post
+from dnnl_runtime.plugin import Feature, Implementation, Rank, Reorder, hookimpl, registry
 from dnnl_runtime.post import Term
 
 IMAGE, CHANNELS = (2, 19, 5, 6), md((1, 19, 1, 1))
@@ -82,6 +85,29 @@ def test_expressions_stand_among_other_post_ops(target, name):
     describe, problem = PRIMITIVES[name]
     post_ops = [post.sum(0.5), EXPRESSIONS["snake"][0], post.binary("sub", CHANNELS), EXPRESSIONS["threshold"][0]]
     target.check(describe, **problem, post_ops=post_ops)
+
+
+@pytest.mark.parametrize("name", ["convolution", "depthwise", "matmul"])
+def test_an_expression_stays_in_the_kernel_of_its_product(any_engine, name):
+    describe, problem = PRIMITIVES[name]
+    with_expression = describe(any_engine, **problem, post_ops=[EXPRESSIONS["snake"][0]])
+    assert with_expression.impl == describe(any_engine, **problem).impl
+    assert "composed" not in with_expression.impl
+
+
+def test_a_plugin_of_interface_2_is_not_asked():
+    class Unaware(Implementation):
+        name, device_kind, rank, family, features = "unaware:copy", "cpu", Rank.SPECIALIZED, Reorder, tuple(Feature)
+
+        def plan(self, problem, device):
+            raise AssertionError("it was asked")
+
+    registry.register("unaware", SimpleNamespace(dnnl_implementations=hookimpl(lambda: [Unaware()])))
+    try:
+        explanation = dnnl.reorder("cpu", md(IMAGE), md(IMAGE), post_ops=[EXPRESSIONS["mish"][0]]).explain()
+    finally:
+        registry.unregister("unaware")
+    assert "unaware:copy: declines: does not support expression post-ops" in explanation
 
 
 def test_integers_keep_every_digit(target):

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from dnnl_ocl.codegen.formula_schedule import ITEMS_PER_UNIT, Schedule
 from dnnl_ocl.codegen.formula_step import FormulaStep
+from dnnl_ocl.codegen.formula_values import require_kinds
 from dnnl_ocl.implementation import OclPlan, require_reach
 from dnnl_ocl.primitives.gemm_forms import WEIGHTS_GRADIENTS
 from dnnl_ocl.primitives.products import RegisterProduct, SimpleProduct, TiledProduct
@@ -22,7 +23,6 @@ from dnnl_runtime.plugin import (
     Sizing,
     choose,
     formula,
-    require,
 )
 
 if TYPE_CHECKING:
@@ -47,9 +47,7 @@ class OclCompiler(FormulaCompiler):
     def plan(self, problem: Problem, stage: formula.Stage, device: Device) -> Plan[Any]:
         ocl_device = cast("OclDevice", device)
         caps = ocl_device.caps
-        for node in formula.walk(stage):
-            require(node.kind != "s64" or caps.int64, "it needs 64-bit integers, which the device lacks")
-            require(node.kind != "f64" or (caps.int64 and "cl_khr_fp64" in caps.extensions), "the device has no f64")
+        require_kinds(formula.walk(stage), caps)
         steps = (FormulaStep(stage, caps, choose("schedule", Schedule.ranked(stage, caps))),)
         require_reach(steps, caps)
         return OclPlan(problem, ocl_device, steps)

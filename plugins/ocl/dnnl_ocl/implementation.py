@@ -8,11 +8,24 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar, cast
 
 from dnnl_ocl.capabilities import Capabilities
+from dnnl_ocl.codegen.epilogue import epilogue_formula
+from dnnl_ocl.codegen.formula_values import require_kinds
 from dnnl_ocl.codegen.grid import Digit, Grid, group_size_for
 from dnnl_ocl.codegen.step import Program, Step
 from dnnl_ocl.codegen.tensors import Tensor
 from dnnl_runtime import MemoryDesc
-from dnnl_runtime.plugin import Device, Feature, Implementation, Kernel, Plan, Problem, Rank, require
+from dnnl_runtime.plugin import (
+    Device,
+    ExpressionOp,
+    Feature,
+    Implementation,
+    Kernel,
+    Plan,
+    Problem,
+    Rank,
+    formula,
+    require,
+)
 
 if TYPE_CHECKING:
     from dnnl_ocl.runtime.device import OclDevice
@@ -33,8 +46,12 @@ class OclImplementation(Implementation[P]):
         Feature.SUM_POST_OP,
         Feature.BINARY_POST_OP,
         Feature.PRELU_POST_OP,
+        Feature.SELECT_POST_OP,
         Feature.RUNTIME_DIMS,
     )
+    interface = 3
+    additions: Collection[str] = ("expression post-ops",)
+    """Those of `Problem.additions` that it takes. A `Step` generates the code of this one."""
 
     def resolve(self, problem: P, caps: Capabilities) -> P:
         """Give each `any` a layout, or decline."""
@@ -48,6 +65,9 @@ class OclImplementation(Implementation[P]):
     def plan(self, problem: P, device: Device) -> Plan[P]:
         ocl_device = cast("OclDevice", device)
         caps = ocl_device.caps
+        unknown = [what for what in problem.additions if what not in self.additions]
+        require(not unknown, f"does not support {' or '.join(unknown)}")
+        _check_expressions(problem, caps)
         problem = self.resolve(problem, caps)
         rounds = problem.keeps_integers and problem.attrs.changes_values
         require(not rounds, "its epilogue would round integers to f32")
@@ -83,6 +103,13 @@ class OclPlan(Plan[P]):
 
     def describe(self) -> str:
         return ", then ".join(map(str, self.steps))
+
+
+def _check_expressions(problem: Problem, caps: Capabilities) -> None:
+    if expressions := [op for op in problem.attrs.post_ops if isinstance(op, ExpressionOp)]:
+        for dtype in (desc.dtype for op in expressions for desc in op.operands):
+            require(dtype in TYPES_WITHIN_F32, f"its epilogue cannot load the {dtype} operand of an expression")
+        require_kinds(formula.walk(epilogue_formula(expressions, ())), caps)
 
 
 def require_reach(steps: Iterable[Program], caps: Capabilities) -> None:

@@ -1,30 +1,39 @@
-"""What every kernel ends with: a chain of operations on its results, then the store."""
+"""What every kernel ends with: post-ops on its results, then the store."""
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple, TypeAlias
+from functools import lru_cache
+from typing import NamedTuple
 
 from dnnl_cpu_numba.ir import Spot, Vector, View, joined
-from dnnl_cpu_numba.kernels.functions import CHEAP_ELTWISE, COSTLY_BINARY, binary, eltwise
+from dnnl_cpu_numba.kernels.formula_values import constant, operation
+from dnnl_cpu_numba.kernels.functions import CHEAP_ELTWISE
 from dnnl_cpu_numba.runtime.program import Tensor
 from dnnl_runtime import MemoryDesc
-from dnnl_runtime.plugin import BinaryOp, EltwiseOp, Problem, SumOp, post_op_argument
+from dnnl_runtime.plugin import BinaryOp, ExpressionOp, PostOp, Problem, SumOp, formula, operands_of, post_op_formula
+
+_MOST_CHEAP_STEPS = 6
+_RUNNING = -1  # The leaf of the kernel's own result. The others are numbered like the operands.
 
 
-class Combine(NamedTuple):
-    """x = algorithm(x, scale * (operand - zero_point)). The operand has dst's rank, and broadcasts."""
+class Operation(NamedTuple):
+    """A post-op with the tensors that it reads, which have dst's rank and broadcast."""
 
-    algorithm: str
-    operand: Tensor
-    scale: float = 1
-    zero_point: int = 0
+    op: PostOp
+    operands: tuple[Tensor, ...] = ()
+    inverts: bool = False
+    """Whether the post-op gets 1 / operand."""
 
-
-Operation: TypeAlias = EltwiseOp | Combine
+    @staticmethod
+    def binary(algorithm: str, operand: Tensor, *, inverts: bool = False) -> Operation:
+        return Operation(BinaryOp(algorithm, operand.desc), (operand,), inverts)
 
 
 class Epilogue(NamedTuple):
+    """It is plain data, so that a plan can be a key on disk. Its formula is made when a kernel is emitted."""
+
     dst: Tensor
     operations: tuple[Operation, ...] = ()
 
@@ -33,27 +42,21 @@ class Epilogue(NamedTuple):
         """The given operations, then the problem's post-ops."""
         dst, operations = Tensor("dst", problem.result), list(first)
         for position, op in enumerate(problem.attrs.post_ops):
-            match op:
-                case EltwiseOp():
-                    operations.append(op)
-                case BinaryOp():
-                    operations.append(Combine(op.algorithm, Tensor(post_op_argument(position), op.operand)))
-                case SumOp() if op.scale:
-                    old = Tensor("dst", dst.desc.retyped(op.dtype)) if op.dtype else dst
-                    operations.append(Combine("add", old, op.scale, op.zero_point))
+            if not isinstance(op, SumOp):
+                operations.append(Operation(op, tuple(itertools.starmap(Tensor, operands_of(op, position).items()))))
+            elif op.scale:
+                operations.append(Operation(op, (Tensor("dst", dst.desc.retyped(op.dtype)) if op.dtype else dst,)))
         return Epilogue(dst, tuple(operations))
 
     @property
     def tensors(self) -> list[Tensor]:
         """dst, then the other operands, each once."""
-        return list(dict.fromkeys([self.dst, *(op.operand for op in self.operations if isinstance(op, Combine))]))
+        return list(dict.fromkeys([self.dst, *(tensor for each in self.operations for tensor in each.operands)]))
 
     @property
     def is_cheap(self) -> bool:
-        return len(self.operations) <= 6 and all(
-            op.algorithm not in COSTLY_BINARY if isinstance(op, Combine) else op.algorithm in CHEAP_ELTWISE
-            for op in self.operations
-        )
+        """Whether it is worth unrolling."""
+        return _translated(self.operations).is_cheap
 
     @property
     def keeps_s32(self) -> bool:
@@ -62,20 +65,23 @@ class Epilogue(NamedTuple):
 
     def map(self, change: Callable[[Tensor], Tensor]) -> Epilogue:
         changed = {tensor: change(tensor) for tensor in self.tensors}
-        chain = (op._replace(operand=changed[op.operand]) if isinstance(op, Combine) else op for op in self.operations)
+        chain = (each._replace(operands=tuple(map(changed.__getitem__, each.operands))) for each in self.operations)
         return Epilogue(changed[self.dst], tuple(chain))
 
     def seen_as(self, change: Callable[[MemoryDesc], MemoryDesc]) -> Epilogue:
         return self.map(lambda tensor: tensor.seen_as(change))
 
     def apply(self, value: Vector, load: Callable[[Tensor], Vector]) -> Vector:
-        for op in self.operations:
-            if isinstance(op, Combine):
-                operand = load(op.operand) - op.zero_point if op.zero_point else load(op.operand)
-                value = binary(op.algorithm, value, operand * op.scale)
+        nodes, operands, _ = _translated(self.operations)
+        vectors: dict[formula.Node, Vector] = {}
+        for node in nodes:
+            if node.op == "leaf":
+                vectors[node] = value if node.data == _RUNNING else load(operands[node.data])
+            elif node.op == "constant":
+                vectors[node] = constant(node, value.fn, value.lanes)
             else:
-                value = eltwise(op, value)
-        return value
+                vectors[node] = operation(node, *map(vectors.__getitem__, node.args))
+        return vectors[nodes[-1]]
 
     def apply_all(self, values: Sequence[Vector], load: Callable[[Tensor, int], Vector]) -> list[Vector]:
         """`load` also gets the number of the value. Long chains wait less for themselves when they run side by side."""
@@ -102,3 +108,28 @@ class Epilogue(NamedTuple):
         self, value: Vector, views: Mapping[Tensor, View], spot: Spot, known: Mapping[Tensor, Vector] | None = None
     ) -> None:
         views[self.dst].store(spot, self.apply(value, lambda each: (known or {}).get(each) or views[each].load(spot)))
+
+
+class _Translation(NamedTuple):
+    nodes: list[formula.Node]
+    """Each comes after its arguments, so the result is last."""
+    operands: list[Tensor]
+    is_cheap: bool
+
+
+@lru_cache(maxsize=64)  # A kernel asks once for every vector that it stores.
+def _translated(operations: tuple[Operation, ...]) -> _Translation:
+    numbers = itertools.count()
+    leaves = [[formula.leaf(next(numbers)) for _ in each.operands] for each in operations]
+    leaves = [[1 / x for x in own] if each.inverts else own for each, own in zip(operations, leaves, strict=True)]
+    post_ops = [each.op for each in operations]
+    nodes = list(formula.walk(post_op_formula(post_ops, formula.leaf(_RUNNING), leaves)))
+    steps = sum(sum(term.op != "input" for term in op.terms) if isinstance(op, ExpressionOp) else 1 for op in post_ops)
+    operands = [tensor for each in operations for tensor in each.operands]
+    return _Translation(nodes, operands, steps <= _MOST_CHEAP_STEPS and not any(map(_is_costly, nodes)))
+
+
+def _is_costly(node: formula.Node) -> bool:
+    if node.op == "function":
+        return node.data.algorithm not in CHEAP_ELTWISE
+    return node.op in ("pow", "fmod") or node.kind in ("s64", "f64")

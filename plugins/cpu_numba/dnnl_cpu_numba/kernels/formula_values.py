@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from dnnl_cpu_numba.ir import Index, Int, Pointer, Variable, Vector, dot, maths
 from dnnl_cpu_numba.ir import Spot as Run
+from dnnl_cpu_numba.ir.function import Function
 from dnnl_cpu_numba.ir.view import View
 from dnnl_cpu_numba.kernels.functions import eltwise
 from dnnl_cpu_numba.runtime.program import Step
@@ -36,6 +37,30 @@ ARITHMETIC: dict[str, Callable[[Vector, Vector], Vector]] = {
 }
 
 
+def operation(node: formula.Node, x: Vector, *others: Vector) -> Vector:
+    """A node whose arguments are all values, given as vectors of one length."""
+    match node.op:
+        case "where":
+            return others[0].where(x, others[1])
+        case "function":
+            return eltwise(node.data, x)
+        case "scaled_exp":
+            return maths.scaled_exp(x)
+        case "convert":
+            return x.converted(ELEMENTS[node.kind])
+        case "bitcast":
+            return x.cast("bitcast", ELEMENTS[node.kind])
+        case "shl":
+            return x << int(node.data)
+        case "shr":
+            return x.shifted_down(node.data)
+    return ARITHMETIC[node.op](x, *others)
+
+
+def constant(node: formula.Node, fn: Function, lanes: int) -> Vector:
+    return Vector(fn, "poison", ELEMENTS[node.kind], lanes).like(node.data)
+
+
 class Binding(NamedTuple):
     start: Int
     lanes: Int = 0
@@ -59,14 +84,13 @@ class Values(formula.Evaluator[Binding]):
         lanes = self.v.lanes if lane_of(node, spot) else 1
         if isinstance(node, formula.Index):
             return self._index(node, spot) if lanes == 1 else self._indices(node, spot)
-        element = ELEMENTS[node.kind]
         match node.op:
             case "constant":
                 return self.vector(node, spot, 1)
             case "load":
                 return self._load(node, spot)
             case "index":
-                return self._index_vector(node.args[0], spot, lanes).converted(element)
+                return self._index_vector(node.args[0], spot, lanes).converted(ELEMENTS[node.kind])
             case "less":
                 a, b = self._comparable(node.args, spot, lanes)
                 return a < b
@@ -74,28 +98,11 @@ class Values(formula.Evaluator[Binding]):
                 product, addend = sorted(node.args, key=lambda arg: arg.op != "mul")
                 a, b, c = (self.vector(arg, spot, lanes) for arg in (*product.args, addend))
                 return a.fma(b, c)
-            case "where":
-                chosen, otherwise = (self.vector(arg, spot, lanes) for arg in node.args[1:])
-                return chosen.where(self.vector(node.args[0], spot, lanes), otherwise)
-        x, *others = (self.vector(arg, spot, lanes) for arg in node.args)
-        match node.op:
-            case "function":
-                return eltwise(node.data, x)
-            case "scaled_exp":
-                return maths.scaled_exp(x)
-            case "convert":
-                return x.converted(element)
-            case "bitcast":
-                return x.cast("bitcast", element)
-            case "shl":
-                return x << node.data
-            case "shr":
-                return x.shifted_down(node.data)
-        return ARITHMETIC[node.op](x, *others)
+        return operation(node, *(self.vector(arg, spot, lanes) for arg in node.args))
 
     def vector(self, node: formula.Node, spot: Spot, lanes: int) -> Vector:
         if node.op == "constant":
-            return Vector(self.v, "poison", ELEMENTS[node.kind], lanes).like(node.data)
+            return constant(node, self.v, lanes)
         value: Vector = self.get(node, spot)
         return value if value.lanes == lanes else value.shuffle([0] * lanes)
 

@@ -1,4 +1,4 @@
-"""The eltwise and binary algorithms on vectors. NaN goes through all but the comparisons."""
+"""The eltwise algorithms on vectors. NaN goes through all of them."""
 
 from __future__ import annotations
 
@@ -48,16 +48,6 @@ def _scaled_power(x: Vector, factor: float, exponent: float) -> Vector:
 def _soft_relu(x: Vector, sharpness: float) -> Vector:
     scaled = x * sharpness
     return x.where(scaled > 40, maths.softplus(scaled) / sharpness)  # The product may overflow where x does not.
-
-
-def _mod(x: Vector, y: Vector) -> Vector:
-    rest = x.fmod(y)
-    return (rest + y).where(rest.differs(0) & ((rest < 0) ^ (y < 0)), rest).intrinsic("copysign", y)
-
-
-def _trunc_div(x: Vector, y: Vector) -> Vector:
-    quotient, whole = x / y, ((x - x.fmod(y)) / y).intrinsic("nearbyint")
-    return whole.intrinsic("copysign", quotient).where(abs(quotient) < math.inf, quotient)
 
 
 _ELTWISE: dict[str, Callable[[Vector, float, float], Vector]] = {
@@ -111,35 +101,7 @@ CHEAP_ELTWISE = frozenset(
     )
 )
 """Those of a few instructions, which are worth unrolling."""
-COSTLY_BINARY = frozenset(("pow", "fmod", "mod", "trunc_div"))
-"""Those that make a call for each lane."""
-
-_BINARY: dict[str, Callable[[Vector, Vector], Vector]] = {
-    "add": Vector.__add__,
-    "sub": Vector.__sub__,
-    "mul": Vector.__mul__,
-    "div": Vector.__truediv__,
-    "mul_inverse": lambda x, y: x * (1 / y),
-    "min": maths.minimum,
-    "max": maths.maximum,
-    "ge": Vector.__ge__,
-    "gt": Vector.__gt__,
-    "le": Vector.__le__,
-    "lt": Vector.__lt__,
-    "eq": Vector.equals,
-    "ne": Vector.differs,
-    "pow": lambda x, y: x.intrinsic("pow", y),
-    "fmod": Vector.fmod,
-    "mod": _mod,
-    "trunc_div": _trunc_div,
-    "prelu": lambda x, y: x.where(x > 0, x * y),
-}
 
 
 def eltwise(op: EltwiseOp, x: Vector) -> Vector:
     return _ELTWISE[op.algorithm](x, op.alpha, op.beta)
-
-
-def binary(algorithm: str, x: Vector, y: Vector) -> Vector:
-    result = _BINARY[algorithm](x, y)
-    return x.like(1).where(result, 0) if result.element == "i1" else result

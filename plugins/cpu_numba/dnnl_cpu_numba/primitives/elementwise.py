@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dnnl_cpu_numba.ir.conversions import STORED_AS
-from dnnl_cpu_numba.kernels.epilogue import Combine, Epilogue
+from dnnl_cpu_numba.kernels.epilogue import Epilogue, Operation
 from dnnl_cpu_numba.primitives.recipe import CpuImplementation, Recipe
 from dnnl_cpu_numba.runtime.program import Tensor
 from dnnl_runtime.plugin import Binary, Eltwise, Reorder, require
@@ -14,7 +14,7 @@ class VectorEltwise(CpuImplementation[Eltwise]):
     family = Eltwise
 
     def prepare(self, problem: Eltwise, recipe: Recipe) -> None:
-        recipe.map(Tensor("src", problem.src), Epilogue.of(problem, problem.function))
+        recipe.map(Tensor("src", problem.src), Epilogue.of(problem, Operation(problem.function)))
 
 
 class VectorBinary(CpuImplementation[Binary]):
@@ -22,7 +22,7 @@ class VectorBinary(CpuImplementation[Binary]):
     family = Binary
 
     def prepare(self, problem: Binary, recipe: Recipe) -> None:
-        operation = Combine(problem.algorithm, Tensor("src1", problem.src1))
+        operation = Operation.binary(problem.algorithm, Tensor("src1", problem.src1))
         recipe.map(Tensor("src0", problem.src0), Epilogue.of(problem, operation))
 
 

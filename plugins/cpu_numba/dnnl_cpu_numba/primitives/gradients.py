@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from dnnl_cpu_numba.isa import Isa
-from dnnl_cpu_numba.kernels.epilogue import Combine, Epilogue
+from dnnl_cpu_numba.kernels.epilogue import Epilogue, Operation
 from dnnl_cpu_numba.kernels.weights_gradient import MOST_TAPS, Blocking, WeightsGradient
 from dnnl_cpu_numba.primitives.recipe import CpuImplementation, Recipe, is_plain, runs_along
 from dnnl_cpu_numba.runtime.program import Tensor
@@ -59,7 +59,7 @@ def _in_parts(recipe: Recipe, result: Tensor, count: int) -> Iterator[Tensor]:
     parts = recipe.temporary(MemoryDesc((count, *one.dims)))
     yield parts
     first, *rest = (Tensor(parts.argument, one, parts.byte_offset + n * one.nbytes) for n in range(count))
-    recipe.map(first, Epilogue(result, tuple(Combine("add", each) for each in rest)))
+    recipe.map(first, Epilogue(result, tuple(Operation.binary("add", each) for each in rest)))
 
 
 def _outputs_last(rank: int) -> tuple[int, ...]:

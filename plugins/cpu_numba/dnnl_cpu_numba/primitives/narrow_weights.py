@@ -6,7 +6,7 @@ import math
 
 from dnnl_cpu_numba.ir.conversions import STORED_AS
 from dnnl_cpu_numba.isa import Isa
-from dnnl_cpu_numba.kernels.epilogue import Combine, Epilogue
+from dnnl_cpu_numba.kernels.epilogue import Epilogue, Operation
 from dnnl_cpu_numba.kernels.gemm_schedule import panel_width
 from dnnl_cpu_numba.kernels.narrow_weights import NarrowProduct
 from dnnl_cpu_numba.primitives.recipe import FLOATS, CpuImplementation, Recipe, is_plain, runs_along
@@ -53,7 +53,7 @@ class NarrowWeightsMatmul(CpuImplementation[Matmul]):
             src = recipe.copy(src, "abx")
         descs = problem.arguments
         scales, zero_points = (Tensor(name, _matrix(descs[name])) if name in descs else None for name in _PARAMETERS)
-        bias = [Combine("add", Tensor("bias", problem.bias))] if problem.bias else []
+        bias = [Operation.binary("add", Tensor("bias", problem.bias))] if problem.bias else []
         with recipe.output(Epilogue.of(problem, *bias), runs_along(-1), "abx") as output:
             operands = src.seen_as(_matrix), weights.seen_as(_matrix)
             width = panel_width(recipe.machine.isa, problem.n)

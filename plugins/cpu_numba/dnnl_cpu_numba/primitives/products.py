@@ -6,7 +6,7 @@ import math
 
 from dnnl_cpu_numba.isa import Isa
 from dnnl_cpu_numba.kernels.borders import require_few_segments
-from dnnl_cpu_numba.kernels.epilogue import Combine, Epilogue
+from dnnl_cpu_numba.kernels.epilogue import Epilogue, Operation
 from dnnl_cpu_numba.kernels.gemm import Gemm
 from dnnl_cpu_numba.kernels.gemm_any_rows import AnyRowsGemm
 from dnnl_cpu_numba.kernels.gemm_product import Product
@@ -77,7 +77,7 @@ class BrgemmMatmul(_Brgemm[Matmul]):
 
     def prepare(self, problem: Matmul, recipe: Recipe) -> None:
         quantization = Quantization.of(problem)
-        bias = [Combine("add", Tensor("bias", problem.bias))] if problem.bias else []
+        bias = [Operation.binary("add", Tensor("bias", problem.bias))] if problem.bias else []
         epilogue = quantization.around(Epilogue.of(problem, *bias))
         src, weights = Tensor("src", problem.src), Tensor("weights", problem.weights)
         multiplier = _multiplier(problem, recipe.machine.isa, k=-2, n=-1)
@@ -97,7 +97,7 @@ def convolution_epilogue(problem: Convolution) -> Epilogue:
     """Of a normalized problem."""
     if problem.bias is None:
         return Epilogue.of(problem)
-    return Epilogue.of(problem, Combine("add", Tensor("bias", problem.bias.insert_axes(1, 3).insert_axes(0))))
+    return Epilogue.of(problem, Operation.binary("add", Tensor("bias", problem.bias.insert_axes(1, 3).insert_axes(0))))
 
 
 def _multiplier(problem: AnyProduct, isa: Isa, *, k: int, n: int) -> Multiplier:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple, TypeAlias, TypeVar, cast
 
 from dnnl_cpu_numba.ir.conversions import STORED_AS
-from dnnl_cpu_numba.kernels.epilogue import Combine, Epilogue
+from dnnl_cpu_numba.kernels.epilogue import Epilogue, Operation
 from dnnl_cpu_numba.kernels.multipliers import INT8
 from dnnl_cpu_numba.runtime.program import Tensor
 from dnnl_runtime import MemoryDesc
@@ -29,9 +29,9 @@ _LARGEST_INT8_PRODUCT = 255 * 128
 
 
 class Quantization(NamedTuple):
-    before: tuple[Combine, ...]
+    before: tuple[Operation, ...]
     """What comes before the bias."""
-    after: tuple[Combine, ...]
+    after: tuple[Operation, ...]
     """What comes after the post-ops."""
     zero_point: Tensor | None
     """That of src."""
@@ -40,18 +40,21 @@ class Quantization(NamedTuple):
     def of(problem: AnyProduct) -> Quantization:
         """With operands that broadcast to dst: that of a matmul as it is, and any other with three spatial axes."""
 
-        def given(algorithm: str, argument: Callable[[str], str], name: str) -> tuple[Combine, ...]:
+        def given(
+            algorithm: str, argument: Callable[[str], str], name: str, inverts: bool = False
+        ) -> tuple[Operation, ...]:
             if not (desc := problem.arguments.get(argument(name))):
                 return ()
             seen = desc if isinstance(problem, Matmul) else _beside_image(desc, name)
-            return (Combine(algorithm, Tensor(argument(name), seen)),)
+            return (Operation.binary(algorithm, Tensor(argument(name), seen), inverts=inverts),)
 
         # Beside a rounding to 8 bits, that of an inverse is nothing, and dividing would take as long as the products.
-        division = "mul_inverse" if problem.dst.dtype in INT8 else "div"
+        inverts = problem.dst.dtype in INT8
         zero_point = zero_points_argument("src")
         return Quantization(
             before=given("mul", scales_argument, "src") + given("mul", scales_argument, "weights"),
-            after=given(division, scales_argument, "dst") + given("add", zero_points_argument, "dst"),
+            after=given("mul" if inverts else "div", scales_argument, "dst", inverts)
+            + given("add", zero_points_argument, "dst"),
             zero_point=Tensor(zero_point, problem.arguments[zero_point]) if zero_point in problem.arguments else None,
         )
 

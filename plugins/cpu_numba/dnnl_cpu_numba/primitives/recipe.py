@@ -16,7 +16,19 @@ from dnnl_cpu_numba.kernels.nests import can_nest
 from dnnl_cpu_numba.kernels.tiling import ceil_div
 from dnnl_cpu_numba.runtime.program import Program, Tensor
 from dnnl_runtime import MemoryDesc
-from dnnl_runtime.plugin import Device, Feature, Implementation, Kernel, Plan, Problem, Rank, Tag, is_tuned, require
+from dnnl_runtime.plugin import (
+    Device,
+    ExpressionOp,
+    Feature,
+    Implementation,
+    Kernel,
+    Plan,
+    Problem,
+    Rank,
+    Tag,
+    is_tuned,
+    require,
+)
 
 P = TypeVar("P", bound=Problem)
 FLOATS = ("f32", "f16", "bf16")
@@ -111,13 +123,20 @@ class CpuImplementation(Implementation[P]):
         Feature.SUM_POST_OP,
         Feature.BINARY_POST_OP,
         Feature.PRELU_POST_OP,
+        Feature.SELECT_POST_OP,
     )
+    interface = 3
 
     def plan(self, problem: P, device: Device) -> Plan[P]:
         machine = current_machine()
         return self.plan_for(problem, machine) if is_tuned() else _planned(self, problem, machine)
 
     def plan_for(self, problem: P, machine: Machine) -> CpuPlan[P]:
+        unknown = [what for what in problem.additions if what != "expression post-ops"]
+        require(not unknown, f"does not support {' or '.join(unknown)}")
+        for op in problem.attrs.post_ops:
+            is_whole = isinstance(op, ExpressionOp) and any(desc.dtype == "s32" for desc in op.operands)
+            require(not is_whole, "its epilogue would round the s32 operand of an expression to f32")
         self.check(problem)
         has_f16 = machine.isa.has_f16 or all(desc.dtype != "f16" for desc in problem.arguments.values())
         require(has_f16, f"{machine.isa} cannot convert f16")

@@ -1,43 +1,55 @@
-"""Post-ops as OpenCL C. They run in registers, between a kernel's result and its one rounding to dst."""
+"""Formulas inside hand-written kernels. Post-ops run in registers, between a result and its one rounding to dst."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Sequence
+from typing import cast
 
+from dnnl_ocl.codegen.formula_values import ENABLE_F64, Binding, Spot, Values, lane_of
 from dnnl_ocl.codegen.tensors import identifier
-from dnnl_runtime.plugin import BinaryOp, EltwiseOp, PostOp, SumOp, post_op_argument
+from dnnl_runtime.plugin import PostOp, SumOp, formula, operands_of, post_op_formula
 
-_BEFORE_POST_OPS = {"scales_src": "*", "scales_weights": "*", "bias": "+"}
-_AFTER_POST_OPS = {"scales_dst": "/", "zero_points_dst": "+"}
-
-
-def epilogue_statements(post_ops: Sequence[PostOp], tensors: Collection[str]) -> Iterator[str]:
-    """Statements that update the vector `x` of the point `at`. The names of the kernel's tensors say what else acts."""
-    yield from _updates(_BEFORE_POST_OPS, tensors)
-    for position, op in enumerate(post_ops):
-        match op:
-            case EltwiseOp():
-                yield f"x = {eltwise_call(op)};"
-            case SumOp():
-                if op.scale:
-                    yield f"x += {float_literal(op.scale)} * load_dst(args, at);"
-            case BinaryOp():
-                yield f"x = binary_{op.algorithm}(x, load_{identifier(post_op_argument(position))}(args, at));"
-    yield from _updates(_AFTER_POST_OPS, tensors)
+_LANE = cast(formula.Index, formula.var("lane", 2))  # Leaves that depend on it are vectors, whatever its extent.
 
 
-def _updates(operators: Mapping[str, str], tensors: Collection[str]) -> Iterator[str]:
-    return (f"x {operator}= load_{name}(args, at);" for name, operator in operators.items() if name in tensors)
+def vector(expression: str) -> formula.Value:
+    """A `floatv` of the kernel, for use in a formula."""
+    return formula.leaf(expression, _LANE)
 
 
-def eltwise_call(op: EltwiseOp, x: str = "x") -> str:
-    """The function of kernels/include/functions.cl, applied to `x`."""
-    return f"eltwise_{op.algorithm}({x}, {float_literal(op.alpha)}, {float_literal(op.beta)})"
+def epilogue_formula(post_ops: Sequence[PostOp], tensors: Collection[str]) -> formula.Value:
+    """What becomes of the vector `x` of the point `at`. The names of the kernel's tensors say what else acts on it."""
+
+    def load(name: str) -> formula.Value:
+        return vector(f"load_{identifier(name)}(args, at)")
+
+    def given(name: str, otherwise: int) -> formula.Number:
+        return load(name) if name in tensors else otherwise
+
+    x = vector("x") * given("scales_src", 1) * given("scales_weights", 1) + given("bias", 0)
+    names = (["dst"] if isinstance(op, SumOp) else operands_of(op, position) for position, op in enumerate(post_ops))
+    x = post_op_formula(post_ops, x, [list(map(load, own)) for own in names])
+    return x / given("scales_dst", 1) + given("zero_points_dst", 0)
 
 
-def float_literal(value: float) -> str:
-    """In hexadecimal, which no compiler can round differently."""
-    if math.isinf(value):
-        return "INFINITY" if value > 0 else "(-INFINITY)"
-    return f"({value.hex()}f)"
+class _OverLeaves(Values):
+    def compute(self, node: formula.Node, spot: Spot) -> str:
+        """A sum post-op with a scale is one expression, which compilers may make one instruction."""
+        term = node.args[1] if (node.op, node.kind) == ("add", "f32") else None
+        if not (term and term.op == "mul" and term.args[1].op == "constant"):
+            return super().compute(node, spot)
+        is_vector = lane_of(node, spot) is not None
+        x, old, scale = (self.operand(each, spot, is_vector) for each in (node.args[0], *term.args))
+        return self.let(self.wide("float", is_vector), f"{x} + {old} * {scale}")
+
+    def reduce(self, node: formula.Node, spots: Sequence[Spot]) -> Sequence[str]:
+        raise TypeError("a formula over leaves has no reductions")
+
+
+def function_source(signature: str, result: formula.Value, lanes: int) -> str:
+    """A function that returns a formula over leaves. It needs kernels/include/functions.cl before it."""
+    values = _OverLeaves(None, lanes, is_wide=False, aligned=False)
+    spot = {each: Binding("0", str(lanes) * (lanes > 1)) for each in result.vars}
+    returned = values.get(result, spot)
+    has_f64 = any(node.kind == "f64" for node in formula.walk(result))
+    return "\n".join([*[ENABLE_F64] * has_f64, f"INLINE {signature} {{", *values.lines, f"return {returned};", "}"])

@@ -10,7 +10,7 @@ from functools import cached_property
 from dnnl_ocl.capabilities import INT32_REACH, Capabilities
 from dnnl_ocl.codegen.formula_loops import Body
 from dnnl_ocl.codegen.formula_schedule import Schedule
-from dnnl_ocl.codegen.formula_values import STORED
+from dnnl_ocl.codegen.formula_values import ENABLE_F64, STORED
 from dnnl_ocl.codegen.functions_f64 import BUILT_INS
 from dnnl_ocl.codegen.step import Program, defines, header
 from dnnl_ocl.codegen.tensors import is_aligned_at
@@ -96,7 +96,7 @@ class FormulaStep(Program):
     def _sections(self, body: Body) -> Iterator[str]:
         lanes, nodes = self.schedule.lanes, list(formula.walk(self.stage))
         if any(node.kind == "f64" for node in nodes):
-            yield "#pragma OPENCL EXTENSION cl_khr_fp64 : enable"
+            yield ENABLE_F64
         yield defines(
             {"HAS_INT64": self.caps.int64, "IS_WIDE": self._is_wide, "LANES": lanes, "GROUP_SIZE": self.group_size}
         )

@@ -5,17 +5,17 @@ from __future__ import annotations
 import contextlib
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
-from dnnl_ocl.capabilities import INT32_REACH
-from dnnl_ocl.codegen.epilogue import eltwise_call
+from dnnl_ocl.capabilities import INT32_REACH, Capabilities
 from dnnl_ocl.codegen.functions_f64 import BUILT_INS, EXPRESSIONS, FORMULAS
 from dnnl_ocl.codegen.tensors import aligned_form
-from dnnl_runtime.plugin import formula
+from dnnl_runtime.plugin import EltwiseOp, formula, require
 
 TYPES = {"f32": "float", "f64": "double", "s32": "int", "s64": "long", "mask": "int"}
 STORED = {**TYPES, "f16": "ushort", "u16": "ushort", "s8": "char", "u8": "uchar"}
+ENABLE_F64 = "#pragma OPENCL EXTENSION cl_khr_fp64 : enable"
 _OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^"}
 _RELATIONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
 
@@ -42,10 +42,13 @@ def is_aligned(offset: formula.Int, along: formula.Index, lanes: int) -> bool:
 
 
 class Values(formula.Evaluator[Binding]):
-    def __init__(self, stage: formula.Stage, lanes: int, *, is_wide: bool, aligned: bool) -> None:
+    def __init__(self, stage: formula.Stage | None, lanes: int, *, is_wide: bool, aligned: bool) -> None:
+        """Without a stage, it takes only formulas over leaves, whose names are expressions in C."""
         super().__init__()
         self.lanes, self._is_wide, self._aligned = lanes, is_wide, aligned
-        self._buffers, self._sizes, self._local = stage.buffers, stage.sizes, list(stage.local)
+        self._buffers, self._sizes, self._local = (
+            (stage.buffers, stage.sizes, list(stage.local)) if stage else ([], [], [])
+        )
         self._numbers = itertools.count()
         self.lines: list[str] = []
         self.aligned_buffers: dict[formula.Buffer, None] = {}
@@ -82,10 +85,12 @@ class Values(formula.Evaluator[Binding]):
         if isinstance(node, formula.Index):
             return self._index(node, spot, is_vector)
         if node.op == "constant":
-            return _literal(node.data, node.kind)
+            return literal(node.data, node.kind)
         if (node.op, node.kind) == ("function", "f64") and (spelled_out := FORMULAS.get(node.data.algorithm)):
             return self.operand(spelled_out(node.args[0], node.data.alpha, node.data.beta), spot, is_vector)
         type = self.wide(TYPES[node.kind], is_vector)
+        if node.op == "leaf":
+            return self.let(type, node.data)
         return self.let(
             type, self._load(node, spot) if node.op == "load" else self._operation(node, spot, type, is_vector)
         )
@@ -271,7 +276,19 @@ class _Place:
         return f"if ({self._condition}) {{ {statement} }}" if self._condition else statement
 
 
-def _literal(number: float, kind: str) -> str:
+def require_kinds(nodes: Iterable[formula.Node], caps: Capabilities) -> None:
+    kinds = {node.kind for node in nodes}
+    require("s64" not in kinds or caps.int64, "it needs 64-bit integers, which the device lacks")
+    require("f64" not in kinds or (caps.int64 and "cl_khr_fp64" in caps.extensions), "the device has no f64")
+
+
+def eltwise_call(op: EltwiseOp, x: str = "x") -> str:
+    """The function of kernels/include/functions.cl, applied to `x`."""
+    return f"eltwise_{op.algorithm}({x}, {literal(op.alpha)}, {literal(op.beta)})"
+
+
+def literal(number: float, kind: str = "f32") -> str:
+    """A float is in hexadecimal, which no compiler can round differently."""
     type = TYPES[kind]
     if kind not in ("f32", "f64"):
         return (

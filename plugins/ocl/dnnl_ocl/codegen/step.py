@@ -10,8 +10,9 @@ from pathlib import Path
 from string import Template
 
 from dnnl_ocl.capabilities import INT32_REACH, Capabilities
-from dnnl_ocl.codegen.epilogue import epilogue_statements, float_literal
+from dnnl_ocl.codegen.epilogue import epilogue_formula, function_source
 from dnnl_ocl.codegen.extents import Runtime, estimate
+from dnnl_ocl.codegen.formula_values import literal
 from dnnl_ocl.codegen.grid import Grid
 from dnnl_ocl.codegen.tensors import SCRATCHPAD, SCRATCHPAD_ALIGNMENT, Access, Tensor, aligned_form
 from dnnl_runtime.plugin import Arguments, PostOp, Storage
@@ -168,9 +169,10 @@ class Step(Program):
             yield self._accessors(tensor, aligned)
         yield header("grid.cl")
         if self.post_ops is not None:
-            statements = epilogue_statements(self.post_ops, [tensor.name for tensor in self.tensors])
+            result = epilogue_formula(self.post_ops, [tensor.name for tensor in self.tensors])
             yield header("functions.cl")
-            yield header("epilogue.cl", post_ops=" ".join(statements))
+            yield function_source("floatv apply_post_ops(const args_t args, const point_t at, floatv x)", result, lanes)
+            yield header("epilogue.cl")
         yield from self.headers
         yield _read(KERNELS / self.file)
 
@@ -227,7 +229,7 @@ def defines(macros: Mapping[str, object]) -> str:
 
 
 def _literal(value: object) -> str:
-    return float_literal(value) if isinstance(value, float) else str(int(value) if isinstance(value, bool) else value)
+    return literal(value) if isinstance(value, float) else str(int(value) if isinstance(value, bool) else value)
 
 
 def _storage_type(tensor: Tensor) -> str:

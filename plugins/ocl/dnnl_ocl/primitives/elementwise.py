@@ -6,13 +6,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from dnnl_ocl.capabilities import Capabilities
-from dnnl_ocl.codegen.epilogue import eltwise_call
+from dnnl_ocl.codegen.epilogue import function_source, vector
 from dnnl_ocl.codegen.extents import estimate
+from dnnl_ocl.codegen.formula_values import eltwise_call
 from dnnl_ocl.codegen.grid import Grid, running_axis
 from dnnl_ocl.codegen.step import Step
 from dnnl_ocl.codegen.tensors import Tensor, fuse_axes
 from dnnl_ocl.implementation import TYPES_WITHIN_F32, OclImplementation, require_types
-from dnnl_runtime.plugin import Binary, Eltwise, PostOp, Reorder, require
+from dnnl_runtime.plugin import Binary, BinaryOp, Eltwise, PostOp, Reorder, post_op_formula, require
 
 _SIDE = 64
 _SQUARE_GROUP = 256
@@ -45,8 +46,9 @@ class OclBinary(OclImplementation[Binary]):
 
     def steps(self, problem: Binary, caps: Capabilities) -> Iterator[Step]:
         require(not problem.divides_integers, "it divides in floats, which differ from integers for a divisor of 0")
-        macros = {"OPERATION": f"binary_{problem.algorithm}"}
-        yield elementwise_step("binary.cl", Tensor.all_of(problem.arguments), caps, macros, problem.attrs.post_ops)
+        step = elementwise_step("binary.cl", Tensor.all_of(problem.arguments), caps, post_ops=problem.attrs.post_ops)
+        result = post_op_formula([BinaryOp(problem.algorithm, problem.src1)], vector("x"), [[vector("y")]])
+        yield replace(step, headers=(function_source("floatv combine(floatv x, floatv y)", result, step.grid.lanes),))
 
 
 class OclReorder(OclImplementation[Reorder]):

@@ -44,12 +44,11 @@ class TensorCoreAttention(OclImplementation[Attention]):
     name = "ocl:tensor_core_attention"
     family = Attention
     rank = Rank.TUNED
-    interface = 3
+    additions = (*OclImplementation.additions, "a choice of softmax")
 
     def resolve(self, problem: Attention, caps: Capabilities) -> Attention:
         sheets.require_tensor_cores(caps)
         require_types(problem)
-        require("expression post-ops" not in problem.additions, "does not support expression post-ops")
         dtypes = {problem.query.dtype, problem.key.dtype, problem.value.dtype}
         require(dtypes in ({"f16"}, {"bf16"}), "query, key and value must be all f16 or all bf16")
         require(problem.key.dims[_TOKEN], "there are no keys")

@@ -1,10 +1,5 @@
 // What every primitive ends with: bias and post-ops in registers, then one rounding to the type of dst.
 
-INLINE floatv apply_post_ops(const args_t args, const point_t at, floatv x) {
-    $post_ops
-    return x;
-}
-
 INLINE void finish(const args_t args, const point_t at, const floatv x) {
     store_dst(args, at, apply_post_ops(args, at, x));
 }

@@ -1,8 +1,6 @@
-// The eltwise and binary algorithms. NaN passes through all but the comparisons, which rules out fmax and clamp.
+// The eltwise algorithms. NaN passes through all of them, which rules out fmax and clamp.
 
-#define BINARY(name) INLINE floatv binary_##name(const floatv x, const floatv y)
 #define ELTWISE(name) INLINE floatv eltwise_##name(const floatv x, const float alpha, const float beta)
-#define ONE_IF(condition) ((condition) ? (floatv)1 : (floatv)0)
 
 // Tensor-core kernels have single instructions for these, which are good to two units in the last place.
 #if ON_TENSOR_CORES
@@ -13,33 +11,6 @@ INLINE floatv quick_inverse(floatv x);
 #define quick_inverse(x) (1.0f / (x))
 #define SCALED_EXP(factor, x, y) exp((factor) * (x) * (y))
 #endif
-
-BINARY(add) { return x + y; }
-BINARY(sub) { return x - y; }
-BINARY(mul) { return x * y; }
-BINARY(div) { return x / y; }
-BINARY(min) { return (x < y) | (x != x) ? x : y; }
-BINARY(max) { return (x > y) | (x != x) ? x : y; }
-BINARY(prelu) { return x > 0.0f ? x : x * y; }
-BINARY(pow) { return pow(x, y); }
-BINARY(fmod) { return fmod(x, y); }
-BINARY(ge) { return ONE_IF(x >= y); }
-BINARY(gt) { return ONE_IF(x > y); }
-BINARY(le) { return ONE_IF(x <= y); }
-BINARY(lt) { return ONE_IF(x < y); }
-BINARY(eq) { return ONE_IF(x == y); }
-BINARY(ne) { return ONE_IF(x != y); }
-
-BINARY(mod) {
-    const floatv rest = fmod(x, y);
-    return copysign((rest != 0.0f) & ((rest < 0.0f) ^ (y < 0.0f)) ? rest + y : rest, y);
-}
-
-// Cutting a rounded quotient would be off by one next to an integer.
-BINARY(trunc_div) {
-    const floatv ratio = x / y;
-    return fabs(ratio) < INFINITY ? copysign(rint((x - fmod(x, y)) / y), ratio) : ratio;
-}
 
 INLINE floatv at_least(const floatv x, const float low) { return x < low ? (floatv)low : x; }
 INLINE floatv at_most(const floatv x, const float high) { return x > high ? (floatv)high : x; }
