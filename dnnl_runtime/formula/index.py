@@ -1,4 +1,4 @@
-"""Whole numbers for addressing, kept as sums of multiples so that strides can be read off them."""
+"""Whole numbers for addressing and for sizes, kept as sums of multiples so that strides can be read off them."""
 
 from __future__ import annotations
 
@@ -35,6 +35,7 @@ class Index(Node):
     """Arithmetic whose result is known gives a plain int. The ops are:
 
     - "var": a loop variable from 0 up to `args[0]`; "size": `data` is a `Size`; "lookup": `args[0]` is a `Value`;
+    - "dim": an unknown dim of a model's input, which is 1 or more. `data` is its number and its name;
     - "linear": `data` is (factors, constant), with a factor for each of `args`;
     - "product", "least", and "quotient", whose dividend is not negative.
     """
@@ -57,6 +58,8 @@ class Index(Node):
             self.low, self.high = map(min, *ranges)
         elif self.op == "quotient":
             self.low, self.high = 0, ranges[0][1] if ranges[0][1] == math.inf else ranges[0][1] // max(ranges[1][0], 1)
+        elif self.op == "dim":
+            self.low, self.high = 1, math.inf
         elif self.op == "size":
             self.low, self.high = 0, 1 if self.data.field in ("moves", "odd") else math.inf
         else:
@@ -68,8 +71,8 @@ class Index(Node):
         return self.args[0]  # type: ignore[no-any-return]
 
     @cached_property
-    def evaluator(self) -> Callable[[Arguments], int]:
-        """Made once, because every new shape binds its kernels again."""
+    def evaluator(self) -> Callable[[Given], int]:
+        """Made once, because it runs for every new size."""
         return _evaluator(self)
 
     def rebuilt(self, args: Sequence[Any], bound: Sequence[Index]) -> Any:
@@ -83,6 +86,9 @@ class Index(Node):
 
     def __radd__(self, other: int) -> Int:
         return self + other
+
+    def __neg__(self) -> Int:
+        return self * -1
 
     def __sub__(self, other: Int) -> Int:
         return self + other * -1
@@ -130,6 +136,8 @@ class Index(Node):
 
 Int: TypeAlias = Index | int
 Point: TypeAlias = Sequence[Int]
+Given: TypeAlias = Arguments | Sequence[int]
+"""Where the leaves of an index find their values: a size in a kernel's arguments, and a dim in a list by its number."""
 
 
 def var(name: str, extent: Int) -> Int:
@@ -143,6 +151,10 @@ def variables(name: str, extents: Iterable[Int]) -> list[Int]:
 
 def size(argument: str, field: str, axis: int = 0) -> Index:
     return Index.make("size", data=Size(argument, field, axis))
+
+
+def unknown_dim(number: int, name: str) -> Index:
+    return Index.make("dim", data=(number, name))
 
 
 def least(a: Int, b: Int) -> Int:
@@ -206,12 +218,27 @@ def estimate(extent: Int) -> int:
     return TYPICAL_EXTENT if high == math.inf else int(high)
 
 
-def evaluate(index: Int, args: Arguments) -> int:
-    """Of an index that depends on nothing but sizes."""
+def spelled(index: Int) -> str:
+    """As text, such as "(64*past+64*new)". A sum is in brackets."""
+    if isinstance(index, int):
+        return str(index)
+    if index.op in ("dim", "size"):
+        return str(index.data[1]) if index.op == "dim" else "{}.{}[{}]".format(*index.data)
+    if index.op != "linear":
+        return _SPELLINGS[index.op].format(*map(spelled, index.args))
+    factors, constant = terms(index)
+    parts = [{1: "", -1: "-"}.get(n, f"{n}*") + spelled(atom) for atom, n in factors.items()]
+    return f"({'+'.join(parts + [str(constant)] * bool(constant))})".replace("+-", "-")
+
+
+def evaluate(index: Int, args: Given) -> int:
+    """Of an index that depends on nothing but sizes, or nothing but unknown dims."""
     return index if isinstance(index, int) else index.evaluator(args)
 
 
-def _evaluator(index: Index) -> Callable[[Arguments], int]:
+def _evaluator(index: Index) -> Callable[[Any], int]:
+    if index.op == "dim":
+        return operator.itemgetter(index.data[0])
     if index.op == "size":
         return index.data.of  # type: ignore[no-any-return]
     if index.op != "linear":
@@ -220,7 +247,7 @@ def _evaluator(index: Index) -> Callable[[Arguments], int]:
     factors, constant = index.data
     summands = [(atom.evaluator, factor) for atom, factor in zip(index.args, factors, strict=True)]
 
-    def total(args: Arguments) -> int:
+    def total(args: Given) -> int:
         result: int = constant
         for atom, factor in summands:
             result += atom(args) * factor
@@ -241,4 +268,5 @@ _OPERATIONS: dict[str, Callable[[Int, Int], Int]] = {
     "quotient": lambda a, b: a // b,
     "least": least,
 }
+_SPELLINGS = {"product": "{}*{}", "quotient": "div({}, {})", "least": "min({}, {})"}
 _ON_INTS: dict[str, Callable[[int, int], int]] = {"product": operator.mul, "quotient": operator.floordiv, "least": min}

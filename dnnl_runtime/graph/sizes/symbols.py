@@ -1,6 +1,6 @@
 """Extents that are known only at execution, for code that was written for ints.
 
-A `Symbol` is a polynomial in the unknown dims of a graph's inputs, and carries its value in the call at hand. Compiling
+A `Symbol` is a `formula.Index` over the unknown dims of a graph's inputs, with its value in the call at hand. Compiling
 follows that value. Each comparison that it relies on becomes a guard, and the result serves every call that passes the
 guards. Code that needs a true int raises `Restart`, and the compilation begins again with those dims fixed.
 It also begins again where dims turn out to obey a linear equality, with one of them written in terms of the others.
@@ -8,34 +8,34 @@ It also begins again where dims turn out to obey a linear equality, with one of 
 
 from __future__ import annotations
 
-import math
 import numbers
-from collections import Counter
+import operator
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
+
+from dnnl_runtime.formula import Index, Int, evaluate, substitute, walk
+from dnnl_runtime.formula.index import spelled, unknown_dim
+from dnnl_runtime.graph.sizes import polynomials
 
 T = TypeVar("T")
 
-
-@dataclass(frozen=True)
-class _Quotient:
-    """Rounded down, of what is not negative by what is positive."""
-
-    dividend: Any = field(compare=False)
-    divisor: Any = field(compare=False)
-    key: Hashable
+_RELATIONS = {"<": operator.lt, ">=": operator.ge, "!=": operator.ne}
 
 
-_Factor: TypeAlias = int | _Quotient
-"""An int is the number of a variable, whose value is 1 or more."""
-_Terms: TypeAlias = Mapping[tuple[_Factor, ...], int]
+class Guard(NamedTuple):
+    """How an index must compare with 0."""
+
+    side: Index
+    relation: str
+
+    def __str__(self) -> str:
+        return f"{spelled(self.side)} {self.relation} 0"
 
 
 class Restart(Exception):
     """These variables must be fixed; or, with `zero`, that linear sum of them must be 0."""
 
-    def __init__(self, variables: Collection[int], *, zero: _Terms | None = None) -> None:
+    def __init__(self, variables: Collection[int], *, zero: Index | None = None) -> None:
         self.variables, self.zero = variables, zero
         self.cause = ""
         """The op that asked, if one did."""
@@ -44,26 +44,28 @@ class Restart(Exception):
 class Scope:
     """The unknown dims of one compilation, and what it has assumed of them."""
 
-    def __init__(
-        self, values: Sequence[int], names: Sequence[str], sums: Sequence[_Terms], causes: Mapping[int, str]
-    ) -> None:
+    def __init__(self, values: Sequence[int], sums: Sequence[Int], causes: Mapping[int, str]) -> None:
         """Each variable equals a linear sum of the free ones, which for a fixed variable is a number."""
-        self.sizes, self.names = Sizes(values), names
-        self.extents = [_polynomial(self, terms) for terms in sums]
+        self.sizes, self.sums = Sizes(values), sums
+        self.extents = [self.extent(each) for each in sums]
         """Each variable: a `Symbol`, unless it is fixed."""
         self.causes = causes
         """By variable, the op that had it fixed."""
-        self._free = [number for number, terms in enumerate(sums) if (number,) in terms]
-        self.guards: dict[Hashable, tuple[Symbol, Callable[[int], bool]]] = {}
+        self.guards: dict[Guard, None] = {}
         """In the order in which they were met, since a later one may divide by what an earlier one checks."""
+        self._free = _variables(*sums)
+
+    def extent(self, index: Int) -> int:
+        return index if isinstance(index, int) else cast(int, Symbol(self, index))
 
     def admits(self, sizes: Sizes) -> bool:
-        if sizes.of(self.extents) != sizes.values or not all(sizes.values[number] for number in self._free):
+        values = sizes.values
+        if tuple([evaluate(each, values) for each in self.sums]) != values or not all(values[n] for n in self._free):
             return False
-        return all(holds(sizes[symbol]) for symbol, holds in self.guards.values())
+        return all(_RELATIONS[relation](side.evaluator(values), 0) for side, relation in list(self.guards))
 
-    def assume(self, symbol: Symbol, holds: Callable[[int], bool]) -> None:
-        self.guards[symbol.key, holds] = symbol, holds
+    def assume(self, index: Index, relation: str) -> None:
+        self.guards[Guard(index, relation)] = None
 
 
 class Sizes:
@@ -71,76 +73,42 @@ class Sizes:
 
     def __init__(self, values: Sequence[int] = ()) -> None:
         self.values = tuple(values)
-        self._known: dict[Hashable, int] = {}
 
     def __getitem__(self, extent: Any) -> int:
-        if not isinstance(extent, Symbol):
-            return cast(int, extent)
-        if extent.key not in self._known:
-            products = (math.prod(map(self._factor, factors), start=n) for factors, n in extent.terms.items())
-            self._known[extent.key] = sum(products)
-        return self._known[extent.key]
+        return extent.index.evaluator(self.values) if isinstance(extent, Symbol) else cast(int, extent)
 
     def of(self, extents: Iterable[int]) -> tuple[int, ...]:
         return tuple(map(self.__getitem__, extents))
-
-    def _factor(self, factor: _Factor) -> int:
-        return self.values[factor] if isinstance(factor, int) else self[factor.dividend] // self[factor.divisor]
 
 
 def specialized(
     work: Callable[[Scope], T], values: Sequence[int], names: Sequence[str | None], *, may_fix: bool = True
 ) -> tuple[Scope, T]:
     """The work, done with as few of the variables fixed as it allows. Those of one name and value begin as one."""
-    firsts: dict[Hashable, int] = {}
-    sums: list[_Terms] = [
-        {(firsts.setdefault((name or number, value), number),): 1} if value else {}
-        for number, (name, value) in enumerate(zip(names, values, strict=True))
+    dims = [unknown_dim(number, name or f"dim{number}") for number, name in enumerate(names)]
+    firsts, causes = dict[Hashable, Index](), dict[int, str]()
+    sums: list[Int] = [
+        firsts.setdefault((name or dim, value), dim) if value else 0
+        for dim, name, value in zip(dims, names, values, strict=True)
     ]
-    labels, causes = [name or f"dim{number}" for number, name in enumerate(names)], dict[int, str]()
     while True:
-        scope = Scope(values, labels, sums, causes)
+        scope = Scope(values, sums, causes)
         try:
             return scope, work(scope)
         except Restart as restart:
-            if restart.zero and (solution := _solved(restart.zero)):
-                sums = [_substituted(terms, *solution) for terms in sums]
-                continue
-            if not may_fix:
-                raise
-            for variable in restart.variables:
-                sums = [_substituted(terms, variable, {(): values[variable]}) for terms in sums]
-                causes[variable] = restart.cause
-
-
-def _solved(zero: _Terms) -> tuple[int, _Terms] | None:
-    """A variable and what it equals, if a linear sum of several is to be 0 and that needs no division.
-
-    A solution without negative terms is preferred, such as mask = past + new, since it is known to be positive.
-    """
-    variables = {factors: n for factors, n in zero.items() if factors}
-    if len(variables) < 2 or not all(len(factors) == 1 and isinstance(factors[0], int) for factors in variables):
-        return None
-    solutions = [
-        (cast(int, own[0]), {factors: -n * sign for factors, n in zero.items() if factors != own})
-        for own, sign in variables.items()
-        if abs(sign) == 1
-    ]
-    return max(solutions, key=lambda each: (min(each[1].values()) > 0, each[0]), default=None)
-
-
-def _substituted(terms: _Terms, variable: int, value: _Terms) -> _Terms:
-    total, times = Counter(terms), terms.get((variable,), 0)
-    del total[variable,]
-    total.update({factors: n * times for factors, n in value.items()})
-    return {factors: n for factors, n in total.items() if n}
+            if not (known := polynomials.solved(restart.zero) if restart.zero else {}):
+                if not may_fix:
+                    raise
+                known = {dims[variable]: values[variable] for variable in restart.variables}
+                causes |= dict.fromkeys(restart.variables, restart.cause)
+            sums = [each if isinstance(each, int) else polynomials.expanded(substitute(each, known)) for each in sums]
 
 
 class Symbol:
     """It stands wherever an extent is typed as an int. Arithmetic whose result is known gives a plain one."""
 
-    def __init__(self, scope: Scope, terms: _Terms) -> None:
-        self.scope, self.terms, self.key = scope, terms, frozenset(terms.items())
+    def __init__(self, scope: Scope, index: Index) -> None:
+        self.scope, self.index = scope, index
 
     @property
     def hint(self) -> int:
@@ -148,28 +116,17 @@ class Symbol:
 
     @property
     def variables(self) -> set[int]:
-        factors = {factor for factors in self.terms for factor in factors}
-        sides = [
-            each for factor in factors if isinstance(factor, _Quotient) for each in (factor.dividend, factor.divisor)
-        ]
-        inner = filter(is_symbolic, sides)
-        return {factor for factor in factors if isinstance(factor, int)}.union(*(each.variables for each in inner))
+        return _variables(self.index)
 
     def __add__(self, other: int) -> int:
-        if (terms := _terms(other)) is None:
+        if not _is_whole(other):
             return int(self) + other
-        total = Counter(self.terms)
-        total.update(terms)
-        return _polynomial(self.scope, total)
+        return self.scope.extent(polynomials.add(self.index, index_of(other)))
 
     def __mul__(self, other: int) -> int:
-        if (terms := _terms(other)) is None:
+        if not _is_whole(other):
             return int(self) * other
-        total: Counter[tuple[_Factor, ...]] = Counter()
-        for own, m in self.terms.items():
-            for factors, n in terms.items():
-                total[tuple(sorted(own + factors, key=hash))] += m * n
-        return _polynomial(self.scope, total)
+        return self.scope.extent(polynomials.multiply(self.index, index_of(other)))
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -210,19 +167,19 @@ class Symbol:
         return not self < other
 
     def __eq__(self, other: object) -> bool:
-        if _terms(other) is None:
+        if not _is_whole(other):
             return isinstance(other, float) and int(self) == other
         difference: Any = self - cast(int, other)
         if not isinstance(difference, Symbol):
             return not difference
         if difference.hint:
-            if difference._bound(1) <= 0 <= -difference._bound(-1):
-                self.scope.assume(difference, bool)
+            if difference.index.low <= 0 <= difference.index.high:
+                self.scope.assume(difference.index, "!=")
             return False
-        raise Restart(difference.variables, zero=difference.terms)
+        raise Restart(difference.variables, zero=difference.index)
 
     def __hash__(self) -> int:
-        return hash(self.key)
+        return hash(self.index)
 
     def __bool__(self) -> bool:
         return self != 0
@@ -234,15 +191,14 @@ class Symbol:
         """What messages show: the value."""
         return str(self.hint)
 
-    def _bound(self, sign: int) -> float:
-        """The least that `sign` times the symbol can be."""
-        if any(n * sign < 0 for factors, n in self.terms.items() if factors):
-            return -math.inf
-        return sum(n * sign for factors, n in self.terms.items() if all(isinstance(each, int) for each in factors))
-
 
 def is_symbolic(*extents: object) -> bool:
-    return any(isinstance(extent, Symbol) for extent in extents)
+    return Symbol in map(type, extents)
+
+
+def index_of(extent: Any) -> Int:
+    """What a program holds of an extent. Arithmetic on that assumes nothing."""
+    return extent.index if isinstance(extent, Symbol) else int(extent)
 
 
 def hint(extent: Any) -> int:
@@ -254,7 +210,7 @@ def identity(value: Any) -> Hashable:
     """A key for an extent, or a tuple of them, whose comparison assumes nothing."""
     if isinstance(value, tuple | list):
         return tuple(map(identity, value))
-    return value.key if isinstance(value, Symbol) else cast(Hashable, value)
+    return value.index if isinstance(value, Symbol) else cast(Hashable, value)
 
 
 def same(a: Any, b: Any) -> bool:
@@ -271,62 +227,36 @@ def fixed(extents: Iterable[int]) -> tuple[int, ...]:
 
 
 def formula(extent: Any) -> str:
-    if not isinstance(extent, Symbol):
-        return str(extent)
-    names = extent.scope.names
-    terms = (
-        "*".join(
-            [str(n)] * (n != 1 or not factors)
-            + [names[f] if isinstance(f, int) else f"{formula(f.dividend)}/{formula(f.divisor)}" for f in factors]
-        )
-        for factors, n in extent.terms.items()
-    )
-    text = "+".join(terms).replace("+-", "-")
-    return text if text in names else f"({text})"
+    return spelled(index_of(extent))
 
 
-def _terms(value: object) -> _Terms | None:
-    if isinstance(value, Symbol):
-        return value.terms
-    return {(): int(value)} if isinstance(value, numbers.Integral) else None
+def _variables(*indices: Int) -> set[int]:
+    return {node.data[0] for node in walk(*indices) if node.op == "dim"}
 
 
-def _polynomial(scope: Scope, terms: _Terms) -> int:
-    terms = {factors: n for factors, n in terms.items() if n}
-    return cast(int, Symbol(scope, terms)) if any(terms) else terms.get((), 0)
+def _is_whole(value: object) -> bool:
+    return isinstance(value, int | Symbol | numbers.Integral)
 
 
 def _quotient(scope: Scope, dividend: Any, divisor: Any) -> int:
-    over, under = _terms(dividend), _terms(divisor)
-    if over is None or under is None:
+    if not (_is_whole(dividend) and _is_whole(divisor)):
         return cast(int, float(dividend) // float(divisor))
-    if same(dividend, divisor) and divisor:
-        return 1
     if divisor < 0:
         return _quotient(scope, -dividend, -divisor)
     if not divisor:
         raise ZeroDivisionError
-    (common, scale), *more = under.items()
-    if not more and all(not n % scale and Counter(common) <= Counter(factors) for factors, n in over.items()):
-        rest = {tuple((Counter(factors) - Counter(common)).elements()): n // scale for factors, n in over.items()}
-        return _polynomial(scope, rest)
+    over, under = index_of(dividend), index_of(divisor)
+    if (whole := polynomials.divided_exactly(over, under)) is not None:
+        return scope.extent(whole)
     if dividend < 0:
         return -_quotient(scope, divisor - 1 - dividend, divisor)
-    return _polynomial(scope, {(_Quotient(dividend, divisor, identity((dividend, divisor))),): 1})
+    return scope.extent(polynomials.expanded(over // under))
 
 
 def _is_negative(extent: Any) -> bool:
     if not isinstance(extent, Symbol):
         return bool(extent < 0)
     is_negative = extent.hint < 0
-    if extent._bound(1) < 0 <= -extent._bound(-1):
-        extent.scope.assume(extent, _below_zero if is_negative else _from_zero)
+    if extent.index.low < 0 <= extent.index.high:
+        extent.scope.assume(extent.index, "<" if is_negative else ">=")
     return is_negative
-
-
-def _below_zero(value: int) -> bool:
-    return value < 0
-
-
-def _from_zero(value: int) -> bool:
-    return value >= 0
