@@ -108,7 +108,7 @@ def match_memory(name: str, expected: MemoryDesc, memory: object, engine: Engine
     if memory.engine is not engine:
         raise InvalidArguments(f"{name} is on {memory.engine}, expected on {engine}; see Memory.to(engine=)")
     given = memory.desc
-    if given.same_layout(expected) or _fills_in(given, expected):
+    if given.same_layout(expected) or fills_in(given, expected):
         return Argument(memory.storage, given)
     parent = expected.parent
     while parent is not None:
@@ -120,7 +120,7 @@ def match_memory(name: str, expected: MemoryDesc, memory: object, engine: Engine
     raise InvalidArguments(f"{name} is {given}, but the primitive was made for {expected}; see Memory.to()")
 
 
-def _fills_in(given: MemoryDesc, expected: MemoryDesc) -> bool:
+def fills_in(given: MemoryDesc, expected: MemoryDesc) -> bool:
     """Whether `given` differs only where `expected` leaves the choice open."""
     if (given.dtype, given.ndims) != (expected.dtype, expected.ndims):
         return False

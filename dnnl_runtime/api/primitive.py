@@ -6,15 +6,25 @@ import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from dnnl_runtime.api.binding import check_outputs, flatten, match_arguments, match_memory, overlap
+from dnnl_runtime.api.binding import (
+    check_names,
+    check_outputs,
+    fills_in,
+    flatten,
+    match_arguments,
+    match_memory,
+    overlap,
+)
 from dnnl_runtime.api.memory import MemoryBase
-from dnnl_runtime.api.primitive_desc import PrimitiveDesc
+from dnnl_runtime.api.primitive_desc import PrimitiveDesc, foreign_engines, plan_of, problem_of
 from dnnl_runtime.api.sparse_checks import sparse_checks
 from dnnl_runtime.api.stream import Event, Stream, check_stream
 from dnnl_runtime.api.transfer import TransferLaunch, is_plain_copy
 from dnnl_runtime.device import Argument, Arguments, Kernel, Launch, Storage
 from dnnl_runtime.dispatch import primitive_cache, verbose
 from dnnl_runtime.errors import InvalidArguments, check
+from dnnl_runtime.layout import MemoryDesc
+from dnnl_runtime.problems import Feature
 
 
 class _Binding(NamedTuple):
@@ -28,15 +38,15 @@ class Primitive:
 
     def __init__(self, pd: PrimitiveDesc, *, cache_blob: bytes | None = None) -> None:
         check(isinstance(pd, PrimitiveDesc), f"expected the result of a descriptor function, got a {type(pd).__name__}")
-        self._pd, self._problem = pd, pd._plan.problem
-        self._foreign = dict(pd._foreign)
+        self._pd, self._problem = pd, plan_of(pd).problem
+        self._foreign = dict(foreign_engines(pd))
         self._recent: dict[str, _Binding] = {}
         self._kernel: Kernel | None = None
         if not self._problem.is_empty and not (self._foreign and is_plain_copy(self._problem)):
-            plan = pd._plan
+            plan = plan_of(pd)
             build = plan.build if cache_blob is None else lambda: plan.restore(cache_blob)
             key = (pd.engine, pd.impl, plan)
-            with verbose.creating(key, pd._selection.problem, self._problem, pd.engine.device, pd.impl):
+            with verbose.creating(key, problem_of(pd), self._problem, pd.engine.device, pd.impl):
                 self._kernel = primitive_cache.get(key, build)
 
     @property
@@ -98,18 +108,7 @@ class Primitive:
             if room.storage.readonly or any(overlap(room, arg) for arg in args.values()):
                 raise InvalidArguments("the scratchpad is read-only, or overlaps an argument")
             args["scratchpad"] = room
-        return [*checks, self._bind_unchecked(args)]
-
-    def _bind_unchecked(self, args: Arguments) -> Launch:
-        """For callers in the core that made the arguments themselves, from this descriptor, with a non-empty dst."""
-        pd = self._pd
-        if self._foreign or self._kernel is None:
-            launch: Launch = TransferLaunch(self._problem, self._kernel, args, pd.engine, self._foreign)
-        else:
-            launch = self._kernel.bind(args)
-        if "profile_exec" in verbose.events:
-            return verbose.executing(launch, pd._selection.problem, args, pd.engine.device, pd.impl)
-        return launch
+        return [*checks, bind_trusted(self, args)]
 
     def _room(self, scratchpad: MemoryBase | Storage | None) -> Argument:
         """A scratchpad may be larger than this primitive needs, so that one serves many."""
@@ -125,6 +124,34 @@ class Primitive:
 
     def __repr__(self) -> str:
         return f"Primitive({self._pd!r})"
+
+
+def kernel_of(primitive: Primitive) -> Kernel | None:
+    """None if there is nothing to compute, or if an argument must first cross from another engine."""
+    return None if primitive._foreign else primitive._kernel
+
+
+def bind_trusted(primitive: Primitive, args: Arguments) -> Launch:
+    """For callers in the core that made the arguments themselves, from this descriptor, with a non-empty dst."""
+    pd = primitive.pd
+    if kernel := kernel_of(primitive):
+        launch = kernel.bind(args)
+    else:
+        launch = TransferLaunch(primitive._problem, primitive._kernel, args, pd.engine, primitive._foreign)
+    if "profile_exec" in verbose.events:
+        return verbose.executing(launch, problem_of(pd), args, pd.engine.device, pd.impl)
+    return launch
+
+
+def check_layouts(pd: PrimitiveDesc, descs: Mapping[str, MemoryDesc]) -> None:
+    """The part of a binding's checks that needs no memory."""
+    problem = plan_of(pd).problem
+    check_names(pd.kind, pd.arguments, descs)
+    for name, expected in pd.arguments.items():
+        if not (descs[name].same_layout(expected) or fills_in(descs[name], expected)):
+            raise InvalidArguments(f"{name} is {descs[name]}, but the primitive was made for {expected}")
+    if Feature.RUNTIME_DIMS in problem.features:
+        problem.with_descs({name: desc for name, desc in descs.items() if name not in problem.attribute_values})
 
 
 def _identity(value: object) -> object:

@@ -4,28 +4,39 @@ from __future__ import annotations
 
 import hashlib
 import struct
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any, NamedTuple
 
-from dnnl_runtime.device import Argument, Arguments, Device, Kernel, Launch, Queue, batch
+from dnnl_runtime.device import Arguments, Device, Kernel, Launch, Queue
 from dnnl_runtime.dispatch import Plan
 from dnnl_runtime.errors import check
-from dnnl_runtime.formula import Int, Tensor, evaluate
-from dnnl_runtime.layout import DataTypeLike, MemoryDesc
+from dnnl_runtime.formula import Int, Stage, Tensor, product
+from dnnl_runtime.layout import MemoryDesc
 from dnnl_runtime.locks import cached_property
 from dnnl_runtime.problems import Problem
+from dnnl_runtime.sequencer import CompositeKernel, Frame, Program, Recorder, Scratch, Slot
+from dnnl_runtime.sequencer.arena import arena_for
+from dnnl_runtime.sequencer.recorder import in_slots
+from dnnl_runtime.sequencer.slots import Extents
 
-ALIGNMENT = 64
+_CACHE_LINE = 64
 _BLOB_HEAD = b"dnnl-composed-1\n"
 _LENGTH = struct.Struct("<Q")
 
 
-class Call(NamedTuple):
+@dataclass(frozen=True)
+class Part:
     plan: Plan[Any]
-    tensors: tuple[tuple[str, Tensor], ...] | None
-    """A product's arguments by name. A stage has none, and finds its own."""
+    work: Stage | tuple[tuple[str, Tensor], ...]
+    """A stage, which finds its own arguments, or the arguments of a product by name."""
+
+    @cached_property
+    def arguments(self) -> list[str]:
+        """The names of the arguments, temporaries and slides that it uses."""
+        if isinstance(self.work, Stage):
+            return [*{each.argument: 0 for each in self.work.buffers} | {each.argument: 0 for each in self.work.sizes}]
+        return [tensor.argument for _, tensor in self.work]
 
 
 class Slide(NamedTuple):
@@ -38,7 +49,7 @@ class Slide(NamedTuple):
 
 
 class Run(NamedTuple):
-    calls: tuple[Call, ...]
+    calls: tuple[Part, ...]
     times: int = 1
     slides: tuple[Slide, ...] = ()
 
@@ -46,10 +57,16 @@ class Run(NamedTuple):
 class Temporary(NamedTuple):
     name: str
     desc: MemoryDesc
-    start: int
-    """In the scratchpad, in bytes."""
-    runtime_dims: tuple[Int, ...] = ()
-    """If it has any, it is allocated when the arguments are bound."""
+    dims: tuple[Int, ...]
+
+    def slot(self, device: Device, slots: Mapping[str, Slot]) -> Slot:
+        """One with runtime dims is row-major."""
+        if not self.desc.is_runtime:
+            return Slot(Scratch(device, self.desc.nbytes), Extents.known(self.desc))
+        dims = tuple(in_slots(dim, slots) for dim in self.dims)
+        strides = tuple(product(dims[axis + 1 :]) for axis in range(len(dims)))
+        nbytes = (product(dims) * self.desc.dtype.bits + 7) // 8
+        return Slot(Scratch(device, nbytes), Extents(self.desc, dims, dims, strides))
 
 
 @dataclass(frozen=True)
@@ -57,16 +74,28 @@ class ComposedPlan(Plan[Problem]):
     device: Device
     runs: tuple[Run, ...]
     temporaries: tuple[Temporary, ...]
-    temporary_bytes: int
 
     @cached_property
     def parts(self) -> list[Plan[Any]]:
         return list(dict.fromkeys(call.plan for run in self.runs for call in run.calls))
 
-    @property
+    @cached_property
     def scratchpad(self) -> int:
-        nbytes = self.temporary_bytes + max((part.scratchpad for part in self.parts), default=0)
-        return nbytes and nbytes + ALIGNMENT
+        """The size of the arena. If that depends on runtime dims, it is allocated when the arguments are bound."""
+        if any(each.desc.is_runtime for each in self.temporaries):
+            return 0
+        scratches = {name: Scratch(self.device, desc.nbytes) for name, desc, _ in self.temporaries}
+        # The first repetition, one in the middle and the last show all that is ever alive together.
+        calls = [(run, part) for run in self.runs for part in run.calls * min(run.times, 3)]
+        for position, (run, part) in enumerate(calls):
+            if part.plan.scratchpad:
+                scratches[f"scratchpad {position}"] = Scratch(self.device, part.plan.scratchpad, position, position)
+            bases = {slide.name: slide.base for slide in run.slides}
+            for name in part.arguments if self.temporaries else ():
+                if scratch := scratches.get(bases.get(name, name)):
+                    scratch.use(position)
+        _, nbytes = arena_for([each for each in scratches.values() if each.first >= 0])
+        return nbytes and nbytes + _CACHE_LINE
 
     def describe(self) -> str:
         lines = []
@@ -94,52 +123,59 @@ class ComposedPlan(Plan[Problem]):
         return ComposedKernel(self, kernels)
 
 
-class ComposedKernel(Kernel):
+class ComposedKernel(CompositeKernel):
     def __init__(self, plan: ComposedPlan, kernels: Sequence[Kernel]) -> None:
         self._plan, self._kernels = plan, dict(zip(plan.parts, kernels, strict=True))
-        # Hashing a plan costs more than binding it, so that is done here.
-        self._runs = [(run, [(self._kernels[call.plan], call.tensors) for call in run.calls]) for run in plan.runs]
-        self._shared_bytes = plan.scratchpad - ALIGNMENT - plan.temporary_bytes
-        is_one_stage = len(kernels) == 1 and plan.runs == (Run((Call(plan.parts[0], None),)),)
+        # Hashing a plan costs more than recording it, so that is done here.
+        self._runs = [(run, [(self._kernels[part.plan], part) for part in run.calls]) for run in plan.runs]
+        is_one_call = [(len(run.calls), run.times, run.slides) for run in plan.runs] == [(1, 1, ())]
+        is_one_stage = is_one_call and isinstance(plan.runs[0].calls[0].work, Stage)
         self._only_stage = kernels[0] if is_one_stage and not (plan.temporaries or plan.scratchpad) else None
+        self._program: Program | None = None
+
+    def record(self, recorder: Recorder, slots: Mapping[str, Slot]) -> None:
+        device = self._plan.device
+        if self._only_stage:
+            recorder.run(self._only_stage, slots, device, 0)
+            return
+        known = {**slots, **{each.name: each.slot(device, slots) for each in self._plan.temporaries}}
+        for (_, times, slides), calls in self._runs:
+            for repetition in range(times):
+                for name, base, start, step in slides:
+                    known[name] = known[base]._replace(offset0=known[base].offset0 + start + repetition * step)
+                for kernel, part in calls:
+                    recorder.run(kernel, dict(_slots_of(part, known)), device, part.plan.scratchpad)
 
     def bind(self, args: Arguments) -> Launch:
         if self._only_stage:
             return self._only_stage.bind(args)
-        launches = batch(self._launches({**args, **dict(self._temporaries(args))}))
-        return launches[0] if len(launches) == 1 else _Sequence(launches)
+        self._program = self._program or self._recorded(args)
+        frame = Frame(self._program)
+        frame.resize(args)
+        for port, name in enumerate(self._plan.problem.arguments):
+            frame.place_port(port, args[name])
+        room = args.get("scratchpad")
+        if room and frame.arena_bytes + _CACHE_LINE <= room.desc.size:
+            frame.place_arena(room.storage, room.byte_offset + -room.byte_offset % _CACHE_LINE)
+        elif frame.arena_bytes or self._plan.temporaries:
+            frame.place_arena(self._plan.device.allocate(frame.arena_bytes))
+        launches = frame.launches()
+        return launches[0] if len(launches) == 1 else _LaunchList(launches)
 
     def cache_blob(self) -> bytes:
         blobs = (kernel.cache_blob() for kernel in self._kernels.values())
         return _BLOB_HEAD + b"".join(_LENGTH.pack(len(blob)) + blob for blob in blobs)
 
-    def _temporaries(self, args: Arguments) -> Iterator[tuple[str, Argument]]:
-        """And, after them, the scratchpad that the parts share."""
-        plan, room = self._plan, args.get("scratchpad")
-        origin = aligned(room.byte_offset) if room else 0
-        for name, desc, start, runtime_dims in plan.temporaries:
-            if runtime_dims or not room:
-                desc = _row_major(tuple([evaluate(dim, args) for dim in runtime_dims or desc.dims]), desc.dtype)
-                yield name, Argument(plan.device.allocate(desc.nbytes), desc)
-            else:
-                yield name, Argument(room.storage, _moved(desc, (origin + start) * 8 // desc.dtype.bits))
-        if room:
-            yield (
-                "scratchpad",
-                Argument(room.storage, _row_major((self._shared_bytes,), "u8", origin + plan.temporary_bytes)),
-            )
-
-    def _launches(self, args: dict[str, Argument]) -> Iterator[Launch]:
-        for (_, times, slides), calls in self._runs:
-            for repetition in range(times):
-                for name, base, start, step in slides:
-                    storage, desc = args[base]
-                    args[name] = Argument(storage, desc.at_offset(desc.offset0 + start + repetition * step))
-                for kernel, tensors in calls:
-                    yield kernel.bind(args if tensors is None else _views(tensors, args))
+    def _recorded(self, typical: Arguments) -> Program:
+        """This primitive alone, with its arguments as the ports."""
+        descs = self._plan.problem.arguments
+        recorder = Recorder(self._plan.device, list(descs))
+        ports = zip(recorder.ports, descs.items(), strict=True)
+        self.record(recorder, {name: Slot.of_argument(port, name, desc) for port, (name, desc) in ports})
+        return recorder.finished(typical)
 
 
-class _Sequence(Launch):
+class _LaunchList(Launch):
     def __init__(self, launches: Sequence[Launch]) -> None:
         self._launches = launches
 
@@ -148,27 +184,10 @@ class _Sequence(Launch):
             launch.run(queue)
 
 
-def aligned(nbytes: int) -> int:
-    return -(-nbytes // ALIGNMENT) * ALIGNMENT
-
-
-# Making a descriptor takes longer than binding a kernel, and the layers of a network ask for the same ones.
-
-
-@lru_cache(maxsize=1024)
-def _row_major(dims: tuple[int, ...], dtype: DataTypeLike, offset0: int = 0) -> MemoryDesc:
-    return MemoryDesc(dims, dtype, offset0=offset0)
-
-
-@lru_cache(maxsize=1024)
-def _moved(desc: MemoryDesc, offset0: int) -> MemoryDesc:
-    return desc.at_offset(offset0)
-
-
-def _views(tensors: Iterable[tuple[str, Tensor]], args: Arguments) -> Arguments:
-    views = {name: args[name] for name in args.keys() & {"scratchpad"}}
-    for name, tensor in tensors:
-        storage, actual = args[tensor.argument]
-        desc = actual if tensor.desc.is_runtime else _moved(tensor.desc, actual.offset0 + tensor.desc.offset0)
-        views[name] = Argument(storage, desc)
-    return views
+def _slots_of(part: Part, known: Mapping[str, Slot]) -> Iterator[tuple[str, Slot]]:
+    if isinstance(part.work, Stage):
+        yield from ((name, known[name]) for name in part.arguments)
+        return
+    for name, tensor in part.work:
+        whole, desc = known[tensor.argument], tensor.desc
+        yield name, whole if desc.is_runtime else Slot(whole.buffer, Extents.known(desc), whole.offset0 + desc.offset0)

@@ -32,11 +32,10 @@ def rnn(task: Task[Rnn]) -> None:
         for number in range(problem.layers):
             layer = Layer(task, number, direction)
             states = turns[number % 2] if turns else layer.workspace(number)
-            with script.scope():
-                _start(task, layer, states)
-                if layer.rows:
-                    _run(task, layer, below or layer.sequence("src_layer", problem.src_layer.dims[2]), states)
-                _end(task, layer, states)
+            _start(task, layer, states)
+            if layer.rows:
+                _run(task, layer, below or layer.sequence("src_layer", problem.src_layer.dims[2]), states)
+            _end(task, layer, states)
             below = columns(layer.news(states), problem.state)
         assert below
         outputs.append((layer, below))

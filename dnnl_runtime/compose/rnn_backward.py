@@ -30,7 +30,7 @@ from dnnl_runtime.problems import RnnBackward
 
 
 def rnn_backward(task: Task[RnnBackward]) -> None:
-    problem, script, width = task.problem, task.script, task.problem.src_layer.dims[2]
+    problem, width = task.problem, task.problem.src_layer.dims[2]
     require(task.kind == "f32", "it keeps its states in f32")
     gradients = []
     for direction in range(problem.directions):
@@ -40,8 +40,7 @@ def rnn_backward(task: Task[RnnBackward]) -> None:
         )
         below = top.matrix(width)
         for number in reversed(range(problem.layers)):
-            with script.scope():
-                _LayerGradient(task, Layer(task, number, direction)).run(above, below)
+            _LayerGradient(task, Layer(task, number, direction)).run(above, below)
             above, below = below, above
         gradients.append((top, above))
     task.map(
@@ -154,13 +153,12 @@ class _LayerGradient:
         row, diff_sums = var("row", layer.rows), self._diff_sums
 
         def outer_products(name: str, left: Tensor, right: Tensor, first_gate: int = 0) -> None:
-            with self._script.scope():
-                sums = layer.multiply(left.seen_as(lambda desc: desc.permute_axes((1, 0))), Operand.of(right))
-                if name == "diff_weights_projection":
-                    self._write(name, sums.__getitem__)
-                else:
-                    gates = range(first_gate, first_gate + right.desc.dims[1] // hidden)
-                    self._write(name, lambda at: sums[at[0], at[1] * hidden + at[2]], gates)
+            sums = layer.multiply(left.seen_as(lambda desc: desc.permute_axes((1, 0))), Operand.of(right))
+            if name == "diff_weights_projection":
+                self._write(name, sums.__getitem__)
+            else:
+                gates = range(first_gate, first_gate + right.desc.dims[1] // hidden)
+                self._write(name, lambda at: sums[at[0], at[1] * hidden + at[2]], gates)
 
         outer_products("diff_weights_layer", self._inputs, diff_sums)
         outer_products(

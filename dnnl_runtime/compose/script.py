@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any, TypeAlias
 
 from dnnl_runtime.compose.compiler import FormulaCompiler
-from dnnl_runtime.compose.plan import Call, ComposedPlan, Run, Slide, Temporary, aligned
+from dnnl_runtime.compose.plan import ComposedPlan, Part, Run, Slide, Temporary
 from dnnl_runtime.device import Device
 from dnnl_runtime.dispatch import Declined, Plan
 from dnnl_runtime.formula import Index, Point, Stage, Store, Tensor, Value, constant, substitute, tidy, variables, walk
@@ -24,35 +24,22 @@ class Script:
         self._compiler, self._problem, self._device = compiler, problem, device
         self.sizing = compiler.sizing(device)
         self._runs: list[Run] = []
-        self._calls: list[Call] = []
+        self._calls: list[Part] = []
         self._slides: list[Slide] = []
         self._temporaries: list[Temporary] = []
-        self._used = self._most_used = 0
 
     def finished(self) -> ComposedPlan:
         self._end_run(1)
-        return ComposedPlan(self._problem, self._device, tuple(self._runs), tuple(self._temporaries), self._most_used)
+        return ComposedPlan(self._problem, self._device, tuple(self._runs), tuple(self._temporaries))
 
     # Temporaries
 
     def temporary(self, dims: Point, dtype: DataTypeLike = "f32", like: MemoryDesc | None = None) -> Tensor:
         """Row-major, or ordered and blocked like a descriptor."""
         name, desc = f"temporary {len(self._temporaries)}", describe(dims, dtype)
-        if desc.is_runtime:
-            self._temporaries.append(Temporary(name, desc, 0, tuple(dims)))
-        else:
-            desc = desc.resolve(like or "abx")
-            self._temporaries.append(Temporary(name, desc, self._used))
-            self._used += aligned(desc.nbytes)
-            self._most_used = max(self._most_used, self._used)
+        desc = desc.resolve(like or "abx")
+        self._temporaries.append(Temporary(name, desc, tuple(dims)))
         return Tensor(name, desc)
-
-    @contextlib.contextmanager
-    def scope(self) -> Iterator[None]:
-        """The temporaries made inside give their room back at the end."""
-        before = self._used
-        yield
-        self._used = before
 
     def keep(self, value: Value, over: Point) -> Value:
         """The same value, computed beforehand at each point of those variables on which it depends."""
@@ -72,7 +59,9 @@ class Script:
         if stage.is_empty:
             return
         halves = [substitute(stage, {NIBBLE: half}) for half in (0, 1)] if NIBBLE in walk(stage) else [stage]
-        self._calls += [Call(self._compiler.plan(self._problem, tidy(half), self._device), None) for half in halves]
+        self._calls += [
+            Part(self._compiler.plan(self._problem, half, self._device), half) for half in map(tidy, halves)
+        ]
 
     def fill(self, tensor: Tensor, read: Reader) -> None:
         at = variables("i", tensor.dims)
@@ -102,7 +91,7 @@ class Script:
 
     def call(self, plan: Plan[Any], tensors: Mapping[str, Tensor]) -> None:
         if not plan.problem.is_empty:
-            self._calls.append(Call(plan, tuple(tensors.items())))
+            self._calls.append(Part(plan, tuple(tensors.items())))
 
     # Repetition
 

@@ -1,8 +1,17 @@
 """What a device plugin fills in, and the host's own version of it."""
 
-from dnnl_runtime.device.base import Completion, Device, Queue, Storage
-from dnnl_runtime.device.host import HOST, HostDevice, HostStorage, get_num_threads, set_num_threads
-from dnnl_runtime.device.launch import Argument, Arguments, Batcher, CallLaunch, Kernel, Launch, batch
+from dnnl_runtime.device.base import Batcher, Completion, Device, Launch, Queue, Storage
+from dnnl_runtime.device.host import (
+    HOST,
+    HostDevice,
+    HostStorage,
+    LentStorage,
+    address_of,
+    bytes_at,
+    get_num_threads,
+    set_num_threads,
+)
+from dnnl_runtime.device.launch import Argument, Arguments, CallLaunch, Kernel, batch
 from dnnl_runtime.device.resources import check_room
 
 __all__ = [
@@ -17,9 +26,12 @@ __all__ = [
     "HostStorage",
     "Kernel",
     "Launch",
+    "LentStorage",
     "Queue",
     "Storage",
+    "address_of",
     "batch",
+    "bytes_at",
     "check_room",
     "get_num_threads",
     "set_num_threads",

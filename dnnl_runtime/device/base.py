@@ -7,15 +7,12 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dnnl_runtime.errors import InvalidArguments
-
-if TYPE_CHECKING:
-    from dnnl_runtime.device.launch import Launch
 
 
 class Storage(ABC):
@@ -64,6 +61,24 @@ class Completion:
     def seconds(self) -> float:
         """How long the work ran; called after `wait`, on a queue made for profiling."""
         return self._seconds
+
+
+class Launch(ABC):
+    """Work that is ready to run, any number of times. It keeps its storage alive."""
+
+    is_blocking: bool = False
+    """Whether `run` works from the host, so that an asynchronous queue must first finish what it waits for."""
+
+    @property
+    def batcher(self) -> Batcher | None:
+        """What joins this launch with its neighbours that name an equal batcher."""
+        return None
+
+    @abstractmethod
+    def run(self, queue: Queue) -> None: ...
+
+
+Batcher: TypeAlias = Callable[[Sequence[Launch]], Launch]
 
 
 class Queue:

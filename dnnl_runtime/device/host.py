@@ -9,6 +9,7 @@ import os
 import platform
 import re
 from collections.abc import Hashable, Iterator, Mapping
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from numpy.typing import NDArray
 from dnnl_runtime.device.base import Device, Storage
 from dnnl_runtime.device.resources import available_cores, check_room
 from dnnl_runtime.errors import DeviceError, InvalidArguments, check
-from dnnl_runtime.layout import integer
+from dnnl_runtime.layout import DataType, integer
 
 ALIGNMENT = 64
 
@@ -29,7 +30,7 @@ class HostStorage(Storage):
         self.data = data
         self.nbytes = data.size
         self.readonly = not data.flags.writeable
-        self.address = _address(data)
+        self.address = address_of(data)
 
     @classmethod
     def spanning(cls, array: NDArray[Any], nbytes: int) -> HostStorage:
@@ -58,6 +59,23 @@ class HostStorage(Storage):
         return HostStorage, (self.data,)  # A copy lies at another address.
 
 
+class LentStorage(HostStorage):
+    """A caller's bytes, which it does not keep alive.
+
+    Many safetensors files start their data at an odd offset, and PyTorch maps those weights as they lie. Processors
+    read them as they do any others, and an aligned copy on each call would take longer than the model. So the
+    location, by which the core checks alignment, is rounded to a whole element. Kernels get the true address.
+    """
+
+    def __init__(self, address: int, nbytes: int, dtype: DataType) -> None:
+        super().__init__(bytes_at(address, nbytes))
+        self._first_element = self.address - self.address % dtype.nbytes(1)
+
+    @property
+    def location(self) -> tuple[Hashable, int]:
+        return "host", self._first_element
+
+
 class HostDevice(Device):
     kind = "cpu"
     name = f"{platform.machine()} host"
@@ -75,7 +93,7 @@ class HostDevice(Device):
             raw = np.empty(nbytes + ALIGNMENT, np.uint8)
         except (MemoryError, ValueError):
             raise DeviceError(f"cannot allocate {nbytes:,} bytes of host memory") from None
-        start = -_address(raw) % ALIGNMENT
+        start = -address_of(raw) % ALIGNMENT
         return HostStorage(raw[start : start + nbytes])
 
     def wrap(self, buffer: Any) -> HostStorage:
@@ -101,11 +119,17 @@ def _processor() -> str:
     return platform.machine()
 
 
-def _address(data: NDArray[np.uint8]) -> int:
+def address_of(data: NDArray[Any]) -> int:
     try:
-        return ctypes.addressof(ctypes.c_char.from_buffer(data.data))  # Quicker than the general way below.
-    except (TypeError, ValueError):  # Read-only or empty.
+        return ctypes.addressof(ctypes.c_char.from_buffer(data))  # type: ignore[arg-type]
+    except (TypeError, ValueError):  # Read-only, empty or of a type that only NumPy knows. This takes longer.
         return int(data.__array_interface__["data"][0])
+
+
+def bytes_at(address: int, nbytes: int) -> NDArray[np.uint8]:
+    """A view of host memory that someone else must keep alive while it is used."""
+    interface = {"version": 3, "data": (address, False), "typestr": "|u1", "shape": (nbytes,)}
+    return np.asarray(SimpleNamespace(__array_interface__=interface)) if nbytes else np.empty(0, np.uint8)
 
 
 def get_num_threads() -> int:

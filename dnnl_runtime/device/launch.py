@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple, TypeAlias
 
-from dnnl_runtime.device.base import Queue, Storage
+from dnnl_runtime.device.base import Launch, Queue, Storage
 from dnnl_runtime.errors import Unimplemented
 from dnnl_runtime.layout import MemoryDesc
 
@@ -24,24 +24,6 @@ class Argument(NamedTuple):
 
 
 Arguments: TypeAlias = Mapping[str, Argument]
-
-
-class Launch(ABC):
-    """Work that is ready to run, any number of times. It keeps its storage alive."""
-
-    is_blocking: bool = False
-    """Whether `run` works from the host, so that an asynchronous queue must first finish what it waits for."""
-
-    @property
-    def batcher(self) -> Batcher | None:
-        """What joins this launch with its neighbours that name an equal batcher."""
-        return None
-
-    @abstractmethod
-    def run(self, queue: Queue) -> None: ...
-
-
-Batcher: TypeAlias = Callable[[Sequence[Launch]], Launch]
 
 
 class CallLaunch(Launch):

@@ -327,6 +327,10 @@ class MemoryDesc:
         vars(moved).update(vars(self), offset0=offset0, parent=None, _hash=hash((self._layout, offset0)))
         return moved
 
+    def filled_in(self, dims: tuple[int, ...], padded_dims: tuple[int, ...], strides: tuple[int, ...]) -> MemoryDesc:
+        """With the numbers of one execution in the place of its runtime ones."""
+        return self._derive(dims=dims, padded_dims=padded_dims, strides=strides, parent=None)
+
     def resolve(self, layout: str | Tag | MemoryDesc) -> MemoryDesc:
         """Turn `any` into a tag's layout, or a dense one ordered and blocked like another descriptor's."""
         if not self.is_any:

@@ -10,6 +10,8 @@ import numpy as np
 
 from dnnl_runtime import api, post
 from dnnl_runtime.api import Engine, EngineLike, Memory, Primitive, PrimitiveDesc, Stream
+from dnnl_runtime.api.primitive import bind_trusted
+from dnnl_runtime.api.primitive_desc import plan_of
 from dnnl_runtime.device import Argument, HostStorage, Launch, batch
 from dnnl_runtime.dispatch import dispatch_state
 from dnnl_runtime.errors import InvalidArguments
@@ -75,7 +77,7 @@ class Recipe:
 
     def __init__(self, pd: PrimitiveDesc, inputs: Mapping[str, _Input], result: MemoryDesc) -> None:
         self._engine, self._stream, self._result = pd.engine, _stream(pd.engine), result
-        self._primitive = Primitive(pd)
+        self._primitive, self._is_empty = Primitive(pd), plan_of(pd).problem.is_empty
         self._inputs = {
             name: given._replace(reorder=self._reorder(name, given.desc, pd.arguments[name]))
             for name, given in inputs.items()
@@ -84,7 +86,7 @@ class Recipe:
 
     def __call__(self, arrays: Mapping[str, Array]) -> list[Array]:
         pd = self._primitive.pd
-        if self._primitive._problem.is_empty:
+        if self._is_empty:
             return [np.empty(pd.arguments[name].dims, pd.arguments[name].dtype.numpy) for name in pd.outputs]
         launches: list[Launch] = []
         args = {}
@@ -104,7 +106,7 @@ class Recipe:
             args[name] = Argument(self._engine.device.allocate(pd.arguments[name].nbytes), pd.arguments[name])
         if nbytes := pd.scratchpad_size:
             args["scratchpad"] = Argument(self._stream.queue.scratchpad(nbytes), _scratchpad_desc(nbytes))
-        launches.append(primitive._bind_unchecked(args))
+        launches.append(bind_trusted(primitive, args))
         return [args[name] for name in pd.outputs]
 
     def _reorder(self, name: str, given: MemoryDesc, wanted: MemoryDesc) -> Primitive | None:

@@ -121,6 +121,7 @@ from dnnl_runtime.problems import (
     scales_argument,
     zero_points_argument,
 )
+from dnnl_runtime.sequencer import FrameState, Opcode, Segment, TableCall, TableKernel
 
 __all__ = [
     "BINARY_ALGORITHMS",
@@ -169,6 +170,7 @@ __all__ = [
     "ExpressionOp",
     "Feature",
     "FormulaCompiler",
+    "FrameState",
     "Gather",
     "GraphBackend",
     "GroupNormalization",
@@ -191,6 +193,7 @@ __all__ = [
     "NormalizationBackward",
     "NormalizationPass",
     "Offer",
+    "Opcode",
     "Pad",
     "PartitionKernel",
     "PartitionPlan",
@@ -213,6 +216,7 @@ __all__ = [
     "RnnPass",
     "Scan",
     "Scatter",
+    "Segment",
     "Select",
     "SelectOp",
     "Shuffle",
@@ -229,6 +233,8 @@ __all__ = [
     "Subgraph",
     "Sum",
     "SumOp",
+    "TableCall",
+    "TableKernel",
     "Tag",
     "Term",
     "TopK",

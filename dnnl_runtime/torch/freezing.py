@@ -10,17 +10,17 @@ from typing import Any, NamedTuple, TypeAlias
 import torch
 from numpy.typing import NDArray
 
-from dnnl_runtime.graph import CompiledGraph
+from dnnl_runtime.graph.running.addressed_graph import AddressedGraph
 from dnnl_runtime.locks import new_lock
 from dnnl_runtime.torch.sharing import Stamp, frozen_array
 from dnnl_runtime.torch.tensors import borrow
 
-Compile: TypeAlias = Callable[[Mapping[int, NDArray[Any]], Sequence[Any]], CompiledGraph]
+Compile: TypeAlias = Callable[[Mapping[int, NDArray[Any]], Sequence[Any]], AddressedGraph]
 """From the constants by position, and all arguments."""
 
 
 class _Frozen(NamedTuple):
-    model: CompiledGraph | None
+    model: AddressedGraph | None
     """None once one of its buffers is gone."""
     parameters: Sequence[Stamp]
     buffers: Mapping[int, Stamp]
@@ -46,7 +46,7 @@ class Freezer:
         self._known: dict[Hashable, _Frozen] = {}
         self._lock = new_lock()
 
-    def graph_for(self, args: Sequence[Any]) -> CompiledGraph:
+    def graph_for(self, args: Sequence[Any]) -> AddressedGraph:
         with self._lock:
             self._sort(args)
             self._update_floats(args)
@@ -80,7 +80,7 @@ class Freezer:
                 del self._floats[at]
                 self._known.clear()
 
-    def _freeze(self, key: Hashable, parameters: Sequence[Stamp], args: Sequence[Any]) -> CompiledGraph:
+    def _freeze(self, key: Hashable, parameters: Sequence[Stamp], args: Sequence[Any]) -> AddressedGraph:
         constants = {at: frozen_array(args[at]) for at in (*self._parameters, *self._buffers)}
         constants |= {at: value for at, value in self._floats.items() if value is not None}
         model = self._compile(constants, args)

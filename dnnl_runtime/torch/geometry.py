@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from torch.fx import Node
 
 from dnnl_runtime.api.memory import row_major
-from dnnl_runtime.graph.running.bound_call import address_of
-from dnnl_runtime.graph.running.compiled_graph import PortDims
+from dnnl_runtime.device import address_of
+from dnnl_runtime.graph.running.addressed_graph import PortDims
 from dnnl_runtime.graph.sizes.layouts import Dims
 from dnnl_runtime.torch.extents import evaluate_expression
 from dnnl_runtime.torch.tensors import Arrangement, Form, UnreadableTensor, address, borrow

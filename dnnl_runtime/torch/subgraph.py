@@ -13,11 +13,10 @@ from torch.autograd import forward_ad
 from torch.fx import Node, map_arg
 
 from dnnl_runtime.errors import InvalidArguments, Unimplemented
-from dnnl_runtime.graph import CompiledGraph
 from dnnl_runtime.graph.backends.numerics import magnitude
 from dnnl_runtime.graph.building.outline import Outline, outline_of
+from dnnl_runtime.graph.running.addressed_graph import AddressedGraph
 from dnnl_runtime.graph.running.executable import Settings
-from dnnl_runtime.graph.running.workspace import MOST_BOUND_SIZES
 from dnnl_runtime.graph.sizes.layouts import Dims
 from dnnl_runtime.graph.sizes.symbols import Restart, is_symbolic
 from dnnl_runtime.torch.extents import evaluate
@@ -30,7 +29,7 @@ from dnnl_runtime.torch.sharing import resources_of
 from dnnl_runtime.torch.tensors import UnreadableTensor, address, borrow
 from dnnl_runtime.torch.translation import Region, Translation
 
-_MOST_COPIED = 1 << 16
+_MOST_GEOMETRIES = 16
 
 
 class Subgraph:
@@ -49,7 +48,7 @@ class Subgraph:
             partial(_compile, translation, options),
             owners,
         )
-        self._geometry = lru_cache(MOST_BOUND_SIZES)(partial(Geometry, translation))
+        self._geometry = lru_cache(_MOST_GEOMETRIES)(partial(Geometry, translation))
         self._refusals: dict[tuple[int, ...], str] = {}
         """By sizes, so that a compilation fails only once."""
 
@@ -72,8 +71,8 @@ class Subgraph:
 
     def _run(self, args: Sequence[Any], geometry: Geometry) -> tuple[list[torch.Tensor], list[NDArray[Any]]]:
         model, copies = self._freezer.graph_for(args), list[NDArray[Any]]()
-        inputs, results = geometry.addresses(args, model._ports, copies), geometry.new_results()
-        conditions = model._run_at(geometry.dims, inputs, {name: address(each) for name, each in results.items()})
+        inputs, results = geometry.addresses(args, model.input_names, copies), geometry.new_results()
+        conditions = model.run_at(geometry.dims, inputs, {name: address(each) for name, each in results.items()})
         note_run(model)
         return list(results.values()), list(conditions.values())
 
@@ -98,7 +97,7 @@ class Subgraph:
 
 def _compile(
     translation: Translation, options: Options, arrays: Mapping[int, NDArray[Any]], args: Sequence[Any]
-) -> CompiledGraph:
+) -> AddressedGraph:
     region = translation.region
     constants = {region.inputs[at]: array for at, array in arrays.items()}
     weights = {n.name: args[at] for at, n in enumerate(region.inputs) if n in region.weights and at not in arrays}
@@ -107,8 +106,6 @@ def _compile(
         options.engine,
         options.fallback,
         numerics=options.numerics,
-        most_staged_bytes=_MOST_COPIED,
-        weights=frozenset(weights),
         magnitudes={name: magnitude(borrow(weights[name])) for name in narrowed},
     )
     is_waiting = True
@@ -119,6 +116,6 @@ def _compile(
             raise Restart(())
         return outline_of(translation.graph(constants, dims))._replace(has_private_constants=True)
 
-    model = CompiledGraph(translation.ports(constants), trace, settings, resources_of(options.engine))
+    model = AddressedGraph(translation.ports(constants), trace, settings, resources_of(options.engine))
     is_waiting = False
     return model

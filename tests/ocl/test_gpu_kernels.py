@@ -7,7 +7,7 @@ from support import Target, execute_guarded, md, padded
 import dnnl_runtime as dnnl
 from dnnl_ocl import interop
 from dnnl_runtime import RUNTIME_DIM, Quant, testing
-from dnnl_runtime.plugin import Argument
+from dnnl_runtime.plugin import Argument, formula
 
 RELU = dnnl.post.eltwise("relu")
 STRIDED = {"strides": (2, 3), "padding": 1}
@@ -114,4 +114,5 @@ def test_a_runtime_stride_is_not_taken_to_be_aligned(engine, gap):
     actual = dnnl.MemoryDesc((3, 8), strides=(8 + gap, 1))
     assert testing.check(pd, actual={"src": actual, "dst": actual}).faults == ()
     (step,), memory = pd._plan.steps, dnnl.Memory(actual, pd.engine)
-    assert step.is_aligned(dict.fromkeys(("src", "dst"), Argument(memory.storage, actual))) == (gap == 0)
+    args = dict.fromkeys(("src", "dst"), Argument(memory.storage, actual))
+    assert bool(formula.evaluate(step.alignment.misfit, args)) == bool(gap)

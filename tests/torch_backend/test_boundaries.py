@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from torch_backend.eager import agrees, compiled, runs_here
 
 import dnnl_runtime as dnnl
-from dnnl_runtime.graph import CompiledGraph
+from dnnl_runtime.graph.running.addressed_graph import AddressedGraph
 from dnnl_runtime.torch import recording
 
 
@@ -42,8 +42,8 @@ def test_inputs_of_any_strides():
 
 
 def test_nothing_is_copied_on_the_way_in_or_out(monkeypatch):
-    seen, call = [], CompiledGraph._run_at
-    monkeypatch.setattr(CompiledGraph, "_run_at", lambda *args: seen.extend(args[2:]) or call(*args))
+    seen, call = [], AddressedGraph.run_at
+    monkeypatch.setattr(AddressedGraph, "run_at", lambda *args: seen.extend(args[2:]) or call(*args))
     x = torch.randn(2, 8, 32, 32).to(memory_format=torch.channels_last)
     y = compiled(torch.relu)(x)
     assert [list(side.values()) for side in seen] == [[x.data_ptr()], [y.data_ptr()]]

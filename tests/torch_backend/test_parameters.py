@@ -12,6 +12,7 @@ from torch_backend.eager import agrees, compiled
 
 import dnnl_runtime as dnnl
 from dnnl_runtime.graph.program.instructions import PrimitiveCall
+from dnnl_runtime.plugin import TableKernel
 from dnnl_runtime.torch import geometry, live_weights
 
 X = torch.linspace(-1, 1, 16).reshape(2, 8)
@@ -132,16 +133,15 @@ def test_misaligned_weights_are_not_copied_on_each_call(any_engine, monkeypatch,
     agrees(compiled(model, engine=any_engine, frozen=frozen, fallback=False), model, torch.randint(5, (2, 3)))
 
 
-def test_kernels_are_bound_again_only_to_weights_that_have_moved(monkeypatch):
-    model, bound, bind = nn.Sequential(*(nn.Linear(8, 8) for _ in range(3))), [], PrimitiveCall.bind
+def test_a_weight_that_has_moved_is_found_without_binding_a_kernel_again(monkeypatch):
+    model = nn.Sequential(*(nn.Linear(8, 8) for _ in range(3)))
     fast = compiled(model)
     fast(X)
-    monkeypatch.setattr(PrimitiveCall, "bind", lambda *args: bound.append(args[0]) or bind(*args))
+    monkeypatch.delattr(TableKernel, "bind")
+    monkeypatch.delattr(PrimitiveCall, "bind")
     agrees(fast, model, X + 1)
-    assert not bound
     model[1].weight.data = torch.randn(8, 8)
     agrees(fast, model, X)
-    assert len(bound) == 1
 
 
 def test_weights_too_large_for_the_precision_stay_f32(any_engine):

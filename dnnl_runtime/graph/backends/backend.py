@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, cast
 
 from dnnl_runtime.api import Engine, Memory, PrimitiveDesc
-from dnnl_runtime.device import Launch
+from dnnl_runtime.device import Arguments, Launch
+from dnnl_runtime.formula.index import Given
 from dnnl_runtime.graph.backends.constants import Constants
+from dnnl_runtime.graph.backends.offer import Offer
 from dnnl_runtime.graph.definition.dag import Dag
 from dnnl_runtime.graph.definition.logical_tensor import LogicalTensor
 from dnnl_runtime.graph.definition.op import Op
 from dnnl_runtime.graph.sizes.symbols import Sizes
 from dnnl_runtime.layout import DataType, MemoryDesc
-
-if TYPE_CHECKING:
-    from dnnl_runtime.graph.backends.offer import Offer
+from dnnl_runtime.sequencer import Recorder, Slot
+from dnnl_runtime.sequencer.recorder import with_scratchpad
 
 
 class Claim(NamedTuple):
@@ -78,13 +79,22 @@ class Step:
         )
 
 
-class PartitionKernel(ABC):
+class BuiltPartition(ABC):
     """A partition with its constants taken in, shared by all threads."""
 
     steps: Sequence[Step] = ()
     """What each execution does."""
     preparation: Sequence[Step] = ()
     """What was done once, to the constants."""
+
+    @abstractmethod
+    def record(self, recorder: Recorder, ports: Mapping[int, Slot], engine: Engine, *, stepwise: bool) -> None:
+        """Add its work to a program. With `stepwise`, each step must be a launch of its own, which can be timed."""
+
+
+class PartitionKernel(BuiltPartition):
+    """A built partition that binds its launches in Python, whenever the sizes or the memories have changed."""
+
     scratchpad: int = 0
     """Bytes of temporary storage that an execution takes."""
 
@@ -92,13 +102,21 @@ class PartitionKernel(ABC):
     def bind(self, memories: Mapping[int, Memory], scratchpad: Memory) -> list[Launch]:
         """The variable inputs and the outputs, by tensor id. The core has checked layouts, engine and overlap."""
 
-    def binder(self, scratchpad: Memory) -> Callable[[Mapping[int, Memory]], list[Launch]]:
-        """`bind` for many calls with one scratchpad, which a backend may make cheaper."""
-        return lambda memories: self.bind(memories, scratchpad)
-
     def sized(self, sizes: Sizes) -> PartitionKernel:
         """The kernel for these values of the symbols, if its subgraph has any."""
         return self
+
+    def record(self, recorder: Recorder, ports: Mapping[int, Slot], engine: Engine, *, stepwise: bool) -> None:
+        def bind(args: Arguments, given: Given) -> list[Launch]:
+            kernel = self.sized(Sizes(cast(Sequence[int], given)))
+            memories = {name: Memory.from_storage(desc, engine, storage) for name, (storage, desc) in args.items()}
+            room = memories.get("scratchpad")
+            if room is None or room.desc.size != kernel.scratchpad:
+                room = Memory(MemoryDesc((kernel.scratchpad,), "u8"), engine)
+            return kernel.bind({id: memories[str(id)] for id in ports}, room)
+
+        slots = {str(id): slot for id, slot in ports.items()}
+        recorder.bind(bind, with_scratchpad(slots, engine.device, self.scratchpad))
 
 
 class PartitionPlan(ABC):
@@ -110,7 +128,7 @@ class PartitionPlan(ABC):
     """Pairs of an input's id and an output's id that may be the very same memory."""
 
     @abstractmethod
-    def build(self, constants: Constants) -> PartitionKernel:
+    def build(self, constants: Constants) -> BuiltPartition:
         """On "cpu" the constants may be the caller's own arrays, so the kernel copies what it keeps."""
 
 

@@ -38,6 +38,12 @@ _current: ContextVar[Profile | None] = ContextVar("dnnl_profile", default=None)
 current_profile = _current.get
 
 
+def observers() -> tuple[Profile | None, bool] | None:
+    """Whoever wants the time of each step now, as a key; None if nobody does."""
+    profile, is_logged = current_profile(), "profile_exec" in verbose.events
+    return (profile, is_logged) if profile or is_logged else None
+
+
 def observed(launch: Launch, engine: Engine, describe: Callable[[], Step]) -> Launch:
     """The launch of a step, timed if a profile or the verbose log wants that."""
     if profile := current_profile():

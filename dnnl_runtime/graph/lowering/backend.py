@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from dnnl_runtime.dispatch import Rank
 from dnnl_runtime.errors import Unimplemented
-from dnnl_runtime.graph.backends.backend import Claim, GraphBackend, PartitionKernel, PartitionPlan, Subgraph
+from dnnl_runtime.graph.backends.backend import BuiltPartition, Claim, GraphBackend, PartitionPlan, Subgraph
 from dnnl_runtime.graph.backends.constants import Constants
 from dnnl_runtime.graph.backends.offer import Offer
 from dnnl_runtime.graph.definition.dag import Dag
@@ -21,9 +21,9 @@ from dnnl_runtime.graph.lowering.builder import Builder
 from dnnl_runtime.graph.lowering.folding import Unfoldable
 from dnnl_runtime.graph.lowering.groups import lowered
 from dnnl_runtime.graph.lowering.kinds import LOWERINGS
-from dnnl_runtime.graph.program.kernel import ProgramKernel
+from dnnl_runtime.graph.program.lowered import LoweredPartition
 from dnnl_runtime.graph.program.preparation import prepared
-from dnnl_runtime.graph.program.program import Program
+from dnnl_runtime.graph.program.recording import PreparedPartition
 from dnnl_runtime.graph.rewriting import rewritten
 from dnnl_runtime.graph.sizes.symbols import Restart
 
@@ -66,7 +66,7 @@ class PrimitivePlan(PartitionPlan):
         self._subgraph = dataclasses.replace(subgraph, outputs=settled)
         self._context = contextvars.copy_context()  # It holds the order of implementations.
 
-    def build(self, constants: Constants) -> PartitionKernel:
+    def build(self, constants: Constants) -> BuiltPartition:
         """The values may show a further pattern, or that weights must not be folded or narrowed."""
         program, subgraph, unfolded = self._program, self._subgraph, set[int]()
         if (scalars := constants.scalars()).keys() != subgraph.scalars.keys():
@@ -77,13 +77,13 @@ class PrimitivePlan(PartitionPlan):
                     program, subgraph = candidate, informed
         while True:
             try:
-                return ProgramKernel(program, prepared(program, constants))
+                return PreparedPartition(program, prepared(program, constants))
             except Unfoldable as refusal:
                 unfolded.add(refusal.op.id)
                 program = self._context.copy().run(lower, subgraph, unfolded)
 
 
-def lower(subgraph: Subgraph, unfolded: Collection[int]) -> Program:
+def lower(subgraph: Subgraph, unfolded: Collection[int]) -> LoweredPartition:
     """`unfolded` holds the ids of batch norms that keep out of their convolutions, and products that stay f32."""
     dag, origins = rewritten(subgraph)
     try:
@@ -95,14 +95,16 @@ def lower(subgraph: Subgraph, unfolded: Collection[int]) -> Program:
     return _program(subgraph, subgraph.dag, {}, unfolded)
 
 
-def _program(subgraph: Subgraph, dag: Dag, origins: Mapping[Op, tuple[Op, ...]], unfolded: Collection[int]) -> Program:
+def _program(
+    subgraph: Subgraph, dag: Dag, origins: Mapping[Op, tuple[Op, ...]], unfolded: Collection[int]
+) -> LoweredPartition:
     builder, groups = Builder(subgraph), grouped(dag, {tensor.id for tensor in subgraph.outputs}, unfolded)
     values = lowered(builder, subgraph, dag, groups, narrowing(groups, subgraph, unfolded))
     for each in builder.instructions:
         each.ops = tuple(dict.fromkeys(origin for op in each.ops for origin in origins.get(op, (op,))))
     names = {tensor.id: f"{op.name}.dst" for op in subgraph.dag.ops for tensor in op.outputs}
     outputs = {tensor.id: builder.output(values[tensor.id], tensor, names[tensor.id]) for tensor in subgraph.outputs}
-    return Program(subgraph.engine, builder.instructions, outputs)
+    return LoweredPartition(subgraph.engine, builder.instructions, outputs)
 
 
 def _kind_of(ops: Sequence[Op]) -> str:

@@ -5,30 +5,29 @@ from __future__ import annotations
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from dnnl_runtime.api import Engine, Event, Memory, Stream
 from dnnl_runtime.api.binding import match_memory, overlap
 from dnnl_runtime.api.stream import check_stream
-from dnnl_runtime.device import Argument, Launch, Storage, batch
+from dnnl_runtime.device import Argument, Launch, Storage
 from dnnl_runtime.errors import InvalidArguments, check
-from dnnl_runtime.graph.backends.backend import PartitionKernel, PartitionPlan, Step
+from dnnl_runtime.graph.backends.backend import BuiltPartition, PartitionPlan, Step
 from dnnl_runtime.graph.backends.constants import Constants, Derived, copy_of
-from dnnl_runtime.graph.backends.profile import Profile, current_profile
+from dnnl_runtime.graph.backends.profile import observers
 from dnnl_runtime.graph.definition.logical_tensor import LogicalTensor
+from dnnl_runtime.graph.partitions.assembly import Assembly
+from dnnl_runtime.graph.partitions.assignment import Assignment
 from dnnl_runtime.graph.partitions.tensor import Tensor
 from dnnl_runtime.graph.sizes.layouts import Dims, concrete
 from dnnl_runtime.graph.sizes.symbols import Sizes
 from dnnl_runtime.graph.sizes.variants import Variants
-from dnnl_runtime.layout import MemoryDesc
-
-if TYPE_CHECKING:
-    from dnnl_runtime.graph.partitions.partition import Partition
 
 
 class _Prepared(NamedTuple):
     constants: Mapping[int, Tensor]
-    kernel: PartitionKernel
+    built: BuiltPartition
+    assembly: Assembly
 
 
 @dataclass
@@ -40,11 +39,10 @@ class _Planned:
 
 class _Binding(NamedTuple):
     tensors: tuple[tuple[Tensor, ...], tuple[Tensor, ...]]
-    storage: Storage
-    nbytes: int
-    """The scratchpad, which belongs to one stream and thread, and how much of it is used."""
-    profile: Profile | None
-    kernel: PartitionKernel
+    arena: Storage
+    """The scratchpad of one stream and thread."""
+    observers: object
+    built: BuiltPartition
     launches: Sequence[Launch]
 
 
@@ -53,7 +51,7 @@ class CompiledPartition:
 
     def __init__(
         self,
-        partition: Partition,
+        assignment: Assignment,
         inputs: Sequence[LogicalTensor],
         outputs: Sequence[LogicalTensor],
         engine: Engine,
@@ -67,7 +65,7 @@ class CompiledPartition:
         def plan(dims: Mapping[int, Dims]) -> _Planned:
             sources = {port.id: port.replace(dims=dims[port.id]) for port in inputs}
             options = {"fallback": False, "blocked_layouts": blocked_layouts}
-            planned, targets = partition._plan([*sources.values()], outputs, engine, scalars={}, **options)
+            planned, targets = assignment.plan([*sources.values()], outputs, engine, scalars={}, **options)
             return _Planned(planned, sources | targets)
 
         self._variants = Variants({port.id: port.pattern for port in inputs}, plan)
@@ -87,7 +85,7 @@ class CompiledPartition:
     @property
     def steps(self) -> tuple[Step, ...]:
         """What the latest execution did, in order. There are none before the first, which brings the constants."""
-        return tuple(self._binding.kernel.steps) if self._binding else ()
+        return tuple(self._binding.built.steps) if self._binding else ()
 
     def query_logical_tensor(self, id: int) -> LogicalTensor | None:
         """A port with its dims and layout as compiled; None for any other id."""
@@ -102,36 +100,37 @@ class CompiledPartition:
         """
         check_stream(stream, self.engine)
         tensors = _listed("inputs", inputs, self.inputs), _listed("outputs", outputs, self.outputs)
-        binding, profile = self._binding, current_profile()
+        binding, observing = self._binding, observers()
         if (
             binding
             and binding.tensors == tensors
-            and binding.profile is profile
-            and binding.storage is stream.queue.scratchpad(binding.nbytes)
+            and binding.observers == observing
+            and binding.arena is stream.queue.scratchpad(0)
         ):
             return stream.submit(binding.launches, wait_for)
         planned, sizes = self._variants.serving({each.logical_tensor.id: each.memory.desc.dims for each in tensors[0]})
-        memories = self._checked_memories(planned, sizes, [*tensors[0], *tensors[1]])
+        args = self._checked_arguments(planned, sizes, [*tensors[0], *tensors[1]])
         constants = {port.id: tensor for port, tensor in zip(self.inputs, tensors[0], strict=True) if port.is_constant}
         prepared = planned.prepared
         if prepared is None or prepared.constants != constants:
             stream.submit([], wait_for).wait()  # Earlier work may still be writing the constants.
-            prepared = planned.prepared = _Prepared(constants, planned.plan.build(self._values(constants, memories)))
-        kernel = prepared.kernel.sized(sizes)
-        storage = stream.queue.scratchpad(kernel.scratchpad)
-        scratchpad = Memory.from_storage(MemoryDesc((kernel.scratchpad,), "u8"), self.engine, storage)
-        launches = batch(kernel.bind({id: memories[id] for id in memories if id not in constants}, scratchpad))
-        self._binding = _Binding(tensors, storage, kernel.scratchpad, profile, kernel, launches)
+            built = planned.plan.build(self._values(constants, args))
+            ports = {id: port.layout for id, port in planned.ports.items() if id not in constants}
+            assembly = Assembly(self.engine, [(built, ports)], ports, [f"tensor{id}" for id in ports])
+            prepared = planned.prepared = _Prepared(constants, built, assembly)
+        launches, arena = prepared.assembly.bound(sizes, args, stream.queue.scratchpad)
+        self._binding = _Binding(tensors, arena, observing, prepared.built, launches)
         return stream.submit(launches, wait_for)
 
-    def _values(self, constants: Mapping[int, Tensor], memories: Mapping[int, Memory]) -> Constants:
+    def _values(self, constants: Mapping[int, Tensor], args: Mapping[int, Argument]) -> Constants:
+        memories = {id: Memory.from_storage(args[id].desc, self.engine, args[id].storage) for id in constants}
         if self._is_static:
-            return Constants({id: memories[id] for id in constants}, self.engine, self._derived, owners=constants)
+            return Constants(memories, self.engine, self._derived, owners=constants)
         copies = {tensor: self._copies.get(tensor) or copy_of(memories[id]) for id, tensor in constants.items()}
         self._copies, sources = copies, {id: copies[tensor] for id, tensor in constants.items()}
         return Constants(sources, self.engine, self._derived, are_private=True)
 
-    def _checked_memories(self, planned: _Planned, sizes: Sizes, tensors: Sequence[Tensor]) -> dict[int, Memory]:
+    def _checked_arguments(self, planned: _Planned, sizes: Sizes, tensors: Sequence[Tensor]) -> dict[int, Argument]:
         args: dict[int, Argument] = {}
         for port, tensor in zip((*self.inputs, *self.outputs), tensors, strict=True):
             arg = match_memory(str(port), concrete(planned.ports[port.id].layout, sizes), tensor.memory, self.engine)
@@ -143,7 +142,7 @@ class CompiledPartition:
                 in_place = (id, output.id) in self.inplace_ports and _place(other) == _place(written)
                 if id != output.id and not in_place and overlap(written, other):
                     raise InvalidArguments(f"output {output} overlaps tensor {id}; see `inplace_ports`")
-        return {id: Memory.from_storage(arg.desc, self.engine, arg.storage) for id, arg in args.items()}
+        return args
 
 
 def _listed(side: str, given: Sequence[Tensor], ports: Sequence[LogicalTensor]) -> tuple[Tensor, ...]:

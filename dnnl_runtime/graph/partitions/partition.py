@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 import copy
-import dataclasses
 import itertools
 from collections.abc import Sequence
-from typing import Any
 
 from dnnl_runtime.api import Engine, EngineLike
 from dnnl_runtime.dispatch import default_fpmath
-from dnnl_runtime.errors import Error, Unimplemented, check
-from dnnl_runtime.graph.backends.backend import GraphBackend, PartitionPlan, Subgraph
+from dnnl_runtime.errors import check
 from dnnl_runtime.graph.definition.dag import Dag
 from dnnl_runtime.graph.definition.logical_tensor import LogicalTensor, logical_tensors
 from dnnl_runtime.graph.definition.op import Op
+from dnnl_runtime.graph.partitions.assignment import Assignment
 from dnnl_runtime.graph.partitions.compiled_partition import CompiledPartition
 from dnnl_runtime.graph.partitions.partitioning import divided
-from dnnl_runtime.graph.sizes.symbols import fixed, is_symbolic
 
 _ids = itertools.count()
 
@@ -33,28 +30,21 @@ class Partition:
     input_ports: tuple[LogicalTensor, ...]
     output_ports: tuple[LogicalTensor, ...]
     """What is read outside the partition, or by nothing at all."""
-    _dag: Dag
-    _backend: GraphBackend | None
+    _assignment: Assignment
 
     def __init__(self, op: Op, engine_kind: EngineLike = "cpu") -> None:
         check(isinstance(op, Op), f"expected an Op, got a {type(op).__name__}")
-        (only,) = partition(Dag([op]).completed(), Engine.of(engine_kind).kind, default_fpmath(), "fusion")
-        vars(self).update(vars(only))
+        (only,) = divided(Dag([op]).completed(), Engine.of(engine_kind).kind, default_fpmath(), "fusion")
+        self._take(only)
 
-    @staticmethod
-    def _of(
-        whole: Dag, ops: Sequence[Op], backend: GraphBackend | None, kind: str, engine_kind: str, fpmath: str
-    ) -> Partition:
-        self, dag = Partition.__new__(Partition), Dag(ops)
-        self.id, self.kind, self.engine_kind, self.fpmath = next(_ids), kind, engine_kind, fpmath
-        self._dag, self._backend, self.input_ports = dag, backend, dag.inputs
-        written = (tensor for op in dag.ops for tensor in op.outputs)
-        self.output_ports = tuple(t for t in written if not 0 < len(dag.consumers(t)) == len(whole.consumers(t)))
-        return self
+    def _take(self, assignment: Assignment) -> None:
+        self.id, self._assignment = next(_ids), assignment
+        self.kind, self.engine_kind, self.fpmath = assignment.kind, assignment.engine_kind, assignment.fpmath
+        self.input_ports, self.output_ports = assignment.dag.inputs, assignment.outputs
 
     @property
     def ops(self) -> tuple[Op, ...]:
-        return self._dag.ops
+        return self._assignment.dag.ops
 
     @property
     def op_ids(self) -> tuple[int, ...]:
@@ -62,11 +52,11 @@ class Partition:
 
     @property
     def backend(self) -> str | None:
-        return None if self._backend is None else self._backend.name
+        return self._assignment.backend.name if self._assignment.backend else None
 
     def is_supported(self) -> bool:
         """Whether a backend claimed it. If not, it is one op, for the caller to run."""
-        return self._backend is not None
+        return self._assignment.backend is not None
 
     def clone(self) -> Partition:
         """The same ops and backend under a new id."""
@@ -77,7 +67,7 @@ class Partition:
     def infer_shapes(self, inputs: Sequence[LogicalTensor]) -> tuple[LogicalTensor, ...]:
         """The output ports, row-major, as they are for these inputs."""
         sources = self._match("input", self.input_ports, logical_tensors("inputs", inputs))
-        results = self._dag.for_inputs(sources).tensors
+        results = self._assignment.dag.for_inputs(sources).tensors
         return tuple(results[port.id] for port in self.output_ports)
 
     def compile(
@@ -95,7 +85,8 @@ class Partition:
         """
         inputs, outputs = logical_tensors("inputs", inputs), logical_tensors("outputs", outputs)
         engine = Engine.of(engine or self.engine_kind)
-        self._backend_for(engine)
+        kind = self._assignment.supporter().device_kind
+        check(kind in (None, engine.kind), f"{self} is for {kind!r} engines, not for {engine}")
         sources = self._match("input", self.input_ports, inputs)
         for tensor in sources.values():
             is_described = tensor.dtype and tensor.dims is not None and tensor.layout_type in ("strided", "opaque")
@@ -107,65 +98,7 @@ class Partition:
             check(asked.admits(result.dims), f"output {asked} is asked for, but the inputs give {result}")
             targets[result.id] = asked.merge(result.replace(layout_type="undef", property_type=asked.property_type))
         ports = [sources[tensor.id] for tensor in inputs], [targets[tensor.id] for tensor in outputs]
-        return CompiledPartition(self, *ports, engine, blocked_layouts=blocked_layouts)
-
-    def _backend_for(self, engine: Engine) -> GraphBackend:
-        backend = self._backend
-        if backend is None:
-            raise Unimplemented(f"no graph backend for {self.engine_kind!r} supports {self.ops[0]}")
-        serves = backend.device_kind in (None, engine.kind)
-        check(serves, f"{self} is for {backend.device_kind!r} engines, not for {engine}")
-        return backend
-
-    def _plan(
-        self,
-        inputs: Sequence[LogicalTensor],
-        outputs: Sequence[LogicalTensor],
-        engine: Engine,
-        *,
-        blocked_layouts: bool,
-        **fields: Any,
-    ) -> tuple[PartitionPlan, dict[int, LogicalTensor]]:
-        """For inputs with all their dims. With the plan come the outputs, as it lays them out.
-
-        `fields` are those of `Subgraph` that only the caller knows.
-        """
-        backend, sources = self._backend_for(engine), {tensor.id: tensor for tensor in inputs}
-        dag, targets = self._dag.for_inputs(sources), {}
-        if not backend.takes_symbols:
-            extents = [dim for tensor in dag.tensors.values() for dim in tensor.shape]
-            fixed(
-                [
-                    *extents,
-                    *(n for op in dag.ops for each in op.attrs.values() if isinstance(each, tuple) for n in each),
-                ]
-            )
-        for asked in outputs:
-            result = dag.tensors[asked.id]
-            check(asked.admits(result.dims), f"output {asked} is asked for, but the inputs give {result}")
-            if is_symbolic(*result.shape):
-                asked = result
-            targets[asked.id] = asked.replace(dtype=result.dtype, dims=result.dims)
-        subgraph = Subgraph(
-            dag=dag,
-            kind=self.kind,
-            inputs=tuple(sources.values()),
-            outputs=tuple(targets.values()),
-            engine=engine,
-            fpmath=self.fpmath,
-            **fields,
-        )
-        plan = backend.plan(subgraph)
-        blocked = [t for t in targets.values() if t.layout_type == "any" and plan.outputs[t.id].inner_blocks]
-        if blocked and not blocked_layouts:
-            targets |= {tensor.id: tensor.replace(layout_type="strided") for tensor in blocked}
-            plan = backend.plan(dataclasses.replace(subgraph, outputs=tuple(targets.values())))
-        for id, asked in targets.items():
-            if not is_symbolic(*asked.shape):
-                if (given := plan.outputs[id]).is_any or given != asked.desc.resolve(given):
-                    raise Error(f"the graph backend {backend.name!r} planned {asked} as {given}, not as {asked.desc}")
-                targets[id] = LogicalTensor.from_desc(id, given, backend.name)
-        return plan, targets
+        return CompiledPartition(self._assignment, *ports, engine, blocked_layouts=blocked_layouts)
 
     def _match(
         self, side: str, ports: Sequence[LogicalTensor], given: Sequence[LogicalTensor]
@@ -192,6 +125,12 @@ class Partition:
         return f"<{self}: {', '.join(op.kind for op in self.ops)}>"
 
 
+def partition_of(assignment: Assignment) -> Partition:
+    made = Partition.__new__(Partition)
+    made._take(assignment)
+    return made
+
+
 def partition(dag: Dag, engine_kind: str, fpmath: str, policy: str) -> list[Partition]:
     """Every op in exactly one partition, in an order in which they can run."""
-    return [Partition._of(dag, *claim, engine_kind, fpmath) for claim in divided(dag, engine_kind, policy)]
+    return list(map(partition_of, divided(dag, engine_kind, fpmath, policy)))

@@ -12,6 +12,7 @@ from dnnl_runtime.graph.backends.offer import Group, Offer, connected_groups, ex
 from dnnl_runtime.graph.definition.dag import Dag
 from dnnl_runtime.graph.definition.op import Op
 from dnnl_runtime.graph.lowering.backend import PrimitiveBackend
+from dnnl_runtime.graph.partitions.assignment import Assignment
 
 POLICIES = ("fusion", "debug")
 
@@ -22,8 +23,8 @@ def backends(engine_kind: str) -> list[GraphBackend]:
     return sorted(serving, key=lambda backend: (-backend.rank, backend.name))
 
 
-def divided(dag: Dag, engine_kind: str, policy: str) -> list[tuple[Group, GraphBackend | None, str]]:
-    """Every op in exactly one group, with its backend and kind, in an order in which the groups can run."""
+def divided(dag: Dag, engine_kind: str, fpmath: str, policy: str) -> list[Assignment]:
+    """Every op in exactly one assignment, in an order in which they can run."""
     one_by_one = choose("policy", policy, POLICIES) == "debug"
     claimed: list[Group] = []
     owners: dict[Op, tuple[GraphBackend, str]] = {}
@@ -37,8 +38,12 @@ def divided(dag: Dag, engine_kind: str, policy: str) -> list[tuple[Group, GraphB
                 raise Error(f"the graph backend {backend.name!r} claimed {fault}")
             claimed += [tuple(claim.ops) for claim in claims]
             owners |= {op: (backend, claim.kind) for claim in claims for op in claim.ops}
-    groups = execution_order(dag, claimed)
-    return [(group, *owners[group[0]]) if group[0] in owners else (group, None, "unsupported") for group in groups]
+    assignments = []
+    for group in execution_order(dag, claimed):
+        own, (owner, kind) = Dag(group), owners.get(group[0], (None, "unsupported"))
+        outputs = (t for op in group for t in op.outputs if not 0 < len(own.consumers(t)) == len(dag.consumers(t)))
+        assignments.append(Assignment(own, tuple(outputs), owner, kind, engine_kind, fpmath))
+    return assignments
 
 
 def _interface(op: Op) -> int:

@@ -1,1 +1,1 @@
-"""A compiled partition: its steps, its memory and its prepared constants."""
+"""What a partition is lowered to: instructions, their prepared constants, and their place in a program."""

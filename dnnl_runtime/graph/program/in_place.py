@@ -19,16 +19,19 @@ def sum_in_place(instructions: Sequence[Instruction]) -> tuple[list[Instruction]
 
     With the instructions comes, for each buffer that such a sum writes, the first to have had its bytes.
     """
-    rewritten, homes = list(instructions), dict[Buffer, Buffer]()
+    rewritten, overwritten = list(instructions), dict[Buffer, Buffer]()
     for index, call, spent in _with_spent_operands(instructions):
         for position, op in enumerate(call.post_ops):
             operand = spent.get(post_op_argument(position))
             is_add = isinstance(op, BinaryOp) and op.algorithm == "add"
             can_share = operand and operand.buffer.is_temporary and call.result.buffer.is_temporary
             if operand and is_add and can_share and (summing := _with_sum(call, position)):
-                rewritten[index], homes[call.result.buffer] = summing, homes.get(operand.buffer, operand.buffer)
+                rewritten[index], overwritten[call.result.buffer] = (
+                    summing,
+                    overwritten.get(operand.buffer, operand.buffer),
+                )
                 break
-    return rewritten, homes
+    return rewritten, overwritten
 
 
 def inplace_ports(instructions: Sequence[Instruction]) -> Iterator[tuple[int, int]]:

@@ -4,22 +4,27 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
 
 from dnnl_runtime.api import Engine, Memory, Primitive, PrimitiveDesc, Stream
+from dnnl_runtime.api.primitive import bind_trusted, check_layouts, kernel_of
 from dnnl_runtime.api.primitive_desc import problem_of
-from dnnl_runtime.device import Argument, CallLaunch, Launch
+from dnnl_runtime.device import Argument, Arguments, CallLaunch, Kernel, Launch
+from dnnl_runtime.errors import Error
 from dnnl_runtime.graph.backends.backend import Step
 from dnnl_runtime.graph.definition.op import Op
 from dnnl_runtime.graph.program.values import Value
+from dnnl_runtime.graph.sizes.layouts import at_hand
+from dnnl_runtime.layout import MemoryDesc
 from dnnl_runtime.locks import cached_property
 from dnnl_runtime.problems import Fused, PostOp
 from dnnl_runtime.problems.terms import summary
 
-Locate: TypeAlias = Callable[[Value], Argument]
+Compiled: TypeAlias = dict[Hashable, Primitive]
+"""The primitives of one partition, so that equal steps are compiled and checked once."""
 
 
 @dataclass(eq=False, kw_only=True)
@@ -34,6 +39,10 @@ class Instruction(ABC):
         return [*self.reads.values(), *self.writes.values()]
 
     @property
+    def named(self) -> dict[str, Value]:
+        return {**self.reads, **self.writes}
+
+    @property
     def is_constant(self) -> bool:
         return all(value.buffer.is_constant for value in self.writes.values())
 
@@ -46,9 +55,12 @@ class Instruction(ABC):
     @abstractmethod
     def step(self) -> Step: ...
 
+    def compile(self, compiled: Compiled) -> None:  # noqa: B027
+        """This comes before any binding."""
+
     @abstractmethod
-    def bind(self, locate: Locate, scratchpad: Argument | None, engine: Engine) -> Launch:
-        """For a queue of `engine`."""
+    def bind(self, args: Arguments, engine: Engine) -> Launch:
+        """For a queue of `engine`. The arguments have the names of `named`, and "scratchpad" if it needs one."""
 
 
 @dataclass(eq=False, kw_only=True)
@@ -59,11 +71,11 @@ class PrimitiveCall(Instruction):
     """From `post_ops=` to the descriptor of the same problem with those."""
     overwrites: Value | None = None
     """What a sum post-op finds in dst."""
-    _is_checked: bool = False
+    primitive: Primitive = field(init=False, repr=False)
 
-    @cached_property
-    def primitive(self) -> Primitive:
-        return Primitive(self.pd)
+    @property
+    def kernel(self) -> Kernel | None:
+        return kernel_of(self.primitive)
 
     @property
     def result(self) -> Value:
@@ -84,15 +96,17 @@ class PrimitiveCall(Instruction):
         fields: dict[str, Any] = {"reads": _marks(sources), "writes": _marks(self.writes.values()), "details": details}
         return Step(name=self.name, kind=pd.kind, ops=self.ops, impl=pd.impl, engine=pd.engine, pd=pd, **fields)
 
-    def bind(self, locate: Locate, scratchpad: Argument | None, engine: Engine) -> Launch:
-        """Only the first binding is checked: later ones differ in no more than places and the values of symbols."""
-        args, own = {name: locate(value) for name, value in {**self.reads, **self.writes}.items()}, self.pd.engine
-        if self._is_checked and (scratchpad or not self.pd.scratchpad_size):
-            launch = self.primitive._bind_unchecked(args | {"scratchpad": scratchpad} if scratchpad else args)
-        else:
-            memories = {name: _memory(arg, own) for name, arg in args.items()}
-            (launch,) = self.primitive.bind(memories, scratchpad and _memory(scratchpad, own))
-            self._is_checked = True
+    def compile(self, compiled: Compiled) -> None:
+        """The layouts are checked at the sizes at hand. Other calls differ only in places and the values of symbols."""
+        named = self.named
+        key = (id(self.pd), *named, *[(value.layout, value.buffer.layout) for value in named.values()])
+        if key not in compiled:
+            check_layouts(self.pd, {name: _within_buffer(value) for name, value in named.items()})
+            compiled[key] = compiled[id(self.pd)] = compiled.get(id(self.pd)) or Primitive(self.pd)
+        self.primitive = compiled[key]
+
+    def bind(self, args: Arguments, engine: Engine) -> Launch:
+        launch, own = bind_trusted(self.primitive, args), self.pd.engine
         if own is engine:
             return launch
         stream = Stream(own)
@@ -122,9 +136,13 @@ class HostCall(Instruction):
         impl, host = f"graph:{self.kind}", Engine("cpu")
         return Step(name=self.name, kind=self.kind, ops=self.ops, impl=impl, engine=host, details=details, **fields)
 
-    def bind(self, locate: Locate, scratchpad: Argument | None, engine: Engine) -> Launch:
-        sources = {name: _memory(locate(value), value.buffer.engine) for name, value in self.reads.items()}
-        targets = {name: _memory(locate(value), value.buffer.engine) for name, value in self.writes.items()}
+    @property
+    def named(self) -> dict[str, Value]:
+        return {**self.reads, **{f"new {name}": value for name, value in self.writes.items()}}
+
+    def bind(self, args: Arguments, engine: Engine) -> Launch:
+        sources = {name: _memory(args[name], value.buffer.engine) for name, value in self.reads.items()}
+        targets = {name: _memory(args[f"new {name}"], value.buffer.engine) for name, value in self.writes.items()}
 
         def run() -> None:
             for name, array in self.function(**{name: memory.numpy() for name, memory in sources.items()}).items():
@@ -135,6 +153,14 @@ class HostCall(Instruction):
 
 class _BlockingLaunch(CallLaunch):
     is_blocking = True
+
+
+def _within_buffer(value: Value) -> MemoryDesc:
+    """Its descriptor at the sizes at hand. Kernels work on raw pointers, so a fault of the compiler must stop here."""
+    view, whole = (at_hand(layout) for layout in (value.layout, value.buffer.layout))
+    if view.size and view.dtype.nbytes(view.offset0 + view.span) > whole.dtype.nbytes(whole.offset0) + whole.nbytes:
+        raise Error(f"the graph was compiled to a view {view} that reaches beyond its buffer, {whole}")
+    return view
 
 
 def _memory(arg: Argument, engine: Engine) -> Memory:

@@ -1,4 +1,4 @@
-"""The work on a program's constants, done once."""
+"""The work on a partition's constants, done once."""
 
 from __future__ import annotations
 
@@ -8,16 +8,16 @@ from dnnl_runtime.api import Memory, Stream
 from dnnl_runtime.device import Argument
 from dnnl_runtime.graph.backends.constants import Constants
 from dnnl_runtime.graph.program.instructions import Instruction, PrimitiveCall
-from dnnl_runtime.graph.program.program import Program, needed_for
+from dnnl_runtime.graph.program.lowered import LoweredPartition, needed_for
 from dnnl_runtime.graph.program.values import Buffer, Value
 from dnnl_runtime.graph.sizes.layouts import concrete
 from dnnl_runtime.graph.sizes.symbols import Sizes
 
 
-def prepared(program: Program, constants: Constants) -> dict[Buffer, Memory]:
+def prepared(lowered: LoweredPartition, constants: Constants) -> dict[Buffer, Memory]:
     """The constants that executions read. What an earlier compilation has made of the same values is shared."""
-    keys = _keys(program, constants)
-    kept = dict.fromkeys(v.buffer for each in program.always for v in each.reads.values() if v.buffer.is_constant)
+    keys = _keys(lowered, constants)
+    kept = dict.fromkeys(v.buffer for each in lowered.always for v in each.reads.values() if v.buffer.is_constant)
     memories = {buffer: memory for buffer in kept if (memory := constants.derived.get(keys[buffer])) is not None}
     missing = [buffer for buffer in kept if buffer not in memories]
 
@@ -35,12 +35,16 @@ def prepared(program: Program, constants: Constants) -> dict[Buffer, Memory]:
 
     shared = set(memories)
     work = needed_for(
-        missing, [each for each in program.once if not {v.buffer for v in each.writes.values()} <= shared]
+        missing, [each for each in lowered.once if not {v.buffer for v in each.writes.values()} <= shared]
     )
     last_reader = {value.buffer: each for each in work for value in each.reads.values()}
-    stream = Stream(program.engine)
+    stream = Stream(lowered.engine)
     for each in work:
-        stream.submit([each.bind(locate, None, program.engine)]).wait()
+        each.compile(lowered.compiled)
+        args = {name: locate(value) for name, value in each.named.items()}
+        if isinstance(each, PrimitiveCall) and (nbytes := each.pd.scratchpad_size):
+            args["scratchpad"] = Argument(each.pd.engine.device.allocate(nbytes), each.pd.scratchpad_desc)
+        stream.submit([each.bind(args, lowered.engine)]).wait()
         for buffer in {value.buffer for value in each.reads.values()}:
             if last_reader[buffer] is each and buffer not in kept:
                 del memories[buffer]
@@ -50,10 +54,10 @@ def prepared(program: Program, constants: Constants) -> dict[Buffer, Memory]:
     return {buffer: memories[buffer] for buffer in kept}
 
 
-def _keys(program: Program, constants: Constants) -> dict[Buffer, Hashable]:
+def _keys(lowered: LoweredPartition, constants: Constants) -> dict[Buffer, Hashable]:
     """For each constant, one that tells how it comes about."""
     keys: dict[Buffer, Hashable] = {}
-    for each in (*program.once, *program.always):
+    for each in (*lowered.once, *lowered.always):
         for buffer, _ in each.reads.values():
             if buffer.is_constant and buffer not in keys:
                 keys[buffer] = None if buffer.port is None else constants.identity(buffer.port), buffer.layout

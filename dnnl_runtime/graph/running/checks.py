@@ -12,7 +12,7 @@ from dnnl_runtime.api import Engine, Memory, Primitive
 from dnnl_runtime.api.checks import DeviceChecks
 from dnnl_runtime.device import Launch
 from dnnl_runtime.errors import check
-from dnnl_runtime.graph.running.executable import Executable, SizedExecutable
+from dnnl_runtime.graph.running.executable import Executable
 from dnnl_runtime.layout import MemoryDesc
 
 
@@ -26,11 +26,11 @@ def without_checks(results: dict[str, NDArray[Any]], complaints: Mapping[str, st
 class BoundChecks:
     """Room on the engine for the conditions of bound launches, and what must follow those launches."""
 
-    def __init__(self, executable: Executable, sized: SizedExecutable, engine: Engine) -> None:
+    def __init__(self, executable: Executable, descs: Mapping[int, MemoryDesc], engine: Engine) -> None:
         self._complaints = executable.complaints
         self._latest = Memory(MemoryDesc((len(self._complaints),), "boolean"), engine)
         self.memories = {
-            name: self._latest.view((1,), (number,)).reshape(sized.ports[executable.outputs[name].id].dims)
+            name: self._latest.view((1,), (number,)).reshape(descs[executable.outputs[name].id].dims)
             for number, name in enumerate(self._complaints)
         }
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 from dnnl_runtime.api import Engine, EngineLike, Memory
@@ -19,35 +19,26 @@ from dnnl_runtime.errors import InvalidArguments, check, choose
 from dnnl_runtime.graph.backends.backend import Step
 from dnnl_runtime.graph.backends.constants import private_copies
 from dnnl_runtime.graph.backends.numerics import Numerics
-from dnnl_runtime.graph.backends.profile import current_profile
 from dnnl_runtime.graph.building.outline import Outline, outline_of
 from dnnl_runtime.graph.definition.logical_tensor import LogicalTensor
 from dnnl_runtime.graph.graph import Graph
 from dnnl_runtime.graph.partitions.partition import Partition
 from dnnl_runtime.graph.partitions.partitioning import POLICIES
 from dnnl_runtime.graph.running import explanation
-from dnnl_runtime.graph.running.bound_call import Addresses, Arrays
-from dnnl_runtime.graph.running.checks import BoundChecks
-from dnnl_runtime.graph.running.executable import Executable, Settings, Stage
+from dnnl_runtime.graph.running.checks import BoundChecks, without_checks
+from dnnl_runtime.graph.running.executable import Executable, Piece, Settings
 from dnnl_runtime.graph.running.pickling import Origin
 from dnnl_runtime.graph.running.workspace import Resources, Workspace
 from dnnl_runtime.graph.sizes.layouts import Dims, concrete
-from dnnl_runtime.graph.sizes.symbols import Sizes, is_symbolic
+from dnnl_runtime.graph.sizes.symbols import is_symbolic
 from dnnl_runtime.graph.sizes.variants import Pattern, Variants, fits, is_open
 from dnnl_runtime.layout import DataType, MemoryDesc, integers
+from dnnl_runtime.text import printable
 
 
 class Port(NamedTuple):
     dtype: DataType
     pattern: Pattern
-
-
-@dataclass(frozen=True, eq=False)
-class PortDims:
-    """The dims of one call, by name."""
-
-    inputs: Mapping[str, Dims]
-    outputs: Mapping[str, Dims]
 
 
 def compile(
@@ -107,10 +98,10 @@ class CompiledGraph:
         def compile_for(dims: Mapping[str, Dims]) -> Executable:
             executable = Executable(outline(dims), dims, settings, derived)
             if settings.fallback and not settings.engine.is_host:
-                _announce_fallbacks(executable.stages, settings.engine)
+                _announce_fallbacks(executable.pieces, settings.engine)
             return executable
 
-        self.engine, self._ports, self._settings = settings.engine, ports, settings
+        self.engine, self._ports = settings.engine, ports
         self._variants = Variants({name: port.pattern for name, port in ports.items()}, compile_for)
         self._reduce: Callable[[], tuple[Any, ...]] | None = None
 
@@ -130,23 +121,23 @@ class CompiledGraph:
 
     @property
     def partitions(self) -> tuple[Partition, ...]:
-        return tuple(stage.partition for stage in self._stages)
+        return tuple(piece.partition for piece in self._pieces)
 
     @property
     def steps(self) -> tuple[Step, ...]:
         """What each call does, in order."""
-        return tuple(step for stage in self._stages for step in stage.kernel.steps)
+        return tuple(step for piece in self._pieces for step in piece.built.steps)
 
     @property
     def preparation(self) -> tuple[Step, ...]:
         """What was done once, to the constants."""
-        return tuple(step for stage in self._stages for step in stage.kernel.preparation)
+        return tuple(step for piece in self._pieces for step in piece.built.preparation)
 
     @property
     def scratchpad_size(self) -> int:
         """Bytes that hold all intermediate tensors and the kernels' own scratch."""
         latest = self._variants.latest
-        return latest.compiled.sized(latest.scope.sizes).nbytes if latest else 0
+        return latest.compiled.assembly.arena_bytes if latest else 0
 
     def prepare(self, dims: Mapping[str, Sequence[int]]) -> None:
         """Compile now for inputs of these dims, if a call would have to."""
@@ -158,24 +149,31 @@ class CompiledGraph:
         if not self._variants.latest:
             return f"graph on {self.engine}: compiled when a call, or prepare(), gives the dims of its inputs"
         title = f"graph on {self.engine}: {len(self.steps)} steps, {self.scratchpad_size:,} bytes of scratchpad"
-        return "\n".join([title, *explanation.lines(self._stages)])
+        return "\n".join([title, *explanation.lines(self._pieces)])
+
+    def listing(self) -> str:
+        """The program that a call runs: its guards, the arithmetic on sizes, and each kernel with its arguments."""
+        if not (latest := self._variants.latest):
+            return self.explain()
+        guards = (f"require {condition}" for condition in latest.scope.conditions())
+        return "\n".join(map(printable, (*guards, *latest.compiled.assembly.program.lines())))
 
     def to_dot(self) -> str:
         """The steps of a call and the tensors between them, for Graphviz to draw."""
         latest = self._variants.latest
         ports = (latest.compiled.inputs, latest.compiled.outputs) if latest else ({}, {})
-        return explanation.dot(self._stages, *ports)
+        return explanation.dot(self._pieces, *ports)
 
     def __call__(self, inputs: Mapping[str, Any] = MappingProxyType({})) -> dict[str, NDArray[Any]]:
         """The outputs, as new arrays. The inputs are NumPy arrays or DLPack tensors of the declared dims and types."""
         _check_by_name("arrays", self._ports, inputs)
-        arrays = {name: as_ndarray(inputs[name]) for name in self._ports}
-        key = current_profile(), tuple((array.shape, array.dtype) for array in arrays.values())
+        arrays = [as_ndarray(inputs[name]) for name in self._ports]
+        key = tuple([(array.shape, array.dtype) for array in arrays])
         workspace = self._idle_workspace()
-        call = workspace.call_for(self, key, lambda: self._variants.serving(self._dims_of(arrays)), self._settings)
-        results = call.on_arrays(arrays)
+        caller = workspace.caller_for(self, key, lambda: self._variants.serving(self._dims_of(key)))
+        results = caller.on_arrays(arrays)
         self._resources.idle.append(workspace)
-        return results
+        return without_checks(results, caller.complaints)
 
     def bind(self, inputs: Mapping[str, Memory], outputs: Mapping[str, Memory]) -> list[Launch]:
         """Launches for `Stream.submit` that work on the caller's row-major memories, with no copy and no wait."""
@@ -184,37 +182,18 @@ class CompiledGraph:
             check(isinstance(memory, Memory), f"input {name!r} is a {type(memory).__name__}, expected a Memory")
         executable, sizes = self._variants.serving({n: self._checked_dims(n, m.desc.dims) for n, m in inputs.items()})
         _check_by_name("memories", executable.results, outputs)
-        sized = executable.sized(sizes)
-        checks = BoundChecks(executable, sized, self.engine)
+        descs = {id: concrete(layout, sizes) for id, layout in executable.assembly.ports.items()}
+        checks = BoundChecks(executable, descs, self.engine)
         results, outputs = outputs.values(), {**outputs, **checks.memories}
         sides = (("input", executable.inputs, inputs), ("output", executable.outputs, outputs))
         named = {port.id: (f"{side} {n!r}", given[n]) for side, ports, given in sides for n, port in ports.items()}
-        args = {id: match_memory(what, sized.ports[id], memory, self.engine) for id, (what, memory) in named.items()}
+        args = {id: match_memory(what, descs[id], memory, self.engine) for id, (what, memory) in named.items()}
         for name, port in executable.outputs.items():
             check(not args[port.id].storage.readonly, f"output {name!r} is read-only")
             for id, other in args.items():
                 check(id == port.id or not overlap(args[port.id], other), f"output {name!r} overlaps {named[id][0]}")
-        bind = sized.binder(Memory(MemoryDesc((sized.nbytes,), "u8"), self.engine))
-        return batch([*bind({id: memory for id, (_, memory) in named.items()}), *checks.launches(results)])
-
-    def _run_at(self, dims: PortDims, inputs: Addresses, outputs: Addresses) -> Arrays:
-        """For an importer that owns the tensors on both sides. Outputs with no address come back as new arrays.
-
-        The types must be those of the ports. Launches are kept for as long as the same `dims` object comes.
-        """
-
-        def find() -> tuple[Executable, Sizes]:
-            executable, sizes = self._variants.serving({n: self._checked_dims(n, dims.inputs[n]) for n in self._ports})
-            for name, expected in dims.outputs.items():
-                found = concrete(executable.outputs[name].layout, sizes).dims
-                check(found == expected, f"output {name!r} has shape {found}, expected {expected}")
-            return executable, sizes
-
-        workspace = self._idle_workspace()
-        call = workspace.call_for(self, (current_profile(), dims), find, self._settings)
-        results = call.at_addresses(inputs, outputs)
-        self._resources.idle.append(workspace)
-        return results
+        launches, _ = executable.assembly.bound(sizes, args, self.engine.device.allocate)
+        return batch([*launches, *checks.launches(results)])
 
     def _idle_workspace(self) -> Workspace:
         try:
@@ -228,16 +207,17 @@ class CompiledGraph:
         return self._reduce()
 
     @property
-    def _stages(self) -> Sequence[Stage]:
-        return self._variants.latest.compiled.stages if self._variants.latest else ()
+    def _pieces(self) -> Sequence[Piece]:
+        return self._variants.latest.compiled.pieces if self._variants.latest else ()
 
-    def _dims_of(self, arrays: Mapping[str, NDArray[Any]]) -> dict[str, Dims]:
-        for name, array in arrays.items():
-            dtype, pattern = self._ports[name]
-            if array.dtype != dtype.numpy or not fits(array.shape, pattern):
+    def _dims_of(self, arrays: Sequence[tuple[Dims, np.dtype[Any]]]) -> dict[str, Dims]:
+        dims = {}
+        for (name, (dtype, pattern)), (shape, given) in zip(self._ports.items(), arrays, strict=True):
+            if given != dtype.numpy or not fits(shape, pattern):
                 expected = f"expected {tuple(pattern)} and {dtype.numpy}"
-                raise InvalidArguments(f"input {name!r} has shape {array.shape} and type {array.dtype}, {expected}")
-        return {name: array.shape for name, array in arrays.items()}
+                raise InvalidArguments(f"input {name!r} has shape {shape} and type {given}, {expected}")
+            dims[name] = shape
+        return dims
 
     def _checked_dims(self, name: str, dims: Dims) -> Dims:
         pattern = tuple(self._ports[name].pattern)
@@ -254,8 +234,8 @@ def _check_by_name(what: str, expected: Mapping[str, object], given: object) -> 
         check_names("graph", expected, given)
 
 
-def _announce_fallbacks(stages: Sequence[Stage], engine: Engine) -> None:
-    steps = [step for stage in stages for step in (*stage.kernel.preparation, *stage.kernel.steps)]
+def _announce_fallbacks(pieces: Sequence[Piece], engine: Engine) -> None:
+    steps = [step for piece in pieces for step in (*piece.built.preparation, *piece.built.steps)]
     if moved := [step.name for step in steps if step.pd and step.engine is not engine]:
         message = f"{engine} has no implementation for {', '.join(moved)}, which will run on the CPU"
         warnings.warn(message, RuntimeWarning, stacklevel=1)

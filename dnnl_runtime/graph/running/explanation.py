@@ -6,21 +6,21 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 from dnnl_runtime.graph.backends.backend import Step
 from dnnl_runtime.graph.definition.logical_tensor import LogicalTensor
-from dnnl_runtime.graph.running.executable import Stage
+from dnnl_runtime.graph.running.executable import Piece
 from dnnl_runtime.text import printable
 
 _COLOURS = {"reorder": "khaki", "transfer": "salmon"}
 _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})
 
 
-def lines(stages: Sequence[Stage]) -> Iterator[str]:
-    for number, (partition, kernel, _) in enumerate(stages):
+def lines(pieces: Sequence[Piece]) -> Iterator[str]:
+    for number, (partition, built, _) in enumerate(pieces):
         yield f"partition {number} of {partition.backend}: {len(partition.ops)} ops"
-        yield from (printable(f"  once  {step}") for step in kernel.preparation)
-        yield from (printable(f"  run   {step}") for step in kernel.steps)
+        yield from (printable(f"  once  {step}") for step in built.preparation)
+        yield from (printable(f"  run   {step}") for step in built.steps)
 
 
-def dot(stages: Sequence[Stage], inputs: Mapping[str, LogicalTensor], outputs: Mapping[str, LogicalTensor]) -> str:
+def dot(pieces: Sequence[Piece], inputs: Mapping[str, LogicalTensor], outputs: Mapping[str, LogicalTensor]) -> str:
     """A cluster for each partition, and a box for each step. Reorders and transfers stand out."""
     text = ["digraph model {", '  node [shape=box, style=filled, fillcolor=white, fontname="sans-serif"];']
     writers: dict[Hashable, str] = {}
@@ -28,12 +28,12 @@ def dot(stages: Sequence[Stage], inputs: Mapping[str, LogicalTensor], outputs: M
     for number, (name, tensor) in enumerate(inputs.items()):
         text.append(f"  input{number} [shape=ellipse, label={_quoted(name)}];")
         writers[tensor.id] = f"input{number}"
-    for number, (partition, kernel, _) in enumerate(stages):
+    for number, (partition, built, _) in enumerate(pieces):
         text += [
             f"  subgraph cluster{number} {{",
             f"    label={_quoted(f'partition {number} of {partition.backend}')};",
         ]
-        for position, step in enumerate(kernel.steps):
+        for position, step in enumerate(built.steps):
             node, colour = f"step{number}_{position}", _COLOURS.get(step.kind, "white")
             text.append(f"    {node} [fillcolor={colour}, label={_label(step)}];")
             edges += [(source, node) for source in step.reads or [t.id for op in step.ops for t in op.inputs]]

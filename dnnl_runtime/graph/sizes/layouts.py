@@ -9,9 +9,11 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from dnnl_runtime.errors import InvalidArguments
-from dnnl_runtime.graph.sizes.symbols import Sizes, formula, hint, identity, is_symbolic, same
+from dnnl_runtime.graph.sizes.symbols import Sizes, formula, hint, identity, index_of, is_symbolic, same, sizes_at_hand
 from dnnl_runtime.layout import RUNTIME_DIM, DataType, MemoryDesc
 from dnnl_runtime.locks import cached_property
+from dnnl_runtime.sequencer import Scratch, Slot
+from dnnl_runtime.sequencer.slots import Extents
 
 Dims: TypeAlias = tuple[int, ...]
 
@@ -162,6 +164,21 @@ def concrete(layout: Layout, sizes: Sizes) -> MemoryDesc:
     return MemoryDesc.of_slice(sizes.of(layout.dims), layout.dtype, sizes.of(layout.strides)).at_offset(
         sizes[layout.offset0]
     )
+
+
+def at_hand(layout: Layout) -> MemoryDesc:
+    """In the call that is being compiled for."""
+    if isinstance(layout, MemoryDesc):
+        return layout
+    return concrete(layout, sizes_at_hand((*layout.dims, *layout.strides, layout.offset0)))
+
+
+def slot_in(buffer: int | Scratch, layout: Layout) -> Slot:
+    """The layout as a program holds it."""
+    if isinstance(layout, MemoryDesc):
+        return Slot(buffer, Extents.known(layout), layout.offset0)
+    dims, strides = (tuple(map(index_of, each)) for each in (layout.dims, layout.strides))
+    return Slot(buffer, Extents(for_primitive(layout), dims, dims, strides), index_of(layout.offset0))
 
 
 def retyped(layout: Layout, dtype: DataType) -> Layout:

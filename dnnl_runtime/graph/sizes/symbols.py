@@ -44,9 +44,11 @@ class Restart(Exception):
 class Scope:
     """The unknown dims of one compilation, and what it has assumed of them."""
 
-    def __init__(self, values: Sequence[int], sums: Sequence[Int], causes: Mapping[int, str]) -> None:
+    def __init__(
+        self, dims: Sequence[Index], values: Sequence[int], sums: Sequence[Int], causes: Mapping[int, str]
+    ) -> None:
         """Each variable equals a linear sum of the free ones, which for a fixed variable is a number."""
-        self.sizes, self.sums = Sizes(values), sums
+        self._dims, self.sizes, self.sums = dims, Sizes(values), sums
         self.extents = [self.extent(each) for each in sums]
         """Each variable: a `Symbol`, unless it is fixed."""
         self.causes = causes
@@ -63,6 +65,12 @@ class Scope:
         if tuple([evaluate(each, values) for each in self.sums]) != values or not all(values[n] for n in self._free):
             return False
         return all(_RELATIONS[relation](side.evaluator(values), 0) for side, relation in list(self.guards))
+
+    def conditions(self) -> list[str]:
+        """What `admits` asks of the dims, as text."""
+        pairs = zip(self._dims, self.sums, strict=True)
+        equalities = [f"{spelled(dim)} == {spelled(each)}" for dim, each in pairs if spelled(dim) != spelled(each)]
+        return list(dict.fromkeys([*equalities, *map(str, self.guards)]))
 
     def assume(self, index: Index, relation: str) -> None:
         self.guards[Guard(index, relation)] = None
@@ -92,7 +100,7 @@ def specialized(
         for dim, name, value in zip(dims, names, values, strict=True)
     ]
     while True:
-        scope = Scope(values, sums, causes)
+        scope = Scope(dims, values, sums, causes)
         try:
             return scope, work(scope)
         except Restart as restart:
@@ -204,6 +212,11 @@ def index_of(extent: Any) -> Int:
 def hint(extent: Any) -> int:
     """The value in the call at hand, for choices that are right whatever it is."""
     return cast(int, extent.hint if isinstance(extent, Symbol) else extent)
+
+
+def sizes_at_hand(extents: Iterable[object]) -> Sizes:
+    """Those of the call that is being compiled for, if any of the extents is a symbol."""
+    return next((each.scope.sizes for each in extents if isinstance(each, Symbol)), Sizes())
 
 
 def identity(value: Any) -> Hashable:

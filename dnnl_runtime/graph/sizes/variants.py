@@ -92,7 +92,12 @@ def is_open(dim: int | str | None) -> bool:
 
 
 def fits(dims: Dims, pattern: Pattern) -> bool:
-    return len(dims) == len(pattern) and all(is_open(want) or want == n for n, want in zip(dims, pattern, strict=True))
+    if len(dims) != len(pattern):
+        return False
+    for n, want in zip(dims, pattern):  # noqa: B905, SIM110  A plain loop is quickest, and each new size takes it.
+        if n != want and isinstance(want, int):
+            return False
+    return True
 
 
 def _filled(dim: int | str | None, extents: Iterator[int]) -> int:

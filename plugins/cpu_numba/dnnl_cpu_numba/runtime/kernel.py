@@ -1,39 +1,69 @@
-"""Compiled programs, and their launches: tables of steps that join into one native call."""
+"""Compiled kernels, and their launches: tables of steps that join into one native call."""
 
 from __future__ import annotations
 
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import cast
 
 from dnnl_cpu_numba.isa import Isa
 from dnnl_cpu_numba.runtime.jit import Library
 from dnnl_cpu_numba.runtime.scheduler import STEP_WORDS, Scheduler, scheduler
 from dnnl_cpu_numba.runtime.threads import run_steps
-from dnnl_runtime.plugin import Arguments, Batcher, HostStorage, Kernel, Launch, Queue, formula
+from dnnl_runtime.plugin import Batcher, FrameState, Launch, Opcode, Queue, Segment, TableCall, TableKernel, formula
 
 
-class CpuKernel(Kernel):
+class CpuKernel(TableKernel):
     def __init__(
         self, library: Library, isa: Isa, entries: Sequence[formula.Buffer | formula.Size], jobs: Sequence[formula.Int]
     ) -> None:
         """`entries` are those of the argument table, and `jobs` has the count of each step."""
-        self._library, self._scheduler = library, scheduler(isa)
-        self._entries = [key.of if isinstance(key, formula.Size) else _locator(key) for key in entries]
-        self._steps = list(zip(library.addresses, jobs, strict=True))
+        self.library, self.scheduler, self.segment_type = library, scheduler(isa), CpuSegment
+        self.pointers = [each for each in entries if isinstance(each, formula.Buffer)]
+        sizes = [each for each in entries if isinstance(each, formula.Size)]
+        self.numbers = [*(formula.size(*each) for each in sizes), *jobs]
+        self.places = [entries.index(each) for each in (*self.pointers, *sizes)]
+        """Where in the table each pointer goes, and each size."""
 
-    def bind(self, args: Arguments) -> Launch:
-        table = array("q", [entry(args) for entry in self._entries])
-        steps, address = array("q"), table.buffer_info()[0]
-        for function, jobs in self._steps:
-            steps.extend((function, address, formula.evaluate(jobs, args)))
-        return CpuLaunch(self._scheduler, steps, keep_alive=(self, table, list(args.values())))
+
+class CpuSegment(Segment):
+    """One array of words holds the list of steps, and then the table of each call. The prologue fills it."""
+
+    def __init__(self, calls: Sequence[TableCall]) -> None:
+        self._kernels = cast(list[CpuKernel], [call.kernel for call in calls])
+        self._scheduler, self._count = self._kernels[0].scheduler, sum(len(k.library.addresses) for k in self._kernels)
+        steps, relocate, fill = list[int](), list[int](), list[int]()
+        table, add = self._count * STEP_WORDS, int(Opcode.ADD)
+        for kernel, (_, _, pointers, numbers) in zip(self._kernels, calls, strict=True):
+            sources = [*pointers, *[(0, register) for register in numbers]]
+            for place, source in zip(kernel.places, sources, strict=False):
+                fill += (add, table + place, *source)
+            for function, jobs in zip(kernel.library.addresses, sources[len(kernel.places) :], strict=True):
+                relocate += (add, len(steps) + 1, 0, len(steps) + 1)
+                fill += (add, len(steps) + 2, *jobs)
+                steps += (function, table * 8, 0)
+            table += len(kernel.places)
+        self._words = array("q", steps + [0] * (table - len(steps)))
+        self._relocate, self._fill = array("q", relocate), array("q", fill)
+
+    def launch(self, state: FrameState, previous: Launch | None) -> Launch:
+        if previous:
+            words = cast(CpuLaunch, previous).words
+        else:
+            words = self._words[:]
+            self._scheduler.interpret(self._relocate, array("q", words.buffer_info()[:1]), words, words)
+        self._scheduler.interpret(self._fill, state.origins, state.registers, words)
+        return CpuLaunch(self._scheduler, words, self._count, keep_alive=(self._kernels, state.storages))
+
+    def run_tape(self, code: array[int], registers: array[int]) -> None:
+        self._scheduler.interpret(code, registers, registers, registers)
 
 
 class CpuLaunch(Launch):
-    def __init__(self, scheduler: Scheduler, steps: array[int], keep_alive: object) -> None:
-        self.scheduler, self.steps, self._keep_alive = scheduler, steps, keep_alive
-        self._call = (scheduler, steps.buffer_info()[0], len(steps) // STEP_WORDS, max(steps[2::STEP_WORDS]))
+    def __init__(self, scheduler: Scheduler, words: array[int], count: int, keep_alive: object) -> None:
+        """The words begin with so many steps."""
+        self.scheduler, self.words, self.count, self._keep_alive = scheduler, words, count, keep_alive
+        self._call = (scheduler, words.buffer_info()[0], count, max(words[2 : count * STEP_WORDS : STEP_WORDS]))
 
     @property
     def batcher(self) -> Batcher:
@@ -43,17 +73,9 @@ class CpuLaunch(Launch):
         run_steps(*self._call)
 
 
-def _locator(buffer: formula.Buffer) -> Callable[[Arguments], int]:
-    def address(args: Arguments) -> int:
-        storage, offset = buffer.locate(args)
-        return cast(HostStorage, storage).address + offset
-
-    return address
-
-
 def _join(launches: Sequence[Launch]) -> Launch:
     parts = cast(list[CpuLaunch], list(launches))
     steps = array("q")
     for part in parts:
-        steps += part.steps
-    return CpuLaunch(parts[0].scheduler, steps, keep_alive=parts)
+        steps += part.words[: part.count * STEP_WORDS]
+    return CpuLaunch(parts[0].scheduler, steps, len(steps) // STEP_WORDS, keep_alive=parts)

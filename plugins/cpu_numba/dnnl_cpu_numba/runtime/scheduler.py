@@ -7,11 +7,13 @@ finish, never for each other, so the list completes even if the threading layer 
 from __future__ import annotations
 
 import ctypes
+from array import array
 from functools import cache
 
 from dnnl_cpu_numba.ir import Builder, Index, Int, Pointer
 from dnnl_cpu_numba.isa import Isa
 from dnnl_cpu_numba.runtime.jit import Library
+from dnnl_cpu_numba.runtime.prologue import OPERATION_WORDS, emit_prologue
 
 STEP_WORDS = 3
 _SPINS_PER_YIELD = 256
@@ -20,9 +22,18 @@ _SPINS_PER_YIELD = 256
 class Scheduler:
     def __init__(self, isa: Isa) -> None:
         self.isa = isa
-        self._library = Library.of([emit_alone(isa), _emit_worker(isa)])
-        alone, self.worker_address = self._library.addresses
+        self._library = Library.of([emit_alone(isa), _emit_worker(isa), emit_prologue(isa)])
+        alone, self.worker_address, prologue = self._library.addresses
+        self._prologue = ctypes.PYFUNCTYPE(None, *[ctypes.c_int64] * 6)(prologue)  # Too short to give up the GIL.
         self.run_alone = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(alone)
+
+    def interpret(self, code: array[int], left: array[int], right: array[int], out: array[int]) -> None:
+        """See `emit_prologue`."""
+        failed = array("q", (0,))
+        addresses = [each.buffer_info()[0] for each in (code, left, right, out, failed)]
+        self._prologue(len(code) // OPERATION_WORDS, *addresses)
+        if failed[0]:
+            raise OverflowError
 
 
 scheduler = cache(Scheduler)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from dnnl_runtime.plugin import Arguments
+from dnnl_runtime.plugin import formula
 
 
 @dataclass(frozen=True)
@@ -15,7 +15,7 @@ class Runtime:
     """A number known only at execution: how a kernel spells it, and how the host works it out."""
 
     text: str
-    evaluate: Callable[[Arguments], int] = field(compare=False)
+    index: formula.Int = field(compare=False)
 
     def __str__(self) -> str:
         return self.text
@@ -27,8 +27,8 @@ TYPICAL_EXTENT = 1024
 """What heuristics assume of a runtime dim."""
 
 
-def evaluate(extent: Extent, args: Arguments) -> int:
-    return extent if isinstance(extent, int) else extent.evaluate(args)
+def index_of(extent: Extent) -> formula.Int:
+    return extent if isinstance(extent, int) else extent.index
 
 
 def estimate(extent: Extent) -> int:
@@ -40,7 +40,7 @@ def product(extents: Iterable[Extent]) -> Extent:
     if all(isinstance(factor, int) for factor in factors):
         return math.prod(map(estimate, factors))
     text = " * ".join(map(str, factors))
-    return Runtime(f"({text})", lambda args: math.prod([evaluate(factor, args) for factor in factors]))
+    return Runtime(f"({text})", formula.product(map(index_of, factors)))
 
 
 def ceil_div(count: int, step: int) -> int:
@@ -51,7 +51,7 @@ def steps_across(extent: Extent, step: int) -> Extent:
     """How many steps it takes to cover the extent."""
     if isinstance(extent, int):
         return ceil_div(extent, step)
-    return Runtime(f"CEIL_DIV({extent}, {step})", lambda args: ceil_div(extent.evaluate(args), step))
+    return Runtime(f"CEIL_DIV({extent}, {step})", formula.ceil_div(extent.index, step))
 
 
 def is_multiple(extent: Extent, of: int) -> bool:

@@ -12,9 +12,8 @@ from dnnl_ocl.codegen.formula_loops import Body
 from dnnl_ocl.codegen.formula_schedule import Schedule
 from dnnl_ocl.codegen.formula_values import ENABLE_F64, STORED
 from dnnl_ocl.codegen.functions_f64 import BUILT_INS
-from dnnl_ocl.codegen.step import Program, defines, header
-from dnnl_ocl.codegen.tensors import is_aligned_at
-from dnnl_runtime.plugin import Arguments, Storage, formula
+from dnnl_ocl.codegen.step import Alignment, Program, defines, header
+from dnnl_runtime.plugin import formula
 
 
 @dataclass(frozen=True)
@@ -50,21 +49,25 @@ class FormulaStep(Program):
     def cooperates(self) -> bool:
         return self.schedule.team > 1 or self.stage.op == "block"
 
-    def work_items(self, args: Arguments) -> int:
-        return formula.evaluate(self.schedule.points, args) * self.schedule.team
+    @property
+    def work_items(self) -> formula.Int:
+        return self.schedule.points * self.schedule.team
 
-    def pointers(self, args: Arguments) -> list[tuple[Storage, int]]:
-        return [buffer.locate(args) for buffer in self._buffers]
+    @property
+    def pointers(self) -> list[formula.Buffer]:
+        return self._buffers
 
-    def numbers(self, args: Arguments) -> list[int]:
-        return [size.of(args) for size in self._sizes]
+    @property
+    def numbers(self) -> list[formula.Int]:
+        return [formula.size(*size) for size in self._sizes]
 
     def assumes_alignment(self, caps: Capabilities) -> bool:
         return not caps.is_cpu and bool(self._aligned_buffers)
 
-    def is_aligned(self, args: Arguments) -> bool:
+    @property
+    def alignment(self) -> Alignment:
         lanes = self.schedule.lanes
-        return all(is_aligned_at(*buffer.locate(args), buffer.itemsize * lanes) for buffer in self._aligned_buffers)
+        return Alignment([each.itemsize * lanes if each in self._aligned_buffers else 1 for each in self._buffers])
 
     def source(self, caps: Capabilities, *, aligned: bool) -> str:
         return "\n".join(self._sections(self._body(aligned)))

@@ -9,10 +9,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 from dnnl_ocl.capabilities import Capabilities, power_of_two_above, power_of_two_below
-from dnnl_ocl.codegen.extents import Extent, ceil_div, estimate, evaluate, product, steps_across
+from dnnl_ocl.codegen.extents import Extent, ceil_div, estimate, index_of, product, steps_across
 from dnnl_ocl.codegen.tensors import Tensor, output_of
 from dnnl_runtime import RUNTIME_DIM
-from dnnl_runtime.plugin import Arguments, SubAxis
+from dnnl_runtime.plugin import SubAxis, formula
 
 _LARGEST_GROUP = 256
 _SMALLEST_GPU_GROUP = 32
@@ -90,9 +90,10 @@ class Grid:
     def points(self) -> Extent:
         return product(digit.extent for digit in self.digits)
 
-    def work_items(self, args: Arguments) -> int:
-        points = evaluate(self.points, args)
-        return min(points, self.most_teams or points) * self.team
+    @property
+    def work_items(self) -> formula.Int:
+        points = index_of(self.points)
+        return formula.least(points, self.most_teams or points) * self.team
 
     def macros(self) -> dict[str, object]:
         """What kernels/include/grid.cl needs."""

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from string import Template
+from typing import NamedTuple
 
 from dnnl_ocl.capabilities import INT32_REACH, Capabilities
 from dnnl_ocl.codegen.epilogue import epilogue_formula, function_source
@@ -15,11 +16,20 @@ from dnnl_ocl.codegen.extents import Runtime, estimate
 from dnnl_ocl.codegen.formula_values import literal
 from dnnl_ocl.codegen.grid import Grid
 from dnnl_ocl.codegen.tensors import SCRATCHPAD, SCRATCHPAD_ALIGNMENT, Access, Tensor, aligned_form
-from dnnl_runtime.plugin import Arguments, PostOp, Storage
+from dnnl_runtime.plugin import PostOp, formula
 
 KERNELS = Path(__file__).parent.parent / "kernels"
 _STORAGE_TYPES = {"f32": "float", "s32": "int", "s8": "char"}
 _RAW_TYPES = {8: "uchar", 16: "ushort", 32: "uint", 64: "ulong"}
+
+
+class Alignment(NamedTuple):
+    """What the aligned source of a kernel assumes."""
+
+    pointers: list[int]
+    """For each pointer, the bytes of which it is a multiple."""
+    misfit: formula.Int = 0
+    """It is 0 for the sizes that the source can take."""
 
 
 class Program(ABC):
@@ -46,23 +56,27 @@ class Program(ABC):
     def scratchpad(self) -> int:
         return 0
 
+    @property
     @abstractmethod
-    def work_items(self, args: Arguments) -> int: ...
+    def work_items(self) -> formula.Int: ...
 
+    @property
     @abstractmethod
-    def pointers(self, args: Arguments) -> list[tuple[Storage, int]]:
+    def pointers(self) -> list[formula.Buffer]:
         """The kernel's first arguments: a buffer and a byte offset each."""
 
+    @property
     @abstractmethod
-    def numbers(self, args: Arguments) -> list[int]:
+    def numbers(self) -> list[formula.Int]:
         """Its other arguments."""
 
     @abstractmethod
     def assumes_alignment(self, caps: Capabilities) -> bool:
-        """Whether there are two sources, one for arguments that `is_aligned` accepts. CPUs gain nothing from it."""
+        """Whether there are two sources, one for arguments that fit `alignment`. CPUs gain nothing from it."""
 
+    @property
     @abstractmethod
-    def is_aligned(self, args: Arguments) -> bool: ...
+    def alignment(self) -> Alignment: ...
 
     @property
     def unaligned(self) -> Program:
@@ -124,20 +138,26 @@ class Step(Program):
         descs = [tensor.desc for tensor in self.tensors if tensor.argument == SCRATCHPAD]
         return max((SCRATCHPAD_ALIGNMENT + desc.dtype.nbytes(desc.offset0) + desc.nbytes for desc in descs), default=0)
 
-    def work_items(self, args: Arguments) -> int:
-        return self.grid.work_items(args)
+    @property
+    def work_items(self) -> formula.Int:
+        return self.grid.work_items
 
-    def pointers(self, args: Arguments) -> list[tuple[Storage, int]]:
-        return [(args[tensor.argument].storage, tensor.byte_offset(args)) for tensor in self.tensors]
+    @property
+    def pointers(self) -> list[formula.Buffer]:
+        return [tensor.pointer for tensor in self.tensors]
 
-    def numbers(self, args: Arguments) -> list[int]:
-        return [scalar.evaluate(args) for scalar in self.scalars]
+    @property
+    def numbers(self) -> list[formula.Int]:
+        return [scalar.index for scalar in self.scalars]
 
     def assumes_alignment(self, caps: Capabilities) -> bool:
         return not caps.is_cpu and self.grid.lanes > 1 and bool(self._aligned_tensors)
 
-    def is_aligned(self, args: Arguments) -> bool:
-        return all(tensor.is_aligned(args, tensor.piece or self.grid.lanes) for tensor in self._aligned_tensors)
+    @property
+    def alignment(self) -> Alignment:
+        lanes = {tensor: tensor.piece or self.grid.lanes for tensor in self._aligned_tensors}
+        pointers = [tensor.desc.dtype.nbytes(lanes[tensor]) if tensor in lanes else 1 for tensor in self.tensors]
+        return Alignment(pointers, sum(tensor.misfit(count) for tensor, count in lanes.items()))
 
     @property
     def unaligned(self) -> Step:

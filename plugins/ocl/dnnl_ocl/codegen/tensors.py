@@ -12,7 +12,7 @@ from typing import cast
 
 from dnnl_ocl.codegen.extents import Extent, Runtime, ceil_div
 from dnnl_runtime import RUNTIME_DIM, InvalidArguments, MemoryDesc
-from dnnl_runtime.plugin import Arguments, Storage, SubAxis
+from dnnl_runtime.plugin import Storage, SubAxis, formula
 
 SCRATCHPAD = "scratchpad"
 SCRATCHPAD_ALIGNMENT = 128
@@ -73,15 +73,13 @@ class Tensor:
                 if isinstance(extent := self._extent(field, axis), Runtime):
                     yield extent
         if self.has_nibbles:
-            yield Runtime(f"args.{self.name}_start_is_odd", lambda args: args[self.argument].desc.offset0 % 2)
+            yield Runtime(f"args.{self.name}_start_is_odd", formula.size(self.argument, "odd"))
 
-    def byte_offset(self, args: Arguments) -> int:
-        """Where the tensor starts in its argument's storage."""
-        argument = args[self.argument]
-        if self.argument != SCRATCHPAD:
-            return argument.byte_offset
-        slack = -(argument.storage.location[1] + argument.byte_offset) % SCRATCHPAD_ALIGNMENT
-        return argument.byte_offset + slack + self.desc.dtype.nbytes(self.desc.offset0)
+    @property
+    def pointer(self) -> formula.Buffer:
+        """In the scratchpad, it counts from the first multiple of `SCRATCHPAD_ALIGNMENT`."""
+        start = self.desc.dtype.nbytes(self.desc.offset0) if self.argument == SCRATCHPAD else 0
+        return formula.Buffer(self.argument, "u8", start)
 
     def offset(self) -> str:
         """The offset of the point `at`, in OpenCL C."""
@@ -97,22 +95,19 @@ class Tensor:
         if innermost.stride != 1 or straddles_blocks:
             return Access.SCATTERED
         others = [digit for other in range(self.desc.ndims) for digit in self._digits(other) if digit != innermost]
-        # Unless there are gaps, which `is_aligned` looks for, a runtime stride is a multiple of the innermost extent.
+        # Unless there are gaps, which `misfit` looks for, a runtime stride is a multiple of the innermost extent.
         strides = [innermost.extent if digit.stride == RUNTIME_DIM else digit.stride for digit in others]
         stays_aligned = all(stride > 0 and stride % lanes == 0 for stride in strides)
         return Access.ALIGNED if starts_evenly and stays_aligned else Access.CONTIGUOUS
 
-    def is_aligned(self, args: Arguments, lanes: int) -> bool:
-        """Whether the argument keeps what `Access.ALIGNED` assumed of it."""
-        storage, actual = args[self.argument]
-        if not is_aligned_at(storage, self.byte_offset(args), self.desc.dtype.nbytes(lanes)):
-            return False
-        if self.has_nibbles and actual.offset0 % 2:
-            return False
-        return not self.desc.is_runtime or not any(
-            planned == RUNTIME_DIM and dim > 1 and stride % lanes
-            for planned, stride, dim in zip(self.desc.strides, actual.strides, actual.dims, strict=True)
-        )
+    def misfit(self, lanes: int) -> formula.Int:
+        """0 if the argument's runtime sizes keep what `Access.ALIGNED` assumed of them."""
+        total: formula.Int = formula.size(self.argument, "odd") if self.has_nibbles else 0
+        for axis, planned in enumerate(self.desc.strides):
+            if planned == RUNTIME_DIM:
+                dim, stride = (formula.size(self.argument, field, axis) for field in ("dims", "strides"))
+                total += formula.greatest(formula.least(dim - 1, stride % lanes), 0)
+        return total
 
     def is_contiguous(self, axis: int, lanes: int) -> bool:
         return self.access(axis, lanes) in (Access.CONTIGUOUS, Access.ALIGNED)
@@ -137,7 +132,7 @@ class Tensor:
         known: int = getattr(self.desc, field)[axis]
         if known != RUNTIME_DIM:
             return known
-        return Runtime(f"args.{self.name}_{field}{axis}", lambda args: getattr(args[self.argument].desc, field)[axis])
+        return Runtime(f"args.{self.name}_{field}{axis}", formula.size(self.argument, field, axis))
 
 
 class Scratchpad:

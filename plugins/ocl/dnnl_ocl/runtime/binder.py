@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
+import ctypes
 import struct
 from collections import defaultdict, deque
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 import pyopencl as cl
 
 from dnnl_ocl.capabilities import power_of_two_below
 from dnnl_ocl.codegen.extents import ceil_div
 from dnnl_ocl.codegen.step import Program
+from dnnl_ocl.runtime import eventless
 from dnnl_ocl.runtime.errors import reporting
-from dnnl_ocl.runtime.queue import Call
 from dnnl_ocl.runtime.storage import OclStorage, SvmStorage
-from dnnl_runtime.plugin import Arguments
 
 if TYPE_CHECKING:
     from dnnl_ocl.runtime.device import OclDevice
@@ -22,13 +22,28 @@ if TYPE_CHECKING:
 _MOST_SPARES = 256
 
 
+class BoundKernel:
+    """A kernel object with its arguments set. What is enqueued has its own copy of them."""
+
+    def __init__(self, kernel: cl.Kernel, group_size: int, spares: deque[cl.Kernel]) -> None:
+        """`spares` is where the kernel object goes afterwards."""
+        self.kernel, self.spares = kernel, spares
+        self.group_size, self.work_items = group_size, ctypes.c_size_t()
+        self.without_event = eventless.prepared(kernel, self.work_items, group_size)
+        self.arguments: list[OclStorage | int | None] = [None] * kernel.num_args
+        # set_arg finds out that it was given bytes by way of C++ exceptions, a hundred times more slowly.
+        self.set_bytes = getattr(kernel, "_set_arg_buf", kernel.set_arg)
+
+    def __del__(self) -> None:
+        self.spares.append(self.kernel)
+
+
 class Binder:
     def __init__(self, device: OclDevice, step: Program, program: cl.Program) -> None:
-        self._step, self._program, self._name = step, program, step.name
-        self._action = f"bind the kernel {step.name}"
+        self._program, self._name = program, step.name
         self._pack = struct.Struct("=Q" if device.caps.int64 else "=I").pack
         self._group_size = step.group_size
-        with reporting(self._action):
+        with reporting(f"bind the kernel {step.name}"):
             kernel = cl.Kernel(program, step.name)
             if not step.cooperates:
                 limit = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device.handle)
@@ -38,19 +53,21 @@ class Binder:
         since NVIDIA's driver refuses a buffer for an argument that has once been a pointer."""
         self._spares[()].append(kernel)
 
-    def call(self, args: Arguments, work_items: int) -> Call:
-        pack, pointers, group_size = self._pack, self._step.pointers(args), self._group_size
-        spares = self._spares[tuple([at for at, (storage, _) in enumerate(pointers) if type(storage) is SvmStorage])]
-        with reporting(self._action):
-            kernel = self._kernel(spares)
-            # set_arg finds out that it was given bytes by way of C++ exceptions, a hundred times more slowly.
-            set_bytes = getattr(kernel, "_set_arg_buf", kernel.set_arg)
-            for position, (storage, offset) in enumerate(pointers):
-                kernel.set_arg(2 * position, cast(OclStorage, storage).allocation.handle)
-                set_bytes(2 * position + 1, pack(offset))
-            for position, number in enumerate(self._step.numbers(args), start=2 * len(pointers)):
-                set_bytes(position, pack(number))
-        return Call(kernel, (ceil_div(work_items, group_size) * group_size,), (group_size,), spares)
+    def bind(self, arguments: list[OclStorage | int], work_items: int, previous: BoundKernel | None) -> BoundKernel:
+        """If the previous kernel object can serve, only the arguments that have changed are set."""
+        spares = self._spares[tuple([at for at, each in enumerate(arguments) if type(each) is SvmStorage])]
+        bound = previous
+        if bound is None or bound.spares is not spares:
+            bound = BoundKernel(self._kernel(spares), self._group_size, spares)
+        for position, (new, old) in enumerate(zip(arguments, bound.arguments, strict=True)):
+            if new != old:
+                if isinstance(new, int):
+                    bound.set_bytes(position, self._pack(new))
+                else:
+                    bound.kernel.set_arg(position, new.allocation.handle)
+        bound.arguments[:] = arguments
+        bound.work_items.value = ceil_div(work_items, self._group_size) * self._group_size
+        return bound
 
     def _kernel(self, spares: deque[cl.Kernel]) -> cl.Kernel:
         try:

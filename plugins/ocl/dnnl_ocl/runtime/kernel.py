@@ -1,19 +1,23 @@
-"""The built programs of a plan."""
+"""The built programs of a plan, and the launches of consecutive plans."""
 
 from __future__ import annotations
 
 import hashlib
+import itertools
+import operator
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import pyopencl as cl
 
 from dnnl_ocl.codegen.step import Program
+from dnnl_ocl.codegen.tensors import SCRATCHPAD, SCRATCHPAD_ALIGNMENT, is_aligned_at
 from dnnl_ocl.runtime import blobs
-from dnnl_ocl.runtime.binder import Binder
+from dnnl_ocl.runtime.binder import Binder, BoundKernel
+from dnnl_ocl.runtime.errors import reporting
 from dnnl_ocl.runtime.queue import OclLaunch
 from dnnl_ocl.runtime.storage import OclStorage
-from dnnl_runtime.plugin import Arguments, Kernel, Launch
+from dnnl_runtime.plugin import FrameState, Launch, Segment, TableCall, TableKernel, formula
 
 if TYPE_CHECKING:
     from dnnl_ocl.runtime.device import OclDevice
@@ -29,41 +33,112 @@ class Variant(NamedTuple):
         return steps[self.step] if self.aligned else steps[self.step].unaligned
 
 
-class OclKernel(Kernel):
+class _Entries(NamedTuple):
+    """Where a variant finds its arguments among the pointers and the numbers of the whole plan."""
+
+    variant: Variant
+    pointers: list[int]
+    numbers: list[int]
+    """Its misfit and its work items come first."""
+    alignments: list[int]
+
+
+class OclKernel(TableKernel):
     def __init__(self, device: OclDevice, steps: Sequence[Program], cache_blob: bytes | None = None) -> None:
-        self._device, self._steps = device, steps
+        self.device, self._steps, self.segment_type = device, steps, OclSegment
         self._programs: dict[Variant, cl.Program] = {}
         self._binders: dict[Variant, Binder] = {}
         if cache_blob is not None:
             binaries = blobs.unpack(cache_blob_id(device, steps), cache_blob)
             for variant, binary in zip(_variants(device, steps), binaries, strict=True):
                 self._programs[variant] = device.compiler.load(variant.of(steps).name, binary)
-        for position, step in enumerate(steps):
-            self._program(Variant(position, step.assumes_alignment(device.caps)))
+        self._choices: list[list[_Entries]] = [[] for _ in steps]
+        """For each step, its variants with the aligned one first."""
+        pointers, numbers = dict[formula.Buffer, int](), dict[formula.Int, int]()
+        for variant in _variants(device, steps):
+            step = variant.of(steps)
+            alignments, misfit = step.alignment if variant.aligned else ([], 0)
+            own_pointers = [pointers.setdefault(each, len(pointers)) for each in step.pointers]
+            own_numbers = [numbers.setdefault(each, len(numbers)) for each in (misfit, step.work_items, *step.numbers)]
+            self._choices[variant.step].insert(0, _Entries(variant, own_pointers, own_numbers, alignments))
+        self.pointers, self.numbers = list(pointers), list(numbers)
+        self._in_scratchpad = [(at, each.start) for each, at in pointers.items() if each.argument == SCRATCHPAD]
+        for choices in self._choices:
+            self._program(choices[0].variant)
 
-    def bind(self, args: Arguments) -> Launch:
-        calls = []
-        for position, step in enumerate(self._steps):
-            variant = Variant(position, step.assumes_alignment(self._device.caps) and step.is_aligned(args))
-            if work_items := variant.of(self._steps).work_items(args):
-                calls.append(self._binder(variant).call(args, work_items))
-        return OclLaunch(self._device, calls, cast("list[OclStorage]", [arg.storage for arg in args.values()]))
+    def bound(
+        self, storages: list[OclStorage], words: list[int], previous: Sequence[BoundKernel | None]
+    ) -> list[BoundKernel | None]:
+        """A kernel for each step that has work. The words are the offsets of the pointers, and then the numbers."""
+        offsets, numbers, kernels = words[: len(storages)], words[len(storages) :], []
+        for at, start in self._in_scratchpad:
+            offsets[at] += -(storages[at].location[1] + offsets[at] - start) % SCRATCHPAD_ALIGNMENT
+        for choices, before in itertools.zip_longest(self._choices, previous):
+            for variant, pointers, own, alignments in choices:
+                places = [(storages[at], offsets[at]) for at in pointers]
+                misfit, work_items, *rest = [numbers[at] for at in own]
+                needs = zip(places, alignments, strict=False)
+                if not misfit and all(nbytes == 1 or is_aligned_at(*place, nbytes) for place, nbytes in needs):
+                    arguments: list[Any] = [*itertools.chain(*places), *rest]
+                    kernels.append(self._binder(variant).bind(arguments, work_items, before) if work_items else None)
+                    break
+        return kernels
 
     def cache_blob(self) -> bytes:
-        programs = map(self._program, _variants(self._device, self._steps))
-        return blobs.pack(cache_blob_id(self._device, self._steps), map(self._device.compiler.binary, programs))
+        programs = map(self._program, _variants(self.device, self._steps))
+        return blobs.pack(cache_blob_id(self.device, self._steps), map(self.device.compiler.binary, programs))
 
     def _binder(self, variant: Variant) -> Binder:
         if variant not in self._binders:
-            self._binders[variant] = Binder(self._device, variant.of(self._steps), self._program(variant))
+            self._binders[variant] = Binder(self.device, variant.of(self._steps), self._program(variant))
         return self._binders[variant]
 
     def _program(self, variant: Variant) -> cl.Program:
         if variant not in self._programs:
             step = variant.of(self._steps)
-            source = step.source(self._device.caps, aligned=variant.aligned)
-            self._programs[variant] = self._device.compiler.build(step.name, source)
+            source = step.source(self.device.caps, aligned=variant.aligned)
+            self._programs[variant] = self.device.compiler.build(step.name, source)
         return self._programs[variant]
+
+
+class OclSegment(Segment):
+    def __init__(self, calls: Sequence[TableCall]) -> None:
+        self._kernels = cast("list[OclKernel]", [call.kernel for call in calls])
+        self._buffers, self._registers = list[int](), list[int]()
+        """For each word of each call, the buffer and the register whose sum it is."""
+        self._spans: list[tuple[slice, slice]] = []
+        """For each call, which words are its pointers, and which all its own."""
+        for _, _, pointers, numbers in calls:
+            start = len(self._buffers)
+            self._buffers += [buffer for buffer, _ in pointers] + [0] * len(numbers)
+            self._registers += [*(register for _, register in pointers), *numbers]
+            self._spans.append((slice(start, start + len(pointers)), slice(start, len(self._buffers))))
+
+    def launch(self, state: FrameState, previous: Launch | None) -> Launch:
+        registers, origins = state.registers.tolist(), state.origins.tolist()
+        sides = map(origins.__getitem__, self._buffers), map(registers.__getitem__, self._registers)
+        words = list(map(operator.add, *sides))
+        storages = cast("list[OclStorage]", list(map(state.storages.__getitem__, self._buffers)))
+        known = cast(_SegmentLaunch, previous).known if previous else [_Known(None, [])] * len(self._kernels)
+        with reporting("set the arguments of a kernel"):
+            for position, (pointers, own) in enumerate(self._spans):
+                if (given := (storages[pointers], words[own])) != known[position].given:
+                    known[position] = _Known(given, self._kernels[position].bound(*given, known[position].kernels))
+        kernels = filter(None, itertools.chain.from_iterable(each.kernels for each in known))
+        launch = _SegmentLaunch(self._kernels[0].device, kernels, filter(None, storages))
+        launch.known = known
+        return launch
+
+
+class _Known(NamedTuple):
+    """The storages and words of a call, and the kernels that were bound to them."""
+
+    given: object
+    kernels: Sequence[BoundKernel | None]
+
+
+class _SegmentLaunch(OclLaunch):
+    known: list[_Known]
 
 
 def cache_blob_id(device: OclDevice, steps: Sequence[Program]) -> bytes:

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 import threading
-from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, cast
 
 import pyopencl as cl
 
 from dnnl_ocl.runtime import eventless, lingering
+from dnnl_ocl.runtime.binder import BoundKernel
 from dnnl_ocl.runtime.errors import reporting
 from dnnl_ocl.runtime.events import OclCompletion, issue, supersede
 from dnnl_ocl.runtime.storage import OclStorage
@@ -24,26 +22,8 @@ if TYPE_CHECKING:
 _PROPERTIES = cl.command_queue_properties
 
 
-@dataclass(frozen=True, eq=False)
-class Call:
-    """A kernel object whose arguments stay set while this lives, so any thread may enqueue it."""
-
-    kernel: cl.Kernel
-    global_size: tuple[int]
-    local_size: tuple[int]
-    spares: deque[cl.Kernel]
-    """Where the kernel object goes afterwards. What is enqueued has its own copy of the arguments."""
-
-    @functools.cached_property
-    def without_event(self) -> tuple[object, ...]:
-        return eventless.prepared(self.kernel, *self.global_size, *self.local_size)
-
-    def __del__(self) -> None:
-        self.spares.append(self.kernel)
-
-
 class OclLaunch(Launch):
-    def __init__(self, device: OclDevice, calls: Iterable[Call], storages: Iterable[OclStorage]) -> None:
+    def __init__(self, device: OclDevice, calls: Iterable[BoundKernel], storages: Iterable[OclStorage]) -> None:
         self.device, self.calls, self.storages = device, tuple(calls), frozenset(storages)
 
     @property
@@ -130,14 +110,15 @@ class OclQueue(Queue):
                     supersede(array.events, awaited, event)
         return events
 
-    def _enqueue_calls(self, calls: Sequence[Call], after: list[cl.Event]) -> Iterator[cl.Event]:
+    def _enqueue_calls(self, calls: Sequence[BoundKernel], after: list[cl.Event]) -> Iterator[cl.Event]:
         """The events of the first and the last, and perhaps of others."""
         if len(calls) > 2 and self.in_order and eventless.IS_AVAILABLE:
             yield from self._enqueue_calls(calls[:1], after)
             eventless.enqueue(self.handle, [call.without_event for call in calls[1:-1]])
             calls, after = calls[-1:], []
         for call in calls:
-            event = cl.enqueue_nd_range_kernel(self.handle, call.kernel, call.global_size, call.local_size, None, after)
+            sizes = (call.work_items.value,), (call.group_size,)
+            event = cl.enqueue_nd_range_kernel(self.handle, call.kernel, *sizes, None, after)
             after = [] if self.in_order else [event]
             yield event
 

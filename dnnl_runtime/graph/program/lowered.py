@@ -1,0 +1,45 @@
+"""The instructions of a partition, divided into those that run once on its constants and those of every call."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from dnnl_runtime.api import Engine
+from dnnl_runtime.graph.backends.backend import Step
+from dnnl_runtime.graph.program.in_place import inplace_ports, sum_in_place
+from dnnl_runtime.graph.program.instructions import Compiled, Instruction
+from dnnl_runtime.graph.program.values import Buffer, Value
+from dnnl_runtime.graph.sizes.layouts import for_primitive
+from dnnl_runtime.locks import cached_property
+
+
+class LoweredPartition:
+    """Its kernels are compiled, and it lacks only the values of its constants."""
+
+    def __init__(self, engine: Engine, instructions: Sequence[Instruction], outputs: Mapping[int, Value]) -> None:
+        needed = needed_for((value.buffer for value in outputs.values()), instructions)
+        self.engine = engine
+        self.outputs = {id: for_primitive(value.layout) for id, value in outputs.items()}
+        self.once = [each for each in needed if each.is_constant]
+        self.always, self.overwritten = sum_in_place([each for each in needed if not each.is_constant])
+        self.inplace_ports = sorted(pair for pair in inplace_ports(self.always) if pair[0] not in outputs)
+        self.compiled: Compiled = {}
+        for each in self.always:  # Now, so that no execution has to.
+            each.compile(self.compiled)
+
+    @cached_property
+    def steps(self) -> list[Step]:
+        return [each.step for each in self.always]
+
+    @cached_property
+    def preparation(self) -> list[Step]:
+        return [each.step for each in self.once]
+
+
+def needed_for(buffers: Iterable[Buffer], instructions: Sequence[Instruction]) -> list[Instruction]:
+    wanted, needed = set(buffers), []
+    for each in reversed(instructions):
+        if any(value.buffer in wanted for value in each.writes.values()):
+            wanted.update(value.buffer for value in each.reads.values())
+            needed.append(each)
+    return needed[::-1]

@@ -1,0 +1,140 @@
+"""The two ways in which a caller's data reaches the kernels of a compiled graph: in place, or through copies."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, TypeAlias
+from weakref import WeakValueDictionary
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dnnl_runtime.api import Memory, Stream
+from dnnl_runtime.api.memory import row_major
+from dnnl_runtime.device import HOST, Argument, HostStorage, Storage, address_of, bytes_at
+from dnnl_runtime.graph.backends.profile import observers
+from dnnl_runtime.graph.running.executable import Executable
+from dnnl_runtime.graph.sizes.layouts import concrete
+from dnnl_runtime.graph.sizes.symbols import Sizes
+
+Arrays: TypeAlias = dict[str, NDArray[Any]]
+Addresses: TypeAlias = Mapping[str, int]
+"""By name, where row-major tensors begin in host memory."""
+Staging: TypeAlias = WeakValueDictionary[tuple[int, int], Storage]
+"""The storages that callers copy through, by their size and by their number among those of that size."""
+
+_MOST_UNALIGNED_BYTES = 1 << 14
+
+
+class Caller(ABC):
+    """Runs one compilation, a call at a time, at the sizes that it was last given."""
+
+    def __init__(self, executable: Executable, stream: Stream) -> None:
+        self._inputs, self._outputs = list(executable.inputs), list(executable.outputs)
+        self._assembly, self._stream = executable.assembly, stream
+        self.frame, self.complaints, self.observers = self._assembly.frame(), executable.complaints, observers()
+        self.key: Hashable = None
+        """What its owner knows the current sizes by."""
+        layouts = list(self._assembly.ports.values())
+        numbers = {layout: number for number, layout in enumerate(dict.fromkeys(layouts))}
+        self._layouts, self._layout_numbers = list(numbers), [numbers[layout] for layout in layouts]
+        """The distinct layouts, which are few even if there are many ports, and that of each port."""
+
+    def resize(self, sizes: Sizes) -> None:
+        self.frame.resize(self._assembly.given(sizes))
+
+    @abstractmethod
+    def on_arrays(self, arrays: Sequence[NDArray[Any]]) -> Arrays:
+        """The outputs, as new arrays."""
+
+    @abstractmethod
+    def at_addresses(self, inputs: Addresses, outputs: Addresses) -> Arrays:
+        """The outputs that have no address come back as new arrays. All types must have 8 bits or more."""
+
+    def _run(self) -> None:
+        self._stream.queue.submit(self.frame.launches(), ()).wait()
+
+
+class DirectCaller(Caller):
+    """Kernels use host memory where the caller has it. The launches hold no reference to that."""
+
+    def resize(self, sizes: Sizes) -> None:
+        super().resize(sizes)
+        shapes = [(sizes.of(layout.dims), layout.dtype.numpy) for layout in self._layouts]
+        forms = [(dims, dtype, math.prod(dims) * dtype.itemsize) for dims, dtype in shapes]
+        self._results = [forms[number] for number in self._layout_numbers[len(self._inputs) :]]
+
+    def on_arrays(self, arrays: Sequence[NDArray[Any]]) -> Arrays:
+        results = [_new_array(*form) for form in self._results]
+        in_use = [*map(row_major, arrays), *results]  # A copy must outlive the run.
+        self.frame.lend_ports(list(map(address_of, in_use)))
+        self._run()
+        return dict(zip(self._outputs, results, strict=True))
+
+    def at_addresses(self, inputs: Addresses, outputs: Addresses) -> Arrays:
+        forms = zip(self._outputs, self._results, strict=True)
+        results = {name: _new_array(*form) for name, form in forms if name not in outputs}
+        targets = [outputs[name] if name in outputs else address_of(results[name]) for name in self._outputs]
+        self.frame.lend_ports([*map(inputs.__getitem__, self._inputs), *targets])
+        self._run()
+        return results
+
+
+class CopyingCaller(Caller):
+    """Each port is copied through a memory of the engine, which also packs 4-bit elements."""
+
+    def __init__(self, executable: Executable, stream: Stream, staging: Staging) -> None:
+        super().__init__(executable, stream)
+        self._staging, self._memories = staging, list[Memory]()
+
+    def resize(self, sizes: Sizes) -> None:
+        """Weights that are inputs would take the device's memory once for each graph, if storages were not shared."""
+        super().resize(sizes)
+        engine, taken = self._stream.engine, Counter[int]()
+        descs = [concrete(layout, sizes) for layout in self._layouts]
+        # A storage that suits many sizes saves setting the kernels' pointers again.
+        rooms = [d.nbytes if d is each else _rounded_up(d.nbytes) for d, each in zip(descs, self._layouts, strict=True)]
+        memories = []
+        for port, number in enumerate(self._layout_numbers):
+            taken[nbytes := rooms[number]] += 1
+            key = nbytes, taken[nbytes]
+            storage = self._staging[key] = self._staging.get(key) or engine.device.allocate(nbytes)
+            memories.append(Memory.from_storage(descs[number], engine, storage))
+            self.frame.place_port(port, Argument(storage, descs[number]))
+        self._memories = memories
+
+    def on_arrays(self, arrays: Sequence[NDArray[Any]]) -> Arrays:
+        for memory, array in zip(self._memories, arrays, strict=False):
+            memory.write(array)
+        return self._results({})
+
+    def at_addresses(self, inputs: Addresses, outputs: Addresses) -> Arrays:
+        for memory, name in zip(self._memories, self._inputs, strict=False):
+            memory.storage.write(0, bytes_at(inputs[name], memory.desc.nbytes))
+        return self._results(outputs)
+
+    def _results(self, outputs: Addresses) -> Arrays:
+        self._run()
+        results = {}
+        for memory, name in zip(self._memories[len(self._inputs) :], self._outputs, strict=True):
+            if name in outputs:
+                memory.storage.read(0, bytes_at(outputs[name], memory.desc.nbytes))
+            else:
+                results[name] = memory.numpy().copy() if isinstance(memory.storage, HostStorage) else memory.numpy()
+        return results
+
+
+def _new_array(dims: tuple[int, ...], dtype: np.dtype[Any], nbytes: int) -> NDArray[Any]:
+    """A large one starts at a cache line, which takes longer to arrange than a small one gains."""
+    if nbytes <= _MOST_UNALIGNED_BYTES:
+        return np.empty(dims, dtype)
+    return np.ndarray(dims, dtype, HOST.allocate(nbytes).data)
+
+
+def _rounded_up(nbytes: int) -> int:
+    """By less than a quarter."""
+    step = 1 << max(nbytes.bit_length() - 3, 8)
+    return -(-nbytes // step) * step

@@ -1,0 +1,26 @@
+"""Programs of plain data: calls of kernels in order, one arena for their temporaries, and a tape for their sizes.
+
+A `Recorder` makes a `Program`, which threads share. A `Frame` holds the numbers of one execution of it.
+"""
+
+from dnnl_runtime.sequencer.arena import Scratch
+from dnnl_runtime.sequencer.frame import Frame
+from dnnl_runtime.sequencer.program import Program
+from dnnl_runtime.sequencer.recorder import CompositeKernel, Recorder
+from dnnl_runtime.sequencer.slots import Slot
+from dnnl_runtime.sequencer.tables import FrameState, Segment, TableCall, TableKernel
+from dnnl_runtime.sequencer.tape import Opcode
+
+__all__ = [
+    "CompositeKernel",
+    "Frame",
+    "FrameState",
+    "Opcode",
+    "Program",
+    "Recorder",
+    "Scratch",
+    "Segment",
+    "Slot",
+    "TableCall",
+    "TableKernel",
+]
