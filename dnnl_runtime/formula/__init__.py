@@ -50,6 +50,7 @@ from dnnl_runtime.formula.value import (
     where,
     within,
 )
+from dnnl_runtime.formula.windows import sized_axes
 
 __all__ = [
     "FALSE",
@@ -90,6 +91,7 @@ __all__ = [
     "reduce",
     "row_variable",
     "size",
+    "sized_axes",
     "substitute",
     "terms",
     "tidy",

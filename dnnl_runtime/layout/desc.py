@@ -74,7 +74,6 @@ class MemoryDesc:
         blocks = _valid_blocks(inner_blocks, len(dims))
         check(tag is None or (strides is None and not blocks), "give either a tag or strides and inner_blocks")
         if isinstance(tag, str) and tag.strip().lower() == "any":
-            check(RUNTIME_DIM not in dims, "a descriptor with runtime dims needs a layout, not 'any'")
             check(not offset0, "a descriptor with the tag 'any' has no offset0")
             self._fill(dims, dtype, dims, None, (), 0, None, None)
         elif strides is None:
@@ -341,7 +340,7 @@ class MemoryDesc:
 
     def dense(self, dtype: DataTypeLike | None = None) -> MemoryDesc:
         """The same dims, order and blocks without gaps or offset, in another type if one is given."""
-        if self.is_runtime:
+        if self.is_runtime and not self.is_any:
             return MemoryDesc(self.dims, dtype or self.dtype, self._tag)
         unplaced = MemoryDesc(self.dims, dtype or self.dtype, "any")
         return unplaced if self.is_any else unplaced.resolve(self)

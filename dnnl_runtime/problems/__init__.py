@@ -78,6 +78,7 @@ from dnnl_runtime.problems.softmax import Softmax, SoftmaxBackward
 from dnnl_runtime.problems.sparse import SparseMatmul, SparseReorder
 from dnnl_runtime.problems.terms import DimOf, Term
 from dnnl_runtime.problems.window import WindowAxis
+from dnnl_runtime.problems.windowed import Windowed
 
 __all__ = [
     "BINARY_ALGORITHMS",
@@ -161,6 +162,7 @@ __all__ = [
     "Term",
     "TopK",
     "WindowAxis",
+    "Windowed",
     "operands_of",
     "post_op_argument",
     "problem_of_term",

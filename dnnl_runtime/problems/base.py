@@ -43,6 +43,8 @@ class Problem:
     unused: ClassVar[tuple[str, ...]] = ()
     """Arguments that oneDNN asks for here and that nothing reads; an execution may pass them."""
     allows_runtime_dims: ClassVar[bool] = False
+    has_runtime_dims_since: ClassVar[int] = 1
+    """The version of the plugin interface from which the family may have them."""
     takes_post_ops: ClassVar[bool] = True
     takes_scales: ClassVar[tuple[str, ...]] = ()
     takes_zero_points: ClassVar[tuple[str, ...]] = ()
@@ -227,7 +229,10 @@ class Problem:
             "f64 scales": any(quant.dtype == "f64" for _, quant in self.attrs.scales),
             "expression post-ops": any(isinstance(op, ExpressionOp) for op in self.attrs.post_ops),
         }
-        return {what: 3 for what, is_used in uses.items() if is_used}
+        additions = {what: 3 for what, is_used in uses.items() if is_used}
+        if self.has_runtime_dims_since > 1 and Feature.RUNTIME_DIMS in self.features:
+            additions[f"runtime dims in {self.kind}"] = self.has_runtime_dims_since
+        return additions
 
     @property
     def keywords(self) -> dict[str, Any]:
@@ -264,6 +269,19 @@ class Problem:
         for name, desc in self.attrs.operands.items():
             descs[name] = desc.resolve(result if desc.dims == result.dims else "abx")
         return self.with_descs(descs)
+
+    def with_open_layouts(self) -> Self:
+        """Give each `any` that has runtime dims the family's usual layout, so that no implementation meets one."""
+        names = [name for name, desc in (self.tensors | self.attrs.operands).items() if desc.is_any and desc.is_runtime]
+        if not names:
+            return self
+        usual = self.resolve(**self.open_layouts).arguments
+        return self.with_descs({name: usual[name] for name in names})
+
+    @property
+    def open_layouts(self) -> Mapping[str, str]:
+        """The tags that `any` becomes with runtime dims, where they differ from the usual layout."""
+        return {}
 
     def usual_layout(self, name: str, descs: Mapping[str, MemoryDesc]) -> MemoryDesc | str:
         """That of the first tensor with the same dims; else row-major, or for an image the first of its rank's."""

@@ -8,17 +8,18 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from dnnl_runtime.errors import check
-from dnnl_runtime.layout import MemoryDesc
-from dnnl_runtime.problems.base import Backward, Problem
+from dnnl_runtime.layout import RUNTIME_DIM, MemoryDesc
+from dnnl_runtime.problems.base import Backward
 from dnnl_runtime.problems.shapes import Dims, check_dims
 from dnnl_runtime.problems.window import WindowAxis, as_3d, window_keywords
+from dnnl_runtime.problems.windowed import Windowed
 
 CONVOLUTION_ALGORITHMS = ("auto", "direct", "winograd")
 QUANTIZED_PRODUCT = ("src", "weights", "dst")
 
 
 @dataclass(frozen=True, kw_only=True)
-class ConvolutionPass(Problem):
+class ConvolutionPass(Windowed):
     """src [mb, g*ic, spatial...], weights [(g,) oc, ic, kernel...], bias [g*oc]; `ic` and `oc` count one group."""
 
     roles: ClassVar[tuple[str, str, str]] = ("src", "weights", "dst")
@@ -26,18 +27,21 @@ class ConvolutionPass(Problem):
     is_transposed: ClassVar[bool] = False
     """A deconvolution's windows slide over its dst, so that is the `input` of its axes."""
 
-    axes: tuple[WindowAxis, ...]
     algorithm: str
 
     def validate(self) -> None:
         src, weights, dst = (self.tensors[role] for role in self.roles)
+        for name, desc in self.tensors.items():
+            is_known = desc.dims[1:2] != (RUNTIME_DIM,) if name in self.roles[::2] else not desc.is_runtime
+            check(is_known, f"{name} is {desc}, but only the batch and the spatial axes of src and dst may be runtime")
         check(weights.size, f"{self.roles[1]} have dims {weights.dims}, and must not be empty")
         check(
             src.dims[1] == self.g * self.ic,
             f"{self.roles[0]} has {src.dims[1]} channels, but weights {weights.dims} take {self.g * self.ic}",
         )
         for axis in self.axes:
-            check(axis.after > -axis.stride, f"padding {axis.after} after an axis cuts a whole stride of {axis.stride}")
+            is_kept = axis.after > -axis.stride or axis.before == RUNTIME_DIM
+            check(is_kept, f"padding {axis.after} after an axis cuts a whole stride of {axis.stride}")
         for name in self.tensors.keys() & {"bias", "diff_bias"}:
             check_dims(name, self.tensors[name], (self.g * self.oc,))
         inputs = (axis.output if self.is_transposed else axis.input for axis in self.axes)
@@ -48,6 +52,15 @@ class ConvolutionPass(Problem):
     def dst_dims(cls, src: MemoryDesc, weights: MemoryDesc, axes: tuple[WindowAxis, ...]) -> Dims:
         outputs = (axis.input if cls.is_transposed else axis.output for axis in axes)
         return (src.dims[0], math.prod(weights.dims[: -len(axes) - 1]), *outputs)
+
+    @property
+    def window_tensors(self) -> tuple[str, str]:
+        src, _, dst = self.roles
+        return (dst, src) if self.is_transposed else (src, dst)
+
+    @property
+    def open_layouts(self) -> Mapping[str, str]:
+        return dict.fromkeys(self.roles[::2], "axb")
 
     @property
     def weights_dims(self) -> Dims:
@@ -75,7 +88,8 @@ class ConvolutionPass(Problem):
 
     @property
     def flops(self) -> int:
-        return 2 * self.mb * math.prod(self.weights_dims) * math.prod(axis.output for axis in self.axes)
+        places = (self.mb, *(axis.output for axis in self.axes))
+        return RUNTIME_DIM if RUNTIME_DIM in places else 2 * math.prod(self.weights_dims) * math.prod(places)
 
     @property
     def keywords(self) -> dict[str, Any]:
@@ -90,6 +104,7 @@ class ConvolutionPass(Problem):
 @dataclass(frozen=True, kw_only=True)
 class Convolution(ConvolutionPass):
     kind = "convolution"
+    allows_runtime_dims = True
     takes_scales = takes_zero_points = QUANTIZED_PRODUCT
 
     src: MemoryDesc
@@ -120,6 +135,7 @@ class Deconvolution(ConvolutionPass):
     """dst[i * stride + k * dilation - before] += src[i] * weights[k]."""
 
     kind = "deconvolution"
+    allows_runtime_dims = True
     is_transposed = True
     takes_scales = takes_zero_points = QUANTIZED_PRODUCT
 

@@ -58,6 +58,8 @@ class LrnPass(Problem):
 @dataclass(frozen=True, kw_only=True)
 class Lrn(LrnPass):
     kind = "lrn"
+    allows_runtime_dims = True
+    has_runtime_dims_since = 3
 
     dst: MemoryDesc
     prop_kind: str

@@ -109,6 +109,8 @@ class Pad(Problem):
     """`padding` has (before, after) for every axis; a negative number crops. The modes are NumPy's."""
 
     kind = "pad"
+    allows_runtime_dims = True
+    has_runtime_dims_since = 3
 
     src: MemoryDesc
     dst: MemoryDesc
@@ -119,7 +121,7 @@ class Pad(Problem):
     def validate(self) -> None:
         check_has_layout("src", self.src)
         check_dims("dst", self.dst, self.dst_dims(self.src, self.padding))
-        for axis, kept in enumerate(self.kept):
+        for axis, kept in enumerate(self.kept if RUNTIME_DIM not in (*self.src.dims, *self.dst.dims) else ()):
             is_possible = self.mode == "constant" or kept or not self.dst.size
             check(is_possible, f"nothing of axis {axis} remains for mode {self.mode!r} to repeat")
 
@@ -127,12 +129,13 @@ class Pad(Problem):
     def dst_dims(src: MemoryDesc, padding: tuple[tuple[int, int], ...]) -> Dims:
         check(len(padding) == src.ndims, f"padding is {padding}, expected an entry for each of {src.ndims} axes")
         for extent, (before, after) in zip(src.dims, padding, strict=True):
-            check(extent + min(before, 0) + min(after, 0) >= 0, f"padding {before, after} crops more than {extent}")
-        return tuple(before + extent + after for extent, (before, after) in zip(src.dims, padding, strict=True))
+            is_left = extent == RUNTIME_DIM or extent + min(before, 0) + min(after, 0) >= 0
+            check(is_left, f"padding {before, after} crops more than {extent}")
+        return tuple(n if n == RUNTIME_DIM else n + sum(ends) for n, ends in zip(src.dims, padding, strict=True))
 
     @property
     def kept(self) -> list[range]:
-        """Per axis, what cropping leaves of src. The modes repeat only that."""
+        """Per axis, what cropping leaves of src, whose dims must be known. The modes repeat only that."""
         ends = zip(self.src.dims, self.padding, strict=True)
         return [range(max(-before, 0), extent + min(after, 0)) for extent, (before, after) in ends]
 

@@ -7,20 +7,20 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from dnnl_runtime.errors import check
-from dnnl_runtime.layout import MemoryDesc
-from dnnl_runtime.problems.base import Backward, Problem
+from dnnl_runtime.layout import RUNTIME_DIM, MemoryDesc
+from dnnl_runtime.problems.base import Backward
 from dnnl_runtime.problems.shapes import Dims, check_dims, check_has_layout
 from dnnl_runtime.problems.window import MAX_EXTENT, WindowAxis, as_3d, window_keywords
+from dnnl_runtime.problems.windowed import Windowed
 
 POOLING_ALGORITHMS = ("max", "avg_include_padding", "avg_exclude_padding")
 _MOST_U8_TAPS = 255
 
 
 @dataclass(frozen=True, kw_only=True)
-class PoolingPass(Problem):
+class PoolingPass(Windowed):
     roles: ClassVar[tuple[str, str]] = ("src", "dst")
 
-    axes: tuple[WindowAxis, ...]
     algorithm: str
     workspace: MemoryDesc | None = None
     """For max pooling in training: each output's first maximum or NaN, as a row-major position in the kernel."""
@@ -28,8 +28,9 @@ class PoolingPass(Problem):
     def validate(self) -> None:
         src, dst = (self.tensors[role] for role in self.roles)
         for axis in self.axes:
-            check(axis.after >= -axis.stride, f"padding {axis.after} after an axis cuts over a stride of {axis.stride}")
-            if self.algorithm == "avg_exclude_padding" and dst.size:
+            is_kept = axis.after >= -axis.stride or axis.before == RUNTIME_DIM
+            check(is_kept, f"padding {axis.after} after an axis cuts over a stride of {axis.stride}")
+            if self.algorithm == "avg_exclude_padding" and dst.size > 0 and not axis.is_open:
                 check(
                     max(axis.before, axis.after) < axis.reach and axis.dilation <= axis.input,
                     f"avg_exclude_padding needs input in every window, which {axis} does not ensure",
@@ -48,12 +49,17 @@ class PoolingPass(Problem):
         return dst.dense("u8" if math.prod(axis.kernel for axis in axes) <= _MOST_U8_TAPS else "s32")
 
     @property
+    def window_tensors(self) -> tuple[str, str]:
+        return self.roles
+
+    @property
     def taps(self) -> int:
         return math.prod(axis.kernel for axis in self.axes)
 
     @property
     def flops(self) -> int:
-        return self.tensors[self.roles[1]].size * self.taps
+        outputs = self.tensors[self.roles[1]].size
+        return outputs if outputs == RUNTIME_DIM else outputs * self.taps
 
     @property
     def keywords(self) -> dict[str, Any]:
@@ -66,6 +72,7 @@ class Pooling(PoolingPass):
     """`max` passes NaN on, skips padding, and gives dst's lowest finite value for a window that holds no input."""
 
     kind = "pooling"
+    allows_runtime_dims = True
     outputs = ("dst", "workspace")
 
     src: MemoryDesc

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from dnnl_runtime.errors import check
-from dnnl_runtime.layout import MemoryDesc
+from dnnl_runtime.layout import RUNTIME_DIM, MemoryDesc
+from dnnl_runtime.problems.algorithms import as_f32, cut_extent
 from dnnl_runtime.problems.base import Backward, Problem
-from dnnl_runtime.problems.shapes import check_has_layout
+from dnnl_runtime.problems.shapes import Dims, agree, check_dims, check_has_layout
 
 RESAMPLING_ALGORITHMS = ("nearest", "linear")
 
@@ -28,8 +30,8 @@ class ResamplingPass(Problem):
         src, dst = (self.tensors[role].dims for role in self.roles)
         both = f"{self.roles[0]} has dims {src} and {self.roles[1]} {dst}"
         check(3 <= len(src) == len(dst) <= 5, f"{both}; each needs batch, channels and the same 1 to 3 spatial axes")
-        check(src[:2] == dst[:2], f"{both}; batch and channels must agree")
-        check(0 not in src[2:] or 0 in dst, f"{both}; there is nothing to sample")
+        check(all(map(agree, src[:2], dst[:2])), f"{both}; batch and channels must agree")
+        check(0 not in src[2:] or 0 in dst or RUNTIME_DIM in dst, f"{both}; there is nothing to sample")
 
     @property
     def keywords(self) -> dict[str, Any]:
@@ -39,14 +41,25 @@ class ResamplingPass(Problem):
 @dataclass(frozen=True, kw_only=True)
 class Resampling(ResamplingPass):
     kind = "resampling"
+    allows_runtime_dims = True
+    has_runtime_dims_since = 3
 
     src: MemoryDesc
     dst: MemoryDesc
     prop_kind: str
+    factors: tuple[float, ...] | None = field(default=None, repr=False)  # Tuning registries know problems by repr.
+    """Where spatial extents are runtime dims, what those of dst must be to those of src, if that was stated."""
 
     def validate(self) -> None:
         check_has_layout("src", self.src)
         super().validate()
+        if self.factors:
+            check_dims("dst", self.dst, self.dst_dims(self.src, self.factors))
+
+    @staticmethod
+    def dst_dims(src: MemoryDesc, factors: Sequence[float]) -> Dims:
+        pairs = zip(src.dims[2:], factors, strict=True)
+        return (*src.dims[:2], *(n if n == RUNTIME_DIM else cut_extent(as_f32("an extent", n * f)) for n, f in pairs))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,15 +6,19 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from dnnl_runtime.errors import check
-from dnnl_runtime.layout import integer, integers
+from dnnl_runtime.layout import RUNTIME_DIM, integer, integers
 
 PerAxis: TypeAlias = int | Sequence[int]
 Padding: TypeAlias = int | Sequence[int | Sequence[int]]
 MAX_EXTENT = 2**31 - 1
+SAME_PADDINGS = ("same_upper", "same_lower")
 
 
 class WindowAxis(NamedTuple):
-    """One spatial axis: output `o` and tap `k` meet input `o * stride + k * dilation - before`."""
+    """One spatial axis: output `o` and tap `k` meet input `o * stride + k * dilation - before`.
+
+    On an open axis `input` and `output` are `RUNTIME_DIM`, and so is a padding that follows from them.
+    """
 
     input: int = 1
     kernel: int = 1
@@ -29,7 +33,13 @@ class WindowAxis(NamedTuple):
         return (self.kernel - 1) * self.dilation + 1
 
     @property
+    def is_open(self) -> bool:
+        return type(self.input) is int and self.input == RUNTIME_DIM
+
+    @property
     def output(self) -> int:
+        if self.is_open:
+            return RUNTIME_DIM
         return (self.input + self.before + self.after - self.reach) // self.stride + 1
 
     def taps(self, output: int) -> range:
@@ -53,22 +63,63 @@ def window_axes(
         WindowAxis(size, k, s, d, before, after)
         for size, k, s, d, (before, after) in zip(inputs, *columns, ends, strict=True)
     )
+    check_axes(axes)
+    return axes
+
+
+def check_axes(axes: Sequence[WindowAxis]) -> None:
     for position, axis in enumerate(axes):
         pads = f"padding {axis.before, axis.after} of spatial axis {position}"
         check(axis.before >= 0, f"{pads} is negative before the axis; only the end may be cut")
         check(max(axis.before, axis.after) <= MAX_EXTENT, f"{pads} is over the limit of {MAX_EXTENT}")
-        fits = axis.output > 0 or (axis.output == 0 and axis.input == 0)
+        fits = axis.is_open or axis.output > 0 or (axis.output == 0 and axis.input == 0)
         check(fits, f"the kernel spans {axis.reach}, more than the input of {axis.input} with the {pads}")
-    return axes
+
+
+def ruled_window(
+    inputs: Sequence[int], kernel: PerAxis, strides: PerAxis, dilations: PerAxis, padding: Padding, rule: str | None
+) -> dict[str, Any]:
+    """The fields `axes` and `padding_rule` of a problem. The rule is applied now to every axis that allows it."""
+    stated = window_axes([RUNTIME_DIM] * len(inputs), kernel, strides, dilations, padding)
+    return sized_window(stated, inputs, rule)
+
+
+def sized_window(axes: Sequence[WindowAxis], inputs: Sequence[int], rule: str | None) -> dict[str, Any]:
+    """Like `ruled_window`, for axes whose open extents are now `inputs`."""
+    sized, waits = [], False
+    for position, (axis, extent) in enumerate(zip(axes, inputs, strict=True)):
+        if axis.is_open and extent != RUNTIME_DIM:
+            axis = padded_by(rule, axis._replace(input=extent))
+            check_axes([WindowAxis()] * position + [axis])
+        elif axis.is_open and rule and axis.stride == 1:  # The padding is then the same for every extent.
+            axis = padded_by(rule, axis._replace(input=axis.reach))._replace(input=RUNTIME_DIM)
+        elif axis.is_open and rule:
+            axis, waits = axis._replace(before=RUNTIME_DIM, after=RUNTIME_DIM) if rule != "ceil" else axis, True
+        sized.append(axis)
+    return {"axes": tuple(sized), "padding_rule": rule if waits else None}
+
+
+def padded_by(rule: str | None, axis: WindowAxis) -> WindowAxis:
+    """The axis, whose extent is known, with the padding that "same_upper", "same_lower" or "ceil" gives it."""
+    if rule not in SAME_PADDINGS:
+        return rounded_up(axis) if rule else axis
+    outputs = -(-axis.input // axis.stride)
+    total = max((outputs - 1) * axis.stride + axis.reach - axis.input, 0)
+    before = (total + (rule == "same_lower")) // 2
+    return axis._replace(before=before, after=total - before)
 
 
 def transposed_extents(
     inputs: Sequence[int], kernel: PerAxis, strides: PerAxis, dilations: PerAxis, padding: Padding
 ) -> tuple[int, ...]:
     """The least extents from which a convolution gives `inputs`: those of a deconvolution's dst."""
-    roomy = window_axes([4 * MAX_EXTENT**2] * len(inputs), kernel, strides, dilations, padding)
-    extents = tuple((n - 1) * a.stride + a.reach - a.before - a.after for n, a in zip(inputs, roomy, strict=True))
-    check(min(extents) >= 0, f"padding {padding} cuts more than the whole result, leaving {extents}")
+    axes = window_axes([RUNTIME_DIM] * len(inputs), kernel, strides, dilations, padding)
+    extents = tuple(
+        n if n == RUNTIME_DIM else (n - 1) * axis.stride + axis.reach - axis.before - axis.after
+        for n, axis in zip(inputs, axes, strict=True)
+    )
+    is_left = all(n >= 0 or n == RUNTIME_DIM for n in extents)
+    check(is_left, f"padding {padding} cuts more than the whole result, leaving {extents}")
     return extents
 
 

@@ -56,7 +56,7 @@ MISTAKES = {
     "only the end may be cut": lambda: conv(padding=-1),
     "cuts a whole stride": lambda: conv(padding=((0, -1), 0)),
     "the kernel spans 11": lambda: conv(dilations=5),
-    "takes no runtime dims": lambda: conv(src=md((RUNTIME_DIM, 4, 9, 9))),
+    "only the batch and the spatial axes": lambda: conv(src=md((2, RUNTIME_DIM, 9, 9))),
     "an output cannot broadcast": lambda: conv(dst=md((2, 6, 7, 7), strides=(0, 49, 7, 1))),
     "did you mean 'winograd'": lambda: conv(algorithm="vinograd"),
     "prop_kind is 'backward'": lambda: conv(prop_kind="backward"),

@@ -134,7 +134,6 @@ MISTAKES = {
     "an axis below 2": lambda: md((2, 3), inner_blocks=[(4, 2)]),
     "split a byte": lambda: md((2, 3), dtype="u4"),
     "offset0 is -1": lambda: md((2,), offset0=-1),
-    "needs a layout, not 'any'": lambda: md((RUNTIME_DIM,), "any"),
     "has no layout yet": lambda: md((2,), "any").strides,
     "outside the padded dims": lambda: BLOCKED.offset((0, 24)),
     "reach outside": lambda: BLOCKED.submemory((1, 8), (2, 0)),

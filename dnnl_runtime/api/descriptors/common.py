@@ -18,6 +18,7 @@ from dnnl_runtime.problems import Problem
 from dnnl_runtime.problems.algorithms import as_f32
 from dnnl_runtime.problems.base import FORWARD_PROP_KINDS
 from dnnl_runtime.problems.parameters import with_rounded_parameters
+from dnnl_runtime.problems.window import SAME_PADDINGS, Padding
 
 Parameters = ParamSpec("Parameters")
 Describe: TypeAlias = Callable[..., PrimitiveDesc]
@@ -133,6 +134,7 @@ def describe(problem: Problem, engine: EngineLike, options: Options, *foreign: t
     attrs = attributes_of(options, problem.result)
     overrides = Overrides.of(options.get("order"), options.get("skip"), options.get("strict"))
     problem = problem if attrs == problem.attrs else problem.replace(attrs=attrs)
+    problem = problem.with_open_layouts()
     if not problem.keeps_integers:  # So that every implementation sees the same numbers.
         problem = with_rounded_parameters(problem, problem.real_type)
     return select(problem, Engine.of(engine), overrides.in_effect(), foreign)
@@ -151,6 +153,13 @@ def forward(prop_kind: str) -> str:
 
 def inferred(dims: tuple[int, ...], dtype: DataType) -> MemoryDesc:
     return MemoryDesc(dims, dtype, None if RUNTIME_DIM in dims else "any")
+
+
+def padding_and_rule(padding: Padding | str, *, ceil_mode: bool = False) -> tuple[Padding, str | None]:
+    """The padding that is stated in numbers, and the rule for what depends on the extents."""
+    if isinstance(padding, str):
+        return 0, choose("padding", padding, SAME_PADDINGS)
+    return padding, "ceil" if ceil_mode else None
 
 
 def product_type(src: DataType, weights: DataType, options: Options) -> DataType:

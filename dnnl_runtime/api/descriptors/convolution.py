@@ -10,7 +10,7 @@ from dnnl_runtime.api.descriptors.common import (
     describe,
     descriptor,
     forward,
-    inferred,
+    padding_and_rule,
     product_type,
 )
 from dnnl_runtime.api.descriptors.options import Options, post_ops_of
@@ -29,7 +29,7 @@ from dnnl_runtime.problems import (
     DepthwiseOp,
 )
 from dnnl_runtime.problems.convolution import CONVOLUTION_ALGORITHMS
-from dnnl_runtime.problems.window import Padding, PerAxis, transposed_extents, window_axes
+from dnnl_runtime.problems.window import Padding, PerAxis, ruled_window, transposed_extents
 
 
 @descriptor
@@ -42,21 +42,24 @@ def convolution_forward(
     bias: MemoryDesc | None = None,
     strides: PerAxis = 1,
     dilations: PerAxis = 1,
-    padding: Padding = 0,
+    padding: Padding | str = 0,
     algorithm: str = "auto",
     prop_kind: str = "forward_inference",
     **options: Unpack[Options],
 ) -> PrimitiveDesc:
     """Weights are [oc, ic, kernel...], or [groups, oc / groups, ic / groups, kernel...]. Dilation 1 is dense.
 
-    `padding` holds (before, after) per spatial axis; `after` may be negative by less than a stride.
+    `padding` holds (before, after) per spatial axis; `after` may be negative by less than a stride. With
+    "same_upper" or "same_lower" there is an output for every stride begun, and an odd zero goes after or before.
     """
-    geometry = _geometry("src", src, weights, (strides, dilations, padding), algorithm)
+    stated, rule = padding_and_rule(padding)
+    geometry = _geometry("src", src, weights, (strides, dilations, stated), algorithm, rule=rule)
     dims = Convolution.dst_dims(src, weights, geometry["axes"])
-    dst = dst or inferred(dims, product_type(src.dtype, weights.dtype, options))
+    dst = dst or MemoryDesc(dims, product_type(src.dtype, weights.dtype, options), "any")
     problem = Convolution(src=src, weights=weights, bias=bias, dst=dst, prop_kind=forward(prop_kind), **geometry)
     for op in post_ops_of(options):
         if isinstance(op, DepthwiseOp):
+            check_static("a convolution with a depthwise post-op", problem.tensors)
             return describe(ConvolutionDepthwise.after(problem, op), engine, options)
     return describe(problem, engine, options)
 
@@ -123,7 +126,7 @@ def deconvolution_forward(
     if dst is None:
         extents = transposed_extents(src.dims[2:], _kernel("src", src, weights), strides, dilations, padding)
         channels = weights.dims[0] * (weights.dims[1] if weights.ndims > src.ndims else 1)
-        dst = inferred((src.dims[0], channels, *extents), product_type(src.dtype, weights.dtype, options))
+        dst = MemoryDesc((src.dims[0], channels, *extents), product_type(src.dtype, weights.dtype, options), "any")
     geometry = _geometry("dst", dst, weights, (strides, dilations, padding), algorithm, like=src)
     problem = Deconvolution(src=src, weights=weights, bias=bias, dst=dst, prop_kind=forward(prop_kind), **geometry)
     return describe(problem, engine, options)
@@ -175,18 +178,19 @@ def _geometry(
     window: tuple[PerAxis, PerAxis, Padding],
     algorithm: str,
     like: MemoryDesc | None = None,
+    rule: str | None = None,
 ) -> dict[str, Any]:
     """The fields that all passes share. The windows slide over `image`."""
     check(not like or like.ndims == image.ndims, f"{name} has dims {image.dims}, expected the rank of {like}")
-    axes = window_axes(image.dims[2:], _kernel(name, image, weights), *window)
+    fields = ruled_window(image.dims[2:], _kernel(name, image, weights), *window, rule)
     named = algorithm.removeprefix("de") if isinstance(algorithm, str) else algorithm
-    return {"axes": axes, "algorithm": choose("algorithm", named, CONVOLUTION_ALGORITHMS, "convolution_")}
+    return fields | {"algorithm": choose("algorithm", named, CONVOLUTION_ALGORITHMS, "convolution_")}
 
 
 def _kernel(name: str, image: MemoryDesc, weights: MemoryDesc) -> tuple[int, ...]:
     ranks = f"{name} has dims {image.dims} and weights {weights.dims}"
     check(3 <= image.ndims <= 5, f"{ranks}; {name} needs batch, channels and 1 to 3 spatial axes")
     check(weights.ndims - image.ndims in (0, 1), f"{ranks}; weights need the rank of {name}, or one more for groups")
-    check_static("convolution", {name: image, "weights": weights})
+    check(not weights.is_runtime, f"weights are {weights}, and take no runtime dims")
     check(weights.size, f"weights have dims {weights.dims}, and must not be empty")
     return weights.dims[2 - image.ndims :]

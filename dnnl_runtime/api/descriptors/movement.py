@@ -12,7 +12,6 @@ import numpy as np
 from dnnl_runtime.api.descriptors.common import (
     axis_of,
     backward_of,
-    check_static,
     describe,
     descriptor,
     forward,
@@ -115,12 +114,11 @@ def pad(
     `mode` is "constant", "edge", "reflect" or "wrap", as in NumPy.
     `value` is rounded to the type of src, or must fit an integer one.
     """
-    check_static("pad", {"src": src})
     check(isinstance(value, numbers.Real), f"value is {value!r}, expected a number")
     pairs = padding_pairs(padding, src.ndims)
     problem = Pad(
         src=src,
-        dst=dst or inferred(Pad.dst_dims(src, pairs), src.dtype),
+        dst=dst or MemoryDesc(Pad.dst_dims(src, pairs), src.dtype, "any"),
         padding=pairs,
         mode=choose("mode", mode, PAD_MODES),
         value=_held_by(src.dtype, value),

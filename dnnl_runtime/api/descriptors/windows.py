@@ -6,25 +6,18 @@ import math
 from collections.abc import Sequence
 from typing import Any, Unpack
 
-from dnnl_runtime.api.descriptors.common import (
-    backward_of,
-    check_static,
-    describe,
-    descriptor,
-    forward,
-    inferred,
-)
+from dnnl_runtime.api.descriptors.common import backward_of, describe, descriptor, forward, padding_and_rule
 from dnnl_runtime.api.descriptors.options import Options
 from dnnl_runtime.api.engine import EngineLike
 from dnnl_runtime.api.primitive_desc import PrimitiveDesc
 from dnnl_runtime.errors import check, choose
-from dnnl_runtime.layout import MemoryDesc, integer
+from dnnl_runtime.layout import RUNTIME_DIM, MemoryDesc, integer
 from dnnl_runtime.problems import Lrn, LrnBackward, Pooling, PoolingBackward, Resampling, ResamplingBackward
-from dnnl_runtime.problems.algorithms import as_f32, as_f64, cut_extent
+from dnnl_runtime.problems.algorithms import as_f32, as_f64
 from dnnl_runtime.problems.lrn import LRN_ALGORITHMS
 from dnnl_runtime.problems.pooling import POOLING_ALGORITHMS
 from dnnl_runtime.problems.resampling import RESAMPLING_ALGORITHMS
-from dnnl_runtime.problems.window import Padding, PerAxis, WindowAxis, per_axis, window_axes
+from dnnl_runtime.problems.window import Padding, PerAxis, per_axis, ruled_window
 
 
 @descriptor
@@ -36,20 +29,23 @@ def pooling_forward(
     kernel: PerAxis,
     strides: PerAxis = 1,
     dilations: PerAxis = 1,
-    padding: Padding = 0,
+    padding: Padding | str = 0,
+    ceil_mode: bool = False,
     algorithm: str = "max",
     prop_kind: str = "forward_inference",
     **options: Unpack[Options],
 ) -> PrimitiveDesc:
     """`algorithm` is "max", "avg_include_padding" or "avg_exclude_padding"; the geometry is convolution's.
 
+    With `ceil_mode`, inputs that the last window leaves over get a further one, as if there were more padding.
     Max pooling in training has the output `workspace`.
     """
-    axes = _pooling_axes("src", src, kernel, strides, dilations, padding)
+    window = _pooling_window("src", src, kernel, strides, dilations, *padding_and_rule(padding, ceil_mode=ceil_mode))
+    axes = window["axes"]
     algorithm, prop_kind = choose("algorithm", algorithm, POOLING_ALGORITHMS, "pooling_"), forward(prop_kind)
-    dst = dst or inferred(Pooling.dst_dims(src, axes), src.dtype)
+    dst = dst or MemoryDesc(Pooling.dst_dims(src, axes), src.dtype, "any")
     workspace = Pooling.workspace_for(dst, axes) if (algorithm, prop_kind) == ("max", "forward_training") else None
-    problem = Pooling(src=src, dst=dst, workspace=workspace, axes=axes, algorithm=algorithm, prop_kind=prop_kind)
+    problem = Pooling(src=src, dst=dst, workspace=workspace, algorithm=algorithm, prop_kind=prop_kind, **window)
     return describe(problem, engine, options)
 
 
@@ -67,7 +63,7 @@ def pooling_backward(
     algorithm: str = "max",
     **options: Unpack[Options],
 ) -> PrimitiveDesc:
-    axes = _pooling_axes("diff_src", diff_src, kernel, strides, dilations, padding)
+    axes = _pooling_window("diff_src", diff_src, kernel, strides, dilations, padding, None)["axes"]
     algorithm = choose("algorithm", algorithm, POOLING_ALGORITHMS, "pooling_")
     workspace = (workspace or Pooling.workspace_for(diff_dst, axes)) if algorithm == "max" else None
     problem = PoolingBackward(diff_dst=diff_dst, diff_src=diff_src, workspace=workspace, axes=axes, algorithm=algorithm)
@@ -89,7 +85,8 @@ def lrn_forward(
     **options: Unpack[Options],
 ) -> PrimitiveDesc:
     """`algorithm` is "across_channels" or "within_channel". It needs no workspace."""
-    dst, parameters = dst or inferred(src.dims, src.dtype), _lrn_parameters(local_size, alpha, beta, k, algorithm)
+    dst = dst or MemoryDesc(src.dims, src.dtype, "any")
+    parameters = _lrn_parameters(local_size, alpha, beta, k, algorithm)
     return describe(Lrn(src=src, dst=dst, prop_kind=forward(prop_kind), **parameters), engine, options)
 
 
@@ -123,15 +120,16 @@ def resampling_forward(
     **options: Unpack[Options],
 ) -> PrimitiveDesc:
     """`algorithm` is "nearest" or "linear". Without a dst, each spatial extent is src's times a factor, cut down."""
+    awaited = None
     if dst is None:
         check(factors is not None, "resampling needs dst or factors")
-        check_static("resampling", {"src": src})
-        scales = [as_f32("a factor", each) for each in per_axis("factors", factors, len(src.dims[2:]))]
+        scales = tuple(as_f32("a factor", each) for each in per_axis("factors", factors, len(src.dims[2:])))
         check(all(0 < scale < math.inf for scale in scales), f"factors are {factors}, expected positive numbers")
-        extents = (cut_extent(as_f32("an extent", n * scale)) for n, scale in zip(src.dims[2:], scales, strict=True))
-        dst = inferred((*src.dims[:2], *extents), src.dtype)
+        dst = MemoryDesc(Resampling.dst_dims(src, scales), src.dtype, "any")
+        awaited = scales if RUNTIME_DIM in src.dims[2:] else None
     algorithm = choose("algorithm", algorithm, RESAMPLING_ALGORITHMS, "resampling_")
-    return describe(Resampling(src=src, dst=dst, algorithm=algorithm, prop_kind=forward(prop_kind)), engine, options)
+    problem = Resampling(src=src, dst=dst, algorithm=algorithm, prop_kind=forward(prop_kind), factors=awaited)
+    return describe(problem, engine, options)
 
 
 @backward_of(Resampling)
@@ -147,10 +145,9 @@ def resampling_backward(
     return describe(ResamplingBackward(diff_dst=diff_dst, diff_src=diff_src, algorithm=algorithm), engine, options)
 
 
-def _pooling_axes(name: str, image: MemoryDesc, *window: Any) -> tuple[WindowAxis, ...]:
+def _pooling_window(name: str, image: MemoryDesc, *window: Any) -> dict[str, Any]:
     check(3 <= image.ndims <= 5, f"{name} has dims {image.dims}, expected batch, channels and 1 to 3 spatial axes")
-    check_static("pooling", {name: image})
-    return window_axes(image.dims[2:], *window)
+    return ruled_window(image.dims[2:], *window)
 
 
 def _lrn_parameters(local_size: int, alpha: float, beta: float, k: float, algorithm: str) -> dict[str, Any]:

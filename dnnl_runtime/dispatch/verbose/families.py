@@ -157,7 +157,7 @@ def _windows(axes: Sequence[p.WindowAxis], *, is_transposed: bool = False) -> st
     for letter, axis in zip(_letters(axes), axes, strict=True):
         i, o = (axis.output, axis.input) if is_transposed else (axis.input, axis.output)
         values = {"i": i, "o": o, "k": axis.kernel, "s": axis.stride, "d": axis.dilation - 1, "p": axis.before}
-        text += "_" + "".join(f"{key}{letter}{value}" for key, value in values.items())
+        text += "_" + "".join(f"{key}{letter}{_dims([value])}" for key, value in values.items())
     return text
 
 

@@ -11,7 +11,7 @@ from dnnl_runtime.api import EngineLike, PrimitiveDesc
 from dnnl_runtime.api.primitive_desc import problem_of
 from dnnl_runtime.errors import Error, InvalidArguments
 from dnnl_runtime.layout import RUNTIME_DIM, MemoryDesc
-from dnnl_runtime.problems import Attention, Matmul, Problem, Reduction
+from dnnl_runtime.problems import Attention, ConvolutionPass, Matmul, Problem, Reduction
 from dnnl_runtime.testing.cases import elementwise, lines, products, windows
 from dnnl_runtime.testing.cases.draw import Draw, Keywords
 from dnnl_runtime.testing.reference import reference_only
@@ -104,7 +104,8 @@ def _attempt(draw: Draw, family: _CaseMaker, suffix: str) -> Case:
     if not problem.attrs.reads_dst and not problem.result.is_any:
         twins = [name for name in problem.in_place if problem.tensors[name].same_layout(problem.result)]
         case = case._replace(in_place=draw.choice(twins) if twins and draw.chance(0.6) else None)
-    return _with_runtime_dims(draw, case, pd) if problem.allows_runtime_dims and draw.chance(0.3) else case
+    may_open = problem.allows_runtime_dims and problem.has_runtime_dims_since == 1
+    return _with_runtime_dims(draw, case, pd) if may_open and draw.chance(0.3) else case
 
 
 def _backward(draw: Draw, ahead: Case, suffix: str) -> Case:
@@ -142,6 +143,8 @@ def _with_runtime_dims(draw: Draw, case: Case, static: PrimitiveDesc) -> Case:
     rows_only = isinstance(problem, Matmul) and draw.chance(0.5)  # As in a network, whose weights are constant.
 
     def hide(name: str, desc: MemoryDesc) -> MemoryDesc:
+        if isinstance(problem, ConvolutionPass) and name in ("weights", "bias"):
+            return desc
         return _hidden(draw, desc, range(desc.ndims - 1) if rows_only else _open_axes(problem, name))
 
     hidden = {name: hide(name, desc) for name, desc in problem.tensors.items() if name != "weights" or not rows_only}
@@ -153,6 +156,7 @@ def _with_runtime_dims(draw: Draw, case: Case, static: PrimitiveDesc) -> Case:
         keywords["post_ops"] = problem.attrs.with_operands(operands).post_ops
     case = case._replace(keywords=keywords)
     stated = {*keywords, *(name for name in hidden if name.startswith("srcs[")), *(operands and problem.attrs.operands)}
+    stated -= {name for name, desc in (hidden | operands).items() if desc.is_any}
     actual = {
         name: known if name in stated or desc.tag is None else MemoryDesc(known.dims, known.dtype, desc.tag)
         for name, desc in case.describe("cpu").arguments.items()
@@ -166,6 +170,8 @@ def _open_axes(problem: Problem, name: str) -> Collection[int]:
     axes = range(problem.arguments[name].ndims)
     if isinstance(problem, Attention) and name in ("query", "key", "value", "dst"):
         return axes[::2]
+    if isinstance(problem, ConvolutionPass):
+        return [axis for axis in axes if axis != 1]
     if isinstance(problem, Reduction) and name == "dst":
         return [axis for axis in axes if axis not in problem.axes]
     return axes

@@ -88,7 +88,10 @@ class ReferenceKernel(Kernel):
     def _run(self, args: Arguments) -> None:
         # Plain layouts are read and written where they lie; the others go through a copy.
         tensors = {name: read_array(_bytes(arg), arg.desc) for name, arg in args.items()}
-        self._implementation.run(self._problem, tensors)
+        problem = self._problem
+        if Feature.RUNTIME_DIMS in problem.features:
+            problem = problem.with_descs({name: arg.desc for name, arg in args.items()})
+        self._implementation.run(problem, tensors)
         for name in self._problem.output_names:
             if strided_view(_bytes(args[name]), args[name].desc) is None:
                 write_array(_bytes(args[name]), args[name].desc, tensors[name])

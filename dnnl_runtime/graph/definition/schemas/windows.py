@@ -27,7 +27,7 @@ from dnnl_runtime.graph.definition.schemas.elementwise import check_broadcasts, 
 from dnnl_runtime.graph.definition.schemas.products import product_type
 from dnnl_runtime.problems.algorithms import as_f32, cut_extent
 from dnnl_runtime.problems.convolution import CONVOLUTION_ALGORITHMS
-from dnnl_runtime.problems.window import WindowAxis, rounded_up, window_axes
+from dnnl_runtime.problems.window import WindowAxis, padded_by, rounded_up, window_axes
 
 
 def channels_first(attrs: Attrs, rank: int) -> Dims:
@@ -49,9 +49,8 @@ def padded_axes(attrs: Attrs, inputs: Dims, kernel: int | Dims) -> tuple[WindowA
     strides, dilations = each("strides", attrs["strides"]), each("dilations", attrs.get("dilations", 1))
     check(min(strides) > 0, f"strides is {strides}, expected values of 1 or more")
     if attrs["auto_pad"] != "None":
-        return tuple(
-            _auto_padded(attrs["auto_pad"], axis) for axis in map(WindowAxis, inputs, kernel, strides, dilations)
-        )
+        rule = None if attrs["auto_pad"] == "VALID" else attrs["auto_pad"].lower()
+        return tuple(padded_by(rule, axis) for axis in map(WindowAxis, inputs, kernel, strides, dilations))
     begins, ends = each("pads_begin", attrs["pads_begin"]), each("pads_end", attrs["pads_end"])
     return tuple(map(WindowAxis, inputs, kernel, strides, dilations, begins, ends))
 
@@ -95,13 +94,6 @@ def _each_axis(count: int, name: str, value: int | Dims) -> Dims:
     values = (value,) * count if isinstance(value, int) else value
     check(len(values) == count, f"{name} is {value}, but src has {count} spatial axes")
     return values
-
-
-def _auto_padded(mode: str, axis: WindowAxis) -> WindowAxis:
-    outputs = -(-axis.input // axis.stride)
-    total = 0 if mode == "VALID" else max((outputs - 1) * axis.stride + axis.reach - axis.input, 0)
-    before = (total + (mode == "SAME_LOWER")) // 2
-    return axis._replace(before=before, after=total - before)
 
 
 def _src_order(attrs: Attrs, src: Dims) -> Dims:
