@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
-from dnnl_runtime.errors import check, choose
+from dnnl_runtime.errors import choose
+from dnnl_runtime.graph.building.checks import Checks
+from dnnl_runtime.graph.building.traced import Traced
 from dnnl_runtime.onnx.definition import Body, Node
-from dnnl_runtime.onnx.values import Value
 
-Results: TypeAlias = Value | Sequence[Value | None]
+Results: TypeAlias = Traced | Sequence[Traced | None]
 Converter: TypeAlias = Callable[..., Results]
 """From a `Call` and the node's inputs, with None for one that is left out."""
 C = TypeVar("C", bound=Converter)
@@ -18,23 +19,14 @@ C = TypeVar("C", bound=Converter)
 CONVERTERS: dict[str, Converter] = {}
 
 
-class Requirement(NamedTuple):
-    """What ONNX calls an error, but only a run can tell."""
-
-    is_met: Value
-    complaint: str
-    checked_by: Value | None = None
-    """A value that the host cannot work out unless the requirement is met. If it has done so, no run need check."""
-
-
 @dataclass(frozen=True)
 class Call:
     node: Node
     algorithm: str
-    requirements: list[Requirement]
-    run: Callable[[Body, Sequence[Value]], list[Value]]
+    checks: Checks
+    run: Callable[[Body, Sequence[Traced]], list[Traced]]
     """Trace a subgraph, which sees the values around the node."""
-    by_definition: Callable[..., Sequence[Value | None]]
+    by_definition: Callable[..., Sequence[Traced | None]]
     """Trace the node as the ops that define it, on the inputs that are passed or else on its own."""
 
     def __getitem__(self, attribute: str) -> Any:
@@ -46,19 +38,12 @@ class Call:
         lower = {option.lower(): option for option in options}
         return lower[choose(attribute, self.node.attrs.get(attribute, options[0]), lower)]
 
-    def numbers(self, attribute: str, given: Value | None) -> list[Any] | None:
+    def numbers(self, attribute: str, given: Traced | None) -> list[Any] | None:
         """What older opsets give as an attribute, and newer ones as an input."""
         return given.numbers() if given else self[attribute]
 
     def wants(self, output: int) -> bool:
         return any(self.node.outputs[output : output + 1])
-
-    def require(self, condition: Value, complaint: str, checked_by: Value | None = None) -> None:
-        """Make every call fail in which the condition, one boolean, is false."""
-        if condition.array is None:
-            self.requirements.append(Requirement(condition, f"{self.node}: {complaint}", checked_by))
-        else:
-            check(condition.number(), complaint)
 
 
 def converts(*op_types: str) -> Callable[[C], C]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextvars
+import warnings
 from collections import OrderedDict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -15,26 +16,25 @@ from dnnl_runtime.api.binding import check_names
 from dnnl_runtime.api.memory import as_ndarray
 from dnnl_runtime.device import Launch
 from dnnl_runtime.errors import InvalidArguments, Unimplemented, check, choose, suggest
-from dnnl_runtime.graph import CompiledGraph, Graph, LogicalTensor, Partition, Step
+from dnnl_runtime.graph import CompiledGraph, LogicalTensor, Partition, Step
 from dnnl_runtime.graph.backends.numerics import Numerics
-from dnnl_runtime.graph.building.outline import Outline, outline_of
+from dnnl_runtime.graph.building.folding import Array
+from dnnl_runtime.graph.building.traced import MOST_HOST_ELEMENTS, NeedsInput
 from dnnl_runtime.graph.partitions.partitioning import POLICIES
 from dnnl_runtime.graph.running.compiled_graph import Port
 from dnnl_runtime.graph.running.executable import Settings
 from dnnl_runtime.graph.running.pickling import Origin
-from dnnl_runtime.graph.sizes.layouts import Dims
 from dnnl_runtime.graph.sizes.variants import fits, is_open
 from dnnl_runtime.layout import MemoryDesc
 from dnnl_runtime.locks import new_lock
-from dnnl_runtime.onnx.definition import Array, Definition, Input
-from dnnl_runtime.onnx.emitting import emit
+from dnnl_runtime.onnx.definition import Definition, Input
 from dnnl_runtime.onnx.files import ModelFiles
 from dnnl_runtime.onnx.reading import Source, read, read_again
 from dnnl_runtime.onnx.tracing import trace
-from dnnl_runtime.onnx.values import INPUT, MOST_HOST_ELEMENTS, NeedsInput, Value
 from dnnl_runtime.problems.convolution import CONVOLUTION_ALGORITHMS
 
 MOST_SPECIALIZATIONS = 16
+_VALUES_BEFORE_A_WARNING = 4
 
 
 def compile(
@@ -89,8 +89,10 @@ class CompiledModel:
         self._files, self._origin = definition.files, Origin()
         self._inputs, self._output_names = definition.inputs, tuple(definition.body.outputs)
         self._context, self._lock = contextvars.copy_context(), new_lock()
-        self._structural: tuple[str, ...] = ()
-        """The inputs whose values shape the graph."""
+        self._structural: dict[str, str] = {}
+        """The inputs whose values shape the graph, each with the node that asked for them."""
+        self._compiled_values: dict[str, set[Hashable]] | None = {}
+        """Of those inputs; None once the user has been warned of their number."""
         self._graphs: OrderedDict[Hashable, CompiledGraph] = OrderedDict()
         self._latest: CompiledGraph | None = None
 
@@ -188,7 +190,7 @@ class CompiledModel:
             yield
         except NeedsInput as need:
             with self._lock:
-                self._structural = tuple(dict.fromkeys((*self._structural, need.name)))
+                self._structural.setdefault(need.name, need.cause)
 
     def _graph_for(self, arrays: Mapping[str, Array]) -> CompiledGraph:
         with self._lock:
@@ -204,9 +206,24 @@ class CompiledModel:
                 self._graphs[key] = self._context.copy().run(self._compile, arrays, given)
                 if len(self._graphs) > MOST_SPECIALIZATIONS:
                     self._graphs.popitem(last=False)
+                self._warn_of_repeats(given)
             self._graphs.move_to_end(key)
             self._latest = self._graphs[key]
             return self._latest
+
+    def _warn_of_repeats(self, given: Mapping[str, Array]) -> None:
+        """Once, when an input has had several compilations that each serve one value of it."""
+        for name, array in given.items():
+            if self._compiled_values is None:
+                return
+            (values := self._compiled_values.setdefault(name, set())).add((array.shape, array.tobytes()))
+            if len(values) >= _VALUES_BEFORE_A_WARNING:
+                self._compiled_values = None
+                message = (
+                    f"the model compiles again for each value of input {name!r}, because {self._structural[name]} "
+                    "takes a shape, an axis or a condition from it; keep to a few values to avoid that"
+                )
+                warnings.warn(message, RuntimeWarning, stacklevel=1)
 
     def _compile(self, arrays: Mapping[str, Array], given: Mapping[str, Array]) -> CompiledGraph:
         assert self._definition
@@ -215,25 +232,5 @@ class CompiledModel:
             known = given[name].shape if name in given else pattern
             ports[name] = Port(dtype, [None] * arrays[name].ndim if known is None else known)
         values = {name: array.copy() for name, array in given.items()}
-        tracer = partial(_traced_graph, self._definition, self._algorithm, values)
+        tracer = partial(trace, self._definition, self._algorithm, values)
         return CompiledGraph(ports, tracer, self._settings)
-
-
-def _traced_graph(
-    definition: Definition,
-    algorithm: str,
-    given: Mapping[str, Array],
-    dims: Mapping[str, Dims],
-) -> Outline:
-    """Each requirement becomes a further output, which is named after its complaint."""
-    inputs = {
-        name: Value(dtype, dims[name], kind=INPUT, name=name, evaluated=given.get(name))
-        for name, (dtype, _) in definition.inputs.items()
-    }
-    outputs, requirements = trace(definition, inputs, algorithm)
-    complaints = {}
-    for is_met, complaint, _ in requirements:
-        complaints[name := f"false if {complaint}"] = complaint
-        outputs[name] = outputs[name] & is_met if name in outputs else is_met
-    outline = outline_of(emit(Graph(), inputs.values(), outputs))
-    return outline._replace(has_private_constants=True, complaints=complaints)

@@ -4,17 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
-from numpy.typing import NDArray
-
+from dnnl_runtime.graph.building.folding import Array
 from dnnl_runtime.graph.sizes.variants import Pattern
 from dnnl_runtime.layout import DataType
-
-if TYPE_CHECKING:
-    from dnnl_runtime.onnx.files import ModelFiles
-
-Array: TypeAlias = NDArray[Any]
+from dnnl_runtime.onnx.files import ModelFiles
 
 
 class Input(NamedTuple):

@@ -10,7 +10,7 @@ import numpy as np
 
 from dnnl_runtime.device import check_room
 from dnnl_runtime.errors import InvalidArguments, check
-from dnnl_runtime.onnx.definition import Array
+from dnnl_runtime.graph.building.folding import Array
 from dnnl_runtime.onnx.skimming import OWN_FILE
 
 

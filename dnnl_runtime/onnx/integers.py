@@ -5,57 +5,19 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from dnnl_runtime.graph.sizes.symbols import is_symbolic
+from dnnl_runtime.graph.building.algebra import full, reduce, where
+from dnnl_runtime.graph.building.bounds import may_hold
+from dnnl_runtime.graph.building.traced import Operand, Traced
 from dnnl_runtime.layout import DataType
-from dnnl_runtime.onnx.algebra import full, reduce, where
-from dnnl_runtime.onnx.definition import Array
-from dnnl_runtime.onnx.folding import can_fold, fold, holds_symbols, limits
-from dnnl_runtime.onnx.values import Operand, Value, op
-
-_MOST_DEPTH = 8
-_MOST_ELEMENTS = 1 << 20
 
 
-def wrapped(x: Value, dtype: DataType) -> Value:
-    """Integers converted to another integer type, with the higher bits dropped."""
-    (low, high), (least, greatest) = limits(dtype), limits(x.dtype)
-    return x.to(dtype) if low <= least and greatest <= high else op("TypeCast", x, dtype=dtype, wrap=True)
-
-
-def possible_values(x: Value) -> Array | None:
-    """An array that holds every element of x, if a few ops lead to x from constants. Its shape may differ."""
-    x = x.before_views
-    return x.array if x.array is not None else _folded(x, _MOST_DEPTH)
-
-
-def _folded(x: Value, depth: int) -> Array | None:
-    """Unlike `Value.on_host`, it takes large constants, and never fixes a dim or asks for an input."""
-    if x.array is not None:
-        return None if holds_symbols(x.array) else x.array
-    if not depth or not x.inputs or not can_fold(x.kind, x.inputs[0].dtype):
-        return None
-    if is_symbolic(*x.shape, *x.attrs.get("starts", ())) or x.size > _MOST_ELEMENTS:
-        return None
-    operands = []
-    for each in x.inputs:
-        if (operand := _folded(each, depth - 1)) is None:
-            return None
-        operands.append(operand)
-    return fold(x.kind, x.attrs, operands, x.shape, x.dtype)
-
-
-def may_hold(x: Value, number: int) -> bool:
-    values = possible_values(x)
-    return values is None or bool((values == number).any())
-
-
-def quotient(a: Value, b: Value) -> Value:
+def quotient(a: Traced, b: Traced) -> Traced:
     """Cut toward zero. Only the least integer divided by -1 overflows, and there the kernels saturate."""
     result = a.apply("TruncDivide", b)
-    return where(b.equals(-1), -a, result) if limits(b.dtype)[0] and may_hold(b, -1) else result
+    return where(b.equals(-1), -a, result) if may_hold(b, -1) else result
 
 
-def mean(x: Value, axes: Sequence[int], count: Operand | None = None, *, floor: bool = False) -> Value:
+def mean(x: Traced, axes: Sequence[int], count: Operand | None = None, *, floor: bool = False) -> Traced:
     """With the axes kept, and cut toward zero unless `floor`. The sum is never formed, as it may exceed s64."""
     terms = x.to(DataType.s64)
     count = terms.like(max(math.prod(x.shape[axis] for axis in axes), 1) if count is None else count)
@@ -65,7 +27,7 @@ def mean(x: Value, axes: Sequence[int], count: Operand | None = None, *, floor: 
     return (lower if floor else where((lower < 0) & (excess > 0), lower + 1, lower)).to(x.dtype)
 
 
-def power(base: Value, exponent: Value) -> Value:
+def power(base: Traced, exponent: Traced) -> Traced:
     """By repeated squaring. A negative exponent gives the reciprocal, cut toward zero."""
     # From this exponent on, the wrapped results repeat with it as their period.
     period = 2 ** (base.dtype.bits - 2)

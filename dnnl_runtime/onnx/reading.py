@@ -14,9 +14,10 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, ValueInfoProto, helper
 
 from dnnl_runtime.errors import InvalidArguments, Unimplemented, check
+from dnnl_runtime.graph.building.folding import Array
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.onnx import functions, signatures
-from dnnl_runtime.onnx.definition import Array, Body, Definition, Input, Node
+from dnnl_runtime.onnx.definition import Body, Definition, Input, Node
 from dnnl_runtime.onnx.files import ModelFiles
 from dnnl_runtime.onnx.ops import CONVERTERS
 from dnnl_runtime.onnx.skimming import skimmed

@@ -6,8 +6,8 @@ import numpy as np
 from onnx import TensorProto, numpy_helper
 
 from dnnl_runtime.errors import InvalidArguments, Unimplemented, check
+from dnnl_runtime.graph.building.folding import Array
 from dnnl_runtime.layout import DataType, MemoryDesc
-from dnnl_runtime.onnx.definition import Array
 from dnnl_runtime.onnx.files import ModelFiles
 
 DTYPES = {

@@ -1,33 +1,36 @@
-"""Running a model's nodes on `Value`s, which leaves a graph."""
+"""Running a model's nodes on `Traced`s, which leaves a graph."""
 
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from typing import TypeAlias
 
 from dnnl_runtime.errors import InvalidArguments, Unimplemented, check
+from dnnl_runtime.graph.building.checks import Checks
+from dnnl_runtime.graph.building.emitting import emit
+from dnnl_runtime.graph.building.folding import Array
+from dnnl_runtime.graph.building.outline import Outline
+from dnnl_runtime.graph.building.traced import NeedsInput, Traced, initializer, input_tensor, name_new
 from dnnl_runtime.graph.sizes.layouts import Dims
 from dnnl_runtime.graph.sizes.symbols import Restart, fixed, is_symbolic
 from dnnl_runtime.graph.sizes.variants import Pattern
-from dnnl_runtime.onnx.call import Call, Requirement
+from dnnl_runtime.onnx.call import Call
 from dnnl_runtime.onnx.definition import Body, Definition, Input, Node
 from dnnl_runtime.onnx.ops import CONVERTERS
 from dnnl_runtime.onnx.signatures import check_types
-from dnnl_runtime.onnx.values import Value, initializer
 
 MOST_TRACED_NODES = 500_000
 
-_Names: TypeAlias = MutableMapping[str, Value | None]
+_Names: TypeAlias = MutableMapping[str, Traced | None]
 
 
-def trace(
-    definition: Definition, inputs: Mapping[str, Value], algorithm: str
-) -> tuple[dict[str, Value], list[Requirement]]:
-    """The outputs, and what a call must meet for them to be right."""
+def trace(definition: Definition, algorithm: str, given: Mapping[str, Array], dims: Mapping[str, Dims]) -> Outline:
+    """The graph for inputs of these dims. `given` holds the values of those that shape it."""
+    inputs = [input_tensor(name, port.dtype, dims[name], given.get(name)) for name, port in definition.inputs.items()]
     tracer, body = _Tracer(algorithm), definition.body
     try:
-        results = tracer.subgraph(body, [inputs[name] for name in body.inputs], {})
+        results = tracer.subgraph(body, inputs, {})
     except RecursionError:
         raise Unimplemented("a shape or a condition depends on too long a chain of ops") from None
     outputs = dict(zip(body.outputs, results, strict=True))
@@ -35,21 +38,21 @@ def trace(
         check(
             dtype in (None, outputs[name].dtype), f"output {name!r} is declared {dtype}, but is {outputs[name].dtype}"
         )
-    return outputs, [each for each in tracer.requirements if not each.checked_by or each.checked_by.evaluated is None]
+    return emit(inputs, outputs, tracer.checks)
 
 
 class _Tracer:
     def __init__(self, algorithm: str) -> None:
         self._algorithm, self._count = algorithm, 0
-        self.requirements: list[Requirement] = []
+        self.checks = Checks()
 
-    def subgraph(self, body: Body, arguments: Sequence[Value], outer: _Names, prefix: str = "") -> list[Value]:
+    def subgraph(self, body: Body, arguments: Sequence[Traced], outer: _Names, prefix: str = "") -> list[Traced]:
         check(len(arguments) == len(body.inputs), f"its body has {len(body.inputs)} inputs, expected {len(arguments)}")
         results = self._body(body, arguments, outer, prefix)
         check(all(results), "an output of its body is an input that was left out")
         return list(filter(None, results))
 
-    def _body(self, body: Body, arguments: Sequence[Value | None], outer: _Names, prefix: str) -> list[Value | None]:
+    def _body(self, body: Body, arguments: Sequence[Traced | None], outer: _Names, prefix: str) -> list[Traced | None]:
         self._count += len(body.nodes) + 1
         if self._count > MOST_TRACED_NODES:
             raise Unimplemented(f"its loops unroll to more than {MOST_TRACED_NODES:,} nodes")
@@ -61,37 +64,36 @@ class _Tracer:
                 results = self._node(node, names, prefix + node.name)
             except (InvalidArguments, Unimplemented) as error:
                 raise type(error)(f"{node}: {error}") from None
-            except Restart as restart:
-                restart.cause = restart.cause or str(node)
+            except (Restart, NeedsInput) as need:
+                need.cause = need.cause or str(node)
                 raise
             own.update(zip(node.outputs, results, strict=False))
         return [names.get(name) for name in body.outputs]
 
-    def _node(self, node: Node, names: _Names, label: str) -> Sequence[Value | None]:
+    def _node(self, node: Node, names: _Names, label: str) -> Sequence[Traced | None]:
         inputs = [names[name] if name else None for name in node.inputs]
         check_types(node.parameters, [value.dtype if value else None for value in inputs])
 
-        def by_definition(*others: Value | None) -> list[Value | None]:
+        def by_definition(*others: Traced | None) -> list[Traced | None]:
             return self._body(_function_body(node, others or inputs), others or inputs, {}, f"{label}/")
 
-        def run(body: Body, arguments: Sequence[Value]) -> list[Value]:
+        def run(body: Body, arguments: Sequence[Traced]) -> list[Traced]:
             return self.subgraph(body, arguments, names, f"{label}/")
 
-        earlier = len(self.requirements)
         if converter := node.version and CONVERTERS.get(node.op_type):
-            results = converter(Call(node, self._algorithm, self.requirements, run, by_definition), *inputs)
+            results = converter(Call(node, self._algorithm, self.checks, run, by_definition), *inputs)
         else:
             results = by_definition()
-        results = [results] if isinstance(results, Value) else results
+        results = [results] if isinstance(results, Traced) else results
         for number, name in enumerate(node.outputs):
             if name and not any(results[number : number + 1]):
                 raise Unimplemented(f"its output {number}, {name!r}, is not supported")
-        _name_new(filter(None, results), label)
-        _name_new((each.is_met for each in self.requirements[earlier:]), f"{label} (check)")
+        name_new(filter(None, results), label)
+        self.checks.sign(node, label)
         return results
 
 
-def _function_body(node: Node, inputs: Sequence[Value | None]) -> Body:
+def _function_body(node: Node, inputs: Sequence[Traced | None]) -> Body:
     def body(describe: Callable[[Dims], Pattern]) -> Body:
         assert node.function
         return node.function(tuple(Input(each.dtype, describe(each.shape)) if each else None for each in inputs))
@@ -100,12 +102,3 @@ def _function_body(node: Node, inputs: Sequence[Value | None]) -> Body:
         return body(lambda dims: tuple(None if is_symbolic(dim) else dim for dim in dims))
     except InvalidArguments:  # Some definitions are written for given dims.
         return body(fixed)
-
-
-def _name_new(values: Iterable[Value], name: str) -> None:
-    """So that each step tells which node it belongs to."""
-    pending = list(values)
-    while pending:
-        if not (value := pending.pop()).name:
-            value.name = name or "node"
-            pending += value.inputs

@@ -56,7 +56,7 @@ def _for_inference(options: Options, module: GraphModule, example_inputs: Sequen
     context = TracingContext.get()
     metadata = context.fw_metadata
     weights = set(metadata.static_input_indices) - set(metadata.mutated_inp_runtime_indices) if metadata else ()
-    parts = Partitioning(module.graph, weights)
+    parts = Partitioning(module.graph, weights, options)
     if parts.fallbacks and not options.fallback:
         listed = "".join(f"\n  {each}" for each in dict.fromkeys(parts.fallbacks))
         raise Unimplemented(f"fallback is False, but these ops would run in PyTorch:{listed}")

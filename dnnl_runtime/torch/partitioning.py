@@ -15,16 +15,18 @@ from torch.fx import Graph, Node
 
 from dnnl_runtime.torch.extents import expression, symbols_in
 from dnnl_runtime.torch.nodes import NUMBERS, computes, example, is_item, is_view, mutates, results
+from dnnl_runtime.torch.options import Options
 from dnnl_runtime.torch.report import Fallback
 from dnnl_runtime.torch.tidying import tidy
 from dnnl_runtime.torch.translation import Region, objection
 
 
 class Partitioning:
-    def __init__(self, graph: Graph, weights: Collection[int]) -> None:
+    def __init__(self, graph: Graph, weights: Collection[int], options: Options) -> None:
         """`weights` are the positions of the inputs that belong to a module, and that the graph does not write."""
         tidy(graph)
         inputs = graph.find_nodes(op="placeholder")
+        self._options = options
         self._places = {node: place for place, node in enumerate(graph.nodes)}
         self._weights = {inputs[at] for at in weights} | set(graph.find_nodes(op="get_attr"))
         sizes = (node for node in inputs if isinstance(example(node), torch.SymInt) and example(node).node.has_hint())
@@ -83,7 +85,7 @@ class Partitioning:
             return "it is no op"
         if isinstance(example(node), NUMBERS) and not node.is_impure():
             return None if _symbols([node]) <= self._sizes.keys() else "it depends on data"
-        return objection(node, self._hints)
+        return objection(node, self._hints, self._options)
 
     def _with_regions(self) -> list[Node | Region]:
         """From the end, since what a subgraph gives out is what later units read."""

@@ -14,7 +14,7 @@ from torch.fx import Node, map_arg
 
 from dnnl_runtime.errors import InvalidArguments, Unimplemented
 from dnnl_runtime.graph.backends.numerics import magnitude
-from dnnl_runtime.graph.building.outline import Outline, outline_of
+from dnnl_runtime.graph.building.outline import Outline
 from dnnl_runtime.graph.running.addressed_graph import AddressedGraph
 from dnnl_runtime.graph.running.executable import Settings
 from dnnl_runtime.graph.sizes.layouts import Dims
@@ -114,7 +114,7 @@ def _compile(
         # Ahead of a call, unknown dims get made-up values, for which Dynamo's guards need not hold.
         if is_waiting and any(is_symbolic(*each) for each in dims.values()):
             raise Restart(())
-        return outline_of(translation.graph(constants, dims))._replace(has_private_constants=True)
+        return translation.graph(constants, dims)
 
     model = AddressedGraph(translation.ports(constants), trace, settings, resources_of(options.engine))
     is_waiting = False

@@ -11,13 +11,16 @@ from torch._ops import OpOverload
 from torch.fx import Node, map_arg
 
 from dnnl_runtime.errors import InvalidArguments, Unimplemented
-from dnnl_runtime.graph import Graph, LogicalTensor
+from dnnl_runtime.graph.building.algebra import narrow
+from dnnl_runtime.graph.building.checks import Checks
+from dnnl_runtime.graph.building.emitting import emit
+from dnnl_runtime.graph.building.outline import Outline
+from dnnl_runtime.graph.building.traced import Traced, initializer, input_tensor, name_new
 from dnnl_runtime.graph.running.compiled_graph import Port
 from dnnl_runtime.graph.sizes.layouts import Dims
 from dnnl_runtime.graph.sizes.symbols import hint, same
-from dnnl_runtime.torch.aten import Builder, converter_of, require
+from dnnl_runtime.torch.aten import AtenCall, converter_of, require
 from dnnl_runtime.torch.extents import Bindings, evaluate, symbols_in
-from dnnl_runtime.torch.live_weights import LiveWeightsBuilder
 from dnnl_runtime.torch.nodes import NUMBERS, arguments, example, is_empty, is_item, is_only_scattered, is_view, results
 from dnnl_runtime.torch.options import Options
 from dnnl_runtime.torch.tensors import DATA_TYPES, Arrangement, Form
@@ -37,7 +40,7 @@ class Region(NamedTuple):
     """The sizes in the call that Dynamo traced."""
 
 
-def objection(node: Node, hints: Bindings) -> str | None:
+def objection(node: Node, hints: Bindings, options: Options) -> str | None:
     """Why the node cannot run here. Its converter is tried on the traced sizes, so there is no second list of rules."""
     try:
         require(isinstance(node.target, OpOverload) and converter_of(node.target), "the graph has no such op")
@@ -47,14 +50,16 @@ def objection(node: Node, hints: Bindings) -> str | None:
             _check_value(value, hints)
         is_dense = all(Arrangement.of(value, hints).is_dense for value in used)
         require(is_dense or is_view(node) or is_only_scattered(node), "its result has gaps in memory")
-        builder = Builder(Graph(), "auto")
+        checks = Checks()
         known = {
-            each: builder.graph.input(each.name, _dims(value, hints), DATA_TYPES[value.dtype])
+            each: input_tensor(each.name, DATA_TYPES[value.dtype], _dims(value, hints))
             for each, value in zip(node.all_input_nodes, operands, strict=True)
             if isinstance(value, torch.Tensor)
         }
+        inputs = list(known.values())
         for each in (node, *filter(is_item, node.users)):
-            known[each] = _translate(builder, each, known, hints)
+            known[each] = _translate(each, known, hints, options, checks)
+        emit(inputs, {each.name: x for each, x in known.items() if isinstance(x, Traced)}, checks)
     except (Unimplemented, InvalidArguments) as error:
         return str(error)
     return None
@@ -76,45 +81,37 @@ class Translation:
         ports = {node.name: Port(DATA_TYPES[example(node).dtype], self._pattern(node)) for node in variables}
         return ports | {str(symbol): Port(DATA_TYPES[torch.uint8], (None, None, 0)) for symbol in self.hidden_sizes}
 
-    def graph(self, constants: Mapping[Node, NDArray[Any]], dims: Mapping[str, Dims]) -> Graph:
-        """Outputs other than those of the region are conditions, which must be true throughout."""
-        region, ports, options = self.region, self.ports(constants), self._options
-        builder = Builder(Graph(), options.algorithm) if options.frozen else LiveWeightsBuilder(Graph(), options)
-        given = {name: builder.graph.input(name, dims[name], port.dtype) for name, port in ports.items()}
+    def graph(self, constants: Mapping[Node, NDArray[Any]], dims: Mapping[str, Dims]) -> Outline:
+        """Outputs other than those of the region are conditions, which must be true."""
+        region, ports, checks = self.region, self.ports(constants), Checks()
+        given = {name: input_tensor(name, port.dtype, dims[name]) for name, port in ports.items()}
         named = {label: n for name in ports for label, n in zip(ports[name].pattern, dims[name], strict=True)}
         named |= {name: dims[name][0] - dims[name][1] for name in map(str, self.hidden_sizes)}
         bindings = {symbol: named[str(symbol)] for symbol in region.sizes}
 
-        known: dict[Node, Any] = {}
+        known: dict[Node, Any] = {node: initializer(array) for node, array in constants.items()}
         for node in region.inputs:
-            if node in constants:
-                known[node] = builder.graph.constant(constants[node])
-            else:
-                builder.name = node.name
-                known[node] = self._as_seen_by_pytorch(builder, node, given[node.name], bindings)
+            known[node] = known.get(node) or self._as_seen_by_pytorch(node, given[node.name], bindings)
+            name_new([known[node]], node.name)
         for node in region.nodes:
-            known[node] = _translate(builder, node, known, bindings)
-        for node in region.outputs:
-            builder.name = node.name
-            builder.graph.output(node.name, builder.transpose(known[node], self.arrangements[node].order))
-        for number, condition in enumerate(builder.conditions):
-            builder.graph.output(f"condition {number}", condition)
-        return builder.graph
+            known[node] = _translate(node, known, bindings, self._options, checks)
+        outputs = {node.name: known[node].transpose(self.arrangements[node].order) for node in region.outputs}
+        for name, output in outputs.items():
+            name_new([output], name)
+        return emit(given.values(), outputs, checks)._replace(complaints=None)  # It is for PyTorch to complain.
 
     def _pattern(self, node: Node) -> list[int | str]:
         dims = self.arrangements[node].stored_dims(self.forms[node].dims)
         return [dim if isinstance(dim, int) else str(dim) for dim in dims]
 
-    def _as_seen_by_pytorch(
-        self, builder: Builder, node: Node, port: LogicalTensor, bindings: Bindings
-    ) -> LogicalTensor:
+    def _as_seen_by_pytorch(self, node: Node, port: Traced, bindings: Bindings) -> Traced:
         arrangement, dims = self.arrangements[node], _dims(example(node), bindings)
-        tensor = builder.transpose(port, arrangement.inverse)
+        tensor = port.transpose(arrangement.inverse)
         for axis, dim in enumerate(dims):
             # To the graph, a dim such as batch * length is an unknown of its own. A full slice ties it to the others.
             if axis not in arrangement.repeated and not same(tensor.shape[axis], dim):
-                tensor = builder.narrow(tensor, axis, 0, dim)
-        return builder.expand(tensor, dims)
+                tensor = narrow(tensor, axis, 0, dim)
+        return tensor.expand(dims)
 
 
 def size_port_dims(value: int) -> Dims:
@@ -122,7 +119,7 @@ def size_port_dims(value: int) -> Dims:
     return (max(value, 0), max(-value, 0), 0)
 
 
-def _translate(builder: Builder, node: Node, known: Mapping[Node, Any], bindings: Bindings) -> Any:
+def _translate(node: Node, known: Mapping[Node, Any], bindings: Bindings, options: Options, checks: Checks) -> Any:
     def operand(each: Node) -> Any:
         return evaluate(example(each), bindings) if isinstance(example(each), NUMBERS) else known[each]
 
@@ -135,9 +132,12 @@ def _translate(builder: Builder, node: Node, known: Mapping[Node, Any], bindings
         convert = converter_of(node.target)
         assert convert
         values = results(node)
-        builder.begin(node.name, DATA_TYPES[values[0].dtype], len(values), lambda at: _dims(values[at], bindings))
-        result = convert(builder, *map_arg(arguments(node), operand))
-    if isinstance(result, LogicalTensor):
+        dtype = DATA_TYPES[values[0].dtype]
+        call = AtenCall(options, checks, dtype, len(values), lambda at: _dims(values[at], bindings))
+        result = convert(call, *map_arg(arguments(node), operand))
+        name_new(result if isinstance(result, list) else [result], node.name)
+        checks.sign(node.target, node.name)
+    if isinstance(result, Traced):
         sizes = {symbol: hint(value) for symbol, value in bindings.items()}
         expected = _dims(example(node), sizes), DATA_TYPES[example(node).dtype]
         require((tuple(map(hint, result.shape)), result.dtype) == expected, "the graph's result has other dims or type")

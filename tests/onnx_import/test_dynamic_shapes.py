@@ -84,11 +84,13 @@ def test_only_the_latest_values_keep_their_compilation(traces, monkeypatch):
         assert len(traces) == count
 
 
-def test_threads_share_a_model_that_is_compiled_by_value():
+def test_threads_share_a_model_that_is_compiled_by_value_and_warns_once():
     model, rows = dnnl.onnx.compile(parse(RESHAPE)), [1, 2, 3, 6] * 8
-    with ThreadPoolExecutor(4) as pool:
+    again = "compiles again for each value of input 'dims', because Reshape 'y' takes a shape"
+    with pytest.warns(RuntimeWarning, match=again) as caught, ThreadPoolExecutor(4) as pool:
         results = pool.map(lambda n: model({"x": floats(6) * n, "dims": np.int64([n, -1])})["y"].tolist(), rows)
     assert list(results) == [(floats(6) * n).reshape(n, -1).tolist() for n in rows]
+    assert len(caught) == 1
 
 
 def test_an_input_that_gives_a_count_is_still_computed_by_kernels():
@@ -106,12 +108,11 @@ def test_a_large_input_cannot_shape_the_graph():
 
 
 def test_every_trace_gives_the_graph_the_same_weights(monkeypatch):
-    given, constant = [], dnnl.graph.Graph.constant
-    monkeypatch.setattr(
-        dnnl.graph.Graph, "constant", lambda graph, array: given.append(array) or constant(graph, array)
-    )
+    outlines, trace = [], compiled_model.trace
+    monkeypatch.setattr(compiled_model, "trace", lambda *args: outlines.append(trace(*args)) or outlines[-1])
     model = dnnl.onnx.compile(parse("(float[n, 64] x) => (y) { y = MatMul(x, w) }", w=floats(64, 64)))
     model({"x": floats(0, 64)})
+    given = [array for outline in outlines for array in outline.constants.values()]
     assert len(given) == 2
     assert given[0] is given[1]
     assert not given[0].flags.writeable

@@ -184,6 +184,20 @@ def test_transformer_layers():
     runs_here(transform, torch.randn(2, 3, 8), padding, torch.ones(3, 3, dtype=torch.bool).triu(1))
 
 
+def test_an_average_counts_the_padding_but_not_what_ceil_mode_adds(any_engine):
+    def pooled(x):
+        return F.avg_pool2d(x, 3, 2, 1, ceil_mode=True), F.avg_pool2d(x[0], (2, 3), (2, 3), 1, ceil_mode=True)
+
+    runs_here(pooled, torch.randn(1, 2, 5, 4), engine=any_engine)
+
+
+def test_running_sums_of_integers_wrap_and_have_no_limit(any_engine):
+    def running(whole, flags):
+        return whole.cumsum(0), whole.cumsum(0, dtype=torch.int8), whole[0].cumsum(0), flags.cumsum(0)
+
+    runs_here(running, torch.tensor([100, 100, 2**62, 2**62]), torch.rand(20000) > 0.5, engine=any_engine)
+
+
 def test_what_would_differ_stays_in_pytorch():
     def others(x, whole):
         return [
@@ -192,7 +206,7 @@ def test_what_would_differ_stays_in_pytorch():
             whole @ whole,
             whole & 5,
             x // 0.1,
-            F.avg_pool2d(x, 3, 2, 1, ceil_mode=True),
+            F.avg_pool2d(x, 3, 2, 1, divisor_override=2),
             F.interpolate(x, size=(6, 7)),
             F.softplus(x, threshold=1),
         ]

@@ -20,7 +20,7 @@ def test_an_unsupported_op_stays_in_pytorch_and_is_reported():
         return (x * 2).t().cumsum(0).t().view(-1)[::2].relu()
 
     report = agrees(compiled(mixed), mixed, torch.randn(1, 6))
-    assert report.fallbacks == [("aten.cumsum.default", "it runs here only on booleans")]
+    assert report.fallbacks == [("aten.cumsum.default", "it runs here only on integers and booleans")]
     assert "in PyTorch  aten.cumsum.default" in str(report)
     assert {"Multiply", "ReLU"} <= {op.kind for step in report.steps for op in step.ops}
     with pytest.raises(BackendCompilerFailed, match=r"fallback is False(.|\n)*aten.cumsum"):

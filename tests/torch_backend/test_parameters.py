@@ -13,7 +13,8 @@ from torch_backend.eager import agrees, compiled
 import dnnl_runtime as dnnl
 from dnnl_runtime.graph.program.instructions import PrimitiveCall
 from dnnl_runtime.plugin import TableKernel
-from dnnl_runtime.torch import geometry, live_weights
+from dnnl_runtime.torch import geometry
+from dnnl_runtime.torch.aten import live_weights
 
 X = torch.linspace(-1, 1, 16).reshape(2, 8)
 

@@ -1,1 +1,10 @@
-"""Building the graph that gets compiled."""
+"""The builder that all importers use. An importer states only the rules of its own format.
+
+| Module | Job |
+|---|---|
+| `traced` | `Traced`, a tensor with operators and views, and `op`, which applies any op of the graph |
+| `algebra`, `indexing`, `layers` | What formats have in common, from `narrow` to `layer_norm` |
+| `folding`, `folding_lines` | Ops on small constants and on sizes, worked out on the host |
+| `bounds`, `checks` | What an integer tensor can hold, and the run-time checks that this does not make needless |
+| `emitting`, `outline` | The finished graph, with repeated ops merged |
+"""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
@@ -46,19 +46,26 @@ def outline_of(graph: Graph) -> Outline:
         inputs[name] = LogicalTensor(tensor.id, tensor.dtype, tensor.dims)
 
     ops = dag.needed_for(outputs.values())
-    new_ids = itertools.count(graph._next_id)
-    unused = {tensor.id for tensor in written}
+    for op in ops:
+        if op.kind == "Wildcard":
+            raise Unimplemented(f"{op} is for the caller to run; take the graph's partitions one by one")
+    described = {name: dag.tensors.get(tensor.id, tensor) for name, tensor in outputs.items()}
+    dag, outputs = ended(ops, described, itertools.count(graph._next_id))
+    return Outline(dag, inputs, outputs, dict(graph.constants), graph.fpmath)
+
+
+def ended(
+    ops: Sequence[Op], outputs: Mapping[str, LogicalTensor], new_ids: Iterator[int]
+) -> tuple[Dag, dict[str, LogicalTensor]]:
+    """The ops with an `End` for each output, and the outputs. An input, a constant or a repeat is copied first."""
+    ops, outputs, unused = list(ops), dict(outputs), {tensor.id for op in ops for tensor in op.outputs}
     for name, tensor in outputs.items():
-        outputs[name] = tensor = dag.tensors.get(tensor.id, tensor)
-        if tensor.id not in unused:  # An input, a constant or a repeat: it gets a buffer of its own.
+        if tensor.id not in unused:
             outputs[name] = LogicalTensor(next(new_ids), tensor.dtype, tensor.dims)
             ops.append(Op(next(new_ids), "Reorder", [tensor], [outputs[name]], name))
         unused.discard(tensor.id)
         ops.append(Op(next(new_ids), "End", [outputs[name]]))
-    for op in ops:
-        if op.kind == "Wildcard":
-            raise Unimplemented(f"{op} is for the caller to run; take the graph's partitions one by one")
-    return Outline(Dag(ops), inputs, outputs, dict(graph.constants), graph.fpmath)
+    return Dag(ops), outputs
 
 
 def _named(declared: Mapping[str, LogicalTensor], tensors: Sequence[LogicalTensor]) -> dict[str, LogicalTensor]:

@@ -5,11 +5,10 @@ from __future__ import annotations
 import math
 
 from dnnl_runtime.errors import Unimplemented, check
+from dnnl_runtime.graph.building.algebra import relu, where
+from dnnl_runtime.graph.building.traced import Traced
 from dnnl_runtime.layout import DataType
-from dnnl_runtime.onnx.algebra import where
 from dnnl_runtime.onnx.call import Call, converts
-from dnnl_runtime.onnx.integers import wrapped
-from dnnl_runtime.onnx.values import Value
 
 _KINDS = {
     **{kind: kind for kind in ("Ceil", "Cos", "Erf", "Exp", "Expm1", "Floor", "Log1p", "Reciprocal", "Round")},
@@ -20,7 +19,7 @@ _KINDS = {
 
 
 @converts(*_KINDS)
-def _with_a_graph_op(call: Call, x: Value) -> Value:
+def _with_a_graph_op(call: Call, x: Traced) -> Traced:
     """The attributes have the same names on both sides."""
     if not x.dtype.is_float:
         raise Unimplemented(f"it is not supported for {x.dtype}")
@@ -28,56 +27,56 @@ def _with_a_graph_op(call: Call, x: Value) -> Value:
 
 
 @converts("Relu")
-def _relu(call: Call, x: Value) -> Value:
-    return x.apply("ReLU") if x.dtype.is_float else x.apply("Maximum", 0)
+def _relu(call: Call, x: Traced) -> Traced:
+    return relu(x)
 
 
 @converts("PRelu")
-def _prelu(call: Call, x: Value, slope: Value) -> Value:
+def _prelu(call: Call, x: Traced, slope: Traced) -> Traced:
     if not x.dtype.is_float or not x.rank:
         return where(x < 0, x * slope, x)
     return x.apply("PReLU", slope, per_channel_broadcast=False)
 
 
 @converts("Gelu")
-def _gelu(call: Call, x: Value) -> Value:
+def _gelu(call: Call, x: Traced) -> Traced:
     return x.apply("GELU", mode="gelu_tanh" if call.choice("approximate", "none", "tanh") == "tanh" else "gelu_erf")
 
 
 @converts("Selu")
-def _selu(call: Call, x: Value) -> Value:
+def _selu(call: Call, x: Traced) -> Traced:
     return (x.widened().apply("Elu", alpha=call["alpha"]) * float(call["gamma"])).to(x.dtype)
 
 
 @converts("Celu")
-def _celu(call: Call, x: Value) -> Value:
+def _celu(call: Call, x: Traced) -> Traced:
     wide = x.widened()
     return where(wide > 0, wide, (wide / call["alpha"]).apply("Expm1") * call["alpha"]).to(x.dtype)
 
 
 @converts("ThresholdedRelu")
-def _thresholded_relu(call: Call, x: Value) -> Value:
+def _thresholded_relu(call: Call, x: Traced) -> Traced:
     return where(x.widened() > call["alpha"], x, 0)
 
 
 @converts("Shrink")
-def _shrink(call: Call, x: Value) -> Value:
+def _shrink(call: Call, x: Traced) -> Traced:
     threshold, bias = call["lambd"], call["bias"]
     if x.dtype.is_float:
         wide = x.widened()
         return where(wide < -threshold, wide + bias, where(wide > threshold, wide - bias, 0)).to(x.dtype)
     check(math.isfinite(threshold + bias), f"lambd is {threshold} and bias {bias}, expected finite numbers")
     wide, bound = x.to(DataType.s64), math.floor(threshold)
-    return wrapped(where(wide < -bound, _cut_sum(wide, bias), where(wide > bound, _cut_sum(wide, -bias), 0)), x.dtype)
+    return where(wide < -bound, _cut_sum(wide, bias), where(wide > bound, _cut_sum(wide, -bias), 0)).wrapped(x.dtype)
 
 
-def _cut_sum(integers: Value, addend: float) -> Value:
+def _cut_sum(integers: Traced, addend: float) -> Traced:
     """Cut toward zero, without passing through floats."""
     lower = integers + math.floor(addend)
     return where(lower < 0, lower + 1, lower) if addend % 1 else lower
 
 
 @converts("Softsign")
-def _softsign(call: Call, x: Value) -> Value:
+def _softsign(call: Call, x: Traced) -> Traced:
     wide = x.widened()
     return (wide / (wide.apply("Abs") + 1)).to(x.dtype)

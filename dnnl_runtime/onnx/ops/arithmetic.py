@@ -7,13 +7,14 @@ import math
 from collections.abc import Sequence
 
 from dnnl_runtime.graph.backends import numerics
+from dnnl_runtime.graph.building.algebra import absolute, clamp, where
+from dnnl_runtime.graph.building.bounds import may_hold, possible_values
+from dnnl_runtime.graph.building.folding import DIVISION_BY_ZERO
+from dnnl_runtime.graph.building.traced import Traced
 from dnnl_runtime.layout import DataType
-from dnnl_runtime.onnx.algebra import is_nan, reduce, where
 from dnnl_runtime.onnx.call import Call, converts
-from dnnl_runtime.onnx.folding import DIVISION_BY_ZERO
-from dnnl_runtime.onnx.integers import may_hold, possible_values, power, quotient
+from dnnl_runtime.onnx.integers import power, quotient
 from dnnl_runtime.onnx.ops.casts import cast
-from dnnl_runtime.onnx.values import Value
 
 _AS_THEY_ARE = {
     "Add": "Add",
@@ -32,26 +33,22 @@ _AS_THEY_ARE = {
 }
 
 
-def absolute(x: Value) -> Value:
-    return x.apply("Abs") if x.dtype.is_float else where(x < 0, -x, x)
-
-
 @converts(*_AS_THEY_ARE)
-def _combine(call: Call, *operands: Value) -> Value:
+def _combine(call: Call, *operands: Traced) -> Traced:
     return functools.reduce(lambda a, b: a.apply(_AS_THEY_ARE[call.node.op_type], b), operands)
 
 
 @converts("Sum")
-def _sum(call: Call, *operands: Value) -> Value:
+def _sum(call: Call, *operands: Traced) -> Traced:
     return _total(operands, operands[0].dtype)
 
 
 @converts("Mean")
-def _mean(call: Call, *operands: Value) -> Value:
+def _mean(call: Call, *operands: Traced) -> Traced:
     return _total(operands, operands[0].wide_dtype).apply("Divide", len(operands), dtype=operands[0].dtype)
 
 
-def _total(operands: Sequence[Value], dtype: DataType) -> Value:
+def _total(operands: Sequence[Traced], dtype: DataType) -> Traced:
     """Partial sums of 16-bit floats are kept in f32, so that only the result can overflow."""
     total, *others = operands
     for number, operand in enumerate(others, 1):
@@ -60,32 +57,32 @@ def _total(operands: Sequence[Value], dtype: DataType) -> Value:
 
 
 @converts("Div")
-def _div(call: Call, a: Value, b: Value) -> Value:
+def _div(call: Call, a: Traced, b: Traced) -> Traced:
     return a / b if a.dtype.is_float else _unless_by_zero(call, quotient(a, b), b)
 
 
 @converts("Mod")
-def _mod(call: Call, a: Value, b: Value) -> Value:
+def _mod(call: Call, a: Traced, b: Traced) -> Traced:
     remainder = a.apply("FMod" if call["fmod"] else "Mod", b)
     return remainder if a.dtype.is_float else _unless_by_zero(call, remainder, b)
 
 
-def _unless_by_zero(call: Call, result: Value, divisor: Value) -> Value:
+def _unless_by_zero(call: Call, result: Traced, divisor: Traced) -> Traced:
     """The kernels give 0 for an integer divisor of 0, so the call must check for one."""
     if result.size and result.array is None and may_hold(divisor, 0):
-        call.require(reduce("Min", divisor.apply("NotEqual", 0)), DIVISION_BY_ZERO, checked_by=result)
+        call.checks.require(divisor.differs(0), DIVISION_BY_ZERO, checked_by=result)
     return result
 
 
 @converts("Pow")
-def _pow(call: Call, base: Value, exponent: Value) -> Value:
+def _pow(call: Call, base: Traced, exponent: Traced) -> Traced:
     return _float_power(base, exponent) if base.dtype.is_float else _integer_power(call, base, exponent)
 
 
-def _integer_power(call: Call, base: Value, exponent: Value) -> Value:
+def _integer_power(call: Call, base: Traced, exponent: Traced) -> Traced:
     exponents = possible_values(exponent)
     if may_hold(base, 0) and (exponents is None or (exponents < 0).any()):
-        call.require(~reduce("Max", base.equals(0) & (exponent < 0)), "zero is raised to a negative power")
+        call.checks.require(~(base.equals(0) & (exponent < 0)), "zero is raised to a negative power")
     if not exponent.dtype.is_float or _is_whole_constant(exponent):
         return power(base, exponent.to(DataType.s64) if exponent.dtype.is_float else exponent)
     real = exponent.to(DataType.f64)
@@ -96,7 +93,7 @@ def _integer_power(call: Call, base: Value, exponent: Value) -> Value:
     return where(is_whole, power(base, real.to(DataType.s64)), inexact)
 
 
-def _float_power(base: Value, exponent: Value) -> Value:
+def _float_power(base: Traced, exponent: Traced) -> Traced:
     if exponent.rank <= base.rank and exponent.is_always(2) and exponent.size == 1:
         return base.apply("Square")
     if exponent.dtype == base.dtype:
@@ -107,62 +104,57 @@ def _float_power(base: Value, exponent: Value) -> Value:
         odd = exponent.apply("FMod", 2)  # It decides the sign, and a large exponent would lose it as a float.
         parts = [exponent - odd, odd]
     powers = (base.to(common).apply("Power", part.to(common)) for part in parts)
-    return functools.reduce(Value.__mul__, powers).to(base.dtype)
+    return functools.reduce(Traced.__mul__, powers).to(base.dtype)
 
 
-def _is_whole_constant(x: Value) -> bool:
+def _is_whole_constant(x: Traced) -> bool:
     """Of numbers that both f32 and the integers hold."""
     return x.array is not None and x.is_small and all(abs(n) <= 2**24 and n == n // 1 for n in x.numbers())
 
 
 @converts("Neg")
-def _neg(call: Call, x: Value) -> Value:
+def _neg(call: Call, x: Traced) -> Traced:
     return -x
 
 
 @converts("Abs")
-def _abs(call: Call, x: Value) -> Value:
+def _abs(call: Call, x: Traced) -> Traced:
     return absolute(x)
 
 
 @converts("Sign")
-def _sign(call: Call, x: Value) -> Value:
-    return x.apply("Sign") if x.dtype.is_float else x.apply("Maximum", -1).apply("Minimum", 1)
+def _sign(call: Call, x: Traced) -> Traced:
+    return x.apply("Sign") if x.dtype.is_float else clamp(x, x.like(-1), x.like(1))
 
 
 @converts("Clip")
-def _clip(call: Call, x: Value, low: Value | None = None, high: Value | None = None) -> Value:
+def _clip(call: Call, x: Traced, low: Traced | None = None, high: Traced | None = None) -> Traced:
     if call.node.version < 11:
         low, high = x.like(call["min"]), x.like(call["max"])
     low, high = (bound and bound.reshape(()) for bound in (low, high))
     if x.dtype.is_float:  # A bound that is left out is the largest finite number.
         largest = float(numerics.limits(x.dtype).max)
         low, high = low or x.like(-largest), high or x.like(largest)
-        if x.dtype != "f64" and low.array is not None and high.array is not None:
-            least, most = float(low.array), float(high.array)
-            if least <= most and math.isfinite(least) and math.isfinite(most):
-                return x.apply("Clamp", min=least, max=most)
-    x = x.apply("Maximum", low) if low else x
-    return x.apply("Minimum", high) if high else x
+    return clamp(x, low, high)
 
 
 @converts("Not")
-def _not(call: Call, x: Value) -> Value:
+def _not(call: Call, x: Traced) -> Traced:
     return ~x
 
 
 @converts("Where")
-def _where(call: Call, condition: Value, chosen: Value, otherwise: Value) -> Value:
+def _where(call: Call, condition: Traced, chosen: Traced, otherwise: Traced) -> Traced:
     return where(condition, chosen, otherwise)
 
 
 @converts("IsNaN")
-def _is_nan(call: Call, x: Value) -> Value:
-    return is_nan(x.widened())
+def _is_nan(call: Call, x: Traced) -> Traced:
+    return x.widened().differs(x.widened())
 
 
 @converts("IsInf")
-def _is_inf(call: Call, x: Value) -> Value:
+def _is_inf(call: Call, x: Traced) -> Traced:
     x = x.widened()
     if call["detect_positive"] and call["detect_negative"]:
         return x.apply("Abs").equals(math.inf)

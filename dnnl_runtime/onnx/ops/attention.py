@@ -2,26 +2,23 @@
 
 from __future__ import annotations
 
-import math
-
 from dnnl_runtime.errors import check
-from dnnl_runtime.onnx.algebra import concat
+from dnnl_runtime.graph.building.algebra import concat, swap_axes
+from dnnl_runtime.graph.building.layers import attention
+from dnnl_runtime.graph.building.traced import Traced
 from dnnl_runtime.onnx.call import Call, Results, converts
-from dnnl_runtime.onnx.values import Value, op
-
-_SWAP_HEADS_AND_LENGTH = (0, 2, 1, 3)
 
 
 @converts("Attention")
 def _attention(
     call: Call,
-    query: Value,
-    key: Value,
-    value: Value,
-    mask: Value | None = None,
-    past_key: Value | None = None,
-    past_value: Value | None = None,
-    lengths: Value | None = None,
+    query: Traced,
+    key: Traced,
+    value: Traced,
+    mask: Traced | None = None,
+    past_key: Traced | None = None,
+    past_value: Traced | None = None,
+    lengths: Traced | None = None,
 ) -> Results:
     has_window = any(call[side] not in (None, -1) for side in ("left_window_size", "right_window_size"))
     is_plain = query.dtype == value.dtype != "f64" and not (call["softcap"] or call["softmax_precision"] or has_window)
@@ -40,18 +37,17 @@ def _attention(
     if mask and mask.shape[-1:] != keys.shape[2:3]:  # A short one is padded, not broadcast.
         return call.by_definition()
 
-    scale = 1 / math.sqrt(int(heads.shape[3]) or 1) if call["scale"] is None else call["scale"]
-    result = op("Attention", heads, keys, values, *filter(None, [mask]), scale=scale, causal=causal)
+    result = attention(heads, keys, values, mask, call["scale"], causal)
     if query.rank == 3:
-        result = result.transpose(_SWAP_HEADS_AND_LENGTH).reshape((*query.shape[:2], result.shape[1] * result.shape[3]))
+        result = swap_axes(result, 1, 2).reshape((*query.shape[:2], result.shape[1] * result.shape[3]))
     return result, keys, values
 
 
-def _with_heads(x: Value, count: int | None) -> Value:
+def _with_heads(x: Traced, count: int | None) -> Traced:
     """As [batch, heads, length, depth]."""
     check(x.rank in (3, 4), f"an input has dims {x.shape}, expected 3 or 4 axes")
     if x.rank == 4:
         return x
     check(count and count > 0 and not x.shape[2] % count, f"{count} heads do not divide an input with dims {x.shape}")
     assert count
-    return x.reshape((*x.shape[:2], count, x.shape[2] // count)).transpose(_SWAP_HEADS_AND_LENGTH)
+    return swap_axes(x.reshape((*x.shape[:2], count, x.shape[2] // count)), 1, 2)

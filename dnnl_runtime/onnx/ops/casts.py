@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from dnnl_runtime.errors import Unimplemented
+from dnnl_runtime.graph.building.traced import Traced, op
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.onnx.call import Call, converts
-from dnnl_runtime.onnx.integers import wrapped
-from dnnl_runtime.onnx.values import Value, op
 
 _LARGEST = {DataType.f8_e4m3: 448.0, DataType.f8_e5m2: 57344.0}
 
 
-def cast(x: Value, dtype: DataType, *, saturate: bool = True) -> Value:
+def cast(x: Traced, dtype: DataType, *, saturate: bool = True) -> Traced:
     """By ONNX's rules: floats are cut toward zero, integers wrap, and 8-bit floats saturate if asked to."""
     if dtype == x.dtype:
         return x
@@ -24,16 +23,16 @@ def cast(x: Value, dtype: DataType, *, saturate: bool = True) -> Value:
         return x.to(dtype)
     if x.dtype.is_float:
         x = x.widened().apply("Trunc").to(dtype if dtype.bits >= 32 else DataType.s32)
-    return wrapped(x, dtype)
+    return x.wrapped(dtype)
 
 
 @converts("Cast")
-def _cast(call: Call, x: Value) -> Value:
+def _cast(call: Call, x: Traced) -> Traced:
     if x.dtype == call["to"] == "f16":  # Fused ops keep f32 between them, but here the model asks for the rounding.
         return op("TypeCast", x, dtype=x.dtype)
     return cast(x, call["to"], saturate=call["saturate"] != 0)
 
 
 @converts("CastLike")
-def _cast_like(call: Call, x: Value, example: Value) -> Value:
+def _cast_like(call: Call, x: Traced, example: Traced) -> Traced:
     return cast(x, example.dtype, saturate=call["saturate"] != 0)

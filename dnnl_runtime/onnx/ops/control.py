@@ -6,21 +6,21 @@ import itertools
 from collections.abc import Sequence
 
 from dnnl_runtime.errors import Unimplemented, check
+from dnnl_runtime.graph.building.algebra import axis_of, pick, stack
+from dnnl_runtime.graph.building.traced import Traced, constant
 from dnnl_runtime.layout import DataType
-from dnnl_runtime.onnx.algebra import axis_of, pick, stack
 from dnnl_runtime.onnx.call import Call, Results, converts
-from dnnl_runtime.onnx.values import Value, constant
 
 MOST_ITERATIONS = 4096
 
 
 @converts("If")
-def _if(call: Call, condition: Value) -> Results:
+def _if(call: Call, condition: Traced) -> Results:
     return call.run(call["then_branch" if condition.number() else "else_branch"], [])
 
 
 @converts("Loop")
-def _loop(call: Call, trips: Value | None = None, condition: Value | None = None, *initial: Value) -> Results:
+def _loop(call: Call, trips: Traced | None = None, condition: Traced | None = None, *initial: Traced) -> Results:
     body, carried, rounds = call["body"], list(initial), []
     check(len(body.outputs) > len(carried), f"its body has {len(body.outputs)} outputs for {len(carried)} variables")
     count, going = int(trips.number()) if trips else None, condition or constant(True, DataType.boolean)
@@ -37,7 +37,7 @@ def _loop(call: Call, trips: Value | None = None, condition: Value | None = None
 
 
 @converts("Scan")
-def _scan(call: Call, *inputs: Value) -> Results:
+def _scan(call: Call, *inputs: Traced) -> Results:
     body, count = call["body"], call["num_scan_inputs"]
     check(0 < count <= len(inputs), f"num_scan_inputs is {count}, but it has {len(inputs)} inputs")
     carried, scanned, rounds = list(inputs[:-count]), inputs[-count:], []
@@ -71,7 +71,7 @@ def _check_iterations(count: int) -> None:
         raise Unimplemented(f"loops are unrolled, and up to {MOST_ITERATIONS} iterations are supported")
 
 
-def _by_output(rounds: Sequence[Sequence[Value]], count: int) -> list[Sequence[Value]]:
+def _by_output(rounds: Sequence[Sequence[Traced]], count: int) -> list[Sequence[Traced]]:
     if count and not rounds:
         raise Unimplemented("with no iteration, the dims of what it gathers are unknown")
     return list(zip(*rounds, strict=True))

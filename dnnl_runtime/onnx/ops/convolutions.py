@@ -5,11 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from dnnl_runtime.errors import Unimplemented, check
+from dnnl_runtime.graph.building.layers import convolution
+from dnnl_runtime.graph.building.traced import Traced, op
 from dnnl_runtime.onnx.call import Call, converts
-from dnnl_runtime.onnx.values import Value, op
 
 
-def window(call: Call, x: Value) -> dict[str, Any]:
+def window(call: Call, x: Traced) -> dict[str, Any]:
     """The graph's attributes for strides, dilations and padding."""
     count = x.rank - 2
     check(count > 0, f"the input has dims {x.shape}, expected batch, channels and spatial axes")
@@ -25,7 +26,7 @@ def window(call: Call, x: Value) -> dict[str, Any]:
     return {**attrs, **padding, "data_format": "NCX"}
 
 
-def convolution_attrs(call: Call, x: Value, weights: Value) -> dict[str, Any]:
+def convolution_attrs(call: Call, x: Traced, weights: Traced) -> dict[str, Any]:
     check(weights.rank == x.rank, f"the input has dims {x.shape} and the weights {weights.shape}")
     kernel = tuple(call["kernel_shape"] or weights.shape[2:])
     check(kernel == weights.shape[2:], f"kernel_shape is {kernel}, but the weights have dims {weights.shape}")
@@ -33,13 +34,12 @@ def convolution_attrs(call: Call, x: Value, weights: Value) -> dict[str, Any]:
 
 
 @converts("Conv")
-def _conv(call: Call, x: Value, weights: Value, bias: Value | None = None) -> Value:
-    attrs = convolution_attrs(call, x, weights)
-    return op("Convolution", x, weights, *filter(None, [bias]), algorithm=call.algorithm, **attrs)
+def _conv(call: Call, x: Traced, weights: Traced, bias: Traced | None = None) -> Traced:
+    return convolution(x, weights, bias, algorithm=call.algorithm, **convolution_attrs(call, x, weights))
 
 
 @converts("ConvTranspose")
-def _conv_transpose(call: Call, x: Value, weights: Value, bias: Value | None = None) -> Value:
+def _conv_transpose(call: Call, x: Traced, weights: Traced, bias: Traced | None = None) -> Traced:
     attrs, count = convolution_attrs(call, x, weights), x.rank - 2
     check(x.shape[1] == weights.shape[0], f"the input has dims {x.shape}, but the weights {weights.shape}")
     extras, wanted = list(call["output_padding"] or [0] * count), (call["output_shape"] or [])[-count:]
@@ -59,4 +59,4 @@ def _conv_transpose(call: Call, x: Value, weights: Value, bias: Value | None = N
         attrs["pads_begin"][axis], attrs["pads_end"][axis] = before, cut - before
         extras[axis] += cut - surplus
     attrs.update(weights_format="IOX", output_padding=extras)
-    return op("ConvTranspose", x, weights, *filter(None, [bias]), **attrs)
+    return op("ConvTranspose", x, weights, bias, **attrs)

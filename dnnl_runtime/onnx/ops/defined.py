@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from dnnl_runtime.graph.building.traced import Traced
 from dnnl_runtime.onnx.call import Call, Results, converts
-from dnnl_runtime.onnx.values import Value
 
 
 @converts("FlexAttention", "NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss")
-def _by_definition_in_f32(call: Call, first: Value, *others: Value | None) -> Results:
+def _by_definition_in_f32(call: Call, first: Traced, *others: Traced | None) -> Results:
     results = call.by_definition(first.widened(), *(each and each.widened() for each in others))
     return [each and each.to(first.dtype) for each in results]

@@ -5,16 +5,16 @@ from __future__ import annotations
 import math
 
 from dnnl_runtime.errors import Unimplemented, check
+from dnnl_runtime.graph.building.algebra import axis_of, diagonals, pick, positions, progression, where
+from dnnl_runtime.graph.building.traced import Traced, constant, initializer
 from dnnl_runtime.layout import DataType
-from dnnl_runtime.onnx.algebra import arange, axis_of, pick, positions, where
 from dnnl_runtime.onnx.call import Call, converts
 from dnnl_runtime.onnx.ops.casts import cast
 from dnnl_runtime.onnx.ops.shapes import extents
-from dnnl_runtime.onnx.values import Value, constant, initializer
 
 
 @converts("Constant")
-def _constant(call: Call) -> Value:
+def _constant(call: Call) -> Traced:
     check(len(call.node.attrs) == 1, "it needs exactly one attribute")
     ((name, value),) = call.node.attrs.items()
     if "string" in name:
@@ -23,13 +23,13 @@ def _constant(call: Call) -> Value:
 
 
 @converts("ConstantOfShape")
-def _constant_of_shape(call: Call, shape: Value) -> Value:
+def _constant_of_shape(call: Call, shape: Traced) -> Traced:
     fill = constant(0, DataType.f32) if call["value"] is None else initializer(call["value"])
     return fill.reshape(()).expand(extents(shape))
 
 
 @converts("Range")
-def _range(call: Call, start: Value, limit: Value, delta: Value) -> Value:
+def _range(call: Call, start: Traced, limit: Traced, delta: Traced) -> Traced:
     first, last, step = start.number(), limit.number(), delta.number()
     check(step, "delta is 0")
     if start.dtype.is_float:
@@ -38,27 +38,24 @@ def _range(call: Call, start: Value, limit: Value, delta: Value) -> Value:
     else:
         count = (last - first + step - (1 if step > 0 else -1)) // step
     wide = start.wide_dtype if start.dtype.is_float else DataType.s64  # The span may not fit where the ends do.
-    origin, stride = start.reshape(()).to(wide), delta.reshape(()).to(wide)
-    values = arange(count if count > 0 else 0, wide)
-    values = values if stride.is_always(1) else values * stride
-    return (values if origin.is_always(0) else values + origin).to(start.dtype)
+    return progression(max(count, 0), start.reshape(()).to(wide), delta.reshape(()).to(wide)).to(start.dtype)
 
 
 @converts("EyeLike")
-def _eye_like(call: Call, x: Value) -> Value:
+def _eye_like(call: Call, x: Traced) -> Traced:
     check(x.rank == 2, f"the input has dims {x.shape}, expected a matrix")
-    return _diagonals(x).equals(call["k"]).to(call["dtype"] or x.dtype)
+    return diagonals(x).equals(call["k"]).to(call["dtype"] or x.dtype)
 
 
 @converts("Trilu")
-def _trilu(call: Call, x: Value, k: Value | None = None) -> Value:
+def _trilu(call: Call, x: Traced, k: Traced | None = None) -> Traced:
     check(x.rank >= 2, f"the input has dims {x.shape}, expected matrices")
-    diagonals, border = _diagonals(x), k.reshape(()).to(DataType.s32) if k else 0
-    return where(diagonals >= border if call["upper"] else diagonals <= border, x, 0)
+    border = k.reshape(()).to(DataType.s32) if k else 0
+    return where(diagonals(x) >= border if call["upper"] else diagonals(x) <= border, x, 0)
 
 
 @converts("OneHot")
-def _one_hot(call: Call, indices: Value, depth: Value, values: Value) -> Value:
+def _one_hot(call: Call, indices: Traced, depth: Traced, values: Traced) -> Traced:
     axis, count = axis_of(call["axis"], indices.rank + 1), cast(depth, DataType.s64).number()
     check(count > 0, f"depth is {count}, expected 1 or more")
     check(values.shape == (2,), f"values has dims {values.shape}, expected the off and the on value")
@@ -68,8 +65,3 @@ def _one_hot(call: Call, indices: Value, depth: Value, values: Value) -> Value:
         indices = where(indices < 0, indices + count, indices)
     is_hot = indices.equals(positions((*before, count, *after), axis, DataType.s64))
     return where(is_hot, pick(values, 0, 1), pick(values, 0, 0))
-
-
-def _diagonals(x: Value) -> Value:
-    """Column minus row."""
-    return positions(x.shape[-2:], 1) - positions(x.shape[-2:], 0)

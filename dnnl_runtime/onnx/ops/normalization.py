@@ -7,69 +7,59 @@ import math
 from collections.abc import Sequence
 
 from dnnl_runtime.errors import check
+from dnnl_runtime.graph.building.algebra import axes_of, axis_of, euclidean_norm, narrow, pad, reduce, where
+from dnnl_runtime.graph.building.layers import as_parameter, batch_norm, group_norm, layer_norm
+from dnnl_runtime.graph.building.traced import Traced, op
 from dnnl_runtime.graph.definition.schemas.elementwise import check_broadcasts
 from dnnl_runtime.graph.sizes.layouts import replaced
 from dnnl_runtime.graph.sizes.symbols import same
-from dnnl_runtime.layout import DataType
-from dnnl_runtime.onnx.algebra import along, axes_of, axis_of, euclidean_norm, narrow, reduce, where
 from dnnl_runtime.onnx.call import Call, Results, converts
 from dnnl_runtime.onnx.tensors import dtype_of
-from dnnl_runtime.onnx.values import Value, op
 
 _MOST_AXES = 5
 
 
 @converts("BatchNormalization")
-def _batch_normalization(call: Call, x: Value, *vectors: Value) -> Results:
-    gamma, beta, mean, variance = _parameters(x, vectors)
-    is_training = call["training_mode"] or (call.node.version < 14 and any(call.node.outputs[1:]))
-    planes, others = _with_channels(x), []
-    if is_training:
-        wide, axes = planes.widened(), [0, *range(2, planes.rank)]
-        own_mean = reduce("Mean", wide, axes)
-        own_variance = reduce("Mean", (wide - along(own_mean, 1, wide.rank)).apply("Square"), axes)
-        momentum = call["momentum"]
-        for old, new in ((mean, own_mean), (variance, own_variance)):
+def _batch_normalization(call: Call, x: Traced, *vectors: Traced) -> Results:
+    gamma, beta, mean, variance = (as_parameter(x, each) for each in vectors)
+    planes, others, momentum = _with_channels(x), [], call["momentum"]
+    if call["training_mode"] or (call.node.version < 14 and any(call.node.outputs[1:])):
+        own = [each.reshape(planes.shape[1:2]) for each in _moments(planes, [0, *range(2, planes.rank)])]
+        for old, new in zip((mean, variance), own, strict=True):
             others.append((old * momentum + new * (1 - momentum)).to(vectors[2].dtype))
-        mean, variance = own_mean, own_variance
-    result = op("BatchNormInference", planes, gamma, beta, mean, variance, epsilon=call["epsilon"], data_format="NCX")
-    return result.reshape(x.shape), *others
+        mean, variance = own
+    return batch_norm(planes, gamma, beta, mean, variance, epsilon=call["epsilon"]).reshape(x.shape), *others
 
 
 @converts("InstanceNormalization", "GroupNormalization")
-def _group_normalization(call: Call, x: Value, *vectors: Value) -> Value:
-    planes, affine = _with_channels(x), _parameters(x, vectors)
+def _group_normalization(call: Call, x: Traced, gamma: Traced, beta: Traced) -> Traced:
+    planes = _with_channels(x)
     channels = int(planes.shape[1])
     groups = channels if call["num_groups"] is None else call["num_groups"]
     check(groups > 0 and not channels % groups, f"{groups} groups do not divide the {channels} channels")
     if call.node.op_type == "GroupNormalization" and call.node.version < 21:  # It had one number for each group.
-        affine = [
-            each.reshape((groups, 1)).expand((groups, channels // groups)).reshape((channels,)) for each in affine
-        ]
-    attrs = {"groups": groups, "epsilon": call["epsilon"], "keep_stats": False, "data_format": "NCX"}
-    return op("GroupNorm", planes, *affine, **attrs).reshape(x.shape)
+        spread = (each.reshape((groups, 1)).expand((groups, channels // groups)) for each in (gamma, beta))
+        gamma, beta = (each.reshape((channels,)) for each in spread)
+    return group_norm(planes, groups, gamma, beta, call["epsilon"]).reshape(x.shape)
 
 
 @converts("LayerNormalization")
-def _layer_normalization(call: Call, x: Value, scale: Value, bias: Value | None = None) -> Results:
-    axis = axis_of(call["axis"], x.rank)
-    gamma, beta = _parameters(x, [scale, bias or scale.like(0).expand(scale.shape)])
-    attrs = {"begin_norm_axis": axis, "epsilon": call["epsilon"], "keep_stats": False}
-    if _are_per_element(x, axis, gamma, beta):
-        result = op("LayerNorm", x, gamma, beta, **attrs)
+def _layer_normalization(call: Call, x: Traced, scale: Traced, bias: Traced | None = None) -> Results:
+    axis, epsilon = axis_of(call["axis"], x.rank), call["epsilon"]
+    if _are_per_element(x, axis, scale, bias or scale):
+        result = layer_norm(x, axis, scale, bias, epsilon)
     else:
-        result = (op("LayerNorm", x.widened(), use_affine=False, **attrs) * gamma + beta).to(x.dtype)
+        result = layer_norm(x.widened(), axis, None, None, epsilon) * as_parameter(x, scale)
+        result = (result + as_parameter(x, bias) if bias else result).to(x.dtype)
     if not any(call.node.outputs[1:]):
         return result
-    axes, stash = range(axis, x.rank), dtype_of(call["stash_type"])
-    mean = reduce("Mean", x.widened(), axes, keep=True)
-    variance = reduce("Mean", (x.widened() - mean).apply("Square"), axes, keep=True)
-    return result, mean.to(stash), (variance + call["epsilon"]).apply("Sqrt").apply("Reciprocal").to(stash)
+    (mean, variance), stash = _moments(x, range(axis, x.rank)), dtype_of(call["stash_type"])
+    return result, mean.to(stash), (variance + epsilon).apply("Sqrt").apply("Reciprocal").to(stash)
 
 
 @converts("RMSNormalization")
-def _rms_normalization(call: Call, x: Value, scale: Value) -> Value:
-    axis, (gamma,) = axis_of(call["axis"], x.rank), _parameters(x, [scale])
+def _rms_normalization(call: Call, x: Traced, scale: Traced) -> Traced:
+    axis, gamma = axis_of(call["axis"], x.rank), as_parameter(x, scale)
     attrs = {"begin_norm_axis": axis, "epsilon": call["epsilon"]}
     if _are_per_element(x, axis, gamma):
         return op("RMSNorm", x, gamma, **attrs).to(scale.dtype)
@@ -77,7 +67,7 @@ def _rms_normalization(call: Call, x: Value, scale: Value) -> Value:
 
 
 @converts("MeanVarianceNormalization")
-def _mean_variance_normalization(call: Call, x: Value) -> Value:
+def _mean_variance_normalization(call: Call, x: Traced) -> Traced:
     """Before opset 29 the standard spells the variance as E[x²] - E[x]², which cancels."""
     axes, centred = axes_of(call["axes"] or range(x.rank), x.rank), x.widened()
     if not x.size:
@@ -90,7 +80,7 @@ def _mean_variance_normalization(call: Call, x: Value) -> Value:
 
 
 @converts("LpNormalization")
-def _lp_normalization(call: Call, x: Value) -> Value:
+def _lp_normalization(call: Call, x: Traced) -> Traced:
     check(call["p"] in (1, 2), f"p is {call['p']}, expected 1 or 2")
     wide = x.widened()
     norm = op(f"ReduceL{call['p']}", wide, axes=(call["axis"],), keep_dims=True)
@@ -98,7 +88,7 @@ def _lp_normalization(call: Call, x: Value) -> Value:
 
 
 @converts("LRN")
-def _lrn(call: Call, x: Value) -> Value:
+def _lrn(call: Call, x: Traced) -> Traced:
     size, alpha, beta, bias = call["size"], call["alpha"], call["beta"], call["bias"]
     check(size > 0, f"size is {size}, expected 1 or more")
     planes = _with_channels(x)
@@ -107,18 +97,18 @@ def _lrn(call: Call, x: Value) -> Value:
     # An even window has its extra channel after the centre, which oneDNN leaves out.
     wide, channels, zeros = planes.widened(), int(planes.shape[1]), (0,) * planes.rank
     before, after = min(size // 2 - 1, channels), min(size // 2, channels)
-    squares = wide.apply("Square").apply(
-        "Pad", pads_begin=replaced(zeros, 1, before), pads_end=replaced(zeros, 1, after)
-    )
-    total = functools.reduce(Value.__add__, (narrow(squares, 1, tap, channels) for tap in range(before + after + 1)))
+    squares = pad(wide.apply("Square"), replaced(zeros, 1, before), replaced(zeros, 1, after), "constant")
+    total = functools.reduce(Traced.__add__, (narrow(squares, 1, tap, channels) for tap in range(before + after + 1)))
     return (wide * (total * float(alpha / size) + float(bias)).apply("Power", -beta)).to(x.dtype).reshape(x.shape)
 
 
-def _parameters(x: Value, vectors: Sequence[Value]) -> list[Value]:
-    return [vector.to(DataType.f64 if x.dtype == "f64" else DataType.f32) for vector in vectors]
+def _moments(x: Traced, axes: Sequence[int]) -> tuple[Traced, Traced]:
+    """The mean and the variance, with the axes kept."""
+    mean = reduce("Mean", x.widened(), axes, keep=True)
+    return mean, reduce("Mean", (x.widened() - mean).apply("Square"), axes, keep=True)
 
 
-def _with_channels(x: Value) -> Value:
+def _with_channels(x: Traced) -> Traced:
     """At a rank that the primitives take."""
     check(x.rank, "the input is a scalar")
     if x.rank > _MOST_AXES:
@@ -126,7 +116,7 @@ def _with_channels(x: Value) -> Value:
     return x if x.rank > 1 else x.reshape((*x.shape, 1))
 
 
-def _are_per_element(x: Value, axis: int, *parameters: Value) -> bool:
+def _are_per_element(x: Traced, axis: int, *parameters: Traced) -> bool:
     """Whether they have just the normalised dims. Else they broadcast."""
     for parameter in parameters:
         check_broadcasts("the scale or the bias", parameter.shape, x.shape)

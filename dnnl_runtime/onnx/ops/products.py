@@ -8,53 +8,47 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from dnnl_runtime.errors import Unimplemented, check
+from dnnl_runtime.graph.building.algebra import move_axis, narrow, reduce, swap_axes
+from dnnl_runtime.graph.building.layers import matmul
+from dnnl_runtime.graph.building.traced import Traced, op
 from dnnl_runtime.graph.definition.schemas.elementwise import broadcast, check_broadcasts
-from dnnl_runtime.graph.sizes.layouts import unmerged_rows
 from dnnl_runtime.layout import DataType
-from dnnl_runtime.onnx.algebra import move_axis, narrow, reduce
 from dnnl_runtime.onnx.call import Call, converts
-from dnnl_runtime.onnx.integers import wrapped
-from dnnl_runtime.onnx.values import Value, op
 
 
 @converts("MatMul")
-def _matmul(call: Call, a: Value, b: Value) -> Value:
-    return op("MatMul", a, b, dtype=a.dtype)
+def _matmul(call: Call, a: Traced, b: Traced) -> Traced:
+    return matmul(a, b)
 
 
 @converts("Gemm")
-def _gemm(call: Call, a: Value, b: Value, c: Value | None = None) -> Value:
+def _gemm(call: Call, a: Traced, b: Traced, c: Traced | None = None) -> Traced:
     check(b.rank == 2 and (a.rank == 2 or call.node.version >= 29), f"A has dims {a.shape} and B {b.shape}")
     alpha, beta, c = call["alpha"], call["beta"], c if call["beta"] else None
-    transposes = {"transpose_a": bool(call["transA"]) and a.rank > 1, "transpose_b": bool(call["transB"])}
+    a, b = swap_axes(a) if call["transA"] and a.rank > 1 else a, swap_axes(b) if call["transB"] else b
     if a.dtype.is_float and c and alpha == beta == 1:
-        # Exporters merge the leading axes before a Gemm and split them after it, which would hide chains from fusion.
-        has_plain_rows = a.rank == 2 and c.rank == 1 and not call["transA"]
-        if has_plain_rows and (dims := unmerged_rows(a.before_reshape.shape, a.shape[1])):
-            product = op("MatMul", a.reshape(dims), b, c, dtype=a.dtype, **transposes)
-            return product.reshape((a.shape[0], product.shape[-1]))
-        return op("MatMul", a, b, c, dtype=a.dtype, **transposes)
+        return matmul(a, b, c)
     if not a.dtype.is_float and (alpha % 1 or beta % 1):
         raise Unimplemented(f"alpha is {alpha} and beta {beta}; with integers, they must be whole")
     wide = a.wide_dtype if a.dtype.is_float else DataType.s64
-    result = op("MatMul", a, b, dtype=wide, **transposes)
+    result = matmul(a, b, dtype=wide)
     result = result if alpha == 1 else result * alpha
     if c:
         check_broadcasts("C", c.shape, result.shape)
         result = result + (c.to(wide) if beta == 1 else c.to(wide) * beta)
-    return result.to(a.dtype) if wide.is_float else wrapped(result, a.dtype)
+    return result.to(a.dtype) if wide.is_float else result.wrapped(a.dtype)
 
 
 class _Term(NamedTuple):
     """An operand of Einsum, with a label for each axis."""
 
-    value: Value
+    value: Traced
     labels: Sequence[str]
 
     def extents(self, labels: Sequence[str]) -> list[int]:
         return [self.value.shape[self.labels.index(label)] for label in labels]
 
-    def ordered(self, labels: Sequence[str]) -> Value:
+    def ordered(self, labels: Sequence[str]) -> Traced:
         return self.value.transpose(map(self.labels.index, labels))
 
     def keeping(self, labels: Collection[str]) -> _Term:
@@ -64,7 +58,7 @@ class _Term(NamedTuple):
 
 
 @converts("Einsum")
-def _einsum(call: Call, *operands: Value) -> Value:
+def _einsum(call: Call, *operands: Traced) -> Traced:
     equation = call["equation"].replace(" ", "")
     left, arrow, right = equation.partition("->")
     texts = left.split(",")
@@ -113,7 +107,7 @@ def _contract(a: _Term, b: _Term, kept: Collection[str]) -> _Term:
     rows, columns = ([label for label in term.labels if label not in shared] for term in (a, b))
     depth = broadcast("the summed dims", tuple(a.extents(inner)), tuple(b.extents(inner)))
 
-    def matrices(term: _Term, own: Sequence[str]) -> Value:
+    def matrices(term: _Term, own: Sequence[str]) -> Traced:
         value = term.ordered([*batch, *own, *inner]).expand((*term.extents([*batch, *own]), *depth))
         return value.reshape((*term.extents(batch), math.prod(term.extents(own)), math.prod(depth)))
 

@@ -6,33 +6,32 @@ import math
 from typing import Any
 
 from dnnl_runtime.errors import Unimplemented, check
+from dnnl_runtime.graph.building.algebra import along, arange, axis_of, reduce, where
+from dnnl_runtime.graph.building.traced import Traced, op
 from dnnl_runtime.graph.sizes.layouts import replaced
 from dnnl_runtime.graph.sizes.symbols import same
 from dnnl_runtime.layout import DataType
-from dnnl_runtime.onnx.algebra import along, arange, axis_of, reduce, where
 from dnnl_runtime.onnx.call import Call, Results, converts
-from dnnl_runtime.onnx.integers import wrapped
 from dnnl_runtime.onnx.ops.casts import cast
 from dnnl_runtime.onnx.ops.convolutions import convolution_attrs
 from dnnl_runtime.onnx.tensors import dtype_of
-from dnnl_runtime.onnx.values import Value, op
 
 _F32 = DataType.f32
 _MOST_TERMS_IN_S32 = 2**31 // 255**2
 
 
-def _rounded(steps: Value, zero_point: Value | None, dtype: DataType) -> Value:
+def _rounded(steps: Traced, zero_point: Traced | None, dtype: DataType) -> Traced:
     """ONNX rounds before it adds the zero point, and oneDNN after, which moves ties where that is odd."""
     steps = steps.widened().apply("Round")
     return (steps + zero_point.to(steps.dtype) if zero_point and not zero_point.is_always(0) else steps).to(dtype)
 
 
-def _axis(call: Call, x: Value) -> int:
+def _axis(call: Call, x: Traced) -> int:
     check(call["axis"] is not None, "this opset takes one scale for the whole tensor")
     return axis_of(call["axis"], x.rank)
 
 
-def _spread(call: Call, x: Value, parameter: Value) -> Value:
+def _spread(call: Call, x: Traced, parameter: Traced) -> Traced:
     """Scales or zero points, ready to broadcast."""
     if parameter.size == 1:
         return parameter.reshape(())
@@ -46,7 +45,7 @@ def _spread(call: Call, x: Value, parameter: Value) -> Value:
 
 
 @converts("QuantizeLinear")
-def _quantize(call: Call, x: Value, scale: Value, zero_point: Value | None = None) -> Value:
+def _quantize(call: Call, x: Traced, scale: Traced, zero_point: Traced | None = None) -> Traced:
     dtype = zero_point.dtype if zero_point else call["output_dtype"] or DataType.u8
     check(
         call["output_dtype"] in (None, dtype), f"output_dtype is {call['output_dtype']}, but the zero point is {dtype}"
@@ -61,7 +60,7 @@ def _quantize(call: Call, x: Value, scale: Value, zero_point: Value | None = Non
 
 
 @converts("DequantizeLinear")
-def _dequantize(call: Call, x: Value, scale: Value, zero_point: Value | None = None) -> Value:
+def _dequantize(call: Call, x: Traced, scale: Traced, zero_point: Traced | None = None) -> Traced:
     dtype = call["output_dtype"] or scale.dtype
     if dtype == "e8m0":
         raise Unimplemented("a float8e8m0 scale needs an output_dtype")
@@ -82,7 +81,7 @@ def _dequantize(call: Call, x: Value, scale: Value, zero_point: Value | None = N
 
 
 @converts("DynamicQuantizeLinear")
-def _quantize_dynamically(call: Call, x: Value) -> Results:
+def _quantize_dynamically(call: Call, x: Traced) -> Results:
     low, high = reduce("Min", x).apply("Minimum", 0), reduce("Max", x).apply("Maximum", 0)
     span = high - low
     scale = where(span.equals(0), span.like(255), span) / 255
@@ -90,30 +89,32 @@ def _quantize_dynamically(call: Call, x: Value) -> Results:
     return _rounded(x / scale, zero_point, DataType.u8), scale, zero_point
 
 
-def _per_row(parameter: Value, matrix: Value) -> Value:
+def _per_row(parameter: Traced, matrix: Traced) -> Traced:
     """A vector beside the left matrix has a number for each row."""
     if same(parameter.size, 1):
         return parameter.reshape(())
     return parameter.reshape((parameter.size, 1)) if parameter.rank == 1 and matrix.rank > 1 else parameter
 
 
-def _per_column(parameter: Value) -> Value:
+def _per_column(parameter: Traced) -> Traced:
     return parameter.reshape(()) if same(parameter.size, 1) else parameter
 
 
-def _needed(*zero_points: Value) -> tuple[Value, ...]:
+def _needed(*zero_points: Traced) -> tuple[Traced, ...]:
     """Less the last ones that are 0, since the fastest kernels take none for the weights."""
     return _needed(*zero_points[:-1]) if zero_points and zero_points[-1].is_always(0) else zero_points
 
 
-def _integer_product(kind: str, terms: int, *inputs: Value, **attrs: Any) -> Value:
+def _integer_product(kind: str, terms: int, *inputs: Traced, **attrs: Any) -> Traced:
     """The kernels saturate, so sums that are long enough to leave s32 are formed in s64 and then wrap."""
     dtype = DataType.s64 if terms > _MOST_TERMS_IN_S32 else DataType.s32
-    return wrapped(op(kind, *inputs, dtype=dtype, **attrs), DataType.s32)
+    return op(kind, *inputs, dtype=dtype, **attrs).wrapped(DataType.s32)
 
 
 @converts("MatMulInteger")
-def _matmul_integer(call: Call, a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None) -> Value:
+def _matmul_integer(
+    call: Call, a: Traced, b: Traced, a_zero: Traced | None = None, b_zero: Traced | None = None
+) -> Traced:
     if a.dtype.is_float or b.dtype.is_float:
         raise Unimplemented(f"it is not supported for {a.dtype} and {b.dtype}")
     zero_points = _needed(_per_row(a_zero or a.like(0), a), _per_column(b_zero or b.like(0)))
@@ -121,7 +122,7 @@ def _matmul_integer(call: Call, a: Value, b: Value, a_zero: Value | None = None,
 
 
 @converts("QLinearMatMul")
-def _qlinear_matmul(call: Call, *inputs: Value) -> Value:
+def _qlinear_matmul(call: Call, *inputs: Traced) -> Traced:
     a, a_scale, a_zero, b, b_scale, b_zero, scale, zero_point = inputs
     if zero_point.dtype.is_float:
         raise Unimplemented(f"it is not supported for {zero_point.dtype}")
@@ -131,14 +132,16 @@ def _qlinear_matmul(call: Call, *inputs: Value) -> Value:
 
 
 @converts("ConvInteger")
-def _conv_integer(call: Call, x: Value, w: Value, x_zero: Value | None = None, w_zero: Value | None = None) -> Value:
+def _conv_integer(
+    call: Call, x: Traced, w: Traced, x_zero: Traced | None = None, w_zero: Traced | None = None
+) -> Traced:
     attrs = convolution_attrs(call, x, w)
     zero_points = (x_zero or x.like(0)).reshape(()), _per_column(along(w_zero or w.like(0), 0, w.rank))
     return _integer_product("IntegerConvolution", math.prod(w.shape[1:]), x, w, *_needed(*zero_points), **attrs)
 
 
 @converts("QLinearConv")
-def _qlinear_conv(call: Call, *inputs: Value) -> Value:
+def _qlinear_conv(call: Call, *inputs: Traced) -> Traced:
     x, x_scale, x_zero, w, w_scale, w_zero, scale, zero_point, *biases = filter(None, inputs)
     sums = _conv_integer(call, x, w, x_zero, w_zero)
     for bias in biases:

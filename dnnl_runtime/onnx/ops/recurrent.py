@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from dnnl_runtime.errors import Unimplemented, check
-from dnnl_runtime.onnx.algebra import full, narrow, pick, reduce, stack, where
+from dnnl_runtime.graph.building.algebra import full, narrow, pick, split, stack, where
+from dnnl_runtime.graph.building.traced import Traced, op
 from dnnl_runtime.onnx.call import Call, Results, converts
-from dnnl_runtime.onnx.values import Value, op
 
 MOST_STEPS = 4096
 
-_Activation: TypeAlias = Callable[[Value], Value]
-_FUNCTIONS: dict[str, tuple[Callable[..., Value], tuple[float, ...]]] = {
+_Activation: TypeAlias = Callable[[Traced], Traced]
+_FUNCTIONS: dict[str, tuple[Callable[..., Traced], tuple[float, ...]]] = {
     "relu": (lambda x: x.apply("ReLU"), ()),
     "tanh": (lambda x: x.apply("Tanh"), ()),
     "sigmoid": (lambda x: x.apply("Sigmoid"), ()),
@@ -33,33 +33,33 @@ class _Cell(NamedTuple):
     """One direction's step. It gets the input's share of all gates, and the states."""
 
     call: Call
-    weights: Value
-    bias: Value
-    peepholes: Value | None
+    weights: Traced
+    bias: Traced
+    peepholes: Traced | None
     activations: Sequence[_Activation]
 
-    def gate(self, number: int, x: Value) -> Value:
+    def gate(self, number: int, x: Traced) -> Traced:
         limit = self.call["clip"]
         return self.activations[number](x if limit is None else x.apply("Clamp", min=-limit, max=limit))
 
-    def recurrence(self, hidden: Value, first: int, count: int) -> Value:
+    def recurrence(self, hidden: Traced, first: int, count: int) -> Traced:
         """The hidden state's share of some gates."""
         size = self.weights.shape[1]
         weights, bias = (narrow(each, 0, first * size, count * size) for each in (self.weights, self.bias))
         return op("MatMul", hidden, weights, bias, transpose_b=True)
 
-    def rnn(self, x: Value, hidden: Value) -> list[Value]:
+    def rnn(self, x: Traced, hidden: Traced) -> list[Traced]:
         return [self.gate(0, x + self.recurrence(hidden, 0, 1))]
 
-    def gru(self, x: Value, hidden: Value) -> list[Value]:
+    def gru(self, x: Traced, hidden: Traced) -> list[Traced]:
         size = hidden.shape[1]
         update, reset = _parts(self.gate(0, narrow(x, 1, 0, 2 * size) + self.recurrence(hidden, 0, 2)), 2)
         is_linear_first = self.call["linear_before_reset"]
         past = self.recurrence(hidden, 2, 1) * reset if is_linear_first else self.recurrence(hidden * reset, 2, 1)
         return [(1 - update) * self.gate(1, narrow(x, 1, 2 * size, size) + past) + update * hidden]
 
-    def lstm(self, x: Value, hidden: Value, memory: Value) -> list[Value]:
-        def peeping(number: int, gate: Value, seen: Value) -> Value:
+    def lstm(self, x: Traced, hidden: Traced, memory: Traced) -> list[Traced]:
+        def peeping(number: int, gate: Traced, seen: Traced) -> Traced:
             return self.gate(0, gate + _parts(self.peepholes, 3)[number] * seen if self.peepholes else gate)
 
         entry, exit, forget, candidate = _parts(x + self.recurrence(hidden, 0, 4), 4)
@@ -69,7 +69,7 @@ class _Cell(NamedTuple):
         return [peeping(1, exit, memory) * self.activations[2](memory), memory]
 
 
-_KINDS: dict[str, tuple[Callable[..., list[Value]], int, list[str]]] = {
+_KINDS: dict[str, tuple[Callable[..., list[Traced]], int, list[str]]] = {
     "RNN": (_Cell.rnn, 1, ["Tanh"]),
     "GRU": (_Cell.gru, 3, ["Sigmoid", "Tanh"]),
     "LSTM": (_Cell.lstm, 4, ["Sigmoid", "Tanh", "Tanh"]),
@@ -78,14 +78,14 @@ _KINDS: dict[str, tuple[Callable[..., list[Value]], int, list[str]]] = {
 
 
 @converts(*_KINDS)
-def _recurrent(call: Call, x: Value, w: Value, r: Value, *optional: Value | None) -> Results:
+def _recurrent(call: Call, x: Traced, w: Traced, r: Traced, *optional: Traced | None) -> Results:
     step, gates, usual = _KINDS[call.node.op_type]
     bias, lengths, *initial, peepholes = [*optional, *[None] * 5][:5]
     direction = call.choice("direction", "forward", "reverse", "bidirectional")
     backwards = [False, True] if direction == "bidirectional" else [direction == "reverse"]
     check(x.rank == r.rank == 3, f"X has dims {x.shape} and R {r.shape}, expected 3 axes")
 
-    def in_order(tensor: Value) -> Value:
+    def in_order(tensor: Traced) -> Traced:
         """From the op's layout to batch second, or back."""
         return tensor.transpose((1, 0, 2)) if call["layout"] else tensor
 
@@ -103,7 +103,7 @@ def _recurrent(call: Call, x: Value, w: Value, r: Value, *optional: Value | None
     ]
     if lengths:
         check(lengths.shape == (batch,), f"sequence_lens has dims {lengths.shape}, expected {(batch,)}")
-        call.require(reduce("Min", (lengths >= 0) & (lengths <= steps)), "a length is outside the sequence")
+        call.checks.within(lengths, 0, steps, "a length is outside the sequence")
     activations = list(_activations(call, usual * count))
 
     sequences, finals = [], []
@@ -128,7 +128,7 @@ def _recurrent(call: Call, x: Value, w: Value, r: Value, *optional: Value | None
     return [each.to(dtype) for each in (sequence, *(in_order(stack(kind, 0)) for kind in zip(*finals, strict=True)))]
 
 
-def _shaped(name: str, given: Value | None, x: Value, *dims: int) -> Value:
+def _shaped(name: str, given: Traced | None, x: Traced, *dims: int) -> Traced:
     """In the type of x; zeros if it is left out."""
     if not given:
         return full(dims, 0, x.dtype)
@@ -136,9 +136,8 @@ def _shaped(name: str, given: Value | None, x: Value, *dims: int) -> Value:
     return given.to(x.dtype)
 
 
-def _parts(x: Value, count: int) -> list[Value]:
-    size = x.shape[-1] // count
-    return [narrow(x, x.rank - 1, number * size, size) for number in range(count)]
+def _parts(x: Traced, count: int) -> list[Traced]:
+    return split(x, -1, [x.shape[-1] // count] * count)
 
 
 def _activations(call: Call, usual: Sequence[str]) -> Iterator[_Activation]:
@@ -151,5 +150,5 @@ def _activations(call: Call, usual: Sequence[str]) -> Iterator[_Activation]:
         yield _with_parameters(function, [next(each, default) for each, default in zip(given, defaults, strict=False)])
 
 
-def _with_parameters(function: Callable[..., Value], parameters: Sequence[float]) -> _Activation:
+def _with_parameters(function: Callable[..., Traced], parameters: Sequence[float]) -> _Activation:
     return lambda x: function(x, *parameters)

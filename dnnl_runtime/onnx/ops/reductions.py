@@ -3,30 +3,27 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
+from dnnl_runtime.graph.building.algebra import absolute, axes_of, axis_of, euclidean_norm, reduce, where
+from dnnl_runtime.graph.building.traced import Traced, op, op_with_outputs
 from dnnl_runtime.layout import DataType
-from dnnl_runtime.onnx.algebra import axes_of, axis_of, euclidean_norm, reduce, where
 from dnnl_runtime.onnx.call import Call, Results, converts
-from dnnl_runtime.onnx.folding_lines import TOP_K_INDICES
 from dnnl_runtime.onnx.integers import mean
-from dnnl_runtime.onnx.ops.arithmetic import absolute
 from dnnl_runtime.onnx.ops.casts import cast
-from dnnl_runtime.onnx.values import Value, constant, op
 
 
-def _axes(call: Call, x: Value, axes: Value | None) -> list[int]:
+def _axes(call: Call, x: Traced, axes: Traced | None) -> list[int]:
     named = call.numbers("axes", axes) if not axes or axes.size else None
     return axes_of(named or ([] if call["noop_with_empty_axes"] else range(x.rank)), x.rank)
 
 
 @converts("ReduceMax", "ReduceMin")
-def _extreme(call: Call, x: Value, axes: Value | None = None) -> Value:
+def _extreme(call: Call, x: Traced, axes: Traced | None = None) -> Traced:
     return reduce(call.node.op_type.removeprefix("Reduce"), x, _axes(call, x, axes), keep=bool(call["keepdims"]))
 
 
 @converts("ReduceSum", "ReduceL1", "ReduceSumSquare")
-def _sum(call: Call, x: Value, axes: Value | None = None) -> Value:
+def _sum(call: Call, x: Traced, axes: Traced | None = None) -> Traced:
     terms = x
     if call.node.op_type == "ReduceL1":
         terms = absolute(x)
@@ -36,12 +33,12 @@ def _sum(call: Call, x: Value, axes: Value | None = None) -> Value:
 
 
 @converts("ReduceProd")
-def _product(call: Call, x: Value, axes: Value | None = None) -> Value:
+def _product(call: Call, x: Traced, axes: Traced | None = None) -> Traced:
     return reduce("Prod", x, _axes(call, x, axes), keep=bool(call["keepdims"]))
 
 
 @converts("ReduceMean")
-def _mean(call: Call, x: Value, axes: Value | None = None) -> Value:
+def _mean(call: Call, x: Traced, axes: Traced | None = None) -> Traced:
     over = _axes(call, x, axes)
     if x.dtype.is_float:
         return reduce("Mean", x, over, keep=bool(call["keepdims"]))
@@ -49,7 +46,7 @@ def _mean(call: Call, x: Value, axes: Value | None = None) -> Value:
 
 
 @converts("ReduceL2", "ReduceLogSum", "ReduceLogSumExp")
-def _function_of_a_sum(call: Call, x: Value, axes: Value | None = None) -> Value:
+def _function_of_a_sum(call: Call, x: Traced, axes: Traced | None = None) -> Traced:
     over, real = _axes(call, x, axes), x.widened() if x.dtype.is_float else x.to(DataType.f64)
     if call.node.op_type == "ReduceL2":
         result = euclidean_norm(real, over)
@@ -62,25 +59,23 @@ def _function_of_a_sum(call: Call, x: Value, axes: Value | None = None) -> Value
     return _as_asked(call, cast(result, x.dtype), over)
 
 
-def _as_asked(call: Call, result: Value, axes: list[int]) -> Value:
+def _as_asked(call: Call, result: Traced, axes: list[int]) -> Traced:
     """Without the reduced axes, unless the node keeps them."""
     return result.reshape(n for axis, n in enumerate(result.shape) if call["keepdims"] or axis not in axes)
 
 
-def position_of(name: str, x: Value, axis: int, *, last: bool = False, dtype: DataType = DataType.s32) -> Value:
+def position_of(name: str, x: Traced, axis: int, *, last: bool = False, dtype: DataType = DataType.s32) -> Traced:
     """Where the Max or the Min is, with the axis kept. NaN is the largest value, above infinity."""
     return op(f"Arg{name}", x, axis=axis, keep_dims=True, last=last, dtype=dtype)
 
 
 @converts("ArgMax", "ArgMin")
-def _arg_extreme(call: Call, x: Value) -> Value:
+def _arg_extreme(call: Call, x: Traced) -> Traced:
     name, axis = call.node.op_type.removeprefix("Arg"), axis_of(call["axis"], x.rank)
     return _as_asked(call, position_of(name, x, axis, last=bool(call["select_last_index"]), dtype=DataType.s64), [axis])
 
 
 @converts("TopK")
-def _top_k(call: Call, x: Value, k: Value | None = None) -> Results:
-    order: dict[str, Any] = {"axis": axis_of(call["axis"], x.rank), "largest": call["largest"] != 0}
-    values = op("TopK", x, k=k.number() if k else call["k"], **order)
-    indices = Value(DataType.s64, values.shape, None, TOP_K_INDICES, (x, values), order)
-    return values, indices if values.array is None else constant(indices.on_host(), DataType.s64)
+def _top_k(call: Call, x: Traced, k: Traced | None = None) -> Results:
+    order = {"axis": axis_of(call["axis"], x.rank), "largest": call["largest"] != 0}
+    return op_with_outputs(2, "TopK", [x], {"k": k.number() if k else call["k"], **order})

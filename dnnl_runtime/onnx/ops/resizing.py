@@ -9,13 +9,13 @@ import numpy as np
 
 from dnnl_runtime.device import check_room
 from dnnl_runtime.errors import Unimplemented, check
+from dnnl_runtime.graph.building.algebra import along, axes_of, reduce, where
+from dnnl_runtime.graph.building.folding import Array
+from dnnl_runtime.graph.building.traced import Traced, constant, op
 from dnnl_runtime.graph.sizes.layouts import replaced
 from dnnl_runtime.graph.sizes.symbols import same
 from dnnl_runtime.layout import DataType
-from dnnl_runtime.onnx.algebra import along, axes_of, reduce, where
 from dnnl_runtime.onnx.call import Call, converts
-from dnnl_runtime.onnx.definition import Array
-from dnnl_runtime.onnx.values import Value, constant, op
 
 MOST_EXTENT = 1 << 24
 _TRANSFORMS = (
@@ -35,7 +35,7 @@ class _Axis(NamedTuple):
 
 
 @converts("Resize", "Upsample")
-def _resize(call: Call, x: Value, *inputs: Value | None) -> Value:
+def _resize(call: Call, x: Traced, *inputs: Traced | None) -> Traced:
     given = [each.numbers() if each and each.size else [] for each in inputs]
     region, scales, sizes = [*given, [], [], []][:3] if call.node.version >= 11 else ([], given[0], [])
     mode = call.choice("mode", "nearest", "linear", "cubic")
@@ -61,7 +61,7 @@ def _resize(call: Call, x: Value, *inputs: Value | None) -> Value:
     return result.to(x.dtype)
 
 
-def _plan(call: Call, x: Value, region: list[float], scales: list[float], sizes: list[int]) -> list[_Axis]:
+def _plan(call: Call, x: Traced, region: list[float], scales: list[float], sizes: list[int]) -> list[_Axis]:
     """The axes that change. The others may stay symbols."""
     numbers = axes_of(call["axes"] or range(x.rank), x.rank)
     check(bool(scales) != bool(sizes), "it needs either scales or sizes")
@@ -89,7 +89,7 @@ def _plan(call: Call, x: Value, region: list[float], scales: list[float], sizes:
     return axes
 
 
-def _is_the_primitives(call: Call, x: Value, axes: list[_Axis], transform: str) -> bool:
+def _is_the_primitives(call: Call, x: Traced, axes: list[_Axis], transform: str) -> bool:
     is_centred = transform in ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel") and not call["antialias"]
     return is_centred and x.rank <= 5 and all(axis.number >= 2 and axis.new == axis.exact > 1 for axis in axes)
 
@@ -108,7 +108,7 @@ def _places(axis: _Axis, transform: str) -> Array:
     return (steps + 0.5) / axis.scale - 0.5 + shift.get(transform, 0)
 
 
-def _nearest(call: Call, x: Value, axis: _Axis, places: Array) -> Value:
+def _nearest(call: Call, x: Traced, axis: _Axis, places: Array) -> Traced:
     places = places.astype(np.float32).astype(np.float64)  # A scale in f32 must not turn 5 into 4.9999998.
     rule = call.choice("nearest_mode", "floor", "ceil", "round_prefer_floor", "round_prefer_ceil")
     if call.node.version < 11 and axis.scale < 1:
@@ -118,7 +118,7 @@ def _nearest(call: Call, x: Value, axis: _Axis, places: Array) -> Value:
     return _take(x, axis, indices)
 
 
-def _blended(call: Call, x: Value, axis: _Axis, places: Array) -> Value:
+def _blended(call: Call, x: Traced, axis: _Axis, places: Array) -> Traced:
     is_cubic = call.choice("mode", "linear", "cubic") == "cubic"
     stretch = max(1 / axis.scale, 1) if call["antialias"] and axis.scale else 1
     reach = math.ceil((2 if is_cubic else 1) * stretch)
@@ -141,6 +141,6 @@ def _cubic(distance: Array, a: float) -> Array:
     return np.where(distance <= 1, near, np.where(distance < 2, far, 0))
 
 
-def _take(x: Value, axis: _Axis, indices: Array) -> Value:
+def _take(x: Traced, axis: _Axis, indices: Array) -> Traced:
     inside = np.clip(indices, 0, axis.old - 1).astype(np.int32)
     return op("Gather", x, constant(inside, DataType.s32), axis=axis.number)

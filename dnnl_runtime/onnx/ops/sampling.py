@@ -8,20 +8,20 @@ import numpy as np
 
 from dnnl_runtime.device import check_room
 from dnnl_runtime.errors import check
+from dnnl_runtime.graph.building.folding import Array
+from dnnl_runtime.graph.building.traced import Traced, constant, op
 from dnnl_runtime.graph.sizes.symbols import fixed
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.onnx.call import Call, converts
-from dnnl_runtime.onnx.definition import Array
 from dnnl_runtime.onnx.ops.casts import cast
 from dnnl_runtime.onnx.ops.shapes import extents
-from dnnl_runtime.onnx.values import Value, constant, op
 
 _WINDOWS = {"HannWindow": (0, 1, 0), "HammingWindow": (4 / 46, 42 / 46, 0), "BlackmanWindow": (0, 0.36, 0.64)}
 """As polynomials in the squared sine of half the angle. The usual sums of cosines cancel near the window's ends."""
 
 
 @converts(*_WINDOWS)
-def _window(call: Call, size: Value) -> Value:
+def _window(call: Call, size: Traced) -> Traced:
     count, coefficients = int(size.number()), _WINDOWS[call.node.op_type]
     check(count >= 0, f"size is {count}, expected 0 or more")
     check_room(32 * count)
@@ -34,7 +34,7 @@ def _window(call: Call, size: Value) -> Value:
 
 
 @converts("AffineGrid")
-def _affine_grid(call: Call, theta: Value, size: Value) -> Value:
+def _affine_grid(call: Call, theta: Traced, size: Traced) -> Traced:
     dims = extents(size)
     check(len(dims) in (4, 5), f"size is {dims}, expected batch, channels and 2 or 3 spatial extents")
     spatial = fixed(dims[2:])

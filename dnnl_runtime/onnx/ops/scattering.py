@@ -5,27 +5,27 @@ from __future__ import annotations
 import math
 
 from dnnl_runtime.errors import check
+from dnnl_runtime.graph.building.algebra import along, axis_of, full, positions
+from dnnl_runtime.graph.building.traced import Traced, constant, op
 from dnnl_runtime.graph.sizes.layouts import replaced
 from dnnl_runtime.layout import DataType
-from dnnl_runtime.onnx.algebra import along, axis_of, full, positions, reduce
 from dnnl_runtime.onnx.call import Call, converts
-from dnnl_runtime.onnx.ops.indexing import require_inside, tuple_offsets
-from dnnl_runtime.onnx.values import Value, constant, op
+from dnnl_runtime.onnx.ops.indexing import tuple_offsets
 
 _ALGORITHMS = {"none": "replace", "add": "sum", "mul": "mul", "max": "max", "min": "min"}
 _HALF = 1 << 32
 
 
 @converts("ScatterElements", "Scatter")
-def _scatter_elements(call: Call, x: Value, indices: Value, updates: Value) -> Value:
+def _scatter_elements(call: Call, x: Traced, indices: Traced, updates: Traced) -> Traced:
     axis = axis_of(call["axis"], x.rank)
     check(indices.shape == updates.shape, f"the indices have dims {indices.shape}, but the updates {updates.shape}")
-    require_inside(call, indices, x.shape[axis])
+    call.checks.indices(indices, x.shape[axis])
     return _scatter(call, x, indices, updates, axis)
 
 
 @converts("ScatterND")
-def _scatter_nd(call: Call, x: Value, tuples: Value, updates: Value) -> Value:
+def _scatter_nd(call: Call, x: Traced, tuples: Traced, updates: Traced) -> Traced:
     check(tuples.rank and tuples.shape[-1] <= x.rank, f"indices with dims {tuples.shape} do not fit {x.shape}")
     indexed, rest = x.shape[: int(tuples.shape[-1])], x.shape[int(tuples.shape[-1]) :]
     expected = (*tuples.shape[:-1], *rest)
@@ -35,18 +35,18 @@ def _scatter_nd(call: Call, x: Value, tuples: Value, updates: Value) -> Value:
     return _scatter(call, rows, targets, updates.reshape((count, width)), 0).reshape(x.shape)
 
 
-def _scatter(call: Call, x: Value, indices: Value, updates: Value, axis: int) -> Value:
+def _scatter(call: Call, x: Traced, indices: Traced, updates: Traced, axis: int) -> Traced:
     reduction = call.choice("reduction", *_ALGORITHMS, "mean")
     if reduction == "mean":
         return _mean(x, indices, updates, axis)
     return op("Scatter", x, indices, updates, axis=axis, algorithm=_ALGORITHMS[reduction])
 
 
-def _mean(x: Value, indices: Value, updates: Value, axis: int) -> Value:
+def _mean(x: Traced, indices: Traced, updates: Traced, axis: int) -> Traced:
     """Of each old element and its updates. In their own type, the sum could overflow."""
     check(x.dtype != "boolean", "booleans have no mean")
 
-    def summed(old: Value, new: Value) -> Value:
+    def summed(old: Traced, new: Traced) -> Traced:
         return op("Scatter", old, indices, new, axis=axis, algorithm="sum")
 
     wide = DataType.f64 if x.dtype.is_float else DataType.s64
@@ -60,14 +60,14 @@ def _mean(x: Value, indices: Value, updates: Value, axis: int) -> Value:
     return (whole * _HALF + (rest * _HALF + lower).apply("TruncDivide", counts)).to(x.dtype)
 
 
-def _divided(x: Value, divisor: Value) -> tuple[Value, Value]:
+def _divided(x: Traced, divisor: Traced) -> tuple[Traced, Traced]:
     """The quotient rounded down, and the remainder."""
     rest = x % divisor
     return (x - rest).apply("TruncDivide", divisor), rest
 
 
 @converts("TensorScatter")
-def _tensor_scatter(call: Call, cache: Value, update: Value, starts: Value | None = None) -> Value:
+def _tensor_scatter(call: Call, cache: Traced, update: Traced, starts: Traced | None = None) -> Traced:
     axis = axis_of(call["axis"], cache.rank)
     fits = axis and update.rank == cache.rank and replaced(update.shape, axis) == replaced(cache.shape, axis)
     check(fits and update.shape[axis] <= cache.shape[axis], f"an update {update.shape} does not fit {cache.shape}")
@@ -82,5 +82,5 @@ def _tensor_scatter(call: Call, cache: Value, update: Value, starts: Value | Non
             targets = (targets + firsts % room) % room
         else:
             targets = targets + firsts
-            call.require(reduce("Min", (starts >= 0) & (starts <= room - length)), "an update leaves the cache")
+            call.checks.within(starts, 0, room - length, "an update leaves the cache")
     return op("Scatter", cache, targets, update, axis=axis)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from dnnl_runtime.errors import check
-from dnnl_runtime.onnx.algebra import concat, full, narrow, stack
+from dnnl_runtime.graph.building.algebra import concat, full, narrow, stack
+from dnnl_runtime.graph.building.layers import convolution
+from dnnl_runtime.graph.building.traced import Traced, op
 from dnnl_runtime.onnx.call import Call, Results, converts
-from dnnl_runtime.onnx.ops.indexing import require_inside
-from dnnl_runtime.onnx.values import Value, op
 
 
 @converts("RotaryEmbedding")
-def _rotary_embedding(call: Call, x: Value, cosines: Value, sines: Value, places: Value | None = None) -> Value:
+def _rotary_embedding(call: Call, x: Traced, cosines: Traced, sines: Traced, places: Traced | None = None) -> Traced:
     check(x.rank in (3, 4), f"the input has dims {x.shape}, expected 3 or 4 axes")
     heads, count = x, call["num_heads"]
     if x.rank == 3:
@@ -26,23 +26,17 @@ def _rotary_embedding(call: Call, x: Value, cosines: Value, sines: Value, places
     check(fits, f"the caches have dims {cosines.shape}, expected {half} angles for each position or token")
     if places:
         check(places.rank == 2, f"position_ids has dims {places.shape}, expected batch and length")
-        require_inside(call, places, cosines.shape[0])
+        call.checks.indices(places, cosines.shape[0])
 
-    def per_token(cache: Value) -> Value:
+    def per_token(cache: Traced) -> Traced:
         cache = op("Gather", cache, places) if places else cache
         batch, length, _ = cache.shape
         return narrow(cache, 2, 0, half).reshape((batch, length, 1, half) if x.rank == 3 else (batch, 1, length, half))
 
-    cosines, sines = per_token(cosines), per_token(sines)
+    cosines, sines = per_token(cosines).widened(), per_token(sines).widened()
     step, offset = (2, 1) if call["interleaved"] else (1, half)
-    first, second = (narrow(heads, 3, start, half, step) for start in (0, offset))
-
-    def combined(kind: str, a: Value, b: Value) -> Value:
-        """The two products may nearly cancel, so they stay in f32."""
-        left, right = (each.apply("Multiply", by, dtype=x.wide_dtype) for each, by in ((a, cosines), (b, sines)))
-        return left.apply(kind, right, dtype=x.dtype)
-
-    parts = [combined("Subtract", first, second), combined("Add", second, first)]
+    first, second = (narrow(heads, 3, start, half, step).widened() for start in (0, offset))
+    parts = [(first * cosines - second * sines).to(x.dtype), (second * cosines + first * sines).to(x.dtype)]
     if call["interleaved"]:
         parts = [stack(parts, 4).reshape((*heads.shape[:3], rotated))]
     if rotated < depth:
@@ -51,7 +45,9 @@ def _rotary_embedding(call: Call, x: Value, cosines: Value, sines: Value, places
 
 
 @converts("CausalConvWithState")
-def _causal_conv(call: Call, x: Value, weights: Value, bias: Value | None = None, past: Value | None = None) -> Results:
+def _causal_conv(
+    call: Call, x: Traced, weights: Traced, bias: Traced | None = None, past: Traced | None = None
+) -> Results:
     fits = x.rank == weights.rank == 3 and weights.shape[:2] == (x.shape[1], 1) and weights.shape[2]
     check(fits, f"the input has dims {x.shape} and the weights {weights.shape}, expected one filter for each channel")
     dilation = 1 if call["dilation"] is None else call["dilation"]
@@ -64,13 +60,6 @@ def _causal_conv(call: Call, x: Value, weights: Value, bias: Value | None = None
     if not x.size:
         return x, past
     samples = concat([past, x], 2)
-    sums = op(
-        "Convolution",
-        *filter(None, [samples, weights, bias]),
-        dtype=x.dtype if is_plain else x.wide_dtype,
-        groups=int(channels),
-        dilations=[dilation],
-        data_format="NCX",
-        weights_format="OIX",
-    )
+    window = {"dilations": [dilation], "pads_begin": [0], "pads_end": [0], "groups": int(channels)}
+    sums = convolution(samples, weights, bias, dtype=x.dtype if is_plain else x.wide_dtype, **window)
     return sums if is_plain else sums.apply("Swish").to(x.dtype), narrow(samples, 2, length, state_dims[2])

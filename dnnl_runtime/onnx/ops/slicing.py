@@ -2,29 +2,27 @@
 
 from __future__ import annotations
 
-import itertools
-
 from dnnl_runtime.errors import check
+from dnnl_runtime.graph.building.algebra import axes_of, axis_of, concat, narrow, pad, split
+from dnnl_runtime.graph.building.traced import Traced
 from dnnl_runtime.graph.sizes.symbols import same
-from dnnl_runtime.onnx.algebra import axes_of, axis_of, concat, narrow
 from dnnl_runtime.onnx.call import Call, Results, converts
-from dnnl_runtime.onnx.values import Value, op
 
 
 @converts("Concat")
-def _concat(call: Call, *parts: Value) -> Value:
+def _concat(call: Call, *parts: Traced) -> Traced:
     return concat(parts, call["axis"])
 
 
 @converts("Slice")
 def _slice(
     call: Call,
-    x: Value,
-    starts: Value | None = None,
-    ends: Value | None = None,
-    axes: Value | None = None,
-    steps: Value | None = None,
-) -> Value:
+    x: Traced,
+    starts: Traced | None = None,
+    ends: Traced | None = None,
+    axes: Traced | None = None,
+    steps: Traced | None = None,
+) -> Traced:
     firsts, lasts = call.numbers("starts", starts) or [], call.numbers("ends", ends) or []
     given = call.numbers("axes", axes)
     named = axes_of(range(len(firsts)) if given is None else given, x.rank)
@@ -51,9 +49,9 @@ def _run(extent: int, start: int, end: int, step: int) -> tuple[int, int, int]:
 
 
 @converts("Split")
-def _split(call: Call, x: Value, split: Value | None = None) -> Results:
+def _split(call: Call, x: Traced, given: Traced | None = None) -> Results:
     axis, count = axis_of(call["axis"], x.rank), len(call.node.outputs)
-    extent, sizes = x.shape[axis], call.numbers("split", split)
+    extent, sizes = x.shape[axis], call.numbers("split", given)
     if not sizes:
         check(call["num_outputs"] in (None, count), f"num_outputs is {call['num_outputs']}, but it has {count}")
         check(call["num_outputs"] or not extent % count, f"{extent} elements do not make {count} equal parts")
@@ -61,26 +59,22 @@ def _split(call: Call, x: Value, split: Value | None = None) -> Results:
         sizes = [max(min(share, extent - number * share), 0) for number in range(count)]
     fits = len(sizes) == count and all(size >= 0 for size in sizes) and sum(sizes) == extent
     check(fits, f"the sizes {sizes} do not divide {extent} elements among {count} outputs")
-    starts = itertools.accumulate(sizes, initial=0)
-    return [narrow(x, axis, start, size) for start, size in zip(starts, sizes, strict=False)]
+    return split(x, axis, sizes)
 
 
 @converts("Pad")
 def _pad(
-    call: Call, x: Value, pads: Value | None = None, fill: Value | None = None, axes: Value | None = None
-) -> Value:
+    call: Call, x: Traced, pads: Traced | None = None, fill: Traced | None = None, axes: Traced | None = None
+) -> Traced:
     amounts = call.numbers("pads", pads) or []
     named = axes_of(axes.numbers() if axes else range(x.rank), x.rank)
     check(len(amounts) == 2 * len(named), f"pads is {amounts}, expected two numbers for each of {len(named)} axes")
     begins, ends = [0] * x.rank, [0] * x.rank
     for axis, before, after in zip(named, amounts, amounts[len(named) :], strict=False):
         begins[axis], ends[axis] = before, after
-    if same(amounts, [0] * len(amounts)):
-        return x
     mode = call.choice("mode", "constant", "edge", "reflect", "wrap")
     value = fill.number() if fill and fill.size and mode == "constant" else call["value"] or 0
-    if mode == "constant" and min(amounts) < 0:  # The primitive crops first, so it cannot crop what it has padded.
-        kept = [(max(before, 0), max(after, 0)) for before, after in zip(begins, ends, strict=True)]
-        x = op("Pad", x, pads_begin=[n for n, _ in kept], pads_end=[n for _, n in kept], value=value)
+    if mode == "constant" and min(amounts, default=0) < 0:  # ONNX may crop what it has padded.
+        x = pad(x, [max(n, 0) for n in begins], [max(n, 0) for n in ends], mode, value)
         begins, ends = [min(n, 0) for n in begins], [min(n, 0) for n in ends]
-    return op("Pad", x, pads_begin=begins, pads_end=ends, mode=mode, value=value)
+    return pad(x, begins, ends, mode, value)

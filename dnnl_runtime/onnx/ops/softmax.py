@@ -5,16 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from dnnl_runtime.onnx.algebra import axis_of, positions, reduce, where
+from dnnl_runtime.graph.building.algebra import axis_of, positions, reduce, where
+from dnnl_runtime.graph.building.traced import Traced, op
 from dnnl_runtime.onnx.call import Call, converts
 from dnnl_runtime.onnx.ops.reductions import position_of
-from dnnl_runtime.onnx.values import Value, op
 
 _LARGEST_F16 = 65504
 
 
 @converts("Softmax")
-def _softmax(call: Call, x: Value) -> Value:
+def _softmax(call: Call, x: Traced) -> Traced:
     rows, axis = _rows(call, x)
     if x.kind == "TypeCast" and x.dtype == "f16" and rows.shape[axis] < _LARGEST_F16:
         # The model names the precision, as Attention's definition does, so each step of ONNX's definition rounds.
@@ -24,23 +24,23 @@ def _softmax(call: Call, x: Value) -> Value:
 
 
 @converts("LogSoftmax")
-def _log_softmax(call: Call, x: Value) -> Value:
+def _log_softmax(call: Call, x: Traced) -> Traced:
     rows, axis = _rows(call, x.widened())
     shifted = rows - reduce("Max", rows, [axis], keep=True)
     return (shifted - _log_sum_exp(shifted, [axis])).to(x.dtype).reshape(x.shape)
 
 
 @converts("Hardmax")
-def _hardmax(call: Call, x: Value) -> Value:
+def _hardmax(call: Call, x: Traced) -> Traced:
     rows, axis = _rows(call, x)
     return positions(rows.shape, axis).equals(position_of("Max", rows, axis)).to(x.dtype).reshape(x.shape)
 
 
 @converts("Log")
-def _log(call: Call, x: Value) -> Value:
+def _log(call: Call, x: Traced) -> Traced:
     """The logarithm in a LogSoftmax that is spelled out gets the same care as in the op."""
     match x:
-        case Value(kind="ReduceSum", inputs=[Value(kind="Exp", inputs=[Value(kind="Subtract") as shifted])]):
+        case Traced(kind="ReduceSum", inputs=[Traced(kind="Exp", inputs=[Traced(kind="Subtract") as shifted])]):
             source, peak = shifted.inputs
             is_its_peak = peak.kind == "ReduceMax" and peak.inputs[0] is source and peak.attrs["keep_dims"]
             if is_its_peak and peak.attrs["axes"] == x.attrs["axes"] and x.attrs["keep_dims"]:
@@ -48,7 +48,7 @@ def _log(call: Call, x: Value) -> Value:
     return x.apply("Log")
 
 
-def _log_sum_exp(shifted: Value, axes: Sequence[int]) -> Value:
+def _log_sum_exp(shifted: Traced, axes: Sequence[int]) -> Traced:
     """Of numbers whose greatest is 0. Its term, 1, stays out of the sum, where it would swallow a small remainder.
 
     The primitive gives 0 for a log-probability of -1e-8, and ONNX asks for its digits.
@@ -58,7 +58,7 @@ def _log_sum_exp(shifted: Value, axes: Sequence[int]) -> Value:
     return (others + (reduce("Sum", is_peak.to(shifted.dtype), axes, keep=True) - 1)).apply("Log1p")
 
 
-def _rows(call: Call, x: Value) -> tuple[Value, int]:
+def _rows(call: Call, x: Traced) -> tuple[Traced, int]:
     """Before opset 13, all axes from the given one on count as one."""
     axis = axis_of(call["axis"], x.rank)
     return x if call.node.version >= 13 else x.reshape((*x.shape[:axis], math.prod(x.shape[axis:]))), axis

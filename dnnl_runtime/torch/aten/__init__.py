@@ -12,7 +12,6 @@ from dnnl_runtime.torch.aten import (  # noqa: F401  Importing them fills the ta
     transformer,
     windows,
 )
-from dnnl_runtime.torch.aten.builder import Builder
-from dnnl_runtime.torch.aten.table import converter_of, require
+from dnnl_runtime.torch.aten.table import AtenCall, converter_of, require
 
-__all__ = ["Builder", "converter_of", "require"]
+__all__ = ["AtenCall", "converter_of", "require"]

@@ -6,59 +6,36 @@ from typing import Any
 
 import torch
 
-from dnnl_runtime.graph.sizes.symbols import same
+from dnnl_runtime.graph.building.algebra import progression
+from dnnl_runtime.graph.building.traced import Operand, Traced
 from dnnl_runtime.layout import DataType
-from dnnl_runtime.torch.aten.builder import Builder, Operand, Tensor
-from dnnl_runtime.torch.aten.numbers import cast, combine, counting
+from dnnl_runtime.torch.aten.numbers import cast
 from dnnl_runtime.torch.aten.rehearsal import rehearse
-from dnnl_runtime.torch.aten.table import converts, require
+from dnnl_runtime.torch.aten.table import AtenCall, converts, require
 
 
 @converts("scalar_tensor")
-def _filled(b: Builder, value: Operand, *_: Any) -> Tensor:
-    return b.expand(cast(b, value, b.dtype), b.dims)
-
-
-@converts("full_like", "fill", "copy")
-def _fill(b: Builder, x: Tensor, value: Operand, *_: Any) -> Tensor:
-    return _filled(b, value)
+def _filled(call: AtenCall, value: Operand, *_: Any) -> Traced:
+    return cast(value, call.dtype).expand(call.dims)
 
 
 @converts("full")
-def _full(b: Builder, dims: Any, value: float, *_: Any) -> Tensor:
-    filled = _filled(b, value)
+def _full(call: AtenCall, dims: Any, value: float, *_: Any) -> Traced:
+    filled = _filled(call, value)
     rehearse(torch.fill, filled, value)
     return filled
 
 
-@converts("new_full")
-def _new_full(b: Builder, x: Tensor, dims: Any, value: float, *_: Any) -> Tensor:
-    return _full(b, dims, value)
-
-
-@converts("zeros", "zeros_like", "new_zeros")
-def _zeros(b: Builder, *_: Any) -> Tensor:
-    return _filled(b, 0)
-
-
-@converts("ones", "ones_like", "new_ones")
-def _ones(b: Builder, *_: Any) -> Tensor:
-    return _filled(b, 1)
-
-
 @converts("arange.start_step")
-def _range(b: Builder, start: int, end: int, step: int, *_: Any) -> Tensor:
+def _range(call: AtenCall, start: int, end: int, step: int, *_: Any) -> Traced:
     require(not start % 1 and not step % 1, "it has fractions, which PyTorch adds in f64")
-    values = counting(b, b.dims[0])
-    values = values if same(step, 1) else combine(b, "Multiply", values, step, DataType.s64)
-    return cast(b, values if same(start, 0) else combine(b, "Add", values, start, DataType.s64), b.dtype)
+    require(call.dims[0] < 1 << 31, f"it counts to {call.dims[0]}")
+    return cast(progression(call.dims[0], cast(start, DataType.s64), cast(step, DataType.s64)), call.dtype)
 
 
-@converts("arange.start")
-def _range_from(b: Builder, start: int, end: int, *_: Any) -> Tensor:
-    return _range(b, start, end, 1)
-
-
-@converts("arange.default")
-def _range_to(b: Builder, end: int, *_: Any) -> Tensor:
-    return _range(b, 0, end, 1)
+converts("full_like", "fill", "copy")(lambda call, x, value, *_: _filled(call, value))
+converts("new_full")(lambda call, x, dims, value, *_: _full(call, dims, value))
+converts("zeros", "zeros_like", "new_zeros")(lambda call, *_: _filled(call, 0))
+converts("ones", "ones_like", "new_ones")(lambda call, *_: _filled(call, 1))
+converts("arange.start")(lambda call, start, end, *_: _range(call, start, end, 1))
+converts("arange.default")(lambda call, end, *_: _range(call, 0, end, 1))

@@ -14,7 +14,7 @@ from torch._ops import OpOverload
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 
 from dnnl_runtime.errors import Unimplemented
-from dnnl_runtime.graph import LogicalTensor
+from dnnl_runtime.graph.building.traced import Traced
 from dnnl_runtime.graph.sizes.symbols import hint
 from dnnl_runtime.torch.tensors import TORCH_TYPES
 
@@ -48,7 +48,6 @@ def rehearse_op(op: OpOverload, *args: Any) -> None:
 
 def _stand_in(value: Any) -> Any:
     """Dims of 1 are kept, since they broadcast, and PyTorch checks less for a tensor of one element."""
-    if not isinstance(value, LogicalTensor):
+    if not isinstance(value, Traced):
         return hint(value)
-    assert value.dtype
     return torch.ones([min(hint(dim), 2) for dim in value.shape], dtype=TORCH_TYPES[value.dtype], device="cpu")

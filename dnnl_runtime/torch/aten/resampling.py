@@ -8,17 +8,18 @@ as PyTorch's are.
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from dnnl_runtime.graph.building.algebra import along
+from dnnl_runtime.graph.building.traced import Traced, constant, op
 from dnnl_runtime.graph.sizes.layouts import Dims
 from dnnl_runtime.graph.sizes.symbols import fixed
 from dnnl_runtime.layout import DataType
-from dnnl_runtime.torch.aten.builder import Builder, Tensor
-from dnnl_runtime.torch.aten.table import converts, require
+from dnnl_runtime.torch.aten.table import AtenCall, converts, require
 
 Taps: TypeAlias = list[tuple[NDArray[Any], NDArray[Any]]]
 """For each neighbour, its index and its weight at each position of the result."""
@@ -28,25 +29,23 @@ _CUBIC = -0.75  # The parameter of Keys's cubic convolution.
 
 def _interpolate(
     taps_at: Callable[[NDArray[Any], int], Taps],
-    b: Builder,
-    x: Tensor,
+    call: AtenCall,
+    x: Traced,
     sizes: Dims,
     aligns: bool,
     *factors: float | None,
-) -> Tensor:
-    require(b.dtype.is_float, f"it resamples {b.dtype}")
-    rank, axes = len(x.shape), list(enumerate(zip(fixed(x.shape[2:]), fixed(sizes), factors, strict=True), 2))
+) -> Traced:
+    require(call.dtype.is_float, f"it resamples {call.dtype}")
+    axes = list(enumerate(zip(fixed(x.shape[2:]), fixed(sizes), factors, strict=True), 2))
     for axis, (extent, size, factor) in reversed(axes):
         terms = []
         for indices, weights in taps_at(_places(extent, size, factor, aligns), extent):
-            neighbours = b.op("Gather", x, b.table(indices.clip(0, extent - 1).astype(np.int32)), axis=axis)
-            shares = b.table(weights.astype(np.float32), axis, rank)
-            terms.append(b.op("Multiply", neighbours, shares, dtype=DataType.f32))
-        x, *middle, last = terms
-        for term in middle:
-            x = b.op("Add", x, term)
-        x = b.op("Add", x, last, dtype=b.dtype if axis == 2 else DataType.f32)
-    return x
+            inside = constant(indices.clip(0, extent - 1).astype(np.int32), DataType.s32)
+            terms.append(
+                op("Gather", x, inside, axis=axis).widened() * along(constant(weights, DataType.f32), axis, x.rank)
+            )
+        x = reduce(Traced.__add__, terms)
+    return x.to(call.dtype)
 
 
 def _places(extent: int, size: int, factor: float | None, aligns_corners: bool) -> NDArray[Any]:

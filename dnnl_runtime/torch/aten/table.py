@@ -1,25 +1,44 @@
 """Which function converts which op.
 
-A converter takes a `Builder`, then every argument in the order of the op's schema. It returns a tensor, or a list with
-as many of the op's first results as it can give. It declines with `require`.
+A converter takes an `AtenCall`, then every argument in the order of the op's schema. It returns a tensor, or a list
+with as many of the op's first results as it can give. It declines with `require`.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from torch._ops import OpOverload
 
 from dnnl_runtime.errors import Unimplemented
-from dnnl_runtime.torch.aten.builder import Builder
+from dnnl_runtime.graph.building.checks import Checks
+from dnnl_runtime.graph.sizes.layouts import Dims
+from dnnl_runtime.layout import DataType
 from dnnl_runtime.torch.aten.rehearsal import can_rehearse, rehearse_op
+from dnnl_runtime.torch.options import Options
 
 Converter: TypeAlias = Callable[..., Any]
 F = TypeVar("F", bound=Converter)
 
 _CONVERTERS: dict[str, Converter] = {}
+
+
+class AtenCall(NamedTuple):
+    """What a converter gets besides the op's arguments."""
+
+    options: Options
+    checks: Checks
+    """If one of them fails, PyTorch runs the subgraph again, and raises its own error or gives its own value."""
+    dtype: DataType
+    """That of the first result, as PyTorch has traced it."""
+    result_count: int
+    dims_of_result: Callable[[int], Dims]
+
+    @property
+    def dims(self) -> Dims:
+        return self.dims_of_result(0)
 
 
 def converts(*names: str) -> Callable[[F], F]:
@@ -38,9 +57,9 @@ def converter_of(op: OpOverload) -> Converter | None:
     return partial(_rehearsed, op, convert) if convert and can_rehearse(op) else convert
 
 
-def _rehearsed(op: OpOverload, convert: Converter, b: Builder, *args: Any) -> Any:
+def _rehearsed(op: OpOverload, convert: Converter, call: AtenCall, *args: Any) -> Any:
     rehearse_op(op, *args)
-    return convert(b, *args)
+    return convert(call, *args)
 
 
 def require(condition: object, reason: str) -> None:

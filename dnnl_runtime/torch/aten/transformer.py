@@ -3,93 +3,58 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
+from dnnl_runtime.graph.building.algebra import narrow, reduce, swap_axes, where
+from dnnl_runtime.graph.building.layers import attention, layer_norm
+from dnnl_runtime.graph.building.traced import Traced
 from dnnl_runtime.layout import DataType
-from dnnl_runtime.torch.aten.builder import Builder, Tensor
-from dnnl_runtime.torch.aten.numbers import cast, combine
-from dnnl_runtime.torch.aten.products import attention, matmul
-from dnnl_runtime.torch.aten.statistics import layer_norm
-from dnnl_runtime.torch.aten.structure import swap_axes
-from dnnl_runtime.torch.aten.table import converts
+from dnnl_runtime.torch.aten.numbers import combine
+from dnnl_runtime.torch.aten.products import product
+from dnnl_runtime.torch.aten.table import AtenCall, converts
 
 _HIDES_PADDING = 1  # The type of a mask of [batch, keys]; the others broadcast as they are.
 
 
 @converts("_native_multi_head_attention")
-def _multi_head_attention(
-    b: Builder,
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    width: int,
-    heads: int,
-    in_weight: Tensor,
-    in_bias: Tensor,
-    out_weight: Tensor,
-    out_bias: Tensor,
-    mask: Tensor | None,
-    needs_weights: bool,
-    averages_weights: bool,
-    mask_type: int | None,
-) -> list[Tensor]:
-    def project(x: Tensor, third: int) -> Tensor:
-        weight, bias = (b.narrow(each, 0, third * width, width) for each in (in_weight, in_bias))
-        return swap_axes(b, b.reshape(_linear(b, x, weight, bias), (*x.shape[:2], heads, width // heads)), 1, 2)
+def _multi_head_attention(call: AtenCall, query: Traced, key: Traced, value: Traced, *rest: Any) -> list[Traced]:
+    width, heads, in_weight, in_bias, out_weight, out_bias, mask, needs_weights, averages_weights, mask_type = rest
+
+    def project(x: Traced, third: int) -> Traced:
+        weight, bias = (narrow(each, 0, third * width, width) for each in (in_weight, in_bias))
+        return swap_axes(_linear(call, x, weight, bias).reshape((*x.shape[:2], heads, width // heads)), 1, 2)
 
     q, k, v = project(query, 0), project(key, 1), project(value, 2)
-    scores = combine(b, "Multiply", matmul(b, q, swap_axes(b, k, 2, 3)), 1 / math.sqrt(width // heads), b.dtype)
+    scores = combine("Multiply", product(call, q, swap_axes(k)), 1 / math.sqrt(width // heads), call.dtype)
     if mask is not None:
-        hidden = b.reshape(mask, (mask.shape[0], 1, 1, mask.shape[-1])) if mask_type == _HIDES_PADDING else mask
-        scores = b.op("Select", cast(b, hidden, DataType.boolean), b.constant(-math.inf, b.dtype), scores)
-    weights = b.op("SoftMax", scores, axis=3)
+        hidden = mask.reshape((mask.shape[0], 1, 1, mask.shape[-1])) if mask_type == _HIDES_PADDING else mask
+        scores = where(hidden.to(DataType.boolean), scores.like(-math.inf), scores)
+    weights = scores.apply("SoftMax", axis=3)
     # Where a mask hides every key these ops give NaN, and `Attention` would give zeros.
-    mixed = attention(b, q, k, v)[0] if mask is None else matmul(b, weights, v)
-    result = _linear(b, b.reshape(swap_axes(b, mixed, 1, 2), query.shape), out_weight, out_bias)
-    if not needs_weights:
-        return [result]
-    return [result, b.op("ReduceMean", weights, axes=(1,)) if averages_weights else weights]
+    mixed = attention(q, k, v, None) if mask is None else product(call, weights, v)
+    result = _linear(call, swap_axes(mixed, 1, 2).reshape(query.shape), out_weight, out_bias)
+    return [result, reduce("Mean", weights, [1]) if averages_weights else weights] if needs_weights else [result]
 
 
 @converts("_transformer_encoder_layer_fwd")
-def _encoder_layer(
-    b: Builder,
-    x: Tensor,
-    width: int,
-    heads: int,
-    in_weight: Tensor,
-    in_bias: Tensor,
-    out_weight: Tensor,
-    out_bias: Tensor,
-    uses_gelu: bool,
-    normalizes_first: bool,
-    epsilon: float,
-    gamma_1: Tensor,
-    beta_1: Tensor,
-    gamma_2: Tensor,
-    beta_2: Tensor,
-    up_weight: Tensor,
-    up_bias: Tensor,
-    down_weight: Tensor,
-    down_bias: Tensor,
-    mask: Tensor | None,
-    mask_type: int | None,
-) -> Tensor:
-    def attend(y: Tensor) -> Tensor:
-        projections = in_weight, in_bias, out_weight, out_bias
-        return _multi_head_attention(b, y, y, y, width, heads, *projections, mask, False, False, mask_type)[0]
+def _encoder_layer(call: AtenCall, x: Traced, *rest: Any) -> Traced:
+    projections, (uses_gelu, normalizes_first, epsilon), norms = rest[:6], rest[6:9], (rest[9:11], rest[11:13])
+    up_weight, up_bias, down_weight, down_bias, mask, mask_type = rest[13:]
 
-    def feed_forward(y: Tensor) -> Tensor:
-        return _linear(
-            b, b.op("GELU" if uses_gelu else "ReLU", _linear(b, y, up_weight, up_bias)), down_weight, down_bias
-        )
+    def attend(y: Traced) -> Traced:
+        return _multi_head_attention(call, y, y, y, *projections, mask, False, False, mask_type)[0]
 
-    for block, gamma, beta in ((attend, gamma_1, beta_1), (feed_forward, gamma_2, beta_2)):
+    def feed_forward(y: Traced) -> Traced:
+        hidden = _linear(call, y, up_weight, up_bias).apply("GELU" if uses_gelu else "ReLU")
+        return _linear(call, hidden, down_weight, down_bias)
+
+    for block, (gamma, beta) in zip((attend, feed_forward), norms, strict=True):
         if normalizes_first:
-            x = b.op("Add", block(layer_norm(b, x, (width,), gamma, beta, epsilon)[0]), x)
+            x = block(layer_norm(x, -1, gamma, beta, epsilon)) + x
         else:
-            (x,) = layer_norm(b, b.op("Add", block(x), x), (width,), gamma, beta, epsilon)
+            x = layer_norm(block(x) + x, -1, gamma, beta, epsilon)
     return x
 
 
-def _linear(b: Builder, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    return matmul(b, x, swap_axes(b, weight), bias)
+def _linear(call: AtenCall, x: Traced, weight: Traced, bias: Traced) -> Traced:
+    return product(call, x, swap_axes(weight), bias)

@@ -2,95 +2,63 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from dnnl_runtime.graph.building.layers import average_pool, convolution
+from dnnl_runtime.graph.building.traced import Traced, op
 from dnnl_runtime.graph.sizes.layouts import Dims
 from dnnl_runtime.graph.sizes.symbols import fixed
-from dnnl_runtime.torch.aten.builder import Builder, Tensor
-from dnnl_runtime.torch.aten.table import converts, require
+from dnnl_runtime.torch.aten.table import AtenCall, converts, require
 
 
 @converts("convolution")
-def _convolve(
-    b: Builder,
-    x: Tensor,
-    weights: Tensor,
-    bias: Tensor | None,
-    strides: Dims,
-    pads: Dims,
-    dilations: Dims,
-    is_transposed: bool,
-    output_padding: Dims,
-    groups: int,
-) -> Tensor:
-    require(b.dtype.is_float, "it multiplies integers, whose sums PyTorch wraps")
-    rank = len(x.shape) - 2
-    attrs = _window(rank, strides, pads)
-    attrs.update(dilations=_each(rank, dilations), groups=groups)
+def _convolve(call: AtenCall, x: Traced, weights: Traced, bias: Traced | None, *geometry: Any) -> Traced:
+    strides, pads, dilations, is_transposed, output_padding, groups = geometry
+    require(call.dtype.is_float, "it multiplies integers, whose sums PyTorch wraps")
+    attrs = _window(x.rank - 2, strides, pads, dilations) | {"groups": groups}
     if is_transposed:
-        extra = _each(rank, output_padding)
-        return b.op("ConvTranspose", x, weights, bias, weights_format="IOX", output_padding=extra, **attrs)
-    if (padding := b.origin(x, "Pad")) and _is_border_of_zeros(**padding.attrs):
-        (x,) = padding.inputs
-        for side in ("pads_begin", "pads_end"):
-            attrs[side] = fixed(map(sum, zip(attrs[side], padding.attrs[side][2:], strict=True)))
-    return b.op("Convolution", x, weights, bias, weights_format="OIX", algorithm=b.algorithm, **attrs)
+        extra = _each(x.rank - 2, output_padding)
+        return op("ConvTranspose", x, weights, bias, weights_format="IOX", output_padding=extra, **attrs)
+    return convolution(x, weights, bias, algorithm=call.options.algorithm, **attrs)
 
 
-def _max_pool(
-    rank: int, b: Builder, x: Tensor, kernel: Dims, strides: Dims, pads: Dims, dilations: Dims, rounds_up: bool
-) -> list[Tensor]:
-    return [_pool("MaxPool", rank, b, x, kernel, strides, pads, rounds_up, dilations=_each(rank, dilations))]
+def _max_pool(rank: int, call: AtenCall, x: Traced, *geometry: Any) -> list[Traced]:
+    return [_pool(partial(op, "MaxPool"), rank, x, *geometry)]
 
 
-def _average_pool(
-    rank: int,
-    b: Builder,
-    x: Tensor,
-    kernel: Dims,
-    strides: Dims,
-    pads: Dims,
-    rounds_up: bool,
-    counts_pads: bool,
-    divisor: int | None,
-) -> Tensor:
+def _average_pool(rank: int, call: AtenCall, x: Traced, *geometry: Any) -> Traced:
+    kernel, strides, pads, rounds_up, counts_pads, divisor = geometry
     require(divisor is None, "it has a divisor of its own")
-    counts_pads = counts_pads and any(pads)
-    require(not (counts_pads and rounds_up), "it counts the padding, but not what ceil_mode adds")
-    return _pool("AvgPool", rank, b, x, kernel, strides, pads, rounds_up, exclude_pad=not counts_pads)
+    pool = partial(average_pool, counts_pads=counts_pads and any(pads))
+    return _pool(pool, rank, x, kernel, strides, pads, (1,), rounds_up)
 
 
 @converts("_adaptive_avg_pool2d", "_adaptive_avg_pool3d")
-def _adaptive_pool(b: Builder, x: Tensor, sizes: Dims) -> Tensor:
+def _adaptive_pool(call: AtenCall, x: Traced, sizes: Dims) -> Traced:
     pairs = list(zip(x.shape[-len(sizes) :], sizes, strict=True))
     require(not any(extent % size for extent, size in pairs), "its windows are of several sizes")
     kernel = fixed(extent // size for extent, size in pairs)
-    return _pool("AvgPool", len(sizes), b, x, kernel, kernel, (0,), False, exclude_pad=True)
+    return _average_pool(len(sizes), call, x, kernel, kernel, (0,), False, False, None)
 
 
-def _pool(
-    kind: str, rank: int, b: Builder, x: Tensor, kernel: Dims, strides: Dims, pads: Dims, rounds_up: bool, **attrs: Any
-) -> Tensor:
-    require(b.dtype.is_float, f"it pools {b.dtype}")
-    batched = b.reshape(x, (1,) * (rank + 2 - len(x.shape)) + x.shape)
-    attrs |= _window(rank, strides or kernel, pads)
-    pooled = b.op(kind, batched, kernel=_each(rank, kernel), rounding_type="ceil" if rounds_up else "floor", **attrs)
-    return b.reshape(pooled, pooled.shape[-len(x.shape) :])
+def _pool(pool: Callable[..., Traced], rank: int, x: Traced, *geometry: Any) -> Traced:
+    """PyTorch pools an image without a batch too."""
+    kernel, strides, pads, dilations, rounds_up = geometry
+    require(x.dtype.is_float, f"it pools {x.dtype}")
+    batched, attrs = x.reshape((1,) * (rank + 2 - x.rank) + x.shape), _window(rank, strides or kernel, pads, dilations)
+    pooled = pool(batched, kernel=_each(rank, kernel), rounding_type="ceil" if rounds_up else "floor", **attrs)
+    return pooled.reshape(pooled.shape[-x.rank :])
 
 
-def _window(rank: int, strides: Dims, pads: Dims) -> dict[str, Any]:
-    pads = _each(rank, pads)
-    return {"strides": _each(rank, strides), "pads_begin": pads, "pads_end": pads, "data_format": "NCX"}
+def _window(rank: int, strides: Dims, pads: Dims, dilations: Dims) -> dict[str, Any]:
+    given = {"strides": strides, "pads_begin": pads, "pads_end": pads, "dilations": dilations}
+    return {"data_format": "NCX", **{name: _each(rank, values) for name, values in given.items()}}
 
 
 def _each(rank: int, values: Dims) -> Dims:
     return fixed(values) * (rank // len(values))
-
-
-def _is_border_of_zeros(pads_begin: Dims, pads_end: Dims, mode: str, value: float) -> bool:
-    is_spatial = not any((*pads_begin[:2], *pads_end[:2]))
-    return mode == "constant" and not value and is_spatial and min(*pads_begin, *pads_end) >= 0
 
 
 for rank in (2, 3):

@@ -8,16 +8,18 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dnnl_runtime.errors import check
+from dnnl_runtime.graph.building.folding_lines import ALONG_AN_AXIS
 from dnnl_runtime.graph.sizes.layouts import Dims
 from dnnl_runtime.graph.sizes.symbols import fixed, is_symbolic
 from dnnl_runtime.layout import DataType, MemoryDesc
-from dnnl_runtime.onnx.definition import Array
-from dnnl_runtime.onnx.folding_lines import ALONG_AN_AXIS
+
+Array: TypeAlias = NDArray[Any]
 
 DIVISION_BY_ZERO = "an integer is divided by zero"
 
@@ -113,13 +115,16 @@ def can_fold(kind: str, operand: DataType) -> bool:
     return kind in _ON_WHOLE_ARRAYS or kind in (_ON_FLOATS if operand.is_float else _ON_INTEGERS)
 
 
-def fold(kind: str, attrs: Mapping[str, Any], operands: Sequence[Array], shape: Dims, dtype: DataType) -> Array:
-    """What the kernels would give, except that an integer division by zero is an error."""
+def fold(
+    kind: str, attrs: Mapping[str, Any], operands: Sequence[Array], shape: Dims, dtype: DataType, position: int
+) -> Array:
+    """What the kernels would give as the output at `position`, except that an integer division by zero is an error."""
     if 0 in shape:  # Its other extents may be huge.
         return stored(np.empty(MemoryDesc(shape, "f64").dims, dtype.numpy), dtype)
     with np.errstate(all="ignore"):
         if kind in _ON_WHOLE_ARRAYS:
             numbers = _ON_WHOLE_ARRAYS[kind](attrs, shape, *operands)
+            numbers = numbers[position] if isinstance(numbers, list) else numbers
         else:
             exact = list(map(_exact, operands))
             is_whole = exact[0].dtype == object
@@ -130,7 +135,13 @@ def fold(kind: str, attrs: Mapping[str, Any], operands: Sequence[Array], shape: 
 def _low_bits(numbers: Any, dtype: DataType) -> Any:
     """A symbol stays one for the sizes at which it fits the type."""
     low, high = dtype.bounds
-    return np.frompyfunc(lambda n: n if low <= n <= high else (int(n) - low) % 2**dtype.bits + low, 1, 1)(numbers)
+
+    def wrapped(number: Any) -> Any:
+        if isinstance(number, float):
+            number = round(number) if math.isfinite(number) else 0
+        return number if low <= number <= high else (int(number) - low) % 2**dtype.bits + low
+
+    return np.frompyfunc(wrapped, 1, 1)(numbers)
 
 
 def stored(numbers: Any, dtype: DataType) -> Array:
@@ -163,6 +174,8 @@ def _without_symbols(array: Array) -> Array:
 
 def _as_floats(array: Array, dtype: DataType) -> Array:
     with np.errstate(over="ignore"):
+        if array.dtype.kind == "f":
+            return array.astype(dtype.numpy)
         numbers = fixed(array.flat)
         is_s64 = all(isinstance(number, int | np.integer) and -(2**63) <= number < 2**63 for number in numbers)
         # By way of f64, a large integer would be rounded twice.

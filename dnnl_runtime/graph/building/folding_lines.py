@@ -10,23 +10,20 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dnnl_runtime.graph.sizes.layouts import Dims
 from dnnl_runtime.graph.sizes.symbols import fixed
-from dnnl_runtime.onnx.definition import Array
-
-TOP_K_INDICES = "the indices of a TopK"
-"""The kind of the value that is the second output of that op. Its inputs are the source and the first output."""
 
 _FUNCTIONS: dict[str, np.ufunc] = {"sum": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 
 
-def _widened(array: Array) -> Array:
+def _widened(array: NDArray[Any]) -> NDArray[Any]:
     """Narrow floats are combined in f32. Integers keep their type, in which they wrap."""
     return array if array.dtype.kind in "biuO" or array.dtype == np.float64 else array.astype(np.float32)
 
 
-def _scan(function: np.ufunc, attrs: Mapping[str, Any], shape: Dims, src: Array) -> Array:
+def _scan(function: np.ufunc, attrs: Mapping[str, Any], shape: Dims, src: NDArray[Any]) -> NDArray[Any]:
     direction = -1 if attrs["reverse"] else 1
     terms = np.moveaxis(_widened(src), attrs["axis"], 0)[::direction]
     if attrs["exclusive"]:
@@ -34,7 +31,9 @@ def _scan(function: np.ufunc, attrs: Mapping[str, Any], shape: Dims, src: Array)
     return np.moveaxis(function.accumulate(terms, 0, terms.dtype)[::direction], 0, attrs["axis"])
 
 
-def _scatter(attrs: Mapping[str, Any], shape: Dims, src: Array, indices: Array, updates: Array) -> Array:
+def _scatter(
+    attrs: Mapping[str, Any], shape: Dims, src: NDArray[Any], indices: NDArray[Any], updates: NDArray[Any]
+) -> NDArray[Any]:
     """An index outside the axis wraps here, and fails the call's own check."""
     axis, combine, updates = attrs["axis"], _FUNCTIONS.get(attrs["algorithm"]), _widened(updates)
     result = _widened(src).astype(object if src.dtype == object else updates.dtype)
@@ -45,30 +44,30 @@ def _scatter(attrs: Mapping[str, Any], shape: Dims, src: Array, indices: Array, 
     return result
 
 
-def _order(src: Array, axis: int, *, largest: bool) -> Array:
+def _order(src: NDArray[Any], axis: int, *, largest: bool) -> NDArray[Any]:
     """From the best to the worst. Equal elements keep their order, and NaN is the largest."""
     if not largest:
         return np.argsort(_widened(src), axis, kind="stable")
     return np.asarray(src.shape[axis] - 1 - np.flip(_order(np.flip(src, axis), axis, largest=False), axis))
 
 
-def _position(largest: bool, attrs: Mapping[str, Any], shape: Dims, src: Array) -> Array:
+def _position(largest: bool, attrs: Mapping[str, Any], shape: Dims, src: NDArray[Any]) -> NDArray[Any]:
     axis, last = attrs["axis"], attrs["last"]
     first = _order(np.flip(src, axis) if last else src, axis, largest=largest).take([0], axis)
     return (src.shape[axis] - 1 - first if last else first).reshape(shape)
 
 
-def _top_k_indices(attrs: Mapping[str, Any], shape: Dims, src: Array, values: Array | None = None) -> Array:
+def _top_k(attrs: Mapping[str, Any], shape: Dims, src: NDArray[Any]) -> list[NDArray[Any]]:
     axis = attrs["axis"]
-    return _order(src, axis, largest=attrs["largest"]).take(np.arange(shape[axis]), axis)
+    indices = _order(src, axis, largest=attrs["largest"]).take(np.arange(shape[axis]), axis)
+    return [np.take_along_axis(src, indices, axis), indices]
 
 
-ALONG_AN_AXIS: dict[str, Callable[..., Array]] = {
+ALONG_AN_AXIS: dict[str, Callable[..., Any]] = {
     "ArgMax": partial(_position, True),
     "ArgMin": partial(_position, False),
     "CumProd": partial(_scan, np.multiply),
     "CumSum": partial(_scan, np.add),
     "Scatter": _scatter,
-    "TopK": lambda attrs, shape, src: np.take_along_axis(src, _top_k_indices(attrs, shape, src), attrs["axis"]),
-    TOP_K_INDICES: _top_k_indices,
+    "TopK": _top_k,
 }

@@ -1,0 +1,89 @@
+"""From traced tensors to a graph. Only what the outputs need goes in, and each computation only once."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Hashable, Iterable, Mapping
+from operator import attrgetter
+from typing import Any
+
+from dnnl_runtime.dispatch import default_fpmath
+from dnnl_runtime.graph.building.algebra import concat, full
+from dnnl_runtime.graph.building.checks import Checks
+from dnnl_runtime.graph.building.folding import Array, holds_symbols
+from dnnl_runtime.graph.building.outline import Outline, ended
+from dnnl_runtime.graph.building.traced import Traced, constant, op
+from dnnl_runtime.graph.definition.logical_tensor import LogicalTensor, row_major_tensor
+from dnnl_runtime.graph.definition.op import Op, inferred_op
+from dnnl_runtime.graph.sizes.symbols import identity, is_symbolic
+from dnnl_runtime.layout import DataType
+
+_MOST_COUNTED = 1 << 26
+
+
+def emit(inputs: Iterable[Traced], outputs: Mapping[str, Traced], checks: Checks) -> Outline:
+    """Each check becomes a further output. The arrays of the constants are not copied, so they must not change."""
+    emitter, conditions = _Emitter(), checks.conditions()
+    ports = {each.name: emitter.input(each) for each in inputs}
+    emitter.add([*outputs.values(), *conditions.values()])
+    firsts: dict[int, str] = {}  # Of several nodes that ask the same, the first one complains.
+    for complaint, is_met in conditions.items():
+        firsts.setdefault(emitter.tensors[is_met].id, complaint)
+    complaints = {f"false if {complaint}": complaint for complaint in firsts.values()}
+    named = {**outputs, **{name: conditions[complaint] for name, complaint in complaints.items()}}
+    dag, results = ended(emitter.ops, {name: emitter.tensors[each] for name, each in named.items()}, emitter.ids)
+    return Outline(dag, ports, results, emitter.constants, default_fpmath(), True, complaints)
+
+
+class _Emitter:
+    def __init__(self) -> None:
+        self.ids = itertools.count()
+        self.ops: list[Op] = []
+        self.constants: dict[int, Array] = {}
+        self.tensors: dict[Traced, LogicalTensor] = {}
+        self._known: dict[Hashable, list[LogicalTensor]] = {}
+        """The results of each op and each constant so far, by all that decides their values."""
+
+    def input(self, x: Traced) -> LogicalTensor:
+        self.tensors[x] = row_major_tensor(next(self.ids), x.dtype, x.shape)
+        return self.tensors[x]
+
+    def add(self, results: Iterable[Traced]) -> None:
+        needed, pending = set(), list(results)
+        while pending:
+            if (x := pending.pop()) not in needed and x not in self.tensors:
+                needed.add(x)
+                pending += x.inputs
+        for x in sorted(needed, key=attrgetter("serial")):
+            self.tensors[x] = self._op(x) if x.array is None else self._constant(x, x.array)
+
+    def _op(self, x: Traced) -> LogicalTensor:
+        inputs, forms = [self.tensors[each] for each in x.inputs], x.forms or [(x.dtype, x.shape)]
+        key = x.kind, forms[0][0], len(forms), *[each.id for each in inputs], *map(_exactly, x.attrs.values())
+        if (outputs := self._known.get(key)) is None:
+            outputs = self._known[key] = [row_major_tensor(next(self.ids), *form) for form in forms]
+            self.ops.append(inferred_op(next(self.ids), x.kind, inputs, outputs, x.name or "sizes", x.attrs))
+        return outputs[x.position]
+
+    def _constant(self, x: Traced, array: Array) -> LogicalTensor:
+        if holds_symbols(array):
+            parts = [_size(number, x.dtype).reshape((1,)) for number in array.flat]
+            self.add([joined := concat(parts, 0).reshape(x.shape)])
+            return self.tensors[joined]
+        key = (x.dtype, x.shape, array.tobytes()) if x.is_small else id(array)
+        if key not in self._known:
+            self._known[key] = [tensor := row_major_tensor(next(self.ids), x.dtype, x.shape, "constant")]
+            self.constants[tensor.id] = array
+        return self._known[key][0]
+
+
+def _exactly(attribute: Any) -> Hashable:
+    """A key that tells 0.0 from -0.0, and whose comparison assumes nothing of a symbol."""
+    return attribute.hex() if isinstance(attribute, float) else identity(attribute)
+
+
+def _size(number: int, dtype: DataType) -> Traced:
+    """A number as a tensor. Only shapes carry symbols to the engine, so one is counted there: a sum of as many ones."""
+    if not is_symbolic(number) or abs(number) > _MOST_COUNTED:
+        return constant(int(number), dtype)
+    return op("ReduceSum", full((abs(number),), -1 if number < 0 else 1, DataType.s64), axes=(0,), dtype=dtype)

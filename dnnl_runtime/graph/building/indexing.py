@@ -1,0 +1,35 @@
+"""Reading by several indices. All comes down to Gather on one axis. The caller checks the indices."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from dnnl_runtime.errors import check
+from dnnl_runtime.graph.building.algebra import positions
+from dnnl_runtime.graph.building.bounds import bounds
+from dnnl_runtime.graph.building.traced import Traced, constant, op
+from dnnl_runtime.layout import DataType
+
+
+def flat_index(dims: Sequence[int], indices: Sequence[Traced]) -> Traced:
+    """The row-major number of the element that has these indices. A negative one counts from the end of its axis."""
+    flat = constant(0, DataType.s64)
+    for axis, (extent, index) in enumerate(zip(dims, indices, strict=True)):
+        place = index.to(DataType.s64) % extent if extent and bounds(index)[0] < 0 else index.to(DataType.s64)
+        flat = flat * extent + place if axis else place
+    return flat
+
+
+def take(x: Traced, axis: int, indices: Sequence[Traced]) -> Traced:
+    """NumPy's `x[:, i, j]`, where the axes from `axis` on get one tensor of indices each."""
+    end = axis + len(indices)
+    flat = indices[0] if len(indices) == 1 else flat_index(x.shape[axis:end], indices)
+    return op("Gather", x.reshape((*x.shape[:axis], math.prod(x.shape[axis:end]), *x.shape[end:])), flat, axis=axis)
+
+
+def take_along(x: Traced, indices: Traced, axis: int) -> Traced:
+    """Each index replaces its own position on the axis."""
+    fits = indices.rank == x.rank and all(a == axis or n <= x.shape[a] for a, n in enumerate(indices.shape))
+    check(fits, f"the indices have dims {indices.shape}, which do not fit in {x.shape}")
+    return take(x, 0, [indices if a == axis else positions(indices.shape, a) for a in range(x.rank)])

@@ -1,0 +1,126 @@
+"""The layers whose rules are the same in every format. Images have their channels on axis 1."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from dnnl_runtime.device import check_room
+from dnnl_runtime.errors import Unimplemented
+from dnnl_runtime.graph.building.algebra import full
+from dnnl_runtime.graph.building.folding import Array
+from dnnl_runtime.graph.building.traced import Traced, constant, op
+from dnnl_runtime.graph.definition.schemas.windows import padded_axes, sliding_axes
+from dnnl_runtime.graph.sizes.layouts import Dims, unmerged_rows
+from dnnl_runtime.graph.sizes.symbols import fixed, same
+from dnnl_runtime.layout import DataType
+from dnnl_runtime.problems.window import WindowAxis
+
+
+def matmul(a: Traced, b: Traced, bias: Traced | None = None, *, dtype: DataType | None = None) -> Traced:
+    """NumPy's product, by default in the type of `a`.
+
+    Exporters merge the leading axes before a product and split them after it, which would hide from the compiler what
+    belongs together. So the product is formed on the axes as they were.
+    """
+    product = op("MatMul", a, b, bias, dtype=dtype or a.dtype)
+    if not bias or bias.rank == 1:
+        a, b = _unmerged(a, b)
+    is_swapped = b.kind == "StaticTranspose" and b.attrs["order"] == (*range(b.rank - 2), b.rank - 1, b.rank - 2)
+    if not is_swapped and a is product.inputs[0] and b is product.inputs[1]:
+        return product
+    weights = b.inputs[0] if is_swapped else b
+    return op("MatMul", a, weights, bias, dtype=product.dtype, transpose_b=is_swapped).reshape(product.shape)
+
+
+def _unmerged(a: Traced, b: Traced) -> tuple[Traced, Traced]:
+    if a.rank == b.rank == 2 and (dims := unmerged_rows(a.before_reshape.shape, a.shape[1])):
+        return a.reshape(dims), b
+    if a.rank == b.rank == 3 and same(a.shape[0], b.shape[0]):
+        for batch in (a.before_reshape.shape[:-2], b.before_reshape.shape[:-2]):
+            if len(batch) > 1 and same(math.prod(batch), a.shape[0]):
+                return a.reshape((*batch, *a.shape[1:])), b.reshape((*batch, *b.shape[1:]))
+    return a, b
+
+
+def attention(
+    query: Traced, key: Traced, value: Traced, mask: Traced | None, scale: float | None = None, causal: str = "none"
+) -> Traced:
+    """On [batch, heads, length, depth]."""
+    scale = 1 / math.sqrt(int(query.shape[-1]) or 1) if scale is None else scale
+    return op("Attention", query, key, value, mask, scale=scale, causal=causal)
+
+
+def convolution(x: Traced, weights: Traced, bias: Traced | None, **attrs: Any) -> Traced:
+    """A border of zeros that was put round the image becomes the convolution's own padding."""
+    if x.kind == "Pad" and attrs.get("auto_pad", "None") == "None" and _is_border_of_zeros(**x.attrs):
+        for side in ("pads_begin", "pads_end"):
+            attrs[side] = fixed(map(sum, zip(attrs[side], x.attrs[side][2:], strict=True)))
+        (x,) = x.inputs
+    attrs.update(data_format="NCX", weights_format="OIX")
+    return op("Convolution", x, weights, bias, **attrs)
+
+
+def _is_border_of_zeros(pads_begin: Dims, pads_end: Dims, mode: str, value: float) -> bool:
+    is_spatial = not any((*pads_begin[:2], *pads_end[:2]))
+    return mode == "constant" and not value and is_spatial and min(*pads_begin, *pads_end) >= 0
+
+
+def average_pool(x: Traced, counts_pads: bool, **attrs: Any) -> Traced:
+    """The attributes are those of MaxPool. The padding that rounding up adds to the stated one never counts."""
+    if max(attrs["dilations"]) == 1 and not (counts_pads and attrs["rounding_type"] == "ceil"):
+        del attrs["dilations"]
+        return op("AvgPool", x, exclude_pad=not counts_pads, **attrs)
+    geometry = {"auto_pad": "None", **attrs}, fixed(x.shape[2:]), tuple(attrs["kernel"])
+    axes, stated, wide = sliding_axes(*geometry), padded_axes(*geometry), x.widened()
+    if counts_pads and axes != stated and max(attrs["dilations"]) > 1:
+        raise Unimplemented("runtimes disagree on a dilated window that ends beyond counted pads")
+    taps = [_taps(*pair, counts_pads) for pair in zip(axes, stated, strict=True)]
+    return (window_sums(wide, axes) / constant(functools.reduce(np.multiply.outer, taps), wide.dtype)).to(x.dtype)
+
+
+def window_sums(x: Traced, axes: Sequence[WindowAxis]) -> Traced:
+    """A depthwise convolution with ones."""
+    channels = int(x.shape[1])
+    _, kernel, strides, dilations, begins, ends = zip(*axes, strict=True)
+    window = {"strides": strides, "dilations": dilations, "pads_begin": begins, "pads_end": ends}
+    return convolution(x, full((channels, 1, *kernel), 1, x.dtype), None, groups=channels, algorithm="direct", **window)
+
+
+def _taps(axis: WindowAxis, stated: WindowAxis, counts_pads: bool) -> Array:
+    """How many elements each window averages."""
+    check_room(16 * axis.output * axis.kernel)
+    places = np.add.outer(np.arange(axis.output) * axis.stride, np.arange(axis.kernel) * axis.dilation) - axis.before
+    low, high = (-stated.before, axis.input + stated.after) if counts_pads else (0, axis.input)
+    return np.asarray(((low <= places) & (places < high)).sum(axis=1))
+
+
+def batch_norm(x: Traced, gamma: Traced | None, beta: Traced | None, *moments: Traced, epsilon: float) -> Traced:
+    """The moments are the mean and the variance."""
+    vectors = *_affine(x, gamma, beta, x.shape[1:2]), *(as_parameter(x, each) for each in moments)
+    return op("BatchNormInference", x, *vectors, epsilon=epsilon, data_format="NCX")
+
+
+def group_norm(x: Traced, groups: int, gamma: Traced | None, beta: Traced | None, epsilon: float) -> Traced:
+    affine = _affine(x, gamma, beta, x.shape[1:2]) if gamma or beta else ()
+    attrs = {"groups": groups, "epsilon": epsilon, "use_affine": bool(affine), "keep_stats": False}
+    return x.apply("GroupNorm", *affine, data_format="NCX", **attrs)
+
+
+def layer_norm(x: Traced, axis: int, gamma: Traced | None, beta: Traced | None, epsilon: float) -> Traced:
+    """Over all axes from `axis` on."""
+    affine = _affine(x, gamma, beta, x.shape[axis:]) if gamma or beta else ()
+    return op("LayerNorm", x, *affine, begin_norm_axis=axis, epsilon=epsilon, use_affine=bool(affine), keep_stats=False)
+
+
+def as_parameter(x: Traced, vector: Traced) -> Traced:
+    """In the type in which the norms of x take their vectors."""
+    return vector.to(DataType.f64 if x.dtype == "f64" else DataType.f32)
+
+
+def _affine(x: Traced, gamma: Traced | None, beta: Traced | None, dims: Dims) -> list[Traced]:
+    return [as_parameter(x, given or full(dims, neutral, DataType.f32)) for given, neutral in ((gamma, 1), (beta, 0))]

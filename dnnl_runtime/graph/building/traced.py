@@ -1,0 +1,270 @@
+"""The tensors of a model while it is traced: constants, inputs, and the results of ops that are not yet emitted."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from dnnl_runtime.errors import InvalidArguments, Unimplemented, check
+from dnnl_runtime.graph.building.folding import Array, can_fold, fold, holds_symbols, stored
+from dnnl_runtime.graph.definition.schemas import SCHEMAS
+from dnnl_runtime.graph.definition.schemas.structure import transposition
+from dnnl_runtime.graph.sizes.layouts import Dims
+from dnnl_runtime.graph.sizes.symbols import fixed, hint, is_symbolic, same
+from dnnl_runtime.layout import DataType
+
+MOST_HOST_ELEMENTS = 1024
+"""Larger constants are left to the graph, which folds them with kernels and shares the result between sizes."""
+INPUT = "input"
+
+_WRAPPING = ("Add", "Subtract", "Multiply", "MatMul", "ReduceSum", "ReduceProd")
+_VIEWS = ("Expand", "Slice", "StaticReshape", "StaticTranspose")
+_ON_SYMBOLS = (*_VIEWS, *_WRAPPING, "Concat", "FMod", "Gather", "Mod", "Select", "TruncDivide", "TypeCast")
+"""Comparisons are left to the graph. On the host, each new outcome would mean a new compilation."""
+_MOST_SYMBOLS = 16  # Enough for any shape. In the graph, each of them is an op.
+_serials = itertools.count()
+
+
+class NeedsInput(Exception):
+    """The graph's structure depends on the values of this input."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.cause = ""
+        """The node that asked."""
+
+
+@dataclass(eq=False, slots=True)
+class Traced:
+    """A tensor whose operators stand for graph ops. A Python number beside it takes its type, and integers wrap.
+
+    Its dims may be symbols, and so may the elements of an integer constant: that is how a size becomes a value.
+    """
+
+    dtype: DataType
+    shape: Dims
+    array: Array | None = None
+    """That of a constant."""
+    kind: str = ""
+    inputs: Sequence[Traced] = field(default=(), repr=False)
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+    position: int = 0
+    """Which of the op's outputs it is."""
+    forms: Sequence[tuple[DataType, Dims]] = ()
+    """The types and dims of all outputs, if the op has several."""
+    name: str = ""
+    """Of the input, or of the node that made it."""
+    evaluated: Array | None = None
+    """What `on_host` found, or the values of an input for which the model is compiled."""
+    serial: int = field(default_factory=_serials.__next__)
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def wide_dtype(self) -> DataType:
+        """f32 for the narrower floats, and else its own type."""
+        return DataType.f32 if self.dtype.is_float and self.dtype.bits < 32 else self.dtype
+
+    @property
+    def is_small(self) -> bool:
+        return math.prod(map(hint, self.shape)) <= MOST_HOST_ELEMENTS
+
+    @property
+    def before_reshape(self) -> Traced:
+        return self.inputs[0] if self.kind == "StaticReshape" else self
+
+    @property
+    def before_views(self) -> Traced:
+        """The tensor of which this one only selects, repeats or rearranges elements."""
+        source = self
+        while source.kind in _VIEWS:
+            source = source.inputs[0]
+        return source
+
+    def on_host(self) -> Array:
+        """The values, for what shapes the graph. Those of a model's results never come from here."""
+        if self.array is not None:
+            return self.array
+        if self.evaluated is None:
+            if not self.is_small or not (self.kind == INPUT or can_fold(self.kind, self.inputs[0].dtype)):
+                raise Unimplemented(f"a shape, an axis or a condition depends on the data in {self.name!r}")
+            if self.kind == INPUT:
+                raise NeedsInput(self.name)
+            operands = [each.on_host() for each in self.inputs]
+            try:
+                self.evaluated = fold(self.kind, self.attrs, operands, fixed(self.shape), self.dtype, self.position)
+            except InvalidArguments as error:  # A later node may be the one that asks, so name the one at fault.
+                raise InvalidArguments(f"{error} in {self.name!r}" if self.name else str(error)) from None
+        return self.evaluated
+
+    def numbers(self) -> list[Any]:
+        """`on_host`, flat. Integers may be symbols."""
+        return list(self.on_host().ravel().tolist())
+
+    def number(self) -> Any:
+        check(self.size == 1, f"expected one number, got a tensor with dims {self.shape}")
+        return self.numbers()[0]
+
+    def is_always(self, number: float) -> bool:
+        """Whether it is a constant of that number alone."""
+        return self.array is not None and not holds_symbols(self.array) and bool((self.array == number).all())
+
+    def like(self, other: Operand) -> Traced:
+        if isinstance(other, Traced):
+            return other
+        return constant(other, DataType.s64).to(self.dtype) if is_symbolic(other) else constant(other, self.dtype)
+
+    def to(self, dtype: DataType) -> Traced:
+        """A conversion that rounds and saturates."""
+        return self if dtype == self.dtype else op("TypeCast", self, dtype=dtype)
+
+    def wrapped(self, dtype: DataType) -> Traced:
+        """A conversion between integers that drops the higher bits."""
+        (low, high), (least, greatest) = dtype.bounds, self.dtype.bounds
+        return self.to(dtype) if low <= least and greatest <= high else op("TypeCast", self, dtype=dtype, wrap=True)
+
+    def widened(self) -> Traced:
+        """For formulas of several steps, which should round once."""
+        return self.to(self.wide_dtype)
+
+    def reshape(self, shape: Iterable[int]) -> Traced:
+        """Two in a row become one, or none, so that what belongs together stays side by side."""
+        shape = tuple(shape)
+        source = self if same(shape, self.shape) else self.before_reshape
+        return source if same(shape, source.shape) else op("StaticReshape", source, shape=shape)
+
+    def transpose(self, order: Iterable[int]) -> Traced:
+        """Two in a row become one, or none."""
+        source, order = self, transposition({"order": tuple(order)}, self.rank)
+        if self.kind == "StaticTranspose":
+            source, order = self.inputs[0], tuple(self.attrs["order"][axis] for axis in order)
+        return source if order == tuple(range(self.rank)) else op("StaticTranspose", source, order=order)
+
+    def expand(self, shape: Iterable[int]) -> Traced:
+        expanded = op("Expand", self, shape=tuple(shape))
+        return self if same(expanded.shape, self.shape) else expanded
+
+    def apply(self, kind: str, *others: Operand, **attrs: Any) -> Traced:
+        return op(kind, self, *map(self.like, others), **attrs)
+
+    def __add__(self, other: Operand) -> Traced:
+        return self.apply("Add", other)
+
+    def __sub__(self, other: Operand) -> Traced:
+        return self.apply("Subtract", other)
+
+    def __rsub__(self, other: float) -> Traced:
+        return self.like(other) - self
+
+    def __mul__(self, other: Operand) -> Traced:
+        return self.apply("Multiply", other)
+
+    def __truediv__(self, other: Operand) -> Traced:
+        return self.apply("Divide", other)
+
+    def __mod__(self, other: Operand) -> Traced:
+        return self.apply("Mod", other)
+
+    def __neg__(self) -> Traced:
+        """Subtracting a float from 0 would lose the sign of -0."""
+        return self * -1 if self.dtype.is_float else 0 - self
+
+    def __lt__(self, other: Operand) -> Traced:
+        return self.apply("Less", other)
+
+    def __gt__(self, other: Operand) -> Traced:
+        return self.apply("Greater", other)
+
+    def __le__(self, other: Operand) -> Traced:
+        return self.apply("LessEqual", other)
+
+    def __ge__(self, other: Operand) -> Traced:
+        return self.apply("GreaterEqual", other)
+
+    def equals(self, other: Operand) -> Traced:
+        return self.apply("Equal", other)
+
+    def differs(self, other: Operand) -> Traced:
+        return self.apply("NotEqual", other)
+
+    def __and__(self, other: Traced) -> Traced:
+        return self.apply("Minimum", other)
+
+    def __or__(self, other: Traced) -> Traced:
+        return self.apply("Maximum", other)
+
+    def __invert__(self) -> Traced:
+        return self.equals(False)
+
+
+Operand: TypeAlias = Traced | float
+
+
+def constant(numbers: Any, dtype: DataType) -> Traced:
+    """From a number, a list or an array. Integers may be symbols."""
+    array = stored(numbers, dtype)
+    return Traced(dtype, array.shape, array)
+
+
+def initializer(array: Array) -> Traced:
+    """Not copied: the graph knows by the array's identity that it has packed these weights before."""
+    return Traced(DataType.of(array.dtype), array.shape, array)
+
+
+def input_tensor(name: str, dtype: DataType, shape: Dims, values: Array | None = None) -> Traced:
+    """With `values`, the graph may take shapes from the input, and then serves only calls that pass those values."""
+    return Traced(dtype, shape, kind=INPUT, name=name, evaluated=values)
+
+
+def op(kind: str, /, *inputs: Traced | None, dtype: DataType | None = None, **attrs: Any) -> Traced:
+    """The result of a graph op. On small constants it is worked out at once. An optional input may be None."""
+    return op_with_outputs(1, kind, inputs, attrs, dtype)[0]
+
+
+def op_with_outputs(
+    count: int, kind: str, inputs: Iterable[Traced | None], attrs: dict[str, Any], dtype: DataType | None = None
+) -> list[Traced]:
+    """As `op`, for one that has several. `dtype` is that of the first."""
+    schema, given = SCHEMAS[kind], [each for each in inputs if each is not None]
+    dtypes = [each.dtype for each in given]
+    dtype = dtype or schema.output_type(0, dtypes)
+    if kind in _WRAPPING and not dtype.is_float and dtype != "boolean":
+        attrs = {**attrs, "wrap": True}
+    attrs = schema.complete(attrs)
+    shapes = schema.output_shapes(attrs, [each.shape for each in given])
+    if count == 1:
+        return [_folded_early(Traced(dtype, shapes[0], None, kind, given, attrs))]
+    forms = [(schema.output_type(number, dtypes) if number else dtype, shapes[number]) for number in range(count)]
+    return [_folded_early(Traced(*form, None, kind, given, attrs, number, forms)) for number, form in enumerate(forms)]
+
+
+def name_new(results: Iterable[Traced], name: str) -> None:
+    """Give a node's name to all that was made for it, so that each step of the model tells where it comes from."""
+    pending = list(results)
+    while pending:
+        if not (x := pending.pop()).name:
+            x.name = name or "node"
+            pending += x.inputs
+
+
+def _folded_early(x: Traced) -> Traced:
+    """A constant in the place of an op's result, if the host can work it out for all sizes at once."""
+    arrays = [each.array for each in x.inputs if each.array is not None]
+    if not 0 < len(arrays) == len(x.inputs) or not can_fold(x.kind, x.inputs[0].dtype):
+        return x
+    if is_symbolic(*x.shape, *x.attrs.get("starts", ())) or not all(each.is_small for each in (x, *x.inputs)):
+        return x
+    if any(map(holds_symbols, arrays)):
+        is_whole = not x.dtype.is_float and x.dtype != "boolean" and x.size <= _MOST_SYMBOLS
+        if not is_whole or x.kind not in _ON_SYMBOLS or (x.kind == "Gather" and holds_symbols(arrays[1])):
+            return x
+    return Traced(x.dtype, x.shape, x.on_host())
