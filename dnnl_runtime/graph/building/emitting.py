@@ -8,7 +8,7 @@ from operator import attrgetter
 from typing import Any
 
 from dnnl_runtime.dispatch import default_fpmath
-from dnnl_runtime.graph.building.algebra import concat, full
+from dnnl_runtime.graph.building.algebra import concat
 from dnnl_runtime.graph.building.checks import Checks
 from dnnl_runtime.graph.building.folding import Array, holds_symbols
 from dnnl_runtime.graph.building.outline import Outline, ended
@@ -17,8 +17,6 @@ from dnnl_runtime.graph.definition.logical_tensor import LogicalTensor, row_majo
 from dnnl_runtime.graph.definition.op import Op, inferred_op
 from dnnl_runtime.graph.sizes.symbols import identity, is_symbolic
 from dnnl_runtime.layout import DataType
-
-_MOST_COUNTED = 1 << 26
 
 
 def emit(inputs: Iterable[Traced], outputs: Mapping[str, Traced], checks: Checks) -> Outline:
@@ -83,7 +81,4 @@ def _exactly(attribute: Any) -> Hashable:
 
 
 def _size(number: int, dtype: DataType) -> Traced:
-    """A number as a tensor. Only shapes carry symbols to the engine, so one is counted there: a sum of as many ones."""
-    if not is_symbolic(number) or abs(number) > _MOST_COUNTED:
-        return constant(int(number), dtype)
-    return op("ReduceSum", full((abs(number),), -1 if number < 0 else 1, DataType.s64), axes=(0,), dtype=dtype)
+    return op("Size", value=number).to(dtype) if is_symbolic(number) else constant(number, dtype)
