@@ -2,6 +2,7 @@
 
 from dnnl_runtime.compose.compiler import FormulaCompiler, Sizing
 from dnnl_runtime.compose.families import composed_implementations
+from dnnl_runtime.compose.plan import Temporary, with_temporaries
 from dnnl_runtime.compose.post_ops import post_op_formula
 
-__all__ = ["FormulaCompiler", "Sizing", "composed_implementations", "post_op_formula"]
+__all__ = ["FormulaCompiler", "Sizing", "Temporary", "composed_implementations", "post_op_formula", "with_temporaries"]

@@ -55,16 +55,21 @@ class Run(NamedTuple):
 
 
 class Temporary(NamedTuple):
+    """A tensor in the arena, which kernels find among their arguments under its name."""
+
     name: str
     desc: MemoryDesc
     dims: tuple[Int, ...]
+    """Where the descriptor has runtime dims, these are expressions of the sizes of the problem's arguments."""
+    order: tuple[int, ...] = ()
+    """With runtime dims, it is dense with its axes in this order, slowest first. The default is row-major."""
 
     def slot(self, device: Device, slots: Mapping[str, Slot]) -> Slot:
-        """One with runtime dims is row-major."""
         if not self.desc.is_runtime:
             return Slot(Scratch(device, self.desc.nbytes), Extents.known(self.desc))
         dims = tuple(in_slots(dim, slots) for dim in self.dims)
-        strides = tuple(product(dims[axis + 1 :]) for axis in range(len(dims)))
+        order = self.order or tuple(range(len(dims)))
+        strides = tuple(product(dims[each] for each in order[order.index(axis) + 1 :]) for axis in range(len(dims)))
         nbytes = (product(dims) * self.desc.dtype.bits + 7) // 8
         return Slot(Scratch(device, nbytes), Extents(self.desc, dims, dims, strides))
 
@@ -84,7 +89,7 @@ class ComposedPlan(Plan[Problem]):
         """The size of the arena. If that depends on runtime dims, it is allocated when the arguments are bound."""
         if any(each.desc.is_runtime for each in self.temporaries):
             return 0
-        scratches = {name: Scratch(self.device, desc.nbytes) for name, desc, _ in self.temporaries}
+        scratches = {each.name: Scratch(self.device, each.desc.nbytes) for each in self.temporaries}
         # The first repetition, one in the middle and the last show all that is ever alive together.
         calls = [(run, part) for run in self.runs for part in run.calls * min(run.times, 3)]
         for position, (run, part) in enumerate(calls):
@@ -121,6 +126,15 @@ class ComposedPlan(Plan[Problem]):
             kernels.append(part.restore(rest[_LENGTH.size : end]))
             rest = rest[end:]
         return ComposedKernel(self, kernels)
+
+
+def with_temporaries(plan: Plan[Any], device: Device, temporaries: Sequence[Temporary]) -> Plan[Any]:
+    """A plan whose kernel takes these as further arguments. The core places them in its arena."""
+    if not temporaries:
+        return plan
+    descs = {**plan.problem.arguments, **{each.name: each.desc for each in temporaries}}
+    call = Part(plan, tuple((name, Tensor(name, desc)) for name, desc in descs.items()))
+    return ComposedPlan(plan.problem, device, (Run((call,)),), tuple(temporaries))
 
 
 class ComposedKernel(CompositeKernel):

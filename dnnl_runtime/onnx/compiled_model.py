@@ -140,6 +140,9 @@ class CompiledModel:
         waiting = f"model on {self.engine}: compiled when a call, or prepare(), gives its inputs"
         return self._latest.explain() if self._latest else waiting
 
+    def listing(self) -> str:
+        return self._latest.listing() if self._latest else self.explain()
+
     def to_dot(self) -> str:
         return self._latest.to_dot() if self._latest else "digraph model {\n}\n"
 

@@ -1,7 +1,14 @@
 """All that a plugin author imports, besides `dnnl_runtime` itself."""
 
 from dnnl_runtime import formula
-from dnnl_runtime.compose import FormulaCompiler, Sizing, composed_implementations, post_op_formula
+from dnnl_runtime.compose import (
+    FormulaCompiler,
+    Sizing,
+    Temporary,
+    composed_implementations,
+    post_op_formula,
+    with_temporaries,
+)
 from dnnl_runtime.device import (
     Argument,
     Arguments,
@@ -237,6 +244,7 @@ __all__ = [
     "TableCall",
     "TableKernel",
     "Tag",
+    "Temporary",
     "Term",
     "TopK",
     "WindowAxis",
@@ -257,6 +265,7 @@ __all__ = [
     "require",
     "scales_argument",
     "strided_view",
+    "with_temporaries",
     "write_array",
     "zero_points_argument",
 ]

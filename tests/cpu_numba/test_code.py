@@ -16,7 +16,9 @@ on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="the caps nam
 
 def assembly(monkeypatch, instructions, describe, **problem):
     monkeypatch.setattr(recipe, "current_machine", lambda: isa.Machine(instructions, threads=1, l2_bytes=1 << 20))
-    source = module_text(describe("cpu", **problem, order=["cpu_numba:*"], strict=True)._plan.program().steps)
+    plan = describe("cpu", **problem, order=["cpu_numba:*"], strict=True)._plan
+    (plan,) = getattr(plan, "parts", [plan])  # One with temporaries is wrapped.
+    source = module_text(plan.program().steps)
     module, machine = optimize(source, f"{instructions.arch}-unknown-linux-gnu", instructions)
     return machine.emit_assembly(module)
 
@@ -70,4 +72,4 @@ def test_preferred_layouts_need_no_copy():
 def test_a_copy_is_explained():
     pd = dnnl.convolution_forward("cpu", src=md((2, 64, 14, 14), "nChw8c"), weights=md((96, 64, 1, 1), "any"))
     assert "copy src" in pd.explain()
-    assert pd.scratchpad_size == pd.desc("src").nbytes
+    assert pd.scratchpad_size == pd.desc("src").nbytes + 64  # With room to align it.

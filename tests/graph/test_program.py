@@ -10,6 +10,7 @@ from support import assert_close, random_array
 
 import dnnl_runtime as dnnl
 from dnnl_runtime.graph import Graph
+from dnnl_runtime.graph.sizes.symbols import Sizes, larger, smaller, specialized
 
 WEIGHTS = random_array((8, 8)) / 2
 
@@ -134,3 +135,24 @@ def test_the_listing_shows_sizes_the_arena_and_the_calls():
     assert lines[-3].startswith("arena: r")
     assert "=x" in lines[-2] and "dst=arena" in lines[-2]
     assert "src=arena" in lines[-1] and "dst=y" in lines[-1]
+
+
+def test_quotients_and_clamps_of_symbols_assume_nothing():
+    def extents(scope):
+        a, b = scope.extents
+        return larger(a - b, 0), smaller(a, 2 * b) * 3, larger((a + 1) // 2 - 3, 1)
+
+    scope, found = specialized(extents, (19, 19), ("a", "b"))
+    for a, b in ((1, 1), (3, 9), (40, 7)):
+        assert scope.admits(Sizes((a, b)))
+        assert Sizes((a, b)).of(found) == (max(a - b, 0), min(a, 2 * b) * 3, max((a + 1) // 2 - 3, 1))
+
+
+def test_a_temporary_of_a_plugin_lies_in_the_arena():
+    graph = Graph()
+    x, weights = graph.input("x", (1, 64, 56, 56)), graph.constant(random_array((64, 64, 3, 3)))
+    graph.output("y", graph.op("Convolution", x, weights, data_format="NCX", weights_format="OIX"))
+    with dnnl.implementations(order=["cpu_numba:winograd_conv"]):
+        model = dnnl.graph.compile(graph)
+    assert "temporary 0=arena" in model.listing()
+    assert "scratchpad=" not in model.listing()

@@ -13,7 +13,7 @@ import operator
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar, cast
 
-from dnnl_runtime.formula import Index, Int, evaluate, substitute, walk
+from dnnl_runtime.formula import Index, Int, evaluate, least, substitute, walk
 from dnnl_runtime.formula.index import spelled, unknown_dim
 from dnnl_runtime.graph.sizes import polynomials
 
@@ -207,6 +207,17 @@ def is_symbolic(*extents: object) -> bool:
 def index_of(extent: Any) -> Int:
     """What a program holds of an extent. Arithmetic on that assumes nothing."""
     return extent.index if isinstance(extent, Symbol) else int(extent)
+
+
+def smaller(a: int, b: int) -> int:
+    """As `min`, but worked out in each call. `min` compares, so its result serves only calls that compare alike."""
+    scope = next((each.scope for each in cast(Iterable[object], (a, b)) if isinstance(each, Symbol)), None)
+    return scope.extent(polynomials.expanded(least(index_of(a), index_of(b)))) if scope else min(a, b)
+
+
+def larger(a: int, b: int) -> int:
+    """As `max`, but worked out in each call."""
+    return -smaller(-a, -b)
 
 
 def hint(extent: Any) -> int:

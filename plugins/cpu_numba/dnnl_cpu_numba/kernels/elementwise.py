@@ -27,8 +27,8 @@ class Map:
         dst = self.epilogue.dst
         if self.src is None or self.epilogue.operations:
             return "elementwise"
-        source = "the results" if self.src.argument == "scratchpad" else self.src.argument
-        return f"copy {source} to {dst.argument}"
+        source = "the results" if self.src.is_temporary else self.src.argument
+        return f"copy {source} to {'scratchpad' if dst.is_temporary else dst.argument}"
 
     def emit(self, program: Program) -> None:
         tensors = list(dict.fromkeys([*self.epilogue.tensors, self.src or self.epilogue.dst]))

@@ -19,7 +19,7 @@ class VectorCompiler(FormulaCompiler):
     def plan(self, problem: Problem, stage: formula.Stage, device: Device) -> Plan[Any]:
         isa = current_machine().isa
         require(isa.has_f16 or all(buffer.storage != "f16" for buffer in stage.buffers), f"{isa} cannot convert f16")
-        return CpuPlan(problem, isa, (Formula(stage, isa),), 0, is_plain_data=False)
+        return CpuPlan(problem, isa, (Formula(stage, isa),), is_plain_data=False)
 
     def sizing(self, device: Device) -> Sizing:
         lanes = current_machine().isa.lanes

@@ -1,9 +1,9 @@
-"""A plan is a list of passes. Tensors that a kernel cannot take as they are go through the scratchpad."""
+"""A plan is a list of passes. Tensors that a kernel cannot take as they are go through temporaries."""
 
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
@@ -13,9 +13,8 @@ from dnnl_cpu_numba.isa import Isa, Machine, current_machine
 from dnnl_cpu_numba.kernels.elementwise import Map, ZeroPadding
 from dnnl_cpu_numba.kernels.epilogue import Epilogue
 from dnnl_cpu_numba.kernels.nests import can_nest
-from dnnl_cpu_numba.kernels.tiling import ceil_div
 from dnnl_cpu_numba.runtime.program import Program, Tensor
-from dnnl_runtime import MemoryDesc
+from dnnl_runtime import Engine, MemoryDesc
 from dnnl_runtime.plugin import (
     Device,
     ExpressionOp,
@@ -26,13 +25,15 @@ from dnnl_runtime.plugin import (
     Problem,
     Rank,
     Tag,
+    Temporary,
+    formula,
     is_tuned,
     require,
+    with_temporaries,
 )
 
 P = TypeVar("P", bound=Problem)
 FLOATS = ("f32", "f16", "bf16")
-_CACHE_LINE = 64
 
 
 class Pass(Protocol):
@@ -45,13 +46,8 @@ class Pass(Protocol):
 class CpuPlan(Plan[P]):
     isa: Isa
     passes: tuple[Pass, ...]
-    scratch_bytes: int
     is_plain_data: bool = True
     """Whether the passes can serve as a key on disk, which the graph of a formula cannot."""
-
-    @property
-    def scratchpad(self) -> int:
-        return self.scratch_bytes
 
     def describe(self) -> str:
         return f"{self.isa}: " + ("; ".join(map(str, self.passes)) or "nothing to do")
@@ -72,12 +68,13 @@ class Recipe:
     def __init__(self, machine: Machine) -> None:
         self.machine = machine
         self.passes: list[Pass] = []
-        self.scratch_bytes = 0
+        self.temporaries: list[Temporary] = []
 
-    def temporary(self, desc: MemoryDesc) -> Tensor:
-        tensor = Tensor("scratchpad", desc, self.scratch_bytes)
-        self.scratch_bytes += ceil_div(desc.nbytes, _CACHE_LINE) * _CACHE_LINE
-        return tensor
+    def temporary(self, desc: MemoryDesc, dims: Sequence[formula.Int] = (), order: Sequence[int] = ()) -> Tensor:
+        """A descriptor with runtime dims needs an expression for each dim, and is dense in the order of axes."""
+        name = f"temporary {len(self.temporaries)}"
+        self.temporaries.append(Temporary(name, desc, tuple(dims) or desc.dims, tuple(order)))
+        return Tensor(name, desc)
 
     def map(self, src: Tensor | None, epilogue: Epilogue) -> None:
         """dst = epilogue(src), with its padding zeroed, between any layouts."""
@@ -131,7 +128,7 @@ class CpuImplementation(Implementation[P]):
         machine = current_machine()
         return self.plan_for(problem, machine) if is_tuned() else _planned(self, problem, machine)
 
-    def plan_for(self, problem: P, machine: Machine) -> CpuPlan[P]:
+    def plan_for(self, problem: P, machine: Machine) -> Plan[P]:
         unknown = [what for what in problem.additions if what != "expression post-ops"]
         require(not unknown, f"does not support {' or '.join(unknown)}")
         for op in problem.attrs.post_ops:
@@ -143,7 +140,8 @@ class CpuImplementation(Implementation[P]):
         problem, recipe = self.resolve(problem, machine.isa), Recipe(machine)
         if not problem.is_empty:
             self.prepare(problem, recipe)
-        return CpuPlan(problem, machine.isa, tuple(recipe.passes), recipe.scratch_bytes)
+        plan = CpuPlan(problem, machine.isa, tuple(recipe.passes))
+        return with_temporaries(plan, Engine("cpu").device, recipe.temporaries)
 
     def check(self, problem: P) -> None:
         """Decline what this implementation cannot do."""
@@ -158,7 +156,7 @@ class CpuImplementation(Implementation[P]):
 
 
 @lru_cache(maxsize=256)  # Networks repeat their layers.
-def _planned(implementation: CpuImplementation[P], problem: P, machine: Machine) -> CpuPlan[P]:
+def _planned(implementation: CpuImplementation[P], problem: P, machine: Machine) -> Plan[P]:
     return implementation.plan_for(problem, machine)
 
 

@@ -7,10 +7,10 @@ from dataclasses import replace
 from dnnl_cpu_numba.isa import Isa, Machine
 from dnnl_cpu_numba.kernels.winograd import Images, Winograd, best_plan, speedup, transforms_for
 from dnnl_cpu_numba.primitives.products import convolution_epilogue
-from dnnl_cpu_numba.primitives.recipe import CpuImplementation, CpuPlan, Recipe, runs_along
+from dnnl_cpu_numba.primitives.recipe import CpuImplementation, Recipe, runs_along
 from dnnl_cpu_numba.runtime.program import Tensor
 from dnnl_runtime import MemoryDesc
-from dnnl_runtime.plugin import Block, Convolution, Rank, Tag, choose, require
+from dnnl_runtime.plugin import Block, Convolution, Plan, Rank, Tag, choose, require
 
 _WORTH_IT = 1.2  # The direct sum rounds less, needs no guard, and suffers less from a shared cache.
 _MOST_CHANNELS = 1 << 14  # A job keeps as many zeros on its stack.
@@ -21,7 +21,7 @@ class WinogradConvolution(CpuImplementation[Convolution]):
     family = Convolution
     rank = Rank.SPECIALIZED
 
-    def plan_for(self, problem: Convolution, machine: Machine) -> CpuPlan[Convolution]:
+    def plan_for(self, problem: Convolution, machine: Machine) -> Plan[Convolution]:
         require(problem.algorithm != "direct", "is not the direct algorithm")
         self.check(problem)
         require(problem.g == 1, "takes no groups")

@@ -13,11 +13,15 @@ from dnnl_runtime.plugin import formula
 
 
 class Tensor(NamedTuple):
-    """An argument of the kernel, or a part of its scratchpad."""
+    """An argument of the kernel, or one of its temporaries."""
 
     argument: str
     desc: MemoryDesc
     byte_offset: int = 0
+
+    @property
+    def is_temporary(self) -> bool:
+        return self.argument.startswith("temporary ")
 
     @property
     def strides(self) -> tuple[int, ...]:
