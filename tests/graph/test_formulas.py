@@ -47,6 +47,13 @@ def test_one_step_gives_several_outputs(any_engine):
     assert len(twin.check(any_engine, total, norm, twin.op("Tanh", norm)).steps) == 1
 
 
+def test_a_diamond_after_a_product_is_its_epilogue(any_engine):
+    twin = Twin()
+    y = twin.op("MatMul", twin.input((5, 16)), twin.constant((16, 24)))
+    y = twin.op("Subtract", twin.op("Sin", y), twin.op("Multiply", twin.op("Tanh", y), y))
+    assert work(twin.check(any_engine, y)) == ["MatMul+Sin+Tanh+Multiply+Subtract"]
+
+
 def test_a_dear_function_is_stored_rather_than_repeated_by_a_broadcast(any_engine):
     twin = Twin()
     y = twin.op("Add", twin.op("Tanh", twin.input((40,))), twin.input((30, 40)))

@@ -47,7 +47,7 @@ class _Lowerer:
         self.values = {tensor.id: builder.input(tensor) for tensor in subgraph.inputs}
 
     def chain(self, chain: Chain) -> None:
-        site = Site(self._builder, chain, self.values, self._types)
+        site = Site(self._builder, chain, self.values, self._types, self._wanted)
         try:
             with chain.head.named_in_errors():
                 self.values |= site.as_outputs(LOWERINGS[chain.head.kind](site))

@@ -22,11 +22,13 @@ def wanted_order(dag: Dag, outputs: Mapping[int, LogicalTensor], tensor: Logical
     """The order that saves a copy, where the tensor goes on into a reshape or out of the partition."""
     axes = tuple(range(len(tensor.shape)))
     while tensor.id not in outputs:
-        kinds = {op.kind for op in dag.consumers(tensor)}
-        if kinds != {"StaticTranspose"}:
+        readers = dag.consumers(tensor)
+        kinds = {op.kind for op in readers}
+        if kinds == {"StaticTranspose"}:
+            axes = tuple(axes[axis] for axis in transposition(readers[0].attrs, len(axes)))
+        elif kinds != {"StaticReshape"} or not same(readers[0].outputs[0].shape, tensor.shape):
             return axes if "StaticReshape" in kinds else None
-        op = dag.consumers(tensor)[0]
-        tensor, axes = op.outputs[0], tuple(axes[axis] for axis in transposition(op.attrs, len(axes)))
+        tensor = readers[0].outputs[0]
     layout = outputs[tensor.id].layout
     return None if layout.is_any else tuple(axes[axis] for axis in layout.order)
 

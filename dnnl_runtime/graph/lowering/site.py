@@ -23,6 +23,7 @@ from dnnl_runtime.graph.grouping.chains import Chain, stays_unrounded
 from dnnl_runtime.graph.grouping.narrowing import Narrowing
 from dnnl_runtime.graph.lowering.builder import Builder
 from dnnl_runtime.graph.lowering.folding import rounded
+from dnnl_runtime.graph.lowering.orders import WantedOrders
 from dnnl_runtime.graph.lowering.requests import (
     BinaryLink,
     CastLink,
@@ -46,8 +47,10 @@ _FACTORS = ("src", "weights", "query", "key", "value")
 
 
 class Site:
-    def __init__(self, builder: Builder, group: Chain, values: Mapping[int, Value], types: Narrowing) -> None:
-        self.builder, self.group, self._values, self._types = builder, group, values, types
+    def __init__(
+        self, builder: Builder, group: Chain, values: Mapping[int, Value], types: Narrowing, wanted: WantedOrders
+    ) -> None:
+        self.builder, self.group, self._values, self._types, self._wanted = builder, group, values, types, wanted
         self.op, self.name, self.attrs = group.head, group.head.name, group.head.attrs
         self.dims, self.rank, self.dtype = group.result.shape, len(group.result.shape), types.type_of(group.result)
         self.own_dtype = group.head.outputs[0].layout.dtype
@@ -60,6 +63,11 @@ class Site:
         """The head's, with integers for what is dequantized."""
         stored = [op.inputs[0] for op in self.group.dequantized]
         return [self._values[tensor.id] for tensor in (*stored, *self.op.inputs[len(stored) :])]
+
+    @property
+    def wanted_order(self) -> Dims | None:
+        """The order of the result's axes in memory that saves its readers a copy, if there is one."""
+        return self._wanted(self.group.result)
 
     def parameters(self, op: Op) -> list[Value]:
         return [self._values[tensor.id] for tensor in op.inputs[1:]]

@@ -16,8 +16,9 @@ def _attention(site: Site) -> Value:
     if mask:
         inputs["mask"] = mask[0].at_rank(4).compact()
     # Heads that were cut from rows are joined into rows again, which then moves nothing.
-    strides = query.layout.strides
-    dst = dense(site.dims, site.dtype, (0, 2, 1, 3) if hint(strides[2]) > hint(strides[1]) else None)
+    strides, by_token = query.layout.strides, (0, 2, 1, 3)
+    is_by_token = site.wanted_order == by_token or hint(strides[2]) > hint(strides[1])
+    dst = dense(site.dims, site.dtype, by_token if is_by_token else None)
     scale, causal = site.attrs["scale"], site.attrs["causal"] != "none" and site.attrs["causal"]
     keywords = {
         "scale": scale,
