@@ -85,6 +85,9 @@ class Drawing:
             dims[axis : axis + 2] = [math.prod(dims[axis : axis + 2])]
         return self.op("StaticReshape", x, shape=dims)
 
+    def step_shuffle(self, x):
+        return self.step_reshape(self.step_transpose(self.step_binary(x)))
+
     def step_slice(self, x):
         axis = self.axis(x)
         extent = x.shape[axis]

@@ -54,6 +54,13 @@ def test_a_diamond_after_a_product_is_its_epilogue(any_engine):
     assert work(twin.check(any_engine, y)) == ["MatMul+Sin+Tanh+Multiply+Subtract"]
 
 
+def test_a_shuffle_of_channels_is_one_step(any_engine):
+    twin = Twin()
+    y = twin.op("Concat", twin.input((1, 6, 5, 5)), twin.op("ReLU", twin.input((1, 6, 5, 5))), axis=1)
+    y = twin.op("StaticTranspose", twin.op("StaticReshape", y, shape=(1, 2, 6, 5, 5)), order=(0, 2, 1, 3, 4))
+    assert len(twin.check(any_engine, twin.op("StaticReshape", y, shape=(1, 12, 5, 5))).steps) == 1
+
+
 def test_a_dear_function_is_stored_rather_than_repeated_by_a_broadcast(any_engine):
     twin = Twin()
     y = twin.op("Add", twin.op("Tanh", twin.input((40,))), twin.input((30, 40)))

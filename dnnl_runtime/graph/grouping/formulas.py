@@ -78,8 +78,8 @@ def with_formulas(
     dag: Dag, outputs: Collection[int], chains: Sequence[Chain], constants: Collection[int]
 ) -> list[Chain | FormulaGroup]:
     """The chains that the outputs need, and formulas for the other ops, in an order in which they can run."""
-    grouper, by_last_op = _Grouper(dag, outputs, constants), {chain.ops[-1]: chain for chain in chains}
     chained = {op for chain in chains for op in chain.ops[len(chain.dequantized) :]}
+    grouper, by_last_op = _Grouper(dag, outputs, constants, chained), {chain.ops[-1]: chain for chain in chains}
     for position, op in reversed([*enumerate(dag.ops)]):
         if op in by_last_op:
             grouper.add_chain(by_last_op[op], position)
@@ -94,7 +94,8 @@ def is_small_op(op: Op) -> bool:
 
 
 class _Grouper:
-    def __init__(self, dag: Dag, outputs: Collection[int], constants: Collection[int]) -> None:
+    def __init__(self, dag: Dag, outputs: Collection[int], constants: Collection[int], chained: Collection[Op]) -> None:
+        self._dag, self._chained = dag, chained
         self._constants, self._positions = constants, {op: position for position, op in enumerate(dag.ops)}
         self._due: dict[int, float] = dict.fromkeys(outputs, math.inf)
         """For each tensor that must be stored, the position of the first group that needs it so."""
@@ -113,7 +114,7 @@ class _Grouper:
 
     def add_op(self, op: Op, position: int) -> None:
         result, uses = op.outputs[0], self._uses_of(op.outputs[0])
-        if is_view(op) or op.kind in COUNTS:
+        if (is_view(op) and not self._copies(op)) or op.kind in COUNTS:
             self._add_free(op, uses, position)
             return
         if not uses and result.id not in self._due:
@@ -163,6 +164,26 @@ class _Grouper:
 
     def _store(self, tensor: LogicalTensor, due: float) -> None:
         self._due[tensor.id] = min(self._due.get(tensor.id, math.inf), due)
+
+    def _copies(self, view: Op) -> bool:
+        """Whether it is a stored reshape that joins transposed axes of a small op's result, and of nothing else's.
+
+        Strides seldom express that, so the formula had better write the reshaped tensor than be copied into it.
+        """
+        source = self._dag.producer(view.inputs[0])
+        if view.kind != "StaticReshape" or view.outputs[0].id not in self._due or not is_inlinable(view):
+            return False
+        if (
+            not source
+            or source.kind != "StaticTranspose"
+            or _squeezed(view.inputs[0].shape) == _squeezed(view.outputs[0].shape)
+        ):
+            return False
+        while source and source not in self._chained and len(self._dag.consumers(source.outputs[0])) == 1:
+            if not is_view(source):
+                return combined_axes(source) is None
+            source = self._dag.producer(source.inputs[0])
+        return False
 
     def _add_free(self, op: Op, uses: Mapping[FormulaGroup, set[_Path]], position: int) -> None:
         """Views and counts cost nothing, so every formula that reads one has its own."""

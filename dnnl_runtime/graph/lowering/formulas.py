@@ -51,7 +51,8 @@ class FormulaWriter:
         last_reader = {tensor.id: op for op in formula.ops for tensor in op.inputs}
         for op in formula.ops:
             (result,) = op.outputs
-            if is_view(op) and (source := self._in_memory(op.inputs[0])) and (view := self._view(op, source)):
+            source = self._in_memory(op.inputs[0]) if is_view(op) and result.id not in stored else None
+            if source and (view := self._view(op, source)):
                 self._strided[result.id] = view
                 continue
             dtype = types.type_of(result) if result.id in stored else result.layout.dtype

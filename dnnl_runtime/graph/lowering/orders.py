@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
@@ -16,6 +17,7 @@ from dnnl_runtime.layout import DataType
 from dnnl_runtime.problems import Term
 
 WantedOrders: TypeAlias = Callable[[LogicalTensor], Dims | None]
+_FEWEST_LANES = 5  # An axis that is shorter, such as an image's colours, fills no vector.
 
 
 def wanted_order(dag: Dag, outputs: Mapping[int, LogicalTensor], tensor: LogicalTensor) -> Dims | None:
@@ -42,7 +44,8 @@ def chosen_order(terms: Sequence[Term], position: int, sources: Sequence[Layout]
     if wanted is None:
         return order
     fastest = [[axis for axis in each if not same(dims[axis], 1)][-1:] for each in (order, wanted)]
-    return wanted if weight <= 1 or fastest[0] == fastest[1] else order
+    is_short = all(hint(dims[axis]) < _FEWEST_LANES for axis in fastest[0])
+    return wanted if weight <= 1 or is_short or fastest[0] == fastest[1] else order
 
 
 def _natural(
@@ -63,9 +66,18 @@ def _natural(
     if term.op == "reshape":
         source: Any = terms[term.operands[0]].dims
         view = reshaped(dense(source, DataType.f32, order), dims) if order != tuple(range(len(order))) else None
-        return weight, _among_ones(view.order, dims) if view else row_major
+        return weight, _among_ones(view.order if view else _by_runs(term.parameter, source, order), dims)
     lead = len(dims) - len(order)
     return weight, (*range(lead), *(axis + lead for axis in order))
+
+
+def _by_runs(runs: Sequence[tuple[int, int]], source: Dims, order: Dims) -> Dims:
+    """For a reshape that copies: each run of axes lies where the fastest of its axes did in the source."""
+    source_axes, places = iter(range(len(source))), list[int]()
+    for count, own_count in runs:
+        moving = [axis for axis in itertools.islice(source_axes, count) if not same(source[axis], 1)]
+        places += [max(map(order.index, moving), default=0)] * own_count
+    return tuple(sorted(range(len(places)), key=places.__getitem__))
 
 
 def _among_ones(order: Dims, dims: Dims) -> Dims:
