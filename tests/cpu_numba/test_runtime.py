@@ -15,7 +15,14 @@ def test_numba_keeps_its_own_thread_count():
 
 
 def test_small_work_starts_no_threads():
-    assert run("multiply(8); print('numba' in sys.modules)") == "False\n"
+    script = "multiply(8); from dnnl_cpu_numba.runtime import threads; print(threads._driver.cache_info().misses)"
+    assert run(script) == "0\n"
+
+
+@pytest.mark.skipif(not ctypes.util.find_library("gomp"), reason="needs GNU OpenMP")
+@pytest.mark.parametrize("limit", ["1", "64"])
+def test_openmp_does_the_work_without_numba_however_few_threads_it_grants(limit):
+    assert run("multiply(); print('numba' in sys.modules)", OMP_THREAD_LIMIT=limit) == "False\n"
 
 
 def test_code_comes_from_the_disk_cache_unless_it_is_damaged(tmp_path):

@@ -45,7 +45,7 @@ def test_eight_threads_share_and_create_primitives(layer, module):
     assert used == f"{layer}\n"
 
 
-@pytest.mark.parametrize("layer", ["default", "workqueue"])
+@pytest.mark.parametrize("layer", ["", "default", "workqueue"])
 def test_a_child_forked_after_use_keeps_working(layer):
     script = """
         import multiprocessing
@@ -97,7 +97,7 @@ def test_a_child_that_is_first_to_compute_uses_threads_unless_its_parent_did():
         def uses_threads(*works):
             for work in works:
                 work()
-            return "numba" in sys.modules
+            return sys.modules["dnnl_cpu_numba.runtime.threads"]._driver.cache_info().misses > 0
 
         def in_child(*works):
             with multiprocessing.get_context("fork").Pool(1) as pool:

@@ -32,7 +32,8 @@ class Library:
 
     def __init__(self, key: bytes, code: bytes, names: Sequence[str]) -> None:
         """`key` is that of the code in the disk cache."""
-        self.key, linker = key, binding.JITLibraryBuilder().add_object_img(code).add_current_process()
+        self.key, self.names = key, names
+        linker = binding.JITLibraryBuilder().add_object_img(code).add_current_process()
         for name in names:
             linker.export_symbol(name)
         with _lock:

@@ -13,6 +13,7 @@ from functools import cache
 from dnnl_cpu_numba.ir import Builder, Index, Int, Pointer
 from dnnl_cpu_numba.isa import Isa
 from dnnl_cpu_numba.runtime.jit import Library
+from dnnl_cpu_numba.runtime.launchers import emit_launchers
 from dnnl_cpu_numba.runtime.prologue import OPERATION_WORDS, emit_prologue
 
 STEP_WORDS = 3
@@ -20,10 +21,11 @@ _SPINS_PER_YIELD = 256
 
 
 class Scheduler:
-    def __init__(self, isa: Isa) -> None:
-        self.isa = isa
-        self._library = Library.of([emit_alone(isa), _emit_worker(isa), emit_prologue(isa)])
-        alone, self.worker_address, prologue = self._library.addresses
+    def __init__(self, library: Library) -> None:
+        self._library, addresses = library, dict(zip(library.names, library.addresses, strict=True))
+        alone, self.worker_address, prologue = (addresses[name] for name in ("alone", "worker", "prologue"))
+        launcher = ctypes.CFUNCTYPE(None, ctypes.c_void_p, *[ctypes.c_int64] * 5)
+        self.launchers = {name: launcher(at) for name, at in addresses.items() if name.startswith("launch")}
         self._prologue = ctypes.PYFUNCTYPE(None, *[ctypes.c_int64] * 6)(prologue)  # Too short to give up the GIL.
         self.run_alone = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(alone)
 
@@ -36,10 +38,12 @@ class Scheduler:
             raise OverflowError
 
 
-scheduler = cache(Scheduler)
+@cache
+def scheduler(isa: Isa) -> Scheduler:
+    return Scheduler(Library.of([_emit_alone(isa), _emit_worker(isa), emit_prologue(isa), *emit_launchers(isa)]))
 
 
-def emit_alone(isa: Isa) -> Builder:
+def _emit_alone(isa: Isa) -> Builder:
     v = Builder("alone", ["ptr %steps", "i64 %count"], isa)
     with v.loop(Index.of(v, "%count")) as position:
         step = Pointer(v, "%steps", "i64") + position * STEP_WORDS

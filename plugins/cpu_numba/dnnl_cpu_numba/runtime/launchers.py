@@ -1,0 +1,76 @@
+"""Native functions that start a team of workers on a list of steps, one for each threading layer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from dnnl_cpu_numba.ir import Builder, Index, Int, Pointer
+from dnnl_cpu_numba.isa import Isa
+
+_WORDS_PER_LINE = 8
+
+
+def emit_launchers(isa: Isa) -> list[Builder]:
+    """They call the function "alone", which must be in the same library."""
+    launchers = {"launch_on_openmp": _start_openmp, "launch_on_numba": _start_numba}
+    return [*(_emit_launch(isa, *each) for each in launchers.items()), _emit_openmp_share(isa), _emit_numba_share(isa)]
+
+
+def _emit_launch(isa: Isa, name: str, start: Callable[[Builder, Pointer, Pointer, Index], None]) -> Builder:
+    """`layer` holds the addresses of the threading layer's functions."""
+    names = ("worker", "steps", "count", "workers", "team")
+    v = Builder(name, ["ptr %layer", *(f"i64 %{each}" for each in names)], isa)
+    worker, steps, count, workers, team = (Index.of(v, f"%{each}") for each in names)
+    v.declarations |= dict.fromkeys(["declare i64 @calloc(i64, i64)", "declare void @free(i64)"])
+    row = count + 2 * _WORDS_PER_LINE  # Rows a prefetched pair of lines apart do not disturb each other.
+    counters = Index.of(v, v.value(f"call i64 @calloc(i64 {(workers + 1) * row}, i64 8)"))
+    for _ in v.when(v.compare(counters, "==", 0)):  # Out of memory, but one thread needs none.
+        v.do(f"call void @alone(ptr {v.value(f'inttoptr i64 {steps} to ptr')}, i64 {count})")
+        v.leave()
+    context = v.stack(7)
+    for position, word in enumerate((worker, steps, count, counters, row, workers)):
+        context[position] = word
+    start(v, Pointer(v, "%layer", "i64"), context, team)
+    v.do(f"call void @free(i64 {counters})")
+    return v
+
+
+def _start_openmp(v: Builder, layer: Pointer, context: Pointer, team: Index) -> None:
+    context[6] = layer[1]
+    threads = v.value(f"trunc i64 {team} to i32")
+    v.do(f"call void {layer.follow(0, 'i8')}(ptr @openmp_share, ptr {context}, i32 {threads}, i32 0)")
+
+
+def _emit_openmp_share(isa: Isa) -> Builder:
+    v = Builder("openmp_share", ["ptr %context"], isa)
+    context = Pointer(v, "%context", "i64")
+    thread = v.value(f"call i32 {context.follow(6, 'i8')}()")
+    number = Index.of(v, v.value(f"zext i32 {thread} to i64"))
+    for _ in v.when(v.compare(number, "<", context[5])):
+        _work(v, context, number)
+    return v
+
+
+def _start_numba(v: Builder, layer: Pointer, context: Pointer, team: Index) -> None:
+    parallel_for, get_threads, set_threads = (layer.follow(n, "i8") for n in range(3))
+    loop = v.stack(3)
+    # The layer splits a ufunc's loop. One over bytes from address 0 tells each thread its number.
+    loop[0], loop[1], loop[2] = 0, team, 1
+    mask = v.value(f"call i32 {get_threads}()")  # The layer overwrites the caller's.
+    arguments = f"ptr {loop}, ptr {loop + 1}, ptr {loop + 2}, ptr {context}, i64 0, i64 1, i64 {team}"
+    v.do(f"call void {parallel_for}(ptr @numba_share, {arguments})")
+    v.do(f"call void {set_threads}(i32 {mask})")
+
+
+def _emit_numba_share(isa: Isa) -> Builder:
+    v = Builder("numba_share", ["ptr %first", "ptr %length", "ptr %strides", "ptr %context"], isa)
+    first, length, context = (Pointer(v, name, "i64") for name in ("%first", "%length", "%context"))
+    with v.loop(first[0], v.minimum(first[0] + length[0], context[5])) as number:
+        _work(v, context, number)
+    return v
+
+
+def _work(v: Builder, context: Pointer, number: Int) -> None:
+    steps, counters = context.follow(1, "i8"), context.follow(3, "i8")
+    arguments = f"ptr {steps}, i64 {context[2]}, ptr {counters}, i64 {context[4]}, i64 {number}, i64 {context[5]}"
+    v.do(f"call void {context.follow(0, 'i8')}({arguments})")
