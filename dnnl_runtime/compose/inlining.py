@@ -31,11 +31,11 @@ from dnnl_runtime.formula import (
 )
 from dnnl_runtime.formula.conversions import rounded
 from dnnl_runtime.formula.index import size
-from dnnl_runtime.layout import DataType, MemoryDesc
-from dnnl_runtime.problems import Attributes, Fused, Reduction, Term
+from dnnl_runtime.layout import DataType
+from dnnl_runtime.problems import Fused, Term, problem_of_term
+from dnnl_runtime.problems.fused import COMBINING_OPS
 from dnnl_runtime.problems.terms import POINTWISE_OPS, Extent
 
-_COMBINING = ("reduce", "softmax", "normalize")
 _DEEPEST = 120  # Compilers take four Python frames for a node.
 
 
@@ -67,7 +67,7 @@ class Inliner:
         """A store rounds, so the value need not be rounded first."""
         key, term = (number, tuple(at), self._outside_reductions), self._terms[number]
         if key not in self._known:
-            if term.op in _COMBINING and not self._takes_rows(term, at):
+            if term.op in COMBINING_OPS and not self._takes_rows(term, at):
                 self._known[key] = self._written(number)[at]
             else:
                 self._known[key] = _OPS.get(term.op, Inliner._pointwise)(self, term, at)
@@ -77,7 +77,7 @@ class Inliner:
         value, term = self.to_store(number, at), self._terms[number]
         if value.depth > _DEEPEST:
             return self._written(number)[at]
-        if term.op in POINTWISE_OPS or term.op in _COMBINING:
+        if term.op in POINTWISE_OPS or term.op in COMBINING_OPS:
             value = rounded(value, term.dtype)
         return _settled(value) if self._readers[number] > 1 else value
 
@@ -202,12 +202,8 @@ class Inliner:
         return line, along
 
     def _reduce(self, term: Term, at: Point) -> Value:
-        (line, along), (algorithm, _, p, wrap) = self._line(term, at), term.parameter
-        src, dst = MemoryDesc((2,), self._terms[term.operands[0]].dtype), MemoryDesc((1,), term.dtype)
-        problem = Reduction(
-            src=src, dst=dst, axes=(0,), algorithm=algorithm, p=p, epsilon=0, attrs=Attributes(wrap=wrap)
-        )
-        task = inlined(problem, [])
+        line, along = self._line(term, at)
+        task = inlined(problem_of_term(term, [self._terms[term.operands[0]].dtype]), [])
         return task.bare(reduction_value(task, line, along))
 
     def _softmax(self, term: Term, at: Point) -> Value:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -13,6 +14,7 @@ from dnnl_runtime.formula import (
     Point,
     Value,
     all_of,
+    bounds,
     greatest,
     least,
     less,
@@ -96,15 +98,15 @@ def copy(task: Task[Copy]) -> None:
 
 
 def repeated(mode: str, position: Int, extent: Int) -> Int:
-    """The position whose element a mode of padding repeats. Only "edge" takes a runtime extent."""
+    """The position whose element a mode of padding repeats."""
     if within(position, extent) is TRUE:
         return position
     if mode == "edge" or extent == 1:
         return least(greatest(position, 0), extent - 1)
-    if mode == "wrap":
-        return position % extent
-    period = 2 * (extent - 1)
-    return least(position % period, period - position % period)
+    period = extent if mode == "wrap" else greatest(2 * (extent - 1), 1)
+    if not isinstance(period, int) or bounds(position)[0] == -math.inf:
+        position += period * greatest(position * -1, 0)  # A formula cannot divide a negative number by a runtime one.
+    return position % period if mode == "wrap" else least(position % period, period - position % period)
 
 
 def _with(at: Point, axis: int, position: Int) -> list[Int]:

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dnnl_runtime.errors import check
 from dnnl_runtime.layout import RUNTIME_DIM, MemoryDesc
 from dnnl_runtime.problems.base import Problem
 from dnnl_runtime.problems.shapes import check_dims, check_has_layout
-from dnnl_runtime.problems.terms import Extent, Term, summary
+from dnnl_runtime.problems.terms import DimOf, Extent, Term, summary
+
+COMBINING_OPS = ("reduce", "softmax", "normalize")
 
 
 class Reducing(NamedTuple):
@@ -90,6 +93,18 @@ class Fused(Problem):
     def extent(self, extent: Extent) -> int:
         """Its value for these descriptors, which may be `RUNTIME_DIM`."""
         return extent if isinstance(extent, int) else self.tensors[extent.argument].dims[extent.axis]
+
+    def terms_at(self, dims: Mapping[str, Sequence[int]]) -> tuple[Term, ...]:
+        """The terms with a number for every extent, given the dims of the arguments by name."""
+
+        def known(item: Any) -> Any:
+            if isinstance(item, DimOf):
+                return dims[item.argument][item.axis]
+            if not isinstance(item, tuple):
+                return item
+            return type(item)(*map(known, item)) if hasattr(item, "_fields") else tuple(map(known, item))
+
+        return tuple(map(known, self.terms))
 
     @property
     def additions(self) -> dict[str, int]:

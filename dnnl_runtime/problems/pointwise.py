@@ -11,11 +11,12 @@ from dnnl_runtime.problems.attributes import Attributes
 from dnnl_runtime.problems.base import Problem
 from dnnl_runtime.problems.elementwise import Binary, Eltwise, Reorder, Select
 from dnnl_runtime.problems.parameters import with_rounded_parameters
+from dnnl_runtime.problems.reduction import Reduction
 from dnnl_runtime.problems.terms import Term
 
 
 def problem_of_term(term: Term, dtypes: Sequence[DataType]) -> Problem:
-    """An `Eltwise`, `Binary`, `Select` or `Reorder` of one element, whose sources have these types."""
+    """An `Eltwise`, `Binary`, `Select`, `Reorder` or `Reduction` with one result, whose sources have these types."""
     return _problem(term.op, term.parameter, term.dtype, tuple(dtypes))
 
 
@@ -26,6 +27,10 @@ def _problem(op: str, parameter: Any, dtype: DataType, dtypes: tuple[DataType, .
     if op == "eltwise":
         problem = Eltwise(src=sources[0], function=parameter, prop_kind="forward_inference", **common)
         return problem if problem.keeps_integers else with_rounded_parameters(problem, problem.real_type)
+    if op == "reduce":
+        src, (algorithm, _, p, wrap) = MemoryDesc((2,), dtypes[0]), parameter
+        common["attrs"] = Attributes(wrap=wrap)
+        return Reduction(src=src, axes=(0,), algorithm=algorithm, p=p, epsilon=0, **common)
     if op == "select":
         return Select(src0=sources[0], src1=sources[1], src2=sources[2], **common)
     if op.endswith("binary"):

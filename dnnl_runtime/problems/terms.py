@@ -50,6 +50,8 @@ class Term(NamedTuple):
 
     @property
     def name(self) -> str:
+        if self.op == "reduce":
+            return f"reduce_{self.parameter.algorithm}"
         return str(self.parameter) if self.op in ("eltwise", "binary", "wrapping_binary") else self.op
 
 

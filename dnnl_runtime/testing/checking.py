@@ -14,7 +14,7 @@ from dnnl_runtime.api.primitive_desc import problem_of
 from dnnl_runtime.formula.conversions import limits
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.problems.algorithms import WHOLE_DIVISIONS
-from dnnl_runtime.testing import reference, tolerances
+from dnnl_runtime.testing import fused, reference, tolerances
 from dnnl_runtime.testing.comparison import Comparison, Link, compare, compare_exactly
 from dnnl_runtime.testing.data import Array, can_be_exact
 from dnnl_runtime.testing.execution import Conditions, concrete_descs, engine_of, seeded_inputs
@@ -101,6 +101,9 @@ def _comparisons(
     problem: p.Problem, inputs: Mapping[str, Array], outputs: Mapping[str, Array], exact: bool
 ) -> Iterator[tuple[str, Comparison]]:
     if problem.is_empty:
+        return
+    if isinstance(problem, p.Fused):
+        yield from fused.comparisons(problem, inputs, outputs)
         return
     if stays_whole(problem) or isinstance(problem, _DEFINED_TO_THE_BIT):
         final = reference.outputs(problem, inputs)

@@ -117,6 +117,14 @@ def compare(
     return tally.result()
 
 
+def compare_within(got: Array, right: Interval) -> Comparison:
+    """`right` is flat, and not yet rounded to the type of the output."""
+    tally = _Tally(got.shape, DataType.of(got.dtype), None)
+    with np.errstate(all="ignore"):
+        tally.add(got.astype(np.float64).ravel(), right)
+    return tally.result()
+
+
 def compare_exactly(got: Array, want: Array, flips: int = 0) -> Comparison:
     """All but so many elements must be equal, or both be NaN."""
     kind = np.float64 if DataType.of(got.dtype).is_float else np.int64
@@ -151,7 +159,7 @@ def _through(right: Interval, op: EltwiseOp | ExpressionOp | str, operands: Sequ
         for term in op.terms:
             own, dtypes = [values[each] for each in term.operands], [op.terms[each].dtype for each in term.operands]
             values.append(
-                _stored(inputs[term.parameter] if term.op == "input" else _of_term(term, own, dtypes), term.dtype)
+                stored(inputs[term.parameter] if term.op == "input" else of_term(term, own, dtypes), term.dtype)
             )
         return values[-1].widened(ONE_OPERATION.times(share * (op.terms[-1].dtype in ("s32", "s64", "f64"))))
     if isinstance(op, EltwiseOp):
@@ -193,7 +201,7 @@ def _through_binary(right: Interval, op: str, operand: Array) -> Interval:
     return result
 
 
-def _of_term(term: Term, operands: Sequence[Interval], dtypes: Sequence[DataType]) -> Interval:
+def of_term(term: Term, operands: Sequence[Interval], dtypes: Sequence[DataType]) -> Interval:
     problem, (x, *others) = problem_of_term(term, dtypes), operands
     if term.op == "select":
         y, condition = others
@@ -231,7 +239,7 @@ def _hull(*intervals: Interval) -> Interval:
     )
 
 
-def _stored(right: Interval, dtype: DataType) -> Interval:
+def stored(right: Interval, dtype: DataType) -> Interval:
     """Near a tie, a narrow type may round either way."""
     if dtype == "boolean":
         is_unsure = right.may_be_zero_or_not

@@ -125,11 +125,22 @@ def _with_meaning(problem: p.Problem, name: str, rng: np.random.Generator, exact
     if name == "indices" and isinstance(problem, p.Gather | p.Scatter):
         extent = problem.src.dims[problem.axis]
         return rng.integers(-extent - 1, extent + 1, desc.size)
+    if isinstance(problem, p.Fused) and (extent := _gathered_extent(problem, name)):
+        return rng.integers(-extent - 1, extent + 1, desc.size)
     if name == "workspace" and not desc.dtype.is_float:
         return rng.integers(0, problem.taps if isinstance(problem, p.PoolingBackward) else 2, desc.size)
     if name in ("src2", *conditions) or (name == "mask" and not desc.dtype.is_float):
         return np.asarray(rng.random(desc.size) < 0.7)
     return None
+
+
+def _gathered_extent(problem: p.Fused, name: str) -> int:
+    """Of the axis into which a source gives indices; 0 if it gives none."""
+    for term in (term for term in problem.terms if term.op == "gather"):
+        src, indices = (problem.terms[each] for each in term.operands)
+        if indices.op == "input" and name == f"srcs[{indices.parameter}]":
+            return problem.extent(src.dims[term.parameter])
+    return 0
 
 
 def _shaped(problem: p.Problem, name: str, values: Array) -> Array:

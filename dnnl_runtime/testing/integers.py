@@ -40,7 +40,7 @@ def stays_whole(problem: p.Problem) -> bool:
 
 def large_integers(problem: p.Problem, inputs: dict[str, Array]) -> dict[str, Array]:
     """New values for the s32 and s64 inputs whose every digit must count. They have all magnitudes."""
-    if not problem.keeps_integers or getattr(problem, "algorithm", "") == "pow":
+    if isinstance(problem, p.Fused) or not problem.keeps_integers or getattr(problem, "algorithm", "") == "pow":
         return {}
     drawn = {}
     for name in inputs.keys() & (problem.tensors | problem.attrs.operands).keys():

@@ -145,6 +145,11 @@ def _in_f32(problem: p.Problem, name: str, inputs: Mapping[str, Array], exact: A
     raise Unimplemented(f"there is no error model for {problem.kind}")
 
 
+def of_line(op: str, count: int) -> float:
+    """The relative error that a term of a fused problem makes when it combines so many elements."""
+    return _of_sum(count) * (2 if op == "normalize" else 1) + _FUNCTION * (op == "softmax")
+
+
 def _of_sum(count: int, epsilon: float = F32_EPSILON) -> float:
     return HEADROOM * epsilon * (math.sqrt(count) + 2)
 

@@ -32,7 +32,7 @@ def described(text):
 
 def test_the_examples_reach_every_kind_of_problem_and_their_labels_read_back():
     cases = config.load(CONFIGS / "primitives.toml", ON_REFERENCE).cases
-    assert {case.describe().kind for case in cases} == KINDS.keys()
+    assert {case.describe().kind for case in cases} == KINDS.keys() - {"fused"}  # Only graphs make that.
     assert [testing.check(case.describe()).faults for case in cases] == [()] * len(cases)
     for name in ("quantized", "training"):
         cases += config.load(CONFIGS / f"{name}.toml", ON_REFERENCE).cases

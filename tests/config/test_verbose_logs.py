@@ -43,7 +43,7 @@ def described(log):
 
 
 @pytest.mark.filterwarnings("ignore:.*this line is left out")
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "fused"])
 def test_a_replay_logs_the_same_line(kind, replay, logged):
     replayed = 0
     for number in range(6):

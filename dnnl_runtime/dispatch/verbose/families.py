@@ -11,6 +11,7 @@ from dnnl_runtime.problems.movement import ShufflePass
 from dnnl_runtime.problems.pooling import PoolingPass
 from dnnl_runtime.problems.resampling import ResamplingPass
 from dnnl_runtime.problems.softmax import SoftmaxPass
+from dnnl_runtime.problems.terms import summary
 
 _KINDS = {
     "select": "binary",
@@ -82,6 +83,8 @@ def auxiliary(problem: p.Problem) -> str:
             return f"alg:pad_{problem.mode} before:{before} value:{problem.value:g}"
         case p.Copy() if problem.starts:
             return f"starts:{_dims(problem.starts)} steps:{_dims(problem.steps)}"
+        case p.Fused():
+            return f"terms:{summary(problem.terms)}"
     return ""
 
 
@@ -122,6 +125,8 @@ def _operand_dims(problem: p.Problem) -> list[Sequence[int]]:
             return [desc.dims for name, desc in problem.tensors.items() if name != "dst"]
         case p.Reduction() | p.Pad() | p.Copy():
             return [problem.src.dims, problem.dst.dims]
+        case p.Fused():
+            return [desc.dims for desc in (*problem.srcs, *problem.dsts)]
         case p.Gather():
             return [problem.src.dims, problem.indices.dims]
         case p.Attention():

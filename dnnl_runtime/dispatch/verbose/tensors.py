@@ -45,7 +45,7 @@ _LISTS = {
 def tensors(asked: p.Problem, actual: p.Problem) -> str:
     descs, items = _descs(actual), []
     asked_as_any = {name for name, desc in asked.tensors.items() if desc.is_any}
-    usual = " ".join(f"{name.partition('s[')[0]}={name}" for name in descs)
+    usual = " ".join(f"{name.partition('s[')[0]}={name}" for name in descs if not name.startswith("sizes["))
     for item in (_LISTS.get(actual.kind) or _LISTS.get(primitive_kind(actual), usual)).split():
         label, _, names = item.rstrip("!").partition("=")
         if name := next((name for name in (names or label).split("|") if name in descs), None):

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 from dnnl_runtime import api
 from dnnl_runtime.api import EngineLike, PrimitiveDesc
+from dnnl_runtime.api.descriptors.fused import fused as describe_fused
 from dnnl_runtime.api.primitive_desc import problem_of
 from dnnl_runtime.errors import Error, InvalidArguments
 from dnnl_runtime.layout import RUNTIME_DIM, MemoryDesc
-from dnnl_runtime.problems import Attention, ConvolutionPass, Matmul, Problem, Reduction
-from dnnl_runtime.testing.cases import elementwise, lines, products, windows
+from dnnl_runtime.problems import Attention, ConvolutionPass, Fused, Matmul, Problem, Reduction
+from dnnl_runtime.testing.cases import elementwise, fused, lines, products, windows
 from dnnl_runtime.testing.cases.draw import Draw, Keywords
 from dnnl_runtime.testing.reference import reference_only
 
@@ -38,6 +39,7 @@ _FAMILIES = {
     "copy": _CaseMaker(elementwise.copy, "copy"),
     "deconvolution": _CaseMaker(products.deconvolution, "deconvolution_forward", _DATA_AND_WEIGHTS),
     "eltwise": _CaseMaker(elementwise.eltwise, "eltwise_forward", ("_backward",)),
+    "fused": _CaseMaker(fused.fused, "fused"),
     "gather": _CaseMaker(elementwise.gather, "gather"),
     "group_normalization": _CaseMaker(windows.group_normalization, "group_normalization_forward", ("_backward",)),
     "inner_product": _CaseMaker(products.inner_product, "inner_product_forward", _DATA_AND_WEIGHTS),
@@ -73,8 +75,8 @@ class Case(NamedTuple):
     in_place: str | None
 
     def describe(self, engine: EngineLike, **options: Any) -> PrimitiveDesc:
-        pd: PrimitiveDesc = getattr(api, self.function)(engine, **self.keywords, **options)
-        return pd
+        function = describe_fused if self.function == "fused" else getattr(api, self.function)
+        return function(engine, **self.keywords, **options)
 
 
 def generate(kind: str, number: int, seed: int = 0, *, dtype: str | None = None) -> Case:
@@ -97,13 +99,15 @@ def generate(kind: str, number: int, seed: int = 0, *, dtype: str | None = None)
 
 def _attempt(draw: Draw, family: _CaseMaker, suffix: str) -> Case:
     keywords = family.keywords(draw)
-    case = Case(family.function.format(cell=keywords.pop("cell", "")), keywords, {}, None)
+    case = Case(family.function.format(cell=keywords.pop("cell", "")), keywords, keywords.pop("actual", {}), None)
     case = _backward(draw, case, suffix) if suffix else case
     pd = case.describe("cpu")
     problem = problem_of(pd)
     if not problem.attrs.reads_dst and not problem.result.is_any:
         twins = [name for name in problem.in_place if problem.tensors[name].same_layout(problem.result)]
         case = case._replace(in_place=draw.choice(twins) if twins and draw.chance(0.6) else None)
+    if isinstance(problem, Fused):  # Its terms name their open extents.
+        return case
     may_open = problem.allows_runtime_dims and problem.has_runtime_dims_since == 1
     return _with_runtime_dims(draw, case, pd) if may_open and draw.chance(0.3) else case
 

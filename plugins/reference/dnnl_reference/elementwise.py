@@ -89,28 +89,32 @@ class ReferenceReduction(Reference[Reduction]):
     family = Reduction
 
     def compute(self, problem: Reduction, tensors: Tensors) -> Results:
-        algorithm, dtype, p = problem.algorithm, problem.src.dtype, problem.p
-        src = widen(tensors["src"]) if dtype.is_float else python_integers(tensors["src"])
+        return whole(reduced(problem, tensors["src"], problem.axes))
 
-        def reduce(function: Any, values: Array, initial: float) -> Array:
-            return np.asarray(function.reduce(values, problem.axes, keepdims=True, initial=initial))
 
-        if algorithm == "max":
-            return whole(reduce(np.maximum, src, -np.inf if dtype.is_float else lowest(dtype)))
-        if algorithm == "min":
-            return whole(reduce(np.minimum, src, np.inf if dtype.is_float else highest(dtype)))
-        if algorithm == "mul":
-            of_integers = _wrapping_product if problem.attrs.wrap else _bounded_product
-            return whole(reduce(np.multiply if dtype.is_float else of_integers, src, 1))
-        if algorithm in ("sum", "mean"):
-            total = reduce(np.add, src, 0)
-            terms = math.prod(src.shape[axis] for axis in problem.axes)
-            if algorithm == "sum":
-                return whole(total)
-            return whole(exact.binary("div", total, terms) if problem.keeps_integers else widen(total) / terms)
-        total = reduce(np.add, np.abs(src) ** p, 0)
-        total = np.maximum(total, problem.epsilon) if algorithm.endswith("max") else total + problem.epsilon
-        return whole(total if "power" in algorithm else total ** (1 / p))
+def reduced(problem: Reduction, src: Array, axes: tuple[int, ...]) -> Array:
+    """Before the attributes. The axes stay, with an extent of 1."""
+    algorithm, dtype, p = problem.algorithm, problem.src.dtype, problem.p
+    src = widen(src) if dtype.is_float else python_integers(src)
+
+    def reduce(function: Any, values: Array, initial: float) -> Array:
+        return np.asarray(function.reduce(values, axes, keepdims=True, initial=initial))
+
+    if algorithm == "max":
+        return reduce(np.maximum, src, -np.inf if dtype.is_float else lowest(dtype))
+    if algorithm == "min":
+        return reduce(np.minimum, src, np.inf if dtype.is_float else highest(dtype))
+    if algorithm == "mul":
+        of_integers = _wrapping_product if problem.attrs.wrap else _bounded_product
+        return reduce(np.multiply if dtype.is_float else of_integers, src, 1)
+    if algorithm in ("sum", "mean"):
+        total, terms = reduce(np.add, src, 0), math.prod(src.shape[axis] for axis in axes)
+        if algorithm == "sum":
+            return total
+        return exact.binary("div", total, terms) if problem.keeps_integers else widen(total) / terms
+    total = reduce(np.add, np.abs(src) ** p, 0)
+    total = np.maximum(total, problem.epsilon) if algorithm.endswith("max") else total + problem.epsilon
+    return total if "power" in algorithm else total ** (1 / p)
 
 
 # Past every type's range, further digits would only cost time.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from dnnl_reference.base import Reference, Results, Tensors, whole
 from dnnl_reference.boxes import Array
 from dnnl_reference.rounding import convert
+from dnnl_runtime import DataType
 from dnnl_runtime.plugin import Concat, Copy, Gather, Pad, Shuffle, ShuffleBackward
 
 
@@ -45,28 +47,35 @@ class ReferenceGather(Reference[Gather]):
     family = Gather
 
     def compute(self, problem: Gather, tensors: Tensors) -> Results:
-        src, indices, axis = tensors["src"], tensors["indices"].astype(np.int64), problem.axis
-        extent = src.shape[axis]
-        zeros = convert(np.zeros((*src.shape[:axis], 1, *src.shape[axis + 1 :])), problem.src.dtype)
-        places = np.where((indices < -extent) | (indices >= extent), extent, indices % max(extent, 1))
-        return whole(np.asarray(np.concatenate([src, zeros], axis).take(places, axis)))
+        return whole(gathered(tensors["src"], tensors["indices"], problem.axis))
+
+
+def gathered(src: Array, indices: Array, axis: int) -> Array:
+    extent, indices = src.shape[axis], indices.astype(np.int64)
+    zeros = convert(np.zeros((*src.shape[:axis], 1, *src.shape[axis + 1 :])), DataType.of(src.dtype))
+    places = np.where((indices < -extent) | (indices >= extent), extent, indices % max(extent, 1))
+    return np.asarray(np.concatenate([src, zeros], axis).take(places, axis))
 
 
 class ReferencePad(Reference[Pad]):
     family = Pad
 
     def compute(self, problem: Pad, tensors: Tensors) -> Results:
-        kept = np.asarray(tensors["src"][tuple(slice(span.start, span.stop) for span in problem.kept)])
-        widths = [(max(before, 0), max(after, 0)) for before, after in problem.padding]
-        if not widths:
-            return whole(kept)
-        if problem.mode == "constant":
-            padded = np.full(problem.dst.dims, problem.value, kept.dtype)
-            padded[tuple(slice(before, before + n) for (before, _), n in zip(widths, kept.shape, strict=True))] = kept
-            return whole(padded)
-        mode: Any = problem.mode
-        places = [np.pad(np.arange(extent), ends, mode) for extent, ends in zip(kept.shape, widths, strict=True)]
-        return whole(kept[np.ix_(*places)])
+        return whole(padded(tensors["src"], problem.padding, problem.mode, problem.value))
+
+
+def padded(src: Array, padding: Sequence[tuple[int, int]], mode: Any, value: float) -> Array:
+    """A negative width crops, before the others are added."""
+    crops = [slice(max(-before, 0), n + min(after, 0)) for (before, after), n in zip(padding, src.shape, strict=True)]
+    kept, widths = np.asarray(src[tuple(crops)]), [(max(before, 0), max(after, 0)) for before, after in padding]
+    if not widths:
+        return kept
+    if mode == "constant":
+        result = np.full([n + sum(ends) for ends, n in zip(widths, kept.shape, strict=True)], value, kept.dtype)
+        result[tuple(slice(before, before + n) for (before, _), n in zip(widths, kept.shape, strict=True))] = kept
+        return result
+    places = [np.pad(np.arange(extent), ends, mode) for extent, ends in zip(kept.shape, widths, strict=True)]
+    return np.asarray(kept[np.ix_(*places)])
 
 
 class ReferenceCopy(Reference[Copy]):

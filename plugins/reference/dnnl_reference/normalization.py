@@ -92,13 +92,17 @@ class ReferenceSoftmax(Reference[Softmax]):
     def compute(self, problem: Softmax, tensors: Tensors) -> Results:
         src, axis, scales = tensors["src"], problem.axis, parameters(tensors, "src")[0]
         for box in boxes(src.shape, whole=(axis,)):
-            values = widen(part(src, box))
-            peak = values.max(axis, keepdims=True)
-            shifted = values - peak
-            powers = np.exp(shifted)
-            total = powers.sum(axis, keepdims=True)
-            result = shifted - np.log(total) if problem.algorithm == "log" else powers / total
-            yield box, part(scales, box) * (np.where(peak == -np.inf, 0.0, result) if problem.inf_as_zero else result)
+            shares = softmax(widen(part(src, box)), axis, problem.algorithm, inf_as_zero=problem.inf_as_zero)
+            yield box, part(scales, box) * shares
+
+
+def softmax(values: Array, axis: int, algorithm: str, *, inf_as_zero: bool) -> Array:
+    peak = values.max(axis, keepdims=True)
+    shifted = values - peak
+    powers = np.exp(shifted)
+    total = powers.sum(axis, keepdims=True)
+    result = shifted - np.log(total) if algorithm == "log" else powers / total
+    return np.where(inf_as_zero & (peak == -np.inf), 0.0, result)
 
 
 class ReferenceSoftmaxBackward(Reference[SoftmaxBackward]):
