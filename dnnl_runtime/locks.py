@@ -6,9 +6,8 @@ import functools
 import os
 import threading
 import weakref
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
-from typing import Any, TypeVar
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, TypeVar
 
 T = TypeVar("T")
 
@@ -25,9 +24,13 @@ def new_lock(*, reentrant: bool = False) -> AbstractContextManager[bool]:
 class cached_property(functools.cached_property[T]):
     """As from Python 3.12 on. Before, one lock served all instances, and a fork could find it held."""
 
-    def __init__(self, compute: Callable[[Any], T]) -> None:
-        super().__init__(compute)
-        self.lock = nullcontext()
+    if not TYPE_CHECKING:  # The base's overloads give the types.
+
+        def __get__(self, instance: Any, owner: type | None = None) -> Any:
+            if instance is None:
+                return self
+            value = vars(instance)[self.attrname] = self.func(instance)
+            return value
 
 
 def _open_all() -> None:

@@ -280,7 +280,8 @@ class MemoryDesc:
     def reshape(self, dims: Sequence[int]) -> MemoryDesc:
         """The same elements in the same logical order under other dims; no data moves."""
         dims = _valid_dims(dims)
-        check(not self.is_runtime and RUNTIME_DIM not in dims, f"cannot reshape with runtime dims: {self} to {dims}")
+        if self.is_runtime or RUNTIME_DIM in dims:
+            raise InvalidArguments(f"cannot reshape with runtime dims: {self} to {dims}")
         check(math.prod(dims) == self.size, f"cannot reshape {self.dims} to {dims}: the volumes differ")
         if self.is_any:
             return MemoryDesc(dims, self.dtype, "any")
@@ -291,7 +292,8 @@ class MemoryDesc:
         """Move axis i to `permutation[i]`, the inverse of NumPy's `transpose`; no data moves."""
         to = integers("permutation", permutation)
         check(sorted(to) == list(range(self.ndims)), f"permutation {to} must name each of {self.ndims} axes once")
-        check(not self.is_runtime, f"cannot permute {self}: it has runtime dims")
+        if self.is_runtime:
+            raise InvalidArguments(f"cannot permute {self}: it has runtime dims")
         sources = [to.index(axis) for axis in range(self.ndims)]
         blocks = tuple(Block(size, to[axis]) for size, axis in self.inner_blocks)
         return self._derive(
@@ -304,7 +306,8 @@ class MemoryDesc:
 
     def insert_axes(self, position: int, count: int = 1) -> MemoryDesc:
         """Put `count` axes of extent 1 before the axis at `position`."""
-        check(0 <= position <= self.ndims, f"position {position} is outside the {self.ndims} axes of {self}")
+        if not 0 <= position <= self.ndims:
+            raise InvalidArguments(f"position {position} is outside the {self.ndims} axes of {self}")
 
         def widen(values: tuple[int, ...]) -> tuple[int, ...]:
             return values[:position] + (1,) * count + values[position:]

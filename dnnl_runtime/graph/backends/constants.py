@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import weakref
 from collections.abc import Hashable, Iterator, Mapping
 from typing import Any, TypeAlias
@@ -14,7 +13,7 @@ from dnnl_runtime.api import Engine, Memory, asmemory
 from dnnl_runtime.api.memory import row_major
 from dnnl_runtime.device import check_room
 from dnnl_runtime.graph.backends.numerics import magnitude
-from dnnl_runtime.layout import MemoryDesc
+from dnnl_runtime.layout import DataType, MemoryDesc
 
 Derived: TypeAlias = weakref.WeakValueDictionary[Hashable, Memory]
 
@@ -49,8 +48,8 @@ class Constants(Mapping[int, Memory]):
         """The constants that are one floating-point number."""
         found = {}
         for id, source in self._sources.items():
-            desc = source.desc if isinstance(source, Memory) else MemoryDesc(source.shape, source.dtype)
-            if math.prod(desc.dims) == 1 and desc.dtype.is_float:
+            described = source.desc if isinstance(source, Memory) else source
+            if described.size == 1 and DataType.of(described.dtype).is_float:
                 found[id] = float(np.asarray(source).item())
         return found
 
@@ -69,10 +68,9 @@ class Constants(Mapping[int, Memory]):
         source = self._sources[id]
         if isinstance(source, Memory):
             return source
-        desc = MemoryDesc(source.shape, source.dtype)
-        if desc.dtype.bits >= 8:
+        if DataType.of(source.dtype).bits >= 8:
             return asmemory(row_major(source), self._engine)
-        packed = Memory(desc, self._engine)
+        packed = Memory(MemoryDesc(source.shape, source.dtype), self._engine)
         packed.write(source)
         return packed
 

@@ -30,6 +30,8 @@ class Offer:
         never comes back, so the connected ops of one level form no cycle with anything.
         """
         own, level = set(ops), dict[Op, int]()
+        if all(op in own or op.kind == "End" for op in self.dag.ops):
+            return connected_groups(self.dag, [op for op in self.dag.ops if op in own])
         for group in execution_order(self.dag, self.claimed):
             sources = [source for op in group for source in self.dag.predecessors(op) if source in level]
             level |= dict.fromkeys(group, max((level[each] + (each not in own) for each in sources), default=0))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 from collections.abc import Hashable, Iterable, Mapping
 from operator import attrgetter
-from typing import Any
 
 from dnnl_runtime.dispatch import default_fpmath
 from dnnl_runtime.graph.building.algebra import concat
@@ -15,7 +14,7 @@ from dnnl_runtime.graph.building.outline import Outline, ended
 from dnnl_runtime.graph.building.traced import Traced, constant, op
 from dnnl_runtime.graph.definition.logical_tensor import LogicalTensor, row_major_tensor
 from dnnl_runtime.graph.definition.op import Op, inferred_op
-from dnnl_runtime.graph.sizes.symbols import identity, is_symbolic
+from dnnl_runtime.graph.sizes.symbols import exact_key, is_symbolic
 from dnnl_runtime.layout import DataType
 
 
@@ -57,7 +56,7 @@ class _Emitter:
 
     def _op(self, x: Traced) -> LogicalTensor:
         inputs, forms = [self.tensors[each] for each in x.inputs], x.forms or [(x.dtype, x.shape)]
-        key = x.kind, forms[0][0], len(forms), *[each.id for each in inputs], *map(_exactly, x.attrs.values())
+        key = x.kind, forms[0][0], len(forms), *[each.id for each in inputs], *map(exact_key, x.attrs.values())
         if (outputs := self._known.get(key)) is None:
             outputs = self._known[key] = [row_major_tensor(next(self.ids), *form) for form in forms]
             self.ops.append(inferred_op(next(self.ids), x.kind, inputs, outputs, x.name or "sizes", x.attrs))
@@ -73,11 +72,6 @@ class _Emitter:
             self._known[key] = [tensor := row_major_tensor(next(self.ids), x.dtype, x.shape, "constant")]
             self.constants[tensor.id] = array
         return self._known[key][0]
-
-
-def _exactly(attribute: Any) -> Hashable:
-    """A key that tells 0.0 from -0.0, and whose comparison assumes nothing of a symbol."""
-    return attribute.hex() if isinstance(attribute, float) else identity(attribute)
 
 
 def _size(number: int, dtype: DataType) -> Traced:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import graphlib
 import heapq
+import operator
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import TypeVar
@@ -97,7 +98,7 @@ class Dag:
             ops.append(op := on_inputs(op, [tensors[tensor.id] for tensor in op.inputs]))
             for tensor in op.outputs:
                 tensors[tensor.id] = tensor
-        return Dag(ops)
+        return self if all(map(operator.is_, ops, self.ops)) else Dag(ops)
 
 
 def topological(nodes: Sequence[Node], predecessors: Callable[[Node], Iterable[Node]]) -> list[Node]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from dnnl_runtime import post
 from dnnl_runtime.graph.definition.functions import BINARY, FUSED_TYPES, UNARY, wrapping
+from dnnl_runtime.graph.definition.logical_tensor import known_dtype
 from dnnl_runtime.graph.definition.op import Op
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.problems import Term
@@ -26,7 +27,7 @@ def append_terms(terms: list[Term], op: Op, operands: Sequence[int], dtype: Data
         terms.append(Term(name, tuple(sources), own, parameter))
         return len(terms) - 1
 
-    dtype = dtype or op.outputs[0].layout.dtype
+    dtype = dtype or known_dtype(op.outputs[0])
     dtypes, prefix = [terms[each].dtype for each in operands], "wrapping_" * bool(wrapping(op))
     if op.kind == "TypeCast":
         return append(f"{prefix}convert", operands, dtype)

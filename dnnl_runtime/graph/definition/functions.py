@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from dnnl_runtime import post
+from dnnl_runtime.graph.definition.logical_tensor import known_dtype
 from dnnl_runtime.graph.definition.op import Op
 from dnnl_runtime.graph.definition.schemas.base import Attrs
 from dnnl_runtime.problems import EltwiseOp
@@ -70,5 +71,5 @@ FUSED_TYPES = ("f32", "f16", "bf16")  # Post-ops work in f32, and would skip an 
 
 def wrapping(op: Op) -> dict[str, bool]:
     """The keyword that makes the op's primitive wrap. There is none for a float or boolean result."""
-    dtype = op.outputs[0].layout.dtype
+    dtype = known_dtype(op.outputs[0])
     return {"wrap": True} if op.attrs.get("wrap") and not dtype.is_float and dtype != "boolean" else {}

@@ -10,13 +10,15 @@ from typing import Any, NamedTuple
 from dnnl_runtime.errors import InvalidArguments, check, choose
 from dnnl_runtime.graph.sizes.layouts import Dims as Dims
 from dnnl_runtime.graph.sizes.layouts import Layout, dense
-from dnnl_runtime.graph.sizes.symbols import is_symbolic, same
+from dnnl_runtime.graph.sizes.symbols import fixed, is_symbolic, same
 from dnnl_runtime.layout import MAX_RANK, RUNTIME_DIM, DataType, DataTypeLike, MemoryDesc, integer, integers
 from dnnl_runtime.locks import new_lock
 
 UNKNOWN_DIM = RUNTIME_DIM
 LAYOUT_TYPES = ("undef", "any", "strided", "opaque")
 PROPERTY_TYPES = ("variable", "constant", "host_scalar")
+
+_desc = functools.lru_cache(maxsize=1024)(MemoryDesc)
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -58,7 +60,7 @@ class LogicalTensor:
         )
         self._check_layout()
         if self.layout_type == "strided" and self.has_shape and not is_symbolic(*self.shape):
-            vars(self).update(strides=MemoryDesc(self.shape, strides=self.strides).strides)
+            vars(self).update(strides=_desc(self.shape, strides=self.strides).strides)
 
     def _check_layout(self) -> None:
         has_layout = f"tensor {self.id} has the layout_type {self.layout_type!r}"
@@ -113,9 +115,8 @@ class LogicalTensor:
         """The tensor as primitives see it. That takes a type and all dims; an undefined layout is row-major."""
         if self.layout_id is not None:
             return _opaque_layouts[self.layout_id].desc
-        if self.dtype is None:
-            raise InvalidArguments(f"{self} needs a dtype here")
-        return MemoryDesc(self.shape, self.dtype, "any" if self.layout_type == "any" else None, strides=self.strides)
+        dtype, tag = known_dtype(self), "any" if self.layout_type == "any" else None
+        return _desc(fixed(self.shape), dtype, tag, strides=self.strides)
 
     @property
     def layout(self) -> Layout:
@@ -168,10 +169,16 @@ class LogicalTensor:
 
 def row_major_tensor(id: int, dtype: DataType, dims: Dims, property_type: str = "variable") -> LogicalTensor:
     """A quicker way to make the usual tensor, from dims that are all known."""
-    tensor, strides = LogicalTensor.__new__(LogicalTensor), None if is_symbolic(*dims) else _row_major_strides(dims)
+    tensor, strides = LogicalTensor.__new__(LogicalTensor), None if is_symbolic(*dims) else _desc(dims).strides
     layout = {"layout_type": "strided", "strides": strides, "layout_id": None}
     vars(tensor).update(layout, id=id, dtype=dtype, dims=dims, property_type=property_type)
     return tensor
+
+
+def known_dtype(tensor: LogicalTensor) -> DataType:
+    if tensor.dtype is None:
+        raise InvalidArguments(f"{tensor} needs a dtype here")
+    return tensor.dtype
 
 
 def logical_tensors(what: str, values: Any) -> tuple[LogicalTensor, ...]:
@@ -187,11 +194,6 @@ def extents_of(what: str, values: Any) -> Dims:
     if isinstance(values, tuple | list) and is_symbolic(*values):
         return tuple(each if is_symbolic(each) else integer(what, each) for each in values)
     return integers(what, values)
-
-
-@functools.lru_cache(maxsize=1024)
-def _row_major_strides(dims: Dims) -> Dims | None:
-    return MemoryDesc(dims).strides
 
 
 def _valid_dims(dims: Sequence[int | None]) -> Dims:

@@ -18,7 +18,7 @@ from dnnl_runtime.graph.definition.functions import (
     UNARY,
     wrapping,
 )
-from dnnl_runtime.graph.definition.logical_tensor import LogicalTensor
+from dnnl_runtime.graph.definition.logical_tensor import LogicalTensor, known_dtype
 from dnnl_runtime.graph.definition.op import Op
 from dnnl_runtime.graph.definition.schemas.windows import outputs_first
 from dnnl_runtime.graph.sizes.symbols import is_symbolic, same
@@ -245,7 +245,7 @@ def _reads_floats(chain: Chain) -> bool:
     """A primitive with nothing but integers at its ends would not round to f32 between them, as the ops do."""
     own = {op.outputs[0].id for op in chain.ops}
     read = (tensor for op in chain.ops for tensor in op.inputs if tensor.id not in own)
-    return bool(chain.dequantized) or any(tensor.layout.dtype.is_float for tensor in read)
+    return bool(chain.dequantized) or any(known_dtype(tensor).is_float for tensor in read)
 
 
 def _is_post_op(chain: Chain, op: Op) -> bool:

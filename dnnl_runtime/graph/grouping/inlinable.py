@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dnnl_runtime.graph.definition.expressions import POINTWISE_KINDS
 from dnnl_runtime.graph.definition.functions import DEQUANTIZE, FUSED_TYPES, QUANTIZE, REDUCTIONS, UNARY
+from dnnl_runtime.graph.definition.logical_tensor import known_dtype
 from dnnl_runtime.graph.definition.op import Op
 from dnnl_runtime.graph.definition.schemas.statistics import first_normalized, reduced_axes
 from dnnl_runtime.graph.definition.schemas.structure import slice_steps
@@ -62,7 +63,7 @@ def _has_formula(op: Op) -> bool:
 
 def _holds_filler(pad: Op) -> bool:
     """The primitive refuses a value that its type cannot hold."""
-    dtype, value = pad.outputs[0].layout.dtype, pad.attrs["value"]
+    dtype, value = known_dtype(pad.outputs[0]), pad.attrs["value"]
     return dtype.is_float or (dtype.bounds[0] <= value <= dtype.bounds[1] and value == int(value))
 
 

@@ -14,7 +14,7 @@ from dnnl_runtime.graph.backends.backend import Subgraph
 from dnnl_runtime.graph.backends.numerics import overflows, underflows
 from dnnl_runtime.graph.definition.dag import Dag
 from dnnl_runtime.graph.definition.functions import FUSED_TYPES
-from dnnl_runtime.graph.definition.logical_tensor import LogicalTensor
+from dnnl_runtime.graph.definition.logical_tensor import LogicalTensor, known_dtype
 from dnnl_runtime.graph.definition.op import Op
 from dnnl_runtime.graph.grouping.chains import Chain
 from dnnl_runtime.graph.grouping.formulas import FormulaGroup
@@ -40,7 +40,7 @@ class Narrowing(NamedTuple):
     """For each f32 product, the type in which it reads what it multiplies."""
 
     def type_of(self, tensor: LogicalTensor) -> DataType:
-        return self.stored.get(tensor.id, tensor.layout.dtype)
+        return self.stored.get(tensor.id, known_dtype(tensor))
 
 
 def narrowing(groups: Sequence[Chain | FormulaGroup], subgraph: Subgraph, unfolded: Collection[int]) -> Narrowing:
@@ -98,7 +98,7 @@ def _counts(ops: Sequence[Op], constants: Collection[int]) -> set[int]:
     """Floats that are worked out from integers and constants alone, such as positions."""
     found = set[int]()
     for op in ops:
-        sources = [tensor for tensor in _numbers(op) if tensor.id not in constants or not tensor.layout.dtype.is_float]
+        sources = [tensor for tensor in _numbers(op) if tensor.id not in constants or not known_dtype(tensor).is_float]
         if sources and all(tensor.id in found or tensor.dtype in _COUNTING_TYPES for tensor in sources):
             found.update(tensor.id for tensor in op.outputs if op.kind not in ("Dequantize", "DynamicDequantize"))
     return found
@@ -120,7 +120,7 @@ def _extreme(ops: Sequence[Op], subgraph: Subgraph, precision: DataType) -> set[
             continue  # 0 or NaN: how fused attention learns of a query that sees no key.
         sources = op.inputs[1:] if op.kind in _NORMS else _numbers(op)
         if any(tensor.id in found for tensor in sources) or overflows(abs(op.attrs.get("value", 0)), precision):
-            found.update(tensor.id for tensor in op.outputs if tensor.layout.dtype.is_float)
+            found.update(tensor.id for tensor in op.outputs if known_dtype(tensor).is_float)
     return found
 
 

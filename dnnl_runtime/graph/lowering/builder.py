@@ -16,6 +16,7 @@ from dnnl_runtime.graph.backends.backend import Subgraph
 from dnnl_runtime.graph.definition.logical_tensor import LogicalTensor
 from dnnl_runtime.graph.definition.op import Op
 from dnnl_runtime.graph.lowering.choosing import Choice, choose, described
+from dnnl_runtime.graph.lowering.describing import Describer
 from dnnl_runtime.graph.lowering.requests import ExpressionLink, Request, copying, ops_of, running_type
 from dnnl_runtime.graph.program.instructions import HostCall, Instruction, PrimitiveCall
 from dnnl_runtime.graph.program.values import Buffer, Value
@@ -30,7 +31,7 @@ class Builder:
     def __init__(self, subgraph: Subgraph) -> None:
         self.instructions: list[Instruction] = []
         self._engine = subgraph.engine
-        self._modes = {"fpmath": subgraph.fpmath, "deterministic": subgraph.deterministic}
+        self._describer = Describer(fpmath=subgraph.fpmath, deterministic=subgraph.deterministic)
         self._may_fall_back = subgraph.fallback and not subgraph.engine.is_host
         self._known: dict[Hashable, Value] = {}
 
@@ -82,13 +83,13 @@ class Builder:
         if not any(layout.size for layout in request.outputs.values()):
             return {name: self.empty(layout.dims, layout.dtype) for name, layout in request.outputs.items()}
         try:
-            choice = choose(request, self._engine, self._modes)
+            choice = choose(request, self._engine, self._describer)
         except Unimplemented:
             if request.chain:
                 return self._unfused(request)
             if not self._may_fall_back:
                 raise
-            choice = choose(request, Engine("cpu"), self._modes)
+            choice = choose(request, Engine("cpu"), self._describer)
         return self._unfused(request) if self._chain_demotes(request, choice) else self._call(request, choice, once)
 
     def _chain_demotes(self, request: Request, choice: Choice) -> bool:
@@ -96,13 +97,13 @@ class Builder:
         has_expression = any(isinstance(link, ExpressionLink) for link in request.chain)
         if not (has_expression or (request.chain and choice.is_last_resort)):
             return False
-        bare = choose(_without_chain(request), self._engine, self._modes)
+        bare = choose(_without_chain(request), self._engine, self._describer)
         return implementation_of(bare.pd).rank > implementation_of(choice.pd).rank
 
     def run_as_told(self, request: Request) -> tuple[api.PrimitiveDesc, dict[str, Value]]:
         """In just these layouts and on this engine, or else `Unimplemented`."""
         layouts = {**{name: value.layout for name, value in request.inputs.items()}, **request.outputs}
-        choice = described(request, layouts, self._engine, self._modes)
+        choice = described(request, layouts, self._engine, self._describer)
         return choice.pd, self._call(request, choice, once=True)
 
     def _unfused(self, request: Request) -> dict[str, Value]:

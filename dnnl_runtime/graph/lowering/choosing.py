@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from dnnl_runtime import api
 from dnnl_runtime.api import Engine, PrimitiveDesc
@@ -12,12 +11,10 @@ from dnnl_runtime.api.descriptors.common import desc_parameters
 from dnnl_runtime.api.primitive_desc import implementation_of, overrides_of
 from dnnl_runtime.dispatch import Rank, registry
 from dnnl_runtime.errors import InvalidArguments, Unimplemented
+from dnnl_runtime.graph.lowering.describing import Describer
 from dnnl_runtime.graph.lowering.requests import Request
 from dnnl_runtime.graph.sizes.layouts import Layout, Symbolic, dense, for_primitive, unplaced
 from dnnl_runtime.graph.sizes.symbols import fixed, hint, is_symbolic
-
-Modes: TypeAlias = Mapping[str, Any]
-"""The keywords that every primitive of a partition gets."""
 
 _TAKE_RUNTIME_DIMS = (
     *(api.attention, api.binary, api.concat, api.eltwise_backward, api.eltwise_forward, api.gather, api.matmul),
@@ -39,7 +36,7 @@ class Choice(NamedTuple):
         return implementation_of(self.pd).rank <= Rank.REFERENCE
 
 
-def choose(request: Request, engine: Engine, modes: Modes) -> Choice:
+def choose(request: Request, engine: Engine, describer: Describer) -> Choice:
     """With runtime dims for its symbols; where only a known size is served well, those are fixed."""
     inputs = {
         n: unplaced(v.dims, request.read_as.get(n, v.dtype)) if n in request.free and v.is_static else v.layout
@@ -53,22 +50,25 @@ def choose(request: Request, engine: Engine, modes: Modes) -> Choice:
     elif any(isinstance(each, Symbolic) for each in inputs.values()):
         layouts |= {name: _row_major(each) for name, each in request.outputs.items() if each.is_any}
     if request.chain or not is_symbolic(*extents):
-        return _first_taken(request, layouts, engine, modes)
+        return _first_taken(request, layouts, engine, describer)
     try:
-        choice = _first_taken(request, layouts, engine, modes)
+        choice = _first_taken(request, layouts, engine, describer)
     except Unimplemented:
-        if _at_one_size(request, layouts, engine, modes):
+        if _at_one_size(request, layouts, engine, describer):
             fixed(extents)
         raise
-    if choice.is_last_resort and (known := _at_one_size(request, layouts, engine, modes)) and not known.is_last_resort:
+    known = _at_one_size(request, layouts, engine, describer) if choice.is_last_resort else None
+    if known and not known.is_last_resort:
         fixed(extents)
     return choice
 
 
-def _at_one_size(request: Request, layouts: Mapping[str, Layout], engine: Engine, modes: Modes) -> Choice | None:
+def _at_one_size(
+    request: Request, layouts: Mapping[str, Layout], engine: Engine, describer: Describer
+) -> Choice | None:
     known = {name: dense([*map(hint, layout.dims)], layout.dtype) for name, layout in layouts.items()}
     try:
-        return described(request, known, engine, modes)
+        return described(request, known, engine, describer)
     except InvalidArguments:  # Such as a reduction over one element, which lowering leaves out once it knows.
         fixed(dim for layout in layouts.values() for dim in layout.dims)
         raise
@@ -76,18 +76,18 @@ def _at_one_size(request: Request, layouts: Mapping[str, Layout], engine: Engine
         return None
 
 
-def _first_taken(request: Request, layouts: Mapping[str, Layout], engine: Engine, modes: Modes) -> Choice:
+def _first_taken(request: Request, layouts: Mapping[str, Layout], engine: Engine, describer: Describer) -> Choice:
     try:
-        return described(request, layouts, engine, modes)
+        return described(request, layouts, engine, describer)
     except Unimplemented:
         if request.function is api.reorder:
             raise
     # A simple device may take no views and no blocks.
     plain = {name: layout if layout.is_any else _row_major(layout) for name, layout in layouts.items()}
-    return described(request, plain, engine, modes)
+    return described(request, plain, engine, describer)
 
 
-def described(request: Request, layouts: Mapping[str, Layout], engine: Engine, modes: Modes) -> Choice:
+def described(request: Request, layouts: Mapping[str, Layout], engine: Engine, describer: Describer) -> Choice:
     taken = desc_parameters(request.function)
     told = {name: layout for name, layout in layouts.items() if name.partition("[")[0] in taken}
     descs: dict[str, Any] = {}
@@ -96,7 +96,7 @@ def described(request: Request, layouts: Mapping[str, Layout], engine: Engine, m
             descs.setdefault(name.partition("[")[0], []).append(for_primitive(layout))
         else:
             descs[name] = for_primitive(layout)
-    describe = functools.partial(request.function, engine, **modes, **descs, **request.keywords)
+    describe = describer.describing(request.function, engine, {**descs, **request.keywords})
     return Choice(describe(post_ops=request.post_ops), describe, told)
 
 

@@ -14,7 +14,7 @@ from dnnl_runtime import post
 from dnnl_runtime.api.descriptors.fused import fused
 from dnnl_runtime.graph.definition.expressions import POINTWISE_KINDS, append_terms
 from dnnl_runtime.graph.definition.functions import DEQUANTIZE, QUANTIZE, REDUCTIONS, wrapping
-from dnnl_runtime.graph.definition.logical_tensor import LogicalTensor
+from dnnl_runtime.graph.definition.logical_tensor import LogicalTensor, known_dtype
 from dnnl_runtime.graph.definition.op import Op
 from dnnl_runtime.graph.definition.schemas.base import channel_axis
 from dnnl_runtime.graph.definition.schemas.quantization import parameter_dims
@@ -55,7 +55,7 @@ class FormulaWriter:
             if source and (view := self._view(op, source)):
                 self._strided[result.id] = view
                 continue
-            dtype = types.type_of(result) if result.id in stored else result.layout.dtype
+            dtype = types.type_of(result) if result.id in stored else known_dtype(result)
             if result.id not in stored and readers[result.id] == 1 and stays_unrounded(op, last_reader[result.id]):
                 dtype = DataType.f32
             self._positions[result.id] = self._convert(self._write(op, dtype), dtype)

@@ -13,7 +13,7 @@ import numpy as np
 from dnnl_runtime import api, post
 from dnnl_runtime.graph.definition.expressions import append_terms
 from dnnl_runtime.graph.definition.functions import BINARY, QUANTIZE, UNARY
-from dnnl_runtime.graph.definition.logical_tensor import LogicalTensor
+from dnnl_runtime.graph.definition.logical_tensor import LogicalTensor, known_dtype
 from dnnl_runtime.graph.definition.op import Op
 from dnnl_runtime.graph.definition.schemas.base import channel_axis, inverse, permuted
 from dnnl_runtime.graph.definition.schemas.elementwise import broadcast
@@ -53,7 +53,7 @@ class Site:
         self.builder, self.group, self._values, self._types, self._wanted = builder, group, values, types, wanted
         self.op, self.name, self.attrs = group.head, group.head.name, group.head.attrs
         self.dims, self.rank, self.dtype = group.result.shape, len(group.result.shape), types.type_of(group.result)
-        self.own_dtype = group.head.outputs[0].layout.dtype
+        self.own_dtype = known_dtype(group.head.outputs[0])
         """That of the head's result, where `dtype` is what the chain ends in."""
         self.factor_dtype = types.factors.get(group.head)
         """That in which a product reads what it multiplies; None for the types that they have."""
@@ -134,7 +134,7 @@ class Site:
         def type_of(op: Op) -> DataType:
             own = readers[op.outputs[0].id]
             is_unrounded = not own or (len(own) == 1 and stays_unrounded(op, own[0]))
-            return DataType.f32 if is_unrounded else op.outputs[0].layout.dtype
+            return DataType.f32 if is_unrounded else known_dtype(op.outputs[0])
 
         before = next(op for op in self.group.ops if op.outputs[0].id == running.id)
         terms, positions, operands = [Term("input", (), type_of(before), 0)], {running.id: 0}, list[Value]()

@@ -34,7 +34,7 @@ def divided(dag: Dag, engine_kind: str, fpmath: str, policy: str) -> list[Assign
         for ops in [[op] for op in free] if one_by_one else [free]:
             offer = Offer(dag, ops, engine_kind, tuple(claimed))
             claims = list(backend.claim(offer))
-            if fault := _fault(offer, claims):
+            if not isinstance(backend, PrimitiveBackend) and (fault := _fault(offer, claims)):
                 raise Error(f"the graph backend {backend.name!r} claimed {fault}")
             claimed += [tuple(claim.ops) for claim in claims]
             owners |= {op: (backend, claim.kind) for claim in claims for op in claim.ops}

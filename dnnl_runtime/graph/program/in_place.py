@@ -53,7 +53,8 @@ def _with_spent_operands(instructions: Sequence[Instruction]) -> Iterator[tuple[
                 name: value
                 for name, value in call.reads.items()
                 if last_reader[value.buffer] is call and buffers.count(value.buffer) == 1
-                if value.layout == layout and same(value.buffer.layout.nbytes, layout.nbytes)
+                if value.layout == layout
+                if (value.buffer.layout == layout or same(value.buffer.layout.nbytes, layout.nbytes))
             }
             yield index, call, spent
 

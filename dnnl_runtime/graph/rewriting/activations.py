@@ -31,10 +31,14 @@ _GELUS = {
 }
 _SWISH = ("Multiply", "x", ("Sigmoid", ["x", ("Multiply", "x", "alpha")]))
 _HARD_SWISH = ("Multiply", "x", ("HardSigmoid", "x"))
+_BEFORE_THE_LAST = ("Add", "Multiply", "Divide", "Sigmoid", "HardSigmoid")
+"""Every pattern has one of these just before its last op."""
 
 
 def activation(editor: Editor, root: Op) -> bool:
     (result,) = root.outputs
+    if not any(op.kind in _BEFORE_THE_LAST for op in editor.dag.predecessors(root)):
+        return False
     for mode, pattern in _GELUS.items():
         for match in editor.matches(pattern, result):
             if match.keeps(x := match.tensors["x"]) and all(op.attrs["beta"] == 3 for op in match.of_kind("Pow")):

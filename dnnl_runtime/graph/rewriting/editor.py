@@ -41,7 +41,8 @@ class Editor:
         self._ops: list[Op] = []
         self._added: dict[Hashable, LogicalTensor] = {}
         self.origins: dict[Op, tuple[Op, ...]] = {}
-        self.dag = Dag(map(self._detached, subgraph.dag.ops))
+        has_counts = any(op.kind == "GenIndex" for op in subgraph.dag.ops)
+        self.dag = Dag(map(self._detached, subgraph.dag.ops)) if has_counts else subgraph.dag
         self._position = {op: position for position, op in enumerate(self.dag.ops)}
 
     def _detached(self, op: Op) -> Op:
@@ -111,7 +112,9 @@ class Editor:
         return True
 
     def result(self) -> Dag:
-        return Dag(Dag(self._ops).needed_for(self._outputs.values()))
+        dag = Dag(self._ops) if self.origins else self.dag
+        needed = dag.needed_for(self._outputs.values())
+        return dag if len(needed) == len(dag.ops) else Dag(needed)
 
     def _write(
         self, origins: Iterable[Op], kind: str, inputs: tuple[LogicalTensor, ...], output: LogicalTensor, attrs: Any

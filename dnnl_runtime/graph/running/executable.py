@@ -40,7 +40,7 @@ class Piece(NamedTuple):
 class Executable:
     def __init__(self, outline: Outline, dims: Mapping[str, Dims], settings: Settings, derived: Derived) -> None:
         self.inputs = {name: LogicalTensor(t.id, t.dtype, dims[name]) for name, t in outline.inputs.items()}
-        constants = {id: LogicalTensor(id, a.dtype, a.shape, None, "constant") for id, a in outline.constants.items()}
+        constants = {tensor.id: tensor for tensor in outline.dag.inputs if tensor.id in outline.constants}
         dag = outline.dag.for_inputs(constants | {tensor.id: tensor for tensor in self.inputs.values()})
         self.outputs = {name: dag.tensors[tensor.id] for name, tensor in outline.outputs.items()}
         self.complaints = outline.complaints or {}

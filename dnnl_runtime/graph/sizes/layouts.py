@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
@@ -16,6 +17,10 @@ from dnnl_runtime.sequencer import Scratch, Slot
 from dnnl_runtime.sequencer.slots import Extents
 
 Dims: TypeAlias = tuple[int, ...]
+
+# Checking a new descriptor takes long, and the layers of a model ask for the same few.
+_tagged_desc = functools.lru_cache(maxsize=1024)(MemoryDesc)
+_slice_desc = functools.lru_cache(maxsize=1024)(MemoryDesc.of_slice)
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +99,7 @@ def unmerged_rows(whole: Dims, columns: int) -> Dims | None:
 
 def strided(dims: Sequence[int], dtype: DataType, strides: Sequence[int], offset0: int = 0) -> Layout:
     if not is_symbolic(*dims, *strides, offset0):
-        return MemoryDesc.of_slice(dims, dtype, strides).at_offset(offset0)
+        return _slice_desc(tuple(dims), dtype, tuple(strides)).at_offset(offset0)
     moving = (0 if same(dim, 1) else stride for dim, stride in zip(dims, strides, strict=True))
     layout = Symbolic(tuple(dims), dtype, tuple(moving), offset0)
     return layout if is_symbolic(*dims, *layout.strides, offset0) else strided(dims, dtype, layout.strides, offset0)
@@ -103,7 +108,7 @@ def strided(dims: Sequence[int], dtype: DataType, strides: Sequence[int], offset
 def dense(dims: Sequence[int], dtype: DataType, order: Sequence[int] | None = None) -> Layout:
     """Row-major, or with the axes in an order, slowest first."""
     if order is None and not is_symbolic(*dims):
-        return MemoryDesc(dims, dtype)
+        return _tagged_desc(tuple(dims), dtype, None)
     strides, stride = [0] * len(dims), 1
     for axis in reversed(order or range(len(dims))):
         strides[axis], stride = stride, stride * (1 if same(dims[axis], 0) else dims[axis])
@@ -112,7 +117,7 @@ def dense(dims: Sequence[int], dtype: DataType, order: Sequence[int] | None = No
 
 def unplaced(dims: Sequence[int], dtype: DataType) -> Layout:
     """For an implementation to choose, which it can only for known dims."""
-    return dense(dims, dtype) if is_symbolic(*dims) else MemoryDesc(dims, dtype, "any")
+    return dense(dims, dtype) if is_symbolic(*dims) else _tagged_desc(tuple(dims), dtype, "any")
 
 
 def reshaped(layout: Layout, dims: Dims) -> Layout | None:
@@ -155,15 +160,13 @@ def for_primitive(layout: Layout) -> MemoryDesc:
     if isinstance(layout, MemoryDesc):
         return layout if layout.is_any else layout.at_offset(0)
     dims, strides = ([RUNTIME_DIM if is_symbolic(n) else n for n in each] for each in (layout.dims, layout.strides))
-    return MemoryDesc.of_slice(dims, layout.dtype, strides)
+    return _slice_desc(tuple(dims), layout.dtype, tuple(strides))
 
 
 def concrete(layout: Layout, sizes: Sizes) -> MemoryDesc:
     if isinstance(layout, MemoryDesc):
         return layout
-    return MemoryDesc.of_slice(sizes.of(layout.dims), layout.dtype, sizes.of(layout.strides)).at_offset(
-        sizes[layout.offset0]
-    )
+    return _slice_desc(sizes.of(layout.dims), layout.dtype, sizes.of(layout.strides)).at_offset(sizes[layout.offset0])
 
 
 def at_hand(layout: Layout) -> MemoryDesc:

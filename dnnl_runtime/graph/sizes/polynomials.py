@@ -28,6 +28,11 @@ def multiply(a: Int, b: Int) -> Int:
     return expanded(a * b)
 
 
+@_remembered
+def floor_divide(a: Int, b: Int) -> Int:
+    return expanded(a // b)
+
+
 def expanded(index: Int) -> Int:
     return _joined(_monomials(index))
 

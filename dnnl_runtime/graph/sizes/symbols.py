@@ -19,6 +19,7 @@ from dnnl_runtime.graph.sizes import polynomials
 
 T = TypeVar("T")
 
+_SEQUENCES = (tuple, list)
 _RELATIONS = {"<": operator.lt, ">=": operator.ge, "!=": operator.ne}
 
 
@@ -132,6 +133,8 @@ class Symbol:
         return self.scope.extent(polynomials.add(self.index, index_of(other)))
 
     def __mul__(self, other: int) -> int:
+        if type(other) is int and other == 1:
+            return cast(int, self)
         if not _is_whole(other):
             return int(self) * other
         return self.scope.extent(polynomials.multiply(self.index, index_of(other)))
@@ -175,6 +178,8 @@ class Symbol:
         return not self < other
 
     def __eq__(self, other: object) -> bool:
+        if type(other) is int and other < self.index.low:
+            return False
         if not _is_whole(other):
             return isinstance(other, float) and int(self) == other
         difference: Any = self - cast(int, other)
@@ -232,14 +237,25 @@ def sizes_at_hand(extents: Iterable[object]) -> Sizes:
 
 def identity(value: Any) -> Hashable:
     """A key for an extent, or a tuple of them, whose comparison assumes nothing."""
-    if isinstance(value, tuple | list):
-        return tuple(map(identity, value))
+    if isinstance(value, _SEQUENCES):
+        return tuple([each if type(each) is int else identity(each) for each in value])
     return value.index if isinstance(value, Symbol) else cast(Hashable, value)
+
+
+def exact_key(value: Any) -> Hashable:
+    """As `identity`, for attributes and keywords. It tells 0.0 from -0.0, and from 0."""
+    if isinstance(value, _SEQUENCES):
+        return tuple([each if type(each) in (int, str) else exact_key(each) for each in value])
+    if isinstance(value, dict):
+        return exact_key([*value.items()])
+    return (float, value.hex()) if isinstance(value, float) else identity(value)
 
 
 def same(a: Any, b: Any) -> bool:
     """Whether extents, or tuples of them, are equal in every call."""
-    return identity(a) == identity(b)
+    if type(a) is int is type(b):
+        return a == b
+    return a is b or identity(a) == identity(b)
 
 
 def fixed(extents: Iterable[int]) -> tuple[int, ...]:
@@ -259,7 +275,7 @@ def _variables(*indices: Int) -> set[int]:
 
 
 def _is_whole(value: object) -> bool:
-    return isinstance(value, int | Symbol | numbers.Integral)
+    return isinstance(value, (int, Symbol, numbers.Integral))
 
 
 def _quotient(scope: Scope, dividend: Any, divisor: Any) -> int:
@@ -274,7 +290,7 @@ def _quotient(scope: Scope, dividend: Any, divisor: Any) -> int:
         return scope.extent(whole)
     if dividend < 0:
         return -_quotient(scope, divisor - 1 - dividend, divisor)
-    return scope.extent(polynomials.expanded(over // under))
+    return scope.extent(polynomials.floor_divide(over, under))
 
 
 def _is_negative(extent: Any) -> bool:

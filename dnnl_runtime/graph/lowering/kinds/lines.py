@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dnnl_runtime import api
+from dnnl_runtime.graph.definition.logical_tensor import known_dtype
 from dnnl_runtime.graph.lowering.kinds.movement import as_indices
 from dnnl_runtime.graph.lowering.site import Lowering, Site
 from dnnl_runtime.graph.program.values import Value
@@ -22,7 +23,7 @@ def _top_k(site: Site) -> list[Value]:
     (src,), axis = site.inputs, site.attrs["axis"]
     largest, count = site.attrs["descending" if site.op.kind == "Sort" else "largest"], site.dims[axis]
     k = None if same(count, src.dims[axis]) else RUNTIME_DIM if is_symbolic(count) else count
-    positions = dense(site.dims, _position_type(site.op.outputs[1].layout.dtype))
+    positions = dense(site.dims, _position_type(known_dtype(site.op.outputs[1])))
     outputs = {"dst": dense(site.dims, src.dtype), "indices": positions}
     return site.call(api.top_k, {"src": src}, outputs, k=k, axis=axis, largest=largest)
 
