@@ -1,8 +1,8 @@
-"""Scatter, top-k and their kin at the sizes of real models, in turns with ONNX Runtime.
+"""Scatter, top-k, attention and their kin at the sizes of real models, in turns with ONNX Runtime.
 
     python -m benchmarks.growth [PATTERN] [--engine ocl]
 
-Each row is a whole call of a model of one node, on NumPy arrays. ONNX Runtime always runs on the CPU. The ratio is
+Each row is a whole call of a small model, on NumPy arrays. ONNX Runtime always runs on the CPU. The ratio is
 its time over ours.
 """
 
@@ -23,19 +23,29 @@ import dnnl_runtime.onnx
 from benchmarks.timing import interleaved
 
 VOCABULARY = 128000
+TOKENS = 4096
+BIASED_ATTENTION = """keys = Transpose<perm = [0, 1, 3, 2]>(k)
+products = MatMul(q, keys)
+scaled = Mul(products, scale)
+biased = Add(scaled, bias)
+scores = Add(biased, mask)
+shares = Softmax<axis = -1>(scores)
+y = MatMul(shares, v)"""
 
 
 class Case(NamedTuple):
     name: str
-    node: str
-    """In ONNX's text syntax."""
+    nodes: str
+    """In ONNX's text syntax, one on each line. The last gives the outputs."""
     inputs: dict[str, NDArray[Any]]
     constants: dict[str, NDArray[Any]]
+    tolerance: float = 0
+    """For results that are sums of floats."""
 
     def model(self) -> onnx.ModelProto:
-        outputs = self.node.partition(" = ")[0]
+        outputs = self.nodes.splitlines()[-1].partition(" = ")[0]
         model = onnx.parser.parse_model(
-            f'<ir_version: 10, opset_import: ["": 21]> m () => ({outputs}) {{ {self.node} }}'
+            f'<ir_version: 10, opset_import: ["": 21]> m () => ({outputs}) {{ {self.nodes} }}'
         )
         model.graph.initializer.extend(onnx.numpy_helper.from_array(a, name) for name, a in self.constants.items())
         for name, array in self.inputs.items():
@@ -62,6 +72,14 @@ def cases() -> Iterator[Case]:
     yield Case("TopK, 8 of 512x64", "y, at = TopK(x, k)", {"x": floats((512, 64))}, {"k": np.array([8])})
     yield Case("ArgMax of 1x128000", "y = ArgMax<axis = 1>(x)", logits, {})
     yield Case("CumSum of 1x128000", "y = CumSum(x, axis)", logits, {"axis": np.array(1)})
+    mask = np.where(np.arange(TOKENS) < 4000, 0, np.finfo(np.float32).min).astype(np.float32)
+    yield Case(
+        "Attention with a bias and a mask, 8 heads of 64, 4096 tokens",
+        BIASED_ATTENTION,
+        {name: floats((1, 8, TOKENS, 64)) for name in "qkv"} | {"bias": floats((1, 8, TOKENS, TOKENS)), "mask": mask},
+        {"scale": np.array(0.125, np.float32)},
+        tolerance=1e-5,
+    )
 
 
 def main() -> None:
@@ -77,7 +95,7 @@ def main() -> None:
         results, first_call = compiled(case.inputs), time.perf_counter() - start
         peer = partial(onnxruntime.InferenceSession(model.SerializeToString()).run, None, case.inputs)
         for got, want in zip(results.values(), peer(), strict=True):
-            np.testing.assert_array_equal(got, want, case.name)
+            np.testing.assert_allclose(got, want, rtol=0, atol=case.tolerance, err_msg=case.name)
         ours, theirs = interleaved([partial(compiled, case.inputs), peer], args.rounds)
         times = f"{first_call:.2f} | {ours * 1e3:.3f} | {theirs * 1e3:.3f} | {theirs / ours:.2f}"
         print(f"| {case.name} | {len(compiled.steps)} | {times} |", flush=True)

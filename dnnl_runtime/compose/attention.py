@@ -8,9 +8,11 @@ from __future__ import annotations
 
 import math
 
+from dnnl_runtime.compose.pointwise import expression_value
 from dnnl_runtime.compose.task import Task
 from dnnl_runtime.dispatch import require
 from dnnl_runtime.formula import (
+    Int,
     Point,
     Stage,
     Store,
@@ -44,10 +46,12 @@ def attention(task: Task[Attention]) -> None:
     count = least(rows, queries - band * rows)
     lead = keys - queries if problem.causal == "bottom_right" else 0
     seen = least(greatest(band * rows + count + lead, 0), keys) if problem.causal else keys
-    turn = var("turn", ceil_div(seen, columns))
-    i, j = var("row", count), var("column", least(columns, seen - turn * columns))
+    first = greatest(band * rows + lead + 1 - problem.window, 0) if problem.window else 0
+    span = greatest(seen - first, 0) if problem.window else seen
+    turn = var("turn", ceil_div(span, columns))
+    i, j = var("row", count), var("column", least(columns, span - turn * columns))
     d, e = var("depth", depth), var("width", width)
-    query, key = [image, head, band * rows + i], turn * columns + j
+    query, key = [image, head, band * rows + i], first + turn * columns + j
     shared = [task["key"].broadcast([image, 0, 0, 0])[0], head // (problem.query.dims[1] // problem.key.dims[1]), key]
 
     # With enough queries, lanes run along them, and neither keys nor values need a copy.
@@ -69,11 +73,7 @@ def attention(task: Task[Attention]) -> None:
     if not problem.softmax and abs(late) <= 1:  # There, it cannot overflow before the score does.
         early, late = late, 1
     score = total([d], task.read("key", [*shared, d]) * own_queries[d, i]) * late
-    if problem.mask:
-        mask = task.broadcast("mask", [*query, key])
-        score = score + mask if problem.mask.dtype.is_float else where(mask.differs(0), score, -math.inf)
-    if problem.causal:
-        score = where(less(query[2] + lead, key), -math.inf, score)
+    score = _masked(task, score, [*query, key], lead)
     peak = peaks[0, i].at_least(reduce("max", [j], scores[j, i]))
     weighted = total([j], task.read("value", [*shared, e]) * scores[j, i])
     is_empty = ~less(0, keys) if problem.softmax == "plain" else totals[0, i].equals(0)
@@ -82,6 +82,9 @@ def attention(task: Task[Attention]) -> None:
     if _heeds_hidden_values(problem):  # The keys that no turn reaches have the share 0, which keeps a NaN.
         hidden, zeros = var("hidden", keys - seen), Tensor("tile of hidden values", MemoryDesc((width,)))
         product = total([hidden], task.read("value", [*shared[:2], seen + hidden, e]) * 0)
+        if problem.window:
+            passed = var("passed", least(first, keys))
+            product += total([passed], task.read("value", [*shared[:2], passed, e]) * 0)
         start, first_stages, tiles = zeros[[e]], [stage([e], zeros.store([e], product))], [*tiles, zeros]
     steps = Stage.serial(
         [turn],
@@ -102,6 +105,22 @@ def attention(task: Task[Attention]) -> None:
         stage([i, e], *task.finish([*query, e], result)),
     )
     task.script.add(block)
+
+
+def _masked(task: Task[Attention], score: Value, at: Point, lead: Int) -> Value:
+    """What the softmax gets for a scaled score. A causal query sees the keys up to its own position plus `lead`."""
+    problem, (query, key) = task.problem, at[2:]
+    if problem.score_terms:
+        operands = [task[name][task[name].broadcast(at)] for name in problem.score_operand_names]
+        score = expression_value(problem.score_terms, [score, *operands], at).to("f32")
+    if problem.mask:
+        mask = task.broadcast("mask", at)
+        score = score + mask if problem.mask.dtype.is_float else where(mask.differs(0), score, -math.inf)
+    if problem.causal:
+        score = where(less(query + lead, key), -math.inf, score)
+    if problem.window:
+        score = where(less(query + lead - key, problem.window), score, -math.inf)
+    return score
 
 
 def _heeds_hidden_values(problem: Attention) -> bool:

@@ -26,7 +26,10 @@ class Known(Tensor):
 
 
 def expression_value(terms: Sequence[Term], inputs: Sequence[Value | Exact], at: Point = ()) -> Value:
-    """The last of some pointwise terms. Input 0 is rounded to its term's type, and the others have theirs already."""
+    """The last of some pointwise terms. Input 0 is rounded to its term's type, and the others have theirs already.
+
+    `at` holds the positions that "index" terms stand for.
+    """
     values: list[Value] = []
     for term in terms:
         if term.op == "input":

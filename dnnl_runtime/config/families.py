@@ -125,6 +125,7 @@ FAMILIES = {
         {
             "scale": number("Of the scores; 1 / sqrt(depth) if left out"),
             "causal": choice("Hides later keys, with the mask aligned to this corner", CAUSAL_ALIGNMENTS),
+            "window": whole("With causal, how many keys a query sees", 1),
         },
         main=("query", "key", "value", "dst"),
         others={"mask": "query"},

@@ -172,7 +172,7 @@ _ITEMS: dict[str, Callable[[str], Keys]] = {
     "direction": names.direction,
     "flags": names.flags,
     "msk": lambda text: {} if text in ("none", "buffer") else {"causal": text},
-    **{key: _as(key) for key in ("alpha", "beta", "axis", "k", "p", "value")},
+    **{key: _as(key) for key in ("alpha", "beta", "axis", "k", "p", "value", "window")},
     **{key: _flag(key) for key in ("exclusive", "largest", "last", "reverse")},
     **{key: _per_axis(key) for key in ("before", "starts", "steps")},
     "eps": _as("epsilon"),

@@ -6,6 +6,7 @@ from dnnl_runtime.compose import (
     Sizing,
     Temporary,
     composed_implementations,
+    expression_value,
     post_op_formula,
     with_temporaries,
 )
@@ -255,6 +256,7 @@ __all__ = [
     "cache_dir",
     "choose",
     "composed_implementations",
+    "expression_value",
     "formula",
     "hookimpl",
     "is_tuned",

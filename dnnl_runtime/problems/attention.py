@@ -9,6 +9,8 @@ from dnnl_runtime.errors import check
 from dnnl_runtime.layout import RUNTIME_DIM, MemoryDesc
 from dnnl_runtime.problems.base import Problem
 from dnnl_runtime.problems.shapes import Dims, agree, check_broadcasts, check_dims
+from dnnl_runtime.problems.terms import Term
+from dnnl_runtime.problems.window import MAX_EXTENT
 
 CAUSAL_ALIGNMENTS = ("top_left", "bottom_right")
 ATTENTION_SOFTMAXES = ("plain", "inf_as_zero", "nan_as_zero")
@@ -42,12 +44,25 @@ class Attention(Problem):
     """
     query_scale: float = field(default=1.0, repr=False)
     """With `softmax`, a further factor, which multiplies the query before the product."""
+    window: int | None = field(default=None, repr=False)
+    """With `causal`, a query sees only this many keys: the last that `causal` allows, and those before it."""
+    score_terms: tuple[Term, ...] = field(default=(), repr=False)
+    """An expression that replaces each scaled score, before the mask. "index" terms give the place of the score."""
+    score_operands: tuple[MemoryDesc, ...] = field(default=(), repr=False)
+    """Inputs 1 and up of `score_terms`, where the score is input 0. They broadcast to the scores."""
 
     def validate(self) -> None:
         check_dims("dst", self.dst, self.dst_dims(self.query, self.key, self.value))
         check(self.softmax or self.query_scale == 1, "query_scale needs softmax=; without that, scale serves for both")
-        if self.mask is not None:
-            check_broadcasts("mask", self.mask, (*self.query.dims[:3], self.key.dims[2]), of="the scores")
+        if self.window is not None:
+            check(self.causal, "window needs causal=, which says at which key the window of a query ends")
+            check(1 <= self.window <= MAX_EXTENT, f"window is {self.window}, expected 1 to {MAX_EXTENT}")
+        for name in (*["mask"] * (self.mask is not None), *self.score_operand_names):
+            check_broadcasts(name, self.tensors[name], (*self.query.dims[:3], self.key.dims[2]), of="the scores")
+
+    @property
+    def score_operand_names(self) -> list[str]:
+        return [f"score_operands[{number}]" for number in range(len(self.score_operands))]
 
     @staticmethod
     def dst_dims(query: MemoryDesc, key: MemoryDesc, value: MemoryDesc) -> Dims:
@@ -69,7 +84,8 @@ class Attention(Problem):
 
     @property
     def additions(self) -> dict[str, int]:
-        return super().additions | ({"a choice of softmax": 3} if self.softmax else {})
+        uses = {"a choice of softmax": self.softmax, "a window": self.window, "score terms": self.score_terms}
+        return super().additions | {what: 3 for what, is_used in uses.items() if is_used}
 
     @property
     def flops(self) -> int:

@@ -18,6 +18,11 @@ def attention_graph(masking, softmax, dtype):
     if masking == "causal":
         rows, columns = (graph.op("GenIndex", scores, axis=axis) for axis in (2, 3))
         scores = graph.op("Select", graph.op("GreaterEqual", rows, columns), scores, hidden)
+    elif masking == "capped window":
+        age = graph.op("Subtract", *(graph.op("GenIndex", scores, axis=axis) for axis in (2, 3)))
+        scores = graph.op("Add", graph.op("Tanh", scores), scores)
+        for comparison, limit in (("Less", 0), ("GreaterEqual", 20)):
+            scores = graph.op("Select", graph.op(comparison, age, graph.constant(np.int32(limit))), hidden, scores)
     elif masking == "added":
         visible = np.tril(np.ones((LENGTH, LENGTH), bool), -1)
         scores = graph.op("Add", scores, graph.constant(np.where(visible, 0, -np.inf).astype(np.float32)))
@@ -45,7 +50,7 @@ def spoilt_inputs(dtype):
 
 
 @pytest.mark.parametrize("softmax", ["plain", "inf_as_zero", "nan_as_zero"])
-@pytest.mark.parametrize(("masking", "dtype"), [("added", "f32"), ("causal", "bf16")])
+@pytest.mark.parametrize(("masking", "dtype"), [("added", "f32"), ("causal", "bf16"), ("capped window", "f32")])
 def test_fusion_neither_hides_nor_makes_nan(any_engine, masking, dtype, softmax):
     graph = attention_graph(masking, softmax, dtype)
     fused = dnnl.graph.compile(graph, any_engine, fallback=False)

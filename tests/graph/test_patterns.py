@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 from graph.oracle import Twin, work
 
+from dnnl_runtime.api.primitive_desc import problem_of
+
 
 class Speller(Twin):
     """A number among the inputs of an op is a constant."""
@@ -100,6 +102,14 @@ MASKINGS = {
     "selected": lambda f, s: f("Select", f.input(values=VISIBLE), s, -math.inf),
     "filled": lambda f, s: f("Select", f.input(values=~VISIBLE), -math.inf, s),
     "causal": lambda f, s: f("Select", f("GreaterEqual", *(f("GenIndex", s, axis=a) for a in (-2, -1))), s, -math.inf),
+    "bias and mask": lambda f, s: f("Add", f("Add", s, f.input((1, 3, 3, 5))), f.input((2, 1, 1, 5))),
+    "bias plus mask": lambda f, s: f("Add", s, f("Add", f.input((1, 3, 3, 5)), f.input((2, 1, 1, 5)))),
+    "soft cap": lambda f, s: MASKINGS["causal"](f, f("Multiply", f("Tanh", f("Divide", s, 3)), 3)),
+    "causal, then a bias": lambda f, s: f("Add", MASKINGS["causal"](f, s), f.input((3, 1, 5))),
+    "by its sign": lambda f, s: f("Select", f("Less", s, 0), f("Multiply", s, 0.1), s),
+    "up to a length": lambda f, s: f(
+        "Select", f("Less", f("GenIndex", s, axis=3), f.input(values=np.array([2, 4]).reshape(2, 1, 1, 1))), s, -1e9
+    ),
 }
 
 
@@ -112,10 +122,56 @@ def attend(f, masking, query=(2, 3), key=(2, 3), **softmax):
 def test_attention_keeps_no_scores(any_engine, masking):
     """A query that sees no key gives NaN, as the softmax would."""
     f = Speller()
-    steps = kinds(f.check(any_engine, attend(f, masking)))
-    assert "attention" in steps
-    assert not {"matmul", "softmax"} & set(steps)
-    assert masking in ("variable scale", "filled") or steps == ["attention"]
+    assert kinds(f.check(any_engine, attend(f, masking))) == ["attention"]
+
+
+def band(f, s, before, after):
+    """Shows the keys from `before` places before the diagonal to `after` places after it."""
+    ahead = f("Subtract", f("GenIndex", s, axis=-1), f("GenIndex", s, axis=-2))
+    low, high = (f.constant(values=np.array(each, np.int32)) for each in (-before, after))
+    return f("Select", f("Minimum", f("GreaterEqual", ahead, low), f("LessEqual", ahead, high)), s, -math.inf)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "causal", "window"),
+    [(1, 0, "top_left", 2), (-1, 2, "bottom_right", 2), (1, 1, None, None), (-1, 0, None, None)],
+)
+def test_a_band_that_ends_on_a_diagonal_is_a_window(before, after, causal, window):
+    f = Speller()
+    scores = band(f, f("MatMul", f.input((2, 3, 8)), f.input((2, 8, 5))), before, after)
+    (step,) = f.check("cpu", f("MatMul", f("SoftMax", scores, axis=2), f.input((2, 5, 6)))).steps
+    problem = problem_of(step.pd)
+    assert (problem.causal, problem.window, bool(problem.score_terms)) == (causal, window, not window)
+
+
+def test_scores_that_something_else_reads_are_stored():
+    f = Speller()
+    capped = f("Tanh", f("MatMul", f.input((3, 8)), f.input((8, 5))))
+    y = f("MatMul", f("SoftMax", f("Multiply", capped, 3)), f.input((5, 6)))
+    assert "attention" not in kinds(f.check("cpu", y, f("Exp", capped)))
+
+
+def test_attention_whose_products_have_batch_and_heads_in_one_axis():
+    f = Speller()
+    scores = f("StaticReshape", f("MatMul", f.input((6, 3, 8)), f.input((6, 8, 5))), shape=(2, 3, 3, 5))
+    scores = f("StaticReshape", f("Add", f("Tanh", scores), f.input((2, 1, 1, 5))), shape=(6, 3, 5))
+    assert kinds(f.check("cpu", f("MatMul", f("SoftMax", scores, axis=2), f.input((6, 5, 4))))) == ["attention"]
+
+
+@pytest.mark.parametrize("is_spelled_out", [False, True])
+@pytest.mark.parametrize("own", [(2, 2, 1), (2, 1, 3)], ids=["each head in a row", "all heads in turn"])
+def test_repeated_heads_are_read_where_they_lie(own, is_spelled_out):
+    f = Speller()
+    query = f.input((2, 6, 3, 8))
+    key, value = (
+        f("StaticReshape", f("Expand", f.input((*own, 5, 8)), shape=(2, 2, 3, 5, 8)), shape=(2, 6, 5, 8)) for _ in "kv"
+    )
+    if is_spelled_out:
+        scores = f("MatMul", query, f("StaticTranspose", key, order=(0, 1, 3, 2)))
+        y = f("MatMul", f("SoftMax", scores, axis=3), value)
+    else:
+        y = f("Attention", query, key, value, scale=0.3)
+    assert (kinds(f.check("cpu", y)) == ["attention"]) == (own[2] == 1)
 
 
 @pytest.mark.parametrize(("query", "key"), [((), ()), ((2,), (2,)), ((2, 3), (1, 1)), ((2, 2, 3), (2, 2, 1))])

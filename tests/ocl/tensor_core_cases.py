@@ -16,6 +16,13 @@ GATE = dnnl.post.expression(
     [X, Term("input", (), "f16", 1), Term("binary", (1, 0), "f32", "sub"), Term("binary", (0, 2), "f32", "mul")],
     f16((1, 21)),
 )
+CAPPED_THEN_BIASED_FROM_A_KEY_ON = [
+    *(X, Term("input", (), "f16", 1), Term("input", (), "s64", 2), Term("index", (), "s32", 3)),
+    Term("eltwise", (0,), "f32", dnnl.post.eltwise("tanh")),
+    Term("binary", (4, 1), "f32", "add"),
+    Term("binary", (3, 2), "boolean", "ge"),
+    Term("select", (5, 4, 6), "f32"),
+]
 STRIDED = {"strides": 2, "padding": 1}
 
 
@@ -114,6 +121,26 @@ CASES = {
                 name: f16((1, 2, length, 32), "acbd")
                 for name, length in (("query", 90), ("key", 70), ("value", 70), ("dst", 90))
             },
+        },
+    ),
+    "attention in a window": (
+        dnnl.attention,
+        {
+            "query": f16((1, 2, 200, 32)),
+            **dict.fromkeys(("key", "value"), f16((1, 1, 410, 32))),
+            "causal": "bottom_right",
+            "window": 70,
+            "softmax": "plain",
+        },
+    ),
+    "attention with score terms": (
+        dnnl.attention,
+        {
+            "query": f16((2, 2, 70, 32)),
+            **dict.fromkeys(("key", "value"), f16((2, 2, 150, 32))),
+            "mask": MemoryDesc((2, 1, 1, 150), "boolean"),
+            "score_terms": CAPPED_THEN_BIASED_FROM_A_KEY_ON,
+            "score_operands": [f16((1, 2, 70, 150)), MemoryDesc((2, 1, 70, 1), "s64")],
         },
     ),
     "masked attention": (

@@ -20,7 +20,13 @@ from dnnl_ocl.tensor_cores import attention, products, ptx
 # Compiling an emulated kernel takes seconds, so each instruction set gets the cases that differ most.
 EMULATED = {
     90: ["row-major", "long sums in parts", "quantized groups", "three channels", "causal attention"],
-    80: ["transposed, with gaps", "rows of several axes", "exact int8", "backward to the data"],
+    80: [
+        "transposed, with gaps",
+        "rows of several axes",
+        "exact int8",
+        "backward to the data",
+        "attention with score terms",
+    ],
 }
 
 
@@ -40,15 +46,16 @@ def test_emulated_kernel_agrees_with_the_reference(cpu, level, name):
     assert faults == []
 
 
-@pytest.mark.parametrize("softmax", ["plain", "nan_as_zero"])
-def test_emulated_attention_gives_the_nan_of_its_softmax(cpu, softmax):
-    query, key, value = (random_array((1, 2, 140, 16), "f16", seed) for seed in "qkv")
-    query[0, 0, 100, 3], value[0, 1, 135, 5] = np.nan, np.nan
+@pytest.mark.parametrize(("softmax", "window"), [("plain", 40), ("nan_as_zero", None)])
+def test_emulated_attention_gives_the_nan_of_its_softmax(cpu, softmax, window):
+    query, key, value = (random_array((1, 3, 270, 16), "f16", seed) for seed in "qkv")
+    query[0, 0, 100, 3], value[0, 1, 135, 5], value[0, 2, 3, 7] = np.nan, np.nan, np.nan
     query[0, 0, :, 0], key[0, 0, 0, 0] = 1, -np.inf  # The first query sees only this key.
     descs, data = [f16(query.shape)] * 3, {"query": query, "key": key, "value": value}
-    want = execute_guarded(dnnl.attention("cpu", *descs, causal=True, softmax=softmax, order=["reference:*"]), data)
+    keywords = {"causal": True, "softmax": softmax, "window": window}
+    want = execute_guarded(dnnl.attention("cpu", *descs, **keywords, order=["reference:*"]), data)
     with emulated_instructions():
-        pd = dnnl.attention(pretending(cpu, 90), *descs, causal=True, softmax=softmax)
+        pd = dnnl.attention(pretending(cpu, 90), *descs, **keywords)
         assert pd.impl == "ocl:tensor_core_attention"
         np.testing.assert_allclose(execute_guarded(pd, data)["dst"], want["dst"], atol=5e-3)
 

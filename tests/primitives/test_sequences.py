@@ -63,3 +63,19 @@ def test_one_kernel_serves_every_size(target, name):
 def test_f64_attention_has_an_f64_scale():
     query, key, value = (np.float64(each).reshape(1, 1, -1, 1) for each in ([1], [0, 30], [1, 0]))
     np.testing.assert_allclose(dnnl.ops.attention(query, key, value, scale=0.1), 1 / (1 + np.exp(3)), rtol=1e-14)
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"window": 3}, "window needs causal"),
+        ({"window": 0, "causal": True}, "window is 0"),
+        ({"score_operands": [dnnl.MemoryDesc((1, 1, 1, 1))]}, "no score_terms"),
+        ({"score_terms": [("index", (), "s32", 4)]}, "axis 4 is none of 0 to 3"),
+        ({"score_terms": [("input", (), "f32", 1)], "score_operands": [dnnl.MemoryDesc((1, 1, 1, 4))]}, "the scores"),
+    ],
+)
+def test_attention_names_what_is_wrong_with_a_window_or_score_terms(keywords, message):
+    terms = [dnnl.post.Term(*each) for each in keywords.get("score_terms", ())]
+    with pytest.raises(dnnl.InvalidArguments, match=message):
+        dnnl.attention("cpu", *[dnnl.MemoryDesc((1, 2, 5, 4))] * 3, **keywords | {"score_terms": terms})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Unpack
 
 from dnnl_runtime.api.descriptors.common import (
@@ -16,8 +17,8 @@ from dnnl_runtime.api.descriptors.common import (
 from dnnl_runtime.api.descriptors.options import Options, flag
 from dnnl_runtime.api.engine import EngineLike
 from dnnl_runtime.api.primitive_desc import PrimitiveDesc
-from dnnl_runtime.errors import choose
-from dnnl_runtime.layout import DataType, MemoryDesc, SparseDesc
+from dnnl_runtime.errors import check, choose
+from dnnl_runtime.layout import DataType, MemoryDesc, SparseDesc, integer
 from dnnl_runtime.problems import (
     Attention,
     InnerProduct,
@@ -25,9 +26,11 @@ from dnnl_runtime.problems import (
     InnerProductBackwardWeights,
     Matmul,
     SparseMatmul,
+    Term,
 )
 from dnnl_runtime.problems.algorithms import as_f64
 from dnnl_runtime.problems.attention import ATTENTION_SOFTMAXES, CAUSAL_ALIGNMENTS
+from dnnl_runtime.problems.expressions import checked_terms
 
 
 @descriptor
@@ -101,12 +104,19 @@ def attention(
     causal: bool | str = False,
     softmax: str | None = None,
     query_scale: float = 1.0,
+    window: int | None = None,
+    score_terms: Sequence[Term] = (),
+    score_operands: Sequence[MemoryDesc] = (),
     **options: Unpack[Options],
 ) -> PrimitiveDesc:
     """softmax(scale * query @ key.T + mask) @ value, all [batch, heads, length, depth]; scale is 1 / sqrt(depth).
 
     Key and value may have fewer heads. A float mask is added, and any other hides the keys at which it is 0. `causal`
-    is "top_left" (or True), or "bottom_right" where the queries are the last of the keys' positions.
+    is "top_left" (or True), or "bottom_right" where the queries are the last of the keys' positions. With a `window`,
+    a query sees only that many of those keys, the last ones.
+
+    `score_terms` is an expression that replaces each scaled score before the mask acts, such as a soft cap or a bias.
+    Its input 0 is the score, and the `score_operands` follow. Its "index" terms give the image, head, query and key.
 
     A query that sees no key gives zeros, and hidden values need not be read. `softmax` asks instead for NaN wherever
     separate ops would give it: "plain", "inf_as_zero" as in `softmax_forward`, or "nan_as_zero" to clear NaN shares.
@@ -115,6 +125,9 @@ def attention(
     dims = Attention.dst_dims(query, key, value)
     named = causal if isinstance(causal, str) else "top_left" if flag("causal", causal) else None
     alignment = None if named is None else choose("causal", named, CAUSAL_ALIGNMENTS)
+    are_descs = isinstance(score_operands, Sequence) and all(isinstance(each, MemoryDesc) for each in score_operands)
+    check(are_descs, f"score_operands is {score_operands!r}, expected a list of MemoryDesc")
+    check(score_terms or not score_operands, "there are score_operands, but no score_terms that would read them")
     problem = Attention(
         query=query,
         key=key,
@@ -125,5 +138,8 @@ def attention(
         causal=alignment,
         softmax=None if softmax is None else choose("softmax", softmax, ATTENTION_SOFTMAXES),
         query_scale=as_f64("query_scale", query_scale),
+        window=None if window is None else integer("window", window),
+        score_terms=checked_terms(score_terms, score_operands, rank=4) if score_terms else (),
+        score_operands=tuple(score_operands),
     )
     return describe(problem, engine, options)

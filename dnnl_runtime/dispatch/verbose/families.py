@@ -77,7 +77,10 @@ def auxiliary(problem: p.Problem) -> str:
         case p.Scatter():
             return f"alg:{problem.algorithm} axis:{problem.axis}"
         case p.Attention():
-            return f"msk:{problem.causal or ('buffer' if problem.mask else 'none')} scl:{problem.scale:g}"
+            window = f" window:{problem.window}" if problem.window else ""
+            terms = f" scores:{summary(problem.score_terms)}" if problem.score_terms else ""
+            mask = problem.causal or ("buffer" if problem.mask else "none")
+            return f"msk:{mask} scl:{problem.scale:g}{window}{terms}"
         case p.Pad():
             before = _dims((ends[0] for ends in problem.padding), if_none="0")
             return f"alg:pad_{problem.mode} before:{before} value:{problem.value:g}"

@@ -45,12 +45,13 @@ class Constants(Mapping[int, Memory]):
         return _Same(self._owners[id])
 
     def scalars(self) -> dict[int, float]:
-        """The constants that are one floating-point number."""
-        found = {}
+        """The constants that are one float, or one s32 or s64 integer that f32 holds exactly."""
+        found = dict[int, float]()
         for id, source in self._sources.items():
             described = source.desc if isinstance(source, Memory) else source
-            if described.size == 1 and DataType.of(described.dtype).is_float:
-                found[id] = float(np.asarray(source).item())
+            if described.size == 1 and ((dtype := DataType.of(described.dtype)).is_float or dtype in ("s32", "s64")):
+                value = float(np.asarray(source).item())
+                found |= {id: value} if dtype.is_float or abs(value) <= 2**24 else {}
         return found
 
     def magnitudes(self) -> dict[int, float]:

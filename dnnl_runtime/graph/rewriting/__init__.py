@@ -8,11 +8,16 @@ from dnnl_runtime.graph.backends.backend import Subgraph
 from dnnl_runtime.graph.definition.dag import Dag
 from dnnl_runtime.graph.definition.op import Op
 from dnnl_runtime.graph.rewriting.activations import activation
-from dnnl_runtime.graph.rewriting.attention import attention
+from dnnl_runtime.graph.rewriting.attention import attention, shared_heads
 from dnnl_runtime.graph.rewriting.editor import Editor
 from dnnl_runtime.graph.rewriting.norms import norm
 
-_RULES = {"Multiply": (activation, norm), "Divide": (activation, norm), "MatMul": (attention,)}
+_RULES = {
+    "Multiply": (activation, norm),
+    "Divide": (activation, norm),
+    "MatMul": (attention,),
+    "Attention": (shared_heads,),
+}
 
 
 def rewritten(subgraph: Subgraph) -> tuple[Dag, Mapping[Op, tuple[Op, ...]]]:

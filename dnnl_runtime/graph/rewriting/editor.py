@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from dnnl_runtime.graph.backends.backend import Subgraph
 from dnnl_runtime.graph.definition.dag import Dag
 from dnnl_runtime.graph.definition.functions import COMMUTATIVE, FUSED_TYPES
 from dnnl_runtime.graph.definition.logical_tensor import LogicalTensor
-from dnnl_runtime.graph.definition.op import Op
+from dnnl_runtime.graph.definition.op import Op, inferred_op
+from dnnl_runtime.graph.sizes.layouts import Dims
 from dnnl_runtime.graph.sizes.symbols import identity, same
 from dnnl_runtime.layout import DataTypeLike
 
@@ -62,9 +63,16 @@ class Editor:
             else self._scalars.get(tensor.id)
         )
 
+    def is_output(self, tensor: LogicalTensor) -> bool:
+        return tensor.id in self._outputs
+
+    def in_order(self, ops: Iterable[Op]) -> list[Op]:
+        """Each op once, and after those whose results it reads."""
+        return sorted(set(ops), key=self._position.__getitem__)
+
     def sole_source(self, tensor: LogicalTensor) -> Op | None:
         """The op that gives a tensor which has one use and is all that it gives."""
-        op, is_output = self.dag.producer(tensor), tensor.id in self._outputs
+        op, is_output = self.dag.producer(tensor), self.is_output(tensor)
         return op if op and len(op.outputs) == len(self.dag.consumers(tensor)) == 1 and not is_output else None
 
     def matches(self, pattern: Pattern, tensor: LogicalTensor, so_far: Match | None = None) -> Iterator[Match]:
@@ -106,6 +114,21 @@ class Editor:
             self._added[key] = self._write(origins, kind, inputs, LogicalTensor(next(self._ids), dtype), attrs)
         return self._added[key]
 
+    def add_unchecked(
+        self,
+        origins: Iterable[Op],
+        kind: str,
+        inputs: Sequence[LogicalTensor],
+        dims: Dims,
+        dtype: DataTypeLike,
+        attrs: Any,
+    ) -> LogicalTensor:
+        """The result of a new op with inputs or attributes that its lowering knows and its public schema lacks."""
+        origins, output = tuple(self.in_order(origins)), LogicalTensor(next(self._ids), dtype, dims)
+        self._ops.append(inferred_op(next(self._ids), kind, inputs, [output], origins[-1].name, attrs))
+        self.origins[self._ops[-1]] = origins
+        return output
+
     def replace(self, root: Op, origins: Iterable[Op], kind: str, *inputs: LogicalTensor, **attrs: Any) -> bool:
         """Let a new op give the result of `root`."""
         self._write(origins, kind, inputs, root.outputs[0], attrs)
@@ -119,7 +142,7 @@ class Editor:
     def _write(
         self, origins: Iterable[Op], kind: str, inputs: tuple[LogicalTensor, ...], output: LogicalTensor, attrs: Any
     ) -> LogicalTensor:
-        origins = tuple(sorted(set(origins), key=self._position.__getitem__))
+        origins = tuple(self.in_order(origins))
         op = Op(next(self._ids), kind, inputs, [output], origins[-1].name, **attrs)
         (output,) = op.infer(inputs) or ()
         op = op.with_tensors({output.id: output})

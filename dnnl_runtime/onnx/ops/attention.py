@@ -1,12 +1,18 @@
-"""The Attention op: as the graph's own where that can say it, and else as the standard spells it out."""
+"""The Attention op: as the graph's own, as small ops that the graph fuses, or as the standard spells it out."""
 
 from __future__ import annotations
 
+import math
+
 from dnnl_runtime.errors import check
-from dnnl_runtime.graph.building.algebra import concat, swap_axes
+from dnnl_runtime.graph.building.algebra import along, concat, pad, swap_axes, where
 from dnnl_runtime.graph.building.layers import attention
-from dnnl_runtime.graph.building.traced import Traced
+from dnnl_runtime.graph.building.traced import Traced, constant, op
+from dnnl_runtime.layout import DataType
 from dnnl_runtime.onnx.call import Call, Results, converts
+
+_FLOAT = 1  # ONNX's number for f32.
+_FAR = 2**31 - 1
 
 
 @converts("Attention")
@@ -20,27 +26,70 @@ def _attention(
     past_value: Traced | None = None,
     lengths: Traced | None = None,
 ) -> Results:
-    has_window = any(call[side] not in (None, -1) for side in ("left_window_size", "right_window_size"))
-    is_plain = query.dtype == value.dtype != "f64" and not (call["softcap"] or call["softmax_precision"] or has_window)
-    if not is_plain or lengths or call.wants(3) or (mask and mask.dtype not in (query.dtype, "boolean")):
+    is_uniform = query.dtype == value.dtype != "f64" and (not mask or mask.dtype in (query.dtype, "boolean"))
+    if not is_uniform or call["softmax_precision"] not in (None, 0, _FLOAT) or call.wants(3):
         return call.by_definition()
 
     heads = _with_heads(query, call["q_num_heads"])
     keys, values = _with_heads(key, call["kv_num_heads"]), _with_heads(value, call["kv_num_heads"])
-    causal = "top_left" if call["is_causal"] else "none"
+    sides = [-1 if call[side] is None else call[side] for side in ("left_window_size", "right_window_size")]
+    check(min(sides) >= -1, f"the window sizes are {sides}, expected -1 or more")
     check(bool(past_key) == bool(past_value), "past_key and past_value go together")
+    check(not (past_key and lengths), "nonpad_kv_seqlen does not go with past_key and past_value")
+    is_plain = max(sides) < 0 and not (call["softcap"] or lengths)
+    causal = "top_left" if call["is_causal"] else "none"
     if past_key and past_value:
-        if call["is_causal"] and keys.shape[2] != heads.shape[2]:  # The diagonal then ends in neither corner.
-            return call.by_definition()
+        # With more or fewer new keys than queries, the diagonal ends in neither corner.
+        is_plain = is_plain and not (call["is_causal"] and keys.shape[2] != heads.shape[2])
         keys, values = concat([past_key, keys], 2), concat([past_value, values], 2)
         causal = "bottom_right" if call["is_causal"] else "none"
-    if mask and mask.shape[-1:] != keys.shape[2:3]:  # A short one is padded, not broadcast.
-        return call.by_definition()
+    if mask and mask.rank and mask.shape[-1] != keys.shape[2]:  # A short one is padded, not broadcast.
+        missing, zeros = keys.shape[2] - mask.shape[-1], [0] * mask.rank
+        check(missing >= 0, f"attn_mask has dims {mask.shape}, and there are only {keys.shape[2]} keys")
+        mask = pad(mask, zeros, [*zeros[1:], missing], "constant", 0 if mask.dtype == "boolean" else -math.inf)
 
-    result = attention(heads, keys, values, mask, call["scale"], causal)
+    if is_plain:
+        result = attention(heads, keys, values, mask, call["scale"], causal)
+    else:
+        scores = _scores(call, heads, keys, mask)
+        scores = _within_reach(scores, past_key, lengths, sides[0], 0 if call["is_causal"] else sides[1])
+        shares = scores.apply("SoftMax", axis=3, mode="inf_as_zero").to(value.dtype)
+        result = op("MatMul", shares, _repeated(values, heads.shape[1]))
     if query.rank == 3:
         result = swap_axes(result, 1, 2).reshape((*query.shape[:2], result.shape[1] * result.shape[3]))
     return result, keys, values
+
+
+def _scores(call: Call, query: Traced, key: Traced, mask: Traced | None) -> Traced:
+    """In f32, with the soft cap and the mask."""
+    scale = 1 / math.sqrt(int(query.shape[3]) or 1) if call["scale"] is None else call["scale"]
+    query = query.apply("Multiply", constant(scale, DataType.f32), dtype=query.dtype)
+    scores = op("MatMul", query, _repeated(key, query.shape[1]), transpose_b=True, dtype=DataType.f32)
+    if cap := call["softcap"]:
+        scores = (scores / cap).apply("Tanh") * cap
+    if not mask:
+        return scores
+    return where(mask, scores, -math.inf) if mask.dtype == "boolean" else scores.apply("Add", mask, dtype=DataType.f32)
+
+
+def _within_reach(scores: Traced, past: Traced | None, lengths: Traced | None, left: int, right: int) -> Traced:
+    """With -inf for padding, and for keys too far left or right of the query. A side of -1 has no limit."""
+    rows, columns = (op("GenIndex", scores, axis=axis) for axis in (2, 3))
+    if lengths:
+        lengths = along(lengths.to(DataType.s32), 0, 4)
+        scores, rows = where(columns < lengths, scores, -math.inf), rows + (lengths - scores.shape[2])
+    ahead = columns - (rows + past.shape[2] if past else rows)
+    if right >= 0:
+        scores = where(ahead <= min(right, _FAR), scores, -math.inf)
+    return where(ahead >= -min(left, _FAR), scores, -math.inf) if left >= 0 else scores
+
+
+def _repeated(x: Traced, heads: int) -> Traced:
+    """A key or a value with a head for each of the query's. Fused attention reads it as it was."""
+    batch, groups, *matrix = x.shape
+    check(groups and not heads % groups, f"the {groups} heads of key and value do not divide the query's {heads}")
+    spread = x.reshape((batch, groups, 1, *matrix)).expand((batch, groups, heads // groups, *matrix))
+    return spread.reshape((batch, heads, *matrix))
 
 
 def _with_heads(x: Traced, count: int | None) -> Traced:

@@ -18,6 +18,7 @@ from dnnl_runtime.testing.cases.draw import Draw, Keywords
 from dnnl_runtime.testing.reference import reference_only
 
 _DATA_AND_WEIGHTS = ("_backward_data", "_backward_weights")
+_LISTS = ("srcs", "score_operands")  # The keywords that take several descriptors.
 _ATTEMPTS = 200
 _PLAIN_ATTEMPTS = 20  # Plain cases are seldom invalid, unless the primitive is not defined for the type.
 
@@ -153,13 +154,13 @@ def _with_runtime_dims(draw: Draw, case: Case, static: PrimitiveDesc) -> Case:
 
     hidden = {name: hide(name, desc) for name, desc in problem.tensors.items() if name != "weights" or not rows_only}
     keywords |= {name: desc for name, desc in hidden.items() if name in keywords}
-    if "srcs" in keywords:
-        keywords["srcs"] = list(hidden.values())[: len(keywords["srcs"])]
+    listed = [name for name in hidden if name.partition("[")[0] in _LISTS]
+    keywords |= {key: [hidden[name] for name in listed] for key in _LISTS if key in keywords}
     operands = {name: hide(name, desc) for name, desc in problem.attrs.operands.items() if draw.chance(0.5)}
     if operands:
         keywords["post_ops"] = problem.attrs.with_operands(operands).post_ops
     case = case._replace(keywords=keywords)
-    stated = {*keywords, *(name for name in hidden if name.startswith("srcs[")), *(operands and problem.attrs.operands)}
+    stated = {*keywords, *listed, *(operands and problem.attrs.operands)}
     stated -= {name for name, desc in (hidden | operands).items() if desc.is_any}
     actual = {
         name: known if name in stated or desc.tag is None else MemoryDesc(known.dims, known.dtype, desc.tag)

@@ -9,7 +9,9 @@ from dnnl_runtime.layout import MemoryDesc, SparseDesc
 from dnnl_runtime.problems import Quant
 from dnnl_runtime.problems.attention import ATTENTION_SOFTMAXES
 from dnnl_runtime.problems.rnn import ACTIVATIONS, DIRECTIONS, GATES
+from dnnl_runtime.problems.window import MAX_EXTENT
 from dnnl_runtime.testing.cases.draw import INT8, NARROW, Draw, Keywords
+from dnnl_runtime.testing.cases.scores import score_terms
 from dnnl_runtime.testing.cases.windows import geometry, window_axes
 
 
@@ -110,6 +112,10 @@ def attention(draw: Draw) -> Keywords:
         "zero_points": quantized if dtype == "u8" else {},
         "softmax": draw.maybe(0.3, draw.choice(ATTENTION_SOFTMAXES)),
     }
+    if keywords["causal"] and draw.chance(0.4):
+        keywords["window"] = draw.choice((draw.extent(130), draw.extent(130), MAX_EXTENT))
+    if draw.chance(0.4):
+        keywords |= score_terms(draw, [batch, heads, queries, keys])
     return tensors | keywords | (draw.attributes(dst) if draw.chance(0.3) else {})
 
 

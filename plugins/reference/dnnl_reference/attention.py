@@ -6,6 +6,7 @@ import numpy as np
 
 from dnnl_reference.base import Reference, Results, Tensors
 from dnnl_reference.boxes import BOX_ELEMENTS, boxes, part, widen
+from dnnl_reference.terms import evaluate
 from dnnl_runtime.plugin import Attention
 
 _EVERYTHING = slice(None)
@@ -22,12 +23,18 @@ class ReferenceAttention(Reference[Attention]):
             for (rows,) in boxes((queries,), 16 * BOX_ELEMENTS // max(keys, 1)):
                 box = (slice(image, image + 1), slice(head, head + 1), rows, _EVERYTHING)
                 scores = problem.scale * problem.query_scale * (widen(query[box]) @ widen(key[shared]).T)
+                if problem.score_terms:
+                    operands = [part(tensors[name], box) for name in problem.score_operand_names]
+                    places = np.ix_([image], [head], np.arange(queries)[rows], np.arange(keys))
+                    changed = evaluate(problem.score_terms, [scores, *operands], places)
+                    scores = np.broadcast_to(widen(changed), scores.shape)
                 if problem.mask is not None:
                     mask = widen(part(tensors["mask"], box))
                     scores = scores + mask if problem.mask.dtype.is_float else np.where(mask != 0, scores, -np.inf)
                 if problem.causal:
                     last_seen = np.arange(queries)[rows] + (keys - queries) * (problem.causal == "bottom_right")
-                    scores = np.where(np.arange(keys) <= last_seen[:, np.newaxis], scores, -np.inf)
+                    ages = last_seen[:, np.newaxis] - np.arange(keys)
+                    scores = np.where((ages >= 0) & (ages < (problem.window or np.inf)), scores, -np.inf)
                 peak = scores.max(-1, keepdims=True, initial=-np.inf)
                 powers = np.exp(scores - peak)
                 shares = powers / powers.sum(-1, keepdims=True)

@@ -10,11 +10,14 @@ from dnnl_runtime.graph.sizes.symbols import fixed, hint
 
 
 def _attention(site: Site) -> Value:
-    query, key, value, *mask = site.inputs
+    """Rewriting may have added a window, and score terms whose operands stand before the mask."""
+    query, key, value, *others = site.inputs
+    others, terms = [each.at_rank(4).compact() for each in others], site.attrs.get("score_terms", ())
+    count = max((term.parameter for term in terms if term.op == "input"), default=0)
+    terms = [t._replace(dtype=others[t.parameter - 1].dtype) if t.op == "input" and t.parameter else t for t in terms]
     fixed(dim for each in (query, key, value) for dim in each.dims[1::2])
     inputs = {"query": query, "key": key, "value": value}
-    if mask:
-        inputs["mask"] = mask[0].at_rank(4).compact()
+    inputs |= zip((*(f"score_operands[{number}]" for number in range(count)), "mask"), others, strict=False)
     # Heads that were cut from rows are joined into rows again, which then moves nothing.
     strides, by_token = query.layout.strides, (0, 2, 1, 3)
     is_by_token = site.wanted_order == by_token or hint(strides[2]) > hint(strides[1])
@@ -25,6 +28,8 @@ def _attention(site: Site) -> Value:
         "query_scale": site.attrs["query_scale"],
         "causal": causal,
         "softmax": None if site.attrs["softmax"] == "none" else site.attrs["softmax"],
+        "window": site.attrs.get("window"),
+        "score_terms": terms,
     }
     return site.call(api.attention, inputs, {"dst": dst}, chain=site.chain(), **keywords)[0]
 

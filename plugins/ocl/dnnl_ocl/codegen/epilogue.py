@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import cast
 
 from dnnl_ocl.codegen.formula_values import ENABLE_F64, Binding, Spot, Values, lane_of
@@ -46,10 +46,16 @@ class _OverLeaves(Values):
         raise TypeError("a formula over leaves has no reductions")
 
 
-def function_source(signature: str, result: formula.Value, lanes: int) -> str:
-    """A function that returns a formula over leaves. It needs kernels/include/functions.cl before it."""
+def function_source(
+    signature: str, result: formula.Value, lanes: int, positions: Mapping[formula.Index, str] | None = None
+) -> str:
+    """A function that returns a formula over leaves. It needs kernels/include/functions.cl before it.
+
+    `positions` gives an expression in C for each variable of the formula.
+    """
     values = _OverLeaves(None, lanes, is_wide=False, aligned=False)
-    spot = {each: Binding("0", str(lanes) * (lanes > 1)) for each in result.vars}
+    spot = {each: Binding(text) for each, text in (positions or {}).items()}
+    spot[_LANE] = Binding("0", str(lanes) * (lanes > 1))
     returned = values.get(result, spot)
     has_f64 = any(node.kind == "f64" for node in formula.walk(result))
     return "\n".join([*[ENABLE_F64] * has_f64, f"INLINE {signature} {{", *values.lines, f"return {returned};", "}"])

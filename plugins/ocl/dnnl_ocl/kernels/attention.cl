@@ -26,10 +26,12 @@ typedef struct {
     float peak, total, decay;
 } row_t;
 
-INLINE void copy_turn(const args_t args, point_t corner, const index_t turn, const index_t turns, const shared_t ring) {
+// Turns count from the key `start`.
+INLINE void copy_turn(const args_t args, point_t corner, const index_t start, const index_t turn, const index_t turns,
+                      const shared_t ring) {
     const shared_t stage = ring + modulo(turn, STAGES) * STAGE_BYTES;
     corner.i[1] = quotient(corner.i[1], HEADS_PER_KEY);
-    corner.i[2] = turn * TILE_N;
+    corner.i[2] = start + turn * TILE_N;
     if (turn < turns) copy_key_sheet(args, corner, stage);
     corner.i[2] -= TILE_N;
     if (is_within(turn - 1, turns)) copy_value_sheet(args, corner, stage + key_BYTES);
@@ -41,9 +43,17 @@ INLINE index_t horizon(const args_t args, const index_t query) {
     return IS_CAUSAL ? clamp((index_t)(query + 1 + LEAD), (index_t)0, (index_t)KEYS) : KEYS;
 }
 
-INLINE float masked(const args_t args, point_t at, const index_t key, const float score) {
-#if HAS_MASK
+// The first key that a query sees.
+INLINE index_t window_start(const args_t args, const index_t query) {
+    return WINDOW ? min(max((index_t)(query + 1 + LEAD), (index_t)WINDOW) - WINDOW, (index_t)KEYS) : 0;
+}
+
+INLINE float masked(const args_t args, point_t at, const index_t key, float score) {
     at.i[2] = min(at.i[2], (index_t)(QUERIES - 1)), at.i[3] = min(key, (index_t)(KEYS - 1));
+#if HAS_SCORE_TERMS
+    score = apply_score_terms(args, at, score);
+#endif
+#if HAS_MASK
     const float mask = widen_mask_element(mask_element(args, at));
     return ADDS_MASK ? score + mask : mask != 0.0f ? score : -INFINITY;
 #else
@@ -59,13 +69,14 @@ INLINE float across_row(float x, const bool adds) {
     return x;
 }
 
-// Turns scores into shares. fmax drops a NaN, but its share carries it into the total.
-INLINE void share_out(const args_t args, const point_t tile, const index_t turn, float scores[STRIPS][TILE_N / 2],
+// Turns the scores of the keys from `start` on into shares. fmax drops a NaN, but its share carries it into the total.
+INLINE void share_out(const args_t args, const point_t tile, const index_t start, float scores[STRIPS][TILE_N / 2],
                       row_t rows[STRIPS][2]) {
-    const bool scales_first = HAS_MASK || !(SCALE > 0x1p-100f && SCALE < 0x1p100f);
+    const bool scales_first = HAS_MASK || HAS_SCORE_TERMS || !(SCALE > 0x1p-100f && SCALE < 0x1p100f);
     const float exponent = scales_first ? M_LOG2E_F : SCALE * M_LOG2E_F;
-    const bool is_edge = (IS_CAUSAL || KEYS % TILE_N) && (turn + 1) * TILE_N > horizon(args, tile.i[2]);
-    const index_t first_key = turn * TILE_N + member() % 4 * 2;
+    const bool is_edge = (IS_CAUSAL || KEYS % TILE_N) && start + TILE_N > horizon(args, tile.i[2]);
+    const bool leaves_window = WINDOW && start < window_start(args, tile.i[2] + TILE_M - 1);
+    const index_t first_key = start + member() % 4 * 2;
     FOR_EACH_ROW(strip, lower) {
         float *x = scores[strip];
         point_t at = tile;
@@ -75,6 +86,10 @@ INLINE void share_out(const args_t args, const point_t tile, const index_t turn,
         if (is_edge) {
             const int seen = clamp(horizon(args, at.i[2]) - first_key, (index_t)0, (index_t)TILE_N);
             FOR_EACH_SCORE(lower, i, TILE_N) x[i] = i / 4 * 8 + i % 2 < seen ? x[i] : -INFINITY;
+        }
+        if (leaves_window) {
+            const int passed = clamp(window_start(args, at.i[2]) - first_key, (index_t)0, (index_t)TILE_N);
+            FOR_EACH_SCORE(lower, i, TILE_N) x[i] = i / 4 * 8 + i % 2 < passed ? -INFINITY : x[i];
         }
     }
     FOR_EACH_ROW(strip, lower) {
@@ -115,12 +130,12 @@ INLINE void store_row(const args_t args, point_t at, const float *sums, const in
     }
 }
 
-// Whether this work item's part of the values, from a key on, holds a NaN or an infinity.
-INLINE bool meets_non_finite(const args_t args, point_t at, const index_t first) {
+// Whether this work item's part of the values of some keys holds a NaN or an infinity.
+INLINE bool meets_non_finite(const args_t args, point_t at, const index_t first, const index_t end) {
     const int vectors = CEIL_DIV(WIDTH, LANES);
     floatv zeros = 0.0f;
     at.i[1] = quotient(at.i[1], HEADS_PER_KEY);
-    _Pragma("unroll 4") for (index_t n = first * vectors + member(); n < KEYS * vectors; n += GROUP_SIZE) {
+    _Pragma("unroll 4") for (index_t n = first * vectors + member(); n < end * vectors; n += GROUP_SIZE) {
         at.i[2] = n / vectors, at.i[3] = n % vectors * LANES;
         at.lanes = lanes_before(at.i[3], WIDTH);
         zeros += load_value(args, at) * 0.0f;
@@ -136,14 +151,16 @@ kernel WHOLE_GROUP void attention(PARAMETERS) {
     // The last queries see the most keys, so they start first.
     point_t tile;
     locate(args, POINTS - 1 - get_group_id(0), &tile);
-    int turns = CEIL_DIV(horizon(args, tile.i[2] + TILE_M - 1), TILE_N);
+    index_t start = WINDOW ? window_start(args, tile.i[2]) / TILE_N * TILE_N : 0;
+    int turns = CEIL_DIV(horizon(args, tile.i[2] + TILE_M - 1) - start, TILE_N);
 #if HEEDS_HIDDEN_VALUES
     local int hides_nan;
     if (member() == 0) hides_nan = 0;
     barrier(CLK_LOCAL_MEM_FENCE);
-    if (meets_non_finite(args, tile, (index_t)turns * TILE_N)) atomic_or(&hides_nan, 1);
+    if (meets_non_finite(args, tile, start + (index_t)turns * TILE_N, KEYS)) atomic_or(&hides_nan, 1);
+    if (WINDOW && meets_non_finite(args, tile, 0, start)) atomic_or(&hides_nan, 1);
     barrier(CLK_LOCAL_MEM_FENCE);
-    if (hides_nan) turns = CEIL_DIV(KEYS, TILE_N);
+    if (hides_nan) start = 0, turns = CEIL_DIV(KEYS, TILE_N);
 #endif
     PIN_WORD(turns);  // Given a constant, the compiler unrolls every turn in spite of NO_UNROLL.
 
@@ -160,13 +177,13 @@ kernel WHOLE_GROUP void attention(PARAMETERS) {
 
     if (turns > 0) {
         copy_query_sheet(args, tile, queries);
-        NO_UNROLL for (int turn = 0; turn < AHEAD; turn++) copy_turn(args, tile, turn, turns, ring);
+        NO_UNROLL for (int turn = 0; turn < AHEAD; turn++) copy_turn(args, tile, start, turn, turns, ring);
         AWAIT_COPIES(AHEAD - 1);
         score(scores, queries, ring, false);
-        copy_turn(args, tile, AHEAD, turns, ring);
+        copy_turn(args, tile, start, AHEAD, turns, ring);
         AWAIT_PRODUCTS(0);
         PIN_SUMS(scores);
-        share_out(args, tile, 0, scores, rows);
+        share_out(args, tile, start, scores, rows);
         narrow(shares, scores);
 
         NO_UNROLL for (index_t turn = 1; turn < turns; turn++) {
@@ -176,9 +193,10 @@ kernel WHOLE_GROUP void attention(PARAMETERS) {
             weigh(sums, shares, stage + key_BYTES, true);
             AWAIT_PRODUCTS(1);
             PIN_SUMS(scores);
-            share_out(args, tile, turn, scores, rows);
+            share_out(args, tile, start + turn * TILE_N, scores, rows);
             PIN_SUMS(scores);
-            copy_turn(args, tile, turn + AHEAD, turns, ring);  // Its branches keep the next wait from being hoisted.
+            // The branches of this copy keep the next wait from being hoisted.
+            copy_turn(args, tile, start, turn + AHEAD, turns, ring);
             AWAIT_PRODUCTS(0);
             PIN_SUMS(sums);
             FOR_EACH_ROW(strip, lower)

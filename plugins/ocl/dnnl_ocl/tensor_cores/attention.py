@@ -4,22 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
-from dnnl_ocl.capabilities import Capabilities
+from dnnl_ocl.capabilities import INT32_REACH, Capabilities
+from dnnl_ocl.codegen.epilogue import function_source
 from dnnl_ocl.codegen.extents import ceil_div, estimate
+from dnnl_ocl.codegen.formula_values import require_kinds
 from dnnl_ocl.codegen.grid import Grid
 from dnnl_ocl.codegen.step import Step, header
-from dnnl_ocl.codegen.tensors import Tensor
-from dnnl_ocl.implementation import OclImplementation, require_types
+from dnnl_ocl.codegen.tensors import Tensor, identifier
+from dnnl_ocl.implementation import TYPES_WITHIN_F32, OclImplementation
 from dnnl_ocl.tensor_cores import sheets
 from dnnl_ocl.tensor_cores.sheets import Packer, Sheet
-from dnnl_runtime.plugin import Attention, Rank, choose, require
+from dnnl_runtime.plugin import Attention, Rank, choose, expression_value, formula, require
 
 _IMAGE, _HEAD, _TOKEN, _FEATURE = range(4)
 _PANEL = 64
 _MOST_FEATURES = 256
 _ALIGNMENT = 1024  # Of the sheets in local memory, and so what one more word beside them can cost.
+_WHOLE_TYPES = {"s32": "int", "s64": "long"}
 _REGISTERS = 1 << 16
 _REGISTERS_BESIDE_TILES = 44
 
@@ -44,11 +47,13 @@ class TensorCoreAttention(OclImplementation[Attention]):
     name = "ocl:tensor_core_attention"
     family = Attention
     rank = Rank.TUNED
-    additions = (*OclImplementation.additions, "a choice of softmax")
+    additions = (*OclImplementation.additions, "a choice of softmax", "a window", "score terms")
 
     def resolve(self, problem: Attention, caps: Capabilities) -> Attention:
         sheets.require_tensor_cores(caps)
-        require_types(problem)
+        for name, desc in problem.arguments.items():
+            allowed = (*TYPES_WITHIN_F32, *_WHOLE_TYPES) if name in problem.score_operand_names else TYPES_WITHIN_F32
+            require(desc.dtype in allowed, f"{name} is {desc.dtype}, expected one of {', '.join(allowed)}")
         dtypes = {problem.query.dtype, problem.key.dtype, problem.value.dtype}
         require(dtypes in ({"f16"}, {"bf16"}), "query, key and value must be all f16 or all bf16")
         require(problem.key.dims[_TOKEN], "there are no keys")
@@ -108,9 +113,24 @@ class TensorCoreAttention(OclImplementation[Attention]):
                 *sheets.common_source(queries, keys, values),
                 sheets.product_source("score", queries, keys, tile.n, caps),
                 sheets.product_source("weigh", None, values, padded_width, caps),
+                _score_terms_source(problem, caps) if problem.score_terms else "",
             ),
             note=f"{sheets.instruction_name(caps)}, {tile}",
         )
+
+
+def _score_terms_source(problem: Attention, caps: Capabilities) -> str:
+    """The function that takes one scaled score, at its image, head, query and key, through the score terms."""
+    positions = {cast(formula.Index, formula.var(f"axis{n}", INT32_REACH)): f"at.i[{n}]" for n in range(4)}
+    inputs = [formula.leaf("score")]
+    for argument, desc in zip(problem.score_operand_names, problem.score_operands, strict=True):
+        name, whole = identifier(argument), _WHOLE_TYPES.get(desc.dtype)
+        load = f"{f'as_{whole}' if whole else f'widen_{name}_element'}({name}_element(args, at))"
+        inputs.append(formula.leaf(load, kind=desc.dtype.value if whole else "f32"))
+    result = expression_value(problem.score_terms, inputs, list(positions)).to("f32")
+    require_kinds(formula.walk(result), caps)
+    signature = "float apply_score_terms(const args_t args, const point_t at, const float score)"
+    return function_source(signature, result, sheets.LANES, positions)
 
 
 def _problem_macros(problem: Attention, query: Tensor, key: Tensor) -> dict[str, object]:
@@ -126,6 +146,8 @@ def _problem_macros(problem: Attention, query: Tensor, key: Tensor) -> dict[str,
         "HEEDS_HIDDEN_VALUES": bool(problem.softmax and problem.causal),
         "KEEPS_NAN": problem.softmax == "plain",
         "CLEARS_NAN": problem.softmax == "nan_as_zero",
+        "WINDOW": problem.window or 0,
+        "HAS_SCORE_TERMS": bool(problem.score_terms),
         "HAS_MASK": problem.mask is not None,
         "ADDS_MASK": problem.mask is not None and problem.mask.dtype.is_float,
         "PAIR_OF_SHARES": f"pair_of_{problem.value.dtype}",
