@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 
 
 class Error(Exception):
@@ -47,3 +47,12 @@ def choose(what: str, value: object, options: Collection[str], prefix: str = "")
             if candidate in options:
                 return candidate
     raise InvalidArguments(f"{what} is {value!r}, expected one of {', '.join(options)}{suggest(str(value), options)}")
+
+
+def check_names(kind: str, expected: Mapping[str, object], given: Mapping[str, object]) -> None:
+    if expected.keys() == given.keys():
+        return
+    takes = f"this {kind} takes {', '.join(expected)}"
+    for name in given.keys() - expected.keys():
+        raise InvalidArguments(f"unknown argument {name!r}: {takes}{suggest(name, expected)}")
+    raise InvalidArguments(f"missing argument {', '.join(name for name in expected if name not in given)}: {takes}")

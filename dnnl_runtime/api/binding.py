@@ -13,7 +13,7 @@ from dnnl_runtime.api.memory import MemoryBase, check_fits
 from dnnl_runtime.api.primitive_desc import PrimitiveDesc
 from dnnl_runtime.api.sparse import SparseBase
 from dnnl_runtime.device import Argument, Arguments
-from dnnl_runtime.errors import InvalidArguments, check, suggest
+from dnnl_runtime.errors import InvalidArguments, check, check_names
 from dnnl_runtime.layout import RUNTIME_DIM, MemoryDesc
 from dnnl_runtime.problems import DROPOUT_PROBABILITY, Feature, Problem
 
@@ -90,15 +90,6 @@ def _holding(name: str, values: object, desc: MemoryDesc, engine: Engine) -> Mem
     memory = MemoryBase(desc, engine)
     memory.write(stored.reshape(desc.dims))
     return memory
-
-
-def check_names(kind: str, expected: Mapping[str, object], given: Mapping[str, object]) -> None:
-    if expected.keys() == given.keys():
-        return
-    takes = f"this {kind} takes {', '.join(expected)}"
-    for name in given.keys() - expected.keys():
-        raise InvalidArguments(f"unknown argument {name!r}: {takes}{suggest(name, expected)}")
-    raise InvalidArguments(f"missing argument {', '.join(name for name in expected if name not in given)}: {takes}")
 
 
 def match_memory(name: str, expected: MemoryDesc, memory: object, engine: Engine) -> Argument:

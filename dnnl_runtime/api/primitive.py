@@ -7,7 +7,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from dnnl_runtime.api.binding import (
-    check_names,
     check_outputs,
     fills_in,
     flatten,
@@ -22,7 +21,7 @@ from dnnl_runtime.api.stream import Event, Stream, check_stream
 from dnnl_runtime.api.transfer import TransferLaunch, is_plain_copy
 from dnnl_runtime.device import Argument, Arguments, Kernel, Launch, Storage
 from dnnl_runtime.dispatch import primitive_cache, verbose
-from dnnl_runtime.errors import InvalidArguments, check
+from dnnl_runtime.errors import InvalidArguments, check, check_names
 from dnnl_runtime.layout import MemoryDesc
 from dnnl_runtime.problems import Feature
 

@@ -18,7 +18,7 @@ from dnnl_runtime.graph.definition.dag import Dag
 from dnnl_runtime.graph.definition.logical_tensor import PROPERTY_TYPES
 from dnnl_runtime.graph.definition.schemas import SCHEMAS
 from dnnl_runtime.layout import DataType
-from dnnl_runtime.problems.attributes import FPMATH_MODES
+from dnnl_runtime.layout.dtypes import FPMATH_MODES
 
 _BATCHED_ROLES = ("src", "src_0", "src_1", "src or dst", "dst", "diff_dst", "cond", "query", "key", "value")
 

@@ -14,8 +14,9 @@ from dnnl_runtime.config.tensors import parse_dtypes
 from dnnl_runtime.config.values import ConfigValue
 from dnnl_runtime.graph.backends.numerics import PRECISIONS
 from dnnl_runtime.layout import DataType
+from dnnl_runtime.layout.dtypes import FPMATH_MODES
 from dnnl_runtime.problems import Dropout
-from dnnl_runtime.problems.attributes import ACCUMULATION_MODES, FPMATH_MODES, ROUNDING_MODES, SCRATCHPAD_MODES
+from dnnl_runtime.problems.attributes import ACCUMULATION_MODES, ROUNDING_MODES, SCRATCHPAD_MODES
 
 VERSION = 1
 MAX_CASES = 10_000

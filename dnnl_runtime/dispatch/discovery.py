@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from importlib import metadata
 from typing import Any
 
 import pluggy
@@ -25,6 +24,8 @@ class PluginInfo:
     name: str
     distribution: str = ""
     version: str = ""
+    package: str = ""
+    """The top-level package that its entry point names."""
     errors: dict[str, str] = field(default_factory=dict)
     """What went wrong, by stage: "import", or the name of a hook."""
 
@@ -41,15 +42,24 @@ class Registry:
         self._collected: dict[str, list[Any]] = {}
         self.revision = object()
         """Replaced whenever a plugin is registered or unregistered by hand."""
+        self._lacks_an_installed_one = False
+
+    @property
+    def is_as_installed(self) -> bool:
+        """Whether the plugins are just those that have entry points."""
+        return not self._lacks_an_installed_one and all(each.package for each in (self._plugins or {}).values())
 
     def plugins(self) -> dict[str, PluginInfo]:
         with self._lock:
             if self._plugins is None:
+                from importlib import metadata  # It takes longer to import than a saved model takes to load.
+
                 self._plugins = {}
                 # pluggy's own loader stops at the first plugin that fails to import.
                 for entry in sorted(metadata.entry_points(group=hooks.PROJECT), key=lambda entry: entry.name):
-                    origin = (entry.dist.name, entry.dist.version) if entry.dist else ()
-                    self._load(self._plugins.setdefault(entry.name, PluginInfo(entry.name, *origin)), entry.load)
+                    origin = (entry.dist.name, entry.dist.version) if entry.dist else ("", "")
+                    info = PluginInfo(entry.name, *origin, package=entry.module.partition(".")[0])
+                    self._load(self._plugins.setdefault(entry.name, info), entry.load)
             return self._plugins
 
     def _load(self, info: PluginInfo, load: Callable[[], object]) -> None:
@@ -77,10 +87,11 @@ class Registry:
 
     def unregister(self, name: str) -> None:
         with self._lock:
-            if self.plugins().pop(name, None) is None:
+            if (info := self.plugins().pop(name, None)) is None:
                 raise InvalidArguments(f"no plugin is named {name!r}{suggest(name, self.plugins())}")
             self._manager.unregister(name=name)
             self._forget(name)
+            self._lacks_an_installed_one |= bool(info.package)
             self.revision = object()
 
     def provided_by(self, plugin: str, hook: str) -> list[Any]:

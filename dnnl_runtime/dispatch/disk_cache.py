@@ -6,8 +6,9 @@ import contextlib
 import hashlib
 import os
 import stat
-import tempfile
+from collections.abc import Callable
 from pathlib import Path
+from typing import BinaryIO
 
 import platformdirs
 
@@ -31,22 +32,36 @@ class DiskCache:
         self._bytes_until_trim = 0
 
     def get(self, key: bytes) -> bytes | None:
-        try:
-            path = self._path(key)
-            with path.open("rb") as file:
-                entry = file.read() if _is_trusted(os.fstat(file.fileno())) else b""
-        except _UNUSABLE:
+        if (file := self.open(key)) is None:
             return None
-        checksum, value = entry[:_DIGEST_BYTES], entry[_DIGEST_BYTES:]
-        return value if checksum == _checksum(path, value) else None
+        try:
+            with file:
+                checksum, value = file.read(_DIGEST_BYTES), file.read()
+        except OSError:
+            return None
+        return value if checksum == _checksum(key, value) else None
 
     def put(self, key: bytes, value: bytes) -> None:
+        self.write(key, lambda file: file.write(_checksum(key, value) + value))
+
+    def open(self, key: bytes) -> BinaryIO | None:
+        """What `write` stored, for an entry too large to copy. The caller checks it for damage, and closes it."""
+        try:
+            file = self._path(key).open("rb")
+        except _UNUSABLE:
+            return None
+        if _is_trusted(os.fstat(file.fileno())):
+            return file
+        file.close()
+        return None
+
+    def write(self, key: bytes, fill: Callable[[BinaryIO], object]) -> None:
+        """Store what a function writes to a file, with no checksum."""
         with contextlib.suppress(*_UNUSABLE):
             path = self._path(key)
             for folder in (cache_dir(), path.parent):
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            _replace(path, _checksum(path, value) + value)
-            self._bytes_until_trim -= _on_disk(len(value))
+            self._bytes_until_trim -= _on_disk(_replace(path, fill))
             if self._bytes_until_trim < 0:
                 self._bytes_until_trim = self._capacity // _SLACK
                 self._drop_oldest(path.parent)
@@ -68,13 +83,17 @@ class DiskCache:
                     os.unlink(path)
 
 
-def _replace(path: Path, content: bytes) -> None:
-    """A reader finds the old file or the new one, which only its owner may read."""
+def _replace(path: Path, fill: Callable[[BinaryIO], object]) -> int:
+    """The new file's size. A reader finds the old file or the new one, which only its owner may read."""
+    import tempfile  # Reading, which must be quick, does without it.
+
     handle, temporary = tempfile.mkstemp(dir=path.parent, suffix=".part")
     try:
         with os.fdopen(handle, "wb") as file:
-            file.write(content)
+            fill(file)
+            nbytes = file.tell()
         os.replace(temporary, path)
+        return nbytes
     finally:
         Path(temporary).unlink(missing_ok=True)
 
@@ -90,6 +109,6 @@ def _on_disk(nbytes: int) -> int:
     return (nbytes // _BLOCK_BYTES + 1) * _BLOCK_BYTES
 
 
-def _checksum(path: Path, value: bytes) -> bytes:
+def _checksum(key: bytes, value: bytes) -> bytes:
     """It covers the format and the file's name too, so an entry of another release, or a copied one, is refused."""
-    return hashlib.sha256(f"{FORMAT_VERSION} {path.name} ".encode() + value).digest()
+    return hashlib.sha256(f"{FORMAT_VERSION} {hashlib.sha256(key).hexdigest()} ".encode() + value).digest()

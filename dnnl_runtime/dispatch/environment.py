@@ -6,7 +6,7 @@ import functools
 import os
 
 from dnnl_runtime.errors import choose
-from dnnl_runtime.problems.attributes import FPMATH_MODES
+from dnnl_runtime.layout.dtypes import FPMATH_MODES
 
 
 def onednn_variable(name: str, default: str) -> tuple[str, str]:

@@ -6,14 +6,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Generic, TypeVar
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 from dnnl_runtime.device import Device, Kernel
 from dnnl_runtime.errors import Unimplemented
-from dnnl_runtime.problems import Feature, Problem
 
-P = TypeVar("P", bound=Problem)
-P_co = TypeVar("P_co", bound=Problem, covariant=True)
+if TYPE_CHECKING:
+    from dnnl_runtime.problems import Feature, Problem
+
+P = TypeVar("P", bound="Problem")
+P_co = TypeVar("P_co", bound="Problem", covariant=True)
 
 
 class Rank(IntEnum):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from dnnl_runtime.device import Device
 from dnnl_runtime.dispatch.choices import Choices, steered
@@ -13,7 +13,9 @@ from dnnl_runtime.dispatch.overrides import Overrides
 from dnnl_runtime.dispatch.tuning import TunedPlan, tuning
 from dnnl_runtime.dispatch.verbose import verbose
 from dnnl_runtime.errors import Error, Unimplemented
-from dnnl_runtime.problems import Problem
+
+if TYPE_CHECKING:
+    from dnnl_runtime.problems import Problem
 
 
 class Candidate(NamedTuple):

@@ -9,7 +9,7 @@ import os
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import platformdirs
 
@@ -17,8 +17,9 @@ from dnnl_runtime.device import Device
 from dnnl_runtime.errors import ConfigError, Error, InvalidArguments
 from dnnl_runtime.files import replacing
 from dnnl_runtime.layout import DataType
-from dnnl_runtime.problems import Problem
-from dnnl_runtime.problems.parameters import with_rounded_parameters
+
+if TYPE_CHECKING:
+    from dnnl_runtime.problems import Problem
 
 VARIABLE = "DNNL_TUNING_FILE"
 FORMAT, VERSION = "dnnl-tuning", 1
@@ -68,13 +69,15 @@ class TuningRegistry:
 
     def plans_for(self, problem: Problem, device: Device) -> Sequence[TunedPlan]:
         """A deterministic problem has none: a plan may sum in another order, and its bits must not hang on a file."""
-        entries = self._entries
-        if entries is None:
-            entries = self._entries = self._read_or_warn()
+        entries = self._in_effect()
         if not entries or problem.attrs.deterministic:
             return ()
         entry = entries.get(device.identity, {}).get(_digest(problem))
         return entry.plans if entry else ()
+
+    def plans_of(self, device: Device) -> dict[str, Sequence[TunedPlan]]:
+        """All that are tuned for a device, by the digest of the problem."""
+        return {digest: entry.plans for digest, entry in self._in_effect().get(device.identity, {}).items()}
 
     def store(self, problem: Problem, device: Device, plans: Sequence[TunedPlan]) -> None:
         entries = self._read()  # Another process may have added to it.
@@ -84,6 +87,12 @@ class TuningRegistry:
     def require_writable(self) -> None:
         """So that a search does not find out at its end."""
         self._write(self._read())
+
+    def _in_effect(self) -> _Entries:
+        entries = self._entries
+        if entries is None:
+            entries = self._entries = self._read_or_warn()
+        return entries
 
     def _read_or_warn(self) -> _Entries:
         try:
@@ -130,6 +139,8 @@ tuning = TuningRegistry()
 
 def _digest(problem: Problem) -> str:
     """Parameters count with the precision of f32, since further digits change no plan."""
+    from dnnl_runtime.problems.parameters import with_rounded_parameters  # A saved model runs without the problems.
+
     problem = problem.map_descs(lambda desc: desc.at_offset(0))
     with contextlib.suppress(InvalidArguments):  # A few parameters are valid only in f64.
         problem = with_rounded_parameters(problem, DataType.f32)

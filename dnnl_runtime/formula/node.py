@@ -54,8 +54,15 @@ class Node:
     def rebuilt(self, args: Sequence[Any], bound: Sequence[Variable]) -> Any:
         return self.make(self.op, *args, data=self.data, kind=self.kind, bound=bound)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _made, (type(self), self.op, self.args, self.data, self.kind, self.bound)
+
     def __repr__(self) -> str:
         return f"{self.op}({', '.join(map(repr, filter(None, (self.data, *self.bound))))})"
+
+
+def _made(cls: type[Node], op: str, args: Sequence[Any], data: Any, kind: str, bound: Sequence[Variable]) -> Node:
+    return cls.make(op, *args, data=data, kind=kind, bound=bound)
 
 
 def walk(*roots: Any, enters: Callable[[Node], bool] = lambda node: True) -> Iterator[Node]:

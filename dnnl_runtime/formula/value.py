@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from dnnl_runtime.device import Arguments, Storage
 from dnnl_runtime.formula.index import Index, Int, Point, bounds, least
 from dnnl_runtime.formula.node import Node, rewrite
-from dnnl_runtime.problems import EltwiseOp
+
+if TYPE_CHECKING:
+    from dnnl_runtime.problems import EltwiseOp
 
 FLOATS = ("f32", "f64")
 STORAGE_KINDS = {
@@ -157,6 +159,8 @@ class Value(Node):
         return self.apply("min", ceiling)
 
     def function(self, algorithm: str | EltwiseOp, alpha: float = 1, beta: float = 0) -> Value:
+        from dnnl_runtime.problems import EltwiseOp  # A saved model runs without the problems.
+
         op = EltwiseOp(algorithm, float(alpha), float(beta)) if isinstance(algorithm, str) else algorithm
         return Value.make("function", self, data=op, kind=self.kind)
 

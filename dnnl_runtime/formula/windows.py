@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dnnl_runtime.formula.index import Point, greatest
 from dnnl_runtime.layout import RUNTIME_DIM
-from dnnl_runtime.problems import WindowAxis, Windowed
+
+if TYPE_CHECKING:
+    from dnnl_runtime.problems import WindowAxis, Windowed
 
 
 def sized_axes(problem: Windowed, inputs: Point, outputs: Point) -> tuple[WindowAxis, ...]:

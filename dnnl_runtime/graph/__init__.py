@@ -15,15 +15,35 @@
 [('conv', ['Convolution', 'ReLU'])]
 """
 
-from dnnl_runtime.graph.backends.backend import Step
-from dnnl_runtime.graph.backends.profile import Profile
-from dnnl_runtime.graph.definition.logical_tensor import UNKNOWN_DIM, LogicalTensor
-from dnnl_runtime.graph.definition.op import OP_KINDS, Op
-from dnnl_runtime.graph.graph import Graph
-from dnnl_runtime.graph.partitions.compiled_partition import CompiledPartition
-from dnnl_runtime.graph.partitions.partition import Partition
-from dnnl_runtime.graph.partitions.tensor import Tensor
-from dnnl_runtime.graph.running.compiled_graph import CompiledGraph, compile
+from typing import TYPE_CHECKING
+
+from dnnl_runtime.importing import lazy_names
+
+if TYPE_CHECKING:
+    from dnnl_runtime.graph.backends.backend import Step
+    from dnnl_runtime.graph.backends.profile import Profile
+    from dnnl_runtime.graph.definition.logical_tensor import UNKNOWN_DIM, LogicalTensor
+    from dnnl_runtime.graph.definition.op import OP_KINDS, Op
+    from dnnl_runtime.graph.graph import Graph
+    from dnnl_runtime.graph.partitions.compiled_partition import CompiledPartition
+    from dnnl_runtime.graph.partitions.partition import Partition
+    from dnnl_runtime.graph.partitions.tensor import Tensor
+    from dnnl_runtime.graph.running.compiled_graph import CompiledGraph
+    from dnnl_runtime.graph.running.compiling import compile
+else:
+    __getattr__, __dir__ = lazy_names(
+        __name__,
+        "dnnl_runtime.graph.definition.logical_tensor",
+        "dnnl_runtime.graph.backends.profile",
+        "dnnl_runtime.graph.running.compiled_graph",
+        "dnnl_runtime.graph.definition.op",
+        "dnnl_runtime.graph.backends.backend",
+        "dnnl_runtime.graph.partitions.tensor",
+        "dnnl_runtime.graph.partitions.partition",
+        "dnnl_runtime.graph.partitions.compiled_partition",
+        "dnnl_runtime.graph.graph",
+        "dnnl_runtime.graph.running.compiling",
+    )
 
 __all__ = [
     "OP_KINDS",

@@ -19,7 +19,7 @@ from dnnl_runtime.graph.definition.logical_tensor import LogicalTensor, logical_
 from dnnl_runtime.graph.definition.op import Op
 from dnnl_runtime.graph.partitions.partition import Partition, partition
 from dnnl_runtime.layout import DataTypeLike, integer
-from dnnl_runtime.problems.attributes import FPMATH_MODES
+from dnnl_runtime.layout.dtypes import FPMATH_MODES
 
 
 class Graph:

@@ -10,6 +10,9 @@ import numpy as np
 
 from dnnl_runtime.errors import InvalidArguments, choose
 
+FPMATH_MODES = ("strict", "bf16", "f16", "tf32", "any")
+"""The narrower types in which a primitive may be allowed to compute on f32."""
+
 
 class DataType(StrEnum):
     """An element type. Members are strings, so `md.dtype == "f32"` holds."""

@@ -1,11 +1,13 @@
 """ONNX models on any engine. `docs/onnx.md` is the manual."""
 
-import importlib.util
+from typing import TYPE_CHECKING
 
-if importlib.util.find_spec("onnx") is None:
-    raise ModuleNotFoundError("dnnl_runtime.onnx needs the package onnx; install the extra `onnx`", name="onnx")
+from dnnl_runtime.importing import lazy_names
 
-from dnnl_runtime.onnx.backend import Backend
-from dnnl_runtime.onnx.compiled_model import CompiledModel, compile
+if TYPE_CHECKING:
+    from dnnl_runtime.onnx.backend import Backend
+    from dnnl_runtime.onnx.compiled_model import CompiledModel, compile
+else:
+    __getattr__, __dir__ = lazy_names(__name__, "dnnl_runtime.onnx.compiled_model", "dnnl_runtime.onnx.backend")
 
 __all__ = ["Backend", "CompiledModel", "compile"]

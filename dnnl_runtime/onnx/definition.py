@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from dnnl_runtime.graph.building.folding import Array
-from dnnl_runtime.graph.sizes.variants import Pattern
+from dnnl_runtime.graph.sizes.variants import MOST_VARIANTS, Pattern
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.onnx.files import ModelFiles
+
+if TYPE_CHECKING:
+    from dnnl_runtime.graph.building.folding import Array
 
 
 class Input(NamedTuple):
@@ -40,7 +42,7 @@ class Node:
     version: int = 0
     """The opset in which the op last changed; 0 for a call of the model's own function."""
     parameters: Sequence[Parameter] = ()
-    function: Callable[[tuple[Input | None, ...]], Body] | None = None
+    function: OwnFunction | StandardFunction | None = None
     """For an op that is defined by others: its body, for inputs of these types and dims."""
 
     def __str__(self) -> str:
@@ -55,6 +57,35 @@ class Body:
     outputs: Sequence[str]
     constants: Mapping[str, Array]
     nodes: Sequence[Node]
+
+
+@dataclass(frozen=True, eq=False)
+class OwnFunction:
+    """One that the model defines, whose body is the same for all inputs."""
+
+    body: Body
+
+    def __call__(self, inputs: tuple[Input | None, ...]) -> Body:
+        return self.body
+
+
+@dataclass(frozen=True, eq=False)
+class StandardFunction:
+    """A node whose op ONNX defines by others, in a way that may depend on its inputs."""
+
+    node: bytes
+    """Its NodeProto."""
+    opsets: tuple[tuple[str, int], ...]
+    expand: Callable[[bytes, tuple[tuple[str, int], ...], tuple[Input | None, ...]], Body]
+    bodies: dict[tuple[Input | None, ...], Body] = field(default_factory=dict)
+    """The latest few. A saved model holds them, since expanding takes the package onnx."""
+
+    def __call__(self, inputs: tuple[Input | None, ...]) -> Body:
+        body = self.bodies.get(inputs) or self.expand(self.node, self.opsets, inputs)
+        self.bodies[inputs] = body
+        for oldest in list(self.bodies)[:-MOST_VARIANTS]:
+            self.bodies.pop(oldest, None)
+        return body
 
 
 class Definition(NamedTuple):

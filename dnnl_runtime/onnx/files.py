@@ -3,25 +3,49 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
 from dnnl_runtime.device import check_room
 from dnnl_runtime.errors import InvalidArguments, check
-from dnnl_runtime.graph.building.folding import Array
-from dnnl_runtime.onnx.skimming import OWN_FILE
+
+if TYPE_CHECKING:
+    from dnnl_runtime.graph.building.folding import Array
+
+
+Signature: TypeAlias = tuple[int, ...]
+
+OWN_FILE = "<the model's file>"
+_FINE_TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_000_000_000
+
+
+def signature_of(path: str | Path) -> Signature | None:
+    """It changes with any write to the file, even one that restores its time of modification.
+
+    None if the file has changed so lately that the next write could get the same time stamp.
+    """
+    now, status = time.time_ns(), os.stat(path)
+    tick = _FINE_TICK_NS if status.st_ctime_ns % 1_000_000_000 else _COARSE_TICK_NS
+    is_settled = now - status.st_ctime_ns > tick
+    return (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns) if is_settled else None
 
 
 class ModelFiles:
-    def __init__(self, path: Path) -> None:
-        self.path, self._bytes_read = path.absolute(), 0
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path, self._bytes_read = Path(path).absolute(), 0
+        self.signatures: dict[str, Signature | None] = {}
+        """Of each file before it was read, by the name through which it was reached, which may be a link."""
         self.versions: dict[Path, tuple[int, int]] = {}
         """The size and the time of change of each file that has been read."""
 
-    def size_of(self, path: Path) -> int:
+    def size_of(self, path: Path, link: Path | None = None) -> int:
         """It notes the file's version."""
+        if (name := str(link or path)) not in self.signatures:
+            self.signatures[name] = signature_of(path)
         status = path.stat()
         self.versions.setdefault(path, (status.st_size, status.st_mtime_ns))
         return status.st_size
@@ -35,7 +59,7 @@ class ModelFiles:
         path = self.path if location == OWN_FILE else self._beside(what, location)
         try:
             check(path.is_file(), f"{what}, but there is no such file beside the model")
-            size = self.size_of(path)
+            size = self.size_of(path, None if location == OWN_FILE else self.path.parent / location)
             check(int(offset) + nbytes <= size, f"{what} up to byte {int(offset) + nbytes}, but that file has {size}")
             self._bytes_read += nbytes  # Any number of tensors may name the same bytes.
             check_room(self._bytes_read)

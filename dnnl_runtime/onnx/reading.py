@@ -17,11 +17,12 @@ from dnnl_runtime.errors import InvalidArguments, Unimplemented, check
 from dnnl_runtime.graph.building.folding import Array
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.onnx import functions, signatures
-from dnnl_runtime.onnx.definition import Body, Definition, Input, Node
+from dnnl_runtime.onnx.definition import Body, Definition, Input, Node, OwnFunction, StandardFunction
 from dnnl_runtime.onnx.files import ModelFiles
 from dnnl_runtime.onnx.ops import CONVERTERS
 from dnnl_runtime.onnx.skimming import skimmed
-from dnnl_runtime.onnx.tensors import dtype_of, read_tensor
+from dnnl_runtime.onnx.tensors import read_tensor
+from dnnl_runtime.onnx.types import dtype_of
 
 Source: TypeAlias = str | os.PathLike[str] | ModelProto
 
@@ -35,7 +36,7 @@ def read(source: Source) -> Definition:
     if isinstance(source, ModelProto):
         return _read_model(source, None)
     check(isinstance(source, str | os.PathLike), f"expected a path or a ModelProto, got a {type(source).__name__}")
-    files = ModelFiles(Path(source))
+    files = ModelFiles(source)
     try:
         return _read_model(_parse(files), files)
     except InvalidArguments as error:
@@ -178,7 +179,7 @@ class _Reader:
             fits = len(proto.input) <= len(own.input) and len(proto.output) <= len(own.output)
             check(fits, f"the function has only {len(own.input)} inputs and {len(own.output)} outputs")
             body = self.function(own, proto.attribute, scope)
-            return Node(op_type, name, *ports, {}, function=functools.partial(_whatever_the_inputs, body))
+            return Node(op_type, name, *ports, {}, function=OwnFunction(body))
 
         check(domain or domain in scope.opsets, "the model names no opset")
         opset = scope.opsets.get(domain, 1)
@@ -190,7 +191,7 @@ class _Reader:
         attrs = {each.name: self._attribute(each, scope) for each in signatures.attributes_of(proto, schema)}
         function = None
         if is_defined:
-            function = functools.partial(_standard_body, proto.SerializeToString(), tuple(scope.opsets.items()))
+            function = StandardFunction(proto.SerializeToString(), tuple(scope.opsets.items()), standard_body)
         return Node(
             op_type, name, *ports, attrs, schema.since_version, signatures.parameters_of(proto, schema), function
         )
@@ -213,12 +214,8 @@ class _Reader:
         return helper.get_attribute_value(attribute)
 
 
-def _whatever_the_inputs(body: Body, inputs: tuple[Input | None, ...]) -> Body:
-    return body
-
-
 @functools.lru_cache(maxsize=1024)
-def _standard_body(serialized: bytes, opsets: tuple[tuple[str, int], ...], inputs: tuple[Input | None, ...]) -> Body:
+def standard_body(serialized: bytes, opsets: tuple[tuple[str, int], ...], inputs: tuple[Input | None, ...]) -> Body:
     """Of a node whose op ONNX defines by others."""
     node, reader, scope = NodeProto.FromString(serialized), _Reader(), _Scope(dict(opsets), set(), 0)
     opset = scope.opsets.get(_domain(node.domain), 1)

@@ -8,10 +8,10 @@ from typing import Any, cast
 
 from onnx import AttributeProto, NodeProto, defs
 
-from dnnl_runtime.errors import InvalidArguments, Unimplemented, check
+from dnnl_runtime.errors import Unimplemented, check
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.onnx.definition import Parameter
-from dnnl_runtime.onnx.tensors import DTYPES
+from dnnl_runtime.onnx.types import DTYPES
 
 OLDEST_OPSET, NEWEST_OPSET = 9, 29
 _FLAGS = (
@@ -65,20 +65,6 @@ def parameters_of(node: NodeProto, schema: defs.OpSchema) -> list[Parameter]:
         check(count <= most, f"it has {count} {side}, expected at most {most}")
     declared = _declared_parameters(schema)
     return [declared[min(number, len(declared) - 1)] for number in range(len(node.input))]
-
-
-def check_types(parameters: Sequence[Parameter], dtypes: Sequence[DataType | None]) -> None:
-    """None is an input that is left out."""
-    bound: dict[str, tuple[str, DataType]] = {}
-    for parameter, dtype in zip(parameters, dtypes, strict=False):
-        if dtype is None:
-            check(parameter.is_optional, f"the input {parameter.name} is missing")
-        elif dtype not in parameter.dtypes:
-            expected = ", ".join(sorted(parameter.dtypes))
-            raise InvalidArguments(f"the input {parameter.name} is {dtype}, expected one of {expected}")
-        elif parameter.type_name:
-            other, other_dtype = bound.setdefault(parameter.type_name, (parameter.name, dtype))
-            check(dtype == other_dtype, f"the inputs {other} and {parameter.name} are {other_dtype} and {dtype}")
 
 
 @functools.lru_cache(maxsize=1024)

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from onnx import GraphProto, ModelProto, TensorProto
 
-OWN_FILE = "<the model's file>"
+from dnnl_runtime.onnx.files import OWN_FILE
+
 _LEAST_BYTES = 1 << 14
 _MOST_FIELDS = 1 << 20
 _WAY_TO_DATA = (ModelProto.GRAPH_FIELD_NUMBER, GraphProto.INITIALIZER_FIELD_NUMBER, TensorProto.RAW_DATA_FIELD_NUMBER)

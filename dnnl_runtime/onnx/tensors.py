@@ -1,40 +1,15 @@
-"""ONNX's element types, and its tensors as read-only arrays."""
+"""ONNX's tensors as read-only arrays."""
 
 from __future__ import annotations
 
 import numpy as np
 from onnx import TensorProto, numpy_helper
 
-from dnnl_runtime.errors import InvalidArguments, Unimplemented, check
+from dnnl_runtime.errors import InvalidArguments, check
 from dnnl_runtime.graph.building.folding import Array
-from dnnl_runtime.layout import DataType, MemoryDesc
+from dnnl_runtime.layout import MemoryDesc
 from dnnl_runtime.onnx.files import ModelFiles
-
-DTYPES = {
-    "double": DataType.f64,
-    "float": DataType.f32,
-    "float16": DataType.f16,
-    "bfloat16": DataType.bf16,
-    "float8e5m2": DataType.f8_e5m2,
-    "float8e4m3fn": DataType.f8_e4m3,
-    "float4e2m1": DataType.f4_e2m1,
-    "float8e8m0": DataType.e8m0,
-    "int64": DataType.s64,
-    "int32": DataType.s32,
-    "int8": DataType.s8,
-    "uint8": DataType.u8,
-    "int4": DataType.s4,
-    "uint4": DataType.u4,
-    "bool": DataType.boolean,
-}
-
-
-def dtype_of(code: int) -> DataType:
-    check(code and code in TensorProto.DataType.values(), f"the element type is {code}, which names none of ONNX's")
-    name = TensorProto.DataType.Name(code).lower()
-    if name not in DTYPES:
-        raise Unimplemented(f"the type {name}")
-    return DTYPES[name]
+from dnnl_runtime.onnx.types import dtype_of
 
 
 def read_tensor(tensor: TensorProto, files: ModelFiles | None) -> Array:

@@ -10,15 +10,16 @@ from dnnl_runtime.errors import InvalidArguments, Unimplemented, check
 from dnnl_runtime.graph.building.checks import Checks
 from dnnl_runtime.graph.building.emitting import emit
 from dnnl_runtime.graph.building.folding import Array
+from dnnl_runtime.graph.building.needs import NeedsInput
 from dnnl_runtime.graph.building.outline import Outline
-from dnnl_runtime.graph.building.traced import NeedsInput, Traced, initializer, input_tensor, name_new
+from dnnl_runtime.graph.building.traced import Traced, initializer, input_tensor, name_new
 from dnnl_runtime.graph.sizes.layouts import Dims
 from dnnl_runtime.graph.sizes.symbols import Restart, fixed, is_symbolic
 from dnnl_runtime.graph.sizes.variants import Pattern
 from dnnl_runtime.onnx.call import Call
 from dnnl_runtime.onnx.definition import Body, Definition, Input, Node
 from dnnl_runtime.onnx.ops import CONVERTERS
-from dnnl_runtime.onnx.signatures import check_types
+from dnnl_runtime.onnx.types import check_types
 
 MOST_TRACED_NODES = 500_000
 
@@ -95,7 +96,8 @@ class _Tracer:
 
 def _function_body(node: Node, inputs: Sequence[Traced | None]) -> Body:
     def body(describe: Callable[[Dims], Pattern]) -> Body:
-        assert node.function
+        if not node.function:  # A later release has saved the model.
+            raise Unimplemented("this release does not support it")
         return node.function(tuple(Input(each.dtype, describe(each.shape)) if each else None for each in inputs))
 
     try:

@@ -11,7 +11,6 @@ from dnnl_runtime.problems.post_ops import PostOp, SumOp, operands_of, with_oper
 from dnnl_runtime.problems.quantization import Quant
 
 MAX_POST_OPS = 32
-FPMATH_MODES = ("strict", "bf16", "f16", "tf32", "any")
 ACCUMULATION_MODES = ("strict", "relaxed", "any", "f32", "f16", "s32")
 ROUNDING_MODES = ("environment", "stochastic")
 SCRATCHPAD_MODES = ("library", "user")

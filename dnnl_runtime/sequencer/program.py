@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias, cast
+from typing import Any, NamedTuple, TypeAlias, cast
 
 from dnnl_runtime.device import Arguments, Device, Launch, Storage
 from dnnl_runtime.formula.index import Given
@@ -50,6 +50,15 @@ class Program:
         return [
             make(cast(list[TableCall], list(run))) if make else cast(list[BindCall], list(run)) for make, run in runs
         ]
+
+    @property
+    def is_picklable(self) -> bool:
+        """Whether it is all data, and code that its plugins can store."""
+        is_on_one_device = len(self.arenas) == 1
+        return is_on_one_device and all(isinstance(call, TableCall) and call.kernel.is_picklable for call in self.calls)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Program, (self.calls, self.tape, self.buffers, self.constants, self.arenas, self.nibbles)
 
     def lines(self) -> Iterator[str]:
         """The printed form: the tape, then the size of each arena, then the calls."""

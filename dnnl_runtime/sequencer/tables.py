@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from array import array
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dnnl_runtime.device import Arguments, HostStorage, Kernel, Launch, Storage
 from dnnl_runtime.formula import Buffer, Int, evaluate
@@ -22,12 +22,20 @@ class TableKernel(Kernel):
     """Expressions of the arguments' sizes, such as dims, strides and counts of jobs."""
     segment_type: Callable[[Sequence[TableCall]], Segment]
     """Consecutive calls of kernels that name the same one are handed to it together."""
+    is_picklable: bool = False
+    """Whether its pickle holds its code, so that a saved model need not compile it.
+
+    The pickle may refer to the device. Loading it raises a `dnnl.Error` where the code cannot run.
+    """
 
     def bind(self, args: Arguments) -> Launch:
         places = [pointer.locate(args) for pointer in self.pointers]
         registers = array("q", [0, *[evaluate(number, args) for number in self.numbers]])
         origins = array("q", [0, *[origin_of(*place) for place in places]])
         return self._alone.launch(FrameState(registers, origins, [None, *[storage for storage, _ in places]]), None)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_alone"}
 
     @cached_property
     def _alone(self) -> Segment:

@@ -73,6 +73,9 @@ class Tape:
         registers = list(registers) or [self.register(0)]
         return functools.reduce(functools.partial(self.combine, opcode), registers)
 
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_made": {}}  # Only recording reads it.
+
     def name(self, register: int) -> str:
         if register in self.inputs:
             return spelled(self.inputs[register])

@@ -9,7 +9,7 @@ import pytest
 from support import installed_engines
 from support.manual import PAGES, ROOT, blocks, pages_with
 
-from dnnl_runtime import config, plugin, testing
+from dnnl_runtime import archive, config, plugin, testing
 from dnnl_runtime.cli.speed import saved_runs
 from dnnl_runtime.config.json_schema import json_schema
 from dnnl_runtime.dispatch.disk_cache import FORMAT_VERSION as CACHE_VERSION
@@ -79,6 +79,7 @@ def test_the_versions_of_formats():
         "Descriptor": DESCRIPTOR_VERSION,
         "Saved run": saved_runs.VERSION,
         "Tuning registry": TUNING_VERSION,
+        "Saved model": archive.FORMAT_VERSION,
         "Disk cache entry": CACHE_VERSION,
         "Plugin interface": plugin.INTERFACE_VERSION,
     }

@@ -8,7 +8,7 @@ from onnx_import.models import assert_as_onnxruntime, floats, parse
 
 import dnnl_runtime as dnnl
 import dnnl_runtime.onnx
-from dnnl_runtime.onnx import compiled_model
+from dnnl_runtime.onnx import compiled_model, tracing
 
 DECODER = """(int64[batch, length] tokens) => (float[batch, length, 8] y) {
     dims = Shape(tokens)  batch = Gather(dims, zero)  length = Gather(dims, one)
@@ -28,8 +28,8 @@ RESHAPE = "(float[6] x, int64[2] dims) => (y) { y = Reshape(x, dims) }"
 @pytest.fixture
 def traces(monkeypatch):
     """It grows by one each time that a model is traced."""
-    seen, trace = [], compiled_model.trace
-    monkeypatch.setattr(compiled_model, "trace", lambda *arguments: seen.append(None) or trace(*arguments))
+    seen, trace = [], tracing.trace
+    monkeypatch.setattr(tracing, "trace", lambda *arguments: seen.append(None) or trace(*arguments))
     return seen
 
 
@@ -108,8 +108,8 @@ def test_a_large_input_cannot_shape_the_graph():
 
 
 def test_every_trace_gives_the_graph_the_same_weights(monkeypatch):
-    outlines, trace = [], compiled_model.trace
-    monkeypatch.setattr(compiled_model, "trace", lambda *args: outlines.append(trace(*args)) or outlines[-1])
+    outlines, trace = [], tracing.trace
+    monkeypatch.setattr(tracing, "trace", lambda *args: outlines.append(trace(*args)) or outlines[-1])
     model = dnnl.onnx.compile(parse("(float[n, 64] x) => (y) { y = MatMul(x, w) }", w=floats(64, 64)))
     model({"x": floats(0, 64)})
     given = [array for outline in outlines for array in outline.constants.values()]

@@ -5,7 +5,7 @@ import pytest
 from onnx_import.models import assert_as_onnxruntime, floats, node_model, parse, run_node
 
 import dnnl_runtime as dnnl
-from dnnl_runtime.onnx import compiled_model
+from dnnl_runtime.onnx import tracing
 
 
 @pytest.mark.parametrize(("length", "k"), [(128000, 500), (2000, 2000)])
@@ -31,8 +31,8 @@ def test_a_scatter_into_a_vocabulary():
 
 
 def test_an_open_dim_is_compiled_once(monkeypatch):
-    traces, trace = [], compiled_model.trace
-    monkeypatch.setattr(compiled_model, "trace", lambda *args: traces.append(1) or trace(*args))
+    traces, trace = [], tracing.trace
+    monkeypatch.setattr(tracing, "trace", lambda *args: traces.append(1) or trace(*args))
     text = """(float[2, n] x, int64[2, m] at, float[2, m] new) => (sums, best, top, places, sorted, order, written) {
         sums = CumSum(x, one)  best = ArgMax<axis = 1>(x)  top, places = TopK(x, three)
         n = Shape<start = 1>(x)  sorted, order = TopK<largest = 0>(x, n)

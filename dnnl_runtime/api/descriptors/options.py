@@ -11,8 +11,9 @@ import numpy as np
 from dnnl_runtime.dispatch import default_fpmath
 from dnnl_runtime.errors import check, choose
 from dnnl_runtime.layout import RUNTIME_DIM, DataType, MemoryDesc
+from dnnl_runtime.layout.dtypes import FPMATH_MODES
 from dnnl_runtime.problems import Attributes, BinaryOp, Dropout, PostOp, PreluOp, Quant, SumOp
-from dnnl_runtime.problems.attributes import ACCUMULATION_MODES, FPMATH_MODES, ROUNDING_MODES, SCRATCHPAD_MODES
+from dnnl_runtime.problems.attributes import ACCUMULATION_MODES, ROUNDING_MODES, SCRATCHPAD_MODES
 
 _SCALE_TYPES = ("f32", "f16", "bf16", "f8_e5m2", "f8_e4m3", "e8m0", "f64")
 _ZERO_POINT_TYPES = ("s32", "s8", "u8", "s4", "u4", "f32")

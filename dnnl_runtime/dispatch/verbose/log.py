@@ -8,8 +8,8 @@ import traceback
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from importlib import metadata
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from dnnl_runtime.device import Arguments, Device, Launch, get_num_threads
 from dnnl_runtime.dispatch.discovery import registry
@@ -17,13 +17,12 @@ from dnnl_runtime.dispatch.environment import onednn_variable
 from dnnl_runtime.dispatch.implementation import require
 from dnnl_runtime.dispatch.kernel_cache import primitive_cache
 from dnnl_runtime.dispatch.timed import timed
-from dnnl_runtime.dispatch.verbose.attributes import attributes
-from dnnl_runtime.dispatch.verbose.families import auxiliary, primitive_kind, prop_kind, shape
 from dnnl_runtime.dispatch.verbose.settings import VerboseSettings
-from dnnl_runtime.dispatch.verbose.tensors import tensors
 from dnnl_runtime.locks import cached_property, new_lock
-from dnnl_runtime.problems import Problem
 from dnnl_runtime.text import printable
+
+if TYPE_CHECKING:
+    from dnnl_runtime.problems import Problem
 
 _TEMPLATES = {
     "primitive": "operation,engine,primitive,implementation,prop_kind,memory_descriptors,attributes,auxiliary,"
@@ -54,7 +53,7 @@ class Verbose:
         self._primitive("check", function, "create:check", function, str(error), _origin(error))
 
     def declined(self, problem: Problem, device: Device, impl: str, reason: str, error: Exception | None) -> None:
-        kind, fields = primitive_kind(problem), _fields(problem, problem, device, impl)
+        kind, fields = _described(problem, problem, device, impl)
         self._primitive("dispatch", kind, "create:dispatch", kind, *fields, reason, _origin(error))
 
     @contextmanager
@@ -65,14 +64,14 @@ class Verbose:
             return
         operation, start = "create:cache_hit" if key in primitive_cache else "create:cache_miss", time.perf_counter()
         yield
-        taken, fields = _milliseconds(time.perf_counter() - start), _fields(asked, planned, device, impl)
-        self._primitive("profile_create", primitive_kind(asked), operation, *fields, taken)
+        taken, (kind, fields) = _milliseconds(time.perf_counter() - start), _described(asked, planned, device, impl)
+        self._primitive("profile_create", kind, operation, *fields, taken)
 
     def executing(self, launch: Launch, asked: Problem, args: Arguments, device: Device, impl: str) -> Launch:
         """The launch, printing a line after each run. Runtime dims are those of the arguments."""
         actual = asked.with_descs({name: arg.desc for name, arg in args.items()})
-        fields = _fields(asked, actual, device, impl)
-        line = partial(self._primitive, "profile_exec", primitive_kind(asked), "exec", *fields)
+        kind, fields = _described(asked, actual, device, impl)
+        line = partial(self._primitive, "profile_exec", kind, "exec", *fields)
         return timed(launch, device, lambda seconds: line(_milliseconds(seconds)))
 
     def executed_step(self, device: Device, work: str, name: str, layouts: str, impl: str, seconds: float) -> None:
@@ -105,6 +104,8 @@ def set_verbose(setting: str | int) -> None:
 
 
 def _header(has_timestamps: bool) -> Iterator[str]:
+    from importlib import metadata
+
     yield f"info,dnnl_runtime v{metadata.version('dnnl-runtime')}"
     yield f"info,cpu,runtime:dnnl_runtime,nthr:{get_num_threads()}"
     yield f"info,plugins:{' '.join(registry.plugins())}"
@@ -112,9 +113,14 @@ def _header(has_timestamps: bool) -> Iterator[str]:
         yield f"{component},info,template:{'timestamp,' * has_timestamps}{template}"
 
 
-def _fields(asked: Problem, actual: Problem, device: Device, impl: str) -> tuple[str, ...]:
+def _described(asked: Problem, actual: Problem, device: Device, impl: str) -> tuple[str, tuple[str, ...]]:
+    """The primitive's kind, and the fields of its line. A quiet process does not import what writes them."""
+    from dnnl_runtime.dispatch.verbose.attributes import attributes
+    from dnnl_runtime.dispatch.verbose.families import auxiliary, primitive_kind, prop_kind, shape
+    from dnnl_runtime.dispatch.verbose.tensors import tensors
+
     described = prop_kind(actual), tensors(asked, actual), attributes(actual), auxiliary(actual), shape(actual)
-    return device.kind, primitive_kind(actual), impl, *described
+    return primitive_kind(asked), (device.kind, primitive_kind(actual), impl, *described)
 
 
 def _one_field(text: str) -> str:

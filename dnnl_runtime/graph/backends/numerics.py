@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from dnnl_runtime.errors import check, choose
 from dnnl_runtime.layout import DataType
-from dnnl_runtime.problems.attributes import FPMATH_MODES
+from dnnl_runtime.layout.dtypes import FPMATH_MODES
 
 PRECISIONS = ("f32", "f16", "bf16")
 

@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextvars import ContextVar
 from functools import partial
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from dnnl_runtime.api import Engine
 from dnnl_runtime.device import Launch
 from dnnl_runtime.dispatch import verbose
 from dnnl_runtime.dispatch.timed import timed
-from dnnl_runtime.graph.backends.backend import Step
+
+if TYPE_CHECKING:
+    from dnnl_runtime.graph.backends.backend import Step
 
 
 class Span(NamedTuple):

@@ -10,13 +10,13 @@ from typing import Any, TypeAlias
 
 from dnnl_runtime.errors import InvalidArguments, Unimplemented, check
 from dnnl_runtime.graph.building.folding import Array, can_fold, fold, holds_symbols, stored
+from dnnl_runtime.graph.building.needs import MOST_HOST_ELEMENTS, NeedsInput
 from dnnl_runtime.graph.definition.schemas import SCHEMAS
 from dnnl_runtime.graph.definition.schemas.structure import transposition
 from dnnl_runtime.graph.sizes.layouts import Dims
 from dnnl_runtime.graph.sizes.symbols import fixed, hint, is_symbolic, same
 from dnnl_runtime.layout import DataType
 
-MOST_HOST_ELEMENTS = 1024
 """Larger constants are left to the graph, which folds them with kernels and shares the result between sizes."""
 INPUT = "input"
 
@@ -26,15 +26,6 @@ _ON_SYMBOLS = (*_VIEWS, *_WRAPPING, "Concat", "FMod", "Gather", "Mod", "Select",
 """Comparisons are left to the graph. On the host, each new outcome would mean a new compilation."""
 _MOST_SYMBOLS = 16  # Enough for any shape. In the graph, each of them is an op.
 _serials = itertools.count()
-
-
-class NeedsInput(Exception):
-    """The graph's structure depends on the values of this input."""
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self.cause = ""
-        """The node that asked."""
 
 
 @dataclass(eq=False, slots=True)

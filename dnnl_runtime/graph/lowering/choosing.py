@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from dnnl_runtime import api
 from dnnl_runtime.api import Engine, PrimitiveDesc
+from dnnl_runtime.api import descriptors as api
 from dnnl_runtime.api.descriptors.common import desc_parameters
 from dnnl_runtime.api.primitive_desc import implementation_of, overrides_of
 from dnnl_runtime.dispatch import Rank, registry

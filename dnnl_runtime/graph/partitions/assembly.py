@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from dnnl_runtime.api import Engine
 from dnnl_runtime.device import Argument, Launch, Storage
 from dnnl_runtime.formula.index import unknown_dim
-from dnnl_runtime.graph.backends.backend import BuiltPartition
 from dnnl_runtime.graph.backends.profile import observers
 from dnnl_runtime.graph.sizes.layouts import Layout, slot_in
 from dnnl_runtime.graph.sizes.symbols import Sizes, index_of, sizes_at_hand
 from dnnl_runtime.locks import cached_property
 from dnnl_runtime.sequencer import Frame, Program, Recorder, Scratch
+
+if TYPE_CHECKING:
+    from dnnl_runtime.graph.backends.backend import BuiltPartition
 
 
 class Assembly:
@@ -54,6 +57,10 @@ class Assembly:
         for port, id in enumerate(self.ports):
             frame.place_port(port, args[id])
         return frame.launches(), arena
+
+    def __getstate__(self) -> dict[str, object]:
+        """A pickle holds the program, but not the partitions, so its steps cannot be timed one by one."""
+        return {name: value for name, value in vars(self).items() if name not in ("_partitions", "_stepwise")}
 
     @cached_property
     def _stepwise(self) -> Program:

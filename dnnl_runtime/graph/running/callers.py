@@ -12,7 +12,8 @@ from weakref import WeakValueDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from dnnl_runtime.api import Memory, Stream
+from dnnl_runtime import api
+from dnnl_runtime.api import Stream
 from dnnl_runtime.api.memory import row_major
 from dnnl_runtime.device import HOST, Argument, HostStorage, Storage, address_of, bytes_at
 from dnnl_runtime.graph.backends.profile import observers
@@ -88,7 +89,7 @@ class CopyingCaller(Caller):
 
     def __init__(self, executable: Executable, stream: Stream, staging: Staging) -> None:
         super().__init__(executable, stream)
-        self._staging, self._memories = staging, list[Memory]()
+        self._staging, self._memories = staging, list[api.Memory]()
 
     def resize(self, sizes: Sizes) -> None:
         """Weights that are inputs would take the device's memory once for each graph, if storages were not shared."""
@@ -102,7 +103,7 @@ class CopyingCaller(Caller):
             taken[nbytes := rooms[number]] += 1
             key = nbytes, taken[nbytes]
             storage = self._staging[key] = self._staging.get(key) or engine.device.allocate(nbytes)
-            memories.append(Memory.from_storage(descs[number], engine, storage))
+            memories.append(api.Memory.from_storage(descs[number], engine, storage))
             self.frame.place_port(port, Argument(storage, descs[number]))
         self._memories = memories
 

@@ -1,39 +1,41 @@
-"""A whole graph as one callable."""
+"""A whole graph as one callable.
+
+Running a saved graph needs no compiler, so what plans, and what binds memories, is imported where it is used.
+"""
 
 from __future__ import annotations
 
-import warnings
+import os
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cache
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dnnl_runtime.api import Engine, EngineLike, Memory
-from dnnl_runtime.api.binding import check_names, match_memory, overlap
-from dnnl_runtime.api.memory import as_ndarray
-from dnnl_runtime.device import Launch, batch
-from dnnl_runtime.errors import InvalidArguments, check, choose
-from dnnl_runtime.graph.backends.backend import Step
-from dnnl_runtime.graph.backends.constants import private_copies
-from dnnl_runtime.graph.backends.numerics import Numerics
-from dnnl_runtime.graph.building.outline import Outline, outline_of
+from dnnl_runtime.api import Engine
+from dnnl_runtime.api.memory import MemoryBase, as_ndarray
+from dnnl_runtime.archive import Archive, ArchiveWriter
+from dnnl_runtime.device import Launch
+from dnnl_runtime.errors import InvalidArguments, check, check_names
+from dnnl_runtime.graph.backends.profile import observers
 from dnnl_runtime.graph.definition.logical_tensor import LogicalTensor
-from dnnl_runtime.graph.graph import Graph
-from dnnl_runtime.graph.partitions.partition import Partition
-from dnnl_runtime.graph.partitions.partitioning import POLICIES
-from dnnl_runtime.graph.running import explanation
-from dnnl_runtime.graph.running.checks import BoundChecks, without_checks
+from dnnl_runtime.graph.running import explanation, saving
 from dnnl_runtime.graph.running.executable import Executable, Piece, Settings
 from dnnl_runtime.graph.running.pickling import Origin
 from dnnl_runtime.graph.running.workspace import Resources, Workspace
-from dnnl_runtime.graph.sizes.layouts import Dims, concrete
-from dnnl_runtime.graph.sizes.symbols import is_symbolic
-from dnnl_runtime.graph.sizes.variants import Pattern, Variants, fits, is_open
+from dnnl_runtime.graph.sizes.layouts import Dims
+from dnnl_runtime.graph.sizes.symbols import Sizes, is_symbolic
+from dnnl_runtime.graph.sizes.variants import Pattern, Variant, Variants, fits
 from dnnl_runtime.layout import DataType, MemoryDesc, integers
 from dnnl_runtime.text import printable
+
+if TYPE_CHECKING:
+    from dnnl_runtime.api import Memory
+    from dnnl_runtime.graph.backends.backend import Step
+    from dnnl_runtime.graph.building.outline import Outline
+    from dnnl_runtime.graph.partitions.partition import Partition
 
 
 class Port(NamedTuple):
@@ -41,44 +43,8 @@ class Port(NamedTuple):
     pattern: Pattern
 
 
-def compile(
-    graph: Graph,
-    engine: EngineLike | None = None,
-    *,
-    fallback: bool = True,
-    policy: str = "fusion",
-    blocked_layouts: bool = True,
-    precision: str | None = None,
-    fpmath: str | None = None,
-    deterministic: bool = False,
-) -> CompiledGraph:
-    """All partitions of a graph as one callable, with its constants prepared. The graph is left as it is.
-
-    Work that the engine cannot do runs on the CPU, with a warning; with `fallback=False` it is `Unimplemented`.
-    With `precision="f16"` or `"bf16"`, f32 activations and weights are stored in that type, while inputs and outputs
-    keep theirs. `fpmath`, by default the graph's, and `deterministic` go to every primitive.
-    """
-    check(isinstance(graph, Graph), f"expected a Graph, got a {type(graph).__name__}")
-    outline, ports = outline_of(graph), {}
-    for name, tensor in outline.inputs.items():
-        assert tensor.dtype
-        labels = graph._dim_names.get(name) or [None] * len(tensor.pattern)
-        ports[name] = Port(tensor.dtype, [label or dim for label, dim in zip(labels, tensor.pattern, strict=True)])
-    if any(is_open(dim) for port in ports.values() for dim in port.pattern):  # A later call may compile again.
-        outline = outline._replace(constants=private_copies(outline.constants), has_private_constants=True)
-    numerics = Numerics.parse(precision, fpmath, deterministic)
-    settings = Settings(Engine.of(engine or graph.engine_kind), fallback, policy, blocked_layouts, numerics)
-    return _compile_outline(ports, outline, settings)
-
-
-def _compile_outline(ports: Mapping[str, Port], outline: Outline, settings: Settings) -> CompiledGraph:
-    compiled = CompiledGraph(ports, lambda dims: outline, settings)
-    compiled._reduce = partial(Origin(outline.constants).reduced, _compile_outline, ports, outline, settings)
-    return compiled
-
-
 class CompiledGraph:
-    """What `compile` returns: call it with arrays by name. Threads may share it, and it can be pickled.
+    """What `compile` returns: call it with arrays by name. Threads may share it, and it can be saved or pickled.
 
     With unknown dims, its queries describe the latest compilation, and are empty while that waits for a first call.
     """
@@ -89,21 +55,25 @@ class CompiledGraph:
         outline: Callable[[Mapping[str, Dims]], Outline],
         settings: Settings,
         resources: Resources | None = None,
+        *,
+        origin: Origin | None = None,
+        restored: Sequence[Variant[Executable]] = (),
     ) -> None:
-        """An importer's graph depends on the dims of the inputs, so `outline` gets them, with symbols for open ones."""
-        choose("policy", settings.policy, POLICIES)
+        """An importer's graph depends on the dims of the inputs, so `outline` gets them, with symbols for open ones.
+
+        One that is the same for all dims has an `origin`. `restored` holds the `programs` of an earlier compilation.
+        """
         self._resources = resources or Resources()
         derived = self._resources.derived
 
         def compile_for(dims: Mapping[str, Dims]) -> Executable:
-            executable = Executable(outline(dims), dims, settings, derived)
-            if settings.fallback and not settings.engine.is_host:
-                _announce_fallbacks(executable.pieces, settings.engine)
-            return executable
+            from dnnl_runtime.graph.running.planning import planned
 
-        self.engine, self._ports = settings.engine, ports
-        self._variants = Variants({name: port.pattern for name, port in ports.items()}, compile_for)
-        self._reduce: Callable[[], tuple[Any, ...]] | None = None
+            return planned(outline(dims), dims, settings, derived)
+
+        self.engine, self._ports, self._settings = settings.engine, ports, settings
+        self._source = origin and (origin, outline)
+        self._variants = Variants({name: port.pattern for name, port in ports.items()}, compile_for, restored)
 
     @property
     def inputs(self) -> Mapping[str, LogicalTensor]:
@@ -139,6 +109,16 @@ class CompiledGraph:
         latest = self._variants.latest
         return latest.compiled.assembly.arena_bytes if latest else 0
 
+    @property
+    def is_restored(self) -> bool:
+        """Whether the latest program was read from a saved file or the disk cache, with no planning or compiling."""
+        latest = self._variants.latest
+        return latest is not None and latest.compiled.pieces is None
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one file for `dnnl_runtime.load`, with the programs compiled so far, the ops and the constants."""
+        saving.save_as(path, self._write)
+
     def prepare(self, dims: Mapping[str, Sequence[int]]) -> None:
         """Compile now for inputs of these dims, if a call would have to."""
         _check_by_name("dims", self._ports, dims)
@@ -160,9 +140,9 @@ class CompiledGraph:
 
     def to_dot(self) -> str:
         """The steps of a call and the tensors between them, for Graphviz to draw."""
-        latest = self._variants.latest
+        pieces, latest = self._pieces, self._variants.latest
         ports = (latest.compiled.inputs, latest.compiled.outputs) if latest else ({}, {})
-        return explanation.dot(self._pieces, *ports)
+        return explanation.dot(pieces, *ports)
 
     def __call__(self, inputs: Mapping[str, Any] = MappingProxyType({})) -> dict[str, NDArray[Any]]:
         """The outputs, as new arrays. The inputs are NumPy arrays or DLPack tensors of the declared dims and types."""
@@ -170,30 +150,33 @@ class CompiledGraph:
         arrays = [as_ndarray(inputs[name]) for name in self._ports]
         key = tuple([(array.shape, array.dtype) for array in arrays])
         workspace = self._idle_workspace()
-        caller = workspace.caller_for(self, key, lambda: self._variants.serving(self._dims_of(key)))
+        caller = workspace.caller_for(self, key, lambda: self._runnable(self._dims_of(key)))
         results = caller.on_arrays(arrays)
         self._resources.idle.append(workspace)
-        return without_checks(results, caller.complaints)
+        for name, complaint in caller.complaints.items():
+            check(results.pop(name), complaint)
+        return results
 
     def bind(self, inputs: Mapping[str, Memory], outputs: Mapping[str, Memory]) -> list[Launch]:
         """Launches for `Stream.submit` that work on the caller's row-major memories, with no copy and no wait."""
+        from dnnl_runtime.graph.running.binding import bound
+
         _check_by_name("memories", self._ports, inputs)
         for name, memory in inputs.items():
-            check(isinstance(memory, Memory), f"input {name!r} is a {type(memory).__name__}, expected a Memory")
-        executable, sizes = self._variants.serving({n: self._checked_dims(n, m.desc.dims) for n, m in inputs.items()})
+            check(isinstance(memory, MemoryBase), f"input {name!r} is a {type(memory).__name__}, expected a Memory")
+        executable, sizes = self._runnable({n: self._checked_dims(n, m.desc.dims) for n, m in inputs.items()})
         _check_by_name("memories", executable.results, outputs)
-        descs = {id: concrete(layout, sizes) for id, layout in executable.assembly.ports.items()}
-        checks = BoundChecks(executable, descs, self.engine)
-        results, outputs = outputs.values(), {**outputs, **checks.memories}
-        sides = (("input", executable.inputs, inputs), ("output", executable.outputs, outputs))
-        named = {port.id: (f"{side} {n!r}", given[n]) for side, ports, given in sides for n, port in ports.items()}
-        args = {id: match_memory(what, descs[id], memory, self.engine) for id, (what, memory) in named.items()}
-        for name, port in executable.outputs.items():
-            check(not args[port.id].storage.readonly, f"output {name!r} is read-only")
-            for id, other in args.items():
-                check(id == port.id or not overlap(args[port.id], other), f"output {name!r} overlaps {named[id][0]}")
-        launches, _ = executable.assembly.bound(sizes, args, self.engine.device.allocate)
-        return batch([*launches, *checks.launches(results)])
+        return bound(executable, sizes, inputs, outputs)
+
+    def _runnable(self, dims: Mapping[str, Dims]) -> tuple[Executable, Sizes]:
+        """Timing the steps one by one takes their plans."""
+        executable, sizes = self._variants.serving(dims)
+        if executable.pieces is None and observers():
+            for variant in self._variants.known:
+                if variant.compiled is executable:
+                    self._variants.renewed(variant)
+            return self._runnable(dims)
+        return executable, sizes
 
     def _idle_workspace(self) -> Workspace:
         try:
@@ -202,13 +185,30 @@ class CompiledGraph:
             return Workspace(self.engine)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if self._reduce is None:
-            raise InvalidArguments("the graph of an importer cannot be pickled; pickle the model that it came from")
-        return self._reduce()
+        origin, outline = self._own_source("pickle")
+        return origin.reduced(compiled_outline, self._ports, outline, self._settings)
+
+    def _write(self, file: BinaryIO) -> None:
+        from dnnl_runtime.graph.running.graph_source import write_outline
+
+        (origin, outline), writer = self._own_source("save"), ArchiveWriter(file)
+        header = saving.common_header(writer, self._settings, origin.overrides, programs_of(self) or None)
+        writer.finish(header | {"graph": {"ports": self._ports, "outline": write_outline(writer, outline)}})
+
+    def _own_source(self, verb: str) -> tuple[Origin, Outline]:
+        if not self._source:
+            raise InvalidArguments(f"the graph of an importer cannot be {verb}d; {verb} the model that it came from")
+        origin, outline = self._source
+        origin.check_intact(verb)
+        return origin, outline({})
 
     @property
     def _pieces(self) -> Sequence[Piece]:
-        return self._variants.latest.compiled.pieces if self._variants.latest else ()
+        """A restored program is compiled again for these."""
+        latest = self._variants.latest
+        while latest and latest.compiled.pieces is None:
+            latest = self._variants.renewed(latest)
+        return (latest and latest.compiled.pieces) or ()
 
     def _dims_of(self, arrays: Sequence[tuple[Dims, np.dtype[Any]]]) -> dict[str, Dims]:
         dims = {}
@@ -225,6 +225,31 @@ class CompiledGraph:
         return MemoryDesc(dims).dims
 
 
+def compiled_outline(ports: Mapping[str, Port], outline: Outline, settings: Settings) -> CompiledGraph:
+    return CompiledGraph(ports, lambda dims: outline, settings, origin=Origin(outline.constants))
+
+
+def loaded_graph(archive: Archive, engine: Engine) -> CompiledGraph:
+    stored = archive.header["graph"]
+
+    @cache
+    def outline() -> Outline:
+        from dnnl_runtime.graph.running.graph_source import read_outline
+
+        return read_outline(archive, stored["outline"])
+
+    ports = {name: Port(DataType.of(dtype), pattern) for name, (dtype, pattern) in stored["ports"].items()}
+    settings, programs = saving.stored_settings(archive.header, engine), saving.stored_programs(archive, engine)
+    return CompiledGraph(ports, lambda dims: outline(), settings, origin=Origin(), restored=programs or ())
+
+
+def programs_of(graph: CompiledGraph) -> list[Variant[Executable]]:
+    """The compilations that a file can hold, the latest first."""
+    variants = graph._variants
+    known = sorted(variants.known, key=lambda variant: variant is not variants.latest)
+    return [variant for variant in known if variant.compiled.assembly.program.is_picklable]
+
+
 def _check_by_name(what: str, expected: Mapping[str, object], given: object) -> None:
     if not isinstance(given, Mapping):
         raise InvalidArguments(f"expected a dict of {what} by name, got a {type(given).__name__}")
@@ -232,10 +257,3 @@ def _check_by_name(what: str, expected: Mapping[str, object], given: object) -> 
         for name in given:
             check(isinstance(name, str), f"names are strings, got {name!r}")
         check_names("graph", expected, given)
-
-
-def _announce_fallbacks(pieces: Sequence[Piece], engine: Engine) -> None:
-    steps = [step for piece in pieces for step in (*piece.built.preparation, *piece.built.steps)]
-    if moved := [step.name for step in steps if step.pd and step.engine is not engine]:
-        message = f"{engine} has no implementation for {', '.join(moved)}, which will run on the CPU"
-        warnings.warn(message, RuntimeWarning, stacklevel=1)

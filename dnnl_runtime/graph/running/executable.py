@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dnnl_runtime.api import Engine
-from dnnl_runtime.graph.backends.backend import BuiltPartition
-from dnnl_runtime.graph.backends.constants import Constants, Derived
 from dnnl_runtime.graph.backends.numerics import Numerics
-from dnnl_runtime.graph.building.outline import Outline
-from dnnl_runtime.graph.definition.dag import Dag
 from dnnl_runtime.graph.definition.logical_tensor import LogicalTensor
 from dnnl_runtime.graph.partitions.assembly import Assembly
-from dnnl_runtime.graph.partitions.partition import Partition, partition_of
-from dnnl_runtime.graph.partitions.partitioning import divided
-from dnnl_runtime.graph.sizes.layouts import Dims, Layout
+from dnnl_runtime.graph.sizes.layouts import Layout
+
+if TYPE_CHECKING:
+    from dnnl_runtime.graph.backends.backend import BuiltPartition
+    from dnnl_runtime.graph.partitions.partition import Partition
 
 
 class Settings(NamedTuple):
@@ -37,48 +36,19 @@ class Piece(NamedTuple):
     """The variable inputs and the outputs."""
 
 
+@dataclass(frozen=True, eq=False)
 class Executable:
-    def __init__(self, outline: Outline, dims: Mapping[str, Dims], settings: Settings, derived: Derived) -> None:
-        self.inputs = {name: LogicalTensor(t.id, t.dtype, dims[name]) for name, t in outline.inputs.items()}
-        constants = {tensor.id: tensor for tensor in outline.dag.inputs if tensor.id in outline.constants}
-        dag = outline.dag.for_inputs(constants | {tensor.id: tensor for tensor in self.inputs.values()})
-        self.outputs = {name: dag.tensors[tensor.id] for name, tensor in outline.outputs.items()}
-        self.complaints = outline.complaints or {}
-        self.results = {name: tensor for name, tensor in self.outputs.items() if name not in self.complaints}
-        self.pieces = list(_pieces(dag, outline, settings, derived))
-        ports = {tensor.id: tensor.layout for tensor in (*self.inputs.values(), *self.outputs.values())}
-        partitions = [(piece.built, piece.ports) for piece in self.pieces]
-        self.assembly = Assembly(settings.engine, partitions, ports, [*self.inputs, *self.outputs])
+    inputs: Mapping[str, LogicalTensor]
+    outputs: Mapping[str, LogicalTensor]
+    complaints: Mapping[str, str]
+    """By name, the outputs that are conditions on a call, each with the error for a call that does not meet it."""
+    assembly: Assembly
+    pieces: Sequence[Piece] | None
+    """None if it was restored from a file, which holds the program but not the plans that led to it."""
 
+    @property
+    def results(self) -> dict[str, LogicalTensor]:
+        return {name: tensor for name, tensor in self.outputs.items() if name not in self.complaints}
 
-def _pieces(dag: Dag, outline: Outline, settings: Settings, derived: Derived) -> Iterator[Piece]:
-    engine, numerics = settings.engine, settings.numerics
-    fpmath = numerics.fpmath or outline.fpmath
-    assignments = [each for each in divided(dag, engine.kind, fpmath, settings.policy) if each.dag.ops[0].kind != "End"]
-    backend_of = {op: each.supporter().name for each in assignments for op in each.dag.ops}
-    tensors = {tensor.id: tensor for tensor in dag.inputs}
-    expected = {outline.inputs[name].id: size for name, size in (settings.magnitudes or {}).items()}
-    for each in assignments:
-        inputs = [tensors[port.id] for port in each.dag.inputs]
-        # A backend chooses the layout of what only it will read.
-        outputs = [
-            port.replace(layout_type="any" if readers == {each.supporter().name} else "strided")
-            for port in each.outputs
-            for readers in [{backend_of.get(reader) for reader in dag.consumers(port)}]
-        ]
-        arrays = {tensor.id: outline.constants[tensor.id] for tensor in inputs if tensor.is_constant}
-        constants = Constants(arrays, engine, derived, are_private=outline.has_private_constants)
-        plan, results = each.plan(
-            inputs,
-            outputs,
-            engine,
-            fallback=settings.fallback,
-            blocked_layouts=settings.blocked_layouts,
-            scalars=constants.scalars(),
-            deterministic=numerics.deterministic,
-            precision=numerics.precision,
-            magnitudes=expected | constants.magnitudes() if numerics.precision else {},
-        )
-        tensors |= {id: tensor.replace(property_type="variable") for id, tensor in results.items()}
-        ports = {tensor.id: tensor.layout for tensor in (*inputs, *results.values()) if tensor.id not in constants}
-        yield Piece(partition_of(each), plan.build(constants), ports)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Executable, (self.inputs, self.outputs, self.complaints, self.assembly, None)

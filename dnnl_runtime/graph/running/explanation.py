@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
 
-from dnnl_runtime.graph.backends.backend import Step
 from dnnl_runtime.graph.definition.logical_tensor import LogicalTensor
 from dnnl_runtime.graph.running.executable import Piece
 from dnnl_runtime.text import printable
+
+if TYPE_CHECKING:
+    from dnnl_runtime.graph.backends.backend import Step
 
 _COLOURS = {"reorder": "khaki", "transfer": "salmon"}
 _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})

@@ -20,15 +20,17 @@ class Origin:
     """What held when something was compiled: the order of implementations, and the values of the caller's arrays."""
 
     def __init__(self, borrowed: Mapping[int, NDArray[Any]] | None = None) -> None:
-        self._overrides, self._borrowed = Overrides().in_effect(), borrowed or {}
+        self.overrides, self._borrowed = Overrides().in_effect(), borrowed or {}
         self._checksums = {id: _checksum(array) for id, array in self._borrowed.items()}
+
+    def check_intact(self, verb: str) -> None:
+        for id, array in self._borrowed.items():
+            is_intact = _checksum(array) == self._checksums[id]
+            check(is_intact, f"cannot {verb} the graph: the array of constant {id} has changed since it was compiled")
 
     def reduced(self, compile: Callable[..., object], *arguments: object) -> tuple[Any, ...]:
         """For `__reduce__`: loading the pickle calls `compile`."""
-        for id, array in self._borrowed.items():
-            is_intact = _checksum(array) == self._checksums[id]
-            check(is_intact, f"cannot pickle the graph: the array of constant {id} has changed since it was compiled")
-        return _compiled_again, (self._overrides, compile, arguments)
+        return _compiled_again, (self.overrides, compile, arguments)
 
 
 def _compiled_again(overrides: Overrides, compile: Callable[..., T], arguments: tuple[object, ...]) -> T:

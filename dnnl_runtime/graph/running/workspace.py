@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from dnnl_runtime.api import Engine, Stream
-from dnnl_runtime.graph.backends.constants import Derived
 from dnnl_runtime.graph.backends.profile import observers
 from dnnl_runtime.graph.running.callers import Caller, CopyingCaller, DirectCaller, Staging
 from dnnl_runtime.graph.running.executable import Executable
 from dnnl_runtime.graph.sizes.symbols import Sizes
+
+if TYPE_CHECKING:
+    from dnnl_runtime.graph.backends.constants import Derived
 
 Find: TypeAlias = Callable[[], tuple[Executable, Sizes]]
 

@@ -31,14 +31,23 @@ class Variant(NamedTuple, Generic[T]):
 class Variants(Generic[Key, T]):
     """Threads may share it."""
 
-    def __init__(self, patterns: Mapping[Key, Pattern], compile: Callable[[Mapping[Key, Dims]], T]) -> None:
+    def __init__(
+        self,
+        patterns: Mapping[Key, Pattern],
+        compile: Callable[[Mapping[Key, Dims]], T],
+        restored: Sequence[Variant[T]] = (),
+    ) -> None:
+        """With variants that another process has compiled, it compiles nothing now."""
         self._patterns, self._lock = patterns, new_lock()
         self._unknown = [(key, axis) for key, dims in patterns.items() for axis, n in enumerate(dims) if is_open(n)]
         self._compile: Callable[[Mapping[Key, Dims]], T] | None = compile
         self._context = contextvars.copy_context()  # It holds the order of implementations.
-        self._known: list[Variant[T]] = []
+        self.known = list(restored)
+        """The newest first."""
         self._has_warned = False
-        self.latest: Variant[T] | None = None
+        self.latest = next(iter(restored), None)
+        if restored:
+            return
         if not self._unknown:
             self._add((), may_fix=True)
             self._compile = None  # With it go the constants as they were given.
@@ -57,8 +66,15 @@ class Variants(Generic[Key, T]):
         self.latest = variant
         return variant.compiled, sizes
 
+    def renewed(self, variant: Variant[T]) -> Variant[T]:
+        """Compile a restored variant again, and put the result in its place."""
+        with self._lock:
+            self.known = [each for each in self.known if each is not variant]
+            self.latest = fresh = self._find(variant.scope.sizes) or self._add(variant.scope.sizes.values, may_fix=True)
+            return fresh
+
     def _find(self, sizes: Sizes) -> Variant[T] | None:
-        return next((variant for variant in self._known if variant.scope.admits(sizes)), None)
+        return next((variant for variant in self.known if variant.scope.admits(sizes)), None)
 
     def _add(self, values: Sequence[int], *, may_fix: bool) -> Variant[T]:
         def work(scope: Scope) -> T:
@@ -69,14 +85,14 @@ class Variants(Generic[Key, T]):
 
         names = [name if isinstance(name := self._patterns[key][axis], str) else None for key, axis in self._unknown]
         self.latest = variant = Variant(*specialized(work, values, names, may_fix=may_fix))
-        self._known = [variant, *self._known[: MOST_VARIANTS - 1]]
+        self.known = [variant, *self.known[: MOST_VARIANTS - 1]]
         self._warn_of_repeats(variant.scope)
         return variant
 
     def _warn_of_repeats(self, scope: Scope) -> None:
         """Once, when a dim has had several compilations that each serve one value of it."""
         for number, cause in scope.causes.items():
-            values = {each.scope.sizes.values[number] for each in self._known if number in each.scope.causes}
+            values = {each.scope.sizes.values[number] for each in self.known if number in each.scope.causes}
             if len(values) >= _SIZES_BEFORE_A_WARNING and not self._has_warned:
                 self._has_warned, (key, axis) = True, self._unknown[number]
                 name = f" ({label})" if (label := self._patterns[key][axis]) else ""

@@ -14,7 +14,7 @@ from dnnl_runtime.graph.definition.schemas.elementwise import check_broadcasts
 from dnnl_runtime.graph.sizes.layouts import replaced
 from dnnl_runtime.graph.sizes.symbols import same
 from dnnl_runtime.onnx.call import Call, Results, converts
-from dnnl_runtime.onnx.tensors import dtype_of
+from dnnl_runtime.onnx.types import dtype_of
 
 _MOST_AXES = 5
 

@@ -14,7 +14,7 @@ from dnnl_runtime.layout import DataType
 from dnnl_runtime.onnx.call import Call, Results, converts
 from dnnl_runtime.onnx.ops.casts import cast
 from dnnl_runtime.onnx.ops.convolutions import convolution_attrs
-from dnnl_runtime.onnx.tensors import dtype_of
+from dnnl_runtime.onnx.types import dtype_of
 
 _F32 = DataType.f32
 _MOST_TERMS_IN_S32 = 2**31 // 255**2

@@ -4,20 +4,23 @@ from __future__ import annotations
 
 from typing import Any
 
-from dnnl_cpu_numba.primitives.composed import VectorCompiler
-from dnnl_cpu_numba.primitives.elementwise import VectorBinary, VectorEltwise, VectorReorder
-from dnnl_cpu_numba.primitives.gradients import ConvolutionWeightsGradient
-from dnnl_cpu_numba.primitives.narrow_weights import NarrowWeightsMatmul
-from dnnl_cpu_numba.primitives.products import BrgemmConvolution, BrgemmInnerProduct, BrgemmMatmul
-from dnnl_cpu_numba.primitives.windows import CpuDepthwise, VectorPooling
-from dnnl_cpu_numba.primitives.winograd import WinogradConvolution
-from dnnl_runtime.plugin import Implementation, composed_implementations, hookimpl
+from dnnl_runtime.plugin import Implementation, hookimpl
 
 DNNL_INTERFACE = 2
 
 
 @hookimpl
 def dnnl_implementations() -> list[Implementation[Any]]:
+    """They are imported here, since a saved model needs only `runtime`."""
+    from dnnl_cpu_numba.primitives.composed import VectorCompiler
+    from dnnl_cpu_numba.primitives.elementwise import VectorBinary, VectorEltwise, VectorReorder
+    from dnnl_cpu_numba.primitives.gradients import ConvolutionWeightsGradient
+    from dnnl_cpu_numba.primitives.narrow_weights import NarrowWeightsMatmul
+    from dnnl_cpu_numba.primitives.products import BrgemmConvolution, BrgemmInnerProduct, BrgemmMatmul
+    from dnnl_cpu_numba.primitives.windows import CpuDepthwise, VectorPooling
+    from dnnl_cpu_numba.primitives.winograd import WinogradConvolution
+    from dnnl_runtime.plugin import composed_implementations
+
     return [
         BrgemmConvolution(),
         BrgemmInnerProduct(),

@@ -32,7 +32,7 @@ class Library:
 
     def __init__(self, key: bytes, code: bytes, names: Sequence[str]) -> None:
         """`key` is that of the code in the disk cache."""
-        self.key, self.names = key, names
+        self.key, self.names, self._code = key, names, code
         linker = binding.JITLibraryBuilder().add_object_img(code).add_current_process()
         for name in names:
             linker.export_symbol(name)
@@ -43,6 +43,9 @@ class Library:
             except RuntimeError as error:
                 raise DeviceError(f"cannot load a compiled kernel: {error}") from None
         self.addresses: list[int] = [self._loaded[name] for name in names]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Library, (self.key, self._code, self.names)
 
     @staticmethod
     def of(functions: Sequence[Function]) -> Library:

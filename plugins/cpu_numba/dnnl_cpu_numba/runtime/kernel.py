@@ -14,6 +14,8 @@ from dnnl_runtime.plugin import Batcher, FrameState, Launch, Opcode, Queue, Segm
 
 
 class CpuKernel(TableKernel):
+    is_picklable = True
+
     def __init__(
         self, library: Library, isa: Isa, entries: Sequence[formula.Buffer | formula.Size], jobs: Sequence[formula.Int]
     ) -> None:

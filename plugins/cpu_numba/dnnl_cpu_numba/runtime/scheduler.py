@@ -6,28 +6,36 @@ finish, never for each other, so the list completes even if the threading layer 
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 from array import array
 from functools import cache
+from typing import Any
 
 from dnnl_cpu_numba.ir import Builder, Index, Int, Pointer
-from dnnl_cpu_numba.isa import Isa
+from dnnl_cpu_numba.isa import Isa, current_machine
 from dnnl_cpu_numba.runtime.jit import Library
 from dnnl_cpu_numba.runtime.launchers import emit_launchers
 from dnnl_cpu_numba.runtime.prologue import OPERATION_WORDS, emit_prologue
+from dnnl_runtime import Unimplemented
+from dnnl_runtime.plugin import Declined
 
 STEP_WORDS = 3
 _SPINS_PER_YIELD = 256
 
 
 class Scheduler:
-    def __init__(self, library: Library) -> None:
+    def __init__(self, isa: Isa, library: Library) -> None:
+        self._isa = isa
         self._library, addresses = library, dict(zip(library.names, library.addresses, strict=True))
         alone, self.worker_address, prologue = (addresses[name] for name in ("alone", "worker", "prologue"))
         launcher = ctypes.CFUNCTYPE(None, ctypes.c_void_p, *[ctypes.c_int64] * 5)
         self.launchers = {name: launcher(at) for name, at in addresses.items() if name.startswith("launch")}
         self._prologue = ctypes.PYFUNCTYPE(None, *[ctypes.c_int64] * 6)(prologue)  # Too short to give up the GIL.
         self.run_alone = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(alone)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restored, (self._isa, self._library)
 
     def interpret(self, code: array[int], left: array[int], right: array[int], out: array[int]) -> None:
         """See `emit_prologue`."""
@@ -40,7 +48,15 @@ class Scheduler:
 
 @cache
 def scheduler(isa: Isa) -> Scheduler:
-    return Scheduler(Library.of([_emit_alone(isa), _emit_worker(isa), emit_prologue(isa), *emit_launchers(isa)]))
+    return Scheduler(isa, Library.of([_emit_alone(isa), _emit_worker(isa), emit_prologue(isa), *emit_launchers(isa)]))
+
+
+def _restored(isa: Isa, library: Library) -> Scheduler:
+    """Every pickled kernel refers to its scheduler, so this check covers them all."""
+    with contextlib.suppress(Declined):
+        if current_machine().isa == isa:
+            return Scheduler(isa, library)
+    raise Unimplemented(f"the code is for {isa}, which is not the instruction set in use here")
 
 
 def _emit_alone(isa: Isa) -> Builder:

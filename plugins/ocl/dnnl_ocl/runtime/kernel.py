@@ -5,7 +5,8 @@ from __future__ import annotations
 import hashlib
 import itertools
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import pyopencl as cl
@@ -17,6 +18,7 @@ from dnnl_ocl.runtime.binder import Binder, BoundKernel
 from dnnl_ocl.runtime.errors import reporting
 from dnnl_ocl.runtime.queue import OclLaunch
 from dnnl_ocl.runtime.storage import OclStorage
+from dnnl_runtime import Unimplemented
 from dnnl_runtime.plugin import FrameState, Launch, Segment, TableCall, TableKernel, formula
 
 if TYPE_CHECKING:
@@ -44,14 +46,24 @@ class _Entries(NamedTuple):
 
 
 class OclKernel(TableKernel):
-    def __init__(self, device: OclDevice, steps: Sequence[Program], cache_blob: bytes | None = None) -> None:
+    is_picklable = True
+
+    def __init__(
+        self,
+        device: OclDevice,
+        steps: Sequence[Program],
+        cache_blob: bytes | None = None,
+        binaries: Mapping[Variant, bytes] = MappingProxyType({}),
+    ) -> None:
+        """A variant that has no binary, in the blob or among `binaries`, is compiled when it is first needed."""
         self.device, self._steps, self.segment_type = device, steps, OclSegment
         self._programs: dict[Variant, cl.Program] = {}
         self._binders: dict[Variant, Binder] = {}
         if cache_blob is not None:
-            binaries = blobs.unpack(cache_blob_id(device, steps), cache_blob)
-            for variant, binary in zip(_variants(device, steps), binaries, strict=True):
-                self._programs[variant] = device.compiler.load(variant.of(steps).name, binary)
+            unpacked = blobs.unpack(cache_blob_id(device, steps), cache_blob)
+            binaries = dict(zip(_variants(device, steps), unpacked, strict=True))
+        for variant, binary in binaries.items():
+            self._programs[variant] = device.compiler.load(variant.of(steps).name, binary)
         self._choices: list[list[_Entries]] = [[] for _ in steps]
         """For each step, its variants with the aligned one first."""
         pointers, numbers = dict[formula.Buffer, int](), dict[formula.Int, int]()
@@ -87,6 +99,11 @@ class OclKernel(TableKernel):
     def cache_blob(self) -> bytes:
         programs = map(self._program, _variants(self.device, self._steps))
         return blobs.pack(cache_blob_id(self.device, self._steps), map(self.device.compiler.binary, programs))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        compiler = self.device.compiler
+        binaries = {variant: compiler.binary(program) for variant, program in list(self._programs.items())}
+        return _restored, (self.device, compiler.key(repr(self.device.caps)), self._steps, binaries)
 
     def _binder(self, variant: Variant) -> Binder:
         if variant not in self._binders:
@@ -139,6 +156,12 @@ class _Known(NamedTuple):
 
 class _SegmentLaunch(OclLaunch):
     known: list[_Known]
+
+
+def _restored(device: OclDevice, key: bytes, steps: Sequence[Program], binaries: Mapping[Variant, bytes]) -> OclKernel:
+    if key != device.compiler.key(repr(device.caps)):
+        raise Unimplemented("the binaries are for another device or driver")
+    return OclKernel(device, steps, binaries=binaries)
 
 
 def cache_blob_id(device: OclDevice, steps: Sequence[Program]) -> bytes:

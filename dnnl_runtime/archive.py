@@ -1,0 +1,134 @@
+"""The container of a saved model: blobs that are mapped where they lie, and a JSON header that describes them.
+
+A file is the magic and the format's version, the blobs at multiples of 64 bytes with zeros between them, the header,
+and a trailer with the header's length and checksum. The header lists each blob's offset, length and checksum.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import mmap
+import os
+import stat
+import struct
+import zlib
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any, BinaryIO, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dnnl_runtime.errors import InvalidArguments, check
+from dnnl_runtime.layout import DataType
+
+Bytes: TypeAlias = NDArray[np.uint8]
+Json: TypeAlias = Any
+
+FORMAT_VERSION = 1
+_MAGIC = b"\x89DNNL\r\n\x1a"
+_HEAD = struct.Struct("<8sQ")
+_TRAILER = struct.Struct("<Q32s8s")
+_ALIGNMENT = 64
+_WORDS_PER_BLOCK = 512
+_FACTORS = np.frombuffer(hashlib.shake_128(_MAGIC).digest(8 * _WORDS_PER_BLOCK), "<u8") | np.uint64(1)
+
+
+class _Blob(NamedTuple):
+    offset: int
+    nbytes: int
+    checksum: int
+    is_hot: bool
+
+
+class ArchiveWriter:
+    """It never seeks, so the file may be a pipe. The arrays that it is given must not change before `finish`."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self._end = file, file.write(_HEAD.pack(_MAGIC, FORMAT_VERSION))
+        self._blobs: list[_Blob] = []
+        self._written: dict[tuple[int, int], list[tuple[int, Bytes]]] = defaultdict(list)
+
+    def add(self, content: bytes | Bytes, *, is_hot: bool = False) -> int:
+        """The blob's number. Equal contents share one. A hot blob is one that every call of the model reads."""
+        data = np.frombuffer(content, np.uint8) if isinstance(content, bytes) else content
+        checksum = _checksum(data)
+        alike = self._written[data.size, checksum]
+        for number, other in alike:
+            if np.array_equal(data, other):
+                return number
+        self._end += self._file.write(bytes(-self._end % _ALIGNMENT))
+        alike.append((len(self._blobs), data))
+        self._blobs.append(_Blob(self._end, data.size, checksum, is_hot))
+        self._end += self._file.write(data.data)
+        return len(self._blobs) - 1
+
+    def add_array(self, array: NDArray[Any]) -> Json:
+        """What `Archive.array` takes. Elements that the array repeats by broadcasting are stored once."""
+        distinct = array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
+        data = np.ascontiguousarray(distinct).reshape(-1).view(np.uint8)
+        return [self.add(data), DataType.of(array.dtype), distinct.shape, array.shape]
+
+    def add_json(self, value: Json) -> int:
+        return self.add(json.dumps(value).encode())
+
+    def finish(self, header: Mapping[str, Json]) -> None:
+        text = json.dumps({**header, "blobs": self._blobs}).encode()
+        self._file.write(text + _TRAILER.pack(len(text), hashlib.sha256(text).digest(), _MAGIC))
+
+
+class Archive:
+    """A file whose every byte has been checked. It stays mapped for as long as any of its blobs is in use."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        status = os.fstat(file.fileno())
+        check(stat.S_ISREG(status.st_mode), "it is not a file")
+        head = file.read(_HEAD.size)
+        check(head and _MAGIC.startswith(head[: len(_MAGIC)]), "it is not a saved model")
+        check(status.st_size >= _HEAD.size + _TRAILER.size, "it is cut short")
+        version = _HEAD.unpack(head)[1]
+        formats = f"it has format {version}, and this release reads format {FORMAT_VERSION}"
+        check(version == FORMAT_VERSION, f"{formats}; upgrade dnnl-runtime, or else the file is damaged")
+        self._map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        self._data = np.frombuffer(self._map, np.uint8)
+        length, digest, magic = _TRAILER.unpack(self._map[-_TRAILER.size :])
+        check(magic == _MAGIC, "it is cut short, or its end is damaged")
+        start = self._data.size - _TRAILER.size - length
+        text = self._map[max(start, 0) : -_TRAILER.size]
+        check(hashlib.sha256(text).digest() == digest, "it is damaged: the checksum of its header does not match")
+        self.header: Mapping[str, Json] = json.loads(text)
+        self._blobs = [_Blob(*each) for each in self.header["blobs"]]
+        self._verify(start)
+
+    def blob(self, number: int) -> Bytes:
+        """Read-only."""
+        offset, nbytes, _, _ = self._blobs[number]
+        return self._data[offset : offset + nbytes]
+
+    def array(self, described: Json) -> NDArray[Any]:
+        number, dtype, distinct, dims = described
+        array = self.blob(number).view(DataType.of(dtype).numpy).reshape(distinct)
+        return array if distinct == dims else np.broadcast_to(array, dims)
+
+    def json(self, number: int) -> Json:
+        return json.loads(self.blob(number).tobytes())
+
+    def _verify(self, header_start: int) -> None:
+        end = _HEAD.size
+        for number, (offset, nbytes, checksum, is_hot) in enumerate(self._blobs):
+            is_whole = offset + nbytes <= header_start and not any(self._map[end:offset])
+            if not is_whole or _checksum(self.blob(number)) != checksum:
+                raise InvalidArguments(f"it is damaged between bytes {end:,} and {offset + nbytes:,}")
+            end = offset + nbytes
+            first_page = offset + -offset % mmap.PAGESIZE
+            if not is_hot and end - first_page >= mmap.PAGESIZE and hasattr(mmap, "MADV_DONTNEED"):
+                self._map.madvise(mmap.MADV_DONTNEED, first_page, end - first_page)  # It need not stay resident.
+        check(end == header_start, "it is damaged: bytes have been added or lost")
+
+
+def _checksum(data: Bytes) -> int:
+    """A CRC of the tail and of a weighted sum of each block. A CRC of all bytes would double the time of a load."""
+    whole = data.size - data.size % (8 * _WORDS_PER_BLOCK)
+    sums = np.einsum("ij,j", data[:whole].view("<u8").reshape(-1, _WORDS_PER_BLOCK), _FACTORS) if whole else data[:0]
+    return zlib.crc32(data[whole:].data, zlib.crc32(sums.astype("<u8").tobytes()))

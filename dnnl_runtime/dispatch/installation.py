@@ -1,0 +1,73 @@
+"""What is installed and set in this process, as far as that shapes compiled code. It imports no plugin."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import importlib.util
+import os
+import sys
+import time
+from collections.abc import Iterator
+
+from dnnl_runtime.importing import IMPORTED_AT_NS
+
+_MOST_READ_BYTES = 1 << 20
+_NEUTRAL_VARIABLES = ("CACHE", "VERBOSE", "TUNING_FILE", "IMPL_")
+"""Parts of the names of those that do not shape code, or whose effect is read from elsewhere."""
+
+
+@functools.cache
+def source_digest(package: str) -> str | None:
+    """Of all files of a top-level package, wherever it is installed.
+
+    None if there is no such package, or if a file has changed under this process, which may then run either version.
+    """
+    digest = hashlib.sha256()
+    try:
+        spec = importlib.util.find_spec(package)
+        if spec is None or not (roots := spec.submodule_search_locations or [spec.origin or ""]):
+            return None
+        for root in roots:
+            for path in _files(root) if os.path.isdir(root) else [root]:
+                with open(path, "rb", buffering=0) as file:
+                    status = os.fstat(file.fileno())
+                    if IMPORTED_AT_NS < status.st_ctime_ns <= time.time_ns():
+                        return None
+                    is_small = status.st_size <= _MOST_READ_BYTES
+                    digest.update(repr((path.removeprefix(root), status.st_size)).encode())
+                    digest.update(file.read(status.st_size) if is_small else str(status.st_mtime_ns).encode())
+    except (OSError, ValueError):
+        return None
+    return digest.hexdigest()
+
+
+def distributions() -> list[tuple[str, int]]:
+    """A mark of each one on `sys.path`. Reading their entry points would take longer than loading a saved model."""
+    found = []
+    for folder in sys.path:
+        with contextlib.suppress(OSError):
+            for name in sorted(os.listdir(folder or ".")):
+                if name.endswith((".dist-info", ".egg-info")):
+                    found.append((name, _changed_at(os.path.join(folder, name, "entry_points.txt"))))
+    return found
+
+
+def variables() -> dict[str, str]:
+    """Our own environment variables and those of plugins, such as a cap on the instruction set."""
+    ours = (name for name in sorted(os.environ) if name.startswith(("DNNL_", "ONEDNN_")))
+    return {name: os.environ[name] for name in ours if not any(part in name for part in _NEUTRAL_VARIABLES)}
+
+
+def _files(folder: str) -> Iterator[str]:
+    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+        if not entry.name.startswith((".", "__pycache__")):
+            yield from _files(entry.path) if entry.is_dir() else [entry.path]
+
+
+def _changed_at(path: str) -> int:
+    try:
+        return os.stat(path).st_ctime_ns
+    except OSError:
+        return 0

@@ -1,0 +1,37 @@
+"""Opening a saved model."""
+
+from __future__ import annotations
+
+import os
+
+from dnnl_runtime.api import Engine, EngineLike
+from dnnl_runtime.archive import Archive
+from dnnl_runtime.errors import InvalidArguments, check
+from dnnl_runtime.graph.running.compiled_graph import CompiledGraph, loaded_graph
+from dnnl_runtime.graph.running.saving import stored_overrides
+from dnnl_runtime.onnx.compiled_model import CompiledModel, loaded_model
+from dnnl_runtime.onnx.files import ModelFiles
+
+__all__ = ["load"]
+
+
+def load(path: str | os.PathLike[str], engine: EngineLike | None = None) -> CompiledModel | CompiledGraph:
+    """The model or graph that `save` wrote, by default for the engine that it was compiled for.
+
+    On another processor, device or release, it is compiled again from what the file holds. The file holds code, so
+    load it only if you would run a program from the same source.
+    """
+    check(isinstance(path, str | os.PathLike), f"expected the path of a saved model, got a {type(path).__name__}")
+    files = ModelFiles(path)
+    try:
+        check(files.path.is_file(), "it is not a file" if files.path.exists() else "there is no such file")
+        files.size_of(files.path)
+        with files.path.open("rb") as file:
+            archive = Archive(file)
+    except OSError as error:
+        raise InvalidArguments(f"{os.fspath(path)}: cannot read it: {error.strerror or error}") from None
+    except InvalidArguments as error:
+        raise InvalidArguments(f"{os.fspath(path)}: {error}") from None
+    engine = Engine.of(archive.header["engine"] if engine is None else engine)
+    with stored_overrides(archive.header, engine).as_defaults():
+        return loaded_model(archive, engine, files) if "onnx" in archive.header else loaded_graph(archive, engine)

@@ -1,0 +1,126 @@
+"""A model's definition in a saved file: JSON in the terms of ONNX's standard, which later releases can read too."""
+
+from __future__ import annotations
+
+import base64
+import importlib.util
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from dnnl_runtime.archive import Archive, ArchiveWriter, Json
+from dnnl_runtime.errors import InvalidArguments, Unimplemented
+from dnnl_runtime.layout import DataType
+from dnnl_runtime.locks import cached_property
+from dnnl_runtime.onnx.definition import Body, Definition, Input, Node, OwnFunction, Parameter, StandardFunction
+from dnnl_runtime.onnx.files import Signature
+
+
+class SavedDefinition:
+    """The ports are read at once, and the nodes only if the model must compile again."""
+
+    def __init__(
+        self, archive: Archive, programs: Any, signatures: Mapping[str, Signature | None] | None = None
+    ) -> None:
+        """`programs` are those that can run here, if any. `signatures` are of the files that it stands for."""
+        self.archive, self.programs, self._source = archive, programs, archive.header["onnx"]
+        self.signatures = signatures or {}
+        self.inputs = {name: _input(*each) for name, each in self._source["inputs"].items()}
+        self.output_names = tuple(self._source["output_names"])
+
+    @cached_property
+    def definition(self) -> Definition:
+        source = self.archive.json(self._source["definition"])
+        body = _Decoder(self.archive, source["parameters"]).body(source["body"])
+        outputs = {name: dtype and DataType.of(dtype) for name, dtype in source["outputs"].items()}
+        return Definition(body, self.inputs, outputs, (), None)
+
+
+def write_definition(writer: ArchiveWriter, definition: Definition) -> Json:
+    """The entry "onnx" of the header."""
+    encoder = _Encoder(writer)
+    body = encoder.body(definition.body)
+    parameters = [[*each[:3], sorted(each.dtypes)] for each in encoder.parameters]
+    source = writer.add_json({"body": body, "parameters": parameters, "outputs": definition.outputs})
+    return {"inputs": definition.inputs, "output_names": definition.body.outputs, "definition": source}
+
+
+class _Encoder:
+    def __init__(self, writer: ArchiveWriter) -> None:
+        self._writer, self.parameters = writer, dict[Parameter, int]()
+
+    def body(self, body: Body) -> Json:
+        constants = {name: self._writer.add_array(array) for name, array in body.constants.items()}
+        return [body.inputs, body.outputs, constants, list(map(self._node, body.nodes))]
+
+    def _node(self, node: Node) -> Json:
+        attrs = {name: self._value(node, value) for name, value in node.attrs.items()}
+        parameters = [self.parameters.setdefault(each, len(self.parameters)) for each in node.parameters]
+        function = self._value(node, node.function)
+        return [node.op_type, node.name, node.inputs, node.outputs, attrs, node.version, parameters, function]
+
+    def _value(self, node: Node, value: object) -> Json:
+        match value:
+            case DataType():
+                return {"type": value}
+            case None | int() | float() | str():
+                return value
+            case list():
+                return [self._value(node, each) for each in value]
+            case np.ndarray():
+                return {"array": self._writer.add_array(value)}
+            case Body():
+                return {"body": self.body(value)}
+            case OwnFunction():
+                return {"function": self.body(value.body)}
+            case StandardFunction():
+                bodies = [[inputs, self.body(body)] for inputs, body in list(value.bodies.items())]
+                return {"standard": base64.b64encode(value.node).decode(), "opsets": value.opsets, "bodies": bodies}
+        raise Unimplemented(f"{node}: an attribute that is a {type(value).__name__} cannot be saved")
+
+
+class _Decoder:
+    def __init__(self, archive: Archive, parameters: Json) -> None:
+        self._archive = archive
+        self._parameters = [Parameter(a, b, c, frozenset(map(DataType.of, dtypes))) for a, b, c, dtypes in parameters]
+
+    def body(self, stored: Json) -> Body:
+        inputs, outputs, constants, nodes = stored
+        arrays = {name: self._archive.array(described) for name, described in constants.items()}
+        return Body(inputs, outputs, arrays, list(map(self._node, nodes)))
+
+    def _node(self, stored: Json) -> Node:
+        op_type, name, inputs, outputs, attrs, version, numbers, function = stored
+        attrs, parameters = (
+            {key: self._value(each) for key, each in attrs.items()},
+            [self._parameters[n] for n in numbers],
+        )
+        return Node(op_type, name, inputs, outputs, attrs, version, parameters, self._value(function))
+
+    def _value(self, stored: Json) -> Any:
+        if not isinstance(stored, Mapping):
+            return list(map(self._value, stored)) if isinstance(stored, list) else stored
+        if "type" in stored:
+            return DataType.of(stored["type"])
+        if "array" in stored:
+            return self._archive.array(stored["array"])
+        if "body" in stored:
+            return self.body(stored["body"])
+        if "function" in stored:
+            return OwnFunction(self.body(stored["function"]))
+        bodies = {tuple(each and _input(*each) for each in key): self.body(body) for key, body in stored["bodies"]}
+        opsets = tuple((domain, version) for domain, version in stored["opsets"])
+        return StandardFunction(base64.b64decode(stored["standard"]), opsets, _expanded_by_onnx, bodies)
+
+
+def _input(dtype: str, pattern: Json) -> Input:
+    return Input(DataType.of(dtype), None if pattern is None else tuple(pattern))
+
+
+def _expanded_by_onnx(node: bytes, opsets: tuple[tuple[str, int], ...], inputs: tuple[Input | None, ...]) -> Body:
+    if importlib.util.find_spec("onnx") is None:
+        raise InvalidArguments("the saved model lacks its definition for these dims, which takes the package onnx")
+    from dnnl_runtime.onnx.reading import standard_body
+
+    return standard_body(node, opsets, inputs)
