@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias, TypeVar, cast
 
 from dnnl_runtime.errors import choose
 from dnnl_runtime.graph.building.checks import Checks
@@ -17,6 +17,7 @@ Converter: TypeAlias = Callable[..., Results]
 C = TypeVar("C", bound=Converter)
 
 CONVERTERS: dict[str, Converter] = {}
+"""By the name of the op, after its domain and a dot if that is not the standard one."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,14 @@ class Call:
     def numbers(self, attribute: str, given: Traced | None) -> list[Any] | None:
         """What older opsets give as an attribute, and newer ones as an input."""
         return given.numbers() if given else self[attribute]
+
+    def with_attrs(self, attrs: Mapping[str, Any]) -> Call:
+        return replace(self, node=replace(self.node, attrs=attrs))
+
+    def convert(self, op_type: str, *inputs: Traced | None, **attrs: Any) -> Traced:
+        """The one result of another op, which gets this node's attributes and the given ones."""
+        node = replace(self.node, op_type=op_type, outputs=self.node.outputs[:1], attrs={**self.node.attrs, **attrs})
+        return cast(Traced, CONVERTERS[op_type](replace(self, node=node), *inputs))
 
     def wants(self, output: int) -> bool:
         return any(self.node.outputs[output : output + 1])

@@ -16,7 +16,7 @@ from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProt
 from dnnl_runtime.errors import InvalidArguments, Unimplemented, check
 from dnnl_runtime.graph.building.folding import Array
 from dnnl_runtime.layout import DataType
-from dnnl_runtime.onnx import functions, signatures
+from dnnl_runtime.onnx import functions, microsoft_schemas, signatures
 from dnnl_runtime.onnx.definition import Body, Definition, Input, Node, OwnFunction, StandardFunction
 from dnnl_runtime.onnx.files import ModelFiles
 from dnnl_runtime.onnx.ops import CONVERTERS
@@ -185,9 +185,10 @@ class _Reader:
         opset = scope.opsets.get(domain, 1)
         check(0 < opset < 2**31, f"the opset is {opset}")
         schema = signatures.find_schema(op_type, domain, opset)
-        is_defined = op_type in functions.BY_DEFINITION
-        if not is_defined and (domain or op_type not in CONVERTERS):
-            raise Unimplemented(f"{domain}.{op_type}" if domain else op_type)
+        is_defined = op_type in functions.BY_DEFINITION and domain != microsoft_schemas.DOMAIN
+        op_type = f"{domain}.{op_type}" if domain and not is_defined else op_type
+        if not is_defined and op_type not in CONVERTERS:
+            raise Unimplemented(op_type)
         attrs = {each.name: self._attribute(each, scope) for each in signatures.attributes_of(proto, schema)}
         function = None
         if is_defined:

@@ -10,6 +10,7 @@ from onnx import AttributeProto, NodeProto, defs
 
 from dnnl_runtime.errors import Unimplemented, check
 from dnnl_runtime.layout import DataType
+from dnnl_runtime.onnx import microsoft_schemas
 from dnnl_runtime.onnx.definition import Parameter
 from dnnl_runtime.onnx.types import DTYPES
 
@@ -32,6 +33,8 @@ def find_schema(op_type: str, domain: str, opset: int) -> defs.OpSchema:
     try:
         schema = defs.get_schema(op_type, opset, domain)
     except defs.SchemaError:
+        if own := microsoft_schemas.schema_of(op_type, domain):
+            return own
         raise Unimplemented(label if domain else f"{label} (no such op in opset {opset})") from None
     is_old = not domain and opset < OLDEST_OPSET
     if (is_old and defs.get_schema(op_type, OLDEST_OPSET).since_version > opset) or schema.since_version > NEWEST_OPSET:

@@ -182,11 +182,15 @@ def test_an_integer_convolution_of_an_empty_batch():
 
 
 def test_the_manual_lists_the_supported_ops():
-    table = (
-        (Path(__file__).parents[2] / "docs/onnx.md").read_text(encoding="utf-8").split("## Ops")[1].split("\n## ")[0]
-    )
-    listed = {name for row in re.findall(r"^\| [\w ]+ \| (.+) \|$", table, re.M)[1:] for name in row.split(", ")}
-    assert listed == {*CONVERTERS, *BY_DEFINITION}
+    page = (Path(__file__).parents[2] / "docs/onnx.md").read_text(encoding="utf-8")
+
+    def listed(heading):
+        table = page.split(f"## {heading}\n")[1].split("\n## ")[0]
+        return {name for row in re.findall(r"^\| [\w ]+ \| (.+) \|$", table, re.M)[1:] for name in row.split(", ")}
+
+    own = {name for name in CONVERTERS if name.startswith("com.microsoft.")} | {"SimplifiedLayerNormalization"}
+    assert listed("Ops") == {*CONVERTERS, *BY_DEFINITION} - own
+    assert listed("ONNX Runtime's ops") == {"LayerNormalization", *(name.rpartition(".")[2] for name in own)}
 
 
 def test_the_models_own_functions_take_attributes():

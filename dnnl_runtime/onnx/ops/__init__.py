@@ -11,6 +11,7 @@ from dnnl_runtime.onnx.ops import (  # noqa: F401
     defined,
     generators,
     indexing,
+    microsoft,
     normalization,
     pooling,
     products,

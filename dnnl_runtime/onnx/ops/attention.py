@@ -30,8 +30,8 @@ def _attention(
     if not is_uniform or call["softmax_precision"] not in (None, 0, _FLOAT) or call.wants(3):
         return call.by_definition()
 
-    heads = _with_heads(query, call["q_num_heads"])
-    keys, values = _with_heads(key, call["kv_num_heads"]), _with_heads(value, call["kv_num_heads"])
+    heads = with_heads(query, call["q_num_heads"])
+    keys, values = with_heads(key, call["kv_num_heads"]), with_heads(value, call["kv_num_heads"])
     sides = [-1 if call[side] is None else call[side] for side in ("left_window_size", "right_window_size")]
     check(min(sides) >= -1, f"the window sizes are {sides}, expected -1 or more")
     check(bool(past_key) == bool(past_value), "past_key and past_value go together")
@@ -92,7 +92,7 @@ def _repeated(x: Traced, heads: int) -> Traced:
     return spread.reshape((batch, heads, *matrix))
 
 
-def _with_heads(x: Traced, count: int | None) -> Traced:
+def with_heads(x: Traced, count: int | None) -> Traced:
     """As [batch, heads, length, depth]."""
     check(x.rank in (3, 4), f"an input has dims {x.shape}, expected 3 or 4 axes")
     if x.rank == 4:

@@ -8,7 +8,7 @@ from typing import Any
 from dnnl_runtime.errors import Unimplemented, check
 from dnnl_runtime.graph.building.algebra import along, arange, axis_of, reduce, where
 from dnnl_runtime.graph.building.traced import Traced, op
-from dnnl_runtime.graph.sizes.layouts import replaced
+from dnnl_runtime.graph.sizes.layouts import Dims, replaced
 from dnnl_runtime.graph.sizes.symbols import same
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.onnx.call import Call, Results, converts
@@ -18,9 +18,10 @@ from dnnl_runtime.onnx.types import dtype_of
 
 _F32 = DataType.f32
 _MOST_TERMS_IN_S32 = 2**31 // 255**2
+_LARGEST_SMALL_BIAS = 2**23
 
 
-def _rounded(steps: Traced, zero_point: Traced | None, dtype: DataType) -> Traced:
+def rounded_steps(steps: Traced, zero_point: Traced | None, dtype: DataType) -> Traced:
     """ONNX rounds before it adds the zero point, and oneDNN after, which moves ties where that is odd."""
     steps = steps.widened().apply("Round")
     return (steps + zero_point.to(steps.dtype) if zero_point and not zero_point.is_always(0) else steps).to(dtype)
@@ -55,7 +56,7 @@ def _quantize(call: Call, x: Traced, scale: Traced, zero_point: Traced | None = 
     steps = x.to(precision) / _spread(call, x, scale.to(precision))
     offset = _spread(call, x, zero_point.to(_F32)) if zero_point else None
     if not dtype.is_float:
-        return _rounded(steps, offset, dtype)
+        return rounded_steps(steps, offset, dtype)
     return cast(steps.to(_F32) + offset if offset else steps, dtype, saturate=call["saturate"] != 0)
 
 
@@ -82,11 +83,16 @@ def _dequantize(call: Call, x: Traced, scale: Traced, zero_point: Traced | None 
 
 @converts("DynamicQuantizeLinear")
 def _quantize_dynamically(call: Call, x: Traced) -> Results:
+    return quantized_dynamically(x)
+
+
+def quantized_dynamically(x: Traced) -> tuple[Traced, Traced, Traced]:
+    """As u8 over the range of its values, with the scale and the zero point."""
     low, high = reduce("Min", x).apply("Minimum", 0), reduce("Max", x).apply("Maximum", 0)
     span = high - low
     scale = where(span.equals(0), span.like(255), span) / 255
     zero_point = (low / -scale).to(DataType.u8)
-    return _rounded(x / scale, zero_point, DataType.u8), scale, zero_point
+    return rounded_steps(x / scale, zero_point, DataType.u8), scale, zero_point
 
 
 def _per_row(parameter: Traced, matrix: Traced) -> Traced:
@@ -111,6 +117,16 @@ def _integer_product(kind: str, terms: int, *inputs: Traced, **attrs: Any) -> Tr
     return op(kind, *inputs, dtype=dtype, **attrs).wrapped(DataType.s32)
 
 
+def with_bias(sums: Traced, bias: Traced, dims: Dims) -> Traced:
+    """The total of two s32 tensors, in f32. `dims` are those with which the bias broadcasts.
+
+    In f32, the product's kernel can add them. With a small bias, that is exact unless the total must round anyway.
+    """
+    if bias.array is not None and abs(bias.array.astype(float)).max(initial=0) <= _LARGEST_SMALL_BIAS:
+        return sums.to(_F32) + bias.to(_F32).reshape(dims)
+    return (sums + bias.reshape(dims)).to(_F32)
+
+
 @converts("MatMulInteger")
 def _matmul_integer(
     call: Call, a: Traced, b: Traced, a_zero: Traced | None = None, b_zero: Traced | None = None
@@ -128,7 +144,7 @@ def _qlinear_matmul(call: Call, *inputs: Traced) -> Traced:
         raise Unimplemented(f"it is not supported for {zero_point.dtype}")
     factor = _per_row(a_scale.to(_F32), a) * _per_column(b_scale.to(_F32)) / _per_row(scale.to(_F32), a)
     sums = _matmul_integer(call, a, b, a_zero, b_zero)
-    return _rounded(sums.to(_F32) * factor, _per_row(zero_point, a), zero_point.dtype)
+    return rounded_steps(sums.to(_F32) * factor, _per_row(zero_point, a), zero_point.dtype)
 
 
 @converts("ConvInteger")
@@ -144,7 +160,6 @@ def _conv_integer(
 def _qlinear_conv(call: Call, *inputs: Traced) -> Traced:
     x, x_scale, x_zero, w, w_scale, w_zero, scale, zero_point, *biases = filter(None, inputs)
     sums = _conv_integer(call, x, w, x_zero, w_zero)
-    for bias in biases:
-        sums = sums + along(bias, 1, x.rank)
+    reals = with_bias(sums, biases[0], (biases[0].size, *[1] * (x.rank - 2))) if biases else sums.to(_F32)
     factor = x_scale.reshape(()) * along(w_scale, 1, x.rank) / scale.reshape(())
-    return _rounded(sums.to(_F32) * factor, zero_point.reshape(()), zero_point.dtype)
+    return rounded_steps(reals * factor, zero_point.reshape(()), zero_point.dtype)
