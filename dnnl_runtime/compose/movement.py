@@ -104,8 +104,10 @@ def repeated(mode: str, position: Int, extent: Int) -> Int:
     if mode == "edge" or extent == 1:
         return least(greatest(position, 0), extent - 1)
     period = extent if mode == "wrap" else greatest(2 * (extent - 1), 1)
-    if not isinstance(period, int) or bounds(position)[0] == -math.inf:
-        position += period * greatest(position * -1, 0)  # A formula cannot divide a negative number by a runtime one.
+    if (low := bounds(position)[0]) == -math.inf:  # A formula cannot divide a number that may be so far below 0.
+        position += period * greatest(position * -1, 0)
+    elif not isinstance(period, int):  # Nor any negative number by a runtime one.
+        position += period * max(-int(low), 0)
     return position % period if mode == "wrap" else least(position % period, period - position % period)
 
 

@@ -73,6 +73,14 @@ CASES = {
         dnnl.convolution_forward,
         {"src": bf16((3, 136, 9, 11), "nhwc"), "weights": bf16((72, 136, 1, 1), "any")},
     ),
+    "open pointwise": (
+        dnnl.convolution_forward,
+        {
+            "src": f16((RUNTIME_DIM, 136, RUNTIME_DIM, RUNTIME_DIM), "nhwc"),
+            "weights": f16((72, 136, 1, 1), "any"),
+            "actual": {"src": f16((3, 136, 9, 11), "nhwc"), "dst": f16((3, 72, 9, 11), "nhwc")},
+        },
+    ),
     "tf32": (dnnl.inner_product_forward, {"src": f32((20, 50)), "weights": f32((35, 50)), "fpmath": "tf32"}),
     "three channels": (
         dnnl.convolution_forward,

@@ -25,6 +25,7 @@ from dnnl_runtime.plugin import (
     Rank,
     formula,
     require,
+    with_temporaries,
 )
 
 if TYPE_CHECKING:
@@ -80,7 +81,8 @@ class OclImplementation(Implementation[P]):
         require_reach(steps, caps)
         plan = OclPlan(problem, ocl_device, steps)
         require(plan.scratchpad <= caps.max_allocation, f"the device cannot allocate {plan.scratchpad:,} bytes for it")
-        return plan
+        temporaries = dict.fromkeys(each.temporary for step in steps for each in step.tensors if each.temporary)
+        return with_temporaries(plan, device, list(temporaries))
 
 
 @dataclass(frozen=True)

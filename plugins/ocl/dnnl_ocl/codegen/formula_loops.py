@@ -209,8 +209,11 @@ class Body(Values):
         spots, steps, rest = self.spots, tile.steps(loop, self.lanes), self.fresh("rest")
         self.lines.append(f"index_t {rest} = {number};")
         for each, step in reversed(steps):
-            count = self.operand(formula.greatest(formula.ceil_div(each.extent, step), 1), spots[0], False)
-            start = self.let("index_t", f"{rest if each is steps[0][0] else f'take(&{rest}, {count})'} * {step}")
+            count, digit = formula.greatest(formula.ceil_div(each.extent, step), 1), rest
+            if each is not steps[0][0]:
+                by = self.divisor(count)
+                digit = f"take_by(&{rest}, {by})" if by else f"take(&{rest}, {self.operand(count, spots[0], False)})"
+            start = self.let("index_t", f"{digit} * {step}")
             if each is tile.row:
                 rows = [self.let("index_t", f"{start} + {row}") for row in range(step)]
                 is_even = isinstance(each.extent, int) and not each.extent % step

@@ -4,16 +4,24 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 from dnnl_ocl.capabilities import INT32_REACH, Capabilities
+from dnnl_ocl.codegen.extents import beyond_32_bits
 from dnnl_ocl.codegen.formula_loops import Body
 from dnnl_ocl.codegen.formula_schedule import Schedule
-from dnnl_ocl.codegen.formula_values import ENABLE_F64, STORED
+from dnnl_ocl.codegen.formula_values import ENABLE_F64, STORED, depends_on_sizes_alone
 from dnnl_ocl.codegen.functions_f64 import BUILT_INS
 from dnnl_ocl.codegen.step import Alignment, Program, defines, header
 from dnnl_runtime.plugin import formula
+
+
+class _BodyNeeds(NamedTuple):
+    numbers: list[formula.Int]
+    aligned_buffers: list[formula.Buffer]
+    aligned_strides: list[formula.Index]
 
 
 @dataclass(frozen=True)
@@ -21,6 +29,7 @@ class FormulaStep(Program):
     stage: formula.Stage
     caps: Capabilities
     schedule: Schedule
+    is_narrow: bool = False
 
     name = "formula"
 
@@ -59,15 +68,34 @@ class FormulaStep(Program):
 
     @property
     def numbers(self) -> list[formula.Int]:
-        return [formula.size(*size) for size in self._sizes]
+        return self._needs.numbers if self.stage.sizes else []
 
     def assumes_alignment(self, caps: Capabilities) -> bool:
-        return not caps.is_cpu and bool(self._aligned_buffers)
+        return not caps.is_cpu and bool(self._needs.aligned_buffers)
 
     @property
     def alignment(self) -> Alignment:
-        lanes = self.schedule.lanes
-        return Alignment([each.itemsize * lanes if each in self._aligned_buffers else 1 for each in self._buffers])
+        lanes, needs = self.schedule.lanes, self._needs
+        pointers = [each.itemsize * lanes if each in needs.aligned_buffers else 1 for each in self._buffers]
+        return Alignment(pointers, sum(stride % lanes for stride in needs.aligned_strides))
+
+    @cached_property
+    def narrowed(self) -> FormulaStep | None:
+        return replace(self, is_narrow=True) if self._is_wide and not self.outgrows_32_bits else None
+
+    @property
+    def misfit(self) -> formula.Int:
+        sizes: dict[formula.Int, formula.Int] = {}
+        users = [node for node in formula.walk(self.stage) if not isinstance(node, formula.Index) or node.op == "var"]
+        indices = [self.work_items, *(arg for node in users for arg in node.args if isinstance(arg, formula.Index))]
+        inner: list[formula.Int] = []
+        for node in formula.walk(*indices):
+            if isinstance(node, formula.Index):
+                sizes[node] = _magnitude(
+                    node, [sizes.get(arg, abs(arg) if isinstance(arg, int) else 0) for arg in node.args]
+                )
+                inner += [arg for arg in node.args if node.op == "quotient"]
+        return beyond_32_bits(sizes.get(index, 0) for index in (*indices, *inner))
 
     def source(self, caps: Capabilities, *, aligned: bool) -> str:
         return "\n".join(self._sections(self._body(aligned)))
@@ -82,16 +110,13 @@ class FormulaStep(Program):
         return self.stage.buffers
 
     @cached_property
-    def _sizes(self) -> list[formula.Size]:
-        return self.stage.sizes
-
-    @cached_property
-    def _aligned_buffers(self) -> list[formula.Buffer]:
-        return list(self._body(aligned=True).aligned_buffers)
+    def _needs(self) -> _BodyNeeds:
+        body = self._body(aligned=True)
+        return _BodyNeeds(body.numbers, list(body.aligned_buffers), list(body.aligned_strides))
 
     @property
     def _is_wide(self) -> bool:
-        return self.caps.int64 and max(self._reaches) > INT32_REACH
+        return self.caps.int64 and not self.is_narrow and max(self._reaches) > INT32_REACH
 
     def _body(self, aligned: bool) -> Body:
         return Body(self.stage, self.schedule, is_cpu=self.caps.is_cpu, is_wide=self._is_wide, aligned=aligned)
@@ -117,7 +142,7 @@ class FormulaStep(Program):
                 unroll="NO_UNROLL" if self.caps.is_cpu else "UNROLL",
             )
         parameters = [f"global char *base{n}, bytes_t start{n}" for n in range(len(self._buffers))]
-        parameters += [f"bytes_t size{n}" for n in range(len(self._sizes))]
+        parameters += [f"bytes_t size{n}" for n in range(len(body.numbers))]
         yield '#line 1 "formula"'
         yield f"kernel {'WHOLE_GROUP ' * self.cooperates}void {self.name}({', '.join(parameters)}) {{"
         yield from body.declarations
@@ -125,3 +150,22 @@ class FormulaStep(Program):
             pointer = f"global {STORED[buffer.storage]} *"
             yield f"{pointer}const buffer{n} = ({pointer})(base{n} + start{n});"
         yield from (*body.lines, "}")
+
+
+def _magnitude(node: formula.Index, operands: list[formula.Int]) -> formula.Int:
+    """A bound on its absolute value in terms of sizes alone, from those of its operands."""
+    match node.op:
+        case "size":
+            return node
+        case "lookup":  # One without a bound saturates, and is then clamped to an extent.
+            return 0 if node.high == math.inf else int(node.high)
+        case "linear":
+            return formula.dot([*operands, 1], map(abs, (*node.data[0], node.data[1])))
+        case "product":  # Beyond 32 bits the value does not matter, and it must not overflow 64.
+            a, b = (formula.least(each, 2**31) for each in operands)
+            return formula.least(a * b, 2**31)
+        case "quotient" if depends_on_sizes_alone(node.args[1]):
+            return operands[0] // formula.greatest(node.args[1], 1)
+        case "quotient":
+            return operands[0]
+    return formula.dot(operands, [1] * len(operands))

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 from dnnl_ocl.capabilities import INT32_REACH, Capabilities
+from dnnl_ocl.codegen.extents import reciprocal
 from dnnl_ocl.codegen.functions_f64 import BUILT_INS, EXPRESSIONS, FORMULAS
 from dnnl_ocl.codegen.tensors import aligned_form
 from dnnl_runtime.plugin import EltwiseOp, formula, require
@@ -35,10 +36,26 @@ def lane_of(node: Any, spot: Spot) -> formula.Index | None:
     return next((each for each in getattr(node, "vars", ()) if spot[each].lanes), None)
 
 
-def is_aligned(offset: formula.Int, along: formula.Index, lanes: int) -> bool:
-    """Whether contiguous vectors start at multiples of their width."""
+def depends_on_sizes_alone(index: formula.Int) -> bool:
+    return not any(node.op in ("var", "lookup") for node in formula.walk(index))
+
+
+def strides_to_align(offset: formula.Int, along: formula.Index, lanes: int) -> list[formula.Index] | None:
+    """The runtime strides that must be multiples of the lanes, for contiguous vectors to start at such multiples.
+
+    None if nothing makes that likely. It is where the vectors fill their axis, as then only gaps can spoil it.
+    """
     factors, constant = formula.terms(offset)
-    return not constant % lanes and all(atom is along or not factor % lanes for atom, factor in factors.items())
+    strides = [_stride_in(atom) for atom, factor in factors.items() if atom is not along and factor % lanes]
+    fills_axis = isinstance(along.extent, int) and not along.extent % lanes
+    if constant % lanes or None in strides or (strides and not fills_axis):
+        return None
+    return [stride for stride in strides if stride]
+
+
+def _stride_in(atom: formula.Index) -> formula.Index | None:
+    factors = [each for each in (atom.args if atom.op == "product" else [atom]) if isinstance(each, formula.Index)]
+    return next((each for each in factors if each.op == "size" and each.data.field == "strides"), None)
 
 
 class Values(formula.Evaluator[Binding]):
@@ -49,16 +66,19 @@ class Values(formula.Evaluator[Binding]):
         self._buffers, self._sizes, self._local = (
             (stage.buffers, stage.sizes, list(stage.local)) if stage else ([], [], [])
         )
-        self._numbers = itertools.count()
+        self._counter = itertools.count()
         self.lines: list[str] = []
         self.aligned_buffers: dict[formula.Buffer, None] = {}
+        self.aligned_strides: dict[formula.Index, None] = {}
+        self.numbers: list[formula.Int] = [formula.size(*size) for size in self._sizes]
+        """The kernel's arguments after its pointers."""
         self.scattered: dict[tuple[str, str], None] = {}
         """The address spaces and types that need kernels/include/lanes.cl."""
 
     # Text
 
     def fresh(self, stem: str) -> str:
-        return f"{stem}{next(self._numbers)}"
+        return f"{stem}{next(self._counter)}"
 
     def let(self, type: str, expression: str) -> str:
         name = self.fresh("v")
@@ -77,6 +97,13 @@ class Values(formula.Evaluator[Binding]):
     @property
     def index_type(self) -> str:
         return "long" if self._is_wide else "int"
+
+    def divisor(self, index: formula.Int) -> str | None:
+        """The last arguments of `quotient_by`, if the host can work out the divisor and planning cannot."""
+        if isinstance(index, int) or self._is_wide or not depends_on_sizes_alone(index):
+            return None
+        self.numbers += [each for each in (index, reciprocal(index)) if each not in self.numbers]
+        return f"size{self.numbers.index(index)}, size{self.numbers.index(reciprocal(index))}"
 
     # Values
 
@@ -168,6 +195,9 @@ class Values(formula.Evaluator[Binding]):
             )
         if node.op == "quotient" and not self._is_wide and formula.bounds(node.args[1])[0] > INT32_REACH:
             return f"(({type})0)"
+        if node.op == "quotient" and (divisor := self.divisor(node.args[1])):
+            function = "quotients_by" if is_vector else "quotient_by"
+            return self.let(type, f"{function}({self.operand(node.args[0], spot, is_vector)}, {divisor})")
         args = [self.operand(arg, spot, is_vector) for arg in node.args]
         if node.op == "linear":
             factors, constant = node.data
@@ -176,7 +206,7 @@ class Values(formula.Evaluator[Binding]):
                 " + ".join([*(f"{arg} * {factor}" for arg, factor in zip(args, factors, strict=True)), str(constant)]),
             )
         spelled = {
-            "lookup": "convert_{T}({0})",
+            "lookup": "convert_{T}_sat({0})" if node.high == math.inf else "convert_{T}({0})",
             "least": "min({0}, {1})",
             "product": "{0} * {1}",
             "quotient": "as_{T}(as_u{T}({0}) / as_u{T}({1}))",
@@ -205,10 +235,11 @@ class Values(formula.Evaluator[Binding]):
             return "local", f"((local float *)tile{self._local.index(buffer.argument)})"
         return "global", f"buffer{self._buffers.index(buffer)}"
 
-    def may_align(self, buffer: formula.Buffer) -> bool:
+    def may_align(self, buffer: formula.Buffer, strides: Iterable[formula.Index]) -> bool:
         if buffer.argument in self._local:
             return True
         self.aligned_buffers[buffer] = None
+        self.aligned_strides |= dict.fromkeys(strides)
         return self._aligned
 
 
@@ -239,7 +270,8 @@ class _Place:
         self._mask = " & ".join(masks) or f"(int{values.lanes})(-1)"
         if stride == 1 or isinstance(stride, formula.Index):
             self._whole = [f"all({self._mask})"] * bool(masks) + [f"{values.get(stride, spot)} == 1"] * (stride != 1)
-            self._aligned = stride == 1 and is_aligned(offset, lane, values.lanes) and values.may_align(node.data)
+            strides = strides_to_align(offset, lane, values.lanes) if stride == 1 else None
+            self._aligned = strides is not None and values.may_align(node.data, strides)
         else:
             self._whole = ["false"]
         if self._whole:

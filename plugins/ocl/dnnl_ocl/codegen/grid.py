@@ -9,13 +9,27 @@ from functools import cached_property
 from typing import NamedTuple
 
 from dnnl_ocl.capabilities import Capabilities, power_of_two_above, power_of_two_below
-from dnnl_ocl.codegen.extents import Extent, ceil_div, estimate, index_of, product, steps_across
+from dnnl_ocl.codegen.extents import (
+    Extent,
+    Runtime,
+    Snippet,
+    ceil_div,
+    estimate,
+    index_of,
+    passed,
+    product,
+    reciprocal,
+    scalars_of,
+    steps_across,
+)
 from dnnl_ocl.codegen.tensors import Tensor, output_of
 from dnnl_runtime import RUNTIME_DIM
 from dnnl_runtime.plugin import SubAxis, formula
 
 _LARGEST_GROUP = 256
 _SMALLEST_GPU_GROUP = 32
+_OPEN_GPU_GROUP, _OPEN_CPU_GROUP = 128, 16
+"""For any number of points. A driver may compile a kernel again for each size of group."""
 _GROUPS_PER_UNIT = 4
 _PATCH_SIDE = 32
 
@@ -84,7 +98,8 @@ class Grid:
             Digit(axis, length, steps_across(digit.extent, length)) if digit.axis == axis and length > 1 else digit
             for digit in self.digits
         )
-        return replace(self, digits=digits, group_size=group_size_for(estimate(self.points) // length, caps))
+        points = self.points // length if isinstance(self.points, int) else self.points
+        return replace(self, digits=digits, group_size=group_size_for(points, caps))
 
     @cached_property
     def points(self) -> Extent:
@@ -98,13 +113,14 @@ class Grid:
     def macros(self) -> dict[str, object]:
         """What kernels/include/grid.cl needs."""
         overhanging = {digit.axis for digit in self.digits if self._overhangs(digit.axis)}
+        inside = " && ".join(f"at.i[{axis}] < {self.dims[axis]}" for axis in sorted(overhanging))
         return {
             "GROUP_SIZE": self.group_size,
             "LANE_AXIS": self.lane_axis,
             "LANE_END": self.dims[self.lane_axis],
-            "POINTS": self.points,
-            "MOVE_TO_POINT(at, number)": unravel(self.digits),
-            "IS_INSIDE(at)": " && ".join(f"at.i[{axis}] < {self.dims[axis]}" for axis in sorted(overhanging)) or True,
+            "POINTS": passed("points", self.points),
+            "MOVE_TO_POINT(at, number)": unravel(self.digits, "point"),
+            "IS_INSIDE(at)": Snippet(inside or "1", scalars_of(self.dims)),
         }
 
     def _overhangs(self, axis: int) -> bool:
@@ -113,17 +129,26 @@ class Grid:
         return not isinstance(dim, int) or last >= dim
 
 
-def unravel(digits: Sequence[Digit]) -> str:
-    """Statements that add the digits of `number` to the point `at`, and use the number up."""
-    moving = [digit for digit in digits if digit.extent != 1]
-    values = [f"take(&number, {digit.extent})" for digit in moving[:-1]] + ["number"]
-    return " ".join(
-        f"at.i[{axis}] += {value} * {step};" for (axis, step, _), value in zip(moving, values, strict=False)
-    )
+def unravel(digits: Sequence[Digit], name: str) -> Snippet:
+    """Statements that add the digits of `number` to the point `at`, and use the number up.
+
+    The names of their kernel arguments start with `name`.
+    """
+    moving, statements, arguments = [digit for digit in digits if digit.extent != 1], [], []
+    for position, (axis, step, extent) in enumerate(moving, start=1):
+        value = "number" if position == len(moving) else f"take(&number, {extent})"
+        if isinstance(extent, Runtime) and position < len(moving):
+            base = passed(f"{name}_base{position}", extent)
+            arguments += [base, passed(f"{name}_reciprocal{position}", reciprocal(extent.index))]
+            value = f"take_by(&number, {base}, {arguments[-1]})"
+        statements.append(f"at.i[{axis}] += {value} * {step};")
+    return Snippet(" ".join(statements), scalars_of(arguments))
 
 
-def group_size_for(points: int, caps: Capabilities) -> int:
+def group_size_for(points: Extent, caps: Capabilities) -> int:
     """Large groups, as long as there are enough of them to keep every compute unit busy."""
+    if isinstance(points, Runtime):
+        return power_of_two_below(min(_OPEN_CPU_GROUP if caps.is_cpu else _OPEN_GPU_GROUP, caps.work_group_size))
     fair_share = power_of_two_below(points // (_GROUPS_PER_UNIT * caps.compute_units))
     wanted = fair_share if caps.is_cpu else max(fair_share, _SMALLEST_GPU_GROUP)
     return power_of_two_below(min(wanted, _LARGEST_GROUP, caps.work_group_size))

@@ -5,14 +5,14 @@ from __future__ import annotations
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from string import Template
 from typing import NamedTuple
 
 from dnnl_ocl.capabilities import INT32_REACH, Capabilities
 from dnnl_ocl.codegen.epilogue import epilogue_formula, function_source
-from dnnl_ocl.codegen.extents import Runtime, estimate
+from dnnl_ocl.codegen.extents import Runtime, beyond_32_bits, estimate, index_of, scalars_of
 from dnnl_ocl.codegen.formula_values import literal
 from dnnl_ocl.codegen.grid import Grid
 from dnnl_ocl.codegen.tensors import SCRATCHPAD, SCRATCHPAD_ALIGNMENT, Access, Tensor, aligned_form
@@ -83,6 +83,16 @@ class Program(ABC):
         """What runs on the other arguments."""
         return self
 
+    @property
+    def narrowed(self) -> Program | None:
+        """If runtime dims call for 64-bit indices, the same with 32-bit ones, which are much faster on a GPU."""
+        return None
+
+    @property
+    def misfit(self) -> formula.Int:
+        """It is 0 for the sizes that the `narrowed` kernel can take."""
+        return 0
+
     @abstractmethod
     def source(self, caps: Capabilities, *, aligned: bool) -> str:
         """The whole program, which includes no other file."""
@@ -103,12 +113,17 @@ class Step(Program):
     """Source that goes between the generated part and the file."""
     starts_evenly: bool = True
     """Whether every vector starts at a multiple of the lanes."""
-    reach: int = 0
+    reach: formula.Int = 0
     """The largest index that the kernel forms, if its tensors and its grid do not show that."""
     note: str = ""
     """For `explain`."""
     stand_in: Step | None = None
     """If the kernel cannot do without alignment, another that can, in no more scratchpad."""
+    gaps: formula.Int = 0
+    """Where runtime strides make it more than 0, the stand-in runs too."""
+    runs: formula.Int = 1
+    """1, or 0 for the sizes that another step takes."""
+    is_narrow: bool = False
 
     @property
     def name(self) -> str:
@@ -118,12 +133,16 @@ class Step(Program):
     def outgrows_32_bits(self) -> bool:
         static = [tensor.desc for tensor in self.tensors if not tensor.desc.is_runtime]
         extents = [extent for desc in static for extent in (desc.span, *desc.dims)]
-        return max(self.reach, estimate(self.grid.points) * self.grid.team, *extents) > INT32_REACH
+        return max(formula.bounds(self.reach)[0], estimate(self.grid.points) * self.grid.team, *extents) > INT32_REACH
 
     @functools.cached_property
-    def scalars(self) -> list[Runtime]:
+    def scalars(self) -> dict[str, formula.Int]:
         """The kernel's arguments after a pointer and a byte offset per tensor."""
-        return [scalar for tensor in self.tensors for scalar in tensor.runtime_scalars()]
+        own = [scalar for tensor in self.tensors for scalar in tensor.runtime_scalars()]
+        return dict(scalars_of([*own, *self.grid.macros().values(), *self.macros.values()]))
+
+    def only_if(self, runs: formula.Int) -> Step:
+        return replace(self, runs=runs, stand_in=self.stand_in and self.stand_in.only_if(runs))
 
     @property
     def group_size(self) -> int:
@@ -140,7 +159,7 @@ class Step(Program):
 
     @property
     def work_items(self) -> formula.Int:
-        return self.grid.work_items
+        return self.grid.work_items * self.runs
 
     @property
     def pointers(self) -> list[formula.Buffer]:
@@ -148,7 +167,7 @@ class Step(Program):
 
     @property
     def numbers(self) -> list[formula.Int]:
-        return [scalar.index for scalar in self.scalars]
+        return list(self.scalars.values())
 
     def assumes_alignment(self, caps: Capabilities) -> bool:
         return not caps.is_cpu and self.grid.lanes > 1 and bool(self._aligned_tensors)
@@ -157,11 +176,21 @@ class Step(Program):
     def alignment(self) -> Alignment:
         lanes = {tensor: tensor.piece or self.grid.lanes for tensor in self._aligned_tensors}
         pointers = [tensor.desc.dtype.nbytes(lanes[tensor]) if tensor in lanes else 1 for tensor in self.tensors]
-        return Alignment(pointers, sum(tensor.misfit(count) for tensor, count in lanes.items()))
+        return Alignment(pointers, self.gaps + sum(tensor.misfit(count) for tensor, count in lanes.items()))
 
     @property
     def unaligned(self) -> Step:
         return self.stand_in or self
+
+    @functools.cached_property
+    def narrowed(self) -> Step | None:
+        return replace(self, is_narrow=True) if self._is_open and not self.outgrows_32_bits else None
+
+    @property
+    def misfit(self) -> formula.Int:
+        open_tensors = [tensor for tensor in self.tensors if tensor.desc.is_runtime]
+        counts = [tensor.span for tensor in open_tensors] + [index_of(n) for each in open_tensors for n in each.dims]
+        return beyond_32_bits([*counts, self.reach, index_of(self.grid.points) * self.grid.team])
 
     def source(self, caps: Capabilities, *, aligned: bool) -> str:
         return "\n".join(self._sections(caps, aligned))
@@ -173,8 +202,12 @@ class Step(Program):
     def _aligned_tensors(self) -> list[Tensor]:
         return [tensor for tensor in self.tensors if self._access(tensor) is Access.ALIGNED]
 
+    @property
+    def _is_open(self) -> bool:
+        return any(tensor.desc.is_runtime for tensor in self.tensors)
+
     def _sections(self, caps: Capabilities, aligned: bool) -> Iterator[str]:
-        is_wide = caps.int64 and (self.outgrows_32_bits or any(tensor.desc.is_runtime for tensor in self.tensors))
+        is_wide = caps.int64 and not self.is_narrow and (self.outgrows_32_bits or self._is_open)
         rank = max(len(self.grid.dims), *(tensor.desc.ndims for tensor in self.tensors))
         lanes = self.grid.lanes
         yield defines(
@@ -205,7 +238,7 @@ class Step(Program):
             fields.append(f"{pointer}{name};")
             parameters.append(f"{pointer}{name}_base, bytes_t {name}_start")
             values.append(f"({pointer})(({space} char *){name}_base + {name}_start)")
-        for name in (scalar.text.removeprefix("args.") for scalar in self.scalars):
+        for name in self.scalars:
             fields.append(f"index_t {name};")
             parameters.append(f"bytes_t {name}")
             values.append(f"(index_t){name}")
@@ -218,7 +251,7 @@ class Step(Program):
     def _accessors(self, tensor: Tensor, aligned: bool) -> str:
         axis, access = self._lane_axis(tensor), self._access(tensor)
         spelled = (Access.CONTIGUOUS if access is Access.ALIGNED and not aligned else access).name
-        if isinstance(dim := tensor.dims[axis], Runtime):
+        if isinstance(dim := tensor.dims[axis], Runtime) and tensor.may_broadcast:
             spelled = f"({dim} == 1 ? REPEATED : {spelled})"
         stored = _storage_type(tensor)
         fields = {"name": tensor.name, "dtype": tensor.desc.dtype, "T": stored, "aligned": aligned_form(stored)}

@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 from enum import StrEnum, auto
 from typing import cast
 
-from dnnl_ocl.codegen.extents import Extent, Runtime, ceil_div
-from dnnl_runtime import RUNTIME_DIM, InvalidArguments, MemoryDesc
-from dnnl_runtime.plugin import Storage, SubAxis, formula
+from dnnl_ocl.codegen.extents import Extent, Runtime, ceil_div, index_of, passed
+from dnnl_runtime import RUNTIME_DIM, DataType, InvalidArguments, MemoryDesc
+from dnnl_runtime.plugin import Storage, SubAxis, Tag, Temporary, formula
 
 SCRATCHPAD = "scratchpad"
 SCRATCHPAD_ALIGNMENT = 128
@@ -56,6 +56,12 @@ class Tensor:
     """If the kernel reads it in aligned pieces of its own and not in vectors, their elements."""
     has_nibbles: bool = False
     """Whether `desc` stands for the bytes of a 4-bit argument, which may start in the middle of the first."""
+    may_broadcast: bool = True
+    """Whether a runtime dim of an input may turn out to be 1 where that of the output is not."""
+    inserted: range = range(0)
+    """The axes of `desc` that the argument lacks."""
+    temporary: Temporary | None = None
+    """If the argument is one."""
 
     @staticmethod
     def all_of(descs: Mapping[str, MemoryDesc]) -> tuple[Tensor, ...]:
@@ -66,14 +72,26 @@ class Tensor:
     def dims(self) -> tuple[Extent, ...]:
         return tuple(self._extent("dims", axis) for axis in range(self.desc.ndims))
 
-    def runtime_scalars(self) -> Iterator[Runtime]:
-        """The dims, strides and the like that travel as kernel arguments."""
-        for field in ("dims", "strides"):
-            for axis in range(self.desc.ndims):
-                if isinstance(extent := self._extent(field, axis), Runtime):
-                    yield extent
+    @property
+    def strides(self) -> tuple[Extent, ...]:
+        return tuple(self._extent("strides", axis) for axis in range(self.desc.ndims))
+
+    def with_rank(self, rank: int, position: int) -> Tensor:
+        """With as many axes of 1 at that position as it takes."""
+        count = rank - self.desc.ndims
+        return replace(self, desc=self.desc.insert_axes(position, count), inserted=range(position, position + count))
+
+    def runtime_scalars(self) -> Iterator[Extent]:
+        """The dims, strides and the like, of which those that planning does not know travel as kernel arguments."""
+        yield from (*self.dims, *self.strides)
         if self.has_nibbles:
-            yield Runtime(f"args.{self.name}_start_is_odd", formula.size(self.argument, "odd"))
+            yield passed(f"{self.name}_start_is_odd", formula.size(self.argument, "odd"))
+
+    @property
+    def span(self) -> formula.Int:
+        """No offset is larger."""
+        moves = (formula.greatest(index_of(dim) - 1, 0) * index_of(stride) for dim, stride in self._axes)
+        return sum(moves) + math.prod(block.size for block in self.desc.inner_blocks)
 
     @property
     def pointer(self) -> formula.Buffer:
@@ -103,14 +121,17 @@ class Tensor:
     def misfit(self, lanes: int) -> formula.Int:
         """0 if the argument's runtime sizes keep what `Access.ALIGNED` assumed of them."""
         total: formula.Int = formula.size(self.argument, "odd") if self.has_nibbles else 0
-        for axis, planned in enumerate(self.desc.strides):
-            if planned == RUNTIME_DIM:
-                dim, stride = (formula.size(self.argument, field, axis) for field in ("dims", "strides"))
-                total += formula.greatest(formula.least(dim - 1, stride % lanes), 0)
+        for dim, stride in self._axes:
+            if isinstance(stride, Runtime):
+                total += formula.greatest(formula.least(index_of(dim) - 1, stride.index % lanes), 0)
         return total
 
     def is_contiguous(self, axis: int, lanes: int) -> bool:
         return self.access(axis, lanes) in (Access.CONTIGUOUS, Access.ALIGNED)
+
+    @property
+    def _axes(self) -> Iterator[tuple[Extent, Extent]]:
+        return zip(self.dims, self.strides, strict=True)
 
     def _digits(self, axis: int) -> list[SubAxis]:
         """The digits of an index that move the address, most significant first."""
@@ -121,8 +142,8 @@ class Tensor:
 
     def _terms(self, axis: int) -> Iterator[str]:
         index, dim = f"at.i[{axis}]", self.dims[axis]
-        if isinstance(dim, Runtime) and not self.is_output:
-            index = f"min({index}, {dim} - 1)"  # It may turn out to be 1, and broadcast.
+        if isinstance(dim, Runtime) and self.may_broadcast and not self.is_output:
+            index = f"min({index}, {dim} - 1)"
         for position, (_, step, extent, stride) in enumerate(self._digits(axis)):
             digit = index if step == 1 else f"quotient({index}, {step})"
             digit = f"modulo({digit}, {extent})" if position else digit
@@ -132,7 +153,10 @@ class Tensor:
         known: int = getattr(self.desc, field)[axis]
         if known != RUNTIME_DIM:
             return known
-        return Runtime(f"args.{self.name}_{field}{axis}", formula.size(self.argument, field, axis))
+        if axis in self.inserted:
+            return 1
+        axis -= len(self.inserted) * (axis >= self.inserted.start)
+        return passed(f"{identifier(self.argument)}_{field}{axis}", formula.size(self.argument, field, axis))
 
 
 class Scratchpad:
@@ -145,6 +169,14 @@ class Scratchpad:
         start = self._used // desc.dtype.nbytes(1)
         self._used += ceil_div(desc.nbytes, SCRATCHPAD_ALIGNMENT) * SCRATCHPAD_ALIGNMENT
         return Tensor(name, desc.at_offset(start), SCRATCHPAD)
+
+    def dense(self, name: str, dims: Sequence[formula.Int], dtype: DataType, order: tuple[int, ...]) -> Tensor:
+        """With its axes in that order, slowest first. If a dim is a runtime one, the core finds room for it."""
+        desc = MemoryDesc([dim if isinstance(dim, int) else RUNTIME_DIM for dim in dims], dtype, Tag(order))
+        if not desc.is_runtime:
+            return self.take(name, desc)
+        temporary = Temporary(f"temporary {name}", desc, tuple(dims), order)
+        return Tensor(name, desc, temporary.name, may_broadcast=False, temporary=temporary)
 
 
 def aligned_form(storage_type: str) -> str:

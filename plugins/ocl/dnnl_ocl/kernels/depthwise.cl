@@ -7,8 +7,8 @@ INLINE floatv weight_of(const args_t args, const point_t at, const tap_t tap) {
     return load_weights(args, weight);
 }
 
-INLINE point_t input_of(const point_t at, const tap_t tap) {
-    point_t input = under_tap(at, tap);
+INLINE point_t input_of(const args_t args, const point_t at, const tap_t tap) {
+    point_t input = under_tap(args, at, tap);
     input.i[1] = quotient(at.i[1], MULTIPLIER);
     return input;
 }
@@ -16,13 +16,14 @@ INLINE point_t input_of(const point_t at, const tap_t tap) {
 INLINE void add_row_of_taps(const args_t args, const point_t at, tap_t tap, const index_t taps, floatv sums[RUN]) {
 #if RUN == 1
     for (const index_t end = tap.w + taps; tap.w < end; tap.w++)
-        if (is_input(input_of(at, tap))) sums[0] += load_src(args, input_of(at, tap)) * weight_of(args, at, tap);
+        if (is_input(args, input_of(args, at, tap)))
+            sums[0] += load_src(args, input_of(args, at, tap)) * weight_of(args, at, tap);
 #else
     floatv weights[KERNEL_W];
     UNROLL for (tap.w = 0; tap.w < KERNEL_W; tap.w++) weights[tap.w] = weight_of(args, at, tap);
     UNROLL for (tap.w = 0; tap.w < (RUN - 1) * STRIDE_W + KERNEL_W; tap.w++) {
-        const point_t input = input_of(at, tap);
-        const bool exists = is_input(input) & (OUTPUT_W % RUN == 0 || input.i[4] < INPUT_W);
+        const point_t input = input_of(args, at, tap);
+        const bool exists = is_input(args, input) & (OUTPUT_W % RUN == 0 || input.i[4] < INPUT_W);
         const floatv x = widen_src(exists ? fetch_src(args, input) : (src_vector_t)0);
         UNROLL for (int n = 0; n < RUN; n++)
             if (is_within(tap.w - n * STRIDE_W, KERNEL_W) && exists) sums[n] += x * weights[tap.w - n * STRIDE_W];

@@ -15,7 +15,7 @@ INLINE void add_term(const args_t args, const point_t tile, const index_t tap, c
     }
     UNROLL for (int i = 0; i < ROWS; i++) {
         const point_t at = src_point(args, batch, M % ROWS ? min(top + i, (index_t)(M - 1)) : top + i, tap, k);
-        if (!src_exists(at)) continue;
+        if (!src_exists(args, at)) continue;
         const term_t a = TERM(src, src_element(args, at));
         UNROLL for (int j = 0; j < VECTORS; j++) sums[i][j] += a * b[j];
     }

@@ -9,7 +9,7 @@ kernel void gemm_simple(PARAMETERS) {
     term_t sum = 0, total = 0;
     index_t taken = 0;
     NO_UNROLL for (index_t tap = 0; tap < TAPS; tap++) {
-        if (!src_exists(src_point(args, batch, row, tap, 0))) continue;
+        if (!src_exists(args, src_point(args, batch, row, tap, 0))) continue;
         NO_UNROLL for (index_t first = 0, terms; first < K; first += terms) {
             terms = min((index_t)K - first, (index_t)RUN_OF_TERMS);
             if (NEEDS_RUNS(DEPTH) && ends_run(&taken, terms)) total += sum, sum = 0;

@@ -7,7 +7,7 @@
 #define FOR_EACH_TILE(tile)                                                                                            \
     NO_UNROLL for (index_t number = get_group_id(0); locate(args, number, &tile); number += get_num_groups(0))
 #define FOR_EACH_STEP(step, tile)                                                                                      \
-    NO_UNROLL for (int step = tile.i[3] * PART_STEPS; step < min((int)(tile.i[3] + 1) * PART_STEPS, STEPS);            \
+    NO_UNROLL for (int step = tile.i[3] * PART_STEPS; step < min((int)((tile.i[3] + 1) * PART_STEPS), STEPS);          \
                    step++, advance(&ring))
 
 typedef struct {

@@ -19,21 +19,21 @@
         const bool has_depth = K % TILE_K == 0 || (k < K) & (TAPS == 1 || tap < TAPS);                                 \
         const index_t extent = name##_ALONG_DEPTH ? K : LINES, rest = extent - (name##_ALONG_DEPTH ? k : line);        \
         const int count = extent % name##_PIECE == 0 ? name##_PIECE : min(rest, (index_t)name##_PIECE);                \
-        return has_line & has_depth & name##_exists(*at) ? count : 0;                                                  \
+        return has_line & has_depth & name##_exists(args, *at) ? count : 0;                                            \
     }
 FIND(src, corner.i[1], M, TILE_M, false)
 FIND(weights, corner.i[2], N, TILE_N, true)
 
 INLINE index_t steps_of(const args_t args, const point_t tile) {
     const index_t all = CEIL_DIV(TAPS * PADDED_K, TILE_K);
-    return PARTS == 1 ? all : min((index_t)PART_STEPS, all - tile.i[3] * PART_STEPS);
+    return !IS_SPLIT ? all : min((index_t)PART_STEPS, all - tile.i[3] * PART_STEPS);
 }
 
 INLINE uint later(const uint stage, const uint by) { return stage + by - (stage + by >= STAGES ? STAGES : 0); }
 
 INLINE void copy_step(const args_t args, const point_t tile, const index_t step, const shared_t stage) {
     point_t corner = tile;
-    corner.i[3] = PARTS == 1 ? step : tile.i[3] * PART_STEPS + step;
+    corner.i[3] = !IS_SPLIT ? step : tile.i[3] * PART_STEPS + step;
     if (step < steps_of(args, tile)) {
         copy_src_sheet(args, corner, stage);
         copy_weights_sheet(args, corner, stage + src_BYTES);
@@ -46,7 +46,7 @@ INLINE void leave_out_padding(const args_t args, const point_t tile, term_t sums
     float witness = 0.0f;
     FOR_EACH_SUM(strip, i) if (IS_WITNESS(strip == 0 && i % 4 < 2, i == 0 || i == 2)) witness += sums[strip][i];
     if (isfinite(witness)) return;
-    const index_t first = PARTS == 1 ? 0 : tile.i[3] * PART_STEPS * TILE_K;
+    const index_t first = !IS_SPLIT ? 0 : tile.i[3] * PART_STEPS * TILE_K;
     const index_t end = min(first + steps_of(args, tile) * TILE_K, (index_t)(TAPS * PADDED_K));
     term_t copy[STRIPS * WARP_N / 2];
     FOR_EACH_SUM(strip, i) copy[strip * WARP_N / 2 + i] = sums[strip][i];

@@ -52,8 +52,8 @@ kernel WHOLE_GROUP void gemm_tiled(PARAMETERS) {
     point_t tile;
     locate(args, get_group_id(0), &tile);
     const index_t batch = tile.i[0], top = tile.i[1], left = tile.i[2];
-    const index_t first = PARTS == 1 ? 0 : tile.i[3] * PART_DEPTH;
-    const index_t end = PARTS == 1 ? DEPTH : min(first + PART_DEPTH, (index_t)DEPTH);
+    const index_t first = !IS_SPLIT ? 0 : tile.i[3] * PART_DEPTH;
+    const index_t end = !IS_SPLIT ? DEPTH : min((index_t)(first + PART_DEPTH), (index_t)DEPTH);
 
     // Work items pair up on a column: local memory serves a vector that two neighbours share in one go.
     const uint item = get_local_id(0);
@@ -61,7 +61,7 @@ kernel WHOLE_GROUP void gemm_tiled(PARAMETERS) {
 
     termv sums[ITEM_M][VECTORS_ACROSS];
     FOR_EACH_SUM(i, j) sums[i][j] = 0;
-    const bool has_runs = NEEDS_RUNS(PARTS == 1 ? DEPTH : PART_DEPTH);
+    const bool has_runs = NEEDS_RUNS(MOST_TERMS);
     // The totals are seldom used, and in registers they would cost a third of the resident work-groups. An index that no
     // compiler can know keeps them in memory; NVIDIA's ignores `volatile` here.
     termv room[1 + ITEM_M][VECTORS_ACROSS], (*totals)[VECTORS_ACROSS] = room + (get_global_offset(0) != 0);

@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Generic, NamedTuple, TypeVar
 
 from dnnl_ocl.capabilities import Capabilities
-from dnnl_ocl.codegen.extents import Extent, ceil_div, estimate, product
+from dnnl_ocl.codegen.extents import Extent, ceil_div, estimate, index_of, passed, product
 from dnnl_ocl.codegen.grid import Grid, group_size_for
 from dnnl_ocl.codegen.step import Step, header
 from dnnl_ocl.codegen.tensors import Scratchpad, Tensor
-from dnnl_runtime import MemoryDesc
-from dnnl_runtime.plugin import PostOp
+from dnnl_runtime import DataType
+from dnnl_runtime.plugin import PostOp, formula
 
 BATCH, ROW, COLUMN, PART = range(4)
 _WIDEST_VECTOR = 8
 _SUMMING_LANES = 4
 _MOST_PARTS = 128
-_LAUNCH_CYCLES = 4000
+LAUNCH_CYCLES = 4000
 _BYTES_PER_CYCLE = 12
 """Of one compute unit."""
 
@@ -45,6 +46,15 @@ class GemmOperand(NamedTuple):
     """Whether some terms fall in the padding of this tensor."""
 
 
+class Matrix(NamedTuple):
+    """An operand as [batch, lines, depth], where strides alone describe it."""
+
+    dims: tuple[Extent, ...]
+    strides: tuple[int, ...]
+    gaps: formula.Int = 0
+    """It is 0 where the runtime strides of the argument allow this view."""
+
+
 @dataclass(frozen=True)
 class Gemm:
     """`batch` products of m x (taps * k) and (taps * k) x n. The headers say where each element of them lies."""
@@ -63,14 +73,14 @@ class Gemm:
     macros: Mapping[str, object]
     has_groups: bool = False
     """Whether the channels of several batches lie side by side on one axis of an image."""
-    reach: int = 0
-    matrices: tuple[MemoryDesc, MemoryDesc] | None = None
-    """src and the weights as [batch, lines, depth], where strides alone describe both."""
-    parts: int = 1
+    reach: formula.Int = 0
+    matrices: tuple[Matrix, Matrix] | None = None
+    """src and the weights."""
+    parts: Extent = 1
     """How many work-groups share a tile's depth. If several, `results` is their partial sums alone."""
 
     @property
-    def dims(self) -> tuple[Extent, Extent, Extent, int]:
+    def dims(self) -> tuple[Extent, Extent, Extent, Extent]:
         """Indexed by BATCH, ROW, COLUMN and PART."""
         return self.batch, self.m, self.n, self.parts
 
@@ -92,7 +102,7 @@ class Gemm:
         extents = {"M": self.m, "N": self.n, "K": self.k, "DEPTH": product((self.taps, self.k))}
         own = {
             "TAPS": f"((index_t){self.taps})",
-            "PARTS": self.parts,
+            "IS_SPLIT": self.parts != 1,
             "src_IS_PADDED": self.src.is_padded,
             "weights_IS_PADDED": self.weights.is_padded,
             "SUMS_INTEGERS": self.sums_integers,
@@ -103,17 +113,17 @@ class Gemm:
             file,
             (*(operands or (self.src.tensor, self.weights.tensor)), *self.results),
             grid,
-            {**extents, **own, **self.macros, **macros},
+            {**{name: passed(name.lower(), each) for name, each in extents.items()}, **own, **self.macros, **macros},
             self.post_ops,
             headers=(header("runs.cl"), header("terms.cl"), *self.headers, *headers),
             starts_evenly=not straddles,
-            reach=max(self.reach, *map(estimate, extents.values())),
-            note=str(TileAndParts(note, self.parts)),
+            reach=functools.reduce(formula.greatest, map(index_of, extents.values()), self.reach),
+            note=str(TileAndParts(note, self.parts)) if isinstance(self.parts, int) else f"{note}, in parts",
         )
 
     def item_per_tile(self, steps: tuple[tuple[int, int], ...], caps: Capabilities) -> Grid:
         grid = Grid.of_tiles(self.dims, steps, group_size=1)
-        return replace(grid, group_size=group_size_for(estimate(grid.points), caps))
+        return replace(grid, group_size=group_size_for(grid.points, caps))
 
     def tiles(self, m: int, n: int) -> int:
         return estimate(self.batch) * ceil_div(estimate(self.m), m) * ceil_div(estimate(self.n), n)
@@ -121,7 +131,7 @@ class Gemm:
     def summing_cycles(self, parts: int, caps: Capabilities) -> float:
         """What it costs to write partial sums, and to add them."""
         traffic = 8 * parts * self.tiles(1, 1) / (_BYTES_PER_CYCLE * caps.compute_units)
-        return _LAUNCH_CYCLES + traffic if parts > 1 else 0
+        return LAUNCH_CYCLES + traffic if parts > 1 else 0
 
     def part_counts(self, steps: int, tiles: int, caps: Capabilities) -> list[int]:
         """The ways worth trying to share out the steps through the depth, so that no part is empty."""
@@ -131,25 +141,36 @@ class Gemm:
         wanted = [1, *(count for power in range(1, 8) for count in (2**power, 3 << power - 1) if count <= most)]
         return sorted({ceil_div(steps, ceil_div(steps, count)) for count in wanted} if steps else {1})
 
+    def steps_of_a_part(self, steps: int) -> formula.Int:
+        parts = index_of(self.parts)
+        return (steps + parts - 1) // parts
+
     def in_parts(
         self, parts: int, multiply: Callable[[Gemm], Step], room: Scratchpad, caps: Capabilities
     ) -> Iterator[Step]:
         """Few tiles leave a device idle. So each part of the depth gets its own, and a last kernel adds them."""
-        if parts == 1:
-            yield multiply(self)
-            return
-        batch, m, n = map(estimate, (self.batch, self.m, self.n))
-        dims = (batch, m, ceil_div(n, _WIDEST_VECTOR) * _WIDEST_VECTOR, parts)
-        sums = replace(
-            room.take("parts", MemoryDesc(dims, "s32" if self.sums_integers else "f32", "dabc")), lane_axis=2
-        )
-        yield multiply(replace(self, parts=parts, results=(replace(sums, name="dst", is_output=True),), post_ops=()))
+        split = self if parts == 1 else self.split(parts, room)
+        yield multiply(split)
+        if parts > 1:
+            yield self.summing(split, caps)
 
+    def split(self, parts: Extent, room: Scratchpad, runs: formula.Int = 1) -> Gemm:
+        """The product that stores partial sums. They take no room at the sizes for which `runs` is 0."""
+        columns = formula.ceil_div(index_of(self.n), _WIDEST_VECTOR) * _WIDEST_VECTOR
+        dims = (index_of(self.batch), index_of(self.m) * runs, columns, index_of(parts))
+        sums = room.dense(
+            "parts", dims, DataType.s32 if self.sums_integers else DataType.f32, (PART, BATCH, ROW, COLUMN)
+        )
+        return replace(
+            self, parts=parts, results=(replace(sums, name="dst", is_output=True, lane_axis=2),), post_ops=()
+        )
+
+    def summing(self, split: Gemm, caps: Capabilities) -> Step:
         grid = self.item_per_tile(((COLUMN, _SUMMING_LANES), (ROW, 1), (BATCH, 1)), caps)
-        yield self.step(
+        return self.step(
             "gemm_parts.cl",
             replace(grid, lanes=_SUMMING_LANES),
-            {"TILE_M": 1, "TILE_N": _SUMMING_LANES, "PART_COUNT": parts},
-            operands=(sums,),
+            {"TILE_M": 1, "TILE_N": _SUMMING_LANES, "PART_COUNT": split.parts},
+            operands=(replace(split.results[0], name="parts", is_output=False),),
             headers=(header("results.cl"),),
         )

@@ -9,12 +9,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
-from dnnl_ocl.codegen.extents import Extent, ceil_div, product
+from dnnl_ocl.codegen.extents import Extent, Snippet, beyond_32_bits, ceil_div, index_of, passed, product, steps_across
 from dnnl_ocl.codegen.grid import Digit, unravel
 from dnnl_ocl.codegen.step import header
 from dnnl_ocl.codegen.tensors import Tensor, identifier, per_channel
-from dnnl_ocl.primitives.gemm import Gemm, GemmOperand
-from dnnl_ocl.primitives.windows import window_macros, window_reach
+from dnnl_ocl.primitives.gemm import Gemm, GemmOperand, Matrix
+from dnnl_ocl.primitives.windows import Windows
 from dnnl_runtime import InvalidArguments, MemoryDesc
 from dnnl_runtime.plugin import (
     Convolution,
@@ -28,6 +28,7 @@ from dnnl_runtime.plugin import (
     Matmul,
     PostOp,
     WindowAxis,
+    formula,
     require,
     scales_argument,
 )
@@ -115,13 +116,11 @@ def _of_matmul(problem: Matmul) -> Gemm:
         results=tuple(replace(tensor, lane_axis=last) for tensor in results),
         post_ops=problem.attrs.post_ops,
         headers=(header("matmul.cl"),),
-        matrices=_matrices(
-            (problem.src, batch_axes, row_axes, [last]), (problem.weights, batch_axes, [last], [last - 1])
-        ),
+        matrices=_matrices((src, batch_axes, row_axes, [last]), (weights, batch_axes, [last], [last - 1])),
         macros={
             "LAST_AXIS": last,
-            "MOVE_TO_BATCH(at, number)": _unravel_axes(dims, batch_axes),
-            "MOVE_TO_ROW(at, number)": _unravel_axes(dims, row_axes),
+            "MOVE_TO_BATCH(at, number)": _unravel_axes(dims, batch_axes, "batch"),
+            "MOVE_TO_ROW(at, number)": _unravel_axes(dims, row_axes, "row"),
         },
     )
 
@@ -135,41 +134,46 @@ class _Sliding(NamedTuple):
     outputs: Tensor
     others: tuple[Tensor, ...]
     """What the epilogue reads."""
-    axes: tuple[WindowAxis, ...]
+    windows: Windows
     post_ops: tuple[PostOp, ...]
 
     @staticmethod
     def of(problem: ConvolutionPass | InnerProduct) -> _Sliding:
         descs = dict(problem.arguments)
         if isinstance(problem, InnerProduct):
-            axes, is_transposed = _as_one_window(descs), False
+            windows, is_transposed = _as_one_window(descs), False
         else:
-            axes, is_transposed = (WindowAxis(),) * (3 - len(problem.axes)) + problem.axes, problem.is_transposed
+            windows, is_transposed = Windows.of(problem), problem.is_transposed
         src, weights, dst = problem.roles
         has_group_axis = descs[weights].ndims > descs[src].ndims
         filters = descs[weights] if has_group_axis else descs[weights].insert_axes(0)
         filters = filters.insert_axes(3, 6 - filters.ndims)
         for name in descs.keys() & {"bias", scales_argument("weights")}:
             descs[name] = per_channel(descs[name].reshape((descs[name].size,)), 2)
-        descs = {name: desc.insert_axes(2, 5 - desc.ndims) for name, desc in descs.items() if name != weights}
         descs[weights] = filters.permute_axes((0, 2, 1, 3, 4, 5)) if is_transposed else filters
         tensors = {
-            name: Tensor(identifier(name), desc, name, name == problem.result_name) for name, desc in descs.items()
+            name: Tensor(
+                identifier(name), desc, name, name == problem.result_name, may_broadcast=name not in (src, dst)
+            )
+            for name, desc in descs.items()
         }
+        tensors = {name: tensor if name == weights else tensor.with_rank(5, 2) for name, tensor in tensors.items()}
         inputs, outputs = (tensors.pop(src), tensors.pop(dst))[:: -1 if is_transposed else 1]
-        return _Sliding(inputs, tensors.pop(weights), outputs, tuple(tensors.values()), axes, problem.attrs.post_ops)
+        return _Sliding(inputs, tensors.pop(weights), outputs, tuple(tensors.values()), windows, problem.attrs.post_ops)
+
+    @property
+    def axes(self) -> tuple[WindowAxis, ...]:
+        return self.windows.axes
 
     def correlation(self) -> Gemm:
-        (groups, n, k, *kernel), dims = self.filters.desc.dims, self.outputs.desc.dims
-        extents = groups, math.prod(dims[axis] for axis in _POSITION_AXES), n, k
+        (groups, n, k, *kernel), dims = self.filters.desc.dims, self.outputs.dims
+        extents = groups, product(dims[axis] for axis in _POSITION_AXES), n, k
         operands = GemmOperand(self.inputs, None, 1, self._is_padded), GemmOperand(self.filters, 1, 2)
-        macros = {"MOVE_TO_ROW(at, number)": _unravel_axes(dims, _POSITION_AXES)}
+        macros = {"MOVE_TO_ROW(at, number)": _unravel_axes(dims, _POSITION_AXES, "row")}
         gemm = self._gemm("convolution.cl", extents, math.prod(kernel), operands, self.outputs, macros)
-        if groups > 1 or any(axis != WindowAxis(axis.input) for axis in self.axes):
+        if groups > 1 or not self.windows.is_pointwise:
             return gemm
-        return replace(
-            gemm, matrices=_matrices((self.inputs.desc, [], _POSITION_AXES, [1]), (self.filters.desc, [], [1], [2]))
-        )
+        return replace(gemm, matrices=_matrices((self.inputs, [], _POSITION_AXES, [1]), (self.filters, [], [1], [2])))
 
     def scattering(self) -> Gemm:
         (groups, k, n, *kernel), axes = self.filters.desc.dims, self.axes
@@ -178,13 +182,14 @@ class _Sliding(NamedTuple):
         require(phases <= _MOST_PHASES_PER_TAP * math.prod(kernel), "the strides leave most inputs without a tap")
         require(self.outputs.desc.size, "there is nothing to sum")
         require(groups == 1 or k > 1, "groups of one channel leave nothing to tile")
-        digits = [Digit(2 + i, axis.stride, ceil_div(axis.input, axis.stride)) for i, axis in enumerate(axes)]
-        digits = [*reversed(digits), Digit(0, 1, self.inputs.desc.dims[0])]
+        dims = self.inputs.dims
+        digits = [Digit(i, axis.stride, steps_across(dims[i], axis.stride)) for i, axis in enumerate(axes, start=2)]
+        digits = [*reversed(digits), Digit(0, 1, dims[0])]
         extents = groups * phases, product(digit.extent for digit in digits), n, k
-        misses_outputs = any(axis.kernel > 1 or axis.before or axis.after for axis in axes)
+        misses_outputs = any(axis.kernel > 1 or axis.before != 0 or axis.after != 0 for axis in axes)
         operands = GemmOperand(self.outputs, None, 1, misses_outputs), GemmOperand(self.filters, 2, 1)
         turns = math.prod(ceil_div(axis.kernel, axis.stride) for axis in axes)
-        macros = {"MOVE_TO_ROW(at, number)": unravel(digits)}
+        macros = {"MOVE_TO_ROW(at, number)": unravel(digits, "row")}
         return self._gemm("scattering.cl", extents, turns, operands, self.inputs, macros)
 
     def weights_gradient(self) -> Gemm:
@@ -194,12 +199,12 @@ class _Sliding(NamedTuple):
         k = math.prod(dims[axis] for axis in _POSITION_AXES)
         extents = groups * math.prod(kernel), m, n, k
         operands = GemmOperand(self.outputs, 1, None), GemmOperand(self.inputs, 1, None, self._is_padded)
-        macros = {"MOVE_TO_OUTPUT(at, number)": _unravel_axes(dims, _POSITION_AXES)}
+        macros = {"MOVE_TO_OUTPUT(at, number)": _unravel_axes(dims, _POSITION_AXES, "output")}
         return self._gemm("weights_gradient.cl", extents, 1, operands, self.filters, macros)
 
     @property
     def _is_padded(self) -> bool:
-        return any(axis.before > 0 or axis.after > 0 for axis in self.axes)
+        return any(self.windows.are_padded)
 
     def _gemm(
         self,
@@ -223,35 +228,54 @@ class _Sliding(NamedTuple):
             results=tuple(replace(tensor, lane_axis=column_axis) for tensor in results),
             post_ops=self.post_ops,
             headers=(header("window.cl"), header(file)),
-            macros={**macros, **window_macros(self.axes)},
+            macros={**macros, **self.windows.macros()},
             has_groups=self.filters.desc.dims[0] > 1,
-            reach=window_reach(self.axes),
+            reach=self.windows.reach,
         )
 
 
-def _as_one_window(descs: dict[str, MemoryDesc]) -> tuple[WindowAxis, ...]:
+def _as_one_window(descs: dict[str, MemoryDesc]) -> Windows:
     """An inner product's. Row-major images are better read as one long axis than tap by tap, so `descs` may change."""
     with contextlib.suppress(InvalidArguments):
         depth = math.prod(descs["src"].dims[1:])
         descs |= {name: descs[name].reshape((descs[name].dims[0], depth)) for name in ("src", "weights")}
     sizes = descs["src"].dims[2:]
-    return tuple(WindowAxis(input=size, kernel=size) for size in (1,) * (3 - len(sizes)) + sizes)
+    axes = tuple(WindowAxis(input=size, kernel=size) for size in (1,) * (3 - len(sizes)) + sizes)
+    return Windows(axes, (False,) * 3, is_pointwise=all(size == 1 for size in sizes))
 
 
-def _matrices(
-    *operands: tuple[MemoryDesc, Sequence[int], Sequence[int], Sequence[int]],
-) -> tuple[MemoryDesc, MemoryDesc] | None:
+def _matrices(*operands: tuple[Tensor, Sequence[int], Sequence[int], Sequence[int]]) -> tuple[Matrix, Matrix] | None:
     """From each one's batch axes, line axes and depth axes. Any other axis has one element."""
-    found = []
-    for desc, *groups in operands:
-        if desc.is_runtime or desc.inner_blocks:
-            return None
-        order = [axis for group in groups for axis in group]
-        order += [axis for axis in range(desc.ndims) if axis not in order]
+    src, weights = (_open_matrix(*each) if each[0].desc.is_runtime else _matrix(*each) for each in operands)
+    return (src, weights) if src and weights and src.dims[0] == weights.dims[0] else None
+
+
+def _matrix(tensor: Tensor, *groups: Sequence[int]) -> Matrix | None:
+    desc, order = tensor.desc, [axis for group in groups for axis in group]
+    order += [axis for axis in range(desc.ndims) if axis not in order]
+    if not desc.inner_blocks:
         permuted = desc.permute_axes([order.index(axis) for axis in range(desc.ndims)])
         with contextlib.suppress(InvalidArguments):
-            found.append(permuted.reshape([math.prod(desc.dims[axis] for axis in group) for group in groups]))
-    return (found[0], found[1]) if len(found) == 2 and found[0].dims[0] == found[1].dims[0] else None
+            matrix = permuted.reshape([math.prod(desc.dims[axis] for axis in group) for group in groups])
+            return Matrix(matrix.dims, matrix.strides)
+    return None
+
+
+def _open_matrix(tensor: Tensor, batch: Sequence[int], lines: Sequence[int], depth: Sequence[int]) -> Matrix | None:
+    """Rows of a known length at a known distance, if the runtime strides turn out to leave no gaps between them."""
+    dims, strides, lines = tensor.dims, tensor.strides, [axis for axis in lines if tensor.desc.dims[axis] != 1]
+    if batch or not lines or tensor.desc.inner_blocks or strides[depth[0]] != 1:
+        return None
+    pitch, length = strides[lines[-1]], dims[depth[0]]
+    if not isinstance(pitch, int) or not isinstance(length, int):
+        return None
+    rows: formula.Int = 1
+    gaps: formula.Int = 0
+    for axis in reversed(lines):
+        excess, dim = index_of(strides[axis]) - rows * pitch, index_of(dims[axis])
+        gaps += formula.greatest(formula.least(dim - 1, formula.greatest(excess, excess * -1)), 0)
+        rows *= dim
+    return Matrix((1, passed(f"{tensor.name}_lines", rows), length), (0, pitch, 1), gaps + beyond_32_bits([rows]))
 
 
 def _known(a: Extent, b: Extent) -> Extent:
@@ -259,5 +283,5 @@ def _known(a: Extent, b: Extent) -> Extent:
     return b if isinstance(b, int) else a
 
 
-def _unravel_axes(dims: tuple[Extent, ...], axes: Iterable[int]) -> str:
-    return unravel([Digit(axis, 1, dims[axis]) for axis in sorted(axes, reverse=True)])
+def _unravel_axes(dims: tuple[Extent, ...], axes: Iterable[int], name: str) -> Snippet:
+    return unravel([Digit(axis, 1, dims[axis]) for axis in sorted(axes, reverse=True)], name)

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import functools
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import ClassVar, NamedTuple
 
 from dnnl_ocl.capabilities import Capabilities, power_of_two_above
-from dnnl_ocl.codegen.extents import Extent, ceil_div, estimate, is_multiple
+from dnnl_ocl.codegen.extents import Extent, ceil_div, estimate, is_multiple, passed
 from dnnl_ocl.codegen.grid import Grid
 from dnnl_ocl.codegen.step import Step, header
 from dnnl_ocl.codegen.tensors import SCRATCHPAD, Scratchpad, Tensor
 from dnnl_ocl.implementation import OclImplementation, require_types, zero_padding
-from dnnl_ocl.primitives import tiles
+from dnnl_ocl.primitives import tiles, tilings
 from dnnl_ocl.primitives.elementwise import elementwise_step
 from dnnl_ocl.primitives.gemm import BATCH, COLUMN, PART, ROW, Gemm, GemmOperand
 from dnnl_ocl.primitives.gemm_forms import Product, as_gemm, factors, resolve_layouts, weights_axes, weights_tag
@@ -27,6 +26,7 @@ _ROWS_THAT_REPAY_PACKING = 64
 
 class OclProduct(OclImplementation[Product]):
     method: ClassVar[str]
+    additions = (*OclImplementation.additions, "runtime dims in convolution", "runtime dims in deconvolution")
 
     def __init__(self, family: type[Product], *, takes_integers: bool = False) -> None:
         """Integers are for composed primitives, which know that the sums fit s32, and apply the attributes."""
@@ -72,19 +72,19 @@ class TiledProduct(OclProduct):
         limits = f"work-groups of {caps.work_group_size} and {caps.local_memory} bytes of local memory"
         in_vectors = _width(gemm, gemm.src, gemm.m) == _width(gemm, gemm.weights, gemm.n) == tiles.LANES
         require(candidates := tiles.ranked(gemm, caps, in_vectors=in_vectors), f"no tile fits {limits}")
-        tile, parts = choose("tile", candidates)
-        return gemm.in_parts(parts, functools.partial(_tiled_step, tile), Scratchpad(), caps)
+        return tilings.steps_of(gemm, choose("tile", candidates), _tiled_step, Scratchpad(), caps)
 
 
 def _tiled_step(tile: tiles.LocalTile, gemm: Gemm) -> Step:
     grid = Grid.of_tiles(gemm.dims, ((COLUMN, tile.n), (ROW, tile.m), (BATCH, 1), (PART, 1)), tile.group_size)
     (src, src_staging), (weights, weights_staging) = _staged(gemm, gemm.src, "M"), _staged(gemm, gemm.weights, "N")
-    part_depth = ceil_div(ceil_div(gemm.taps * estimate(gemm.k), tile.k), gemm.parts) * tile.k
+    part_depth = passed("part_depth", gemm.steps_of_a_part(ceil_div(gemm.taps * estimate(gemm.k), tile.k)) * tile.k)
+    most_terms = part_depth if isinstance(part_depth, int) and gemm.parts != 1 else "DEPTH"
     return gemm.step(
         "gemm_tiled.cl",
         replace(grid, lanes=tiles.LANES, team=tile.group_size, cooperates=True),
         {f"TILE_{name}": extent for name, extent in zip("MNK", tile, strict=False)}
-        | {"ITEM_M": tile.item_m, "ITEM_N": tile.item_n, "PART_DEPTH": f"((index_t){part_depth})"},
+        | {"ITEM_M": tile.item_m, "ITEM_N": tile.item_n, "PART_DEPTH": part_depth, "MOST_TERMS": most_terms},
         operands=(src, weights),
         headers=(header("results.cl"), header("padded_taps.cl"), src_staging, weights_staging),
         note=str(tile),

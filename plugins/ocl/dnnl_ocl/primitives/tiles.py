@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from dnnl_ocl.capabilities import Capabilities
 from dnnl_ocl.codegen.extents import ceil_div, estimate
+from dnnl_ocl.primitives import tilings
 from dnnl_ocl.primitives.gemm import Gemm, TileAndParts
 
 LANES = 4
@@ -56,10 +58,10 @@ TILES = {
 }
 
 
-def ranked(gemm: Gemm, caps: Capabilities, *, in_vectors: bool) -> list[TileAndParts[LocalTile]]:
+def ranked(gemm: Gemm, caps: Capabilities, *, in_vectors: bool) -> list[tilings.Tiling[LocalTile]]:
     """The tiles that the device has room for, those first with which the busiest compute unit finishes first."""
 
-    def cycles(tiling: TileAndParts[LocalTile]) -> float:
+    def cycles(gemm: Gemm, tiling: TileAndParts[LocalTile]) -> float:
         tile, parts = tiling
         groups = ceil_div(gemm.tiles(tile.m, tile.n) * parts, caps.compute_units)
         speed = TILES[tile] * (1 if in_vectors or tile.pieces_per_item <= _MOST_SINGLE_PIECES else _CROWDED)
@@ -69,10 +71,9 @@ def ranked(gemm: Gemm, caps: Capabilities, *, in_vectors: bool) -> list[TileAndP
     def steps(tile: LocalTile) -> int:
         return ceil_div(gemm.taps * estimate(gemm.k), tile.k)
 
-    tilings = (
-        TileAndParts(tile, parts)
-        for tile in TILES
-        if tile.fits(caps)
-        for parts in gemm.part_counts(steps(tile), gemm.tiles(tile.m, tile.n), caps)
-    )
-    return sorted(tilings, key=cycles)
+    def offer(gemm: Gemm) -> Iterator[TileAndParts[LocalTile]]:
+        for tile in (tile for tile in TILES if tile.fits(caps)):
+            counts = gemm.part_counts(steps(tile), gemm.tiles(tile.m, tile.n), caps)
+            yield from (TileAndParts(tile, parts) for parts in counts)
+
+    return tilings.ranked(gemm, offer, cycles)

@@ -2,27 +2,61 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 from dnnl_ocl.capabilities import Capabilities
-from dnnl_ocl.codegen.extents import estimate
+from dnnl_ocl.codegen.extents import estimate, passed, reaches
 from dnnl_ocl.codegen.grid import Grid
 from dnnl_ocl.codegen.step import Step, header
 from dnnl_ocl.codegen.tensors import Tensor, per_channel
 from dnnl_ocl.implementation import OclImplementation, require_types
 from dnnl_runtime import MemoryDesc
-from dnnl_runtime.plugin import Convolution, ConvolutionPass, Rank, WindowAxis, choose, require
+from dnnl_runtime.plugin import Convolution, ConvolutionPass, Rank, WindowAxis, choose, formula, require
 
 _WIDTH = 4
 _LONGEST_UNROLLED_KERNEL = 7
 _BUSY_ITEMS = 256
 
 
+class Windows(NamedTuple):
+    """Three spatial axes. The extents of an open one, and a padding that follows from them, are expressions."""
+
+    axes: tuple[WindowAxis, ...]
+    are_padded: tuple[bool, ...]
+    is_pointwise: bool
+    """Whether each output has one input, at its own position."""
+
+    @staticmethod
+    def of(problem: ConvolutionPass) -> Windows:
+        extents = (formula.Tensor(name, problem.tensors[name]).dims[2:] for name in problem.window_tensors)
+        missing = (WindowAxis(),) * (3 - len(problem.axes))
+        are_padded = tuple(axis.before != 0 or axis.after > 0 for axis in missing + problem.axes)
+        is_pointwise = all(axis == WindowAxis(axis.input) for axis in problem.axes)
+        return Windows(missing + formula.sized_axes(problem, *extents), are_padded, is_pointwise)
+
+    def macros(self) -> dict[str, object]:
+        """What kernels/include/window.cl needs."""
+        macros: dict[str, object] = {}
+        for letter, axis, is_padded in zip("DHW", self.axes, self.are_padded, strict=True):
+            for name in ("input", "output", "kernel", "stride", "dilation", "before"):
+                macros[f"{name.upper()}_{letter}"] = passed(f"{name}_{letter}", getattr(axis, name))
+            macros[f"IS_PADDED_{letter}"] = is_padded
+        return macros
+
+    @property
+    def reach(self) -> formula.Int:
+        ends = (axis.before + axis.input + formula.greatest(axis.after, 0) for axis in self.axes)
+        return functools.reduce(formula.greatest, ends)
+
+
 class DepthwiseConvolution(OclImplementation[Convolution]):
     name = "ocl:depthwise_convolution"
     family = Convolution
     rank = Rank.SPECIALIZED
+    additions = (*OclImplementation.additions, "runtime dims in convolution")
 
     def resolve(self, problem: Convolution, caps: Capabilities) -> Convolution:
         require(problem.g > 1 and problem.ic == 1, "it needs groups of one input channel each")
@@ -33,22 +67,33 @@ class DepthwiseConvolution(OclImplementation[Convolution]):
         return problem.resolve(src="axb", weights=groups_last, dst="axb" if problem.src.is_any else problem.src)
 
     def steps(self, problem: Convolution, caps: Capabilities) -> Iterator[Step]:
-        problem = problem.normalized()
+        windows, weights = Windows.of(problem), problem.weights
+        weights = weights.insert_axes(3, 6 - weights.ndims)
         tensors = tuple(
-            replace(tensor, lane_axis=0) if tensor.name == "weights" else tensor
+            replace(tensor, desc=weights, lane_axis=0)
+            if tensor.name == "weights"
+            else replace(tensor.with_rank(5, 2), may_broadcast=tensor.name not in ("src", "dst"))
             for tensor in Tensor.all_of(convolution_descs(problem))
         )
         grid = Grid.over(tensors, caps, lane_axes=(1,) if problem.oc == 1 else ())
-        run = choose("outputs per item", _runs(problem.axes[-1], grid, caps))
-        yield Step(
-            "depthwise.cl",
-            tensors,
-            grid.in_runs(_WIDTH, run, caps),
-            {"MULTIPLIER": problem.oc, "RUN": run} | window_macros(problem.axes),
-            problem.attrs.post_ops,
-            headers=(header("runs.cl"), header("window.cl")),
-            reach=window_reach(problem.axes),
-        )
+
+        def step(run: int) -> Step:
+            return Step(
+                "depthwise.cl",
+                tensors,
+                grid.in_runs(_WIDTH, run, caps),
+                {"MULTIPLIER": problem.oc, "RUN": run} | windows.macros(),
+                problem.attrs.post_ops,
+                headers=(header("runs.cl"), header("window.cl")),
+                reach=windows.reach,
+            )
+
+        run = choose("outputs per item", _runs(windows.axes[-1], grid, caps))
+        if run == 1 or isinstance(grid.points, int) or caps.is_cpu:
+            yield step(run)
+        else:  # Long runs would leave a GPU idle on a small image.
+            is_large = reaches(grid.points.index, run * caps.compute_units * _BUSY_ITEMS)
+            yield from (step(run).only_if(is_large), step(1).only_if(1 - is_large))
 
 
 def _runs(width: WindowAxis, grid: Grid, caps: Capabilities) -> list[int]:
@@ -57,8 +102,9 @@ def _runs(width: WindowAxis, grid: Grid, caps: Capabilities) -> list[int]:
     overlaps = width.dilation == 1 and width.stride < width.kernel <= _LONGEST_UNROLLED_KERNEL
     if not overlaps or len(along) != 1 or grid.digits[0] in along:
         return [1]
-    most = estimate(grid.points) // (caps.compute_units * _BUSY_ITEMS)
-    return sorted((4, 2, 1), key=lambda run: run > max(min(most, width.output), 1))
+    limits = [grid.points // (caps.compute_units * _BUSY_ITEMS)] if isinstance(grid.points, int) else []
+    most = min([*limits, estimate(grid.dims[_WIDTH])])
+    return sorted((4, 2, 1), key=lambda run: run > max(most, 1))
 
 
 def require_direct(problem: ConvolutionPass) -> None:
@@ -73,17 +119,3 @@ def convolution_descs(problem: Convolution) -> dict[str, MemoryDesc]:
     """The arguments, with the bias at the rank of dst, as the epilogue reads it."""
     bias = {} if problem.bias is None else {"bias": per_channel(problem.bias, problem.dst.ndims)}
     return {**problem.arguments, **bias}
-
-
-def window_macros(axes: Sequence[WindowAxis]) -> dict[str, object]:
-    """What kernels/include/window.cl needs."""
-    macros: dict[str, object] = {}
-    for letter, axis in zip("DHW", axes, strict=True):
-        for name in ("input", "output", "kernel", "stride", "dilation", "before"):
-            macros[f"{name.upper()}_{letter}"] = getattr(axis, name)
-        macros[f"IS_PADDED_{letter}"] = axis.before > 0 or axis.after > 0
-    return macros
-
-
-def window_reach(axes: Sequence[WindowAxis]) -> int:
-    return max(axis.before + axis.input + axis.after for axis in axes)

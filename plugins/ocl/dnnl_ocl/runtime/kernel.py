@@ -25,20 +25,25 @@ if TYPE_CHECKING:
     from dnnl_ocl.runtime.device import OclDevice
 
 
-class Variant(NamedTuple):
-    """Offsets arrive only with the arguments, so a step that gains from alignment has a second program without it."""
+class KernelForm(NamedTuple):
+    """Offsets and runtime dims arrive only with the arguments, so a step that assumes something of them has more
+    programs that assume less. Those are compiled when they are first needed."""
 
     step: int
     aligned: bool
+    narrow: bool = False
 
     def of(self, steps: Sequence[Program]) -> Program:
-        return steps[self.step] if self.aligned else steps[self.step].unaligned
+        step = steps[self.step]
+        if self.narrow:
+            return cast(Program, step.narrowed)
+        return step if self.aligned and not step.narrowed else step.unaligned
 
 
 class _Entries(NamedTuple):
     """Where a variant finds its arguments among the pointers and the numbers of the whole plan."""
 
-    variant: Variant
+    variant: KernelForm
     pointers: list[int]
     numbers: list[int]
     """Its misfit and its work items come first."""
@@ -53,23 +58,24 @@ class OclKernel(TableKernel):
         device: OclDevice,
         steps: Sequence[Program],
         cache_blob: bytes | None = None,
-        binaries: Mapping[Variant, bytes] = MappingProxyType({}),
+        binaries: Mapping[KernelForm, bytes] = MappingProxyType({}),
     ) -> None:
         """A variant that has no binary, in the blob or among `binaries`, is compiled when it is first needed."""
         self.device, self._steps, self.segment_type = device, steps, OclSegment
-        self._programs: dict[Variant, cl.Program] = {}
-        self._binders: dict[Variant, Binder] = {}
+        self._programs: dict[KernelForm, cl.Program] = {}
+        self._binders: dict[KernelForm, Binder] = {}
         if cache_blob is not None:
             unpacked = blobs.unpack(cache_blob_id(device, steps), cache_blob)
             binaries = dict(zip(_variants(device, steps), unpacked, strict=True))
         for variant, binary in binaries.items():
             self._programs[variant] = device.compiler.load(variant.of(steps).name, binary)
         self._choices: list[list[_Entries]] = [[] for _ in steps]
-        """For each step, its variants with the aligned one first."""
+        """For each step, its variants with the fastest first."""
         pointers, numbers = dict[formula.Buffer, int](), dict[formula.Int, int]()
         for variant in _variants(device, steps):
             step = variant.of(steps)
             alignments, misfit = step.alignment if variant.aligned else ([], 0)
+            misfit += step.misfit if variant.narrow else 0
             own_pointers = [pointers.setdefault(each, len(pointers)) for each in step.pointers]
             own_numbers = [numbers.setdefault(each, len(numbers)) for each in (misfit, step.work_items, *step.numbers)]
             self._choices[variant.step].insert(0, _Entries(variant, own_pointers, own_numbers, alignments))
@@ -82,17 +88,20 @@ class OclKernel(TableKernel):
         self, storages: list[OclStorage], words: list[int], previous: Sequence[BoundKernel | None]
     ) -> list[BoundKernel | None]:
         """A kernel for each step that has work. The words are the offsets of the pointers, and then the numbers."""
-        offsets, numbers, kernels = words[: len(storages)], words[len(storages) :], []
+        offsets, numbers, kernels = words[: len(storages)], words[len(storages) :], list[BoundKernel | None]()
         for at, start in self._in_scratchpad:
             offsets[at] += -(storages[at].location[1] + offsets[at] - start) % SCRATCHPAD_ALIGNMENT
         for choices, before in itertools.zip_longest(self._choices, previous):
             for variant, pointers, own, alignments in choices:
+                if not numbers[own[1]]:
+                    kernels.append(None)
+                    break
                 places = [(storages[at], offsets[at]) for at in pointers]
                 misfit, work_items, *rest = [numbers[at] for at in own]
                 needs = zip(places, alignments, strict=False)
                 if not misfit and all(nbytes == 1 or is_aligned_at(*place, nbytes) for place, nbytes in needs):
                     arguments: list[Any] = [*itertools.chain(*places), *rest]
-                    kernels.append(self._binder(variant).bind(arguments, work_items, before) if work_items else None)
+                    kernels.append(self._binder(variant).bind(arguments, work_items, before))
                     break
         return kernels
 
@@ -105,12 +114,12 @@ class OclKernel(TableKernel):
         binaries = {variant: compiler.binary(program) for variant, program in list(self._programs.items())}
         return _restored, (self.device, compiler.key(repr(self.device.caps)), self._steps, binaries)
 
-    def _binder(self, variant: Variant) -> Binder:
+    def _binder(self, variant: KernelForm) -> Binder:
         if variant not in self._binders:
             self._binders[variant] = Binder(self.device, variant.of(self._steps), self._program(variant))
         return self._binders[variant]
 
-    def _program(self, variant: Variant) -> cl.Program:
+    def _program(self, variant: KernelForm) -> cl.Program:
         if variant not in self._programs:
             step = variant.of(self._steps)
             source = step.source(self.device.caps, aligned=variant.aligned)
@@ -158,7 +167,9 @@ class _SegmentLaunch(OclLaunch):
     known: list[_Known]
 
 
-def _restored(device: OclDevice, key: bytes, steps: Sequence[Program], binaries: Mapping[Variant, bytes]) -> OclKernel:
+def _restored(
+    device: OclDevice, key: bytes, steps: Sequence[Program], binaries: Mapping[KernelForm, bytes]
+) -> OclKernel:
     if key != device.compiler.key(repr(device.caps)):
         raise Unimplemented("the binaries are for another device or driver")
     return OclKernel(device, steps, binaries=binaries)
@@ -169,8 +180,10 @@ def cache_blob_id(device: OclDevice, steps: Sequence[Program]) -> bytes:
     return hashlib.sha256(b"".join(map(device.compiler.key, sources))).digest()
 
 
-def _variants(device: OclDevice, steps: Sequence[Program]) -> Iterator[Variant]:
+def _variants(device: OclDevice, steps: Sequence[Program]) -> Iterator[KernelForm]:
     for position, step in enumerate(steps):
-        yield Variant(position, aligned=False)
+        yield KernelForm(position, aligned=False)
         if step.assumes_alignment(device.caps):
-            yield Variant(position, aligned=True)
+            yield KernelForm(position, aligned=True)
+        if device.caps.int64 and step.narrowed:
+            yield KernelForm(position, step.assumes_alignment(device.caps), narrow=True)

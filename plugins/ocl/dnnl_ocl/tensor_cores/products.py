@@ -8,6 +8,7 @@ from dnnl_ocl.capabilities import Capabilities
 from dnnl_ocl.codegen.extents import Extent, estimate, is_multiple
 from dnnl_ocl.codegen.step import Step
 from dnnl_ocl.implementation import TYPES_WITHIN_F32
+from dnnl_ocl.primitives import tilings
 from dnnl_ocl.primitives.gemm import Gemm, GemmOperand
 from dnnl_ocl.primitives.gemm_forms import Product, factors, resolve_layouts, weights_axes
 from dnnl_ocl.primitives.products import OclProduct
@@ -48,10 +49,14 @@ class TensorCoreProduct(OclProduct):
         src, weights = _sheet(gemm, gemm.src, gemm.m, packer), _sheet(gemm, gemm.weights, gemm.n, packer)
         candidates = tiles.ranked(gemm, src, weights, caps, may_stream=not packer.steps and can_stream(gemm))
         require(candidates, f"no tile fits {caps.tensor_core_memory} bytes and work-groups of {caps.work_group_size}")
-        tile, parts = choose("tensor core tile", candidates)
+        tiling = choose("tensor core tile", candidates)
+
+        def multiply(tile: tiles.TensorCoreTile, part: Gemm) -> Step:
+            sheets = src._replace(lines=tile.m), weights._replace(lines=tile.n)
+            return TiledGemm(tile, *sheets, caps, packer.room).step(part)
+
         yield from packer.steps
-        product = TiledGemm(tile, src._replace(lines=tile.m), weights._replace(lines=tile.n), caps, packer.room)
-        yield from gemm.in_parts(parts, product.step, packer.room, caps)
+        yield from tilings.steps_of(gemm, tiling, multiply, packer.room, caps)
 
 
 def _require_late_quantization(problem: Product) -> None:

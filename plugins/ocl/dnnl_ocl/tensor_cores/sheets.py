@@ -6,14 +6,14 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from dnnl_ocl.capabilities import Capabilities
-from dnnl_ocl.codegen.extents import Extent, ceil_div, estimate
+from dnnl_ocl.codegen.extents import Extent, ceil_div, estimate, index_of
 from dnnl_ocl.codegen.grid import Grid, group_size_for
 from dnnl_ocl.codegen.step import Step, header
 from dnnl_ocl.codegen.tensors import Access, Scratchpad, Tensor
 from dnnl_ocl.primitives.gemm import Gemm
 from dnnl_ocl.tensor_cores import ptx
 from dnnl_runtime import DataType, MemoryDesc
-from dnnl_runtime.plugin import Block, Tag, require
+from dnnl_runtime.plugin import Block, Tag, formula, require
 
 LANES = 8
 PANEL_BYTES = 128
@@ -131,15 +131,22 @@ class Packer:
     def along(self, tensor: Tensor, axis: int) -> Tensor:
         desc, piece = tensor.desc, piece_of(tensor.desc.dtype)
         if not lies_in_pieces(tensor, axis):
-            require(not desc.is_runtime, f"{tensor.argument} has runtime dims, and no rows of whole 16-byte pieces")
             order = (*(each for each in desc.order if each != axis), axis)
-            packed = self.room.take(tensor.name, MemoryDesc(desc.dims, desc.dtype, Tag(order, (Block(piece, axis),))))
+            if desc.is_runtime:
+                dims = list(map(index_of, tensor.dims))
+                require(isinstance(dims[axis], int), f"the rows of {tensor.argument} may not be whole 16-byte pieces")
+                dims[axis] = formula.ceil_div(dims[axis], piece) * piece
+                packed = self.room.dense(tensor.name, dims, desc.dtype, order)
+                packed = replace(packed, may_broadcast=tensor.may_broadcast)
+            else:
+                blocked = MemoryDesc(desc.dims, desc.dtype, Tag(order, (Block(piece, axis),)))
+                packed = self.room.take(tensor.name, blocked)
             self.steps.append(self._padding(replace(tensor, name="src"), packed, order, piece))
             tensor = packed
         return replace(tensor, lane_axis=axis, piece=piece)
 
     def _padding(self, src: Tensor, dst: Tensor, order: tuple[int, ...], piece: int) -> Step:
         steps = [(order[-1], piece), *((axis, 1) for axis in reversed(order[:-1]))]
-        grid = Grid.of_tiles(src.dims, steps, group_size_for(dst.desc.span // piece, self._caps))
-        grid = replace(grid, lanes=piece, lane_axis=order[-1])
+        grid = Grid.of_tiles(src.dims, steps, group_size=1)
+        grid = replace(grid, group_size=group_size_for(grid.points, self._caps), lanes=piece, lane_axis=order[-1])
         return Step("pad.cl", (src, replace(dst, name="dst", is_output=True)), grid)

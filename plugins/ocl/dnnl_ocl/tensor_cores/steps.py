@@ -6,15 +6,16 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from dnnl_ocl.capabilities import INT32_REACH, Capabilities
-from dnnl_ocl.codegen.extents import ceil_div, is_multiple, steps_across
+from dnnl_ocl.codegen.extents import Snippet, estimate, is_multiple, passed, scalars_of, steps_across
 from dnnl_ocl.codegen.grid import Digit, Grid
 from dnnl_ocl.codegen.step import Step, header
 from dnnl_ocl.codegen.tensors import Scratchpad, Tensor
-from dnnl_ocl.primitives.gemm import BATCH, COLUMN, PART, ROW, Gemm
+from dnnl_ocl.primitives.gemm import BATCH, COLUMN, PART, ROW, Gemm, Matrix
 from dnnl_ocl.tensor_cores import sheets
 from dnnl_ocl.tensor_cores.sheets import Sheet
 from dnnl_ocl.tensor_cores.tiles import TensorCoreTile
 from dnnl_runtime import MemoryDesc
+from dnnl_runtime.plugin import formula
 
 _WIDEST_BAND = 2048
 """Columns that the work-groups go down together, so that both operands are found in the cache."""
@@ -35,7 +36,8 @@ class TiledGemm(NamedTuple):
     def _copying(self, gemm: Gemm) -> Step:
         stages = self.tile.stages(self.caps)
         in_flight = int(sheets.has_wgmma(self.caps) and stages > 3)
-        macros = {"STAGES": min(stages, self._steps(gemm) + 1 + in_flight), "IN_FLIGHT": in_flight}
+        most_steps = steps if isinstance(steps := self._steps(gemm), int) else self.src.steps_through(gemm)
+        macros = {"STAGES": min(stages, most_steps + 1 + in_flight), "IN_FLIGHT": in_flight}
         step = self._step("gemm_tensor.cl", gemm, {**macros, "PADDED_K": self.src.padded_k(gemm)})
         return replace(step, headers=(*step.headers, header("padded_taps.cl")))
 
@@ -45,21 +47,23 @@ class TiledGemm(NamedTuple):
         for sheet, matrix in zip((self.src, self.weights), gemm.matrices, strict=True):
             inner, *outer = (2, 1, 0) if sheet.along_depth else (1, 2, 0)
             strides = (
-                matrix.dtype.nbytes(matrix.strides[axis]) if matrix.dims[axis] > 1 else _LEAST_STRIDE for axis in outer
+                sheet.dtype.nbytes(matrix.strides[axis]) if matrix.dims[axis] != 1 else _LEAST_STRIDE for axis in outer
             )
             shape = (matrix.dims[inner], *(matrix.dims[axis] for axis in outer), *strides)
-            macros[f"{sheet.tensor.name}_SHAPE"] = ", ".join(map(str, shape))
+            macros[f"{sheet.tensor.name}_SHAPE"] = Snippet(", ".join(map(str, shape)), scalars_of(shape))
         maps = self.room.take("maps", MemoryDesc((self.tile.resident * self.caps.compute_units, 2 * _MAP_BYTES), "u8"))
         step = self._step("gemm_streamed.cl", gemm, macros, replace(maps, is_output=True, lane_axis=1))
         stand_in = self._replace(tile=self.tile._replace(streams=False))._copying(gemm)
-        return replace(step, headers=(*step.headers, header("copy_engine.cl")), stand_in=stand_in)
+        headers, gaps = (*step.headers, header("copy_engine.cl")), sum(matrix.gaps for matrix in gemm.matrices)
+        return replace(step, headers=headers, stand_in=stand_in, gaps=gaps)
 
-    def _steps(self, gemm: Gemm) -> int:
-        return ceil_div(self.src.steps_through(gemm), gemm.parts)
+    def _steps(self, gemm: Gemm) -> formula.Int:
+        return gemm.steps_of_a_part(self.src.steps_through(gemm))
 
     def _step(self, file: str, gemm: Gemm, macros: dict[str, object], *others: Tensor) -> Step:
         tile, src, weights, caps, _ = self
-        shape = {"TILE_M": tile.m, "TILE_N": tile.n, "TILE_K": src.depth, "PART_STEPS": self._steps(gemm)}
+        part_steps = passed("part_steps", self._steps(gemm))
+        shape = {"TILE_M": tile.m, "TILE_N": tile.n, "TILE_K": src.depth, "PART_STEPS": part_steps}
         multiply = sheets.product_source("multiply", src, weights, tile.n // tile.warps_across, caps)
         return gemm.step(
             file,
@@ -88,7 +92,7 @@ def can_stream(gemm: Gemm) -> bool:
     return gemm.matrices is not None and all(map(_suits_the_engine, gemm.matrices))
 
 
-def _suits_the_engine(matrix: MemoryDesc) -> bool:
+def _suits_the_engine(matrix: Matrix) -> bool:
     """It takes 32-bit indices, and no broadcast."""
-    broadcasts = any(dim > 1 and stride <= 0 for dim, stride in zip(matrix.dims, matrix.strides, strict=True))
-    return not broadcasts and all(1 < dim <= INT32_REACH for dim in matrix.dims[1:])
+    broadcasts = any(estimate(dim) > 1 and stride <= 0 for dim, stride in zip(matrix.dims, matrix.strides, strict=True))
+    return not broadcasts and all(1 < estimate(dim) <= INT32_REACH for dim in matrix.dims[1:])

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from dnnl_ocl.capabilities import Capabilities
 from dnnl_ocl.codegen.extents import ceil_div
+from dnnl_ocl.primitives import tilings
 from dnnl_ocl.primitives.gemm import Gemm, TileAndParts
 from dnnl_ocl.tensor_cores.sheets import PANEL_BYTES, Sheet, has_wgmma, room_for_each
 
@@ -76,7 +78,7 @@ MMA_TILES = (
 
 def ranked(
     gemm: Gemm, src: Sheet, weights: Sheet, caps: Capabilities, *, may_stream: bool
-) -> list[TileAndParts[TensorCoreTile]]:
+) -> list[tilings.Tiling[TensorCoreTile]]:
     """The tiles that the device has room for, those first with which the busiest compute unit finishes first."""
     steps, least_n = src.steps_through(gemm), 1 if weights.along_depth else weights.depth
 
@@ -84,7 +86,7 @@ def ranked(
         fits = tile.stages(caps) >= 2 and tile.group_size <= caps.work_group_size
         return fits and tile.n >= least_n and (may_stream or not tile.streams)
 
-    def cycles(tiling: TileAndParts[TensorCoreTile]) -> float:
+    def cycles(gemm: Gemm, tiling: TileAndParts[TensorCoreTile]) -> float:
         tile, parts = tiling
         groups = ceil_div(gemm.tiles(tile.m, tile.n) * parts, caps.compute_units)
         results, lines = groups * tile.m * tile.n, groups * (tile.m + tile.n)
@@ -93,6 +95,11 @@ def ranked(
         once = results * _CYCLES_TO_STORE + _CYCLES_TO_MAP * tile.streams + gemm.summing_cycles(parts, caps)
         return ceil_div(steps, parts) * step + once
 
-    tiles = dict.fromkeys(tile.fitted(caps) for tile in (WGMMA_TILES if has_wgmma(caps) else MMA_TILES))
-    counts = {tile: gemm.part_counts(steps, gemm.tiles(tile.m, tile.n), caps) for tile in filter(suits, tiles)}
-    return sorted((TileAndParts(tile, parts) for tile in counts for parts in counts[tile]), key=cycles)
+    def offer(gemm: Gemm) -> Iterator[TileAndParts[TensorCoreTile]]:
+        for tile in tiles:
+            counts = gemm.part_counts(steps, gemm.tiles(tile.m, tile.n), caps)
+            yield from (TileAndParts(tile, parts) for parts in counts)
+
+    fitted = dict.fromkeys(tile.fitted(caps) for tile in (WGMMA_TILES if has_wgmma(caps) else MMA_TILES))
+    tiles = list(filter(suits, fitted))
+    return tilings.ranked(gemm, offer, cycles)

@@ -9,7 +9,7 @@ INLINE point_t dst_point(const args_t args, const index_t group, index_t row, co
 }
 
 INLINE point_t src_point(const args_t args, const index_t group, const index_t row, const index_t tap, const index_t k) {
-    point_t at = under_tap(dst_point(args, group, row, 0), numbered_tap(tap));
+    point_t at = under_tap(args, dst_point(args, group, row, 0), numbered_tap(tap));
     at.i[1] = group * K + k;
     return at;
 }
@@ -21,6 +21,6 @@ INLINE point_t weights_point(const args_t args, const index_t group, const index
     return at;
 }
 
-INLINE bool src_exists(const point_t at) { return is_input(at); }
-INLINE bool weights_exists(const point_t at) { return true; }
-INLINE bool dst_exists(const point_t at) { return true; }
+INLINE bool src_exists(const args_t args, const point_t at) { return is_input(args, at); }
+INLINE bool weights_exists(const args_t args, const point_t at) { return true; }
+INLINE bool dst_exists(const args_t args, const point_t at) { return true; }

@@ -18,6 +18,6 @@ INLINE point_t weights_point(const args_t args, const index_t batch, const index
     return at;
 }
 
-INLINE bool src_exists(const point_t at) { return true; }
-INLINE bool weights_exists(const point_t at) { return true; }
-INLINE bool dst_exists(const point_t at) { return true; }
+INLINE bool src_exists(const args_t args, const point_t at) { return true; }
+INLINE bool weights_exists(const args_t args, const point_t at) { return true; }
+INLINE bool dst_exists(const args_t args, const point_t at) { return true; }

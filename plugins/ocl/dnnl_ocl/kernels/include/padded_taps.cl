@@ -16,7 +16,7 @@ INLINE term_t direct_sum(const args_t args, const point_t tile, const int down, 
         const index_t tap = quotient(depth, tap_depth), k = modulo(depth, tap_depth);
         const point_t x = src_point(args, batch, row, tap, k), w = weights_point(args, batch, column, tap, k);
         if (depth % RUN_OF_TERMS == 0) total += sum, sum = 0;
-        if (k < K && src_exists(x) && weights_exists(w))
+        if (k < K && src_exists(args, x) && weights_exists(args, w))
             sum += TERM(src, src_element(args, x)) * TERM(weights, weights_element(args, w));
     }
     return total + sum;

@@ -27,13 +27,15 @@ INLINE point_t weights_point(const args_t args, index_t batch, const index_t col
 
 // The last turn of a phase may lie past the kernel.
 #define IS_TAP(axis, tap) (KERNEL_##axis % STRIDE_##axis == 0 || (tap) < KERNEL_##axis)
-INLINE bool weights_exists(const point_t at) { return IS_TAP(D, at.i[3]) & IS_TAP(H, at.i[4]) & IS_TAP(W, at.i[5]); }
+INLINE bool weights_exists(const args_t args, const point_t at) {
+    return IS_TAP(D, at.i[3]) & IS_TAP(H, at.i[4]) & IS_TAP(W, at.i[5]);
+}
 
 #define NEXT_OUTPUT(axis, input)                                                                                       \
     (quotient((input) + BEFORE_##axis, STRIDE_##axis) - take(&turn, TURNS(axis)) * DILATION_##axis)
 
 INLINE point_t src_point(const args_t args, const index_t batch, const index_t row, index_t turn, const index_t k) {
-    const bool has_tap = weights_exists(weights_point(args, batch, 0, turn, 0));
+    const bool has_tap = weights_exists(args, weights_point(args, batch, 0, turn, 0));
     point_t at = dst_point(args, batch, row, 0);
     at.i[4] = NEXT_OUTPUT(W, at.i[4]);
     at.i[3] = NEXT_OUTPUT(H, at.i[3]);
@@ -43,9 +45,11 @@ INLINE point_t src_point(const args_t args, const index_t batch, const index_t r
     return at;
 }
 
-INLINE bool src_exists(const point_t at) {
+INLINE bool src_exists(const args_t args, const point_t at) {
     return is_within(at.i[2], OUTPUT_D) & is_within(at.i[3], OUTPUT_H) & is_within(at.i[4], OUTPUT_W);
 }
 
 #define IS_INPUT(axis, input) (INPUT_##axis % STRIDE_##axis == 0 || (input) < INPUT_##axis)
-INLINE bool dst_exists(const point_t at) { return IS_INPUT(D, at.i[2]) & IS_INPUT(H, at.i[3]) & IS_INPUT(W, at.i[4]); }
+INLINE bool dst_exists(const args_t args, const point_t at) {
+    return IS_INPUT(D, at.i[2]) & IS_INPUT(H, at.i[3]) & IS_INPUT(W, at.i[4]);
+}

@@ -32,7 +32,7 @@ INLINE void fetch_${name}_share(const args_t args, const index_t batch, const in
         const bool is_in_depth = (DEPTH > 0 && DEPTH % TILE_K == 0) || depth < DEPTH;
         const index_t k = TAPS == 1 ? depth : modulo(depth, K), tap = TAPS == 1 ? 0 : quotient(depth, K);
         const point_t at = ${name}_point(args, batch, line, tap, k);
-        const bool exists = is_in_depth & ${name}_exists(at);
+        const bool exists = is_in_depth & ${name}_exists(args, at);
         if ($width == 1)
             share->pieces[n].lane[0] = exists ? ${name}_element(args, at) : 0;
         else

@@ -19,11 +19,11 @@ INLINE point_t src_point(const args_t args, const index_t batch, const index_t r
 INLINE point_t weights_point(const args_t args, index_t batch, const index_t column, const index_t unused,
                              const index_t k) {
     const tap_t tap = numbered_tap(take(&batch, KERNEL_SIZE));
-    point_t at = under_tap(src_point(args, 0, 0, 0, k), tap);
+    point_t at = under_tap(args, src_point(args, 0, 0, 0, k), tap);
     at.i[1] = batch * N + column;
     return at;
 }
 
-INLINE bool src_exists(const point_t at) { return true; }
-INLINE bool weights_exists(const point_t at) { return is_input(at); }
-INLINE bool dst_exists(const point_t at) { return true; }
+INLINE bool src_exists(const args_t args, const point_t at) { return true; }
+INLINE bool weights_exists(const args_t args, const point_t at) { return is_input(args, at); }
+INLINE bool dst_exists(const args_t args, const point_t at) { return true; }

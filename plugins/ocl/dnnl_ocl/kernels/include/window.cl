@@ -13,7 +13,7 @@ INLINE tap_t numbered_tap(index_t number) {
 }
 
 // The input that a tap of an output meets.
-INLINE point_t under_tap(point_t at, const tap_t tap) {
+INLINE point_t under_tap(const args_t args, point_t at, const tap_t tap) {
     at.i[2] = at.i[2] * STRIDE_D + tap.d * DILATION_D - BEFORE_D;
     at.i[3] = at.i[3] * STRIDE_H + tap.h * DILATION_H - BEFORE_H;
     at.i[4] = at.i[4] * STRIDE_W + tap.w * DILATION_W - BEFORE_W;
@@ -21,7 +21,7 @@ INLINE point_t under_tap(point_t at, const tap_t tap) {
 }
 
 // False in the padding. An axis without any costs no comparison.
-INLINE bool is_input(const point_t at) {
+INLINE bool is_input(const args_t args, const point_t at) {
     return (!IS_PADDED_D | is_within(at.i[2], INPUT_D)) & (!IS_PADDED_H | is_within(at.i[3], INPUT_H))
          & (!IS_PADDED_W | is_within(at.i[4], INPUT_W));
 }

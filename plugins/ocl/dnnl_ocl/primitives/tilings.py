@@ -1,0 +1,111 @@
+"""The choice of a product's tile, which follows the number of rows where only the execution knows that."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import statistics
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Generic, TypeAlias, TypeVar
+
+from dnnl_ocl.capabilities import Capabilities
+from dnnl_ocl.codegen.extents import Runtime, index_of, passed, reaches
+from dnnl_ocl.codegen.step import Step
+from dnnl_ocl.codegen.tensors import Scratchpad
+from dnnl_ocl.primitives.gemm import LAUNCH_CYCLES, Gemm, TileAndParts
+from dnnl_runtime.plugin import formula
+
+T = TypeVar("T")
+
+_MOST_KERNELS = 4
+"""All are compiled at once, so that no size has to wait for one."""
+_WORTH_A_KERNEL, _WORTH_A_RANGE = 1.01, 1.02
+_SAMPLED_ROWS = [round(24 * 2 ** (power / 1.5)) for power in range(22)]
+_RANGE_ENDS = [32, *sorted({64 * round(2 ** (power / 6)) for power in range(85)})]
+
+
+@dataclass(frozen=True)
+class TilesByRows(Generic[T]):
+    ranges: tuple[tuple[int, TileAndParts[T]], ...]
+    """Each tiling with the least rows that it takes, in their order."""
+
+    def __str__(self) -> str:
+        return "chosen by the rows"
+
+    def of_rows(self, rows: formula.Int, number: Callable[[TileAndParts[T]], int]) -> formula.Int:
+        """That number of the tiling which so many rows take."""
+        numbers = [(least, number(tiling)) for least, tiling in self.ranges]
+        jumps = [(least, after - before) for (_, before), (least, after) in itertools.pairwise(numbers)]
+        return numbers[0][1] + sum(reaches(rows, least) * jump for least, jump in jumps if jump)
+
+
+Tiling: TypeAlias = TileAndParts[T] | TilesByRows[T]
+Offer: TypeAlias = Callable[[Gemm], Iterable[TileAndParts[T]]]
+Cycles: TypeAlias = Callable[[Gemm, TileAndParts[T]], float]
+
+
+def ranked(gemm: Gemm, offer: Offer[T], cycles: Cycles[T]) -> list[Tiling[T]]:
+    """The fastest first."""
+    tilings: list[Tiling[T]] = [*sorted(offer(gemm), key=lambda tiling: cycles(gemm, tiling))]
+    lacks_only_rows = [isinstance(each, Runtime) for each in (gemm.batch, gemm.n, gemm.k, gemm.m)] == [0, 0, 0, 1]
+    return [_by_rows(gemm, offer, cycles), *tilings] if tilings and lacks_only_rows else tilings
+
+
+def steps_of(
+    gemm: Gemm, tiling: Tiling[T], multiply: Callable[[T, Gemm], Step], room: Scratchpad, caps: Capabilities
+) -> Iterator[Step]:
+    """Of the kernels of several tiles, all but one have no work at any size."""
+    if isinstance(tiling, TileAndParts):
+        yield from gemm.in_parts(tiling.parts, lambda part: multiply(tiling.tile, part), room, caps)
+        return
+    rows, kernels = index_of(gemm.m), dict.fromkeys(_kernel(each) for _, each in tiling.ranges)
+    split, is_in_parts = gemm, tiling.of_rows(rows, lambda each: each.parts > 1)
+    if is_in_parts != 0:
+        split = gemm.split(passed("part_count", tiling.of_rows(rows, lambda each: each.parts)), room, is_in_parts)
+    for tile, is_split in kernels:
+        step = multiply(tile, split if is_split else gemm)
+        runs = tiling.of_rows(rows, lambda each: _kernel(each) == (tile, is_split))  # noqa: B023
+        yield replace(step, note=f"{step.note}, {tiling}").only_if(runs)
+    if is_in_parts != 0:
+        yield gemm.summing(split, caps).only_if(is_in_parts)
+
+
+def _by_rows(gemm: Gemm, offer: Offer[T], cycles: Cycles[T]) -> TilesByRows[T]:
+    tilings, ranges = _worth_compiling(gemm, offer, cycles), list[tuple[int, TileAndParts[T]]]()
+    for start, end in itertools.pairwise([-1, *_RANGE_ENDS]):
+        sized = replace(gemm, m=end)
+        is_last = end == _RANGE_ENDS[-1]  # It has no end, and partial sums take room for each row.
+        costs = {each: LAUNCH_CYCLES + cycles(sized, each) for each in tilings if each.parts == 1 or not is_last}
+        best = min(costs, key=costs.__getitem__)
+        if not ranges or costs.get(ranges[-1][1], math.inf) > costs[best] * _WORTH_A_RANGE:
+            ranges.append((start + 1, best))
+    return TilesByRows(tuple(ranges))
+
+
+def _worth_compiling(gemm: Gemm, offer: Offer[T], cycles: Cycles[T]) -> list[TileAndParts[T]]:
+    """Those of a few kernels, which between them come closest to the best tiling of every size."""
+    samples = [replace(gemm, m=rows) for rows in _SAMPLED_ROWS]
+    costs = [{each: LAUNCH_CYCLES + cycles(sample, each) for each in offer(sample)} for sample in samples]
+    by_kernel: dict[tuple[T, bool], list[float]] = {}
+    for position, own in enumerate(costs):
+        for tiling, cost in own.items():
+            best = by_kernel.setdefault(_kernel(tiling), [math.inf] * len(costs))
+            best[position] = min(best[position], cost)
+
+    def loss(kernels: Iterable[tuple[T, bool]]) -> float:
+        return statistics.geometric_mean(map(min, zip(*map(by_kernel.__getitem__, kernels), strict=True)))
+
+    # Many rows take the most time, so the best kernel for those is always there.
+    chosen = [min((each for each in by_kernel if not each[1]), key=lambda each: math.prod(by_kernel[each][-6:]))]
+    while len(chosen) < _MOST_KERNELS:
+        addition = min(by_kernel, key=lambda each: loss([*chosen, each]))
+        if loss(chosen) < loss([*chosen, addition]) * _WORTH_A_KERNEL:
+            break
+        chosen.append(addition)
+    return [each for each in dict.fromkeys(itertools.chain(*costs)) if _kernel(each) in chosen]
+
+
+def _kernel(tiling: TileAndParts[T]) -> tuple[T, bool]:
+    """What its source depends on. The count of parts is an argument."""
+    return tiling.tile, tiling.parts > 1
