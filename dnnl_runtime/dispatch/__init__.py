@@ -1,5 +1,6 @@
 """From a problem to a kernel: plugins, the ranked implementation list, and caches."""
 
+from dnnl_runtime.dispatch.background import in_background
 from dnnl_runtime.dispatch.choices import choose, is_tuned
 from dnnl_runtime.dispatch.discovery import PluginInfo, find_devices, registry
 from dnnl_runtime.dispatch.disk_cache import DiskCache, cache_dir
@@ -34,6 +35,7 @@ __all__ = [
     "find_devices",
     "hookimpl",
     "implementations",
+    "in_background",
     "is_tuned",
     "primitive_cache",
     "registry",

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 
 from dnnl_runtime.api import Engine
+from dnnl_runtime.dispatch.background import counted
 from dnnl_runtime.graph.backends.backend import Step
 from dnnl_runtime.graph.program.in_place import inplace_ports, sum_in_place
 from dnnl_runtime.graph.program.instructions import Compiled, Instruction
@@ -24,7 +25,7 @@ class LoweredPartition:
         self.always, self.overwritten = sum_in_place([each for each in needed if not each.is_constant])
         self.inplace_ports = sorted(pair for pair in inplace_ports(self.always) if pair[0] not in outputs)
         self.compiled: Compiled = {}
-        for each in self.always:  # Now, so that no execution has to.
+        for each in counted(self.always):  # Now, so that no execution has to.
             each.compile(self.compiled)
 
     @cached_property

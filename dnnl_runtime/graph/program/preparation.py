@@ -6,6 +6,7 @@ from collections.abc import Hashable, Mapping
 
 from dnnl_runtime.api import Memory, Stream
 from dnnl_runtime.device import Argument
+from dnnl_runtime.dispatch.background import counted
 from dnnl_runtime.graph.backends.constants import Constants
 from dnnl_runtime.graph.program.instructions import Instruction, PrimitiveCall
 from dnnl_runtime.graph.program.lowered import LoweredPartition, needed_for
@@ -39,7 +40,7 @@ def prepared(lowered: LoweredPartition, constants: Constants) -> dict[Buffer, Me
     )
     last_reader = {value.buffer: each for each in work for value in each.reads.values()}
     stream = Stream(lowered.engine)
-    for each in work:
+    for each in counted(work):
         each.compile(lowered.compiled)
         args = {name: locate(value) for name, value in each.named.items()}
         if isinstance(each, PrimitiveCall) and (nbytes := each.pd.scratchpad_size):

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
 
 from dnnl_runtime.api import Engine
+from dnnl_runtime.dispatch import verbose
+from dnnl_runtime.dispatch.background import compiling_on_all_cores
 from dnnl_runtime.graph.backends.constants import Constants, Derived
 from dnnl_runtime.graph.building.outline import Outline
 from dnnl_runtime.graph.definition.dag import Dag
@@ -22,7 +25,9 @@ def planned(outline: Outline, dims: Mapping[str, Dims], settings: Settings, deri
     constants = {tensor.id: tensor for tensor in outline.dag.inputs if tensor.id in outline.constants}
     dag = outline.dag.for_inputs(constants | {tensor.id: tensor for tensor in inputs.values()})
     outputs = {name: dag.tensors[tensor.id] for name, tensor in outline.outputs.items()}
-    pieces = list(_pieces(dag, outline, settings, derived))
+    # The log's time for creating a primitive is to include its compilation.
+    with nullcontext() if "profile_create" in verbose.events else compiling_on_all_cores():
+        pieces = list(_pieces(dag, outline, settings, derived))
     ports = {tensor.id: tensor.layout for tensor in (*inputs.values(), *outputs.values())}
     assembly = Assembly(settings.engine, [(piece.built, piece.ports) for piece in pieces], ports, [*inputs, *outputs])
     if settings.fallback and not settings.engine.is_host:

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import ctypes
 import hashlib
 import itertools
 import os
 import threading
-from collections.abc import Sequence
+import weakref
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from llvmlite import binding
 
 from dnnl_cpu_numba.ir.function import Function
 from dnnl_cpu_numba.isa import Isa
 from dnnl_runtime import DeviceError
-from dnnl_runtime.plugin import DiskCache
+from dnnl_runtime.plugin import DiskCache, in_background
 
 # Emitters unroll and vectorise themselves, so a few clean-ups do what -O2 would, in a fraction of the time.
 _PASSES = ("sroa", "simplify_cfg", "aggressive_dce")
@@ -25,43 +28,104 @@ _LIBRARIES_PER_JIT = 64
 disk = DiskCache("cpu_numba")
 _lock = threading.RLock()
 _library_numbers = itertools.count()
+_idle_machines: dict[Isa, list[Any]] = defaultdict(list)
+_emitting: set[threading.Lock] = set()
+"""For each thread that generates code outside `_lock`, a lock that it holds meanwhile."""
+
+
+class _Linked(NamedTuple):
+    code: bytes
+    addresses: list[int]
+    tracker: object
+    """The code is unloaded with it."""
 
 
 class Library:
-    """Loaded functions. Their code is unloaded with this object."""
+    """Loaded functions, which another thread may still be compiling. Their code is unloaded with this object."""
 
-    def __init__(self, key: bytes, code: bytes, names: Sequence[str]) -> None:
+    def __init__(self, key: bytes, code: bytes | Callable[[], bytes], names: Sequence[str]) -> None:
         """`key` is that of the code in the disk cache."""
-        self.key, self.names, self._code = key, names, code
-        linker = binding.JITLibraryBuilder().add_object_img(code).add_current_process()
-        for name in names:
-            linker.export_symbol(name)
-        with _lock:
-            number = next(_library_numbers)
-            try:
-                self._loaded = linker.link(_jit(number // _LIBRARIES_PER_JIT), f"kernel{number}")
-            except RuntimeError as error:
-                raise DeviceError(f"cannot load a compiled kernel: {error}") from None
-        self.addresses: list[int] = [self._loaded[name] for name in names]
+        self.key, self.names = key, names
+        if isinstance(code, bytes):
+            linked = _linked(code, names)
+            self._linked: Callable[[], _Linked] = lambda: linked
+        else:
+            self._linked = in_background(lambda: _linked(code(), names))
+
+    @property
+    def addresses(self) -> list[int]:
+        return self._linked().addresses
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Library, (self.key, self._code, self.names)
+        return Library, (self.key, self._linked().code, self.names)
 
     @staticmethod
     def of(functions: Sequence[Function]) -> Library:
-        isa, source = functions[0].isa, module_text(functions)
+        isa, source, names = functions[0].isa, module_text(functions), [function.name for function in functions]
         # The IR reflects the problem, the plan and the generator, so no entry can be stale.
         key = hashlib.sha256(repr((toolchain(), isa.features, source)).encode()).hexdigest().encode()
-        with _lock:
-            if (code := disk.get(key)) is None:
-                module, machine = optimize(source, binding.get_process_triple(), isa)
-                disk.put(key, code := machine.emit_object(module))
-        return Library(key, code, [function.name for function in functions])
+        if library := Library.stored(key, names):
+            return library
+
+        def compiled() -> bytes:
+            disk.put(key, code := _object_code(source, isa))
+            return code
+
+        library = _compiled[key] = Library(key, compiled, names)
+        return library
 
     @staticmethod
     def stored(key: bytes, names: Sequence[str]) -> Library | None:
         code = disk.get(key)
-        return None if code is None else Library(key, code, names)
+        return _compiled.get(key) if code is None else Library(key, code, names)
+
+
+_compiled: weakref.WeakValueDictionary[bytes, Library] = weakref.WeakValueDictionary()
+"""For layers with the same IR, whose code may not have reached the disk yet."""
+
+
+def _linked(code: bytes, names: Sequence[str]) -> _Linked:
+    linker = binding.JITLibraryBuilder().add_object_img(code).add_current_process()
+    for name in names:
+        linker.export_symbol(name)
+    with _lock:
+        number = next(_library_numbers)
+        try:
+            tracker = linker.link(_jit(number // _LIBRARIES_PER_JIT), f"kernel{number}")
+        except RuntimeError as error:
+            raise DeviceError(f"cannot load a compiled kernel: {error}") from None
+    return _Linked(code, [tracker[name] for name in names], tracker)
+
+
+def _object_code(source: str, isa: Isa) -> bytes:
+    """llvmlite holds one lock around all of LLVM, but code generation, the slow part, is safe without it.
+
+    That takes a context and a target machine for each thread.
+    """
+    triple, ffi, busy = binding.get_process_triple(), binding.ffi, threading.Lock()
+    locked = ffi.lib.LLVMPY_TargetMachineEmitToMemory
+    emit = getattr(locked, "_cfn", None)
+    with ffi.OutputString() as complaint:
+        with _lock:
+            module, shared = optimize(source, triple, isa)
+            if emit is None:
+                return bytes(shared.emit_object(module))
+            idle = _idle_machines[isa]
+            machine = idle.pop() if idle else _target_machine.__wrapped__(triple, isa)
+            busy.acquire()
+            _emitting.add(busy)
+        try:
+            buffer = emit(machine, module, 1, complaint)
+        finally:
+            _emitting.discard(busy)
+            busy.release()
+        idle.append(machine)
+        if not buffer:
+            raise DeviceError(f"cannot compile a kernel: {complaint}")
+    try:
+        return ctypes.string_at(ffi.lib.LLVMPY_GetBufferStart(buffer), ffi.lib.LLVMPY_GetBufferSize(buffer))
+    finally:
+        ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
 
 
 def toolchain() -> tuple[object, ...]:
@@ -115,6 +179,9 @@ def _jit(generation: int) -> Any:
 def _before_fork() -> None:
     """A child would find LLVM half way through another thread's work. llvmlite's lock also covers Numba's."""
     _lock.acquire()
+    for busy in list(_emitting):
+        with busy:
+            pass
     binding.ffi.lib._lock.__enter__()
 
 

@@ -1,0 +1,116 @@
+"""Compiling a model's kernels on all cores, while the calling thread goes on planning."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
+
+from dnnl_runtime.device import get_num_threads
+from dnnl_runtime.locks import new_lock
+
+if TYPE_CHECKING:
+    from concurrent.futures import ThreadPoolExecutor
+
+T = TypeVar("T")
+
+Reporter: TypeAlias = Callable[[int, int], None]
+"""It gets the pieces of work that are done, and those known so far."""
+
+_SECONDS_BETWEEN_REPORTS = 0.05
+
+
+class _Job(Generic[T]):
+    """The first thread to want the result does the work, so none waits for a queue or a thread lost in a fork."""
+
+    def __init__(self, work: Callable[[], T]) -> None:
+        self._work: Callable[[], T] | None = work
+        self._lock = new_lock()
+
+    @property
+    def is_done(self) -> bool:
+        return self._work is None
+
+    def result(self) -> T:
+        with self._lock:
+            if self._work:
+                self._result, self._work = self._work(), None
+        return self._result
+
+
+class _Workshop:
+    def __init__(self, threads: int) -> None:
+        self.threads, self.jobs = threads, list[_Job[Any]]()
+        self.steps = self.steps_done = 0
+        self.pool: ThreadPoolExecutor | None = None
+        self.is_open, self._next_report = True, 0.0
+
+    def start(self, job: _Job[Any]) -> None:
+        from concurrent.futures import ThreadPoolExecutor  # A model that compiles nothing does without it.
+
+        self.jobs.append(job)
+        self.pool = self.pool or ThreadPoolExecutor(self.threads, "dnnl-compiler")
+        with contextlib.suppress(RuntimeError):  # No thread can start, so the caller's will do the work.
+            self.pool.submit(job.result)
+
+    def report(self) -> None:
+        if (reporter := _reporter.get()) and time.monotonic() >= self._next_report:
+            reporter(self.steps_done + sum(job.is_done for job in self.jobs), self.steps + len(self.jobs))
+            self._next_report = time.monotonic() + _SECONDS_BETWEEN_REPORTS
+
+
+_workshop: ContextVar[_Workshop | None] = ContextVar("dnnl_workshop", default=None)
+_reporter: ContextVar[Reporter | None] = ContextVar("dnnl_reporter", default=None)
+
+
+def in_background(work: Callable[[], T]) -> Callable[[], T]:
+    """A function that gives the result of `work`, for a `Plan.build` to leave its slow part to another thread.
+
+    The work is done at once, unless a model is being compiled; then it is done before that ends. It gains only while
+    it releases the GIL. If it raises on the other thread, it runs again on the one that wants its result.
+    """
+    job, workshop = _Job(work), _workshop.get()
+    if workshop and workshop.is_open and workshop.threads > 1:
+        workshop.start(job)
+    else:
+        job.result()
+    return job.result
+
+
+@contextlib.contextmanager
+def compiling_on_all_cores() -> Iterator[None]:
+    workshop = _Workshop(get_num_threads())
+    token = _workshop.set(workshop)
+    try:
+        yield
+        for job in workshop.jobs:
+            workshop.report()
+            job.result()
+    finally:
+        workshop.is_open = False  # A copy of this context may outlive the block.
+        workshop.jobs.clear()
+        _workshop.reset(token)
+        if workshop.pool:
+            workshop.pool.shutdown(cancel_futures=True)
+
+
+def counted(steps: Sequence[T]) -> Iterator[T]:
+    """The steps of a model that are about to be compiled, each of which counts towards its progress."""
+    workshop = _workshop.get() or _Workshop(1)
+    workshop.steps += len(steps)
+    for step in steps:
+        workshop.report()
+        yield step
+        workshop.steps_done += 1
+
+
+@contextlib.contextmanager
+def reporting_progress(reporter: Reporter) -> Iterator[None]:
+    """A block in which compiling a model calls the reporter, on the thread that compiles."""
+    token = _reporter.set(reporter)
+    try:
+        yield
+    finally:
+        _reporter.reset(token)
