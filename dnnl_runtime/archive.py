@@ -31,6 +31,7 @@ _MAGIC = b"\x89DNNL\r\n\x1a"
 _HEAD = struct.Struct("<8sQ")
 _TRAILER = struct.Struct("<Q32s8s")
 _ALIGNMENT = 64
+_PIECE_BYTES = 1 << 18
 _WORDS_PER_BLOCK = 512
 _FACTORS = np.frombuffer(hashlib.shake_128(_MAGIC).digest(8 * _WORDS_PER_BLOCK), "<u8") | np.uint64(1)
 
@@ -56,7 +57,7 @@ class ArchiveWriter:
         checksum = _checksum(data)
         alike = self._written[data.size, checksum]
         for number, other in alike:
-            if np.array_equal(data, other):
+            if _are_equal(data, other):
                 return number
         self._end += self._file.write(bytes(-self._end % _ALIGNMENT))
         alike.append((len(self._blobs), data))
@@ -125,6 +126,12 @@ class Archive:
             if not is_hot and end - first_page >= mmap.PAGESIZE and hasattr(mmap, "MADV_DONTNEED"):
                 self._map.madvise(mmap.MADV_DONTNEED, first_page, end - first_page)  # It need not stay resident.
         check(end == header_start, "it is damaged: bytes have been added or lost")
+
+
+def _are_equal(a: Bytes, b: Bytes) -> bool:
+    """A piece at a time, since a comparison takes as much memory as what it compares."""
+    pieces = (slice(start, start + _PIECE_BYTES) for start in range(0, a.size, _PIECE_BYTES))
+    return a.ctypes.data == b.ctypes.data or all(np.array_equal(a[piece], b[piece]) for piece in pieces)
 
 
 def _checksum(data: Bytes) -> int:

@@ -55,7 +55,7 @@ def dnnl(
 
 @app.command()
 def run(
-    config: Annotated[Path, typer.Argument(metavar="CONFIG", help="A TOML config, or an .onnx model.")],
+    config: Annotated[Path, typer.Argument(metavar="CONFIG", help="A TOML config, or an .onnx or .dnnl model.")],
     files: Annotated[list[str] | None, typer.Argument(metavar="INPUT", help="The same as --input.")] = None,
     engine: options.Engine = None,
     order: options.Order = None,
@@ -122,6 +122,32 @@ def explain(
     """
     steering = {"engine": engine, "order": order, "skip": skip, "strict": strict, "threads": threads, "mb": mb}
     _carry_out("explain", files, json, op=op, **steering, set=changes, weights=weights, input=input, dot=dot or None)
+
+
+@app.command()
+def compile(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="An .onnx or .dnnl model, or a TOML config.")],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The .dnnl file to write.")],
+    engine: options.Engine = None,
+    order: options.Order = None,
+    skip: options.Skip = None,
+    strict: options.Strict = None,
+    threads: options.Threads = None,
+    changes: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="precision, fpmath or deterministic.")
+    ] = None,
+    shape: Annotated[
+        list[str] | None, typer.Option("--shape", metavar="NAME=DIMS", help="Fix an ONNX input: x=1x3x224x224.")
+    ] = None,
+    weights: options.Weights = None,
+) -> None:
+    """Compile a model into one file that loads at once."""
+    from dnnl_runtime import config
+    from dnnl_runtime.cli.compiling import compile_and_save
+
+    steering = {"engine": engine, "order": order, "skip": skip, "strict": strict, "threads": threads}
+    if not compile_and_save(model, output, config.flags(**steering, set=changes, shape=shape, weights=weights)):
+        raise typer.Exit(EXIT_FAILED)
 
 
 @app.command()

@@ -14,7 +14,10 @@ from dnnl_runtime.testing.data import Array
 
 def carry_out(verb: str, model: Model, result: Result) -> None:
     compiled, inputs = model.compile(), model.inputs
-    record_steps(compiled, result)
+    if verb == "run" and getattr(compiled, "is_restored", False):
+        result.impl = "saved"  # Asking for its steps would compile it again.
+    else:
+        record_steps(compiled, result)
     if verb == "explain":
         result.notes += compiled.explain().splitlines()
     elif verb == "check":

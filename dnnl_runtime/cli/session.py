@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from dnnl_runtime.cli.results import Result, show_summary
 from dnnl_runtime.cli.tasks import CommandTask, read_seconds, read_tasks
 from dnnl_runtime.config import ConfigValue, Model, ProblemCase
 from dnnl_runtime.device import set_num_threads
+from dnnl_runtime.dispatch.background import reporting_progress
 from dnnl_runtime.errors import Unimplemented
 
 
@@ -31,7 +33,8 @@ def carry_out(verb: str, files: list[Path], flags: ConfigValue, *, as_json: bool
     with terminal.progress(len(tasks)) as advance:
         for task in tasks:
             advance(len(results), task.subject.label)
-            results.append(task.attempt(partial(_work, verb, task.subject, seconds)))
+            with reporting_progress(partial(_show_compiling, advance, len(results), task.subject.label)):
+                results.append(task.attempt(partial(_work, verb, task.subject, seconds)))
             if not as_json:
                 results[-1].show()
     if as_json:
@@ -39,6 +42,10 @@ def carry_out(verb: str, files: list[Path], flags: ConfigValue, *, as_json: bool
     elif len(results) > 1 or results[0].is_self_compared:
         show_summary(results)
     return all(result.status == "passed" for result in results)
+
+
+def _show_compiling(advance: Callable[[float, str], None], finished: int, label: str, done: int, known: int) -> None:
+    advance(finished + done / known, f"compiling {label}")
 
 
 def _work(verb: str, subject: ProblemCase | Model, seconds: float, result: Result) -> None:

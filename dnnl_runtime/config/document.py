@@ -12,7 +12,7 @@ from typing import NamedTuple
 from dnnl_runtime.config import inline, schema
 from dnnl_runtime.config.cases import ProblemCase
 from dnnl_runtime.config.files import Includes, parse_toml
-from dnnl_runtime.config.model import Model, read_model
+from dnnl_runtime.config.model import Model, read_model, saved
 from dnnl_runtime.config.replay import replayed
 from dnnl_runtime.config.runtime import RuntimeSettings, first
 from dnnl_runtime.config.schema import MAX_CASES, VERSION
@@ -41,11 +41,15 @@ class _Document(NamedTuple):
 
 
 def load(path: Path, flags: ConfigValue = ABSENT) -> Config:
-    """A TOML file, a verbose .log, an .onnx model, or a problem written out. `flags` override keys of their names."""
+    """A TOML file, a verbose .log, an .onnx or .dnnl model, or a problem. `flags` override keys of their names."""
     if path.suffix.lower() == ".log":
         return _load_log(path, flags)
     if path.suffix.lower() == ".onnx":
         return _assemble(_Document([], model=ConfigValue({"onnx": ConfigValue(str(path), "model")}, "model")), flags)
+    if path.suffix.lower() == saved.SUFFIX:
+        flags = _with_keys(flags)
+        model = saved.SavedModel(path, RuntimeSettings.read(flags), flags)
+        return Config(threads=schema.RUNTIME["threads"].get(flags["threads"]), cases=[], model=model)
     if inline.is_problem(str(path)) and path.suffix.lower() != ".toml" and not os.path.exists(path):
         return _assemble(_Document([Entry(inline.read_problem(str(path)))]), flags)
     document = _read(path, ConfigValue(str(path), "config"), Includes())

@@ -193,7 +193,8 @@ class CompiledGraph:
 
         (origin, outline), writer = self._own_source("save"), ArchiveWriter(file)
         header = saving.common_header(writer, self._settings, origin.overrides, programs_of(self) or None)
-        writer.finish(header | {"graph": {"ports": self._ports, "outline": write_outline(writer, outline)}})
+        ports = {"inputs": self._ports, "output_names": list(outline.outputs)}
+        writer.finish(header | {"graph": {**ports, "outline": write_outline(writer, outline)}})
 
     def _own_source(self, verb: str) -> tuple[Origin, Outline]:
         if not self._source:
@@ -238,7 +239,7 @@ def loaded_graph(archive: Archive, engine: Engine) -> CompiledGraph:
 
         return read_outline(archive, stored["outline"])
 
-    ports = {name: Port(DataType.of(dtype), pattern) for name, (dtype, pattern) in stored["ports"].items()}
+    ports = {name: Port(DataType.of(dtype), pattern) for name, (dtype, pattern) in stored["inputs"].items()}
     settings, programs = saving.stored_settings(archive.header, engine), saving.stored_programs(archive, engine)
     return CompiledGraph(ports, lambda dims: outline(), settings, origin=Origin(), restored=programs or ())
 
