@@ -156,7 +156,7 @@ class _Module(torch.nn.Module):
         self.constants, self.steps, self.outputs = torch.nn.ParameterList(constants), steps, outputs
 
     def forward(self, *inputs):
-        values = [*inputs, *self.constants]
+        values = [*inputs, *(self.constants[number] for number in range(len(self.constants)))]
         for function, operands in self.steps:
             values.append(function(*[values[each] for each in operands]))
         return [values[each] for each in self.outputs]
