@@ -24,6 +24,13 @@ from benchmarks.timing import interleaved
 
 VOCABULARY = 128000
 TOKENS = 4096
+RECURRENT = (
+    *(("LSTM", steps, 1, 128, 0) for steps in (1, 10, 1000, 5000, 100_000)),
+    *(("LSTM", 1000, 1, width, 2) for width in (32, 128, 512)),
+    *(("LSTM", 100, 16, width, open_axes) for width in (256, 512) for open_axes in (0, 2)),
+    ("GRU", 1000, 1, 128, 2),
+)
+"""The op, the steps, the sequences, the width, and how many of these are open."""
 BIASED_ATTENTION = """keys = Transpose<perm = [0, 1, 3, 2]>(k)
 products = MatMul(q, keys)
 scaled = Mul(products, scale)
@@ -41,6 +48,8 @@ class Case(NamedTuple):
     constants: dict[str, NDArray[Any]]
     tolerance: float = 0
     """For results that are sums of floats."""
+    open_axes: int = 0
+    """So many leading axes of each input are left open."""
 
     def model(self) -> onnx.ModelProto:
         outputs = self.nodes.splitlines()[-1].partition(" = ")[0]
@@ -50,7 +59,8 @@ class Case(NamedTuple):
         model.graph.initializer.extend(onnx.numpy_helper.from_array(a, name) for name, a in self.constants.items())
         for name, array in self.inputs.items():
             code = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
-            model.graph.input.append(onnx.helper.make_tensor_value_info(name, code, array.shape))
+            dims = [*(f"dim{axis}" for axis in range(self.open_axes)), *array.shape[self.open_axes :]]
+            model.graph.input.append(onnx.helper.make_tensor_value_info(name, code, dims))
         return model
 
 
@@ -80,6 +90,11 @@ def cases() -> Iterator[Case]:
         {"scale": np.array(0.125, np.float32)},
         tolerance=1e-5,
     )
+    for op, steps, batch, width, open_axes in RECURRENT:
+        rows, name = {"LSTM": 4, "GRU": 3}[op] * width, f"{op}, {steps}x{batch}x{width}{', open' * bool(open_axes)}"
+        weights = {name: floats((1, rows, width)) / width**0.5 for name in "wr"} | {"b": floats((1, 2 * rows))}
+        node, x = f"y = {op}<hidden_size = {width}>(x, w, r, b)", {"x": floats((steps, batch, width))}
+        yield Case(name, node, x, weights, 1e-4, open_axes)
 
 
 def main() -> None:

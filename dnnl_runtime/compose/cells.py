@@ -4,54 +4,66 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from dnnl_runtime.compose.derivatives import derivative, logistic
+from dnnl_runtime.compose.derivatives import derivative
+from dnnl_runtime.compose.script import Reader
 from dnnl_runtime.compose.task import Task
 from dnnl_runtime.formula import (
     Int,
+    Point,
+    Store,
     Tensor,
     Value,
     constant,
+    where,
 )
-from dnnl_runtime.problems import RnnPass
+from dnnl_runtime.formula.conversions import saturate
+from dnnl_runtime.problems import Rnn, RnnPass
+from dnnl_runtime.problems.rnn import CellActivation
 
 
 class Matrices(NamedTuple):
     """What a step reads, each with a row per sequence. A cell's formulas touch only those that it has."""
 
-    states: Tensor
+    states: Reader
     """The old h, then the old c."""
-    from_x: Tensor
+    from_x: Reader
     """The products of the inputs with the weights, gate after gate; and so for the old h."""
-    from_h: Tensor
-    from_reset_h: Tensor | None = None
-    attention: Tensor | None = None
+    from_h: Reader
+    from_reset_h: Reader | None = None
+    attention: Reader | None = None
+
+    @staticmethod
+    def of(*tensors: Tensor | None) -> Matrices:
+        """From a tensor, or None, for each field."""
+        return Matrices._make(each and each.__getitem__ for each in tensors)
 
 
 class Cell:
-    def __init__(self, task: Task[RnnPass], own: tuple[int, int], given: Matrices, row: Int, unit: Int) -> None:
+    def __init__(self, task: Task[RnnPass], own: tuple[int, Int], given: Matrices, row: Int, unit: Int) -> None:
         """`own` is the layer and the direction."""
         self._task, self._own, self._given, self._row, self._unit = task, own, given, row, unit
         problem = task.problem
-        self.old_h = given.states[row, unit]
+        self.old_h = given.states([row, unit])
         if problem.activation:
-            self.h = self._sum(0).function(problem.activation)
+            self.h = self._squashed(0, self._sum(0))
         elif problem.cell == "lstm":
-            self.old_c = given.states[row, problem.c_offset + unit]
-            self.enter, self.forget = (logistic(self._sum(gate) + self._peeping(gate, self.old_c)) for gate in (0, 1))
-            self.candidate = self._sum(2).function("tanh")
+            self.old_c = given.states([row, problem.c_offset + unit])
+            self.enter, forget = (self._squashed(0, self._sum(n) + self._peeping(n, self.old_c)) for n in (0, 1))
+            self.forget = 1 - self.enter if problem.couples_gates else forget
+            self.candidate = self._squashed(1, self._sum(2))
             self.c = self.forget * self.old_c + self.enter * self.candidate
-            self.leave = logistic(self._sum(3) + self._peeping(2, self.c))
-            self.h = self.leave * self.c.function("tanh")
+            self.leave = self._squashed(0, self._sum(3) + self._peeping(2, self.c))
+            self.h = self.leave * _activation(problem.functions[2], self.c)
         else:
-            self.update, self.reset = logistic(self._sum(0)), logistic(self._sum(1))
-            self._unattended = 1 - given.attention[row, 0] if given.attention else constant(1)
+            self.update, self.reset = (self._squashed(0, self._sum(gate)) for gate in (0, 1))
+            self._unattended = 1 - given.attention([row, 0]) if given.attention else constant(1, task.kind)
             self.kept = self.update * self._unattended
             if problem.is_linear_before_reset:
                 self._recurrent = self._gate(given.from_h, 2) + self._parameter("bias", 3)
                 recurrent: Value | float = self.reset * self._recurrent
             else:
                 recurrent = self._gate(given.from_reset_h, 0) if given.from_reset_h else 0
-            self.candidate = (self._gate(given.from_x, 2) + self._parameter("bias", 2) + recurrent).function("tanh")
+            self.candidate = self._squashed(1, self._gate(given.from_x, 2) + self._parameter("bias", 2) + recurrent)
             self.h = self.kept * self.old_h + (1 - self.kept) * self.candidate
 
     def vanilla_slopes(self, diff_h: Value) -> list[Value]:
@@ -80,13 +92,18 @@ class Cell:
         other = self._recurrent if self._task.problem.is_linear_before_reset else self.old_h
         return diff_product * other * _bell(self.reset)
 
+    def _squashed(self, role: int, x: Value) -> Value:
+        """By the function of the gates, which is role 0, or by that of the candidate."""
+        limit = self._task.problem.clip
+        return _activation(self._task.problem.functions[role], x.function("clip", -limit, limit) if limit else x)
+
     def _sum(self, gate: int) -> Value:
         return (
             self._gate(self._given.from_x, gate) + self._gate(self._given.from_h, gate) + self._parameter("bias", gate)
         )
 
-    def _gate(self, products: Tensor, gate: int) -> Value:
-        return products[self._row, gate * self._task.problem.hidden + self._unit]
+    def _gate(self, products: Reader, gate: int) -> Value:
+        return products([self._row, gate * self._task.problem.hidden + self._unit])
 
     def _parameter(self, name: str, gate: int) -> Value | float:
         return self._task.read(name, [*self._own, gate, self._unit]) if name in self._task else 0
@@ -95,6 +112,43 @@ class Cell:
         return value * self._parameter("weights_peephole", gate) if "weights_peephole" in self._task else 0
 
 
+def _activation(function: CellActivation, x: Value) -> Value:
+    name, alpha, beta = function
+    match name:
+        case "softsign":
+            return x / (abs(x) + 1)
+        case "scaled_tanh":
+            return (x * beta).function("tanh") * alpha
+        case "thresholded_relu":
+            return where(x > alpha, x, 0)
+    return x.function(name, alpha, beta)
+
+
 def _bell(gate: Value) -> Value:
     """The slope of the logistic function where it has this value."""
     return gate * (1 - gate)
+
+
+def first_h(task: Task[Rnn], at: Point) -> Value:
+    if not (desc := task.problem.src_iter):
+        return rounded_h(task, constant(0, task.kind))
+    h = task["src_iter"][at].to(task.kind)
+    return rounded_h(task, h if desc.dtype.is_float else _real(task, h))
+
+
+def store_h(task: Task[Rnn], name: str, at: Point, h: Value) -> Store:
+    return task[name].store(at, h if task[name].dtype.is_float else _quantized(task, h))
+
+
+def rounded_h(task: Task[Rnn], h: Value) -> Value:
+    """As the next step reads it: with integer data, h is rounded to that type."""
+    dtype = task["src_layer"].dtype
+    return h if dtype.is_float else _real(task, saturate(_quantized(task, h), dtype).to(task.kind))
+
+
+def _quantized(task: Task[Rnn], h: Value) -> Value:
+    return h / task.scale("src_layer", [0] * 3) + task.zero_point("src_layer", [0] * 3)
+
+
+def _real(task: Task[Rnn], stored: Value) -> Value:
+    return (stored - task.zero_point("src_layer", [0] * 3)) * task.scale("src_layer", [0] * 3)

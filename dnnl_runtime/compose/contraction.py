@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -66,11 +66,8 @@ class Contractor(NamedTuple):
 
         def formula(at: Point) -> Value:
             *batch, row, column = at
-            block = var("block", ceil_div(depth, MOST_PLAIN_TERMS))  # Short sums lose less.
-            step = var("step", least(MOST_PLAIN_TERMS, depth - block * MOST_PLAIN_TERMS))
-            k = block * MOST_PLAIN_TERMS + step
-            left, right = a.read([*_batch(a, batch), row, k]), b.read([*_batch(b, batch), k, column])
-            return total([block], total([step], self._product(left, right)))
+            left, right = [*_batch(a, batch), row], _batch(b, batch)
+            return sum_in_blocks(depth, lambda k: self._product(a.read([*left, k]), b.read([*right, k, column])))
 
         return formula
 
@@ -216,6 +213,13 @@ class Contractor(NamedTuple):
         self.script.fill(tensor, operand.read)
         self.script.zero_padding(tensor)
         return tensor
+
+
+def sum_in_blocks(count: Int, term: Callable[[Int], Value]) -> Value:
+    """The sum of so many terms, as a sum of short sums, which loses fewer digits."""
+    block = var("block", ceil_div(count, MOST_PLAIN_TERMS))
+    step = var("term", least(MOST_PLAIN_TERMS, count - block * MOST_PLAIN_TERMS))
+    return total([block], total([step], term(block * MOST_PLAIN_TERMS + step)))
 
 
 def _batch(operand: Operand, batch: Point) -> list[Int]:

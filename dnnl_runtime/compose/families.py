@@ -118,6 +118,8 @@ class Composed(Implementation[p.Problem]):
         if isinstance(problem, p.Deconvolution):
             first = int(problem.has_group_axis)
             layouts["weights"] = Tag((*range(first), *range(first + 2, problem.weights.ndims), first + 1, first))
+        if isinstance(problem, p.Rnn):
+            layouts |= rnn.rnn_layouts(problem, self._compiler.sizing(device))
         if isinstance(problem, p.InnerProduct) and problem.weights.ndims == 2:
             layouts["weights"] = "ba"
         if isinstance(problem, p.Convolution | p.Matmul) and problem.weights.is_any:

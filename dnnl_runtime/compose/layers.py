@@ -21,13 +21,7 @@ class Layer:
     def __init__(self, task: Task[RnnPass], layer: int, direction: int) -> None:
         self.task, self.problem, self.script, self.own = task, task.problem, task.script, (layer, direction)
         self.rows = self.problem.steps * self.problem.batch
-        self.gates = self.problem.weights_layer.dims[3]
         self._contractor = Contractor(task.script, "f32", self.problem.attrs.modes())
-
-    @property
-    def resets_first(self) -> bool:
-        """Whether the last gate multiplies the old h only after the reset gate has."""
-        return "gru" in self.problem.cell and not self.problem.is_linear_before_reset
 
     def time_of(self, step: Int) -> Int:
         """And the step of a time."""
@@ -65,7 +59,7 @@ class Layer:
     def weights(self, name: str, gates: range | None = None, *, transposed: bool = False) -> Operand:
         """[inputs, gates * hidden], packed for the plugin's matmul."""
         hidden, dims, order = self.problem.hidden, self.task[name].desc.dims, -1 if transposed else 1
-        gates = gates or range(self.gates)
+        gates = gates or range(self.problem.gates)
 
         def read(at: Point) -> Value:
             row, column = at[::order]

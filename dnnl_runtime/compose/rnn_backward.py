@@ -62,9 +62,9 @@ class _LayerGradient:
             self._inputs = layer.sequence("src_layer", problem.src_layer.dims[2])
         self._carried_h = layer.matrix(problem.c_offset, of_one_step=True)
         self._carried_c = layer.matrix(hidden, of_one_step=True)
-        self._diff_sums = layer.matrix(layer.gates * hidden)
+        self._diff_sums = layer.matrix(problem.gates * hidden)
         self._diff_from_h = layer.matrix(3 * hidden) if problem.is_linear_before_reset else self._diff_sums
-        self._between = layer.matrix(hidden * (layer.resets_first or bool(problem.weights_projection)))
+        self._between = layer.matrix(hidden * (problem.resets_first or bool(problem.weights_projection)))
         """What a second product takes: the reset h, or an LSTM's h before its projection."""
         self._diff_attention = layer.matrix(hidden * bool(problem.attention))
 
@@ -86,34 +86,34 @@ class _LayerGradient:
         task, own = self._task, self._layer.own
         self._script.fill(tensor, lambda at: task.read(name, [*own, *at]) if name in task else constant(0))
 
-    def _recomputed(self) -> Matrices:
+    def _recomputed(self) -> list[Tensor | None]:
+        """The `Matrices` of all steps."""
         problem, layer = self._problem, self._layer
-        given = Matrices(
+        given = [
             layer.olds(self._states),
             layer.multiply(self._inputs, layer.weights("weights_layer")),
-            layer.multiply(self._old_h, layer.weights("weights_iter", range(2) if layer.resets_first else None)),
-            attention=layer.sequence("attention", 1) if problem.attention else None,
-        )
+            layer.multiply(self._old_h, layer.weights("weights_iter", range(2) if problem.resets_first else None)),
+            None,
+            layer.sequence("attention", 1) if problem.attention else None,
+        ]
         at = variables("i", self._between.dims)
-        cell = Cell(self._task, layer.own, given, *at)
-        self._script.run(at, self._between.store(at, cell.reset * cell.old_h if layer.resets_first else cell.h))
-        if layer.resets_first:
-            return given._replace(
-                from_reset_h=layer.multiply(self._between, layer.weights("weights_iter", range(2, 3)))
-            )
+        cell = Cell(self._task, layer.own, Matrices.of(*given), *at)
+        self._script.run(at, self._between.store(at, cell.reset * cell.old_h if problem.resets_first else cell.h))
+        if problem.resets_first:
+            given[3] = layer.multiply(self._between, layer.weights("weights_iter", range(2, 3)))
         return given
 
-    def _go_back(self, given: Matrices, above: Tensor) -> None:
+    def _go_back(self, given: list[Tensor | None], above: Tensor) -> None:
         problem, layer, script, hidden = self._problem, self._layer, self._script, self._problem.hidden
-        gates = range(2) if layer.resets_first else range(layer.gates)
+        gates = range(2) if problem.resets_first else range(problem.gates)
         recurrent = layer.weights("weights_iter", gates, transposed=True)
-        last_gate = layer.weights("weights_iter", range(2, 3), transposed=True) if layer.resets_first else None
+        last_gate = layer.weights("weights_iter", range(2, 3), transposed=True) if problem.resets_first else None
         projection = layer.weights("weights_projection", transposed=True) if problem.weights_projection else None
         step, carried = functools.partial(layer.stepping, backwards=True), self._carried_h
         row, unit = at = variables("i", (problem.batch, hidden))
 
         with script.repeating(problem.steps):
-            cell = Cell(self._task, layer.own, Matrices(*(each and step(each) for each in given)), row, unit)  # type: ignore[arg-type]
+            cell = Cell(self._task, layer.own, Matrices.of(*(each and step(each) for each in given)), row, unit)
             from_above, diff_sums, diff_from_h = step(above), step(self._diff_sums), step(self._diff_from_h)
             diff_h = carried[at] + from_above[at]
             if projection:  # The whole gradient of h stays behind, for that of the projection.
@@ -164,15 +164,15 @@ class _LayerGradient:
         outer_products(
             "diff_weights_iter",
             self._old_h,
-            columns(diff_sums, 2 * hidden) if layer.resets_first else self._diff_from_h,
+            columns(diff_sums, 2 * hidden) if problem.resets_first else self._diff_from_h,
         )
-        if layer.resets_first:
+        if problem.resets_first:
             outer_products("diff_weights_iter", self._between, columns(diff_sums, 3 * hidden, 2 * hidden), first_gate=2)
         if problem.weights_projection:
             outer_products("diff_weights_projection", self._between, diff_h)
         if problem.bias:
             self._write(
-                "diff_bias", lambda at: total([row], diff_sums[row, at[0] * hidden + at[1]]), range(layer.gates)
+                "diff_bias", lambda at: total([row], diff_sums[row, at[0] * hidden + at[1]]), range(problem.gates)
             )
         if problem.bias and problem.is_linear_before_reset:
             self._write("diff_bias", lambda at: total([row], self._diff_from_h[row, 2 * hidden + at[1]]), range(3, 4))

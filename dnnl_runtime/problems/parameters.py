@@ -9,6 +9,7 @@ from dnnl_runtime.layout import DataType
 from dnnl_runtime.problems.algorithms import as_f32, as_f64, eltwise_parameters
 from dnnl_runtime.problems.base import Problem
 from dnnl_runtime.problems.post_ops import EltwiseOp, SumOp
+from dnnl_runtime.problems.rnn import CellActivation
 
 P = TypeVar("P", bound=Problem)
 
@@ -24,6 +25,8 @@ def with_rounded_parameters(problem: P, dtype: DataType) -> P:
                 return EltwiseOp(*eltwise_parameters(value.algorithm, alpha, beta))
             case SumOp():
                 return dataclasses.replace(value, scale=convert("scale", value.scale))
+            case CellActivation():
+                return value._replace(alpha=convert("alpha", value.alpha), beta=convert("beta", value.beta))
             case tuple() if type(value) is tuple:
                 return tuple(rounded(name, each) for each in value)
         return convert(name, value) if isinstance(value, float) and name != "value" else value

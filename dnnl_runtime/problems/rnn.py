@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple
 
-from dnnl_runtime.errors import Unimplemented, check
-from dnnl_runtime.layout import MemoryDesc
+from dnnl_runtime.errors import Unimplemented, check, choose
+from dnnl_runtime.layout import RUNTIME_DIM, MemoryDesc
+from dnnl_runtime.problems.algorithms import as_f64
 from dnnl_runtime.problems.base import Backward, Problem
 from dnnl_runtime.problems.post_ops import EltwiseOp
 from dnnl_runtime.problems.shapes import Dims, check_dims
@@ -18,6 +19,40 @@ ACTIVATIONS = ("relu", "tanh", "logistic")
 STATES = ("src_layer", "src_iter", "dst_layer", "dst_iter")
 """The tensors that hold h. Those of an integer type share the scale and the zero point of src_layer."""
 _LSTM_ONLY = ("src_iter_c", "dst_iter_c", "weights_peephole", "weights_projection")
+_FUNCTIONS: dict[str, tuple[float, ...]] = {
+    "elu": (1,),
+    "hardsigmoid": (1 / 6, 1 / 2),
+    "linear": (1, 0),
+    "logistic": (),
+    "relu": (0,),
+    "scaled_tanh": (1, 1),
+    "soft_relu": (1,),
+    "softsign": (),
+    "tanh": (),
+    "thresholded_relu": (1,),
+}
+"""Each with the defaults of the alpha and the beta that it takes."""
+
+
+class CellActivation(NamedTuple):
+    """An eltwise algorithm, or one of three more.
+
+    "scaled_tanh" is alpha * tanh(beta * x), "softsign" is x / (1 + |x|), and "thresholded_relu" is x where that exceeds
+    alpha and else 0.
+    """
+
+    name: str
+    alpha: float = 0.0
+    beta: float = 0.0
+
+    @staticmethod
+    def of(given: Any) -> CellActivation:
+        """From a name, or from a name and its parameters in a tuple."""
+        name, *stated = given if isinstance(given, tuple | list) and given else [given]
+        defaults = _FUNCTIONS[name := choose("an activation", name, _FUNCTIONS)]
+        numbers = [as_f64(f"a parameter of {name}", each) for each in (*stated, *defaults[len(stated) :])]
+        check(not any(numbers[len(defaults) :]), f"the activation {given!r} takes {len(defaults)} parameters")
+        return CellActivation(name, *numbers[: len(defaults)])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,12 +78,23 @@ class RnnPass(Problem):
     weights_projection: MemoryDesc | None
     bias: MemoryDesc | None
     workspace: MemoryDesc | None = None
+    # Tuning registries know a problem by its repr, so the later fields are not in it.
+    lengths: MemoryDesc | None = field(default=None, repr=False)
+    """Of each sequence. At the steps from its length on, a sequence keeps its states and gives zeros."""
+    activations: tuple[CellActivation, ...] = field(default=(), repr=False)
+    """Others than the usual `functions`."""
+    clip: float = field(default=0.0, repr=False)
+    """Unless it is 0, the greatest magnitude of a gate's sum."""
+    couples_gates: bool = field(default=False, repr=False)
+    """Whether an LSTM's forget gate is 1 minus its input gate."""
 
     def validate(self) -> None:
         for name, rank in (("src_layer", 3), ("weights_layer", 5), ("weights_iter", 5), ("weights_projection", 4)):
             if desc := self.tensors.get(name):
                 check(desc.ndims == rank, f"{name} has dims {desc.dims}, expected {rank} axes")
                 check(desc.size or name == "src_layer", f"{name} have dims {desc.dims}, and must not be empty")
+                is_open = desc.dims[2] == RUNTIME_DIM if name == "src_layer" else desc.is_runtime
+                check(not is_open, f"{name} is {desc}, but only the steps and the batch may be left to the execution")
         expected = self.expected_dims()
         for name, desc in self.tensors.items():
             check_dims(name, desc, expected[name.removeprefix("diff_")])
@@ -67,16 +113,36 @@ class RnnPass(Problem):
             self.layers == 1 or inputs == state,
             f"stacked layers need inputs as wide as the state, {state}, not {inputs}",
         )
-        if self.steps > 1 or "gru" in self.cell:
+        if self.steps not in (0, 1) or "gru" in self.cell or self.lengths:
             check(
                 self.first_state == state,
                 f"weights_iter take states of {self.first_state}, but each step gives {state}",
             )
         if self.attrs.rounding == "stochastic":
             raise Unimplemented("recurrent layers take no stochastic rounding")
+        self._validate_variants()
+
+    def _validate_variants(self) -> None:
+        count = len(self._usual_functions)
+        check(len(self.activations) in (0, count), f"{self.cell} takes {count} activations, got {self.activations}")
+        check(self.clip >= 0, f"clip is {self.clip}, expected more than 0")
+        check(self.cell == "lstm" or not self.couples_gates, f"{self.cell} has no gates to couple")
+        check(not self.lengths or self.lengths.dtype == "s32", f"lengths is {self.lengths}, expected s32")
+        is_open = any(desc.is_runtime for desc in self.tensors.values())
+        if self.workspace and (uses := [*self._variants, *["runtime dims"] * is_open]):
+            raise Unimplemented(f"recurrent layers with {' and '.join(uses)} are for inference")
+
+    @property
+    def _variants(self) -> list[str]:
+        uses = {"lengths": self.lengths, "activations": self.activations, "a clip": self.clip}
+        return [what for what, is_used in (uses | {"coupled gates": self.couples_gates}).items() if is_used]
+
+    @property
+    def additions(self) -> dict[str, int]:
+        return super().additions | {f"{what} in {self.kind}": 3 for what in self._variants}
 
     def expected_dims(self) -> dict[str, Dims]:
-        stack, gates, hidden = (self.layers, self.directions), GATES[self.cell], self.hidden
+        stack, gates, hidden = (self.layers, self.directions), self.gates, self.hidden
         sequence, joined = (self.steps, self.batch), self.directions if self.direction.endswith("concat") else 1
         return {
             "src_layer": self.src_layer.dims,
@@ -91,7 +157,8 @@ class RnnPass(Problem):
             "dst_layer": (*sequence, joined * self.state),
             "dst_iter": (*stack, self.batch, self.state),
             "dst_iter_c": (*stack, self.batch, hidden),
-            "workspace": (*stack, self.steps + 1, self.batch, self.c_offset + hidden * (self.cell == "lstm")),
+            "workspace": (*stack, self.steps + 1, self.batch, self.states_width),
+            "lengths": (self.batch,),
         }
 
     @property
@@ -131,6 +198,31 @@ class RnnPass(Problem):
         return max(self.state, self.first_state)
 
     @property
+    def states_width(self) -> int:
+        """That of h and c side by side."""
+        return self.c_offset + self.hidden * (self.cell == "lstm")
+
+    @property
+    def gates(self) -> int:
+        return GATES[self.cell]
+
+    @property
+    def functions(self) -> tuple[CellActivation, ...]:
+        """The one of a vanilla RNN; or that of the gates, that of the candidate, and for an LSTM that of c."""
+        return self.activations or self._usual_functions
+
+    @property
+    def _usual_functions(self) -> tuple[CellActivation, ...]:
+        if self.activation:
+            return (CellActivation(self.activation.algorithm, self.activation.alpha, self.activation.beta),)
+        return CellActivation("logistic"), *[CellActivation("tanh")] * (1 + (self.cell == "lstm"))
+
+    @property
+    def resets_first(self) -> bool:
+        """Whether the last gate multiplies the old h only after the reset gate has."""
+        return "gru" in self.cell and not self.is_linear_before_reset
+
+    @property
     def is_linear_before_reset(self) -> bool:
         return self.cell.startswith("lbr")
 
@@ -154,6 +246,7 @@ class Rnn(RnnPass):
     outputs = ("dst_layer", "dst_iter", "dst_iter_c", "workspace")
     takes_scales = ("src_layer", "weights_layer", "weights_iter", "weights_projection")
     takes_zero_points = ("src_layer",)
+    allows_runtime_dims, has_runtime_dims_since = True, 3
 
     src_iter: MemoryDesc | None
     src_iter_c: MemoryDesc | None

@@ -120,6 +120,8 @@ def _with_meaning(problem: p.Problem, name: str, rng: np.random.Generator, exact
         return rng.integers(-(2 ** (desc.dtype.bits - 1)), 2 ** (desc.dtype.bits - 1), 1)
     if name in ("variance", "scale"):
         return rng.uniform(0.5, 1.5, desc.size)
+    if name == "lengths" and isinstance(problem, p.Rnn):
+        return rng.integers(-1, problem.steps + 2, desc.size)
     if name == "attention":
         return rng.random(desc.size)
     if name == "indices" and isinstance(problem, p.Gather | p.Scatter):

@@ -21,6 +21,7 @@ from dnnl_runtime.torch.report import Fallback, note_fallbacks
 from dnnl_runtime.torch.sharing import forget_frozen_arrays
 from dnnl_runtime.torch.strides import eager_strides, mend_composites
 from dnnl_runtime.torch.subgraph import Subgraph
+from dnnl_runtime.torch.whole_layers import keep_layers_whole
 
 Compiled: TypeAlias = Callable[..., Any]
 
@@ -50,6 +51,7 @@ def backend(
 
 
 vars(backend)["reset"] = forget_frozen_arrays  # `torch.compiler.reset` calls it.
+keep_layers_whole(backend)
 
 
 def _for_inference(options: Options, module: GraphModule, example_inputs: Sequence[Any]) -> Compiled:

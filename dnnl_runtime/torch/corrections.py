@@ -79,14 +79,14 @@ def _interpolate(
     else:
         sizes = _each(size, rank)
     whole = _KEPT_WHOLE.get(mode)
-    if whole is None or antialias or _may_need_gradients(input):
+    if whole is None or antialias or may_need_gradients(input):
         return F.interpolate(input, size, scale_factor, mode, align_corners, recompute_scale_factor, antialias)
     scales = () if scale_factor is None or recompute_scale_factor else map(float, scale_factor)
     with torch._C._AutoDispatchBelowAutograd():  # The decomposition is registered for autograd.
         return whole(input, sizes, bool(align_corners), *scales)
 
 
-def _may_need_gradients(x: torch.Tensor) -> bool:
+def may_need_gradients(x: torch.Tensor) -> bool:
     is_transformed = torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
     return is_transformed or (x.requires_grad and torch.is_grad_enabled())
 

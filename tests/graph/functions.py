@@ -24,6 +24,24 @@ def _padded(attrs, x):
     return F.pad(x, [pad for pair in zip(begins[::-1], ends[::-1], strict=True) for pad in pair])
 
 
+def _recurrent(attrs, xs, w, u, bias, h, c=None):
+    """From left to right, with the usual functions."""
+    outputs, (w, u, bias, h) = [], (w[0], u[0], bias[0], h[0])
+    for x in xs:
+        from_x = torch.einsum("ni,igh->gnh", x, w) + bias[:, None]
+        sums = from_x + torch.einsum("ni,igh->gnh", h, u)
+        gates = sums.sigmoid()
+        if len(gates) == 4:
+            c = gates[1] * c + gates[0] * sums[2].tanh()
+            h = gates[3] * c[0].tanh()
+        elif len(gates) == 3:
+            h = gates[0] * h + (1 - gates[0]) * (from_x[2] + (gates[1] * h) @ u[:, 2]).tanh()
+        else:
+            h = sums[0].tanh()
+        outputs.append(h)
+    return torch.stack(outputs), h[None], *([] if c is None else [c])
+
+
 def _convolution(attrs, x, weights, bias=None):
     if attrs["weights_format"] == "XIO":
         weights = weights.movedim((-1, -2), (0, 1))
@@ -227,6 +245,7 @@ FUNCTIONS = {
     "Gather": lambda attrs, x, at: torch.as_tensor(np.take(x.numpy(), at.long().numpy(), attrs["axis"])),
     "Size": lambda attrs: torch.tensor(attrs["value"]),
     "GenIndex": lambda attrs, x: torch.from_numpy(np.indices(x.shape)[attrs["axis"]]),
+    **dict.fromkeys(("GRU", "LSTM", "RNN"), _recurrent),
     "GroupNorm": _channels_first(_group_norm),
     "IntegerConvolution": lambda attrs, x, w, x0=0, w0=0: FUNCTIONS["Convolution"](attrs, x - x0, w - w0),
     "IntegerMatMul": lambda attrs, x, w, x0=0, w0=0: _matmul(attrs, x - x0, w - w0),

@@ -116,3 +116,14 @@ def test_a_runtime_stride_is_not_taken_to_be_aligned(engine, gap):
     (step,), memory = pd._plan.steps, dnnl.Memory(actual, pd.engine)
     args = dict.fromkeys(("src", "dst"), Argument(memory.storage, actual))
     assert bool(formula.evaluate(step.alignment.misfit, args)) == bool(gap)
+
+
+@pytest.mark.parametrize(("cell", "limits"), [("lstm", ""), ("gru", ""), ("lstm", ",local_memory=1024")])
+def test_a_work_group_takes_its_sequences_through_all_steps(engine, cell, limits):
+    """With too little local memory, the states pass from one stage to the next through global memory."""
+    weights = md((1, 2, 40, 3 + (cell == "lstm"), 40), "any")
+    tensors = {"weights_layer": weights, "weights_iter": weights, "lengths": md((RUNTIME_DIM,), dtype="s32")}
+    device, src = interop.masked(engine, f"type=gpu{limits}"), md((RUNTIME_DIM, RUNTIME_DIM, 40))
+    pd = getattr(dnnl, f"{cell}_forward")(device, src, direction="bidirectional_concat", **tensors)
+    actual = {"src_layer": md((5, 6, 40)), "dst_layer": md((5, 6, 80)), "lengths": md((6,), dtype="s32")}
+    assert testing.check(pd, actual=actual).faults == ()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any, Unpack, cast
 
 from dnnl_runtime import post
@@ -18,10 +19,11 @@ from dnnl_runtime.api.descriptors.common import (
 from dnnl_runtime.api.descriptors.options import Options, flag
 from dnnl_runtime.api.engine import EngineLike
 from dnnl_runtime.api.primitive_desc import PrimitiveDesc, problem_of
-from dnnl_runtime.errors import check, choose, suggest
-from dnnl_runtime.layout import MemoryDesc
+from dnnl_runtime.errors import Unimplemented, check, choose, suggest
+from dnnl_runtime.layout import RUNTIME_DIM, MemoryDesc
 from dnnl_runtime.problems import Rnn, RnnBackward, RnnPass
-from dnnl_runtime.problems.rnn import ACTIVATIONS, DIRECTIONS
+from dnnl_runtime.problems.algorithms import as_f64
+from dnnl_runtime.problems.rnn import ACTIVATIONS, DIRECTIONS, CellActivation
 
 _GRADIENTS = [field.name for field in dataclasses.fields(RnnBackward) if field.name.startswith("diff_")]
 
@@ -42,9 +44,13 @@ def _forward_of(cell: str) -> Describe:
         weights_peephole: MemoryDesc | None = None,
         weights_projection: MemoryDesc | None = None,
         attention: MemoryDesc | None = None,
+        lengths: MemoryDesc | None = None,
         direction: str = "left2right",
         activation: str | None = None,
         alpha: float = 0.0,
+        activations: Sequence[str | tuple[Any, ...]] = (),
+        clip: float | None = None,
+        couples_gates: bool = False,
         prop_kind: str = "forward_inference",
         **options: Unpack[Options],
     ) -> PrimitiveDesc:
@@ -53,8 +59,14 @@ def _forward_of(cell: str) -> Describe:
         Weights are [layers, directions, inputs, gates, hidden]. An absent first state is zero, and the last is given
         only if it has a descriptor. A vanilla RNN's `activation` is "tanh", "logistic", or "relu" with slope `alpha`.
         Training has the output `workspace`.
+
+        Inference may leave the steps and the batch to the execution, and may have the `lengths` of the sequences, other
+        `activations`, a `clip` for the sums of the gates, and an LSTM's forget gate coupled to its input gate.
         """
         check(activation is None or cell == "vanilla_rnn", f"{cell} takes no activation")
+        check(isinstance(activations, tuple | list), f"activations is {activations!r}, expected a list")
+        check(activation is None or not activations, "give either activation or activations")
+        check(clip is None or as_f64("clip", clip) > 0, f"clip is {clip}, expected more than 0")
         function = post.eltwise(choose("activation", activation or "tanh", ACTIVATIONS, "eltwise_"), alpha)
         shared: dict[str, Any] = {
             "cell": cell,
@@ -67,8 +79,15 @@ def _forward_of(cell: str) -> Describe:
             "weights_peephole": weights_peephole,
             "weights_projection": weights_projection,
             "bias": bias,
+            "lengths": lengths,
+            "activations": tuple(map(CellActivation.of, activations)),
+            "clip": float(clip or 0),
+            "couples_gates": couples_gates,
         }
         dims, prop_kind = _Inputs(**shared).expected_dims(), forward(prop_kind)
+        is_training = prop_kind == "forward_training"
+        if is_training and RUNTIME_DIM in src_layer.dims:
+            raise Unimplemented("recurrent layers with runtime dims are for inference")
         problem = Rnn(
             src_iter=src_iter,
             src_iter_c=src_iter_c,
@@ -76,7 +95,7 @@ def _forward_of(cell: str) -> Describe:
             dst_iter=dst_iter,
             dst_iter_c=dst_iter_c,
             workspace=MemoryDesc(dims["workspace"], "f64" if src_layer.dtype == "f64" else "f32")
-            if prop_kind == "forward_training"
+            if is_training
             else None,
             prop_kind=prop_kind,
             **shared,
@@ -123,7 +142,7 @@ def _backward_of(cell: str) -> Describe:
 class _Inputs(RnnPass):
     """A layer without its outputs, whose dims it works out."""
 
-    kind, outputs = "rnn", ()
+    kind, outputs, allows_runtime_dims = "rnn", (), True
 
 
 vanilla_rnn_forward, vanilla_rnn_backward = _forward_of("vanilla_rnn"), _backward_of("vanilla_rnn")

@@ -21,6 +21,7 @@ _TAKE_RUNTIME_DIMS = (
     *(api.reduction, api.reorder, api.softmax_forward, api.layer_normalization_forward),
     *(api.batch_normalization_forward, api.group_normalization_forward),
     *(api.arg_reduction, api.scan, api.scatter, api.top_k),
+    *(api.gru_forward, api.lbr_gru_forward, api.lstm_forward, api.vanilla_rnn_forward),
 )
 
 

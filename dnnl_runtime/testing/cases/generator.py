@@ -12,7 +12,7 @@ from dnnl_runtime.api.descriptors.fused import fused as describe_fused
 from dnnl_runtime.api.primitive_desc import problem_of
 from dnnl_runtime.errors import Error, InvalidArguments
 from dnnl_runtime.layout import RUNTIME_DIM, MemoryDesc
-from dnnl_runtime.problems import Attention, ConvolutionPass, Fused, Matmul, Problem, Reduction
+from dnnl_runtime.problems import Attention, ConvolutionPass, Fused, Matmul, Problem, Reduction, Rnn
 from dnnl_runtime.testing.cases import elementwise, fused, lines, products, windows
 from dnnl_runtime.testing.cases.draw import Draw, Keywords
 from dnnl_runtime.testing.reference import reference_only
@@ -107,6 +107,9 @@ def _attempt(draw: Draw, family: _CaseMaker, suffix: str) -> Case:
     if not problem.attrs.reads_dst and not problem.result.is_any:
         twins = [name for name in problem.in_place if problem.tensors[name].same_layout(problem.result)]
         case = case._replace(in_place=draw.choice(twins) if twins and draw.chance(0.6) else None)
+    if isinstance(problem, Rnn) and not problem.workspace and draw.chance(0.5):
+        case = case._replace(keywords=products.rnn_variants(draw, case.keywords, problem))
+        return _with_runtime_dims(draw, case, case.describe("cpu")) if draw.chance(0.5) else case
     if isinstance(problem, Fused):  # Its terms name their open extents.
         return case
     may_open = problem.allows_runtime_dims and problem.has_runtime_dims_since == 1
@@ -150,6 +153,8 @@ def _with_runtime_dims(draw: Draw, case: Case, static: PrimitiveDesc) -> Case:
     def hide(name: str, desc: MemoryDesc) -> MemoryDesc:
         if isinstance(problem, ConvolutionPass) and name in ("weights", "bias"):
             return desc
+        if isinstance(problem, Rnn) and name.startswith("weights"):
+            return desc
         return _hidden(draw, desc, range(desc.ndims - 1) if rows_only else _open_axes(problem, name))
 
     hidden = {name: hide(name, desc) for name, desc in problem.tensors.items() if name != "weights" or not rows_only}
@@ -177,6 +182,8 @@ def _open_axes(problem: Problem, name: str) -> Collection[int]:
         return axes[::2]
     if isinstance(problem, ConvolutionPass):
         return [axis for axis in axes if axis != 1]
+    if isinstance(problem, Rnn):
+        return [2] if "_iter" in name else () if name == "bias" else axes[:2]
     if isinstance(problem, Reduction) and name == "dst":
         return [axis for axis in axes if axis not in problem.axes]
     return axes

@@ -8,7 +8,7 @@ from dnnl_runtime import post
 from dnnl_runtime.layout import MemoryDesc, SparseDesc
 from dnnl_runtime.problems import Quant
 from dnnl_runtime.problems.attention import ATTENTION_SOFTMAXES
-from dnnl_runtime.problems.rnn import ACTIVATIONS, DIRECTIONS, GATES
+from dnnl_runtime.problems.rnn import ACTIVATIONS, DIRECTIONS, GATES, Rnn
 from dnnl_runtime.problems.window import MAX_EXTENT
 from dnnl_runtime.testing.cases.draw import INT8, NARROW, Draw, Keywords
 from dnnl_runtime.testing.cases.scores import score_terms
@@ -158,3 +158,14 @@ def rnn(draw: Draw) -> Keywords:
         keywords |= {"scales": scales, "zero_points": {"src_layer": Quant()} if dtype == "u8" else {}}
     prop_kind = "forward_training" if not is_integer and draw.chance(0.4) else "forward_inference"
     return keywords | {"cell": cell, "direction": direction, "prop_kind": prop_kind}
+
+
+def rnn_variants(draw: Draw, keywords: Keywords, problem: Rnn) -> Keywords:
+    """The same layer with some of what only inference has."""
+    keywords = dict(keywords)
+    if problem.first_state == problem.state:
+        keywords["lengths"] = draw.maybe(0.5, draw.input([problem.batch], "s32"))
+    if draw.chance(0.5):  # Bounded and smooth ones, so that errors do not grow from step to step.
+        functions = ("logistic", "tanh", "softsign", ("hardsigmoid", 0.2, 0.5), ("scaled_tanh", 0.75, 1.25))
+        keywords |= {"activation": None, "activations": [draw.choice(functions) for _ in problem.functions]}
+    return keywords | {"clip": draw.maybe(0.3, 0.75), "couples_gates": problem.cell == "lstm" and draw.chance(0.3)}

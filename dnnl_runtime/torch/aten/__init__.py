@@ -6,6 +6,7 @@ from dnnl_runtime.torch.aten import (  # noqa: F401  Importing them fills the ta
     functions,
     indexing,
     products,
+    recurrent,
     resampling,
     statistics,
     structure,

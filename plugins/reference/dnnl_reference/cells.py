@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from dnnl_reference.boxes import Array
-from dnnl_reference.functions import derivative, eltwise, logistic
-from dnnl_runtime.plugin import RnnPass
+from dnnl_reference.functions import derivative, eltwise
+from dnnl_runtime.plugin import EltwiseOp, RnnPass
 
 
 class Weights(NamedTuple):
@@ -19,6 +19,17 @@ class Weights(NamedTuple):
     bias: Array
     weights_peephole: Array
     weights_projection: Array | None
+
+
+def _activation(name: str, alpha: float, beta: float, x: Array) -> Array:
+    match name:
+        case "softsign":
+            return np.asarray(x / (1 + np.abs(x)))
+        case "scaled_tanh":
+            return np.asarray(alpha * np.tanh(beta * x))
+        case "thresholded_relu":
+            return np.where(x > alpha, x, 0)
+    return eltwise(EltwiseOp(name, alpha, beta), x)
 
 
 class CellFunction:
@@ -32,28 +43,34 @@ class CellFunction:
         self.c = c
         if problem.activation:
             self._sums = from_x[:, 0] + from_h[:, 0]
-            self.h = eltwise(problem.activation, self._sums)
+            self.h = self._squashed(0, self._sums)
         elif problem.cell == "lstm":
             self._lstm(from_x + from_h)
         else:
             self._gru(from_x, from_h)
 
+    def _squashed(self, role: int, sums: Array) -> Array:
+        """By the function of the gates, which is role 0, or by that of the candidate."""
+        limit = self._problem.clip or np.inf
+        return _activation(*self._problem.functions[role], np.clip(sums, -limit, limit))
+
     def _lstm(self, sums: Array) -> None:
         peephole, projection, c = self._weights.weights_peephole, self._weights.weights_projection, self._old_c
-        enter, forget = logistic(sums[:, 0] + peephole[0] * c), logistic(sums[:, 1] + peephole[1] * c)
-        candidate = np.tanh(sums[:, 2])
+        enter, forget = (self._squashed(0, sums[:, gate] + peephole[gate] * c) for gate in (0, 1))
+        forget, candidate = 1 - enter if self._problem.couples_gates else forget, self._squashed(1, sums[:, 2])
         self.c = forget * c + enter * candidate
-        leave = logistic(sums[:, 3] + peephole[2] * self.c)
-        self._gates, self._unprojected = [enter, forget, candidate, leave], leave * np.tanh(self.c)
+        leave = self._squashed(0, sums[:, 3] + peephole[2] * self.c)
+        self._gates = [enter, forget, candidate, leave]
+        self._unprojected = leave * _activation(*self._problem.functions[2], self.c)
         self.h = self._unprojected if projection is None else self._unprojected @ projection
 
     def _gru(self, from_x: Array, from_h: Array) -> None:
-        update, reset = logistic(from_x[:, 0] + from_h[:, 0]), logistic(from_x[:, 1] + from_h[:, 1])
+        update, reset = (self._squashed(0, from_x[:, gate] + from_h[:, gate]) for gate in (0, 1))
         if self._problem.is_linear_before_reset:
             self._recurrent = from_h[:, 2] + self._weights.bias[3]
-            candidate = np.tanh(from_x[:, 2] + reset * self._recurrent)
+            candidate = self._squashed(1, from_x[:, 2] + reset * self._recurrent)
         else:
-            candidate = np.tanh(from_x[:, 2] + (reset * self._old_h) @ self._weights.weights_iter[:, 2])
+            candidate = self._squashed(1, from_x[:, 2] + (reset * self._old_h) @ self._weights.weights_iter[:, 2])
         self._gates, kept = [update, reset, candidate], (1 - self._attention) * update
         self.h = kept * self._old_h + (1 - kept) * candidate
 

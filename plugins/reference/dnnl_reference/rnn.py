@@ -33,10 +33,12 @@ class ReferenceRnn(Reference[Rnn]):
             np.zeros((*dims["workspace"][:-1], problem.hidden)),
         )
         states[:, :, 0, :, : problem.first_state], cells[:, :, 0] = rounded(given["src_iter"]), given["src_iter_c"]
+        lengths = tensors["lengths"] if problem.lengths else np.full(problem.batch, problem.steps)
         sequences = []
         for direction in range(problem.directions):
             order = _order(problem, direction)
             inputs = widen(tensors["src_layer"])[order]
+            has_ended = np.arange(problem.steps)[order, np.newaxis] >= lengths
             for layer in range(problem.layers):
                 weights, h, c = (
                     _weights(problem, tensors, layer, direction),
@@ -48,7 +50,8 @@ class ReferenceRnn(Reference[Rnn]):
                         problem, weights, x, h[t, :, : problem.first_state], c[t], given["attention"][t]
                     )
                     h[t + 1, :, : problem.state], c[t + 1] = rounded(step.h), step.c
-                inputs = h[1:, :, : problem.state]
+                    h[t + 1, has_ended[t]], c[t + 1, has_ended[t]] = h[t, has_ended[t]], c[t, has_ended[t]]
+                inputs = np.where(has_ended[..., np.newaxis], 0, h[1:, :, : problem.state])
             sequences.append(inputs[order])
 
         joined = np.concatenate(sequences, -1) if problem.direction.endswith("concat") else np.sum(sequences, axis=0)

@@ -5,6 +5,7 @@ from dnnl_runtime.graph.definition.schemas import (
     lines,
     products,
     quantization,
+    recurrent,
     statistics,
     structure,
     windows,
@@ -13,7 +14,7 @@ from dnnl_runtime.graph.definition.schemas.base import Schema
 
 SCHEMAS: dict[str, Schema] = {
     kind: schema
-    for family in (elementwise, lines, products, quantization, statistics, structure, windows)
+    for family in (elementwise, lines, products, quantization, recurrent, statistics, structure, windows)
     for kind, schema in family.SCHEMAS.items()
 }
 

@@ -7,6 +7,7 @@ from dnnl_runtime.graph.lowering.kinds import (
     lines,
     movement,
     products,
+    recurrent,
     statistics,
     windows,
 )
@@ -14,7 +15,7 @@ from dnnl_runtime.graph.lowering.site import Lowering
 
 LOWERINGS: dict[str, Lowering] = {
     kind: lowering
-    for family in (attention, convolution, elementwise, lines, movement, products, statistics, windows)
+    for family in (attention, convolution, elementwise, lines, movement, products, recurrent, statistics, windows)
     for kind, lowering in family.LOWERINGS.items()
 }
 

@@ -42,7 +42,8 @@ class LoopTile(NamedTuple):
         is_short = sum(isinstance(node, formula.Value) for node in formula.walk(*loop.args)) < _SHORT_FORMULA
         unrolls = row or (is_short and all(each.op == "reduce" for each in inner))
         vectors = min(isa.tile_vectors, -(-formula.estimate(lane.extent) // isa.lanes)) if unrolls else 1
-        return LoopTile(lane, max(vectors, 1), row, min(isa.tile_rows(max(vectors, 1)), _MOST_ROWS) if row else 1)
+        rows = min(isa.tile_rows(max(vectors, 1)), _MOST_ROWS, formula.estimate(row.extent)) if row else 1
+        return LoopTile(lane, max(vectors, 1), row, max(rows, 1))
 
     def ordered(self, bound: Sequence[formula.Index]) -> list[formula.Index]:
         """Rows innermost, so that neighbouring tiles share what lies along the lanes."""

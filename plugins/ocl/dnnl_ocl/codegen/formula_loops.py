@@ -30,6 +30,7 @@ class Body(Values):
             f"local floatv tile{n}[CEIL_DIV({count}, LANES)];" for n, count in enumerate(stage.local.values())
         ]
         if stage.op == "block":
+            self._between_parts = _BARRIER if _rereads_arguments(stage) else "barrier(CLK_LOCAL_MEM_FENCE);"
             with self.at(self._locate(stage, ItemShare(), "(index_t)get_group_id(0)")):
                 self._parts(stage)
         else:
@@ -74,7 +75,7 @@ class Body(Values):
                     head = f"const index_t {number} = get_local_id(0); if ({number} < {count})"
                 with self.braces(head), self.at(self.spots), self.at(self._locate(part, tile, number)):
                     self._point(part, tile, "")
-            self.lines += ["barrier(CLK_LOCAL_MEM_FENCE);"] * (self._group_size > 1)
+            self.lines += [self._between_parts] * (self._group_size > 1)
 
     def _point(self, stage: formula.Stage, tile: ItemShare, exists: str) -> None:
         self._is_tiled = bool(tile.row)
@@ -229,6 +230,14 @@ class Body(Values):
         if self.lanes == 1 or not (factors or constant % self.lanes):
             return str(self.lanes) * (self.lanes > 1)
         return self.let("int", f"min((index_t)LANES, {self.operand(each.extent, self.spots[0], False)} - {start})")
+
+
+def _rereads_arguments(block: formula.Stage) -> bool:
+    """Whether the parts of a block pass values to each other through global memory."""
+    loaded, stored = (
+        {each.data.argument for each in formula.accesses(block) if each.op == op} for op in ("load", "store")
+    )
+    return bool((loaded & stored).difference(block.local))
 
 
 def _counting(name: str, start: str, stop: str, step: int) -> str:

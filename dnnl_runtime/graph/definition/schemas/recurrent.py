@@ -1,0 +1,85 @@
+"""One recurrent layer. Its tensors are those of the primitives, without the axis of the layers."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+from dnnl_runtime.errors import check
+from dnnl_runtime.graph.definition.logical_tensor import Dims
+from dnnl_runtime.graph.definition.schemas.base import Attribute, Attrs, Schema, first_type, flag, number, one_of, reals
+from dnnl_runtime.problems.rnn import DIRECTIONS, GATES, CellActivation
+
+_REQUIRED = ("src_layer", "weights_layer", "weights_iter", "bias", "src_iter")
+OPTIONAL_INPUTS = {"use_lengths": "lengths", "use_peephole": "weights_peephole", "use_projection": "weights_projection"}
+"""They follow the others in this order, each if its flag is set."""
+
+
+def cell_of(kind: str, attrs: Attrs) -> str:
+    return {"RNN": "vanilla_rnn", "LSTM": "lstm"}.get(kind) or ("lbr_gru" if attrs["linear_before_reset"] else "gru")
+
+
+def input_names(kind: str, attrs: Attrs) -> list[str]:
+    optional = (name for use, name in OPTIONAL_INPUTS.items() if attrs.get(use))
+    return [*_REQUIRED, *["src_iter_c"] * (kind == "LSTM"), *optional]
+
+
+def activations_of(attrs: Attrs) -> list[CellActivation]:
+    """Without `alphas` or `betas`, each has its usual parameters."""
+    names, alphas, betas = attrs["activations"].split(), attrs["alphas"], attrs["betas"]
+    fits = len(alphas) in (0, len(names)) and len(betas) in (0, len(alphas))
+    check(fits, f"alphas {alphas} and betas {betas} need a number for each of the activations, {names}")
+    return [CellActivation.of((name, *alphas[n : n + 1], *betas[n : n + 1])) for n, name in enumerate(names)]
+
+
+def _shapes(kind: str, attrs: Attrs, *inputs: Dims) -> list[Dims]:
+    names, cell = input_names(kind, attrs), cell_of(kind, attrs)
+    check(len(inputs) == len(names), f"it has {len(inputs)} inputs, expected {', '.join(names)}")
+    given = dict(zip(names, inputs, strict=True))
+    for name, rank in (("src_layer", 3), ("weights_iter", 4)):
+        check(len(given[name]) == rank, f"{name} has dims {given[name]}, expected {rank} axes")
+    (steps, batch, width), hidden, gates = given["src_layer"], given["weights_iter"][3], GATES[cell]
+    sides = 2 if attrs["direction"].startswith("bidirectional") else 1
+    state = given["weights_iter"][1] if "weights_projection" in given else hidden
+    expected = {
+        "weights_layer": (sides, width, gates, hidden),
+        "weights_iter": (sides, state, gates, hidden),
+        "bias": (sides, gates + (cell == "lbr_gru"), hidden),
+        "src_iter": (sides, batch, state),
+        "src_iter_c": (sides, batch, hidden),
+        "lengths": (batch,),
+        "weights_peephole": (sides, 3, hidden),
+        "weights_projection": (sides, hidden, state),
+    }
+    for name in names[1:]:
+        check(given[name] == expected[name], f"{name} has dims {given[name]}, expected {expected[name]}")
+    activations_of(attrs)
+    joined = sides if attrs["direction"].endswith("concat") else 1
+    return [(steps, batch, joined * state), expected["src_iter"], expected["src_iter_c"]]
+
+
+def _names(name: str, value: Any) -> str:
+    check(isinstance(value, str), f"{name} is {value!r}, expected names with spaces between them")
+    return str(value)
+
+
+def _schema(kind: str, *flags: str) -> Schema:
+    attributes = {
+        "direction": one_of(*DIRECTIONS),
+        "activations": Attribute(_names, ""),
+        "alphas": reals(()),
+        "betas": reals(()),
+        "clip": number(0.0),
+        **{name: flag(False) for name in flags},
+    }
+    required, inputs = input_names(kind, {}), input_names(kind, dict.fromkeys(flags, True))
+    outputs = (3 if kind == "LSTM" else 2,)
+    shapes = partial(_shapes, kind)
+    return Schema(tuple(inputs), attributes, shapes, first_type, len(inputs) - len(required), outputs, first_type)
+
+
+SCHEMAS = {
+    "GRU": _schema("GRU", "use_lengths", "linear_before_reset"),
+    "LSTM": _schema("LSTM", *OPTIONAL_INPUTS, "couples_gates"),
+    "RNN": _schema("RNN", "use_lengths"),
+}

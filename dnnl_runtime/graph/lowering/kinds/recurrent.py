@@ -1,0 +1,43 @@
+"""Recurrent layers. Each is one primitive, whatever its number of steps."""
+
+from __future__ import annotations
+
+from dnnl_runtime import api
+from dnnl_runtime.graph.definition.logical_tensor import known_dtype
+from dnnl_runtime.graph.definition.schemas.recurrent import activations_of, cell_of, input_names
+from dnnl_runtime.graph.lowering.site import Lowering, Site
+from dnnl_runtime.graph.program.values import Value
+from dnnl_runtime.graph.sizes.layouts import dense
+from dnnl_runtime.graph.sizes.symbols import fixed
+from dnnl_runtime.layout import DataType
+
+_FUNCTIONS = {
+    "vanilla_rnn": api.vanilla_rnn_forward,
+    "gru": api.gru_forward,
+    "lbr_gru": api.lbr_gru_forward,
+    "lstm": api.lstm_forward,
+}
+_FACTORS = ("weights_layer", "weights_iter", "weights_projection")
+
+
+def _recurrent(site: Site) -> list[Value]:
+    kind, attrs = site.op.kind, site.attrs
+    given = dict(zip(input_names(kind, attrs), site.inputs, strict=True))
+    fixed(dim for name, value in given.items() if name.startswith("weights") for dim in value.dims)
+    inputs = {name: each if name in ("src_layer", "lengths") else each.with_axes(0) for name, each in given.items()}
+    if "lengths" in inputs:
+        inputs["lengths"] = site.cast(inputs["lengths"], DataType.s32)
+    outputs = {"dst_layer": dense(site.dims, site.dtype)}
+    for name, tensor in zip(("dst_iter", "dst_iter_c"), site.op.outputs[1:], strict=False):
+        outputs[name] = dense((1, *tensor.shape), known_dtype(tensor))
+    keywords = {
+        "direction": attrs["direction"],
+        "activations": tuple(activations_of(attrs)),
+        "clip": attrs["clip"] or None,
+        "couples_gates": attrs.get("couples_gates", False),
+    }
+    free = [name for name in _FACTORS if name in inputs]
+    return site.call(_FUNCTIONS[cell_of(kind, attrs)], inputs, outputs, free=free, **keywords)
+
+
+LOWERINGS: dict[str, Lowering] = dict.fromkeys(("GRU", "LSTM", "RNN"), _recurrent)
