@@ -25,7 +25,7 @@ from dnnl_runtime.formula import (
     variables,
 )
 from dnnl_runtime.formula.loops import MOST_PLAIN_TERMS
-from dnnl_runtime.layout import MemoryDesc
+from dnnl_runtime.layout import RUNTIME_DIM, MemoryDesc
 from dnnl_runtime.problems import Attributes, Convolution, Matmul, Problem, SumOp, WindowAxis
 
 _SHARED_TYPES = ("f32", "f16", "bf16", "s8", "u8")
@@ -52,6 +52,8 @@ class Contractor(NamedTuple):
     modes: Attributes
     may_call: bool = True
     """Whether the plugin's kernels may do the work."""
+    padding_rule: str | None = None
+    """That of a convolution whose padding follows the size."""
 
     def matmul(
         self, a: Operand, b: Operand, dims: Point, into: Tensor | None = None, *, adds: bool = False
@@ -83,18 +85,27 @@ class Contractor(NamedTuple):
         """[mb, g * c, input...] and [g, d, c, kernel...] give [mb, g * d, output...]."""
         groups, width, depth = weights.dims[:3]
         dims = [image.dims[0], groups * width, *(axis.output for axis in axes)]
-        problem = Convolution(
-            src=self._desc(image),
-            weights=self._desc(weights),
-            bias=None,
-            dst=into.desc if into else describe(dims, self.kind),
-            axes=tuple(axes),
-            algorithm="direct",
-            prop_kind="forward_inference",
-            attrs=self.modes,
-        )
-        if sums := self._on_plugin(problem, image, weights, dims, into):
-            return None if into else sums.__getitem__
+        stated = [
+            WindowAxis(*(n if isinstance(n, int) else RUNTIME_DIM for n in (extent, *axis[1:])))
+            for axis, extent in zip(axes, image.dims[2:], strict=True)
+        ]
+        attempts = [(image, into)]
+        if any(not isinstance(dim, int) for dim in dims):  # A kernel that takes runtime dims may take few layouts.
+            attempts += [(image, None), (image._replace(tensor=None), None)]
+        for src, dst in attempts:
+            problem = Convolution(
+                src=self._desc(src, "axb"),
+                weights=self._desc(weights),
+                bias=None,
+                dst=dst.desc if dst else describe(dims, self.kind, "axb"),
+                axes=tuple(stated),
+                padding_rule=self.padding_rule,
+                algorithm="direct",
+                prop_kind="forward_inference",
+                attrs=self.modes,
+            )
+            if sums := self._on_plugin(problem, src, weights, dims, dst):
+                return None if dst else sums.__getitem__
 
         def formula(at: Point) -> Value:
             window, k, group = Window.of_output(axes, at[2:]), var("k", depth), at[1] // width
@@ -111,7 +122,8 @@ class Contractor(NamedTuple):
     ) -> Reader | None:
         """The transpose of `correlate`: [mb, g * c, output...] and [g, d, c, kernel...] give [mb, g * d, input...]."""
         (groups, width, depth), kernel = weights.dims[:3], [axis.kernel for axis in axes]
-        if all(axis.stride == 1 and max(axis.before, axis.after) < axis.reach and axis.output > 1 for axis in axes):
+        is_dense = all(axis.stride == 1 and max(axis.before, axis.after) < axis.reach for axis in axes)
+        if is_dense and all(axis.output not in (0, 1) for axis in axes):
             flipped = Operand(
                 weights.dims,
                 lambda at: weights.read([*at[:3], *(n - 1 - k for n, k in zip(kernel, at[3:], strict=True))]),
@@ -192,8 +204,10 @@ class Contractor(NamedTuple):
     def _is_ready(self, operand: Operand) -> bool:
         return operand.tensor is not None and operand.tensor.dtype.is_float == (self.kind == "f32")
 
-    def _desc(self, operand: Operand) -> MemoryDesc:
-        return operand.tensor.desc if operand.tensor and self._is_ready(operand) else describe(operand.dims, self.kind)
+    def _desc(self, operand: Operand, open_tag: str | None = None) -> MemoryDesc:
+        if operand.tensor and self._is_ready(operand):
+            return operand.tensor.desc
+        return describe(operand.dims, self.kind, open_tag)
 
     def _on_plugin(self, problem: Problem, a: Operand, b: Operand, dims: Point, into: Tensor | None) -> Tensor | None:
         plan = self.script.plan_product(problem) if self.may_call and self.kind in ("f32", "s32") else None

@@ -82,7 +82,7 @@ _LOWERINGS: dict[type[p.Problem], Callable[[Task[Any]], None]] = {
     p.Sum: elementwise.weighted_sum,
     p.TopK: ordering.top_k,
 }
-_NEED_KNOWN_DIMS = (p.Convolution, p.Deconvolution, p.Lrn, p.Pad, p.Pooling, p.Resampling)
+_NEED_KNOWN_DIMS = (p.Lrn, p.Pad, p.Pooling, p.Resampling)
 
 
 class Composed(Implementation[p.Problem]):
@@ -135,10 +135,11 @@ def composed_implementations(compiler: FormulaCompiler) -> list[Implementation[A
 
 
 def _bare(problem: p.Convolution | p.Matmul) -> p.Problem:
-    """The product alone, in f32 and with known dims."""
+    """The product alone, in f32, and for a matmul with known dims."""
     src, weights, dst = problem.src.dims, problem.weights.dims, problem.dst.dims
     if isinstance(problem, p.Matmul):
         rows = (*weights[:-2], TYPICAL_EXTENT if src[-2] == RUNTIME_DIM else src[-2])
         src, dst = (*rows, weights[-2]), (*rows, weights[-1])
     src_desc, weights_desc, dst_desc = (MemoryDesc(dims, "f32", "any") for dims in (src, weights, dst))
-    return problem.replace(src=src_desc, weights=weights_desc, dst=dst_desc, bias=None, attrs=p.Attributes())
+    bare = problem.replace(src=src_desc, weights=weights_desc, dst=dst_desc, bias=None, attrs=p.Attributes())
+    return bare.with_open_layouts()

@@ -152,7 +152,9 @@ class ComposedKernel(CompositeKernel):
         if self._only_stage:
             recorder.run(self._only_stage, slots, device, 0)
             return
-        known = {**slots, **{each.name: each.slot(device, slots) for each in self._plan.temporaries}}
+        known = dict(slots)
+        for each in self._plan.temporaries:  # The dims of one may follow from those of an earlier one.
+            known[each.name] = each.slot(device, known)
         for (_, times, slides), calls in self._runs:
             for repetition in range(times):
                 for name, base, start, step in slides:

@@ -16,6 +16,7 @@ from dnnl_runtime.formula import (
     Value,
     flat,
     product,
+    sized_axes,
     total,
     unravel,
 )
@@ -76,13 +77,15 @@ def convolution(task: Task[ConvolutionPass]) -> None:
     problem = task.problem
     is_forward, rank, first = problem.result_name == "dst", len(problem.axes) + 2, int(problem.has_group_axis)
     image = "src" if is_forward else "diff_dst"
+    axes = sized_axes(problem, *(task[name].dims[2:] for name in problem.window_tensors))
     terms = problem.ic * math.prod(axis.kernel for axis in problem.axes)
 
     def contract(contractor: Contractor, data: Operand, weights: Operand, into: Tensor | None) -> Reader | None:
         by_oc = _with_groups(weights, problem)
         weights = by_oc if is_forward else Operand(_swapped(by_oc.dims), lambda at: by_oc.read(_swapped(at)))
+        contractor = contractor._replace(padding_rule=problem.padding_rule)
         method = contractor.scatter if problem.is_transposed == is_forward else contractor.correlate
-        return method(data, weights, problem.axes, into)
+        return method(data, weights, axes, into)
 
     def places(at: Point) -> Mapping[str, Point]:
         channel = [at[1] // problem.oc, at[1] % problem.oc][1 - first :]

@@ -13,7 +13,7 @@ from dnnl_runtime.device import Device
 from dnnl_runtime.dispatch import Declined, Plan
 from dnnl_runtime.formula import Index, Point, Stage, Store, Tensor, Value, constant, substitute, tidy, variables, walk
 from dnnl_runtime.formula.tensor import NIBBLE
-from dnnl_runtime.layout import RUNTIME_DIM, DataTypeLike, MemoryDesc
+from dnnl_runtime.layout import RUNTIME_DIM, DataTypeLike, MemoryDesc, Tag
 from dnnl_runtime.problems import Problem
 
 Reader: TypeAlias = Callable[[Point], Value]
@@ -35,10 +35,11 @@ class Script:
     # Temporaries
 
     def temporary(self, dims: Point, dtype: DataTypeLike = "f32", like: MemoryDesc | None = None) -> Tensor:
-        """Row-major, or ordered and blocked like a descriptor."""
+        """Row-major, or ordered and blocked like a descriptor. With runtime dims it has no blocks."""
         name, desc = f"temporary {len(self._temporaries)}", describe(dims, dtype)
-        desc = desc.resolve(like or "abx")
-        self._temporaries.append(Temporary(name, desc, tuple(dims)))
+        order = like.order if like and desc.is_runtime else ()
+        desc = MemoryDesc(desc.dims, dtype, Tag(order, ())) if order else desc.resolve(like or "abx")
+        self._temporaries.append(Temporary(name, desc, tuple(dims), order))
         return Tensor(name, desc)
 
     def keep(self, value: Value, over: Point) -> Value:
@@ -113,7 +114,7 @@ class Script:
         self._calls, self._slides = [], []
 
 
-def describe(dims: Point, dtype: DataTypeLike) -> MemoryDesc:
-    """With the layout `any`, or row-major if a dim is known only at execution."""
+def describe(dims: Point, dtype: DataTypeLike, open_tag: str | None = None) -> MemoryDesc:
+    """With the layout `any`; or with the tag, row-major by default, if a dim is known only at execution."""
     known = [dim if isinstance(dim, int) else RUNTIME_DIM for dim in dims]
-    return MemoryDesc(known, dtype, None if RUNTIME_DIM in known else "any")
+    return MemoryDesc(known, dtype, open_tag if RUNTIME_DIM in known else "any")

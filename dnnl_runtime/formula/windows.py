@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from dnnl_runtime.formula.index import Point, greatest
 from dnnl_runtime.layout import RUNTIME_DIM
@@ -14,15 +14,16 @@ if TYPE_CHECKING:
 def sized_axes(problem: Windowed, inputs: Point, outputs: Point) -> tuple[WindowAxis, ...]:
     """The problem's axes, of which the open ones have an `Index` for `input`, `output` and what padding follows.
 
-    `inputs` and `outputs` are the spatial extents of the two `problem.window_tensors`. The `after` of an open axis is
-    how far its last window reaches past the input, which is negative if it stops short.
+    `inputs` and `outputs` are the spatial extents of the two `problem.window_tensors`. Where a rule decides the
+    padding, `after` is how far the last window reaches past the input, which is negative if it stops short.
     """
     axes = []
     for axis, extent, windows in zip(problem.axes, inputs, outputs, strict=True):
-        if axis.is_open:
+        if axis.is_open and axis.before != RUNTIME_DIM:
+            axis = axis._replace(input=cast(int, extent))
+        elif axis.is_open:
             total = (windows - 1) * axis.stride + axis.reach - extent
-            follows = (greatest(total, 0) + (problem.padding_rule == "same_lower")) // 2
-            before = follows if axis.before == RUNTIME_DIM else axis.before
+            before = (greatest(total, 0) + (problem.padding_rule == "same_lower")) // 2
             sized: dict[str, Any] = {"input": extent, "before": before, "after": total - before}
             axis = axis._replace(**sized)
         axes.append(axis)

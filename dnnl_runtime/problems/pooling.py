@@ -30,9 +30,9 @@ class PoolingPass(Windowed):
         for axis in self.axes:
             is_kept = axis.after >= -axis.stride or axis.before == RUNTIME_DIM
             check(is_kept, f"padding {axis.after} after an axis cuts over a stride of {axis.stride}")
-            if self.algorithm == "avg_exclude_padding" and dst.size > 0 and not axis.is_open:
+            if self.algorithm == "avg_exclude_padding" and 0 not in dst.dims:
                 check(
-                    max(axis.before, axis.after) < axis.reach and axis.dilation <= axis.input,
+                    max(axis.before, axis.after) < axis.reach and (axis.is_open or axis.dilation <= axis.input),
                     f"avg_exclude_padding needs input in every window, which {axis} does not ensure",
                 )
         check_dims(self.roles[1], dst, self.dst_dims(src, self.axes))

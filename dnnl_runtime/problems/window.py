@@ -91,10 +91,12 @@ def sized_window(axes: Sequence[WindowAxis], inputs: Sequence[int], rule: str | 
         if axis.is_open and extent != RUNTIME_DIM:
             axis = padded_by(rule, axis._replace(input=extent))
             check_axes([WindowAxis()] * position + [axis])
+        elif axis.is_open and rule == "ceil":
+            axis = rounding_up(axis)
         elif axis.is_open and rule and axis.stride == 1:  # The padding is then the same for every extent.
             axis = padded_by(rule, axis._replace(input=axis.reach))._replace(input=RUNTIME_DIM)
         elif axis.is_open and rule:
-            axis, waits = axis._replace(before=RUNTIME_DIM, after=RUNTIME_DIM) if rule != "ceil" else axis, True
+            axis, waits = axis._replace(before=RUNTIME_DIM, after=RUNTIME_DIM), True
         sized.append(axis)
     return {"axes": tuple(sized), "padding_rule": rule if waits else None}
 
@@ -128,6 +130,11 @@ def rounded_up(axis: WindowAxis) -> WindowAxis:
     overhang = -(axis.input + axis.before + axis.after - axis.reach) % axis.stride
     starts_inside = axis.output * axis.stride < axis.before + axis.input
     return axis._replace(after=axis.after + overhang) if starts_inside else axis
+
+
+def rounding_up(axis: WindowAxis) -> WindowAxis:
+    """With the one padding that gives every input the windows of `rounded_up`. The last may not use all of it."""
+    return axis._replace(after=max(axis.after, min(axis.after + axis.stride, axis.reach) - 1))
 
 
 def window_keywords(axes: Sequence[WindowAxis]) -> dict[str, Any]:

@@ -19,7 +19,7 @@ class Windowed(Problem):
 
     axes: tuple[WindowAxis, ...]
     padding_rule: str | None = field(default=None, repr=False)  # Tuning registries know problems by their repr.
-    """How the padding of open axes with a stride follows from their extent: "same_upper", "same_lower" or "ceil"."""
+    """How the padding of open axes with a stride follows from their extent: "same_upper" or "same_lower"."""
 
     @property
     def window_tensors(self) -> tuple[str, str]:

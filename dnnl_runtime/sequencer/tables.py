@@ -8,9 +8,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from dnnl_runtime.device import Arguments, HostStorage, Kernel, Launch, Storage
-from dnnl_runtime.formula import Buffer, Int, evaluate
+from dnnl_runtime.errors import InvalidArguments
+from dnnl_runtime.formula import Buffer, Int
 from dnnl_runtime.locks import cached_property
-from dnnl_runtime.sequencer.tape import interpret
+from dnnl_runtime.sequencer.tape import OVERFLOW, Tape, interpret
 
 
 class TableKernel(Kernel):
@@ -30,17 +31,27 @@ class TableKernel(Kernel):
 
     def bind(self, args: Arguments) -> Launch:
         places = [pointer.locate(args) for pointer in self.pointers]
-        registers = array("q", [0, *[evaluate(number, args) for number in self.numbers]])
+        tape, segment = self._alone
+        registers = tape.registers[:]
+        try:
+            for register, size in tape.inputs.items():
+                registers[register] = size.evaluator(args)
+            if tape.code:
+                segment.run_tape(tape.code, registers)
+        except OverflowError:
+            raise InvalidArguments(OVERFLOW) from None
         origins = array("q", [0, *[origin_of(*place) for place in places]])
-        return self._alone.launch(FrameState(registers, origins, [None, *[storage for storage, _ in places]]), None)
+        return segment.launch(FrameState(registers, origins, [None, *[storage for storage, _ in places]]), None)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_alone"}
 
     @cached_property
-    def _alone(self) -> Segment:
-        pointers = [(buffer, 0) for buffer in range(1, len(self.pointers) + 1)]
-        return self.segment_type([TableCall("", self, pointers, range(1, len(self.numbers) + 1))])
+    def _alone(self) -> tuple[Tape, Segment]:
+        """A tape works out each part of the numbers once, however many of them share it."""
+        tape = Tape()
+        pointers = [(buffer, tape.register(0)) for buffer in range(1, len(self.pointers) + 1)]
+        return tape, self.segment_type([TableCall("", self, pointers, list(map(tape.register, self.numbers)))])
 
 
 class TableCall(NamedTuple):

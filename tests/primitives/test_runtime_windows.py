@@ -1,5 +1,6 @@
 """Windows over images whose batch and extents come with each execution."""
 
+import itertools
 import math
 
 import pytest
@@ -10,6 +11,7 @@ from dnnl_runtime import RUNTIME_DIM as N
 from dnnl_runtime import formula, testing
 from dnnl_runtime.api.primitive_desc import problem_of
 from dnnl_runtime.plugin import Argument
+from dnnl_runtime.problems.window import WindowAxis, rounded_up, rounding_up
 
 IMAGES = ((1, 1, 1), (2, 2, 7), (0, 5, 4), (1, 9, 30), (3, 6, 3))
 
@@ -101,6 +103,11 @@ def test_an_execution_checks_its_sizes(src, dst, message):
     descs = {"src": image(*src), "weights": weights, "dst": image(*dst)}
     with pytest.raises(dnnl.InvalidArguments, match=message):
         primitive.bind({name: dnnl.Memory(desc, "cpu") for name, desc in descs.items()})
+
+
+def test_one_padding_rounds_every_extent_up():
+    for fields in itertools.product(range(1, 12), range(1, 5), range(1, 5), (1, 2), range(4), range(5)):
+        assert rounding_up(WindowAxis(*fields)).output == rounded_up(WindowAxis(*fields)).output, fields
 
 
 def test_an_execution_checks_the_factors():

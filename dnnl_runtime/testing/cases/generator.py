@@ -112,7 +112,9 @@ def _attempt(draw: Draw, family: _CaseMaker, suffix: str) -> Case:
         return _with_runtime_dims(draw, case, case.describe("cpu")) if draw.chance(0.5) else case
     if isinstance(problem, Fused):  # Its terms name their open extents.
         return case
-    may_open = problem.allows_runtime_dims and problem.has_runtime_dims_since == 1
+    may_open = problem.allows_runtime_dims and (
+        problem.has_runtime_dims_since == 1 or isinstance(problem, ConvolutionPass)
+    )
     return _with_runtime_dims(draw, case, pd) if may_open and draw.chance(0.3) else case
 
 

@@ -79,9 +79,11 @@ class Builder(Function):
         unknown: list[Condition] = [each for each in conditions if each is not True]
         return functools.reduce(lambda a, b: self.pure(f"and i1 {a}, {b}"), unknown) if unknown else True
 
-    def is_within(self, position: Int, extent: int) -> Condition:
+    def is_within(self, position: Int, extent: Int) -> Condition:
         """Whether 0 <= position < extent."""
-        return 0 <= position < extent if isinstance(position, int) else self.pure(f"icmp ult i64 {position}, {extent}")
+        if isinstance(position, int) and isinstance(extent, int):
+            return 0 <= position < extent
+        return self.pure(f"icmp ult i64 {position}, {extent}")
 
     def compare(self, a: Int, relation: str, b: Int) -> Condition:
         """`relation` is "<" or "==", on signed values."""

@@ -87,7 +87,7 @@ class Span(NamedTuple):
         return self.stop - self.start
 
 
-def dot(index: Iterable[Int], strides: Iterable[int]) -> Int:
+def dot(index: Iterable[Int], strides: Iterable[Int]) -> Int:
     total: Int = 0
     for position, stride in zip(index, strides, strict=True):
         total += position * stride

@@ -23,7 +23,7 @@ class Spot(NamedTuple):
 @dataclass(frozen=True)
 class View:
     base: Pointer
-    strides: tuple[int, ...]
+    strides: tuple[Int, ...]
     dtype: str | None
     """None moves elements as they are stored, without converting."""
 

@@ -7,7 +7,9 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from dnnl_cpu_numba.ir import Builder, Int, Span
+from dnnl_cpu_numba.ir import Int, Span
+from dnnl_cpu_numba.kernels.tiling import is_open
+from dnnl_cpu_numba.runtime.program import Step
 from dnnl_runtime.plugin import WindowAxis, require
 
 _MOST_SEGMENTS = 1 << 15
@@ -25,8 +27,8 @@ class Segment(NamedTuple):
 
 
 def require_few_segments(axes: Iterable[WindowAxis]) -> None:
-    """Finding them takes time, and each has a place in the kernel's tables."""
-    for axis in axes:
+    """Planning lists those of each known axis."""
+    for axis in (each for each in axes if not each.is_open):
         count = min(2 * axis.kernel, (axis.before + max(axis.after, 0)) // axis.stride)
         require(count <= _MOST_SEGMENTS, f"the padding cuts the window in over {_MOST_SEGMENTS} ways")
 
@@ -46,19 +48,32 @@ def segments(axis: WindowAxis) -> tuple[Segment, ...]:
     return tuple(found)
 
 
-def each_segment(v: Builder, axis: WindowAxis, outputs: Span) -> Iterator[tuple[Span, Span]]:
+def each_segment(v: Step, axis: WindowAxis, outputs: Span) -> Iterator[tuple[Span, Span]]:
     """A loop in the kernel over the parts of `outputs` that share their taps, with those taps."""
-    table = segments(axis)
-    if len(table) == 1:
-        yield outputs, Span(table[0].taps.start, table[0].taps.stop)
+    is_known = not is_open(*axis)
+    overhang = (axis.output - 1) * axis.stride + axis.reach - axis.before - axis.input if is_known else axis.after
+    edges = {0: v.size(axis.before)} if axis.before != 0 else {}
+    edges |= {1: v.size(axis.before) + v.size(axis.input)} if is_open(overhang) or overhang > 0 else {}
+    counts: list[Int] = [0, axis.kernel]
+    if not edges or (is_known and len(segments(axis)) == 1):
+        taps = segments(axis)[0].taps if edges else range(axis.kernel)
+        yield outputs, Span(taps.start, taps.stop)
         return
-    with v.loop(len(table)) as number:
-        part = v.overlap(outputs, _look_up(v, [segment.outputs for segment in table], number))
-        for _ in v.when(v.compare(part.start, "<", part.stop)):
-            yield part, _look_up(v, [segment.taps for segment in table], number)
+    cursor = v.stack(1)
+    cursor[0] = outputs.start
+    with v.repeat() as go_on:
+        start, stop = cursor[0], outputs.stop
+        go_on(v.compare(start, "<", stop))
+        for side, edge in edges.items():  # How many taps lie before it, and the first output for which that changes.
+            ahead = v.maximum(edge - start * axis.stride, 0)
+            counts[side] = v.minimum((ahead + (axis.dilation - 1)) // axis.dilation, axis.kernel)
+            change = (edge - (counts[side] - 1) * axis.dilation + (axis.stride - 1)) // axis.stride
+            stop = v.select(v.compare(0, "<", counts[side]), v.minimum(stop, change), stop)
+        cursor[0] = stop
+        yield Span(start, stop), Span(*counts)
 
 
-def each_region(v: Builder, axes: list[WindowAxis], box: list[Span]) -> Iterator[tuple[list[Span], list[Span]]]:
+def each_region(v: Step, axes: list[WindowAxis], box: list[Span]) -> Iterator[tuple[list[Span], list[Span]]]:
     """`each_segment` along every axis."""
     if not axes:
         yield [], []
@@ -66,7 +81,3 @@ def each_region(v: Builder, axes: list[WindowAxis], box: list[Span]) -> Iterator
     for outputs, taps in each_segment(v, axes[0], box[0]):
         for inner_outputs, inner_taps in each_region(v, axes[1:], box[1:]):
             yield [outputs, *inner_outputs], [taps, *inner_taps]
-
-
-def _look_up(v: Builder, ranges: list[range], number: Int) -> Span:
-    return Span(v.lookup([each.start for each in ranges], number), v.lookup([each.stop for each in ranges], number))

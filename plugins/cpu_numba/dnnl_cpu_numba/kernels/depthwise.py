@@ -1,40 +1,75 @@
 """Depthwise convolution. A vector holds channels, and a tile is a patch of outputs on the last axes.
 
-Neighbours in a patch share their inputs and weights, so each is loaded once. Padding along its axes is known as the
-code is written, and costs nothing. The taps of the other axes are loops.
+Neighbours in a patch share their inputs and weights, so each is loaded once. A patch at a border branches around the
+inputs and outputs that it lacks, so the same code serves every extent. The taps of the other axes are loops.
 """
 
 from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
-from dnnl_cpu_numba.ir import Int, Span, Spot, Variable, Vector, View
+from dnnl_cpu_numba.ir import Condition, Int, Span, Spot, Variable, Vector, View
 from dnnl_cpu_numba.isa import Isa
-from dnnl_cpu_numba.kernels.borders import each_region, segments
+from dnnl_cpu_numba.kernels.borders import each_region
 from dnnl_cpu_numba.kernels.epilogue import Epilogue
-from dnnl_cpu_numba.kernels.tiling import JOB_ELEMENTS, Tiling, ceil_div, even_block, unravel
+from dnnl_cpu_numba.kernels.tiling import JOB_ELEMENTS, Tiling, ceil_div, even_block, is_open
 from dnnl_cpu_numba.runtime.program import Program, Step, Tensor
 from dnnl_runtime.plugin import WindowAxis
 
-_MOST_UNROLLED_PRODUCTS = 1500  # Of all patches together, each border having its own.
+_MOST_UNROLLED_PRODUCTS = 512
 _MOST_VECTORS = 4
 _RUN_OF_TAPS = 1024
 _COLLIDING_BYTES = 2048  # Pixels a multiple of this apart share sets of the cache; a line of wide ones does better.
 
-_Taps: TypeAlias = tuple[range, ...]
-"""For each output along one side of a patch, those that meet the input."""
+_Place: TypeAlias = tuple[int, ...]
 
 
-class _Patches(NamedTuple):
-    """Along one axis, patches that follow each other and share their code."""
+class _Side(NamedTuple):
+    """A patch along one of its axes. Positions count from the first input or output of a whole patch."""
 
-    patches: Span
-    taps: _Taps
+    axis: WindowAxis
+    size: int
+    inputs: Span
+    """Those that lie in the image. Either end may reach past the patch."""
+    outputs: Int
+    """How many there are from the first to the end of the image."""
+
+    @staticmethod
+    def of(v: Step, axis: WindowAxis, size: int, first: Int) -> _Side:
+        padding = v.size(axis.before) - first * axis.stride
+        return _Side(axis, size, Span(padding, padding + v.size(axis.input)), v.size(axis.output) - first)
+
+    @property
+    def uses(self) -> dict[int, list[tuple[int, int]]]:
+        """By input, the outputs that use it, each with the tap."""
+        uses: dict[int, list[tuple[int, int]]] = {}
+        for output, tap in itertools.product(range(self.size), range(self.axis.kernel)):
+            uses.setdefault(output * self.axis.stride + tap * self.axis.dilation, []).append((output, tap))
+        return dict(sorted(uses.items()))
+
+    def has_input(self, v: Step, position: int) -> Condition:
+        axis = self.axis
+        is_past_start = not is_open(axis.before) and position >= axis.before
+        if is_open(axis.input, axis.after):
+            is_before_end = not is_open(axis.after) and position < axis.reach - axis.after
+        else:
+            last_patch = (axis.output - 1) // self.size * self.size
+            is_before_end = last_patch * axis.stride + position < axis.before + axis.input
+        return v.all_of(
+            is_past_start or v.compare(self.inputs.start, "<", position + 1),
+            is_before_end or v.compare(position, "<", self.inputs.stop),
+        )
+
+    def has_output(self, v: Step, position: int) -> Condition:
+        output = self.axis.output
+        fewest = 1 if is_open(output) else (output - 1) % self.size + 1
+        return position < fewest or v.compare(position, "<", self.outputs)
 
 
 @dataclass(frozen=True)
@@ -58,31 +93,39 @@ class Depthwise:
         width = even_block(ceil_div(channels, program.isa.lanes), min(fitting, _MOST_VECTORS)) * program.isa.lanes
         extents = [ceil_div(axis.output, size) for axis, size in zip(self.axes, sizes, strict=True)]
         work = math.prod(sizes) * math.prod(axis.kernel for axis in self.axes)
-        tiling = Tiling.of([*extents, channels], max(8 * JOB_ELEMENTS // work, 1), (width,))
+        most = max(8 * JOB_ELEMENTS // work, 1)
+        if is_open(*extents):
+            columns = Tiling.of([channels], most, (width,))
+            blocks = Tiling.of_open(extents, max(most // columns.blocks[0], 1)).blocks
+            tiling = Tiling((*extents, channels), (*blocks, *columns.blocks))
+        else:
+            tiling = Tiling.of([*extents, channels], most, (width,))
 
         v = program.step(tiling.boxes)
         *box, job_channels = tiling.box(v, v.job)
         emitter = _Emitter(v, self, looped)
         for outputs, taps in each_region(v, list(self.axes[:looped]), box[:looped]):
-            with v.loops(outputs) as place:
-                for corner, patch_taps in _each_patch(v, self.axes[looped:], self.patch, box[looped:]):
-                    for channel, count in v.vectors(job_channels, channels, width=width):
-                        spots = [Spot([channel + j], min(v.lanes, count - j)) for j in range(0, count, v.lanes)]
-                        emitter.emit_tile([*place, *corner], taps, patch_taps, spots)
+            with v.loops([*outputs, *box[looped:]]) as place:
+                corner = [position * size for position, size in zip(place, sizes, strict=True)]
+                sides = list(map(partial(_Side.of, v), self.axes[looped:], self.patch, corner[looped:]))
+                for channel, count in v.vectors(job_channels, channels, width=width):
+                    spots = [Spot([channel + j], min(v.lanes, count - j)) for j in range(0, count, v.lanes)]
+                    emitter.emit_tile(corner, taps, sides, spots)
 
 
 def choose_patch(axes: Sequence[WindowAxis], src: Tensor, isa: Isa) -> tuple[int, ...]:
     """The squarest that the registers and the first-level cache hold, if its code is not too long."""
-    rows, is_dense = axes[-2], all(axis.stride == 1 for axis in axes)
-    is_roomy, planes = isa.registers >= 32, []
-    collides = is_roomy and src.desc.dtype.nbytes(src.strides[-2]) % _COLLIDING_BYTES == 0
-    if rows.kernel > 1 and rows.output > 1 and not collides:
-        planes = [(4, 4), (2, 4)] if is_roomy and is_dense else [(2, 4)]
+    (rows, columns), is_dense = axes[-2:], all(axis.stride == 1 for axis in axes)
+    is_roomy, planes, pitch = isa.registers >= 32, [], src.strides[-2]
+    collides = is_roomy and pitch >= 0 and src.desc.dtype.nbytes(pitch) % _COLLIDING_BYTES == 0
+    if rows.kernel > 1 and rows.output != 1 and not collides:
+        is_square = is_roomy and is_dense and 16 + min(rows.kernel, 4) * columns.kernel < isa.registers
+        planes = [(4, 4), (2, 4)] if is_square else [(2, 4)]
     for most in (*planes, (8,)):
-        sides = [(axis, even_block(axis.output, size)) for axis, size in zip(axes[-len(most) :], most, strict=True)]
-        products = (sum(len(taps) for run in _runs(*side) for taps in run.taps) or 1 for side in sides)
-        if math.prod(products) <= _MOST_UNROLLED_PRODUCTS:
-            return tuple(size for _, size in sides)
+        own = list(zip(axes[-len(most) :], most, strict=True))
+        sizes = tuple(size if is_open(axis.output) else even_block(axis.output, size) for axis, size in own)
+        if math.prod(sizes) * math.prod(axis.kernel for axis, _ in own) <= _MOST_UNROLLED_PRODUCTS:
+            return sizes
     return ()
 
 
@@ -93,15 +136,15 @@ class _Emitter:
         self._views = {tensor: v.view(tensor) for tensor in kernel.epilogue.tensors}
         self._zero_point = v.view(kernel.zero_point, (0,)).load(Spot([0], 1)) if kernel.zero_point else None
 
-    def emit_tile(self, corner: list[Int], taps: list[Span], patch_taps: list[_Taps], spots: list[Spot]) -> None:
-        v, sides = self._v, [len(side) for side in patch_taps]
-        sums = [{place: Variable(v.splat(0)) for place in itertools.product(*map(range, sides))} for _ in spots]
+    def emit_tile(self, corner: list[Int], taps: list[Span], sides: list[_Side], spots: list[Spot]) -> None:
+        v, places = self._v, list(itertools.product(*(range(side.size) for side in sides)))
+        sums = [{place: Variable(v.splat(0)) for place in places} for _ in spots]
         with self._in_runs([each for totals in sums for each in totals.values()]) as count_taps, v.loops(taps) as tap:
             count_taps()
             for spot, totals in zip(spots, sums, strict=True):
-                self._add_products(totals, corner, tap, patch_taps, spot)
+                self._add_products(totals, corner, tap, sides, spot)
         shared = self._epilogue.shared_by_rows(self._views, spots)
-        for place, values in self._each_output(sides, [[each.value for each in totals.values()] for totals in sums]):
+        for place, values in self._each_output(sides, [{at: x.value for at, x in each.items()} for each in sums]):
             at = [start + offset for start, offset in zip(corner, [*[0] * self._looped, *place], strict=True)]
             for spot, value, known in zip(spots, values, shared, strict=True):
                 self._epilogue.finish(value, self._views, spot._replace(at=[*at, *spot.at]), known)
@@ -132,64 +175,62 @@ class _Emitter:
             run.value += total.value
 
     def _add_products(
-        self, totals: dict[tuple[int, ...], Variable], corner: list[Int], tap: list[Int], taps: list[_Taps], spot: Spot
+        self, totals: dict[_Place, Variable], corner: list[Int], tap: list[Int], sides: list[_Side], spot: Spot
     ) -> None:
         """Input by input, each to all the outputs that use it."""
-        uses = (_uses(axis, side) for axis, side in zip(self._axes[self._looped :], taps, strict=True))
-        origin = [start * axis.stride - axis.before for axis, start in zip(self._axes, corner, strict=True)]
+        v, weights = self._v, dict[_Place, Vector]()
+        origin = [start * axis.stride - v.size(axis.before) for axis, start in zip(self._axes, corner, strict=True)]
         far = [position * axis.dilation for position, axis in zip(tap, self._axes, strict=False)]
-        weights: dict[tuple[int, ...], Vector] = {}
-        for inputs in itertools.product(*(side.items() for side in uses)):
-            at = [start + by for start, by in zip(origin, [*far, *(by for by, _ in inputs)], strict=True)]
-            x = self._src.load(spot._replace(at=[*at, *spot.at]))
+        first = self._src.at([start + by for start, by in itertools.zip_longest(origin, far, fillvalue=0)] + [*spot.at])
+        src, uses = View(first, self._src.strides[self._looped :], self._src.dtype), [side.uses for side in sides]
+
+        def load_weights(outer_taps: Iterable[_Place]) -> None:
+            """Ahead of a branch, so that later inputs can use them too."""
+            for outer, inner in itertools.product(outer_taps, _places(side.axis.kernel for side in sides[1:])):
+                if (own := (*outer, *inner)) not in weights:
+                    weights[own] = self._weights.load(spot._replace(at=[*tap, *own, *spot.at]))
+
+        def has_input(number: int, position: int) -> Condition:
+            if not number:
+                load_weights((k,) for _, k in uses[0][position])
+            return sides[number].has_input(v, position)
+
+        load_weights([()] * (not sides))
+        for inputs in _each_place(v, uses, has_input):
+            x = src.load(Spot([*inputs, 0], spot.lanes))
             x = x - self._zero_point if self._zero_point else x
-            for users in itertools.product(*(users for _, users in inputs)):
-                place, own_tap = tuple(output for output, _ in users), tuple(k for _, k in users)
-                if own_tap not in weights:
-                    weights[own_tap] = self._weights.load(spot._replace(at=[*tap, *own_tap, *spot.at]))
-                totals[place].add_product(x, weights[own_tap])
+            for users in itertools.product(*(own[position] for own, position in zip(uses, inputs, strict=True))):
+                totals[tuple(output for output, _ in users)].add_product(x, weights[tuple(k for _, k in users)])
 
-    def _each_output(self, sides: list[int], sums: list[list[Vector]]) -> Iterator[tuple[list[Int], Sequence[Vector]]]:
+    def _each_output(
+        self, sides: list[_Side], sums: list[dict[_Place, Vector]]
+    ) -> Iterator[tuple[Sequence[Int], Sequence[Vector]]]:
         """A long epilogue goes through memory, and is emitted for one output."""
-        v, by_output = self._v, list(zip(*sums, strict=True))
+        v, sizes = self._v, [side.size for side in sides]
         if self._epilogue.is_cheap:
-            yield from ((unravel(number, sides), values) for number, values in enumerate(by_output))
+            for place in _each_place(v, list(map(range, sizes)), lambda number, at: sides[number].has_output(v, at)):
+                yield place, [each[place] for each in sums]
             return
-        kept = View(v.stack(len(by_output) * len(sums) * v.lanes, "float"), (len(sums) * v.lanes, v.lanes), None)
-        for i, values in enumerate(by_output):
-            for j, value in enumerate(values):
-                kept.at([i, j]).store(value)
-        with v.loop(len(by_output)) as number:
-            yield unravel(number, sides), [kept.at([number, j]).load() for j in range(len(sums))]
+        strides = [math.prod([*sizes[axis:], len(sums), v.lanes]) for axis in range(len(sizes) + 1)]
+        kept = View(v.stack(strides[0], "float"), (*strides[1:], v.lanes), None)
+        for j, values in enumerate(sums):
+            for place, value in values.items():
+                kept.at([*place, j]).store(value)
+        with v.loops([Span(0, v.minimum(side.size, side.outputs)) for side in sides]) as at:
+            yield at, [kept.at([*at, j]).load() for j in range(len(sums))]
 
 
-def _uses(axis: WindowAxis, taps: _Taps) -> dict[int, list[tuple[int, int]]]:
-    """By its distance from the first, the outputs that use an input, each with the tap."""
-    uses: dict[int, list[tuple[int, int]]] = {}
-    for output, own in enumerate(taps):
-        for tap in own:
-            uses.setdefault(output * axis.stride + tap * axis.dilation, []).append((output, tap))
-    return dict(sorted(uses.items()))
+def _places(extents: Iterable[int]) -> Iterator[_Place]:
+    return itertools.product(*map(range, extents))
 
 
-def _each_patch(
-    v: Step, axes: Sequence[WindowAxis], sizes: Sequence[int], box: Sequence[Span]
-) -> Iterator[tuple[list[Int], list[_Taps]]]:
-    """Loops in the kernel, with the first output of each patch in the box."""
-    if not axes:
-        yield [], []
+def _each_place(
+    v: Step, positions: Sequence[Iterable[int]], exists: Callable[[int, int], Condition], outer: _Place = ()
+) -> Iterator[_Place]:
+    """Unrolled loops, in which each turn is skipped unless it `exists`, by the number of its loop and its position."""
+    if len(outer) == len(positions):
+        yield outer
         return
-    for patches, taps in _runs(axes[0], sizes[0]):
-        with v.loop(*v.overlap(box[0], patches)) as patch:
-            for corner, inner_taps in _each_patch(v, axes[1:], sizes[1:], box[1:]):
-                yield [patch * sizes[0], *corner], [taps, *inner_taps]
-
-
-def _runs(axis: WindowAxis, size: int) -> Iterator[_Patches]:
-    start = 0
-    for segment in segments(axis):
-        while start * size < segment.outputs.stop:
-            stop = max(segment.outputs.stop // size, start + 1)
-            outputs = range(start * size, min((start + 1) * size, axis.output))
-            yield _Patches(Span(start, stop), tuple(map(axis.taps, outputs)))
-            start = stop
+    for position in positions[len(outer)]:
+        for _ in v.when(exists(len(outer), position)):
+            yield from _each_place(v, positions, exists, (*outer, position))

@@ -78,7 +78,7 @@ class Map:
         if width <= _MOST_WOVEN and views[self.epilogue.dst].strides[-2:] == (width, 1) and height > 1:
             self._weave(v, views, [Spot([*index, rows.start, columns.start + j], height, -2) for j in range(width)])
             return
-        crosswise = {tensor: view for tensor, view in views.items() if view.strides[-2] == 1 < view.strides[-1]}
+        crosswise = {tensor: view for tensor, view in views.items() if _lies_across(view)}
         crosswise.pop(self.epilogue.dst, None)
         turned = {}
         for tensor, view in crosswise.items():
@@ -133,3 +133,7 @@ def _crossing_loop(outer: Sequence[Loop], columns: Loop) -> Loop | None:
         if crosses and loop.extent >= _LEAST_TRANSPOSED:
             return loop
     return None
+
+
+def _lies_across(view: View) -> bool:
+    return view.strides[-2] == 1 and view.strides[-1] not in (0, 1)

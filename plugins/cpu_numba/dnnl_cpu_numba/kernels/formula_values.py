@@ -110,7 +110,7 @@ class Values(formula.Evaluator[Binding]):
 
     def _index(self, node: formula.Index, spot: Spot) -> Int:
         if node.op in ("var", "size"):
-            return spot[node].start if node.op == "var" else self.v.number(node.data)
+            return spot[node].start if node.op == "var" else self.v.size(node)
         args = [self.get(arg, spot) for arg in node.args]
         match node.op:
             case "linear":

@@ -27,17 +27,21 @@ class Gemm:
 
     def __str__(self) -> str:
         rows, columns = self.schedule.rows, self.schedule.columns
-        jobs = f"{rows.boxes * columns.boxes} jobs of {math.prod(rows.blocks)}x{columns.blocks[0]}"
+        if self.schedule.limits:
+            jobs = f"jobs of up to {self.schedule.most_rows}x{self.schedule.most_columns}"
+        else:
+            jobs = f"{rows.boxes * columns.boxes} jobs of {math.prod(rows.blocks)}x{columns.blocks[0]}"
         return self.schedule.describe(self.product.multiplier, jobs)
 
     def emit(self, program: Program) -> None:
         product, schedule = self.product, self.schedule
         v = program.step(schedule.rows.boxes * schedule.columns.boxes)
         order = 1 if schedule.rows_first else -1
-        row_box, column_box = unravel(v.job, [schedule.rows.boxes, schedule.columns.boxes][::order])[::order]
+        boxes = [v.size(schedule.rows.boxes), v.size(schedule.columns.boxes)]
+        row_box, column_box = unravel(v.job, boxes[::order])[::order]
         rows, (columns,) = schedule.rows.box(v, row_box), schedule.columns.box(v, column_box)
         weights = v.view(product.weights).base + dot((span.start for span in rows), product.batch_strides)
-        tables = _RowTables(v, product, math.prod(schedule.rows.blocks))
+        tables = _RowTables(v, product, schedule.most_rows)
         job = GemmJob(v, product, schedule, columns, weights, tables.offset)
         with tiles_of(job, schedule.heights(product.axes)) as tiles, v.loop(schedule.depth.boxes) as block:
             tables.clear()
@@ -50,9 +54,9 @@ class _RowTables:
 
     def __init__(self, v: Step, product: Product, most_rows: int) -> None:
         self._v, self._count = v, v.stack(1)
-        self._strides = {tensor: tensor.strides[:-1] for tensor in product.epilogue.tensors}
+        self._strides = {tensor: tensor.sized_strides[:-1] for tensor in product.epilogue.tensors}
         self._strides[product.src] = tuple(
-            a.stride * s for a, s in zip(product.axes, product.src.strides, strict=False)
+            a.stride * s for a, s in zip(product.axes, product.src.sized_strides, strict=False)
         )
         self._tables = {strides: v.stack(most_rows) for strides in self._strides.values() if any(strides)}
 
@@ -64,7 +68,7 @@ class _RowTables:
         with self._v.loops(outputs) as output:
             row = self._count[0]
             for strides, table in self._tables.items():
-                table[row] = dot(output, strides)
+                table[row] = dot(output, map(self._v.size, strides))
             self._count[0] = row + 1
         return Span(first, first + math.prod(span.length for span in outputs))
 

@@ -31,7 +31,7 @@ class AnyRowsGemm:
         return self.schedule.describe(self.product.multiplier, jobs)
 
     def emit(self, program: Program) -> None:
-        height, _, rows, columns, _, _ = self.schedule
+        height, _, rows, columns, *_ = self.schedule
         extents = _in_formulas(self.product.epilogue.dst).dims[:-1]
         count = formula.product(extents)
         bands = formula.ceil_div(count, height)

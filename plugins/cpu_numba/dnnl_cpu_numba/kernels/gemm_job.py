@@ -33,7 +33,7 @@ class GemmJob(NamedTuple):
     @property
     def padded_columns(self) -> int:
         """The most of a job, in whole vectors."""
-        return ceil_div(self.schedule.columns.blocks[0], self.v.lanes) * self.v.lanes
+        return ceil_div(self.schedule.most_columns, self.v.lanes) * self.v.lanes
 
     def vectors(self, width: int) -> list[tuple[int, int]]:
         """The first column and the number of columns of each vector in a row of a tile."""
@@ -43,12 +43,13 @@ class GemmJob(NamedTuple):
         """Along the depth, from an element of the row with that offset."""
         src, axes = self.product.src, self.product.axes
         view = self.v.view(src, raw=self.product.multiplier.terms > 1 or not src.desc.dtype.is_float)
-        inputs = [t * axis.dilation - axis.before for t, axis in zip(tap, axes, strict=True)]
+        inputs = [t * axis.dilation - self.v.size(axis.before) for t, axis in zip(tap, axes, strict=True)]
         first = view.shifted(start).at([*inputs, k])
         return View(first, view.strides[-1:], view.dtype)
 
-    def weights_at(self, tap: Sequence[Int], step: Int, column: Int) -> Pointer:
-        """The column is the first of a panel."""
+    def weights_of(self, column: Int) -> Callable[[Sequence[Int], Int], Pointer]:
+        """By tap and step, those of the panel that starts at a column. Call it outside the loops over the two."""
         product, desc = self.product, self.product.weights.desc
         panel = column // self.schedule.width * desc.strides[-1] if desc.inner_blocks else column
-        return self.weights + panel + (dot(tap, product.weights_strides) + step * product.step_stride)
+        first = self.weights + panel
+        return lambda tap, step: first + (dot(tap, product.weights_strides) + step * product.step_stride)

@@ -20,6 +20,7 @@ class Product(NamedTuple):
     """
 
     axes: tuple[WindowAxis, ...]
+    """Their extents, and the padding that follows from those, may be open."""
     src: Tensor
     """[input..., k], with any strides. If it is s32 and the multiplier takes less, it holds the words already."""
     weights: Tensor
@@ -88,6 +89,16 @@ class GemmSchedule(NamedTuple):
     """The blocks of [tap..., step] whose weights the cache holds at a time."""
     rows_first: bool
     """Whether neighbouring jobs share their rows, rather than their columns."""
+    limits: tuple[int, int] | None = None
+    """The most rows and columns of a job, if its box follows the sizes of each execution."""
+
+    @property
+    def most_rows(self) -> int:
+        return self.limits[0] if self.limits else math.prod(self.rows.blocks)
+
+    @property
+    def most_columns(self) -> int:
+        return self.limits[1] if self.limits else self.columns.blocks[0]
 
     def __str__(self) -> str:
         rows = "x".join(map(str, self.rows.blocks))
@@ -99,6 +110,8 @@ class GemmSchedule(NamedTuple):
 
     def heights(self, axes: tuple[WindowAxis, ...]) -> list[int]:
         """Those that occur, tallest first."""
+        if self.limits:
+            return list(range(self.height, 0, -1))
         counts = {1}
         for axis, block in zip(axes, self.rows.blocks, strict=True):
             lengths = set().union(*(segment.lengths(block) for segment in segments(axis)))

@@ -8,7 +8,8 @@ from collections.abc import Mapping, Sequence
 from dnnl_cpu_numba.ir import Int, Span, Spot, Vector, View, dot
 from dnnl_cpu_numba.kernels.gemm_job import GemmJob, RegisterTile
 from dnnl_cpu_numba.kernels.gemm_zero_point import ZeroPoint
-from dnnl_cpu_numba.runtime.program import Tensor
+from dnnl_cpu_numba.kernels.tiling import is_open
+from dnnl_cpu_numba.runtime.program import Extent, Tensor
 
 _Known = Sequence[Mapping[Tensor, Vector]]
 
@@ -21,7 +22,7 @@ class Results:
         self._job, self._blocks, self._element = job, schedule.depth.boxes, product.multiplier.element
         self._views = {tensor: v.view(tensor, raw=product.stays_integer) for tensor in product.epilogue.tensors}
         self._zero_point = ZeroPoint(job) if product.zero_point or product.multiplier.shift else None
-        partials = math.prod(schedule.rows.blocks) * job.padded_columns * (self._blocks > 1)
+        partials = schedule.most_rows * job.padded_columns * (self._blocks > 1)
         self._partials = View(v.stack(partials, self._element), (job.padded_columns, 1), None)
         self.room = View(v.stack(schedule.height * schedule.width, self._element), (schedule.width, 1), None)
         """For one tile."""
@@ -35,8 +36,10 @@ class Results:
     def fetch(self, tile: RegisterTile, block: Int) -> None:
         """Ask for the lines of a tile in the epilogue's large tensors, which then arrive during its products."""
         job, v = self._job, self._job.v
-        large = [each for each in self._views if each.desc.nbytes > _LEAST_FETCHED_BYTES and each.strides[-1] == 1]
-        for _ in v.when(bool(large) and self._is_last(block)):
+        sizes = {each: _nbytes(each) for each in self._views if each.strides[-1] == 1}
+        large = [each for each, nbytes in sizes.items() if is_open(nbytes) or nbytes > _LEAST_FETCHED_BYTES]
+        is_worth_it = bool(large) and v.compare(_LEAST_FETCHED_BYTES, "<", v.size(sizes[large[0]]))
+        for _ in v.when(v.all_of(is_worth_it, self._is_last(block))):
             with v.loop(tile.height) as i:
                 for tensor in large:
                     first = self._views[tensor].base + (job.row_offset(tensor, tile.row + i) + tile.column)
@@ -108,3 +111,8 @@ class Results:
             spots, epilogue.apply_all([total.converted(element) for total in sums], load), strict=True
         ):
             views[epilogue.dst].store(spot, value)
+
+
+def _nbytes(tensor: Tensor) -> Extent:
+    desc = tensor.desc
+    return math.prod(tensor.sized_dims) * (desc.dtype.bits // 8) if desc.is_runtime else desc.nbytes

@@ -9,8 +9,8 @@ from dnnl_cpu_numba.ir import amx
 from dnnl_cpu_numba.isa import Isa, Machine
 from dnnl_cpu_numba.kernels.gemm_product import GemmSchedule, Product
 from dnnl_cpu_numba.kernels.multipliers import Amx, Multiplier
-from dnnl_cpu_numba.kernels.tiling import Tiling, ceil_div, even_block
-from dnnl_runtime.plugin import choose
+from dnnl_cpu_numba.kernels.tiling import Tiling, ceil_div, clamped, even_block, open_block
+from dnnl_runtime.plugin import choose, formula
 
 _MOST_HEIGHT = 8  # Each row of a tile takes a general register.
 _MOST_ROWS = 1024  # Of a job, whose row tables and partial sums are on the stack.
@@ -18,6 +18,8 @@ _MOST_PARTIALS = 1 << 15
 _MOST_DEPTH = 1024  # Longer sums go in blocks for the sake of accuracy, whatever the cache holds.
 JOBS_PER_THREAD = 6
 """So many keep threads evenly busy when the work is not known beforehand."""
+_USUAL_ROWS, _DEEP_ROWS = 48, 192  # Of a job with open axes, as many as repay fetching its weights.
+_LEAST_JOB_CYCLES = 5000
 
 # The costs that rank schedules, in cycles.
 _COPY_CYCLES = 2
@@ -39,14 +41,41 @@ def choose_schedule(product: Product, machine: Machine) -> GemmSchedule:
 
 def schedule_for_any_rows(product: Product, machine: Machine) -> GemmSchedule:
     """Its rows are the most of a job. The depth is cut as for known rows, so both give the same bits."""
-    height, width, _, widest, depth, _ = next(_candidates(product, machine, _heights(product, machine.isa)[0]))
+    height, (width, depth, most_panels) = _heights(product, machine.isa)[0], _cache_blocks(product, machine)
     fair_share = product.n // (JOBS_PER_THREAD * machine.threads) if machine.threads > 1 else product.n
-    columns = even_block(product.n, min(widest.blocks[0], fair_share), width)
+    columns = even_block(product.n, min(even_block(product.n, most_panels * width, width), fair_share), width)
     rows = _MOST_ROWS if depth.boxes == 1 else min(_MOST_ROWS, _MOST_PARTIALS // columns)
     rows = max(rows // height, 1) * height
     return GemmSchedule(
         height, width, Tiling((rows,), (rows,)), Tiling((product.n,), (columns,)), depth, rows_first=False
     )
+
+
+def schedule_for_open_axes(product: Product, machine: Machine) -> GemmSchedule:
+    """Jobs of a few tens of rows, which are narrowed where there would be too few to keep the threads busy."""
+    height, (width, depth, most_panels) = _heights(product, machine.isa)[0], _cache_blocks(product, machine)
+    panels, extents = ceil_div(product.n, width), [axis.output for axis in product.axes]
+    if depth.boxes > 1:  # Each job fetches its weights again, so it needs many rows, and room for their sums.
+        most_panels = max(min(most_panels, _MOST_PARTIALS // (_DEEP_ROWS * width)), 1)
+    most_panels = even_block(panels, most_panels)
+    most_rows = _MOST_ROWS if depth.boxes == 1 else min(_MOST_ROWS, _MOST_PARTIALS // (most_panels * width))
+
+    sharing = [1 if own else extent for extent, own in zip(extents, product.batch_strides, strict=True)]
+    batches = math.prod(extent for extent, own in zip(extents, product.batch_strides, strict=True) if own)
+    rows = math.prod(sharing)
+    row_cycles = math.ceil(
+        ceil_div(product.n, machine.isa.lanes) * math.prod(depth.extents) * product.multiplier.cycles
+    )
+    most_jobs = ceil_div(2 * JOBS_PER_THREAD * machine.threads, batches) if machine.threads > 1 else 1
+    jobs = clamped(rows // ceil_div(_LEAST_JOB_CYCLES, row_cycles), 1, most_jobs)
+    long_jobs = formula.greatest(rows // (_USUAL_ROWS if depth.boxes == 1 else _DEEP_ROWS), 1)
+    panels_each = open_block(panels, clamped(panels * long_jobs // jobs, 1, most_panels))
+    column_boxes = clamped(ceil_div(panels, panels_each), 1, panels)
+    row_boxes = clamped(ceil_div(jobs, column_boxes), 1, formula.greatest(long_jobs, ceil_div(jobs // 3, column_boxes)))
+    blocks = Tiling.of_open(sharing, clamped(ceil_div(rows, row_boxes), height, max(most_rows, height))).blocks
+    columns = Tiling((product.n,), (panels_each * width,))
+    limits = (max(most_rows, height), min(most_panels * width, product.n))
+    return GemmSchedule(height, width, Tiling(tuple(extents), blocks), columns, depth, rows_first=False, limits=limits)
 
 
 def _heights(product: Product, isa: Isa) -> list[int]:
@@ -58,11 +87,16 @@ def _heights(product: Product, isa: Isa) -> list[int]:
     return list(range(usual, usual // 2, -1))
 
 
-def _candidates(product: Product, machine: Machine, height: int) -> Iterator[GemmSchedule]:
-    n, width = product.n, panel_width(machine.isa, product.n, product.multiplier)
+def _cache_blocks(product: Product, machine: Machine) -> tuple[int, Tiling, int]:
+    """The width of a panel, the blocks of the depth, and the most panels of a job."""
+    width = panel_width(machine.isa, product.n, product.multiplier)
     room = machine.l2_bytes // 2 // 4  # Words of weights; the other half of the cache is for src and dst.
     depth = Tiling.of([*(axis.kernel for axis in product.axes), product.steps], min(room // width, _MOST_DEPTH), (16,))
-    most_panels = max(min(room // math.prod(depth.blocks), _MOST_PARTIALS) // width, 1)
+    return width, depth, max(min(room // math.prod(depth.blocks), _MOST_PARTIALS) // width, 1)
+
+
+def _candidates(product: Product, machine: Machine, height: int) -> Iterator[GemmSchedule]:
+    n, (width, depth, most_panels) = product.n, _cache_blocks(product, machine)
     for block in dict.fromkeys(even_block(n, panels * width, width) for panels in _halvings(most_panels)):
         most_rows = _MOST_ROWS if depth.boxes == 1 else max(min(_MOST_ROWS, _MOST_PARTIALS // block), 1)
         for rows in dict.fromkeys(_row_tiling(product, most) for most in _halvings(most_rows)):

@@ -82,12 +82,15 @@ class _VectorTiles(Tiles):
         sums = [[Variable(v.splat(0, multiplier.element)) for _ in vectors] for _ in range(height)]
         unroll = v.isa.tile_unroll if multiplier.unrolls else 1
         unroll = product.steps if product.steps < 2 * unroll else unroll
+        weights_at = job.weights_of(tile.column)
 
         with v.loops(taps) as tap:
+            # Where this is worked out inside the loop, LLVM loads the rows of several steps at once, and spills them.
+            first_row = weights_at(tap, steps.start)
             for turn in v.unrolled(steps.length, unroll):
                 step = steps.start + turn
                 # One row of the weights stays in registers while src streams past it.
-                b_row = job.weights_at(tap, step, tile.column)
+                b_row = first_row + turn * product.step_stride
                 b = [
                     multiplier.weights(b_row + j * multiplier.terms, v.lanes if is_padded else count, desc.dtype)
                     for j, count in vectors
@@ -112,7 +115,7 @@ class _AmxTiles(Tiles):
         super().__init__(job)
         lines, product = RowBuffers(job), job.product
         is_whole = product.k == product.steps * product.multiplier.terms and all(a.kernel == 1 for a in product.axes)
-        is_narrow = job.schedule.columns.blocks[0] < self._COLUMNS_THAT_REPAY_A_COPY
+        is_narrow = job.schedule.most_columns < self._COLUMNS_THAT_REPAY_A_COPY
         self._band_of = lines.copied_if_uneven if is_whole and is_narrow else lines.copied
 
     def emit_block(self, rows: Span, taps: list[Span], steps: Span, block: Int) -> None:
@@ -129,7 +132,7 @@ class _AmxTiles(Tiles):
     def _multiply(self, tile: RegisterTile, down: int, band: Band, taps: list[Span], steps: Span) -> None:
         job, v, multiplier = self.job, self.v, self.job.product.multiplier
         sums = {(i, j): 2 * i + j for i in range(down) for j in range(len(job.vectors(tile.width)))}
-        row_bytes = job.schedule.width * 4
+        row_bytes, weights_at = job.schedule.width * 4, job.weights_of(tile.column)
         for total in sums.values():
             amx.zero(v, total)
         with v.loops(taps) as tap, v.loop(steps.length // amx.SIDE) as turn:
@@ -138,7 +141,7 @@ class _AmxTiles(Tiles):
                 if not j:
                     amx.load(self._SRC + i, band.at(i * amx.SIDE, tap, step), band.row_stride)
                 if not i:
-                    first = job.weights_at(tap, step, tile.column) + j * amx.SIDE * multiplier.terms
+                    first = weights_at(tap, step) + j * amx.SIDE * multiplier.terms
                     amx.load(self._WEIGHTS + j, first, row_bytes, streams=True)
                 amx.add_product(v, total, self._SRC + i, self._WEIGHTS + j, multiplier.src_type)
         for (i, j), total in sums.items():

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from dnnl_cpu_numba.ir import Span, View
 from dnnl_cpu_numba.kernels.multipliers import Multiplier
-from dnnl_cpu_numba.kernels.tiling import JOB_ELEMENTS, Tiling, ceil_div
+from dnnl_cpu_numba.kernels.tiling import JOB_ELEMENTS, Tiling, ceil_div, is_open
 from dnnl_cpu_numba.runtime.program import Program, Tensor
 
 
@@ -22,8 +22,10 @@ class ToWords:
         return f"copy {self.src.argument} into words"
 
     def emit(self, program: Program) -> None:
-        (*outer, depth), terms = self.src.desc.dims, self.multiplier.terms
-        tiling = Tiling.of(outer, ceil_div(JOB_ELEMENTS, max(depth // terms, 4)))
+        (*outer, depth), terms = self.src.sized_dims, self.multiplier.terms
+        tiling = (Tiling.of_open if is_open(*outer) else Tiling.of)(
+            outer, ceil_div(JOB_ELEMENTS, max(depth // terms, 4))
+        )
         v = program.step(tiling.boxes)
         src, words = v.view(self.src, raw=True), v.view(self.words, raw=True)
         with v.loops(tiling.box(v, v.job)) as at:

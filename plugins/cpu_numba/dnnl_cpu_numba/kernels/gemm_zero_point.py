@@ -34,13 +34,13 @@ class ZeroPoint:
         multiplier = product.multiplier
         ones = v.splat(_ONES[multiplier.terms], "i32")
         for column, width in v.vectors(job.columns, product.n, width=job.schedule.width):
-            offsets = [j for j, _ in job.vectors(width)]
+            offsets, weights_at = [j for j, _ in job.vectors(width)], job.weights_of(column)
             turns = max(_CHAINS // len(offsets), 1)
             chains = {j: [Variable(ones.like(0)) for _ in range(turns)] for j in offsets}
             with v.loops(taps) as tap:
                 for turn, step in enumerate(v.unrolled(product.steps, turns)):
                     for j, chain in chains.items():
-                        b = multiplier.weights(job.weights_at(tap, step, column) + j * multiplier.terms, v.lanes, "s8")
+                        b = multiplier.weights(weights_at(tap, step) + j * multiplier.terms, v.lanes, "s8")
                         chain[turn % turns].value = multiplier.add_product(chain[turn % turns].value, ones, b)
             for j, chain in chains.items():
                 total = functools.reduce(operator.add, (each.value for each in chain))

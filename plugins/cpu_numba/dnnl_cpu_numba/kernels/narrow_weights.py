@@ -42,7 +42,7 @@ class NarrowProduct:
         v = program.step(columns.boxes)
         height = even_block(m, max(v.isa.registers // 2 * v.lanes // self.width - 1, 1))
         starts_mid_byte = self.weights.desc.dtype.bits == 4 and v.compare(
-            0, "<", v.number(formula.Size(self.weights.argument, "odd"))
+            0, "<", v.size(formula.size(self.weights.argument, "odd"))
         )
         for column, width in v.vectors(columns.box(v, v.job)[0], n, width=self.width):
             for row, rows in v.vectors(Span(0, m), m, width=height):

@@ -6,14 +6,17 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from dnnl_cpu_numba.ir import Builder, Int, Span
+from dnnl_cpu_numba.ir import Int, Span
+from dnnl_cpu_numba.runtime.program import Extent, Step
+from dnnl_runtime.plugin import formula
 
 JOB_ELEMENTS = 1 << 14
 """Of light work, as much as repays waking a thread."""
 
 
 def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
+    """It takes open extents too."""
+    return (a + (b - 1)) // b
 
 
 def even_block(extent: int, most: int, granule: int = 1) -> int:
@@ -23,9 +26,31 @@ def even_block(extent: int, most: int, granule: int = 1) -> int:
     return min(ceil_div(granules, pieces) * granule, extent)
 
 
+def is_open(*extents: Extent) -> bool:
+    return not all(isinstance(extent, int) for extent in extents)
+
+
+def clamped(extent: Extent, low: Extent, high: Extent) -> Extent:
+    """`low` wins where it is above `high`."""
+    return formula.greatest(formula.least(extent, high), low)
+
+
+def is_less(a: Extent, b: Extent) -> Extent:
+    """1 or 0."""
+    return clamped(b - a, 0, 1)
+
+
+def open_block(extent: Extent, most: Extent) -> Extent:
+    """`even_block` for extents that may be open, or 0. `most` and the result are 1 or more."""
+    if extent == 1:
+        return 1
+    return formula.greatest(ceil_div(extent, clamped(ceil_div(extent, most), 1, extent)), 1)
+
+
 class Tiling(NamedTuple):
     extents: tuple[int, ...]
     blocks: tuple[int, ...]
+    """Both may be open extents."""
 
     @staticmethod
     def of(extents: Sequence[int], most: int, granules: Sequence[int] = ()) -> Tiling:
@@ -40,6 +65,15 @@ class Tiling(NamedTuple):
                 break
         return Tiling(tuple(extents), tuple(blocks))
 
+    @staticmethod
+    def of_open(extents: Sequence[Extent], most: Extent) -> Tiling:
+        """`of`, worked out for each execution."""
+        blocks: list[Extent] = []
+        for extent in reversed(extents):
+            blocks.insert(0, open_block(extent, most))
+            most = formula.greatest(most // blocks[0], 1)
+        return Tiling(tuple(extents), tuple(blocks))
+
     @property
     def counts(self) -> list[int]:
         return list(map(ceil_div, self.extents, self.blocks))
@@ -48,11 +82,12 @@ class Tiling(NamedTuple):
     def boxes(self) -> int:
         return math.prod(self.counts)
 
-    def box(self, v: Builder, number: Int) -> list[Span]:
-        spans = []
-        for extent, block, position in zip(self.extents, self.blocks, unravel(number, self.counts), strict=True):
-            stop = (position + 1) * block
-            spans.append(Span(position * block, v.minimum(stop, extent) if extent % block else stop))
+    def box(self, v: Step, number: Int) -> list[Span]:
+        spans, positions = [], unravel(number, [v.size(count) for count in self.counts])
+        for extent, block, position in zip(self.extents, self.blocks, positions, strict=True):
+            start, is_cut = position * v.size(block), is_open(extent, block) or extent % block
+            stop = start + v.size(block)
+            spans.append(Span(start, v.minimum(stop, v.size(extent)) if is_cut else stop))
         return spans
 
 

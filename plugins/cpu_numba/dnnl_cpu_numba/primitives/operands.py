@@ -49,14 +49,14 @@ def readable_src(recipe: Recipe, src: Tensor, multiplier: Multiplier, *, k: int,
     if multiplier.terms > 1:
         is_ready = is_plain(src) and (src.strides[k] == 1 or src.desc.dims[k] == 1)
         return src if is_ready else recipe.copy(src, layout, src.desc.dtype)
-    is_spread = src.strides[k] > 1 and src.desc.dims[k] > _MOST_STRIDED_DEPTH and uses >= LEAST_USES_OF_A_COPY
+    is_spread = src.strides[k] not in (0, 1) and src.desc.dims[k] > _MOST_STRIDED_DEPTH and uses >= LEAST_USES_OF_A_COPY
     dtype = "f32" if src.desc.dtype.is_float else "s32"
     return src if is_plain(src) and src.desc.dtype == dtype and not is_spread else recipe.copy(src, layout, dtype)
 
 
 def words_of(recipe: Recipe, src: Tensor, multiplier: Multiplier) -> Tensor:
-    *outer, k = src.desc.dims
-    words = recipe.temporary(MemoryDesc((*outer, ceil_div(k, multiplier.terms)), "s32"))
+    steps = ceil_div(src.desc.dims[-1], multiplier.terms)
+    words = recipe.temporary(MemoryDesc((*src.desc.dims[:-1], steps), "s32"), (*src.sized_dims[:-1], steps))
     recipe.passes.append(ToWords(src, words, multiplier))
     return words
 

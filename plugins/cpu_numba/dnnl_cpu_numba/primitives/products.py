@@ -10,8 +10,10 @@ from dnnl_cpu_numba.kernels.epilogue import Epilogue, Operation
 from dnnl_cpu_numba.kernels.gemm import Gemm
 from dnnl_cpu_numba.kernels.gemm_any_rows import AnyRowsGemm
 from dnnl_cpu_numba.kernels.gemm_product import Product
-from dnnl_cpu_numba.kernels.gemm_schedule import choose_schedule, schedule_for_any_rows
+from dnnl_cpu_numba.kernels.gemm_schedule import choose_schedule, schedule_for_any_rows, schedule_for_open_axes
 from dnnl_cpu_numba.kernels.multipliers import Multiplier, choose_multiplier
+from dnnl_cpu_numba.kernels.tiling import is_open
+from dnnl_cpu_numba.primitives.images import axes_in_3d, convolution_epilogue, in_3d, weights_in_3d
 from dnnl_cpu_numba.primitives.operands import LEAST_USES_OF_A_COPY, panels, readable_src, readable_weights, words_of
 from dnnl_cpu_numba.primitives.quantization import (
     QUANTIZATION_FEATURES,
@@ -23,7 +25,7 @@ from dnnl_cpu_numba.primitives.quantization import (
 )
 from dnnl_cpu_numba.primitives.recipe import CpuImplementation, Recipe, is_plain, runs_along
 from dnnl_cpu_numba.runtime.program import Tensor
-from dnnl_runtime import RUNTIME_DIM, MemoryDesc
+from dnnl_runtime import RUNTIME_DIM
 from dnnl_runtime.plugin import Convolution, Feature, InnerProduct, Matmul, Tag, WindowAxis, require
 
 
@@ -42,6 +44,7 @@ class _Brgemm(CpuImplementation[P]):
 class BrgemmConvolution(_Brgemm[Convolution]):
     name = "cpu_numba:brgemm_conv"
     family = Convolution
+    features = (*_Brgemm.features, Feature.RUNTIME_DIMS)
 
     def check(self, problem: Convolution) -> None:
         require(problem.algorithm != "winograd", "is a direct algorithm")
@@ -49,11 +52,10 @@ class BrgemmConvolution(_Brgemm[Convolution]):
         super().check(problem)
 
     def resolve(self, problem: Convolution, isa: Isa) -> Convolution:
-        oc = int(problem.has_group_axis)
-        return problem.resolve(src="axb", dst="axb", weights=_packed(problem, isa, k=oc + 1, n=oc))
+        return problem.resolve(src="axb", dst="axb", weights=packed_filters(problem, isa))
 
     def prepare(self, problem: Convolution, recipe: Recipe) -> None:
-        _convolve(unquantized(problem).normalized(), Quantization.of(problem), recipe)
+        convolve(problem, Tensor("src", problem.src), Quantization.of(problem), recipe)
 
 
 class BrgemmInnerProduct(_Brgemm[InnerProduct]):
@@ -64,7 +66,8 @@ class BrgemmInnerProduct(_Brgemm[InnerProduct]):
         return problem.resolve(src="axb", weights=_packed(problem, isa, k=1, n=0))
 
     def prepare(self, problem: InnerProduct, recipe: Recipe) -> None:
-        _convolve(unquantized(problem).as_convolution().normalized(), Quantization.of(problem), recipe)
+        convolution = unquantized(problem).as_convolution()
+        convolve(convolution, Tensor("src", convolution.src), Quantization.of(problem), recipe)
 
 
 class BrgemmMatmul(_Brgemm[Matmul]):
@@ -93,11 +96,9 @@ class BrgemmMatmul(_Brgemm[Matmul]):
                 _multiply(recipe, Product(axes, src, weights, output, multiplier, quantization.zero_point))
 
 
-def convolution_epilogue(problem: Convolution) -> Epilogue:
-    """Of a normalized problem."""
-    if problem.bias is None:
-        return Epilogue.of(problem)
-    return Epilogue.of(problem, Operation.binary("add", Tensor("bias", problem.bias.insert_axes(1, 3).insert_axes(0))))
+def packed_filters(problem: Convolution, isa: Isa) -> Tag:
+    oc = int(problem.has_group_axis)
+    return _packed(problem, isa, k=oc + 1, n=oc)
 
 
 def _multiplier(problem: AnyProduct, isa: Isa, *, k: int, n: int) -> Multiplier:
@@ -114,33 +115,38 @@ def _results_type(multiplier: Multiplier, epilogue: Epilogue) -> str:
     return "s32" if multiplier.element == "i32" and epilogue.keeps_s32 else "f32"
 
 
-def _convolve(problem: Convolution, quantization: Quantization, recipe: Recipe) -> None:
+def convolve(problem: Convolution, src: Tensor, quantization: Quantization, recipe: Recipe) -> None:
+    """`src` is the problem's, or a copy of it."""
     epilogue = quantization.around(convolution_epilogue(problem))
-    if not problem.src.size:  # Padding alone.
+    if 0 in problem.src.dims:  # Padding alone.
+        require(Feature.RUNTIME_DIMS not in problem.features, "src is always empty, and there are runtime dims")
         recipe.map(None, epilogue)
         return
 
-    def by_groups(desc: MemoryDesc) -> MemoryDesc:
+    def by_groups(tensor: Tensor) -> Tensor:
         """[mb, g * c, d, h, w] as [g, mb, d, h, w, c]."""
-        mb, channels, *spatial = desc.dims
-        groups = problem.g if channels > 1 else 1
-        return desc.reshape((mb, groups, channels // groups, *spatial)).permute_axes((1, 0, 5, 2, 3, 4))
+        return tensor.split_axis(1, problem.g if tensor.desc.dims[1] > 1 else 1).permute_axes((1, 0, 5, 2, 3, 4))
 
-    multiplier = _multiplier(problem, recipe.machine.isa, k=2, n=1)
+    weights = weights_in_3d(problem)
+    multiplier = choose_multiplier(
+        recipe.machine.isa, problem.src.dtype, weights.desc.dtype, k=problem.ic, n=problem.oc
+    )
     uses = problem.oc * math.prod(axis.kernel for axis in problem.axes)
-    src = readable_src(recipe, Tensor("src", problem.src), multiplier, k=1, uses=uses, layout="axb").seen_as(by_groups)
-    weights = Tensor("weights", problem.weights.insert_axes(1).permute_axes((0, 1, 6, 5, 2, 3, 4)))
+    src = by_groups(in_3d(readable_src(recipe, src, multiplier, k=1, uses=uses, layout="axb")))
+    weights = weights.insert_axes(1).permute_axes((0, 1, 6, 5, 2, 3, 4))
     with recipe.output(epilogue, runs_along(1), "axb", _results_type(multiplier, epilogue)) as output:
-        axes = (WindowAxis(problem.g), WindowAxis(problem.mb), *problem.axes)
-        _multiply(recipe, Product(axes, src, weights, output.seen_as(by_groups), multiplier, quantization.zero_point))
+        axes = (WindowAxis(problem.g), WindowAxis(src.sized_dims[1]), *axes_in_3d(problem))
+        _multiply(recipe, Product(axes, src, weights, output.map(by_groups), multiplier, quantization.zero_point))
 
 
 def _multiply(recipe: Recipe, product: Product) -> None:
     if product.copies_src and product.multiplier.granule == 1 and any(axis.kernel > 1 for axis in product.axes):
         product = product._replace(src=words_of(recipe, product.src, product.multiplier))
-    uses = math.prod(axis.output for axis, own in zip(product.axes, product.batch_strides, strict=True) if not own)
+    rows = math.prod(axis.output for axis, own in zip(product.axes, product.batch_strides, strict=True) if not own)
+    uses = LEAST_USES_OF_A_COPY if is_open(rows) else rows
     product = product._replace(weights=readable_weights(recipe, product.weights, product.multiplier, uses))
-    recipe.passes.append(Gemm(product, choose_schedule(product, recipe.machine)))
+    schedule = schedule_for_open_axes if is_open(rows) else choose_schedule
+    recipe.passes.append(Gemm(product, schedule(product, recipe.machine)))
 
 
 def _multiply_any_rows(recipe: Recipe, product: Product) -> None:

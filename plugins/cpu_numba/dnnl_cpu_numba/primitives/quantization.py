@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeAlias, TypeVar, cast
 from dnnl_cpu_numba.ir.conversions import STORED_AS
 from dnnl_cpu_numba.kernels.epilogue import Epilogue, Operation
 from dnnl_cpu_numba.kernels.multipliers import INT8
+from dnnl_cpu_numba.primitives.images import in_3d
 from dnnl_cpu_numba.runtime.program import Tensor
 from dnnl_runtime import MemoryDesc
 from dnnl_runtime.plugin import (
@@ -45,8 +46,9 @@ class Quantization(NamedTuple):
         ) -> tuple[Operation, ...]:
             if not (desc := problem.arguments.get(argument(name))):
                 return ()
-            seen = desc if isinstance(problem, Matmul) else _beside_image(desc, name)
-            return (Operation.binary(algorithm, Tensor(argument(name), seen), inverts=inverts),)
+            values = Tensor(argument(name), desc)
+            seen = values if isinstance(problem, Matmul) else _beside_image(values, name)
+            return (Operation.binary(algorithm, seen, inverts=inverts),)
 
         # Beside a rounding to 8 bits, that of an inverse is nothing, and dividing would take as long as the products.
         inverts = problem.dst.dtype in INT8
@@ -109,7 +111,5 @@ def _can_wait(problem: AnyProduct, name: str, scales: MemoryDesc) -> bool:
     return scales.size == 1 or scales.dims == (*problem.tensors[name].dims[:outer], *[1] * (scales.ndims - outer))
 
 
-def _beside_image(values: MemoryDesc, name: str) -> MemoryDesc:
-    if name == "dst":
-        return values.insert_axes(2, 5 - values.ndims)
-    return values.reshape((values.size, 1, 1, 1, 1) if name == "src" else (1, values.size, 1, 1, 1))
+def _beside_image(values: Tensor, name: str) -> Tensor:
+    return values.seen_as(lambda desc: desc.reshape((1, desc.size, 1, 1, 1))) if name == "weights" else in_3d(values)

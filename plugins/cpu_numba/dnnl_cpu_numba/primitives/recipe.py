@@ -7,13 +7,14 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 from dnnl_cpu_numba.isa import Isa, Machine, current_machine
 from dnnl_cpu_numba.kernels.elementwise import Map, ZeroPadding
 from dnnl_cpu_numba.kernels.epilogue import Epilogue
 from dnnl_cpu_numba.kernels.nests import can_nest
-from dnnl_cpu_numba.runtime.program import Program, Tensor
+from dnnl_cpu_numba.kernels.open_copy import OpenCopy
+from dnnl_cpu_numba.runtime.program import Pass, Program, Tensor
 from dnnl_runtime import Engine, MemoryDesc
 from dnnl_runtime.plugin import (
     Device,
@@ -34,12 +35,6 @@ from dnnl_runtime.plugin import (
 
 P = TypeVar("P", bound=Problem)
 FLOATS = ("f32", "f16", "bf16")
-
-
-class Pass(Protocol):
-    """A hashable value that emits steps, and describes itself as a string."""
-
-    def emit(self, program: Program) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -90,6 +85,12 @@ class Recipe:
         self._zero_padding(epilogue.dst)
 
     def copy(self, tensor: Tensor, layout: str | Tag, dtype: str = "f32") -> Tensor:
+        """With runtime dims, the tensor must be a whole argument and no view of one."""
+        if tensor.desc.is_runtime:
+            desc = MemoryDesc(tensor.desc.dims, dtype, layout)
+            copy = self.temporary(desc, tensor.sized_dims, desc.order)
+            self.passes.append(OpenCopy(tensor, copy))
+            return copy
         copy = self.temporary(MemoryDesc(tensor.desc.dims, dtype, layout))
         self.map(tensor, Epilogue(copy))
         return copy
@@ -103,9 +104,17 @@ class Recipe:
             yield epilogue
             self._zero_padding(epilogue.dst)
         else:
+            require(not epilogue.dst.desc.is_runtime, "with runtime dims, dst and the operands must be channels-last")
             results = self.temporary(MemoryDesc(epilogue.dst.desc.dims, dtype, layout))
             yield Epilogue(results)
             self.map(results, epilogue)
+
+    @contextmanager
+    def aside(self) -> Iterator[list[Pass]]:
+        """The passes that are added inside go to a list of their own."""
+        outer, self.passes = self.passes, []
+        yield self.passes
+        self.passes = outer
 
     def _zero_padding(self, dst: Tensor) -> None:
         if dst.desc.is_padded:
@@ -129,7 +138,8 @@ class CpuImplementation(Implementation[P]):
         return self.plan_for(problem, machine) if is_tuned() else _planned(self, problem, machine)
 
     def plan_for(self, problem: P, machine: Machine) -> Plan[P]:
-        unknown = [what for what in problem.additions if what != "expression post-ops"]
+        known = ("expression post-ops", f"runtime dims in {problem.kind}")
+        unknown = [what for what in problem.additions if what not in known]
         require(not unknown, f"does not support {' or '.join(unknown)}")
         for op in problem.attrs.post_ops:
             is_whole = isinstance(op, ExpressionOp) and any(desc.dtype == "s32" for desc in op.operands)
@@ -166,4 +176,4 @@ def is_plain(tensor: Tensor) -> bool:
 
 def runs_along(axis: int) -> Callable[[Tensor], bool]:
     """Whether whole vectors of a tensor can be read along an axis."""
-    return lambda tensor: is_plain(tensor) and tensor.strides[axis] <= 1
+    return lambda tensor: is_plain(tensor) and tensor.strides[axis] in (0, 1)

@@ -11,12 +11,12 @@ from dnnl_cpu_numba.kernels.borders import require_few_segments
 from dnnl_cpu_numba.kernels.depthwise import Depthwise, choose_patch
 from dnnl_cpu_numba.kernels.epilogue import Epilogue
 from dnnl_cpu_numba.kernels.window import Average, Maximum, Reducer, WindowOperands
-from dnnl_cpu_numba.primitives.products import convolution_epilogue
-from dnnl_cpu_numba.primitives.quantization import QUANTIZATION_FEATURES, Quantization, check_product, unquantized
+from dnnl_cpu_numba.primitives.images import axes_in_3d, channels_last, convolution_epilogue, in_3d, weights_in_3d
+from dnnl_cpu_numba.primitives.quantization import QUANTIZATION_FEATURES, Quantization, check_product
 from dnnl_cpu_numba.primitives.recipe import CpuImplementation, Recipe, runs_along
 from dnnl_cpu_numba.runtime.program import Tensor
 from dnnl_runtime import MemoryDesc
-from dnnl_runtime.plugin import Convolution, Pooling, Rank, Tag, WindowAxis, require
+from dnnl_runtime.plugin import Convolution, Feature, Pooling, Rank, Tag, WindowAxis, require
 
 
 class VectorPooling(CpuImplementation[Pooling]):
@@ -35,14 +35,14 @@ class VectorPooling(CpuImplementation[Pooling]):
         src = _along_channels(recipe, Tensor("src", problem.src))
         with recipe.output(Epilogue.of(problem), runs_along(1), "axb") as output:
             axes = (WindowAxis(problem.src.dims[0]), *problem.axes)
-            recipe.passes.append(WindowOperands(axes, reducer, src, output.seen_as(_channels_last)))
+            recipe.passes.append(WindowOperands(axes, reducer, src, output.map(channels_last)))
 
 
 class CpuDepthwise(CpuImplementation[Convolution]):
     name = "cpu_numba:depthwise_conv"
     family = Convolution
     rank = Rank.SPECIALIZED
-    features = (*CpuImplementation.features, *QUANTIZATION_FEATURES)
+    features = (*CpuImplementation.features, *QUANTIZATION_FEATURES, Feature.RUNTIME_DIMS)
 
     def check(self, problem: Convolution) -> None:
         require(problem.g > 1 and problem.ic == problem.oc == 1, "needs groups of one channel each")
@@ -53,26 +53,21 @@ class CpuDepthwise(CpuImplementation[Convolution]):
         return problem.resolve(src="axb", dst="axb", weights=_groups_last(problem.weights))
 
     def prepare(self, problem: Convolution, recipe: Recipe) -> None:
-        quantization, problem = Quantization.of(problem), unquantized(problem).normalized()
-        weights = Tensor("weights", problem.weights)
+        quantization, weights = Quantization.of(problem), weights_in_3d(problem)
         if not runs_along(0)(weights):
             weights = recipe.copy(weights, _groups_last(weights.desc))
         groups, _, _, *kernel = weights.desc.dims
-        weights = weights.seen_as(lambda desc: _channels_last(desc.reshape((1, groups, *kernel))))
+        weights = channels_last(weights.seen_as(lambda desc: desc.reshape((1, groups, *kernel))))
         src = _along_channels(recipe, Tensor("src", problem.src))
         with recipe.output(quantization.around(convolution_epilogue(problem)), runs_along(1), "axb") as output:
-            axes = (WindowAxis(problem.mb), *problem.axes)
-            patch, seen = choose_patch(axes, src, recipe.machine.isa), output.seen_as(_channels_last)
+            axes = (WindowAxis(src.sized_dims[0]), *axes_in_3d(problem))
+            patch, seen = choose_patch(axes, src, recipe.machine.isa), output.map(channels_last)
             recipe.passes.append(Depthwise(axes, patch, src, weights, seen, quantization.zero_point))
 
 
 def _along_channels(recipe: Recipe, src: Tensor) -> Tensor:
     is_ready = not src.desc.size or runs_along(1)(src)
-    return (src if is_ready else recipe.copy(src, "axb")).seen_as(_channels_last)
-
-
-def _channels_last(desc: MemoryDesc) -> MemoryDesc:
-    return desc.permute_axes((0, 4, 1, 2, 3))
+    return channels_last(in_3d(src if is_ready else recipe.copy(src, "axb")))
 
 
 def _groups_last(weights: MemoryDesc) -> Tag:

@@ -17,13 +17,13 @@ class CpuKernel(TableKernel):
     is_picklable = True
 
     def __init__(
-        self, library: Library, isa: Isa, entries: Sequence[formula.Buffer | formula.Size], jobs: Sequence[formula.Int]
+        self, library: Library, isa: Isa, entries: Sequence[formula.Buffer | formula.Index], jobs: Sequence[formula.Int]
     ) -> None:
         """`entries` are those of the argument table, and `jobs` has the count of each step."""
         self.library, self.scheduler, self.segment_type = library, scheduler(isa), CpuSegment
         self.pointers = [each for each in entries if isinstance(each, formula.Buffer)]
-        sizes = [each for each in entries if isinstance(each, formula.Size)]
-        self.numbers = [*(formula.size(*each) for each in sizes), *jobs]
+        sizes = [each for each in entries if isinstance(each, formula.Index)]
+        self.numbers = [*sizes, *jobs]
         self.places = [entries.index(each) for each in (*self.pointers, *sizes)]
         """Where in the table each pointer goes, and each size."""
 

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from dnnl_cpu_numba.ir import Builder, Index, Int, Pointer, View
 from dnnl_cpu_numba.ir.conversions import STORED_AS
 from dnnl_cpu_numba.isa import Isa
-from dnnl_runtime import MemoryDesc
+from dnnl_runtime import RUNTIME_DIM, MemoryDesc
 from dnnl_runtime.plugin import formula
+
+Extent: TypeAlias = Any
+"""An int, or a `formula.Index` of the sizes that come with the arguments. `Step.size` gives its value in a kernel."""
 
 
 class Tensor(NamedTuple):
@@ -18,6 +21,8 @@ class Tensor(NamedTuple):
     argument: str
     desc: MemoryDesc
     byte_offset: int = 0
+    view_sizes: tuple[tuple[Extent, ...], tuple[Extent, ...]] | None = None
+    """The dims and strides of a view with runtime dims, whose axes are no longer those of the argument."""
 
     @property
     def is_temporary(self) -> bool:
@@ -25,12 +30,61 @@ class Tensor(NamedTuple):
 
     @property
     def strides(self) -> tuple[int, ...]:
-        """0 along an axis of extent 1, so that it broadcasts."""
+        """0 along an axis of extent 1, so that it broadcasts, and `RUNTIME_DIM` where the arguments decide."""
+        if self.desc.is_runtime:
+            return _known(self.sized_strides)
         return tuple(stride * (extent > 1) for extent, stride in zip(self.desc.dims, self.desc.strides, strict=True))
 
+    @property
+    def sized_dims(self) -> tuple[Extent, ...]:
+        if not self.desc.is_runtime:
+            return self.desc.dims
+        return self.view_sizes[0] if self.view_sizes else formula.Tensor(self.argument, self.desc).dims
+
+    @property
+    def sized_strides(self) -> tuple[Extent, ...]:
+        if self.view_sizes or not self.desc.is_runtime:
+            return self.view_sizes[1] if self.view_sizes else self.strides
+        tensor = formula.Tensor(self.argument, self.desc)
+        if self.argument.startswith("post_ops"):  # A runtime dim of an operand may turn out to be 1.
+            return tuple(tensor.broadcast(tensor.extents("strides")))
+        return tuple(stride * (dim != 1) for dim, stride in zip(tensor.dims, tensor.extents("strides"), strict=True))
+
     def seen_as(self, change: Callable[[MemoryDesc], MemoryDesc]) -> Tensor:
-        """The same bytes under another descriptor."""
+        """The same bytes under another descriptor. With runtime dims, only the three methods below make views."""
         return self._replace(desc=change(self.desc))
+
+    def insert_axes(self, position: int, count: int = 1) -> Tensor:
+        if not self.desc.is_runtime:
+            return self.seen_as(lambda desc: desc.insert_axes(position, count))
+        dims, strides = list(self.sized_dims), list(self.sized_strides)
+        dims[position:position], strides[position:position] = [1] * count, [0] * count
+        return self._viewed(dims, strides)
+
+    def permute_axes(self, permutation: Sequence[int]) -> Tensor:
+        """Axis i moves to `permutation[i]`."""
+        if not self.desc.is_runtime:
+            return self.seen_as(lambda desc: desc.permute_axes(permutation))
+        sources = [permutation.index(axis) for axis in range(self.desc.ndims)]
+        return self._viewed(*([each[axis] for axis in sources] for each in (self.sized_dims, self.sized_strides)))
+
+    def split_axis(self, axis: int, parts: int) -> Tensor:
+        """An axis of known extent as two, of which the first counts so many equal parts."""
+        dims, length = list(self.sized_dims), self.desc.dims[axis] // parts
+        dims[axis : axis + 1] = parts, length
+        if not self.desc.is_runtime:
+            return self.seen_as(lambda desc: desc.reshape(dims))
+        strides = list(self.sized_strides)
+        strides[axis : axis + 1] = strides[axis] * length * (parts > 1), strides[axis] * (length > 1)
+        return self._viewed(dims, strides)
+
+    def _viewed(self, dims: Sequence[Extent], strides: Sequence[Extent]) -> Tensor:
+        desc = MemoryDesc.of_slice(_known(dims), self.desc.dtype, _known(strides))
+        return self._replace(desc=desc, view_sizes=(tuple(dims), tuple(strides)) if desc.is_runtime else None)
+
+
+def _known(extents: Sequence[Extent]) -> tuple[int, ...]:
+    return tuple(each if isinstance(each, int) else RUNTIME_DIM for each in extents)
 
 
 class Step(Builder):
@@ -41,20 +95,22 @@ class Step(Builder):
         self.jobs = jobs
         self.job: Int = Index.of(self, "%job") if jobs != 1 else 0
         self._slots = program.arguments
-        self._entries: dict[formula.Buffer | formula.Size, str] = {}
+        self._entries: dict[formula.Buffer | formula.Index, str] = {}
 
-    def view(self, tensor: Tensor, strides: Sequence[int] | None = None, *, raw: bool = False) -> View:
+    def view(self, tensor: Tensor, strides: Sequence[Int] | None = None, *, raw: bool = False) -> View:
         start, dtype = self.address(formula.Buffer(tensor.argument, "u8")) + tensor.byte_offset, tensor.desc.dtype
         base = start.to(f"i{dtype.bits}" if raw else STORED_AS[dtype])
-        return View(base, tensor.strides if strides is None else tuple(strides), None if raw else dtype)
+        strides = [self.size(each) for each in tensor.sized_strides] if strides is None else strides
+        return View(base, tuple(strides), None if raw else dtype)
 
     def address(self, buffer: formula.Buffer) -> Pointer:
         return Pointer(self, self._entry(buffer, "ptr"), "i8")
 
-    def number(self, size: formula.Size) -> Int:
-        return Index.of(self, self._entry(size, "i64"))
+    def size(self, extent: Extent) -> Int:
+        """A known extent is part of the code. Any other is worked out before the kernel runs, and put in its table."""
+        return extent if isinstance(extent, int) else Index.of(self, self._entry(extent, "i64"))
 
-    def _entry(self, key: formula.Buffer | formula.Size, type: str) -> str:
+    def _entry(self, key: formula.Buffer | formula.Index, type: str) -> str:
         """Read once, at the start: LLVM cannot know that no store changes the table."""
         if key not in self._entries:
             place = self.at_entry(
@@ -68,8 +124,14 @@ class Program:
     def __init__(self, isa: Isa) -> None:
         self.isa = isa
         self.steps: list[Step] = []
-        self.arguments: dict[formula.Buffer | formula.Size, int] = {}
+        self.arguments: dict[formula.Buffer | formula.Index, int] = {}
 
     def step(self, jobs: formula.Int) -> Step:
         self.steps.append(Step(self, jobs))
         return self.steps[-1]
+
+
+class Pass(Protocol):
+    """A hashable value that emits steps, and describes itself as a string."""
+
+    def emit(self, program: Program) -> None: ...

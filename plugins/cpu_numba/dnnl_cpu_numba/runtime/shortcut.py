@@ -6,9 +6,10 @@ import hashlib
 import io
 import json
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import dnnl_runtime
 from dnnl_cpu_numba.isa import Isa
@@ -19,23 +20,54 @@ from dnnl_runtime.plugin import formula
 
 
 def kernel_for(isa: Isa, emit: Callable[[], Program], passes: object | None) -> CpuKernel:
-    """`passes` is all else that `emit` reads, if that is plain data. Only a program of known sizes is noted."""
+    """`passes` is all else that `emit` reads, if that is plain data."""
     key = None if passes is None else _key((isa, passes))
     if key and (note := disk.get(key)):
-        code, names, jobs, buffers = json.loads(note)
+        code, names, nodes, jobs, entries = json.loads(note)
         if library := Library.stored(code.encode(), names):
-            return CpuKernel(library, isa, [formula.Buffer(*each) for each in buffers], jobs)
+            indices = _decoded(nodes)
+            entries = [indices[each] if isinstance(each, int) else formula.Buffer(*each) for each in entries]
+            return CpuKernel(library, isa, entries, [indices[each] for each in jobs])
     program = emit()
     library, jobs, entries = Library.of(program.steps), [step.jobs for step in program.steps], list(program.arguments)
-    if key and all(isinstance(each, int | formula.Buffer) for each in (*jobs, *entries)):
-        disk.put(key, json.dumps([library.key.decode(), [step.name for step in program.steps], jobs, entries]).encode())
+    if key:
+        nodes, places = _encoded([*jobs, *(each for each in entries if isinstance(each, formula.Index))])
+        tables = ([places.get(each, each) for each in table] for table in (jobs, entries))
+        disk.put(
+            key, json.dumps([library.key.decode(), [step.name for step in program.steps], nodes, *tables]).encode()
+        )
     return CpuKernel(library, isa, entries, jobs)
+
+
+def _encoded(indices: Sequence[formula.Int]) -> tuple[list[Any], dict[Any, int]]:
+    """Expressions of sizes as a list in which each refers to earlier ones, and the place of each in that list."""
+    walked = list(formula.walk(*indices))
+    numbers = dict.fromkeys(n for n in (*indices, *(arg for node in walked for arg in node.args)) if isinstance(n, int))
+    places = {each: place for place, each in enumerate((*numbers, *walked))}
+    return [*numbers, *((node.op, [places[arg] for arg in node.args], node.data) for node in walked)], places
+
+
+def _decoded(nodes: Sequence[Any]) -> list[Any]:
+    indices: list[Any] = []
+    for node in nodes:
+        if isinstance(node, int):
+            indices.append(node)
+            continue
+        op, args, data = node
+        data = formula.Size(*data) if op == "size" else data and (tuple(data[0]), data[1])
+        indices.append(formula.Index.make(op, *(indices[arg] for arg in args), data=data))
+    return indices
+
+
+class _KeyPickler(pickle.Pickler):
+    def reducer_override(self, value: object) -> Any:
+        return (str, (repr(_encoded([value])[0]),)) if isinstance(value, formula.Index) else NotImplemented
 
 
 def _key(recipe: object) -> bytes:
     """A pickle leaves nothing out, as a repr might. It is never loaded."""
     image = io.BytesIO()
-    pickler = pickle.Pickler(image)
+    pickler = _KeyPickler(image)
     pickler.fast = True  # Or it would tell equal objects from identical ones.
     pickler.dump(recipe)
     return _generator() + image.getvalue()

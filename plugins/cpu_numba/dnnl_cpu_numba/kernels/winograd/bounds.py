@@ -104,7 +104,7 @@ class Bounds:
         count, taps = min(ic, _UNIT_SAMPLE), list(itertools.product(*(range(axis.kernel) for axis in axes)))
         total = Variable(v.splat(0))
         with v.loop(count) as number:
-            first = v.view(weights).base + dot([vector, number * ic // count], weights.desc.strides[:2])
+            first = filters_at(v, weights, vector, [number * ic // count])
             total.value += _sum(abs((first + dot(tap, weights.desc.strides[2:])).load()) for tap in taps)
         return (total.value * (_UNIT / (count * len(taps)))).at_least(_LEAST_UNIT).where(total.value > 0, 1)
 
@@ -133,7 +133,8 @@ class Bounds:
         """For each group of outputs, the least sum of the pixels' totals over a window that lies in the image."""
         v, (down, across), (_, rows, columns) = self.v, self.plan.transforms, self.plan.images.axes
         offsets, windows = [i * across.span + j for i in range(down.taps) for j in range(across.taps)], []
-        rows_left, columns_left = v.minimum(rows.output - top, down.size), v.minimum(columns.output - left, across.size)
+        rows_left = v.minimum(v.size(rows.output) - top, down.size)
+        columns_left = v.minimum(v.size(columns.output) - left, across.size)
         for first in range(0, down.size * across.span, v.lanes):
             places = zip(*(divmod(n, across.span) for n in range(first, first + v.lanes)), strict=True)
             i, j = (Vector.constant(v, each, "i32") for each in places)
@@ -196,6 +197,13 @@ class FilterMeasures:
         growth = (self._farthest.value / self._total.value * _DRIFTING).at_least(alike * alike).at_least(1)
         with v.loop(plan.depth) as k:
             factor(k).store(factor(k).load() * growth)
+
+
+def filters_at(v: Step, weights: Tensor, vector: Int, at: Sequence[Int]) -> Pointer:
+    """A vector of filters at an input channel and a tap, whose last axes may be left out."""
+    (block,), strides = weights.desc.inner_blocks, weights.desc.strides
+    vectors = block.size // v.lanes
+    return v.view(weights).base + (vector % vectors * v.lanes + dot([vector // vectors, *at], strides[: len(at) + 1]))
 
 
 def _sum(values: Iterable[Vector]) -> Vector:

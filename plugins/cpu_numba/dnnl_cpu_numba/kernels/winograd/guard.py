@@ -13,9 +13,9 @@ import operator
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from dnnl_cpu_numba.ir import Condition, Int, Pointer, Variable, Vector, View, dot
+from dnnl_cpu_numba.ir import Condition, Int, Pointer, Variable, Vector, View
 from dnnl_cpu_numba.kernels.tiling import ceil_div
-from dnnl_cpu_numba.kernels.winograd.bounds import GROUP, Bounds
+from dnnl_cpu_numba.kernels.winograd.bounds import GROUP, Bounds, filters_at
 from dnnl_cpu_numba.runtime.program import Tensor
 
 TOLERANCE = 1e-4
@@ -65,7 +65,7 @@ class Guard:
 
         def output(number: Int) -> _Output:
             i, j = rows[number], columns[number]
-            exists = v.all_of(v.is_within(top + i, height.output), v.is_within(left + j, width.output))
+            exists = v.all_of(v.is_within(top + i, v.size(height.output)), v.is_within(left + j, v.size(width.output)))
             needed = screening.noise * (factors + number).broadcast()
             return _Output(results.at([i, j]), [image, plane, top + i, left + j], needed, exists)
 
@@ -138,13 +138,13 @@ class Guard:
     def _pixel(self, output: _Output, tap: Sequence[Int]) -> tuple[Pointer, Condition]:
         """The channels under a tap, and whether they are in the image. In the padding, the first pixel stands in."""
         v, axes, (image, *position) = self.v, self.plan.images.axes, output.at
-        at = [p * axis.stride + t * axis.dilation - axis.before for p, t, axis in zip(position, tap, axes, strict=True)]
-        is_inside = v.all_of(*(v.is_within(p, axis.input) for p, axis in zip(at, axes, strict=True)))
+        at = [p * a.stride + t * a.dilation - v.size(a.before) for p, t, a in zip(position, tap, axes, strict=True)]
+        is_inside = v.all_of(*(v.is_within(p, v.size(axis.input)) for p, axis in zip(at, axes, strict=True)))
         src = v.view(self.src)
         return src.at([image, 0, *at]).where(is_inside, src.base), is_inside
 
     def _weight(self, channel: Int, tap: Sequence[Int]) -> Vector:
-        return (self.v.view(self.weights).base + dot([self.vector, channel, *tap], self.weights.desc.strides)).load()
+        return filters_at(self.v, self.weights, self.vector, [channel, *tap]).load()
 
 
 def _any_fails(masks: Iterable[Vector]) -> Condition:

@@ -11,6 +11,7 @@ from dnnl_cpu_numba.kernels.winograd.bounds import Bounds
 from dnnl_cpu_numba.kernels.winograd.plan import WinogradPlan
 from dnnl_cpu_numba.kernels.winograd.stages import LINE, Ahead, Stages
 from dnnl_cpu_numba.runtime.program import Program, Step, Tensor
+from dnnl_runtime.plugin import formula
 
 _UNITS_EACH = 4  # Vectors of filters, as many as repay waking a thread.
 
@@ -21,7 +22,7 @@ class Winograd:
     src: Tensor
     """[mb, ic, d, h, w], with contiguous channels."""
     weights: Tensor
-    """[oc, ic, d, h, w], in blocks of a vector of output channels."""
+    """[oc, ic, d, h, w], in blocks of whole vectors of output channels."""
     epilogue: Epilogue
     room: Tensor
     """Of `room_size` floats."""
@@ -37,7 +38,7 @@ class Winograd:
         if self.plan.is_guarded:
             self._emit_units(program)
         self._emit_shared(program)
-        self._emit_worker(program.step(self.plan.workers))
+        self._emit_worker(program.step(formula.least(self.plan.workers, self.plan.tasks)))
 
     def _buffers(self, v: Step) -> tuple[Pointer, Pointer, Pointer, Pointer]:
         """A line for each worker that counts its tasks as they are taken; inputs, weights and sums."""
@@ -60,15 +61,18 @@ class Winograd:
 
     def _emit_shared(self, program: Program) -> None:
         plan = self.plan
-        bands = ceil_div(plan.tiles, plan.height) * plan.shares_inputs
+        bands_each = ceil_div(plan.sharing.block, plan.height)
+        all_bands = plan.blocks * bands_each if plan.open_tasks else ceil_div(plan.tiles, plan.height)
+        shared_bands = all_bands * plan.sharing.shares_inputs
         slabs = plan.panels * plan.slabs * plan.shares_weights
-        v = program.step(max(bands + slabs, 1))
+        v = program.step(formula.greatest(shared_bands + slabs, 1))
+        bands = v.size(shared_bands)
         stages, (taken, inputs, weights, _) = self._stages(v), self._buffers(v)
         for _ in v.when(v.compare(v.job, "==", 0)):
             with v.loop(plan.workers) as worker:
                 (taken + worker * LINE).to("i64")[0] = 0
-        for _ in v.when(bands > 0 and v.compare(v.job, "<", bands)):
-            block, band = unravel(v.job, [plan.blocks, plan.bands])
+        for _ in v.when(bands != 0 and v.compare(v.job, "<", bands)):
+            block, band = unravel(v.job, [v.size(plan.blocks), v.size(bands_each)])
             stages.transform_bands(block, band, band + 1, inputs + block * plan.inputs_size)
         for _ in v.when(slabs > 0 and v.compare(bands - 1, "<", v.job)):
             panel, slab = unravel(v.job - bands, [plan.panels, plan.slabs])
@@ -77,9 +81,10 @@ class Winograd:
     def _emit_worker(self, v: Step) -> None:
         """A job has buffers of its own, which stay in its cache. It takes its own tasks, then those of others."""
         plan, (taken, *buffers) = self.plan, self._buffers(v)
-        with v.loop(plan.workers) as turn:
-            owner = (v.job + turn) % plan.workers
-            first, stop = (share * plan.tasks // plan.workers for share in (owner, owner + 1))
+        workers = v.size(v.jobs)
+        with v.loop(workers) as turn:
+            owner = (v.job + turn) % workers
+            first, stop = (share * v.size(plan.tasks) // workers for share in (owner, owner + 1))
             with v.repeat() as go_on:
                 counter = (taken + owner * LINE).to("i64")
                 task = first + Index.of(v, v.value(f"atomicrmw add ptr {counter}, i64 1 monotonic"))
@@ -88,40 +93,55 @@ class Winograd:
 
     def _emit_task(self, v: Step, task: Int, inputs: Pointer, weights: Pointer, sums: Pointer) -> None:
         plan, stages = self.plan, self._stages(v)
-        block, group = unravel(task, [plan.blocks, plan.panel_groups])
-        tiles = v.minimum(plan.block, plan.tiles - block * plan.block) if plan.tiles % plan.block else plan.block
+        block, group = unravel(task, [v.size(plan.blocks), v.size(plan.panel_groups)])
+        first_tile, tiles = stages.tiles_of(block)
         bands = (tiles + (plan.height - 1)) // plan.height
-        inputs += (block if plan.shares_inputs else v.job) * plan.inputs_size
+        has_own_inputs, panels = (
+            v.compare(v.size(plan.sharing.shares_inputs), "==", 0),
+            v.size(plan.sharing.panels_each),
+        )
+        inputs += v.select(has_own_inputs, v.job, block) * plan.inputs_size
         sums += v.job * plan.sums_size
-        if not plan.shares_inputs:
+        for _ in v.when(has_own_inputs):
             stages.transform_bands(block, 0, bands, inputs)
-        with v.loop(group * plan.panels_each, v.minimum((group + 1) * plan.panels_each, plan.panels)) as panel:
+        with v.loop(group * panels, v.minimum((group + 1) * panels, plan.panels)) as panel:
             with v.loop(plan.slabs) as slab:
                 own = weights + (panel * plan.slabs + slab if plan.shares_weights else v.job) * plan.weights_size
                 if not plan.shares_weights:
                     stages.transform_weights(panel, slab, own)
                 ahead = self._ahead(stages, own, block, panel, slab)
-                stages.multiply(inputs + slab * plan.slab_size, own, sums, slab, bands, ahead)
+                stages.multiply(inputs + slab * plan.slab_size, own, sums, slab, tiles, ahead)
             with v.loop(tiles) as row:
                 row_sums = sums + row * plan.vectors * plan.sums_stride
-                stages.transform_sums(
-                    row_sums, block * plan.block + row, panel, self.epilogue, stages.activity(inputs, row)
-                )
+                stages.transform_sums(row_sums, first_tile + row, panel, self.epilogue, stages.activity(inputs, row))
 
     def _ahead(self, stages: Stages, own: Pointer, block: Int, panel: Int, slab: Int) -> Ahead:
         """The next weights, the pixels of the results, and at the end those of the next block."""
         v, plan = stages.v, self.plan
 
         def fetch_pixels(point: Int, band: Int) -> None:
-            for _ in v.when(plan.fetches_pixels and v.compare(slab, "==", plan.slabs - 1)):
+            fetches = v.compare(0, "<", v.size(plan.sharing.fetches_pixels))
+            for _ in v.when(v.all_of(fetches, v.compare(slab, "==", plan.slabs - 1))):
                 for tensor in self.epilogue.tensors:
                     if tensor.desc.dims == self.epilogue.dst.desc.dims:
                         stages.fetch(tensor, block, panel * plan.width, plan.width, point, band, is_src=False)
-                for _ in v.when(not plan.shares_inputs and v.compare(panel, "==", plan.panels - 1)):
+                has_own_inputs = v.compare(v.size(plan.sharing.shares_inputs), "==", 0)
+                for _ in v.when(v.all_of(has_own_inputs, v.compare(panel, "==", plan.panels - 1))):
                     stages.fetch(self.src, block + 1, 0, plan.images.ic, point, band, is_src=True)
 
         if plan.shares_weights:
-            return Ahead([own + plan.weights_stride], ceil_div(plan.weights_size, LINE), fetch_pixels)
+            following = own + plan.weights_stride
+            return Ahead(lambda line: [following + line * LINE], ceil_div(plan.weights_size, LINE), fetch_pixels)
         next_panel, next_slab = unravel(panel * plan.slabs + slab + 1, [plan.panels + 1, plan.slabs])
         filters = [stages.filter(next_panel, next_slab, vector, 0) for vector in range(plan.vectors)]
-        return Ahead(filters, ceil_div(plan.depth * self.weights.desc.strides[1], LINE), fetch_pixels)
+        (_, channel, _, down, across), (rows, columns) = self.weights.strides, plan.transforms
+        taps = rows.taps * columns.taps
+        if channel >= max(down, across):  # The taps of a channel lie together, and a slab's channels follow each other.
+            lines = ceil_div(plan.depth * channel, LINE)
+            return Ahead(lambda line: [each + line * LINE for each in filters], lines, fetch_pixels)
+
+        def by_taps(line: Int) -> list[Pointer]:
+            offset = line // plan.depth * (across or down) + line % plan.depth * channel
+            return [each + offset for each in filters]
+
+        return Ahead(by_taps, taps * plan.depth, fetch_pixels)

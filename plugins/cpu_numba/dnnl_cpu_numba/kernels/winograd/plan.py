@@ -13,8 +13,9 @@ import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from dnnl_cpu_numba.kernels.tiling import ceil_div
+from dnnl_cpu_numba.kernels.tiling import ceil_div, is_open
 from dnnl_cpu_numba.kernels.winograd.transforms import Transform
+from dnnl_cpu_numba.runtime.program import Extent
 from dnnl_runtime.plugin import WindowAxis
 
 
@@ -25,7 +26,11 @@ class Images(NamedTuple):
     ic: int
     oc: int
     axes: tuple[WindowAxis, ...]
-    """The taps of the first of the three count as further input channels."""
+    """The taps of the first of the three count as further input channels. Like `mb`, their extents may be open."""
+
+    @property
+    def is_open(self) -> bool:
+        return is_open(self.mb, *(axis.input for axis in self.axes))
 
     def grid(self, transforms: tuple[Transform, Transform]) -> tuple[int, ...]:
         """The tiles along the batch and each axis."""
@@ -41,6 +46,18 @@ class TileArithmetic(NamedTuple):
 
     def __str__(self) -> str:
         return f"{_name(self.transforms)}, {self.depth} deep"
+
+
+class Tasks(NamedTuple):
+    """How the tiles are shared out. With open extents, each field is worked out for each execution."""
+
+    block: Extent
+    """The tiles of a block, which are no more than the buffers of the plan hold."""
+    panels_each: Extent
+    shares_inputs: Extent
+    """1 or 0."""
+    fetches_pixels: Extent
+    """1 or 0."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +84,8 @@ class WinogradPlan:
     """Whether the images are too large for the caches of the cores."""
     is_guarded: bool = False
     """Whether outputs that rounding may have spoilt are summed again directly."""
+    open_tasks: Tasks | None = None
+    """For images of open extents. Blocks are then up to `bands` high, and up to `threads` of them share inputs."""
     grid: tuple[int, ...] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -93,8 +112,18 @@ class WinogradPlan:
         return self.bands * self.height
 
     @property
+    def sharing(self) -> Tasks:
+        return self.open_tasks or Tasks(self.block, self.panels_each, int(self.shares_inputs), int(self.fetches_pixels))
+
+    @property
+    def heights(self) -> list[int]:
+        """Those that a band can have, tallest first. Only the last band of an open block is ever lower."""
+        quarters = (4, 3, 2, 1) if self.open_tasks else (4,)
+        return list(dict.fromkeys(ceil_div(self.height * count, 4) for count in quarters))
+
+    @property
     def blocks(self) -> int:
-        return ceil_div(self.tiles, self.block)
+        return ceil_div(self.tiles, self.open_tasks.block if self.open_tasks else self.block)
 
     @property
     def width(self) -> int:
@@ -106,7 +135,7 @@ class WinogradPlan:
 
     @property
     def panel_groups(self) -> int:
-        return ceil_div(self.panels, self.panels_each)
+        return ceil_div(self.panels, self.open_tasks.panels_each if self.open_tasks else self.panels_each)
 
     @property
     def tasks(self) -> int:
@@ -114,7 +143,8 @@ class WinogradPlan:
 
     @property
     def workers(self) -> int:
-        return min(self.threads, self.tasks)
+        """As many as have buffers."""
+        return self.threads if self.open_tasks else min(self.threads, self.tasks)
 
     @property
     def slabs_per_tap(self) -> int:
@@ -169,13 +199,15 @@ class WinogradPlan:
 
     @property
     def all_inputs(self) -> int:
-        return self.inputs_size * (self.blocks if self.shares_inputs else self.workers)
+        return self.inputs_size * (self.blocks if self.shares_inputs and not self.open_tasks else self.workers)
 
     @property
     def all_weights(self) -> int:
         return self.weights_size * (self.panels * self.slabs if self.shares_weights else self.workers)
 
     def __str__(self) -> str:
+        if self.open_tasks:
+            return f"{_name(self.transforms)}, {self.height}x{self.width} tiles, {self.depth} deep"
         shared = [name for name in ("inputs", "weights") if getattr(self, f"shares_{name}")]
         tasks = f"{self.tasks} tasks of {self.block}x{self.panels_each * self.width}, {self.depth} deep"
         return f"{_name(self.transforms)}, {self.height}x{self.width} tiles in {tasks}" + "".join(

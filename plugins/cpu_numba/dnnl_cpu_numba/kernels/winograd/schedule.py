@@ -85,6 +85,14 @@ def candidates(images: Images, machine: Machine) -> Iterator[WinogradPlan]:
                     yield plan
 
 
+def point_costs(plan: WinogradPlan) -> tuple[float, float]:
+    """Roughly, the cycles for each point of each tile, and for each point of the weights. Threads have no say."""
+    ic, columns = plan.slabs * plan.depth, ceil_div(plan.images.oc, plan.lanes)
+    products = ic * columns * (1 + _LOAD_COST * (1 / 2 + 1 / 8))
+    transforms = ic / plan.lanes * _INPUT_COST + columns * (plan.slabs * _SUM_COST + _OUTPUT_COST)
+    return products + transforms, ic * columns * _WEIGHT_COST
+
+
 def _tiles(images: Images, transforms: tuple[Transform, Transform]) -> int:
     return math.prod(images.grid(transforms))
 

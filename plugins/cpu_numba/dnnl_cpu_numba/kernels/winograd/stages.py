@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from dnnl_cpu_numba.ir import Condition, Int, Pointer, Span, Spot, Variable, Vector, View, dot
 from dnnl_cpu_numba.kernels.epilogue import Epilogue
-from dnnl_cpu_numba.kernels.tiling import ceil_div, unravel
-from dnnl_cpu_numba.kernels.winograd.bounds import Bounds, FilterMeasures
+from dnnl_cpu_numba.kernels.tiling import ceil_div, is_open, unravel
+from dnnl_cpu_numba.kernels.winograd.bounds import Bounds, FilterMeasures, filters_at
 from dnnl_cpu_numba.kernels.winograd.guard import Guard
 from dnnl_cpu_numba.kernels.winograd.plan import WinogradPlan
 from dnnl_cpu_numba.kernels.winograd.transforms import along_both
@@ -25,9 +25,9 @@ _FEW_TILES = 4  # Across an image, so that most touch its border.
 class Ahead(NamedTuple):
     """What the products fetch, since the memory would stand idle meanwhile."""
 
-    weights: list[Pointer]
+    weights: Callable[[Int], list[Pointer]]
+    """By their number, cache lines of them."""
     lines: int
-    """From each of those."""
     fetch_pixels: Callable[[Int, Int], None]
     """For a point and a band."""
 
@@ -38,12 +38,25 @@ class Stages:
         self.bounds = Bounds(v, plan) if plan.is_guarded else None
         self.down, self.across = plan.transforms
 
+    def tiles_of(self, block: Int) -> tuple[Int, Int]:
+        """The first tile of a block, and how many it has."""
+        v, plan, most = self.v, self.plan, self.v.size(self.plan.sharing.block)
+        first, is_whole = block * most, not plan.open_tasks and not plan.tiles % plan.block
+        return first, most if is_whole else v.minimum(most, v.size(plan.tiles) - first)
+
+    def _height(self, tiles: Int, band: Int) -> Int:
+        """The least that holds the tiles of a block which are left for a band."""
+        height: Int = self.plan.height
+        for lower in self.plan.heights[1:]:
+            height = self.v.select(self.v.compare(tiles - band * self.plan.height, "<", lower + 1), lower, height)
+        return height
+
     def transform_bands(self, block: Int, first: Int, stop: Int, inputs: Pointer) -> None:
         """Rows past the last tile repeat that."""
-        v, plan = self.v, self.plan
+        v, plan, (first_tile, tiles) = self.v, self.plan, self.tiles_of(block)
         zeros = self._zeros(plan.slabs_per_tap * plan.depth)
-        with v.loop(first, stop) as band, v.loop(plan.height) as row:
-            tile = v.minimum((block * plan.bands + band) * plan.height + row, plan.tiles - 1)
+        with v.loop(first, stop) as band, v.loop(self._height(tiles, band)) as row:
+            tile = first_tile + v.minimum(band * plan.height + row, tiles - 1)
             start = inputs + (band * plan.height * plan.depth + row * v.lanes)
             self._transform_tile(tile, zeros, start, self.activity(inputs, band * plan.height + row))
 
@@ -52,7 +65,8 @@ class Stages:
         return inputs + (self.plan.slabs * self.plan.slab_size + row * self.plan.activity_size)
 
     def _transform_tile(self, tile: Int, zeros: Pointer, start: Pointer, activity: Pointer) -> None:
-        v, plan, src, bounds, (planes, *axes) = self.v, self.plan, self.src, self.bounds, self.plan.images.axes
+        v, plan, bounds, (planes, *axes) = self.v, self.plan, self.bounds, self.plan.images.axes
+        src = v.view(self.src)
         image, plane, top, left = self._corner(tile)
         totals = (
             self._zeros((ceil_div(plan.points, LINE) + 2) * LINE) if bounds else zeros
@@ -64,8 +78,8 @@ class Stages:
                 return start + (slab * plan.slab_size + k * plan.height + point * plan.inputs_stride)
 
             corner = [plane * planes.stride + tap * planes.dilation, top, left]
-            corner = [position - axis.before for position, axis in zip(corner, (planes, *axes), strict=True)]
-            for pixel in self._pixels(v.view(src).at([image, 0, *corner]), src.strides[3:], corner, zeros):
+            corner = [position - v.size(axis.before) for position, axis in zip(corner, (planes, *axes), strict=True)]
+            for pixel in self._pixels(src.at([image, 0, *corner]), src.strides[3:], corner, zeros):
                 for channel, d in self._each_vector(pixel):
                     for point, value in enumerate(chain(*along_both(self.down.inputs, self.across.inputs, d))):
                         place(point, channel).store(value)
@@ -108,8 +122,7 @@ class Stages:
         v, plan, ic = self.v, self.plan, self.plan.images.ic
         channel = slab % plan.slabs_per_tap * plan.depth + k
         channel = v.minimum(channel, ic - 1) if ic % plan.depth else channel
-        at = [self._column(panel, vector), channel, slab // plan.slabs_per_tap]
-        return v.view(self.weights).base + dot(at, self.weights.desc.strides[:3])
+        return filters_at(v, self.weights, self._column(panel, vector), [channel, slab // plan.slabs_per_tap])
 
     def _column(self, panel: Int, vector: Int) -> Int:
         v, plan, oc = self.v, self.plan, self.plan.images.oc
@@ -122,12 +135,13 @@ class Stages:
             (zeros + vector * v.lanes).store(v.splat(0))
         return zeros
 
-    def multiply(self, inputs: Pointer, weights: Pointer, sums: Pointer, slab: Int, bands: Int, ahead: Ahead) -> None:
+    def multiply(self, inputs: Pointer, weights: Pointer, sums: Pointer, slab: Int, tiles: Int, ahead: Ahead) -> None:
         """A slab of a block by a panel, at every point."""
         v, plan = self.v, self.plan
-        chunks = plan.depth // v.lanes
-        pace = min(ceil_div(ahead.lines, plan.points * plan.bands * chunks), v.lanes)
-        sums_each = ceil_div(plan.height * plan.vectors, chunks)
+        chunks, bands = plan.depth // v.lanes, (tiles + (plan.height - 1)) // plan.height
+        # The weights must have arrived by the end, even where an open block has few bands.
+        usual_bands = min(plan.bands, 2) if plan.open_tasks else plan.bands
+        pace = min(ceil_div(ahead.lines, plan.points * usual_bands * chunks), v.lanes)
         points: Int = plan.stored_points
         if self.bounds and self.bounds.floor_channels < plan.images.ic:  # The other channels add no deficit.
             adds_deficit = v.compare(slab % plan.slabs_per_tap * plan.depth, "<", self.bounds.floor_channels)
@@ -136,25 +150,31 @@ class Stages:
             ahead.fetch_pixels(point, band)
             a = inputs + (point * plan.inputs_stride + band * plan.height * plan.depth)
             b = weights + point * plan.weights_stride
-            totals = [[Variable(v.splat(0)) for _ in range(plan.vectors)] for _ in range(plan.height)]
             first = sums + (band * plan.height * plan.vectors * plan.sums_stride + point * v.lanes)
-            with v.loop(chunks) as chunk:
-                fetched = v.minimum(((point * plan.bands + band) * chunks + chunk) * pace, ahead.lines)
-                for lane in range(v.lanes):
-                    k = chunk * v.lanes + lane
-                    for pointer in ahead.weights if lane < pace else ():
-                        (pointer + (fetched + lane) * LINE).prefetch(level=2)
-                    for number in range(lane, sums_each, v.lanes):  # In the first cache they would oust a and b.
-                        (first + (chunk * sums_each + number) * plan.sums_stride).prefetch(level=2)
-                    b_row = [(b + (k * plan.width + j * v.lanes)).load() for j in range(plan.vectors)]
-                    for i, row in enumerate(totals):
-                        a_i = (a + ((chunk * plan.height + i) * v.lanes + lane)).broadcast()
-                        for total, b_j in zip(row, b_row, strict=True):
-                            total.add_product(a_i, b_j)
-            for is_first in v.either(v.compare(slab, "==", 0)):
-                for number, total in enumerate(chain(*totals)):
-                    place = first + number * plan.sums_stride
-                    place.store(total.value if is_first else total.value + place.load())
+            turn = (point * (bands if plan.open_tasks else plan.bands) + band) * chunks
+            for height in v.cases(self._height(tiles, band), plan.heights):
+                totals = [[Variable(v.splat(0)) for _ in range(plan.vectors)] for _ in range(height)]
+                sums_each = ceil_div(height * plan.vectors, chunks)
+                with v.loop(chunks) as chunk:
+                    fetched = v.minimum((turn + chunk) * pace, ahead.lines)
+                    for lane in range(v.lanes):
+                        for pointer in ahead.weights(fetched + lane) if lane < pace else ():
+                            pointer.prefetch(level=2)
+                        for number in range(lane, sums_each, v.lanes):  # In the first cache they would oust a and b.
+                            (first + (chunk * sums_each + number) * plan.sums_stride).prefetch(level=2)
+                        a_column = a + (chunk * plan.height * v.lanes + lane)
+                        self._add_products(totals, a_column, b + (chunk * v.lanes + lane) * plan.width)
+                for is_first in v.either(v.compare(slab, "==", 0)):
+                    for number, total in enumerate(chain(*totals)):
+                        place = first + number * plan.sums_stride
+                        place.store(total.value if is_first else total.value + place.load())
+
+    def _add_products(self, totals: list[list[Variable]], a: Pointer, b: Pointer) -> None:
+        b_row = [(b + j * self.v.lanes).load() for j in range(self.plan.vectors)]
+        for i, row in enumerate(totals):
+            a_i = (a + i * self.v.lanes).broadcast()
+            for total, b_j in zip(row, b_row, strict=True):
+                total.add_product(a_i, b_j)
 
     def transform_sums(self, sums: Pointer, tile: Int, panel: Int, epilogue: Epilogue, activity: Pointer) -> None:
         """One tile of a panel, through the epilogue."""
@@ -162,7 +182,8 @@ class Stages:
         image, plane, top, left = self._corner(tile)
         views = {tensor: v.view(tensor) for tensor in epilogue.tensors}
         halfway = View(v.stack(plan.points * v.lanes, "float"), (self.across.span * v.lanes, v.lanes), None)
-        _, rows, columns = (axis.output for axis in plan.images.axes)
+        _, rows, columns = (v.size(axis.output) for axis in plan.images.axes)
+        last_whole = (columns - 1) % self.across.size if isinstance(columns, int) else 0  # Every tile has this column.
         height = v.minimum(self.down.size, rows - top)
         channels = Span(panel * plan.width, v.minimum((panel + 1) * plan.width, oc))
         for channel, count in v.vectors(channels, oc):
@@ -181,7 +202,7 @@ class Stages:
                         if not stores_at_once:
                             halfway.at([y, j]).store(value)
                             continue
-                        for _ in v.when(j <= (columns - 1) % self.across.size or v.compare(left + j, "<", columns)):
+                        for _ in v.when(j <= last_whole or v.compare(left + j, "<", columns)):
                             epilogue.finish(value, views, Spot([image, channel, plane, top + y, left + j], count, 1))
                 if stores_at_once:
                     continue
@@ -199,17 +220,19 @@ class Stages:
     ) -> None:
         """A point's share of the pixels that a band of a block will read or write, from the first of their channels."""
         v, plan, (planes, down, across) = self.v, self.plan, self.plan.images.axes
-        rows, first = self.down.span if is_src else self.down.size, v.view(image).base + channels
+        rows, view = self.down.span if is_src else self.down.size, v.view(image)
         each = ceil_div(plan.height * rows, plan.points)
         with v.loop(point * each, v.minimum((point + 1) * each, plan.height * rows)) as number:
-            batch, plane, top, left = self._corner(block * plan.block + band * plan.height + number // rows)
+            batch, plane, top, left = self._corner(
+                block * v.size(plan.sharing.block) + band * plan.height + number // rows
+            )
             if is_src:  # What the tile before it has not read.
-                plane = plane * planes.stride + planes.reach - 1 - planes.before
+                plane = plane * planes.stride + planes.reach - 1 - v.size(planes.before)
                 top, left = top - down.before, left + self.across.taps - 1 - across.before
-            start = first + dot([batch, 0, plane, top + number % rows, left], image.strides)
+            start = view.at([batch, 0, plane, top + number % rows, left]) + channels
             with v.loop(ceil_div(count, LINE)) as line:
                 for j in range(self.across.size):
-                    (start + (j * image.strides[-1] + line * LINE)).prefetch(level=2)
+                    (start + (j * view.strides[-1] + line * LINE)).prefetch(level=2)
 
     @property
     def _numbers(self) -> list[range]:
@@ -218,11 +241,11 @@ class Stages:
 
     def _corner(self, tile: Int) -> list[Int]:
         """Its first output."""
-        image, plane, row, column = unravel(tile, self.plan.grid)
+        image, plane, row, column = unravel(tile, [self.v.size(count) for count in self.plan.grid])
         return [image, plane, row * self.down.size, column * self.across.size]
 
     def _pixels(
-        self, first: Pointer, strides: Sequence[int], corner: list[Int], zeros: Pointer
+        self, first: Pointer, strides: Sequence[Int], corner: list[Int], zeros: Pointer
     ) -> Iterator[Callable[[int], Pointer]]:
         """Branches in the kernel, each with the address of an input of a tile. That of padding is the zeros."""
         v, (planes, down, across), (plane, top, left) = self.v, self.plan.images.axes, corner
@@ -230,9 +253,9 @@ class Stages:
 
         def has(i: int, j: int) -> Condition:
             pairs = ((plane, planes), (top + i, down), (left + j, across))
-            return v.all_of(*(v.is_within(at, axis.input) for at, axis in pairs))
+            return v.all_of(*(v.is_within(at, v.size(axis.input)) for at, axis in pairs))
 
-        has_inner_tiles = max(self.plan.grid[2:]) > _FEW_TILES
+        has_inner_tiles = any(is_open(count) or count > _FEW_TILES for count in self.plan.grid[2:])
         for is_inner in v.either(v.all_of(has_inner_tiles, has(*places[0]), has(*places[-1]))):
             if is_inner:
                 yield lambda n: first + dot(places[n], strides)

@@ -1,0 +1,25 @@
+"""Passes that run for some sizes of the arguments only."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from dnnl_cpu_numba.runtime.program import Extent, Pass, Program
+
+
+@dataclass(frozen=True)
+class Alternatives:
+    """Lists of passes, each with an extent that is 1 where it should run. Elsewhere its steps have no jobs."""
+
+    options: tuple[tuple[Extent, tuple[Pass, ...]], ...]
+
+    def __str__(self) -> str:
+        return "by size, " + " or ".join(f"({'; '.join(map(str, passes))})" for _, passes in self.options)
+
+    def emit(self, program: Program) -> None:
+        for is_chosen, passes in self.options:
+            first = len(program.steps)
+            for each in passes if is_chosen != 0 else ():
+                each.emit(program)
+            for step in program.steps[first:]:
+                step.jobs *= is_chosen

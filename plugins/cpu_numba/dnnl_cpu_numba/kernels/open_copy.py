@@ -1,0 +1,27 @@
+"""A copy between layouts and types whose dims come with the arguments."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from dnnl_cpu_numba.kernels.formula import Formula
+from dnnl_cpu_numba.runtime.program import Program, Tensor
+from dnnl_runtime.plugin import formula
+
+
+@dataclass(frozen=True)
+class OpenCopy:
+    """Unlike the formula that it emits, it can be a key on disk. dst has no padding."""
+
+    src: Tensor
+    dst: Tensor
+
+    def __str__(self) -> str:
+        return f"copy {self.src.argument} to scratchpad"
+
+    def emit(self, program: Program) -> None:
+        src, dst = (formula.Tensor(each.argument, each.desc) for each in (self.src, self.dst))
+        at = formula.variables("i", dst.dims)
+        stage = formula.Stage.of(at, [dst.store(at, src[at])])
+        if not stage.is_empty:
+            Formula(formula.tidy(stage), program.isa).emit(program)

@@ -1,0 +1,82 @@
+"""Plans for images of open extents: one for small ones, one for large ones, and the choice at each execution."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from dnnl_cpu_numba.isa import Machine
+from dnnl_cpu_numba.kernels.tiling import ceil_div, clamped, is_less, is_open
+from dnnl_cpu_numba.kernels.winograd.plan import Images, Tasks, WinogradPlan
+from dnnl_cpu_numba.kernels.winograd.schedule import best_plan, point_costs
+from dnnl_cpu_numba.runtime.program import Extent
+from dnnl_runtime.plugin import WindowAxis, formula
+
+_SMALL_PIXELS, _LARGE_PIXELS = 14 * 14, 120 * 120
+_LEAST_BLOCK = 56  # Tiles, over which a task spreads the cost of transforming its weights.
+_PERCENT = 100
+
+
+def example(images: Images, *, is_large: bool) -> Images:
+    """The same with known extents: a single image where its sides are open."""
+    known = math.prod(axis.output for axis in images.axes if not is_open(axis.input))
+    wanted = max((_LARGE_PIXELS if is_large else _SMALL_PIXELS) // known, 1)
+    sides = sum(is_open(axis.input) for axis in images.axes[1:])
+    side = max(round(wanted ** (1 / max(sides, 1))), 1)
+
+    def closed(axis: WindowAxis, outputs: int) -> WindowAxis:
+        before, after = (0 if is_open(each) else each for each in (axis.before, axis.after))
+        extent = max((outputs - 1) * axis.stride + axis.reach - before - after, 1)
+        return axis._replace(input=extent, before=before, after=after) if is_open(axis.input) else axis
+
+    mb = images.mb if not is_open(images.mb) else 1 if sides else wanted
+    return images._replace(mb=mb, axes=tuple(map(closed, images.axes, (1, side, side))))
+
+
+def open_plans(images: Images, machine: Machine) -> list[WinogradPlan]:
+    """They differ in their transforms. Each serves any extents."""
+    plans = (best_plan(example(images, is_large=is_large), machine) for is_large in (False, True))
+    return [_opened(plan, images, machine) for plan in {plan.transforms: plan for plan in plans}.values()]
+
+
+def _opened(plan: WinogradPlan, images: Images, machine: Machine) -> WinogradPlan:
+    """Up to a block for each thread, the tiles are transformed first and the panels shared out. Beyond, the blocks."""
+    is_light = plan.shares_weights and 4 * plan.all_weights <= 2 * machine.l2_bytes
+    bands = plan.bands if is_light else max(plan.bands, ceil_div(_LEAST_BLOCK, plan.height))
+    most, threads, tiles = bands * plan.height, machine.threads, math.prod(images.grid(plan.transforms))
+    shares_inputs = 0 if is_light or plan.panels == 1 or threads == 1 else is_less(tiles, most * threads + 1)
+    fewest = clamped(ceil_div(tiles, most), 1, tiles)
+    even = clamped(ceil_div(fewest, threads) * threads, fewest, tiles // max(plan.height // 2, 1))
+    block = clamped(ceil_div(tiles, clamped(even - (even - fewest) * shares_inputs, 1, even)), 1, most)
+    panels_each = clamped(plan.panels - (plan.panels - 1) * shares_inputs, 1, plan.panels)
+    pixels = images.mb * math.prod(axis.output for axis in images.axes)
+    is_large = is_less(machine.l2_bytes * threads, 4 * pixels * (images.ic + images.oc))
+    tasks = Tasks(block, panels_each, shares_inputs, is_large)
+    return replace(plan, images=images, bands=bands, shares_weights=is_light, open_tasks=tasks)
+
+
+def open_cost(plan: WinogradPlan) -> Extent:
+    """In the units of `direct_cost`."""
+    per_tile, of_weights = (round(_PERCENT * cost * plan.points / _products(plan)) for cost in point_costs(plan))
+    return plan.tiles * per_tile + of_weights
+
+
+def direct_cost(plan: WinogradPlan, advantage: float) -> Extent:
+    """In hundredths of the products of one tap at one pixel, over the advantage that Winograd's algorithm must have."""
+    taps: Extent = plan.images.mb
+    for axis in plan.images.axes:
+        ends = [min(each, axis.kernel) for each in (axis.before, axis.after) if not is_open(each) and each > 0]
+        taps *= formula.greatest(axis.output * axis.kernel - sum(n * (n + 1) // 2 for n in ends) // axis.stride, 0)
+    return taps * round(_PERCENT / advantage)
+
+
+def cheapest(costs: list[Extent]) -> list[Extent]:
+    """1 for the first of the least, and 0 for the others."""
+    return [
+        math.prod(is_less(cost, other + (n > own)) for n, other in enumerate(costs) if n != own)
+        for own, cost in enumerate(costs)
+    ]
+
+
+def _products(plan: WinogradPlan) -> int:
+    return plan.images.ic * ceil_div(plan.images.oc, plan.lanes)
