@@ -82,7 +82,6 @@ _LOWERINGS: dict[type[p.Problem], Callable[[Task[Any]], None]] = {
     p.Sum: elementwise.weighted_sum,
     p.TopK: ordering.top_k,
 }
-_NEED_KNOWN_DIMS = (p.Lrn, p.Pad, p.Pooling, p.Resampling)
 
 
 class Composed(Implementation[p.Problem]):
@@ -98,8 +97,6 @@ class Composed(Implementation[p.Problem]):
 
     def plan(self, problem: p.Problem, device: Device) -> Plan[p.Problem]:
         require(getattr(problem, "algorithm", "") != "winograd", "computes the direct sum, not Winograd's")
-        is_open = p.Feature.RUNTIME_DIMS in problem.features
-        require(not is_open or self.family not in _NEED_KNOWN_DIMS, "does not support runtime dims")
         rereads = problem.in_place and not isinstance(problem, p.Reorder)
         require(problem.result.dtype.bits >= 8 or not rereads, f"elements of {problem.result.dtype} share bytes")
         problem = problem.resolve(**self._layouts(problem, device))

@@ -81,12 +81,14 @@ def pad(task: Task[Pad]) -> None:
         filler = stored.view(f"u{stored.itemsize}").item() & (1 << problem.src.dtype.bits) - 1
 
     def value(at: Point) -> Value:
-        positions = [position - max(before, 0) for position, (before, _) in zip(at, problem.padding, strict=True)]
-        axes = list(zip(positions, problem.kept, strict=True))
+        axes = [  # The position among the elements that cropping leaves, their count, and the first of them.
+            (position - max(before, 0), extent + min(before, 0) + min(after, 0), max(-before, 0))
+            for position, extent, (before, after) in zip(at, task["src"].dims, problem.padding, strict=True)
+        ]
         if problem.mode == "constant":
-            inside = all_of([within(position, len(kept)) for position, kept in axes])
-            return task["src"][[position + kept.start for position, kept in axes]].only(inside, filler)
-        return task["src"][[repeated(problem.mode, position, len(kept)) + kept.start for position, kept in axes]]
+            inside = all_of([within(position, kept) for position, kept, _ in axes])
+            return task["src"][[position + start for position, _, start in axes]].only(inside, filler)
+        return task["src"][[repeated(problem.mode, position, kept) + start for position, kept, start in axes]]
 
     task.map(value)
 

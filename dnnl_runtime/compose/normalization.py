@@ -24,6 +24,7 @@ from dnnl_runtime.formula import (
     where,
 )
 from dnnl_runtime.formula.node import rewrite
+from dnnl_runtime.layout import RUNTIME_DIM
 from dnnl_runtime.problems import Normalization, NormalizationBackward, NormalizationPass, Softmax, SoftmaxBackward
 
 _SAMPLED_PART = 4
@@ -81,7 +82,7 @@ def normalization(task: Task[Normalization]) -> None:
     stores = [task[name].store(group, statistic) for name, statistic in statistics.items() if name in task]
     stores += [task["workspace"].store(at, (value > 0).to("s32"))] if problem.workspace else []
     stores += task.finish(at, (value.at_least(0) if problem.fuse_relu else value) * task.scale("src", at))
-    task.run([*group, *members] if problem.use_global_stats else group, *stores)
+    task.run([*group, *members] if problem.use_global_stats else group, *stores, over_image=problem.over != "layer")
 
 
 def normalized(x: Value, line: Value, along: Point, epsilon: float, is_rms: bool, sizing: Sizing) -> Value:
@@ -116,9 +117,12 @@ def _rough_mean(x: Value, members: Point, sizing: Sizing) -> Value:
     """
     extents = [each.extent if isinstance(each, Index) else 1 for each in members]
     known = [extent if isinstance(extent, int) else 0 for extent in extents]
-    if sizing.team == 1 and math.prod(known) >= _SAMPLED_PART * sizing.lanes:
-        longest = known.index(max(known))
-        extents[longest] = ceil_div(known[longest], _SAMPLED_PART)
+    unknown = [axis for axis, extent in enumerate(extents) if not isinstance(extent, int)]
+    if sizing.team == 1 and (unknown or math.prod(known) >= _SAMPLED_PART * sizing.lanes):
+        longest = unknown[-2:][0] if unknown else known.index(max(known))  # Of an open image, the rows.
+        if unknown == [0] and max(known) >= _SAMPLED_PART:  # An open batch may be one image.
+            longest = known.index(max(known))
+        extents[longest] = ceil_div(extents[longest], _SAMPLED_PART)
         sample = var("sample", extents[longest])
         whole = members[longest]  # A reduction within x may have that variable too, and must keep all its terms.
         x = rewrite(x, lambda old, new: sample if old is whole else new, lambda node: whole in node.vars)
@@ -130,18 +134,17 @@ def _rough_mean(x: Value, members: Point, sizing: Sizing) -> Value:
 def _has_narrow_groups(task: Task[Normalization]) -> bool:
     """With channels last, a group is then a strided column that fills no whole vectors."""
     problem, src, sizing = task.problem, task.problem.src, task.script.sizing
-    if problem.over != "group" or problem.use_global_stats or src.is_runtime or src.inner_blocks or not src.size:
+    if problem.over != "group" or problem.use_global_stats or src.inner_blocks or 0 in src.dims:
         return False
-    return (
-        src.strides[1] == 1 and src.size > math.prod(src.dims[:2]) and src.dims[1] // problem.groups % sizing.lanes != 0
-    )
+    is_image = src.dims[1] != RUNTIME_DIM and any(extent != 1 for extent in src.dims[2:])
+    return is_image and src.strides[1] == 1 and src.dims[1] // problem.groups % sizing.lanes != 0
 
 
 def _by_channels(task: Task[Normalization]) -> None:
     """Group norm whose passes over the image run along all channels. Groups are formed from the channels' sums."""
     problem, script, at = task.problem, task.script, task.point("src")
-    (images, channels, *extents), size = problem.src.dims, problem.src.dims[1] // problem.groups
-    x, count = task["src"][at].to(task.kind), math.prod(extents)
+    (images, channels, *_), size = task["src"].dims, problem.src.dims[1] // problem.groups
+    x = task["src"][at].to(task.kind)
     group, member, other = [at[0], var("group", problem.groups)], var("member", size), var("other", size)
     own = [at[0], group[1] * size + member]
     means, errors, squares, rough, residue, gains = (script.temporary((images, channels), task.kind) for _ in range(6))
@@ -149,11 +152,12 @@ def _by_channels(task: Task[Normalization]) -> None:
     def of_group(per_channel: Tensor) -> Value:
         return total([other], per_channel[[at[0], group[1] * size + other]]) / size
 
-    task.run(at[:2], means.store(at[:2], _rough_mean(x, at[2:], script.sizing)))
+    task.run(at[:2], means.store(at[:2], _rough_mean(x, at[2:], script.sizing)), over_image=True)
     script.run(group, rough.store(own, of_group(means)))
     deviation = x - rough[at[:2]]
     moments = (errors, deviation), (squares, deviation * deviation)
-    task.run(at[:2], *(tensor.store(at[:2], total(at[2:], term) / count) for tensor, term in moments))
+    averages = (tensor.store(at[:2], _average(total(at[2:], term), at[2:])) for tensor, term in moments)
+    task.run(at[:2], *averages, over_image=True)
 
     error = of_group(errors)
     variance = (of_group(squares) - error * error).at_least(0)

@@ -74,6 +74,6 @@ def inputs_in_window(axes: Sequence[WindowAxis], outputs: Point) -> list[Int]:
     counts = []
     for axis, output in zip(axes, outputs, strict=True):
         margin = axis.before - output * axis.stride
-        first, stop = ceil_div(margin, axis.dilation), ceil_div(margin + axis.input, axis.dilation)
-        counts.append(greatest(least(stop, axis.kernel) - greatest(first, 0), 0))
+        first, stop = (ceil_div(greatest(edge, 0), axis.dilation) for edge in (margin, margin + axis.input))
+        counts.append(greatest(least(stop, axis.kernel) - first, 0))
     return counts

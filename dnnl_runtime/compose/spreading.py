@@ -28,15 +28,21 @@ from dnnl_runtime.formula import (
 )
 
 _SHORTEST_STRIDED_CHUNK = 32
+_TYPICAL_SIDE = 64  # Of an image whose extents come with the execution.
+_ROWS_IN_CHUNK = 4  # Of such an image, so that chunks are not tiny where the rows turn out short.
 _GRANULE = 64  # Chunks of neighbours start at whole vectors.
 
 
-def spread(script: Script, stage: Stage) -> None:
-    """Add the stage; or, for each round of its reductions, one over chunks, and then each sweep as a stage."""
+def spread(script: Script, stage: Stage, *, over_image: bool = False) -> None:
+    """Add the stage; or, for each round of its reductions, one over chunks, and then each sweep as a stage.
+
+    With runtime dims, only reductions over an image are cut. Any along several axes is taken for one.
+    """
     if stage.is_empty:
         return
+    over_image = over_image or any(loop.op == "reduce" and loop.bound[1:] for loop in top_loops(stage))
     stage = tidy(stage)
-    length, merges = _chunk_length(stage, script.sizing), set[Node]()
+    length, merges = _chunk_length(stage, script.sizing, over_image), set[Node]()
     if not length:
         script.add(stage)
         return
@@ -56,15 +62,19 @@ def spread(script: Script, stage: Stage) -> None:
             script.run((*stage.bound, *sweep.bound), *sweep.args)
 
 
-def _chunk_length(stage: Stage, sizing: Sizing) -> int:
+def _chunk_length(stage: Stage, sizing: Sizing, over_image: bool) -> int:
     """0 if the stage is best left whole."""
     reductions = [loop for loop in top_loops(stage) if loop.op == "reduce"]
     extents = [each.extent for loop in (stage, *reductions) for each in loop.bound]
-    if not reductions or not all(isinstance(extent, int) for extent in extents):
+    if not reductions or any(node.op in ("var", "lookup") for node in walk(*extents)):
         return 0
-    points, depth = _count(stage.bound), max(_count(loop.bound) for loop in reductions)
-    fair = depth * points // sizing.busy_points
-    if lane_variable(stage, sizing.lanes):
+    is_strided = lane_variable(stage, sizing.lanes)
+    if not all(isinstance(extent, int) for extent in extents) and not (over_image and is_strided):
+        return 0
+    is_open = any(each.high == math.inf for loop in reductions for each in loop.bound)
+    depth = _TYPICAL_SIDE**2 if is_open else max(_count(loop.bound) for loop in reductions)
+    fair = depth * _typical_count(stage.bound) // sizing.busy_points
+    if is_strided:
         length = min(max(fair, _SHORTEST_STRIDED_CHUNK), sizing.longest_strided_chunk)
     else:
         length = max(fair * sizing.team, sizing.shortest_chunk)
@@ -93,23 +103,32 @@ def _keep_invariants(script: Script, stage: Stage, roots: Sequence[Node], op: st
 
 def _in_chunks(script: Script, over: Sequence[Index], loops: Sequence[Node], length: int) -> dict[Node, Value]:
     """Reduce each chunk, and give for each reduction the short one over its chunks."""
-    outer: list[Int] = list(loops[0].bound)
+    outer = list(loops[0].bound)
     inner: list[Index] = []
-    while outer and _count([outer[-1], *inner]) <= length:
-        inner.insert(0, outer.pop())  # type: ignore[arg-type]
+    while outer and (outer[-1].high + 1) * _count(inner) <= length:
+        inner.insert(0, outer.pop())
+    room = length // _count(inner)
+    rows = min(_ROWS_IN_CHUNK, room) if outer[1:] and not isinstance(outer[-1].extent, int) else 1
     moved: dict[Index, Int] = {}
     within: list[Int] = list(inner)
-    if outer and isinstance(cut := outer.pop(), Index):
-        size = length // _count(inner)
-        size -= size % _GRANULE if size > _GRANULE else 0
-        chunk = var("chunk", ceil_div(cut.extent, size))
-        offset = var("offset", least(size, cut.extent - chunk * size))
-        outer, within, moved = [*outer, chunk], [offset, *inner], {cut: chunk * size + offset}
-    at = [each for each in (*outer, *over) if isinstance(each, Index)]
+    chunks: list[Int] = []
+    for name, size in (("", room // rows), ("row ", rows))[: min(len(outer), 1 + (rows > 1))]:
+        cut, size = outer.pop(), size - size % _GRANULE if size > _GRANULE else size
+        chunks.insert(0, var(f"{name}chunk", ceil_div(cut.extent, size)))
+        within.insert(0, var(f"{name}offset", least(size, cut.extent - chunks[0] * size)))
+        moved[cut] = chunks[0] * size + within[0]
+    chunks = [*outer, *chunks]
+    at = [each for each in (*chunks, *over) if isinstance(each, Index)]
     parts = {loop: script.temporary([each.extent for each in at], loop.kind) for loop in loops}
     sums = {loop: reduce(loop.data, within, substitute(loop.args[0], moved)) for loop in loops}
     script.run(at, *(parts[loop].store(at, sums[loop]) for loop in loops))
-    return {loop: reduce(loop.data, outer, parts[loop][at]) for loop in loops}
+    return {loop: reduce(loop.data, chunks, parts[loop][at]) for loop in loops}
+
+
+def _typical_count(variables: Sequence[Index]) -> int:
+    """Of the extents that come with the execution, the first is taken for a batch of one."""
+    known = [each.extent for each in variables if isinstance(each.extent, int)]
+    return math.prod([*known, *[_TYPICAL_SIDE] * (len(variables) - len(known) - 1)])
 
 
 def _count(variables: Sequence[Int]) -> int:

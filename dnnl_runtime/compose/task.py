@@ -53,9 +53,9 @@ class Task(TaskInputs[P]):
         at = self.point()
         self.run(at, *self.finish(at, read(at)), spreads=spreads)
 
-    def run(self, over: Point, *stores: Store, spreads: bool = True) -> None:
+    def run(self, over: Point, *stores: Store, spreads: bool = True, over_image: bool = False) -> None:
         if spreads:
-            spread(self.script, Stage.of(over, stores))
+            spread(self.script, Stage.of(over, stores), over_image=over_image)
         else:
             self.script.run(over, *stores)
 

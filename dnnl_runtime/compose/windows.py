@@ -25,6 +25,7 @@ from dnnl_runtime.formula import (
     number_of,
     product,
     reduce,
+    sized_axes,
     total,
     var,
     variables,
@@ -32,18 +33,19 @@ from dnnl_runtime.formula import (
     within,
 )
 from dnnl_runtime.formula.conversions import limits
-from dnnl_runtime.problems import Lrn, LrnBackward, LrnPass, Pooling, PoolingBackward, Resampling, ResamplingBackward
+from dnnl_runtime.problems import Lrn, LrnBackward, LrnPass, Pooling, PoolingBackward, Resampling, ResamplingBackward, WindowAxis
 
 
 def pooling(task: Task[Pooling]) -> None:
     problem, at = task.problem, task.point()
-    window = Window.of_output(problem.axes, at[2:])
+    axes = sized_axes(problem, task["src"].dims[2:], task["dst"].dims[2:])
+    window, count = Window.of_output(axes, at[2:]), _count(problem, axes, at[2:])
     x, stores = task["src"][[*at[:2], *window.inputs]], []
     value: Value | Exact
     if problem.algorithm != "max" and problem.keeps_integers:
-        value = average(x, lambda term: total(window.over, term.only(window.inside)), _count(problem, at[2:]))
+        value = average(x, lambda term: total(window.over, term.only(window.inside)), count)
     elif problem.algorithm != "max":
-        value = total(window.over, x.to(task.kind).only(window.inside)) / number_of(_count(problem, at[2:]), task.kind)
+        value = total(window.over, x.to(task.kind).only(window.inside)) / number_of(count, task.kind)
     else:
         x = x.only(window.inside, identity("max", x.kind))
         value = reduce("max", window.over, x)
@@ -53,7 +55,7 @@ def pooling(task: Task[Pooling]) -> None:
                 "min", window.over, where(window.inside & (x.equals(value) | x.is_nan()), number, problem.taps)
             )
             stores.append(task["workspace"].store(at, where(first < problem.taps, first, 0)))
-        has_input = all_of([less(0, count) for count in inputs_in_window(problem.axes, at[2:])])
+        has_input = all_of([less(0, each) for each in inputs_in_window(axes, at[2:])])
         if has_input is not TRUE:
             dtype = problem.dst.dtype
             value = value.to(task.kind if dtype.is_float or value.is_float else "s64" if dtype == "s64" else value.kind)
@@ -72,17 +74,17 @@ def pooling_backward(task: Task[PoolingBackward]) -> None:
             number = number_of(flat(window.taps, [axis.kernel for axis in problem.axes]), "s32")
             share = where(task["workspace"][output].equals(number), share, 0)
         else:
-            share /= number_of(_count(problem, window.outputs), task.kind)
+            share /= number_of(_count(problem, problem.axes, window.outputs), task.kind)
         return total(window.over, share.only(window.inside))
 
     task.map(value)
 
 
-def _count(problem: Pooling | PoolingBackward, outputs: Point) -> Int:
+def _count(problem: Pooling | PoolingBackward, axes: Sequence[WindowAxis], outputs: Point) -> Int:
     """What the sum of a window is divided by."""
     if problem.algorithm == "avg_include_padding":
         return problem.taps
-    return product(inputs_in_window(problem.axes, outputs))
+    return product(inputs_in_window(axes, outputs))
 
 
 def lrn(task: Task[Lrn]) -> None:
@@ -96,22 +98,23 @@ def lrn_backward(task: Task[LrnBackward]) -> None:
     scaled = task.read("diff_dst", at) * _negative_power(base, problem.beta)
     task.script.run(at, direct.store(at, scaled), spread.store(at, scaled * task.read("src", at) / base))
     factor = 2 * problem.alpha * problem.beta / problem.summands
-    task.map(lambda at: direct[at] - task.read("src", at) * _lrn_sum(problem, at, spread.__getitem__) * factor)
+    task.map(lambda at: direct[at] - task.read("src", at) * _lrn_sum(task, at, spread.__getitem__) * factor)
 
 
 def _lrn_base(task: Task[LrnPass], at: Point) -> Value:
     problem = task.problem
-    squares = _lrn_sum(problem, at, lambda near: task.read("src", near) * task.read("src", near))
+    squares = _lrn_sum(task, at, lambda near: task.read("src", near) * task.read("src", near))
     return squares * (problem.alpha / problem.summands) + problem.k
 
 
-def _lrn_sum(problem: LrnPass, at: Point, read: Reader) -> Value:
+def _lrn_sum(task: Task[LrnPass], at: Point, read: Reader) -> Value:
     near, taps, masks = list(at), [], []
-    for axis in problem.window_axes:
-        radius = min(problem.radius, problem.src.dims[axis] - 1)
+    for axis in task.problem.window_axes:
+        extent, radius = task["src"].dims[axis], task.problem.radius
+        radius = min(radius, extent - 1) if isinstance(extent, int) else radius
         taps.append(var(f"tap{axis}", 2 * radius + 1))
         near[axis] += taps[-1] - radius
-        masks.append(within(near[axis], problem.src.dims[axis]))
+        masks.append(within(near[axis], extent))
     return total(taps, read(near).only(all_of(masks)))
 
 
@@ -123,7 +126,7 @@ def _negative_power(base: Value, beta: float) -> Value:
 
 
 def resampling(task: Task[Resampling]) -> None:
-    extents = list(zip(task.problem.src.dims[2:], task.problem.dst.dims[2:], strict=True))
+    extents = list(zip(task["src"].dims[2:], task["dst"].dims[2:], strict=True))
 
     def linear(at: Point) -> Value:
         sides, centres = variables("side", [2] * len(extents)), list(map(_centre, at[2:], extents))
@@ -160,11 +163,11 @@ def resampling_backward(task: Task[ResamplingBackward]) -> None:
     task.map(value if task.problem.diff_dst.size else lambda at: constant(0))
 
 
-def _nearest(output: Int, extents: tuple[int, int]) -> Int:
+def _nearest(output: Int, extents: tuple[Int, Int]) -> Int:
     return (2 * output + 1) * extents[0] // (2 * extents[1])
 
 
-def _centre(output: Int, extents: tuple[int, int]) -> Int:
+def _centre(output: Int, extents: tuple[Int, Int]) -> Int:
     """Where an output lies among the inputs, in units of which twice the number of outputs make one input."""
     inputs, outputs = extents
     return least(greatest((2 * output + 1) * inputs - outputs, 0), 2 * outputs * (inputs - 1))
@@ -176,7 +179,7 @@ def _blended(
     at: Point,
     inputs: Point,
     outputs: Point,
-    extents: Sequence[tuple[int, int]],
+    extents: Sequence[tuple[Int, Int]],
     exists: Value,
 ) -> Value:
     """An element times the weight between an input and an output. With a weight of 0 it is not read."""
@@ -185,6 +188,7 @@ def _blended(
         unit = 2 * pair[1]
         distance = _centre(output, pair) - position * unit
         nearness = unit - greatest(distance, distance * -1)
-        weight = number_of(nearness, task.kind) * (1 / unit) * weight
+        inverse = 1 / unit if isinstance(unit, int) else 1 / number_of(unit, task.kind)
+        weight = number_of(nearness, task.kind) * inverse * weight
         masks.append(less(0, nearness))
     return (task.read(name, at) * weight).only(all_of(masks))

@@ -37,7 +37,7 @@ def read_log(path: Path) -> list[Logged]:
         if found := _LINE.search(line):
             is_run, fields = found["event"] == "exec", _fields(found["rest"])
             has_creations |= not is_run
-            if fields[0] == "fused":  # Only a graph makes one, and its line does not hold all of its terms.
+            if fields[0] == "fused" or " scores:" in found["rest"]:  # Such a line does not hold all of its terms.
                 continue
             if is_run or "*" not in fields[-1]:  # Only a run tells what its runtime dims are.
                 firsts.setdefault(fields, number)
