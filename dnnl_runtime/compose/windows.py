@@ -33,7 +33,16 @@ from dnnl_runtime.formula import (
     within,
 )
 from dnnl_runtime.formula.conversions import limits
-from dnnl_runtime.problems import Lrn, LrnBackward, LrnPass, Pooling, PoolingBackward, Resampling, ResamplingBackward, WindowAxis
+from dnnl_runtime.problems import (
+    Lrn,
+    LrnBackward,
+    LrnPass,
+    Pooling,
+    PoolingBackward,
+    Resampling,
+    ResamplingBackward,
+    WindowAxis,
+)
 
 
 def pooling(task: Task[Pooling]) -> None:

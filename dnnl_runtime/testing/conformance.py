@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -11,6 +11,7 @@ from dnnl_runtime.api import Engine, EngineLike, PrimitiveDesc
 from dnnl_runtime.api.primitive_desc import problem_of
 from dnnl_runtime.dispatch import Overrides, registry
 from dnnl_runtime.errors import Error, Unimplemented, choose
+from dnnl_runtime.layout import MemoryDesc
 from dnnl_runtime.problems import Problem
 from dnnl_runtime.testing.cases import KINDS, Case, generate
 from dnnl_runtime.testing.checking import check
@@ -77,17 +78,24 @@ def _try(case: Case, engine: EngineLike, impl: str, fenced: bool) -> tuple[Statu
         return "declined", tuple(line.partition(prefix)[2] for line in str(refusal).splitlines() if prefix in line)
     except Error as error:
         return "failed", (str(error),)
-    fills = (False, True) if can_be_exact(problem_of(pd).with_descs(case.actual)) else (False,)
+    faults = list[str]()
+    for actual in (case.actual, *case.further_sizes):
+        size = f"with src {actual['src']}, " if case.further_sizes else ""
+        faults += [size + fault for fault in _faults(pd, actual, case.in_place, fenced)]
+    return "failed" if faults else "passed", tuple(faults)
+
+
+def _faults(pd: PrimitiveDesc, actual: Mapping[str, MemoryDesc], in_place: str | None, fenced: bool) -> list[str]:
+    fills = (False, True) if can_be_exact(problem_of(pd).with_descs(actual)) else (False,)
     fences: list[Fence | None] = ["start", "end"] if fenced else [None]
     try:
-        faults = [
+        return [
             fault
             for exact, fence in itertools.product(fills, fences)
-            for fault in check(pd, actual=case.actual, in_place=case.in_place, exact=exact, fence=fence).faults
+            for fault in check(pd, actual=actual, in_place=in_place, exact=exact, fence=fence).faults
         ]
     except Exception as error:  # One broken kernel should not end the report on the others.
-        faults = [f"{type(error).__name__}: {error}"]
-    return "failed" if faults else "passed", tuple(faults)
+        return [f"{type(error).__name__}: {error}"]
 
 
 def _kinds_of(family: type[Problem]) -> set[str]:

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 from dnnl_runtime import api
 from dnnl_runtime.api import EngineLike, PrimitiveDesc
 from dnnl_runtime.api.descriptors.fused import fused as describe_fused
 from dnnl_runtime.api.primitive_desc import problem_of
-from dnnl_runtime.errors import Error, InvalidArguments
+from dnnl_runtime.errors import Error, InvalidArguments, check
 from dnnl_runtime.layout import RUNTIME_DIM, MemoryDesc
 from dnnl_runtime.problems import Attention, ConvolutionPass, Fused, Matmul, Problem, Reduction, Rnn
-from dnnl_runtime.testing.cases import elementwise, fused, lines, products, windows
+from dnnl_runtime.testing.cases import elementwise, fused, images, lines, products, windows
 from dnnl_runtime.testing.cases.draw import Draw, Keywords
 from dnnl_runtime.testing.reference import reference_only
 
@@ -74,6 +74,8 @@ class Case(NamedTuple):
     actual: dict[str, MemoryDesc]
     """For the arguments with runtime dims."""
     in_place: str | None
+    further_sizes: Sequence[dict[str, MemoryDesc]] = ()
+    """Like `actual`, for more executions of the same kernel."""
 
     def describe(self, engine: EngineLike, **options: Any) -> PrimitiveDesc:
         function = describe_fused if self.function == "fused" else getattr(api, self.function)
@@ -84,7 +86,7 @@ def generate(kind: str, number: int, seed: int = 0, *, dtype: str | None = None)
     """With a `dtype`, one of the plainest cases in that type.
 
     Of every five cases, one is plain f32 and one f32 in any layout, so that a young plugin has something to accept.
-    One in twenty is f64.
+    One in twenty is f64. For primitives on images, one in ten is f32 with an open batch and open extents.
     """
     name, suffix = KINDS[kind]
     plain_type = "f64" if number % 20 == 12 else "f32" if number % 5 >= 3 else None
@@ -92,13 +94,13 @@ def generate(kind: str, number: int, seed: int = 0, *, dtype: str | None = None)
     for _ in range(_PLAIN_ATTEMPTS if dtype else _ATTEMPTS):
         try:
             with reference_only():
-                return _attempt(draw, _FAMILIES[name], suffix)
+                return _attempt(draw, _FAMILIES[name], suffix, opens_image=not dtype and number % 10 == 9)
         except InvalidArguments as error:  # The dice know too little to make only valid problems.
             refusal = error
     raise Error(f"found no valid case of {kind}: {refusal}")
 
 
-def _attempt(draw: Draw, family: _CaseMaker, suffix: str) -> Case:
+def _attempt(draw: Draw, family: _CaseMaker, suffix: str, *, opens_image: bool) -> Case:
     keywords = family.keywords(draw)
     case = Case(family.function.format(cell=keywords.pop("cell", "")), keywords, keywords.pop("actual", {}), None)
     case = _backward(draw, case, suffix) if suffix else case
@@ -112,10 +114,9 @@ def _attempt(draw: Draw, family: _CaseMaker, suffix: str) -> Case:
         return _with_runtime_dims(draw, case, case.describe("cpu")) if draw.chance(0.5) else case
     if isinstance(problem, Fused):  # Its terms name their open extents.
         return case
-    may_open = problem.allows_runtime_dims and (
-        problem.has_runtime_dims_since == 1 or isinstance(problem, ConvolutionPass)
-    )
-    return _with_runtime_dims(draw, case, pd) if may_open and draw.chance(0.3) else case
+    if isinstance(problem, images.IMAGE_PROBLEMS) and (opens_image or draw.chance(0.25)):
+        return _at_many_sizes(draw, case, problem)
+    return _with_runtime_dims(draw, case, pd) if problem.allows_runtime_dims and draw.chance(0.3) else case
 
 
 def _backward(draw: Draw, ahead: Case, suffix: str) -> Case:
@@ -145,6 +146,16 @@ def _backward(draw: Draw, ahead: Case, suffix: str) -> Case:
     if "algorithm" in parameters and "algorithm" not in keywords:
         keywords["algorithm"] = ahead.keywords["algorithm"]
     return Case(function, keywords, {}, None)
+
+
+def _at_many_sizes(draw: Draw, case: Case, static: Problem) -> Case:
+    case = case._replace(keywords=images.opened(draw, static, case.keywords))
+    problem = problem_of(case.describe("cpu"))
+    if not problem.tensors["src"].is_runtime:
+        return case
+    sizes = images.sizes_for(draw, problem)
+    check(sizes, "no size suits the open problem")
+    return case._replace(actual=sizes[0], further_sizes=sizes[1:])
 
 
 def _with_runtime_dims(draw: Draw, case: Case, static: PrimitiveDesc) -> Case:
