@@ -44,7 +44,7 @@ def opened(draw: Draw, problem: p.Problem, keywords: Keywords) -> Keywords:
 
 
 def sizes_for(draw: Draw, problem: p.Problem) -> list[Sizes]:
-    """Some drawn sizes, the smallest that the problem allows, and an empty batch. The smallest is often below a window."""
+    """Some drawn sizes, an empty batch, and the smallest size allowed, which is often smaller than the window."""
     pattern = problem.tensors[_driver(problem)].dims
     spatial = sum(n == RUNTIME_DIM for n in pattern[1:])
     longest = _LONGEST_SIDES[min(max(spatial, 1), 3) - 1]
