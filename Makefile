@@ -85,5 +85,5 @@ $(VENV)/.installed-dev: $(VENV)/.installed
 
 $(VENV)/.installed-benchmarks: $(VENV)/.installed-dev
 	$(BIN)/pip install --quiet -e '.[benchmarks]'
-	$(BIN)/pip install --quiet --no-deps openvino
+	$(BIN)/pip install --quiet --no-deps openvino rapidocr-onnxruntime silero-vad
 	touch $@

@@ -43,6 +43,13 @@ class Row(NamedTuple):
 
 
 _INT8_CONVOLUTIONS, _MODEL_PEERS = "cpu resnet50-1-int8 resnet50-8-int8", "ONNX Runtime, OpenVINO"
+_OF_ANY_SIZE = {
+    "ocr-detector": "RapidOCR's detector",
+    "ocr-recogniser": "RapidOCR's recogniser",
+    "silero-vad": "Silero VAD",
+    "wav2vec2": "wav2vec2",
+    "resnet50-open": "ResNet-50",
+}
 ROWS = [
     Row("ResNet-50 convolutions, batch 1, direct", "cpu resnet50-1", 1.0, bound="FMA"),
     Row("ResNet-50 convolutions, batch 8, direct", "cpu resnet50-8", 1.0, bound="FMA"),
@@ -72,8 +79,11 @@ ROWS = [
     Row("Whole ResNet-50", "models speed resnet50", 1.1, _MODEL_PEERS),
     Row("Whole MobileNetV2", "models speed mobilenetv2", 1.1, _MODEL_PEERS),
     Row("Whole MiniLM, 128 tokens", "models speed minilm", 1.1, _MODEL_PEERS),
-    Row("First ResNet-50 result, warm cache", "models footprint", 0.5, "ONNX Runtime", only="warm"),
-    Row("First ResNet-50 result, empty cache", "models footprint", 0.1, "ONNX Runtime", only="empty"),
+    *(Row(f"New sizes, {title}", f"models sizes {name}", 1.2, _MODEL_PEERS) for name, title in _OF_ANY_SIZE.items()),
+    *(
+        Row(f"First result, {start}", "models footprint", target, "ONNX Runtime", only=start)
+        for start, target in (("saved file", 1.0), ("warm cache", 0.8), ("empty cache", 0.3))
+    ),
 ]
 
 

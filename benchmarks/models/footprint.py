@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import json
 import os
 import statistics
@@ -11,6 +10,7 @@ import sys
 import tempfile
 import time
 import tracemalloc
+from collections import defaultdict
 from pathlib import Path
 
 from benchmarks.models import runtimes, zoo
@@ -18,20 +18,25 @@ from benchmarks.records import Record
 
 
 def report(name: str, threads: int, rounds: int) -> None:
-    path, results = zoo.onnx_file(name), {"cold": [], "warm": [], "peer": []}
+    path, results = zoo.onnx_file(name), defaultdict(list)
     for _ in range(rounds):
         with tempfile.TemporaryDirectory() as folder:
-            caches = {"DNNL_CACHE_DIR": folder}
-            for label, runtime in (("cold", "ours"), ("warm", "ours"), ("peer", "onnxruntime")):
-                command = [sys.executable, "-m", __name__, runtime, name, str(path), str(threads), str(time.time())]
-                results[label].append(json.loads(subprocess.check_output(command, env=os.environ | caches)))
-    print(f"{name:24} {'first result, s':>16} {'imports, MB':>12} {'peak, MB':>9} {'a later call, kB':>17}")
-    for label, title in (("cold", "ours, empty cache"), ("warm", "ours, warm cache"), ("peer", "ONNX Runtime")):
-        seconds, imports, peak, steady = map(statistics.median, zip(*results[label], strict=True))
-        if label != "peer":
-            Record(title, seconds, statistics.median(each[0] for each in results["peer"])).save()
-        later = "" if label == "peer" else f"{steady / 1e3:.1f}"  # Python sees nothing of the peer's allocator.
-        print(f"{title:24} {seconds:16.2f} {imports / 1e6:12.0f} {peak / 1e6:9.0f} {later:>17}")
+            saved = Path(folder, "model.dnnl")
+            for title in ("ours, empty cache", "ours, warm cache", "", "ours, saved file", "ONNX Runtime"):
+                runtime = {"": "saving", "ONNX Runtime": "onnxruntime"}.get(title, "ours")
+                source, cache = (saved, "unused") if "saved" in title else (path, "cache")
+                command = [sys.executable, "-m", __name__, runtime, name, source, saved, str(threads), str(time.time())]
+                printed = subprocess.check_output(command, env=os.environ | {"DNNL_CACHE_DIR": f"{folder}/{cache}"})
+                results[title].append(json.loads(printed))
+    del results[""]
+    peer = statistics.median(each[0] for each in results["ONNX Runtime"])
+    print(f"{name:24} {'first result, s':>16} {'ratio':>6} {'peak, MB':>9} {'a later call, kB':>17}")
+    for title, measured in results.items():
+        seconds, peak, steady = map(statistics.median, zip(*measured, strict=True))
+        if is_ours := title != "ONNX Runtime":
+            Record(f"{name}, {title}", seconds, peer).save()
+        later = f"{steady / 1e3:.1f}" if is_ours else ""  # Python sees nothing of the peer's allocator.
+        print(f"{title:24} {seconds:16.2f} {peer / seconds:6.2f} {peak / 1e6:9.0f} {later:>17}")
 
 
 def _peak_bytes() -> int:
@@ -40,11 +45,18 @@ def _peak_bytes() -> int:
     return int(line.split()[1]) * 1024
 
 
-def _measure(runtime: str, name: str, path: str, threads: str, start: str) -> list[float]:
-    inputs, before = zoo.inputs(name), _peak_bytes()
-    for module in runtimes.IMPORTS[runtime]:
-        importlib.import_module(module)
-    imports = _peak_bytes() - before
+def _save(name: str, path: str, saved: str) -> None:
+    import dnnl_runtime.onnx
+
+    model = dnnl_runtime.onnx.compile(path)
+    model.prepare(zoo.inputs(name))
+    model.save(saved)
+
+
+def _measure(runtime: str, name: str, path: str, saved: str, threads: str, start: str) -> list[float] | None:
+    if runtime == "saving":
+        return _save(name, path, saved)
+    inputs = zoo.inputs(name)
     run = getattr(runtimes, runtime)(Path(path), int(threads))
     run(inputs)
     seconds = time.time() - float(start)
@@ -53,7 +65,7 @@ def _measure(runtime: str, name: str, path: str, threads: str, start: str) -> li
     peak = _peak_bytes()
     tracemalloc.start()
     run(inputs)
-    return [seconds, imports, peak, tracemalloc.get_traced_memory()[1]]
+    return [seconds, peak, tracemalloc.get_traced_memory()[1]]
 
 
 if __name__ == "__main__":

@@ -10,19 +10,15 @@ from typing import TypeAlias
 import numpy as np
 
 Run: TypeAlias = Callable[[Mapping[str, np.ndarray]], np.ndarray]
-IMPORTS = {
-    "ours": ["dnnl_runtime.onnx", "dnnl_cpu_numba.runtime.kernel", "dnnl_cpu_numba.runtime.driver"],
-    "onnxruntime": ["onnxruntime"],
-}
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
-def ours(path: Path, threads: int) -> Run:
+def ours(path: Path, threads: int, shapes: Mapping[str, tuple[int, ...]] | None = None) -> Run:
     import dnnl_runtime as dnnl
     import dnnl_runtime.onnx
 
     dnnl.set_num_threads(threads)
-    model = dnnl_runtime.onnx.compile(path)
+    model = dnnl.load(path) if path.suffix == ".dnnl" else dnnl_runtime.onnx.compile(path, shapes=shapes or {})
     return lambda inputs: model(inputs)[model.output_names[0]]
 
 
@@ -36,13 +32,14 @@ def onnxruntime(path: Path, threads: int) -> Run:
     return lambda inputs: session.run(None, inputs)[0]
 
 
-def openvino(path: Path, threads: int, shapes: Mapping[str, tuple[int, ...]]) -> Run:
-    """For one shape, at which it is fastest, and in f32, which it would otherwise narrow to bf16."""
+def openvino(path: Path, threads: int, shapes: Mapping[str, tuple[int, ...]] | None = None) -> Run:
+    """In f32, which it would otherwise narrow to bf16. It is fastest when it is given the one shape that will come."""
     import openvino
 
     core = openvino.Core()
     network = core.read_model(path)
-    network.reshape({name: list(dims) for name, dims in shapes.items()})
+    if shapes:
+        network.reshape({name: list(dims) for name, dims in shapes.items()})
     settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
     request = core.compile_model(network, "CPU", settings).create_infer_request()
     return lambda inputs: request.infer(inputs, share_inputs=True)[0]

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import functools
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
 
 import dnnl_runtime as dnnl
 from benchmarks.models import runtimes, zoo
 from benchmarks.records import Record
 from benchmarks.timing import interleaved
 
+_NEW_SIZES, _CALLS_IN_A_TURN = 50, 10
 _REST_SECONDS = 0.3  # The peers' threads spin for longer than those of OpenMP.
 
 
@@ -35,17 +39,43 @@ def report(names: Sequence[str], threads: int, rounds: int) -> None:
         )
 
 
-def report_lengths(threads: int) -> None:
-    run = runtimes.ours(zoo.onnx_file("minilm"), threads)
-    run(zoo.inputs("minilm", 7))
-    sweep, seconds = [zoo.inputs("minilm", tokens) for tokens in range(8, 108, 2)], []
-    misses = dnnl.primitive_cache.info().misses
-    for _ in range(2):
-        start = time.perf_counter()
-        for inputs in sweep:
-            run(inputs)
-        seconds.append(time.perf_counter() - start)
-    compiled = dnnl.primitive_cache.info().misses - misses
+def report_sizes(names: Sequence[str], threads: int, rounds: int) -> None:
+    """After one call, each runtime gets the same sizes, none of which it has seen. They take turns every few calls."""
     print(
-        f"MiniLM at {len(sweep)} new lengths: {seconds[0]:.3f} s and {compiled} new kernels; again: {seconds[1]:.3f} s"
+        f"{'':15} {'ours, s':>8} {'ONNX Runtime':>13} {'OpenVINO':>9} {'ratio':>6} {'compiled':>9} {'open':>5}"
     )
+    for name in names:
+        path, (first, *others) = zoo.onnx_file(name), zoo.sized_inputs(name, 1 + _NEW_SIZES)
+        runs = [
+            runtimes.ours(path, threads),
+            runtimes.onnxruntime(path, threads),
+            *_openvino_if_able(path, threads, first),
+        ]
+        for run in runs:
+            run(first)
+        seconds, misses = [0.0] * len(runs), dnnl.primitive_cache.info().misses
+        for start in range(0, len(others), _CALLS_IN_A_TURN):
+            results = []
+            for number, run in enumerate(runs):
+                time.sleep(_REST_SECONDS)
+                began = time.perf_counter()
+                results.append([run(inputs) for inputs in others[start : start + _CALLS_IN_A_TURN]])
+                seconds[number] += time.perf_counter() - began
+            for got, want in zip(*results[:2], strict=True):
+                if not np.abs(got - want).max() <= 1e-4 * max(np.abs(want).max(), 1):
+                    raise SystemExit(f"{name}: the results of dims {want.shape} differ from ONNX Runtime's")
+        compiled, (own, *peers) = dnnl.primitive_cache.info().misses - misses, seconds
+        Record(name, own, min(peers)).save()
+        fixed = runtimes.ours(path, threads, {key: array.shape for key, array in first.items()})
+        pair = interleaved([functools.partial(run, first) for run in (fixed, runs[0])], rounds, calls=5)
+        times = f"{own:8.3f} {peers[0]:13.3f} {f'{peers[1]:.3f}' if peers[1:] else 'refuses':>9}"
+        print(f"{name:15} {times} {min(peers) / own:6.2f} {compiled:9} {pair[0] / pair[1]:5.2f}", flush=True)
+
+
+def _openvino_if_able(path: Path, threads: int, inputs: Mapping[str, np.ndarray]) -> list[runtimes.Run]:
+    try:
+        (run := runtimes.openvino(path, threads))(inputs)
+    except Exception as error:  # Its front end raises classes of its own, which derive from nothing narrower.
+        print(f"OpenVINO refuses {path.name}: {' '.join(str(error).split())[:200]}")
+        return []
+    return [run]

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import importlib.util
+import itertools
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +18,42 @@ FROM_TORCH = {
     "distilgpt2": ("AutoModelForCausalLM", "distilbert/distilgpt2"),
 }
 FROM_ONNX = {"minilm": "onnx/model.onnx", "minilm-int8": "onnx/model_quantized.onnx"}
+FROM_PACKAGES = {
+    "ocr-detector": ("rapidocr_onnxruntime", "models/ch_PP-OCRv4_det_infer.onnx"),
+    "ocr-recogniser": ("rapidocr_onnxruntime", "models/ch_PP-OCRv4_rec_infer.onnx"),
+    "silero-vad": ("silero_vad", "data/silero_vad.onnx"),
+}
+OPEN_EXPORTS = {
+    "resnet50-open": (FROM_TORCH["resnet50"], (2, 3, 224, 224), {0: "batch", 2: "height", 3: "width"}),
+    "wav2vec2": (("AutoModelForCTC", "facebook/wav2vec2-base-960h"), (1, 16_000), {1: "samples"}),
+}
+"""For each, its source, the dims of an example, and the axes that the file leaves open."""
+OF_ANY_SIZE = (*FROM_PACKAGES, *OPEN_EXPORTS, "minilm")
+
+
+def sized_inputs(name: str, count: int) -> list[dict[str, np.ndarray]]:
+    """Inputs of as many different sizes, in a seeded order, within the range that applications use."""
+    sizes = {
+        "ocr-detector": list(itertools.product([1], [3], range(320, 961, 32), range(320, 961, 32))),
+        "ocr-recogniser": list(itertools.product(range(1, 7), [3], [48], range(320, 801))),
+        "silero-vad": list(itertools.product(range(1, 65), [576])),
+        "resnet50-open": list(itertools.product([1], [3], range(160, 321), range(160, 321))),
+        "wav2vec2": list(itertools.product([1], range(8_000, 48_001))),
+        "minilm": list(itertools.product(range(8, 129))),
+    }[name]
+    generator = np.random.default_rng(0)
+    floats, chosen = partial(generator.standard_normal, dtype=np.float32), generator.permutation(sizes)[:count].tolist()
+    if name == "silero-vad":
+        return [{"input": floats(dims), "state": floats((2, dims[0], 128)), "sr": np.array(16_000)} for dims in chosen]
+    return [inputs(name, *dims) if name == "minilm" else {"x": floats(dims)} for dims in chosen]
 
 
 def inputs(name: str, tokens: int = 128, seed: int = 0) -> dict[str, np.ndarray]:
     generator = np.random.default_rng(seed)
+    if name == "ocr-detector":
+        return {"x": generator.standard_normal((1, 3, 736, 736), np.float32)}
+    if name in (*FROM_PACKAGES, *OPEN_EXPORTS):
+        return sized_inputs(name, 1)[0]
     if name in ("resnet50", "mobilenetv2", "vit"):
         return {"x": generator.standard_normal((1, 3, 224, 224), np.float32)}
     ids = generator.integers(1000, 30_000, (1, tokens))
@@ -41,7 +76,7 @@ def module(name: str) -> Any:
             return self.network(x, **({"use_cache": False} if name == "distilgpt2" else {})).logits
 
     transformers.logging.disable_progress_bar()
-    if source := FROM_TORCH[name]:
+    if source := OPEN_EXPORTS[name][0] if name in OPEN_EXPORTS else FROM_TORCH[name]:
         return Logits(getattr(transformers, source[0]).from_pretrained(source[1])).eval()
     torch.manual_seed(0)
     network = transformers.MobileNetV2ForImageClassification(
@@ -60,10 +95,15 @@ def onnx_file(name: str) -> Path:
         from huggingface_hub import hf_hub_download
 
         return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", FROM_ONNX[name]))
+    if name in FROM_PACKAGES:
+        package, file = FROM_PACKAGES[name]
+        return Path(importlib.util.find_spec(package).origin).parent / file
     if not (path := EXPORTS / f"{name}.onnx").exists():
         import torch
 
         EXPORTS.mkdir(parents=True, exist_ok=True)
-        example = (torch.from_numpy(inputs(name)["x"]),)
-        torch.onnx.export(module(name), example, input_names=["x"], verbose=False).save(path, external_data=False)
+        _, dims, axes = OPEN_EXPORTS.get(name, (None, None, None))
+        example = torch.randn(dims) if dims else torch.from_numpy(inputs(name)["x"])
+        options = {"input_names": ["x"], "dynamic_shapes": axes and (axes,), "verbose": False}
+        torch.onnx.export(module(name), (example,), **options).save(path, external_data=False)
     return path

@@ -71,7 +71,7 @@ def check_axes(axes: Sequence[WindowAxis]) -> None:
     for position, axis in enumerate(axes):
         pads = f"padding {axis.before, axis.after} of spatial axis {position}"
         check(axis.before >= 0, f"{pads} is negative before the axis; only the end may be cut")
-        check(max(axis.before, axis.after) <= MAX_EXTENT, f"{pads} is over the limit of {MAX_EXTENT}")
+        check(axis.before <= MAX_EXTENT >= axis.after, f"{pads} is over the limit of {MAX_EXTENT}")
         fits = axis.is_open or axis.output > 0 or (axis.output == 0 and axis.input == 0)
         check(fits, f"the kernel spans {axis.reach}, more than the input of {axis.input} with the {pads}")
 
@@ -106,7 +106,9 @@ def padded_by(rule: str | None, axis: WindowAxis) -> WindowAxis:
     if rule not in SAME_PADDINGS:
         return rounded_up(axis) if rule else axis
     outputs = -(-axis.input // axis.stride)
-    total = max((outputs - 1) * axis.stride + axis.reach - axis.input, 0)
+    total = (outputs - 1) * axis.stride + axis.reach - axis.input
+    if axis.reach < axis.stride:  # Only then can the last window end before the input does.
+        total = 0 if axis.reach == 1 else max(total, 0)
     before = (total + (rule == "same_lower")) // 2
     return axis._replace(before=before, after=total - before)
 

@@ -53,6 +53,32 @@ def test_slices_follow_python_at_every_length():
             assert model({"x": floats(length)})["y"].tolist() == floats(length)[start:end:step].tolist()
 
 
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "part = Mul(real, share)",
+        "less = Sub(real, two)  ratio = Div(less, three)  down = Floor(ratio)  part = Add(down, one)",
+        "less = Sub(real, two)  ratio = Div(less, three)  more = Add(ratio, one)  part = Ceil(more)",
+        "half = Div(real, two)  up = Ceil(half)  part = Max(up, three)",
+    ],
+)
+def test_sizes_worked_out_in_floats_stay_open(nodes, traces):
+    text = f"""(float[n] x) => (y) {{ n = Shape(x)  real = Cast<to = 1>(n)  {nodes}
+        end = Cast<to = 7>(part)  y = Slice(x, start, end) }}"""
+    numbers = {name: np.float32(n) for name, n in {"share": 0.75, "one": 1, "two": 2, "three": 3}.items()}
+    assert_as_onnxruntime(parse(text, start=[0], **numbers), *({"x": floats(n)} for n in range(6, 40)))
+    assert len(traces) == 1
+
+
+@pytest.mark.filterwarnings("ignore:the model compiles again")
+def test_floats_that_round_a_size_give_what_floats_give():
+    """In f32, 41 / 41 * 41 is 41, but 1 / 41 * 41 is just below 1."""
+    text = """(float[n] x) => (y) { n = Shape(x)  real = Cast<to = 1>(n)  ratio = Div(real, prime)
+        part = Mul(ratio, prime)  end = Cast<to = 7>(part)  y = Slice(x, start, end) }"""
+    compiled = dnnl.onnx.compile(parse(text, start=[0], prime=np.float32(41)))
+    assert [len(compiled({"x": floats(n)})["y"]) for n in (1, 2, 41)] == [0, 1, 41]
+
+
 def test_arithmetic_on_dims_in_floats_fixes_them():
     text = """(float[n] x) => (y) { n = Shape(x)  real = Cast<to = 1>(n)  part = Mul(real, share)
         end = Cast<to = 7>(part)  y = Slice(x, start, end) }"""

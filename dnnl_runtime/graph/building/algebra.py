@@ -94,6 +94,11 @@ def pick(x: Traced, axis: int, index: int) -> Traced:
     return narrow(x, axis, index + x.shape[axis] if index < 0 else index, 1).reshape(replaced(x.shape, axis))
 
 
+def take_nearest(x: Traced, axis: int, indices: Traced) -> Traced:
+    """A gather at whole numbers of any type. One that lies outside the axis takes the nearer end."""
+    return op("Gather", x, indices.to(DataType.s32).apply("Maximum", 0).apply("Minimum", x.shape[axis] - 1), axis=axis)
+
+
 def flip(x: Traced, axis: int) -> Traced:
     return narrow(x, axis, x.shape[axis] - 1, x.shape[axis], -1) if x.size else x
 
@@ -123,6 +128,13 @@ def tile(x: Traced, counts: Sequence[int]) -> Traced:
         x = x.reshape(replaced(dims, axis, 1, extent)).expand(replaced(dims, axis, count, extent))
         x = x.reshape(replaced(dims, axis, count * extent))
     return x
+
+
+def repeat(x: Traced, axis: int, count: int) -> Traced:
+    """Each element `count` times in a row."""
+    dims, extent = x.shape, x.shape[axis]
+    x = x.reshape(replaced(dims, axis, extent, 1)).expand(replaced(dims, axis, extent, count))
+    return x.reshape(replaced(dims, axis, extent * count))
 
 
 def pad(x: Traced, begins: Sequence[int], ends: Sequence[int], mode: str, value: float = 0) -> Traced:

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from dnnl_runtime.errors import check
 from dnnl_runtime.graph.building.folding_lines import ALONG_AN_AXIS
+from dnnl_runtime.graph.building.ratios import ON_RATIOS, Inexact, whole
 from dnnl_runtime.graph.sizes.layouts import Dims
 from dnnl_runtime.graph.sizes.symbols import fixed, is_symbolic
 from dnnl_runtime.layout import DataType, MemoryDesc
@@ -130,6 +131,16 @@ def fold(
             is_whole = exact[0].dtype == object
             numbers = (np.frompyfunc(_ON_INTEGERS[kind], len(exact), 1) if is_whole else _ON_FLOATS[kind])(*exact)
         return stored(_low_bits(numbers, dtype) if attrs.get("wrap") else numbers, dtype)
+
+
+def fold_ratios(kind: str, attrs: Mapping[str, Any], operands: Sequence[Array], shape: Dims) -> Array:
+    """As `fold`, on arrays of `Ratio`."""
+    if kind in ON_RATIOS:
+        return np.asarray(np.frompyfunc(ON_RATIOS[kind], len(operands), 1)(*operands), object)
+    if kind not in ("Concat", "Expand", "Gather", "Slice", "StaticReshape", "StaticTranspose"):
+        raise Inexact
+    operands = [operands[0], np.asarray(np.frompyfunc(whole, 1, 1)(operands[1]))] if kind == "Gather" else operands
+    return np.asarray(_ON_WHOLE_ARRAYS[kind](attrs, shape, *operands), object)
 
 
 def _low_bits(numbers: Any, dtype: DataType) -> Any:

@@ -2,21 +2,16 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from dnnl_runtime.device import check_room
 from dnnl_runtime.errors import Unimplemented
 from dnnl_runtime.graph.building.algebra import full
-from dnnl_runtime.graph.building.folding import Array
-from dnnl_runtime.graph.building.traced import Traced, constant, op
+from dnnl_runtime.graph.building.traced import Traced, op
 from dnnl_runtime.graph.definition.schemas.windows import padded_axes, sliding_axes
 from dnnl_runtime.graph.sizes.layouts import Dims, unmerged_rows
-from dnnl_runtime.graph.sizes.symbols import fixed, same
+from dnnl_runtime.graph.sizes.symbols import is_symbolic, same
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.problems.window import WindowAxis
 
@@ -59,28 +54,31 @@ def convolution(x: Traced, weights: Traced, bias: Traced | None, **attrs: Any) -
     """A border of zeros that was put round the image becomes the convolution's own padding."""
     if x.kind == "Pad" and attrs.get("auto_pad", "None") == "None" and _is_border_of_zeros(**x.attrs):
         for side in ("pads_begin", "pads_end"):
-            attrs[side] = fixed(map(sum, zip(attrs[side], x.attrs[side][2:], strict=True)))
+            attrs[side] = tuple(map(sum, zip(attrs[side], x.attrs[side][2:], strict=True)))
         (x,) = x.inputs
     attrs.update(data_format="NCX", weights_format="OIX")
     return op("Convolution", x, weights, bias, **attrs)
 
 
 def _is_border_of_zeros(pads_begin: Dims, pads_end: Dims, mode: str, value: float) -> bool:
+    if is_symbolic(*pads_begin, *pads_end):
+        return False
     is_spatial = not any((*pads_begin[:2], *pads_end[:2]))
     return mode == "constant" and not value and is_spatial and min(*pads_begin, *pads_end) >= 0
 
 
 def average_pool(x: Traced, counts_pads: bool, **attrs: Any) -> Traced:
     """The attributes are those of MaxPool. The padding that rounding up adds to the stated one never counts."""
-    if max(attrs["dilations"]) == 1 and not (counts_pads and attrs["rounding_type"] == "ceil"):
+    if max(attrs["dilations"]) == 1:
         del attrs["dilations"]
         return op("AvgPool", x, exclude_pad=not counts_pads, **attrs)
-    geometry = {"auto_pad": "None", **attrs}, fixed(x.shape[2:]), tuple(attrs["kernel"])
-    axes, stated, wide = sliding_axes(*geometry), padded_axes(*geometry), x.widened()
-    if counts_pads and axes != stated and max(attrs["dilations"]) > 1:
+    geometry = {"auto_pad": "None", **attrs}, x.shape[2:], tuple(attrs["kernel"])
+    axes, wide = sliding_axes(*geometry), x.widened()
+    if not counts_pads:
+        return (window_sums(wide, axes) / window_sums(full((1, 1, *x.shape[2:]), 1, wide.dtype), axes)).to(x.dtype)
+    if any(a.output != b.output for a, b in zip(axes, padded_axes(*geometry), strict=True)):
         raise Unimplemented("runtimes disagree on a dilated window that ends beyond counted pads")
-    taps = [_taps(*pair, counts_pads) for pair in zip(axes, stated, strict=True)]
-    return (window_sums(wide, axes) / constant(functools.reduce(np.multiply.outer, taps), wide.dtype)).to(x.dtype)
+    return (window_sums(wide, axes) / math.prod(attrs["kernel"])).to(x.dtype)
 
 
 def window_sums(x: Traced, axes: Sequence[WindowAxis]) -> Traced:
@@ -89,14 +87,6 @@ def window_sums(x: Traced, axes: Sequence[WindowAxis]) -> Traced:
     _, kernel, strides, dilations, begins, ends = zip(*axes, strict=True)
     window = {"strides": strides, "dilations": dilations, "pads_begin": begins, "pads_end": ends}
     return convolution(x, full((channels, 1, *kernel), 1, x.dtype), None, groups=channels, algorithm="direct", **window)
-
-
-def _taps(axis: WindowAxis, stated: WindowAxis, counts_pads: bool) -> Array:
-    """How many elements each window averages."""
-    check_room(16 * axis.output * axis.kernel)
-    places = np.add.outer(np.arange(axis.output) * axis.stride, np.arange(axis.kernel) * axis.dilation) - axis.before
-    low, high = (-stated.before, axis.input + stated.after) if counts_pads else (0, axis.input)
-    return np.asarray(((low <= places) & (places < high)).sum(axis=1))
 
 
 def batch_norm(x: Traced, gamma: Traced | None, beta: Traced | None, *moments: Traced, epsilon: float) -> Traced:

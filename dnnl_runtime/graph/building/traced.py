@@ -5,19 +5,22 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from dnnl_runtime.errors import InvalidArguments, Unimplemented, check
-from dnnl_runtime.graph.building.folding import Array, can_fold, fold, holds_symbols, stored
+from dnnl_runtime.graph.building.folding import Array, can_fold, fold, fold_ratios, holds_symbols, stored
 from dnnl_runtime.graph.building.needs import MOST_HOST_ELEMENTS, NeedsInput
+from dnnl_runtime.graph.building.ratios import Inexact, Ratio, whole
 from dnnl_runtime.graph.definition.schemas import SCHEMAS
 from dnnl_runtime.graph.definition.schemas.structure import transposition
 from dnnl_runtime.graph.sizes.layouts import Dims
 from dnnl_runtime.graph.sizes.symbols import fixed, hint, is_symbolic, same
 from dnnl_runtime.layout import DataType
 
-"""Larger constants are left to the graph, which folds them with kernels and shares the result between sizes."""
 INPUT = "input"
 
 _WRAPPING = ("Add", "Subtract", "Multiply", "MatMul", "ReduceSum", "ReduceProd")
@@ -90,6 +93,10 @@ class Traced:
                 raise Unimplemented(f"a shape, an axis or a condition depends on the data in {self.name!r}")
             if self.kind == INPUT:
                 raise NeedsInput(self.name)
+            if self.kind == "TypeCast" and self.dtype in ("s32", "s64") and self.inputs[0].dtype.is_float:
+                with suppress(Inexact):
+                    self.evaluated = stored(np.frompyfunc(whole, 1, 1)(_ratios(self.inputs[0], {})), self.dtype)
+                    return self.evaluated
             operands = [each.on_host() for each in self.inputs]
             try:
                 self.evaluated = fold(self.kind, self.attrs, operands, fixed(self.shape), self.dtype, self.position)
@@ -245,6 +252,18 @@ def name_new(results: Iterable[Traced], name: str) -> None:
         if not (x := pending.pop()).name:
             x.name = name or "node"
             pending += x.inputs
+
+
+def _ratios(x: Traced, known: dict[Traced, Array]) -> Array:
+    """The values as exact ratios, through which symbols pass where they would not through floats."""
+    if x not in known:
+        if x.dtype.is_float and x.dtype not in ("f32", "f64"):
+            raise Inexact
+        if x.dtype.is_float and x.inputs and x.is_small and not is_symbolic(*x.shape):
+            known[x] = fold_ratios(x.kind, x.attrs, [_ratios(each, known) for each in x.inputs], x.shape)
+        else:
+            known[x] = np.asarray(np.frompyfunc(Ratio.of, 1, 1)(x.on_host().astype(object)), object)
+    return known[x]
 
 
 def _folded_early(x: Traced) -> Traced:

@@ -208,7 +208,7 @@ def _unrounded(request: Request) -> Layout:
 
 
 def _filled(desc: MemoryDesc, layout: Layout) -> Layout:
-    """An argument's layout with symbols in place of its runtime dims: the one that was told, or else row-major."""
+    """An argument's layout with symbols in place of its runtime dims: the one that was told, or else a dense one."""
     if for_primitive(layout) == desc:
         return layout
-    return dense(layout.dims, desc.dtype) if desc.is_runtime else desc
+    return dense(layout.dims, desc.dtype, desc.order if desc.tag else None) if desc.is_runtime else desc

@@ -16,11 +16,13 @@ from dnnl_runtime.graph.lowering.requests import Request
 from dnnl_runtime.graph.sizes.layouts import Layout, Symbolic, dense, for_primitive, unplaced
 from dnnl_runtime.graph.sizes.symbols import fixed, hint, is_symbolic
 
+_CONVOLUTIONS = (api.convolution_forward, api.deconvolution_forward)
 _TAKE_RUNTIME_DIMS = (
     *(api.attention, api.binary, api.concat, api.eltwise_backward, api.eltwise_forward, api.gather, api.matmul),
     *(api.reduction, api.reorder, api.softmax_forward, api.layer_normalization_forward),
     *(api.batch_normalization_forward, api.group_normalization_forward),
     *(api.arg_reduction, api.scan, api.scatter, api.top_k),
+    *(*_CONVOLUTIONS, api.pooling_forward, api.resampling_forward, api.lrn_forward, api.pad),
     *(api.gru_forward, api.lbr_gru_forward, api.lstm_forward, api.vanilla_rnn_forward),
 )
 
@@ -40,7 +42,7 @@ class Choice(NamedTuple):
 def choose(request: Request, engine: Engine, describer: Describer) -> Choice:
     """With runtime dims for its symbols; where only a known size is served well, those are fixed."""
     inputs = {
-        n: unplaced(v.dims, request.read_as.get(n, v.dtype)) if n in request.free and v.is_static else v.layout
+        n: unplaced(v.dims, request.read_as.get(n, v.dtype)) if _is_free(request, n) else v.layout
         for n, v in request.inputs.items()
     }
     layouts = {**inputs, **request.outputs}
@@ -49,7 +51,11 @@ def choose(request: Request, engine: Engine, describer: Describer) -> Choice:
         fixed(extents)
         layouts = {name: _row_major(each) if isinstance(each, Symbolic) else each for name, each in layouts.items()}
     elif any(isinstance(each, Symbolic) for each in inputs.values()):
-        layouts |= {name: _row_major(each) for name, each in request.outputs.items() if each.is_any}
+        layouts |= {
+            name: _row_major(each)
+            for name, each in request.outputs.items()
+            if each.is_any and not is_symbolic(*each.dims)
+        }
     if request.chain or not is_symbolic(*extents):
         return _first_taken(request, layouts, engine, describer)
     try:
@@ -62,6 +68,11 @@ def choose(request: Request, engine: Engine, describer: Describer) -> Choice:
     if known and not known.is_last_resort:
         fixed(extents)
     return choice
+
+
+def _is_free(request: Request, name: str) -> bool:
+    """An open tensor that is not an image keeps its layout, since only images have a better one than they come in."""
+    return name in request.free and (request.inputs[name].is_static or request.function in _CONVOLUTIONS)
 
 
 def _at_one_size(

@@ -11,7 +11,7 @@ from dnnl_runtime.graph.definition.dag import Dag
 from dnnl_runtime.graph.definition.logical_tensor import LogicalTensor
 from dnnl_runtime.graph.definition.schemas.base import inverse
 from dnnl_runtime.graph.definition.schemas.structure import transposition
-from dnnl_runtime.graph.sizes.layouts import Dims, Layout, compact, dense, reshaped
+from dnnl_runtime.graph.sizes.layouts import Dims, Layout, among_ones, compact, dense, reshaped
 from dnnl_runtime.graph.sizes.symbols import hint, same
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.problems import Term
@@ -57,7 +57,7 @@ def _natural(
     if term.op == "input":
         layout = compact(sources[term.parameter])
         is_whole = same(layout.dims, dims)
-        return math.prod(map(hint, layout.dims)), _among_ones(layout.order, dims) if is_whole else row_major
+        return math.prod(map(hint, layout.dims)), among_ones(layout.order, dims) if is_whole else row_major
     if not term.operands or term.op == "gather":
         return 0, row_major
     weight, order = max((known[each] for each in term.operands), key=lambda pair: pair[0])
@@ -66,7 +66,7 @@ def _natural(
     if term.op == "reshape":
         source: Any = terms[term.operands[0]].dims
         view = reshaped(dense(source, DataType.f32, order), dims) if order != tuple(range(len(order))) else None
-        return weight, _among_ones(view.order if view else _by_runs(term.parameter, source, order), dims)
+        return weight, among_ones(view.order if view else _by_runs(term.parameter, source, order), dims)
     lead = len(dims) - len(order)
     return weight, (*range(lead), *(axis + lead for axis in order))
 
@@ -78,9 +78,3 @@ def _by_runs(runs: Sequence[tuple[int, int]], source: Dims, order: Dims) -> Dims
         moving = [axis for axis in itertools.islice(source_axes, count) if not same(source[axis], 1)]
         places += [max(map(order.index, moving), default=0)] * own_count
     return tuple(sorted(range(len(places)), key=places.__getitem__))
-
-
-def _among_ones(order: Dims, dims: Dims) -> Dims:
-    """The order with each axis of extent 1 at its own place, since a broadcast may yet make that axis long."""
-    moving = iter(axis for axis in order if not same(dims[axis], 1))
-    return tuple(axis if same(dim, 1) else next(moving) for axis, dim in enumerate(dims))

@@ -7,11 +7,11 @@ import math
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 from dnnl_runtime.errors import InvalidArguments
 from dnnl_runtime.graph.sizes.symbols import Sizes, formula, hint, identity, index_of, is_symbolic, same, sizes_at_hand
-from dnnl_runtime.layout import RUNTIME_DIM, DataType, MemoryDesc
+from dnnl_runtime.layout import RUNTIME_DIM, DataType, MemoryDesc, Tag
 from dnnl_runtime.locks import cached_property
 from dnnl_runtime.sequencer import Scratch, Slot
 from dnnl_runtime.sequencer.slots import Extents
@@ -31,9 +31,10 @@ class Symbolic:
     dtype: DataType
     strides: Dims
     offset0: int
+    is_any: bool = False
+    """Whether an implementation may choose another order of the axes."""
 
     inner_blocks = ()
-    is_any = False
 
     @property
     def ndims(self) -> int:
@@ -50,9 +51,9 @@ class Symbolic:
 
     @property
     def order(self) -> Dims:
-        return tuple(sorted(range(self.ndims), key=lambda axis: -hint(self.strides[axis])))
+        return among_ones(tuple(sorted(range(self.ndims), key=lambda axis: -hint(self.strides[axis]))), self.dims)
 
-    @property
+    @cached_property
     def is_dense(self) -> bool:
         return self.at_offset(0) == dense(self.dims, self.dtype, self.order)
 
@@ -69,7 +70,7 @@ class Symbolic:
 
     @cached_property
     def _key(self) -> Hashable:
-        return identity((self.dims, self.dtype, self.strides, self.offset0))
+        return identity((self.dims, self.dtype, self.strides, self.offset0, self.is_any))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Symbolic) and self._key == other._key
@@ -116,8 +117,16 @@ def dense(dims: Sequence[int], dtype: DataType, order: Sequence[int] | None = No
 
 
 def unplaced(dims: Sequence[int], dtype: DataType) -> Layout:
-    """For an implementation to choose, which it can only for known dims."""
-    return dense(dims, dtype) if is_symbolic(*dims) else _tagged_desc(tuple(dims), dtype, "any")
+    """For an implementation to choose."""
+    if is_symbolic(*dims):
+        return replace(cast(Symbolic, dense(dims, dtype)), is_any=True)
+    return _tagged_desc(tuple(dims), dtype, "any")
+
+
+def among_ones(order: Dims, dims: Dims) -> Dims:
+    """The order with each axis of extent 1 at its own place, since a broadcast may yet make that axis long."""
+    moving = iter(axis for axis in order if not same(dims[axis], 1))
+    return tuple(axis if same(dim, 1) else next(moving) for axis, dim in enumerate(dims))
 
 
 def reshaped(layout: Layout, dims: Dims) -> Layout | None:
@@ -160,6 +169,8 @@ def for_primitive(layout: Layout) -> MemoryDesc:
     if isinstance(layout, MemoryDesc):
         return layout if layout.is_any else layout.at_offset(0)
     dims, strides = ([RUNTIME_DIM if is_symbolic(n) else n for n in each] for each in (layout.dims, layout.strides))
+    if layout.is_any or layout.is_dense:  # Runtime strides would hide the order, and that there are no gaps.
+        return _tagged_desc(tuple(dims), layout.dtype, "any" if layout.is_any else Tag(layout.order))
     return _slice_desc(tuple(dims), layout.dtype, tuple(strides))
 
 

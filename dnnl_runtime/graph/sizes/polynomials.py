@@ -7,8 +7,10 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 from collections import Counter
-from functools import lru_cache
+from collections.abc import Container
+from functools import lru_cache, reduce
 from typing import TypeAlias
 
 from dnnl_runtime.formula import Index, Int, dot, product, terms
@@ -30,6 +32,12 @@ def multiply(a: Int, b: Int) -> Int:
 
 @_remembered
 def floor_divide(a: Int, b: Int) -> Int:
+    """Divisions in a row become one, so that all ways to the size of a strided layer give one form."""
+    factors, constant = terms(a)
+    if isinstance(b, int) and [*factors.values()] == [1] and (inner := next(iter(factors))).op == "quotient":
+        dividend, divisor = inner.args
+        if isinstance(divisor, int):
+            return expanded((dividend + constant * divisor) // (divisor * b))
     return expanded(a // b)
 
 
@@ -39,14 +47,31 @@ def expanded(index: Int) -> Int:
 
 @_remembered
 def divided_exactly(dividend: Int, divisor: Int) -> Int | None:
-    """None unless the divisor is the dividend, or one term that divides each of its terms."""
-    if dividend == divisor:
-        return 1
-    (common, scale), *more = _monomials(divisor).items()
-    over = _monomials(dividend).items()
-    if more or any(n % scale or not Counter(common) <= Counter(factors) for factors, n in over):
-        return None
-    return _joined(Counter({tuple((Counter(each) - Counter(common)).elements()): n // scale for each, n in over}))
+    """Long division. None if it leaves a remainder."""
+    quotient: Int = 0
+    common, scale = _leading(divisor)
+    while dividend != 0:
+        factors, n = _leading(dividend)
+        if n % scale or not common <= factors:
+            return None
+        part = product((factors - common).elements()) * (n // scale)
+        quotient, dividend = add(quotient, part), add(dividend, -part * divisor)
+    return quotient
+
+
+def _leading(index: Int) -> tuple[Counter[Index], int]:
+    """The factors and the multiple of the term that is of the highest degree."""
+    factors, n = max(
+        (each for each in _monomials(index).items() if each[1]), key=lambda each: (len(each[0]), [*map(_rank, each[0])])
+    )
+    return Counter(factors), n
+
+
+def cancelled(zero: Index) -> Int:
+    """Without what all its terms have in common: q - 1 for 120*n*q - 120*n."""
+    monomials = _monomials(zero)
+    common = reduce(operator.and_, map(Counter, monomials))
+    return divided_exactly(zero, product(common.elements()) * math.gcd(*monomials.values())) or 0
 
 
 def solved(zero: Index) -> dict[Index, Int]:
@@ -60,6 +85,17 @@ def solved(zero: Index) -> dict[Index, Int]:
     solutions = [(dim, dim - zero * sign) for dim, sign in factors.items() if abs(sign) == 1]
     solutions.sort(key=lambda each: (min(_monomials(each[1]).values()) > 0, each[0].data[0]))
     return dict(solutions[-1:])
+
+
+def isolated(zero: Index, taken: Container[Index], *, to_number: bool) -> dict[Index, Int]:
+    """A quotient or a dim that is not yet taken, and what it equals, if a sum with quotients is to be 0."""
+    factors, _ = terms(zero)
+    if not any(atom.op == "quotient" for atom in factors) or not (to_number or len(factors) > 1):
+        return {}
+    atoms = [
+        atom for atom, n in factors.items() if abs(n) == 1 and atom.op in ("dim", "quotient") and atom not in taken
+    ]
+    return {atom: expanded(atom - zero * factors[atom]) for atom in sorted(atoms, key=_rank)[-1:]}
 
 
 def _monomials(index: Int) -> _Monomials:

@@ -3,7 +3,8 @@
 A `Symbol` is a `formula.Index` over the unknown dims of a graph's inputs, with its value in the call at hand. Compiling
 follows that value. Each comparison that it relies on becomes a guard, and the result serves every call that passes the
 guards. Code that needs a true int raises `Restart`, and the compilation begins again with those dims fixed.
-It also begins again where dims turn out to obey a linear equality, with one of them written in terms of the others.
+It also begins again where sizes turn out to be equal, with one of their terms written in terms of the others. So a
+mask's length becomes past + new, and where a decoder meets its encoder, h // 16 becomes 2 * (h // 32).
 """
 
 from __future__ import annotations
@@ -13,14 +14,18 @@ import operator
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar, cast
 
-from dnnl_runtime.formula import Index, Int, evaluate, least, substitute, walk
+import numpy as np
+
+from dnnl_runtime.formula import Index, Int, evaluate, least, substitute, terms, walk
 from dnnl_runtime.formula.index import spelled, unknown_dim
 from dnnl_runtime.graph.sizes import polynomials
+from dnnl_runtime.problems.algorithms import cut_extent
 
 T = TypeVar("T")
 
 _SEQUENCES = (tuple, list)
-_RELATIONS = {"<": operator.lt, ">=": operator.ge, "!=": operator.ne}
+_LARGEST_EXACT_FACTOR = 1024
+_RELATIONS = {"<": operator.lt, ">=": operator.ge, "!=": operator.ne, "==": operator.eq}
 
 
 class Guard(NamedTuple):
@@ -34,7 +39,7 @@ class Guard(NamedTuple):
 
 
 class Restart(Exception):
-    """These variables must be fixed; or, with `zero`, that linear sum of them must be 0."""
+    """These variables must be fixed; or, with `zero`, that expression of them must be 0."""
 
     def __init__(self, variables: Collection[int], *, zero: Index | None = None) -> None:
         self.variables, self.zero = variables, zero
@@ -46,20 +51,36 @@ class Scope:
     """The unknown dims of one compilation, and what it has assumed of them."""
 
     def __init__(
-        self, dims: Sequence[Index], values: Sequence[int], sums: Sequence[Int], causes: Mapping[int, str]
+        self,
+        dims: Sequence[Index],
+        values: Sequence[int],
+        sums: Sequence[Int],
+        causes: Mapping[int, str],
+        rules: Mapping[Index, Int],
     ) -> None:
-        """Each variable equals a linear sum of the free ones, which for a fixed variable is a number."""
+        """Each variable equals a linear sum of the free ones, which for a fixed variable is a number.
+
+        The rules say what some quotients and dims equal. Each becomes a guard where it is used.
+        """
         self._dims, self.sizes, self.sums = dims, Sizes(values), sums
-        self.extents = [self.extent(each) for each in sums]
-        """Each variable: a `Symbol`, unless it is fixed."""
         self.causes = causes
         """By variable, the op that had it fixed."""
         self.guards: dict[Guard, None] = {}
         """In the order in which they were met, since a later one may divide by what an earlier one checks."""
-        self._free = _variables(*sums)
+        self._free, self._rules = _variables(*sums), rules
+        self.extents = [self.rewritten(each) for each in sums]
+        """Each variable: a `Symbol`, unless it is fixed."""
 
     def extent(self, index: Int) -> int:
         return index if isinstance(index, int) else cast(int, Symbol(self, index))
+
+    def rewritten(self, index: Int) -> int:
+        """As `extent`, for a dim or a quotient that has just come about, and may be known to equal something else."""
+        for atom, factor in terms(index)[0].items():
+            if atom in self._rules and isinstance(change := polynomials.add(self._rules[atom], -atom), Index):
+                self.assume(change, "==")
+                index = polynomials.add(index, change * factor)
+        return self.extent(index)
 
     def admits(self, sizes: Sizes) -> bool:
         values = sizes.values
@@ -95,22 +116,29 @@ def specialized(
 ) -> tuple[Scope, T]:
     """The work, done with as few of the variables fixed as it allows. Those of one name and value begin as one."""
     dims = [unknown_dim(number, name or f"dim{number}") for number, name in enumerate(names)]
-    firsts, causes = dict[Hashable, Index](), dict[int, str]()
+    firsts, causes, rules = dict[Hashable, Index](), dict[int, str](), dict[Index, Int]()
     sums: list[Int] = [
         firsts.setdefault((name or dim, value), dim) if value else 0
         for dim, name, value in zip(dims, names, values, strict=True)
     ]
     while True:
-        scope = Scope(dims, values, sums, causes)
+        scope = Scope(dims, values, sums, causes, rules)
         try:
             return scope, work(scope)
         except Restart as restart:
             if not (known := polynomials.solved(restart.zero) if restart.zero else {}):
+                if restart.zero and (rule := polynomials.isolated(restart.zero, rules, to_number=may_fix)):
+                    rules = {atom: _substituted(each, rule) for atom, each in rules.items()} | rule
+                    continue
                 if not may_fix:
                     raise
                 known = {dims[variable]: values[variable] for variable in restart.variables}
                 causes |= dict.fromkeys(restart.variables, restart.cause)
-            sums = [each if isinstance(each, int) else polynomials.expanded(substitute(each, known)) for each in sums]
+            sums, rules = [_substituted(each, known) for each in sums], {}
+
+
+def _substituted(index: Int, known: Mapping[Index, Int]) -> Int:
+    return index if isinstance(index, int) else polynomials.expanded(substitute(index, known))
 
 
 class Symbol:
@@ -189,7 +217,9 @@ class Symbol:
             if difference.index.low <= 0 <= difference.index.high:
                 self.scope.assume(difference.index, "!=")
             return False
-        raise Restart(difference.variables, zero=difference.index)
+        core = polynomials.cancelled(difference.index)
+        zero = core if isinstance(core, Index) and not core.evaluator(self.scope.sizes.values) else difference.index
+        raise Restart(_variables(zero), zero=zero)
 
     def __hash__(self) -> int:
         return hash(self.index)
@@ -223,6 +253,15 @@ def smaller(a: int, b: int) -> int:
 def larger(a: int, b: int) -> int:
     """As `max`, but worked out in each call."""
     return -smaller(-a, -b)
+
+
+def scaled(extent: int, factor: float) -> int:
+    """The product in f32, rounded down. A symbol stays one if the factor has so few digits that nothing is rounded."""
+    numerator, denominator = float(np.float32(factor)).as_integer_ratio()
+    if is_symbolic(extent) and numerator <= _LARGEST_EXACT_FACTOR and extent * numerator < 2**24:
+        return extent * numerator // denominator
+    with np.errstate(over="ignore"):
+        return cut_extent(float(np.float32(int(extent)) * np.float32(factor)))
 
 
 def hint(extent: Any) -> int:
@@ -290,7 +329,7 @@ def _quotient(scope: Scope, dividend: Any, divisor: Any) -> int:
         return scope.extent(whole)
     if dividend < 0:
         return -_quotient(scope, divisor - 1 - dividend, divisor)
-    return scope.extent(polynomials.floor_divide(over, under))
+    return scope.rewritten(polynomials.floor_divide(over, under))
 
 
 def _is_negative(extent: Any) -> bool:

@@ -46,12 +46,12 @@ def _conv_transpose(call: Call, x: Traced, weights: Traced, bias: Traced | None 
     check(len(extras) == count and len(wanted) in (0, count), f"output_padding and output_shape need {count} numbers")
     mode, strides = attrs["auto_pad"], attrs["strides"]
     if mode.startswith("SAME") and not wanted:
-        wanted = [int(extent) * stride for extent, stride in zip(x.shape[2:], strides, strict=True)]
+        wanted = [extent * stride for extent, stride in zip(x.shape[2:], strides, strict=True)]
     if mode != "None":
         attrs.update(auto_pad="None", pads_begin=[0] * count, pads_end=[0] * count)
     for axis, extent in enumerate(wanted):
         reach = (int(weights.shape[2 + axis]) - 1) * attrs["dilations"][axis] + 1
-        surplus = (int(x.shape[2 + axis]) - 1) * strides[axis] + reach + extras[axis] - extent
+        surplus = (x.shape[2 + axis] - 1) * strides[axis] + reach + extras[axis] - extent
         if surplus < 0 and mode.startswith("SAME"):
             raise Unimplemented(f"runtimes disagree on {mode} where the result is longer than the windows reach")
         cut = max(surplus, 0)

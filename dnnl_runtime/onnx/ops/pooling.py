@@ -9,7 +9,6 @@ from dnnl_runtime.graph.building.algebra import euclidean_norm, reduce
 from dnnl_runtime.graph.building.layers import average_pool, window_sums
 from dnnl_runtime.graph.building.traced import Traced, op
 from dnnl_runtime.graph.definition.schemas.windows import sliding_axes
-from dnnl_runtime.graph.sizes.symbols import fixed
 from dnnl_runtime.onnx.call import Call, converts
 from dnnl_runtime.onnx.ops.convolutions import window
 
@@ -34,7 +33,7 @@ def _average_pool(call: Call, x: Traced) -> Traced:
 @converts("LpPool")
 def _lp_pool(call: Call, x: Traced) -> Traced:
     attrs = _pooling_attrs(call, x)
-    axes = sliding_axes(attrs, fixed(x.shape[2:]), tuple(attrs["kernel"]))
+    axes = sliding_axes(attrs, x.shape[2:], tuple(attrs["kernel"]))
     return window_sums(_powers(call, x), axes).apply("Power", 1 / call["p"]).to(x.dtype)
 
 

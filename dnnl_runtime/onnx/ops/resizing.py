@@ -5,19 +5,16 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-import numpy as np
-
-from dnnl_runtime.device import check_room
 from dnnl_runtime.errors import Unimplemented, check
-from dnnl_runtime.graph.building.algebra import along, axes_of, reduce, where
-from dnnl_runtime.graph.building.folding import Array
-from dnnl_runtime.graph.building.traced import Traced, constant, op
+from dnnl_runtime.graph.building.algebra import along, arange, axes_of, reduce, repeat, take_nearest, where
+from dnnl_runtime.graph.building.traced import Traced, op
 from dnnl_runtime.graph.sizes.layouts import replaced
-from dnnl_runtime.graph.sizes.symbols import same
+from dnnl_runtime.graph.sizes.symbols import hint, same, scaled
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.onnx.call import Call, converts
 
 MOST_EXTENT = 1 << 24
+_NEAREST_MODES = ("floor", "ceil", "round_prefer_floor", "round_prefer_ceil")
 _TRANSFORMS = (
     *("asymmetric", "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners"),
     *("tf_half_pixel_for_nn", "tf_crop_and_resize"),
@@ -28,10 +25,18 @@ class _Axis(NamedTuple):
     number: int
     old: int
     new: int
-    scale: float
-    exact: float
-    """The new extent before it was rounded."""
+    scale: float | None
+    """None where the model gives the new extent."""
     region: tuple[float, float]
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether the new extent needed no rounding."""
+        numerator, denominator = (self.scale or 1).as_integer_ratio()
+        return self.scale is None or same(self.old * numerator, self.new * denominator)
+
+    def unscaled(self, x: Traced) -> Traced:
+        return x / self.scale if self.scale else x * self.old / self.new
 
 
 @converts("Resize", "Upsample")
@@ -48,21 +53,24 @@ def _resize(call: Call, x: Traced, *inputs: Traced | None) -> Traced:
         spatial = [extents.get(number, x.shape[number]) for number in range(2, x.rank)]
         return op("Interpolate", x, mode="linear", sizes=spatial, data_format="NCX")
 
+    if mode == "nearest" and _only_repeats(call, axes, transform):
+        for axis in axes:
+            x = repeat(x, axis.number, hint(axis.new) // hint(axis.old))
+        return x
+
     result, outside = x if mode == "nearest" else x.widened(), []
     for axis in axes:
-        places = _places(axis, transform)
+        places = _places(axis, transform, DataType.f32 if mode == "nearest" else result.dtype)
         result = _nearest(call, result, axis, places) if mode == "nearest" else _blended(call, result, axis, places)
         if transform == "tf_crop_and_resize":
-            outside.append(
-                along(constant((places < 0) | (places > axis.old - 1), DataType.boolean), axis.number, x.rank)
-            )
+            outside.append(along((places < 0) | (places > axis.old - 1), axis.number, x.rank))
     for is_outside in outside:
         result = where(is_outside, result.like(call["extrapolation_value"]), result)
     return result.to(x.dtype)
 
 
 def _plan(call: Call, x: Traced, region: list[float], scales: list[float], sizes: list[int]) -> list[_Axis]:
-    """The axes that change. The others may stay symbols."""
+    """The axes that change."""
     numbers = axes_of(call["axes"] or range(x.rank), x.rank)
     check(bool(scales) != bool(sizes), "it needs either scales or sizes")
     check(len(scales or sizes) == len(numbers), f"{scales or sizes} is not one number for each of {len(numbers)} axes")
@@ -80,67 +88,72 @@ def _plan(call: Call, x: Traced, region: list[float], scales: list[float], sizes
         is_kept = scales[position] == 1 if scales else same(sizes[position], x.shape[number])
         if is_kept and (start, end) == (0, 1):
             continue
-        old = int(x.shape[number])
+        old, scale = x.shape[number], scales[position] if scales else None
         check(old, f"axis {number} is empty")
-        exact = old * scales[position] if scales else int(sizes[position])
-        check(0 <= exact < MOST_EXTENT, f"axis {number} would have {exact} elements")
-        new = int(exact + 0.5) if sizes else int(np.float32(exact))
-        axes.append(_Axis(number, old, new, exact / old, exact, (start, end)))
+        new = sizes[position] if scale is None else int(int(old) * scale + 0.5) if sizes else scaled(old, scale)
+        check(0 <= new < MOST_EXTENT, f"axis {number} would have {new} elements")
+        axes.append(_Axis(number, old, new, scale, (start, end)))
     return axes
 
 
 def _is_the_primitives(call: Call, x: Traced, axes: list[_Axis], transform: str) -> bool:
     is_centred = transform in ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel") and not call["antialias"]
-    return is_centred and x.rank <= 5 and all(axis.number >= 2 and axis.new == axis.exact > 1 for axis in axes)
+    return is_centred and x.rank <= 5 and all(axis.number >= 2 and axis.is_whole and axis.new > 1 for axis in axes)
 
 
-def _places(axis: _Axis, transform: str) -> Array:
-    """Where on the old axis each new element lies."""
-    check_room(32 * axis.new)
-    steps, (start, end) = np.arange(axis.new, dtype=np.float64), axis.region
+def _only_repeats(call: Call, axes: list[_Axis], transform: str) -> bool:
+    """Whether each element is simply repeated a known number of times, which needs no indices."""
+    rule = call.choice("nearest_mode", *_NEAREST_MODES)
+    is_centred = transform in ("half_pixel", "pytorch_half_pixel") and rule.startswith("round")
+    if not is_centred and (transform, rule) != ("asymmetric", "floor"):
+        return False
+    return all(axis.is_whole and same(hint(axis.new) // hint(axis.old) * axis.old, axis.new) for axis in axes)
+
+
+def _places(axis: _Axis, transform: str, dtype: DataType) -> Traced:
+    """Where on the old axis each new element lies. Divisions come last, so that a whole place is exact."""
+    steps, (start, end) = arange(axis.new, dtype), axis.region
     if transform in ("align_corners", "tf_crop_and_resize"):
+        last = steps.like(axis.old - 1)
         if axis.new <= 1:
-            return steps + (0 if transform == "align_corners" else (start + end) / 2 * (axis.old - 1))
-        return start * (axis.old - 1) + steps * (end - start) * (axis.old - 1) / (axis.new - 1)
-    if transform == "asymmetric" or (transform == "pytorch_half_pixel" and axis.new == 1):
-        return steps / axis.scale
-    shift = {"tf_half_pixel_for_nn": 0.5, "half_pixel_symmetric": axis.old / 2 * (1 - axis.new / (axis.exact or 1))}
-    return (steps + 0.5) / axis.scale - 0.5 + shift.get(transform, 0)
+            return steps + last * (0 if transform == "align_corners" else (start + end) / 2)
+        return steps * (end - start) * last / (axis.new - 1) + last * start
+    if transform == "asymmetric" or (transform == "pytorch_half_pixel" and axis.new <= 1):
+        return axis.unscaled(steps)
+    centres = axis.unscaled(steps + 0.5)
+    if transform == "half_pixel_symmetric":
+        centres += (steps.like(axis.old) - axis.unscaled(steps.like(axis.new))) / 2
+    return centres if transform == "tf_half_pixel_for_nn" else centres - 0.5
 
 
-def _nearest(call: Call, x: Traced, axis: _Axis, places: Array) -> Traced:
-    places = places.astype(np.float32).astype(np.float64)  # A scale in f32 must not turn 5 into 4.9999998.
-    rule = call.choice("nearest_mode", "floor", "ceil", "round_prefer_floor", "round_prefer_ceil")
-    if call.node.version < 11 and axis.scale < 1:
+def _nearest(call: Call, x: Traced, axis: _Axis, places: Traced) -> Traced:
+    rule = call.choice("nearest_mode", *_NEAREST_MODES)
+    if call.node.version < 11 and axis.scale and axis.scale < 1:
         rule = "ceil"
     shift = {"round_prefer_floor": -0.5, "round_prefer_ceil": 0.5}.get(rule, 0)
-    indices = (np.floor if rule in ("floor", "round_prefer_ceil") else np.ceil)(places + shift)
-    return _take(x, axis, indices)
+    indices = (places + shift).apply("Floor" if rule in ("floor", "round_prefer_ceil") else "Ceil")
+    return take_nearest(x, axis.number, indices)
 
 
-def _blended(call: Call, x: Traced, axis: _Axis, places: Array) -> Traced:
+def _blended(call: Call, x: Traced, axis: _Axis, places: Traced) -> Traced:
     is_cubic = call.choice("mode", "linear", "cubic") == "cubic"
-    stretch = max(1 / axis.scale, 1) if call["antialias"] and axis.scale else 1
-    reach = math.ceil((2 if is_cubic else 1) * stretch)
-    check_room(64 * (axis.new + 1) * reach)
-    taps = np.add.outer(np.floor(places), np.arange(1 - reach, reach + 1))
-    distance = np.abs(taps - places[:, np.newaxis]) / stretch
-    weights = _cubic(distance, call["cubic_coeff_a"]) if is_cubic else np.maximum(1 - distance, 0)
+    stretch = 1.0
+    if call["antialias"] and axis.new:
+        stretch = max(1 / axis.scale if axis.scale else int(axis.old) / int(axis.new), 1)
+    reach, places = math.ceil((2 if is_cubic else 1) * stretch), along(places, 0, 2)
+    taps = places.apply("Floor") + (arange(2 * reach, x.dtype) + (1 - reach))
+    distance = (taps - places).apply("Abs") / stretch
+    weights = _cubic(distance, call["cubic_coeff_a"]) if is_cubic else (1 - distance).apply("Maximum", 0)
     if call["exclude_outside"]:
-        weights *= (taps >= 0) & (taps < axis.old)
-    totals = weights.sum(axis=1, keepdims=True)
-    weights /= np.where(totals == 0, 1, totals)
-    factors = constant(weights, x.dtype).reshape(replaced((1,) * x.rank, axis.number, *weights.shape))
-    return reduce("Sum", _take(x, axis, taps) * factors, [axis.number + 1])
+        weights = where((taps >= 0) & (taps < axis.old), weights, 0)
+    totals = reduce("Sum", weights, [1], keep=True)
+    weights /= where(totals.differs(0), totals, 1)
+    factors = weights.reshape(replaced((1,) * x.rank, axis.number, *weights.shape))
+    return reduce("Sum", take_nearest(x, axis.number, taps) * factors, [axis.number + 1])
 
 
-def _cubic(distance: Array, a: float) -> Array:
+def _cubic(distance: Traced, a: float) -> Traced:
     """Keys' kernel."""
-    near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
-    far = a * (distance - 1) * (distance - 2) ** 2
-    return np.where(distance <= 1, near, np.where(distance < 2, far, 0))
-
-
-def _take(x: Traced, axis: _Axis, indices: Array) -> Traced:
-    inside = np.clip(indices, 0, axis.old - 1).astype(np.int32)
-    return op("Gather", x, constant(inside, DataType.s32), axis=axis.number)
+    near = (distance * (a + 2) - (a + 3)) * distance * distance + 1
+    far = (distance - 1) * (distance - 2) * (distance - 2) * a
+    return where(distance <= 1, near, where(distance < 2, far, 0))

@@ -9,26 +9,23 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial, reduce
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
-import numpy as np
-from numpy.typing import NDArray
-
-from dnnl_runtime.graph.building.algebra import along
-from dnnl_runtime.graph.building.traced import Traced, constant, op
+from dnnl_runtime.graph.building.algebra import along, arange, clamp, take_nearest, where
+from dnnl_runtime.graph.building.traced import Traced
 from dnnl_runtime.graph.sizes.layouts import Dims
-from dnnl_runtime.graph.sizes.symbols import fixed
+from dnnl_runtime.graph.sizes.symbols import larger
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.torch.aten.table import AtenCall, converts, require
 
-Taps: TypeAlias = list[tuple[NDArray[Any], NDArray[Any]]]
+Taps: TypeAlias = list[tuple[Traced, Traced]]
 """For each neighbour, its index and its weight at each position of the result."""
 
 _CUBIC = -0.75  # The parameter of Keys's cubic convolution.
 
 
 def _interpolate(
-    taps_at: Callable[[NDArray[Any], int], Taps],
+    taps_at: Callable[[Traced, int], Taps],
     call: AtenCall,
     x: Traced,
     sizes: Dims,
@@ -36,54 +33,51 @@ def _interpolate(
     *factors: float | None,
 ) -> Traced:
     require(call.dtype.is_float, f"it resamples {call.dtype}")
-    axes = list(enumerate(zip(fixed(x.shape[2:]), fixed(sizes), factors, strict=True), 2))
-    for axis, (extent, size, factor) in reversed(axes):
-        terms = []
-        for indices, weights in taps_at(_places(extent, size, factor, aligns), extent):
-            inside = constant(indices.clip(0, extent - 1).astype(np.int32), DataType.s32)
-            terms.append(
-                op("Gather", x, inside, axis=axis).widened() * along(constant(weights, DataType.f32), axis, x.rank)
-            )
+    for axis, (extent, size, factor) in reversed(list(enumerate(zip(x.shape[2:], sizes, factors, strict=True), 2))):
+        taps = taps_at(_places(extent, size, factor, aligns), extent)
+        terms = [take_nearest(x, axis, indices).widened() * along(weights, axis, x.rank) for indices, weights in taps]
         x = reduce(Traced.__add__, terms)
     return x.to(call.dtype)
 
 
-def _places(extent: int, size: int, factor: float | None, aligns_corners: bool) -> NDArray[Any]:
-    counts = np.arange(size, dtype=np.float32)
+def _places(extent: int, size: int, factor: float | None, aligns_corners: bool) -> Traced:
+    counts = arange(size, DataType.f32)
     if aligns_corners:
-        return counts * (np.float32(extent - 1) / np.float32(max(size - 1, 1)))
-    step = np.float32(1 / factor) if factor else np.float32(extent) / np.float32(size)
-    return (np.float64(step) * (counts + 0.5) - 0.5).astype(np.float32)
+        return counts * (counts.like(extent - 1) / larger(size - 1, 1))
+    return _fma(counts + 0.5, counts.like(1 / factor) if factor else counts.like(extent) / size, -0.5)
 
 
-def _linear_taps(places: NDArray[Any], extent: int) -> Taps:
-    if len(places) == extent:  # PyTorch then ignores the factor.
-        return [(np.arange(extent), np.full(extent, weight)) for weight in (1, 0)]
-    left, share = _split(places.clip(0), extent)
-    return [(left, 1 - share), (left + 1, share)]
+def _linear_taps(places: Traced, extent: int) -> Taps:
+    """Where the size does not change, PyTorch ignores the factor."""
+    is_kept, counts = places.like(places.size).equals(extent), arange(places.size, DataType.f32)
+    left, share = _split(where(is_kept, counts, places.apply("Maximum", 0)), extent)
+    return [(left, 1 - share), (where(is_kept, left, left + 1), share)]
 
 
-def _cubic_taps(places: NDArray[Any], extent: int) -> Taps:
+def _cubic_taps(places: Traced, extent: int) -> Taps:
     left, share = _split(places, extent)
     outer, inner = [_CUBIC * each for each in (1, -5, 8, -4)], [_CUBIC + 2, -_CUBIC - 3, 0, 1]
-    rest = (1 - share).astype(np.float32)
-    before, after = (_polynomial(outer, gap + 1) for gap in (share, rest))
-    first, second = (_polynomial(inner, gap) for gap in (share, rest))
+    before, after = (_polynomial(outer, gap + 1) for gap in (share, 1 - share))
+    first, second = (_polynomial(inner, gap) for gap in (share, 1 - share))
     return [(left - 1, before), (left, first), (left + 1, second), (left + 2, after)]
 
 
-def _polynomial(coefficients: list[float], x: NDArray[Any]) -> NDArray[Any]:
+def _polynomial(coefficients: list[float], x: Traced) -> Traced:
     """Horner's rule from the highest coefficient, rounded as PyTorch's kernel does: all steps but the last are FMAs."""
-    x, total = x.astype(np.float32), np.zeros(len(x), np.float32)
-    for coefficient in coefficients[:-1]:
-        total = (total.astype(np.float64) * x + coefficient).astype(np.float32)
-    return np.asarray(total * x + coefficients[-1])
+    total = x.like(coefficients[0])
+    for coefficient in coefficients[1:-1]:
+        total = _fma(total, x, coefficient)
+    return total * x + coefficients[-1]
 
 
-def _split(places: NDArray[Any], extent: int) -> tuple[NDArray[Any], NDArray[Any]]:
+def _fma(a: Traced, b: Traced, c: float) -> Traced:
+    return (a.to(DataType.f64) * b.to(DataType.f64) + c).to(DataType.f32)
+
+
+def _split(places: Traced, extent: int) -> tuple[Traced, Traced]:
     """The index at or before each place, and how far the place lies beyond it."""
-    left = np.minimum(np.floor(places), extent - 1).astype(np.float64)
-    return left, (places - left).clip(0, 1)
+    left = places.apply("Floor").apply("Minimum", extent - 1)
+    return left, clamp(places - left, left.like(0), left.like(1))
 
 
 converts("upsample_linear1d.default", "upsample_bilinear2d.default", "upsample_trilinear3d.default")(

@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 from functools import partial
 
-import numpy as np
-
 from dnnl_runtime.errors import check
 from dnnl_runtime.graph.definition.logical_tensor import Dims
 from dnnl_runtime.graph.definition.schemas.base import (
@@ -25,9 +23,11 @@ from dnnl_runtime.graph.definition.schemas.base import (
 )
 from dnnl_runtime.graph.definition.schemas.elementwise import check_broadcasts, check_per_channel
 from dnnl_runtime.graph.definition.schemas.products import product_type
-from dnnl_runtime.problems.algorithms import as_f32, cut_extent
+from dnnl_runtime.graph.sizes.symbols import is_symbolic, scaled
+from dnnl_runtime.layout import RUNTIME_DIM
+from dnnl_runtime.problems.algorithms import as_f32
 from dnnl_runtime.problems.convolution import CONVOLUTION_ALGORITHMS
-from dnnl_runtime.problems.window import WindowAxis, padded_by, rounded_up, window_axes
+from dnnl_runtime.problems.window import WindowAxis, check_axes, padded_by, rounded_up, rounding_up, window_axes
 
 
 def channels_first(attrs: Attrs, rank: int) -> Dims:
@@ -59,9 +59,11 @@ def sliding_axes(attrs: Attrs, inputs: Dims, kernel: int | Dims) -> tuple[Window
     """`padded_axes`, validated and with the further padding that `rounding_type` "ceil" takes."""
     axes = padded_axes(attrs, inputs, kernel)
     if attrs.get("rounding_type") == "ceil":
-        axes = tuple(map(rounded_up, axes))
+        axes = tuple((rounding_up if is_symbolic(axis.input) else rounded_up)(axis) for axis in axes)
     _, kernel, strides, dilations, _, _ = zip(*axes, strict=True)
-    return window_axes(inputs, kernel, strides, dilations, [(axis.before, axis.after) for axis in axes])
+    window_axes([RUNTIME_DIM] * len(axes), kernel, strides, dilations, 0)
+    check_axes(axes)
+    return axes
 
 
 def transposed_axes(attrs: Attrs, inputs: Dims, kernel: Dims) -> tuple[WindowAxis, ...]:
@@ -83,11 +85,8 @@ def resampled_extents(attrs: Attrs, inputs: Dims) -> Dims:
     sizes, scales = attrs["sizes"], attrs["scales"]
     check(bool(sizes) != bool(scales), "it needs either sizes or scales")
     check(len(sizes or scales) == len(inputs), f"{sizes or scales} is not one number for each of {len(inputs)} axes")
-    check(all(0 < each < math.inf for each in sizes or scales), f"{sizes or scales} must be positive")
-    with np.errstate(over="ignore"):
-        return sizes or tuple(
-            cut_extent(float(np.float32(int(n)) * np.float32(scale))) for n, scale in zip(inputs, scales, strict=True)
-        )
+    check(all(each > 0 for each in sizes or scales) and math.inf not in scales, f"{sizes or scales} must be positive")
+    return sizes or tuple(map(scaled, inputs, scales))
 
 
 def _each_axis(count: int, name: str, value: int | Dims) -> Dims:

@@ -23,7 +23,8 @@ class _Filter:
 
     def __init__(self, site: Site, weights: Dims, src: Dims) -> None:
         """`src` is NCX, and that of the forward op."""
-        self._site, self._src, self._groups = site, fixed(src), site.attrs["groups"]
+        self._site, self._src, self._groups = site, src, site.attrs["groups"]
+        fixed(src[1:2])
         self.order = outputs_first(site.attrs, len(weights))
         self._oix = oc, ic, *kernel = permuted(fixed(weights), self.order)
         self.is_transposed = site.op.kind.startswith("ConvTranspose")
@@ -36,7 +37,7 @@ class _Filter:
     @property
     def geometry(self) -> dict[str, Any]:
         axes = transposed_axes if self.is_transposed else sliding_axes
-        return geometry(axes(self._site.attrs, self._src[2:], self._oix[2:]))
+        return geometry(self._site, axes(self._site.attrs, self._src[2:], self._oix[2:]))
 
     def of(self, weights: Value) -> Value:
         return self.grouped(weights.transposed(self.order))

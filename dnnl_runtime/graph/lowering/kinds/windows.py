@@ -11,31 +11,34 @@ from dnnl_runtime.graph.definition.schemas.windows import padded_axes, sliding_a
 from dnnl_runtime.graph.lowering.site import Lowering, Site
 from dnnl_runtime.graph.program.values import Value
 from dnnl_runtime.graph.sizes.layouts import Dims, dense, unplaced
-from dnnl_runtime.graph.sizes.symbols import fixed
+from dnnl_runtime.graph.sizes.symbols import fixed, is_symbolic, same
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.problems import WindowAxis
 
 
-def geometry(axes: Sequence[WindowAxis]) -> dict[str, Any]:
+def geometry(site: Site, axes: Sequence[WindowAxis]) -> dict[str, Any]:
+    """Padding that depends on the size is stated by its rule."""
+    pairs = [(axis.before, axis.after) for axis in axes]
     return {
         "strides": [axis.stride for axis in axes],
         "dilations": [axis.dilation for axis in axes],
-        "padding": [(axis.before, axis.after) for axis in axes],
+        "padding": site.attrs["auto_pad"].lower() if any(is_symbolic(*pair) for pair in pairs) else pairs,
     }
 
 
 def _pooling_keywords(site: Site, src: Dims) -> tuple[dict[str, Any], list[tuple[int, int]]]:
     """With the zeros that src needs first, if padding counts in a mean but the overhang of the last window does not."""
-    window = site.attrs, fixed(src)[2:], site.attrs["kernel"]
+    window = site.attrs, src[2:], site.attrs["kernel"]
+    fixed(src[1:2])
     stated, axes, zeros = padded_axes(*window), sliding_axes(*window), []
     algorithm = "max" if site.op.kind.startswith("Max") else "avg_exclude_padding"
-    if not site.attrs.get("exclude_pad", True) and any(axis.before or axis.after for axis in stated):
+    if not site.attrs.get("exclude_pad", True) and not all(same((axis.before, axis.after), (0, 0)) for axis in stated):
         if stated == axes:
             algorithm = "avg_include_padding"
         else:
             zeros = [(0, 0), (0, 0), *((axis.before, axis.after) for axis in stated)]
             axes = tuple(a._replace(before=0, after=a.after - b.after) for a, b in zip(axes, stated, strict=True))
-    return {"algorithm": algorithm, "kernel": [axis.kernel for axis in axes], **geometry(axes)}, zeros
+    return {"algorithm": algorithm, "kernel": [axis.kernel for axis in axes], **geometry(site, axes)}, zeros
 
 
 def _pooling(site: Site) -> Value:
