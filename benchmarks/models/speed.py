@@ -41,9 +41,7 @@ def report(names: Sequence[str], threads: int, rounds: int) -> None:
 
 def report_sizes(names: Sequence[str], threads: int, rounds: int) -> None:
     """After one call, each runtime gets the same sizes, none of which it has seen. They take turns every few calls."""
-    print(
-        f"{'':15} {'ours, s':>8} {'ONNX Runtime':>13} {'OpenVINO':>9} {'ratio':>6} {'compiled':>9} {'open':>5}"
-    )
+    print(f"{'':15} {'ours, s':>8} {'ONNX Runtime':>13} {'OpenVINO':>9} {'ratio':>6} {'compiled':>9} {'open':>5}")
     for name in names:
         path, (first, *others) = zoo.onnx_file(name), zoo.sized_inputs(name, 1 + _NEW_SIZES)
         runs = [
