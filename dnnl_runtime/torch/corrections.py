@@ -22,7 +22,12 @@ _LINEAR = {
     "bilinear": _aten.upsample_bilinear2d.default,
     "trilinear": _aten.upsample_trilinear3d.default,
 }
-_KEPT_WHOLE = {**_LINEAR, "bicubic": _aten.upsample_bicubic2d.default}
+_WEIGHING = {**_LINEAR, "bicubic": _aten.upsample_bicubic2d.default}
+_NEAREST = {
+    (mode, rank): getattr(_aten, f"{name}{rank}d").default
+    for mode, name in (("nearest", "upsample_nearest"), ("nearest-exact", "_upsample_nearest_exact"))
+    for rank in (1, 2, 3)
+}
 _DIVIDING_IN_PLACE = (operator.itruediv, "div_", "true_divide_")
 _IN_PLACE = (
     *(operator.iadd, operator.isub, operator.imul, operator.ifloordiv, operator.imod, operator.ipow),
@@ -78,12 +83,12 @@ def _interpolate(
             scale_factor = [_factor_used(input, sizes, mode, *each) for each in enumerate(scale_factor)]
     else:
         sizes = _each(size, rank)
-    whole = _KEPT_WHOLE.get(mode)
+    whole = _WEIGHING.get(mode) or _NEAREST.get((mode, rank))
     if whole is None or antialias or may_need_gradients(input):
         return F.interpolate(input, size, scale_factor, mode, align_corners, recompute_scale_factor, antialias)
     scales = () if scale_factor is None or recompute_scale_factor else map(float, scale_factor)
     with torch._C._AutoDispatchBelowAutograd():  # The decomposition is registered for autograd.
-        return whole(input, sizes, bool(align_corners), *scales)
+        return whole(input, sizes, *([bool(align_corners)] if mode in _WEIGHING else []), *scales)
 
 
 def may_need_gradients(x: torch.Tensor) -> bool:

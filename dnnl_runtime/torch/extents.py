@@ -5,9 +5,14 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import reduce
 from typing import Any, TypeAlias
 
 import torch
+
+from dnnl_runtime.graph.building.ratios import ON_RATIOS, Inexact, Ratio, whole
+from dnnl_runtime.graph.sizes.symbols import is_symbolic
 
 Bindings: TypeAlias = Mapping[Any, int]
 """By SymPy symbol."""
@@ -23,6 +28,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "Max": max,
     "Min": min,
 }
+_ROUNDINGS = {"TruncToInt": "Trunc", "FloorToInt": "Floor", "CeilToInt": "Ceil"}
+_IN_FLOATS = {"Add": "Add", "Mul": "Multiply", "IntTrueDiv": "Divide", "FloatTrueDiv": "Divide", **_ROUNDINGS}
 
 
 def expression(number: Any) -> Any:
@@ -48,6 +55,24 @@ def evaluate_expression(expr: Any, bindings: Bindings) -> Any:
     return expr if isinstance(expr, int) else _evaluate(expr, bindings)
 
 
+def _is_open(expr: Any, bindings: Bindings) -> bool:
+    return is_symbolic(*(bindings[symbol] for symbol in expr.free_symbols))
+
+
+def _ratio(expr: Any, bindings: Bindings) -> Ratio:
+    name = type(expr).__name__
+    if expr.is_Float:
+        return Ratio.of(float(expr))
+    if name == "ToFloat":
+        return _ratio(expr.args[0], bindings)
+    if expr.is_integer and name not in _ROUNDINGS:
+        return Ratio(_evaluate(expr, bindings))
+    if name not in _IN_FLOATS:
+        raise Inexact
+    function, operands = ON_RATIOS[_IN_FLOATS[name]], [_ratio(each, bindings) for each in expr.args]
+    return function(*operands) if name in _ROUNDINGS else reduce(function, operands)
+
+
 def _evaluate(expr: Any, bindings: Bindings) -> Any:
     if expr.is_Symbol:
         return bindings[expr]
@@ -57,6 +82,9 @@ def _evaluate(expr: Any, bindings: Bindings) -> Any:
         return math.prod([_evaluate(expr.base, bindings)] * int(expr.exp))
     if (function := _FUNCTIONS.get(type(expr).__name__)) and all(each.is_integer for each in expr.args):
         return function(*(_evaluate(each, bindings) for each in expr.args))
+    if type(expr).__name__ in _ROUNDINGS and _is_open(expr, bindings):
+        with suppress(Inexact):
+            return whole(_ratio(expr, bindings))
     # SymPy takes true ints, and asking for them makes the graph compile for these sizes alone.
     value = expr.subs({symbol: operator.index(bindings[symbol]) for symbol in expr.free_symbols})
     return bool(value) if value.is_Boolean else int(value) if value.is_Integer else float(value)

@@ -102,3 +102,27 @@ def test_floats_and_image_sizes_may_change():
     with dnnl.implementations(order=["reference:*"]):
         for extent, factor in [(7, 0.5), (7, 1.5), (10, 2.5), (7, 0.5)]:
             agrees(fast, scaled, torch.randn(3, 2, extent, extent + 2), factor)
+
+
+RESAMPLINGS = {
+    "doubled": lambda x, y: F.interpolate(x, scale_factor=2),
+    "halved": lambda x, y: F.interpolate(x, scale_factor=0.5, mode="bilinear"),
+    "one and a half": lambda x, y: F.interpolate(x, scale_factor=1.5, mode="nearest-exact"),
+    "to another's size": lambda x, y: F.interpolate(x, size=y.shape[2:]),
+    "linearly to another's size": lambda x, y: F.interpolate(y, size=x.shape[2:], mode="bilinear", align_corners=True),
+    "cubic": lambda x, y: F.interpolate(y, scale_factor=2, mode="bicubic"),
+    "pooled": lambda x, y: F.adaptive_avg_pool2d(F.max_pool2d(y, 3, 2, 1), 1),
+}
+
+
+@pytest.mark.parametrize("name", RESAMPLINGS)
+def test_images_of_any_size_compile_once(name, traces):
+    conv = nn.Conv2d(2, 3, 3, 2, 1)
+
+    def layers(x):
+        return RESAMPLINGS[name](x, conv(x))
+
+    fast = compiled(layers, dynamic=True, fallback=False)
+    for dims in [(20, 26), (23, 30), (32, 18), (17, 41)]:
+        agrees(fast, layers, torch.randn(1, 2, *dims))
+    assert len(traces) == 1

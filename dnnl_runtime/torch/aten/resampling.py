@@ -1,4 +1,4 @@
-"""Linear and cubic interpolation. PyTorch decomposes the nearest modes into indexing before they get here.
+"""Nearest, linear and cubic interpolation.
 
 The graph's `Interpolate` has fewer options, and at the border it skips a neighbour of weight 0, through which PyTorch
 spreads NaN. So each axis in turn becomes a weighted sum of gathered neighbours, whose positions are worked out in f32
@@ -40,11 +40,22 @@ def _interpolate(
     return x.to(call.dtype)
 
 
+def _take_nearest(offset: float, call: AtenCall, x: Traced, sizes: Dims, *factors: float | None) -> Traced:
+    for axis, (extent, size, factor) in enumerate(zip(x.shape[2:], sizes, factors, strict=True), 2):
+        counts = arange(size, DataType.f32) + offset
+        x = take_nearest(x, axis, (counts * _step(counts, extent, size, factor)).apply("Floor"))
+    return x
+
+
+def _step(counts: Traced, extent: int, size: int, factor: float | None) -> Traced:
+    return counts.like(1 / factor) if factor else counts.like(extent) / size
+
+
 def _places(extent: int, size: int, factor: float | None, aligns_corners: bool) -> Traced:
     counts = arange(size, DataType.f32)
     if aligns_corners:
         return counts * (counts.like(extent - 1) / larger(size - 1, 1))
-    return _fma(counts + 0.5, counts.like(1 / factor) if factor else counts.like(extent) / size, -0.5)
+    return _fma(counts + 0.5, _step(counts, extent, size, factor), -0.5)
 
 
 def _linear_taps(places: Traced, extent: int) -> Taps:
@@ -84,3 +95,6 @@ converts("upsample_linear1d.default", "upsample_bilinear2d.default", "upsample_t
     partial(_interpolate, _linear_taps)
 )
 converts("upsample_bicubic2d.default")(partial(_interpolate, _cubic_taps))
+for rank in (1, 2, 3):
+    converts(f"upsample_nearest{rank}d.default")(partial(_take_nearest, 0.0))
+    converts(f"_upsample_nearest_exact{rank}d.default")(partial(_take_nearest, 0.5))
