@@ -57,7 +57,8 @@ def test_a_deterministic_problem_is_never_steered():
 def test_the_parts_of_a_composed_plan_have_choices_of_their_own():
     def rnn():
         layer, weights = dnnl.MemoryDesc((2, 24, 16)), dnnl.MemoryDesc((1, 1, 16, 1, 16))
-        return dnnl.vanilla_rnn_forward("cpu", src_layer=layer, weights_layer=weights, weights_iter=weights)
+        given = {"src_layer": layer, "weights_layer": weights, "weights_iter": weights}
+        return dnnl.vanilla_rnn_forward("cpu", prop_kind="forward_training", **given)
 
     usual = rnn().details.split("; ")
     tune_to_second(rnn(), "tile rows #2")

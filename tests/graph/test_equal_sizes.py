@@ -52,12 +52,14 @@ def test_a_compilation_admits_the_sizes_that_obey_its_equalities(equality, seen,
 
 def test_compiling_again_and_again_warns_once_with_the_dim_and_the_op():
     graph = dnnl.graph.Graph()
-    x = graph.input("image", (1, "width"))
-    graph.output("y", graph.op("Pad", x, name="ring", pads_begin=(0, 1), pads_end=(0, 0), mode="wrap"))
+    x = graph.input("image", (1, "channels", 2))
+    window = {"kernel": (2,), "strides": (1,), "pads_begin": (0,), "pads_end": (0,), "data_format": "NCX"}
+    graph.output("y", graph.op("MaxPool", x, name="pairs", **window))
     model = dnnl.graph.compile(graph)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        for width in range(2, 8):
-            assert model({"image": np.arange(width, dtype=np.float32)[None]})["y"][0, 0] == width - 1
+        for channels in range(2, 8):
+            image = np.arange(2 * channels, dtype=np.float32).reshape(1, channels, 2)
+            assert model({"image": image})["y"][0, -1, 0] == 2 * channels - 1
     (warning,) = caught
-    assert "axis 1 (width) of input 'image', because Pad 'ring' needs a known size" in str(warning.message)
+    assert "axis 1 (channels) of input 'image', because MaxPool 'pairs' needs a known size" in str(warning.message)

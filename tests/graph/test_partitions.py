@@ -197,14 +197,17 @@ def test_a_clone_infers_and_compiles_on_its_own(product):
 
 
 def test_an_input_that_is_read_last_by_an_elementwise_step_may_hold_the_output(any_engine):
-    (partition,) = partitions_of(("MatMul", [0, 1], [2]), ("Subtract", [0, 2], [3]))
-    compiled = partition.compile([f32(0, (1, 2)), f32(1, (2, 2))], [f32(3)], any_engine)
+    (partition,) = partitions_of(("Subtract", [0, 1], [3]))
+    compiled = partition.compile([f32(0, (1, 2)), f32(1, (1, 1))], [f32(3)], any_engine)
     assert compiled.inplace_ports == ((0, 3),)
-    x, w = (
-        Tensor(p, any_engine, np.float32(v)) for p, v in zip(compiled.inputs, ([[1, 2]], [[3, 4], [5, 6]]), strict=True)
-    )
+    x, w = (Tensor(p, any_engine, np.float32(v)) for p, v in zip(compiled.inputs, ([[1, 2]], [[13]]), strict=True))
     compiled.execute(dnnl.Stream(any_engine), [x, w], [Tensor(compiled.outputs[0], any_engine, x.memory)]).wait()
-    assert x.numpy().tolist() == [[-12, -14]]
+    assert x.numpy().tolist() == [[-12, -11]]
+
+
+def test_an_input_that_a_product_reads_cannot_hold_the_output(any_engine):
+    (partition,) = partitions_of(("MatMul", [0, 1], [2]), ("Subtract", [0, 2], [3]))
+    assert partition.compile([f32(0, (1, 2)), f32(1, (2, 2))], [f32(3)], any_engine).inplace_ports == ()
 
 
 def test_an_execution_waits_for_the_event_of_another(any_engine, product):

@@ -6,7 +6,7 @@ from onnx_import.models import assert_as_onnxruntime, floats, node_model, run_no
 
 import dnnl_runtime as dnnl
 import dnnl_runtime.onnx
-from dnnl_runtime.onnx import compiled_model
+from dnnl_runtime.onnx import tracing
 
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 
@@ -53,8 +53,8 @@ def layer(op, dims, hidden=4, sides=1, dtype=np.float32, more=(), **attrs):
 @pytest.mark.parametrize("op", GATES)
 def test_one_compilation_serves_every_length_and_batch(op, any_engine, monkeypatch):
     calls = [{"input0": floats(steps, batch, 3)} for steps, batch in [(5, 2), (1, 1), (6000, 1), (3, 11)]]
-    traces, trace = [], compiled_model.trace
-    monkeypatch.setattr(compiled_model, "trace", lambda *args: traces.append(args) or trace(*args))
+    traces, trace = [], tracing.trace
+    monkeypatch.setattr(tracing, "trace", lambda *args: traces.append(args) or trace(*args))
     model = assert_as_onnxruntime(layer(op, ("steps", "batch", 3), 70, sides=2), *calls, engine=any_engine)
     assert len(traces) == [step.kind for step in model.steps].count("rnn") == 1
 

@@ -205,6 +205,8 @@ def _attention(problem, t):
             if problem.causal == "bottom_right"
             else torch.ones(shape).tril() != 0
         )
+        if problem.window:
+            seen &= seen.flip(1).cumsum(1).flip(1) <= problem.window
         mask = torch.where(seen, torch.zeros((), dtype=query.dtype) if mask is None else mask, -torch.inf)
     return F.scaled_dot_product_attention(query, key, value, mask, scale=problem.scale, enable_gqa=True)
 

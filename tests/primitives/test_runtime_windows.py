@@ -120,3 +120,16 @@ def test_open_windows_are_kept_from_earlier_plugins():
     problem = problem_of(dnnl.convolution_forward("cpu", md((N, 2, 9), "any"), md((4, 2, 3))))
     assert problem.additions == {"runtime dims in convolution": 3}
     assert not problem.with_descs({"src": image(1, 2, 9), "dst": image(1, 4, 7)}).additions
+
+
+@pytest.mark.parametrize("layout", ["abx", "axb"])
+@pytest.mark.parametrize(
+    ("weights", "algorithm"), [((32, 32, 3, 3), "direct"), ((32, 32, 3, 3), "auto"), ((32, 1, 1, 3, 3), "direct")]
+)
+def test_only_an_operand_has_runtime_dims(target, weights, algorithm, layout):
+    image = dnnl.MemoryDesc((2, 32, 18, 20), "f32", layout)
+    operand = dnnl.MemoryDesc((dnnl.RUNTIME_DIM, 32, dnnl.RUNTIME_DIM, dnnl.RUNTIME_DIM), "f32", layout)
+    keywords = {"padding": 1, "algorithm": algorithm, "post_ops": [dnnl.post.binary("add", operand)]}
+    pd = dnnl.convolution_forward(target.engine, image, dnnl.MemoryDesc(weights, "f32", "any"), dst=image, **keywords)
+    for dims in [(2, 32, 18, 20), (1, 32, 1, 20), (2, 32, 18, 1), (1, 32, 1, 1)]:
+        assert testing.check(pd, actual={"post_ops[0]": dnnl.MemoryDesc(dims, "f32", layout)}).passed

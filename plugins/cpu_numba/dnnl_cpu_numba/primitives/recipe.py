@@ -73,6 +73,8 @@ class Recipe:
 
     def map(self, src: Tensor | None, epilogue: Epilogue) -> None:
         """dst = epilogue(src), with its padding zeroed, between any layouts."""
+        tensors = (*epilogue.tensors, src or epilogue.dst)
+        require(not any(each.desc.is_runtime for each in tensors), "its elementwise pass takes no runtime dims")
         accepted = {epilogue.dst: epilogue.dst}
 
         def nestable(tensor: Tensor) -> Tensor:
@@ -104,7 +106,8 @@ class Recipe:
             yield epilogue
             self._zero_padding(epilogue.dst)
         else:
-            require(not epilogue.dst.desc.is_runtime, "with runtime dims, dst and the operands must be channels-last")
+            is_open = any(tensor.desc.is_runtime for tensor in epilogue.tensors)
+            require(not is_open, "with runtime dims, dst and the operands must be channels-last")
             results = self.temporary(MemoryDesc(epilogue.dst.desc.dims, dtype, layout))
             yield Epilogue(results)
             self.map(results, epilogue)
