@@ -96,6 +96,7 @@ def measure(case: Case, engine: str, batch: int, rounds: int) -> tuple[float, fl
     bound, results = [], []
     for pd in (fixed, case.describe(engine, None)):
         descs = {name: fixed.desc(name) if desc.is_runtime else desc for name, desc in pd.arguments.items()}
+        descs["dst"] = MemoryDesc(descs["dst"].dims, descs["dst"].dtype, pd.desc("dst").tag)
         memories = {name: dnnl.Memory(desc, engine) for name, desc in descs.items()}
         for name, values in inputs.items():
             memories[name].write(values.astype(descs[name].dtype.numpy))

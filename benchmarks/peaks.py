@@ -12,7 +12,7 @@ import numpy as np
 import dnnl_runtime as dnnl
 from dnnl_cpu_numba.ir import Variable
 from dnnl_cpu_numba.isa import current_machine
-from dnnl_cpu_numba.runtime.program import Program, Tensor
+from dnnl_cpu_numba.runtime.program import KernelDraft, TensorRef
 from dnnl_cpu_numba.runtime.shortcut import kernel_for
 from dnnl_runtime.plugin import Argument
 
@@ -22,9 +22,9 @@ _COPIED_BYTES = 1 << 29
 
 def flops() -> float:
     isa, threads, _ = current_machine()
-    program, memory = Program(isa), dnnl.asmemory(np.zeros(_CHAINS * isa.lanes, np.float32))
+    program, memory = KernelDraft(isa), dnnl.asmemory(np.zeros(_CHAINS * isa.lanes, np.float32))
     v = program.step(_JOBS_EACH * threads)
-    places = [v.view(Tensor("zeros", memory.desc)).base + chain * isa.lanes for chain in range(_CHAINS)]
+    places = [v.view(TensorRef("zeros", memory.desc)).base + chain * isa.lanes for chain in range(_CHAINS)]
     factor, totals = places[0].load(), [Variable(place.load()) for place in places]
     with v.loop(_TURNS):
         for total in totals:

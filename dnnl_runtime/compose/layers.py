@@ -15,7 +15,7 @@ from dnnl_runtime.layout import MemoryDesc
 from dnnl_runtime.problems import RnnPass
 
 
-class Layer:
+class RecurrentLayer:
     """Steps are counted in the order in which the direction takes them."""
 
     def __init__(self, task: Task[RnnPass], layer: int, direction: int) -> None:

@@ -26,7 +26,7 @@ _LENGTH = struct.Struct("<Q")
 
 
 @dataclass(frozen=True)
-class Part:
+class SubPlan:
     plan: Plan[Any]
     work: Stage | tuple[tuple[str, Tensor], ...]
     """A stage, which finds its own arguments, or the arguments of a product by name."""
@@ -49,7 +49,7 @@ class Slide(NamedTuple):
 
 
 class Run(NamedTuple):
-    calls: tuple[Part, ...]
+    calls: tuple[SubPlan, ...]
     times: int = 1
     slides: tuple[Slide, ...] = ()
 
@@ -133,7 +133,7 @@ def with_temporaries(plan: Plan[Any], device: Device, temporaries: Sequence[Temp
     if not temporaries:
         return plan
     descs = {**plan.problem.arguments, **{each.name: each.desc for each in temporaries}}
-    call = Part(plan, tuple((name, Tensor(name, desc)) for name, desc in descs.items()))
+    call = SubPlan(plan, tuple((name, Tensor(name, desc)) for name, desc in descs.items()))
     return ComposedPlan(plan.problem, device, (Run((call,)),), tuple(temporaries))
 
 
@@ -200,7 +200,7 @@ class _LaunchList(Launch):
             launch.run(queue)
 
 
-def _slots_of(part: Part, known: Mapping[str, Slot]) -> Iterator[tuple[str, Slot]]:
+def _slots_of(part: SubPlan, known: Mapping[str, Slot]) -> Iterator[tuple[str, Slot]]:
     if isinstance(part.work, Stage):
         yield from ((name, known[name]) for name in part.arguments)
         return

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 
 from dnnl_runtime.compose.cells import Cell, Matrices, first_h, rounded_h, store_h
 from dnnl_runtime.compose.compiler import Sizing
-from dnnl_runtime.compose.layers import Layer, columns
+from dnnl_runtime.compose.layers import RecurrentLayer, columns
 from dnnl_runtime.compose.rnn_loop import rnn_loop, weights_layouts
 from dnnl_runtime.compose.task import Task
 from dnnl_runtime.dispatch import require
@@ -55,7 +55,7 @@ def _step_by_step(task: Task[Rnn]) -> None:
         turns = [script.temporary(dims) for _ in range(0 if problem.workspace else min(problem.layers, 2))]
         below = None
         for number in range(problem.layers):
-            layer = Layer(task, number, direction)
+            layer = RecurrentLayer(task, number, direction)
             states = turns[number % 2] if turns else layer.workspace(number)
             _start(task, layer, states)
             if layer.rows:
@@ -73,7 +73,7 @@ def _step_by_step(task: Task[Rnn]) -> None:
     )
 
 
-def _start(task: Task[Rnn], layer: Layer, states: Tensor) -> None:
+def _start(task: Task[Rnn], layer: RecurrentLayer, states: Tensor) -> None:
     problem, script = task.problem, task.script
     if problem.state != problem.first_state:  # The narrower of the two leaves a gap.
         script.fill(states, lambda at: constant(0))
@@ -85,7 +85,7 @@ def _start(task: Task[Rnn], layer: Layer, states: Tensor) -> None:
         script.run(at, states.store([row, problem.c_offset + unit], c))
 
 
-def _run(task: Task[Rnn], layer: Layer, inputs: Tensor, states: Tensor) -> None:
+def _run(task: Task[Rnn], layer: RecurrentLayer, inputs: Tensor, states: Tensor) -> None:
     problem, script = task.problem, task.script
     from_x = layer.multiply(inputs, layer.weights("weights_layer"))
     recurrent = layer.weights("weights_iter", range(2) if problem.resets_first else None)
@@ -113,7 +113,7 @@ def _run(task: Task[Rnn], layer: Layer, inputs: Tensor, states: Tensor) -> None:
             script.run(at, new.store(at, rounded_h(task, cell.h)), *stores)
 
 
-def _end(task: Task[Rnn], layer: Layer, states: Tensor) -> None:
+def _end(task: Task[Rnn], layer: RecurrentLayer, states: Tensor) -> None:
     problem = task.problem
     for name, start in (("dst_iter", 0), ("dst_iter_c", problem.c_offset)):
         if name in task:

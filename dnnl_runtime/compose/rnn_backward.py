@@ -12,7 +12,7 @@ from collections.abc import Mapping
 
 from dnnl_runtime.compose.cells import Cell, Matrices
 from dnnl_runtime.compose.contraction import Operand
-from dnnl_runtime.compose.layers import Layer, columns
+from dnnl_runtime.compose.layers import RecurrentLayer, columns
 from dnnl_runtime.compose.script import Reader
 from dnnl_runtime.compose.task import Task
 from dnnl_runtime.dispatch import require
@@ -34,13 +34,13 @@ def rnn_backward(task: Task[RnnBackward]) -> None:
     require(task.kind == "f32", "it keeps its states in f32")
     gradients = []
     for direction in range(problem.directions):
-        top = Layer(task, problem.layers - 1, direction)
+        top = RecurrentLayer(task, problem.layers - 1, direction)
         above = top.sequence(
             "diff_dst_layer", problem.state, direction * problem.state * problem.direction.endswith("concat")
         )
         below = top.matrix(width)
         for number in reversed(range(problem.layers)):
-            _LayerGradient(task, Layer(task, number, direction)).run(above, below)
+            _LayerGradient(task, RecurrentLayer(task, number, direction)).run(above, below)
             above, below = below, above
         gradients.append((top, above))
     task.map(
@@ -51,7 +51,7 @@ def rnn_backward(task: Task[RnnBackward]) -> None:
 
 
 class _LayerGradient:
-    def __init__(self, task: Task[RnnBackward], layer: Layer) -> None:
+    def __init__(self, task: Task[RnnBackward], layer: RecurrentLayer) -> None:
         problem, hidden = task.problem, task.problem.hidden
         self._task, self._problem, self._script, self._layer = task, problem, task.script, layer
         self._states, number = layer.workspace(layer.own[0]), layer.own[0]

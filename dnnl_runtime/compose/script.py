@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any, TypeAlias
 
 from dnnl_runtime.compose.compiler import FormulaCompiler
-from dnnl_runtime.compose.plan import ComposedPlan, Part, Run, Slide, Temporary
+from dnnl_runtime.compose.plan import ComposedPlan, Run, Slide, SubPlan, Temporary
 from dnnl_runtime.device import Device
 from dnnl_runtime.dispatch import Declined, Plan
 from dnnl_runtime.formula import Index, Point, Stage, Store, Tensor, Value, constant, substitute, tidy, variables, walk
@@ -24,7 +24,7 @@ class Script:
         self._compiler, self._problem, self._device = compiler, problem, device
         self.sizing = compiler.sizing(device)
         self._runs: list[Run] = []
-        self._calls: list[Part] = []
+        self._calls: list[SubPlan] = []
         self._slides: list[Slide] = []
         self._temporaries: list[Temporary] = []
 
@@ -61,7 +61,7 @@ class Script:
             return
         halves = [substitute(stage, {NIBBLE: half}) for half in (0, 1)] if NIBBLE in walk(stage) else [stage]
         self._calls += [
-            Part(self._compiler.plan(self._problem, half, self._device), half) for half in map(tidy, halves)
+            SubPlan(self._compiler.plan(self._problem, half, self._device), half) for half in map(tidy, halves)
         ]
 
     def fill(self, tensor: Tensor, read: Reader) -> None:
@@ -92,7 +92,7 @@ class Script:
 
     def call(self, plan: Plan[Any], tensors: Mapping[str, Tensor]) -> None:
         if not plan.problem.is_empty:
-            self._calls.append(Part(plan, tuple(tensors.items())))
+            self._calls.append(SubPlan(plan, tuple(tensors.items())))
 
     # Repetition
 

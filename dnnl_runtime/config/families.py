@@ -11,7 +11,7 @@ from dnnl_runtime.api import Engine
 from dnnl_runtime.config import geometry, schema
 from dnnl_runtime.config.geometry import MAX_SOURCES, Options, ParsedShape
 from dnnl_runtime.config.keys import Key, Need, axis, choice, flag, number, numbers, read_signed, text, whole
-from dnnl_runtime.config.notation import SIZE_KEYS, WINDOW_KEYS, Extents, Pairs
+from dnnl_runtime.config.notation import SIZE_KEYS, WINDOW_KEYS, DimsNotation, Pairs
 from dnnl_runtime.config.onednn_names import ELTWISE_PARAMETERS
 from dnnl_runtime.config.values import ConfigValue
 from dnnl_runtime.layout import MAX_RANK, DataType
@@ -36,7 +36,7 @@ from dnnl_runtime.problems.softmax import SOFTMAX_ALGORITHMS
 class Family:
     function: str
     """The name of its descriptor function, to which a family with `backward` passes adds the direction."""
-    notation: Pairs | Extents
+    notation: Pairs | DimsNotation
     geometry: Callable[[Any, Options], ParsedShape]
     options: Mapping[str, Key] = field(default_factory=dict)
     """Those that the descriptor function has as keywords go to it, and all go to the geometry."""
@@ -95,7 +95,7 @@ _DATA = {"backward_data": "_backward", **_BACKWARD}
 _DATA_AND_WEIGHTS = {"backward_data": "_backward_data", "backward_weights": "_backward_weights"}
 _PRODUCT = ("src", "weights", "dst")
 _IMAGE = ("mb", "ic", *SIZE_KEYS)
-_ONE_TENSOR = Extents("2x64x56x56")
+_ONE_TENSOR = DimsNotation("2x64x56x56")
 _UNBATCHED = MAX_RANK + 1
 _NORMALIZATION = {
     "use_global_stats": flag("The mean and the variance are inputs"),
@@ -112,7 +112,7 @@ _RNN_OTHERS = {
 FAMILIES = {
     "arg_reduction": Family(
         "arg_reduction",
-        Extents("8x32000"),
+        DimsNotation("8x32000"),
         geometry.arg_reduction,
         {**_algorithm(ARG_REDUCTION_ALGORITHMS), **_LINE_AXIS, "last": flag("The last of equal elements wins")},
         main=("src",),
@@ -120,7 +120,7 @@ FAMILIES = {
     ),
     "attention": Family(
         "attention",
-        Extents("1x12x128x64:1x4x128x64:1x4x128x64:1x1x128x128", (3, 4)),
+        DimsNotation("1x12x128x64:1x4x128x64:1x4x128x64:1x1x128x128", (3, 4)),
         geometry.attention,
         {
             "scale": number("Of the scores; 1 / sqrt(depth) if left out"),
@@ -144,7 +144,7 @@ FAMILIES = {
     ),
     "binary": Family(
         "binary",
-        Extents("2x64x56x56:1x64x1x1", (2, 3)),
+        DimsNotation("2x64x56x56:1x64x1x1", (2, 3)),
         geometry.binary,
         _algorithm((*BINARY_ALGORITHMS, "select")),
         main=("src0", "src1", "dst"),
@@ -152,7 +152,7 @@ FAMILIES = {
     ),
     "concat": Family(
         "concat",
-        Extents("2x64x56x56:2x32x56x56", range(1, MAX_SOURCES + 1)),
+        DimsNotation("2x64x56x56:2x32x56x56", range(1, MAX_SOURCES + 1)),
         geometry.concat,
         {"axis": axis("The axis to join", 1)},
         main=(),
@@ -167,7 +167,7 @@ FAMILIES = {
     ),
     "copy": Family(
         "copy",
-        Extents("8x64:4x64", (2,), _UNBATCHED),
+        DimsNotation("8x64:4x64", (2,), _UNBATCHED),
         geometry.src_and_dst,
         {
             "starts": numbers("Per axis, the first index read", "1:63", read_signed),
@@ -195,7 +195,7 @@ FAMILIES = {
     ),
     "gather": Family(
         "gather",
-        Extents("30522x768:8x128", (2,), _UNBATCHED),
+        DimsNotation("30522x768:8x128", (2,), _UNBATCHED),
         geometry.gather,
         {"axis": axis("The axis that the indices replace", 0)},
         others={"indices": "s32"},
@@ -217,7 +217,7 @@ FAMILIES = {
     ),
     "layer_normalization": Family(
         "layer_normalization",
-        Extents("8x128x768"),
+        DimsNotation("8x128x768"),
         geometry.one_tensor,
         {
             **_NORMALIZATION,
@@ -239,7 +239,7 @@ FAMILIES = {
     ),
     "matmul": Family(
         "matmul",
-        Extents("128x768:768x3072", (2, 3), batched_rank=3),
+        DimsNotation("128x768:768x3072", (2, 3), batched_rank=3),
         geometry.matmul,
         {
             "bias": schema.BIAS,
@@ -270,7 +270,7 @@ FAMILIES = {
     ),
     "prelu": Family(
         "prelu",
-        Extents("2x64x56x56:1x64x1x1", (2,)),
+        DimsNotation("2x64x56x56:1x64x1x1", (2,)),
         geometry.prelu,
         backward=_BACKWARD,
         main=_PRODUCT,
@@ -278,7 +278,7 @@ FAMILIES = {
     ),
     "reduction": Family(
         "reduction",
-        Extents("2x64x56x56:2x64x1x1", (2,)),
+        DimsNotation("2x64x56x56:2x64x1x1", (2,)),
         geometry.src_and_dst,
         {
             **_algorithm(REDUCTION_ALGORITHMS),
@@ -326,7 +326,7 @@ FAMILIES = {
     ),
     "scan": Family(
         "scan",
-        Extents("8x32000"),
+        DimsNotation("8x32000"),
         geometry.one_tensor,
         {
             **_algorithm(SCAN_ALGORITHMS, "sum"),
@@ -337,7 +337,7 @@ FAMILIES = {
     ),
     "scatter": Family(
         "scatter",
-        Extents("4096x64:8x1:8x64", (3,), _UNBATCHED),
+        DimsNotation("4096x64:8x1:8x64", (3,), _UNBATCHED),
         geometry.scatter,
         {**_algorithm(SCATTER_ALGORITHMS, "replace"), "axis": axis("The axis that the indices point along", 0)},
         others={"indices": "s32", "updates": "src"},
@@ -351,7 +351,7 @@ FAMILIES = {
     ),
     "softmax": Family(
         "softmax",
-        Extents("12x128x128"),
+        DimsNotation("12x128x128"),
         geometry.one_tensor,
         {
             **_algorithm(SOFTMAX_ALGORITHMS, "accurate"),
@@ -372,7 +372,7 @@ FAMILIES = {
     ),
     "top_k": Family(
         "top_k",
-        Extents("8x32000"),
+        DimsNotation("8x32000"),
         geometry.top_k,
         {
             "k": whole("How many elements are kept; without it, the whole axis is sorted"),

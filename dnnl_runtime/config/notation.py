@@ -110,7 +110,7 @@ class Pairs(NamedTuple):
         return with_size(text, "mb", mb)
 
 
-class Extents(NamedTuple):
+class DimsNotation(NamedTuple):
     """The notation that lists the dims of one tensor or of several: "2x3:3x4"."""
 
     example: str

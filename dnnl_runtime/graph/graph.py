@@ -177,3 +177,13 @@ class Graph:
 
     def _check_open(self) -> None:
         check(self._dag is None, "the graph is finalized, and takes nothing more")
+
+
+def dim_names_of(graph: Graph) -> Mapping[str, Sequence[str | None]]:
+    """For each input that `Graph.input` made, the names of its open dims."""
+    return graph._dim_names
+
+
+def unused_id(graph: Graph) -> int:
+    """No op or tensor of the graph has this id, or a higher one."""
+    return graph._next_id

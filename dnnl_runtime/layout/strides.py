@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from dnnl_runtime.errors import InvalidArguments
+from dnnl_runtime.errors import InvalidArguments, check
 from dnnl_runtime.layout.tags import Block, Tag
 
 RUNTIME_DIM = -(2**63)
@@ -53,3 +53,9 @@ def check_no_overlap(
             if stride < reach:
                 raise InvalidArguments(f"strides {strides} overlap for dims {padded_dims}: {stride} is below {reach}")
             reach = reach + stride * (extent - 1) if interleaved else stride * extent
+
+
+def cut_extent(scaled: float) -> int:
+    """The whole part of an extent times a factor."""
+    check(scaled < 2**63, f"an extent times its factor is {scaled}, which overflows 64 bits")
+    return int(scaled)

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias, TypeVar, cast
 from dnnl_runtime.errors import choose
 from dnnl_runtime.graph.building.checks import Checks
 from dnnl_runtime.graph.building.traced import Traced
-from dnnl_runtime.onnx.definition import Body, Node
+from dnnl_runtime.onnx.definition import Body, OnnxNode
 
 Results: TypeAlias = Traced | Sequence[Traced | None]
 Converter: TypeAlias = Callable[..., Results]
@@ -22,7 +22,7 @@ CONVERTERS: dict[str, Converter] = {}
 
 @dataclass(frozen=True)
 class Call:
-    node: Node
+    node: OnnxNode
     algorithm: str
     checks: Checks
     run: Callable[[Body, Sequence[Traced]], list[Traced]]

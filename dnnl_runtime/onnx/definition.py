@@ -31,7 +31,7 @@ class Parameter(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Node:
+class OnnxNode:
     op_type: str
     name: str
     inputs: Sequence[str]
@@ -56,7 +56,7 @@ class Body:
     inputs: Sequence[str]
     outputs: Sequence[str]
     constants: Mapping[str, Array]
-    nodes: Sequence[Node]
+    nodes: Sequence[OnnxNode]
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,7 +17,7 @@ from dnnl_runtime.errors import InvalidArguments, Unimplemented, check
 from dnnl_runtime.graph.building.folding import Array
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.onnx import functions, microsoft_schemas, signatures
-from dnnl_runtime.onnx.definition import Body, Definition, Input, Node, OwnFunction, StandardFunction
+from dnnl_runtime.onnx.definition import Body, Definition, Input, OnnxNode, OwnFunction, StandardFunction
 from dnnl_runtime.onnx.files import ModelFiles
 from dnnl_runtime.onnx.ops import CONVERTERS
 from dnnl_runtime.onnx.skimming import skimmed
@@ -160,7 +160,7 @@ class _Reader:
         nodes = self._nodes(function.node, outer.inner(function.input, _opsets(function)))
         return Body(list(function.input), list(function.output), {}, nodes)
 
-    def _nodes(self, protos: Sequence[NodeProto], scope: _Scope) -> list[Node]:
+    def _nodes(self, protos: Sequence[NodeProto], scope: _Scope) -> list[OnnxNode]:
         self._count += len(protos)
         check(self._count <= MOST_NODES, f"the model has more than {MOST_NODES:,} nodes")
         nodes = []
@@ -173,13 +173,13 @@ class _Reader:
             scope.names.update(proto.output)
         return nodes
 
-    def _node(self, proto: NodeProto, name: str, scope: _Scope) -> Node:
+    def _node(self, proto: NodeProto, name: str, scope: _Scope) -> OnnxNode:
         op_type, domain, ports = _text(proto.op_type), _domain(proto.domain), (list(proto.input), list(proto.output))
         if own := self._functions.get((proto.domain, op_type, proto.overload)):
             fits = len(proto.input) <= len(own.input) and len(proto.output) <= len(own.output)
             check(fits, f"the function has only {len(own.input)} inputs and {len(own.output)} outputs")
             body = self.function(own, proto.attribute, scope)
-            return Node(op_type, name, *ports, {}, function=OwnFunction(body))
+            return OnnxNode(op_type, name, *ports, {}, function=OwnFunction(body))
 
         check(domain or domain in scope.opsets, "the model names no opset")
         opset = scope.opsets.get(domain, 1)
@@ -193,7 +193,7 @@ class _Reader:
         function = None
         if is_defined:
             function = StandardFunction(proto.SerializeToString(), tuple(scope.opsets.items()), standard_body)
-        return Node(
+        return OnnxNode(
             op_type, name, *ports, attrs, schema.since_version, signatures.parameters_of(proto, schema), function
         )
 

@@ -13,7 +13,7 @@ from dnnl_runtime.archive import Archive, ArchiveWriter, Json
 from dnnl_runtime.errors import InvalidArguments, Unimplemented
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.locks import cached_property
-from dnnl_runtime.onnx.definition import Body, Definition, Input, Node, OwnFunction, Parameter, StandardFunction
+from dnnl_runtime.onnx.definition import Body, Definition, Input, OnnxNode, OwnFunction, Parameter, StandardFunction
 from dnnl_runtime.onnx.files import Signature
 
 
@@ -54,13 +54,13 @@ class _Encoder:
         constants = {name: self._writer.add_array(array) for name, array in body.constants.items()}
         return [body.inputs, body.outputs, constants, list(map(self._node, body.nodes))]
 
-    def _node(self, node: Node) -> Json:
+    def _node(self, node: OnnxNode) -> Json:
         attrs = {name: self._value(node, value) for name, value in node.attrs.items()}
         parameters = [self.parameters.setdefault(each, len(self.parameters)) for each in node.parameters]
         function = self._value(node, node.function)
         return [node.op_type, node.name, node.inputs, node.outputs, attrs, node.version, parameters, function]
 
-    def _value(self, node: Node, value: object) -> Json:
+    def _value(self, node: OnnxNode, value: object) -> Json:
         match value:
             case DataType():
                 return {"type": value}
@@ -90,13 +90,13 @@ class _Decoder:
         arrays = {name: self._archive.array(described) for name, described in constants.items()}
         return Body(inputs, outputs, arrays, list(map(self._node, nodes)))
 
-    def _node(self, stored: Json) -> Node:
+    def _node(self, stored: Json) -> OnnxNode:
         op_type, name, inputs, outputs, attrs, version, numbers, function = stored
         attrs, parameters = (
             {key: self._value(each) for key, each in attrs.items()},
             [self._parameters[n] for n in numbers],
         )
-        return Node(op_type, name, inputs, outputs, attrs, version, parameters, self._value(function))
+        return OnnxNode(op_type, name, inputs, outputs, attrs, version, parameters, self._value(function))
 
     def _value(self, stored: Json) -> Any:
         if not isinstance(stored, Mapping):

@@ -17,7 +17,7 @@ from dnnl_runtime.graph.sizes.layouts import Dims
 from dnnl_runtime.graph.sizes.symbols import Restart, fixed, is_symbolic
 from dnnl_runtime.graph.sizes.variants import Pattern
 from dnnl_runtime.onnx.call import Call
-from dnnl_runtime.onnx.definition import Body, Definition, Input, Node
+from dnnl_runtime.onnx.definition import Body, Definition, Input, OnnxNode
 from dnnl_runtime.onnx.ops import CONVERTERS
 from dnnl_runtime.onnx.types import check_types
 
@@ -71,7 +71,7 @@ class _Tracer:
             own.update(zip(node.outputs, results, strict=False))
         return [names.get(name) for name in body.outputs]
 
-    def _node(self, node: Node, names: _Names, label: str) -> Sequence[Traced | None]:
+    def _node(self, node: OnnxNode, names: _Names, label: str) -> Sequence[Traced | None]:
         inputs = [names[name] if name else None for name in node.inputs]
         check_types(node.parameters, [value.dtype if value else None for value in inputs])
 
@@ -94,7 +94,7 @@ class _Tracer:
         return results
 
 
-def _function_body(node: Node, inputs: Sequence[Traced | None]) -> Body:
+def _function_body(node: OnnxNode, inputs: Sequence[Traced | None]) -> Body:
     def body(describe: Callable[[Dims], Pattern]) -> Body:
         if not node.function:  # A later release has saved the model.
             raise Unimplemented("this release does not support it")

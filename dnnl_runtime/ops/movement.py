@@ -10,9 +10,9 @@ from dnnl_runtime import api
 from dnnl_runtime.api import Engine, EngineLike, PrimitiveDesc
 from dnnl_runtime.errors import check, choose
 from dnnl_runtime.layout import MemoryDesc, integer, integers
+from dnnl_runtime.layout.strides import cut_extent
 from dnnl_runtime.ops.operands import Array, Tensor, as_array
 from dnnl_runtime.ops.recipe import run
-from dnnl_runtime.problems.algorithms import cut_extent
 from dnnl_runtime.problems.window import PerAxis, per_axis
 
 _PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}

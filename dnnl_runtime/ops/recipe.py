@@ -72,7 +72,7 @@ class _Input(NamedTuple):
         return Argument(memory.storage, self.desc)
 
 
-class Recipe:
+class ArrayCall:
     """A primitive with the reorders around it. It keeps no data, so threads may share it."""
 
     def __init__(self, pd: PrimitiveDesc, inputs: Mapping[str, _Input], result: MemoryDesc) -> None:
@@ -127,7 +127,7 @@ def _recipe(
     like: str | None,
     settings: tuple[tuple[str, Any], ...],
     _state: Hashable,
-) -> Recipe:
+) -> ArrayCall:
     engine = Engine.of(engine)
     inputs = {name: _input(engine, name, shape, strides, dtype) for name, shape, strides, dtype in signature}
     keywords: dict[str, Any] = {name: given.desc for name, given in inputs.items()}
@@ -138,7 +138,7 @@ def _recipe(
     pd = describe(engine, **keywords, **dict(settings), post_ops=post_ops)
     dst = pd.arguments[pd.outputs[0]]
     order = inputs[like].desc if like else "abx" if dst.inner_blocks else dst
-    return Recipe(pd, inputs, MemoryDesc(dst.dims, dst.dtype, "any").resolve(order))
+    return ArrayCall(pd, inputs, MemoryDesc(dst.dims, dst.dtype, "any").resolve(order))
 
 
 def _input(engine: Engine, name: str, shape: tuple[int, ...], strides: tuple[int, ...], dtype: np.dtype[Any]) -> _Input:

@@ -77,12 +77,6 @@ def as_exact(what: str, value: Any) -> float:
     return int(value) if is_s64 and int(value) != number else number
 
 
-def cut_extent(scaled: float) -> int:
-    """The whole part of an extent times a factor."""
-    check(scaled < 2**63, f"an extent times its factor is {scaled}, which overflows 64 bits")
-    return int(scaled)
-
-
 def uses_dst(algorithm: object) -> bool:
     """Whether the name is that of a twin whose backward pass reads dst."""
     return isinstance(algorithm, str) and algorithm.strip().lower().endswith(USE_DST)

@@ -8,7 +8,8 @@ from typing import Any, ClassVar
 
 from dnnl_runtime.errors import check
 from dnnl_runtime.layout import RUNTIME_DIM, MemoryDesc
-from dnnl_runtime.problems.algorithms import as_f32, cut_extent
+from dnnl_runtime.layout.strides import cut_extent
+from dnnl_runtime.problems.algorithms import as_f32
 from dnnl_runtime.problems.base import Backward, Problem
 from dnnl_runtime.problems.shapes import Dims, agree, check_dims, check_has_layout
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from dnnl_runtime.graph import Profile, Step
-from dnnl_runtime.graph.backends.profile import Span
+from dnnl_runtime.graph.backends.profile import StepSpan
 from dnnl_runtime.testing.timing import MIN_SAMPLES
 
 _MOST_CALLS = 1000
@@ -21,7 +21,7 @@ class StepTime(NamedTuple):
 
 class Breakdown(NamedTuple):
     layers: list[StepTime]
-    timeline: list[Span]
+    timeline: list[StepSpan]
     """Of the call whose steps took the median time."""
 
 
@@ -29,7 +29,7 @@ def break_down(call: Callable[[], object], seconds: float) -> Breakdown:
     """Call a compiled graph for about `seconds`, with each step running alone."""
     with Profile() as profile:
         call()  # Binds the steps, and touches pages.
-        calls: list[list[Span]] = []
+        calls: list[list[StepSpan]] = []
         deadline = time.perf_counter() + seconds
         while len(calls) < MIN_SAMPLES or (time.perf_counter() < deadline and len(calls) < _MOST_CALLS):
             profile.spans.clear()

@@ -15,12 +15,12 @@ from torch.fx import GraphModule
 from dnnl_runtime.errors import Unimplemented, check
 from dnnl_runtime.torch.corrections import correct
 from dnnl_runtime.torch.nodes import computes
-from dnnl_runtime.torch.options import Options
+from dnnl_runtime.torch.options import BackendOptions
 from dnnl_runtime.torch.partitioning import Partitioning
 from dnnl_runtime.torch.report import Fallback, note_fallbacks
 from dnnl_runtime.torch.sharing import forget_frozen_arrays
 from dnnl_runtime.torch.strides import eager_strides, mend_composites
-from dnnl_runtime.torch.subgraph import Subgraph
+from dnnl_runtime.torch.subgraph import CompiledRegion
 from dnnl_runtime.torch.whole_layers import keep_layers_whole
 
 Compiled: TypeAlias = Callable[..., Any]
@@ -35,9 +35,9 @@ def backend(
     options: Mapping[str, Any] | None = None,
     mode: str | None = None,
 ) -> Compiled:
-    """What `torch.compile(backend="dnnl")` calls. `Options.parse` reads the options."""
+    """What `torch.compile(backend="dnnl")` calls. `BackendOptions.parse` reads the options."""
     check(mode in (None, "default"), f"mode is {mode!r}, but the dnnl backend has no modes")
-    settings = Options.parse(options or {})
+    settings = BackendOptions.parse(options or {})
     correct(module)
     # AOTAutograd turns mutations into plain ATen ops, restores aliases, and knows whether gradients are needed.
     lower = aot_autograd(
@@ -54,7 +54,7 @@ vars(backend)["reset"] = forget_frozen_arrays  # `torch.compiler.reset` calls it
 keep_layers_whole(backend)
 
 
-def _for_inference(options: Options, module: GraphModule, example_inputs: Sequence[Any]) -> Compiled:
+def _for_inference(options: BackendOptions, module: GraphModule, example_inputs: Sequence[Any]) -> Compiled:
     context = TracingContext.get()
     metadata = context.fw_metadata
     weights = set(metadata.static_input_indices) - set(metadata.mutated_inp_runtime_indices) if metadata else ()
@@ -64,11 +64,11 @@ def _for_inference(options: Options, module: GraphModule, example_inputs: Sequen
         raise Unimplemented(f"fallback is False, but these ops would run in PyTorch:{listed}")
     # Under Inductor's flag, Dynamo keeps the parameters of a module that is gone, and lists the modules here.
     owners = [each for each in context.module_context.nn_modules.values() if isinstance(each, torch.nn.Module)]
-    subgraph = partial(Subgraph, options, owners=owners)
+    subgraph = partial(CompiledRegion, options, owners=owners)
     return _reporting(GraphModule(module, parts.rewritten(subgraph)), parts.fallbacks)
 
 
-def _for_training(options: Options, module: GraphModule, example_inputs: Sequence[Any]) -> Compiled:
+def _for_training(options: BackendOptions, module: GraphModule, example_inputs: Sequence[Any]) -> Compiled:
     if not options.fallback:
         raise Unimplemented(f"fallback is False, but the graph would run in PyTorch: {_NEEDS_GRADIENTS}")
     warnings.warn(f"the dnnl backend leaves this graph to PyTorch: {_NEEDS_GRADIENTS}", RuntimeWarning, stacklevel=1)

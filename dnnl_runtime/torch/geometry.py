@@ -21,7 +21,7 @@ from dnnl_runtime.torch.translation import Translation, size_port_dims
 _CPU = torch.device("cpu")
 
 
-class _Input(NamedTuple):
+class _InputGeometry(NamedTuple):
     position: int
     name: str
     form: Form
@@ -39,7 +39,7 @@ class Geometry:
         }
         region, arrangements = translation.region, translation.arrangements
         self._inputs = [
-            _Input(at, node.name, forms[node], arrangements[node], not arrangements[node].fills(forms[node]))
+            _InputGeometry(at, node.name, forms[node], arrangements[node], not arrangements[node].fills(forms[node]))
             for at, node in enumerate(region.inputs)
         ]
         self._outputs = {node.name: arrangements[node].without_gaps(forms[node]) for node in region.outputs}

@@ -13,7 +13,7 @@ from dnnl_runtime.graph.backends.numerics import Numerics
 from dnnl_runtime.problems.convolution import CONVOLUTION_ALGORITHMS
 
 
-class Options(NamedTuple):
+class BackendOptions(NamedTuple):
     engine: Engine
     algorithm: str
     fallback: bool
@@ -22,7 +22,7 @@ class Options(NamedTuple):
     numerics: Numerics
 
     @staticmethod
-    def parse(given: Mapping[str, Any]) -> Options:
+    def parse(given: Mapping[str, Any]) -> BackendOptions:
         known = ("engine", "algorithm", "fallback", "frozen", "freezing", *Numerics._fields)
         for name in given:
             check(name in known, f"unknown option {name!r}; there are {', '.join(known)}{suggest(str(name), known)}")
@@ -32,7 +32,7 @@ class Options(NamedTuple):
         check("freezing" not in given or frozen == freezing, "frozen and freezing are one option, but they differ")
         algorithm = choose("algorithm", given.get("algorithm", "auto"), CONVOLUTION_ALGORITHMS)
         numerics = Numerics.parse(**{name: given[name] for name in Numerics._fields if name in given})
-        return Options(Engine.of(engine), algorithm, fallback, frozen, numerics)
+        return BackendOptions(Engine.of(engine), algorithm, fallback, frozen, numerics)
 
 
 def _flag(given: Mapping[str, Any], name: str, default: bool) -> bool:

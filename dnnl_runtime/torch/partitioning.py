@@ -15,14 +15,14 @@ from torch.fx import Graph, Node
 
 from dnnl_runtime.torch.extents import expression, symbols_in
 from dnnl_runtime.torch.nodes import NUMBERS, computes, example, is_item, is_view, mutates, results
-from dnnl_runtime.torch.options import Options
+from dnnl_runtime.torch.options import BackendOptions
 from dnnl_runtime.torch.report import Fallback
 from dnnl_runtime.torch.tidying import tidy
 from dnnl_runtime.torch.translation import Region, objection
 
 
 class Partitioning:
-    def __init__(self, graph: Graph, weights: Collection[int], options: Options) -> None:
+    def __init__(self, graph: Graph, weights: Collection[int], options: BackendOptions) -> None:
         """`weights` are the positions of the inputs that belong to a module, and that the graph does not write."""
         tidy(graph)
         inputs = graph.find_nodes(op="placeholder")

@@ -23,7 +23,7 @@ from dnnl_runtime.torch.extents import evaluate
 from dnnl_runtime.torch.freezing import Freezer
 from dnnl_runtime.torch.geometry import Geometry
 from dnnl_runtime.torch.nodes import computes, example, is_float_arithmetic, is_literal
-from dnnl_runtime.torch.options import Options
+from dnnl_runtime.torch.options import BackendOptions
 from dnnl_runtime.torch.report import Fallback, note_fallbacks, note_run
 from dnnl_runtime.torch.sharing import resources_of
 from dnnl_runtime.torch.tensors import UnreadableTensor, address, borrow
@@ -32,8 +32,8 @@ from dnnl_runtime.torch.translation import Region, Translation
 _MOST_GEOMETRIES = 16
 
 
-class Subgraph:
-    def __init__(self, options: Options, region: Region, owners: Sequence[torch.nn.Module]) -> None:
+class CompiledRegion:
+    def __init__(self, options: BackendOptions, region: Region, owners: Sequence[torch.nn.Module]) -> None:
         self.__name__ = "subgraph"  # FX names the call after it.
         self._options, self._region = options, region
         translation = Translation(region, options)
@@ -96,7 +96,7 @@ class Subgraph:
 
 
 def _compile(
-    translation: Translation, options: Options, arrays: Mapping[int, NDArray[Any]], args: Sequence[Any]
+    translation: Translation, options: BackendOptions, arrays: Mapping[int, NDArray[Any]], args: Sequence[Any]
 ) -> AddressedGraph:
     region = translation.region
     constants = {region.inputs[at]: array for at, array in arrays.items()}

@@ -22,7 +22,7 @@ from dnnl_runtime.graph.sizes.symbols import hint, same
 from dnnl_runtime.torch.aten import AtenCall, converter_of, require
 from dnnl_runtime.torch.extents import Bindings, evaluate, symbols_in
 from dnnl_runtime.torch.nodes import NUMBERS, arguments, example, is_empty, is_item, is_only_scattered, is_view, results
-from dnnl_runtime.torch.options import Options
+from dnnl_runtime.torch.options import BackendOptions
 from dnnl_runtime.torch.tensors import DATA_TYPES, Arrangement, Form
 
 
@@ -40,7 +40,7 @@ class Region(NamedTuple):
     """The sizes in the call that Dynamo traced."""
 
 
-def objection(node: Node, hints: Bindings, options: Options) -> str | None:
+def objection(node: Node, hints: Bindings, options: BackendOptions) -> str | None:
     """Why the node cannot run here. Its converter is tried on the traced sizes, so there is no second list of rules."""
     try:
         require(isinstance(node.target, OpOverload) and converter_of(node.target), "the graph has no such op")
@@ -68,7 +68,7 @@ def objection(node: Node, hints: Bindings, options: Options) -> str | None:
 class Translation:
     """A region as a graph whose ports are named after its nodes and symbols."""
 
-    def __init__(self, region: Region, options: Options) -> None:
+    def __init__(self, region: Region, options: BackendOptions) -> None:
         self.region, self._options = region, options
         self.forms = {node: Form.of(example(node)) for node in (*region.inputs, *region.outputs)}
         self.arrangements = {n: Arrangement.of(example(n), region.hints) for n in (*region.inputs, *region.outputs)}
@@ -119,7 +119,9 @@ def size_port_dims(value: int) -> Dims:
     return (max(value, 0), max(-value, 0), 0)
 
 
-def _translate(node: Node, known: Mapping[Node, Any], bindings: Bindings, options: Options, checks: Checks) -> Any:
+def _translate(
+    node: Node, known: Mapping[Node, Any], bindings: Bindings, options: BackendOptions, checks: Checks
+) -> Any:
     def operand(each: Node) -> Any:
         return evaluate(example(each), bindings) if isinstance(example(each), NUMBERS) else known[each]
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from dnnl_cpu_numba import isa
-from dnnl_cpu_numba.ir import Builder, Index, Pointer, Vector
+from dnnl_cpu_numba.ir import Affine, Builder, Pointer, Vector
 from dnnl_cpu_numba.runtime.jit import Library
 from dnnl_runtime.testing.guarded import _fenced
 
@@ -27,7 +27,7 @@ def swap(name, instructions, element, pattern, is_conditional):
     masked, whole = Pointer(v, "%masked", element), Pointer(v, "%whole", element)
     mask = Vector.constant(v, pattern, "i32") > 0
     if is_conditional:
-        mask &= (v.whole(Index.of(v, "%on"), "i32", 1) > 0).shuffle([0] * v.lanes)
+        mask &= (v.whole(Affine.of(v, "%on"), "i32", 1) > 0).shuffle([0] * v.lanes)
     incoming = whole.load()
     whole.store(masked.load_where(mask))
     masked.store_where(incoming, mask)

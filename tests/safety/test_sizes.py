@@ -50,7 +50,7 @@ EXCESSES = {
     "input": (lambda: run_onnx("y = ReduceSum(x)", ones(HUGE, HUGE)), "cannot allocate"),
     "tile": (lambda: run_onnx("y = Tile(x, n)", n=[HUGE, HUGE]), "cannot allocate"),
     "empty": (lambda: run_onnx("y = ConstantOfShape(n)", n=[0, 2**62, 2**62]), "overflows"),
-    "range": (lambda: run_onnx("y = Range(a, b, a)", a=1, b=2**45), "the limit is"),
+    "range": (lambda: run_onnx("y = Range(a, b, a)", a=1, b=2**45), "cannot allocate"),
 }
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from dnnl_runtime.cli.results import Result
 from dnnl_runtime.graph import Step
-from dnnl_runtime.graph.backends.profile import Span
+from dnnl_runtime.graph.backends.profile import StepSpan
 from dnnl_runtime.testing.peaks import Peaks, Work
 
 
@@ -72,7 +72,7 @@ class Measurement:
     speed: Speed | None = None
     peaks: Peaks | None = None
     layers: Sequence[LayerSpeed] = ()
-    timeline: Sequence[Span] = ()
+    timeline: Sequence[StepSpan] = ()
     baseline_seconds: float | None = None
 
     @property

@@ -16,17 +16,17 @@ if TYPE_CHECKING:
     from dnnl_runtime.graph.backends.backend import Step
 
 
-class Span(NamedTuple):
+class StepSpan(NamedTuple):
     step: Step
     seconds: float
     """By the clock of the device."""
 
 
 class Profile:
-    """A block in which each step of a compiled graph runs alone, and leaves a `Span` in `spans`."""
+    """A block in which each step of a compiled graph runs alone, and leaves a `StepSpan` in `spans`."""
 
     def __init__(self) -> None:
-        self.spans: list[Span] = []
+        self.spans: list[StepSpan] = []
 
     def __enter__(self) -> Self:
         self._token = _current.set(self)
@@ -50,7 +50,7 @@ def observed(launch: Launch, engine: Engine, describe: Callable[[], Step]) -> La
     """The launch of a step, timed if a profile or the verbose log wants that."""
     if profile := current_profile():
         step, spans = describe(), profile.spans
-        launch = timed(launch, engine.device, lambda seconds: spans.append(Span(step, seconds)))
+        launch = timed(launch, engine.device, lambda seconds: spans.append(StepSpan(step, seconds)))
     if "profile_exec" in verbose.events:
         step = describe()
         log = partial(verbose.executed_step, step.engine.device, step.work, step.name, step.details, step.impl)

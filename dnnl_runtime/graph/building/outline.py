@@ -12,7 +12,7 @@ from dnnl_runtime.errors import InvalidArguments, Unimplemented, check
 from dnnl_runtime.graph.definition.dag import Dag
 from dnnl_runtime.graph.definition.logical_tensor import LogicalTensor
 from dnnl_runtime.graph.definition.op import Op
-from dnnl_runtime.graph.graph import Graph
+from dnnl_runtime.graph.graph import Graph, unused_id
 
 
 class Outline(NamedTuple):
@@ -50,7 +50,7 @@ def outline_of(graph: Graph) -> Outline:
         if op.kind == "Wildcard":
             raise Unimplemented(f"{op} is for the caller to run; take the graph's partitions one by one")
     described = {name: dag.tensors.get(tensor.id, tensor) for name, tensor in outputs.items()}
-    dag, outputs = ended(ops, described, itertools.count(graph._next_id))
+    dag, outputs = ended(ops, described, itertools.count(unused_id(graph)))
     return Outline(dag, inputs, outputs, dict(graph.constants), graph.fpmath)
 
 

@@ -17,7 +17,7 @@ from dnnl_runtime.graph.definition.logical_tensor import LogicalTensor
 from dnnl_runtime.graph.definition.op import Op
 from dnnl_runtime.graph.grouping import grouped
 from dnnl_runtime.graph.grouping.narrowing import narrowing
-from dnnl_runtime.graph.lowering.builder import Builder
+from dnnl_runtime.graph.lowering.builder import InstructionList
 from dnnl_runtime.graph.lowering.folding import Unfoldable
 from dnnl_runtime.graph.lowering.groups import lowered
 from dnnl_runtime.graph.lowering.kinds import LOWERINGS
@@ -98,7 +98,7 @@ def lower(subgraph: Subgraph, unfolded: Collection[int]) -> LoweredPartition:
 def _program(
     subgraph: Subgraph, dag: Dag, origins: Mapping[Op, tuple[Op, ...]], unfolded: Collection[int]
 ) -> LoweredPartition:
-    builder, groups = Builder(subgraph), grouped(dag, {tensor.id for tensor in subgraph.outputs}, unfolded)
+    builder, groups = InstructionList(subgraph), grouped(dag, {tensor.id for tensor in subgraph.outputs}, unfolded)
     values = lowered(builder, subgraph, dag, groups, narrowing(groups, subgraph, unfolded))
     for each in builder.instructions:
         each.ops = tuple(dict.fromkeys(origin for op in each.ops for origin in origins.get(op, (op,))))

@@ -19,13 +19,13 @@ from dnnl_runtime.graph.lowering.choosing import Choice, choose, described
 from dnnl_runtime.graph.lowering.describing import Describer
 from dnnl_runtime.graph.lowering.requests import ExpressionLink, Request, copying, ops_of, running_type
 from dnnl_runtime.graph.program.instructions import HostCall, Instruction, PrimitiveCall
-from dnnl_runtime.graph.program.values import Buffer, Value
+from dnnl_runtime.graph.program.values import BufferView, PlannedBuffer
 from dnnl_runtime.graph.sizes.layouts import Dims, Layout, dense, for_primitive, reshaped, retyped, unplaced, window
 from dnnl_runtime.graph.sizes.symbols import same
 from dnnl_runtime.layout import DataType, MemoryDesc
 
 
-class Builder:
+class InstructionList:
     """Collects instructions. Each writes new buffers, so one that ends up unused does no harm."""
 
     def __init__(self, subgraph: Subgraph) -> None:
@@ -33,14 +33,14 @@ class Builder:
         self._engine = subgraph.engine
         self._describer = Describer(fpmath=subgraph.fpmath, deterministic=subgraph.deterministic)
         self._may_fall_back = subgraph.fallback and not subgraph.engine.is_host
-        self._known: dict[Hashable, Value] = {}
+        self._known: dict[Hashable, BufferView] = {}
 
     # Sources and results
 
-    def input(self, tensor: LogicalTensor) -> Value:
-        return Buffer(self._engine, tensor.layout, tensor.is_constant, port=tensor.id).whole
+    def input(self, tensor: LogicalTensor) -> BufferView:
+        return PlannedBuffer(self._engine, tensor.layout, tensor.is_constant, port=tensor.id).whole
 
-    def literal(self, array: NDArray[Any], name: str) -> Value:
+    def literal(self, array: NDArray[Any], name: str) -> BufferView:
         key = (array.dtype, array.shape, array.tobytes())
         if key not in self._known:
             results = {"x": MemoryDesc(array.shape, array.dtype)}
@@ -48,22 +48,22 @@ class Builder:
         return self._known[key]
 
     def fold(
-        self, op: Op, function: Callable[..., Any], reads: Mapping[str, Value], results: Mapping[str, MemoryDesc]
-    ) -> dict[str, Value]:
+        self, op: Op, function: Callable[..., Any], reads: Mapping[str, BufferView], results: Mapping[str, MemoryDesc]
+    ) -> dict[str, BufferView]:
         """New constants, which an op makes from others by a function of arrays."""
         parameters = (op.kind, *op.attrs.items(), *results.values())
         return self._on_host("fold", op.name, (op,), function, parameters, reads, results)
 
-    def empty(self, dims: Dims, dtype: DataType) -> Value:
-        return Value(Buffer(self._engine, MemoryDesc((0,), dtype), is_constant=True), dense(dims, dtype))
+    def empty(self, dims: Dims, dtype: DataType) -> BufferView:
+        return BufferView(PlannedBuffer(self._engine, MemoryDesc((0,), dtype), is_constant=True), dense(dims, dtype))
 
-    def output(self, value: Value, tensor: LogicalTensor, name: str) -> Value:
+    def output(self, value: BufferView, tensor: LogicalTensor, name: str) -> BufferView:
         """Make `value` the output: its own buffer if that is free and fits, else a copy."""
         layout, buffer = tensor.layout, value.buffer
         if layout.is_any:
             layout = retyped(value.layout, value.dtype) if value.is_static else dense(value.dims, value.dtype)
         if not layout.size:
-            return Buffer(self._engine, layout, is_constant=False, port=tensor.id).whole
+            return PlannedBuffer(self._engine, layout, is_constant=False, port=tensor.id).whole
         fills = value.layout == layout and layout.is_dense and same(layout.nbytes, buffer.layout.nbytes)
         if not (fills and buffer.is_temporary):
             value = self.run(copying(value, layout, name), once=False)
@@ -74,11 +74,11 @@ class Builder:
 
     # Work
 
-    def run(self, request: Request, *, once: bool = True) -> Value:
+    def run(self, request: Request, *, once: bool = True) -> BufferView:
         """The result of a primitive. With `once`, work on constants alone is left to the preparation."""
         return self.run_all(request, once=once)[next(iter(request.outputs))]
 
-    def run_all(self, request: Request, *, once: bool = True) -> dict[str, Value]:
+    def run_all(self, request: Request, *, once: bool = True) -> dict[str, BufferView]:
         """All its outputs, by argument name."""
         if not any(layout.size for layout in request.outputs.values()):
             return {name: self.empty(layout.dims, layout.dtype) for name, layout in request.outputs.items()}
@@ -100,20 +100,20 @@ class Builder:
         bare = choose(_without_chain(request), self._engine, self._describer)
         return implementation_of(bare.pd).rank > implementation_of(choice.pd).rank
 
-    def run_as_told(self, request: Request) -> tuple[api.PrimitiveDesc, dict[str, Value]]:
+    def run_as_told(self, request: Request) -> tuple[api.PrimitiveDesc, dict[str, BufferView]]:
         """In just these layouts and on this engine, or else `Unimplemented`."""
         layouts = {**{name: value.layout for name, value in request.inputs.items()}, **request.outputs}
         choice = described(request, layouts, self._engine, self._describer)
         return choice.pd, self._call(request, choice, once=True)
 
-    def _unfused(self, request: Request) -> dict[str, Value]:
+    def _unfused(self, request: Request) -> dict[str, BufferView]:
         *links, last = request.chain
         value = self.run(_without_chain(request))
         for link in links:
             value = self.run(link.alone(value, unplaced(value.dims, value.dtype)))
         return {"dst": self.run(last.alone(value, request.result))}
 
-    def _call(self, request: Request, choice: Choice, once: bool) -> dict[str, Value]:
+    def _call(self, request: Request, choice: Choice, once: bool) -> dict[str, BufferView]:
         pd, reads = choice.pd, {}
         for name, value in {**request.inputs, **request.operands}.items():
             label = request.name if request.function is api.reorder else f"{request.name}.{name}"
@@ -124,7 +124,7 @@ class Builder:
         layouts = {name: _filled(pd.arguments[name], asked.get(name, pd.arguments[name])) for name in pd.outputs}
         is_constant = once and all(value.is_constant for value in reads.values())
         is_constant &= all(isinstance(layout, MemoryDesc) for layout in layouts.values())
-        writes = {name: Buffer(pd.engine, layout, is_constant).whole for name, layout in layouts.items()}
+        writes = {name: PlannedBuffer(pd.engine, layout, is_constant).whole for name, layout in layouts.items()}
         ops = tuple(dict.fromkeys((*request.ops, *(op for link in request.chain for op in ops_of(link)))))
         fields: dict[str, Any] = {"pd": pd, "post_ops": request.post_ops, "describe": choice.describe}
         self.instructions.append(PrimitiveCall(name=request.name, ops=ops, reads=reads, writes=writes, **fields))
@@ -137,17 +137,17 @@ class Builder:
         ops: tuple[Op, ...],
         function: Callable[..., Any],
         parameters: Hashable,
-        reads: Mapping[str, Value],
+        reads: Mapping[str, BufferView],
         results: Mapping[str, MemoryDesc],
-    ) -> dict[str, Value]:
-        writes = {key: Buffer(self._engine, desc, is_constant=True).whole for key, desc in results.items()}
+    ) -> dict[str, BufferView]:
+        writes = {key: PlannedBuffer(self._engine, desc, is_constant=True).whole for key, desc in results.items()}
         fields: dict[str, Any] = {"kind": kind, "function": function, "parameters": parameters}
         self.instructions.append(HostCall(name=name, ops=ops, reads=reads, writes=writes, **fields))
         return dict(writes)
 
     # Views where the layout allows them, and else copies
 
-    def convert(self, value: Value, layout: Layout, name: str) -> Value:
+    def convert(self, value: BufferView, layout: Layout, name: str) -> BufferView:
         """The value in another layout or type; itself if it has those, and one copy however many ask."""
         if value.layout.at_offset(0) == layout.at_offset(0):
             return value
@@ -155,47 +155,47 @@ class Builder:
             self._known[value, layout] = self.run(copying(value, layout, name))
         return self._known[value, layout]
 
-    def cast(self, value: Value, dtype: DataType, name: str) -> Value:
+    def cast(self, value: BufferView, dtype: DataType, name: str) -> BufferView:
         return value if value.dtype == dtype else self.convert(value, retyped(value.layout, dtype), name)
 
-    def reshape(self, value: Value, dims: Dims, name: str) -> Value:
+    def reshape(self, value: BufferView, dims: Dims, name: str) -> BufferView:
         if same(value.dims, dims):
             return value
         if not value.layout.size:
             return self.empty(dims, value.dtype)
         if layout := reshaped(value.layout, dims):
-            return Value(value.buffer, layout)
+            return BufferView(value.buffer, layout)
         value = self.convert(value, dense(value.dims, value.dtype), name)
-        return Value(value.buffer, dense(dims, value.dtype).at_offset(value.layout.offset0))
+        return BufferView(value.buffer, dense(dims, value.dtype).at_offset(value.layout.offset0))
 
-    def window(self, value: Value, dims: Dims, starts: Dims, steps: Dims, name: str) -> Value:
+    def window(self, value: BufferView, dims: Dims, starts: Dims, steps: Dims, name: str) -> BufferView:
         """Steps are not negative, and one of 0 repeats."""
         if not all(dims):
             return self.empty(dims, value.dtype)
         if value.layout.inner_blocks:
             value = self.convert(value, dense(value.dims, value.dtype), name)
-        return Value(value.buffer, window(value.layout, dims, starts, steps))
+        return BufferView(value.buffer, window(value.layout, dims, starts, steps))
 
-    def broadcast(self, value: Value, dims: Dims, name: str) -> Value:
+    def broadcast(self, value: BufferView, dims: Dims, name: str) -> BufferView:
         value = value.at_rank(len(dims))
         steps = tuple(map(int, map(same, value.dims, dims)))
         return value if all(steps) else self.window(value, dims, (0,) * len(dims), steps, name)
 
-    def _moved(self, value: Value, engine: Engine, name: str) -> Value:
+    def _moved(self, value: BufferView, engine: Engine, name: str) -> BufferView:
         if value.buffer.engine is engine:
             return value
         if (value, engine) not in self._known:
             self._known[value, engine] = self._transfer(value, engine, name, value.buffer.layout, once=True)
         return self._known[value, engine]
 
-    def _transfer(self, value: Value, engine: Engine, name: str, layout: Layout, *, once: bool) -> Value:
+    def _transfer(self, value: BufferView, engine: Engine, name: str, layout: Layout, *, once: bool) -> BufferView:
         """The whole buffer crosses, so that the view stays what the primitive was told."""
-        moved = Buffer(engine, layout, once and value.buffer.whole.is_constant)
-        reads, writes = {"x": Value(value.buffer, layout)}, {"x": moved.whole}
+        moved = PlannedBuffer(engine, layout, once and value.buffer.whole.is_constant)
+        reads, writes = {"x": BufferView(value.buffer, layout)}, {"x": moved.whole}
         self.instructions.append(
             HostCall(name=name, kind="transfer", ops=(), function=dict, reads=reads, writes=writes)
         )
-        return Value(moved, value.layout)
+        return BufferView(moved, value.layout)
 
 
 def _without_chain(request: Request) -> Request:

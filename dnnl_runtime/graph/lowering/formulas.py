@@ -23,10 +23,10 @@ from dnnl_runtime.graph.grouping.chains import stays_unrounded
 from dnnl_runtime.graph.grouping.formulas import FormulaGroup
 from dnnl_runtime.graph.grouping.inlinable import SOFTMAXES, combined_axes, is_view
 from dnnl_runtime.graph.grouping.narrowing import Narrowing
-from dnnl_runtime.graph.lowering.builder import Builder
+from dnnl_runtime.graph.lowering.builder import InstructionList
 from dnnl_runtime.graph.lowering.orders import WantedOrders, chosen_order
 from dnnl_runtime.graph.lowering.requests import Request
-from dnnl_runtime.graph.program.values import Value
+from dnnl_runtime.graph.program.values import BufferView
 from dnnl_runtime.graph.sizes.layouts import Dims, dense, replaced, reshaped, strided
 from dnnl_runtime.graph.sizes.symbols import identity, is_symbolic, same
 from dnnl_runtime.layout import DataType
@@ -37,13 +37,15 @@ from dnnl_runtime.problems.fused import Normalizing, Padding, Reducing, Softmaxi
 class FormulaWriter:
     """Writes the terms of one formula. Until `request`, their extents are ints or symbols."""
 
-    def __init__(self, builder: Builder, formula: FormulaGroup, values: Mapping[int, Value], types: Narrowing) -> None:
+    def __init__(
+        self, builder: InstructionList, formula: FormulaGroup, values: Mapping[int, BufferView], types: Narrowing
+    ) -> None:
         self._builder, self._formula, self._values, self._types = builder, formula, values, types
         self._name = formula.ops[-1].name
         self._terms: list[Term] = []
-        self._sources: dict[Value, int] = {}
+        self._sources: dict[BufferView, int] = {}
         """The position of the input term of each."""
-        self._strided: dict[int, Value] = {}
+        self._strided: dict[int, BufferView] = {}
         self._positions: dict[int, int] = {}
         self.ops: list[Op] = []
         """Those that became terms, which leaves out the views that strides can stand for."""
@@ -83,7 +85,7 @@ class FormulaWriter:
                     f"sizes[{len(inputs) - len(self._sources)}]",
                     self._builder.literal(np.zeros(1, np.uint8), "sizes"),
                 )
-                inputs[name] = Value(byte.buffer, strided((item,), DataType.u8, (0,)))
+                inputs[name] = BufferView(byte.buffer, strided((item,), DataType.u8, (0,)))
                 carriers[identity(item)] = DimOf(name, 0)
             return carriers[identity(item)]
 
@@ -93,17 +95,17 @@ class FormulaWriter:
 
     # Sources
 
-    def _in_memory(self, tensor: LogicalTensor) -> Value | None:
+    def _in_memory(self, tensor: LogicalTensor) -> BufferView | None:
         return None if tensor.id in self._positions else self._strided.get(tensor.id) or self._values[tensor.id]
 
-    def _view(self, op: Op, source: Value) -> Value | None:
+    def _view(self, op: Op, source: BufferView) -> BufferView | None:
         """None where strides cannot say it."""
         dims = op.outputs[0].shape
         if op.kind == "StaticTranspose":
             return source.transposed(transposition(op.attrs, len(dims)))
         if op.kind == "StaticReshape":
             layout = reshaped(source.layout, dims)
-            return Value(source.buffer, layout) if layout else None
+            return BufferView(source.buffer, layout) if layout else None
         if source.layout.inner_blocks:
             return None
         if op.kind == "Expand":
@@ -114,11 +116,11 @@ class FormulaWriter:
         """The position of its term, with other dims if those are given."""
         value = self._in_memory(tensor)
         if value and dims is not None and (layout := reshaped(value.layout, dims)):
-            value = Value(value.buffer, layout)
+            value = BufferView(value.buffer, layout)
         position = self._source(value) if value else self._positions[tensor.id]
         return position if dims is None else self._reshape(position, dims)
 
-    def _source(self, value: Value) -> int:
+    def _source(self, value: BufferView) -> int:
         if value not in self._sources:
             self._sources[value] = self._add("input", (), value.dims, len(self._sources), value.dtype)
         return self._sources[value]

@@ -15,20 +15,20 @@ from dnnl_runtime.graph.definition.op import Op
 from dnnl_runtime.graph.grouping.chains import Chain, chains
 from dnnl_runtime.graph.grouping.formulas import FormulaGroup
 from dnnl_runtime.graph.grouping.narrowing import Narrowing
-from dnnl_runtime.graph.lowering.builder import Builder
+from dnnl_runtime.graph.lowering.builder import InstructionList
 from dnnl_runtime.graph.lowering.choosing import rivals_of
 from dnnl_runtime.graph.lowering.formulas import FormulaWriter
 from dnnl_runtime.graph.lowering.kinds import LOWERINGS
 from dnnl_runtime.graph.lowering.orders import wanted_order
 from dnnl_runtime.graph.lowering.requests import ExpressionRefused
 from dnnl_runtime.graph.lowering.site import Site
-from dnnl_runtime.graph.program.values import Value
+from dnnl_runtime.graph.program.values import BufferView
 from dnnl_runtime.graph.sizes.symbols import is_symbolic
 
 
 def lowered(
-    builder: Builder, subgraph: Subgraph, dag: Dag, groups: Sequence[Chain | FormulaGroup], types: Narrowing
-) -> dict[int, Value]:
+    builder: InstructionList, subgraph: Subgraph, dag: Dag, groups: Sequence[Chain | FormulaGroup], types: Narrowing
+) -> dict[int, BufferView]:
     """The tensors that the groups store, by id."""
     lowerer = _Lowerer(builder, subgraph, dag, types)
     for group in groups:
@@ -40,7 +40,7 @@ def lowered(
 
 
 class _Lowerer:
-    def __init__(self, builder: Builder, subgraph: Subgraph, dag: Dag, types: Narrowing) -> None:
+    def __init__(self, builder: InstructionList, subgraph: Subgraph, dag: Dag, types: Narrowing) -> None:
         self._builder, self._types = builder, types
         self._wanted = partial(wanted_order, dag, {tensor.id: tensor for tensor in subgraph.outputs})
         self._rivals: dict[str, set[str]] = {}

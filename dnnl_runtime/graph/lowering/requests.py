@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 from dnnl_runtime import api, post
 from dnnl_runtime.graph.definition.functions import wrapping
 from dnnl_runtime.graph.definition.op import Op
-from dnnl_runtime.graph.program.values import Value
+from dnnl_runtime.graph.program.values import BufferView
 from dnnl_runtime.graph.sizes.layouts import Layout, for_primitive, retyped, unplaced
 from dnnl_runtime.layout import DataType, MemoryDesc
 from dnnl_runtime.problems import EltwiseOp, ExpressionOp, PostOp, Term, operands_of
@@ -21,7 +21,7 @@ class Request:
     ops: tuple[Op, ...]
     function: Callable[..., api.PrimitiveDesc]
     keywords: Mapping[str, Any] = field(default_factory=dict)
-    inputs: Mapping[str, Value]
+    inputs: Mapping[str, BufferView]
     """By argument name. The function is told of those that it has a parameter for, and describes the rest itself."""
     outputs: Mapping[str, Layout]
     """Likewise. The first is the result."""
@@ -40,15 +40,15 @@ class Request:
         return [link.post_op for link in self.chain if not isinstance(link, CastLink)]
 
     @property
-    def operands(self) -> dict[str, Value]:
+    def operands(self) -> dict[str, BufferView]:
         """What the post-ops read, by argument name."""
-        operands: dict[str, Value] = {}
+        operands: dict[str, BufferView] = {}
         for position, link in enumerate(link for link in self.chain if not isinstance(link, CastLink)):
             operands |= dict(zip(operands_of(link.post_op, position), link.operands, strict=True))
         return operands
 
 
-def copying(value: Value, layout: Layout, name: str, ops: tuple[Op, ...] = ()) -> Request:
+def copying(value: BufferView, layout: Layout, name: str, ops: tuple[Op, ...] = ()) -> Request:
     return Request(name=name, ops=ops, function=api.reorder, inputs={"src": value}, outputs={"dst": layout})
 
 
@@ -57,40 +57,40 @@ class EltwiseLink(NamedTuple):
 
     op: Op
     function: EltwiseOp
-    operands: tuple[Value, ...] = ()
+    operands: tuple[BufferView, ...] = ()
 
     @property
     def post_op(self) -> PostOp:
         return self.function
 
-    def alone(self, src: Value, dst: Layout) -> Request:
+    def alone(self, src: BufferView, dst: Layout) -> Request:
         return _of(self.op, api.eltwise_forward, vars(self.function), dst, src=src)
 
 
 class BinaryLink(NamedTuple):
     op: Op
     algorithm: str
-    operands: tuple[Value, ...]
+    operands: tuple[BufferView, ...]
 
     @property
     def post_op(self) -> PostOp:
         return post.binary(self.algorithm, _described(self.operands[0]))
 
-    def alone(self, src: Value, dst: Layout) -> Request:
+    def alone(self, src: BufferView, dst: Layout) -> Request:
         keywords = {"algorithm": self.algorithm, **wrapping(self.op)}
         return _of(self.op, api.binary, keywords, dst, src0=src, src1=self.operands[0])
 
 
 class SelectLink(NamedTuple):
     op: Op
-    operands: tuple[Value, ...]
+    operands: tuple[BufferView, ...]
     """What stands where the condition is 0, and the condition."""
 
     @property
     def post_op(self) -> PostOp:
         return post.select(*map(_described, self.operands))
 
-    def alone(self, src: Value, dst: Layout) -> Request:
+    def alone(self, src: BufferView, dst: Layout) -> Request:
         other, condition = self.operands
         return _of(self.op, api.binary, {"algorithm": "select"}, dst, src0=src, src1=other, src2=condition)
 
@@ -99,9 +99,9 @@ class CastLink(NamedTuple):
     """No post-op, since a primitive converts what it stores."""
 
     op: Op
-    operands: tuple[Value, ...] = ()
+    operands: tuple[BufferView, ...] = ()
 
-    def alone(self, src: Value, dst: Layout) -> Request:
+    def alone(self, src: BufferView, dst: Layout) -> Request:
         return _of(self.op, api.reorder, wrapping(self.op), retyped(src.layout, dst.dtype), src=src)
 
 
@@ -112,13 +112,13 @@ class ExpressionRefused(Exception):
 class ExpressionLink(NamedTuple):
     ops: tuple[Op, ...]
     terms: tuple[Term, ...]
-    operands: tuple[Value, ...]
+    operands: tuple[BufferView, ...]
 
     @property
     def post_op(self) -> PostOp:
         return ExpressionOp(self.terms, tuple(map(_described, self.operands)))
 
-    def alone(self, src: Value, dst: Layout) -> Request:
+    def alone(self, src: BufferView, dst: Layout) -> Request:
         raise ExpressionRefused
 
 
@@ -135,13 +135,15 @@ def running_type(request: Request) -> DataType:
     return DataType.f64 if "f64" in dtypes else DataType.f32
 
 
-def _of(op: Op, function: Callable[..., Any], keywords: Mapping[str, Any], dst: Layout, **inputs: Value) -> Request:
+def _of(
+    op: Op, function: Callable[..., Any], keywords: Mapping[str, Any], dst: Layout, **inputs: BufferView
+) -> Request:
     free = ["src1"] if "src1" in inputs and inputs["src1"].is_constant else []
     fields: dict[str, Any] = {"function": function, "keywords": keywords, "inputs": inputs, "free": free}
     return Request(name=op.name, ops=(op,), outputs={"dst": dst}, **fields)
 
 
-def _described(operand: Value) -> MemoryDesc:
+def _described(operand: BufferView) -> MemoryDesc:
     """A slice is read where it lies; all else in the layout that suits the result."""
     is_free = operand.is_static and (operand.is_constant or operand.layout.is_dense)
     return for_primitive(unplaced(operand.dims, operand.dtype) if is_free else operand.layout)

@@ -21,7 +21,7 @@ from dnnl_runtime.graph.definition.schemas.quantization import parameter_dims
 from dnnl_runtime.graph.definition.schemas.windows import channels_first
 from dnnl_runtime.graph.grouping.chains import Chain, stays_unrounded
 from dnnl_runtime.graph.grouping.narrowing import Narrowing
-from dnnl_runtime.graph.lowering.builder import Builder
+from dnnl_runtime.graph.lowering.builder import InstructionList
 from dnnl_runtime.graph.lowering.folding import rounded
 from dnnl_runtime.graph.lowering.orders import WantedOrders
 from dnnl_runtime.graph.lowering.requests import (
@@ -33,14 +33,14 @@ from dnnl_runtime.graph.lowering.requests import (
     Request,
     SelectLink,
 )
-from dnnl_runtime.graph.program.values import Value
+from dnnl_runtime.graph.program.values import BufferView
 from dnnl_runtime.graph.sizes.layouts import Dims, Layout, unplaced
 from dnnl_runtime.graph.sizes.symbols import same
 from dnnl_runtime.layout import DataType, MemoryDesc
 from dnnl_runtime.problems import Term
 
-View: TypeAlias = Callable[[Value], Value]
-Lowering: TypeAlias = Callable[["Site"], "Value | list[Value]"]
+View: TypeAlias = Callable[[BufferView], BufferView]
+Lowering: TypeAlias = Callable[["Site"], BufferView | list[BufferView]]
 """Its results are then given the dims and types of the op's outputs."""
 
 _FACTORS = ("src", "weights", "query", "key", "value")
@@ -48,7 +48,12 @@ _FACTORS = ("src", "weights", "query", "key", "value")
 
 class Site:
     def __init__(
-        self, builder: Builder, group: Chain, values: Mapping[int, Value], types: Narrowing, wanted: WantedOrders
+        self,
+        builder: InstructionList,
+        group: Chain,
+        values: Mapping[int, BufferView],
+        types: Narrowing,
+        wanted: WantedOrders,
     ) -> None:
         self.builder, self.group, self._values, self._types, self._wanted = builder, group, values, types, wanted
         self.op, self.name, self.attrs = group.head, group.head.name, group.head.attrs
@@ -59,7 +64,7 @@ class Site:
         """That in which a product reads what it multiplies; None for the types that they have."""
 
     @property
-    def inputs(self) -> list[Value]:
+    def inputs(self) -> list[BufferView]:
         """The head's, with integers for what is dequantized."""
         stored = [op.inputs[0] for op in self.group.dequantized]
         return [self._values[tensor.id] for tensor in (*stored, *self.op.inputs[len(stored) :])]
@@ -69,27 +74,27 @@ class Site:
         """The order of the result's axes in memory that saves its readers a copy, if there is one."""
         return self._wanted(self.group.result)
 
-    def parameters(self, op: Op) -> list[Value]:
+    def parameters(self, op: Op) -> list[BufferView]:
         return [self._values[tensor.id] for tensor in op.inputs[1:]]
 
-    def as_outputs(self, results: Value | list[Value]) -> dict[int, Value]:
+    def as_outputs(self, results: BufferView | list[BufferView]) -> dict[int, BufferView]:
         pairs = zip(self.group.ops[-1].outputs, results if isinstance(results, list) else [results], strict=False)
         return {t.id: self.reshape(self.cast(value, self._types.type_of(t)), t.shape) for t, value in pairs}
 
-    def reshape(self, value: Value, dims: Sequence[int]) -> Value:
+    def reshape(self, value: BufferView, dims: Sequence[int]) -> BufferView:
         return self.builder.reshape(value, tuple(dims), self.name)
 
-    def broadcast(self, value: Value, dims: Dims) -> Value:
+    def broadcast(self, value: BufferView, dims: Dims) -> BufferView:
         return self.builder.broadcast(value, dims, self.name)
 
-    def cast(self, value: Value, dtype: DataType) -> Value:
+    def cast(self, value: BufferView, dtype: DataType) -> BufferView:
         return self.builder.cast(value, dtype, self.name)
 
-    def literal(self, values: Any, dtype: DataType = DataType.f32) -> Value:
+    def literal(self, values: Any, dtype: DataType = DataType.f32) -> BufferView:
         with np.errstate(over="ignore"):
             return self.builder.literal(np.array(values, dtype.numpy), self.name)
 
-    def quantization(self, op: Op) -> list[Value]:
+    def quantization(self, op: Op) -> list[BufferView]:
         """The scales of an op that quantizes or dequantizes, and its zero points if it has any, at its rank."""
         values = self.parameters(op)
         if not values:
@@ -137,7 +142,7 @@ class Site:
             return DataType.f32 if is_unrounded else known_dtype(op.outputs[0])
 
         before = next(op for op in self.group.ops if op.outputs[0].id == running.id)
-        terms, positions, operands = [Term("input", (), type_of(before), 0)], {running.id: 0}, list[Value]()
+        terms, positions, operands = [Term("input", (), type_of(before), 0)], {running.id: 0}, list[BufferView]()
         for op in ops:
             for tensor in op.inputs:
                 if tensor.id not in positions:
@@ -147,7 +152,7 @@ class Site:
             positions[op.outputs[0].id] = append_terms(terms, op, [positions[t.id] for t in op.inputs], type_of(op))
         return ExpressionLink(ops, tuple(terms), tuple(operands))
 
-    def through(self, value: Value, links: Sequence[Link]) -> Value:
+    def through(self, value: BufferView, links: Sequence[Link]) -> BufferView:
         """The result of elementwise work, which is done once for all that repeats."""
         if not links or not all(self.dims):
             return value if same(value.dims, self.dims) else self.broadcast(value, self.dims)
@@ -162,13 +167,13 @@ class Site:
     def call(
         self,
         function: Callable[..., api.PrimitiveDesc],
-        inputs: Mapping[str, Value],
+        inputs: Mapping[str, BufferView],
         outputs: Mapping[str, Layout],
         *,
         free: Collection[str] = (),
         chain: Sequence[Link] = (),
         **keywords: Any,
-    ) -> list[Value]:
+    ) -> list[BufferView]:
         fields: dict[str, Any] = {"inputs": inputs, "outputs": outputs, "free": free, "chain": chain}
         request = Request(name=self.name, ops=self.group.core, function=function, keywords=keywords, **fields)
         results = self.builder.run_all(self._with_factors_converted(request))
@@ -182,7 +187,7 @@ class Site:
         cast = {name: self.cast(value, dtype) for name, value in factors.items() if name not in read_as}
         return replace(request, inputs={**request.inputs, **factors, **cast}, read_as=read_as)
 
-    def _checked(self, factor: Value, dtype: DataType) -> Value:
+    def _checked(self, factor: BufferView, dtype: DataType) -> BufferView:
         """Only its values tell whether a constant that was worked out from others fits a narrower type."""
         if not factor.is_constant or factor.buffer.port is not None or factor.dtype == dtype:
             return factor
@@ -192,21 +197,21 @@ class Site:
     def run(
         self,
         function: Callable[..., api.PrimitiveDesc],
-        inputs: Mapping[str, Value],
+        inputs: Mapping[str, BufferView],
         dims: Dims | None = None,
         view: View = lambda operand: operand,
         **keywords: Any,
-    ) -> Value:
+    ) -> BufferView:
         """The primitive that gives the group's result, with its chain. `dims` and `view` lead to its own axes."""
         dst = unplaced(self.dims if dims is None else dims, self.dtype)
         return self.call(function, inputs, {"dst": dst}, chain=self.chain(view), **keywords)[0]
 
     # Primitives see images as NCX, whatever the op's `data_format`
 
-    def as_ncx(self, value: Value) -> Value:
+    def as_ncx(self, value: BufferView) -> BufferView:
         return value.transposed(channels_first(self.attrs, value.ndims))
 
-    def from_ncx(self, value: Value) -> Value:
+    def from_ncx(self, value: BufferView) -> BufferView:
         return value.transposed(inverse(channels_first(self.attrs, value.ndims)))
 
     @property
@@ -214,12 +219,12 @@ class Site:
         return permuted(self.dims, channels_first(self.attrs, self.rank))
 
     def run_ncx(
-        self, function: Callable[..., api.PrimitiveDesc], inputs: Mapping[str, Value], **keywords: Any
-    ) -> Value:
+        self, function: Callable[..., api.PrimitiveDesc], inputs: Mapping[str, BufferView], **keywords: Any
+    ) -> BufferView:
         return self.from_ncx(self.run(function, inputs, self.ncx_dims, self.as_ncx, **keywords))
 
 
-def _common_dims(values: Sequence[Value]) -> Dims:
+def _common_dims(values: Sequence[BufferView]) -> Dims:
     dims = values[0].dims
     for value in values[1:]:
         dims = broadcast("dims", dims, value.dims)

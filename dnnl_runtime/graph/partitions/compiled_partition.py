@@ -37,7 +37,7 @@ class _Planned:
     prepared: _Prepared | None = None
 
 
-class _Binding(NamedTuple):
+class _BoundPorts(NamedTuple):
     tensors: tuple[tuple[Tensor, ...], tuple[Tensor, ...]]
     arena: Storage
     """The scratchpad of one stream and thread."""
@@ -77,7 +77,7 @@ class CompiledPartition:
             self.outputs = tuple(planned.ports[port.id] for port in outputs)
             self.inplace_ports = tuple(planned.plan.inplace_ports)
         self._derived: Derived = weakref.WeakValueDictionary()
-        self._binding: _Binding | None = None
+        self._binding: _BoundPorts | None = None
         self._is_static = is_static
         self._copies: dict[Tensor, Memory] = {}
         """With unknown dims, the constants as they first came, since a later size may compile again."""
@@ -119,7 +119,7 @@ class CompiledPartition:
             assembly = Assembly(self.engine, [(built, ports)], ports, [f"tensor{id}" for id in ports])
             prepared = planned.prepared = _Prepared(constants, built, assembly)
         launches, arena = prepared.assembly.bound(sizes, args, stream.queue.scratchpad)
-        self._binding = _Binding(tensors, arena, observing, prepared.built, launches)
+        self._binding = _BoundPorts(tensors, arena, observing, prepared.built, launches)
         return stream.submit(launches, wait_for)
 
     def _values(self, constants: Mapping[int, Tensor], args: Mapping[int, Argument]) -> Constants:

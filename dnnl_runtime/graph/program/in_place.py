@@ -9,17 +9,17 @@ from dnnl_runtime import post
 from dnnl_runtime.api.primitive_desc import plan_of
 from dnnl_runtime.errors import Unimplemented
 from dnnl_runtime.graph.program.instructions import Instruction, PrimitiveCall
-from dnnl_runtime.graph.program.values import Buffer, Value
+from dnnl_runtime.graph.program.values import BufferView, PlannedBuffer
 from dnnl_runtime.graph.sizes.symbols import same
 from dnnl_runtime.problems import BinaryOp, post_op_argument
 
 
-def sum_in_place(instructions: Sequence[Instruction]) -> tuple[list[Instruction], dict[Buffer, Buffer]]:
+def sum_in_place(instructions: Sequence[Instruction]) -> tuple[list[Instruction], dict[PlannedBuffer, PlannedBuffer]]:
     """A fused add becomes a sum into its operand: one tensor less in the cache.
 
     With the instructions comes, for each buffer that such a sum writes, the first to have had its bytes.
     """
-    rewritten, overwritten = list(instructions), dict[Buffer, Buffer]()
+    rewritten, overwritten = list(instructions), dict[PlannedBuffer, PlannedBuffer]()
     for index, call, spent in _with_spent_operands(instructions):
         for position, op in enumerate(call.post_ops):
             operand = spent.get(post_op_argument(position))
@@ -43,7 +43,9 @@ def inplace_ports(instructions: Sequence[Instruction]) -> Iterator[tuple[int, in
                 yield source.port, target.port
 
 
-def _with_spent_operands(instructions: Sequence[Instruction]) -> Iterator[tuple[int, PrimitiveCall, dict[str, Value]]]:
+def _with_spent_operands(
+    instructions: Sequence[Instruction],
+) -> Iterator[tuple[int, PrimitiveCall, dict[str, BufferView]]]:
     """For each primitive, the buffers that it reads last, once, and in the layout of its result."""
     last_reader = {value.buffer: each for each in instructions for value in each.reads.values()}
     for index, call in enumerate(instructions):

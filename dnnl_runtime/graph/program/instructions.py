@@ -16,7 +16,7 @@ from dnnl_runtime.device import Argument, Arguments, CallLaunch, Kernel, Launch
 from dnnl_runtime.errors import Error
 from dnnl_runtime.graph.backends.backend import Step
 from dnnl_runtime.graph.definition.op import Op
-from dnnl_runtime.graph.program.values import Value
+from dnnl_runtime.graph.program.values import BufferView
 from dnnl_runtime.graph.sizes.layouts import at_hand
 from dnnl_runtime.layout import MemoryDesc
 from dnnl_runtime.locks import cached_property
@@ -31,15 +31,15 @@ Compiled: TypeAlias = dict[Hashable, Primitive]
 class Instruction(ABC):
     name: str
     ops: tuple[Op, ...]
-    reads: Mapping[str, Value]
-    writes: Mapping[str, Value]
+    reads: Mapping[str, BufferView]
+    writes: Mapping[str, BufferView]
 
     @cached_property
-    def values(self) -> list[Value]:
+    def values(self) -> list[BufferView]:
         return [*self.reads.values(), *self.writes.values()]
 
     @property
-    def named(self) -> dict[str, Value]:
+    def named(self) -> dict[str, BufferView]:
         return {**self.reads, **self.writes}
 
     @property
@@ -69,7 +69,7 @@ class PrimitiveCall(Instruction):
     post_ops: Sequence[PostOp]
     describe: Callable[..., PrimitiveDesc]
     """From `post_ops=` to the descriptor of the same problem with those."""
-    overwrites: Value | None = None
+    overwrites: BufferView | None = None
     """What a sum post-op finds in dst."""
     primitive: Primitive = field(init=False, repr=False)
 
@@ -78,7 +78,7 @@ class PrimitiveCall(Instruction):
         return kernel_of(self.primitive)
 
     @property
-    def result(self) -> Value:
+    def result(self) -> BufferView:
         return self.writes[self.pd.outputs[0]]
 
     @property
@@ -137,7 +137,7 @@ class HostCall(Instruction):
         return Step(name=self.name, kind=self.kind, ops=self.ops, impl=impl, engine=host, details=details, **fields)
 
     @property
-    def named(self) -> dict[str, Value]:
+    def named(self) -> dict[str, BufferView]:
         return {**self.reads, **{f"new {name}": value for name, value in self.writes.items()}}
 
     def bind(self, args: Arguments, engine: Engine) -> Launch:
@@ -155,7 +155,7 @@ class _BlockingLaunch(CallLaunch):
     is_blocking = True
 
 
-def _within_buffer(value: Value) -> MemoryDesc:
+def _within_buffer(value: BufferView) -> MemoryDesc:
     """Its descriptor at the sizes at hand. Kernels work on raw pointers, so a fault of the compiler must stop here."""
     view, whole = (at_hand(layout) for layout in (value.layout, value.buffer.layout))
     if view.size and view.dtype.nbytes(view.offset0 + view.span) > whole.dtype.nbytes(whole.offset0) + whole.nbytes:
@@ -167,5 +167,5 @@ def _memory(arg: Argument, engine: Engine) -> Memory:
     return Memory.from_storage(arg.desc, engine, arg.storage)
 
 
-def _marks(values: Iterable[Value]) -> tuple[Hashable, ...]:
+def _marks(values: Iterable[BufferView]) -> tuple[Hashable, ...]:
     return tuple(value.buffer if value.buffer.port is None else value.buffer.port for value in values)

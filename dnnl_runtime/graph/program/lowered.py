@@ -9,7 +9,7 @@ from dnnl_runtime.dispatch.background import counted
 from dnnl_runtime.graph.backends.backend import Step
 from dnnl_runtime.graph.program.in_place import inplace_ports, sum_in_place
 from dnnl_runtime.graph.program.instructions import Compiled, Instruction
-from dnnl_runtime.graph.program.values import Buffer, Value
+from dnnl_runtime.graph.program.values import BufferView, PlannedBuffer
 from dnnl_runtime.graph.sizes.layouts import for_primitive
 from dnnl_runtime.locks import cached_property
 
@@ -17,7 +17,7 @@ from dnnl_runtime.locks import cached_property
 class LoweredPartition:
     """Its kernels are compiled, and it lacks only the values of its constants."""
 
-    def __init__(self, engine: Engine, instructions: Sequence[Instruction], outputs: Mapping[int, Value]) -> None:
+    def __init__(self, engine: Engine, instructions: Sequence[Instruction], outputs: Mapping[int, BufferView]) -> None:
         needed = needed_for((value.buffer for value in outputs.values()), instructions)
         self.engine = engine
         self.outputs = {id: for_primitive(value.layout) for id, value in outputs.items()}
@@ -37,7 +37,7 @@ class LoweredPartition:
         return [each.step for each in self.once]
 
 
-def needed_for(buffers: Iterable[Buffer], instructions: Sequence[Instruction]) -> list[Instruction]:
+def needed_for(buffers: Iterable[PlannedBuffer], instructions: Sequence[Instruction]) -> list[Instruction]:
     wanted, needed = set(buffers), []
     for each in reversed(instructions):
         if any(value.buffer in wanted for value in each.writes.values()):

@@ -10,19 +10,19 @@ from dnnl_runtime.dispatch.background import counted
 from dnnl_runtime.graph.backends.constants import Constants
 from dnnl_runtime.graph.program.instructions import Instruction, PrimitiveCall
 from dnnl_runtime.graph.program.lowered import LoweredPartition, needed_for
-from dnnl_runtime.graph.program.values import Buffer, Value
+from dnnl_runtime.graph.program.values import BufferView, PlannedBuffer
 from dnnl_runtime.graph.sizes.layouts import concrete
 from dnnl_runtime.graph.sizes.symbols import Sizes
 
 
-def prepared(lowered: LoweredPartition, constants: Constants) -> dict[Buffer, Memory]:
+def prepared(lowered: LoweredPartition, constants: Constants) -> dict[PlannedBuffer, Memory]:
     """The constants that executions read. What an earlier compilation has made of the same values is shared."""
     keys = _keys(lowered, constants)
     kept = dict.fromkeys(v.buffer for each in lowered.always for v in each.reads.values() if v.buffer.is_constant)
     memories = {buffer: memory for buffer in kept if (memory := constants.derived.get(keys[buffer])) is not None}
     missing = [buffer for buffer in kept if buffer not in memories]
 
-    def memory_of(buffer: Buffer) -> Memory:
+    def memory_of(buffer: PlannedBuffer) -> Memory:
         if buffer not in memories:
             is_given = buffer.port is not None
             memories[buffer] = (
@@ -30,7 +30,7 @@ def prepared(lowered: LoweredPartition, constants: Constants) -> dict[Buffer, Me
             )
         return memories[buffer]
 
-    def locate(value: Value) -> Argument:
+    def locate(value: BufferView) -> Argument:
         memory, desc = memory_of(value.buffer), concrete(value.layout, Sizes())
         return Argument(memory.storage, desc.at_offset(memory.desc.offset0 + desc.offset0))
 
@@ -55,9 +55,9 @@ def prepared(lowered: LoweredPartition, constants: Constants) -> dict[Buffer, Me
     return {buffer: memories[buffer] for buffer in kept}
 
 
-def _keys(lowered: LoweredPartition, constants: Constants) -> dict[Buffer, Hashable]:
+def _keys(lowered: LoweredPartition, constants: Constants) -> dict[PlannedBuffer, Hashable]:
     """For each constant, one that tells how it comes about."""
-    keys: dict[Buffer, Hashable] = {}
+    keys: dict[PlannedBuffer, Hashable] = {}
     for each in (*lowered.once, *lowered.always):
         for buffer, _ in each.reads.values():
             if buffer.is_constant and buffer not in keys:
@@ -68,7 +68,7 @@ def _keys(lowered: LoweredPartition, constants: Constants) -> dict[Buffer, Hasha
     return keys
 
 
-def _recipe(each: Instruction, keys: Mapping[Buffer, Hashable]) -> Hashable:
+def _recipe(each: Instruction, keys: Mapping[PlannedBuffer, Hashable]) -> Hashable:
     """A set keeps its hash, which would otherwise be worked out along the whole chain."""
     if isinstance(each, PrimitiveCall) and each.pd.kind == "reorder" and len(each.reads) == 1 and not each.post_ops:
         source = each.reads["src"]
@@ -76,7 +76,7 @@ def _recipe(each: Instruction, keys: Mapping[Buffer, Hashable]) -> Hashable:
     return frozenset([each.signature, *((name, keys[v.buffer], v.layout) for name, v in each.reads.items())])
 
 
-def _squeezed(value: Value) -> Hashable:
+def _squeezed(value: BufferView) -> Hashable:
     """The layout without its leading axes of extent 1. A matmul's weights pack alike at whatever rank src has."""
     desc = concrete(value.layout, Sizes())
     lead = next((axis for axis, extent in enumerate(desc.padded_dims) if extent != 1), desc.ndims)

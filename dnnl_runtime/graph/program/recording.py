@@ -11,7 +11,7 @@ from dnnl_runtime.graph.backends.backend import BuiltPartition, Step
 from dnnl_runtime.graph.backends.profile import observed
 from dnnl_runtime.graph.program.instructions import Instruction, PrimitiveCall
 from dnnl_runtime.graph.program.lowered import LoweredPartition
-from dnnl_runtime.graph.program.values import Buffer, Value
+from dnnl_runtime.graph.program.values import BufferView, PlannedBuffer
 from dnnl_runtime.graph.sizes.layouts import slot_in
 from dnnl_runtime.graph.sizes.symbols import index_of
 from dnnl_runtime.sequencer import Recorder, Scratch, Slot
@@ -19,7 +19,7 @@ from dnnl_runtime.sequencer.recorder import with_scratchpad
 
 
 class PreparedPartition(BuiltPartition):
-    def __init__(self, lowered: LoweredPartition, constants: Mapping[Buffer, Memory]) -> None:
+    def __init__(self, lowered: LoweredPartition, constants: Mapping[PlannedBuffer, Memory]) -> None:
         self._lowered, self._constants = lowered, constants
 
     @property
@@ -33,9 +33,9 @@ class PreparedPartition(BuiltPartition):
     def record(self, recorder: Recorder, ports: Mapping[int, Slot], engine: Engine, *, stepwise: bool) -> None:
         shaped = functools.cache(functools.partial(slot_in, 0))
         starts = {buffer: (recorder.constant(m.storage), m.desc.offset0) for buffer, m in self._constants.items()}
-        scratches: dict[Buffer, Scratch] = {}
+        scratches: dict[PlannedBuffer, Scratch] = {}
 
-        def slot_of(value: Value) -> Slot:
+        def slot_of(value: BufferView) -> Slot:
             buffer, (_, extents, offset0) = value.buffer, shaped(value.layout)
             if buffer.is_constant:
                 return Slot(starts[buffer][0], extents, offset0 + starts[buffer][1])

@@ -13,7 +13,7 @@ from dnnl_runtime.layout import DataType, MemoryDesc
 
 
 @dataclass(eq=False)
-class Buffer:
+class PlannedBuffer:
     """Bytes that one instruction writes, or that the caller fills."""
 
     engine: Engine
@@ -28,14 +28,14 @@ class Buffer:
         return self.port is None and not self.is_constant
 
     @property
-    def whole(self) -> Value:
-        return Value(self, self.layout)
+    def whole(self) -> BufferView:
+        return BufferView(self, self.layout)
 
 
-class Value(NamedTuple):
+class BufferView(NamedTuple):
     """A view of a buffer, from whose start the offset counts."""
 
-    buffer: Buffer
+    buffer: PlannedBuffer
     layout: Layout
 
     @property
@@ -59,17 +59,17 @@ class Value(NamedTuple):
         """Whether it is the same in every call, which a view of a constant with symbols is not."""
         return self.buffer.is_constant and self.is_static
 
-    def transposed(self, order: Dims) -> Value:
+    def transposed(self, order: Dims) -> BufferView:
         """As NumPy's."""
-        return Value(self.buffer, self.layout.permute_axes(inverse(order)))
+        return BufferView(self.buffer, self.layout.permute_axes(inverse(order)))
 
-    def with_axes(self, position: int, count: int = 1) -> Value:
+    def with_axes(self, position: int, count: int = 1) -> BufferView:
         """With further axes of extent 1."""
-        return Value(self.buffer, self.layout.insert_axes(position, count)) if count else self
+        return BufferView(self.buffer, self.layout.insert_axes(position, count)) if count else self
 
-    def at_rank(self, rank: int) -> Value:
+    def at_rank(self, rank: int) -> BufferView:
         return self.with_axes(0, rank - self.ndims)
 
-    def compact(self) -> Value:
+    def compact(self) -> BufferView:
         """With an extent of 1 on the axes along which it repeats."""
-        return Value(self.buffer, layouts.compact(self.layout))
+        return BufferView(self.buffer, layouts.compact(self.layout))

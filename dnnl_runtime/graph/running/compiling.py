@@ -7,7 +7,7 @@ from dnnl_runtime.errors import check, choose
 from dnnl_runtime.graph.backends.constants import private_copies
 from dnnl_runtime.graph.backends.numerics import Numerics
 from dnnl_runtime.graph.building.outline import outline_of
-from dnnl_runtime.graph.graph import Graph
+from dnnl_runtime.graph.graph import Graph, dim_names_of
 from dnnl_runtime.graph.partitions.partitioning import POLICIES
 from dnnl_runtime.graph.running.compiled_graph import CompiledGraph, Port, compiled_outline
 from dnnl_runtime.graph.running.executable import Settings
@@ -35,7 +35,7 @@ def compile(
     outline, ports = outline_of(graph), {}
     for name, tensor in outline.inputs.items():
         assert tensor.dtype
-        labels = graph._dim_names.get(name) or [None] * len(tensor.pattern)
+        labels = dim_names_of(graph).get(name) or [None] * len(tensor.pattern)
         ports[name] = Port(tensor.dtype, [label or dim for label, dim in zip(labels, tensor.pattern, strict=True)])
     if any(is_open(dim) for port in ports.values() for dim in port.pattern):  # A later call may compile again.
         outline = outline._replace(constants=private_copies(outline.constants), has_private_constants=True)

@@ -19,7 +19,7 @@ import numpy as np
 from dnnl_runtime.formula import Index, Int, evaluate, least, substitute, terms, walk
 from dnnl_runtime.formula.index import spelled, unknown_dim
 from dnnl_runtime.graph.sizes import polynomials
-from dnnl_runtime.problems.algorithms import cut_extent
+from dnnl_runtime.layout.strides import cut_extent
 
 T = TypeVar("T")
 

@@ -17,7 +17,7 @@ from dnnl_runtime.graph.building.checks import Checks
 from dnnl_runtime.graph.sizes.layouts import Dims
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.torch.aten.rehearsal import can_rehearse, rehearse_op
-from dnnl_runtime.torch.options import Options
+from dnnl_runtime.torch.options import BackendOptions
 
 Converter: TypeAlias = Callable[..., Any]
 F = TypeVar("F", bound=Converter)
@@ -28,7 +28,7 @@ _CONVERTERS: dict[str, Converter] = {}
 class AtenCall(NamedTuple):
     """What a converter gets besides the op's arguments."""
 
-    options: Options
+    options: BackendOptions
     checks: Checks
     """If one of them fails, PyTorch runs the subgraph again, and raises its own error or gives its own value."""
     dtype: DataType

@@ -11,7 +11,7 @@ from dnnl_ocl.capabilities import Capabilities
 from dnnl_ocl.codegen.epilogue import epilogue_formula
 from dnnl_ocl.codegen.formula_values import require_kinds
 from dnnl_ocl.codegen.grid import Digit, Grid, group_size_for
-from dnnl_ocl.codegen.step import Program, Step
+from dnnl_ocl.codegen.step import KernelSource, Step
 from dnnl_ocl.codegen.tensors import Tensor
 from dnnl_runtime import MemoryDesc
 from dnnl_runtime.plugin import (
@@ -88,7 +88,7 @@ class OclImplementation(Implementation[P]):
 @dataclass(frozen=True)
 class OclPlan(Plan[P]):
     device: OclDevice
-    steps: tuple[Program, ...]
+    steps: tuple[KernelSource, ...]
 
     @property
     def scratchpad(self) -> int:
@@ -114,7 +114,7 @@ def _check_expressions(problem: Problem, caps: Capabilities) -> None:
         require_kinds(formula.walk(epilogue_formula(expressions, ())), caps)
 
 
-def require_reach(steps: Iterable[Program], caps: Capabilities) -> None:
+def require_reach(steps: Iterable[KernelSource], caps: Capabilities) -> None:
     fits = caps.int64 or not any(step.outgrows_32_bits for step in steps)
     require(fits, "it needs 64-bit indices, and the device has no 64-bit integers")
 

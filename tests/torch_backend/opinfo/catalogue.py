@@ -69,8 +69,9 @@ DEFINITIONS = {"nn.functional.gelu": _gelu, "var_mean": _var_mean}
 # The claimed ops that no sample calls in eager mode.
 UNREACHED = {
     "_native_batch_norm_legit_no_training": "Tracing makes it from nn.functional.batch_norm.",
-    "_unsafe_index.Tensor": "Tracing makes it from nn.functional.interpolate.nearest.",
+    "_unsafe_index.Tensor": "Tracing makes it from the decompositions of PyTorch's resampling ops.",
     "copy": "Tracing makes it from the writes in place of operands.py.",
+    "dnnl.recurrent": "The backend makes it from recurrent layers; test_recurrent.py runs those.",
     "lift_fresh_copy": "Tracing makes it from the assignment of a number in operands.py.",
     "prims.convert_element_type": "Only dynamic shapes make it; test_rounding.py has those.",
     "true_divide": "It is another name for div, which the OpInfo true_divide calls.",

@@ -63,7 +63,7 @@ def _names(name: str, value: Any) -> str:
     return str(value)
 
 
-def _schema(kind: str, *flags: str) -> Schema:
+def _cell_schema(kind: str, *flags: str) -> Schema:
     attributes = {
         "direction": one_of(*DIRECTIONS),
         "activations": Attribute(_names, ""),
@@ -79,7 +79,7 @@ def _schema(kind: str, *flags: str) -> Schema:
 
 
 SCHEMAS = {
-    "GRU": _schema("GRU", "use_lengths", "linear_before_reset"),
-    "LSTM": _schema("LSTM", *OPTIONAL_INPUTS, "couples_gates"),
-    "RNN": _schema("RNN", "use_lengths"),
+    "GRU": _cell_schema("GRU", "use_lengths", "linear_before_reset"),
+    "LSTM": _cell_schema("LSTM", *OPTIONAL_INPUTS, "couples_gates"),
+    "RNN": _cell_schema("RNN", "use_lengths"),
 }

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dnnl_runtime import api
 from dnnl_runtime.graph.lowering.site import Lowering, Site
-from dnnl_runtime.graph.program.values import Value
+from dnnl_runtime.graph.program.values import BufferView
 from dnnl_runtime.graph.sizes.layouts import dense
 from dnnl_runtime.graph.sizes.symbols import fixed, hint
 
 
-def _attention(site: Site) -> Value:
+def _attention(site: Site) -> BufferView:
     """Rewriting may have added a window, and score terms whose operands stand before the mask."""
     query, key, value, *others = site.inputs
     others, terms = [each.at_rank(4).compact() for each in others], site.attrs.get("score_terms", ())

@@ -12,7 +12,7 @@ from dnnl_runtime.graph.lowering.folding import fold_batch_norm
 from dnnl_runtime.graph.lowering.kinds.quantized import of_product
 from dnnl_runtime.graph.lowering.kinds.windows import geometry
 from dnnl_runtime.graph.lowering.site import Lowering, Site
-from dnnl_runtime.graph.program.values import Value
+from dnnl_runtime.graph.program.values import BufferView
 from dnnl_runtime.graph.sizes.layouts import Dims, unplaced
 from dnnl_runtime.graph.sizes.symbols import fixed
 from dnnl_runtime.layout import MemoryDesc
@@ -39,20 +39,20 @@ class _Filter:
         axes = transposed_axes if self.is_transposed else sliding_axes
         return geometry(self._site, axes(self._site.attrs, self._src[2:], self._oix[2:]))
 
-    def of(self, weights: Value) -> Value:
+    def of(self, weights: BufferView) -> BufferView:
         return self.grouped(weights.transposed(self.order))
 
-    def grouped(self, oix: Value) -> Value:
+    def grouped(self, oix: BufferView) -> BufferView:
         if self._groups_inputs:
             return self._site.reshape(oix, permuted(self.dims, self._swap)).transposed(self._swap)
         return self._site.reshape(oix, self.dims)
 
-    def restored(self, weights: Value) -> Value:
+    def restored(self, weights: BufferView) -> BufferView:
         oix = self._site.reshape(weights.transposed(self._swap) if self._groups_inputs else weights, self._oix)
         return oix.transposed(inverse(self.order))
 
 
-def _forward(site: Site) -> Value:
+def _forward(site: Site) -> BufferView:
     group, (src, weights, *others) = site.group, site.inputs
     src = site.as_ncx(src)
     filter = _Filter(site, weights.dims, src.dims)
@@ -75,7 +75,7 @@ def _forward(site: Site) -> Value:
     )
 
 
-def _data_gradient(site: Site) -> Value:
+def _data_gradient(site: Site) -> BufferView:
     diff_dst, weights = site.inputs
     filter = _Filter(site, weights.dims, site.ncx_dims)
     function = api.deconvolution_backward_data if filter.is_transposed else api.convolution_backward_data
@@ -84,7 +84,7 @@ def _data_gradient(site: Site) -> Value:
     return site.from_ncx(site.call(function, inputs, outputs, free=inputs, **filter.geometry)[0])
 
 
-def _weights_gradient(site: Site) -> Value:
+def _weights_gradient(site: Site) -> BufferView:
     src, diff_dst = map(site.as_ncx, site.inputs)
     filter = _Filter(site, site.dims, src.dims)
     function = api.deconvolution_backward_weights if filter.is_transposed else api.convolution_backward_weights

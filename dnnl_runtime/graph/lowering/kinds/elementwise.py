@@ -10,7 +10,7 @@ from dnnl_runtime.graph.definition.schemas.elementwise import slope_dims
 from dnnl_runtime.graph.lowering.kinds.quantized import Quantized
 from dnnl_runtime.graph.lowering.requests import BinaryLink, CastLink
 from dnnl_runtime.graph.lowering.site import Lowering, Site
-from dnnl_runtime.graph.program.values import Value
+from dnnl_runtime.graph.program.values import BufferView
 from dnnl_runtime.graph.sizes.layouts import dense, retyped, unplaced
 from dnnl_runtime.graph.sizes.symbols import fixed, same
 from dnnl_runtime.layout import DataType
@@ -19,17 +19,17 @@ from dnnl_runtime.problems.algorithms import INTEGER_ALGORITHMS, USE_DST
 from dnnl_runtime.problems.attributes import DROPOUT_MASK, DROPOUT_OFFSET, DROPOUT_PROBABILITY, DROPOUT_SEED
 
 
-def _elementwise(site: Site) -> Value:
+def _elementwise(site: Site) -> BufferView:
     position = int(site.op.kind == "Select")
     return site.through(site.inputs[position], [*site.links(site.op, site.op.inputs[position]), *site.chain()])
 
 
-def _cast(site: Site) -> Value:
+def _cast(site: Site) -> BufferView:
     (src,), chain = site.inputs, site.chain()
     return site.through(src, chain if site.op.inputs[0].dtype == site.own_dtype else [CastLink(site.op), *chain])
 
 
-def _unary(site: Site) -> Value:
+def _unary(site: Site) -> BufferView:
     (src,), algorithm = site.inputs, UNARY[site.op.kind](site.attrs).algorithm
     if src.dtype.is_float:
         return _elementwise(site)
@@ -40,7 +40,7 @@ def _unary(site: Site) -> Value:
     return site.through(real, [*site.links(site.op, site.op.inputs[0]), *site.chain()])
 
 
-def _squared_difference(site: Site) -> Value:
+def _squared_difference(site: Site) -> BufferView:
     if site.own_dtype.is_float or any(value.dtype.is_float for value in site.inputs):
         return _elementwise(site)
     a, b = (value.at_rank(site.rank) for value in site.inputs)
@@ -48,7 +48,7 @@ def _squared_difference(site: Site) -> Value:
     return site.run(api.binary, {"src0": gap, "src1": gap}, algorithm="mul")
 
 
-def _dequantize(site: Site) -> Value:
+def _dequantize(site: Site) -> BufferView:
     src, parameters, quantized = site.inputs[0], site.quantization(site.op), Quantized()
     is_f64 = site.own_dtype == parameters[0].dtype == "f64" and site.attrs["qtype"] != "per_group"
     if is_f64 or (src.dtype.is_float and parameters[1:]):  # Attributes have no f64 scales, or zero points of floats.
@@ -60,7 +60,7 @@ def _dequantize(site: Site) -> Value:
     return site.call(api.reorder, inputs, {"dst": dst}, chain=site.chain(), **quantized.keywords)[0]
 
 
-def _gradient(site: Site) -> Value:
+def _gradient(site: Site) -> BufferView:
     (data, diff_dst), use_dst = site.inputs, site.attrs.get("use_dst", False)
     function = UNARY[site.op.kind.removesuffix("Backward")](site.attrs)
     algorithm = "clip_v2" if function.algorithm == "clip" and use_dst else function.algorithm
@@ -72,14 +72,14 @@ def _gradient(site: Site) -> Value:
     return site.call(api.eltwise_backward, inputs, outputs, **keywords)[0]
 
 
-def _bias_gradient(site: Site) -> Value:
+def _bias_gradient(site: Site) -> BufferView:
     (diff_dst,) = site.inputs
     channels = channel_axis(site.attrs, diff_dst.ndims)
     dims = tuple(dim if axis == channels else 1 for axis, dim in enumerate(diff_dst.dims))
     return diff_dst if same(dims, diff_dst.dims) else site.run(api.reduction, {"src": diff_dst}, dims, algorithm="sum")
 
 
-def _prelu(site: Site) -> Value | list[Value]:
+def _prelu(site: Site) -> BufferView | list[BufferView]:
     src, alpha, *diff_dst = site.inputs
     inputs = {"src": src, "weights": site.reshape(alpha, slope_dims(site.attrs, src.dims, alpha.dims))}
     if not diff_dst:
@@ -88,7 +88,7 @@ def _prelu(site: Site) -> Value | list[Value]:
     return site.call(api.prelu_backward, {**inputs, "diff_dst": diff_dst[0]}, outputs)
 
 
-def _dropout(site: Site) -> list[Value]:
+def _dropout(site: Site) -> list[BufferView]:
     src, *scalars = site.inputs
     names, has_mask = (DROPOUT_SEED, DROPOUT_OFFSET, DROPOUT_PROBABILITY), len(site.op.outputs) > 1
     inputs = {"src": src, **{name: site.reshape(value, (1,)) for name, value in zip(names, scalars, strict=True)}}

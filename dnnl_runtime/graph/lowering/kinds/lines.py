@@ -6,20 +6,20 @@ from dnnl_runtime import api
 from dnnl_runtime.graph.definition.logical_tensor import known_dtype
 from dnnl_runtime.graph.lowering.kinds.movement import as_indices
 from dnnl_runtime.graph.lowering.site import Lowering, Site
-from dnnl_runtime.graph.program.values import Value
+from dnnl_runtime.graph.program.values import BufferView
 from dnnl_runtime.graph.sizes.layouts import dense, replaced
 from dnnl_runtime.graph.sizes.symbols import is_symbolic, same
 from dnnl_runtime.layout import RUNTIME_DIM, DataType
 
 
-def _arg_reduction(site: Site) -> Value:
+def _arg_reduction(site: Site) -> BufferView:
     (src,), algorithm = site.inputs, "max" if site.op.kind == "ArgMax" else "min"
     axis = site.attrs["axis"] % src.ndims
     dst = {"dst": dense(replaced(src.dims, axis, 1), _position_type(site.dtype))}
     return site.call(api.arg_reduction, {"src": src}, dst, algorithm=algorithm, axis=axis, last=site.attrs["last"])[0]
 
 
-def _top_k(site: Site) -> list[Value]:
+def _top_k(site: Site) -> list[BufferView]:
     (src,), axis = site.inputs, site.attrs["axis"]
     largest, count = site.attrs["descending" if site.op.kind == "Sort" else "largest"], site.dims[axis]
     k = None if same(count, src.dims[axis]) else RUNTIME_DIM if is_symbolic(count) else count
@@ -28,12 +28,12 @@ def _top_k(site: Site) -> list[Value]:
     return site.call(api.top_k, {"src": src}, outputs, k=k, axis=axis, largest=largest)
 
 
-def _scan(site: Site) -> Value:
+def _scan(site: Site) -> BufferView:
     algorithm, dst = "sum" if site.op.kind == "CumSum" else "mul", dense(site.dims, site.dtype)
     return site.call(api.scan, {"src": site.inputs[0]}, {"dst": dst}, algorithm=algorithm, **site.attrs)[0]
 
 
-def _scatter(site: Site) -> Value:
+def _scatter(site: Site) -> BufferView:
     src, indices, updates = site.inputs
     dtype = site.dtype
     if dtype.bits < 8 and site.attrs["algorithm"] == "replace":  # Two updates could race for one byte.

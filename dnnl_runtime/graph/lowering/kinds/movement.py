@@ -9,7 +9,7 @@ from dnnl_runtime.device import check_room
 from dnnl_runtime.errors import Unimplemented
 from dnnl_runtime.graph.definition.schemas.structure import slice_steps, transposition
 from dnnl_runtime.graph.lowering.site import Lowering, Site
-from dnnl_runtime.graph.program.values import Value
+from dnnl_runtime.graph.program.values import BufferView
 from dnnl_runtime.graph.sizes.layouts import dense
 from dnnl_runtime.graph.sizes.symbols import fixed, hint, is_symbolic
 from dnnl_runtime.layout import DataType
@@ -18,7 +18,7 @@ _LEAST_INDICES = 4096  # So that one table serves all usual lengths.
 _MOST_INDICES = 2**31
 
 
-def _slice(site: Site) -> Value:
+def _slice(site: Site) -> BufferView:
     (src,), starts, steps = site.inputs, site.attrs["starts"], slice_steps(site.attrs)
     if not all(site.dims) or (src.dtype.bits >= 8 and all(step >= 0 for step in steps)):
         return site.builder.window(src, site.dims, starts, steps, site.name)
@@ -26,7 +26,7 @@ def _slice(site: Site) -> Value:
     return site.call(api.copy, {"src": src}, {"dst": dst}, starts=fixed(starts), steps=fixed(steps))[0]
 
 
-def _concat(site: Site) -> Value:
+def _concat(site: Site) -> BufferView:
     srcs = [value for value in site.inputs if value.layout.size] or site.inputs[:1]
     if len(srcs) == 1:
         return srcs[0]
@@ -35,18 +35,18 @@ def _concat(site: Site) -> Value:
     return site.run(api.concat, {f"srcs[{i}]": value for i, value in enumerate(srcs)}, axis=site.attrs["axis"])
 
 
-def as_indices(site: Site, indices: Value) -> Value:
+def as_indices(site: Site, indices: BufferView) -> BufferView:
     """Primitives take s32 and s64. Floats stay as they are, and are refused there."""
     return indices if indices.dtype == "s64" or indices.dtype.is_float else site.cast(indices, DataType.s32)
 
 
-def _gather(site: Site) -> Value:
+def _gather(site: Site) -> BufferView:
     src, indices = site.inputs[0], as_indices(site, site.inputs[1])
     dst = dense(site.dims, site.dtype)
     return site.call(api.gather, {"src": src, "indices": indices}, {"dst": dst}, axis=site.attrs["axis"])[0]
 
 
-def _pad(site: Site) -> Value:
+def _pad(site: Site) -> BufferView:
     begins, ends = fixed(site.attrs["pads_begin"]), fixed(site.attrs["pads_end"])
     if not any(begins + ends):
         return site.inputs[0]
@@ -54,7 +54,7 @@ def _pad(site: Site) -> Value:
     return site.run(api.pad, {"src": site.inputs[0]}, padding=padding, mode=mode, value=value)
 
 
-def _index(site: Site) -> Value:
+def _index(site: Site) -> BufferView:
     """A view of a table of the first integers."""
     axis = site.attrs["axis"] % site.rank
     count = length = site.dims[axis]
@@ -70,7 +70,7 @@ def _index(site: Site) -> Value:
     return site.broadcast(column.with_axes(1, site.rank - 1 - axis), site.dims)
 
 
-def _size(site: Site) -> Value:
+def _size(site: Site) -> BufferView:
     """Primitives learn of a symbol only as a dim, so it is counted: a sum of as many ones."""
     if not is_symbolic(number := site.attrs["value"]):
         return site.literal(int(number), DataType.s64)

@@ -9,19 +9,19 @@ from dnnl_runtime.graph.definition.functions import wrapping
 from dnnl_runtime.graph.definition.schemas.elementwise import broadcast
 from dnnl_runtime.graph.lowering.kinds.quantized import of_product
 from dnnl_runtime.graph.lowering.site import Lowering, Site, View
-from dnnl_runtime.graph.program.values import Value
+from dnnl_runtime.graph.program.values import BufferView
 
 
-def _matmul(site: Site) -> Value:
+def _matmul(site: Site) -> BufferView:
     src, weights, *others = site.inputs
     is_row, is_column = src.ndims == 1, weights.ndims == 1
     rank = site.rank + is_row + is_column
 
-    def matrix(value: Value, transposed: bool) -> Value:
+    def matrix(value: BufferView, transposed: bool) -> BufferView:
         value = value.at_rank(rank)
         return value.transposed((*range(rank - 2), rank - 1, rank - 2)) if transposed else value
 
-    def like_dst(value: Value) -> Value:
+    def like_dst(value: BufferView) -> BufferView:
         return value.with_axes(value.ndims, is_column).with_axes(rank - 2, is_row)
 
     views: dict[str, View] = {

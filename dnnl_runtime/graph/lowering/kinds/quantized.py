@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from dnnl_runtime.graph.lowering.site import Site, View
-from dnnl_runtime.graph.program.values import Value
+from dnnl_runtime.graph.program.values import BufferView
 from dnnl_runtime.graph.sizes.symbols import same
 from dnnl_runtime.problems import Quant
 
@@ -17,10 +17,10 @@ class Quantized:
     """Collects them: `inputs` joins the primitive's, and `keywords` those of its descriptor function."""
 
     def __init__(self) -> None:
-        self.inputs: dict[str, Value] = {}
+        self.inputs: dict[str, BufferView] = {}
         self.keywords: dict[str, Any] = {}
 
-    def add(self, keyword: str, name: str, tensor: Value, values: Value) -> None:
+    def add(self, keyword: str, name: str, tensor: BufferView, values: BufferView) -> None:
         """`values` has the tensor's rank. Along an axis, neighbours may share one."""
         varies = [not same(dim, 1) for dim in values.dims]
         groups = [

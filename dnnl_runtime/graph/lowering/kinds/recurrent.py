@@ -6,7 +6,7 @@ from dnnl_runtime import api
 from dnnl_runtime.graph.definition.logical_tensor import known_dtype
 from dnnl_runtime.graph.definition.schemas.recurrent import activations_of, cell_of, input_names
 from dnnl_runtime.graph.lowering.site import Lowering, Site
-from dnnl_runtime.graph.program.values import Value
+from dnnl_runtime.graph.program.values import BufferView
 from dnnl_runtime.graph.sizes.layouts import dense
 from dnnl_runtime.graph.sizes.symbols import fixed
 from dnnl_runtime.layout import DataType
@@ -20,7 +20,7 @@ _FUNCTIONS = {
 _FACTORS = ("weights_layer", "weights_iter", "weights_projection")
 
 
-def _recurrent(site: Site) -> list[Value]:
+def _recurrent(site: Site) -> list[BufferView]:
     kind, attrs = site.op.kind, site.attrs
     given = dict(zip(input_names(kind, attrs), site.inputs, strict=True))
     fixed(dim for name, value in given.items() if name.startswith("weights") for dim in value.dims)

@@ -13,13 +13,13 @@ from dnnl_runtime.graph.definition.functions import REDUCTIONS, wrapping
 from dnnl_runtime.graph.definition.schemas.statistics import first_normalized, reduced_axes
 from dnnl_runtime.graph.lowering.requests import CastLink, EltwiseLink, Link
 from dnnl_runtime.graph.lowering.site import Lowering, Site
-from dnnl_runtime.graph.program.values import Value
+from dnnl_runtime.graph.program.values import BufferView
 from dnnl_runtime.graph.sizes.layouts import Dims, dense, unplaced
 from dnnl_runtime.graph.sizes.symbols import fixed, same
 from dnnl_runtime.layout import DataType
 
 
-def _reduction(site: Site) -> Value:
+def _reduction(site: Site) -> BufferView:
     (src,), keywords = site.inputs, REDUCTIONS[site.op.kind] | wrapping(site.op)
     axes = reduced_axes(site.attrs, src.ndims)
     dims = tuple(1 if axis in axes else dim for axis, dim in enumerate(src.dims))
@@ -35,7 +35,7 @@ def _reduction(site: Site) -> Value:
             links = [CastLink(site.op)]
         return site.through(site.reshape(src, site.dims), [*links, *site.chain()])
 
-    def like_dst(value: Value) -> Value:
+    def like_dst(value: BufferView) -> BufferView:
         for axis in () if site.attrs["keep_dims"] else axes:
             value = value.with_axes(axis)
         return value
@@ -43,7 +43,7 @@ def _reduction(site: Site) -> Value:
     return site.run(api.reduction, {"src": src}, dims, like_dst, **keywords)
 
 
-def _softmax(site: Site) -> list[Value]:
+def _softmax(site: Site) -> list[BufferView]:
     (src,), axis = site.inputs, site.attrs["axis"]
     algorithm, inf_as_zero = (
         "log" if site.op.kind == "LogSoftmax" else "accurate",
@@ -53,7 +53,7 @@ def _softmax(site: Site) -> list[Value]:
     return [dst, *(_log_sum_exp(site, src, tensor.shape) for tensor in site.op.outputs[1:])]
 
 
-def _log_sum_exp(site: Site, src: Value, dims: Dims) -> Value:
+def _log_sum_exp(site: Site, src: BufferView, dims: Dims) -> BufferView:
     if same(dims, src.dims):
         return src
     whole, reduced = ({"dst": unplaced(each, _real_type(site))} for each in (src.dims, dims))
@@ -67,7 +67,7 @@ def _log_sum_exp(site: Site, src: Value, dims: Dims) -> Value:
     return site.call(api.binary, {"src0": rest, "src1": peak}, reduced, algorithm="add")[0]
 
 
-def _softmax_gradient(site: Site) -> list[Value]:
+def _softmax_gradient(site: Site) -> list[BufferView]:
     inputs, outputs = (
         dict(zip(("diff_dst", "dst"), site.inputs, strict=True)),
         {"diff_src": unplaced(site.dims, site.dtype)},
@@ -82,7 +82,7 @@ def _real_type(site: Site) -> DataType:
     return DataType.f64 if is_f64 else DataType.f32
 
 
-def _affine(site: Site, values: Sequence[Value]) -> tuple[dict[str, Value], dict[str, Any]]:
+def _affine(site: Site, values: Sequence[BufferView]) -> tuple[dict[str, BufferView], dict[str, Any]]:
     """The arguments of a norm for gamma and beta, and its keywords."""
     vectors = (site.reshape(value, (math.prod(value.dims),)) for value in values if site.attrs.get("use_affine", True))
     inputs = dict(zip(("scale", "shift"), vectors, strict=False))
@@ -91,21 +91,21 @@ def _affine(site: Site, values: Sequence[Value]) -> tuple[dict[str, Value], dict
 
 
 def _with_statistics(
-    site: Site, function: Callable[..., api.PrimitiveDesc], inputs: dict[str, Value], **keywords: Any
-) -> list[Value]:
+    site: Site, function: Callable[..., api.PrimitiveDesc], inputs: dict[str, BufferView], **keywords: Any
+) -> list[BufferView]:
     statistics = dense(site.op.outputs[-1].shape, _real_type(site))
     outputs = {"dst": unplaced(inputs["src"].dims, site.dtype), "mean": statistics, "variance": statistics}
     return site.call(function, inputs, outputs, prop_kind="forward_training", **keywords)
 
 
-def _batch_norm(site: Site) -> Value:
+def _batch_norm(site: Site) -> BufferView:
     src, gamma, beta, mean, variance = site.inputs
     affine, keywords = _affine(site, [gamma, beta])
     inputs = {"src": site.as_ncx(src), "mean": mean, "variance": variance, **affine}
     return site.run_ncx(api.batch_normalization_forward, inputs, use_global_stats=True, **keywords)
 
 
-def _batch_norm_training(site: Site) -> list[Value]:
+def _batch_norm_training(site: Site) -> list[BufferView]:
     (src, *old), momentum = site.inputs[:3], site.attrs["momentum"]
     affine, keywords = _affine(site, site.inputs[3:])
     dst, *batch = _with_statistics(
@@ -120,7 +120,7 @@ def _batch_norm_training(site: Site) -> list[Value]:
     return [site.from_ncx(dst), *running, *batch]
 
 
-def _group_norm(site: Site) -> Value | list[Value]:
+def _group_norm(site: Site) -> BufferView | list[BufferView]:
     affine, keywords = _affine(site, site.inputs[1:])
     inputs, groups = {"src": site.as_ncx(site.inputs[0]), **affine}, site.attrs["groups"]
     fixed(site.ncx_dims[1:2])
@@ -130,7 +130,7 @@ def _group_norm(site: Site) -> Value | list[Value]:
     return [site.from_ncx(dst), *statistics]
 
 
-def _as_rows(site: Site, value: Value) -> Value:
+def _as_rows(site: Site, value: BufferView) -> BufferView:
     """With the normalized axes as one. It may broadcast along all of those, or none."""
     axis = first_normalized(site.attrs, site.rank)
     if not same(math.prod(value.dims[axis:]), 1):
@@ -138,7 +138,7 @@ def _as_rows(site: Site, value: Value) -> Value:
     return site.reshape(value, (*value.dims[:axis], math.prod(value.dims[axis:])))
 
 
-def _layer_norm(site: Site) -> Value | list[Value]:
+def _layer_norm(site: Site) -> BufferView | list[BufferView]:
     src, (affine, keywords) = _as_rows(site, site.inputs[0]), _affine(site, site.inputs[1:])
     keywords |= {"rms_norm": site.op.kind == "RMSNorm"}
     function, inputs = api.layer_normalization_forward, {"src": src, **affine}
@@ -147,7 +147,7 @@ def _layer_norm(site: Site) -> Value | list[Value]:
     return _with_statistics(site, function, inputs, **keywords)
 
 
-def _norm_gradient(site: Site) -> list[Value]:
+def _norm_gradient(site: Site) -> list[BufferView]:
     src, diff_dst, mean, variance, *gamma = site.inputs[:5]
     is_layer = site.op.kind == "LayerNormBackward"
     src, diff_dst = (_as_rows(site, each) if is_layer else site.as_ncx(each) for each in (src, diff_dst))

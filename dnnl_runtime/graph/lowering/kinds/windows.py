@@ -9,7 +9,7 @@ from dnnl_runtime import api
 from dnnl_runtime.errors import Unimplemented
 from dnnl_runtime.graph.definition.schemas.windows import padded_axes, sliding_axes
 from dnnl_runtime.graph.lowering.site import Lowering, Site
-from dnnl_runtime.graph.program.values import Value
+from dnnl_runtime.graph.program.values import BufferView
 from dnnl_runtime.graph.sizes.layouts import Dims, dense, unplaced
 from dnnl_runtime.graph.sizes.symbols import fixed, is_symbolic, same
 from dnnl_runtime.layout import DataType
@@ -41,7 +41,7 @@ def _pooling_keywords(site: Site, src: Dims) -> tuple[dict[str, Any], list[tuple
     return {"algorithm": algorithm, "kernel": [axis.kernel for axis in axes], **geometry(site, axes)}, zeros
 
 
-def _pooling(site: Site) -> Value:
+def _pooling(site: Site) -> BufferView:
     src = site.as_ncx(site.inputs[0])
     keywords, zeros = _pooling_keywords(site, src.dims)
     if zeros:
@@ -50,7 +50,7 @@ def _pooling(site: Site) -> Value:
     return site.run_ncx(api.pooling_forward, {"src": src}, **keywords)
 
 
-def _pooling_gradient(site: Site) -> Value:
+def _pooling_gradient(site: Site) -> BufferView:
     *src, diff_dst = map(site.as_ncx, site.inputs)
     inputs, (keywords, zeros) = {"diff_dst": diff_dst}, _pooling_keywords(site, site.ncx_dims)
     if zeros:
@@ -64,7 +64,7 @@ def _pooling_gradient(site: Site) -> Value:
     return site.from_ncx(site.call(api.pooling_backward, inputs, outputs, **keywords)[0])
 
 
-def _resampling(site: Site) -> Value:
+def _resampling(site: Site) -> BufferView:
     *src, last = map(site.as_ncx, site.inputs)
     algorithm = "nearest" if site.attrs["mode"] == "nearest" else "linear"
     if not src:
@@ -73,7 +73,7 @@ def _resampling(site: Site) -> Value:
     return site.from_ncx(site.call(api.resampling_backward, {"diff_dst": last}, outputs, algorithm=algorithm)[0])
 
 
-def _lrn(site: Site) -> Value:
+def _lrn(site: Site) -> BufferView:
     keywords = {name: site.attrs[name] for name in ("alpha", "beta", "k")}
     return site.run_ncx(
         api.lrn_forward, {"src": site.as_ncx(site.inputs[0])}, local_size=site.attrs["size"], **keywords

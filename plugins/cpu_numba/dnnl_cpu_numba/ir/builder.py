@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 from dnnl_cpu_numba.ir.function import Function
-from dnnl_cpu_numba.ir.index import Index, Int, Span, is_multiple
+from dnnl_cpu_numba.ir.index import Affine, Int, Span, is_multiple
 from dnnl_cpu_numba.ir.pointer import Pointer
 from dnnl_cpu_numba.ir.vector import Vector, literal
 
@@ -41,8 +41,8 @@ class Builder(Function):
     def lanes(self) -> int:
         return self.isa.lanes
 
-    def splat(self, value: float | Index, element: str = "float") -> Vector:
-        if not isinstance(value, Index):
+    def splat(self, value: float | Affine, element: str = "float") -> Vector:
+        if not isinstance(value, Affine):
             return Vector(self, "poison", element, self.lanes).like(value)
         return self.whole(value, element, self.lanes)
 
@@ -105,7 +105,7 @@ class Builder(Function):
     def select(self, condition: Condition, a: Int, b: Int) -> Int:
         if isinstance(condition, bool):
             return a if condition else b
-        return Index.of(self, self.pure(f"select i1 {condition}, i64 {a}, i64 {b}"))
+        return Affine.of(self, self.pure(f"select i1 {condition}, i64 {a}, i64 {b}"))
 
     @contextmanager
     def loop(self, start: Int, stop: Int | None = None) -> Iterator[Int]:
@@ -123,7 +123,7 @@ class Builder(Function):
         self.start(body)
         self.do(f"{name} = phi i64 [{first}, %{before}], [{name}.next, %{latch}]")
         with self.scope():
-            yield Index.of(self, name)
+            yield Affine.of(self, name)
         self.fall_into(latch)
         self.do(f"{name}.next = add nuw nsw i64 {name}, 1")
         self._branch(self.value(f"icmp ne i64 {name}.next, {last}"), body, done)
@@ -151,7 +151,7 @@ class Builder(Function):
     def unrolled(self, count: Int, times: int) -> Iterator[Int]:
         """A loop whose body is emitted `times` over, and again for what remains."""
         rounds = count // times
-        if isinstance(rounds, Index) or rounds:
+        if isinstance(rounds, Affine) or rounds:
             with self.loop(rounds) as round:
                 yield from (round * times + copy for copy in range(times))
         if isinstance(count, int):
@@ -167,8 +167,8 @@ class Builder(Function):
         with self.repeat() as go_on:
             left = rest[0]
             go_on(self.compare(0, "<", left))
-            rest[0] = Index.of(self, self.pure(f"and i64 {left}, {left - 1}"))
-            yield Index.of(self, self.call("i64", "cttz.i64", ("i64", str(left)), ("i1", "true")))
+            rest[0] = Affine.of(self, self.pure(f"and i64 {left}, {left - 1}"))
+            yield Affine.of(self, self.call("i64", "cttz.i64", ("i64", str(left)), ("i1", "true")))
 
     def when(self, condition: Condition) -> Iterator[None]:
         """`for _ in v.when(condition)`: a branch, which emits nothing if the condition is known to be false."""

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 from dnnl_cpu_numba.ir.function import Function
 
 
-class Index:
+class Affine:
     """constant + sum of factor * atom, where an atom names a value of the running kernel.
 
     Arithmetic that cancels every atom gives a plain int.
@@ -21,16 +21,16 @@ class Index:
         self.fn, self.terms, self.constant = fn, terms, constant
 
     @staticmethod
-    def of(fn: Function, name: str) -> Index:
-        return Index(fn, {name: 1})
+    def of(fn: Function, name: str) -> Affine:
+        return Affine(fn, {name: 1})
 
     def _with(self, terms: dict[str, int], constant: int) -> Int:
         terms = {atom: factor for atom, factor in terms.items() if factor}
-        return Index(self.fn, terms, constant) if terms else constant
+        return Affine(self.fn, terms, constant) if terms else constant
 
     def __add__(self, other: Int) -> Int:
         if isinstance(other, int):
-            return Index(self.fn, self.terms, self.constant + other)
+            return Affine(self.fn, self.terms, self.constant + other)
         terms = self.terms | {atom: self.terms.get(atom, 0) + factor for atom, factor in other.terms.items()}
         return self._with(terms, self.constant + other.constant)
 
@@ -45,7 +45,7 @@ class Index:
     def __mul__(self, other: Int) -> Int:
         if isinstance(other, int):
             return self._with({atom: factor * other for atom, factor in self.terms.items()}, self.constant * other)
-        return Index.of(self.fn, self.fn.pure(f"mul i64 {self}, {other}"))
+        return Affine.of(self.fn, self.fn.pure(f"mul i64 {self}, {other}"))
 
     __rmul__ = __mul__
 
@@ -53,10 +53,10 @@ class Index:
         """For values that are not negative, as is %."""
         if isinstance(divisor, int) and is_multiple(self, divisor):
             return self._with({atom: f // divisor for atom, f in self.terms.items()}, self.constant // divisor)
-        return Index.of(self.fn, self.fn.pure(f"udiv i64 {self}, {divisor}"))
+        return Affine.of(self.fn, self.fn.pure(f"udiv i64 {self}, {divisor}"))
 
     def __rfloordiv__(self, dividend: int) -> Int:
-        return Index.of(self.fn, self.fn.pure(f"udiv i64 {dividend}, {self}"))
+        return Affine.of(self.fn, self.fn.pure(f"udiv i64 {dividend}, {self}"))
 
     def __mod__(self, divisor: Int) -> Int:
         return self - self // divisor * divisor
@@ -73,7 +73,7 @@ class Index:
         return self.fn.pure(f"add nsw i64 {total}, {self.constant}") if self.constant else total
 
 
-Int: TypeAlias = Index | int
+Int: TypeAlias = Affine | int
 
 
 class Span(NamedTuple):

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from dnnl_cpu_numba.ir.function import Function
-from dnnl_cpu_numba.ir.index import Index, Int
+from dnnl_cpu_numba.ir.index import Affine, Int
 from dnnl_cpu_numba.ir.vector import Vector, first_lanes
 
 _BYTES = {"i8": 1, "i16": 2, "i32": 4, "i64": 8, "half": 2, "float": 4, "double": 8}
@@ -40,9 +40,9 @@ class Pointer:
         chosen = self.fn.pure(f"select i1 {str(condition).lower()}, ptr {self}, ptr {otherwise}")
         return Pointer(self.fn, chosen, self.element)
 
-    def __getitem__(self, position: Int) -> Index:
+    def __getitem__(self, position: Int) -> Affine:
         """An entry of a table of i64."""
-        return Index.of(self.fn, self.fn.value(f"load i64, ptr {self + position}"))
+        return Affine.of(self.fn, self.fn.value(f"load i64, ptr {self + position}"))
 
     def __setitem__(self, position: Int, value: Int) -> None:
         self.fn.do(f"store i64 {value}, ptr {self + position}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from dnnl_cpu_numba.runtime.program import Extent, Pass, Program
+from dnnl_cpu_numba.runtime.program import Extent, KernelDraft, Pass
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,7 @@ class Alternatives:
     def __str__(self) -> str:
         return "by size, " + " or ".join(f"({'; '.join(map(str, passes))})" for _, passes in self.options)
 
-    def emit(self, program: Program) -> None:
+    def emit(self, program: KernelDraft) -> None:
         for is_chosen, passes in self.options:
             first = len(program.steps)
             for each in passes if is_chosen != 0 else ():

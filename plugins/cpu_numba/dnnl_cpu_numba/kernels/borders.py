@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 from dnnl_cpu_numba.ir import Int, Span
 from dnnl_cpu_numba.kernels.tiling import is_open
-from dnnl_cpu_numba.runtime.program import Step
+from dnnl_cpu_numba.runtime.program import JobFunction
 from dnnl_runtime.plugin import WindowAxis, require
 
 _MOST_SEGMENTS = 1 << 15
 
 
-class Segment(NamedTuple):
+class BorderSegment(NamedTuple):
     outputs: range
     taps: range
 
@@ -34,7 +34,7 @@ def require_few_segments(axes: Iterable[WindowAxis]) -> None:
 
 
 @lru_cache(maxsize=256)
-def segments(axis: WindowAxis) -> tuple[Segment, ...]:
+def segments(axis: WindowAxis) -> tuple[BorderSegment, ...]:
     def ends(output: int) -> tuple[int, int]:
         taps = axis.taps(output)
         return min(taps.start, axis.kernel), max(taps.stop, 0)
@@ -43,12 +43,12 @@ def segments(axis: WindowAxis) -> tuple[Segment, ...]:
     while start < axis.output:  # Both ends only ever fall, so bisection finds where either next does.
         taps = ends(start)
         stop = bisect_left(range(axis.output), True, start, key=lambda output, taps=taps: ends(output) != taps)  # type: ignore[misc]
-        found.append(Segment(range(start, stop), range(*taps)))
+        found.append(BorderSegment(range(start, stop), range(*taps)))
         start = stop
     return tuple(found)
 
 
-def each_segment(v: Step, axis: WindowAxis, outputs: Span) -> Iterator[tuple[Span, Span]]:
+def each_segment(v: JobFunction, axis: WindowAxis, outputs: Span) -> Iterator[tuple[Span, Span]]:
     """A loop in the kernel over the parts of `outputs` that share their taps, with those taps."""
     is_known = not is_open(*axis)
     overhang = (axis.output - 1) * axis.stride + axis.reach - axis.before - axis.input if is_known else axis.after
@@ -73,7 +73,7 @@ def each_segment(v: Step, axis: WindowAxis, outputs: Span) -> Iterator[tuple[Spa
         yield Span(start, stop), Span(*counts)
 
 
-def each_region(v: Step, axes: list[WindowAxis], box: list[Span]) -> Iterator[tuple[list[Span], list[Span]]]:
+def each_region(v: JobFunction, axes: list[WindowAxis], box: list[Span]) -> Iterator[tuple[list[Span], list[Span]]]:
     """`each_segment` along every axis."""
     if not axes:
         yield [], []

@@ -19,7 +19,7 @@ from dnnl_cpu_numba.isa import Isa
 from dnnl_cpu_numba.kernels.borders import each_region
 from dnnl_cpu_numba.kernels.epilogue import Epilogue
 from dnnl_cpu_numba.kernels.tiling import JOB_ELEMENTS, Tiling, ceil_div, even_block, is_open
-from dnnl_cpu_numba.runtime.program import Program, Step, Tensor
+from dnnl_cpu_numba.runtime.program import JobFunction, KernelDraft, TensorRef
 from dnnl_runtime.plugin import WindowAxis
 
 _MOST_UNROLLED_PRODUCTS = 512
@@ -41,7 +41,7 @@ class _Side(NamedTuple):
     """How many there are from the first to the end of the image."""
 
     @staticmethod
-    def of(v: Step, axis: WindowAxis, size: int, first: Int) -> _Side:
+    def of(v: JobFunction, axis: WindowAxis, size: int, first: Int) -> _Side:
         padding = v.size(axis.before) - first * axis.stride
         return _Side(axis, size, Span(padding, padding + v.size(axis.input)), v.size(axis.output) - first)
 
@@ -53,7 +53,7 @@ class _Side(NamedTuple):
             uses.setdefault(output * self.axis.stride + tap * self.axis.dilation, []).append((output, tap))
         return dict(sorted(uses.items()))
 
-    def has_input(self, v: Step, position: int) -> Condition:
+    def has_input(self, v: JobFunction, position: int) -> Condition:
         axis = self.axis
         is_past_start = not is_open(axis.before) and position >= axis.before
         if is_open(axis.input, axis.after):
@@ -66,7 +66,7 @@ class _Side(NamedTuple):
             is_before_end or v.compare(position, "<", self.inputs.stop),
         )
 
-    def has_output(self, v: Step, position: int) -> Condition:
+    def has_output(self, v: JobFunction, position: int) -> Condition:
         output = self.axis.output
         fewest = 1 if is_open(output) else (output - 1) % self.size + 1
         return position < fewest or v.compare(position, "<", self.outputs)
@@ -78,15 +78,15 @@ class Depthwise:
 
     axes: tuple[WindowAxis, ...]
     patch: tuple[int, ...]
-    src: Tensor
-    weights: Tensor
+    src: TensorRef
+    weights: TensorRef
     epilogue: Epilogue
-    zero_point: Tensor | None
+    zero_point: TensorRef | None
 
     def __str__(self) -> str:
         return f"patches of {'x'.join(map(str, self.patch)) or 1} with channels in lanes"
 
-    def emit(self, program: Program) -> None:
+    def emit(self, program: KernelDraft) -> None:
         sizes = (*[1] * (len(self.axes) - len(self.patch)), *self.patch)
         looped, channels = len(self.axes) - len(self.patch), self.src.desc.dims[-1]
         fitting = program.isa.registers * 3 // 4 // math.prod(sizes) if len(self.patch) < 2 else 1
@@ -103,7 +103,7 @@ class Depthwise:
 
         v = program.step(tiling.boxes)
         *box, job_channels = tiling.box(v, v.job)
-        emitter = _Emitter(v, self, looped)
+        emitter = _TileEmitter(v, self, looped)
         for outputs, taps in each_region(v, list(self.axes[:looped]), box[:looped]):
             with v.loops([*outputs, *box[looped:]]) as place:
                 corner = [position * size for position, size in zip(place, sizes, strict=True)]
@@ -113,7 +113,7 @@ class Depthwise:
                     emitter.emit_tile(corner, taps, sides, spots)
 
 
-def choose_patch(axes: Sequence[WindowAxis], src: Tensor, isa: Isa) -> tuple[int, ...]:
+def choose_patch(axes: Sequence[WindowAxis], src: TensorRef, isa: Isa) -> tuple[int, ...]:
     """The squarest that the registers and the first-level cache hold, if its code is not too long."""
     (rows, columns), is_dense = axes[-2:], all(axis.stride == 1 for axis in axes)
     is_roomy, planes, pitch = isa.registers >= 32, [], src.strides[-2]
@@ -129,8 +129,8 @@ def choose_patch(axes: Sequence[WindowAxis], src: Tensor, isa: Isa) -> tuple[int
     return ()
 
 
-class _Emitter:
-    def __init__(self, v: Step, kernel: Depthwise, looped: int) -> None:
+class _TileEmitter:
+    def __init__(self, v: JobFunction, kernel: Depthwise, looped: int) -> None:
         self._v, self._axes, self._looped, self._epilogue = v, kernel.axes, looped, kernel.epilogue
         self._src, self._weights = v.view(kernel.src), v.view(kernel.weights)
         self._views = {tensor: v.view(tensor) for tensor in kernel.epilogue.tensors}
@@ -225,7 +225,7 @@ def _places(extents: Iterable[int]) -> Iterator[_Place]:
 
 
 def _each_place(
-    v: Step, positions: Sequence[Iterable[int]], exists: Callable[[int, int], Condition], outer: _Place = ()
+    v: JobFunction, positions: Sequence[Iterable[int]], exists: Callable[[int, int], Condition], outer: _Place = ()
 ) -> Iterator[_Place]:
     """Unrolled loops, in which each turn is skipped unless it `exists`, by the number of its loop and its position."""
     if len(outer) == len(positions):

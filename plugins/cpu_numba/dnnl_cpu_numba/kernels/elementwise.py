@@ -9,7 +9,7 @@ from dnnl_cpu_numba.ir import Int, Span, Spot, Vector, View, interleave, transpo
 from dnnl_cpu_numba.kernels.epilogue import Epilogue
 from dnnl_cpu_numba.kernels.nests import Loop, Nest, in_words, nests, single_pass, views_of
 from dnnl_cpu_numba.kernels.tiling import JOB_ELEMENTS, Tiling
-from dnnl_cpu_numba.runtime.program import Program, Step, Tensor
+from dnnl_cpu_numba.runtime.program import JobFunction, KernelDraft, TensorRef
 from dnnl_runtime import MemoryDesc
 
 _LEAST_TRANSPOSED = 3  # With fewer rows, gathering takes fewer instructions.
@@ -20,7 +20,7 @@ _MOST_WOVEN = 4
 class Map:
     """dst = epilogue(src), between layouts that `can_nest`. Without a src, the epilogue starts from zeros."""
 
-    src: Tensor | None
+    src: TensorRef | None
     epilogue: Epilogue
 
     def __str__(self) -> str:
@@ -30,7 +30,7 @@ class Map:
         source = "the results" if self.src.is_temporary else self.src.argument
         return f"copy {source} to {'scratchpad' if dst.is_temporary else dst.argument}"
 
-    def emit(self, program: Program) -> None:
+    def emit(self, program: KernelDraft) -> None:
         tensors = list(dict.fromkeys([*self.epilogue.tensors, self.src or self.epilogue.dst]))
         dims = self.epilogue.dst.desc.dims
         for nest in nests([tensor.desc for tensor in tensors], [range(extent) for extent in dims]):
@@ -40,7 +40,7 @@ class Map:
             else:
                 self.emit_nest(program, tensors, nest)
 
-    def emit_nest(self, program: Program, tensors: Sequence[Tensor], nest: Nest) -> None:
+    def emit_nest(self, program: KernelDraft, tensors: Sequence[TensorRef], nest: Nest) -> None:
         *outer, columns = nest.loops or [single_pass(len(tensors))]
         rows = _crossing_loop(outer, columns)
         loops = [*(loop for loop in outer if loop is not rows), rows or single_pass(len(tensors)), columns]
@@ -60,7 +60,9 @@ class Map:
                     else:
                         self._emit_run(v, views, [*index, row], column, width)
 
-    def _emit_run(self, v: Step, views: dict[Tensor, View], index: list[Int], column: Int, width: int) -> None:
+    def _emit_run(
+        self, v: JobFunction, views: dict[TensorRef, View], index: list[Int], column: Int, width: int
+    ) -> None:
         spots = [Spot([*index, column + j], min(v.lanes, width - j)) for j in range(0, width, v.lanes)]
         dst = views[self.epilogue.dst]
         starts = [views[self.src].load(spot) if self.src else self._zeros(v, dst) for spot in spots]
@@ -68,10 +70,12 @@ class Map:
         for spot, result in zip(spots, results, strict=True):
             dst.store(spot, result)
 
-    def _is_copy(self, tensors: Sequence[Tensor]) -> bool:
+    def _is_copy(self, tensors: Sequence[TensorRef]) -> bool:
         return not self.epilogue.operations and len({tensor.desc.dtype for tensor in tensors}) == 1
 
-    def _emit_tile(self, v: Step, views: dict[Tensor, View], index: list[Int], rows: Span, columns: Span) -> None:
+    def _emit_tile(
+        self, v: JobFunction, views: dict[TensorRef, View], index: list[Int], rows: Span, columns: Span
+    ) -> None:
         """Up to a square of vectors. Tensors that lie across dst are read along their own axis, and transposed."""
         height, width = rows.length, columns.length
         assert isinstance(height, int) and isinstance(width, int)
@@ -89,33 +93,33 @@ class Map:
         for i in range(height):
             spot = Spot([*index, rows.start + i, columns.start], width)
 
-            def load(tensor: Tensor, i: int = i, spot: Spot = spot) -> Vector:
+            def load(tensor: TensorRef, i: int = i, spot: Spot = spot) -> Vector:
                 return turned[tensor][i] if tensor in turned else views[tensor].load(spot)
 
             dst.store(spot, self._value(v, dst, load))
 
-    def _weave(self, v: Step, views: dict[Tensor, View], columns: Sequence[Spot]) -> None:
+    def _weave(self, v: JobFunction, views: dict[TensorRef, View], columns: Sequence[Spot]) -> None:
         """A few columns whose rows follow each other in dst, as the terms of a word do, make one store."""
         dst = views[self.epilogue.dst]
         values = (self._value(v, dst, lambda tensor, spot=spot: views[tensor].load(spot)) for spot in columns)  # type: ignore[misc]
         woven = interleave([dst.stored(value) for value in values])
         dst.at(columns[0].at).store(woven, columns[0].lanes * len(columns))
 
-    def _value(self, v: Step, dst: View, load: Callable[[Tensor], Vector]) -> Vector:
+    def _value(self, v: JobFunction, dst: View, load: Callable[[TensorRef], Vector]) -> Vector:
         return self.epilogue.apply(load(self.src) if self.src else self._zeros(v, dst), load)
 
-    def _zeros(self, v: Step, dst: View) -> Vector:
+    def _zeros(self, v: JobFunction, dst: View) -> Vector:
         return v.splat(0, "float" if dst.dtype else dst.base.element)
 
 
 @dataclass(frozen=True)
 class ZeroPadding:
-    dst: Tensor
+    dst: TensorRef
 
     def __str__(self) -> str:
         return "zero the padding"
 
-    def emit(self, program: Program) -> None:
+    def emit(self, program: KernelDraft) -> None:
         for box in self._boxes():
             for nest in nests([self.dst.desc], box):
                 Map(None, Epilogue(self.dst)).emit_nest(program, [self.dst], nest)

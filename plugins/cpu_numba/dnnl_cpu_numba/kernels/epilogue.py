@@ -10,7 +10,7 @@ from typing import NamedTuple
 from dnnl_cpu_numba.ir import Spot, Vector, View, joined
 from dnnl_cpu_numba.kernels.formula_values import constant, operation
 from dnnl_cpu_numba.kernels.functions import CHEAP_ELTWISE
-from dnnl_cpu_numba.runtime.program import Tensor
+from dnnl_cpu_numba.runtime.program import TensorRef
 from dnnl_runtime import MemoryDesc
 from dnnl_runtime.plugin import BinaryOp, ExpressionOp, PostOp, Problem, SumOp, formula, operands_of, post_op_formula
 
@@ -22,34 +22,34 @@ class Operation(NamedTuple):
     """A post-op with the tensors that it reads, which have dst's rank and broadcast."""
 
     op: PostOp
-    operands: tuple[Tensor, ...] = ()
+    operands: tuple[TensorRef, ...] = ()
     inverts: bool = False
     """Whether the post-op gets 1 / operand."""
 
     @staticmethod
-    def binary(algorithm: str, operand: Tensor, *, inverts: bool = False) -> Operation:
+    def binary(algorithm: str, operand: TensorRef, *, inverts: bool = False) -> Operation:
         return Operation(BinaryOp(algorithm, operand.desc), (operand,), inverts)
 
 
 class Epilogue(NamedTuple):
     """It is plain data, so that a plan can be a key on disk. Its formula is made when a kernel is emitted."""
 
-    dst: Tensor
+    dst: TensorRef
     operations: tuple[Operation, ...] = ()
 
     @staticmethod
     def of(problem: Problem, *first: Operation) -> Epilogue:
         """The given operations, then the problem's post-ops."""
-        dst, operations = Tensor("dst", problem.result), list(first)
+        dst, operations = TensorRef("dst", problem.result), list(first)
         for position, op in enumerate(problem.attrs.post_ops):
             if not isinstance(op, SumOp):
-                operations.append(Operation(op, tuple(itertools.starmap(Tensor, operands_of(op, position).items()))))
+                operations.append(Operation(op, tuple(itertools.starmap(TensorRef, operands_of(op, position).items()))))
             elif op.scale:
-                operations.append(Operation(op, (Tensor("dst", dst.desc.retyped(op.dtype)) if op.dtype else dst,)))
+                operations.append(Operation(op, (TensorRef("dst", dst.desc.retyped(op.dtype)) if op.dtype else dst,)))
         return Epilogue(dst, tuple(operations))
 
     @property
-    def tensors(self) -> list[Tensor]:
+    def tensors(self) -> list[TensorRef]:
         """dst, then the other operands, each once."""
         return list(dict.fromkeys([self.dst, *(tensor for each in self.operations for tensor in each.operands)]))
 
@@ -63,7 +63,7 @@ class Epilogue(NamedTuple):
         """Whether s32 values could go to dst as they are."""
         return self.dst.desc.dtype == "s32" and not self.operations
 
-    def map(self, change: Callable[[Tensor], Tensor]) -> Epilogue:
+    def map(self, change: Callable[[TensorRef], TensorRef]) -> Epilogue:
         changed = {tensor: change(tensor) for tensor in self.tensors}
         chain = (each._replace(operands=tuple(map(changed.__getitem__, each.operands))) for each in self.operations)
         return Epilogue(changed[self.dst], tuple(chain))
@@ -71,7 +71,7 @@ class Epilogue(NamedTuple):
     def seen_as(self, change: Callable[[MemoryDesc], MemoryDesc]) -> Epilogue:
         return self.map(lambda tensor: tensor.seen_as(change))
 
-    def apply(self, value: Vector, load: Callable[[Tensor], Vector]) -> Vector:
+    def apply(self, value: Vector, load: Callable[[TensorRef], Vector]) -> Vector:
         nodes, operands, _ = _translated(self.operations)
         vectors: dict[formula.Node, Vector] = {}
         for node in nodes:
@@ -83,7 +83,7 @@ class Epilogue(NamedTuple):
                 vectors[node] = operation(node, *map(vectors.__getitem__, node.args))
         return vectors[nodes[-1]]
 
-    def apply_all(self, values: Sequence[Vector], load: Callable[[Tensor, int], Vector]) -> list[Vector]:
+    def apply_all(self, values: Sequence[Vector], load: Callable[[TensorRef, int], Vector]) -> list[Vector]:
         """`load` also gets the number of the value. Long chains wait less for themselves when they run side by side."""
         results: list[Vector] = []
         while left := len(values) - len(results):
@@ -94,7 +94,7 @@ class Epilogue(NamedTuple):
             results += result.split(values[0].lanes)
         return results
 
-    def shared_by_rows(self, views: Mapping[Tensor, View], columns: Sequence[Spot]) -> list[dict[Tensor, Vector]]:
+    def shared_by_rows(self, views: Mapping[TensorRef, View], columns: Sequence[Spot]) -> list[dict[TensorRef, Vector]]:
         """Scales, a bias and the like, read once for a tile: LLVM cannot know that stores to dst leave them alone."""
         rows = {
             tensor: View(view.base, view.strides[-1:], view.dtype)
@@ -105,7 +105,11 @@ class Epilogue(NamedTuple):
         return [{tensor: single.get(tensor) or row.load(spot) for tensor, row in rows.items()} for spot in columns]
 
     def finish(
-        self, value: Vector, views: Mapping[Tensor, View], spot: Spot, known: Mapping[Tensor, Vector] | None = None
+        self,
+        value: Vector,
+        views: Mapping[TensorRef, View],
+        spot: Spot,
+        known: Mapping[TensorRef, Vector] | None = None,
     ) -> None:
         views[self.dst].store(spot, self.apply(value, lambda each: (known or {}).get(each) or views[each].load(spot)))
 
@@ -113,7 +117,7 @@ class Epilogue(NamedTuple):
 class _Translation(NamedTuple):
     nodes: list[formula.Node]
     """Each comes after its arguments, so the result is last."""
-    operands: list[Tensor]
+    operands: list[TensorRef]
     is_cheap: bool
 
 

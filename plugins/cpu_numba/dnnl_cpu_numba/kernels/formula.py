@@ -14,7 +14,7 @@ from dnnl_cpu_numba.isa import Isa
 from dnnl_cpu_numba.kernels.formula_reductions import Total, shared_functions, siblings
 from dnnl_cpu_numba.kernels.formula_values import ARITHMETIC, ELEMENTS, Binding, Spot, Values, lane_of
 from dnnl_cpu_numba.kernels.tiling import JOB_ELEMENTS, Tiling, unravel
-from dnnl_cpu_numba.runtime.program import Program, Step
+from dnnl_cpu_numba.runtime.program import JobFunction, KernelDraft
 from dnnl_runtime.plugin import formula
 
 _MOST_ROWS = 8  # Each row of a tile takes a general register.
@@ -64,7 +64,7 @@ class Formula:
             return f"formula in {tile.rows}x{tile.vectors * self.isa.lanes} tiles"
         return "reduction" if any(loop.op == "reduce" for loop in loops) else "formula"
 
-    def emit(self, program: Program) -> None:
+    def emit(self, program: KernelDraft) -> None:
         stage, is_block = self.stage, self.stage.op == "block"
         tile = LoopTile() if is_block else LoopTile.of(stage, self.isa)
         bound = tile.ordered(stage.bound)
@@ -90,7 +90,7 @@ class Formula:
 
 
 class FormulaEmitter(Values):
-    def __init__(self, v: Step, local: Mapping[str, int]) -> None:
+    def __init__(self, v: JobFunction, local: Mapping[str, int]) -> None:
         super().__init__(v, local)
         self._is_tiled = False
         self._siblings: Mapping[formula.Node, Sequence[formula.Node]] = {}

@@ -6,12 +6,12 @@ import operator
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
-from dnnl_cpu_numba.ir import Index, Int, Pointer, Variable, Vector, dot, maths
+from dnnl_cpu_numba.ir import Affine, Int, Pointer, Variable, Vector, dot, maths
 from dnnl_cpu_numba.ir import Spot as Run
 from dnnl_cpu_numba.ir.function import Function
 from dnnl_cpu_numba.ir.view import View
 from dnnl_cpu_numba.kernels.functions import eltwise
-from dnnl_cpu_numba.runtime.program import Step
+from dnnl_cpu_numba.runtime.program import JobFunction
 from dnnl_runtime.plugin import formula
 
 ELEMENTS = {"f32": "float", "f64": "double", "s32": "i32", "s64": "i64", "mask": "i1"}
@@ -75,7 +75,7 @@ def lane_of(node: Any, spot: Spot) -> formula.Index | None:
 
 
 class Values(formula.Evaluator[Binding]):
-    def __init__(self, v: Step, local: Mapping[str, int]) -> None:
+    def __init__(self, v: JobFunction, local: Mapping[str, int]) -> None:
         super().__init__()
         self.v = v
         self._local = {name: v.stack(count, "float") for name, count in local.items()}
@@ -116,7 +116,7 @@ class Values(formula.Evaluator[Binding]):
             case "linear":
                 return dot(args, node.data[0]) + int(node.data[1])
             case "lookup":
-                return Index.of(self.v, args[0].converted("i64").scalar())
+                return Affine.of(self.v, args[0].converted("i64").scalar())
             case "least":
                 return self.v.minimum(*args)
         return args[0] * args[1] if node.op == "product" else args[0] // args[1]  # type: ignore[no-any-return]
@@ -147,7 +147,7 @@ class Values(formula.Evaluator[Binding]):
 
     def _load(self, node: formula.Node, spot: Spot) -> Vector:
         v, buffer, place = self.v, node.data, _Place(self, node, spot)
-        if place.condition is True and not isinstance(place.stride, Index):
+        if place.condition is True and not isinstance(place.stride, Affine):
             stored = place.load(place.stride)
         else:
             loaded = Variable(Vector(v, "zeroinitializer", STORED[buffer.storage], place.lanes))
@@ -193,7 +193,7 @@ class _Place:
 
     def strides(self) -> Any:
         """A stride that only the arguments tell gets a branch for each common case."""
-        if not isinstance(self.stride, Index):
+        if not isinstance(self.stride, Affine):
             yield self.stride
             return
         for case in self._v.cases(self._v.minimum(self.stride, 2), (1, 0, 2)):

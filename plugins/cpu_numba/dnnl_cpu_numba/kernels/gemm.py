@@ -17,7 +17,7 @@ from dnnl_cpu_numba.kernels.gemm_job import GemmJob
 from dnnl_cpu_numba.kernels.gemm_product import GemmSchedule, Product
 from dnnl_cpu_numba.kernels.gemm_tiles import tiles_of
 from dnnl_cpu_numba.kernels.tiling import unravel
-from dnnl_cpu_numba.runtime.program import Program, Step, Tensor
+from dnnl_cpu_numba.runtime.program import JobFunction, KernelDraft, TensorRef
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Gemm:
             jobs = f"{rows.boxes * columns.boxes} jobs of {math.prod(rows.blocks)}x{columns.blocks[0]}"
         return self.schedule.describe(self.product.multiplier, jobs)
 
-    def emit(self, program: Program) -> None:
+    def emit(self, program: KernelDraft) -> None:
         product, schedule = self.product, self.schedule
         v = program.step(schedule.rows.boxes * schedule.columns.boxes)
         order = 1 if schedule.rows_first else -1
@@ -52,7 +52,7 @@ class Gemm:
 class _RowTables:
     """Where each row of a job starts in each tensor. Tensors with equal strides share a table."""
 
-    def __init__(self, v: Step, product: Product, most_rows: int) -> None:
+    def __init__(self, v: JobFunction, product: Product, most_rows: int) -> None:
         self._v, self._count = v, v.stack(1)
         self._strides = {tensor: tensor.sized_strides[:-1] for tensor in product.epilogue.tensors}
         self._strides[product.src] = tuple(
@@ -72,6 +72,6 @@ class _RowTables:
             self._count[0] = row + 1
         return Span(first, first + math.prod(span.length for span in outputs))
 
-    def offset(self, tensor: Tensor, row: Int) -> Int:
+    def offset(self, tensor: TensorRef, row: Int) -> Int:
         table = self._tables.get(self._strides[tensor])
         return 0 if table is None else table[row]

@@ -12,7 +12,7 @@ from dnnl_cpu_numba.kernels.gemm_product import GemmSchedule, Product
 from dnnl_cpu_numba.kernels.gemm_schedule import JOBS_PER_THREAD
 from dnnl_cpu_numba.kernels.gemm_tiles import tiles_of
 from dnnl_cpu_numba.kernels.tiling import ceil_div
-from dnnl_cpu_numba.runtime.program import Program, Step, Tensor
+from dnnl_cpu_numba.runtime.program import JobFunction, KernelDraft, TensorRef
 from dnnl_runtime.plugin import formula
 
 _LEAST_ROWS = 24  # Of a job that is cut only to occupy the threads. With fewer, it would wait for its weights.
@@ -30,7 +30,7 @@ class AnyRowsGemm:
         jobs = f"jobs of up to {rows.blocks[0]}x{columns.blocks[0]}"
         return self.schedule.describe(self.product.multiplier, jobs)
 
-    def emit(self, program: Program) -> None:
+    def emit(self, program: KernelDraft) -> None:
         height, _, rows, columns, *_ = self.schedule
         extents = _in_formulas(self.product.epilogue.dst).dims[:-1]
         count = formula.product(extents)
@@ -48,7 +48,7 @@ class AnyRowsGemm:
         job_rows = Span(start, v.minimum(stop, all_rows))
         tables = self._row_tables(v, values, extents, job_rows)
 
-        def row_offset(tensor: Tensor, row: Int) -> Int:
+        def row_offset(tensor: TensorRef, row: Int) -> Int:
             return tables[tensor][row] if tensor in tables else 0
 
         weights = v.view(self.product.weights).base
@@ -56,7 +56,9 @@ class AnyRowsGemm:
         with tiles_of(job, range(height, 0, -1)) as tiles, v.loop(self.schedule.depth.boxes) as block:
             tiles.emit_rows(Span(0, job_rows.length), [Span(0, 1)] * len(extents), block)
 
-    def _row_tables(self, v: Step, values: Values, extents: formula.Point, rows: Span) -> dict[Tensor, Pointer]:
+    def _row_tables(
+        self, v: JobFunction, values: Values, extents: formula.Point, rows: Span
+    ) -> dict[TensorRef, Pointer]:
         """Where each of the rows starts, in the tensors that have more than one."""
         tensors = (self.product.src, *self.product.epilogue.tensors)
         tables = {each: v.stack(self.schedule.rows.blocks[0]) for each in tensors if set(each.desc.dims[:-1]) != {1}}
@@ -71,5 +73,5 @@ class AnyRowsGemm:
         return tables
 
 
-def _in_formulas(tensor: Tensor) -> formula.Tensor:
+def _in_formulas(tensor: TensorRef) -> formula.Tensor:
     return formula.Tensor(tensor.argument, tensor.desc)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from dnnl_cpu_numba.ir import Int, Pointer, Span, View, dot
 from dnnl_cpu_numba.kernels.gemm_product import GemmSchedule, Product
 from dnnl_cpu_numba.kernels.tiling import ceil_div
-from dnnl_cpu_numba.runtime.program import Step, Tensor
+from dnnl_cpu_numba.runtime.program import JobFunction, TensorRef
 
 
 class RegisterTile(NamedTuple):
@@ -21,13 +21,13 @@ class RegisterTile(NamedTuple):
 
 
 class GemmJob(NamedTuple):
-    v: Step
+    v: JobFunction
     product: Product
     schedule: GemmSchedule
     columns: Span
     weights: Pointer
     """Those of the job's batch."""
-    row_offset: Callable[[Tensor, Int], Int]
+    row_offset: Callable[[TensorRef, Int], Int]
     """Where a row of the job starts, in src or in a tensor of the epilogue."""
 
     @property

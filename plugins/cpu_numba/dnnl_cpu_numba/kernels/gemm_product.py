@@ -9,7 +9,7 @@ from dnnl_cpu_numba.kernels.borders import segments
 from dnnl_cpu_numba.kernels.epilogue import Epilogue
 from dnnl_cpu_numba.kernels.multipliers import Multiplier
 from dnnl_cpu_numba.kernels.tiling import Tiling, ceil_div
-from dnnl_cpu_numba.runtime.program import Tensor
+from dnnl_cpu_numba.runtime.program import TensorRef
 from dnnl_runtime.plugin import WindowAxis
 
 
@@ -21,9 +21,9 @@ class Product(NamedTuple):
 
     axes: tuple[WindowAxis, ...]
     """Their extents, and the padding that follows from those, may be open."""
-    src: Tensor
+    src: TensorRef
     """[input..., k], with any strides. If it is s32 and the multiplier takes less, it holds the words already."""
-    weights: Tensor
+    weights: TensorRef
     """[tap or batch..., k, n], with n contiguous or in panels. It may lack the last of the axes.
 
     They are f32, unless the multiplier packs them or they are integers.
@@ -31,7 +31,7 @@ class Product(NamedTuple):
     epilogue: Epilogue
     """Of [output..., n]."""
     multiplier: Multiplier = Multiplier("f32")
-    zero_point: Tensor | None = None
+    zero_point: TensorRef | None = None
     """The one of an 8-bit src."""
 
     @property

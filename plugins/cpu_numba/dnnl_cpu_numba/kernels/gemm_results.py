@@ -9,9 +9,9 @@ from dnnl_cpu_numba.ir import Int, Span, Spot, Vector, View, dot
 from dnnl_cpu_numba.kernels.gemm_job import GemmJob, RegisterTile
 from dnnl_cpu_numba.kernels.gemm_zero_point import ZeroPoint
 from dnnl_cpu_numba.kernels.tiling import is_open
-from dnnl_cpu_numba.runtime.program import Extent, Tensor
+from dnnl_cpu_numba.runtime.program import Extent, TensorRef
 
-_Known = Sequence[Mapping[Tensor, Vector]]
+_Known = Sequence[Mapping[TensorRef, Vector]]
 
 _LEAST_FETCHED_BYTES = 1 << 19
 
@@ -104,7 +104,7 @@ class Results:
         }
         epilogue, spots = job.product.epilogue, self._spots(tile)
 
-        def load(tensor: Tensor, n: int) -> Vector:
+        def load(tensor: TensorRef, n: int) -> Vector:
             return shared[n].get(tensor) or views[tensor].load(spots[n])
 
         for spot, value in zip(
@@ -113,6 +113,6 @@ class Results:
             views[epilogue.dst].store(spot, value)
 
 
-def _nbytes(tensor: Tensor) -> Extent:
+def _nbytes(tensor: TensorRef) -> Extent:
     desc = tensor.desc
     return math.prod(tensor.sized_dims) * (desc.dtype.bits // 8) if desc.is_runtime else desc.nbytes

@@ -7,21 +7,21 @@ from dataclasses import dataclass
 from dnnl_cpu_numba.ir import Span, View
 from dnnl_cpu_numba.kernels.multipliers import Multiplier
 from dnnl_cpu_numba.kernels.tiling import JOB_ELEMENTS, Tiling, ceil_div, is_open
-from dnnl_cpu_numba.runtime.program import Program, Tensor
+from dnnl_cpu_numba.runtime.program import KernelDraft, TensorRef
 
 
 @dataclass(frozen=True)
 class ToWords:
-    src: Tensor
+    src: TensorRef
     """[..., k]"""
-    words: Tensor
+    words: TensorRef
     """[..., step]"""
     multiplier: Multiplier
 
     def __str__(self) -> str:
         return f"copy {self.src.argument} into words"
 
-    def emit(self, program: Program) -> None:
+    def emit(self, program: KernelDraft) -> None:
         (*outer, depth), terms = self.src.sized_dims, self.multiplier.terms
         tiling = (Tiling.of_open if is_open(*outer) else Tiling.of)(
             outer, ceil_div(JOB_ELEMENTS, max(depth // terms, 4))

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from dnnl_cpu_numba.ir import Int, Span, Spot, Variable, Vector
 from dnnl_cpu_numba.kernels.epilogue import Epilogue
 from dnnl_cpu_numba.kernels.tiling import Tiling, ceil_div, even_block
-from dnnl_cpu_numba.runtime.program import Program, Step, Tensor
+from dnnl_cpu_numba.runtime.program import JobFunction, KernelDraft, TensorRef
 from dnnl_runtime.plugin import formula
 
 _WHOLE = 2**23  # The low bits of this float count ones.
@@ -21,22 +21,22 @@ _WORDS_AHEAD = 512
 
 @dataclass(frozen=True)
 class NarrowProduct:
-    src: Tensor
+    src: TensorRef
     """[m, k], in f32."""
-    weights: Tensor
+    weights: TensorRef
     """[k, n], in panels of `width` columns, with 32 bits of a column together."""
     width: int
     group: int
     """The terms of a partial sum: whole words, that share a scale and a zero point."""
-    scales: Tensor | None
+    scales: TensorRef | None
     """[1 or groups, 1 or n], as are the zero points."""
-    zero_points: Tensor | None
+    zero_points: TensorRef | None
     epilogue: Epilogue
 
     def __str__(self) -> str:
         return f"{self.weights.desc.dtype} widened in registers, {self.width} columns by {self.group} terms at a time"
 
-    def emit(self, program: Program) -> None:
+    def emit(self, program: KernelDraft) -> None:
         (m, k), n = self.src.desc.dims, self.weights.desc.dims[1]
         columns = Tiling.of((n,), _JOB_WEIGHTS // k, (self.width,))
         v = program.step(columns.boxes)
@@ -49,7 +49,7 @@ class NarrowProduct:
                 for is_odd in v.either(starts_mid_byte):
                     self._emit_tile(v, row, rows, column, width, is_odd)
 
-    def _emit_tile(self, v: Step, row: Int, height: int, column: Int, width: int, is_odd: bool) -> None:
+    def _emit_tile(self, v: JobFunction, row: Int, height: int, column: Int, width: int, is_odd: bool) -> None:
         k, bits = self.src.desc.dims[1], self.weights.desc.dtype.bits
         terms, lanes = 32 // bits, [(j, min(v.lanes, width - j)) for j in range(0, width, v.lanes)]
         src, panel = (
@@ -80,7 +80,9 @@ class NarrowProduct:
             for (j, count), total in zip(lanes, row_totals, strict=True):
                 self.epilogue.finish(total.value, views, Spot([row + i, column + j], count))
 
-    def _parameter(self, v: Step, tensor: Tensor | None, group: Int, column: Int, count: int) -> Vector | None:
+    def _parameter(
+        self, v: JobFunction, tensor: TensorRef | None, group: Int, column: Int, count: int
+    ) -> Vector | None:
         if tensor is None:
             return None
         shared_by = ceil_div(self.src.desc.dims[1] // self.group, tensor.desc.dims[0])

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from dnnl_cpu_numba.ir import View
 from dnnl_cpu_numba.kernels.tiling import ceil_div
-from dnnl_cpu_numba.runtime.program import Step, Tensor
+from dnnl_cpu_numba.runtime.program import JobFunction, TensorRef
 from dnnl_runtime import MemoryDesc
 
 
@@ -75,7 +75,9 @@ def single_pass(tensors: int) -> Loop:
     return Loop(1, (0,) * tensors)
 
 
-def views_of(v: Step, tensors: Sequence[Tensor], loops: Sequence[Loop], *, raw: bool = False) -> dict[Tensor, View]:
+def views_of(
+    v: JobFunction, tensors: Sequence[TensorRef], loops: Sequence[Loop], *, raw: bool = False
+) -> dict[TensorRef, View]:
     """Views that are indexed by the loops."""
     return {each: v.view(each, [loop.strides[i] for loop in loops], raw=raw) for i, each in enumerate(tensors)}
 

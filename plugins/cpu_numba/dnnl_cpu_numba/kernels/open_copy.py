@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from dnnl_cpu_numba.kernels.formula import Formula
-from dnnl_cpu_numba.runtime.program import Program, Tensor
+from dnnl_cpu_numba.runtime.program import KernelDraft, TensorRef
 from dnnl_runtime.plugin import formula
 
 
@@ -13,13 +13,13 @@ from dnnl_runtime.plugin import formula
 class OpenCopy:
     """Unlike the formula that it emits, it can be a key on disk. dst has no padding."""
 
-    src: Tensor
-    dst: Tensor
+    src: TensorRef
+    dst: TensorRef
 
     def __str__(self) -> str:
         return f"copy {self.src.argument} to scratchpad"
 
-    def emit(self, program: Program) -> None:
+    def emit(self, program: KernelDraft) -> None:
         src, dst = (formula.Tensor(each.argument, each.desc) for each in (self.src, self.dst))
         at = formula.variables("i", dst.dims)
         stage = formula.Stage.of(at, [dst.store(at, src[at])])

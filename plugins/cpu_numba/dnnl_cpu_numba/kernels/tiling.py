@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from dnnl_cpu_numba.ir import Int, Span
-from dnnl_cpu_numba.runtime.program import Extent, Step
+from dnnl_cpu_numba.runtime.program import Extent, JobFunction
 from dnnl_runtime.plugin import formula
 
 JOB_ELEMENTS = 1 << 14
@@ -82,7 +82,7 @@ class Tiling(NamedTuple):
     def boxes(self) -> int:
         return math.prod(self.counts)
 
-    def box(self, v: Step, number: Int) -> list[Span]:
+    def box(self, v: JobFunction, number: Int) -> list[Span]:
         spans, positions = [], unravel(number, [v.size(count) for count in self.counts])
         for extent, block, position in zip(self.extents, self.blocks, positions, strict=True):
             start, is_cut = position * v.size(block), is_open(extent, block) or extent % block

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from dnnl_cpu_numba.ir import Int, Span, Spot, Variable, View, dot
 from dnnl_cpu_numba.isa import Isa
 from dnnl_cpu_numba.kernels.tiling import Tiling, ceil_div, even_block, unravel
-from dnnl_cpu_numba.runtime.program import Program, Step, Tensor
+from dnnl_cpu_numba.runtime.program import JobFunction, KernelDraft, TensorRef
 from dnnl_runtime.plugin import WindowAxis
 
 MOST_TAPS = 128
@@ -50,29 +50,29 @@ class Blocking(NamedTuple):
 
 
 @dataclass(frozen=True)
-class WeightsGradient:
+class WeightsGradientPass:
     axes: tuple[WindowAxis, ...]
     """The batch first."""
     blocking: Blocking
-    src: Tensor
+    src: TensorRef
     """[input..., ic], in f32 with contiguous channels."""
-    diff_dst: Tensor
+    diff_dst: TensorRef
     """[output..., oc]."""
-    gradients: Tensor
+    gradients: TensorRef
     """[part, tap..., ic, oc], without the batch."""
-    bias_gradients: Tensor | None
+    bias_gradients: TensorRef | None
     """[part, oc]."""
 
     def __str__(self) -> str:
         height, width, channels, _, parts = self.blocking
         return f"{height}x{width} tiles in {channels.boxes * parts} jobs of {'x'.join(map(str, channels.blocks))}"
 
-    def emit(self, program: Program) -> None:
+    def emit(self, program: KernelDraft) -> None:
         _GradientJob(program.step(self.blocking.channels.boxes * self.blocking.parts), self).emit()
 
 
 class _GradientJob:
-    def __init__(self, v: Step, kernel: WeightsGradient) -> None:
+    def __init__(self, v: JobFunction, kernel: WeightsGradientPass) -> None:
         self.v, self.kernel, self.blocking = v, kernel, (blocking := kernel.blocking)
         self.part, box = unravel(v.job, [blocking.parts, blocking.channels.boxes])
         self.rows, self.columns = blocking.channels.box(v, box)

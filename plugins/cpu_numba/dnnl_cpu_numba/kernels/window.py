@@ -12,7 +12,7 @@ from dnnl_cpu_numba.ir import Int, Span, Spot, Variable, Vector, View, maths
 from dnnl_cpu_numba.kernels.borders import each_region
 from dnnl_cpu_numba.kernels.epilogue import Epilogue
 from dnnl_cpu_numba.kernels.tiling import JOB_ELEMENTS, Tiling
-from dnnl_cpu_numba.runtime.program import Program, Step, Tensor
+from dnnl_cpu_numba.runtime.program import JobFunction, KernelDraft, TensorRef
 from dnnl_runtime.plugin import WindowAxis
 
 _VECTORS = 4  # Independent chains, which hide the latency of each.
@@ -24,12 +24,12 @@ class Reducer(ABC):
     """How the inputs of a window become one value."""
 
     @abstractmethod
-    def initial(self, v: Step) -> Vector: ...
+    def initial(self, v: JobFunction) -> Vector: ...
 
     @abstractmethod
     def combine(self, total: Vector, x: Vector) -> Vector: ...
 
-    def conclude(self, v: Step, total: Vector, taps: Int) -> Vector:
+    def conclude(self, v: JobFunction, total: Vector, taps: Int) -> Vector:
         """`taps` counts those that met the input."""
         return total
 
@@ -38,13 +38,13 @@ class Reducer(ABC):
 class Maximum(Reducer):
     of_nothing: float
 
-    def initial(self, v: Step) -> Vector:
+    def initial(self, v: JobFunction) -> Vector:
         return v.splat(-math.inf)
 
     def combine(self, total: Vector, x: Vector) -> Vector:
         return maths.maximum(total, x)
 
-    def conclude(self, v: Step, total: Vector, taps: Int) -> Vector:
+    def conclude(self, v: JobFunction, total: Vector, taps: Int) -> Vector:
         return total.where(v.splat(taps) > 0, self.of_nothing)
 
 
@@ -53,13 +53,13 @@ class Average(Reducer):
     taps: int
     counts_padding: bool
 
-    def initial(self, v: Step) -> Vector:
+    def initial(self, v: JobFunction) -> Vector:
         return v.splat(0, "double" if self.taps > _MOST_F32_TERMS else "float")
 
     def combine(self, total: Vector, x: Vector) -> Vector:
         return total + x.cast("fpext", total.element)
 
-    def conclude(self, v: Step, total: Vector, taps: Int) -> Vector:
+    def conclude(self, v: JobFunction, total: Vector, taps: Int) -> Vector:
         return (total / v.splat(self.taps if self.counts_padding else taps, total.element)).cast("fptrunc", "float")
 
 
@@ -69,13 +69,13 @@ class WindowOperands:
 
     axes: tuple[WindowAxis, ...]
     reducer: Reducer
-    src: Tensor
+    src: TensorRef
     epilogue: Epilogue
 
     def __str__(self) -> str:
         return "windows with channels in lanes"
 
-    def emit(self, program: Program) -> None:
+    def emit(self, program: KernelDraft) -> None:
         dims, width = self.epilogue.dst.desc.dims, _VECTORS * program.isa.lanes
         all_taps = math.prod(axis.kernel for axis in self.axes)
         tiling = Tiling.of(dims, max(4 * JOB_ELEMENTS // all_taps, 1), (width,))
@@ -93,7 +93,7 @@ class WindowOperands:
                             value = self.reducer.conclude(v, total, all_taps if unrolls else count)
                             self.epilogue.finish(value, views, spot)
 
-    def _each_tap(self, v: Step, taps: list[Span], unrolls: bool) -> Iterator[Sequence[Int]]:
+    def _each_tap(self, v: JobFunction, taps: list[Span], unrolls: bool) -> Iterator[Sequence[Int]]:
         if unrolls:
             yield from itertools.product(*(range(axis.kernel) for axis in self.axes))
         else:
@@ -101,7 +101,7 @@ class WindowOperands:
                 yield tap
 
     def _reduce(
-        self, v: Step, views: dict[Tensor, View], spots: list[Spot], taps: Iterator[Sequence[Int]]
+        self, v: JobFunction, views: dict[TensorRef, View], spots: list[Spot], taps: Iterator[Sequence[Int]]
     ) -> list[Vector]:
         totals = [Variable(self.reducer.initial(v)) for _ in spots]
         for tap in taps:

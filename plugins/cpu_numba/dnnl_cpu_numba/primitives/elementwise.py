@@ -5,7 +5,7 @@ from __future__ import annotations
 from dnnl_cpu_numba.ir.conversions import STORED_AS
 from dnnl_cpu_numba.kernels.epilogue import Epilogue, Operation
 from dnnl_cpu_numba.primitives.recipe import CpuImplementation, Recipe
-from dnnl_cpu_numba.runtime.program import Tensor
+from dnnl_cpu_numba.runtime.program import TensorRef
 from dnnl_runtime.plugin import Binary, Eltwise, Reorder, require
 
 
@@ -14,7 +14,7 @@ class VectorEltwise(CpuImplementation[Eltwise]):
     family = Eltwise
 
     def prepare(self, problem: Eltwise, recipe: Recipe) -> None:
-        recipe.map(Tensor("src", problem.src), Epilogue.of(problem, Operation(problem.function)))
+        recipe.map(TensorRef("src", problem.src), Epilogue.of(problem, Operation(problem.function)))
 
 
 class VectorBinary(CpuImplementation[Binary]):
@@ -22,8 +22,8 @@ class VectorBinary(CpuImplementation[Binary]):
     family = Binary
 
     def prepare(self, problem: Binary, recipe: Recipe) -> None:
-        operation = Operation.binary(problem.algorithm, Tensor("src1", problem.src1))
-        recipe.map(Tensor("src0", problem.src0), Epilogue.of(problem, operation))
+        operation = Operation.binary(problem.algorithm, TensorRef("src1", problem.src1))
+        recipe.map(TensorRef("src0", problem.src0), Epilogue.of(problem, operation))
 
 
 class VectorReorder(CpuImplementation[Reorder]):
@@ -40,4 +40,4 @@ class VectorReorder(CpuImplementation[Reorder]):
             require(src in STORED_AS and dst in STORED_AS and (src, dst) != ("s32", "bf16"), f"has no {src} to {dst}")
 
     def prepare(self, problem: Reorder, recipe: Recipe) -> None:
-        recipe.map(Tensor("src", problem.src), Epilogue.of(problem))
+        recipe.map(TensorRef("src", problem.src), Epilogue.of(problem))

@@ -8,9 +8,9 @@ from contextlib import ExitStack, contextmanager
 
 from dnnl_cpu_numba.isa import Isa
 from dnnl_cpu_numba.kernels.epilogue import Epilogue, Operation
-from dnnl_cpu_numba.kernels.weights_gradient import MOST_TAPS, Blocking, WeightsGradient
+from dnnl_cpu_numba.kernels.weights_gradient import MOST_TAPS, Blocking, WeightsGradientPass
 from dnnl_cpu_numba.primitives.recipe import CpuImplementation, Recipe, is_plain, runs_along
-from dnnl_cpu_numba.runtime.program import Tensor
+from dnnl_cpu_numba.runtime.program import TensorRef
 from dnnl_runtime import MemoryDesc
 from dnnl_runtime.plugin import ConvolutionBackwardWeights, Tag, WindowAxis, require
 
@@ -33,7 +33,7 @@ class ConvolutionWeightsGradient(CpuImplementation[ConvolutionBackwardWeights]):
         return problem.resolve(src="axb", diff_dst="axb", diff_weights=Tag(_outputs_last(problem.src.ndims)))
 
     def prepare(self, problem: ConvolutionBackwardWeights, recipe: Recipe) -> None:
-        src, diff_dst, rank = Tensor("src", problem.src), Tensor("diff_dst", problem.diff_dst), problem.src.ndims
+        src, diff_dst, rank = TensorRef("src", problem.src), TensorRef("diff_dst", problem.diff_dst), problem.src.ndims
         if not (is_plain(src) and src.strides[1] == 1 and src.desc.dtype == "f32"):
             src = recipe.copy(src, "axb")
         if not runs_along(1)(diff_dst):
@@ -42,15 +42,15 @@ class ConvolutionWeightsGradient(CpuImplementation[ConvolutionBackwardWeights]):
         axes = (WindowAxis(problem.mb), *problem.axes)
         blocking = Blocking.of(axes, problem.ic, problem.oc, recipe.machine.isa)
         with ExitStack() as stack:
-            weights = _in_order(Tensor("diff_weights", problem.diff_weights), _outputs_last(rank))
+            weights = _in_order(TensorRef("diff_weights", problem.diff_weights), _outputs_last(rank))
             gradients = stack.enter_context(_in_parts(recipe, weights, blocking.parts))
-            bias = Tensor("diff_bias", problem.diff_bias) if problem.diff_bias else None
+            bias = TensorRef("diff_bias", problem.diff_bias) if problem.diff_bias else None
             bias_gradients = bias and stack.enter_context(_in_parts(recipe, bias, blocking.parts))
-            recipe.passes.append(WeightsGradient(axes, blocking, src, diff_dst, gradients, bias_gradients))
+            recipe.passes.append(WeightsGradientPass(axes, blocking, src, diff_dst, gradients, bias_gradients))
 
 
 @contextmanager
-def _in_parts(recipe: Recipe, result: Tensor, count: int) -> Iterator[Tensor]:
+def _in_parts(recipe: Recipe, result: TensorRef, count: int) -> Iterator[TensorRef]:
     """A tensor with a further axis first, which a later pass sums into the result, unless it is the result itself."""
     if count == 1 and runs_along(-1)(result):
         yield result.seen_as(lambda desc: desc.insert_axes(0))
@@ -58,7 +58,7 @@ def _in_parts(recipe: Recipe, result: Tensor, count: int) -> Iterator[Tensor]:
     one = MemoryDesc(result.desc.dims)
     parts = recipe.temporary(MemoryDesc((count, *one.dims)))
     yield parts
-    first, *rest = (Tensor(parts.argument, one, parts.byte_offset + n * one.nbytes) for n in range(count))
+    first, *rest = (TensorRef(parts.argument, one, parts.byte_offset + n * one.nbytes) for n in range(count))
     recipe.map(first, Epilogue(result, tuple(Operation.binary("add", each) for each in rest)))
 
 
@@ -66,5 +66,5 @@ def _outputs_last(rank: int) -> tuple[int, ...]:
     return (*range(2, rank), 1, 0)
 
 
-def _in_order(tensor: Tensor, order: tuple[int, ...]) -> Tensor:
+def _in_order(tensor: TensorRef, order: tuple[int, ...]) -> TensorRef:
     return tensor.seen_as(lambda desc: desc.permute_axes([order.index(axis) for axis in range(desc.ndims)]))

@@ -10,7 +10,7 @@ from dnnl_cpu_numba.kernels.epilogue import Epilogue, Operation
 from dnnl_cpu_numba.kernels.gemm_schedule import panel_width
 from dnnl_cpu_numba.kernels.narrow_weights import NarrowProduct
 from dnnl_cpu_numba.primitives.recipe import FLOATS, CpuImplementation, Recipe, is_plain, runs_along
-from dnnl_cpu_numba.runtime.program import Tensor
+from dnnl_cpu_numba.runtime.program import TensorRef
 from dnnl_runtime import MemoryDesc
 from dnnl_runtime.plugin import Block, Feature, Matmul, Tag, require, scales_argument, zero_points_argument
 
@@ -48,12 +48,12 @@ class NarrowWeightsMatmul(CpuImplementation[Matmul]):
         return problem
 
     def prepare(self, problem: Matmul, recipe: Recipe) -> None:
-        src, weights = Tensor("src", problem.src), Tensor("weights", problem.weights)
+        src, weights = TensorRef("src", problem.src), TensorRef("weights", problem.weights)
         if not (is_plain(src) and src.desc.dtype == "f32"):
             src = recipe.copy(src, "abx")
         descs = problem.arguments
-        scales, zero_points = (Tensor(name, _matrix(descs[name])) if name in descs else None for name in _PARAMETERS)
-        bias = [Operation.binary("add", Tensor("bias", problem.bias))] if problem.bias else []
+        scales, zero_points = (TensorRef(name, _matrix(descs[name])) if name in descs else None for name in _PARAMETERS)
+        bias = [Operation.binary("add", TensorRef("bias", problem.bias))] if problem.bias else []
         with recipe.output(Epilogue.of(problem, *bias), runs_along(-1), "abx") as output:
             operands = src.seen_as(_matrix), weights.seen_as(_matrix)
             width = panel_width(recipe.machine.isa, problem.n)

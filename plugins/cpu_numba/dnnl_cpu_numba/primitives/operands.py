@@ -11,7 +11,7 @@ from dnnl_cpu_numba.kernels.gemm_words import ToWords
 from dnnl_cpu_numba.kernels.multipliers import Multiplier
 from dnnl_cpu_numba.kernels.tiling import ceil_div
 from dnnl_cpu_numba.primitives.recipe import Recipe, is_plain
-from dnnl_cpu_numba.runtime.program import Tensor
+from dnnl_cpu_numba.runtime.program import TensorRef
 from dnnl_runtime import MemoryDesc
 from dnnl_runtime.plugin import Block, Tag
 
@@ -30,7 +30,7 @@ def panels(isa: Isa, multiplier: Multiplier, dims: Sequence[int], *, k: int, n: 
     return Tag((*batch, n, *taps, k), tuple(block for block in blocks if block.size > 1))
 
 
-def readable_weights(recipe: Recipe, weights: Tensor, multiplier: Multiplier, uses: int) -> Tensor:
+def readable_weights(recipe: Recipe, weights: TensorRef, multiplier: Multiplier, uses: int) -> TensorRef:
     """[..., k, n]. A tile widens 8-bit integers itself."""
     desc, rank = weights.desc, weights.desc.ndims
     layout = panels(recipe.machine.isa, multiplier, desc.dims, k=rank - 2, n=rank - 1)
@@ -45,7 +45,9 @@ def readable_weights(recipe: Recipe, weights: Tensor, multiplier: Multiplier, us
     return weights if is_ready and desc.dtype == dtype else recipe.copy(weights, layout, dtype)
 
 
-def readable_src(recipe: Recipe, src: Tensor, multiplier: Multiplier, *, k: int, uses: int, layout: str) -> Tensor:
+def readable_src(
+    recipe: Recipe, src: TensorRef, multiplier: Multiplier, *, k: int, uses: int, layout: str
+) -> TensorRef:
     if multiplier.terms > 1:
         is_ready = is_plain(src) and (src.strides[k] == 1 or src.desc.dims[k] == 1)
         return src if is_ready else recipe.copy(src, layout, src.desc.dtype)
@@ -54,7 +56,7 @@ def readable_src(recipe: Recipe, src: Tensor, multiplier: Multiplier, *, k: int,
     return src if is_plain(src) and src.desc.dtype == dtype and not is_spread else recipe.copy(src, layout, dtype)
 
 
-def words_of(recipe: Recipe, src: Tensor, multiplier: Multiplier) -> Tensor:
+def words_of(recipe: Recipe, src: TensorRef, multiplier: Multiplier) -> TensorRef:
     steps = ceil_div(src.desc.dims[-1], multiplier.terms)
     words = recipe.temporary(MemoryDesc((*src.desc.dims[:-1], steps), "s32"), (*src.sized_dims[:-1], steps))
     recipe.passes.append(ToWords(src, words, multiplier))

@@ -24,7 +24,7 @@ from dnnl_cpu_numba.primitives.quantization import (
     unquantized,
 )
 from dnnl_cpu_numba.primitives.recipe import CpuImplementation, Recipe, is_plain, runs_along
-from dnnl_cpu_numba.runtime.program import Tensor
+from dnnl_cpu_numba.runtime.program import TensorRef
 from dnnl_runtime import RUNTIME_DIM
 from dnnl_runtime.plugin import Convolution, Feature, InnerProduct, Matmul, Tag, WindowAxis, require
 
@@ -55,7 +55,7 @@ class BrgemmConvolution(_Brgemm[Convolution]):
         return problem.resolve(src="axb", dst="axb", weights=packed_filters(problem, isa))
 
     def prepare(self, problem: Convolution, recipe: Recipe) -> None:
-        convolve(problem, Tensor("src", problem.src), Quantization.of(problem), recipe)
+        convolve(problem, TensorRef("src", problem.src), Quantization.of(problem), recipe)
 
 
 class BrgemmInnerProduct(_Brgemm[InnerProduct]):
@@ -67,7 +67,7 @@ class BrgemmInnerProduct(_Brgemm[InnerProduct]):
 
     def prepare(self, problem: InnerProduct, recipe: Recipe) -> None:
         convolution = unquantized(problem).as_convolution()
-        convolve(convolution, Tensor("src", convolution.src), Quantization.of(problem), recipe)
+        convolve(convolution, TensorRef("src", convolution.src), Quantization.of(problem), recipe)
 
 
 class BrgemmMatmul(_Brgemm[Matmul]):
@@ -80,9 +80,9 @@ class BrgemmMatmul(_Brgemm[Matmul]):
 
     def prepare(self, problem: Matmul, recipe: Recipe) -> None:
         quantization = Quantization.of(problem)
-        bias = [Operation.binary("add", Tensor("bias", problem.bias))] if problem.bias else []
+        bias = [Operation.binary("add", TensorRef("bias", problem.bias))] if problem.bias else []
         epilogue = quantization.around(Epilogue.of(problem, *bias))
-        src, weights = Tensor("src", problem.src), Tensor("weights", problem.weights)
+        src, weights = TensorRef("src", problem.src), TensorRef("weights", problem.weights)
         multiplier = _multiplier(problem, recipe.machine.isa, k=-2, n=-1)
         if Feature.RUNTIME_DIMS in problem.features:
             axes = (WindowAxis(1),) * (src.desc.ndims - 1)
@@ -115,7 +115,7 @@ def _results_type(multiplier: Multiplier, epilogue: Epilogue) -> str:
     return "s32" if multiplier.element == "i32" and epilogue.keeps_s32 else "f32"
 
 
-def convolve(problem: Convolution, src: Tensor, quantization: Quantization, recipe: Recipe) -> None:
+def convolve(problem: Convolution, src: TensorRef, quantization: Quantization, recipe: Recipe) -> None:
     """`src` is the problem's, or a copy of it."""
     epilogue = quantization.around(convolution_epilogue(problem))
     if 0 in problem.src.dims:  # Padding alone.
@@ -123,7 +123,7 @@ def convolve(problem: Convolution, src: Tensor, quantization: Quantization, reci
         recipe.map(None, epilogue)
         return
 
-    def by_groups(tensor: Tensor) -> Tensor:
+    def by_groups(tensor: TensorRef) -> TensorRef:
         """[mb, g * c, d, h, w] as [g, mb, d, h, w, c]."""
         return tensor.split_axis(1, problem.g if tensor.desc.dims[1] > 1 else 1).permute_axes((1, 0, 5, 2, 3, 4))
 

@@ -10,7 +10,7 @@ from dnnl_cpu_numba.ir.conversions import STORED_AS
 from dnnl_cpu_numba.kernels.epilogue import Epilogue, Operation
 from dnnl_cpu_numba.kernels.multipliers import INT8
 from dnnl_cpu_numba.primitives.images import in_3d
-from dnnl_cpu_numba.runtime.program import Tensor
+from dnnl_cpu_numba.runtime.program import TensorRef
 from dnnl_runtime import MemoryDesc
 from dnnl_runtime.plugin import (
     Convolution,
@@ -34,7 +34,7 @@ class Quantization(NamedTuple):
     """What comes before the bias."""
     after: tuple[Operation, ...]
     """What comes after the post-ops."""
-    zero_point: Tensor | None
+    zero_point: TensorRef | None
     """That of src."""
 
     @staticmethod
@@ -46,7 +46,7 @@ class Quantization(NamedTuple):
         ) -> tuple[Operation, ...]:
             if not (desc := problem.arguments.get(argument(name))):
                 return ()
-            values = Tensor(argument(name), desc)
+            values = TensorRef(argument(name), desc)
             seen = values if isinstance(problem, Matmul) else _beside_image(values, name)
             return (Operation.binary(algorithm, seen, inverts=inverts),)
 
@@ -57,7 +57,9 @@ class Quantization(NamedTuple):
             before=given("mul", scales_argument, "src") + given("mul", scales_argument, "weights"),
             after=given("mul" if inverts else "div", scales_argument, "dst", inverts)
             + given("add", zero_points_argument, "dst"),
-            zero_point=Tensor(zero_point, problem.arguments[zero_point]) if zero_point in problem.arguments else None,
+            zero_point=TensorRef(zero_point, problem.arguments[zero_point])
+            if zero_point in problem.arguments
+            else None,
         )
 
     def around(self, epilogue: Epilogue) -> Epilogue:
@@ -111,5 +113,5 @@ def _can_wait(problem: AnyProduct, name: str, scales: MemoryDesc) -> bool:
     return scales.size == 1 or scales.dims == (*problem.tensors[name].dims[:outer], *[1] * (scales.ndims - outer))
 
 
-def _beside_image(values: Tensor, name: str) -> Tensor:
+def _beside_image(values: TensorRef, name: str) -> TensorRef:
     return values.seen_as(lambda desc: desc.reshape((1, desc.size, 1, 1, 1))) if name == "weights" else in_3d(values)

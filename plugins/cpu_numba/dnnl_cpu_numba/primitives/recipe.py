@@ -14,7 +14,7 @@ from dnnl_cpu_numba.kernels.elementwise import Map, ZeroPadding
 from dnnl_cpu_numba.kernels.epilogue import Epilogue
 from dnnl_cpu_numba.kernels.nests import can_nest
 from dnnl_cpu_numba.kernels.open_copy import OpenCopy
-from dnnl_cpu_numba.runtime.program import Pass, Program, Tensor
+from dnnl_cpu_numba.runtime.program import KernelDraft, Pass, TensorRef
 from dnnl_runtime import Engine, MemoryDesc
 from dnnl_runtime.plugin import (
     Device,
@@ -47,8 +47,8 @@ class CpuPlan(Plan[P]):
     def describe(self) -> str:
         return f"{self.isa}: " + ("; ".join(map(str, self.passes)) or "nothing to do")
 
-    def program(self) -> Program:
-        program = Program(self.isa)
+    def program(self) -> KernelDraft:
+        program = KernelDraft(self.isa)
         for each in self.passes:
             each.emit(program)
         return program
@@ -65,19 +65,19 @@ class Recipe:
         self.passes: list[Pass] = []
         self.temporaries: list[Temporary] = []
 
-    def temporary(self, desc: MemoryDesc, dims: Sequence[formula.Int] = (), order: Sequence[int] = ()) -> Tensor:
+    def temporary(self, desc: MemoryDesc, dims: Sequence[formula.Int] = (), order: Sequence[int] = ()) -> TensorRef:
         """A descriptor with runtime dims needs an expression for each dim, and is dense in the order of axes."""
         name = f"temporary {len(self.temporaries)}"
         self.temporaries.append(Temporary(name, desc, tuple(dims) or desc.dims, tuple(order)))
-        return Tensor(name, desc)
+        return TensorRef(name, desc)
 
-    def map(self, src: Tensor | None, epilogue: Epilogue) -> None:
+    def map(self, src: TensorRef | None, epilogue: Epilogue) -> None:
         """dst = epilogue(src), with its padding zeroed, between any layouts."""
         tensors = (*epilogue.tensors, src or epilogue.dst)
         require(not any(each.desc.is_runtime for each in tensors), "its elementwise pass takes no runtime dims")
         accepted = {epilogue.dst: epilogue.dst}
 
-        def nestable(tensor: Tensor) -> Tensor:
+        def nestable(tensor: TensorRef) -> TensorRef:
             if tensor not in accepted:
                 fits = can_nest([each.desc for each in (*accepted.values(), tensor)])
                 accepted[tensor] = tensor if fits else self.copy(tensor, "abx", tensor.desc.dtype)
@@ -86,7 +86,7 @@ class Recipe:
         self.passes.append(Map(src and nestable(src), epilogue.map(nestable)))
         self._zero_padding(epilogue.dst)
 
-    def copy(self, tensor: Tensor, layout: str | Tag, dtype: str = "f32") -> Tensor:
+    def copy(self, tensor: TensorRef, layout: str | Tag, dtype: str = "f32") -> TensorRef:
         """With runtime dims, the tensor must be a whole argument and no view of one."""
         if tensor.desc.is_runtime:
             desc = MemoryDesc(tensor.desc.dims, dtype, layout)
@@ -99,7 +99,7 @@ class Recipe:
 
     @contextmanager
     def output(
-        self, epilogue: Epilogue, suits: Callable[[Tensor], bool], layout: str | Tag, dtype: str = "f32"
+        self, epilogue: Epilogue, suits: Callable[[TensorRef], bool], layout: str | Tag, dtype: str = "f32"
     ) -> Iterator[Epilogue]:
         """The epilogue, if all its tensors suit the kernel. Else a temporary, to which a later pass applies it."""
         if all(map(suits, epilogue.tensors)):
@@ -119,7 +119,7 @@ class Recipe:
         yield self.passes
         self.passes = outer
 
-    def _zero_padding(self, dst: Tensor) -> None:
+    def _zero_padding(self, dst: TensorRef) -> None:
         if dst.desc.is_padded:
             self.passes.append(ZeroPadding(dst))
 
@@ -173,10 +173,10 @@ def _planned(implementation: CpuImplementation[P], problem: P, machine: Machine)
     return implementation.plan_for(problem, machine)
 
 
-def is_plain(tensor: Tensor) -> bool:
+def is_plain(tensor: TensorRef) -> bool:
     return not tensor.desc.inner_blocks
 
 
-def runs_along(axis: int) -> Callable[[Tensor], bool]:
+def runs_along(axis: int) -> Callable[[TensorRef], bool]:
     """Whether whole vectors of a tensor can be read along an axis."""
     return lambda tensor: is_plain(tensor) and tensor.strides[axis] in (0, 1)

@@ -14,7 +14,7 @@ from dnnl_cpu_numba.kernels.window import Average, Maximum, Reducer, WindowOpera
 from dnnl_cpu_numba.primitives.images import axes_in_3d, channels_last, convolution_epilogue, in_3d, weights_in_3d
 from dnnl_cpu_numba.primitives.quantization import QUANTIZATION_FEATURES, Quantization, check_product
 from dnnl_cpu_numba.primitives.recipe import CpuImplementation, Recipe, runs_along
-from dnnl_cpu_numba.runtime.program import Tensor
+from dnnl_cpu_numba.runtime.program import TensorRef
 from dnnl_runtime import MemoryDesc
 from dnnl_runtime.plugin import Convolution, Feature, Pooling, Rank, Tag, WindowAxis, require
 
@@ -32,7 +32,7 @@ class VectorPooling(CpuImplementation[Pooling]):
         else:
             taps = math.prod(axis.kernel for axis in problem.axes)
             reducer = Average(taps, counts_padding=problem.algorithm == "avg_include_padding")
-        src = _along_channels(recipe, Tensor("src", problem.src))
+        src = _along_channels(recipe, TensorRef("src", problem.src))
         with recipe.output(Epilogue.of(problem), runs_along(1), "axb") as output:
             axes = (WindowAxis(problem.src.dims[0]), *problem.axes)
             recipe.passes.append(WindowOperands(axes, reducer, src, output.map(channels_last)))
@@ -58,14 +58,14 @@ class CpuDepthwise(CpuImplementation[Convolution]):
             weights = recipe.copy(weights, _groups_last(weights.desc))
         groups, _, _, *kernel = weights.desc.dims
         weights = channels_last(weights.seen_as(lambda desc: desc.reshape((1, groups, *kernel))))
-        src = _along_channels(recipe, Tensor("src", problem.src))
+        src = _along_channels(recipe, TensorRef("src", problem.src))
         with recipe.output(quantization.around(convolution_epilogue(problem)), runs_along(1), "axb") as output:
             axes = (WindowAxis(src.sized_dims[0]), *axes_in_3d(problem))
             patch, seen = choose_patch(axes, src, recipe.machine.isa), output.map(channels_last)
             recipe.passes.append(Depthwise(axes, patch, src, weights, seen, quantization.zero_point))
 
 
-def _along_channels(recipe: Recipe, src: Tensor) -> Tensor:
+def _along_channels(recipe: Recipe, src: TensorRef) -> TensorRef:
     is_ready = not src.desc.size or runs_along(1)(src)
     return channels_last(in_3d(src if is_ready else recipe.copy(src, "axb")))
 

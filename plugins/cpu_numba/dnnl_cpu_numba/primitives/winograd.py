@@ -16,7 +16,7 @@ from dnnl_cpu_numba.primitives.images import axes_in_3d, convolution_epilogue, i
 from dnnl_cpu_numba.primitives.products import convolve, packed_filters
 from dnnl_cpu_numba.primitives.quantization import Quantization
 from dnnl_cpu_numba.primitives.recipe import CpuImplementation, Recipe, runs_along
-from dnnl_cpu_numba.runtime.program import Tensor
+from dnnl_cpu_numba.runtime.program import TensorRef
 from dnnl_runtime import MemoryDesc
 from dnnl_runtime.plugin import Block, Convolution, Feature, Plan, Rank, Tag, choose, require
 
@@ -56,7 +56,7 @@ class WinogradConvolution(CpuImplementation[Convolution]):
         images, is_auto = _images(problem), problem.algorithm == "auto"
         plans = open_plans(images, recipe.machine) if images.is_open else [best_plan(images, recipe.machine)]
         plans = [replace(plan, is_guarded=is_auto) for plan in plans]
-        src = Tensor("src", problem.src)
+        src = TensorRef("src", problem.src)
         if not (src.desc.dtype == "f32" and runs_along(1)(src) and (src.strides[1] or problem.ic == 1)):
             src = recipe.copy(src, "axb")
         room = recipe.temporary(MemoryDesc((max(map(Winograd.room_size, plans)),)))
@@ -77,7 +77,7 @@ class WinogradConvolution(CpuImplementation[Convolution]):
         recipe.passes.append(Alternatives(tuple(zip(cheapest(costs), options, strict=True))))
 
 
-def _transform(problem: Convolution, src: Tensor, plan: WinogradPlan, room: Tensor, recipe: Recipe) -> None:
+def _transform(problem: Convolution, src: TensorRef, plan: WinogradPlan, room: TensorRef, recipe: Recipe) -> None:
     isa = recipe.machine.isa
     weights = weights_in_3d(problem).seen_as(lambda desc: desc.reshape(desc.dims[1:]))
     panel = Block(panel_width(isa, problem.oc), 0)
@@ -89,7 +89,7 @@ def _transform(problem: Convolution, src: Tensor, plan: WinogradPlan, room: Tens
 
 
 def _images(problem: Convolution) -> Images:
-    return Images(Tensor("src", problem.src).sized_dims[0], problem.ic, problem.oc, axes_in_3d(problem))
+    return Images(TensorRef("src", problem.src).sized_dims[0], problem.ic, problem.oc, axes_in_3d(problem))
 
 
 def _filters(rank: int, has_group_axis: bool, isa: Isa) -> Tag:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from dnnl_cpu_numba.ir import Builder, Index, Int, Pointer
+from dnnl_cpu_numba.ir import Affine, Builder, Int, Pointer
 from dnnl_cpu_numba.isa import Isa
 
 _WORDS_PER_LINE = 8
@@ -16,14 +16,14 @@ def emit_launchers(isa: Isa) -> list[Builder]:
     return [*(_emit_launch(isa, *each) for each in launchers.items()), _emit_openmp_share(isa), _emit_numba_share(isa)]
 
 
-def _emit_launch(isa: Isa, name: str, start: Callable[[Builder, Pointer, Pointer, Index], None]) -> Builder:
+def _emit_launch(isa: Isa, name: str, start: Callable[[Builder, Pointer, Pointer, Affine], None]) -> Builder:
     """`layer` holds the addresses of the threading layer's functions."""
     names = ("worker", "steps", "count", "workers", "team")
     v = Builder(name, ["ptr %layer", *(f"i64 %{each}" for each in names)], isa)
-    worker, steps, count, workers, team = (Index.of(v, f"%{each}") for each in names)
+    worker, steps, count, workers, team = (Affine.of(v, f"%{each}") for each in names)
     v.declarations |= dict.fromkeys(["declare i64 @calloc(i64, i64)", "declare void @free(i64)"])
     row = count + 2 * _WORDS_PER_LINE  # Rows a prefetched pair of lines apart do not disturb each other.
-    counters = Index.of(v, v.value(f"call i64 @calloc(i64 {(workers + 1) * row}, i64 8)"))
+    counters = Affine.of(v, v.value(f"call i64 @calloc(i64 {(workers + 1) * row}, i64 8)"))
     for _ in v.when(v.compare(counters, "==", 0)):  # Out of memory, but one thread needs none.
         v.do(f"call void @alone(ptr {v.value(f'inttoptr i64 {steps} to ptr')}, i64 {count})")
         v.leave()
@@ -35,7 +35,7 @@ def _emit_launch(isa: Isa, name: str, start: Callable[[Builder, Pointer, Pointer
     return v
 
 
-def _start_openmp(v: Builder, layer: Pointer, context: Pointer, team: Index) -> None:
+def _start_openmp(v: Builder, layer: Pointer, context: Pointer, team: Affine) -> None:
     context[6] = layer[1]
     threads = v.value(f"trunc i64 {team} to i32")
     v.do(f"call void {layer.follow(0, 'i8')}(ptr @openmp_share, ptr {context}, i32 {threads}, i32 0)")
@@ -45,13 +45,13 @@ def _emit_openmp_share(isa: Isa) -> Builder:
     v = Builder("openmp_share", ["ptr %context"], isa)
     context = Pointer(v, "%context", "i64")
     thread = v.value(f"call i32 {context.follow(6, 'i8')}()")
-    number = Index.of(v, v.value(f"zext i32 {thread} to i64"))
+    number = Affine.of(v, v.value(f"zext i32 {thread} to i64"))
     for _ in v.when(v.compare(number, "<", context[5])):
         _work(v, context, number)
     return v
 
 
-def _start_numba(v: Builder, layer: Pointer, context: Pointer, team: Index) -> None:
+def _start_numba(v: Builder, layer: Pointer, context: Pointer, team: Affine) -> None:
     parallel_for, get_threads, set_threads = (layer.follow(n, "i8") for n in range(3))
     loop = v.stack(3)
     # The layer splits a ufunc's loop. One over bytes from address 0 tells each thread its number.

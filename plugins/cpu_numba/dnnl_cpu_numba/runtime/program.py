@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
-from dnnl_cpu_numba.ir import Builder, Index, Int, Pointer, View
+from dnnl_cpu_numba.ir import Affine, Builder, Int, Pointer, View
 from dnnl_cpu_numba.ir.conversions import STORED_AS
 from dnnl_cpu_numba.isa import Isa
 from dnnl_runtime import RUNTIME_DIM, MemoryDesc
 from dnnl_runtime.plugin import formula
 
 Extent: TypeAlias = Any
-"""An int, or a `formula.Index` of the sizes that come with the arguments. `Step.size` gives its value in a kernel."""
+"""An int, or a `formula.Index` of the sizes that come with the arguments. `JobFunction.size` gives its value."""
 
 
-class Tensor(NamedTuple):
+class TensorRef(NamedTuple):
     """An argument of the kernel, or one of its temporaries."""
 
     argument: str
@@ -50,25 +50,25 @@ class Tensor(NamedTuple):
             return tuple(tensor.broadcast(tensor.extents("strides")))
         return tuple(stride * (dim != 1) for dim, stride in zip(tensor.dims, tensor.extents("strides"), strict=True))
 
-    def seen_as(self, change: Callable[[MemoryDesc], MemoryDesc]) -> Tensor:
+    def seen_as(self, change: Callable[[MemoryDesc], MemoryDesc]) -> TensorRef:
         """The same bytes under another descriptor. With runtime dims, only the three methods below make views."""
         return self._replace(desc=change(self.desc))
 
-    def insert_axes(self, position: int, count: int = 1) -> Tensor:
+    def insert_axes(self, position: int, count: int = 1) -> TensorRef:
         if not self.desc.is_runtime:
             return self.seen_as(lambda desc: desc.insert_axes(position, count))
         dims, strides = list(self.sized_dims), list(self.sized_strides)
         dims[position:position], strides[position:position] = [1] * count, [0] * count
         return self._viewed(dims, strides)
 
-    def permute_axes(self, permutation: Sequence[int]) -> Tensor:
+    def permute_axes(self, permutation: Sequence[int]) -> TensorRef:
         """Axis i moves to `permutation[i]`."""
         if not self.desc.is_runtime:
             return self.seen_as(lambda desc: desc.permute_axes(permutation))
         sources = [permutation.index(axis) for axis in range(self.desc.ndims)]
         return self._viewed(*([each[axis] for axis in sources] for each in (self.sized_dims, self.sized_strides)))
 
-    def split_axis(self, axis: int, parts: int) -> Tensor:
+    def split_axis(self, axis: int, parts: int) -> TensorRef:
         """An axis of known extent as two, of which the first counts so many equal parts."""
         dims, length = list(self.sized_dims), self.desc.dims[axis] // parts
         dims[axis : axis + 1] = parts, length
@@ -78,7 +78,7 @@ class Tensor(NamedTuple):
         strides[axis : axis + 1] = strides[axis] * length * (parts > 1), strides[axis] * (length > 1)
         return self._viewed(dims, strides)
 
-    def _viewed(self, dims: Sequence[Extent], strides: Sequence[Extent]) -> Tensor:
+    def _viewed(self, dims: Sequence[Extent], strides: Sequence[Extent]) -> TensorRef:
         desc = MemoryDesc.of_slice(_known(dims), self.desc.dtype, _known(strides))
         return self._replace(desc=desc, view_sizes=(tuple(dims), tuple(strides)) if desc.is_runtime else None)
 
@@ -87,17 +87,17 @@ def _known(extents: Sequence[Extent]) -> tuple[int, ...]:
     return tuple(each if isinstance(each, int) else RUNTIME_DIM for each in extents)
 
 
-class Step(Builder):
+class JobFunction(Builder):
     """One function, called once per job with the table of addresses and sizes."""
 
-    def __init__(self, program: Program, jobs: formula.Int) -> None:
+    def __init__(self, program: KernelDraft, jobs: formula.Int) -> None:
         super().__init__(f"step{len(program.steps)}", ["ptr %arguments", "i64 %job"], program.isa)
         self.jobs = jobs
-        self.job: Int = Index.of(self, "%job") if jobs != 1 else 0
+        self.job: Int = Affine.of(self, "%job") if jobs != 1 else 0
         self._slots = program.arguments
         self._entries: dict[formula.Buffer | formula.Index, str] = {}
 
-    def view(self, tensor: Tensor, strides: Sequence[Int] | None = None, *, raw: bool = False) -> View:
+    def view(self, tensor: TensorRef, strides: Sequence[Int] | None = None, *, raw: bool = False) -> View:
         start, dtype = self.address(formula.Buffer(tensor.argument, "u8")) + tensor.byte_offset, tensor.desc.dtype
         base = start.to(f"i{dtype.bits}" if raw else STORED_AS[dtype])
         strides = [self.size(each) for each in tensor.sized_strides] if strides is None else strides
@@ -108,7 +108,7 @@ class Step(Builder):
 
     def size(self, extent: Extent) -> Int:
         """A known extent is part of the code. Any other is worked out before the kernel runs, and put in its table."""
-        return extent if isinstance(extent, int) else Index.of(self, self._entry(extent, "i64"))
+        return extent if isinstance(extent, int) else Affine.of(self, self._entry(extent, "i64"))
 
     def _entry(self, key: formula.Buffer | formula.Index, type: str) -> str:
         """Read once, at the start: LLVM cannot know that no store changes the table."""
@@ -120,18 +120,18 @@ class Step(Builder):
         return self._entries[key]
 
 
-class Program:
+class KernelDraft:
     def __init__(self, isa: Isa) -> None:
         self.isa = isa
-        self.steps: list[Step] = []
+        self.steps: list[JobFunction] = []
         self.arguments: dict[formula.Buffer | formula.Index, int] = {}
 
-    def step(self, jobs: formula.Int) -> Step:
-        self.steps.append(Step(self, jobs))
+    def step(self, jobs: formula.Int) -> JobFunction:
+        self.steps.append(JobFunction(self, jobs))
         return self.steps[-1]
 
 
 class Pass(Protocol):
     """A hashable value that emits steps, and describes itself as a string."""
 
-    def emit(self, program: Program) -> None: ...
+    def emit(self, program: KernelDraft) -> None: ...

@@ -12,7 +12,7 @@ from array import array
 from functools import cache
 from typing import Any
 
-from dnnl_cpu_numba.ir import Builder, Index, Int, Pointer
+from dnnl_cpu_numba.ir import Affine, Builder, Int, Pointer
 from dnnl_cpu_numba.isa import Isa, current_machine
 from dnnl_cpu_numba.runtime.jit import Library
 from dnnl_cpu_numba.runtime.launchers import emit_launchers
@@ -61,7 +61,7 @@ def _restored(isa: Isa, library: Library) -> Scheduler:
 
 def _emit_alone(isa: Isa) -> Builder:
     v = Builder("alone", ["ptr %steps", "i64 %count"], isa)
-    with v.loop(Index.of(v, "%count")) as position:
+    with v.loop(Affine.of(v, "%count")) as position:
         step = Pointer(v, "%steps", "i64") + position * STEP_WORDS
         with v.loop(step[2]) as job:
             _run_job(v, step, job)
@@ -72,7 +72,7 @@ def _emit_worker(isa: Isa) -> Builder:
     """`counters` starts as zeros: per step, a row per worker of jobs claimed, and a last row of jobs finished."""
     parameters = ["ptr %steps", "i64 %count", "ptr %counters", "i64 %row", "i64 %worker", "i64 %workers"]
     v = Builder("worker", parameters, isa)
-    count, row, worker, workers = (Index.of(v, name) for name in ("%count", "%row", "%worker", "%workers"))
+    count, row, worker, workers = (Affine.of(v, name) for name in ("%count", "%row", "%worker", "%workers"))
     with v.loop(count) as position:
         step, counters = Pointer(v, "%steps", "i64") + position * STEP_WORDS, Pointer(v, "%counters", "i64") + position
         jobs, finished = step[2], counters + workers * row
@@ -108,9 +108,9 @@ def _wait_until(v: Builder, counter: Pointer, target: Int) -> None:
         v.value("call i32 @sched_yield()")  # The thread that we wait for may need this core.
 
 
-def _atomic_load(v: Builder, counter: Pointer) -> Index:
-    return Index.of(v, v.value(f"load atomic i64, ptr {counter} acquire, align 8"))
+def _atomic_load(v: Builder, counter: Pointer) -> Affine:
+    return Affine.of(v, v.value(f"load atomic i64, ptr {counter} acquire, align 8"))
 
 
-def _atomic_add(v: Builder, counter: Pointer, amount: Int) -> Index:
-    return Index.of(v, v.value(f"atomicrmw add ptr {counter}, i64 {amount} acq_rel"))
+def _atomic_add(v: Builder, counter: Pointer, amount: Int) -> Affine:
+    return Affine.of(v, v.value(f"atomicrmw add ptr {counter}, i64 {amount} acq_rel"))

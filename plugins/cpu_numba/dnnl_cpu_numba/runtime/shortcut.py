@@ -15,11 +15,11 @@ import dnnl_runtime
 from dnnl_cpu_numba.isa import Isa
 from dnnl_cpu_numba.runtime.jit import Library, disk, toolchain
 from dnnl_cpu_numba.runtime.kernel import CpuKernel
-from dnnl_cpu_numba.runtime.program import Program
+from dnnl_cpu_numba.runtime.program import KernelDraft
 from dnnl_runtime.plugin import formula
 
 
-def kernel_for(isa: Isa, emit: Callable[[], Program], passes: object | None) -> CpuKernel:
+def kernel_for(isa: Isa, emit: Callable[[], KernelDraft], passes: object | None) -> CpuKernel:
     """`passes` is all else that `emit` reads, if that is plain data."""
     key = None if passes is None else _key((isa, passes))
     if key and (note := disk.get(key)):

@@ -17,7 +17,7 @@ _MOST_SHARES = 16
 _LAST_SHARES = 4
 
 
-class Body(Values):
+class KernelBody(Values):
     """The statements of a kernel."""
 
     def __init__(self, stage: formula.Stage, schedule: Schedule, *, is_cpu: bool, is_wide: bool, aligned: bool) -> None:

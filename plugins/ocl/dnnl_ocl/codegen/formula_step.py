@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 from dnnl_ocl.capabilities import INT32_REACH, Capabilities
 from dnnl_ocl.codegen.extents import beyond_32_bits
-from dnnl_ocl.codegen.formula_loops import Body
+from dnnl_ocl.codegen.formula_loops import KernelBody
 from dnnl_ocl.codegen.formula_schedule import Schedule
 from dnnl_ocl.codegen.formula_values import ENABLE_F64, STORED, depends_on_sizes_alone
 from dnnl_ocl.codegen.functions_f64 import BUILT_INS
-from dnnl_ocl.codegen.step import Alignment, Program, defines, header
+from dnnl_ocl.codegen.step import Alignment, KernelSource, defines, header
 from dnnl_runtime.plugin import formula
 
 
@@ -25,7 +25,7 @@ class _BodyNeeds(NamedTuple):
 
 
 @dataclass(frozen=True)
-class FormulaStep(Program):
+class FormulaStep(KernelSource):
     stage: formula.Stage
     caps: Capabilities
     schedule: Schedule
@@ -118,10 +118,10 @@ class FormulaStep(Program):
     def _is_wide(self) -> bool:
         return self.caps.int64 and not self.is_narrow and max(self._reaches) > INT32_REACH
 
-    def _body(self, aligned: bool) -> Body:
-        return Body(self.stage, self.schedule, is_cpu=self.caps.is_cpu, is_wide=self._is_wide, aligned=aligned)
+    def _body(self, aligned: bool) -> KernelBody:
+        return KernelBody(self.stage, self.schedule, is_cpu=self.caps.is_cpu, is_wide=self._is_wide, aligned=aligned)
 
-    def _sections(self, body: Body) -> Iterator[str]:
+    def _sections(self, body: KernelBody) -> Iterator[str]:
         lanes, nodes = self.schedule.lanes, list(formula.walk(self.stage))
         if any(node.kind == "f64" for node in nodes):
             yield ENABLE_F64

@@ -32,7 +32,7 @@ class Alignment(NamedTuple):
     """It is 0 for the sizes that the source can take."""
 
 
-class Program(ABC):
+class KernelSource(ABC):
     """What the runtime needs of a kernel: its source, its arguments and its work items."""
 
     @property
@@ -79,12 +79,12 @@ class Program(ABC):
     def alignment(self) -> Alignment: ...
 
     @property
-    def unaligned(self) -> Program:
+    def unaligned(self) -> KernelSource:
         """What runs on the other arguments."""
         return self
 
     @property
-    def narrowed(self) -> Program | None:
+    def narrowed(self) -> KernelSource | None:
         """If runtime dims call for 64-bit indices, the same with 32-bit ones, which are much faster on a GPU."""
         return None
 
@@ -99,7 +99,7 @@ class Program(ABC):
 
 
 @dataclass(frozen=True)
-class Step(Program):
+class Step(KernelSource):
     """The kernel in `file`, which has the name of that file, run over a grid."""
 
     file: str | Path

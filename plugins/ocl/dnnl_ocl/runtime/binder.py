@@ -11,7 +11,7 @@ import pyopencl as cl
 
 from dnnl_ocl.capabilities import power_of_two_below
 from dnnl_ocl.codegen.extents import ceil_div
-from dnnl_ocl.codegen.step import Program
+from dnnl_ocl.codegen.step import KernelSource
 from dnnl_ocl.runtime import eventless
 from dnnl_ocl.runtime.errors import reporting
 from dnnl_ocl.runtime.storage import OclStorage, SvmStorage
@@ -39,7 +39,7 @@ class BoundKernel:
 
 
 class Binder:
-    def __init__(self, device: OclDevice, step: Program, program: cl.Program) -> None:
+    def __init__(self, device: OclDevice, step: KernelSource, program: cl.Program) -> None:
         self._program, self._name = program, step.name
         self._pack = struct.Struct("=Q" if device.caps.int64 else "=I").pack
         self._group_size = step.group_size

@@ -12,7 +12,7 @@ import pyopencl as cl
 import pyopencl.tools
 
 from dnnl_ocl.capabilities import Capabilities
-from dnnl_ocl.codegen.step import Program
+from dnnl_ocl.codegen.step import KernelSource
 from dnnl_ocl.runtime import lingering
 from dnnl_ocl.runtime.discovery import read_capabilities
 from dnnl_ocl.runtime.errors import reporting
@@ -156,8 +156,8 @@ class OclDevice(Device):
 
     # Kernels
 
-    def kernel(self, steps: Sequence[Program], cache_blob: bytes | None = None) -> Kernel:
+    def kernel(self, steps: Sequence[KernelSource], cache_blob: bytes | None = None) -> Kernel:
         return OclKernel(self, steps, cache_blob)
 
-    def cache_blob_id(self, steps: Sequence[Program]) -> bytes:
+    def cache_blob_id(self, steps: Sequence[KernelSource]) -> bytes:
         return cache_blob_id(self, steps)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import pyopencl as cl
 
-from dnnl_ocl.codegen.step import Program
+from dnnl_ocl.codegen.step import KernelSource
 from dnnl_ocl.codegen.tensors import SCRATCHPAD, SCRATCHPAD_ALIGNMENT, is_aligned_at
 from dnnl_ocl.runtime import blobs
 from dnnl_ocl.runtime.binder import Binder, BoundKernel
@@ -33,10 +33,10 @@ class KernelForm(NamedTuple):
     aligned: bool
     narrow: bool = False
 
-    def of(self, steps: Sequence[Program]) -> Program:
+    def of(self, steps: Sequence[KernelSource]) -> KernelSource:
         step = steps[self.step]
         if self.narrow:
-            return cast(Program, step.narrowed)
+            return cast(KernelSource, step.narrowed)
         return step if self.aligned and not step.narrowed else step.unaligned
 
 
@@ -56,7 +56,7 @@ class OclKernel(TableKernel):
     def __init__(
         self,
         device: OclDevice,
-        steps: Sequence[Program],
+        steps: Sequence[KernelSource],
         cache_blob: bytes | None = None,
         binaries: Mapping[KernelForm, bytes] = MappingProxyType({}),
     ) -> None:
@@ -168,19 +168,19 @@ class _SegmentLaunch(OclLaunch):
 
 
 def _restored(
-    device: OclDevice, key: bytes, steps: Sequence[Program], binaries: Mapping[KernelForm, bytes]
+    device: OclDevice, key: bytes, steps: Sequence[KernelSource], binaries: Mapping[KernelForm, bytes]
 ) -> OclKernel:
     if key != device.compiler.key(repr(device.caps)):
         raise Unimplemented("the binaries are for another device or driver")
     return OclKernel(device, steps, binaries=binaries)
 
 
-def cache_blob_id(device: OclDevice, steps: Sequence[Program]) -> bytes:
+def cache_blob_id(device: OclDevice, steps: Sequence[KernelSource]) -> bytes:
     sources = (each.of(steps).source(device.caps, aligned=each.aligned) for each in _variants(device, steps))
     return hashlib.sha256(b"".join(map(device.compiler.key, sources))).digest()
 
 
-def _variants(device: OclDevice, steps: Sequence[Program]) -> Iterator[KernelForm]:
+def _variants(device: OclDevice, steps: Sequence[KernelSource]) -> Iterator[KernelForm]:
     for position, step in enumerate(steps):
         yield KernelForm(position, aligned=False)
         if step.assumes_alignment(device.caps):

@@ -26,7 +26,7 @@ import numpy as np
 from dnnl_cpu_numba.ir import Int, Pointer, Span, Variable, Vector, dot, joined, lane_sums
 from dnnl_cpu_numba.kernels.winograd.plan import WinogradPlan
 from dnnl_cpu_numba.kernels.winograd.transforms import Line, Transform
-from dnnl_cpu_numba.runtime.program import Step, Tensor
+from dnnl_cpu_numba.runtime.program import JobFunction, TensorRef
 
 Square: TypeAlias = Sequence[Line]
 
@@ -75,7 +75,7 @@ class Measures(NamedTuple):
 
 
 class Bounds:
-    def __init__(self, v: Step, plan: WinogradPlan) -> None:
+    def __init__(self, v: JobFunction, plan: WinogradPlan) -> None:
         self.v, self.plan = v, plan
         self.down, self.across = map(Sensitivity.of, plan.transforms)
         places = itertools.product(enumerate(self.down.outputs), enumerate(self.across.outputs))
@@ -98,7 +98,7 @@ class Bounds:
         wanted = max(worst * math.sqrt(self.plan.images.ic) / 8, 64)
         return min(math.ceil(wanted / self.plan.depth) * self.plan.depth, self.plan.images.ic)
 
-    def choose_units(self, weights: Tensor, vector: Int) -> Vector:
+    def choose_units(self, weights: TensorRef, vector: Int) -> Vector:
         """For a vector of filters, from a sample of their input channels."""
         v, (_, ic, _, axes) = self.v, self.plan.images
         count, taps = min(ic, _UNIT_SAMPLE), list(itertools.product(*(range(axis.kernel) for axis in axes)))
@@ -199,7 +199,7 @@ class FilterMeasures:
             factor(k).store(factor(k).load() * growth)
 
 
-def filters_at(v: Step, weights: Tensor, vector: Int, at: Sequence[Int]) -> Pointer:
+def filters_at(v: JobFunction, weights: TensorRef, vector: Int, at: Sequence[Int]) -> Pointer:
     """A vector of filters at an input channel and a tap, whose last axes may be left out."""
     (block,), strides = weights.desc.inner_blocks, weights.desc.strides
     vectors = block.size // v.lanes

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from dnnl_cpu_numba.ir import Condition, Int, Pointer, Variable, Vector, View
 from dnnl_cpu_numba.kernels.tiling import ceil_div
 from dnnl_cpu_numba.kernels.winograd.bounds import GROUP, Bounds, filters_at
-from dnnl_cpu_numba.runtime.program import Tensor
+from dnnl_cpu_numba.runtime.program import TensorRef
 
 TOLERANCE = 1e-4
 _MARGIN = 1.5  # The closer look can see all of the sum, whereas the floor leaves most of it to spare.
@@ -40,10 +40,10 @@ class _Output(NamedTuple):
     """Tiles reach past the end of an image."""
 
 
-class Guard:
+class NoiseGuard:
     """For one tile and one vector of filters."""
 
-    def __init__(self, bounds: Bounds, src: Tensor, weights: Tensor, vector: Int, unit: Vector) -> None:
+    def __init__(self, bounds: Bounds, src: TensorRef, weights: TensorRef, vector: Int, unit: Vector) -> None:
         self.v, self.plan, self.bounds = bounds.v, bounds.plan, bounds
         self.src, self.weights, self.vector, self.unit = src, weights, vector, unit
 

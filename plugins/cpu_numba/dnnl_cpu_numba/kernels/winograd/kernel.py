@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from dnnl_cpu_numba.ir import Index, Int, Pointer
+from dnnl_cpu_numba.ir import Affine, Int, Pointer
 from dnnl_cpu_numba.kernels.epilogue import Epilogue
 from dnnl_cpu_numba.kernels.tiling import ceil_div, unravel
 from dnnl_cpu_numba.kernels.winograd.bounds import Bounds
 from dnnl_cpu_numba.kernels.winograd.plan import WinogradPlan
 from dnnl_cpu_numba.kernels.winograd.stages import LINE, Ahead, Stages
-from dnnl_cpu_numba.runtime.program import Program, Step, Tensor
+from dnnl_cpu_numba.runtime.program import JobFunction, KernelDraft, TensorRef
 from dnnl_runtime.plugin import formula
 
 _UNITS_EACH = 4  # Vectors of filters, as many as repay waking a thread.
@@ -19,12 +19,12 @@ _UNITS_EACH = 4  # Vectors of filters, as many as repay waking a thread.
 @dataclass(frozen=True)
 class Winograd:
     plan: WinogradPlan
-    src: Tensor
+    src: TensorRef
     """[mb, ic, d, h, w], with contiguous channels."""
-    weights: Tensor
+    weights: TensorRef
     """[oc, ic, d, h, w], in blocks of whole vectors of output channels."""
     epilogue: Epilogue
-    room: Tensor
+    room: TensorRef
     """Of `room_size` floats."""
 
     @staticmethod
@@ -34,32 +34,32 @@ class Winograd:
     def __str__(self) -> str:
         return str(self.plan)
 
-    def emit(self, program: Program) -> None:
+    def emit(self, program: KernelDraft) -> None:
         if self.plan.is_guarded:
             self._emit_units(program)
         self._emit_shared(program)
         self._emit_worker(program.step(formula.least(self.plan.workers, self.plan.tasks)))
 
-    def _buffers(self, v: Step) -> tuple[Pointer, Pointer, Pointer, Pointer]:
+    def _buffers(self, v: JobFunction) -> tuple[Pointer, Pointer, Pointer, Pointer]:
         """A line for each worker that counts its tasks as they are taken; inputs, weights and sums."""
         start = v.view(self.room).base
         inputs = start + self.plan.workers * LINE
         weights = inputs + self.plan.all_inputs
         return start, inputs, weights, weights + self.plan.all_weights
 
-    def _units(self, v: Step) -> Pointer:
+    def _units(self, v: JobFunction) -> Pointer:
         return v.view(self.room).base + (self.room_size(self.plan) - self.plan.units_size)
 
-    def _stages(self, v: Step) -> Stages:
+    def _stages(self, v: JobFunction) -> Stages:
         return Stages(v, self.plan, self.src, self.weights, self._units(v))
 
-    def _emit_units(self, program: Program) -> None:
+    def _emit_units(self, program: KernelDraft) -> None:
         vectors = ceil_div(self.plan.images.oc, self.plan.lanes)
         v = program.step(ceil_div(vectors, _UNITS_EACH))
         with v.loop(v.job * _UNITS_EACH, v.minimum((v.job + 1) * _UNITS_EACH, vectors)) as vector:
             (self._units(v) + vector * v.lanes).store(Bounds(v, self.plan).choose_units(self.weights, vector))
 
-    def _emit_shared(self, program: Program) -> None:
+    def _emit_shared(self, program: KernelDraft) -> None:
         plan = self.plan
         bands_each = ceil_div(plan.sharing.block, plan.height)
         all_bands = plan.blocks * bands_each if plan.open_tasks else ceil_div(plan.tiles, plan.height)
@@ -78,7 +78,7 @@ class Winograd:
             panel, slab = unravel(v.job - bands, [plan.panels, plan.slabs])
             stages.transform_weights(panel, slab, weights + (v.job - bands) * plan.weights_size)
 
-    def _emit_worker(self, v: Step) -> None:
+    def _emit_worker(self, v: JobFunction) -> None:
         """A job has buffers of its own, which stay in its cache. It takes its own tasks, then those of others."""
         plan, (taken, *buffers) = self.plan, self._buffers(v)
         workers = v.size(v.jobs)
@@ -87,11 +87,11 @@ class Winograd:
             first, stop = (share * v.size(plan.tasks) // workers for share in (owner, owner + 1))
             with v.repeat() as go_on:
                 counter = (taken + owner * LINE).to("i64")
-                task = first + Index.of(v, v.value(f"atomicrmw add ptr {counter}, i64 1 monotonic"))
+                task = first + Affine.of(v, v.value(f"atomicrmw add ptr {counter}, i64 1 monotonic"))
                 go_on(v.compare(task, "<", stop))
                 self._emit_task(v, task, *buffers)
 
-    def _emit_task(self, v: Step, task: Int, inputs: Pointer, weights: Pointer, sums: Pointer) -> None:
+    def _emit_task(self, v: JobFunction, task: Int, inputs: Pointer, weights: Pointer, sums: Pointer) -> None:
         plan, stages = self.plan, self._stages(v)
         block, group = unravel(task, [v.size(plan.blocks), v.size(plan.panel_groups)])
         first_tile, tiles = stages.tiles_of(block)

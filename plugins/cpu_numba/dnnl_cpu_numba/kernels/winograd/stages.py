@@ -12,10 +12,10 @@ from dnnl_cpu_numba.ir import Condition, Int, Pointer, Span, Spot, Variable, Vec
 from dnnl_cpu_numba.kernels.epilogue import Epilogue
 from dnnl_cpu_numba.kernels.tiling import ceil_div, is_open, unravel
 from dnnl_cpu_numba.kernels.winograd.bounds import Bounds, FilterMeasures, filters_at
-from dnnl_cpu_numba.kernels.winograd.guard import Guard
+from dnnl_cpu_numba.kernels.winograd.guard import NoiseGuard
 from dnnl_cpu_numba.kernels.winograd.plan import WinogradPlan
 from dnnl_cpu_numba.kernels.winograd.transforms import along_both
-from dnnl_cpu_numba.runtime.program import Step, Tensor
+from dnnl_cpu_numba.runtime.program import JobFunction, TensorRef
 
 LINE = 16
 """Floats of a cache line."""
@@ -33,7 +33,7 @@ class Ahead(NamedTuple):
 
 
 class Stages:
-    def __init__(self, v: Step, plan: WinogradPlan, src: Tensor, weights: Tensor, units: Pointer) -> None:
+    def __init__(self, v: JobFunction, plan: WinogradPlan, src: TensorRef, weights: TensorRef, units: Pointer) -> None:
         self.v, self.plan, self.src, self.weights, self.units = v, plan, src, weights, units
         self.bounds = Bounds(v, plan) if plan.is_guarded else None
         self.down, self.across = plan.transforms
@@ -188,7 +188,9 @@ class Stages:
         channels = Span(panel * plan.width, v.minimum((panel + 1) * plan.width, oc))
         for channel, count in v.vectors(channels, oc):
             source = sums + (channel - channels.start) // v.lanes * plan.sums_stride
-            guard = self.bounds and Guard(self.bounds, self.src, self.weights, channel // v.lanes, self._unit(channel))
+            guard = self.bounds and NoiseGuard(
+                self.bounds, self.src, self.weights, channel // v.lanes, self._unit(channel)
+            )
             screening = guard and guard.screen(source, activity)
             for j, column in enumerate(zip(*self._numbers, strict=True)):
                 for i, value in enumerate(self.down.outputs([(source + n * v.lanes).load() for n in column])):
@@ -216,7 +218,7 @@ class Stages:
         return (self.units + channel).load()
 
     def fetch(
-        self, image: Tensor, block: Int, channels: Int, count: int, point: Int, band: Int, *, is_src: bool
+        self, image: TensorRef, block: Int, channels: Int, count: int, point: Int, band: Int, *, is_src: bool
     ) -> None:
         """A point's share of the pixels that a band of a block will read or write, from the first of their channels."""
         v, plan, (planes, down, across) = self.v, self.plan, self.plan.images.axes
