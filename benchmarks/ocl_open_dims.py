@@ -40,7 +40,9 @@ class Case(NamedTuple):
         dims = (batch, *self.dims) if batch else (RUNTIME_DIM, self.dims[0], *[RUNTIME_DIM] * len(self.dims[1:]))
         if self.function is dnnl.matmul and batch:
             dims = (batch * 128, *self.dims)
-        return self.function(engine, src=MemoryDesc(dims, self.dtype, "axb"), **self.keywords)
+        src = MemoryDesc(dims, self.dtype, "axb")
+        dst = {"dst": src} if self.function is dnnl.group_normalization_forward else {}
+        return self.function(engine, src=src, **dst, **self.keywords)
 
 
 def convolutions(network: Sequence[layers.Conv], dtype: str, *, transposed: bool = False) -> Iterator[Case]:
@@ -96,7 +98,6 @@ def measure(case: Case, engine: str, batch: int, rounds: int) -> tuple[float, fl
     bound, results = [], []
     for pd in (fixed, case.describe(engine, None)):
         descs = {name: fixed.desc(name) if desc.is_runtime else desc for name, desc in pd.arguments.items()}
-        descs["dst"] = MemoryDesc(descs["dst"].dims, descs["dst"].dtype, pd.desc("dst").tag)
         memories = {name: dnnl.Memory(desc, engine) for name, desc in descs.items()}
         for name, values in inputs.items():
             memories[name].write(values.astype(descs[name].dtype.numpy))
