@@ -9,6 +9,7 @@ that the compiler gets. The ratio is our whole time over ONNX Runtime's, so less
 from __future__ import annotations
 
 import argparse
+import os
 import statistics
 import tempfile
 import time
@@ -79,6 +80,7 @@ def main() -> None:
     parser.add_argument("--nodes", type=int, default=5000)
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
+    os.environ["DNNL_MODEL_CACHE_CAPACITY"] = "0"  # Or the later rounds would only read the first one's program.
     inputs = {"x0": np.random.default_rng(1).standard_normal((1, LENGTH, WIDTH), np.float32)}
     print("| Model | Steps | To the graph, s | Ours, s | ONNX Runtime, s | Ratio |\n|---|---|---|---|---|---|")
     for name, (block, length) in CASES.items():
