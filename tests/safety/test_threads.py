@@ -45,6 +45,24 @@ def test_eight_threads_share_and_create_primitives(layer, module):
     assert used == f"{layer}\n"
 
 
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs Linux's affinities")
+def test_workers_that_meet_the_caller_on_its_core_keep_their_affinity():
+    script = """
+        import os
+        multiply()
+        cores = os.sched_getaffinity(0)
+        workers = [thread for thread in map(int, os.listdir("/proc/self/task")) if thread != os.getpid()]
+        os.sched_setaffinity(0, {min(cores)})
+        for allowed in [{min(cores)}, cores] * 5:
+            for thread in workers:
+                os.sched_setaffinity(thread, allowed)
+            multiply()
+            assert all(os.sched_getaffinity(thread) == allowed for thread in workers)
+        print(os.sched_getaffinity(0) == {min(cores)})
+    """
+    assert run(script) == "True\n"
+
+
 @pytest.mark.parametrize("layer", ["", "default", "workqueue"])
 def test_a_child_forked_after_use_keeps_working(layer):
     script = """

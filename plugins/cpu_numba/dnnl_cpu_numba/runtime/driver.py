@@ -16,10 +16,10 @@ from typing import NamedTuple
 
 from llvmlite import binding
 
+from dnnl_cpu_numba.runtime.launchers import OPENMP_FUNCTIONS
 from dnnl_cpu_numba.runtime.scheduler import Scheduler
 from dnnl_runtime import DeviceError
 
-_OPENMP_FUNCTIONS = ("GOMP_parallel", "omp_get_thread_num")
 _NUMBA_FUNCTIONS = ("numba_parallel_for", "get_num_threads", "set_num_threads")
 _NUMBA_VARIABLES = ("NUMBA_THREADING_LAYER", "NUMBA_THREADING_LAYER_PRIORITY", "NUMBA_NUM_THREADS")
 
@@ -54,7 +54,7 @@ def _openmp() -> ctypes.CDLL | None:
 
 
 def _openmp_layer(openmp: ctypes.CDLL) -> _Layer:
-    addresses = [ctypes.cast(openmp[name], ctypes.c_void_p).value or 0 for name in _OPENMP_FUNCTIONS]
+    addresses = [ctypes.cast(openmp[name], ctypes.c_void_p).value or 0 for name in OPENMP_FUNCTIONS]
     return _Layer("launch_on_openmp", addresses, sys.maxsize, is_thread_safe=True)
 
 

@@ -6,8 +6,20 @@ from collections.abc import Callable
 
 from dnnl_cpu_numba.ir import Affine, Builder, Int, Pointer
 from dnnl_cpu_numba.isa import Isa
+from dnnl_cpu_numba.runtime.counters import atomic_add, wait_until
+
+OPENMP_FUNCTIONS = (
+    "GOMP_parallel",
+    "omp_get_thread_num",
+    "omp_get_num_threads",
+    "sched_getcpu",
+    "sched_getaffinity",
+    "sched_setaffinity",
+)
+"""What `launch_on_openmp` finds in its table."""
 
 _WORDS_PER_LINE = 8
+_CORE_SET_WORDS = 16  # Those of a cpu_set_t.
 
 
 def emit_launchers(isa: Isa) -> list[Builder]:
@@ -23,11 +35,11 @@ def _emit_launch(isa: Isa, name: str, start: Callable[[Builder, Pointer, Pointer
     worker, steps, count, workers, team = (Affine.of(v, f"%{each}") for each in names)
     v.declarations |= dict.fromkeys(["declare i64 @calloc(i64, i64)", "declare void @free(i64)"])
     row = count + 2 * _WORDS_PER_LINE  # Rows a prefetched pair of lines apart do not disturb each other.
-    counters = Affine.of(v, v.value(f"call i64 @calloc(i64 {(workers + 1) * row}, i64 8)"))
+    counters = Affine.of(v, v.value(f"call i64 @calloc(i64 {(team + 1) * row}, i64 8)"))
     for _ in v.when(v.compare(counters, "==", 0)):  # Out of memory, but one thread needs none.
         v.do(f"call void @alone(ptr {v.value(f'inttoptr i64 {steps} to ptr')}, i64 {count})")
         v.leave()
-    context = v.stack(7)
+    context = v.stack(8)
     for position, word in enumerate((worker, steps, count, counters, row, workers)):
         context[position] = word
     start(v, Pointer(v, "%layer", "i64"), context, team)
@@ -36,19 +48,53 @@ def _emit_launch(isa: Isa, name: str, start: Callable[[Builder, Pointer, Pointer
 
 
 def _start_openmp(v: Builder, layer: Pointer, context: Pointer, team: Affine) -> None:
-    context[6] = layer[1]
+    context[6] = Affine.of(v, v.value(f"ptrtoint ptr {layer} to i64"))
+    context[7] = _call(v, layer, "sched_getcpu")
     threads = v.value(f"trunc i64 {team} to i32")
     v.do(f"call void {layer.follow(0, 'i8')}(ptr @openmp_share, ptr {context}, i32 {threads}, i32 0)")
 
 
 def _emit_openmp_share(isa: Isa) -> Builder:
+    """Linux may wake a thread on the caller's core though others are idle, above all in virtual machines.
+
+    OpenMP's barriers spin without yielding, so every launch would then take two time slices. Hence the caller yields
+    until all threads have arrived, and a thread that finds itself on the caller's core leaves it.
+    """
     v = Builder("openmp_share", ["ptr %context"], isa)
     context = Pointer(v, "%context", "i64")
-    thread = v.value(f"call i32 {context.follow(6, 'i8')}()")
-    number = Affine.of(v, v.value(f"zext i32 {thread} to i64"))
+    layer, row, callers_core = context.follow(6, "i64"), context[4], context[7]
+    arrivals = context.follow(3, "i64") + context[2]  # The first spare word of each row of counters.
+    number = _call(v, layer, "omp_get_thread_num")
+    for _ in v.when(v.compare(0, "<", number)):
+        atomic_add(v, arrivals + number * row, 1)
+        for _ in v.when(v.compare(_call(v, layer, "sched_getcpu"), "==", callers_core)):
+            _leave_core(v, layer, callers_core)
     for _ in v.when(v.compare(number, "<", context[5])):
         _work(v, context, number)
+    for _ in v.when(v.compare(number, "==", 0)):
+        with v.loop(1, _call(v, layer, "omp_get_num_threads")) as other:
+            wait_until(v, arrivals + other * row, 1)
     return v
+
+
+def _leave_core(v: Builder, layer: Pointer, core: Affine) -> None:
+    """Forbids the core for a moment. That fails, and changes nothing, if the thread has no other."""
+    cores = v.stack(_CORE_SET_WORDS)
+    arguments = f"i32 0, i64 {8 * _CORE_SET_WORDS}, ptr {cores}"
+    for _ in v.when(v.compare(_call(v, layer, "sched_getaffinity", arguments), "==", 0)):
+        with v.loop(_CORE_SET_WORDS) as word:
+            for _ in v.when(v.compare(word, "==", core // 64)):
+                allowed, others = cores[word], v.value(f"xor i64 {v.value(f'shl i64 1, {core % 64}')}, -1")
+                cores[word] = Affine.of(v, v.value(f"and i64 {allowed}, {others}"))
+                _call(v, layer, "sched_setaffinity", arguments)
+                cores[word] = allowed
+                _call(v, layer, "sched_setaffinity", arguments)
+
+
+def _call(v: Builder, layer: Pointer, function: str, arguments: str = "") -> Affine:
+    """One of `OPENMP_FUNCTIONS` that returns an int. A failure's -1 comes back as a large number."""
+    result = v.value(f"call i32 {layer.follow(OPENMP_FUNCTIONS.index(function), 'i8')}({arguments})")
+    return Affine.of(v, v.value(f"zext i32 {result} to i64"))
 
 
 def _start_numba(v: Builder, layer: Pointer, context: Pointer, team: Affine) -> None:

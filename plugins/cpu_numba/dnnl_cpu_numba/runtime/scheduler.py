@@ -14,6 +14,7 @@ from typing import Any
 
 from dnnl_cpu_numba.ir import Affine, Builder, Int, Pointer
 from dnnl_cpu_numba.isa import Isa, current_machine
+from dnnl_cpu_numba.runtime.counters import atomic_add, atomic_load, wait_until
 from dnnl_cpu_numba.runtime.jit import Library
 from dnnl_cpu_numba.runtime.launchers import emit_launchers
 from dnnl_cpu_numba.runtime.prologue import OPERATION_WORDS, emit_prologue
@@ -21,7 +22,6 @@ from dnnl_runtime import Unimplemented
 from dnnl_runtime.plugin import Declined
 
 STEP_WORDS = 3
-_SPINS_PER_YIELD = 256
 
 
 class Scheduler:
@@ -83,34 +83,16 @@ def _emit_worker(isa: Isa) -> Builder:
             claimed, done = counters + owner * row, v.stack(1)
             done[0] = 0
             with v.repeat() as go_on:
-                go_on(v.compare(begin + _atomic_load(v, claimed), "<", end))
-                job = begin + _atomic_add(v, claimed, 1)
+                go_on(v.compare(begin + atomic_load(v, claimed), "<", end))
+                job = begin + atomic_add(v, claimed, 1)
                 go_on(v.compare(job, "<", end))
                 _run_job(v, step, job)
                 done[0] += 1
             for _ in v.when(v.compare(0, "<", done[0])):
-                _atomic_add(v, finished, done[0])
-        _wait_until(v, finished, jobs)
+                atomic_add(v, finished, done[0])
+        wait_until(v, finished, jobs)
     return v
 
 
 def _run_job(v: Builder, step: Pointer, job: Int) -> None:
     v.do(f"call void {step.follow(0, 'i8')}(ptr {step.follow(1, 'i64')}, i64 {job})")
-
-
-def _wait_until(v: Builder, counter: Pointer, target: Int) -> None:
-    v.declarations["declare i32 @sched_yield()"] = None
-    with v.repeat() as go_on:
-        with v.loop(_SPINS_PER_YIELD):
-            go_on(v.compare(_atomic_load(v, counter), "<", target))
-            if v.isa.arch == "x86_64":
-                v.call("void", "x86.sse2.pause")
-        v.value("call i32 @sched_yield()")  # The thread that we wait for may need this core.
-
-
-def _atomic_load(v: Builder, counter: Pointer) -> Affine:
-    return Affine.of(v, v.value(f"load atomic i64, ptr {counter} acquire, align 8"))
-
-
-def _atomic_add(v: Builder, counter: Pointer, amount: Int) -> Affine:
-    return Affine.of(v, v.value(f"atomicrmw add ptr {counter}, i64 {amount} acq_rel"))
