@@ -75,7 +75,7 @@ def test_one_thread_does_the_work_if_the_counters_cannot_be_allocated():
     script = """
         from dnnl_cpu_numba.runtime.driver import ThreadDriver
         run = ThreadDriver.run
-        ThreadDriver.run = lambda self, worker, steps, count, _, team: run(self, worker, steps, count, 2**55, team)
+        ThreadDriver.run = lambda *arguments: run(*arguments[:-1], 2**55)  # A row for each of the team.
         multiply()
         print("right")
     """

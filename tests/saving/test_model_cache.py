@@ -48,6 +48,7 @@ def test_a_new_process_does_no_planning(path):
         model = dnnl.onnx.compile({str(path)!r})
         print(model({{"x": np.zeros((1, 3), "f")}})["y"].tolist(), "onnx" in sys.modules, model.is_restored)
     """
+    run(script)  # Its key may not be ours: importing setuptools, for one, adds distributions to `sys.path`.
     assert run(script) == f"{[W.tolist()]} False True\n"
 
 
