@@ -23,7 +23,7 @@ from dnnl_runtime.formula import (
 from dnnl_runtime.layout import Tag
 from dnnl_runtime.problems import Feature, Rnn
 
-_MOST_CACHED_WEIGHTS = 1 << 18
+_MOST_CACHED_WEIGHTS = 3 << 16  # Three quarters of a 1 MiB cache.
 _LEAST_USES_OF_A_COPY = 16
 _MOST_RECORDED_STEPS = 1024
 

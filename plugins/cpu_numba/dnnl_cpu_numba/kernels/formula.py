@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -18,6 +19,7 @@ from dnnl_cpu_numba.runtime.program import JobFunction, KernelDraft
 from dnnl_runtime.plugin import formula
 
 _MOST_ROWS = 8  # Each row of a tile takes a general register.
+_LEAST_SUMS = 4  # With fewer, each addition waits for the one before.
 _SHORT_FORMULA = 40  # Nodes. Longer ones gain nothing from being unrolled.
 _MOST_UNROLLED_TERMS = 27
 _TYPICAL_LINE = 1 << 12
@@ -41,7 +43,9 @@ class LoopTile(NamedTuple):
         row = formula.row_variable(loop, lane) if inner else None  # type: ignore[arg-type]
         is_short = sum(isinstance(node, formula.Value) for node in formula.walk(*loop.args)) < _SHORT_FORMULA
         unrolls = row or (is_short and all(each.op == "reduce" for each in inner))
-        vectors = min(isa.tile_vectors, -(-formula.estimate(lane.extent) // isa.lanes)) if unrolls else 1
+        is_flat = inner and (not row or formula.estimate(row.extent) <= isa.tile_rows(_LEAST_SUMS))
+        widest = max(isa.tile_vectors, _LEAST_SUMS) if is_flat else isa.tile_vectors
+        vectors = min(widest, -(-formula.estimate(lane.extent) // isa.lanes)) if unrolls else 1
         rows = min(isa.tile_rows(max(vectors, 1)), _MOST_ROWS, formula.estimate(row.extent)) if row else 1
         return LoopTile(lane, max(vectors, 1), row, max(rows, 1))
 
@@ -92,7 +96,7 @@ class Formula:
 class FormulaEmitter(Values):
     def __init__(self, v: JobFunction, local: Mapping[str, int]) -> None:
         super().__init__(v, local)
-        self._is_tiled = False
+        self._row: formula.Index | None = None
         self._siblings: Mapping[formula.Node, Sequence[formula.Node]] = {}
         self._worth_keeping: dict[formula.Node, formula.Index] = {}
         self._kept: dict[tuple[formula.Node, bool], Pointer] = {}
@@ -106,7 +110,7 @@ class FormulaEmitter(Values):
                         self.run(part, {})
             return
         tile, sweeps = LoopTile.of(stage, self.v.isa), stage.args
-        self._is_tiled, self._worth_keeping = bool(tile.row), shared_functions(stage, self.v.lanes)
+        self._row, self._worth_keeping = tile.row, shared_functions(stage, self.v.lanes)
         self._siblings = {} if tile.row else siblings(stage)
         for _ in self._each(tile.ordered(stage.bound), sweeps, tile, spans):
             self._kept, self._complete = {}, set()
@@ -127,14 +131,14 @@ class FormulaEmitter(Values):
         v, tile = self.v, self._inner_tile(node, spots)
         nodes = [node, *(each for each in self._siblings.get(node, ()) if not self.knows(each, spots[0]))]
         lanes = v.lanes if tile.lane or lane_of(node, spots[0]) else 1
-        is_long = formula.is_long(node.bound, tile.vectors * v.lanes if tile.lane else 1) and not self._is_tiled
+        is_long = formula.is_long(node.bound, tile.vectors * v.lanes if tile.lane else 1) and not self._row
         totals = {each: [Total(self, each, lanes, is_long) for _ in range(len(spots) * tile.vectors)] for each in nodes}
         is_short = math.prod(each.high + 1 for each in node.bound) <= _MOST_UNROLLED_TERMS
         terms, unrolls = [each.args[0] for each in nodes], not tile.lane and len(spots) <= 4 and is_short
         with self.at(spots):
             for _ in self._each(tile.ordered(node.bound), terms, tile, {}, unrolls=unrolls):
                 copies = len(self.spots) // len(spots)
-                for (number, spot), each in itertools.product(enumerate(self.spots), nodes):
+                for (number, spot), each in itertools.product(self._row_by_row(), nodes):
                     total = totals[each][number // copies * tile.vectors + number % copies]
                     total.add(spot, spot[tile.lane].lanes if tile.lane else lanes)
         self._complete.update(self._kept)
@@ -145,6 +149,13 @@ class FormulaEmitter(Values):
                 each, spot, (result.fold(combine).shuffle([0]) if tile.lane else result).converted(ELEMENTS[each.kind])
             )
         return [self.get(node, spot) for spot in spots]
+
+    def _row_by_row(self) -> list[tuple[int, Spot]]:
+        """The numbered spots. LLVM keeps their order, and the registers have room for the factor of one row only."""
+        rows = defaultdict(list)
+        for number, spot in enumerate(self.spots):
+            rows[id(spot.get(self._row)) if self._row else 0].append((number, spot))
+        return [each for row in rows.values() for each in row]
 
     def compute(self, node: formula.Node, spot: Spot) -> Any:
         """A costly function that two loops need goes through the stack."""
