@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import compileall
+import importlib.util
 import json
 import os
 import statistics
@@ -18,6 +20,7 @@ from benchmarks.records import Record
 
 
 def report(name: str, threads: int, rounds: int) -> None:
+    _write_bytecode()
     path, results = zoo.onnx_file(name), defaultdict(list)
     for _ in range(rounds):
         with tempfile.TemporaryDirectory() as folder:
@@ -37,6 +40,13 @@ def report(name: str, threads: int, rounds: int) -> None:
             Record(f"{name}, {title}", seconds, peer).save()
         later = f"{steady / 1e3:.1f}" if is_ours else ""  # Python sees nothing of the peer's allocator.
         print(f"{title:24} {seconds:16.2f} {peer / seconds:6.2f} {peak / 1e6:9.0f} {later:>17}")
+
+
+def _write_bytecode() -> None:
+    """pip has done so for the peer, as it does for us, except in an editable installation."""
+    for package in ("dnnl_runtime", "dnnl_cpu_numba", "dnnl_ocl", "dnnl_reference"):
+        if spec := importlib.util.find_spec(package):
+            compileall.compile_dir(Path(spec.origin).parent, quiet=1)
 
 
 def _peak_bytes() -> int:

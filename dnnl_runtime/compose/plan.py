@@ -67,7 +67,7 @@ class Temporary(NamedTuple):
     def slot(self, device: Device, slots: Mapping[str, Slot]) -> Slot:
         if not self.desc.is_runtime:
             return Slot(Scratch(device, self.desc.nbytes), Extents.known(self.desc))
-        dims = tuple(in_slots(dim, slots) for dim in self.dims)
+        dims = tuple(in_slots(self.dims, slots))
         order = self.order or tuple(range(len(dims)))
         strides = tuple(product(dims[each] for each in order[order.index(axis) + 1 :]) for axis in range(len(dims)))
         nbytes = (product(dims) * self.desc.dtype.bits + 7) // 8

@@ -82,13 +82,22 @@ def walk(*roots: Any, enters: Callable[[Node], bool] = lambda node: True) -> Ite
 
 def rewrite(root: Any, change: Callable[[Node, Any], Any], enters: Callable[[Node], bool] = lambda node: True) -> Any:
     """Rebuild from the leaves up. `change` gets each old node and its rebuilt form, and gives what takes its place."""
+    return _rewritten([root], change, enters)[0]
+
+
+def _rewritten(roots: Sequence[Any], change: Callable[[Node, Any], Any], enters: Callable[[Node], bool]) -> list[Any]:
     new: dict[Any, Any] = {}
-    for node in filter(enters, walk(root, enters=enters)):
+    for node in filter(enters, walk(*roots, enters=enters)):
         args, bound = [new.get(arg, arg) for arg in node.args], [new.get(var, var) for var in node.bound]
         is_same = all(a is b for a, b in zip((*args, *bound), (*node.args, *node.bound), strict=True))
         new[node] = change(node, node if is_same else node.rebuilt(args, [v for v in bound if not isinstance(v, int)]))
-    return new.get(root, root)
+    return [new.get(root, root) for root in roots]
 
 
 def substitute(root: N, replacements: Mapping[Any, Any]) -> N:
-    return rewrite(root, lambda old, new: replacements.get(old, new))  # type: ignore[no-any-return]
+    return substitute_all([root], replacements)[0]  # type: ignore[no-any-return]
+
+
+def substitute_all(roots: Sequence[Any], replacements: Mapping[Any, Any]) -> list[Any]:
+    """What the roots share is rebuilt once."""
+    return _rewritten(roots, replacements.get, lambda node: True)

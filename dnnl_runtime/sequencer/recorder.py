@@ -8,8 +8,9 @@ from collections.abc import Hashable, Mapping, Sequence
 from functools import lru_cache
 
 from dnnl_runtime.device import Device, Kernel, Storage
-from dnnl_runtime.formula import Index, Int, substitute, walk
+from dnnl_runtime.formula import Int, walk
 from dnnl_runtime.formula.index import Given
+from dnnl_runtime.formula.node import substitute_all
 from dnnl_runtime.layout import MemoryDesc
 from dnnl_runtime.sequencer.arena import Scratch, arena_on_tape
 from dnnl_runtime.sequencer.program import ARENA, FIRST_PORT, Bind, BindCall, Program
@@ -96,7 +97,7 @@ class Recorder:
             return self._numbers[kernel]
         key = (kernel, *slots, *[slot[1:] for slot in slots.values()])
         if key not in self._numbers:
-            self._numbers[key] = [self._tape.register(in_slots(number, slots)) for number in kernel.numbers]
+            self._numbers[key] = list(map(self._tape.register, in_slots(kernel.numbers, slots)))
             self._nibbles |= {e: None for _, e, _ in slots.values() if e.desc.is_runtime and e.desc.dtype.bits < 8}
         return self._numbers[key]
 
@@ -105,12 +106,10 @@ class Recorder:
         return len(self._buffers) - 1
 
 
-def in_slots(index: Int, slots: Mapping[str, Slot]) -> Int:
-    """An expression of a kernel's sizes, as one of the sizes of the program that calls it."""
-    if not isinstance(index, Index):
-        return index
-    sizes = {node: slots[node.data.argument].number(node.data) for node in walk(index) if node.op == "size"}
-    return sizes[index] if index in sizes else substitute(index, sizes)
+def in_slots(indices: Sequence[Int], slots: Mapping[str, Slot]) -> list[Int]:
+    """Expressions of a kernel's sizes, as those of the sizes of the program that calls it."""
+    sizes = {node: slots[node.data.argument].number(node.data) for node in walk(*indices) if node.op == "size"}
+    return substitute_all(indices, sizes)
 
 
 def with_scratchpad(slots: Mapping[str, Slot], device: Device, nbytes: int) -> Mapping[str, Slot]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-from collections import ChainMap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -21,7 +20,7 @@ class Function:
         self._preamble: list[str] = []
         self._lines: list[str] = []
         self._numbers = itertools.count()
-        self._known: ChainMap[str, str] = ChainMap()
+        self._known: dict[str, str] = {}
 
     def fresh(self, stem: str) -> str:
         return f"{stem}{next(self._numbers)}"
@@ -69,9 +68,10 @@ class Function:
     @contextmanager
     def scope(self) -> Iterator[None]:
         """Code that may not run, whose values later code therefore cannot reuse."""
-        self._known = self._known.new_child()
+        outside = len(self._known)
         yield
-        self._known = self._known.parents
+        while len(self._known) > outside:
+            self._known.popitem()  # The newest.
 
     def text(self) -> str:
         width = f'"min-legal-vector-width"="{self.isa.lanes * 32}" "prefer-vector-width"="{self.isa.lanes * 32}"'
