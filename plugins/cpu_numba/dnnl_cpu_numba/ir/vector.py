@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import TypeAlias
 
 import numpy as np
@@ -212,7 +213,7 @@ class Vector:
         """Lanes by number; those past this vector's come from `second`, which is zero by default."""
         if second is None and list(picks) == list(range(self.lanes)):
             return self
-        mask = Vector.constant(self.fn, picks, "i32")
+        mask = Vector(self.fn, _shuffle_mask(tuple(picks)), "i32", len(picks))
         name = self.fn.pure(f"shufflevector {self}, {second or self.like(0)}, {mask}")
         return Vector(self.fn, name, self.element, len(picks))
 
@@ -233,6 +234,11 @@ Operand: TypeAlias = Vector | float
 
 def first_lanes(fn: Function, count: int, lanes: int) -> Vector:
     return Vector.constant(fn, [lane < count for lane in range(lanes)], "i1")
+
+
+@cache
+def _shuffle_mask(picks: tuple[int, ...]) -> str:
+    return f"<{', '.join(f'i32 {pick}' for pick in picks)}>" if any(picks) else "zeroinitializer"
 
 
 def _bits(element: str) -> int:
