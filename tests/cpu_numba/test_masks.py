@@ -49,3 +49,24 @@ def test_lanes_that_are_off_are_not_touched(instructions, element, is_conditiona
         signature(address)(masked.ctypes.data - first * dtype.itemsize, whole.ctypes.data, 1)
         np.testing.assert_array_equal(whole, np.where(pattern, lanes, 0))
         np.testing.assert_array_equal(masked, np.where(pattern, -lanes, lanes)[inside])
+
+
+def divide(name, instructions, element, operation, count):
+    """Of the first `count` lanes, in place, with zeros in the others."""
+    v = Builder(name, ["ptr %a", "ptr %b"], instructions)
+    a, b = Pointer(v, "%a", element), Pointer(v, "%b", element)
+    a.store(operation(a.load(count), b.load(count)).where(v.first_lanes(count), 0))
+    return v
+
+
+@pytest.mark.parametrize(("operation", "oracle"), [(Vector.__truediv__, np.divide), (Vector.fmod, np.fmod)])
+@pytest.mark.parametrize("element", ["float", "double"])
+@pytest.mark.parametrize("instructions", HOSTS, ids=str)
+def test_a_mask_clears_the_lanes_that_divide_zero_by_zero(instructions, element, operation, oracle):
+    counts, lanes = range(1, instructions.lanes), np.arange(instructions.lanes, dtype=ELEMENTS[element])
+    library = Library.of([divide(f"divide{count}", instructions, element, operation, count) for count in counts])
+    for count, address in zip(counts, library.addresses, strict=True):
+        a, b = lanes + 7, lanes + 2
+        expected = np.where(lanes < count, oracle(a, b), 0)
+        ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(address)(a.ctypes.data, b.ctypes.data)
+        np.testing.assert_array_equal(a, expected)

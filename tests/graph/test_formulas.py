@@ -128,3 +128,11 @@ def test_seeded_graphs_of_small_ops(seed):
 @pytest.mark.parametrize("seed", range(40, 46))
 def test_seeded_graphs_of_small_ops_on_every_engine(any_engine, seed):
     small_ops.check(seed, any_engine)
+
+
+@pytest.mark.parametrize("width", [2, 3, 5, 6, 7, 12, 14, 22])
+@pytest.mark.parametrize("kind", ["Divide", "FMod"])
+def test_idle_lanes_that_divide_zero_by_zero_spoil_nothing(any_engine, kind, width):
+    twin = Twin()
+    quotient = twin.op(kind, twin.input((width,)), twin.input(values=np.linspace(1, 2, width, dtype=np.float32)))
+    twin.check(any_engine, twin.op("ReduceMean", quotient, axes=(0,)))

@@ -70,10 +70,15 @@ class Vector:
         return self if other == 1 else self._apply("fmul", "mul", other)
 
     def __truediv__(self, other: Operand) -> Vector:
-        return self if other == 1 else self._apply("fdiv", "sdiv", other)
+        return self if other == 1 else self._divided("fdiv", "sdiv", other)
 
     def fmod(self, divisor: Operand) -> Vector:
-        return self._apply("frem", "srem", divisor)
+        return self._divided("frem", "srem", divisor)
+
+    def _divided(self, on_floats: str, on_integers: str, divisor: Operand) -> Vector:
+        """LLVM takes 0 / 0 for 0 in lanes that it knows, and drops a mask that clears them. The fence costs nothing."""
+        result = self._apply(on_floats, on_integers, divisor)
+        return result.intrinsic("arithmetic.fence") if self.is_float else result
 
     __radd__ = __add__
     __rmul__ = __mul__
