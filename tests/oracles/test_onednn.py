@@ -132,8 +132,8 @@ ATTRIBUTES = {
         IMAGE,
         FILTERS,
         int8((2, 12, 7, 6), tag="any"),
-        md((12,)),
-        {"padding": 1, "scales": PER_TENSOR | {"weights": Quant(3)}, "zero_points": {"src": Quant(2), "dst": Quant()}},
+        {"bias": md((12,)), "padding": 1, "scales": PER_TENSOR | {"weights": Quant(3)}}
+        | {"zero_points": {"src": Quant(2), "dst": Quant()}},
     ),
     "int8 deconvolution": (
         dnnl.deconvolution_forward,

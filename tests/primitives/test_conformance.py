@@ -22,3 +22,10 @@ def test_generated_cases(target, kind):
             types = {desc.dtype for desc in problem_of(cases.generate(kind, number).describe("cpu")).tensors.values()}
         reasons = [outcome.faults for outcome in outcomes if outcome.number == number]
         assert target.pattern not in OURS or types - NATIVE_TYPES, f"case {number} was declined: {reasons}"
+
+
+def test_recurrent_layers_for_training_are_drawn_with_known_dims():
+    problems = [problem_of(cases.generate("rnn", number).describe("cpu")) for number in range(100)]
+    training = [problem for problem in problems if problem.workspace]
+    assert training
+    assert not any(desc.is_runtime for problem in training for desc in problem.tensors.values())

@@ -116,7 +116,8 @@ def _attempt(draw: Draw, family: _CaseMaker, suffix: str, *, opens_image: bool) 
         return case
     if isinstance(problem, images.IMAGE_PROBLEMS) and (opens_image or draw.chance(0.25)):
         return _at_many_sizes(draw, case, problem)
-    return _with_runtime_dims(draw, case, pd) if problem.allows_runtime_dims and draw.chance(0.3) else case
+    may_be_open = problem.allows_runtime_dims and not (isinstance(problem, Rnn) and problem.workspace)
+    return _with_runtime_dims(draw, case, pd) if may_be_open and draw.chance(0.3) else case
 
 
 def _backward(draw: Draw, ahead: Case, suffix: str) -> Case:
