@@ -24,8 +24,7 @@ class Vector:
 
     @staticmethod
     def constant(fn: Function, values: Sequence[float], element: str) -> Vector:
-        items = ", ".join(f"{element} {literal(value, element)}" for value in values)
-        return Vector(fn, f"<{items}>" if any(values) else "zeroinitializer", element, len(values))
+        return Vector(fn, _constant_text(values, element), element, len(values))
 
     @property
     def type(self) -> str:
@@ -241,9 +240,14 @@ def first_lanes(fn: Function, count: int, lanes: int) -> Vector:
     return Vector.constant(fn, [lane < count for lane in range(lanes)], "i1")
 
 
+def _constant_text(values: Sequence[float], element: str) -> str:
+    items = ", ".join(f"{element} {literal(value, element)}" for value in values)
+    return f"<{items}>" if any(values) else "zeroinitializer"
+
+
 @cache
 def _shuffle_mask(picks: tuple[int, ...]) -> str:
-    return f"<{', '.join(f'i32 {pick}' for pick in picks)}>" if any(picks) else "zeroinitializer"
+    return _constant_text(picks, "i32")
 
 
 def _bits(element: str) -> int:

@@ -81,14 +81,14 @@ def _leave_core(v: Builder, layer: Pointer, core: Affine) -> None:
     """Forbids the core for a moment. That fails, and changes nothing, if the thread has no other."""
     cores = v.stack(_CORE_SET_WORDS)
     arguments = f"i32 0, i64 {8 * _CORE_SET_WORDS}, ptr {cores}"
-    for _ in v.when(v.compare(_call(v, layer, "sched_getaffinity", arguments), "==", 0)):
-        with v.loop(_CORE_SET_WORDS) as word:
-            for _ in v.when(v.compare(word, "==", core // 64)):
-                allowed, others = cores[word], v.value(f"xor i64 {v.value(f'shl i64 1, {core % 64}')}, -1")
-                cores[word] = Affine.of(v, v.value(f"and i64 {allowed}, {others}"))
-                _call(v, layer, "sched_setaffinity", arguments)
-                cores[word] = allowed
-                _call(v, layer, "sched_setaffinity", arguments)
+    has_cores = v.compare(_call(v, layer, "sched_getaffinity", arguments), "==", 0)
+    for _ in v.when(v.all_of(has_cores, v.compare(core, "<", 64 * _CORE_SET_WORDS))):
+        word = cores + core // 64
+        allowed, others = word[0], v.value(f"xor i64 {v.value(f'shl i64 1, {core % 64}')}, -1")
+        word[0] = Affine.of(v, v.value(f"and i64 {allowed}, {others}"))
+        _call(v, layer, "sched_setaffinity", arguments)
+        word[0] = allowed
+        _call(v, layer, "sched_setaffinity", arguments)
 
 
 def _call(v: Builder, layer: Pointer, function: str, arguments: str = "") -> Affine:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from dnnl_cpu_numba.ir import Affine, Int, Pointer
+from dnnl_cpu_numba.ir import Int, Pointer
 from dnnl_cpu_numba.kernels.epilogue import Epilogue
 from dnnl_cpu_numba.kernels.tiling import ceil_div, unravel
 from dnnl_cpu_numba.kernels.winograd.bounds import Bounds
 from dnnl_cpu_numba.kernels.winograd.plan import WinogradPlan
 from dnnl_cpu_numba.kernels.winograd.stages import LINE, Ahead, Stages
+from dnnl_cpu_numba.runtime.counters import atomic_add
 from dnnl_cpu_numba.runtime.program import JobFunction, KernelDraft, TensorRef
 from dnnl_runtime.plugin import formula
 
@@ -86,8 +87,7 @@ class Winograd:
             owner = (v.job + turn) % workers
             first, stop = (share * v.size(plan.tasks) // workers for share in (owner, owner + 1))
             with v.repeat() as go_on:
-                counter = (taken + owner * LINE).to("i64")
-                task = first + Affine.of(v, v.value(f"atomicrmw add ptr {counter}, i64 1 monotonic"))
+                task = first + atomic_add(v, (taken + owner * LINE).to("i64"), 1)
                 go_on(v.compare(task, "<", stop))
                 self._emit_task(v, task, *buffers)
 
