@@ -11,9 +11,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from dnnl_runtime.errors import InvalidArguments, Unimplemented, check
+from dnnl_runtime.errors import InvalidArguments, check
 from dnnl_runtime.graph.building.folding import Array, can_fold, fold, fold_ratios, holds_symbols, stored
-from dnnl_runtime.graph.building.needs import MOST_HOST_ELEMENTS, NeedsInput
+from dnnl_runtime.graph.building.needs import MOST_HOST_ELEMENTS, NeedsData, NeedsInput
 from dnnl_runtime.graph.building.ratios import Inexact, Ratio, whole
 from dnnl_runtime.graph.definition.schemas import SCHEMAS
 from dnnl_runtime.graph.definition.schemas.structure import transposition
@@ -90,7 +90,7 @@ class Traced:
             return self.array
         if self.evaluated is None:
             if not self.is_small or not (self.kind == INPUT or can_fold(self.kind, self.inputs[0].dtype)):
-                raise Unimplemented(f"a shape, an axis or a condition depends on the data in {self.name!r}")
+                raise NeedsData(f"a shape, an axis or a condition depends on the data in {self.name!r}")
             if self.kind == INPUT:
                 raise NeedsInput(self.name)
             if self.kind == "TypeCast" and self.dtype in ("s32", "s64") and self.inputs[0].dtype.is_float:

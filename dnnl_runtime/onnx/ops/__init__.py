@@ -1,32 +1,11 @@
-"""The converters, a module for each family of ops. Importing one registers its ops."""
+"""The converters, a module for each family of ops. Importing one registers its ops, and all are imported here."""
+
+import importlib
+import pkgutil
 
 from dnnl_runtime.onnx.call import CONVERTERS
-from dnnl_runtime.onnx.ops import (  # noqa: F401
-    activations,
-    arithmetic,
-    attention,
-    casts,
-    control,
-    convolutions,
-    defined,
-    generators,
-    indexing,
-    microsoft,
-    normalization,
-    pooling,
-    products,
-    quantization,
-    recurrent,
-    reductions,
-    resizing,
-    sampling,
-    scans,
-    scattering,
-    sequence_layers,
-    shapes,
-    slicing,
-    softmax,
-    trigonometry,
-)
+
+for _family in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_family.name}")
 
 __all__ = ["CONVERTERS"]
