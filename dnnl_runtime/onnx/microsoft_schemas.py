@@ -56,6 +56,19 @@ _SIGNATURES = {
     ),
     "BiasGelu": _Signature("A:F B:F"),
     "DequantizeLinear": _Signature("x:Q x_scale:F x_zero_point:Q?", 1, {"axis": 1}),
+    "DynamicQuantizeLSTM": _Signature(
+        "X:F W:B R:B B:F? sequence_lens:I? initial_h:F? initial_c:F? P:F? "
+        "W_scale:F W_zero_point:B R_scale:F R_zero_point:B",
+        3,
+        {
+            **dict.fromkeys(["activation_alpha", "activation_beta"], _FLOAT_LIST),
+            "activations": _Schema.AttrType.STRINGS,
+            "clip": _FLOAT,
+            "direction": "forward",
+            "hidden_size": _INT,
+            "input_forget": 0,
+        },
+    ),
     "DynamicQuantizeMatMul": _Signature("A:F B:B b_scale:F b_zero_point:B? bias:F?"),
     "EmbedLayerNormalization": _Signature(
         "input_ids:I segment_ids:I? word_embedding:F position_embedding:F segment_embedding:F? gamma:F beta:F "
@@ -117,6 +130,7 @@ _SIGNATURES = {
     "QLinearGlobalAveragePool": _Signature(_QUANTIZED, 1, {"channels_last": 0}),
     "QLinearLeakyRelu": _Signature(_QUANTIZED, 1, {"alpha": 0.01}),
     "QLinearMul": _Signature(_QUANTIZED_PAIR),
+    "QLinearReduceMean": _Signature(_QUANTIZED, 1, {"axes": _Required(_INTS), "keepdims": _Required(_INT)}),
     "QLinearSigmoid": _Signature(_QUANTIZED),
     "QLinearSoftmax": _Signature(_QUANTIZED, 1, {"axis": -1, "opset": _Required(_INT)}),
     "QLinearWhere": _Signature(

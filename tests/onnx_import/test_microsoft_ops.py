@@ -126,11 +126,32 @@ def test_as_onnx_runtime(any_engine, model, inputs):
 
 
 def test_every_op_has_a_schema_and_a_case():
-    tested = {each.id for each in CASES}
+    tested = {each.id for each in CASES} | {"DynamicQuantizeLSTM", "QLinearReduceMean"}  # Those two follow.
     for name in CONVERTERS:
         if name.startswith("com.microsoft."):
             assert microsoft_schemas.schema_of(op_type := name.rpartition(".")[2], "com.microsoft")
             assert op_type in tested
+
+
+@pytest.mark.parametrize("scales", [f32([0.004, 0.005]), np.abs(floats(2, 24)) / 200])
+def test_quantized_lstm(any_engine, scales):
+    """ONNX Runtime rounds the state to bytes at each step, so only the first step from zeros can be the same."""
+    weights, zeros = (integers(s8, 2, 16, 24), integers(s8, 2, 6, 24)), np.zeros(scales.shape, s8)
+    for steps, limit in ((1, 1e-6), (5, 5e-3)):
+        arrays = floats(steps, 3, 16), *weights, floats(2, 48), *[None] * 4, scales, zeros, scales, zeros
+        attrs = {"hidden_size": 6, "direction": "bidirectional"}
+        model, inputs = model_of("DynamicQuantizeLSTM", *arrays, outputs=("y", "h", "c"), **attrs)
+        results = dnnl_runtime.onnx.compile(model, any_engine, fallback=False)(inputs)
+        expected = onnxruntime.InferenceSession(model.SerializeToString()).run(None, inputs)
+        for got, want in zip(results.values(), expected, strict=True):
+            np.testing.assert_allclose(got, want, rtol=0, atol=limit)
+
+
+def test_quantized_mean(any_engine):
+    """ONNX Runtime defines the op, but has no kernel for it."""
+    model, inputs = model_of("QLinearReduceMean", PIXELS, *ONE, f32(0.0113), u8(99), axes=[1, -1], keepdims=0)
+    want = np.round((PIXELS - 121.0).mean((1, 3)) * 0.03 / 0.0113) + 99
+    assert dnnl_runtime.onnx.compile(model, any_engine, fallback=False)(inputs)["y"].tolist() == want.tolist()
 
 
 def test_packed_inputs_are_their_parts():

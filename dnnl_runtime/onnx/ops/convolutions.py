@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 from dnnl_runtime.errors import Unimplemented, check
+from dnnl_runtime.graph.building.algebra import full, narrow, positions, where
 from dnnl_runtime.graph.building.layers import convolution
-from dnnl_runtime.graph.building.traced import Traced, op
+from dnnl_runtime.graph.building.traced import Traced, constant, op
+from dnnl_runtime.graph.sizes.symbols import fixed
+from dnnl_runtime.layout import DataType
 from dnnl_runtime.onnx.call import Call, converts
+from dnnl_runtime.onnx.ops.shapes import extents
+from dnnl_runtime.problems.window import WindowAxis
 
 
 def window(call: Call, x: Traced) -> dict[str, Any]:
@@ -16,6 +23,11 @@ def window(call: Call, x: Traced) -> dict[str, Any]:
     check(count > 0, f"the input has dims {x.shape}, expected batch, channels and spatial axes")
     if count > 3:
         raise Unimplemented(f"it has {count} spatial axes, and up to 3 are supported")
+    return window_on(call, count)
+
+
+def window_on(call: Call, count: int) -> dict[str, Any]:
+    """As `window`, for any number of spatial axes."""
     pads = call["pads"] or [0] * 2 * count
     attrs = {name: call[name] or [1] * count for name in ("strides", "dilations")}
     check(len(pads) == 2 * count and min(pads) >= 0, f"pads is {pads}, expected {2 * count} numbers of 0 or more")
@@ -24,6 +36,20 @@ def window(call: Call, x: Traced) -> dict[str, Any]:
     auto_pad = call.choice("auto_pad", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER") if call["auto_pad"] else "NOTSET"
     padding = {"pads_begin": pads[:count], "pads_end": pads[count:], "auto_pad": auto_pad.replace("NOTSET", "None")}
     return {**attrs, **padding, "data_format": "NCX"}
+
+
+def places_of_taps(axes: Sequence[WindowAxis]) -> Traced:
+    """As [taps, windows], the row-major number of each pixel in an image. In the padding it is the image's size."""
+    dims = (*(axis.kernel for axis in axes), *(axis.output for axis in axes))
+    image = math.prod(axis.input for axis in axes)
+    dtype = DataType.s32 if image * len(axes) < 2**31 else DataType.s64
+    places, stride = constant(0, dtype), 1
+    for number, axis in reversed([*enumerate(axes)]):
+        origins = positions(dims, len(axes) + number, dtype) * axis.stride - axis.before
+        pixels = origins + positions(dims, number, dtype) * axis.dilation
+        places = places + where((pixels >= 0) & (pixels < axis.input), pixels * stride, image)
+        stride *= axis.input
+    return places.apply("Minimum", image).reshape((math.prod(dims[: len(axes)]), math.prod(dims[len(axes) :])))
 
 
 def convolution_attrs(call: Call, x: Traced, weights: Traced) -> dict[str, Any]:
@@ -60,3 +86,27 @@ def _conv_transpose(call: Call, x: Traced, weights: Traced, bias: Traced | None 
         extras[axis] += cut - surplus
     attrs.update(weights_format="IOX", output_padding=extras)
     return op("ConvTranspose", x, weights, bias, **attrs)
+
+
+@converts("Col2Im")
+def _col2im(call: Call, columns: Traced, image_shape: Traced, block_shape: Traced) -> Traced:
+    image, block = extents(image_shape), fixed(extents(block_shape))
+    check(
+        0 < len(image) == len(block) and all(block), f"image_shape is {image} and block_shape {block}, which do not fit"
+    )
+    attrs = window_on(call, len(image))
+    geometry = (attrs[name] for name in ("strides", "dilations", "pads_begin", "pads_end"))
+    axes = list(map(WindowAxis, image, block, *geometry))
+    check(all(axis.output > 0 for axis in axes), f"a block of {block} does not fit in an image of {image}")
+    taps, windows = (places := places_of_taps(axes)).shape
+    # Two bounds become guards, where an equality with a product of open dims would fix them all.
+    fits = columns.rank == 3 and not columns.shape[1] % taps and windows <= columns.shape[2] <= windows
+    check(fits, f"the input has dims {columns.shape}, expected (batch, channels * {taps}, {windows})")
+    planes = columns.shape[0], columns.shape[1] // taps
+    zeros = full((*planes, math.prod(image)), 0, columns.dtype)
+    updates = narrow(columns, 2, 0, windows).reshape((*planes, places.size))
+    algorithm = "max" if columns.dtype == "boolean" else "sum"
+    sums = op(
+        "Scatter", zeros.widened(), places.reshape((1, 1, places.size)), updates.widened(), axis=2, algorithm=algorithm
+    )
+    return sums.to(columns.dtype).reshape((*planes, *image))

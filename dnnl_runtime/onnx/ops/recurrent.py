@@ -37,7 +37,11 @@ _DIRECTIONS = {"forward": "left2right", "reverse": "right2left", "bidirectional"
 
 @converts(*_KINDS)
 def _recurrent(call: Call, x: Traced, w: Traced, r: Traced, *optional: Traced | None) -> Results:
-    kind, direction = call.node.op_type, call.choice("direction", *_DIRECTIONS)
+    return recurrent_layer(call, call.node.op_type, x, w, r, *optional)
+
+
+def recurrent_layer(call: Call, kind: str, x: Traced, w: Traced, r: Traced, *optional: Traced | None) -> Results:
+    direction = call.choice("direction", *_DIRECTIONS)
     (order, usual), sides = _KINDS[kind], 1 + (direction == "bidirectional")
     bias, lengths, *initial, peepholes = [*optional, *[None] * 5][:5]
     check(x.rank == r.rank == 3, f"X has dims {x.shape} and R {r.shape}, expected 3 axes")

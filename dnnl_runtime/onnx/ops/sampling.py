@@ -1,4 +1,4 @@
-"""Windows and grids. They follow from sizes, so the host works out their coordinates, in f64."""
+"""Windows, filter banks and grids. They follow from sizes, so the host works out their coordinates, in f64."""
 
 from __future__ import annotations
 
@@ -29,8 +29,33 @@ def _window(call: Call, size: Traced) -> Traced:
         coefficients = (call["alpha"] - call["beta"], 2 * call["beta"], 0)
     with np.errstate(invalid="ignore"):  # A symmetric window of one element is NaN by its definition.
         squares = np.sin(np.arange(count) * math.pi / (count if call["periodic"] else count - 1)) ** 2
-    window, dtype = np.polyval(coefficients[::-1], squares), call["output_datatype"] or DataType.f32
-    return constant(window, dtype) if dtype.is_float else cast(constant(np.trunc(window), DataType.s32), dtype)
+    return _as_asked(call, np.polyval(coefficients[::-1], squares))
+
+
+@converts("MelWeightMatrix")
+def _mel_weights(call: Call, bands: Traced, length: Traced, rate: Traced, lowest: Traced, highest: Traced) -> Traced:
+    count, points, hertz = (int(each.number()) for each in (bands, length, rate))
+    fits = count >= 0 and points > 0 and hertz > 0
+    check(
+        fits, f"num_mel_bins, dft_length and sample_rate are {count}, {points} and {hertz}, expected positive numbers"
+    )
+    rows, edges = points // 2 + 1, np.array([float(lowest.number()), float(highest.number())])
+    is_inside = 0 <= edges[0] <= edges[1] and (points + 1) * edges[1] < rows * hertz
+    check(is_inside, f"the bands reach from {edges[0]} to {edges[1]} Hz, expected a range within 0 to {hertz / 2}")
+    check_room(40 * rows * (count + 2))
+    low, high = 2595 * np.log10(1 + edges / 700)
+    mels = low + np.arange(count + 2) * ((high - low) / (count + 2))
+    corners = np.floor((points + 1) * (700 * (10 ** (mels / 2595) - 1)) / hertz)
+    left, peak, right, bins = corners[:-2], corners[1:-1], corners[2:], np.arange(rows)[:, None]
+    slopes = np.where(
+        bins < peak, (bins - left) / np.maximum(peak - left, 1), (right - bins) / np.maximum(right - peak, 1)
+    )
+    return _as_asked(call, np.where(bins == peak, 1, np.maximum(slopes, 0)))
+
+
+def _as_asked(call: Call, values: Array) -> Traced:
+    dtype = call["output_datatype"] or DataType.f32
+    return constant(values, dtype) if dtype.is_float else cast(constant(np.trunc(values), DataType.s32), dtype)
 
 
 @converts("AffineGrid")

@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 
 from dnnl_runtime.errors import check
-from dnnl_runtime.graph.building.algebra import axis_of, concat, move_axis, swap_axes, where
+from dnnl_runtime.graph.building.algebra import axes_of, axis_of, concat, move_axis, reduce, swap_axes, where
 from dnnl_runtime.graph.building.traced import Traced
 from dnnl_runtime.graph.definition.schemas.elementwise import check_broadcasts
 from dnnl_runtime.layout import DataType
-from dnnl_runtime.onnx.call import Call, converts
+from dnnl_runtime.onnx.call import Call, Results, converts
 from dnnl_runtime.onnx.ops.quantization import quantized_dynamically, rounded_steps, with_bias
+from dnnl_runtime.onnx.ops.recurrent import recurrent_layer
 
 _F32 = DataType.f32
 _PREFIX = "com.microsoft.QLinear"
@@ -79,6 +80,24 @@ def _conv(call: Call, x: Traced, *others: Traced | None) -> Traced:
     return _as_given(call, call.convert("QLinearConv", _channels_first(call, x), *others))
 
 
+@converts("com.microsoft.DynamicQuantizeLSTM")
+def _lstm(call: Call, x: Traced, w: Traced, r: Traced, *others: Traced | None) -> Results:
+    """X is rounded to bytes as in ONNX Runtime. The state, which that rounds at each step too, stays in f32."""
+    *optional, w_scale, w_zero, r_scale, r_zero = others
+    weights = _lstm_weights("W", w, w_scale, w_zero), _lstm_weights("R", r, r_scale, r_zero)
+    rounded = dequantized(*quantized_dynamically(x)) if x.size else x
+    return recurrent_layer(call, "LSTM", rounded, *weights, *optional)
+
+
+def _lstm_weights(name: str, weights: Traced, *parameters: Traced | None) -> Traced:
+    check(weights.rank == 3, f"{name} has dims {weights.shape}, expected 3 axes")
+    sides, _, columns = weights.shape
+    fitting = [each.to(_F32) for each in parameters if each and each.shape in ((sides,), (sides, columns))]
+    check(len(fitting) == 2, f"the scale and the zero point of {name} need the dims {(sides,)} or {(sides, columns)}")
+    scale, zero_point = (each.reshape((sides, 1, each.size // sides)) for each in fitting)
+    return swap_axes((weights.to(_F32) - zero_point) * scale)
+
+
 # The others
 
 
@@ -94,6 +113,13 @@ def _unary(call: Call, x: Traced, *parameters: Traced) -> Traced:
     attrs = {name: value for name, value in call.node.attrs.items() if name != "channels_last"}
     result = call.with_attrs(attrs).convert(call.node.op_type.removeprefix(_PREFIX), real)
     return _as_given(call, _quantized(result, x.dtype, *parameters[2:]))
+
+
+@converts(f"{_PREFIX}ReduceMean")
+def _reduce_mean(call: Call, x: Traced, *parameters: Traced) -> Traced:
+    axes = axes_of(call["axes"] or range(x.rank), x.rank)
+    mean = reduce("Mean", dequantized(x, *parameters[:2]), axes, keep=bool(call["keepdims"]))
+    return _quantized(mean, x.dtype, *parameters[2:])
 
 
 @converts(f"{_PREFIX}Softmax")

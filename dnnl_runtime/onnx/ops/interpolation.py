@@ -1,0 +1,62 @@
+"""Reading images between their pixels, at coordinates that the data gives. A tap is one pixel that a point reads."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from dnnl_runtime.graph.building.algebra import along, arange, move_axis, where
+from dnnl_runtime.graph.building.traced import Traced, op
+from dnnl_runtime.layout import DataType
+
+_CUBIC_SLOPE = -0.75
+
+
+class Taps(NamedTuple):
+    """Along one axis of an image. Both tensors have the coordinates' dims, with the taps on an axis that was 1."""
+
+    pixels: Traced
+    """Whole numbers in the coordinates' type. Those outside the image read zeros."""
+    weights: Traced
+
+
+def linear_taps(coordinates: Traced, axis: int) -> Taps:
+    before, steps = coordinates.apply("Floor"), along(arange(2, coordinates.dtype), axis, coordinates.rank)
+    fraction = coordinates - before
+    return Taps(before + steps, where(steps.equals(0), 1 - fraction, fraction))
+
+
+def cubic_taps(coordinates: Traced, axis: int) -> Taps:
+    """By Keys' cubic convolution."""
+    before, steps = coordinates.apply("Floor"), along(arange(4, coordinates.dtype) - 1, axis, coordinates.rank)
+    distance = (coordinates - before - steps).apply("Abs")
+    near = (distance * (_CUBIC_SLOPE + 2) - (_CUBIC_SLOPE + 3)) * distance * distance + 1
+    far = (distance - 1) * (distance - 2) * (distance - 2) * _CUBIC_SLOPE
+    return Taps(before + steps, where(distance < 1, near, far))
+
+
+def weights_of(taps: Sequence[Taps]) -> Traced:
+    return functools.reduce(Traced.__mul__, (each.weights for each in taps))
+
+
+def pixels_at(x: Traced, images: Traced, pixels: Sequence[Traced], groups: Traced | None = None) -> Traced:
+    """The channels of the given pixels of the given images, on a new last axis. All indices broadcast together.
+
+    With `groups`, which counts along its last axis, the channels are split that many ways, each with pixels of its own.
+    """
+    count = groups.shape[-1] if groups else 1
+    total = math.prod((x.shape[0], *x.shape[2:], count))
+    dtype = DataType.s32 if total * x.rank < 2**31 else DataType.s64
+    stride = total // x.shape[0]
+    rows = images.to(dtype) * stride + groups.to(dtype) if groups else images.to(dtype) * stride
+    for each, extent in zip(pixels, x.shape[2:], strict=True):
+        stride //= extent
+        # Gather gives zeros beyond its last row, so a NaN elsewhere in the image cannot leak in through a weight of 0.
+        rows = rows + where((each >= 0) & (each < extent), each.to(dtype) * stride, total)
+    return op("Gather", move_axis(x, 1, x.rank - 1).reshape((total, x.shape[1] // count)), rows, axis=0)
+
+
+def with_channel_axis(x: Traced) -> Traced:
+    return x.reshape((*x.shape, 1))
