@@ -55,7 +55,9 @@ def pixels_at(x: Traced, images: Traced, pixels: Sequence[Traced], groups: Trace
         stride //= extent
         # Gather gives zeros beyond its last row, so a NaN elsewhere in the image cannot leak in through a weight of 0.
         rows = rows + where((each >= 0) & (each < extent), each.to(dtype) * stride, total)
-    return op("Gather", move_axis(x, 1, x.rank - 1).reshape((total, x.shape[1] // count)), rows, axis=0)
+    # No strides can make planes flat in this order, so they are copied, and a pixel's channels load as vectors.
+    flat = move_axis(x, 1, x.rank - 1).reshape((x.size,))
+    return op("Gather", op("StaticReshape", flat, shape=(total, x.shape[1] // count)), rows, axis=0)
 
 
 def with_channel_axis(x: Traced) -> Traced:

@@ -59,5 +59,17 @@ def _sampled(call: Call, corners: Traced, axis: int, bins: int, extent: int) -> 
     coordinates = origins + (numbers + 0.5) * size / counts
     is_read = (coordinates >= -1) & (coordinates <= extent) & (numbers < counts)
     inside = coordinates.apply("Maximum", 0).apply("Minimum", extent - 1)
+    if not call["sampling_ratio"] and call.choice("mode", "avg", "max") == "avg":
+        return _merged_taps(where(is_read, inside, float("inf")), axis), counts
     pixels, weights = linear_taps(where(is_read, inside, -2), _TAPS[axis])
     return Taps(pixels.apply("Minimum", extent - 1), weights), counts
+
+
+def _merged_taps(coordinates: Traced, axis: int) -> Taps:
+    """One tap for each pixel, which neighbouring samples share. They lie at most a pixel apart, or at infinity."""
+    samples = [_SAMPLES[axis]]
+    steps = along(arange(coordinates.shape[_SAMPLES[axis]] + 1, coordinates.dtype), _TAPS[axis], _RANK)
+    pixels = reduce("Min", coordinates, samples, keep=True).apply("Floor") + steps
+    distances = (coordinates - pixels).apply("Abs")
+    weights = reduce("Sum", where(distances < 1, 1 - distances, 0), samples, keep=True)
+    return Taps(where(weights > 0, pixels, -1), weights)
