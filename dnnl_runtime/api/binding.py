@@ -83,7 +83,7 @@ def _holding(name: str, values: object, desc: MemoryDesc, engine: Engine) -> Mem
     with np.errstate(invalid="ignore"):
         stored = array.astype(desc.dtype.numpy)
     check(
-        desc.dtype.is_float or np.array_equal(stored.astype(np.int64), array),
+        desc.dtype.is_float or np.array_equal(stored.astype(np.uint64 if desc.dtype == "u64" else np.int64), array),
         f"{name} holds a number that {desc.dtype} cannot",
     )
     check(name != DROPOUT_PROBABILITY or 0 <= stored.item() <= 1, f"{name} is {values}, expected a number from 0 to 1")

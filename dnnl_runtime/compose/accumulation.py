@@ -13,7 +13,7 @@ from dnnl_runtime.compose.lines import LineReader, Lines, Table
 from dnnl_runtime.compose.movement import looked_up
 from dnnl_runtime.compose.task import Task
 from dnnl_runtime.formula import Int, Store, Value, constant, estimate, least, less, reduce, var
-from dnnl_runtime.formula.conversions import wrap
+from dnnl_runtime.formula.conversions import kind_of, wrap
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.problems import Scan, Scatter
 
@@ -28,7 +28,7 @@ _MOST_CUT_LINES = 4096
 def scan(task: Task[Scan]) -> None:
     problem, src, dst = task.problem, task["src"], task["dst"]
     lines, extent = Lines(task.script, src.dims, problem.axis), src.dims[problem.axis]
-    kind = task.kind if dst.dtype.is_float else "s64" if dst.dtype == "s64" else "s32"
+    kind = task.kind if dst.dtype.is_float else kind_of(dst.dtype)
     operation, size = _OPERATIONS[problem.algorithm], _FLOAT_CHUNK if dst.dtype.is_float else _INTEGER_CHUNK
 
     def at(position: Int) -> list[Int]:

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 from dnnl_runtime.formula import Value, where
+from dnnl_runtime.formula.conversions import wrap
+from dnnl_runtime.layout import DataType
 from dnnl_runtime.problems.algorithms import WHOLE_DIVISIONS
 
 _COMPARISONS = {"ge": Value.__ge__, "gt": Value.__gt__, "le": Value.__le__, "lt": Value.__lt__}
@@ -21,6 +24,25 @@ def combine(algorithm: str, x: Value, y: Value) -> Value:
     return x.apply(algorithm, y, "mask").to(x.kind) if algorithm in ("eq", "ne") else x.apply(algorithm, y)
 
 
+def combine_bits(algorithm: str, x: Value, y: Value, dtype: DataType) -> Value:
+    """One of the `BITWISE_ALGORITHMS`, on two values of the type."""
+    if algorithm == "shift_left":
+        return wrap(_shifted(x, y, dtype.bits, Value.__lshift__), dtype)
+    if algorithm != "shift_right":
+        return x.apply(algorithm, y)
+    if not dtype.bounds[0]:
+        return _shifted(x, y, dtype.bits, Value.__rshift__)
+    sign = where(x < 0, x.like(-1), 0)  # Zeros that enter the complement are ones in the number.
+    return _shifted(x ^ sign, y, dtype.bits, Value.__rshift__) ^ sign
+
+
+def _shifted(x: Value, count: Value, bits: int, shift: Callable[[Value, int], Value]) -> Value:
+    """Compilers shift by constants, so each bit of the count takes a step. A count outside 0 .. bits - 1 gives 0."""
+    for step in (1 << power for power in range((bits - 1).bit_length())):
+        x = where((count & step).differs(0), shift(x, step), x)
+    return where((count & -bits).equals(0), x, 0)
+
+
 def _divide_floats(algorithm: str, x: Value, y: Value) -> Value:
     rest = x.apply("fmod", y)
     if algorithm == "fmod":
@@ -34,7 +56,7 @@ def _divide_floats(algorithm: str, x: Value, y: Value) -> Value:
 
 def _divide_integers(algorithm: str, x: Value, y: Value) -> Value:
     """Processors trap on 0, and on -1 under the least integer. Both leave the remainder that 1 leaves."""
-    is_unsafe = y.equals(0) | y.equals(-1)
+    is_unsafe = y.equals(0) if y.kind == "u64" else y.equals(0) | y.equals(-1)
     divisor = where(is_unsafe, 1, y)
     if algorithm == "trunc_div":
         return where(is_unsafe, x * y, x / divisor)

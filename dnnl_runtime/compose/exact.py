@@ -14,6 +14,7 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from dnnl_runtime.compose.arithmetic import combine
+from dnnl_runtime.dispatch import require
 from dnnl_runtime.formula import FALSE, TRUE, Int, Value, all_of, bounds, constant, number_of, where
 from dnnl_runtime.formula.conversions import saturate
 from dnnl_runtime.layout import DataType
@@ -43,6 +44,7 @@ class Exact:
             if -(2**63) <= value < 2**63 and value == int(value):
                 return Exact.of(constant(value, _kind_for((value, value))), (int(value), int(value)))
             return replace(Exact.of(constant(value, "f64")), limits=(value, value), is_whole=FALSE)
+        require(value.kind != "u64", "has no exact attributes for u64")
         real = value.to("f64")
         if not value.is_float:
             return Exact(value, real, limits or DataType(value.kind).bounds)

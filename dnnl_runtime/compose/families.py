@@ -89,7 +89,7 @@ class Composed(Implementation[p.Problem]):
 
     rank = (Rank.REFERENCE + Rank.GENERIC) // 2
     features = tuple(p.Feature)
-    interface = 3
+    interface = 4
 
     def __init__(self, compiler: FormulaCompiler, family: type[p.Problem]) -> None:
         self._compiler, self.family = compiler, family

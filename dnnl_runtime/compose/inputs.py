@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Generic, TypeVar
 
 from dnnl_runtime.compose.exact import Exact
+from dnnl_runtime.compose.unsigned import has_u64, require_exact_in_u64
 from dnnl_runtime.formula import Int, Point, Tensor, Value, constant, variables, where
 from dnnl_runtime.formula.conversions import limits, wrap
 from dnnl_runtime.layout import DataType
@@ -25,8 +26,11 @@ class TaskInputs(Generic[P]):
         is_bare = problem.keeps_integers and not problem.attrs.changes_values
         self.estimate_kind = "f32" if is_bare else self.kind
         """For `unwrapped`. If the estimate only has to show an overflow, a device without f64 can do."""
-        is_wide = self.has_exact_attributes or any(desc.dtype == "s64" for desc in problem.tensors.values())
+        is_wide = self.has_exact_attributes or any(desc.dtype in ("s64", "u32") for desc in problem.tensors.values())
         self.integer_kind = "s64" if is_wide else "s32"
+        if has_u64(problem):
+            require_exact_in_u64(problem)
+            self.integer_kind = "u64"
 
     def __getitem__(self, name: str) -> Tensor:
         return self.tensors[name]
@@ -97,10 +101,11 @@ class TaskInputs(Generic[P]):
         if self.has_exact_attributes:
             return Exact(wrapped, estimate)
         low, high = limits(DataType(wrapped.kind))
-        overflowed = abs(estimate - wrapped.to(estimate.kind)) > high
+        error = estimate - wrapped.to(estimate.kind)
+        overflowed = abs(error) > (high - low) // 2
         if self.result.dtype.is_float or self.problem.attrs.changes_values:
             return where(overflowed, estimate, wrapped.to(estimate.kind))
-        return where(overflowed, where(estimate < 0, wrapped.like(low), high), wrapped)
+        return where(overflowed, where(error < 0, wrapped.like(low), high), wrapped)
 
 
 def _group_of(quant: Quant, at: Point) -> list[Int]:

@@ -136,6 +136,8 @@ def _keys(lines: Lines, src: Tensor, *, largest: bool) -> LineReader:
 
     def key(position: Int) -> Value:
         value = src[lines.at(position)]
+        if value.kind == "u64":
+            value = (value ^ 1 << 63).to("s64")
         ascending = _ordinal(value) if value.is_float else value
         return ascending ^ -1 if largest else ascending
 

@@ -6,13 +6,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from dnnl_runtime.compose.arithmetic import combine
+from dnnl_runtime.compose.arithmetic import combine, combine_bits
 from dnnl_runtime.compose.exact import Exact, choose
 from dnnl_runtime.compose.inputs import TaskInputs
+from dnnl_runtime.dispatch import require
 from dnnl_runtime.formula import FALSE, Point, Tensor, Value, number_of, where
-from dnnl_runtime.formula.conversions import decode, encode, rounded
+from dnnl_runtime.formula.conversions import decode, encode, kind_of, rounded
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.problems import Binary, Eltwise, Problem, Reorder, Select, Term, problem_of_term
+from dnnl_runtime.problems.algorithms import BITWISE_ALGORITHMS
 
 
 @dataclass(frozen=True)
@@ -45,10 +47,11 @@ def expression_value(terms: Sequence[Term], inputs: Sequence[Value | Exact], at:
 
 def _as_type(x: Value | Exact, dtype: DataType, *, is_rounded: bool) -> Value:
     if isinstance(x, Exact):
+        require(dtype != "u64", "has no exact attributes for u64")
         x = x.to("f64") if dtype.is_float else x.differs_from_zero() if dtype == "boolean" else x.saturated()
     if not is_rounded:
         return rounded(x, dtype)
-    return x.to(dtype.value if dtype.bits == 64 else "f32" if dtype.is_float else "s32")
+    return x.to(kind_of(dtype))
 
 
 def pointwise(term: Term, operands: Sequence[Value], dtypes: Sequence[DataType]) -> Value:
@@ -82,6 +85,8 @@ def eltwise_value(task: TaskInputs[Eltwise], at: Point) -> Value | Exact:
 def binary_value(task: TaskInputs[Binary], at: Point) -> Value | Exact:
     problem, algorithm = task.problem, task.problem.algorithm
     x, y = (task.unconverted(name, task[name].broadcast(at)) for name in ("src0", "src1"))
+    if algorithm in BITWISE_ALGORITHMS:
+        return combine_bits(algorithm, x, y, problem.dst.dtype)
     is_wide = max(task["src0"].dtype.bits, task["src1"].dtype.bits) > 8
     may_be_fraction = x.is_float or y.is_float or algorithm in ("div", "pow")
     value: Value | Exact
@@ -94,7 +99,7 @@ def binary_value(task: TaskInputs[Binary], at: Point) -> Value | Exact:
         value = combine(algorithm, x.to(kind), y.to(kind))
         if is_wide and algorithm in ("add", "sub", "mul"):
             value = task.unwrapped(value, combine(algorithm, x.to(rough), y.to(rough)))
-        elif is_wide and algorithm == "trunc_div":
+        elif is_wide and algorithm == "trunc_div" and kind != "u64":
             value = task.unwrapped(value, where(y.to(kind).equals(-1), -x.to(rough), value.to(rough)))
     return value
 

@@ -13,6 +13,7 @@ from dnnl_runtime.device import Device
 from dnnl_runtime.dispatch import Declined, Plan
 from dnnl_runtime.formula import Index, Point, Stage, Store, Tensor, Value, constant, substitute, tidy, variables, walk
 from dnnl_runtime.formula.tensor import NIBBLE
+from dnnl_runtime.formula.unsigned import without_unsigned
 from dnnl_runtime.layout import RUNTIME_DIM, DataTypeLike, MemoryDesc, Tag
 from dnnl_runtime.problems import Problem
 
@@ -59,6 +60,7 @@ class Script:
     def add(self, stage: Stage) -> None:
         if stage.is_empty:
             return
+        stage = without_unsigned(stage)
         halves = [substitute(stage, {NIBBLE: half}) for half in (0, 1)] if NIBBLE in walk(stage) else [stage]
         self._calls += [
             SubPlan(self._compiler.plan(self._problem, half, self._device), half) for half in map(tidy, halves)

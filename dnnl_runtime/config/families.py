@@ -16,7 +16,7 @@ from dnnl_runtime.config.onednn_names import ELTWISE_PARAMETERS
 from dnnl_runtime.config.values import ConfigValue
 from dnnl_runtime.layout import MAX_RANK, DataType
 from dnnl_runtime.locks import cached_property
-from dnnl_runtime.problems import BINARY_ALGORITHMS, ELTWISE_ALGORITHMS
+from dnnl_runtime.problems import BINARY_ALGORITHMS, BITWISE_ALGORITHMS, ELTWISE_ALGORITHMS
 from dnnl_runtime.problems.accumulation import SCAN_ALGORITHMS, SCATTER_ALGORITHMS
 from dnnl_runtime.problems.algorithms import USE_DST, USE_DST_ALGORITHMS
 from dnnl_runtime.problems.attention import CAUSAL_ALIGNMENTS
@@ -146,7 +146,7 @@ FAMILIES = {
         "binary",
         DimsNotation("2x64x56x56:1x64x1x1", (2, 3)),
         geometry.binary,
-        _algorithm((*BINARY_ALGORITHMS, "select")),
+        _algorithm((*BINARY_ALGORITHMS, *BITWISE_ALGORITHMS, "select")),
         main=("src0", "src1", "dst"),
         others={"src2": "s8"},
     ),

@@ -25,6 +25,7 @@ _MINIFLOATS = {
     "f8_e4m3": _Minifloat(3, 7, largest=0x7E, overflow=0x7F, nan=0x7F),
     "f4_e2m1": _Minifloat(1, 1, largest=7, overflow=7, nan=7),
 }
+_STORED_WITHOUT_SIGN = ("s4", "s16")
 
 
 def storage_of(dtype: DataType, *, raw: bool = False) -> str:
@@ -32,6 +33,13 @@ def storage_of(dtype: DataType, *, raw: bool = False) -> str:
     if not raw and dtype in ("f64", "f32", "f16", "s8"):
         return dtype.value
     return {64: "s64", 32: "s32", 16: "u16"}.get(dtype.bits, "u8")
+
+
+def kind_of(dtype: DataType) -> str:
+    """The narrowest kind that holds all values of a type."""
+    if dtype.bits == 64:
+        return dtype.value
+    return "f32" if dtype.is_float else "s64" if dtype == "u32" else "s32"
 
 
 def limits(dtype: DataType) -> tuple[float, float]:
@@ -50,7 +58,12 @@ def decode(stored: Value, dtype: DataType) -> Value:
         return where(stored.equals(0), 2.0**-127, where(stored.equals(255), math.nan, (stored << 23).bitcast("f32")))
     if dtype in _MINIFLOATS:
         return _decode_minifloat(stored, dtype)
-    return (stored ^ 8) - 8 if dtype == "s4" else stored.at_most(1) if dtype == "boolean" else stored
+    if dtype in _STORED_WITHOUT_SIGN:
+        sign = 1 << dtype.bits - 1
+        return (stored ^ sign) - sign
+    if dtype == "u32":
+        return stored.to("s64") & dtype.bounds[1]
+    return stored.at_most(1) if dtype == "boolean" else stored.to(kind_of(dtype))
 
 
 def encode(value: Value, dtype: DataType) -> Value:
@@ -59,7 +72,7 @@ def encode(value: Value, dtype: DataType) -> Value:
         return value.differs(0).to("s32")
     if not dtype.is_float:
         whole = saturate(value, dtype)
-        return whole & 15 if dtype == "s4" else whole
+        return whole & (1 << dtype.bits) - 1 if dtype in _STORED_WITHOUT_SIGN else whole
     if dtype in ("f64", "f32"):
         return value.to(dtype.value)
     if dtype == "e8m0":
@@ -78,9 +91,11 @@ def rounded(value: Value, dtype: DataType) -> Value:
 
 def saturate(value: Value, dtype: DataType) -> Value:
     """The nearest value of an integer type."""
-    (low, high), kind = limits(dtype), "s64" if dtype == "s64" else "s32"
+    (low, high), kind = limits(dtype), kind_of(dtype)
     if not value.is_float:
-        return (value if int(value.kind[1:]) <= dtype.bits else value.at_least(low).at_most(high)).to(kind)
+        least, greatest = DataType(value.kind).bounds
+        value = value.at_least(low) if least < low else value
+        return (value.at_most(high) if greatest > high else value).to(kind)
     whole = where(value.is_nan(), 0, value.function("round")).at_least(low)
     if dtype.bits < 32:
         return whole.at_most(high).to(kind)
@@ -90,12 +105,13 @@ def saturate(value: Value, dtype: DataType) -> Value:
 
 def wrap(value: Value, dtype: DataType) -> Value:
     """The low bits of the nearest whole number, as a value of an integer type. NaN and infinities give 0."""
-    (low, high), kind = dtype.bounds, "s64" if dtype == "s64" else "s32"
+    (low, high), kind = dtype.bounds, kind_of(dtype)
     if value.is_float:
         period = 2.0 ** int(kind[1:])
         rest = where(abs(value) < math.inf, value.function("round"), 0).apply("fmod", period)
         value = where(rest >= period / 2, rest - period, where(rest < -period / 2, rest + period, rest))
-    return value.to(kind) if dtype.bits >= 32 else ((value.to(kind) - low) & (high - low)) + low
+        value = value.to(f"s{kind[1:]}")
+    return value.to(kind) if dtype == kind else ((value.to(kind) - low) & (high - low)) + low
 
 
 def _round_off(bits: Value, count: int) -> Value:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 from dnnl_runtime.device import Arguments, Storage
 from dnnl_runtime.formula.index import Index, Int, Point, bounds, least
 from dnnl_runtime.formula.node import Node, rewrite
+from dnnl_runtime.layout import DataType
 
 if TYPE_CHECKING:
     from dnnl_runtime.problems import EltwiseOp
@@ -45,7 +46,9 @@ class Buffer(NamedTuple):
 
 
 class Value(Node):
-    """Of the kind "f32", "f64", "s32", "s64" or "mask". Integers wrap around. The ops are:
+    """Of the kind "f32", "f64", "s32", "s64", "u64" or "mask". Integers wrap around.
+
+    No compiler meets "u64", which `formula.unsigned` restates in "s64". The ops are:
 
     - "constant", in `data`; "index", the number `args[0]`; "less", of two indices;
     - "load": from the `Buffer` in `data`, at `args[0]`; where the mask `args[1]` is false it reads nothing and gives 0;
@@ -54,7 +57,7 @@ class Value(Node):
     - "pow" of floats, and "fmod", as in C. Integers are never divided by 0 or -1, and their "div" cuts toward zero;
     - "and", "or", "xor", "mul_high" (unsigned), and "shl" and "shr" (unsigned), by `data` bits;
     - "lt", "le", "eq" and "ne", of which only the last holds for NaN; "where";
-    - "convert", which rounds to nearest or, into an integer, cuts; "bitcast";
+    - "convert", which rounds to nearest, cuts a float into an integer, and wraps an integer; "bitcast";
     - "leaf": see `leaf`. No stage has one;
     - "reduce": `args[0]` combined over `bound` by the op in `data`, in any order.
     """
@@ -202,6 +205,8 @@ def constant(number: float, kind: str = "f32") -> Value:
     if kind in ("s32", "s64"):
         half = 1 << int(kind[1:]) - 1
         number = (int(number) + half) % (2 * half) - half
+    elif kind == "u64":
+        number = int(number) % 2**64
     return Value.make("constant", data=float(number) if kind in FLOATS else int(number), kind=kind)
 
 
@@ -243,8 +248,8 @@ def where(mask: Value, chosen: Number, otherwise: Number) -> Value:
 
 def identity(op: str, kind: str) -> Value:
     """What a reduction starts from."""
-    largest = math.inf if kind in FLOATS else (1 << int(kind[1:]) - 1) - 1
-    return constant({"add": 0, "mul": 1, "min": largest, "max": -largest - 1}[op], kind)
+    low, high = (-math.inf, math.inf) if kind in FLOATS else DataType(kind).bounds
+    return constant({"add": 0, "mul": 1, "min": high, "max": low}[op], kind)
 
 
 def reduce(op: str, over: Point, term: Value) -> Value:

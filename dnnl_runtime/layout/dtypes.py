@@ -12,6 +12,8 @@ from dnnl_runtime.errors import InvalidArguments, choose
 
 FPMATH_MODES = ("strict", "bf16", "f16", "tf32", "any")
 """The narrower types in which a primitive may be allowed to compute on f32."""
+WIDE_INTEGERS = ("s32", "u32", "s64", "u64")
+"""Those with more digits than f32 holds."""
 
 
 class DataType(StrEnum):
@@ -32,6 +34,10 @@ class DataType(StrEnum):
     s4 = "s4"
     u4 = "u4"
     boolean = "boolean"
+    s16 = "s16"
+    u16 = "u16"
+    u32 = "u32"
+    u64 = "u64"
 
     @classmethod
     def of(cls, value: DataTypeLike) -> DataType:
@@ -58,7 +64,7 @@ class DataType(StrEnum):
 
     @property
     def is_float(self) -> bool:
-        return self not in ("s64", "s32", "s8", "u8", "s4", "u4", "boolean")
+        return self not in _INTEGERS
 
     @property
     def bounds(self) -> tuple[int, int]:
@@ -92,7 +98,12 @@ _TO_NUMPY: dict[DataType, np.dtype[Any]] = {
     DataType.s4: np.dtype(ml_dtypes.int4),
     DataType.u4: np.dtype(ml_dtypes.uint4),
     DataType.boolean: np.dtype(np.bool_),
+    DataType.s16: np.dtype(np.int16),
+    DataType.u16: np.dtype(np.uint16),
+    DataType.u32: np.dtype(np.uint32),
+    DataType.u64: np.dtype(np.uint64),
 }
+_INTEGERS = frozenset(dtype for dtype in DataType if dtype.startswith(("s", "u")) or dtype == "boolean")
 _FROM_NUMPY = {numpy: dtype for dtype, numpy in _TO_NUMPY.items()}
 _BY_NUMPY_NAME = {numpy.name: dtype for dtype, numpy in _TO_NUMPY.items()}
 _BITS = {dtype: 4 if dtype in ("f4_e2m1", "s4", "u4") else numpy.itemsize * 8 for dtype, numpy in _TO_NUMPY.items()}

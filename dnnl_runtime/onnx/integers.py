@@ -11,6 +11,11 @@ from dnnl_runtime.graph.building.traced import Operand, Traced
 from dnnl_runtime.layout import DataType
 
 
+def widest(x: Traced) -> Traced:
+    """Integers as s64, unless they are u64."""
+    return x if x.dtype == "u64" else x.to(DataType.s64)
+
+
 def quotient(a: Traced, b: Traced) -> Traced:
     """Cut toward zero. Only the least integer divided by -1 overflows, and there the kernels saturate."""
     result = a.apply("TruncDivide", b)
@@ -18,8 +23,8 @@ def quotient(a: Traced, b: Traced) -> Traced:
 
 
 def mean(x: Traced, axes: Sequence[int], count: Operand | None = None, *, floor: bool = False) -> Traced:
-    """With the axes kept, and cut toward zero unless `floor`. The sum is never formed, as it may exceed s64."""
-    terms = x.to(DataType.s64)
+    """With the axes kept, and cut toward zero unless `floor`. The sum is never formed, as it may exceed 64 bits."""
+    terms = widest(x)
     count = terms.like(max(math.prod(x.shape[axis] for axis in axes), 1) if count is None else count)
     wholes, rests = (reduce("Sum", terms.apply(kind, count), axes, keep=True) for kind in ("TruncDivide", "FMod"))
     excess = rests % count
@@ -31,7 +36,7 @@ def power(base: Traced, exponent: Traced) -> Traced:
     """By repeated squaring. A negative exponent gives the reciprocal, cut toward zero."""
     # From this exponent on, the wrapped results repeat with it as their period.
     period = 2 ** (base.dtype.bits - 2)
-    rounds, exponent = min(period.bit_length(), exponent.dtype.bits), exponent.to(DataType.s64)
+    rounds, exponent = min(period.bit_length(), exponent.dtype.bits), widest(exponent)
     is_negative = exponent < 0
     if not is_negative.is_always(False):
         base = where(is_negative & ((base < -1) | (base > 1)), base.like(0), base)

@@ -11,14 +11,15 @@ from dnnl_runtime import api
 from dnnl_runtime.api import Engine, EngineLike, PrimitiveDesc
 from dnnl_runtime.errors import InvalidArguments, check
 from dnnl_runtime.layout import DataType, DataTypeLike, MemoryDesc, integers
+from dnnl_runtime.layout.dtypes import WIDE_INTEGERS
 from dnnl_runtime.ops.operands import Array, Tensor, as_array, with_rank
 from dnnl_runtime.ops.recipe import run
 from dnnl_runtime.problems import Select
-from dnnl_runtime.problems.algorithms import as_f64, binary_algorithm
+from dnnl_runtime.problems.algorithms import BITWISE_ALGORITHMS, as_f64, binary_algorithm
 from dnnl_runtime.problems.shapes import broadcast
 
 _REDUCTIONS = ("sum", "mul", "mean", "max", "min", "norm")
-_BEYOND_F32 = ("f64", "s32", "s64")
+_BEYOND_F32 = ("f64", *WIDE_INTEGERS)
 
 
 def eltwise(
@@ -40,7 +41,8 @@ def binary(
 
     Without `dtype`, the result has the wider of the two types, a float one taking precedence.
     """
-    src0, src1, number = _operands(a, b, dtype)
+    is_bitwise = str(algorithm).strip().lower().removeprefix("binary_") in BITWISE_ALGORITHMS
+    src0, src1, number = _operands(a, b, dtype, alike=is_bitwise)
     arrays = {"src0": with_rank(src0, src1.ndim), "src1": with_rank(src1, src0.ndim)}
     return run(_describe_binary, engine, arrays, algorithm=algorithm, dtype=dtype, number=number)
 
@@ -70,7 +72,7 @@ def reduce(
     p: float = 2.0,
     engine: EngineLike = "cpu",
 ) -> Array:
-    """ "sum", "mul", "mean", "max", "min", or the p-"norm". Sums and products of integers are s64, means f32."""
+    """ "sum", "mul", "mean", "max", "min", or the p-"norm". Integer sums and products are s64 or u64, means f32."""
     src = as_array("x", x)
     listed = range(src.ndim) if axis is None else integers("axis", axis if isinstance(axis, Sequence) else [axis])
     check(all(-src.ndim <= each < src.ndim for each in listed), f"axis is {axis}, but x has {src.ndim} axes")
@@ -91,22 +93,28 @@ def reorder(
     return run(_describe_reorder, engine, {"src": as_array("x", x)}, tag=tag, dtype=dtype)
 
 
-def _operands(a: Tensor | float, b: Tensor | float, dtype: DataTypeLike | None) -> tuple[Array, Array, str]:
-    """Both as arrays, and the name of the source that was a Python number, if one was."""
+def _operands(
+    a: Tensor | float, b: Tensor | float, dtype: DataTypeLike | None, *, alike: bool = False
+) -> tuple[Array, Array, str]:
+    """Both as arrays, and the name of the source that was a Python number. With `alike`, it takes the other's type."""
     if isinstance(a, int | float):
         src1 = as_array("b", b)
-        return _scalar("a", a, src1, dtype), src1, "src0"
+        return _scalar("a", a, src1, dtype, alike), src1, "src0"
     src0 = as_array("a", a)
-    return (src0, _scalar("b", b, src0, dtype), "src1") if isinstance(b, int | float) else (src0, as_array("b", b), "")
+    return (
+        (src0, _scalar("b", b, src0, dtype, alike), "src1")
+        if isinstance(b, int | float)
+        else (src0, as_array("b", b), "")
+    )
 
 
-def _scalar(name: str, number: float, other: Array, result: DataTypeLike | None) -> Array:
+def _scalar(name: str, number: float, other: Array, result: DataTypeLike | None, alike: bool) -> Array:
     """A Python number in a type that loses nothing of what the arithmetic with `other` can use."""
     dtype = DataType.of(other.dtype)
     if dtype.is_float or isinstance(number, float):
         outgrows_f32 = dtype in _BEYOND_F32 or (result is not None and DataType.of(result) in _BEYOND_F32)
         dtype = DataType.f64 if outgrows_f32 else DataType.f32
-    elif dtype != "s64":
+    elif not alike and dtype != "s64" and not (dtype == "u64" and number >= 0):
         dtype = DataType.s32 if abs(number) < 2**31 else DataType.s64
     try:
         return np.array(number, dtype.numpy)
@@ -125,7 +133,7 @@ def _describe_binary(
 ) -> PrimitiveDesc:
     if dtype is None:
         dtype = _result_type(src0, src1, number)
-        dtype = DataType.f32 if not dtype.is_float and binary_algorithm(algorithm) == "div" else dtype
+        dtype = DataType.f32 if not dtype.is_float and binary_algorithm(algorithm, or_bitwise=True) == "div" else dtype
     dst = MemoryDesc(broadcast("a and b,", src0.dims, src1.dims), dtype, "any")
     return api.binary(engine, src0, src1, dst, algorithm=algorithm, **options)
 
@@ -149,7 +157,7 @@ def _reduced_type(algorithm: str, dtype: DataType) -> DataType:
     check(algorithm in _REDUCTIONS, f"algorithm is {algorithm!r}, expected one of {', '.join(_REDUCTIONS)}")
     if dtype.is_float or algorithm in ("max", "min"):
         return dtype
-    return DataType.s64 if algorithm in ("sum", "mul") else DataType.f32
+    return DataType.f32 if algorithm not in ("sum", "mul") else dtype if dtype == "u64" else DataType.s64
 
 
 def _result_type(src0: MemoryDesc, src1: MemoryDesc, number: str) -> DataType:
@@ -167,9 +175,13 @@ def _common_type(*types: DataType) -> DataType:
     widest = {dtype for dtype in types if dtype.bits == max(each.bits for each in types)}
     if len(widest) > 1:
         widest.discard(DataType.boolean)
-    if len(widest) == 1:
-        return widest.pop()
-    return DataType.f32 if types[0].is_float else DataType.s32  # Such as f16 with bf16, or s8 with u8.
+    dtype = widest.pop()
+    if dtype.is_float:
+        return DataType.f32 if widest else dtype  # Such as f16 with bf16.
+    if not widest and (dtype.bits <= 8 or dtype.bounds[0] or not any(each.bounds[0] for each in types)):
+        return dtype
+    check(dtype.bits < 64, f"no integer type holds both {' and '.join(types)}; convert one, or pass a dtype")
+    return DataType.s64 if dtype.bits == 32 else DataType.s32  # Such as s8 with u8.
 
 
 def _describe_reorder(

@@ -47,7 +47,7 @@ def avg_pool(
     post_ops = []
     if ceil_mode and count_include_pad:
         correction = _overhang_correction(_axes(src.shape, **window))
-        is_wide = src.dtype in (np.float64, np.int32, np.int64)
+        is_wide = src.dtype in (np.float64, np.int32, np.uint32, np.int64, np.uint64)
         post_ops.append(("mul", correction if is_wide else correction.astype(np.float32)))
     chain, arrays = split_post_ops(post_ops, lambda operand: with_rank(operand, src.ndim))
     algorithm = "avg_include_padding" if count_include_pad else "avg_exclude_padding"

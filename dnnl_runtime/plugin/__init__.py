@@ -53,6 +53,7 @@ if TYPE_CHECKING:
     from dnnl_runtime.graph.sizes.symbols import Sizes
     from dnnl_runtime.problems import (
         BINARY_ALGORITHMS,
+        BITWISE_ALGORITHMS,
         DROPOUT_MASK,
         DROPOUT_OFFSET,
         DROPOUT_PROBABILITY,
@@ -150,6 +151,7 @@ else:
 
 __all__ = [
     "BINARY_ALGORITHMS",
+    "BITWISE_ALGORITHMS",
     "DROPOUT_MASK",
     "DROPOUT_OFFSET",
     "DROPOUT_PROBABILITY",

@@ -1,7 +1,7 @@
 """Validated, hashable statements of what a primitive computes; a module per family."""
 
 from dnnl_runtime.problems.accumulation import Scan, Scatter
-from dnnl_runtime.problems.algorithms import BINARY_ALGORITHMS, ELTWISE_ALGORITHMS
+from dnnl_runtime.problems.algorithms import BINARY_ALGORITHMS, BITWISE_ALGORITHMS, ELTWISE_ALGORITHMS
 from dnnl_runtime.problems.attention import Attention
 from dnnl_runtime.problems.attributes import (
     DROPOUT_MASK,
@@ -82,6 +82,7 @@ from dnnl_runtime.problems.windowed import Windowed
 
 __all__ = [
     "BINARY_ALGORITHMS",
+    "BITWISE_ALGORITHMS",
     "DROPOUT_MASK",
     "DROPOUT_OFFSET",
     "DROPOUT_PROBABILITY",

@@ -54,6 +54,8 @@ WHOLE_DIVISIONS = ("fmod", "mod", "trunc_div")
 """Between integers they are exact, and give 0 for a divisor of 0."""
 COMPARISONS = ("ge", "gt", "le", "lt", "eq", "ne")
 BINARY_ALGORITHMS = ("add", "sub", "mul", "div", "min", "max", *COMPARISONS, "pow", *WHOLE_DIVISIONS)
+BITWISE_ALGORITHMS = ("and", "or", "xor", "shift_left", "shift_right")
+"""Further algorithms of the binary primitive, for tensors of one integer type. They are no post-ops."""
 
 
 def as_f64(what: str, value: Any) -> float:
@@ -71,10 +73,10 @@ def as_f32(what: str, value: Any) -> float:
 
 
 def as_exact(what: str, value: Any) -> float:
-    """As `as_f64`, but a value of s64 that f64 cannot hold stays an int."""
+    """As `as_f64`, but a value of s64 or u64 that f64 cannot hold stays an int."""
     number = as_f64(what, value)
-    is_s64 = isinstance(value, numbers.Integral) and -(2**63) <= int(value) < 2**63
-    return int(value) if is_s64 and int(value) != number else number
+    is_whole = isinstance(value, numbers.Integral) and -(2**63) <= int(value) < 2**64
+    return int(value) if is_whole and int(value) != number else number
 
 
 def uses_dst(algorithm: object) -> bool:
@@ -96,5 +98,5 @@ def eltwise_parameters(algorithm: str, alpha: float | None, beta: float | None) 
     return algorithm, alpha, beta
 
 
-def binary_algorithm(algorithm: str) -> str:
-    return choose("binary algorithm", algorithm, BINARY_ALGORITHMS, "binary_")
+def binary_algorithm(algorithm: str, *, or_bitwise: bool = False) -> str:
+    return choose("binary algorithm", algorithm, BINARY_ALGORITHMS + BITWISE_ALGORITHMS * or_bitwise, "binary_")

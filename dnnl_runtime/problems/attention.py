@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from dnnl_runtime.errors import check
-from dnnl_runtime.layout import RUNTIME_DIM, MemoryDesc
+from dnnl_runtime.layout import RUNTIME_DIM, DataType, MemoryDesc
 from dnnl_runtime.problems.base import Problem
 from dnnl_runtime.problems.shapes import Dims, agree, check_broadcasts, check_dims
 from dnnl_runtime.problems.terms import Term
@@ -81,6 +81,10 @@ class Attention(Problem):
 
     def usual_layout(self, name: str, descs: Mapping[str, MemoryDesc]) -> MemoryDesc | str:
         return descs["query"] if name == "dst" else "abx"
+
+    @property
+    def dtypes(self) -> set[DataType]:
+        return super().dtypes | {term.dtype for term in self.score_terms}
 
     @property
     def additions(self) -> dict[str, int]:

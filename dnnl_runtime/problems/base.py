@@ -26,6 +26,7 @@ from dnnl_runtime.problems.shapes import check_broadcasts
 
 FORWARD_PROP_KINDS = ("forward_inference", "forward_training")
 STOCHASTIC_TYPES = ("f16", "bf16", "f8_e5m2", "f8_e4m3")
+TYPES_OF_INTERFACE_4 = frozenset(("s16", "u16", "u32", "u64"))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -219,6 +220,17 @@ class Problem:
         return self.result.size
 
     @property
+    def dtypes(self) -> set[DataType]:
+        """Those of its arguments, and all others that it names."""
+        dtypes = {desc.dtype for desc in self.arguments.values()}
+        for op in self.attrs.post_ops:
+            if isinstance(op, ExpressionOp):
+                dtypes.update(term.dtype for term in op.terms)
+            elif isinstance(op, SumOp) and op.dtype:
+                dtypes.add(op.dtype)
+        return dtypes
+
+    @property
     def additions(self) -> dict[str, int]:
         """What it asks for that a later plugin interface added, with that version.
 
@@ -230,6 +242,7 @@ class Problem:
             "expression post-ops": any(isinstance(op, ExpressionOp) for op in self.attrs.post_ops),
         }
         additions = {what: 3 for what, is_used in uses.items() if is_used}
+        additions |= {f"the type {dtype}": 4 for dtype in sorted(self.dtypes & TYPES_OF_INTERFACE_4)}
         if self.has_runtime_dims_since > 1 and Feature.RUNTIME_DIMS in self.features:
             additions[f"runtime dims in {self.kind}"] = self.has_runtime_dims_since
         return additions

@@ -5,9 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from dnnl_runtime.errors import check
+from dnnl_runtime.errors import Unimplemented, check
 from dnnl_runtime.layout import MemoryDesc
-from dnnl_runtime.problems.algorithms import INTEGER_ALGORITHMS, USE_DST, USE_DST_ALGORITHMS, WHOLE_DIVISIONS
+from dnnl_runtime.problems.algorithms import (
+    BITWISE_ALGORITHMS,
+    INTEGER_ALGORITHMS,
+    USE_DST,
+    USE_DST_ALGORITHMS,
+    WHOLE_DIVISIONS,
+)
 from dnnl_runtime.problems.base import Backward, Problem
 from dnnl_runtime.problems.post_ops import EltwiseOp
 from dnnl_runtime.problems.shapes import broadcast, check_broadcasts, check_dims, check_has_layout
@@ -97,6 +103,16 @@ class Binary(Problem):
     def validate(self) -> None:
         check_has_layout("src0", self.src0)
         check_dims("dst", self.dst, broadcast("src0 and src1,", self.src0.dims, self.src1.dims))
+        if self.algorithm in BITWISE_ALGORITHMS:
+            dtype, types = self.dst.dtype, ", ".join(f"{name} is {desc.dtype}" for name, desc in self.tensors.items())
+            fits = self.src0.dtype == self.src1.dtype == dtype and not dtype.is_float and dtype != "boolean"
+            check(fits, f"{types}, and {self.algorithm} needs one integer type for all three")
+            if self.attrs.changes_values:
+                raise Unimplemented(f"{self.algorithm} does not go with post-ops, scales or dropout")
+
+    @property
+    def additions(self) -> dict[str, int]:
+        return super().additions | ({"bitwise algorithms": 4} if self.algorithm in BITWISE_ALGORITHMS else {})
 
     def validate_wrap(self) -> None:
         super().validate_wrap()

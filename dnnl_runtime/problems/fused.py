@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from dnnl_runtime.errors import check
-from dnnl_runtime.layout import RUNTIME_DIM, MemoryDesc
+from dnnl_runtime.layout import RUNTIME_DIM, DataType, MemoryDesc
+from dnnl_runtime.problems.algorithms import BITWISE_ALGORITHMS
 from dnnl_runtime.problems.base import Problem
 from dnnl_runtime.problems.shapes import check_dims, check_has_layout
 from dnnl_runtime.problems.terms import DimOf, Extent, Term, summary
@@ -107,8 +108,13 @@ class Fused(Problem):
         return tuple(map(known, self.terms))
 
     @property
+    def dtypes(self) -> set[DataType]:
+        return {term.dtype for term in self.terms}
+
+    @property
     def additions(self) -> dict[str, int]:
-        return {"fused primitives": 3}
+        is_bitwise = any(term.op == "binary" and term.parameter in BITWISE_ALGORITHMS for term in self.terms)
+        return {"fused primitives": 3} | super().additions | ({"bitwise algorithms": 4} if is_bitwise else {})
 
     @property
     def flops(self) -> int:

@@ -6,12 +6,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from dnnl_runtime.errors import check
-from dnnl_runtime.layout import RUNTIME_DIM, MemoryDesc
+from dnnl_runtime.layout import RUNTIME_DIM, DataType, MemoryDesc
 from dnnl_runtime.problems.base import Problem
 from dnnl_runtime.problems.shapes import Dims, check_axis, check_dims, check_has_layout
 
 PAD_MODES = ("constant", "edge", "reflect", "wrap")
 INDEX_TYPES = ("s32", "s64")
+
+
+def index_type(dtype: DataType) -> DataType:
+    """The one of the `INDEX_TYPES` that serves for integers of this type."""
+    return DataType.s64 if dtype in ("s64", "u32", "u64") else DataType.s32
 
 
 @dataclass(frozen=True, kw_only=True)

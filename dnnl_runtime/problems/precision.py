@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Protocol
 
 from dnnl_runtime.layout import DataType, MemoryDesc
+from dnnl_runtime.layout.dtypes import WIDE_INTEGERS
 from dnnl_runtime.problems.algorithms import COMPARISONS
 from dnnl_runtime.problems.attributes import Attributes
 from dnnl_runtime.problems.post_ops import BinaryOp, EltwiseOp, ExpressionOp
@@ -71,12 +72,12 @@ def _input_types(problem: Computation) -> dict[str, DataType]:
 
 
 def _is_wide(dtype: DataType) -> bool:
-    return dtype in ("s32", "s64")
+    return dtype in WIDE_INTEGERS
 
 
 def _reads_last_digits(op: object) -> bool:
     if isinstance(op, ExpressionOp):
-        return any(term.dtype in ("s32", "s64", "f64") or term.op.startswith("wrapping_") for term in op.terms)
+        return any(term.dtype in (*WIDE_INTEGERS, "f64") or term.op.startswith("wrapping_") for term in op.terms)
     if isinstance(op, EltwiseOp):
         return op.algorithm in ("sin", "cos") or (op.algorithm == "linear" and abs(op.beta) > 2**16)
     return isinstance(op, BinaryOp) and op.algorithm in ("fmod", "mod")

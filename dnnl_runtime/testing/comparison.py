@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dnnl_runtime.layout import DataType, MemoryDesc
+from dnnl_runtime.layout.dtypes import WIDE_INTEGERS
 from dnnl_runtime.problems import EltwiseOp, ExpressionOp, Term, problem_of_term
 from dnnl_runtime.problems.algorithms import WHOLE_DIVISIONS
 from dnnl_runtime.testing import reference
@@ -127,7 +128,7 @@ def compare_within(got: Array, right: Interval) -> Comparison:
 
 def compare_exactly(got: Array, want: Array, flips: int = 0) -> Comparison:
     """All but so many elements must be equal, or both be NaN."""
-    kind = np.float64 if DataType.of(got.dtype).is_float else np.int64
+    kind = np.float64 if DataType.of(got.dtype).is_float else np.uint64 if got.dtype == np.uint64 else np.int64
     with np.errstate(invalid="ignore"):
         got, want = np.atleast_1d(got).astype(kind), np.atleast_1d(want).astype(kind)
     wrong = np.argwhere((got != want) & ((got == got) | (want == want)))
@@ -161,7 +162,7 @@ def _through(right: Interval, op: EltwiseOp | ExpressionOp | str, operands: Sequ
             values.append(
                 stored(inputs[term.parameter] if term.op == "input" else of_term(term, own, dtypes), term.dtype)
             )
-        return values[-1].widened(ONE_OPERATION.times(share * (op.terms[-1].dtype in ("s32", "s64", "f64"))))
+        return values[-1].widened(ONE_OPERATION.times(share * (op.terms[-1].dtype in (*WIDE_INTEGERS, "f64"))))
     if isinstance(op, EltwiseOp):
         return _through_function(right, op).widened(of_function(op).times(share))
     operand = operands[0]

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from dnnl_runtime import problems as p
 from dnnl_runtime.api import Engine, Memory
-from dnnl_runtime.layout import MemoryDesc, SparseDesc
+from dnnl_runtime.layout import DataType, MemoryDesc, SparseDesc
 
 Array: TypeAlias = NDArray[Any]
 
@@ -122,6 +122,8 @@ def _with_meaning(problem: p.Problem, name: str, rng: np.random.Generator, exact
         return rng.uniform(0.5, 1.5, desc.size)
     if name == "lengths" and isinstance(problem, p.Rnn):
         return rng.integers(-1, problem.steps + 2, desc.size)
+    if name == "src1" and getattr(problem, "algorithm", "").startswith("shift"):
+        return rng.integers(-1, desc.dtype.bits + 2, desc.size)
     if name == "attention":
         return rng.random(desc.size)
     if name == "indices" and isinstance(problem, p.Gather | p.Scatter):
@@ -185,8 +187,9 @@ def _integers(problem: p.Problem, name: str, rng: np.random.Generator) -> Array:
         return np.asarray(signs * np.where(rng.random(desc.size) * problem.terms < 3, 3, 1))
     if desc.dtype.bits > 8 and isinstance(problem, _EXACT_ON_INTEGERS) and "[" not in name:
         # All magnitudes: some that no float holds, and some whose sum overflows.
-        values = rng.integers(-(2 ** (desc.dtype.bits - 1)), 2 ** (desc.dtype.bits - 1), desc.size)
-        return values >> (rng.integers(0, desc.dtype.bits, desc.size) if is_whole(problem) else desc.dtype.bits - 10)
+        values = any_integers(desc.dtype, desc.size, rng)
+        shifts = rng.integers(0, desc.dtype.bits, desc.size) if is_whole(problem) else desc.dtype.bits - 10
+        return np.asarray(values >> np.asarray(shifts, values.dtype))
     # Sums over the whole range would saturate a narrow dst, or an activation, and hide any error.
     keep_small = product and (problem.result.dtype != "s32" or problem.attrs.changes_values)
     count = 2 if desc.dtype == "boolean" else 8 if keep_small else 2 ** min(desc.dtype.bits, 10)
@@ -197,6 +200,12 @@ def _integers(problem: p.Problem, name: str, rng: np.random.Generator) -> Array:
     if product and keep_small and name == product.right:
         values *= rng.random(desc.size) * product.terms < _NONZERO_WEIGHTS
     return values
+
+
+def any_integers(dtype: DataType, dims: int | tuple[int, ...], rng: np.random.Generator) -> Array:
+    """From the whole range of the type, in 64 bits."""
+    low, high = dtype.bounds
+    return np.asarray(rng.integers(low, high + 1, dims, np.uint64 if dtype == "u64" else np.int64))
 
 
 def is_whole(problem: p.Problem) -> bool:

@@ -112,7 +112,8 @@ def _combined(term: Term, x: Interval, dtype: DataType) -> Interval:
 def _applied(term: Term, *arrays: Array) -> Array:
     """What the reference makes of these operands, in f64."""
     inputs = {
-        f"srcs[{n}]": each if each.dtype == np.int64 else each.astype(np.float64) for n, each in enumerate(arrays)
+        f"srcs[{n}]": each if each.dtype in (np.int64, np.uint64) else each.astype(np.float64)
+        for n, each in enumerate(arrays)
     }
     sources = [Term("input", (), DataType.of(each.dtype), n, each.shape) for n, each in enumerate(inputs.values())]
     parameter = term.parameter._replace(wrap=False) if term.op == "reduce" else term.parameter

@@ -5,16 +5,20 @@ from __future__ import annotations
 import numpy as np
 
 from dnnl_runtime import problems as p
-from dnnl_runtime.problems.algorithms import INTEGER_ALGORITHMS, WHOLE_DIVISIONS
-from dnnl_runtime.testing.data import Array, Factors, seeded
+from dnnl_runtime.layout.dtypes import WIDE_INTEGERS, DataType
+from dnnl_runtime.problems.algorithms import BITWISE_ALGORITHMS, INTEGER_ALGORITHMS, WHOLE_DIVISIONS
+from dnnl_runtime.testing.data import Array, Factors, any_integers, seeded
 
 _MOVES = p.Concat | p.Copy | p.Gather | p.Pad | p.Reorder | p.Select | p.Shuffle
 _ALONG_AN_AXIS = p.ArgReduction | p.Scan | p.Scatter | p.TopK
+_SMALL = ("pow", "shift_left", "shift_right")  # With a large second operand, all results would be alike.
 _POSITIONS = ("indices", "workspace", "src2", "[rows]", "[columns]", "[pointers]")
 
 
 def stays_whole(problem: p.Problem) -> bool:
     """Whether no step but the last can give a fraction, so that there is one right result."""
+    if getattr(problem, "algorithm", "") in BITWISE_ALGORITHMS:
+        return True
     if not problem.keeps_integers or any(desc.dtype.is_float for desc in problem.arguments.values()):
         return False
     steps: list[object] = [*problem.attrs.post_ops]
@@ -39,23 +43,25 @@ def stays_whole(problem: p.Problem) -> bool:
 
 
 def large_integers(problem: p.Problem, inputs: dict[str, Array]) -> dict[str, Array]:
-    """New values for the s32 and s64 inputs whose every digit must count. They have all magnitudes."""
-    if isinstance(problem, p.Fused) or not problem.keeps_integers or getattr(problem, "algorithm", "") == "pow":
+    """New values for the 32-bit and 64-bit inputs whose every digit must count. They have all magnitudes."""
+    if isinstance(problem, p.Fused) or not problem.keeps_integers or getattr(problem, "algorithm", "") in _SMALL:
         return {}
     drawn = {}
     for name in inputs.keys() & (problem.tensors | problem.attrs.operands).keys():
         desc, rng = problem.arguments[name], seeded(name)
-        if desc.dtype in ("s32", "s64") and not name.endswith(_POSITIONS) and _may_be_large(problem):
-            bits = desc.dtype.bits if stays_whole(problem) else 32  # Fractions are f64, and judged in it.
-            values = rng.integers(-(2 ** (bits - 1)), 2 ** (bits - 1), desc.dims) >> rng.integers(0, bits, desc.dims)
-            drawn[name] = np.asarray(values, desc.dtype.numpy)
+        if desc.dtype in WIDE_INTEGERS and not name.endswith(_POSITIONS) and _may_be_large(problem):
+            # Fractions are f64, and judged in it.
+            dtype = desc.dtype if stays_whole(problem) else DataType(f"{desc.dtype[0]}32")
+            values = any_integers(dtype, desc.dims, rng)
+            shifts = np.asarray(rng.integers(0, dtype.bits, desc.dims), values.dtype)
+            drawn[name] = np.asarray(values >> shifts, desc.dtype.numpy)
     return drawn
 
 
 def _fits_s64(problem: p.Problem) -> bool:
     """Whether the result before the post-ops surely does."""
     grows = isinstance(problem, p.Eltwise) or getattr(problem, "algorithm", "") == "mul"
-    is_wide = any(desc.dtype == "s64" for name, desc in problem.tensors.items() if name != problem.result_name)
+    is_wide = any(desc.dtype in ("s64", "u64") for name, desc in problem.tensors.items() if name != problem.result_name)
     return not grows and not is_wide
 
 

@@ -35,6 +35,8 @@ def bare_passes(kind, number, dtype, adjust=lambda keywords: keywords):
     keywords |= {"prop_kind": "forward_training"} if "prop_kind" in parameters else {}
     keywords |= {"scales": case.keywords["scales"]} if kind == "sum" else {}
     keywords |= {"scale_shift_dtype": "f32"} if "scale_shift_dtype" in keywords else {}
+    if keywords.get("algorithm") in dnnl.plugin.BITWISE_ALGORITHMS:  # Floats have none.
+        keywords["algorithm"] = "add"
     if kind == "convolution_depthwise":
         op = next(op for op in case.keywords["post_ops"] if isinstance(op, dnnl.plugin.DepthwiseOp))
         keywords["post_ops"] = [

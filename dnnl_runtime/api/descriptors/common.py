@@ -163,11 +163,13 @@ def padding_and_rule(padding: Padding | str, *, ceil_mode: bool = False) -> tupl
 
 
 def product_type(src: DataType, weights: DataType, options: Options) -> DataType:
-    """8-bit integers give s32 and wider ones s64, unless scales make real numbers of them."""
+    """8-bit integers give s32 and wider ones s64 or u64, unless scales make real numbers of them."""
     if src.is_float or weights.is_float:
         return src if src.is_float else weights
     if isinstance(scales := options.get("scales"), Mapping) and scales:
         return DataType.f32
+    if "u64" in (src, weights):
+        return DataType.u64
     return DataType.s32 if max(src.bits, weights.bits) <= 8 else DataType.s64
 
 

@@ -105,7 +105,8 @@ def binary(
         return describe(Select(src0=src0, src1=src1, src2=src2, dst=dst), engine, options)
     check(src2 is None, f"only select takes src2, not {algorithm}")
     dst = dst or inferred(broadcast("src0 and src1,", src0.dims, src1.dims), src0.dtype)
-    return describe(Binary(src0=src0, src1=src1, dst=dst, algorithm=binary_algorithm(algorithm)), engine, options)
+    algorithm = binary_algorithm(algorithm, or_bitwise=True)
+    return describe(Binary(src0=src0, src1=src1, dst=dst, algorithm=algorithm), engine, options)
 
 
 @descriptor

@@ -91,6 +91,11 @@ _ON_INTEGERS: dict[str, Callable[..., Any]] = {
     "Mod": lambda a, b: a % _divisor(b),
     "FMod": lambda a, b: a - _truncated_quotient(a, b) * b,
     "TruncDivide": _truncated_quotient,
+    "BitwiseAnd": lambda a, b: int(a) & int(b),
+    "BitwiseOr": lambda a, b: int(a) | int(b),
+    "BitwiseXor": lambda a, b: int(a) ^ int(b),
+    "ShiftLeft": lambda a, b: int(a) << int(b) if 0 <= b < 64 else 0,
+    "ShiftRight": lambda a, b: int(a) >> (int(b) if 0 <= b < 64 else 64),
 }
 _ON_FLOATS: dict[str, Callable[..., Any]] = {
     **_ON_ANY_NUMBERS,
@@ -130,7 +135,7 @@ def fold(
             exact = list(map(_exact, operands))
             is_whole = exact[0].dtype == object
             numbers = (np.frompyfunc(_ON_INTEGERS[kind], len(exact), 1) if is_whole else _ON_FLOATS[kind])(*exact)
-        return stored(_low_bits(numbers, dtype) if attrs.get("wrap") else numbers, dtype)
+        return stored(_low_bits(numbers, dtype) if attrs.get("wrap") or kind == "ShiftLeft" else numbers, dtype)
 
 
 def fold_ratios(kind: str, attrs: Mapping[str, Any], operands: Sequence[Array], shape: Dims) -> Array:
@@ -157,7 +162,8 @@ def _low_bits(numbers: Any, dtype: DataType) -> Any:
 
 def stored(numbers: Any, dtype: DataType) -> Array:
     """A read-only array of the type. As in the kernels, integers round and saturate."""
-    array = np.array(numbers, object if is_symbolic(numbers) else None, order="C")
+    is_whole_list = dtype == "u64" and isinstance(numbers, list | tuple)  # NumPy would make floats of [1, 2**63].
+    array = np.array(numbers, object if is_symbolic(numbers) or is_whole_list else None, order="C")
     if array.dtype != dtype.numpy:
         array = _as_floats(array, dtype) if dtype.is_float else _as_integers(array, dtype)
     array.flags.writeable = False
@@ -176,7 +182,9 @@ def limits(dtype: DataType) -> tuple[Any, Any]:
 def _exact(array: Array) -> Array:
     if holds_symbols(array):
         return array
-    return array.astype(np.float64) if DataType.of(array.dtype).is_float else array.astype(np.int64).astype(object)
+    if DataType.of(array.dtype).is_float:
+        return array.astype(np.float64)
+    return (array if array.dtype == np.uint64 else array.astype(np.int64)).astype(object)
 
 
 def _without_symbols(array: Array) -> Array:
@@ -188,9 +196,11 @@ def _as_floats(array: Array, dtype: DataType) -> Array:
         if array.dtype.kind == "f":
             return array.astype(dtype.numpy)
         numbers = fixed(array.flat)
-        is_s64 = all(isinstance(number, int | np.integer) and -(2**63) <= number < 2**63 for number in numbers)
-        # By way of f64, a large integer would be rounded twice.
-        wide = np.int64 if is_s64 and dtype == "f32" else np.float64
+        wide: Any = np.float64
+        if dtype == "f32" and all(isinstance(number, int | np.integer) for number in numbers):
+            # By way of f64, a large integer would be rounded twice.
+            ranges = ((each.numpy, *each.bounds) for each in (DataType.s64, DataType.u64))
+            wide = next((each for each, low, high in ranges if all(low <= n <= high for n in numbers)), wide)
         return np.array(numbers, wide).reshape(array.shape).astype(dtype.numpy)
 
 

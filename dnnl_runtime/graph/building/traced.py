@@ -20,6 +20,7 @@ from dnnl_runtime.graph.definition.schemas.structure import transposition
 from dnnl_runtime.graph.sizes.layouts import Dims
 from dnnl_runtime.graph.sizes.symbols import fixed, hint, is_symbolic, same
 from dnnl_runtime.layout import DataType
+from dnnl_runtime.layout.dtypes import WIDE_INTEGERS
 
 INPUT = "input"
 
@@ -93,7 +94,7 @@ class Traced:
                 raise NeedsData(f"a shape, an axis or a condition depends on the data in {self.name!r}")
             if self.kind == INPUT:
                 raise NeedsInput(self.name)
-            if self.kind == "TypeCast" and self.dtype in ("s32", "s64") and self.inputs[0].dtype.is_float:
+            if self.kind == "TypeCast" and self.dtype in WIDE_INTEGERS and self.inputs[0].dtype.is_float:
                 with suppress(Inexact):
                     self.evaluated = stored(np.frompyfunc(whole, 1, 1)(_ratios(self.inputs[0], {})), self.dtype)
                     return self.evaluated

@@ -35,7 +35,16 @@ UNARY: dict[str, Callable[[Attrs], EltwiseOp]] = {
     "Swish": lambda attrs: post.eltwise("swish", attrs["alpha"]),
 }
 
+BITWISE = {
+    "BitwiseAnd": "and",
+    "BitwiseOr": "or",
+    "BitwiseXor": "xor",
+    "ShiftLeft": "shift_left",
+    "ShiftRight": "shift_right",
+}
+
 BINARY = {
+    **BITWISE,
     "Add": "add",
     "BiasAdd": "add",
     "Divide": "div",

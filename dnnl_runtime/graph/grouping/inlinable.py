@@ -10,6 +10,7 @@ from dnnl_runtime.graph.definition.schemas.statistics import first_normalized, r
 from dnnl_runtime.graph.definition.schemas.structure import slice_steps
 from dnnl_runtime.graph.sizes.layouts import Dims
 from dnnl_runtime.graph.sizes.symbols import is_symbolic, same
+from dnnl_runtime.layout.dtypes import WIDE_INTEGERS
 
 VIEWS = ("Expand", "Slice", "StaticReshape", "StaticTranspose")
 COUNTS = ("GenIndex", "Size")
@@ -19,7 +20,8 @@ MOST_TENSORS = 16
 """That one formula reads and writes. An OpenCL kernel may have no more than 1,024 bytes of arguments."""
 
 _FLOATS = (*FUSED_TYPES, "f64")
-_TYPES = frozenset((*_FLOATS, "s64", "s32", "s8", "u8", "boolean"))
+_NARROW_INTEGERS = ("s8", "u8", "s16", "u16")
+_TYPES = frozenset((*_FLOATS, *WIDE_INTEGERS, *_NARROW_INTEGERS, "boolean"))
 _CHEAP_FUNCTIONS = ("Abs", "Clamp", "HardSigmoid", "LeakyReLU", "ReLU", "Square")
 _COSTS = {
     **dict.fromkeys([*UNARY, "Power", "FMod", "Mod", "TruncDivide"], 100),
@@ -49,7 +51,7 @@ def _has_formula(op: Op) -> bool:
         return all(dtype in _FLOATS for dtype in dtypes)
     if kind in QUANTIZE or kind in DEQUANTIZE:
         real, stored = (dtypes[0], dtypes[-1]) if kind in QUANTIZE else (dtypes[-1], dtypes[0])
-        is_narrow = real in FUSED_TYPES and stored in ("s8", "u8") and "f64" not in dtypes and "s64" not in dtypes
+        is_narrow = real in FUSED_TYPES and stored in _NARROW_INTEGERS and not {"f64", "s64", "u64"} & {*dtypes}
         return is_narrow and op.attrs["qtype"] != "per_group"
     if kind == "Pad":
         pads = (*op.attrs["pads_begin"], *op.attrs["pads_end"])

@@ -19,6 +19,7 @@ from dnnl_runtime.graph.definition.op import Op
 from dnnl_runtime.graph.grouping.chains import Chain
 from dnnl_runtime.graph.grouping.formulas import FormulaGroup
 from dnnl_runtime.layout import DataType
+from dnnl_runtime.layout.dtypes import WIDE_INTEGERS
 
 _FACTOR_COUNTS = {"Attention": 3, "ConvTranspose": 2, "Convolution": 2, "MatMul": 2}
 _NORMS = ("GroupNorm", "LayerNorm", "RMSNorm", "SoftMax")
@@ -30,7 +31,8 @@ _LEAVE_THE_RANGE = (
 )
 _NEED_THE_RANGE = ("Exp", "Expm1", "Log", "LogSoftmax", "Pow", "Power", "Reciprocal", "SoftMax", "Sqrt")
 _NEED_ALL_DIGITS = ("Ceil", "Cos", "FMod", "Floor", "Mod", "Round", "Sin", "Trunc", "TruncDivide")
-_COUNTING_TYPES = ("boolean", "s32", "s64")
+_MANY_DIGITS = ("s16", "u16", *WIDE_INTEGERS)  # More than 16-bit floats hold.
+_COUNTING_TYPES = ("boolean", *_MANY_DIGITS)
 
 
 class Narrowing(NamedTuple):
@@ -129,7 +131,7 @@ def _extreme(ops: Sequence[Op], subgraph: Subgraph, precision: DataType) -> set[
 
 def _read_exactly(op: Op) -> Sequence[LogicalTensor]:
     """Indices, angles and the like, for which even the product that gives them stays f32."""
-    gives_integers = op.outputs[0].dtype in ("s32", "s64") and op.kind not in ("ArgMax", "ArgMin")  # Those compare.
+    gives_integers = op.outputs[0].dtype in _MANY_DIGITS and op.kind not in ("ArgMax", "ArgMin")  # Those compare.
     if op.kind in _NEED_ALL_DIGITS or gives_integers:
         return [tensor for tensor in op.inputs if tensor.dtype == "f32"]
     return [tensor for tensor in op.inputs[1:] if op.kind == "Gather" and tensor.dtype == "f32"]

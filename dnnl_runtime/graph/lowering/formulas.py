@@ -32,6 +32,7 @@ from dnnl_runtime.graph.sizes.symbols import identity, is_symbolic, same
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.problems import DimOf, Term
 from dnnl_runtime.problems.fused import Normalizing, Padding, Reducing, Softmaxing
+from dnnl_runtime.problems.movement import index_type
 
 
 class FormulaWriter:
@@ -182,7 +183,7 @@ class FormulaWriter:
                     filler = np.array(attrs["value"], dtype.numpy).item()
                 padding = Padding(attrs["pads_begin"], attrs["mode"], filler)
                 return self._add("pad", [self._convert(source, dtype)], dims, padding)
-        indices = others[0] if op.inputs[1].dtype == "s64" else self._convert(others[0], DataType.s32)
+        indices = self._convert(others[0], index_type(known_dtype(op.inputs[1])))
         return self._add("gather", [source, indices], dims, attrs["axis"] % len(op.inputs[0].shape))
 
     def _pointwise(self, op: Op, dtype: DataType) -> int:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from dnnl_runtime.graph.definition.expressions import POINTWISE_KINDS, append_terms
-from dnnl_runtime.graph.definition.functions import FUSED_TYPES
+from dnnl_runtime.graph.definition.functions import BITWISE, FUSED_TYPES
 from dnnl_runtime.graph.definition.logical_tensor import LogicalTensor
 from dnnl_runtime.graph.definition.op import Op
 from dnnl_runtime.graph.rewriting.diagonals import Linear, causal_window, constraints, counted_axis
@@ -152,7 +152,7 @@ def _shown_side(editor: Editor, op: Op, running: set[int]) -> int | None:
 
 
 def _is_pointwise(op: Op) -> bool:
-    return op.kind in POINTWISE_KINDS and op.kind != "BiasAdd"
+    return op.kind in POINTWISE_KINDS and op.kind not in ("BiasAdd", *BITWISE)
 
 
 def _is_one_matrix(tensor: LogicalTensor) -> bool:

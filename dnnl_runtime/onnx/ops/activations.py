@@ -7,8 +7,8 @@ import math
 from dnnl_runtime.errors import Unimplemented, check
 from dnnl_runtime.graph.building.algebra import relu, where
 from dnnl_runtime.graph.building.traced import Traced
-from dnnl_runtime.layout import DataType
 from dnnl_runtime.onnx.call import Call, converts
+from dnnl_runtime.onnx.integers import widest
 
 _KINDS = {
     **{kind: kind for kind in ("Ceil", "Cos", "Erf", "Exp", "Expm1", "Floor", "Log1p", "Reciprocal", "Round")},
@@ -66,14 +66,15 @@ def _shrink(call: Call, x: Traced) -> Traced:
         wide = x.widened()
         return where(wide < -threshold, wide + bias, where(wide > threshold, wide - bias, 0)).to(x.dtype)
     check(math.isfinite(threshold + bias), f"lambd is {threshold} and bias {bias}, expected finite numbers")
-    wide, bound = x.to(DataType.s64), math.floor(threshold)
+    wide, bound = widest(x), math.floor(threshold)
     return where(wide < -bound, _cut_sum(wide, bias), where(wide > bound, _cut_sum(wide, -bias), 0)).wrapped(x.dtype)
 
 
 def _cut_sum(integers: Traced, addend: float) -> Traced:
     """Cut toward zero, without passing through floats."""
-    lower = integers + math.floor(addend)
-    return where(lower < 0, lower + 1, lower) if addend % 1 else lower
+    step = math.floor(addend)
+    lower = integers + step if step >= 0 else integers - abs(step)
+    return where(integers < -step, lower + 1, lower) if addend % 1 else lower
 
 
 @converts("Softsign")

@@ -12,6 +12,7 @@ from dnnl_runtime.graph.building.bounds import may_hold, possible_values
 from dnnl_runtime.graph.building.folding import DIVISION_BY_ZERO
 from dnnl_runtime.graph.building.traced import Traced
 from dnnl_runtime.layout import DataType
+from dnnl_runtime.layout.dtypes import WIDE_INTEGERS
 from dnnl_runtime.onnx.call import Call, converts
 from dnnl_runtime.onnx.integers import power, quotient
 from dnnl_runtime.onnx.ops.casts import cast
@@ -100,7 +101,7 @@ def _float_power(base: Traced, exponent: Traced) -> Traced:
         return base.apply("Power", exponent)
     common = DataType.f64 if "f64" in (base.dtype, exponent.dtype) else DataType.f32
     parts = [exponent]
-    if exponent.dtype in ("s32", "s64") and not _is_whole_constant(exponent):
+    if exponent.dtype in WIDE_INTEGERS and not _is_whole_constant(exponent):
         odd = exponent.apply("FMod", 2)  # It decides the sign, and a large exponent would lose it as a float.
         parts = [exponent - odd, odd]
     powers = (base.to(common).apply("Power", part.to(common)) for part in parts)

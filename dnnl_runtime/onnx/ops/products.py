@@ -31,6 +31,8 @@ def _gemm(call: Call, a: Traced, b: Traced, c: Traced | None = None) -> Traced:
     if not a.dtype.is_float and (alpha % 1 or beta % 1):
         raise Unimplemented(f"alpha is {alpha} and beta {beta}; with integers, they must be whole")
     wide = a.wide_dtype if a.dtype.is_float else DataType.s64
+    if not wide.is_float:
+        c = c and c.wrapped(wide)
     result = matmul(a, b, dtype=wide)
     result = result if alpha == 1 else result * alpha
     if c:

@@ -20,6 +20,7 @@ Keywords = dict[str, Any]
 FLOATS = ("f32", "f16", "bf16")
 INT8 = ("s8", "u8")
 WIDE = ("s32", "s64")
+RARE_INTEGERS = ("s16", "u16", "u32", "u64")
 NARROW = ("f8_e5m2", "f8_e4m3", "f4_e2m1", "s4", "u4")
 _VECTOR_EDGES = (7, 8, 9, 12, 15, 16, 17, 24, 31, 32, 33, 48, 63, 64, 65)  # Around the widths of vectors and tiles.
 _EXTENTS = (1, 1, 2, 3, 4, 5, *_VECTOR_EDGES, 70, 100, 128, 130, 257, 1100, 40000)
@@ -33,10 +34,14 @@ _WHOLE_BINARY = [name for name in BINARY_ALGORITHMS if name not in ("div", "pow"
 
 
 class Draw(random.Random):
-    def __init__(self, seed: str, *, dtype: str | None = None, any_layout: bool = False) -> None:
-        """With a `dtype`, cases are the plainest in that type: without attributes, and row-major unless asked."""
+    def __init__(self, seed: str, *, dtype: str | None = None, any_layout: bool = False, rare: bool = False) -> None:
+        """With a `dtype`, cases are the plainest in that type: without attributes, and row-major unless asked.
+
+        With `rare`, they are mostly of the 16-bit and the wide unsigned integers, where a primitive takes integers.
+        """
         super().__init__(seed)
         self._dtype, self._varies_layout = dtype, any_layout or dtype is None
+        self._prefers_rare = rare
 
     def chance(self, share: float) -> bool:
         """Of something that the plainest case lacks."""
@@ -64,6 +69,8 @@ class Draw(random.Random):
 
     def dtype(self, *more: str) -> str:
         """A float type, or now and then one of `more`."""
+        if self._prefers_rare and "s32" in more and self.chance(0.8):
+            return self.choice(RARE_INTEGERS)
         return self._dtype or self.choice(more if more and self.chance(0.35) else ("f32", *FLOATS))
 
     def near(self, dtype: str, *more: str) -> str:

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 
 from dnnl_runtime import post
 from dnnl_runtime.layout import DataType, MemoryDesc, SparseDesc
-from dnnl_runtime.problems import BINARY_ALGORITHMS
+from dnnl_runtime.problems import BINARY_ALGORITHMS, BITWISE_ALGORITHMS
 from dnnl_runtime.problems.algorithms import USE_DST, USE_DST_ALGORITHMS, WHOLE_DIVISIONS
 from dnnl_runtime.problems.movement import PAD_MODES
 from dnnl_runtime.problems.reduction import REDUCTION_ALGORITHMS
-from dnnl_runtime.testing.cases.draw import INT8, NARROW, WIDE, Draw, Keywords
+from dnnl_runtime.testing.cases.draw import INT8, NARROW, RARE_INTEGERS, WIDE, Draw, Keywords
 
 _EXACT = (*INT8, "s32", "s64", "boolean")
 
@@ -27,6 +27,10 @@ def eltwise(draw: Draw) -> Keywords:
 
 def binary(draw: Draw) -> Keywords:
     keywords: Keywords = _sources(draw, 2) | {"algorithm": draw.choice(BINARY_ALGORITHMS)}
+    if (dtype := keywords["src0"].dtype) in RARE_INTEGERS and draw.chance(0.4):
+        dtype = draw.choice((dtype, *INT8, *WIDE))
+        tensors = {name: desc.retyped(dtype) for name, desc in keywords.items() if isinstance(desc, MemoryDesc)}
+        return tensors | {"algorithm": draw.choice(BITWISE_ALGORITHMS)}
     if keywords["algorithm"] in ("add", "sub", "mul") and (wrapping := _wrapping(draw, keywords)):
         return wrapping
     if keywords["algorithm"] in ("pow", *WHOLE_DIVISIONS):  # They magnify the rounding of a scaled source at will.

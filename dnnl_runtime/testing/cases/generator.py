@@ -86,11 +86,13 @@ def generate(kind: str, number: int, seed: int = 0, *, dtype: str | None = None)
     """With a `dtype`, one of the plainest cases in that type.
 
     Of every five cases, one is plain f32 and one f32 in any layout, so that a young plugin has something to accept.
-    One in twenty is f64. For primitives on images, one in ten is f32 with an open batch and open extents.
+    One in twenty is f64, and one tends to the rarer integers. For primitives on images, one in ten is f32 with an open
+    batch and open extents.
     """
     name, suffix = KINDS[kind]
     plain_type = "f64" if number % 20 == 12 else "f32" if number % 5 >= 3 else None
-    draw = Draw(f"{kind} {number} {seed}", dtype=dtype or plain_type, any_layout=not dtype and number % 5 != 3)
+    any_layout, rare = not dtype and number % 5 != 3, number % 20 == 16
+    draw = Draw(f"{kind} {number} {seed}", dtype=dtype or plain_type, any_layout=any_layout, rare=rare)
     for _ in range(_PLAIN_ATTEMPTS if dtype else _ATTEMPTS):
         try:
             with reference_only():

@@ -48,13 +48,13 @@ class ReferenceScatter(Reference[Scatter]):
 
 def _running(values: Array, problem: Scan | Scatter) -> Array:
     """In the type in which they are combined."""
-    if problem.dst.dtype.is_float:
+    if (dtype := problem.dst.dtype).is_float:
         return convert(values, problem.real_type)
-    return values if problem.dst.dtype == "boolean" else values.astype(np.int64)
+    return values if dtype == "boolean" else values.astype(np.uint64 if dtype == "u64" else np.int64)
 
 
 def _wrapped(values: Array, dtype: DataType) -> Array:
-    if dtype.is_float or dtype in ("boolean", "s64"):
+    if dtype.is_float or dtype in ("boolean", "s64", "u64"):
         return values
     low, high = dtype.bounds
     return np.asarray((values - low) % (high - low + 1) + low)

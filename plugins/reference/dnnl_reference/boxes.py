@@ -44,6 +44,11 @@ def widen_unless_exact(array: Array) -> Array:
     return array if array.dtype == object else widen(array)
 
 
+def widen_integers(array: Array) -> Array:
+    """As s64, unless they are u64."""
+    return array if array.dtype == np.uint64 else array.astype(np.int64)
+
+
 def python_integers(array: Array) -> Array:
     """They neither round nor wrap."""
-    return array if array.dtype == object else array.astype(np.int64).astype(object)
+    return array if array.dtype == object else widen_integers(array).astype(object)

@@ -35,6 +35,13 @@ _OF_INTEGERS: dict[str, Callable[[int, int], Any]] = {
     "trunc_div": _trunc_div,
     **{name: getattr(operator, name) for name in ("ge", "gt", "le", "lt", "eq", "ne")},
 }
+_BITWISE: dict[str, Callable[[Array, Array], Any]] = {
+    "and": operator.and_,
+    "or": operator.or_,
+    "xor": operator.xor,
+    "shift_left": operator.lshift,
+    "shift_right": operator.rshift,
+}
 _WHOLE_DIVISIONS = ("fmod", "mod", "trunc_div")
 
 
@@ -63,6 +70,14 @@ def binary(algorithm: str, x: Array | float, y: Array | float, *, of_integers: b
         return real if abs(result) > _HUGE else int(result) if _is_whole(result) else result
 
     return np.asarray(np.frompyfunc(combine, 3, 1)(x, y, functions.binary(algorithm, widen(x), widen(y))), object)
+
+
+def bitwise(algorithm: str, x: Array, y: Array, bits: int) -> Array:
+    """Of integers with so many bits. A shift by a negative count, or by all bits and more, leaves only the sign."""
+    x, y = python_integers(x), python_integers(y)
+    if algorithm.startswith("shift"):
+        y = _where((y < 0) | (y > bits), np.array(bits, object), y)
+    return np.asarray(_BITWISE[algorithm](x, y), object)
 
 
 def eltwise(op: EltwiseOp, x: Array) -> Array:

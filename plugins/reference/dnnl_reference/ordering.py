@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from dnnl_reference.base import Reference, Results, Tensors, whole
-from dnnl_reference.boxes import Array, widen
+from dnnl_reference.boxes import Array, widen, widen_integers
 from dnnl_runtime import DataType
 from dnnl_runtime.plugin import ArgReduction, TopK
 
@@ -33,7 +33,7 @@ class ReferenceTopK(Reference[TopK]):
 
 def _order(src: Array, axis: int, *, largest: bool) -> Array:
     """The positions from the best element to the worst. NumPy too sorts NaN above infinity."""
-    numbers = widen(src) if DataType.of(src.dtype).is_float else src.astype(np.int64)
+    numbers = widen(src) if DataType.of(src.dtype).is_float else widen_integers(src)
     if not largest:
         return np.argsort(numbers, axis, kind="stable")
     # Flipping before and after keeps equal elements in their order, which negating would not do for NaN.

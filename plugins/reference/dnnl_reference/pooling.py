@@ -21,7 +21,7 @@ class ReferencePooling(Reference[Pooling]):
     def compute(self, problem: Pooling, tensors: Tensors) -> Results:
         src, axes = tensors["src"], problem.axes
         counts = _counts(axes)
-        load = python_integers if problem.src.dtype == "s64" else widen
+        load = python_integers if problem.src.dtype in ("s64", "u64") else widen
         if problem.workspace is not None:
             store(tensors["workspace"], _first_maxima(load(src), axes))
         planes_per_box = BOX_ELEMENTS // max(math.prod(src.shape[2:]), counts.size)

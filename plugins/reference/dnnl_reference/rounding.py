@@ -22,7 +22,7 @@ def convert(values: Array, dtype: DataType) -> Array:
         return _saturate(values, dtype)
     if dtype == "f64":
         return widen(values)
-    wide = _s64_to_odd_f64(values) if values.dtype == np.int64 else widen(values)
+    wide = _to_odd_f64(values) if values.dtype in (np.int64, np.uint64) else widen(values)
     if dtype in ("f32", "f16"):
         return wide.astype(dtype.numpy)
     if dtype == "e8m0":
@@ -39,7 +39,7 @@ def wrap(values: Array, dtype: DataType) -> Array:
         values = np.nan_to_num(np.rint(widen(values)), posinf=0, neginf=0)
     low, high = dtype.bounds
     low_bits = np.frompyfunc(lambda number: (int(number) - low) % (high - low + 1) + low, 1, 1)
-    return np.asarray(low_bits(values), np.int64).astype(dtype.numpy)
+    return np.asarray(low_bits(values), _widest(dtype)).astype(dtype.numpy)
 
 
 def lowest(dtype: DataType) -> float:
@@ -64,11 +64,18 @@ def _saturate(values: Array, dtype: DataType) -> Array:
     low, high = lowest(dtype), highest(dtype)
     if values.dtype == object:
         values = np.where(np.isnan(widen(values)), 0, rounded(values))
-    if values.dtype in (np.int64, object):
-        return np.asarray(np.clip(values, low, high), np.int64).astype(dtype.numpy)
+    if values.dtype in (np.int64, np.uint64):
+        least, greatest = DataType.of(values.dtype).bounds
+        return np.asarray(np.clip(values, max(low, least), min(high, greatest))).astype(dtype.numpy)
+    if values.dtype == object:
+        return np.asarray(np.clip(values, low, high), _widest(dtype)).astype(dtype.numpy)
     whole = np.nan_to_num(np.rint(widen(values)))
-    fitting = np.where(whole < high, np.maximum(whole, low), 0).astype(np.int64)
+    fitting: Array = np.where(whole < high, np.maximum(whole, low), 0).astype(_widest(dtype))
     return np.where(whole < high, fitting, high).astype(dtype.numpy)  # f64 cannot hold the top of s64.
+
+
+def _widest(dtype: DataType) -> type:
+    return np.uint64 if dtype == "u64" else np.int64
 
 
 # A value rounded to odd records in its last bit that it was inexact, so a second rounding to at least two bits
@@ -81,7 +88,7 @@ def _to_odd_f32(values: Array) -> Array:
     return np.asarray(truncated.view(np.uint32) | (truncated != values)).view(np.float32)
 
 
-def _s64_to_odd_f64(values: Array) -> Array:
-    lost = 0x7FF  # The 11 bits by which s64 outgrows f64.
+def _to_odd_f64(values: Array) -> Array:
+    lost = values.dtype.type(0x7FF)  # The 11 bits by which 64-bit integers outgrow f64.
     odd = np.where(values & lost, values & ~lost | lost + 1, values)
     return widen(np.where(np.abs(widen(values)) < 2.0**53, values, odd))

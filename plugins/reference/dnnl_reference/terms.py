@@ -11,7 +11,7 @@ from dnnl_reference.boxes import Array, widen
 from dnnl_reference.functions import binary, eltwise
 from dnnl_reference.rounding import convert, wrap
 from dnnl_runtime import DataType
-from dnnl_runtime.plugin import Binary, Eltwise, Problem, Select, Term, problem_of_term
+from dnnl_runtime.plugin import BITWISE_ALGORITHMS, Binary, Eltwise, Problem, Select, Term, problem_of_term
 
 
 def evaluate(terms: Sequence[Term], inputs: Sequence[Array], positions: Sequence[Array] = ()) -> Array:
@@ -38,9 +38,11 @@ def unrounded(problem: Problem, x: Array, *others: Array) -> Array:
     match problem:
         case Eltwise(function=op):
             x = exact.eltwise(op, x) if problem.keeps_integers else eltwise(op, widen(x))
+        case Binary(algorithm=algorithm) if algorithm in BITWISE_ALGORITHMS:
+            x = wrap(exact.bitwise(algorithm, x, others[0], problem.dst.dtype.bits), problem.dst.dtype)
         case Binary(algorithm=algorithm):
-            has_s64 = any(desc.dtype == "s64" for desc in problem.tensors.values())
-            if problem.keeps_integers or problem.divides_integers or (has_s64 and problem.has_integer_sources):
+            is_long = any(desc.dtype in ("s64", "u32", "u64") for desc in problem.tensors.values())
+            if problem.keeps_integers or problem.divides_integers or (is_long and problem.has_integer_sources):
                 x = exact.binary(algorithm, x, others[0], of_integers=problem.divides_integers)
             else:
                 x = binary(algorithm, widen(x), widen(others[0]))

@@ -116,6 +116,7 @@ _GRADIENTS_FROM_SRC = ("Abs", "GELU", "HardSigmoid", "HardSwish", "Mish", "SoftP
 _GRADIENTS_FROM_EITHER = ("Clamp", "Elu", "ReLU", "Sigmoid", "Sqrt", "Tanh")
 _WRAPPING = ("Add", "Subtract", "Multiply")
 _ARITHMETIC = ("Divide", "Maximum", "Minimum", "SquaredDifference", "FMod", "Mod", "Power", "TruncDivide")
+_BITWISE = ("BitwiseAnd", "BitwiseOr", "BitwiseXor", "ShiftLeft", "ShiftRight")
 _COMPARISONS = ("Equal", "Greater", "GreaterEqual", "Less", "LessEqual", "NotEqual")
 _SOURCES = ("src_0", "src_1")
 _BROADCAST = {"auto_broadcast": one_of("numpy", "none")}
@@ -130,7 +131,7 @@ SCHEMAS = {
         for kind in _GRADIENTS_FROM_EITHER
     },
     **dict.fromkeys(_WRAPPING, Schema(_SOURCES, _BROADCAST | WRAP, _broadcast_shape, common_type)),
-    **dict.fromkeys(_ARITHMETIC, Schema(_SOURCES, _BROADCAST, _broadcast_shape, common_type)),
+    **dict.fromkeys(_ARITHMETIC + _BITWISE, Schema(_SOURCES, _BROADCAST, _broadcast_shape, common_type)),
     **dict.fromkeys(_COMPARISONS, Schema(_SOURCES, _BROADCAST, _broadcast_shape, lambda dtypes: DataType.boolean)),
     "Select": Schema(("cond", *_SOURCES), _BROADCAST, _broadcast_shape, lambda dtypes: common_type(dtypes[1:])),
     "BiasAdd": Schema(("src", "bias"), DATA_FORMAT, _bias_add_shape),
@@ -145,6 +146,7 @@ SCHEMAS = {
         outputs=(1, 2),
         further_dtype=lambda dtypes: DataType.u8,
     ),
+    "BitCast": Schema(dtype=stated_type),
     "Reorder": Schema(),
     "TypeCast": Schema(attributes=WRAP, dtype=stated_type),
 }

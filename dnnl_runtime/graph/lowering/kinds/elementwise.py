@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from dnnl_runtime import api
+from dnnl_runtime.errors import check
 from dnnl_runtime.graph.definition.functions import BINARY, DEQUANTIZE, FUSED_TYPES, QUANTIZE, UNARY
+from dnnl_runtime.graph.definition.logical_tensor import known_dtype
 from dnnl_runtime.graph.definition.schemas import SCHEMAS
 from dnnl_runtime.graph.definition.schemas.base import channel_axis
 from dnnl_runtime.graph.definition.schemas.elementwise import slope_dims
@@ -13,7 +17,7 @@ from dnnl_runtime.graph.lowering.site import Lowering, Site
 from dnnl_runtime.graph.program.values import BufferView
 from dnnl_runtime.graph.sizes.layouts import dense, retyped, unplaced
 from dnnl_runtime.graph.sizes.symbols import fixed, same
-from dnnl_runtime.layout import DataType
+from dnnl_runtime.layout import DataType, MemoryDesc
 from dnnl_runtime.problems import Dropout
 from dnnl_runtime.problems.algorithms import INTEGER_ALGORITHMS, USE_DST
 from dnnl_runtime.problems.attributes import DROPOUT_MASK, DROPOUT_OFFSET, DROPOUT_PROBABILITY, DROPOUT_SEED
@@ -27,6 +31,15 @@ def _elementwise(site: Site) -> BufferView:
 def _cast(site: Site) -> BufferView:
     (src,), chain = site.inputs, site.chain()
     return site.through(src, chain if site.op.inputs[0].dtype == site.own_dtype else [CastLink(site.op), *chain])
+
+
+def _bit_cast(site: Site) -> BufferView:
+    """A view of the same bytes."""
+    own, dtype = known_dtype(site.op.inputs[0]), site.own_dtype
+    check(own.bits == dtype.bits, f"{own} has {own.bits} bits, so they cannot be read as {dtype}, of {dtype.bits}")
+    src = site.cast(site.inputs[0], own)
+    layout = src.layout.retyped(dtype) if isinstance(src.layout, MemoryDesc) else replace(src.layout, dtype=dtype)
+    return BufferView(src.buffer, layout)
 
 
 def _unary(site: Site) -> BufferView:
@@ -106,6 +119,7 @@ LOWERINGS: dict[str, Lowering] = {
     **dict.fromkeys(DEQUANTIZE, _dequantize),
     **{f"{kind}Backward": _gradient for kind in UNARY if f"{kind}Backward" in SCHEMAS},
     "BiasAddBackward": _bias_gradient,
+    "BitCast": _bit_cast,
     "Dropout": _dropout,
     "PReLU": _prelu,
     "PReLUBackward": _prelu,

@@ -13,6 +13,7 @@ from dnnl_runtime.graph.program.values import BufferView
 from dnnl_runtime.graph.sizes.layouts import dense
 from dnnl_runtime.graph.sizes.symbols import fixed, hint, is_symbolic
 from dnnl_runtime.layout import DataType
+from dnnl_runtime.problems.movement import index_type
 
 _LEAST_INDICES = 4096  # So that one table serves all usual lengths.
 _MOST_INDICES = 2**31
@@ -37,7 +38,7 @@ def _concat(site: Site) -> BufferView:
 
 def as_indices(site: Site, indices: BufferView) -> BufferView:
     """Primitives take s32 and s64. Floats stay as they are, and are refused there."""
-    return indices if indices.dtype == "s64" or indices.dtype.is_float else site.cast(indices, DataType.s32)
+    return indices if indices.dtype.is_float else site.cast(indices, index_type(indices.dtype))
 
 
 def _gather(site: Site) -> BufferView:
