@@ -23,7 +23,9 @@ import onnx
 import onnxruntime
 
 import dnnl_runtime.onnx
+from dnnl_runtime import DataType
 from dnnl_runtime.onnx.reading import read
+from dnnl_runtime.onnx.staging.flow import Flow
 from dnnl_runtime.onnx.tracing import trace
 
 LENGTH, WIDTH, HEADS = 16, 32, 2
@@ -65,7 +67,8 @@ def stacked(block: str, length: int | str, nodes: int) -> onnx.ModelProto:
 
 
 def to_the_graph(path: Path) -> object:
-    return trace(read(path), "auto", {}, {"x0": (1, LENGTH, WIDTH)})
+    body = read(path).body
+    return trace(Flow(body), "auto", {"x0": (DataType.f32, (1, LENGTH, WIDTH))}, {}, (), {"y": body.outputs[0]})
 
 
 def seconds(work: Callable[[], object]) -> float:

@@ -40,7 +40,7 @@ def summary_of(path: str | os.PathLike[str]) -> Summary:
     """It loads none of the file's code."""
     header = _opened(path)[0].header
     source = header.get("onnx") or header["graph"]
-    inputs = {name: Input(DataType.of(dtype), pattern) for name, (dtype, pattern) in source["inputs"].items()}
+    inputs = {name: Input(DataType.of(dtype), pattern) for name, (dtype, pattern, *_) in source["inputs"].items()}
     return Summary(inputs, source["output_names"], header["programs"] is not None)
 
 

@@ -4,14 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 from dnnl_runtime.errors import choose
 from dnnl_runtime.graph.building.checks import Checks
 from dnnl_runtime.graph.building.traced import Traced
-from dnnl_runtime.onnx.definition import Body, OnnxNode
+from dnnl_runtime.onnx.definition import OnnxNode
 
-Results: TypeAlias = Traced | Sequence[Traced | None]
+
+class Prefix(NamedTuple):
+    """A result whose length depends on data: the first `count` entries of a tensor that has room for any count."""
+
+    padded: Traced
+    count: Traced  # type: ignore[assignment]
+    axis: int = 0
+
+
+Results: TypeAlias = Traced | Prefix | Sequence[Traced | Prefix | None]
 Converter: TypeAlias = Callable[..., Results]
 """From a `Call` and the node's inputs, with None for one that is left out."""
 C = TypeVar("C", bound=Converter)
@@ -25,10 +34,15 @@ class Call:
     node: OnnxNode
     algorithm: str
     checks: Checks
-    run: Callable[[Body, Sequence[Traced]], list[Traced]]
-    """Trace a subgraph, which sees the values around the node."""
     by_definition: Callable[..., Sequence[Traced | None]]
     """Trace the node as the ops that define it, on the inputs that are passed or else on its own."""
+    computed: Callable[..., list[Traced]]
+    """The same tensors, worked out by an earlier stage, so that `number()` can take a size from them.
+
+    It is for what the converter has made itself, and a node may use it once. `number()` of an input needs no help.
+    """
+    random_key: Callable[[], Traced]
+    """Two s64 numbers, a key and a counter, that are new each time the node runs. They follow its `seed`."""
 
     def __getitem__(self, attribute: str) -> Any:
         """None for one that has no default, or that the op lacks in this opset."""

@@ -9,15 +9,28 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from dnnl_runtime.graph.sizes.variants import MOST_VARIANTS, Pattern
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.onnx.files import ModelFiles
+from dnnl_runtime.onnx.metadata import Metadata
 
 if TYPE_CHECKING:
     from dnnl_runtime.graph.building.folding import Array
+
+STEP_OPS = frozenset(
+    {
+        *("Loop", "Scan", "SequenceMap", "Optional", "OptionalGetElement", "OptionalHasElement", "SequenceEmpty"),
+        *("SequenceConstruct", "SequenceAt", "SequenceInsert", "SequenceErase", "SequenceLength", "SplitToSequence"),
+        "ConcatFromSequence",
+    }
+)
+"""The ops that no graph holds. They run between graphs."""
 
 
 class Input(NamedTuple):
     dtype: DataType
     pattern: Pattern | None
     """None if even the rank is open."""
+    is_sequence: bool = False
+    """Whether it is any number of such tensors."""
+    is_optional: bool = False
 
 
 class Parameter(NamedTuple):
@@ -40,9 +53,9 @@ class OnnxNode:
     attrs: Mapping[str, Any]
     """With the schema's defaults."""
     version: int = 0
-    """The opset in which the op last changed; 0 for a call of the model's own function."""
+    """The opset in which the op last changed."""
     parameters: Sequence[Parameter] = ()
-    function: OwnFunction | StandardFunction | None = None
+    function: StandardFunction | None = None
     """For an op that is defined by others: its body, for inputs of these types and dims."""
 
     def __str__(self) -> str:
@@ -51,22 +64,14 @@ class OnnxNode:
 
 @dataclass(frozen=True, eq=False)
 class Body:
-    """A graph, a branch, a loop's body or a function."""
+    """A graph, a branch, a loop's body or a function. No two values in it, or in the bodies within it, share a name."""
 
     inputs: Sequence[str]
     outputs: Sequence[str]
     constants: Mapping[str, Array]
     nodes: Sequence[OnnxNode]
-
-
-@dataclass(frozen=True, eq=False)
-class OwnFunction:
-    """One that the model defines, whose body is the same for all inputs."""
-
-    body: Body
-
-    def __call__(self, inputs: tuple[Input | None, ...]) -> Body:
-        return self.body
+    declared: Sequence[Input | None] = ()
+    """What the file says of each output."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,8 +96,15 @@ class StandardFunction:
 class Definition(NamedTuple):
     body: Body
     inputs: Mapping[str, Input]
-    outputs: Mapping[str, DataType | None]
+    overridable: Mapping[str, Input]
+    """The inputs that have an initializer, which are constants unless a call gives them."""
+    metadata: Metadata
     lacking: Sequence[str]
     """The ops and types in it that cannot be imported. With any, the rest is incomplete."""
     files: ModelFiles | None
     """What it was read from, unless that was a ModelProto."""
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        """As the file has them. The body's outputs are the values that they stand for."""
+        return self.metadata.output_names

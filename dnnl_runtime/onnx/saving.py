@@ -13,8 +13,9 @@ from dnnl_runtime.archive import Archive, ArchiveWriter, Json
 from dnnl_runtime.errors import InvalidArguments, Unimplemented
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.locks import cached_property
-from dnnl_runtime.onnx.definition import Body, Definition, Input, OnnxNode, OwnFunction, Parameter, StandardFunction
+from dnnl_runtime.onnx.definition import Body, Definition, Input, OnnxNode, Parameter, StandardFunction
 from dnnl_runtime.onnx.files import Signature
+from dnnl_runtime.onnx.metadata import Metadata
 
 
 class SavedDefinition:
@@ -27,14 +28,14 @@ class SavedDefinition:
         self.archive, self.programs, self._source = archive, programs, archive.header["onnx"]
         self.signatures = signatures or {}
         self.inputs = {name: _input(*each) for name, each in self._source["inputs"].items()}
-        self.output_names = tuple(self._source["output_names"])
+        self.overridable = {name: _input(*each) for name, each in self._source["overridable"].items()}
+        self.metadata = Metadata.from_json(self._source["metadata"])
 
     @cached_property
     def definition(self) -> Definition:
         source = self.archive.json(self._source["definition"])
         body = _Decoder(self.archive, source["parameters"]).body(source["body"])
-        outputs = {name: dtype and DataType.of(dtype) for name, dtype in source["outputs"].items()}
-        return Definition(body, self.inputs, outputs, (), None)
+        return Definition(body, self.inputs, self.overridable, self.metadata, (), None)
 
 
 def write_definition(writer: ArchiveWriter, definition: Definition) -> Json:
@@ -42,8 +43,13 @@ def write_definition(writer: ArchiveWriter, definition: Definition) -> Json:
     encoder = _Encoder(writer)
     body = encoder.body(definition.body)
     parameters = [[*each[:3], sorted(each.dtypes)] for each in encoder.parameters]
-    source = writer.add_json({"body": body, "parameters": parameters, "outputs": definition.outputs})
-    return {"inputs": definition.inputs, "output_names": definition.body.outputs, "definition": source}
+    return {
+        "inputs": definition.inputs,
+        "overridable": definition.overridable,
+        "output_names": definition.output_names,
+        "metadata": definition.metadata,
+        "definition": writer.add_json({"body": body, "parameters": parameters}),
+    }
 
 
 class _Encoder:
@@ -52,7 +58,7 @@ class _Encoder:
 
     def body(self, body: Body) -> Json:
         constants = {name: self._writer.add_array(array) for name, array in body.constants.items()}
-        return [body.inputs, body.outputs, constants, list(map(self._node, body.nodes))]
+        return [body.inputs, body.outputs, constants, list(map(self._node, body.nodes)), body.declared]
 
     def _node(self, node: OnnxNode) -> Json:
         attrs = {name: self._value(node, value) for name, value in node.attrs.items()}
@@ -72,8 +78,6 @@ class _Encoder:
                 return {"array": self._writer.add_array(value)}
             case Body():
                 return {"body": self.body(value)}
-            case OwnFunction():
-                return {"function": self.body(value.body)}
             case StandardFunction():
                 bodies = [[inputs, self.body(body)] for inputs, body in list(value.bodies.items())]
                 return {"standard": base64.b64encode(value.node).decode(), "opsets": value.opsets, "bodies": bodies}
@@ -86,9 +90,11 @@ class _Decoder:
         self._parameters = [Parameter(a, b, c, frozenset(map(DataType.of, dtypes))) for a, b, c, dtypes in parameters]
 
     def body(self, stored: Json) -> Body:
-        inputs, outputs, constants, nodes = stored
+        inputs, outputs, constants, nodes, declared = stored
         arrays = {name: self._archive.array(described) for name, described in constants.items()}
-        return Body(inputs, outputs, arrays, list(map(self._node, nodes)))
+        return Body(
+            inputs, outputs, arrays, list(map(self._node, nodes)), [each and _input(*each) for each in declared]
+        )
 
     def _node(self, stored: Json) -> OnnxNode:
         op_type, name, inputs, outputs, attrs, version, numbers, function = stored
@@ -107,15 +113,13 @@ class _Decoder:
             return self._archive.array(stored["array"])
         if "body" in stored:
             return self.body(stored["body"])
-        if "function" in stored:
-            return OwnFunction(self.body(stored["function"]))
         bodies = {tuple(each and _input(*each) for each in key): self.body(body) for key, body in stored["bodies"]}
         opsets = tuple((domain, version) for domain, version in stored["opsets"])
         return StandardFunction(base64.b64decode(stored["standard"]), opsets, _expanded_by_onnx, bodies)
 
 
-def _input(dtype: str, pattern: Json) -> Input:
-    return Input(DataType.of(dtype), None if pattern is None else tuple(pattern))
+def _input(dtype: str, pattern: Json, is_sequence: bool, is_optional: bool) -> Input:
+    return Input(DataType.of(dtype), None if pattern is None else tuple(pattern), is_sequence, is_optional)
 
 
 def _expanded_by_onnx(node: bytes, opsets: tuple[tuple[str, int], ...], inputs: tuple[Input | None, ...]) -> Body:

@@ -1,97 +1,251 @@
-"""Running a model's nodes on `Traced`s, which leaves a graph."""
+"""Running a model's nodes on `Traced`s, which leaves a graph, or shows where the model must be cut into stages."""
 
 from __future__ import annotations
 
-from collections import ChainMap
-from collections.abc import Callable, Mapping, MutableMapping, Sequence
-from typing import TypeAlias
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, cast
 
-from dnnl_runtime.errors import InvalidArguments, Unimplemented, check
+from dnnl_runtime.errors import Error, InvalidArguments, Unimplemented, check
+from dnnl_runtime.graph.building.algebra import narrow
 from dnnl_runtime.graph.building.checks import Checks
 from dnnl_runtime.graph.building.emitting import emit
 from dnnl_runtime.graph.building.folding import Array
-from dnnl_runtime.graph.building.needs import NeedsInput
+from dnnl_runtime.graph.building.needs import MOST_SYMBOLS, NeedsData, NeedsInput
 from dnnl_runtime.graph.building.outline import Outline
-from dnnl_runtime.graph.building.traced import Traced, initializer, input_tensor, name_new
+from dnnl_runtime.graph.building.traced import INPUT, Traced, ancestors, initializer, input_tensor, name_new
 from dnnl_runtime.graph.sizes.layouts import Dims
 from dnnl_runtime.graph.sizes.symbols import Restart, fixed, is_symbolic
 from dnnl_runtime.graph.sizes.variants import Pattern
-from dnnl_runtime.onnx.call import Call
-from dnnl_runtime.onnx.definition import Body, Definition, Input, OnnxNode
+from dnnl_runtime.layout import DataType
+from dnnl_runtime.onnx.call import Call, Prefix
+from dnnl_runtime.onnx.definition import STEP_OPS, Body, Input, OnnxNode
 from dnnl_runtime.onnx.ops import CONVERTERS
+from dnnl_runtime.onnx.staging.flow import Flow, name_of, part_name, parts_among
+from dnnl_runtime.onnx.staging.needs import NeedsCut, NeedsKeys
 from dnnl_runtime.onnx.types import check_types
 
-MOST_TRACED_NODES = 500_000
+_MOST_CONDITIONS = 2
+"""That a stage takes from the model's inputs. It is compiled for each combination of their outcomes."""
 
-_Names: TypeAlias = MutableMapping[str, Traced | None]
 
+def trace(
+    flow: Flow,
+    algorithm: str,
+    inputs: Mapping[str, tuple[DataType, Dims]],
+    given: Mapping[str, Array],
+    containers: Collection[str],
+    outputs: Mapping[str, str],
+) -> Outline:
+    """The graph from inputs of these types and dims to the values that `outputs` names.
 
-def trace(definition: Definition, algorithm: str, given: Mapping[str, Array], dims: Mapping[str, Dims]) -> Outline:
-    """The graph for inputs of these dims. `given` holds the values of those that shape it."""
-    inputs = [input_tensor(name, port.dtype, dims[name], given.get(name)) for name, port in definition.inputs.items()]
-    tracer, body = _Tracer(algorithm), definition.body
+    `given` holds the values of the inputs that shape it. `containers` are the sequences and empty optionals at hand.
+    """
+    ports = {name: input_tensor(name, dtype, dims, given.get(name)) for name, (dtype, dims) in inputs.items()}
+    tracer = _Tracer(flow, _Shared(algorithm, ports), dict(ports), containers)
     try:
-        results = tracer.subgraph(body, inputs, {})
+        results = dict(zip(outputs.values(), tracer.stage(list(outputs.values())), strict=True))
     except RecursionError:
         raise Unimplemented("a shape or a condition depends on too long a chain of ops") from None
-    outputs = dict(zip(body.outputs, results, strict=True))
-    for name, dtype in definition.outputs.items():
-        check(
-            dtype in (None, outputs[name].dtype), f"output {name!r} is declared {dtype}, but is {outputs[name].dtype}"
-        )
-    return emit(inputs, outputs, tracer.checks)
+    declared = {name: each.dtype for name, each in zip(flow.body.outputs, flow.body.declared, strict=False) if each}
+    for label, name in outputs.items():
+        dtype = results[name].dtype
+        check(declared.get(name, dtype) == dtype, f"output {label!r} is declared {declared.get(name)}, but is {dtype}")
+    if tracer.shared.seeds:
+        raise NeedsKeys(tracer.shared.seeds)
+    return emit(ports.values(), {label: results[name] for label, name in outputs.items()}, tracer.shared.checks)
+
+
+def foreseen(
+    flow: Flow, algorithm: str, forms: Mapping[str, tuple[Dims, Any]], available: Collection[str], name: str
+) -> Input | None:
+    """The type and the dims of a value, if those of the available tensors decide them."""
+    ports = {each: input_tensor(each, DataType.of(dtype), dims) for each, (dims, dtype) in forms.items()}
+    with suppress(Error, NeedsCut, NeedsInput):
+        (result,) = _Tracer(flow, _Shared(algorithm, ports), dict(ports), set(available) - ports.keys()).stage([name])
+        return Input(result.dtype, result.shape)
+    return None
+
+
+class _NeedsStep(Exception):
+    """The node must run between graphs."""
+
+
+class _NeedsParts(Exception):
+    """The converter can go on only once an earlier stage has given these tensors."""
+
+    def __init__(self, parts: Sequence[Traced]) -> None:
+        self.parts = parts
+
+
+class _Shared:
+    """What the trace of a stage shares with those of the definitions of its ops."""
+
+    def __init__(self, algorithm: str, ports: Mapping[str, Traced]) -> None:
+        self.algorithm, self.ports, self.checks = algorithm, ports, Checks()
+        self.seeds: dict[str, float | None] = {}
+        """Of the random ops that have no input for their key yet."""
+
+    def random_key(self, name: str, seed: float | None) -> Traced:
+        if name not in self.ports:
+            self.seeds[name] = seed
+        return self.ports.get(name) or input_tensor(name, DataType.s64, (2,))
 
 
 class _Tracer:
-    def __init__(self, algorithm: str) -> None:
-        self._algorithm, self._count = algorithm, 0
-        self.checks = Checks()
+    def __init__(
+        self, flow: Flow, shared: _Shared, values: dict[str, Traced | None], containers: Collection[str] = ()
+    ) -> None:
+        self._flow, self.shared, self._values, self._containers = flow, shared, values, containers
+        self._conditions: set[str] = set()
+        values.update(dict.fromkeys([*containers, ""]))
 
-    def subgraph(self, body: Body, arguments: Sequence[Traced], outer: _Names, prefix: str = "") -> list[Traced]:
-        check(len(arguments) == len(body.inputs), f"its body has {len(body.inputs)} inputs, expected {len(arguments)}")
-        results = self._body(body, arguments, outer, prefix)
-        check(all(results), "an output of its body is an input that was left out")
-        return list(filter(None, results))
-
-    def _body(self, body: Body, arguments: Sequence[Traced | None], outer: _Names, prefix: str) -> list[Traced | None]:
-        self._count += len(body.nodes) + 1
-        if self._count > MOST_TRACED_NODES:
-            raise Unimplemented(f"its loops unroll to more than {MOST_TRACED_NODES:,} nodes")
-        own: _Names = {name: initializer(array) for name, array in body.constants.items()}
-        own.update(dict.fromkeys(body.inputs) | dict(zip(body.inputs, arguments, strict=False)))
-        names = ChainMap(own, outer)
-        for node in body.nodes:
+    def stage(self, outputs: Sequence[str]) -> list[Traced]:
+        """It goes on past a node that needs a cut, so that one cut serves all that do not depend on each other."""
+        need, blocked, wanted, own = NeedsCut(), set[str](), set(outputs), list(self.shared.ports)
+        self._values.update({name: None for name in self._flow.body.inputs if name not in self._values})
+        for node in self._flow.nodes_for(outputs, self._values):
             try:
-                results = self._node(node, names, prefix + node.name)
-            except (InvalidArguments, Unimplemented) as error:
-                raise type(error)(f"{node}: {error}") from None
-            except (Restart, NeedsInput) as need:
-                need.cause = need.cause or str(node)
-                raise
-            own.update(zip(node.outputs, results, strict=False))
-        return [names.get(name) for name in body.outputs]
+                if not blocked or blocked.isdisjoint(self._flow.reads(node)):
+                    self._node(node, "")
+                    own += node.outputs
+                    continue
+            except _NeedsStep:
+                need.steps.append(node)
+            except _NeedsParts as first:
+                parts = {part_name(node, number): part for number, part in enumerate(first.parts)}
+                if wanted.issuperset(parts):
+                    name_new(first.parts, node.name)
+                    self.shared.checks.sign(node, node.name)
+                    self._values.update(parts)
+                    continue
+                need.values |= dict.fromkeys(parts, "")
+            except NeedsData as data:
+                need.values |= self._to_be_computed(node, data, own)
+            blocked.update(node.outputs)
+        if need.values or need.steps or not wanted.isdisjoint(self._containers):
+            raise need
+        return cast(list[Traced], list(map(self._value, outputs)))
 
-    def _node(self, node: OnnxNode, names: _Names, label: str) -> Sequence[Traced | None]:
-        inputs = [names[name] if name else None for name in node.inputs]
+    def _to_be_computed(self, node: OnnxNode, data: NeedsData, own: Iterable[str]) -> dict[str, str]:
+        """The value nearest to the data on the way to the size, and those that the node's other sizes may need."""
+        names = {self._values[name]: name for name in own if self._values.get(name)}
+
+        def nearest(path: Iterable[Traced]) -> str:
+            return next((names[x] for x in path if x in names and names[x] not in self.shared.ports), "")
+
+        if not (asked := nearest(data.path)):
+            raise Unimplemented(f"{node}: {data}") from None
+        found = {}
+        for x in filter(None, map(self._value, node.inputs)):
+            if x.dtype in ("s32", "s64") and not is_symbolic(*x.shape) and x.size <= MOST_SYMBOLS:
+                try:
+                    with suppress(NeedsInput, Restart, InvalidArguments):
+                        x.on_host()
+                except NeedsData as other:
+                    found[nearest(other.path) or asked] = ""
+        return found | {asked: str(node)}
+
+    def _value(self, name: str) -> Traced | None:
+        if name not in self._values:
+            self._values[name] = initializer(self._flow.constants[name])
+        return self._values[name]
+
+    def _inlined(self, outputs: Sequence[str], prefix: str) -> list[Traced | None]:
+        """Of a branch or a definition. A graph cannot be cut within one, so its node becomes a step."""
+        try:
+            for node in self._flow.nodes_for(outputs, self._values):
+                self._node(node, prefix)
+        except (NeedsData, _NeedsParts):
+            raise _NeedsStep from None
+        if any(name in self._containers for name in outputs):
+            raise _NeedsStep
+        return list(map(self._value, outputs))
+
+    def _node(self, node: OnnxNode, prefix: str) -> None:
+        try:
+            results = self._results(node, label := prefix + node.name)
+        except NeedsData:
+            raise
+        except (InvalidArguments, Unimplemented) as error:
+            raise type(error)(f"{node}: {error}") from None
+        except (Restart, NeedsInput) as need:
+            need.cause = need.cause or str(node)
+            raise
+        name_new(filter(None, results), label)
+        self.shared.checks.sign(node, label)
+        self._values.update(zip(node.outputs, results, strict=False))
+        self._values[""] = None
+
+    def _results(self, node: OnnxNode, label: str) -> Sequence[Traced | None]:
+        if node.op_type in STEP_OPS:
+            raise _NeedsStep
+        for name in node.inputs if self._containers else ():
+            check(name not in self._containers, f"{name!r} is a sequence or an empty optional, expected a tensor")
+        inputs = list(map(self._value, node.inputs))
         check_types(node.parameters, [value.dtype if value else None for value in inputs])
-
-        def by_definition(*others: Traced | None) -> list[Traced | None]:
-            return self._body(_function_body(node, others or inputs), others or inputs, {}, f"{label}/")
-
-        def run(body: Body, arguments: Sequence[Traced]) -> list[Traced]:
-            return self.subgraph(body, arguments, names, f"{label}/")
-
-        if converter := node.version and CONVERTERS.get(node.op_type):
-            results = converter(Call(node, self._algorithm, self.checks, run, by_definition), *inputs)
-        else:
-            results = by_definition()
-        results = [results] if isinstance(results, Traced) else results
+        results = self._branch(node, label) if node.op_type == "If" else self._converted(node, inputs, label)
         for number, name in enumerate(node.outputs):
             if name and not any(results[number : number + 1]):
                 raise Unimplemented(f"its output {number}, {name!r}, is not supported")
-        name_new(filter(None, results), label)
-        self.checks.sign(node, label)
         return results
+
+    def _branch(self, node: OnnxNode, label: str) -> Sequence[Traced | None]:
+        """One that dims or a few of the model's inputs decide is traced, so it fuses with what is around it."""
+        name = node.inputs[0]
+        condition = cast(Traced, self._value(name))
+        if condition.array is None and not self._flow.is_repeatable(name):
+            is_from_caller = all(x.name in self._flow.body.inputs for x in ancestors(condition) if x.kind == INPUT)
+            if not is_from_caller or len(self._conditions | {name}) > _MOST_CONDITIONS:
+                raise _NeedsStep
+            self._conditions.add(name)
+        try:
+            body = node.attrs["then_branch" if condition.number() else "else_branch"]
+        except NeedsData:
+            raise _NeedsStep from None
+        check(not body.inputs, f"its body has {len(body.inputs)} inputs, expected 0")
+        check(
+            len(body.outputs) >= len(node.outputs),
+            f"its body has {len(body.outputs)} outputs, expected {len(node.outputs)}",
+        )
+        return self._inlined(body.outputs, f"{label}/")
+
+    def _converted(self, node: OnnxNode, inputs: Sequence[Traced | None], label: str) -> Sequence[Traced | None]:
+        shared = self.shared
+
+        def by_definition(*others: Traced | None) -> list[Traced | None]:
+            body = _function_body(node, others or inputs)
+            values = dict.fromkeys(body.inputs) | dict(zip(body.inputs, others or inputs, strict=False))
+            wanted = [name if output else "" for name, output in zip(body.outputs, node.outputs, strict=False)]
+            return _Tracer(Flow(body), shared, values)._inlined(wanted, f"{label}/")
+
+        def computed(*parts: Traced) -> list[Traced]:
+            if all(each.array is not None for each in parts):
+                return list(parts)
+            if not (names := list(parts_among(node, self._values))):
+                raise _NeedsParts(parts)
+            shared.checks.forget_unsigned()  # The earlier stage has made them.
+            return cast(list[Traced], [self._values[name] for name in names])
+
+        def random_key() -> Traced:
+            return shared.random_key(f"{name_of(node)}#key", node.attrs.get("seed"))
+
+        converter = CONVERTERS.get(node.op_type)
+        call = Call(node, shared.algorithm, shared.checks, by_definition, computed, random_key)
+        results = converter(call, *inputs) if converter else by_definition()
+        return _cut_to_length([results] if isinstance(results, Traced | Prefix) else results, computed)
+
+
+def _cut_to_length(
+    results: Sequence[Traced | Prefix | None], computed: Callable[..., list[Traced]]
+) -> Sequence[Traced | None]:
+    if not any(isinstance(each, Prefix) for each in results):
+        return cast(Sequence[Traced | None], results)
+    parts = iter(computed(*(x for each in results if each for x in (each[:2] if isinstance(each, Prefix) else [each]))))
+    return [
+        narrow(next(parts), each.axis, 0, next(parts).number()) if isinstance(each, Prefix) else each and next(parts)
+        for each in results
+    ]
 
 
 def _function_body(node: OnnxNode, inputs: Sequence[Traced | None]) -> Body:

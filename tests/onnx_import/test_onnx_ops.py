@@ -11,6 +11,7 @@ import dnnl_runtime as dnnl
 import dnnl_runtime.onnx
 from dnnl_runtime.onnx.functions import BY_DEFINITION
 from dnnl_runtime.onnx.ops import CONVERTERS
+from dnnl_runtime.onnx.reading import WITHOUT_CONVERTERS
 
 
 def test_quantize_rounds_before_it_adds_the_zero_point(any_engine):
@@ -189,7 +190,7 @@ def test_the_manual_lists_the_supported_ops():
         return {name for row in re.findall(r"^\| [\w ]+ \| (.+) \|$", table, re.M)[1:] for name in row.split(", ")}
 
     own = {name for name in CONVERTERS if name.startswith("com.microsoft.")} | {"SimplifiedLayerNormalization"}
-    assert listed("Ops") == {*CONVERTERS, *BY_DEFINITION} - own
+    assert listed("Ops") == {*CONVERTERS, *BY_DEFINITION, *WITHOUT_CONVERTERS} - own
     assert listed("ONNX Runtime's ops") == {"LayerNormalization", *(name.rpartition(".")[2] for name in own)}
 
 

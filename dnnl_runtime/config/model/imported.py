@@ -28,16 +28,16 @@ class OnnxModel(Model):
             definition = read(path)
 
         # With something unsupported, the inputs are not all known, and compiling will say why.
-        declared = {name: Declared(dtype.numpy, pattern) for name, (dtype, pattern) in definition.inputs.items()}
+        declared = {name: Declared(port.dtype.numpy, port.pattern) for name, port in definition.inputs.items()}
         super().__init__(table, runtime, {} if definition.lacking else read_inputs(table["inputs"], flags, declared))
         self._definition = with_shapes(definition, {name: values.shape for name, values in self.inputs.items()})
-        outputs = definition.body.outputs
+        outputs = definition.output_names
         for name, file in table["outputs"].table().items():
             if name not in outputs:
                 raise file.error(f"the model's outputs are {', '.join(outputs)}{suggest(name, outputs)}")
         self._result_name = outputs[0]
         self._read_destinations(flags, outputs)
-        makers = (node.op_type for node in definition.body.nodes if self._result_name in node.outputs)
+        makers = (node.op_type for node in definition.body.nodes if definition.body.outputs[0] in node.outputs)
         self._gives_probabilities = "Softmax" in makers
 
     def flops(self, compiled: Compiled) -> int:

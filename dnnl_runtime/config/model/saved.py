@@ -27,7 +27,7 @@ class SavedModel(Model):
             raise flags["weights"].error("a saved model holds its own weights")
         table, self._path = ConfigValue({}, "model"), path
         inputs, outputs, _ = summary_of(path)
-        declared = {name: Declared(dtype.numpy, pattern) for name, (dtype, pattern) in inputs.items()}
+        declared = {name: Declared(dtype.numpy, pattern) for name, (dtype, pattern, *_) in inputs.items()}
         super().__init__(table, runtime, read_inputs(table["inputs"], flags, declared))
         self._result_name = outputs[0]
         self._read_destinations(flags, outputs)

@@ -59,6 +59,9 @@ class Checks:
             self._signed.append(_Condition(is_met, f"{node}: {complaint}", checked_by))
         self._unsigned.clear()
 
+    def forget_unsigned(self) -> None:
+        self._unsigned.clear()
+
     def conditions(self) -> dict[str, Traced]:
         """One boolean for each complaint."""
         found: dict[str, Traced] = {}

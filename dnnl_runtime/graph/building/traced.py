@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -13,7 +12,8 @@ import numpy as np
 
 from dnnl_runtime.errors import InvalidArguments, check
 from dnnl_runtime.graph.building.folding import Array, can_fold, fold, fold_ratios, holds_symbols, stored
-from dnnl_runtime.graph.building.needs import MOST_HOST_ELEMENTS, NeedsData, NeedsInput
+from dnnl_runtime.graph.building.folding_lines import ALONG_AN_AXIS
+from dnnl_runtime.graph.building.needs import MOST_HOST_ELEMENTS, MOST_SYMBOLS, NeedsData, NeedsInput
 from dnnl_runtime.graph.building.ratios import Inexact, Ratio, whole
 from dnnl_runtime.graph.definition.schemas import SCHEMAS
 from dnnl_runtime.graph.definition.schemas.structure import transposition
@@ -28,7 +28,6 @@ _WRAPPING = ("Add", "Subtract", "Multiply", "MatMul", "ReduceSum", "ReduceProd")
 _VIEWS = ("Expand", "Slice", "StaticReshape", "StaticTranspose")
 _ON_SYMBOLS = (*_VIEWS, *_WRAPPING, "Concat", "FMod", "Gather", "Mod", "Select", "TruncDivide", "TypeCast")
 """Comparisons are left to the graph. On the host, each new outcome would mean a new compilation."""
-_MOST_SYMBOLS = 16  # Enough for any shape. In the graph, each of them is an op.
 _serials = itertools.count()
 
 
@@ -90,20 +89,28 @@ class Traced:
         if self.array is not None:
             return self.array
         if self.evaluated is None:
-            if not self.is_small or not (self.kind == INPUT or can_fold(self.kind, self.inputs[0].dtype)):
-                raise NeedsData(f"a shape, an axis or a condition depends on the data in {self.name!r}")
-            if self.kind == INPUT:
-                raise NeedsInput(self.name)
-            if self.kind == "TypeCast" and self.dtype in WIDE_INTEGERS and self.inputs[0].dtype.is_float:
-                with suppress(Inexact):
-                    self.evaluated = stored(np.frompyfunc(whole, 1, 1)(_ratios(self.inputs[0], {})), self.dtype)
-                    return self.evaluated
-            operands = [each.on_host() for each in self.inputs]
             try:
-                self.evaluated = fold(self.kind, self.attrs, operands, fixed(self.shape), self.dtype, self.position)
-            except InvalidArguments as error:  # A later node may be the one that asks, so name the one at fault.
-                raise InvalidArguments(f"{error} in {self.name!r}" if self.name else str(error)) from None
+                self.evaluated = _worked_out(self)
+            except NeedsData as need:
+                need.path.append(self)
+                raise
         return self.evaluated
+
+    @property
+    def is_for_kernels(self) -> bool:
+        """Whether the host cannot work it out from its operands, or only by compiling for each of their values."""
+        if self.kind == INPUT or self.array is not None:
+            return not self.is_small
+        if not self.is_small or not can_fold(self.kind, self.inputs[0].dtype):
+            return True
+        if not self.name:  # No earlier graph can give what a converter has only just made.
+            return False
+        if is_symbolic(*self.shape, *self.attrs.get("starts", ()), *(n for each in self.inputs for n in each.shape)):
+            return True
+        variable = [each for each in self.inputs if each.array is None and _reads_an_input(each)]
+        if self.kind in ALONG_AN_AXIS or (self.kind == "Gather" and self.inputs[1] in variable):
+            return bool(variable)
+        return any(each.size > MOST_SYMBOLS or (each.dtype.is_float and not self.dtype.is_float) for each in variable)
 
     def numbers(self) -> list[Any]:
         """`on_host`, flat. Integers may be symbols."""
@@ -255,6 +262,40 @@ def name_new(results: Iterable[Traced], name: str) -> None:
             pending += x.inputs
 
 
+def _worked_out(x: Traced) -> Array:
+    def for_kernels() -> NeedsData:
+        return NeedsData(f"a shape, an axis or a condition depends on the data in {x.name!r}")
+
+    if x.is_for_kernels:
+        raise for_kernels()
+    if x.kind == INPUT:
+        raise NeedsInput(x.name)
+    if x.kind == "TypeCast" and x.dtype in WIDE_INTEGERS and x.inputs[0].dtype.is_float:
+        try:
+            return stored(np.frompyfunc(whole, 1, 1)(_ratios(x.inputs[0], {})), x.dtype)
+        except Inexact:
+            if x.name and any(each.array is not None and holds_symbols(each.array) for each in ancestors(x)):
+                raise for_kernels() from None
+    operands = [each.on_host() for each in x.inputs]
+    try:
+        return fold(x.kind, x.attrs, operands, fixed(x.shape), x.dtype, x.position)
+    except InvalidArguments as error:  # A later node may be the one that asks, so name the one at fault.
+        raise InvalidArguments(f"{error} in {x.name!r}" if x.name else str(error)) from None
+
+
+def ancestors(x: Traced) -> Iterator[Traced]:
+    """The tensor, and all that it is made from."""
+    seen, pending = {x}, [x]
+    while pending:
+        yield (each := pending.pop())
+        pending += (unseen := set(each.inputs) - seen)
+        seen |= unseen
+
+
+def _reads_an_input(x: Traced) -> bool:
+    return any(each.kind == INPUT for each in ancestors(x))
+
+
 def _ratios(x: Traced, known: dict[Traced, Array]) -> Array:
     """The values as exact ratios, through which symbols pass where they would not through floats."""
     if x not in known:
@@ -275,7 +316,7 @@ def _folded_early(x: Traced) -> Traced:
     if is_symbolic(*x.shape, *x.attrs.get("starts", ())) or not all(each.is_small for each in (x, *x.inputs)):
         return x
     if any(map(holds_symbols, arrays)):
-        is_whole = not x.dtype.is_float and x.dtype != "boolean" and x.size <= _MOST_SYMBOLS
+        is_whole = not x.dtype.is_float and x.dtype != "boolean" and x.size <= MOST_SYMBOLS
         if not is_whole or x.kind not in _ON_SYMBOLS or (x.kind == "Gather" and holds_symbols(arrays[1])):
             return x
     return Traced(x.dtype, x.shape, x.on_host())

@@ -1,9 +1,8 @@
-"""The two ways in which a caller's data reaches the kernels of a compiled graph: in place, or through copies."""
+"""How a caller's data reaches the kernels of a compiled graph: in place, through copies, or from the device."""
 
 from __future__ import annotations
 
 import math
-from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, TypeAlias
@@ -19,7 +18,9 @@ from dnnl_runtime.device import HOST, Argument, HostStorage, Storage, address_of
 from dnnl_runtime.graph.backends.profile import observers
 from dnnl_runtime.graph.running.executable import Executable
 from dnnl_runtime.graph.sizes.layouts import concrete
-from dnnl_runtime.graph.sizes.symbols import Sizes
+from dnnl_runtime.graph.sizes.symbols import Sizes, formula, is_symbolic
+from dnnl_runtime.graph.sizes.variants import Pattern
+from dnnl_runtime.locks import cached_property
 
 Arrays: TypeAlias = dict[str, NDArray[Any]]
 Addresses: TypeAlias = Mapping[str, int]
@@ -30,7 +31,7 @@ Staging: TypeAlias = WeakValueDictionary[tuple[int, int], Storage]
 _MOST_UNALIGNED_BYTES = 1 << 14
 
 
-class Caller(ABC):
+class Caller:
     """Runs one compilation, a call at a time, at the sizes that it was last given."""
 
     def __init__(self, executable: Executable, stream: Stream) -> None:
@@ -47,13 +48,22 @@ class Caller(ABC):
     def resize(self, sizes: Sizes) -> None:
         self.frame.resize(self._assembly.given(sizes))
 
-    @abstractmethod
+    @cached_property
+    def patterns(self) -> dict[str, Pattern]:
+        """Of the outputs. An open dim is named by its formula."""
+        layouts = zip(self._outputs, self._layout_numbers[len(self._inputs) :], strict=True)
+        return {
+            name: tuple(formula(dim) if is_symbolic(dim) else dim for dim in self._layouts[number].dims)
+            for name, number in layouts
+        }
+
     def on_arrays(self, arrays: Sequence[NDArray[Any]]) -> Arrays:
         """The outputs, as new arrays."""
+        raise NotImplementedError
 
-    @abstractmethod
     def at_addresses(self, inputs: Addresses, outputs: Addresses) -> Arrays:
         """The outputs that have no address come back as new arrays. All types must have 8 bits or more."""
+        raise NotImplementedError
 
     def _run(self) -> None:
         self._stream.queue.submit(self.frame.launches(), ()).wait()
@@ -126,6 +136,23 @@ class CopyingCaller(Caller):
             else:
                 results[name] = memory.numpy().copy() if isinstance(memory.storage, HostStorage) else memory.numpy()
         return results
+
+
+class ResidentCaller(Caller):
+    """The tensors on both sides stay on the device, as they do between the stages of a model."""
+
+    def resize(self, sizes: Sizes) -> None:
+        super().resize(sizes)
+        descs = [concrete(layout, sizes) for layout in self._layouts]
+        self._descs = [descs[number] for number in self._layout_numbers]
+
+    def on_memories(self, memories: Sequence[api.Memory]) -> dict[str, api.Memory]:
+        """The outputs, as new memories. All are row-major."""
+        results = [api.Memory(desc, self._stream.engine) for desc in self._descs[len(memories) :]]
+        for port, (memory, desc) in enumerate(zip([*memories, *results], self._descs, strict=True)):
+            self.frame.place_port(port, Argument(memory.storage, desc))
+        self._run()
+        return dict(zip(self._outputs, results, strict=True))
 
 
 def _new_array(dims: tuple[int, ...], dtype: np.dtype[Any], nbytes: int) -> NDArray[Any]:

@@ -58,10 +58,13 @@ class CompiledGraph:
         *,
         origin: Origin | None = None,
         restored: Sequence[Variant[Executable]] = (),
+        numbers: Mapping[Any, Pattern] = MappingProxyType({}),
+        waits: bool = False,
     ) -> None:
         """An importer's graph depends on the dims of the inputs, so `outline` gets them, with symbols for open ones.
 
         One that is the same for all dims has an `origin`. `restored` holds the `programs` of an earlier compilation.
+        `numbers` are further sizes that each call gives, which `outline` gets as if they were the dims of inputs.
         """
         self._resources = resources or Resources()
         derived = self._resources.derived
@@ -73,7 +76,8 @@ class CompiledGraph:
 
         self.engine, self._ports, self._settings = settings.engine, ports, settings
         self._source = origin and (origin, outline)
-        self._variants = Variants({name: port.pattern for name, port in ports.items()}, compile_for, restored)
+        patterns = {name: port.pattern for name, port in ports.items()} | dict(numbers)
+        self._variants = Variants(patterns, compile_for, restored, waits=waits)
 
     @property
     def inputs(self) -> Mapping[str, LogicalTensor]:

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from dnnl_runtime.api import Engine, Stream
 from dnnl_runtime.graph.backends.profile import observers
-from dnnl_runtime.graph.running.callers import Caller, CopyingCaller, DirectCaller, Staging
+from dnnl_runtime.graph.running.callers import Caller, CopyingCaller, DirectCaller, ResidentCaller, Staging
 from dnnl_runtime.graph.running.executable import Executable
 from dnnl_runtime.graph.sizes.symbols import Sizes
 
@@ -36,15 +36,15 @@ class Workspace:
         self._callers: WeakKeyDictionary[object, Caller] = WeakKeyDictionary()
         """That of each executable, and for each graph the one that it used last."""
 
-    def caller_for(self, graph: object, key: Hashable, find: Find) -> Caller:
-        """`key` tells the dims of the graph's inputs apart."""
+    def caller_for(self, graph: object, key: Hashable, find: Find, *, is_resident: bool = False) -> Caller:
+        """`key` tells the dims of the graph's inputs apart. A resident graph takes and gives memories of the engine."""
         caller, observing = self._callers.get(graph), observers()
         if caller and caller.key == key and caller.observers == observing:
             return caller
         executable, sizes = find()
         caller = self._callers.get(executable)
         if caller is None or caller.observers != observing:
-            caller = self._new_caller(executable)
+            caller = ResidentCaller(executable, self._stream) if is_resident else self._new_caller(executable)
         caller.resize(sizes)
         if (nbytes := caller.frame.arena_bytes) > self._arena.nbytes:
             self._callers.clear()  # They would keep the old arena alive.

@@ -20,7 +20,13 @@ Pattern: TypeAlias = Sequence[int | str | None]
 
 MOST_VARIANTS = 64
 _TYPICAL_EXTENT = 19
-_SIZES_BEFORE_A_WARNING = 4
+REPEATS_BEFORE_A_WARNING = 4
+
+
+class ValuesOf(NamedTuple):
+    """A key whose pattern stands for the elements of an input, and not for its dims."""
+
+    name: str
 
 
 class Variant(NamedTuple, Generic[T]):
@@ -36,8 +42,10 @@ class Variants(Generic[Key, T]):
         patterns: Mapping[Key, Pattern],
         compile: Callable[[Mapping[Key, Dims]], T],
         restored: Sequence[Variant[T]] = (),
+        *,
+        waits: bool = False,
     ) -> None:
-        """With variants that another process has compiled, it compiles nothing now."""
+        """It compiles at once for typical sizes, unless it `waits` for a call or has variants from another process."""
         self._patterns, self._lock = patterns, new_lock()
         self._unknown = [(key, axis) for key, dims in patterns.items() for axis, n in enumerate(dims) if is_open(n)]
         self._compile: Callable[[Mapping[Key, Dims]], T] | None = compile
@@ -46,7 +54,7 @@ class Variants(Generic[Key, T]):
         """The newest first."""
         self._has_warned = False
         self.latest = next(iter(restored), None)
-        if restored:
+        if restored or (waits and self._unknown):
             return
         if not self._unknown:
             self._add((), may_fix=True)
@@ -93,14 +101,23 @@ class Variants(Generic[Key, T]):
         """Once, when a dim has had several compilations that each serve one value of it."""
         for number, cause in scope.causes.items():
             values = {each.scope.sizes.values[number] for each in self.known if number in each.scope.causes}
-            if len(values) >= _SIZES_BEFORE_A_WARNING and not self._has_warned:
+            if len(values) >= REPEATS_BEFORE_A_WARNING and not self._has_warned:
                 self._has_warned, (key, axis) = True, self._unknown[number]
                 name = f" ({label})" if (label := self._patterns[key][axis]) else ""
                 message = (
                     f"the model compiles again for each size of axis {axis}{name} of input {key!r}, because "
                     f"{cause or 'one of its ops'} needs a known size; pad the inputs to a few sizes to avoid that"
                 )
+                if isinstance(key, ValuesOf):
+                    message = repeats_for_values(key.name, cause)
                 warnings.warn(message, RuntimeWarning, stacklevel=1)
+
+
+def repeats_for_values(name: str, cause: str) -> str:
+    return (
+        f"the model compiles again for each value of {name!r}, because {cause or 'one of its ops'} must know it "
+        "beforehand; keep to a few values to avoid that"
+    )
 
 
 def is_open(dim: int | str | None) -> bool:

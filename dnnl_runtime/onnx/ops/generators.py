@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from dnnl_runtime.errors import Unimplemented, check
 from dnnl_runtime.graph.building.algebra import axis_of, diagonals, pick, positions, progression, where
@@ -30,15 +31,27 @@ def _constant_of_shape(call: Call, shape: Traced) -> Traced:
 
 @converts("Range")
 def _range(call: Call, start: Traced, limit: Traced, delta: Traced) -> Traced:
-    first, last, step = start.number(), limit.number(), delta.number()
-    check(step, "delta is 0")
     if start.dtype.is_float:
-        check(math.isfinite((last - first) / step), f"there is no end to the range from {first} to {last} by {step}")
-        count = math.ceil((last - first) / step)
+        count = _float_count(call, *(each.reshape(()) for each in (start, limit, delta)))
     else:
+        first, last, step = start.number(), limit.number(), delta.number()
+        check(step, "delta is 0")
         count = (last - first + step - (1 if step > 0 else -1)) // step
     wide = start.wide_dtype if start.dtype.is_float else DataType.s64  # The span may not fit where the ends do.
     return progression(max(count, 0), start.reshape(()).to(wide), delta.reshape(()).to(wide)).to(start.dtype)
+
+
+def _float_count(call: Call, start: Traced, limit: Traced, delta: Traced) -> Any:
+    """Floats are no symbols, so where they are not constants a kernel works out the count."""
+    if all(each.array is not None for each in (start, limit, delta)):
+        first, last, step = start.number(), limit.number(), delta.number()
+        check(step, "delta is 0")
+        check(math.isfinite((last - first) / step), f"there is no end to the range from {first} to {last} by {step}")
+        return math.ceil((last - first) / step)
+    steps = ((limit.widened() - start.widened()) / delta.widened()).apply("Ceil")
+    call.checks.require(delta.differs(0), "delta is 0")
+    call.checks.require(steps.apply("Abs") < math.inf, "there is no end to the range")
+    return call.computed(steps.to(DataType.s64))[0].number()
 
 
 @converts("EyeLike")

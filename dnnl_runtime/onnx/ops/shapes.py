@@ -11,11 +11,6 @@ from dnnl_runtime.layout import DataType
 from dnnl_runtime.onnx.call import Call, Results, converts
 
 
-@converts("Identity")
-def _identity(call: Call, x: Traced) -> Traced:
-    return x
-
-
 @converts("Dropout")
 def _dropout(call: Call, x: Traced, ratio: Traced | None = None, is_training: Traced | None = None) -> Results:
     if is_training and is_training.number() and (not ratio or ratio.number()):

@@ -1,0 +1,118 @@
+"""Ops that keep as many elements as the data says. One stage counts them, and the next is given that size."""
+
+from __future__ import annotations
+
+import math
+
+from dnnl_runtime.errors import check
+from dnnl_runtime.graph.building.algebra import (
+    arange,
+    axis_of,
+    concat,
+    full,
+    move_axis,
+    narrow,
+    pick,
+    reduce,
+    stack,
+    where,
+)
+from dnnl_runtime.graph.building.traced import Traced, op, op_with_outputs
+from dnnl_runtime.graph.sizes.layouts import replaced
+from dnnl_runtime.graph.sizes.symbols import smaller
+from dnnl_runtime.layout import DataType
+from dnnl_runtime.onnx.call import Call, Results, converts
+
+S64 = DataType.s64
+
+
+@converts("NonZero")
+def _non_zero(call: Call, x: Traced) -> Traced:
+    flags = (x if x.dtype == "boolean" else x.differs(0)).reshape((x.size,))
+    (count,) = call.computed(_count(flags))
+    if not x.rank or not count.number():
+        return full((x.rank, count.number()), 0, S64)
+    flat, rows = _places(flags, count.number()), []
+    for axis, extent in enumerate(x.shape):
+        row = flat.apply("TruncDivide", math.prod(x.shape[axis + 1 :])) if axis < x.rank - 1 else flat
+        rows.append(row % extent if axis else row)
+    return stack(rows, 0)
+
+
+@converts("Compress")
+def _compress(call: Call, x: Traced, condition: Traced) -> Traced:
+    check(condition.rank == 1, f"the condition has dims {condition.shape}, expected a vector")
+    x, axis = (x.reshape((x.size,)), 0) if call["axis"] is None else (x, axis_of(call["axis"], x.rank))
+    flags = narrow(condition, 0, 0, smaller(condition.size, x.shape[axis]))
+    (count,) = call.computed(_count(flags))
+    if not count.number():
+        return full(replaced(x.shape, axis, 0), 0, x.dtype)
+    return op("Gather", x, _places(flags, count.number()), axis=axis)
+
+
+@converts("Unique")
+def _unique(call: Call, x: Traced) -> Results:
+    x, axis = (x.reshape((x.size,)), 0) if call["axis"] is None else (x, axis_of(call["axis"], x.rank))
+    length = x.shape[axis]
+    if not length:
+        return x, *[full((0,), 0, S64)] * 3
+    order, is_first = _sorted(_keys(move_axis(x, axis, 0).reshape((length, x.size // length))))
+    order, is_first, count = call.computed(order, is_first, _count(is_first))
+    starts = _places(is_first, count.number())
+    firsts, inverse = op("Gather", order, starts), _put(order, _running_count(is_first) - 1)
+    counts = concat([narrow(starts, 0, 1, starts.size - 1), starts.like(length).reshape((1,))], 0) - starts
+    if not call["sorted"]:
+        firsts, by_first = _ascending(firsts)
+        counts, inverse = (
+            op("Gather", counts, by_first),
+            op("Gather", _put(by_first, arange(firsts.size, S64)), inverse),
+        )
+    return op("Gather", x, firsts, axis=axis), firsts, inverse, counts
+
+
+def _count(flags: Traced) -> Traced:
+    return reduce("Sum", flags.to(S64))
+
+
+def _running_count(flags: Traced) -> Traced:
+    return op("CumSum", flags.to(S64), axis=0)
+
+
+def _places(flags: Traced, count: int) -> Traced:
+    """Where the `count` true flags are. Scatter skips the others, whose targets lie past the end."""
+    targets = where(flags, _running_count(flags) - 1, count)
+    return op("Scatter", full((count,), 0, S64), targets, arange(flags.size, S64), axis=0)
+
+
+def _put(permutation: Traced, values: Traced) -> Traced:
+    return op("Scatter", full(values.shape, 0, values.dtype), permutation, values, axis=0)
+
+
+def _ascending(line: Traced) -> list[Traced]:
+    """The values and where they were. Equal ones keep their order."""
+    return op_with_outputs(2, "TopK", [line], {"k": line.size, "axis": 0, "largest": False})
+
+
+def _sorted(line: Traced) -> tuple[Traced, Traced]:
+    """The order of the elements, and which in that order differ from the one before. All NaNs count as one value."""
+    if line.dtype.is_float:
+        line = line.widened() + 0  # It makes -0 into 0.
+    values, order = _ascending(line.to(DataType.u8) if line.dtype == "boolean" else line)
+    earlier, later = narrow(values, 0, 0, line.size - 1), narrow(values, 0, 1, line.size - 1)
+    changes = later.differs(earlier) & earlier.equals(earlier) if line.dtype.is_float else later.differs(earlier)
+    return order, concat([full((1,), True, DataType.boolean), changes], 0)
+
+
+def _keys(rows: Traced) -> Traced:
+    """A number for each row, which sorts as the row does. Each round ranks the entries and joins them in pairs."""
+    count, width = rows.shape
+    if not width:
+        return full((count,), 0, S64)
+    while width > 1:
+        order, is_first = _sorted(rows.reshape((total := count * width,)))
+        ranks = _put(order, _running_count(is_first)).reshape((count, width))
+        if width % 2:
+            ranks = concat([ranks, full((count, 1), 0, S64)], 1)
+        pairs = ranks.reshape((count, width := (width + 1) // 2, 2))
+        rows = pick(pairs, 2, 0) * (total + 1) + pick(pairs, 2, 1)
+    return rows.reshape((count,))

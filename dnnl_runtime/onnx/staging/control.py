@@ -1,0 +1,200 @@
+"""Branches and loops. Each runs the script of a body, whose stages are compiled once for all trips."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dnnl_runtime.errors import InvalidArguments, Unimplemented, check
+from dnnl_runtime.graph.running.stage_graph import Held
+from dnnl_runtime.layout import DataType
+from dnnl_runtime.onnx.definition import Input, OnnxNode, StandardFunction
+from dnnl_runtime.onnx.staging.nodes import NodeStep
+from dnnl_runtime.onnx.staging.script import Context, Script, Step
+from dnnl_runtime.onnx.staging.values import (
+    NOTHING,
+    RunValue,
+    Tensors,
+    Values,
+    axis_among,
+    integer,
+    sequence,
+    stacked,
+    tensor,
+    truth,
+)
+
+
+class _WithBodies(NodeStep):
+    def __init__(self, node: OnnxNode, captured: Sequence[str], scripts: Mapping[str, Script]) -> None:
+        super().__init__(node, captured)
+        self._scripts = scripts
+        self._declared = {title: node.attrs[title].declared for title in scripts}
+        self._check_bodies()
+
+    def scripts(self, context: Context) -> list[tuple[str, Script, Context]]:
+        return [(title, script, context) for title, script in self._scripts.items()]
+
+    def _check_bodies(self) -> None:
+        for body in self._scripts.values():
+            self._check_counts(body, len(self._inputs), len(self._outputs))
+
+    def _check_counts(self, body: Script, inputs: int, outputs: int) -> None:
+        check(len(body.inputs) == inputs, f"its body has {len(body.inputs)} inputs, expected {inputs}")
+        check(len(body.outputs) >= outputs, f"its body has {len(body.outputs)} outputs, expected {outputs}")
+
+    def _without_trips(self, number: int, values: Values, arguments: Sequence[RunValue], context: Context) -> Held:
+        """Zeros of the type and the dims that an output of the body would have had."""
+        body, declared = self._scripts["body"], self._declared["body"][number]
+        dims = declared and declared.pattern
+        if dims is None or not all(isinstance(dim, int) for dim in dims):
+            from dnnl_runtime.onnx.tracing import foreseen
+
+            values = values | dict(zip(body.inputs, arguments, strict=True))
+            forms = {name: each.form for name, each in values.items() if each.form}
+            declared = (
+                foreseen(context.flow(), context.algorithm, forms, list(values), body.outputs[number]) or declared
+            )
+        if not declared:
+            raise InvalidArguments(f"with no trip, the type of output {number} of its body must be declared")
+        dims = [dim if isinstance(dim, int) else 0 for dim in declared.pattern or ()]
+        return Held(np.broadcast_to(np.zeros((), declared.dtype.numpy), dims))
+
+
+class Branch(_WithBodies):
+    def _check_bodies(self) -> None:
+        for body in self._scripts.values():
+            self._check_counts(body, 0, len(self._outputs))
+
+    def _results(self, inputs: list[RunValue], captured: Values, context: Context) -> Sequence[RunValue]:
+        taken = "then_branch" if truth("the condition", inputs[0]) else "else_branch"
+        return self._scripts[taken].run(captured, (), context)
+
+
+class Loop(_WithBodies):
+    def _check_bodies(self) -> None:
+        inputs = max(len(self._inputs), 2)
+        self._check_counts(self._scripts["body"], inputs, 1 + max(inputs - 2, len(self._outputs)))
+
+    def _results(self, inputs: list[RunValue], captured: Values, context: Context) -> Sequence[RunValue]:
+        (limit, condition), carried, body = [*inputs, NOTHING, NOTHING][:2], inputs[2:], self._scripts["body"]
+        going = Held(np.array(True)) if condition is NOTHING else condition
+        gathered: list[list[NDArray[Any]]] = [[] for _ in body.outputs[1 + len(carried) :]]
+        for trip in itertools.count() if limit is NOTHING else range(integer("the trip count", limit)):
+            if not truth("the condition", going):
+                if condition is NOTHING:
+                    raise Unimplemented("it has no condition, yet its body gives false; runtimes disagree on that")
+                break
+            going, *results = body.run(captured, [Held(np.array(trip, np.int64)), going, *carried], context)
+            carried = results[: len(carried)]
+            for parts, result in zip(gathered, results[len(carried) :], strict=True):
+                parts.append(tensor("what it gathers", result).array)
+        arguments = [Held(np.array(0, np.int64)), going, *carried]
+        return carried + [
+            stacked(parts, 0) if parts else _none_of(self._without_trips(number, captured, arguments, context), 0)
+            for number, parts in enumerate(gathered, 1 + len(carried))
+        ]
+
+
+class Scan(_WithBodies):
+    def _check_bodies(self) -> None:
+        count, inputs, body = self._attrs["num_scan_inputs"], len(self._inputs), self._scripts["body"]
+        check(0 < count <= inputs, f"num_scan_inputs is {count}, but it has {inputs} inputs")
+        self._check_counts(body, inputs, max(inputs - count, len(self._outputs)))
+        self._sources = self._placings("input", count)
+        self._targets = self._placings("output", len(body.outputs) - inputs + count)
+
+    def _placings(self, side: str, count: int) -> list[tuple[int, int]]:
+        """The axis of each tensor, and whether it is taken backwards."""
+        lists = {
+            name: self._attrs.get(name) or [0] * count for name in (f"scan_{side}_axes", f"scan_{side}_directions")
+        }
+        for name, numbers in lists.items():
+            check(len(numbers) == count, f"{name} is {numbers}, expected {count} numbers")
+        return list(zip(*lists.values(), strict=True))
+
+    def _results(self, inputs: list[RunValue], captured: Values, context: Context) -> Sequence[RunValue]:
+        body, carried = self._scripts["body"], inputs[: -len(self._sources)]
+        lines, patterns = [], []
+        for value, (axis, is_reversed) in zip(inputs[len(carried) :], self._sources, strict=True):
+            whole = tensor("a scanned input", value)
+            axis = axis_among(axis, whole.array.ndim)
+            lines.append(np.moveaxis(whole.array, axis, 0)[:: -1 if is_reversed else 1])
+            patterns.append([*whole.pattern[:axis], *whole.pattern[axis + 1 :]])
+        lengths = list(map(len, lines))
+        check(len(set(lengths)) == 1, f"the scanned inputs have the lengths {lengths}")
+        gathered: list[list[NDArray[Any]]] = [[] for _ in self._targets]
+        for step in range(lengths[0]):
+            slices = [Held(line[step, ...], pattern) for line, pattern in zip(lines, patterns, strict=True)]
+            results = body.run(captured, [*carried, *slices], context)
+            carried = results[: len(carried)]
+            for parts, result in zip(gathered, results[len(carried) :], strict=True):
+                parts.append(tensor("what it gathers", result).array)
+        arguments = [*carried, *(Held(np.broadcast_to(np.zeros((), x.dtype), x.shape[1:])) for x in lines)]
+        return carried + [
+            stacked(parts[:: -1 if is_reversed else 1], axis)
+            if parts
+            else _none_of(self._without_trips(number, captured, arguments, context), axis)
+            for number, (parts, (axis, is_reversed)) in enumerate(
+                zip(gathered, self._targets, strict=True), len(carried)
+            )
+        ]
+
+
+class SequenceMap(_WithBodies):
+    def _results(self, inputs: list[RunValue], captured: Values, context: Context) -> Sequence[RunValue]:
+        body, length = self._scripts["body"], sequence("the first input", inputs[0]).length
+        lengths = [each.length for each in inputs if isinstance(each, Tensors)]
+        check(len(set(lengths)) == 1, f"the sequences have the lengths {lengths}")
+        mapped: list[list[Held]] = [[] for _ in body.outputs]
+        for position in range(length):
+            arguments = [each[position] if isinstance(each, Tensors) else each for each in inputs]
+            for items, result in zip(mapped, body.run(captured, arguments, context), strict=True):
+                items.append(tensor("a result of its body", result))
+        firsts = [
+            items[0] if items else self._without_trips(number, captured, inputs, context)
+            for number, items in enumerate(mapped)
+        ]
+        return [Tensors(first.form[1], items) for first, items in zip(firsts, mapped, strict=True)]
+
+
+class FunctionCall(NodeStep):
+    """An op that the standard defines by others, if there is a loop among those."""
+
+    def __init__(self, node: OnnxNode, name: str, new_stage: Callable[..., Step]) -> None:
+        super().__init__(node)
+        self._name, self._new_stage = name, new_stage
+        self._by_types: dict[tuple[Input | None, ...], Script] = {}
+
+    def scripts(self, context: Context) -> list[tuple[str, Script, Context]]:
+        return [("definition", script, self._inner(types, context)) for types, script in list(self._by_types.items())]
+
+    def _results(self, inputs: list[RunValue], captured: Values, context: Context) -> Sequence[RunValue]:
+        given = [None if each is NOTHING else tensor("an input", each) for each in inputs]
+        types = tuple(Input(DataType.of(each.form[1]), _open_as_none(each)) if each else None for each in given)
+        inner = self._inner(types, context)
+        if types not in self._by_types:
+            body = inner.flow().body
+            names = [name for name, each in zip(body.inputs, given, strict=False) if each]
+            wanted = {name: name for name, output in zip(body.outputs, self._outputs, strict=False) if output}
+            self._by_types.setdefault(types, Script(names, body.outputs, [self._new_stage(names, wanted, {})]))
+        script = self._by_types[types]
+        return script.run(dict.fromkeys(script.outputs, NOTHING), list(filter(None, given)), inner)
+
+    def _inner(self, types: tuple[Input | None, ...], context: Context) -> Context:
+        name = self._name
+        return context.over(lambda: cast(StandardFunction, context.flow().producer(name).function)(types))
+
+
+def _open_as_none(given: Held) -> tuple[int | None, ...]:
+    return tuple(n if n == want else None for n, want in zip(given.form[0], given.pattern, strict=True))
+
+
+def _none_of(element: Held, axis: int) -> Held:
+    """An empty stack of such elements."""
+    dims, axis = list(element.form[0]), axis_among(axis, len(element.form[0]) + 1)
+    return Held(np.empty([*dims[:axis], 0, *dims[axis:]], element.form[1]), [*dims[:axis], None, *dims[axis:]])

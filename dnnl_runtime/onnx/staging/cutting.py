@@ -1,0 +1,76 @@
+"""Cutting a stage into a stage that gives what was asked for, the steps that no graph holds, and a stage for the rest.
+
+The first stage does as little as it can, so the rest keeps most of its fusions.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import TypeAlias
+
+from dnnl_runtime.errors import InvalidArguments
+from dnnl_runtime.onnx.definition import Body, OnnxNode
+from dnnl_runtime.onnx.staging.control import Branch, FunctionCall, Loop, Scan, SequenceMap
+from dnnl_runtime.onnx.staging.flow import Flow, name_of, part_name
+from dnnl_runtime.onnx.staging.needs import NeedsCut
+from dnnl_runtime.onnx.staging.script import Constants, Script, Step
+from dnnl_runtime.onnx.staging.sequences import SequenceStep
+
+NewStage: TypeAlias = Callable[[Sequence[str], Mapping[str, str], Mapping[str, str]], Step]
+_WITH_BODIES: dict[str, Callable[..., Step]] = {"If": Branch, "Loop": Loop, "Scan": Scan, "SequenceMap": SequenceMap}
+
+
+def cut(stage: Step, need: NeedsCut, flow: Flow, new_stage: NewStage) -> list[Step]:
+    cutter, before = _Cutter(flow, new_stage), dict.fromkeys(stage.reads)
+    at_hand = {**before, **need.values}
+    steps = [cutter.step(node, at_hand) for node in need.steps]
+    asked = [*need.values, *(name for step in steps for name in step.reads)]
+    # A node that hands parts to the next stage gives its outputs only there.
+    nodes = [node for node in flow.nodes_for(asked, before) if part_name(node, 0) not in need.values]
+    made = [name for node in nodes for name in node.outputs if not flow.is_repeatable(name)]
+    from_steps = [name for step in steps for name in step.writes]
+    needed = flow.inputs_for(stage.writes, [*at_hand, *made, *from_steps])
+    first = cutter.stages(before, [name for name in (*asked, *needed) if name not in from_steps], {})
+    rest = cutter.stages(needed, stage.writes, {name: cause for name, cause in need.values.items() if cause})
+    parts = [*first, *steps, *rest]
+    own = {name for part in parts for name in part.writes} - {*stage.writes, *before}
+    _assign_drops(parts, own | set(stage.drops))
+    return parts
+
+
+class _Cutter:
+    def __init__(self, flow: Flow, new_stage: NewStage) -> None:
+        self._flow, self._new_stage = flow, new_stage
+
+    def stages(self, available: Collection[str], outputs: Iterable[str], shaping: Mapping[str, str]) -> list[Step]:
+        """No more than it takes to have the outputs."""
+        missing = {name: self._flow.literal(name) for name in outputs if name not in available}
+        steps: list[Step] = []
+        if computed := {name: name for name, array in missing.items() if array is None}:
+            reads = self._flow.inputs_for(computed, available)
+            steps.append(self._new_stage(reads, computed, {name: shaping[name] for name in reads if name in shaping}))
+        if literals := {name: array for name, array in missing.items() if array is not None}:
+            steps.append(Constants(literals))
+        return steps
+
+    def step(self, node: OnnxNode, available: Collection[str]) -> Step:
+        if node.function:
+            return FunctionCall(node, name_of(node), self._new_stage)
+        if node.op_type not in _WITH_BODIES:
+            return SequenceStep(node)
+        captured = self._flow.sources(self._flow.captured(node), available)
+        bodies = {name: body for name, body in node.attrs.items() if isinstance(body, Body)}
+        scripts = {name: self._script(body, captured) for name, body in bodies.items()}
+        try:
+            return _WITH_BODIES[node.op_type](node, captured, scripts)
+        except InvalidArguments as error:
+            raise InvalidArguments(f"{node}: {error}") from None
+
+    def _script(self, body: Body, captured: Sequence[str]) -> Script:
+        return Script(body.inputs, body.outputs, self.stages([*captured, *body.inputs], body.outputs, {}))
+
+
+def _assign_drops(steps: Sequence[Step], names: set[str]) -> None:
+    for step in reversed(steps):
+        step.drops = tuple(names.intersection([*step.reads, *step.writes]))
+        names = names.difference(step.drops)

@@ -1,0 +1,134 @@
+"""The steps of a script, what they share, and the loop that runs them."""
+
+from __future__ import annotations
+
+import contextvars
+import itertools
+import os
+from abc import ABC, abstractmethod
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dnnl_runtime.graph.running.executable import Settings
+from dnnl_runtime.graph.running.stage_graph import Held
+from dnnl_runtime.graph.running.workspace import Resources
+from dnnl_runtime.onnx.definition import Body
+from dnnl_runtime.onnx.staging.values import RunValue, Values
+
+if TYPE_CHECKING:
+    from dnnl_runtime.onnx.staging.flow import Flow
+
+
+@dataclass(frozen=True)
+class Context:
+    """What the steps of one model share. The steps hold none of it, so that they can be saved."""
+
+    settings: Settings
+    algorithm: str
+    flow: Callable[[], Flow]
+    resources: Resources = field(default_factory=Resources)
+    variables: contextvars.Context = field(default_factory=contextvars.copy_context)
+    """It holds the order of implementations, as it was when the model was compiled."""
+    traces: deque[None] = field(default_factory=lambda: deque(maxlen=1))
+    """Each trace adds to it, so it tells the model that there may be something new for the disk cache."""
+    draws: defaultdict[str, Iterator[int]] = field(default_factory=lambda: defaultdict(itertools.count))
+
+    def over(self, body: Callable[[], Body]) -> Context:
+        return replace(self, flow=flow_of(body))
+
+    def random_key(self, name: str, seed: float | None) -> Held:
+        """Without a seed it comes from the system, so forked processes draw different numbers."""
+        if seed is None:
+            return Held(np.frombuffer(os.urandom(16), np.int64))
+        return Held(np.array([np.float64(seed).view(np.int64), next(self.draws[name])], np.int64))
+
+
+def flow_of(body: Callable[[], Body]) -> Callable[[], Flow]:
+    """It is worked out only if something must be compiled."""
+
+    @cache
+    def flow() -> Flow:
+        from dnnl_runtime.onnx.staging.flow import Flow
+
+        return Flow(body())
+
+    return flow
+
+
+class Step(ABC):
+    reads: Sequence[str] = ()
+    writes: Sequence[str] = ()
+    drops: Sequence[str] = ()
+    """The values that no later step reads."""
+
+    @abstractmethod
+    def run(self, values: Values, context: Context) -> Sequence[Step] | None:
+        """Add its results to the values, or else return the steps that do so in its place."""
+
+    @abstractmethod
+    def __str__(self) -> str: ...
+
+    @property
+    def parts(self) -> Sequence[Step] | None:
+        """The steps that have taken its place."""
+        return None
+
+    def scripts(self, context: Context) -> list[tuple[str, Script, Context]]:
+        """Its branches or its body, each with a title and with the context in which it runs."""
+        return []
+
+
+class Script(NamedTuple):
+    """A branch, a loop's body or a function."""
+
+    inputs: Sequence[str]
+    outputs: Sequence[str]
+    steps: Sequence[Step]
+
+    def run(self, values: Values, arguments: Sequence[RunValue], context: Context) -> list[RunValue]:
+        """`values` are those from around it. It adds its own."""
+        values.update(zip(self.inputs, arguments, strict=False))
+        run_steps(self.steps, values, context)
+        return [values[name] for name in self.outputs]
+
+
+class Constants(Step):
+    def __init__(self, arrays: Mapping[str, NDArray[Any]]) -> None:
+        self._arrays, self.writes = arrays, tuple(arrays)
+
+    def run(self, values: Values, context: Context) -> None:
+        for name, array in self._arrays.items():
+            values[name] = Held(array)
+
+    def __str__(self) -> str:
+        return f"constants {', '.join(self.writes)}"
+
+
+def run_steps(steps: Sequence[Step], values: Values, context: Context) -> None:
+    pending = list(reversed(steps))
+    while pending:
+        step = pending.pop()
+        if (parts := step.run(values, context)) is not None:
+            pending += reversed(parts)
+        else:
+            for name in step.drops:
+                values.pop(name, None)
+
+
+def walk(whole: Step, context: Context) -> Iterator[tuple[int, Step | str, Context]]:
+    """Each step that runs, with its depth. The title of a branch or a body comes before its steps."""
+    pending: list[tuple[int, Step | str, Context]] = [(0, whole, context)]
+    while pending:
+        depth, step, context = pending.pop()
+        if isinstance(step, Step) and step.parts is not None:
+            pending += [(depth, part, context) for part in reversed(step.parts)]
+            continue
+        yield depth, step, context
+        for title, script, inner in reversed(step.scripts(context)) if isinstance(step, Step) else ():
+            pending += [*((depth + 2, each, inner) for each in reversed(script.steps)), (depth + 1, title, inner)]

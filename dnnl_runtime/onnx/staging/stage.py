@@ -1,0 +1,283 @@
+"""A stage: the part of a model between some of its values and others, compiled as one graph.
+
+A whole model begins as one stage. If its trace meets a loop, or a size that only kernels can work out, the stage is cut
+into steps that take its place. Those are right for all inputs, so a cut is never undone.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import warnings
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar, cast
+
+import numpy as np
+
+from dnnl_runtime.errors import Unimplemented
+from dnnl_runtime.graph.building.needs import MOST_HOST_ELEMENTS, MOST_SYMBOLS, NeedsInput
+from dnnl_runtime.graph.running.compiled_graph import Port, programs_of
+from dnnl_runtime.graph.running.stage_graph import Held, StageGraph
+from dnnl_runtime.graph.sizes.layouts import Dims
+from dnnl_runtime.graph.sizes.variants import REPEATS_BEFORE_A_WARNING, ValuesOf, repeats_for_values
+from dnnl_runtime.layout import DataType
+from dnnl_runtime.locks import new_lock
+from dnnl_runtime.onnx.staging.needs import NeedsCut, NeedsKeys
+from dnnl_runtime.onnx.staging.script import Context, Step, walk
+from dnnl_runtime.onnx.staging.values import Values
+
+if TYPE_CHECKING:
+    from dnnl_runtime.graph.building.outline import Outline
+
+T = TypeVar("T")
+
+MOST_GRAPHS = 16
+_LARGEST_SYMBOL = 2**31 - 1  # Larger numbers mostly stand for "to the end".
+
+Known: TypeAlias = bytes | tuple[int | str, ...]
+"""What a graph knows of a tensor that shapes it: its bytes, or each integer, with "+" or "-" for any of that sign."""
+_Pattern: TypeAlias = tuple[int | str | None, ...]
+
+
+class GraphKey(NamedTuple):
+    """What one graph of a stage serves."""
+
+    ports: tuple[tuple[str, DataType, _Pattern], ...]
+    """The inputs that are tensors."""
+    known: tuple[tuple[str, Known], ...] = ()
+
+
+class _Choice(NamedTuple):
+    call: Hashable
+    graph: StageGraph
+    dims: Mapping[Any, Dims]
+
+
+class Stage(Step):
+    """Threads may share it."""
+
+    def __init__(
+        self, reads: Sequence[str], outputs: Mapping[str, str], shaping: Mapping[str, str], *, is_whole: bool = False
+    ) -> None:
+        """`outputs` has the value that each output of the graph gives."""
+        self.reads, self.outputs, self.writes, self.is_whole = reads, outputs, tuple(outputs.values()), is_whole
+        self.shaping = shaping
+        """The inputs whose values shape the graph, each with the node that asked for them."""
+        self.seeds: Mapping[str, float | None] = {}
+        """By the name of each further input that gives a random op its key."""
+        self._parts: Sequence[Step] | None = None
+        self._patterns: dict[tuple[str, int], _Pattern] = {}
+        """By the name and the rank of an input. A dim that has had two values stays open."""
+        self._programs: dict[GraphKey, Any] = {}
+        """Those from a file, until they are used."""
+        self._begin()
+
+    def _begin(self) -> None:
+        self._graphs: dict[GraphKey, StageGraph] = {}
+        """The one that was used last comes last."""
+        self._choice: _Choice | None = None
+        self._lock, self._has_warned = new_lock(), False
+
+    @property
+    def parts(self) -> Sequence[Step] | None:
+        return self._parts
+
+    def __str__(self) -> str:
+        return f"stage from {', '.join(self.reads) or 'constants'} to {', '.join(self.outputs)}"
+
+    def run(self, values: Values, context: Context) -> Sequence[Step] | None:
+        while self._parts is None:
+            try:
+                seeds, choice = self.seeds, self._chosen(values, context)
+                inputs = cast(list[Held], [values[name] for name in self.reads])
+                if seeds:
+                    choice.graph.compile_for(choice.dims)  # An attempt that fails must not use up a key.
+                    inputs += [context.random_key(*each) for each in seeds.items()]
+                if seeds is self.seeds:
+                    stays = not (self.is_whole or context.settings.engine.is_host)
+                    for name, result in choice.graph.run(choice.call, choice.dims, inputs, stays=stays).items():
+                        values[self.outputs[name]] = result
+                    return None
+            except (NeedsInput, NeedsKeys, NeedsCut) as need:
+                self._meet(need, context)
+        return self._parts
+
+    def prepare(self, values: Values, context: Context) -> None:
+        """Compile for these inputs, or find that the stage must be cut."""
+        while self._parts is None:
+            if self.attempt(lambda: (choice := self._chosen(values, context)).graph.compile_for(choice.dims), context):
+                return
+
+    def prepare_for(self, ports: Mapping[str, Port], context: Context) -> None:
+        """Compile before any call, as far as the types and dims of the inputs tell how."""
+
+        def compile() -> None:
+            given = [(name, dtype, self._widened(name, pattern)) for name, (dtype, pattern) in ports.items()]
+            with self._lock:
+                self._graph(GraphKey((*given, *self._key_ports())), context)
+
+        while self._parts is None and not self.shaping and not self.attempt(compile, context):
+            pass
+
+    def attempt(self, work: Callable[[], T], context: Context) -> list[T]:
+        """The result of work that may trace. The list is empty if the stage had to change first."""
+        try:
+            return [work()]
+        except (NeedsInput, NeedsKeys, NeedsCut) as need:
+            self._meet(need, context)
+            return []
+
+    def rehearse(self, context: Context) -> None:
+        """Trace the graphs again, and compile nothing. Their dims must be fixed."""
+        for key in list(self._graphs):
+            _outline(self.reads, self.outputs, key, context, {name: cast(Dims, dims) for name, _, dims in key.ports})
+
+    def latest(self, context: Context) -> StageGraph | None:
+        with self._lock:
+            if not self._graphs and self._programs:
+                self._graph(next(reversed(self._programs)), context)
+            return next(reversed(self._graphs.values()), None)
+
+    def programs(self) -> dict[GraphKey, Any]:
+        """By the key of each graph, its compilations that a file can hold. The latest graph comes last."""
+        with self._lock:
+            return self._programs | {key: found for key, graph in self._graphs.items() if (found := programs_of(graph))}
+
+    def __getstate__(self) -> dict[str, Any]:
+        own = ("_graphs", "_choice", "_lock", "_has_warned")
+        state = {name: value for name, value in vars(self).items() if name not in own}
+        return state | {"_programs": self.programs(), "_patterns": dict(self._patterns)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._begin()
+
+    def _meet(self, need: Exception, context: Context) -> None:
+        with self._lock:
+            self._graphs, self._programs, self._choice = {}, {}, None
+            if isinstance(need, NeedsInput):
+                self.shaping = {need.name: need.cause, **self.shaping}
+            elif isinstance(need, NeedsKeys):
+                self.seeds = {**self.seeds, **need.seeds}
+            elif isinstance(need, NeedsCut) and self._parts is None:
+                from dnnl_runtime.onnx.staging.cutting import cut
+
+                self._parts = cut(self, need, context.flow(), Stage)
+
+    def _chosen(self, values: Values, context: Context) -> _Choice:
+        call, choice = self._call(values), self._choice
+        if choice and choice.call == call:
+            return choice
+        with self._lock:
+            tensors = {name: each for name in self.reads if isinstance(each := values[name], Held)}
+            dims: dict[Any, Dims] = {name: each.form[0] for name, each in tensors.items()}
+            known = {}
+            for name in self.shaping:
+                if name in tensors:
+                    known[name], dims[ValuesOf(name)] = _split(name, tensors[name])
+            ports = [
+                (name, DataType.of(each.form[1]), dims[name] if name in known else self._pattern(name, each))
+                for name, each in tensors.items()
+            ]
+            graph = self._graph(GraphKey((*ports, *self._key_ports()), tuple(known.items())), context)
+            self._choice = choice = _Choice(self._call(values), graph, dims)
+        if len(tensors) < len(self.reads):
+            graph.compile_for(dims)  # No graph takes a sequence, so this finds the cut.
+        return choice
+
+    def _call(self, values: Values) -> Hashable:
+        """Equal for calls that need the same program at the same sizes."""
+        call: list[Hashable] = [values[name].form for name in self.reads]
+        for name in self.shaping:
+            each = values[name]
+            call.append(
+                isinstance(each, Held) and math.prod(each.form[0]) <= MOST_HOST_ELEMENTS and each.array.tobytes()
+            )
+        return tuple(call)
+
+    def _key_ports(self) -> list[tuple[str, DataType, _Pattern]]:
+        return [(name, DataType.s64, (2,)) for name in self.seeds]
+
+    def _pattern(self, name: str, given: Held) -> _Pattern:
+        dims = given.form[0]
+        pattern = self._patterns.get((name, len(dims))) or self._widened(name, given.pattern)
+        if any(isinstance(want, int) and want != n for want, n in zip(pattern, dims, strict=True)):
+            pattern = tuple(
+                None if isinstance(want, int) and want != n else want for want, n in zip(pattern, dims, strict=True)
+            )
+            self._patterns[name, len(dims)] = pattern
+        return pattern
+
+    def _widened(self, name: str, pattern: Sequence[int | str | None]) -> _Pattern:
+        return self._patterns.setdefault((name, len(pattern)), tuple(pattern))
+
+    def _graph(self, key: GraphKey, context: Context) -> StageGraph:
+        graph = self._graphs.pop(key, None) or context.variables.copy().run(self._new_graph, key, context)
+        self._graphs[key] = graph
+        if len(self._graphs) > MOST_GRAPHS:
+            del self._graphs[next(iter(self._graphs))]
+        return graph
+
+    def _new_graph(self, key: GraphKey, context: Context) -> StageGraph:
+        outline = functools.partial(_outline, self.reads, self.outputs, key, context)
+        ports = {name: Port(dtype, pattern) for name, dtype, pattern in key.ports}
+        numbers = {ValuesOf(name): _names(name, known) for name, known in key.known}
+        graph = StageGraph(
+            *(ports, outline, context.settings, context.resources),
+            restored=self._programs.pop(key, ()),
+            numbers=numbers,
+            waits=bool(key.known) or not self.is_whole,
+        )
+        self._warn_of_repeats(key)
+        return graph
+
+    def _warn_of_repeats(self, newest: GraphKey) -> None:
+        """Once, when an input has had several graphs that each serve one value of it."""
+        for name, known in newest.known:
+            values = {dict(key.known).get(name) for key in (*self._graphs, newest)}
+            if isinstance(known, bytes) and len(values) >= REPEATS_BEFORE_A_WARNING and not self._has_warned:
+                self._has_warned = True
+                warnings.warn(repeats_for_values(name, self.shaping[name]), RuntimeWarning, stacklevel=1)
+
+
+def stages_of(whole: Step, context: Context) -> Iterator[tuple[Stage, Context]]:
+    return ((step, own) for _, step, own in walk(whole, context) if isinstance(step, Stage))
+
+
+def _outline(
+    reads: Sequence[str], outputs: Mapping[str, str], key: GraphKey, context: Context, dims: Mapping[Any, Dims]
+) -> Outline:
+    from dnnl_runtime.onnx.tracing import trace
+
+    context.traces.append(None)
+    inputs = {name: (dtype, dims[name]) for name, dtype, _ in key.ports}
+    given = {name: _filled(known, *inputs[name], dims[ValuesOf(name)]) for name, known in key.known}
+    containers = [name for name in reads if name not in inputs]
+    return trace(context.flow(), context.algorithm, inputs, given, containers, outputs)
+
+
+def _split(name: str, given: Held) -> tuple[Known, Dims]:
+    """What a graph is compiled for, and the magnitudes that each call gives it."""
+    dims, dtype = given.form
+    if math.prod(dims) > MOST_HOST_ELEMENTS:
+        raise Unimplemented(f"a shape depends on {name!r}, which has over {MOST_HOST_ELEMENTS} elements")
+    if dtype.kind not in "iu" or given.array.size > MOST_SYMBOLS:
+        return given.array.tobytes(), ()
+    numbers = given.array.ravel().tolist()
+    known = tuple([n if abs(n) > _LARGEST_SYMBOL else "-" if n < 0 else "+" for n in numbers])
+    return known, tuple([abs(n) for n in numbers if abs(n) <= _LARGEST_SYMBOL])
+
+
+def _names(name: str, known: Known) -> list[str]:
+    return [f"{name}[{number}]" for number, each in enumerate(known) if isinstance(each, str)]
+
+
+def _filled(known: Known, dtype: DataType, shape: Dims, magnitudes: Dims) -> Any:
+    """The values of a tensor that shapes the graph, with symbols for those that each call gives."""
+    from dnnl_runtime.graph.building.folding import stored
+
+    if isinstance(known, bytes):
+        return np.frombuffer(known, dtype.numpy).reshape(shape)
+    rest = iter(magnitudes)
+    numbers = [each if isinstance(each, int) else next(rest) * (-1 if each == "-" else 1) for each in known]
+    return stored(np.array(numbers, object).reshape(shape), dtype)
