@@ -9,6 +9,7 @@ import os
 import platform
 import re
 from collections.abc import Hashable, Iterator, Mapping
+from contextvars import ContextVar
 from types import SimpleNamespace
 from typing import Any
 
@@ -134,7 +135,7 @@ def bytes_at(address: int, nbytes: int) -> NDArray[np.uint8]:
 
 def get_num_threads() -> int:
     """How many threads CPU kernels may use: by default `OMP_NUM_THREADS`, or one per core that is ours to use."""
-    return _threads
+    return own_threads.get() or _threads
 
 
 def set_num_threads(count: int | None) -> None:
@@ -151,3 +152,5 @@ def _default_threads() -> int:
 
 
 _threads = _default_threads()
+own_threads: ContextVar[int] = ContextVar("dnnl_threads", default=0)
+"""Unless it is 0, the count for this context alone, as an inference session sets it around its calls."""
