@@ -13,6 +13,7 @@ from dnnl_runtime.graph.definition.dag import Dag
 from dnnl_runtime.graph.definition.op import Op
 from dnnl_runtime.graph.lowering.backend import PrimitiveBackend
 from dnnl_runtime.graph.partitions.assignment import Assignment
+from dnnl_runtime.problems.base import TYPES_OF_INTERFACE_4
 
 POLICIES = ("fusion", "debug")
 
@@ -47,7 +48,9 @@ def divided(dag: Dag, engine_kind: str, fpmath: str, policy: str) -> list[Assign
 
 
 def _interface(op: Op) -> int:
-    """An older backend would ignore these attributes, and give other values."""
+    """An older backend would ignore these attributes, or mistake these types, and give other values."""
+    if any(tensor.dtype in TYPES_OF_INTERFACE_4 for tensor in (*op.inputs, *op.outputs)):
+        return 4
     wraps = op.attrs.get("wrap") and not ((dtype := op.outputs[0].dtype) and dtype.is_float)
     return 3 if wraps or op.attrs.get("softmax", "none") != "none" else 2
 

@@ -45,6 +45,9 @@ def _scatter(call: Call, x: Traced, indices: Traced, updates: Traced, axis: int)
 def _mean(x: Traced, indices: Traced, updates: Traced, axis: int) -> Traced:
     """Of each old element and its updates. In their own type, the sum could overflow."""
     check(x.dtype != "boolean", "booleans have no mean")
+    if x.dtype == "u64":  # Less 2**63 they fit s64, and their mean moves with them.
+        x, updates = ((each - 2**63).wrapped(DataType.s64) for each in (x, updates))
+        return _mean(x, indices, updates, axis).wrapped(DataType.u64) + 2**63
 
     def summed(old: Traced, new: Traced) -> Traced:
         return op("Scatter", old, indices, new, axis=axis, algorithm="sum")
