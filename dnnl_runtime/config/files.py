@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path, PurePosixPath
 
 import tomli
 
@@ -104,8 +104,11 @@ def parse_toml(text: str, path: Path) -> ConfigValue:
         raise ConfigError(f"{path}: not valid TOML: {error}") from None
 
 
-def fetch(source: ConfigValue, offline_hint: str) -> Path:
-    """A local file as it is, or the cached copy of "hf://owner/repo[@revision]/file"."""
+def fetch(source: ConfigValue, offline_hint: str, companions: Callable[[Path], Iterable[str]] = lambda _: ()) -> Path:
+    """A local file as it is, or the cached copy of "hf://owner/repo[@revision]/file".
+
+    `companions` gets that copy, and names the files that must be downloaded too, relative to its folder.
+    """
     text = source.text("a file name, or 'hf://owner/repo/file'")
     if not text.startswith(HUB_SCHEME):
         return source.path()
@@ -114,8 +117,15 @@ def fetch(source: ConfigValue, offline_hint: str) -> Path:
         raise source.expected("'hf://owner/repo/file', as in 'hf://timm/resnet18.a1_in1k/model.safetensors'")
     with needing_extra(source):
         from huggingface_hub import hf_hub_download
-    try:
-        return Path(hf_hub_download(address["repo"], address["file"], revision=address["revision"]))
-    except Exception as error:  # The client passes on the errors of whichever HTTP library it uses.
-        reason = str(error).strip().partition("\n")[0]
-        raise HubError(f"{source.place}: cannot download {text}: {reason}\n  {offline_hint}") from None
+
+    def download(file: str) -> Path:
+        try:
+            return Path(hf_hub_download(address["repo"], file, revision=address["revision"]))
+        except Exception as error:  # The client passes on the errors of whichever HTTP library it uses.
+            reason, name = str(error).strip().partition("\n")[0], text.removesuffix(address["file"]) + file
+            raise HubError(f"{source.place}: cannot download {name}: {reason}\n  {offline_hint}") from None
+
+    path = download(address["file"])
+    for name in companions(path):
+        download(str(PurePosixPath(address["file"]).parent / name))
+    return path

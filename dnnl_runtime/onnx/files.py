@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -68,11 +69,35 @@ class ModelFiles:
             raise InvalidArguments(f"{what}, which cannot be read: {error.strerror or error}") from None
 
     def _beside(self, what: str, location: str) -> Path:
-        """A model must not read any file it likes. A hub's cache links both model and data into one other folder."""
+        """A model must not read any file it likes. A hub's cache links both model and data into other folders."""
         outside = f"{what}, which is not inside the model's folder"
         check(isinstance(location, str) and location and "\0" not in location, f"{what}, which is not a file name")
-        check(not Path(location).is_absolute() and ".." not in Path(location).parts, outside)
-        path = Path(os.path.realpath(self.path.parent / location))
-        is_inside = path.is_relative_to(os.path.realpath(self.path.parent))
-        check(is_inside or path.parent == Path(os.path.realpath(self.path)).parent, outside)
+        check(is_relative_name(location), outside)
+        path = _real(link := self.path.parent / location)
+        is_near = path.is_relative_to(_real(self.path.parent)) or path.parent == _real(self.path).parent
+        check(is_near or _are_blobs_of_one_model(self.path, link), outside)
         return path
+
+
+def is_relative_name(location: object) -> bool:
+    """Whether it names something in a folder or below it, as far as no link leads elsewhere."""
+    if not isinstance(location, str) or "\0" in location or not (path := Path(location)).parts:
+        return False
+    return not path.is_absolute() and ".." not in path.parts
+
+
+def _are_blobs_of_one_model(model: Path, data: Path) -> bool:
+    """A snapshot links to `CACHE/REPOSITORY/blobs`, whose large files link on to the shared `CACHE/blobs/xx`."""
+    if not (os.path.islink(model) and os.path.islink(data)):
+        return False
+    own, other = (_store(_real((link.parent / link.readlink()).parent)) for link in (model, data))
+    return own == other and own.name == "blobs" and _store(_real(data).parent) in (own, own.parent.parent / "blobs")
+
+
+def _store(folder: Path) -> Path:
+    """A store of blobs may sort them into folders by the first two digits of their hashes."""
+    return folder.parent if re.fullmatch("[0-9a-f]{2}", folder.name) else folder
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))

@@ -21,8 +21,9 @@ class OnnxModel(Model):
             raise flags["weights"].error("an ONNX model holds its own weights")
         with needing_extra(table["onnx"], "onnx"):
             from dnnl_runtime.onnx.compiled_model import with_shapes
+            from dnnl_runtime.onnx.external_data import external_files
             from dnnl_runtime.onnx.reading import read
-        path = fetch(table["onnx"], "without the hub, name a local file")
+        path = fetch(table["onnx"], "without the hub, name a local file", external_files)
         with reading(path, table["onnx"]), table["onnx"].blamed():
             path.stat()
             definition = read(path)
