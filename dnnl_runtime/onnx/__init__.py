@@ -7,7 +7,11 @@ from dnnl_runtime.importing import lazy_names
 if TYPE_CHECKING:
     from dnnl_runtime.onnx.backend import Backend
     from dnnl_runtime.onnx.compiled_model import CompiledModel, compile
+    from dnnl_runtime.onnx.session.inference import InferenceSession
+    from dnnl_runtime.onnx.session.options import SessionOptions
 else:
-    __getattr__, __dir__ = lazy_names(__name__, "dnnl_runtime.onnx.compiled_model", "dnnl_runtime.onnx.backend")
+    __getattr__, __dir__ = lazy_names(
+        __name__, "dnnl_runtime.onnx.compiled_model", "dnnl_runtime.onnx.session.inference", "dnnl_runtime.onnx.backend"
+    )
 
-__all__ = ["Backend", "CompiledModel", "compile"]
+__all__ = ["Backend", "CompiledModel", "InferenceSession", "SessionOptions", "compile"]
