@@ -26,7 +26,7 @@ from dnnl_runtime.layout import DataType
 Bytes: TypeAlias = NDArray[np.uint8]
 Json: TypeAlias = Any
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 1
 _MAGIC = b"\x89DNNL\r\n\x1a"
 _HEAD = struct.Struct("<8sQ")
 _TRAILER = struct.Struct("<Q32s8s")
