@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any, cast
 
 from dnnl_runtime.errors import Error, InvalidArguments, Unimplemented, check
-from dnnl_runtime.graph.building.algebra import narrow
+from dnnl_runtime.graph.building.algebra import full, narrow
 from dnnl_runtime.graph.building.checks import Checks
 from dnnl_runtime.graph.building.emitting import emit
 from dnnl_runtime.graph.building.folding import Array
@@ -98,17 +98,21 @@ class _Tracer:
     ) -> None:
         self._flow, self.shared, self._values, self._containers = flow, shared, values, containers
         self._conditions: set[str] = set()
+        self._wanted: set[str] = set()
         values.update(dict.fromkeys([*containers, ""]))
 
     def stage(self, outputs: Sequence[str]) -> list[Traced]:
         """It goes on past a node that needs a cut, so that one cut serves all that do not depend on each other."""
-        need, blocked, wanted, own = NeedsCut(), set[str](), set(outputs), list(self.shared.ports)
+        need, blocked, own = NeedsCut(), set[str](), list(self.shared.ports)
+        self._wanted = wanted = set(outputs)
         self._values.update({name: None for name in self._flow.body.inputs if name not in self._values})
         for node in self._flow.nodes_for(outputs, self._values):
             try:
                 if not blocked or blocked.isdisjoint(self._flow.reads(node)):
                     self._node(node, "")
                     own += node.outputs
+                    # For these dims it needs no earlier stage, although it did for those that led to the cut.
+                    self._values.update({name: _no_part() for name in parts_among(node, wanted)})
                     continue
             except _NeedsStep:
                 need.steps.append(node)
@@ -220,12 +224,13 @@ class _Tracer:
             return _Tracer(Flow(body), shared, values)._inlined(wanted, f"{label}/")
 
         def computed(*parts: Traced) -> list[Traced]:
-            if all(each.array is not None for each in parts):
+            if all(each.array is not None for each in parts) and part_name(node, 0) not in self._wanted:
                 return list(parts)
-            if not (names := list(parts_among(node, self._values))):
+            given = [shared.ports[name] for name in parts_among(node, shared.ports)]
+            if [(each.dtype, each.rank) for each in given] != [(each.dtype, each.rank) for each in parts]:
                 raise _NeedsParts(parts)
             shared.checks.forget_unsigned()  # The earlier stage has made them.
-            return cast(list[Traced], [self._values[name] for name in names])
+            return given
 
         def random_key() -> Traced:
             return shared.random_key(f"{name_of(node)}#key", node.attrs.get("seed"))
@@ -234,6 +239,11 @@ class _Tracer:
         call = Call(node, shared.algorithm, shared.checks, by_definition, computed, random_key)
         results = converter(call, *inputs) if converter else by_definition()
         return _cut_to_length([results] if isinstance(results, Traced | Prefix) else results, computed)
+
+
+def _no_part() -> Traced:
+    """No real part has its type and rank, so a converter that does ask for one has it computed."""
+    return full((0,) * 7, False, DataType.boolean)
 
 
 def _cut_to_length(

@@ -22,7 +22,7 @@ from onnx.backend.test.runner import Runner
 import dnnl_runtime as dnnl
 from dnnl_runtime.onnx import Backend
 
-LEAST_NODE_CASES = 1300
+LEAST_NODE_CASES = 2006
 LIGHT_MODELS = 9
 
 
@@ -62,7 +62,19 @@ def run(case, device="CPU"):
     prepared = Backend.prepare(case.model, device)
     for data_set in case.data_sets:
         inputs, outputs = (list(map(_as_array, side)) for side in data_set)
-        Runner.assert_similar_outputs(outputs, prepared.run(inputs), case.rtol, case.atol)
+        _assert_similar(outputs, prepared.run(inputs), case)
+
+
+def _assert_similar(want, got, case):
+    """ONNX's runner cannot compare a scalar in a sequence, and does not compare the lengths of sequences."""
+    if isinstance(want, list | tuple):
+        assert isinstance(got, list | tuple)
+        for each, other in zip(want, got, strict=True):
+            _assert_similar(each, other, case)
+    elif want is None:
+        assert got is None
+    else:
+        Runner.assert_similar_outputs([want], [got], case.rtol, case.atol)
 
 
 def with_open_dims(case):

@@ -8,7 +8,8 @@ from onnx_import.models import assert_as_onnxruntime, floats, parse
 
 import dnnl_runtime as dnnl
 import dnnl_runtime.onnx
-from dnnl_runtime.onnx import compiled_model, tracing
+from dnnl_runtime.onnx import tracing
+from dnnl_runtime.onnx.staging import stage
 
 DECODER = """(int64[batch, length] tokens) => (float[batch, length, 8] y) {
     dims = Shape(tokens)  batch = Gather(dims, zero)  length = Gather(dims, one)
@@ -23,14 +24,7 @@ DECODER = """(int64[batch, length] tokens) => (float[batch, length, 8] y) {
     count = Cast<to = 1>(length)  y = Div(joined, count)
 }"""
 RESHAPE = "(float[6] x, int64[2] dims) => (y) { y = Reshape(x, dims) }"
-
-
-@pytest.fixture
-def traces(monkeypatch):
-    """It grows by one each time that a model is traced."""
-    seen, trace = [], tracing.trace
-    monkeypatch.setattr(tracing, "trace", lambda *arguments: seen.append(None) or trace(*arguments))
-    return seen
+RESIZE = '(float[6] x, float[1] scales) => (y) { y = Resize(x, "", scales) }'
 
 
 def test_one_compilation_serves_every_length(any_engine, traces):
@@ -70,7 +64,6 @@ def test_sizes_worked_out_in_floats_stay_open(nodes, traces):
     assert len(traces) == 1
 
 
-@pytest.mark.filterwarnings("ignore:the model compiles again")
 def test_floats_that_round_a_size_give_what_floats_give():
     """In f32, 41 / 41 * 41 is 41, but 1 / 41 * 41 is just below 1."""
     text = """(float[n] x) => (y) { n = Shape(x)  real = Cast<to = 1>(n)  ratio = Div(real, prime)
@@ -79,14 +72,17 @@ def test_floats_that_round_a_size_give_what_floats_give():
     assert [len(compiled({"x": floats(n)})["y"]) for n in (1, 2, 41)] == [0, 1, 41]
 
 
-def test_arithmetic_on_dims_in_floats_fixes_them():
+def test_arithmetic_on_dims_in_floats_is_left_to_a_kernel_where_it_rounds(traces):
     text = """(float[n] x) => (y) { n = Shape(x)  real = Cast<to = 1>(n)  part = Mul(real, share)
         end = Cast<to = 7>(part)  y = Slice(x, start, end) }"""
     model = parse(text, share=np.float32(0.4), start=[0])
-    assert_as_onnxruntime(model, {"x": floats(9)}, {"x": floats(12)})
+    compiled = assert_as_onnxruntime(model, {"x": floats(9)}, {"x": floats(12)})
+    traces.clear()
+    assert [len(compiled({"x": floats(n)})["y"]) for n in range(10, 40)] == [n * 2 // 5 for n in range(10, 40)]
+    assert not traces
 
 
-def test_an_input_that_gives_a_shape_is_compiled_by_value(traces):
+def test_an_input_that_gives_a_shape_may_change_between_calls(traces):
     model, x, dims = dnnl.onnx.compile(parse(RESHAPE)), floats(6), np.int64([2, 3])
     assert model.steps == ()
     assert model({"x": x, "dims": dims})["y"].shape == (2, 3)
@@ -99,23 +95,23 @@ def test_an_input_that_gives_a_shape_is_compiled_by_value(traces):
         model({"x": x, "dims": np.int64([4, 2])})
 
 
-def test_only_the_latest_values_keep_their_compilation(traces, monkeypatch):
-    monkeypatch.setattr(compiled_model, "MOST_SPECIALIZATIONS", 2)
-    model = dnnl.onnx.compile(parse(RESHAPE))
-    for rows in (1, 2, 3):
-        model({"x": floats(6), "dims": np.int64([rows, -1])})
+def test_only_the_latest_floats_keep_their_compilation(traces, monkeypatch):
+    monkeypatch.setattr(stage, "MOST_GRAPHS", 2)
+    model = dnnl.onnx.compile(parse(RESIZE))
+    for scale in (1, 2, 3):
+        model({"x": floats(6), "scales": np.float32([scale])})
     traces.clear()
-    for rows, count in ((3, 0), (2, 0), (1, 1)):
-        model({"x": floats(6), "dims": np.int64([rows, -1])})
+    for scale, count in ((3, 0), (2, 0), (1, 1)):
+        model({"x": floats(6), "scales": np.float32([scale])})
         assert len(traces) == count
 
 
 def test_threads_share_a_model_that_is_compiled_by_value_and_warns_once():
-    model, rows = dnnl.onnx.compile(parse(RESHAPE)), [1, 2, 3, 6] * 8
-    again = "compiles again for each value of input 'dims', because Reshape 'y' takes a shape"
+    model, scales = dnnl.onnx.compile(parse(RESIZE)), [1, 2, 3, 4] * 8
+    again = "compiles again for each value of 'scales', because Resize 'y' must know it"
     with pytest.warns(RuntimeWarning, match=again) as caught, ThreadPoolExecutor(4) as pool:
-        results = pool.map(lambda n: model({"x": floats(6) * n, "dims": np.int64([n, -1])})["y"].tolist(), rows)
-    assert list(results) == [(floats(6) * n).reshape(n, -1).tolist() for n in rows]
+        results = pool.map(lambda n: model({"x": floats(6) * n, "scales": np.float32([n])})["y"].tolist(), scales)
+    assert list(results) == [np.repeat(floats(6) * n, n).tolist() for n in scales]
     assert len(caught) == 1
 
 
@@ -124,13 +120,6 @@ def test_an_input_that_gives_a_count_is_still_computed_by_kernels():
     inputs = {"start": np.array(1, np.float32), "limit": np.array(3, np.float32)}
     compiled = assert_as_onnxruntime(parse(text, step=np.float32(0.5)), inputs)
     assert any("Add" in step.work for step in compiled.steps)
-
-
-def test_a_large_input_cannot_shape_the_graph():
-    model = dnnl.onnx.compile(parse("(int64[n] counts) => (y) { dims = ReduceSum(counts)  y = ConstantOfShape(dims) }"))
-    assert model({"counts": np.int64([1, 2])})["y"].shape == (3,)
-    with pytest.raises(dnnl.Unimplemented, match="a shape depends on input 'counts'"):
-        model({"counts": np.ones(2000, np.int64)})
 
 
 def test_every_trace_gives_the_graph_the_same_weights(monkeypatch):
@@ -142,23 +131,6 @@ def test_every_trace_gives_the_graph_the_same_weights(monkeypatch):
     assert len(given) == 2
     assert given[0] is given[1]
     assert not given[0].flags.writeable
-
-
-def test_a_branch_on_large_data_is_refused():
-    model = parse("""(float[2000] x) => (y) { total = ReduceSum<keepdims = 0>(x)  any = Cast<to = 9>(total)
-        y = If(any)<then_branch = a () => (p) { p = Neg(x) }, else_branch = b () => (q) { q = Abs(x) }> }""")
-    with pytest.raises(dnnl.Unimplemented, match="If 'y': a shape, an axis or a condition depends on the data in 'x'"):
-        dnnl.onnx.compile(model)
-
-
-def test_an_endless_loop_is_refused():
-    model = parse(
-        """(float[2] x) => (y) {
-        y = Loop("", yes, x)<body = b (i, going, v) => (still, w) { still = Identity(going)  w = Neg(v) }> }""",
-        yes=True,
-    )
-    with pytest.raises(dnnl.Unimplemented, match="iterations"):
-        dnnl.onnx.compile(model)
 
 
 def test_an_input_of_any_rank():

@@ -75,9 +75,9 @@ def test_a_proto_has_no_folder(tmp_path):
 
 
 def test_one_refusal_lists_all_that_is_unsupported():
-    model = parse("""(float[2, 2] x, bool c, uint16[2] n) => (y) { a = Det(x)  b = own.Magic(a)
-        y = If(c)<then_branch = t () => (p) { p = NonZero(b) }, else_branch = e () => (q) { q = Det(x) }> }""")
-    with pytest.raises(dnnl.Unimplemented, match=r"not supported: Det, NonZero, own\.Magic, the type uint16$"):
+    model = parse("""(float[2, 2] x, bool c, string[2] n) => (y) { a = StringSplit(n)  b = own.Magic(x)
+        y = If(c)<then_branch = t () => (p) { p = ImageDecoder(b) }, else_branch = e () => (q) { q = Neg(x) }> }""")
+    with pytest.raises(dnnl.Unimplemented, match=r"supported: ImageDecoder, StringSplit, own\.Magic, the type string$"):
         dnnl.onnx.compile(model)
 
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from dnnl_runtime.errors import check
-from dnnl_runtime.graph.building.algebra import axes_of, axis_of, concat, narrow, pad, split
+from dnnl_runtime.graph.building.algebra import axes_of, axis_of, concat, full, narrow, pad, split, where
+from dnnl_runtime.graph.building.folding import holds_symbols
 from dnnl_runtime.graph.building.traced import Traced
 from dnnl_runtime.graph.sizes.symbols import same
+from dnnl_runtime.layout import DataType
 from dnnl_runtime.onnx.call import Call, Results, converts
 
 
@@ -73,8 +75,16 @@ def _pad(
     for axis, before, after in zip(named, amounts, amounts[len(named) :], strict=False):
         begins[axis], ends[axis] = before, after
     mode = call.choice("mode", "constant", "edge", "reflect", "wrap")
-    value = fill.number() if fill and fill.size and mode == "constant" else call["value"] or 0
-    if mode == "constant" and min(amounts, default=0) < 0:  # ONNX may crop what it has padded.
+    if not fill or not fill.size or mode != "constant":
+        return _padded(x, begins, ends, mode, call["value"] or 0)
+    if fill.array is not None and not holds_symbols(fill.array):
+        return _padded(x, begins, ends, mode, fill.number())
+    is_inside = _padded(full(x.shape, 1, DataType.u8), begins, ends, mode, 0).differs(0)
+    return where(is_inside, _padded(x, begins, ends, mode, 0), fill.reshape(()))
+
+
+def _padded(x: Traced, begins: list[int], ends: list[int], mode: str, value: float) -> Traced:
+    if mode == "constant" and any(n < 0 for n in (*begins, *ends)):  # ONNX may crop what it has padded.
         x = pad(x, [max(n, 0) for n in begins], [max(n, 0) for n in ends], mode, value)
         begins, ends = [min(n, 0) for n in begins], [min(n, 0) for n in ends]
     return pad(x, begins, ends, mode, value)

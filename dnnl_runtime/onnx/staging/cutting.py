@@ -21,7 +21,7 @@ _WITH_BODIES: dict[str, Callable[..., Step]] = {"If": Branch, "Loop": Loop, "Sca
 
 
 def cut(stage: Step, need: NeedsCut, flow: Flow, new_stage: NewStage) -> list[Step]:
-    cutter, before = _Cutter(flow, new_stage), dict.fromkeys(stage.reads)
+    cutter, before = _Cutter(flow, new_stage), dict.fromkeys(name for name in stage.reads if name not in need.values)
     at_hand = {**before, **need.values}
     steps = [cutter.step(node, at_hand) for node in need.steps]
     asked = [*need.values, *(name for step in steps for name in step.reads)]

@@ -1,0 +1,191 @@
+"""If, Loop and Scan, which run as steps between the graphs of a model."""
+
+import _thread
+import pickle
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from onnx_import.models import assert_as_onnxruntime, floats, parse
+
+import dnnl_runtime as dnnl
+import dnnl_runtime.onnx
+
+BRANCH = """(float[n] x) => (y) { total = ReduceSum<keepdims = 0>(x)  is_high = Greater(total, zero)
+    chosen = If(is_high)<
+        then_branch = a () => (float[] p) { p = Neg(x) },
+        else_branch = b () => (float[] q) { q = Concat<axis = 0>(x, x) }>
+    y = Relu(chosen) }"""
+RECURRENCE = """(int64 trips, float[n, 40] x) => (y, all) { turned = Transpose(w)
+    y, all = Loop(trips, "", x)<body = b (int64 i, bool going, float[] h) => (bool still, float[] next, float[] seen) {
+        still = Identity(going)  product = MatMul(h, turned)  next = Tanh(product)
+        step = Cast<to = 1>(i)  seen = Add(h, step) }> }"""
+HALVING = """(float[3] x) => (y, count) {
+    y, count = Loop("", yes, x, zero)<body = b (int64 i, bool going, float[] v, int64 k) => (bool on, float[] w, int64 m) {
+        w = Mul(v, half)  top = ReduceMax<keepdims = 0>(w)  on = Greater(top, half)  m = Add(k, one) }> }"""
+NUMBERS = {"yes": True, "zero": 0, "one": 1, "half": np.float32(0.5)}
+
+
+def recurrence():
+    return parse(RECURRENCE, w=floats(40, 40) / 8)
+
+
+def trips(count, rows=2):
+    return {"trips": np.array(count), "x": floats(rows, 40)}
+
+
+def test_a_branch_on_data_compiles_each_side_once(any_engine, traces):
+    calls = [{"x": floats(2000) + shift} for shift in (1, -1)]
+    compiled = assert_as_onnxruntime(parse(BRANCH, zero=np.float32(0)), *calls, engine=any_engine)
+    traces.clear()
+    assert [compiled({"x": np.float32([n] * 3)})["y"].tolist() for n in (2, -2)] == [[0] * 3, [0] * 6]
+    assert not traces
+    assert not [step for step in compiled.steps if step.impl.startswith("reference:")]
+
+
+def test_the_side_that_is_not_taken_does_not_fail():
+    text = """(float[n] x, float flag) => (y) { is_set = Cast<to = 9>(flag)  y = If(is_set)<
+        then_branch = a () => (p) { p = Gather(x, far) }, else_branch = b () => (q) { q = ReduceSum<keepdims = 0>(x) }> }"""
+    compiled = dnnl.onnx.compile(parse(text, far=5))
+    assert compiled({"x": np.float32([1, 2]), "flag": np.float32(0)})["y"] == 3
+    with pytest.raises(dnnl.InvalidArguments, match="If 'y': Gather 'p': an index is outside"):
+        compiled({"x": np.float32([1, 2]), "flag": np.float32(1)})
+
+
+def test_many_flags_do_not_compile_for_each_combination(traces):
+    sides = "<then_branch = a () => (p) {{ p = Add(x{0}, x{0}) }}, else_branch = b () => (q) {{ q = Neg(x{0}) }}>"
+    nodes = "  ".join(f"x{n + 1} = If(f{n}){sides.format(n)}" for n in range(7))
+    compiled = dnnl.onnx.compile(
+        parse(f"(float x0, {', '.join(f'bool f{n}' for n in range(7))}) => (x7) {{ {nodes} }}")
+    )
+    for bits in range(128):
+        flags = {f"f{n}": np.array(bits >> n & 1, bool) for n in range(7)}
+        assert compiled({"x0": np.float32(1), **flags})["x7"] == np.prod([2 if flag else -1 for flag in flags.values()])
+    assert len(traces) < 50
+
+
+def test_a_loop_compiles_once_for_all_trips_and_keeps_its_weights_constant(any_engine, traces):
+    compiled = assert_as_onnxruntime(recurrence(), trips(3), trips(1, 5), engine=any_engine)
+    traces.clear()
+    assert compiled(trips(70, 3))["all"].shape == (70, 3, 40)
+    assert not traces
+    assert not [step for step in compiled.steps if "Transpose" in step.work]
+    assert "Loop 'y'\n  body\n    stage from" in compiled.explain()
+
+
+def test_a_loop_has_no_limit_on_its_trips():
+    text = """(int64 trips) => (y) { y = Loop(trips, "", zero)<body = b (i, going, sum) => (going, more) { more = Add(sum, i) }> }"""
+    assert dnnl.onnx.compile(parse(text, zero=0))({"trips": np.array(20_000)})["y"] == 20_000 * 19_999 // 2
+
+
+def test_a_loop_ends_when_its_data_says_so(any_engine):
+    calls = [{"x": np.float32([1, top, 0])} for top in (1, 100, 1e20)]
+    assert_as_onnxruntime(parse(HALVING, **NUMBERS), *calls, engine=any_engine)
+
+
+def test_a_loop_that_never_ends_can_be_interrupted_and_the_model_goes_on():
+    compiled = dnnl.onnx.compile(parse(HALVING, **NUMBERS))
+    assert compiled({"x": np.float32([8, 0, 0])})["count"] == 4
+    with pytest.raises(KeyboardInterrupt):  # noqa: PT012
+        threading.Timer(0.2, _thread.interrupt_main).start()
+        compiled({"x": np.float32([np.inf, 0, 0])})
+    assert compiled({"x": np.float32([16, 0, 0])})["count"] == 5
+
+
+def test_what_a_loop_carries_may_grow_and_its_counter_may_give_a_size(any_engine, traces):
+    text = """(int64 trips, float[n] x) => (y) { y = Loop(trips, "", empty)<
+        body = b (int64 i, bool going, float[] kept) => (bool still, float[] more) { still = Identity(going)
+            end = Unsqueeze(i, first)  part = Slice(x, first, end)  more = Concat<axis = 0>(kept, part) }> }"""
+    model = parse(text, empty=floats(0), first=[0])
+    compiled = assert_as_onnxruntime(model, *[{"trips": np.array(6), "x": floats(40)}] * 2, engine=any_engine)
+    traces.clear()
+    assert compiled({"trips": np.array(30), "x": floats(40)})["y"].shape == (435,)
+    assert not traces
+
+
+@pytest.mark.parametrize(("declared", "dims"), [("float[2] seen", (0, 2)), ("seen", (0, 2)), ("float[k] seen", (0, 2))])
+@pytest.mark.parametrize(("count", "going"), [(0, True), (-1, True), (3, False)])
+def test_a_loop_without_trips_gathers_nothing_in_the_right_shape(declared, dims, count, going):
+    text = f"""(int64 trips, bool go, float[2] x) => (y, all) {{
+        y, all = Loop(trips, go, x)<body = b (i, going, v) => (going, w, {declared}) {{ w = Neg(v)  seen = Abs(v) }}> }}"""
+    x = floats(2)
+    results = dnnl.onnx.compile(parse(text))({"trips": np.array(count), "go": np.array(going), "x": x})
+    assert (results["all"].shape, results["all"].dtype) == (dims, np.float32)
+    assert results["y"].tolist() == x.tolist()
+    assert not np.shares_memory(results["y"], x)
+
+
+def test_loops_nest_and_their_names_may_shadow_those_around_them():
+    text = """(int64[rows] counts, float x) => (y) { rows = Size(counts)  t = Neg(x)
+        y = Loop(rows, "", x)<body = a (i, going, x) => (going, sum) { count = Gather(counts, i)
+            inner = Loop(count, "", x)<body = b (i, going, x) => (going, t) { t = Add(x, x) }>
+            sum = Add(inner, t) }> }"""
+    assert dnnl.onnx.compile(parse(text))({"counts": np.int64([2, 0, 3]), "x": np.float32(1)})["y"] == 15
+
+
+@pytest.mark.parametrize(
+    "attrs",
+    [
+        "",
+        ", scan_input_directions = [1], scan_output_axes = [-1]",
+        ", scan_input_axes = [1], scan_output_directions = [1]",
+    ],
+)
+def test_scan(any_engine, attrs, traces):
+    text = f"""(float[a, 3] h, float[a, a, 3] x) => (y, all) {{ y, all = Scan(h, x)<num_scan_inputs = 1{attrs},
+        body = b (float[a, 3] state, float[a, 3] row) => (float[a, 3] next, float[a, 3] seen) {{
+            next = Add(state, row)  seen = Mul(next, row) }}> }}"""
+    calls = [{"h": floats(n, 3), "x": floats(n, n, 3)} for n in (4, 7)]
+    compiled = assert_as_onnxruntime(parse(text), *calls, engine=any_engine)
+    traces.clear()
+    assert compiled({"h": floats(30, 3), "x": floats(30, 30, 3)})["all"].size == 2700
+    assert not traces
+
+
+def test_a_scan_of_no_steps():
+    text = """(float[3] h, float[n, 3] x) => (y, all) { y, all = Scan(h, x)<num_scan_inputs = 1, scan_output_axes = [1],
+        body = b (state, row) => (next, seen) { next = Add(state, row)  seen = Cast<to = 7>(row) }> }"""
+    results = dnnl.onnx.compile(parse(text))({"h": floats(3), "x": floats(0, 3)})
+    assert (results["all"].shape, results["all"].dtype, results["y"].tolist()) == ((3, 0), np.int64, floats(3).tolist())
+
+
+def test_what_a_loop_gathers_must_keep_its_dims():
+    text = """(float[1] x) => (y, all) { y, all = Loop(two, "", x)<
+        body = b (i, going, v) => (going, w, w) { w = Concat<axis = 0>(v, v) }> }"""
+    with pytest.raises(dnnl.InvalidArguments, match=r"Loop 'y': it cannot stack tensors with dims \(2,\) and \(4,\)"):
+        dnnl.onnx.compile(parse(text, two=2))({"x": floats(1)})
+
+
+def test_a_model_of_stages_is_saved_with_its_programs(any_engine, tmp_path, traces):
+    compiled = dnnl.onnx.compile(recurrence(), any_engine)
+    compiled.prepare(trips(2))
+    compiled.save(tmp_path / "model.dnnl")
+    want = compiled(trips(5, 3))["all"].tolist()
+    traces.clear()
+    loaded = dnnl.load(tmp_path / "model.dnnl")
+    assert loaded(trips(5, 3))["all"].tolist() == want
+    assert loaded.is_restored
+    assert not traces
+    assert loaded(trips(0))["all"].shape == (0, 2, 40)
+    assert pickle.loads(pickle.dumps(loaded))(trips(5, 3))["all"].tolist() == want
+
+
+def test_threads_share_a_model_while_it_is_cut():
+    compiled, alone = (dnnl.onnx.compile(parse(BRANCH, zero=np.float32(0))) for _ in range(2))
+    calls = [{"x": floats(n)} for n in range(1, 41)]
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(compiled, calls))
+    assert [each["y"].tolist() for each in results] == [alone(each)["y"].tolist() for each in calls]
+
+
+def test_a_model_of_stages_binds_to_memories(any_engine):
+    compiled, x = dnnl.onnx.compile(parse(HALVING, **NUMBERS), any_engine), dnnl.asmemory(floats(3), any_engine)
+    outputs = {"y": dnnl.Memory(x.desc, any_engine), "count": dnnl.Memory(dnnl.MemoryDesc((), "s64"), any_engine)}
+    launches, stream = compiled.bind({"x": x}, outputs), dnnl.Stream(any_engine)
+    for top, count in ((8, 4), (32, 6)):
+        x.write(np.float32([top, 0, 0]))
+        stream.submit(launches).wait()
+        assert (outputs["y"].numpy().tolist(), outputs["count"].numpy()) == ([0.5, 0, 0], count)
+    with pytest.raises(dnnl.InvalidArguments, match="output 'count' has"):
+        stream.submit(compiled.bind({"x": x}, outputs | {"count": dnnl.Memory(x.desc, any_engine)})).wait()
