@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import hashlib
 import json
-import mmap
 import os
 import stat
 import struct
@@ -21,6 +20,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dnnl_runtime.errors import InvalidArguments, check
+from dnnl_runtime.files import FileMap, release
 from dnnl_runtime.layout import DataType
 
 Bytes: TypeAlias = NDArray[np.uint8]
@@ -54,6 +54,12 @@ class ArchiveWriter:
     def add(self, content: bytes | Bytes, *, is_hot: bool = False) -> int:
         """The blob's number. Equal contents share one. A hot blob is one that every call of the model reads."""
         data = np.frombuffer(content, np.uint8) if isinstance(content, bytes) else content
+        try:
+            return self._added(data, is_hot)
+        finally:
+            release(data)
+
+    def _added(self, data: Bytes, is_hot: bool) -> int:
         checksum = _checksum(data)
         alike = self._written[data.size, checksum]
         for number, other in alike:
@@ -91,7 +97,7 @@ class Archive:
         version = _HEAD.unpack(head)[1]
         formats = f"it has format {version}, and this release reads format {FORMAT_VERSION}"
         check(version == FORMAT_VERSION, f"{formats}; upgrade dnnl-runtime, or else the file is damaged")
-        self._map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        self._map = FileMap(file)
         self._data = np.frombuffer(self._map, np.uint8)
         length, digest, magic = _TRAILER.unpack(self._map[-_TRAILER.size :])
         check(magic == _MAGIC, "it is cut short, or its end is damaged")
@@ -122,9 +128,8 @@ class Archive:
             if not is_whole or _checksum(self.blob(number)) != checksum:
                 raise InvalidArguments(f"it is damaged between bytes {end:,} and {offset + nbytes:,}")
             end = offset + nbytes
-            first_page = offset + -offset % mmap.PAGESIZE
-            if not is_hot and end - first_page >= mmap.PAGESIZE and hasattr(mmap, "MADV_DONTNEED"):
-                self._map.madvise(mmap.MADV_DONTNEED, first_page, end - first_page)  # It need not stay resident.
+            if not is_hot:
+                release(self.blob(number))
         check(end == header_start, "it is damaged: bytes have been added or lost")
 
 

@@ -88,9 +88,12 @@ def loaded_model(archive: Archive, engine: Engine, files: ModelFiles) -> Compile
 def _read(model: Source) -> Definition:
     if importlib.util.find_spec("onnx") is None:
         raise ModuleNotFoundError("dnnl_runtime.onnx needs the package onnx; install the extra `onnx`", name="onnx")
+    from dnnl_runtime.onnx.originals import park_weights
     from dnnl_runtime.onnx.reading import read
 
-    return read(model)
+    definition = read(model)
+    park_weights(definition.body)
+    return definition
 
 
 def with_shapes(definition: Definition, shapes: Mapping[str, Sequence[int]]) -> Definition:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from dnnl_runtime.api import Engine, Memory, asmemory
 from dnnl_runtime.api.memory import row_major
 from dnnl_runtime.device import check_room
+from dnnl_runtime.files import release
 from dnnl_runtime.graph.backends.numerics import magnitude
 from dnnl_runtime.layout import DataType, MemoryDesc
 
@@ -70,10 +71,12 @@ class Constants(Mapping[int, Memory]):
         if isinstance(source, Memory):
             return source
         if DataType.of(source.dtype).bits >= 8:
-            return asmemory(row_major(source), self._engine)
-        packed = Memory(MemoryDesc(source.shape, source.dtype), self._engine)
-        packed.write(source)
-        return packed
+            memory = asmemory(row_major(source), self._engine)
+        else:
+            memory = Memory(MemoryDesc(source.shape, source.dtype), self._engine)
+            memory.write(source)
+        weakref.finalize(memory, release, source)  # Once weights are packed, nothing reads the mapped originals.
+        return memory
 
     def __contains__(self, id: object) -> bool:
         return id in self._sources

@@ -1,0 +1,48 @@
+"""Read-only arrays that lie in a mapped file, and so take memory only while something reads them."""
+
+from __future__ import annotations
+
+import contextlib
+import mmap
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+_ALIGNMENT = 64
+
+
+class FileMap(mmap.mmap):
+    """A whole file, for reading. Its type tells `release` that a page can be dropped and nothing is lost."""
+
+    def __new__(cls, file: BinaryIO) -> FileMap:
+        return super().__new__(cls, file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+def release(array: NDArray[Any]) -> None:
+    """Give back the memory of an array in a `FileMap`. It stays valid, and any other array is left as it is."""
+    whole = array
+    while isinstance(whole.base, np.ndarray):
+        whole = whole.base
+    mapped = whole.base.obj if isinstance(whole.base, memoryview) else whole.base
+    if isinstance(mapped, FileMap) and array.flags.c_contiguous and array.size and hasattr(mmap, "MADV_DONTNEED"):
+        start = array.ctypes.data - np.frombuffer(mapped, np.uint8).ctypes.data
+        with contextlib.suppress(OSError):  # A process may have locked its pages.
+            mapped.madvise(mmap.MADV_DONTNEED, start - start % mmap.PAGESIZE, start % mmap.PAGESIZE + array.nbytes)
+
+
+def parked(arrays: Sequence[NDArray[Any]], folder: Path) -> list[NDArray[Any]]:
+    """Copies of row-major arrays in a file without a name, which the system removes when the last of them goes."""
+    import tempfile  # A warm start does without it.
+
+    starts = []
+    with tempfile.TemporaryFile(dir=folder) as file:
+        for array in arrays:
+            file.write(bytes(-file.tell() % _ALIGNMENT))
+            starts.append(file.tell())
+            file.write(array.reshape(-1).view(np.uint8).data)
+        file.flush()
+        data = np.frombuffer(FileMap(file), np.uint8)
+    return [data[at : at + x.nbytes].view(x.dtype).reshape(x.shape) for x, at in zip(arrays, starts, strict=True)]
