@@ -22,7 +22,8 @@ RECURRENCE = """(int64 trips, float[n, 40] x) => (y, all) { turned = Transpose(w
         still = Identity(going)  product = MatMul(h, turned)  next = Tanh(product)
         step = Cast<to = 1>(i)  seen = Add(h, step) }> }"""
 HALVING = """(float[3] x) => (y, count) {
-    y, count = Loop("", yes, x, zero)<body = b (int64 i, bool going, float[] v, int64 k) => (bool on, float[] w, int64 m) {
+    y, count = Loop("", yes, x, zero)<body = b (int64 i, bool going, float[] v, int64 k) =>
+        (bool on, float[] w, int64 m) {
         w = Mul(v, half)  top = ReduceMax<keepdims = 0>(w)  on = Greater(top, half)  m = Add(k, one) }> }"""
 NUMBERS = {"yes": True, "zero": 0, "one": 1, "half": np.float32(0.5)}
 
@@ -46,7 +47,8 @@ def test_a_branch_on_data_compiles_each_side_once(any_engine, traces):
 
 def test_the_side_that_is_not_taken_does_not_fail():
     text = """(float[n] x, float flag) => (y) { is_set = Cast<to = 9>(flag)  y = If(is_set)<
-        then_branch = a () => (p) { p = Gather(x, far) }, else_branch = b () => (q) { q = ReduceSum<keepdims = 0>(x) }> }"""
+        then_branch = a () => (p) { p = Gather(x, far) }, else_branch = b () => (q) {
+            q = ReduceSum<keepdims = 0>(x) }> }"""
     compiled = dnnl.onnx.compile(parse(text, far=5))
     assert compiled({"x": np.float32([1, 2]), "flag": np.float32(0)})["y"] == 3
     with pytest.raises(dnnl.InvalidArguments, match="If 'y': Gather 'p': an index is outside"):
@@ -75,8 +77,37 @@ def test_a_loop_compiles_once_for_all_trips_and_keeps_its_weights_constant(any_e
 
 
 def test_a_loop_has_no_limit_on_its_trips():
-    text = """(int64 trips) => (y) { y = Loop(trips, "", zero)<body = b (i, going, sum) => (going, more) { more = Add(sum, i) }> }"""
+    text = """(int64 trips) => (y) { y = Loop(trips, "", zero)<body = b (i, going, sum) => (going, more) {
+        more = Add(sum, i) }> }"""
     assert dnnl.onnx.compile(parse(text, zero=0))({"trips": np.array(20_000)})["y"] == 20_000 * 19_999 // 2
+
+
+@pytest.mark.parametrize("count", [7, 8, 9, 10, 25])
+def test_a_long_loop_may_swap_repeat_and_pass_on_what_it_carries(count):
+    text = """(int64 trips, float[2] x, float[2] z) => (a, b, c, d, e, f, olds, news, numbers) {
+        a, b, c, d, e, f, olds, news, numbers = Loop(trips, "", x, z, x, z, x, z)<
+            body = body (i, going, p, q, r, s, t, u) => (going, q, sum, sum, s, w, z, p, sum, i) {
+                part = Sub(p, r)  more = Add(t, u)  both = Add(part, more)  sum = Add(both, q) }> }"""
+    x, z, w = np.float32([1, 2]), np.float32([3, 5]), np.float32([-4, 1])
+    state, seen = (x, z, x, z, x, z), []
+    for i in range(count):
+        p, q, r, s, t, u = state
+        total = (p - r) + (t + u) + q
+        state = q, total, total, s, w, z
+        seen.append((p, total, i))
+    got = dnnl.onnx.compile(parse(text, w=w))({"trips": np.array(count), "x": x, "z": z})
+    assert [each.tolist() for each in got.values()] == [
+        np.array(each).tolist() for each in (*state, *zip(*seen, strict=True))
+    ]
+
+
+def test_a_late_trip_still_checks_its_indices():
+    text = """(int64 trips, float[20] x) => (y) { y = Loop(trips, "")<body = b (i, going) => (going, v) {
+        v = Gather(x, i) }> }"""
+    compiled, x = dnnl.onnx.compile(parse(text)), floats(20)
+    assert compiled({"trips": np.array(20), "x": x})["y"].tolist() == x.tolist()
+    with pytest.raises(dnnl.InvalidArguments, match="Loop 'y': Gather 'v': an index is outside"):
+        compiled({"trips": np.array(21), "x": x})
 
 
 def test_a_loop_ends_when_its_data_says_so(any_engine):
@@ -87,7 +118,7 @@ def test_a_loop_ends_when_its_data_says_so(any_engine):
 def test_a_loop_that_never_ends_can_be_interrupted_and_the_model_goes_on():
     compiled = dnnl.onnx.compile(parse(HALVING, **NUMBERS))
     assert compiled({"x": np.float32([8, 0, 0])})["count"] == 4
-    with pytest.raises(KeyboardInterrupt):  # noqa: PT012
+    with pytest.raises(KeyboardInterrupt):
         threading.Timer(0.2, _thread.interrupt_main).start()
         compiled({"x": np.float32([np.inf, 0, 0])})
     assert compiled({"x": np.float32([16, 0, 0])})["count"] == 5
@@ -108,7 +139,8 @@ def test_what_a_loop_carries_may_grow_and_its_counter_may_give_a_size(any_engine
 @pytest.mark.parametrize(("count", "going"), [(0, True), (-1, True), (3, False)])
 def test_a_loop_without_trips_gathers_nothing_in_the_right_shape(declared, dims, count, going):
     text = f"""(int64 trips, bool go, float[2] x) => (y, all) {{
-        y, all = Loop(trips, go, x)<body = b (i, going, v) => (going, w, {declared}) {{ w = Neg(v)  seen = Abs(v) }}> }}"""
+        y, all = Loop(trips, go, x)<body = b (i, going, v) => (going, w, {declared}) {{ w = Neg(v)
+            seen = Abs(v) }}> }}"""
     x = floats(2)
     results = dnnl.onnx.compile(parse(text))({"trips": np.array(count), "go": np.array(going), "x": x})
     assert (results["all"].shape, results["all"].dtype) == (dims, np.float32)
@@ -136,7 +168,7 @@ def test_scan(any_engine, attrs, traces):
     text = f"""(float[a, 3] h, float[a, a, 3] x) => (y, all) {{ y, all = Scan(h, x)<num_scan_inputs = 1{attrs},
         body = b (float[a, 3] state, float[a, 3] row) => (float[a, 3] next, float[a, 3] seen) {{
             next = Add(state, row)  seen = Mul(next, row) }}> }}"""
-    calls = [{"h": floats(n, 3), "x": floats(n, n, 3)} for n in (4, 7)]
+    calls = [{"h": floats(n, 3), "x": floats(n, n, 3)} for n in (4, 17)]
     compiled = assert_as_onnxruntime(parse(text), *calls, engine=any_engine)
     traces.clear()
     assert compiled({"h": floats(30, 3), "x": floats(30, 30, 3)})["all"].size == 2700

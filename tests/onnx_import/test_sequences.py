@@ -9,9 +9,11 @@ import dnnl_runtime.onnx
 
 
 def test_a_loop_fills_a_sequence_that_is_then_joined(any_engine):
-    text = """(float[n, 3] x) => (y) { parts = SplitToSequence(x, two)  count = SequenceLength(parts)  none = SequenceEmpty()
+    text = """(float[n, 3] x) => (y) { parts = SplitToSequence(x, two)  count = SequenceLength(parts)
+        none = SequenceEmpty()
         all = Loop(count, "", none)<body = b (int64 i, bool going, seq(float[]) kept) => (bool on, seq(float[]) more) {
-            on = Identity(going)  part = SequenceAt(parts, i)  changed = Exp(part)  more = SequenceInsert(kept, changed, zero) }>
+            on = Identity(going)  part = SequenceAt(parts, i)  changed = Exp(part)
+                more = SequenceInsert(kept, changed, zero) }>
         joined = ConcatFromSequence<axis = 0>(all)  y = Neg(joined) }"""
     assert_as_onnxruntime(parse(text, two=2, zero=0), {"x": floats(7, 3)}, {"x": floats(2, 3)}, engine=any_engine)
 
@@ -28,7 +30,8 @@ def test_a_sequence_never_changes_and_results_share_no_memory():
 
 def test_an_optional_input_may_be_none_or_left_out(any_engine):
     text = """(float[2] x, optional(float[2]) bias) => (y) { has = OptionalHasElement(bias)  y = If(has)<
-        then_branch = a () => (p) { b = OptionalGetElement(bias)  p = Add(x, b) }, else_branch = e () => (q) { q = Neg(x) }> }"""
+        then_branch = a () => (p) { b = OptionalGetElement(bias)  p = Add(x, b) }, else_branch = e () => (q) {
+            q = Neg(x) }> }"""
     compiled, x = dnnl.onnx.compile(parse(text), any_engine), np.float32([1, 2])
     results = [compiled({"x": x, **more})["y"].tolist() for more in ({"bias": x}, {"bias": None}, {}, {"bias": -x})]
     assert results == [[2, 4], [-1, -2], [-1, -2], [0, 0]]

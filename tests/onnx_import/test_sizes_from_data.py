@@ -15,7 +15,8 @@ DURATIONS = """(float[n] x, float speed) => (y) { sizes = Abs(x)  scaled = Div(s
     counts = Cast<to = 7>(up)  ends = CumSum(counts, zero)  total = Gather(ends, last)  frames = Range(zero, total, one)
     column = Unsqueeze(frames, axes)  is_past = GreaterOrEqual(column, ends)  past = Cast<to = 7>(is_past)
     owners = ReduceSum<keepdims = 0>(past, axes)  y = Gather(x, owners) }"""
-FILLED = "(int64[n] counts) => (y) { total = ReduceSum(counts)  dims = Concat<axis = 0>(total, total)  y = ConstantOfShape(dims) }"
+FILLED = """(int64[n] counts) => (y) { total = ReduceSum(counts)  dims = Concat<axis = 0>(total, total)
+        y = ConstantOfShape(dims) }"""
 
 
 def test_predicted_durations_give_a_length_with_no_compilation(any_engine, traces):

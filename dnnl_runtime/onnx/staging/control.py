@@ -11,10 +11,12 @@ from numpy.typing import NDArray
 
 from dnnl_runtime.errors import InvalidArguments, Unimplemented, check
 from dnnl_runtime.graph.running.stage_graph import Held
+from dnnl_runtime.graph.sizes.variants import is_open
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.onnx.definition import Input, OnnxNode, StandardFunction
 from dnnl_runtime.onnx.staging.nodes import NodeStep
 from dnnl_runtime.onnx.staging.script import Context, Script, Step
+from dnnl_runtime.onnx.staging.trips import Trips
 from dnnl_runtime.onnx.staging.values import (
     NOTHING,
     RunValue,
@@ -23,7 +25,6 @@ from dnnl_runtime.onnx.staging.values import (
     axis_among,
     integer,
     sequence,
-    stacked,
     tensor,
     truth,
 )
@@ -47,22 +48,32 @@ class _WithBodies(NodeStep):
         check(len(body.inputs) == inputs, f"its body has {len(body.inputs)} inputs, expected {inputs}")
         check(len(body.outputs) >= outputs, f"its body has {len(body.outputs)} outputs, expected {outputs}")
 
-    def _without_trips(self, number: int, values: Values, arguments: Sequence[RunValue], context: Context) -> Held:
-        """Zeros of the type and the dims that an output of the body would have had."""
+    def _foreseen(self, number: int, values: Values, context: Context) -> Input:
+        """The type and the dims that an output of the body would have had, had it run on these values."""
         body, declared = self._scripts["body"], self._declared["body"][number]
-        dims = declared and declared.pattern
-        if dims is None or not all(isinstance(dim, int) for dim in dims):
+        if not declared or declared.pattern is None or any(map(is_open, declared.pattern)):
             from dnnl_runtime.onnx.tracing import foreseen
 
-            values = values | dict(zip(body.inputs, arguments, strict=True))
             forms = {name: each.form for name, each in values.items() if each.form}
-            declared = (
-                foreseen(context.flow(), context.algorithm, forms, list(values), body.outputs[number]) or declared
-            )
+            declared = foreseen(context.flow(), context.algorithm, forms, values, body.outputs[number]) or declared
         if not declared:
             raise InvalidArguments(f"with no trip, the type of output {number} of its body must be declared")
-        dims = [dim if isinstance(dim, int) else 0 for dim in declared.pattern or ()]
-        return Held(np.broadcast_to(np.zeros((), declared.dtype.numpy), dims))
+        return declared
+
+    def _gathered(
+        self, trips: Trips, fed: Sequence[NDArray[Any]], placings: Sequence[tuple[int, int]], context: Context
+    ) -> list[RunValue]:
+        """`fed` is like what the trips were fed. Each placing is the new axis, and whether it goes backwards."""
+        results: list[RunValue] = []
+        for number, (stack, (axis, is_reversed)) in enumerate(zip(trips.gathered, placings, strict=False)):
+            rows = stack.array
+            if not stack.length:
+                dtype, pattern, *_ = self._foreseen(len(trips.carried) + number, trips.with_inputs(fed), context)
+                rows = np.empty([0, *(dim if isinstance(dim, int) else 0 for dim in pattern or ())], dtype.numpy)
+            axis = axis_among(axis, rows.ndim)
+            whole = np.moveaxis(rows[:: -1 if is_reversed else 1], 0, axis)
+            results.append(Held(whole, [*whole.shape[:axis], None, *whole.shape[axis + 1 :]]))
+        return results
 
 
 class Branch(_WithBodies):
@@ -81,23 +92,17 @@ class Loop(_WithBodies):
         self._check_counts(self._scripts["body"], inputs, 1 + max(inputs - 2, len(self._outputs)))
 
     def _results(self, inputs: list[RunValue], captured: Values, context: Context) -> Sequence[RunValue]:
-        (limit, condition), carried, body = [*inputs, NOTHING, NOTHING][:2], inputs[2:], self._scripts["body"]
+        (limit, condition), body = [*inputs, NOTHING, NOTHING][:2], self._scripts["body"]
         going = Held(np.array(True)) if condition is NOTHING else condition
-        gathered: list[list[NDArray[Any]]] = [[] for _ in body.outputs[1 + len(carried) :]]
+        trips = Trips(body, [(body.inputs[0], ())], [going, *inputs[2:]], captured, context)
         for trip in itertools.count() if limit is NOTHING else range(integer("the trip count", limit)):
-            if not truth("the condition", going):
+            if not truth("the condition", trips.carried[0]):
                 if condition is NOTHING:
                     raise Unimplemented("it has no condition, yet its body gives false; runtimes disagree on that")
                 break
-            going, *results = body.run(captured, [Held(np.array(trip, np.int64)), going, *carried], context)
-            carried = results[: len(carried)]
-            for parts, result in zip(gathered, results[len(carried) :], strict=True):
-                parts.append(tensor("what it gathers", result).array)
-        arguments = [Held(np.array(0, np.int64)), going, *carried]
-        return carried + [
-            stacked(parts, 0) if parts else _none_of(self._without_trips(number, captured, arguments, context), 0)
-            for number, parts in enumerate(gathered, 1 + len(carried))
-        ]
+            trips.run([np.array(trip, np.int64)])
+        placings = [(0, False)] * (len(self._outputs) + 1 - len(trips.carried))
+        return trips.carried[1:] + self._gathered(trips, [np.array(0, np.int64)], placings, context)
 
 
 class Scan(_WithBodies):
@@ -127,22 +132,11 @@ class Scan(_WithBodies):
             patterns.append([*whole.pattern[:axis], *whole.pattern[axis + 1 :]])
         lengths = list(map(len, lines))
         check(len(set(lengths)) == 1, f"the scanned inputs have the lengths {lengths}")
-        gathered: list[list[NDArray[Any]]] = [[] for _ in self._targets]
+        trips = Trips(body, list(zip(body.inputs[len(carried) :], patterns, strict=True)), carried, captured, context)
         for step in range(lengths[0]):
-            slices = [Held(line[step, ...], pattern) for line, pattern in zip(lines, patterns, strict=True)]
-            results = body.run(captured, [*carried, *slices], context)
-            carried = results[: len(carried)]
-            for parts, result in zip(gathered, results[len(carried) :], strict=True):
-                parts.append(tensor("what it gathers", result).array)
-        arguments = [*carried, *(Held(np.broadcast_to(np.zeros((), x.dtype), x.shape[1:])) for x in lines)]
-        return carried + [
-            stacked(parts[:: -1 if is_reversed else 1], axis)
-            if parts
-            else _none_of(self._without_trips(number, captured, arguments, context), axis)
-            for number, (parts, (axis, is_reversed)) in enumerate(
-                zip(gathered, self._targets, strict=True), len(carried)
-            )
-        ]
+            trips.run([line[step, ...] for line in lines])
+        like_fed = [np.broadcast_to(np.zeros((), line.dtype), line.shape[1:]) for line in lines]
+        return trips.carried + self._gathered(trips, like_fed, self._targets, context)
 
 
 class SequenceMap(_WithBodies):
@@ -155,11 +149,11 @@ class SequenceMap(_WithBodies):
             arguments = [each[position] if isinstance(each, Tensors) else each for each in inputs]
             for items, result in zip(mapped, body.run(captured, arguments, context), strict=True):
                 items.append(tensor("a result of its body", result))
-        firsts = [
-            items[0] if items else self._without_trips(number, captured, inputs, context)
+        captured.update(zip(body.inputs, inputs, strict=True))
+        return [
+            Tensors(items[0].form[1] if items else self._foreseen(number, captured, context).dtype.numpy, items)
             for number, items in enumerate(mapped)
         ]
-        return [Tensors(first.form[1], items) for first, items in zip(firsts, mapped, strict=True)]
 
 
 class FunctionCall(NodeStep):
@@ -192,9 +186,3 @@ class FunctionCall(NodeStep):
 
 def _open_as_none(given: Held) -> tuple[int | None, ...]:
     return tuple(n if n == want else None for n, want in zip(given.form[0], given.pattern, strict=True))
-
-
-def _none_of(element: Held, axis: int) -> Held:
-    """An empty stack of such elements."""
-    dims, axis = list(element.form[0]), axis_among(axis, len(element.form[0]) + 1)
-    return Held(np.empty([*dims[:axis], 0, *dims[axis:]], element.form[1]), [*dims[:axis], None, *dims[axis:]])

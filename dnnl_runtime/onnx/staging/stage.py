@@ -127,6 +127,11 @@ class Stage(Step):
             self._meet(need, context)
             return []
 
+    def plain_graph(self, values: Values, context: Context) -> StageGraph | None:
+        """The one for these inputs, unless a run takes more from the host than their memory."""
+        is_plain = self._parts is None and not self.shaping and not self.seeds
+        return self._chosen(values, context).graph if is_plain else None
+
     def rehearse(self, context: Context) -> None:
         """Trace the graphs again, and compile nothing. Their dims must be fixed."""
         for key in list(self._graphs):

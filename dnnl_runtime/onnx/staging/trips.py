@@ -1,0 +1,160 @@
+"""The trips of a Loop or a Scan.
+
+Each runs the body's script, at first. Once a body of one graph gives the dims that it takes, its launches are bound to
+two sets of buffers that take turns, and a trip costs little more than its kernels.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dnnl_runtime import api
+from dnnl_runtime.api.memory import row_major
+from dnnl_runtime.device import Launch, check_room
+from dnnl_runtime.errors import InvalidArguments
+from dnnl_runtime.graph.running.stage_graph import Held, StageGraph
+from dnnl_runtime.graph.sizes.variants import Pattern
+from dnnl_runtime.layout import DataType
+from dnnl_runtime.onnx.staging.script import Constants, Context, Script, run_steps
+from dnnl_runtime.onnx.staging.stage import Stage
+from dnnl_runtime.onnx.staging.values import RunValue, Values, tensor
+
+_Array: TypeAlias = NDArray[Any]
+
+_TRIPS_BEFORE_BINDING = 8  # Binding takes about as long as that many.
+_MOST_BOUND_BYTES = 1 << 22  # A larger body gains nothing, and would have its memory twice.
+
+
+class Stack:
+    """What a loop gathers: tensors of one shape, along a new first axis."""
+
+    def __init__(self) -> None:
+        self._rows: _Array = np.empty(0)
+        self.length = 0
+
+    def append(self, row: _Array) -> None:
+        rows, length = self._rows, self.length
+        if length and (row.shape != rows.shape[1:] or row.dtype != rows.dtype):
+            forms = f"{rows.shape[1:]} and {row.shape}, of the types {rows.dtype} and {row.dtype}"
+            raise InvalidArguments(f"it cannot stack tensors with dims {forms}")
+        if length == len(rows):
+            check_room(3 * length * row.nbytes)
+            self._rows = np.empty((2 * length or 1, *row.shape), row.dtype)
+            if length:
+                self._rows[:length] = rows
+        self._rows[length] = row
+        self.length += 1
+
+    @property
+    def array(self) -> _Array:
+        return self._rows[: self.length]
+
+
+class _Side(NamedTuple):
+    """The buffers and the launches of every other trip."""
+
+    fed: list[_Array]
+    launches: list[Launch]
+    copies: list[tuple[_Array, _Array]]
+    """To the next trip's input, from what the graph does not write there itself."""
+    carried: list[RunValue]
+    gathered: list[_Array]
+
+
+class Trips:
+    def __init__(
+        self,
+        body: Script,
+        fed: Sequence[tuple[str, Pattern]],
+        carried: Sequence[RunValue],
+        captured: Values,
+        context: Context,
+    ) -> None:
+        """Each trip is fed some of the body's inputs. The others are carried over from its first outputs."""
+        self._body, self._fed, self._values, self._context = body, dict(fed), captured, context
+        self._carried_names = [name for name in body.inputs if name not in self._fed]
+        self.carried = list(carried)
+        self.gathered = [Stack() for _ in body.outputs[len(carried) :]]
+        self._sides: list[_Side] = []
+        self._steady_trips = 0
+
+    def run(self, fed: Sequence[_Array]) -> None:
+        if self._sides:
+            self._sides.reverse()
+            side = self._sides[0]
+            for buffer, array in zip(side.fed, fed):  # noqa: B905  Checking takes a tenth of the trip.
+                buffer[...] = array
+            for launch in side.launches:
+                launch.run(self._queue)
+            for buffer, array in side.copies:
+                buffer[...] = array
+            self.carried, gathered = side.carried, side.gathered
+        else:
+            gathered = self._run_script(fed)
+        for stack, row in zip(self.gathered, gathered):  # noqa: B905
+            stack.append(row)
+
+    def with_inputs(self, fed: Sequence[_Array]) -> Values:
+        """All that the body can read in the next trip."""
+        self._values.update(zip(self._fed, map(Held, fed, self._fed.values()), strict=True))
+        self._values.update(zip(self._carried_names, self.carried, strict=True))
+        return self._values
+
+    def _run_script(self, fed: Sequence[_Array]) -> list[_Array]:
+        values, forms = self.with_inputs(fed), [each.form for each in self.carried]
+        run_steps(self._body.steps, values, self._context)
+        results = [values[name] for name in self._body.outputs]
+        self.carried = results[: len(forms)]
+        self._steady_trips = self._steady_trips + 1 if forms == [each.form for each in self.carried] else 0
+        if self._steady_trips == _TRIPS_BEFORE_BINDING:
+            self._bind()
+        return [tensor("what it gathers", each).array for each in results[len(forms) :]]
+
+    def _bind(self) -> None:
+        values, engine = self._values, self._context.settings.engine
+        stage, *others = [step for step in self._body.steps if not isinstance(step, Constants)] or [None]
+        if (
+            others
+            or not isinstance(stage, Stage)
+            or not engine.is_host
+            or not all(each.form for each in values.values())
+        ):
+            return
+        arrays = {name: row_major(cast(Held, each).array) for name, each in values.items()}
+        graph = stage.plain_graph(values, self._context)
+        if not graph or any(DataType.of(array.dtype).bits < 8 for array in arrays.values()):
+            return
+        if graph.scratchpad_size + sum(arrays[name].nbytes for name in stage.writes) <= _MOST_BOUND_BYTES:
+            inputs = [
+                {
+                    name: cast(Held, each).array.copy()
+                    for name, each in zip(self._carried_names, self.carried, strict=True)
+                }
+                for _ in range(2)
+            ]
+            self._queue = api.Stream(engine).queue
+            self._sides = [self._side(stage, graph, arrays | inputs[n], inputs[1 - n]) for n in range(2)]
+
+    def _side(self, stage: Stage, graph: StageGraph, arrays: dict[str, _Array], following: dict[str, _Array]) -> _Side:
+        sources = dict(zip(following, self._body.outputs, strict=False))
+        arrays |= {name: np.empty(arrays[name].shape, arrays[name].dtype) for name in (*self._fed, *stage.writes)}
+        arrays |= {source: following[name] for name, source in sources.items() if source in stage.writes}
+        inputs, outputs = ({name: api.asmemory(arrays[name]) for name in side} for side in (stage.reads, stage.writes))
+        return _Side(
+            [arrays[name] for name in self._fed],
+            graph.bind(inputs, outputs),
+            [
+                (following[name], arrays[source])
+                for name, source in sources.items()
+                if arrays[source] is not following[name]
+            ],
+            [
+                Held(array, cast(Held, each).pattern)
+                for array, each in zip(following.values(), self.carried, strict=True)
+            ],
+            [arrays[name] for name in self._body.outputs[len(following) :]],
+        )
