@@ -9,11 +9,12 @@ from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, helper, sh
 
 from dnnl_runtime.errors import InvalidArguments, Unimplemented, check
 from dnnl_runtime.onnx.definition import Input
+from dnnl_runtime.onnx.determinant import determinant
 
 BY_DEFINITION = frozenset(
     {
         *("Attention", "CenterCropPad", "FlexAttention", "GeGLU", "GroupedMatMul", "LinearAttention", "LogCumSumExp"),
-        *("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss", "SwiGLU"),
+        *("Det", "NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss", "SwiGLU"),
     }
 )
 """Those whose bodies hold only supported ops. A body may depend on types, so it cannot be searched up front."""
@@ -21,6 +22,8 @@ BY_DEFINITION = frozenset(
 
 def standard_function(node: NodeProto, schema: Any, opset: int, inputs: Sequence[Input | None]) -> FunctionProto:
     """The standard's body for a node with these inputs. The stubs of `OpSchema` lack what this asks of it."""
+    if node.op_type == "Det":
+        return determinant(*inputs)
     plain = schema.function_opset_versions
     versions = [*plain, *schema.context_dependent_function_opset_versions]
     if not versions:

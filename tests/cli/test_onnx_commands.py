@@ -69,10 +69,10 @@ def test_explain_draws(dnnl_command):
 
 
 def test_unsupported_ops_are_unimplemented(dnnl_command):
-    onnx.save(parse("(float[2, 2] x) => (scores) { d = Det(x)  scores = NonZero(d) }"), "model.onnx")
+    onnx.save(parse("(float[2, 2] x) => (scores) { d = TfIdfVectorizer(x)  scores = StringSplit(d) }"), "model.onnx")
     outcome = dnnl_command("check", "c.toml", "--json")
     assert (outcome.status, outcome.json[0]["status"]) == (1, "unimplemented")
-    assert "Det, NonZero" in outcome.json[0]["faults"][0]
+    assert "StringSplit, TfIdfVectorizer" in outcome.json[0]["faults"][0]
 
 
 @pytest.mark.parametrize(

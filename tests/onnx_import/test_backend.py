@@ -59,4 +59,4 @@ def test_what_is_supported():
     assert Backend.supports_device("CPU")
     assert not Backend.supports_device("abacus")
     assert Backend.is_compatible(parse("(float[2] x) => (float[2] y) { y = Relu(x) }"))
-    assert not Backend.is_compatible(parse("(float[2, 2] x) => (float y) { y = Det(x) }"))
+    assert not Backend.is_compatible(parse("(float[2, 2] x) => (float y) { y = ImageDecoder(x) }"))

@@ -74,6 +74,13 @@ def test_roi_align_with_open_sizes(any_engine):
     assert_compiled_once(text, calls, any_engine)
 
 
+def test_adaptive_sampling_compiles_for_no_box_of_its_own(any_engine):
+    text = """(float[2, 3, 6, 7] x, float[r, 4] boxes, int64[r] owners) => (y) {
+        y = RoiAlign<output_height = 2, output_width = 2>(x, boxes, owners) }"""
+    calls = [{"x": IMAGES, "boxes": BOXES[:n] * n, "owners": OWNERS[:n]} for n in (2, 3, 5)]
+    assert_compiled_once(text, calls, any_engine)
+
+
 def test_a_huge_box_costs_no_more_than_the_image():
     got = run_node("RoiAlign", np.ones((1, 1, 4, 4), f32), f32([[0, 0, 1e9, 1e9]]), OWNERS[:1])
     np.testing.assert_allclose(got.ravel(), [25 / 1e18], rtol=1e-5)

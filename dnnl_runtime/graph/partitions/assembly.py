@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from dnnl_runtime.api import Engine
@@ -25,12 +25,16 @@ class Assembly:
         partitions: Sequence[tuple[BuiltPartition, Mapping[int, Layout]]],
         ports: Mapping[int, Layout],
         names: Sequence[str],
+        extents: Iterable[int] = (),
     ) -> None:
-        """Each partition comes with its variable inputs and its outputs, by id. The `ports` are the caller's."""
+        """Each partition comes with its variable inputs and its outputs, by id. The `ports` are the caller's.
+
+        `extents` are further sizes of a call, which may shape temporaries without being a dim of any port.
+        """
         self.engine, self.ports, self._partitions, self._names = engine, ports, partitions, names
         self._nibbles = [id for id, layout in ports.items() if layout.dtype.bits < 8]
         """A 4-bit port may start in the middle of a byte. The program takes 1 or 2 for that, as a further dim."""
-        self._at_hand = sizes_at_hand(dim for layout in ports.values() for dim in layout.dims)
+        self._at_hand = sizes_at_hand([*extents, *(dim for layout in ports.values() for dim in layout.dims)])
         self.program = self._recorded(stepwise=False)
 
     def frame(self) -> Frame:

@@ -29,7 +29,8 @@ def planned(outline: Outline, dims: Mapping[str, Dims], settings: Settings, deri
     with nullcontext() if "profile_create" in verbose.events else compiling_on_all_cores():
         pieces = list(_pieces(dag, outline, settings, derived))
     ports = {tensor.id: tensor.layout for tensor in (*inputs.values(), *outputs.values())}
-    assembly = Assembly(settings.engine, [(piece.built, piece.ports) for piece in pieces], ports, [*inputs, *outputs])
+    built, extents = [(piece.built, piece.ports) for piece in pieces], [n for each in dims.values() for n in each]
+    assembly = Assembly(settings.engine, built, ports, [*inputs, *outputs], extents)
     if settings.fallback and not settings.engine.is_host:
         _announce_fallbacks(pieces, settings.engine)
     return Executable(inputs, outputs, outline.complaints or {}, assembly, pieces)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from dnnl_runtime.errors import check
 from dnnl_runtime.graph.building.algebra import along, arange, full, move_axis, pick, reduce, where
 from dnnl_runtime.graph.building.traced import Traced
@@ -12,6 +14,22 @@ from dnnl_runtime.onnx.ops.interpolation import Taps, linear_taps, pixels_at, we
 _RANK = 7
 _BOXES, _BINS, _SAMPLES, _TAPS = 0, (1, 2), (3, 5), (4, 6)
 """The axes of the tables. Each pair is for the height and the width."""
+
+
+class _Bins(NamedTuple):
+    """Those of all boxes, along one axis of the image."""
+
+    axis: int
+    extent: int
+    origins: Traced
+    size: Traced
+    counts: Traced
+    """For each box, the samples in one bin."""
+
+    @property
+    def needed(self) -> Traced:
+        """The samples of a large bin lie over half a pixel apart, so a run of this many covers the whole image."""
+        return self.counts.apply("Minimum", 2 * self.extent + 8)
 
 
 @converts("RoiAlign")
@@ -28,41 +46,45 @@ def _roi_align(call: Call, x: Traced, boxes: Traced, images: Traced) -> Traced:
         return full((boxes.shape[0], x.shape[1], *bins), 0, x.dtype)
     corners = boxes.widened() * call["spatial_scale"]
     call.checks.require(corners.apply("Abs") < float("inf"), "a box has a coordinate that is not finite")
-    taps, counts = zip(*(_sampled(call, corners, axis, bins[axis], x.shape[2 + axis]) for axis in (0, 1)), strict=True)
+    axes = [_bins(call, corners, axis, bins[axis], x.shape[2 + axis]) for axis in (0, 1)]
+    most = [ratio, ratio]
+    if not ratio:  # Every box gets as many samples as the largest needs.
+        largest = (reduce("Max", each.needed).apply("Maximum", 1).to(DataType.s64) for each in axes)
+        most = [each.number() for each in call.computed(*largest)]
+    taps = [_taps(each, count, not ratio, is_average) for each, count in zip(axes, most, strict=True)]
     pixels = pixels_at(x, along(images, _BOXES, _RANK), [each.pixels for each in taps]).widened()
     # The standard's maximum is over the weighted taps, and not over the points that they add up to.
     y = reduce("Sum" if is_average else "Max", pixels * with_channel_axis(weights_of(taps)), (*_SAMPLES, *_TAPS))
     if is_average:
-        y = y / (counts[0] * counts[1]).apply("Maximum", 1).reshape((boxes.shape[0], 1, 1, 1))
+        y = y / (axes[0].counts * axes[1].counts).apply("Maximum", 1).reshape((boxes.shape[0], 1, 1, 1))
     return move_axis(y.to(x.dtype), 3, 1)
 
 
-def _sampled(call: Call, corners: Traced, axis: int, bins: int, extent: int) -> tuple[Taps, Traced]:
-    """Along one axis, the taps of all samples, and for each box the number of samples in a bin."""
+def _bins(call: Call, corners: Traced, axis: int, count: int, extent: int) -> _Bins:
     is_centred = call.choice("coordinate_transformation_mode", "output_half_pixel", "half_pixel") == "half_pixel"
     start, end = (along(pick(corners, 1, column - axis), _BOXES, _RANK) - is_centred / 2 for column in (1, 3))
-    size = (end - start if is_centred else (end - start).apply("Maximum", 1)) / bins
-    origins = start + along(arange(bins, size.dtype), _BINS[axis], _RANK) * size
-    if most := call["sampling_ratio"]:
-        counts = full(size.shape, most, size.dtype)
-        numbers = along(arange(most, size.dtype), _SAMPLES[axis], _RANK)
-    else:
-        counts = where(size > 0, size.apply("Ceil"), 0)
-        # The samples of a large bin lie over half a pixel apart, so a run of this many covers the whole image.
-        needed = counts.apply("Minimum", 2 * extent + 8)
-        skipped = ((-1 - origins) / (size / counts)).apply("Floor") - 2
-        skipped = where(skipped > 0, skipped.apply("Minimum", counts - needed), 0)
-        most = reduce("Max", needed).apply("Maximum", 1).to(DataType.s64).number()
-        numbers = skipped + along(arange(most, size.dtype), _SAMPLES[axis], _RANK)
-        if call.choice("mode", "avg", "max") == "max":  # A sample that is repeated changes no maximum.
+    size = (end - start if is_centred else (end - start).apply("Maximum", 1)) / count
+    origins = start + along(arange(count, size.dtype), _BINS[axis], _RANK) * size
+    ratio = call["sampling_ratio"]
+    counts = full(size.shape, ratio, size.dtype) if ratio else where(size > 0, size.apply("Ceil"), 0)
+    return _Bins(axis, extent, origins, size, counts)
+
+
+def _taps(bins: _Bins, samples: int, is_adaptive: bool, is_average: bool) -> Taps:
+    axis, extent, origins, size, counts = bins
+    numbers = along(arange(samples, size.dtype), _SAMPLES[axis], _RANK)
+    if is_adaptive:
+        before_the_image = ((-1 - origins) / (size / counts)).apply("Floor") - 2
+        numbers = numbers + where(before_the_image > 0, before_the_image.apply("Minimum", counts - bins.needed), 0)
+        if not is_average:  # A sample that is repeated changes no maximum.
             numbers = numbers.apply("Minimum", (counts - 1).apply("Maximum", 0))
     coordinates = origins + (numbers + 0.5) * size / counts
     is_read = (coordinates >= -1) & (coordinates <= extent) & (numbers < counts)
     inside = coordinates.apply("Maximum", 0).apply("Minimum", extent - 1)
-    if not call["sampling_ratio"] and call.choice("mode", "avg", "max") == "avg":
-        return _merged_taps(where(is_read, inside, float("inf")), axis), counts
+    if is_adaptive and is_average:
+        return _merged_taps(where(is_read, inside, float("inf")), axis)
     pixels, weights = linear_taps(where(is_read, inside, -2), _TAPS[axis])
-    return Taps(pixels.apply("Minimum", extent - 1), weights), counts
+    return Taps(pixels.apply("Minimum", extent - 1), weights)
 
 
 def _merged_taps(coordinates: Traced, axis: int) -> Taps:
