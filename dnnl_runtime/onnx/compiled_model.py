@@ -37,7 +37,7 @@ from dnnl_runtime.onnx.model_cache import CacheEntry
 from dnnl_runtime.onnx.saving import SavedDefinition, write_definition
 from dnnl_runtime.onnx.staging import explanation
 from dnnl_runtime.onnx.staging.script import Context, flow_of, run_steps
-from dnnl_runtime.onnx.staging.stage import Stage, stages_of
+from dnnl_runtime.onnx.staging.stage import ModelStage, stages_of
 from dnnl_runtime.onnx.staging.values import Values
 from dnnl_runtime.onnx.types import DTYPES
 
@@ -112,7 +112,7 @@ class _Entry(NamedTuple):
     """The model as a script, for calls that give these inputs."""
 
     ports: Mapping[str, Input]
-    whole: Stage
+    whole: ModelStage
     context: Context
 
 
@@ -130,7 +130,7 @@ class CompiledModel:
         algorithm: str = "auto",
         cache: CacheEntry | None = None,
     ) -> None:
-        restored: Stage | None = None
+        restored: ModelStage | None = None
         if isinstance(definition, SavedDefinition):
             self._files, self._signatures, restored = None, definition.signatures, definition.programs
         elif definition.lacking:
@@ -275,8 +275,8 @@ class CompiledModel:
     def _graphs(self) -> Iterator[StageGraph]:
         return filter(None, (stage.latest(context) for stage, context in stages_of(*self._latest[1:])))
 
-    def _whole(self, body: Body) -> Stage:
-        return Stage(body.inputs, dict(zip(self.output_names, body.outputs, strict=True)), {}, is_whole=True)
+    def _whole(self, body: Body) -> ModelStage:
+        return ModelStage(body.inputs, dict(zip(self.output_names, body.outputs, strict=True)), {}, is_whole=True)
 
     def _entry_for(self, inputs: Mapping[str, Any]) -> _Entry:
         check(isinstance(inputs, Mapping), f"expected a dict of arrays by name, got a {type(inputs).__name__}")

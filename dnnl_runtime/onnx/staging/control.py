@@ -15,7 +15,7 @@ from dnnl_runtime.graph.sizes.variants import is_open
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.onnx.definition import Input, OnnxNode, StandardFunction
 from dnnl_runtime.onnx.staging.nodes import NodeStep
-from dnnl_runtime.onnx.staging.script import Context, Script, Step
+from dnnl_runtime.onnx.staging.script import BodyScript, Context, ScriptStep
 from dnnl_runtime.onnx.staging.trips import Trips
 from dnnl_runtime.onnx.staging.values import (
     NOTHING,
@@ -31,20 +31,20 @@ from dnnl_runtime.onnx.staging.values import (
 
 
 class _WithBodies(NodeStep):
-    def __init__(self, node: OnnxNode, captured: Sequence[str], scripts: Mapping[str, Script]) -> None:
+    def __init__(self, node: OnnxNode, captured: Sequence[str], scripts: Mapping[str, BodyScript]) -> None:
         super().__init__(node, captured)
         self._scripts = scripts
         self._declared = {title: node.attrs[title].declared for title in scripts}
         self._check_bodies()
 
-    def scripts(self, context: Context) -> list[tuple[str, Script, Context]]:
+    def scripts(self, context: Context) -> list[tuple[str, BodyScript, Context]]:
         return [(title, script, context) for title, script in self._scripts.items()]
 
     def _check_bodies(self) -> None:
         for body in self._scripts.values():
             self._check_counts(body, len(self._inputs), len(self._outputs))
 
-    def _check_counts(self, body: Script, inputs: int, outputs: int) -> None:
+    def _check_counts(self, body: BodyScript, inputs: int, outputs: int) -> None:
         check(len(body.inputs) == inputs, f"its body has {len(body.inputs)} inputs, expected {inputs}")
         check(len(body.outputs) >= outputs, f"its body has {len(body.outputs)} outputs, expected {outputs}")
 
@@ -58,7 +58,7 @@ class _WithBodies(NodeStep):
             declared = foreseen(context.flow(), context.algorithm, forms, values, body.outputs[number]) or declared
         if not declared:
             raise InvalidArguments(f"with no trip, the type of output {number} of its body must be declared")
-        return declared
+        return cast(Input, declared)
 
     def _gathered(
         self, trips: Trips, fed: Sequence[NDArray[Any]], placings: Sequence[tuple[int, int]], context: Context
@@ -76,7 +76,7 @@ class _WithBodies(NodeStep):
         return results
 
 
-class Branch(_WithBodies):
+class BranchStep(_WithBodies):
     def _check_bodies(self) -> None:
         for body in self._scripts.values():
             self._check_counts(body, 0, len(self._outputs))
@@ -86,7 +86,7 @@ class Branch(_WithBodies):
         return self._scripts[taken].run(captured, (), context)
 
 
-class Loop(_WithBodies):
+class LoopStep(_WithBodies):
     def _check_bodies(self) -> None:
         inputs = max(len(self._inputs), 2)
         self._check_counts(self._scripts["body"], inputs, 1 + max(inputs - 2, len(self._outputs)))
@@ -105,7 +105,7 @@ class Loop(_WithBodies):
         return trips.carried[1:] + self._gathered(trips, [np.array(0, np.int64)], placings, context)
 
 
-class Scan(_WithBodies):
+class ScanStep(_WithBodies):
     def _check_bodies(self) -> None:
         count, inputs, body = self._attrs["num_scan_inputs"], len(self._inputs), self._scripts["body"]
         check(0 < count <= inputs, f"num_scan_inputs is {count}, but it has {inputs} inputs")
@@ -139,7 +139,7 @@ class Scan(_WithBodies):
         return trips.carried + self._gathered(trips, like_fed, self._targets, context)
 
 
-class SequenceMap(_WithBodies):
+class SequenceMapStep(_WithBodies):
     def _results(self, inputs: list[RunValue], captured: Values, context: Context) -> Sequence[RunValue]:
         body, length = self._scripts["body"], sequence("the first input", inputs[0]).length
         lengths = [each.length for each in inputs if isinstance(each, Tensors)]
@@ -159,12 +159,12 @@ class SequenceMap(_WithBodies):
 class FunctionCall(NodeStep):
     """An op that the standard defines by others, if there is a loop among those."""
 
-    def __init__(self, node: OnnxNode, name: str, new_stage: Callable[..., Step]) -> None:
+    def __init__(self, node: OnnxNode, name: str, new_stage: Callable[..., ScriptStep]) -> None:
         super().__init__(node)
         self._name, self._new_stage = name, new_stage
-        self._by_types: dict[tuple[Input | None, ...], Script] = {}
+        self._by_types: dict[tuple[Input | None, ...], BodyScript] = {}
 
-    def scripts(self, context: Context) -> list[tuple[str, Script, Context]]:
+    def scripts(self, context: Context) -> list[tuple[str, BodyScript, Context]]:
         return [("definition", script, self._inner(types, context)) for types, script in list(self._by_types.items())]
 
     def _results(self, inputs: list[RunValue], captured: Values, context: Context) -> Sequence[RunValue]:
@@ -175,7 +175,7 @@ class FunctionCall(NodeStep):
             body = inner.flow().body
             names = [name for name, each in zip(body.inputs, given, strict=False) if each]
             wanted = {name: name for name, output in zip(body.outputs, self._outputs, strict=False) if output}
-            self._by_types.setdefault(types, Script(names, body.outputs, [self._new_stage(names, wanted, {})]))
+            self._by_types.setdefault(types, BodyScript(names, body.outputs, [self._new_stage(names, wanted, {})]))
         script = self._by_types[types]
         return script.run(dict.fromkeys(script.outputs, NOTHING), list(filter(None, given)), inner)
 

@@ -10,17 +10,22 @@ from typing import TypeAlias
 
 from dnnl_runtime.errors import InvalidArguments
 from dnnl_runtime.onnx.definition import Body, OnnxNode
-from dnnl_runtime.onnx.staging.control import Branch, FunctionCall, Loop, Scan, SequenceMap
+from dnnl_runtime.onnx.staging.control import BranchStep, FunctionCall, LoopStep, ScanStep, SequenceMapStep
 from dnnl_runtime.onnx.staging.flow import Flow, name_of, part_name
 from dnnl_runtime.onnx.staging.needs import NeedsCut
-from dnnl_runtime.onnx.staging.script import Constants, Script, Step
+from dnnl_runtime.onnx.staging.script import BodyScript, LiteralStep, ScriptStep
 from dnnl_runtime.onnx.staging.sequences import SequenceStep
 
-NewStage: TypeAlias = Callable[[Sequence[str], Mapping[str, str], Mapping[str, str]], Step]
-_WITH_BODIES: dict[str, Callable[..., Step]] = {"If": Branch, "Loop": Loop, "Scan": Scan, "SequenceMap": SequenceMap}
+NewStage: TypeAlias = Callable[[Sequence[str], Mapping[str, str], Mapping[str, str]], ScriptStep]
+_WITH_BODIES: dict[str, Callable[..., ScriptStep]] = {
+    "If": BranchStep,
+    "Loop": LoopStep,
+    "Scan": ScanStep,
+    "SequenceMap": SequenceMapStep,
+}
 
 
-def cut(stage: Step, need: NeedsCut, flow: Flow, new_stage: NewStage) -> list[Step]:
+def cut(stage: ScriptStep, need: NeedsCut, flow: Flow, new_stage: NewStage) -> list[ScriptStep]:
     cutter, before = _Cutter(flow, new_stage), dict.fromkeys(name for name in stage.reads if name not in need.values)
     at_hand = {**before, **need.values}
     steps = [cutter.step(node, at_hand) for node in need.steps]
@@ -42,18 +47,20 @@ class _Cutter:
     def __init__(self, flow: Flow, new_stage: NewStage) -> None:
         self._flow, self._new_stage = flow, new_stage
 
-    def stages(self, available: Collection[str], outputs: Iterable[str], shaping: Mapping[str, str]) -> list[Step]:
+    def stages(
+        self, available: Collection[str], outputs: Iterable[str], shaping: Mapping[str, str]
+    ) -> list[ScriptStep]:
         """No more than it takes to have the outputs."""
         missing = {name: self._flow.literal(name) for name in outputs if name not in available}
-        steps: list[Step] = []
+        steps: list[ScriptStep] = []
         if computed := {name: name for name, array in missing.items() if array is None}:
             reads = self._flow.inputs_for(computed, available)
             steps.append(self._new_stage(reads, computed, {name: shaping[name] for name in reads if name in shaping}))
         if literals := {name: array for name, array in missing.items() if array is not None}:
-            steps.append(Constants(literals))
+            steps.append(LiteralStep(literals))
         return steps
 
-    def step(self, node: OnnxNode, available: Collection[str]) -> Step:
+    def step(self, node: OnnxNode, available: Collection[str]) -> ScriptStep:
         if node.function:
             return FunctionCall(node, name_of(node), self._new_stage)
         if node.op_type not in _WITH_BODIES:
@@ -66,11 +73,11 @@ class _Cutter:
         except InvalidArguments as error:
             raise InvalidArguments(f"{node}: {error}") from None
 
-    def _script(self, body: Body, captured: Sequence[str]) -> Script:
-        return Script(body.inputs, body.outputs, self.stages([*captured, *body.inputs], body.outputs, {}))
+    def _script(self, body: Body, captured: Sequence[str]) -> BodyScript:
+        return BodyScript(body.inputs, body.outputs, self.stages([*captured, *body.inputs], body.outputs, {}))
 
 
-def _assign_drops(steps: Sequence[Step], names: set[str]) -> None:
+def _assign_drops(steps: Sequence[ScriptStep], names: set[str]) -> None:
     for step in reversed(steps):
         step.drops = tuple(names.intersection([*step.reads, *step.writes]))
         names = names.difference(step.drops)

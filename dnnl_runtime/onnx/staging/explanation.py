@@ -7,11 +7,11 @@ from collections.abc import Callable
 
 from dnnl_runtime.graph.running.stage_graph import StageGraph
 from dnnl_runtime.onnx.staging.script import Context, walk
-from dnnl_runtime.onnx.staging.stage import Stage
+from dnnl_runtime.onnx.staging.stage import ModelStage
 from dnnl_runtime.text import printable
 
 
-def text(whole: Stage, context: Context, describe: Callable[[StageGraph], str]) -> str:
+def text(whole: ModelStage, context: Context, describe: Callable[[StageGraph], str]) -> str:
     """A line for each step, and under each stage what `describe` says of its graph."""
     engine = context.settings.engine
     if whole.parts is None:
@@ -20,7 +20,7 @@ def text(whole: Stage, context: Context, describe: Callable[[StageGraph], str]) 
     lines = [f"model on {engine}, in stages"]
     for depth, step, own in walk(whole, context):
         lines.append("  " * depth + printable(str(step)))
-        if isinstance(step, Stage):
+        if isinstance(step, ModelStage):
             graph = step.latest(own)
             lines.append(
                 textwrap.indent(describe(graph) if graph else "compiled when a call reaches it", "  " * (depth + 1))

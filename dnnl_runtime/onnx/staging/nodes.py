@@ -7,11 +7,11 @@ from collections.abc import Sequence
 
 from dnnl_runtime.errors import InvalidArguments, Unimplemented
 from dnnl_runtime.onnx.definition import Body, OnnxNode
-from dnnl_runtime.onnx.staging.script import Context, Step
+from dnnl_runtime.onnx.staging.script import Context, ScriptStep
 from dnnl_runtime.onnx.staging.values import NOTHING, RunValue, Values
 
 
-class NodeStep(Step):
+class NodeStep(ScriptStep):
     """It copies what it needs of the node, so that a saved script runs without the model's definition."""
 
     def __init__(self, node: OnnxNode, captured: Sequence[str] = ()) -> None:

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dnnl_runtime.graph.running.executable import Settings
-from dnnl_runtime.graph.running.stage_graph import Held
+from dnnl_runtime.graph.running.stage_graph import Held, StageGraph
 from dnnl_runtime.graph.running.workspace import Resources
 from dnnl_runtime.onnx.definition import Body
 from dnnl_runtime.onnx.staging.values import RunValue, Values
@@ -61,35 +61,39 @@ def flow_of(body: Callable[[], Body]) -> Callable[[], Flow]:
     return flow
 
 
-class Step(ABC):
+class ScriptStep(ABC):
     reads: Sequence[str] = ()
     writes: Sequence[str] = ()
     drops: Sequence[str] = ()
     """The values that no later step reads."""
 
     @abstractmethod
-    def run(self, values: Values, context: Context) -> Sequence[Step] | None:
+    def run(self, values: Values, context: Context) -> Sequence[ScriptStep] | None:
         """Add its results to the values, or else return the steps that do so in its place."""
 
     @abstractmethod
     def __str__(self) -> str: ...
 
     @property
-    def parts(self) -> Sequence[Step] | None:
+    def parts(self) -> Sequence[ScriptStep] | None:
         """The steps that have taken its place."""
         return None
 
-    def scripts(self, context: Context) -> list[tuple[str, Script, Context]]:
+    def plain_graph(self, values: Values, context: Context) -> StageGraph | None:
+        """The graph that does all its work on these inputs with no help from the host, if there is one."""
+        return None
+
+    def scripts(self, context: Context) -> list[tuple[str, BodyScript, Context]]:
         """Its branches or its body, each with a title and with the context in which it runs."""
         return []
 
 
-class Script(NamedTuple):
+class BodyScript(NamedTuple):
     """A branch, a loop's body or a function."""
 
     inputs: Sequence[str]
     outputs: Sequence[str]
-    steps: Sequence[Step]
+    steps: Sequence[ScriptStep]
 
     def run(self, values: Values, arguments: Sequence[RunValue], context: Context) -> list[RunValue]:
         """`values` are those from around it. It adds its own."""
@@ -98,7 +102,7 @@ class Script(NamedTuple):
         return [values[name] for name in self.outputs]
 
 
-class Constants(Step):
+class LiteralStep(ScriptStep):
     def __init__(self, arrays: Mapping[str, NDArray[Any]]) -> None:
         self._arrays, self.writes = arrays, tuple(arrays)
 
@@ -110,7 +114,7 @@ class Constants(Step):
         return f"constants {', '.join(self.writes)}"
 
 
-def run_steps(steps: Sequence[Step], values: Values, context: Context) -> None:
+def run_steps(steps: Sequence[ScriptStep], values: Values, context: Context) -> None:
     pending = list(reversed(steps))
     while pending:
         step = pending.pop()
@@ -121,14 +125,14 @@ def run_steps(steps: Sequence[Step], values: Values, context: Context) -> None:
                 values.pop(name, None)
 
 
-def walk(whole: Step, context: Context) -> Iterator[tuple[int, Step | str, Context]]:
+def walk(whole: ScriptStep, context: Context) -> Iterator[tuple[int, ScriptStep | str, Context]]:
     """Each step that runs, with its depth. The title of a branch or a body comes before its steps."""
-    pending: list[tuple[int, Step | str, Context]] = [(0, whole, context)]
+    pending: list[tuple[int, ScriptStep | str, Context]] = [(0, whole, context)]
     while pending:
         depth, step, context = pending.pop()
-        if isinstance(step, Step) and step.parts is not None:
+        if isinstance(step, ScriptStep) and step.parts is not None:
             pending += [(depth, part, context) for part in reversed(step.parts)]
             continue
         yield depth, step, context
-        for title, script, inner in reversed(step.scripts(context)) if isinstance(step, Step) else ():
+        for title, script, inner in reversed(step.scripts(context)) if isinstance(step, ScriptStep) else ():
             pending += [*((depth + 2, each, inner) for each in reversed(script.steps)), (depth + 1, title, inner)]

@@ -23,7 +23,7 @@ from dnnl_runtime.graph.sizes.variants import REPEATS_BEFORE_A_WARNING, ValuesOf
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.locks import new_lock
 from dnnl_runtime.onnx.staging.needs import NeedsCut, NeedsKeys
-from dnnl_runtime.onnx.staging.script import Context, Step, walk
+from dnnl_runtime.onnx.staging.script import Context, ScriptStep, walk
 from dnnl_runtime.onnx.staging.values import Values
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ class _Choice(NamedTuple):
     dims: Mapping[Any, Dims]
 
 
-class Stage(Step):
+class ModelStage(ScriptStep):
     """Threads may share it."""
 
     def __init__(
@@ -65,7 +65,7 @@ class Stage(Step):
         """The inputs whose values shape the graph, each with the node that asked for them."""
         self.seeds: Mapping[str, float | None] = {}
         """By the name of each further input that gives a random op its key."""
-        self._parts: Sequence[Step] | None = None
+        self._parts: Sequence[ScriptStep] | None = None
         self._patterns: dict[tuple[str, int], _Pattern] = {}
         """By the name and the rank of an input. A dim that has had two values stays open."""
         self._programs: dict[GraphKey, Any] = {}
@@ -79,13 +79,13 @@ class Stage(Step):
         self._lock, self._has_warned = new_lock(), False
 
     @property
-    def parts(self) -> Sequence[Step] | None:
+    def parts(self) -> Sequence[ScriptStep] | None:
         return self._parts
 
     def __str__(self) -> str:
         return f"stage from {', '.join(self.reads) or 'constants'} to {', '.join(self.outputs)}"
 
-    def run(self, values: Values, context: Context) -> Sequence[Step] | None:
+    def run(self, values: Values, context: Context) -> Sequence[ScriptStep] | None:
         while self._parts is None:
             try:
                 seeds, choice = self.seeds, self._chosen(values, context)
@@ -128,7 +128,6 @@ class Stage(Step):
             return []
 
     def plain_graph(self, values: Values, context: Context) -> StageGraph | None:
-        """The one for these inputs, unless a run takes more from the host than their memory."""
         is_plain = self._parts is None and not self.shaping and not self.seeds
         return self._chosen(values, context).graph if is_plain else None
 
@@ -167,7 +166,7 @@ class Stage(Step):
             elif isinstance(need, NeedsCut) and self._parts is None:
                 from dnnl_runtime.onnx.staging.cutting import cut
 
-                self._parts = cut(self, need, context.flow(), Stage)
+                self._parts = cut(self, need, context.flow(), ModelStage)
 
     def _chosen(self, values: Values, context: Context) -> _Choice:
         call, choice = self._call(values), self._choice
@@ -245,8 +244,8 @@ class Stage(Step):
                 warnings.warn(repeats_for_values(name, self.shaping[name]), RuntimeWarning, stacklevel=1)
 
 
-def stages_of(whole: Step, context: Context) -> Iterator[tuple[Stage, Context]]:
-    return ((step, own) for _, step, own in walk(whole, context) if isinstance(step, Stage))
+def stages_of(whole: ScriptStep, context: Context) -> Iterator[tuple[ModelStage, Context]]:
+    return ((step, own) for _, step, own in walk(whole, context) if isinstance(step, ModelStage))
 
 
 def _outline(

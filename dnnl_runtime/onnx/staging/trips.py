@@ -19,8 +19,7 @@ from dnnl_runtime.errors import InvalidArguments
 from dnnl_runtime.graph.running.stage_graph import Held, StageGraph
 from dnnl_runtime.graph.sizes.variants import Pattern
 from dnnl_runtime.layout import DataType
-from dnnl_runtime.onnx.staging.script import Constants, Context, Script, run_steps
-from dnnl_runtime.onnx.staging.stage import Stage
+from dnnl_runtime.onnx.staging.script import BodyScript, Context, LiteralStep, ScriptStep, run_steps
 from dnnl_runtime.onnx.staging.values import RunValue, Values, tensor
 
 _Array: TypeAlias = NDArray[Any]
@@ -54,7 +53,7 @@ class Stack:
         return self._rows[: self.length]
 
 
-class _Side(NamedTuple):
+class _Turn(NamedTuple):
     """The buffers and the launches of every other trip."""
 
     fed: list[_Array]
@@ -68,7 +67,7 @@ class _Side(NamedTuple):
 class Trips:
     def __init__(
         self,
-        body: Script,
+        body: BodyScript,
         fed: Sequence[tuple[str, Pattern]],
         carried: Sequence[RunValue],
         captured: Values,
@@ -79,20 +78,20 @@ class Trips:
         self._carried_names = [name for name in body.inputs if name not in self._fed]
         self.carried = list(carried)
         self.gathered = [Stack() for _ in body.outputs[len(carried) :]]
-        self._sides: list[_Side] = []
+        self._turns: list[_Turn] = []
         self._steady_trips = 0
 
     def run(self, fed: Sequence[_Array]) -> None:
-        if self._sides:
-            self._sides.reverse()
-            side = self._sides[0]
-            for buffer, array in zip(side.fed, fed):  # noqa: B905  Checking takes a tenth of the trip.
+        if self._turns:
+            self._turns.reverse()
+            turn = self._turns[0]
+            for buffer, array in zip(turn.fed, fed):  # noqa: B905  Checking takes a tenth of the trip.
                 buffer[...] = array
-            for launch in side.launches:
+            for launch in turn.launches:
                 launch.run(self._queue)
-            for buffer, array in side.copies:
+            for buffer, array in turn.copies:
                 buffer[...] = array
-            self.carried, gathered = side.carried, side.gathered
+            self.carried, gathered = turn.carried, turn.gathered
         else:
             gathered = self._run_script(fed)
         for stack, row in zip(self.gathered, gathered):  # noqa: B905
@@ -116,16 +115,13 @@ class Trips:
 
     def _bind(self) -> None:
         values, engine = self._values, self._context.settings.engine
-        stage, *others = [step for step in self._body.steps if not isinstance(step, Constants)] or [None]
-        if (
-            others
-            or not isinstance(stage, Stage)
-            or not engine.is_host
-            or not all(each.form for each in values.values())
-        ):
+        steps = [step for step in self._body.steps if not isinstance(step, LiteralStep)]
+        if len(steps) != 1 or not engine.is_host:
+            return
+        if not all(isinstance(each, Held) for each in values.values()):
             return
         arrays = {name: row_major(cast(Held, each).array) for name, each in values.items()}
-        graph = stage.plain_graph(values, self._context)
+        graph = (stage := steps[0]).plain_graph(values, self._context)
         if not graph or any(DataType.of(array.dtype).bits < 8 for array in arrays.values()):
             return
         if graph.scratchpad_size + sum(arrays[name].nbytes for name in stage.writes) <= _MOST_BOUND_BYTES:
@@ -137,14 +133,16 @@ class Trips:
                 for _ in range(2)
             ]
             self._queue = api.Stream(engine).queue
-            self._sides = [self._side(stage, graph, arrays | inputs[n], inputs[1 - n]) for n in range(2)]
+            self._turns = [self._turn(stage, graph, arrays | inputs[n], inputs[1 - n]) for n in range(2)]
 
-    def _side(self, stage: Stage, graph: StageGraph, arrays: dict[str, _Array], following: dict[str, _Array]) -> _Side:
+    def _turn(
+        self, stage: ScriptStep, graph: StageGraph, arrays: dict[str, _Array], following: dict[str, _Array]
+    ) -> _Turn:
         sources = dict(zip(following, self._body.outputs, strict=False))
         arrays |= {name: np.empty(arrays[name].shape, arrays[name].dtype) for name in (*self._fed, *stage.writes)}
         arrays |= {source: following[name] for name, source in sources.items() if source in stage.writes}
         inputs, outputs = ({name: api.asmemory(arrays[name]) for name in side} for side in (stage.reads, stage.writes))
-        return _Side(
+        return _Turn(
             [arrays[name] for name in self._fed],
             graph.bind(inputs, outputs),
             [
