@@ -1,6 +1,6 @@
 """Random graphs through each importer, beside ONNX Runtime and eager PyTorch.
 
-python -m random_graphs.comparing [onnx] [torch] [--engine KIND] [--first SEED] [--graphs N] [--workers N]
+python -m random_graphs.comparing [onnx] [stages] [torch] [--engine KIND] [--first SEED] [--graphs N] [--workers N]
 """
 
 import argparse
@@ -13,6 +13,7 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 import onnxruntime
 import torch
+from random_graphs.detours import with_detours
 from random_graphs.programs import Program, scale_of
 
 import dnnl_runtime.onnx
@@ -24,13 +25,13 @@ def _assert_close(ours, theirs):
     np.testing.assert_allclose(ours, theirs, rtol=0, atol=_TOLERANCE * scale_of(theirs), strict=True)
 
 
-def through_onnx(seed, engine):
+def through_onnx(seed, engine, *, has_detours=False):
     program, options = Program(seed), onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 3, 1
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     model = program.as_onnx()
     peer = onnxruntime.InferenceSession(model.SerializeToString(), options)
-    compiled = dnnl_runtime.onnx.compile(model, engine, fallback=False)
+    compiled = dnnl_runtime.onnx.compile(with_detours(model, seed) if has_detours else model, engine, fallback=False)
     for call in program.calls:
         inputs = {f"x{number}": tensor.numpy() for number, tensor in enumerate(call)}
         for ours, theirs in zip(compiled(inputs).values(), peer.run(None, inputs), strict=True):
@@ -50,7 +51,7 @@ def through_torch(seed, engine):
             assert all(own == eager for own, eager, dim in strides if dim > 1), (ours.stride(), theirs.stride())
 
 
-IMPORTERS = {"onnx": through_onnx, "torch": through_torch}
+IMPORTERS = {"onnx": through_onnx, "stages": functools.partial(through_onnx, has_detours=True), "torch": through_torch}
 
 
 def _fault(importer, engine, seed):
@@ -63,7 +64,7 @@ def _fault(importer, engine, seed):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("importers", nargs="*", metavar="IMPORTER", help="onnx or torch; both by default")
+    parser.add_argument("importers", nargs="*", metavar="IMPORTER", help="onnx, stages or torch; all by default")
     parser.add_argument("--engine", default="cpu")
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--graphs", type=int, default=2500, help="for each importer")
