@@ -58,6 +58,7 @@ test-graphs: $(VENV)/.installed-dev
 
 test-models: $(VENV)/.installed-benchmarks
 	$(BIN)/python -m benchmarks.models agreement
+	$(BIN)/python -m benchmarks.models applications
 
 benchmark: $(VENV)/.installed-benchmarks $(VENV)/onednn
 	LD_LIBRARY_PATH=$(VENV)/onednn/lib $(BIN)/python -m benchmarks.table --plot docs/performance.svg
@@ -85,5 +86,5 @@ $(VENV)/.installed-dev: $(VENV)/.installed
 
 $(VENV)/.installed-benchmarks: $(VENV)/.installed-dev
 	$(BIN)/pip install --quiet -e '.[benchmarks]'
-	$(BIN)/pip install --quiet --no-deps openvino rapidocr-onnxruntime silero-vad
+	$(BIN)/pip install --quiet --no-deps openvino rapidocr-onnxruntime silero-vad piper-tts
 	touch $@

@@ -10,12 +10,13 @@ import numpy as np
 
 import dnnl_runtime as dnnl
 import dnnl_runtime.onnx
-from benchmarks.models import runtimes, zoo
+from benchmarks.models import runtimes, shipped, zoo
 from dnnl_runtime.graph import Step
 
 TOLERANCE = 1e-4
 _INT8_SAMPLES = 16  # A rounding that flips changes all that follows, so one sentence says little.
 _INT8_SLACK = 1.05
+_SIZES = 4
 
 
 class Outcome(NamedTuple):
@@ -36,33 +37,38 @@ def report(names: Sequence[str], engines: Sequence[str]) -> bool:
             ]
             faults += [] if error <= limit else [f"the limit is {limit:.2e}"]
             print(
-                f"{name:12} {route:18} {error:9.2e} {len(steps):4} steps  {'; '.join(faults) or 'passed'}", flush=True
+                f"{name:18} {route:18} {error:9.2e} {len(steps):4} steps  {'; '.join(faults) or 'passed'}", flush=True
             )
             is_sound &= not faults
     return is_sound
 
 
 def _outcomes(name: str, engines: Sequence[str]) -> Iterator[Outcome]:
-    path, inputs = zoo.onnx_file(name), zoo.inputs(name)
+    path = zoo.onnx_file(name)
     peer = runtimes.onnxruntime(path, dnnl.get_num_threads())
     for engine in engines:
         model = dnnl_runtime.onnx.compile(path, engine, fallback=False)
-        if name == "minilm-int8":
-            yield _quantized(model, peer, f"onnx on {engine}")
-            continue
-        error = runtimes.distance(model(inputs)[model.output_names[0]], peer(inputs))
-        yield Outcome(f"onnx on {engine}", error, TOLERANCE, model.steps)
+        if name in zoo.UNQUANTIZED:
+            yield _quantized(name, model, peer, f"onnx on {engine}")
+        else:
+            samples = zoo.sized_inputs(name, _SIZES) if name in zoo.OF_ANY_SIZE else [zoo.inputs(name)]
+            errors = [runtimes.distance(model(each)[model.output_names[0]], peer(each)) for each in samples]
+            yield Outcome(f"onnx on {engine}", np.max(errors), TOLERANCE, model.steps)
     if name in zoo.FROM_TORCH:
         yield from _through_torch(name, engines)
 
 
-def _quantized(model: dnnl_runtime.onnx.CompiledModel, peer: runtimes.Run, route: str) -> Outcome:
+def _quantized(name: str, model: dnnl_runtime.onnx.CompiledModel, peer: runtimes.Run, route: str) -> Outcome:
     """Both are measured against the f32 model."""
-    samples = [zoo.inputs("minilm", 32, seed) for seed in range(_INT8_SAMPLES)]
-    want = np.stack([*map(runtimes.onnxruntime(zoo.onnx_file("minilm"), dnnl.get_num_threads()), samples)])
+    if name in shipped.MODELS:
+        samples = zoo.sized_inputs(name, _INT8_SAMPLES)
+    else:
+        samples = [zoo.inputs(name, 32, seed) for seed in range(_INT8_SAMPLES)]
+    exact = runtimes.onnxruntime(zoo.onnx_file(zoo.UNQUANTIZED[name]), dnnl.get_num_threads())
+    want = np.stack([*map(exact, samples)])
     error = runtimes.distance(np.stack([model(each)[model.output_names[0]] for each in samples]), want)
     peer_error = runtimes.distance(np.stack([*map(peer, samples)]), want)
-    products = [step for step in model.steps if step.pd and step.kind == "matmul"]
+    products = [step for step in model.steps if step.pd and step.kind in ("convolution", "matmul")]
     faults = [f"{step.name} is not int8" for step in products if step.pd.desc("weights").dtype.bits != 8]
     return Outcome(f"{route} (peer {peer_error:.2e})", error, peer_error * _INT8_SLACK, model.steps, faults)
 

@@ -46,5 +46,7 @@ def openvino(path: Path, threads: int, shapes: Mapping[str, tuple[int, ...]] | N
 
 
 def distance(got: np.ndarray, want: np.ndarray) -> float:
-    """In relative norm."""
+    """In relative norm. It is infinite if their dims differ."""
+    if got.shape != want.shape:
+        return float("inf")
     return float(np.linalg.norm(got.astype(np.float64) - want) / np.linalg.norm(want))

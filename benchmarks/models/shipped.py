@@ -13,6 +13,7 @@ import numpy as np
 Arrays: TypeAlias = dict[str, np.ndarray]
 
 EXPORTS = Path(__file__).parents[2] / "build" / "models"
+MINILM = "Xenova/all-MiniLM-L6-v2"
 PIPER_VOICE = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 _KOKORO, _WHISPER = "onnx-community/Kokoro-82M-v1.0-ONNX", "Xenova/whisper-tiny"
 
@@ -22,8 +23,6 @@ class Shipped(NamedTuple):
     inputs: Callable[..., Arrays]
     """From a generator and the numbers of a size."""
     sizes: Sequence[tuple[int, ...]]
-    unquantized: str | None = None
-    """The model from which it was quantized."""
 
 
 def downloaded(repository: str, file: str) -> Path:
@@ -40,7 +39,7 @@ def _made(name: str) -> Path:
         if name == "yolo-head":
             recipes.yolo_head(path)
         elif name == "minilm-optimised":
-            recipes.optimised_bert(downloaded("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), path)
+            recipes.optimised_bert(downloaded(MINILM, "onnx/model.onnx"), path)
         elif name == "resnet18":
             recipes.resnet18(path)
         elif name == "resnet18-dynamic":
@@ -64,7 +63,7 @@ def _feature_maps(generator: np.random.Generator, height: int, width: int) -> Ar
     }
 
 
-def _sentence(generator: np.random.Generator, tokens: int) -> Arrays:
+def sentence(generator: np.random.Generator, tokens: int) -> Arrays:
     ids = generator.integers(1000, 30_000, (1, tokens))
     return {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
 
@@ -110,9 +109,7 @@ _IMAGES, _UTTERANCES = _sizes(range(160, 321), range(160, 321)), _sizes(range(10
 MODELS = {
     "piper": Shipped(partial(downloaded, *PIPER_VOICE), _piper_phonemes, _sizes(range(10, 81))),
     "kokoro": Shipped(partial(downloaded, _KOKORO, "onnx/model.onnx"), _kokoro_phonemes, _UTTERANCES),
-    "kokoro-int8": Shipped(
-        partial(downloaded, _KOKORO, "onnx/model_quantized.onnx"), _kokoro_phonemes, _UTTERANCES, "kokoro"
-    ),
+    "kokoro-int8": Shipped(partial(downloaded, _KOKORO, "onnx/model_quantized.onnx"), _kokoro_phonemes, _UTTERANCES),
     "whisper-encoder": Shipped(
         partial(downloaded, _WHISPER, "onnx/encoder_model.onnx"), _spectrograms, _sizes(range(1, 5))
     ),
@@ -122,10 +119,10 @@ MODELS = {
         _sizes([0], range(2, 8)) + _sizes(range(4, 49), [1]),
     ),
     "yolo-head": Shipped(partial(_made, "yolo-head"), _feature_maps, _sizes(range(320, 641, 32), range(320, 641, 32))),
-    "minilm-optimised": Shipped(partial(_made, "minilm-optimised"), _sentence, _sizes(range(8, 129))),
+    "minilm-optimised": Shipped(partial(_made, "minilm-optimised"), sentence, _sizes(range(8, 129))),
     "resnet18": Shipped(partial(_made, "resnet18"), _image, _IMAGES),
-    "resnet18-qoperator": Shipped(partial(_made, "resnet18-qoperator"), _image, _IMAGES, "resnet18"),
-    "resnet18-dynamic": Shipped(partial(_made, "resnet18-dynamic"), _image, _IMAGES, "resnet18"),
+    "resnet18-qoperator": Shipped(partial(_made, "resnet18-qoperator"), _image, _IMAGES),
+    "resnet18-dynamic": Shipped(partial(_made, "resnet18-dynamic"), _image, _IMAGES),
 }
 
 

@@ -10,7 +10,9 @@ from typing import Any
 
 import numpy as np
 
-EXPORTS = Path(__file__).parents[2] / "build" / "models"
+from benchmarks.models import shipped
+from benchmarks.models.shipped import EXPORTS
+
 FROM_TORCH = {
     "resnet50": ("AutoModelForImageClassification", "microsoft/resnet-50"),
     "mobilenetv2": None,
@@ -28,11 +30,15 @@ OPEN_EXPORTS = {
     "wav2vec2": (("AutoModelForCTC", "facebook/wav2vec2-base-960h"), (1, 16_000), {1: "samples"}),
 }
 """For each, its source, the dims of an example, and the axes that the file leaves open."""
-OF_ANY_SIZE = (*FROM_PACKAGES, *OPEN_EXPORTS, "minilm")
+OF_ANY_SIZE = (*FROM_PACKAGES, *OPEN_EXPORTS, "minilm", *shipped.MODELS)
+UNQUANTIZED = {"minilm-int8": "minilm", "resnet18-qoperator": "resnet18", "resnet18-dynamic": "resnet18"}
+"""For each quantized model that is measured against its f32 form, the name of that."""
 
 
 def sized_inputs(name: str, count: int) -> list[dict[str, np.ndarray]]:
     """Inputs of as many different sizes, in a seeded order, within the range that applications use."""
+    if name in shipped.MODELS:
+        return shipped.sized_inputs(name, count)
     sizes = {
         "ocr-detector": list(itertools.product([1], [3], range(320, 961, 32), range(320, 961, 32))),
         "ocr-recogniser": list(itertools.product(range(1, 7), [3], [48], range(320, 801))),
@@ -52,14 +58,12 @@ def inputs(name: str, tokens: int = 128, seed: int = 0) -> dict[str, np.ndarray]
     generator = np.random.default_rng(seed)
     if name == "ocr-detector":
         return {"x": generator.standard_normal((1, 3, 736, 736), np.float32)}
-    if name in (*FROM_PACKAGES, *OPEN_EXPORTS):
+    if name in (*FROM_PACKAGES, *OPEN_EXPORTS, *shipped.MODELS):
         return sized_inputs(name, 1)[0]
     if name in ("resnet50", "mobilenetv2", "vit"):
         return {"x": generator.standard_normal((1, 3, 224, 224), np.float32)}
-    ids = generator.integers(1000, 30_000, (1, tokens))
-    if name == "distilgpt2":
-        return {"x": ids}
-    return {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+    sentence = shipped.sentence(generator, tokens)
+    return {"x": sentence["input_ids"]} if name == "distilgpt2" else sentence
 
 
 def module(name: str) -> Any:
@@ -91,10 +95,10 @@ def module(name: str) -> Any:
 
 
 def onnx_file(name: str) -> Path:
+    if name in shipped.MODELS:
+        return shipped.MODELS[name].file()
     if name in FROM_ONNX:
-        from huggingface_hub import hf_hub_download
-
-        return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", FROM_ONNX[name]))
+        return shipped.downloaded(shipped.MINILM, FROM_ONNX[name])
     if name in FROM_PACKAGES:
         package, file = FROM_PACKAGES[name]
         return Path(importlib.util.find_spec(package).origin).parent / file
