@@ -9,7 +9,7 @@ from typing import Any, cast
 from dnnl_runtime.errors import Error, InvalidArguments, Unimplemented, check
 from dnnl_runtime.graph.building.algebra import full, narrow
 from dnnl_runtime.graph.building.checks import Checks
-from dnnl_runtime.graph.building.emitting import emit
+from dnnl_runtime.graph.building.emitting import emit, value_numbering
 from dnnl_runtime.graph.building.folding import Array
 from dnnl_runtime.graph.building.needs import MOST_SYMBOLS, NeedsData, NeedsInput
 from dnnl_runtime.graph.building.outline import Outline
@@ -22,7 +22,7 @@ from dnnl_runtime.onnx.call import Call, Prefix
 from dnnl_runtime.onnx.definition import STEP_OPS, Body, Input, OnnxNode
 from dnnl_runtime.onnx.ops import CONVERTERS
 from dnnl_runtime.onnx.staging.flow import Flow, name_of, part_name, parts_among
-from dnnl_runtime.onnx.staging.needs import NeedsCut, NeedsKeys
+from dnnl_runtime.onnx.staging.needs import NeedsCut, NeedsKeys, SizeSource
 from dnnl_runtime.onnx.types import check_types
 
 _MOST_CONDITIONS = 2
@@ -105,6 +105,7 @@ class _Tracer:
         """It goes on past a node that needs a cut, so that one cut serves all that do not depend on each other."""
         need, blocked, own = NeedsCut(), set[str](), list(self.shared.ports)
         self._wanted = wanted = set(outputs)
+        numbering, counts = value_numbering(), dict[int, str]()
         self._values.update({name: None for name in self._flow.body.inputs if name not in self._values})
         for node in self._flow.nodes_for(outputs, self._values):
             try:
@@ -123,15 +124,18 @@ class _Tracer:
                     self.shared.checks.sign(node, node.name)
                     self._values.update(parts)
                     continue
-                need.values |= dict.fromkeys(parts, "")
+                for name, part in parts.items():
+                    symbol = "" if part.rank else counts.setdefault(numbering(part), node.name)
+                    need.values[name] = SizeSource(str(node), symbol) if symbol else None
             except NeedsData as data:
-                need.values |= self._to_be_computed(node, data, own)
+                for name, source in self._to_be_computed(node, data, own).items():
+                    need.values[name] = need.values.get(name) or source
             blocked.update(node.outputs)
         if need.values or need.steps or not wanted.isdisjoint(self._containers):
             raise need
         return cast(list[Traced], list(map(self._value, outputs)))
 
-    def _to_be_computed(self, node: OnnxNode, data: NeedsData, own: Iterable[str]) -> dict[str, str]:
+    def _to_be_computed(self, node: OnnxNode, data: NeedsData, own: Iterable[str]) -> dict[str, SizeSource | None]:
         """The value nearest to the data on the way to the size, and those that the node's other sizes may need."""
         names = {self._values[name]: name for name in own if self._values.get(name)}
 
@@ -140,15 +144,15 @@ class _Tracer:
 
         if not (asked := nearest(data.path)):
             raise Unimplemented(f"{node}: {data}") from None
-        found = {}
+        found: dict[str, SizeSource | None] = {}
         for x in filter(None, map(self._value, node.inputs)):
             if x.dtype in ("s32", "s64") and not is_symbolic(*x.shape) and x.size <= MOST_SYMBOLS:
                 try:
                     with suppress(NeedsInput, Restart, InvalidArguments):
                         x.on_host()
                 except NeedsData as other:
-                    found[nearest(other.path) or asked] = ""
-        return found | {asked: str(node)}
+                    found[nearest(other.path) or asked] = None
+        return found | {asked: SizeSource(str(node), asked)}
 
     def _value(self, name: str) -> Traced | None:
         if name not in self._values:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from operator import attrgetter
 
 from dnnl_runtime.dispatch import default_fpmath
@@ -11,7 +11,7 @@ from dnnl_runtime.graph.building.algebra import concat
 from dnnl_runtime.graph.building.checks import Checks
 from dnnl_runtime.graph.building.folding import Array, holds_symbols
 from dnnl_runtime.graph.building.outline import Outline, ended
-from dnnl_runtime.graph.building.traced import Traced, constant, op
+from dnnl_runtime.graph.building.traced import INPUT, Traced, constant, op
 from dnnl_runtime.graph.definition.logical_tensor import LogicalTensor, row_major_tensor
 from dnnl_runtime.graph.definition.op import Op, inferred_op
 from dnnl_runtime.graph.sizes.symbols import exact_key, is_symbolic
@@ -30,6 +30,17 @@ def emit(inputs: Iterable[Traced], outputs: Mapping[str, Traced], checks: Checks
     named = {**outputs, **{name: conditions[complaint] for name, complaint in complaints.items()}}
     dag, results = ended(emitter.ops, {name: emitter.tensors[each] for name, each in named.items()}, emitter.ids)
     return Outline(dag, ports, results, emitter.constants, default_fpmath(), True, complaints)
+
+
+def value_numbering() -> Callable[[Traced], int]:
+    """A function that gives one number to tensors that are computed in the same way."""
+    emitter = _Emitter()
+
+    def number(x: Traced) -> int:
+        emitter.add([x])
+        return emitter.tensors[x].id
+
+    return number
 
 
 class _Emitter:
@@ -52,7 +63,10 @@ class _Emitter:
                 needed.add(x)
                 pending += x.inputs
         for x in sorted(needed, key=attrgetter("serial")):
-            self.tensors[x] = self._op(x) if x.array is None else self._constant(x, x.array)
+            if x.array is not None:
+                self.tensors[x] = self._constant(x, x.array)
+            else:
+                self.tensors[x] = self.input(x) if x.kind == INPUT else self._op(x)
 
     def _op(self, x: Traced) -> LogicalTensor:
         inputs, forms = [self.tensors[each] for each in x.inputs], x.forms or [(x.dtype, x.shape)]

@@ -12,11 +12,11 @@ from dnnl_runtime.errors import InvalidArguments
 from dnnl_runtime.onnx.definition import Body, OnnxNode
 from dnnl_runtime.onnx.staging.control import BranchStep, FunctionCall, LoopStep, ScanStep, SequenceMapStep
 from dnnl_runtime.onnx.staging.flow import Flow, name_of, part_name
-from dnnl_runtime.onnx.staging.needs import NeedsCut
+from dnnl_runtime.onnx.staging.needs import NeedsCut, SizeSource
 from dnnl_runtime.onnx.staging.script import BodyScript, LiteralStep, ScriptStep
 from dnnl_runtime.onnx.staging.sequences import SequenceStep
 
-NewStage: TypeAlias = Callable[[Sequence[str], Mapping[str, str], Mapping[str, str]], ScriptStep]
+NewStage: TypeAlias = Callable[[Sequence[str], Mapping[str, str], Mapping[str, SizeSource]], ScriptStep]
 _WITH_BODIES: dict[str, Callable[..., ScriptStep]] = {
     "If": BranchStep,
     "Loop": LoopStep,
@@ -25,7 +25,9 @@ _WITH_BODIES: dict[str, Callable[..., ScriptStep]] = {
 }
 
 
-def cut(stage: ScriptStep, need: NeedsCut, flow: Flow, new_stage: NewStage) -> list[ScriptStep]:
+def cut(
+    stage: ScriptStep, shaping: Mapping[str, SizeSource], need: NeedsCut, flow: Flow, new_stage: NewStage
+) -> list[ScriptStep]:
     cutter, before = _Cutter(flow, new_stage), dict.fromkeys(name for name in stage.reads if name not in need.values)
     at_hand = {**before, **need.values}
     steps = [cutter.step(node, at_hand) for node in need.steps]
@@ -35,8 +37,10 @@ def cut(stage: ScriptStep, need: NeedsCut, flow: Flow, new_stage: NewStage) -> l
     made = [name for node in nodes for name in node.outputs if not flow.is_repeatable(name)]
     from_steps = [name for step in steps for name in step.writes]
     needed = flow.inputs_for(stage.writes, [*at_hand, *made, *from_steps])
-    first = cutter.stages(before, [name for name in (*asked, *needed) if name not in from_steps], {})
-    rest = cutter.stages(needed, stage.writes, {name: cause for name, cause in need.values.items() if cause})
+    first = cutter.stages(before, [name for name in (*asked, *needed) if name not in from_steps], shaping)
+    rest = cutter.stages(
+        needed, stage.writes, {**shaping, **{name: each for name, each in need.values.items() if each}}
+    )
     parts = [*first, *steps, *rest]
     own = {name for part in parts for name in part.writes} - {*stage.writes, *before}
     _assign_drops(parts, own | set(stage.drops))
@@ -48,14 +52,16 @@ class _Cutter:
         self._flow, self._new_stage = flow, new_stage
 
     def stages(
-        self, available: Collection[str], outputs: Iterable[str], shaping: Mapping[str, str]
+        self, available: Collection[str], outputs: Iterable[str], shaping: Mapping[str, SizeSource]
     ) -> list[ScriptStep]:
         """No more than it takes to have the outputs."""
         missing = {name: self._flow.literal(name) for name in outputs if name not in available}
         steps: list[ScriptStep] = []
         if computed := {name: name for name, array in missing.items() if array is None}:
             reads = self._flow.inputs_for(computed, available)
-            steps.append(self._new_stage(reads, computed, {name: shaping[name] for name in reads if name in shaping}))
+            nodes = set(map(str, self._flow.nodes_for(computed, reads)))
+            asked = {name: source for name, source in shaping.items() if name in reads and source.cause in nodes}
+            steps.append(self._new_stage(reads, computed, asked))
         if literals := {name: array for name, array in missing.items() if array is not None}:
             steps.append(LiteralStep(literals))
         return steps

@@ -22,7 +22,7 @@ from dnnl_runtime.graph.sizes.layouts import Dims
 from dnnl_runtime.graph.sizes.variants import REPEATS_BEFORE_A_WARNING, ValuesOf, repeats_for_values
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.locks import new_lock
-from dnnl_runtime.onnx.staging.needs import NeedsCut, NeedsKeys
+from dnnl_runtime.onnx.staging.needs import NeedsCut, NeedsKeys, SizeSource
 from dnnl_runtime.onnx.staging.script import Context, ScriptStep, walk
 from dnnl_runtime.onnx.staging.values import Values
 
@@ -57,12 +57,17 @@ class ModelStage(ScriptStep):
     """Threads may share it."""
 
     def __init__(
-        self, reads: Sequence[str], outputs: Mapping[str, str], shaping: Mapping[str, str], *, is_whole: bool = False
+        self,
+        reads: Sequence[str],
+        outputs: Mapping[str, str],
+        shaping: Mapping[str, SizeSource],
+        *,
+        is_whole: bool = False,
     ) -> None:
         """`outputs` has the value that each output of the graph gives."""
         self.reads, self.outputs, self.writes, self.is_whole = reads, outputs, tuple(outputs.values()), is_whole
         self.shaping = shaping
-        """The inputs whose values shape the graph, each with the node that asked for them."""
+        """The inputs whose values shape the graph."""
         self.seeds: Mapping[str, float | None] = {}
         """By the name of each further input that gives a random op its key."""
         self._parts: Sequence[ScriptStep] | None = None
@@ -160,13 +165,13 @@ class ModelStage(ScriptStep):
         with self._lock:
             self._graphs, self._programs, self._choice = {}, {}, None
             if isinstance(need, NeedsInput):
-                self.shaping = {need.name: need.cause, **self.shaping}
+                self.shaping = {need.name: SizeSource(need.cause, need.name), **self.shaping}
             elif isinstance(need, NeedsKeys):
                 self.seeds = {**self.seeds, **need.seeds}
             elif isinstance(need, NeedsCut) and self._parts is None:
                 from dnnl_runtime.onnx.staging.cutting import cut
 
-                self._parts = cut(self, need, context.flow(), ModelStage)
+                self._parts = cut(self, self.shaping, need, context.flow(), ModelStage)
 
     def _chosen(self, values: Values, context: Context) -> _Choice:
         call, choice = self._call(values), self._choice
@@ -225,7 +230,7 @@ class ModelStage(ScriptStep):
     def _new_graph(self, key: GraphKey, context: Context) -> StageGraph:
         outline = functools.partial(_outline, self.reads, self.outputs, key, context)
         ports = {name: Port(dtype, pattern) for name, dtype, pattern in key.ports}
-        numbers = {ValuesOf(name): _names(name, known) for name, known in key.known}
+        numbers = {ValuesOf(name): _names(self.shaping[name].symbol, known) for name, known in key.known}
         graph = StageGraph(
             *(ports, outline, context.settings, context.resources),
             restored=self._programs.pop(key, ()),
@@ -241,7 +246,7 @@ class ModelStage(ScriptStep):
             values = {dict(key.known).get(name) for key in (*self._graphs, newest)}
             if isinstance(known, bytes) and len(values) >= REPEATS_BEFORE_A_WARNING and not self._has_warned:
                 self._has_warned = True
-                warnings.warn(repeats_for_values(name, self.shaping[name]), RuntimeWarning, stacklevel=1)
+                warnings.warn(repeats_for_values(name, self.shaping[name].cause), RuntimeWarning, stacklevel=1)
 
 
 def stages_of(whole: ScriptStep, context: Context) -> Iterator[tuple[ModelStage, Context]]:
@@ -273,7 +278,7 @@ def _split(name: str, given: Held) -> tuple[Known, Dims]:
 
 
 def _names(name: str, known: Known) -> list[str]:
-    return [f"{name}[{number}]" for number, each in enumerate(known) if isinstance(each, str)]
+    return [f"{name}[{number}]" if known[1:] else name for number, each in enumerate(known) if isinstance(each, str)]
 
 
 def _filled(known: Known, dtype: DataType, shape: Dims, magnitudes: Dims) -> Any:
