@@ -32,7 +32,7 @@ class Lines:
         self.script, self._axis = script, axis
         self._extents = [*dims[:axis], *dims[axis + 1 :]]
         self.variables = variables("line", self._extents)
-        self.count = product(self._extents)
+        self.count, self.number = product(self._extents), flat(self.variables, self._extents)
 
     def at(self, position: Int) -> list[Int]:
         """The point of a tensor at that position in the line."""
@@ -40,7 +40,7 @@ class Lines:
 
     def table(self, dims: Point, kind: str) -> Table:
         tensor = self.script.temporary([self.count, *dims], kind)
-        return Table(tensor, flat(self.variables, self._extents))
+        return Table(tensor, self.number)
 
     def run(self, over: Point, *stores: Store, in_order: Point = ()) -> None:
         self.script.run([*self.variables, *over], *stores, in_order=in_order)

@@ -138,13 +138,13 @@ def _keys(lines: Lines, src: Tensor, *, largest: bool) -> LineReader:
         value = src[lines.at(position)]
         if value.kind == "u64":
             value = (value ^ 1 << 63).to("s64")
-        ascending = _ordinal(value) if value.is_float else value
+        ascending = ordinal(value) if value.is_float else value
         return ascending ^ -1 if largest else ascending
 
     return key
 
 
-def _ordinal(value: Value) -> Value:
+def ordinal(value: Value) -> Value:
     """An integer that is ordered as the floats are. Both zeros give 0, and every NaN gives the greatest."""
     kind = f"s{value.kind[1:]}"
     bits, greatest = value.bitcast(kind), identity("min", kind)

@@ -22,11 +22,12 @@ def words_of(number: Tensor | None) -> list[Value]:
     return [halves[[0]], halves[[1]]]
 
 
-def philox(position: Int, key: list[Value], offset: list[Value]) -> Value:
-    """Philox4x32-10 (Salmon et al., "Parallel random numbers: as easy as 1, 2, 3"); four neighbours share a counter."""
-    low = number_of(position, "s32")
-    high = number_of(position // 2**32, "s32")
-    counter = [*offset, low & -4, high]
+def halves_of(number: Int) -> list[Value]:
+    return [number_of(number, "s32"), number_of(number // 2**32, "s32")]
+
+
+def philox(counter: list[Value], key: list[Value]) -> list[Value]:
+    """The four words of Philox4x32-10 (Salmon et al., "Parallel random numbers: as easy as 1, 2, 3")."""
     for _ in range(_ROUNDS):
         left, right = (
             (word * factor, word.apply("mul_high", factor))
@@ -34,8 +35,14 @@ def philox(position: Int, key: list[Value], offset: list[Value]) -> Value:
         )
         counter = [right[1] ^ counter[1] ^ key[0], right[0], left[1] ^ counter[3] ^ key[1], left[0]]
         key = [word + step for word, step in zip(key, _KEY_STEPS, strict=True)]
-    is_even = (low & 1).equals(0)
-    return where((low & 2).equals(0), where(is_even, *counter[:2]), where(is_even, *counter[2:]))
+    return counter
+
+
+def word_at(position: Int, key: list[Value], offset: list[Value]) -> Value:
+    """Four neighbours share a counter."""
+    low, high = halves_of(position)
+    words, is_even = philox([*offset, low & -4, high], key), (low & 1).equals(0)
+    return where((low & 2).equals(0), where(is_even, *words[:2]), where(is_even, *words[2:]))
 
 
 def is_kept(word: Value, probability: Value) -> Value:

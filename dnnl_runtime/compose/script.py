@@ -11,7 +11,20 @@ from dnnl_runtime.compose.compiler import FormulaCompiler
 from dnnl_runtime.compose.plan import ComposedPlan, Run, Slide, SubPlan, Temporary
 from dnnl_runtime.device import Device
 from dnnl_runtime.dispatch import Declined, Plan
-from dnnl_runtime.formula import Index, Point, Stage, Store, Tensor, Value, constant, substitute, tidy, variables, walk
+from dnnl_runtime.formula import (
+    Index,
+    Int,
+    Point,
+    Stage,
+    Store,
+    Tensor,
+    Value,
+    constant,
+    substitute,
+    tidy,
+    variables,
+    walk,
+)
 from dnnl_runtime.formula.tensor import NIBBLE
 from dnnl_runtime.formula.unsigned import without_unsigned
 from dnnl_runtime.layout import RUNTIME_DIM, DataTypeLike, MemoryDesc, Tag
@@ -42,6 +55,10 @@ class Script:
         desc = MemoryDesc(desc.dims, dtype, Tag(order, ())) if order else desc.resolve(like or "abx")
         self._temporaries.append(Temporary(name, desc, tuple(dims), order))
         return Tensor(name, desc)
+
+    def measured(self, number: Int) -> Int:
+        """The same expression of sizes, as one that the host works out for the kernels. It must not be negative."""
+        return number if isinstance(number, int) else self.temporary([number, 0]).dims[0]
 
     def keep(self, value: Value, over: Point) -> Value:
         """The same value, computed beforehand at each point of those variables on which it depends."""

@@ -115,7 +115,7 @@ class Task(TaskInputs[P]):
 
     def _random_word(self, at: Point, seed: str, offset: str = "") -> Value:
         key, start = randomness.words_of(self[seed]), randomness.words_of(self.tensors.get(offset))
-        return randomness.philox(flat(at, self.result.dims), key, start)
+        return randomness.word_at(flat(at, self.result.dims), key, start)
 
     def _old_result(self, op: SumOp, at: Point) -> Value:
         desc = self.result.desc

@@ -26,6 +26,7 @@ from dnnl_runtime.problems.lrn import LRN_ALGORITHMS
 from dnnl_runtime.problems.movement import PAD_MODES
 from dnnl_runtime.problems.ordering import ARG_REDUCTION_ALGORITHMS
 from dnnl_runtime.problems.pooling import POOLING_ALGORITHMS
+from dnnl_runtime.problems.randomness import DISTRIBUTIONS
 from dnnl_runtime.problems.reduction import REDUCTION_ALGORITHMS
 from dnnl_runtime.problems.resampling import RESAMPLING_ALGORITHMS
 from dnnl_runtime.problems.rnn import ACTIVATIONS, DIRECTIONS, GATES
@@ -182,6 +183,17 @@ FAMILIES = {
         _DATA_AND_WEIGHTS,
         **_WEIGHTED,
     ),
+    "dft": Family(
+        "dft",
+        DimsNotation("100x400x1"),
+        geometry.dft,
+        {
+            "axis": axis("The axis to transform", -2),
+            "length": whole("To which the signal is cut or filled with zeros", 1),
+            "inverse": flag("From the spectrum to the signal"),
+            "onesided": flag("The spectrum has only its first half"),
+        },
+    ),
     "eltwise": Family(
         "eltwise",
         _ONE_TENSOR,
@@ -250,6 +262,20 @@ FAMILIES = {
         channel_axis=-1,
         **_WEIGHTED,
     ),
+    "non_max_suppression": Family(
+        "non_max_suppression",
+        DimsNotation("1x80x8400"),
+        geometry.non_max_suppression,
+        {
+            "max_per_class": whole("The most boxes that a class keeps", 0, 2**63 - 1),
+            "centred": flag("A box is its centre, width and height"),
+            "use_limit": flag("An argument limits the boxes of a class too"),
+            "use_score_threshold": flag("Only scores above a threshold count"),
+        },
+        main=("boxes", "scores"),
+        others=dict.fromkeys(("iou_threshold", "score_threshold"), "f32")
+        | dict.fromkeys(("limit", "dst", "count"), "s64"),
+    ),
     "pad": Family(
         "pad",
         _ONE_TENSOR,
@@ -275,6 +301,14 @@ FAMILIES = {
         backward=_BACKWARD,
         main=_PRODUCT,
         free=("weights", "dst"),
+    ),
+    "random": Family(
+        "random",
+        _ONE_TENSOR,
+        geometry.random,
+        _algorithm(DISTRIBUTIONS, "uniform"),
+        main=("dst",),
+        others={"key": "s64"},
     ),
     "reduction": Family(
         "reduction",

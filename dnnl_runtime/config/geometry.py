@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from dnnl_runtime.config.notation import DEFAULT_MB, Dims, ShapePairs
 from dnnl_runtime.errors import check
 from dnnl_runtime.layout import MemoryDesc
-from dnnl_runtime.problems import ArgReduction, Attention, Concat, Gather, Matmul, Pad, TopK
+from dnnl_runtime.problems import ArgReduction, Attention, Concat, Dft, Gather, Matmul, NonMaxSuppression, Pad, TopK
 from dnnl_runtime.problems.rnn import GATES
 from dnnl_runtime.problems.shapes import broadcast
 from dnnl_runtime.problems.window import per_axis, window_keywords
@@ -165,6 +165,24 @@ def top_k(tensors: list[Dims], options: Options) -> ParsedShape:
     (src,) = tensors
     dst = TopK.dst_dims(MemoryDesc(src), _axis(options, src), options.get("k"))
     return ParsedShape({"src": src, "dst": dst, "indices": dst})
+
+
+def dft(tensors: list[Dims], options: Options) -> ParsedShape:
+    (src,), flags = tensors, (bool(options.get(name)) for name in ("inverse", "onesided"))
+    dst = Dft.dst_dims(MemoryDesc(src), _axis(options, src), options.get("length"), *flags)
+    return ParsedShape({"src": src, "dst": dst})
+
+
+def random(tensors: list[Dims], options: Options) -> ParsedShape:
+    return ParsedShape({"key": (2,), "dst": tensors[0]})
+
+
+def non_max_suppression(tensors: list[Dims], options: Options) -> ParsedShape:
+    (scores,) = tensors
+    dst = NonMaxSuppression.dst_dims(MemoryDesc(scores), options.get("max_per_class"))
+    given = {name: (1,) for name in ("limit", "score_threshold") if options.get(f"use_{name}")}
+    dims = {"boxes": (scores[0], scores[2], 4), "scores": scores, "iou_threshold": (1,), "dst": dst, "count": (1,)}
+    return ParsedShape(dims | given)
 
 
 def scatter(tensors: list[Dims], options: Options) -> ParsedShape:

@@ -128,6 +128,8 @@ def _settled(op: str, shape: str, keys: Keys, listed: list[LoggedTensor]) -> tup
             keys["layout.dst"] = tensors["data"].layout
         case "layer_normalization" if per_channel := tensors.get("scale", tensors.get("shift")):
             keys["scale_shift_dtype"] = per_channel.dtype
+        case "non_max_suppression":
+            keys |= {f"use_{name}": str(name in tensors) for name in ("limit", "score_threshold")}
         case "pad":
             shape, _, padded = shape.partition(":")
             befores = (
@@ -172,8 +174,8 @@ _ITEMS: dict[str, Callable[[str], Keys]] = {
     "direction": names.direction,
     "flags": names.flags,
     "msk": lambda text: {} if text in ("none", "buffer") else {"causal": text},
-    **{key: _as(key) for key in ("alpha", "beta", "axis", "k", "p", "value", "window")},
-    **{key: _flag(key) for key in ("exclusive", "largest", "last", "reverse")},
+    **{key: _as(key) for key in ("alpha", "beta", "axis", "k", "length", "max_per_class", "p", "value", "window")},
+    **{key: _flag(key) for key in ("centred", "exclusive", "inverse", "largest", "last", "onesided", "reverse")},
     **{key: _per_axis(key) for key in ("before", "starts", "steps")},
     "eps": _as("epsilon"),
     "group": _as("group_size"),

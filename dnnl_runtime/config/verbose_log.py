@@ -37,7 +37,8 @@ def read_log(path: Path) -> list[Logged]:
         if found := _LINE.search(line):
             is_run, fields = found["event"] == "exec", _fields(found["rest"])
             has_creations |= not is_run
-            if fields[0] == "fused" or " scores:" in found["rest"]:  # Such a line does not hold all of its terms.
+            has_terms = fields[0] == "fused" or (fields[0] == "sdpa" and " scores:" in found["rest"])
+            if has_terms:  # Such a line does not hold all of them.
                 continue
             if is_run or "*" not in fields[-1]:  # Only a run tells what its runtime dims are.
                 firsts.setdefault(fields, number)

@@ -34,6 +34,7 @@ from dnnl_runtime.problems.elementwise import (
     Sum,
 )
 from dnnl_runtime.problems.features import Feature
+from dnnl_runtime.problems.fourier import Dft
 from dnnl_runtime.problems.fused import Fused
 from dnnl_runtime.problems.lrn import Lrn, LrnBackward, LrnPass
 from dnnl_runtime.problems.movement import Concat, Copy, Gather, Pad, Shuffle, ShuffleBackward
@@ -71,11 +72,13 @@ from dnnl_runtime.problems.products import (
     Matmul,
 )
 from dnnl_runtime.problems.quantization import Quant, scales_argument, zero_points_argument
+from dnnl_runtime.problems.randomness import Random
 from dnnl_runtime.problems.reduction import Reduction
 from dnnl_runtime.problems.resampling import Resampling, ResamplingBackward
 from dnnl_runtime.problems.rnn import Rnn, RnnBackward, RnnPass
 from dnnl_runtime.problems.softmax import Softmax, SoftmaxBackward
 from dnnl_runtime.problems.sparse import SparseMatmul, SparseReorder
+from dnnl_runtime.problems.suppression import NonMaxSuppression
 from dnnl_runtime.problems.terms import DimOf, Term
 from dnnl_runtime.problems.window import WindowAxis
 from dnnl_runtime.problems.windowed import Windowed
@@ -108,6 +111,7 @@ __all__ = [
     "DeconvolutionBackwardData",
     "DeconvolutionBackwardWeights",
     "DepthwiseOp",
+    "Dft",
     "DimOf",
     "Dropout",
     "Eltwise",
@@ -129,6 +133,7 @@ __all__ = [
     "LrnBackward",
     "LrnPass",
     "Matmul",
+    "NonMaxSuppression",
     "Normalization",
     "NormalizationBackward",
     "NormalizationPass",
@@ -141,6 +146,7 @@ __all__ = [
     "PreluOp",
     "Problem",
     "Quant",
+    "Random",
     "Reduction",
     "Reorder",
     "Resampling",

@@ -23,7 +23,7 @@ from dnnl_runtime.testing.integers import stays_whole
 
 NETWORK_NORM = 1e-4
 _MASK_FLIPS = 1e-5  # The share of a ReLU's inputs that lie within rounding of 0.
-_DEFINED_TO_THE_BIT = p.ArgReduction | p.Scan | p.Scatter | p.TopK
+_DEFINED_TO_THE_BIT = p.ArgReduction | p.NonMaxSuppression | p.Scan | p.Scatter | p.TopK
 
 
 @dataclass(frozen=True)

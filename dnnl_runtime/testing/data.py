@@ -17,6 +17,7 @@ Array: TypeAlias = NDArray[Any]
 
 _NONZERO_WEIGHTS = 25  # Per sum of small integers, which then fits in 8 bits most of the time.
 _MOST_EXACT_TERMS = 1 << 14
+_SUPPRESSION_SETTINGS = {"iou_threshold": 0.25, "score_threshold": 0, "limit": 20}
 _EXACT_ON_INTEGERS = (p.Binary, p.Reduction, p.Reorder, p.Select)
 
 
@@ -116,8 +117,10 @@ def _with_meaning(problem: p.Problem, name: str, rng: np.random.Generator, exact
         return rng.integers(1, 4, desc.size) + 120 * (is_centred and desc.dtype.bits >= 8)
     if name == p.DROPOUT_PROBABILITY:
         return np.array([0.5 if exact else 0.3])
-    if group in ("dropout", p.ROUNDING_SEED):
-        return rng.integers(-(2 ** (desc.dtype.bits - 1)), 2 ** (desc.dtype.bits - 1), 1)
+    if group in ("dropout", p.ROUNDING_SEED) or (name == "key" and isinstance(problem, p.Random)):
+        return any_integers(desc.dtype, desc.size, rng)
+    if isinstance(problem, p.NonMaxSuppression) and name in _SUPPRESSION_SETTINGS:
+        return np.array([_SUPPRESSION_SETTINGS[name]])
     if name in ("variance", "scale"):
         return rng.uniform(0.5, 1.5, desc.size)
     if name == "lengths" and isinstance(problem, p.Rnn):
@@ -162,7 +165,7 @@ def _shaped(problem: p.Problem, name: str, values: Array) -> Array:
         return np.asarray(np.sign(values) * np.exp(np.roll(values, 1) / math.sqrt(problem.terms or 1)))
     if isinstance(problem, p.Scan) and problem.algorithm == "mul":
         return np.asarray(np.sign(values) * np.exp(np.roll(values, 1) / math.sqrt(desc.dims[problem.axis] or 1)))
-    if isinstance(problem, p.ArgReduction | p.TopK):
+    if isinstance(problem, p.ArgReduction | p.NonMaxSuppression | p.TopK):
         return _with_ties(values, seeded("ties"))
     if name == "dst" and isinstance(problem, p.SoftmaxBackward) and desc.size:
         logits = values.reshape(desc.dims) - np.logaddexp.reduce(values.reshape(desc.dims), problem.axis, keepdims=True)

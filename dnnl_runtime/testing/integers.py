@@ -44,7 +44,11 @@ def stays_whole(problem: p.Problem) -> bool:
 
 def large_integers(problem: p.Problem, inputs: dict[str, Array]) -> dict[str, Array]:
     """New values for the 32-bit and 64-bit inputs whose every digit must count. They have all magnitudes."""
-    if isinstance(problem, p.Fused) or not problem.keeps_integers or getattr(problem, "algorithm", "") in _SMALL:
+    if (
+        isinstance(problem, p.Fused | p.NonMaxSuppression)
+        or not problem.keeps_integers
+        or getattr(problem, "algorithm", "") in _SMALL
+    ):
         return {}
     drawn = {}
     for name in inputs.keys() & (problem.tensors | problem.attrs.operands).keys():

@@ -66,6 +66,9 @@ def unrounded(problem: p.Problem, inputs: Mapping[str, Array]) -> dict[str, Arra
         for name in problem.output_names
         if (desc := problem.arguments[name]).dtype.is_float or (name == result and not isinstance(problem, p.Rnn))
     }
+    if isinstance(problem, p.Random) and dtype != "f64":  # In f64 it would draw other numbers.
+        drawn = problem.with_descs({result: MemoryDesc(problem.dst.dims)}) if problem.algorithm == "normal" else problem
+        return {result: outputs(drawn, inputs)[result].astype(np.float64)}
     results = outputs(problem.with_descs(widened), inputs)
     if isinstance(problem, p.Pooling):  # The maximum of no input is the lowest value of the real dst, not of f64.
         results["dst"][results["dst"] == np.finfo(np.float64).min] = limits(dtype)[0]

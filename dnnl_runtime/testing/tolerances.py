@@ -138,6 +138,11 @@ def _in_f32(problem: p.Problem, name: str, inputs: Mapping[str, Array], exact: A
                 return _of_sum_of(problem.src.size // (exact.size or 1), 2)  # Random statistics leave deviations of 2.
             members = problem.src.size // (inputs["variance"].size or 1)
             return EXACT if name == "diff_addend" else Tolerance(4 * _of_sum(members), _of_sum(members))
+        case p.Dft():  # Each pass adds its error to every element, relative to the typical one.
+            error = _of_sum(problem.signal_length.bit_length())
+            return Tolerance(error * _rms(exact) * math.sqrt(2), error)
+        case p.Random():  # The sine of an angle near pi has an absolute error, which the radius multiplies.
+            return Tolerance(_FUNCTION, _FUNCTION) if problem.algorithm == "normal" else EXACT
         case p.Attention():
             return _of_attention(problem, inputs)
         case p.RnnPass():

@@ -9,8 +9,9 @@ from dnnl_runtime.api.primitive_desc import problem_of
 from dnnl_runtime.testing import cases, reference, reference_only
 from dnnl_runtime.testing.data import random_inputs, seeded
 
-FORWARD_KINDS = [kind for kind, (_, suffix) in cases.KINDS.items() if not suffix and kind != "fused"]
-# Other tests hold these to ONNX Runtime and to NumPy.
+# Other tests hold these kinds and keywords to ONNX Runtime and to NumPy.
+_OUR_KINDS = ("dft", "fused", "non_max_suppression", "random")
+FORWARD_KINDS = [kind for kind, (_, suffix) in cases.KINDS.items() if not suffix and kind not in _OUR_KINDS]
 _OUR_VARIANTS = ("activations", "clip", "couples_gates", "lengths", "score_terms", "score_operands")
 
 

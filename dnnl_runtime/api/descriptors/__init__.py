@@ -23,6 +23,7 @@ from dnnl_runtime.api.descriptors.elementwise import (
     reorder,
     sum,
 )
+from dnnl_runtime.api.descriptors.fourier import dft
 from dnnl_runtime.api.descriptors.movement import concat, copy, gather, pad, shuffle_backward, shuffle_forward
 from dnnl_runtime.api.descriptors.normalization import (
     batch_normalization_backward,
@@ -40,6 +41,7 @@ from dnnl_runtime.api.descriptors.products import (
     inner_product_forward,
     matmul,
 )
+from dnnl_runtime.api.descriptors.randomness import random
 from dnnl_runtime.api.descriptors.rnn import (
     augru_backward,
     augru_forward,
@@ -55,6 +57,7 @@ from dnnl_runtime.api.descriptors.rnn import (
     vanilla_rnn_forward,
 )
 from dnnl_runtime.api.descriptors.softmax import softmax_backward, softmax_forward
+from dnnl_runtime.api.descriptors.suppression import non_max_suppression
 from dnnl_runtime.api.descriptors.windows import (
     lrn_backward,
     lrn_forward,
@@ -80,6 +83,7 @@ __all__ = [
     "deconvolution_backward_data",
     "deconvolution_backward_weights",
     "deconvolution_forward",
+    "dft",
     "eltwise_backward",
     "eltwise_forward",
     "gather",
@@ -101,11 +105,13 @@ __all__ = [
     "lstm_backward",
     "lstm_forward",
     "matmul",
+    "non_max_suppression",
     "pad",
     "pooling_backward",
     "pooling_forward",
     "prelu_backward",
     "prelu_forward",
+    "random",
     "reduction",
     "reorder",
     "resampling_backward",

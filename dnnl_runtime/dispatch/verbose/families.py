@@ -74,6 +74,14 @@ def auxiliary(problem: p.Problem) -> str:
         case p.Scan():
             flags = f"exclusive:{problem.exclusive:d} reverse:{problem.reverse:d}"
             return f"alg:{problem.algorithm} axis:{problem.axis} {flags}"
+        case p.Dft():
+            length = "" if problem.length is None else f" length:{_dims([problem.signal_length])}"
+            return f"axis:{problem.axis} inverse:{problem.inverse:d} onesided:{problem.onesided:d}{length}"
+        case p.Random():
+            return f"alg:{problem.algorithm}"
+        case p.NonMaxSuppression():
+            most = "" if problem.max_per_class is None else f" max_per_class:{problem.max_per_class}"
+            return f"centred:{problem.centred:d}{most}"
         case p.Scatter():
             return f"alg:{problem.algorithm} axis:{problem.axis}"
         case p.Attention():
@@ -134,8 +142,10 @@ def _operand_dims(problem: p.Problem) -> list[Sequence[int]]:
             return [problem.src.dims, problem.indices.dims]
         case p.Attention():
             return [problem.query.dims, problem.key.dims, problem.value.dims]
-        case p.SparseReorder() | p.ArgReduction() | p.TopK():
+        case p.SparseReorder() | p.ArgReduction() | p.TopK() | p.Dft():
             return [problem.src.dims]
+        case p.NonMaxSuppression():
+            return [problem.scores.dims]
     return [problem.result.dims]
 
 

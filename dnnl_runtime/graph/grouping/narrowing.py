@@ -27,7 +27,7 @@ _VIEWS = ("Expand", "Reorder", "Slice", "StaticReshape", "StaticTranspose", "Typ
 _COPIES = (*_VIEWS, "Concat", "Gather", "Pad", "Select")
 _LEAVE_THE_RANGE = (
     *("Exp", "Expm1", "Pow", "Power", "Reciprocal", "Square", "SquaredDifference"),
-    *("ReduceL1", "ReduceL2", "ReduceProd", "ReduceSum", "CumProd", "CumSum", "Scatter"),
+    *("ReduceL1", "ReduceL2", "ReduceProd", "ReduceSum", "CumProd", "CumSum", "DFT", "Scatter"),
 )
 _NEED_THE_RANGE = ("Exp", "Expm1", "Log", "LogSoftmax", "Pow", "Power", "Reciprocal", "SoftMax", "Sqrt")
 _NEED_ALL_DIGITS = ("Ceil", "Cos", "FMod", "Floor", "Mod", "Round", "Sin", "Trunc", "TruncDivide")

@@ -12,8 +12,8 @@ from dnnl_runtime.api.descriptors.fused import fused as describe_fused
 from dnnl_runtime.api.primitive_desc import problem_of
 from dnnl_runtime.errors import Error, InvalidArguments, check
 from dnnl_runtime.layout import RUNTIME_DIM, MemoryDesc
-from dnnl_runtime.problems import Attention, ConvolutionPass, Fused, Matmul, Problem, Reduction, Rnn
-from dnnl_runtime.testing.cases import elementwise, fused, images, lines, products, windows
+from dnnl_runtime.problems import Attention, ConvolutionPass, Dft, Fused, Matmul, Problem, Reduction, Rnn
+from dnnl_runtime.testing.cases import elementwise, fused, images, lines, products, signals, windows
 from dnnl_runtime.testing.cases.draw import Draw, Keywords
 from dnnl_runtime.testing.reference import reference_only
 
@@ -39,6 +39,7 @@ _FAMILIES = {
     "convolution_depthwise": _CaseMaker(products.convolution_depthwise, "convolution_forward"),
     "copy": _CaseMaker(elementwise.copy, "copy"),
     "deconvolution": _CaseMaker(products.deconvolution, "deconvolution_forward", _DATA_AND_WEIGHTS),
+    "dft": _CaseMaker(signals.dft, "dft"),
     "eltwise": _CaseMaker(elementwise.eltwise, "eltwise_forward", ("_backward",)),
     "fused": _CaseMaker(fused.fused, "fused"),
     "gather": _CaseMaker(elementwise.gather, "gather"),
@@ -47,9 +48,11 @@ _FAMILIES = {
     "layer_normalization": _CaseMaker(windows.layer_normalization, "layer_normalization_forward", ("_backward",)),
     "lrn": _CaseMaker(windows.lrn, "lrn_forward", ("_backward",)),
     "matmul": _CaseMaker(products.matmul, "matmul"),
+    "non_max_suppression": _CaseMaker(signals.non_max_suppression, "non_max_suppression"),
     "pad": _CaseMaker(elementwise.pad, "pad"),
     "pooling": _CaseMaker(windows.pooling, "pooling_forward", ("_backward",)),
     "prelu": _CaseMaker(elementwise.prelu, "prelu_forward", ("_backward",)),
+    "random": _CaseMaker(signals.random, "random"),
     "reduction": _CaseMaker(elementwise.reduction, "reduction"),
     "reorder": _CaseMaker(elementwise.reorder, "reorder"),
     "resampling": _CaseMaker(windows.resampling, "resampling_forward", ("_backward",)),
@@ -200,6 +203,8 @@ def _open_axes(problem: Problem, name: str) -> Collection[int]:
         return [axis for axis in axes if axis != 1]
     if isinstance(problem, Rnn):
         return [2] if "_iter" in name else () if name == "bias" else axes[:2]
+    if isinstance(problem, Dft):
+        return axes[:-1]
     if isinstance(problem, Reduction) and name == "dst":
         return [axis for axis in axes if axis not in problem.axes]
     return axes

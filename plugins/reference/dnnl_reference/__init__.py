@@ -11,7 +11,9 @@ from dnnl_reference import (
     accumulation,
     attention,
     convolution,
+    distributions,
     elementwise,
+    fourier,
     fused,
     gradients,
     matmul,
@@ -22,6 +24,7 @@ from dnnl_reference import (
     pooling,
     rnn,
     sparse,
+    suppression,
 )
 from dnnl_runtime import plugin
 
@@ -41,6 +44,7 @@ def dnnl_implementations() -> list[plugin.Implementation[Any]]:
         convolution.ReferenceConvolution(),
         convolution.ReferenceConvolutionDepthwise(),
         convolution.ReferenceInnerProduct(),
+        distributions.ReferenceRandom(),
         elementwise.ReferenceBinary(),
         elementwise.ReferenceEltwise(),
         elementwise.ReferenceEltwiseBackward(),
@@ -50,6 +54,7 @@ def dnnl_implementations() -> list[plugin.Implementation[Any]]:
         elementwise.ReferenceReorder(),
         elementwise.ReferenceSelect(),
         elementwise.ReferenceSum(),
+        fourier.ReferenceDft(),
         fused.ReferenceFused(),
         gradients.ReferenceConvolutionBackwardData(),
         gradients.ReferenceDeconvolution(),
@@ -81,4 +86,5 @@ def dnnl_implementations() -> list[plugin.Implementation[Any]]:
         rnn.ReferenceRnnBackward(),
         sparse.ReferenceSparseMatmul(),
         sparse.ReferenceSparseReorder(),
+        suppression.ReferenceNonMaxSuppression(),
     ]

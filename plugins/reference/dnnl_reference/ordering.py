@@ -16,7 +16,7 @@ class ReferenceArgReduction(Reference[ArgReduction]):
     def compute(self, problem: ArgReduction, tensors: Tensors) -> Results:
         src, axis = tensors["src"], problem.axis
         if src.size:
-            order = _order(np.flip(src, axis) if problem.last else src, axis, largest=problem.algorithm == "max")
+            order = order_of(np.flip(src, axis) if problem.last else src, axis, largest=problem.algorithm == "max")
             first = order.take([0], axis)
             yield from whole(src.shape[axis] - 1 - first if problem.last else first)
 
@@ -26,12 +26,12 @@ class ReferenceTopK(Reference[TopK]):
 
     def compute(self, problem: TopK, tensors: Tensors) -> Results:
         src, axis = tensors["src"], problem.axis
-        positions = _order(src, axis, largest=problem.largest).take(np.arange(tensors["dst"].shape[axis]), axis)
+        positions = order_of(src, axis, largest=problem.largest).take(np.arange(tensors["dst"].shape[axis]), axis)
         tensors["indices"][...] = positions
         return whole(np.take_along_axis(src, positions, axis))
 
 
-def _order(src: Array, axis: int, *, largest: bool) -> Array:
+def order_of(src: Array, axis: int, *, largest: bool) -> Array:
     """The positions from the best element to the worst. NumPy too sorts NaN above infinity."""
     numbers = widen(src) if DataType.of(src.dtype).is_float else widen_integers(src)
     if not largest:

@@ -21,20 +21,24 @@ def positions(shape: tuple[int, ...], box: Box) -> Array:
 
 
 def philox(position: Array, seed: int, offset: int = 0) -> Array:
-    """Philox4x32-10 (Salmon et al., "Parallel random numbers: as easy as 1, 2, 3"); four neighbours share a counter."""
-    first = position - position % 4
+    """The word of each position. Four neighbours share a counter."""
+    return np.asarray(np.choose((position % 4).astype(np.intp), words_of(position - position % 4, seed, offset)))
+
+
+def words_of(number: Array, seed: int, offset: int) -> list[Array]:
+    """The four words of Philox4x32-10 (Salmon et al., "Parallel random numbers: as easy as 1, 2, 3")."""
     counter = [
-        np.full_like(first, offset & _WORD),
-        np.full_like(first, offset >> 32 & _WORD),
-        first & _WORD,
-        first >> 32,
+        np.full_like(number, offset & _WORD),
+        np.full_like(number, offset >> 32 & _WORD),
+        number & _WORD,
+        number >> 32,
     ]
     key = [seed & _WORD, seed >> 32 & _WORD]
     for _ in range(10):
         left, right = counter[0] * np.uint64(_MULTIPLIERS[0]), counter[2] * np.uint64(_MULTIPLIERS[1])
         counter = [right >> 32 ^ counter[1] ^ key[0], right & _WORD, left >> 32 ^ counter[3] ^ key[1], left & _WORD]
         key = [word + step & _WORD for word, step in zip(key, _KEY_STEPS, strict=True)]
-    return np.asarray(np.choose((position % 4).astype(np.intp), counter))
+    return counter
 
 
 def is_kept(words: Array, probability: float) -> Array:

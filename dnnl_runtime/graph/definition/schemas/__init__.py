@@ -6,6 +6,7 @@ from dnnl_runtime.graph.definition.schemas import (
     products,
     quantization,
     recurrent,
+    signals,
     statistics,
     structure,
     windows,
@@ -14,7 +15,7 @@ from dnnl_runtime.graph.definition.schemas.base import Schema
 
 SCHEMAS: dict[str, Schema] = {
     kind: schema
-    for family in (elementwise, lines, products, quantization, recurrent, statistics, structure, windows)
+    for family in (elementwise, lines, products, quantization, recurrent, signals, statistics, structure, windows)
     for kind, schema in family.SCHEMAS.items()
 }
 

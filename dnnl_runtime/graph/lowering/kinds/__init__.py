@@ -8,15 +8,13 @@ from dnnl_runtime.graph.lowering.kinds import (
     movement,
     products,
     recurrent,
+    signals,
     statistics,
     windows,
 )
 from dnnl_runtime.graph.lowering.site import Lowering
 
-LOWERINGS: dict[str, Lowering] = {
-    kind: lowering
-    for family in (attention, convolution, elementwise, lines, movement, products, recurrent, statistics, windows)
-    for kind, lowering in family.LOWERINGS.items()
-}
+_FAMILIES = (attention, convolution, elementwise, lines, movement, products, recurrent, signals, statistics, windows)
+LOWERINGS: dict[str, Lowering] = {kind: lowering for family in _FAMILIES for kind, lowering in family.LOWERINGS.items()}
 
 __all__ = ["LOWERINGS"]

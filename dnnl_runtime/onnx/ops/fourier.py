@@ -1,0 +1,40 @@
+"""Fourier transforms."""
+
+from __future__ import annotations
+
+from dnnl_runtime.errors import check
+from dnnl_runtime.graph.building.algebra import along, positions
+from dnnl_runtime.graph.building.traced import Traced, op
+from dnnl_runtime.graph.sizes.symbols import same
+from dnnl_runtime.layout import DataType
+from dnnl_runtime.onnx.call import Call, converts
+
+
+@converts("DFT")
+def _dft(call: Call, x: Traced, length: Traced | None = None, axis: Traced | None = None) -> Traced:
+    inverse, onesided = bool(call["inverse"]), bool(call["onesided"])
+    check(not length or length.number() > 0, f"dft_length is {length and length.number()}, expected 1 or more")
+    check(inverse or not onesided or x.shape[-1:] == (1,), f"onesided needs a real input, but it has dims {x.shape}")
+    place = int(axis.number()) if axis else -2 if call["axis"] is None else call["axis"]
+    return op("DFT", x, axis=place, length=length.number() if length else 0, inverse=inverse, onesided=onesided)
+
+
+@converts("STFT")
+def _stft(call: Call, signal: Traced, step: Traced, window: Traced | None = None, size: Traced | None = None) -> Traced:
+    # ONNX Runtime takes a real signal without its last axis too, and PyTorch's exporter writes one.
+    signal = signal.reshape((*signal.shape, 1)) if signal.rank == 2 else signal
+    check(signal.rank == 3, f"the signal has dims {signal.shape}, expected a batch, a length and 1 or 2")
+    (batch, samples, parts), hop = signal.shape, step.number()
+    # A model keeps to one frame length, and a known one is several times faster.
+    length = int(size.number()) if size else int(window.size) if window else samples
+    check(hop > 0, f"frame_step is {hop}, expected 1 or more")
+    check(0 < length <= samples, f"a frame has {length} samples, expected 1 to the {samples} of the signal")
+    check(not window or window.shape == (length,), f"the window has dims {window and window.shape}, not {(length,)}")
+    frames, dtype = ((samples - length) // hop + 1, length), DataType.s32 if samples < 2**31 else DataType.s64
+    if same(length, samples):
+        framed = signal.reshape((batch, 1, length, parts))
+    else:
+        framed = op("Gather", signal, positions(frames, 0, dtype) * hop + positions(frames, 1, dtype), axis=1)
+    if window:
+        framed = framed.widened() * along(window.widened(), 2, 4)
+    return op("DFT", framed, dtype=signal.dtype, axis=2, onesided=bool(call["onesided"]))

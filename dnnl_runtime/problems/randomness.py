@@ -1,0 +1,38 @@
+"""Random numbers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from dnnl_runtime.errors import check
+from dnnl_runtime.layout import MemoryDesc
+from dnnl_runtime.problems.base import Problem
+from dnnl_runtime.problems.shapes import check_dims, check_has_layout
+
+DISTRIBUTIONS = ("uniform", "normal")
+RANDOM_TYPES = ("f64", "f32", "f16", "bf16")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Random(Problem):
+    """Uniform numbers from 0 up to 1, or standard normal ones. They depend on `key` and row-major positions alone.
+
+    `key` holds a key and an offset for Philox4x32-10, whose counter is that offset and then a 64-bit number. Counter
+    16 * b + i gives the elements 64 * b + i + 16 * j, for j from 0 to 3; in f64, two words make one element, so it
+    gives 32 * b + i + 16 * j, for j of 0 and 1. Normal numbers come from pairs of those, by Box and Muller's method.
+    """
+
+    kind = "random"
+    allows_runtime_dims = True
+    takes_post_ops = False
+    takes_stochastic_rounding = False
+
+    key: MemoryDesc
+    dst: MemoryDesc
+    algorithm: str
+
+    def validate(self) -> None:
+        check_has_layout("key", self.key)
+        check_dims("key", self.key, (2,))
+        check(self.key.dtype == "s64", f"key is {self.key.dtype}, expected s64")
+        check(self.dst.dtype in RANDOM_TYPES, f"dst is {self.dst.dtype}, expected one of {', '.join(RANDOM_TYPES)}")
