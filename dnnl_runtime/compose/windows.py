@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -138,11 +141,12 @@ def resampling(task: Task[Resampling]) -> None:
     extents = list(zip(task["src"].dims[2:], task["dst"].dims[2:], strict=True))
 
     def linear(at: Point) -> Value:
-        sides, centres = variables("side", [2] * len(extents)), list(map(_centre, at[2:], extents))
-        inputs = [
-            centre // (2 * outputs) + side for centre, (_, outputs), side in zip(centres, extents, sides, strict=True)
-        ]
-        return total(sides, _blended(task, "src", [*at[:2], *inputs], inputs, at[2:], extents, TRUE))
+        corners = itertools.product(*(_neighbours(*each, task.kind) for each in zip(at[2:], extents, strict=True)))
+        terms = (
+            task.read("src", [*at[:2], *inputs]).only(all_of(masks)) * functools.reduce(operator.mul, weights)
+            for inputs, weights, masks in (zip(*corner, strict=True) for corner in corners)
+        )
+        return functools.reduce(operator.add, terms)
 
     if task.problem.algorithm == "linear":
         task.map(linear)
@@ -182,6 +186,18 @@ def _centre(output: Int, extents: tuple[Int, Int]) -> Int:
     return least(greatest((2 * output + 1) * inputs - outputs, 0), 2 * outputs * (inputs - 1))
 
 
+def _neighbours(output: Int, extents: tuple[Int, Int], kind: str) -> list[tuple[Int, Value, Value]]:
+    """The inputs on both sides of an output, each with its weight and whether that is more than 0."""
+    centre, unit = _centre(output, extents), 2 * extents[1]
+    before, beyond = centre // unit, centre % unit
+    near, far = (number_of(nearness, kind) * _inverse(unit, kind) for nearness in (unit - beyond, beyond))
+    return [(before, near, TRUE), (before + 1, far, less(0, beyond))]
+
+
+def _inverse(unit: Int, kind: str) -> Value | float:
+    return 1 / unit if isinstance(unit, int) else 1 / number_of(unit, kind)
+
+
 def _blended(
     task: Task[Any],
     name: str,
@@ -197,7 +213,6 @@ def _blended(
         unit = 2 * pair[1]
         distance = _centre(output, pair) - position * unit
         nearness = unit - greatest(distance, distance * -1)
-        inverse = 1 / unit if isinstance(unit, int) else 1 / number_of(unit, task.kind)
-        weight = number_of(nearness, task.kind) * inverse * weight
+        weight = number_of(nearness, task.kind) * _inverse(unit, task.kind) * weight
         masks.append(less(0, nearness))
     return (task.read(name, at) * weight).only(all_of(masks))

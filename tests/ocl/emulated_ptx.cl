@@ -43,6 +43,7 @@ INLINE void AWAIT_COPIES(const uint pending) {
 #define AWAIT_PRODUCTS(pending)
 #define PIN_FLOAT(x)
 #define PIN_WORD(x)
+#define KEEP_WORD(x)
 #define power_of_two exp2
 #define reciprocal(x) (1.0f / (x))
 

@@ -10,7 +10,7 @@ from support import md
 
 import dnnl_runtime as dnnl
 from dnnl_ocl import interop
-from dnnl_ocl.codegen.extents import reciprocal
+from dnnl_ocl.codegen.extents import Reciprocal
 from dnnl_ocl.codegen.step import defines, header
 from dnnl_ocl.primitives import tilings
 from dnnl_ocl.runtime.programs import Compiler
@@ -114,18 +114,52 @@ def test_division_by_a_reciprocal_is_exact(engine):
     tops = (2**31 - 1) // divisors * divisors
     cases = np.uint32(
         [
-            (n, d, reciprocal(int(d)))
+            (n, d, *Reciprocal.words(int(d)))
             for d, top in zip(divisors, tops, strict=True)
             for n in (0, d - 1, d, top - 1, top, 2**31 - 1)
         ]
     )
     source = f"""{defines({"LANES": 2})}\n{header("base.cl")}
         kernel void divide(global uint *x) {{
-            x += 3 * get_global_id(0);
-            const int single = quotient_by(x[0], x[1], x[2]), lane = quotients_by((int2)((int)x[0]), x[1], x[2]).y;
+            x += 4 * get_global_id(0);
+            const uint2 by = (uint2)(x[2], x[3]);
+            const int single = quotient_by(x[0], x[1], by), lane = quotients_by((int2)((int)x[0]), x[1], by).y;
             x[0] = single, x[1] = lane;
         }}"""
     memory, stream = dnnl.asmemory(cases.view(np.int32).copy(), engine), dnnl.Stream(engine)
     kernel = cl.Program(interop.cl_context(engine), source).build().divide
     kernel(interop.cl_queue(stream), (len(cases),), None, interop.cl_buffer(memory)).wait()
-    assert memory.numpy()[:, :2].tolist() == [[n // d] * 2 for n, d, _ in cases.tolist()]
+    assert memory.numpy()[:, :2].tolist() == [[n // d] * 2 for n, d, *_ in cases.tolist()]
+
+
+def test_a_few_terms_take_no_team(engine, monkeypatch):
+    gpu = interop.masked(engine, "type=gpu")
+    pd = dnnl.reduction(gpu, image(N, 8, N, N), image(N, 8, 1, 1), algorithm="mean")
+    assert [step.runs == 1 for step in steps_of(pd)] == [True, False, False]
+    check_every_kernel(pd, monkeypatch, [((2, 8, *extents), (2, 8, 1, 1)) for extents in ((1, 1), (7, 7), (70, 90))])
+
+
+@pytest.mark.parametrize(("level", "dtype"), [(0, "f32"), (90, "f16")])
+def test_attention_with_a_mask_at_many_lengths(engine, level, dtype):
+    is_emulated = engine.capabilities["tensor_cores"] < level
+    if is_emulated and not engine.device.caps.is_cpu:
+        pytest.skip(f"the first OpenCL device has no tensor cores of sm_{level}")
+    gpu = pretending(engine, level, 2) if is_emulated else interop.masked(engine, "type=gpu,compute_units=2")
+    with emulated_instructions() if is_emulated else contextlib.nullcontext():
+        heads = md((1, 2, N, 16), dtype=dtype)
+        pd = dnnl.attention(gpu, heads, heads, heads, mask=md((1, 1, N, N)))
+        assert len(steps_of(pd)) == 1 + bool(level)
+        for queries, keys, mask in ((1, 1, (1, 1)), (5, 70, (5, 70)), (131, 128, (1, 128)), (130, 67, (130, 1))):
+            lengths = {"query": queries, "key": keys, "value": keys, "dst": queries}
+            actual = {name: md((1, 2, length, 16), dtype=dtype) for name, length in lengths.items()}
+            assert testing.check(pd, actual=actual | {"mask": md((1, 1, *mask))}).faults == (), (queries, keys)
+
+
+def test_a_team_finds_mean_and_variance_in_one_pass(engine, monkeypatch):
+    src = image(N, 8, N, N)
+    pd = dnnl.group_normalization_forward(interop.masked(engine, "type=gpu"), src=src, dst=src, groups=2)
+    in_teams, _ = steps_of(pd)
+    assert (
+        in_teams.source(in_teams.caps, aligned=True).count("= member;") == 3
+    )  # A rough mean, both moments, the result.
+    check_every_kernel(pd, monkeypatch, [((2, 8, 1, 3),) * 2, ((1, 8, 40, 31),) * 2])

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, cast
 
-from dnnl_ocl.codegen.formula_schedule import ITEMS_PER_UNIT, Schedule
+from dnnl_ocl.capabilities import Capabilities
+from dnnl_ocl.codegen.extents import reaches
+from dnnl_ocl.codegen.formula_schedule import FEW_TERMS, ITEMS_PER_UNIT, Schedule, open_depth
 from dnnl_ocl.codegen.formula_step import FormulaStep
 from dnnl_ocl.codegen.formula_values import require_kinds
+from dnnl_ocl.codegen.grid import group_size_for
 from dnnl_ocl.implementation import OclPlan, require_reach
 from dnnl_ocl.primitives.gemm_forms import WEIGHTS_GRADIENTS
 from dnnl_ocl.primitives.products import RegisterProduct, SimpleProduct, TiledProduct
@@ -48,7 +52,7 @@ class OclCompiler(FormulaCompiler):
         ocl_device = cast("OclDevice", device)
         caps = ocl_device.caps
         require_kinds(formula.walk(stage), caps)
-        steps = (FormulaStep(stage, caps, choose("schedule", Schedule.ranked(stage, caps))),)
+        steps = tuple(_steps(stage, choose("schedule", Schedule.ranked(stage, caps)), caps))
         require_reach(steps, caps)
         return OclPlan(problem, ocl_device, steps)
 
@@ -61,3 +65,13 @@ class OclCompiler(FormulaCompiler):
             return sizing._replace(busy_points=64, longest_strided_chunk=256)
         team = min(caps.work_group_size, 256)
         return sizing._replace(busy_points=caps.compute_units * ITEMS_PER_UNIT, team=team, shortest_chunk=1 << 13)
+
+
+def _steps(stage: formula.Stage, schedule: Schedule, caps: Capabilities) -> Iterator[FormulaStep]:
+    """Of two, one has no work at any size."""
+    if depth := open_depth(stage, schedule, caps):
+        is_deep, group_size = reaches(depth, FEW_TERMS), group_size_for(schedule.points, caps)
+        yield FormulaStep(stage, caps, schedule, is_deep)
+        yield FormulaStep(stage, caps, Schedule(schedule.lanes, group_size, schedule.points, team=1), 1 - is_deep)
+    else:
+        yield FormulaStep(stage, caps, schedule)

@@ -12,11 +12,28 @@ from dnnl_runtime.plugin import formula
 
 
 @dataclass(frozen=True)
+class Reciprocal:
+    """The kernel argument with which `quotient_by` of kernels/include/base.cl divides by a runtime number."""
+
+    divisor: formula.Int
+
+    @staticmethod
+    def words(divisor: int) -> tuple[int, int]:
+        """A multiplier and a shift, after Granlund and Montgomery, "Division by Invariant Integers"."""
+        divisor = min(max(divisor, 1), 2**31)  # No 32-bit index reaches the upper limit.
+        shift = (divisor - 1).bit_length()
+        return (2**shift - divisor << 32) // divisor + 1, shift
+
+
+Scalar: TypeAlias = formula.Int | Reciprocal
+
+
+@dataclass(frozen=True)
 class Snippet:
     """OpenCL C that reads kernel arguments. It has the name of each, and how the host works it out."""
 
     text: str
-    scalars: tuple[tuple[str, formula.Int], ...]
+    scalars: tuple[tuple[str, Scalar], ...]
 
     def __str__(self) -> str:
         return self.text
@@ -41,7 +58,7 @@ def passed(name: str, number: Extent | formula.Int) -> Extent:
     return index if isinstance(index, int) else Runtime(f"args.{name}", ((name, index),), index)
 
 
-def scalars_of(values: Iterable[object]) -> tuple[tuple[str, formula.Int], ...]:
+def scalars_of(values: Iterable[object]) -> tuple[tuple[str, Scalar], ...]:
     return tuple(scalar for value in values if isinstance(value, Snippet) for scalar in value.scalars)
 
 
@@ -77,9 +94,13 @@ def is_multiple(extent: Extent, of: int) -> bool:
     return of == 1 or (isinstance(extent, int) and extent % of == 0)
 
 
-def reciprocal(divisor: formula.Int) -> formula.Int:
-    """What `quotient_by` of kernels/include/base.cl multiplies by."""
-    return (2**32 - 1) // formula.greatest(divisor, 1)
+def known_factor(extent: Extent | formula.Int) -> int:
+    """The extent if planning knows it, and else 1. With it, a kernel tests for whole tiles while it is compiled."""
+    return extent if isinstance(extent, int) else 1
+
+
+def parameter_type(scalar: Scalar) -> str:
+    return "uint2" if isinstance(scalar, Reciprocal) else "index_t"
 
 
 def reaches(count: formula.Int, least: int) -> formula.Int:

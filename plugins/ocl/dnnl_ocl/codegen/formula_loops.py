@@ -6,9 +6,10 @@ that what one loop has read or computed is still in registers for the next.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 
-from dnnl_ocl.codegen.formula_schedule import ItemShare, Schedule
+from dnnl_ocl.codegen.formula_schedule import ROWS, ItemShare, Schedule
 from dnnl_ocl.codegen.formula_values import TYPES, Binding, Spot, Values, lane_of
 from dnnl_runtime.plugin import formula
 
@@ -24,6 +25,7 @@ class KernelBody(Values):
         super().__init__(stage, schedule.lanes, is_wide=is_wide, aligned=aligned)
         self._is_cpu, self._group_size, self._most_kept = is_cpu, schedule.group_size, schedule.most_kept
         self._team, self._distance, self._is_tiled = 1, 1, False
+        self._tiles = stage.local
         self._shared_loops: list[formula.Node] = []
         self._turns: dict[object, list[Spot]] = {}
         self.declarations = [
@@ -71,7 +73,9 @@ class KernelBody(Values):
                 tile, number = self._tile(part), self.fresh("n")
                 count = self.get(tile.tiles(part, self.lanes), self.spots[0])
                 head = "NO_UNROLL " + _counting(number, "get_local_id(0)", count, self._group_size)
-                if formula.bounds(tile.tiles(part, self.lanes))[1] <= self._group_size:
+                # PoCL 3.1 miscompiles such branches in a loop of barriers whose count comes at run time.
+                is_in_open_loop = stage.op == "serial" and not _is_known(stage)
+                if formula.bounds(tile.tiles(part, self.lanes))[1] <= self._group_size and not is_in_open_loop:
                     head = f"const index_t {number} = get_local_id(0); if ({number} < {count})"
                 with self.braces(head), self.at(self.spots), self.at(self._locate(part, tile, number)):
                     self._point(part, tile, "")
@@ -87,31 +91,62 @@ class KernelBody(Values):
                 with self.braces(f"if ({' && '.join(filter(None, [exists, *leader])) or 'true'})"):
                     self.lines += stores
 
+    def may_overrun(self, access: formula.Node, spot: Spot) -> bool:
+        """A load may, if it stays within its local tile. What it finds there is dropped; a CPU may be slow on it."""
+        offset, guard = access.args[:2]
+        if self._is_cpu or access.op != "load" or access.data.argument not in self._tiles or guard is not formula.TRUE:
+            return False
+        low, high = formula.bounds(offset)
+        steps = {each: self.lanes if spot[each].lanes else ROWS if spot[each].exists else 1 for each in access.vars}
+        is_in_tile = low >= 0 and high < self._tiles[access.data.argument] and not access.data.start
+        is_plain = all(atom.op == "var" for atom in formula.terms(offset)[0])
+        return is_in_tile and is_plain and all((each.high + 1) % step == 0 for each, step in steps.items())
+
     # Reductions
 
     def reduce(self, node: formula.Node, spots: Sequence[Spot]) -> Sequence[str]:
         tile, team = self._inner_tile(node, spots), self._team if node in self._shared_loops else 1
         is_own_vector = tile.lane is not None and self.lanes > 1
         is_vector = is_own_vector or lane_of(node, spots[0]) is not None
-        type, start = (
-            self.wide(TYPES[node.kind], is_vector),
-            self.operand(formula.identity(node.data, node.kind), {}, is_vector),
-        )
         is_long = formula.is_long(node.bound, team * (self.lanes if is_own_vector else 1)) and not self._is_tiled
-        compensates = is_long and (node.data, node.kind) == ("add", "f32")
-        totals = [self.fresh("total") for _ in spots]
-        self.lines += [f"{type} {total} = {start}{f', {total}_excess = 0' * compensates};" for total in totals]
+        totals = {loop: [self.fresh("total") for _ in spots] for loop in (node, *self._companions(node, spots))}
+        compensated = [loop for loop in totals if is_long and (loop.data, loop.kind) == ("add", "f32")]
+        for loop, names in totals.items():
+            type = self.wide(TYPES[loop.kind], is_vector)
+            start = self.operand(formula.identity(loop.data, loop.kind), {}, is_vector)
+            self.lines += [
+                f"{type} {name} = {start}{f', {name}_excess = 0' * (loop in compensated)};" for name in names
+            ]
         with self.at(spots, forgets=False):
             for _ in self._each(node, tile):
-                for number, spot in enumerate(self.spots):
-                    self._accumulate(node, spot, totals[number * len(spots) // len(self.spots)], is_vector, compensates)
-        if is_own_vector:
-            totals = [self._across_lanes(node, total) for total in totals]
-        return (
-            [self._across_team(node, total, is_vector and not is_own_vector) for total in totals]
-            if team > 1
-            else totals
-        )
+                for (number, spot), (loop, names) in itertools.product(enumerate(self.spots), totals.items()):
+                    total = names[number * len(spots) // len(self.spots)]
+                    self._accumulate(loop, spot, total, is_vector, loop in compensated)
+        for loop, names in totals.items():
+            for position, spot in enumerate(spots):
+                if is_own_vector:
+                    names[position] = self._across_lanes(loop, names[position])
+                if team > 1:
+                    names[position] = self._across_team(loop, names[position], is_vector and not is_own_vector)
+                self.remember(loop, spot, names[position])
+        return totals[node]
+
+    def _companions(self, node: formula.Node, spots: Sequence[Spot]) -> list[formula.Node]:
+        """The reductions that can share a team's pass over memory with this one."""
+        if node not in self._shared_loops or self._kept_turns(node, self._inner_tile(node, spots)) is not None:
+            return []
+
+        def inner(loop: formula.Node) -> set[formula.Node]:
+            return {each for each in formula.walk(*loop.args) if each.op == "reduce"}
+
+        def form(loop: formula.Node) -> object:
+            return loop.op, loop.bound, loop.vars, inner(loop), self._inner_tile(loop, spots)
+
+        return [
+            loop
+            for loop in self._shared_loops
+            if loop is not node and form(loop) == form(node) and not self.knows(loop, spots[0])
+        ]
 
     def _accumulate(self, node: formula.Node, spot: Spot, total: str, is_vector: bool, compensates: bool) -> None:
         type, term = self.wide(TYPES[node.kind], is_vector), self.operand(node.args[0], spot, is_vector)
@@ -177,20 +212,25 @@ class KernelBody(Values):
             return
         self.hoist(loop.args)
         count, number = tile.tiles(loop, self.lanes), self.fresh("n")
-        limit, turns = self.get(count, self.spots[0]), formula.bounds(formula.ceil_div(count, self._team))[1]
-        if turns * self.lanes > self._most_kept:
+        limit, turns = self.get(count, self.spots[0]), self._kept_turns(loop, tile)
+        if turns is None:
             head = _counting(number, "member", limit, self._team)
             with self.braces(head), self.at(self.spots), self.at(self._locate(loop, tile, number)):
                 yield
             return
         if (loop.bound, tile) not in self._turns:
-            numbers = [f"(member + {turn * self._team})" for turn in range(int(turns))]
+            numbers = [f"(member + {turn * self._team})" for turn in range(turns)]
             surely = formula.bounds(count)[0] // self._team
             exists = [self.let("bool", f"{n} < {limit}") if turn >= surely else "" for turn, n in enumerate(numbers)]
             located = [self._locate(loop, tile, *pair)[0] for pair in zip(numbers, exists, strict=True)]
             self._turns[loop.bound, tile] = [{each: spot[each] for each in loop.bound} for spot in located]
         with self.at([{**self.spots[0], **turn} for turn in self._turns[loop.bound, tile]], forgets=False):
             yield
+
+    def _kept_turns(self, loop: formula.Node, tile: ItemShare) -> int | None:
+        """How many turns a member takes at a shared loop, if they are few enough to be unrolled."""
+        turns = formula.bounds(formula.ceil_div(tile.tiles(loop, self.lanes), self._team))[1]
+        return int(turns) if turns * self.lanes <= self._most_kept else None
 
     def _nest(
         self, steps: Sequence[tuple[formula.Index, int]], roots: Sequence[formula.Node], lane: formula.Index | None
@@ -238,6 +278,10 @@ def _rereads_arguments(block: formula.Stage) -> bool:
         {each.data.argument for each in formula.accesses(block) if each.op == op} for op in ("load", "store")
     )
     return bool((loaded & stored).difference(block.local))
+
+
+def _is_known(loop: formula.Node) -> bool:
+    return all(isinstance(each.extent, int) for each in loop.bound)
 
 
 def _counting(name: str, start: str, stop: str, step: int) -> str:

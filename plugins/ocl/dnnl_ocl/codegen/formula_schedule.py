@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import NamedTuple
 
 from dnnl_ocl.capabilities import Capabilities, power_of_two_above, power_of_two_below
 from dnnl_ocl.codegen.extents import ceil_div
+from dnnl_ocl.codegen.formula_values import depends_on_sizes_alone
 from dnnl_ocl.codegen.grid import group_size_for
 from dnnl_runtime import DataType
 from dnnl_runtime.plugin import formula
@@ -23,7 +25,9 @@ _NEIGHBOURS = 32
 """Work items whose reads a GPU joins."""
 _SIDE_BY_SIDE = 8
 """Vectors that fill a cache line."""
-_ROWS = 4
+ROWS = 4
+FEW_TERMS = 32
+"""With fewer, a team costs more than it saves."""
 _BY_ITEMSIZE = {1: DataType.u8, 2: DataType.f16, 4: DataType.f32, 8: DataType.f64}
 
 
@@ -41,7 +45,7 @@ class ItemShare(NamedTuple):
 
     def steps(self, loop: formula.Node, lanes: int) -> list[tuple[formula.Index, int]]:
         """Each variable with how far a work item goes along it, the slowest first."""
-        others = [(each, _ROWS if each is self.row else 1) for each in loop.bound if each is not self.lane]
+        others = [(each, ROWS if each is self.row else 1) for each in loop.bound if each is not self.lane]
         return [*others, (self.lane, lanes)] if self.lane else others
 
     def tiles(self, loop: formula.Node, lanes: int) -> formula.Int:
@@ -84,7 +88,7 @@ class Schedule(NamedTuple):
         tile = ItemShare.of(stage, lanes, caps.is_cpu)
         points = tile.tiles(stage, lanes)
         if caps.is_cpu or tile.row or not loops or not all(map(formula.is_unordered, loops)):
-            return Schedule(lanes, group_size_for(formula.estimate(points), caps), points, 1)
+            return Schedule(lanes, group_size_for(formula.estimate(points) if caps.is_cpu else points, caps), points, 1)
 
         depth = max(math.prod(formula.estimate(each.extent) for each in loop.bound) for loop in loops)
         bytes_per_item = sum(int(loop.kind[1:]) // 8 for loop in loops if loop.op == "reduce") * (
@@ -105,8 +109,18 @@ class Schedule(NamedTuple):
                 power_of_two_above(max(ceil_div(depth, kept), min(depth // lanes, _SIDE_BY_SIDE))),
             )
         team = max(min(wanted, largest // side_by_side), 1)
-        group = min(max(team * side_by_side, _USUAL_GROUP), largest)
+        usual = group_size_for(points, caps) if team == 1 and not isinstance(points, int) else _USUAL_GROUP
+        group = min(max(team * side_by_side, usual), largest)
         return Schedule(lanes, group, points, team, min(max(kept, _KEPT[1]), _KEPT_BY_A_GROUP // group))
+
+
+def open_depth(stage: formula.Stage, schedule: Schedule, caps: Capabilities) -> formula.Index | None:
+    """The terms that a team shares, if they may turn out so few that a work item had better take them alone."""
+    if schedule.team == 1 or stage.op == "block" or not ItemShare.of(stage, schedule.lanes, caps.is_cpu).lane:
+        return None
+    depths = [formula.product(each.extent for each in loop.bound) for loop in formula.top_loops(stage)]
+    depth = functools.reduce(formula.greatest, depths)
+    return depth if isinstance(depth, formula.Index) and depends_on_sizes_alone(depth) else None
 
 
 def _busiest_inputs(stage: formula.Stage) -> int:

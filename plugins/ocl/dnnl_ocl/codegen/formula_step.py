@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from dnnl_ocl.capabilities import INT32_REACH, Capabilities
-from dnnl_ocl.codegen.extents import beyond_32_bits
+from dnnl_ocl.codegen.extents import Scalar, beyond_32_bits, parameter_type
 from dnnl_ocl.codegen.formula_loops import KernelBody
 from dnnl_ocl.codegen.formula_schedule import Schedule
 from dnnl_ocl.codegen.formula_values import ENABLE_F64, STORED, depends_on_sizes_alone
@@ -19,7 +19,7 @@ from dnnl_runtime.plugin import formula
 
 
 class _BodyNeeds(NamedTuple):
-    numbers: list[formula.Int]
+    numbers: list[Scalar]
     aligned_buffers: list[formula.Buffer]
     aligned_strides: list[formula.Index]
 
@@ -29,6 +29,8 @@ class FormulaStep(KernelSource):
     stage: formula.Stage
     caps: Capabilities
     schedule: Schedule
+    runs: formula.Int = 1
+    """1, or 0 for the sizes that another step takes."""
     is_narrow: bool = False
 
     name = "formula"
@@ -60,15 +62,18 @@ class FormulaStep(KernelSource):
 
     @property
     def work_items(self) -> formula.Int:
-        return self.schedule.points * self.schedule.team
+        return self.schedule.points * self.schedule.team * self.runs
 
     @property
     def pointers(self) -> list[formula.Buffer]:
         return self._buffers
 
     @property
-    def numbers(self) -> list[formula.Int]:
+    def numbers(self) -> list[Scalar]:
         return self._needs.numbers if self.stage.sizes else []
+
+    def is_wide(self, caps: Capabilities) -> bool:
+        return self._is_wide
 
     def assumes_alignment(self, caps: Capabilities) -> bool:
         return not caps.is_cpu and bool(self._needs.aligned_buffers)
@@ -87,7 +92,8 @@ class FormulaStep(KernelSource):
     def misfit(self) -> formula.Int:
         sizes: dict[formula.Int, formula.Int] = {}
         users = [node for node in formula.walk(self.stage) if not isinstance(node, formula.Index) or node.op == "var"]
-        indices = [self.work_items, *(arg for node in users for arg in node.args if isinstance(arg, formula.Index))]
+        items = self.schedule.points * self.schedule.team
+        indices = [items, *(arg for node in users for arg in node.args if isinstance(arg, formula.Index))]
         inner: list[formula.Int] = []
         for node in formula.walk(*indices):
             if isinstance(node, formula.Index):
@@ -142,7 +148,7 @@ class FormulaStep(KernelSource):
                 unroll="NO_UNROLL" if self.caps.is_cpu else "UNROLL",
             )
         parameters = [f"global char *base{n}, bytes_t start{n}" for n in range(len(self._buffers))]
-        parameters += [f"bytes_t size{n}" for n in range(len(body.numbers))]
+        parameters += [f"{parameter_type(each)} size{n}" for n, each in enumerate(body.numbers)]
         yield '#line 1 "formula"'
         yield f"kernel {'WHOLE_GROUP ' * self.cooperates}void {self.name}({', '.join(parameters)}) {{"
         yield from body.declarations

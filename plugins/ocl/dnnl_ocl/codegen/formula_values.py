@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 from dnnl_ocl.capabilities import INT32_REACH, Capabilities
-from dnnl_ocl.codegen.extents import reciprocal
+from dnnl_ocl.codegen.extents import Reciprocal, Scalar
 from dnnl_ocl.codegen.functions_f64 import BUILT_INS, EXPRESSIONS, FORMULAS
 from dnnl_ocl.codegen.tensors import aligned_form
 from dnnl_runtime.plugin import EltwiseOp, formula, require
@@ -70,7 +70,7 @@ class Values(formula.Evaluator[Binding]):
         self.lines: list[str] = []
         self.aligned_buffers: dict[formula.Buffer, None] = {}
         self.aligned_strides: dict[formula.Index, None] = {}
-        self.numbers: list[formula.Int] = [formula.size(*size) for size in self._sizes]
+        self.numbers: list[Scalar] = [formula.size(*size) for size in self._sizes]
         """The kernel's arguments after its pointers."""
         self.scattered: dict[tuple[str, str], None] = {}
         """The address spaces and types that need kernels/include/lanes.cl."""
@@ -102,8 +102,8 @@ class Values(formula.Evaluator[Binding]):
         """The last arguments of `quotient_by`, if the host can work out the divisor and planning cannot."""
         if isinstance(index, int) or self._is_wide or not depends_on_sizes_alone(index):
             return None
-        self.numbers += [each for each in (index, reciprocal(index)) if each not in self.numbers]
-        return f"size{self.numbers.index(index)}, size{self.numbers.index(reciprocal(index))}"
+        self.numbers += [each for each in (index, Reciprocal(index)) if each not in self.numbers]
+        return f"size{self.numbers.index(index)}, size{self.numbers.index(Reciprocal(index))}"
 
     # Values
 
@@ -235,6 +235,10 @@ class Values(formula.Evaluator[Binding]):
             return "local", f"((local float *)tile{self._local.index(buffer.argument)})"
         return "global", f"buffer{self._buffers.index(buffer)}"
 
+    def may_overrun(self, access: formula.Node, spot: Spot) -> bool:
+        """Whether it may go on past the extents of its variables, and so needs no condition or mask for them."""
+        return False
+
     def may_align(self, buffer: formula.Buffer, strides: Iterable[formula.Index]) -> bool:
         if buffer.argument in self._local:
             return True
@@ -252,7 +256,8 @@ class _Place:
         self.is_vector, self._element = lane is not None, STORED[node.data.storage]
         self.type, self._aligned = values.wide(self._element, self.is_vector), False
         is_masked = lane_of(guard, spot) is not None
-        conditions = sorted({spot[each].exists for each in node.vars} - {""})
+        may_overrun = values.may_overrun(node, spot)
+        conditions = [] if may_overrun else sorted({spot[each].exists for each in node.vars} - {""})
         self._condition = " && ".join(
             conditions + [values.get(guard, spot)] * (guard is not formula.TRUE and not is_masked)
         )
@@ -264,9 +269,8 @@ class _Place:
         if lane is None:
             return
         self._repeats = stride == 0 and not is_masked
-        masks = [values.inside(spot[lane])] * (spot[lane].lanes != str(values.lanes)) + [
-            values.get(guard, spot)
-        ] * is_masked
+        is_ragged = spot[lane].lanes != str(values.lanes) and not may_overrun
+        masks = [values.inside(spot[lane])] * is_ragged + [values.get(guard, spot)] * is_masked
         self._mask = " & ".join(masks) or f"(int{values.lanes})(-1)"
         if stride == 1 or isinstance(stride, formula.Index):
             self._whole = [f"all({self._mask})"] * bool(masks) + [f"{values.get(stride, spot)} == 1"] * (stride != 1)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from dnnl_ocl.capabilities import Capabilities, power_of_two_above, power_of_two_below
 from dnnl_ocl.codegen.extents import (
     Extent,
+    Reciprocal,
     Runtime,
     Snippet,
     ceil_div,
@@ -18,7 +19,6 @@ from dnnl_ocl.codegen.extents import (
     index_of,
     passed,
     product,
-    reciprocal,
     scalars_of,
     steps_across,
 )
@@ -28,8 +28,8 @@ from dnnl_runtime.plugin import SubAxis, formula
 
 _LARGEST_GROUP = 256
 _SMALLEST_GPU_GROUP = 32
-_OPEN_GPU_GROUP, _OPEN_CPU_GROUP = 128, 16
-"""For any number of points. A driver may compile a kernel again for each size of group."""
+_OPEN_CPU_GROUP = 16
+"""For any number of points, since a CPU's driver compiles a kernel again for each size of group."""
 _GROUPS_PER_UNIT = 4
 _PATCH_SIDE = 32
 
@@ -83,7 +83,9 @@ class Grid:
         for tensor in tensors:
             if tensor.desc.dims == output.desc.dims and not output.desc.inner_blocks:
                 digits = _in_patches(digits, _fastest_first(tensor))
-        points = math.prod(estimate(digit.extent) for digit in digits)
+        points = product(digit.extent for digit in digits)
+        if caps.is_cpu:
+            points = math.prod(estimate(digit.extent) for digit in digits)
         return Grid(dims, tuple(digits), group_size_for(points, caps), lanes, lane_axis)
 
     @staticmethod
@@ -139,16 +141,20 @@ def unravel(digits: Sequence[Digit], name: str) -> Snippet:
         value = "number" if position == len(moving) else f"take(&number, {extent})"
         if isinstance(extent, Runtime) and position < len(moving):
             base = passed(f"{name}_base{position}", extent)
-            arguments += [base, passed(f"{name}_reciprocal{position}", reciprocal(extent.index))]
+            field = f"{name}_reciprocal{position}"
+            arguments += [base, Snippet(f"args.{field}", ((field, Reciprocal(extent.index)),))]
             value = f"take_by(&number, {base}, {arguments[-1]})"
         statements.append(f"at.i[{axis}] += {value} * {step};")
     return Snippet(" ".join(statements), scalars_of(arguments))
 
 
-def group_size_for(points: Extent, caps: Capabilities) -> int:
-    """Large groups, as long as there are enough of them to keep every compute unit busy."""
-    if isinstance(points, Runtime):
-        return power_of_two_below(min(_OPEN_CPU_GROUP if caps.is_cpu else _OPEN_GPU_GROUP, caps.work_group_size))
+def group_size_for(points: Extent | formula.Int, caps: Capabilities) -> int:
+    """Large groups, as long as there are enough of them to keep every compute unit busy.
+
+    For a runtime number of points, a GPU gets the largest, and binding lowers it when the number is known.
+    """
+    if not isinstance(points, int):
+        return power_of_two_below(min(_OPEN_CPU_GROUP if caps.is_cpu else _LARGEST_GROUP, caps.work_group_size))
     fair_share = power_of_two_below(points // (_GROUPS_PER_UNIT * caps.compute_units))
     wanted = fair_share if caps.is_cpu else max(fair_share, _SMALLEST_GPU_GROUP)
     return power_of_two_below(min(wanted, _LARGEST_GROUP, caps.work_group_size))

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from dnnl_ocl.capabilities import INT32_REACH, Capabilities
 from dnnl_ocl.codegen.epilogue import epilogue_formula, function_source
-from dnnl_ocl.codegen.extents import Runtime, beyond_32_bits, estimate, index_of, scalars_of
+from dnnl_ocl.codegen.extents import Runtime, Scalar, beyond_32_bits, estimate, index_of, parameter_type, scalars_of
 from dnnl_ocl.codegen.formula_values import literal
 from dnnl_ocl.codegen.grid import Grid
 from dnnl_ocl.codegen.tensors import SCRATCHPAD, SCRATCHPAD_ALIGNMENT, Access, Tensor, aligned_form
@@ -67,8 +67,12 @@ class KernelSource(ABC):
 
     @property
     @abstractmethod
-    def numbers(self) -> list[formula.Int]:
+    def numbers(self) -> list[Scalar]:
         """Its other arguments."""
+
+    @abstractmethod
+    def is_wide(self, caps: Capabilities) -> bool:
+        """Whether its indices have 64 bits."""
 
     @abstractmethod
     def assumes_alignment(self, caps: Capabilities) -> bool:
@@ -136,8 +140,8 @@ class Step(KernelSource):
         return max(formula.bounds(self.reach)[0], estimate(self.grid.points) * self.grid.team, *extents) > INT32_REACH
 
     @functools.cached_property
-    def scalars(self) -> dict[str, formula.Int]:
-        """The kernel's arguments after a pointer and a byte offset per tensor."""
+    def scalars(self) -> dict[str, Scalar]:
+        """The fields of `args` after the pointers. Those that are equal share one argument of the kernel."""
         own = [scalar for tensor in self.tensors for scalar in tensor.runtime_scalars()]
         return dict(scalars_of([*own, *self.grid.macros().values(), *self.macros.values()]))
 
@@ -166,8 +170,11 @@ class Step(KernelSource):
         return [tensor.pointer for tensor in self.tensors]
 
     @property
-    def numbers(self) -> list[formula.Int]:
-        return list(self.scalars.values())
+    def numbers(self) -> list[Scalar]:
+        return list(dict.fromkeys(self.scalars.values()))
+
+    def is_wide(self, caps: Capabilities) -> bool:
+        return caps.int64 and not self.is_narrow and (self.outgrows_32_bits or self._is_open)
 
     def assumes_alignment(self, caps: Capabilities) -> bool:
         return not caps.is_cpu and self.grid.lanes > 1 and bool(self._aligned_tensors)
@@ -207,9 +214,8 @@ class Step(KernelSource):
         return any(tensor.desc.is_runtime for tensor in self.tensors)
 
     def _sections(self, caps: Capabilities, aligned: bool) -> Iterator[str]:
-        is_wide = caps.int64 and not self.is_narrow and (self.outgrows_32_bits or self._is_open)
         rank = max(len(self.grid.dims), *(tensor.desc.ndims for tensor in self.tensors))
-        lanes = self.grid.lanes
+        lanes, is_wide = self.grid.lanes, self.is_wide(caps)
         yield defines(
             {"HAS_INT64": caps.int64, "IS_WIDE": is_wide, "IS_ALIGNED": aligned, "RANK": rank, "LANES": lanes}
         )
@@ -238,10 +244,11 @@ class Step(KernelSource):
             fields.append(f"{pointer}{name};")
             parameters.append(f"{pointer}{name}_base, bytes_t {name}_start")
             values.append(f"({pointer})(({space} char *){name}_base + {name}_start)")
-        for name in self.scalars:
-            fields.append(f"index_t {name};")
-            parameters.append(f"bytes_t {name}")
-            values.append(f"(index_t){name}")
+        passed_as = {scalar: f"number{position}" for position, scalar in enumerate(self.numbers)}
+        parameters += [f"{parameter_type(scalar)} {name}" for scalar, name in passed_as.items()]
+        for name, scalar in self.scalars.items():
+            fields.append(f"{parameter_type(scalar)} {name};")
+            values.append(passed_as[scalar])
         return {
             "FIELDS": " ".join(fields),
             "PARAMETERS": ", ".join(parameters),

@@ -10,16 +10,16 @@
     UNROLL for (int pair = 2 * lower; pair < (count) / 2; pair += 4) UNROLL for (int i = pair; i < pair + 2; i++)
 
 // A corner is an image, a head and a first token.
-#define FIND(name, TOKENS, TILE_TOKENS, FEATURES)                                                                      \
+#define FIND(name, TOKENS, TOKENS_FACTOR, TILE_TOKENS, FEATURES)                                                       \
     INLINE int find_##name(const args_t args, const point_t corner, const int row, const int column, point_t *at) {    \
         *at = corner;                                                                                                  \
         at->i[2] += row, at->i[3] = column;                                                                            \
         const int count = FEATURES % 64 == 0 ? name##_PIECE : clamp(FEATURES - column, 0, name##_PIECE);               \
-        return TOKENS % TILE_TOKENS == 0 || at->i[2] < TOKENS ? count : 0;                                             \
+        return TOKENS_FACTOR % TILE_TOKENS == 0 || at->i[2] < TOKENS ? count : 0;                                      \
     }
-FIND(query, QUERIES, TILE_M, DEPTH)
-FIND(key, KEYS, TILE_N, DEPTH)
-FIND(value, KEYS, TILE_N, WIDTH)
+FIND(query, QUERIES, QUERIES_FACTOR, TILE_M, DEPTH)
+FIND(key, KEYS, KEYS_FACTOR, TILE_N, DEPTH)
+FIND(value, KEYS, KEYS_FACTOR, TILE_N, WIDTH)
 
 // For each of a work item's rows: the largest score so far, and its part of the total of the shares.
 typedef struct {

@@ -14,7 +14,7 @@ INLINE void add_term(const args_t args, const point_t tile, const index_t tap, c
         b[j] = TERMS(weights, weights_run(args, weights_point(args, batch, column, tap, k)));
     }
     UNROLL for (int i = 0; i < ROWS; i++) {
-        const point_t at = src_point(args, batch, M % ROWS ? min(top + i, (index_t)(M - 1)) : top + i, tap, k);
+        const point_t at = src_point(args, batch, M_FACTOR % ROWS ? min(top + i, (index_t)(M - 1)) : top + i, tap, k);
         if (!src_exists(args, at)) continue;
         const term_t a = TERM(src, src_element(args, at));
         UNROLL for (int j = 0; j < VECTORS; j++) sums[i][j] += a * b[j];

@@ -6,23 +6,70 @@
 #define FOR_EACH_SUM(strip, i)                                                                                         \
     UNROLL for (int strip = 0; strip < STRIPS; strip++) UNROLL for (int i = 0; i < WARP_N / 2; i++)
 
+typedef struct {
+    index_t tap, k;
+    bool exists;
+} depth_t;
+
 // A corner is a tile's point with a step in place of the part. Each tap has PADDED_K terms, so no piece spans two.
-#define FIND(name, first_line, LINES, TILE_LINES, deals)                                                               \
+INLINE depth_t depth_at(const args_t args, const point_t corner, const index_t within) {
+    const index_t start = corner.i[3] * TILE_K;
+    const bool stays_in_tap = PADDED_K % TILE_K == 0;
+    index_t tap = stays_in_tap ? start : start + within;
+    const index_t k = TAPS == 1 ? start + within : take(&tap, PADDED_K) + (stays_in_tap ? within : 0);
+    const depth_t depth = {TAPS == 1 ? 0 : tap, k, K % TILE_K == 0 || (k < K) & (TAPS == 1 || tap < TAPS)};
+    return depth;
+}
+
+// The elements of a piece that lie before the end of its axis.
+INLINE int count_before(const index_t start, const index_t end, const int piece) {
+    return end % piece == 0 ? piece : min((index_t)(end - start), (index_t)piece);
+}
+
+#define FIND(name, first_line, LINES, LINES_FACTOR, TILE_LINES, deals)                                                 \
     INLINE int find_##name(const args_t args, const point_t corner, const int row, const int column, point_t *at) {    \
         const index_t line = (first_line) + (!name##_ALONG_DEPTH ? column : (deals) ? (int)dealt(row) : row);          \
-        const index_t start = corner.i[3] * TILE_K, within = name##_ALONG_DEPTH ? column : row;                        \
-        const bool stays_in_tap = PADDED_K % TILE_K == 0;                                                              \
-        index_t tap = stays_in_tap ? start : start + within;                                                           \
-        const index_t k = TAPS == 1 ? start + within : take(&tap, PADDED_K) + (stays_in_tap ? within : 0);             \
-        *at = name##_point(args, corner.i[0], line, TAPS == 1 ? 0 : tap, k);                                           \
-        const bool has_line = LINES % TILE_LINES == 0 || line < LINES;                                                 \
-        const bool has_depth = K % TILE_K == 0 || (k < K) & (TAPS == 1 || tap < TAPS);                                 \
-        const index_t extent = name##_ALONG_DEPTH ? K : LINES, rest = extent - (name##_ALONG_DEPTH ? k : line);        \
-        const int count = extent % name##_PIECE == 0 ? name##_PIECE : min(rest, (index_t)name##_PIECE);                \
-        return has_line & has_depth & name##_exists(args, *at) ? count : 0;                                            \
+        const depth_t depth = depth_at(args, corner, name##_ALONG_DEPTH ? column : row);                               \
+        *at = name##_point(args, corner.i[0], line, depth.tap, depth.k);                                               \
+        const bool has_line = LINES_FACTOR % TILE_LINES == 0 || line < LINES;                                          \
+        const int count = count_before(name##_ALONG_DEPTH ? depth.k : line, name##_ALONG_DEPTH ? K : LINES,            \
+                                       name##_PIECE);                                                                  \
+        return has_line & depth.exists & name##_exists(args, *at) ? count : 0;                                         \
     }
-FIND(src, corner.i[1], M, TILE_M, false)
-FIND(weights, corner.i[2], N, TILE_N, true)
+FIND(src, corner.i[1], M, M_FACTOR, TILE_M, false)
+FIND(weights, corner.i[2], N, N_FACTOR, TILE_N, true)
+
+// The rows of src that a work item copies. Finding one takes divisions, so with KEEPS_ROWS that is done once for a
+// tile, and each step adds one offset to them all.
+typedef struct {
+    point_t at[src_TURNS];
+    index_t offsets[src_TURNS];
+} rows_t;
+
+INLINE void find_rows(const args_t args, const point_t tile, rows_t *rows) {
+    UNROLL for (int turn = 0; turn < src_TURNS; turn++) {
+        point_t at = src_row(args, tile.i[0], tile.i[1] + src_row_of_turn(turn));
+        index_t offset = src_offset(args, at);
+#if !IS_WIDE
+        KEEP_WORD(offset);
+        UNROLL for (int axis = 0; axis < RANK; axis++) if (src_LONG_AXES >> axis & 1) KEEP_WORD(at.i[axis]);
+#endif
+        rows->at[turn] = at, rows->offsets[turn] = offset;
+    }
+}
+
+INLINE void copy_rows(const args_t args, const point_t corner, const rows_t *rows, const shared_t sheet) {
+    const depth_t depth = depth_at(args, corner, src_column_of_panel(0));
+    // Without a sign: in the padding either offset may wrap around, though their sum at an input does not.
+    const uindex_t term = src_offset(args, src_term(args, origin(), corner.i[0], depth.tap, depth.k));
+    const int count = depth.exists ? count_before(depth.k, K, src_PIECE) : 0;
+    UNROLL for (int turn = 0; turn < src_TURNS; turn++) {
+        if (!src_has_turn(turn)) break;
+        const bool has_row = M_FACTOR % TILE_M == 0 || src_row_of_turn(turn) < M - corner.i[1];
+        const bool exists = src_exists(args, src_term(args, rows->at[turn], corner.i[0], depth.tap, depth.k));
+        copy_src_piece(sheet, turn, 0, args.src + (index_t)(rows->offsets[turn] + term), has_row & exists ? count : 0);
+    }
+}
 
 INLINE index_t steps_of(const args_t args, const point_t tile) {
     const index_t all = CEIL_DIV(TAPS * PADDED_K, TILE_K);
@@ -31,11 +78,13 @@ INLINE index_t steps_of(const args_t args, const point_t tile) {
 
 INLINE uint later(const uint stage, const uint by) { return stage + by - (stage + by >= STAGES ? STAGES : 0); }
 
-INLINE void copy_step(const args_t args, const point_t tile, const index_t step, const shared_t stage) {
+INLINE void copy_step(const args_t args, const point_t tile, const rows_t *rows, const index_t step,
+                      const shared_t stage) {
     point_t corner = tile;
     corner.i[3] = !IS_SPLIT ? step : tile.i[3] * PART_STEPS + step;
     if (step < steps_of(args, tile)) {
-        copy_src_sheet(args, corner, stage);
+        if (KEEPS_ROWS) copy_rows(args, corner, rows, stage);
+        else copy_src_sheet(args, corner, stage);
         copy_weights_sheet(args, corner, stage + src_BYTES);
     }
     commit_copies();
@@ -65,8 +114,10 @@ kernel WHOLE_GROUP void gemm_tensor(PARAMETERS) {
     uint stage = 0;
 
     point_t next;
+    rows_t rows;
     locate(args, get_group_id(0), &next);
-    NO_UNROLL for (int step = 0; step < AHEAD; step++) copy_step(args, next, step, ring + step * STAGE_BYTES);
+    find_rows(args, next, &rows);
+    NO_UNROLL for (int step = 0; step < AHEAD; step++) copy_step(args, next, &rows, step, ring + step * STAGE_BYTES);
 
     NO_UNROLL for (index_t number = get_group_id(0); number < POINTS;) {
         const point_t tile = next;
@@ -78,7 +129,7 @@ kernel WHOLE_GROUP void gemm_tensor(PARAMETERS) {
             const shared_t src = ring + stage * STAGE_BYTES;
             AWAIT_COPIES(AHEAD - 1);
             multiply_slices(sums, src, src + src_BYTES, true, 0, 2);
-            copy_step(args, tile, step + AHEAD, ring + later(stage, AHEAD) * STAGE_BYTES);
+            copy_step(args, tile, &rows, step + AHEAD, ring + later(stage, AHEAD) * STAGE_BYTES);
             multiply_slices(sums, src, src + src_BYTES, true, 2, 4);
             AWAIT_PRODUCTS(2 * IN_FLIGHT);
         }
@@ -86,9 +137,11 @@ kernel WHOLE_GROUP void gemm_tensor(PARAMETERS) {
         PIN_SUMS(sums);
 
         number += get_num_groups(0);
-        if (locate(args, number, &next))
+        if (locate(args, number, &next)) {
+            find_rows(args, next, &rows);
             NO_UNROLL for (int step = 0; step < AHEAD; step++)
-                copy_step(args, next, step, ring + later(stage, step) * STAGE_BYTES);
+                copy_step(args, next, &rows, step, ring + later(stage, step) * STAGE_BYTES);
+        }
         if (PADS_TAPS) leave_out_padding(args, tile, sums);
         UNROLL for (int strip = 0; strip < STRIPS; strip++)
             store_strip(args, tile, strip, sums[strip], weights_ALONG_DEPTH);

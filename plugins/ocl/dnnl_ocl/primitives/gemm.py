@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Generic, NamedTuple, TypeVar
 
 from dnnl_ocl.capabilities import Capabilities
-from dnnl_ocl.codegen.extents import Extent, ceil_div, estimate, index_of, passed, product
+from dnnl_ocl.codegen.extents import Extent, ceil_div, estimate, index_of, known_factor, passed, product
 from dnnl_ocl.codegen.grid import Grid, group_size_for
 from dnnl_ocl.codegen.step import Step, header
 from dnnl_ocl.codegen.tensors import Scratchpad, Tensor
@@ -102,6 +102,8 @@ class Gemm:
         extents = {"M": self.m, "N": self.n, "K": self.k, "DEPTH": product((self.taps, self.k))}
         own = {
             "TAPS": f"((index_t){self.taps})",
+            "M_FACTOR": known_factor(self.m),
+            "N_FACTOR": known_factor(self.n),
             "IS_SPLIT": self.parts != 1,
             "src_IS_PADDED": self.src.is_padded,
             "weights_IS_PADDED": self.weights.is_padded,
@@ -115,7 +117,7 @@ class Gemm:
             grid,
             {**{name: passed(name.lower(), each) for name, each in extents.items()}, **own, **self.macros, **macros},
             self.post_ops,
-            headers=(header("runs.cl"), header("terms.cl"), *self.headers, *headers),
+            headers=(header("runs.cl"), header("terms.cl"), *self.headers, header("src_point.cl"), *headers),
             starts_evenly=not straddles,
             reach=functools.reduce(formula.greatest, map(index_of, extents.values()), self.reach),
             note=str(TileAndParts(note, self.parts)) if isinstance(self.parts, int) else f"{note}, in parts",

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import ClassVar, NamedTuple
 
 from dnnl_ocl.capabilities import Capabilities, power_of_two_above
@@ -72,10 +73,10 @@ class TiledProduct(OclProduct):
         limits = f"work-groups of {caps.work_group_size} and {caps.local_memory} bytes of local memory"
         in_vectors = _width(gemm, gemm.src, gemm.m) == _width(gemm, gemm.weights, gemm.n) == tiles.LANES
         require(candidates := tiles.ranked(gemm, caps, in_vectors=in_vectors), f"no tile fits {limits}")
-        return tilings.steps_of(gemm, choose("tile", candidates), _tiled_step, Scratchpad(), caps)
+        return tilings.steps_of(gemm, choose("tile", candidates), partial(_tiled_step, caps), Scratchpad(), caps)
 
 
-def _tiled_step(tile: tiles.LocalTile, gemm: Gemm) -> Step:
+def _tiled_step(caps: Capabilities, tile: tiles.LocalTile, gemm: Gemm) -> Step:
     grid = Grid.of_tiles(gemm.dims, ((COLUMN, tile.n), (ROW, tile.m), (BATCH, 1), (PART, 1)), tile.group_size)
     (src, src_staging), (weights, weights_staging) = _staged(gemm, gemm.src, "M"), _staged(gemm, gemm.weights, "N")
     part_depth = passed("part_depth", gemm.steps_of_a_part(ceil_div(gemm.taps * estimate(gemm.k), tile.k)) * tile.k)
@@ -84,11 +85,22 @@ def _tiled_step(tile: tiles.LocalTile, gemm: Gemm) -> Step:
         "gemm_tiled.cl",
         replace(grid, lanes=tiles.LANES, team=tile.group_size, cooperates=True),
         {f"TILE_{name}": extent for name, extent in zip("MNK", tile, strict=False)}
-        | {"ITEM_M": tile.item_m, "ITEM_N": tile.item_n, "PART_DEPTH": part_depth, "MOST_TERMS": most_terms},
+        | {"ITEM_M": tile.item_m, "ITEM_N": tile.item_n, "PART_DEPTH": part_depth, "MOST_TERMS": most_terms}
+        | {"LIMIT_REGISTERS": _register_limit(tile, gemm, caps)},
         operands=(src, weights),
         headers=(header("results.cl"), header("padded_taps.cl"), src_staging, weights_staging),
         note=str(tile),
     )
+
+
+def _register_limit(tile: tiles.LocalTile, gemm: Gemm, caps: Capabilities) -> str:
+    """A statement for NVIDIA's driver, on which `ptx.finished` acts.
+
+    The largest tiles of 128 work items just fit three to a compute unit. Runtime rows take a few more registers.
+    """
+    is_nvidia = caps.tensor_cores and "cl_nv_pragma_unroll" in caps.extensions
+    is_tight = (tile.group_size, tile.item_m * tile.item_n) == (128, 64) and not isinstance(gemm.m, int)
+    return 'asm volatile("//resident 3");' if is_nvidia and is_tight else ""
 
 
 class RegisterBlock(NamedTuple):

@@ -76,4 +76,4 @@ def ranked(gemm: Gemm, caps: Capabilities, *, in_vectors: bool) -> list[tilings.
             counts = gemm.part_counts(steps(tile), gemm.tiles(tile.m, tile.n), caps)
             yield from (TileAndParts(tile, parts) for parts in counts)
 
-    return tilings.ranked(gemm, offer, cycles)
+    return tilings.ranked(gemm, offer, cycles, caps)

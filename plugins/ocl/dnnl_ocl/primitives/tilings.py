@@ -7,22 +7,33 @@ import math
 import statistics
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Generic, TypeAlias, TypeVar
+from typing import Generic, Protocol, TypeAlias, TypeVar
 
 from dnnl_ocl.capabilities import Capabilities
-from dnnl_ocl.codegen.extents import Runtime, index_of, passed, reaches
+from dnnl_ocl.codegen.extents import Runtime, ceil_div, index_of, passed, reaches
 from dnnl_ocl.codegen.step import Step
 from dnnl_ocl.codegen.tensors import Scratchpad
 from dnnl_ocl.primitives.gemm import LAUNCH_CYCLES, Gemm, TileAndParts
 from dnnl_runtime.plugin import formula
 
-T = TypeVar("T")
+
+class Tile(Protocol):
+    @property
+    def m(self) -> int: ...
+
+    @property
+    def n(self) -> int: ...
+
+
+T = TypeVar("T", bound=Tile)
 
 _MOST_KERNELS = 4
 """All are compiled at once, so that no size has to wait for one."""
 _WORTH_A_KERNEL, _WORTH_A_RANGE = 1.01, 1.02
 _SAMPLED_ROWS = [round(24 * 2 ** (power / 1.5)) for power in range(22)]
-_RANGE_ENDS = [32, *sorted({64 * round(2 ** (power / 6)) for power in range(85)})]
+_MOST_RANGED_ROWS, _SHORTEST_RANGE = 2**20, 31
+_SHORTEST_STRIDE, _LONGEST_STRIDE = 1.04, 1.5
+"""How the rows grow between two comparisons of the tilings. Within a wave, the cost of partial sums still rises."""
 
 
 @dataclass(frozen=True)
@@ -45,11 +56,11 @@ Offer: TypeAlias = Callable[[Gemm], Iterable[TileAndParts[T]]]
 Cycles: TypeAlias = Callable[[Gemm, TileAndParts[T]], float]
 
 
-def ranked(gemm: Gemm, offer: Offer[T], cycles: Cycles[T]) -> list[Tiling[T]]:
+def ranked(gemm: Gemm, offer: Offer[T], cycles: Cycles[T], caps: Capabilities) -> list[Tiling[T]]:
     """The fastest first."""
     tilings: list[Tiling[T]] = [*sorted(offer(gemm), key=lambda tiling: cycles(gemm, tiling))]
     lacks_only_rows = [isinstance(each, Runtime) for each in (gemm.batch, gemm.n, gemm.k, gemm.m)] == [0, 0, 0, 1]
-    return [_by_rows(gemm, offer, cycles), *tilings] if tilings and lacks_only_rows else tilings
+    return [_by_rows(gemm, offer, cycles, caps), *tilings] if tilings and lacks_only_rows else tilings
 
 
 def steps_of(
@@ -71,16 +82,28 @@ def steps_of(
         yield gemm.summing(split, caps).only_if(is_in_parts)
 
 
-def _by_rows(gemm: Gemm, offer: Offer[T], cycles: Cycles[T]) -> TilesByRows[T]:
+def _by_rows(gemm: Gemm, offer: Offer[T], cycles: Cycles[T], caps: Capabilities) -> TilesByRows[T]:
+    """Costs rise in steps, one for each wave of work-groups. So the best tiling stays the best until its next step."""
     tilings, ranges = _worth_compiling(gemm, offer, cycles), list[tuple[int, TileAndParts[T]]]()
-    for start, end in itertools.pairwise([-1, *_RANGE_ENDS]):
-        sized = replace(gemm, m=end)
-        is_last = end == _RANGE_ENDS[-1]  # It has no end, and partial sums take room for each row.
+    start = 0
+    while True:
+        sized = replace(gemm, m=max(start, 1))
+        is_last = start > _MOST_RANGED_ROWS  # It has no end, and partial sums take room for each row.
         costs = {each: LAUNCH_CYCLES + cycles(sized, each) for each in tilings if each.parts == 1 or not is_last}
         best = min(costs, key=costs.__getitem__)
         if not ranges or costs.get(ranges[-1][1], math.inf) > costs[best] * _WORTH_A_RANGE:
-            ranges.append((start + 1, best))
-    return TilesByRows(tuple(ranges))
+            ranges.append((start, best))
+        if is_last:
+            return TilesByRows(tuple(ranges))
+        end = min(_end_of_wave(sized, ranges[-1][1], caps), start * _LONGEST_STRIDE + _SHORTEST_RANGE)
+        start = max(int(end), int(start * _SHORTEST_STRIDE)) + 1
+
+
+def _end_of_wave(gemm: Gemm, tiling: TileAndParts[T], caps: Capabilities) -> int:
+    """The most rows that give the busiest compute unit no more work-groups than it has for this product."""
+    tile, parts = tiling
+    waves = ceil_div(gemm.tiles(tile.m, tile.n) * parts, caps.compute_units)
+    return waves * caps.compute_units // max(replace(gemm, m=1).tiles(tile.m, tile.n) * parts, 1) * tile.m
 
 
 def _worth_compiling(gemm: Gemm, offer: Offer[T], cycles: Cycles[T]) -> list[TileAndParts[T]]:

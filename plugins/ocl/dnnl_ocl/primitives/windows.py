@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
 from dnnl_ocl.capabilities import Capabilities
-from dnnl_ocl.codegen.extents import estimate, passed, reaches
+from dnnl_ocl.codegen.extents import estimate, known_factor, passed, reaches
 from dnnl_ocl.codegen.grid import Grid
 from dnnl_ocl.codegen.step import Step, header
 from dnnl_ocl.codegen.tensors import Tensor, per_channel
@@ -17,6 +18,7 @@ from dnnl_runtime import MemoryDesc
 from dnnl_runtime.plugin import Convolution, ConvolutionPass, Rank, WindowAxis, choose, formula, require
 
 _WIDTH = 4
+_MOST_UNROLLED_TAPS = 9
 _LONGEST_UNROLLED_KERNEL = 7
 _BUSY_ITEMS = 256
 
@@ -43,6 +45,8 @@ class Windows(NamedTuple):
         for letter, axis, is_padded in zip("DHW", self.axes, self.are_padded, strict=True):
             for name in ("input", "output", "kernel", "stride", "dilation", "before"):
                 macros[f"{name.upper()}_{letter}"] = passed(f"{name}_{letter}", getattr(axis, name))
+            macros[f"INPUT_{letter}_FACTOR"] = known_factor(axis.input)
+            macros[f"OUTPUT_{letter}_FACTOR"] = known_factor(axis.output)
             macros[f"IS_PADDED_{letter}"] = is_padded
         return macros
 
@@ -76,13 +80,20 @@ class DepthwiseConvolution(OclImplementation[Convolution]):
             for tensor in Tensor.all_of(convolution_descs(problem))
         )
         grid = Grid.over(tensors, caps, lane_axes=(1,) if problem.oc == 1 else ())
+        is_small = math.prod(axis.kernel for axis in windows.axes) <= _MOST_UNROLLED_TAPS
+        # With a stride, runtime extents leave NVIDIA's compiler too few predicates to start a run's loads together.
+        lacks_predicates = windows.axes[-1].stride > 1 and not isinstance(grid.points, int)
 
         def step(run: int) -> Step:
+            loads = {
+                "UNROLL_TAPS": "UNROLL" if run == 1 and is_small else "",
+                "ALWAYS_LOADS": not caps.is_cpu and (is_small if run == 1 else lacks_predicates),
+            }
             return Step(
                 "depthwise.cl",
                 tensors,
                 grid.in_runs(_WIDTH, run, caps),
-                {"MULTIPLIER": problem.oc, "RUN": run} | windows.macros(),
+                {"MULTIPLIER": problem.oc, "RUN": run} | loads | windows.macros(),
                 problem.attrs.post_ops,
                 headers=(header("runs.cl"), header("window.cl")),
                 reach=windows.reach,

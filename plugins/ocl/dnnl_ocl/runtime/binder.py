@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 import pyopencl as cl
 
 from dnnl_ocl.capabilities import power_of_two_below
-from dnnl_ocl.codegen.extents import ceil_div
+from dnnl_ocl.codegen.extents import Reciprocal, ceil_div
+from dnnl_ocl.codegen.grid import group_size_for
 from dnnl_ocl.codegen.step import KernelSource
 from dnnl_ocl.runtime import eventless
 from dnnl_ocl.runtime.errors import reporting
@@ -25,11 +26,11 @@ _MOST_SPARES = 256
 class BoundKernel:
     """A kernel object with its arguments set. What is enqueued has its own copy of them."""
 
-    def __init__(self, kernel: cl.Kernel, group_size: int, spares: deque[cl.Kernel]) -> None:
+    def __init__(self, kernel: cl.Kernel, spares: deque[cl.Kernel]) -> None:
         """`spares` is where the kernel object goes afterwards."""
         self.kernel, self.spares = kernel, spares
-        self.group_size, self.work_items = group_size, ctypes.c_size_t()
-        self.without_event = eventless.prepared(kernel, self.work_items, group_size)
+        self.group_size, self.work_items = ctypes.c_size_t(), ctypes.c_size_t()
+        self.without_event = eventless.prepared(kernel, self.work_items, self.group_size)
         self.arguments: list[OclStorage | int | None] = [None] * kernel.num_args
         # set_arg finds out that it was given bytes by way of C++ exceptions, a hundred times more slowly.
         self.set_bytes = getattr(kernel, "_set_arg_buf", kernel.set_arg)
@@ -41,8 +42,12 @@ class BoundKernel:
 class Binder:
     def __init__(self, device: OclDevice, step: KernelSource, program: cl.Program) -> None:
         self._program, self._name = program, step.name
-        self._pack = struct.Struct("=Q" if device.caps.int64 else "=I").pack
+        self._caps = caps = device.caps
+        index = _long if step.is_wide(caps) else _int
+        self._packers = [_long if caps.int64 else _int] * (2 * len(step.pointers))
+        self._packers += [_reciprocal if isinstance(each, Reciprocal) else index for each in step.numbers]
         self._group_size = step.group_size
+        self._follows_work = not (step.cooperates or caps.is_cpu or isinstance(step.work_items, int))
         with reporting(f"bind the kernel {step.name}"):
             kernel = cl.Kernel(program, step.name)
             if not step.cooperates:
@@ -58,15 +63,18 @@ class Binder:
         spares = self._spares[tuple([at for at, each in enumerate(arguments) if type(each) is SvmStorage])]
         bound = previous
         if bound is None or bound.spares is not spares:
-            bound = BoundKernel(self._kernel(spares), self._group_size, spares)
+            bound = BoundKernel(self._kernel(spares), spares)
         for position, (new, old) in enumerate(zip(arguments, bound.arguments, strict=True)):
             if new != old:
                 if isinstance(new, int):
-                    bound.set_bytes(position, self._pack(new))
+                    bound.set_bytes(position, self._packers[position](new))
                 else:
                     bound.kernel.set_arg(position, new.allocation.handle)
         bound.arguments[:] = arguments
-        bound.work_items.value = ceil_div(work_items, self._group_size) * self._group_size
+        group = (
+            min(self._group_size, group_size_for(work_items, self._caps)) if self._follows_work else self._group_size
+        )
+        bound.group_size.value, bound.work_items.value = group, ceil_div(work_items, group) * group
         return bound
 
     def _kernel(self, spares: deque[cl.Kernel]) -> cl.Kernel:
@@ -74,3 +82,16 @@ class Binder:
             return spares.pop()
         except IndexError:
             return cl.Kernel(self._program, self._name)
+
+
+def _long(number: int) -> bytes:
+    return struct.pack("=q", number)
+
+
+def _int(number: int) -> bytes:
+    """A number that does not fit is one that the kernel has no use for, such as the stride of an axis of 1."""
+    return struct.pack("=I", number & 0xFFFFFFFF)
+
+
+def _reciprocal(divisor: int) -> bytes:
+    return struct.pack("=II", *Reciprocal.words(divisor))

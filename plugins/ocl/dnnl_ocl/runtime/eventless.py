@@ -17,9 +17,9 @@ IS_AVAILABLE = os.name == "posix"
 """Only there does a library lead to the functions of those that it links."""
 
 
-def prepared(kernel: cl.Kernel, work_items: ctypes.c_size_t, group_size: int) -> tuple[object, ...]:
-    """The arguments after the queue. They follow a later change of the work items."""
-    sizes = ctypes.byref(work_items), ctypes.byref(ctypes.c_size_t(group_size))
+def prepared(kernel: cl.Kernel, work_items: ctypes.c_size_t, group_size: ctypes.c_size_t) -> tuple[object, ...]:
+    """The arguments after the queue. They follow later changes of the two sizes."""
+    sizes = ctypes.byref(work_items), ctypes.byref(group_size)
     return ctypes.c_void_p(kernel.int_ptr), 1, None, *sizes, 0, None, None
 
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import pyopencl as cl
 
+from dnnl_ocl.codegen.extents import Reciprocal
 from dnnl_ocl.codegen.step import KernelSource
 from dnnl_ocl.codegen.tensors import SCRATCHPAD, SCRATCHPAD_ALIGNMENT, is_aligned_at
 from dnnl_ocl.runtime import blobs
@@ -77,7 +78,8 @@ class OclKernel(TableKernel):
             alignments, misfit = step.alignment if variant.aligned else ([], 0)
             misfit += step.misfit if variant.narrow else 0
             own_pointers = [pointers.setdefault(each, len(pointers)) for each in step.pointers]
-            own_numbers = [numbers.setdefault(each, len(numbers)) for each in (misfit, step.work_items, *step.numbers)]
+            passed = [each.divisor if isinstance(each, Reciprocal) else each for each in step.numbers]
+            own_numbers = [numbers.setdefault(each, len(numbers)) for each in (misfit, step.work_items, *passed)]
             self._choices[variant.step].insert(0, _Entries(variant, own_pointers, own_numbers, alignments))
         self.pointers, self.numbers = list(pointers), list(numbers)
         self._in_scratchpad = [(at, each.start) for each, at in pointers.items() if each.argument == SCRATCHPAD]

@@ -117,7 +117,7 @@ class OclQueue(Queue):
             eventless.enqueue(self.handle, [call.without_event for call in calls[1:-1]])
             calls, after = calls[-1:], []
         for call in calls:
-            sizes = (call.work_items.value,), (call.group_size,)
+            sizes = (call.work_items.value,), (call.group_size.value,)
             event = cl.enqueue_nd_range_kernel(self.handle, call.kernel, *sizes, None, after)
             after = [] if self.in_order else [event]
             yield event

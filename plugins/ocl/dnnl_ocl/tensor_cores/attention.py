@@ -8,7 +8,7 @@ from typing import NamedTuple, cast
 
 from dnnl_ocl.capabilities import INT32_REACH, Capabilities
 from dnnl_ocl.codegen.epilogue import function_source
-from dnnl_ocl.codegen.extents import ceil_div, estimate
+from dnnl_ocl.codegen.extents import ceil_div, estimate, index_of, known_factor, reaches
 from dnnl_ocl.codegen.formula_values import require_kinds
 from dnnl_ocl.codegen.grid import Grid
 from dnnl_ocl.codegen.step import Step, header
@@ -91,32 +91,41 @@ class TensorCoreAttention(OclImplementation[Attention]):
 
         candidates = sorted(filter(fits, TILES), key=leaves_units_idle)
         require(candidates, f"no tile fits {caps.tensor_core_memory} bytes and work-groups of {caps.work_group_size}")
-        tile = choose("attention tile", candidates)
-        queries, keys, values = sheets_of(tile)
-        macros = {
-            "TILE_M": tile.m,
-            "TILE_N": tile.n,
-            "STAGES": stages(tile),
-            **sheets.group_macros((tile.warps, 1), tile.resident, caps),
-            "PADDED_WIDTH": padded_width,
-        }
-        grid = Grid.of_tiles(dst.dims, ((_TOKEN, tile.m), (_HEAD, 1), (_IMAGE, 1)), 32 * tile.warps)
+
+        def step(tile: Tile) -> Step:
+            queries, keys, values = sheets_of(tile)
+            macros = {
+                "TILE_M": tile.m,
+                "TILE_N": tile.n,
+                "STAGES": stages(tile),
+                **sheets.group_macros((tile.warps, 1), tile.resident, caps),
+                "PADDED_WIDTH": padded_width,
+            }
+            grid = Grid.of_tiles(dst.dims, ((_TOKEN, tile.m), (_HEAD, 1), (_IMAGE, 1)), 32 * tile.warps)
+            return Step(
+                "attention.cl",
+                (query, key, value, *inputs[3:], dst),
+                replace(grid, lanes=sheets.LANES, lane_axis=_FEATURE, team=grid.group_size, cooperates=True),
+                macros | _problem_macros(problem, query, key),
+                problem.attrs.post_ops,
+                headers=(
+                    header("terms.cl"),
+                    *sheets.common_source(queries, keys, values),
+                    sheets.product_source("score", queries, keys, tile.n, caps),
+                    sheets.product_source("weigh", None, values, padded_width, caps),
+                    _score_terms_source(problem, caps) if problem.score_terms else "",
+                ),
+                note=f"{sheets.instruction_name(caps)}, {tile}",
+            )
+
         yield from packer.steps
-        yield Step(
-            "attention.cl",
-            (query, key, value, *inputs[3:], dst),
-            replace(grid, lanes=sheets.LANES, lane_axis=_FEATURE, team=grid.group_size, cooperates=True),
-            macros | _problem_macros(problem, query, key),
-            problem.attrs.post_ops,
-            headers=(
-                header("terms.cl"),
-                *sheets.common_source(queries, keys, values),
-                sheets.product_source("score", queries, keys, tile.n, caps),
-                sheets.product_source("weigh", None, values, padded_width, caps),
-                _score_terms_source(problem, caps) if problem.score_terms else "",
-            ),
-            note=f"{sheets.instruction_name(caps)}, {tile}",
-        )
+        tile = choose("attention tile", candidates)
+        chosen, short = step(tile), next((each for each in candidates if each.m < tile.m), None)
+        if short is None or isinstance(groups := chosen.grid.points, int):
+            yield chosen
+        else:
+            is_busy = reaches(groups.index, caps.compute_units) * reaches(index_of(dst.dims[_TOKEN]), tile.m)
+            yield from (chosen.only_if(is_busy), step(short).only_if(1 - is_busy))
 
 
 def _score_terms_source(problem: Attention, caps: Capabilities) -> str:
@@ -137,6 +146,8 @@ def _problem_macros(problem: Attention, query: Tensor, key: Tensor) -> dict[str,
     return {
         "QUERIES": query.dims[_TOKEN],
         "KEYS": key.dims[_TOKEN],
+        "QUERIES_FACTOR": known_factor(query.dims[_TOKEN]),
+        "KEYS_FACTOR": known_factor(key.dims[_TOKEN]),
         "DEPTH": problem.key.dims[_FEATURE],
         "WIDTH": problem.value.dims[_FEATURE],
         "HEADS_PER_KEY": problem.query.dims[_HEAD] // problem.key.dims[_HEAD],

@@ -38,6 +38,11 @@ class TiledGemm(NamedTuple):
         in_flight = int(sheets.has_wgmma(self.caps) and stages > 3)
         most_steps = steps if isinstance(steps := self._steps(gemm), int) else self.src.steps_through(gemm)
         macros = {"STAGES": min(stages, most_steps + 1 + in_flight), "IN_FLIGHT": in_flight}
+        desc = self.src.tensor.desc
+        # An offset is a row's plus a term's, unless blocks cut an axis along which both move.
+        is_additive = all(block.axis in (0, self.src.tensor.lane_axis) for block in desc.inner_blocks)
+        macros["KEEPS_ROWS"] = self.src.along_depth and is_additive
+        macros["src_LONG_AXES"] = sum(1 << axis for axis, dim in enumerate(desc.dims) if dim != 1)
         step = self._step("gemm_tensor.cl", gemm, {**macros, "PADDED_K": self.src.padded_k(gemm)})
         return replace(step, headers=(*step.headers, header("padded_taps.cl")))
 

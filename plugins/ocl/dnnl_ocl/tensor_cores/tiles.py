@@ -102,4 +102,4 @@ def ranked(
 
     fitted = dict.fromkeys(tile.fitted(caps) for tile in (WGMMA_TILES if has_wgmma(caps) else MMA_TILES))
     tiles = list(filter(suits, fitted))
-    return tilings.ranked(gemm, offer, cycles)
+    return tilings.ranked(gemm, offer, cycles, caps)

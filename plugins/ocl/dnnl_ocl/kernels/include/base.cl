@@ -74,22 +74,21 @@ INLINE index_t take(index_t *number, index_t base) {
     return digit;
 }
 
-// For a divisor that is a kernel argument, beside which the host passes (2^32 - 1) / divisor. The high half of the
-// product is the quotient or one less, as long as the index is below 2^31.
-INLINE index_t quotient_by(index_t index, index_t divisor, uint reciprocal) {
+// For a divisor that is a kernel argument, beside which the host passes a multiplier and a shift. The index is below
+// 2^31, so the sum does not overflow.
+INLINE index_t quotient_by(index_t index, index_t divisor, uint2 reciprocal) {
     if (sizeof(index_t) > 4) return quotient(index, divisor);
-    const uint nearly = mul_hi((uint)index, reciprocal);
-    return nearly + ((uint)index - nearly * (uint)divisor >= (uint)divisor);
+    return (mul_hi((uint)index, reciprocal.x) + (uint)index) >> reciprocal.y;
 }
 
 #if LANES > 1
-INLINE WIDE(int) quotients_by(WIDE(int) indices, uint divisor, uint reciprocal) {
-    const WIDE(uint) whole = WIDE(as_uint)(indices), nearly = mul_hi(whole, (WIDE(uint))reciprocal);
-    return WIDE(as_int)(nearly) - (whole - nearly * divisor >= divisor);
+INLINE WIDE(int) quotients_by(WIDE(int) indices, int divisor, uint2 reciprocal) {
+    const WIDE(uint) whole = WIDE(as_uint)(indices);
+    return WIDE(as_int)((mul_hi(whole, (WIDE(uint))reciprocal.x) + whole) >> reciprocal.y);
 }
 #endif
 
-INLINE index_t take_by(index_t *number, index_t base, uint reciprocal) {
+INLINE index_t take_by(index_t *number, index_t base, uint2 reciprocal) {
     const index_t whole = *number;
     *number = quotient_by(whole, base, reciprocal);
     return whole - *number * base;

@@ -8,8 +8,14 @@ INLINE point_t dst_point(const args_t args, const index_t group, index_t row, co
     return at;
 }
 
-INLINE point_t src_point(const args_t args, const index_t group, const index_t row, const index_t tap, const index_t k) {
-    point_t at = under_tap(args, dst_point(args, group, row, 0), numbered_tap(tap));
+INLINE point_t src_row(const args_t args, const index_t group, const index_t row) {
+    point_t at = under_tap(args, dst_point(args, group, row, 0), numbered_tap(0));
+    at.i[1] = 0;
+    return at;
+}
+
+INLINE point_t src_term(const args_t args, point_t at, const index_t group, const index_t tap, const index_t k) {
+    at = past_first_tap(at, numbered_tap(tap));
     at.i[1] = group * K + k;
     return at;
 }

@@ -8,8 +8,11 @@ INLINE point_t dst_point(const args_t args, index_t batch, index_t row, const in
     return at;
 }
 
-INLINE point_t src_point(const args_t args, const index_t batch, const index_t row, index_t tap, const index_t k) {
-    return dst_point(args, batch, row, k);
+INLINE point_t src_row(const args_t args, const index_t batch, const index_t row) { return dst_point(args, batch, row, 0); }
+
+INLINE point_t src_term(const args_t args, point_t at, const index_t batch, const index_t tap, const index_t k) {
+    at.i[LAST_AXIS] = k;
+    return at;
 }
 
 INLINE point_t weights_point(const args_t args, const index_t batch, const index_t column, index_t tap, const index_t k) {

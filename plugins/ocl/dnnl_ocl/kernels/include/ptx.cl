@@ -46,6 +46,9 @@ INLINE void commit_products(void) { SM_90A("wgmma.commit_group.sync.aligned;"); 
 #define PIN_FLOAT(x) asm volatile("" : "+f"(x)::"memory")
 #define PIN_WORD(x) asm volatile("" : "+r"(x)::"memory")
 
+// Hides how a word came about. The compiler would rather work it out again in a loop than give it a register.
+#define KEEP_WORD(x) asm("" : "+r"(x))
+
 // The word of the work item whose lane differs from this one's in the bits of `distance`.
 INLINE uint exchange(uint word, const int distance) {
     asm volatile("shfl.sync.bfly.b32 %0, %0, %1, 31, -1;" : "+r"(word) : "r"(distance));

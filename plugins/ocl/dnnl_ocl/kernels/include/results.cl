@@ -2,8 +2,8 @@
 
 // False if the vector lies outside dst. `at` is then some place inside, so that loads need not wait for a branch.
 INLINE bool locate_result(const args_t args, const point_t tile, const int down, const int across, point_t *at) {
-    const bool has_row = M % TILE_M == 0 || tile.i[1] + down < M;
-    const bool has_column = N % TILE_N == 0 || tile.i[2] + across < N;
+    const bool has_row = M_FACTOR % TILE_M == 0 || tile.i[1] + down < M;
+    const bool has_column = N_FACTOR % TILE_N == 0 || tile.i[2] + across < N;
     const index_t row = has_row ? tile.i[1] + down : 0, column = has_column ? tile.i[2] + across : 0;
 #if IS_SPLIT
     *at = tile;

@@ -31,15 +31,20 @@ INLINE bool weights_exists(const args_t args, const point_t at) {
     return IS_TAP(D, at.i[3]) & IS_TAP(H, at.i[4]) & IS_TAP(W, at.i[5]);
 }
 
-#define NEXT_OUTPUT(axis, input)                                                                                       \
-    (quotient((input) + BEFORE_##axis, STRIDE_##axis) - take(&turn, TURNS(axis)) * DILATION_##axis)
-
-INLINE point_t src_point(const args_t args, const index_t batch, const index_t row, index_t turn, const index_t k) {
-    const bool has_tap = weights_exists(args, weights_point(args, batch, 0, turn, 0));
+INLINE point_t src_row(const args_t args, const index_t batch, const index_t row) {
     point_t at = dst_point(args, batch, row, 0);
-    at.i[4] = NEXT_OUTPUT(W, at.i[4]);
-    at.i[3] = NEXT_OUTPUT(H, at.i[3]);
-    at.i[2] = NEXT_OUTPUT(D, at.i[2]);
+    at.i[1] = 0;
+    at.i[2] = quotient(at.i[2] + BEFORE_D, STRIDE_D);
+    at.i[3] = quotient(at.i[3] + BEFORE_H, STRIDE_H);
+    at.i[4] = quotient(at.i[4] + BEFORE_W, STRIDE_W);
+    return at;
+}
+
+INLINE point_t src_term(const args_t args, point_t at, const index_t batch, index_t turn, const index_t k) {
+    const bool has_tap = weights_exists(args, weights_point(args, batch, 0, turn, 0));
+    at.i[4] -= take(&turn, TURNS(W)) * DILATION_W;
+    at.i[3] -= take(&turn, TURNS(H)) * DILATION_H;
+    at.i[2] -= take(&turn, TURNS(D)) * DILATION_D;
     at.i[1] = quotient(batch, PHASES) * K + k;
     if (!has_tap) at.i[4] = -1;
     return at;
@@ -49,7 +54,7 @@ INLINE bool src_exists(const args_t args, const point_t at) {
     return is_within(at.i[2], OUTPUT_D) & is_within(at.i[3], OUTPUT_H) & is_within(at.i[4], OUTPUT_W);
 }
 
-#define IS_INPUT(axis, input) (INPUT_##axis % STRIDE_##axis == 0 || (input) < INPUT_##axis)
+#define IS_INPUT(axis, input) (INPUT_##axis##_FACTOR % STRIDE_##axis == 0 || (input) < INPUT_##axis)
 INLINE bool dst_exists(const args_t args, const point_t at) {
     return IS_INPUT(D, at.i[2]) & IS_INPUT(H, at.i[3]) & IS_INPUT(W, at.i[4]);
 }

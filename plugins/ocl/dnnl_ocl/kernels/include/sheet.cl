@@ -9,19 +9,32 @@
 // The kernel says where the piece at a row and column of the sheet lies, and how many of its elements exist.
 INLINE int find_$name(const args_t args, const point_t corner, const int row, const int column, point_t *at);
 
+// A work item copies a piece of each panel in every so many rows.
+#define ${name}_TURNS CEIL_DIV($rows, GROUP_SIZE / 8)
+INLINE int ${name}_row_of_turn(const int turn) { return member() / 8 + turn * (GROUP_SIZE / 8); }
+INLINE int ${name}_column_of_panel(const int panel) { return (member() % 8 + 8 * panel) * ${name}_PIECE; }
+INLINE bool ${name}_has_turn(const int turn) {
+    return (turn + 1) * (GROUP_SIZE / 8) <= $rows || ${name}_row_of_turn(turn) < $rows;
+}
+
+// The elements after the first `count` become zeros, and are not read.
+INLINE void copy_${name}_piece(const shared_t sheet, const int turn, const int panel, global const ${name}_t *first,
+                               const int count) {
+    global const uchar *from = (global const uchar *)first;
+    const int bytes = count * sizeof(${name}_t);
+    const shared_t own = sheet + piece_offset($rows, member() / 8, member() % 8);
+    const shared_t to = own + piece_offset($rows, turn * (GROUP_SIZE / 8), 8 * panel);
+    if (IS_ALIGNED) copy_piece(to, from, bytes, $is_read_again);
+    else NO_UNROLL for (int byte = 0; byte < 16; byte++) store_byte(to + byte, byte < bytes ? from[byte] : 0);
+}
+
 INLINE void copy_${name}_sheet(const args_t args, const point_t corner, const shared_t sheet) {
-    const int rows_at_once = GROUP_SIZE / 8, first_row = member() / 8, first_piece = member() % 8;
-    const shared_t first = sheet + piece_offset($rows, first_row, first_piece);
-    UNROLL for (int down = 0; down < $rows; down += rows_at_once) {
-        if (down + rows_at_once > $rows && first_row + down >= $rows) break;
+    UNROLL for (int turn = 0; turn < ${name}_TURNS; turn++) {
+        if (!${name}_has_turn(turn)) break;
         UNROLL for (int panel = 0; panel < $panels; panel++) {
             point_t at;
-            const int column = (first_piece + 8 * panel) * ${name}_PIECE;
-            const int count = find_$name(args, corner, first_row + down, column, &at) * sizeof(${name}_t);
-            global const uchar *from = (global const uchar *)(args.$name + ${name}_offset(args, at));
-            const shared_t to = first + piece_offset($rows, down, 8 * panel);
-            if (IS_ALIGNED) copy_piece(to, from, count, $is_read_again);
-            else NO_UNROLL for (int byte = 0; byte < 16; byte++) store_byte(to + byte, byte < count ? from[byte] : 0);
+            const int count = find_$name(args, corner, ${name}_row_of_turn(turn), ${name}_column_of_panel(panel), &at);
+            copy_${name}_piece(sheet, turn, panel, args.$name + ${name}_offset(args, at), count);
         }
     }
 }

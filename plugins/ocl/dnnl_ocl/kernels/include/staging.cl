@@ -28,7 +28,7 @@ INLINE void fetch_${name}_share(const args_t args, const index_t batch, const in
         if (!${name}_piece(n, &line_in_tile, &depth_in_tile)) continue;
         // Lines past the end repeat the last: their results are dropped. Depths past the end must add nothing.
         index_t line = first_line + line_in_tile, depth = first_depth + depth_in_tile;
-        if ($lines % $tile_lines) line = min(line, (index_t)($lines - ($along_depth ? 1 : $width)));
+        if (${lines}_FACTOR % $tile_lines) line = min(line, (index_t)($lines - ($along_depth ? 1 : $width)));
         const bool is_in_depth = (DEPTH > 0 && DEPTH % TILE_K == 0) || depth < DEPTH;
         const index_t k = TAPS == 1 ? depth : modulo(depth, K), tap = TAPS == 1 ? 0 : quotient(depth, K);
         const point_t at = ${name}_point(args, batch, line, tap, k);

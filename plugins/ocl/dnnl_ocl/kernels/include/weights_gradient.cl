@@ -9,17 +9,21 @@ INLINE point_t dst_point(const args_t args, index_t batch, const index_t row, co
     return at;
 }
 
-INLINE point_t src_point(const args_t args, const index_t batch, const index_t row, const index_t unused, index_t k) {
+INLINE point_t src_row(const args_t args, const index_t batch, const index_t row) {
     point_t at = origin();
-    MOVE_TO_OUTPUT(at, k)
     at.i[1] = quotient(batch, KERNEL_SIZE) * M + row;
+    return at;
+}
+
+INLINE point_t src_term(const args_t args, point_t at, const index_t batch, const index_t unused, index_t k) {
+    MOVE_TO_OUTPUT(at, k)
     return at;
 }
 
 INLINE point_t weights_point(const args_t args, index_t batch, const index_t column, const index_t unused,
                              const index_t k) {
     const tap_t tap = numbered_tap(take(&batch, KERNEL_SIZE));
-    point_t at = under_tap(args, src_point(args, 0, 0, 0, k), tap);
+    point_t at = under_tap(args, src_term(args, origin(), 0, 0, k), tap);
     at.i[1] = batch * N + column;
     return at;
 }

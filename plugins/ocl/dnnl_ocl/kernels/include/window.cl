@@ -12,12 +12,20 @@ INLINE tap_t numbered_tap(index_t number) {
     return tap;
 }
 
+// From the input under a window's first tap to that under another.
+INLINE point_t past_first_tap(point_t at, const tap_t tap) {
+    at.i[2] += tap.d * DILATION_D;
+    at.i[3] += tap.h * DILATION_H;
+    at.i[4] += tap.w * DILATION_W;
+    return at;
+}
+
 // The input that a tap of an output meets.
 INLINE point_t under_tap(const args_t args, point_t at, const tap_t tap) {
-    at.i[2] = at.i[2] * STRIDE_D + tap.d * DILATION_D - BEFORE_D;
-    at.i[3] = at.i[3] * STRIDE_H + tap.h * DILATION_H - BEFORE_H;
-    at.i[4] = at.i[4] * STRIDE_W + tap.w * DILATION_W - BEFORE_W;
-    return at;
+    at.i[2] = at.i[2] * STRIDE_D - BEFORE_D;
+    at.i[3] = at.i[3] * STRIDE_H - BEFORE_H;
+    at.i[4] = at.i[4] * STRIDE_W - BEFORE_W;
+    return past_first_tap(at, tap);
 }
 
 // False in the padding. An axis without any costs no comparison.
