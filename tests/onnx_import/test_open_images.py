@@ -47,7 +47,7 @@ LAYERS = {
 
 
 def compilations(model):
-    return len(programs_of(model._latest))
+    return len(programs_of(model._graph))
 
 
 @pytest.mark.parametrize("name", LAYERS)
