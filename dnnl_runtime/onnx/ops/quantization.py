@@ -6,8 +6,9 @@ import math
 from typing import Any
 
 from dnnl_runtime.errors import Unimplemented, check
-from dnnl_runtime.graph.building.algebra import along, arange, axis_of, reduce, where
+from dnnl_runtime.graph.building.algebra import along, arange, axis_of, full, reduce, where
 from dnnl_runtime.graph.building.traced import Traced, op
+from dnnl_runtime.graph.definition.schemas.elementwise import check_broadcasts
 from dnnl_runtime.graph.sizes.layouts import Dims, replaced
 from dnnl_runtime.graph.sizes.symbols import same
 from dnnl_runtime.layout import DataType
@@ -117,6 +118,20 @@ def _integer_product(kind: str, terms: int, *inputs: Traced, **attrs: Any) -> Tr
     return op(kind, *inputs, dtype=dtype, **attrs).wrapped(DataType.s32)
 
 
+def _as_signed(weights: Traced, zero_point: Traced) -> tuple[Traced, Traced | None]:
+    """The fastest kernels take s8 weights without a zero point. These are such weights, and what each falls short by.
+
+    That amount times the sum of the sources is then added to the product.
+    """
+    shift = 128 * (weights.dtype == "u8")
+    signed = (weights.to(DataType.s32) - shift).to(DataType.s8) if shift else weights
+    return signed, None if zero_point.is_always(shift) else shift - zero_point.to(DataType.s32)
+
+
+def _is_known(weights: Traced) -> bool:
+    return weights.before_views.array is not None and bool(weights.size)
+
+
 def with_bias(sums: Traced, bias: Traced, dims: Dims) -> Traced:
     """The total of two s32 tensors, in f32. `dims` are those with which the bias broadcasts.
 
@@ -133,8 +148,16 @@ def _matmul_integer(
 ) -> Traced:
     if a.dtype.is_float or b.dtype.is_float:
         raise Unimplemented(f"it is not supported for {a.dtype} and {b.dtype}")
-    zero_points = _needed(_per_row(a_zero or a.like(0), a), _per_column(b_zero or b.like(0)))
-    return _integer_product("IntegerMatMul", math.prod(a.shape[-1:]), a, b, *zero_points)
+    a_zero, b_zero = _per_row(a_zero or a.like(0), a), _per_column(b_zero or b.like(0))
+    terms = math.prod(a.shape[-1:])
+    if not (_is_known(b) and a.rank > 1 and b.rank > 1):
+        return _integer_product("IntegerMatMul", terms, a, b, *_needed(a_zero, b_zero))
+    check_broadcasts("b_zero_point", b_zero.shape, replaced(b.shape, b.rank - 2, 1))
+    signed, shortfall = _as_signed(b, b_zero)
+    sums = _integer_product("IntegerMatMul", terms, a, signed, *_needed(a_zero))
+    if not shortfall:
+        return sums
+    return sums + reduce("Sum", a.to(DataType.s32) - a_zero.to(DataType.s32), [a.rank - 1], keep=True) * shortfall
 
 
 @converts("QLinearMatMul")
@@ -152,8 +175,21 @@ def _conv_integer(
     call: Call, x: Traced, w: Traced, x_zero: Traced | None = None, w_zero: Traced | None = None
 ) -> Traced:
     attrs = convolution_attrs(call, x, w)
-    zero_points = (x_zero or x.like(0)).reshape(()), _per_column(along(w_zero or w.like(0), 0, w.rank))
-    return _integer_product("IntegerConvolution", math.prod(w.shape[1:]), x, w, *_needed(*zero_points), **attrs)
+    x_zero, w_zero = (x_zero or x.like(0)).reshape(()), _per_column(along(w_zero or w.like(0), 0, w.rank))
+    check_broadcasts("w_zero_point", w_zero.shape, w.shape)
+
+    def product(weights: Traced, *zero_points: Traced) -> Traced:
+        return _integer_product(
+            "IntegerConvolution", math.prod(w.shape[1:]), x, weights, *_needed(*zero_points), **attrs
+        )
+
+    signed, shortfall = _as_signed(w, w_zero)
+    if not _is_known(w) or (shortfall and attrs["groups"] != 1):
+        return product(w, x_zero, w_zero)
+    if not shortfall:
+        return product(signed, x_zero)
+    window_sums = product(full((1, *w.shape[1:]), 1, DataType.s8), x_zero)
+    return product(signed, x_zero) + window_sums * along(shortfall, 1, x.rank)
 
 
 @converts("QLinearConv")
