@@ -16,6 +16,8 @@ def _attention(site: Site) -> BufferView:
     count = max((term.parameter for term in terms if term.op == "input"), default=0)
     terms = [t._replace(dtype=others[t.parameter - 1].dtype) if t.op == "input" and t.parameter else t for t in terms]
     fixed(dim for each in (query, key, value) for dim in each.dims[1::2])
+    if hint(query.dims[2]) == 1:  # A decoder's step. The kernel for any count has its lanes along the queries.
+        fixed(query.dims[2:3])
     inputs = {"query": query, "key": key, "value": value}
     inputs |= zip((*(f"score_operands[{number}]" for number in range(count)), "mask"), others, strict=False)
     # Heads that were cut from rows are joined into rows again, which then moves nothing.
