@@ -4,18 +4,11 @@ from __future__ import annotations
 
 import math
 
-from dnnl_runtime.errors import Unimplemented, check
-from dnnl_runtime.graph.building.algebra import axes_of, full, tile
+from dnnl_runtime.errors import check
+from dnnl_runtime.graph.building.algebra import axes_of, tile
 from dnnl_runtime.graph.building.traced import Traced, constant, op
 from dnnl_runtime.layout import DataType
-from dnnl_runtime.onnx.call import Call, Results, converts
-
-
-@converts("Dropout")
-def _dropout(call: Call, x: Traced, ratio: Traced | None = None, is_training: Traced | None = None) -> Results:
-    if is_training and is_training.number() and (not ratio or ratio.number()):
-        raise Unimplemented("training mode is not supported")
-    return x, full(x.shape, 1, DataType.boolean if call.node.version >= 10 else x.dtype)
+from dnnl_runtime.onnx.call import Call, converts
 
 
 @converts("Shape")
