@@ -77,7 +77,7 @@ def _piper_phonemes(generator: np.random.Generator, count: int) -> Arrays:
 
 def _kokoro_phonemes(generator: np.random.Generator, count: int) -> Arrays:
     """A seeded vector stands for the voice."""
-    style = generator.standard_normal((1, 256), np.float32) / 10
+    style = generator.standard_normal((1, 256), np.float32) / 30
     return {
         "input_ids": np.array([[0, *generator.integers(43, 69, count), 0]]),
         "style": style,
