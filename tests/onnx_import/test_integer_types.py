@@ -118,6 +118,8 @@ def test_ops_that_work_in_wider_integers_keep_the_top_of_u64():
     assert run_node("Shrink", x, lambd=1.0, bias=2.0).tolist() == [top - 2, 2**63 - 1, 0]
     assert run_node("Pow", np.int64([-1, 3, 5]), x).tolist() == [-1, pow(3, 2**63 + 1, 2**64), 5]
     assert run_node("Pow", np.float32([-1, -1, 2]), x).tolist() == [-1, -1, 2]
+    mean = run_node("ScatterElements", x, np.int64([0]), np.uint64([top - 2]), reduction="mean", opset=29)
+    assert mean.tolist() == [top - 1, 2**63 + 1, 1]
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "int32", "int64", *TYPES])
