@@ -59,7 +59,7 @@ class _Queue:
 
     def __init__(self, lines: Lines, key: LineReader, counts: LineReader, length: Int) -> None:
         """`counts` is the mask of the positions that have a key."""
-        self._key, self._length = lambda at: where(counts(at), key(at), _NONE), length
+        self._key, self._counts, self._length = key, counts, length
         self._branches = ceil_div(length, _LEAF * _BRANCH)
         leaves = self._branches * _BRANCH
 
@@ -94,7 +94,8 @@ class _Queue:
 
     def _least_key(self, leaf: Int, sift: Callable[[Value], Value], is_used: Int = 1) -> Value:
         each = self._member(leaf, is_used)
-        return reduce("min", [each], sift(self._key(leaf * _LEAF + each)))
+        position = leaf * _LEAF + each
+        return reduce("min", [each], sift(where(self._counts(position), self._key(position), _NONE)))
 
     def _least_leaf(self, branch: Int, sift: Callable[[Value], Value]) -> Value:
         each = var("leaf", _BRANCH)
