@@ -41,7 +41,7 @@ _OPEN_PASSES = 7
 """Before the last one. They serve a convolution of up to 2**31 elements, and those that are not needed are empty."""
 
 
-class _Row(NamedTuple):
+class _Signal(NamedTuple):
     """Complex numbers in a temporary, whose last two axes are the part and the position."""
 
     tensor: Tensor
@@ -62,13 +62,13 @@ class _Twiddles:
         row, position = var("power", first_radix), var("position", self._table.dims[-1])
         whole = "s32" if isinstance(length, int) and length < 2**28 else "s64"
         value = root(number_of(row + 1, whole) * number_of(position, whole), number_of(length, whole), kind)
-        script.run([row, position], *_Row(self._table, [row]).write(position, value))
+        script.run([row, position], *_Signal(self._table, [row]).write(position, value))
 
     def __call__(self, power: int, position: Int, stride: int) -> Complex:
         """The root to the power of the product of the three."""
         if stride == 1:
-            return _Row(self._table, [power - 1]).read(position)
-        return _Row(self._table, [self._radix - 1]).read(position * (power * stride // self._radix))
+            return _Signal(self._table, [power - 1]).read(position)
+        return _Signal(self._table, [self._radix - 1]).read(position * (power * stride // self._radix))
 
 
 def dft(task: Task[Dft]) -> None:
@@ -101,7 +101,7 @@ def dft(task: Task[Dft]) -> None:
     if radices:
         twiddles = _Twiddles(script, length, radices[0], kind) if radices[1:] else None
         between = [script.temporary([lines.count, 2, length], kind) for _ in radices[1:]]
-        rows = [_Row(tensor, [lines.number]) for tensor in between]
+        rows = [_Signal(tensor, [lines.number]) for tensor in between]
         _passes(script, lines.variables, radices, twiddles, read, rows, write)
     else:
         _by_convolution(lines, length, dst.dims[problem.axis], kind, read, write)
@@ -133,7 +133,7 @@ def _passes(
     radices: Sequence[int],
     twiddles: _Twiddles | None,
     read: Read,
-    between: Sequence[_Row],
+    between: Sequence[_Signal],
     write: Write,
 ) -> None:
     reads, writes = [read, *(row.read for row in between)], [*(row.write for row in between), write]
@@ -168,18 +168,18 @@ def _by_convolution(lines: Lines, length: Int, wanted: Int, kind: str, read: Rea
     The kernel 1 / c is one more line, so that all three transforms of the convolution run the same kernels.
     """
     script = lines.script
-    chirp, each = _Row(script.temporary([2, length], kind), []), var("position", length)
+    chirp, each = _Signal(script.temporary([2, length], kind), []), var("position", length)
     j, period = number_of(each, "s64"), number_of(length * 2, "s64").at_least(1)
     script.run([each], *chirp.write(each, root((j * j).apply("fmod", period), period, kind)))
 
     signals, spectra = (script.temporary([lines.count + 1, 2, _padded(length)], kind) for _ in range(2))
     transform, size = _transformer(script, signals, spectra), signals.dims[-1]
-    each, signal, spectrum = var("position", size), _Row(signals, [lines.number]), _Row(spectra, [lines.number])
+    each, signal, spectrum = var("position", size), _Signal(signals, [lines.number]), _Signal(spectra, [lines.number])
     lines.run([each], *signal.write(each, read(each) * chirp.read(each).only(less(each, length))))
     ahead, behind = (chirp.read(at).only(less(at, length)) for at in (each, size - each))
-    script.run([each], *_Row(signals, [lines.count]).write(each, (ahead + behind).conjugate()))
+    script.run([each], *_Signal(signals, [lines.count]).write(each, (ahead + behind).conjugate()))
     transform()
-    kernel = _Row(spectra, [lines.count]).read(each).scaled(1 / number_of(size, kind))
+    kernel = _Signal(spectra, [lines.count]).read(each).scaled(1 / number_of(size, kind))
     lines.run([each], *signal.write(each, (spectrum.read(each) * kernel).conjugate()))
     transform()
     each = var("frequency", wanted)
@@ -199,15 +199,15 @@ def _transformer(script: Script, source: Tensor, target: Tensor) -> Callable[[],
     """What adds the passes that transform all lines of one temporary into another."""
     (count, _, size), kind = source.dims, source.dtype.value
     line, between = var("line", count), script.temporary([2, *source.dims], kind)
-    read, write = _Row(source, [line]).read, _Row(target, [line]).write
+    read, write = _Signal(source, [line]).read, _Signal(target, [line]).write
     if isinstance(size, int):
         radices = _radices(size)
-        rows = [_Row(between, [number % 2, line]) for number in range(len(radices) - 1)]
+        rows = [_Signal(between, [number % 2, line]) for number in range(len(radices) - 1)]
         twiddles = _Twiddles(script, size, radices[0], kind)
         return functools.partial(_passes, script, [line], radices, twiddles, read, rows, write)
 
     twiddles = _Twiddles(script, size, _OPEN_RADIX, kind)
-    rows = [_Row(between, [number % 2, line]) for number in range(_OPEN_PASSES)]
+    rows = [_Signal(between, [number % 2, line]) for number in range(_OPEN_PASSES)]
     strides = [_OPEN_RADIX**number for number in range(_OPEN_PASSES + 1)]
     counts = [size // (2 * stride) * 2 for stride in strides[1:]]
     # The last pass takes the factor that is left, so only one of these four has work.
@@ -215,7 +215,7 @@ def _transformer(script: Script, source: Tensor, target: Tensor) -> Callable[[],
         radix: script.measured(sum(size // (radix * stride) % 2 * stride for stride in strides[1:]))
         for radix in (2, 4, 8, 16)
     }
-    last_row = _Row(between, [script.measured((sum(least(each, 1) for each in counts) + 1) % 2), line])
+    last_row = _Signal(between, [script.measured((sum(least(each, 1) for each in counts) + 1) % 2), line])
 
     def transform() -> None:
         for stride, count, source, row in zip(strides, counts, [read, *(row.read for row in rows)], rows, strict=False):
