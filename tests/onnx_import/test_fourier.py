@@ -111,3 +111,11 @@ def test_stft_as_onnxruntime(dims, onesided):
 def test_bad_input_is_named(op, arrays, attrs, message):
     with pytest.raises(dnnl.InvalidArguments, match=message):
         run_node(op, *arrays, constant=(1, 2, 3), engine="cpu", **attrs)
+
+
+def test_flat_frames_have_no_bin_that_is_exactly_zero(any_engine):
+    """Vocoders divide the parts of a bin by each other."""
+    window = (np.sin(np.arange(20) * np.pi / 20) ** 2).astype(np.float32)
+    levels = np.linspace(0.01, 1, 50, dtype=np.float32).reshape(50, 1, 1)
+    got = run_node("STFT", levels.repeat(20, 1), 5, window, constant=[1, 2], engine=any_engine) @ [1, 1j]
+    np.testing.assert_allclose(got, levels * np.fft.rfft(window.astype(float)), rtol=1e-6)

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from dnnl_runtime.errors import check
-from dnnl_runtime.graph.building.algebra import along, positions
-from dnnl_runtime.graph.building.traced import Traced, op
+from dnnl_runtime.graph.building.algebra import along, narrow, positions
+from dnnl_runtime.graph.building.folding import Array
+from dnnl_runtime.graph.building.traced import Traced, constant, op
 from dnnl_runtime.graph.sizes.symbols import same
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.onnx.call import Call, converts
+
+_LONGEST_LEVELLED_FRAME = 64  # Levelling can raise the rounding error of a frame by the root of its length.
 
 
 @converts("DFT")
@@ -35,6 +40,21 @@ def _stft(call: Call, signal: Traced, step: Traced, window: Traced | None = None
         framed = signal.reshape((batch, 1, length, parts))
     else:
         framed = op("Gather", signal, positions(frames, 0, dtype) * hop + positions(frames, 1, dtype), axis=1)
+    onesided = bool(call["onesided"])
+    if window and window.array is not None and parts == 1 and length <= _LONGEST_LEVELLED_FRAME:
+        return _levelled(framed.widened(), window.array.astype(float), onesided).to(signal.dtype)
     if window:
         framed = framed.widened() * along(window.widened(), 2, 4)
-    return op("DFT", framed, dtype=signal.dtype, axis=2, onesided=bool(call["onesided"]))
+    return op("DFT", framed, dtype=signal.dtype, axis=2, onesided=onesided)
+
+
+def _levelled(frames: Traced, window: Array, onesided: bool) -> Traced:
+    """The spectra of real frames less their samples at the window's peak, plus those times the window's own spectrum.
+
+    A flat frame then gets its true spectrum. Summed as it is, the bins with almost nothing in them can cancel to
+    exactly 0, where vocoders such as Kokoro divide the imaginary part by the real one, and all their audio is NaN.
+    """
+    levels = narrow(frames, 2, int(np.abs(window).argmax()), 1)
+    rest = op("DFT", (frames - levels) * along(constant(window, frames.dtype), 2, 4), axis=2, onesided=onesided)
+    spectrum = np.fft.fft(window)[: rest.shape[2]]
+    return rest + levels * constant(np.stack([spectrum.real, spectrum.imag], -1), frames.dtype)
