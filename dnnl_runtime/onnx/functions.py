@@ -15,6 +15,7 @@ BY_DEFINITION = frozenset(
     {
         *("Attention", "CenterCropPad", "FlexAttention", "GeGLU", "GroupedMatMul", "LinearAttention", "LogCumSumExp"),
         *("Det", "NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss", "SwiGLU"),
+        *("Pack", "Unpack"),
     }
 )
 """Those whose bodies hold only supported ops. A body may depend on types, so it cannot be searched up front."""
