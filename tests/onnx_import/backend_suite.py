@@ -24,6 +24,10 @@ from dnnl_runtime.onnx import Backend
 
 LEAST_NODE_CASES = 2006
 LIGHT_MODELS = 9
+DRAWN = ("test_bernoulli*", "test_training_dropout", "test_training_dropout_default*", "test_training_dropout_mask")
+"""These store numbers that NumPy drew, which the standard does not fix. Only their types and dims are compared."""
+_ROUNDED_BY_NUMPY = ("test_dft_inverse", "test_dft_inverse_opset19")
+"""These store 1.9e-7 where the true value is 0, which is beyond their own tolerance, so they are worked out in f64."""
 
 
 class Case(NamedTuple):
@@ -37,9 +41,16 @@ class Case(NamedTuple):
 def node_cases():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # They are generated on import, with overflows on purpose.
-        return {
+        cases = {
             each.name: Case(each.model, each.data_sets, each.rtol, each.atol) for each in load_model_tests(kind="node")
         }
+    for name in _ROUNDED_BY_NUMPY:
+        ((inputs, _),) = cases[name].data_sets
+        spectrum = np.fft.ifft(inputs[0].astype(float) @ [1, 1j], axis=1)
+        cases[name] = cases[name]._replace(
+            data_sets=[(inputs, [np.float32(np.stack([spectrum.real, spectrum.imag], -1))])]
+        )
+    return cases
 
 
 def light_cases():
@@ -57,12 +68,16 @@ def light_cases():
     return cases
 
 
-def run(case, device="CPU"):
+def run(case, device="CPU", *, is_drawn=False):
     """Raises `dnnl.Error` for a refusal, and `AssertionError` for a wrong value."""
     prepared = Backend.prepare(case.model, device)
     for data_set in case.data_sets:
         inputs, outputs = (list(map(_as_array, side)) for side in data_set)
-        _assert_similar(outputs, prepared.run(inputs), case)
+        results = prepared.run(inputs)
+        if is_drawn:
+            assert [(each.dtype, each.shape) for each in results] == [(each.dtype, each.shape) for each in outputs]
+        else:
+            _assert_similar(outputs, results, case)
 
 
 def _assert_similar(want, got, case):
@@ -91,13 +106,14 @@ def _as_array(item):
 
 
 def _tally(title, cases, options):
-    counts = Counter(passed=0, refused=0, wrong=0)
+    counts = Counter(passed=0, drawn=0, refused=0, wrong=0)
     for name, case in cases.items():
         if options.globs and not any(fnmatch.fnmatch(name, glob) for glob in options.globs):
             continue
         try:
-            run(with_open_dims(case) if options.open_dims else case, options.device)
-            verdict, reason = "passed", ""
+            is_drawn = any(fnmatch.fnmatch(name, glob) for glob in DRAWN)
+            run(with_open_dims(case) if options.open_dims else case, options.device, is_drawn=is_drawn)
+            verdict, reason = "drawn" if is_drawn else "passed", ""
         except dnnl.Error as refusal:
             verdict, reason = "refused", str(refusal)
         except Exception as fault:

@@ -21,13 +21,13 @@ PASSING = """
     range_float_type_positive_delta_expanded reduce_log_sum_exp_keepdims_random reduce_max_empty_set
     resize_downsample_scales_cubic_antialias reversesequence_time rotary_embedding scan9_sum sce_mean_weight_ii
     scatternd_add slice_neg_steps split_2d_uneven_split_opset18 tensorscatter_circular tile top_k_same_values triu_neg
+    add_uint16 dft_inverse identity_sequence linear_attention_gated loop13_seq loop16_seq_none nonzero_example
+    maxpool_with_argmax_2d_precomputed_pads sequence_map_add_2_sequences unique_sorted_with_axis_3d
 """
 REFUSED = {
-    "add_uint16": "the type uint16",
-    "nonzero_example": "NonZero",
-    "identity_sequence": "the sequence type",
-    "training_dropout": "training mode",
-    "maxpool_with_argmax_2d_precomputed_pads": "output 1",
+    "string_concat": "StringConcat, the type string",
+    "cast_FLOAT_to_FLOAT8E4M3FNUZ": "the type float8e4m3fnuz",
+    "scan_sum": "Scan of opset 8",
 }
 
 
