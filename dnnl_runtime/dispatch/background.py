@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
@@ -20,6 +22,7 @@ Reporter: TypeAlias = Callable[[int, int], None]
 """It gets the pieces of work that are done, and those known so far."""
 
 _SECONDS_BETWEEN_REPORTS = 0.05
+_SWITCH_SECONDS = 2**-12
 
 
 class _Job(Generic[T]):
@@ -46,12 +49,15 @@ class _Workshop:
         self.steps = self.steps_done = 0
         self.pool: ThreadPoolExecutor | None = None
         self.is_open, self._next_report = True, 0.0
+        self.exits = contextlib.ExitStack()
 
     def start(self, job: _Job[Any]) -> None:
         from concurrent.futures import ThreadPoolExecutor  # A model that compiles nothing does without it.
 
         self.jobs.append(job)
-        self.pool = self.pool or ThreadPoolExecutor(self.threads, "dnnl-compiler")
+        if self.pool is None:
+            self.pool = ThreadPoolExecutor(self.threads, "dnnl-compiler")
+            self.exits.enter_context(_switching_quickly())
         with contextlib.suppress(RuntimeError):  # No thread can start, so the caller's will do the work.
             self.pool.submit(job.result)
 
@@ -93,7 +99,29 @@ def compiling_on_all_cores() -> Iterator[None]:
         workshop.jobs.clear()
         _workshop.reset(token)
         if workshop.pool:
-            workshop.pool.shutdown(cancel_futures=True)
+            with workshop.exits:
+                workshop.pool.shutdown(cancel_futures=True)
+            _return_freed_memory()
+
+
+@contextlib.contextmanager
+def _switching_quickly() -> Iterator[None]:
+    """A compiler's thread needs the GIL for dozens of short moments, and would wait a switch interval for each."""
+    usual = sys.getswitchinterval()
+    if usual <= _SWITCH_SECONDS:  # Another compilation has lowered it, and will restore it.
+        yield
+        return
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    try:
+        yield
+    finally:
+        sys.setswitchinterval(usual + 1e-7)  # Python rounds it down to microseconds.
+
+
+def _return_freed_memory() -> None:
+    """glibc keeps what each thread has freed, which after a compiler's work is tens of megabytes."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def counted(steps: Sequence[T]) -> Iterator[T]:

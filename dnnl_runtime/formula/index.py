@@ -81,6 +81,8 @@ class Index(Node):
         return _OPERATIONS[self.op](*args) if self.op in _OPERATIONS else super().rebuilt(args, bound)
 
     def __add__(self, other: Int) -> Int:
+        if other == 0:
+            return self
         (factors, constant), (others, more) = terms(self), terms(other)
         return _linear(factors | {atom: factors.get(atom, 0) + n for atom, n in others.items()}, constant + more)
 
@@ -99,6 +101,8 @@ class Index(Node):
     def __mul__(self, other: Int) -> Int:
         if isinstance(other, Index):
             return Index.make("product", self, other)
+        if other == 1:
+            return self
         factors, constant = terms(self)
         return _linear({atom: factor * other for atom, factor in factors.items()}, constant * other)
 

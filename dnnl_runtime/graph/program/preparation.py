@@ -40,8 +40,9 @@ def prepared(lowered: LoweredPartition, constants: Constants) -> dict[PlannedBuf
     )
     last_reader = {value.buffer: each for each in work for value in each.reads.values()}
     stream = Stream(lowered.engine)
-    for each in counted(work):
+    for each in counted(work):  # All before the first is awaited, so that other threads compile them meanwhile.
         each.compile(lowered.compiled)
+    for each in work:
         args = {name: locate(value) for name, value in each.named.items()}
         if isinstance(each, PrimitiveCall) and (nbytes := each.pd.scratchpad_size):
             args["scratchpad"] = Argument(each.pd.engine.device.allocate(nbytes), each.pd.scratchpad_desc)

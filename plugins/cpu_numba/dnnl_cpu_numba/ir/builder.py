@@ -92,6 +92,15 @@ class Builder(Function):
             return difference < 0 if relation == "<" else difference == 0
         return self.pure(f"icmp {'slt' if relation == '<' else 'eq'} i64 {a}, {b}")
 
+    def hidden(self, index: Int) -> Int:
+        """The same value, at no cost, but LLVM no longer sees that it advances with a loop.
+
+        It then does not search for the best pointers to advance, which takes long in a loop with dozens of addresses.
+        """
+        if isinstance(index, int):
+            return index
+        return Affine.of(self, self.pure(f'call i64 asm "", "=r,0"(i64 {index}) memory(none)'))
+
     def minimum(self, a: Int, b: Int) -> Int:
         return self.select(self.compare(a, "<", b), a, b)
 

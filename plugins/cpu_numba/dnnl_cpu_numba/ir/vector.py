@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes
 import struct
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import TypeAlias
-
-import numpy as np
 
 from dnnl_cpu_numba.ir.function import Function
 
@@ -258,6 +257,4 @@ def literal(value: float, element: str) -> str:
     if element not in _SUFFIX:
         half = 1 << max(_bits(element), 2) - 1
         return str((int(value) + half) % (2 * half) - half)
-    with np.errstate(over="ignore"):
-        exact = float(np.float32(value)) if element == "float" else value
-    return "0x" + struct.pack(">d", exact).hex()
+    return "0x" + struct.pack(">d", ctypes.c_float(value).value if element == "float" else value).hex()

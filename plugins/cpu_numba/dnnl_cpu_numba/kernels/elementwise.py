@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from dnnl_cpu_numba.ir import Int, Span, Spot, Vector, View, interleave, transpose
 from dnnl_cpu_numba.kernels.epilogue import Epilogue
 from dnnl_cpu_numba.kernels.nests import Loop, Nest, in_words, nests, single_pass, views_of
-from dnnl_cpu_numba.kernels.tiling import JOB_ELEMENTS, Tiling
+from dnnl_cpu_numba.kernels.tiling import JOB_ELEMENTS, Tiling, ceil_div, even_block, unravel
 from dnnl_cpu_numba.runtime.program import JobFunction, KernelDraft, TensorRef
 from dnnl_runtime import MemoryDesc
 
@@ -44,6 +45,9 @@ class Map:
         *outer, columns = nest.loops or [single_pass(len(tensors))]
         rows = _crossing_loop(outer, columns)
         loops = [*(loop for loop in outer if loop is not rows), rows or single_pass(len(tensors)), columns]
+        if rows and self._is_copy(tensors) and [block.axis for block in tensors[0].desc.inner_blocks] == [0]:
+            self._emit_packing(program, tensors, loops, nest.offsets)
+            return
         lanes = program.isa.lanes
         vectors = 4 if not rows and max(columns.strides) <= 1 and columns.extent >= 4 * lanes else 1
         tiling = Tiling.of([loop.extent for loop in loops], JOB_ELEMENTS, (lanes, vectors * lanes))
@@ -59,6 +63,33 @@ class Map:
                         self._emit_tile(v, views, index, Span(row, row + height), Span(column, column + width))
                     else:
                         self._emit_run(v, views, [*index, row], column, width)
+
+    def _emit_packing(
+        self, program: KernelDraft, tensors: Sequence[TensorRef], loops: Sequence[Loop], offsets: Sequence[int]
+    ) -> None:
+        """Filters into panels. A network does that once for each layer, so all its layers share the code."""
+        (*outer, rows, columns), lanes = loops, program.isa.lanes
+        outer = outer or [single_pass(len(tensors))]
+        block = even_block(rows.extent, max(JOB_ELEMENTS // columns.extent, lanes), lanes)
+        counts = [*(loop.extent for loop in outer), ceil_div(rows.extent, block)]
+        v, views = program.step(math.prod(counts)), {}
+        for n, (tensor, offset) in enumerate(zip(tensors, offsets, strict=True)):
+            inner = (v.passed(each) if each > 1 and n else each for each in (rows.strides[n], columns.strides[n]))
+            strides = [*(v.passed(loop.strides[n]) for loop in outer), *inner]
+            views[tensor] = v.view(tensor, strides, raw=True).shifted(v.passed(offset))
+        *index, part = unravel(v.job, [v.passed(count) for count in counts])
+        start, end = part * (step := v.passed(block)), v.passed(rows.extent)
+        stop = v.minimum(start + step, end)
+
+        def emit_band(row: Int, height: int) -> None:
+            for column, width in v.vectors(Span(0, columns.extent), columns.extent):
+                self._emit_tile(v, views, index, Span(row, row + height), Span(column, column + width))
+
+        with v.loop((stop - start) // lanes) as band:
+            emit_band(start + band * lanes, lanes)
+        rest = rows.extent % lanes
+        for _ in v.when(rest > 0 and v.compare(stop, "==", end)):
+            emit_band(end - rest, rest)
 
     def _emit_run(
         self, v: JobFunction, views: dict[TensorRef, View], index: list[Int], column: Int, width: int

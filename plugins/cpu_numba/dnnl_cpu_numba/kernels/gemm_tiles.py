@@ -15,6 +15,9 @@ from dnnl_cpu_numba.kernels.multipliers import Amx
 _WordAt = Callable[[int, Sequence[Int], Int], Pointer]
 """Of src, by the row of a band, the tap and the step."""
 
+_SUMS_THAT_HIDE_LATENCY = 8
+"""A tile with fewer waits for its own products. Its loop costs nothing meanwhile, so unrolling only adds code."""
+
 
 class Tiles(ABC):
     def __init__(self, job: GemmJob) -> None:
@@ -81,7 +84,10 @@ class _VectorTiles(Tiles):
         is_padded = bool(desc.inner_blocks) and desc.padded_dims[-1] % job.schedule.width == 0
         sums = [[Variable(v.splat(0, multiplier.element)) for _ in vectors] for _ in range(height)]
         unroll = v.isa.tile_unroll if multiplier.unrolls else 1
-        unroll = product.steps if product.steps < 2 * unroll else unroll
+        if product.steps < 2 * unroll:
+            unroll = product.steps
+        elif height * len(vectors) < _SUMS_THAT_HIDE_LATENCY:
+            unroll = 1
         weights_at = job.weights_of(tile.column)
 
         with v.loops(taps) as tap:

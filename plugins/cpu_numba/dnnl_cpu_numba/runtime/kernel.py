@@ -17,14 +17,13 @@ class CpuKernel(TableKernel):
     is_picklable = True
 
     def __init__(
-        self, library: Library, isa: Isa, entries: Sequence[formula.Buffer | formula.Index], jobs: Sequence[formula.Int]
+        self, library: Library, isa: Isa, entries: Sequence[formula.Buffer | formula.Int], jobs: Sequence[formula.Int]
     ) -> None:
         """`entries` are those of the argument table, and `jobs` has the count of each step."""
         self.library, self.scheduler, self.segment_type = library, scheduler(isa), CpuSegment
         self.pointers = [each for each in entries if isinstance(each, formula.Buffer)]
-        sizes = [each for each in entries if isinstance(each, formula.Index)]
-        self.numbers = [*sizes, *jobs]
-        self.places = [entries.index(each) for each in (*self.pointers, *sizes)]
+        self.numbers = [*(each for each in entries if not isinstance(each, formula.Buffer)), *jobs]
+        self.places = sorted(range(len(entries)), key=lambda place: not isinstance(entries[place], formula.Buffer))
         """Where in the table each pointer goes, and each size."""
 
 

@@ -87,6 +87,16 @@ def _known(extents: Sequence[Extent]) -> tuple[int, ...]:
     return tuple(each if isinstance(each, int) else RUNTIME_DIM for each in extents)
 
 
+class _Passed(NamedTuple):
+    """A known number in the table. It has a place of its own, so that the code does not show which are equal."""
+
+    place: int
+    number: int
+
+
+_Entry: TypeAlias = formula.Buffer | formula.Index | _Passed
+
+
 class JobFunction(Builder):
     """One function, called once per job with the table of addresses and sizes."""
 
@@ -95,7 +105,7 @@ class JobFunction(Builder):
         self.jobs = jobs
         self.job: Int = Affine.of(self, "%job") if jobs != 1 else 0
         self._slots = program.arguments
-        self._entries: dict[formula.Buffer | formula.Index, str] = {}
+        self._entries: dict[_Entry, str] = {}
 
     def view(self, tensor: TensorRef, strides: Sequence[Int] | None = None, *, raw: bool = False) -> View:
         start, dtype = self.address(formula.Buffer(tensor.argument, "u8")) + tensor.byte_offset, tensor.desc.dtype
@@ -110,7 +120,11 @@ class JobFunction(Builder):
         """A known extent is part of the code. Any other is worked out before the kernel runs, and put in its table."""
         return extent if isinstance(extent, int) else Affine.of(self, self._entry(extent, "i64"))
 
-    def _entry(self, key: formula.Buffer | formula.Index, type: str) -> str:
+    def passed(self, number: int) -> Int:
+        """A known number that is no part of the code, so that kernels which differ only in it are compiled once."""
+        return Affine.of(self, self._entry(_Passed(len(self._slots), number), "i64"))
+
+    def _entry(self, key: _Entry, type: str) -> str:
         """Read once, at the start: LLVM cannot know that no store changes the table."""
         if key not in self._entries:
             place = self.at_entry(
@@ -124,7 +138,12 @@ class KernelDraft:
     def __init__(self, isa: Isa) -> None:
         self.isa = isa
         self.steps: list[JobFunction] = []
-        self.arguments: dict[formula.Buffer | formula.Index, int] = {}
+        self.arguments: dict[_Entry, int] = {}
+
+    @property
+    def entries(self) -> list[formula.Buffer | formula.Int]:
+        """Those of the argument table, in order."""
+        return [each.number if isinstance(each, _Passed) else each for each in self.arguments]
 
     def step(self, jobs: formula.Int) -> JobFunction:
         self.steps.append(JobFunction(self, jobs))

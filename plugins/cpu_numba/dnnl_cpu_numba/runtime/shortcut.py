@@ -29,9 +29,9 @@ def kernel_for(isa: Isa, emit: Callable[[], KernelDraft], passes: object | None)
             entries = [indices[each] if isinstance(each, int) else formula.Buffer(*each) for each in entries]
             return CpuKernel(library, isa, entries, [indices[each] for each in jobs])
     program = emit()
-    library, jobs, entries = Library.of(program.steps), [step.jobs for step in program.steps], list(program.arguments)
+    library, jobs, entries = Library.of(program.steps), [step.jobs for step in program.steps], program.entries
     if key:
-        nodes, places = _encoded([*jobs, *(each for each in entries if isinstance(each, formula.Index))])
+        nodes, places = _encoded([*jobs, *(each for each in entries if not isinstance(each, formula.Buffer))])
         tables = ([places.get(each, each) for each in table] for table in (jobs, entries))
         disk.put(
             key, json.dumps([library.key.decode(), [step.name for step in program.steps], nodes, *tables]).encode()

@@ -123,7 +123,8 @@ class Bounds:
         for first in range(0, self.plan.points, v.lanes):
             pixels = [pixel(n) for n in range(first, min(first + v.lanes, self.plan.points))]
             sums = [Variable(v.splat(0)) for _ in pixels]
-            for channel, count in v.vectors(Span(0, channels), channels):
+            for start, count in v.vectors(Span(0, channels), channels):
+                channel = v.hidden(start)
                 most = cap(channel)
                 for total, each in zip(sums, pixels, strict=True):
                     total.value += abs((each + channel).load(count)).at_most(most)

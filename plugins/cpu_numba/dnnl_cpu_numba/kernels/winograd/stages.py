@@ -93,7 +93,8 @@ class Stages:
 
     def _each_vector(self, pixel: Callable[[int], Pointer]) -> Iterator[tuple[Int, list[list[Vector]]]]:
         """Of a tile's channels: the first of them, and its inputs row by row."""
-        for channel, count in self.v.vectors(Span(0, self.plan.images.ic), self.plan.images.ic):
+        for first, count in self.v.vectors(Span(0, self.plan.images.ic), self.plan.images.ic):
+            channel = self.v.hidden(first)
             yield channel, [[(pixel(n) + channel).load(count) for n in each] for each in self._numbers]
 
     def transform_weights(self, panel: Int, slab: Int, target: Pointer) -> None:
