@@ -10,7 +10,7 @@ import numpy as np
 
 import dnnl_runtime as dnnl
 import dnnl_runtime.onnx
-from benchmarks.models import runtimes, shipped, zoo
+from benchmarks.models import kokoro, runtimes, shipped, zoo
 from dnnl_runtime.graph import Step
 
 TOLERANCE = 1e-4
@@ -50,10 +50,20 @@ def _outcomes(name: str, engines: Sequence[str]) -> Iterator[Outcome]:
         model = dnnl_runtime.onnx.compile(path, engine, fallback=False)
         if name in zoo.UNQUANTIZED:
             yield _quantized(name, model, peer, f"onnx on {engine}")
+            continue
+        samples = zoo.sized_inputs(name, _SIZES) if name in zoo.OF_ANY_SIZE else [zoo.inputs(name)]
+        pairs = [(model(each)[model.output_names[0]], peer(each)) for each in samples]
+        if name in shipped.LENGTH_TOLERANCES:
+            error = np.max([runtimes.difference_in_length(*pair) for pair in pairs])
+            yield Outcome(f"length on {engine}", error, shipped.LENGTH_TOLERANCES[name], model.steps)
         else:
-            samples = zoo.sized_inputs(name, _SIZES) if name in zoo.OF_ANY_SIZE else [zoo.inputs(name)]
-            errors = [runtimes.distance(model(each)[model.output_names[0]], peer(each)) for each in samples]
-            yield Outcome(f"onnx on {engine}", np.max(errors), TOLERANCE, model.steps)
+            error = np.max([runtimes.distance(*pair) for pair in pairs])
+            limit = shipped.PIPER_TOLERANCE if name == "piper" else TOLERANCE
+            yield Outcome(f"onnx on {engine}", error, limit, model.steps)
+        if name == "kokoro":
+            spectrum, audio = np.max([*kokoro.distances(path, engine, samples)], 0)
+            yield Outcome(f"spectrum on {engine}", spectrum, kokoro.SPECTRUM_TOLERANCE, model.steps)
+            yield Outcome(f"vocoder on {engine}", audio, TOLERANCE, model.steps)
     if name in zoo.FROM_TORCH:
         yield from _through_torch(name, engines)
 

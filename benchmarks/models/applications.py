@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.models import shipped
+from benchmarks.models import runtimes, shipped
 
 _SENTENCES = (
     "The quick brown fox jumps over the lazy dog.",
@@ -45,9 +45,10 @@ def _fault(got: list[Any], want: list[Any]) -> str:
 def _audio_fault(got: list[np.ndarray], want: list[np.ndarray]) -> str:
     if (lengths := [*map(len, got)]) != [*map(len, want)]:
         return f"the sentences have {lengths} samples, expected {[*map(len, want)]}"
-    error = np.abs(np.concatenate(got).astype(int) - np.concatenate(want)).max()
-    print(f"The samples differ by up to {error} of 32,767.")
-    return "" if error <= 1 else f"a sample is off by {error} steps"
+    error = max(runtimes.distance(ours, theirs.astype(float)) for ours, theirs in zip(got, want, strict=True))
+    steps = np.abs(np.concatenate(got).astype(int) - np.concatenate(want)).max()
+    print(f"The audio differs by {error:.1e} in relative norm, and by up to {steps} of 32,767 steps.")
+    return "" if error <= shipped.PIPER_TOLERANCE else f"the limit is {shipped.PIPER_TOLERANCE:.0e}"
 
 
 def _results(folder: Path, side: str) -> dict[str, tuple[Any, int]]:

@@ -45,6 +45,11 @@ def openvino(path: Path, threads: int, shapes: Mapping[str, tuple[int, ...]] | N
     return lambda inputs: request.infer(inputs, share_inputs=True)[0]
 
 
+def difference_in_length(got: np.ndarray, want: np.ndarray) -> float:
+    """As a share of the second's. It is NaN if the first is silent or not finite."""
+    return abs(got.size / want.size - 1) if got.any() and np.isfinite(got).all() else float("nan")
+
+
 def distance(got: np.ndarray, want: np.ndarray) -> float:
     """In relative norm. It is infinite if their dims differ."""
     if got.shape != want.shape:

@@ -17,6 +17,11 @@ MINILM = "Xenova/all-MiniLM-L6-v2"
 PIPER_VOICE = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 _KOKORO, _WHISPER = "onnx-community/Kokoro-82M-v1.0-ONNX", "Xenova/whisper-tiny"
 
+PIPER_TOLERANCE = 3e-4
+"""Its layers magnify rounding 200 times. ONNX Runtime's audio and ours each lie up to 1e-4 from that of f64."""
+LENGTH_TOLERANCES = {"kokoro": 0.0, "kokoro-int8": 0.1}
+"""For audio whose samples no two runtimes share; see `kokoro`. In int8, the rounded durations differ too."""
+
 
 class Shipped(NamedTuple):
     file: Callable[[], Path]

@@ -10,13 +10,18 @@ from pathlib import Path
 import numpy as np
 
 import dnnl_runtime as dnnl
-from benchmarks.models import runtimes, zoo
+from benchmarks.models import runtimes, shipped, zoo
 from benchmarks.records import Record
 from benchmarks.timing import interleaved
 
 _NEW_SIZES, _CALLS_IN_A_TURN = 50, 10
-_INT8_DISTANCE = 0.2  # A rounding that flips changes all that follows. The task `agreement` is stricter.
 _REST_SECONDS = 0.3  # The peers' threads spin for longer than those of OpenMP.
+_MEASURES = {
+    **dict.fromkeys(zoo.UNQUANTIZED, (runtimes.distance, 0.2)),
+    **{name: (runtimes.difference_in_length, limit) for name, limit in shipped.LENGTH_TOLERANCES.items()},
+    "piper": (runtimes.distance, shipped.PIPER_TOLERANCE),
+}
+"""For the models that magnify rounding, how their results are compared, and the limit. `agreement` looks closer."""
 
 
 def report(names: Sequence[str], threads: int, rounds: int) -> None:
@@ -30,10 +35,9 @@ def report(names: Sequence[str], threads: int, rounds: int) -> None:
             runtimes.openvino(path, threads, shapes),
         ]
         ours, *others = (run(inputs) for run in runs)
-        if not (error := max(runtimes.distance(ours, other) for other in others)) <= (
-            _INT8_DISTANCE if name in zoo.UNQUANTIZED else 1e-4
-        ):
-            raise SystemExit(f"{name}: the results differ by {error:.1e} in relative norm")
+        measure, limit = _MEASURES.get(name, (runtimes.distance, 1e-4))
+        if not (error := max(measure(ours, other) for other in others)) <= limit:
+            raise SystemExit(f"{name}: the results differ by {error:.1e}")
         own, *peers = interleaved([functools.partial(run, inputs) for run in runs], rounds, rest=_REST_SECONDS, calls=5)
         Record(name, own, min(peers)).save()
         print(
@@ -74,8 +78,9 @@ def report_sizes(names: Sequence[str], threads: int, rounds: int) -> None:
 
 
 def _agree(name: str, got: np.ndarray, want: np.ndarray) -> bool:
-    if name in zoo.UNQUANTIZED:
-        return runtimes.distance(got, want) <= _INT8_DISTANCE
+    if name in _MEASURES:
+        measure, limit = _MEASURES[name]
+        return measure(got, want) <= limit
     return got.shape == want.shape and np.abs(got - want).max(initial=0) <= 1e-4 * np.abs(want).max(initial=1)
 
 
