@@ -108,7 +108,8 @@ def svm_memory(desc: MemoryDesc, engine: Engine | str = "ocl") -> Memory:
 def masked(engine: Engine | str, mask: str) -> Engine:
     """A new engine on the same device that admits to less, as `DNNL_OCL_MASK` would have it."""
     device = _device(engine)
-    return Engine.from_device(OclDevice(device.handle, caps=device.caps.masked(_expect("mask", mask, str))))
+    caps = device.caps.masked(_expect("mask", mask, str))
+    return Engine.from_device(OclDevice(device.handle, device.context, caps))  # A GPU has room for few contexts.
 
 
 def release_pooled_memory(engine: Engine | str = "ocl") -> None:

@@ -11,6 +11,7 @@ import pyopencl as cl
 
 from dnnl_ocl.capabilities import Capabilities
 from dnnl_ocl.runtime.errors import reporting
+from dnnl_ocl.runtime.ptx_faults import with_extremes_apart
 from dnnl_ocl.tensor_cores import ptx
 from dnnl_runtime import DeviceError
 from dnnl_runtime.plugin import DiskCache
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     from dnnl_ocl.runtime.device import OclDevice
 
 _disk_cache = DiskCache("ocl-v1")
+_PTX_EDITS = "edits 2"
+"""It changes with them, since the cache holds edited binaries under the key of their source."""
 
 
 class Compiler:
@@ -30,7 +33,8 @@ class Compiler:
         if caps.exact_division:
             self._options.append("-cl-fp32-correctly-rounded-divide-sqrt")
         driver = (handle.platform.name, handle.platform.version, handle.name, handle.version, handle.driver_version)
-        self._identity = "\n".join((*driver, *self._options))
+        self._makes_ptx = "cl_nv_compiler_options" in handle.extensions.split()
+        self._identity = "\n".join((*driver, *self._options, *[_PTX_EDITS] * self._makes_ptx))
 
     def key(self, source: str) -> bytes:
         """Equal wherever the binary of this source is valid."""
@@ -50,7 +54,10 @@ class Compiler:
         with reporting(f"build the kernel {name} for {self._device.name}"), _quietly():
             program = cl.Program(self._device.context, source)
             program.build(self._options, [self._device.handle], cache_dir=False)  # type: ignore[arg-type]
-        return self.load(name, ptx.finished(self.binary(program))) if ptx.is_unfinished(source) else program
+        if not self._makes_ptx:
+            return program
+        edited = with_extremes_apart(ptx.finished(binary := self.binary(program)))
+        return program if edited == binary else self.load(name, edited)
 
     def load(self, name: str, binary: bytes) -> cl.Program:
         with reporting(f"load the binary of {name} on {self._device.name}"), _quietly():

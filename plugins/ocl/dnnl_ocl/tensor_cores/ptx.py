@@ -48,10 +48,6 @@ INLINE void {name}(term_t *sums, {parameter}, const ulong b, const int adds) {{
 }}"""
 
 
-def is_unfinished(source: str) -> bool:
-    return '"//resident ' in source
-
-
 def finished(binary: bytes) -> bytes:
     """NVIDIA's binaries are PTX text. This one gets its wgmma, and few enough registers for the groups of a unit."""
     if b"//sm_90a " in binary:
