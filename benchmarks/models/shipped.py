@@ -28,6 +28,8 @@ class Shipped(NamedTuple):
     inputs: Callable[..., Arrays]
     """From a generator and the numbers of a size."""
     sizes: Sequence[tuple[int, ...]]
+    branches: Sequence[tuple[int, ...]] = ()
+    """For a model that has several, a size for each. They come before the others."""
 
 
 def downloaded(repository: str, file: str) -> Path:
@@ -121,7 +123,8 @@ MODELS = {
     "whisper-decoder": Shipped(
         partial(downloaded, _WHISPER, "onnx/decoder_model_merged.onnx"),
         _whisper_step,
-        _sizes([0], range(2, 8)) + _sizes(range(4, 49), [1]),
+        _sizes(range(4, 55), [1]) + _sizes([0], range(5, 10)),
+        branches=[(3, 1), (0, 4)],
     ),
     "yolo-head": Shipped(partial(_made, "yolo-head"), _feature_maps, _sizes(range(320, 641, 32), range(320, 641, 32))),
     "minilm-optimised": Shipped(partial(_made, "minilm-optimised"), sentence, _sizes(range(8, 129))),
@@ -134,4 +137,5 @@ MODELS = {
 def sized_inputs(name: str, count: int) -> list[Arrays]:
     """Inputs of that many different sizes, or of all that there are, in a seeded order."""
     model, generator = MODELS[name], np.random.default_rng(0)
-    return [model.inputs(generator, *size) for size in generator.permutation(model.sizes)[:count].tolist()]
+    sizes = [*model.branches, *generator.permutation(model.sizes).tolist()]
+    return [model.inputs(generator, *size) for size in sizes[:count]]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -47,17 +48,19 @@ def report(names: Sequence[str], threads: int, rounds: int) -> None:
 
 
 def report_sizes(names: Sequence[str], threads: int, rounds: int) -> None:
-    """After one call, each runtime gets the same sizes, none of which it has seen. They take turns every few calls."""
+    """After one call for each branch, all runtimes get the same sizes, which are new. They take turns often."""
     print(f"{'':18} {'ours, s':>8} {'ONNX Runtime':>13} {'OpenVINO':>9} {'ratio':>6} {'compiled':>9} {'open':>5}")
     for name in names:
-        path, (first, *others) = zoo.onnx_file(name), zoo.sized_inputs(name, 1 + _NEW_SIZES)
+        branches = max(len(shipped.MODELS[name].branches), 1) if name in shipped.MODELS else 1
+        path, samples = zoo.onnx_file(name), zoo.sized_inputs(name, branches + _NEW_SIZES)
+        first, others = samples[0], samples[branches:]
         runs = [
             runtimes.ours(path, threads),
             runtimes.onnxruntime(path, threads),
             *_openvino_if_able(path, threads, first),
         ]
-        for run in runs:
-            run(first)
+        for run, inputs in itertools.product(runs, samples[:branches]):
+            run(inputs)
         seconds, misses = [0.0] * len(runs), dnnl.primitive_cache.info().misses
         for start in range(0, len(others), _CALLS_IN_A_TURN):
             results = []
