@@ -21,6 +21,7 @@ from dnnl_runtime.layout import DataType
 from dnnl_runtime.onnx import functions, microsoft_schemas, signatures
 from dnnl_runtime.onnx.definition import STEP_OPS, Body, Definition, Input, OnnxNode, StandardFunction
 from dnnl_runtime.onnx.files import ModelFiles
+from dnnl_runtime.onnx.invariants import without_invariants
 from dnnl_runtime.onnx.ops import CONVERTERS
 from dnnl_runtime.onnx.ports import declared, input_of, metadata_of, text
 from dnnl_runtime.onnx.skimming import skimmed
@@ -189,6 +190,10 @@ class _Reader:
                     check(node.inputs[0], "its input is missing")
                     scope.values.update(dict.fromkeys(filter(None, proto.output), node.inputs[0]))
                 else:
+                    node, aliases = without_invariants(node)
+                    scope.values.update(
+                        {each: aliases[own] for each in proto.output if (own := scope.values[each]) in aliases and each}
+                    )
                     nodes.append(node)
                 is_read = True
             if not is_read:

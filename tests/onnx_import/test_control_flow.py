@@ -76,6 +76,15 @@ def test_a_loop_compiles_once_for_all_trips_and_keeps_its_weights_constant(any_e
     assert "Loop 'y'\n  body\n    stage from" in compiled.explain()
 
 
+def test_weights_that_a_loop_passes_on_are_constants():
+    text = """(int64 trips, float[2, 40] x) => (y, last) { last, y = Loop(trips, "", w, x)<
+        body = b (int64 i, bool on, float[] u, float[] h) => (bool still, float[] v, float[] next) {
+            still = Identity(on)  v = Identity(u)  turned = Transpose(u)  next = MatMul(h, turned) }> }"""
+    compiled = assert_as_onnxruntime(parse(text, w=floats(40, 40) / 8), trips(3), trips(0))
+    (product,) = (step for step in compiled.steps if step.kind == "matmul")
+    assert product.pd.desc("weights").inner_blocks
+
+
 def test_a_loop_has_no_limit_on_its_trips():
     text = """(int64 trips) => (y) { y = Loop(trips, "", zero)<body = b (i, going, sum) => (going, more) {
         more = Add(sum, i) }> }"""

@@ -54,6 +54,13 @@ def test_the_values_of_an_input_give_sizes_with_no_compilation(text, make, trace
     assert len(traces) < 8
 
 
+def test_a_range_of_floats_up_to_a_dim_needs_no_cut(traces):
+    text = """(float[h, w] x) => (y) { width = Shape<start = 1>(x)  one = Squeeze(width)  real = Cast<to = 1>(one)
+        places = Range(start, real, step)  y = Add(x, places) }"""
+    assert_as_onnxruntime(parse(text, start=np.float32(0), step=np.float32(1)), *({"x": floats(3, n)} for n in (4, 9)))
+    assert len(traces) == 1
+
+
 def test_independent_sizes_share_one_cut():
     nodes = "  ".join(f"m{n} = Greater(x, t{n})  y{n} = NonZero(m{n})" for n in range(5))
     model = parse(

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from typing import Any
 
 from dnnl_runtime.errors import Unimplemented, check
 from dnnl_runtime.graph.building.algebra import axis_of, diagonals, pick, positions, progression, where
-from dnnl_runtime.graph.building.traced import Traced, constant, initializer
+from dnnl_runtime.graph.building.needs import NeedsData
+from dnnl_runtime.graph.building.traced import Traced, constant, initializer, name_new
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.onnx.call import Call, converts
 from dnnl_runtime.onnx.ops.casts import cast
@@ -42,7 +44,7 @@ def _range(call: Call, start: Traced, limit: Traced, delta: Traced) -> Traced:
 
 
 def _float_count(call: Call, start: Traced, limit: Traced, delta: Traced) -> Any:
-    """Floats are no symbols, so where they are not constants a kernel works out the count."""
+    """Floats are no symbols, so unless they are constants or exact ratios of dims, a kernel works out the count."""
     if all(each.array is not None for each in (start, limit, delta)):
         first, last, step = start.number(), limit.number(), delta.number()
         check(step, "delta is 0")
@@ -50,8 +52,11 @@ def _float_count(call: Call, start: Traced, limit: Traced, delta: Traced) -> Any
         return math.ceil((last - first) / step)
     steps = ((limit.widened() - start.widened()) / delta.widened()).apply("Ceil")
     call.checks.require(delta.differs(0), "delta is 0")
+    name_new([count := steps.to(DataType.s64)], call.node.name)
+    with suppress(NeedsData):
+        return count.number()
     call.checks.require(steps.apply("Abs") < math.inf, "there is no end to the range")
-    return call.computed(steps.to(DataType.s64))[0].number()
+    return call.computed(count)[0].number()
 
 
 @converts("EyeLike")
