@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from dnnl_runtime.compose.panels import multiply_in_panels, suits_panels
 from dnnl_runtime.compose.script import Reader, Script, describe
 from dnnl_runtime.compose.sliding import Window
 from dnnl_runtime.formula import (
@@ -29,6 +30,7 @@ from dnnl_runtime.layout import RUNTIME_DIM, MemoryDesc
 from dnnl_runtime.problems import Attributes, Convolution, Matmul, Problem, SumOp, WindowAxis
 
 _SHARED_TYPES = ("f32", "f16", "bf16", "s8", "u8")
+_FEW_ROWS, _FEW_ROWS_FOR_A_GATHER = 2, 6
 
 
 class Operand(NamedTuple):
@@ -71,7 +73,23 @@ class Contractor(NamedTuple):
             left, right = [*_batch(a, batch), row], _batch(b, batch)
             return sum_in_blocks(depth, lambda k: self._product(a.read([*left, k]), b.read([*right, k, column])))
 
-        return formula
+        if not (self.may_call and self.kind == "f32" and suits_panels(self.script, dims, depth)):
+            return formula
+        sums = into if into and not adds and not into.desc.inner_blocks else self.script.temporary(dims)
+        rows = dims[-2]
+        if not isinstance(rows, int):  # Few rows do not repay a copy of b. Each call runs one of the two stages.
+            few = _FEW_ROWS if b.tensor and b.tensor.desc.strides[-1] == 1 else _FEW_ROWS_FOR_A_GATHER
+            is_many = least(greatest(rows - few, 0), 1)
+            at = variables("i", [*dims[:-2], least(rows, few * (1 - is_many)), dims[-1]])
+            self.script.run(at, sums.store(at, formula(at)))
+            rows *= is_many
+        multiply_in_panels(
+            self.script,
+            lambda batch, row, k: a.read([*_batch(a, batch), row, k]).to("f32"),
+            lambda batch, k, column: b.read([*_batch(b, batch), k, column]).to("f32"),
+            *(depth, rows, sums, dims),
+        )
+        return None if sums is into else sums.__getitem__
 
     def packed(self, rows: int, b: Operand) -> Operand:
         """A matrix written out once in the layout that a product with that many rows reads best."""
