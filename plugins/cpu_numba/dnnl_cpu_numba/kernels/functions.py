@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from dnnl_cpu_numba.ir import Vector, maths
+from dnnl_cpu_numba.ir import Vector, maths, trigonometry
 from dnnl_runtime.plugin import EltwiseOp
 
 _GELU_GAIN = math.sqrt(8 / math.pi)
@@ -55,7 +55,7 @@ _ELTWISE: dict[str, Callable[[Vector, float, float], Vector]] = {
     "ceil": lambda x, a, b: x.intrinsic("ceil"),
     "clip": lambda x, a, b: x.at_least(a).at_most(b),
     "clip_v2": lambda x, a, b: x.at_least(a).at_most(b),
-    "cos": lambda x, a, b: x.through_libm("cos"),
+    "cos": lambda x, a, b: trigonometry.cos(x),
     "elu": lambda x, a, b: x.where(x > 0, maths.moderate_expm1(x.at_most(0)) * a),
     "erf": lambda x, a, b: maths.erf(x),
     "exp": lambda x, a, b: maths.exp(x),
@@ -75,7 +75,7 @@ _ELTWISE: dict[str, Callable[[Vector, float, float], Vector]] = {
     "relu": lambda x, a, b: _relu(x, a),
     "round": lambda x, a, b: x.intrinsic("nearbyint"),
     "sign": lambda x, a, b: abs(x).replace(x > 0, 1).replace(x < 0, -1),
-    "sin": lambda x, a, b: x.through_libm("sin"),
+    "sin": lambda x, a, b: trigonometry.sin(x),
     "soft_relu": lambda x, a, b: _soft_relu(x, a),
     "sqrt": lambda x, a, b: x.intrinsic("sqrt"),
     "square": lambda x, a, b: x * x,
