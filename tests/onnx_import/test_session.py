@@ -80,6 +80,18 @@ def test_run(session, names, feed):
         assert type(ours) is np.ndarray and ours.flags.writeable and ours.flags.c_contiguous
 
 
+@both
+def test_sequences_and_optionals(Session):
+    text = """(seq(float[2]) parts, optional(float[2]) extra) => (seq(float[2]) more, bool has) {
+        first = SequenceAt(parts, zero)  more = SequenceInsert(parts, first)  has = OptionalHasElement(extra) }"""
+    session = Session(parse(text, zero=0).SerializeToString())
+    assert [port.type for port in session.get_inputs()] == ["seq(tensor(float))", "optional(tensor(float))"]
+    for extra in ({}, {"extra": None}, {"extra": X[0]}):
+        more, has = session.run(None, {"parts": [X[0], X[1]], **extra})
+        assert type(more) is list and np.array_equal(more, X[[0, 1, 0]])
+        assert has == (extra.get("extra") is not None)
+
+
 def test_numbers_and_other_byte_orders(session):
     y, minus = session.run(None, {"x": X.astype(">f4"), "k": 4})
     assert (y.tolist(), minus) == ((X * np.float32([2, 3])).tolist(), -4)
