@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from dnnl_runtime.compose.exact import Exact, average
@@ -142,7 +142,7 @@ def resampling(task: Task[Resampling]) -> None:
 
     def linear(at: Point) -> Value:
         corners = itertools.product(*(_neighbours(*each, task.kind) for each in zip(at[2:], extents, strict=True)))
-        terms = (
+        terms: Iterator[Value] = (
             task.read("src", [*at[:2], *inputs]).only(all_of(masks)) * functools.reduce(operator.mul, weights)
             for inputs, weights, masks in (zip(*corner, strict=True) for corner in corners)
         )

@@ -155,6 +155,13 @@ def test_attention_with_a_mask_at_many_lengths(engine, level, dtype):
             assert testing.check(pd, actual=actual | {"mask": md((1, 1, *mask))}).faults == (), (queries, keys)
 
 
+def test_loads_from_local_tiles_need_no_masks_on_a_gpu(engine):
+    heads = md((N, 2, N, 16))
+    (step,) = steps_of(dnnl.attention(interop.masked(engine, "type=gpu"), heads, heads, heads))
+    source = step.source(step.caps, aligned=True)
+    assert ("*(local const float4 *)" in source, "? *(local const float4 *)" in source) == (True, False)
+
+
 def test_a_team_finds_mean_and_variance_in_one_pass(engine, monkeypatch):
     src = image(N, 8, N, N)
     pd = dnnl.group_normalization_forward(interop.masked(engine, "type=gpu"), src=src, dst=src, groups=2)

@@ -127,6 +127,8 @@ def test_misaligned_arguments_go_past_the_copy_engine(cpu):
 def test_a_binary_is_retargeted_only_for_wgmma():
     head = b".version 8.2\n.target sm_90, texmode_independent\n.reqntid 256, 1, 1\n{\n//resident 2\n"
     assert ptx.finished(head) == head.replace(b"1, 1\n", b"1, 1\n.minnctapersm 2\n")
+    free = b".entry k(\n.param .u64 p\n)\n{\n//resident 2 of 256\n"
+    assert ptx.finished(free) == free.replace(b"\n{", b"\n.maxntid 256, 1, 1\n.minnctapersm 2\n{")
     hopper = ptx.finished(head + b"//sm_90a wgmma.fence.sync.aligned;\n")
     assert hopper.startswith(b".version 8.5\n.target sm_90a, texmode_independent\n")
     assert hopper.endswith(b"\nwgmma.fence.sync.aligned;\n")

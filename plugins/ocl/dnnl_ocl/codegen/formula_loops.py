@@ -97,7 +97,8 @@ class KernelBody(Values):
         if self._is_cpu or access.op != "load" or access.data.argument not in self._tiles or guard is not formula.TRUE:
             return False
         low, high = formula.bounds(offset)
-        steps = {each: self.lanes if spot[each].lanes else ROWS if spot[each].exists else 1 for each in access.vars}
+        steps = {each: ROWS for each in access.vars if spot[each].exists}
+        steps |= {each: self.lanes for each in access.vars if spot[each].lanes}
         is_in_tile = low >= 0 and high < self._tiles[access.data.argument] and not access.data.start
         is_plain = all(atom.op == "var" for atom in formula.terms(offset)[0])
         return is_in_tile and is_plain and all((each.high + 1) % step == 0 for each, step in steps.items())

@@ -294,3 +294,12 @@ def _literal(value: object) -> str:
 
 def _storage_type(tensor: Tensor) -> str:
     return _STORAGE_TYPES.get(tensor.desc.dtype) or _RAW_TYPES[tensor.desc.dtype.bits]
+
+
+def register_budget(resident: int, group_size: int, caps: Capabilities) -> str:
+    """A statement that gives a kernel the registers of so many work-groups on a compute unit; see `ptx.finished`.
+
+    NVIDIA's assembler then neither takes more nor saves any. For other drivers it is empty.
+    """
+    is_nvidia = caps.tensor_cores and "cl_nv_compiler_options" in caps.extensions
+    return f'asm volatile("//resident {resident} of {group_size}");' if is_nvidia else ""

@@ -43,6 +43,7 @@ INLINE void add_row_of_taps(const args_t args, const point_t at, tap_t tap, cons
 
 kernel void depthwise(PARAMETERS) {
     const args_t args = ARGUMENTS;
+    REGISTER_BUDGET
     point_t at;
     if (!locate(args, work_item(), &at)) return;
 

@@ -49,7 +49,7 @@ kernel WHOLE_GROUP void gemm_tiled(PARAMETERS) {
     const args_t args = ARGUMENTS;
     local termv src_tiles[2][TILE_K * src_PITCH / LANES], weights_tiles[2][TILE_K * weights_PITCH / LANES];
 
-    LIMIT_REGISTERS
+    REGISTER_BUDGET
     point_t tile;
     locate(args, get_group_id(0), &tile);
     const index_t batch = tile.i[0], top = tile.i[1], left = tile.i[2];

@@ -11,7 +11,7 @@ from typing import ClassVar, NamedTuple
 from dnnl_ocl.capabilities import Capabilities, power_of_two_above
 from dnnl_ocl.codegen.extents import Extent, ceil_div, estimate, is_multiple, passed
 from dnnl_ocl.codegen.grid import Grid
-from dnnl_ocl.codegen.step import Step, header
+from dnnl_ocl.codegen.step import Step, header, register_budget
 from dnnl_ocl.codegen.tensors import SCRATCHPAD, Scratchpad, Tensor
 from dnnl_ocl.implementation import OclImplementation, require_types, zero_padding
 from dnnl_ocl.primitives import tiles, tilings
@@ -81,26 +81,18 @@ def _tiled_step(caps: Capabilities, tile: tiles.LocalTile, gemm: Gemm) -> Step:
     (src, src_staging), (weights, weights_staging) = _staged(gemm, gemm.src, "M"), _staged(gemm, gemm.weights, "N")
     part_depth = passed("part_depth", gemm.steps_of_a_part(ceil_div(gemm.taps * estimate(gemm.k), tile.k)) * tile.k)
     most_terms = part_depth if isinstance(part_depth, int) and gemm.parts != 1 else "DEPTH"
+    # Three such groups just fit a compute unit, and runtime rows would take a few registers more.
+    is_tight = (tile.group_size, tile.item_m * tile.item_n) == (128, 64) and not isinstance(gemm.m, int)
     return gemm.step(
         "gemm_tiled.cl",
         replace(grid, lanes=tiles.LANES, team=tile.group_size, cooperates=True),
         {f"TILE_{name}": extent for name, extent in zip("MNK", tile, strict=False)}
         | {"ITEM_M": tile.item_m, "ITEM_N": tile.item_n, "PART_DEPTH": part_depth, "MOST_TERMS": most_terms}
-        | {"LIMIT_REGISTERS": _register_limit(tile, gemm, caps)},
+        | {"REGISTER_BUDGET": register_budget(3, tile.group_size, caps) if is_tight else ""},
         operands=(src, weights),
         headers=(header("results.cl"), header("padded_taps.cl"), src_staging, weights_staging),
         note=str(tile),
     )
-
-
-def _register_limit(tile: tiles.LocalTile, gemm: Gemm, caps: Capabilities) -> str:
-    """A statement for NVIDIA's driver, on which `ptx.finished` acts.
-
-    The largest tiles of 128 work items just fit three to a compute unit. Runtime rows take a few more registers.
-    """
-    is_nvidia = caps.tensor_cores and "cl_nv_pragma_unroll" in caps.extensions
-    is_tight = (tile.group_size, tile.item_m * tile.item_n) == (128, 64) and not isinstance(gemm.m, int)
-    return 'asm volatile("//resident 3");' if is_nvidia and is_tight else ""
 
 
 class RegisterBlock(NamedTuple):

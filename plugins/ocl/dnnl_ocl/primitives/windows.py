@@ -11,7 +11,7 @@ from typing import NamedTuple
 from dnnl_ocl.capabilities import Capabilities
 from dnnl_ocl.codegen.extents import estimate, known_factor, passed, reaches
 from dnnl_ocl.codegen.grid import Grid
-from dnnl_ocl.codegen.step import Step, header
+from dnnl_ocl.codegen.step import Step, header, register_budget
 from dnnl_ocl.codegen.tensors import Tensor, per_channel
 from dnnl_ocl.implementation import OclImplementation, require_types
 from dnnl_runtime import MemoryDesc
@@ -81,18 +81,20 @@ class DepthwiseConvolution(OclImplementation[Convolution]):
         )
         grid = Grid.over(tensors, caps, lane_axes=(1,) if problem.oc == 1 else ())
         is_small = math.prod(axis.kernel for axis in windows.axes) <= _MOST_UNROLLED_TAPS
-        # With a stride, runtime extents leave NVIDIA's compiler too few predicates to start a run's loads together.
-        lacks_predicates = windows.axes[-1].stride > 1 and not isinstance(grid.points, int)
 
         def step(run: int) -> Step:
+            points = grid.in_runs(_WIDTH, run, caps)
+            # With runtime extents, NVIDIA's assembler would save registers by starting a run's loads one by one.
+            needs_budget = run > 1 and not isinstance(grid.points, int)
             loads = {
                 "UNROLL_TAPS": "UNROLL" if run == 1 and is_small else "",
-                "ALWAYS_LOADS": not caps.is_cpu and (is_small if run == 1 else lacks_predicates),
+                "ALWAYS_LOADS": run == 1 and is_small and not caps.is_cpu,
+                "REGISTER_BUDGET": register_budget(2, points.group_size, caps) if needs_budget else "",
             }
             return Step(
                 "depthwise.cl",
                 tensors,
-                grid.in_runs(_WIDTH, run, caps),
+                points,
                 {"MULTIPLIER": problem.oc, "RUN": run} | loads | windows.macros(),
                 problem.attrs.post_ops,
                 headers=(header("runs.cl"), header("window.cl")),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import struct
 from collections import defaultdict, deque
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import pyopencl as cl
@@ -44,7 +45,7 @@ class Binder:
         self._program, self._name = program, step.name
         self._caps = caps = device.caps
         index = _long if step.is_wide(caps) else _int
-        self._packers = [_long if caps.int64 else _int] * (2 * len(step.pointers))
+        self._packers: list[Callable[[int], bytes]] = [_long if caps.int64 else _int] * (2 * len(step.pointers))
         self._packers += [_reciprocal if isinstance(each, Reciprocal) else index for each in step.numbers]
         self._group_size = step.group_size
         self._follows_work = not (step.cooperates or caps.is_cpu or isinstance(step.work_items, int))

@@ -54,8 +54,10 @@ def finished(binary: bytes) -> bytes:
         binary = re.sub(rb"\.target sm_90\b", b".target sm_90a", binary).replace(b"//sm_90a ", b"")
         # Some kernels need version 8.5. Asking for it everywhere lets the probe speak for them all.
         binary = re.sub(rb"\.version 8\.[0-4]\b", b".version 8.5", binary)
-    if resident := re.search(rb"//resident (\d+)", binary):
-        binary = re.sub(rb"\.reqntid .*", rb"\g<0>\n.minnctapersm " + resident[1], binary)
+    if resident := re.search(rb"//resident (\d+)(?: of (\d+))?", binary):
+        if b".reqntid" not in binary:  # The assembler heeds the count only if it knows the size of a group.
+            binary = re.sub(rb"\.entry [^)]*\)", rb"\g<0>\n.maxntid %b, 1, 1" % resident[2], binary)
+        binary = re.sub(rb"\.(req|max)ntid .*", rb"\g<0>\n.minnctapersm " + resident[1], binary)
     return binary
 
 
