@@ -24,7 +24,7 @@ from dnnl_runtime import RUNTIME_DIM, MemoryDesc
 from dnnl_runtime.plugin import Launch
 
 _TOLERANCES = {"f32": 1e-5, "f16": 2e-3}
-_HEAD_START_FLOATS = 2**28
+_HEAD_START_FLOATS, _HEAD_START_CALLS = 2**28, 8
 
 
 class Case(NamedTuple):
@@ -102,26 +102,28 @@ def measure(case: Case, engine: str, batch: int, rounds: int) -> tuple[float, fl
         for name, values in inputs.items():
             memories[name].write(values.astype(descs[name].dtype.numpy))
         bound.append(dnnl.Primitive(pd).bind(memories))
-        _seconds(bound[-1], engine, 1)
+        seconds_of_a_call(bound[-1], engine, 1)
         results.append(memories["dst"].numpy().astype(np.float32))
     if not np.linalg.norm(results[0] - results[1]) <= _TOLERANCES.get(case.dtype, 0) * np.linalg.norm(results[0]):
         raise SystemExit(f"{case.name}, batch {batch}: the results differ")
-    calls = max(1, min(round(0.002 / _seconds(bound[0], engine, 1)), 20))
-    times = zip(*([_seconds(launches, engine, calls) for launches in bound] for _ in range(rounds)), strict=True)
+    calls = max(1, min(round(0.002 / seconds_of_a_call(bound[0], engine, 1)), 20))
+    times = zip(
+        *([seconds_of_a_call(launches, engine, calls) for launches in bound] for _ in range(rounds)), strict=True
+    )
     with_fixed, with_open = map(statistics.median, times)
     return with_fixed, with_open
 
 
-def _seconds(launches: Sequence[Launch], engine: str, calls: int) -> float:
+def seconds_of_a_call(launches: Sequence[Launch], engine: str, calls: int) -> float:
     stream, head_start = _stream(engine)
     if head_start:
-        stream.submit(head_start)
+        stream.submit(head_start * _HEAD_START_CALLS)
     return stream.submit([*launches] * calls).seconds / calls
 
 
 @functools.cache
 def _stream(engine: str) -> tuple[dnnl.Stream, list[Launch]]:
-    """On a GPU a long kernel goes first, so that the calls queue up behind it and do not wait for the host."""
+    """On a GPU long kernels go first, so that the calls queue up behind them and do not wait for the host."""
     pd = dnnl.eltwise_forward(engine, MemoryDesc((_HEAD_START_FLOATS,)), algorithm="abs")
     stream = dnnl.Stream(pd.engine, profiling=True)
     if pd.engine.capabilities["type"] == "cpu":
