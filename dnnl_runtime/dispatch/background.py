@@ -132,6 +132,7 @@ def counted(steps: Sequence[T]) -> Iterator[T]:
         workshop.report()
         yield step
         workshop.steps_done += 1
+    workshop.report()
 
 
 @contextlib.contextmanager
