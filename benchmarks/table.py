@@ -50,6 +50,16 @@ _OF_ANY_SIZE = {
     "wav2vec2": "wav2vec2",
     "resnet50-open": "ResNet-50",
 }
+_SHIPPED = {
+    "piper": "Piper",
+    "kokoro": "Kokoro",
+    "whisper-encoder": "Whisper's encoder",
+    "whisper-decoder": "Whisper's decoder",
+    "yolo-head": "a YOLO head with NMS",
+    "minilm-optimised": "optimised MiniLM",
+    "resnet18-qoperator": "ResNet-18 in QOperator form",
+    "resnet18-dynamic": "dynamically quantized ResNet-18",
+}
 ROWS = [
     Row("ResNet-50 convolutions, batch 1, direct", "cpu resnet50-1", 1.0, bound="FMA"),
     Row("ResNet-50 convolutions, batch 8, direct", "cpu resnet50-8", 1.0, bound="FMA"),
@@ -80,6 +90,7 @@ ROWS = [
     Row("Whole MobileNetV2", "models speed mobilenetv2", 1.1, _MODEL_PEERS),
     Row("Whole MiniLM, 128 tokens", "models speed minilm", 1.1, _MODEL_PEERS),
     *(Row(f"New sizes, {title}", f"models sizes {name}", 1.2, _MODEL_PEERS) for name, title in _OF_ANY_SIZE.items()),
+    *(Row(f"New sizes, {title}", f"models sizes {name}", 1.1, _MODEL_PEERS) for name, title in _SHIPPED.items()),
     *(
         Row(f"First result, {start}", "models footprint", target, "ONNX Runtime", only=start)
         for start, target in (("saved file", 1.0), ("warm cache", 0.8), ("empty cache", 0.3))
