@@ -191,9 +191,8 @@ class _Reader:
                     scope.values.update(dict.fromkeys(filter(None, proto.output), node.inputs[0]))
                 else:
                     node, aliases = without_invariants(node)
-                    scope.values.update(
-                        {each: aliases[own] for each in proto.output if (own := scope.values[each]) in aliases and each}
-                    )
+                    for output in filter(None, proto.output):
+                        scope.values[output] = aliases.get(scope.values[output], scope.values[output])
                     nodes.append(node)
                 is_read = True
             if not is_read:

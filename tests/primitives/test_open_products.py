@@ -15,7 +15,9 @@ def test_one_kernel_serves_all_sizes(tag, has_relu):
     engine, rng = dnnl.Engine("cpu"), np.random.default_rng(0)
     src, weights, dst = (dnnl.MemoryDesc([dnnl.RUNTIME_DIM] * 3, "f32", each) for each in ("abc", tag, "abc"))
     with dnnl.implementations(order=["cpu_numba:*"], strict=True):
-        product = dnnl.Primitive(dnnl.matmul(engine, src, weights, dst, post_ops=[dnnl.post.eltwise("relu")] * has_relu))
+        product = dnnl.Primitive(
+            dnnl.matmul(engine, src, weights, dst, post_ops=[dnnl.post.eltwise("relu")] * has_relu)
+        )
     for m, k, n in SIZES:
         a, b = rng.standard_normal((2, m, k), np.float32), rng.standard_normal((1 + m % 2, k, n), np.float32)
         given = dnnl.Memory(dnnl.MemoryDesc(b.shape, "f32", tag))
