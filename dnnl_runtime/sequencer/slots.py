@@ -50,5 +50,5 @@ class Slot(NamedTuple):
         """As `Size.of` gives it for an argument."""
         if size.field == "moves":
             dim = self.extents.dims[size.axis]
-            return least(greatest(dim - 1, 1 - dim), 1)
+            return greatest(least(greatest(dim - 1, 1 - dim), 1), 0)  # Its bounds alone would allow -1.
         return self.offset0 % 2 if size.field == "odd" else getattr(self.extents, size.field)[size.axis]

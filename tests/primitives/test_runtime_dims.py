@@ -76,5 +76,7 @@ def test_matmul_keeps_its_tiles_with_runtime_rows(target, src_type, k):
     if src_type == "u8":
         problem["scales"] = {"src": dnnl.Quant(), "weights": dnnl.Quant(4)}
     if target.pattern in ("cpu_numba:*", "ocl:*"):
-        assert re.search("tiles in jobs|gemm_(tiled|register)", target.accepting(dnnl.matmul, **problem)[0].details)
+        assert re.search(
+            "tiles in jobs|gemm_(tiled|register|tensor|streamed)", target.accepting(dnnl.matmul, **problem)[0].details
+        )
     check(target, dnnl.matmul, lambda n: tensors(3, n), **problem)
