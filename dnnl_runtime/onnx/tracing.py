@@ -103,13 +103,16 @@ class _Tracer:
 
     def stage(self, outputs: Sequence[str]) -> list[Traced]:
         """It goes on past a node that needs a cut, so that one cut serves all that do not depend on each other."""
-        need, blocked, own = NeedsCut(), set[str](), list(self.shared.ports)
+        need, blocked, from_steps, own = NeedsCut(), set[str](), set[str](), list(self.shared.ports)
         self._wanted = wanted = set(outputs)
         numbering, counts = value_numbering(), dict[int, str]()
         self._values.update({name: None for name in self._flow.body.inputs if name not in self._values})
         for node in self._flow.nodes_for(outputs, self._values):
             try:
-                if not blocked or blocked.isdisjoint(self._flow.reads(node)):
+                awaited = blocked and blocked.intersection(self._flow.reads(node))
+                if awaited and node.op_type in STEP_OPS and awaited <= from_steps:
+                    raise _NeedsStep
+                if not awaited:
                     self._node(node, "")
                     own += node.outputs
                     # For these dims it needs no earlier stage, although it did for those that led to the cut.
@@ -117,6 +120,7 @@ class _Tracer:
                     continue
             except _NeedsStep:
                 need.steps.append(node)
+                from_steps.update(node.outputs)
             except _NeedsParts as first:
                 parts = {part_name(node, number): part for number, part in enumerate(first.parts)}
                 if wanted.issuperset(parts):

@@ -60,3 +60,23 @@ def test_a_branch_may_choose_between_sequences():
 def test_mistakes_are_named(nodes, given, complaint):
     with pytest.raises(dnnl.InvalidArguments, match=complaint):
         dnnl.onnx.compile(parse(f"(seq(float[]) s) => (y) {{ {nodes} }}", two=2))({"s": given})
+
+
+def test_a_sequence_that_nothing_reads():
+    compiled = dnnl.onnx.compile(parse("(seq(float[]) s, float x) => (y) { y = Neg(x) }"))
+    assert compiled({"s": [floats(2)], "x": np.float32(2)})["y"] == -2
+
+
+def test_a_run_of_ops_on_a_sequence_takes_one_cut(traces):
+    nodes = "  ".join(f"x{n + 1} = Neg(x{n})  s{n + 1} = SequenceInsert(s{n}, x{n + 1})" for n in range(50))
+    compiled = dnnl.onnx.compile(parse(f"(seq(float[]) s0, float x0) => (s50) {{ {nodes} }}"))
+    assert compiled({"s0": [], "x0": np.float32(1)})["s50"] == [-1, 1] * 25
+    assert len(traces) == 2
+
+
+def test_a_model_of_hundreds_of_stages_is_saved(tmp_path):
+    link = "y{0} = Neg(x{0})  s{0} = Optional(y{0})  x{1} = OptionalGetElement(s{0})"
+    nodes = "  ".join(link.format(n, n + 1) for n in range(251))
+    (compiled := dnnl.onnx.compile(parse(f"(float x0) => (x251) {{ {nodes} }}"))).prepare({"x0": np.float32(1)})
+    compiled.save(tmp_path / "model.dnnl")
+    assert dnnl.load(tmp_path / "model.dnnl")({"x0": np.float32(3)})["x251"] == -3

@@ -31,11 +31,11 @@ def cut(
     cutter, before = _Cutter(flow, new_stage), dict.fromkeys(name for name in stage.reads if name not in need.values)
     at_hand = {**before, **need.values}
     steps = [cutter.step(node, at_hand) for node in need.steps]
-    asked = [*need.values, *(name for step in steps for name in step.reads)]
+    from_steps = dict.fromkeys(name for step in steps for name in step.writes)
+    asked = [*need.values, *(name for step in steps for name in step.reads if name not in from_steps)]
     # A node that hands parts to the next stage gives its outputs only there.
     nodes = [node for node in flow.nodes_for(asked, before) if part_name(node, 0) not in need.values]
     made = [name for node in nodes for name in node.outputs if not flow.is_repeatable(name)]
-    from_steps = [name for step in steps for name in step.writes]
     needed = flow.inputs_for(stage.writes, [*at_hand, *made, *from_steps])
     first = cutter.stages(before, [name for name in (*asked, *needed) if name not in from_steps], shaping)
     rest = cutter.stages(

@@ -18,7 +18,7 @@ def text(whole: ModelStage, context: Context, describe: Callable[[StageGraph], s
         graph = whole.latest(context)
         return describe(graph) if graph else f"model on {engine}: compiled when a call, or prepare(), gives its inputs"
     lines = [f"model on {engine}, in stages"]
-    for depth, step, own in walk(whole, context):
+    for depth, step, own in walk([whole], context):
         lines.append("  " * depth + printable(str(step)))
         if isinstance(step, ModelStage):
             graph = step.latest(own)

@@ -31,4 +31,4 @@ class NeedsCut(Exception):
     values: dict[str, SizeSource | None] = field(default_factory=dict)
     """Those that an earlier stage must give, each with what is known if a node takes a size from it."""
     steps: list[OnnxNode] = field(default_factory=list)
-    """The nodes that must run between graphs, and depend on none of those values nor on each other."""
+    """The nodes that must run between graphs, in order. They depend on none of those values."""

@@ -125,14 +125,22 @@ def run_steps(steps: Sequence[ScriptStep], values: Values, context: Context) -> 
                 values.pop(name, None)
 
 
-def walk(whole: ScriptStep, context: Context) -> Iterator[tuple[int, ScriptStep | str, Context]]:
-    """Each step that runs, with its depth. The title of a branch or a body comes before its steps."""
-    pending: list[tuple[int, ScriptStep | str, Context]] = [(0, whole, context)]
+def in_order(steps: Sequence[ScriptStep]) -> Iterator[ScriptStep]:
+    """With the parts of each one that has been cut in its place."""
+    pending = list(reversed(steps))
     while pending:
-        depth, step, context = pending.pop()
-        if isinstance(step, ScriptStep) and step.parts is not None:
-            pending += [(depth, part, context) for part in reversed(step.parts)]
-            continue
+        if (parts := (step := pending.pop()).parts) is None:
+            yield step
+        else:
+            pending += reversed(parts)
+
+
+def walk(
+    steps: Sequence[ScriptStep], context: Context, depth: int = 0
+) -> Iterator[tuple[int, ScriptStep | str, Context]]:
+    """Each step that runs, with its depth. The title of a branch or a body comes before its steps."""
+    for step in in_order(steps):
         yield depth, step, context
-        for title, script, inner in reversed(step.scripts(context)) if isinstance(step, ScriptStep) else ():
-            pending += [*((depth + 2, each, inner) for each in reversed(script.steps)), (depth + 1, title, inner)]
+        for title, script, inner in step.scripts(context):
+            yield depth + 1, title, inner
+            yield from walk(script.steps, inner, depth + 2)

@@ -23,7 +23,7 @@ from dnnl_runtime.graph.sizes.variants import REPEATS_BEFORE_A_WARNING, ValuesOf
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.locks import new_lock
 from dnnl_runtime.onnx.staging.needs import NeedsCut, NeedsKeys, SizeSource
-from dnnl_runtime.onnx.staging.script import Context, ScriptStep, walk
+from dnnl_runtime.onnx.staging.script import Context, ScriptStep, in_order, walk
 from dnnl_runtime.onnx.staging.values import Values
 
 if TYPE_CHECKING:
@@ -94,7 +94,7 @@ class ModelStage(ScriptStep):
         while self._parts is None:
             try:
                 seeds, choice = self.seeds, self._chosen(values, context)
-                inputs = cast(list[Held], [values[name] for name in self.reads])
+                inputs = [each for name in self.reads if isinstance(each := values[name], Held)]
                 if seeds:
                     choice.graph.compile_for(choice.dims)  # An attempt that fails must not use up a key.
                     inputs += [context.random_key(*each) for each in seeds.items()]
@@ -155,7 +155,9 @@ class ModelStage(ScriptStep):
     def __getstate__(self) -> dict[str, Any]:
         own = ("_graphs", "_choice", "_lock", "_has_warned")
         state = {name: value for name, value in vars(self).items() if name not in own}
-        return state | {"_programs": self.programs(), "_patterns": dict(self._patterns)}
+        # Each cut nests the rest of the model once more, and pickle cannot follow that for long.
+        parts = self._parts and list(in_order(self._parts))
+        return state | {"_parts": parts, "_programs": self.programs(), "_patterns": dict(self._patterns)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -190,9 +192,7 @@ class ModelStage(ScriptStep):
             ]
             graph = self._graph(GraphKey((*ports, *self._key_ports()), tuple(known.items())), context)
             self._choice = choice = _Choice(self._call(values), graph, dims)
-        if len(tensors) < len(self.reads):
-            graph.compile_for(dims)  # No graph takes a sequence, so this finds the cut.
-        return choice
+            return choice
 
     def _call(self, values: Values) -> Hashable:
         """Equal for calls that need the same program at the same sizes."""
@@ -250,7 +250,7 @@ class ModelStage(ScriptStep):
 
 
 def stages_of(whole: ScriptStep, context: Context) -> Iterator[tuple[ModelStage, Context]]:
-    return ((step, own) for _, step, own in walk(whole, context) if isinstance(step, ModelStage))
+    return ((step, own) for _, step, own in walk([whole], context) if isinstance(step, ModelStage))
 
 
 def _outline(
