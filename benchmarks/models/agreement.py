@@ -53,7 +53,9 @@ def _outcomes(name: str, engines: Sequence[str]) -> Iterator[Outcome]:
             continue
         samples = zoo.sized_inputs(name, _SIZES) if name in zoo.OF_ANY_SIZE else [zoo.inputs(name)]
         pairs = [(model(each)[model.output_names[0]], peer(each)) for each in samples]
-        if name in shipped.LENGTH_TOLERANCES:
+        if name == "kokoro-int8":
+            yield _quantized_speech(samples, pairs, model.steps, f"length on {engine}")
+        elif name == "kokoro":
             error = np.max([runtimes.difference_in_length(*pair) for pair in pairs])
             yield Outcome(f"length on {engine}", error, shipped.LENGTH_TOLERANCES[name], model.steps)
         else:
@@ -81,6 +83,18 @@ def _quantized(name: str, model: dnnl_runtime.onnx.CompiledModel, peer: runtimes
     products = [step for step in model.steps if step.pd and step.kind in ("convolution", "matmul")]
     faults = [f"{step.name} is not int8" for step in products if step.pd.desc("weights").dtype.bits != 8]
     return Outcome(f"{route} (peer {peer_error:.2e})", error, peer_error * _INT8_SLACK, model.steps, faults)
+
+
+def _quantized_speech(
+    samples: Sequence[shipped.Arrays], pairs: Sequence[tuple[np.ndarray, np.ndarray]], steps: Sequence[Step], route: str
+) -> Outcome:
+    """As `_quantized`, for the lengths of our audio and of the peer's."""
+    wanted = map(runtimes.onnxruntime(zoo.onnx_file("kokoro"), dnnl.get_num_threads()), samples)
+    errors = [
+        [runtimes.difference_in_length(each, want) for each in pair] for pair, want in zip(pairs, wanted, strict=True)
+    ]
+    error, peer_error = np.max(errors, 0)
+    return Outcome(f"{route} (peer {peer_error:.2e})", error, peer_error * _INT8_SLACK, steps)
 
 
 def _through_torch(name: str, engines: Sequence[str]) -> Iterator[Outcome]:
