@@ -90,7 +90,9 @@ def scatter(task: Task[Scatter]) -> None:
     if problem.algorithm != "replace":
         old = target[place].only(less(0, extent))
         value = _wrapped(old.apply(_OPERATIONS[problem.algorithm], value), dtype)
-    lines.run([], target.store(place, value, is_inside), in_order=[update])
+    is_unordered = problem.distinct and dtype.bits >= 8  # Two updates to one byte would race.
+    store = target.store(place, value, is_inside)
+    lines.run([update] * is_unordered, store, in_order=[update] * (not is_unordered))
     if rounds_once:
         task.map(target.__getitem__)
 

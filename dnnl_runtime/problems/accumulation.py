@@ -66,6 +66,8 @@ class Scatter(Problem):
     dst: MemoryDesc
     axis: int
     algorithm: str
+    distinct: bool = False
+    """Whether the caller promises that no two updates go to one place, so that they need no order."""
 
     def validate(self) -> None:
         src, updates = self.src, self.updates

@@ -46,6 +46,7 @@ def scatter(
     *,
     algorithm: str = "replace",
     axis: int = 0,
+    distinct: bool = False,
     **options: Unpack[Options],
 ) -> PrimitiveDesc:
     """A copy of src with updates at the indices: along axis 0 of a matrix, dst[indices[i, j], j] = updates[i, j].
@@ -53,8 +54,12 @@ def scatter(
     `indices` repeats along its axes of 1, so that one index can place a whole row. Of the updates to one place the
     last wins, unless the algorithm combines them with the old element: "sum", "mul", "max" or "min". A negative
     index counts from the end, and an update whose index is outside the axis is left out.
+
+    With `distinct`, you promise that no two updates go to one place, and they run side by side.
     """
     axis, algorithm = axis_of(axis, src), choose("scatter algorithm", algorithm, SCATTER_ALGORITHMS, "scatter_")
     dst = dst or inferred(src.dims, src.dtype)
-    problem = Scatter(src=src, indices=indices, updates=updates, dst=dst, axis=axis, algorithm=algorithm)
+    problem = Scatter(
+        src=src, indices=indices, updates=updates, dst=dst, axis=axis, algorithm=algorithm, distinct=bool(distinct)
+    )
     return describe(problem, engine, options)

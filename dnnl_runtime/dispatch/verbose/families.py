@@ -83,7 +83,7 @@ def auxiliary(problem: p.Problem) -> str:
             most = "" if problem.max_per_class is None else f" max_per_class:{problem.max_per_class}"
             return f"centred:{problem.centred:d}{most}"
         case p.Scatter():
-            return f"alg:{problem.algorithm} axis:{problem.axis}"
+            return f"alg:{problem.algorithm} axis:{problem.axis}{' distinct:1' * problem.distinct}"
         case p.Attention():
             window = f" window:{problem.window}" if problem.window else ""
             terms = f" scores:{summary(problem.score_terms)}" if problem.score_terms else ""

@@ -13,7 +13,7 @@ from collections.abc import Container
 from functools import lru_cache, reduce
 from typing import TypeAlias
 
-from dnnl_runtime.formula import Index, Int, dot, product, terms
+from dnnl_runtime.formula import Index, Int, dot, product, terms, walk
 from dnnl_runtime.formula.index import spelled
 
 _Monomials: TypeAlias = Counter[tuple[Index, ...]]
@@ -88,13 +88,16 @@ def solved(zero: Index) -> dict[Index, Int]:
 
 
 def isolated(zero: Index, taken: Container[Index], *, to_number: bool) -> dict[Index, Int]:
-    """A quotient or a dim that is not yet taken, and what it equals, if a sum with quotients is to be 0."""
+    """A quotient or a dim that is not yet taken, and what it equals, if a sum with quotients or products is to be 0."""
     factors, _ = terms(zero)
-    if not any(atom.op == "quotient" for atom in factors) or not (to_number or len(factors) > 1):
+    has_quotient = any(atom.op == "quotient" for atom in factors)
+    if not (has_quotient or any(atom.op == "product" for atom in factors)) or not (to_number or len(factors) > 1):
         return {}
     atoms = [
         atom for atom, n in factors.items() if abs(n) == 1 and atom.op in ("dim", "quotient") and atom not in taken
     ]
+    if not has_quotient:  # As when a stage takes a tensor that an earlier one has flattened.
+        atoms = [atom for atom in atoms if atom not in walk(*(other for other in factors if other is not atom))]
     return {atom: expanded(atom - zero * factors[atom]) for atom in sorted(atoms, key=_rank)[-1:]}
 
 

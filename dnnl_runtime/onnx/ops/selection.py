@@ -13,7 +13,6 @@ from dnnl_runtime.graph.building.algebra import (
     move_axis,
     narrow,
     pick,
-    reduce,
     stack,
     where,
 )
@@ -29,10 +28,9 @@ S64 = DataType.s64
 @converts("NonZero")
 def _non_zero(call: Call, x: Traced) -> Traced:
     flags = (x if x.dtype == "boolean" else x.differs(0)).reshape((x.size,))
-    (count,) = call.computed(_count(flags))
-    if not x.rank or not count.number():
-        return full((x.rank, count.number()), 0, S64)
-    flat, rows = _places(flags, count.number()), []
+    flat, rows = _places(call, flags)[0], []
+    if not x.rank or not flat.size:
+        return full((x.rank, flat.size), 0, S64)
     for axis, extent in enumerate(x.shape):
         row = flat.apply("TruncDivide", math.prod(x.shape[axis + 1 :])) if axis < x.rank - 1 else flat
         rows.append(row % extent if axis else row)
@@ -43,11 +41,8 @@ def _non_zero(call: Call, x: Traced) -> Traced:
 def _compress(call: Call, x: Traced, condition: Traced) -> Traced:
     check(condition.rank == 1, f"the condition has dims {condition.shape}, expected a vector")
     x, axis = (x.reshape((x.size,)), 0) if call["axis"] is None else (x, axis_of(call["axis"], x.rank))
-    flags = narrow(condition, 0, 0, smaller(condition.size, x.shape[axis]))
-    (count,) = call.computed(_count(flags))
-    if not count.number():
-        return full(replaced(x.shape, axis, 0), 0, x.dtype)
-    return op("Gather", x, _places(flags, count.number()), axis=axis)
+    (places,) = _places(call, narrow(condition, 0, 0, smaller(condition.size, x.shape[axis])))
+    return op("Gather", x, places, axis=axis) if places.size else full(replaced(x.shape, axis, 0), 0, x.dtype)
 
 
 @converts("Unique")
@@ -57,9 +52,8 @@ def _unique(call: Call, x: Traced) -> Results:
     if not length:
         return x, *[full((0,), 0, S64)] * 3
     order, is_first = _sorted(_keys(move_axis(x, axis, 0).reshape((length, x.size // length))))
-    order, is_first, count = call.computed(order, is_first, _count(is_first))
-    starts = _places(is_first, count.number())
-    firsts, inverse = op("Gather", order, starts), _put(order, _running_count(is_first) - 1)
+    starts, running, order = _places(call, is_first, _running_count(is_first), order)
+    firsts, inverse = op("Gather", order, starts), _put(order, running - 1)
     counts = concat([narrow(starts, 0, 1, starts.size - 1), starts.like(length).reshape((1,))], 0) - starts
     if not call["sorted"]:
         firsts, by_first = _ascending(firsts)
@@ -70,22 +64,23 @@ def _unique(call: Call, x: Traced) -> Results:
     return op("Gather", x, firsts, axis=axis), firsts, inverse, counts
 
 
-def _count(flags: Traced) -> Traced:
-    return reduce("Sum", flags.to(S64))
-
-
 def _running_count(flags: Traced) -> Traced:
     return op("CumSum", flags.to(S64), axis=0)
 
 
-def _places(flags: Traced, count: int) -> Traced:
-    """Where the `count` true flags are. Scatter skips the others, whose targets lie past the end."""
-    targets = where(flags, _running_count(flags) - 1, count)
-    return op("Scatter", full((count,), 0, S64), targets, arange(flags.size, S64), axis=0)
+def _places(call: Call, flags: Traced, *others: Traced) -> list[Traced]:
+    """Where the true flags are, and then the other tensors, which are computed in the stage that counts those."""
+    if not flags.size:
+        return [full((0,), 0, S64), *others]
+    running = _running_count(flags)
+    targets, count, *rest = call.computed(where(flags, running - 1, flags.size), pick(running, 0, -1), *others)
+    room, numbers = full((count.number(),), 0, S64), arange(flags.size, S64)
+    # Scatter skips the targets of the false flags, which lie past the end.
+    return [op("Scatter", room, targets, numbers, axis=0, distinct=True) if room.size else room, *rest]
 
 
 def _put(permutation: Traced, values: Traced) -> Traced:
-    return op("Scatter", full(values.shape, 0, values.dtype), permutation, values, axis=0)
+    return op("Scatter", full(values.shape, 0, values.dtype), permutation, values, axis=0, distinct=True)
 
 
 def _ascending(line: Traced) -> list[Traced]:

@@ -60,7 +60,9 @@ SCHEMAS = {
     "CumProd": _SCAN,
     "CumSum": _SCAN,
     "Scatter": Schema(
-        ("src", "indices", "updates"), {"axis": whole(0), "algorithm": one_of(*SCATTER_ALGORITHMS)}, _scatter_shape
+        ("src", "indices", "updates"),
+        {"axis": whole(0), "algorithm": one_of(*SCATTER_ALGORITHMS), "distinct": flag(False)},
+        _scatter_shape,
     ),
     "Sort": Schema(
         attributes={"axis": whole(-1), "descending": flag(False)},
