@@ -1,11 +1,12 @@
 """If, Loop and Scan, which run as steps between the graphs of a model."""
 
-import _thread
 import pickle
-import threading
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import onnx
 import pytest
 from onnx_import.models import assert_as_onnxruntime, floats, parse
 
@@ -124,13 +125,21 @@ def test_a_loop_ends_when_its_data_says_so(any_engine):
     assert_as_onnxruntime(parse(HALVING, **NUMBERS), *calls, engine=any_engine)
 
 
-def test_a_loop_that_never_ends_can_be_interrupted_and_the_model_goes_on():
-    compiled = dnnl.onnx.compile(parse(HALVING, **NUMBERS))
-    assert compiled({"x": np.float32([8, 0, 0])})["count"] == 4
-    with pytest.raises(KeyboardInterrupt):
-        threading.Timer(0.2, _thread.interrupt_main).start()
-        compiled({"x": np.float32([np.inf, 0, 0])})
-    assert compiled({"x": np.float32([16, 0, 0])})["count"] == 5
+def test_a_loop_that_never_ends_can_be_interrupted_and_the_model_goes_on(tmp_path):
+    """A job in the background ignores SIGINT, so the program sets the handler that a terminal would give it."""
+    onnx.save(parse(HALVING, **NUMBERS), tmp_path / "model.onnx")
+    program = """
+import signal, threading, numpy as np, dnnl_runtime.onnx
+signal.signal(signal.SIGINT, signal.default_int_handler)
+model = dnnl_runtime.onnx.compile("model.onnx")
+print(model({"x": np.float32([8, 0, 0])})["count"])
+try:
+    threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
+    model({"x": np.float32([np.inf, 0, 0])})
+except KeyboardInterrupt:
+    print(model({"x": np.float32([16, 0, 0])})["count"])
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, timeout=120).split() == [b"4", b"5"]
 
 
 def test_what_a_loop_carries_may_grow_and_its_counter_may_give_a_size(any_engine, traces):
