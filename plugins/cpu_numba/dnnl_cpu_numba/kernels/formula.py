@@ -7,6 +7,7 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -135,7 +136,7 @@ class FormulaEmitter(Values):
         totals = {each: [Total(self, each, lanes, is_long) for _ in range(len(spots) * tile.vectors)] for each in nodes}
         is_short = math.prod(each.high + 1 for each in node.bound) <= _MOST_UNROLLED_TERMS
         terms, unrolls = [each.args[0] for each in nodes], not tile.lane and len(spots) <= 4 and is_short
-        with self.at(spots):
+        with self.at(spots), self._with_pointers_ready(node, spots):
             for _ in self._each(tile.ordered(node.bound), terms, tile, {}, unrolls=unrolls):
                 copies = len(self.spots) // len(spots)
                 for (number, spot), each in itertools.product(self._row_by_row(), nodes):
@@ -149,6 +150,18 @@ class FormulaEmitter(Values):
                 each, spot, (result.fold(combine).shuffle([0]) if tile.lane else result).converted(ELEMENTS[each.kind])
             )
         return [self.get(node, spot) for spot in spots]
+
+    @contextmanager
+    def _with_pointers_ready(self, loop: formula.Node, spots: Sequence[Spot]) -> Iterator[None]:
+        inside = formula.walk(*loop.args, enters=lambda node: not node.vars.isdisjoint(loop.bound))
+        moving = [node for node in inside if not node.vars.isdisjoint(loop.bound)]
+        outer = self.innermost
+        if self._row and not any(node.bound for node in moving):
+            self.innermost = frozenset(loop.bound)
+            for load, spot in itertools.product([node for node in moving if node.op == "load"], spots):
+                self.point_to(load, spot)
+        yield
+        self.innermost = outer
 
     def _row_by_row(self) -> list[tuple[int, Spot]]:
         """The numbered spots. LLVM keeps their order, and the registers have room for the factor of one row only."""

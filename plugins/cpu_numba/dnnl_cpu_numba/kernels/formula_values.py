@@ -74,11 +74,22 @@ def lane_of(node: Any, spot: Spot) -> formula.Index | None:
     return next((each for each in getattr(node, "vars", ()) if spot[each].lanes != 0), None)
 
 
+def _at_first_lane(spot: Spot, lane: formula.Index | None) -> Spot:
+    return {**spot, lane: Binding(spot[lane].start)} if lane else spot
+
+
+def _still_part(offset: formula.Int, moving: frozenset[formula.Index]) -> formula.Int:
+    factors = formula.terms(offset)[0] if moving else {}
+    return sum((atom * factor for atom, factor in factors.items() if moving.isdisjoint(atom.vars)), 0)
+
+
 class Values(formula.Evaluator[Binding]):
     def __init__(self, v: JobFunction, local: Mapping[str, int]) -> None:
         super().__init__()
         self.v = v
         self._local = {name: v.stack(count, "float") for name, count in local.items()}
+        self.innermost: frozenset[formula.Index] = frozenset()
+        """The variables of a product's innermost loop, while that is emitted."""
 
     def compute(self, node: formula.Node, spot: Spot) -> Any:
         lanes = self.v.lanes if lane_of(node, spot) else 1
@@ -169,6 +180,11 @@ class Values(formula.Evaluator[Binding]):
 
         return store
 
+    def point_to(self, load: formula.Node, spot: Spot) -> None:
+        """Emit the part of an address that the innermost loop leaves alone. LLVM would keep it inside the loop."""
+        still = _still_part(load.args[0], self.innermost)
+        self.base(load.data) + self.get(still, _at_first_lane(spot, lane_of(still, spot)))
+
     def base(self, buffer: formula.Buffer) -> Pointer:
         return self._local.get(buffer.argument) or self.v.address(buffer).to(STORED[buffer.storage])
 
@@ -189,7 +205,9 @@ class _Place:
         if stride is None:
             self._offsets = values.get(offset, spot)
         else:
-            self._first = self._base + values.get(offset, {**spot, lane: Binding(spot[lane].start)} if lane else spot)
+            spot = _at_first_lane(spot, lane)
+            still = _still_part(offset, values.innermost)
+            self._first = self._base + values.get(still, spot) + values.get(offset - still, spot)
 
     def strides(self) -> Any:
         """A stride that only the arguments tell gets a branch for each common case."""

@@ -27,7 +27,7 @@ _REGISTERS = 1 << 16
 _REGISTERS_BESIDE_TILES = 44
 
 
-class Tile(NamedTuple):
+class AttentionTile(NamedTuple):
     """A work-group takes m queries through their keys, n at a time."""
 
     m: int
@@ -40,7 +40,12 @@ class Tile(NamedTuple):
 
 
 # The fastest first, where the device is full.
-TILES = (Tile(128, 64, 4, 2), Tile(128, 64, 8, 1), Tile(64, 64, 4, 2), Tile(64, 32, 4, 1))
+TILES = (
+    AttentionTile(128, 64, 4, 2),
+    AttentionTile(128, 64, 8, 1),
+    AttentionTile(64, 64, 4, 2),
+    AttentionTile(64, 32, 4, 1),
+)
 
 
 class TensorCoreAttention(OclImplementation[Attention]):
@@ -68,22 +73,22 @@ class TensorCoreAttention(OclImplementation[Attention]):
         depth, width = (estimate(tensor.dims[_FEATURE]) for tensor in (key, value))
         padded_width = ceil_div(width, _PANEL) * _PANEL
 
-        def sheets_of(tile: Tile) -> tuple[Sheet, Sheet, Sheet]:
+        def sheets_of(tile: AttentionTile) -> tuple[Sheet, Sheet, Sheet]:
             values = Sheet(value, padded_width, tile.n, along_depth=False)
             return Sheet(query, tile.m, depth, along_depth=True), Sheet(key, tile.n, depth, along_depth=True), values
 
-        def stages(tile: Tile) -> int:
+        def stages(tile: AttentionTile) -> int:
             queries, keys, values = (sheet.nbytes for sheet in sheets_of(tile))
             flag = _ALIGNMENT if problem.softmax and problem.causal else 0
             return min((sheets.room_for_each(tile.resident, caps) - queries - flag) // (keys + values), 3)
 
-        def fits(tile: Tile) -> bool:
+        def fits(tile: AttentionTile) -> bool:
             items = 32 * tile.warps
             registers = tile.m * (tile.n * 3 // 2 + padded_width) // items + _REGISTERS_BESIDE_TILES
             has_registers = registers <= min(_REGISTERS // (items * tile.resident), 255)
             return has_registers and stages(tile) >= 2 and items <= caps.work_group_size
 
-        def leaves_units_idle(tile: Tile) -> bool:
+        def leaves_units_idle(tile: AttentionTile) -> bool:
             images, heads, queries, _ = map(estimate, dst.dims)
             return tile.m > _PANEL and (
                 images * heads * ceil_div(queries, tile.m) < caps.compute_units or queries < tile.m
@@ -92,7 +97,7 @@ class TensorCoreAttention(OclImplementation[Attention]):
         candidates = sorted(filter(fits, TILES), key=leaves_units_idle)
         require(candidates, f"no tile fits {caps.tensor_core_memory} bytes and work-groups of {caps.work_group_size}")
 
-        def step(tile: Tile) -> Step:
+        def step(tile: AttentionTile) -> Step:
             queries, keys, values = sheets_of(tile)
             macros = {
                 "TILE_M": tile.m,
