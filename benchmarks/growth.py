@@ -38,6 +38,13 @@ biased = Add(scaled, bias)
 scores = Add(biased, mask)
 shares = Softmax<axis = -1>(scores)
 y = MatMul(shares, v)"""
+BRANCH = """total = ReduceSum<keepdims = 0>(x)
+is_high = Greater(total, zero)
+y = If(is_high)<then_branch = a () => (p) { p = Neg(x) }, else_branch = b () => (q) { q = Abs(x) }>"""
+LOOP = (
+    'y = Loop(trips, "", x)<body = b (int64 i, bool on, float[1, 64] h) => (bool still, float[1, 64] next) {'
+    "still = Identity(on)  product = MatMul(h, w)  sum = Add(product, x)  next = Tanh(sum) }>"
+)
 
 
 class Case(NamedTuple):
@@ -90,6 +97,11 @@ def cases() -> Iterator[Case]:
         {"scale": np.array(0.125, np.float32)},
         tolerance=1e-5,
     )
+    yield Case("Stages: NonZero of 1x128000", "y = NonZero(x)", {"x": logits["x"] > 0}, {}, open_axes=2)
+    small = {"x": floats((1, 64))}
+    yield Case("Stages: an If on 64 values", BRANCH, small, {"zero": np.array(0, np.float32)})
+    looping = {"w": floats((64, 64)) / 16, "trips": np.array(10_000)}
+    yield Case("Stages: 10000 trips of a 64x64 layer", LOOP, small, looping, 1e-5)
     for op, steps, batch, width, open_axes in RECURRENT:
         rows, name = {"LSTM": 4, "GRU": 3}[op] * width, f"{op}, {steps}x{batch}x{width}{', open' * bool(open_axes)}"
         weights = {name: floats((1, rows, width)) / width**0.5 for name in "wr"} | {"b": floats((1, 2 * rows))}
