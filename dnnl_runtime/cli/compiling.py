@@ -35,6 +35,6 @@ def compile_and_save(source: Path, target: Path, flags: ConfigValue) -> bool:
         return False
     terminal.show(f"saved {target}: {os.stat(target).st_size / 1e6:,.1f} MB for {model.engine}")
     if not summary_of(target).has_programs:
-        cause = "some of its kernels cannot be stored" if model.outputs else "it compiles once a call gives its inputs"
+        cause = "some of its kernels cannot be stored" if model.steps else "it compiles once a call gives its inputs"
         terminal.complain("warning", f"the file holds no program, because {cause}; it will compile when it is used")
     return True

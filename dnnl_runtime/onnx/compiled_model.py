@@ -205,6 +205,11 @@ class CompiledModel:
         """Whether the latest program was read from a saved file or the disk cache, with no planning or compiling."""
         return {graph.is_restored for graph in self._graphs()} == {True}
 
+    @property
+    def is_random(self) -> bool:
+        """Whether any of its stages, as far as they are compiled, draws random numbers."""
+        return any(stage.seeds for stage, _ in stages_of(*self._latest[1:]))
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file for `dnnl_runtime.load`, with the programs compiled so far, the nodes and the weights."""
         saving.save_as(path, self._write)

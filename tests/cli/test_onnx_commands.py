@@ -111,3 +111,21 @@ def test_an_onnx_file_needs_no_config(dnnl_command):
     np.testing.assert_allclose(np.load("y.npy"), SCORES, atol=1e-5)
     assert "cannot read modle.onnx" in dnnl_command("check", "modle.onnx").err
     assert "model.inputs.tokens.shape: missing" in dnnl_command("check", "model.onnx").err
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("(float[3] x) => (y) { y = SplitToSequence(x) }", "'y' is no tensor"),
+        ("(seq(float[3]) x) => (y) { y = SequenceLength(x) }", "'x' is no tensor"),
+        ("(float[3] x) => (y) { y = RandomNormalLike(x) }", "it draws random numbers"),
+    ],
+)
+def test_check_says_what_it_cannot_compare(dnnl_command, text, complaint):
+    onnx.save(parse(text), "model.onnx")
+    assert complaint in dnnl_command("check", "model.onnx").err
+
+
+def test_a_model_of_several_stages_is_checked(dnnl_command):
+    onnx.save(parse("(float[9] x) => (y) { positive = Relu(x)  y = NonZero(positive) }"), "model.onnx")
+    assert [each["status"] for each in dnnl_command("check", "model.onnx", "--json").json] == ["passed"]

@@ -2,14 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+
 from dnnl_runtime.config.files import fetch, needing_extra, reading
 from dnnl_runtime.config.model.model import Compiled, Model
 from dnnl_runtime.config.model.ports import Declared, read_inputs
 from dnnl_runtime.config.runtime import RuntimeSettings
 from dnnl_runtime.config.schema import MODEL
 from dnnl_runtime.config.values import ConfigValue
-from dnnl_runtime.errors import InvalidArguments, suggest
+from dnnl_runtime.errors import InvalidArguments, check, suggest
 from dnnl_runtime.graph.running.executable import Settings
+
+if TYPE_CHECKING:
+    from dnnl_runtime.graph.building.folding import Array
+    from dnnl_runtime.onnx import CompiledModel
 
 
 class OnnxModel(Model):
@@ -44,12 +53,30 @@ class OnnxModel(Model):
     def flops(self, compiled: Compiled) -> int:
         return sum(step.pd.flops for step in compiled.steps if step.pd)
 
+    def _reference_results(self, compiled: Compiled) -> Mapping[str, Array]:
+        results = compiled(self.inputs)
+        if getattr(compiled, "is_random", False):
+            pairs = zip(results.values(), compiled(self.inputs).values(), strict=True)
+            if any(first.tobytes() != second.tobytes() for first, second in pairs):
+                raise self._table["onnx"].error("it draws random numbers, so two runs of it cannot be compared")
+        return results
+
     def _compile(self, settings: Settings) -> Compiled:
         from dnnl_runtime.onnx import CompiledModel
 
         try:
             compiled = CompiledModel(self._definition, settings)
-            compiled.prepare(self.inputs)
+            prepare_for_files(compiled, self.inputs)
         except InvalidArguments as error:
             raise self._table["onnx"].error(str(error)) from None
         return compiled
+
+
+def prepare_for_files(model: CompiledModel, inputs: Mapping[str, Array]) -> None:
+    """Commands read and write tensors, so they refuse a model that takes or gives anything else."""
+    complaint = "{} is no tensor, and commands take only those; call the model from Python"
+    for port in (*model.metadata.inputs, *model.metadata.outputs):
+        check(not port.type or port.type.startswith("tensor"), complaint.format(repr(port.name)))
+    model.prepare(inputs)
+    for name, result in ({} if all(port.type for port in model.metadata.outputs) else model(inputs)).items():
+        check(isinstance(result, np.ndarray), complaint.format(repr(name)))

@@ -87,7 +87,10 @@ class Model(ABC):
     def reference_outputs(self) -> Mapping[str, Array]:
         """Op by op and in the model's own types, so that a fault in fusion or narrowing does not cancel out."""
         with testing.reference_only():
-            return self._compile(Settings(Engine("cpu"), policy="debug"))(self.inputs)
+            return self._reference_results(self._compile(Settings(Engine("cpu"), policy="debug")))
+
+    def _reference_results(self, compiled: Compiled) -> Mapping[str, Array]:
+        return compiled(self.inputs)
 
     def save(self, outputs: Mapping[str, Array]) -> None:
         save_outputs(self.destinations, outputs)

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from dnnl_runtime.config.model.classes import Guess
+from dnnl_runtime.config.model.imported import prepare_for_files
 from dnnl_runtime.config.model.model import Compiled, Model
 from dnnl_runtime.config.model.ports import Declared, read_inputs
 from dnnl_runtime.config.runtime import RuntimeSettings
@@ -49,7 +50,7 @@ class SavedModel(Model):
         if isinstance(model, CompiledGraph):
             model.prepare({name: array.shape for name, array in self.inputs.items()})
         else:
-            model.prepare(self.inputs)
+            prepare_for_files(model, self.inputs)
         return model
 
 
