@@ -22,7 +22,7 @@ from onnx.backend.test.runner import Runner
 import dnnl_runtime as dnnl
 from dnnl_runtime.onnx import Backend
 
-LEAST_NODE_CASES = 2006
+LEAST_NODE_CASES = 2044
 LIGHT_MODELS = 9
 DRAWN = ("test_bernoulli*", "test_training_dropout", "test_training_dropout_default*", "test_training_dropout_mask")
 """These store numbers that NumPy drew, which the standard does not fix. Only their types and dims are compared."""
