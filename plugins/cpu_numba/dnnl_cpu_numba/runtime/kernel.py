@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from array import array
 from collections.abc import Sequence
-from typing import cast
+from typing import Any, cast
 
 from dnnl_cpu_numba.isa import Isa
 from dnnl_cpu_numba.runtime.jit import Library
@@ -25,6 +25,10 @@ class CpuKernel(TableKernel):
         self.numbers = [*(each for each in entries if not isinstance(each, formula.Buffer)), *jobs]
         self.places = sorted(range(len(entries)), key=lambda place: not isinstance(entries[place], formula.Buffer))
         """Where in the table each pointer goes, and each size."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A saved program has the numbers on its tape, and their expressions would be the slowest part to load."""
+        return {name: value for name, value in super().__getstate__().items() if name != "numbers"}
 
 
 class CpuSegment(Segment):
