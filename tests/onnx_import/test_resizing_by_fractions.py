@@ -5,7 +5,7 @@ import pytest
 from onnx_import.models import assert_as_onnxruntime, floats, parse
 
 import dnnl_runtime as dnnl
-from dnnl_runtime.onnx.ops.resizing import _scaled
+from dnnl_runtime.graph.sizes.symbols import scaled
 
 
 @pytest.mark.parametrize("scale", [1 / 300, 0.7])
@@ -23,4 +23,4 @@ def test_the_extent_is_that_of_the_product_in_f32():
     for numerator, denominator in generator.integers(1, 1025, (500, 2)).tolist():
         scale, most = np.float32(numerator / denominator), 2**22 // numerator
         for extent in (denominator, 3 * denominator - 1, most // denominator * denominator, most - 1):
-            assert _scaled(extent, float(scale)) == int(np.float32(extent) * scale)
+            assert scaled(extent, float(scale)) == int(np.float32(extent) * scale)

@@ -24,7 +24,7 @@ from dnnl_runtime.layout.strides import cut_extent
 T = TypeVar("T")
 
 _SEQUENCES = (tuple, list)
-_LARGEST_EXACT_FACTOR = 1024
+_LARGEST_EXACT_FACTOR = _MOST_DENOMINATOR = 1024
 _RELATIONS = {"<": operator.lt, ">=": operator.ge, "!=": operator.ne, "==": operator.eq}
 
 
@@ -256,10 +256,20 @@ def larger(a: int, b: int) -> int:
 
 
 def scaled(extent: int, factor: float) -> int:
-    """The product in f32, rounded down. A symbol stays one if the factor has so few digits that nothing is rounded."""
-    numerator, denominator = float(np.float32(factor)).as_integer_ratio()
-    if is_symbolic(extent) and numerator <= _LARGEST_EXACT_FACTOR and extent * numerator < 2**24:
-        return extent * numerator // denominator
+    """The product in f32, rounded down.
+
+    A symbol stays one if the factor has so few digits that nothing is rounded, or stands for a simple fraction such as
+    1/300. Below the bound, the errors of such a factor and of the product are too small to reach the next whole number.
+    A factor that falls short of its fraction must do so by so little that a whole product is rounded up again.
+    """
+    from fractions import Fraction  # A warm start does without it.
+
+    exact = Fraction(float(np.float32(factor)))
+    simple = exact.limit_denominator(_MOST_DENOMINATOR)
+    if simple and simple != exact and -(2**-25) <= exact / simple - 1 <= 2**-24 and extent * simple.numerator < 2**22:
+        return extent * simple.numerator // simple.denominator
+    if is_symbolic(extent) and exact.numerator <= _LARGEST_EXACT_FACTOR and extent * exact.numerator < 2**24:
+        return extent * exact.numerator // exact.denominator
     with np.errstate(over="ignore"):
         return cut_extent(float(np.float32(int(extent)) * np.float32(factor)))
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from fractions import Fraction
 from typing import NamedTuple
 
 from dnnl_runtime.errors import Unimplemented, check
@@ -15,7 +14,6 @@ from dnnl_runtime.layout import DataType
 from dnnl_runtime.onnx.call import Call, converts
 
 MOST_EXTENT = 1 << 24
-_MOST_DENOMINATOR = 1024
 _NEAREST_MODES = ("floor", "ceil", "round_prefer_floor", "round_prefer_ceil")
 _TRANSFORMS = (
     *("asymmetric", "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners"),
@@ -92,23 +90,10 @@ def _plan(call: Call, x: Traced, region: list[float], scales: list[float], sizes
             continue
         old, scale = x.shape[number], scales[position] if scales else None
         check(old, f"axis {number} is empty")
-        new = sizes[position] if scale is None else int(int(old) * scale + 0.5) if sizes else _scaled(old, scale)
+        new = sizes[position] if scale is None else int(int(old) * scale + 0.5) if sizes else scaled(old, scale)
         check(0 <= new < MOST_EXTENT, f"axis {number} would have {new} elements")
         axes.append(_Axis(number, old, new, scale, (start, end)))
     return axes
-
-
-def _scaled(extent: int, scale: float) -> int:
-    """The product in f32, rounded down. A symbol stays one if the scale stands for a simple fraction, such as 1/300.
-
-    Below the bound, the errors of the scale and of the product are too small to reach the next whole number. A scale
-    that falls short of its fraction must do so by so little that a whole product is rounded up again.
-    """
-    fraction = Fraction(scale).limit_denominator(_MOST_DENOMINATOR)
-    is_close = fraction and -(2**-25) <= Fraction(scale) / fraction - 1 <= 2**-24
-    if is_close and fraction != scale and extent * fraction.numerator < 2**22:
-        return extent * fraction.numerator // fraction.denominator
-    return scaled(extent, scale)
 
 
 def _is_the_primitives(call: Call, x: Traced, axes: list[_Axis], transform: str) -> bool:
