@@ -117,7 +117,7 @@ class ModelStage(ScriptStep):
         """Compile before any call, as far as the types and dims of the inputs tell how."""
 
         def compile() -> None:
-            given = [(name, dtype, self._widened(name, pattern)) for name, (dtype, pattern) in ports.items()]
+            given = [(name, dtype, self._kept_pattern(name, pattern)) for name, (dtype, pattern) in ports.items()]
             with self._lock:
                 self._graph(GraphKey((*given, *self._key_ports())), context)
 
@@ -209,16 +209,13 @@ class ModelStage(ScriptStep):
 
     def _pattern(self, name: str, given: Held) -> _Pattern:
         dims = given.form[0]
-        pattern = self._patterns.get((name, len(dims))) or self._widened(name, given.pattern)
-        if any(isinstance(want, int) and want != n for want, n in zip(pattern, dims, strict=True)):
-            pattern = tuple(
-                None if isinstance(want, int) and want != n else want for want, n in zip(pattern, dims, strict=True)
-            )
-            self._patterns[name, len(dims)] = pattern
+        pairs = zip(self._kept_pattern(name, given.pattern), dims, strict=True)
+        pattern = tuple([None if isinstance(want, int) and want != n else want for want, n in pairs])
+        self._patterns[name, len(dims)] = pattern
         return pattern
 
-    def _widened(self, name: str, pattern: Sequence[int | str | None]) -> _Pattern:
-        return self._patterns.setdefault((name, len(pattern)), tuple(pattern))
+    def _kept_pattern(self, name: str, first: Sequence[int | str | None]) -> _Pattern:
+        return self._patterns.setdefault((name, len(first)), tuple(first))
 
     def _graph(self, key: GraphKey, context: Context) -> StageGraph:
         graph = self._graphs.pop(key, None) or context.variables.copy().run(self._new_graph, key, context)
