@@ -77,13 +77,14 @@ def _note_starts(lines: Lines, starts: Table, term: LineReader, operation: str, 
 def scatter(task: Task[Scatter]) -> None:
     problem, script, dtype = task.problem, task.script, task.problem.dst.dtype
     if problem.algorithm == "replace":
-        task.move_bits("src", "updates")
-    src, indices, updates, dst = (task[name] for name in ("src", "indices", "updates", "dst"))
+        task.move_bits(*["src"] * ("src" in task), "updates")
+    indices, updates, dst = (task[name] for name in ("indices", "updates", "dst"))
     rounds_once = problem.algorithm in ("sum", "mul") and dtype.is_float and dtype.bits < 32
     target = script.temporary(dst.dims) if rounds_once else dst
-    script.fill(replace(target, raw=not rounds_once), replace(src, raw=not rounds_once).__getitem__)
+    if problem.src:
+        script.fill(replace(target, raw=not rounds_once), replace(task["src"], raw=not rounds_once).__getitem__)
 
-    lines, extent = Lines(script, updates.dims, problem.axis), src.dims[problem.axis]
+    lines, extent = Lines(script, updates.dims, problem.axis), dst.dims[problem.axis]
     update = var("update", updates.dims[problem.axis])
     position, is_inside = looked_up(indices[indices.broadcast(lines.at(update))], extent)
     place, value = lines.at(position), updates[lines.at(update)]

@@ -43,6 +43,7 @@ def attention(task: Task[Attention]) -> None:
     (batch, heads, queries, depth), keys, width = task["query"].dims, task["key"].dims[2], problem.value.dims[3]
     rows, columns = _tile(task)
     image, head, band = var("image", batch), var("head", heads), var("band", ceil_div(queries, rows))
+    keys = task["lengths"][[image]].as_index(keys) if problem.lengths else keys
     count = least(rows, queries - band * rows)
     lead = keys - queries if problem.causal == "bottom_right" else 0
     seen = least(greatest(band * rows + count + lead, 0), keys) if problem.causal else keys

@@ -11,7 +11,7 @@ from dnnl_runtime.device import Device
 from dnnl_runtime.dispatch.implementation import Implementation
 
 PROJECT = "dnnl_runtime"
-INTERFACE_VERSION = 4
+INTERFACE_VERSION = 5
 """It rises whenever `dnnl_runtime.plugin` gains something, and nothing is taken away."""
 hookspec = pluggy.HookspecMarker(PROJECT)
 hookimpl = pluggy.HookimplMarker(PROJECT)

@@ -50,17 +50,16 @@ class Scatter(Problem):
     """A copy of src, in which each update goes to its own position, except that its index gives that on the axis.
 
     A negative index counts from the end, and an update whose index is outside the axis is left out. Floats narrower
-    than f32 are combined in f32, and rounded once.
+    than f32 are combined in f32, and rounded once. Without src, dst keeps all elements that no update replaces.
     """
 
     kind = "scatter"
-    in_place = ("src",)
     allows_runtime_dims = True
     takes_post_ops = False
     takes_stochastic_rounding = False
     takes_wrap = True
 
-    src: MemoryDesc
+    src: MemoryDesc | None
     indices: MemoryDesc
     updates: MemoryDesc
     dst: MemoryDesc
@@ -70,7 +69,8 @@ class Scatter(Problem):
     """Whether the caller promises that no two updates go to one place, so that they need no order."""
 
     def validate(self) -> None:
-        src, updates = self.src, self.updates
+        src, updates = self.src or self.dst, self.updates
+        check(self.src or self.algorithm == "replace", f"without src, the algorithm cannot be {self.algorithm!r}")
         check_has_layout("src", src)
         check_axis(self.axis, "src", src.dims)
         check(self.indices.dtype in INDEX_TYPES, f"indices are {self.indices.dtype}, expected s32 or s64")
@@ -83,6 +83,18 @@ class Scatter(Problem):
         )
         check(fits, f"updates has dims {updates.dims}; apart from axis {self.axis} they must fit in src, {src.dims}")
         check_broadcasts("indices", self.indices, updates.dims, of="updates")
+
+    @property
+    def in_place(self) -> tuple[str, ...]:  # type: ignore[override]
+        return ("src",) if self.src else ()
+
+    @property
+    def updated_names(self) -> tuple[str, ...]:
+        return () if self.src else ("dst",)
+
+    @property
+    def additions(self) -> dict[str, int]:
+        return super().additions | ({} if self.src else {"a scatter without src": 5})
 
     @property
     def flops(self) -> int:

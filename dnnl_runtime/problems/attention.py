@@ -50,6 +50,11 @@ class Attention(Problem):
     """An expression that replaces each scaled score, before the mask. "index" terms give the place of the score."""
     score_operands: tuple[MemoryDesc, ...] = field(default=(), repr=False)
     """Inputs 1 and up of `score_terms`, where the score is input 0. They broadcast to the scores."""
+    lengths: MemoryDesc | None = field(default=None, repr=False)
+    """For each image, in s32, how many of the keys exist, as in a cache that is not full. The rest is never read.
+
+    "bottom_right" counts from the last key that exists. A length is clamped to the range from 0 to the number of keys.
+    """
 
     def validate(self) -> None:
         check_dims("dst", self.dst, self.dst_dims(self.query, self.key, self.value))
@@ -59,6 +64,9 @@ class Attention(Problem):
             check(1 <= self.window <= MAX_EXTENT, f"window is {self.window}, expected 1 to {MAX_EXTENT}")
         for name in (*["mask"] * (self.mask is not None), *self.score_operand_names):
             check_broadcasts(name, self.tensors[name], (*self.query.dims[:3], self.key.dims[2]), of="the scores")
+        if self.lengths:
+            check(self.lengths.dtype == "s32", f"lengths are {self.lengths.dtype}, expected s32")
+            check_dims("lengths", self.lengths, self.query.dims[:1])
 
     @property
     def score_operand_names(self) -> list[str]:
@@ -89,7 +97,8 @@ class Attention(Problem):
     @property
     def additions(self) -> dict[str, int]:
         uses = {"a choice of softmax": self.softmax, "a window": self.window, "score terms": self.score_terms}
-        return super().additions | {what: 3 for what, is_used in uses.items() if is_used}
+        additions = super().additions | {what: 3 for what, is_used in uses.items() if is_used}
+        return additions | ({"lengths of keys": 5} if self.lengths else {})
 
     @property
     def flops(self) -> int:

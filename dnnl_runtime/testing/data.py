@@ -125,12 +125,14 @@ def _with_meaning(problem: p.Problem, name: str, rng: np.random.Generator, exact
         return rng.uniform(0.5, 1.5, desc.size)
     if name == "lengths" and isinstance(problem, p.Rnn):
         return rng.integers(-1, problem.steps + 2, desc.size)
+    if name == "lengths" and isinstance(problem, p.Attention):
+        return rng.integers(-1, problem.key.dims[2] + 2, desc.size)
     if name == "src1" and getattr(problem, "algorithm", "").startswith("shift"):
         return rng.integers(-1, desc.dtype.bits + 2, desc.size)
     if name == "attention":
         return rng.random(desc.size)
     if name == "indices" and isinstance(problem, p.Gather | p.Scatter):
-        extent = problem.src.dims[problem.axis]
+        extent = (problem.src or problem.dst).dims[problem.axis]
         return rng.integers(-extent - 1, extent + 1, desc.size)
     if isinstance(problem, p.Fused) and (extent := _gathered_extent(problem, name)):
         return rng.integers(-extent - 1, extent + 1, desc.size)

@@ -8,7 +8,7 @@ from dnnl_runtime.api.descriptors.common import axis_of, describe, descriptor, i
 from dnnl_runtime.api.descriptors.options import Options
 from dnnl_runtime.api.engine import EngineLike
 from dnnl_runtime.api.primitive_desc import PrimitiveDesc
-from dnnl_runtime.errors import choose
+from dnnl_runtime.errors import InvalidArguments, choose
 from dnnl_runtime.layout import MemoryDesc
 from dnnl_runtime.problems import Scan, Scatter
 from dnnl_runtime.problems.accumulation import SCAN_ALGORITHMS, SCATTER_ALGORITHMS
@@ -39,7 +39,7 @@ def scan(
 @descriptor
 def scatter(
     engine: EngineLike,
-    src: MemoryDesc,
+    src: MemoryDesc | None,
     indices: MemoryDesc,
     updates: MemoryDesc,
     dst: MemoryDesc | None = None,
@@ -56,9 +56,13 @@ def scatter(
     index counts from the end, and an update whose index is outside the axis is left out.
 
     With `distinct`, you promise that no two updates go to one place, and they run side by side.
+
+    If src is None, the updates go into dst as it is. That takes time only for the updates, as a cache needs.
     """
-    axis, algorithm = axis_of(axis, src), choose("scatter algorithm", algorithm, SCATTER_ALGORITHMS, "scatter_")
-    dst = dst or inferred(src.dims, src.dtype)
+    if not (whole := src or dst):
+        raise InvalidArguments("without src, scatter needs the dst that it updates")
+    axis, algorithm = axis_of(axis, whole), choose("scatter algorithm", algorithm, SCATTER_ALGORITHMS, "scatter_")
+    dst = dst or inferred(whole.dims, whole.dtype)
     problem = Scatter(
         src=src, indices=indices, updates=updates, dst=dst, axis=axis, algorithm=algorithm, distinct=bool(distinct)
     )

@@ -107,6 +107,7 @@ def attention(
     window: int | None = None,
     score_terms: Sequence[Term] = (),
     score_operands: Sequence[MemoryDesc] = (),
+    lengths: MemoryDesc | None = None,
     **options: Unpack[Options],
 ) -> PrimitiveDesc:
     """softmax(scale * query @ key.T + mask) @ value, all [batch, heads, length, depth]; scale is 1 / sqrt(depth).
@@ -114,6 +115,9 @@ def attention(
     Key and value may have fewer heads. A float mask is added, and any other hides the keys at which it is 0. `causal`
     is "top_left" (or True), or "bottom_right" where the queries are the last of the keys' positions. With a `window`,
     a query sees only that many of those keys, the last ones.
+
+    `lengths` is an s32 vector that says for each image how many of the keys exist, as in a cache that is not full.
+    The other keys and values are never read, and "bottom_right" counts from the last key that exists.
 
     `score_terms` is an expression that replaces each scaled score before the mask acts, such as a soft cap or a bias.
     Its input 0 is the score, and the `score_operands` follow. Its "index" terms give the image, head, query and key.
@@ -141,5 +145,6 @@ def attention(
         window=None if window is None else integer("window", window),
         score_terms=checked_terms(score_terms, score_operands, rank=4) if score_terms else (),
         score_operands=tuple(score_operands),
+        lengths=lengths,
     )
     return describe(problem, engine, options)

@@ -20,7 +20,7 @@ from dnnl_runtime.layout import DataType
 
 def emit(inputs: Iterable[Traced], outputs: Mapping[str, Traced], checks: Checks) -> Outline:
     """Each check becomes a further output. The arrays of the constants are not copied, so they must not change."""
-    emitter, conditions = _Emitter(), checks.conditions()
+    emitter, conditions = Emitter(), checks.conditions()
     ports = {each.name: emitter.input(each) for each in inputs}
     emitter.add([*outputs.values(), *conditions.values()])
     firsts: dict[int, str] = {}  # Of several nodes that ask the same, the first one complains.
@@ -34,7 +34,7 @@ def emit(inputs: Iterable[Traced], outputs: Mapping[str, Traced], checks: Checks
 
 def value_numbering() -> Callable[[Traced], int]:
     """A function that gives one number to tensors that are computed in the same way."""
-    emitter = _Emitter()
+    emitter = Emitter()
 
     def number(x: Traced) -> int:
         emitter.add([x])
@@ -43,9 +43,11 @@ def value_numbering() -> Callable[[Traced], int]:
     return number
 
 
-class _Emitter:
-    def __init__(self) -> None:
-        self.ids = itertools.count()
+class Emitter:
+    """Collects the ops and constants for traced tensors. One that is in `tensors` already needs none."""
+
+    def __init__(self, first_id: int = 0) -> None:
+        self.ids = itertools.count(first_id)
         self.ops: list[Op] = []
         self.constants: dict[int, Array] = {}
         self.tensors: dict[Traced, LogicalTensor] = {}

@@ -43,11 +43,20 @@ def _unmerged(a: Traced, b: Traced) -> tuple[Traced, Traced]:
 
 
 def attention(
-    query: Traced, key: Traced, value: Traced, mask: Traced | None, scale: float | None = None, causal: str = "none"
+    query: Traced,
+    key: Traced,
+    value: Traced,
+    mask: Traced | None,
+    scale: float | None = None,
+    causal: str = "none",
+    *,
+    window: int = 0,
+    lengths: Traced | None = None,
 ) -> Traced:
-    """On [batch, heads, length, depth]."""
+    """On [batch, heads, length, depth]. The keywords are those of the primitive."""
     scale = 1 / math.sqrt(int(query.shape[-1]) or 1) if scale is None else scale
-    return op("Attention", query, key, value, mask, scale=scale, causal=causal)
+    attrs: dict[str, Any] = {"scale": scale, "causal": causal, "window": window, "has_lengths": lengths is not None}
+    return op("Attention", query, key, value, mask, lengths, **attrs)
 
 
 def convolution(x: Traced, weights: Traced, bias: Traced | None, **attrs: Any) -> Traced:

@@ -28,6 +28,8 @@ class Outline(NamedTuple):
     """Whether nobody will write to the arrays of the constants, so that kernels may keep them without a copy."""
     complaints: Mapping[str, str] | None = None
     """By name, the outputs that are no results but one boolean each, with the error for a call in which it is false."""
+    overwritten: Mapping[str, str] | None = None
+    """The outputs that are written only in part, each with the input whose memory the caller must give for it."""
 
 
 def outline_of(graph: Graph) -> Outline:

@@ -100,11 +100,11 @@ class InstructionList:
         bare = choose(_without_chain(request), self._engine, self._describer)
         return implementation_of(bare.pd).rank > implementation_of(choice.pd).rank
 
-    def run_as_told(self, request: Request) -> tuple[api.PrimitiveDesc, dict[str, BufferView]]:
+    def run_as_told(self, request: Request, *, once: bool = True) -> tuple[api.PrimitiveDesc, dict[str, BufferView]]:
         """In just these layouts and on this engine, or else `Unimplemented`."""
         layouts = {**{name: value.layout for name, value in request.inputs.items()}, **request.outputs}
         choice = described(request, layouts, self._engine, self._describer)
-        return choice.pd, self._call(request, choice, once=True)
+        return choice.pd, self._call(request, choice, once)
 
     def _unfused(self, request: Request) -> dict[str, BufferView]:
         *links, last = request.chain

@@ -42,6 +42,8 @@ class Executable:
     outputs: Mapping[str, LogicalTensor]
     complaints: Mapping[str, str]
     """By name, the outputs that are conditions on a call, each with the error for a call that does not meet it."""
+    overwritten: Mapping[str, str]
+    """As in `Outline`."""
     assembly: Assembly
     pieces: Sequence[Piece] | None
     """None if it was restored from a file, which holds the program but not the plans that led to it."""
@@ -51,4 +53,4 @@ class Executable:
         return {name: tensor for name, tensor in self.outputs.items() if name not in self.complaints}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Executable, (self.inputs, self.outputs, self.complaints, self.assembly, None)
+        return Executable, (self.inputs, self.outputs, self.complaints, self.overwritten, self.assembly, None)

@@ -33,7 +33,7 @@ def planned(outline: Outline, dims: Mapping[str, Dims], settings: Settings, deri
     assembly = Assembly(settings.engine, built, ports, [*inputs, *outputs], extents)
     if settings.fallback and not settings.engine.is_host:
         _announce_fallbacks(pieces, settings.engine)
-    return Executable(inputs, outputs, outline.complaints or {}, assembly, pieces)
+    return Executable(inputs, outputs, outline.complaints or {}, outline.overwritten or {}, assembly, pieces)
 
 
 def _pieces(dag: Dag, outline: Outline, settings: Settings, derived: Derived) -> Iterator[Piece]:

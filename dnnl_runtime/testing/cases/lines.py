@@ -38,7 +38,9 @@ def scatter(draw: Draw) -> Keywords:
     dims[axis] = draw.extent(2 * dims[axis])
     indices, updates = draw.input(draw.broadcast(dims), _index_type(draw)), draw.input(dims, src.dtype)
     tensors = {"src": src, "indices": indices, "updates": updates, "dst": draw.output(src.dims, src)}
-    return {**tensors, "axis": axis, "algorithm": draw.choice(("replace", *SCATTER_ALGORITHMS))}
+    algorithm = draw.choice(("replace", *SCATTER_ALGORITHMS))
+    in_place = {"src": None, "dst": src.dense()} if algorithm == "replace" and draw.chance(0.4) else {}
+    return {**tensors, **in_place, "axis": axis, "algorithm": algorithm}
 
 
 def _lines(draw: Draw) -> tuple[MemoryDesc, int]:

@@ -116,6 +116,8 @@ def attention(draw: Draw) -> Keywords:
         keywords["window"] = draw.choice((draw.extent(130), draw.extent(130), MAX_EXTENT))
     if draw.chance(0.4):
         keywords |= score_terms(draw, [batch, heads, queries, keys])
+    if draw.chance(0.25):
+        keywords["lengths"] = draw.input([batch], "s32")
     return tensors | keywords | (draw.attributes(dst) if draw.chance(0.3) else {})
 
 

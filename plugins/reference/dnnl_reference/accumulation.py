@@ -29,7 +29,11 @@ class ReferenceScatter(Reference[Scatter]):
     family = Scatter
 
     def compute(self, problem: Scatter, tensors: Tensors) -> Results:
-        src, updates, extent = tensors["src"], tensors["updates"], tensors["src"].shape[problem.axis]
+        src, updates, extent = (
+            tensors.get("src", tensors["dst"]),
+            tensors["updates"],
+            tensors["dst"].shape[problem.axis],
+        )
         indices = np.broadcast_to(tensors["indices"], updates.shape).astype(np.int64)
         is_inside = (indices >= -extent) & (indices < extent)
         places = list(np.nonzero(is_inside))

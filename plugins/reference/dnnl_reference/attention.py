@@ -17,19 +17,20 @@ class ReferenceAttention(Reference[Attention]):
 
     def compute(self, problem: Attention, tensors: Tensors) -> Results:
         query, key, value = tensors["query"], tensors["key"], tensors["value"]
-        (batch, heads, queries, _), keys = query.shape, key.shape[2]
+        batch, heads, queries, _ = query.shape
         for image, head in np.ndindex(batch, heads):
-            shared = (image if len(key) > 1 else 0, head * key.shape[1] // heads)
+            keys = int(np.clip(tensors["lengths"][image], 0, key.shape[2])) if problem.lengths else key.shape[2]
+            shared = (image if len(key) > 1 else 0, head * key.shape[1] // heads, slice(keys))
             for (rows,) in boxes((queries,), 16 * BOX_ELEMENTS // max(keys, 1)):
                 box = (slice(image, image + 1), slice(head, head + 1), rows, _EVERYTHING)
                 scores = problem.scale * problem.query_scale * (widen(query[box]) @ widen(key[shared]).T)
                 if problem.score_terms:
-                    operands = [part(tensors[name], box) for name in problem.score_operand_names]
+                    operands = [part(tensors[name], box)[..., :keys] for name in problem.score_operand_names]
                     places = np.ix_([image], [head], np.arange(queries)[rows], np.arange(keys))
                     changed = evaluate(problem.score_terms, [scores, *operands], places)
                     scores = np.broadcast_to(widen(changed), scores.shape)
                 if problem.mask is not None:
-                    mask = widen(part(tensors["mask"], box))
+                    mask = widen(part(tensors["mask"], box)[..., :keys])
                     scores = scores + mask if problem.mask.dtype.is_float else np.where(mask != 0, scores, -np.inf)
                 if problem.causal:
                     last_seen = np.arange(queries)[rows] + (keys - queries) * (problem.causal == "bottom_right")

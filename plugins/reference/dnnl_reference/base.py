@@ -39,7 +39,7 @@ class Reference(Implementation[P]):
     device_kind = "cpu"
     rank = Rank.REFERENCE
     features = tuple(Feature)
-    interface = 4
+    interface = 5
     dequantizes = True
     """Whether `compute` gets inputs that have scales or zero points as the real numbers that they stand for."""
 

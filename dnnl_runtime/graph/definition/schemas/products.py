@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from dnnl_runtime.errors import check
 from dnnl_runtime.graph.definition.logical_tensor import Dims
-from dnnl_runtime.graph.definition.schemas.base import WRAP, Attrs, Schema, flag, number, one_of
+from dnnl_runtime.graph.definition.schemas.base import WRAP, Attrs, Schema, flag, number, one_of, whole
 from dnnl_runtime.graph.definition.schemas.elementwise import broadcast, check_broadcasts
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.problems.attention import ATTENTION_SOFTMAXES
@@ -35,7 +35,13 @@ def _integer_matmul_shape(attrs: Attrs, src: Dims, weights: Dims, src_zps: Dims 
     return _matmul_shape(attrs, src, weights)
 
 
-def _attention_shape(attrs: Attrs, query: Dims, key: Dims, value: Dims, mask: Dims | None = None) -> Dims:
+def _attention_shape(attrs: Attrs, query: Dims, key: Dims, value: Dims, *others: Dims) -> Dims:
+    """With the attribute `has_lengths`, the last input is the lengths, whether there is a mask or not."""
+    masks = others[: len(others) - attrs["has_lengths"]]
+    check(len(masks) == len(others) - attrs["has_lengths"] <= 1, "the input lengths goes with has_lengths")
+    for lengths in others[len(masks) :]:
+        check(lengths == query[:1], f"lengths has dims {lengths}, expected {query[:1]}")
+    check(attrs["window"] >= 0, f"window is {attrs['window']}, expected 1 or more, or 0 for none")
     all_three = f"query has dims {query}, key {key} and value {value}"
     check(len(query) == len(key) == len(value) == 4, f"{all_three}, expected batch, heads, length and depth")
     check(
@@ -43,7 +49,7 @@ def _attention_shape(attrs: Attrs, query: Dims, key: Dims, value: Dims, mask: Di
     )
     check(key[1] and not query[1] % key[1], f"{all_three}; the heads of key must divide the query's")
     check_broadcasts("the batch of key", key[:1], query[:1])
-    if mask is not None:
+    for mask in masks:
         check_broadcasts("mask", mask, (*query[:3], key[2]))
     return (*query[:3], value[3])
 
@@ -61,14 +67,16 @@ SCHEMAS = {
         optional_inputs=2,
     ),
     "Attention": Schema(
-        ("query", "key", "value", "mask"),
+        ("query", "key", "value", "mask", "lengths"),
         {
             "scale": number(),
             "causal": one_of("none", "top_left", "bottom_right"),
             "query_scale": number(1.0),
             "softmax": one_of("none", *ATTENTION_SOFTMAXES),
+            "window": whole(0),
+            "has_lengths": flag(False),
         },
         _attention_shape,
-        optional_inputs=1,
+        optional_inputs=2,
     ),
 }

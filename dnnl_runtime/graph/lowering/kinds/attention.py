@@ -7,18 +7,20 @@ from dnnl_runtime.graph.lowering.site import Lowering, Site
 from dnnl_runtime.graph.program.values import BufferView
 from dnnl_runtime.graph.sizes.layouts import dense
 from dnnl_runtime.graph.sizes.symbols import fixed, hint
+from dnnl_runtime.layout import DataType
 
 
 def _attention(site: Site) -> BufferView:
     """Rewriting may have added a window, and score terms whose operands stand before the mask."""
     query, key, value, *others = site.inputs
+    lengths = {"lengths": site.cast(others.pop(), DataType.s32)} if site.attrs.get("has_lengths") else {}
     others, terms = [each.at_rank(4).compact() for each in others], site.attrs.get("score_terms", ())
     count = max((term.parameter for term in terms if term.op == "input"), default=0)
     terms = [t._replace(dtype=others[t.parameter - 1].dtype) if t.op == "input" and t.parameter else t for t in terms]
     fixed(dim for each in (query, key, value) for dim in each.dims[1::2])
     if hint(query.dims[2]) == 1:  # A decoder's step. The kernel for any count has its lanes along the queries.
         fixed(query.dims[2:3])
-    inputs = {"query": query, "key": key, "value": value}
+    inputs = {"query": query, "key": key, "value": value, **lengths}
     inputs |= zip((*(f"score_operands[{number}]" for number in range(count)), "mask"), others, strict=False)
     # Heads that were cut from rows are joined into rows again, which then moves nothing.
     strides, by_token = query.layout.strides, (0, 2, 1, 3)
@@ -30,7 +32,7 @@ def _attention(site: Site) -> BufferView:
         "query_scale": site.attrs["query_scale"],
         "causal": causal,
         "softmax": None if site.attrs["softmax"] == "none" else site.attrs["softmax"],
-        "window": site.attrs.get("window"),
+        "window": site.attrs["window"] or None,
         "score_terms": terms,
     }
     return site.call(api.attention, inputs, {"dst": dst}, chain=site.chain(), **keywords)[0]

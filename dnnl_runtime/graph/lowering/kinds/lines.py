@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from dnnl_runtime import api
 from dnnl_runtime.graph.definition.logical_tensor import known_dtype
 from dnnl_runtime.graph.lowering.kinds.movement import as_indices
+from dnnl_runtime.graph.lowering.requests import Request
 from dnnl_runtime.graph.lowering.site import Lowering, Site
 from dnnl_runtime.graph.program.values import BufferView
 from dnnl_runtime.graph.sizes.layouts import dense, replaced
@@ -42,6 +45,17 @@ def _scatter(site: Site) -> BufferView:
     return site.call(api.scatter, inputs, {"dst": dense(site.dims, dtype)}, **site.attrs)[0]
 
 
+def _overwrite(site: Site) -> BufferView:
+    """A scatter into what the memory of an output holds, seen with the dims and the order in the attributes."""
+    indices, updates = site.inputs
+    inputs = {"indices": as_indices(site, indices), "updates": site.cast(updates, site.dtype)}
+    outputs = {"dst": dense(site.attrs["shape"], site.dtype, site.attrs["order"])}
+    keywords = {"src": None, "axis": site.attrs["axis"], "distinct": site.attrs["distinct"]}
+    fields: dict[str, Any] = {"inputs": inputs, "outputs": outputs, "keywords": keywords}
+    request = Request(name=site.name, ops=(site.op,), function=api.scatter, **fields)
+    return BufferView(site.builder.run_as_told(request, once=False)[1]["dst"].buffer, dense(site.dims, site.dtype))
+
+
 def _position_type(wanted: DataType) -> DataType:
     return DataType.s32 if wanted == "s32" else DataType.s64
 
@@ -51,6 +65,7 @@ LOWERINGS: dict[str, Lowering] = {
     "ArgMin": _arg_reduction,
     "CumProd": _scan,
     "CumSum": _scan,
+    "Overwrite": _overwrite,
     "Scatter": _scatter,
     "Sort": _top_k,
     "TopK": _top_k,

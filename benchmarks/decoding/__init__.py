@@ -1,0 +1,1 @@
+"""Language models: decoding and prompts, beside llama.cpp, ONNX Runtime GenAI and PyTorch."""
