@@ -30,12 +30,14 @@ if TYPE_CHECKING:
     from dnnl_runtime.graph.partitions.tensor import Tensor
     from dnnl_runtime.graph.running.compiled_graph import CompiledGraph
     from dnnl_runtime.graph.running.compiling import compile
+    from dnnl_runtime.graph.running.state import State
 else:
     __getattr__, __dir__ = lazy_names(
         __name__,
         "dnnl_runtime.graph.definition.logical_tensor",
         "dnnl_runtime.graph.backends.profile",
         "dnnl_runtime.graph.running.compiled_graph",
+        "dnnl_runtime.graph.running.state",
         "dnnl_runtime.graph.definition.op",
         "dnnl_runtime.graph.backends.backend",
         "dnnl_runtime.graph.partitions.tensor",
@@ -55,6 +57,7 @@ __all__ = [
     "Op",
     "Partition",
     "Profile",
+    "State",
     "Step",
     "Tensor",
     "compile",

@@ -19,14 +19,17 @@ from dnnl_runtime.api.memory import MemoryBase
 from dnnl_runtime.archive import Archive, ArchiveWriter, Json
 from dnnl_runtime.device import CallLaunch, Launch
 from dnnl_runtime.dispatch import default_fpmath
-from dnnl_runtime.errors import DeviceError, Unimplemented, check, check_names, choose, suggest
+from dnnl_runtime.errors import DeviceError, InvalidArguments, Unimplemented, check, check_names, choose, suggest
 from dnnl_runtime.graph import LogicalTensor
 from dnnl_runtime.graph.backends.numerics import Numerics
 from dnnl_runtime.graph.running import saving
 from dnnl_runtime.graph.running.compiled_graph import Port
 from dnnl_runtime.graph.running.executable import Settings
+from dnnl_runtime.graph.running.pairing import StateForm, state_pairs
 from dnnl_runtime.graph.running.pickling import Origin
 from dnnl_runtime.graph.running.stage_graph import StageGraph
+from dnnl_runtime.graph.running.state import State, call_with
+from dnnl_runtime.graph.running.state_store import StateStore
 from dnnl_runtime.graph.sizes.variants import Pattern, fits, is_open
 from dnnl_runtime.layout import DataType, MemoryDesc
 from dnnl_runtime.onnx.definition import Body, Definition, Input
@@ -38,6 +41,7 @@ from dnnl_runtime.onnx.saving import SavedDefinition, write_definition
 from dnnl_runtime.onnx.staging import explanation
 from dnnl_runtime.onnx.staging.script import Context, flow_of, run_steps
 from dnnl_runtime.onnx.staging.stage import ModelStage, stages_of
+from dnnl_runtime.onnx.staging.stateful import StatefulCall
 from dnnl_runtime.onnx.staging.values import Values
 from dnnl_runtime.onnx.types import DTYPES
 
@@ -148,6 +152,8 @@ class CompiledModel:
         self._latest = self._plain = _Entry(self._inputs, whole, context)
         self._overriding: dict[frozenset[str], _Entry] = {}
         """By the initializers that a call has given values for."""
+        self._stateful: dict[tuple[StateForm, tuple[str, ...]], StatefulCall] = {}
+        """By the form of a call's state, and the names of its inputs."""
         self._cached_programs = self._program_count()
         if not restored and (ports := _tensor_ports(self._inputs)) is not None:
             whole.prepare_for(ports, context)
@@ -232,19 +238,34 @@ class CompiledModel:
             self(inputs)
         self._update_cache()
 
-    def __call__(self, inputs: Mapping[str, Any] = MappingProxyType({})) -> dict[str, Any]:
+    def new_state(self, pairs: Mapping[str, str] | None = None) -> State:
+        """A state that feeds outputs back to inputs, given as {output: input}. Calls with it leave both out.
+
+        By default, an output with "present" in its name is paired with the input that has "past" or "past_key_values"
+        there. Tensors start as zeros, and caches with no tokens.
+        """
+        inputs = {name: (p.dtype, None if p.is_sequence else p.pattern) for name, p in self._inputs.items()}
+        outputs = {name: shape for name, _, shape in self._metadata.outputs}
+        return State(self, StateStore(self.engine, state_pairs(pairs, inputs, outputs)))
+
+    def __call__(
+        self, inputs: Mapping[str, Any] = MappingProxyType({}), *, state: State | None = None
+    ) -> dict[str, Any]:
         """The outputs, as new arrays. The inputs are NumPy arrays or DLPack tensors of the declared dims and types.
 
         On both sides, a sequence is a list of arrays, and an empty optional is None.
         """
-        ports, whole, context = self._entry_for(inputs)
         try:
-            values: Values = taken(ports, inputs)
-            run_steps((whole,), values, context)
-            outputs = {label: handed_over(values[name]) for label, name in whole.outputs.items()}
+            if state is None:
+                ports, whole, context = self._entry_for(inputs)
+                values: Values = taken(ports, inputs)
+                run_steps((whole,), values, context)
+                outputs = {label: handed_over(values[name]) for label, name in whole.outputs.items()}
+            else:
+                outputs = call_with(state, self, inputs, functools.partial(self._with_state, inputs))
         except MemoryError as error:
             raise DeviceError(f"the host's memory has run out: {error}") from None
-        if context.traces:
+        if self._plain.context.traces:
             self._update_cache()
         return outputs
 
@@ -296,6 +317,19 @@ class CompiledModel:
         self._latest = entry
         return entry
 
+    def _with_state(self, inputs: Mapping[str, Any], store: StateStore) -> dict[str, Any]:
+        check(isinstance(inputs, Mapping), f"expected a dict of arrays by name, got a {type(inputs).__name__}")
+        key = store.form, tuple(inputs)
+        if key not in self._stateful:
+            held = dict.fromkeys(pair.input for pair in store.form.pairs)
+            for name in held.keys() & inputs.keys():
+                raise InvalidArguments(f"the state gives the input {name!r}; leave it out, or set state[name]")
+            self._stateful[key] = StatefulCall.of(*self._entry_for({**inputs, **held}), store.form)
+        call = self._stateful[key]
+        outputs = call.outputs(taken(call.ports, inputs), store)
+        self._latest = _Entry(call.ports, call.stage if call.stage.parts is None else call.whole, call.context)
+        return outputs
+
     def _overridden(self, given: Mapping[str, Input]) -> _Entry:
         body = self._plain.context.flow().body
         constants = {name: array for name, array in body.constants.items() if name not in given}
@@ -322,7 +356,8 @@ class CompiledModel:
         return definition
 
     def _program_count(self) -> int:
-        return sum(len(each) for stage, _ in stages_of(*self._plain[1:]) for each in stage.programs().values())
+        stages = [*(stage for stage, _ in stages_of(*self._plain[1:])), *list(self._plain.whole.stateful.values())]
+        return sum(len(each) for stage in stages for each in stage.programs().values())
 
     def _write(self, file: BinaryIO, more: Json = MappingProxyType({})) -> None:
         writer, numerics = ArchiveWriter(file), self._settings.numerics

@@ -15,6 +15,7 @@ _TYPES = {
     **dict.fromkeys(["A", "B", "Y"], _BYTES),
     "Q": (*_BYTES, "int4", "uint4", "int32"),
     "I": ("int32",),
+    "L": ("int64",),
     "C": ("bool",),
     "ANY": (*_FLOATS, *_BYTES),
 }
@@ -92,6 +93,22 @@ _SIGNATURES = {
     ),
     "FusedMatMul": _Signature("A:F B:F", 1, {**_PRODUCT, "transBatchA": 0, "transBatchB": 0}),
     "Gelu": _Signature("X:F"),
+    "GroupQueryAttention": _Signature(
+        "query:F key:F? value:F? past_key:ANY? past_value:ANY? seqlens_k:I total_sequence_length:I cos_cache:F? "
+        "sin_cache:F? position_ids:L? attention_bias:F? head_sink:F? k_scale:G? v_scale:G? q_norm_weight:F? "
+        "k_norm_weight:F? query_seqlens:I?",
+        4,
+        {
+            **dict.fromkeys(["num_heads", "kv_num_heads"], _Required(_INT)),
+            **dict.fromkeys(["do_rotary", "rotary_interleaved", "smooth_softmax", "sliding_window_cache"], 0),
+            **dict.fromkeys(["scale", "softcap", "q_norm_epsilon", "k_norm_epsilon"], 0.0),
+            **dict.fromkeys(["qk_output", "kv_cache_bit_width"], _INT),
+            **dict.fromkeys(["k_quant_type", "v_quant_type"], _STRING),
+            "causal": 1,
+            "local_window_size": -1,
+            "qk_norm_epsilon": 1e-6,
+        },
+    ),
     "MatMulIntegerToFloat": _Signature("A:A B:B a_scale:F b_scale:F a_zero_point:A? b_zero_point:B? bias:F?"),
     "MultiHeadAttention": _Signature(
         "query:F key:F? value:F? bias:F? key_padding_mask:I? attention_bias:F? past_key:F? past_value:F? "
@@ -138,6 +155,11 @@ _SIGNATURES = {
     ),
     "QuantizeLinear": _Signature("x:F y_scale:F y_zero_point:Q?", 1, {"axis": 1}),
     "QuickGelu": _Signature("X:F", 1, {"alpha": 1.702}),
+    "RotaryEmbedding": _Signature(
+        "input:F position_ids:L cos_cache:F sin_cache:F",
+        1,
+        {"interleaved": 0, "is_packed_batching": 0, "num_heads": 0, "rotary_embedding_dim": 0, "scale": 1.0},
+    ),
     "SkipLayerNormalization": _Signature("input:F skip:F gamma:F beta:F? bias:F?", 4, {"epsilon": 1e-12}),
     "SkipSimplifiedLayerNormalization": _Signature("input:F skip:F gamma:F bias:F?", 4, {"epsilon": 1e-12}),
     "TransposeMatMul": _Signature("A:F B:F", 1, _PRODUCT),

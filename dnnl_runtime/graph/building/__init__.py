@@ -7,4 +7,5 @@
 | `folding`, `folding_lines` | Ops on small constants and on sizes, worked out on the host |
 | `bounds`, `checks` | What an integer tensor can hold, and the run-time checks that this does not make needless |
 | `emitting`, `outline` | The finished graph, with repeated ops merged |
+| `splicing`, `overwriting`, `state_ports` | Changes to a finished graph, such as writing a cache in place |
 """

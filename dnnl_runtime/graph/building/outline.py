@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from dnnl_runtime.errors import InvalidArguments, Unimplemented, check
+from dnnl_runtime.graph.building.state_ports import StatePorts
 from dnnl_runtime.graph.definition.dag import Dag
-from dnnl_runtime.graph.definition.logical_tensor import LogicalTensor
+from dnnl_runtime.graph.definition.logical_tensor import Dims, LogicalTensor
 from dnnl_runtime.graph.definition.op import Op
 from dnnl_runtime.graph.graph import Graph, unused_id
 
@@ -30,6 +31,14 @@ class Outline(NamedTuple):
     """By name, the outputs that are no results but one boolean each, with the error for a call in which it is false."""
     overwritten: Mapping[str, str] | None = None
     """The outputs that are written only in part, each with the input whose memory the caller must give for it."""
+    state: StatePorts | None = None
+    """Further inputs and outputs, whose memory a state gives."""
+
+    def for_dims(self, dims: Mapping[str, Dims]) -> Outline:
+        """With all dims worked out from those of the inputs."""
+        inputs = {name: LogicalTensor(t.id, t.dtype, dims[name]) for name, t in self.inputs.items()}
+        dag = self.dag.for_inputs({tensor.id: tensor for tensor in (*self.dag.inputs, *inputs.values())})
+        return self._replace(dag=dag, inputs=inputs, outputs={n: dag.tensors[t.id] for n, t in self.outputs.items()})
 
 
 def outline_of(graph: Graph) -> Outline:

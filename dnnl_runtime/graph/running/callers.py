@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -15,11 +15,13 @@ from dnnl_runtime import api
 from dnnl_runtime.api import Stream
 from dnnl_runtime.api.memory import row_major
 from dnnl_runtime.device import HOST, Argument, HostStorage, Storage, address_of, bytes_at
+from dnnl_runtime.errors import check
 from dnnl_runtime.graph.backends.profile import observers
 from dnnl_runtime.graph.running.executable import Executable
 from dnnl_runtime.graph.sizes.layouts import concrete
 from dnnl_runtime.graph.sizes.symbols import Sizes, formula, is_symbolic
 from dnnl_runtime.graph.sizes.variants import Pattern
+from dnnl_runtime.layout import MemoryDesc
 from dnnl_runtime.locks import cached_property
 
 Arrays: TypeAlias = dict[str, NDArray[Any]]
@@ -29,6 +31,7 @@ Staging: TypeAlias = WeakValueDictionary[tuple[int, int], Storage]
 """The storages that callers copy through, by their size and by their number among those of that size."""
 
 _MOST_UNALIGNED_BYTES = 1 << 14
+_FROM_THE_START = MemoryDesc((0,), "u8")
 
 
 class Caller:
@@ -40,13 +43,26 @@ class Caller:
         self.frame, self.complaints, self.observers = self._assembly.frame(), executable.complaints, observers()
         self.key: Hashable = None
         """What its owner knows the current sizes by."""
-        layouts = list(self._assembly.ports.values())
+        self.state_ports = executable.state
+        self.state_dims: tuple[tuple[int, ...], ...] = ()
+        """At the current sizes."""
+        self._state_storages: Sequence[Storage] = ()
+        layouts = list(self._assembly.ports.values())[: len(self._inputs) + len(self._outputs)]
         numbers = {layout: number for number, layout in enumerate(dict.fromkeys(layouts))}
         self._layouts, self._layout_numbers = list(numbers), [numbers[layout] for layout in layouts]
         """The distinct layouts, which are few even if there are many ports, and that of each port."""
 
     def resize(self, sizes: Sizes) -> None:
         self.frame.resize(self._assembly.given(sizes))
+        if self.state_ports:
+            self.state_dims = tuple(map(sizes.of, self.state_ports.dims))
+
+    def place_state(self, storages: Sequence[Storage]) -> None:
+        """For the next call. The list must not change."""
+        if storages is not self._state_storages:
+            for port, storage in enumerate(storages, len(self._layout_numbers)):
+                self.frame.place_port(port, Argument(storage, _FROM_THE_START))
+            self._state_storages = storages
 
     @cached_property
     def patterns(self) -> dict[str, Pattern]:
@@ -61,6 +77,13 @@ class Caller:
         """The outputs, as new arrays."""
         raise NotImplementedError
 
+    def checked(self, arrays: Sequence[NDArray[Any]]) -> Arrays:
+        """As `on_arrays`, but it raises the first complaint whose condition is false, and returns only the results."""
+        results = self.on_arrays(arrays)
+        for name, complaint in self.complaints.items():
+            check(results.pop(name), complaint)
+        return results
+
     def at_addresses(self, inputs: Addresses, outputs: Addresses) -> Arrays:
         """The outputs that have no address come back as new arrays. All types must have 8 bits or more."""
         raise NotImplementedError
@@ -72,6 +95,11 @@ class Caller:
 class DirectCaller(Caller):
     """Kernels use host memory where the caller has it. The launches hold no reference to that."""
 
+    _state_addresses: Sequence[int] = ()
+
+    def place_state(self, storages: Sequence[Storage]) -> None:
+        self._state_addresses = [storage.address for storage in cast("Sequence[HostStorage]", storages)]
+
     def resize(self, sizes: Sizes) -> None:
         super().resize(sizes)
         shapes = [(sizes.of(layout.dims), layout.dtype.numpy) for layout in self._layouts]
@@ -81,7 +109,7 @@ class DirectCaller(Caller):
     def on_arrays(self, arrays: Sequence[NDArray[Any]]) -> Arrays:
         results = [_new_array(*form) for form in self._results]
         in_use = [*map(row_major, arrays), *results]  # A copy must outlive the run.
-        self.frame.lend_ports(list(map(address_of, in_use)))
+        self.frame.lend_ports([*map(address_of, in_use), *self._state_addresses])
         self._run()
         return dict(zip(self._outputs, results, strict=True))
 

@@ -5,6 +5,7 @@ Running a saved graph needs no compiler, so what plans, and what binds memories,
 
 from __future__ import annotations
 
+import contextvars
 import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
@@ -22,8 +23,12 @@ from dnnl_runtime.errors import InvalidArguments, check, check_names
 from dnnl_runtime.graph.backends.profile import observers
 from dnnl_runtime.graph.definition.logical_tensor import LogicalTensor
 from dnnl_runtime.graph.running import explanation, saving
+from dnnl_runtime.graph.running.callers import Arrays
 from dnnl_runtime.graph.running.executable import Executable, Piece, Settings
+from dnnl_runtime.graph.running.pairing import StateForm, state_pairs
 from dnnl_runtime.graph.running.pickling import Origin
+from dnnl_runtime.graph.running.state import State, call_with
+from dnnl_runtime.graph.running.state_store import StateStore
 from dnnl_runtime.graph.running.workspace import Resources, Workspace
 from dnnl_runtime.graph.sizes.layouts import Dims
 from dnnl_runtime.graph.sizes.symbols import Sizes, is_symbolic
@@ -78,6 +83,8 @@ class CompiledGraph:
         self._source = origin and (origin, outline)
         patterns = {name: port.pattern for name, port in ports.items()} | dict(numbers)
         self._variants = Variants(patterns, compile_for, restored, waits=waits)
+        self._stateful: dict[StateForm, CompiledGraph] = {}
+        self._context = contextvars.copy_context()  # It holds the order of implementations.
 
     @property
     def inputs(self) -> Mapping[str, LogicalTensor]:
@@ -148,18 +155,54 @@ class CompiledGraph:
         ports = (latest.compiled.inputs, latest.compiled.outputs) if latest else ({}, {})
         return explanation.dot(pieces, *ports)
 
-    def __call__(self, inputs: Mapping[str, Any] = MappingProxyType({})) -> dict[str, NDArray[Any]]:
+    def new_state(self, pairs: Mapping[str, str] | None = None) -> State:
+        """A state that feeds outputs back to inputs, given as {output: input}. Calls with it leave both out.
+
+        By default, an output with "present" in its name is paired with the input that has "past" or "past_key_values"
+        there. Tensors start as zeros, and caches with no tokens.
+        """
+        outputs = dict.fromkeys(self._own_outline("given a state").outputs)
+        return State(self, StateStore(self.engine, state_pairs(pairs, self._ports, outputs)))
+
+    def __call__(
+        self, inputs: Mapping[str, Any] = MappingProxyType({}), *, state: State | None = None
+    ) -> dict[str, NDArray[Any]]:
         """The outputs, as new arrays. The inputs are NumPy arrays or DLPack tensors of the declared dims and types."""
+        if state is None:
+            return self._called(inputs, None)
+        return call_with(state, self, inputs, lambda store: self._with_state(store.form)._called(inputs, store))
+
+    def _called(self, inputs: Mapping[str, Any], store: StateStore | None) -> Arrays:
         _check_by_name("arrays", self._ports, inputs)
         arrays = [as_ndarray(inputs[name]) for name in self._ports]
-        key = tuple([(array.shape, array.dtype) for array in arrays])
+        forms = tuple([(array.shape, array.dtype) for array in arrays])
+
+        def find() -> tuple[Executable, Sizes]:
+            return self._runnable(self._dims_of(forms) | (store.leaders_dims if store else {}))
+
         workspace = self._idle_workspace()
-        caller = workspace.caller_for(self, key, lambda: self._runnable(self._dims_of(key)))
-        results = caller.on_arrays(arrays)
+        caller = workspace.caller_for(self, (forms, store and store.dims), find)
+        results = store.run(caller, lambda: caller.checked(arrays)) if store else caller.checked(arrays)
         self._resources.idle.append(workspace)
-        for name, complaint in caller.complaints.items():
-            check(results.pop(name), complaint)
         return results
+
+    def _with_state(self, form: StateForm) -> CompiledGraph:
+        """The graph that takes the other inputs."""
+        if form not in self._stateful:
+            from dnnl_runtime.graph.running.state_outline import with_state
+
+            whole, engine = self._own_outline("given a state"), self.engine
+            held = {pair.input for pair in form.pairs}
+            ports = {name: port for name, port in self._ports.items() if name not in held}
+
+            def outline(dims: Mapping[str, Dims]) -> Outline:
+                return with_state(whole.for_dims({**dims, **form.dims_of_all(dims)}), form, engine)
+
+            graph = self._context.copy().run(
+                CompiledGraph, ports, outline, self._settings, self._resources, numbers=form.patterns, waits=True
+            )
+            self._stateful.setdefault(form, graph)
+        return self._stateful[form]
 
     def bind(self, inputs: Mapping[str, Memory], outputs: Mapping[str, Memory]) -> list[Launch]:
         """Launches for `Stream.submit` that work on the caller's row-major memories, with no copy and no wait."""
@@ -199,6 +242,11 @@ class CompiledGraph:
         header = saving.common_header(writer, self._settings, origin.overrides, programs_of(self) or None)
         ports = {"inputs": self._ports, "output_names": list(outline.outputs)}
         writer.finish(header | {"graph": {**ports, "outline": write_outline(writer, outline)}})
+
+    def _own_outline(self, done: str) -> Outline:
+        if not self._source:
+            raise InvalidArguments(f"the graph of an importer cannot be {done}; use the model that it came from")
+        return self._source[1]({})
 
     def _own_source(self, verb: str) -> tuple[Origin, Outline]:
         if not self._source:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dnnl_runtime.api import Engine
 from dnnl_runtime.graph.backends.numerics import Numerics
+from dnnl_runtime.graph.building.state_ports import StatePorts
 from dnnl_runtime.graph.definition.logical_tensor import LogicalTensor
 from dnnl_runtime.graph.partitions.assembly import Assembly
 from dnnl_runtime.graph.sizes.layouts import Layout
@@ -44,6 +45,7 @@ class Executable:
     """By name, the outputs that are conditions on a call, each with the error for a call that does not meet it."""
     overwritten: Mapping[str, str]
     """As in `Outline`."""
+    state: StatePorts | None
     assembly: Assembly
     pieces: Sequence[Piece] | None
     """None if it was restored from a file, which holds the program but not the plans that led to it."""
@@ -53,4 +55,12 @@ class Executable:
         return {name: tensor for name, tensor in self.outputs.items() if name not in self.complaints}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Executable, (self.inputs, self.outputs, self.complaints, self.overwritten, self.assembly, None)
+        return Executable, (
+            self.inputs,
+            self.outputs,
+            self.complaints,
+            self.overwritten,
+            self.state,
+            self.assembly,
+            None,
+        )

@@ -12,7 +12,6 @@ from dnnl_runtime.dispatch.background import compiling_on_all_cores
 from dnnl_runtime.graph.backends.constants import Constants, Derived
 from dnnl_runtime.graph.building.outline import Outline
 from dnnl_runtime.graph.definition.dag import Dag
-from dnnl_runtime.graph.definition.logical_tensor import LogicalTensor
 from dnnl_runtime.graph.partitions.assembly import Assembly
 from dnnl_runtime.graph.partitions.partition import partition_of
 from dnnl_runtime.graph.partitions.partitioning import divided
@@ -21,19 +20,19 @@ from dnnl_runtime.graph.sizes.layouts import Dims
 
 
 def planned(outline: Outline, dims: Mapping[str, Dims], settings: Settings, derived: Derived) -> Executable:
-    inputs = {name: LogicalTensor(t.id, t.dtype, dims[name]) for name, t in outline.inputs.items()}
-    constants = {tensor.id: tensor for tensor in outline.dag.inputs if tensor.id in outline.constants}
-    dag = outline.dag.for_inputs(constants | {tensor.id: tensor for tensor in inputs.values()})
-    outputs = {name: dag.tensors[tensor.id] for name, tensor in outline.outputs.items()}
+    outline = outline.for_dims(dims)
+    dag, inputs, outputs, state = outline.dag, outline.inputs, outline.outputs, outline.state
     # The log's time for creating a primitive is to include its compilation.
     with nullcontext() if "profile_create" in verbose.events else compiling_on_all_cores():
         pieces = list(_pieces(dag, outline, settings, derived))
-    ports = {tensor.id: tensor.layout for tensor in (*inputs.values(), *outputs.values())}
+    kept = [*state.read.items(), *state.written.items()] if state else []
+    ports = {t.id: t.layout for t in (*inputs.values(), *outputs.values(), *(tensor for _, tensor in kept))}
+    names = [*inputs, *outputs, *(f"state{number}" for number, _ in kept)]
     built, extents = [(piece.built, piece.ports) for piece in pieces], [n for each in dims.values() for n in each]
-    assembly = Assembly(settings.engine, built, ports, [*inputs, *outputs], extents)
+    assembly = Assembly(settings.engine, built, ports, names, extents)
     if settings.fallback and not settings.engine.is_host:
         _announce_fallbacks(pieces, settings.engine)
-    return Executable(inputs, outputs, outline.complaints or {}, outline.overwritten or {}, assembly, pieces)
+    return Executable(inputs, outputs, outline.complaints or {}, outline.overwritten or {}, state, assembly, pieces)
 
 
 def _pieces(dag: Dag, outline: Outline, settings: Settings, derived: Derived) -> Iterator[Piece]:

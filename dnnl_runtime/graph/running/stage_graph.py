@@ -13,6 +13,7 @@ from dnnl_runtime.api import Engine
 from dnnl_runtime.errors import check
 from dnnl_runtime.graph.running.callers import ResidentCaller
 from dnnl_runtime.graph.running.compiled_graph import CompiledGraph
+from dnnl_runtime.graph.running.state_store import StateStore
 from dnnl_runtime.graph.sizes.layouts import Dims
 from dnnl_runtime.graph.sizes.variants import Pattern
 from dnnl_runtime.layout import MemoryDesc
@@ -56,17 +57,25 @@ class StageGraph(CompiledGraph):
         """If a run would have to. `dims` are those of the inputs and the `numbers`, and must fit their patterns."""
         self._variants.serving(dims)
 
-    def run(self, key: Hashable, dims: Mapping[Any, Dims], inputs: Sequence[Held], *, stays: bool) -> dict[str, Held]:
+    def run(
+        self,
+        key: Hashable,
+        dims: Mapping[Any, Dims],
+        inputs: Sequence[Held],
+        *,
+        stays: bool,
+        store: StateStore | None = None,
+    ) -> dict[str, Held]:
         """`key` is equal only for equal `dims`. `stays`, the same in every run, leaves the results on a device."""
         workspace = self._idle_workspace()
         caller = workspace.caller_for(self, key, lambda: self._runnable(dims), is_resident=stays)
-        results: Mapping[str, Any]
+        results: dict[str, Any]
         if stays:
             results = cast(ResidentCaller, caller).on_memories([each.memory_on(self.engine) for each in inputs])
+            for name, complaint in caller.complaints.items():
+                check(results.pop(name).numpy(), complaint)
         else:
-            results = caller.on_arrays([each.array for each in inputs])
+            arrays = [each.array for each in inputs]
+            results = store.run(caller, lambda: caller.checked(arrays)) if store else caller.checked(arrays)
         self._resources.idle.append(workspace)
-        held = {name: Held(results[name], pattern, True) for name, pattern in caller.patterns.items()}
-        for name, complaint in caller.complaints.items():
-            check(held.pop(name).array, complaint)
-        return held
+        return {name: Held(result, caller.patterns[name], True) for name, result in results.items()}

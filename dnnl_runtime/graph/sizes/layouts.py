@@ -7,7 +7,7 @@ import math
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import TypeAlias, cast
+from typing import Any, TypeAlias, cast
 
 from dnnl_runtime.errors import InvalidArguments
 from dnnl_runtime.graph.sizes.symbols import Sizes, formula, hint, identity, index_of, is_symbolic, same, sizes_at_hand
@@ -51,7 +51,12 @@ class Symbolic:
 
     @property
     def order(self) -> Dims:
-        return among_ones(tuple(sorted(range(self.ndims), key=lambda axis: -hint(self.strides[axis]))), self.dims)
+        def depth(axis: int) -> tuple[int, int]:
+            """Strides tie where a dim is 1 in the call at hand. The outer one has that dim as a further factor."""
+            stride: Any = self.strides[axis]
+            return -hint(stride), -len(stride.variables) if is_symbolic(stride) else 0
+
+        return among_ones(tuple(sorted(range(self.ndims), key=depth)), self.dims)
 
     @cached_property
     def is_dense(self) -> bool:

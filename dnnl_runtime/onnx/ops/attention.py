@@ -36,8 +36,12 @@ def _attention(
     check(min(sides) >= -1, f"the window sizes are {sides}, expected -1 or more")
     check(bool(past_key) == bool(past_value), "past_key and past_value go together")
     check(not (past_key and lengths), "nonpad_kv_seqlen does not go with past_key and past_value")
-    is_plain = max(sides) < 0 and not (call["softcap"] or lengths)
-    causal = "top_left" if call["is_causal"] else "none"
+    is_plain = (call["is_causal"] or max(sides) < 0) and not call["softcap"]
+    causal = "none" if not call["is_causal"] else "bottom_right" if lengths else "top_left"
+    if lengths:
+        check(
+            lengths.shape == heads.shape[:1], f"nonpad_kv_seqlen has dims {lengths.shape}, expected {heads.shape[:1]}"
+        )
     if past_key and past_value:
         # With more or fewer new keys than queries, the diagonal ends in neither corner.
         is_plain = is_plain and not (call["is_causal"] and keys.shape[2] != heads.shape[2])
@@ -49,27 +53,33 @@ def _attention(
         mask = pad(mask, zeros, [*zeros[1:], missing], "constant", 0 if mask.dtype == "boolean" else -math.inf)
 
     if is_plain:
-        result = attention(heads, keys, values, mask, call["scale"], causal)
+        result = attention(
+            heads, keys, values, mask, call["scale"], causal, window=min(sides[0] + 1, _FAR), lengths=lengths
+        )
     else:
-        scores = _scores(call, heads, keys, mask)
+        scores = masked_scores(heads, keys, mask, call["scale"], call["softcap"])
         scores = _within_reach(scores, past_key, lengths, sides[0], 0 if call["is_causal"] else sides[1])
-        shares = scores.apply("SoftMax", axis=3, mode="inf_as_zero").to(value.dtype)
-        result = op("MatMul", shares, _repeated(values, heads.shape[1]))
+        result = weighted_values(scores, values)
     if query.rank == 3:
         result = swap_axes(result, 1, 2).reshape((*query.shape[:2], result.shape[1] * result.shape[3]))
     return result, keys, values
 
 
-def _scores(call: Call, query: Traced, key: Traced, mask: Traced | None) -> Traced:
+def masked_scores(query: Traced, key: Traced, mask: Traced | None, scale: float | None, cap: float | None) -> Traced:
     """In f32, with the soft cap and the mask."""
-    scale = 1 / math.sqrt(int(query.shape[3]) or 1) if call["scale"] is None else call["scale"]
+    scale = 1 / math.sqrt(int(query.shape[3]) or 1) if scale is None else scale
     query = query.apply("Multiply", constant(scale, DataType.f32), dtype=query.dtype)
     scores = op("MatMul", query, _repeated(key, query.shape[1]), transpose_b=True, dtype=DataType.f32)
-    if cap := call["softcap"]:
+    if cap:
         scores = (scores / cap).apply("Tanh") * cap
     if not mask:
         return scores
     return where(mask, scores, -math.inf) if mask.dtype == "boolean" else scores.apply("Add", mask, dtype=DataType.f32)
+
+
+def weighted_values(scores: Traced, value: Traced) -> Traced:
+    shares = scores.apply("SoftMax", axis=3, mode="inf_as_zero").to(value.dtype)
+    return op("MatMul", shares, _repeated(value, scores.shape[1]))
 
 
 def _within_reach(scores: Traced, past: Traced | None, lengths: Traced | None, left: int, right: int) -> Traced:

@@ -19,7 +19,7 @@ from dnnl_runtime.graph.building.needs import MOST_HOST_ELEMENTS, MOST_SYMBOLS, 
 from dnnl_runtime.graph.running.compiled_graph import Port, programs_of
 from dnnl_runtime.graph.running.stage_graph import Held, StageGraph
 from dnnl_runtime.graph.sizes.layouts import Dims
-from dnnl_runtime.graph.sizes.variants import REPEATS_BEFORE_A_WARNING, ValuesOf, repeats_for_values
+from dnnl_runtime.graph.sizes.variants import REPEATS_BEFORE_A_WARNING, Pattern, ValuesOf, repeats_for_values
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.locks import new_lock
 from dnnl_runtime.onnx.staging.needs import NeedsCut, NeedsKeys, SizeSource
@@ -47,7 +47,7 @@ class GraphKey(NamedTuple):
     known: tuple[tuple[str, Known], ...] = ()
 
 
-class _Choice(NamedTuple):
+class StageChoice(NamedTuple):
     call: Hashable
     graph: StageGraph
     dims: Mapping[Any, Dims]
@@ -70,6 +70,8 @@ class ModelStage(ScriptStep):
         """The inputs whose values shape the graph."""
         self.seeds: Mapping[str, float | None] = {}
         """By the name of each further input that gives a random op its key."""
+        self.stateful: dict[Hashable, ModelStage] = {}
+        """Of a whole model, what takes its place in calls with a state, by the form of the state."""
         self._parts: Sequence[ScriptStep] | None = None
         self._patterns: dict[tuple[str, int], _Pattern] = {}
         """By the name and the rank of an input. A dim that has had two values stays open."""
@@ -80,7 +82,7 @@ class ModelStage(ScriptStep):
     def _begin(self) -> None:
         self._graphs: dict[GraphKey, StageGraph] = {}
         """The one that was used last comes last."""
-        self._choice: _Choice | None = None
+        self._choice: StageChoice | None = None
         self._lock, self._has_warned = new_lock(), False
 
     @property
@@ -99,8 +101,7 @@ class ModelStage(ScriptStep):
                     choice.graph.compile_for(choice.dims)  # An attempt that fails must not use up a key.
                     inputs += [context.random_key(*each) for each in seeds.items()]
                 if seeds is self.seeds:
-                    stays = not (self.is_whole or context.settings.engine.is_host)
-                    for name, result in choice.graph.run(choice.call, choice.dims, inputs, stays=stays).items():
+                    for name, result in self._results(choice, inputs, values, context).items():
                         values[self.outputs[name]] = result
                     return None
             except (NeedsInput, NeedsKeys, NeedsCut) as need:
@@ -139,7 +140,7 @@ class ModelStage(ScriptStep):
     def rehearse(self, context: Context) -> None:
         """Trace the graphs again, and compile nothing. Their dims must be fixed."""
         for key in list(self._graphs):
-            _outline(self.reads, self.outputs, key, context, {name: cast(Dims, dims) for name, _, dims in key.ports})
+            self._tracing(key, context)({name: cast(Dims, dims) for name, _, dims in key.ports})
 
     def latest(self, context: Context) -> StageGraph | None:
         with self._lock:
@@ -157,7 +158,12 @@ class ModelStage(ScriptStep):
         state = {name: value for name, value in vars(self).items() if name not in own}
         # Each cut nests the rest of the model once more, and pickle cannot follow that for long.
         parts = self._parts and list(in_order(self._parts))
-        return state | {"_parts": parts, "_programs": self.programs(), "_patterns": dict(self._patterns)}
+        return state | {
+            "_parts": parts,
+            "_programs": self.programs(),
+            "_patterns": dict(self._patterns),
+            "stateful": dict(self.stateful),
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -175,13 +181,14 @@ class ModelStage(ScriptStep):
 
                 self._parts = cut(self, self.shaping, need, context.flow(), ModelStage)
 
-    def _chosen(self, values: Values, context: Context) -> _Choice:
+    def _chosen(self, values: Values, context: Context) -> StageChoice:
         call, choice = self._call(values), self._choice
         if choice and choice.call == call:
             return choice
         with self._lock:
             tensors = {name: each for name in self.reads if isinstance(each := values[name], Held)}
             dims: dict[Any, Dims] = {name: each.form[0] for name, each in tensors.items()}
+            dims |= self._further_dims(values)
             known = {}
             for name in self.shaping:
                 if name in tensors:
@@ -191,7 +198,7 @@ class ModelStage(ScriptStep):
                 for name, each in tensors.items()
             ]
             graph = self._graph(GraphKey((*ports, *self._key_ports()), tuple(known.items())), context)
-            self._choice = choice = _Choice(self._call(values), graph, dims)
+            self._choice = choice = StageChoice(self._call(values), graph, dims)
             return choice
 
     def _call(self, values: Values) -> Hashable:
@@ -225,17 +232,31 @@ class ModelStage(ScriptStep):
         return graph
 
     def _new_graph(self, key: GraphKey, context: Context) -> StageGraph:
-        outline = functools.partial(_outline, self.reads, self.outputs, key, context)
         ports = {name: Port(dtype, pattern) for name, dtype, pattern in key.ports}
         numbers = {ValuesOf(name): _names(self.shaping[name].symbol, known) for name, known in key.known}
         graph = StageGraph(
-            *(ports, outline, context.settings, context.resources),
+            *(ports, self._tracing(key, context), context.settings, context.resources),
             restored=self._programs.pop(key, ()),
-            numbers=numbers,
-            waits=bool(key.known) or not self.is_whole,
+            numbers={**numbers, **self._further_patterns()},
+            waits=bool(key.known) or not self.is_whole or bool(self._further_patterns()),
         )
         self._warn_of_repeats(key)
         return graph
+
+    def _further_patterns(self) -> Mapping[str, Pattern]:
+        """Of the tensors that a state gives."""
+        return {}
+
+    def _further_dims(self, values: Values) -> Mapping[str, Dims]:
+        return {}
+
+    def _results(self, choice: StageChoice, inputs: list[Held], values: Values, context: Context) -> dict[str, Held]:
+        stays = not (self.is_whole or context.settings.engine.is_host)
+        return choice.graph.run(choice.call, choice.dims, inputs, stays=stays)
+
+    def _tracing(self, key: GraphKey, context: Context) -> Callable[[Mapping[Any, Dims]], Outline]:
+        """It does not refer to the stage, since a cycle would keep the weights alive."""
+        return functools.partial(_outline, self.reads, self.outputs, key, context)
 
     def _warn_of_repeats(self, newest: GraphKey) -> None:
         """Once, when an input has had several graphs that each serve one value of it."""

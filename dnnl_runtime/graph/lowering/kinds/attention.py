@@ -6,7 +6,7 @@ from dnnl_runtime import api
 from dnnl_runtime.graph.lowering.site import Lowering, Site
 from dnnl_runtime.graph.program.values import BufferView
 from dnnl_runtime.graph.sizes.layouts import dense
-from dnnl_runtime.graph.sizes.symbols import fixed, hint
+from dnnl_runtime.graph.sizes.symbols import fixed, hint, same
 from dnnl_runtime.layout import DataType
 
 
@@ -18,7 +18,8 @@ def _attention(site: Site) -> BufferView:
     count = max((term.parameter for term in terms if term.op == "input"), default=0)
     terms = [t._replace(dtype=others[t.parameter - 1].dtype) if t.op == "input" and t.parameter else t for t in terms]
     fixed(dim for each in (query, key, value) for dim in each.dims[1::2])
-    if hint(query.dims[2]) == 1:  # A decoder's step. The kernel for any count has its lanes along the queries.
+    # A decoder's step has a kernel of its own. Over a cache, the comparison becomes a guard that keeps the two apart.
+    if (hint(query.dims[2]) if same(query.dims[2], key.dims[2]) else query.dims[2]) == 1:
         fixed(query.dims[2:3])
     inputs = {"query": query, "key": key, "value": value, **lengths}
     inputs |= zip((*(f"score_operands[{number}]" for number in range(count)), "mask"), others, strict=False)

@@ -1,0 +1,123 @@
+"""Which output of a model feeds which of its inputs in the next call, and what the axes of those tensors mean."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from dnnl_runtime.errors import InvalidArguments, check, suggest
+from dnnl_runtime.graph.sizes.layouts import Dims
+from dnnl_runtime.graph.sizes.variants import Pattern, fits, is_open
+from dnnl_runtime.layout import DataType
+from dnnl_runtime.locks import cached_property
+
+_PAST_WORDS = ("past_key_values", "past")
+
+
+class StatePair(NamedTuple):
+    output: str
+    input: str
+    dtype: DataType
+    pattern: tuple[int | str | None, ...]
+    sources: tuple[tuple[str, int] | None, ...]
+    """For each axis, the other input and its axis that give an open dim its first value. Without one, that is 0."""
+    may_grow: tuple[int, ...]
+    """The open axes that the names of the dims do not show to be constant."""
+    token_axis: int | None
+    """The one of those that is taken to grow."""
+
+    @property
+    def order(self) -> Dims:
+        """Of the axes in memory. With the tokens outermost, a longer tensor begins with the shorter one."""
+        axes = range(len(self.pattern))
+        return tuple(sorted(axes, key=lambda axis: axis != self.token_axis))
+
+    def check_result(self, dims: Dims, dtype: DataType | None) -> None:
+        if dtype != self.dtype or not fits(dims, self.pattern):
+            raise InvalidArguments(
+                f"output {self.output!r} has dims {dims} and type {dtype}, "
+                f"so it cannot become input {self.input!r}, which takes {self.pattern} and {self.dtype}"
+            )
+
+    def growing_along(self, axis: int) -> StatePair:
+        sources = tuple(None if number == axis else each for number, each in enumerate(self.sources))
+        return self._replace(sources=sources, token_axis=axis)
+
+
+@dataclass(frozen=True)
+class StateForm:
+    """All that a compilation knows of a state.
+
+    Tensors with equal dims are a family, so that a call works out their sizes once, and not for each layer.
+    """
+
+    pairs: tuple[StatePair, ...]
+    families: tuple[int, ...]
+    """That of each pair. They are numbered as they first appear."""
+
+    @cached_property
+    def leaders(self) -> list[StatePair]:
+        """The first pair of each family."""
+        return [self.pairs[self.families.index(family)] for family in range(max(self.families) + 1)]
+
+    @cached_property
+    def patterns(self) -> dict[str, Pattern]:
+        return {pair.input: pair.pattern for pair in self.leaders}
+
+    def dims_of_all(self, dims: Mapping[str, Dims]) -> dict[str, Dims]:
+        """By input, given the dims of the leaders."""
+        pairs = zip(self.pairs, self.families, strict=True)
+        return {pair.input: dims[self.leaders[family].input] for pair, family in pairs}
+
+
+def families_of(pairs: tuple[StatePair, ...], keys: list[object]) -> tuple[int, ...]:
+    """Pairs are of one family if they are declared alike and have equal keys."""
+    numbers: dict[object, int] = {}
+    return tuple(numbers.setdefault((*pair[2:], key), len(numbers)) for pair, key in zip(pairs, keys, strict=True))
+
+
+def state_pairs(
+    asked: Mapping[str, str] | None,
+    inputs: Mapping[str, tuple[DataType, Pattern | None]],
+    outputs: Mapping[str, Pattern | None],
+) -> tuple[StatePair, ...]:
+    """`asked` has an input for each output. Without it, the outputs with "present" in their names find theirs."""
+    if asked is None:
+        guesses = ((name, name.replace("present", word, 1)) for name in outputs for word in _PAST_WORDS)
+        asked = {name: guess for name, guess in guesses if guess in inputs and "present" in name}
+        check(
+            asked, 'no output is named like "present.0.key" for an input "past_key_values.0.key"; pass {output: input}'
+        )
+    check(isinstance(asked, Mapping) and asked, f"pairs is {asked!r}, expected a dict with an input for each output")
+    for output, name in asked.items():
+        check(output in outputs, f"{output!r} is not an output{suggest(str(output), outputs)}")
+        check(isinstance(name, str) and name in inputs, f"{name!r} is not an input{suggest(str(name), inputs)}")
+        check(list(asked.values()).count(name) == 1, f"the input {name!r} is paired with several outputs")
+    others = {name: pattern for name, (_, pattern) in inputs.items() if pattern and name not in asked.values()}
+    return tuple(_pair(output, name, *inputs[name], outputs[output], others) for output, name in asked.items())
+
+
+def _pair(
+    output: str,
+    name: str,
+    dtype: DataType,
+    pattern: Pattern | None,
+    result: Pattern | None,
+    others: Mapping[str, Pattern],
+) -> StatePair:
+    if pattern is None or dtype.bits < 8:
+        raise InvalidArguments(f"the input {name!r} cannot be state, which needs a known rank and whole bytes")
+    named = {dim: (other, axis) for other in reversed(list(others)) for axis, dim in enumerate(others[other])}
+    result = result if result and len(result) == len(pattern) else [None] * len(pattern)
+    sources = [
+        named.get(dim) if isinstance(dim, str) and dim == (result[axis] or dim) else None
+        for axis, dim in enumerate(pattern)
+    ]
+    may_grow = [axis for axis, dim in enumerate(pattern) if is_open(dim) and (dim is None or dim != result[axis])]
+    # Without names to go by, the first open axis is taken for the batch until a call shows it to grow.
+    first, batch = next(((other, dims[0]) for other, dims in others.items()), ("", 1))
+    if may_grow and not any(sources) and is_open(batch) and None in (batch, pattern[may_grow[0]]):
+        sources[may_grow[0]] = first, 0
+    token_axis = next((axis for axis in may_grow if not sources[axis]), None)
+    return StatePair(output, name, dtype, tuple(pattern), tuple(sources), tuple(may_grow), token_axis)

@@ -1,0 +1,70 @@
+"""The bytes of one tensor of a state."""
+
+from __future__ import annotations
+
+import functools
+import mmap
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dnnl_runtime import api
+from dnnl_runtime.api import Engine, Memory
+from dnnl_runtime.device import HostStorage, Storage, check_room
+from dnnl_runtime.errors import DeviceError
+from dnnl_runtime.layout import RUNTIME_DIM, MemoryDesc
+
+_SPARE_TOKENS = 256
+
+
+class StateBlock:
+    """Storage that holds zeros past the tensor, unless something has been written there."""
+
+    def __init__(self, storage: Storage, dirty: int) -> None:
+        self.storage, self.dirty = storage, dirty
+        """The bytes from this one on are zeros, but for those of the tensor."""
+
+    @staticmethod
+    def with_room(engine: Engine, nbytes: int, per_token: int) -> StateBlock:
+        """It leaves room to grow. On the host that is generous, since a page costs nothing until it is written."""
+        room = nbytes + (nbytes if engine.is_host else nbytes // 8) + _SPARE_TOKENS * per_token if per_token else nbytes
+        if not (per_token and engine.is_host):
+            return StateBlock(engine.device.allocate(room), room)
+        check_room(nbytes)
+        try:
+            return StateBlock(HostStorage(np.frombuffer(mmap.mmap(-1, room, access=mmap.ACCESS_COPY), np.uint8)), 0)
+        except OSError:
+            raise DeviceError(f"cannot allocate {room:,} bytes of host memory") from None
+
+    def clear_from(self, start: int) -> None:
+        if self.dirty > start:
+            self.storage.write(start, np.zeros(self.dirty - start, np.uint8))
+        self.dirty = min(self.dirty, start)
+
+    def copy_from(self, other: StateBlock, nbytes: int, engine: Engine) -> None:
+        if isinstance(other.storage, HostStorage):
+            self.storage.write(0, other.storage.data[:nbytes])
+        elif nbytes:
+            self.take_from(other, (1, 1, nbytes), np.zeros(1, np.int64), engine)
+
+    def take_from(
+        self, other: StateBlock, dims: tuple[int, int, int], indices: NDArray[np.int64], engine: Engine
+    ) -> None:
+        """The other block is seen as bytes with these dims, and the indices select along the middle axis."""
+        picked = (dims[0], len(indices), dims[2])
+        if not all(picked):
+            return
+        src, dst = (
+            Memory.from_storage(MemoryDesc(shape, "u8"), engine, block.storage)
+            for shape, block in ((dims, other), (picked, self))
+        )
+        if engine.is_host:
+            np.take(src.numpy(), indices, 1, dst.numpy(), "clip")  # Checked indices would go through a buffer.
+        else:
+            _gather(engine).execute(api.Stream(engine), src=src, indices=api.asmemory(indices, engine), dst=dst).wait()
+
+
+@functools.cache
+def _gather(engine: Engine) -> api.Primitive:
+    rows = MemoryDesc((RUNTIME_DIM,) * 3, "u8")
+    return api.Primitive(api.gather(engine, rows, MemoryDesc((RUNTIME_DIM,), "s64"), rows, axis=1))
