@@ -96,6 +96,7 @@ class Composed(Implementation[p.Problem]):
     rank = (Rank.REFERENCE + Rank.GENERIC) // 2
     features = tuple(p.Feature)
     interface = 5
+    reads_quant_tags = True
 
     def __init__(self, compiler: FormulaCompiler, family: type[p.Problem]) -> None:
         self._compiler, self.family = compiler, family

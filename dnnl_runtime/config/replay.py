@@ -186,6 +186,7 @@ _ITEMS: dict[str, Callable[[str], Keys]] = {
     "attr-fpmath": names.fpmath,
     "attr-post-ops": _post_ops,
     "attr-precomputed-reductions": _as("precomputed_reductions"),
+    "attr-quantize-src": _as("quantize_src"),
     "attr-rounding-mode": names.rounding,
     "attr-scales": _as("scales"),
     "attr-scratchpad": _as("scratchpad"),

@@ -103,6 +103,7 @@ ATTRIBUTES = {
     "wrap": flag("An integer result keeps its low bits instead of saturating"),
     "fpmath": choice("Permits narrower arithmetic", FPMATH_MODES),
     "accumulation": choice("Permits narrower sums", ACCUMULATION_MODES),
+    "quantize_src": whole("Permits a matmul to round src to 8 bits, in blocks of so many", 0, 2**31 - 1),
     "deterministic": flag("Asks for the same bits in every run"),
     "scratchpad": choice("Who supplies it", SCRATCHPAD_MODES),
 }

@@ -80,6 +80,8 @@ class Implementation(ABC, Generic[P]):
     """What it handles; the core declines the rest on its behalf."""
     interface: int = 2
     """The version of the plugin interface whose problems it understands; the core declines later ones on its behalf."""
+    reads_quant_tags: bool = False
+    """Whether it heeds `Quant.tag`. If not, the core makes "any" row-major, and declines other tags on its behalf."""
 
     @abstractmethod
     def plan(self, problem: P, device: Device) -> Plan[P]:

@@ -98,8 +98,13 @@ class Selection:
         known = getattr(impl, "interface", Implementation.interface)
         if unknown := [what for what, version in self.problem.additions.items() if version > known]:
             return self._refusal(Candidate(impl.name, "declines", f"does not support {' or '.join(unknown)}"))
+        problem = self._unshifted
+        if problem.attrs.tags and not getattr(impl, "reads_quant_tags", False):
+            problem = problem.replace(attrs=problem.attrs.with_tags({}))
+            if problem.attrs.tags:
+                return self._refusal(Candidate(impl.name, "declines", "needs row-major scales and zero points"))
         try:
-            plan = steered(self.choices.get(impl.name), lambda: impl.plan(self._unshifted, self.device))
+            plan = steered(self.choices.get(impl.name), lambda: impl.plan(problem, self.device))
         except Declined as refusal:
             return self._refusal(Candidate(impl.name, "declines", str(refusal)), refusal)
         except Error:

@@ -144,7 +144,9 @@ def _digest(problem: Problem) -> str:
     problem = problem.map_descs(lambda desc: desc.at_offset(0))
     with contextlib.suppress(InvalidArguments):  # A few parameters are valid only in f64.
         problem = with_rounded_parameters(problem, DataType.f32)
-    return hashlib.sha256((repr(problem) + " wrap" * problem.attrs.wrap).encode()).hexdigest()[:32]
+    attrs = problem.attrs
+    later = " wrap" * attrs.wrap + "".join(f" {each}" for each in (attrs.quantize_src, attrs.tags) if each)
+    return hashlib.sha256((repr(problem) + later).encode()).hexdigest()[:32]
 
 
 def _parse(data: Any) -> _Entries:

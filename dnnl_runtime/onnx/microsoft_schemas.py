@@ -16,6 +16,10 @@ _TYPES = {
     "Q": (*_BYTES, "int4", "uint4", "int32"),
     "I": ("int32",),
     "L": ("int64",),
+    "J": ("int32", "int64"),
+    "N": ("int4", "uint4", "uint8"),
+    "U": ("uint8",),
+    "Z": (*_FLOATS, "uint8"),
     "C": ("bool",),
     "ANY": (*_FLOATS, *_BYTES),
 }
@@ -92,6 +96,11 @@ _SIGNATURES = {
         },
     ),
     "FusedMatMul": _Signature("A:F B:F", 1, {**_PRODUCT, "transBatchA": 0, "transBatchB": 0}),
+    "GatherBlockQuantized": _Signature(
+        "data:N indices:J scales:F zero_points:N?",
+        1,
+        {"bits": 4, "block_size": 128, "gather_axis": 0, "quantize_axis": 1},
+    ),
     "Gelu": _Signature("X:F"),
     "GroupQueryAttention": _Signature(
         "query:F key:F? value:F? past_key:ANY? past_value:ANY? seqlens_k:I total_sequence_length:I cos_cache:F? "
@@ -110,6 +119,16 @@ _SIGNATURES = {
         },
     ),
     "MatMulIntegerToFloat": _Signature("A:A B:B a_scale:F b_scale:F a_zero_point:A? b_zero_point:B? bias:F?"),
+    "MatMulNBits": _Signature(
+        "A:F B:U scales:F zero_points:Z? g_idx:I? bias:F?",
+        1,
+        {
+            **dict.fromkeys(["K", "N", "block_size"], _Required(_INT)),
+            "bits": 4,
+            "accuracy_level": 0,
+            "weight_prepacked": 0,
+        },
+    ),
     "MultiHeadAttention": _Signature(
         "query:F key:F? value:F? bias:F? key_padding_mask:I? attention_bias:F? past_key:F? past_value:F? "
         "past_sequence_length:I? cache_indirection:I?",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from dnnl_runtime.errors import check
 from dnnl_runtime.layout import MemoryDesc
@@ -14,6 +15,8 @@ MAX_POST_OPS = 32
 ACCUMULATION_MODES = ("strict", "relaxed", "any", "f32", "f16", "s32")
 ROUNDING_MODES = ("environment", "stochastic")
 SCRATCHPAD_MODES = ("library", "user")
+
+_QUANTS = ("scales", "zero_points", "precomputed_reductions")
 
 DROPOUT_PROBABILITY, DROPOUT_SEED = "dropout[probability]", "dropout[seed]"
 DROPOUT_OFFSET, DROPOUT_MASK = "dropout[offset]", "dropout[mask]"
@@ -49,9 +52,13 @@ class Attributes:
     wrap: bool = field(default=False, repr=False)  # Stored tuning registries know a problem by its repr.
     """The integer result keeps the low bits of the exact one, where it would otherwise saturate."""
 
+    quantize_src: int = field(default=0, repr=False)
+    """Permits, and never requires, rounding a float src to 8 bits, in blocks of up to so many terms of a sum."""
+
     def __post_init__(self) -> None:
         count = len(self.post_ops)
         check(count <= MAX_POST_OPS, f"there are {count} post-ops, the limit is {MAX_POST_OPS}")
+        check(self.quantize_src >= 0, f"quantize_src is {self.quantize_src}, expected the size of a block, or 0")
         for position, op in enumerate(self.post_ops):
             check(isinstance(op, PostOp), f"post_ops[{position}] is {op!r}, expected a result of dnnl.post.*")
 
@@ -78,6 +85,26 @@ class Attributes:
     def modes(self) -> Attributes:
         """Only what permits or asks for a way of computing."""
         return Attributes(fpmath=self.fpmath, accumulation=self.accumulation, deterministic=self.deterministic)
+
+    @property
+    def tags(self) -> dict[str, str]:
+        """Those that scales and zero points have, by argument name."""
+        quants = ((f"{key}[{name}]", quant) for key in _QUANTS for name, quant in getattr(self, key))
+        return {name: quant.tag for name, quant in quants if quant.tag}
+
+    def with_tags(self, layouts: Mapping[str, object]) -> Attributes:
+        """With a layout for each "any" among the `tags`: the one that is named, or else row-major."""
+
+        def placed(argument: str, quant: Quant) -> Quant:
+            tag = str(layouts[argument]) if argument in layouts else None
+            return replace(quant, tag=tag) if quant.tag == "any" else quant
+
+        if "any" not in self.tags.values():
+            return self
+        changes: dict[str, Any] = {
+            key: tuple((name, placed(f"{key}[{name}]", quant)) for name, quant in getattr(self, key)) for key in _QUANTS
+        }
+        return replace(self, **changes)
 
     def with_operands(self, descs: Mapping[str, MemoryDesc]) -> Attributes:
         return replace(self, post_ops=tuple(with_operands(op, i, descs) for i, op in enumerate(self.post_ops)))

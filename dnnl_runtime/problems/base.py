@@ -50,6 +50,7 @@ class Problem:
     takes_scales: ClassVar[tuple[str, ...]] = ()
     takes_zero_points: ClassVar[tuple[str, ...]] = ()
     takes_wrap: ClassVar[bool] = False
+    takes_quantize_src: ClassVar[bool] = False
     takes_stochastic_rounding: ClassVar[bool] = True
 
     attrs: Attributes = dataclasses.field(default_factory=Attributes)
@@ -93,6 +94,8 @@ class Problem:
         for name, _ in attrs.zero_points:
             dtype = self.quantizable[name].dtype
             check(not dtype.is_float, f"{name} is {dtype}, and only integers have zero points")
+        if attrs.quantize_src and not self.takes_quantize_src:
+            raise Unimplemented(f"{self.kind} takes no quantize_src; only matmul does")
         if attrs.dropout and not self.takes_post_ops:
             raise Unimplemented(f"{self.kind} takes no dropout")
         if attrs.rounding == "stochastic" and not self.takes_stochastic_rounding:
@@ -281,7 +284,7 @@ class Problem:
         result = descs[self.result_name]
         for name, desc in self.attrs.operands.items():
             descs[name] = desc.resolve(result if desc.dims == result.dims else "abx")
-        return self.with_descs(descs)
+        return self.with_descs(descs, attrs=self.attrs.with_operands(descs).with_tags(layouts))
 
     def with_open_layouts(self) -> Self:
         """Give each `any` that has runtime dims the family's usual layout, so that no implementation meets one."""

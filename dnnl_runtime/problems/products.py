@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from dnnl_runtime.errors import check
-from dnnl_runtime.layout import MemoryDesc
+from dnnl_runtime.layout import MemoryDesc, Tag
 from dnnl_runtime.problems.base import Backward, Problem
 from dnnl_runtime.problems.convolution import QUANTIZED_PRODUCT, Convolution
 from dnnl_runtime.problems.shapes import Dims, agree, broadcast, check_broadcasts, check_dims
@@ -21,7 +21,7 @@ class Matmul(Problem):
 
     kind = "matmul"
     allows_runtime_dims = True
-    takes_wrap = True
+    takes_wrap = takes_quantize_src = True
     takes_scales = takes_zero_points = QUANTIZED_PRODUCT
 
     src: MemoryDesc
@@ -47,7 +47,9 @@ class Matmul(Problem):
         return (*batch, src.dims[-2], weights.dims[-1])
 
     def usual_layout(self, name: str, descs: Mapping[str, MemoryDesc]) -> MemoryDesc | str:
-        return "abx"
+        *batch, k, n = range(self.dst.ndims)
+        splits_bytes = name == "weights" and self.weights.dtype.bits == 4 and self.n % 2 and not self.k % 2
+        return str(Tag((*batch, n, k))) if splits_bytes else "abx"
 
     @property
     def m(self) -> int:

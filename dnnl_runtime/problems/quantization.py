@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from dnnl_runtime.errors import check, choose
 from dnnl_runtime.layout import RUNTIME_DIM, DataType, DataTypeLike, MemoryDesc, integer, integers
@@ -19,15 +19,25 @@ class Quant:
 
     Bit d of `mask` says that they vary along axis d. `groups` share one value across blocks of the last axes. With a
     dynamic `mode`, the primitive works out the scales of its dst, and they are an output.
+
+    The values are row-major unless `tag` names another layout. With "any" the implementation chooses, and
+    `pd.desc("scales[weights]")` tells which.
     """
 
     mask: int
     groups: tuple[int, ...]
     dtype: DataType | None
     mode: str
+    tag: str | None = field(default=None, repr=False)  # Stored tuning registries know a problem by its repr.
 
     def __init__(
-        self, mask: int = 0, groups: Sequence[int] = (), dtype: DataTypeLike | None = None, mode: str = "static"
+        self,
+        mask: int = 0,
+        groups: Sequence[int] = (),
+        dtype: DataTypeLike | None = None,
+        mode: str = "static",
+        *,
+        tag: str | None = None,
     ) -> None:
         mask, groups, mode = integer("mask", mask), integers("groups", groups), choose("mode", mode, QUANTIZATION_MODES)
         check(mask >= 0, f"mask is {mask}, expected 0 or more")
@@ -36,7 +46,8 @@ class Quant:
         if mode != "static":
             check(dtype == DYNAMIC_SCALE_TYPES[mode], f"{mode} scales are {DYNAMIC_SCALE_TYPES[mode]}, not {dtype}")
             groups = groups or (1, _DYNAMIC_GROUPS[mode])
-        vars(self).update(mask=mask, groups=groups, dtype=dtype, mode=mode)
+        check(isinstance(tag, str | None), f"tag is {tag!r}, expected a string such as 'any'")
+        vars(self).update(mask=mask, groups=groups, dtype=dtype, mode=mode, tag=tag)
 
     @property
     def is_dynamic(self) -> bool:
@@ -51,7 +62,7 @@ class Quant:
         return tuple(size if self.mask >> axis & 1 else 0 for axis, size in enumerate(sizes))
 
     def desc(self, what: str, tensor: MemoryDesc) -> MemoryDesc:
-        """That of the values: row-major, at the tensor's rank."""
+        """That of the values: at the tensor's rank."""
         rank, whose = tensor.ndims, f"{what}, for dims {tensor.dims},"
         check(self.mask < 1 << rank, f"{whose} have the mask {self.mask}, which names an axis past the last")
         check(len(self.groups) <= rank, f"{whose} have more groups than axes: {self.groups}")
@@ -64,7 +75,7 @@ class Quant:
             for extent, size in zip(tensor.dims, self.blocks(rank), strict=True)
         ]
         assert self.dtype is not None
-        return MemoryDesc(dims, self.dtype)
+        return MemoryDesc(dims, self.dtype, self.tag)
 
 
 def scales_argument(tensor: str) -> str:

@@ -113,7 +113,7 @@ def test_every_kind_has_a_case():
     forward = {kind for kind in dnnl.graph.OP_KINDS if "Backward" not in kind} - {"Dropout", "End", "Wildcard"}
     tested_apart = {kind for kind in forward if "uantize" in kind or "Integer" in kind} | {"BatchNormInference"}
     forward = {kind for kind in forward if not kind.startswith(("Bit", "Shift"))}  # ONNX's tests have these,
-    forward -= {"DFT", "NonMaxSuppression", "Random"}  # and these.
+    forward -= {"DFT", "NonMaxSuppression", "Random", "Unpack"}  # and these.
     covered = {kind for kind, *_ in CASES + WITH_SEVERAL_OUTPUTS} | tested_apart | {"Gather", "Scatter", "Select"}
     assert covered == FUNCTIONS.keys() == forward
 

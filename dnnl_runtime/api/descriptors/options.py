@@ -10,7 +10,7 @@ import numpy as np
 
 from dnnl_runtime.dispatch import default_fpmath
 from dnnl_runtime.errors import check, choose
-from dnnl_runtime.layout import RUNTIME_DIM, DataType, MemoryDesc
+from dnnl_runtime.layout import RUNTIME_DIM, DataType, MemoryDesc, integer
 from dnnl_runtime.layout.dtypes import FPMATH_MODES
 from dnnl_runtime.problems import Attributes, BinaryOp, Dropout, PostOp, PreluOp, Quant, SumOp
 from dnnl_runtime.problems.attributes import ACCUMULATION_MODES, ROUNDING_MODES, SCRATCHPAD_MODES
@@ -29,6 +29,7 @@ class Options(TypedDict, total=False):
     wrap: bool
     fpmath: str
     accumulation: str
+    quantize_src: int
     deterministic: bool
     scratchpad: str
     order: str | Sequence[str] | None
@@ -63,6 +64,7 @@ def attributes_of(options: Options, result: MemoryDesc) -> Attributes:
         wrap=flag("wrap", options.get("wrap")),
         fpmath=choose("fpmath", options.get("fpmath", default_fpmath()), FPMATH_MODES),
         accumulation=choose("accumulation", options.get("accumulation", "strict"), ACCUMULATION_MODES),
+        quantize_src=integer("quantize_src", options.get("quantize_src", 0)),
         deterministic=flag("deterministic", options.get("deterministic")),
         scratchpad=choose("scratchpad", options.get("scratchpad", "library"), SCRATCHPAD_MODES),
     )

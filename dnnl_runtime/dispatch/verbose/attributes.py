@@ -24,6 +24,7 @@ def attributes(problem: p.Problem) -> str:
         "acc-mode": attrs.accumulation != "strict" and attrs.accumulation,
         "rounding-mode": attrs.rounding != "environment" and f"dst:{attrs.rounding}",
         "wrap": attrs.wrap and "1",
+        "quantize-src": attrs.quantize_src,
         "deterministic": attrs.deterministic and "1",
         "scales": _quants(problem, attrs.scales),
         "zero-points": _quants(problem, attrs.zero_points),

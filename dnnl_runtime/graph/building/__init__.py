@@ -3,7 +3,7 @@
 | Module | Job |
 |---|---|
 | `traced` | `Traced`, a tensor with operators and views, and `op`, which applies any op of the graph |
-| `algebra`, `indexing`, `layers`, `recurrent` | What formats have in common, from `narrow` to `layer_norm` |
+| `algebra`, `indexing`, `layers`, `narrow`, `recurrent` | What formats have in common, from `narrow` to `layer_norm` |
 | `folding`, `folding_lines` | Ops on small constants and on sizes, worked out on the host |
 | `bounds`, `checks` | What an integer tensor can hold, and the run-time checks that this does not make needless |
 | `emitting`, `outline` | The finished graph, with repeated ops merged |

@@ -75,6 +75,8 @@ REDUCTIONS: dict[str, dict[str, Any]] = {
 COMMUTATIVE = ("Add", "Maximum", "Minimum", "Multiply", "SquaredDifference")
 QUANTIZE = ("Quantize", "DynamicQuantize")
 DEQUANTIZE = ("Dequantize", "DynamicDequantize")
+NARROW_MATMUL = "NarrowMatMul"
+"""Only rewriting makes it: a MatMul of integer weights, whose last inputs are those that its `parameters` name."""
 FUSED_TYPES = ("f32", "f16", "bf16")  # Post-ops work in f32, and would skip an integer's rounding.
 
 

@@ -19,7 +19,7 @@ FORMAT_VERSION = 1
 _VERSION = f"3.13.0+dnnl-runtime.{FORMAT_VERSION}"  # oneDNN's reader takes no further key, but any text here.
 _TYPE_NAMES = {bool: "bool", int: "s64", float: "f32", str: "string"}
 _PER_AXIS = ("strides", "dilations", "pads_begin", "pads_end", "kernel", "output_padding")
-_OUR_ATTRIBUTES = ("algorithm", "query_scale", "softmax", "wrap")
+_OUR_ATTRIBUTES = ("quantize_src", "algorithm", "query_scale", "softmax", "wrap")
 
 
 class Stored(NamedTuple):

@@ -13,6 +13,7 @@ from dnnl_runtime.graph.definition.functions import (
     COMMUTATIVE,
     DEQUANTIZE,
     FUSED_TYPES,
+    NARROW_MATMUL,
     QUANTIZE,
     REDUCTIONS,
     UNARY,
@@ -26,7 +27,7 @@ from dnnl_runtime.problems.attributes import MAX_POST_OPS
 
 _INTEGER_PRODUCTS = ("IntegerConvolution", "IntegerMatMul")
 _TAKE_POST_OPS = {
-    *("Attention", "ConvTranspose", "Convolution", "MatMul", *_INTEGER_PRODUCTS),
+    *("Attention", "ConvTranspose", "Convolution", "MatMul", NARROW_MATMUL, *_INTEGER_PRODUCTS),
     *("AvgPool", "Interpolate", "MaxPool", "LogSoftmax", "SoftMax"),
     *("BatchNormInference", "GroupNorm", "LayerNorm", "RMSNorm"),
     *REDUCTIONS,

@@ -38,7 +38,8 @@ def is_view(op: Op) -> bool:
 
 def is_inlinable(op: Op) -> bool:
     tensors = (*op.inputs, *op.outputs)
-    if len(op.outputs) != 1 or len(tensors) > MOST_TENSORS or not all(t.dtype in _TYPES for t in tensors):
+    is_table = op.kind == "Gather" and tensors[0].dtype in ("s4", "u4")  # It is only read, and where it lies.
+    if len(op.outputs) != 1 or len(tensors) > MOST_TENSORS or not all(t.dtype in _TYPES for t in tensors[is_table:]):
         return False
     return _has_formula(op) and all(all(tensor.shape) for tensor in tensors)
 

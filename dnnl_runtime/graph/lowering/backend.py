@@ -44,7 +44,7 @@ class PrimitiveBackend(GraphBackend):
     name = "primitives"
     rank = Rank.GENERIC
     takes_symbols = True
-    interface = 4
+    interface = 5
 
     def claim(self, offer: Offer) -> list[Claim]:
         supported = [op for op in offer.ops if op.kind in LOWERINGS]

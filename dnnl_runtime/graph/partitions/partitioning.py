@@ -49,6 +49,8 @@ def divided(dag: Dag, engine_kind: str, fpmath: str, policy: str) -> list[Assign
 
 def _interface(op: Op) -> int:
     """An older backend would ignore these attributes, or mistake these types, and give other values."""
+    if op.kind == "Unpack":
+        return 5
     if any(tensor.dtype in TYPES_OF_INTERFACE_4 for tensor in (*op.inputs, *op.outputs)):
         return 4
     wraps = op.attrs.get("wrap") and not ((dtype := op.outputs[0].dtype) and dtype.is_float)

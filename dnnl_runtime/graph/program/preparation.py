@@ -32,7 +32,7 @@ def prepared(lowered: LoweredPartition, constants: Constants) -> dict[PlannedBuf
 
     def locate(value: BufferView) -> Argument:
         memory, desc = memory_of(value.buffer), concrete(value.layout, Sizes())
-        return Argument(memory.storage, desc.at_offset(memory.desc.offset0 + desc.offset0))
+        return Argument(memory.storage, desc.at_offset(memory.desc.offset0 * value.parts + desc.offset0))
 
     shared = set(memories)
     work = needed_for(

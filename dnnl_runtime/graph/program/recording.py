@@ -38,9 +38,9 @@ class PreparedPartition(BuiltPartition):
         def slot_of(value: BufferView) -> Slot:
             buffer, (_, extents, offset0) = value.buffer, shaped(value.layout)
             if buffer.is_constant:
-                return Slot(starts[buffer][0], extents, offset0 + starts[buffer][1])
+                return Slot(starts[buffer][0], extents, offset0 + starts[buffer][1] * value.parts)
             if buffer.port is not None:
-                return Slot(ports[buffer.port].buffer, extents, offset0 + ports[buffer.port].offset0)
+                return Slot(ports[buffer.port].buffer, extents, offset0 + ports[buffer.port].offset0 * value.parts)
             buffer = self._lowered.overwritten.get(buffer, buffer)
             if buffer not in scratches:
                 scratches[buffer] = Scratch(buffer.engine.device, index_of(buffer.layout.nbytes))

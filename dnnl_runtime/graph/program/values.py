@@ -59,6 +59,11 @@ class BufferView(NamedTuple):
         """Whether it is the same in every call, which a view of a constant with symbols is not."""
         return self.buffer.is_constant and self.is_static
 
+    @property
+    def parts(self) -> int:
+        """How many of its elements lie in one of the buffer's: 2 where bytes are unpacked."""
+        return max(self.buffer.layout.dtype.bits // self.dtype.bits, 1)
+
     def transposed(self, order: Dims) -> BufferView:
         """As NumPy's."""
         return BufferView(self.buffer, self.layout.permute_axes(inverse(order)))

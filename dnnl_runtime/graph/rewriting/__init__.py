@@ -10,12 +10,14 @@ from dnnl_runtime.graph.definition.op import Op
 from dnnl_runtime.graph.rewriting.activations import activation
 from dnnl_runtime.graph.rewriting.attention import attention, shared_heads
 from dnnl_runtime.graph.rewriting.editor import Editor
+from dnnl_runtime.graph.rewriting.narrow import narrow_lookup, narrow_product
 from dnnl_runtime.graph.rewriting.norms import norm
 
 _RULES = {
     "Multiply": (activation, norm),
     "Divide": (activation, norm),
-    "MatMul": (attention,),
+    "MatMul": (attention, narrow_product),
+    "Gather": (narrow_lookup,),
     "Attention": (shared_heads,),
 }
 

@@ -124,10 +124,14 @@ class Editor:
         attrs: Any,
     ) -> LogicalTensor:
         """The result of a new op with inputs or attributes that its lowering knows and its public schema lacks."""
-        origins, output = tuple(self.in_order(origins)), LogicalTensor(next(self._ids), dtype, dims)
-        self._ops.append(inferred_op(next(self._ids), kind, inputs, [output], origins[-1].name, attrs))
-        self.origins[self._ops[-1]] = origins
-        return output
+        return self._write_unchecked(origins, kind, inputs, LogicalTensor(next(self._ids), dtype, dims), attrs)
+
+    def replace_unchecked(
+        self, root: Op, origins: Iterable[Op], kind: str, inputs: Sequence[LogicalTensor], attrs: Any
+    ) -> bool:
+        """Let such an op give the result of `root`."""
+        self._write_unchecked(origins, kind, inputs, root.outputs[0], attrs)
+        return True
 
     def replace(self, root: Op, origins: Iterable[Op], kind: str, *inputs: LogicalTensor, **attrs: Any) -> bool:
         """Let a new op give the result of `root`."""
@@ -138,6 +142,14 @@ class Editor:
         dag = Dag(self._ops) if self.origins else self.dag
         needed = dag.needed_for(self._outputs.values())
         return dag if len(needed) == len(dag.ops) else Dag(needed)
+
+    def _write_unchecked(
+        self, origins: Iterable[Op], kind: str, inputs: Sequence[LogicalTensor], output: LogicalTensor, attrs: Any
+    ) -> LogicalTensor:
+        origins = tuple(self.in_order(origins))
+        self._ops.append(inferred_op(next(self._ids), kind, inputs, [output], origins[-1].name, attrs))
+        self.origins[self._ops[-1]] = origins
+        return output
 
     def _write(
         self, origins: Iterable[Op], kind: str, inputs: tuple[LogicalTensor, ...], output: LogicalTensor, attrs: Any

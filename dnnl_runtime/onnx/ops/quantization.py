@@ -7,10 +7,11 @@ from typing import Any
 
 from dnnl_runtime.errors import Unimplemented, check
 from dnnl_runtime.graph.building.algebra import along, arange, axis_of, full, reduce, where
+from dnnl_runtime.graph.building.narrow import dequantized_in_blocks
 from dnnl_runtime.graph.building.traced import Traced, op
 from dnnl_runtime.graph.definition.schemas.elementwise import check_broadcasts
 from dnnl_runtime.graph.sizes.layouts import Dims, replaced
-from dnnl_runtime.graph.sizes.symbols import same
+from dnnl_runtime.graph.sizes.symbols import is_symbolic, same
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.onnx.call import Call, Results, converts
 from dnnl_runtime.onnx.ops.casts import cast
@@ -71,12 +72,12 @@ def _dequantize(call: Call, x: Traced, scale: Traced, zero_point: Traced | None 
     offsets = _spread(call, x, zero_point.to(_F32)) if zero_point else None
     axis, block = _axis(call, x) if scales.rank else 0, call["block_size"] if scales.rank else 0
     parameters = [scale.to(_F32), *filter(None, [zero_point])]
-    is_regular = all(same(each.size, scale.size) for each in parameters) and not (block and x.shape[axis] % block)
+    is_regular = all(same(each.size, scale.size) for each in parameters)
+    is_regular &= not (block and is_symbolic(x.shape[axis]) and x.shape[axis] % block)
     if x.dtype.is_float or not is_regular or not x.rank:
         return ((x.to(_F32) - offsets if offsets else x.to(_F32)) * scales).to(dtype)
     if block:
-        groups = replaced((1,) * x.rank, axis, block)
-        return op("DynamicDequantize", x, *parameters, dtype=dtype, qtype="per_group", group_shape=groups)
+        return dequantized_in_blocks(x, parameters[0], zero_point, axis, block, dtype)
     vectors = (each.reshape((each.size,)) for each in parameters)
     qtype = "per_channel" if scales.rank else "per_tensor"
     return op("DynamicDequantize", x, *vectors, dtype=dtype, qtype=qtype, axis=axis)

@@ -40,6 +40,7 @@ class Reference(Implementation[P]):
     rank = Rank.REFERENCE
     features = tuple(Feature)
     interface = 5
+    reads_quant_tags = True
     dequantizes = True
     """Whether `compute` gets inputs that have scales or zero points as the real numbers that they stand for."""
 

@@ -24,6 +24,8 @@ def _matmul_shape(attrs: Attrs, src: Dims, weights: Dims, bias: Dims | None = No
     other_depth, *columns = weights[-2:][::-1] if attrs["transpose_b"] else weights[-2:]
     check(depth == other_depth, f"{both}; src has {depth} columns, but the weights have {other_depth} rows")
     dst = (*broadcast("the batch dims", src[:-2], weights[:-2]), *rows, *columns)
+    block = attrs.get("quantize_src", 0)
+    check(block >= 0, f"quantize_src is {block}, expected the size of a block, or 0")
     if bias is not None:
         check_broadcasts("bias", bias, dst)
     return dst
@@ -58,7 +60,13 @@ _TRANSPOSES = {"transpose_a": flag(False), "transpose_b": flag(False)}
 
 
 SCHEMAS = {
-    "MatMul": Schema(("src", "weights", "bias"), _TRANSPOSES | WRAP, _matmul_shape, product_type, optional_inputs=1),
+    "MatMul": Schema(
+        ("src", "weights", "bias"),
+        _TRANSPOSES | WRAP | {"quantize_src": whole(0)},
+        _matmul_shape,
+        product_type,
+        optional_inputs=1,
+    ),
     "IntegerMatMul": Schema(
         ("src", "weights", "src_zps", "weights_zps"),
         _TRANSPOSES,

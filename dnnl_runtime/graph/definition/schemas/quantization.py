@@ -51,6 +51,11 @@ def _dynamic_shape(attrs: Attrs, src: Dims, scales: Dims, zps: Dims = ()) -> Dim
     return src
 
 
+def _unpacked_shape(attrs: Attrs, src: Dims) -> Dims:
+    check(src, "src is a scalar, expected an axis along which to unpack it")
+    return (*src[:-1], 2 * src[-1])
+
+
 _SPREAD = {"qtype": one_of("per_tensor", "per_channel"), "axis": whole(1)}
 _STATIC = {**_SPREAD, "scales": reals(), "zps": wholes(())}
 _GROUPED = {**_SPREAD, "qtype": one_of("per_tensor", "per_channel", "per_group"), "group_shape": wholes(())}
@@ -61,4 +66,5 @@ SCHEMAS = {
     "Dequantize": Schema(attributes=_STATIC, shape=_static_shape, dtype=lambda dtypes: DataType.f32),
     "DynamicQuantize": Schema(_INPUTS, _SPREAD, _dynamic_shape, stated_type, optional_inputs=1),
     "DynamicDequantize": Schema(_INPUTS, _GROUPED, _dynamic_shape, lambda dtypes: dtypes[1], optional_inputs=1),
+    "Unpack": Schema(shape=_unpacked_shape, dtype=stated_type),
 }

@@ -42,6 +42,14 @@ def _bit_cast(site: Site) -> BufferView:
     return BufferView(src.buffer, layout)
 
 
+def _unpack(site: Site) -> BufferView:
+    """A view of each byte as two elements, the low half first."""
+    (src,), dtype = site.inputs, site.own_dtype
+    check(src.dtype in ("u8", "s8") and dtype.bits == 4, f"it unpacks u8 or s8 to 4 bits, not {src.dtype} to {dtype}")
+    src = site.builder.convert(src, dense(fixed(src.dims), src.dtype), site.name)
+    return BufferView(src.buffer, dense(fixed(site.dims), dtype).at_offset(2 * src.layout.offset0))
+
+
 def _unary(site: Site) -> BufferView:
     (src,), algorithm = site.inputs, UNARY[site.op.kind](site.attrs).algorithm
     if src.dtype.is_float:
@@ -126,4 +134,5 @@ LOWERINGS: dict[str, Lowering] = {
     "Reorder": _cast,  # Layouts within a partition are its own affair, so only a change of type is work.
     "SquaredDifference": _squared_difference,
     "TypeCast": _cast,
+    "Unpack": _unpack,
 }

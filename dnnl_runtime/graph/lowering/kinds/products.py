@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from dnnl_runtime import api
-from dnnl_runtime.graph.definition.functions import wrapping
+from dnnl_runtime.graph.definition.functions import NARROW_MATMUL, wrapping
 from dnnl_runtime.graph.definition.schemas.elementwise import broadcast
 from dnnl_runtime.graph.lowering.kinds.quantized import of_product
 from dnnl_runtime.graph.lowering.site import Lowering, Site, View
@@ -31,13 +31,15 @@ def _matmul(site: Site) -> BufferView:
     src, weights = views["src"](src), views["weights"](weights)
     dims = (*broadcast("the batch dims", src.dims[:-2], weights.dims[:-2]), src.dims[-2], weights.dims[-1])
     inputs = {"src": src, "weights": weights}
-    if others and site.op.kind == "MatMul":
+    if others[len(site.attrs.get("parameters", ())) :] and site.op.kind != "IntegerMatMul":
         inputs["bias"] = like_dst(others[0].at_rank(site.rank).compact())
     # Strides say any transposition, so only constants and blocks are worth a reorder.
     free = [name for name, value in inputs.items() if value.is_constant or value.layout.inner_blocks]
     quantized = of_product(site, views)
     keywords = quantized.keywords | wrapping(site.op)
+    if site.op.kind == NARROW_MATMUL and site.attrs["quantize_src"]:
+        keywords["quantize_src"] = site.attrs["quantize_src"]
     return site.run(api.matmul, inputs | quantized.inputs, dims, like_dst, free=free, **keywords)
 
 
-LOWERINGS: dict[str, Lowering] = {"IntegerMatMul": _matmul, "MatMul": _matmul}
+LOWERINGS: dict[str, Lowering] = dict.fromkeys(("IntegerMatMul", "MatMul", NARROW_MATMUL), _matmul)
