@@ -3,35 +3,58 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
-from dnnl_runtime import post
-from dnnl_runtime.api.primitive_desc import plan_of
+from dnnl_runtime import api, post
+from dnnl_runtime.api.primitive_desc import plan_of, problem_of
 from dnnl_runtime.errors import Unimplemented
 from dnnl_runtime.graph.program.instructions import Instruction, PrimitiveCall
 from dnnl_runtime.graph.program.values import BufferView, PlannedBuffer
 from dnnl_runtime.graph.sizes.symbols import same
-from dnnl_runtime.problems import BinaryOp, post_op_argument
+from dnnl_runtime.problems import BinaryOp, Scatter, post_op_argument
 
 
-def sum_in_place(instructions: Sequence[Instruction]) -> tuple[list[Instruction], dict[PlannedBuffer, PlannedBuffer]]:
-    """A fused add becomes a sum into its operand: one tensor less in the cache.
+def in_place(instructions: Sequence[Instruction]) -> tuple[list[Instruction], dict[PlannedBuffer, PlannedBuffer]]:
+    """A fused add becomes a sum into its operand, and a scatter updates its src. Each saves a tensor.
 
-    With the instructions comes, for each buffer that such a sum writes, the first to have had its bytes.
+    With the instructions comes, for each temporary that is written so, the first to have had its bytes.
     """
     rewritten, overwritten = list(instructions), dict[PlannedBuffer, PlannedBuffer]()
     for index, call, spent in _with_spent_operands(instructions):
-        for position, op in enumerate(call.post_ops):
-            operand = spent.get(post_op_argument(position))
-            is_add = isinstance(op, BinaryOp) and op.algorithm == "add"
-            can_share = operand and operand.buffer.is_temporary and call.result.buffer.is_temporary
-            if operand and is_add and can_share and (summing := _with_sum(call, position)):
-                rewritten[index], overwritten[call.result.buffer] = (
-                    summing,
-                    overwritten.get(operand.buffer, operand.buffer),
-                )
-                break
+        spent = {name: value for name, value in spent.items() if value.buffer.is_temporary}
+        if not (updating := spent and (_summing(call, spent) or _scattering(call, spent))):
+            continue
+        assert updating.overwrites
+        rewritten[index], result = updating, call.result.buffer
+        first = overwritten.get(updating.overwrites.buffer, updating.overwrites.buffer)
+        if result.is_temporary:
+            overwritten[result] = first
+        else:  # All that had these bytes is written into the output from the start.
+            for buffer in (first, *(each for each, origin in overwritten.items() if origin is first)):
+                buffer.port = result.port
     return rewritten, overwritten
+
+
+def _summing(call: PrimitiveCall, spent: Mapping[str, BufferView]) -> PrimitiveCall | None:
+    for position, op in enumerate(call.post_ops if call.result.buffer.is_temporary else ()):
+        is_add = isinstance(op, BinaryOp) and op.algorithm == "add"
+        if is_add and post_op_argument(position) in spent and (summing := _with_sum(call, position)):
+            return summing
+    return None
+
+
+def _scattering(call: PrimitiveCall, spent: Mapping[str, BufferView]) -> PrimitiveCall | None:
+    """None unless the same implementation takes the scatter without its src."""
+    pd, problem = call.pd, problem_of(call.pd)
+    if not (isinstance(problem, Scatter) and problem.algorithm == "replace" and "src" in spent):
+        return None
+    tensors = problem.indices, problem.updates, problem.dst
+    try:
+        own = api.scatter(pd.engine, None, *tensors, axis=problem.axis, distinct=problem.distinct)
+    except Unimplemented:
+        return None
+    reads = {name: value for name, value in call.reads.items() if name != "src"}
+    return dataclasses.replace(call, pd=own, reads=reads, overwrites=spent["src"]) if own.impl == pd.impl else None
 
 
 def inplace_ports(instructions: Sequence[Instruction]) -> Iterator[tuple[int, int]]:
@@ -39,7 +62,7 @@ def inplace_ports(instructions: Sequence[Instruction]) -> Iterator[tuple[int, in
     for _, call, spent in _with_spent_operands(instructions):
         for name in spent.keys() & plan_of(call.pd).problem.in_place:
             source, target = spent[name].buffer, call.result.buffer
-            if source.port is not None and target.port is not None and not source.is_constant:
+            if source.port is not None and target.port is not None and not (source.is_constant or call.overwrites):
                 yield source.port, target.port
 
 

@@ -70,7 +70,7 @@ class PrimitiveCall(Instruction):
     describe: Callable[..., PrimitiveDesc]
     """From `post_ops=` to the descriptor of the same problem with those."""
     overwrites: BufferView | None = None
-    """What a sum post-op finds in dst."""
+    """What a sum post-op, or a scatter without src, finds in dst."""
     primitive: Primitive = field(init=False, repr=False)
 
     @property

@@ -53,9 +53,8 @@ def _attention(
         mask = pad(mask, zeros, [*zeros[1:], missing], "constant", 0 if mask.dtype == "boolean" else -math.inf)
 
     if is_plain:
-        result = attention(
-            heads, keys, values, mask, call["scale"], causal, window=min(sides[0] + 1, _FAR), lengths=lengths
-        )
+        window = sides[0] + 1 if sides[0] < _FAR else 0
+        result = attention(heads, keys, values, mask, call["scale"], causal, window=window, lengths=lengths)
     else:
         scores = masked_scores(heads, keys, mask, call["scale"], call["softcap"])
         scores = _within_reach(scores, past_key, lengths, sides[0], 0 if call["is_causal"] else sides[1])

@@ -99,6 +99,7 @@ def sparse_matmul(draw: Draw) -> Keywords:
 def attention(draw: Draw) -> Keywords:
     batch, shared, dtype = draw.extent(2), draw.extent(3), draw.dtype(*INT8)
     heads, queries, keys = shared * draw.extent(3), draw.extent(130), draw.extent(257) * (not draw.chance(0.02))
+    queries = 1 if draw.chance(0.25) else queries  # As in generating text.
     depth, width, real = draw.extent(64), draw.extent(64), dtype if dtype not in INT8 else "f32"
     pairs = [1 if draw.chance(0.1) else batch, shared, keys]
     tensors = {"query": draw.input([batch, heads, queries, depth], real)}

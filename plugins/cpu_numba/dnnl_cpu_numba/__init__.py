@@ -12,6 +12,7 @@ DNNL_INTERFACE = 2
 @hookimpl
 def dnnl_implementations() -> list[Implementation[Any]]:
     """They are imported here, since a saved model needs only `runtime`."""
+    from dnnl_cpu_numba.primitives.attention import CpuTokenAttention
     from dnnl_cpu_numba.primitives.composed import VectorCompiler
     from dnnl_cpu_numba.primitives.elementwise import VectorBinary, VectorEltwise, VectorReorder
     from dnnl_cpu_numba.primitives.gradients import ConvolutionWeightsGradient
@@ -27,6 +28,7 @@ def dnnl_implementations() -> list[Implementation[Any]]:
         BrgemmMatmul(),
         ConvolutionWeightsGradient(),
         CpuDepthwise(),
+        CpuTokenAttention(),
         NarrowWeightsMatmul(),
         VectorBinary(),
         VectorEltwise(),

@@ -135,13 +135,15 @@ class CpuImplementation(Implementation[P]):
         Feature.SELECT_POST_OP,
     )
     interface = 3
+    additions: Collection[str] = ()
+    """Those of `Problem.additions` that it heeds, besides expressions and runtime dims."""
 
     def plan(self, problem: P, device: Device) -> Plan[P]:
         machine = current_machine()
         return self.plan_for(problem, machine) if is_tuned() else _planned(self, problem, machine)
 
     def plan_for(self, problem: P, machine: Machine) -> Plan[P]:
-        known = ("expression post-ops", f"runtime dims in {problem.kind}")
+        known = ("expression post-ops", f"runtime dims in {problem.kind}", *self.additions)
         unknown = [what for what in problem.additions if what not in known]
         require(not unknown, f"does not support {' or '.join(unknown)}")
         for op in problem.attrs.post_ops:
