@@ -57,7 +57,7 @@ def can_be_exact(problem: p.Problem) -> bool:
         return problem.algorithm == "sum" and problem.terms <= _MOST_EXACT_TERMS
     product = Factors.of(problem)
     is_direct = getattr(problem, "algorithm", "direct") == "direct" and not isinstance(problem, p.ConvolutionDepthwise)
-    is_strict = problem.attrs.accumulation in ("strict", "f32", "s32")
+    is_strict = problem.attrs.accumulation in ("strict", "f32", "s32") and not problem.attrs.quantize_src
     return product is not None and product.terms <= _MOST_EXACT_TERMS and is_direct and is_strict
 
 

@@ -31,6 +31,7 @@ _ARITHMETIC_FUNCTIONS = ("abs", "clip", "clip_v2", "relu", "round", "sqrt", "squ
 STEP_FUNCTIONS = ("ceil", "floor", "sign", "trunc")
 _RELATIVE_FUNCTIONS = ("cos", "erf", "expm1", "log1p", "sin")  # Nothing in them may cancel.
 _MOVES = p.Concat | p.Copy | p.Gather | p.Pad | p.Reorder | p.Select | p.Shuffle | p.ShuffleBackward | p.SparseReorder
+_SRC_STEP = 4 / 127  # Of src in 8 bits, as a share of its deviation: the peak of a block is within about 4 of those.
 _SAMPLE = 1 << 16
 
 
@@ -69,7 +70,7 @@ def of_binary(algorithm: str) -> Tolerance:
 
 def share_of(problem: p.Problem) -> float:
     """The limits here are for arithmetic in f32. This is how much of them a problem may use."""
-    is_strict = problem.attrs.fpmath == problem.attrs.accumulation == "strict"
+    is_strict = problem.attrs.fpmath == problem.attrs.accumulation == "strict" and not problem.attrs.quantize_src
     rounds_inside = isinstance(problem, p.RnnPass) or (
         isinstance(problem, p.ConvolutionDepthwise) and problem.intermediate.dtype != "f64"
     )
@@ -188,6 +189,8 @@ def _of_product(problem: p.Problem, product: Factors, inputs: Mapping[str, Array
         stays_integer = "bias" not in inputs and not attrs.changes_values and not problem.result.dtype.is_float
         return EXACT if stays_integer else Tolerance(_of_sum(0) * size, ONE_OPERATION.relative)
     error = _of_sum(count) + _narrowing(problem)
+    if attrs.quantize_src and types[0].is_float:
+        error += HEADROOM * _SRC_STEP / math.sqrt(12)
     if attrs.accumulation in ("relaxed", "any", "f16"):
         error += _of_sum(
             count,

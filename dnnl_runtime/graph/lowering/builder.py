@@ -17,6 +17,7 @@ from dnnl_runtime.graph.definition.logical_tensor import LogicalTensor
 from dnnl_runtime.graph.definition.op import Op
 from dnnl_runtime.graph.lowering.choosing import Choice, choose, described
 from dnnl_runtime.graph.lowering.describing import Describer
+from dnnl_runtime.graph.lowering.nibbles import in_bytes
 from dnnl_runtime.graph.lowering.requests import ExpressionLink, Request, copying, ops_of, running_type
 from dnnl_runtime.graph.program.instructions import HostCall, Instruction, PrimitiveCall
 from dnnl_runtime.graph.program.values import BufferView, PlannedBuffer
@@ -152,7 +153,11 @@ class InstructionList:
         if value.layout.at_offset(0) == layout.at_offset(0):
             return value
         if (value, layout) not in self._known:
-            self._known[value, layout] = self.run(copying(value, layout, name))
+            if value.parts == 2 and (pair := in_bytes(value.layout, layout)):  # Whole bytes move much faster.
+                packed = self.run(copying(BufferView(value.buffer, pair[0]), pair[1], name))
+                self._known[value, layout] = BufferView(packed.buffer, layout)
+            else:
+                self._known[value, layout] = self.run(copying(value, layout, name))
         return self._known[value, layout]
 
     def cast(self, value: BufferView, dtype: DataType, name: str) -> BufferView:

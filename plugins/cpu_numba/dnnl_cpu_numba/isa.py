@@ -30,6 +30,7 @@ class Isa(NamedTuple):
     has_vnni: bool = False
     has_bf16_dots: bool = False
     has_amx: bool = False
+    has_signed_dots: bool = False
 
     def __str__(self) -> str:
         return self.name
@@ -59,6 +60,7 @@ AVX512_BF16 = AVX512_VNNI.extended("avx512_bf16", "avx512bf16", has_bf16_dots=Tr
 AMX = AVX512_BF16.extended("avx512_amx", "amx-tile", "amx-int8", "amx-bf16", has_amx=True)
 # Unrolled, LLVM pairs up the loads of neighbouring steps, and spills the tile to hold them.
 NEON = Isa("neon", "aarch64", ("neon",), lanes=4, registers=32, tile_vectors=4, tile_unroll=1)
+NEON_DOTS = NEON.extended("neon_dotprod", "dotprod", has_signed_dots=True)
 
 _X86_WIDEST_FIRST = (AMX, AVX512_BF16, AVX512_VNNI, AVX512, AVX2_VNNI, AVX2, SSE41)
 _CAP_VARIABLES = ("ONEDNN_MAX_CPU_ISA", "DNNL_MAX_CPU_ISA")
@@ -94,7 +96,7 @@ def _host_isa(variable: str, cap: str) -> Isa:
 
     arch = platform.machine().lower()
     if arch in ("aarch64", "arm64"):
-        return NEON
+        return NEON_DOTS if _has_arm_dots() else NEON
     widest = _CAPS.get(cap.strip().upper())
     if widest is None:
         raise dnnl.InvalidArguments(f"{variable} is {cap!r}, expected one of {', '.join(_CAPS)}")
@@ -104,6 +106,14 @@ def _host_isa(variable: str, cap: str) -> Isa:
             if all(present.get(feature) for feature in isa.features) and (not isa.has_amx or _may_use_amx()):
                 return isa
     raise Declined(f"needs x86-64 with SSE4.1, or 64-bit Arm, and this is {arch}")
+
+
+def _has_arm_dots() -> bool:
+    """Every Mac has them, and Linux tells in a bit of the process's auxiliary vector."""
+    capabilities, dot_products = 16, 1 << 20
+    if sys.platform == "linux":
+        return bool(ctypes.CDLL(None).getauxval(capabilities) & dot_products)
+    return sys.platform == "darwin"
 
 
 def _may_use_amx() -> bool:

@@ -50,10 +50,10 @@ def of_product(site: Site, views: Mapping[str, View]) -> Quantized:
 
 
 def _of_narrow_weights(site: Site, view: View) -> Quantized:
-    """The implementation lays out constants that vary along both axes, as it does the weights."""
+    """The implementation lays out constants that vary from column to column, as it does the weights."""
     quantized, keywords = Quantized(), site.attrs["parameters"]
     for keyword, values in zip(keywords, site.inputs[-len(keywords) :], strict=True):
-        values = site.cast(values, DataType.s8) if values.dtype.bits == 4 else values
-        tag = "any" if values.is_constant and min(values.dims) > 1 else None
-        quantized.add(keyword, "weights", view(site.inputs[1]), view(values), tag)
+        values = view(site.cast(values, DataType.s8) if values.dtype.bits == 4 else values)
+        tag = "any" if values.is_constant and values.dims[-1] > 1 else None
+        quantized.add(keyword, "weights", view(site.inputs[1]), values, tag)
     return quantized

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dnnl_cpu_numba.ir.shuffles import joined
 from dnnl_cpu_numba.ir.vector import Vector
 
 
@@ -9,6 +10,52 @@ def of_bytes(total: Vector, a: Vector, b: Vector) -> Vector:
     """Four u8 times four s8, with VNNI. Sums wrap around and never saturate."""
     name = total.fn.call(total.type, f"x86.avx512.vpdpbusd.{32 * total.lanes}", total.typed, a.typed, b.typed)
     return Vector(total.fn, name, total.element, total.lanes)
+
+
+def of_signed_bytes(total: Vector, a: Vector, b: Vector) -> Vector:
+    """Four s8 times four s8, with Arm's dot products."""
+    left, right = (each.reinterpreted("i8") for each in (a, b))
+    name = total.fn.call(
+        total.type, f"aarch64.neon.sdot.{total.suffix}.{left.suffix}", total.typed, left.typed, right.typed
+    )
+    return Vector(total.fn, name, total.element, total.lanes)
+
+
+def pairs_of_bytes(a: Vector, b: Vector) -> Vector:
+    """Two u8 times two s8 for each s16 of the result, on x86. The caller must know that those do not saturate."""
+    names = {128: "ssse3.pmadd.ub.sw.128", 256: "avx2.pmadd.ub.sw", 512: "avx512.pmaddubs.w.512"}
+    return _pairs(names, a.reinterpreted("i8"), b.reinterpreted("i8"), "i16")
+
+
+def pairs_of_shorts(a: Vector, b: Vector) -> Vector:
+    """Two s16 times two s16 for each s32 of the result, on x86."""
+    names = {128: "sse2.pmadd.wd", 256: "avx2.pmadd.wd", 512: "avx512.pmaddw.d.512"}
+    return _pairs(names, a.reinterpreted("i16"), b.reinterpreted("i16"), "i32")
+
+
+def in_order(total: Vector) -> Vector:
+    """The same sums, on x86. LLVM would otherwise regroup a chain of additions, and spill the tile to do so."""
+    fn = total.fn
+    parts = [(fn.value(f'call {x.type} asm sideeffect "", "=v,0"({x})'), x.lanes) for x in _in_registers(total)]
+    return joined([Vector(fn, name, total.element, lanes) for name, lanes in parts])
+
+
+def _pairs(names: dict[int, str], a: Vector, b: Vector, element: str) -> Vector:
+    parts = []
+    for x, y in zip(_in_registers(a), _in_registers(b), strict=True):
+        name = a.fn.call(f"<{x.lanes // 2} x {element}>", f"x86.{names[_bits(x)]}", x.typed, y.typed)
+        parts.append(Vector(a.fn, name, element, x.lanes // 2))
+    return joined(parts)
+
+
+def _in_registers(x: Vector) -> list[Vector]:
+    features = x.fn.isa.features
+    widest = 512 if "avx512bw" in features else 256 if "avx2" in features else 128
+    return x.split(x.lanes // max(_bits(x) // widest, 1))
+
+
+def _bits(integers: Vector) -> int:
+    return integers.lanes * int(integers.element[1:])
 
 
 def of_shorts(total: Vector, a: Vector, b: Vector) -> Vector:

@@ -154,6 +154,11 @@ class Vector:
         """The condition that some lane of this mask is set."""
         return self.fn.call("i1", f"vector.reduce.or.{self.suffix}", self.typed)
 
+    def reduced(self, operation: str) -> Vector:
+        """All its integers combined by "add", "umax" or the like, as a vector of one lane."""
+        name = self.fn.call(self.element, f"vector.reduce.{operation}.{self.suffix}", self.typed)
+        return Vector(self.fn, self.fn.pure(f"bitcast {self.element} {name} to <1 x {self.element}>"), self.element, 1)
+
     def replace(self, mask: Vector, value: Operand) -> Vector:
         return self.like(value).where(mask, self)
 

@@ -1,4 +1,4 @@
-"""Matmul of a few float rows with quantized weights, as in generating text."""
+"""Matmul of floats with one matrix of 4-bit, 8-bit or 16-bit weights, as in a language model."""
 
 from __future__ import annotations
 
@@ -7,72 +7,129 @@ import math
 from dnnl_cpu_numba.ir.conversions import STORED_AS
 from dnnl_cpu_numba.isa import Isa
 from dnnl_cpu_numba.kernels.epilogue import Epilogue, Operation
-from dnnl_cpu_numba.kernels.gemm_schedule import panel_width
-from dnnl_cpu_numba.kernels.narrow_weights import NarrowProduct
+from dnnl_cpu_numba.kernels.narrow.arithmetic import Arithmetic
+from dnnl_cpu_numba.kernels.narrow.in_floats import InFloats
+from dnnl_cpu_numba.kernels.narrow.in_integers import InIntegers, choose_dot
+from dnnl_cpu_numba.kernels.narrow.kernel import NarrowProduct, rows_to_prepare
+from dnnl_cpu_numba.kernels.narrow.on_amx import OnAmx
+from dnnl_cpu_numba.kernels.narrow.operands import NarrowOperands
 from dnnl_cpu_numba.primitives.recipe import FLOATS, CpuImplementation, Recipe, is_plain, runs_along
 from dnnl_cpu_numba.runtime.program import TensorRef
-from dnnl_runtime import MemoryDesc
-from dnnl_runtime.plugin import Block, Feature, Matmul, Tag, require, scales_argument, zero_points_argument
+from dnnl_runtime import RUNTIME_DIM, MemoryDesc
+from dnnl_runtime.plugin import Block, Feature, Matmul, Rank, Tag, require, scales_argument, zero_points_argument
 
-_MOST_ROWS = 32  # More repay widening the weights once, in the scratchpad.
-_MOST_TERMS = 256
+_INTEGERS, _HALVES = ("s8", "u8", "s4", "u4"), ("f16", "bf16")
 _PARAMETERS = (scales_argument("weights"), zero_points_argument("weights"))
+_HALF_PIECE, _MOST_FLOAT_PIECE = 16, 32
+_LEAST_BLOCK, _MOST_BLOCK = 8, 256  # Of src, where it is rounded.
 
 
 class NarrowWeightsMatmul(CpuImplementation[Matmul]):
     name = "cpu_numba:narrow_weights_matmul"
     family = Matmul
-    features = (*CpuImplementation.features, Feature.SCALES, Feature.ZERO_POINTS)
+    rank = Rank.TUNED + 1  # Before the general GEMM, which would widen all 16-bit weights in every execution.
+    features = (*CpuImplementation.features, Feature.SCALES, Feature.ZERO_POINTS, Feature.RUNTIME_DIMS)
+    reads_quant_tags = True
 
     def check(self, problem: Matmul) -> None:
-        dtype = problem.weights.dtype
-        require(
-            problem.src.dtype in FLOATS and dtype in ("s8", "u8", "s4", "u4"), "is for floats times narrow integers"
-        )
-        require(math.prod(problem.dst.dims[:-2]) == 1 and problem.m <= _MOST_ROWS, f"takes up to {_MOST_ROWS} rows")
-        require(
-            problem.attribute_values.keys() <= set(_PARAMETERS), "takes scales and zero points of the weights alone"
-        )
+        weights, dtype = problem.weights, problem.weights.dtype
+        require(problem.src.dtype in FLOATS and dtype in (*_INTEGERS, *_HALVES), "is for floats times narrow weights")
+        require(not weights.is_runtime, "the weights have runtime dims or strides")
+        require(weights.size == math.prod(weights.dims[-2:]) > 0, "the weights must be one matrix, and not empty")
+        parameters = set(_PARAMETERS if dtype in _INTEGERS else ())
+        require(problem.attribute_values.keys() <= parameters, "takes scales and zero points of integer weights alone")
         for name, desc in problem.arguments.items():
             require(name == "weights" or desc.dtype in STORED_AS, f"{name} is {desc.dtype}")
-        require(problem.k and _group(problem), f"the terms that share a scale must fill words of {32 // dtype.bits}")
+        for name, desc in problem.attribute_values.items():
+            require(desc.dims[-1] in (1, weights.dims[-1]), f"{name} has groups of columns")
+        least = _HALF_PIECE if dtype in _HALVES else 32 // dtype.bits
+        require(not _shared_terms(problem) % least, f"the terms that share a scale must come in {least}s")
 
     def resolve(self, problem: Matmul, isa: Isa) -> Matmul:
-        *batch, k, n = range(problem.dst.ndims)
-        layout = Tag(
-            (*batch, n, k), (Block(panel_width(isa, problem.n), n), Block(32 // problem.weights.dtype.bits, k))
-        )
-        problem = problem.resolve(weights=layout)
-        packed = MemoryDesc(problem.weights.dims, problem.weights.dtype, layout)
-        require(problem.weights.same_layout(packed), "needs the weights in a layout of its own; ask for 'any'")
+        dtype, dims = problem.weights.dtype, problem.weights.dims
+        has_dots = problem.src.dtype == dtype == "bf16" and isa.has_bf16_dots
+        require(not has_dots, f"{isa} multiplies bf16 as it is")
+        packed = _panels(isa, len(dims), 1 if dtype.is_float else 32 // dtype.bits)
+        problem = problem.resolve(weights=packed, **dict.fromkeys(_PARAMETERS, _panels(isa, len(dims))))
+        weights = problem.weights
+        lies_along_k = dtype in _INTEGERS and not weights.inner_blocks and weights.strides[-2] == 1
+        is_packed = weights.same_layout(MemoryDesc(dims, dtype, packed))
+        require(is_packed or lies_along_k or dtype.bits == 8, "needs the weights in a layout of its own; ask for 'any'")
         return problem
 
     def prepare(self, problem: Matmul, recipe: Recipe) -> None:
-        src, weights = TensorRef("src", problem.src), TensorRef("weights", problem.weights)
-        if not (is_plain(src) and src.desc.dtype == "f32"):
+        isa, descs, src = recipe.machine.isa, problem.arguments, TensorRef("src", problem.src)
+        if not (is_plain(src) and src.strides[-1] == 1):
             src = recipe.copy(src, "abx")
-        descs = problem.arguments
-        scales, zero_points = (TensorRef(name, _matrix(descs[name])) if name in descs else None for name in _PARAMETERS)
+        weights = _readable_weights(recipe, TensorRef("weights", _matrix(problem.weights)))
+        scales, zero_points = (
+            _readable_parameters(recipe, TensorRef(name, _matrix(descs[name]))) if name in descs else None
+            for name in _PARAMETERS
+        )
         bias = [Operation.binary("add", TensorRef("bias", problem.bias))] if problem.bias else []
         with recipe.output(Epilogue.of(problem, *bias), runs_along(-1), "abx") as output:
-            operands = src.seen_as(_matrix), weights.seen_as(_matrix)
-            width = panel_width(recipe.machine.isa, problem.n)
-            recipe.passes.append(
-                NarrowProduct(*operands, width, _group(problem), scales, zero_points, output.seen_as(_matrix))
+            arithmetic = _arithmetic(
+                problem, isa, NarrowOperands(src, weights, scales, zero_points, output, _width(isa), 0)
             )
+            rows, prepared = rows_to_prepare(arithmetic), None
+            if rows != 0:
+                desc = MemoryDesc((rows if isinstance(rows, int) else RUNTIME_DIM, arithmetic.row_bytes), "u8")
+                prepared = recipe.temporary(desc, (rows, arithmetic.row_bytes))
+            recipe.passes.append(NarrowProduct(arithmetic, prepared, recipe.machine.threads))
+
+
+def _arithmetic(problem: Matmul, isa: Isa, operands: NarrowOperands) -> Arithmetic:
+    if problem.weights.dtype in _HALVES:
+        return InFloats(operands._replace(piece=_HALF_PIECE), isa)
+    shared, dot = _shared_terms(problem), choose_dot(isa, operands.bits)
+    block = _divisor(shared, _LEAST_BLOCK, min(problem.attrs.quantize_src, _MOST_BLOCK))
+    if not (dot and block):
+        return InFloats(operands._replace(piece=_divisor(shared, 32 // operands.bits, _MOST_FLOAT_PIECE)), isa)
+    operands = operands._replace(piece=_divisor(block, _LEAST_BLOCK, dot.most_terms))
+    return (OnAmx if isa.has_amx else InIntegers)(operands, isa, dot, block)
+
+
+def _width(isa: Isa) -> int:
+    """Of a panel. The number of rows has no say, so packed weights serve every length."""
+    return isa.lanes * (4 if isa.lanes == 4 and isa.registers > 16 else 2)
+
+
+def _panels(isa: Isa, rank: int, terms: int = 1) -> Tag:
+    *batch, k, n = range(rank)
+    return Tag((*batch, n, k), (Block(_width(isa), n), *[Block(terms, k)] * (terms > 1)))
+
+
+def _readable_weights(recipe: Recipe, weights: TensorRef) -> TensorRef:
+    desc = weights.desc
+    if desc.dtype.bits != 8 or (is_plain(weights) and desc.strides[0] == 1):
+        return weights
+    packed = _panels(recipe.machine.isa, 2, 4)
+    return (
+        weights
+        if desc.same_layout(MemoryDesc(desc.dims, desc.dtype, packed))
+        else recipe.copy(weights, packed, desc.dtype)
+    )
+
+
+def _readable_parameters(recipe: Recipe, values: TensorRef) -> TensorRef:
+    """The kernel reads whole vectors of them."""
+    desc, isa = values.desc, recipe.machine.isa
+    columns, packed = desc.dims[1], _panels(isa, 2)
+    has_whole_rows = is_plain(values) and (columns == 1 or (desc.strides[1] == 1 and not columns % _width(isa)))
+    is_ready = has_whole_rows or desc.same_layout(MemoryDesc(desc.dims, desc.dtype, packed))
+    return values if is_ready else recipe.copy(values, packed, desc.dtype)
 
 
 def _matrix(desc: MemoryDesc) -> MemoryDesc:
     return desc.reshape(desc.dims[-2:])
 
 
-def _group(problem: Matmul) -> int:
-    """The terms of a partial sum; 0 if none fills whole words, or if a parameter is shared by a part of the columns."""
-    counts = [problem.arguments[name].dims[-2:] for name in _PARAMETERS if name in problem.arguments]
-    if any(columns not in (1, problem.n) for _, columns in counts):
-        return 0
-    shared, terms = (
-        math.gcd(problem.k, *(problem.k // groups for groups, _ in counts)),
-        32 // problem.weights.dtype.bits,
-    )
-    return max((n for n in range(terms, _MOST_TERMS + 1, terms) if not shared % n), default=0)
+def _shared_terms(problem: Matmul) -> int:
+    """How many in a row have the same scale and zero point."""
+    k = problem.weights.dims[-2]
+    return math.gcd(k, *(k // desc.dims[-2] for desc in problem.attribute_values.values()))
+
+
+def _divisor(count: int, granule: int, most: int) -> int:
+    """The greatest multiple of the granule that divides the count, or 0."""
+    return max((n for n in range(granule, most + 1, granule) if not count % n), default=0)

@@ -1,0 +1,203 @@
+"""The steps of a product with narrow weights. The count of rows decides, at each execution, which of them have jobs.
+
+A few rows take as long as reading the weights does, so each job streams whole panels past them. For many rows, a job
+widens a part of a panel into the first-level cache, and passes all its rows over that.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from dnnl_cpu_numba.ir import Int, Pointer, Span, Spot, Vector, View, dot
+from dnnl_cpu_numba.kernels.gemm_schedule import JOBS_PER_THREAD
+from dnnl_cpu_numba.kernels.narrow.arithmetic import Arithmetic, NarrowTile
+from dnnl_cpu_numba.kernels.narrow.operands import CACHE_LINE, WeightsPanel
+from dnnl_cpu_numba.kernels.tiling import JOB_ELEMENTS, ceil_div, clamped, even_block, is_less, unravel
+from dnnl_cpu_numba.runtime.program import Extent, JobFunction, KernelDraft, TensorRef
+from dnnl_runtime.plugin import formula
+
+_LEAST_SHARE_BYTES, _USUAL_SHARE_BYTES = 1 << 14, 1 << 18  # Of the weights, for a job of a few rows.
+_MOST_OWN_ROW_BYTES = 1 << 16
+_WIDENED_BYTES = 20 << 10
+_BOX_ROWS, _BOX_COLUMNS = 192, 128
+_LEAST_BOX_ROWS = 32
+_LEAST_JOB_PRODUCTS = 1 << 19
+
+
+def count_rows(dst: TensorRef) -> Extent:
+    return formula.product(dst.sized_dims[:-1])
+
+
+def rows_to_prepare(arithmetic: Arithmetic) -> Extent:
+    """In whole bands if there are many. Each job prepares a single row for itself, and so need not wait for it."""
+    rows, height = count_rows(arithmetic.operands.epilogue.dst), arithmetic.height
+    is_many = is_less(arithmetic.few_rows, rows)
+    few = rows * is_less(1, rows) if arithmetic.row_bytes <= _MOST_OWN_ROW_BYTES else rows
+    return formula.greatest(is_many * ceil_div(rows, height) * height, few)
+
+
+@dataclass(frozen=True)
+class NarrowProduct:
+    arithmetic: Arithmetic
+    prepared: TensorRef | None
+    """Room for `rows_to_prepare`, unless there never are any."""
+    threads: int
+
+    def __str__(self) -> str:
+        return f"{self.arithmetic}, in panels of {self.arithmetic.operands.width} columns"
+
+    def emit(self, program: KernelDraft) -> None:
+        rows = count_rows(self.arithmetic.operands.epilogue.dst)
+        is_many = is_less(self.arithmetic.few_rows, rows)
+        if self.prepared:
+            self._emit_preparation(program, rows)
+        if is_many != 1:
+            self._emit_few(program, rows, (1 - is_many) * is_less(0, rows))
+        if is_many != 0:
+            self._emit_many(program, rows, is_many)
+
+    def _emit_preparation(self, program: KernelDraft, rows: Extent) -> None:
+        arithmetic = self.arithmetic
+        count, each = rows_to_prepare(arithmetic), ceil_div(JOB_ELEMENTS // 2, arithmetic.operands.k)
+        v = program.step(ceil_div(count, each))
+        with v.loop(v.job * each, v.minimum((v.job + 1) * each, v.size(count))) as row:
+            for is_real in v.either(v.compare(row, "<", v.size(rows))):
+                if is_real:
+                    arithmetic.prepare(v, self._row_of(v, arithmetic.operands.src, row), self._prepared_row(v, row))
+                else:
+                    _clear(v, self._prepared_row(v, row).to("float"), arithmetic.row_bytes // 4)
+
+    def _emit_few(self, program: KernelDraft, rows: Extent, is_due: Extent) -> None:
+        arithmetic, operands = self.arithmetic, self.arithmetic.operands
+        nbytes = operands.panels * operands.panel_bytes
+        each = clamped(nbytes // _USUAL_SHARE_BYTES // self.threads, 1, JOBS_PER_THREAD) if self.threads > 1 else 1
+        jobs = clamped(nbytes // _LEAST_SHARE_BYTES, 1, min(each * self.threads, operands.panels))
+        v = program.step(is_due * jobs)
+        panels, count = _share(operands.panels, v.job, jobs), v.size(rows)
+        first = self._prepared_row(v, 0) if self.prepared else None
+        is_own = arithmetic.row_bytes <= _MOST_OWN_ROW_BYTES and v.compare(count, "==", 1)
+        if is_own:
+            own = v.stack(arithmetic.row_bytes, "i8")
+            for _ in v.when(is_own):
+                WeightsPanel(v, operands, panels.start).prefetch_start()
+                arithmetic.prepare(v, self._row_of(v, operands.src, 0), own)
+            first = own.where(is_own, first or own)
+        assert first
+        starts = self._row_tables(v, Span(0, count), arithmetic.few_rows)
+        with v.loop(*panels) as panel, v.loop(count) as row:
+            totals = arithmetic.multiply_row(v, first + row * arithmetic.row_bytes, WeightsPanel(v, operands, panel))
+            self._finish(v, self._views(v, starts, row), panel, totals)
+
+    def _emit_many(self, program: KernelDraft, rows: Extent, is_due: Extent) -> None:
+        arithmetic, operands = self.arithmetic, self.arithmetic.operands
+        height, width = arithmetic.height, operands.width
+        bands, most_bands = ceil_div(rows, height), _BOX_ROWS // height
+        most_panels = min(_BOX_COLUMNS // width, operands.panels)
+        wanted = clamped(rows * (operands.k * operands.n) // _LEAST_JOB_PRODUCTS, 1, JOBS_PER_THREAD * self.threads)
+        wanted = wanted if self.threads > 1 else 1
+        for_threads = formula.least(ceil_div(wanted, operands.panels), rows // _LEAST_BOX_ROWS)
+        row_boxes = formula.greatest(formula.greatest(ceil_div(bands, most_bands), for_threads), 1)
+        column_boxes = clamped(ceil_div(wanted, row_boxes), ceil_div(operands.panels, most_panels), operands.panels)
+
+        v = program.step(is_due * row_boxes * column_boxes)
+        row_box, column_box = unravel(v.job, [v.size(row_boxes), v.size(column_boxes)])
+        own_bands = _share(v.size(bands), row_box, v.size(row_boxes))
+        panels = _share(operands.panels, column_box, v.size(column_boxes))
+        own_rows = Span(own_bands.start * height, v.minimum(own_bands.stop * height, v.size(rows)))
+        starts = self._row_tables(v, own_rows, most_bands * height)
+        panel_floats = most_bands * height * width + CACHE_LINE // 4  # Or the panels of a row would share a cache set.
+        totals = View(v.stack(most_panels * panel_floats, "float"), (panel_floats, width), None)
+        with arithmetic.multiplying_bands(v):
+            self._multiply_box(v, own_rows, panels, totals, starts)
+        with v.loop(own_rows.length) as row:
+            views = self._views(v, starts, row)
+            with v.loop(panels.length) as panel:
+                sums = [(totals.at([panel, row]) + j).load() for j in range(0, width, v.lanes)]
+                self._finish(v, views, panels.start + panel, sums)
+
+    def _multiply_box(
+        self, v: JobFunction, rows: Span, panels: Span, totals: View, starts: dict[TensorRef, Pointer]
+    ) -> None:
+        arithmetic, operands, height = self.arithmetic, self.arithmetic.operands, self.arithmetic.height
+        depth = even_block(operands.pieces, _WIDENED_BYTES // arithmetic.widened_bytes)
+        widened, bands = v.stack(depth * arithmetic.widened_bytes, "i8"), (rows.length + (height - 1)) // height
+        blocks = ceil_div(operands.pieces, depth)
+        with v.loop(blocks) as block, v.loop(panels.length) as number:
+            pieces = Span(block * depth, v.minimum((block + 1) * depth, operands.pieces))
+            panel = WeightsPanel(v, operands, panels.start + number)
+            for _ in v.when(v.compare(block, "==", 0)):
+                _clear(v, totals.at([number, 0]), bands * height * operands.width)
+            with v.loop(pieces.length) as piece:
+                arithmetic.widen(v, panel, pieces.start + piece, widened + piece * arithmetic.widened_bytes)
+            with v.loop(bands) as band:
+                row, lines = band * height, ceil_div(operands.piece_bytes, CACHE_LINE)
+                count = v.minimum(rows.length - row, height)
+                for _ in v.when(v.compare(block, "==", blocks - 1)):
+                    self._prefetch_results(v, starts, Span(row, row + count), panels.start + number)
+                # Between them, the first bands fetch the weights of the next panel.
+                coming = panel.later(pieces.start) + v.minimum(band, lines - 1) * depth * CACHE_LINE
+
+                def prefetch(piece: Int) -> None:
+                    (coming + piece * CACHE_LINE).prefetch(level=2)
+
+                first = self._prepared_row(v, rows.start + row)
+                arithmetic.multiply_band(
+                    v, NarrowTile(first, count, pieces, widened, totals.at([number, row]), prefetch)
+                )
+
+    def _prefetch_results(self, v: JobFunction, starts: dict[TensorRef, Pointer], rows: Span, panel: Int) -> None:
+        width = self.arithmetic.operands.width
+        with v.loop(*rows) as row:
+            for tensor, view in self._views(v, starts, row).items():
+                for j in range(0, width, 8 * CACHE_LINE // tensor.desc.dtype.bits) if tensor in starts else ():
+                    view.at([panel * width + j]).prefetch(level=2)
+
+    def _finish(self, v: JobFunction, views: dict[TensorRef, View], panel: Int, totals: Sequence[Vector]) -> None:
+        operands = self.arithmetic.operands
+        epilogue, width, column = operands.epilogue, operands.width, panel * operands.width
+        widths = [*[width] * (operands.n >= width), *filter(None, [operands.n % width])]
+        for count in v.cases(v.minimum(operands.n - column, width), widths):
+            spots = [Spot([column + j], min(v.lanes, count - j)) for j in range(0, count, v.lanes)]
+            results = epilogue.apply_all(totals[: len(spots)], lambda each, n, spots=spots: views[each].load(spots[n]))  # type: ignore[misc]
+            for spot, result in zip(spots, results, strict=True):
+                views[epilogue.dst].store(spot, result)
+
+    def _prepared_row(self, v: JobFunction, row: Int) -> Pointer:
+        assert self.prepared
+        return v.address(formula.Buffer(self.prepared.argument, "u8")) + row * self.arithmetic.row_bytes
+
+    def _row_of(self, v: JobFunction, tensor: TensorRef, row: Int) -> View:
+        return v.view(tensor, tensor.strides[-1:]).shifted(self._row_start(v, tensor, row))
+
+    def _row_start(self, v: JobFunction, tensor: TensorRef, row: Int) -> Int:
+        if row == 0:
+            return 0
+        seen, extents = formula.Tensor(tensor.argument, tensor.desc), self.arithmetic.operands.epilogue.dst.sized_dims
+        strides = seen.broadcast(seen.extents("strides"))
+        return dot(unravel(row, list(map(v.size, extents[:-1]))), map(v.size, strides[:-1]))
+
+    def _row_tables(self, v: JobFunction, rows: Span, most: int) -> dict[TensorRef, Pointer]:
+        """Where each row starts, in the tensors of the epilogue that have more than one."""
+        tensors = self.arithmetic.operands.epilogue.tensors
+        tables = {each: v.stack(most) for each in tensors if set(each.desc.dims[:-1]) != {1}}
+        with v.loop(rows.length) as row:
+            for tensor, table in tables.items():
+                table[row] = self._row_start(v, tensor, rows.start + row)
+        return tables
+
+    def _views(self, v: JobFunction, starts: dict[TensorRef, Pointer], row: Int) -> dict[TensorRef, View]:
+        tensors = self.arithmetic.operands.epilogue.tensors
+        return {
+            each: v.view(each, each.strides[-1:]).shifted(starts[each][row] if each in starts else 0)
+            for each in tensors
+        }
+
+
+def _share(count: Int, part: Int, parts: Int) -> Span:
+    return Span(count * part // parts, count * (part + 1) // parts)
+
+
+def _clear(v: JobFunction, first: Pointer, floats: Int) -> None:
+    with v.loop(floats // v.lanes) as vector:
+        (first + vector * v.lanes).store(v.splat(0))

@@ -1,0 +1,151 @@
+"""The tensors of a product with narrow weights, and reading a panel of those piece by piece."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from dnnl_cpu_numba.ir import Int, Pointer, Spot, Vector, View, transpose
+from dnnl_cpu_numba.kernels.epilogue import Epilogue
+from dnnl_cpu_numba.kernels.tiling import ceil_div
+from dnnl_cpu_numba.runtime.program import JobFunction, TensorRef
+from dnnl_runtime.plugin import formula
+
+CACHE_LINE = 64
+_BYTES_AHEAD = 2048
+
+
+class NarrowOperands(NamedTuple):
+    src: TensorRef
+    """[..., k], whose last axis is contiguous."""
+    weights: TensorRef
+    """[k, n] in panels of `width` columns, where integers have 32 bits of a column together. Or k is contiguous."""
+    scales: TensorRef | None
+    """[1 or groups, 1 or n], as are the zero points. They are in the same panels, or have rows of whole ones."""
+    zero_points: TensorRef | None
+    epilogue: Epilogue
+    width: int
+    piece: int
+    """The terms of a partial sum: whole words, which share a scale and a zero point."""
+
+    @property
+    def k(self) -> int:
+        return self.weights.desc.dims[0]
+
+    @property
+    def n(self) -> int:
+        return self.weights.desc.dims[1]
+
+    @property
+    def bits(self) -> int:
+        return self.weights.desc.dtype.bits
+
+    @property
+    def panels(self) -> int:
+        return ceil_div(self.n, self.width)
+
+    @property
+    def pieces(self) -> int:
+        return self.k // self.piece
+
+    @property
+    def piece_bytes(self) -> int:
+        return self.piece * self.width * self.bits // 8
+
+    @property
+    def panel_bytes(self) -> int:
+        return self.pieces * self.piece_bytes
+
+    @property
+    def signs(self) -> int:
+        """What a signed weight gains when its sign bit is flipped, which makes it unsigned."""
+        return (self.weights.desc.dtype in ("s8", "s4")) << self.bits - 1
+
+    def in_each_field(self, number: int, bits: int = 0) -> int:
+        """A word that repeats a number in fields of so many bits, by default those of a weight."""
+        return sum(number << shift for shift in range(0, 32, bits or self.bits))
+
+
+class WeightsPanel:
+    """The weights of `width` columns, while the code that reads them is emitted."""
+
+    def __init__(self, v: JobFunction, operands: NarrowOperands, number: Int) -> None:
+        self._v, self._operands, self._number = v, operands, number
+        self.offsets = range(0, operands.width, v.lanes)
+        """The first column of each vector."""
+        self._first = v.address(formula.Buffer(operands.weights.argument, "u8"))
+        self._is_packed = bool(operands.weights.desc.inner_blocks)
+        self._start = self._first + number * operands.panel_bytes
+
+    def piece(self, piece: Int) -> Pointer:
+        """Where its bytes are, in the order of a packed panel."""
+        v, operands = self._v, self._operands
+        is_odd = operands.bits == 4 and v.compare(0, "<", v.size(formula.size(operands.weights.argument, "odd")))
+        own = self._start + piece * operands.piece_bytes
+        if self._is_packed and not is_odd:
+            return own
+        staged = v.stack(operands.piece_bytes // 4, "i32")
+        if not self._is_packed:
+            for starts_mid_byte in v.either(is_odd):
+                self._transpose(piece, staged, starts_mid_byte)
+            return staged.to("i8")
+        for _ in v.when(is_odd):
+            with v.loop(operands.piece_bytes // 4 // v.lanes) as vector:
+                (staged + vector * v.lanes).store(_words(own + vector * 4 * v.lanes, v.lanes, starts_mid_byte=True))
+        return staged.to("i8").where(is_odd, own)
+
+    def scales(self, piece: Int) -> list[Vector] | None:
+        return self._parameters(self._operands.scales, piece)
+
+    def zero_points(self, piece: Int) -> list[Vector] | None:
+        return self._parameters(self._operands.zero_points, piece)
+
+    def prefetch(self, piece: Int) -> None:
+        """Ask for what will be read a little after this piece."""
+        operands = self._operands
+        ahead = _BYTES_AHEAD if self._is_packed else operands.panel_bytes
+        for offset in range(0, operands.piece_bytes, CACHE_LINE):
+            (self._start + (piece * operands.piece_bytes + ahead + offset)).prefetch()
+        for tensor in filter(None, (operands.scales, operands.zero_points)):
+            if min(tensor.desc.dims) > 1:
+                distance = 16 * operands.width if tensor.desc.inner_blocks else 2 * operands.width
+                (self._row(tensor, piece).base + distance).prefetch()
+
+    def prefetch_start(self) -> None:
+        """Ask for what `prefetch` comes too late for."""
+        with self._v.loop(_BYTES_AHEAD // CACHE_LINE) as line:
+            (self._start + line * CACHE_LINE).prefetch()
+
+    def later(self, piece: Int) -> Pointer:
+        """Where the same piece of the next panel starts."""
+        return self._start + (self._operands.panel_bytes + piece * self._operands.piece_bytes)
+
+    def _parameters(self, tensor: TensorRef | None, piece: Int) -> list[Vector] | None:
+        return tensor and [self._row(tensor, piece).load(Spot([j], self._v.lanes)) for j in self.offsets]
+
+    def _row(self, tensor: TensorRef, piece: Int) -> View:
+        (groups, columns), desc, view = tensor.desc.dims, tensor.desc, self._v.view(tensor, ())
+        shared_by, step = (
+            self._operands.pieces // groups,
+            desc.strides[1] if desc.inner_blocks else self._operands.width,
+        )
+        group = 0 if groups == 1 else piece // shared_by
+        first = view.base + (group * desc.strides[0] + self._number * step * (columns > 1))
+        return View(first, (int(columns > 1),), view.dtype)
+
+    def _transpose(self, piece: Int, staged: Pointer, starts_mid_byte: bool) -> None:
+        """Columns past the last repeat it."""
+        v, operands = self._v, self._operands
+        count, stride = operands.piece * operands.bits // 32, operands.weights.strides[1] * operands.bits // 8
+        with v.loop(len(self.offsets)) as vector:
+            columns = [self._number * operands.width + vector * v.lanes + lane for lane in range(v.lanes)]
+            columns = [v.minimum(each, operands.n - 1) for each in columns] if operands.n % operands.width else columns
+            for first in range(0, count, v.lanes):
+                length, start = min(v.lanes, count - first), self._first + (piece * count + first) * 4
+                lines = [_words(start + column * stride, length, starts_mid_byte) for column in columns]
+                for word, line in enumerate(transpose(lines)[:length], first):
+                    (staged + (word * operands.width + vector * v.lanes)).store(line)
+
+
+def _words(first: Pointer, count: int, starts_mid_byte: bool) -> Vector:
+    words = first.to("i32").pick(range(count))
+    return words.shifted_down(4) | (first + 1).to("i32").pick(range(count)) << 4 if starts_mid_byte else words
