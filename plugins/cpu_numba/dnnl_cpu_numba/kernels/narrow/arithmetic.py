@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
-from dnnl_cpu_numba.ir import Int, Pointer, Span, Vector, View
+from dnnl_cpu_numba.ir import Int, Pointer, Span, View
 from dnnl_cpu_numba.isa import Isa
 from dnnl_cpu_numba.kernels.narrow.operands import CACHE_LINE, NarrowOperands, WeightsPanel
 from dnnl_cpu_numba.kernels.tiling import ceil_div
@@ -64,7 +64,8 @@ class Arithmetic(ABC):
     def prepare(self, v: JobFunction, src: View, row: Pointer) -> None: ...
 
     @abstractmethod
-    def multiply_row(self, v: JobFunction, row: Pointer, panel: WeightsPanel) -> list[Vector]: ...
+    def multiply_row(self, v: JobFunction, row: Pointer, panel: WeightsPanel, piece: Int, totals: Pointer) -> None:
+        """Add the products of one piece to a row of the panel's width."""
 
     @abstractmethod
     def widen(self, v: JobFunction, panel: WeightsPanel, piece: Int, widened: Pointer) -> None: ...

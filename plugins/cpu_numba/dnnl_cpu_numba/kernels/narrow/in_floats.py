@@ -12,7 +12,6 @@ from dnnl_cpu_numba.runtime.program import JobFunction
 
 _WHOLE = 2**23  # The low bits of this float count ones.
 _BITS_OF_WHOLE = 0x4B000000
-_CHAINS = 2  # Of sums for each vector of one row, so that a product need not wait for the one before.
 
 
 class InFloats(Arithmetic):
@@ -37,19 +36,15 @@ class InFloats(Arithmetic):
         for first, count in v.vectors(Span(0, self.operands.k), self.operands.k):
             (row.to("float") + first).store(src.load(Spot([first], count)), count)
 
-    def multiply_row(self, v: JobFunction, row: Pointer, panel: WeightsPanel) -> list[Vector]:
-        totals = [Variable(v.splat(0)) for _ in panel.offsets]
-        with v.loop(self.operands.pieces) as piece:
-            panel.prefetch(piece)
-            terms, sums = row.to("float") + piece * self.operands.piece, dict[tuple[int, int], Vector]()
-            for term, j, weight in self._weights(v, panel, piece):
-                factor, chain = (terms + term).broadcast(), (j, term % _CHAINS)
-                sums[chain] = factor.fma(weight, sums[chain]) if chain in sums else factor * weight
-            scales = panel.scales(piece)
-            for j, total in enumerate(totals):
-                whole = sums[j, 0] + sums[j, 1]
-                total.value = whole.fma(scales[j], total.value) if scales else whole + total.value
-        return [total.value for total in totals]
+    def multiply_row(self, v: JobFunction, row: Pointer, panel: WeightsPanel, piece: Int, totals: Pointer) -> None:
+        terms, sums = row.to("float") + piece * self.operands.piece, dict[tuple[int, int], Vector]()
+        for term, j, weight in self._weights(v, panel, piece):
+            factor, chain = (terms + term).broadcast(), (j, term % 2)  # Or each product would wait for the one before.
+            sums[chain] = factor.fma(weight, sums[chain]) if chain in sums else factor * weight
+        scales = panel.scales(piece)
+        for j, offset in enumerate(panel.offsets):
+            whole, place = sums[j, 0] + sums[j, 1], totals + offset
+            place.store(whole.fma(scales[j], place.load()) if scales else whole + place.load())
 
     def widen(self, v: JobFunction, panel: WeightsPanel, piece: Int, widened: Pointer) -> None:
         scales = panel.scales(piece)

@@ -35,7 +35,7 @@ class LaneDot(NamedTuple):
     def add(self, total: Vector | None, weights: Vector, src: Vector) -> Vector:
         if self in (PAIRS, SHORTS):
             pairs = (dots.pairs_of_bytes if self == PAIRS else dots.pairs_of_shorts)(weights, src)
-            return dots.in_order(total + pairs) if total else pairs
+            return dots.in_order(total + pairs if total else pairs)
         return (dots.of_signed_bytes if self.takes_signed else dots.of_bytes)(total or src.like(0), weights, src)
 
     def whole(self, total: Vector) -> Vector:
@@ -76,7 +76,7 @@ class InIntegers(Arithmetic):
 
     @property
     def height(self) -> int:
-        return 6 if self.operands.width == 2 * self.isa.lanes else 4
+        return min(self.isa.tile_rows(self.operands.width // self.isa.lanes, spare=4), 8)
 
     @property
     def steps(self) -> int:
@@ -118,16 +118,10 @@ class InIntegers(Arithmetic):
                 notes.store(scale)
                 (notes + 1).store(-(integers.reduced("add").converted("float") * zero_point) * scale)
 
-    def multiply_row(self, v: JobFunction, row: Pointer, panel: WeightsPanel) -> list[Vector]:
-        totals = [Variable(v.splat(0)) for _ in panel.offsets]
-        with v.loop(self.operands.pieces) as piece:
-            panel.prefetch(piece)
-            stored = panel.piece(piece)
-            (sums,) = self._sums(v, [row], piece, lambda step, j: self._weights(stored, step, j))
-            terms = self.real_sums(sums, self.notes(row, piece), parameters := self._parameters(v, panel, piece))
-            for total, term, scale in zip(totals, terms, parameters.scales, strict=True):
-                total.add_product(term, scale)
-        return [total.value for total in totals]
+    def multiply_row(self, v: JobFunction, row: Pointer, panel: WeightsPanel, piece: Int, totals: Pointer) -> None:
+        stored = panel.piece(piece)
+        (sums,) = self._sums(v, [row], piece, lambda step, j: self._weights(stored, step, j))
+        self.add_to(totals, sums, self.notes(row, piece), self._parameters(v, panel, piece))
 
     def widen(self, v: JobFunction, panel: WeightsPanel, piece: Int, widened: Pointer) -> None:
         stored, (scales, zero_points) = panel.piece(piece), self._parameters(v, panel, piece)
@@ -154,16 +148,12 @@ class InIntegers(Arithmetic):
         scales, zero_points = ([(first + (at + j)).load() for j in range(0, width, v.lanes)] for at in (0, width))
         return PieceParameters(scales, zero_points if self._zero_points_vary else None)
 
-    def real_sums(self, sums: Sequence[Vector], notes: Pointer, parameters: PieceParameters) -> list[Vector]:
-        """All but the scales of the weights."""
-        scale, excess = notes.broadcast(), (notes + 1).broadcast()
-        addends = [excess * each for each in parameters.zero_points] if parameters.zero_points else [excess] * len(sums)
-        return [total.converted("float").fma(scale, addend) for total, addend in zip(sums, addends, strict=True)]
-
     def add_to(self, totals: Pointer, sums: Sequence[Vector], notes: Pointer, parameters: PieceParameters) -> None:
-        for j, (term, scale) in enumerate(zip(self.real_sums(sums, notes, parameters), parameters.scales, strict=True)):
-            place = totals + j * term.lanes
-            place.store(term.fma(scale, place.load()))
+        scale, excess = notes.broadcast(), (notes + 1).broadcast()
+        for j, total in enumerate(sums):
+            addend = excess * parameters.zero_points[j] if parameters.zero_points else excess
+            place = totals + j * total.lanes
+            place.store(total.converted("float").fma(scale, addend).fma(parameters.scales[j], place.load()))
 
     @property
     def _planes_of_a_word(self) -> int:

@@ -6,10 +6,9 @@ widens a part of a panel into the first-level cache, and passes all its rows ove
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
-from dnnl_cpu_numba.ir import Int, Pointer, Span, Spot, Vector, View, dot
+from dnnl_cpu_numba.ir import Int, Pointer, Span, Spot, View, dot
 from dnnl_cpu_numba.kernels.gemm_schedule import JOBS_PER_THREAD
 from dnnl_cpu_numba.kernels.narrow.arithmetic import Arithmetic, NarrowTile
 from dnnl_cpu_numba.kernels.narrow.operands import CACHE_LINE, WeightsPanel
@@ -18,6 +17,7 @@ from dnnl_cpu_numba.runtime.program import Extent, JobFunction, KernelDraft, Ten
 from dnnl_runtime.plugin import formula
 
 _LEAST_SHARE_BYTES, _USUAL_SHARE_BYTES = 1 << 14, 1 << 18  # Of the weights, for a job of a few rows.
+_STREAMS = 3  # A core reads memory faster at several places at once than at one.
 _MOST_OWN_ROW_BYTES = 1 << 16
 _WIDENED_BYTES = 20 << 10
 _BOX_ROWS, _BOX_COLUMNS = 192, 128
@@ -75,19 +75,32 @@ class NarrowProduct:
         jobs = clamped(nbytes // _LEAST_SHARE_BYTES, 1, min(each * self.threads, operands.panels))
         v = program.step(is_due * jobs)
         panels, count = _share(operands.panels, v.job, jobs), v.size(rows)
+        turns = (panels.length + (_STREAMS - 1)) // _STREAMS
+        with v.loop((panels.length + (turns - 1)) // turns) as stream:
+            WeightsPanel(v, operands, panels.start + stream * turns).prefetch_start()
         first = self._prepared_row(v, 0) if self.prepared else None
         is_own = arithmetic.row_bytes <= _MOST_OWN_ROW_BYTES and v.compare(count, "==", 1)
         if is_own:
             own = v.stack(arithmetic.row_bytes, "i8")
             for _ in v.when(is_own):
-                WeightsPanel(v, operands, panels.start).prefetch_start()
                 arithmetic.prepare(v, self._row_of(v, operands.src, 0), own)
             first = own.where(is_own, first or own)
         assert first
         starts = self._row_tables(v, Span(0, count), arithmetic.few_rows)
-        with v.loop(*panels) as panel, v.loop(count) as row:
-            totals = arithmetic.multiply_row(v, first + row * arithmetic.row_bytes, WeightsPanel(v, operands, panel))
-            self._finish(v, self._views(v, starts, row), panel, totals)
+        floats = arithmetic.few_rows * operands.width
+        totals = View(v.stack(_STREAMS * floats, "float"), (floats, operands.width), None)
+        with v.loop(turns) as turn:
+            streams = (panels.length - turn + (turns - 1)) // turns
+            _clear(v, totals.base, streams * floats)
+            with v.loop(operands.pieces) as piece, v.loop(streams) as stream:
+                panel = WeightsPanel(v, operands, panels.start + stream * turns + turn)
+                panel.prefetch(piece)
+                with v.loop(count) as row:
+                    terms = first + row * arithmetic.row_bytes
+                    arithmetic.multiply_row(v, terms, panel, piece, totals.at([stream, row]))
+            with v.loop(streams) as stream, v.loop(count) as row:
+                number = panels.start + stream * turns + turn
+                self._finish(v, self._views(v, starts, row), number, totals.at([stream, row]))
 
     def _emit_many(self, program: KernelDraft, rows: Extent, is_due: Extent) -> None:
         arithmetic, operands = self.arithmetic, self.arithmetic.operands
@@ -113,8 +126,7 @@ class NarrowProduct:
         with v.loop(own_rows.length) as row:
             views = self._views(v, starts, row)
             with v.loop(panels.length) as panel:
-                sums = [(totals.at([panel, row]) + j).load() for j in range(0, width, v.lanes)]
-                self._finish(v, views, panels.start + panel, sums)
+                self._finish(v, views, panels.start + panel, totals.at([panel, row]))
 
     def _multiply_box(
         self, v: JobFunction, rows: Span, panels: Span, totals: View, starts: dict[TensorRef, Pointer]
@@ -153,13 +165,14 @@ class NarrowProduct:
                 for j in range(0, width, 8 * CACHE_LINE // tensor.desc.dtype.bits) if tensor in starts else ():
                     view.at([panel * width + j]).prefetch(level=2)
 
-    def _finish(self, v: JobFunction, views: dict[TensorRef, View], panel: Int, totals: Sequence[Vector]) -> None:
+    def _finish(self, v: JobFunction, views: dict[TensorRef, View], panel: Int, totals: Pointer) -> None:
         operands = self.arithmetic.operands
         epilogue, width, column = operands.epilogue, operands.width, panel * operands.width
         widths = [*[width] * (operands.n >= width), *filter(None, [operands.n % width])]
         for count in v.cases(v.minimum(operands.n - column, width), widths):
             spots = [Spot([column + j], min(v.lanes, count - j)) for j in range(0, count, v.lanes)]
-            results = epilogue.apply_all(totals[: len(spots)], lambda each, n, spots=spots: views[each].load(spots[n]))  # type: ignore[misc]
+            sums = [(totals + j).load() for j in range(0, count, v.lanes)]
+            results = epilogue.apply_all(sums, lambda each, n, spots=spots: views[each].load(spots[n]))  # type: ignore[misc]
             for spot, result in zip(spots, results, strict=True):
                 views[epilogue.dst].store(spot, result)
 

@@ -11,7 +11,7 @@ from dnnl_cpu_numba.runtime.program import JobFunction, TensorRef
 from dnnl_runtime.plugin import formula
 
 CACHE_LINE = 64
-_BYTES_AHEAD = 2048
+_BYTES_AHEAD = 1024
 
 
 class NarrowOperands(NamedTuple):
