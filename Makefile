@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PROJECTS := pyproject.toml $(wildcard plugins/*/pyproject.toml)
 
-.PHONY: install demo test conformance test-sweep test-install test-oldest fuzz endurance test-large test-onednn test-onnx test-opinfo test-graphs test-models benchmark lint clean
+.PHONY: install demo test conformance test-sweep test-install test-oldest fuzz endurance test-large test-onednn test-onnx test-opinfo test-graphs test-models test-decoding benchmark benchmark-decoding lint clean
 
 install: $(VENV)/.installed
 
@@ -60,6 +60,12 @@ test-models: $(VENV)/.installed-benchmarks
 	$(BIN)/python -m benchmarks.models agreement
 	$(BIN)/python -m benchmarks.models applications
 
+test-decoding: $(VENV)/.installed-decoding
+	$(BIN)/python -m benchmarks.decoding agreement
+
+benchmark-decoding: $(VENV)/.installed-decoding
+	for report in speed arrays memory; do $(BIN)/python -m benchmarks.decoding $$report || exit; done
+
 benchmark: $(VENV)/.installed-benchmarks $(VENV)/onednn
 	LD_LIBRARY_PATH=$(VENV)/onednn/lib $(BIN)/python -m benchmarks.table --plot docs/performance.svg
 
@@ -87,4 +93,9 @@ $(VENV)/.installed-dev: $(VENV)/.installed
 $(VENV)/.installed-benchmarks: $(VENV)/.installed-dev
 	$(BIN)/pip install --quiet -e '.[benchmarks]'
 	$(BIN)/pip install --quiet --no-deps openvino rapidocr-onnxruntime silero-vad piper-tts
+	touch $@
+
+# llama.cpp is built for this machine, which takes some minutes and a C++ compiler.
+$(VENV)/.installed-decoding: $(VENV)/.installed-benchmarks
+	CMAKE_ARGS=-DGGML_NATIVE=ON $(BIN)/pip install --quiet --no-binary llama-cpp-python llama-cpp-python gguf onnxruntime-genai
 	touch $@

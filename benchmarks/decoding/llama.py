@@ -14,6 +14,7 @@ from onnx import TensorProto, helper
 
 BLOCK = 32
 MOST_TOKENS = 8192
+ROTARY_BASE = 1e5
 
 
 class LlamaShape(NamedTuple):
@@ -60,7 +61,7 @@ class _LlamaWriter:
         lasts = self._node("Cast", "lasts", self._node("Sub", "less", counts, one), to=TensorProto.INT32)
         length = self._node("Gather", "length", self._node("Shape", "dims", "attention_mask"), one)
         total = self._node("Cast", "total", length, to=TensorProto.INT32)
-        angles = np.outer(np.arange(MOST_TOKENS), 1e5 ** -np.linspace(0, 1, shape.depth // 2, endpoint=False))
+        angles = np.outer(np.arange(MOST_TOKENS), ROTARY_BASE ** -np.linspace(0, 1, shape.depth // 2, endpoint=False))
         tables = [self._stored(f"{f.__name__}_cache", f(angles).astype(self._dtype)) for f in (np.cos, np.sin)]
 
         head = self._matrix("lm_head", shape.width, shape.vocabulary)
