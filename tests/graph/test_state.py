@@ -42,15 +42,15 @@ def test_a_cache_grows_and_a_sum_runs_on(any_engine):
 
 def test_trim_reorder_and_copy(any_engine):
     model, past = compiled(any_engine), tokens(3, 5)
-    state = model.new_state(PAIRS)
-    model({"x": past}, state=state)
+    state = model.new_state({"all": "past"})
+    model({"x": past, "sum": past[:, 0]}, state=state)
     other = copy.deepcopy(state)
     state.trim(2)
     state.reorder([2, 2, 0, 1])
-    model({"x": (x := tokens(4, 1, 1))}, state=state)
+    x = tokens(4, 1, 1)
     kept = np.concatenate([past[[2, 2, 0, 1], :2], x], 1)
+    np.testing.assert_array_equal(model({"x": x, "sum": x[:, 0] * 0}, state=state)["y"], kept.sum(1))
     np.testing.assert_array_equal(state["past"], kept)
-    np.testing.assert_array_equal(state["sum"], past.sum(1)[[2, 2, 0, 1]] + kept.sum(1))
     np.testing.assert_array_equal(other["past"], past)
 
 
@@ -118,6 +118,7 @@ def test_mistakes_are_named_and_change_nothing():
     refused("past", model, {"x": tokens(2, 1), "past": tokens(2, 1)}, state=state)
     refused("Concat", model, {"x": tokens(3, 1)}, state=state)
     refused("holds 3 tokens", state.trim, 4)
+    refused("'sum' depends on all tokens", state.trim, 2)
     refused("the batch has 2 sequences", state.reorder, [0, 2])
     refused("expected a list", state.reorder, [0.5])
     refused(r"has shape \(2, 5\)", state.__setitem__, "sum", np.zeros((2, 5), np.float32))

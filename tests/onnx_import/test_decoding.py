@@ -281,3 +281,13 @@ def test_a_model_of_several_stages_takes_a_state(any_engine):
     want = np.hstack([np.hstack([x, x])[::-1, :3], x])
     np.testing.assert_array_equal(model({"x": x}, state=state)["y"], np.nonzero(want))
     np.testing.assert_array_equal(state["past"], want)
+
+
+def test_a_cache_starts_empty_though_its_length_is_named_like_that_of_the_input():
+    text = """(float[b, n] x, float[b, n] past) => (y, float[b, n] present) {
+        present = Concat <axis = 1> (past, x)
+        y = Neg(present)
+    }"""
+    model = dnnl_runtime.onnx.compile(parse(text))
+    state = model.new_state()
+    assert [model({"x": floats(2, count)}, state=state)["y"].shape for count in (3, 1)] == [(2, 3), (2, 4)]

@@ -25,7 +25,9 @@ class StatePair(NamedTuple):
     may_grow: tuple[int, ...]
     """The open axes that the names of the dims do not show to be constant."""
     token_axis: int | None
-    """The one of those that is taken to grow."""
+    """The one that is taken to grow."""
+    is_settled: bool = False
+    """Whether a call has shown that."""
 
     @property
     def order(self) -> Dims:
@@ -40,9 +42,14 @@ class StatePair(NamedTuple):
                 f"so it cannot become input {self.input!r}, which takes {self.pattern} and {self.dtype}"
             )
 
-    def growing_along(self, axis: int) -> StatePair:
-        sources = tuple(None if number == axis else each for number, each in enumerate(self.sources))
-        return self._replace(sources=sources, token_axis=axis)
+    def corrected(self, old: Dims, new: Dims) -> StatePair:
+        """In the light of a call. An axis that was not empty and has grown overrules the names."""
+        sides = enumerate(zip(old, new, strict=True))
+        grown = [axis for axis, (a, b) in sides if 0 < a < b or (a != b and axis in self.may_grow)]
+        if self.is_settled or len(grown) != 1 or grown == [self.token_axis]:
+            return self
+        sources = tuple(None if axis in grown else each for axis, each in enumerate(self.sources))
+        return self._replace(sources=sources, token_axis=grown[0], is_settled=True)
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,7 @@ class State:
             return self._store.length
 
     def trim(self, length: int) -> None:
-        """Forget all tokens but the first `length`. Tensors that do not grow stay as they are."""
+        """Forget all tokens but the first `length`. A recurrent tensor cannot forget, so a state with one refuses."""
         with self._lock:
             self._store.trim(integer("length", length))
 

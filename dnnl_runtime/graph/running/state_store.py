@@ -41,6 +41,13 @@ class _Placement(NamedTuple):
     """By family, the fewest elements that a tensor has room for."""
     targets: dict[int, StateBlock]
     """The new blocks of the tensors that are not written in place."""
+    blocks: dict[int, StateBlock]
+    """Those before the call."""
+    recurrent: str
+    """A tensor of fixed size that the call works out from its old value, if there is one."""
+
+    def has_room(self, dims: Sequence[Dims]) -> bool:
+        return not any(map(int.__gt__, map(math.prod, dims), self.rooms))
 
 
 class StateStore:
@@ -54,7 +61,9 @@ class StateStore:
         self._spares: dict[int, StateBlock] = {}
         self._is_row_major = False
         """Whether the tensors lie as the stages of a model hand them on, and not in the order of their pairs."""
-        self._placement: _Placement | None = None
+        self._placements: list[_Placement] = []
+        """Tensors that are not written in place alternate between two blocks, so there may be two."""
+        self._recurrent = ""
         self._batch: int | None = None
         """The first dim of the first call's first input."""
 
@@ -89,24 +98,29 @@ class StateStore:
 
     def run(self, caller: Caller, call: Callable[[], T]) -> T:
         """Place the tensors at the ports of a caller that has its sizes, and keep the results if the call succeeds."""
-        ports, dims, placement = cast("StatePorts", caller.state_ports), caller.state_dims, self._placement
-        if not placement or placement.ports is not ports or any(map(int.__gt__, map(math.prod, dims), placement.rooms)):
+        ports, dims = cast("StatePorts", caller.state_ports), caller.state_dims
+        for placement in self._placements:
+            if placement.ports is ports and placement.blocks == self._blocks and placement.has_room(dims):
+                break
+        else:
             self._check_axes([dims[family] for family in ports.families])
             placement = self._placed(ports, dims)
-        self._placement = None
+            self._placements = [placement, *self._placements[:1]] if placement.targets else [placement]
         caller.place_state(placement.storages)
         try:
             results = call()
         except BaseException:
+            self._placements, self._spares = [], {}
             for number in ports.in_place:
                 self._mark_written(number, dims[ports.families[number]])
             raise
         for number, block in placement.targets.items():
             self._mark_written(number, self._dims_of(number))
             self._spares[number], self._blocks[number] = self._blocks[number], block
+        self._recurrent = self._recurrent or placement.recurrent
         if ports.families != self.form.families:
             self.form = StateForm(self.form.pairs, ports.families)
-        self.dims, self._placement = dims, None if placement.targets else placement
+        self.dims = dims
         return results
 
     def memories(self) -> dict[str, Memory]:
@@ -116,23 +130,21 @@ class StateStore:
 
     def adopt(self, memories: Mapping[str, Memory]) -> None:
         """Take over the row-major results of a model of several stages, by output."""
-        blocks, dims = dict(self._blocks), self._all_dims()
+        blocks, dims, recurrent = dict(self._blocks), self._all_dims(), self._recurrent
         for number, pair in enumerate(self.form.pairs):
             desc = memories[pair.output].desc
             if desc.dims[:1] != (0,) or not all(self._dims_of(number)):  # Else it is an empty stand-in.
                 pair.check_result(desc.dims, desc.dtype)
                 blocks[number], dims[number] = StateBlock(memories[pair.output].storage, desc.nbytes), desc.dims
+                recurrent = pair.input if pair.token_axis is None and all(self._dims_of(number)) else recurrent
         self._check_axes(cast("list[Dims]", dims))
         self._replace(blocks, dims)
+        self._recurrent = recurrent
 
     def _check_axes(self, dims: Sequence[Dims]) -> None:
-        pairs = list(self.form.pairs)
-        for number, pair in enumerate(pairs):
-            grown = [axis for axis in pair.may_grow if dims[number][axis] != self._dims_of(number)[axis]]
-            if len(grown) == 1 and grown != [pair.token_axis]:
-                pairs[number] = pair.growing_along(grown[0])._replace(may_grow=tuple(grown))
-        if tuple(pairs) != self.form.pairs:
-            raise WrongAxes(tuple(pairs))
+        pairs = tuple(pair.corrected(self._dims_of(n), dims[n]) for n, pair in enumerate(self.form.pairs))
+        if pairs != self.form.pairs:
+            raise WrongAxes(pairs)
 
     def _placed(self, ports: StatePorts, dims: Sequence[Dims]) -> _Placement:
         self._arrange(is_row_major=False)
@@ -155,7 +167,9 @@ class StateStore:
             *map(self._blocks.__getitem__, ports.read),
             *map({**self._blocks, **targets}.__getitem__, ports.written),
         ]
-        return _Placement(ports, [block.storage for block in blocks], rooms, targets)
+        updated = (self.form.pairs[n] for n in ports.written if n in ports.read or n in ports.in_place)
+        recurrent = next((pair.input for pair in updated if pair.token_axis is None), "")
+        return _Placement(ports, [block.storage for block in blocks], rooms, targets, dict(self._blocks), recurrent)
 
     # What `State` offers
 
@@ -168,6 +182,8 @@ class StateStore:
         growing = {n: pair.token_axis for n, pair in enumerate(self.form.pairs) if pair.token_axis is not None}
         check(growing, "no tensor of the state grows with the tokens, so there is nothing to trim")
         check(0 <= length <= self.length, f"length is {length}, but the state holds {self.length} tokens")
+        is_possible = length == self.length or not self._recurrent
+        check(is_possible, f"{self._recurrent!r} depends on all tokens so far, and cannot be trimmed; keep a copy()")
         growing = {number: axis for number, axis in growing.items() if number in self._blocks}
         lengths = sorted({self._dims_of(number)[axis] for number, axis in growing.items()})
         check(len(lengths) < 2, f"the tensors hold {lengths} tokens, so some have dropped their first ones")
@@ -198,12 +214,8 @@ class StateStore:
 
     def copy(self) -> StateStore:
         store = StateStore(self.engine, self.form.pairs)
-        store.form, store.dims, store._is_row_major, store._batch = (
-            self.form,
-            self.dims,
-            self._is_row_major,
-            self._batch,
-        )
+        store.form, store.dims, store._is_row_major = self.form, self.dims, self._is_row_major
+        store._batch, store._recurrent = self._batch, self._recurrent
         for number, block in self._blocks.items():
             store._blocks[number] = self._new_block(number, self._dims_of(number))
             store._blocks[number].copy_from(block, self._nbytes(number), self.engine)
@@ -284,11 +296,11 @@ class StateStore:
             other = StateStore(self.engine, self.form.pairs)
             other._is_row_major = is_row_major
             other.set({number: self.array(number) for number in self._blocks})
-            self._blocks, self._spares, self._placement, self._is_row_major = other._blocks, {}, None, is_row_major
+            self._blocks, self._spares, self._placements, self._is_row_major = other._blocks, {}, [], is_row_major
 
     def _replace(
         self, blocks: dict[int, StateBlock], dims: Sequence[Dims | None], families: tuple[int, ...] | None = None
     ) -> None:
         families = families or families_of(self.form.pairs, list(dims))
         self.form = self.form if families == self.form.families else StateForm(self.form.pairs, families)
-        self.dims, self._blocks, self._placement = tuple(dict(zip(families, dims, strict=True)).values()), blocks, None
+        self.dims, self._blocks, self._placements = tuple(dict(zip(families, dims, strict=True)).values()), blocks, []

@@ -73,25 +73,49 @@ def _emit_worker(isa: Isa) -> Builder:
     parameters = ["ptr %steps", "i64 %count", "ptr %counters", "i64 %row", "i64 %worker", "i64 %workers"]
     v = Builder("worker", parameters, isa)
     count, row, worker, workers = (Affine.of(v, name) for name in ("%count", "%row", "%worker", "%workers"))
-    with v.loop(count) as position:
-        step, counters = Pointer(v, "%steps", "i64") + position * STEP_WORDS, Pointer(v, "%counters", "i64") + position
+    steps, following = Pointer(v, "%steps", "i64"), v.stack(1)
+    following[0] = 0
+    with v.repeat() as has_steps:
+        has_steps(v.compare(position := following[0], "<", count))
+        step, counters = steps + position * STEP_WORDS, Pointer(v, "%counters", "i64") + position
         jobs, finished = step[2], counters + workers * row
-        # Each worker starts on its own stretch of jobs, whose data its cache may hold, then helps the others.
-        with v.loop(workers) as turn:
-            owner = (worker + turn) % workers
-            begin, end = ((jobs * share + workers - 1) // workers for share in (owner, owner + 1))
-            claimed, done = counters + owner * row, v.stack(1)
-            done[0] = 0
-            with v.repeat() as go_on:
-                go_on(v.compare(begin + atomic_load(v, claimed), "<", end))
-                job = begin + atomic_add(v, claimed, 1)
-                go_on(v.compare(job, "<", end))
-                _run_job(v, step, job)
-                done[0] += 1
-            for _ in v.when(v.compare(0, "<", done[0])):
-                atomic_add(v, finished, done[0])
-        wait_until(v, finished, jobs)
+        following[0] = position + 1
+        for is_shared in v.either(v.compare(1, "<", jobs)):
+            if is_shared:
+                _share_jobs(v, step, counters, row, worker, workers)
+                wait_until(v, finished, jobs)
+                continue
+            for _ in v.when(v.compare(jobs, "==", 1)):
+                # One worker takes a whole run of such steps, so the others wait only once.
+                with v.repeat() as go_on:
+                    go_on(v.compare(following[0], "<", count))
+                    go_on(v.compare(steps[following[0] * STEP_WORDS + 2], "<", 2))
+                    following[0] += 1
+                for _ in v.when(v.compare(atomic_load(v, counters), "==", 0)):
+                    for _ in v.when(v.compare(atomic_add(v, counters, 1), "==", 0)):
+                        v.do(f"call void @alone(ptr {step}, i64 {following[0] - position})")
+                        atomic_add(v, finished, 1)
+                wait_until(v, finished, 1)
     return v
+
+
+def _share_jobs(v: Builder, step: Pointer, counters: Pointer, row: Int, worker: Int, workers: Int) -> None:
+    """Each worker starts on its own stretch of jobs, whose data its cache may hold, then helps the others."""
+    jobs, done = step[2], v.stack(1)
+    with v.loop(workers) as turn:
+        owner = (worker + turn) % workers
+        begin, end = ((jobs * share + workers - 1) // workers for share in (owner, owner + 1))
+        claimed = counters + owner * row
+        done[0] = 0
+        with v.repeat() as go_on:
+            go_on(v.compare(begin, "<", end))
+            go_on(v.compare(begin + atomic_load(v, claimed), "<", end))
+            job = begin + atomic_add(v, claimed, 1)
+            go_on(v.compare(job, "<", end))
+            _run_job(v, step, job)
+            done[0] += 1
+        for _ in v.when(v.compare(0, "<", done[0])):
+            atomic_add(v, counters + workers * row, done[0])
 
 
 def _run_job(v: Builder, step: Pointer, job: Int) -> None:
