@@ -291,3 +291,11 @@ def test_a_cache_starts_empty_though_its_length_is_named_like_that_of_the_input(
     model = dnnl_runtime.onnx.compile(parse(text))
     state = model.new_state()
     assert [model({"x": floats(2, count)}, state=state)["y"].shape for count in (3, 1)] == [(2, 3), (2, 4)]
+
+
+def test_a_precision_does_not_convert_the_cache_for_each_token(llama):
+    model, peer = dnnl_runtime.onnx.compile(llama, precision="bf16"), Peer(llama)
+    state = model.new_state()
+    for inputs in (step([[3, 4, 5]], [3]), step([[6]], [4])):
+        assert_close(model(inputs, state=state)["logits"], peer(inputs), atol=0.1)
+    assert not [each for each in model.steps if each.kind == "reorder" and "total_sequence" in each.details]

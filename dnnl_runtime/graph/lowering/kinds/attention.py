@@ -21,6 +21,7 @@ def _attention(site: Site) -> BufferView:
     # A decoder's step has a kernel of its own. Over a cache, the comparison becomes a guard that keeps the two apart.
     if (hint(query.dims[2]) if same(query.dims[2], key.dims[2]) else query.dims[2]) == 1:
         fixed(query.dims[2:3])
+        site.factor_dtype = None  # Converting a cache would take longer than reading it.
     inputs = {"query": query, "key": key, "value": value, **lengths}
     inputs |= zip((*(f"score_operands[{number}]" for number in range(count)), "mask"), others, strict=False)
     # Heads that were cut from rows are joined into rows again, which then moves nothing.
