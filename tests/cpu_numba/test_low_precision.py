@@ -2,56 +2,17 @@
 
 import numpy as np
 import pytest
+from cpu_numba.played import PlayedAmx
 from support import execute_guarded, md
 
 import dnnl_runtime as dnnl
 from dnnl_cpu_numba import isa
-from dnnl_cpu_numba.ir import Builder, amx, dots
 from dnnl_cpu_numba.primitives import recipe
 from dnnl_runtime import testing
 
 N = dnnl.RUNTIME_DIM
 OURS = {"order": ["cpu_numba:brgemm_*"], "strict": True}
 ONE = dnnl.Quant()
-
-
-class PlayedAmx:
-    """The registers as memory on the stack."""
-
-    def __init__(self, monkeypatch):
-        self.rooms, call = {}, Builder.call
-        ignored = ("x86.ldtilecfg", "x86.tilerelease")
-        monkeypatch.setattr(Builder, "call", lambda v, *rest: "" if rest[1] in ignored else call(v, *rest))
-        for name in ("zero", "load", "store", "add_product"):
-            monkeypatch.setattr(amx, name, getattr(self, name))
-
-    def row(self, v, register, row):
-        if v not in self.rooms:
-            self.rooms[v] = v.stack(8 * 256, "i32")
-        return self.rooms[v] + (register * 256 + row * 16)
-
-    def zero(self, v, register):
-        with v.loop(16) as row:
-            self.row(v, register, row).store(v.splat(0, "i32"))
-
-    def load(self, register, first, stride, streams=False):
-        with first.fn.loop(16) as row:
-            self.row(first.fn, register, row).store((first.to("i8") + row * stride).to("i32").load())
-
-    def store(self, register, first, stride):
-        with first.fn.loop(16) as row:
-            (first.to("i8") + row * stride).to("i32").store(self.row(first.fn, register, row).load())
-
-    def add_product(self, v, total, a, b, dtype):
-        with v.loop(16) as row, v.loop(16) as step:
-            left, right = (self.row(v, a, row) + step).broadcast(), self.row(v, b, step).load()
-            sums = self.row(v, total, row).load()
-            if dtype == "bf16":
-                sums = dots.of_bf16(sums.reinterpreted("float"), left, right).reinterpreted("i32")
-            for up in (0, 8, 16, 24) * (dtype != "bf16"):
-                term = (left << up) >> 24 if dtype == "s8" else (left << up).shifted_down(24)
-                sums += term * ((right << up) >> 24)
-            self.row(v, total, row).store(sums)
 
 
 @pytest.fixture(params=[isa.NEON, isa.AVX2, isa.AVX512_BF16, isa.AMX], ids=str)

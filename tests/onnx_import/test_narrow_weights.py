@@ -5,6 +5,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx_import.models import assert_as_onnxruntime, floats, parse
+from support import assert_close
 
 import dnnl_runtime as dnnl
 import dnnl_runtime.onnx
@@ -106,3 +107,62 @@ def test_products_and_lookups_read_weights_as_they_are_stored(name):
     assert weights_types(compiled) == [dnnl.DataType.of(weights.dtype)]
     read = [desc for step in compiled.steps for desc in step.pd.arguments.values()]
     assert not any(desc.dtype == "f32" and desc.size == weights.size for desc in read)
+
+
+def large_constants(compiled, size):
+    """The marks of the buffers from which steps read tensors of that many elements."""
+    return {
+        mark
+        for step in compiled.steps
+        for mark, desc in zip(step.reads, step.pd.arguments.values(), strict=False)
+        if desc.size == size
+    }
+
+
+@pytest.mark.parametrize("name", ["f32", "f16", "u4"])
+def test_tied_embeddings_are_held_once(name):
+    nodes, stored = (
+        "t = Transpose(w) x = Gather(t, i) y = MatMul(x, w)",
+        {"w": floats(64, 200).astype(f16 if name == "f16" else f32)},
+    )
+    if name == "u4":
+        scales = floats(200, 2).astype(ml_dtypes.bfloat16).astype(f32)
+        stored = {"w": random_bytes(200, 2, 16), "s": scales, "dims": np.int64([200, 32])}
+        nodes = """t = Reshape(w, dims) x = com.microsoft.GatherBlockQuantized <block_size = 32> (t, i, s)
+            y = com.microsoft.MatMulNBits <K = 64, N = 200, block_size = 32> (x, w, s)"""
+    model = microsoft(f"(int64[b, t] i) => (y) {{ {nodes} }}", **stored)
+    compiled = assert_as_onnxruntime(model, {"i": np.int64([[0, 199, 17], [-2, 31, 32]])})
+    assert len(compiled.steps) >= 2
+    assert len(large_constants(compiled, 64 * 200)) == 1
+
+
+@pytest.mark.parametrize("name", ["f32", "u4", "s8"])
+def test_projections_of_one_tensor_are_one_product(name):
+    stored, nodes = {}, []
+    for part, n in (("q", 128), ("k", 64), ("v", 80)):
+        stored[f"{part}b"] = floats(n)
+        if name == "u4":
+            stored |= {f"{part}w": random_bytes(n, 3, 16), f"{part}s": floats(n, 3), f"{part}z": random_bytes(n, 2)}
+            product = f"com.microsoft.MatMulNBits <K = 96, N = {n}, block_size = 32> (x, {part}w, {part}s, {part}z)"
+        elif name == "s8":
+            stored |= {f"{part}8": random_bytes(96, n).view(np.int8), f"{part}s": f32(n / 1000)}
+            nodes.append(f"{part}w = DequantizeLinear({part}8, {part}s)")
+        else:
+            stored[f"{part}w"] = floats(96, n)
+        nodes.append(f"{part}0 = {product if name == 'u4' else f'MatMul(x, {part}w)'} {part} = Add({part}0, {part}b)")
+    model = microsoft(f"(float[b, t, 96] x) => (y) {{ {' '.join(nodes)} y = Concat <axis = -1> (v, q, k) }}", **stored)
+    compiled = assert_as_onnxruntime(model, {"x": floats(2, 5, 96)})
+    assert weights_types(compiled) == [name]
+
+
+@pytest.mark.parametrize(
+    ("bits", "block", "zero_points"), [(4, 32, None), (4, 128, "packed"), (4, 16, None), (8, 32, None)]
+)
+def test_accuracy_level_4_rounds_src_by_blocks(bits, block, zero_points):
+    x = floats(2, 9, 256)
+    blocks = x.reshape(2, 9, -1, block)
+    peaks = np.abs(blocks).max(-1, keepdims=True)
+    rounded = (np.rint(blocks * (f32(127) / peaks)) * (peaks / f32(127))).reshape(x.shape)
+    exact, permitted = (dnnl_runtime.onnx.compile(n_bits(256, 40, bits, block, zero_points, level=n)) for n in (0, 4))
+    for rows in (np.s_[:], np.s_[:1, :1], np.s_[:1, :2]):
+        assert_close(permitted({"x": x[rows]})["y"], exact({"x": rounded[rows]})["y"])

@@ -31,6 +31,8 @@ class InstructionList:
 
     def __init__(self, subgraph: Subgraph) -> None:
         self.instructions: list[Instruction] = []
+        self.copies: dict[tuple[BufferView, Layout], BufferView] = {}
+        """Of each value that was needed in another layout or type."""
         self._engine = subgraph.engine
         self._describer = Describer(fpmath=subgraph.fpmath, deterministic=subgraph.deterministic)
         self._may_fall_back = subgraph.fallback and not subgraph.engine.is_host
@@ -152,13 +154,13 @@ class InstructionList:
         """The value in another layout or type; itself if it has those, and one copy however many ask."""
         if value.layout.at_offset(0) == layout.at_offset(0):
             return value
-        if (value, layout) not in self._known:
+        if (value, layout) not in self.copies:
             if value.parts == 2 and (pair := in_bytes(value.layout, layout)):  # Whole bytes move much faster.
                 packed = self.run(copying(BufferView(value.buffer, pair[0]), pair[1], name))
-                self._known[value, layout] = BufferView(packed.buffer, layout)
+                self.copies[value, layout] = BufferView(packed.buffer, layout)
             else:
-                self._known[value, layout] = self.run(copying(value, layout, name))
-        return self._known[value, layout]
+                self.copies[value, layout] = self.run(copying(value, layout, name))
+        return self.copies[value, layout]
 
     def cast(self, value: BufferView, dtype: DataType, name: str) -> BufferView:
         return value if value.dtype == dtype else self.convert(value, retyped(value.layout, dtype), name)

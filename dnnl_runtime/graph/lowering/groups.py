@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -22,6 +23,8 @@ from dnnl_runtime.graph.lowering.kinds import LOWERINGS
 from dnnl_runtime.graph.lowering.orders import wanted_order
 from dnnl_runtime.graph.lowering.requests import ExpressionRefused
 from dnnl_runtime.graph.lowering.site import Site
+from dnnl_runtime.graph.lowering.tables import is_stand_in, packed_copy
+from dnnl_runtime.graph.program.instructions import Instruction
 from dnnl_runtime.graph.program.values import BufferView
 from dnnl_runtime.graph.sizes.symbols import is_symbolic
 
@@ -31,11 +34,14 @@ def lowered(
 ) -> dict[int, BufferView]:
     """The tensors that the groups store, by id."""
     lowerer = _Lowerer(builder, subgraph, dag, types)
+    lookups = []
     for group in groups:
-        if isinstance(group, Chain):
-            lowerer.chain(group)
-        else:
-            lowerer.formula(group)
+        first = len(builder.instructions)
+        lowerer.group(group)
+        if any(op.kind == "Gather" for op in group.ops):
+            lookups.append((group, builder.instructions[first:]))
+    for group, instructions in lookups:
+        lowerer.share_tables(group, instructions)
     return lowerer.values
 
 
@@ -45,6 +51,28 @@ class _Lowerer:
         self._wanted = partial(wanted_order, dag, {tensor.id: tensor for tensor in subgraph.outputs})
         self._rivals: dict[str, set[str]] = {}
         self.values = {tensor.id: builder.input(tensor) for tensor in subgraph.inputs}
+
+    def group(self, group: Chain | FormulaGroup) -> None:
+        if isinstance(group, Chain):
+            self.chain(group)
+        else:
+            self.formula(group)
+
+    def share_tables(self, lookup: Chain | FormulaGroup, instructions: Sequence[Instruction]) -> None:
+        """Lower it again to read the packed copy that a product has of its table, so tied embeddings are held once."""
+        builder, values, old = self._builder, self.values, [each for each in instructions if not each.is_constant]
+        tables = [op.inputs[0].id for op in lookup.ops if op.kind == "Gather" and op.inputs[0].id in values]
+        packed = {id: view for id in tables if (view := packed_copy(builder.instructions, builder.copies, values[id]))}
+        if not packed or len(old) != 1:
+            return
+        first, self.values = len(builder.instructions), values | packed
+        with suppress(Unimplemented):
+            self.group(lookup)
+        self.values, new = values, [each for each in builder.instructions[first:] if not each.is_constant]
+        if len(new) == 1 and is_stand_in(new[0], old[0]):
+            stand_in = replace(new[0], writes=old[0].writes)
+            instructions = [stand_in if each is old[0] else each for each in builder.instructions if each is not new[0]]
+            builder.instructions = sorted(instructions, key=lambda each: not each.is_constant)
 
     def chain(self, chain: Chain) -> None:
         site = Site(self._builder, chain, self.values, self._types, self._wanted)

@@ -12,6 +12,7 @@ from dnnl_runtime.graph.rewriting.attention import attention, shared_heads
 from dnnl_runtime.graph.rewriting.editor import Editor
 from dnnl_runtime.graph.rewriting.narrow import narrow_lookup, narrow_product
 from dnnl_runtime.graph.rewriting.norms import norm
+from dnnl_runtime.graph.rewriting.siblings import join_siblings
 
 _RULES = {
     "Multiply": (activation, norm),
@@ -28,4 +29,6 @@ def rewritten(subgraph: Subgraph) -> tuple[Dag, Mapping[Op, tuple[Op, ...]]]:
     for op in editor.dag.ops:
         if not any(rule(editor, op) for rule in _RULES.get(op.kind, ())):
             editor.keep(op)
+    editor.start_over()
+    join_siblings(editor, subgraph)
     return editor.result(), editor.origins

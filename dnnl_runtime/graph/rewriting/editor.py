@@ -138,15 +138,23 @@ class Editor:
         self._write(origins, kind, inputs, root.outputs[0], attrs)
         return True
 
+    def start_over(self) -> None:
+        """Look for patterns among the ops that have been written so far."""
+        self.dag, self._ops, self._added = self.result(), [], {}
+        self._position = {op: position for position, op in enumerate(self.dag.ops)}
+
     def result(self) -> Dag:
         dag = Dag(self._ops) if self.origins else self.dag
         needed = dag.needed_for(self._outputs.values())
         return dag if len(needed) == len(dag.ops) else Dag(needed)
 
+    def _originals(self, ops: Iterable[Op]) -> tuple[Op, ...]:
+        return tuple(dict.fromkeys(each for op in self.in_order(ops) for each in self.origins.get(op, (op,))))
+
     def _write_unchecked(
         self, origins: Iterable[Op], kind: str, inputs: Sequence[LogicalTensor], output: LogicalTensor, attrs: Any
     ) -> LogicalTensor:
-        origins = tuple(self.in_order(origins))
+        origins = self._originals(origins)
         self._ops.append(inferred_op(next(self._ids), kind, inputs, [output], origins[-1].name, attrs))
         self.origins[self._ops[-1]] = origins
         return output
@@ -154,7 +162,7 @@ class Editor:
     def _write(
         self, origins: Iterable[Op], kind: str, inputs: tuple[LogicalTensor, ...], output: LogicalTensor, attrs: Any
     ) -> LogicalTensor:
-        origins = tuple(self.in_order(origins))
+        origins = self._originals(origins)
         op = Op(next(self._ids), kind, inputs, [output], origins[-1].name, **attrs)
         (output,) = op.infer(inputs) or ()
         op = op.with_tensors({output.id: output})

@@ -48,7 +48,26 @@ def inner_product(draw: Draw) -> Keywords:
     return _product(draw, [mb, *image], [oc, *image], [oc], [mb, oc])
 
 
+def _narrow_matmul(draw: Draw) -> Keywords:
+    """As in a language model: one matrix of integers, with scales by groups of its rows."""
+    group, dtype, rows = draw.choice((8, 16, 32, 32, 128)), draw.dtype(), draw.choice((1, 2, draw.extent(70)))
+    k, n = group * draw.randint(1, 5), 2 * draw.extent(65)
+    scales = Quant(3, (group, 1), draw.choice(("f32", "f16", "bf16")), tag=draw.maybe(0.5, "any"))
+    zero_points = draw.choice((None, Quant(dtype="u8"), Quant(3, (group, 1), "u8", tag=scales.tag)))
+    dst = draw.desc([rows, n], dtype, free=True)
+    return draw.attributes(dst) | {
+        "src": draw.input([rows, k], dtype, free=True),
+        "weights": MemoryDesc([k, n], draw.choice(("u4", "s4", *INT8)), draw.choice(("any", "any", "ba"))),
+        "dst": dst,
+        "scales": {"weights": scales},
+        "zero_points": {"weights": zero_points} if zero_points else {},
+        "quantize_src": draw.choice((0, group)),
+    }
+
+
 def matmul(draw: Draw) -> Keywords:
+    if draw.chance(0.15):
+        return _narrow_matmul(draw)
     batch = [draw.extent(3) for _ in range(draw.choice((0, 0, 1, 2)))]
     m, n, k = draw.extent(), draw.extent(130), draw.extent(1100 if draw.chance(0.1) else 130) * (not draw.chance(0.03))
     full = draw.randrange(2)

@@ -34,9 +34,10 @@ def pairs_of_shorts(a: Vector, b: Vector) -> Vector:
 
 
 def in_order(total: Vector) -> Vector:
-    """The same sums, on x86. LLVM would otherwise regroup a chain of additions, and spill the tile to do so."""
+    """The same sums. LLVM would otherwise regroup or reorder the steps of a tile, and spill registers to do so."""
     fn = total.fn
-    parts = [(fn.value(f'call {x.type} asm sideeffect "", "=v,0"({x})'), x.lanes) for x in _in_registers(total)]
+    register = "w" if fn.isa.arch == "aarch64" else "v"
+    parts = [(fn.value(f'call {x.type} asm sideeffect "", "={register},0"({x})'), x.lanes) for x in _in_registers(total)]
     return joined([Vector(fn, name, total.element, lanes) for name, lanes in parts])
 
 

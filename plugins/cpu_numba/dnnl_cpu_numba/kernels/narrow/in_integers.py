@@ -36,7 +36,8 @@ class LaneDot(NamedTuple):
         if self in (PAIRS, SHORTS):
             pairs = (dots.pairs_of_bytes if self == PAIRS else dots.pairs_of_shorts)(weights, src)
             return dots.in_order(total + pairs if total else pairs)
-        return (dots.of_signed_bytes if self.takes_signed else dots.of_bytes)(total or src.like(0), weights, src)
+        add = dots.of_signed_bytes if self.takes_signed else dots.of_bytes
+        return dots.in_order(add(total or src.like(0), weights, src))
 
     def whole(self, total: Vector) -> Vector:
         return dots.pairs_of_shorts(total, total.like(1)) if self == PAIRS else total
