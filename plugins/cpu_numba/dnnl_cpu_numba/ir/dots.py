@@ -37,7 +37,9 @@ def in_order(total: Vector) -> Vector:
     """The same sums. LLVM would otherwise regroup or reorder the steps of a tile, and spill registers to do so."""
     fn = total.fn
     register = "w" if fn.isa.arch == "aarch64" else "v"
-    parts = [(fn.value(f'call {x.type} asm sideeffect "", "={register},0"({x})'), x.lanes) for x in _in_registers(total)]
+    parts = [
+        (fn.value(f'call {x.type} asm sideeffect "", "={register},0"({x})'), x.lanes) for x in _in_registers(total)
+    ]
     return joined([Vector(fn, name, total.element, lanes) for name, lanes in parts])
 
 

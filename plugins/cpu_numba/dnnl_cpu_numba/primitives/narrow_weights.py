@@ -7,7 +7,7 @@ import math
 from dnnl_cpu_numba.ir.conversions import STORED_AS
 from dnnl_cpu_numba.isa import Isa
 from dnnl_cpu_numba.kernels.epilogue import Epilogue, Operation
-from dnnl_cpu_numba.kernels.narrow.arithmetic import Arithmetic
+from dnnl_cpu_numba.kernels.narrow.arithmetic import NarrowArithmetic
 from dnnl_cpu_numba.kernels.narrow.in_floats import InFloats
 from dnnl_cpu_numba.kernels.narrow.in_integers import InIntegers, choose_dot
 from dnnl_cpu_numba.kernels.narrow.kernel import NarrowProduct, rows_to_prepare
@@ -78,7 +78,7 @@ class NarrowWeightsMatmul(CpuImplementation[Matmul]):
             recipe.passes.append(NarrowProduct(arithmetic, prepared, recipe.machine.threads))
 
 
-def _arithmetic(problem: Matmul, isa: Isa, operands: NarrowOperands) -> Arithmetic:
+def _arithmetic(problem: Matmul, isa: Isa, operands: NarrowOperands) -> NarrowArithmetic:
     if problem.weights.dtype in _HALVES:
         return InFloats(operands._replace(piece=_HALF_PIECE), isa)
     shared, dot = _shared_terms(problem), choose_dot(isa, operands.bits)

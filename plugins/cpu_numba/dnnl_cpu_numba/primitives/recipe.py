@@ -126,7 +126,7 @@ class Recipe:
 
 class CpuImplementation(Implementation[P]):
     device_kind = "cpu"
-    rank = Rank.TUNED
+    rank: int = Rank.TUNED
     features: Collection[Feature] = (
         Feature.ELTWISE_POST_OP,
         Feature.SUM_POST_OP,

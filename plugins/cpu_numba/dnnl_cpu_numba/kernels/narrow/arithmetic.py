@@ -32,7 +32,7 @@ class NarrowTile(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Arithmetic(ABC):
+class NarrowArithmetic(ABC):
     """Rows of src are first prepared. A few then meet the stored weights, and many meet a widened part of them."""
 
     operands: NarrowOperands

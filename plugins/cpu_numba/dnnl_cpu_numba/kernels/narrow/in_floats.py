@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from dnnl_cpu_numba.ir import Int, Pointer, Span, Spot, Variable, Vector, View
 from dnnl_cpu_numba.ir.conversions import STORED_AS, to_f32
-from dnnl_cpu_numba.kernels.narrow.arithmetic import Arithmetic, NarrowTile
+from dnnl_cpu_numba.kernels.narrow.arithmetic import NarrowArithmetic, NarrowTile
 from dnnl_cpu_numba.kernels.narrow.operands import WeightsPanel
 from dnnl_cpu_numba.runtime.program import JobFunction
 
@@ -14,7 +14,7 @@ _WHOLE = 2**23  # The low bits of this float count ones.
 _BITS_OF_WHOLE = 0x4B000000
 
 
-class InFloats(Arithmetic):
+class InFloats(NarrowArithmetic):
     few_rows = 4
 
     def __str__(self) -> str:

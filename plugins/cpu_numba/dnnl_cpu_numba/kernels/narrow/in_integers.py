@@ -13,7 +13,7 @@ from typing import NamedTuple
 from dnnl_cpu_numba.ir import Int, Pointer, Spot, Variable, Vector, View, dots
 from dnnl_cpu_numba.ir.conversions import to_f32
 from dnnl_cpu_numba.isa import Isa
-from dnnl_cpu_numba.kernels.narrow.arithmetic import Arithmetic, NarrowTile
+from dnnl_cpu_numba.kernels.narrow.arithmetic import NarrowArithmetic, NarrowTile
 from dnnl_cpu_numba.kernels.narrow.operands import WeightsPanel
 from dnnl_cpu_numba.runtime.program import JobFunction
 
@@ -63,7 +63,7 @@ class PieceParameters(NamedTuple):
 
 
 @dataclass(frozen=True)
-class InIntegers(Arithmetic):
+class InIntegers(NarrowArithmetic):
     """A prepared row has its integers, and then for each piece their scale and what a zero point takes off."""
 
     dot: LaneDot

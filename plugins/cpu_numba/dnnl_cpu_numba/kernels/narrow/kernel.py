@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from dnnl_cpu_numba.ir import Int, Pointer, Span, Spot, View, dot
 from dnnl_cpu_numba.kernels.gemm_schedule import JOBS_PER_THREAD
-from dnnl_cpu_numba.kernels.narrow.arithmetic import Arithmetic, NarrowTile
+from dnnl_cpu_numba.kernels.narrow.arithmetic import NarrowArithmetic, NarrowTile
 from dnnl_cpu_numba.kernels.narrow.operands import CACHE_LINE, WeightsPanel
 from dnnl_cpu_numba.kernels.tiling import JOB_ELEMENTS, ceil_div, clamped, even_block, is_less, unravel
 from dnnl_cpu_numba.runtime.program import Extent, JobFunction, KernelDraft, TensorRef
@@ -29,7 +29,7 @@ def count_rows(dst: TensorRef) -> Extent:
     return formula.product(dst.sized_dims[:-1])
 
 
-def rows_to_prepare(arithmetic: Arithmetic) -> Extent:
+def rows_to_prepare(arithmetic: NarrowArithmetic) -> Extent:
     """In whole bands if there are many. Each job prepares a single row for itself, and so need not wait for it."""
     rows, height = count_rows(arithmetic.operands.epilogue.dst), arithmetic.height
     is_many = is_less(arithmetic.few_rows, rows)
@@ -39,7 +39,7 @@ def rows_to_prepare(arithmetic: Arithmetic) -> Extent:
 
 @dataclass(frozen=True)
 class NarrowProduct:
-    arithmetic: Arithmetic
+    arithmetic: NarrowArithmetic
     prepared: TensorRef | None
     """Room for `rows_to_prepare`, unless there never are any."""
     threads: int
@@ -110,7 +110,7 @@ class NarrowProduct:
         wanted = clamped(rows * (operands.k * operands.n) // _LEAST_JOB_PRODUCTS, 1, JOBS_PER_THREAD * self.threads)
         wanted = wanted if self.threads > 1 else 1
         for_threads = formula.least(ceil_div(wanted, operands.panels), rows // _LEAST_BOX_ROWS)
-        row_boxes = formula.greatest(formula.greatest(ceil_div(bands, most_bands), for_threads), 1)
+        row_boxes = clamped(for_threads, formula.greatest(ceil_div(bands, most_bands), 1), bands)
         column_boxes = clamped(ceil_div(wanted, row_boxes), ceil_div(operands.panels, most_panels), operands.panels)
 
         v = program.step(is_due * row_boxes * column_boxes)
