@@ -44,6 +44,7 @@ def backend(
         inference_compiler=partial(_for_inference, settings),
         fw_compiler=partial(_for_training, settings),
         bw_compiler=_left_whole,
+        keep_inference_input_mutations=True,
     )
     mend_composites(module)
     with eager_strides(detect_fake_mode(example_inputs)):

@@ -2,73 +2,95 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Collection, Sequence
+import math
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from numpy.typing import NDArray
-from torch.fx import Node
 
 from dnnl_runtime.api.memory import row_major
 from dnnl_runtime.device import address_of
 from dnnl_runtime.graph.running.addressed_graph import PortDims
 from dnnl_runtime.graph.sizes.layouts import Dims
-from dnnl_runtime.torch.extents import evaluate_expression
+from dnnl_runtime.torch.extents import Bindings, evaluate_expression
 from dnnl_runtime.torch.tensors import Arrangement, Form, UnreadableTensor, address, borrow
-from dnnl_runtime.torch.translation import Translation, size_port_dims
+from dnnl_runtime.torch.translation import Translation, size_port_dims, written_name
 
 _CPU = torch.device("cpu")
 
 
-class _InputGeometry(NamedTuple):
-    position: int
-    name: str
+class TensorGeometry(NamedTuple):
     form: Form
     arrangement: Arrangement
     has_gaps: bool
+    dense_form: Form
+    """That of a new tensor with the same order of axes."""
+    port_dims: Dims
+    port_bytes: int
+
+    @staticmethod
+    def of(traced: Form, arrangement: Arrangement, sizes: Bindings) -> TensorGeometry:
+        dims, strides = (tuple([evaluate_expression(n, sizes) for n in each]) for each in (traced.dims, traced.strides))
+        form, stored = Form(dims, strides, traced.dtype), arrangement.stored_dims(dims)
+        nbytes = math.prod(stored) * form.dtype.itemsize
+        return TensorGeometry(
+            form, arrangement, not arrangement.fills(form), arrangement.without_gaps(form), stored, nbytes
+        )
+
+    def new_tensor(self) -> torch.Tensor:
+        dims, strides, dtype = self.dense_form
+        return torch.empty_strided(dims, strides, dtype=dtype, device=_CPU)
 
 
-class Geometry:
-    def __init__(self, translation: Translation, values: Sequence[int]) -> None:
-        sizes = dict(zip(translation.region.sizes, values, strict=True))
-        number = functools.cache(lambda expression: evaluate_expression(expression, sizes))
-        forms = {
-            node: Form(tuple(map(number, dims)), tuple(map(number, strides)), dtype)
-            for node, (dims, strides, dtype) in translation.forms.items()
-        }
-        region, arrangements = translation.region, translation.arrangements
-        self._inputs = [
-            _InputGeometry(at, node.name, forms[node], arrangements[node], not arrangements[node].fills(forms[node]))
-            for at, node in enumerate(region.inputs)
-        ]
-        self._outputs = {node.name: arrangements[node].without_gaps(forms[node]) for node in region.outputs}
-        hidden = {str(symbol): size_port_dims(sizes[symbol]) for symbol in translation.hidden_sizes}
-        self._hidden = dict.fromkeys(hidden, 0)
-
-        def stored(nodes: Sequence[Node]) -> dict[str, Dims]:
-            return {node.name: arrangements[node].stored_dims(forms[node].dims) for node in nodes}
-
-        self.dims = PortDims(stored(region.inputs) | hidden, stored(region.outputs))
+class Geometry(NamedTuple):
+    inputs: Mapping[str, TensorGeometry]
+    """In the order of the arguments."""
+    results: Mapping[str, TensorGeometry]
+    written: Mapping[str, tuple[int, str]]
+    """For each output that has the new values of an input, the position and the name of that input."""
+    hidden_sizes: Collection[str]
+    dims: PortDims
 
     def addresses(self, args: Sequence[Any], names: Collection[str], copies: list[NDArray[Any]]) -> dict[str, int]:
         """Of the inputs that are named. One that kernels cannot read where it lies gets a copy, added to `copies`."""
-        found = self._hidden.copy()
-        for position, name, (dims, strides, dtype), arrangement, has_gaps in self._inputs:
+        found = dict.fromkeys(self.hidden_sizes, 0)
+        for tensor, (name, geometry) in zip(args, self.inputs.items(), strict=False):
             if name not in names:
                 continue
-            tensor = args[position]
+            dims, strides, dtype = geometry.form
             found[name] = address(tensor)
             if tensor.shape != dims or tensor.dtype is not dtype:
                 given = f"{tensor.dtype} {tuple(tensor.shape)}"
                 raise UnreadableTensor(f"{name} is {given}, but was traced as {dtype} {dims}")
-            if has_gaps or tensor.stride() != strides:
-                copies.append(row_major(arrangement.stored(borrow(tensor))))
+            if geometry.has_gaps or tensor.stride() != strides:
+                copies.append(row_major(geometry.arrangement.stored(borrow(tensor))))
                 found[name] = address_of(copies[-1])
         return found
 
     def new_results(self) -> dict[str, torch.Tensor]:
-        return {
-            name: torch.empty_strided(dims, strides, dtype=dtype, device=_CPU)
-            for name, (dims, strides, dtype) in self._outputs.items()
-        }
+        return {name: each.new_tensor() for name, each in self.results.items()}
+
+
+class Geometries:
+    """A growing cache has new sizes on every call. Its layers are alike, so hundreds of tensors have a few forms."""
+
+    def __init__(self, translation: Translation) -> None:
+        region, numbers = translation.region, dict[tuple[Form, Arrangement], int]()
+        self._inputs, self._results = (
+            {
+                n.name: numbers.setdefault((translation.forms[n], translation.arrangements[n]), len(numbers))
+                for n in nodes
+            }
+            for nodes in (region.inputs, region.outputs)
+        )
+        self._written = {written_name(n): (at, n.name) for at, n in enumerate(region.inputs) if n in region.writes}
+        self._kinds, self._symbols, self._hidden = list(numbers), list(region.sizes), translation.hidden_sizes
+
+    def at(self, values: Sequence[int]) -> Geometry:
+        sizes = dict(zip(self._symbols, values, strict=True))
+        kinds = [TensorGeometry.of(*kind, sizes) for kind in self._kinds]
+        inputs, results = ({name: kinds[n] for name, n in each.items()} for each in (self._inputs, self._results))
+        hidden = {str(symbol): size_port_dims(sizes[symbol]) for symbol in self._hidden}
+        input_dims, result_dims = ({name: one.port_dims for name, one in each.items()} for each in (inputs, results))
+        return Geometry(inputs, results, self._written, hidden, PortDims(input_dims | hidden, result_dims))

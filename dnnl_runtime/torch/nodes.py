@@ -53,6 +53,11 @@ def mutates(node: Node) -> bool:
     return isinstance(node.target, OpOverload) and node.target._schema.is_mutable
 
 
+def writes_back(node: Node) -> bool:
+    """Whether it is one of the copies at the end of a graph, which give their new values to the inputs."""
+    return node.target is torch.ops.aten.copy_.default and node.all_input_nodes[0].op == "placeholder"
+
+
 def is_empty(value: Any) -> bool:
     return isinstance(value, torch.Tensor) and any(type(dim) is int and not dim for dim in value.shape)
 
@@ -68,7 +73,7 @@ def is_float_arithmetic(node: Node) -> bool:
 
 def computes(node: Node) -> bool:
     """Whether it works on the elements of tensors."""
-    if node.op != "call_function" or is_item(node) or is_view(node) or is_float_arithmetic(node):
+    if node.op != "call_function" or is_item(node) or is_view(node) or is_float_arithmetic(node) or writes_back(node):
         return False
     return any(isinstance(value, torch.Tensor) and not is_empty(value) for value in results(node))
 

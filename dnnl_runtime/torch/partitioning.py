@@ -7,28 +7,30 @@ in eager mode does here too.
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch.fx import Graph, Node
 
 from dnnl_runtime.torch.extents import expression, symbols_in
-from dnnl_runtime.torch.nodes import NUMBERS, computes, example, is_item, is_view, mutates, results
+from dnnl_runtime.torch.nodes import NUMBERS, computes, example, is_item, is_view, mutates, results, writes_back
 from dnnl_runtime.torch.options import BackendOptions
 from dnnl_runtime.torch.report import Fallback
+from dnnl_runtime.torch.tensors import Form
 from dnnl_runtime.torch.tidying import tidy
 from dnnl_runtime.torch.translation import Region, objection
 
 
 class Partitioning:
     def __init__(self, graph: Graph, weights: Collection[int], options: BackendOptions) -> None:
-        """`weights` are the positions of the inputs that belong to a module, and that the graph does not write."""
+        """`weights` are the positions of the inputs that belong to a module."""
         tidy(graph)
         inputs = graph.find_nodes(op="placeholder")
         self._options = options
         self._places = {node: place for place, node in enumerate(graph.nodes)}
-        self._weights = {inputs[at] for at in weights} | set(graph.find_nodes(op="get_attr"))
+        written = {node.args[0] for node in graph.nodes if writes_back(node)}
+        self._weights = {*(inputs[at] for at in weights), *graph.find_nodes(op="get_attr")} - written
         sizes = (node for node in inputs if isinstance(example(node), torch.SymInt) and example(node).node.has_hint())
         self._sizes = {symbol: node for node in sizes if {symbol := expression(example(node))} == _symbols([node])}
         self._hints = {symbol: int(example(node).node.hint) for symbol, node in self._sizes.items()}
@@ -54,6 +56,7 @@ class Partitioning:
                 continue
             call = graph.call_function(runner(unit), tuple(map(copy_of, (*unit.inputs, *unit.sizes.values()))))
             copies |= {node: graph.call_function(operator.getitem, (call, at)) for at, node in enumerate(unit.outputs)}
+            copies |= {value: copy_of(target) for target, value in unit.writes.items() if _can_stand_for(target, value)}
         return graph
 
     def _divide(self, nodes: Iterable[Node]) -> None:
@@ -89,19 +92,52 @@ class Partitioning:
 
     def _with_regions(self) -> list[Node | Region]:
         """From the end, since what a subgraph gives out is what later units read."""
+        own_writes = self._own_writes()
+        taken = {node for nodes in own_writes.values() for node in nodes}
         wanted: set[Node] = set()
         units: list[Node | Region] = []
-        for unit in reversed(self._units):
+        for number, unit in reversed(list(enumerate(self._units))):
             if isinstance(unit, Node):
-                units.append(unit)
-                wanted |= self._reach(unit.all_input_nodes, through_sizes=True)
-            elif outputs := [node for node in unit if node in wanted]:
-                units.append(region := self._region(unit, outputs))
+                if unit not in taken:
+                    units.append(unit)
+                    wanted |= self._reach(unit.all_input_nodes, through_sizes=True)
+                continue
+            writes = dict(node.all_input_nodes for node in own_writes.get(number, ()))
+            in_inputs = {value for target, value in writes.items() if _can_stand_for(target, value)}
+            outputs = [node for node in unit if node in wanted and node not in in_inputs]
+            if outputs or writes:
+                units.append(region := self._region(unit, outputs, writes))
                 wanted.update(region.inputs)
         return units[::-1]
 
-    def _region(self, members: Sequence[Node], outputs: Sequence[Node]) -> Region:
-        read = self._reach([each for node in members for each in node.all_input_nodes], through_sizes=False)
+    def _own_writes(self) -> dict[int, list[Node]]:
+        """By the number of a subgraph, the copies to inputs that it makes itself.
+
+        It computes their new values, and no later unit needs their old ones.
+        """
+        makers, last_readers = dict[Node, int](), dict[Node, int]()
+        for number, unit in enumerate(self._units):
+            if not isinstance(unit, Node):
+                makers |= dict.fromkeys(unit, number)
+                operands = [each for node in unit for each in node.all_input_nodes]
+            else:  # To return an input, or to write to it, is not to read its elements.
+                operands = [] if unit.op == "output" else unit.all_input_nodes[writes_back(unit) :]
+            last_readers |= dict.fromkeys(self._reach(operands, through_sizes=False), number)
+        found: dict[int, list[Node]] = {}
+        for node in self._units:
+            if isinstance(node, Node) and writes_back(node) and len(node.all_input_nodes) == 2:
+                target, source = node.all_input_nodes
+                old, new = Form.of(example(target)), Form.of(example(source))
+                is_alike = (old.dims, old.dtype) == (new.dims, new.dtype)
+                while source in self._on_demand:
+                    source = source.all_input_nodes[0]
+                if is_alike and source in makers and last_readers.get(target) == makers[source]:
+                    found.setdefault(makers[source], []).append(node)
+        return found
+
+    def _region(self, members: Sequence[Node], outputs: Sequence[Node], writes: Mapping[Node, Node]) -> Region:
+        operands = [each for node in members for each in node.all_input_nodes]
+        read = self._reach([*operands, *writes.values()], through_sizes=False)
         tensors = sorted(
             {*members, *(n for n in read if not isinstance(example(n), NUMBERS))}, key=self._places.__getitem__
         )
@@ -113,6 +149,7 @@ class Partitioning:
             inputs=inputs,
             sizes={symbol: node for symbol, node in self._sizes.items() if symbol in symbols},
             outputs=outputs,
+            writes=writes,
             weights={node for node in inputs if node in self._weights and not _symbols([node])},
             hints=self._hints,
         )
@@ -126,6 +163,11 @@ class Partitioning:
                 queue += node.all_input_nodes
             found.add(node)
         return found
+
+
+def _can_stand_for(target: Node, value: Node) -> bool:
+    """Whether those who read the new value of an input can read the input instead, once it has been written."""
+    return Form.of(example(target)) == Form.of(example(value))
 
 
 def _symbols(nodes: Iterable[Node]) -> set[Any]:

@@ -21,7 +21,8 @@ from dnnl_runtime.graph.sizes.layouts import Dims
 from dnnl_runtime.graph.sizes.symbols import Restart, is_symbolic
 from dnnl_runtime.torch.extents import evaluate
 from dnnl_runtime.torch.freezing import Freezer
-from dnnl_runtime.torch.geometry import Geometry
+from dnnl_runtime.torch.geometry import Geometries, Geometry
+from dnnl_runtime.torch.input_writes import InputWrites
 from dnnl_runtime.torch.nodes import computes, example, is_float_arithmetic, is_literal
 from dnnl_runtime.torch.options import BackendOptions
 from dnnl_runtime.torch.report import Fallback, note_fallbacks, note_run
@@ -48,7 +49,7 @@ class CompiledRegion:
             partial(_compile, translation, options),
             owners,
         )
-        self._geometry = lru_cache(_MOST_GEOMETRIES)(partial(Geometry, translation))
+        self._geometry = lru_cache(_MOST_GEOMETRIES)(Geometries(translation).at)
         self._refusals: dict[tuple[int, ...], str] = {}
         """By sizes, so that a compilation fails only once."""
 
@@ -59,22 +60,29 @@ class CompiledRegion:
         if sizes in self._refusals:
             return self._in_pytorch(args, self._refusals[sizes])
         try:
-            results, conditions = self._run(args, self._geometry(sizes))
+            results = self._run(args, self._geometry(sizes))
         except UnreadableTensor as error:
             return self._in_pytorch(args, str(error))
         except (Unimplemented, InvalidArguments) as error:  # Converters were tried on the traced sizes alone.
             self._refusals[sizes] = str(error)
             return self._in_pytorch(args, str(error))
-        if not all(condition.all() for condition in conditions):
+        if results is None:
             return self._in_pytorch(args, "an index, a divisor or an integer result is out of range")
         return results
 
-    def _run(self, args: Sequence[Any], geometry: Geometry) -> tuple[list[torch.Tensor], list[NDArray[Any]]]:
+    def _run(self, args: Sequence[Any], geometry: Geometry) -> list[torch.Tensor] | None:
+        """None if a condition fails. No input has changed then."""
         model, copies = self._freezer.graph_for(args), list[NDArray[Any]]()
         inputs, results = geometry.addresses(args, model.input_names, copies), geometry.new_results()
-        conditions = model.run_at(geometry.dims, inputs, {name: address(each) for name, each in results.items()})
+        outputs = {name: address(each) for name, each in results.items()}
+        writes = InputWrites(geometry, args, inputs, model.overwritten_at(geometry.dims)) if geometry.written else None
+        conditions = model.run_at(geometry.dims, inputs, outputs | writes.addresses if writes else outputs)
         note_run(model)
-        return list(results.values()), list(conditions.values())
+        if not all(conditions.values()):
+            return None
+        if writes:
+            writes.finish()
+        return list(results.values())
 
     def _in_pytorch(self, args: Sequence[Any], reason: str) -> Sequence[torch.Tensor]:
         """It runs before any complaint of ours, so that bad input raises what it does in eager mode."""
@@ -92,6 +100,8 @@ class CompiledRegion:
             raise Unimplemented(f"fallback is False, but a subgraph would run in PyTorch: {reason}")
         warnings.warn(f"the dnnl backend leaves a subgraph to PyTorch: {reason}", RuntimeWarning, stacklevel=1)
         note_fallbacks([Fallback(str(node.target), reason) for node in region.nodes if computes(node)])
+        for node, value in region.writes.items():
+            values[node].copy_(values[value])
         return [values[node] for node in region.outputs]
 
 

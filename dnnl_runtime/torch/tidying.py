@@ -7,7 +7,7 @@ from typing import cast
 import torch
 from torch.fx import Graph, Node
 
-from dnnl_runtime.torch.nodes import example, is_empty
+from dnnl_runtime.torch.nodes import example, is_empty, writes_back
 
 _ARITHMETIC = tuple(f"aten.{name}.Tensor" for name in ("add", "sub", "rsub", "mul", "div"))
 _NARROWER_FLOATS = (torch.float32, torch.float16, torch.bfloat16)
@@ -18,6 +18,8 @@ def tidy(graph: Graph) -> None:
         name = str(node.target)
         if name == "aten._assert_tensor_metadata.default":  # Tracing has checked it.
             graph.erase_node(node)
+        elif writes_back(node):
+            node.replace_all_uses_with(node.all_input_nodes[0])
         elif name == "aten.cat.default" and not is_empty(example(node)):
             _drop_empty_parts(node)
         elif name in _ARITHMETIC and example(node).dtype in _NARROWER_FLOATS:

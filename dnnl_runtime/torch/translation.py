@@ -15,6 +15,7 @@ from dnnl_runtime.graph.building.algebra import narrow
 from dnnl_runtime.graph.building.checks import Checks
 from dnnl_runtime.graph.building.emitting import emit
 from dnnl_runtime.graph.building.outline import Outline
+from dnnl_runtime.graph.building.overwriting import overwriting
 from dnnl_runtime.graph.building.traced import Traced, initializer, input_tensor, name_new
 from dnnl_runtime.graph.running.compiled_graph import Port
 from dnnl_runtime.graph.sizes.layouts import Dims
@@ -34,6 +35,8 @@ class Region(NamedTuple):
     sizes: Mapping[Any, Node]
     """By SymPy symbol, the input of the ATen graph that has its value."""
     outputs: Sequence[Node]
+    writes: Mapping[Node, Node]
+    """The inputs that the call changes, each with the node that has its new values."""
     weights: Collection[Node]
     """The inputs that belong to a module, have fixed dims, and are not written by the graph."""
     hints: Bindings
@@ -93,12 +96,19 @@ class Translation:
         for node in region.inputs:
             known[node] = known.get(node) or self._as_seen_by_pytorch(node, given[node.name], bindings)
             name_new([known[node]], node.name)
+        written = {given[node.name] for node in region.writes}
         for node in region.nodes:
-            known[node] = _translate(node, known, bindings, self._options, checks)
+            known[node] = _translate(node, known, bindings, self._options, checks, written)
         outputs = {node.name: known[node].transpose(self.arrangements[node].order) for node in region.outputs}
+        for node, value in region.writes.items():
+            outputs[written_name(node)] = known[value].transpose(self.arrangements[node].order)
         for name, output in outputs.items():
             name_new([output], name)
-        return emit(given.values(), outputs, checks)._replace(complaints=None)  # It is for PyTorch to complain.
+        outline = emit(given.values(), outputs, checks)
+        if region.writes and self._options.engine.is_host:  # A device gets only copies of the tensors.
+            pairs = {written_name(node): node.name for node in region.writes}
+            outline = overwriting(outline, pairs, self._options.engine)
+        return outline._replace(complaints=None)  # It is for PyTorch to complain.
 
     def _pattern(self, node: Node) -> list[int | str]:
         dims = self.arrangements[node].stored_dims(self.forms[node].dims)
@@ -114,13 +124,23 @@ class Translation:
         return tensor.expand(dims)
 
 
+def written_name(node: Node) -> str:
+    """Of the output that has the new values of an input."""
+    return f"new {node.name}"
+
+
 def size_port_dims(value: int) -> Dims:
     """An int argument may be negative, which no dim can."""
     return (max(value, 0), max(-value, 0), 0)
 
 
 def _translate(
-    node: Node, known: Mapping[Node, Any], bindings: Bindings, options: BackendOptions, checks: Checks
+    node: Node,
+    known: Mapping[Node, Any],
+    bindings: Bindings,
+    options: BackendOptions,
+    checks: Checks,
+    written: Collection[Traced] = (),
 ) -> Any:
     def operand(each: Node) -> Any:
         return evaluate(example(each), bindings) if isinstance(example(each), NUMBERS) else known[each]
@@ -135,7 +155,7 @@ def _translate(
         assert convert
         values = results(node)
         dtype = DATA_TYPES[values[0].dtype]
-        call = AtenCall(options, checks, dtype, len(values), lambda at: _dims(values[at], bindings))
+        call = AtenCall(options, checks, dtype, len(values), lambda at: _dims(values[at], bindings), written)
         result = convert(call, *map_arg(arguments(node), operand))
         name_new(result if isinstance(result, list) else [result], node.name)
         checks.sign(node.target, node.name)

@@ -23,9 +23,15 @@ class PortDims:
 
 
 class AddressedGraph(CompiledGraph):
+    _served: tuple[PortDims, Executable, Sizes] | None = None
+
     @property
     def input_names(self) -> Collection[str]:
         return self._ports
+
+    def overwritten_at(self, dims: PortDims) -> Collection[str]:
+        """The outputs that are written only in part. Their memory must already hold the values of their inputs."""
+        return self._serving(dims)[0].overwritten
 
     def run_at(self, dims: PortDims, inputs: Addresses, outputs: Addresses) -> Arrays:
         """The types must be those of the ports. Outputs with no address come back as new arrays.
@@ -38,6 +44,8 @@ class AddressedGraph(CompiledGraph):
         return results
 
     def _serving(self, dims: PortDims) -> tuple[Executable, Sizes]:
+        if (served := self._served) and served[0] is dims:
+            return served[1:]
         for name, (_, pattern) in self._ports.items():
             if not fits(dims.inputs[name], pattern):
                 raise InvalidArguments(f"input {name!r} has shape {dims.inputs[name]}, expected {tuple(pattern)}")
@@ -45,4 +53,5 @@ class AddressedGraph(CompiledGraph):
         for name, expected in dims.outputs.items():
             if (found := sizes.of(executable.outputs[name].shape)) != expected:
                 raise InvalidArguments(f"output {name!r} has shape {found}, expected {expected}")
+        self._served = dims, executable, sizes
         return executable, sizes

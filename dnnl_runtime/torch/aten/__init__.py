@@ -12,6 +12,7 @@ from dnnl_runtime.torch.aten import (  # noqa: F401  Importing them fills the ta
     structure,
     transformer,
     windows,
+    writing,
 )
 from dnnl_runtime.torch.aten.table import AtenCall, converter_of, require
 

@@ -17,13 +17,13 @@ def _embed(call: AtenCall, table: Traced, indices: Traced, *_: Any) -> Traced:
 
 @converts("index_select")
 def _take(call: AtenCall, x: Traced, axis: int, indices: Traced) -> Traced:
-    _check_indices(call, x, axis, indices, from_end=False)
+    check_indices(call, x, axis, indices, from_end=False)
     return op("Gather", x, indices, axis=axis).reshape(call.dims)
 
 
 @converts("gather")
 def _gather(call: AtenCall, x: Traced, axis: int, indices: Traced, *_: Any) -> Traced:
-    _check_indices(call, x, axis, indices, from_end=False)
+    check_indices(call, x, axis, indices, from_end=False)
     return take_along(x, indices, axis % x.rank)
 
 
@@ -31,14 +31,14 @@ def _gather(call: AtenCall, x: Traced, axis: int, indices: Traced, *_: Any) -> T
 def _index(call: AtenCall, x: Traced, entries: Sequence[Traced | None]) -> Traced:
     indices = {axis: each for axis, each in enumerate(entries) if each is not None}
     for axis, each in indices.items():
-        _check_indices(call, x, axis, each, from_end=True)
+        check_indices(call, x, axis, each, from_end=True)
     first = min(indices)
     if max(indices) - first >= len(indices):  # Indexed axes that are apart come first in the result.
         x, first = x.transpose([*indices, *(axis for axis in range(x.rank) if axis not in indices)]), 0
     return take(x, first, list(indices.values()))
 
 
-def _check_indices(call: AtenCall, x: Traced, axis: int, indices: Traced, *, from_end: bool) -> None:
+def check_indices(call: AtenCall, x: Traced, axis: int, indices: Traced, *, from_end: bool) -> None:
     require(x.shape, "it indexes a scalar")
     require(indices.dtype in ("s32", "s64"), f"the indices are {indices.dtype}")
     call.checks.indices(indices, x.shape[axis], from_end=from_end)

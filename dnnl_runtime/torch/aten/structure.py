@@ -10,7 +10,6 @@ import torch
 
 from dnnl_runtime.graph.building.algebra import concat, flip, narrow, pad, pick, split, stack, swap_axes, tile
 from dnnl_runtime.graph.building.traced import Traced
-from dnnl_runtime.graph.sizes.layouts import replaced
 from dnnl_runtime.graph.sizes.symbols import same
 from dnnl_runtime.torch.aten.numbers import cast, rounded
 from dnnl_runtime.torch.aten.rehearsal import rehearse
@@ -19,7 +18,7 @@ from dnnl_runtime.torch.aten.table import AtenCall, converts, require
 
 @converts("slice.Tensor")
 def _slice(call: AtenCall, x: Traced, axis: int, start: int | None, end: int | None, step: int) -> Traced:
-    return narrow(x, axis, _from_front(start, x.shape[axis]), call.dims[axis], step)
+    return narrow(x, axis, from_front(start, x.shape[axis]), call.dims[axis], step)
 
 
 @converts("split.Tensor", "unsafe_split.Tensor", "split_with_sizes")
@@ -35,23 +34,6 @@ def _concatenate(call: AtenCall, parts: Sequence[Traced], axis: int) -> Traced:
 @converts("stack")
 def _stack(call: AtenCall, parts: Sequence[Traced], axis: int) -> Traced:
     return stack([cast(part, call.dtype) for part in parts], axis % len(call.dims))
-
-
-@converts("slice_scatter")
-def _replace_slice(
-    call: AtenCall, x: Traced, part: Traced, axis: int, start: int | None, end: Any = None, step: int = 1
-) -> Traced:
-    require(step == 1, "it writes with a step")
-    start = _from_front(start, x.shape[axis])
-    stop = start + part.shape[axis]
-    before = [narrow(x, axis, 0, start)] if start > 0 else []
-    after = [narrow(x, axis, stop, x.shape[axis] - stop)] if stop < x.shape[axis] else []
-    return _concatenate(call, [*before, part, *after], axis)
-
-
-@converts("select_scatter")
-def _replace_index(call: AtenCall, x: Traced, part: Traced, axis: int, index: int) -> Traced:
-    return _replace_slice(call, x, part.reshape(replaced(x.shape, axis, 1)), axis, index)
 
 
 @converts("repeat")
@@ -85,7 +67,7 @@ def _pad(mode: str, call: AtenCall, x: Traced, pads: Sequence[int], value: float
     return pad(x, pads[-2::-2], pads[::-2], mode, value)
 
 
-def _from_front(index: int | None, extent: int) -> int:
+def from_front(index: int | None, extent: int) -> int:
     return 0 if index is None else max(index + extent, 0) if index < 0 else index
 
 

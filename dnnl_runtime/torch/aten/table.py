@@ -6,7 +6,7 @@ with as many of the op's first results as it can give. It declines with `require
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
@@ -14,6 +14,7 @@ from torch._ops import OpOverload
 
 from dnnl_runtime.errors import Unimplemented
 from dnnl_runtime.graph.building.checks import Checks
+from dnnl_runtime.graph.building.traced import Traced
 from dnnl_runtime.graph.sizes.layouts import Dims
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.torch.aten.rehearsal import can_rehearse, rehearse_op
@@ -35,6 +36,8 @@ class AtenCall(NamedTuple):
     """That of the first result, as PyTorch has traced it."""
     result_count: int
     dims_of_result: Callable[[int], Dims]
+    written: Collection[Traced]
+    """The inputs of the subgraph to which it writes."""
 
     @property
     def dims(self) -> Dims:

@@ -18,6 +18,7 @@ MOVEMENT = """
     clone contiguous view reshape flatten squeeze squeeze.multiple unsqueeze expand permute transpose t
     narrow slice select split split_with_sizes unsafe_split unbind chunk cat stack slice_scatter select_scatter
     repeat tile flip roll tril triu constant_pad_nd gather index_select take_along_dim __getitem__
+    index_put index_copy index_fill scatter
     nn.functional.pad.constant nn.functional.pad.reflect nn.functional.pad.replicate nn.functional.pad.circular
     nn.functional.pad.replicate_negative nn.functional.embedding
 """
@@ -41,6 +42,7 @@ SUMS = """
     nn.functional.batch_norm nn.functional.instance_norm nn.functional.group_norm nn.functional.layer_norm
     nn.functional.rms_norm nn.functional.normalize native_layer_norm native_group_norm _native_batch_norm_legit
     softmax softmax.with_dtype log_softmax log_softmax.with_dtype torch.ops.aten._safe_softmax.default
+    index_add scatter_add
     sum mean cumsum var var.unbiased var_mean std std.unbiased linalg.vector_norm all any amax amin
     max.reduction_with_dim max.reduction_no_dim min.reduction_with_dim min.reduction_no_dim
 """

@@ -1,0 +1,63 @@
+"""Where one call of a subgraph puts the new values of the inputs that it changes."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from dnnl_runtime.torch.geometry import Geometry
+from dnnl_runtime.torch.tensors import address
+
+
+class InputWrites:
+    """A scatter writes to the input itself. All else goes to a new tensor, which is copied once the call is valid."""
+
+    def __init__(
+        self, geometry: Geometry, args: Sequence[Any], inputs: Mapping[str, int], overwritten: Collection[str]
+    ) -> None:
+        """`inputs` are the addresses at which the kernels read, and `overwritten` the outputs that a scatter writes."""
+        self.addresses: dict[str, int] = {}
+        self._in_place: list[torch.Tensor] = []
+        self._targets: list[torch.Tensor] = []
+        self._values: list[torch.Tensor] = []
+        shared = _overlapping(geometry, inputs) if overwritten else ()
+        for output, (position, name) in geometry.written.items():
+            tensor = args[position]
+            # `data_ptr` gives a copy-on-write tensor memory of its own, which no kernel has been told of.
+            if (
+                output in overwritten
+                and name not in shared
+                and _may_write(tensor)
+                and tensor.data_ptr() == inputs[name]
+            ):
+                self.addresses[output] = inputs[name]
+                self._in_place.append(tensor)
+                continue
+            value = geometry.inputs[name].new_tensor()
+            self.addresses[output] = address(value.copy_(tensor) if output in overwritten else value)
+            self._targets.append(tensor)
+            self._values.append(value)
+
+    def finish(self) -> None:
+        torch.autograd.graph.increment_version(self._in_place)
+        with torch.no_grad():
+            for target, value in zip(self._targets, self._values, strict=True):
+                target.copy_(value)
+
+
+def _may_write(tensor: torch.Tensor) -> bool:
+    """If not, the copy raises eager mode's error."""
+    return not tensor.is_inference() or torch.is_inference_mode_enabled()
+
+
+def _overlapping(geometry: Geometry, addresses: Mapping[str, int]) -> set[str]:
+    """The inputs that share bytes with another. Dynamo's guards do not notice if a later call passes such views."""
+    found, end, furthest = set[str](), 0, ""
+    for name in sorted(addresses.keys() & geometry.inputs.keys(), key=addresses.__getitem__):
+        if (start := addresses[name]) < end:
+            found.update((name, furthest))
+        if (stop := start + geometry.inputs[name].port_bytes) > end:
+            end, furthest = stop, name
+    return found
