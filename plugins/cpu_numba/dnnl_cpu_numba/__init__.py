@@ -18,6 +18,7 @@ def dnnl_implementations() -> list[Implementation[Any]]:
     from dnnl_cpu_numba.primitives.gradients import ConvolutionWeightsGradient
     from dnnl_cpu_numba.primitives.narrow_weights import NarrowWeightsMatmul
     from dnnl_cpu_numba.primitives.products import BrgemmConvolution, BrgemmInnerProduct, BrgemmMatmul
+    from dnnl_cpu_numba.primitives.row_dots import RowDotsMatmul
     from dnnl_cpu_numba.primitives.windows import CpuDepthwise, VectorPooling
     from dnnl_cpu_numba.primitives.winograd import WinogradConvolution
     from dnnl_runtime.plugin import composed_implementations
@@ -30,6 +31,7 @@ def dnnl_implementations() -> list[Implementation[Any]]:
         CpuDepthwise(),
         CpuTokenAttention(),
         NarrowWeightsMatmul(),
+        RowDotsMatmul(),
         VectorBinary(),
         VectorEltwise(),
         VectorPooling(),
