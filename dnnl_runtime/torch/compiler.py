@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import logging
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
 import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._guards import TracingContext, detect_fake_mode
-from torch.fx import GraphModule
+from torch.fx import Graph, GraphModule
 
 from dnnl_runtime.errors import Unimplemented, check
 from dnnl_runtime.torch.corrections import correct
@@ -21,10 +22,12 @@ from dnnl_runtime.torch.report import Fallback, note_fallbacks
 from dnnl_runtime.torch.sharing import forget_frozen_arrays
 from dnnl_runtime.torch.strides import eager_strides, mend_composites
 from dnnl_runtime.torch.subgraph import CompiledRegion
+from dnnl_runtime.torch.tracing import NeedsAotAutograd, traced
 from dnnl_runtime.torch.whole_layers import keep_layers_whole
 
 Compiled: TypeAlias = Callable[..., Any]
 
+_log = logging.getLogger(__name__)
 _NEEDS_GRADIENTS = "gradients are needed; for inference, call the model under torch.no_grad()"
 
 
@@ -39,6 +42,23 @@ def backend(
     check(mode in (None, "default"), f"mode is {mode!r}, but the dnnl backend has no modes")
     settings = BackendOptions.parse(options or {})
     correct(module)
+    mend_composites(module)
+    try:
+        literals, graph = traced(module, example_inputs)
+    except NeedsAotAutograd as reason:
+        _log.debug("AOTAutograd traces this graph: %s", reason)
+        return _through_aot_autograd(settings, module, example_inputs)
+    inputs = enumerate(module.graph.find_nodes(op="placeholder"))
+    weights = {at for at, node in inputs if node.meta.get("tensor_dict", {}).get("_dynamo_static_input_type")}
+    run = _divided(settings, literals, graph, weights)
+    return lambda *args: run(args)
+
+
+vars(backend)["reset"] = forget_frozen_arrays  # `torch.compiler.reset` calls it.
+keep_layers_whole(backend)
+
+
+def _through_aot_autograd(settings: BackendOptions, module: GraphModule, example_inputs: Sequence[Any]) -> Compiled:
     # AOTAutograd turns mutations into plain ATen ops, restores aliases, and knows whether gradients are needed.
     lower = aot_autograd(
         inference_compiler=partial(_for_inference, settings),
@@ -46,27 +66,25 @@ def backend(
         bw_compiler=_left_whole,
         keep_inference_input_mutations=True,
     )
-    mend_composites(module)
     with eager_strides(detect_fake_mode(example_inputs)):
         return lower(module, example_inputs)
 
 
-vars(backend)["reset"] = forget_frozen_arrays  # `torch.compiler.reset` calls it.
-keep_layers_whole(backend)
-
-
 def _for_inference(options: BackendOptions, module: GraphModule, example_inputs: Sequence[Any]) -> Compiled:
-    context = TracingContext.get()
-    metadata = context.fw_metadata
+    metadata = TracingContext.get().fw_metadata
     weights = set(metadata.static_input_indices) - set(metadata.mutated_inp_runtime_indices) if metadata else ()
-    parts = Partitioning(module.graph, weights, options)
+    return _divided(options, module, module.graph, weights)
+
+
+def _divided(options: BackendOptions, literals: torch.nn.Module, graph: Graph, weights: Collection[int]) -> Compiled:
+    parts, context = Partitioning(graph, weights, options), TracingContext.get()
     if parts.fallbacks and not options.fallback:
         listed = "".join(f"\n  {each}" for each in dict.fromkeys(parts.fallbacks))
         raise Unimplemented(f"fallback is False, but these ops would run in PyTorch:{listed}")
     # Under Inductor's flag, Dynamo keeps the parameters of a module that is gone, and lists the modules here.
     owners = [each for each in context.module_context.nn_modules.values() if isinstance(each, torch.nn.Module)]
     subgraph = partial(CompiledRegion, options, owners=owners)
-    return _reporting(GraphModule(module, parts.rewritten(subgraph)), parts.fallbacks)
+    return _reporting(GraphModule(literals, parts.rewritten(subgraph)), parts.fallbacks)
 
 
 def _for_training(options: BackendOptions, module: GraphModule, example_inputs: Sequence[Any]) -> Compiled:
@@ -82,7 +100,7 @@ def _left_whole(module: GraphModule, example_inputs: Sequence[Any]) -> Compiled:
 
 
 def _reporting(module: GraphModule, fallbacks: Sequence[Fallback]) -> Compiled:
-    def run(args: list[Any]) -> Any:
+    def run(args: Sequence[Any]) -> Any:
         note_fallbacks(fallbacks)
         return module.forward(*args)
 

@@ -7,16 +7,27 @@ in eager mode does here too.
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch.fx import Graph, Node
 
 from dnnl_runtime.torch.extents import expression, symbols_in
-from dnnl_runtime.torch.nodes import NUMBERS, computes, example, is_item, is_view, mutates, results, writes_back
+from dnnl_runtime.torch.nodes import (
+    NUMBERS,
+    computes,
+    example,
+    is_item,
+    is_only_scattered,
+    is_view,
+    mutates,
+    results,
+    writes_back,
+)
 from dnnl_runtime.torch.options import BackendOptions
 from dnnl_runtime.torch.report import Fallback
+from dnnl_runtime.torch.signatures import Signatures
 from dnnl_runtime.torch.tensors import Form
 from dnnl_runtime.torch.tidying import tidy
 from dnnl_runtime.torch.translation import Region, objection
@@ -39,6 +50,8 @@ class Partitioning:
         self._units: list[Node | list[Node]] = []
         """In order of execution: a node for PyTorch, or the members of a subgraph."""
         self.fallbacks: list[Fallback] = []
+        self._signatures, self._objections = Signatures(), dict[Hashable, str | None]()
+        """Equal layers are tried once."""
         self._divide(graph.nodes)
 
     def rewritten(self, runner: Callable[[Region], Callable[..., Sequence[torch.Tensor]]]) -> Graph:
@@ -88,7 +101,11 @@ class Partitioning:
             return "it is no op"
         if isinstance(example(node), NUMBERS) and not node.is_impure():
             return None if _symbols([node]) <= self._sizes.keys() else "it depends on data"
-        return objection(node, self._hints, self._options)
+        items = [user.args[1] for user in node.users if is_item(user)]
+        call = node.args, node.kwargs, example(node), items, is_only_scattered(node)
+        if (key := (node.target, self._signatures.of(call, example))) not in self._objections:
+            self._objections[key] = objection(node, self._hints, self._options)
+        return self._objections[key]
 
     def _with_regions(self) -> list[Node | Region]:
         """From the end, since what a subgraph gives out is what later units read."""
@@ -102,7 +119,7 @@ class Partitioning:
                     units.append(unit)
                     wanted |= self._reach(unit.all_input_nodes, through_sizes=True)
                 continue
-            writes = dict(node.all_input_nodes for node in own_writes.get(number, ()))
+            writes = {node.all_input_nodes[0]: node.all_input_nodes[1] for node in own_writes.get(number, ())}
             in_inputs = {value for target, value in writes.items() if _can_stand_for(target, value)}
             outputs = [node for node in unit if node in wanted and node not in in_inputs]
             if outputs or writes:

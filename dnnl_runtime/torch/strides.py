@@ -52,6 +52,7 @@ def mend_composites(module: GraphModule) -> None:
         if node.target in _ROW_MAJOR and isinstance(value, torch.Tensor) and not value.requires_grad:
             with module.graph.inserting_after(node):
                 dense = module.graph.call_method("clone", (node,), {"memory_format": torch.contiguous_format})
+            dense.meta["example_value"] = value.clone(memory_format=torch.contiguous_format)
             node.replace_all_uses_with(dense, partial(operator.is_not, dense))
             module.recompile()
 

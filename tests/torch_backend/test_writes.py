@@ -18,6 +18,7 @@ WRITES = {
     "indices apart": lambda x, i, y: _assign(x, (slice(None), i % 3, slice(None), i % 4), y[0, :2, :, 0][:, None]),
     "indices side by side": lambda x, i, y: _assign(x, (slice(None), i[:, None] % 3, i), y[0, 0, 0]),
     "scatter": lambda x, i, y: x.scatter_(2, i.view(1, 1, 2, 1).expand(1, 2, 2, 3), y),
+    "scatter of a number": lambda x, i, y: x.scatter_(2, i.view(1, 1, 2, 1), -2),
     "index_fill": lambda x, i, y: x.index_fill_(2, i, 1.5),
     "slice": lambda x, i, y: _assign(x, (..., slice(1, 6, 2), slice(None)), y[:, :, :3]),
     "slice of a slice of a row": lambda x, i, y: _assign(x, (1, slice(1, 3), slice(2, 4)), y[0, :2, :2]),

@@ -76,6 +76,7 @@ UNREACHED = {
     "dnnl.recurrent": "The backend makes it from recurrent layers; test_recurrent.py runs those.",
     "lift_fresh_copy": "Tracing makes it from the assignment of a number in operands.py.",
     "prims.convert_element_type": "Only dynamic shapes make it; test_rounding.py has those.",
+    "scatter.value": "The OpInfo scatters only tensors; test_writes.py scatters a number.",
     "true_divide": "It is another name for div, which the OpInfo true_divide calls.",
     "_native_multi_head_attention": "It has no OpInfo; test_aten_ops.py runs its module.",
     "_transformer_encoder_layer_fwd": "It has no OpInfo; test_aten_ops.py runs its module.",
