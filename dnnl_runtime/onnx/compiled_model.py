@@ -25,7 +25,7 @@ from dnnl_runtime.graph.backends.numerics import Numerics
 from dnnl_runtime.graph.running import saving
 from dnnl_runtime.graph.running.compiled_graph import Port
 from dnnl_runtime.graph.running.executable import Settings
-from dnnl_runtime.graph.running.pairing import StateForm, state_pairs
+from dnnl_runtime.graph.running.pairing import StateForm, named_pairs, state_pairs
 from dnnl_runtime.graph.running.pickling import Origin
 from dnnl_runtime.graph.running.stage_graph import StageGraph
 from dnnl_runtime.graph.running.state import State, call_with
@@ -155,10 +155,12 @@ class CompiledModel:
         self._stateful: dict[tuple[StateForm, tuple[str, ...]], StatefulCall] = {}
         """By the form of a call's state, and the names of its inputs."""
         self._cached_programs = self._program_count()
-        if not restored and (ports := _tensor_ports(self._inputs)) is not None:
+        # Typical sizes would suit no call of a decoder, which begins with empty caches and may keep them in a state.
+        waits = restored or (named_pairs(self._inputs, self.output_names) and _has_open_dims(self._inputs))
+        if not waits and (ports := _tensor_ports(self._inputs)) is not None:
             whole.prepare_for(ports, context)
             self._update_cache()
-            is_final = not any(is_open(dim) for port in ports.values() for dim in port.pattern) and self._graph
+            is_final = not _has_open_dims(self._inputs) and self._graph
             if is_final and self._files and not self._metadata.overridable:
                 # Nothing will be traced again, and the files have the weights for saving it.
                 self._definition, again = None, functools.partial(_read_again, self._files)
@@ -401,6 +403,10 @@ def _tensor_ports(inputs: Mapping[str, Input]) -> dict[str, Port] | None:
         if port.pattern is not None and not port.is_sequence and not port.is_optional
     }
     return ports if len(ports) == len(inputs) else None
+
+
+def _has_open_dims(inputs: Mapping[str, Input]) -> bool:
+    return any(is_open(dim) for port in inputs.values() for dim in port.pattern or ())
 
 
 def _described(number: int, dtype: DataType | None, pattern: Pattern | None) -> LogicalTensor:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -84,6 +84,12 @@ def families_of(pairs: tuple[StatePair, ...], keys: list[object]) -> tuple[int, 
     return tuple(numbers.setdefault((*pair[2:], key), len(numbers)) for pair, key in zip(pairs, keys, strict=True))
 
 
+def named_pairs(inputs: Collection[str], outputs: Collection[str]) -> dict[str, str]:
+    """For each output that is named like a cache, its input."""
+    guesses = ((name, name.replace("present", word, 1)) for name in outputs for word in _PAST_WORDS)
+    return {name: guess for name, guess in guesses if guess in inputs and "present" in name}
+
+
 def state_pairs(
     asked: Mapping[str, str] | None,
     inputs: Mapping[str, tuple[DataType, Pattern | None]],
@@ -91,15 +97,16 @@ def state_pairs(
 ) -> tuple[StatePair, ...]:
     """`asked` has an input for each output. Without it, the outputs with "present" in their names find theirs."""
     if asked is None:
-        guesses = ((name, name.replace("present", word, 1)) for name in outputs for word in _PAST_WORDS)
-        asked = {name: guess for name, guess in guesses if guess in inputs and "present" in name}
+        asked = named_pairs(inputs, outputs)
         check(
             asked, 'no output is named like "present.0.key" for an input "past_key_values.0.key"; pass {output: input}'
         )
     check(isinstance(asked, Mapping) and asked, f"pairs is {asked!r}, expected a dict with an input for each output")
     for output, name in asked.items():
-        check(output in outputs, f"{output!r} is not an output{suggest(str(output), outputs)}")
-        check(isinstance(name, str) and name in inputs, f"{name!r} is not an input{suggest(str(name), inputs)}")
+        if output not in outputs:
+            raise InvalidArguments(f"{output!r} is not an output{suggest(str(output), outputs)}")
+        if not isinstance(name, str) or name not in inputs:
+            raise InvalidArguments(f"{name!r} is not an input{suggest(str(name), inputs)}")
         check(list(asked.values()).count(name) == 1, f"the input {name!r} is paired with several outputs")
     others = {name: pattern for name, (_, pattern) in inputs.items() if pattern and name not in asked.values()}
     return tuple(_pair(output, name, *inputs[name], outputs[output], others) for output, name in asked.items())

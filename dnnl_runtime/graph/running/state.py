@@ -73,7 +73,8 @@ class State:
 
     def _number(self, name: str) -> int:
         names = list(self)
-        check(name in names, f"{name!r} is not an input that the state holds{suggest(str(name), names)}")
+        if name not in names:
+            raise InvalidArguments(f"{name!r} is not an input that the state holds{suggest(str(name), names)}")
         return names.index(name)
 
 

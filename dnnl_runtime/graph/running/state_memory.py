@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dnnl_runtime import api
-from dnnl_runtime.api import Engine, Memory
+from dnnl_runtime.api import Engine
 from dnnl_runtime.device import HostStorage, Storage, check_room
 from dnnl_runtime.errors import DeviceError
 from dnnl_runtime.layout import RUNTIME_DIM, MemoryDesc
@@ -55,7 +55,7 @@ class StateBlock:
         if not all(picked):
             return
         src, dst = (
-            Memory.from_storage(MemoryDesc(shape, "u8"), engine, block.storage)
+            api.Memory.from_storage(MemoryDesc(shape, "u8"), engine, block.storage)
             for shape, block in ((dims, other), (picked, self))
         )
         if engine.is_host:

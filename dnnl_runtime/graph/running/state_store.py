@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from dnnl_runtime.api import Engine, Memory
+from dnnl_runtime import api
+from dnnl_runtime.api import Engine
 from dnnl_runtime.device import Storage
 from dnnl_runtime.errors import InvalidArguments, check
 from dnnl_runtime.graph.running.pairing import StateForm, StatePair, families_of
@@ -123,12 +124,12 @@ class StateStore:
         self.dims = dims
         return results
 
-    def memories(self) -> dict[str, Memory]:
+    def memories(self) -> dict[str, api.Memory]:
         """By input, in row-major order, for a model of several stages. Nobody may write to them."""
         self._arrange(is_row_major=True)
         return {pair.input: self._memory(number) for number, pair in enumerate(self.form.pairs)}
 
-    def adopt(self, memories: Mapping[str, Memory]) -> None:
+    def adopt(self, memories: Mapping[str, api.Memory]) -> None:
         """Take over the row-major results of a model of several stages, by output."""
         blocks, dims, recurrent = dict(self._blocks), self._all_dims(), self._recurrent
         for number, pair in enumerate(self.form.pairs):
@@ -252,10 +253,10 @@ class StateStore:
         order = self.form.pairs[number].order
         return tuple(sorted(order)) if self._is_row_major else order
 
-    def _memory(self, number: int) -> Memory:
+    def _memory(self, number: int) -> api.Memory:
         """With its axes in the order of memory."""
         desc = MemoryDesc([self._dims_of(number)[axis] for axis in self._order(number)], self.form.pairs[number].dtype)
-        return Memory.from_storage(desc, self.engine, self._blocks[number].storage)
+        return api.Memory.from_storage(desc, self.engine, self._blocks[number].storage)
 
     def _new_block(self, number: int, dims: Dims) -> StateBlock:
         pair = self.form.pairs[number]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
-from dnnl_runtime.api import asmemory
+from dnnl_runtime import api
 from dnnl_runtime.graph.building.needs import NeedsInput
 from dnnl_runtime.graph.running.pairing import StateForm
 from dnnl_runtime.graph.running.stage_graph import Held
@@ -56,7 +56,9 @@ class StatefulCall(NamedTuple):
         run_steps((self.whole,), values, self.context)
         outputs = {label: handed_over(values[name]) for label, name in self.results.items()}
         kept = {p.output: tensor(repr(p.output), values[self.whole.outputs[p.output]]) for p in store.form.pairs}
-        store.adopt({n: asmemory(handed_over(x)) if engine.is_host else x.memory_on(engine) for n, x in kept.items()})
+        store.adopt(
+            {n: api.asmemory(handed_over(x)) if engine.is_host else x.memory_on(engine) for n, x in kept.items()}
+        )
         return outputs
 
 

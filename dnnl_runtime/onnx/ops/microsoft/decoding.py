@@ -64,6 +64,9 @@ def _group_query_attention(
     check(total >= length, f"total_sequence_length is {total}, but there are {length} new tokens")
     check(last_places.size == batch, f"seqlens_k has dims {last_places.shape}, expected ({batch},)")
 
+    if past and length == 1:  # Attention will need to know. Here, that costs no second trace of the whole model.
+        length = 1
+
     ends = last_places.reshape((batch,)) + 1
     starts = ends - counts.reshape((batch,)) if counts else (ends - length).apply("Maximum", 0)
     room = total if total > past else past
