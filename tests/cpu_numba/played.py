@@ -14,6 +14,12 @@ def byte_dots(total, a, b, is_a_signed, is_b_signed):
     return total
 
 
+def bf16_dots(total, a, b):
+    for half in (lambda words: words << 16, lambda words: words & 0xFFFF0000):
+        total = half(a).cast("bitcast", "float").fma(half(b).cast("bitcast", "float"), total)
+    return total
+
+
 def play_byte_dots(monkeypatch):
     monkeypatch.setattr(dots, "of_bytes", lambda *vectors: byte_dots(*vectors, False, True))
     monkeypatch.setattr(dots, "of_signed_bytes", lambda *vectors: byte_dots(*vectors, True, True))
@@ -23,13 +29,12 @@ class PlayedAmx:
     """The registers as memory on the stack."""
 
     def __init__(self, monkeypatch):
-        self.rooms, self.depth = {}, amx.SIDE
+        self.rooms = {}
         for name in ("configured", "zero", "load", "store", "add_product"):
             monkeypatch.setattr(amx, name, getattr(self, name))
 
     @contextlib.contextmanager
-    def configured(self, v, depth=amx.SIDE):
-        self.depth = depth
+    def configured(self, v):
         yield
 
     def row(self, v, register, row):
@@ -42,8 +47,8 @@ class PlayedAmx:
             self.row(v, register, row).store(v.splat(0, "i32"))
 
     def load(self, register, first, stride, streams=False):
-        with first.fn.loop(self.depth if register >= 6 else 16) as row:
-            words = (first.to("i8") + row * stride).to("i32").load(self.depth if register in (4, 5) else 16)
+        with first.fn.loop(16) as row:
+            words = (first.to("i8") + row * stride).to("i32").load()
             self.row(first.fn, register, row).store(words)
 
     def store(self, register, first, stride):
@@ -51,11 +56,11 @@ class PlayedAmx:
             (first.to("i8") + row * stride).to("i32").store(self.row(first.fn, register, row).load())
 
     def add_product(self, v, total, a, b, dtype):
-        with v.loop(16) as row, v.loop(self.depth) as step:
+        with v.loop(16) as row, v.loop(16) as step:
             left, right = (self.row(v, a, row) + step).broadcast(), self.row(v, b, step).load()
             sums = self.row(v, total, row).load()
             if dtype == "bf16":
-                sums = dots.of_bf16(sums.reinterpreted("float"), left, right).reinterpreted("i32")
+                sums = bf16_dots(sums.reinterpreted("float"), left, right).reinterpreted("i32")
             else:
-                sums = byte_dots(sums, left, right, dtype != "u8", dtype != "s8 by u8")
+                sums = byte_dots(sums, left, right, dtype == "s8", True)
             self.row(v, total, row).store(sums)

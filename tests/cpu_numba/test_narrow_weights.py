@@ -2,6 +2,7 @@
 
 import re
 
+import ml_dtypes
 import numpy as np
 import pytest
 from cpu_numba.played import PlayedAmx, play_byte_dots
@@ -85,7 +86,7 @@ def test_src_is_rounded_by_blocks_and_the_sums_are_exact(dots, dtype, block, zer
     if zero_points:
         offsets = rng.integers(0, high + 1, pd.desc("zero_points[weights]").dims)
         given["zero_points"], centred = {"weights": offsets}, weights - offsets.repeat(k // len(offsets), 0)
-    src = rng.standard_normal((37, k), np.float32)
+    src = rng.standard_normal((47, k), np.float32)
     src[0], src[4], src[5], src[6, :block] = 3, -1e-30, 0, 0  # The first makes the greatest sums that there can be.
     src[1, 700], src[7, 5], src[8, 1407] = np.nan, np.inf, -np.inf
 
@@ -99,6 +100,23 @@ def test_src_is_rounded_by_blocks_and_the_sums_are_exact(dots, dtype, block, zer
         got = multiplied(pd, src[rows], weights, **given)
         assert (np.isnan(got) == np.isnan(want[rows])).all()
         assert not (np.abs(got - want[rows]) > allowed[rows]).any()
+
+
+@pytest.mark.parametrize("dots", [isa.AMX], indirect=True, ids=str)
+@pytest.mark.parametrize(("dtype", "scales_type", "error"), [("s4", "f16", 0), ("u8", "f32", 2.0**-16)])
+def test_amx_rounds_many_rows_to_bf16_and_keeps_16_bits_of_the_weights(dots, dtype, scales_type, error):
+    k, n, rng = 352, 45, np.random.default_rng(0)
+    attributes = quantization(Quant(3, (32, 1), scales_type), None)
+    pd = dnnl.matmul("cpu", md((N, k)), md((k, n), "any", dtype), quantize_src=32, **attributes, **OURS)
+    weights, src = rng.integers(*dnnl.DataType(dtype).bounds, (k, n)), rng.standard_normal((300, k), np.float32)
+    scales = rng.standard_normal((k // 32, n)).astype(dnnl.DataType(scales_type).numpy)
+    src[1, 70], src[299, 5] = np.nan, np.inf
+    rounded, real = src.astype(ml_dtypes.bfloat16).astype(np.float64), weights * scales.repeat(32, 0).astype(np.float64)
+    for rows in (48, 300):
+        got, is_finite = multiplied(pd, src[:rows], weights, scales={"weights": scales}), np.isfinite(src[:rows]).all(1)
+        assert not np.isfinite(got[~is_finite]).any()
+        terms = rounded[:rows][is_finite]
+        assert (np.abs(got[is_finite] - terms @ real) <= (error + 1e-6) * np.abs(terms) @ np.abs(real)).all()
 
 
 def test_without_permission_src_is_not_rounded():

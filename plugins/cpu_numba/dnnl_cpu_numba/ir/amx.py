@@ -12,20 +12,16 @@ from dnnl_cpu_numba.ir.vector import Vector
 
 SIDE = 16
 _ROW_BYTES = 64
-_PRODUCTS = {"bf16": "tdpbf16ps", "u8": "tdpbusd", "s8": "tdpbssd", "s8 by u8": "tdpbsud"}
+_PRODUCTS = {"bf16": "tdpbf16ps", "u8": "tdpbusd", "s8": "tdpbssd"}
+# Palette 1, the bytes of each register's rows as 16-bit numbers, and the count of its rows.
+_CONFIGURATION = [1, *[0] * 15, *[_ROW_BYTES, 0] * 8, *[0] * 16, *[SIDE] * 8, *[0] * 8]
 
 
 @contextmanager
-def configured(v: Builder, depth: int = SIDE) -> Iterator[None]:
-    """Registers 0 to 3 are for sums, 4 and 5 for rows of `depth` words, and 6 and 7 for as many rows of weights.
-
-    Other libraries configure the registers in their own way, so nothing may be assumed between jobs.
-    """
-    # Palette 1, the bytes of each register's rows as 16-bit numbers, and the count of its rows.
-    row_bytes = [*[_ROW_BYTES, 0] * 4, *[4 * depth, 0] * 2, *[_ROW_BYTES, 0] * 2]
-    fields = [1, *[0] * 15, *row_bytes, *[0] * 16, *[SIDE] * 6, depth, depth, *[0] * 8]
-    configuration = v.stack(len(fields), "i8")
-    configuration.store(Vector.constant(v, fields, "i8"))
+def configured(v: Builder) -> Iterator[None]:
+    """Other libraries configure the registers in their own way, so nothing may be assumed between jobs."""
+    configuration = v.stack(len(_CONFIGURATION), "i8")
+    configuration.store(Vector.constant(v, _CONFIGURATION, "i8"))
     v.call("void", "x86.ldtilecfg", ("ptr", str(configuration)))
     yield
     v.call("void", "x86.tilerelease")
@@ -45,7 +41,7 @@ def store(register: int, first: Pointer, stride: int) -> None:
 
 
 def add_product(v: Builder, total: int, a: int, b: int, dtype: str) -> None:
-    """`dtype` is that of the terms in `a`. Those in `b` are bf16 too, or else s8 unless it names them."""
+    """`dtype` is that of the terms in `a`. Those in `b` are bf16 too, or else s8."""
     v.call("void", f"x86.{_PRODUCTS[dtype]}", *map(_named, (total, a, b)))
 
 

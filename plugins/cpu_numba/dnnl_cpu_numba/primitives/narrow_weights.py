@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 from dnnl_cpu_numba.ir.conversions import STORED_AS
-from dnnl_cpu_numba.isa import Isa
+from dnnl_cpu_numba.isa import Isa, Machine
 from dnnl_cpu_numba.kernels.epilogue import Epilogue, Operation
 from dnnl_cpu_numba.kernels.narrow.arithmetic import NarrowArithmetic
 from dnnl_cpu_numba.kernels.narrow.in_floats import InFloats
 from dnnl_cpu_numba.kernels.narrow.in_integers import InIntegers, choose_dot
-from dnnl_cpu_numba.kernels.narrow.kernel import NarrowProduct, rows_to_prepare
-from dnnl_cpu_numba.kernels.narrow.on_amx import OnAmx
+from dnnl_cpu_numba.kernels.narrow.kernel import NarrowProduct
+from dnnl_cpu_numba.kernels.narrow.on_amx import AMX_PIECE, LEAST_AMX_ROWS, OnAmx
 from dnnl_cpu_numba.kernels.narrow.operands import NarrowOperands
 from dnnl_cpu_numba.primitives.recipe import FLOATS, CpuImplementation, Recipe, is_plain, runs_along
 from dnnl_cpu_numba.runtime.program import TensorRef
@@ -68,14 +69,23 @@ class NarrowWeightsMatmul(CpuImplementation[Matmul]):
         )
         bias = [Operation.binary("add", TensorRef("bias", problem.bias))] if problem.bias else []
         with recipe.output(Epilogue.of(problem, *bias), runs_along(-1), "abx") as output:
-            arithmetic = _arithmetic(
-                problem, isa, NarrowOperands(src, weights, scales, zero_points, output, _width(isa), 0)
-            )
-            rows, prepared = rows_to_prepare(arithmetic), None
-            if rows != 0:
-                desc = MemoryDesc((rows if isinstance(rows, int) else RUNTIME_DIM, arithmetic.row_bytes), "u8")
-                prepared = recipe.temporary(desc, (rows, arithmetic.row_bytes))
-            recipe.passes.append(NarrowProduct(arithmetic, prepared, recipe.machine.threads))
+            operands = NarrowOperands(src, weights, scales, zero_points, output, _width(isa), 0)
+            for product in _products(problem, recipe.machine, operands):
+                rows, row_bytes = product.rows_to_prepare, product.arithmetic.row_bytes
+                if rows != 0:
+                    desc = MemoryDesc((rows if isinstance(rows, int) else RUNTIME_DIM, row_bytes), "u8")
+                    recipe.passes.append(replace(product, prepared=recipe.temporary(desc, (rows, row_bytes))))
+                elif product.has_few != 0:
+                    recipe.passes.append(product)
+
+
+def _products(problem: Matmul, machine: Machine, operands: NarrowOperands) -> list[NarrowProduct]:
+    """Each for its own counts of rows."""
+    usual = NarrowProduct(_arithmetic(problem, machine.isa, operands), machine.threads)
+    if not (machine.isa.has_amx and isinstance(usual.arithmetic, InIntegers)) or _shared_terms(problem) % AMX_PIECE:
+        return [usual]
+    on_amx = OnAmx(operands._replace(piece=AMX_PIECE), machine.isa)
+    return [replace(usual, most_rows=LEAST_AMX_ROWS - 1), NarrowProduct(on_amx, machine.threads, LEAST_AMX_ROWS)]
 
 
 def _arithmetic(problem: Matmul, isa: Isa, operands: NarrowOperands) -> NarrowArithmetic:
@@ -86,7 +96,7 @@ def _arithmetic(problem: Matmul, isa: Isa, operands: NarrowOperands) -> NarrowAr
     if not (dot and block):
         return InFloats(operands._replace(piece=_divisor(shared, 32 // operands.bits, _MOST_FLOAT_PIECE)), isa)
     operands = operands._replace(piece=_divisor(block, _LEAST_BLOCK, dot.most_terms))
-    return (OnAmx if isa.has_amx else InIntegers)(operands, isa, dot, block)
+    return InIntegers(operands, isa, dot, block)
 
 
 def _width(isa: Isa) -> int:

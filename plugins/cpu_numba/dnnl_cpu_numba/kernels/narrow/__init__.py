@@ -4,6 +4,6 @@
 |---|---|
 | `operands` | The product as data, and how its weights, scales and zero points are read |
 | `arithmetic` | What a way of multiplying supplies |
-| `in_floats`, `in_integers`, `on_amx` | The ways: exactly, or with src rounded to 8 bits by blocks |
+| `in_floats`, `in_integers`, `on_amx` | The ways: exactly, or with src rounded where that is permitted |
 | `kernel` | The steps and their jobs, for a few rows and for many |
 """

@@ -40,6 +40,10 @@ class NarrowArithmetic(ABC):
 
     few_rows: ClassVar[int]
     """More repay widening the weights once."""
+    box_rows: ClassVar[int] = 192
+    """The most of a job."""
+    cached_bytes: ClassVar[int] = 20 << 10
+    """The most of a panel that is widened at a time."""
 
     @property
     @abstractmethod

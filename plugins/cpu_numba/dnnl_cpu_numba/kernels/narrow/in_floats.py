@@ -38,7 +38,7 @@ class InFloats(NarrowArithmetic):
 
     def multiply_row(self, v: JobFunction, row: Pointer, panel: WeightsPanel, piece: Int, totals: Pointer) -> None:
         terms, sums = row.to("float") + piece * self.operands.piece, dict[tuple[int, int], Vector]()
-        for term, j, weight in self._weights(v, panel, piece):
+        for term, j, weight in self.weights(v, panel, piece):
             factor, chain = (terms + term).broadcast(), (j, term % 2)  # Or each product would wait for the one before.
             sums[chain] = factor.fma(weight, sums[chain]) if chain in sums else factor * weight
         scales = panel.scales(piece)
@@ -48,7 +48,7 @@ class InFloats(NarrowArithmetic):
 
     def widen(self, v: JobFunction, panel: WeightsPanel, piece: Int, widened: Pointer) -> None:
         scales = panel.scales(piece)
-        for term, j, weight in self._weights(v, panel, piece):
+        for term, j, weight in self.weights(v, panel, piece):
             (widened.to("float") + (term * self.operands.width + j * v.lanes)).store(
                 weight * (scales[j] if scales else 1)
             )
@@ -70,7 +70,7 @@ class InFloats(NarrowArithmetic):
             place = tile.totals + (i * width + j)
             place.store(place.load() + total.value)
 
-    def _weights(self, v: JobFunction, panel: WeightsPanel, piece: Int) -> Iterator[tuple[int, int, Vector]]:
+    def weights(self, v: JobFunction, panel: WeightsPanel, piece: Int) -> Iterator[tuple[int, int, Vector]]:
         """Each term of a piece and each vector of it, with its weights less their zero points."""
         operands, stored, dtype = self.operands, panel.piece(piece), self.operands.weights.desc.dtype
         if dtype.is_float:

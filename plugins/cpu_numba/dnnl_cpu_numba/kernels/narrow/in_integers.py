@@ -80,17 +80,17 @@ class InIntegers(NarrowArithmetic):
         return min(self.isa.tile_rows(self.operands.width // self.isa.lanes, spare=4), 8)
 
     @property
-    def steps(self) -> int:
+    def _steps(self) -> int:
         """The words of a piece of a prepared row."""
         return self.operands.piece * self.dot.slot // 32
 
     @property
     def widened_bytes(self) -> int:
-        return 4 * self.operands.width * (self.steps + 2)
+        return 4 * self.operands.width * (self._steps + 2)
 
     @property
     def least_row_bytes(self) -> int:
-        return 4 * self.operands.pieces * (self.steps + 2)
+        return 4 * self.operands.pieces * (self._steps + 2)
 
     def prepare(self, v: JobFunction, src: View, row: Pointer) -> None:
         length, count, planes = self.operands.piece, self.block // self.operands.piece, self._planes_of_a_word
@@ -115,18 +115,18 @@ class InIntegers(NarrowArithmetic):
                 integers = (values(piece) * inverse).rounded()
                 stored = integers.cast("trunc", f"i{self.dot.slot}").shuffle(order)
                 (row.to(stored.element) + piece * length).store(stored)
-                notes = self.notes(row, piece)
+                notes = self._notes(row, piece)
                 notes.store(scale)
                 (notes + 1).store(-(integers.reduced("add").converted("float") * zero_point) * scale)
 
     def multiply_row(self, v: JobFunction, row: Pointer, panel: WeightsPanel, piece: Int, totals: Pointer) -> None:
         stored = panel.piece(piece)
         (sums,) = self._sums(v, [row], piece, lambda step, j: self._weights(stored, step, j))
-        self.add_to(totals, sums, self.notes(row, piece), self._parameters(v, panel, piece))
+        self._add_to(totals, sums, self._notes(row, piece), self._parameters(v, panel, piece))
 
     def widen(self, v: JobFunction, panel: WeightsPanel, piece: Int, widened: Pointer) -> None:
         stored, (scales, zero_points) = panel.piece(piece), self._parameters(v, panel, piece)
-        vectors = [self._weights(stored, step, j) for step in range(self.steps) for j in panel.offsets]
+        vectors = [self._weights(stored, step, j) for step in range(self._steps) for j in panel.offsets]
         for number, vector in enumerate((*vectors, *scales, *(zero_points or ()))):
             (widened.to(vector.element) + number * v.lanes).store(vector)
 
@@ -137,19 +137,19 @@ class InIntegers(NarrowArithmetic):
             tile.prefetch(number)
             piece, widened = tile.pieces.start + number, tile.widened + number * self.widened_bytes
             sums = self._sums(v, rows, piece, lambda step, j: (widened.to("i32") + (step * width + j)).load())
-            parameters = self.widened_parameters(v, widened)
+            parameters = self._widened_parameters(v, widened)
             for i, row in enumerate(rows):
-                self.add_to(tile.totals + i * width, sums[i], self.notes(row, piece), parameters)
+                self._add_to(tile.totals + i * width, sums[i], self._notes(row, piece), parameters)
 
-    def notes(self, row: Pointer, piece: Int) -> Pointer:
-        return (row + (piece * 8 + self.operands.pieces * self.steps * 4)).to("float")
+    def _notes(self, row: Pointer, piece: Int) -> Pointer:
+        return (row + (piece * 8 + self.operands.pieces * self._steps * 4)).to("float")
 
-    def widened_parameters(self, v: JobFunction, widened: Pointer) -> PieceParameters:
-        width, first = self.operands.width, widened.to("float") + self.steps * self.operands.width
+    def _widened_parameters(self, v: JobFunction, widened: Pointer) -> PieceParameters:
+        width, first = self.operands.width, widened.to("float") + self._steps * self.operands.width
         scales, zero_points = ([(first + (at + j)).load() for j in range(0, width, v.lanes)] for at in (0, width))
         return PieceParameters(scales, zero_points if self._zero_points_vary else None)
 
-    def add_to(self, totals: Pointer, sums: Sequence[Vector], notes: Pointer, parameters: PieceParameters) -> None:
+    def _add_to(self, totals: Pointer, sums: Sequence[Vector], notes: Pointer, parameters: PieceParameters) -> None:
         scale, excess = notes.broadcast(), (notes + 1).broadcast()
         for j, total in enumerate(sums):
             addend = excess * parameters.zero_points[j] if parameters.zero_points else excess
@@ -195,10 +195,10 @@ class InIntegers(NarrowArithmetic):
         self, v: JobFunction, rows: Sequence[Pointer], piece: Int, weights_at: Callable[[int, int], Vector]
     ) -> list[list[Vector]]:
         offsets, sums = range(0, self.operands.width, v.lanes), dict[tuple[int, int], Vector]()
-        for step in range(self.steps):
+        for step in range(self._steps):
             weights = {j: weights_at(step, j) for j in offsets}
             for i, row in enumerate(rows):
-                terms = (row + (piece * self.steps + step) * 4).to("i32").broadcast()
+                terms = (row + (piece * self._steps + step) * 4).to("i32").broadcast()
                 for j in offsets:
                     sums[i, j] = self.dot.add(sums.get((i, j)), weights[j], terms)
         return [[self.dot.whole(sums[i, j]) for j in offsets] for i in range(len(rows))]

@@ -19,47 +19,58 @@ from dnnl_runtime.plugin import formula
 _LEAST_SHARE_BYTES, _USUAL_SHARE_BYTES = 1 << 14, 1 << 18  # Of the weights, for a job of a few rows.
 _STREAMS = 3  # A core reads memory faster at several places at once than at one.
 _MOST_OWN_ROW_BYTES = 1 << 16
-_WIDENED_BYTES = 20 << 10
-_BOX_ROWS, _BOX_COLUMNS = 192, 128
+_BOX_COLUMNS = 128
 _LEAST_BOX_ROWS = 32
 _LEAST_JOB_PRODUCTS = 1 << 19
-
-
-def count_rows(dst: TensorRef) -> Extent:
-    return formula.product(dst.sized_dims[:-1])
-
-
-def rows_to_prepare(arithmetic: NarrowArithmetic) -> Extent:
-    """In whole bands if there are many. Each job prepares a single row for itself, and so need not wait for it."""
-    rows, height = count_rows(arithmetic.operands.epilogue.dst), arithmetic.height
-    is_many = is_less(arithmetic.few_rows, rows)
-    few = rows * is_less(1, rows) if arithmetic.row_bytes <= _MOST_OWN_ROW_BYTES else rows
-    return formula.greatest(is_many * ceil_div(rows, height) * height, few)
 
 
 @dataclass(frozen=True)
 class NarrowProduct:
     arithmetic: NarrowArithmetic
-    prepared: TensorRef | None
-    """Room for `rows_to_prepare`, unless there never are any."""
     threads: int
+    least_rows: int = 1
+    most_rows: int | None = None
+    """It does nothing for other counts, which are another's."""
+    prepared: TensorRef | None = None
+    """Room for `rows_to_prepare`, unless there never are any."""
 
     def __str__(self) -> str:
-        return f"{self.arithmetic}, in panels of {self.arithmetic.operands.width} columns"
+        rows = f" for up to {self.most_rows} rows" if self.most_rows else ""
+        return f"{self.arithmetic}, in panels of {self.arithmetic.operands.width} columns{rows}"
+
+    @property
+    def rows(self) -> Extent:
+        return formula.product(self.arithmetic.operands.epilogue.dst.sized_dims[:-1])
+
+    @property
+    def has_few(self) -> Extent:
+        """1 or 0, as is the next."""
+        few = self.arithmetic.few_rows
+        return is_less(0, self.rows) * is_less(self.rows, few + 1) if self.least_rows <= few else 0
+
+    @property
+    def has_many(self) -> Extent:
+        is_enough = is_less(max(self.arithmetic.few_rows, self.least_rows - 1), self.rows)
+        return is_enough * is_less(self.rows, self.most_rows + 1) if self.most_rows else is_enough
+
+    @property
+    def rows_to_prepare(self) -> Extent:
+        """In whole bands if there are many. Each job prepares a single row for itself, and so need not wait for it."""
+        rows, height = self.rows, self.arithmetic.height
+        few = rows * is_less(1, rows) if self.arithmetic.row_bytes <= _MOST_OWN_ROW_BYTES else rows
+        return self.has_many * ceil_div(rows, height) * height + self.has_few * few
 
     def emit(self, program: KernelDraft) -> None:
-        rows = count_rows(self.arithmetic.operands.epilogue.dst)
-        is_many = is_less(self.arithmetic.few_rows, rows)
         if self.prepared:
-            self._emit_preparation(program, rows)
-        if is_many != 1:
-            self._emit_few(program, rows, (1 - is_many) * is_less(0, rows))
-        if is_many != 0:
-            self._emit_many(program, rows, is_many)
+            self._emit_preparation(program, self.rows)
+        if self.has_few != 0:
+            self._emit_few(program, self.rows, self.has_few)
+        if self.has_many != 0:
+            self._emit_many(program, self.rows, self.has_many)
 
     def _emit_preparation(self, program: KernelDraft, rows: Extent) -> None:
         arithmetic = self.arithmetic
-        count, each = rows_to_prepare(arithmetic), ceil_div(JOB_ELEMENTS // 2, arithmetic.operands.k)
+        count, each = self.rows_to_prepare, ceil_div(JOB_ELEMENTS // 2, arithmetic.operands.k)
         v = program.step(ceil_div(count, each))
         with v.loop(v.job * each, v.minimum((v.job + 1) * each, v.size(count))) as row:
             for is_real in v.either(v.compare(row, "<", v.size(rows))):
@@ -105,7 +116,7 @@ class NarrowProduct:
     def _emit_many(self, program: KernelDraft, rows: Extent, is_due: Extent) -> None:
         arithmetic, operands = self.arithmetic, self.arithmetic.operands
         height, width = arithmetic.height, operands.width
-        bands, most_bands = ceil_div(rows, height), _BOX_ROWS // height
+        bands, most_bands = ceil_div(rows, height), arithmetic.box_rows // height
         most_panels = min(_BOX_COLUMNS // width, operands.panels)
         wanted = clamped(rows * (operands.k * operands.n) // _LEAST_JOB_PRODUCTS, 1, JOBS_PER_THREAD * self.threads)
         wanted = wanted if self.threads > 1 else 1
@@ -132,7 +143,7 @@ class NarrowProduct:
         self, v: JobFunction, rows: Span, panels: Span, totals: View, starts: dict[TensorRef, Pointer]
     ) -> None:
         arithmetic, operands, height = self.arithmetic, self.arithmetic.operands, self.arithmetic.height
-        depth = even_block(operands.pieces, _WIDENED_BYTES // arithmetic.widened_bytes)
+        depth = even_block(operands.pieces, arithmetic.cached_bytes // arithmetic.widened_bytes)
         widened, bands = v.stack(depth * arithmetic.widened_bytes, "i8"), (rows.length + (height - 1)) // height
         blocks = ceil_div(operands.pieces, depth)
         with v.loop(blocks) as block, v.loop(panels.length) as number:

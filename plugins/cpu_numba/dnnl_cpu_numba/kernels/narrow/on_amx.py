@@ -1,59 +1,83 @@
-"""Bands of the integer product on AMX. Each piece has its own scales, so its sums pass through memory to vectors."""
+"""Many rows on AMX, with src rounded to bf16, which moves no element further than 8 bits by blocks may.
+
+Integer sums would have to leave the tile registers for each block's scales, and that takes as long as VNNI does for
+the whole product. So the weights are scaled first, and each becomes the sum of two bf16 numbers, which hold 16 of its
+bits: all of them, for 4-bit weights with 16-bit scales.
+"""
 
 from __future__ import annotations
 
 from contextlib import AbstractContextManager
 
-from dnnl_cpu_numba.ir import Int, Pointer, amx
+from dnnl_cpu_numba.ir import Int, Pointer, Span, Spot, Vector, View, amx
+from dnnl_cpu_numba.ir.conversions import from_f32
 from dnnl_cpu_numba.kernels.narrow.arithmetic import NarrowTile
-from dnnl_cpu_numba.kernels.narrow.in_integers import InIntegers
+from dnnl_cpu_numba.kernels.narrow.in_floats import InFloats
+from dnnl_cpu_numba.kernels.narrow.operands import WeightsPanel
 from dnnl_cpu_numba.runtime.program import JobFunction
 
+AMX_PIECE = 2 * amx.SIDE
+LEAST_AMX_ROWS = 48
 _SRC, _WEIGHTS = 4, 6
 _SUMS = {(i, j): 2 * i + j for i in range(2) for j in range(2)}
-_ROWS_UNROLLED = 8
+_UPPER_HALF = 0xFFFF0000
 
 
-class OnAmx(InIntegers):
+class OnAmx(InFloats):
+    """A widened piece has the pairs of the greater parts, and then those of the lesser."""
+
+    box_rows, cached_bytes = 256, 32 << 10
+
     def __str__(self) -> str:
-        return f"{super().__str__()}, and many rows by AMX"
+        return f"{self.operands.weights.desc.dtype} as two bf16 by AMX, with src in bf16"
 
     @property
     def height(self) -> int:
         return 2 * amx.SIDE
 
+    @property
+    def least_row_bytes(self) -> int:
+        return 2 * self.operands.k
+
+    def prepare(self, v: JobFunction, src: View, row: Pointer) -> None:
+        for first, count in v.vectors(Span(0, self.operands.k), self.operands.k):
+            (row.to("i16") + first).store(from_f32(src.load(Spot([first], count)), "bf16"))
+
+    def widen(self, v: JobFunction, panel: WeightsPanel, piece: Int, widened: Pointer) -> None:
+        scales, evens, width = panel.scales(piece), dict[int, tuple[Vector, Vector]](), self.operands.width
+        for term, j, weight in self.weights(v, panel, piece):
+            parts = _split(weight * (scales[j] if scales else 1))
+            if not term % 2:
+                evens[j] = parts
+                continue
+            for part, (even, odd) in enumerate(zip(evens[j], parts, strict=True)):
+                place = widened.to("i32") + ((part * amx.SIDE + term // 2) * width + j * v.lanes)
+                place.store(even.shifted_down(16) | odd & _UPPER_HALF)
+
     def multiplying_bands(self, v: JobFunction) -> AbstractContextManager[None]:
-        return amx.configured(v, self.steps)
+        return amx.configured(v)
 
     def multiply_band(self, v: JobFunction, tile: NarrowTile) -> None:
-        """The vector units scale the sums of one piece while AMX works on the next."""
-        width, count = self.operands.width, tile.pieces.length
-        room = v.stack(self.height * width, "i32")
-        with v.loop(count + 1) as number:
-            for _ in v.when(v.compare(number, "<", count)):
-                tile.prefetch(number)
-                self._multiply(v, tile, number)
-            for _ in v.when(v.compare(0, "<", number)):
-                self._scale(v, tile, number - 1, room)
-            for _ in v.when(v.compare(number, "<", count)):
+        width = self.operands.width
+        places = {total: tile.totals + (i * width + j) * amx.SIDE for (i, j), total in _SUMS.items()}
+        for total, place in places.items():
+            amx.load(total, place, 4 * width)
+        with v.loop(tile.pieces.length) as number:
+            tile.prefetch(number)
+            terms = tile.rows + (tile.pieces.start + number) * 2 * AMX_PIECE
+            for part in range(2):
+                weights = (tile.widened + number * self.widened_bytes).to("i32") + part * amx.SIDE * width
                 for (i, j), total in _SUMS.items():
-                    amx.store(total, room + (i * width + j) * amx.SIDE, 4 * width)
+                    if not j and not part:
+                        amx.load(_SRC + i, terms + i * amx.SIDE * self.row_bytes, self.row_bytes, streams=True)
+                    if not i:
+                        amx.load(_WEIGHTS + j, weights + j * amx.SIDE, 4 * width)
+                    amx.add_product(v, total, _SRC + i, _WEIGHTS + j, "bf16")
+        for total, place in places.items():
+            amx.store(total, place, 4 * width)
 
-    def _multiply(self, v: JobFunction, tile: NarrowTile, number: Int) -> None:
-        terms = tile.rows + (tile.pieces.start + number) * 4 * self.steps
-        weights = tile.widened + number * self.widened_bytes
-        for (i, j), total in _SUMS.items():
-            amx.zero(v, total)
-            if not j:
-                amx.load(_SRC + i, terms + i * amx.SIDE * self.row_bytes, self.row_bytes)
-            if not i:
-                amx.load(_WEIGHTS + j, weights + j * 4 * amx.SIDE, 4 * self.operands.width)
-            amx.add_product(v, total, _SRC + i, _WEIGHTS + j, "s8 by u8")
 
-    def _scale(self, v: JobFunction, tile: NarrowTile, number: Int, room: Pointer) -> None:
-        width, parameters = self.operands.width, self.widened_parameters(v, tile.widened + number * self.widened_bytes)
-        with v.loop((tile.height + (_ROWS_UNROLLED - 1)) // _ROWS_UNROLLED) as turn:
-            for i in (turn * _ROWS_UNROLLED + each for each in range(_ROWS_UNROLLED)):
-                sums = [(room + (i * width + j)).load() for j in range(0, width, v.lanes)]
-                notes = self.notes(tile.rows + i * self.row_bytes, tile.pieces.start + number)
-                self.add_to(tile.totals + i * width, sums, notes, parameters)
+def _split(weight: Vector) -> tuple[Vector, Vector]:
+    """Words whose upper halves are the two parts."""
+    greater = weight.cast("bitcast", "i32") & _UPPER_HALF
+    return greater, (weight - greater.cast("bitcast", "float")).cast("bitcast", "i32") + 0x8000
