@@ -1,6 +1,6 @@
 """What a device plugin fills in, and the host's own version of it."""
 
-from dnnl_runtime.device.base import Batcher, Completion, Device, Launch, Queue, Storage
+from dnnl_runtime.device.base import Batcher, Completion, Device, Launch, Queue, Readback, Storage
 from dnnl_runtime.device.host import (
     HOST,
     HostDevice,
@@ -28,6 +28,7 @@ __all__ = [
     "Launch",
     "LentStorage",
     "Queue",
+    "Readback",
     "Storage",
     "address_of",
     "batch",

@@ -7,7 +7,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -81,6 +81,15 @@ class Launch(ABC):
 Batcher: TypeAlias = Callable[[Sequence[Launch]], Launch]
 
 
+class Readback(NamedTuple):
+    """The first bytes of a storage, on their way to the host."""
+
+    storage: Storage
+    nbytes: int
+    out: NDArray[np.uint8] | None = None
+    """Where they go, if not into a new array."""
+
+
 class Queue:
     """Runs launches. This base class runs them at once, on the calling thread."""
 
@@ -99,6 +108,21 @@ class Queue:
 
     def wait(self) -> None:
         """Block until everything submitted has finished."""
+
+    def round_trip(
+        self, writes: Sequence[tuple[Storage, NDArray[np.uint8]]], launches: Sequence[Launch], reads: Sequence[Readback]
+    ) -> list[NDArray[np.uint8]]:
+        """Fill the first bytes of some storages, run the launches, and return what is read. No other work uses these.
+
+        A device whose transfers can be enqueued may do all that with one wait.
+        """
+        for storage, data in writes:
+            storage.write(0, data)
+        self.submit(launches, ()).wait()
+        results = [np.empty(nbytes, np.uint8) if out is None else out for _, nbytes, out in reads]
+        for read, result in zip(reads, results, strict=True):
+            read.storage.read(0, result)
+        return results
 
     def scratchpad(self, nbytes: int) -> Storage:
         """At least `nbytes` that the caller's next submission has to itself."""

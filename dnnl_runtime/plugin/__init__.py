@@ -14,6 +14,7 @@ from dnnl_runtime.device import (
     Kernel,
     Launch,
     Queue,
+    Readback,
     Storage,
     batch,
 )
@@ -34,7 +35,7 @@ from dnnl_runtime.dispatch import (
 )
 from dnnl_runtime.importing import lazy_names
 from dnnl_runtime.layout import Block, SubAxis, Tag, read_array, strided_view, write_array
-from dnnl_runtime.sequencer import FrameState, Opcode, Segment, TableCall, TableKernel
+from dnnl_runtime.sequencer import FrameState, Lifetime, Opcode, Segment, TableCall, TableKernel
 
 if TYPE_CHECKING:
     from dnnl_runtime.compose import (
@@ -217,6 +218,7 @@ __all__ = [
     "Launch",
     "LayerNormalization",
     "LayerNormalizationBackward",
+    "Lifetime",
     "Lrn",
     "LrnBackward",
     "LrnPass",
@@ -241,6 +243,7 @@ __all__ = [
     "Queue",
     "Random",
     "Rank",
+    "Readback",
     "Reduction",
     "Reorder",
     "Resampling",

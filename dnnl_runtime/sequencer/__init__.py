@@ -8,13 +8,14 @@ from dnnl_runtime.sequencer.frame import Frame
 from dnnl_runtime.sequencer.program import Program
 from dnnl_runtime.sequencer.recorder import CompositeKernel, Recorder
 from dnnl_runtime.sequencer.slots import Slot
-from dnnl_runtime.sequencer.tables import FrameState, Segment, TableCall, TableKernel
+from dnnl_runtime.sequencer.tables import FrameState, Lifetime, Segment, TableCall, TableKernel
 from dnnl_runtime.sequencer.tape import Opcode
 
 __all__ = [
     "CompositeKernel",
     "Frame",
     "FrameState",
+    "Lifetime",
     "Opcode",
     "Program",
     "Recorder",

@@ -23,7 +23,11 @@ class Frame:
         self._program = program
         self._given: Given = ()
         self._state = FrameState(program.tape.registers[:], array("q", [0]) * count, [None] * count)
-        self._run_tape = next((each.run_tape for each in program.segments if isinstance(each, Segment)), interpret)
+        segment = next((each for each in program.segments if isinstance(each, Segment)), None)
+        self._run_tape = segment.run_tape if segment else interpret
+        self._is_interpreted = segment is None or type(segment).run_tape is Segment.run_tape
+        self._is_worked_out = False
+        """Whether all registers follow from the inputs among them."""
         self._launches: list[Launch] | None = None
         self._of_segments: dict[Segment, Launch] = {}
         self._of_calls: dict[int, tuple[object, Sequence[Launch]]] = {}
@@ -38,13 +42,18 @@ class Frame:
     def resize(self, given: Given) -> None:
         program, (registers, _, storages) = self._program, self._state
         self._given, self._launches, self._of_calls = given, None, {}
+        was_worked_out, self._is_worked_out, changed = self._is_worked_out, False, list[int]()
         try:
             for register, leaf in program.tape.inputs.items():
-                registers[register] = leaf.evaluator(given)
-            if program.tape.code:
-                self._run_tape(program.tape.code, registers)
+                if (value := leaf.evaluator(given)) != registers[register]:
+                    registers[register] = value
+                    changed.append(register)
+            is_worth_cutting = was_worked_out and self._is_interpreted
+            if code := program.tape.code_after(tuple(changed)) if is_worth_cutting else program.tape.code:
+                self._run_tape(code, registers)
         except OverflowError:
             raise InvalidArguments(OVERFLOW) from None
+        self._is_worked_out = True
         for extents in program.nibbles:
             extents.concrete(given)
         for buffer, (device, nbytes) in program.arenas.items():

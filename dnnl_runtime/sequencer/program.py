@@ -11,7 +11,7 @@ from dnnl_runtime.device import Arguments, Device, Launch, Storage
 from dnnl_runtime.formula.index import Given
 from dnnl_runtime.locks import cached_property
 from dnnl_runtime.sequencer.slots import Extents, Slot
-from dnnl_runtime.sequencer.tables import Segment, TableCall
+from dnnl_runtime.sequencer.tables import Lifetime, Segment, TableCall
 from dnnl_runtime.sequencer.tape import Tape
 
 ARENA = 1
@@ -43,13 +43,22 @@ class Program:
     """By buffer, a device and the register of the bytes that its temporaries take."""
     nibbles: Sequence[Extents]
     """The runtime layouts of 4-bit tensors, for which some sizes are invalid."""
+    lifetimes: Sequence[Sequence[Lifetime | None]]
+    """For each pointer of each call."""
 
     @cached_property
     def segments(self) -> list[Segment | list[BindCall]]:
+        segments, start = list[Segment | list[BindCall]](), 0
         runs = itertools.groupby(self.calls, lambda call: isinstance(call, TableCall) and call.kernel.segment_type)
-        return [
-            make(cast(list[TableCall], list(run))) if make else cast(list[BindCall], list(run)) for make, run in runs
-        ]
+        for make, run in runs:
+            calls = list(run)
+            if make:
+                segments.append(segment := make(cast(list[TableCall], calls)))
+                segment.lifetimes = self.lifetimes[start : start + len(calls)]
+            else:
+                segments.append(cast(list[BindCall], calls))
+            start += len(calls)
+        return segments
 
     @property
     def is_picklable(self) -> bool:
@@ -58,7 +67,7 @@ class Program:
         return is_on_one_device and all(isinstance(call, TableCall) and call.kernel.is_picklable for call in self.calls)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Program, (self.calls, self.tape, self.buffers, self.constants, self.arenas, self.nibbles)
+        return Program, (self.calls, self.tape, self.buffers, self.constants, self.arenas, self.nibbles, self.lifetimes)
 
     def lines(self) -> Iterator[str]:
         """The printed form: the tape, then the size of each arena, then the calls."""

@@ -15,7 +15,7 @@ from dnnl_runtime.layout import MemoryDesc
 from dnnl_runtime.sequencer.arena import Scratch, arena_on_tape
 from dnnl_runtime.sequencer.program import ARENA, FIRST_PORT, Bind, BindCall, Program
 from dnnl_runtime.sequencer.slots import Extents, Slot
-from dnnl_runtime.sequencer.tables import TableCall, TableKernel
+from dnnl_runtime.sequencer.tables import Lifetime, TableCall, TableKernel
 from dnnl_runtime.sequencer.tape import Opcode, Tape
 
 
@@ -87,7 +87,9 @@ class Recorder:
 
         calls = [call._replace(pointers=[pointer(*place) for place in places]) for call, places in self._calls]
         constants = {buffer: storage for storage, buffer in self._constants.items()}
-        return Program(calls, tape, self._buffers, constants, arenas, list(self._nibbles))
+        lives: dict[object, Lifetime] = {each: Lifetime(n, each.first, each.last) for n, each in enumerate(placed)}
+        lifetimes = [[lives.get(buffer) for buffer, _ in places] for _, places in self._calls]
+        return Program(calls, tape, self._buffers, constants, arenas, list(self._nibbles), lifetimes)
 
     def _registers(self, kernel: TableKernel, slots: Mapping[str, Slot]) -> list[int]:
         """Those of a kernel's numbers, which are worked out once for calls that differ only in their buffers."""

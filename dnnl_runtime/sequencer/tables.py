@@ -63,6 +63,14 @@ class TableCall(NamedTuple):
     """For each of the kernel's numbers, a register."""
 
 
+class Lifetime(NamedTuple):
+    """That of a temporary, in calls of its program. Two temporaries share no bytes if their lifetimes overlap."""
+
+    temporary: int
+    first: int
+    last: int
+
+
 class FrameState(NamedTuple):
     """The numbers of one execution. Buffer 0 stands for none, and its origin is 0."""
 
@@ -75,6 +83,9 @@ class FrameState(NamedTuple):
 
 class Segment(ABC):
     """Consecutive calls that run as one launch. Threads share it."""
+
+    lifetimes: Sequence[Sequence[Lifetime | None]] = ()
+    """A program sets this before the first launch: for each pointer of each call, its temporary's, if it is to one."""
 
     @abstractmethod
     def launch(self, state: FrameState, previous: Launch | None) -> Launch:

@@ -13,6 +13,7 @@ from dnnl_runtime.formula import Index, Int, terms
 from dnnl_runtime.formula.index import spelled
 
 OVERFLOW = "the sizes of the tensors overflow 64 bits"
+_MOST_EXCERPTS = 16
 
 
 class Opcode(IntEnum):
@@ -47,6 +48,7 @@ class Tape:
         self.known: dict[int, int] = {}
         """By register, the numbers that no input changes."""
         self._made: dict[Int | tuple[Opcode, int, int], int] = {}
+        self._excerpts: dict[tuple[int, ...], array[int]] = {}
 
     def register(self, index: Int) -> int:
         found = self._made.get(index)
@@ -73,8 +75,22 @@ class Tape:
         registers = list(registers) or [self.register(0)]
         return functools.reduce(functools.partial(self.combine, opcode), registers)
 
+    def code_after(self, changed: tuple[int, ...]) -> array[int]:
+        """The operations that must run again when only these inputs have changed."""
+        if (excerpt := self._excerpts.get(changed)) is not None:
+            return excerpt
+        if len(self._excerpts) >= _MOST_EXCERPTS:
+            return self.code
+        stale, excerpt = set(changed), array("q")
+        for operation in _operations(self.code):
+            if operation[2] in stale or operation[3] in stale:
+                stale.add(operation[1])
+                excerpt.extend(operation)
+        self._excerpts[changed] = excerpt
+        return excerpt
+
     def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"_made": {}}  # Only recording reads it.
+        return vars(self) | {"_made": {}, "_excerpts": {}}  # Both only save work.
 
     def name(self, register: int) -> str:
         if register in self.inputs:

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, TypeAlias, cast
-from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +16,7 @@ from dnnl_runtime.device import HOST, Argument, HostStorage, Storage, address_of
 from dnnl_runtime.errors import check
 from dnnl_runtime.graph.backends.profile import observers
 from dnnl_runtime.graph.running.executable import Executable
+from dnnl_runtime.graph.running.parcels import Bytes, Parcel, PortForm, Staging, parcels
 from dnnl_runtime.graph.sizes.layouts import concrete
 from dnnl_runtime.graph.sizes.symbols import Sizes, formula, is_symbolic
 from dnnl_runtime.graph.sizes.variants import Pattern
@@ -27,8 +26,6 @@ from dnnl_runtime.locks import cached_property
 Arrays: TypeAlias = dict[str, NDArray[Any]]
 Addresses: TypeAlias = Mapping[str, int]
 """By name, where row-major tensors begin in host memory."""
-Staging: TypeAlias = WeakValueDictionary[tuple[int, int], Storage]
-"""The storages that callers copy through, by their size and by their number among those of that size."""
 
 _MOST_UNALIGNED_BYTES = 1 << 14
 _FROM_THE_START = MemoryDesc((0,), "u8")
@@ -123,47 +120,50 @@ class DirectCaller(Caller):
 
 
 class CopyingCaller(Caller):
-    """Each port is copied through a memory of the engine, which also packs 4-bit elements."""
+    """The ports are copied to and from storages of the engine, all in one round trip."""
 
     def __init__(self, executable: Executable, stream: Stream, staging: Staging) -> None:
         super().__init__(executable, stream)
-        self._staging, self._memories = staging, list[api.Memory]()
+        self._staging, self._sizes_of_ports = staging, list[int]()
+        self._inward, self._outward = list[Parcel](), list[Parcel]()
 
     def resize(self, sizes: Sizes) -> None:
-        """Weights that are inputs would take the device's memory once for each graph, if storages were not shared."""
         super().resize(sizes)
-        engine, taken = self._stream.engine, Counter[int]()
-        descs = [concrete(layout, sizes) for layout in self._layouts]
-        # A storage that suits many sizes saves setting the kernels' pointers again.
-        rooms = [d.nbytes if d is each else _rounded_up(d.nbytes) for d, each in zip(descs, self._layouts, strict=True)]
-        memories = []
-        for port, number in enumerate(self._layout_numbers):
-            taken[nbytes := rooms[number]] += 1
-            key = nbytes, taken[nbytes]
-            storage = self._staging[key] = self._staging.get(key) or engine.device.allocate(nbytes)
-            memories.append(api.Memory.from_storage(descs[number], engine, storage))
-            self.frame.place_port(port, Argument(storage, descs[number]))
-        self._memories = memories
+        forms = [
+            PortForm.of(sizes.of(layout.dims), layout.dtype, isinstance(layout, MemoryDesc)) for layout in self._layouts
+        ]
+        self._forms = [forms[number] for number in self._layout_numbers]
+        if (rooms := [form.room for form in self._forms]) != self._sizes_of_ports:
+            self._sizes_of_ports = []
+            self._inward, self._outward = parcels(rooms, len(self._inputs), self._stream.engine.device, self._staging)
+            for parcel in (*self._inward, *self._outward):
+                for port, offset in parcel.offsets.items():
+                    self.frame.place_port(port, Argument(parcel.storage, _FROM_THE_START.at_offset(offset)))
+            self._sizes_of_ports = rooms
 
     def on_arrays(self, arrays: Sequence[NDArray[Any]]) -> Arrays:
-        for memory, array in zip(self._memories, arrays, strict=False):
-            memory.write(array)
-        return self._results({})
+        return self._results([form.packed(array) for form, array in zip(self._forms, arrays, strict=False)], {})
 
     def at_addresses(self, inputs: Addresses, outputs: Addresses) -> Arrays:
-        for memory, name in zip(self._memories, self._inputs, strict=False):
-            memory.storage.write(0, bytes_at(inputs[name], memory.desc.nbytes))
-        return self._results(outputs)
+        given = [bytes_at(inputs[name], form.nbytes) for form, name in zip(self._forms, self._inputs, strict=False)]
+        ports = enumerate(self._outputs, len(self._inputs))
+        return self._results(
+            given, {n: bytes_at(outputs[name], self._forms[n].nbytes) for n, name in ports if name in outputs}
+        )
 
-    def _results(self, outputs: Addresses) -> Arrays:
-        self._run()
-        results = {}
-        for memory, name in zip(self._memories[len(self._inputs) :], self._outputs, strict=True):
-            if name in outputs:
-                memory.storage.read(0, bytes_at(outputs[name], memory.desc.nbytes))
-            else:
-                results[name] = memory.numpy().copy() if isinstance(memory.storage, HostStorage) else memory.numpy()
-        return results
+    def _results(self, given: Sequence[Bytes], targets: Mapping[int, Bytes]) -> Arrays:
+        writes = [(parcel.storage, parcel.filled(given)) for parcel in self._inward]
+        reads = [parcel.readback(self._forms, targets) for parcel in self._outward]
+        results = dict[int, NDArray[Any]]()
+        arrived = self._stream.queue.round_trip(writes, self.frame.launches(), reads)
+        for parcel, read, data in zip(self._outward, reads, arrived, strict=True):
+            for port, offset in parcel.offsets.items():
+                own = data[offset : offset + self._forms[port].nbytes]
+                if port not in targets:
+                    results[port] = self._forms[port].unpacked(own)
+                elif read.out is None:
+                    targets[port][...] = own
+        return {name: results[port] for port, name in enumerate(self._outputs, len(self._inputs)) if port in results}
 
 
 class ResidentCaller(Caller):
@@ -188,9 +188,3 @@ def _new_array(dims: tuple[int, ...], dtype: np.dtype[Any], nbytes: int) -> NDAr
     if nbytes <= _MOST_UNALIGNED_BYTES:
         return np.empty(dims, dtype)
     return np.ndarray(dims, dtype, HOST.allocate(nbytes).data)
-
-
-def _rounded_up(nbytes: int) -> int:
-    """By less than a quarter."""
-    step = 1 << max(nbytes.bit_length() - 3, 8)
-    return -(-nbytes // step) * step

@@ -8,8 +8,9 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from dnnl_runtime.api import Engine, Stream
 from dnnl_runtime.graph.backends.profile import observers
-from dnnl_runtime.graph.running.callers import Caller, CopyingCaller, DirectCaller, ResidentCaller, Staging
+from dnnl_runtime.graph.running.callers import Caller, CopyingCaller, DirectCaller, ResidentCaller
 from dnnl_runtime.graph.running.executable import Executable
+from dnnl_runtime.graph.running.parcels import Staging
 from dnnl_runtime.graph.sizes.symbols import Sizes
 
 if TYPE_CHECKING:
