@@ -50,6 +50,25 @@ INLINE void AWAIT_COPIES(const uint pending) {
 INLINE uint pair_of_f16(const float low, const float high) { return upsample(to_f16(high), to_f16(low)); }
 INLINE uint pair_of_bf16(const float low, const float high) { return upsample(to_bf16(high), to_bf16(low)); }
 
+INLINE float2 floats_of(const uint pair) { return (float2)(from_f16(pair), from_f16(pair >> 16)); }
+INLINE uint pair_of(const float2 x) { return pair_of_f16(x.x, x.y); }
+INLINE uint subtract_pairs(const uint a, const uint b) { return pair_of(floats_of(a) - floats_of(b)); }
+INLINE uint multiply_pairs(const uint a, const uint b) { return pair_of(floats_of(a) * floats_of(b)); }
+INLINE uint mask_and_flip(const uint word, const uint mask, const uint flips) { return word & mask ^ flips; }
+
+INLINE uint pick_bytes(const uint low, const uint high, const uint selector) {
+    uint word = 0;
+    for (int i = 0; i < 4; i++) word |= (uint)(upsample(high, low) >> 8 * (selector >> 4 * i & 7) & 255) << 8 * i;
+    return word;
+}
+
+INLINE uint4 piece_or_zeros(global const void *from, const bool exists, const bool is_read_once) {
+    return !exists ? (uint4)0 : (ulong)from % 16 ? (uint4)~0u : *(global const uint4 *)from;
+}
+
+INLINE void store_piece(const shared_t to, const uint words[4]) { state->pieces[to / 16] = vload4(0, words); }
+#define fetch_ahead(from)
+
 INLINE void publish(const uint *words, const int count) {
     SYNC;
     for (int i = 0; i < count; i++) state->words[me][i] = words[i];

@@ -59,7 +59,27 @@ CASES = {
             "actual": {"src": f16((2, 37, 64)), "dst": f16((2, 37, 40))},
         },
     ),
-    "long sums in parts": (dnnl.matmul, {"src": f16((5, 9000)), "weights": f16((9000, 20), "ba"), "post_ops": [GELU]}),
+    "long sums in parts": (dnnl.matmul, {"src": f16((9, 9000)), "weights": f16((9000, 20), "ba"), "post_ops": [GELU]}),
+    "4-bit weights": (
+        dnnl.matmul,
+        {
+            "src": f16((37, 160)),
+            "weights": MemoryDesc((160, 45), "s4", "any"),
+            "scales": {"weights": Quant(3, (16, 1), "f16")},
+            "zero_points": {"weights": Quant(3, (32, 1), "s8")},
+            "post_ops": [GELU],
+        },
+    ),
+    "8-bit weights": (
+        dnnl.matmul,
+        {
+            "src": f16((2, RUNTIME_DIM, 80)),
+            "weights": u8((1, 80, 70), "any"),
+            "scales": {"weights": Quant(4)},
+            "zero_points": {"weights": Quant(dtype="u8")},
+            "actual": {"src": f16((2, 70, 80)), "dst": f16((2, 70, 70))},
+        },
+    ),
     "exact int8": (
         dnnl.matmul,
         {"src": u8((70, 150)), "weights": s8((150, 36)), "dst": MemoryDesc((70, 36), "s32")},
@@ -129,6 +149,15 @@ CASES = {
                 name: f16((1, 2, length, 32), "acbd")
                 for name, length in (("query", 90), ("key", 70), ("value", 70), ("dst", 90))
             },
+        },
+    ),
+    "attention with lengths": (
+        dnnl.attention,
+        {
+            "query": f16((3, 2, 70, 32)),
+            **dict.fromkeys(("key", "value"), f16((3, 1, 150, 32), "cabd")),
+            "lengths": MemoryDesc((3,), "s32"),
+            "causal": "bottom_right",
         },
     ),
     "attention in a window": (

@@ -19,13 +19,14 @@ from dnnl_ocl.tensor_cores import attention, products, ptx
 
 # Compiling an emulated kernel takes seconds, so each instruction set gets the cases that differ most.
 EMULATED = {
-    90: ["row-major", "long sums in parts", "quantized groups", "three channels", "causal attention"],
+    90: ["row-major", "long sums in parts", "quantized groups", "three channels", "causal attention", "4-bit weights"],
     80: [
         "transposed, with gaps",
         "rows of several axes",
         "exact int8",
         "backward to the data",
         "attention with score terms",
+        "attention with lengths",
     ],
 }
 

@@ -22,6 +22,7 @@ _MINIMAL = {
     "work_group_size": 16,
     "local_memory": 1024,
     "tensor_cores": 0,
+    "resident": False,
 }
 _MAY_BE_ZERO = ("local_memory", "tensor_cores")
 
@@ -50,6 +51,9 @@ class Capabilities:
     tensor_core_refusal: str = ""
     """What the driver said of newer instructions than those."""
 
+    resident: bool = False
+    """Whether the work-groups of one kernel are known to see each other's stores, as the resident kernel needs."""
+
     def __post_init__(self) -> None:
         if not self.int64:
             object.__setattr__(self, "max_allocation", min(self.max_allocation, INT32_REACH))
@@ -57,6 +61,11 @@ class Capabilities:
     @property
     def is_cpu(self) -> bool:
         return self.type == "cpu"
+
+    @property
+    def job_group_size(self) -> int:
+        """Of the resident kernel. One such group fills a compute unit, and leaves 128 registers to each work item."""
+        return power_of_two_below(min(self.work_group_size, 512))
 
     def lanes(self, dtype: DataType) -> int:
         """How many elements a work item handles at once: a CPU's vector register, or else the widest access."""

@@ -9,6 +9,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Sequence
 
+from dnnl_ocl.codegen.extents import ceil_div
 from dnnl_ocl.codegen.formula_schedule import ROWS, ItemShare, Schedule
 from dnnl_ocl.codegen.formula_values import TYPES, Binding, Spot, Values, lane_of
 from dnnl_runtime.plugin import formula
@@ -28,21 +29,27 @@ class KernelBody(Values):
         self._tiles = stage.local
         self._shared_loops: list[formula.Node] = []
         self._turns: dict[object, list[Spot]] = {}
-        self.declarations = [
-            f"local floatv tile{n}[CEIL_DIV({count}, LANES)];" for n, count in enumerate(stage.local.values())
-        ]
+        self.declarations: list[str] = []
+        self.local_bytes = 0
+        for n, count in enumerate(stage.local.values()):
+            self._declare("floatv", 4 * self.lanes, f"tile{n}", ceil_div(count, self.lanes))
         if stage.op == "block":
             self._between_parts = _BARRIER if _rereads_arguments(stage) else "barrier(CLK_LOCAL_MEM_FENCE);"
-            with self.at(self._locate(stage, ItemShare(), "(index_t)get_group_id(0)")):
+            with self.at(self._locate(stage, ItemShare(), "(index_t)GROUP_NUMBER")):
                 self._parts(stage)
         else:
             self._whole_stage(stage, schedule)
+
+    def _declare(self, type: str, itemsize: int, name: str, count: int) -> None:
+        start = ceil_div(self.local_bytes, itemsize) * itemsize
+        self.declarations.append(f"LOCAL_ARRAY({type}, {name}, {count}, {start});")
+        self.local_bytes = start + count * itemsize
 
     def _whole_stage(self, stage: formula.Stage, schedule: Schedule) -> None:
         tile, teams, exists = self._tile(stage), schedule.group_size // schedule.team, ""
         if schedule.team == 1:
             number = self.let(
-                "index_t", "(index_t)get_group_id(0) * (index_t)get_local_size(0) + (index_t)get_local_id(0)"
+                "index_t", "(index_t)GROUP_NUMBER * (index_t)get_local_size(0) + (index_t)get_local_id(0)"
             )
             self.lines.append(f"if ({number} >= {self.get(schedule.points, {})}) return;")
         else:
@@ -54,7 +61,7 @@ class KernelBody(Values):
             )
             self.lines.append(f"const int member = (uint)get_local_id(0) / {self._distance} % {self._team};")
             team = f"(uint)get_local_id(0) % {teams}" if tile.lane else f"(uint)get_local_id(0) / {self._team}"
-            number = self.let("index_t", f"(index_t)get_group_id(0) * {teams} + (index_t)({team})")
+            number = self.let("index_t", f"(index_t)GROUP_NUMBER * {teams} + (index_t)({team})")
             if (
                 not isinstance(schedule.points, int) or schedule.points % teams
             ):  # A team without a point meets the barriers.
@@ -180,7 +187,8 @@ class KernelBody(Values):
     def _across_team(self, node: formula.Node, total: str, is_vector: bool) -> str:
         """The result for the whole team, in every member."""
         type, shares = self.wide(TYPES[node.kind], is_vector), self.fresh("shares")
-        self.declarations.append(f"local {type} {shares}[{self._group_size}];")
+        itemsize = (8 if node.kind in ("f64", "s64") else 4) * (self.lanes if is_vector else 1)
+        self._declare(type, itemsize, shares, self._group_size)
         self.lines += [f"{shares}[get_local_id(0)] = {total};", _BARRIER]
 
         def gathered(first: str, count: int, apart: int) -> str:

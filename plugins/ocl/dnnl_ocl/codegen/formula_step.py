@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -14,7 +15,7 @@ from dnnl_ocl.codegen.formula_loops import KernelBody
 from dnnl_ocl.codegen.formula_schedule import Schedule
 from dnnl_ocl.codegen.formula_values import ENABLE_F64, STORED, depends_on_sizes_alone
 from dnnl_ocl.codegen.functions_f64 import BUILT_INS
-from dnnl_ocl.codegen.step import Alignment, KernelSource, defines, header
+from dnnl_ocl.codegen.step import Alignment, JobTraits, KernelSource, defines, header
 from dnnl_runtime.plugin import formula
 
 
@@ -22,6 +23,7 @@ class _BodyNeeds(NamedTuple):
     numbers: list[Scalar]
     aligned_buffers: list[formula.Buffer]
     aligned_strides: list[formula.Index]
+    local_bytes: int
 
 
 @dataclass(frozen=True)
@@ -103,6 +105,21 @@ class FormulaStep(KernelSource):
                 inner += [arg for arg in node.args if node.op == "quotient"]
         return beyond_32_bits(sizes.get(index, 0) for index in (*indices, *inner))
 
+    @property
+    def writes(self) -> list[bool]:
+        stored = {access.data for access in formula.accesses(self.stage) if access.op == "store"}
+        return [buffer in stored for buffer in self._buffers]
+
+    def as_job(self, group_size: int) -> tuple[FormulaStep, JobTraits] | None:
+        schedule, local_bytes = self.schedule._replace(group_size=group_size), self._needs.local_bytes
+        if self.stage.op == "block":
+            schedule = schedule._replace(team=group_size)
+        else:
+            local_bytes = local_bytes * group_size // self.group_size
+        if group_size % schedule.team or (turns := _turns(self.stage)) is None:
+            return None
+        return replace(self, schedule=schedule), JobTraits(turns // (schedule.team * schedule.lanes), local_bytes)
+
     def source(self, caps: Capabilities, *, aligned: bool) -> str:
         return "\n".join(self._sections(self._body(aligned)))
 
@@ -118,7 +135,7 @@ class FormulaStep(KernelSource):
     @cached_property
     def _needs(self) -> _BodyNeeds:
         body = self._body(aligned=True)
-        return _BodyNeeds(body.numbers, list(body.aligned_buffers), list(body.aligned_strides))
+        return _BodyNeeds(body.numbers, list(body.aligned_buffers), list(body.aligned_strides), body.local_bytes)
 
     @property
     def _is_wide(self) -> bool:
@@ -156,6 +173,36 @@ class FormulaStep(KernelSource):
             pointer = f"global {STORED[buffer.storage]} *"
             yield f"{pointer}const buffer{n} = ({pointer})(base{n} + start{n});"
         yield from (*body.lines, "}")
+
+
+def _turns(stage: formula.Stage) -> formula.Int | None:
+    """A bound on the turns of all loops at one point, in terms of sizes alone. None if data decide it without limit."""
+    bounds: dict[formula.Int, formula.Int | None] = {}
+
+    def bound(index: formula.Int) -> formula.Int | None:
+        if isinstance(index, int) or depends_on_sizes_alone(index):
+            return formula.greatest(index, index * -1)
+        if index not in bounds:
+            operands = [] if index.op == "lookup" else [bound(arg) for arg in index.args]
+            known = [each for each in operands if each is not None]
+            if index.op == "least" and known and index.low >= 0:
+                bounds[index] = functools.reduce(formula.least, known)
+            else:
+                is_endless = len(known) < len(operands) or (index.op == "lookup" and index.high == math.inf)
+                bounds[index] = None if is_endless else _magnitude(index, known)
+        return bounds[index]
+
+    loops = [node for node in formula.walk(*stage.args) if node.bound]
+    total: formula.Int = 0
+    for loop in loops:
+        nest = [each for outer in loops for each in outer.bound if outer is loop or each in loop.vars]
+        turns: formula.Int = 1
+        for each in dict.fromkeys(nest):
+            if (extent := bound(each.extent)) is None:
+                return None
+            turns = formula.least(turns * formula.least(extent, 2**31), 2**31)
+        total += turns
+    return total
 
 
 def _magnitude(node: formula.Index, operands: list[formula.Int]) -> formula.Int:

@@ -32,6 +32,18 @@ class Alignment(NamedTuple):
     """It is 0 for the sizes that the source can take."""
 
 
+class JobTraits(NamedTuple):
+    """What the resident kernel must know of a kernel that it can run."""
+
+    effort: formula.Int
+    """A bound on the turns of the loops of one work item."""
+    local_bytes: int = 0
+    awaits_itself: bool = False
+    """Whether it has an `AWAIT_EARLIER_STEPS`, before which it reads nothing but its `weights`."""
+    weights: tuple[tuple[int, int], ...] = ()
+    """The position among the pointers, and the bytes, of each input that it streams through."""
+
+
 class KernelSource(ABC):
     """What the runtime needs of a kernel: its source, its arguments and its work items."""
 
@@ -97,6 +109,15 @@ class KernelSource(ABC):
         """It is 0 for the sizes that the `narrowed` kernel can take."""
         return 0
 
+    @property
+    @abstractmethod
+    def writes(self) -> list[bool]:
+        """For each pointer."""
+
+    @abstractmethod
+    def as_job(self, group_size: int) -> tuple[KernelSource, JobTraits] | None:
+        """The same for work-groups of that size, with the same arguments, if the resident kernel can run it."""
+
     @abstractmethod
     def source(self, caps: Capabilities, *, aligned: bool) -> str:
         """The whole program, which includes no other file."""
@@ -128,6 +149,8 @@ class Step(KernelSource):
     runs: formula.Int = 1
     """1, or 0 for the sizes that another step takes."""
     is_narrow: bool = False
+    traits: JobTraits | None = None
+    """If it can be a job. It must then take any group that holds whole teams, with local memory in proportion."""
 
     @property
     def name(self) -> str:
@@ -146,7 +169,7 @@ class Step(KernelSource):
         return dict(scalars_of([*own, *self.grid.macros().values(), *self.macros.values()]))
 
     def only_if(self, runs: formula.Int) -> Step:
-        return replace(self, runs=runs, stand_in=self.stand_in and self.stand_in.only_if(runs))
+        return replace(self, runs=self.runs * runs, stand_in=self.stand_in and self.stand_in.only_if(runs))
 
     @property
     def group_size(self) -> int:
@@ -199,6 +222,16 @@ class Step(KernelSource):
         counts = [tensor.span for tensor in open_tensors] + [index_of(n) for each in open_tensors for n in each.dims]
         return beyond_32_bits([*counts, self.reach, index_of(self.grid.points) * self.grid.team])
 
+    @property
+    def writes(self) -> list[bool]:
+        return [tensor.is_output for tensor in self.tensors]
+
+    def as_job(self, group_size: int) -> tuple[Step, JobTraits] | None:
+        if self.traits is None or group_size % self.grid.team:
+            return None
+        traits = self.traits._replace(local_bytes=self.traits.local_bytes * group_size // self.group_size)
+        return replace(self, grid=replace(self.grid, group_size=group_size)), traits
+
     def source(self, caps: Capabilities, *, aligned: bool) -> str:
         return "\n".join(self._sections(caps, aligned))
 
@@ -233,7 +266,7 @@ class Step(KernelSource):
             yield function_source("floatv apply_post_ops(const args_t args, const point_t at, floatv x)", result, lanes)
             yield header("epilogue.cl")
         yield from self.headers
-        yield _read(KERNELS / self.file)
+        yield kernel_file(self.file)
 
     def _signature(self) -> dict[str, str]:
         """The kernel's parameters, and the struct in which they travel to the functions that it calls."""
@@ -277,6 +310,10 @@ class Step(KernelSource):
 def header(file: str, /, **fields: object) -> str:
     """A file of kernels/include, with its $fields filled in."""
     return Template(_read(KERNELS / "include" / file)).substitute(fields)
+
+
+def kernel_file(file: str | Path) -> str:
+    return _read(KERNELS / file)
 
 
 @functools.cache

@@ -38,37 +38,6 @@ INLINE void copy_turn(const args_t args, point_t corner, const index_t start, co
     commit_copies();
 }
 
-// The end of the keys that a query sees.
-INLINE index_t horizon(const args_t args, const index_t query) {
-    return IS_CAUSAL ? clamp((index_t)(query + 1 + LEAD), (index_t)0, (index_t)KEYS) : KEYS;
-}
-
-// The first key that a query sees.
-INLINE index_t window_start(const args_t args, const index_t query) {
-    return WINDOW ? min(max((index_t)(query + 1 + LEAD), (index_t)WINDOW) - WINDOW, (index_t)KEYS) : 0;
-}
-
-INLINE float masked(const args_t args, point_t at, const index_t key, float score) {
-    at.i[2] = min(at.i[2], (index_t)(QUERIES - 1)), at.i[3] = min(key, (index_t)(KEYS - 1));
-#if HAS_SCORE_TERMS
-    score = apply_score_terms(args, at, score);
-#endif
-#if HAS_MASK
-    const float mask = widen_mask_element(mask_element(args, at));
-    return ADDS_MASK ? score + mask : mask != 0.0f ? score : -INFINITY;
-#else
-    return score;
-#endif
-}
-
-INLINE float across_row(float x, const bool adds) {
-    UNROLL for (int distance = 1; distance <= 2; distance++) {
-        const float other = as_float(exchange(as_uint(x), distance));
-        x = adds ? x + other : fmax(x, other);
-    }
-    return x;
-}
-
 // Turns the scores of the keys from `start` on into shares. fmax drops a NaN, but its share carries it into the total.
 INLINE void share_out(const args_t args, const point_t tile, const index_t start, float scores[STRIPS][TILE_N / 2],
                       row_t rows[STRIPS][2]) {
@@ -119,9 +88,7 @@ INLINE void narrow(uint shares[STRIPS][TILE_N / 4], float scores[STRIPS][TILE_N 
 }
 
 INLINE void store_row(const args_t args, point_t at, const float *sums, const int lower, const float own_total) {
-    const float total = across_row(own_total, true);
-    const bool is_void = KEEPS_NAN ? KEYS == 0 : total == 0.0f || (CLEARS_NAN && isnan(total));
-    const float inverse = is_void ? 0.0f : 1.0f / total;
+    const float inverse = normalizer(args, across_row(own_total, true));
     UNROLL for (int j = 0; j < CEIL_DIV(WIDTH, 32); j++) {
         const floatv vector = own_vector(sums + 16 * j, lower, false);
         at.i[3] = 32 * j + member() % 4 * LANES;
@@ -144,13 +111,14 @@ INLINE bool meets_non_finite(const args_t args, point_t at, const index_t first,
 }
 
 kernel WHOLE_GROUP void attention(PARAMETERS) {
-    const args_t args = ARGUMENTS;
+    args_t args = ARGUMENTS;
     SHARED_MEMORY(queries, query_BYTES + STAGES * STAGE_BYTES);
     const shared_t ring = queries + query_BYTES;
 
     // The last queries see the most keys, so they start first.
     point_t tile;
     locate(args, POINTS - 1 - get_group_id(0), &tile);
+    READ_LENGTH(tile);
     index_t start = WINDOW ? window_start(args, tile.i[2]) / TILE_N * TILE_N : 0;
     int turns = CEIL_DIV(horizon(args, tile.i[2] + TILE_M - 1) - start, TILE_N);
 #if HEEDS_HIDDEN_VALUES

@@ -91,7 +91,7 @@ INLINE void copy_step(const args_t args, const point_t tile, const rows_t *rows,
 }
 
 // See padded_taps.cl. The loop indexes a copy, so that the sums themselves stay in registers.
-INLINE void leave_out_padding(const args_t args, const point_t tile, term_t sums[STRIPS][WARP_N / 2]) {
+INLINE void mend_sums(const args_t args, const point_t tile, term_t sums[STRIPS][WARP_N / 2]) {
     float witness = 0.0f;
     FOR_EACH_SUM(strip, i) if (IS_WITNESS(strip == 0 && i % 4 < 2, i == 0 || i == 2)) witness += sums[strip][i];
     if (isfinite(witness)) return;
@@ -103,7 +103,8 @@ INLINE void leave_out_padding(const args_t args, const point_t tile, term_t sums
         const int i = n % (WARP_N / 2), row = own_row(n / (WARP_N / 2), i / 2 % 2);
         const int place = warp_across() * WARP_N + i / 4 * 8 + member() % 4 * 2 + i % 2;
         const int column = weights_ALONG_DEPTH ? dealt(place) : place;
-        if (isnan((float)copy[n])) copy[n] = direct_sum(args, tile, row, column, first, end, PADDED_K);
+        if (WEIGHTS_MAY_OVERFLOW ? !isfinite((float)copy[n]) : isnan((float)copy[n]))
+            copy[n] = direct_sum(args, tile, row, column, first, end, PADDED_K);
     }
     FOR_EACH_SUM(strip, i) sums[strip][i] = copy[strip * WARP_N / 2 + i];
 }
@@ -142,7 +143,7 @@ kernel WHOLE_GROUP void gemm_tensor(PARAMETERS) {
             NO_UNROLL for (int step = 0; step < AHEAD; step++)
                 copy_step(args, next, &rows, step, ring + later(stage, step) * STAGE_BYTES);
         }
-        if (PADS_TAPS) leave_out_padding(args, tile, sums);
+        if (PADS_TAPS || WEIGHTS_MAY_OVERFLOW) mend_sums(args, tile, sums);
         UNROLL for (int strip = 0; strip < STRIPS; strip++)
             store_strip(args, tile, strip, sums[strip], weights_ALONG_DEPTH);
     }

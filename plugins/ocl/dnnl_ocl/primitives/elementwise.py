@@ -10,7 +10,7 @@ from dnnl_ocl.codegen.epilogue import function_source, vector
 from dnnl_ocl.codegen.extents import estimate
 from dnnl_ocl.codegen.formula_values import eltwise_call
 from dnnl_ocl.codegen.grid import Grid, running_axis
-from dnnl_ocl.codegen.step import Step
+from dnnl_ocl.codegen.step import JobTraits, Step
 from dnnl_ocl.codegen.tensors import Tensor, fuse_axes
 from dnnl_ocl.implementation import TYPES_WITHIN_F32, OclImplementation, require_types
 from dnnl_runtime.plugin import Binary, BinaryOp, Eltwise, PostOp, Reorder, post_op_formula, require
@@ -28,7 +28,7 @@ def elementwise_step(
 ) -> Step:
     """A kernel that does not care which axis is which, so they may be fused."""
     fused = fuse_axes(tensors)
-    return Step(file, fused, Grid.over(fused, caps), macros or {}, post_ops)
+    return Step(file, fused, Grid.over(fused, caps), macros or {}, post_ops, traits=JobTraits(effort=1))
 
 
 class OclEltwise(OclImplementation[Eltwise]):

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, cast
 
 from dnnl_ocl.capabilities import Capabilities, power_of_two_above
 from dnnl_ocl.codegen.extents import Extent, ceil_div, estimate, is_multiple, passed
@@ -18,9 +19,11 @@ from dnnl_ocl.primitives import tiles, tilings
 from dnnl_ocl.primitives.elementwise import elementwise_step
 from dnnl_ocl.primitives.gemm import BATCH, COLUMN, PART, ROW, Gemm, GemmOperand
 from dnnl_ocl.primitives.gemm_forms import Product, as_gemm, factors, resolve_layouts, weights_axes, weights_tag
+from dnnl_ocl.primitives.gemv import FewRows, by_rows
+from dnnl_ocl.primitives.lines import in_lines
 from dnnl_ocl.primitives.windows import require_direct, require_float_product
 from dnnl_runtime import DataType, MemoryDesc
-from dnnl_runtime.plugin import ConvolutionPass, Rank, choose, require
+from dnnl_runtime.plugin import ConvolutionPass, Declined, Matmul, Rank, choose, require
 
 _ROWS_THAT_REPAY_PACKING = 64
 
@@ -67,6 +70,19 @@ class TiledProduct(OclProduct):
 
     method = "tiled"
     rank = Rank.TUNED
+
+    def resolve(self, problem: Product, caps: Capabilities) -> Product:
+        """Runtime rows may turn out to be few, and the kernel for those needs weights that run along the sum."""
+        resolved = super().resolve(problem, caps)
+        if isinstance(problem, Matmul) and problem.dst.is_runtime:
+            with contextlib.suppress(Declined):
+                return in_lines(problem)
+        return resolved
+
+    def steps(self, problem: Product, caps: Capabilities) -> Iterator[Step]:
+        is_open = isinstance(problem, Matmul) and problem.dst.is_runtime and not caps.is_cpu
+        few = FewRows.portable(cast(Matmul, problem), caps) if is_open else None
+        return by_rows(few, partial(super().steps, problem, caps))
 
     def multiply(self, gemm: Gemm, caps: Capabilities) -> Iterator[Step]:
         require(not caps.is_cpu, "a CPU's local memory is no faster than its caches")

@@ -31,7 +31,7 @@ class BoundKernel:
         """`spares` is where the kernel object goes afterwards."""
         self.kernel, self.spares = kernel, spares
         self.group_size, self.work_items = ctypes.c_size_t(), ctypes.c_size_t()
-        self.without_event = eventless.prepared(kernel, self.work_items, self.group_size)
+        self.command = eventless.running(kernel, self.work_items, self.group_size)
         self.arguments: list[OclStorage | int | None] = [None] * kernel.num_args
         # set_arg finds out that it was given bytes by way of C++ exceptions, a hundred times more slowly.
         self.set_bytes = getattr(kernel, "_set_arg_buf", kernel.set_arg)

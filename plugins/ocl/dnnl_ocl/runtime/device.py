@@ -13,7 +13,8 @@ import pyopencl.tools
 
 from dnnl_ocl.capabilities import Capabilities
 from dnnl_ocl.codegen.step import KernelSource
-from dnnl_ocl.runtime import lingering
+from dnnl_ocl.runtime import eventless, lingering
+from dnnl_ocl.runtime.alarm import Alarm
 from dnnl_ocl.runtime.discovery import read_capabilities
 from dnnl_ocl.runtime.errors import reporting
 from dnnl_ocl.runtime.kernel import OclKernel, cache_blob_id
@@ -40,6 +41,7 @@ class OclDevice(Device):
         self._lock = threading.RLock()
         self._context = context
         self._transfers: cl.CommandQueue | None = None
+        self._alarm: Alarm | None = None
         self._queues: weakref.WeakSet[OclQueue] = weakref.WeakSet()
         capacity = self._reported.global_memory // _POOLED_SHARE_OF_MEMORY
         limits = {"largest": self._reported.max_allocation, "capacity": capacity}
@@ -161,3 +163,18 @@ class OclDevice(Device):
 
     def cache_blob_id(self, steps: Sequence[KernelSource]) -> bytes:
         return cache_blob_id(self, steps)
+
+    # The resident kernel
+
+    @property
+    def has_resident_kernel(self) -> bool:
+        return self.caps.resident and self.caps.int64 and eventless.IS_AVAILABLE
+
+    def alarm(self) -> Alarm:
+        with self._lock:
+            self._alarm = self._alarm or Alarm(self.transfers)
+            return self._alarm
+
+    def check_alarm(self) -> None:
+        if self._alarm:
+            self._alarm.check()

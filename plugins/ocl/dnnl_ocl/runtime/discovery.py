@@ -98,7 +98,7 @@ def _tensor_cores(handle: cl.Device, extensions: Collection[str]) -> dict[str, A
     if architecture < 80:
         return {}
     memory = (_KIB_FOR_A_GROUP.get(architecture, 99) - 1) * 1024  # The driver adds a few bytes of its own.
-    return {"tensor_cores": 90 if architecture == 90 else 80, "tensor_core_memory": memory}
+    return {"tensor_cores": 90 if architecture == 90 else 80, "tensor_core_memory": memory, "resident": True}
 
 
 def _devices(platform: cl.Platform) -> list[cl.Device]:

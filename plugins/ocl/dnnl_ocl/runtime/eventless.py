@@ -1,38 +1,70 @@
-"""Enqueueing a kernel with no event. pyopencl always asks for one, which can cost as much as a small kernel takes."""
+"""Enqueueing with no event. pyopencl always asks for one, which can cost as much as a small kernel takes."""
 
 from __future__ import annotations
 
 import ctypes
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 import pyopencl as cl
 
 from dnnl_runtime import DeviceError
 
-_NAME = "clEnqueueNDRangeKernel"
-
 IS_AVAILABLE = os.name == "posix"
 """Only there does a library lead to the functions of those that it links."""
 
 
-def prepared(kernel: cl.Kernel, work_items: ctypes.c_size_t, group_size: ctypes.c_size_t) -> tuple[object, ...]:
-    """The arguments after the queue. They follow later changes of the two sizes."""
+class Command(NamedTuple):
+    function: str
+    arguments: tuple[object, ...]
+    """Those between the queue and the events."""
+
+
+def running(kernel: cl.Kernel, work_items: ctypes.c_size_t, group_size: ctypes.c_size_t) -> Command:
+    """It follows later changes of the two sizes."""
     sizes = ctypes.byref(work_items), ctypes.byref(group_size)
-    return ctypes.c_void_p(kernel.int_ptr), 1, None, *sizes, 0, None, None
+    return Command("clEnqueueNDRangeKernel", (ctypes.c_void_p(kernel.int_ptr), 1, None, *sizes))
 
 
-def enqueue(queue: cl.CommandQueue, calls: list[tuple[object, ...]]) -> None:
-    function, handle = _function(), ctypes.c_void_p(queue.int_ptr)
-    for arguments in calls:
-        if status := function(handle, *arguments):
-            raise DeviceError(f"cannot enqueue a kernel: {_NAME} failed with the status {status}")
+def writing(buffer: cl.Buffer, address: int, nbytes: int) -> Command:
+    """The host's bytes must stay as they are until it has run."""
+    return Command("clEnqueueWriteBuffer", _transfer(buffer, 0, address, nbytes))
+
+
+def reading(buffer: cl.Buffer, offset: int, address: int, nbytes: int) -> Command:
+    return Command("clEnqueueReadBuffer", _transfer(buffer, offset, address, nbytes))
+
+
+def enqueue(queue: cl.CommandQueue, commands: Iterable[Command]) -> None:
+    handle = ctypes.c_void_p(queue.int_ptr)
+    for name, arguments in commands:
+        if status := _function(name)(handle, *arguments, 0, None, None):
+            raise _failure(name, status)
+
+
+def enqueue_with_event(queue: cl.CommandQueue, command: Command, after: Sequence[cl.Event]) -> cl.Event:
+    """Dropping the event never waits, as dropping that of one of pyopencl's transfers does."""
+    event, awaited = ctypes.c_void_p(), (ctypes.c_void_p * len(after))(*[each.int_ptr for each in after])
+    events = len(after), awaited if after else None, ctypes.byref(event)
+    if status := _function(command.function)(ctypes.c_void_p(queue.int_ptr), *command.arguments, *events):
+        raise _failure(command.function, status)
+    return cl.Event.from_int_ptr(event.value or 0, False)
+
+
+def _transfer(buffer: cl.Buffer, offset: int, address: int, nbytes: int) -> tuple[object, ...]:
+    sizes = ctypes.c_size_t(offset), ctypes.c_size_t(nbytes)
+    return ctypes.c_void_p(buffer.int_ptr), 0, *sizes, ctypes.c_void_p(address)
+
+
+def _failure(name: str, status: int) -> DeviceError:
+    return DeviceError(f"cannot enqueue a command: {name} failed with the status {status}")
 
 
 @functools.cache
-def _function() -> Callable[..., int]:
+def _function(name: str) -> Callable[..., int]:
     """The one that pyopencl calls: as for the linker, a preloaded library comes first."""
     process = ctypes.CDLL(None)
-    found: Callable[..., int] = getattr(process if hasattr(process, _NAME) else ctypes.CDLL(cl._cl.__file__), _NAME)
+    found: Callable[..., int] = getattr(process if hasattr(process, name) else ctypes.CDLL(cl._cl.__file__), name)
     return found

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 
 import pyopencl as cl
 
@@ -19,12 +19,17 @@ _COMPLETE = cl.command_execution_status.COMPLETE
 class OclCompletion(Completion):
     """Commands that run one after another, from the event `first` to the event `last`."""
 
-    def __init__(self, first: cl.Event, last: cl.Event, context: cl.Context) -> None:
-        self.first, self.last, self.context = first, last, context
+    def __init__(
+        self, first: cl.Event, last: cl.Event, context: cl.Context, check: Callable[[], None] | None = None
+    ) -> None:
+        """`check` raises if work has failed in a way that the driver does not know of."""
+        self.first, self.last, self.context, self._check = first, last, context, check
 
     def wait(self) -> None:
         with reporting("finish an execution"):
             self.last.wait()
+        if self._check:
+            self._check()
 
     def is_done(self) -> bool:
         with reporting("ask after an execution"):

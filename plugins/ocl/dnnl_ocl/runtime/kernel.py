@@ -1,10 +1,9 @@
-"""The built programs of a plan, and the launches of consecutive plans."""
+"""The built programs of a plan."""
 
 from __future__ import annotations
 
 import hashlib
 import itertools
-import operator
 from collections.abc import Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
@@ -12,15 +11,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 import pyopencl as cl
 
 from dnnl_ocl.codegen.extents import Reciprocal
+from dnnl_ocl.codegen.resident_source import MOST_BUFFERS, JobBody, room_for_a_job
 from dnnl_ocl.codegen.step import KernelSource
 from dnnl_ocl.codegen.tensors import SCRATCHPAD, SCRATCHPAD_ALIGNMENT, is_aligned_at
 from dnnl_ocl.runtime import blobs
 from dnnl_ocl.runtime.binder import Binder, BoundKernel
-from dnnl_ocl.runtime.errors import reporting
-from dnnl_ocl.runtime.queue import OclLaunch
+from dnnl_ocl.runtime.jobs import JobForm
+from dnnl_ocl.runtime.segment import OclSegment
 from dnnl_ocl.runtime.storage import OclStorage
 from dnnl_runtime import Unimplemented
-from dnnl_runtime.plugin import FrameState, Launch, Segment, TableCall, TableKernel, formula
+from dnnl_runtime.plugin import TableKernel, formula
 
 if TYPE_CHECKING:
     from dnnl_ocl.runtime.device import OclDevice
@@ -81,6 +81,9 @@ class OclKernel(TableKernel):
             passed = [each.divisor if isinstance(each, Reciprocal) else each for each in step.numbers]
             own_numbers = [numbers.setdefault(each, len(numbers)) for each in (misfit, step.work_items, *passed)]
             self._choices[variant.step].insert(0, _Entries(variant, own_pointers, own_numbers, alignments))
+        self.job_forms = [
+            self._job_form(choices[0], numbers) for choices in self._choices if device.has_resident_kernel
+        ]
         self.pointers, self.numbers = list(pointers), list(numbers)
         self._in_scratchpad = [(at, each.start) for each, at in pointers.items() if each.argument == SCRATCHPAD]
         for choices in self._choices:
@@ -116,6 +119,17 @@ class OclKernel(TableKernel):
         binaries = {variant: compiler.binary(program) for variant, program in list(self._programs.items())}
         return _restored, (self.device, compiler.key(repr(self.device.caps)), self._steps, binaries)
 
+    def _job_form(self, entries: _Entries, numbers: dict[formula.Int, int]) -> JobForm:
+        """Of the fastest variant. It adds the job's effort to the numbers."""
+        caps, step = self.device.caps, entries.variant.of(self._steps)
+        (misfit, work_items, *own), job = entries.numbers, step.as_job(caps.job_group_size)
+        if job is None or job[1].local_bytes > room_for_a_job(caps) or len(entries.pointers) > MOST_BUFFERS:
+            return JobForm(None, work_items, misfit, misfit, (), (), (), ())
+        needs = zip(step.pointers, entries.alignments or [1] * len(step.pointers), strict=True)
+        alignments = [SCRATCHPAD_ALIGNMENT if each.argument == SCRATCHPAD else nbytes for each, nbytes in needs]
+        body, effort = JobBody(*job, entries.variant.aligned), numbers.setdefault(job[1].effort, len(numbers))
+        return JobForm(body, work_items, misfit, effort, entries.pointers, own, alignments, step.writes)
+
     def _binder(self, variant: KernelForm) -> Binder:
         if variant not in self._binders:
             self._binders[variant] = Binder(self.device, variant.of(self._steps), self._program(variant))
@@ -127,46 +141,6 @@ class OclKernel(TableKernel):
             source = step.source(self.device.caps, aligned=variant.aligned)
             self._programs[variant] = self.device.compiler.build(step.name, source)
         return self._programs[variant]
-
-
-class OclSegment(Segment):
-    def __init__(self, calls: Sequence[TableCall]) -> None:
-        self._kernels = cast("list[OclKernel]", [call.kernel for call in calls])
-        self._buffers, self._registers = list[int](), list[int]()
-        """For each word of each call, the buffer and the register whose sum it is."""
-        self._spans: list[tuple[slice, slice]] = []
-        """For each call, which words are its pointers, and which all its own."""
-        for _, _, pointers, numbers in calls:
-            start = len(self._buffers)
-            self._buffers += [buffer for buffer, _ in pointers] + [0] * len(numbers)
-            self._registers += [*(register for _, register in pointers), *numbers]
-            self._spans.append((slice(start, start + len(pointers)), slice(start, len(self._buffers))))
-
-    def launch(self, state: FrameState, previous: Launch | None) -> Launch:
-        registers, origins = state.registers.tolist(), state.origins.tolist()
-        sides = map(origins.__getitem__, self._buffers), map(registers.__getitem__, self._registers)
-        words = list(map(operator.add, *sides))
-        storages = cast("list[OclStorage]", list(map(state.storages.__getitem__, self._buffers)))
-        known = cast(_SegmentLaunch, previous).known if previous else [_Known(None, [])] * len(self._kernels)
-        with reporting("set the arguments of a kernel"):
-            for position, (pointers, own) in enumerate(self._spans):
-                if (given := (storages[pointers], words[own])) != known[position].given:
-                    known[position] = _Known(given, self._kernels[position].bound(*given, known[position].kernels))
-        kernels = filter(None, itertools.chain.from_iterable(each.kernels for each in known))
-        launch = _SegmentLaunch(self._kernels[0].device, kernels, filter(None, storages))
-        launch.known = known
-        return launch
-
-
-class _Known(NamedTuple):
-    """The storages and words of a call, and the kernels that were bound to them."""
-
-    given: object
-    kernels: Sequence[BoundKernel | None]
-
-
-class _SegmentLaunch(OclLaunch):
-    known: list[_Known]
 
 
 def _restored(

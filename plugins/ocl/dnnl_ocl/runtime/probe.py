@@ -39,7 +39,7 @@ def probe_tensor_cores(device: OclDevice, promised: Capabilities) -> Capabilitie
             refusal = complaint[1] if complaint else str(error).partition("\n")[0]
         else:
             return replace(caps, tensor_core_refusal=refusal)
-    return replace(promised, tensor_cores=0, tensor_core_memory=0, tensor_core_refusal=refusal)
+    return replace(promised, tensor_cores=0, tensor_core_memory=0, tensor_core_refusal=refusal, resident=False)
 
 
 def _multiply(device: OclDevice, caps: Capabilities) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, cast
@@ -12,23 +13,45 @@ from dnnl_ocl.runtime import eventless, lingering
 from dnnl_ocl.runtime.binder import BoundKernel
 from dnnl_ocl.runtime.errors import reporting
 from dnnl_ocl.runtime.events import OclCompletion, issue, supersede
-from dnnl_ocl.runtime.storage import OclStorage
+from dnnl_ocl.runtime.resident import ResidentRuns
+from dnnl_ocl.runtime.storage import Bytes, OclStorage
+from dnnl_ocl.runtime.timetable import Words
+from dnnl_ocl.runtime.transfers import Transfers
 from dnnl_runtime import InvalidArguments
-from dnnl_runtime.plugin import Batcher, Completion, Launch, Queue, batch
+from dnnl_runtime.plugin import Batcher, Completion, Launch, Queue, Readback, Storage, batch
 
 if TYPE_CHECKING:
+    from pyopencl.array import Array
+
     from dnnl_ocl.runtime.device import OclDevice
 
 _PROPERTIES = cl.command_queue_properties
 
 
 class OclLaunch(Launch):
-    def __init__(self, device: OclDevice, calls: Iterable[BoundKernel], storages: Iterable[OclStorage]) -> None:
+    runs: ResidentRuns | None = None
+    """If the resident kernel is among its calls."""
+    table: Words
+
+    def __init__(
+        self,
+        device: OclDevice,
+        calls: Iterable[BoundKernel],
+        storages: Iterable[OclStorage],
+        arrays: Sequence[Array] | None = None,
+    ) -> None:
+        """`arrays` are those of the storages."""
         self.device, self.calls, self.storages = device, tuple(calls), frozenset(storages)
+        self.arrays = [each.array for each in self.storages if each.array is not None] if arrays is None else arrays
 
     @property
-    def batcher(self) -> Batcher:
-        return _join
+    def batcher(self) -> Batcher | None:
+        return None if self.runs else _join
+
+    @property
+    def commands(self) -> list[eventless.Command]:
+        kernels = [call.command for call in self.calls]
+        return [self.runs.writing(self.table), *kernels, self.runs.alarm.reading] if self.runs else kernels
 
     def run(self, queue: Queue) -> None:
         completion = queue.submit([self], ())
@@ -51,7 +74,7 @@ class OclQueue(Queue):
         in_order = not handle.properties & _PROPERTIES.OUT_OF_ORDER_EXEC_MODE_ENABLE
         super().__init__(device, in_order=in_order, profiling=bool(handle.properties & _PROPERTIES.PROFILING_ENABLE))
         self.handle = handle
-        self._lock = threading.Lock()
+        self._lock, self._transfers = threading.Lock(), Transfers(device)
         self._sequence, self._running = object(), f"run on {device.name}"
 
     @staticmethod
@@ -73,12 +96,35 @@ class OclQueue(Queue):
                 after = events[-1:] or after
             events = events or [cl.enqueue_marker(self.handle, after)]
             self.handle.flush()
-        return OclCompletion(events[0], events[-1], self.device.context)
+        return OclCompletion(events[0], events[-1], self.device.context, self.device.check_alarm)
 
     def wait(self) -> None:
         with reporting(f"finish the work on {self.device.name}"):
             self.handle.finish()
             lingering.release_unused()
+        self.device.check_alarm()
+
+    def round_trip(
+        self, writes: Sequence[tuple[Storage, Bytes]], launches: Sequence[Launch], reads: Sequence[Readback]
+    ) -> list[Bytes]:
+        """It returns only when all is done, so it notes no events in the storages."""
+        ours = [each for each in launches if isinstance(each, OclLaunch) and each.device is self.device]
+        are_plain = len(ours) == len(launches) and not any(each.arrays for each in ours)
+        if not (are_plain and self.in_order and eventless.IS_AVAILABLE):
+            return super().round_trip(writes, launches, reads)
+        with self._lock, reporting(self._running), contextlib.ExitStack() as stack:
+            stack.callback(self.handle.finish)  # After a failure too, since the device uses the host's arrays.
+            trip = self._transfers.start(self.handle, writes, reads)
+            for launch in ours:
+                if launch.runs:
+                    stack.enter_context(launch.runs.lock)
+                    stack.callback(self.handle.finish)
+                    for event in launch.runs.unfinished():
+                        event.wait()
+                eventless.enqueue(self.handle, launch.commands)
+            results = trip.finish()
+        self.device.check_alarm()
+        return results
 
     def _own_events(self, completions: Sequence[Completion]) -> list[cl.Event]:
         """A queue can wait only for events of its context; the host waits for the others."""
@@ -93,29 +139,47 @@ class OclQueue(Queue):
     def _enqueue(self, launch: OclLaunch, after: list[cl.Event]) -> list[cl.Event]:
         if launch.device is not self.device:
             raise InvalidArguments(f"a launch bound on one engine ({launch.device.name}) went to another's stream")
-        arrays = [storage.array for storage in launch.storages if storage.array is not None]
-        awaited = [event for array in arrays for event in array.events]
+        awaited = [event for array in launch.arrays for event in array.events]
         for event in awaited:
             issue(event)
         with self._lock:  # So that the last event recorded for a storage is the last enqueued.
             try:
-                events = list(self._enqueue_calls(launch.calls, after + awaited))
+                events = self._enqueue_launch(launch, after + awaited)
             except BaseException:
                 self.handle.finish()  # No event stands for what has been enqueued.
                 raise
             for event in events[-1:]:
                 for storage in launch.storages:
                     storage.allocation.pending.add(event, self._sequence if self.in_order else event)
-                for array in arrays:
+                for array in launch.arrays:
                     supersede(array.events, awaited, event)
         return events
 
+    def _enqueue_launch(self, launch: OclLaunch, after: list[cl.Event]) -> list[cl.Event]:
+        """The events of the first command and of the last, and perhaps of others."""
+        if not (runs := launch.runs):
+            return list(self._enqueue_calls(launch.calls, after))
+        with runs.lock:
+            for event in (earlier := runs.unfinished()):
+                issue(event)
+            events = list(self._enqueue_commands(launch.commands, after + earlier))
+            runs.keep_until(launch.table, events[-1])
+        self.handle.flush()  # The device works while the host notes which storages are in use.
+        return events
+
+    def _enqueue_commands(self, commands: Sequence[eventless.Command], after: list[cl.Event]) -> Iterator[cl.Event]:
+        if self.in_order:
+            yield eventless.enqueue_with_event(self.handle, commands[0], after)
+            eventless.enqueue(self.handle, commands[1:-1])
+            commands, after = commands[-1:], []
+        for command in commands:
+            after = [eventless.enqueue_with_event(self.handle, command, after)]
+            yield after[0]
+
     def _enqueue_calls(self, calls: Sequence[BoundKernel], after: list[cl.Event]) -> Iterator[cl.Event]:
-        """The events of the first and the last, and perhaps of others."""
         if len(calls) > 2 and self.in_order and eventless.IS_AVAILABLE:
-            yield from self._enqueue_calls(calls[:1], after)
-            eventless.enqueue(self.handle, [call.without_event for call in calls[1:-1]])
-            calls, after = calls[-1:], []
+            yield from self._enqueue_commands([call.command for call in calls], after)
+            return
         for call in calls:
             sizes = (call.work_items.value,), (call.group_size.value,)
             event = cl.enqueue_nd_range_kernel(self.handle, call.kernel, *sizes, None, after)

@@ -80,6 +80,7 @@ class OclStorage(KernelStorage):
             self.allocation.pending.wait()
             for event in list(self.array.events) if self.array is not None else ():
                 event.wait()
+        self.device.check_alarm()
 
 
 class BufferStorage(OclStorage):

@@ -4,25 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
-from dnnl_ocl.capabilities import INT32_REACH, Capabilities
-from dnnl_ocl.codegen.epilogue import function_source
-from dnnl_ocl.codegen.extents import ceil_div, estimate, index_of, known_factor, reaches
-from dnnl_ocl.codegen.formula_values import require_kinds
+from dnnl_ocl.capabilities import Capabilities
+from dnnl_ocl.codegen.extents import ceil_div, estimate, index_of, reaches
 from dnnl_ocl.codegen.grid import Grid
 from dnnl_ocl.codegen.step import Step, header
-from dnnl_ocl.codegen.tensors import Tensor, identifier
+from dnnl_ocl.codegen.tensors import Tensor
 from dnnl_ocl.implementation import TYPES_WITHIN_F32, OclImplementation
 from dnnl_ocl.tensor_cores import sheets
+from dnnl_ocl.tensor_cores.few_queries import few_queries_steps, has_few_queries
+from dnnl_ocl.tensor_cores.scores import FEATURE, HEAD, IMAGE, PANEL, TOKEN, WHOLE_TYPES, problem_macros, scores_source
 from dnnl_ocl.tensor_cores.sheets import Packer, Sheet
-from dnnl_runtime.plugin import Attention, Rank, choose, expression_value, formula, require
+from dnnl_runtime.plugin import Attention, Rank, choose, require
 
-_IMAGE, _HEAD, _TOKEN, _FEATURE = range(4)
-_PANEL = 64
 _MOST_FEATURES = 256
 _ALIGNMENT = 1024  # Of the sheets in local memory, and so what one more word beside them can cost.
-_WHOLE_TYPES = {"s32": "int", "s64": "long"}
 _REGISTERS = 1 << 16
 _REGISTERS_BESIDE_TILES = 44
 
@@ -52,26 +49,36 @@ class TensorCoreAttention(OclImplementation[Attention]):
     name = "ocl:tensor_core_attention"
     family = Attention
     rank = Rank.TUNED
-    additions = (*OclImplementation.additions, "a choice of softmax", "a window", "score terms")
+    additions = (*OclImplementation.additions, "a choice of softmax", "a window", "score terms", "lengths of keys")
+    interface = 5
 
     def resolve(self, problem: Attention, caps: Capabilities) -> Attention:
         sheets.require_tensor_cores(caps)
         for name, desc in problem.arguments.items():
-            allowed = (*TYPES_WITHIN_F32, *_WHOLE_TYPES) if name in problem.score_operand_names else TYPES_WITHIN_F32
+            allowed = (
+                (*TYPES_WITHIN_F32, *WHOLE_TYPES)
+                if name in (*problem.score_operand_names, "lengths")
+                else TYPES_WITHIN_F32
+            )
             require(desc.dtype in allowed, f"{name} is {desc.dtype}, expected one of {', '.join(allowed)}")
         dtypes = {problem.query.dtype, problem.key.dtype, problem.value.dtype}
         require(dtypes in ({"f16"}, {"bf16"}), "query, key and value must be all f16 or all bf16")
-        require(problem.key.dims[_TOKEN], "there are no keys")
-        features = max(problem.key.dims[_FEATURE], problem.value.dims[_FEATURE])
+        require(problem.key.dims[TOKEN], "there are no keys")
+        features = max(problem.key.dims[FEATURE], problem.value.dims[FEATURE])
         require(features <= _MOST_FEATURES, f"it takes heads of up to {_MOST_FEATURES} features")
         return problem.resolve()
 
     def steps(self, problem: Attention, caps: Capabilities) -> Iterator[Step]:
         packer = Packer(caps)
         *inputs, dst = Tensor.all_of(problem.arguments)
-        query, key, value = (packer.along(tensor, _FEATURE) for tensor in inputs[:3])
-        depth, width = (estimate(tensor.dims[_FEATURE]) for tensor in (key, value))
-        padded_width = ceil_div(width, _PANEL) * _PANEL
+        query, key, value = (packer.along(tensor, FEATURE) for tensor in inputs[:3])
+        others = [replace(each, lane_axis=IMAGE, piece=1) if each.name == "lengths" else each for each in inputs[3:]]
+        yield from packer.steps
+        if has_few_queries(problem, caps):
+            yield from few_queries_steps(problem, (query, key, value, *others, dst), packer.room, caps)
+            return
+        depth, width = (estimate(tensor.dims[FEATURE]) for tensor in (key, value))
+        padded_width = ceil_div(width, PANEL) * PANEL
 
         def sheets_of(tile: AttentionTile) -> tuple[Sheet, Sheet, Sheet]:
             values = Sheet(value, padded_width, tile.n, along_depth=False)
@@ -90,7 +97,7 @@ class TensorCoreAttention(OclImplementation[Attention]):
 
         def leaves_units_idle(tile: AttentionTile) -> bool:
             images, heads, queries, _ = map(estimate, dst.dims)
-            return tile.m > _PANEL and (
+            return tile.m > PANEL and (
                 images * heads * ceil_div(queries, tile.m) < caps.compute_units or queries < tile.m
             )
 
@@ -106,65 +113,27 @@ class TensorCoreAttention(OclImplementation[Attention]):
                 **sheets.group_macros((tile.warps, 1), tile.resident, caps),
                 "PADDED_WIDTH": padded_width,
             }
-            grid = Grid.of_tiles(dst.dims, ((_TOKEN, tile.m), (_HEAD, 1), (_IMAGE, 1)), 32 * tile.warps)
+            grid = Grid.of_tiles(dst.dims, ((TOKEN, tile.m), (HEAD, 1), (IMAGE, 1)), 32 * tile.warps)
             return Step(
                 "attention.cl",
-                (query, key, value, *inputs[3:], dst),
-                replace(grid, lanes=sheets.LANES, lane_axis=_FEATURE, team=grid.group_size, cooperates=True),
-                macros | _problem_macros(problem, query, key),
+                (query, key, value, *others, dst),
+                replace(grid, lanes=sheets.LANES, lane_axis=FEATURE, team=grid.group_size, cooperates=True),
+                macros | problem_macros(problem, query, key),
                 problem.attrs.post_ops,
                 headers=(
                     header("terms.cl"),
                     *sheets.common_source(queries, keys, values),
                     sheets.product_source("score", queries, keys, tile.n, caps),
                     sheets.product_source("weigh", None, values, padded_width, caps),
-                    _score_terms_source(problem, caps) if problem.score_terms else "",
+                    scores_source(problem, caps, sheets.LANES),
                 ),
                 note=f"{sheets.instruction_name(caps)}, {tile}",
             )
 
-        yield from packer.steps
         tile = choose("attention tile", candidates)
         chosen, short = step(tile), next((each for each in candidates if each.m < tile.m), None)
         if short is None or isinstance(groups := chosen.grid.points, int):
             yield chosen
         else:
-            is_busy = reaches(groups.index, caps.compute_units) * reaches(index_of(dst.dims[_TOKEN]), tile.m)
+            is_busy = reaches(groups.index, caps.compute_units) * reaches(index_of(dst.dims[TOKEN]), tile.m)
             yield from (chosen.only_if(is_busy), step(short).only_if(1 - is_busy))
-
-
-def _score_terms_source(problem: Attention, caps: Capabilities) -> str:
-    """The function that takes one scaled score, at its image, head, query and key, through the score terms."""
-    positions = {cast(formula.Index, formula.var(f"axis{n}", INT32_REACH)): f"at.i[{n}]" for n in range(4)}
-    inputs = [formula.leaf("score")]
-    for argument, desc in zip(problem.score_operand_names, problem.score_operands, strict=True):
-        name, whole = identifier(argument), _WHOLE_TYPES.get(desc.dtype)
-        load = f"{f'as_{whole}' if whole else f'widen_{name}_element'}({name}_element(args, at))"
-        inputs.append(formula.leaf(load, kind=desc.dtype.value if whole else "f32"))
-    result = expression_value(problem.score_terms, inputs, list(positions)).to("f32")
-    require_kinds(formula.walk(result), caps)
-    signature = "float apply_score_terms(const args_t args, const point_t at, const float score)"
-    return function_source(signature, result, sheets.LANES, positions)
-
-
-def _problem_macros(problem: Attention, query: Tensor, key: Tensor) -> dict[str, object]:
-    return {
-        "QUERIES": query.dims[_TOKEN],
-        "KEYS": key.dims[_TOKEN],
-        "QUERIES_FACTOR": known_factor(query.dims[_TOKEN]),
-        "KEYS_FACTOR": known_factor(key.dims[_TOKEN]),
-        "DEPTH": problem.key.dims[_FEATURE],
-        "WIDTH": problem.value.dims[_FEATURE],
-        "HEADS_PER_KEY": problem.query.dims[_HEAD] // problem.key.dims[_HEAD],
-        "SCALE": float(problem.scale * problem.query_scale),
-        "IS_CAUSAL": bool(problem.causal),
-        "LEAD": "(KEYS - QUERIES)" if problem.causal == "bottom_right" else 0,
-        "HEEDS_HIDDEN_VALUES": bool(problem.softmax and problem.causal),
-        "KEEPS_NAN": problem.softmax == "plain",
-        "CLEARS_NAN": problem.softmax == "nan_as_zero",
-        "WINDOW": problem.window or 0,
-        "HAS_SCORE_TERMS": bool(problem.score_terms),
-        "HAS_MASK": problem.mask is not None,
-        "ADDS_MASK": problem.mask is not None and problem.mask.dtype.is_float,
-        "PAIR_OF_SHARES": f"pair_of_{problem.value.dtype}",
-    }

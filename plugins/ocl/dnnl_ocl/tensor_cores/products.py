@@ -3,18 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 
 from dnnl_ocl.capabilities import Capabilities
 from dnnl_ocl.codegen.extents import Extent, estimate, is_multiple
 from dnnl_ocl.codegen.step import Step
+from dnnl_ocl.codegen.tensors import Tensor, identifier
 from dnnl_ocl.implementation import TYPES_WITHIN_F32
 from dnnl_ocl.primitives import tilings
 from dnnl_ocl.primitives.gemm import Gemm, GemmOperand
 from dnnl_ocl.primitives.gemm_forms import Product, factors, resolve_layouts, weights_axes
+from dnnl_ocl.primitives.gemv import FewRows, by_rows
+from dnnl_ocl.primitives.lines import LEVELS, SCALES, ZERO_POINTS, WeightLines, in_lines, unquantized_gemm
 from dnnl_ocl.primitives.products import OclProduct
 from dnnl_ocl.tensor_cores import sheets, tiles
+from dnnl_ocl.tensor_cores.few_rows import few_rows
 from dnnl_ocl.tensor_cores.sheets import PANEL_BYTES, Packer, Sheet, piece_of
 from dnnl_ocl.tensor_cores.steps import TiledGemm, can_stream
+from dnnl_runtime import MemoryDesc
 from dnnl_runtime.plugin import Feature, Matmul, Rank, choose, require, scales_argument, zero_points_argument
 
 _LARGEST_BYTES = {"s8": 128, "u8": 255}
@@ -24,21 +31,46 @@ class TensorCoreProduct(OclProduct):
     method = "tensor_core"
     rank = (Rank.TUNED + Rank.SPECIALIZED) // 2
     features = (*OclProduct.features, Feature.SCALES, Feature.ZERO_POINTS)
+    reads_quant_tags = True
 
     def resolve(self, problem: Product, caps: Capabilities) -> Product:
         sheets.require_tensor_cores(caps)
         left, right = (desc.dtype for desc in factors(problem))
+        if isinstance(problem, Matmul) and left == "f16" and right in LEVELS:
+            return _with_levels(problem)
         if left not in _LARGEST_BYTES or right not in _LARGEST_BYTES:
             require(left == right and left in ("f16", "bf16", "f32"), f"tensor cores do not multiply {left} by {right}")
             require(left != "f32" or problem.attrs.fpmath != "strict", "f32 would be cut to TF32; fpmath forbids that")
         is_bare = "bias" not in problem.tensors and not problem.attrs.changes_values and not left.is_float
+        require(set(map(str, problem.attrs.tags.values())) <= {"any"}, "needs row-major scales and zero points")
         for name, desc in problem.arguments.items():
             may_be_s32 = name == zero_points_argument("dst") or (name == "dst" and is_bare)
             require(desc.dtype in TYPES_WITHIN_F32 or (may_be_s32 and desc.dtype == "s32"), f"{name} is {desc.dtype}")
         _require_late_quantization(problem)
         return resolve_layouts(problem, piece=piece_of(right))
 
-    def multiply(self, gemm: Gemm, caps: Capabilities) -> Iterator[Step]:
+    def steps(self, problem: Product, caps: Capabilities) -> Iterator[Step]:
+        if not isinstance(problem, Matmul):
+            return super().steps(problem, caps)
+        few = few_rows(problem, caps) or FewRows.portable(problem, caps)
+        if problem.src.dtype.is_float and problem.weights.dtype in LEVELS:
+            return by_rows(few, partial(self._multiply_by_levels, problem, caps))
+        return by_rows(few, partial(super().steps, problem, caps))
+
+    def _multiply_by_levels(self, problem: Matmul, caps: Capabilities) -> Iterator[Step]:
+        """Scales that are the same for all terms of a sum are left to the epilogue."""
+        gemm, scales = unquantized_gemm(problem), problem.arguments.get(SCALES)
+        if scales and scales.dims[-2] == 1 and scales.dims[-1] in (1, problem.n):
+            late = Tensor(identifier(SCALES), scales, SCALES, lane_axis=scales.ndims - 1)
+            return self.multiply(
+                replace(gemm, results=(late, *gemm.results)), caps, WeightLines.of(problem, [ZERO_POINTS])
+            )
+        if scales and problem.attrs.fpmath == "strict":
+            is_like_dst = scales.dtype == problem.dst.dtype == "f16"
+            require(is_like_dst, "scaled weights would be rounded to f16, though the scales or dst have another type")
+        return self.multiply(gemm, caps, WeightLines.of(problem))
+
+    def multiply(self, gemm: Gemm, caps: Capabilities, levels: WeightLines | None = None) -> Iterator[Step]:
         require(gemm.k != 0, "there is nothing to sum")
         dtypes = [operand.tensor.desc.dtype for operand in (gemm.src, gemm.weights)]
         if gemm.sums_integers:
@@ -46,8 +78,14 @@ class TensorCoreProduct(OclProduct):
             largest = gemm.taps * estimate(gemm.k) * _LARGEST_BYTES[dtypes[0]] * _LARGEST_BYTES[dtypes[1]]
             require(largest < 2**31, "its integer sums could overflow")
         packer = Packer(caps)
-        src, weights = _sheet(gemm, gemm.src, gemm.m, packer), _sheet(gemm, gemm.weights, gemm.n, packer)
-        candidates = tiles.ranked(gemm, src, weights, caps, may_stream=not packer.steps and can_stream(gemm))
+        src = _sheet(gemm, gemm.src, gemm.m, packer)
+        if levels:
+            widened = replace(gemm.weights.tensor, desc=MemoryDesc(gemm.weights.tensor.desc.dims, "f16"))
+            weights = Sheet(widened, 0, src.depth, along_depth=True, levels=levels)
+        else:
+            weights = _sheet(gemm, gemm.weights, gemm.n, packer)
+        may_stream = not (packer.steps or levels) and can_stream(gemm)
+        candidates = tiles.ranked(gemm, src, weights, caps, may_stream=may_stream)
         require(candidates, f"no tile fits {caps.tensor_core_memory} bytes and work-groups of {caps.work_group_size}")
         tiling = choose("tensor core tile", candidates)
 
@@ -57,6 +95,12 @@ class TensorCoreProduct(OclProduct):
 
         yield from packer.steps
         yield from tilings.steps_of(gemm, tiling, multiply, packer.room, caps)
+
+
+def _with_levels(problem: Matmul) -> Matmul:
+    if zero_points := problem.arguments.get(ZERO_POINTS):
+        require(zero_points.dtype in _LARGEST_BYTES, f"its zero points have 8 bits, not {zero_points.dtype}")
+    return in_lines(problem, step=piece_of(problem.src.dtype))
 
 
 def _require_late_quantization(problem: Product) -> None:

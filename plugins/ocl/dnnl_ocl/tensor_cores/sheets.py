@@ -8,9 +8,10 @@ from typing import NamedTuple
 from dnnl_ocl.capabilities import Capabilities
 from dnnl_ocl.codegen.extents import Extent, ceil_div, estimate, index_of
 from dnnl_ocl.codegen.grid import Grid, group_size_for
-from dnnl_ocl.codegen.step import Step, header
+from dnnl_ocl.codegen.step import Step, defines, header
 from dnnl_ocl.codegen.tensors import Access, Scratchpad, Tensor
 from dnnl_ocl.primitives.gemm import Gemm
+from dnnl_ocl.primitives.lines import WeightLines
 from dnnl_ocl.tensor_cores import ptx
 from dnnl_runtime import DataType, MemoryDesc
 from dnnl_runtime.plugin import Block, Tag, formula, require
@@ -31,6 +32,12 @@ class Sheet(NamedTuple):
     along_depth: bool
     is_read_again: bool = False
     """Whether the work-group comes back for the same bytes, so that they are worth a place in its cache."""
+    levels: WeightLines | None = None
+    """If it is filled from integer weights. `tensor` then only says what the sheet holds."""
+
+    @property
+    def arguments(self) -> tuple[Tensor, ...]:
+        return self.levels.tensors if self.levels else (self.tensor,)
 
     @property
     def dtype(self) -> DataType:
@@ -57,8 +64,13 @@ class Sheet(NamedTuple):
         return ceil_div(gemm.taps * estimate(self.padded_k(gemm)), self.depth)
 
     def source(self) -> str:
-        flags = {"along_depth": int(self.along_depth), "is_read_again": int(self.is_read_again)}
-        return header("sheet.cl", name=self.tensor.name, rows=self.rows, panels=self.panels, **flags)
+        flags = {"along_depth": self.along_depth, "is_read_again": self.is_read_again, "is_widened": bool(self.levels)}
+        fields = {name: int(flag) for name, flag in flags.items()}
+        sheet = header("sheet.cl", name=self.tensor.name, rows=self.rows, panels=self.panels, **fields)
+        if not self.levels:
+            return sheet
+        widening = (defines(self.levels.macros), self.levels.source, header("levels.cl"), header("widened_sheet.cl"))
+        return "\n".join((f"typedef ushort {self.tensor.name}_t;", sheet, *widening))
 
 
 def product_source(name: str, left: Sheet | None, right: Sheet, columns: int, caps: Capabilities) -> str:

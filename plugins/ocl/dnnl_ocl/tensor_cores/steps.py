@@ -74,7 +74,7 @@ class TiledGemm(NamedTuple):
             file,
             self._grid(gemm),
             shape | sheets.group_macros((tile.warps_down, tile.warps_across), tile.resident, caps) | macros,
-            operands=(src.tensor, weights.tensor, *others),
+            operands=(src.tensor, *weights.arguments, *others),
             headers=(header("results.cl"), *sheets.common_source(src, weights), multiply, header("strips.cl")),
             note=f"{sheets.instruction_name(caps)}, {tile}",
         )

@@ -30,6 +30,18 @@ typedef uint uindex_t;
 #define PASTE(a, b) a##b
 #define JOIN(a, b) PASTE(a, b)
 
+// A kernel that uses these three can also be a job of the resident kernel. Its local arrays then start so many bytes
+// into the job's room, and the steps before it may still be running until it awaits them.
+#ifdef IS_JOB
+#define GROUP_NUMBER job.group
+#define LOCAL_ARRAY(T, name, count, start) local T *const name = (local T *)(job.room + (start))
+#define AWAIT_EARLIER_STEPS await_as_group(job)
+#else
+#define GROUP_NUMBER get_group_id(0)
+#define LOCAL_ARRAY(T, name, count, start) local T name[count]
+#define AWAIT_EARLIER_STEPS
+#endif
+
 // WIDE(float) is the vector type, and WIDE(convert_float) its function.
 #if LANES == 1
 #define WIDE(name) name

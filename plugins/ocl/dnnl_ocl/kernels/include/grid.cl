@@ -1,6 +1,6 @@
 // From a work item to the point that it computes.
 
-INLINE index_t work_item(void) { return (index_t)get_group_id(0) * (index_t)get_local_size(0) + (index_t)get_local_id(0); }
+#define work_item() ((index_t)GROUP_NUMBER * (index_t)get_local_size(0) + (index_t)get_local_id(0))
 
 // False if the number is past the last point, or its point lies in padding.
 INLINE bool locate(const args_t args, index_t number, point_t *found) {

@@ -8,6 +8,9 @@ typedef struct {
 
 typedef struct {
     FIELDS
+#ifdef OWN_FIELDS
+    OWN_FIELDS
+#endif
 } args_t;
 
 // Where the lanes of a vector lie in memory.

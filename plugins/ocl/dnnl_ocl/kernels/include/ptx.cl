@@ -27,6 +27,11 @@ INLINE void store_byte(const shared_t to, const uint byte) {
     asm volatile("st.shared.u8 [%0], %1;" ::"r"(to), "r"(byte) : "memory");
 }
 
+INLINE void store_piece(const shared_t to, const uint words[4]) {
+    asm volatile("st.shared.v4.u32 [%0], {%1, %2, %3, %4};"
+                 ::"r"(to), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]) : "memory");
+}
+
 INLINE void commit_copies(void) { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 // Until all but the newest `pending` commits of the whole work-group have arrived.
@@ -65,14 +70,55 @@ INLINE void load_matrices(uint x[4], const shared_t row, const bool transposes) 
     else LOAD_MATRICES("", x, row);
 }
 
-#define PACK_PAIR(type)                                                                                                \
-    INLINE uint pair_of_##type(const float low, const float high) {                                                    \
-        uint pair;                                                                                                     \
-        asm("cvt.rn." #type "x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));                                  \
-        return pair;                                                                                                   \
-    }
-PACK_PAIR(f16)
-PACK_PAIR(bf16)
+INLINE uint pair_of_f16(const float low, const float high) {
+    uint pair;
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    return pair;
+}
+
+INLINE uint pair_of_bf16(const float low, const float high) {
+    uint pair;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    return pair;
+}
+
+// These two work on pairs of f16.
+INLINE uint subtract_pairs(uint a, const uint b) {
+    asm("sub.rn.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    return a;
+}
+
+INLINE uint multiply_pairs(uint a, const uint b) {
+    asm("mul.rn.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    return a;
+}
+
+// Each digit of the selector, in hexadecimal, names one of the eight bytes.
+INLINE uint pick_bytes(uint low, const uint high, const uint selector) {
+    asm("prmt.b32 %0, %0, %1, %2;" : "+r"(low) : "r"(high), "r"(selector));
+    return low;
+}
+
+// word & mask ^ flips, which the compiler would make two instructions.
+INLINE uint mask_and_flip(uint word, const uint mask, const uint flips) {
+    asm("lop3.b32 %0, %0, %1, %2, 0x6a;" : "+r"(word) : "r"(mask), "r"(flips));
+    return word;
+}
+
+// 16 aligned bytes, or zeros. It takes no branch, so many can be on their way at once, and it stays on its side of a
+// barrier. What is read once is the first to leave the caches.
+#define LOAD_PIECE(form)                                                                                               \
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %5, 0; @p ld.global" form ".v4.u32 {%0, %1, %2, %3}, [%4]; }"         \
+                 : "+r"(x), "+r"(y), "+r"(z), "+r"(w) : "l"(from), "r"((int)exists))
+
+INLINE uint4 piece_or_zeros(global const void *from, const bool exists, const bool is_read_once) {
+    uint x = 0, y = 0, z = 0, w = 0;
+    if (is_read_once) LOAD_PIECE(".cs.L2::128B");
+    else LOAD_PIECE("");
+    return (uint4)(x, y, z, w);
+}
+
+INLINE void fetch_ahead(global const void *from) { asm volatile("prefetch.global.L2 [%0];" ::"l"(from)); }
 
 // Each is one instruction, since it flushes subnormal numbers.
 INLINE float power_of_two(float x) {

@@ -17,6 +17,7 @@ INLINE bool ${name}_has_turn(const int turn) {
     return (turn + 1) * (GROUP_SIZE / 8) <= $rows || ${name}_row_of_turn(turn) < $rows;
 }
 
+#if !$is_widened
 // The elements after the first `count` become zeros, and are not read.
 INLINE void copy_${name}_piece(const shared_t sheet, const int turn, const int panel, global const ${name}_t *first,
                                const int count) {
@@ -38,6 +39,7 @@ INLINE void copy_${name}_sheet(const args_t args, const point_t corner, const sh
         }
     }
 }
+#endif
 
 // The piece that starts at a line, in a slice of the depth.
 INLINE uint ${name}_place(const uint line, const uint slice, const uint depth) {

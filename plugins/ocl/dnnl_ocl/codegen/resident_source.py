@@ -1,0 +1,78 @@
+"""The sources of several kernels as one program, in which kernels/resident.cl calls each as a function."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from dnnl_ocl.capabilities import Capabilities
+from dnnl_ocl.codegen.extents import Reciprocal, ceil_div
+from dnnl_ocl.codegen.step import JobTraits, KernelSource, defines, header, kernel_file
+
+MOST_BUFFERS = 120
+"""With the other arguments, they fit the 1,024 bytes that every device takes."""
+HEAD_WORDS, TABLE_WORDS = 32, 2048
+MOST_POLLS = 1 << 24
+"""Several seconds on a GPU, and a thousand times what the longest job takes."""
+_OWN_LOCAL_BYTES = 8 * (TABLE_WORDS + MOST_BUFFERS) + 256
+
+_KERNEL = re.compile(r"^kernel (?:WHOLE_GROUP )?void \w+\(", re.MULTILINE)
+_MACRO = re.compile(r"^ *#define (\w+)", re.MULTILINE)
+_DECLARATIONS = {
+    re.compile(r"^(?:INLINE|static) (?:WIDE\(\w+\)|[\w ]+?) \*?(\w+)\(", re.MULTILINE): "{}",
+    re.compile(r"^(?:typedef [^{;]*?|\} )(\w+);", re.MULTILINE): "{}",
+    re.compile(r"^enum \{ (.*) \}", re.MULTILINE): "{}",
+    re.compile(r"^ELTWISE\((\w+)\)", re.MULTILINE): "eltwise_{}",
+}
+"""The ways in which this plugin's sources declare a name outside functions."""
+
+
+class JobBody(NamedTuple):
+    kernel: KernelSource
+    traits: JobTraits
+    aligned: bool
+
+
+def room_for_a_job(caps: Capabilities) -> int:
+    """In bytes of local memory."""
+    return max(caps.local_memory, caps.tensor_core_memory) - _OWN_LOCAL_BYTES
+
+
+def resident_source(bodies: Sequence[JobBody], caps: Capabilities) -> str:
+    buffers = range(MOST_BUFFERS)
+    has_ptx = "cl_nv_compiler_options" in caps.extensions
+    cases = (f"case {n}: job{n}(job, bases, pointers, numbers); break;" for n in range(len(bodies)))
+    macros = {
+        "IS_JOB": 1,
+        "HAS_PTX": has_ptx,
+        "HAS_COPY_ENGINE": has_ptx and caps.tensor_cores >= 90,
+        "JOB_GROUP_SIZE": caps.job_group_size,
+        "MOST_POLLS": MOST_POLLS,
+        "MOST_BUFFERS": MOST_BUFFERS,
+        "HEAD_WORDS": HEAD_WORDS,
+        "TABLE_WORDS": TABLE_WORDS,
+        "ROOM_BYTES": 16 * ceil_div(max(1, *(body.traits.local_bytes for body in bodies)), 16),
+        "BUFFER_PARAMETERS": ", ".join(f"global uchar *buffer{n}" for n in buffers),
+        "NOTE_BUFFERS": " ".join(f"bases[{n}] = buffer{n};" for n in buffers),
+        "RUN_BODY(body, job, bases, pointers, numbers)": f"switch (body) {{ {' '.join(cases)} }}",
+    }
+    functions = (line for n, body in enumerate(bodies) for line in _as_function(f"job{n}", body, caps))
+    return "\n".join((defines(macros), header("jobs.cl"), *functions, kernel_file("resident.cl")))
+
+
+def _as_function(name: str, body: JobBody, caps: Capabilities) -> Iterator[str]:
+    """Macros put a prefix before all that the source declares, since it forms some names by pasting tokens."""
+    source = body.kernel.source(caps, aligned=body.aligned)
+    macros = dict.fromkeys(_MACRO.findall(source))
+    found = (form.format(each) for pattern, form in _DECLARATIONS.items() for each in pattern.findall(source))
+    renamed = {each: f"{name}_{each}" for names in found for each in names.split(", ") if each not in macros}
+    yield defines(renamed)
+    yield _KERNEL.sub(f"INLINE void {name}_kernel(const job_t job, ", source)
+    yield from (f"#undef {each}" for each in (*macros, *renamed))
+
+    arguments = [f"BASE_OF(pointers[{n}]), START_OF(pointers[{n}])" for n in range(len(body.kernel.pointers))]
+    for n, number in enumerate(body.kernel.numbers):
+        arguments.append(f"as_uint2(numbers[{n}])" if isinstance(number, Reciprocal) else f"(long)numbers[{n}]")
+    parameters = "const job_t job, local const base_t *bases, local const ulong *pointers, local const ulong *numbers"
+    yield f"JOB_FUNCTION void {name}({parameters}) {{ {name}_kernel(job, {', '.join(arguments)}); }}"

@@ -1,0 +1,28 @@
+"""How the host learns that the resident kernel has given up a wait."""
+
+from __future__ import annotations
+
+import pyopencl as cl
+
+from dnnl_ocl.runtime import eventless
+from dnnl_ocl.runtime.pinned import pinned_bytes
+from dnnl_runtime import DeviceError
+
+_BYTES = 4
+
+
+class Alarm:
+    """A word on the device, and its copy on the host. It is never cleared, since any later result may be spoilt."""
+
+    def __init__(self, queue: cl.CommandQueue) -> None:
+        self.buffer = cl.Buffer(queue.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=bytearray(_BYTES))
+        copy = pinned_bytes(queue, _BYTES)
+        copy[:] = 0
+        self._copy, self.reading = copy.data, eventless.reading(self.buffer, 0, copy.ctypes.data, _BYTES)
+
+    def check(self) -> None:
+        if any(self._copy):
+            raise DeviceError(
+                "a step of the resident kernel waited too long for the steps before it, so this engine's results are"
+                " void; start the process again with DNNL_OCL_MASK=resident=no to enqueue each step on its own"
+            )

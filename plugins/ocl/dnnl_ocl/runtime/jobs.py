@@ -1,0 +1,78 @@
+"""The steps of a program as the resident kernel sees them, and which of them must wait for which."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from dnnl_ocl.codegen.resident_source import JobBody
+from dnnl_runtime.plugin import Lifetime, TableCall
+
+
+class JobForm(NamedTuple):
+    """Where a step finds its arguments among the pointers and the numbers of its plan."""
+
+    body: JobBody | None
+    """None if the resident kernel cannot run it."""
+    work_items: int
+    misfit: int
+    effort: int
+    pointers: Sequence[int]
+    numbers: Sequence[int]
+    alignments: Sequence[int]
+    writes: Sequence[bool]
+
+
+class JobPointer(NamedTuple):
+    buffer: int
+    offset: int
+    """A register."""
+    alignment: int
+    is_written: bool
+    lifetime: Lifetime | None
+
+    def conflicts_with(self, other: JobPointer, memories: Sequence[int]) -> bool:
+        """`memories` is equal for the buffers that lie in the same one."""
+        if not (self.is_written or other.is_written) or memories[self.buffer] != memories[other.buffer]:
+            return False
+        a, b = self.lifetime, other.lifetime
+        return a is None or b is None or a == b or a.last < b.first or b.last < a.first
+
+
+class JobStep(NamedTuple):
+    """A step of one call. Its integers are registers."""
+
+    call: int
+    body: JobBody | None
+    work_items: int
+    misfit: int
+    effort: int
+    pointers: Sequence[JobPointer]
+    numbers: tuple[int, ...]
+
+    @staticmethod
+    def of(position: int, call: TableCall, form: JobForm, lifetimes: Sequence[Lifetime | None]) -> JobStep:
+        facts = zip(form.pointers, form.alignments, form.writes, strict=True)
+        pointers = [JobPointer(*call.pointers[at], alignment, writes, lifetimes[at]) for at, alignment, writes in facts]
+        deciding = (call.numbers[at] for at in (form.work_items, form.misfit, form.effort))
+        return JobStep(position, form.body, *deciding, pointers, tuple(call.numbers[at] for at in form.numbers))  # type: ignore[arg-type,call-arg]
+
+
+def phase_starts(steps: Sequence[JobStep], memories: Sequence[int]) -> Iterator[int]:
+    """For each step, the first of the steps up to it that are all independent. It waits for those before that one."""
+    start, touched = 0, list[JobPointer]()
+    for position, step in enumerate(steps):
+        if any(own.conflicts_with(other, memories) for own in step.pointers for other in touched):
+            start, touched = position, []
+        touched += step.pointers
+        yield start
+
+
+def may_start_early(steps: Sequence[JobStep], memories: Sequence[int]) -> Iterator[bool]:
+    """For each step, whether it waits by itself, and no step before it writes what it reads until then."""
+    written = set[int]()
+    for step in steps:
+        assert step.body
+        _, _, awaits_itself, weights = step.body.traits
+        yield awaits_itself and written.isdisjoint(memories[step.pointers[at].buffer] for at, _ in weights)
+        written.update(memories[each.buffer] for each in step.pointers if each.is_written)

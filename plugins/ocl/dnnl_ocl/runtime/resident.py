@@ -1,0 +1,85 @@
+"""The launches of the resident kernel that one frame of a program has bound."""
+
+from __future__ import annotations
+
+import struct
+import threading
+import weakref
+from collections import deque
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, cast
+
+import numpy as np
+import pyopencl as cl
+
+from dnnl_ocl.codegen.resident_source import MOST_BUFFERS
+from dnnl_ocl.runtime import eventless, lingering
+from dnnl_ocl.runtime.binder import BoundKernel
+from dnnl_ocl.runtime.events import is_done
+from dnnl_ocl.runtime.routing import Route
+from dnnl_ocl.runtime.storage import OclStorage, SvmStorage
+from dnnl_ocl.runtime.timetable import Words
+from dnnl_runtime.plugin import Storage
+
+if TYPE_CHECKING:
+    from dnnl_ocl.runtime.device import OclDevice
+
+_FIRST_BUFFER = 5
+
+
+class Placement:
+    """What a route depends on of a frame's storages."""
+
+    def __init__(self, given: Sequence[Storage | None], used: Sequence[int]) -> None:
+        """The buffers that are not `used` may be on other devices."""
+        self.given, self.storages = list(given), {buffer: cast(OclStorage, given[buffer]) for buffer in used}
+        self.is_on_the_device = not any(
+            type(each) is SvmStorage or each.host_address for each in self.storages.values()
+        )
+        memories, starts, firsts = [0] * len(given), [0] * len(given), dict[object, int]()
+        for buffer, storage in self.storages.items():
+            memory, starts[buffer] = storage.location
+            memories[buffer] = firsts.setdefault(memory, buffer)
+        self.memories, self.starts = tuple(memories), np.array(starts, np.int64)
+
+
+class ResidentRuns:
+    """A kernel object for each run of a route, and the table that they read."""
+
+    def __init__(self, device: OclDevice, route: Route) -> None:
+        self.route, self.alarm, self.table = route, device.alarm(), device.allocate(route.timetable.nbytes)
+        self.lock = threading.Lock()
+        """The table holds the counts of one execution, so they are enqueued one at a time, each after the last."""
+        self._uploads: deque[tuple[Words, cl.Event]] = deque()
+        weakref.finalize(self, lingering.keep_while_used, self._uploads, self.table.allocation.pending).atexit = False
+        self.kernels = [
+            BoundKernel(cl.Kernel(route.program, "resident"), deque(maxlen=0)) for _ in route.timetable.runs
+        ]
+        for bound, run in zip(self.kernels, route.timetable.runs, strict=True):
+            bound.group_size.value = device.caps.job_group_size
+            bound.work_items.value = device.caps.job_group_size * device.caps.compute_units
+            bound.kernel.set_arg(0, self.alarm.buffer)
+            for position, number in enumerate((run.start, len(run.steps), run.words), start=2):
+                bound.set_bytes(position, struct.pack("=I", number))
+            bound.kernel.set_arg(1, self.table.allocation.handle)
+            for position in range(len(run.buffers), MOST_BUFFERS):
+                bound.kernel.set_arg(_FIRST_BUFFER + position, None)
+
+    def place(self, storages: Mapping[int, OclStorage]) -> None:
+        for bound, run in zip(self.kernels, self.route.timetable.runs, strict=True):
+            for position, buffer in enumerate(run.buffers, start=_FIRST_BUFFER):
+                if (storage := storages[buffer]) is not bound.arguments[position]:
+                    bound.kernel.set_arg(position, storage.allocation.handle)
+                    bound.arguments[position] = storage
+
+    def writing(self, words: Words) -> eventless.Command:
+        return eventless.writing(self.table.allocation.handle, words.ctypes.data, words.nbytes)
+
+    def unfinished(self) -> list[cl.Event]:
+        """The end of the last execution, unless that has come."""
+        while self._uploads and is_done(self._uploads[0][1]):
+            self._uploads.popleft()
+        return [self._uploads[-1][1]] if self._uploads else []
+
+    def keep_until(self, words: Words, end: cl.Event) -> None:
+        self._uploads.append((words, end))

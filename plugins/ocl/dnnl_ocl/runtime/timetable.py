@@ -1,0 +1,159 @@
+"""The table that drives the resident kernel through runs of steps. kernels/include/jobs.cl reads it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dnnl_ocl.codegen.extents import Reciprocal, ceil_div
+from dnnl_ocl.codegen.resident_source import HEAD_WORDS, MOST_BUFFERS, TABLE_WORDS, JobBody
+from dnnl_ocl.runtime.jobs import JobStep, may_start_early, phase_starts
+
+Words: TypeAlias = NDArray[np.int64]
+
+_ENTRY = np.dtype(
+    [
+        *((name, np.uint32) for name in ("first", "end", "awaited", "groups")),
+        *((name, np.uint16) for name in ("body", "awaits_itself", "pointers", "numbers")),
+        ("ahead", np.uint64, 2),
+        ("bytes_ahead", np.uint32, 2),
+    ]
+)
+_ENTRY_WORDS, _AHEAD_WORD = _ENTRY.itemsize // 8, 3
+_BUFFER_SHIFT = 56
+_LINE_WORDS = 16
+MOST_BYTES_AHEAD = 1 << 24
+"""Of one tensor. A third of the shared cache of an H100."""
+
+
+class JobRun(NamedTuple):
+    """One launch of the resident kernel."""
+
+    steps: Sequence[JobStep]
+    buffers: list[int]
+    start: int
+    """Of its part of the table, in words."""
+    words: int
+    """Those after its head."""
+
+
+class Timetable:
+    """Where each word of the table comes from. Threads share it."""
+
+    def __init__(
+        self, stretches: Sequence[Sequence[JobStep]], bodies: Mapping[int, int], memories: Sequence[int], units: int
+    ) -> None:
+        """Each stretch of consecutive steps becomes one run or a few. `bodies` has their numbers, by their ids."""
+        self.runs: list[JobRun] = []
+        self._units, self._bodies, self._memories = units, bodies, memories
+        self._pointers, self._numbers, self._divisors = (list[tuple[int, ...]]() for _ in range(3))
+        self._steps: list[tuple[int, int, int, int]] = []
+        """The place of its entry, the register of its work items, and the first steps of its run and of its phase."""
+        parts = [self._add_run(steps) for stretch in stretches for steps in _cut(stretch)]
+        self._blank = np.concatenate(parts)
+        self._of_pointers, self._of_steps = _columns(self._pointers, 3), _columns(self._steps, 4)
+        self._of_numbers, self._of_divisors = _columns(self._numbers, 2), _columns(self._divisors, 2)
+
+    @property
+    def nbytes(self) -> int:
+        return self._blank.nbytes
+
+    def outline(self, registers: Words, origins: Words, group_size: int) -> Words:
+        """The table with its jobs and its pointers, which seldom change."""
+        table, (places, buffers, offsets) = self._blank.copy(), self._of_pointers
+        table[places] += origins[buffers] + registers[offsets]
+        places, work_items, run_starts, phase_starts = self._of_steps
+        groups = (registers[work_items] + (group_size - 1)) // group_size
+        jobs = np.minimum(groups, self._units)
+        before = jobs.cumsum() - jobs
+        first, awaited = before - before[run_starts], before[phase_starts] - before[run_starts]
+        for field, values in enumerate((first, first + jobs, awaited, groups)):
+            table.view(np.uint32)[2 * places + field] = values
+        return table
+
+    def filled(self, outline: Words, registers: Words) -> Words:
+        table, (places, numbers) = outline.copy(), self._of_numbers
+        table[places] = registers[numbers]
+        if self._divisors:
+            places, divisors = self._of_divisors
+            table[places] = list(map(_reciprocal, registers[divisors].tolist()))
+        return table
+
+    def _add_run(self, steps: Sequence[JobStep]) -> Words:
+        last = self.runs[-1] if self.runs else None
+        start = _in_lines(last.start + HEAD_WORDS + last.words) if last else 0
+        buffers = {buffer: n for n, buffer in enumerate(dict.fromkeys(p.buffer for s in steps for p in s.pointers))}
+        entries, words, first_step = np.zeros(len(steps), _ENTRY), list[int](), len(self._steps)
+        origin, shared = start + HEAD_WORDS, dict[object, int]()
+
+        def next_place() -> int:
+            return len(steps) * _ENTRY_WORDS + len(words)
+
+        facts = zip(steps, phase_starts(steps, self._memories), may_start_early(steps, self._memories), strict=True)
+        streaming: int | None = None
+        for position, (step, phase_start, starts_early) in enumerate(facts):
+            body, pointers = _body_of(step), next_place()
+            self._steps.append(
+                (origin + position * _ENTRY_WORDS, step.work_items, first_step, first_step + phase_start)
+            )
+            for pointer in step.pointers:
+                self._pointers.append((origin + next_place(), pointer.buffer, pointer.offset))
+                words.append(buffers[pointer.buffer] << _BUFFER_SHIFT)
+            if (key := (id(body), step.numbers)) not in shared:
+                shared[key] = next_place()
+                for register, scalar in zip(step.numbers, body.kernel.numbers, strict=True):
+                    kind = self._divisors if isinstance(scalar, Reciprocal) else self._numbers
+                    kind.append((origin + next_place(), register))
+                    words.append(0)
+            entries[position] = (0, 0, 0, 0, self._bodies[id(body)], starts_early, pointers, shared[key], 0, 0)
+            for n, (at, nbytes) in enumerate(body.traits.weights[:2] if streaming is not None else ()):
+                assert streaming is not None
+                buffer, offset, *_ = step.pointers[at]
+                self._pointers.append((origin + streaming * _ENTRY_WORDS + _AHEAD_WORD + n, buffer, offset))
+                entries["ahead"][streaming, n] = buffers[buffer] << _BUFFER_SHIFT
+                entries["bytes_ahead"][streaming, n] = min(nbytes, MOST_BYTES_AHEAD) // 16 * 16
+            streaming = position if body.traits.weights else streaming
+        self.runs.append(JobRun(steps, list(buffers), start, next_place()))
+        part = np.zeros(_in_lines(HEAD_WORDS + next_place()), np.int64)
+        part[HEAD_WORDS : HEAD_WORDS + next_place()] = np.concatenate(
+            [entries.view(np.int64), np.array(words, np.int64)]
+        )
+        return part
+
+
+def _cut(steps: Sequence[JobStep]) -> Iterator[Sequence[JobStep]]:
+    """Into runs that fit the kernel's arguments and its local memory."""
+    start, words, buffers, numbers = 0, 0, set[int](), set[object]()
+    for position, step in enumerate(steps):
+        own, key = {each.buffer for each in step.pointers}, (id(step.body), step.numbers)
+        most_words = _ENTRY_WORDS + len(step.pointers) + len(step.numbers)
+        if words + most_words > TABLE_WORDS or len(buffers | own) > MOST_BUFFERS:
+            yield steps[start:position]
+            start, words, buffers, numbers = position, 0, set(), set()
+        words += most_words - len(step.numbers) * (key in numbers)
+        buffers |= own
+        numbers.add(key)
+    yield steps[start:]
+
+
+def _body_of(step: JobStep) -> JobBody:
+    assert step.body
+    return step.body
+
+
+def _in_lines(words: int) -> int:
+    return ceil_div(words, _LINE_WORDS) * _LINE_WORDS
+
+
+def _columns(rows: Sequence[tuple[int, ...]], count: int) -> list[Words]:
+    return list(np.array(rows, np.int64).reshape(-1, count).T.copy())
+
+
+@functools.lru_cache(maxsize=1024)
+def _reciprocal(divisor: int) -> int:
+    multiplier, shift = Reciprocal.words(divisor)
+    return shift << 32 | multiplier

@@ -1,0 +1,61 @@
+"""What the attention kernels share: which keys a query sees, and what becomes of its scores."""
+
+from __future__ import annotations
+
+from typing import cast
+
+from dnnl_ocl.capabilities import INT32_REACH, Capabilities
+from dnnl_ocl.codegen.epilogue import function_source
+from dnnl_ocl.codegen.extents import known_factor
+from dnnl_ocl.codegen.formula_values import require_kinds
+from dnnl_ocl.codegen.step import header
+from dnnl_ocl.codegen.tensors import Tensor, identifier
+from dnnl_runtime.plugin import Attention, expression_value, formula
+
+IMAGE, HEAD, TOKEN, FEATURE = range(4)
+PANEL = 64
+"""Features of the values that are multiplied together."""
+WHOLE_TYPES = {"s32": "int", "s64": "long"}
+
+
+def scores_source(problem: Attention, caps: Capabilities, lanes: int) -> str:
+    return "\n".join((_score_terms_source(problem, caps, lanes) if problem.score_terms else "", header("scores.cl")))
+
+
+def _score_terms_source(problem: Attention, caps: Capabilities, lanes: int) -> str:
+    """The function that takes one scaled score, at its image, head, query and key, through the score terms."""
+    positions = {cast(formula.Index, formula.var(f"axis{n}", INT32_REACH)): f"at.i[{n}]" for n in range(4)}
+    inputs = [formula.leaf("score")]
+    for argument, desc in zip(problem.score_operand_names, problem.score_operands, strict=True):
+        name, whole = identifier(argument), WHOLE_TYPES.get(desc.dtype)
+        load = f"{f'as_{whole}' if whole else f'widen_{name}_element'}({name}_element(args, at))"
+        inputs.append(formula.leaf(load, kind=desc.dtype.value if whole else "f32"))
+    result = expression_value(problem.score_terms, inputs, list(positions)).to("f32")
+    require_kinds(formula.walk(result), caps)
+    signature = "float apply_score_terms(const args_t args, const point_t at, const float score)"
+    return function_source(signature, result, lanes, positions)
+
+
+def problem_macros(problem: Attention, query: Tensor, key: Tensor) -> dict[str, object]:
+    return {
+        "QUERIES": query.dims[TOKEN],
+        "ALL_KEYS": key.dims[TOKEN],
+        "HAS_LENGTHS": problem.lengths is not None,
+        "OWN_FIELDS": "index_t length;" if problem.lengths else "",
+        "QUERIES_FACTOR": known_factor(query.dims[TOKEN]),
+        "KEYS_FACTOR": 1 if problem.lengths else known_factor(key.dims[TOKEN]),
+        "DEPTH": problem.key.dims[FEATURE],
+        "WIDTH": problem.value.dims[FEATURE],
+        "HEADS_PER_KEY": problem.query.dims[HEAD] // problem.key.dims[HEAD],
+        "SCALE": float(problem.scale * problem.query_scale),
+        "IS_CAUSAL": bool(problem.causal),
+        "LEAD": "(KEYS - QUERIES)" if problem.causal == "bottom_right" else 0,
+        "HEEDS_HIDDEN_VALUES": bool(problem.softmax and problem.causal),
+        "KEEPS_NAN": problem.softmax == "plain",
+        "CLEARS_NAN": problem.softmax == "nan_as_zero",
+        "WINDOW": problem.window or 0,
+        "HAS_SCORE_TERMS": bool(problem.score_terms),
+        "HAS_MASK": problem.mask is not None,
+        "ADDS_MASK": problem.mask is not None and problem.mask.dtype.is_float,
+        "PAIR_OF_SHARES": f"pair_of_{problem.value.dtype}",
+    }
