@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -76,21 +77,48 @@ class Geometries:
     """A growing cache has new sizes on every call. Its layers are alike, so hundreds of tensors have a few forms."""
 
     def __init__(self, translation: Translation) -> None:
-        region, numbers = translation.region, dict[tuple[Form, Arrangement], int]()
+        region = translation.region
+        self._positions = {symbol: position for position, symbol in enumerate(region.sizes)}
+        self._kinds: list[_Kind] = []
         self._inputs, self._results = (
-            {
-                n.name: numbers.setdefault((translation.forms[n], translation.arrangements[n]), len(numbers))
-                for n in nodes
-            }
+            {node.name: self._entry(translation.forms[node], translation.arrangements[node]) for node in nodes}
             for nodes in (region.inputs, region.outputs)
         )
         self._written = {written_name(n): (at, n.name) for at, n in enumerate(region.inputs) if n in region.writes}
-        self._kinds, self._symbols, self._hidden = list(numbers), list(region.sizes), translation.hidden_sizes
+        self._hidden = {str(symbol): self._positions[symbol] for symbol in translation.hidden_sizes}
 
     def at(self, values: Sequence[int]) -> Geometry:
-        sizes = dict(zip(self._symbols, values, strict=True))
-        kinds = [TensorGeometry.of(*kind, sizes) for kind in self._kinds]
-        inputs, results = ({name: kinds[n] for name, n in each.items()} for each in (self._inputs, self._results))
-        hidden = {str(symbol): size_port_dims(sizes[symbol]) for symbol in self._hidden}
+        @functools.cache
+        def of_kind(number: int, *own_values: int) -> TensorGeometry:
+            form, arrangement, symbols = self._kinds[number]
+            return TensorGeometry.of(form, arrangement, dict(zip(symbols, own_values, strict=True)))
+
+        inputs, results = (
+            {name: known or of_kind(kind, *map(values.__getitem__, at)) for name, (known, kind, at) in each.items()}
+            for each in (self._inputs, self._results)
+        )
+        hidden = {name: size_port_dims(values[position]) for name, position in self._hidden.items()}
         input_dims, result_dims = ({name: one.port_dims for name, one in each.items()} for each in (inputs, results))
         return Geometry(inputs, results, self._written, hidden, PortDims(input_dims | hidden, result_dims))
+
+    def _entry(self, form: Form, arrangement: Arrangement) -> tuple[TensorGeometry | None, int, list[int]]:
+        """The geometry if it is always the same. Else the number of its kind, and the positions of its sizes."""
+        formulas = [each for each in (*form.dims, *form.strides) if not isinstance(each, int)]
+        if not formulas:
+            return TensorGeometry.of(form, arrangement, {}), 0, []
+        own = sorted({symbol for each in formulas for symbol in each.free_symbols}, key=self._positions.__getitem__)
+        renamed = {symbol: type(symbol)(f"size{number}", integer=True) for number, symbol in enumerate(own)}
+        dims, strides = (
+            tuple(n if isinstance(n, int) else n.xreplace(renamed) for n in each) for each in (form.dims, form.strides)
+        )
+        if (kind := _Kind(Form(dims, strides, form.dtype), arrangement, [*renamed.values()])) not in self._kinds:
+            self._kinds.append(kind)
+        return None, self._kinds.index(kind), [self._positions[symbol] for symbol in own]
+
+
+class _Kind(NamedTuple):
+    """What tensors have in common that differ only in the names of their sizes."""
+
+    form: Form
+    arrangement: Arrangement
+    symbols: Sequence[Any]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, cast
 
 import torch
@@ -78,17 +78,22 @@ class Translation:
         shown = {dim for node in region.inputs for dim in self._pattern(node)}
         self.hidden_sizes = [symbol for symbol in region.sizes if str(symbol) not in shown]
         """They are no input's dim, so each gets a port with no elements: see `size_port_dims`."""
+        self._labels = self._common_labels()
 
     def ports(self, constants: Collection[Node]) -> dict[str, Port]:
         variables = (node for node in self.region.inputs if node not in constants)
-        ports = {node.name: Port(DATA_TYPES[example(node).dtype], self._pattern(node)) for node in variables}
+        ports = {
+            node.name: Port(DATA_TYPES[example(node).dtype], [self._labels.get(n, n) for n in self._pattern(node)])
+            for node in variables
+        }
         return ports | {str(symbol): Port(DATA_TYPES[torch.uint8], (None, None, 0)) for symbol in self.hidden_sizes}
 
     def graph(self, constants: Mapping[Node, NDArray[Any]], dims: Mapping[str, Dims]) -> Outline:
         """Outputs other than those of the region are conditions, which must be true."""
         region, ports, checks = self.region, self.ports(constants), Checks()
         given = {name: input_tensor(name, port.dtype, dims[name]) for name, port in ports.items()}
-        named = {label: n for name in ports for label, n in zip(ports[name].pattern, dims[name], strict=True)}
+        variables = (node for node in region.inputs if node not in constants)
+        named = {label: n for node in variables for label, n in zip(self._pattern(node), dims[node.name], strict=True)}
         named |= {name: dims[name][0] - dims[name][1] for name in map(str, self.hidden_sizes)}
         bindings = {symbol: named[str(symbol)] for symbol in region.sizes}
 
@@ -109,6 +114,20 @@ class Translation:
             pairs = {written_name(node): node.name for node in region.writes}
             outline = overwriting(outline, pairs, self._options.engine)
         return outline._replace(complaints=None)  # It is for PyTorch to complain.
+
+    def _common_labels(self) -> dict[int | str, int | str]:
+        """One name for the open dims of many inputs that are alike, which makes the graph expect them to be equal.
+
+        Dynamo gives each tensor of a cache its own length. Learning pair by pair that they agree would take a new
+        trace for each layer.
+        """
+        alike: dict[Hashable, list[int | str]] = {}
+        for node in self.region.inputs:
+            dims = self.arrangements[node].stored_dims(_dims(example(node), self.region.hints))
+            for axis, label in enumerate(self._pattern(node)):
+                if isinstance(label, str):
+                    alike.setdefault((dims, axis), []).append(label)
+        return {label: labels[0] for labels in alike.values() if len(set(labels)) > 2 for label in labels}
 
     def _pattern(self, node: Node) -> list[int | str]:
         dims = self.arrangements[node].stored_dims(self.forms[node].dims)

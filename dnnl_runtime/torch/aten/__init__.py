@@ -5,6 +5,7 @@ from dnnl_runtime.torch.aten import (  # noqa: F401  Importing them fills the ta
     creation,
     functions,
     indexing,
+    packed_products,
     products,
     recurrent,
     resampling,

@@ -211,7 +211,7 @@ def _expanded(node: Node, arguments: Any, operands: Sequence[Node]) -> Expansion
 
     try:
         return expansion(call, list(examples.values()))
-    except (RuntimeError, IndexError) as error:  # Dynamo's examples show an input as it is after a later `t_()`.
+    except (RuntimeError, IndexError) as error:  # It ran for Dynamo, so it may be the recording that it fails on.
         raise NeedsAotAutograd(f"{node.name} fails: {error}") from None
 
 

@@ -72,6 +72,8 @@ DEFINITIONS = {"nn.functional.gelu": _gelu, "var_mean": _var_mean}
 UNREACHED = {
     "_native_batch_norm_legit_no_training": "Tracing makes it from nn.functional.batch_norm.",
     "_unsafe_index.Tensor": "Tracing makes it from the decompositions of PyTorch's resampling ops.",
+    "_weight_int4pack_mm_for_cpu": "It has no OpInfo; test_packed_products.py runs it.",
+    "_weight_int8pack_mm": "It has no OpInfo; test_packed_products.py runs it.",
     "copy": "Tracing makes it from the writes in place of operands.py.",
     "dnnl.recurrent": "The backend makes it from recurrent layers; test_recurrent.py runs those.",
     "lift_fresh_copy": "Tracing makes it from the assignment of a number in operands.py.",
