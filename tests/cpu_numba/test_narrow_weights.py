@@ -112,7 +112,7 @@ def test_amx_rounds_many_rows_to_bf16_and_keeps_16_bits_of_the_weights(dots, dty
     scales = rng.standard_normal((k // 32, n)).astype(dnnl.DataType(scales_type).numpy)
     src[1, 70], src[299, 5] = np.nan, np.inf
     rounded, real = src.astype(ml_dtypes.bfloat16).astype(np.float64), weights * scales.repeat(32, 0).astype(np.float64)
-    for rows in (48, 300):
+    for rows in (160, 300):
         got, is_finite = multiplied(pd, src[:rows], weights, scales={"weights": scales}), np.isfinite(src[:rows]).all(1)
         assert not np.isfinite(got[~is_finite]).any()
         terms = rounded[:rows][is_finite]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
@@ -38,12 +38,15 @@ class NarrowArithmetic(ABC):
     operands: NarrowOperands
     isa: Isa
 
-    few_rows: ClassVar[int]
-    """More repay widening the weights once."""
     box_rows: ClassVar[int] = 192
     """The most of a job."""
     cached_bytes: ClassVar[int] = 20 << 10
     """The most of a panel that is widened at a time."""
+
+    @property
+    @abstractmethod
+    def few_rows(self) -> int:
+        """More repay widening the weights once, and padding to a band."""
 
     @property
     @abstractmethod
@@ -60,6 +63,11 @@ class NarrowArithmetic(ABC):
     def least_row_bytes(self) -> int: ...
 
     @property
+    def rows_at_once(self) -> int:
+        """How many of a few rows share the work of unpacking the weights."""
+        return 1
+
+    @property
     def row_bytes(self) -> int:
         """An odd count of cache lines, so that the rows of a band do not evict each other."""
         return (ceil_div(self.least_row_bytes, CACHE_LINE) | 1) * CACHE_LINE
@@ -68,8 +76,10 @@ class NarrowArithmetic(ABC):
     def prepare(self, v: JobFunction, src: View, row: Pointer) -> None: ...
 
     @abstractmethod
-    def multiply_row(self, v: JobFunction, row: Pointer, panel: WeightsPanel, piece: Int, totals: Pointer) -> None:
-        """Add the products of one piece to a row of the panel's width."""
+    def multiply_rows(
+        self, v: JobFunction, rows: Sequence[Pointer], panel: WeightsPanel, piece: Int, totals: Pointer
+    ) -> None:
+        """Add the products of one piece to as many rows of the panel's width."""
 
     @abstractmethod
     def widen(self, v: JobFunction, panel: WeightsPanel, piece: Int, widened: Pointer) -> None: ...

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterator, Sequence
 
 from dnnl_cpu_numba.ir import Int, Pointer, Span, Spot, Variable, Vector, View
 from dnnl_cpu_numba.ir.conversions import STORED_AS, to_f32
@@ -15,10 +16,16 @@ _BITS_OF_WHOLE = 0x4B000000
 
 
 class InFloats(NarrowArithmetic):
-    few_rows = 4
-
     def __str__(self) -> str:
         return f"{self.operands.weights.desc.dtype} widened to f32"
+
+    @property
+    def few_rows(self) -> int:
+        return self.height // 2 + 1
+
+    @property
+    def rows_at_once(self) -> int:
+        return 1 if self.operands.bits == 16 else 2
 
     @property
     def height(self) -> int:
@@ -36,14 +43,17 @@ class InFloats(NarrowArithmetic):
         for first, count in v.vectors(Span(0, self.operands.k), self.operands.k):
             (row.to("float") + first).store(src.load(Spot([first], count)), count)
 
-    def multiply_row(self, v: JobFunction, row: Pointer, panel: WeightsPanel, piece: Int, totals: Pointer) -> None:
-        terms, sums = row.to("float") + piece * self.operands.piece, dict[tuple[int, int], Vector]()
+    def multiply_rows(
+        self, v: JobFunction, rows: Sequence[Pointer], panel: WeightsPanel, piece: Int, totals: Pointer
+    ) -> None:
+        terms, sums = [row.to("float") + piece * self.operands.piece for row in rows], dict[tuple[int, ...], Vector]()
         for term, j, weight in self.weights(v, panel, piece):
-            factor, chain = (terms + term).broadcast(), (j, term % 2)  # Or each product would wait for the one before.
-            sums[chain] = factor.fma(weight, sums[chain]) if chain in sums else factor * weight
+            for i, first in enumerate(terms):
+                factor, chain = (first + term).broadcast(), (i, j, term % 2)  # Or each would wait for the one before.
+                sums[chain] = factor.fma(weight, sums[chain]) if chain in sums else factor * weight
         scales = panel.scales(piece)
-        for j, offset in enumerate(panel.offsets):
-            whole, place = sums[j, 0] + sums[j, 1], totals + offset
+        for i, (j, offset) in itertools.product(range(len(rows)), enumerate(panel.offsets)):
+            whole, place = sums[i, j, 0] + sums[i, j, 1], totals + (i * self.operands.width + offset)
             place.store(whole.fma(scales[j], place.load()) if scales else whole + place.load())
 
     def widen(self, v: JobFunction, panel: WeightsPanel, piece: Int, widened: Pointer) -> None:

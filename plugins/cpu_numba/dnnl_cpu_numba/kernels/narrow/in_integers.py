@@ -70,10 +70,12 @@ class InIntegers(NarrowArithmetic):
     block: int
     """The terms of src that share a scale: whole pieces."""
 
-    few_rows = 3
-
     def __str__(self) -> str:
         return f"{self.operands.weights.desc.dtype} by {self.dot.name}, with src in 8 bits by blocks of {self.block}"
+
+    @property
+    def few_rows(self) -> int:
+        return self.height - 1
 
     @property
     def height(self) -> int:
@@ -119,10 +121,12 @@ class InIntegers(NarrowArithmetic):
                 notes.store(scale)
                 (notes + 1).store(-(integers.reduced("add").converted("float") * zero_point) * scale)
 
-    def multiply_row(self, v: JobFunction, row: Pointer, panel: WeightsPanel, piece: Int, totals: Pointer) -> None:
+    def multiply_rows(
+        self, v: JobFunction, rows: Sequence[Pointer], panel: WeightsPanel, piece: Int, totals: Pointer
+    ) -> None:
         stored = panel.piece(piece)
-        (sums,) = self._sums(v, [row], piece, lambda step, j: self._weights(stored, step, j))
-        self._add_to(totals, sums, self._notes(row, piece), self._parameters(v, panel, piece))
+        sums = self._sums(v, rows, piece, lambda step, j: self._weights(stored, step, j))
+        self._add_to(totals, sums, rows, piece, self._parameters(v, panel, piece))
 
     def widen(self, v: JobFunction, panel: WeightsPanel, piece: Int, widened: Pointer) -> None:
         stored, (scales, zero_points) = panel.piece(piece), self._parameters(v, panel, piece)
@@ -137,9 +141,7 @@ class InIntegers(NarrowArithmetic):
             tile.prefetch(number)
             piece, widened = tile.pieces.start + number, tile.widened + number * self.widened_bytes
             sums = self._sums(v, rows, piece, lambda step, j: (widened.to("i32") + (step * width + j)).load())
-            parameters = self._widened_parameters(v, widened)
-            for i, row in enumerate(rows):
-                self._add_to(tile.totals + i * width, sums[i], self._notes(row, piece), parameters)
+            self._add_to(tile.totals, sums, rows, piece, self._widened_parameters(v, widened))
 
     def _notes(self, row: Pointer, piece: Int) -> Pointer:
         return (row + (piece * 8 + self.operands.pieces * self._steps * 4)).to("float")
@@ -149,12 +151,20 @@ class InIntegers(NarrowArithmetic):
         scales, zero_points = ([(first + (at + j)).load() for j in range(0, width, v.lanes)] for at in (0, width))
         return PieceParameters(scales, zero_points if self._zero_points_vary else None)
 
-    def _add_to(self, totals: Pointer, sums: Sequence[Vector], notes: Pointer, parameters: PieceParameters) -> None:
-        scale, excess = notes.broadcast(), (notes + 1).broadcast()
-        for j, total in enumerate(sums):
-            addend = excess * parameters.zero_points[j] if parameters.zero_points else excess
-            place = totals + j * total.lanes
-            place.store(total.converted("float").fma(scale, addend).fma(parameters.scales[j], place.load()))
+    def _add_to(
+        self,
+        totals: Pointer,
+        sums: Sequence[Sequence[Vector]],
+        rows: Sequence[Pointer],
+        piece: Int,
+        parameters: PieceParameters,
+    ) -> None:
+        for i, row in enumerate(rows):
+            scale, excess = ((self._notes(row, piece) + number).broadcast() for number in range(2))
+            for j, total in enumerate(sums[i]):
+                addend = excess * parameters.zero_points[j] if parameters.zero_points else excess
+                place = totals + (i * self.operands.width + j * total.lanes)
+                place.store(total.converted("float").fma(scale, addend).fma(parameters.scales[j], place.load()))
 
     @property
     def _planes_of_a_word(self) -> int:

@@ -6,9 +6,11 @@ widens a part of a panel into the first-level cache, and passes all its rows ove
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
-from dnnl_cpu_numba.ir import Int, Pointer, Span, Spot, View, dot
+from dnnl_cpu_numba.ir import Condition, Int, Pointer, Span, Spot, View, dot
 from dnnl_cpu_numba.kernels.gemm_schedule import JOBS_PER_THREAD
 from dnnl_cpu_numba.kernels.narrow.arithmetic import NarrowArithmetic, NarrowTile
 from dnnl_cpu_numba.kernels.narrow.operands import CACHE_LINE, WeightsPanel
@@ -20,7 +22,7 @@ _LEAST_SHARE_BYTES, _USUAL_SHARE_BYTES = 1 << 14, 1 << 18  # Of the weights, for
 _STREAMS = 3  # A core reads memory faster at several places at once than at one.
 _MOST_OWN_ROW_BYTES = 1 << 16
 _BOX_COLUMNS = 128
-_LEAST_BOX_ROWS = 32
+_LEAST_BANDS = 4  # Of a job that is cut only to occupy the threads.
 _LEAST_JOB_PRODUCTS = 1 << 19
 
 
@@ -106,9 +108,9 @@ class NarrowProduct:
             with v.loop(operands.pieces) as piece, v.loop(streams) as stream:
                 panel = WeightsPanel(v, operands, panels.start + stream * turns + turn)
                 panel.prefetch(piece)
-                with v.loop(count) as row:
-                    terms = first + row * arithmetic.row_bytes
-                    arithmetic.multiply_row(v, terms, panel, piece, totals.at([stream, row]))
+                for group in _in_groups(v, count, arithmetic.rows_at_once):
+                    terms = [first + row * arithmetic.row_bytes for row in group]
+                    arithmetic.multiply_rows(v, terms, panel, piece, totals.at([stream, group[0]]))
             with v.loop(streams) as stream, v.loop(count) as row:
                 number = panels.start + stream * turns + turn
                 self._finish(v, self._views(v, starts, row), number, totals.at([stream, row]))
@@ -120,7 +122,7 @@ class NarrowProduct:
         most_panels = min(_BOX_COLUMNS // width, operands.panels)
         wanted = clamped(rows * (operands.k * operands.n) // _LEAST_JOB_PRODUCTS, 1, JOBS_PER_THREAD * self.threads)
         wanted = wanted if self.threads > 1 else 1
-        for_threads = formula.least(ceil_div(wanted, operands.panels), rows // _LEAST_BOX_ROWS)
+        for_threads = formula.least(ceil_div(wanted, operands.panels), rows // (_LEAST_BANDS * height))
         row_boxes = clamped(for_threads, formula.greatest(ceil_div(bands, most_bands), 1), bands)
         column_boxes = clamped(ceil_div(wanted, row_boxes), ceil_div(operands.panels, most_panels), operands.panels)
 
@@ -153,21 +155,25 @@ class NarrowProduct:
                 _clear(v, totals.at([number, 0]), bands * height * operands.width)
             with v.loop(pieces.length) as piece:
                 arithmetic.widen(v, panel, pieces.start + piece, widened + piece * arithmetic.widened_bytes)
+            is_inside, goes_deeper = v.compare(number + 1, "<", panels.length), v.compare(block + 1, "<", blocks)
+            coming = (
+                v.select(is_inside, panels.start + number + 1, v.select(goes_deeper, panels.start, panels.stop)),
+                v.select(is_inside, pieces.start, v.select(goes_deeper, pieces.stop, 0)),
+            )
             with v.loop(bands) as band:
-                row, lines = band * height, ceil_div(operands.piece_bytes, CACHE_LINE)
-                count = v.minimum(rows.length - row, height)
+                row, count = band * height, v.minimum(rows.length - band * height, height)
                 for _ in v.when(v.compare(block, "==", blocks - 1)):
                     self._prefetch_results(v, starts, Span(row, row + count), panels.start + number)
-                # Between them, the first bands fetch the weights of the next panel.
-                coming = panel.later(pieces.start) + v.minimum(band, lines - 1) * depth * CACHE_LINE
-
-                def prefetch(piece: Int) -> None:
-                    (coming + piece * CACHE_LINE).prefetch(level=2)
-
+                prefetch = partial(self._prefetch_weights, v, v.compare(band, "==", 0), *coming)
                 first = self._prepared_row(v, rows.start + row)
                 arithmetic.multiply_band(
                     v, NarrowTile(first, count, pieces, widened, totals.at([number, row]), prefetch)
                 )
+
+    def _prefetch_weights(self, v: JobFunction, is_due: Condition, panel: Int, first: Int, piece: Int) -> None:
+        """The first band fetches what is widened next."""
+        for _ in v.when(is_due):
+            WeightsPanel(v, self.arithmetic.operands, panel).prefetch_piece(first + piece)
 
     def _prefetch_results(self, v: JobFunction, starts: dict[TensorRef, Pointer], rows: Span, panel: Int) -> None:
         width = self.arithmetic.operands.width
@@ -220,6 +226,14 @@ class NarrowProduct:
 
 def _share(count: Int, part: Int, parts: Int) -> Span:
     return Span(count * part // parts, count * (part + 1) // parts)
+
+
+def _in_groups(v: JobFunction, count: Int, size: int) -> Iterator[list[Int]]:
+    """Loops over as many groups of that size as there are, and then over single ones."""
+    for start, stop, step in ((0, count - count % size, size), (count - count % size, count, 1)):
+        if stop - start != 0:
+            with v.loop((stop - start) // step) as number:
+                yield [start + number * step + each for each in range(step)]
 
 
 def _clear(v: JobFunction, first: Pointer, floats: Int) -> None:

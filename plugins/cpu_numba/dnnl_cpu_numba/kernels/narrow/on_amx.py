@@ -17,7 +17,7 @@ from dnnl_cpu_numba.kernels.narrow.operands import WeightsPanel
 from dnnl_cpu_numba.runtime.program import JobFunction
 
 AMX_PIECE = 2 * amx.SIDE
-LEAST_AMX_ROWS = 48
+LEAST_AMX_ROWS = 160  # Fewer do not repay splitting the weights.
 _SRC, _WEIGHTS = 4, 6
 _SUMS = {(i, j): 2 * i + j for i in range(2) for j in range(2)}
 _UPPER_HALF = 0xFFFF0000
@@ -26,7 +26,7 @@ _UPPER_HALF = 0xFFFF0000
 class OnAmx(InFloats):
     """A widened piece has the pairs of the greater parts, and then those of the lesser."""
 
-    box_rows, cached_bytes = 256, 32 << 10
+    box_rows, cached_bytes = 256, 64 << 10
 
     def __str__(self) -> str:
         return f"{self.operands.weights.desc.dtype} as two bf16 by AMX, with src in bf16"

@@ -105,19 +105,28 @@ class WeightsPanel:
         ahead = _BYTES_AHEAD if self._is_packed else operands.panel_bytes
         for offset in range(0, operands.piece_bytes, CACHE_LINE):
             (self._start + (piece * operands.piece_bytes + ahead + offset)).prefetch()
-        for tensor in filter(None, (operands.scales, operands.zero_points)):
-            if min(tensor.desc.dims) > 1:
-                distance = 16 * operands.width if tensor.desc.inner_blocks else 2 * operands.width
-                (self._row(tensor, piece).base + distance).prefetch()
+        for tensor in self._grouped_parameters:
+            distance = 16 * operands.width if tensor.desc.inner_blocks else 2 * operands.width
+            (self._row(tensor, piece).base + distance).prefetch()
 
     def prefetch_start(self) -> None:
         """Ask for what `prefetch` comes too late for."""
         with self._v.loop(_BYTES_AHEAD // CACHE_LINE) as line:
             (self._start + line * CACHE_LINE).prefetch()
 
-    def later(self, piece: Int) -> Pointer:
-        """Where the same piece of the next panel starts."""
-        return self._start + (self._operands.panel_bytes + piece * self._operands.piece_bytes)
+    def prefetch_piece(self, piece: Int) -> None:
+        """Ask for this very piece, which will not be read for a while."""
+        operands = self._operands
+        for offset in range(0, operands.piece_bytes, CACHE_LINE):
+            (self._start + (piece * operands.piece_bytes + offset)).prefetch(level=2)
+        for tensor in self._grouped_parameters:
+            self._row(tensor, piece).base.prefetch(level=2)
+
+    @property
+    def _grouped_parameters(self) -> list[TensorRef]:
+        return [
+            each for each in (self._operands.scales, self._operands.zero_points) if each and min(each.desc.dims) > 1
+        ]
 
     def _parameters(self, tensor: TensorRef | None, piece: Int) -> list[Vector] | None:
         return tensor and [self._row(tensor, piece).load(Spot([j], self._v.lanes)) for j in self.offsets]
