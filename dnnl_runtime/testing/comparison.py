@@ -32,6 +32,8 @@ from dnnl_runtime.testing.tolerances import (
 _CHUNK = 1 << 17  # Elements at a time, so that a huge tensor needs no huge temporaries.
 _SHOWN = 3
 _F64_WHOLE = 2**53  # An interval no longer holds the last digits of a larger integer.
+_SWISH_TROUGH = -1.2784645428
+_TROUGHS = {"gelu_erf": -0.7517915247, "gelu_tanh": -0.7524614221, "mish": -1.1924312145}
 _F32_MAX = float(np.finfo(np.float32).max)
 
 
@@ -184,10 +186,20 @@ def _through_function(right: Interval, op: EltwiseOp) -> Interval:
         extremum = np.ceil((right.low - phase) / math.pi) * math.pi + phase
         wave = right.spanning(reference.eltwise(op, right.probes(extremum)))
         return wave.stretched(right.high - right.low > math.pi, -1, 1)
-    result = right.spanning(reference.eltwise(op, right.probes(0.0)))
+    probes = right.probes(0.0)
+    if trough := _trough(op):
+        probes = np.concatenate([probes, right.probes(trough)[-1:]])
+    result = right.spanning(reference.eltwise(op, probes))
     if op.algorithm in STEP_FUNCTIONS:
         return result.jumping(result.low < result.high)
     return result
+
+
+def _trough(op: EltwiseOp) -> float:
+    """Where a gated function turns, or 0. A wide interval may hold that point and have neither end near it."""
+    if op.algorithm in ("swish", "hardswish"):
+        return op.alpha and (_SWISH_TROUGH if op.algorithm == "swish" else -op.beta / 2) / op.alpha
+    return _TROUGHS.get(op.algorithm, 0.0)
 
 
 def _through_binary(right: Interval, op: str, operand: Array) -> Interval:

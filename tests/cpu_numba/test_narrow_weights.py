@@ -138,3 +138,17 @@ def test_the_integer_tile_stays_in_registers(monkeypatch, instructions, product)
     products = hottest[hottest.index(product) : hottest.rindex(product)]
     assert products.count(product) >= 70
     assert len(re.findall(r"mm\d+, -?\d*\(%r[sb]p\)$|st[rp]\s+q\d+.*\[sp", products, flags=re.MULTILINE)) <= 2
+
+
+@pytest.mark.parametrize("quantize_src", [0, 32])
+def test_one_kernel_serves_any_batch_and_length(machine, quantize_src):
+    operand, scales = md((N, N, 70)), Quant(6, (32, 1), "bf16", tag="any")
+    post_ops = [dnnl.post.eltwise("swish", 1), dnnl.post.binary("mul", operand)]
+    attributes = {"post_ops": post_ops, "quantize_src": quantize_src, **quantization(scales, None)}
+    pd = dnnl.matmul(
+        "cpu", md((N, N, 96), dtype="f16"), md((1, 96, 70), "any", "s4"), md((N, N, 70)), **attributes, **OURS
+    )
+    for batch, length, operand_rows in ((1, 1, 1), (3, 1, 1), (2, 0, 0), (2, 7, 1), (3, 150, 150)):
+        actual = {"src": md((batch, length, 96), dtype="f16"), "dst": md((batch, length, 70))}
+        actual["post_ops[1]"] = md((batch, operand_rows, 70))
+        assert check(pd, actual=actual).faults == ()

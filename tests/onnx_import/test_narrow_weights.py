@@ -9,6 +9,7 @@ from support import assert_close
 
 import dnnl_runtime as dnnl
 import dnnl_runtime.onnx
+from dnnl_cpu_numba.isa import NEON, current_machine
 
 f32, f16, u8 = np.float32, np.float16, np.uint8
 
@@ -164,5 +165,7 @@ def test_accuracy_level_4_rounds_src_by_blocks(bits, block, zero_points):
     peaks = np.abs(blocks).max(-1, keepdims=True)
     rounded = (np.rint(blocks * (f32(127) / peaks)) * (peaks / f32(127))).reshape(x.shape)
     exact, permitted = (dnnl_runtime.onnx.compile(n_bits(256, 40, bits, block, zero_points, level=n)) for n in (0, 4))
+    if current_machine().isa == NEON:  # It has no dot products of bytes.
+        rounded = x
     for rows in (np.s_[:], np.s_[:1, :1], np.s_[:1, :2]):
         assert_close(permitted({"x": x[rows]})["y"], exact({"x": rounded[rows]})["y"])
