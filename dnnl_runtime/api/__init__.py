@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from dnnl_runtime.api.descriptors import (
         arg_reduction,
         attention,
+        attention_backward,
         augru_backward,
         augru_forward,
         batch_normalization_backward,
@@ -94,6 +95,7 @@ __all__ = [
     "arg_reduction",
     "asmemory",
     "attention",
+    "attention_backward",
     "augru_backward",
     "augru_forward",
     "batch_normalization_backward",

@@ -253,7 +253,7 @@ DRIVERS = {
     "sdpa": Driver(
         "attention",
         {
-            "dir": o.lacking("fwd_i"),
+            **_DIR,
             "dt": o.to("dtype"),
             "mdt": o.to("dtype.mask"),
             **{f"{name[0]}tag": o.to(f"layout.{name}") for name in ("query", "key", "value", "dst")},

@@ -30,7 +30,7 @@ from dnnl_runtime.formula import (
     where,
 )
 from dnnl_runtime.layout import MemoryDesc
-from dnnl_runtime.problems import Attention
+from dnnl_runtime.problems import Attention, AttentionBackward
 
 _MOST_QUERIES = 64
 _MOST_KEYS = 96
@@ -74,11 +74,15 @@ def attention(task: Task[Attention]) -> None:
     if not problem.softmax and abs(late) <= 1:  # There, it cannot overflow before the score does.
         early, late = late, 1
     score = total([d], task.read("key", [*shared, d]) * own_queries[d, i]) * late
-    score = _masked(task, score, [*query, key], lead)
+    if problem.score_terms:
+        operands = [task[name][task[name].broadcast([*query, key])] for name in problem.score_operand_names]
+        score = expression_value(problem.score_terms, [score, *operands], [*query, key]).to("f32")
+    score = masked(task, score, [*query, key], lead)
     peak = peaks[0, i].at_least(reduce("max", [j], scores[j, i]))
     weighted = total([j], task.read("value", [*shared, e]) * scores[j, i])
     is_empty = ~less(0, keys) if problem.softmax == "plain" else totals[0, i].equals(0)
     result = sums[e, i] / where(is_empty, 1, totals[0, i])
+    log_total = peaks[0, i] + totals[0, i].function("log")
     start, first_stages = constant(0), []
     if _heeds_hidden_values(problem):  # The keys that no turn reaches have the share 0, which keeps a NaN.
         hidden, zeros = var("hidden", keys - seen), Tensor("tile of hidden values", MemoryDesc((width,)))
@@ -104,16 +108,14 @@ def attention(task: Task[Attention]) -> None:
         stage([i], peaks.store([0, i], constant(-math.inf)), totals.store([0, i], constant(0))),
         *[] if steps.is_empty else [steps],
         stage([i, e], *task.finish([*query, e], result)),
+        *[stage([i], task["statistics"].store(query, log_total))] if problem.statistics else [],
     )
     task.script.add(block)
 
 
-def _masked(task: Task[Attention], score: Value, at: Point, lead: Int) -> Value:
-    """What the softmax gets for a scaled score. A causal query sees the keys up to its own position plus `lead`."""
+def masked(task: Task[Attention] | Task[AttentionBackward], score: Value, at: Point, lead: Int) -> Value:
+    """What the softmax gets for a score. A causal query sees the keys up to its own position plus `lead`."""
     problem, (query, key) = task.problem, at[2:]
-    if problem.score_terms:
-        operands = [task[name][task[name].broadcast(at)] for name in problem.score_operand_names]
-        score = expression_value(problem.score_terms, [score, *operands], at).to("f32")
     if problem.mask:
         mask = task.broadcast("mask", at)
         score = score + mask if problem.mask.dtype.is_float else where(mask.differs(0), score, -math.inf)

@@ -10,6 +10,7 @@ from dnnl_runtime import problems as p
 from dnnl_runtime.compose import (
     accumulation,
     attention,
+    attention_backward,
     distributions,
     elementwise,
     fourier,
@@ -36,6 +37,7 @@ from dnnl_runtime.layout import RUNTIME_DIM, MemoryDesc, Tag
 _LOWERINGS: dict[type[p.Problem], Callable[[Task[Any]], None]] = {
     p.ArgReduction: ordering.arg_reduction,
     p.Attention: attention.attention,
+    p.AttentionBackward: attention_backward.attention_backward,
     p.BatchNormalization: normalization.normalization,
     p.BatchNormalizationBackward: normalization.normalization_backward,
     p.Binary: elementwise.binary,

@@ -51,6 +51,8 @@ class Family:
     """The tensors whose layout the implementation chooses, unless one is given."""
     channel_axis: int = 1
     lacks: tuple[str, ...] = ()
+    forward: str = "_forward"
+    """With `backward` passes, how the name of the forward function ends."""
 
     @cached_property
     def own_keys(self) -> dict[str, Key]:
@@ -70,7 +72,7 @@ class Family:
         return names + [f"diff_{name}" for name in names if self.backward]
 
     def function_name(self, options: Options) -> str:
-        direction = self.backward.get(options["prop_kind"], "_forward") if self.backward else ""
+        direction = self.backward.get(options["prop_kind"], self.forward) if self.backward else ""
         return self.function.format_map(options) + direction
 
 
@@ -127,9 +129,14 @@ FAMILIES = {
             "scale": number("Of the scores; 1 / sqrt(depth) if left out"),
             "causal": choice("Hides later keys, with the mask aligned to this corner", CAUSAL_ALIGNMENTS),
             "window": whole("With causal, how many keys a query sees", 1),
+            "use_lengths": flag("An input says how many keys each image has").needing(
+                "forward_inference", lambda keys: keys["prop_kind"] == "forward_inference"
+            ),
         },
+        _DATA,
         main=("query", "key", "value", "dst"),
-        others={"mask": "query"},
+        others={"mask": "query", "statistics": "f32", "lengths": "s32"},
+        forward="",
         channel_axis=-1,
     ),
     "batch_normalization": Family(
@@ -373,7 +380,11 @@ FAMILIES = {
         "scatter",
         DimsNotation("4096x64:8x1:8x64", (3,), _UNBATCHED),
         geometry.scatter,
-        {**_algorithm(SCATTER_ALGORITHMS, "replace"), "axis": axis("The axis that the indices point along", 0)},
+        {
+            **_algorithm(SCATTER_ALGORITHMS, "replace"),
+            "axis": axis("The axis that the indices point along", 0),
+            "keeps_dst": flag("There is no src, and the updates go into dst as it is"),
+        },
         others={"indices": "s32", "updates": "src"},
     ),
     "shuffle": Family(

@@ -59,6 +59,8 @@ def matmul(tensors: list[Dims], options: Options) -> ParsedShape:
 
 def attention(tensors: list[Dims], options: Options) -> ParsedShape:
     dims = dict(zip(("query", "key", "value", "mask"), tensors, strict=False))
+    dims |= {} if options["prop_kind"] == "forward_inference" else {"statistics": tensors[0][:3]}
+    dims |= {"lengths": tensors[0][:1]} if options.get("use_lengths") else {}
     return ParsedShape(dims | {"dst": Attention.dst_dims(*map(MemoryDesc, tensors[:3]))})
 
 
@@ -187,7 +189,8 @@ def non_max_suppression(tensors: list[Dims], options: Options) -> ParsedShape:
 
 def scatter(tensors: list[Dims], options: Options) -> ParsedShape:
     src, indices, updates = tensors
-    return ParsedShape({"src": src, "indices": indices, "updates": updates, "dst": src})
+    dims = {"indices": indices, "updates": updates, "dst": src}
+    return ParsedShape(dims, {"src": None}) if options.get("keeps_dst") else ParsedShape({"src": src, **dims})
 
 
 def pad(tensors: list[Dims], options: Options) -> ParsedShape:

@@ -53,7 +53,7 @@ def replayed(logged: Logged) -> ConfigValue:
         kind, prop_kind, tensor_list, attributes, auxiliary, shape = line.raw
         op = choose("the primitive", "attention" if kind == "sdpa" else kind, FAMILIES)
         family, tensors = FAMILIES[op], [each for text in tensor_list.split() if (each := _tensor(text))]
-        keys = {"prop_kind": prop_kind} if family.backward else {}
+        keys = {"prop_kind": prop_kind} if family.backward and (op, prop_kind) != ("attention", "undef") else {}
         for item in f"{auxiliary} {attributes}".split():
             key, _, text = item.partition(":")
             check(key in _ITEMS, f"{key[:40]} has no counterpart here")
@@ -117,9 +117,10 @@ def _settled(op: str, shape: str, keys: Keys, listed: list[LoggedTensor]) -> tup
     """The shape and the keys, with what this op's line only implies."""
     tensors = {tensor.label: tensor for tensor in listed}
     match op:
-        case "attention" if "mask" in tensors:
+        case "attention":
             query, key, *_ = map(parse_dims, f"{shape}:1".split(":"))
-            shape += f":{spell_dims((*query[:3], *key[2:3]))}"
+            shape += f":{spell_dims((*query[:3], *key[2:3]))}" if "mask" in tensors else ""
+            keys["use_lengths"] = str("lengths" in tensors)
         case "convolution" if "wei_fused" in tensors:
             bias = tensors["bia_fused"].dtype if "bia_fused" in tensors else ""
             keys = names.with_depthwise(keys, tensors["wei_fused"].dtype, bias)
@@ -139,6 +140,8 @@ def _settled(op: str, shape: str, keys: Keys, listed: list[LoggedTensor]) -> tup
             keys["after"] = ":".join(str(total - before - extent) for extent, before, total in ends) or "0"
         case "rnn":
             keys |= {key: str(label in tensors) for key, label in _RNN_SWITCHES.items()}
+        case "scatter" if "src" not in tensors and "dst" in tensors:
+            keys |= {"keeps_dst": "True", "dtype": tensors["dst"].dtype}
         case "sum":
             keys["factors"] = ":".join("1" for tensor in listed if tensor.label == "src")
     return shape, keys

@@ -2,7 +2,7 @@
 
 from dnnl_runtime.problems.accumulation import Scan, Scatter
 from dnnl_runtime.problems.algorithms import BINARY_ALGORITHMS, BITWISE_ALGORITHMS, ELTWISE_ALGORITHMS
-from dnnl_runtime.problems.attention import Attention
+from dnnl_runtime.problems.attention import Attention, AttentionBackward
 from dnnl_runtime.problems.attributes import (
     DROPOUT_MASK,
     DROPOUT_OFFSET,
@@ -95,6 +95,7 @@ __all__ = [
     "ROUNDING_SEED",
     "ArgReduction",
     "Attention",
+    "AttentionBackward",
     "Attributes",
     "BatchNormalization",
     "BatchNormalizationBackward",

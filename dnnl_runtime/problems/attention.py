@@ -1,11 +1,12 @@
-"""Scaled dot-product attention."""
+"""Scaled dot-product attention, and its gradients."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
-from dnnl_runtime.errors import check
+from dnnl_runtime.errors import Unimplemented, check
 from dnnl_runtime.layout import RUNTIME_DIM, DataType, MemoryDesc
 from dnnl_runtime.problems.base import Problem
 from dnnl_runtime.problems.shapes import Dims, agree, check_broadcasts, check_dims
@@ -25,6 +26,7 @@ class Attention(Problem):
     """
 
     kind = "attention"
+    outputs = ("dst", "statistics")
     allows_runtime_dims = True
     takes_scales = takes_zero_points = ("query", "key", "value", "dst")
 
@@ -45,7 +47,7 @@ class Attention(Problem):
     query_scale: float = field(default=1.0, repr=False)
     """With `softmax`, a further factor, which multiplies the query before the product."""
     window: int | None = field(default=None, repr=False)
-    """With `causal`, a query sees only this many keys: the last that `causal` allows, and those before it."""
+    """With `causal`, a query sees only the keys at this many positions: its own, and those before it."""
     score_terms: tuple[Term, ...] = field(default=(), repr=False)
     """An expression that replaces each scaled score, before the mask. "index" terms give the place of the score."""
     score_operands: tuple[MemoryDesc, ...] = field(default=(), repr=False)
@@ -55,15 +57,17 @@ class Attention(Problem):
 
     "bottom_right" counts from the last key that exists. A length is clamped to the range from 0 to the number of keys.
     """
+    statistics: MemoryDesc | None = field(default=None, repr=False)
+    """An output for training, [batch, heads, queries]: the logarithm of the sum of exp(score), or -inf for no keys."""
 
     def validate(self) -> None:
         check_dims("dst", self.dst, self.dst_dims(self.query, self.key, self.value))
+        if self.statistics:
+            check_dims("statistics", self.statistics, self.query.dims[:3])
+            if self.score_terms or self.lengths or self.query_scale != 1:
+                raise Unimplemented("attention has no backward pass with score_terms, lengths or query_scale")
         check(self.softmax or self.query_scale == 1, "query_scale needs softmax=; without that, scale serves for both")
-        if self.window is not None:
-            check(self.causal, "window needs causal=, which says at which key the window of a query ends")
-            check(1 <= self.window <= MAX_EXTENT, f"window is {self.window}, expected 1 to {MAX_EXTENT}")
-        for name in (*["mask"] * (self.mask is not None), *self.score_operand_names):
-            check_broadcasts(name, self.tensors[name], (*self.query.dims[:3], self.key.dims[2]), of="the scores")
+        _check_masks(self, self.score_operand_names)
         if self.lengths:
             check(self.lengths.dtype == "s32", f"lengths are {self.lengths.dtype}, expected s32")
             check_dims("lengths", self.lengths, self.query.dims[:1])
@@ -98,9 +102,74 @@ class Attention(Problem):
     def additions(self) -> dict[str, int]:
         uses = {"a choice of softmax": self.softmax, "a window": self.window, "score terms": self.score_terms}
         additions = super().additions | {what: 3 for what, is_used in uses.items() if is_used}
-        return additions | ({"lengths of keys": 5} if self.lengths else {})
+        later = {"lengths of keys": self.lengths, "statistics for training": self.statistics}
+        return additions | {what: 5 for what, is_used in later.items() if is_used}
+
+    @property
+    def prop_kind(self) -> str:
+        return "forward_training" if self.statistics else "forward_inference"
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        return {"scale": self.scale, "causal": self.causal, "window": self.window}
 
     @property
     def flops(self) -> int:
         batch, heads, queries, depth = self.query.dims
         return 2 * batch * heads * queries * self.key.dims[2] * (depth + self.value.dims[3])
+
+
+@dataclass(frozen=True, kw_only=True)
+class AttentionBackward(Problem):
+    """The shares are exp(score - statistics), so none was stored. A hidden key or value need not be read."""
+
+    kind = "attention_backward"
+    outputs = ("diff_query", "diff_key", "diff_value")
+    allows_runtime_dims = True
+    takes_post_ops = False
+    takes_stochastic_rounding = False
+
+    query: MemoryDesc
+    key: MemoryDesc
+    value: MemoryDesc
+    mask: MemoryDesc | None
+    dst: MemoryDesc
+    statistics: MemoryDesc
+    diff_dst: MemoryDesc
+    diff_query: MemoryDesc
+    diff_key: MemoryDesc
+    diff_value: MemoryDesc
+    scale: float
+    causal: str | None
+    window: int | None
+
+    def validate(self) -> None:
+        for name, desc in self.tensors.items():
+            check(desc.dtype.is_float or name == "mask", f"{name} is {desc.dtype}, and gradients need floats")
+        check_dims("dst", self.dst, Attention.dst_dims(self.query, self.key, self.value))
+        check(agree(self.key.dims[0], self.query.dims[0]), "for its gradient, key needs the batch of the query")
+        check_dims("statistics", self.statistics, self.query.dims[:3])
+        for name in ("query", "key", "value", "dst"):
+            check_dims(f"diff_{name}", self.tensors[f"diff_{name}"], self.tensors[name].dims)
+        _check_masks(self, [])
+
+    def usual_layout(self, name: str, descs: Mapping[str, MemoryDesc]) -> MemoryDesc | str:
+        own = descs[name.removeprefix("diff_")]
+        return "abx" if own.is_any else own
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        return {"scale": self.scale, "causal": self.causal, "window": self.window}
+
+    @property
+    def flops(self) -> int:
+        batch, heads, queries, depth = self.query.dims
+        return 2 * batch * heads * queries * self.key.dims[2] * (3 * depth + 2 * self.value.dims[3])
+
+
+def _check_masks(problem: Attention | AttentionBackward, operands: list[str]) -> None:
+    if problem.window is not None:
+        check(problem.causal, "window needs causal=, which says at which key the window of a query ends")
+        check(1 <= problem.window <= MAX_EXTENT, f"window is {problem.window}, expected 1 to {MAX_EXTENT}")
+    for name in (*["mask"] * (problem.mask is not None), *operands):
+        check_broadcasts(name, problem.tensors[name], (*problem.query.dims[:3], problem.key.dims[2]), of="the scores")

@@ -172,6 +172,8 @@ def _shaped(problem: p.Problem, name: str, values: Array) -> Array:
     if name == "dst" and isinstance(problem, p.SoftmaxBackward) and desc.size:
         logits = values.reshape(desc.dims) - np.logaddexp.reduce(values.reshape(desc.dims), problem.axis, keepdims=True)
         return np.asarray(logits if problem.algorithm == "log" else np.exp(logits))
+    if name == "statistics" and isinstance(problem, p.AttentionBackward):
+        return values / 4 + math.log(problem.key.dims[2] + 1)  # The shares of a query add up to about 1.
     if name == "mask":
         return np.where(np.roll(values, 1) > 0.5, -np.inf, values)
     return values

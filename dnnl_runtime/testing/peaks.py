@@ -24,7 +24,15 @@ COPIED_BYTES = tuple(1 << bits for bits in (18, 20, 22, 24, 26, 28))
 _LONG_ENOUGH = 0.01  # A matmul of as many seconds gains nothing from being larger.
 _SUSPECT_SHARE, _MOST_ATTEMPTS = 1.15, 4
 _UNSTEERED: dict[str, Any] = {"order": (), "skip": (), "strict": False}
-_PRODUCTS = (p.Matmul, p.ConvolutionPass, p.ConvolutionDepthwise, p.InnerProductPass, p.RnnPass, p.Attention)
+_PRODUCTS = (
+    p.Matmul,
+    p.ConvolutionPass,
+    p.ConvolutionDepthwise,
+    p.InnerProductPass,
+    p.RnnPass,
+    p.Attention,
+    p.AttentionBackward,
+)
 
 
 class Arithmetic(NamedTuple):

@@ -145,7 +145,9 @@ def _in_f32(problem: p.Problem, name: str, inputs: Mapping[str, Array], exact: A
         case p.Random():  # The sine of an angle near pi has an absolute error, which the radius multiplies.
             return Tolerance(_FUNCTION, _FUNCTION) if problem.algorithm == "normal" else EXACT
         case p.Attention():
-            return _of_attention(problem, inputs)
+            return _of_attention(problem, name, inputs)
+        case p.AttentionBackward():
+            return _of_attention_gradient(problem, name, inputs, exact)
         case p.RnnPass():
             return _of_rnn(problem, name, inputs, exact)
     raise Unimplemented(f"there is no error model for {problem.kind}")
@@ -216,12 +218,24 @@ def _of_normalization(problem: p.Normalization, name: str, inputs: Mapping[str, 
     return Tolerance(error * (1 + (0 if problem.is_rms else _rms(src) / (deviation or 1))) * scale, error)
 
 
-def _of_attention(problem: p.Attention, inputs: Mapping[str, Array]) -> Tolerance:
+def _of_attention(problem: p.Attention, name: str, inputs: Mapping[str, Array]) -> Tolerance:
     """The error of a score is a relative error of its share. Shares may be rounded to a 16-bit type, as inputs are."""
     _, _, keys, depth = problem.key.dims
     scores = abs(problem.scale * problem.query_scale) * math.sqrt(depth) * _rms(inputs["query"]) * _rms(inputs["key"])
     error = (_of_sum(depth) + _narrowing(problem)) * (1 + scores) + _of_sum(keys) + 2 * _epsilon(problem.value.dtype)
-    return Tolerance(error * _rms(inputs["value"]))
+    return Tolerance(error, _FUNCTION) if name == "statistics" else Tolerance(error * _rms(inputs["value"]))
+
+
+def _of_attention_gradient(
+    problem: p.AttentionBackward, name: str, inputs: Mapping[str, Array], exact: Array
+) -> Tolerance:
+    """A sum of terms, each with the error of its share and of a product of diff_dst and a value."""
+    (_, heads, queries, depth), (_, shared, keys, width) = problem.query.dims, problem.value.dims
+    scores = abs(problem.scale) * math.sqrt(depth) * _rms(inputs["query"]) * _rms(inputs["key"])
+    count = keys if name == "diff_query" else queries * heads // shared
+    error = (_of_sum(depth) + _narrowing(problem)) * (1 + scores) + _of_sum(width) + _of_sum(count)
+    error += 2 * _epsilon(problem.value.dtype)
+    return Tolerance(error * _rms(exact), error)
 
 
 def _of_rnn(problem: p.RnnPass, name: str, inputs: Mapping[str, Array], exact: Array) -> Tolerance:

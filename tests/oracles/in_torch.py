@@ -122,7 +122,9 @@ def _dst(problem, t):
         case p.Scan():
             return _scan(problem, src)
         case p.Scatter():
-            return _scatter(problem, src, t["indices"].long().expand_as(t["updates"]), t["updates"])
+            return _scatter(
+                problem, t["src" if problem.src else "dst"], t["indices"].long().expand_as(t["updates"]), t["updates"]
+            )
         case p.Pad():
             return _pad(problem, src)
         case p.Copy():
@@ -206,7 +208,7 @@ def _attention(problem, t):
             else torch.ones(shape).tril() != 0
         )
         if problem.window:
-            seen &= seen.flip(1).cumsum(1).flip(1) <= problem.window
+            seen = seen.triu((shape[1] - shape[0]) * (problem.causal == "bottom_right") - problem.window + 1)
         mask = torch.where(seen, torch.zeros((), dtype=query.dtype) if mask is None else mask, -torch.inf)
     return F.scaled_dot_product_attention(query, key, value, mask, scale=problem.scale, enable_gqa=True)
 

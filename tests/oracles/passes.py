@@ -45,7 +45,8 @@ def bare_passes(kind, number, dtype, adjust=lambda keywords: keywords):
         ]
         keywords["prop_kind"] = "forward_inference"
     suffixes = [suffix for name, suffix in cases.KINDS.values() if name == kind and suffix]
-    if keywords.get("algorithm") == "round":
+    shares_keys = kind == "attention" and keywords["key"].dims[0] != keywords["query"].dims[0]
+    if keywords.get("algorithm") == "round" or shares_keys or keywords.get("softmax"):
         suffixes = []
     with reference_only():
         hint = function("cpu", **adjust(keywords))

@@ -35,7 +35,6 @@ from dnnl_runtime.api.descriptors.normalization import (
 )
 from dnnl_runtime.api.descriptors.ordering import arg_reduction, sort, top_k
 from dnnl_runtime.api.descriptors.products import (
-    attention,
     inner_product_backward_data,
     inner_product_backward_weights,
     inner_product_forward,
@@ -56,6 +55,7 @@ from dnnl_runtime.api.descriptors.rnn import (
     vanilla_rnn_backward,
     vanilla_rnn_forward,
 )
+from dnnl_runtime.api.descriptors.scores import attention, attention_backward
 from dnnl_runtime.api.descriptors.softmax import softmax_backward, softmax_forward
 from dnnl_runtime.api.descriptors.suppression import non_max_suppression
 from dnnl_runtime.api.descriptors.windows import (
@@ -70,6 +70,7 @@ from dnnl_runtime.api.descriptors.windows import (
 __all__ = [
     "arg_reduction",
     "attention",
+    "attention_backward",
     "augru_backward",
     "augru_forward",
     "batch_normalization_backward",

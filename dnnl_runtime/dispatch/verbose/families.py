@@ -19,6 +19,7 @@ _KINDS = {
     "sparse_matmul": "matmul",
     "sparse_reorder": "reorder",
     "attention": "sdpa",
+    "attention_backward": "sdpa",
 }
 _CELLS = {"lstm": "vanilla_lstm", "gru": "vanilla_gru", "augru": "vanilla_augru"}
 
@@ -33,7 +34,7 @@ def prop_kind(problem: p.Problem) -> str:
             return "forward_inference"
         case p.NormalizationBackward(scale=scale, diff_scale=None) if scale:
             return "backward_data"
-        case p.NormalizationBackward() | p.PreluBackward() | p.RnnBackward():
+        case p.NormalizationBackward() | p.PreluBackward() | p.RnnBackward() | p.AttentionBackward():
             return "backward"
     if "_backward" in problem.kind:
         return "backward_weights" if problem.kind.endswith("weights") else "backward_data"
@@ -84,9 +85,13 @@ def auxiliary(problem: p.Problem) -> str:
             return f"centred:{problem.centred:d}{most}"
         case p.Scatter():
             return f"alg:{problem.algorithm} axis:{problem.axis}{' distinct:1' * problem.distinct}"
-        case p.Attention():
+        case p.Attention() | p.AttentionBackward():
             window = f" window:{problem.window}" if problem.window else ""
-            terms = f" scores:{summary(problem.score_terms)}" if problem.score_terms else ""
+            terms = (
+                f" scores:{summary(problem.score_terms)}"
+                if isinstance(problem, p.Attention) and problem.score_terms
+                else ""
+            )
             mask = problem.causal or ("buffer" if problem.mask else "none")
             return f"msk:{mask} scl:{problem.scale:g}{window}{terms}"
         case p.Pad():
@@ -132,7 +137,9 @@ def _operand_dims(problem: p.Problem) -> list[Sequence[int]]:
     match problem:
         case p.Matmul() | p.SparseMatmul() | p.Prelu() | p.PreluBackward():
             return [problem.src.dims, problem.weights.dims]
-        case p.Binary() | p.Select() | p.Concat() | p.Scatter():
+        case p.Scatter():
+            return [problem.dst.dims, problem.indices.dims, problem.updates.dims]
+        case p.Binary() | p.Select() | p.Concat():
             return [desc.dims for name, desc in problem.tensors.items() if name != "dst"]
         case p.Reduction() | p.Pad() | p.Copy():
             return [problem.src.dims, problem.dst.dims]
@@ -140,7 +147,7 @@ def _operand_dims(problem: p.Problem) -> list[Sequence[int]]:
             return [desc.dims for desc in (*problem.srcs, *problem.dsts)]
         case p.Gather():
             return [problem.src.dims, problem.indices.dims]
-        case p.Attention():
+        case p.Attention() | p.AttentionBackward():
             return [problem.query.dims, problem.key.dims, problem.value.dims]
         case p.SparseReorder() | p.ArgReduction() | p.TopK() | p.Dft():
             return [problem.src.dims]

@@ -23,6 +23,7 @@ _TAKE_RUNTIME_DIMS = (
     *(api.batch_normalization_forward, api.group_normalization_forward),
     *(api.arg_reduction, api.scan, api.scatter, api.top_k, api.dft, api.non_max_suppression, api.random),
     *(*_CONVOLUTIONS, api.pooling_forward, api.resampling_forward, api.lrn_forward, api.pad),
+    api.attention_backward,
     *(api.gru_forward, api.lbr_gru_forward, api.lstm_forward, api.vanilla_rnn_forward),
 )
 

@@ -57,7 +57,7 @@ def shared_heads(editor: Editor, op: Op) -> bool:
     """Let an `Attention` op read its key and value as they were before their heads were repeated."""
     query, key, value, *mask = op.inputs
     shared = _unrepeated(editor, *(_Matrices(each, False, each.shape[:2]) for each in (key, value)))
-    if shared[0].tensor is key:
+    if shared[0].tensor is key or len(op.outputs) > 1:
         return False
     pair = [_by_heads(editor, op, each) for each in shared]
     return editor.replace(op, [op], "Attention", query, *pair, *mask, **op.attrs)

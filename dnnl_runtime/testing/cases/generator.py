@@ -12,7 +12,17 @@ from dnnl_runtime.api.descriptors.fused import fused as describe_fused
 from dnnl_runtime.api.primitive_desc import problem_of
 from dnnl_runtime.errors import Error, InvalidArguments, check
 from dnnl_runtime.layout import RUNTIME_DIM, MemoryDesc
-from dnnl_runtime.problems import Attention, ConvolutionPass, Dft, Fused, Matmul, Problem, Reduction, Rnn
+from dnnl_runtime.problems import (
+    Attention,
+    AttentionBackward,
+    ConvolutionPass,
+    Dft,
+    Fused,
+    Matmul,
+    Problem,
+    Reduction,
+    Rnn,
+)
 from dnnl_runtime.testing.cases import elementwise, fused, images, lines, products, signals, windows
 from dnnl_runtime.testing.cases.draw import Draw, Keywords
 from dnnl_runtime.testing.reference import reference_only
@@ -31,7 +41,7 @@ class _CaseMaker(NamedTuple):
 
 _FAMILIES = {
     "arg_reduction": _CaseMaker(lines.arg_reduction, "arg_reduction"),
-    "attention": _CaseMaker(products.attention, "attention"),
+    "attention": _CaseMaker(products.attention, "attention", ("_backward",)),
     "batch_normalization": _CaseMaker(windows.batch_normalization, "batch_normalization_forward", ("_backward",)),
     "binary": _CaseMaker(elementwise.binary, "binary"),
     "concat": _CaseMaker(elementwise.concat, "concat"),
@@ -130,7 +140,9 @@ def _backward(draw: Draw, ahead: Case, suffix: str) -> Case:
     function = ahead.function.removesuffix("_forward") + suffix
     own = inspect.signature(getattr(api, ahead.function)).parameters
     keywords = {name: value for name, value in ahead.keywords.items() if name in own}
-    descs = [value for value in keywords.values() if isinstance(value, MemoryDesc)]
+    if ahead.function == "attention":
+        keywords = products.trainable_attention(keywords)
+    descs = [value for name, value in keywords.items() if isinstance(value, MemoryDesc) and name != "mask"]
     if not all(desc.dtype.is_float for desc in descs):
         raise InvalidArguments("gradients need floats")
     hint = ahead._replace(keywords=keywords | {"prop_kind": "forward_training"}).describe("cpu")
@@ -197,7 +209,7 @@ def _with_runtime_dims(draw: Draw, case: Case, static: PrimitiveDesc) -> Case:
 def _open_axes(problem: Problem, name: str) -> Collection[int]:
     """Those whose extent may be left to the execution."""
     axes = range(problem.arguments[name].ndims)
-    if isinstance(problem, Attention) and name in ("query", "key", "value", "dst"):
+    if isinstance(problem, Attention | AttentionBackward) and name != "mask" and len(axes) > 1 and "[" not in name:
         return axes[::2]
     if isinstance(problem, ConvolutionPass):
         return [axis for axis in axes if axis != 1]

@@ -118,7 +118,7 @@ def sparse_matmul(draw: Draw) -> Keywords:
 def attention(draw: Draw) -> Keywords:
     batch, shared, dtype = draw.extent(2), draw.extent(3), draw.dtype(*INT8)
     heads, queries, keys = shared * draw.extent(3), draw.extent(130), draw.extent(257) * (not draw.chance(0.02))
-    queries = 1 if draw.chance(0.25) else queries  # As in generating text.
+    queries = 1 if queries % 5 == 2 else queries  # As in generating text.
     depth, width, real = draw.extent(64), draw.extent(64), dtype if dtype not in INT8 else "f32"
     pairs = [1 if draw.chance(0.1) else batch, shared, keys]
     tensors = {"query": draw.input([batch, heads, queries, depth], real)}
@@ -138,7 +138,14 @@ def attention(draw: Draw) -> Keywords:
         keywords |= score_terms(draw, [batch, heads, queries, keys])
     if draw.chance(0.25):
         keywords["lengths"] = draw.input([batch], "s32")
+    elif "score_terms" not in keywords and draw.chance(0.25):
+        keywords["prop_kind"] = "forward_training"
     return tensors | keywords | (draw.attributes(dst) if draw.chance(0.3) else {})
+
+
+def trainable_attention(keywords: Keywords) -> Keywords:
+    """Without what the backward pass lacks."""
+    return {name: value for name, value in keywords.items() if not name.startswith(("score_", "lengths", "softmax"))}
 
 
 def rnn(draw: Draw) -> Keywords:

@@ -41,6 +41,7 @@ def dnnl_implementations() -> list[plugin.Implementation[Any]]:
         accumulation.ReferenceScan(),
         accumulation.ReferenceScatter(),
         attention.ReferenceAttention(),
+        attention.ReferenceAttentionBackward(),
         convolution.ReferenceConvolution(),
         convolution.ReferenceConvolutionDepthwise(),
         convolution.ReferenceInnerProduct(),

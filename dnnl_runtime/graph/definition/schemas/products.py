@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from dnnl_runtime.errors import check
 from dnnl_runtime.graph.definition.logical_tensor import Dims
-from dnnl_runtime.graph.definition.schemas.base import WRAP, Attrs, Schema, flag, number, one_of, whole
+from dnnl_runtime.graph.definition.schemas.base import WRAP, Attrs, Schema, first_type, flag, number, one_of, whole
 from dnnl_runtime.graph.definition.schemas.elementwise import broadcast, check_broadcasts
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.problems.attention import ATTENTION_SOFTMAXES
@@ -56,6 +56,14 @@ def _attention_shape(attrs: Attrs, query: Dims, key: Dims, value: Dims, *others:
     return (*query[:3], value[3])
 
 
+def _attention_gradient_shapes(attrs: Attrs, query: Dims, key: Dims, value: Dims, *others: Dims) -> list[Dims]:
+    dst = _attention_shape({**attrs, "has_lengths": False}, query, key, value, *others[3:])
+    for name, dims, expected in zip(("dst", "statistics", "diff_dst"), others, (dst, dst[:3], dst), strict=False):
+        check(dims == expected, f"{name} has dims {dims}, expected {expected}")
+    return [query, key, value]
+
+
+_MASKING = {"scale": number(), "causal": one_of("none", "top_left", "bottom_right"), "window": whole(0)}
 _TRANSPOSES = {"transpose_a": flag(False), "transpose_b": flag(False)}
 
 
@@ -77,14 +85,21 @@ SCHEMAS = {
     "Attention": Schema(
         ("query", "key", "value", "mask", "lengths"),
         {
-            "scale": number(),
-            "causal": one_of("none", "top_left", "bottom_right"),
+            **_MASKING,
             "query_scale": number(1.0),
             "softmax": one_of("none", *ATTENTION_SOFTMAXES),
-            "window": whole(0),
             "has_lengths": flag(False),
         },
-        _attention_shape,
+        lambda attrs, *inputs: [dst := _attention_shape(attrs, *inputs), dst[:3]],
         optional_inputs=2,
+        outputs=(1, 2),
+    ),
+    "AttentionBackward": Schema(
+        ("query", "key", "value", "dst", "statistics", "diff_dst", "mask"),
+        _MASKING,
+        _attention_gradient_shapes,
+        optional_inputs=1,
+        outputs=(3,),
+        further_dtype=first_type,
     ),
 }

@@ -29,7 +29,7 @@ def record_floats(width: int) -> int:
     return -(-width // 16) * 16 + 16
 
 
-class _Place(NamedTuple):
+class _ChunkPlace(NamedTuple):
     image: Int
     chunk: Int
     head: Int
@@ -96,7 +96,7 @@ class TokenAttention:
     def _has_mask_by_head(self) -> bool:
         return bool(self.mask and self.mask.desc.dims[1] != 1)
 
-    def _emit_addends(self, v: JobFunction, place: _Place, keys: Span) -> Pointer:
+    def _emit_addends(self, v: JobFunction, place: _ChunkPlace, keys: Span) -> Pointer:
         """The chunk's part of the mask as floats, with -inf for what it hides. The job ends if that is everything."""
         assert self.mask
         dtype, rows = self.mask.desc.dtype, self._group if self._has_mask_by_head else 1
@@ -121,7 +121,7 @@ class TokenAttention:
                     self._emit_nothing(v, place)
         return addends
 
-    def _emit_nothing(self, v: JobFunction, place: _Place) -> None:
+    def _emit_nothing(self, v: JobFunction, place: _ChunkPlace) -> None:
         width = self.value.desc.dims[3]
         with v.loop(self._group) as member:
             record = self._record(v, place, place.head * self._group + member)
@@ -131,7 +131,14 @@ class TokenAttention:
         v.leave()
 
     def _emit_scores(
-        self, v: JobFunction, place: _Place, heads: list[Int], keys: Pointer, coming: Pointer, count: Int, out: Pointer
+        self,
+        v: JobFunction,
+        place: _ChunkPlace,
+        heads: list[Int],
+        keys: Pointer,
+        coming: Pointer,
+        count: Int,
+        out: Pointer,
     ) -> None:
         """A row of `out` for each head. A last vector repeats the last key."""
         depth, stride, query = self.key.desc.dims[3], v.size(self.key.sized_strides[2]), v.view(self.query)
@@ -211,7 +218,7 @@ class TokenAttention:
 
             def records() -> Iterator[Pointer]:
                 with v.loop(*chunks) as chunk:
-                    yield self._record(v, _Place(image, chunk, 0), head)
+                    yield self._record(v, _ChunkPlace(image, chunk, 0), head)
 
             peak, total = Variable(v.splat(-math.inf)), Variable(v.splat(0))
             for record in records():
@@ -239,10 +246,10 @@ class TokenAttention:
         exponent = score - peak.replace(peak.equals(-math.inf), 0)
         return maths.exp(exponent.where(peak < math.inf, -math.inf) if self.softmax == "nan_as_zero" else exponent)
 
-    def _place(self, v: JobFunction, job: Int) -> _Place:
+    def _place(self, v: JobFunction, job: Int) -> _ChunkPlace:
         """Heads come last, since a cache has those of one token side by side."""
         shared, chunks = self.key.desc.dims[1], v.size(self._chunks)
-        return _Place(job // shared // chunks, job // shared % chunks, job % shared)
+        return _ChunkPlace(job // shared // chunks, job // shared % chunks, job % shared)
 
     def _seen(self, v: JobFunction, image: Int) -> Span:
         count = v.size(self.key.sized_dims[2])
@@ -251,7 +258,7 @@ class TokenAttention:
             count = v.minimum(v.maximum(Affine.of(v, length), 0), count)
         return Span(v.maximum(count - self.window, 0) if self.window else 0, count)
 
-    def _record(self, v: JobFunction, place: _Place, head: Int) -> Pointer:
+    def _record(self, v: JobFunction, place: _ChunkPlace, head: Int) -> Pointer:
         number = (place.image * v.size(self._chunks) + place.chunk) * self.query.desc.dims[1] + head
         return v.view(self.partials, ()).base + number * record_floats(self.value.desc.dims[3])
 
