@@ -117,7 +117,7 @@ class _Recorder(TorchDispatchMode):
 
 def _is_composite(op: OpOverload) -> bool:
     """An op with a kernel of its own may still have a decomposition, which need not give the same values."""
-    name = op._name
+    name = op.name()  # type: ignore[no-untyped-call]
     if not torch._C._dispatch_has_kernel(name):
         return False
     return torch.Tag.maybe_aliasing_or_mutating in op.tags or not torch._C._dispatch_has_kernel_for_dispatch_key(

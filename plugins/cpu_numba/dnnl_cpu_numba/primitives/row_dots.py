@@ -23,7 +23,7 @@ _MOST_ROWS_BESIDE_BF16_DOTS = 12
 class RowDotsMatmul(CpuImplementation[Matmul]):
     name = "cpu_numba:row_dots_matmul"
     family = Matmul
-    rank = Rank.TUNED + 1  # type: ignore[assignment]
+    rank = Rank.TUNED + 1  # Before the GEMM, which would transpose the weights in every execution.
     features = (*CpuImplementation.features, Feature.RUNTIME_DIMS)
 
     def check(self, problem: Matmul) -> None:
