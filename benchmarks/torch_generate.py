@@ -110,19 +110,17 @@ def report(cache: str, eager: list[Answer], ours: list[Answer], count: int) -> b
     seconds = [statistics.median(each.seconds for each in side[1:]) for side in sides]
     prompts = [statistics.median(each.first_token_seconds for each in side[1:]) * 1e3 for side in sides]
     peaks, first = [side[-1].peak_bytes / 2**20 for side in sides], ours[0]
+    dynamo, aot = first.dynamo_seconds, first.aot_autograd_seconds
     # Whatever else makes the first answer slower than a later one is put down to us.
-    own = first.seconds - seconds[1] - first.dynamo_seconds - first.aot_autograd_seconds
+    own = first.seconds - seconds[1] - dynamo - aot
     agree = all(each.tokens == eager[0].tokens for each in ours)
     print(f"{cache} cache")
-    print(
-        f"  tokens a second  {count / seconds[1]:.1f}, eager {count / seconds[0]:.1f}: {seconds[0] / seconds[1]:.2f} times"
-    )
+    rates = [count / each for each in seconds]
+    print(f"  tokens a second  {rates[1]:.1f}, eager {rates[0]:.1f}: {rates[1] / rates[0]:.2f} times")
     print(f"  first token      {prompts[1]:.0f} ms, eager {prompts[0]:.0f} ms")
     print(f"  peak memory      {peaks[1]:.0f} MiB, eager {peaks[0]:.0f} MiB: {peaks[1] / peaks[0]:.2f} times")
     print(f"  first answer     {first.seconds:.1f} s, with {first.graphs} graphs ({ours[-1].graphs} in the end)")
-    print(
-        f"  compiling        Dynamo {first.dynamo_seconds:.1f} s, AOTAutograd {first.aot_autograd_seconds:.1f} s, ours {own:.1f} s"
-    )
+    print(f"  compiling        Dynamo {dynamo:.1f} s, AOTAutograd {aot:.1f} s, ours {own:.1f} s")
     print(f"  {count} greedy tokens {'agree' if agree else 'DIFFER'}", flush=True)
     return agree
 

@@ -35,8 +35,8 @@ def need(condition: object, reason: str) -> None:
 
 
 @dataclass(frozen=True)
-class Slot:
-    """A tensor of a call. Its operands are numbered first, and then the results of its ops."""
+class Numbered:
+    """The slot of a tensor in a call. Its operands are numbered first, and then the results of its ops."""
 
     number: int
 
@@ -71,10 +71,10 @@ class _Recorder(TorchDispatchMode):
         super().__init__()  # type: ignore[no-untyped-call]
         self.steps: list[AtenStep] = []
         self._tensors = list(operands)
-        self._slots = {id(each): Slot(number) for number, each in enumerate(operands)}
+        self._slots = {id(each): Numbered(number) for number, each in enumerate(operands)}
 
     def with_slots(self, tree: Any) -> Any:
-        def slot(tensor: torch.Tensor) -> Slot:
+        def slot(tensor: torch.Tensor) -> Numbered:
             need(id(tensor) in self._slots, "a tensor comes from outside the graph")
             return self._slots[id(tensor)]
 
@@ -110,7 +110,7 @@ class _Recorder(TorchDispatchMode):
         self.steps.append(step)
         for tensor in tree_leaves(step.result):
             need(id(tensor) not in self._slots, f"{step.op} returns its operand")
-            self._slots[id(tensor)] = Slot(len(self._tensors))
+            self._slots[id(tensor)] = Numbered(len(self._tensors))
             self._tensors.append(tensor)
         return step.result
 

@@ -24,7 +24,7 @@ from dnnl_runtime.torch.tracing.calls import (
     AtenStep,
     Expansion,
     NeedsAotAutograd,
-    Slot,
+    Numbered,
     expansion,
     is_plain,
     need,
@@ -42,7 +42,7 @@ class _SharedMemory:
 
 
 @dataclass(eq=False)
-class _Binding:
+class _Latest:
     """The node that has the values of a tensor, as they were after so many writes to its memory."""
 
     node: Node
@@ -95,7 +95,7 @@ class _Stitcher:
         self.graph, self.literals = Graph(), torch.nn.Module()
         self._values: dict[Node, Any] = {}
         """Of Dynamo's nodes, with bindings for their tensors."""
-        self._inputs: dict[Node, _Binding] = {}
+        self._inputs: dict[Node, _Latest] = {}
         self._memories: dict[int, _SharedMemory] = {}
         self._sizes: dict[Any, Node] = {}
         """By SymPy expression."""
@@ -109,8 +109,8 @@ class _Stitcher:
         if node.op == "output":
             self._finish(arguments[0][0])
             return
-        operands: dict[Node, _Binding] = {}
-        on_nodes = _each(arguments, _Binding, lambda each: operands.setdefault(each.current(), each).node)
+        operands: dict[Node, _Latest] = {}
+        on_nodes = _each(arguments, _Latest, lambda each: operands.setdefault(each.current(), each).node)
         key = node.op, node.target, self._signatures.of(on_nodes, lambda each: each.meta["val"])
         if key not in self._expansions:
             self._expansions[key] = _expanded(node, on_nodes, list(operands))
@@ -118,7 +118,7 @@ class _Stitcher:
         slots = list(operands.values())
         for step in steps:
             self._add_step(step, slots)
-        self._values[node] = _each(result, Slot, lambda slot: slots[slot.number])
+        self._values[node] = _each(result, Numbered, lambda slot: slots[slot.number])
 
     def _input(self, source: Node) -> Any:
         node, value = self.graph.placeholder(f"arg{len(self._values)}"), source.meta["example_value"]
@@ -126,14 +126,14 @@ class _Stitcher:
         if not isinstance(value, torch.Tensor):
             self._sizes.setdefault(expression(value), node)
             return value
-        self._inputs[node] = _Binding(node, self._memories.setdefault(storage_of(value), _SharedMemory()), 0)
+        self._inputs[node] = _Latest(node, self._memories.setdefault(storage_of(value), _SharedMemory()), 0)
         return self._inputs[node]
 
-    def _add_step(self, step: AtenStep, slots: list[_Binding]) -> None:
-        operands: list[_Binding] = []
+    def _add_step(self, step: AtenStep, slots: list[_Latest]) -> None:
+        operands: list[_Latest] = []
 
         def argument(value: Any) -> Any:
-            if isinstance(value, Slot):
+            if isinstance(value, Numbered):
                 operands.append(slots[value.number])
                 return operands[-1].current()
             return self._literal(value, step.result) if isinstance(value, torch.Tensor) else self._number(value)
@@ -148,7 +148,7 @@ class _Stitcher:
             return
         for result in [node] if isinstance(step.result, torch.Tensor) else self._items(node):
             memory = operands[0].memory if gives_view(step.op) else _SharedMemory()
-            slots.append(_Binding(result, memory, memory.writes))
+            slots.append(_Latest(result, memory, memory.writes))
 
     def _items(self, node: Node) -> list[Node]:
         items = [self.graph.call_function(operator.getitem, (node, at)) for at in range(len(node.meta["val"]))]
@@ -185,7 +185,7 @@ class _Stitcher:
         memories = {binding.memory for binding in written}
 
         def returned(value: Any) -> Any:
-            if not isinstance(value, _Binding):
+            if not isinstance(value, _Latest):
                 return self._number(value)
             need(value in written or value.memory not in memories, "it returns a view of an input that it changes")
             return written.get(value) or value.current()
