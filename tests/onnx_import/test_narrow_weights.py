@@ -53,10 +53,10 @@ def weights_types(compiled):
     ],
     ids=str,
 )
-def test_matmul_n_bits(keywords):
+def test_matmul_n_bits(any_engine, keywords):
     real = f16 if "dtype" in keywords else f32
     calls = [{"x": floats(*rows, keywords["k"]).astype(real)} for rows in ((2, 9), (1, 1), (1, 3))]
-    compiled = assert_as_onnxruntime(n_bits(**keywords), *calls)
+    compiled = assert_as_onnxruntime(n_bits(**keywords), *calls, engine=any_engine)
     assert weights_types(compiled) == ["u8" if keywords.get("bits") == 8 else "u4"]
 
 
@@ -121,7 +121,7 @@ def large_constants(compiled, size):
 
 
 @pytest.mark.parametrize("name", ["f32", "f16", "u4"])
-def test_tied_embeddings_are_held_once(name):
+def test_tied_embeddings_are_held_once(any_engine, name):
     nodes, stored = (
         "t = Transpose(w) x = Gather(t, i) y = MatMul(x, w)",
         {"w": floats(64, 200).astype(f16 if name == "f16" else f32)},
@@ -132,13 +132,13 @@ def test_tied_embeddings_are_held_once(name):
         nodes = """t = Reshape(w, dims) x = com.microsoft.GatherBlockQuantized <block_size = 32> (t, i, s)
             y = com.microsoft.MatMulNBits <K = 64, N = 200, block_size = 32> (x, w, s)"""
     model = microsoft(f"(int64[b, t] i) => (y) {{ {nodes} }}", **stored)
-    compiled = assert_as_onnxruntime(model, {"i": np.int64([[0, 199, 17], [-2, 31, 32]])})
+    compiled = assert_as_onnxruntime(model, {"i": np.int64([[0, 199, 17], [-2, 31, 32]])}, engine=any_engine)
     assert len(compiled.steps) >= 2
     assert len(large_constants(compiled, 64 * 200)) == 1
 
 
 @pytest.mark.parametrize("name", ["f32", "u4", "s8"])
-def test_projections_of_one_tensor_are_one_product(name):
+def test_projections_of_one_tensor_are_one_product(any_engine, name):
     stored, nodes = {}, []
     for part, n in (("q", 128), ("k", 64), ("v", 80)):
         stored[f"{part}b"] = floats(n)
@@ -152,7 +152,7 @@ def test_projections_of_one_tensor_are_one_product(name):
             stored[f"{part}w"] = floats(96, n)
         nodes.append(f"{part}0 = {product if name == 'u4' else f'MatMul(x, {part}w)'} {part} = Add({part}0, {part}b)")
     model = microsoft(f"(float[b, t, 96] x) => (y) {{ {' '.join(nodes)} y = Concat <axis = -1> (v, q, k) }}", **stored)
-    compiled = assert_as_onnxruntime(model, {"x": floats(2, 5, 96)})
+    compiled = assert_as_onnxruntime(model, {"x": floats(2, 5, 96)}, engine=any_engine)
     assert weights_types(compiled) == [name]
 
 
