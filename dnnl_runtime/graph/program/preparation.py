@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 
 from dnnl_runtime.api import Memory, Stream
 from dnnl_runtime.device import Argument
@@ -13,6 +13,8 @@ from dnnl_runtime.graph.program.lowered import LoweredPartition, needed_for
 from dnnl_runtime.graph.program.values import BufferView, PlannedBuffer
 from dnnl_runtime.graph.sizes.layouts import concrete
 from dnnl_runtime.graph.sizes.symbols import Sizes
+
+_LARGE_SHARE = 64
 
 
 def prepared(lowered: LoweredPartition, constants: Constants) -> dict[PlannedBuffer, Memory]:
@@ -38,6 +40,7 @@ def prepared(lowered: LoweredPartition, constants: Constants) -> dict[PlannedBuf
     work = needed_for(
         missing, [each for each in lowered.once if not {v.buffer for v in each.writes.values()} <= shared]
     )
+    work = _largest_first(work, missing)
     last_reader = {value.buffer: each for each in work for value in each.reads.values()}
     stream = Stream(lowered.engine)
     for each in counted(work):  # All before the first is awaited, so that other threads compile them meanwhile.
@@ -54,6 +57,14 @@ def prepared(lowered: LoweredPartition, constants: Constants) -> dict[PlannedBuf
         memory = memory_of(buffer) if buffer.port is None else constants.kept(buffer.port)
         memories[buffer] = constants.derived[keys[buffer]] = memory
     return {buffer: memories[buffer] for buffer in kept}
+
+
+def _largest_first(work: Sequence[Instruction], results: Sequence[PlannedBuffer]) -> list[Instruction]:
+    """An original is in memory beside its packed copy for a while, which adds to the peak only if that comes late."""
+    sizes = {buffer: concrete(buffer.layout, Sizes()).nbytes for buffer in results}
+    least = sum(sizes.values()) / _LARGE_SHARE
+    large = sorted((buffer for buffer in results if sizes[buffer] > least), key=lambda buffer: -sizes[buffer])
+    return list(dict.fromkeys([*(each for buffer in large for each in needed_for([buffer], work)), *work]))
 
 
 def _keys(lowered: LoweredPartition, constants: Constants) -> dict[PlannedBuffer, Hashable]:
