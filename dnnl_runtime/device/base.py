@@ -112,7 +112,7 @@ class Queue:
     def round_trip(
         self, writes: Sequence[tuple[Storage, NDArray[np.uint8]]], launches: Sequence[Launch], reads: Sequence[Readback]
     ) -> list[NDArray[np.uint8]]:
-        """Fill the first bytes of some storages, run the launches, and return what is read. No other work uses these.
+        """Fill the first bytes of some storages, run the launches, and return what is read. All are its alone.
 
         A device whose transfers can be enqueued may do all that with one wait.
         """

@@ -54,6 +54,7 @@ INLINE float2 floats_of(const uint pair) { return (float2)(from_f16(pair), from_
 INLINE uint pair_of(const float2 x) { return pair_of_f16(x.x, x.y); }
 INLINE uint subtract_pairs(const uint a, const uint b) { return pair_of(floats_of(a) - floats_of(b)); }
 INLINE uint multiply_pairs(const uint a, const uint b) { return pair_of(floats_of(a) * floats_of(b)); }
+INLINE uint rest_of_products(uint a, uint b, uint c) { return pair_of(floats_of(a) * floats_of(b) - floats_of(c)); }
 INLINE uint mask_and_flip(const uint word, const uint mask, const uint flips) { return word & mask ^ flips; }
 
 INLINE uint pick_bytes(const uint low, const uint high, const uint selector) {

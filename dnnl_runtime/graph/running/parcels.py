@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -33,6 +34,7 @@ class PortForm(NamedTuple):
     room: int
 
     @staticmethod
+    @functools.lru_cache(maxsize=64)
     def of(dims: tuple[int, ...], dtype: DataType, is_static: bool) -> PortForm:
         """Room that suits many sizes saves setting the kernels' pointers again."""
         nbytes = dtype.nbytes(math.prod(dims))

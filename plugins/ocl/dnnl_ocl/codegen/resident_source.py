@@ -10,11 +10,12 @@ from dnnl_ocl.capabilities import Capabilities
 from dnnl_ocl.codegen.extents import Reciprocal, ceil_div
 from dnnl_ocl.codegen.step import JobTraits, KernelSource, defines, header, kernel_file
 
-MOST_BUFFERS = 120
-"""With the other arguments, they fit the 1,024 bytes that every device takes."""
-HEAD_WORDS, TABLE_WORDS = 32, 2048
+MOST_BUFFERS = 480
+"""With the other arguments, they fit the 4 KiB that NVIDIA's driver takes."""
+HEAD_WORDS, TABLE_WORDS = 32, 4608
 MOST_POLLS = 1 << 24
 """Several seconds on a GPU, and a thousand times what the longest job takes."""
+_BUFFERS_OF_A_WARP = 32
 _OWN_LOCAL_BYTES = 8 * (TABLE_WORDS + MOST_BUFFERS) + 256
 
 _KERNEL = re.compile(r"^kernel (?:WHOLE_GROUP )?void \w+\(", re.MULTILINE)
@@ -54,11 +55,18 @@ def resident_source(bodies: Sequence[JobBody], caps: Capabilities) -> str:
         "TABLE_WORDS": TABLE_WORDS,
         "ROOM_BYTES": 16 * ceil_div(max(1, *(body.traits.local_bytes for body in bodies)), 16),
         "BUFFER_PARAMETERS": ", ".join(f"global uchar *buffer{n}" for n in buffers),
-        "NOTE_BUFFERS": " ".join(f"bases[{n}] = buffer{n};" for n in buffers),
+        "NOTE_BUFFERS(item)": " ".join(_noting(buffers, caps.job_group_size)),
         "RUN_BODY(body, job, bases, pointers, numbers)": f"switch (body) {{ {' '.join(cases)} }}",
     }
     functions = (line for n, body in enumerate(bodies) for line in _as_function(f"job{n}", body, caps))
     return "\n".join((defines(macros), header("jobs.cl"), *functions, kernel_file("resident.cl")))
+
+
+def _noting(buffers: range, group_size: int) -> Iterator[str]:
+    """Arguments cannot be indexed, so they are copied to an array. Each warp takes some, as first reads are slow."""
+    for first in buffers[::_BUFFERS_OF_A_WARP]:
+        copies = (f"bases[{n}] = buffer{n};" for n in buffers[first : first + _BUFFERS_OF_A_WARP])
+        yield f"if (item == {first // _BUFFERS_OF_A_WARP * 32 % group_size}) {{ {' '.join(copies)} }}"
 
 
 def _as_function(name: str, body: JobBody, caps: Capabilities) -> Iterator[str]:
@@ -75,4 +83,4 @@ def _as_function(name: str, body: JobBody, caps: Capabilities) -> Iterator[str]:
     for n, number in enumerate(body.kernel.numbers):
         arguments.append(f"as_uint2(numbers[{n}])" if isinstance(number, Reciprocal) else f"(long)numbers[{n}]")
     parameters = "const job_t job, local const base_t *bases, local const ulong *pointers, local const ulong *numbers"
-    yield f"JOB_FUNCTION void {name}({parameters}) {{ {name}_kernel(job, {', '.join(arguments)}); }}"
+    yield f"JOB_INLINE void {name}({parameters}) {{ {name}_kernel(job, {', '.join(arguments)}); }}"

@@ -116,7 +116,7 @@ class KernelSource(ABC):
 
     @abstractmethod
     def as_job(self, group_size: int) -> tuple[KernelSource, JobTraits] | None:
-        """The same for work-groups of that size, with the same arguments, if the resident kernel can run it."""
+        """The same for groups of that size, with the same pointers and numbers, if the resident kernel can run it."""
 
     @abstractmethod
     def source(self, caps: Capabilities, *, aligned: bool) -> str:

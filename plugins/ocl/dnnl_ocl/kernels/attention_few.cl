@@ -10,11 +10,6 @@
 #define PITCH 68  // For a row of a warp: its sums, its peak and its total.
 #define FOR_EACH_KEY(i) UNROLL for (int i = 0; i < 4; i++)
 
-typedef union {
-    uint4 vector;
-    uint word[4];
-} piece_t;
-
 // Lane 4r + q has the scores of row r for these keys of its warp.
 INLINE int own_key(const int i) { return get_local_id(0) % 4 * 2 + i / 2 * 8 + i % 2; }
 
@@ -30,25 +25,18 @@ INLINE point_t point_of_key(point_t tile, const index_t key, const int feature) 
     return tile;
 }
 
-INLINE uint4 fetch_piece(global const ushort *first, const bool exists) {
-    return IS_ALIGNED ? piece_or_zeros(first, exists, false) : exists ? as_uint4(vload8(0, first)) : (uint4)0;
-}
-
-// A work item's part of a turn. The order of the features is free, as long as queries and results follow it.
-typedef struct {
-    piece_t keys[2][SLICES], values[4];
-} turn_t;
-
-// It reads past the length too, so that it need not wait for it.
-INLINE void fetch_turn(const args_t args, const point_t tile, const index_t first, turn_t *turn) {
+// The order of the features is free, as long as queries and results follow it. It reads past the length too, so that it
+// need not wait for that.
+INLINE void fetch_turn(const args_t args, const point_t tile, const index_t first, uint keys[2][4 * SLICES],
+                       uint values[4][4]) {
     const int r = get_local_id(0) % 32 / 4, q = get_local_id(0) % 4;
     UNROLL for (int h = 0; h < 2; h++) UNROLL for (int slice = 0; slice < SLICES; slice++) {
         const point_t at = point_of_key(tile, first + 8 * h + r, 32 * slice + 8 * q);
-        turn->keys[h][slice].vector = fetch_piece(args.key + key_offset(args, at), at.i[2] < ALL_KEYS & at.i[3] < DEPTH);
+        fetch_pairs(args.key + key_offset(args, at), at.i[2] < ALL_KEYS & at.i[3] < DEPTH, &keys[h][4 * slice]);
     }
     FOR_EACH_KEY(i) {
         const point_t at = point_of_key(tile, first + own_key(i), tile.i[3] + 8 * r);
-        turn->values[i].vector = fetch_piece(args.value + value_offset(args, at), at.i[2] < ALL_KEYS & at.i[3] < WIDTH);
+        fetch_pairs(args.value + value_offset(args, at), at.i[2] < ALL_KEYS & at.i[3] < WIDTH, values[i]);
     }
 }
 
@@ -59,23 +47,28 @@ INLINE void fetch_turn_ahead(const args_t args, const point_t tile, const index_
     if (key >= ALL_KEYS) return;
     UNROLL for (int n = 0; n < DEPTH; n += 64)
         if (n + feature < DEPTH) fetch_ahead(args.key + key_offset(args, point_of_key(tile, key, n + feature)));
-    if (tile.i[3] + feature < WIDTH) fetch_ahead(args.value + value_offset(args, point_of_key(tile, key, tile.i[3] + feature)));
+    const point_t at = point_of_key(tile, key, tile.i[3] + feature);
+    if (at.i[3] < WIDTH) fetch_ahead(args.value + value_offset(args, at));
 }
 
 // Of the four sums of each instruction, the last two are for rows 8 to 15, which are zeros.
-INLINE void add_turn(const args_t args, const point_t row, const index_t first, const piece_t queries[SLICES],
-                     turn_t *turn, float *peak, float *total, float sums[8][4]) {
-    float products[2][4] = {{0.0f}}, x[4], highest = *peak;
-    UNROLL for (int slice = 0; slice < SLICES; slice++) UNROLL for (int n = 0; n < 4; n += 2) {
-        const uint a[4] = {queries[slice].word[n], 0, queries[slice].word[n + 1], 0};
-        UNROLL for (int h = 0; h < 2; h++) multiply(products[h], a, turn->keys[h][slice].word[n], turn->keys[h][slice].word[n + 1]);
+INLINE void add_turn(const args_t args, const point_t tile, const index_t first, const uint queries[4 * SLICES],
+                     float *peak, float *total, float sums[8][4]) {
+    const point_t row = point_of_row(tile, get_local_id(0) % 32 / 4, 0);
+    uint keys[2][4 * SLICES], v[4][4];
+    fetch_turn(args, tile, first, keys, v);
+    float products[2][4], x[4], highest = *peak;
+    UNROLL for (int i = 0; i < 8; i++) products[i / 4][i % 4] = 0.0f;
+    UNROLL for (int n = 0; n < 4 * SLICES; n += 2) {
+        const uint a[4] = {queries[n], 0, queries[n + 1], 0};
+        UNROLL for (int h = 0; h < 2; h++) multiply(products[h], a, keys[h][n], keys[h][n + 1]);
     }
     FOR_EACH_KEY(i) {
         const index_t key = first + own_key(i);
         const bool is_seen = key >= window_start(args, row.i[2]) & key < horizon(args, row.i[2]);
         x[i] = is_seen ? masked(args, row, key, products[i / 2][i % 2] * SCALE) : -INFINITY;
         highest = fmax(highest, x[i]);
-        if (HAS_LENGTHS && key >= KEYS) turn->values[i].vector = 0;
+        UNROLL for (int n = 0; n < 4 * HAS_LENGTHS; n++) v[i][n] = key < KEYS ? v[i][n] : 0;
     }
     highest = across_row(highest, false);
     float decay = share_of(*peak, highest);
@@ -84,12 +77,11 @@ INLINE void add_turn(const args_t args, const point_t row, const index_t first, 
     if (CLEARS_NAN && isnan(*total)) decay = x[0] = x[1] = x[2] = x[3] = 0.0f;
 
     const uint shares[4] = {PAIR_OF_SHARES(x[0], x[1]), 0, PAIR_OF_SHARES(x[2], x[3]), 0};
-    const piece_t *v = turn->values;
     UNROLL for (int j = 0; j < 8; j++) {
         const uint selector = j % 2 ? 0x7632 : 0x5410;
         sums[j][0] *= decay, sums[j][1] *= decay;
-        multiply(sums[j], shares, pick_bytes(v[0].word[j / 2], v[1].word[j / 2], selector),
-                 pick_bytes(v[2].word[j / 2], v[3].word[j / 2], selector));
+        multiply(sums[j], shares, pick_bytes(v[0][j / 2], v[1][j / 2], selector),
+                 pick_bytes(v[2][j / 2], v[3][j / 2], selector));
     }
 }
 
@@ -123,17 +115,15 @@ kernel WHOLE_GROUP void attention_few(PARAMETERS) {
     AWAIT_EARLIER_STEPS;
 
     READ_LENGTH(tile);
-    piece_t queries[SLICES];
+    uint queries[4 * SLICES];
     UNROLL for (int slice = 0; slice < SLICES; slice++) {
         const point_t at = point_of_row(tile, r, 32 * slice + 8 * q);
-        queries[slice].vector = fetch_piece(args.query + query_offset(args, at), at.i[3] < DEPTH);
+        fetch_pairs(args.query + query_offset(args, at), at.i[3] < DEPTH, &queries[4 * slice]);
     }
     float peak = -INFINITY, total = 0.0f, sums[8][4] = {{0.0f}};
     index_t first = (SKIPS_KEYS ? window_start(args, 0) : 0) + tile.i[4] * TURN;
     NO_UNROLL do {
-        turn_t turn;
-        fetch_turn(args, tile, first + 16 * warp, &turn);
-        add_turn(args, point_of_row(tile, r, 0), first + 16 * warp, queries, &turn, &peak, &total, sums);
+        add_turn(args, tile, first + 16 * warp, queries, &peak, &total, sums);
         first += PARTS * TURN;
     } while (first < (HEEDS_HIDDEN_VALUES ? KEYS : horizon(args, QUERIES - 1)));
 

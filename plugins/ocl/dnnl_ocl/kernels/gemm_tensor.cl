@@ -1,7 +1,10 @@
 // A product on tensor cores. A work-group stays on its compute unit and takes tile after tile. Operands pass through a
 // ring of STAGES pairs of sheets, and the first steps of the next tile arrive while a tile's results are stored.
 
-#define STAGE_BYTES (src_BYTES + weights_BYTES)
+#ifndef WEIGHTS_SHEETS
+#define WEIGHTS_SHEETS 1
+#endif
+#define STAGE_BYTES (src_BYTES + WEIGHTS_SHEETS * weights_BYTES)
 #define AHEAD (STAGES - 1 - IN_FLIGHT)
 #define FOR_EACH_SUM(strip, i)                                                                                         \
     UNROLL for (int strip = 0; strip < STRIPS; strip++) UNROLL for (int i = 0; i < WARP_N / 2; i++)
@@ -129,9 +132,10 @@ kernel WHOLE_GROUP void gemm_tensor(PARAMETERS) {
         NO_UNROLL for (index_t step = 0; step < steps_of(args, tile); step++, stage = later(stage, 1)) {
             const shared_t src = ring + stage * STAGE_BYTES;
             AWAIT_COPIES(AHEAD - 1);
-            multiply_slices(sums, src, src + src_BYTES, true, 0, 2);
+            multiply_slices(sums, src, src + src_BYTES, true, 0, 2 * WEIGHTS_SHEETS);
             copy_step(args, tile, &rows, step + AHEAD, ring + later(stage, AHEAD) * STAGE_BYTES);
-            multiply_slices(sums, src, src + src_BYTES, true, 2, 4);
+            if (WEIGHTS_SHEETS == 1) multiply_slices(sums, src, src + src_BYTES, true, 2, 4);
+            else multiply_slices(sums, src, src + src_BYTES + weights_BYTES, true, 0, 4);
             AWAIT_PRODUCTS(2 * IN_FLIGHT);
         }
         AWAIT_PRODUCTS(0);

@@ -3,6 +3,11 @@
 
 #define FOR_EACH_SUM(row, j) UNROLL for (int row = 0; row < ROWS; row++) UNROLL for (int j = 0; j < LANES; j++)
 
+typedef union {
+    uint4 vector;
+    uint word[4];
+} piece_t;
+
 // The nth element of a word, less its zero point. An integer becomes a float by being set into the mantissa of a power
 // of two at which its lowest bit counts 1, since a conversion proper runs at an eighth of the rate of arithmetic.
 INLINE float element(const uint word, const int n, const float zero_point) {

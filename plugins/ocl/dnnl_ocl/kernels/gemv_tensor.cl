@@ -9,13 +9,8 @@
 
 #define CHUNK (4 * PER_PIECE)
 #define FOR_EACH_CHUNK(i) UNROLL for (int i = 0; i < AT_ONCE; i++)
+#define CHUNK_NUMBER(i) w[i], scales[i], zero_points[i]
 #define FOR_EACH_HALF(h) UNROLL for (int h = 0; h < 2; h++)
-
-typedef struct {
-    piece_t pieces[2];
-    scale_t scales[2];
-    zero_point_t zero_points[2];
-} chunk_t;
 
 INLINE uint member(void) { return (uint)get_local_id(0) % GROUP_SIZE; }
 INLINE uint place_across(void) { return member() / 32 % ACROSS; }
@@ -25,43 +20,43 @@ INLINE index_t term_of(const int round, const int i) {
     return (index_t)((round * DEEP + place_deep()) * AT_ONCE + i) * CHUNK + member() % 4 * PER_PIECE;
 }
 
-INLINE bool has_term(const index_t k) { return (GROUP_SIZE == 32 * ACROSS * DEEP && K == ROUNDS * DEEP * AT_ONCE * CHUNK) || k < K && place_deep() < DEEP; }
+INLINE bool has_term(const index_t k) {
+    const bool is_even = GROUP_SIZE == 32 * ACROSS * DEEP && K == ROUNDS * DEEP * AT_ONCE * CHUNK;
+    return is_even || k < K & place_deep() < DEEP;
+}
 
-INLINE void fetch_chunk(const args_t args, const index_t left, const int pass, const index_t k, chunk_t *chunk) {
+// A chunk is three arrays, because NVIDIA's compiler would keep a struct of them in memory.
+INLINE void fetch_chunk(const args_t args, const index_t left, const int pass, const index_t k, uint w[2][4],
+                        scale_t scales[2], zero_point_t zero_points[2]) {
     const int strip = pass * ACROSS + place_across();
     FOR_EACH_HALF(h) {
         const index_t column = left + 16 * strip + 8 * h + member() % 32 / 4;
         const bool exists = strip < STRIPS & column < N & has_term(k);
         global const uchar *bytes = bytes_at(args, column, k);
-        if (IS_ALIGNED) chunk->pieces[h].vector = piece_or_zeros(bytes, exists, true);
-        else chunk->pieces[h].vector = exists ? load_piece(args, bytes) : (uint4)0;
-        chunk->scales[h] = exists ? fetch_scale(args, column, k) : 0;
-        chunk->zero_points[h] = exists ? fetch_zero_point(args, column, k) : 0;
+        split(IS_ALIGNED ? piece_or_zeros(bytes, exists, true) : exists ? load_piece(args, bytes) : (uint4)0, w[h]);
+        scales[h] = exists ? fetch_scale(args, column, k) : 0;
+        zero_points[h] = exists || HAS_ONE_ZERO_POINT ? fetch_zero_point(args, column, k) : 0;
     }
-}
-
-INLINE uint4 fetch_terms(global const ushort *first, const bool exists) {
-    return IS_ALIGNED ? piece_or_zeros(first, exists, false) : exists ? as_uint4(vload8(0, first)) : (uint4)0;
 }
 
 // The sums are those of column r for rows 2q and 2q + 1, and then those of column r + 8.
-INLINE void add_chunk(const chunk_t *chunk, const piece_t x[PER_PIECE / 8], float sums[4]) {
-    const piece_t *w = chunk->pieces;
+INLINE void add_chunk(uint w[2][4], const scale_t scales[2], const zero_point_t zero_points[2],
+                      const uint x[PER_PIECE / 2], float sums[4]) {
 #if IS_FLOAT
     UNROLL for (int n = 0; n < 4; n += 2) {
-        const uint a[4] = {w[0].word[n], w[1].word[n], w[0].word[n + 1], w[1].word[n + 1]};
-        multiply(sums, a, x[0].word[n], x[0].word[n + 1]);
+        const uint a[4] = {w[0][n], w[1][n], w[0][n + 1], w[1][n + 1]};
+        multiply(sums, a, x[n], x[n + 1]);
     }
 #else
-    const uint taken_off[2] = {pair_to_take_off(chunk->zero_points[0]), pair_to_take_off(chunk->zero_points[1])};
+    const uint taken_off[2] = {pair_to_take_off(zero_points[0]), pair_to_take_off(zero_points[1])};
     float unscaled[4] = {0.0f, 0.0f, 0.0f, 0.0f};
     UNROLL for (int pair = 0; pair < PER_PIECE / 2; pair += 2) {
         uint a[4];
         UNROLL for (int i = 0; i < 4; i++)
-            a[i] = pair_of_levels(w[i % 2].word[pair / (PER_WORD / 2)], pair % (PER_WORD / 2) + i / 2, taken_off[i % 2]);
-        multiply(unscaled, a, x[pair / 4].word[pair % 4], x[pair / 4].word[pair % 4 + 1]);
+            a[i] = pair_of_levels(w[i % 2][pair / (PER_WORD / 2)], pair % (PER_WORD / 2) + i / 2, taken_off[i % 2]);
+        multiply(unscaled, a, x[pair], x[pair + 1]);
     }
-    UNROLL for (int i = 0; i < 4; i++) sums[i] += unscaled[i] * widen_scale(chunk->scales[i / 2]);
+    UNROLL for (int i = 0; i < 4; i++) sums[i] += unscaled[i] * widen_scale(scales[i / 2]);
 #endif
 }
 
@@ -91,8 +86,10 @@ kernel WHOLE_GROUP void gemv_tensor(PARAMETERS) {
     LOCAL_ARRAY(floatv, totals, ROWS * GROUP_SIZE / 2 / LANES, 0);
     point_t tile;
     locate(args, GROUP_NUMBER, &tile);
-    chunk_t chunks[AT_ONCE];
-    FOR_EACH_CHUNK(i) fetch_chunk(args, tile.i[2], 0, term_of(0, i), &chunks[i]);
+    uint w[AT_ONCE][2][4];
+    scale_t scales[AT_ONCE][2];
+    zero_point_t zero_points[AT_ONCE][2];
+    FOR_EACH_CHUNK(i) fetch_chunk(args, tile.i[2], 0, term_of(0, i), CHUNK_NUMBER(i));
 
     const uint r = member() % 32 / 4, own_row = IS_FLOAT ? r : r % 2;
     const bool has_row = own_row < ROWS & tile.i[1] + own_row < M & (IS_FLOAT || r / 2 == member() % 4);
@@ -103,14 +100,14 @@ kernel WHOLE_GROUP void gemv_tensor(PARAMETERS) {
         float sums[4] = {0.0f, 0.0f, 0.0f, 0.0f};
         NO_UNROLL for (int round = 0; round < ROUNDS; round++) {
             const bool is_last = round == ROUNDS - 1;
-            piece_t x[AT_ONCE][PER_PIECE / 8];
-            FOR_EACH_CHUNK(i) UNROLL for (int n = 0; n < PER_PIECE / 8; n++)
-                x[i][n].vector = fetch_terms(row + term_of(round, i) + 8 * n, has_row & has_term(term_of(round, i)));
+            uint x[AT_ONCE][PER_PIECE / 2];
+            FOR_EACH_CHUNK(i) UNROLL for (int n = 0; n < PER_PIECE; n += 8)
+                fetch_pairs(row + term_of(round, i) + n, has_row & has_term(term_of(round, i)), &x[i][n / 2]);
             // Each chunk's registers are filled again at once, so that loads are on their way all the time.
             FOR_EACH_CHUNK(i) {
-                add_chunk(&chunks[i], x[i], sums);
+                add_chunk(CHUNK_NUMBER(i), x[i], sums);
                 if (PASSES * ROUNDS > 1)
-                    fetch_chunk(args, tile.i[2], pass + is_last, term_of(is_last ? 0 : round + 1, i), &chunks[i]);
+                    fetch_chunk(args, tile.i[2], pass + is_last, term_of(is_last ? 0 : round + 1, i), CHUNK_NUMBER(i));
             }
         }
         store_pass(args, tile, pass, sums, (local float *)totals);

@@ -1,18 +1,25 @@
 // Runs many small steps in one launch. A job is one or a few work-groups of a step.
 //
-// Work-groups take jobs from a counter, in the order of the steps, and a job waits only for jobs with lower numbers. Those
-// have been taken by work-groups that are running, so the kernel ends however few of them the device runs at once.
+// Work-groups take jobs from a counter, in the order of the steps, and a job waits only for jobs with lower numbers.
+// Work-groups that are running have taken those, so the kernel ends however few of them the device runs at once.
 
-#define NO_BODY 0xffff
-#define RELEASER (JOB_GROUP_SIZE > 32 ? 32 : 0)  // In another warp, so that the next job is taken meanwhile.
+#define RELEASER (JOB_GROUP_SIZE > 32 ? 32 : 0)  // In another warp than the work item that waits.
 
 // Each job starts to load its share of the weights of a later step into the shared cache.
-static inline void fetch_share(global const uchar *start, const uint bytes, const uint job, const uint jobs) {
+JOB_INLINE void fetch_share(global const uchar *start, const uint bytes, const uint job, const uint jobs) {
 #if HAS_COPY_ENGINE
     const uint share = (bytes / (16 * 32 * jobs) + 1) * 16, first = (job * 32 + get_local_id(0) % 32) * share;
     if (first < bytes && (ulong)start % 16 == 0)
-        asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(start + first), "r"(min(share, bytes - first)));
+        asm volatile("{ .reg .b64 once; createpolicy.fractional.L2::evict_first.b64 once, 1.0;"
+                     " cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, once; }"
+                     ::"l"(start + first), "r"(min(share, bytes - first)));
 #endif
+}
+
+// A job's number, and its step, which is `steps` or later if the number is past the last job.
+JOB_INLINE uint2 located(const uint number, uint step, local const entry_t *entries, const uint steps) {
+    while (step < steps && number >= entries[step].end) step++;
+    return (uint2)(number, step);
 }
 
 kernel __attribute__((reqd_work_group_size(JOB_GROUP_SIZE, 1, 1)))
@@ -21,44 +28,39 @@ void resident(global uint *alarm, global ulong *tables, const uint start, const 
     local ulong table[TABLE_WORDS];
     local base_t bases[MOST_BUFFERS];
     local uint4 room[ROOM_BYTES / 16] __attribute__((aligned(128)));
-    local uint taken, taken_step, taken_body;
+    local uint2 taken[2];  // This job and the next, in turns.
+    local uint may_run;
     local const entry_t *const entries = (local const entry_t *)table;
     const uint item = get_local_id(0);
-    job_t job = {0, 0, (local uchar *)room, (global uint *)(tables + start), alarm};
+    uint next = 0;
+    job_t job = {0, 0, &next, (local uchar *)room, &may_run, (global uint *)(tables + start), alarm};
 
-    uint number = 0, step = 0;
-    if (item == 0) number = atomic_inc(job.counts + TAKEN);
-    if (item == RELEASER) { NOTE_BUFFERS }
-    for (uint word = item; word < words; word += JOB_GROUP_SIZE) table[word] = tables[start + HEAD_WORDS + word];
+    if (item == 0) next = atomic_inc(job.counts + TAKEN);
+    _Pragma("unroll 4") for (uint word = item; word < words; word += JOB_GROUP_SIZE)
+        table[word] = tables[start + HEAD_WORDS + word];
+    NOTE_BUFFERS(item)
+    barrier(CLK_LOCAL_MEM_FENCE);
+    if (item == 0) taken[0] = located(next, 0, entries, steps), may_run = true;
     barrier(CLK_LOCAL_MEM_FENCE);
 
-    for (;;) {
-        if (item == 0) {
-            while (step < steps && number >= entries[step].end) step++;
-            taken = number, taken_step = step, taken_body = NO_BODY;
-            if (step < steps) {
-                job.awaited = entries[step].awaited;
-                if (entries[step].awaits_itself || await_jobs(job)) taken_body = entries[step].body;
-            }
+    for (uint turn = 0; taken[turn].y < steps; turn ^= 1) {
+        local const entry_t *const entry = entries + taken[turn].y;
+        job.awaited = entry->awaited, job.group = taken[turn].x - entry->first, next = NO_JOB;
+        if (item >= JOB_GROUP_SIZE - 64 && entry->bytes_ahead[item / 32 % 2]) {
+            const ulong ahead = entry->ahead[item / 32 % 2];
+            global const uchar *const first = (global uchar *)BASE_OF(ahead) + START_OF(ahead);
+            fetch_share(first, entry->bytes_ahead[item / 32 % 2], job.group, entry->end - entry->first);
         }
-        barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
-        const uint body = taken_body;
-        if (body == NO_BODY) break;
-
-        local const entry_t *const entry = entries + taken_step;
-        const uint own = taken - entry->first, jobs = entry->end - entry->first, groups = entry->groups;
-        if (item >= JOB_GROUP_SIZE - 64) {
-            const uint n = item / 32 % 2;
-            const ulong ahead = entry->ahead[n];
-            if (entry->bytes_ahead[n]) fetch_share((global uchar *)BASE_OF(ahead) + START_OF(ahead), entry->bytes_ahead[n], own, jobs);
+        if (!entry->awaits_itself) {
+            await_as_group(job);
+            if (!may_run) break;
         }
-        job.awaited = entry->awaited, job.group = own;
         do {
-            RUN_BODY(body, job, bases, table + entry->pointers, table + entry->numbers)
+            RUN_BODY(entry->body, job, bases, table + entry->pointers, table + entry->numbers)
+            if (item == 0) taken[turn ^ 1] = located(may_run ? next : NO_JOB, taken[turn].y, entries, steps);
+            job.group += entry->end - entry->first;
             barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
-        } while ((job.group += jobs) < groups);
-
+        } while (job.group < entry->groups);
         if (item == RELEASER) count_as_done(job.counts);
-        if (item == 0) number = atomic_inc(job.counts + TAKEN);
     }
 }

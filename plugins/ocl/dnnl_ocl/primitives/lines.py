@@ -40,12 +40,17 @@ class WeightLines(NamedTuple):
         macros: dict[str, object] = {"BITS": dtype.bits, "IS_FLOAT": dtype.is_float, "IS_SIGNED": dtype in ("s8", "s4")}
         macros["FROM_BITS"] = "as_float" if dtype == "f32" else f"from_{dtype}"
         macros["HAS_WHOLE_ZERO_POINTS"] = not (zero_points and zero_points.dtype.is_float)
+        macros["HAS_ONE_ZERO_POINT"] = not zero_points or zero_points.size == 1
         for argument in parameters:
             if desc := problem.arguments.get(argument):
                 name, (down, across) = _NAMES[argument], desc.dims[-2:]
                 tensors.append(Tensor(name, desc.reshape((down, across)), argument, lane_axis=1, piece=1))
                 macros[f"{name.upper()}_GROUP"] = f"{problem.k // down}, {problem.n // across}"
         return WeightLines(tuple(tensors), macros)
+
+    @property
+    def is_scaled(self) -> bool:
+        return "SCALES_GROUP" in self.macros
 
     @property
     def source(self) -> str:
@@ -71,8 +76,8 @@ def in_lines(problem: Matmul, step: int | None = None) -> Matmul:
     require(problem.k and not problem.k % piece, f"sums must be multiples of {piece}")
     depths = [problem.k // desc.dims[-2] for desc in problem.attribute_values.values() if desc.size]
     require(not math.gcd(*depths) % (step or piece), f"groups must be multiples of {step or piece}")
-    batch, (depth, column) = ascii_lowercase[: problem.dst.ndims - 2], ascii_lowercase[problem.dst.ndims - 2 :][:2]
-    strips = f"{batch}{column.upper()}{depth}{STRIP}{column}"
+    *batch, depth, column = list(ascii_lowercase[: problem.dst.ndims])
+    strips = f"{''.join(batch)}{column.upper()}{depth}{STRIP}{column}"
     tags = {name: strips for name, desc in problem.attribute_values.items() if min(desc.dims[-2:]) > 1}
     resolved = resolve_layouts(problem.replace(attrs=problem.attrs.with_tags(tags)), piece=piece)
     assert isinstance(resolved, Matmul)

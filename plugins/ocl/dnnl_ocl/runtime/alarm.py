@@ -5,7 +5,7 @@ from __future__ import annotations
 import pyopencl as cl
 
 from dnnl_ocl.runtime import eventless
-from dnnl_ocl.runtime.pinned import pinned_bytes
+from dnnl_ocl.runtime.pinned import PinnedBlock
 from dnnl_runtime import DeviceError
 
 _BYTES = 4
@@ -16,9 +16,11 @@ class Alarm:
 
     def __init__(self, queue: cl.CommandQueue) -> None:
         self.buffer = cl.Buffer(queue.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=bytearray(_BYTES))
-        copy = pinned_bytes(queue, _BYTES)
-        copy[:] = 0
-        self._copy, self.reading = copy.data, eventless.reading(self.buffer, 0, copy.ctypes.data, _BYTES)
+        # The host never writes its copy, which would move it to another page after a fork.
+        self._block = PinnedBlock(queue, _BYTES)
+        self.reading = eventless.reading(self.buffer, 0, self._block.address, _BYTES)
+        self._copy = self._block.lend(_BYTES).data
+        eventless.enqueue_with_event(queue, self.reading, ()).wait()
 
     def check(self) -> None:
         if any(self._copy):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import threading
 import weakref
 from collections.abc import Mapping, Sequence
@@ -18,6 +19,7 @@ from dnnl_ocl.runtime.alarm import Alarm
 from dnnl_ocl.runtime.discovery import read_capabilities
 from dnnl_ocl.runtime.errors import reporting
 from dnnl_ocl.runtime.kernel import OclKernel, cache_blob_id
+from dnnl_ocl.runtime.pinned import PinnedPool
 from dnnl_ocl.runtime.pool import Pool
 from dnnl_ocl.runtime.probe import probe_tensor_cores
 from dnnl_ocl.runtime.programs import Compiler
@@ -111,7 +113,14 @@ class OclDevice(Device):
             raise InvalidArguments(f"buffer has {storage.nbytes:,} bytes, more than {self.name} can address")
         return storage
 
+    @functools.cached_property
+    def pinned(self) -> PinnedPool | None:
+        """Only NVIDIA's driver is known to pin the host's memory under a buffer."""
+        return PinnedPool(self.transfers) if "cl_nv_create_buffer" in self.caps.extensions else None
+
     def release_pooled(self) -> None:
+        if self.pinned:
+            self.pinned.release()
         self._buffers.release()
         self._pointers.release()
         lingering.release_unused()

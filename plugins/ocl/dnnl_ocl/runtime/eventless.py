@@ -6,9 +6,10 @@ import ctypes
 import functools
 import os
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyopencl as cl
+from numpy.typing import NDArray
 
 from dnnl_runtime import DeviceError
 
@@ -28,9 +29,9 @@ def running(kernel: cl.Kernel, work_items: ctypes.c_size_t, group_size: ctypes.c
     return Command("clEnqueueNDRangeKernel", (ctypes.c_void_p(kernel.int_ptr), 1, None, *sizes))
 
 
-def writing(buffer: cl.Buffer, address: int, nbytes: int) -> Command:
-    """The host's bytes must stay as they are until it has run."""
-    return Command("clEnqueueWriteBuffer", _transfer(buffer, 0, address, nbytes))
+def writing(buffer: cl.Buffer, data: NDArray[Any]) -> Command:
+    """The array must stay as it is until the command has run."""
+    return Command("clEnqueueWriteBuffer", _transfer(buffer, 0, data.__array_interface__["data"][0], data.nbytes))
 
 
 def reading(buffer: cl.Buffer, offset: int, address: int, nbytes: int) -> Command:

@@ -120,7 +120,7 @@ class OclKernel(TableKernel):
         return _restored, (self.device, compiler.key(repr(self.device.caps)), self._steps, binaries)
 
     def _job_form(self, entries: _Entries, numbers: dict[formula.Int, int]) -> JobForm:
-        """Of the fastest variant. It adds the job's effort to the numbers."""
+        """Of the fastest variant. It adds the job's effort and work items to the numbers."""
         caps, step = self.device.caps, entries.variant.of(self._steps)
         (misfit, work_items, *own), job = entries.numbers, step.as_job(caps.job_group_size)
         if job is None or job[1].local_bytes > room_for_a_job(caps) or len(entries.pointers) > MOST_BUFFERS:
@@ -128,6 +128,7 @@ class OclKernel(TableKernel):
         needs = zip(step.pointers, entries.alignments or [1] * len(step.pointers), strict=True)
         alignments = [SCRATCHPAD_ALIGNMENT if each.argument == SCRATCHPAD else nbytes for each, nbytes in needs]
         body, effort = JobBody(*job, entries.variant.aligned), numbers.setdefault(job[1].effort, len(numbers))
+        work_items = numbers.setdefault(body.kernel.work_items, len(numbers))
         return JobForm(body, work_items, misfit, effort, entries.pointers, own, alignments, step.writes)
 
     def _binder(self, variant: KernelForm) -> Binder:

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import contextlib
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 import pyopencl as cl
 
-from dnnl_ocl.runtime import eventless, lingering
+from dnnl_ocl.runtime import eventless, lingering, transfers
 from dnnl_ocl.runtime.binder import BoundKernel
 from dnnl_ocl.runtime.errors import reporting
 from dnnl_ocl.runtime.events import OclCompletion, issue, supersede
 from dnnl_ocl.runtime.resident import ResidentRuns
 from dnnl_ocl.runtime.storage import Bytes, OclStorage
 from dnnl_ocl.runtime.timetable import Words
-from dnnl_ocl.runtime.transfers import Transfers
 from dnnl_runtime import InvalidArguments
 from dnnl_runtime.plugin import Batcher, Completion, Launch, Queue, Readback, Storage, batch
 
@@ -74,7 +72,7 @@ class OclQueue(Queue):
         in_order = not handle.properties & _PROPERTIES.OUT_OF_ORDER_EXEC_MODE_ENABLE
         super().__init__(device, in_order=in_order, profiling=bool(handle.properties & _PROPERTIES.PROFILING_ENABLE))
         self.handle = handle
-        self._lock, self._transfers = threading.Lock(), Transfers(device)
+        self._lock = threading.Lock()
         self._sequence, self._running = object(), f"run on {device.name}"
 
     @staticmethod
@@ -107,24 +105,23 @@ class OclQueue(Queue):
     def round_trip(
         self, writes: Sequence[tuple[Storage, Bytes]], launches: Sequence[Launch], reads: Sequence[Readback]
     ) -> list[Bytes]:
-        """It returns only when all is done, so it notes no events in the storages."""
+        """Nothing else uses its storages or its launches, and it waits for them, so it notes no events."""
         ours = [each for each in launches if isinstance(each, OclLaunch) and each.device is self.device]
         are_plain = len(ours) == len(launches) and not any(each.arrays for each in ours)
         if not (are_plain and self.in_order and eventless.IS_AVAILABLE):
             return super().round_trip(writes, launches, reads)
-        with self._lock, reporting(self._running), contextlib.ExitStack() as stack:
-            stack.callback(self.handle.finish)  # After a failure too, since the device uses the host's arrays.
-            trip = self._transfers.start(self.handle, writes, reads)
-            for launch in ours:
-                if launch.runs:
-                    stack.enter_context(launch.runs.lock)
-                    stack.callback(self.handle.finish)
-                    for event in launch.runs.unfinished():
-                        event.wait()
-                eventless.enqueue(self.handle, launch.commands)
-            results = trip.finish()
+        with reporting(self._running):
+            try:
+                eventless.enqueue(self.handle, transfers.writing(writes))
+                for launch in ours:
+                    eventless.enqueue(self.handle, launch.commands)
+                self.handle.flush()
+                arrivals = transfers.Arrivals(reads, self.device.pinned)
+                eventless.enqueue(self.handle, arrivals.commands)
+            finally:  # The device uses the host's arrays.
+                self.handle.finish()
         self.device.check_alarm()
-        return results
+        return arrivals.results()
 
     def _own_events(self, completions: Sequence[Completion]) -> list[cl.Event]:
         """A queue can wait only for events of its context; the host waits for the others."""

@@ -73,7 +73,7 @@ class ResidentRuns:
                     bound.arguments[position] = storage
 
     def writing(self, words: Words) -> eventless.Command:
-        return eventless.writing(self.table.allocation.handle, words.ctypes.data, words.nbytes)
+        return eventless.writing(self.table.allocation.handle, words)
 
     def unfinished(self) -> list[cl.Event]:
         """The end of the last execution, unless that has come."""

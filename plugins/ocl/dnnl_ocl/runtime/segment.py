@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import operator
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Protocol, cast
 
@@ -17,10 +18,13 @@ from dnnl_ocl.runtime.resident import Placement, ResidentRuns
 from dnnl_ocl.runtime.routing import LEAST_STEPS, Router
 from dnnl_ocl.runtime.storage import OclStorage
 from dnnl_ocl.runtime.timetable import Words
-from dnnl_runtime.plugin import FrameState, Launch, Segment, TableCall
+from dnnl_runtime.plugin import FrameState, Launch, Segment, Storage, TableCall
 
 if TYPE_CHECKING:
     from dnnl_ocl.runtime.device import OclDevice
+
+_MANY_CALLS = 16
+"""From so many on, NumPy finds those whose arguments have changed faster than a loop does."""
 
 
 class BindableKernel(Protocol):
@@ -48,9 +52,17 @@ class _Routed(NamedTuple):
     outline: Words | None
 
 
+class _Sums(NamedTuple):
+    """The offsets and numbers of all calls, one after another, and the storages."""
+
+    words: Words
+    storages: list[Storage | None]
+
+
 class _SegmentLaunch(OclLaunch):
     known: list[_Known]
     routed: _Routed | None
+    sums: _Sums | None
 
 
 class OclSegment(Segment):
@@ -67,7 +79,12 @@ class OclSegment(Segment):
             routed = self._routed(self._router, state, was_routed) if self._router else None
             runs = routed.runs if routed else None
             order: Sequence[int | range] = runs.route.order if runs else range(len(self._calls))
-            self._bind([each for each in order if isinstance(each, int)], state, known)
+            enqueued, sums = [each for each in order if isinstance(each, int)], None
+            if len(enqueued) >= _MANY_CALLS:
+                sums = self._sums(state)
+                if before and before.sums and before.runs is runs:
+                    enqueued = sorted(self._changed(before.sums, sums).intersection(enqueued))
+            self._bind(enqueued, state, known)
         of_runs = runs.kernels if runs else []
         parts = (known[each].kernels if isinstance(each, int) else of_runs[each.start : each.stop] for each in order)
         kernels = filter(None, itertools.chain.from_iterable(parts))
@@ -78,7 +95,7 @@ class OclSegment(Segment):
             launch = _SegmentLaunch(self._device, kernels, [*storages, runs.table] if runs else storages)
         if routed and runs and routed.outline is not None:
             launch.runs, launch.table = runs, runs.route.timetable.filled(routed.outline, _words(state.registers))
-        launch.known, launch.routed = known, routed
+        launch.known, launch.routed, launch.sums = known, routed, sums
         return launch
 
     @functools.cached_property
@@ -109,6 +126,22 @@ class OclSegment(Segment):
             runs.place(placement.storages)
         outline = route.timetable.outline(registers, origins, self._device.caps.job_group_size)
         return _Routed(placement, fingerprint, runs, outline)
+
+    @functools.cached_property
+    def _terms(self) -> Words:
+        """For each word of each call: the call, and the buffer and the register whose sum the word is."""
+        of_calls = ([*call.pointers, *((0, register) for register in call.numbers)] for call in self._calls)
+        return np.array([(n, *term) for n, terms in enumerate(of_calls) for term in terms], np.int64).T.copy()
+
+    def _sums(self, state: FrameState) -> _Sums:
+        _, buffers, registers = self._terms
+        return _Sums(_words(state.origins)[buffers] + _words(state.registers)[registers], state.storages[:])
+
+    def _changed(self, old: _Sums, new: _Sums) -> set[int]:
+        (calls, buffers, _), differs = self._terms, old.words != new.words
+        if old.storages != new.storages:
+            differs |= np.array(list(map(operator.is_not, old.storages, new.storages)))[buffers]
+        return set(calls[differs].tolist())
 
     def _bind(self, positions: Iterable[int], state: FrameState, known: list[_Known]) -> None:
         registers, origins, storages = state

@@ -24,7 +24,7 @@ _ENTRY = np.dtype(
     ]
 )
 _ENTRY_WORDS, _AHEAD_WORD = _ENTRY.itemsize // 8, 3
-_BUFFER_SHIFT = 56
+_BUFFER_SHIFT = 48
 _LINE_WORDS = 16
 MOST_BYTES_AHEAD = 1 << 24
 """Of one tensor. A third of the shared cache of an H100."""

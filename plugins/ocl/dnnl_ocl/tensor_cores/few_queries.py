@@ -64,7 +64,7 @@ def few_queries_steps(
         replace(grid, lanes=_LANES, lane_axis=FEATURE, team=group_size, cooperates=True),
         macros | {"ROWS": rows, "SKIPS_KEYS": skips_keys, "MAY_SPLIT": may_split},
         problem.attrs.post_ops,
-        headers=(*headers, ptx.mma("multiply", problem.key.dtype, problem.key.dtype)),
+        headers=(*headers, header("fragments.cl"), ptx.mma("multiply", problem.key.dtype, problem.key.dtype)),
         note=f"mma.sync, {rows} rows",
         traits=JobTraits(turns, group_size // 32 * rows * _ROW_BYTES, awaits_itself=True),
     )

@@ -74,6 +74,7 @@ def _few_rows(problem: Matmul, caps: Capabilities) -> FewRows:
         operands=(replace(src, lane_axis=src.desc.ndims - 1, piece=sheets.piece_of(dtype)), *lines.tensors),
         headers=(
             ptx.basics(),
+            header("fragments.cl"),
             ptx.mma("multiply", dtype, dtype),
             lines.source,
             *[header("levels.cl")] * (not is_float),

@@ -65,9 +65,7 @@ class TensorCoreProduct(OclProduct):
             return self.multiply(
                 replace(gemm, results=(late, *gemm.results)), caps, WeightLines.of(problem, [ZERO_POINTS])
             )
-        if scales and problem.attrs.fpmath == "strict":
-            is_like_dst = scales.dtype == problem.dst.dtype == "f16"
-            require(is_like_dst, "scaled weights would be rounded to f16, though the scales or dst have another type")
+        require(not scales or scales.dtype == "f16", "for many rows, scales that vary in a sum must be f16")
         return self.multiply(gemm, caps, WeightLines.of(problem))
 
     def multiply(self, gemm: Gemm, caps: Capabilities, levels: WeightLines | None = None) -> Iterator[Step]:

@@ -31,6 +31,12 @@ class TensorCoreTile(NamedTuple):
     """Work-groups on a compute unit. With several, one multiplies while another stores."""
     streams: bool = False
     """Whether Hopper's copy engine moves the operands, for four more warps."""
+    weights_sheets: int = 1
+    """Two for scaled integers; see kernels/include/widened_sheet.cl."""
+
+    @property
+    def lines(self) -> int:
+        return self.m + self.n * self.weights_sheets
 
     @property
     def group_size(self) -> int:
@@ -38,7 +44,7 @@ class TensorCoreTile(NamedTuple):
 
     def stages(self, caps: Capabilities) -> int:
         return min(
-            (room_for_each(self.resident, caps) - _BARRIER_BYTES * self.streams) // ((self.m + self.n) * PANEL_BYTES),
+            (room_for_each(self.resident, caps) - _BARRIER_BYTES * self.streams) // (self.lines * PANEL_BYTES),
             _MOST_STAGES,
         )
 
@@ -89,8 +95,9 @@ def ranked(
     def cycles(gemm: Gemm, tiling: TileAndParts[TensorCoreTile]) -> float:
         tile, parts = tiling
         groups = ceil_div(gemm.tiles(tile.m, tile.n) * parts, caps.compute_units)
-        results, lines = groups * tile.m * tile.n, groups * (tile.m + tile.n)
-        step = results * _CYCLES_TO_MULTIPLY + lines * (_CYCLES_TO_STREAM if tile.streams else _CYCLES_TO_COPY)
+        results, lines = groups * tile.m * tile.n, groups * tile.lines
+        step = results * tile.weights_sheets * _CYCLES_TO_MULTIPLY
+        step += lines * (_CYCLES_TO_STREAM if tile.streams else _CYCLES_TO_COPY)
         step += ceil_div(groups, tile.resident) * _CYCLES_TO_MEET
         once = results * _CYCLES_TO_STORE + _CYCLES_TO_MAP * tile.streams + gemm.summing_cycles(parts, caps)
         return ceil_div(steps, parts) * step + once
@@ -100,6 +107,10 @@ def ranked(
             counts = gemm.part_counts(steps, gemm.tiles(tile.m, tile.n), caps)
             yield from (TileAndParts(tile, parts) for parts in counts)
 
-    fitted = dict.fromkeys(tile.fitted(caps) for tile in (WGMMA_TILES if has_wgmma(caps) else MMA_TILES))
+    shapes, count = (
+        WGMMA_TILES if has_wgmma(caps) else MMA_TILES,
+        2 if weights.levels and weights.levels.is_scaled else 1,
+    )
+    fitted = dict.fromkeys(tile._replace(weights_sheets=count).fitted(caps) for tile in shapes)
     tiles = list(filter(suits, fitted))
     return tilings.ranked(gemm, offer, cycles, caps)

@@ -1,8 +1,11 @@
 // What the jobs of the resident kernel share. runtime/timetable.py writes the table that they read.
 
+#define JOB_INLINE static inline __attribute__((always_inline))
+
 // The words at the head of a run's table, each in a cache line of its own, count the jobs taken and the jobs done.
 #define TAKEN 0
 #define DONE 32
+#define NO_JOB 0xffffffffu
 #define GIVEN_UP 0x40000000u  // In the count of jobs done, it ends every wait.
 
 typedef struct {
@@ -17,41 +20,39 @@ typedef struct {
 
 typedef struct {
     uint group, awaited;
+    uint *next;  // The first work item's note of the next job.
     local uchar *room;
+    local uint *may_run;
     global uint *counts, *alarm;
 } job_t;
 
 // A pointer in the table is the number of a buffer among the kernel's arguments, above an offset.
 typedef global uchar *base_t;
-#define BASE_OF(word) (global void *)bases[(word) >> 56]
-#define START_OF(word) ((word) & 0xffffffffffffff)
+#define BASE_OF(word) (global void *)bases[(word) >> 48]
+#define START_OF(word) ((word) & 0xffffffffffff)
 
 #if HAS_PTX
-#define JOB_FUNCTION static __attribute__((noinline))
-
 // It also drops what the compute unit's own cache holds, so the loads after it see what the jobs done have stored.
-static inline uint jobs_done(global uint *counts) {
+JOB_INLINE uint jobs_done(global uint *counts) {
     uint done;
     asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(done) : "l"(counts + DONE) : "memory");
     return done;
 }
 
-static inline void count_as_done(global uint *counts) {
+JOB_INLINE void count_as_done(global uint *counts) {
     asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(counts + DONE) : "memory");
 }
 #else
-#define JOB_FUNCTION static inline __attribute__((always_inline))
+JOB_INLINE uint jobs_done(global uint *counts) { return atomic_or(counts + DONE, 0); }
 
-static inline uint jobs_done(global uint *counts) { return atomic_or(counts + DONE, 0); }
-
-static inline void count_as_done(global uint *counts) {
+JOB_INLINE void count_as_done(global uint *counts) {
     mem_fence(CLK_GLOBAL_MEM_FENCE);
     atomic_inc(counts + DONE);
 }
 #endif
 
 // False if the run has been given up. This is the only wait across work-groups.
-static inline bool await_jobs(const job_t job) {
+JOB_INLINE bool await_jobs(const job_t job) {
     _Pragma("unroll 1") for (uint polls = 0; polls < MOST_POLLS; polls++) {
         const uint done = jobs_done(job.counts);
         if (done >= job.awaited) return done < GIVEN_UP;
@@ -61,8 +62,13 @@ static inline bool await_jobs(const job_t job) {
     return false;
 }
 
-// A kernel that calls this goes on even if the run has been given up, so no address in it may depend on its inputs.
-static inline __attribute__((always_inline)) void await_as_group(const job_t job) {
-    if (get_local_id(0) == 0) await_jobs(job);
+// The next job is taken after the wait. Its number then arrives while this job runs, and is not one of the same step,
+// since every other work-group has a job by now. A kernel that calls this by itself goes on even if the run has been
+// given up, so no address in it may depend on its inputs.
+JOB_INLINE void await_as_group(const job_t job) {
+    if (get_local_id(0) == 0 && *job.next == NO_JOB) {
+        *job.may_run = await_jobs(job);
+        *job.next = atomic_inc(job.counts + TAKEN);
+    }
     barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
 }

@@ -9,7 +9,10 @@ INLINE uint pair_to_take_off(const int zero_point) {
 
 // Levels 2n and 2n + 1 of a word.
 INLINE uint pair_of_levels(const uint word, const int n, const uint taken_off) {
-    const uint raised = BITS == 4 ? mask_and_flip(pick_bytes(word, 0, 0x1111 * n), 0x00f0000f, 0x54006400 | SIGN_BIT * 0x100001)
-                                  : pick_bytes(word ^ SIGN_BIT * 0x01010101u, 0x64, 0x4140 + 0x202 * n);
+#if BITS == 4
+    const uint raised = mask_and_flip(pick_bytes(word, 0, 0x1111 * n), 0x00f0000f, 0x54006400 | SIGN_BIT * 0x100001);
+#else
+    const uint raised = pick_bytes(word ^ SIGN_BIT * 0x01010101u, 0x64, 0x4140 + 0x202 * n);
+#endif
     return subtract_pairs(raised, taken_off);
 }

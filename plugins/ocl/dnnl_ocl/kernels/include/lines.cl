@@ -3,11 +3,6 @@
 #define PER_WORD (32 / BITS)
 #define PER_PIECE (4 * PER_WORD)
 
-typedef union {
-    uint4 vector;
-    uint word[4];
-} piece_t;
-
 INLINE global const uchar *bytes_at(const args_t args, const index_t column, const index_t k) {
     const point_t at = {{column, BITS == 4 ? quotient(k, 2) : k * (BITS / 8)}, LANES};
     return args.lines + lines_offset(args, at);

@@ -82,7 +82,7 @@ INLINE uint pair_of_bf16(const float low, const float high) {
     return pair;
 }
 
-// These two work on pairs of f16.
+// These three work on pairs of f16.
 INLINE uint subtract_pairs(uint a, const uint b) {
     asm("sub.rn.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
     return a;
@@ -91,6 +91,11 @@ INLINE uint subtract_pairs(uint a, const uint b) {
 INLINE uint multiply_pairs(uint a, const uint b) {
     asm("mul.rn.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
     return a;
+}
+
+INLINE uint rest_of_products(const uint a, const uint b, uint rounded) {
+    asm("{ .reg .b32 less; neg.f16x2 less, %0; fma.rn.f16x2 %0, %1, %2, less; }" : "+r"(rounded) : "r"(a), "r"(b));
+    return rounded;
 }
 
 // Each digit of the selector, in hexadecimal, names one of the eight bytes.

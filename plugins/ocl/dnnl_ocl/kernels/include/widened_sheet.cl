@@ -1,4 +1,10 @@
-// Fills a sheet of f16 weights from levels of 8 or 4 bits. Each product of a level and its scale is rounded to f16.
+// Fills a sheet of f16 weights from levels of 8 or 4 bits. The product of a level and its scale needs more bits than f16
+// has, so a second sheet holds what rounding has taken from it, and the sum of the two is exact.
+
+#ifdef SCALES_GROUP
+#define WEIGHTS_SHEETS 2
+#define WEIGHTS_MAY_OVERFLOW 1
+#endif
 
 INLINE uint2 eight_levels(const args_t args, global const uchar *bytes) {
 #if BITS == 8
@@ -24,26 +30,30 @@ INLINE void copy_weights_sheet(const args_t args, const point_t corner, const sh
         scales[turn] = fetch_scale(args, column, k), zero_points[turn] = fetch_zero_point(args, column, k);
     }
     UNROLL for (int turn = 0; turn < weights_TURNS; turn++) {
-        const float scale = exists[turn] ? widen_scale(scales[turn]) : 0.0f;
-        const uint taken_off = pair_to_take_off(zero_points[turn]);
-        uint pairs[4];
+        const float own = exists[turn] ? widen_scale(scales[turn]) : 0.0f;
+        const uint scale = pair_of_f16(own, own), taken_off = pair_to_take_off(zero_points[turn]);
+        uint rounded[4], rests[4];
         UNROLL for (int n = 0; n < 4; n++) {
             const uint word = 2 * n < PER_WORD ? levels[turn].x : levels[turn].y;
-            pairs[n] = multiply_pairs(pair_of_levels(word, n % (PER_WORD / 2), taken_off), pair_of_f16(scale, scale));
+            const uint pair = pair_of_levels(word, n % (PER_WORD / 2), taken_off);
+            rounded[n] = multiply_pairs(pair, scale), rests[n] = rest_of_products(pair, scale, rounded[n]);
         }
-        if (weights_has_turn(turn)) store_piece(sheet + piece_offset(weights_ROWS, weights_row_of_turn(turn), member() % 8), pairs);
+        if (!weights_has_turn(turn)) break;
+        const shared_t to = sheet + piece_offset(weights_ROWS, weights_row_of_turn(turn), member() % 8);
+        store_piece(to, rounded);
+#ifdef SCALES_GROUP
+        store_piece(to + weights_BYTES, rests);
+#endif
     }
 }
 
-// Such a product may overflow f16. The sums that it spoils are then added up again from these; see padded_taps.cl.
-#ifdef SCALES_GROUP
-#define WEIGHTS_MAY_OVERFLOW 1
-#endif
+// A product may overflow f16. The sums that it spoils are then added up again from these; see padded_taps.cl.
 #define widen_weights_element(x) (x)
 
 INLINE float weights_element(const args_t args, const point_t at) {
     const index_t column = at.i[LAST_AXIS], k = at.i[LAST_AXIS - 1];
     const uint2 levels = eight_levels(args, bytes_at(args, column, k - k % 8));
-    const int level = ((k % 8 < PER_WORD ? levels.x : levels.y) >> k % PER_WORD * BITS & (1 << BITS) - 1 ^ SIGN_BIT) - SIGN_BIT;
+    const uint word = k % 8 < PER_WORD ? levels.x : levels.y, bits = word >> k % PER_WORD * BITS & (1 << BITS) - 1;
+    const int level = (int)(bits ^ SIGN_BIT) - SIGN_BIT;
     return (level - widen_zero_point(fetch_zero_point(args, column, k))) * widen_scale(fetch_scale(args, column, k));
 }
