@@ -13,7 +13,7 @@ import stat
 import struct
 import zlib
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, BinaryIO, NamedTuple, TypeAlias
 
 import numpy as np
@@ -32,6 +32,7 @@ _HEAD = struct.Struct("<8sQ")
 _TRAILER = struct.Struct("<Q32s8s")
 _ALIGNMENT = 64
 _PIECE_BYTES = 1 << 18
+_PART_BYTES = 1 << 23
 _WORDS_PER_BLOCK = 512
 _FACTORS = np.frombuffer(hashlib.shake_128(_MAGIC).digest(8 * _WORDS_PER_BLOCK), "<u8") | np.uint64(1)
 
@@ -60,7 +61,7 @@ class ArchiveWriter:
             release(data)
 
     def _added(self, data: Bytes, is_hot: bool) -> int:
-        checksum = _checksum(data)
+        checksum = _checksum(data, is_hot)
         alike = self._written[data.size, checksum]
         for number, other in alike:
             if _are_equal(data, other):
@@ -68,7 +69,7 @@ class ArchiveWriter:
         self._end += self._file.write(bytes(-self._end % _ALIGNMENT))
         alike.append((len(self._blobs), data))
         self._blobs.append(_Blob(self._end, data.size, checksum, is_hot))
-        self._end += self._file.write(data.data)
+        self._end += sum(self._file.write(part.data) for part in _parts(data, is_hot))
         return len(self._blobs) - 1
 
     def add_array(self, array: NDArray[Any]) -> Json:
@@ -125,7 +126,7 @@ class Archive:
         end = _HEAD.size
         for number, (offset, nbytes, checksum, is_hot) in enumerate(self._blobs):
             is_whole = offset + nbytes <= header_start and not any(self._map[end:offset])
-            if not is_whole or _checksum(self.blob(number)) != checksum:
+            if not is_whole or _checksum(self.blob(number), is_hot) != checksum:
                 raise InvalidArguments(f"it is damaged between bytes {end:,} and {offset + nbytes:,}")
             end = offset + nbytes
             if not is_hot:
@@ -139,8 +140,18 @@ def _are_equal(a: Bytes, b: Bytes) -> bool:
     return a.ctypes.data == b.ctypes.data or all(np.array_equal(a[piece], b[piece]) for piece in pieces)
 
 
-def _checksum(data: Bytes) -> int:
+def _parts(data: Bytes, is_hot: bool) -> Iterator[Bytes]:
+    """A mapped blob that no call reads leaves memory again part by part, since one may be a fifth of the model."""
+    for start in range(0, data.size, _PART_BYTES):
+        yield (part := data[start : start + _PART_BYTES])
+        if not is_hot:
+            release(part)
+
+
+def _checksum(data: Bytes, is_hot: bool) -> int:
     """A CRC of the tail and of a weighted sum of each block. A CRC of all bytes would double the time of a load."""
-    whole = data.size - data.size % (8 * _WORDS_PER_BLOCK)
-    sums = np.einsum("ij,j", data[:whole].view("<u8").reshape(-1, _WORDS_PER_BLOCK), _FACTORS) if whole else data[:0]
-    return zlib.crc32(data[whole:].data, zlib.crc32(sums.astype("<u8").tobytes()))
+    whole, checksum = data.size - data.size % (8 * _WORDS_PER_BLOCK), 0
+    for part in _parts(data[:whole], is_hot):
+        sums = np.einsum("ij,j", part.view("<u8").reshape(-1, _WORDS_PER_BLOCK), _FACTORS)
+        checksum = zlib.crc32(sums.astype("<u8").tobytes(), checksum)
+    return zlib.crc32(data[whole:].data, checksum)
