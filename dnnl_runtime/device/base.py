@@ -31,6 +31,10 @@ class Storage(ABC):
     def write(self, offset: int, data: NDArray[np.uint8]) -> None:
         """Copy `data` to the bytes from `offset` on."""
 
+    def clear(self, offset: int, nbytes: int) -> None:
+        """Set so many bytes from `offset` on to zero."""
+        self.write(offset, np.zeros(nbytes, np.uint8))
+
     @contextmanager
     def map(self) -> Iterator[NDArray[np.uint8]]:
         """All the bytes as a host array; changes reach the device when the block ends."""

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from dnnl_ocl.capabilities import INT32_REACH, Capabilities
 from dnnl_ocl.codegen.extents import Scalar, beyond_32_bits, parameter_type
 from dnnl_ocl.codegen.formula_loops import KernelBody
-from dnnl_ocl.codegen.formula_schedule import Schedule, open_depth
+from dnnl_ocl.codegen.formula_schedule import Schedule
 from dnnl_ocl.codegen.formula_values import ENABLE_F64, STORED, depends_on_sizes_alone
 from dnnl_ocl.codegen.functions_f64 import BUILT_INS
 from dnnl_ocl.codegen.step import Alignment, JobTraits, KernelSource, defines, header
@@ -116,9 +116,10 @@ class FormulaStep(KernelSource):
             schedule = schedule._replace(team=group_size)
         else:
             local_bytes = local_bytes * group_size // self.group_size
-        if open_depth(self.stage, schedule, self.caps):  # A job has few points, so the team must make up for that.
-            schedule = schedule._replace(team=max(schedule.team, group_size // 2))
-        if group_size % schedule.team or (turns := _turns(self.stage)) is None:
+        turns = _turns(self.stage)
+        if schedule.team > 1 and isinstance(turns, formula.Index):
+            schedule = schedule._replace(team=max(schedule.team, group_size // 2))  # Few points may meet long loops.
+        if group_size % schedule.team or turns is None:
             return None
         return replace(self, schedule=schedule), JobTraits(turns // (schedule.team * schedule.lanes), local_bytes)
 

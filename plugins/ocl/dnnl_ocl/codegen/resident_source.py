@@ -10,12 +10,12 @@ from dnnl_ocl.capabilities import Capabilities
 from dnnl_ocl.codegen.extents import Reciprocal, ceil_div
 from dnnl_ocl.codegen.step import JobTraits, KernelSource, defines, header, kernel_file
 
-MOST_BUFFERS = 480
-"""With the other arguments, they fit the 4 KiB that NVIDIA's driver takes."""
-HEAD_WORDS, TABLE_WORDS = 32, 4608
+MOST_BUFFERS = 120
+"""With the other arguments, they fit the 1,024 bytes that every device takes. Each makes an enqueue slower."""
+HEAD_WORDS, TABLE_WORDS = 32, 2048
 MOST_POLLS = 1 << 24
 """Several seconds on a GPU, and a thousand times what the longest job takes."""
-_BUFFERS_OF_A_WARP = 32
+_BUFFERS_OF_A_WARP = 8
 _OWN_LOCAL_BYTES = 8 * (TABLE_WORDS + MOST_BUFFERS) + 256
 
 _KERNEL = re.compile(r"^kernel (?:WHOLE_GROUP )?void \w+\(", re.MULTILINE)

@@ -10,6 +10,11 @@
 #define PITCH 68  // For a row of a warp: its sums, its peak and its total.
 #define FOR_EACH_KEY(i) UNROLL for (int i = 0; i < 4; i++)
 
+INLINE void fetch_words(global const ushort *first, const bool exists, uint words[4]) {
+    const uint4 pairs = fetch_pairs(first, exists);
+    words[0] = pairs.x, words[1] = pairs.y, words[2] = pairs.z, words[3] = pairs.w;
+}
+
 // Lane 4r + q has the scores of row r for these keys of its warp.
 INLINE int own_key(const int i) { return get_local_id(0) % 4 * 2 + i / 2 * 8 + i % 2; }
 
@@ -32,11 +37,11 @@ INLINE void fetch_turn(const args_t args, const point_t tile, const index_t firs
     const int r = get_local_id(0) % 32 / 4, q = get_local_id(0) % 4;
     UNROLL for (int h = 0; h < 2; h++) UNROLL for (int slice = 0; slice < SLICES; slice++) {
         const point_t at = point_of_key(tile, first + 8 * h + r, 32 * slice + 8 * q);
-        fetch_pairs(args.key + key_offset(args, at), at.i[2] < ALL_KEYS & at.i[3] < DEPTH, &keys[h][4 * slice]);
+        fetch_words(args.key + key_offset(args, at), at.i[2] < ALL_KEYS & at.i[3] < DEPTH, &keys[h][4 * slice]);
     }
     FOR_EACH_KEY(i) {
         const point_t at = point_of_key(tile, first + own_key(i), tile.i[3] + 8 * r);
-        fetch_pairs(args.value + value_offset(args, at), at.i[2] < ALL_KEYS & at.i[3] < WIDTH, values[i]);
+        fetch_words(args.value + value_offset(args, at), at.i[2] < ALL_KEYS & at.i[3] < WIDTH, values[i]);
     }
 }
 
@@ -118,7 +123,7 @@ kernel WHOLE_GROUP void attention_few(PARAMETERS) {
     uint queries[4 * SLICES];
     UNROLL for (int slice = 0; slice < SLICES; slice++) {
         const point_t at = point_of_row(tile, r, 32 * slice + 8 * q);
-        fetch_pairs(args.query + query_offset(args, at), at.i[3] < DEPTH, &queries[4 * slice]);
+        fetch_words(args.query + query_offset(args, at), at.i[3] < DEPTH, &queries[4 * slice]);
     }
     float peak = -INFINITY, total = 0.0f, sums[8][4] = {{0.0f}};
     index_t first = (SKIPS_KEYS ? window_start(args, 0) : 0) + tile.i[4] * TURN;

@@ -8,9 +8,24 @@
 // A work-group takes STRIPS strips of 16 columns, ACROSS in each pass, and DEEP warps share the depth of a strip.
 
 #define CHUNK (4 * PER_PIECE)
-#define FOR_EACH_CHUNK(i) UNROLL for (int i = 0; i < AT_ONCE; i++)
-#define CHUNK_NUMBER(i) w[i], scales[i], zero_points[i]
-#define FOR_EACH_HALF(h) UNROLL for (int h = 0; h < 2; h++)
+
+// NVIDIA's compiler unrolls loops of this size too late to keep what they index in registers, so macros do it.
+#define EACH_CHUNK(DO)                                                                                                 \
+    DO(0);                                                                                                             \
+    if (AT_ONCE > 1) DO(1);                                                                                            \
+    if (AT_ONCE > 2) DO(2);                                                                                            \
+    if (AT_ONCE > 3) DO(3)
+
+typedef struct {
+    uint4 piece;
+    scale_t scale;
+    zero_point_t zero_point;
+} column_t;
+
+// The terms of a row that meet one piece, in eights.
+typedef struct {
+    uint4 eights[4];
+} row_t;
 
 INLINE uint member(void) { return (uint)get_local_id(0) % GROUP_SIZE; }
 INLINE uint place_across(void) { return member() / 32 % ACROSS; }
@@ -25,38 +40,53 @@ INLINE bool has_term(const index_t k) {
     return is_even || k < K & place_deep() < DEEP;
 }
 
-// A chunk is three arrays, because NVIDIA's compiler would keep a struct of them in memory.
-INLINE void fetch_chunk(const args_t args, const index_t left, const int pass, const index_t k, uint w[2][4],
-                        scale_t scales[2], zero_point_t zero_points[2]) {
+INLINE column_t fetch_column(const args_t args, const index_t column, const index_t k, const bool has_strip) {
+    const bool exists = has_strip & column < N & has_term(k);
+    global const uchar *bytes = bytes_at(args, column, k);
+    column_t own;
+    own.piece = IS_ALIGNED ? piece_or_zeros(bytes, exists, true) : exists ? load_piece(args, bytes) : (uint4)0;
+    own.scale = exists ? fetch_scale(args, column, k) : 0;
+    own.zero_point = exists || HAS_ONE_ZERO_POINT ? fetch_zero_point(args, column, k) : 0;
+    return own;
+}
+
+INLINE void fetch_chunk(const args_t args, const index_t left, const int pass, const index_t k, column_t chunk[2]) {
     const int strip = pass * ACROSS + place_across();
-    FOR_EACH_HALF(h) {
-        const index_t column = left + 16 * strip + 8 * h + member() % 32 / 4;
-        const bool exists = strip < STRIPS & column < N & has_term(k);
-        global const uchar *bytes = bytes_at(args, column, k);
-        split(IS_ALIGNED ? piece_or_zeros(bytes, exists, true) : exists ? load_piece(args, bytes) : (uint4)0, w[h]);
-        scales[h] = exists ? fetch_scale(args, column, k) : 0;
-        zero_points[h] = exists || HAS_ONE_ZERO_POINT ? fetch_zero_point(args, column, k) : 0;
-    }
+    const index_t column = left + 16 * strip + member() % 32 / 4;
+    chunk[0] = fetch_column(args, column, k, strip < STRIPS);
+    chunk[1] = fetch_column(args, column + 8, k, strip < STRIPS);
+}
+
+INLINE void fetch_row(global const ushort *row, const bool has_row, const index_t k, row_t *x) {
+    const bool exists = has_row & has_term(k);
+    x->eights[0] = fetch_pairs(row + k, exists);
+    if (PER_PIECE > 8) x->eights[1] = fetch_pairs(row + k + 8, exists);
+    if (PER_PIECE > 16) x->eights[2] = fetch_pairs(row + k + 16, exists), x->eights[3] = fetch_pairs(row + k + 24, exists);
 }
 
 // The sums are those of column r for rows 2q and 2q + 1, and then those of column r + 8.
-INLINE void add_chunk(uint w[2][4], const scale_t scales[2], const zero_point_t zero_points[2],
-                      const uint x[PER_PIECE / 2], float sums[4]) {
+INLINE void add_eight(const uint4 first, const uint4 second, const uint4 x, float sums[4]) {
+    const uint a[4] = {first.x, second.x, first.y, second.y}, b[4] = {first.z, second.z, first.w, second.w};
+    multiply(sums, a, x.x, x.y);
+    multiply(sums, b, x.z, x.w);
+}
+
+INLINE void add_chunk(const column_t chunk[2], const row_t *x, float sums[4]) {
+    const uint4 a = chunk[0].piece, b = chunk[1].piece;
 #if IS_FLOAT
-    UNROLL for (int n = 0; n < 4; n += 2) {
-        const uint a[4] = {w[0][n], w[1][n], w[0][n + 1], w[1][n + 1]};
-        multiply(sums, a, x[n], x[n + 1]);
-    }
+    add_eight(a, b, x->eights[0], sums);
 #else
-    const uint taken_off[2] = {pair_to_take_off(zero_points[0]), pair_to_take_off(zero_points[1])};
+    const uint off_a = pair_to_take_off(chunk[0].zero_point), off_b = pair_to_take_off(chunk[1].zero_point);
     float unscaled[4] = {0.0f, 0.0f, 0.0f, 0.0f};
-    UNROLL for (int pair = 0; pair < PER_PIECE / 2; pair += 2) {
-        uint a[4];
-        UNROLL for (int i = 0; i < 4; i++)
-            a[i] = pair_of_levels(w[i % 2][pair / (PER_WORD / 2)], pair % (PER_WORD / 2) + i / 2, taken_off[i % 2]);
-        multiply(unscaled, a, x[pair], x[pair + 1]);
-    }
-    UNROLL for (int i = 0; i < 4; i++) sums[i] += unscaled[i] * widen_scale(scales[i / 2]);
+#define ADD_EIGHT(n, words) add_eight(as_pairs(a.words, off_a), as_pairs(b.words, off_b), x->eights[n], unscaled)
+#if BITS == 4
+    ADD_EIGHT(0, xx), ADD_EIGHT(1, yy), ADD_EIGHT(2, zz), ADD_EIGHT(3, ww);
+#else
+    ADD_EIGHT(0, xy), ADD_EIGHT(1, zw);
+#endif
+    const float scale_a = widen_scale(chunk[0].scale), scale_b = widen_scale(chunk[1].scale);
+    sums[0] += unscaled[0] * scale_a, sums[1] += unscaled[1] * scale_a;
+    sums[2] += unscaled[2] * scale_b, sums[3] += unscaled[3] * scale_b;
 #endif
 }
 
@@ -86,10 +116,9 @@ kernel WHOLE_GROUP void gemv_tensor(PARAMETERS) {
     LOCAL_ARRAY(floatv, totals, ROWS * GROUP_SIZE / 2 / LANES, 0);
     point_t tile;
     locate(args, GROUP_NUMBER, &tile);
-    uint w[AT_ONCE][2][4];
-    scale_t scales[AT_ONCE][2];
-    zero_point_t zero_points[AT_ONCE][2];
-    FOR_EACH_CHUNK(i) fetch_chunk(args, tile.i[2], 0, term_of(0, i), CHUNK_NUMBER(i));
+    column_t chunks[4][2];
+#define FETCH_FIRST(n) fetch_chunk(args, tile.i[2], 0, term_of(0, n), chunks[n])
+    EACH_CHUNK(FETCH_FIRST);
 
     const uint r = member() % 32 / 4, own_row = IS_FLOAT ? r : r % 2;
     const bool has_row = own_row < ROWS & tile.i[1] + own_row < M & (IS_FLOAT || r / 2 == member() % 4);
@@ -100,15 +129,13 @@ kernel WHOLE_GROUP void gemv_tensor(PARAMETERS) {
         float sums[4] = {0.0f, 0.0f, 0.0f, 0.0f};
         NO_UNROLL for (int round = 0; round < ROUNDS; round++) {
             const bool is_last = round == ROUNDS - 1;
-            uint x[AT_ONCE][PER_PIECE / 2];
-            FOR_EACH_CHUNK(i) UNROLL for (int n = 0; n < PER_PIECE; n += 8)
-                fetch_pairs(row + term_of(round, i) + n, has_row & has_term(term_of(round, i)), &x[i][n / 2]);
+            row_t x[4];
+#define FETCH_ROW(n) fetch_row(row, has_row, term_of(round, n), &x[n])
+            EACH_CHUNK(FETCH_ROW);
             // Each chunk's registers are filled again at once, so that loads are on their way all the time.
-            FOR_EACH_CHUNK(i) {
-                add_chunk(CHUNK_NUMBER(i), x[i], sums);
-                if (PASSES * ROUNDS > 1)
-                    fetch_chunk(args, tile.i[2], pass + is_last, term_of(is_last ? 0 : round + 1, i), CHUNK_NUMBER(i));
-            }
+#define FETCH_NEXT(n) fetch_chunk(args, tile.i[2], pass + is_last, term_of(is_last ? 0 : round + 1, n), chunks[n])
+#define ADD(n) add_chunk(chunks[n], &x[n], sums), PASSES * ROUNDS > 1 ? FETCH_NEXT(n) : (void)0
+            EACH_CHUNK(ADD);
         }
         store_pass(args, tile, pass, sums, (local float *)totals);
     }

@@ -16,36 +16,34 @@ JOB_INLINE void fetch_share(global const uchar *start, const uint bytes, const u
 #endif
 }
 
-// A job's number, and its step, which is `steps` or later if the number is past the last job.
-JOB_INLINE uint2 located(const uint number, uint step, local const entry_t *entries, const uint steps) {
-    while (step < steps && number >= entries[step].end) step++;
-    return (uint2)(number, step);
-}
-
 kernel __attribute__((reqd_work_group_size(JOB_GROUP_SIZE, 1, 1)))
 void resident(global uint *alarm, global ulong *tables, const uint start, const uint steps, const uint words,
               BUFFER_PARAMETERS) {
     local ulong table[TABLE_WORDS];
     local base_t bases[MOST_BUFFERS];
     local uint4 room[ROOM_BYTES / 16] __attribute__((aligned(128)));
-    local uint2 taken[2];  // This job and the next, in turns.
-    local uint may_run;
+    local uint taken, taken_step, may_run;
     local const entry_t *const entries = (local const entry_t *)table;
     const uint item = get_local_id(0);
-    uint next = 0;
+    uint next = 0, step = 0;
     job_t job = {0, 0, &next, (local uchar *)room, &may_run, (global uint *)(tables + start), alarm};
 
-    if (item == 0) next = atomic_inc(job.counts + TAKEN);
+    if (item == 0) next = atomic_inc(job.counts + TAKEN), may_run = true;
     _Pragma("unroll 4") for (uint word = item; word < words; word += JOB_GROUP_SIZE)
         table[word] = tables[start + HEAD_WORDS + word];
     NOTE_BUFFERS(item)
     barrier(CLK_LOCAL_MEM_FENCE);
-    if (item == 0) taken[0] = located(next, 0, entries, steps), may_run = true;
-    barrier(CLK_LOCAL_MEM_FENCE);
 
-    for (uint turn = 0; taken[turn].y < steps; turn ^= 1) {
-        local const entry_t *const entry = entries + taken[turn].y;
-        job.awaited = entry->awaited, job.group = taken[turn].x - entry->first, next = NO_JOB;
+    for (;;) {
+        if (item == 0) {
+            while (step < steps && next >= entries[step].end) step++;
+            taken = next, taken_step = may_run ? step : steps;
+        }
+        barrier(CLK_LOCAL_MEM_FENCE);
+        if (taken_step == steps) break;
+
+        local const entry_t *const entry = entries + taken_step;
+        job.awaited = entry->awaited, job.group = taken - entry->first, next = NO_JOB;
         if (item >= JOB_GROUP_SIZE - 64 && entry->bytes_ahead[item / 32 % 2]) {
             const ulong ahead = entry->ahead[item / 32 % 2];
             global const uchar *const first = (global uchar *)BASE_OF(ahead) + START_OF(ahead);
@@ -57,7 +55,6 @@ void resident(global uint *alarm, global ulong *tables, const uint start, const 
         }
         do {
             RUN_BODY(entry->body, job, bases, table + entry->pointers, table + entry->numbers)
-            if (item == 0) taken[turn ^ 1] = located(may_run ? next : NO_JOB, taken[turn].y, entries, steps);
             job.group += entry->end - entry->first;
             barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
         } while (job.group < entry->groups);

@@ -18,6 +18,7 @@ from dnnl_ocl.runtime import eventless, lingering
 from dnnl_ocl.runtime.alarm import Alarm
 from dnnl_ocl.runtime.discovery import read_capabilities
 from dnnl_ocl.runtime.errors import reporting
+from dnnl_ocl.runtime.events import Pending
 from dnnl_ocl.runtime.kernel import OclKernel, cache_blob_id
 from dnnl_ocl.runtime.pinned import PinnedPool
 from dnnl_ocl.runtime.pool import Pool
@@ -43,6 +44,8 @@ class OclDevice(Device):
         self._lock = threading.RLock()
         self._context = context
         self._transfers: cl.CommandQueue | None = None
+        self.fills = Pending()
+        """The last of `Storage.clear`, which streams must wait for."""
         self._alarm: Alarm | None = None
         self._queues: weakref.WeakSet[OclQueue] = weakref.WeakSet()
         capacity = self._reported.global_memory // _POOLED_SHARE_OF_MEMORY

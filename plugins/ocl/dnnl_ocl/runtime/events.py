@@ -64,6 +64,8 @@ class Pending:
 
     def wait(self) -> None:
         """A failure is raised once: an input has the event too, and stays as good as it was."""
+        if not self._events:
+            return
         with self._lock:
             self._prune()
             events = list(self._events.values())

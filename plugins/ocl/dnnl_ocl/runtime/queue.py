@@ -87,6 +87,7 @@ class OclQueue(Queue):
     def submit(self, launches: Sequence[Launch], wait_for: Sequence[Completion]) -> Completion:
         events: list[cl.Event] = []
         with reporting(self._running):
+            self.device.fills.wait()
             after = self._own_events(wait_for)
             for launch in batch(launches) if len(launches) > 1 else launches:
                 is_ours = isinstance(launch, OclLaunch)
@@ -111,6 +112,7 @@ class OclQueue(Queue):
         if not (are_plain and self.in_order and eventless.IS_AVAILABLE):
             return super().round_trip(writes, launches, reads)
         with reporting(self._running):
+            self.device.fills.wait()
             try:
                 eventless.enqueue(self.handle, transfers.writing(writes))
                 for launch in ours:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import struct
 import threading
 import weakref
@@ -25,22 +26,22 @@ if TYPE_CHECKING:
     from dnnl_ocl.runtime.device import OclDevice
 
 _FIRST_BUFFER = 5
+_HOST_ADDRESS, _LOCATION = operator.attrgetter("host_address"), operator.attrgetter("location")
 
 
 class Placement:
     """What a route depends on of a frame's storages."""
 
-    def __init__(self, given: Sequence[Storage | None], used: Sequence[int]) -> None:
+    def __init__(self, given: Sequence[Storage | None], used: list[int]) -> None:
         """The buffers that are not `used` may be on other devices."""
-        self.given, self.storages = list(given), {buffer: cast(OclStorage, given[buffer]) for buffer in used}
-        self.is_on_the_device = not any(
-            type(each) is SvmStorage or each.host_address for each in self.storages.values()
-        )
-        memories, starts, firsts = [0] * len(given), [0] * len(given), dict[object, int]()
-        for buffer, storage in self.storages.items():
-            memory, starts[buffer] = storage.location
-            memories[buffer] = firsts.setdefault(memory, buffer)
-        self.memories, self.starts = tuple(memories), np.array(starts, np.int64)
+        self.given, storages = list(given), cast("list[OclStorage]", [given[buffer] for buffer in used])
+        self.storages = dict(zip(used, storages, strict=True))
+        self.is_on_the_device = SvmStorage not in map(type, storages) and not any(map(_HOST_ADDRESS, storages))
+        places, starts = zip(*map(_LOCATION, storages), strict=True)
+        firsts, memories = dict[object, int](), np.zeros(len(given), np.int64)
+        self.starts = memories.copy()
+        memories[used], self.starts[used] = list(map(firsts.setdefault, places, used)), starts
+        self.memories = tuple(memories.tolist())
 
 
 class ResidentRuns:

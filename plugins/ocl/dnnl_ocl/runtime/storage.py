@@ -106,6 +106,17 @@ class BufferStorage(OclStorage):
                 # A blocking write promises only that `data` may be reused, not that other queues see it.
                 cl.enqueue_copy(self.device.transfers, self.allocation.handle, data, dst_offset=offset).wait()
 
+    def clear(self, offset: int, nbytes: int) -> None:
+        """It does not wait for the fill. Whatever is submitted or read next does, once for all such fills."""
+        if nbytes:
+            self._settle()
+            with reporting("clear memory"):
+                fill = cl.enqueue_fill_buffer(self.device.transfers, self.allocation.handle, b"\0", offset, nbytes)
+                self.allocation.pending.add(fill, self.device.transfers)
+                self.device.fills.add(fill, self.device.transfers)
+                if self.allocation.is_shared:
+                    fill.wait()
+
     @property
     def location(self) -> tuple[Hashable, int]:
         return self._location

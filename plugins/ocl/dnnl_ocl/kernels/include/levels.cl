@@ -16,3 +16,9 @@ INLINE uint pair_of_levels(const uint word, const int n, const uint taken_off) {
 #endif
     return subtract_pairs(raised, taken_off);
 }
+
+// Eight levels. Those of 4 bits are all in the first word.
+INLINE uint4 as_pairs(const uint2 levels, const uint taken_off) {
+#define PAIR(n) pair_of_levels(2 * n < PER_WORD ? levels.x : levels.y, n % (PER_WORD / 2), taken_off)
+    return (uint4)(PAIR(0), PAIR(1), PAIR(2), PAIR(3));
+}

@@ -31,13 +31,11 @@ INLINE void copy_weights_sheet(const args_t args, const point_t corner, const sh
     }
     UNROLL for (int turn = 0; turn < weights_TURNS; turn++) {
         const float own = exists[turn] ? widen_scale(scales[turn]) : 0.0f;
-        const uint scale = pair_of_f16(own, own), taken_off = pair_to_take_off(zero_points[turn]);
+        const uint4 pairs = as_pairs(levels[turn], pair_to_take_off(zero_points[turn]));
+        const uint scale = pair_of_f16(own, own), words[4] = {pairs.x, pairs.y, pairs.z, pairs.w};
         uint rounded[4], rests[4];
-        UNROLL for (int n = 0; n < 4; n++) {
-            const uint word = 2 * n < PER_WORD ? levels[turn].x : levels[turn].y;
-            const uint pair = pair_of_levels(word, n % (PER_WORD / 2), taken_off);
-            rounded[n] = multiply_pairs(pair, scale), rests[n] = rest_of_products(pair, scale, rounded[n]);
-        }
+        UNROLL for (int n = 0; n < 4; n++)
+            rounded[n] = multiply_pairs(words[n], scale), rests[n] = rest_of_products(words[n], scale, rounded[n]);
         if (!weights_has_turn(turn)) break;
         const shared_t to = sheet + piece_offset(weights_ROWS, weights_row_of_turn(turn), member() % 8);
         store_piece(to, rounded);
