@@ -47,8 +47,9 @@ class _Placement(NamedTuple):
     recurrent: str
     """A tensor of fixed size that the call works out from its old value, if there is one."""
 
-    def has_room(self, dims: Sequence[Dims]) -> bool:
-        return not any(map(int.__gt__, map(math.prod, dims), self.rooms))
+    def serves(self, ports: StatePorts, dims: Sequence[Dims], blocks: dict[int, StateBlock]) -> bool:
+        is_same = ports is self.ports and blocks == self.blocks
+        return is_same and not any(map(int.__gt__, map(math.prod, dims), self.rooms))
 
 
 class StateStore:
@@ -100,13 +101,12 @@ class StateStore:
     def run(self, caller: Caller, call: Callable[[], T]) -> T:
         """Place the tensors at the ports of a caller that has its sizes, and keep the results if the call succeeds."""
         ports, dims = cast("StatePorts", caller.state_ports), caller.state_dims
-        for placement in self._placements:
-            if placement.ports is ports and placement.blocks == self._blocks and placement.has_room(dims):
-                break
-        else:
+        placement = next((each for each in self._placements if each.serves(ports, dims, self._blocks)), None)
+        if placement is None:
             self._check_axes([dims[family] for family in ports.families])
-            placement = self._placed(ports, dims)
-            self._placements = [placement, *self._placements[:1]] if placement.targets else [placement]
+            # Blocks that are outgrown must be freed one by one, so no placement may keep them.
+            self._placements = [each for each in self._placements[:1] if each.serves(ports, dims, each.blocks)]
+            self._placements.insert(0, placement := self._placed(ports, dims))
         caller.place_state(placement.storages)
         try:
             results = call()
