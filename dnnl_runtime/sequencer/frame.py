@@ -82,7 +82,8 @@ class Frame:
             launches = []
             for each in self._program.segments:
                 if isinstance(each, Segment):
-                    self._of_segments[each] = launch = each.launch(self._state, self._of_segments.get(each))
+                    previous = self._of_segments.pop(each, None)  # A failure may leave it half changed.
+                    self._of_segments[each] = launch = each.launch(self._state, previous)
                     launches.append(launch)
                 else:
                     launches += batch(launch for call in each for launch in self._bound(call))

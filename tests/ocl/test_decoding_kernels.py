@@ -27,7 +27,8 @@ def with_cache(images, heads, key_heads, keys, depth=64, **rest):
 BLOCKS = {"scales": {"weights": Quant(6, (32, 1), "f16", tag="any")}, "zero_points": {"weights": Quant(dtype="u8")}}
 PRODUCTS = {
     "f16": {"src": f16((5, 600)), "weights": f16((600, 83), "any"), "bias": f32((1, 83)), "post_ops": [SUM, GELU]},
-    "4 bits": with_rows(3, 672, 50, "u4", **BLOCKS),
+    "4 bits": {"src": f16((3, 1, 160)), "weights": MemoryDesc((1, 160, 50), "u4", "any"), **BLOCKS},
+    "runtime rows": with_rows(3, 672, 50, "u4", **BLOCKS),
     "8 bits": with_rows(1, 208, 21, "s8", scales={"weights": Quant(4)}, zero_points={"weights": Quant(4, dtype="s8")}),
     "signed 4 bits": with_rows(8, 2048, 3072, "s4", scales={"weights": Quant(6, (64, 1), "f16")}),
     "a long sum": with_rows(1, 8192, 2048, "u4", **BLOCKS),
@@ -61,7 +62,7 @@ ATTENTIONS = {
         "score_operands": [f16((1, 2, 1, 900)), MemoryDesc((2, 1, 1, 1), "s64")],
     },
 }
-EMULATED = {"f16", "4 bits", "8 bits", "in parts", "a few queries"}
+EMULATED = {"f16", "4 bits", "in parts", "a few queries"}
 
 
 @pytest.fixture

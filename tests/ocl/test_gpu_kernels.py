@@ -39,6 +39,25 @@ CASES = {
             "zero_points": {"weights": Quant(2, dtype="f32")},
         },
     ),
+    "gemv, blocks of rows": (
+        "gemv",
+        dnnl.matmul,
+        {
+            "src": md((RUNTIME_DIM, 96)),
+            "weights": md((96, 19), "any", "u4"),
+            "scales": {"weights": Quant(3, (32, 1), "bf16", tag="any")},
+            "actual": {"src": md((7, 96)), "dst": md((7, 19))},
+        },
+    ),
+    "gemv beside tiles": (
+        "gemv (4 columns, groups of 32), then gemm_tiled",
+        dnnl.matmul,
+        {
+            "src": md((RUNTIME_DIM, 40)),
+            "weights": md((40, 9), "any"),
+            "actual": {"src": md((3, 40)), "dst": md((3, 9))},
+        },
+    ),
     "rows of several axes": ("gemm_tiled", dnnl.matmul, {"src": md((2, 6, 32), "acb"), "weights": md((1, 32, 32))}),
     "parts": ("gemm_parts", dnnl.matmul, {"src": md((7, 3001)), "weights": md((3001, 10)), "bias": md((1, 10))}),
     "transpose": (
@@ -73,9 +92,10 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_kernel_agrees_with_the_reference(engine, name):
     kernel, describe, problem = CASES[name]
-    pd = describe(interop.masked(engine, "type=gpu,compute_units=2,tensor_cores=0"), **problem)
+    keywords = {key: value for key, value in problem.items() if key != "actual"}
+    pd = describe(interop.masked(engine, "type=gpu,compute_units=2,tensor_cores=0"), **keywords)
     assert kernel in pd.details
-    assert testing.check(pd).faults == ()
+    assert testing.check(pd, actual=problem.get("actual")).faults == ()
 
 
 @pytest.mark.parametrize(("name", "units"), [("forward", 1), *((name, 132) for name in padded.PASSES)])

@@ -42,12 +42,10 @@ def room_for_a_job(caps: Capabilities) -> int:
 
 def resident_source(bodies: Sequence[JobBody], caps: Capabilities) -> str:
     buffers = range(MOST_BUFFERS)
-    has_ptx = "cl_nv_compiler_options" in caps.extensions
     cases = (f"case {n}: job{n}(job, bases, pointers, numbers); break;" for n in range(len(bodies)))
     macros = {
         "IS_JOB": 1,
-        "HAS_PTX": has_ptx,
-        "HAS_COPY_ENGINE": has_ptx and caps.tensor_cores >= 90,
+        "HAS_PTX": "cl_nv_compiler_options" in caps.extensions,
         "JOB_GROUP_SIZE": caps.job_group_size,
         "MOST_POLLS": MOST_POLLS,
         "MOST_BUFFERS": MOST_BUFFERS,

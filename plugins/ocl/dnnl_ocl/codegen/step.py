@@ -40,8 +40,8 @@ class JobTraits(NamedTuple):
     local_bytes: int = 0
     awaits_itself: bool = False
     """Whether it has an `AWAIT_EARLIER_STEPS`, before which it reads nothing but its `weights`."""
-    weights: tuple[tuple[int, int], ...] = ()
-    """The position among the pointers, and the bytes, of each input that it streams through."""
+    weights: range = range(0)
+    """Positions among its pointers."""
 
 
 class KernelSource(ABC):

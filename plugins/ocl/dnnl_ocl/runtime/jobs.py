@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from dnnl_ocl.codegen.resident_source import JobBody
@@ -31,7 +31,7 @@ class JobPointer(NamedTuple):
     is_written: bool
     lifetime: Lifetime | None
 
-    def conflicts_with(self, other: JobPointer, memories: Sequence[int]) -> bool:
+    def conflicts_with(self, other: JobPointer, memories: Mapping[int, int]) -> bool:
         """`memories` is equal for the buffers that lie in the same one."""
         if not (self.is_written or other.is_written) or memories[self.buffer] != memories[other.buffer]:
             return False
@@ -54,11 +54,12 @@ class JobStep(NamedTuple):
     def of(position: int, call: TableCall, form: JobForm, lifetimes: Sequence[Lifetime | None]) -> JobStep:
         facts = zip(form.pointers, form.alignments, form.writes, strict=True)
         pointers = [JobPointer(*call.pointers[at], alignment, writes, lifetimes[at]) for at, alignment, writes in facts]
-        deciding = (call.numbers[at] for at in (form.work_items, form.misfit, form.effort))
-        return JobStep(position, form.body, *deciding, pointers, tuple(call.numbers[at] for at in form.numbers))  # type: ignore[arg-type,call-arg]
+        work_items, misfit, effort = (call.numbers[at] for at in (form.work_items, form.misfit, form.effort))
+        numbers = tuple(call.numbers[at] for at in form.numbers)
+        return JobStep(position, form.body, work_items, misfit, effort, pointers, numbers)
 
 
-def phase_starts(steps: Sequence[JobStep], memories: Sequence[int]) -> Iterator[int]:
+def phase_starts(steps: Sequence[JobStep], memories: Mapping[int, int]) -> Iterator[int]:
     """For each step, the first of the steps up to it that are all independent. It waits for those before that one."""
     start, touched = 0, list[JobPointer]()
     for position, step in enumerate(steps):
@@ -68,11 +69,11 @@ def phase_starts(steps: Sequence[JobStep], memories: Sequence[int]) -> Iterator[
         yield start
 
 
-def may_start_early(steps: Sequence[JobStep], memories: Sequence[int]) -> Iterator[bool]:
+def may_start_early(steps: Sequence[JobStep], memories: Mapping[int, int]) -> Iterator[bool]:
     """For each step, whether it waits by itself, and no step before it writes what it reads until then."""
     written = set[int]()
     for step in steps:
         assert step.body
         _, _, awaits_itself, weights = step.body.traits
-        yield awaits_itself and written.isdisjoint(memories[step.pointers[at].buffer] for at, _ in weights)
+        yield awaits_itself and written.isdisjoint(memories[step.pointers[at].buffer] for at in weights)
         written.update(memories[each.buffer] for each in step.pointers if each.is_written)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, cast
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from dnnl_ocl.runtime.device import OclDevice
 
 _PROPERTIES = cl.command_queue_properties
+_ARRAY = operator.attrgetter("array")
 
 
 class OclLaunch(Launch):
@@ -31,16 +33,9 @@ class OclLaunch(Launch):
     """If the resident kernel is among its calls."""
     table: Words
 
-    def __init__(
-        self,
-        device: OclDevice,
-        calls: Iterable[BoundKernel],
-        storages: Iterable[OclStorage],
-        arrays: Sequence[Array] | None = None,
-    ) -> None:
-        """`arrays` are those of the storages."""
+    def __init__(self, device: OclDevice, calls: Iterable[BoundKernel], storages: Iterable[OclStorage]) -> None:
         self.device, self.calls, self.storages = device, tuple(calls), frozenset(storages)
-        self.arrays = [each.array for each in self.storages if each.array is not None] if arrays is None else arrays
+        self.arrays: list[Array] = [each for each in map(_ARRAY, self.storages) if each is not None]
 
     @property
     def batcher(self) -> Batcher | None:

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import operator
 import struct
 import threading
 import weakref
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, cast
 
-import numpy as np
 import pyopencl as cl
 
 from dnnl_ocl.codegen.resident_source import MOST_BUFFERS
@@ -18,7 +16,7 @@ from dnnl_ocl.runtime import eventless, lingering
 from dnnl_ocl.runtime.binder import BoundKernel
 from dnnl_ocl.runtime.events import is_done
 from dnnl_ocl.runtime.routing import Route
-from dnnl_ocl.runtime.storage import OclStorage, SvmStorage
+from dnnl_ocl.runtime.storage import OclStorage
 from dnnl_ocl.runtime.timetable import Words
 from dnnl_runtime.plugin import Storage
 
@@ -26,22 +24,6 @@ if TYPE_CHECKING:
     from dnnl_ocl.runtime.device import OclDevice
 
 _FIRST_BUFFER = 5
-_HOST_ADDRESS, _LOCATION = operator.attrgetter("host_address"), operator.attrgetter("location")
-
-
-class Placement:
-    """What a route depends on of a frame's storages."""
-
-    def __init__(self, given: Sequence[Storage | None], used: list[int]) -> None:
-        """The buffers that are not `used` may be on other devices."""
-        self.given, storages = list(given), cast("list[OclStorage]", [given[buffer] for buffer in used])
-        self.storages = dict(zip(used, storages, strict=True))
-        self.is_on_the_device = SvmStorage not in map(type, storages) and not any(map(_HOST_ADDRESS, storages))
-        places, starts = zip(*map(_LOCATION, storages), strict=True)
-        firsts, memories = dict[object, int](), np.zeros(len(given), np.int64)
-        self.starts = memories.copy()
-        memories[used], self.starts[used] = list(map(firsts.setdefault, places, used)), starts
-        self.memories = tuple(memories.tolist())
 
 
 class ResidentRuns:
@@ -66,10 +48,10 @@ class ResidentRuns:
             for position in range(len(run.buffers), MOST_BUFFERS):
                 bound.kernel.set_arg(_FIRST_BUFFER + position, None)
 
-    def place(self, storages: Mapping[int, OclStorage]) -> None:
+    def place(self, storages: Sequence[Storage | None]) -> None:
         for bound, run in zip(self.kernels, self.route.timetable.runs, strict=True):
             for position, buffer in enumerate(run.buffers, start=_FIRST_BUFFER):
-                if (storage := storages[buffer]) is not bound.arguments[position]:
+                if (storage := cast(OclStorage, storages[buffer])) is not bound.arguments[position]:
                     bound.kernel.set_arg(position, storage.allocation.handle)
                     bound.arguments[position] = storage
 
@@ -84,3 +66,4 @@ class ResidentRuns:
 
     def keep_until(self, words: Words, end: cl.Event) -> None:
         self._uploads.append((words, end))
+        self.table.allocation.pending.add(end, self.lock)

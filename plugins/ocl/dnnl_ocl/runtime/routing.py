@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import itertools
+import operator
 import threading
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ import pyopencl as cl
 
 from dnnl_ocl.codegen.resident_source import JobBody, resident_source
 from dnnl_ocl.runtime.jobs import JobStep
+from dnnl_ocl.runtime.storage import OclStorage, SvmStorage
 from dnnl_ocl.runtime.timetable import Timetable, Words
 
 if TYPE_CHECKING:
@@ -27,7 +29,28 @@ _MOST_GROUPS_IN_A_JOB = 4
 _MOST_EFFORT = 1 << 14
 """It keeps a job far shorter than the longest wait."""
 _MOST_ROUTES = 16
+_IS_OWN_BUFFER = operator.attrgetter("is_own_buffer")
 _IDLE, _JOB, _ENQUEUED = range(3)
+
+
+class Placement(NamedTuple):
+    """What a route depends on of the storages of a segment's buffers."""
+
+    memories: tuple[int, ...]
+    """For each buffer, the first that lies in the same memory."""
+    starts: tuple[int, ...]
+    """Where each begins in that memory. It is empty if all begin at 0."""
+
+    @staticmethod
+    def of(storages: Sequence[OclStorage]) -> Placement | None:
+        """None if some are in memory that the host addresses too."""
+        places: Sequence[object] = storages
+        starts: tuple[int, ...] = ()
+        if not all(map(_IS_OWN_BUFFER, storages)):
+            if any(type(each) is SvmStorage or each.host_address for each in storages):
+                return None
+            places, starts = zip(*(each.location for each in storages), strict=True)
+        return Placement(tuple(map(dict[object, int]().setdefault, places, range(len(places)))), starts)
 
 
 class Route(NamedTuple):
@@ -40,7 +63,9 @@ class Route(NamedTuple):
 class Router:
     """Threads share it."""
 
-    def __init__(self, device: OclDevice, steps: Sequence[JobStep]) -> None:
+    def __init__(self, device: OclDevice, steps: Sequence[JobStep], buffers: list[int]) -> None:
+        """`buffers` are those that a placement speaks of."""
+        self._buffers = buffers
         self._device, self._steps, self._group_size = device, steps, device.caps.job_group_size
         self._lock, self._routes = threading.Lock(), dict[Hashable, Route | None]()
         self._programs: list[tuple[dict[int, int], cl.Program]] = []
@@ -54,26 +79,28 @@ class Router:
         self._watched, self._units = np.array([*watched, *{(each[2], 1) for each in aligned}]).T.copy()
 
     def fingerprint(self, registers: Words) -> bytes:
-        """While this and the buffers stay the same, so do the route and the outline of its table."""
+        """While this, the origins and the placement stay the same, so do the route and its outline."""
         return bytes((registers[self._watched] - 1) // self._units)
 
-    def route(self, registers: Words, addresses: Words, memories: tuple[int, ...]) -> Route | None:
-        """`addresses` tell how the buffers are aligned, and `memories` which of them may overlap."""
+    def route(self, registers: Words, origins: Words, placement: Placement) -> Route | None:
+        addresses = origins.copy()
+        addresses[self._buffers] += placement.starts or 0
         work_items, misfits, efforts = registers[self._deciding]
         most_items = _MOST_GROUPS_IN_A_JOB * self._device.caps.compute_units * self._group_size
         is_job = self._is_job & (misfits == 0) & (efforts <= _MOST_EFFORT + 1) & (work_items <= most_items)
         steps, buffers, offsets, alignments = self._of_pointers
         is_job[steps[(addresses[buffers] + registers[offsets]) & (alignments - 1) != 0]] = False
         kinds = np.where(work_items > 0, np.where(is_job, _JOB, _ENQUEUED), _IDLE)
-        key = kinds.tobytes(), memories
+        key = kinds.tobytes(), placement.memories
         with self._lock:
             if key not in self._routes:
                 if len(self._routes) == _MOST_ROUTES:
                     del self._routes[next(iter(self._routes))]
+                memories = dict(zip(self._buffers, placement.memories, strict=True))
                 self._routes[key] = self._new_route(kinds.tolist(), memories)
             return self._routes[key]
 
-    def _new_route(self, kinds: Sequence[int], memories: Sequence[int]) -> Route | None:
+    def _new_route(self, kinds: Sequence[int], memories: Mapping[int, int]) -> Route | None:
         working = [step for step, kind in zip(self._steps, kinds, strict=True) if kind != _IDLE]
         enqueued = {step.call for step, kind in zip(self._steps, kinds, strict=True) if kind == _ENQUEUED}
         parts = [(is_plain, list(own)) for is_plain, own in itertools.groupby(working, lambda s: s.call in enqueued)]

@@ -14,8 +14,8 @@ from dnnl_ocl.runtime.binder import BoundKernel
 from dnnl_ocl.runtime.errors import reporting
 from dnnl_ocl.runtime.jobs import JobForm, JobStep
 from dnnl_ocl.runtime.queue import OclLaunch
-from dnnl_ocl.runtime.resident import Placement, ResidentRuns
-from dnnl_ocl.runtime.routing import LEAST_STEPS, Router
+from dnnl_ocl.runtime.resident import ResidentRuns
+from dnnl_ocl.runtime.routing import LEAST_STEPS, Placement, Router
 from dnnl_ocl.runtime.storage import OclStorage
 from dnnl_ocl.runtime.timetable import Words
 from dnnl_runtime.plugin import FrameState, Launch, Segment, Storage, TableCall
@@ -46,23 +46,20 @@ class _Known(NamedTuple):
 class _Routed(NamedTuple):
     """What stays the same from one launch of a frame to the next, as a rule."""
 
-    placement: Placement
+    placement: Placement | None
     fingerprint: object
-    runs: ResidentRuns | None
-    outline: Words | None
-
-
-class _Sums(NamedTuple):
-    """The offsets and numbers of all calls, one after another, and the storages."""
-
-    words: Words
-    storages: list[Storage | None]
+    runs: ResidentRuns | None = None
+    outline: Words | None = None
 
 
 class _SegmentLaunch(OclLaunch):
+    """It keeps what the next launch of its frame can use again."""
+
+    given: list[Storage | None]
     known: list[_Known]
-    routed: _Routed | None
-    sums: _Sums | None
+    routed: _Routed | None = None
+    sums: Words | None = None
+    """The offsets and numbers of all calls, one after another."""
 
 
 class OclSegment(Segment):
@@ -73,30 +70,26 @@ class OclSegment(Segment):
 
     def launch(self, state: FrameState, previous: Launch | None) -> Launch:
         before = cast("_SegmentLaunch | None", previous)
-        known = before.known if before else [_Known(None, [])] * len(self._calls)
-        was_routed = before.routed if before else None
-        with reporting("set the arguments of a kernel"):
-            routed = self._routed(self._router, state, was_routed) if self._router else None
-            runs = routed.runs if routed else None
-            order: Sequence[int | range] = runs.route.order if runs else range(len(self._calls))
-            enqueued, sums = [each for each in order if isinstance(each, int)], None
-            if len(enqueued) >= _MANY_CALLS:
-                sums = self._sums(state)
-                if before and before.sums and before.runs is runs:
-                    enqueued = sorted(self._changed(before.sums, sums).intersection(enqueued))
-            self._bind(enqueued, state, known)
-        of_runs = runs.kernels if runs else []
-        parts = (known[each].kernels if isinstance(each, int) else of_runs[each.start : each.stop] for each in order)
-        kernels = filter(None, itertools.chain.from_iterable(parts))
-        if before and was_routed and routed and was_routed.placement is routed.placement and before.runs is runs:
-            launch = _SegmentLaunch(self._device, kernels, before.storages, before.arrays)
+        if before and before.given == state.storages:
+            launch = object.__new__(_SegmentLaunch)  # `copy.copy` takes several times as long.
+            vars(launch).update(vars(before))
         else:
-            storages = cast("list[OclStorage]", [*map(state.storages.__getitem__, self._buffers)])
-            launch = _SegmentLaunch(self._device, kernels, [*storages, runs.table] if runs else storages)
-        if routed and runs and routed.outline is not None:
-            launch.runs, launch.table = runs, runs.route.timetable.filled(routed.outline, _words(state.registers))
-        launch.known, launch.routed, launch.sums = known, routed, sums
+            launch = _SegmentLaunch(self._device, (), self._storages(state))
+            launch.given = state.storages[:]
+            launch.known = before.known if before else [_Known(None, [])] * len(self._calls)
+        with reporting("set the arguments of a kernel"):
+            if self._router:
+                self._route(self._router, launch, state, before)
+            order: Sequence[int | range] = launch.runs.route.order if launch.runs else range(len(self._calls))
+            enqueued = [each for each in order if isinstance(each, int)]
+            self._bind(self._stale(enqueued, launch, state, before), launch, state)
+        known, of_runs = launch.known, launch.runs.kernels if launch.runs else []
+        parts = [known[each].kernels if isinstance(each, int) else of_runs[each.start : each.stop] for each in order]
+        launch.calls = tuple(filter(None, itertools.chain.from_iterable(parts)))
         return launch
+
+    def _storages(self, state: FrameState) -> list[OclStorage]:
+        return cast("list[OclStorage]", list(map(state.storages.__getitem__, self._buffers)))
 
     @functools.cached_property
     def _router(self) -> Router | None:
@@ -104,28 +97,27 @@ class OclSegment(Segment):
         if not self.lifetimes or sum(form.body is not None for own in forms for form in own) < LEAST_STEPS:
             return None
         calls = enumerate(zip(self._calls, forms, self.lifetimes, strict=True))
-        return Router(
-            self._device, [JobStep.of(n, call, form, lives) for n, (call, own, lives) in calls for form in own]
-        )
+        steps = [JobStep.of(n, call, form, lives) for n, (call, own, lives) in calls for form in own]
+        return Router(self._device, steps, self._buffers)
 
-    def _routed(self, router: Router, state: FrameState, before: _Routed | None) -> _Routed:
-        registers, storages = _words(state.registers), state.storages
+    def _route(self, router: Router, launch: _SegmentLaunch, state: FrameState, before: _SegmentLaunch | None) -> None:
+        registers, routed = _words(state.registers), before.routed if before else None
+        has_moved = not before or before.given is not launch.given
+        placement = Placement.of(self._storages(state)) if has_moved or not routed else routed.placement
         fingerprint = router.fingerprint(registers), state.origins.tobytes()
-        is_in_place = before and before.placement.given == storages
-        if before and is_in_place and before.fingerprint == fingerprint:
-            return before
-        placement = before.placement if before and is_in_place else Placement(storages, self._buffers)
-        origins = _words(state.origins)
-        route = placement.is_on_the_device and router.route(registers, placement.starts + origins, placement.memories)
-        if not route:
-            return _Routed(placement, fingerprint, None, None)
-        runs = (
-            before.runs if before and before.runs and before.runs.route is route else ResidentRuns(self._device, route)
-        )
-        if not (before and is_in_place and runs is before.runs):
-            runs.place(placement.storages)
-        outline = route.timetable.outline(registers, origins, self._device.caps.job_group_size)
-        return _Routed(placement, fingerprint, runs, outline)
+        if not routed or (routed.placement, routed.fingerprint) != (placement, fingerprint):
+            runs, origins = routed.runs if routed else None, _words(state.origins)
+            routed = _Routed(placement, fingerprint)
+            if route := placement and router.route(registers, origins, placement):
+                if not runs or runs.route is not route:
+                    runs, has_moved = ResidentRuns(self._device, route), True
+                outline = route.timetable.outline(registers, origins, self._device.caps.job_group_size)
+                routed = routed._replace(runs=runs, outline=outline)
+        launch.routed, launch.runs = routed, routed.runs
+        if routed.runs and routed.outline is not None:
+            if has_moved:
+                routed.runs.place(state.storages)
+            launch.table = routed.runs.route.timetable.filled(routed.outline, registers)
 
     @functools.cached_property
     def _terms(self) -> Words:
@@ -133,18 +125,24 @@ class OclSegment(Segment):
         of_calls = ([*call.pointers, *((0, register) for register in call.numbers)] for call in self._calls)
         return np.array([(n, *term) for n, terms in enumerate(of_calls) for term in terms], np.int64).T.copy()
 
-    def _sums(self, state: FrameState) -> _Sums:
-        _, buffers, registers = self._terms
-        return _Sums(_words(state.origins)[buffers] + _words(state.registers)[registers], state.storages[:])
+    def _stale(
+        self, positions: list[int], launch: _SegmentLaunch, state: FrameState, before: _SegmentLaunch | None
+    ) -> list[int]:
+        """Those of some calls whose arguments may have changed."""
+        if len(positions) < _MANY_CALLS:
+            launch.sums = None
+            return positions
+        calls, buffers, registers = self._terms
+        launch.sums = _words(state.origins)[buffers] + _words(state.registers)[registers]
+        if not before or before.sums is None or before.runs is not launch.runs:
+            return positions
+        differs = before.sums != launch.sums
+        if before.given is not launch.given:
+            differs |= np.array(list(map(operator.is_not, before.given, launch.given)))[buffers]
+        return sorted(set(calls[differs].tolist()).intersection(positions))
 
-    def _changed(self, old: _Sums, new: _Sums) -> set[int]:
-        (calls, buffers, _), differs = self._terms, old.words != new.words
-        if old.storages != new.storages:
-            differs |= np.array(list(map(operator.is_not, old.storages, new.storages)))[buffers]
-        return set(calls[differs].tolist())
-
-    def _bind(self, positions: Iterable[int], state: FrameState, known: list[_Known]) -> None:
-        registers, origins, storages = state
+    def _bind(self, positions: Iterable[int], launch: _SegmentLaunch, state: FrameState) -> None:
+        (registers, origins, storages), known = state, launch.known
         for position in positions:
             _, _, pointers, numbers = self._calls[position]
             words = [origins[buffer] + registers[offset] for buffer, offset in pointers]

@@ -43,6 +43,8 @@ class Allocation:
 class OclStorage(KernelStorage):
     array: Array | None = None
     """The pyopencl array over the same bytes, whose events executions wait for and add to."""
+    is_own_buffer = False
+    """Whether it is a whole buffer that no other storage and no user has."""
 
     def __init__(self, device: OclDevice, allocation: Allocation, nbytes: int) -> None:
         self.device, self.allocation, self.nbytes = device, allocation, nbytes
@@ -89,6 +91,7 @@ class BufferStorage(OclStorage):
         buffer = allocation.handle
         whole, flags = buffer.associated_memobject or buffer, buffer.flags
         self.readonly = bool(flags & cl.mem_flags.READ_ONLY)
+        self.is_own_buffer = not allocation.is_shared
         self._location = (("buffer", whole.int_ptr), buffer.offset)
         if whole.flags & cl.mem_flags.USE_HOST_PTR:
             self.host_address = whole.get_host_array((1,), np.uint8).ctypes.data

@@ -19,15 +19,11 @@ _ENTRY = np.dtype(
     [
         *((name, np.uint32) for name in ("first", "end", "awaited", "groups")),
         *((name, np.uint16) for name in ("body", "awaits_itself", "pointers", "numbers")),
-        ("ahead", np.uint64, 2),
-        ("bytes_ahead", np.uint32, 2),
     ]
 )
-_ENTRY_WORDS, _AHEAD_WORD = _ENTRY.itemsize // 8, 3
+_ENTRY_WORDS = _ENTRY.itemsize // 8
 _BUFFER_SHIFT = 48
 _LINE_WORDS = 16
-MOST_BYTES_AHEAD = 1 << 24
-"""Of one tensor. A third of the shared cache of an H100."""
 
 
 class JobRun(NamedTuple):
@@ -45,7 +41,7 @@ class Timetable:
     """Where each word of the table comes from. Threads share it."""
 
     def __init__(
-        self, stretches: Sequence[Sequence[JobStep]], bodies: Mapping[int, int], memories: Sequence[int], units: int
+        self, stretches: Sequence[Sequence[JobStep]], bodies: Mapping[int, int], memories: Mapping[int, int], units: int
     ) -> None:
         """Each stretch of consecutive steps becomes one run or a few. `bodies` has their numbers, by their ids."""
         self.runs: list[JobRun] = []
@@ -94,7 +90,6 @@ class Timetable:
             return len(steps) * _ENTRY_WORDS + len(words)
 
         facts = zip(steps, phase_starts(steps, self._memories), may_start_early(steps, self._memories), strict=True)
-        streaming: int | None = None
         for position, (step, phase_start, starts_early) in enumerate(facts):
             body, pointers = _body_of(step), next_place()
             self._steps.append(
@@ -109,14 +104,7 @@ class Timetable:
                     kind = self._divisors if isinstance(scalar, Reciprocal) else self._numbers
                     kind.append((origin + next_place(), register))
                     words.append(0)
-            entries[position] = (0, 0, 0, 0, self._bodies[id(body)], starts_early, pointers, shared[key], 0, 0)
-            for n, (at, nbytes) in enumerate(body.traits.weights[:2] if streaming is not None else ()):
-                assert streaming is not None
-                buffer, offset, *_ = step.pointers[at]
-                self._pointers.append((origin + streaming * _ENTRY_WORDS + _AHEAD_WORD + n, buffer, offset))
-                entries["ahead"][streaming, n] = buffers[buffer] << _BUFFER_SHIFT
-                entries["bytes_ahead"][streaming, n] = min(nbytes, MOST_BYTES_AHEAD) // 16 * 16
-            streaming = position if body.traits.weights else streaming
+            entries[position] = (0, 0, 0, 0, self._bodies[id(body)], starts_early, pointers, shared[key])
         self.runs.append(JobRun(steps, list(buffers), start, next_place()))
         part = np.zeros(_in_lines(HEAD_WORDS + next_place()), np.int64)
         part[HEAD_WORDS : HEAD_WORDS + next_place()] = np.concatenate(

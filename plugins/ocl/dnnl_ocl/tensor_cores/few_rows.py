@@ -81,6 +81,6 @@ def _few_rows(problem: Matmul, caps: Capabilities) -> FewRows:
         ),
         note=f"mma.sync, {shares.across}x{shares.deep} warps",
     )
-    weights = tuple((position, tensor.desc.nbytes) for position, tensor in enumerate(lines.tensors, start=1))
+    weights = range(1, 1 + len(lines.tensors))
     traits = JobTraits(shares.passes * shares.rounds, 2 * rows * group_size, awaits_itself=True, weights=weights)
     return FewRows(replace(step, traits=traits), index_of(gemm.m), _MOST_ROWS)

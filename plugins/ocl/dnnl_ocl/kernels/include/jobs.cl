@@ -5,7 +5,6 @@
 // The words at the head of a run's table, each in a cache line of its own, count the jobs taken and the jobs done.
 #define TAKEN 0
 #define DONE 32
-#define NO_JOB 0xffffffffu
 #define GIVEN_UP 0x40000000u  // In the count of jobs done, it ends every wait.
 
 typedef struct {
@@ -14,15 +13,11 @@ typedef struct {
     uint groups;
     ushort body, awaits_itself;
     ushort pointers, numbers;  // Where they start in the table.
-    ulong ahead[2];            // Pointers to what a later step will read.
-    uint bytes_ahead[2];
 } entry_t;
 
 typedef struct {
     uint group, awaited;
-    uint *next;  // The first work item's note of the next job.
     local uchar *room;
-    local uint *may_run;
     global uint *counts, *alarm;
 } job_t;
 
@@ -62,13 +57,8 @@ JOB_INLINE bool await_jobs(const job_t job) {
     return false;
 }
 
-// The next job is taken after the wait. Its number then arrives while this job runs, and is not one of the same step,
-// since every other work-group has a job by now. A kernel that calls this by itself goes on even if the run has been
-// given up, so no address in it may depend on its inputs.
+// A kernel that calls this goes on even if the run has been given up, so no address in it may stray with its inputs.
 JOB_INLINE void await_as_group(const job_t job) {
-    if (get_local_id(0) == 0 && *job.next == NO_JOB) {
-        *job.may_run = await_jobs(job);
-        *job.next = atomic_inc(job.counts + TAKEN);
-    }
+    if (get_local_id(0) == 0) await_jobs(job);
     barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
 }

@@ -1,0 +1,47 @@
+"""The transfers around a call: results in pinned memory, and fills that nobody waits for at once."""
+
+import numpy as np
+import onnx
+
+import dnnl_runtime as dnnl
+import dnnl_runtime.onnx
+from dnnl_ocl.runtime.device import OclDevice
+from dnnl_ocl.runtime.pinned import PinnedPool
+
+TWO_RESULTS = """
+    <ir_version: 10, opset_import: ["": 21]>
+    both (float[n] x, float[1] y) => (float[n] sum, float[1] negated) { sum = Add(x, y) negated = Neg(y) }
+"""
+
+
+def test_results_that_are_kept_are_never_overwritten(engine):
+    device = OclDevice(engine.device.handle)
+    device.pinned = PinnedPool(device.transfers)
+    model = dnnl_runtime.onnx.compile(onnx.parser.parse_model(TWO_RESULTS), dnnl.Engine.from_device(device))
+    kept = []
+    for number, count in enumerate([5, 40_000, 40_000, 300_000, 40_000, 0, 41_000, 300_000, 40_000, 40_000]):
+        results = model({"x": np.zeros(count, np.float32), "y": np.float32([number])})
+        assert results["sum"].tolist() == [number] * count and results["negated"] == -number
+        if number != 2:
+            kept.append((number, results["sum"][-3:].view(np.int32).view(np.float32)))
+    assert all((view == number).all() for number, view in kept)
+
+
+def test_a_pinned_block_serves_again_when_its_last_view_is_gone(engine):
+    pool = PinnedPool(engine.device.transfers)
+    data, address, _ = pool.take(100_000)
+    view = np.ndarray((5,), np.float32, data[256:])
+    del data
+    assert pool.take(100_000)[1] != address
+    held = pool.take(100_000)
+    del view
+    assert pool.take(100_000)[1] == address != held[1]
+
+
+def test_a_kernel_sees_the_bytes_that_were_cleared(engine, stream):
+    memory = dnnl.asmemory(np.ones(1 << 20, np.float32), engine)
+    negation = dnnl.Primitive(dnnl.eltwise_forward(engine, memory.desc, algorithm="linear", alpha=-1.0))
+    result = dnnl.Memory(memory.desc, engine)
+    memory.storage.clear(12, memory.desc.nbytes - 16)
+    negation.execute(stream, src=memory, dst=result)
+    assert np.flatnonzero(result.numpy()).tolist() == [0, 1, 2, (1 << 20) - 1]
