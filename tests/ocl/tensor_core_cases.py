@@ -183,7 +183,7 @@ CASES = {
     "masked attention": (
         dnnl.attention,
         {
-            "query": bf16((2, 1, 9, 32), "acbd"),
+            "query": bf16((2, 1, 19, 32), "acbd"),
             "key": bf16((2, 1, 140, 32), "abdc"),
             "value": bf16((2, 1, 140, 96)),
             "mask": MemoryDesc((2, 1, 1, 140), "boolean"),
