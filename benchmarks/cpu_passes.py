@@ -14,17 +14,27 @@ from dnnl_runtime.testing.data import random_inputs
 
 _ROWS = ((128, 768), (4096, 768), (512, 4096))
 _IMAGES = ((1, 64, 56, 56), (8, 256, 56, 56), (8, 1024, 14, 14))
+DEPTHWISE = [
+    layers.Conv(ic=channels, size=size, oc=channels, kernel=3, stride=stride, groups=channels)
+    for channels, size, strides in (
+        *((32, 112, (1,)), (96, 112, (2,)), (144, 56, (1, 2)), (192, 28, (1, 2))),
+        *((384, 14, (1,)), (576, 14, (1, 2)), (960, 7, (1,))),
+    )
+    for stride in strides
+]
+"""Those of MobileNetV2."""
 
 
-def gradients(network: list[layers.Conv], batch: int, of: str) -> Iterator[Case]:
+def gradients(network: list[layers.Conv], batch: int, of: str, algorithm: str = "direct") -> Iterator[Case]:
     for layer in network:
+        groups = (layer.groups,) if layer.groups > 1 else ()
         dims = {
             "src": (batch, layer.ic, layer.size, layer.size),
-            "weights": (layer.oc, layer.ic, layer.kernel, layer.kernel),
+            "weights": (*groups, layer.oc // layer.groups, layer.ic // layer.groups, layer.kernel, layer.kernel),
             "dst": (batch, layer.oc, layer.output, layer.output),
         }
         descs = {name: MemoryDesc(each, "f32", "any") for name, each in dims.items()}
-        window = {"strides": layer.stride, "padding": layer.padding, "algorithm": "direct"}
+        window = {"strides": layer.stride, "padding": layer.padding, "algorithm": algorithm}
         forward = _case("", dnnl.convolution_forward, **descs, **window, prop_kind="forward_training")
         derived = ("dst", "src" if of == "data" else "weights")
         descs = {f"diff_{name}" if name in derived else name: desc for name, desc in descs.items()}
@@ -58,6 +68,25 @@ def norms() -> Iterator[Case]:
             dims, "axb", "batch, training", dnnl.batch_normalization_forward, prop_kind="forward_training", **affine
         )
     yield _on((2, 320, 64, 64), "axb", "group", dnnl.group_normalization_forward, groups=32, **affine)
+
+
+def training_passes() -> Iterator[Case]:
+    affine = {"use_scale": True, "use_shift": True}
+    for dims in ((8, 32, 112, 112), (8, 64, 56, 56), *_IMAGES[1:], (8, 2048, 7, 7)):
+        yield from _both_ways(dims, "axb", "batch_normalization", **affine)
+    for dims in ((1024, 768), *_ROWS[1:]):
+        yield from _both_ways(dims, "abx", "layer_normalization", **affine)
+    yield from _both_ways((8, 64, 112, 112), "axb", "pooling", algorithm="max", kernel=3, strides=2, padding=1)
+    yield from _both_ways((8 * 12 * 128, 128), "abx", "softmax", axis=1)
+    yield from _both_ways((128, 50257), "abx", "softmax", axis=1, algorithm="log")
+
+
+def _both_ways(dims: tuple[int, ...], tag: str, kind: str, **keywords: Any) -> Iterator[Case]:
+    forward = _on(dims, tag, kind, getattr(dnnl, f"{kind}_forward"), prop_kind="forward_training", **keywords)
+    yield forward
+    yield _case(f"{forward.name} backward", getattr(dnnl, f"{kind}_backward"), hint=forward.pd)._replace(
+        forward=forward
+    )
 
 
 def eltwises() -> Iterator[Case]:

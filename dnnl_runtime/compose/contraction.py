@@ -56,6 +56,8 @@ class Contractor(NamedTuple):
     """Whether the plugin's kernels may do the work."""
     padding_rule: str | None = None
     """That of a convolution whose padding follows the size."""
+    algorithm: str = "direct"
+    """That of the convolutions which it asks the plugin for."""
 
     def matmul(
         self, a: Operand, b: Operand, dims: Point, into: Tensor | None = None, *, adds: bool = False
@@ -118,7 +120,7 @@ class Contractor(NamedTuple):
                 dst=dst.desc if dst else describe(dims, self.kind, "axb"),
                 axes=tuple(stated),
                 padding_rule=self.padding_rule,
-                algorithm="direct",
+                algorithm=self.algorithm,
                 prop_kind="forward_inference",
                 attrs=self.modes,
             )
@@ -181,10 +183,11 @@ class Contractor(NamedTuple):
         That is a convolution in which batch and channels trade places, as do kernel and output, stride and dilation.
         """
         mb, depth, width = estimate(large.dims[0]), estimate(large.dims[1]) // groups, estimate(small.dims[1]) // groups
+        is_open = not all(isinstance(dim, int) for dim in (*large.dims, *small.dims))
         needed = [(axis.output - 1) * axis.stride + axis.reach - axis.before for axis in axes]
 
         def formula(at: Point) -> Value:
-            image, outputs = var("image", mb), variables("output", (axis.output for axis in axes))
+            image, outputs = var("image", large.dims[0]), variables("output", (axis.output for axis in axes))
             window = Window.between(axes, outputs, at[3:])
             term = self._product(
                 large.read([image, at[0] * depth + at[2], *window.inputs]),
@@ -192,7 +195,7 @@ class Contractor(NamedTuple):
             )
             return total([image, *outputs], term.only(window.inside))
 
-        if depth == 1 or not mb or min(needed) < 1 or not all(axis.output for axis in axes):
+        if is_open or depth == 1 or not mb or min(needed) < 1 or not all(axis.output for axis in axes):
             return formula
         results = groups * width * depth * math.prod(axis.kernel for axis in axes)
         chunks = max(n for n in range(1, min(mb, self.script.sizing.busy_points * 8 // results + 1) + 1) if not mb % n)

@@ -141,11 +141,13 @@ def composed_implementations(compiler: FormulaCompiler) -> list[Implementation[A
 
 
 def _bare(problem: p.Convolution | p.Matmul) -> p.Problem:
-    """The product alone, in f32, and for a matmul with known dims."""
+    """The product alone, in f32: a direct convolution, or a matmul with known dims."""
     src, weights, dst = problem.src.dims, problem.weights.dims, problem.dst.dims
     if isinstance(problem, p.Matmul):
         rows = (*weights[:-2], TYPICAL_EXTENT if src[-2] == RUNTIME_DIM else src[-2])
         src, dst = (*rows, weights[-2]), (*rows, weights[-1])
+    else:
+        problem = problem.replace(algorithm="direct")
     src_desc, weights_desc, dst_desc = (MemoryDesc(dims, "f32", "any") for dims in (src, weights, dst))
     bare = problem.replace(src=src_desc, weights=weights_desc, dst=dst_desc, bias=None, attrs=p.Attributes())
     return bare.with_open_layouts()

@@ -83,7 +83,8 @@ def convolution(task: Task[ConvolutionPass]) -> None:
     def contract(contractor: Contractor, data: Operand, weights: Operand, into: Tensor | None) -> Reader | None:
         by_oc = _with_groups(weights, problem)
         weights = by_oc if is_forward else Operand(_swapped(by_oc.dims), lambda at: by_oc.read(_swapped(at)))
-        contractor = contractor._replace(padding_rule=problem.padding_rule)
+        algorithm = "direct" if is_forward else problem.algorithm
+        contractor = contractor._replace(padding_rule=problem.padding_rule, algorithm=algorithm)
         method = contractor.scatter if problem.is_transposed == is_forward else contractor.correlate
         return method(data, weights, axes, into)
 
@@ -102,7 +103,8 @@ def convolution_weights(task: Task[ConvolutionPass]) -> None:
         return
     src, diff_dst = Operand.of(task["src"]), Operand.of(task["diff_dst"])
     images = (diff_dst, src) if problem.is_transposed else (src, diff_dst)
-    sums = Contractor(task.script, task.kind, problem.attrs.modes()).by_taps(*images, problem.g, problem.axes)
+    axes = sized_axes(problem, *(image.dims[2:] for image in images))
+    sums = Contractor(task.script, task.kind, problem.attrs.modes()).by_taps(*images, problem.g, axes)
 
     def value(at: Point) -> Value:
         at = at if problem.has_group_axis else [0, *at]
@@ -116,7 +118,8 @@ def convolution_depthwise(task: Task[ConvolutionDepthwise]) -> None:
     tensors = task.tensors | {INTERMEDIATE: task.script.temporary(between.dims, between.dtype, between)}
     for problem, names in task.problem.parts:
         own = {name: tensors[outer] for name, outer in names.items()}
-        if plan := task.script.plan_product(problem) if all(each.dtype.is_float for each in own.values()) else None:
+        is_real = all(each.dtype.is_float for each in own.values())
+        if plan := task.script.plan_product(problem.replace(algorithm="direct")) if is_real else None:
             task.script.call(plan, own)
         else:
             convolution(Task(task.script, problem, own))

@@ -77,16 +77,17 @@ def pooling(task: Task[Pooling]) -> None:
 
 def pooling_backward(task: Task[PoolingBackward]) -> None:
     problem = task.problem
+    axes = sized_axes(problem, task["diff_src"].dims[2:], task["diff_dst"].dims[2:])
 
     def value(at: Point) -> Value:
-        window = Window.of_input(problem.axes, at[2:])
+        window = Window.of_input(axes, at[2:])
         output = [*at[:2], *window.outputs]
         share = task.read("diff_dst", output)
         if problem.algorithm == "max":
             number = number_of(flat(window.taps, [axis.kernel for axis in problem.axes]), "s32")
             share = where(task["workspace"][output].equals(number), share, 0)
         else:
-            share /= number_of(_count(problem, problem.axes, window.outputs), task.kind)
+            share /= number_of(_count(problem, axes, window.outputs), task.kind)
         return total(window.over, share.only(window.inside))
 
     task.map(value)

@@ -149,6 +149,7 @@ class Deconvolution(ConvolutionPass):
 @dataclass(frozen=True, kw_only=True)
 class DataGradient(ConvolutionPass, Backward):
     roles = ("diff_src", "weights", "diff_dst")
+    allows_runtime_dims, has_runtime_dims_since = True, 5
 
     diff_dst: MemoryDesc
     weights: MemoryDesc
@@ -159,6 +160,7 @@ class DataGradient(ConvolutionPass, Backward):
 class WeightsGradient(ConvolutionPass, Backward):
     roles = ("src", "diff_weights", "diff_dst")
     outputs = ("diff_weights", "diff_bias")
+    allows_runtime_dims, has_runtime_dims_since = True, 5
 
     src: MemoryDesc
     diff_dst: MemoryDesc

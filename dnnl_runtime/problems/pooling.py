@@ -93,6 +93,7 @@ class Pooling(PoolingPass):
 class PoolingBackward(PoolingPass, Backward):
     kind = "pooling_backward"
     roles = ("diff_src", "diff_dst")
+    allows_runtime_dims, has_runtime_dims_since = True, 5
 
     diff_dst: MemoryDesc
     diff_src: MemoryDesc

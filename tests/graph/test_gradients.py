@@ -57,8 +57,9 @@ def test_every_backward_kind_has_a_case():
     assert {case[0] for case in CASES} == {kind for kind in dnnl.graph.OP_KINDS if "Backward" in kind}
 
 
+@pytest.mark.parametrize("batch", [2, "batch"])
 @pytest.mark.parametrize(("kind", "shapes", "attrs", "own", "reads", "gives"), CASES, ids=[case[0] for case in CASES])
-def test_gradient(any_engine, kind, shapes, attrs, own, reads, gives):
+def test_gradient(any_engine, kind, shapes, attrs, own, reads, gives, batch):
     forward = kind.partition("Backward")[0].replace("Training", "ForwardTraining")
     arrays = [random_array(dims, seed=seed) for seed, dims in enumerate(shapes)]
     sources = [torch.tensor(np.abs(a) + 1 if forward == "Sqrt" else a).double().requires_grad_() for a in arrays]
@@ -74,8 +75,28 @@ def test_gradient(any_engine, kind, shapes, attrs, own, reads, gives):
     wanted = torch.autograd.grad(y, [sources[position] for position in gives], known["d"])
 
     graph, feeds = dnnl.graph.Graph(), {name: known[name].detach().float().numpy() for name in reads}
-    inputs = [graph.input(name, array.shape) for name, array in feeds.items()]
+    open_dims = {name: (batch, *array.shape[1:]) for name, array in feeds.items() if len(array) == 2}
+    inputs = [graph.input(name, open_dims.get(name, array.shape)) for name, array in feeds.items()]
     for number, tensor in enumerate(graph.op_with_outputs(len(gives), kind, *inputs, **attrs, **own)):
         graph.output(f"gradient{number}", tensor)
     for got, want in zip(dnnl.graph.compile(graph, any_engine, fallback=False)(feeds).values(), wanted, strict=True):
         assert_close(got, want.numpy())
+
+
+@pytest.mark.filterwarnings("error")  # Compiling for a fourth size would warn.
+def test_a_changing_batch_compiles_no_gradient_again():
+    graph, window = dnnl.graph.Graph(), {"strides": 2, "pads_begin": 1, "pads_end": 1, **NCX}
+    x, w = graph.input("x", ("batch", 8, 9, 9)), graph.input("w", (8, 8, 3, 3))
+    dy, statistics = graph.input("dy", ("batch", 8, 5, 5)), [graph.constant(np.ones(8, np.float32))] * 2
+    graph.output("dw", graph.op("ConvolutionBackwardWeights", x, dy, weights_shape=(8, 8, 3, 3), **window | OIX))
+    graph.output("dx", dx := graph.op("ConvolutionBackwardData", dy, w, **window | OIX))
+    graph.output("pooled", graph.op("MaxPoolBackward", x, dy, kernel=3, **window))
+    graph.output("normalized", graph.op_with_outputs(1, "BatchNormTrainingBackward", x, dx, *statistics, **NCX)[0])
+    model = dnnl.graph.compile(graph, "cpu", fallback=False)
+    for batch in range(2, 8):
+        feeds = {"x": random_array((batch, 8, 9, 9)), "w": random_array((8, 8, 3, 3))}
+        got = model(feeds := feeds | {"dy": random_array((batch, 8, 5, 5))})
+        sources = [torch.tensor(feeds[name]).requires_grad_() for name in "xw"]
+        y = torch.nn.functional.conv2d(*sources, stride=2, padding=1)
+        for name, want in zip(("dx", "dw"), torch.autograd.grad(y, sources, torch.tensor(feeds["dy"])), strict=True):
+            assert_close(got[name], want.numpy())

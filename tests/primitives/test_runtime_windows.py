@@ -133,3 +133,37 @@ def test_only_an_operand_has_runtime_dims(target, weights, algorithm, layout):
     pd = dnnl.convolution_forward(target.engine, image, dnnl.MemoryDesc(weights, "f32", "any"), dst=image, **keywords)
     for dims in [(2, 32, 18, 20), (1, 32, 1, 20), (2, 32, 18, 1), (1, 32, 1, 1)]:
         assert testing.check(pd, actual={"post_ops[0]": dnnl.MemoryDesc(dims, "f32", layout)}).passed
+
+
+def check_gradient_sizes(target, describe, images, channels, outputs, **problem):
+    """`images` names the tensor that the windows slide over, and then the other."""
+    descs = {name: image(N, count, N, N) for name, count in zip(images, channels, strict=True)}
+    for pd in target.accepting(describe, optional=True, **descs, **problem):
+        for batch, *extents in IMAGES[1:]:
+            sizes = zip(images, channels, (extents, map(outputs, extents)), strict=True)
+            actual = {name: image(batch, count, *own) for name, count, own in sizes}
+            actual |= {"workspace": actual["diff_dst"].dense("u8")} if pd.desc("workspace") else {}
+            assert not testing.check(pd, actual=actual, fence="after").faults, (pd.impl, batch, extents)
+
+
+@pytest.mark.parametrize(("weights", "strides"), [((10, 6, 3, 3), 1), ((2, 5, 3, 3, 3), 2)])
+@pytest.mark.parametrize(
+    ("describe", "images", "name"),
+    [
+        (dnnl.convolution_backward_data, ("diff_src", "diff_dst"), "weights"),
+        (dnnl.convolution_backward_weights, ("src", "diff_dst"), "diff_weights"),
+        (dnnl.deconvolution_backward_data, ("diff_dst", "diff_src"), "weights"),
+        (dnnl.deconvolution_backward_weights, ("diff_dst", "src"), "diff_weights"),
+    ],
+)
+def test_gradients_of_convolutions(target, describe, images, name, weights, strides):
+    channels = (10, 6) if images[0] == "diff_dst" else (6, 10)
+    problem = {name: md(weights), "strides": strides, "padding": 1}
+    check_gradient_sizes(target, describe, images, channels, lambda n: -(-n // strides), **problem)
+
+
+@pytest.mark.parametrize("algorithm", ["max", "avg_exclude_padding"])
+def test_gradient_of_pooling(target, algorithm):
+    problem = {"kernel": 3, "strides": 2, "padding": 1, "algorithm": algorithm}
+    images = ("diff_src", "diff_dst")
+    check_gradient_sizes(target, dnnl.pooling_backward, images, (5, 5), lambda n: -(-n // 2), **problem)

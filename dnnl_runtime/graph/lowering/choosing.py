@@ -16,14 +16,19 @@ from dnnl_runtime.graph.lowering.requests import Request
 from dnnl_runtime.graph.sizes.layouts import Layout, Symbolic, dense, for_primitive, unplaced
 from dnnl_runtime.graph.sizes.symbols import fixed, hint, is_symbolic
 
-_CONVOLUTIONS = (api.convolution_forward, api.deconvolution_forward)
+_WEIGHTS_GRADIENTS = (api.convolution_backward_weights, api.deconvolution_backward_weights)
+_CONVOLUTIONS = (
+    *(api.convolution_forward, api.convolution_backward_data, *_WEIGHTS_GRADIENTS),
+    *(api.deconvolution_forward, api.deconvolution_backward_data),
+)
 _TAKE_RUNTIME_DIMS = (
     *(api.attention, api.binary, api.concat, api.eltwise_backward, api.eltwise_forward, api.gather, api.matmul),
     *(api.reduction, api.reorder, api.softmax_forward, api.layer_normalization_forward),
     *(api.batch_normalization_forward, api.group_normalization_forward),
     *(api.arg_reduction, api.scan, api.scatter, api.top_k, api.dft, api.non_max_suppression, api.random),
     *(*_CONVOLUTIONS, api.pooling_forward, api.resampling_forward, api.lrn_forward, api.pad),
-    api.attention_backward,
+    *(api.attention_backward, api.pooling_backward, api.softmax_backward),
+    *(api.batch_normalization_backward, api.layer_normalization_backward),
     *(api.gru_forward, api.lbr_gru_forward, api.lstm_forward, api.vanilla_rnn_forward),
 )
 
@@ -65,6 +70,8 @@ def choose(request: Request, engine: Engine, describer: Describer) -> Choice:
         if _at_one_size(request, layouts, engine, describer):
             fixed(extents)
         raise
+    if request.function in _WEIGHTS_GRADIENTS and implementation_of(choice.pd).rank < Rank.GENERIC:
+        fixed(extents)  # Only at a known size can a composed one call the plugin's products.
     known = _at_one_size(request, layouts, engine, describer) if choice.is_last_resort else None
     if known and not known.is_last_resort:
         fixed(extents)

@@ -14,8 +14,9 @@ def dnnl_implementations() -> list[Implementation[Any]]:
     """They are imported here, since a saved model needs only `runtime`."""
     from dnnl_cpu_numba.primitives.attention import CpuTokenAttention
     from dnnl_cpu_numba.primitives.composed import VectorCompiler
+    from dnnl_cpu_numba.primitives.data_gradient import ConvolutionDataGradient
     from dnnl_cpu_numba.primitives.elementwise import VectorBinary, VectorEltwise, VectorReorder
-    from dnnl_cpu_numba.primitives.gradients import ConvolutionWeightsGradient
+    from dnnl_cpu_numba.primitives.gradients import ConvolutionWeightsGradient, TransposedSrcMatmul
     from dnnl_cpu_numba.primitives.narrow_weights import NarrowWeightsMatmul
     from dnnl_cpu_numba.primitives.products import BrgemmConvolution, BrgemmInnerProduct, BrgemmMatmul
     from dnnl_cpu_numba.primitives.row_dots import RowDotsMatmul
@@ -27,11 +28,13 @@ def dnnl_implementations() -> list[Implementation[Any]]:
         BrgemmConvolution(),
         BrgemmInnerProduct(),
         BrgemmMatmul(),
+        ConvolutionDataGradient(),
         ConvolutionWeightsGradient(),
         CpuDepthwise(),
         CpuTokenAttention(),
         NarrowWeightsMatmul(),
         RowDotsMatmul(),
+        TransposedSrcMatmul(),
         VectorBinary(),
         VectorEltwise(),
         VectorPooling(),

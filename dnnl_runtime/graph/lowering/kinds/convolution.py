@@ -10,7 +10,7 @@ from dnnl_runtime.graph.definition.schemas.base import inverse, permuted
 from dnnl_runtime.graph.definition.schemas.windows import outputs_first, sliding_axes, transposed_axes
 from dnnl_runtime.graph.lowering.folding import fold_batch_norm
 from dnnl_runtime.graph.lowering.kinds.quantized import of_product
-from dnnl_runtime.graph.lowering.kinds.windows import geometry
+from dnnl_runtime.graph.lowering.kinds.windows import fix_if_padded_by_rule, geometry
 from dnnl_runtime.graph.lowering.site import Lowering, Site
 from dnnl_runtime.graph.program.values import BufferView
 from dnnl_runtime.graph.sizes.layouts import Dims, unplaced
@@ -77,6 +77,7 @@ def _forward(site: Site) -> BufferView:
 
 def _data_gradient(site: Site) -> BufferView:
     diff_dst, weights = site.inputs
+    fix_if_padded_by_rule(site, site.ncx_dims)
     filter = _Filter(site, weights.dims, site.ncx_dims)
     function = api.deconvolution_backward_data if filter.is_transposed else api.convolution_backward_data
     inputs = {"diff_dst": site.as_ncx(diff_dst), "weights": filter.of(weights)}
@@ -86,6 +87,7 @@ def _data_gradient(site: Site) -> BufferView:
 
 def _weights_gradient(site: Site) -> BufferView:
     src, diff_dst = map(site.as_ncx, site.inputs)
+    fix_if_padded_by_rule(site, src.dims)
     filter = _Filter(site, site.dims, src.dims)
     function = api.deconvolution_backward_weights if filter.is_transposed else api.convolution_backward_weights
     inputs, outputs = {"src": src, "diff_dst": diff_dst}, {"diff_weights": unplaced(filter.dims, site.dtype)}

@@ -151,7 +151,7 @@ def _norm_gradient(site: Site) -> list[BufferView]:
     src, diff_dst, mean, variance, *gamma = site.inputs[:5]
     is_layer = site.op.kind == "LayerNormBackward"
     src, diff_dst = (_as_rows(site, each) if is_layer else site.as_ncx(each) for each in (src, diff_dst))
-    channels = fixed(src.dims)[-1 if is_layer else 1]
+    (channels,) = fixed([src.dims[-1 if is_layer else 1]])
     affine, keywords = _affine(site, gamma)
     inputs = {"src": src, "diff_dst": diff_dst, "mean": mean, "variance": variance}
     inputs["scale"] = affine.get("scale") or site.literal(np.ones(channels))

@@ -14,6 +14,7 @@ from dnnl_runtime.graph.sizes.layouts import Dims, dense, unplaced
 from dnnl_runtime.graph.sizes.symbols import fixed, is_symbolic, same
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.problems import WindowAxis
+from dnnl_runtime.problems.window import SAME_PADDINGS
 
 
 def geometry(site: Site, axes: Sequence[WindowAxis]) -> dict[str, Any]:
@@ -24,6 +25,12 @@ def geometry(site: Site, axes: Sequence[WindowAxis]) -> dict[str, Any]:
         "dilations": [axis.dilation for axis in axes],
         "padding": site.attrs["auto_pad"].lower() if any(is_symbolic(*pair) for pair in pairs) else pairs,
     }
+
+
+def fix_if_padded_by_rule(site: Site, src: Dims) -> None:
+    """Backward passes take no rule for their padding, so they need to know the extents that it follows."""
+    if site.attrs["auto_pad"].lower() in SAME_PADDINGS:
+        fixed(src[2:])
 
 
 def _pooling_keywords(site: Site, src: Dims) -> tuple[dict[str, Any], list[tuple[int, int]]]:
@@ -52,6 +59,7 @@ def _pooling(site: Site) -> BufferView:
 
 def _pooling_gradient(site: Site) -> BufferView:
     *src, diff_dst = map(site.as_ncx, site.inputs)
+    fix_if_padded_by_rule(site, site.ncx_dims)
     inputs, (keywords, zeros) = {"diff_dst": diff_dst}, _pooling_keywords(site, site.ncx_dims)
     if zeros:
         raise Unimplemented("rounding_type 'ceil' adds a window that reaches past the padding, which needs exclude_pad")

@@ -31,7 +31,7 @@ class Gemm:
             jobs = f"jobs of up to {self.schedule.most_rows}x{self.schedule.most_columns}"
         else:
             jobs = f"{rows.boxes * columns.boxes} jobs of {math.prod(rows.blocks)}x{columns.blocks[0]}"
-        return self.schedule.describe(self.product.multiplier, jobs)
+        return self.schedule.describe(self.product, jobs)
 
     def emit(self, program: KernelDraft) -> None:
         product, schedule = self.product, self.schedule
@@ -42,11 +42,12 @@ class Gemm:
         rows, (columns,) = schedule.rows.box(v, row_box), schedule.columns.box(v, column_box)
         weights = v.view(product.weights).base + dot((span.start for span in rows), product.batch_strides)
         tables = _RowTables(v, product, schedule.most_rows)
-        job = GemmJob(v, product, schedule, columns, weights, tables.offset)
-        with tiles_of(job, schedule.heights(product.axes)) as tiles, v.loop(schedule.depth.boxes) as block:
-            tables.clear()
-            for outputs, taps in each_region(v, list(product.axes), rows):
-                tiles.emit_rows(tables.append(outputs), taps, block)
+        job = GemmJob.of(v, product, schedule, columns, weights, tables.offset)
+        with tiles_of(job, schedule.heights(product.axes)) as tiles:
+            for block in job.each_block():
+                tables.clear()
+                for outputs, taps in each_region(v, list(product.axes), rows):
+                    tiles.emit_rows(tables.append(outputs), taps, block)
 
 
 class _RowTables:

@@ -9,13 +9,14 @@ from dnnl_cpu_numba.kernels.formula import FormulaEmitter
 from dnnl_cpu_numba.kernels.formula_values import Binding, Values
 from dnnl_cpu_numba.kernels.gemm_job import GemmJob
 from dnnl_cpu_numba.kernels.gemm_product import GemmSchedule, Product
-from dnnl_cpu_numba.kernels.gemm_schedule import JOBS_PER_THREAD
+from dnnl_cpu_numba.kernels.gemm_schedule import jobs_per_thread
 from dnnl_cpu_numba.kernels.gemm_tiles import tiles_of
 from dnnl_cpu_numba.kernels.tiling import ceil_div
 from dnnl_cpu_numba.runtime.program import JobFunction, KernelDraft, TensorRef
 from dnnl_runtime.plugin import formula
 
 _LEAST_ROWS = 24  # Of a job that is cut only to occupy the threads. With fewer, it would wait for its weights.
+_LEAST_ROWS_THAT_PACK = 128
 
 
 @dataclass(frozen=True)
@@ -28,17 +29,18 @@ class AnyRowsGemm:
     def __str__(self) -> str:
         rows, columns = self.schedule.rows, self.schedule.columns
         jobs = f"jobs of up to {rows.blocks[0]}x{columns.blocks[0]}"
-        return self.schedule.describe(self.product.multiplier, jobs)
+        return self.schedule.describe(self.product, jobs)
 
     def emit(self, program: KernelDraft) -> None:
         height, _, rows, columns, *_ = self.schedule
         extents = _in_formulas(self.product.epilogue.dst).dims[:-1]
         count = formula.product(extents)
         bands = formula.ceil_div(count, height)
-        for_threads = ceil_div(JOBS_PER_THREAD * self.threads, columns.boxes) if self.threads > 1 else 1
+        for_threads = ceil_div(jobs_per_thread(self.product) * self.threads, columns.boxes) if self.threads > 1 else 1
+        least_rows = _LEAST_ROWS_THAT_PACK if self.product.packs_weights else _LEAST_ROWS
         row_boxes = formula.greatest(
             formula.ceil_div(count, rows.blocks[0]),
-            formula.least(formula.ceil_div(bands, ceil_div(_LEAST_ROWS, height)), for_threads),
+            formula.least(formula.ceil_div(bands, ceil_div(least_rows, height)), for_threads),
         )
         v = program.step(row_boxes * columns.boxes)
         values = FormulaEmitter(v, {})
@@ -52,9 +54,10 @@ class AnyRowsGemm:
             return tables[tensor][row] if tensor in tables else 0
 
         weights = v.view(self.product.weights).base
-        job = GemmJob(v, self.product, self.schedule, columns.box(v, column_box)[0], weights, row_offset)
-        with tiles_of(job, range(height, 0, -1)) as tiles, v.loop(self.schedule.depth.boxes) as block:
-            tiles.emit_rows(Span(0, job_rows.length), [Span(0, 1)] * len(extents), block)
+        job = GemmJob.of(v, self.product, self.schedule, columns.box(v, column_box)[0], weights, row_offset)
+        with tiles_of(job, range(height, 0, -1)) as tiles:
+            for block in job.each_block():
+                tiles.emit_rows(Span(0, job_rows.length), [Span(0, 1)] * len(extents), block)
 
     def _row_tables(
         self, v: JobFunction, values: Values, extents: formula.Point, rows: Span

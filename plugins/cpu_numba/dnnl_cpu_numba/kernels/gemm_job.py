@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from dnnl_cpu_numba.ir import Int, Pointer, Span, View, dot
+from dnnl_cpu_numba.kernels.gemm_panels import JobPanels
 from dnnl_cpu_numba.kernels.gemm_product import GemmSchedule, Product
 from dnnl_cpu_numba.kernels.tiling import ceil_div
 from dnnl_cpu_numba.runtime.program import JobFunction, TensorRef
@@ -29,6 +30,31 @@ class GemmJob(NamedTuple):
     """Those of the job's batch."""
     row_offset: Callable[[TensorRef, Int], Int]
     """Where a row of the job starts, in src or in a tensor of the epilogue."""
+    panels: JobPanels | None
+
+    @staticmethod
+    def of(
+        v: JobFunction,
+        product: Product,
+        schedule: GemmSchedule,
+        columns: Span,
+        weights: Pointer,
+        row_offset: Callable[[TensorRef, Int], Int],
+    ) -> GemmJob:
+        panels = JobPanels(v, product, schedule, columns, weights) if product.packs_weights else None
+        return GemmJob(v, product, schedule, columns, weights, row_offset, panels)
+
+    def each_block(self) -> Iterator[Int]:
+        """A loop over the blocks of the depth, in which the weights of each are ready."""
+        with self.v.loop(self.schedule.depth.boxes) as block:
+            if self.panels:
+                self.panels.fill(block)
+            yield block
+
+    @property
+    def step_stride(self) -> int:
+        """In the weights that the tiles read."""
+        return self.schedule.width * self.product.multiplier.terms if self.panels else self.product.step_stride
 
     @property
     def padded_columns(self) -> int:
@@ -49,6 +75,8 @@ class GemmJob(NamedTuple):
 
     def weights_of(self, column: Int) -> Callable[[Sequence[Int], Int], Pointer]:
         """By tap and step, those of the panel that starts at a column. Call it outside the loops over the two."""
+        if panels := self.panels:
+            return lambda tap, step: panels.at(column, step)
         product, desc = self.product, self.product.weights.desc
         panel = column // self.schedule.width * desc.strides[-1] if desc.inner_blocks else column
         first = self.weights + panel

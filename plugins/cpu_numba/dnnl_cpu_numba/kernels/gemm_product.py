@@ -33,6 +33,8 @@ class Product(NamedTuple):
     multiplier: Multiplier = Multiplier("f32")
     zero_point: TensorRef | None = None
     """The one of an 8-bit src."""
+    packs_weights: bool = False
+    """Whether each job packs its own. They may then be any floats, contiguous along k or n."""
 
     @property
     def n(self) -> int:
@@ -67,7 +69,7 @@ class Product(NamedTuple):
     @property
     def weights_strides(self) -> list[int]:
         """Along each of the axes."""
-        leading = self.weights.strides[:-2]
+        leading = self.weights.sized_strides[:-2]
         return [*leading, *[0] * (len(self.axes) - len(leading))]
 
     @property
@@ -104,9 +106,10 @@ class GemmSchedule(NamedTuple):
         rows = "x".join(map(str, self.rows.blocks))
         return f"{rows} rows by {self.columns.blocks[0]} columns, sharing {'rows' if self.rows_first else 'columns'}"
 
-    def describe(self, multiplier: Multiplier, jobs: str) -> str:
+    def describe(self, product: Product, jobs: str) -> str:
         blocks = f", {self.depth.boxes} blocks deep" if self.depth.boxes > 1 else ""
-        return f"{multiplier.name} {self.height}x{self.width} tiles in {jobs}{blocks}".lstrip()
+        packing = " that pack their weights" if product.packs_weights else ""
+        return f"{product.multiplier.name} {self.height}x{self.width} tiles in {jobs}{packing}{blocks}".lstrip()
 
     def heights(self, axes: tuple[WindowAxis, ...]) -> list[int]:
         """Those that occur, tallest first."""

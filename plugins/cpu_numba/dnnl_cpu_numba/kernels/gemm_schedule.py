@@ -15,6 +15,7 @@ from dnnl_runtime.plugin import choose, formula
 _MOST_HEIGHT = 8  # Each row of a tile takes a general register.
 _MOST_ROWS = 1024  # Of a job, whose row tables and partial sums are on the stack.
 _MOST_PARTIALS = 1 << 15
+_MOST_PACKED_WORDS = 1 << 16  # They are on the stack too.
 _MOST_DEPTH = 1024  # Longer sums go in blocks for the sake of accuracy, whatever the cache holds.
 JOBS_PER_THREAD = 6
 """So many keep threads evenly busy when the work is not known beforehand."""
@@ -23,6 +24,7 @@ _LEAST_JOB_CYCLES = 5000
 
 # The costs that rank schedules, in cycles.
 _COPY_CYCLES = 2
+_PACKING_CYCLES = 4
 _SHARED_CACHE_FLOATS_PER_CYCLE = 4
 _JOB_CYCLES = 300
 _WAKING_CYCLES = 10_000
@@ -31,6 +33,11 @@ _WAKING_CYCLES = 10_000
 def panel_width(isa: Isa, n: int, multiplier: Multiplier | None = None) -> int:
     """It depends on nothing else, so packed weights serve every batch size."""
     return even_block(ceil_div(n, isa.lanes), 2 if isinstance(multiplier, Amx) else isa.tile_vectors) * isa.lanes
+
+
+def jobs_per_thread(product: Product) -> int:
+    """Jobs that share columns would each pack the same weights, so there are fewer of them."""
+    return JOBS_PER_THREAD // 2 if product.packs_weights else JOBS_PER_THREAD
 
 
 def choose_schedule(product: Product, machine: Machine) -> GemmSchedule:
@@ -42,7 +49,7 @@ def choose_schedule(product: Product, machine: Machine) -> GemmSchedule:
 def schedule_for_any_rows(product: Product, machine: Machine) -> GemmSchedule:
     """Its rows are the most of a job. The depth is cut as for known rows, so both give the same bits."""
     height, (width, depth, most_panels) = _heights(product, machine.isa)[0], _cache_blocks(product, machine)
-    fair_share = product.n // (JOBS_PER_THREAD * machine.threads) if machine.threads > 1 else product.n
+    fair_share = product.n // (jobs_per_thread(product) * machine.threads) if machine.threads > 1 else product.n
     columns = even_block(product.n, min(even_block(product.n, most_panels * width, width), fair_share), width)
     rows = _MOST_ROWS if depth.boxes == 1 else min(_MOST_ROWS, _MOST_PARTIALS // columns)
     rows = max(rows // height, 1) * height
@@ -91,6 +98,7 @@ def _cache_blocks(product: Product, machine: Machine) -> tuple[int, Tiling, int]
     """The width of a panel, the blocks of the depth, and the most panels of a job."""
     width = panel_width(machine.isa, product.n, product.multiplier)
     room = machine.l2_bytes // 2 // 4  # Words of weights; the other half of the cache is for src and dst.
+    room = min(room, _MOST_PACKED_WORDS) if product.packs_weights else room
     depth = Tiling.of([*(axis.kernel for axis in product.axes), product.steps], min(room // width, _MOST_DEPTH), (16,))
     return width, depth, max(min(room // math.prod(depth.blocks), _MOST_PARTIALS) // width, 1)
 
@@ -125,6 +133,7 @@ def _cycles(product: Product, schedule: GemmSchedule, machine: Machine) -> float
         _rows_paid_for(product, schedule) * ceil_div(columns, machine.isa.lanes) * depth * product.multiplier.cycles
     )
     products += product.copies_src * rows * depth / machine.isa.lanes * _COPY_CYCLES
+    products += product.packs_weights * columns * depth / machine.isa.lanes * _PACKING_CYCLES
 
     batches = math.prod(e for e, own in zip(schedule.rows.extents, product.batch_strides, strict=True) if own)
     reaches = (

@@ -81,7 +81,7 @@ class _VectorTiles(Tiles):
     ) -> list[list[Vector]]:
         job, v, product = self.job, self.v, self.job.product
         multiplier, desc, vectors = product.multiplier, product.weights.desc, job.vectors(tile.width)
-        is_padded = bool(desc.inner_blocks) and desc.padded_dims[-1] % job.schedule.width == 0
+        is_padded = job.panels or (desc.inner_blocks and desc.padded_dims[-1] % job.schedule.width == 0)
         sums = [[Variable(v.splat(0, multiplier.element)) for _ in vectors] for _ in range(height)]
         unroll = v.isa.tile_unroll if multiplier.unrolls else 1
         if product.steps < 2 * unroll:
@@ -96,7 +96,7 @@ class _VectorTiles(Tiles):
             for turn in v.unrolled(steps.length, unroll):
                 step = steps.start + turn
                 # One row of the weights stays in registers while src streams past it.
-                b_row = first_row + turn * product.step_stride
+                b_row = first_row + turn * job.step_stride
                 b = [
                     multiplier.weights(b_row + j * multiplier.terms, v.lanes if is_padded else count, desc.dtype)
                     for j, count in vectors

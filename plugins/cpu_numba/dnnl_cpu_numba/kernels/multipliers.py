@@ -144,6 +144,11 @@ def choose_multiplier(isa: Isa, src: str, weights: str, *, k: int, n: int) -> Mu
     return Bf16Dots(src) if is_bf16 and isa.has_bf16_dots and not isa.has_amx else Multiplier(src)
 
 
+def paired(first: Vector, second: Vector) -> Vector:
+    """Two vectors of stored bf16 as one of words."""
+    return first.cast("zext", "i32") | second.cast("zext", "i32") << 16
+
+
 def widened(stored: Vector, dtype: str, element: str = "i32") -> Vector:
     """Integers keep their value, and floats stay as they are."""
     return stored if stored.is_float else stored.cast("zext" if dtype == "u8" else "sext", element)

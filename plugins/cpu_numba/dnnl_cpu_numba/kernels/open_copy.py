@@ -1,4 +1,4 @@
-"""A copy between layouts and types whose dims come with the arguments."""
+"""A copy between layouts and types, and a fill with zeros, whose dims may come with the arguments."""
 
 from __future__ import annotations
 
@@ -25,3 +25,16 @@ class OpenCopy:
         stage = formula.Stage.of(at, [dst.store(at, src[at])])
         if not stage.is_empty:
             Formula(formula.tidy(stage), program.isa).emit(program)
+
+
+@dataclass(frozen=True)
+class OpenZeros:
+    dst: TensorRef
+
+    def __str__(self) -> str:
+        return f"zero {'the scratchpad' if self.dst.is_temporary else self.dst.argument}"
+
+    def emit(self, program: KernelDraft) -> None:
+        dst = formula.Tensor(self.dst.argument, self.dst.desc)
+        at = formula.variables("i", dst.dims)
+        Formula(formula.tidy(formula.Stage.of(at, [dst.store(at, formula.constant(0))])), program.isa).emit(program)

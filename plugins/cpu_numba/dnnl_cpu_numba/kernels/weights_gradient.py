@@ -1,185 +1,309 @@
-"""The gradient of a convolution's weights: a GEMM whose depth is the pixels, on both tensors as they lie.
+"""The gradient of a convolution's weights, or of a matmul's: a GEMM whose depth is the outputs.
 
     gradient[tap..., ic, oc] = sum over outputs of src[input..., ic] * diff_dst[output..., oc]
 
-A job keeps a block of the gradient on its stack, and takes the outputs a chunk at a time.
+A job keeps a block of the gradient on its stack, with a row for each tap and input channel. It takes the outputs a
+chunk at a time, and packs both operands. The outputs of a chunk share their taps, so no product meets the padding.
 """
 
 from __future__ import annotations
 
-import functools
+import contextlib
 import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from dnnl_cpu_numba.ir import Int, Span, Spot, Variable, View, dot
+from dnnl_cpu_numba.ir import Int, Pointer, Span, Spot, Variable, Vector, View, amx, transpose
 from dnnl_cpu_numba.isa import Isa
+from dnnl_cpu_numba.kernels.borders import each_region
+from dnnl_cpu_numba.kernels.gemm_schedule import panel_width
+from dnnl_cpu_numba.kernels.multipliers import Amx, Multiplier, paired
+from dnnl_cpu_numba.kernels.output_parts import OutputChunks, OutputParts, PartialSums
 from dnnl_cpu_numba.kernels.tiling import Tiling, ceil_div, even_block, unravel
 from dnnl_cpu_numba.runtime.program import JobFunction, KernelDraft, TensorRef
-from dnnl_runtime.plugin import WindowAxis
 
 MOST_TAPS = 128
-_MOST_SUMS = 1 << 16
-_MOST_COLUMNS = 256
-_PANEL_FLOATS = 6144  # Of a chunk of diff_dst, which stays in the first cache.
-_ENOUGH_JOBS, _MOST_PARTS, _LEAST_CHUNKS = 32, 16, 8
+_STEPS = 128  # Of a chunk. Each is one output, or a pair of them in bf16.
+_MOST_WORDS = 86 << 10  # The sums and both packed operands, which stay in the second cache.
+_USUAL_ROWS = 192
+_MOST_HEIGHT = 8
+_LINE_BYTES = 64
 
 
 class Blocking(NamedTuple):
-    """It depends on the shape alone, and so do the bits."""
-
+    multiplier: Multiplier
     height: int
     width: int
     channels: Tiling
     """Input and output channels of a job."""
-    chunk: int
-    parts: int
-    """Of the outputs. Each gives a gradient of its own."""
 
     @staticmethod
-    def of(axes: tuple[WindowAxis, ...], ic: int, oc: int, isa: Isa) -> Blocking:
-        vectors = even_block(ceil_div(oc, isa.lanes), isa.tile_vectors)
-        width, taps = vectors * isa.lanes, math.prod(axis.kernel for axis in axes)
-        height = even_block(ic, min(isa.tile_rows(vectors), 8))
-        columns = even_block(oc, min(_MOST_COLUMNS, math.isqrt(_MOST_SUMS // taps) * 2), width)
-        channels = Tiling((ic, oc), (even_block(ic, _MOST_SUMS // (taps * columns), height), columns))
-        outputs = math.prod(axis.output for axis in axes)
-        chunk = even_block(outputs, min(_PANEL_FLOATS // width, 256))
-        parts = min(ceil_div(_ENOUGH_JOBS, channels.boxes), _MOST_PARTS, max(outputs // (chunk * _LEAST_CHUNKS), 1))
-        return Blocking(height, width, channels, chunk, parts)
+    def of(taps: int, ic: int, oc: int, multiplier: Multiplier, isa: Isa) -> Blocking:
+        def beside(extent: int) -> int:
+            return (_MOST_WORDS - _STEPS * extent) // (extent + _STEPS)
+
+        width = panel_width(isa, oc, multiplier)
+        height = 2 * amx.SIDE if isinstance(multiplier, Amx) else min(isa.tile_rows(width // isa.lanes), _MOST_HEIGHT)
+        columns = even_block(oc, beside(min(taps * ic + height, _USUAL_ROWS)), width)
+        most = max(beside(max(columns, width)) // taps, 1)
+        granules = (math.lcm(height // math.gcd(height, taps), isa.lanes), isa.lanes, 1)
+        inputs = ic if ic <= most else even_block(ic, most, next(each for each in granules if each <= most))
+        return Blocking(multiplier, height, width, Tiling((ic, oc), (inputs, columns)))
+
+    @property
+    def least_outputs(self) -> int:
+        """Of a part. So many repay writing its sums and reading them again."""
+        return 8 * _STEPS * self.multiplier.terms
 
 
 @dataclass(frozen=True)
 class WeightsGradientPass:
-    axes: tuple[WindowAxis, ...]
-    """The batch first."""
+    parts: OutputParts
     blocking: Blocking
     src: TensorRef
-    """[input..., ic], in f32 with contiguous channels."""
+    """[input..., ic], with contiguous channels."""
     diff_dst: TensorRef
-    """[output..., oc]."""
-    gradients: TensorRef
-    """[part, tap..., ic, oc], without the batch."""
-    bias_gradients: TensorRef | None
-    """[part, oc]."""
+    """[output..., oc], likewise."""
+    gradient: PartialSums
+    """[tap..., ic, oc], without the batch."""
+    bias_gradient: PartialSums | None
+    """[oc]."""
 
     def __str__(self) -> str:
-        height, width, channels, _, parts = self.blocking
-        return f"{height}x{width} tiles in {channels.boxes * parts} jobs of {'x'.join(map(str, channels.blocks))}"
+        multiplier, height, width, channels = self.blocking
+        jobs = channels.boxes * self.parts.number
+        counted, block = f"{jobs} " if isinstance(jobs, int) else "", "x".join(map(str, channels.blocks))
+        return f"{multiplier.name} {height}x{width} tiles in {counted}jobs of {block}".lstrip()
 
     def emit(self, program: KernelDraft) -> None:
-        _GradientJob(program.step(self.blocking.channels.boxes * self.blocking.parts), self).emit()
+        job = _AmxGradientJob if isinstance(self.blocking.multiplier, Amx) else _GradientJob
+        job(program.step(self.blocking.channels.boxes * self.parts.number), self).emit()
 
 
 class _GradientJob:
     def __init__(self, v: JobFunction, kernel: WeightsGradientPass) -> None:
-        self.v, self.kernel, self.blocking = v, kernel, (blocking := kernel.blocking)
-        self.part, box = unravel(v.job, [blocking.parts, blocking.channels.boxes])
-        self.rows, self.columns = blocking.channels.box(v, box)
-        self.ic, self.oc = blocking.channels.extents
-        self.taps = [axis.kernel for axis in kernel.axes]
-        height, width = (
-            blocking.channels.blocks[0],
-            ceil_div(blocking.channels.blocks[1], blocking.width) * blocking.width,
-        )
-        self.size = (math.prod(self.taps) * height + 1) * width
-        self.sums = View(v.stack(self.size, "float"), (height * width, width, 1), None)
-        self.bias_sums = self.sums.base + (self.size - width)
-        self.packed = v.stack(blocking.chunk * width, "float")
-        self.corners = [v.stack(blocking.chunk) for _ in kernel.axes]
-        self.pairs = v.stack(2 * blocking.chunk + 3)
+        self.v, self.kernel, self.axes = v, kernel, kernel.parts.axes
+        self.multiplier, self.height, self.width, channels = kernel.blocking
+        self.part = v.job // channels.boxes if kernel.parts.tiling else 0
+        self.inputs, self.columns = channels.box(v, v.job % channels.boxes)
+        (self.ic, self.oc), (self.block, columns) = channels
+        self.taps = [axis.kernel for axis in self.axes]
+        self.chunks = OutputChunks(v, self.axes, kernel.src, kernel.diff_dst, _STEPS * self.multiplier.terms)
+
+        self.most_rows = math.prod(self.taps) * self.block
+        self.sums_pitch = ceil_div(columns, self.width) * self.width
+        self.sums = v.stack((self.most_rows + 2) * self.sums_pitch, "float")
+        """After the rows of the gradient come one for the bias, and one for the rows that fill up a tile."""
+        self.tap_offsets, self.row_places = v.stack(math.prod(self.taps)), v.stack(self.most_rows + self.height)
+
+        element, line = "float" if self.multiplier.terms == 1 else "i32", _LINE_BYTES // 4
+        self.pitch = (ceil_div(self.most_rows + max(self.height, v.lanes), line) | 1) * line  # Odd, to use all sets.
+        self.packed_src = v.stack(_STEPS * self.pitch, element)
+        self.panel_stride = _STEPS * self.width + line
+        self.panels = v.stack(self.sums_pitch // self.width * self.panel_stride, element)
 
     def emit(self) -> None:
-        v, (_, _, _, chunk, parts) = self.v, self.blocking
-        with v.loop(self.size // v.lanes) as vector:
-            (self.sums.base + vector * v.lanes).store(v.splat(0))
-        outputs = math.prod(axis.output for axis in self.kernel.axes)
-        chunks = ceil_div(outputs, chunk)
-        with v.loop(self.part * chunks // parts, (self.part + 1) * chunks // parts) as number:
-            count = v.minimum(outputs - number * chunk, chunk)
-            self._pack(number * chunk, count)
-            with v.loop(math.prod(self.taps)) as tap:
-                pairs = self._list_pairs(unravel(tap, self.taps), count)
-                for column, width in v.vectors(self.columns, self.oc, width=self.blocking.width):
-                    for row, height in v.vectors(self.rows, self.ic, width=self.blocking.height):
-                        self._multiply(
-                            tap, Span(row, row + height), Span(column, column + width), pairs, number * chunk
-                        )
+        v, granule = self.v, self.multiplier.terms * self.multiplier.granule
+        self._clear(self.sums, (self.most_rows + 2) * self.sums_pitch)
+        self._clear(self.packed_src, _STEPS * self.pitch)  # What fills up a tile must not be slow subnormals.
+        with self._registers():
+            for outputs, taps in each_region(v, list(self.axes), self.kernel.parts.box(v, self.part)):
+                rows = self._list_rows(taps)
+                for count in self.chunks.each(outputs, granule):
+                    steps = (count + (granule - 1)) // granule * self.multiplier.granule
+                    self._pack_diff_dst(count, steps)
+                    self._add_to_bias(steps)
+                    self._pack_src(count, steps, rows, taps[-1])
+                    self._multiply(count, steps, rows)
         self._store()
 
-    def _panel(self, column: Int) -> View:
-        start = (column - self.columns.start) * self.blocking.chunk
-        return View(self.packed + start, (self.blocking.width, 1), None)
+    def _registers(self) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
 
-    def _pack(self, first: Int, count: Int) -> None:
-        """A chunk of diff_dst into panels, noting where the window of each output starts."""
-        v, axes, diff_dst = self.v, self.kernel.axes, self.v.view(self.kernel.diff_dst)
-        with v.loop(count) as k:
-            output = unravel(first + k, [axis.output for axis in axes])
-            for table, position, axis in zip(self.corners, output, axes, strict=True):
-                table[k] = position * axis.stride - axis.before
-            for column, width in v.vectors(self.columns, self.oc, width=self.blocking.width):
-                for j in range(0, width, v.lanes):
-                    value = diff_dst.load(Spot([*output, column + j], min(v.lanes, width - j)))
-                    self._panel(column).at([k, j]).store(value)
-        for _ in v.when(bool(self.kernel.bias_gradients) and v.compare(self.rows.start, "==", 0)):
-            for column, width in v.vectors(self.columns, self.oc, width=self.blocking.width):
-                totals = {j: Variable(v.splat(0)) for j in range(0, width, v.lanes)}
-                with v.loop(count) as k:
-                    for j, total in totals.items():
-                        total.value += self._panel(column).at([k, j]).load()
-                for j, total in totals.items():
-                    place = self.bias_sums + (column - self.columns.start + j)
-                    place.store(place.load() + total.value)
+    def _clear(self, room: Pointer, words: int) -> None:
+        for start, _ in self.v.vectors(Span(0, words), words, unroll=4):
+            (room + start).store(self.v.splat(0, room.element))
 
-    def _list_pairs(self, tap: list[Int], count: Int) -> Int:
-        """The offsets in src and in a panel of each output for which the tap meets the input; gives their number."""
-        v, axes, listed = self.v, self.kernel.axes, self.v.stack(1)
+    def _list_rows(self, taps: list[Span]) -> Int:
+        """Only these taps are packed. Note where each is in src and where its sums are, and give the number of rows."""
+        v, listed, length = self.v, self.v.stack(1), self.inputs.length
         listed[0] = 0
-        with v.loop(count) as k:
-            inputs = [table[k] + t * axis.dilation for table, t, axis in zip(self.corners, tap, axes, strict=True)]
-            checks = [v.pure(f"icmp ult i64 {at}, {axis.input}") for at, axis in zip(inputs, axes, strict=True)]
-            place = listed[0]
-            self.pairs[2 * place], self.pairs[2 * place + 1] = (
-                dot(inputs, self.kernel.src.strides[:-1]),
-                k * self.blocking.width,
-            )
-            listed[0] = place + v.select(functools.reduce(lambda a, b: v.pure(f"and i1 {a}, {b}"), checks), 1, 0)
-        return listed[0]
+        with v.loops(taps) as tap:
+            number, first_row = listed[0], sum(t * math.prod(self.taps[n + 1 :]) for n, t in enumerate(tap))
+            self.tap_offsets[number] = self.chunks.tap_offset(tap) + self.inputs.start * self.kernel.src.strides[-1]
+            with v.loop(length) as i:
+                self.row_places[number * length + i] = (first_row * self.block + i) * self.sums_pitch
+            listed[0] = number + 1
+        rows = listed[0] * length
+        with v.loop(self.height) as i:
+            self.row_places[rows + i] = (self.most_rows + 1) * self.sums_pitch
+        return rows
 
-    def _multiply(self, tap: Int, rows: Span, columns: Span, pairs: Int, first: Int) -> None:
-        v, kernel, chunk = self.v, self.kernel, self.blocking.chunk
-        assert isinstance(rows.length, int) and isinstance(columns.length, int)
-        places = [(i, j) for i in range(rows.length) for j in range(0, columns.length, v.lanes)]
-        totals = {place: Variable(v.splat(0)) for place in places}
-        src, panel = v.view(kernel.src).base + rows.start, self._panel(columns.start).base
-        # Each tile fetches a line of each row of the next chunk, whose pixels usually lie evenly.
-        src_step, step = kernel.src.strides[-2] * kernel.axes[-1].stride, kernel.diff_dst.strides[-2]
-        line = columns.start + (rows.start - self.rows.start) // self.blocking.height * v.lanes % self.blocking.width
-        following = v.view(kernel.diff_dst).base + ((first + chunk) * step + line)
-        for k in v.unrolled(pairs, 2):
-            a, b = src + self.pairs[2 * k], panel + self.pairs[2 * k + 1]
-            (a + chunk * src_step).prefetch(level=2)
-            (following + k * step).prefetch(level=2)
-            b_row = {j: (b + j).load() for j in range(0, columns.length, v.lanes)}
-            for i in range(rows.length):
-                a_i = (a + i).broadcast()
-                for j, b_j in b_row.items():
-                    totals[i, j].add_product(a_i, b_j)
-        for (i, j), total in totals.items():
-            place = self.sums.at([tap, rows.start - self.rows.start + i, columns.start - self.columns.start + j])
-            place.store(place.load() + total.value)
+    def _reader(self, tensor: TensorRef, table: Pointer, step: Int, count: Int) -> Callable[[Int, int], Vector]:
+        """What gives the words of a step, by their offset from its outputs and their number."""
+        v, terms = self.v, self.multiplier.terms
+        view = v.view(tensor, [int(tensor.strides[-1] or tensor.desc.dims[-1] == 1)], raw=terms > 1)
+        if terms == 1:
+            row = view.shifted(table[step])
+            return lambda offset, lanes: row.shifted(offset).load(Spot([0], lanes))
+        rows = [view.shifted(table[v.minimum(2 * step + half, count - 1)]) for half in (0, 1)]
+        partly = v.select(v.compare(2 * step, "<", count), 0xFFFF, 0)
+        kept = v.splat(v.select(v.compare(2 * step + 1, "<", count), -1, partly), "i32")
+        return lambda offset, lanes: paired(*(row.shifted(offset).load(Spot([0], lanes)) for row in rows)) & kept
+
+    def _panel(self, column: Int) -> View:
+        first = self.panels + (column - self.columns.start) // self.width * self.panel_stride
+        return View(first, (self.width, 1), None)
+
+    def _each_panel(self) -> Iterator[tuple[Int, int]]:
+        return self.v.vectors(self.columns, self.oc, width=self.width)
+
+    def _pack_diff_dst(self, count: Int, steps: Int) -> None:
+        v, diff_dst = self.v, self.kernel.diff_dst
+        with v.loop(steps) as step:
+            read = self._reader(diff_dst, self.chunks.in_diff_dst, step, count)
+            for column, width in self._each_panel():
+                for j in range(0, width, v.lanes):
+                    words = read((column + j) * diff_dst.strides[-1], min(v.lanes, width - j))
+                    self._panel(column).at([step, j]).store(words)
+
+    def _pack_src(self, count: Int, steps: Int, rows: Int, last_taps: Span) -> None:
+        """With few channels, the taps of the last axis are copied as one run where they lie side by side."""
+        v, src, last = self.v, self.kernel.src, self.axes[-1]
+        run, lengths = self.inputs.length, [self.block, self.ic % self.block or self.block]
+        is_dense = last.dilation == 1 and src.strides[-2] == self.ic and (src.strides[-1] or self.ic == 1)
+        if is_dense and self.block == self.ic < 2 * v.lanes:
+            lengths.append(last.kernel * self.ic)
+            run = v.select(v.compare(last_taps.length, "==", last.kernel), lengths[-1], run)
+        for length in v.cases(run, list(dict.fromkeys(lengths))):
+            with v.loop(steps) as step:
+                read = self._reader(src, self.chunks.in_src, step, count)
+                with v.loop(rows // length) as number:
+                    offset = self.tap_offsets[number * max(length // self.block, 1)]
+                    place = self.packed_src + (step * self.pitch + number * length)
+                    for i, lanes in v.vectors(Span(0, length), length, unroll=4):
+                        (place + i).store(read(offset + i * (src.strides[-1] or self.ic == 1), lanes))
+
+    def _add_to_bias(self, steps: Int) -> None:
+        v, bias = self.v, self.sums + self.most_rows * self.sums_pitch
+        for _ in v.when(bool(self.kernel.bias_gradient) and v.compare(self.inputs.start, "==", 0)):
+            for column, width in self._each_panel():
+                totals = {j: Variable(v.splat(0)) for j in range(0, width, v.lanes)}
+                with v.loop(steps) as step:
+                    for j, total in totals.items():
+                        words = self._panel(column).at([step, j]).load()
+                        terms = [words] if words.is_float else [words << 16, words & 0xFFFF0000]
+                        for term in terms:
+                            total.value += term.cast("bitcast", "float")
+                for j, total in totals.items():
+                    _add_to(bias + (column - self.columns.start + j), total.value)
+
+    def _multiply(self, count: Int, steps: Int, rows: Int) -> None:
+        v = self.v
+        bands, panels = (rows + (self.height - 1)) // self.height, self.sums_pitch // self.width
+        fetch = self._fetcher(count, rows, bands * panels)
+        with v.loop(bands) as band:
+            for multiply_tile in self._band(band * self.height, rows, steps):
+                for column, width in self._each_panel():
+                    fetch(band * panels + (column - self.columns.start) // self.width)
+                    multiply_tile(column, width)
+
+    def _fetcher(self, count: Int, rows: Int, tiles: Int) -> Callable[[Int], None]:
+        """What asks for a tile's share of the next chunk, which then arrives during the products."""
+        v, chunks, src, diff_dst = self.v, self.chunks, self.kernel.src, self.kernel.diff_dst
+        in_src, in_diff_dst = chunks.distances_to_next(count)
+        last_tap = self.tap_offsets[v.maximum(rows // self.inputs.length - 1, 0)]
+        operands = (
+            (src, chunks.in_src, in_src + last_tap, self.block),
+            (diff_dst, chunks.in_diff_dst, in_diff_dst + self.columns.start, self.sums_pitch),
+        )
+        share = count * 256 // v.maximum(tiles, 1)
+
+        def fetch(tile: Int) -> None:
+            with v.loop(tile * share // 256, (tile + 1) * share // 256) as k:
+                for tensor, table, distance, length in operands:
+                    first = v.view(tensor).base + (table[k] + distance)
+                    for j in range(0, length, 8 * _LINE_BYTES // tensor.desc.dtype.bits):
+                        (first + j).prefetch(level=2)
+
+        return fetch
+
+    def _band(self, row: Int, rows: Int, steps: Int) -> Iterator[Callable[[Int, int], None]]:
+        """Yields what multiplies a tile of the band, by its first column and its width."""
+        v, low = self.v, 2 * self.height // 3
+        has_low_tile = 0 < self.most_rows % self.height <= low and self.most_rows < 16 * self.height
+        for is_low in v.either(has_low_tile and v.compare(rows - row, "<", low + 1)):
+            places = [self.row_places[row + i] for i in range(low if is_low else self.height)]
+            yield lambda column, width, places=places: self._tile(row, places, column, width, steps)  # type: ignore[misc]
+
+    def _tile(self, row: Int, places: list[Int], column: Int, width: int, steps: Int) -> None:
+        v, src, panel = self.v, self.packed_src + row, self._panel(column)
+        totals = [{j: Variable(v.splat(0)) for j in range(0, width, v.lanes)} for _ in places]
+        for step in v.unrolled(steps, v.isa.tile_unroll):
+            b_row = {j: panel.at([step, j]).load() for j in totals[0]}
+            for i, row_totals in enumerate(totals):
+                a = (src + (step * self.pitch + i)).broadcast()
+                for j, total in row_totals.items():
+                    total.value = self.multiplier.add_product(total.value, a, b_row[j])
+        for place, row_totals in zip(places, totals, strict=True):
+            for j, total in row_totals.items():
+                _add_to(self.sums + (place + column - self.columns.start + j), total.value)
 
     def _store(self) -> None:
         v, kernel = self.v, self.kernel
-        with v.loop(math.prod(self.taps)) as tap, v.loop(*self.rows) as row:
-            for column, lanes in v.vectors(self.columns, self.oc):
-                value = self.sums.at([tap, row - self.rows.start, column - self.columns.start]).load()
-                v.view(kernel.gradients).store(
-                    Spot([self.part, *unravel(tap, self.taps)[1:], row, column], lanes), value
-                )
-        if kernel.bias_gradients:
-            for _ in v.when(v.compare(self.rows.start, "==", 0)):
+        sums = View(self.sums, (self.block * self.sums_pitch, self.sums_pitch, 1), None)
+        for write in kernel.gradient.writers(v, self.part):
+            with v.loop(math.prod(self.taps)) as tap, v.loop(*self.inputs) as row:
+                at = [*unravel(tap, self.taps)[1:], row]
                 for column, lanes in v.vectors(self.columns, self.oc):
-                    value = (self.bias_sums + (column - self.columns.start)).load()
-                    v.view(kernel.bias_gradients).store(Spot([self.part, column], lanes), value)
+                    value = sums.at([tap, row - self.inputs.start, column - self.columns.start]).load()
+                    write(Spot([*at, column], lanes), value)
+        if kernel.bias_gradient:
+            for _ in v.when(v.compare(self.inputs.start, "==", 0)):
+                for write in kernel.bias_gradient.writers(v, self.part):
+                    for column, lanes in v.vectors(self.columns, self.oc):
+                        write(Spot([column], lanes), sums.at([0, self.most_rows, column - self.columns.start]).load())
+
+
+class _AmxGradientJob(_GradientJob):
+    """AMX wants the steps of a row side by side, so each band is transposed, once for all its tiles."""
+
+    _SRC, _DIFF_DST = 4, 6
+
+    def _registers(self) -> contextlib.AbstractContextManager[None]:
+        return amx.configured(self.v)
+
+    def _band(self, row: Int, rows: Int, steps: Int) -> Iterator[Callable[[Int, int], None]]:
+        v, side = self.v, amx.SIDE
+        band = View(v.stack(self.height * _STEPS, "i32"), (2 * side * side, side * side, side), None)
+        with v.loop(steps // side) as turn, v.loop(2) as half:
+            first = self.packed_src + (turn * side * self.pitch + row + half * side)
+            for line, words in enumerate(transpose([(first + step * self.pitch).load() for step in range(side)])):
+                band.at([turn, half, line]).store(words)
+        yield lambda column, width: self._amx_tile(band, row, column, width, steps)
+
+    def _amx_tile(self, band: View, row: Int, column: Int, width: int, steps: Int) -> None:
+        v, side = self.v, amx.SIDE
+        room = View(v.stack(self.height * self.width, "float"), (self.width, 1), None)
+        registers = {(i, j): 2 * i + j for i in range(2) for j in range(ceil_div(width, side))}
+        for total in registers.values():
+            amx.zero(v, total)
+        with v.loop(steps // side) as turn:
+            for (i, j), total in registers.items():
+                if not j:
+                    amx.load(self._SRC + i, band.at([turn, i, 0]), 4 * side)
+                if not i:
+                    first = self._panel(column).at([turn * side, j * side])
+                    amx.load(self._DIFF_DST + j, first, 4 * self.width, streams=True)
+                amx.add_product(v, total, self._SRC + i, self._DIFF_DST + j, "bf16")
+        for (i, j), total in registers.items():
+            amx.store(total, room.at([i * side, j * side]), 4 * self.width)
+        with v.loop(self.height) as line:
+            sums = self.sums + (self.row_places[row + line] + column - self.columns.start)
+            for j in range(0, width, side):
+                _add_to(sums + j, room.at([line, j]).load())
+
+
+def _add_to(place: Pointer, value: Vector) -> None:
+    place.store(place.load() + value)

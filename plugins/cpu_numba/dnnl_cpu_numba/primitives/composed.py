@@ -6,15 +6,23 @@ from typing import Any
 
 from dnnl_cpu_numba.isa import current_machine
 from dnnl_cpu_numba.kernels.formula import Formula
+from dnnl_cpu_numba.primitives.gradients import TransposedSrcMatmul
 from dnnl_cpu_numba.primitives.products import BrgemmConvolution, BrgemmMatmul
 from dnnl_cpu_numba.primitives.recipe import CpuPlan
 from dnnl_cpu_numba.primitives.windows import CpuDepthwise
+from dnnl_cpu_numba.primitives.winograd import WinogradConvolution
 from dnnl_runtime.plugin import Device, FormulaCompiler, Plan, Problem, Sizing, formula, require
 
 
 class VectorCompiler(FormulaCompiler):
     plugin, device_kind = "cpu_numba", "cpu"
-    products = (CpuDepthwise(), BrgemmConvolution(takes_integers=True), BrgemmMatmul(takes_integers=True))
+    products = (
+        CpuDepthwise(),
+        WinogradConvolution(),
+        BrgemmConvolution(takes_integers=True),
+        TransposedSrcMatmul(),
+        BrgemmMatmul(takes_integers=True),
+    )
 
     def plan(self, problem: Problem, stage: formula.Stage, device: Device) -> Plan[Any]:
         isa = current_machine().isa

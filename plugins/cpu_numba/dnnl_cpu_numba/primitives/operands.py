@@ -32,17 +32,25 @@ def panels(isa: Isa, multiplier: Multiplier, dims: Sequence[int], *, k: int, n: 
 
 def readable_weights(recipe: Recipe, weights: TensorRef, multiplier: Multiplier, uses: int) -> TensorRef:
     """[..., k, n]. A tile widens 8-bit integers itself."""
+    if are_readable(recipe.machine.isa, weights, multiplier, uses):
+        return weights
     desc, rank = weights.desc, weights.desc.ndims
     layout = panels(recipe.machine.isa, multiplier, desc.dims, k=rank - 2, n=rank - 1)
+    return recipe.copy(weights, layout, "f32" if desc.dtype.is_float and multiplier.terms == 1 else desc.dtype)
+
+
+def are_readable(isa: Isa, weights: TensorRef, multiplier: Multiplier, uses: int) -> bool:
+    """Whether tiles can read [..., k, n] as they lie."""
+    desc, rank = weights.desc, weights.desc.ndims
+    layout = panels(isa, multiplier, desc.dims, k=rank - 2, n=rank - 1)
     if multiplier.terms > 1:
-        return weights if _has_whole_panels(desc, layout) else recipe.copy(weights, layout, desc.dtype)
+        return _has_whole_panels(desc, layout)
     if desc.inner_blocks:
         is_ready = desc.inner_blocks == layout.blocks
     else:
         is_spread = weights.strides[-2] > _MOST_WEIGHTS_ROW and uses >= LEAST_USES_OF_A_COPY
         is_ready = (desc.strides[-1] == 1 or desc.dims[-1] == 1) and not is_spread
-    dtype = "f32" if desc.dtype.is_float else desc.dtype
-    return weights if is_ready and desc.dtype == dtype else recipe.copy(weights, layout, dtype)
+    return is_ready and (desc.dtype == "f32" or not desc.dtype.is_float)
 
 
 def readable_src(

@@ -14,7 +14,14 @@ from dnnl_cpu_numba.kernels.gemm_schedule import choose_schedule, schedule_for_a
 from dnnl_cpu_numba.kernels.multipliers import Multiplier, choose_multiplier
 from dnnl_cpu_numba.kernels.tiling import is_open
 from dnnl_cpu_numba.primitives.images import axes_in_3d, convolution_epilogue, in_3d, weights_in_3d
-from dnnl_cpu_numba.primitives.operands import LEAST_USES_OF_A_COPY, panels, readable_src, readable_weights, words_of
+from dnnl_cpu_numba.primitives.operands import (
+    LEAST_USES_OF_A_COPY,
+    are_readable,
+    panels,
+    readable_src,
+    readable_weights,
+    words_of,
+)
 from dnnl_cpu_numba.primitives.quantization import (
     QUANTIZATION_FEATURES,
     AnyProduct,
@@ -27,6 +34,8 @@ from dnnl_cpu_numba.primitives.recipe import CpuImplementation, Recipe, is_plain
 from dnnl_cpu_numba.runtime.program import TensorRef
 from dnnl_runtime import RUNTIME_DIM
 from dnnl_runtime.plugin import Convolution, Feature, InnerProduct, Matmul, Tag, WindowAxis, require
+
+_MOST_ROWS_THAT_PACK = 1024  # More rows take several jobs, which had better share one copy of the weights.
 
 
 class _Brgemm(CpuImplementation[P]):
@@ -93,7 +102,7 @@ class BrgemmMatmul(_Brgemm[Matmul]):
             src = readable_src(recipe, src, multiplier, k=-1, uses=problem.n, layout="abx")
             with recipe.output(epilogue, runs_along(-1), "abx", _results_type(multiplier, epilogue)) as output:
                 axes = tuple(WindowAxis(extent) for extent in problem.dst.dims[:-1])
-                _multiply(recipe, Product(axes, src, weights, output, multiplier, quantization.zero_point))
+                multiply(recipe, Product(axes, src, weights, output, multiplier, quantization.zero_point))
 
 
 def packed_filters(problem: Convolution, isa: Isa) -> Tag:
@@ -136,17 +145,26 @@ def convolve(problem: Convolution, src: TensorRef, quantization: Quantization, r
     weights = weights.insert_axes(1).permute_axes((0, 1, 6, 5, 2, 3, 4))
     with recipe.output(epilogue, runs_along(1), "axb", _results_type(multiplier, epilogue)) as output:
         axes = (WindowAxis(problem.g), WindowAxis(src.sized_dims[1]), *axes_in_3d(problem))
-        _multiply(recipe, Product(axes, src, weights, output.map(by_groups), multiplier, quantization.zero_point))
+        multiply(recipe, Product(axes, src, weights, output.map(by_groups), multiplier, quantization.zero_point))
 
 
-def _multiply(recipe: Recipe, product: Product) -> None:
+def multiply(recipe: Recipe, product: Product) -> None:
     if product.copies_src and product.multiplier.granule == 1 and any(axis.kernel > 1 for axis in product.axes):
         product = product._replace(src=words_of(recipe, product.src, product.multiplier))
     rows = math.prod(axis.output for axis, own in zip(product.axes, product.batch_strides, strict=True) if not own)
     uses = LEAST_USES_OF_A_COPY if is_open(rows) else rows
-    product = product._replace(weights=readable_weights(recipe, product.weights, product.multiplier, uses))
+    product = _with_readable_weights(recipe, product, uses, may_pack=not is_open(rows) and rows <= _MOST_ROWS_THAT_PACK)
     schedule = schedule_for_open_axes if is_open(rows) else choose_schedule
     recipe.passes.append(Gemm(product, schedule(product, recipe.machine)))
+
+
+def _with_readable_weights(recipe: Recipe, product: Product, uses: int, *, may_pack: bool) -> Product:
+    weights, multiplier = product.weights, product.multiplier
+    is_matrix = is_plain(weights) and 1 in weights.strides[-2:] and all(axis.kernel == 1 for axis in product.axes)
+    is_real = weights.desc.dtype.is_float and multiplier.element == "float"
+    if may_pack and is_matrix and is_real and not are_readable(recipe.machine.isa, weights, multiplier, uses):
+        return product._replace(packs_weights=True)
+    return product._replace(weights=readable_weights(recipe, weights, multiplier, uses))
 
 
 def _multiply_any_rows(recipe: Recipe, product: Product) -> None:
@@ -160,5 +178,5 @@ def _multiply_any_rows(recipe: Recipe, product: Product) -> None:
         require(is_plain(tensor), f"{tensor.argument} has blocks, and there are runtime dims")
         require(extent == 1 or RUNTIME_DIM not in (extent, stride), f"the last axis of {tensor.argument} is not known")
     require(multiplier.terms == 1 or k == 1 or src.strides[-1] == 1, "the rows of src are strided")
-    product = product._replace(weights=readable_weights(recipe, weights, multiplier, LEAST_USES_OF_A_COPY))
+    product = _with_readable_weights(recipe, product, LEAST_USES_OF_A_COPY, may_pack=True)
     recipe.passes.append(AnyRowsGemm(product, schedule_for_any_rows(product, recipe.machine), recipe.machine.threads))

@@ -22,7 +22,7 @@ class TensorRef(NamedTuple):
     desc: MemoryDesc
     byte_offset: int = 0
     view_sizes: tuple[tuple[Extent, ...], tuple[Extent, ...]] | None = None
-    """The dims and strides of a view with runtime dims, whose axes are no longer those of the argument."""
+    """The dims and strides of a view that its descriptor cannot state: one with runtime dims, or that runs backward."""
 
     @property
     def is_temporary(self) -> bool:
@@ -51,7 +51,7 @@ class TensorRef(NamedTuple):
         return tuple(stride * (dim != 1) for dim, stride in zip(tensor.dims, tensor.extents("strides"), strict=True))
 
     def seen_as(self, change: Callable[[MemoryDesc], MemoryDesc]) -> TensorRef:
-        """The same bytes under another descriptor. With runtime dims, only the three methods below make views."""
+        """The same bytes under another descriptor. With runtime dims, only the four methods below make views."""
         return self._replace(desc=change(self.desc))
 
     def insert_axes(self, position: int, count: int = 1) -> TensorRef:
@@ -77,6 +77,16 @@ class TensorRef(NamedTuple):
         strides = list(self.sized_strides)
         strides[axis : axis + 1] = strides[axis] * length * (parts > 1), strides[axis] * (length > 1)
         return self._viewed(dims, strides)
+
+    def sliced(self, first_axis: int, ranges: Sequence[range]) -> TensorRef:
+        """Along some axes that have known strides and no blocks."""
+        dims, strides, offset = list(self.sized_dims), list(self.sized_strides), self.byte_offset
+        for axis, kept in enumerate(ranges, first_axis):
+            offset += self.desc.dtype.nbytes(kept.start * strides[axis])
+            dims[axis], strides[axis] = len(kept), strides[axis] * kept.step * (len(kept) > 1)
+        if any(kept.step < 0 for kept in ranges):
+            return self._replace(byte_offset=offset, view_sizes=(tuple(dims), tuple(strides)))
+        return self._viewed(dims, strides)._replace(byte_offset=offset)
 
     def _viewed(self, dims: Sequence[Extent], strides: Sequence[Extent]) -> TensorRef:
         desc = MemoryDesc.of_slice(_known(dims), self.desc.dtype, _known(strides))
