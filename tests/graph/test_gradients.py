@@ -54,7 +54,10 @@ CASES = [
 
 
 def test_every_backward_kind_has_a_case():
-    assert {case[0] for case in CASES} == {kind for kind in dnnl.graph.OP_KINDS if "Backward" in kind}
+    """That of attention is in test_attention_gradients.py."""
+    assert {"AttentionBackward", *(case[0] for case in CASES)} == {
+        kind for kind in dnnl.graph.OP_KINDS if "Backward" in kind
+    }
 
 
 @pytest.mark.parametrize("batch", [2, "batch"])

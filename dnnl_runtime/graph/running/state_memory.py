@@ -38,7 +38,7 @@ class StateBlock:
 
     def clear_from(self, start: int) -> None:
         if self.dirty > start:
-            self.storage.write(start, np.zeros(self.dirty - start, np.uint8))
+            self.storage.clear(start, self.dirty - start)
         self.dirty = min(self.dirty, start)
 
     def copy_from(self, other: StateBlock, nbytes: int, engine: Engine) -> None:
