@@ -3,7 +3,8 @@
 // free, so lane 4r + q takes piece q of a chunk of four pieces, from columns r and r + 8.
 //
 // Levels have a scale for each piece, so the sums of the four pieces must stay apart. The eight places for rows then
-// hold two rows for each piece, with zeros for the other three pieces.
+// hold two rows for each piece, with zeros for the other three pieces. These rows wait in local memory, since a load
+// from the cache would return only after the weights that were asked for before it.
 //
 // A work-group takes STRIPS strips of 16 columns, ACROSS in each pass, and DEEP warps share the depth of a strip.
 
@@ -22,10 +23,9 @@ typedef struct {
     zero_point_t zero_point;
 } column_t;
 
-// The terms of a row that meet one piece, in eights.
-typedef struct {
-    uint4 eights[4];
-} row_t;
+// In local memory, in pieces: zeros, and then the rows. No two of the three begin in the same bank.
+#define ZEROS 2
+#define ROW_START(row) (8 + (row) * (CEIL_DIV(K, 64) * 8 + 1))
 
 INLINE uint member(void) { return (uint)get_local_id(0) % GROUP_SIZE; }
 INLINE uint place_across(void) { return member() / 32 % ACROSS; }
@@ -57,11 +57,8 @@ INLINE void fetch_chunk(const args_t args, const index_t left, const int pass, c
     chunk[1] = fetch_column(args, column + 8, k, strip < STRIPS);
 }
 
-INLINE void fetch_row(global const ushort *row, const bool has_row, const index_t k, row_t *x) {
-    const bool exists = has_row & has_term(k);
-    x->eights[0] = fetch_pairs(row + k, exists);
-    if (PER_PIECE > 8) x->eights[1] = fetch_pairs(row + k + 8, exists);
-    if (PER_PIECE > 16) x->eights[2] = fetch_pairs(row + k + 16, exists), x->eights[3] = fetch_pairs(row + k + 24, exists);
+INLINE global const ushort *row_at(const args_t args, const index_t row) {
+    return args.src + src_offset(args, src_row(args, 0, row));
 }
 
 // The sums are those of column r for rows 2q and 2q + 1, and then those of column r + 8.
@@ -71,14 +68,22 @@ INLINE void add_eight(const uint4 first, const uint4 second, const uint4 x, floa
     multiply(sums, b, x.z, x.w);
 }
 
-INLINE void add_chunk(const column_t chunk[2], const row_t *x, float sums[4]) {
+#if !IS_FLOAT
+INLINE void stage_rows(const args_t args, const index_t top, local uint4 *staged) {
+    if (member() < 4) staged[ZEROS + member()] = 0;
+    NO_UNROLL for (int row = 0; row < ROWS && top + row < M; row++) {
+        global const ushort *first = row_at(args, top + row);
+        _Pragma("unroll 2") for (int piece = member(); piece < K / 8; piece += GROUP_SIZE)
+            staged[ROW_START(row) + piece] = in_order_of_levels(fetch_pairs(first + 8 * piece, true));
+    }
+    barrier(CLK_LOCAL_MEM_FENCE);
+}
+
+INLINE void add_levels(const column_t chunk[2], local const uint4 *x, float sums[4]) {
     const uint4 a = chunk[0].piece, b = chunk[1].piece;
-#if IS_FLOAT
-    add_eight(a, b, x->eights[0], sums);
-#else
     const uint off_a = pair_to_take_off(chunk[0].zero_point), off_b = pair_to_take_off(chunk[1].zero_point);
     float unscaled[4] = {0.0f, 0.0f, 0.0f, 0.0f};
-#define ADD_EIGHT(n, words) add_eight(as_pairs(a.words, off_a), as_pairs(b.words, off_b), x->eights[n], unscaled)
+#define ADD_EIGHT(n, words) add_eight(in_any_order(a.words, off_a), in_any_order(b.words, off_b), x[n], unscaled)
 #if BITS == 4
     ADD_EIGHT(0, xx), ADD_EIGHT(1, yy), ADD_EIGHT(2, zz), ADD_EIGHT(3, ww);
 #else
@@ -87,8 +92,8 @@ INLINE void add_chunk(const column_t chunk[2], const row_t *x, float sums[4]) {
     const float scale_a = widen_scale(chunk[0].scale), scale_b = widen_scale(chunk[1].scale);
     sums[0] += unscaled[0] * scale_a, sums[1] += unscaled[1] * scale_a;
     sums[2] += unscaled[2] * scale_b, sums[3] += unscaled[3] * scale_b;
-#endif
 }
+#endif
 
 INLINE void store_pass(const args_t args, const point_t tile, const int pass, float sums[4], local float *totals) {
     UNROLL for (int i = 0; i < 4; i++) {
@@ -122,20 +127,33 @@ kernel WHOLE_GROUP void gemv_tensor(PARAMETERS) {
 
     const uint r = member() % 32 / 4, own_row = IS_FLOAT ? r : r % 2;
     const bool has_row = own_row < ROWS & tile.i[1] + own_row < M & (IS_FLOAT || r / 2 == member() % 4);
-    global const ushort *row = args.src + src_offset(args, src_row(args, 0, tile.i[1] + (has_row ? own_row : 0)));
+#if IS_FLOAT
+    global const ushort *row = row_at(args, tile.i[1] + (has_row ? own_row : 0));
     AWAIT_EARLIER_STEPS;
+#else
+    LOCAL_ARRAY(uint4, staged, ROW_START(ROWS), 2 * ROWS * GROUP_SIZE);
+    AWAIT_EARLIER_STEPS;
+    stage_rows(args, tile.i[1], staged);
+#endif
 
     NO_UNROLL for (int pass = 0; pass < PASSES; pass++) {
         float sums[4] = {0.0f, 0.0f, 0.0f, 0.0f};
         NO_UNROLL for (int round = 0; round < ROUNDS; round++) {
             const bool is_last = round == ROUNDS - 1;
-            row_t x[4];
-#define FETCH_ROW(n) fetch_row(row, has_row, term_of(round, n), &x[n])
-            EACH_CHUNK(FETCH_ROW);
+#define HAS_TERMS(n) (has_row & has_term(term_of(round, n)))
+#if IS_FLOAT
+            uint4 x[4];
+#define FETCH_TERMS(n) x[n] = fetch_pairs(row + term_of(round, n), HAS_TERMS(n))
+            EACH_CHUNK(FETCH_TERMS);
+#define ADD(n) add_eight(chunks[n][0].piece, chunks[n][1].piece, x[n], sums)
+#else
+#define PLACE(n) (HAS_TERMS(n) ? ROW_START(own_row) + quotient(term_of(round, n), 8) : ZEROS)
+#define ADD(n) add_levels(chunks[n], staged + PLACE(n), sums)
+#endif
             // Each chunk's registers are filled again at once, so that loads are on their way all the time.
 #define FETCH_NEXT(n) fetch_chunk(args, tile.i[2], pass + is_last, term_of(is_last ? 0 : round + 1, n), chunks[n])
-#define ADD(n) add_chunk(chunks[n], &x[n], sums), PASSES * ROUNDS > 1 ? FETCH_NEXT(n) : (void)0
-            EACH_CHUNK(ADD);
+#define ADD_AND_FETCH(n) ADD(n), PASSES * ROUNDS > 1 ? FETCH_NEXT(n) : (void)0
+            EACH_CHUNK(ADD_AND_FETCH);
         }
         store_pass(args, tile, pass, sums, (local float *)totals);
     }

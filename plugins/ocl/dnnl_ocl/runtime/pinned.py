@@ -13,7 +13,7 @@ import pyopencl as cl
 from dnnl_ocl.runtime.storage import Bytes
 
 _MOST_BLOCKS = 4
-_LEAST_BYTES, _MOST_BYTES = 1 << 16, 1 << 29
+_LEAST_BYTES, _MOST_COPIED_BYTES, _MOST_BYTES = 1 << 16, 1 << 20, 1 << 29
 _forks = 0
 
 
@@ -57,6 +57,8 @@ class PinnedPool:
                 return None
             if block := next((each for each in reversed(free) if wanted <= each.nbytes <= 2 * wanted), None):
                 blocks.remove(block)
+            elif lent == _MOST_BLOCKS - 1 and nbytes > _MOST_COPIED_BYTES:
+                return None  # Pinning takes longer than one copy into ordinary memory.
             else:
                 if len(blocks) == _MOST_BLOCKS:
                     blocks.remove(free[0])

@@ -66,6 +66,8 @@ def _few_rows(problem: Matmul, caps: Capabilities) -> FewRows:
     require(shares.rounds <= _MOST_LONELY_ROUNDS or 4 * strips >= caps.compute_units, "most units would be idle")
 
     rows = min(estimate(gemm.m), _MOST_ROWS if is_float else 2)
+    local_bytes = 2 * rows * group_size + (0 if is_float else 128 + rows * (ceil_div(problem.k, 64) * 128 + 16))
+    require(local_bytes <= caps.tensor_core_memory, "the rows do not fit local memory")
     grid = Grid.of_tiles(gemm.dims, ((COLUMN, STRIP * shares.strips), (ROW, rows)), group_size)
     step = gemm.step(
         "gemv_tensor.cl",
@@ -82,5 +84,5 @@ def _few_rows(problem: Matmul, caps: Capabilities) -> FewRows:
         note=f"mma.sync, {shares.across}x{shares.deep} warps",
     )
     weights = range(1, 1 + len(lines.tensors))
-    traits = JobTraits(shares.passes * shares.rounds, 2 * rows * group_size, awaits_itself=True, weights=weights)
+    traits = JobTraits(shares.passes * shares.rounds, local_bytes, awaits_itself=True, weights=weights)
     return FewRows(replace(step, traits=traits), index_of(gemm.m), _MOST_ROWS)

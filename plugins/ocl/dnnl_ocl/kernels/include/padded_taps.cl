@@ -3,11 +3,14 @@
 //
 // Ordinary data pays for one test. A weight that is not finite shows in every row of its column, so it is enough to
 // look at one row; where the zeros are in the weights, at one column.
+#define PADS_TAPS (!SUMS_INTEGERS && (src_IS_PADDED || weights_IS_PADDED))
+#define IS_WITNESS(is_first_row, is_first_column)                                                                      \
+    (src_IS_PADDED || WEIGHTS_MAY_OVERFLOW ? (is_first_row) : (is_first_column))
+
+// Widened weights that have overflowed f16 are mended in the same way.
 #ifndef WEIGHTS_MAY_OVERFLOW
 #define WEIGHTS_MAY_OVERFLOW 0
 #endif
-#define PADS_TAPS (!SUMS_INTEGERS && (src_IS_PADDED || weights_IS_PADDED))
-#define IS_WITNESS(is_first_row, is_first_column) (src_IS_PADDED || WEIGHTS_MAY_OVERFLOW ? (is_first_row) : (is_first_column))
 
 // Terms `first` to `end` of a result of the tile, where each tap takes up `tap_depth` of them.
 INLINE term_t direct_sum(const args_t args, const point_t tile, const int down, const int across, const index_t first,

@@ -1,5 +1,5 @@
-// Fills a sheet of f16 weights from levels of 8 or 4 bits. The product of a level and its scale needs more bits than f16
-// has, so a second sheet holds what rounding has taken from it, and the sum of the two is exact.
+// Fills a sheet of f16 weights from levels of 8 or 4 bits. The product of a level and its scale needs more bits than
+// f16 has, so a second sheet holds what rounding has taken from it, and the sum of the two is exact.
 
 #ifdef SCALES_GROUP
 #define WEIGHTS_SHEETS 2
