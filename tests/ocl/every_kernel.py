@@ -23,6 +23,7 @@ PROBLEMS = {
         dnnl.attention,
         {"query": md((1, 2, 18, 5)), "key": md((1, 1, 40, 5)), "value": md((1, 1, 40, 3)), "causal": True},
     ),
+    "one query": (dnnl.attention, {"query": md((1, 2, 1, 8)), **dict.fromkeys(("key", "value"), md((1, 1, 9, 8)))}),
     "int8 matmul": (dnnl.matmul, {"src": md((5, 18), dtype="u8"), "weights": md((18, 7), dtype="s8")}),
     "layer norm in place": (dnnl.layer_normalization_forward, {"src": md((3, 70)), "in_place": "src"}),
     "4-bit conversion": (dnnl.reorder, {"src": md((3, 6)), "dst": md((3, 6), "aB4b", "s4")}),

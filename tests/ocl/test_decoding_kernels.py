@@ -1,4 +1,4 @@
-"""The tensor-core kernels for a few rows and a few queries: on an NVIDIA GPU, and else some of them emulated."""
+"""The kernels for a few rows and a few queries. Without an NVIDIA GPU, some cases of tensor cores are emulated."""
 
 import numpy as np
 import pytest
@@ -7,6 +7,7 @@ from ocl.tensor_core_cases import CAPPED_THEN_BIASED_FROM_A_KEY_ON, GELU, SUM, b
 from support import execute_guarded, random_array
 
 import dnnl_runtime as dnnl
+from dnnl_ocl import interop
 from dnnl_runtime import RUNTIME_DIM, MemoryDesc, Quant, testing
 
 
@@ -90,20 +91,47 @@ def test_kernel_agrees_with_the_reference(engine, with_tensor_cores, name):
     assert [fault for exact in (False, True) for fault in testing.check(pd, actual=actual, exact=exact).faults] == []
 
 
-def test_what_lies_past_the_length_of_a_cache_does_not_count(with_tensor_cores):
+@pytest.fixture(params=["tensor cores", "portable"])
+def either(request, engine):
+    if request.param == "portable":
+        return portable(engine)
+    return request.getfixturevalue("with_tensor_cores")(12)
+
+
+def portable(engine):
+    caps = engine.device.caps
+    return (
+        pretending(engine, 0, compute_units=12, work_group_size=64)
+        if caps.is_cpu
+        else interop.masked(engine, "tensor_cores=0")
+    )
+
+
+@pytest.mark.parametrize("name", ATTENTIONS)
+def test_the_portable_attention_agrees_with_the_reference(engine, name):
+    if engine.device.caps.is_cpu and name not in ("a window", "a few queries", "score terms"):
+        pytest.skip("it is too slow on a CPU")
+    problem = dict(ATTENTIONS[name])
+    actual = problem.pop("actual", None)
+    pd = dnnl.attention(portable(engine), **problem)
+    assert pd.impl == "ocl:decoding_attention"
+    assert testing.check(pd, actual=actual).faults == ()
+
+
+def test_what_lies_past_the_length_of_a_cache_does_not_count(either):
     problem, lengths = with_cache(3, 6, 2, 700, depth=40), np.int32([0, 523, 900])
     actual = problem.pop("actual")
     data = {name: random_array(actual[name].dims, "f16", name) for name in ("query", "key", "value")}
     for name in ("key", "value"):
         data[name][0], data[name][1, :, 523:] = np.nan, np.inf
-    pds = dnnl.attention(with_tensor_cores(12), **problem), dnnl.attention("cpu", **problem, order=["reference:*"])
+    pds = dnnl.attention(either, **problem), dnnl.attention("cpu", **problem, order=["reference:*"])
     got, want = (execute_guarded(pd, {**data, "lengths": lengths}, actual=actual)["dst"] for pd in pds)
     assert np.isfinite(want).all()
     np.testing.assert_allclose(got, want, atol=2e-3)
 
 
 @pytest.mark.parametrize("softmax", ["plain", "nan_as_zero"])
-def test_a_query_gives_the_nan_of_its_softmax(engine, with_tensor_cores, softmax):
+def test_a_query_gives_the_nan_of_its_softmax(engine, either, softmax):
     if softmax == "plain" and not engine.capabilities["tensor_cores"]:
         pytest.skip("the first OpenCL device has no tensor cores")
     query, key, value = (random_array((1, 5, n, 16), "f16", seed) for n, seed in zip((1, 600, 600), "qkv", strict=True))
@@ -112,7 +140,7 @@ def test_a_query_gives_the_nan_of_its_softmax(engine, with_tensor_cores, softmax
     data = {"query": query, "key": key, "value": value}
     descs, keywords = [f16(x.shape) for x in data.values()], {"causal": "bottom_right", "window": 400}
     want = execute_guarded(dnnl.attention("cpu", *descs, **keywords, softmax=softmax, order=["reference:*"]), data)
-    pd = dnnl.attention(with_tensor_cores(12), *descs, **keywords, softmax=softmax)
+    pd = dnnl.attention(either, *descs, **keywords, softmax=softmax)
     assert "attention_parts" in pd.details
     np.testing.assert_allclose(execute_guarded(pd, data)["dst"], want["dst"], atol=2e-3)
 

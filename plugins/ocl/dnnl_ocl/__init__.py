@@ -18,6 +18,7 @@ from dnnl_ocl.primitives.elementwise import OclBinary, OclEltwise, OclReorder
 from dnnl_ocl.primitives.gemm_forms import FAMILIES, FORWARD_FAMILIES
 from dnnl_ocl.primitives.gemv import Gemv
 from dnnl_ocl.primitives.products import RegisterProduct, SimpleProduct, TiledProduct
+from dnnl_ocl.primitives.query_rows import DecodingAttention
 from dnnl_ocl.primitives.windows import DepthwiseConvolution
 from dnnl_ocl.tensor_cores import TensorCoreAttention, TensorCoreProduct
 from dnnl_runtime.plugin import (
@@ -45,6 +46,7 @@ def dnnl_implementations() -> list[Implementation[Any]]:
         *(method(family) for method in (TensorCoreProduct, TiledProduct) for family in FAMILIES),
         *(method(family) for method in (RegisterProduct, SimpleProduct) for family in FORWARD_FAMILIES),
         TensorCoreAttention(),
+        DecodingAttention(),
         Gemv(),
         DepthwiseConvolution(),
         OclBinary(),

@@ -14,7 +14,7 @@ MOST_BUFFERS = 120
 """With the other arguments, they fit the 1,024 bytes that every device takes. Each makes an enqueue slower."""
 HEAD_WORDS, TABLE_WORDS = 32, 2048
 MOST_POLLS = 1 << 24
-"""Several seconds on a GPU, and a thousand times what the longest job takes."""
+"""Several seconds on a GPU, which is far longer than any job takes."""
 _BUFFERS_OF_A_WARP = 8
 _OWN_LOCAL_BYTES = 8 * (TABLE_WORDS + MOST_BUFFERS) + 256
 

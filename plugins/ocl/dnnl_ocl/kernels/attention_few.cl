@@ -1,11 +1,8 @@
 // Attention for a few queries, on tensor cores, where reading keys and values is all the cost. A work-group takes up to
 // eight rows, which are the queries of all heads that share a key head, and a panel of 64 of the values' features. Its
 // warps take 16 keys each in a turn, straight from memory into registers, and work-groups take the turns in rotation.
-//
-// A tile's point is its image, key head, first row, first feature and part.
 
 #define WARPS (GROUP_SIZE / 32)
-#define TURN (16 * WARPS)
 #define SLICES CEIL_DIV(DEPTH, 32)
 #define PITCH 68  // For a row of a warp: its sums, its peak and its total.
 #define FOR_EACH_KEY(i) UNROLL for (int i = 0; i < 4; i++)
@@ -17,18 +14,6 @@ INLINE void fetch_words(global const ushort *first, const bool exists, uint word
 
 // Lane 4r + q has the scores of row r for these keys of its warp.
 INLINE int own_key(const int i) { return get_local_id(0) % 4 * 2 + i / 2 * 8 + i % 2; }
-
-INLINE point_t point_of_row(point_t tile, const int row, const int feature) {
-    const index_t number = min(tile.i[2] + row, (index_t)(HEADS_PER_KEY * QUERIES - 1));
-    tile.i[1] = tile.i[1] * HEADS_PER_KEY + quotient(number, QUERIES), tile.i[2] = modulo(number, QUERIES);
-    tile.i[3] = feature, tile.lanes = LANES;
-    return tile;
-}
-
-INLINE point_t point_of_key(point_t tile, const index_t key, const int feature) {
-    tile.i[2] = key, tile.i[3] = feature;
-    return tile;
-}
 
 // The order of the features is free, as long as queries and results follow it. It reads past the length too, so that it
 // need not wait for that.
@@ -100,13 +85,7 @@ INLINE void store_rows(const args_t args, const point_t tile, local const float 
             const partial_t part = {own[64], own[65], *(local const floatv *)(own + n % 64)};
             parts[warp] = part;
         }
-        const partial_t all = merged(parts, WARPS);
-        if (PARTS == 1) finish(args, at, all.sums * normalizer(args, all.total));
-#if MAY_SPLIT
-        if (PARTS == 1) continue;
-        put_parts(args, at, all.sums);
-        if (at.i[3] == 0) at.i[3] = WIDTH, put_parts(args, at, (floatv)(all.peak, all.total));
-#endif
+        deliver(args, at, merged(parts, WARPS));
     }
 }
 
@@ -126,11 +105,11 @@ kernel WHOLE_GROUP void attention_few(PARAMETERS) {
         fetch_words(args.query + query_offset(args, at), at.i[3] < DEPTH, &queries[4 * slice]);
     }
     float peak = -INFINITY, total = 0.0f, sums[8][4] = {{0.0f}};
-    index_t first = (SKIPS_KEYS ? window_start(args, 0) : 0) + tile.i[4] * TURN;
+    index_t first = start_of_keys(args) + tile.i[4] * TURN;
     NO_UNROLL do {
         add_turn(args, tile, first + 16 * warp, queries, &peak, &total, sums);
         first += PARTS * TURN;
-    } while (first < (HEEDS_HIDDEN_VALUES ? KEYS : horizon(args, QUERIES - 1)));
+    } while (first < end_of_keys(args));
 
     // The lane has features 16q to 16q + 15 of its row.
     total = across_row(total, true);

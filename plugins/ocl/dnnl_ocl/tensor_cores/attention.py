@@ -10,11 +10,11 @@ from dnnl_ocl.capabilities import Capabilities
 from dnnl_ocl.codegen.extents import ceil_div, estimate, index_of, reaches
 from dnnl_ocl.codegen.grid import Grid
 from dnnl_ocl.codegen.step import Step, header
-from dnnl_ocl.codegen.tensors import Tensor
-from dnnl_ocl.implementation import TYPES_WITHIN_F32, OclImplementation
+from dnnl_ocl.implementation import OclImplementation
+from dnnl_ocl.primitives import scores
+from dnnl_ocl.primitives.scores import FEATURE, HEAD, IMAGE, PANEL, TOKEN
 from dnnl_ocl.tensor_cores import sheets
-from dnnl_ocl.tensor_cores.few_queries import few_queries_steps, has_few_queries
-from dnnl_ocl.tensor_cores.scores import FEATURE, HEAD, IMAGE, PANEL, TOKEN, WHOLE_TYPES, problem_macros, scores_source
+from dnnl_ocl.tensor_cores.few_queries import few_queries
 from dnnl_ocl.tensor_cores.sheets import Packer, Sheet
 from dnnl_runtime.plugin import Attention, Rank, choose, require
 
@@ -49,18 +49,12 @@ class TensorCoreAttention(OclImplementation[Attention]):
     name = "ocl:tensor_core_attention"
     family = Attention
     rank = Rank.TUNED
-    additions = (*OclImplementation.additions, "a choice of softmax", "a window", "score terms", "lengths of keys")
+    additions = scores.ADDITIONS
     interface = 5
 
     def resolve(self, problem: Attention, caps: Capabilities) -> Attention:
         sheets.require_tensor_cores(caps)
-        for name, desc in problem.arguments.items():
-            allowed = (
-                (*TYPES_WITHIN_F32, *WHOLE_TYPES)
-                if name in (*problem.score_operand_names, "lengths")
-                else TYPES_WITHIN_F32
-            )
-            require(desc.dtype in allowed, f"{name} is {desc.dtype}, expected one of {', '.join(allowed)}")
+        scores.require_loadable(problem)
         dtypes = {problem.query.dtype, problem.key.dtype, problem.value.dtype}
         require(dtypes in ({"f16"}, {"bf16"}), "query, key and value must be all f16 or all bf16")
         require(problem.key.dims[TOKEN], "there are no keys")
@@ -70,12 +64,12 @@ class TensorCoreAttention(OclImplementation[Attention]):
 
     def steps(self, problem: Attention, caps: Capabilities) -> Iterator[Step]:
         packer = Packer(caps)
-        *inputs, dst = Tensor.all_of(problem.arguments)
+        *inputs, dst = scores.tensors_of(problem)
         query, key, value = (packer.along(tensor, FEATURE) for tensor in inputs[:3])
-        others = [replace(each, lane_axis=IMAGE, piece=1) if each.name == "lengths" else each for each in inputs[3:]]
+        others = inputs[3:]
         yield from packer.steps
-        if has_few_queries(problem, caps):
-            yield from few_queries_steps(problem, (query, key, value, *others, dst), packer.room, caps)
+        if few := few_queries(problem, caps):
+            yield from few.steps(problem, (query, key, value, *others, dst), packer.room, caps)
             return
         depth, width = (estimate(tensor.dims[FEATURE]) for tensor in (key, value))
         padded_width = ceil_div(width, PANEL) * PANEL
@@ -112,20 +106,22 @@ class TensorCoreAttention(OclImplementation[Attention]):
                 "STAGES": stages(tile),
                 **sheets.group_macros((tile.warps, 1), tile.resident, caps),
                 "PADDED_WIDTH": padded_width,
+                "PAIR_OF_SHARES": f"pair_of_{problem.value.dtype}",
             }
             grid = Grid.of_tiles(dst.dims, ((TOKEN, tile.m), (HEAD, 1), (IMAGE, 1)), 32 * tile.warps)
             return Step(
                 "attention.cl",
                 (query, key, value, *others, dst),
                 replace(grid, lanes=sheets.LANES, lane_axis=FEATURE, team=grid.group_size, cooperates=True),
-                macros | problem_macros(problem, query, key),
+                macros | scores.problem_macros(problem, query, key),
                 problem.attrs.post_ops,
                 headers=(
                     header("terms.cl"),
                     *sheets.common_source(queries, keys, values),
                     sheets.product_source("score", queries, keys, tile.n, caps),
                     sheets.product_source("weigh", None, values, padded_width, caps),
-                    scores_source(problem, caps, sheets.LANES),
+                    header("quads.cl"),
+                    scores.scores_source(problem, caps, sheets.LANES),
                 ),
                 note=f"{sheets.instruction_name(caps)}, {tile}",
             )

@@ -31,14 +31,6 @@ INLINE float masked(const args_t args, point_t at, const index_t key, float scor
 #endif
 }
 
-INLINE float across_row(float x, const bool adds) {
-    UNROLL for (int distance = 1; distance <= 2; distance++) {
-        const float other = as_float(exchange(as_uint(x), distance));
-        x = adds ? x + other : fmax(x, other);
-    }
-    return x;
-}
-
 // From the total of a query's shares, the factor for its sums.
 INLINE float normalizer(const args_t args, const float total) {
     const bool is_void = KEEPS_NAN ? KEYS == 0 : total == 0.0f || (CLEARS_NAN && isnan(total));

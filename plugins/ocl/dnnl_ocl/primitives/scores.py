@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import cast
 
 from dnnl_ocl.capabilities import INT32_REACH, Capabilities
@@ -10,12 +11,28 @@ from dnnl_ocl.codegen.extents import known_factor
 from dnnl_ocl.codegen.formula_values import require_kinds
 from dnnl_ocl.codegen.step import header
 from dnnl_ocl.codegen.tensors import Tensor, identifier
-from dnnl_runtime.plugin import Attention, expression_value, formula
+from dnnl_ocl.implementation import TYPES_WITHIN_F32, OclImplementation
+from dnnl_runtime.plugin import Attention, expression_value, formula, require
 
 IMAGE, HEAD, TOKEN, FEATURE = range(4)
 PANEL = 64
 """Features of the values that are multiplied together."""
 WHOLE_TYPES = {"s32": "int", "s64": "long"}
+
+
+ADDITIONS = (*OclImplementation.additions, "a choice of softmax", "a window", "score terms", "lengths of keys")
+
+
+def require_loadable(problem: Attention) -> None:
+    for name, desc in problem.arguments.items():
+        may_be_whole = name in (*problem.score_operand_names, "lengths")
+        allowed = (*TYPES_WITHIN_F32, *WHOLE_TYPES) if may_be_whole else TYPES_WITHIN_F32
+        require(desc.dtype in allowed, f"{name} is {desc.dtype}, expected one of {', '.join(allowed)}")
+
+
+def tensors_of(problem: Attention) -> list[Tensor]:
+    tensors = Tensor.all_of(problem.arguments)
+    return [replace(each, lane_axis=IMAGE, piece=1) if each.name == "lengths" else each for each in tensors]
 
 
 def scores_source(problem: Attention, caps: Capabilities, lanes: int) -> str:
@@ -57,5 +74,4 @@ def problem_macros(problem: Attention, query: Tensor, key: Tensor) -> dict[str, 
         "HAS_SCORE_TERMS": bool(problem.score_terms),
         "HAS_MASK": problem.mask is not None,
         "ADDS_MASK": problem.mask is not None and problem.mask.dtype.is_float,
-        "PAIR_OF_SHARES": f"pair_of_{problem.value.dtype}",
     }
