@@ -20,7 +20,7 @@ def problem(batch, heads, shared, keys, depth, width=None, dtype="f32", tag="cab
 
 @pytest.mark.parametrize(
     "dims",
-    [(1, 9, 3, 130, 64), (2, 8, 1, 64, 40, 23), (3, 14, 2, 5, 17, 9, "bf16", "abcd"), (1, 4, 4, 700, 128, 136, "f16")],
+    [(2, 9, 3, 643, 64), (2, 8, 1, 64, 40, 23), (3, 14, 2, 5, 17, 9, "bf16", "abcd"), (1, 4, 4, 700, 128, 136, "f16")],
     ids=str,
 )
 def test_groups_and_chunks_of_any_size(target, dims):
@@ -58,7 +58,7 @@ def test_keys_past_the_length_are_never_read(target, queries, window):
 def test_masks_and_scores_that_are_not_finite(target, softmax, dtype):
     """The images have a hidden chunk, nothing to see, a NaN score, and an infinite one."""
     tensors, is_seen = problem(4, 4, 2, 150, 16), np.ones((4, 4, 1, 150), bool)
-    is_seen[0, :, :, 3:140] = is_seen[1] = is_seen[2, 1, :, 100] = False
+    is_seen[0, :, :, :140] = is_seen[1] = is_seen[2, 1, :, 100] = False
     key = random_array(tensors["key"].dims, "f32")
     key[2, 0, 100, 0], key[3, 1, 7, 0] = np.nan, np.inf
     mask = is_seen if dtype == "boolean" else np.where(is_seen, np.float32(0.5), -np.inf)

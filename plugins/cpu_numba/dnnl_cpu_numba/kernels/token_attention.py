@@ -1,8 +1,12 @@
 """Attention of one query for each head, as in generating text. It takes as long as reading the keys and values does.
 
-A job takes one chunk of the keys of one head, for all the queries that share that head, and leaves a partial softmax:
-the weighted sum of the values, the largest score, and the total of the weights. A second step joins the chunks. Their
-size is fixed, so the result does not depend on the number of threads.
+A job takes one chunk of the keys, for all the queries that share them, and leaves a partial softmax for each query: the
+weighted sum of the values, the largest score, and the total of the weights. A second step joins the chunks. Their size
+is fixed, so the result does not depend on the number of threads.
+
+A core reads memory fastest as several sequential streams. So a job cuts its chunk into four runs of keys and advances
+them together, which software prefetches only slow down. Where a cache has the heads of a token side by side, a job takes
+all heads.
 """
 
 from __future__ import annotations
@@ -14,14 +18,16 @@ from typing import NamedTuple
 
 from dnnl_cpu_numba.ir import Affine, Int, Pointer, Span, Spot, Variable, Vector, View, lane_sums, maths
 from dnnl_cpu_numba.ir.conversions import to_f32
+from dnnl_cpu_numba.ir.pointer import scatter
 from dnnl_cpu_numba.kernels.epilogue import Epilogue
 from dnnl_cpu_numba.kernels.tiling import even_block
 from dnnl_cpu_numba.runtime.program import JobFunction, KernelDraft, TensorRef
 from dnnl_runtime.plugin import formula
 
-CHUNK = 64
-_KEYS_AT_ONCE = 4
-_LINE_BYTES = 64
+CHUNK = 128
+_STREAMS = 4
+_FEW_CHUNKS = 8
+MOST_STACK_FLOATS = 1 << 15
 
 
 def record_floats(width: int) -> int:
@@ -29,11 +35,25 @@ def record_floats(width: int) -> int:
     return -(-width // 16) * 16 + 16
 
 
+def stack_floats(queries: int, depth: int) -> int:
+    """What a job keeps: each query, and its addends, scores and weights."""
+    return queries * (depth + 3 * CHUNK)
+
+
 class _ChunkPlace(NamedTuple):
     image: Int
     chunk: Int
-    head: Int
+    heads: Span
     """Of the keys."""
+
+
+class _KeyTile(NamedTuple):
+    """Some queries that share a head of the keys, with a key or a value from each stream."""
+
+    rows: list[Int]
+    keys: list[Int]
+    """Counted from the chunk's first."""
+    starts: list[Pointer]
 
 
 @dataclass(frozen=True)
@@ -55,9 +75,9 @@ class TokenAttention:
         return f"{self._group} queries for each head of the keys, {CHUNK} keys at a time"
 
     def emit(self, program: KernelDraft) -> None:
-        heads = self.query.sized_dims[0] * self.key.desc.dims[1]
-        self._emit_chunk(program.step(heads * self._chunks))
-        self._emit_join(program.step(heads))
+        batch = self.query.sized_dims[0]
+        self._emit_chunk(program.step(batch * self._chunks * self._parts))
+        self._emit_join(program.step(batch * self.key.desc.dims[1]))
 
     @property
     def _group(self) -> int:
@@ -67,30 +87,46 @@ class TokenAttention:
     def _chunks(self) -> formula.Int:
         return formula.ceil_div(self.key.sized_dims[2], CHUNK)
 
+    @property
+    def _parts(self) -> formula.Int:
+        """The jobs of a chunk: 1, or one for each head where those lie apart or the chunks are too few to share."""
+        shared = self.key.desc.dims[1]
+        if self._most_heads == 1:
+            return shared
+        is_few = formula.least(formula.greatest(_FEW_CHUNKS - self.query.sized_dims[0] * self._chunks, 0), 1)
+        return 1 + is_few * (shared - 1)
+
+    @property
+    def _most_heads(self) -> int:
+        """Of the keys, in one job."""
+        _, shared, _, depth = self.key.desc.dims
+        are_side_by_side = all(each.strides[1] == each.desc.dims[3] for each in (self.key, self.value))
+        return shared if are_side_by_side and stack_floats(shared * self._group, depth) <= MOST_STACK_FLOATS else 1
+
     # One chunk
 
     def _emit_chunk(self, v: JobFunction) -> None:
-        place, (key, value) = self._place(v, v.job), (_broadcasting(v, each) for each in (self.key, self.value))
+        parts, chunks = v.size(self._parts), v.size(self._chunks)
+        first, count = v.job % parts, self.key.desc.dims[1] // parts
+        place = _ChunkPlace(v.job // parts // chunks, v.job // parts % chunks, Span(first, first + count))
         keys = v.overlap(self._seen(v, place.image), Span(place.chunk * CHUNK, place.chunk * CHUNK + CHUNK))
         for _ in v.when(v.compare(keys.length, "<", 1)):
             v.leave()
+        # Rows count the job's heads of the query.
+        rows, width = place.heads.length * self._group, self.value.desc.dims[3]
+        with v.loop(rows) as row:
+            record = self._record(v, place, first * self._group + row)
+            for column, _ in v.vectors(Span(0, width), width):
+                (record + column).store(v.splat(0))
+            self._store_statistics(record, v.splat(-math.inf), v.splat(0))
         addends = self._emit_addends(v, place, keys) if self.mask else None
-        # A thread mostly takes the next job next. An address past the end does no harm.
-        after = self._place(v, v.job + 1)
-        own, coming = (
-            [each.at([at.image, at.head, first, 0]) for each in (key, value)]
-            for at, first in ((place, keys.start), (after, after.chunk * CHUNK))
-        )
-        height = even_block(self._group, (v.isa.registers - _KEYS_AT_ONCE) // _KEYS_AT_ONCE)
-        shares = v.stack(height * CHUNK, "float")
-        for first, count in v.vectors(Span(0, self._group), self._group, width=height):
-            heads = [place.head * self._group + first + each for each in range(count)]
-            self._emit_scores(v, place, heads, own[0], coming[0], keys.length, shares)
-            for number, head in enumerate(heads):
-                row = addends and addends + (first + number) * CHUNK * self._has_mask_by_head
-                self._emit_softmax(v, shares + number * CHUNK, row, keys.length, self._record(v, place, head))
-            records = [self._record(v, place, head) for head in heads]
-            self._emit_sums(v, records, own[1], coming[1], keys.length, shares)
+        scores, weights = (v.stack(self._most_heads * self._group * CHUNK, "float") for _ in range(2))
+        self._emit_scores(v, place, keys, scores)
+        with v.loop(rows) as row:
+            own = addends and addends + row * CHUNK * self._has_mask_by_head
+            record = self._record(v, place, first * self._group + row)
+            self._emit_softmax(v, scores + row * CHUNK, own, keys.length, weights + row * CHUNK, record)
+        self._emit_sums(v, place, keys, weights)
 
     @property
     def _has_mask_by_head(self) -> bool:
@@ -99,12 +135,14 @@ class TokenAttention:
     def _emit_addends(self, v: JobFunction, place: _ChunkPlace, keys: Span) -> Pointer:
         """The chunk's part of the mask as floats, with -inf for what it hides. The job ends if that is everything."""
         assert self.mask
-        dtype, rows = self.mask.desc.dtype, self._group if self._has_mask_by_head else 1
-        mask = _broadcasting(v, self.mask)
-        addends, highest = v.stack(rows * CHUNK + v.lanes, "float"), Variable(v.splat(-math.inf))
+        dtype, mask, first = self.mask.desc.dtype, _broadcasting(v, self.mask), place.heads.start * self._group
+        most, rows = (
+            (self._most_heads * self._group, place.heads.length * self._group) if self._has_mask_by_head else (1, 1)
+        )
+        addends, highest = v.stack(most * CHUNK + v.lanes, "float"), Variable(v.splat(-math.inf))
 
         def copy(row: Int, key: Int, lanes: int) -> None:
-            x = mask.load(Spot([place.image, place.head * self._group + row, 0, keys.start + key], lanes))
+            x = mask.load(Spot([place.image, first + row, 0, keys.start + key], lanes))
             x = x if dtype.is_float else v.splat(0).where(x.differs(0), -math.inf)
             (addends + row * CHUNK + key).store(x)
             highest.value = highest.value.at_least(x)
@@ -118,93 +156,74 @@ class TokenAttention:
         if not (self.softmax or dtype.is_float):
             for is_seen in v.either(highest.value.equals(0).any()):
                 if not is_seen:
-                    self._emit_nothing(v, place)
+                    v.leave()
         return addends
 
-    def _emit_nothing(self, v: JobFunction, place: _ChunkPlace) -> None:
-        width = self.value.desc.dims[3]
-        with v.loop(self._group) as member:
-            record = self._record(v, place, place.head * self._group + member)
-            for column, _ in v.vectors(Span(0, width), width):
-                (record + column).store(v.splat(0))
-            self._store_statistics(record, v.splat(-math.inf), v.splat(0))
-        v.leave()
+    def _tiles(self, v: JobFunction, place: _ChunkPlace, keys: Span, tensor: TensorRef) -> Iterator[_KeyTile]:
+        """Loops over the chunk in the order of memory."""
+        view, run = _broadcasting(v, tensor), keys.length // _STREAMS
+        height = even_block(self._group, (v.isa.registers - 1) // (_STREAMS + 1))
+        for span, streams in ((Span(0, run), _STREAMS), (Span(_STREAMS * run, keys.length), 1)):
+            with v.loop(*span) as key, v.loop(place.heads.length) as head:
+                numbers = [key + stream * run for stream in range(streams)]
+                starts = [view.at([place.image, place.heads.start + head, keys.start + n, 0]) for n in numbers]
+                for first, count in v.vectors(Span(0, self._group), self._group, width=height):
+                    yield _KeyTile([head * self._group + first + each for each in range(count)], numbers, starts)
 
-    def _emit_scores(
-        self,
-        v: JobFunction,
-        place: _ChunkPlace,
-        heads: list[Int],
-        keys: Pointer,
-        coming: Pointer,
-        count: Int,
-        out: Pointer,
+    def _emit_scores(self, v: JobFunction, place: _ChunkPlace, keys: Span, scores: Pointer) -> None:
+        depth, query = self.key.desc.dims[3], v.view(self.query)
+        stride = -(-depth // v.lanes) * v.lanes
+        queries = v.stack(self._most_heads * self._group * stride, "float")
+        with v.loop(place.heads.length * self._group) as row:
+            for column, lanes in v.vectors(Span(0, depth), depth):
+                x = query.load(Spot([place.image, place.heads.start * self._group + row, 0, column], lanes))
+                x = x * self.scales[0]
+                (queries + row * stride + column).store(x if lanes == v.lanes else x.where(v.first_lanes(lanes), 0))
+        for tile in self._tiles(v, place, keys, self.key):
+            sums = [[Variable(v.splat(0)) for _ in tile.keys] for _ in tile.rows]
+            for column, lanes in v.vectors(Span(0, depth), depth, unroll=4):
+                factors = [(queries + row * stride + column).load() for row in tile.rows]
+                for number, start in enumerate(tile.starts):
+                    x = to_f32((start + column).load(lanes), self.key.desc.dtype)
+                    for factor, of_row in zip(factors, sums, strict=True):
+                        of_row[number].add_product(factor, x)
+            vectors = [each.value for of_row in sums for each in of_row]
+            targets = [scores + row * CHUNK + key for row in tile.rows for key in tile.keys]
+            for first in range(0, len(vectors), v.lanes):
+                scatter(targets[first : first + v.lanes], lane_sums(vectors[first : first + v.lanes]) * self.scales[1])
+
+    def _emit_softmax(
+        self, v: JobFunction, scores: Pointer, addends: Pointer | None, count: Int, weights: Pointer, record: Pointer
     ) -> None:
-        """A row of `out` for each head. A last vector repeats the last key."""
-        depth, stride, query = self.key.desc.dims[3], v.size(self.key.sized_strides[2]), v.view(self.query)
-        row = -(-depth // v.lanes) * v.lanes
-        queries = v.stack(len(heads) * row, "float")
-        for column, lanes in v.vectors(Span(0, depth), depth):
-            for number, head in enumerate(heads):
-                x = query.load(Spot([place.image, head, 0, column], lanes)) * self.scales[0]
-                (queries + number * row + column).store(x if lanes == v.lanes else x.where(v.first_lanes(lanes), 0))
-        products = v.stack(len(heads) * v.lanes * v.lanes, "float")
-        with v.loop((count + v.lanes - 1) // v.lanes) as vector:
-            with v.loop(v.lanes // _KEYS_AT_ONCE) as part:
-                numbers = [vector * v.lanes + part * _KEYS_AT_ONCE + each for each in range(_KEYS_AT_ONCE)]
-                starts = [keys + v.minimum(key, count - 1) * stride for key in numbers]
-                for key in numbers:
-                    _prefetch(coming + key * stride, self.key)
-                sums = [[Variable(v.splat(0)) for _ in starts] for _ in heads]
-                for column, lanes in v.vectors(Span(0, depth), depth, unroll=2):
-                    own = [(queries + number * row + column).load() for number in range(len(heads))]
-                    for position, start in enumerate(starts):
-                        x = to_f32((start + column).load(lanes), self.key.desc.dtype)
-                        for factor, of_head in zip(own, sums, strict=True):
-                            of_head[position].add_product(factor, x)
-                for number, of_head in enumerate(sums):
-                    for position, each in enumerate(of_head):
-                        (products + (number * v.lanes + part * _KEYS_AT_ONCE + position) * v.lanes).store(each.value)
-            with v.loop(len(heads)) as member:
-                vectors = [(products + (member * v.lanes + lane) * v.lanes).load() for lane in range(v.lanes)]
-                (out + member * CHUNK + vector * v.lanes).store(lane_sums(vectors) * self.scales[1])
-
-    def _emit_softmax(self, v: JobFunction, row: Pointer, addends: Pointer | None, count: Int, record: Pointer) -> None:
-        """The scores in the row become weights, relative to the chunk's own peak."""
+        """The weights are relative to the chunk's own peak. In place, LLVM would use AMD's slow masked stores."""
         vectors, peak, total = (count + v.lanes - 1) // v.lanes, Variable(v.splat(-math.inf)), Variable(v.splat(0))
         with v.loop(vectors) as vector:
-            score = (row + vector * v.lanes).load()
+            score = (scores + vector * v.lanes).load()
             if addends and self.mask:
                 addend = (addends + vector * v.lanes).load()
                 score = score + addend if self.mask.desc.dtype.is_float else score.where(addend.equals(0), -math.inf)
             score = score.where(v.first_lanes(count - vector * v.lanes), -math.inf)
-            (row + vector * v.lanes).store(score)
+            (weights + vector * v.lanes).store(score)
             peak.value = maths.maximum(peak.value, score)
         highest = peak.value.fold(maths.maximum)
         with v.loop(vectors) as vector:
-            weight = self._weight((row + vector * v.lanes).load(), highest)
-            (row + vector * v.lanes).store(weight)
+            weight = self._weight((weights + vector * v.lanes).load(), highest)
+            (weights + vector * v.lanes).store(weight)
             total.value += weight
         self._store_statistics(record, highest, total.value.fold(Vector.__add__))
 
-    def _emit_sums(
-        self, v: JobFunction, records: list[Pointer], values: Pointer, coming: Pointer, count: Int, weights: Pointer
-    ) -> None:
-        width, stride, dtype = self.value.desc.dims[3], v.size(self.value.sized_strides[2]), self.value.desc.dtype
-        most = min((v.isa.registers - 1 - len(records)) // len(records), 8)
-        for first, columns in v.vectors(Span(0, width), width, width=even_block(-(-width // v.lanes), most) * v.lanes):
-            pieces = [(start, min(v.lanes, columns - start)) for start in range(0, columns, v.lanes)]
-            sums = [[Variable(v.splat(0)) for _ in records] for _ in pieces]
-            with v.loop(count) as key:
-                _prefetch(coming + key * stride + first, self.value, columns)
-                factors = [(weights + number * CHUNK + key).broadcast() for number in range(len(records))]
-                for (start, lanes), of_piece in zip(pieces, sums, strict=True):
-                    x = to_f32((values + key * stride + first + start).load(lanes), dtype)
-                    for factor, each in zip(factors, of_piece, strict=True):
-                        each.add_product(factor, x)
-            for (start, _), of_piece in zip(pieces, sums, strict=True):
-                for record, each in zip(records, of_piece, strict=True):
-                    (record + first + start).store(each.value)
+    def _emit_sums(self, v: JobFunction, place: _ChunkPlace, keys: Span, weights: Pointer) -> None:
+        width = self.value.desc.dims[3]
+        for tile in self._tiles(v, place, keys, self.value):
+            factors = [[(weights + row * CHUNK + key).broadcast() for key in tile.keys] for row in tile.rows]
+            records = [self._record(v, place, place.heads.start * self._group + row) for row in tile.rows]
+            for column, lanes in v.vectors(Span(0, width), width, unroll=4):
+                sums = [(record + column).load() for record in records]
+                for number, start in enumerate(tile.starts):
+                    x = to_f32((start + column).load(lanes), self.value.desc.dtype)
+                    sums = [x.fma(of_row[number], each) for of_row, each in zip(factors, sums, strict=True)]
+                for record, each in zip(records, sums, strict=True):
+                    (record + column).store(each)
 
     # Joining the chunks
 
@@ -218,7 +237,7 @@ class TokenAttention:
 
             def records() -> Iterator[Pointer]:
                 with v.loop(*chunks) as chunk:
-                    yield self._record(v, _ChunkPlace(image, chunk, 0), head)
+                    yield self._record(v, _ChunkPlace(image, chunk, Span(0, 0)), head)
 
             peak, total = Variable(v.splat(-math.inf)), Variable(v.splat(0))
             for record in records():
@@ -246,11 +265,6 @@ class TokenAttention:
         exponent = score - peak.replace(peak.equals(-math.inf), 0)
         return maths.exp(exponent.where(peak < math.inf, -math.inf) if self.softmax == "nan_as_zero" else exponent)
 
-    def _place(self, v: JobFunction, job: Int) -> _ChunkPlace:
-        """Heads come last, since a cache has those of one token side by side."""
-        shared, chunks = self.key.desc.dims[1], v.size(self._chunks)
-        return _ChunkPlace(job // shared // chunks, job // shared % chunks, job % shared)
-
     def _seen(self, v: JobFunction, image: Int) -> Span:
         count = v.size(self.key.sized_dims[2])
         if self.lengths:
@@ -275,9 +289,3 @@ def _broadcasting(v: JobFunction, tensor: TensorRef) -> View:
     given = formula.Tensor(tensor.argument, tensor.desc)
     strides = [v.size(each) for each in given.broadcast(given.extents("strides"))]
     return v.view(tensor._replace(desc=tensor.desc.retyped("u8")) if given.dtype == "boolean" else tensor, strides)
-
-
-def _prefetch(row: Pointer, tensor: TensorRef, count: int = 0) -> None:
-    """A row, or so many elements of it. The first cache is too small for a chunk, and aliases at a cache's strides."""
-    for start in range(0, count or tensor.desc.dims[3], _LINE_BYTES // tensor.desc.dtype.nbytes(1)):
-        (row + start).prefetch(level=2)

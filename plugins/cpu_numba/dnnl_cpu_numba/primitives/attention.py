@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from dnnl_cpu_numba.kernels.epilogue import Epilogue
-from dnnl_cpu_numba.kernels.token_attention import CHUNK, TokenAttention, record_floats
+from dnnl_cpu_numba.kernels.token_attention import CHUNK, MOST_STACK_FLOATS, TokenAttention, record_floats, stack_floats
 from dnnl_cpu_numba.primitives.recipe import FLOATS, CpuImplementation, Recipe, is_plain
 from dnnl_cpu_numba.runtime.program import TensorRef
 from dnnl_runtime import RUNTIME_DIM, MemoryDesc
 from dnnl_runtime.plugin import Attention, Feature, formula, require
-
-_MOST_STACK_FLOATS = 1 << 14
 
 
 class CpuTokenAttention(CpuImplementation[Attention]):
@@ -24,7 +22,7 @@ class CpuTokenAttention(CpuImplementation[Attention]):
         require(queries == 1 and keys, "is for one query and at least one key")
         require(problem.causal != "top_left", 'with "top_left", one query sees only one key')
         require(not (problem.softmax and problem.window), "does not read the values outside a window")
-        require(max(8 * depth, CHUNK * heads // shared) <= _MOST_STACK_FLOATS, "its queries would not fit the stack")
+        require(stack_floats(heads // shared, depth) <= MOST_STACK_FLOATS, "its queries would not fit the stack")
         for name, desc in problem.arguments.items():
             allowed = {"mask": (*FLOATS, "boolean", "s8", "u8"), "lengths": ("s32",)}.get(name, FLOATS)
             require(desc.dtype in allowed, f"{name} is {desc.dtype}, not one of {', '.join(allowed)}")
