@@ -28,6 +28,7 @@ from dnnl_runtime.formula import (
 )
 
 _SHORTEST_STRIDED_CHUNK = 32
+_NARROW_ROW = 256  # Wider rows make shorter chunks, since each term of a sum then lies in another page.
 _TYPICAL_SIDE = 64  # Of an image whose extents come with the execution.
 _ROWS_IN_CHUNK = 4  # Of such an image, so that chunks are not tiny where the rows turn out short.
 _GRANULE = 64  # Chunks of neighbours start at whole vectors.
@@ -68,14 +69,16 @@ def _chunk_length(stage: Stage, sizing: Sizing, over_image: bool) -> int:
     extents = [each.extent for loop in (stage, *reductions) for each in loop.bound]
     if not reductions or any(node.op in ("var", "lookup") for node in walk(*extents)):
         return 0
-    is_strided = lane_variable(stage, sizing.lanes)
-    if not all(isinstance(extent, int) for extent in extents) and not (over_image and is_strided):
+    lane = lane_variable(stage, sizing.lanes)
+    if not all(isinstance(extent, int) for extent in extents) and not (over_image and lane):
         return 0
     is_open = any(each.high == math.inf for loop in reductions for each in loop.bound)
     depth = _TYPICAL_SIDE**2 if is_open else max(_count(loop.bound) for loop in reductions)
     fair = depth * _typical_count(stage.bound) // sizing.busy_points
-    if is_strided:
-        length = min(max(fair, _SHORTEST_STRIDED_CHUNK), sizing.longest_strided_chunk)
+    if lane:
+        width = max(estimate(lane.extent), _NARROW_ROW)
+        length = max(min(fair, sizing.longest_strided_chunk * _NARROW_ROW // width), _SHORTEST_STRIDED_CHUNK)
+        length = min(length, sizing.longest_strided_chunk)
     else:
         length = max(fair * sizing.team, sizing.shortest_chunk)
     return length if depth >= 4 * length else 0

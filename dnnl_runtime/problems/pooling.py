@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -47,6 +48,10 @@ class PoolingPass(Windowed):
     @staticmethod
     def workspace_for(dst: MemoryDesc, axes: tuple[WindowAxis, ...]) -> MemoryDesc:
         return dst.dense("u8" if math.prod(axis.kernel for axis in axes) <= _MOST_U8_TAPS else "s32")
+
+    def usual_layout(self, name: str, descs: Mapping[str, MemoryDesc]) -> MemoryDesc | str:
+        """The workspace is laid out like the tensor that has its dims."""
+        return super().usual_layout(self.roles[1] if name == "workspace" else name, descs)
 
     @property
     def window_tensors(self) -> tuple[str, str]:

@@ -131,3 +131,38 @@ def test_jobs_pack_their_weights(machine, rows, tag, dtype):
 @pytest.mark.parametrize(("rows", "tag"), [(N, "ba"), (70, "ab")])
 def test_jobs_pack_pairs_of_bf16(bf16_products, rows, tag):
     check_packing(rows, tag, "bf16", k=1031)
+
+
+@pytest.mark.parametrize(("batch", "dtype"), [(2, "f32"), (N, "bf16")])
+def test_max_pooling_both_ways(machine, batch, dtype):
+    def images(batch):
+        return md((batch, 37, 9, 21), "axb", dtype), md((batch, 37, 6, 11), "axb", dtype)
+
+    window = {"kernel": (2, 3), "strides": 2, "padding": ((3, 0), (1, 1))}  # The first row of windows is empty.
+    forward = dnnl.pooling_forward("cpu", images(batch)[0], **window, prop_kind="forward_training")
+    backward = dnnl.pooling_backward("cpu", hint=forward)
+    assert (forward.impl, backward.impl) == ("cpu_numba:max_pooling_training", "cpu_numba:max_pooling_gradient")
+    src, dst = images(2)
+    for pd, names in ((forward, ("src", "dst")), (backward, ("diff_src", "diff_dst"))):
+        actual = dict(zip((*names, "workspace"), (src, dst, dst.dense("u8")), strict=True))
+        assert check(pd, actual=actual if batch == N else None, exact=True).faults == ()
+
+
+def test_max_pooling_notes_the_first_maximum_or_nan():
+    windows = np.float32([[1, np.nan, 5, np.nan], [-np.inf] * 4, [0, 7, 2, 7]])
+    pd = dnnl.pooling_forward("cpu", md((1, 3, 4), "axb"), kernel=5, padding=((1, 0),), prop_kind="forward_training")
+    assert pd.impl == "cpu_numba:max_pooling_training"
+    got = execute_guarded(pd, {"src": windows[None]})
+    np.testing.assert_array_equal(got["dst"].ravel(), [np.nan, -np.inf, 7])
+    assert got["workspace"].ravel().tolist() == [2, 1, 2]
+
+
+@pytest.mark.parametrize(("channels", "is_rms"), [(77, False), (1000, True)])
+def test_layer_norm_backward_takes_any_rows(machine, channels, is_rms):
+    keywords = {"use_scale": True, "use_shift": not is_rms, "rms_norm": is_rms, "prop_kind": "forward_training"}
+    forward = dnnl.layer_normalization_forward("cpu", md((N, N, channels)), **keywords)
+    pd = dnnl.layer_normalization_backward("cpu", hint=forward)
+    assert pd.impl == "cpu_numba:layer_norm_gradient"
+    for rows in ((0, 2), (1, 1), (3, 170)):
+        actual = {name: md((*rows, channels)[: desc.ndims]) for name, desc in pd.arguments.items() if desc.is_runtime}
+        assert check(pd, actual=actual).faults == ()

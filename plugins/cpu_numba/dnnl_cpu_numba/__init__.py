@@ -17,10 +17,11 @@ def dnnl_implementations() -> list[Implementation[Any]]:
     from dnnl_cpu_numba.primitives.data_gradient import ConvolutionDataGradient
     from dnnl_cpu_numba.primitives.elementwise import VectorBinary, VectorEltwise, VectorReorder
     from dnnl_cpu_numba.primitives.gradients import ConvolutionWeightsGradient, TransposedSrcMatmul
+    from dnnl_cpu_numba.primitives.layer_gradient import CpuLayerGradient
     from dnnl_cpu_numba.primitives.narrow_weights import NarrowWeightsMatmul
     from dnnl_cpu_numba.primitives.products import BrgemmConvolution, BrgemmInnerProduct, BrgemmMatmul
     from dnnl_cpu_numba.primitives.row_dots import RowDotsMatmul
-    from dnnl_cpu_numba.primitives.windows import CpuDepthwise, VectorPooling
+    from dnnl_cpu_numba.primitives.windows import CpuDepthwise, MaxPoolingGradient, TrainingMaxPooling, VectorPooling
     from dnnl_cpu_numba.primitives.winograd import WinogradConvolution
     from dnnl_runtime.plugin import composed_implementations
 
@@ -31,9 +32,12 @@ def dnnl_implementations() -> list[Implementation[Any]]:
         ConvolutionDataGradient(),
         ConvolutionWeightsGradient(),
         CpuDepthwise(),
+        CpuLayerGradient(),
         CpuTokenAttention(),
+        MaxPoolingGradient(),
         NarrowWeightsMatmul(),
         RowDotsMatmul(),
+        TrainingMaxPooling(),
         TransposedSrcMatmul(),
         VectorBinary(),
         VectorEltwise(),

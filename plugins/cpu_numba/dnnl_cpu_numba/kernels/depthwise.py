@@ -18,6 +18,7 @@ from dnnl_cpu_numba.ir import Condition, Int, Span, Spot, Variable, Vector, View
 from dnnl_cpu_numba.isa import Isa
 from dnnl_cpu_numba.kernels.borders import each_region
 from dnnl_cpu_numba.kernels.epilogue import Epilogue
+from dnnl_cpu_numba.kernels.stretches import fetch_next_stretch
 from dnnl_cpu_numba.kernels.tiling import JOB_ELEMENTS, Tiling, ceil_div, even_block, is_open
 from dnnl_cpu_numba.runtime.program import JobFunction, KernelDraft, TensorRef
 from dnnl_runtime.plugin import WindowAxis
@@ -25,6 +26,7 @@ from dnnl_runtime.plugin import WindowAxis
 _MOST_UNROLLED_PRODUCTS = 512
 _MOST_VECTORS = 4
 _RUN_OF_TAPS = 1024
+_LEAST_FETCHED_BYTES = 8 << 20  # A smaller src is likely in a cache, and prefetches would only cost time.
 _COLLIDING_BYTES = 2048  # Pixels a multiple of this apart share sets of the cache; a line of wide ones does better.
 
 _Place: TypeAlias = tuple[int, ...]
@@ -135,6 +137,8 @@ class _TileEmitter:
         self._src, self._weights = v.view(kernel.src), v.view(kernel.weights)
         self._views = {tensor: v.view(tensor) for tensor in kernel.epilogue.tensors}
         self._zero_point = v.view(kernel.zero_point, (0,)).load(Spot([0], 1)) if kernel.zero_point else None
+        least = _LEAST_FETCHED_BYTES // kernel.src.desc.dtype.nbytes(1)
+        self._is_large = v.compare(least, "<", v.size(math.prod(kernel.src.sized_dims)))
 
     def emit_tile(self, corner: list[Int], taps: list[Span], sides: list[_Side], spots: list[Spot]) -> None:
         v, places = self._v, list(itertools.product(*(range(side.size) for side in sides)))
@@ -143,11 +147,26 @@ class _TileEmitter:
             count_taps()
             for spot, totals in zip(spots, sums, strict=True):
                 self._add_products(totals, corner, tap, sides, spot)
+        for _ in v.when(bool(sides) and self._is_large):
+            for spot in spots:
+                self._fetch_next_patch(corner, sides, spot.at[0])
         shared = self._epilogue.shared_by_rows(self._views, spots)
         for place, values in self._each_output(sides, [{at: x.value for at, x in each.items()} for each in sums]):
             at = [start + offset for start, offset in zip(corner, [*[0] * self._looped, *place], strict=True)]
             for spot, value, known in zip(spots, values, shared, strict=True):
                 self._epilogue.finish(value, self._views, spot._replace(at=[*at, *spot.at]), known)
+
+    def _fetch_next_patch(self, corner: list[Int], sides: list[_Side], channel: Int) -> None:
+        """Its outputs, and those of its inputs that the patches above it have not read."""
+        v, (*_, rows, columns), height = self._v, self._axes, sides[0].size if len(sides) > 1 else 1
+        origin = [start * axis.stride - v.size(axis.before) for axis, start in zip(self._axes, corner, strict=True)]
+        for row in range(height):
+            first = [*corner[:-2], corner[-2] + row, corner[-1], channel]
+            fetch_next_stretch(v, self._views[self._epilogue.dst], first, sides[-1].size)
+        reach = (height - 1) * rows.stride + rows.reach
+        for row in range(reach - height * min(rows.stride, rows.kernel), reach):
+            first = [*origin[:-2], origin[-2] + row, origin[-1], channel]
+            fetch_next_stretch(v, self._src, first, sides[-1].size * columns.stride)
 
     @contextmanager
     def _in_runs(self, sums: Sequence[Variable]) -> Iterator[Callable[[], None]]:

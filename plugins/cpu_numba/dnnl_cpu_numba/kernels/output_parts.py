@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from dnnl_cpu_numba.ir import Int, Span, Spot, Variable, Vector, dot
+from dnnl_cpu_numba.ir import Condition, Int, Span, Spot, Variable, Vector, dot
 from dnnl_cpu_numba.kernels.epilogue import Epilogue
 from dnnl_cpu_numba.kernels.tiling import JOB_ELEMENTS, Tiling, ceil_div, clamped, is_less, unravel
 from dnnl_cpu_numba.runtime.program import Extent, JobFunction, KernelDraft, TensorRef
@@ -94,8 +94,8 @@ class OutputChunks:
         inputs = (t * axis.dilation - self._v.size(axis.before) for t, axis in zip(tap, self._axes, strict=True))
         return dot(inputs, self._src_strides)
 
-    def each(self, outputs: list[Span], granule: int = 1) -> Iterator[Int]:
-        """A loop over even chunks of a box. It fills the tables, and yields the number of outputs."""
+    def each(self, outputs: list[Span], granule: int = 1) -> Iterator[tuple[Int, Condition]]:
+        """A loop over even chunks of a box. It fills the tables, and yields their length and whether more follow."""
         v, total = self._v, math.prod(span.length for span in outputs)
         chunks = (total + (self._most - 1)) // self._most
         divisor = v.maximum(chunks, 1) * granule
@@ -103,7 +103,7 @@ class OutputChunks:
         with v.loop(chunks) as chunk:
             count = v.minimum(total - chunk * size, size)
             self._fill(outputs, chunk * size, count)
-            yield count
+            yield count, v.compare(chunk + 1, "<", chunks)
 
     def distances_to_next(self, count: Int) -> tuple[Int, Int]:
         """A guess, for prefetches, of how much further the next chunk lies in src and in diff_dst."""

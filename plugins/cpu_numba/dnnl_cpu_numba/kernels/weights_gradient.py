@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from dnnl_cpu_numba.ir import Int, Pointer, Span, Spot, Variable, Vector, View, amx, transpose
+from dnnl_cpu_numba.ir import Condition, Int, Pointer, Span, Spot, Variable, Vector, View, amx, transpose
 from dnnl_cpu_numba.isa import Isa
 from dnnl_cpu_numba.kernels.borders import each_region
 from dnnl_cpu_numba.kernels.gemm_schedule import panel_width
@@ -24,8 +24,8 @@ from dnnl_cpu_numba.kernels.tiling import Tiling, ceil_div, even_block, unravel
 from dnnl_cpu_numba.runtime.program import JobFunction, KernelDraft, TensorRef
 
 MOST_TAPS = 128
-_STEPS = 128  # Of a chunk. Each is one output, or a pair of them in bf16.
-_MOST_WORDS = 86 << 10  # The sums and both packed operands, which stay in the second cache.
+_STEPS = 96  # Of a chunk. Each is one output, or a pair of them in bf16.
+_MOST_WORDS = 72 << 10  # The sums and both packed operands, which stay in the second cache.
 _USUAL_ROWS = 192
 _MOST_HEIGHT = 8
 _LINE_BYTES = 64
@@ -110,12 +110,12 @@ class _GradientJob:
         with self._registers():
             for outputs, taps in each_region(v, list(self.axes), self.kernel.parts.box(v, self.part)):
                 rows = self._list_rows(taps)
-                for count in self.chunks.each(outputs, granule):
+                for count, has_next in self.chunks.each(outputs, granule):
                     steps = (count + (granule - 1)) // granule * self.multiplier.granule
                     self._pack_diff_dst(count, steps)
                     self._add_to_bias(steps)
                     self._pack_src(count, steps, rows, taps[-1])
-                    self._multiply(count, steps, rows)
+                    self._multiply(count, steps, rows, has_next)
         self._store()
 
     def _registers(self) -> contextlib.AbstractContextManager[None]:
@@ -199,14 +199,18 @@ class _GradientJob:
                 for j, total in totals.items():
                     _add_to(bias + (column - self.columns.start + j), total.value)
 
-    def _multiply(self, count: Int, steps: Int, rows: Int) -> None:
+    def _multiply(self, count: Int, steps: Int, rows: Int, has_next: Condition) -> None:
         v = self.v
         bands, panels = (rows + (self.height - 1)) // self.height, self.sums_pitch // self.width
         fetch = self._fetcher(count, rows, bands * panels)
         with v.loop(bands) as band:
             for multiply_tile in self._band(band * self.height, rows, steps):
                 for column, width in self._each_panel():
-                    fetch(band * panels + (column - self.columns.start) // self.width)
+                    for fetches_operands in v.either(has_next):
+                        if fetches_operands:
+                            fetch(band * panels + (column - self.columns.start) // self.width)
+                        elif math.prod(self.taps) == 1:
+                            self._fetch_gradient(band * self.height, column, width)
                     multiply_tile(column, width)
 
     def _fetcher(self, count: Int, rows: Int, tiles: Int) -> Callable[[Int], None]:
@@ -228,6 +232,15 @@ class _GradientJob:
                         (first + j).prefetch(level=2)
 
         return fetch
+
+    def _fetch_gradient(self, row: Int, column: Int, width: int) -> None:
+        """The stores that end the job then find their lines in the cache."""
+        v, (epilogue, parts) = self.v, (self.kernel.gradient.epilogue, self.kernel.gradient.parts)
+        dst = v.view(epilogue.dst, epilogue.dst.strides[-2:])
+        for _ in v.when(v.compare(v.size(parts), "==", 1)):
+            with v.loop(self.height) as i:
+                for j in range(0, width, _LINE_BYTES // 4):
+                    dst.at([self.inputs.start + row + i, column + j]).prefetch(level=2)
 
     def _band(self, row: Int, rows: Int, steps: Int) -> Iterator[Callable[[Int, int], None]]:
         """Yields what multiplies a tile of the band, by its first column and its width."""

@@ -1,7 +1,8 @@
 """Convolution backward to the data, as one forward pass for each phase of the strides.
 
 With a stride of 2, the even inputs meet only every other tap, and the odd inputs meet the rest. So each set of inputs
-is a convolution of diff_dst with stride 1 and some of the taps, last first, and no product is wasted.
+is a convolution of diff_dst with stride 1 and some of the taps, last first, and no product is wasted. A depthwise
+convolution is bound by memory, so it has a kernel that writes all phases in one pass.
 """
 
 from __future__ import annotations
@@ -13,11 +14,11 @@ from typing import NamedTuple
 
 from dnnl_cpu_numba.isa import Isa
 from dnnl_cpu_numba.kernels.borders import require_few_segments
-from dnnl_cpu_numba.kernels.depthwise import Depthwise, choose_patch
 from dnnl_cpu_numba.kernels.epilogue import Epilogue
 from dnnl_cpu_numba.kernels.gemm_product import Product
 from dnnl_cpu_numba.kernels.multipliers import choose_multiplier
 from dnnl_cpu_numba.kernels.open_copy import OpenZeros
+from dnnl_cpu_numba.kernels.window_gradient import MOST_TAPS, DepthwiseDataGradient
 from dnnl_cpu_numba.primitives.images import axes_in_3d, channels_last, in_3d
 from dnnl_cpu_numba.primitives.operands import LEAST_USES_OF_A_COPY, readable_src, readable_weights
 from dnnl_cpu_numba.primitives.products import multiply
@@ -27,7 +28,6 @@ from dnnl_runtime import RUNTIME_DIM
 from dnnl_runtime.plugin import ConvolutionBackwardData, Feature, WindowAxis, require
 
 _MOST_PHASES = 8  # Each has code of its own.
-_MOST_TAPS = 128
 _LEAST_CHANNELS = 8  # Fewer would leave most lanes idle.
 
 
@@ -54,7 +54,7 @@ class ConvolutionDataGradient(CpuImplementation[ConvolutionBackwardData]):
         require(is_depthwise or problem.ic >= _LEAST_CHANNELS, f"needs {_LEAST_CHANNELS} input channels or more")
         require(0 not in (*problem.diff_src.dims, *problem.diff_dst.dims), "takes no empty tensors")
         require(not any(axis.is_open for axis in axes), "needs known spatial extents")
-        require(math.prod(axis.kernel for axis in axes) <= _MOST_TAPS, f"takes up to {_MOST_TAPS} taps")
+        require(math.prod(axis.kernel for axis in axes) <= MOST_TAPS, f"takes up to {MOST_TAPS} taps")
         require(
             math.prod(axis.stride for axis in axes) <= _MOST_PHASES, f"takes strides of up to {_MOST_PHASES} phases"
         )
@@ -73,11 +73,14 @@ class ConvolutionDataGradient(CpuImplementation[ConvolutionBackwardData]):
         diff_dst, axes = TensorRef("diff_dst", problem.diff_dst), axes_in_3d(problem)
         with recipe.output(Epilogue(TensorRef("diff_src", problem.diff_src)), runs_along(1), "axb") as output:
             diff_src = channels_last(in_3d(output.dst))
+            if problem.g > 1:
+                _depthwise(recipe, axes, diff_dst, weights, diff_src)
+                return
             require(RUNTIME_DIM not in diff_src.strides[1:], "the strides within an image of diff_src are not known")
             phases = list(itertools.product(*map(_phases, axes)))
             if len(phases) < math.prod(min(axis.stride, axis.input) for axis in axes):
                 recipe.passes.append(OpenZeros(output.dst))
-            (_depthwise if problem.g > 1 else _dense)(recipe, phases, diff_dst, weights, diff_src)
+            _dense(recipe, phases, diff_dst, weights, diff_src)
 
 
 def _dense(
@@ -87,24 +90,24 @@ def _dense(
     _, *taps, oc, ic = weights.desc.dims
     multiplier = choose_multiplier(recipe.machine.isa, diff_dst.desc.dtype, weights.desc.dtype, k=oc, n=ic)
     src = channels_last(in_3d(readable_src(recipe, diff_dst, multiplier, k=1, uses=ic * math.prod(taps), layout="axb")))
-    if has_taps := math.prod(taps) > 1:
+    if has_taps := math.prod(taps) > 1:  # All phases then share one copy, and no later pass makes another.
         weights = readable_weights(recipe, weights, multiplier, LEAST_USES_OF_A_COPY)
     for phase in phases:
-        own = _taps_of(weights, phase) if has_taps else weights
-        multiply(recipe, Product(_windows(src, phase), src, own, Epilogue(_inputs_of(diff_src, phase)), multiplier))
+        inputs, own_taps, windows = zip(*phase, strict=True)
+        axes, epilogue = (WindowAxis(src.sized_dims[0]), *windows), Epilogue(diff_src.sliced(1, inputs))
+        multiply(recipe, Product(axes, src, weights.sliced(1, own_taps) if has_taps else weights, epilogue, multiplier))
 
 
 def _depthwise(
-    recipe: Recipe, phases: Sequence[Sequence[_Phase]], diff_dst: TensorRef, weights: TensorRef, diff_src: TensorRef
+    recipe: Recipe, axes: Sequence[WindowAxis], diff_dst: TensorRef, weights: TensorRef, diff_src: TensorRef
 ) -> None:
     """The weights are [channel, tap..., 1, 1]."""
-    src = channels_last(in_3d(diff_dst if runs_along(1)(diff_dst) else recipe.copy(diff_dst, "axb")))
+    diff_dst = channels_last(in_3d(diff_dst if runs_along(1)(diff_dst) else recipe.copy(diff_dst, "axb")))
     weights = recipe.copy(weights.permute_axes((5, 1, 2, 3, 0, 4)), "abx")
     weights = weights.seen_as(lambda desc: desc.reshape((*desc.dims[:4], desc.dims[-1])))
-    for phase in phases:
-        axes, epilogue = _windows(src, phase), Epilogue(_inputs_of(diff_src, phase))
-        patch = choose_patch(axes, src, recipe.machine.isa)
-        recipe.passes.append(Depthwise(axes, patch, src, _taps_of(weights, phase), epilogue, None))
+    recipe.passes.append(
+        DepthwiseDataGradient((WindowAxis(diff_dst.sized_dims[0]), *axes), diff_dst, diff_src, weights)
+    )
 
 
 def _phases(axis: WindowAxis) -> Iterator[_Phase]:
@@ -117,15 +120,3 @@ def _phases(axis: WindowAxis) -> Iterator[_Phase]:
             window = window._replace(after=len(inputs) - window.output)
             require_few_segments([window])
             yield _Phase(inputs, range(met[-1], -1, -stride // shared), window)
-
-
-def _windows(src: TensorRef, phase: Sequence[_Phase]) -> tuple[WindowAxis, ...]:
-    return (WindowAxis(src.sized_dims[0]), *(each.window for each in phase))
-
-
-def _inputs_of(diff_src: TensorRef, phase: Sequence[_Phase]) -> TensorRef:
-    return diff_src.sliced(1, [each.inputs for each in phase])
-
-
-def _taps_of(weights: TensorRef, phase: Sequence[_Phase]) -> TensorRef:
-    return weights.sliced(1, [each.taps for each in phase])

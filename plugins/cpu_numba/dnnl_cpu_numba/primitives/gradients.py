@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 
 from dnnl_cpu_numba.isa import Isa
 from dnnl_cpu_numba.kernels.borders import require_few_segments
-from dnnl_cpu_numba.kernels.depthwise_gradient import LEAST_OUTPUTS, DepthwiseGradientPass, channel_blocks
+from dnnl_cpu_numba.kernels.depthwise_weights_gradient import LEAST_OUTPUTS, DepthwiseWeightsGradient, channel_blocks
 from dnnl_cpu_numba.kernels.epilogue import Epilogue, Operation
 from dnnl_cpu_numba.kernels.multipliers import choose_multiplier
 from dnnl_cpu_numba.kernels.output_parts import OutputParts, PartialSums
@@ -95,8 +95,9 @@ def _outer_products(
     multiplier = choose_multiplier(isa, src.desc.dtype, diff_dst.desc.dtype, k=formula.estimate(_outputs(axes)), n=oc)
     blocking = Blocking.of(math.prod(axis.kernel for axis in axes), ic, oc, multiplier, isa)
     parts = OutputParts.of(axes, blocking.channels.boxes, blocking.least_outputs)
-    with _in_parts(recipe, parts, gradient, bias) as sums:
-        recipe.passes.append(WeightsGradientPass(parts, blocking, src, diff_dst, *sums))
+    with in_parts(recipe, parts, gradient, bias) as (sums, bias_sums):
+        assert sums
+        recipe.passes.append(WeightsGradientPass(parts, blocking, src, diff_dst, sums, bias_sums))
 
 
 def _depthwise(
@@ -107,10 +108,11 @@ def _depthwise(
     gradient: Epilogue,
     bias: Epilogue | None,
 ) -> None:
-    channels = channel_blocks(src.desc.dims[-1], recipe.machine.isa)
+    channels = channel_blocks(src.desc.dims[-1], math.prod(axis.kernel for axis in axes), recipe.machine.isa)
     parts = OutputParts.of(axes, channels.boxes, LEAST_OUTPUTS)
-    with _in_parts(recipe, parts, gradient, bias) as sums:
-        recipe.passes.append(DepthwiseGradientPass(parts, channels, src, diff_dst, *sums))
+    with in_parts(recipe, parts, gradient, bias) as (sums, bias_sums):
+        assert sums
+        recipe.passes.append(DepthwiseWeightsGradient(parts, channels, src, diff_dst, sums, bias_sums))
 
 
 def _outputs(axes: Sequence[WindowAxis]) -> formula.Int:
@@ -118,9 +120,7 @@ def _outputs(axes: Sequence[WindowAxis]) -> formula.Int:
 
 
 @contextmanager
-def _in_parts(
-    recipe: Recipe, parts: OutputParts, gradient: Epilogue, bias: Epilogue | None
-) -> Iterator[tuple[PartialSums, PartialSums | None]]:
+def in_parts(recipe: Recipe, parts: OutputParts, *results: Epilogue | None) -> Iterator[list[PartialSums | None]]:
     """The passes that add up the parts follow those that are added inside."""
 
     def sums_of(epilogue: Epilogue) -> PartialSums:
@@ -131,8 +131,8 @@ def _in_parts(
         return PartialSums(epilogue, count, recipe.temporary(desc, (count, *dims)))
 
     with ExitStack() as stack:
-        bias = bias and stack.enter_context(recipe.output(bias, runs_along(-1), "abx"))
-        sums = sums_of(gradient), sums_of(bias) if bias else None
+        outputs = [each and stack.enter_context(recipe.output(each, runs_along(-1), "abx")) for each in results]
+        sums = [sums_of(each) if each else None for each in outputs]
         yield sums
         recipe.passes.extend(each for each in sums if each and each.room)
 

@@ -10,13 +10,15 @@ from dnnl_cpu_numba.isa import Isa
 from dnnl_cpu_numba.kernels.borders import require_few_segments
 from dnnl_cpu_numba.kernels.depthwise import Depthwise, choose_patch
 from dnnl_cpu_numba.kernels.epilogue import Epilogue
+from dnnl_cpu_numba.kernels.first_maximum import FirstMaximum
 from dnnl_cpu_numba.kernels.window import Average, Maximum, Reducer, WindowOperands
+from dnnl_cpu_numba.kernels.window_gradient import MOST_TAPS, MaximumGradient
 from dnnl_cpu_numba.primitives.images import axes_in_3d, channels_last, convolution_epilogue, in_3d, weights_in_3d
 from dnnl_cpu_numba.primitives.quantization import QUANTIZATION_FEATURES, Quantization, check_product
-from dnnl_cpu_numba.primitives.recipe import CpuImplementation, Recipe, runs_along
+from dnnl_cpu_numba.primitives.recipe import FLOATS, CpuImplementation, Recipe, is_plain, runs_along
 from dnnl_cpu_numba.runtime.program import TensorRef
 from dnnl_runtime import MemoryDesc
-from dnnl_runtime.plugin import Convolution, Feature, Pooling, Rank, Tag, WindowAxis, require
+from dnnl_runtime.plugin import Convolution, Feature, Pooling, PoolingBackward, Rank, Tag, WindowAxis, require
 
 
 class VectorPooling(CpuImplementation[Pooling]):
@@ -28,7 +30,7 @@ class VectorPooling(CpuImplementation[Pooling]):
         problem = problem.normalized()
         reducer: Reducer
         if problem.algorithm == "max":
-            reducer = Maximum(float(ml_dtypes.finfo(problem.dst.dtype.numpy).min))  # type: ignore[no-untyped-call]
+            reducer = Maximum(_lowest(problem.dst))
         else:
             taps = math.prod(axis.kernel for axis in problem.axes)
             reducer = Average(taps, counts_padding=problem.algorithm == "avg_include_padding")
@@ -36,6 +38,37 @@ class VectorPooling(CpuImplementation[Pooling]):
         with recipe.output(Epilogue.of(problem), runs_along(1), "axb") as output:
             axes = (WindowAxis(problem.src.dims[0]), *problem.axes)
             recipe.passes.append(WindowOperands(axes, reducer, src, output.map(channels_last)))
+
+
+class TrainingMaxPooling(CpuImplementation[Pooling]):
+    name = "cpu_numba:max_pooling_training"
+    family = Pooling
+    features = (Feature.WORKSPACE, Feature.RUNTIME_DIMS)
+
+    def check(self, problem: Pooling) -> None:
+        _check_maxima(problem)
+
+    def prepare(self, problem: Pooling, recipe: Recipe) -> None:
+        src, dst, workspace = _as_they_lie(problem, "src", "dst", "workspace")
+        axes = (WindowAxis(src.sized_dims[0]), *axes_in_3d(problem))
+        recipe.passes.append(FirstMaximum(axes, src, dst, workspace, _lowest(problem.dst)))
+
+
+class MaxPoolingGradient(CpuImplementation[PoolingBackward]):
+    name = "cpu_numba:max_pooling_gradient"
+    family = PoolingBackward
+    features = (Feature.WORKSPACE, Feature.RUNTIME_DIMS)
+    interface = 5
+
+    def check(self, problem: PoolingBackward) -> None:
+        _check_maxima(problem)
+        require(not any(axis.is_open for axis in problem.axes), "needs known spatial extents")
+        require(problem.axes[-1].stride <= MOST_TAPS, f"takes strides of up to {MOST_TAPS}")
+
+    def prepare(self, problem: PoolingBackward, recipe: Recipe) -> None:
+        diff_dst, diff_src, workspace = _as_they_lie(problem, "diff_dst", "diff_src", "workspace")
+        axes = (WindowAxis(diff_dst.sized_dims[0]), *axes_in_3d(problem))
+        recipe.passes.append(MaximumGradient(axes, diff_dst, diff_src, workspace))
 
 
 class CpuDepthwise(CpuImplementation[Convolution]):
@@ -63,6 +96,25 @@ class CpuDepthwise(CpuImplementation[Convolution]):
             axes = (WindowAxis(src.sized_dims[0]), *axes_in_3d(problem))
             patch, seen = choose_patch(axes, src, recipe.machine.isa), output.map(channels_last)
             recipe.passes.append(Depthwise(axes, patch, src, weights, seen, quantization.zero_point))
+
+
+def _check_maxima(problem: Pooling | PoolingBackward) -> None:
+    require(problem.workspace and problem.workspace.dtype == "u8", "is for max pooling with a workspace of u8")
+    require(problem.taps <= MOST_TAPS, f"takes up to {MOST_TAPS} taps")
+    for name in problem.roles:
+        desc = problem.tensors[name]
+        require(desc.dtype in FLOATS, f"{name} is {desc.dtype}, not one of {', '.join(FLOATS)}")
+        require(0 not in desc.dims, "takes no empty tensors")
+
+
+def _as_they_lie(problem: Pooling | PoolingBackward, *names: str) -> list[TensorRef]:
+    tensors = [TensorRef(name, problem.tensors[name]) for name in names]
+    require(all(is_plain(each) and each.strides[1] == 1 for each in tensors), "needs channels that lie side by side")
+    return [channels_last(in_3d(each)) for each in tensors]
+
+
+def _lowest(dst: MemoryDesc) -> float:
+    return float(ml_dtypes.finfo(dst.dtype.numpy).min)  # type: ignore[no-untyped-call]
 
 
 def _along_channels(recipe: Recipe, src: TensorRef) -> TensorRef:

@@ -1,0 +1,19 @@
+"""Prefetching for kernels that take a few pixels of a line at a time, and go through their channels."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from dnnl_cpu_numba.ir import Int, View
+from dnnl_cpu_numba.runtime.program import JobFunction
+
+_LINE_FLOATS = 16
+_LONGEST = 32
+
+
+def fetch_next_stretch(v: JobFunction, image: View, first: Sequence[Int], pixels: int) -> None:
+    """One vector's share of it, in the order of the addresses, which memory serves far sooner than pixel by pixel."""
+    *outer, position, channel = first
+    start = image.at([*outer, position + pixels, 0]) + channel * pixels
+    for element in range(0, pixels * v.lanes if 1 < pixels <= _LONGEST else 0, _LINE_FLOATS):
+        (start + element).prefetch(level=2)
