@@ -15,7 +15,7 @@ import dnnl_runtime as dnnl
 from dnnl_ocl import interop
 
 TESTS = Path(__file__).parents[1]
-NEED_LARGER_GROUPS = ["gemm_parts", "gemm_tiled", "transpose"]
+NEED_LARGER_GROUPS = ["attention_decoding", "gemm_parts", "gemm_tiled", "transpose"]
 
 
 @pytest.mark.parametrize("group", [1, 16])

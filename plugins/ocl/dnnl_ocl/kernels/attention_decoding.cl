@@ -1,6 +1,6 @@
-// Attention for a few queries, where reading keys and values is all the cost. A work-group takes ROWS rows, and its part
-// of the turns of TURN keys. In a turn, each score has a work item. Then each work item adds up one vector of the values
-// of some keys, with a softmax of its own, so that the group need not agree on a maximum.
+// Attention for a few queries, where reading keys and values is all the cost. A work-group takes ROWS rows, and its
+// part of the turns of TURN keys. In a turn, each score has a work item. Then each work item adds up one vector of the
+// values of some keys, with a softmax of its own, so that the group need not agree on a maximum.
 
 #define VECTORS (WIDTH / LANES)
 #define SLICES (GROUP_SIZE / VECTORS)
@@ -63,7 +63,8 @@ kernel WHOLE_GROUP void attention_decoding(PARAMETERS) {
         barrier(CLK_LOCAL_MEM_FENCE);
         if (item < VECTORS && tile.i[2] + row < HEADS_PER_KEY * QUERIES) {
             partial_t all = none;
-            for (int slice = 0; slice < SLICES; slice++) all.peak = fmax(all.peak, of_items[slice * VECTORS + item].peak);
+            for (int slice = 0; slice < SLICES; slice++)
+                all.peak = fmax(all.peak, of_items[slice * VECTORS + item].peak);
             for (int slice = 0; slice < SLICES; slice++) add_part(&all, of_items[slice * VECTORS + item]);
             deliver(args, point_of_row(tile, row, item * LANES), all);
         }

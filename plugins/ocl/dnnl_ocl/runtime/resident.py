@@ -49,9 +49,10 @@ class ResidentRuns:
                 bound.kernel.set_arg(_FIRST_BUFFER + position, None)
 
     def place(self, storages: Sequence[Storage | None]) -> None:
+        ours = cast("Sequence[OclStorage]", storages)
         for bound, run in zip(self.kernels, self.route.timetable.runs, strict=True):
             for position, buffer in enumerate(run.buffers, start=_FIRST_BUFFER):
-                if (storage := cast(OclStorage, storages[buffer])) is not bound.arguments[position]:
+                if (storage := ours[buffer]) is not bound.arguments[position]:
                     bound.kernel.set_arg(position, storage.allocation.handle)
                     bound.arguments[position] = storage
 

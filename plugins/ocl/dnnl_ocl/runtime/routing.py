@@ -56,6 +56,8 @@ class Placement(NamedTuple):
 class Route(NamedTuple):
     order: list[int | range]
     """The position of each call that is enqueued, and the numbers of the runs in between."""
+    enqueued: list[int]
+    """Those positions alone."""
     timetable: Timetable
     program: cl.Program
 
@@ -121,7 +123,7 @@ class Router:
                 order.append(call)
             elif call in starts:
                 order.append(range(starts[call][0], starts[call][-1] + 1))
-        return Route(order, timetable, program)
+        return Route(order, [each for each in order if isinstance(each, int)], timetable, program)
 
     def _program_with(self, bodies: dict[int, JobBody]) -> tuple[dict[int, int], cl.Program]:
         for numbers, program in self._programs:

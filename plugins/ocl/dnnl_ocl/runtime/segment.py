@@ -80,10 +80,14 @@ class OclSegment(Segment):
         with reporting("set the arguments of a kernel"):
             if self._router:
                 self._route(self._router, launch, state, before)
-            order: Sequence[int | range] = launch.runs.route.order if launch.runs else range(len(self._calls))
-            enqueued = [each for each in order if isinstance(each, int)]
-            self._bind(self._stale(enqueued, launch, state, before), launch, state)
-        known, of_runs = launch.known, launch.runs.kernels if launch.runs else []
+            runs = launch.runs
+            stale = self._stale(runs.route.enqueued if runs else range(len(self._calls)), launch, state, before)
+            self._bind(stale, launch, state)
+        if before and before.runs is runs and not stale:
+            launch.calls = before.calls
+            return launch
+        order: Sequence[int | range] = runs.route.order if runs else range(len(self._calls))
+        known, of_runs = launch.known, runs.kernels if runs else []
         parts = [known[each].kernels if isinstance(each, int) else of_runs[each.start : each.stop] for each in order]
         launch.calls = tuple(filter(None, itertools.chain.from_iterable(parts)))
         return launch
@@ -126,8 +130,8 @@ class OclSegment(Segment):
         return np.array([(n, *term) for n, terms in enumerate(of_calls) for term in terms], np.int64).T.copy()
 
     def _stale(
-        self, positions: list[int], launch: _SegmentLaunch, state: FrameState, before: _SegmentLaunch | None
-    ) -> list[int]:
+        self, positions: Sequence[int], launch: _SegmentLaunch, state: FrameState, before: _SegmentLaunch | None
+    ) -> Sequence[int]:
         """Those of some calls whose arguments may have changed."""
         if len(positions) < _MANY_CALLS:
             launch.sums = None
