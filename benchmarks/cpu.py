@@ -83,7 +83,9 @@ def onednn_peers(case: Case) -> Sequence[Peer]:
         problems.append(problems[0].replace(algorithm="direct"))
     hint = case.forward and onednn.Peer(problem_of(case.forward.pd), case.forward.inputs)
     peers = [onednn.Peer(each, case.inputs, hint) for each in problems]
-    if hint:
+    if hint and "workspace" in case.inputs:  # The peers read the one that it writes, so it must stay open.
+        hint.run()
+    elif hint:
         hint.close()
     return peers
 

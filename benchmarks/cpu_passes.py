@@ -83,10 +83,13 @@ def training_passes() -> Iterator[Case]:
 
 def _both_ways(dims: tuple[int, ...], tag: str, kind: str, **keywords: Any) -> Iterator[Case]:
     forward = _on(dims, tag, kind, getattr(dnnl, f"{kind}_forward"), prop_kind="forward_training", **keywords)
-    yield forward
-    yield _case(f"{forward.name} backward", getattr(dnnl, f"{kind}_backward"), hint=forward.pd)._replace(
-        forward=forward
-    )
+    backward = _case(f"{forward.name} backward", getattr(dnnl, f"{kind}_backward"), hint=forward.pd)
+    if "workspace" in backward.inputs:
+        memories = {name: dnnl.Memory(desc) for name, desc in forward.pd.arguments.items()}
+        memories["src"].write(forward.inputs["src"])
+        dnnl.Primitive(forward.pd).execute(dnnl.Stream("cpu"), **memories).wait()
+        backward.inputs["workspace"] = memories["workspace"].numpy().copy()
+    yield from (forward, backward._replace(forward=forward))
 
 
 def eltwises() -> Iterator[Case]:

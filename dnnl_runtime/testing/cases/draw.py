@@ -42,6 +42,8 @@ class Draw(random.Random):
         super().__init__(seed)
         self._dtype, self._varies_layout = dtype, any_layout or dtype is None
         self._prefers_rare = rare
+        self.training_tag: str | None = None
+        """The layout of every tensor, in a case that is like a part of a training step."""
 
     def chance(self, share: float) -> bool:
         """Of something that the plainest case lacks."""
@@ -79,6 +81,8 @@ class Draw(random.Random):
 
     def desc(self, dims: Sequence[int], dtype: str, *, free: bool = False, is_input: bool = False) -> MemoryDesc:
         """A `free` one may be `any`, and an input may repeat along a stride of 0."""
+        if self.training_tag:
+            return MemoryDesc(dims, dtype, self.training_tag)
         if free and self._varies_layout and self.random() < 0.3:
             return MemoryDesc(dims, dtype, "any")
         if dims and all(dims) and self._varies_layout and self.random() < 0.7:

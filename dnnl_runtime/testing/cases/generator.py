@@ -79,6 +79,7 @@ _FAMILIES = {
 }
 KINDS = {name + suffix: (name, suffix) for name, family in _FAMILIES.items() for suffix in ("", *family.backward)}
 """For each kind of problem, its family and what its direction adds to the name."""
+_TRAINING_TAGS = {"layer_normalization": "abx", "matmul": "abx", "pooling": "axb"}
 
 
 class Case(NamedTuple):
@@ -100,12 +101,13 @@ def generate(kind: str, number: int, seed: int = 0, *, dtype: str | None = None)
 
     Of every five cases, one is plain f32 and one f32 in any layout, so that a young plugin has something to accept.
     One in twenty is f64, and one tends to the rarer integers. For primitives on images, one in ten is f32 with an open
-    batch and open extents.
+    batch and open extents. One in twenty has the layouts and the flags of a training step, where a family has such.
     """
     name, suffix = KINDS[kind]
     plain_type = "f64" if number % 20 == 12 else "f32" if number % 5 >= 3 else None
     any_layout, rare = not dtype and number % 5 != 3, number % 20 == 16
     draw = Draw(f"{kind} {number} {seed}", dtype=dtype or plain_type, any_layout=any_layout, rare=rare)
+    draw.training_tag = _TRAINING_TAGS.get(name) if not dtype and number % 20 == 14 else None
     for _ in range(_PLAIN_ATTEMPTS if dtype else _ATTEMPTS):
         try:
             with reference_only():
@@ -182,7 +184,7 @@ def _with_runtime_dims(draw: Draw, case: Case, static: PrimitiveDesc) -> Case:
     rows_only = isinstance(problem, Matmul) and draw.chance(0.5)  # As in a network, whose weights are constant.
 
     def hide(name: str, desc: MemoryDesc) -> MemoryDesc:
-        if isinstance(problem, ConvolutionPass) and name in ("weights", "bias"):
+        if isinstance(problem, ConvolutionPass) and name.removeprefix("diff_") in ("weights", "bias"):
             return desc
         if isinstance(problem, Rnn) and name.startswith("weights"):
             return desc

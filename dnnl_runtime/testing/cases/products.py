@@ -66,6 +66,9 @@ def _narrow_matmul(draw: Draw) -> Keywords:
 
 
 def matmul(draw: Draw) -> Keywords:
+    if draw.training_tag:  # The gradient of a dense layer's weights.
+        m, n, k = (31 + draw.extent(most) for most in (257, 257, 1100))
+        return {"src": MemoryDesc((m, k), "f32", "ba"), "weights": MemoryDesc((k, n)), "dst": MemoryDesc((m, n))}
     if draw.chance(0.15):
         return _narrow_matmul(draw)
     batch = [draw.extent(3) for _ in range(draw.choice((0, 0, 1, 2)))]

@@ -39,7 +39,8 @@ def pooling(draw: Draw) -> Keywords:
     axes, planes = window_axes(draw), (draw.extent(3), draw.extent())
     src = draw.input([*planes, *(axis.input for axis in axes)], draw.dtype(*INT8, *WIDE))
     keywords = _result(draw, src, [*planes, *(axis.output for axis in axes)]) | geometry(axes)
-    return keywords | {"kernel": [axis.kernel for axis in axes], "algorithm": draw.choice(POOLING_ALGORITHMS)}
+    keywords |= {"kernel": [axis.kernel for axis in axes], "algorithm": draw.choice(POOLING_ALGORITHMS)}
+    return keywords | ({"algorithm": "max", "prop_kind": "forward_training"} if draw.training_tag else {})
 
 
 def lrn(draw: Draw) -> Keywords:
@@ -72,6 +73,9 @@ def batch_normalization(draw: Draw) -> Keywords:
 
 
 def layer_normalization(draw: Draw) -> Keywords:
+    if draw.training_tag:
+        dims = [draw.extent(3), draw.extent(130), 31 + draw.extent(1100)]
+        return _normalization(draw, dims) | {"use_scale": True, "use_shift": True}
     keywords = _normalization(draw, draw.dims(draw.randint(1, 4)))
     keywords["rms_norm"] = draw.chance(0.4)
     return keywords | ({"scale_shift_dtype": draw.dtype()} if draw.chance(0.3) else {})
