@@ -166,3 +166,16 @@ def test_layer_norm_backward_takes_any_rows(machine, channels, is_rms):
     for rows in ((0, 2), (1, 1), (3, 170)):
         actual = {name: md((*rows, channels)[: desc.ndims]) for name, desc in pd.arguments.items() if desc.is_runtime}
         assert check(pd, actual=actual).faults == ()
+
+
+def test_more_threads_get_smaller_jobs_and_the_same_bits(monkeypatch):
+    host, generator = isa.current_machine(), np.random.default_rng(0)
+    inputs = {"src": (150, 1700), "weights": (1700, 200)}
+    inputs = {name: generator.standard_normal(dims, np.float32) for name, dims in inputs.items()}
+    results = {}
+    for threads in (1, 32):
+        monkeypatch.setattr(recipe, "current_machine", lambda threads=threads: host._replace(threads=threads))
+        pd = dnnl.matmul("cpu", md((150, 1700), "ba"), md((1700, 200)))
+        results[pd.details] = execute_guarded(pd, inputs)["dst"]
+    few, many = results.values()
+    np.testing.assert_array_equal(few, many)

@@ -27,6 +27,8 @@ MOST_TAPS = 128
 _STEPS = 96  # Of a chunk. Each is one output, or a pair of them in bf16.
 _MOST_WORDS = 72 << 10  # The sums and both packed operands, which stay in the second cache.
 _USUAL_ROWS = 192
+_LEAST_CUT = 96  # The halves of a shorter side would spend too long packing.
+_INPUTS_GRANULE = 8
 _MOST_HEIGHT = 8
 _LINE_BYTES = 64
 
@@ -50,6 +52,20 @@ class Blocking(NamedTuple):
         granules = (math.lcm(height // math.gcd(height, taps), isa.lanes), isa.lanes, 1)
         inputs = ic if ic <= most else even_block(ic, most, next(each for each in granules if each <= most))
         return Blocking(multiplier, height, width, Tiling((ic, oc), (inputs, columns)))
+
+    def in_at_least(self, boxes: int, taps: int) -> Blocking:
+        """Smaller blocks, for threads that would be idle. They change the order of no sum."""
+        channels = self.channels
+        while channels.boxes < boxes:
+            inputs, columns = channels.blocks
+            if columns >= max(taps * inputs, 2 * self.width, _LEAST_CUT):
+                columns = ceil_div(columns, 2 * self.width) * self.width
+            elif taps * inputs >= _LEAST_CUT and inputs > _INPUTS_GRANULE:
+                inputs = ceil_div(inputs, 2 * _INPUTS_GRANULE) * _INPUTS_GRANULE
+            else:
+                break
+            channels = channels._replace(blocks=(inputs, columns))
+        return self._replace(channels=channels)
 
     @property
     def least_outputs(self) -> int:

@@ -12,6 +12,7 @@ from dnnl_cpu_numba.kernels.depthwise_weights_gradient import LEAST_OUTPUTS, Dep
 from dnnl_cpu_numba.kernels.epilogue import Epilogue, Operation
 from dnnl_cpu_numba.kernels.multipliers import choose_multiplier
 from dnnl_cpu_numba.kernels.output_parts import OutputParts, PartialSums
+from dnnl_cpu_numba.kernels.tiling import ceil_div
 from dnnl_cpu_numba.kernels.weights_gradient import MOST_TAPS, Blocking, WeightsGradientPass
 from dnnl_cpu_numba.primitives.recipe import CpuImplementation, Recipe, is_plain, runs_along
 from dnnl_cpu_numba.runtime.program import TensorRef
@@ -93,8 +94,11 @@ def _outer_products(
 ) -> None:
     isa, ic, oc = recipe.machine.isa, src.desc.dims[-1], diff_dst.desc.dims[-1]
     multiplier = choose_multiplier(isa, src.desc.dtype, diff_dst.desc.dtype, k=formula.estimate(_outputs(axes)), n=oc)
-    blocking = Blocking.of(math.prod(axis.kernel for axis in axes), ic, oc, multiplier, isa)
+    taps = math.prod(axis.kernel for axis in axes)
+    blocking = Blocking.of(taps, ic, oc, multiplier, isa)
     parts = OutputParts.of(axes, blocking.channels.boxes, blocking.least_outputs)
+    if isinstance(parts.number, int):
+        blocking = blocking.in_at_least(ceil_div(recipe.machine.threads, parts.number), taps)
     with in_parts(recipe, parts, gradient, bias) as (sums, bias_sums):
         assert sums
         recipe.passes.append(WeightsGradientPass(parts, blocking, src, diff_dst, sums, bias_sums))
