@@ -46,6 +46,15 @@ def test_a_narrow_isa_uses_no_wider_instruction(monkeypatch, instructions, wider
     assert not re.search(wider, assembly(monkeypatch, instructions, dnnl.convolution_forward, **problem))
 
 
+def test_amx_puts_back_the_configuration_that_it_found(monkeypatch):
+    problem = {"src": md((64, 256), dtype="bf16"), "weights": md((256, 128), "any", dtype="bf16")}
+    uses = re.findall(
+        r"(sttilecfg|ldtilecfg|tilerelease)\s(.*)", assembly(monkeypatch, isa.AMX, dnnl.matmul, **problem)
+    )
+    assert [name for name, _ in uses] == ["sttilecfg", "ldtilecfg", "tilerelease", "ldtilecfg"]
+    assert uses[0][1] == uses[3][1] != uses[1][1]
+
+
 @on_x86
 @pytest.mark.parametrize("variable", ["DNNL_MAX_CPU_ISA", "ONEDNN_MAX_CPU_ISA"])
 def test_the_environment_caps_the_isa(cpu, monkeypatch, variable):

@@ -19,12 +19,18 @@ _CONFIGURATION = [1, *[0] * 15, *[_ROW_BYTES, 0] * 8, *[0] * 16, *[SIDE] * 8, *[
 
 @contextmanager
 def configured(v: Builder) -> Iterator[None]:
-    """Other libraries configure the registers in their own way, so nothing may be assumed between jobs."""
-    configuration = v.stack(len(_CONFIGURATION), "i8")
+    """Configure the registers for one job, and then put back what another library had configured on this thread.
+
+    llama.cpp, for one, configures each thread only once, and would end with SIGILL if it found the registers released.
+    """
+    configuration, found = (v.stack(len(_CONFIGURATION), "i8") for _ in range(2))
+    v.call("void", "x86.sttilecfg", ("ptr", str(found)))
     configuration.store(Vector.constant(v, _CONFIGURATION, "i8"))
     v.call("void", "x86.ldtilecfg", ("ptr", str(configuration)))
     yield
     v.call("void", "x86.tilerelease")
+    for _ in v.when(v.compare(0, "<", found.to("i64")[0])):  # It starts with the palette, which is 0 if there was none.
+        v.call("void", "x86.ldtilecfg", ("ptr", str(found)))
 
 
 def zero(v: Builder, register: int) -> None:
