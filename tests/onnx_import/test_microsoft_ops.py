@@ -128,6 +128,7 @@ def test_as_onnx_runtime(any_engine, model, inputs):
 def test_every_op_has_a_schema_and_a_case():
     tested = {each.id for each in CASES} | {"DynamicQuantizeLSTM", "QLinearReduceMean"}  # Those two follow.
     tested |= {"GatherBlockQuantized", "MatMulNBits"}  # In test_narrow_weights.py.
+    tested |= {"GroupQueryAttention", "RotaryEmbedding"}  # In test_decoding.py.
     for name in CONVERTERS:
         if name.startswith("com.microsoft."):
             assert microsoft_schemas.schema_of(op_type := name.rpartition(".")[2], "com.microsoft")

@@ -5,8 +5,8 @@ weighted sum of the values, the largest score, and the total of the weights. A s
 is fixed, so the result does not depend on the number of threads.
 
 A core reads memory fastest as several sequential streams. So a job cuts its chunk into four runs of keys and advances
-them together, which software prefetches only slow down. Where a cache has the heads of a token side by side, a job takes
-all heads.
+them together, which software prefetches only slow down. Where a cache has the heads of a token side by side, a job
+takes all heads.
 """
 
 from __future__ import annotations
