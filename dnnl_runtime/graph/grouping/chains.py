@@ -176,13 +176,25 @@ class _Matcher:
             waiting.remove(op := min(waiting, key=self._positions.__getitem__))
             if op in self._taken or not _is_plain_arithmetic(op) or not same(op.outputs[0].dims, result.dims):
                 break
-            own = {result.id, *(each.outputs[0].id for each in ops)}
-            operands.update(tensor.id for tensor in op.inputs if tensor.id not in own)
-            ops.append(op)
+            for each in [each for each in (*self._conditions(op, result), op) if each not in ops]:
+                own = {result.id, *(earlier.outputs[0].id for earlier in ops)}
+                operands.update(tensor.id for tensor in each.inputs if tensor.id not in own)
+                ops.append(each)
             last = op.outputs[0]
             if not waiting and last.dtype == result.dtype and op.kind != "TypeCast":
                 return tuple(ops) if len(operands) <= _MOST_OPERANDS else ()
         return ()
+
+    def _conditions(self, reader: Op, result: LogicalTensor, depth: int = 2) -> list[Op]:
+        """The comparisons that only this op reads, as in the gradient of a ReLU. Their mask need not be stored."""
+        found = []
+        for tensor in {each.id: each for each in reader.inputs}.values() if depth else ():
+            op, is_private = self._dag.producer(tensor), len(self._dag.consumers(tensor)) == 1
+            is_free = is_private and tensor.id not in self._outputs and tensor.id not in self._constants
+            if op and is_free and tensor.dtype == "boolean" and same(tensor.dims, result.dims):
+                is_plain = op not in self._taken and _is_plain_arithmetic(op)
+                found += [*self._conditions(op, result, depth - 1), op] if is_plain else []
+        return found
 
     def _per_channel(self, chain: Chain, kind: str) -> Op | None:
         op = self._follower(chain)

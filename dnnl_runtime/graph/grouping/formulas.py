@@ -121,6 +121,9 @@ class _Grouper:
             return
         if len(uses) > 1 and self._merged(uses):
             uses = self._uses_of(result)
+        if len(uses) > 1 and _widens(op) and result.id not in self._due and result.id not in self._constants:
+            self._add_free(op, uses, position)
+            return
         first = min(uses, key=lambda formula: formula.position, default=None)
         due = min([self._due.get(result.id, math.inf), *(each.position for each in uses if each is not first)])
         is_stored = result.id in self._due or len(uses) > 1
@@ -186,7 +189,7 @@ class _Grouper:
         return False
 
     def _add_free(self, op: Op, uses: Mapping[FormulaGroup, set[_Path]], position: int) -> None:
-        """Views and counts cost nothing, so every formula that reads one has its own."""
+        """Views, counts and widening casts cost nothing, so every formula that reads one has its own."""
         (result,), can_inline = op.outputs, bool(uses) and is_inlinable(op)
         for formula, paths in uses.items():
             if can_inline and all(len(path) < _MOST_VIEWS for path in paths):
@@ -270,6 +273,10 @@ class _Grouper:
                 last.read |= other.read
                 last.repeated_cost += other.repeated_cost
         return count < len(others)
+
+
+def _widens(op: Op) -> bool:
+    return op.kind == "TypeCast" and op.inputs[0].dtype in ("f16", "bf16") and op.outputs[0].dtype == "f32"
 
 
 def _move(op: Op, number: int) -> _Path:
