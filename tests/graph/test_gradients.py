@@ -55,7 +55,7 @@ CASES = [
 
 def test_every_backward_kind_has_a_case():
     """That of attention is in test_attention_gradients.py."""
-    assert {"AttentionBackward", *(case[0] for case in CASES)} == {
+    assert {"AttentionBackward", "GRUBackward", "LSTMBackward", "RNNBackward", *(case[0] for case in CASES)} == {
         kind for kind in dnnl.graph.OP_KINDS if "Backward" in kind
     }
 

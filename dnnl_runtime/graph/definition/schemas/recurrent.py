@@ -58,6 +58,31 @@ def _shapes(kind: str, attrs: Attrs, *inputs: Dims) -> list[Dims]:
     return [(steps, batch, joined * state), expected["src_iter"], expected["src_iter_c"]]
 
 
+def result_names(kind: str) -> list[str]:
+    return ["dst_layer", "dst_iter", *["dst_iter_c"] * (kind == "LSTM")]
+
+
+def _gradient_shapes(kind: str, attrs: Attrs, *inputs: Dims) -> list[Dims]:
+    count = len(result_names(kind))
+    results = _shapes(kind, {**attrs, "activations": "", "alphas": (), "betas": ()}, *inputs[count:])
+    for name, dims, expected in zip(result_names(kind), inputs, results, strict=False):
+        check(dims == expected, f"diff_{name} has dims {dims}, expected {expected}")
+    return list(inputs[count:])
+
+
+def _gradient_schema(kind: str, **attributes: Attribute) -> Schema:
+    """The gradients of the forward op's results, then its inputs. It gives a gradient for each of those."""
+    required, inputs = input_names(kind, {}), input_names(kind, dict.fromkeys(attributes, True))
+    return Schema(
+        (*(f"diff_{name}" for name in result_names(kind)), *inputs),
+        {"direction": one_of(*DIRECTIONS), **attributes},
+        partial(_gradient_shapes, kind),
+        optional_inputs=len(inputs) - len(required),
+        outputs=range(len(required), len(inputs) + 1),
+        further_dtype=first_type,
+    )
+
+
 def _names(name: str, value: Any) -> str:
     check(isinstance(value, str), f"{name} is {value!r}, expected names with spaces between them")
     return str(value)
@@ -73,7 +98,7 @@ def _cell_schema(kind: str, *flags: str) -> Schema:
         **{name: flag(False) for name in flags},
     }
     required, inputs = input_names(kind, {}), input_names(kind, dict.fromkeys(flags, True))
-    outputs = (3 if kind == "LSTM" else 2,)
+    outputs = (len(result_names(kind)),)
     shapes = partial(_shapes, kind)
     return Schema(tuple(inputs), attributes, shapes, first_type, len(inputs) - len(required), outputs, first_type)
 
@@ -82,4 +107,7 @@ SCHEMAS = {
     "GRU": _cell_schema("GRU", "use_lengths", "linear_before_reset"),
     "LSTM": _cell_schema("LSTM", *OPTIONAL_INPUTS, "couples_gates"),
     "RNN": _cell_schema("RNN", "use_lengths"),
+    "GRUBackward": _gradient_schema("GRU", linear_before_reset=flag(False)),
+    "LSTMBackward": _gradient_schema("LSTM", use_peephole=flag(False), use_projection=flag(False)),
+    "RNNBackward": _gradient_schema("RNN", activation=one_of("tanh", "relu", "logistic")),
 }
