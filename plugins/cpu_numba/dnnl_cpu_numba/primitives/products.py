@@ -36,6 +36,7 @@ from dnnl_runtime import RUNTIME_DIM
 from dnnl_runtime.plugin import Convolution, Feature, InnerProduct, Matmul, Tag, WindowAxis, require
 
 _MOST_ROWS_THAT_PACK = 1024  # More rows take several jobs, which had better share one copy of the weights.
+_MOST_SHARED_WEIGHTS = 1 << 22  # A larger copy would not stay in the cache, and would swell the scratchpad.
 
 
 class _Brgemm(CpuImplementation[P]):
@@ -153,7 +154,8 @@ def multiply(recipe: Recipe, product: Product) -> None:
         product = product._replace(src=words_of(recipe, product.src, product.multiplier))
     rows = math.prod(axis.output for axis, own in zip(product.axes, product.batch_strides, strict=True) if not own)
     uses = LEAST_USES_OF_A_COPY if is_open(rows) else rows
-    product = _with_readable_weights(recipe, product, uses, may_pack=not is_open(rows) and rows <= _MOST_ROWS_THAT_PACK)
+    may_pack = not is_open(rows) and (rows <= _MOST_ROWS_THAT_PACK or product.weights.desc.size > _MOST_SHARED_WEIGHTS)
+    product = _with_readable_weights(recipe, product, uses, may_pack=may_pack)
     schedule = schedule_for_open_axes if is_open(rows) else choose_schedule
     recipe.passes.append(Gemm(product, schedule(product, recipe.machine)))
 
