@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeAlias
@@ -12,10 +11,13 @@ import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._guards import TracingContext, detect_fake_mode
 from torch.fx import Graph, GraphModule
+from torch.fx.graph import _BoxedCodeGen
 
 from dnnl_runtime.errors import Unimplemented, check
 from dnnl_runtime.torch.corrections import correct
-from dnnl_runtime.torch.nodes import computes
+from dnnl_runtime.torch.decompositions import DECOMPOSITIONS
+from dnnl_runtime.torch.dropout import draw_masks_from_keys
+from dnnl_runtime.torch.input_writes import cut_between_updates
 from dnnl_runtime.torch.options import BackendOptions
 from dnnl_runtime.torch.partitioning import Partitioning
 from dnnl_runtime.torch.report import Fallback, note_fallbacks
@@ -23,12 +25,12 @@ from dnnl_runtime.torch.sharing import forget_frozen_arrays
 from dnnl_runtime.torch.strides import eager_strides, mend_composites
 from dnnl_runtime.torch.subgraph import CompiledRegion
 from dnnl_runtime.torch.tracing import NeedsAotAutograd, traced
+from dnnl_runtime.torch.training import forward_and_backward
 from dnnl_runtime.torch.whole_layers import keep_layers_whole
 
 Compiled: TypeAlias = Callable[..., Any]
 
 _log = logging.getLogger(__name__)
-_NEEDS_GRADIENTS = "gradients are needed; for inference, call the model under torch.no_grad()"
 
 
 def backend(
@@ -47,15 +49,21 @@ def backend(
         literals, graph = traced(module, example_inputs)
     except NeedsAotAutograd as reason:
         _log.debug("AOTAutograd traces this graph: %s", reason)
-        return _through_aot_autograd(settings, module, example_inputs)
-    inputs = enumerate(module.graph.find_nodes(op="placeholder"))
-    weights = {at for at, node in inputs if node.meta.get("tensor_dict", {}).get("_dynamo_static_input_type")}
-    run = _divided(settings, literals, graph, weights)
-    return lambda *args: run(args)
+    else:
+        return _from_our_trace(settings, module, literals, graph)
+    return _through_aot_autograd(settings, module, example_inputs)
 
 
 vars(backend)["reset"] = forget_frozen_arrays  # `torch.compiler.reset` calls it.
 keep_layers_whole(backend)
+
+
+def _from_our_trace(settings: BackendOptions, module: GraphModule, literals: torch.nn.Module, graph: Graph) -> Compiled:
+    inputs = enumerate(module.graph.find_nodes(op="placeholder"))
+    weights = {at for at, node in inputs if node.meta.get("tensor_dict", {}).get("_dynamo_static_input_type")}
+    draw_masks_from_keys(graph)
+    run = _divided(settings, literals, graph, weights)
+    return lambda *args: run(list(args))
 
 
 def _through_aot_autograd(settings: BackendOptions, module: GraphModule, example_inputs: Sequence[Any]) -> Compiled:
@@ -63,7 +71,9 @@ def _through_aot_autograd(settings: BackendOptions, module: GraphModule, example
     lower = aot_autograd(
         inference_compiler=partial(_for_inference, settings),
         fw_compiler=partial(_for_training, settings),
-        bw_compiler=_left_whole,
+        bw_compiler=partial(_for_training, settings),
+        partition_fn=forward_and_backward,
+        decompositions=DECOMPOSITIONS,
         keep_inference_input_mutations=True,
     )
     with eager_strides(detect_fake_mode(example_inputs)):
@@ -73,36 +83,35 @@ def _through_aot_autograd(settings: BackendOptions, module: GraphModule, example
 def _for_inference(options: BackendOptions, module: GraphModule, example_inputs: Sequence[Any]) -> Compiled:
     metadata = TracingContext.get().fw_metadata
     weights = set(metadata.static_input_indices) - set(metadata.mutated_inp_runtime_indices) if metadata else ()
+    draw_masks_from_keys(module.graph)
     return _divided(options, module, module.graph, weights)
 
 
 def _divided(options: BackendOptions, literals: torch.nn.Module, graph: Graph, weights: Collection[int]) -> Compiled:
-    parts, context = Partitioning(graph, weights, options), TracingContext.get()
+    cut_between_updates(graph)
+    parts, context = Partitioning(graph, weights, options), TracingContext.try_get()
     if parts.fallbacks and not options.fallback:
         listed = "".join(f"\n  {each}" for each in dict.fromkeys(parts.fallbacks))
         raise Unimplemented(f"fallback is False, but these ops would run in PyTorch:{listed}")
     # Under Inductor's flag, Dynamo keeps the parameters of a module that is gone, and lists the modules here.
-    owners = [each for each in context.module_context.nn_modules.values() if isinstance(each, torch.nn.Module)]
+    modules = context.module_context.nn_modules.values() if context and options.frozen else ()
+    owners = [each for each in modules if isinstance(each, torch.nn.Module)]
     subgraph = partial(CompiledRegion, options, owners=owners)
-    return _reporting(GraphModule(literals, parts.rewritten(subgraph)), parts.fallbacks)
+    rewritten = parts.rewritten(subgraph)
+    rewritten.set_codegen(_BoxedCodeGen())  # It empties its list of arguments, so each is freed after its last use.
+    return _reporting(GraphModule(literals, rewritten), parts.fallbacks)
 
 
 def _for_training(options: BackendOptions, module: GraphModule, example_inputs: Sequence[Any]) -> Compiled:
-    if not options.fallback:
-        raise Unimplemented(f"fallback is False, but the graph would run in PyTorch: {_NEEDS_GRADIENTS}")
-    warnings.warn(f"the dnnl backend leaves this graph to PyTorch: {_NEEDS_GRADIENTS}", RuntimeWarning, stacklevel=1)
-    return _left_whole(module, example_inputs)
-
-
-def _left_whole(module: GraphModule, example_inputs: Sequence[Any]) -> Compiled:
-    fallbacks = [Fallback(str(node.target), _NEEDS_GRADIENTS) for node in module.graph.nodes if computes(node)]
-    return _reporting(module, fallbacks)
+    """Weights change between steps, and small gradients would vanish in a 16-bit `precision`."""
+    live = options._replace(frozen=False, numerics=options.numerics._replace(precision=None))
+    return _divided(live, module, module.graph, ())
 
 
 def _reporting(module: GraphModule, fallbacks: Sequence[Fallback]) -> Compiled:
-    def run(args: Sequence[Any]) -> Any:
+    def run(args: list[Any]) -> Any:
         note_fallbacks(fallbacks)
-        return module.forward(*args)
+        return module.forward(args)
 
     vars(run)["_boxed_call"] = True  # AOTAutograd passes the arguments as one list.
     return run

@@ -15,6 +15,7 @@ from torch.fx import GraphModule, Node
 from torch.nn import functional as F
 
 from dnnl_runtime.errors import check
+from dnnl_runtime.torch.aten.resampling import resampling_backward
 
 _aten = torch.ops.aten
 _LINEAR = {
@@ -84,16 +85,34 @@ def _interpolate(
     else:
         sizes = _each(size, rank)
     whole = _WEIGHING.get(mode) or _NEAREST.get((mode, rank))
-    if whole is None or antialias or may_need_gradients(input):
+    if whole is None or antialias or is_transformed():
         return F.interpolate(input, size, scale_factor, mode, align_corners, recompute_scale_factor, antialias)
     scales = () if scale_factor is None or recompute_scale_factor else map(float, scale_factor)
-    with torch._C._AutoDispatchBelowAutograd():  # The decomposition is registered for autograd.
-        return whole(input, sizes, *([bool(align_corners)] if mode in _WEIGHING else []), *scales)
+    operands = whole, input, sizes, [bool(align_corners)] if mode in _WEIGHING else [], list(scales)
+    needs_gradient = input.requires_grad and torch.is_grad_enabled()
+    return _Resampling.apply(*operands) if needs_gradient else _Resampling.forward(*operands)  # type: ignore[no-untyped-call]
 
 
-def may_need_gradients(x: torch.Tensor) -> bool:
-    is_transformed = torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
-    return is_transformed or (x.requires_grad and torch.is_grad_enabled())
+class _Resampling(torch.autograd.Function):
+    """It keeps the op and its gradient whole. PyTorch's decomposition is registered for autograd."""
+
+    @staticmethod
+    def forward(op: Any, x: torch.Tensor, sizes: Sequence[int], aligns: list[bool], factors: list[float]) -> Any:
+        with torch._C._AutoDispatchBelowAutograd():
+            return op(x, sizes, *aligns, *factors)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        op, x, _, aligns, factors = inputs
+        ctx.operands = op.overloadpacket.__name__, x.shape, aligns, factors
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: torch.Tensor) -> Any:
+        return None, resampling_backward(gradients[0], *ctx.operands), None, None, None
+
+
+def is_transformed() -> bool:
+    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
 def _factor_used(x: torch.Tensor, sizes: Sequence[int], mode: str, axis: int, factor: float) -> float:

@@ -14,11 +14,11 @@ from dnnl_runtime.api.memory import row_major
 from dnnl_runtime.device import address_of
 from dnnl_runtime.graph.running.addressed_graph import PortDims
 from dnnl_runtime.graph.sizes.layouts import Dims
+from dnnl_runtime.torch.allocation import new_private_tensor, new_tensor
 from dnnl_runtime.torch.extents import Bindings, evaluate_expression
+from dnnl_runtime.torch.nodes import IS_PRIVATE
 from dnnl_runtime.torch.tensors import Arrangement, Form, UnreadableTensor, address, borrow
 from dnnl_runtime.torch.translation import Translation, size_port_dims, written_name
-
-_CPU = torch.device("cpu")
 
 
 class TensorGeometry(NamedTuple):
@@ -40,8 +40,7 @@ class TensorGeometry(NamedTuple):
         )
 
     def new_tensor(self) -> torch.Tensor:
-        dims, strides, dtype = self.dense_form
-        return torch.empty_strided(dims, strides, dtype=dtype, device=_CPU)
+        return new_tensor(self.dense_form, self.port_bytes)
 
 
 class Geometry(NamedTuple):
@@ -52,6 +51,8 @@ class Geometry(NamedTuple):
     """For each output that has the new values of an input, the position and the name of that input."""
     hidden_sizes: Collection[str]
     dims: PortDims
+    private: Collection[str]
+    """The results that only a backward pass reads."""
 
     def addresses(self, args: Sequence[Any], names: Collection[str], copies: list[NDArray[Any]]) -> dict[str, int]:
         """Of the inputs that are named. One that kernels cannot read where it lies gets a copy, added to `copies`."""
@@ -70,7 +71,10 @@ class Geometry(NamedTuple):
         return found
 
     def new_results(self) -> dict[str, torch.Tensor]:
-        return {name: each.new_tensor() for name, each in self.results.items()}
+        return {
+            name: (new_private_tensor if name in self.private else new_tensor)(each.dense_form, each.port_bytes)
+            for name, each in self.results.items()
+        }
 
 
 class Geometries:
@@ -85,6 +89,7 @@ class Geometries:
             for nodes in (region.inputs, region.outputs)
         )
         self._written = {written_name(n): (at, n.name) for at, n in enumerate(region.inputs) if n in region.writes}
+        self._private = {node.name for node in region.outputs if IS_PRIVATE in node.meta}
         self._hidden = {str(symbol): self._positions[symbol] for symbol in translation.hidden_sizes}
 
     def at(self, values: Sequence[int]) -> Geometry:
@@ -99,7 +104,8 @@ class Geometries:
         )
         hidden = {name: size_port_dims(values[position]) for name, position in self._hidden.items()}
         input_dims, result_dims = ({name: one.port_dims for name, one in each.items()} for each in (inputs, results))
-        return Geometry(inputs, results, self._written, hidden, PortDims(input_dims | hidden, result_dims))
+        dims = PortDims(input_dims | hidden, result_dims)
+        return Geometry(inputs, results, self._written, hidden, dims, self._private)
 
     def _entry(self, form: Form, arrangement: Arrangement) -> tuple[TensorGeometry | None, int, list[int]]:
         """The geometry if it is always the same. Else the number of its kind, and the positions of its sizes."""

@@ -1,4 +1,4 @@
-"""Where one call of a subgraph puts the new values of the inputs that it changes."""
+"""Where a subgraph puts the new values of the inputs that it changes."""
 
 from __future__ import annotations
 
@@ -6,9 +6,37 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import torch
+from torch.fx import Graph
 
 from dnnl_runtime.torch.geometry import Geometry
+from dnnl_runtime.torch.nodes import BEGINS_SUBGRAPH, base_of, computes, is_item, traced_bytes, writes_back
 from dnnl_runtime.torch.tensors import address
+
+_MOST_NEW_BYTES = 8 << 20
+_MOST_SHARED_BYTES = 4 << 10
+
+
+def cut_between_updates(graph: Graph) -> None:
+    """Updates that need nothing large from each other, as an optimizer's, go to separate subgraphs.
+
+    Their new values then wait for the copy a few at a time, and in the cache.
+    """
+    places = {node: place for place, node in enumerate(graph.nodes)}
+    updates = {base_of(node.all_input_nodes[-1]) for node in graph.nodes if writes_back(node)}
+    last_reads = {
+        base_of(each): places[node]
+        for node in (graph.nodes if updates else ())
+        for each in node.all_input_nodes
+        if not writes_back(node)
+    }
+    waiting = needed_until = 0
+    for node in filter(computes, graph.nodes if updates else ()):
+        if waiting > _MOST_NEW_BYTES and needed_until < places[node]:
+            node.meta[BEGINS_SUBGRAPH], waiting = True, 0
+        for each in (node, *filter(is_item, node.users)):
+            waiting += traced_bytes(each) * (each in updates)
+            if traced_bytes(each) > _MOST_SHARED_BYTES:
+                needed_until = max(needed_until, last_reads.get(each, 0))
 
 
 class InputWrites:

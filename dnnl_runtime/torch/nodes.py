@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from typing import Any
 
 import torch
+from torch._dispatch.python import enable_python_dispatcher
 from torch._ops import OpOverload
-from torch.fx import Node
+from torch.fx import Node, map_arg
 
 NUMBERS = (int, float, torch.SymInt, torch.SymFloat, torch.SymBool)
+BEGINS_SUBGRAPH = "dnnl_begins_subgraph"
+"""In the `meta` of a node that must not share a subgraph with those before it."""
+IS_PRIVATE = "dnnl_is_private"
+"""In the `meta` of a tensor that only the backward pass reads."""
+DRAWS_KEYS = "dnnl_draws_keys"
+"""In the `meta` of the node that takes dropout's keys from PyTorch's generator."""
 _UNDECLARED_VIEWS = ("aten._unsafe_view.default", "aten.unsafe_split.Tensor")
 
 
@@ -32,6 +40,13 @@ def is_view(node: Node) -> bool:
     if is_item(node):
         return is_view(node.all_input_nodes[0])
     return isinstance(node.target, OpOverload) and gives_view(node.target)
+
+
+def base_of(node: Node) -> Node:
+    """The node that has the memory."""
+    while is_view(node):
+        node = node.all_input_nodes[0]
+    return node
 
 
 def gives_view(op: OpOverload) -> bool:
@@ -75,7 +90,9 @@ def computes(node: Node) -> bool:
     """Whether it works on the elements of tensors."""
     if node.op != "call_function" or is_item(node) or is_view(node) or is_float_arithmetic(node) or writes_back(node):
         return False
-    return any(isinstance(value, torch.Tensor) and not is_empty(value) for value in results(node))
+    return DRAWS_KEYS not in node.meta and any(
+        isinstance(value, torch.Tensor) and not is_empty(value) for value in results(node)
+    )
 
 
 def arguments(node: Node) -> list[Any]:
@@ -83,3 +100,20 @@ def arguments(node: Node) -> list[Any]:
     assert isinstance(node.target, OpOverload)
     rest = node.target._schema.arguments[len(node.args) :]
     return [*node.args, *(node.kwargs.get(each.name, each.default_value) for each in rest)]
+
+
+def added_call(op: OpOverload, *args: Any, after: Node, **keywords: Any) -> Node:
+    """A new node, with its example."""
+    with after.graph.inserting_after(after):
+        node = after.graph.call_function(op, args, keywords)
+    with enable_python_dispatcher():
+        node.meta["val"] = op(*map_arg(args, example), **keywords)
+    return node
+
+
+def traced_bytes(node: Node) -> int:
+    """Of its tensor in the call that was traced. A dim that depends on data counts as 1."""
+    if not isinstance(value := example(node), torch.Tensor):
+        return 0
+    dims = ((dim.node.hint or 1) if isinstance(dim, torch.SymInt) else dim for dim in value.shape)
+    return math.prod(dims) * value.element_size()

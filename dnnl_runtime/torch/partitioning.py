@@ -15,6 +15,7 @@ from torch.fx import Graph, Node
 
 from dnnl_runtime.torch.extents import expression, symbols_in
 from dnnl_runtime.torch.nodes import (
+    BEGINS_SUBGRAPH,
     NUMBERS,
     computes,
     example,
@@ -77,6 +78,9 @@ class Partitioning:
         members: list[Node] = []
         pending: set[Node] = set()  # All that has to wait for the members.
         for node in nodes:
+            if members and BEGINS_SUBGRAPH in node.meta:
+                self._units.append(members)
+                members, pending = [], set()
             waits = not pending.isdisjoint(node.all_input_nodes)
             source = node.all_input_nodes[0] if is_item(node) else node
             if is_item(node) and source not in self._on_demand and source not in self._units:

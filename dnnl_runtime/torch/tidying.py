@@ -7,7 +7,7 @@ from typing import cast
 import torch
 from torch.fx import Graph, Node
 
-from dnnl_runtime.torch.nodes import example, is_empty, writes_back
+from dnnl_runtime.torch.nodes import added_call, example, is_empty, is_item, writes_back
 
 _ARITHMETIC = tuple(f"aten.{name}.Tensor" for name in ("add", "sub", "rsub", "mul", "div"))
 _NARROWER_FLOATS = (torch.float32, torch.float16, torch.bfloat16)
@@ -17,6 +17,9 @@ def tidy(graph: Graph) -> None:
     for node in list(graph.nodes):
         name = str(node.target)
         if name == "aten._assert_tensor_metadata.default":  # Tracing has checked it.
+            graph.erase_node(node)
+        elif is_item(node) and "val" in node.meta and example(node) is None:  # A gradient that is not wanted.
+            node.replace_all_uses_with(None)
             graph.erase_node(node)
         elif writes_back(node):
             node.replace_all_uses_with(node.all_input_nodes[0])
@@ -43,7 +46,4 @@ def _narrow_numbers(node: Node) -> None:
 
 
 def _converted(operand: Node, dtype: torch.dtype, *, before: Node) -> Node:
-    with before.graph.inserting_before(before):
-        converted = before.graph.call_function(torch.ops.aten._to_copy.default, (operand,), {"dtype": dtype})
-    converted.meta["val"] = example(operand).to(dtype)
-    return converted
+    return added_call(torch.ops.aten._to_copy.default, operand, after=before.prev, dtype=dtype)

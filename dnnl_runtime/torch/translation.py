@@ -48,7 +48,8 @@ def objection(node: Node, hints: Bindings, options: BackendOptions) -> str | Non
     try:
         require(isinstance(node.target, OpOverload) and converter_of(node.target), "the graph has no such op")
         operands = list(map(example, node.all_input_nodes))
-        used = [results(node)[0], *(example(user) for user in node.users if is_item(user))]
+        first: Any = next((each for each in results(node) if each is not None), None)
+        used = [first, *(example(user) for user in node.users if is_item(user))]
         for value in (*operands, *used):
             _check_value(value, hints)
         is_dense = all(Arrangement.of(value, hints).is_dense for value in used)
@@ -166,17 +167,18 @@ def _translate(
 
     if is_item(node):
         several, position = known[node.all_input_nodes[0]], cast(int, node.args[1])
-        require(position < len(several), f"its result {position} has no counterpart in the graph")
+        require(position < len(several) and several[position], f"its result {position} has no counterpart in the graph")
         result = several[position]
     else:
         assert isinstance(node.target, OpOverload)
         convert = converter_of(node.target)
         assert convert
         values = results(node)
-        dtype = DATA_TYPES[values[0].dtype]
-        call = AtenCall(options, checks, dtype, len(values), lambda at: _dims(values[at], bindings), written)
+        dtypes = [None if each is None else DATA_TYPES.get(each.dtype) for each in values]
+        used = {cast(int, user.args[1]) for user in node.users if is_item(user)} or {0}
+        call = AtenCall(options, checks, dtypes, lambda at: _dims(values[at], bindings), used, written)
         result = convert(call, *map_arg(arguments(node), operand))
-        name_new(result if isinstance(result, list) else [result], node.name)
+        name_new(filter(None, result) if isinstance(result, list) else [result], node.name)
         checks.sign(node.target, node.name)
     if isinstance(result, Traced):
         sizes = {symbol: hint(value) for symbol, value in bindings.items()}

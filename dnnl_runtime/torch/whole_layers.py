@@ -2,7 +2,7 @@
 
 PyTorch decomposes `aten.lstm` and its kin into ops for each step. Dynamo does so already to learn the dims of the
 results, which fixes the number of steps before any backend is asked. So the decompositions are wrapped here, and give
-one op in their place. Traces for other backends, and those that need gradients, get PyTorch's own.
+one op in their place. Traces for other backends get PyTorch's own.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from torch._decomp import decomposition_table
 from torch._dynamo import symbolic_convert
 from torch._dynamo.eval_frame import innermost_backend
 
-from dnnl_runtime.torch.corrections import may_need_gradients
+from dnnl_runtime.torch.corrections import is_transformed
 
 _CELLS = ("gru", "lstm", "rnn_relu", "rnn_tanh")
 
@@ -28,12 +28,11 @@ def _recurrent(
     states: Sequence[torch.Tensor],
     parameters: Sequence[torch.Tensor],
     has_biases: bool,
-    layers: int,
     is_bidirectional: bool,
 ) -> list[torch.Tensor]:
-    """With the steps on the first axis. This body runs where the op is left to PyTorch."""
+    """One layer, with the steps on the first axis. This body runs where the op is left to PyTorch."""
     first = states if cell == "lstm" else states[0]
-    results = getattr(torch, cell)(x, first, parameters, has_biases, layers, 0.0, False, is_bidirectional, False)
+    results = getattr(torch, cell)(x, first, parameters, has_biases, 1, 0.0, False, is_bidirectional, False)
     return [each.contiguous() for each in results]
 
 
@@ -41,6 +40,45 @@ def _recurrent(
 def _results(cell: str, x: torch.Tensor, states: Sequence[torch.Tensor], *rest: Any) -> list[torch.Tensor]:
     width = states[0].shape[2] * (2 if rest[-1] else 1)
     return [x.new_empty((*x.shape[:2], width)), *(x.new_empty(each.shape) for each in states)]
+
+
+@torch.library.custom_op("dnnl::recurrent_backward", mutates_args=())
+def _recurrent_backward(
+    cell: str,
+    gradients: Sequence[torch.Tensor],
+    x: torch.Tensor,
+    states: Sequence[torch.Tensor],
+    parameters: Sequence[torch.Tensor],
+    has_biases: bool,
+    is_bidirectional: bool,
+) -> list[torch.Tensor]:
+    """The gradients of x, the states and the parameters. This body runs where the op is left to PyTorch."""
+    with torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.AutogradFunctionality, False), torch.enable_grad():
+        leaves = x, *rest = [each.detach().requires_grad_() for each in (x, *states, *parameters)]
+        first, weights = rest[:2] if cell == "lstm" else rest[0], rest[len(states) :]
+        results = getattr(torch, cell)(x, first, weights, has_biases, 1, 0.0, True, is_bidirectional, False)
+        found = torch.autograd.grad(results, leaves, gradients)
+    return [each.clone(memory_format=torch.contiguous_format) for each in found]
+
+
+@_recurrent_backward.register_fake
+def _gradients(cell: str, gradients: Any, x: torch.Tensor, states: Any, parameters: Any, *_: Any) -> list[torch.Tensor]:
+    return [each.new_empty(each.shape) for each in (x, *states, *parameters)]
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+    ctx.cell, x, states, parameters, ctx.has_biases, ctx.is_bidirectional = inputs
+    ctx.save_for_backward(x, *states, *parameters)
+
+
+def _backward(ctx: Any, gradients: Sequence[torch.Tensor]) -> tuple[Any, ...]:
+    (x, *rest), count = ctx.saved_tensors, len(gradients) - 1
+    flags = ctx.has_biases, ctx.is_bidirectional
+    of_x, *of_rest = _recurrent_backward(ctx.cell, gradients, x, rest[:count], rest[count:], *flags)
+    return None, of_x, of_rest[:count], of_rest[count:], None, None
+
+
+_recurrent.register_autograd(_backward, setup_context=_save)
 
 
 def keep_layers_whole(backend: object) -> None:
@@ -58,14 +96,19 @@ def _decomposed(backend: object, cell: str, into_steps: Callable[..., Any], *arg
     x, first, parameters, has_biases, layers, dropout, is_training, is_bidirectional, is_batch_first = args
     states = list(first) if cell == "lstm" else [first]
     is_plain = x.device.type == "cpu" and not torch.is_autocast_enabled("cpu")
-    if (
-        not is_plain
-        or (is_training and layers > 1 and dropout)
-        or any(map(may_need_gradients, (x, *states, *parameters)))
-    ):
+    is_plain &= not len(parameters) % layers and all(len(each) == layers * (1 + is_bidirectional) for each in states)
+    if not is_plain or is_transformed():
         return into_steps(*args)
-    x = x.transpose(0, 1) if is_batch_first else x
-    sequence, *finals = _recurrent(cell, x, states, parameters, has_biases, layers, is_bidirectional)
+    sequence, lasts = x.transpose(0, 1) if is_batch_first else x, []
+    sides, count = 1 + is_bidirectional, len(parameters)
+    for layer in range(layers):
+        if layer and is_training and dropout:
+            sequence = torch.dropout(sequence, dropout, True)
+        own_states = [each[layer * sides : (layer + 1) * sides] for each in states]
+        own = parameters[layer * count // layers : (layer + 1) * count // layers]
+        sequence, *last = _recurrent(cell, sequence, own_states, own, has_biases, is_bidirectional)
+        lasts.append(last)
+    finals = [torch.cat(each) if layers > 1 else each[0] for each in zip(*lasts, strict=True)]
     return sequence.transpose(0, 1) if is_batch_first else sequence, *finals
 
 

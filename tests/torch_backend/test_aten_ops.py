@@ -202,7 +202,7 @@ def test_what_would_differ_stays_in_pytorch():
     def others(x, whole):
         return [
             x.double() / 3,
-            x.max(1),
+            x.median(1),
             whole @ whole,
             whole & 5,
             x // 0.1,
@@ -214,4 +214,27 @@ def test_what_would_differ_stays_in_pytorch():
     report = agrees(compiled(others), others, torch.randn(1, 2, 4, 4), torch.full((2, 2), 2**40 + 3))
     reasons = {each.op.split(".")[1]: each.reason for each in report.fallbacks}
     assert reasons["div"] == "a tensor is torch.float64"
-    assert reasons.keys() >= {"max", "mm", "bitwise_and", "floor_divide", "avg_pool2d", "softplus"}
+    assert reasons.keys() >= {"median", "mm", "bitwise_and", "floor_divide", "avg_pool2d", "softplus"}
+
+
+def test_the_largest_and_smallest_elements_with_their_indices(any_engine):
+    def ranked(x):
+        return (
+            x.topk(3),
+            x.topk(2, 0, largest=False),
+            x.argmin(1),
+            x.min(1),
+            F.max_pool1d(x, 3, 2, 1, return_indices=True),
+        )
+
+    x = torch.randn(4, 9)
+    x[1, 2], x[2, 5] = torch.nan, -torch.inf
+    runs_here(ranked, x, engine=any_engine)
+
+
+def test_a_choice_by_another_tensor_is_a_post_op_that_stores_no_mask(any_engine):
+    def masked(x, weights, y):
+        return torch.where((y <= 0) | (y >= 1), 0, x @ weights)
+
+    report = runs_here(masked, torch.randn(70, 8), torch.randn(8, 20), torch.randn(70, 20), engine=any_engine)
+    assert [step.work for step in report.steps if step.ops] == ["MatMul+LessEqual+GreaterEqual+Maximum+Select"]

@@ -12,18 +12,17 @@ from torch_backend.eager import agrees, compiled, runs_here
 
 import dnnl_runtime as dnnl
 from dnnl_runtime.graph.running.addressed_graph import AddressedGraph
-from dnnl_runtime.torch import recording
 
 
 def test_an_unsupported_op_stays_in_pytorch_and_is_reported():
     def mixed(x):
-        return (x * 2).t().cumsum(0).t().view(-1)[::2].relu()
+        return (x * 2).t().logcumsumexp(0).t().view(-1)[::2].relu()
 
     report = agrees(compiled(mixed), mixed, torch.randn(1, 6))
-    assert report.fallbacks == [("aten.cumsum.default", "it runs here only on integers and booleans")]
-    assert "in PyTorch  aten.cumsum.default" in str(report)
+    assert report.fallbacks == [("aten.logcumsumexp.default", "the graph has no such op")]
+    assert "in PyTorch  aten.logcumsumexp.default" in str(report)
     assert {"Multiply", "ReLU"} <= {op.kind for step in report.steps for op in step.ops}
-    with pytest.raises(BackendCompilerFailed, match=r"fallback is False(.|\n)*aten.cumsum"):
+    with pytest.raises(BackendCompilerFailed, match=r"fallback is False(.|\n)*aten.logcumsumexp"):
         compiled(mixed, fallback=False)(torch.randn(1, 6))
 
 
@@ -88,19 +87,6 @@ def test_bad_indices_and_divisors_raise_what_they_do_in_eager_mode():
             fast(*good[:at], torch.tensor([0, value]), *good[at + 1 :])
     with pytest.raises(RuntimeError, match="ZeroDivisionError"):
         fast(*good[:2], torch.tensor([1, 0]))
-
-
-def test_gradients_are_left_to_pytorch():
-    layer, x = nn.Linear(3, 2), torch.randn(4, 3)
-    with torch.enable_grad():
-        with pytest.warns(RuntimeWarning, match="gradients are needed"), recording() as report:
-            y = compiled(layer)(x)
-        torch.testing.assert_close(*(torch.autograd.grad(each.sum(), layer.weight) for each in (y, layer(x))))
-        assert not report.steps
-        assert "gradients" in report.fallbacks[0].reason
-        with pytest.raises(BackendCompilerFailed, match=r"torch\.no_grad"):
-            compiled(layer, fallback=False)(x)
-        runs_here(layer.requires_grad_(False), x)
 
 
 @pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")

@@ -80,7 +80,7 @@ def test_a_decoder_compiles_once_for_all_sizes(any_engine, traces):
 def test_sizes_as_numbers_and_across_subgraphs(traces):
     def sized(x, shift):
         rows, columns = x.shape
-        running = (x.flatten() / columns).cumsum(0)
+        running = (x.flatten() / columns).logcumsumexp(0)
         return running.view(columns, rows)[1:] + shift, torch.arange(shift, shift + rows), x[:, : columns // 2] * 2
 
     fast = compiled(sized, dynamic=True)

@@ -7,10 +7,11 @@ import random
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch_backend.opinfo.catalogue import OPINFOS, UNREACHED
+from torch.utils._pytree import tree_leaves
+from torch_backend.opinfo.catalogue import OPINFOS, SUMMING, UNREACHED
 from torch_backend.opinfo.judging import fault
 from torch_backend.opinfo.samples import TYPES, Sample, samples
-from torch_backend.opinfo.trials import trials
+from torch_backend.opinfo.trials import gradient_trials, trials
 
 from dnnl_runtime.torch.aten.table import _CONVERTERS
 
@@ -28,6 +29,16 @@ def test_a_slice_of_the_samples_agrees_with_eager_mode(any_engine, part):
         found += [(name, each) for each in trials(name, sample, any_engine)]
     assert not [f"{name} {each.description}" for name, each in found if each.status == "wrong"]
     assert sum(each.status == "agreed" for _, each in found) > len(found) / 2
+
+
+@pytest.mark.parametrize("part", range(PARTS))
+def test_a_slice_of_the_gradients_agrees_with_eager_mode(any_engine, part):
+    names = [name for name in OPINFOS if name in SUMMING and OPINFOS[name].supports_autograd]
+    found = []
+    for name in names[:: 1 if any_engine.kind == "cpu" else DEVICE_STEP // 2][part::PARTS]:
+        found += [(name, each) for each in gradient_trials(name, samples(name, torch.float32, most=1)[0], any_engine)]
+    assert not [f"{name} {each.description}" for name, each in found if each.status == "wrong"]
+    assert any(each.status == "agreed" for _, each in found)
 
 
 class Watching(TorchDispatchMode):
@@ -49,7 +60,12 @@ def test_every_claimed_op_is_reached_or_listed_with_a_reason():
         for each in itertools.islice(info.sample_inputs("cpu", dtype, set_seed=False), 24):
             with watching:
                 torch.func.functionalize(info.op)(each.input, *each.args, **each.kwargs)
-    assert sorted(_CONVERTERS.keys() - watching.names) == sorted(UNREACHED)
+            if info.name.startswith("nn.functional") and not each.kwargs.get("sparse"):
+                with torch.enable_grad():
+                    result = tree_leaves(info.op(each.input.detach().requires_grad_(), *each.args, **each.kwargs))[0]
+                    with watching:
+                        result.sum().backward()
+    assert _CONVERTERS.keys() - watching.names == UNREACHED.keys()
 
 
 def test_the_judge_finds_each_kind_of_fault():

@@ -14,7 +14,6 @@ import dnnl_runtime as dnnl
 from dnnl_runtime.graph.program.instructions import PrimitiveCall
 from dnnl_runtime.plugin import TableKernel
 from dnnl_runtime.torch import geometry
-from dnnl_runtime.torch.aten import live_weights
 
 X = torch.linspace(-1, 1, 16).reshape(2, 8)
 
@@ -114,16 +113,13 @@ def test_no_copy_of_the_weights_is_kept(any_engine, monkeypatch):
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
-def test_large_weights_are_packed_a_slice_at_a_time(monkeypatch, dynamic):
-    layer, x = nn.Linear(8, 500), torch.randn(2, 3, 8)
-    plain = nn.Parameter(layer.weight.t().contiguous())
-    monkeypatch.setattr(live_weights, "MOST_WHOLE_BYTES", plain.nbytes - 1)
-
-    def both(x):
-        return layer(x).relu(), x @ plain
-
-    report = agrees(compiled(both, dynamic=dynamic, fallback=False), both, x)
-    assert [step.pd.desc("weights").dims[-1] for step in report.steps if step.kind == "matmul"] == [192, 192, 116] * 2
+def test_large_weights_get_no_whole_copy(dynamic):
+    layer, x = nn.Linear(64, 70_000), torch.randn(1100, 64)
+    report = agrees(
+        compiled(lambda x: layer(x).amax(1), dynamic=dynamic, fallback=False), lambda x: layer(x).amax(1), x
+    )
+    (product,) = (step for step in report.steps if step.kind == "matmul")
+    assert product.pd.scratchpad_size < layer.weight.nbytes / 16
 
 
 @pytest.mark.parametrize("frozen", [False, True])

@@ -3,7 +3,10 @@
 import pytest
 import torch
 from torch import nn
+from torch.utils._pytree import tree_leaves
 from torch_backend.eager import agrees, compiled, runs_here
+
+from dnnl_runtime.torch import recording
 
 LAYERS = {
     "lstm": lambda: nn.LSTM(4, 5, batch_first=True),
@@ -50,14 +53,39 @@ def test_one_trace_serves_every_length(name, mode):
 def test_a_type_that_stays_in_pytorch_is_not_unrolled_either():
     module = LAYERS["gru"]().double()
     report = agrees(compiled(lambda x: module(x)), module, torch.randn(2, 6, 4, dtype=torch.float64))
-    assert [each.op for each in report.fallbacks if "zeros" not in each.op] == ["dnnl.recurrent.default"]
+    assert [each.op for each in report.fallbacks if "zeros" not in each.op] == [
+        *["dnnl.recurrent.default"] * 2,
+        "aten.cat.default",
+    ]
 
 
-def test_gradients_still_flow():
-    module, x = LAYERS["tanh"](), torch.randn(2, 1, 4)
-    with torch.enable_grad(), pytest.warns(RuntimeWarning, match="gradients are needed"):
-        got, want = (torch.autograd.grad(f(x)[0].sum(), module.weight_hh_l0) for f in (compiled(module), module))
-    torch.testing.assert_close(got, want)
+def gradients(run, module, x):
+    with torch.enable_grad():
+        loss = sum(each.sin().sum() for each in tree_leaves(run(x)))
+        return torch.autograd.grad(loss, [x, *module.parameters()])
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_the_gradients_of_each_layer_are_one_primitive(name, any_engine):
+    module, x = LAYERS[name](), torch.randn(6, 3, 4, requires_grad=True)
+    with recording() as report:
+        ours = gradients(compiled(lambda x: module(x), engine=any_engine, fallback=False), module, x)
+    torch.testing.assert_close(ours, gradients(module, module, x))
+    assert sum("diff_src_layer" in step.pd.arguments for step in report.steps) == module.num_layers
+
+
+@pytest.mark.parametrize("name", ["lstm", "gru"])
+def test_pytorch_gives_the_gradients_in_a_type_that_stays_there(name):
+    module, x = LAYERS[name]().double(), torch.randn(6, 3, 4, dtype=torch.float64, requires_grad=True)
+    torch.testing.assert_close(gradients(compiled(lambda x: module(x)), module, x), gradients(module, module, x))
+
+
+def test_dropout_between_layers_runs_here():
+    module, x = nn.GRU(4, 5, 2, dropout=0.5), torch.randn(6, 3, 4)
+    fast = compiled(lambda x: module(x)[1], fallback=False)
+    (first, second), (kept, _) = fast(x), module.eval()(x)[1]
+    torch.testing.assert_close(first, kept)
+    assert not torch.allclose(second, module(x)[1][1])
 
 
 def test_other_backends_get_pytorch_s_own_ops():

@@ -227,7 +227,7 @@ def test_interpolation_takes_changing_sizes():
         assert agrees(fast, resized, torch.randn(2, 2, *dims)).steps
 
 
-@pytest.mark.filterwarnings("ignore:.*gradients are needed", "ignore:`torch.jit.script` is deprecated")
+@pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")
 def test_interpolation_keeps_its_gradients():
     def resized(x):
         return F.interpolate(x, scale_factor=1.2, mode="linear")

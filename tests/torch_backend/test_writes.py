@@ -91,10 +91,10 @@ def test_an_engine_and_a_precision_keep_the_rest_of_the_input(any_engine, option
 
 def test_the_old_values_are_read_before_they_go():
     def shifted(x, i, y):
-        old = x.cumsum(0) + x.index_select(2, i).amax()  # PyTorch computes the running sum.
+        old = x.logcumsumexp(0) + x.index_select(2, i).amax()  # PyTorch computes the running sum.
         x.index_copy_(2, i, x[:, :, 3:5] * 2)
-        y.index_copy_(2, i, old[:, :, :2].cumsum(1))
-        return old, y.cumsum(2) + 1, y
+        y.index_copy_(2, i, old[:, :, :2].logcumsumexp(1))
+        return old, y.logcumsumexp(2) + 1, y
 
     changes_alike(compiled(shifted), shifted, *arguments())
 

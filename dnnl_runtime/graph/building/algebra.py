@@ -96,7 +96,11 @@ def pick(x: Traced, axis: int, index: int) -> Traced:
 
 def take_nearest(x: Traced, axis: int, indices: Traced) -> Traced:
     """A gather at whole numbers of any type. One that lies outside the axis takes the nearer end."""
-    return op("Gather", x, indices.to(DataType.s32).apply("Maximum", 0).apply("Minimum", x.shape[axis] - 1), axis=axis)
+    return op("Gather", x, nearest_indices(indices, x.shape[axis]), axis=axis)
+
+
+def nearest_indices(places: Traced, extent: int) -> Traced:
+    return places.to(DataType.s32).apply("Maximum", 0).apply("Minimum", extent - 1)
 
 
 def flip(x: Traced, axis: int) -> Traced:

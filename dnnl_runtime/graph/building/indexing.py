@@ -6,9 +6,10 @@ import math
 from collections.abc import Sequence
 
 from dnnl_runtime.errors import check
-from dnnl_runtime.graph.building.algebra import positions
+from dnnl_runtime.graph.building.algebra import along, full, positions
 from dnnl_runtime.graph.building.bounds import bounds
 from dnnl_runtime.graph.building.traced import Traced, constant, op
+from dnnl_runtime.graph.sizes.layouts import replaced
 from dnnl_runtime.layout import DataType
 
 
@@ -33,3 +34,9 @@ def take_along(x: Traced, indices: Traced, axis: int) -> Traced:
     fits = indices.rank == x.rank and all(a == axis or n <= x.shape[a] for a, n in enumerate(indices.shape))
     check(fits, f"the indices have dims {indices.shape}, which do not fit in {x.shape}")
     return take(x, 0, [indices if a == axis else positions(indices.shape, a) for a in range(x.rank)])
+
+
+def summed_at(updates: Traced, axis: int, indices: Traced, extent: int) -> Traced:
+    """The gradient of a Gather: each slice along the axis is added at its index, in a tensor of zeros."""
+    zeros = full(replaced(updates.shape, axis, extent), 0, updates.dtype)
+    return op("Scatter", zeros, along(indices, axis, updates.rank), updates, axis=axis, algorithm="sum")

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from dnnl_runtime.errors import Unimplemented
-from dnnl_runtime.graph.building.algebra import full
-from dnnl_runtime.graph.building.traced import Traced, op
+from dnnl_runtime.graph.building.algebra import full, positions, where
+from dnnl_runtime.graph.building.traced import Traced, constant, op
 from dnnl_runtime.graph.definition.schemas.windows import padded_axes, sliding_axes
 from dnnl_runtime.graph.sizes.layouts import Dims, unmerged_rows
 from dnnl_runtime.graph.sizes.symbols import is_symbolic, same
@@ -60,13 +60,19 @@ def attention(
 
 
 def convolution(x: Traced, weights: Traced, bias: Traced | None, **attrs: Any) -> Traced:
-    """A border of zeros that was put round the image becomes the convolution's own padding."""
-    if x.kind == "Pad" and attrs.get("auto_pad", "None") == "None" and _is_border_of_zeros(**x.attrs):
-        for side in ("pads_begin", "pads_end"):
-            attrs[side] = tuple(map(sum, zip(attrs[side], x.attrs[side][2:], strict=True)))
-        (x,) = x.inputs
+    x, attrs = without_border(x, attrs)
     attrs.update(data_format="NCX", weights_format="OIX")
     return op("Convolution", x, weights, bias, **attrs)
+
+
+def without_border(x: Traced, attrs: dict[str, Any]) -> tuple[Traced, dict[str, Any]]:
+    """A border of zeros that was put round the image becomes the convolution's own padding."""
+    if x.kind != "Pad" or attrs.get("auto_pad", "None") != "None" or not _is_border_of_zeros(**x.attrs):
+        return x, attrs
+    sides = ("pads_begin", "pads_end")
+    return x.inputs[0], attrs | {
+        side: tuple(map(sum, zip(attrs[side], x.attrs[side][2:], strict=True))) for side in sides
+    }
 
 
 def _is_border_of_zeros(pads_begin: Dims, pads_end: Dims, mode: str, value: float) -> bool:
@@ -88,6 +94,20 @@ def average_pool(x: Traced, counts_pads: bool, **attrs: Any) -> Traced:
     if any(a.output != b.output for a, b in zip(axes, padded_axes(*geometry), strict=True)):
         raise Unimplemented("runtimes disagree on a dilated window that ends beyond counted pads")
     return (window_sums(wide, axes) / math.prod(attrs["kernel"])).to(x.dtype)
+
+
+def places_of_taps(axes: Sequence[WindowAxis]) -> Traced:
+    """As [taps, windows], the row-major number of each pixel in an image. In the padding it is the image's size."""
+    dims = (*(axis.kernel for axis in axes), *(axis.output for axis in axes))
+    image = math.prod(axis.input for axis in axes)
+    dtype = DataType.s32 if image * len(axes) < 2**31 else DataType.s64
+    places, stride = constant(0, dtype), 1
+    for number, axis in reversed([*enumerate(axes)]):
+        origins = positions(dims, len(axes) + number, dtype) * axis.stride - axis.before
+        pixels = origins + positions(dims, number, dtype) * axis.dilation
+        places = places + where((pixels >= 0) & (pixels < axis.input), pixels * stride, image)
+        stride *= axis.input
+    return places.apply("Minimum", image).reshape((math.prod(dims[: len(axes)]), math.prod(dims[len(axes) :])))
 
 
 def window_sums(x: Traced, axes: Sequence[WindowAxis]) -> Traced:

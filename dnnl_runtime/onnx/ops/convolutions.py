@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 from dnnl_runtime.errors import Unimplemented, check
-from dnnl_runtime.graph.building.algebra import full, narrow, positions, where
-from dnnl_runtime.graph.building.layers import convolution
-from dnnl_runtime.graph.building.traced import Traced, constant, op
+from dnnl_runtime.graph.building.algebra import full, narrow
+from dnnl_runtime.graph.building.layers import convolution, places_of_taps
+from dnnl_runtime.graph.building.traced import Traced, op
 from dnnl_runtime.graph.sizes.symbols import fixed
-from dnnl_runtime.layout import DataType
 from dnnl_runtime.onnx.call import Call, converts
 from dnnl_runtime.onnx.ops.shapes import extents
 from dnnl_runtime.problems.window import WindowAxis
@@ -36,20 +34,6 @@ def window_on(call: Call, count: int) -> dict[str, Any]:
     auto_pad = call.choice("auto_pad", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER") if call["auto_pad"] else "NOTSET"
     padding = {"pads_begin": pads[:count], "pads_end": pads[count:], "auto_pad": auto_pad.replace("NOTSET", "None")}
     return {**attrs, **padding, "data_format": "NCX"}
-
-
-def places_of_taps(axes: Sequence[WindowAxis]) -> Traced:
-    """As [taps, windows], the row-major number of each pixel in an image. In the padding it is the image's size."""
-    dims = (*(axis.kernel for axis in axes), *(axis.output for axis in axes))
-    image = math.prod(axis.input for axis in axes)
-    dtype = DataType.s32 if image * len(axes) < 2**31 else DataType.s64
-    places, stride = constant(0, dtype), 1
-    for number, axis in reversed([*enumerate(axes)]):
-        origins = positions(dims, len(axes) + number, dtype) * axis.stride - axis.before
-        pixels = origins + positions(dims, number, dtype) * axis.dilation
-        places = places + where((pixels >= 0) & (pixels < axis.input), pixels * stride, image)
-        stride *= axis.input
-    return places.apply("Minimum", image).reshape((math.prod(dims[: len(axes)]), math.prod(dims[len(axes) :])))
 
 
 def convolution_attrs(call: Call, x: Traced, weights: Traced) -> dict[str, Any]:

@@ -8,12 +8,12 @@ from typing import Any
 
 from dnnl_runtime.errors import check
 from dnnl_runtime.graph.building.algebra import arange, euclidean_norm, full, reduce, where
-from dnnl_runtime.graph.building.layers import average_pool, window_sums
+from dnnl_runtime.graph.building.layers import average_pool, places_of_taps, window_sums
 from dnnl_runtime.graph.building.traced import Traced, op
 from dnnl_runtime.graph.definition.schemas.windows import sliding_axes, transposed_axes
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.onnx.call import Call, Results, converts
-from dnnl_runtime.onnx.ops.convolutions import places_of_taps, window, window_on
+from dnnl_runtime.onnx.ops.convolutions import window, window_on
 from dnnl_runtime.onnx.ops.shapes import extents
 from dnnl_runtime.problems.window import WindowAxis
 

@@ -2,17 +2,22 @@
 
 from dnnl_runtime.torch.aten import (  # noqa: F401  Importing them fills the table.
     arithmetic,
+    convolution,
     creation,
     functions,
     indexing,
+    losses,
+    norms,
+    ordering,
     packed_products,
+    pooling,
+    pooling_gradients,
     products,
     recurrent,
     resampling,
     statistics,
     structure,
     transformer,
-    windows,
     writing,
 )
 from dnnl_runtime.torch.aten.table import AtenCall, converter_of, require

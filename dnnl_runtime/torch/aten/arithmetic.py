@@ -66,6 +66,16 @@ def _clamp(call: AtenCall, x: Traced, low: Operand | None, high: Operand | None 
     return clamp(cast(x, call.dtype), *limits)
 
 
+@converts("lerp")
+def _between(call: AtenCall, start: Traced, end: Traced, weight: Operand) -> Traced:
+    """From the nearer end, so that weights of 0 and 1 give the ends exactly."""
+    require(call.dtype.is_float, f"its result is {call.dtype}")
+    start, end, weight = (cast(each, DataType.f32) for each in (start, end, weight))
+    is_early = weight.apply("Abs") < 0.5
+    nearer = start if is_early.is_always(True) else end if is_early.is_always(False) else where(is_early, start, end)
+    return (nearer + (end - start) * where(is_early, weight, weight - 1)).to(call.dtype).expand(call.dims)
+
+
 @converts("where.self")
 def _where(call: AtenCall, condition: Traced, x: Operand, y: Operand) -> Traced:
     return where(cast(condition, DataType.boolean), cast(x, call.dtype), cast(y, call.dtype))
@@ -102,6 +112,7 @@ def _logical(kind: str, call: AtenCall, x: Operand, y: Operand) -> Traced:
 converts("add")(partial(_add_multiple, "Add"))
 converts("sub")(partial(_add_multiple, "Subtract"))
 converts("rsub")(lambda call, x, y, alpha: _add_multiple("Subtract", call, y, x, alpha))
+converts("prims.fma")(lambda call, x, y, z: combine("Add", combine("Multiply", x, y, call.dtype), z, call.dtype))
 converts("clamp_max")(lambda call, x, high: _clamp(call, x, None, high))
 converts("_to_copy", "prims.convert_element_type")(lambda call, x, *_: cast(x, call.dtype))
 converts("tril")(lambda call, x, diagonal: where(diagonals(x) <= diagonal, x, 0))

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from dnnl_runtime.graph.building.algebra import progression
-from dnnl_runtime.graph.building.traced import Operand, Traced
+from dnnl_runtime.graph.building.algebra import pick, progression
+from dnnl_runtime.graph.building.traced import Operand, Traced, op
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.torch.aten.numbers import cast
 from dnnl_runtime.torch.aten.rehearsal import rehearse
@@ -33,9 +33,17 @@ def _range(call: AtenCall, start: int, end: int, step: int, *_: Any) -> Traced:
     return cast(progression(call.dims[0], cast(start, DataType.s64), cast(step, DataType.s64)), call.dtype)
 
 
+@converts("dnnl.bernoulli")
+def _mask(call: AtenCall, like: Traced, keys: Traced, number: int, probability: float) -> Traced:
+    numbers = op("Random", pick(keys, 0, number), shape=(like.size,), algorithm="uniform")
+    return (numbers.reshape(call.dims) < probability).to(call.dtype)
+
+
 converts("full_like", "fill", "copy")(lambda call, x, value, *_: _filled(call, value))
 converts("new_full")(lambda call, x, dims, value, *_: _full(call, dims, value))
-converts("zeros", "zeros_like", "new_zeros")(lambda call, *_: _filled(call, 0))
+converts("zeros", "zeros_like", "new_zeros", "empty_like", "new_empty", "new_empty_strided")(
+    lambda call, *_: _filled(call, 0)
+)
 converts("ones", "ones_like", "new_ones")(lambda call, *_: _filled(call, 1))
 converts("arange.start")(lambda call, start, end, *_: _range(call, start, end, 1))
 converts("arange.default")(lambda call, end, *_: _range(call, 0, end, 1))

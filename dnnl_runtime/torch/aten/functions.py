@@ -67,6 +67,17 @@ def _softplus(call: AtenCall, x: Traced, beta: float, threshold: float) -> Trace
     return _function("SoftPlus", call, x, beta=beta)
 
 
+@converts("log_sigmoid_forward")
+def _log_sigmoid(call: AtenCall, x: Traced) -> list[Traced]:
+    """PyTorch keeps the power for its backward pass."""
+    require(x.dtype.is_float, f"it takes {x.dtype}")
+    return call.as_results([log_sigmoid(x.widened()), (-absolute(x)).apply("Exp")])
+
+
+def log_sigmoid(x: Traced) -> Traced:
+    return x.apply("Minimum", 0) - (-absolute(x)).apply("Exp").apply("Log1p")
+
+
 @converts("_prelu_kernel")
 def _prelu(call: AtenCall, x: Traced, slopes: Traced) -> Traced:
     return op("PReLU", x, slopes, per_channel_broadcast=False, data_format="NCX")

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from dnnl_runtime.graph.building.indexing import take, take_along
+from dnnl_runtime.graph.building.algebra import full, where
+from dnnl_runtime.graph.building.indexing import summed_at, take, take_along
 from dnnl_runtime.graph.building.traced import Traced, op
 from dnnl_runtime.torch.aten.table import AtenCall, converts, require
 
@@ -13,6 +14,20 @@ from dnnl_runtime.torch.aten.table import AtenCall, converts, require
 @converts("embedding")
 def _embed(call: AtenCall, table: Traced, indices: Traced, *_: Any) -> Traced:
     return _take(call, table, 0, indices)
+
+
+@converts("embedding_dense_backward")
+def _table_gradient(
+    call: AtenCall, gradient: Traced, indices: Traced, rows: int, padding: int, is_scaled_by_count: bool
+) -> Traced:
+    """The row for padding gets an index outside the table, which Scatter skips."""
+    indices = indices.reshape((indices.size,))
+    gradient = gradient.reshape((indices.size, gradient.shape[-1])).widened()
+    if is_scaled_by_count:
+        counts = summed_at(full((indices.size, 1), 1, gradient.dtype), 0, indices, rows)
+        gradient = gradient / op("Gather", counts, indices, axis=0)
+    places = indices if padding == -1 else where(indices.differs(padding), indices, rows)
+    return summed_at(gradient, 0, places, rows).to(call.dtype)
 
 
 @converts("index_select")

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from dnnl_runtime.graph.building.algebra import where
 from dnnl_runtime.graph.building.layers import attention, matmul
-from dnnl_runtime.graph.building.traced import Traced, constant
+from dnnl_runtime.graph.building.traced import Traced, constant, op_with_outputs
 from dnnl_runtime.graph.sizes.symbols import same
 from dnnl_runtime.layout import DataType
-from dnnl_runtime.torch.aten.live_weights import product_in_slices
 from dnnl_runtime.torch.aten.numbers import cast, combine
 from dnnl_runtime.torch.aten.table import AtenCall, converts, require
 
@@ -20,9 +20,7 @@ _LEAST_FOR_BLAS = 400  # With fewer multiplications in a matrix, `baddbmm` has a
 @converts("mm.default", "bmm.default", "mv", "dot")
 def product(call: AtenCall, x: Traced, y: Traced, bias: Traced | None = None, dtype: DataType | None = None) -> Traced:
     require(call.dtype.is_float, _INTEGER_PRODUCT)
-    result = matmul(x, y, bias, dtype=dtype)
-    is_packed_each_time = call.options.engine.is_host and not call.options.frozen
-    return product_in_slices(result) if is_packed_each_time else result
+    return matmul(x, y, bias, dtype=dtype)
 
 
 @converts("addmm.default", "baddbmm.default")
@@ -51,4 +49,17 @@ def _multiply_add(call: AtenCall, addend: Traced, x: Traced, y: Traced, beta: fl
 def _attention(call: AtenCall, query: Traced, key: Traced, value: Traced, *options: Any) -> list[Traced]:
     dropout, is_causal, mask, scale = options
     require(not dropout, "it has dropout")
-    return [attention(query, key, value, mask, scale, "top_left" if is_causal else "none")]
+    result = attention(query, key, value, mask, scale, "top_left" if is_causal else "none")
+    if call.used == {0}:
+        return [result]
+    result, log_totals = op_with_outputs(2, result.kind, result.inputs, dict(result.attrs))
+    return [result, where(log_totals.differs(-math.inf), log_totals, 0)]  # PyTorch's 0 for a query that sees no key.
+
+
+@converts("_scaled_dot_product_flash_attention_for_cpu_backward")
+def _attention_gradients(call: AtenCall, gradient: Traced, *rest: Any) -> list[Traced]:
+    query, key, value, result, log_totals, dropout, is_causal, mask, scale = rest
+    require(not dropout, "it has dropout")
+    forward = attention(query, key, value, mask, scale, "top_left" if is_causal else "none")
+    attrs = {name: forward.attrs[name] for name in ("scale", "causal")}
+    return op_with_outputs(3, "AttentionBackward", (query, key, value, result, log_totals, gradient, mask), attrs)

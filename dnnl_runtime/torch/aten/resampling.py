@@ -1,4 +1,4 @@
-"""Nearest, linear and cubic interpolation.
+"""Nearest, linear and cubic interpolation, with their gradients.
 
 The graph's `Interpolate` has fewer options, and at the border it skips a neighbour of weight 0, through which PyTorch
 spreads NaN. So each axis in turn becomes a weighted sum of gathered neighbours, whose positions are worked out in f32
@@ -7,11 +7,14 @@ as PyTorch's are.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
-from dnnl_runtime.graph.building.algebra import along, arange, clamp, take_nearest, where
+import torch
+
+from dnnl_runtime.graph.building.algebra import along, arange, clamp, concat, nearest_indices, take_nearest, where
+from dnnl_runtime.graph.building.indexing import summed_at
 from dnnl_runtime.graph.building.traced import Traced
 from dnnl_runtime.graph.sizes.layouts import Dims
 from dnnl_runtime.graph.sizes.symbols import larger
@@ -40,11 +43,44 @@ def _interpolate(
     return x.to(call.dtype)
 
 
+def _gradient(
+    taps_at: Callable[[Traced, int], Taps],
+    call: AtenCall,
+    gradient: Traced,
+    sizes: Dims,
+    dims: Dims,
+    aligns: bool,
+    *factors: float | None,
+) -> Traced:
+    gradient = gradient.widened()
+    for axis, (extent, size, factor) in enumerate(zip(dims[2:], sizes, factors, strict=True), 2):
+        taps = taps_at(_places(extent, size, factor, aligns), extent)
+        terms = concat([gradient * along(weights, axis, gradient.rank) for _, weights in taps], axis)
+        gradient = summed_at(terms, axis, nearest_indices(concat([each for each, _ in taps], 0), extent), extent)
+    return gradient.to(call.dtype)
+
+
 def _take_nearest(offset: float, call: AtenCall, x: Traced, sizes: Dims, *factors: float | None) -> Traced:
     for axis, (extent, size, factor) in enumerate(zip(x.shape[2:], sizes, factors, strict=True), 2):
-        counts = arange(size, DataType.f32) + offset
-        x = take_nearest(x, axis, (counts * _step(counts, extent, size, factor)).apply("Floor"))
+        x = take_nearest(x, axis, _nearest_places(offset, extent, size, factor))
     return x
+
+
+def _nearest_gradient(
+    offset: float, call: AtenCall, gradient: Traced, sizes: Dims, dims: Dims, *factors: float | None
+) -> Traced:
+    gradient = gradient.widened()
+    for axis, (extent, size, factor) in enumerate(zip(dims[2:], sizes, factors, strict=True), 2):
+        # Unlike some of its forward kernels, PyTorch's backward one always ignores such a factor.
+        is_ignored = not offset and factor and factor % 1 and size in (extent, 2 * extent)
+        places = _nearest_places(offset, extent, size, None if is_ignored else factor)
+        gradient = summed_at(gradient, axis, nearest_indices(places, extent), extent)
+    return gradient.to(call.dtype)
+
+
+def _nearest_places(offset: float, extent: int, size: int, factor: float | None) -> Traced:
+    counts = arange(size, DataType.f32) + offset
+    return (counts * _step(counts, extent, size, factor)).apply("Floor")
 
 
 def _step(counts: Traced, extent: int, size: int, factor: float | None) -> Traced:
@@ -91,10 +127,33 @@ def _split(places: Traced, extent: int) -> tuple[Traced, Traced]:
     return left, clamp(places - left, left.like(0), left.like(1))
 
 
-converts("upsample_linear1d.default", "upsample_bilinear2d.default", "upsample_trilinear3d.default")(
-    partial(_interpolate, _linear_taps)
-)
-converts("upsample_bicubic2d.default")(partial(_interpolate, _cubic_taps))
+@torch.library.custom_op("dnnl::resampling_backward", mutates_args=())
+def resampling_backward(
+    gradient: torch.Tensor, name: str, dims: Sequence[int], aligns: Sequence[bool], factors: Sequence[float]
+) -> torch.Tensor:
+    """The gradient of the op with that name. PyTorch cannot trace its own with open sizes."""
+    op = getattr(torch.ops.aten, f"{name}_backward")
+    return op(gradient, gradient.shape[2:], dims, *aligns, *factors).contiguous()  # type: ignore[no-any-return]
+
+
+@resampling_backward.register_fake
+def _result(gradient: torch.Tensor, name: str, dims: Sequence[int], *_: Any) -> torch.Tensor:
+    return gradient.new_empty(dims)
+
+
+@converts("dnnl.resampling_backward")
+def _any_gradient(
+    call: AtenCall, gradient: Traced, name: str, dims: Dims, aligns: Sequence[bool], factors: Sequence[float | None]
+) -> Traced:
+    return _GRADIENTS[name](call, gradient, gradient.shape[2:], dims, *aligns, *(factors or [None] * len(dims[2:])))
+
+
+_GRADIENTS: dict[str, Callable[..., Traced]] = {}
+for name in ("upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d", "upsample_bicubic2d"):
+    taps_at = _cubic_taps if "cubic" in name else _linear_taps
+    converts(f"{name}.default")(partial(_interpolate, taps_at))
+    _GRADIENTS[name] = partial(_gradient, taps_at)
 for rank in (1, 2, 3):
-    converts(f"upsample_nearest{rank}d.default")(partial(_take_nearest, 0.0))
-    converts(f"_upsample_nearest_exact{rank}d.default")(partial(_take_nearest, 0.5))
+    for name, offset in {f"upsample_nearest{rank}d": 0.0, f"_upsample_nearest_exact{rank}d": 0.5}.items():
+        converts(f"{name}.default")(partial(_take_nearest, offset))
+        _GRADIENTS[name] = partial(_nearest_gradient, offset)

@@ -8,9 +8,11 @@ from typing import Any
 
 import torch
 
-from dnnl_runtime.graph.building.algebra import concat, flip, narrow, pad, pick, split, stack, swap_axes, tile
+from dnnl_runtime.graph.building.algebra import arange, concat, flip, narrow, pad, pick, split, stack, swap_axes, tile
+from dnnl_runtime.graph.building.indexing import summed_at
 from dnnl_runtime.graph.building.traced import Traced
 from dnnl_runtime.graph.sizes.symbols import same
+from dnnl_runtime.torch.aten.convolution import cropped_gradient
 from dnnl_runtime.torch.aten.numbers import cast, rounded
 from dnnl_runtime.torch.aten.rehearsal import rehearse
 from dnnl_runtime.torch.aten.table import AtenCall, converts, require
@@ -23,7 +25,7 @@ def _slice(call: AtenCall, x: Traced, axis: int, start: int | None, end: int | N
 
 @converts("split.Tensor", "unsafe_split.Tensor", "split_with_sizes")
 def _split(call: AtenCall, x: Traced, sizes: Any, axis: int) -> list[Traced]:
-    return split(x, axis, [call.dims_of_result(at)[axis] for at in range(call.result_count)])
+    return split(x, axis, [call.dims_of_result(at)[axis] for at in range(len(call.dtypes))])
 
 
 @converts("cat")
@@ -64,7 +66,17 @@ def _pad(mode: str, call: AtenCall, x: Traced, pads: Sequence[int], value: float
     dtype, pads = call.dtype, [*pads, *[0] * (2 * x.rank - len(pads))]
     require(dtype.is_float or dtype.bounds[0] <= value <= dtype.bounds[1], f"{value} does not fit in {dtype}")
     value = rounded(value, dtype) if dtype.is_float else int(bool(value) if dtype == "boolean" else value)
-    return pad(x, pads[-2::-2], pads[::-2], mode, value)
+    begins, ends = tuple(pads[-2::-2]), tuple(pads[::-2])
+    return cropped_gradient(x, begins, ends) or pad(x, begins, ends, mode, value)
+
+
+def _repeated_border_gradient(mode: str, call: AtenCall, gradient: Traced, x: Traced, pads: Sequence[int]) -> Traced:
+    require(min(pads) >= 0, "it both crops and repeats")
+    gradient = gradient.widened()
+    for axis, before, after in zip(reversed(range(x.rank)), pads[::2], pads[1::2], strict=False):
+        sources = pad(arange(x.shape[axis]), [before], [after], mode)
+        gradient = summed_at(gradient, axis, sources, x.shape[axis])
+    return gradient.to(call.dtype)
 
 
 def from_front(index: int | None, extent: int) -> int:
@@ -77,7 +89,8 @@ converts("expand")(lambda call, x, *_: x.expand(call.dims))
 converts("permute")(lambda call, x, order: x.transpose(order))
 converts("transpose.int", "t")(lambda call, x, *axes: swap_axes(x, *axes) if x.rank > 1 else x)
 converts("select.int")(lambda call, x, axis, index: pick(x, axis, index))
-converts("unbind.int")(lambda call, x, axis: [pick(x, axis, at) for at in range(call.result_count)])
+converts("unbind.int")(lambda call, x, axis: [pick(x, axis, at) for at in range(len(call.dtypes))])
 converts("constant_pad_nd")(partial(_pad, "constant"))
-converts(*(f"reflection_pad{rank}d" for rank in (1, 2, 3)))(partial(_pad, "reflect"))
-converts(*(f"replication_pad{rank}d" for rank in (1, 2, 3)))(partial(_pad, "edge"))
+for name, mode in {"reflection": "reflect", "replication": "edge"}.items():
+    converts(*(f"{name}_pad{rank}d" for rank in (1, 2, 3)))(partial(_pad, mode))
+    converts(*(f"{name}_pad{rank}d_backward" for rank in (1, 2, 3)))(partial(_repeated_border_gradient, mode))

@@ -6,7 +6,7 @@ with as many of the op's first results as it can give. It declines with `require
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence, Set
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
@@ -32,16 +32,29 @@ class AtenCall(NamedTuple):
     options: BackendOptions
     checks: Checks
     """If one of them fails, PyTorch runs the subgraph again, and raises its own error or gives its own value."""
-    dtype: DataType
-    """That of the first result, as PyTorch has traced it."""
-    result_count: int
+    dtypes: Sequence[DataType | None]
+    """Those of the results, as PyTorch has traced them. A gradient that is not wanted has none."""
     dims_of_result: Callable[[int], Dims]
+    used: Set[int]
+    """The positions of the results that are read."""
     written: Collection[Traced]
     """The inputs of the subgraph to which it writes."""
 
     @property
+    def dtype(self) -> DataType:
+        """That of the first result."""
+        return next(filter(None, self.dtypes))
+
+    @property
     def dims(self) -> Dims:
         return self.dims_of_result(0)
+
+    def as_results(self, values: Sequence[Traced]) -> list[Traced]:
+        """Those that are read get the types and the dims of the op's results."""
+        return [
+            each.to(dtype).reshape(self.dims_of_result(at)) if dtype and at in self.used else each
+            for at, (each, dtype) in enumerate(zip(values, self.dtypes, strict=False))
+        ]
 
 
 def converts(*names: str) -> Callable[[F], F]:

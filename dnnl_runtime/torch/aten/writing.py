@@ -23,7 +23,7 @@ from dnnl_runtime.torch.aten.structure import from_front
 from dnnl_runtime.torch.aten.table import AtenCall, converts, require
 
 
-@converts("index_put.default")
+@converts("index_put.default", "_unsafe_index_put")
 def _put(call: AtenCall, x: Traced, entries: Sequence[Traced | None], values: Traced, accumulates: bool) -> Traced:
     """The axes from the first indexed one to the last become one. That needs no transposition of `x`."""
     indices = {axis: each for axis, each in enumerate(entries) if each is not None}

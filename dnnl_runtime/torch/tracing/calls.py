@@ -14,6 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from dnnl_runtime.torch.aten import converter_of
+from dnnl_runtime.torch.decompositions import DECOMPOSITIONS
 from dnnl_runtime.torch.extents import expression
 from dnnl_runtime.torch.nodes import gives_view
 from dnnl_runtime.torch.tensors import Form
@@ -88,6 +89,8 @@ class _Recorder(TorchDispatchMode):
             return op(*args, **kwargs)
         with self:  # In inference mode, ops such as `linear` arrive whole.
             if _is_composite(op) and (result := op.decompose(*args, **kwargs)) is not NotImplemented:
+                return result
+            if op in DECOMPOSITIONS and (result := DECOMPOSITIONS[op](*args, **kwargs)) is not NotImplemented:
                 return result
         if op is _aten.lift_fresh.default:  # Its operand is real, and holds the values of a `torch.tensor(...)`.
             need(type(args[0]) is torch.Tensor, "a literal has no values")

@@ -11,11 +11,11 @@ import torch
 from torch._dispatch.python import enable_python_dispatcher
 from torch._ops import HigherOrderOperator
 from torch._subclasses import FakeTensor
-from torch.autograd import forward_ad
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.node import map_aggregate
 from torch.utils._pytree import tree_leaves
 
+from dnnl_runtime.torch.corrections import is_transformed
 from dnnl_runtime.torch.extents import evaluate_expression, expression
 from dnnl_runtime.torch.nodes import gives_view
 from dnnl_runtime.torch.signatures import Signatures
@@ -59,8 +59,7 @@ def traced(module: GraphModule, inputs: Sequence[Any]) -> tuple[torch.nn.Module,
 
     An op in place becomes one that gives a new tensor. The graph ends by copying such tensors to the inputs.
     """
-    is_transformed = torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
-    need(not torch.is_grad_enabled() and not is_transformed, "gradients may be needed")
+    need(not torch.is_grad_enabled() and not is_transformed(), "gradients may be needed")
     need(not torch._C._is_any_autocast_enabled(), "autocast is on")
     need(all(type(each) in (torch.Tensor, torch.nn.Parameter, torch.SymInt, int) for each in inputs), "a subclass")
     for node in module.graph.nodes:

@@ -18,7 +18,7 @@ import torch
 from support import pocl
 from torch_backend.opinfo.catalogue import OPINFOS
 from torch_backend.opinfo.samples import TYPES, samples
-from torch_backend.opinfo.trials import Trial, trials
+from torch_backend.opinfo.trials import Trial, gradient_trials, trials
 
 
 def work(name, finished, options, pipe):
@@ -29,9 +29,8 @@ def work(name, finished, options, pipe):
     chosen = [(kind, each) for kind in options.types for each in samples(name, TYPES[kind], options.most, options.seed)]
     for kind, sample in [pair for pair in chosen if fnmatch.fnmatch(pair[1].label, options.label)][finished:]:
         pipe.send(f"{kind} {sample.label}")
-        pipe.send(
-            [each._replace(description=f"{kind} {each.description}") for each in trials(name, sample, options.engine)]
-        )
+        found = (gradient_trials if options.gradients else trials)(name, sample, options.engine)
+        pipe.send([each._replace(description=f"{kind} {each.description}") for each in found])
 
 
 class Worker:
@@ -81,6 +80,7 @@ def main():
     parser.add_argument("ops", nargs="*", default=["*"], help="patterns for the names of OpInfos, such as '*conv*'")
     parser.add_argument("--engine", default="cpu")
     parser.add_argument("--types", nargs="+", choices=TYPES, default=list(TYPES))
+    parser.add_argument("--gradients", action="store_true", help="compare the gradients in the place of the results")
     parser.add_argument("--label", default="*", help="a pattern for the samples, such as 'operand *' or 'sample 3'")
     parser.add_argument("--most", type=int, help="how many samples of each sort to take for an op and a type")
     parser.add_argument("--seed", type=int, default=0)

@@ -10,6 +10,9 @@ For arithmetic and movement that is all. Functions and sums have no single order
 2. if it is no further from the truth, which is the same call in f64, than eager's is, plus the tolerance of rule 1,
    plus what the truth moves by when the inputs move by a rounding error (4 steps of f32, or 1 of a 16-bit type).
 
+A gradient is often a difference of larger terms, such as p - 1 for a cross-entropy, and no nudge shows their rounding.
+So it may also be off by 4 steps of the largest element that flows into the backward pass or out of it.
+
 Where eager mode overflows on the way, so that its element is not finite though the truth is, only the truth passes.
 If a sum or a norm of ours overflows there too, the call is counted apart, as neither right nor wrong. Eager's layer
 norm of numbers near 1e20, for example, is NaN in some rows and 0 in others.
@@ -34,7 +37,7 @@ def outcome_of(function, sample):
         return error
 
 
-def fault(ours, theirs, sample, truth):
+def fault(ours, theirs, sample, truth, cotangents=()):
     """What is wrong with our outcome, or None. `truth` is the function to run in f64, or None for rule 1 alone."""
     if isinstance(theirs, Exception):
         return None if isinstance(ours, Exception) else f"no error, but eager raises {_brief(theirs)}"
@@ -48,6 +51,9 @@ def fault(ours, theirs, sample, truth):
         if not isinstance(wanted, torch.Tensor):
             continue
         passes = _is_close(got, wanted)
+        if cotangents and wanted.numel():
+            largest = max(each.nan_to_num(0, 0, 0).abs().max() for each in (wanted, *cotangents) if each.numel())
+            passes |= (got.double() - wanted.double()).abs() <= 4 * torch.finfo(wanted.dtype).eps * largest
         if not passes.all() and truth and wanted.is_floating_point() and isinstance(truths()[0], list):
             passes |= _is_as_true(got, wanted, *(each[at].double() for each in truths()))
             has_overflowed = ~passes & ~wanted.isfinite() & truths()[0][at].isfinite()

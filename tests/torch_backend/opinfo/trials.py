@@ -2,11 +2,13 @@
 
 import warnings
 from contextlib import contextmanager
+from functools import partial
 from typing import NamedTuple
 from unittest import mock
 
 import torch
-from torch_backend.opinfo.catalogue import DEFINITIONS, REMAINDERS, STRICT, SUMMING
+from torch_backend.opinfo.catalogue import DEFINITIONS, REMAINDERS, STRICT, SUMMING, WITHOUT_GRADIENT
+from torch_backend.opinfo.gradients import differentiated, with_cotangents
 from torch_backend.opinfo.judging import OVERFLOWED, fault, outcome_of, strides_differ
 from torch_backend.opinfo.operands import WITH_ALPHA
 from torch_backend.opinfo.samples import FILLS, filled
@@ -24,17 +26,29 @@ class Trial(NamedTuple):
 def trials(name, sample, engine):
     with _quick_compilation():
         fast = torch.compile(_call, backend="dnnl", options={"engine": engine}, dynamic=False)
-        first = _try(name, sample, "its own", fast)
+        truth = _truth(name, sample)
+        first = _try(name, sample, "its own", fast, truth)
         is_repeated = first.status in ("agreed", "wrong") and sample.args
-        return [first, *(_try(name, filled(name, sample, fill), fill, fast) for fill in FILLS if is_repeated)]
+        return [first, *(_try(name, filled(name, sample, fill), fill, fast, truth) for fill in FILLS if is_repeated)]
 
 
-def _try(name, sample, fill, fast):
-    theirs = outcome_of(sample.function, sample.map_tensors(_with_gaps) if name in REMAINDERS else sample)
+def gradient_trials(name, sample, engine):
+    """Of the gradients of its float arguments, if it has any."""
+    fixed = WITHOUT_GRADIENT.get(name, ())
+    with _quick_compilation():
+        if not (sample := with_cotangents(sample, fixed)):
+            return [Trial("no work", "it has no gradient")]
+        fast = torch.compile(_call, backend="dnnl", options={"engine": engine}, dynamic=False)
+        truth = DEFINITIONS.get(name, sample.function)
+        return [_try(name, sample, "its own", fast, truth, partial(differentiated, fixed=fixed), sample.args[-1])]
+
+
+def _try(name, sample, fill, fast, truth, changed=lambda function: function, cotangents=()):
+    theirs = outcome_of(changed(sample.function), sample.map_tensors(_with_gaps) if name in REMAINDERS else sample)
     with recording() as report:
-        ours = outcome_of(lambda *args, **kwargs: fast(sample.function, args, kwargs), sample)
+        ours = outcome_of(changed(lambda *args, **kwargs: fast(sample.function, args, kwargs)), sample)
     description = f"{sample.label}, {fill} values, {sample.signature()}"
-    if found := fault(ours, theirs, sample, _truth(name, sample)):
+    if found := fault(ours, theirs, sample, truth and changed(truth), cotangents):
         return Trial("overflowed" if found == OVERFLOWED and name in SUMMING else "wrong", f"{description}: {found}")
     if isinstance(theirs, Exception):
         return Trial("raised", description)

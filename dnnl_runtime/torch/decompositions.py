@@ -1,0 +1,70 @@
+"""The ops that are spelled out in smaller ones while PyTorch traces. Fusion makes one kernel of those again."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch._decomp import get_decompositions
+from torch.utils._pytree import tree_leaves
+
+from dnnl_runtime.torch.dropout import native_dropout
+from dnnl_runtime.torch.tensors import DATA_TYPES
+
+_aten = torch.ops.aten
+_GRADIENTS = """
+    elu gelu glu hardsigmoid hardswish leaky_relu log_sigmoid mish _prelu_kernel sigmoid silu softplus tanh
+    threshold binary_cross_entropy huber_loss mse_loss smooth_l1_loss native_dropout native_group_norm select slice
+"""
+_OTHERS = """
+    addcdiv addcmul threshold huber_loss mse_loss smooth_l1_loss
+    _log_softmax_backward_data _softmax_backward_data _weight_norm_interface
+"""
+_ON_LISTS: dict[str, Callable[..., torch.Tensor]] = {
+    **{name: getattr(torch, name) for name in ("abs", "neg", "reciprocal", "rsqrt", "sign", "sqrt")},
+    **{name: getattr(torch, name) for name in ("add", "sub", "mul", "div", "pow", "lerp", "clamp_min", "clamp_max")},
+    "maximum": torch.clamp_min,
+    "minimum": torch.clamp_max,
+    "addcmul": lambda x, y, z, value=1: torch.addcmul(x, y, z, value=value),
+    "addcdiv": lambda x, y, z, value=1: torch.addcdiv(x, y, z, value=value),
+    "norm": lambda x, order=2, dtype=None: torch.linalg.vector_norm(x, order, dtype=dtype),
+    "copy": _aten.copy.default,
+}
+"""What the `_foreach` ops of the optimizers do to each tensor."""
+
+
+def _hardtanh_backward(gradient: torch.Tensor, x: torch.Tensor, low: float, high: float) -> torch.Tensor:
+    """By the result, which the next layer needs too."""
+    y = torch.nn.functional.hardtanh(x, low, high) if low <= high else x
+    return torch.where((y <= low) | (y >= high), 0, gradient)
+
+
+def _for_each(function: Callable[..., torch.Tensor], *args: Any, **keywords: Any) -> list[torch.Tensor]:
+    count = next(len(each) for each in args if isinstance(each, list | tuple))
+    lists = [each if isinstance(each, list | tuple) else [each] * count for each in args]
+    return [function(*operands, **keywords) for operands in zip(*lists, strict=True)]
+
+
+def _if_it_can_run_here(decomposition: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
+    """PyTorch runs a whole op faster than its parts."""
+    tensors = [each for each in tree_leaves(args) if isinstance(each, torch.Tensor)]
+    can_run = all(each.is_cpu and (each.dtype in DATA_TYPES or not each.ndim) for each in tensors)
+    return decomposition(*args, **keywords) if can_run else NotImplemented
+
+
+def _table() -> dict[Any, Callable[..., Any]]:
+    names = (*(f"{name}_backward" for name in _GRADIENTS.split()), *_OTHERS.split())
+    table: dict[Any, Callable[..., Any]] = {**get_decompositions([getattr(_aten, name) for name in names])}
+    table[_aten.native_dropout.default] = native_dropout
+    table[_aten.hardtanh_backward.default] = _hardtanh_backward
+    for name, function in _ON_LISTS.items():
+        packet = getattr(_aten, f"_foreach_{name}")
+        for overload in packet.overloads():
+            if not (name.startswith("addc") and overload == "Tensor"):  # Its one tensor holds a number for each.
+                table[getattr(packet, overload)] = partial(_for_each, function)
+    return {op: partial(_if_it_can_run_here, each) for op, each in table.items() if not op._schema.is_mutable}
+
+
+DECOMPOSITIONS = _table()

@@ -1,0 +1,5 @@
+"""A graph that needs gradients, as a forward and a backward graph that suit this backend."""
+
+from dnnl_runtime.torch.training.halves import forward_and_backward
+
+__all__ = ["forward_and_backward"]
