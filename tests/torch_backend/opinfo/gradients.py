@@ -34,7 +34,8 @@ def differentiated(function, fixed):
             results = filter(_is_real, tree_leaves(function(*args, **kwargs)))
             pairs = [pair for pair in zip(results, cotangents, strict=True) if pair[0].requires_grad]
             results, cotangents = zip(*pairs, strict=True)
-            return torch.autograd.grad(results, leaves, cotangents, allow_unused=True, materialize_grads=True)
+            found = torch.autograd.grad(results, leaves, cotangents, allow_unused=True, materialize_grads=True)
+        return [each.to_dense() for each in found]
 
     return gradients
 
