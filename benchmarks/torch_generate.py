@@ -9,13 +9,14 @@ from __future__ import annotations
 import argparse
 import multiprocessing
 import os
-import re
 import statistics
 import tempfile
 import time
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from benchmarks.resident import resident_bytes
 
 PROMPT = "Write a long story about a lighthouse keeper who finds a map inside an old clock."
 CACHES = ("dynamic", "static")
@@ -76,7 +77,7 @@ def serve(pipe: Connection, options: argparse.Namespace, cache: str, is_compiled
             metrics.get(name, [])
             for name in ("_compile.compile_inner", "OutputGraph.call_user_compiler", "create_aot_dispatcher_function")
         )
-        peak = int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) << 10
+        peak = resident_bytes()
         compiling = sum(whole) - sum(backend), sum(aot), len(backend)
         pipe.send(Answer(tokens[0].tolist(), seconds, clock.times[1] - start, *compiling, peak))
 

@@ -10,7 +10,6 @@ import argparse
 import contextlib
 import multiprocessing
 import os
-import re
 import statistics
 import tempfile
 import time
@@ -18,6 +17,8 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from benchmarks.resident import resident_bytes
 
 MODELS = ("ResNet-50", "MobileNetV2", "BERT-base", "GPT-2")
 SIDES = ("dnnl", "eager", "inductor")
@@ -97,7 +98,7 @@ def serve(pipe: Connection, options: argparse.Namespace, name: str, side: str) -
             start = time.perf_counter()
             step()
             times.append(time.perf_counter() - start)
-        peak = int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) << 10
+        peak = resident_bytes()
         pipe.send(Turn(statistics.median(times), peak))
 
 

@@ -9,6 +9,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from benchmarks.resident import resident_bytes
+
 _TOKENS = (500, 1000, 2000, 4000)
 
 
@@ -25,26 +27,19 @@ def report(name: str) -> None:
             subprocess.run(command, env=os.environ | {"DNNL_CACHE_DIR": folder}, check=True)
 
 
-def _resident(field: str) -> int:
-    (line,) = (line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith(field))
-    return int(line.split()[1]) * 1024
-
-
 def _measure(path: Path, weights: int, per_token: int, tokens: int, start: float) -> None:
     from benchmarks.decoding.decoders import WithState
 
-    before, decoder = _resident("VmRSS"), WithState(path)
+    before, decoder = resident_bytes("VmRSS"), WithState(path)
     decoder.feed(range(3, 19))
     first = time.time() - start
     decoder.feed([19])
     print(f"    first token after {first:.2f} s, second after {time.time() - start:.2f} s")
-    print(
-        f"    weights {weights / 1e6:.0f} MB, peak {_resident('VmHWM') / 1e6:.0f}, Python and NumPy {before / 1e6:.0f}"
-    )
+    print(f"    weights {weights / 1e6:.0f} MB, peak {resident_bytes() / 1e6:.0f}, Python and NumPy {before / 1e6:.0f}")
     while decoder.length < tokens:
         decoder.feed([decoder.length])
         if decoder.length in _TOKENS:
-            needed, now, peak = weights + per_token * decoder.length, _resident("VmRSS"), _resident("VmHWM")
+            needed, now, peak = weights + per_token * decoder.length, resident_bytes("VmRSS"), resident_bytes()
             print(
                 f"    {decoder.length} tokens: {now / 1e6:.0f} MB, of which {(now - needed) / 1e6:.1f} are neither "
                 f"weights nor cache; the peak is {peak / needed:.2f} times those two"

@@ -17,6 +17,7 @@ from pathlib import Path
 
 from benchmarks.models import runtimes, zoo
 from benchmarks.records import Record
+from benchmarks.resident import resident_bytes
 
 
 def report(name: str, threads: int, rounds: int) -> None:
@@ -49,12 +50,6 @@ def _write_bytecode() -> None:
             compileall.compile_dir(Path(spec.origin).parent, quiet=1)
 
 
-def _peak_bytes() -> int:
-    """Unlike `ru_maxrss`, this starts anew with the program."""
-    (line,) = (line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith("VmHWM"))
-    return int(line.split()[1]) * 1024
-
-
 def _save(name: str, path: str, saved: str) -> None:
     import dnnl_runtime.onnx
 
@@ -72,7 +67,7 @@ def _measure(runtime: str, name: str, path: str, saved: str, threads: str, start
     seconds = time.time() - float(start)
     for _ in range(5):
         run(inputs)
-    peak = _peak_bytes()
+    peak = resident_bytes()
     tracemalloc.start()
     run(inputs)
     return [seconds, peak, tracemalloc.get_traced_memory()[1]]
