@@ -21,16 +21,15 @@ def cut_between_updates(graph: Graph) -> None:
 
     Their new values then wait for the copy a few at a time, and in the cache.
     """
-    places = {node: place for place, node in enumerate(graph.nodes)}
     updates = {base_of(node.all_input_nodes[-1]) for node in graph.nodes if writes_back(node)}
+    if not updates:
+        return
+    places = {node: place for place, node in enumerate(graph.nodes)}
     last_reads = {
-        base_of(each): places[node]
-        for node in (graph.nodes if updates else ())
-        for each in node.all_input_nodes
-        if not writes_back(node)
+        base_of(each): places[node] for node in graph.nodes for each in node.all_input_nodes if not writes_back(node)
     }
     waiting = needed_until = 0
-    for node in filter(computes, graph.nodes if updates else ()):
+    for node in filter(computes, graph.nodes):
         if waiting > _MOST_NEW_BYTES and needed_until < places[node]:
             node.meta[BEGINS_SUBGRAPH], waiting = True, 0
         for each in (node, *filter(is_item, node.users)):

@@ -98,7 +98,7 @@ def _in_small_ops(norm: Traced) -> Traced:
     x, gamma, beta, mean, variance = norm.inputs
     if x.kind != "Convolution" or x.dtype != "f32":
         return norm
-    gain = (variance + norm.attrs["epsilon"]).apply("Sqrt").apply("Reciprocal") * gamma
+    gain = _inverse_deviation(variance, norm.attrs["epsilon"]) * gamma
     return (x - along(mean, 1, x.rank)) * along(gain, 1, x.rank) + along(beta, 1, x.rank)
 
 
