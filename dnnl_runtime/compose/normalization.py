@@ -28,6 +28,7 @@ from dnnl_runtime.layout import RUNTIME_DIM
 from dnnl_runtime.problems import Normalization, NormalizationBackward, NormalizationPass, Softmax, SoftmaxBackward
 
 _SAMPLED_PART = 4
+_LAST_DIGIT = {"f32": 2.0**-23, "f64": 2.0**-52}
 
 
 class _Grouping(NamedTuple):
@@ -188,10 +189,26 @@ def normalization_backward(task: Task[NormalizationBackward]) -> None:
         task.run(channel_variables, *stores)
         gradient, stores = diff_dst * scale, []
     if not problem.use_global_stats:
-        mean = 0 if problem.is_rms else grouping.average(total(members, gradient))
-        gradient = gradient - mean - normal * grouping.average(total(members, gradient * normal))
+        mean = gradient.like(0) if problem.is_rms else grouping.average(total(members, gradient))
+        slope = grouping.average(total(members, gradient * normal))
+        if problem.over == "layer" and not problem.is_rms:
+            residue = grouping.average(total(members, normal))
+            mean, slope = _recentred(mean, slope, residue, task.read("mean", group) * gain)
+        gradient = gradient - mean - normal * slope
     stores += [task["diff_addend"].store(at, diff_dst)] if problem.diff_addend else []
     task.run(group, *stores, *task.finish(at, gradient * gain))
+
+
+def _recentred(offset: Value, slope: Value, residue: Value, mean: Value) -> tuple[Value, Value]:
+    """The line that the backward pass takes off the gradient, as it would be if the saved mean had not been rounded.
+
+    In a short row the line nearly cancels the gradient, which magnifies that rounding. `residue` is the average of the
+    normalized row, and `mean` the saved mean in the same unit. A residue beyond the mean's last digit shows that the
+    caller passed some other number, which is then used as it is.
+    """
+    is_rounding = (abs(residue) <= abs(mean) * _LAST_DIGIT[mean.kind]) & (abs(offset) + abs(slope) < math.inf)
+    corrected = slope - residue * offset
+    return where(is_rounding, offset - residue * corrected, offset), where(is_rounding, corrected, slope)
 
 
 def softmax(task: Task[Softmax]) -> None:

@@ -240,3 +240,18 @@ def test_interpolation_keeps_its_gradients():
     with torch.enable_grad():
         x.requires_grad_()
         torch.testing.assert_close(*(torch.autograd.grad(each(x)[0, 0, 1], x) for each in (compiled(resized), resized)))
+
+
+def test_the_rounding_of_a_saved_mean_does_not_spoil_the_gradient_of_a_short_layer_norm(any_engine):
+    """The rounding of a mean near 100 is 4e-6, which eager mode magnifies to errors above 1e-4."""
+    rows, cotangent = 100 + torch.randn(64, 1) + torch.tensor([0.0, 0.1, 0.3]), torch.randn(64, 3)
+
+    def normalized(x):
+        return F.layer_norm(x, (3,))
+
+    def gradient(function, x):
+        with torch.enable_grad():
+            return torch.autograd.grad(function(x.requires_grad_()), x, cotangent.to(x.dtype))[0]
+
+    truth = gradient(normalized, rows.double()).float()
+    torch.testing.assert_close(gradient(compiled(normalized, engine=any_engine, fallback=False), rows), truth)
