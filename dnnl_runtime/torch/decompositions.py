@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
 import torch
 from torch._decomp import get_decompositions
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils._pytree import tree_leaves
 
 from dnnl_runtime.torch.dropout import native_dropout
@@ -18,8 +19,10 @@ _GRADIENTS = """
     elu gelu glu hardsigmoid hardswish leaky_relu log_sigmoid mish _prelu_kernel sigmoid silu softplus tanh
     threshold binary_cross_entropy huber_loss mse_loss smooth_l1_loss native_dropout native_group_norm select slice
 """
+_OF_FLOATS = "glu _prelu_kernel huber_loss mse_loss smooth_l1_loss"
 _OTHERS = """
-    addcdiv addcmul threshold huber_loss mse_loss smooth_l1_loss
+    addcdiv addcmul clamp_max clamp_min floor_divide rsub threshold
+    new_full new_ones new_zeros ones ones_like zeros zeros_like
     _log_softmax_backward_data _softmax_backward_data _weight_norm_interface
 """
 _ON_LISTS: dict[str, Callable[..., torch.Tensor]] = {
@@ -48,15 +51,25 @@ def _for_each(function: Callable[..., torch.Tensor], *args: Any, **keywords: Any
 
 
 def _if_it_can_run_here(decomposition: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
-    """PyTorch runs a whole op faster than its parts."""
+    """PyTorch runs a whole op faster than its parts. A size that depends on data keeps an op there."""
     tensors = [each for each in tree_leaves(args) if isinstance(each, torch.Tensor)]
     can_run = all(each.is_cpu and (each.dtype in DATA_TYPES or not each.ndim) for each in tensors)
-    return decomposition(*args, **keywords) if can_run else NotImplemented
+    return decomposition(*args, **keywords) if can_run and not free_unbacked_symbols(tensors) else NotImplemented
+
+
+def _if_of_floats(decomposition: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
+    """Eager mode refuses integers, but the parts would not."""
+    has_floats = any(isinstance(each, torch.Tensor) and each.is_floating_point() for each in args)
+    return decomposition(*args, **keywords) if has_floats else NotImplemented
+
+
+def _from_pytorch(names: Iterable[str]) -> dict[Any, Callable[..., Any]]:
+    return {**get_decompositions([getattr(_aten, name) for name in names])}
 
 
 def _table() -> dict[Any, Callable[..., Any]]:
-    names = (*(f"{name}_backward" for name in _GRADIENTS.split()), *_OTHERS.split())
-    table: dict[Any, Callable[..., Any]] = {**get_decompositions([getattr(_aten, name) for name in names])}
+    table = _from_pytorch(f"{name}_backward" for name in _GRADIENTS.split()) | _from_pytorch(_OTHERS.split())
+    table |= {op: partial(_if_of_floats, each) for op, each in _from_pytorch(_OF_FLOATS.split()).items()}
     table[_aten.native_dropout.default] = native_dropout
     table[_aten.hardtanh_backward.default] = _hardtanh_backward
     for name, function in _ON_LISTS.items():

@@ -9,7 +9,7 @@ from torch.fx import Graph, Node
 
 from dnnl_runtime.torch.nodes import added_call, example, is_empty, is_item, writes_back
 
-_ARITHMETIC = tuple(f"aten.{name}.Tensor" for name in ("add", "sub", "rsub", "mul", "div"))
+_ARITHMETIC = tuple(f"aten.{name}.Tensor" for name in ("add", "sub", "mul", "div"))
 _NARROWER_FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 
 

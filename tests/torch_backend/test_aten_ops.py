@@ -212,9 +212,26 @@ def test_what_would_differ_stays_in_pytorch():
         ]
 
     report = agrees(compiled(others), others, torch.randn(1, 2, 4, 4), torch.full((2, 2), 2**40 + 3))
-    reasons = {each.op.split(".")[1]: each.reason for each in report.fallbacks}
-    assert reasons["div"] == "a tensor is torch.float64"
-    assert reasons.keys() >= {"median", "mm", "bitwise_and", "floor_divide", "avg_pool2d", "softplus"}
+    reasons = {each.op: each.reason for each in report.fallbacks}
+    assert reasons["aten.div.Tensor"] == "a tensor is torch.float64"
+    assert reasons["aten.div.Tensor_mode"] == "it rounds a quotient of f32 numbers to an integer"
+    assert {op.split(".")[1] for op in reasons} >= {"median", "mm", "bitwise_and", "avg_pool2d", "softplus"}
+
+
+@pytest.mark.parametrize(
+    "function", [F.glu, lambda x: F.prelu(x, x[0]), lambda x: F.huber_loss(x, x), lambda x: F.smooth_l1_loss(x, x)]
+)
+def test_a_decomposed_function_of_floats_refuses_integers(function):
+    with pytest.raises(RuntimeError, match="not implemented for 'Long'"):
+        compiled(function)(torch.ones(2, 2, dtype=torch.long))
+
+
+@pytest.mark.parametrize("has_gradients", [False, True])
+def test_prelu_is_a_post_op(has_gradients):
+    model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.PReLU(4)).requires_grad_(False)
+    with torch.set_grad_enabled(has_gradients):
+        report = runs_here(model, torch.randn(2, 3, 6, 6))
+    assert [step.work for step in report.steps if step.ops] == ["Convolution+Greater+Multiply+Select"]
 
 
 def test_the_largest_and_smallest_elements_with_their_indices(any_engine):

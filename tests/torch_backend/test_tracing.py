@@ -73,6 +73,8 @@ def _gives_the_result_another_layout(x):
     ("function", "needs_aot_autograd"),
     [
         (lambda x: x.add_(1).mul_(x.sum()), False),
+        (lambda x: x.clamp_min_(-1).clamp_max_(2).addcmul_(x + 1, x - 1), False),
+        (lambda x: x[0].clamp_min_(0), True),
         (_written_then_viewed, True),
         (_viewed_then_written, True),
         (_written_through_a_view, True),

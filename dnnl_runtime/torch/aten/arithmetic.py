@@ -60,8 +60,8 @@ def _power(call: AtenCall, x: Operand, exponent: Operand) -> Traced:
     return op("Square", x) if exponent == 2 else op("Pow", x, beta=exponent)
 
 
-@converts("clamp", "clamp_min", "hardtanh")
-def _clamp(call: AtenCall, x: Traced, low: Operand | None, high: Operand | None = None) -> Traced:
+@converts("clamp", "hardtanh")
+def _clamp(call: AtenCall, x: Traced, low: Operand | None, high: Operand | None) -> Traced:
     limits = (None if each is None else cast(each, call.dtype) for each in (low, high))
     return clamp(cast(x, call.dtype), *limits)
 
@@ -111,9 +111,7 @@ def _logical(kind: str, call: AtenCall, x: Operand, y: Operand) -> Traced:
 
 converts("add")(partial(_add_multiple, "Add"))
 converts("sub")(partial(_add_multiple, "Subtract"))
-converts("rsub")(lambda call, x, y, alpha: _add_multiple("Subtract", call, y, x, alpha))
 converts("prims.fma")(lambda call, x, y, z: combine("Add", combine("Multiply", x, y, call.dtype), z, call.dtype))
-converts("clamp_max")(lambda call, x, high: _clamp(call, x, None, high))
 converts("_to_copy", "prims.convert_element_type")(lambda call, x, *_: cast(x, call.dtype))
 converts("tril")(lambda call, x, diagonal: where(diagonals(x) <= diagonal, x, 0))
 converts("triu")(lambda call, x, diagonal: where(diagonals(x) >= diagonal, x, 0))
@@ -125,4 +123,3 @@ for name, kind in {"and": "Minimum", "or": "Maximum", "xor": "NotEqual"}.items()
     converts(f"logical_{name}", f"bitwise_{name}")(partial(_logical, kind))
 for name, kind in _COMPARISONS.items():
     converts(name)(partial(_compare, kind))
-converts("floor_divide")(partial(_divide, rounding="floor"))

@@ -40,10 +40,6 @@ def _mask(call: AtenCall, like: Traced, keys: Traced, number: int, probability: 
 
 
 converts("full_like", "fill", "copy")(lambda call, x, value, *_: _filled(call, value))
-converts("new_full")(lambda call, x, dims, value, *_: _full(call, dims, value))
-converts("zeros", "zeros_like", "new_zeros", "empty_like", "new_empty", "new_empty_strided")(
-    lambda call, *_: _filled(call, 0)
-)
-converts("ones", "ones_like", "new_ones")(lambda call, *_: _filled(call, 1))
+converts("empty_like", "new_empty", "new_empty_strided")(lambda call, *_: _filled(call, 0))
 converts("arange.start")(lambda call, start, end, *_: _range(call, start, end, 1))
 converts("arange.default")(lambda call, end, *_: _range(call, 0, end, 1))

@@ -6,7 +6,7 @@ import math
 from functools import partial
 from typing import Any
 
-from dnnl_runtime.graph.building.algebra import absolute, narrow, relu, where
+from dnnl_runtime.graph.building.algebra import absolute, relu, where
 from dnnl_runtime.graph.building.traced import Traced, op
 from dnnl_runtime.torch.aten.numbers import cast, combine, on_rounded
 from dnnl_runtime.torch.aten.table import AtenCall, converts, require
@@ -76,17 +76,6 @@ def _log_sigmoid(call: AtenCall, x: Traced) -> list[Traced]:
 
 def log_sigmoid(x: Traced) -> Traced:
     return x.apply("Minimum", 0) - (-absolute(x)).apply("Exp").apply("Log1p")
-
-
-@converts("_prelu_kernel")
-def _prelu(call: AtenCall, x: Traced, slopes: Traced) -> Traced:
-    return op("PReLU", x, slopes, per_channel_broadcast=False, data_format="NCX")
-
-
-@converts("glu")
-def _glu(call: AtenCall, x: Traced, axis: int) -> Traced:
-    half = call.dims[axis]
-    return narrow(x, axis, 0, half) * narrow(x, axis, half, half).apply("Sigmoid")
 
 
 for name, kind in _OF_FLOATS.items():

@@ -21,8 +21,8 @@ from dnnl_runtime.torch.tensors import TORCH_TYPES
 # Like pointwise ops, these have no argument that must match the size of a tensor.
 _OF_ANY_SIZE = (
     *("addmm", "baddbmm", "bmm", "dot", "mm", "mv"),
-    *("elu", "fill", "floor_divide", "full_like", "gelu", "hardswish", "leaky_relu", "masked_fill", "_prelu_kernel"),
-    *("_log_softmax", "_softmax", "linalg_vector_norm", "rsub", "scalar_tensor"),
+    *("elu", "fill", "full_like", "gelu", "hardswish", "leaky_relu", "masked_fill"),
+    *("_log_softmax", "_softmax", "linalg_vector_norm", "scalar_tensor"),
 )
 
 

@@ -90,22 +90,22 @@ class _Recorder(TorchDispatchMode):
         with self:  # In inference mode, ops such as `linear` arrive whole.
             if _is_composite(op) and (result := op.decompose(*args, **kwargs)) is not NotImplemented:
                 return result
+            is_in_place = op._schema.is_mutable
+            op = _out_of_place(op) if is_in_place else op
             if op in DECOMPOSITIONS and (result := DECOMPOSITIONS[op](*args, **kwargs)) is not NotImplemented:
-                return result
+                return args[0].copy_(_checked_replacement(op, args[0], result)) if is_in_place else result
         if op is _aten.lift_fresh.default:  # Its operand is real, and holds the values of a `torch.tensor(...)`.
             need(type(args[0]) is torch.Tensor, "a literal has no values")
             return self._added(AtenStep(_aten.lift_fresh_copy.default, tuple(args), {}, op(*args), False))
         if op is _aten._reshape_alias.default:
             op, args = _aten.view.default, args[:2]
-        is_in_place = op._schema.is_mutable
-        op = _out_of_place(op) if is_in_place else op
         _check_op(op, args)
         result = op(*args, **kwargs)
         _check_result(op, (args, kwargs), result)
         step = AtenStep(op, self.with_slots(tuple(args)), self.with_slots(kwargs), result, is_in_place)
         if not is_in_place:
             return self._added(step)
-        need(_placement(result) == _placement(args[0]), f"{op} gives another type or layout than its operand has")
+        _checked_replacement(op, args[0], result)
         self.steps.append(step)
         return args[0]
 
@@ -133,11 +133,17 @@ def _out_of_place(op: OpOverload) -> OpOverload:
     name = op.overloadpacket.__name__
     packet = getattr(_aten, name[:-1], None) if op.namespace == "aten" and name.endswith("_") else None
     twin = getattr(packet, op._overloadname, None)
-    if not isinstance(twin, OpOverload) or not converter_of(twin) or gives_view(twin):
+    if not isinstance(twin, OpOverload) or not op._schema.returns or gives_view(twin):
         raise NeedsAotAutograd(f"{op} changes an operand")
+    need(converter_of(twin) or twin in DECOMPOSITIONS, f"{op} changes an operand")
     ours, theirs = ([(each.name, str(each.type)) for each in one._schema.arguments] for one in (op, twin))
     need(ours == theirs and _UNPREDICTABLE.isdisjoint(op.tags), f"{op} changes an operand")
     return twin
+
+
+def _checked_replacement(op: OpOverload, operand: torch.Tensor, result: torch.Tensor) -> torch.Tensor:
+    need(_placement(result) == _placement(operand), f"{op} gives another type or layout than its operand has")
+    return result
 
 
 def _check_op(op: OpOverload, args: Sequence[Any]) -> None:
