@@ -59,6 +59,12 @@ def is_only_scattered(node: Node) -> bool:
     return all(str(user.target) in scatters and user.args[0] is not node for user in node.users)
 
 
+def addresses_an_input(node: Node) -> bool:
+    """Whether it counts from the start of an input's storage. Dynamo does not guard where in that an input lies."""
+    is_strided = str(node.target) in ("aten.as_strided.default", "aten.as_strided_scatter.default")
+    return is_strided and arguments(node)[-1] is not None and base_of(node.all_input_nodes[0]).op != "call_function"
+
+
 def is_literal(node: Node) -> bool:
     """Whether it holds the values of a `torch.tensor(...)` in the model's code, which nobody else can reach."""
     return node.op == "get_attr" and all(str(user.target) == "aten.lift_fresh_copy.default" for user in node.users)

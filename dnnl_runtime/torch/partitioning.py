@@ -17,6 +17,7 @@ from dnnl_runtime.torch.extents import expression, symbols_in
 from dnnl_runtime.torch.nodes import (
     BEGINS_SUBGRAPH,
     NUMBERS,
+    addresses_an_input,
     computes,
     example,
     is_item,
@@ -105,6 +106,8 @@ class Partitioning:
             return "it is no op"
         if isinstance(example(node), NUMBERS) and not node.is_impure():
             return None if _symbols([node]) <= self._sizes.keys() else "it depends on data"
+        if addresses_an_input(node):
+            return "it depends on where an input lies in its storage"
         items = [user.args[1] for user in node.users if is_item(user)]
         call = node.args, node.kwargs, example(node), items, is_only_scattered(node)
         if (key := (node.target, self._signatures.of(call, example))) not in self._objections:

@@ -165,6 +165,9 @@ def _translate(
     def operand(each: Node) -> Any:
         return evaluate(example(each), bindings) if isinstance(example(each), NUMBERS) else known[each]
 
+    def arrangement() -> Arrangement:
+        return Arrangement.of(example(node.all_input_nodes[0]), bindings)
+
     if is_item(node):
         several, position = known[node.all_input_nodes[0]], cast(int, node.args[1])
         require(position < len(several) and several[position], f"its result {position} has no counterpart in the graph")
@@ -176,7 +179,7 @@ def _translate(
         values = results(node)
         dtypes = [None if each is None else DATA_TYPES.get(each.dtype) for each in values]
         used = {cast(int, user.args[1]) for user in node.users if is_item(user)} or {0}
-        call = AtenCall(options, checks, dtypes, lambda at: _dims(values[at], bindings), used, written)
+        call = AtenCall(options, checks, dtypes, lambda at: _dims(values[at], bindings), used, written, arrangement)
         result = convert(call, *map_arg(arguments(node), operand))
         name_new(filter(None, result) if isinstance(result, list) else [result], node.name)
         checks.sign(node.target, node.name)

@@ -16,6 +16,7 @@ from dnnl_runtime.torch.aten import (  # noqa: F401  Importing them fills the ta
     recurrent,
     resampling,
     statistics,
+    strided,
     structure,
     transformer,
     writing,

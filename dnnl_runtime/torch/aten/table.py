@@ -19,6 +19,7 @@ from dnnl_runtime.graph.sizes.layouts import Dims
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.torch.aten.rehearsal import can_rehearse, rehearse_op
 from dnnl_runtime.torch.options import BackendOptions
+from dnnl_runtime.torch.tensors import Arrangement
 
 Converter: TypeAlias = Callable[..., Any]
 F = TypeVar("F", bound=Converter)
@@ -39,6 +40,8 @@ class AtenCall(NamedTuple):
     """The positions of the results that are read."""
     written: Collection[Traced]
     """The inputs of the subgraph to which it writes."""
+    arrangement_of_operand: Callable[[], Arrangement]
+    """How the first one lies in PyTorch's memory."""
 
     @property
     def dtype(self) -> DataType:

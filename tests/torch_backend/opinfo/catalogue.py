@@ -17,6 +17,7 @@ MOVEMENT = """
     arange full full_like new_full ones ones_like new_ones zeros zeros_like new_zeros scalar_tensor
     clone contiguous view reshape flatten squeeze squeeze.multiple unsqueeze expand permute transpose t
     narrow slice select split split_with_sizes unsafe_split unbind chunk cat stack slice_scatter select_scatter
+    as_strided as_strided_scatter
     repeat tile flip roll tril triu constant_pad_nd gather index_select take_along_dim __getitem__
     index_put index_copy index_fill scatter
     nn.functional.pad.constant nn.functional.pad.reflect nn.functional.pad.replicate nn.functional.pad.circular
