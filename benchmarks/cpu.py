@@ -52,6 +52,8 @@ SUITES: dict[str, Callable[[], Iterator[Case]]] = {
     "pooling": cpu_passes.poolings,
     "reorder": cpu_passes.reorders,
     "mobilenet-1": lambda: convolutions(layers.mobilenet(), 1),
+    "grouped": lambda: convolutions(layers.grouped(), 1),
+    "depthwise": lambda: convolutions(layers.depthwise(), 1),
     "resnet50-1-int8": lambda: convolutions(layers.resnet50(), 1, INT8),
     "resnet50-8-int8": lambda: convolutions(layers.resnet50(), 8, INT8),
     "resnet50-1-int8-zero-points": lambda: convolutions(layers.resnet50(), 1, INT8_ZERO_POINTS),

@@ -86,6 +86,30 @@ def mobilenet() -> list[Conv]:
     return list(layers())
 
 
+def grouped() -> list[Conv]:
+    """The distinct 3x3 layers of ResNeXt-50, which have 32 groups of 4 to 32 channels."""
+    stages = [(128 << stage, 56 >> stage) for stage in range(4)]
+    halving = [Conv(width, width, 2 * size, 3, 2, groups=32) for width, size in stages[1:]]
+    return [Conv(width, width, size, 3, groups=32) for width, size in stages] + halving
+
+
+def depthwise() -> list[Conv]:
+    """The distinct depthwise layers of EfficientNet-B0, which are 3x3 and 5x5, and the 7x7 ones of ConvNeXt-T."""
+
+    def layers() -> Iterator[Conv]:
+        yield Conv(32, 32, 112, 3, groups=32)
+        channels, size = 16, 112
+        for width, kernel, stride in ((24, 3, 2), (40, 5, 2), (80, 3, 2), (112, 5, 1), (192, 5, 2)):
+            yield Conv(6 * channels, 6 * channels, size, kernel, stride, groups=6 * channels)
+            channels, size = width, size // stride
+            yield Conv(6 * channels, 6 * channels, size, kernel, groups=6 * channels)
+        yield Conv(6 * channels, 6 * channels, size, 3, groups=6 * channels)
+        for stage in range(4):
+            yield Conv(96 << stage, 96 << stage, 56 >> stage, 7, groups=96 << stage)
+
+    return list(layers())
+
+
 def vgg19() -> list[Conv]:
     widths = (3, 64, 128, 256, 512, 512)
     stages = ((ic, oc, 224 >> stage) for stage, (ic, oc) in enumerate(itertools.pairwise(widths)))

@@ -17,6 +17,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import dnnl_runtime as dnnl
 from benchmarks import peaks, records
 from benchmarks.records import Record
 
@@ -36,6 +37,10 @@ class Row(NamedTuple):
     """On the instruction set, of both sides."""
     only: str = ""
     """A word in the names of the records that count."""
+    floor: float = 0
+    """The target of the worst case."""
+    cores: int = 1
+    """A machine with fewer does not measure the row."""
 
     @property
     def path(self) -> Path:
@@ -60,6 +65,14 @@ _SHIPPED = {
     "resnet18-qoperator": "ResNet-18 in QOperator form",
     "resnet18-dynamic": "dynamically quantized ResNet-18",
 }
+
+
+def _networks(dtype: str, cores: int, target: float, floor: float) -> Row:
+    title, command = f"Twelve networks, {dtype}, {cores} cores", f"models speed --types {dtype} --threads {cores}"
+    has_peak = dtype == "f32" and cores == dnnl.get_num_threads()  # The peak is that of all threads in f32.
+    return Row(title, command, target, _MODEL_PEERS, "FMA" * has_peak, floor=floor, cores=cores)
+
+
 ROWS = [
     Row("ResNet-50 convolutions, batch 1, direct", "cpu resnet50-1", 1.0, bound="FMA"),
     Row("ResNet-50 convolutions, batch 8, direct", "cpu resnet50-8", 1.0, bound="FMA"),
@@ -69,6 +82,7 @@ ROWS = [
     Row("VGG-19 convolutions, batch 8, auto", "cpu vgg19-8-auto", 1.8, bound="FMA"),
     Row("U-Net convolutions, auto", "cpu unet-1-auto", 1.8, bound="FMA"),
     Row("MobileNet convolutions", "cpu mobilenet-1", 1.0, bound="FMA"),
+    Row("Grouped and depthwise convolutions", "cpu grouped depthwise", 1.1, bound="FMA", floor=0.85),
     Row("Matmul, BERT", "cpu bert-attention bert-large-attention bert-dense", 1.0, bound="FMA"),
     Row("Matmul, 2048³", "cpu square", 1.0, bound="FMA"),
     Row("Matmul, one row", "cpu one-row", 1.0, bound="copy"),
@@ -86,9 +100,10 @@ ROWS = [
     Row("Attention, 12 heads of 64, 2048 tokens", "eager attention", 1.1, "PyTorch", "FMA"),
     Row("Matmul, one row by 4-bit weights", "eager narrow", 1.0, "PyTorch"),
     Row("execute of a tiny convolution", "eager tiny", 1.0, "PyTorch"),
-    Row("Whole ResNet-50", "models speed resnet50", 1.1, _MODEL_PEERS),
-    Row("Whole MobileNetV2", "models speed mobilenetv2", 1.1, _MODEL_PEERS),
-    Row("Whole MiniLM, 128 tokens", "models speed minilm", 1.1, _MODEL_PEERS),
+    _networks("f32", 2, 1.5, 1.2),
+    _networks("int8", 2, 1.3, 1.0),
+    _networks("f32", 16, 1.3, 1.0),
+    _networks("bf16", 16, 1.3, 1.0),
     *(Row(f"New sizes, {title}", f"models sizes {name}", 1.2, _MODEL_PEERS) for name, title in _OF_ANY_SIZE.items()),
     *(Row(f"New sizes, {title}", f"models sizes {name}", 1.1, _MODEL_PEERS) for name, title in _SHIPPED.items()),
     *(
@@ -115,9 +130,13 @@ def line(row: Row, measured: Sequence[Record], best: Mapping[str, float]) -> str
         "copy": [each.nbytes / each.ours for each in measured if each.nbytes > _BEYOND_CACHES],
     }.get(row.bound)
     share = f"{statistics.geometric_mean(rates) / best[row.bound]:.0%} {row.bound}" if rates else ""
-    ratio, worst = _ratio(measured), f"{min(each.ratio for each in measured):.2f}" * (len(measured) > 1)
-    shown = f"{ratio:.2f}" if round(ratio, 2) >= row.target else f"**{ratio:.2f}**"
-    return f"| {row.title} | {row.peer} | {row.target:g} | {shown} | {worst} | {share} |"
+    worst = _shown(min(each.ratio for each in measured), row.floor) * (len(measured) > 1)
+    target = f"{row.target:g}" + f"; none below {row.floor:g}" * bool(row.floor)
+    return f"| {row.title} | {row.peer} | {target} | {_shown(_ratio(measured), row.target)} | {worst} | {share} |"
+
+
+def _shown(ratio: float, target: float) -> str:
+    return f"{ratio:.2f}" if round(ratio, 2) >= target else f"**{ratio:.2f}**"
 
 
 def plot(results: Mapping[Row, Sequence[Record]], path: Path) -> None:
@@ -152,7 +171,7 @@ def main() -> None:
     options = parser.parse_args()
     chosen = [row for row in ROWS if not options.words or any(word in row.title for word in options.words)]
     before = peaks.flops(), peaks.bandwidth()
-    for row in {row.path: row for row in chosen}.values():
+    for row in {row.path: row for row in chosen if row.cores <= dnnl.get_num_threads()}.values():
         measure(row)
 
     best = {"FMA": max(before[0], peaks.flops()), "copy": max(before[1], peaks.bandwidth())}

@@ -2,7 +2,7 @@
 
 python -m benchmarks.gpu [WORD...] [--rounds N]
 
-With words, only the rows whose title has one are measured.
+With words, only the rows whose title has one are measured. `benchmarks.gpu.networks` has the whole networks.
 """
 
 from __future__ import annotations
@@ -28,8 +28,6 @@ class Row(NamedTuple):
     peer: str
     target: float | None
     cases: Sequence[Case]
-    network_type: str = ""
-    """If the row is the whole of ResNet-50, and has no cases."""
 
 
 def _row(title: str, peer: str, target: float | None, cases: Iterable[Case]) -> Row:
@@ -46,14 +44,13 @@ ROWS = [
     _row("Matmul 4096³, f32, portable kernel", "cuBLAS", 0.85, products(cubes(4096), "f32")),
     _row("ResNet-50 convolutions, batch 64, f16", "cuDNN", 0.7, convolutions(_RESNET, 64, "f16")),
     _row("ResNet-50 convolutions, batch 64, f32", "cuDNN", 0.8, convolutions(_RESNET, 64, "f32")),
-    _row("Attention, heads of 64 and 128, 4096 tokens, f16", "PyTorch", 0.6, cases.attention(causal=False)),
+    _row("Attention, heads of 64 and 128, 4096 tokens, f16", "PyTorch", 0.95, cases.attention(causal=False)),
     _row("Eltwise on 1 GiB", "a copy", 0.85, cases.eltwise()),
     _row("Binary on 1 GiB", "a copy", 0.85, cases.binary()),
     _row("Softmax on 1 GiB", "a copy", 0.85, cases.softmax()),
     _row("Layer norm on 1 GiB", "a copy", 0.85, cases.layer_norm()),
     _row("Reorder on 1 GiB", "a copy", 0.85, cases.reorder()),
-    *(Row(f"Whole ResNet-50, batch 1 and 64, {dtype}", "PyTorch", 1, (), dtype) for dtype in ("f16", "f32")),
-    _row("Other matmuls, f16", "cuBLAS", None, products(_OTHERS, "f16")),
+    _row("Other matmuls, f16", "cuBLAS", 0.95, products(_OTHERS, "f16")),
     _row("Other matmuls, f32", "cuBLAS", None, products(_OTHERS, "f32")),
     _row("Matmul 4096³, int8", "cuBLAS", None, products(cubes(4096), "s8")),
     _row("Matmul 4096³, TF32 on both sides", "cuBLAS", None, products(cubes(4096), "f32", fpmath="tf32")),
@@ -74,10 +71,8 @@ def configure() -> None:
 
 def measure(row: Row, rounds: int) -> Iterator[Record]:
     print(f"\n{row.title:50}{'ours µs':>9}{'peer µs':>9}{'ratio':>7}{'error':>7}")
-    results = (measuring.primitive(case, rounds) for case in row.cases)
-    for record, distance, tolerance, details in (
-        measuring.resnet50(row.network_type, rounds) if row.network_type else results
-    ):
+    for case in row.cases:
+        record, distance, tolerance, details = measuring.primitive(case, rounds)
         times = f"{record.ours * 1e6:9.1f}{record.peer * 1e6:9.1f}{record.ratio:7.2f}"
         print(f"{record.name:50}{times}{distance:7.0e}  {details}", flush=True)
         if not distance <= tolerance:
@@ -89,9 +84,7 @@ def line(row: Row, records: Sequence[Record]) -> str:
     ratio = statistics.geometric_mean(each.ratio for each in records)
     shown = f"{ratio:.2f}" if round(ratio, 2) >= (row.target or 0) else f"**{ratio:.2f}**"
     worst = f"{min(each.ratio for each in records):.2f}" * (len(records) > 1)
-    if row.network_type:
-        ours = " and ".join(f"{each.ours * 1e3:.2f}" for each in records) + " ms"
-    elif any(each.flops > _ARITHMETIC_PER_BYTE * each.nbytes for each in records):
+    if any(each.flops > _ARITHMETIC_PER_BYTE * each.nbytes for each in records):
         ours = f"{statistics.geometric_mean(each.flops / each.ours for each in records) / 1e12:.0f} TFLOP/s"
     else:
         ours = f"{statistics.geometric_mean(each.nbytes / each.ours for each in records) / 1e12:.2f} TB/s"

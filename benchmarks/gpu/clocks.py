@@ -19,12 +19,12 @@ Clock = Callable[[int], float]
 """From a number of calls to the seconds of one."""
 
 
-def ours(launches: Sequence[Launch], *, with_host: bool = False) -> Clock:
-    """Unless `with_host`, a long kernel goes first, and the calls queue up behind it."""
+def ours(launches: Sequence[Launch]) -> Clock:
+    """A long kernel goes first, and the calls queue up behind it."""
 
     def clock(calls: int) -> float:
         stream, head_start = _stream()
-        stream.submit(launches if with_host else head_start)
+        stream.submit(head_start)
         return stream.submit([*launches] * calls).seconds / calls
 
     return clock

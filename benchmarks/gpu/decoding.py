@@ -9,19 +9,19 @@ of its own, all at once; then they are timed in turns. Our logits must agree wit
 from __future__ import annotations
 
 import argparse
-import multiprocessing
 import statistics
 import tempfile
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
 from benchmarks.decoding import decoders
 from benchmarks.decoding.llama import MOST_TOKENS, ROTARY_BASE, SHAPES, LlamaShape, write_llama
+from benchmarks.processes import SideProcess
 
 _TOLERANCE = 1e-2
 """In relative norm. Both runtimes round every activation to f16, through up to 32 layers."""
@@ -37,11 +37,6 @@ class Work(NamedTuple):
 
 
 WORKS = (Work("Token after 128", 128, 1, 64), Work("Token after 2,048", 2048, 1, 64), Work("Prompt of 512", 0, 512, 1))
-
-
-class TimedSide(Protocol):
-    def seconds(self, work: Work) -> float:
-        """Of one call."""
 
 
 class OurSide:
@@ -148,29 +143,6 @@ class PeerSide:
         torch.cuda.synchronize()
 
 
-class SideProcess:
-    """An object that lives in a process of its own."""
-
-    def __init__(self, make: Callable[..., TimedSide], *arguments: object) -> None:
-        self._pool = ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn"))
-        self.ready = self._pool.submit(_make, make, *arguments)
-
-    def ask(self, method: str, *arguments: object) -> Any:
-        return self._pool.submit(_ask, method, *arguments).result()
-
-
-_made: list[Any] = []
-
-
-def _make(make: Callable[..., TimedSide], *arguments: object) -> Any:
-    _made.append(side := make(*arguments))
-    return side.distance() if isinstance(side, OurSide) else None
-
-
-def _ask(method: str, *arguments: object) -> Any:
-    return getattr(_made[0], method)(*arguments)
-
-
 def _ours(folder: Path, name: str, is_4_bit: bool) -> OurSide:
     side = OurSide(folder, SHAPES[name], is_4_bit)
     for work in WORKS:
@@ -201,9 +173,10 @@ def main() -> None:
             for name in args.names
             for bits in (16, 4)
         }
-        distances = {key: side.ready.result() for key, side in ours.items()}
-        for side in peers.values():
+        for side in (*ours.values(), *peers.values()):
             side.ready.result()
+        with ThreadPoolExecutor(len(ours)) as pool:
+            distances = dict(zip(ours, pool.map(lambda side: side.ask("distance"), ours.values()), strict=True))
         print("| Model | Work | PyTorch, ms | Its replay alone | Ours in f16 | Ratio | In 4 bits | f16 over 4 bits |")
         print("|---" * 8 + "|")
         for (name, work), peer in peers.items():

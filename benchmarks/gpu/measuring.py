@@ -1,18 +1,13 @@
-"""A primitive or a whole network beside PyTorch, on the same random data, which is on the device beforehand."""
+"""A primitive beside PyTorch, on the same random data, which is on the device beforehand."""
 
 from __future__ import annotations
 
-import copy
-import io
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-import onnx
 import torch
 
 import dnnl_runtime as dnnl
-import dnnl_runtime.onnx
 from benchmarks.gpu import clocks
 from benchmarks.gpu.cases import TYPES, Case
 from benchmarks.records import Record
@@ -45,34 +40,6 @@ def primitive(case: Case, rounds: int) -> Result:
     record = Record(case.name, ours, min(theirs), flops, nbytes)
     precision = "tf32" if case.describe.keywords.get("fpmath") == "tf32" else result.desc.dtype
     return Result(record, distance(result, want), TOLERANCES[precision], pd.details)
-
-
-def resnet50(dtype: str, rounds: int) -> Iterator[Result]:
-    """torchvision's, with seeded weights. Our time includes the host's, which enqueues each kernel."""
-    import torchvision
-
-    network = torchvision.models.resnet50().eval()
-    for batch in (1, 64):
-        x = torch.randn(batch, 3, 224, 224)
-        model = compiled(network, x, dtype)
-        logits = dnnl.Memory(dnnl.MemoryDesc((batch, 1000)), model.engine)
-        launches = model.bind({"x": dnnl.asmemory(x.numpy(), model.engine)}, {"logits": logits})
-        peers = [
-            lambda module=module, image=image: module(image)
-            for layout in (torch.contiguous_format, torch.channels_last)
-            for module, image in [
-                [each.to("cuda", TYPES[dtype], memory_format=layout) for each in (copy.deepcopy(network), x)]
-            ]
-        ]
-        ours, *theirs = clocks.interleaved([clocks.ours(launches, with_host=True), *map(clocks.pytorch, peers)], rounds)
-        error = distance(logits, copy.deepcopy(network).cuda()(x.cuda()))
-        yield Result(Record(f"batch {batch}", ours, min(theirs)), error, TOLERANCES[dtype], f"{len(model.steps)} steps")
-
-
-def compiled(network: torch.nn.Module, x: torch.Tensor, dtype: str) -> dnnl_runtime.onnx.CompiledModel:
-    torch.onnx.export(network, (x,), file := io.BytesIO(), input_names=["x"], output_names=["logits"], dynamo=False)
-    precision = None if dtype == "f32" else dtype
-    return dnnl_runtime.onnx.compile(onnx.load_from_string(file.getvalue()), "gpu", fallback=False, precision=precision)
 
 
 def random_like(desc: dnnl.MemoryDesc) -> torch.Tensor:

@@ -74,6 +74,8 @@ def export(name: str, folder: str) -> None:
     import torch
     import transformers
 
+    from benchmarks.models.architectures import settle_batch_norms
+
     class Pooled(torch.nn.Module):
         def __init__(self, network: torch.nn.Module) -> None:
             super().__init__()
@@ -86,11 +88,7 @@ def export(name: str, folder: str) -> None:
     family, settings, _ = network = NETWORKS[name]
     module = Pooled(getattr(transformers, f"{family}Model")(getattr(transformers, f"{family}Config")(**settings)))
     example = torch.from_numpy(network.input(4))
-    for layer in module.modules():
-        if isinstance(layer, torch.nn.BatchNorm2d):
-            layer.momentum = None
-    with torch.no_grad():  # With the statistics of one batch, activations neither vanish nor grow.
-        module.train()(example)
+    settle_batch_norms(module, example)
     axes = {0: "batch", 2: "height", 3: "width"} if network.takes_images else {0: "batch", 1: "tokens"}
     options = {"input_names": ["x"], "output_names": ["y"], "dynamic_shapes": (axes,), "verbose": False}
     torch.onnx.export(module.eval(), (example,), **options).save(Path(folder, name), external_data=False)

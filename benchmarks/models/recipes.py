@@ -117,8 +117,26 @@ def optimised_bert(source: Path, path: Path) -> None:
     optimize_model(str(source), "bert").save_model_to_file(str(path))
 
 
-def quantized_statically(source: Path, path: Path, samples: Iterable[Mapping[str, np.ndarray]]) -> None:
-    """In QOperator form. The weights have 7 bits, since ONNX Runtime's byte products saturate on CPUs without VNNI."""
+def quantized_as_qdq(source: Path, path: Path, samples: Iterable[Mapping[str, np.ndarray]]) -> None:
+    """A network with layer norms gets only its products with weights quantized, as is usual for transformers.
+
+    In 8 bits, a softmax over 1,500 tokens would be all zeros.
+    """
+    graph = onnx.load(source).graph
+    weights = {each.name for each in graph.initializer}
+    products = [n.name for n in graph.node if n.op_type in ("Conv", "Gemm", "MatMul") and n.input[1] in weights]
+    has_layer_norms = any(node.op_type == "LayerNormalization" for node in graph.node)
+    quantized_statically(source, path, samples, "QDQ", products if has_layer_norms else ())
+
+
+def quantized_statically(
+    source: Path,
+    path: Path,
+    samples: Iterable[Mapping[str, np.ndarray]],
+    form: str = "QOperator",
+    nodes: Sequence[str] = (),
+) -> None:
+    """Those nodes, or all. The weights have 7 bits, since ONNX Runtime's byte products saturate without VNNI."""
     from onnxruntime import quantization
 
     pending = iter(samples)
@@ -128,7 +146,8 @@ def quantized_statically(source: Path, path: Path, samples: Iterable[Mapping[str
             return next(pending, None)
 
     options = {"per_channel": True, "reduce_range": True, "activation_type": quantization.QuantType.QUInt8}
-    quantization.quantize_static(source, path, Samples(), quantization.QuantFormat.QOperator, **options)
+    options |= {"quant_format": quantization.QuantFormat[form], "nodes_to_quantize": list(nodes)}
+    quantization.quantize_static(source, path, Samples(), **options)
 
 
 def quantized_dynamically(source: Path, path: Path) -> None:

@@ -10,6 +10,7 @@ from typing import TypeAlias
 import numpy as np
 
 Run: TypeAlias = Callable[[Mapping[str, np.ndarray]], np.ndarray]
+REST_SECONDS = 0.3  # The peers' threads spin for longer than those of OpenMP.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
@@ -32,16 +33,12 @@ def onnxruntime(path: Path, threads: int) -> Run:
     return lambda inputs: session.run(None, inputs)[0]
 
 
-def openvino(path: Path, threads: int, shapes: Mapping[str, tuple[int, ...]] | None = None) -> Run:
-    """In f32, which it would otherwise narrow to bf16. It is fastest when it is given the one shape that will come."""
+def openvino(path: Path, threads: int, precision: str = "f32") -> Run:
+    """Left to itself, it would narrow f32 to bf16 where the CPU has that."""
     import openvino
 
-    core = openvino.Core()
-    network = core.read_model(path)
-    if shapes:
-        network.reshape({name: list(dims) for name, dims in shapes.items()})
-    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
-    request = core.compile_model(network, "CPU", settings).create_infer_request()
+    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": precision, "INFERENCE_NUM_THREADS": threads}
+    request = openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
     return lambda inputs: request.infer(inputs, share_inputs=True)[0]
 
 

@@ -1,96 +1,90 @@
-"""The time of a call, at one shape and at changing ones."""
+"""The time of a call of each seeded network on the CPU, beside ONNX Runtime and OpenVINO."""
 
 from __future__ import annotations
 
 import functools
-import itertools
-import time
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+import importlib.util
+import multiprocessing
+import statistics
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 
 import dnnl_runtime as dnnl
-from benchmarks.models import runtimes, shipped, zoo
+import dnnl_runtime.onnx
+from benchmarks import steps
+from benchmarks.models import runtimes
+from benchmarks.models.networks import Case
 from benchmarks.records import Record
 from benchmarks.timing import interleaved
 
-_NEW_SIZES, _CALLS_IN_A_TURN = 50, 10
-_REST_SECONDS = 0.3  # The peers' threads spin for longer than those of OpenMP.
-_MEASURES = {
-    **dict.fromkeys(zoo.UNQUANTIZED, (runtimes.distance, 0.2)),
-    **{name: (runtimes.difference_in_length, limit) for name, limit in shipped.LENGTH_TOLERANCES.items()},
-    "piper": (runtimes.distance, shipped.PIPER_TOLERANCE),
-}
-"""For the models that magnify rounding, how their results are compared, and the limit. `agreement` looks closer."""
+FILE_TYPES = {"f32": "f32", "int8": "int8", "bf16": "f32"}
+"""For each type of a run, that of the file. ONNX Runtime has no bf16 on the CPU, so it then runs in f32."""
+_TOLERANCES = {"f32": 1e-4, "bf16": 2e-2}
+"""From ONNX Runtime's result in f32, in relative norm. Another input moves a result by 8e-2 or more."""
+_INT8_SLACK = 1.2
+"""In int8, our distance may be this many times ONNX Runtime's own."""
+_SAMPLES = 4
+_PEERS = "ONNX Runtime", "OpenVINO"
 
 
-def report(names: Sequence[str], threads: int, rounds: int) -> None:
-    print(f"{'':12} {'ours, ms':>9} {'ONNX Runtime':>13} {'OpenVINO':>9} {'ratio':>6}")
+def export(names: Sequence[str], dtypes: Sequence[str], processes: int) -> None:
+    """Write the files that are missing, several at once."""
+    with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn")) as pool:
+        for dtype in sorted({"f32", *(FILE_TYPES[each] for each in dtypes)}):
+            list(pool.map(Case.onnx_file, map(Case.single, names), [dtype] * len(names)))
+
+
+def report(names: Sequence[str], dtype: str, threads: int, rounds: int) -> bool:
+    """Whether every network ran and agreed. One that does not is left out of the mean."""
+    has_openvino = importlib.util.find_spec("openvino") is not None
+    print(f"\n{dtype}, batch 1, {threads} threads" + "; OpenVINO is not installed" * (not has_openvino))
+    print(f"{'':16} {'ours, ms':>9} {_PEERS[0]:>13} {_PEERS[1]:>9} {'ratio':>6}  distances from f32, in that order")
+    records = []
     for name in names:
-        path, inputs = zoo.onnx_file(name), zoo.inputs(name)
-        shapes = {key: array.shape for key, array in inputs.items()}
-        runs = [
-            runtimes.ours(path, threads),
-            runtimes.onnxruntime(path, threads),
-            runtimes.openvino(path, threads, shapes),
-        ]
-        ours, *others = (run(inputs) for run in runs)
-        measure, limit = _MEASURES.get(name, (runtimes.distance, 1e-4))
-        if not (error := max(measure(ours, other) for other in others)) <= limit:
-            raise SystemExit(f"{name}: the results differ by {error:.1e}")
-        own, *peers = interleaved([functools.partial(run, inputs) for run in runs], rounds, rest=_REST_SECONDS, calls=5)
-        Record(name, own, min(peers)).save()
-        print(
-            f"{name:12} {own * 1e3:9.2f} {peers[0] * 1e3:13.2f} {peers[1] * 1e3:9.2f} {min(peers) / own:6.2f}",
-            flush=True,
-        )
+        try:
+            records.append(_measure(name, dtype, threads, rounds, has_openvino))
+        except Exception as error:
+            print(f"{name:16} failed: {type(error).__name__}: {error}", flush=True)
+    if records:
+        mean, worst = statistics.geometric_mean(each.ratio for each in records), min(records, key=lambda r: r.ratio)
+        print(f"Geometric mean {mean:.2f} over {len(records)} of {len(names)}; worst {worst.ratio:.2f}, {worst.name}")
+    return len(records) == len(names)
 
 
-def report_sizes(names: Sequence[str], threads: int, rounds: int) -> None:
-    """After one call for each branch, all runtimes get the same sizes, which are new. They take turns often."""
-    print(f"{'':18} {'ours, s':>8} {'ONNX Runtime':>13} {'OpenVINO':>9} {'ratio':>6} {'compiled':>9} {'open':>5}")
-    for name in names:
-        branches = max(len(shipped.MODELS[name].branches), 1) if name in shipped.MODELS else 1
-        path, samples = zoo.onnx_file(name), zoo.sized_inputs(name, branches + _NEW_SIZES)
-        first, others = samples[0], samples[branches:]
-        runs = [
-            runtimes.ours(path, threads),
-            runtimes.onnxruntime(path, threads),
-            *_openvino_if_able(path, threads, first),
-        ]
-        for run, inputs in itertools.product(runs, samples[:branches]):
-            run(inputs)
-        seconds, misses = [0.0] * len(runs), dnnl.primitive_cache.info().misses
-        for start in range(0, len(others), _CALLS_IN_A_TURN):
-            results = []
-            for number, run in enumerate(runs):
-                time.sleep(_REST_SECONDS)
-                began = time.perf_counter()
-                results.append([run(inputs) for inputs in others[start : start + _CALLS_IN_A_TURN]])
-                seconds[number] += time.perf_counter() - began
-            for got, want in zip(*results[:2], strict=True):
-                if not _agree(name, got, want):
-                    raise SystemExit(f"{name}: the results of dims {want.shape} differ from ONNX Runtime's")
-        compiled, (own, *peers) = dnnl.primitive_cache.info().misses - misses, seconds
-        Record(name, own, min(peers)).save()
-        fixed = runtimes.ours(path, threads, {key: array.shape for key, array in first.items()})
-        pair = interleaved([functools.partial(run, first) for run in (fixed, runs[0])], rounds, calls=5)
-        times = f"{own:8.3f} {peers[0]:13.3f} {f'{peers[1]:.3f}' if peers[1:] else 'refuses':>9}"
-        print(f"{name:18} {times} {min(peers) / own:6.2f} {compiled:9} {pair[0] / pair[1]:5.2f}", flush=True)
+def report_steps(names: Sequence[str], dtype: str, threads: int, most: int) -> None:
+    for case in map(Case.single, names):
+        call = functools.partial(_compiled(case, dtype, threads), {"x": case.input()})
+        print(f"\n{case.name}, {dtype}: {steps.report(call, most)}", flush=True)
 
 
-def _agree(name: str, got: np.ndarray, want: np.ndarray) -> bool:
-    if name in _MEASURES:
-        measure, limit = _MEASURES[name]
-        return measure(got, want) <= limit
-    return got.shape == want.shape and np.abs(got - want).max(initial=0) <= 1e-4 * np.abs(want).max(initial=1)
+def _compiled(case: Case, dtype: str, threads: int) -> dnnl_runtime.onnx.CompiledModel:
+    dnnl.set_num_threads(threads)
+    return dnnl_runtime.onnx.compile(case.onnx_file(FILE_TYPES[dtype]), precision="bf16" if dtype == "bf16" else None)
 
 
-def _openvino_if_able(path: Path, threads: int, inputs: Mapping[str, np.ndarray]) -> list[runtimes.Run]:
-    try:
-        (run := runtimes.openvino(path, threads))(inputs)
-    except Exception as error:  # Its front end raises classes of its own, which derive from nothing narrower.
-        print(f"OpenVINO refuses {path.name}: {' '.join(str(error).split())[:200]}")
-        return []
-    return [run]
+def _peers(case: Case, dtype: str, threads: int, has_openvino: bool) -> Iterator[runtimes.Run]:
+    path = case.onnx_file(FILE_TYPES[dtype])
+    yield runtimes.onnxruntime(path, threads)
+    if has_openvino:
+        yield runtimes.openvino(path, threads, "bf16" if dtype == "bf16" else "f32")
+
+
+def _measure(name: str, dtype: str, threads: int, rounds: int, has_openvino: bool) -> Record:
+    case = Case.single(name)
+    samples = [{"x": case.input(seed=seed)} for seed in range(_SAMPLES)]
+    want = np.stack([*map(runtimes.onnxruntime(case.onnx_file(), threads), samples)])
+    model = _compiled(case, dtype, threads)
+    runs = [lambda inputs: model(inputs)["y"], *_peers(case, dtype, threads, has_openvino)]
+    distances = [runtimes.distance(np.stack([*map(run, samples)]), want) for run in runs]
+    limit = distances[1] * _INT8_SLACK if dtype == "int8" else _TOLERANCES[dtype]
+    if not distances[0] <= limit:
+        raise ValueError(f"our result is {distances[0]:.1e} from the f32 one, and the limit is {limit:.1e}")
+
+    calls = [functools.partial(run, samples[0]) for run in runs]
+    own, *peers = interleaved(calls, rounds, rest=runtimes.REST_SECONDS, calls=5)
+    (record := Record(name, own, min(peers), sum(step.pd.flops for step in model.steps if step.pd))).save()
+    times = f"{own * 1e3:9.2f} {peers[0] * 1e3:13.2f} {f'{peers[1] * 1e3:.2f}' if peers[1:] else 'absent':>9}"
+    print(f"{name:16} {times} {record.ratio:6.2f}  {' '.join(f'{each:.1e}' for each in distances)}", flush=True)
+    return record

@@ -71,6 +71,8 @@ def module(name: str) -> Any:
     import torch
     import transformers
 
+    from benchmarks.models.architectures import settle_batch_norms
+
     class Logits(torch.nn.Module):
         def __init__(self, network: torch.nn.Module) -> None:
             super().__init__()
@@ -86,11 +88,7 @@ def module(name: str) -> Any:
     network = transformers.MobileNetV2ForImageClassification(
         transformers.MobileNetV2Config(num_labels=1000, tf_padding=False)
     )
-    for layer in network.modules():
-        if isinstance(layer, torch.nn.BatchNorm2d):
-            layer.momentum = None
-    with torch.no_grad():  # With the statistics of one batch, activations neither vanish nor grow.
-        network.train()(torch.randn(4, 3, 224, 224))
+    settle_batch_norms(network, torch.randn(4, 3, 224, 224))
     return Logits(network).eval()
 
 
