@@ -94,6 +94,7 @@ class Case(NamedTuple):
     def _quantize(self, path: Path) -> None:
         from benchmarks.models import recipes
 
+        logging.getLogger().setLevel(logging.ERROR)  # The quantizer advises steps that the exporter has taken.
         recipes.quantized_as_qdq(self.onnx_file(), path, ({"x": self.input(seed=n)} for n in _CALIBRATION_SEEDS))
 
 

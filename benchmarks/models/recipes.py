@@ -118,15 +118,21 @@ def optimised_bert(source: Path, path: Path) -> None:
 
 
 def quantized_as_qdq(source: Path, path: Path, samples: Iterable[Mapping[str, np.ndarray]]) -> None:
-    """A network with layer norms gets only its products with weights quantized, as is usual for transformers.
+    """Every node is quantized, with two exceptions.
 
-    In 8 bits, a softmax over 1,500 tokens would be all zeros.
+    A network with layer norms gets only its products with weights quantized: in 8 bits, a softmax over 1,500 tokens
+    would be all zeros. Batch norms that are not folded stay in f32 with the concats that they read: ONNX Runtime has no
+    int8 batch norm, and OpenVINO 2026.5 crashes on a DenseNet with quantized concats.
     """
     graph = onnx.load(source).graph
-    weights = {each.name for each in graph.initializer}
-    products = [n.name for n in graph.node if n.op_type in ("Conv", "Gemm", "MatMul") and n.input[1] in weights]
-    has_layer_norms = any(node.op_type == "LayerNormalization" for node in graph.node)
-    quantized_statically(source, path, samples, "QDQ", products if has_layer_norms else ())
+    if any(node.op_type == "LayerNormalization" for node in graph.node):
+        weights = {each.name for each in graph.initializer}
+        nodes = [node for node in graph.node if node.op_type in ("Conv", "Gemm", "MatMul") and node.input[1] in weights]
+    else:
+        others = [node for node in graph.node if node.op_type != "BatchNormalization"]
+        normalized = {node.input[0] for node in graph.node if node.op_type == "BatchNormalization"}
+        nodes = [node for node in others if node.op_type != "Concat" or node.output[0] not in normalized]
+    quantized_statically(source, path, samples, "QDQ", [node.name for node in nodes])
 
 
 def quantized_statically(

@@ -23,7 +23,7 @@ FILE_TYPES = {"f32": "f32", "int8": "int8", "bf16": "f32"}
 """For each type of a run, that of the file. ONNX Runtime has no bf16 on the CPU, so it then runs in f32."""
 _TOLERANCES = {"f32": 1e-4, "bf16": 2e-2}
 """From ONNX Runtime's result in f32, in relative norm. Another input moves a result by 8e-2 or more."""
-_INT8_SLACK = 1.2
+_INT8_SLACK = 1.1
 """In int8, our distance may be this many times ONNX Runtime's own."""
 _SAMPLES = 4
 _PEERS = "ONNX Runtime", "OpenVINO"
@@ -31,7 +31,7 @@ _PEERS = "ONNX Runtime", "OpenVINO"
 
 def export(names: Sequence[str], dtypes: Sequence[str], processes: int) -> None:
     """Write the files that are missing, several at once."""
-    with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn")) as pool:
+    with _processes(processes) as pool:
         for dtype in sorted({"f32", *(FILE_TYPES[each] for each in dtypes)}):
             list(pool.map(Case.onnx_file, map(Case.single, names), [dtype] * len(names)))
 
@@ -44,7 +44,8 @@ def report(names: Sequence[str], dtype: str, threads: int, rounds: int) -> bool:
     records = []
     for name in names:
         try:
-            records.append(_measure(name, dtype, threads, rounds, has_openvino))
+            with _processes(1) as pool:  # A runtime that crashes then loses one network only.
+                records.append(pool.submit(_measure, name, dtype, threads, rounds, has_openvino).result())
         except Exception as error:
             print(f"{name:16} failed: {type(error).__name__}: {error}", flush=True)
     if records:
@@ -57,6 +58,10 @@ def report_steps(names: Sequence[str], dtype: str, threads: int, most: int) -> N
     for case in map(Case.single, names):
         call = functools.partial(_compiled(case, dtype, threads), {"x": case.input()})
         print(f"\n{case.name}, {dtype}: {steps.report(call, most)}", flush=True)
+
+
+def _processes(count: int) -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(count, multiprocessing.get_context("spawn"))
 
 
 def _compiled(case: Case, dtype: str, threads: int) -> dnnl_runtime.onnx.CompiledModel:
