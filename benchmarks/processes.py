@@ -6,7 +6,8 @@ import contextlib
 import multiprocessing
 import os
 import signal
-from collections.abc import Callable
+import traceback
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
@@ -33,9 +34,20 @@ class SideProcess:
         self._pool.shutdown()
 
 
+@contextlib.contextmanager
+def _errors_as_text() -> Iterator[None]:
+    """Some errors, such as Dynamo's, cannot be pickled."""
+    try:
+        yield
+    except Exception:
+        raise RuntimeError(traceback.format_exc()) from None
+
+
 def _make(make: Callable[..., object], *arguments: object) -> None:
-    _made.append(make(*arguments))
+    with _errors_as_text():
+        _made.append(make(*arguments))
 
 
 def _ask(method: str, *arguments: object) -> Any:
-    return getattr(_made[0], method)(*arguments)
+    with _errors_as_text():
+        return getattr(_made[0], method)(*arguments)

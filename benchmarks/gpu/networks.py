@@ -13,7 +13,6 @@ import math
 import os
 import statistics
 import time
-import traceback
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
@@ -35,13 +34,14 @@ def _case(name: str, batch: str) -> Case:
 
 def _ready(deadline: float, make: Callable[..., object], case: Case, *arguments: object) -> SideProcess:
     if (start := time.monotonic()) >= deadline:
-        raise TimeoutError(f"no time was left for {make.__name__}")
+        print(f"{case}: no time was left for {make.__name__}", flush=True)
+        raise TimeoutError
     side = SideProcess(make, case, *arguments)
     try:
         side.ready.result(deadline - start)
     except Exception as error:
         side.close()
-        print(f"{case}: {make.__name__} failed: {error!r:.300}", flush=True)
+        _print_failure(f"{case}: {make.__name__}", error)
         raise
     print(f"{case}: {make.__name__} took {time.monotonic() - start:.0f} s", flush=True)
     return side
@@ -54,8 +54,6 @@ def _ours(deadline: float, case: Case, engine: str) -> SideProcess:
 
 def _measure(case: Case, pending: Sequence[Future[SideProcess]], options: argparse.Namespace) -> list[float] | None:
     """Print the case's line. Return the ratios on the device and on arrays, or None if something failed."""
-    for error in (errors := [error for each in pending if (error := each.exception())]):
-        _print_failure(case, error)
     if pending[0].exception():
         return None
     sides = [each.result() for each in pending if not each.exception()]
@@ -69,12 +67,11 @@ def _measure(case: Case, pending: Sequence[Future[SideProcess]], options: argpar
     print(f"| {case} | {times.replace('nan', '')} | {shown} |", flush=True)
     if options.steps:
         print(f"\n{sides[0].ask('steps', options.steps, timeout=_ANSWER_SECONDS)}\n", flush=True)
-    return [theirs / own for own, theirs in ways] if agrees and not errors else None
+    return [theirs / own for own, theirs in ways] if agrees and len(sides) == len(pending) else None
 
 
-def _print_failure(case: Case, error: BaseException) -> None:
-    """The cause is the traceback in the side's process."""
-    print(f"{case} failed:\n{''.join(traceback.format_exception(error.__cause__ or error))[-2000:]}", flush=True)
+def _print_failure(what: object, error: Exception) -> None:
+    print(f"{what} failed: {type(error).__name__}: {str(error)[-1500:]}", flush=True)
 
 
 def _print_summary(ratios: Mapping[tuple[str, str], Sequence[float]], batches: Sequence[str]) -> None:

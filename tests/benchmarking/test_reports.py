@@ -15,7 +15,7 @@ from benchmarks.records import Record
 def test_a_side_keeps_its_object_and_outlives_an_error() -> None:
     side = SideProcess(list, [3])
     side.ask("append", 4)
-    with pytest.raises(ValueError, match="not in list"):
+    with pytest.raises(RuntimeError, match="ValueError: 5 is not in list"):
         side.ask("index", 5)
     assert side.ask("copy") == [3, 4]
     side.close()
