@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from dnnl_cpu_numba.ir import Affine, Builder, Int, Pointer
+from dnnl_cpu_numba.ir import Affine, Builder, Condition, Int, Pointer
 from dnnl_cpu_numba.isa import Isa
-from dnnl_cpu_numba.runtime.counters import atomic_add, wait_until
+from dnnl_cpu_numba.runtime.counters import atomic_add, atomic_load, wait_until
 
 OPENMP_FUNCTIONS = (
     "GOMP_parallel",
@@ -35,7 +35,8 @@ def _emit_launch(isa: Isa, name: str, start: Callable[[Builder, Pointer, Pointer
     worker, steps, count, workers, team = (Affine.of(v, f"%{each}") for each in names)
     v.declarations |= dict.fromkeys(["declare i64 @calloc(i64, i64)", "declare void @free(i64)"])
     row = count + 2 * _WORDS_PER_LINE  # Rows a prefetched pair of lines apart do not disturb each other.
-    counters = Affine.of(v, v.value(f"call i64 @calloc(i64 {(team + 1) * row}, i64 8)"))
+    words = (team + 1) * row + 1 + _CORE_SET_WORDS  # After the rows come the count of arrivals, and the cores in use.
+    counters = Affine.of(v, v.value(f"call i64 @calloc(i64 {words}, i64 8)"))
     for _ in v.when(v.compare(counters, "==", 0)):  # Out of memory, but one thread needs none.
         v.do(f"call void @alone(ptr {v.value(f'inttoptr i64 {steps} to ptr')}, i64 {count})")
         v.leave()
@@ -48,47 +49,52 @@ def _emit_launch(isa: Isa, name: str, start: Callable[[Builder, Pointer, Pointer
 
 
 def _start_openmp(v: Builder, layer: Pointer, context: Pointer, team: Affine) -> None:
-    context[6] = Affine.of(v, v.value(f"ptrtoint ptr {layer} to i64"))
-    context[7] = _call(v, layer, "sched_getcpu")
+    roll = context.follow(3, "i64") + (team + 1) * context[4]
+    context[6], context[7] = (Affine.of(v, v.value(f"ptrtoint ptr {each} to i64")) for each in (layer, roll))
+    _claim_core(v, layer, roll + 1)
     threads = v.value(f"trunc i64 {team} to i32")
     v.do(f"call void {layer.follow(0, 'i8')}(ptr @openmp_share, ptr {context}, i32 {threads}, i32 0)")
 
 
 def _emit_openmp_share(isa: Isa) -> Builder:
-    """Linux may wake a thread on the caller's core though others are idle, above all in virtual machines.
+    """Linux may wake two threads on one core though others are idle, and leave them so, above all in virtual machines.
 
-    OpenMP's barriers spin without yielding, so every launch would then take two time slices. Hence the caller yields
-    until all threads have arrived, and a thread that finds itself on the caller's core leaves it.
+    OpenMP's barriers spin without yielding, so every launch would then take two time slices. Hence a thread that finds
+    its core taken moves to a free one, and all yield until all have arrived.
     """
     v = Builder("openmp_share", ["ptr %context"], isa)
     context = Pointer(v, "%context", "i64")
-    layer, row, callers_core = context.follow(6, "i64"), context[4], context[7]
-    arrivals = context.follow(3, "i64") + context[2]  # The first spare word of each row of counters.
+    layer, arrivals = context.follow(6, "i64"), context.follow(7, "i64")
     number = _call(v, layer, "omp_get_thread_num")
     for _ in v.when(v.compare(0, "<", number)):
-        atomic_add(v, arrivals + number * row, 1)
-        for _ in v.when(v.compare(_call(v, layer, "sched_getcpu"), "==", callers_core)):
-            _leave_core(v, layer, callers_core)
+        for _ in v.when(_claim_core(v, layer, arrivals + 1)):
+            _move_to_free_core(v, layer, arrivals + 1)
+            _claim_core(v, layer, arrivals + 1)
+        atomic_add(v, arrivals, 1)
     for _ in v.when(v.compare(number, "<", context[5])):
         _work(v, context, number)
-    for _ in v.when(v.compare(number, "==", 0)):
-        with v.loop(1, _call(v, layer, "omp_get_num_threads")) as other:
-            wait_until(v, arrivals + other * row, 1)
+    wait_until(v, arrivals, _call(v, layer, "omp_get_num_threads") - 1)
     return v
 
 
-def _leave_core(v: Builder, layer: Pointer, core: Affine) -> None:
-    """Forbids the core for a moment. That fails, and changes nothing, if the thread has no other."""
-    cores = v.stack(_CORE_SET_WORDS)
-    arguments = f"i32 0, i64 {8 * _CORE_SET_WORDS}, ptr {cores}"
-    has_cores = v.compare(_call(v, layer, "sched_getaffinity", arguments), "==", 0)
-    for _ in v.when(v.all_of(has_cores, v.compare(core, "<", 64 * _CORE_SET_WORDS))):
-        word = cores + core // 64
-        allowed, others = word[0], v.value(f"xor i64 {v.value(f'shl i64 1, {core % 64}')}, -1")
-        word[0] = Affine.of(v, v.value(f"and i64 {allowed}, {others}"))
-        _call(v, layer, "sched_setaffinity", arguments)
-        word[0] = allowed
-        _call(v, layer, "sched_setaffinity", arguments)
+def _claim_core(v: Builder, layer: Pointer, taken: Pointer) -> Condition:
+    """Sets the bit of this thread's core, and tells whether it was set already."""
+    core = _call(v, layer, "sched_getcpu") % (64 * _CORE_SET_WORDS)
+    bit = v.value(f"shl i64 1, {core % 64}")
+    before = v.value(f"atomicrmw or ptr {taken + core // 64}, i64 {bit} acq_rel")
+    return v.value(f"icmp ne i64 {v.value(f'and i64 {before}, {bit}')}, 0")
+
+
+def _move_to_free_core(v: Builder, layer: Pointer, taken: Pointer) -> None:
+    """Forbids the taken cores for a moment. That fails, and changes nothing, if the thread has no other."""
+    allowed, free = v.stack(_CORE_SET_WORDS), v.stack(_CORE_SET_WORDS)
+    whose = f"i32 0, i64 {8 * _CORE_SET_WORDS}"
+    for _ in v.when(v.compare(_call(v, layer, "sched_getaffinity", f"{whose}, ptr {allowed}"), "==", 0)):
+        with v.loop(_CORE_SET_WORDS) as word:
+            others = v.value(f"xor i64 {atomic_load(v, taken + word)}, -1")
+            free[word] = Affine.of(v, v.value(f"and i64 {allowed[word]}, {others}"))
+        for cores in (free, allowed):
+            _call(v, layer, "sched_setaffinity", f"{whose}, ptr {cores}")
 
 
 def _call(v: Builder, layer: Pointer, function: str, arguments: str = "") -> Affine:
