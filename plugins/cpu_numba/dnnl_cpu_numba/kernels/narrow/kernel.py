@@ -13,13 +13,12 @@ from functools import partial
 from dnnl_cpu_numba.ir import Condition, Int, Pointer, Span, Spot, View, dot
 from dnnl_cpu_numba.kernels.gemm_schedule import JOBS_PER_THREAD
 from dnnl_cpu_numba.kernels.narrow.arithmetic import NarrowArithmetic, NarrowTile
-from dnnl_cpu_numba.kernels.narrow.operands import CACHE_LINE, WeightsPanel
+from dnnl_cpu_numba.kernels.narrow.operands import CACHE_LINE, Streaming, WeightsPanel
 from dnnl_cpu_numba.kernels.tiling import JOB_ELEMENTS, ceil_div, clamped, even_block, is_less, unravel
 from dnnl_cpu_numba.runtime.program import Extent, JobFunction, KernelDraft, TensorRef
 from dnnl_runtime.plugin import formula
 
 _LEAST_SHARE_BYTES, _USUAL_SHARE_BYTES = 1 << 14, 1 << 18  # Of the weights, for a job of a few rows.
-_STREAMS = 3  # A core reads memory faster at several places at once than at one.
 _MOST_OWN_ROW_BYTES = 1 << 16
 _BOX_COLUMNS = 128
 _LEAST_BANDS = 4  # Of a job that is cut only to occupy the threads.
@@ -88,7 +87,8 @@ class NarrowProduct:
         jobs = clamped(nbytes // _LEAST_SHARE_BYTES, 1, min(each * self.threads, operands.panels))
         v = program.step(is_due * jobs)
         panels, count = _share(operands.panels, v.job, jobs), v.size(rows)
-        turns = (panels.length + (_STREAMS - 1)) // _STREAMS
+        most_streams = Streaming.of(v.isa).streams
+        turns = (panels.length + (most_streams - 1)) // most_streams
         with v.loop((panels.length + (turns - 1)) // turns) as stream:
             WeightsPanel(v, operands, panels.start + stream * turns).prefetch_start()
         first = self._prepared_row(v, 0) if self.prepared else None
@@ -101,7 +101,7 @@ class NarrowProduct:
         assert first
         starts = self._row_tables(v, Span(0, count), arithmetic.few_rows)
         floats = arithmetic.few_rows * operands.width
-        totals = View(v.stack(_STREAMS * floats, "float"), (floats, operands.width), None)
+        totals = View(v.stack(most_streams * floats, "float"), (floats, operands.width), None)
         with v.loop(turns) as turn:
             streams = (panels.length - turn + (turns - 1)) // turns
             _clear(v, totals.base, streams * floats)

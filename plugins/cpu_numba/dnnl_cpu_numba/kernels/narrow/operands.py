@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from dnnl_cpu_numba.ir import Int, Pointer, Spot, Vector, View, transpose
+from dnnl_cpu_numba.isa import Isa
 from dnnl_cpu_numba.kernels.epilogue import Epilogue
 from dnnl_cpu_numba.kernels.tiling import ceil_div
 from dnnl_cpu_numba.runtime.program import JobFunction, TensorRef
@@ -12,6 +13,19 @@ from dnnl_runtime.plugin import formula
 
 CACHE_LINE = 64
 _BYTES_AHEAD = 1024
+
+
+class Streaming(NamedTuple):
+    """How a core reads memory fastest, as measured on Zen 3, Zen 5 and a Xeon."""
+
+    streams: int
+    """The places at which it reads at once."""
+    far_bytes: int
+    """How far ahead it also asks for lines in its second cache, if at all."""
+
+    @staticmethod
+    def of(isa: Isa) -> Streaming:
+        return Streaming(1, 4096) if isa.lanes == 16 else Streaming(3, 0)
 
 
 class NarrowOperands(NamedTuple):
@@ -74,6 +88,7 @@ class WeightsPanel:
         """The first column of each vector."""
         self._first = v.address(formula.Buffer(operands.weights.argument, "u8"))
         self._is_packed = bool(operands.weights.desc.inner_blocks)
+        self._far_bytes = Streaming.of(v.isa).far_bytes * self._is_packed
         self._start = self._first + number * operands.panel_bytes
 
     def piece(self, piece: Int) -> Pointer:
@@ -104,15 +119,18 @@ class WeightsPanel:
         operands = self._operands
         ahead = _BYTES_AHEAD if self._is_packed else operands.panel_bytes
         for offset in range(0, operands.piece_bytes, CACHE_LINE):
-            (self._start + (piece * operands.piece_bytes + ahead + offset)).prefetch()
+            line = self._start + (piece * operands.piece_bytes + offset)
+            (line + ahead).prefetch()
+            if self._far_bytes:
+                (line + self._far_bytes).prefetch(level=2)
         for tensor in self._grouped_parameters:
             distance = 16 * operands.width if tensor.desc.inner_blocks else 2 * operands.width
             (self._row(tensor, piece).base + distance).prefetch()
 
     def prefetch_start(self) -> None:
         """Ask for what `prefetch` comes too late for."""
-        with self._v.loop(_BYTES_AHEAD // CACHE_LINE) as line:
-            (self._start + line * CACHE_LINE).prefetch()
+        with self._v.loop((self._far_bytes or _BYTES_AHEAD) // CACHE_LINE) as line:
+            (self._start + line * CACHE_LINE).prefetch(level=2 if self._far_bytes else 1)
 
     def prefetch_piece(self, piece: Int) -> None:
         """Ask for this very piece, which will not be read for a while."""
