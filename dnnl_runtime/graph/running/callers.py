@@ -56,7 +56,7 @@ class Caller:
 
     def place_state(self, storages: Sequence[Storage]) -> None:
         """For the next call. The list must not change."""
-        if storages is not self._state_storages:
+        if storages is not self._state_storages and storages != self._state_storages:
             for port, storage in enumerate(storages, len(self._layout_numbers)):
                 self.frame.place_port(port, Argument(storage, _FROM_THE_START))
             self._state_storages = storages
