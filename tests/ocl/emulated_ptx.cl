@@ -17,6 +17,7 @@ typedef struct {
 #define me ((uint)get_local_id(0))
 #define of_lane(lane) state->words[me / 32 * 32 + (lane)]
 #define SYNC barrier(CLK_GLOBAL_MEM_FENCE)
+#define MEET barrier(CLK_LOCAL_MEM_FENCE)
 #define SHARED_MEMORY(name, bytes) const shared_t name = 1024; state->commits[me] = 0
 
 INLINE void copy_piece(const shared_t to, global const void *from, const int count, const bool is_read_again) {
@@ -68,6 +69,7 @@ INLINE uint4 piece_or_zeros(global const void *from, const bool exists, const bo
 }
 
 INLINE void store_piece(const shared_t to, const uint words[4]) { state->pieces[to / 16] = vload4(0, words); }
+INLINE float4 load_floats(const shared_t from) { return as_float4(state->pieces[from / 16]); }
 #define fetch_ahead(from)
 
 INLINE void publish(const uint *words, const int count) {

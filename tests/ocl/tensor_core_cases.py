@@ -36,6 +36,12 @@ def _backward(describe, src, weights, dst, **window):
     return backward, {"src": src, "diff_weights": weights, "diff_dst": dst}
 
 
+def _attention_gradients(query, key, value, **keywords):
+    dst = MemoryDesc((*query.dims[:3], value.dims[3]), query.dtype, "acbd")
+    descs = {"query": query, "key": key, "value": value, "dst": dst}
+    return descs | {f"diff_{name}": desc for name, desc in descs.items()} | keywords
+
+
 CASES = {
     "row-major": (
         dnnl.matmul,
@@ -130,6 +136,19 @@ CASES = {
         bf16((5, 20, 5, 4), "nhwc"),
         **STRIDED,
     ),
+    "pointwise, backward to the weights": _backward(
+        dnnl.convolution_backward_weights,
+        f16((7, 72, 9, 11), "nhwc"),
+        f16((136, 72, 1, 1)),
+        f16((7, 136, 9, 11), "nhwc"),
+    ),
+    "groups, backward to the weights": _backward(
+        dnnl.convolution_backward_weights,
+        f16((2, 48, 6, 5), "nhwc"),
+        f32((2, 16, 24, 2, 3), "any"),
+        f16((2, 32, 7, 5), "nhwc"),
+        padding=1,
+    ),
     "causal attention": (
         dnnl.attention,
         {
@@ -187,7 +206,46 @@ CASES = {
             "key": bf16((2, 1, 140, 32), "abdc"),
             "value": bf16((2, 1, 140, 96)),
             "mask": MemoryDesc((2, 1, 1, 140), "boolean"),
+            "prop_kind": "forward_training",
         },
+    ),
+    "attention for training": (
+        dnnl.attention,
+        {
+            "query": f16((2, 2, 3, 32)),
+            **dict.fromkeys(("key", "value"), f16((2, 1, 2, 32))),
+            "causal": "bottom_right",
+            "prop_kind": "forward_training",
+        },
+    ),
+    "gradients of attention": (
+        dnnl.attention_backward,
+        _attention_gradients(f16((1, 2, 256, 128)), f16((1, 2, 256, 128)), f16((1, 2, 256, 128)), causal=True),
+    ),
+    "gradients in a window": (
+        dnnl.attention_backward,
+        _attention_gradients(
+            f16((1, 2, 135, 24)), f16((1, 1, 275, 24), "acbd"), f16((1, 1, 275, 20)), causal="bottom_right", window=70
+        ),
+    ),
+    "masked gradients": (
+        dnnl.attention_backward,
+        _attention_gradients(
+            bf16((2, 2, 19, 72)),
+            bf16((2, 1, 70, 72), "abdc"),
+            bf16((2, 1, 70, 40)),
+            mask=f32((2, 2, 19, 70)),
+            fpmath="bf16",
+        ),
+    ),
+    "gradients of runtime lengths": (
+        dnnl.attention_backward,
+        _attention_gradients(
+            *[f16((1, 2, RUNTIME_DIM, 32), "acbd")] * 3,
+            causal="bottom_right",
+            actual=_attention_gradients(*(f16((1, 2, length, 32), "acbd") for length in (141, 70, 70)))
+            | {"statistics": f32((1, 2, 141))},
+        ),
     ),
 }
 

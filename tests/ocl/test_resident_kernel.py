@@ -13,7 +13,7 @@ import dnnl_runtime.onnx
 from benchmarks.decoding.llama import LlamaShape, write_llama
 from dnnl_ocl import interop
 from dnnl_ocl.codegen import resident_source
-from dnnl_ocl.runtime import eventless, timetable
+from dnnl_ocl.runtime import eventless, routing, timetable, volumes
 from dnnl_ocl.runtime.device import OclDevice
 from dnnl_ocl.runtime.jobs import JobPointer, JobStep, phase_starts
 from dnnl_runtime.plugin import Lifetime
@@ -92,6 +92,12 @@ def test_a_program_with_many_buffers_takes_several_launches(model, monkeypatch):
     assert 1 < count_of_kernels(dnnl_runtime.onnx.compile(chain(), model.engine), 3) < LAYERS
 
 
+def test_a_program_with_many_distinct_kernels_takes_several_programs(model, monkeypatch):
+    monkeypatch.setattr(volumes, "MOST_BODIES", 2)
+    monkeypatch.setattr(routing, "_LEAST_IN_A_ROW", 1)
+    assert count_of_kernels(dnnl_runtime.onnx.compile(chain(), model.engine), 5) > 1
+
+
 def test_threads_launch_it_at_once(model):
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(lambda n: check(model, 2 + n % 4), range(30)))
@@ -155,3 +161,22 @@ def test_a_language_model_agrees_with_its_enqueued_kernels(engine, tmp_path, dty
         return np.stack([model(inputs, state=state)["logits"] for inputs in calls])
 
     np.testing.assert_allclose(logits(engine), logits(interop.masked(engine, "resident=no")), atol=1e-5)
+
+
+@pytest.mark.parametrize("is_4_bit", [False, True])
+def test_a_prompt_takes_a_few_launches_and_agrees_with_its_enqueued_kernels(engine, tmp_path, is_4_bit):
+    if not (engine.device.caps.resident and engine.capabilities["tensor_cores"] >= 90):
+        pytest.skip("tiled kernels are jobs only on Hopper")
+    path = write_llama(tmp_path, LlamaShape(6, 192, 352, 3, 1, 1000), is_4_bit=is_4_bit, dtype="f2")
+    models = [
+        dnnl_runtime.onnx.compile(path, own, fallback=False) for own in (engine, interop.masked(engine, "resident=no"))
+    ]
+    for length in (17, 64, 333, 700):
+        ids = np.random.default_rng(length).integers(0, 1000, (1, length))
+        inputs, logits, launches = {"input_ids": ids, "attention_mask": np.ones_like(ids)}, [], []
+        for model in models:
+            with mock.patch.object(eventless, "enqueue", wraps=eventless.enqueue) as enqueue:
+                logits.append(model(inputs, state=model.new_state())["logits"])
+            launches.append(sum(len(call.args[1]) for call in enqueue.call_args_list))
+        np.testing.assert_allclose(*logits, atol=1e-2)
+        assert 2 * launches[0] < launches[1]

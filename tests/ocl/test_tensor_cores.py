@@ -13,13 +13,22 @@ from support import Target, execute_guarded, padded, random_array
 
 import dnnl_runtime as dnnl
 from dnnl_ocl import interop
+from dnnl_ocl.codegen.resident_source import JobBody, resident_source, room_for_a_job
 from dnnl_ocl.runtime.device import OclDevice
 from dnnl_ocl.runtime.probe import probe_tensor_cores
-from dnnl_ocl.tensor_cores import attention, products, ptx
+from dnnl_ocl.tensor_cores import products, ptx, score_tiles
 
 # Compiling an emulated kernel takes seconds, so each instruction set gets the cases that differ most.
 EMULATED = {
-    90: ["row-major", "long sums in parts", "quantized groups", "three channels", "causal attention", "4-bit weights"],
+    90: [
+        "row-major",
+        "long sums in parts",
+        "quantized groups",
+        "three channels",
+        "causal attention",
+        "4-bit weights",
+        "gradients in a window",
+    ],
     80: [
         "transposed, with gaps",
         "rows of several axes",
@@ -27,6 +36,8 @@ EMULATED = {
         "backward to the data",
         "attention with score terms",
         "attention with lengths",
+        "attention for training",
+        "groups, backward to the weights",
     ],
 }
 
@@ -79,18 +90,17 @@ def test_emulated_zeros_in_a_sheet_make_no_nan(cpu, level, units, name, dtype):
 def test_every_tile_on_a_gpu(engine, monkeypatch, level, name):
     if engine.capabilities["tensor_cores"] < level:
         pytest.skip(f"the first OpenCL device has no tensor cores of sm_{level}")
-    masked, waiting = interop.masked(engine, f"tensor_cores={level}"), None
+    masked, waiting = interop.masked(engine, f"tensor_cores={level}"), {}
 
-    def next_candidate(_, candidates):
-        nonlocal waiting
-        waiting = [each for each in candidates if getattr(each, "parts", 1) <= 2] if waiting is None else waiting
-        return waiting[-1]
+    def next_candidate(question, candidates):
+        own = waiting.setdefault(question, [each for each in candidates if getattr(each, "parts", 1) <= 2])
+        return (own or candidates)[-1]
 
-    for module in (products, attention):
+    for module in (products, score_tiles):
         monkeypatch.setattr(module, "choose", next_candidate)
-    while waiting != []:
+    while not waiting or any(waiting.values()):
         pd, faults = cases.check(masked, name)
-        assert str(waiting.pop()) in pd.details
+        assert waiting and all(str(own.pop()) in pd.details for own in waiting.values() if own)
         assert faults == [], pd.details
 
 
@@ -103,21 +113,39 @@ def test_zeros_in_a_sheet_make_no_nan_on_a_gpu(engine, level, dtype, channels, n
     Target(interop.masked(engine, f"tensor_cores={level}"), "ocl:tensor_core_*").check(describe, **problem)
 
 
-def test_clang_takes_the_inline_ptx_of_every_kernel(cpu, tmp_path):
+def assert_clang_takes(sources, folder):
     if not (compilers := glob.glob("/usr/bin/clang-[0-9][0-9]")):
         pytest.skip("clang is not installed")
-    heads = f16((1, 2, 512, 64))
-    pds = [
-        describe(pretending(cpu, level), *descs)
-        for level in (90, 80)
-        for describe, descs in ((dnnl.matmul, [f16((4096, 4096))] * 2), (dnnl.attention, [heads] * 3))
-    ]
-    assert [pd.details.split()[0] for pd in pds] == ["gemm_streamed", "attention", "gemm_tensor", "attention"]
-    for number, pd in enumerate(pds):
-        (tmp_path / f"{number}.cl").write_text(pd._plan.steps[0].source(pd.engine.device.caps, aligned=True))
+    for number, source in enumerate(sources):
+        (folder / f"{number}.cl").write_text(source)
     options = ["-target", "nvptx64-nvidia-nvcl", "-cl-std=CL1.2", "-Dasm=__asm__", "-fsyntax-only"]
-    run = subprocess.run([compilers[0], *options, *tmp_path.glob("*.cl")], capture_output=True, text=True)
+    run = subprocess.run([compilers[0], *options, *folder.glob("*.cl")], capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
+
+
+def test_clang_takes_the_inline_ptx_of_every_kernel(cpu, tmp_path):
+    heads = f16((1, 2, 512, 64))
+    problems = [
+        (dnnl.matmul, [f16((4096, 4096))] * 2),
+        (dnnl.attention, [heads] * 3),
+        (dnnl.attention_backward, [heads] * 8),
+    ]
+    pds = [describe(pretending(cpu, level), *descs) for level in (90, 80) for describe, descs in problems]
+    assert [pd.details.split()[0] for pd in pds[::3]] == ["gemm_streamed", "gemm_tensor"]
+    assert all("tensor_core" in pd.impl for pd in pds)
+    assert_clang_takes(
+        [step.source(pd.engine.device.caps, aligned=True) for pd in pds for step in pd._plan.steps], tmp_path
+    )
+
+
+def test_clang_takes_tiled_kernels_as_jobs_of_one_resident_kernel(cpu, tmp_path):
+    caps = (engine := pretending(cpu, 90, resident=True)).device.caps
+    names = ["row-major", "long sums in parts", "4-bit weights", "three channels", "causal attention", "exact int8"]
+    steps = [step for name in [*names, "attention in a window"] for step in cases.describe(engine, name)._plan.steps]
+    bodies = [JobBody(*step.as_job(caps.job_group_size), aligned=True) for step in steps]
+    assert {body.kernel.name for body in bodies} == {"attention", "gemm_parts", "gemm_tensor", "pad"}
+    assert all(body.traits.local_bytes <= room_for_a_job(caps) for body in bodies)
+    assert_clang_takes([resident_source(dict(enumerate(bodies)), caps)], tmp_path)
 
 
 def test_misaligned_arguments_go_past_the_copy_engine(cpu):

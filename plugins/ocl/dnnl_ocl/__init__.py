@@ -20,7 +20,7 @@ from dnnl_ocl.primitives.gemv import Gemv
 from dnnl_ocl.primitives.products import RegisterProduct, SimpleProduct, TiledProduct
 from dnnl_ocl.primitives.query_rows import DecodingAttention
 from dnnl_ocl.primitives.windows import DepthwiseConvolution
-from dnnl_ocl.tensor_cores import TensorCoreAttention, TensorCoreProduct
+from dnnl_ocl.tensor_cores import TensorCoreAttention, TensorCoreAttentionBackward, TensorCoreProduct
 from dnnl_runtime.plugin import (
     Device,
     Implementation,
@@ -46,6 +46,7 @@ def dnnl_implementations() -> list[Implementation[Any]]:
         *(method(family) for method in (TensorCoreProduct, TiledProduct) for family in FAMILIES),
         *(method(family) for method in (RegisterProduct, SimpleProduct) for family in FORWARD_FAMILIES),
         TensorCoreAttention(),
+        TensorCoreAttentionBackward(),
         DecodingAttention(),
         Gemv(),
         DepthwiseConvolution(),

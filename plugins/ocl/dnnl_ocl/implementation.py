@@ -38,7 +38,7 @@ TYPES_WITHIN_F32 = ("f32", "f16", "bf16", "s8", "u8", "boolean")
 
 
 class OclImplementation(Implementation[P]):
-    """An implementation made of OpenCL kernels. The padding of dst is zeroed on its behalf."""
+    """An implementation made of OpenCL kernels. The padding of its outputs is zeroed on its behalf."""
 
     device_kind = "ocl"
     rank: int = Rank.GENERIC
@@ -72,12 +72,11 @@ class OclImplementation(Implementation[P]):
         problem = self.resolve(problem, caps)
         rounds = problem.keeps_integers and problem.attrs.changes_values
         require(not rounds, "its epilogue would round integers to f32")
-        require(not (problem.result.is_runtime and problem.result.inner_blocks), "dst has both blocks and runtime dims")
-        steps = (
-            ()
-            if problem.is_empty
-            else (*self.steps(problem, caps), *zero_padding(problem.result, caps, problem.result_name))
-        )
+        outputs = {name: problem.arguments[name] for name in problem.output_names}
+        for name, desc in outputs.items():
+            require(not (desc.is_runtime and desc.inner_blocks), f"{name} has both blocks and runtime dims")
+        clearing = (step for name, desc in outputs.items() for step in zero_padding(desc, caps, name))
+        steps = () if problem.is_empty else (*self.steps(problem, caps), *clearing)
         require_reach(steps, caps)
         plan = OclPlan(problem, ocl_device, steps)
         require(plan.scratchpad <= caps.max_allocation, f"the device cannot allocate {plan.scratchpad:,} bytes for it")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from dnnl_ocl.capabilities import Capabilities
@@ -40,9 +40,10 @@ def room_for_a_job(caps: Capabilities) -> int:
     return max(caps.local_memory, caps.tensor_core_memory) - _OWN_LOCAL_BYTES
 
 
-def resident_source(bodies: Sequence[JobBody], caps: Capabilities) -> str:
+def resident_source(bodies: Mapping[int, JobBody], caps: Capabilities) -> str:
+    """The table of a run names the bodies by their keys."""
     buffers = range(MOST_BUFFERS)
-    cases = (f"case {n}: job{n}(job, bases, pointers, numbers); break;" for n in range(len(bodies)))
+    cases = (f"case {n}: job{n}(job, bases, pointers, numbers); break;" for n in bodies)
     macros = {
         "IS_JOB": 1,
         "HAS_PTX": "cl_nv_compiler_options" in caps.extensions,
@@ -51,12 +52,12 @@ def resident_source(bodies: Sequence[JobBody], caps: Capabilities) -> str:
         "MOST_BUFFERS": MOST_BUFFERS,
         "HEAD_WORDS": HEAD_WORDS,
         "TABLE_WORDS": TABLE_WORDS,
-        "ROOM_BYTES": 16 * ceil_div(max(1, *(body.traits.local_bytes for body in bodies)), 16),
+        "ROOM_BYTES": 16 * ceil_div(max(1, *(body.traits.local_bytes for body in bodies.values())), 16),
         "BUFFER_PARAMETERS": ", ".join(f"global uchar *buffer{n}" for n in buffers),
         "NOTE_BUFFERS(item)": " ".join(_noting(buffers, caps.job_group_size)),
         "RUN_BODY(body, job, bases, pointers, numbers)": f"switch (body) {{ {' '.join(cases)} }}",
     }
-    functions = (line for n, body in enumerate(bodies) for line in _as_function(f"job{n}", body, caps))
+    functions = (line for n, body in bodies.items() for line in _as_function(f"job{n}", body, caps))
     return "\n".join((defines(macros), header("jobs.cl"), *functions, kernel_file("resident.cl")))
 
 

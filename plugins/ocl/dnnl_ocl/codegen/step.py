@@ -42,6 +42,8 @@ class JobTraits(NamedTuple):
     """Whether it has an `AWAIT_EARLIER_STEPS`, before which it reads nothing but its `weights`."""
     weights: range = range(0)
     """Positions among its pointers."""
+    is_tiled: bool = False
+    """Whether it keeps sheets in local memory. It then keeps its own size of group, and further work items idle."""
 
 
 class KernelSource(ABC):
@@ -116,7 +118,7 @@ class KernelSource(ABC):
 
     @abstractmethod
     def as_job(self, group_size: int) -> tuple[KernelSource, JobTraits] | None:
-        """The same for groups of that size, with the same pointers and numbers, if the resident kernel can run it."""
+        """The same for groups of that size, with no other pointers, if the resident kernel can run it."""
 
     @abstractmethod
     def source(self, caps: Capabilities, *, aligned: bool) -> str:
@@ -151,6 +153,8 @@ class Step(KernelSource):
     is_narrow: bool = False
     traits: JobTraits | None = None
     """If it can be a job. It must then take any group that holds whole teams, with local memory in proportion."""
+    job: Step | None = None
+    """The step with traits that does the same in the resident kernel, if this one cannot."""
 
     @property
     def name(self) -> str:
@@ -227,8 +231,12 @@ class Step(KernelSource):
         return [tensor.is_output for tensor in self.tensors]
 
     def as_job(self, group_size: int) -> tuple[Step, JobTraits] | None:
+        if self.job:
+            return replace(self.job, runs=self.runs, is_narrow=self.is_narrow).as_job(group_size)
         if self.traits is None or group_size % self.grid.team:
             return None
+        if self.traits.is_tiled:
+            return replace(self, grid=replace(self.grid, team=group_size, most_teams=None)), self.traits
         traits = self.traits._replace(local_bytes=self.traits.local_bytes * group_size // self.group_size)
         return replace(self, grid=replace(self.grid, group_size=group_size)), traits
 

@@ -6,17 +6,8 @@
 
 #define STAGE_BYTES (key_BYTES + value_BYTES)
 #define AHEAD (STAGES - 1)
-#define FOR_EACH_SCORE(lower, i, count)                                                                                \
-    UNROLL for (int pair = 2 * lower; pair < (count) / 2; pair += 4) UNROLL for (int i = pair; i < pair + 2; i++)
+#define SCALES_FIRST (HAS_MASK || HAS_SCORE_TERMS || !(SCALE > 0x1p-100f && SCALE < 0x1p100f))
 
-// A corner is an image, a head and a first token.
-#define FIND(name, TOKENS, TOKENS_FACTOR, TILE_TOKENS, FEATURES)                                                       \
-    INLINE int find_##name(const args_t args, const point_t corner, const int row, const int column, point_t *at) {    \
-        *at = corner;                                                                                                  \
-        at->i[2] += row, at->i[3] = column;                                                                            \
-        const int count = FEATURES % 64 == 0 ? name##_PIECE : clamp(FEATURES - column, 0, name##_PIECE);               \
-        return TOKENS_FACTOR % TILE_TOKENS == 0 || at->i[2] < TOKENS ? count : 0;                                      \
-    }
 FIND(query, QUERIES, QUERIES_FACTOR, TILE_M, DEPTH)
 FIND(key, KEYS, KEYS_FACTOR, TILE_N, DEPTH)
 FIND(value, KEYS, KEYS_FACTOR, TILE_N, WIDTH)
@@ -41,8 +32,7 @@ INLINE void copy_turn(const args_t args, point_t corner, const index_t start, co
 // Turns the scores of the keys from `start` on into shares. fmax drops a NaN, but its share carries it into the total.
 INLINE void share_out(const args_t args, const point_t tile, const index_t start, float scores[STRIPS][TILE_N / 2],
                       row_t rows[STRIPS][2]) {
-    const bool scales_first = HAS_MASK || HAS_SCORE_TERMS || !(SCALE > 0x1p-100f && SCALE < 0x1p100f);
-    const float exponent = scales_first ? M_LOG2E_F : SCALE * M_LOG2E_F;
+    const float exponent = SCALES_FIRST ? M_LOG2E_F : SCALE * M_LOG2E_F;
     const bool is_edge = (IS_CAUSAL || KEYS % TILE_N) && start + TILE_N > horizon(args, tile.i[2]);
     const bool leaves_window = WINDOW && start < window_start(args, tile.i[2] + TILE_M - 1);
     const index_t first_key = start + member() % 4 * 2;
@@ -50,8 +40,8 @@ INLINE void share_out(const args_t args, const point_t tile, const index_t start
         float *x = scores[strip];
         point_t at = tile;
         at.i[2] += own_row(strip, lower);
-        if (scales_first)
-            FOR_EACH_SCORE(lower, i, TILE_N) x[i] = masked(args, at, first_key + i / 4 * 8 + i % 2, x[i] * SCALE);
+        if (SCALES_FIRST)
+            FOR_EACH_SCORE(lower, i, TILE_N) x[i] = masked(args, at, first_key + i / 4 * 8 + i % 2, scaled(x[i]));
         if (is_edge) {
             const int seen = clamp(horizon(args, at.i[2]) - first_key, (index_t)0, (index_t)TILE_N);
             FOR_EACH_SCORE(lower, i, TILE_N) x[i] = i / 4 * 8 + i % 2 < seen ? x[i] : -INFINITY;
@@ -79,16 +69,12 @@ INLINE void share_out(const args_t args, const point_t tile, const index_t start
     }
 }
 
-// The sums of one product lie just as the left operand of the next must.
-INLINE void narrow(uint shares[STRIPS][TILE_N / 4], float scores[STRIPS][TILE_N / 2]) {
-    UNROLL for (int strip = 0; strip < STRIPS; strip++) UNROLL for (int i = 0; i < TILE_N / 4; i++) {
-        shares[strip][i] = PAIR_OF_SHARES(scores[strip][2 * i], scores[strip][2 * i + 1]);
-        PIN_WORD(shares[strip][i]);
-    }
-}
-
-INLINE void store_row(const args_t args, point_t at, const float *sums, const int lower, const float own_total) {
-    const float inverse = normalizer(args, across_row(own_total, true));
+INLINE void store_row(const args_t args, point_t at, const float *sums, const int lower, const row_t row) {
+    const float total = across_row(row.total, true), inverse = normalizer(args, total);
+#if HAS_STATISTICS
+    if (at.i[2] < QUERIES && member() % 4 == 0)
+        args.statistics[statistics_offset(args, at)] = (SCALES_FIRST ? row.peak : scaled(row.peak)) + log(total);
+#endif
     UNROLL for (int j = 0; j < CEIL_DIV(WIDTH, 32); j++) {
         const floatv vector = own_vector(sums + 16 * j, lower, false);
         at.i[3] = 32 * j + member() % 4 * LANES;
@@ -117,18 +103,18 @@ kernel WHOLE_GROUP void attention(PARAMETERS) {
 
     // The last queries see the most keys, so they start first.
     point_t tile;
-    locate(args, POINTS - 1 - get_group_id(0), &tile);
+    locate(args, POINTS - 1 - GROUP_NUMBER, &tile);
     READ_LENGTH(tile);
     index_t start = WINDOW ? window_start(args, tile.i[2]) / TILE_N * TILE_N : 0;
     int turns = CEIL_DIV(horizon(args, tile.i[2] + TILE_M - 1) - start, TILE_N);
 #if HEEDS_HIDDEN_VALUES
-    local int hides_nan;
-    if (member() == 0) hides_nan = 0;
-    barrier(CLK_LOCAL_MEM_FENCE);
-    if (meets_non_finite(args, tile, start + (index_t)turns * TILE_N, KEYS)) atomic_or(&hides_nan, 1);
-    if (WINDOW && meets_non_finite(args, tile, 0, start)) atomic_or(&hides_nan, 1);
-    barrier(CLK_LOCAL_MEM_FENCE);
-    if (hides_nan) start = 0, turns = CEIL_DIV(KEYS, TILE_N);
+    LOCAL_ARRAY(int, hides_nan, 1, 1024 + query_BYTES + STAGES * STAGE_BYTES);
+    if (member() == 0) *hides_nan = 0;
+    MEET;
+    if (meets_non_finite(args, tile, start + (index_t)turns * TILE_N, KEYS)) atomic_or(hides_nan, 1);
+    if (WINDOW && meets_non_finite(args, tile, 0, start)) atomic_or(hides_nan, 1);
+    MEET;
+    if (*hides_nan) start = 0, turns = CEIL_DIV(KEYS, TILE_N);
 #endif
     PIN_WORD(turns);  // Given a constant, the compiler unrolls every turn in spite of NO_UNROLL.
 
@@ -182,6 +168,6 @@ kernel WHOLE_GROUP void attention(PARAMETERS) {
     FOR_EACH_ROW(strip, lower) {
         point_t at = tile;
         at.i[2] += own_row(strip, lower);
-        store_row(args, at, sums[strip], lower, rows[strip][lower].total);
+        store_row(args, at, sums[strip], lower, rows[strip][lower]);
     }
 }

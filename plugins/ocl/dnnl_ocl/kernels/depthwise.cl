@@ -54,7 +54,7 @@ kernel void depthwise(PARAMETERS) {
     index_t taken = 0;
     tap_t tap;
     for (tap.d = 0; tap.d < KERNEL_D && has_inputs; tap.d++)
-        UNROLL_TAPS for (tap.h = 0; tap.h < KERNEL_H; tap.h++)
+        UNROLL_ROWS for (tap.h = 0; tap.h < KERNEL_H; tap.h++)
             for (tap.w = 0; tap.w < KERNEL_W; tap.w += RUN_OF_TERMS) {
                 const index_t taps = min((index_t)(KERNEL_W - tap.w), (index_t)RUN_OF_TERMS);
                 if (has_runs && ends_run(&taken, taps))

@@ -1,6 +1,6 @@
 // Ends a product whose depth was shared out. The parts are added in one order, so every run gives the same bits.
 
-#define AT_ONCE 8
+#define AT_ONCE (32 / LANES)
 
 // Past the count it reads the last part again, since a load with a condition would wait for the one before.
 INLINE termv add_parts(const args_t args, point_t part, const int first, const int count, termv sum) {

@@ -1,5 +1,7 @@
 // A product on tensor cores. A work-group stays on its compute unit and takes tile after tile. Operands pass through a
 // ring of STAGES pairs of sheets, and the first steps of the next tile arrive while a tile's results are stored.
+//
+// As a job of the resident kernel it takes one tile, whose first weights arrive while it waits for the earlier steps.
 
 #ifndef WEIGHTS_SHEETS
 #define WEIGHTS_SHEETS 1
@@ -81,22 +83,31 @@ INLINE index_t steps_of(const args_t args, const point_t tile) {
 
 INLINE uint later(const uint stage, const uint by) { return stage + by - (stage + by >= STAGES ? STAGES : 0); }
 
+enum { BOTH_SIDES, ONLY_SRC, ONLY_WEIGHTS };
+
+// The copies of the weights alone are committed with the next ones.
 INLINE void copy_step(const args_t args, const point_t tile, const rows_t *rows, const index_t step,
-                      const shared_t stage) {
+                      const shared_t stage, const int sides) {
     point_t corner = tile;
     corner.i[3] = !IS_SPLIT ? step : tile.i[3] * PART_STEPS + step;
     if (step < steps_of(args, tile)) {
-        if (KEEPS_ROWS) copy_rows(args, corner, rows, stage);
-        else copy_src_sheet(args, corner, stage);
-        copy_weights_sheet(args, corner, stage + src_BYTES);
+        if (sides != ONLY_WEIGHTS && KEEPS_ROWS) copy_rows(args, corner, rows, stage);
+        else if (sides != ONLY_WEIGHTS) copy_src_sheet(args, corner, stage);
+        if (sides != ONLY_SRC) copy_weights_sheet(args, corner, stage + src_BYTES);
     }
-    commit_copies();
+    if (sides != ONLY_WEIGHTS) commit_copies();
+}
+
+INLINE void copy_first_steps(const args_t args, const point_t tile, const rows_t *rows, const shared_t ring,
+                             const uint stage, const int sides) {
+    NO_UNROLL for (int step = 0; step < AHEAD; step++)
+        copy_step(args, tile, rows, step, ring + later(stage, step) * STAGE_BYTES, sides);
 }
 
 // See padded_taps.cl. The loop indexes a copy, so that the sums themselves stay in registers.
 INLINE void mend_sums(const args_t args, const point_t tile, term_t sums[STRIPS][WARP_N / 2]) {
     float witness = 0.0f;
-    FOR_EACH_SUM(strip, i) if (IS_WITNESS(strip == 0 && i % 4 < 2, i == 0 || i == 2)) witness += sums[strip][i];
+    FOR_EACH_SUM(strip, i) if (IS_WITNESS(strip == 0 && i % 4 < 2)) witness += sums[strip][i];
     if (isfinite(witness)) return;
     const index_t first = !IS_SPLIT ? 0 : tile.i[3] * PART_STEPS * TILE_K;
     const index_t end = min(first + steps_of(args, tile) * TILE_K, (index_t)(TAPS * PADDED_K));
@@ -119,11 +130,20 @@ kernel WHOLE_GROUP void gemm_tensor(PARAMETERS) {
 
     point_t next;
     rows_t rows;
-    locate(args, get_group_id(0), &next);
+    locate(args, GROUP_NUMBER, &next);
     find_rows(args, next, &rows);
-    NO_UNROLL for (int step = 0; step < AHEAD; step++) copy_step(args, next, &rows, step, ring + step * STAGE_BYTES);
+#ifdef IS_JOB
+#define NEXT_TILE(number) POINTS
+    copy_first_steps(args, next, &rows, ring, 0, ONLY_WEIGHTS);
+    if (member() == 0) await_jobs(job);
+    MEET;
+    copy_first_steps(args, next, &rows, ring, 0, ONLY_SRC);
+#else
+#define NEXT_TILE(number) number + get_num_groups(0)
+    copy_first_steps(args, next, &rows, ring, 0, BOTH_SIDES);
+#endif
 
-    NO_UNROLL for (index_t number = get_group_id(0); number < POINTS;) {
+    NO_UNROLL for (index_t number = GROUP_NUMBER; number < POINTS;) {
         const point_t tile = next;
         term_t sums[STRIPS][WARP_N / 2];
         clear(sums);
@@ -133,7 +153,7 @@ kernel WHOLE_GROUP void gemm_tensor(PARAMETERS) {
             const shared_t src = ring + stage * STAGE_BYTES;
             AWAIT_COPIES(AHEAD - 1);
             multiply_slices(sums, src, src + src_BYTES, true, 0, 2 * WEIGHTS_SHEETS);
-            copy_step(args, tile, &rows, step + AHEAD, ring + later(stage, AHEAD) * STAGE_BYTES);
+            copy_step(args, tile, &rows, step + AHEAD, ring + later(stage, AHEAD) * STAGE_BYTES, BOTH_SIDES);
             if (WEIGHTS_SHEETS == 1) multiply_slices(sums, src, src + src_BYTES, true, 2, 4);
             else multiply_slices(sums, src, src + src_BYTES + weights_BYTES, true, 0, 4);
             AWAIT_PRODUCTS(2 * IN_FLIGHT);
@@ -141,11 +161,10 @@ kernel WHOLE_GROUP void gemm_tensor(PARAMETERS) {
         AWAIT_PRODUCTS(0);
         PIN_SUMS(sums);
 
-        number += get_num_groups(0);
+        number = NEXT_TILE(number);
         if (locate(args, number, &next)) {
             find_rows(args, next, &rows);
-            NO_UNROLL for (int step = 0; step < AHEAD; step++)
-                copy_step(args, next, &rows, step, ring + later(stage, step) * STAGE_BYTES);
+            copy_first_steps(args, next, &rows, ring, stage, BOTH_SIDES);
         }
         if (PADS_TAPS || WEIGHTS_MAY_OVERFLOW) mend_sums(args, tile, sums);
         UNROLL for (int strip = 0; strip < STRIPS; strip++)

@@ -32,7 +32,7 @@ INLINE void leave_out_padding(const args_t args, const point_t tile, const index
     FOR_EACH_SUM(i, j) {
         const terms_t vector = {sums[i][j]};
         UNROLL for (int lane = 0; lane < LANES; lane++)
-            if (IS_WITNESS(i == 0, j == 0 && lane == 0)) witness += vector.lane[lane];
+            if (IS_WITNESS(i == 0)) witness += vector.lane[lane];
     }
     if (isfinite(witness)) return;
     terms_t copy[ITEM_M * VECTORS_ACROSS];

@@ -10,13 +10,13 @@ from typing import Generic, NamedTuple, TypeVar
 from dnnl_ocl.capabilities import Capabilities
 from dnnl_ocl.codegen.extents import Extent, ceil_div, estimate, index_of, known_factor, passed, product
 from dnnl_ocl.codegen.grid import Grid, group_size_for
-from dnnl_ocl.codegen.step import Step, header
+from dnnl_ocl.codegen.step import JobTraits, Step, header
 from dnnl_ocl.codegen.tensors import Scratchpad, Tensor
 from dnnl_runtime import DataType
 from dnnl_runtime.plugin import PostOp, formula
 
 BATCH, ROW, COLUMN, PART = range(4)
-_WIDEST_VECTOR = 8
+WIDEST_VECTOR = 8
 _SUMMING_LANES = 4
 _MOST_PARTS = 128
 LAUNCH_CYCLES = 4000
@@ -141,6 +141,9 @@ class Gemm:
             return [1]
         most = min(steps, _MOST_PARTS, 8 * caps.compute_units // max(tiles, 1))
         wanted = [1, *(count for power in range(1, 8) for count in (2**power, 3 << power - 1) if count <= most)]
+        if steps > _MOST_PARTS:  # So long a sum can fill the last wave of work-groups exactly.
+            filling = (waves * caps.compute_units // max(tiles, 1) for waves in range(1, 5))
+            wanted += [count for count in filling if 1 < count <= steps // 4]
         return sorted({ceil_div(steps, ceil_div(steps, count)) for count in wanted} if steps else {1})
 
     def steps_of_a_part(self, steps: int) -> formula.Int:
@@ -158,7 +161,7 @@ class Gemm:
 
     def split(self, parts: Extent, room: Scratchpad, runs: formula.Int = 1) -> Gemm:
         """The product that stores partial sums. They take no room at the sizes for which `runs` is 0."""
-        columns = formula.ceil_div(index_of(self.n), _WIDEST_VECTOR) * _WIDEST_VECTOR
+        columns = formula.ceil_div(index_of(self.n), WIDEST_VECTOR) * WIDEST_VECTOR
         dims = (index_of(self.batch), index_of(self.m) * runs, columns, index_of(parts))
         sums = room.dense(
             "parts", dims, DataType.s32 if self.sums_integers else DataType.f32, (PART, BATCH, ROW, COLUMN)
@@ -168,11 +171,15 @@ class Gemm:
         )
 
     def summing(self, split: Gemm, caps: Capabilities) -> Step:
-        grid = self.item_per_tile(((COLUMN, _SUMMING_LANES), (ROW, 1), (BATCH, 1)), caps)
-        return self.step(
+        """With few results and many parts, the time is that of one work item's loads, so each takes a single sum."""
+        is_deep = isinstance(split.parts, int) and split.parts > 8 and self.tiles(1, 1) < 512 * caps.compute_units
+        lanes = 1 if is_deep else _SUMMING_LANES
+        grid = self.item_per_tile(((COLUMN, lanes), (ROW, 1), (BATCH, 1)), caps)
+        step = self.step(
             "gemm_parts.cl",
-            replace(grid, lanes=_SUMMING_LANES),
-            {"TILE_M": 1, "TILE_N": _SUMMING_LANES, "PART_COUNT": split.parts},
+            replace(grid, lanes=lanes),
+            {"TILE_M": 1, "TILE_N": lanes, "PART_COUNT": split.parts},
             operands=(replace(split.results[0], name="parts", is_output=False),),
             headers=(header("results.cl"),),
         )
+        return replace(step, traits=JobTraits(effort=index_of(split.parts)))

@@ -13,7 +13,7 @@ from dnnl_ocl.codegen.extents import Extent, Snippet, beyond_32_bits, ceil_div, 
 from dnnl_ocl.codegen.grid import Digit, unravel
 from dnnl_ocl.codegen.step import header
 from dnnl_ocl.codegen.tensors import Tensor, identifier, per_channel
-from dnnl_ocl.primitives.gemm import Gemm, GemmOperand, Matrix
+from dnnl_ocl.primitives.gemm import WIDEST_VECTOR, Gemm, GemmOperand, Matrix
 from dnnl_ocl.primitives.windows import Windows
 from dnnl_runtime import InvalidArguments, MemoryDesc
 from dnnl_runtime.plugin import (
@@ -197,10 +197,16 @@ class _Sliding(NamedTuple):
         require(min(m, n) >= _LEAST_GRADIENT_CHANNELS, f"its tiles need {_LEAST_GRADIENT_CHANNELS} channels or more")
         require(self.inputs.desc.size and self.outputs.desc.size, "there is nothing to sum")
         k = math.prod(dims[axis] for axis in _POSITION_AXES)
-        extents = groups * math.prod(kernel), m, n, k
+        taps_in_a_batch = 1 if n % WIDEST_VECTOR else math.prod(kernel)
+        extents = groups * math.prod(kernel) // taps_in_a_batch, m, n * taps_in_a_batch, k
+        images = self.outputs, self.inputs
+        matrices = None
+        if groups == 1 and self.windows.is_pointwise:
+            matrices = _matrices(*((each, [], [1], _POSITION_AXES) for each in images))
         operands = GemmOperand(self.outputs, 1, None), GemmOperand(self.inputs, 1, None, self._is_padded)
-        macros = {"MOVE_TO_OUTPUT(at, number)": _unravel_axes(dims, _POSITION_AXES, "output")}
-        return self._gemm("weights_gradient.cl", extents, 1, operands, self.filters, macros)
+        macros = {"MOVE_TO_OUTPUT(at, number)": _unravel_axes(dims, _POSITION_AXES, "output"), "CHANNELS": n}
+        gemm = self._gemm("weights_gradient.cl", extents, 1, operands, self.filters, macros)
+        return replace(gemm, matrices=matrices)
 
     @property
     def _is_padded(self) -> bool:

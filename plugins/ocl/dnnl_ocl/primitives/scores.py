@@ -12,7 +12,7 @@ from dnnl_ocl.codegen.formula_values import require_kinds
 from dnnl_ocl.codegen.step import header
 from dnnl_ocl.codegen.tensors import Tensor, identifier
 from dnnl_ocl.implementation import TYPES_WITHIN_F32, OclImplementation
-from dnnl_runtime.plugin import Attention, expression_value, formula, require
+from dnnl_runtime.plugin import Attention, AttentionBackward, expression_value, formula, require
 
 IMAGE, HEAD, TOKEN, FEATURE = range(4)
 PANEL = 64
@@ -30,9 +30,10 @@ def require_loadable(problem: Attention) -> None:
         require(desc.dtype in allowed, f"{name} is {desc.dtype}, expected one of {', '.join(allowed)}")
 
 
-def tensors_of(problem: Attention) -> list[Tensor]:
-    tensors = Tensor.all_of(problem.arguments)
-    return [replace(each, lane_axis=IMAGE, piece=1) if each.name == "lengths" else each for each in tensors]
+def tensors_of(problem: Attention | AttentionBackward) -> list[Tensor]:
+    tensors = [replace(each, is_output=each.name in problem.outputs) for each in Tensor.all_of(problem.arguments)]
+    are_scalars = ("lengths", "statistics")
+    return [replace(each, lane_axis=IMAGE, piece=1) if each.name in are_scalars else each for each in tensors]
 
 
 def scores_source(problem: Attention, caps: Capabilities, lanes: int) -> str:
@@ -53,25 +54,31 @@ def _score_terms_source(problem: Attention, caps: Capabilities, lanes: int) -> s
     return function_source(signature, result, lanes, positions)
 
 
-def problem_macros(problem: Attention, query: Tensor, key: Tensor) -> dict[str, object]:
-    return {
+def problem_macros(problem: Attention | AttentionBackward, query: Tensor, key: Tensor) -> dict[str, object]:
+    macros = {
         "QUERIES": query.dims[TOKEN],
         "ALL_KEYS": key.dims[TOKEN],
-        "HAS_LENGTHS": problem.lengths is not None,
-        "OWN_FIELDS": "index_t length;" if problem.lengths else "",
         "QUERIES_FACTOR": known_factor(query.dims[TOKEN]),
-        "KEYS_FACTOR": 1 if problem.lengths else known_factor(key.dims[TOKEN]),
+        "KEYS_FACTOR": known_factor(key.dims[TOKEN]),
         "DEPTH": problem.key.dims[FEATURE],
         "WIDTH": problem.value.dims[FEATURE],
         "HEADS_PER_KEY": problem.query.dims[HEAD] // problem.key.dims[HEAD],
-        "SCALE": float(problem.scale * problem.query_scale),
+        "SCALE": float(problem.scale),
         "IS_CAUSAL": bool(problem.causal),
         "LEAD": "(KEYS - QUERIES)" if problem.causal == "bottom_right" else 0,
+        "WINDOW": problem.window or 0,
+        "PAIR_OF_SHARES": f"pair_of_{problem.value.dtype}",
+        "HAS_MASK": problem.mask is not None,
+        "ADDS_MASK": problem.mask is not None and problem.mask.dtype.is_float,
+    }
+    if isinstance(problem, AttentionBackward):
+        return macros | dict.fromkeys(("KEEPS_NAN", "CLEARS_NAN", "HAS_LENGTHS", "HAS_SCORE_TERMS"), False)
+    return macros | {
+        "HAS_LENGTHS": problem.lengths is not None,
+        **({"OWN_FIELDS": "index_t length;", "KEYS_FACTOR": 1} if problem.lengths else {}),
+        "SCALE": float(problem.scale * problem.query_scale),
         "HEEDS_HIDDEN_VALUES": bool(problem.softmax and problem.causal),
         "KEEPS_NAN": problem.softmax == "plain",
         "CLEARS_NAN": problem.softmax == "nan_as_zero",
-        "WINDOW": problem.window or 0,
         "HAS_SCORE_TERMS": bool(problem.score_terms),
-        "HAS_MASK": problem.mask is not None,
-        "ADDS_MASK": problem.mask is not None and problem.mask.dtype.is_float,
     }

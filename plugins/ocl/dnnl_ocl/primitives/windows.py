@@ -11,7 +11,7 @@ from typing import NamedTuple
 from dnnl_ocl.capabilities import Capabilities
 from dnnl_ocl.codegen.extents import estimate, known_factor, passed, reaches
 from dnnl_ocl.codegen.grid import Grid
-from dnnl_ocl.codegen.step import Step, header, register_budget
+from dnnl_ocl.codegen.step import JobTraits, Step, header, register_budget
 from dnnl_ocl.codegen.tensors import Tensor, per_channel
 from dnnl_ocl.implementation import OclImplementation, require_types
 from dnnl_runtime import MemoryDesc
@@ -81,17 +81,19 @@ class DepthwiseConvolution(OclImplementation[Convolution]):
         )
         grid = Grid.over(tensors, caps, lane_axes=(1,) if problem.oc == 1 else ())
         is_small = math.prod(axis.kernel for axis in windows.axes) <= _MOST_UNROLLED_TAPS
+        has_short_rows = windows.axes[-1].kernel <= _MOST_UNROLLED_TAPS and not caps.is_cpu
 
         def step(run: int) -> Step:
             points = grid.in_runs(_WIDTH, run, caps)
             # With runtime extents, NVIDIA's assembler would save registers by starting a run's loads one by one.
             needs_budget = run > 1 and not isinstance(grid.points, int)
             loads = {
-                "UNROLL_TAPS": "UNROLL" if run == 1 and is_small else "",
-                "ALWAYS_LOADS": run == 1 and is_small and not caps.is_cpu,
+                "UNROLL_ROWS": "UNROLL" if run == 1 and is_small else "",
+                "UNROLL_TAPS": "UNROLL" if run == 1 and (is_small or has_short_rows) else "",
+                "ALWAYS_LOADS": run == 1 and (is_small or has_short_rows) and not caps.is_cpu,
                 "REGISTER_BUDGET": register_budget(2, points.group_size, caps) if needs_budget else "",
             }
-            return Step(
+            step = Step(
                 "depthwise.cl",
                 tensors,
                 points,
@@ -100,6 +102,8 @@ class DepthwiseConvolution(OclImplementation[Convolution]):
                 headers=(header("runs.cl"), header("window.cl")),
                 reach=windows.reach,
             )
+            traits = JobTraits(effort=run * math.prod(axis.kernel for axis in windows.axes))
+            return replace(step, job=replace(step, macros={**step.macros, "REGISTER_BUDGET": ""}, traits=traits))
 
         run = choose("outputs per item", _runs(windows.axes[-1], grid, caps))
         if run == 1 or isinstance(grid.points, int) or caps.is_cpu:

@@ -5,8 +5,29 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from dnnl_ocl.codegen.resident_source import JobBody
+from dnnl_ocl.capabilities import Capabilities
+from dnnl_ocl.codegen.resident_source import MOST_BUFFERS, JobBody, room_for_a_job
 from dnnl_runtime.plugin import Lifetime, TableCall
+
+_MOST_GROUPS_IN_A_JOB = 4
+"""Larger steps run faster on their own, where a compute unit takes several work-groups at once."""
+MOST_EFFORT = 1 << 14
+"""It keeps a job far shorter than the longest wait."""
+
+
+def most_work_items(caps: Capabilities) -> int:
+    return _MOST_GROUPS_IN_A_JOB * caps.compute_units * caps.job_group_size
+
+
+def may_run(body: JobBody, caps: Capabilities) -> bool:
+    """Whether there can be a size at which the resident kernel takes it."""
+    limits = (
+        (body.traits.local_bytes, room_for_a_job(caps)),
+        (len(body.kernel.pointers), MOST_BUFFERS),
+        (body.traits.effort, MOST_EFFORT + 1),
+        (body.kernel.work_items, most_work_items(caps)),
+    )
+    return not any(isinstance(amount, int) and amount > most for amount, most in limits)
 
 
 class JobForm(NamedTuple):
@@ -74,6 +95,6 @@ def may_start_early(steps: Sequence[JobStep], memories: Mapping[int, int]) -> It
     written = set[int]()
     for step in steps:
         assert step.body
-        _, _, awaits_itself, weights = step.body.traits
-        yield awaits_itself and written.isdisjoint(memories[step.pointers[at].buffer] for at in weights)
+        traits = step.body.traits
+        yield traits.awaits_itself and written.isdisjoint(memories[step.pointers[at].buffer] for at in traits.weights)
         written.update(memories[each.buffer] for each in step.pointers if each.is_written)

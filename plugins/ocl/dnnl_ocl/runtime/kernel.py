@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import pyopencl as cl
 
-from dnnl_ocl.codegen.extents import Reciprocal
-from dnnl_ocl.codegen.resident_source import MOST_BUFFERS, JobBody, room_for_a_job
+from dnnl_ocl.codegen.extents import Reciprocal, Scalar
+from dnnl_ocl.codegen.resident_source import JobBody
 from dnnl_ocl.codegen.step import KernelSource
 from dnnl_ocl.codegen.tensors import SCRATCHPAD, SCRATCHPAD_ALIGNMENT, is_aligned_at
 from dnnl_ocl.runtime import blobs
 from dnnl_ocl.runtime.binder import Binder, BoundKernel
-from dnnl_ocl.runtime.jobs import JobForm
+from dnnl_ocl.runtime.jobs import JobForm, may_run
 from dnnl_ocl.runtime.segment import OclSegment
 from dnnl_ocl.runtime.storage import OclStorage
 from dnnl_runtime import Unimplemented
@@ -78,8 +78,7 @@ class OclKernel(TableKernel):
             alignments, misfit = step.alignment if variant.aligned else ([], 0)
             misfit += step.misfit if variant.narrow else 0
             own_pointers = [pointers.setdefault(each, len(pointers)) for each in step.pointers]
-            passed = [each.divisor if isinstance(each, Reciprocal) else each for each in step.numbers]
-            own_numbers = [numbers.setdefault(each, len(numbers)) for each in (misfit, step.work_items, *passed)]
+            own_numbers = _entered(numbers, misfit, step.work_items, *step.numbers)
             self._choices[variant.step].insert(0, _Entries(variant, own_pointers, own_numbers, alignments))
         self.job_forms = [
             self._job_form(choices[0], numbers) for choices in self._choices if device.has_resident_kernel
@@ -120,16 +119,19 @@ class OclKernel(TableKernel):
         return _restored, (self.device, compiler.key(repr(self.device.caps)), self._steps, binaries)
 
     def _job_form(self, entries: _Entries, numbers: dict[formula.Int, int]) -> JobForm:
-        """Of the fastest variant. It adds the job's effort and work items to the numbers."""
+        """Of the fastest variant. It adds those of the job to the numbers."""
         caps, step = self.device.caps, entries.variant.of(self._steps)
-        (misfit, work_items, *own), job = entries.numbers, step.as_job(caps.job_group_size)
-        if job is None or job[1].local_bytes > room_for_a_job(caps) or len(entries.pointers) > MOST_BUFFERS:
+        (misfit, work_items, *_), job = entries.numbers, step.as_job(caps.job_group_size)
+        if job is None or not may_run(body := JobBody(*job, entries.variant.aligned), caps):
             return JobForm(None, work_items, misfit, misfit, (), (), (), ())
-        needs = zip(step.pointers, entries.alignments or [1] * len(step.pointers), strict=True)
+        places = dict(zip(step.pointers, entries.pointers, strict=True))
+        pointers = body.kernel.pointers
+        needs = zip(pointers, body.kernel.alignment.pointers if body.aligned else [1] * len(pointers), strict=True)
         alignments = [SCRATCHPAD_ALIGNMENT if each.argument == SCRATCHPAD else nbytes for each, nbytes in needs]
-        body, effort = JobBody(*job, entries.variant.aligned), numbers.setdefault(job[1].effort, len(numbers))
-        work_items = numbers.setdefault(body.kernel.work_items, len(numbers))
-        return JobForm(body, work_items, misfit, effort, entries.pointers, own, alignments, step.writes)
+        effort, work_items, *own = _entered(numbers, body.traits.effort, body.kernel.work_items, *body.kernel.numbers)
+        return JobForm(
+            body, work_items, misfit, effort, [places[each] for each in pointers], own, alignments, body.kernel.writes
+        )
 
     def _binder(self, variant: KernelForm) -> Binder:
         if variant not in self._binders:
@@ -142,6 +144,12 @@ class OclKernel(TableKernel):
             source = step.source(self.device.caps, aligned=variant.aligned)
             self._programs[variant] = self.device.compiler.build(step.name, source)
         return self._programs[variant]
+
+
+def _entered(numbers: dict[formula.Int, int], *scalars: Scalar) -> list[int]:
+    """Their positions among the numbers, which gain those that they lack."""
+    passed = (each.divisor if isinstance(each, Reciprocal) else each for each in scalars)
+    return [numbers.setdefault(each, len(numbers)) for each in passed]
 
 
 def _restored(

@@ -35,9 +35,7 @@ class ResidentRuns:
         """The table holds the counts of one execution, so they are enqueued one at a time, each after the last."""
         self._uploads: deque[tuple[Words, cl.Event]] = deque()
         weakref.finalize(self, lingering.keep_while_used, self._uploads, self.table.allocation.pending).atexit = False
-        self.kernels = [
-            BoundKernel(cl.Kernel(route.program, "resident"), deque(maxlen=0)) for _ in route.timetable.runs
-        ]
+        self.kernels = [BoundKernel(cl.Kernel(program, "resident"), deque(maxlen=0)) for program in route.programs]
         for bound, run in zip(self.kernels, route.timetable.runs, strict=True):
             bound.group_size.value = device.caps.job_group_size
             bound.work_items.value = device.caps.job_group_size * device.caps.compute_units

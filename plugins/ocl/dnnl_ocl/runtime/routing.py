@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import pyopencl as cl
 
-from dnnl_ocl.codegen.resident_source import JobBody, resident_source
-from dnnl_ocl.runtime.jobs import JobStep
+from dnnl_ocl.runtime.jobs import MOST_EFFORT, JobStep, most_work_items
 from dnnl_ocl.runtime.storage import OclStorage, SvmStorage
 from dnnl_ocl.runtime.timetable import Timetable, Words
+from dnnl_ocl.runtime.volumes import Volumes
 
 if TYPE_CHECKING:
     from dnnl_ocl.runtime.device import OclDevice
@@ -23,11 +23,6 @@ LEAST_STEPS = 32
 """In all. Fewer do not repay the compilation."""
 _LEAST_IN_A_ROW = 8
 """A launch of the resident kernel costs about as much as a few enqueues."""
-_MOST_BODIES = 48
-_MOST_GROUPS_IN_A_JOB = 4
-"""Larger steps run faster on their own, where a compute unit takes several work-groups at once."""
-_MOST_EFFORT = 1 << 14
-"""It keeps a job far shorter than the longest wait."""
 _MOST_ROUTES = 16
 _IS_OWN_BUFFER = operator.attrgetter("is_own_buffer")
 _IDLE, _JOB, _ENQUEUED = range(3)
@@ -59,7 +54,8 @@ class Route(NamedTuple):
     enqueued: list[int]
     """Those positions alone."""
     timetable: Timetable
-    program: cl.Program
+    programs: list[cl.Program]
+    """One for each run."""
 
 
 class Router:
@@ -70,13 +66,12 @@ class Router:
         self._buffers = buffers
         self._device, self._steps, self._group_size = device, steps, device.caps.job_group_size
         self._lock, self._routes = threading.Lock(), dict[Hashable, Route | None]()
-        self._programs: list[tuple[dict[int, int], cl.Program]] = []
-        """Each with the numbers of its bodies, by their ids."""
+        self._volumes = Volumes(device, steps)
         self._is_job = np.array([step.body is not None for step in steps])
         self._deciding = np.array([(step.work_items, step.misfit, step.effort) for step in steps]).T.copy()
         aligned = [(n, *each[:3]) for n, step in enumerate(steps) if step.body for each in step.pointers]
         self._of_pointers = np.array(aligned, np.int64).reshape(-1, 4).T.copy()
-        units = (self._group_size, 1, _MOST_EFFORT + 1)
+        units = (self._group_size, 1, MOST_EFFORT + 1)
         watched = {(register, unit) for row, unit in zip(self._deciding, units, strict=True) for register in row}
         self._watched, self._units = np.array([*watched, *{(each[2], 1) for each in aligned}]).T.copy()
 
@@ -88,8 +83,8 @@ class Router:
         addresses = origins.copy()
         addresses[self._buffers] += placement.starts or 0
         work_items, misfits, efforts = registers[self._deciding]
-        most_items = _MOST_GROUPS_IN_A_JOB * self._device.caps.compute_units * self._group_size
-        is_job = self._is_job & (misfits == 0) & (efforts <= _MOST_EFFORT + 1) & (work_items <= most_items)
+        most_items = most_work_items(self._device.caps)
+        is_job = self._is_job & (misfits == 0) & (efforts <= MOST_EFFORT + 1) & (work_items <= most_items)
         steps, buffers, offsets, alignments = self._of_pointers
         is_job[steps[(addresses[buffers] + registers[offsets]) & (alignments - 1) != 0]] = False
         kinds = np.where(work_items > 0, np.where(is_job, _JOB, _ENQUEUED), _IDLE)
@@ -105,15 +100,14 @@ class Router:
     def _new_route(self, kinds: Sequence[int], memories: Mapping[int, int]) -> Route | None:
         working = [step for step, kind in zip(self._steps, kinds, strict=True) if kind != _IDLE]
         enqueued = {step.call for step, kind in zip(self._steps, kinds, strict=True) if kind == _ENQUEUED}
-        parts = [(is_plain, list(own)) for is_plain, own in itertools.groupby(working, lambda s: s.call in enqueued)]
-        stretches = [steps for is_plain, steps in parts if not is_plain and len(steps) >= _LEAST_IN_A_ROW]
+        parts = itertools.groupby(working, lambda s: None if s.call in enqueued else self._volumes.of_call[s.call])
+        stretches = [
+            steps for volume, own in parts if volume is not None and len(steps := list(own)) >= _LEAST_IN_A_ROW
+        ]
         calls = {step.call for steps in stretches for step in steps}
-        # The steps that have no work now are among them, so that a growing size compiles nothing.
-        bodies = {id(step.body): step.body for step in self._steps if step.body and step.call in calls}
-        if sum(map(len, stretches)) < LEAST_STEPS or len(bodies) > _MOST_BODIES:
+        if sum(map(len, stretches)) < LEAST_STEPS:
             return None
-        numbers, program = self._program_with(bodies)
-        timetable = Timetable(stretches, numbers, memories, self._device.caps.compute_units)
+        timetable = Timetable(stretches, self._volumes.numbers, memories, self._device.caps.compute_units)
         starts: dict[int, list[int]] = {}
         for number, run in enumerate(timetable.runs):
             starts.setdefault(run.steps[0].call, []).append(number)
@@ -123,12 +117,5 @@ class Router:
                 order.append(call)
             elif call in starts:
                 order.append(range(starts[call][0], starts[call][-1] + 1))
-        return Route(order, [each for each in order if isinstance(each, int)], timetable, program)
-
-    def _program_with(self, bodies: dict[int, JobBody]) -> tuple[dict[int, int], cl.Program]:
-        for numbers, program in self._programs:
-            if bodies.keys() <= numbers.keys():
-                return numbers, program
-        program = self._device.compiler.build("resident", resident_source(list(bodies.values()), self._device.caps))
-        self._programs.append(({key: number for number, key in enumerate(bodies)}, program))
-        return self._programs[-1]
+        programs = self._volumes.programs([run.steps for run in timetable.runs])
+        return Route(order, [each for each in order if isinstance(each, int)], timetable, programs)

@@ -26,7 +26,7 @@ def few_queries(problem: Attention, caps: Capabilities) -> QueryRowsKernel | Non
     return QueryRowsKernel(
         "attention_few.cl",
         *(rows, PANEL, _KEYS_OF_A_WARP * warps, _LANES, local_bytes),
-        macros={"PAIR_OF_SHARES": f"pair_of_{dtype}", "POWER_OF_TWO": "power_of_two"},
+        macros={"POWER_OF_TWO": "power_of_two"},
         headers=(ptx.basics(), header("quads.cl"), header("fragments.cl"), ptx.mma("multiply", dtype, dtype)),
         awaits_itself=True,
     )

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from dnnl_ocl.capabilities import Capabilities
 from dnnl_ocl.codegen.extents import Extent, ceil_div, estimate, index_of
 from dnnl_ocl.codegen.grid import Grid, group_size_for
-from dnnl_ocl.codegen.step import Step, defines, header
+from dnnl_ocl.codegen.step import JobTraits, Step, defines, header
 from dnnl_ocl.codegen.tensors import Access, Scratchpad, Tensor
 from dnnl_ocl.primitives.gemm import Gemm
 from dnnl_ocl.primitives.lines import WeightLines
@@ -18,6 +18,10 @@ from dnnl_runtime.plugin import Block, Tag, formula, require
 
 LANES = 8
 PANEL_BYTES = 128
+ALIGNMENT = 1024
+"""Of a sheet in local memory, and so what one more word beside the sheets can cost."""
+JOB_BYTES = 160 << 10
+"""For the sheets of a job of the resident kernel. The rest of the local memory remains a cache."""
 _PIECE_BYTES = 16
 _RESERVED_BYTES = 1024
 """Of local memory, which the hardware takes for each work-group."""
@@ -34,6 +38,8 @@ class Sheet(NamedTuple):
     """Whether the work-group comes back for the same bytes, so that they are worth a place in its cache."""
     levels: WeightLines | None = None
     """If it is filled from integer weights. `tensor` then only says what the sheet holds."""
+    is_view: bool = False
+    """Whether another sheet's copies fill it."""
 
     @property
     def arguments(self) -> tuple[Tensor, ...]:
@@ -63,14 +69,21 @@ class Sheet(NamedTuple):
     def steps_through(self, gemm: Gemm) -> int:
         return ceil_div(gemm.taps * estimate(self.padded_k(gemm)), self.depth)
 
+    def turned(self) -> Sheet:
+        """The same bytes of a sheet along the depth, for a product that sums over its lines."""
+        lines = self.panels * PANEL_BYTES // self.dtype.nbytes(1)
+        tensor = replace(self.tensor, name=f"turned_{self.tensor.name}")
+        return Sheet(tensor, lines, self.lines, along_depth=False, is_view=True)
+
     def source(self) -> str:
-        flags = {"along_depth": self.along_depth, "is_read_again": self.is_read_again, "is_widened": bool(self.levels)}
+        is_copied = not (self.levels or self.is_view)
+        flags = {"along_depth": self.along_depth, "is_read_again": self.is_read_again, "is_copied": is_copied}
         fields = {name: int(flag) for name, flag in flags.items()}
         sheet = header("sheet.cl", name=self.tensor.name, rows=self.rows, panels=self.panels, **fields)
-        if not self.levels:
-            return sheet
-        widening = (defines(self.levels.macros), self.levels.source, header("levels.cl"), header("widened_sheet.cl"))
-        return "\n".join((f"typedef ushort {self.tensor.name}_t;", sheet, *widening))
+        parts = [sheet] if is_copied else [f"typedef ushort {self.tensor.name}_t;", sheet]
+        if levels := self.levels:
+            parts += [defines(levels.macros), levels.source, header("levels.cl"), header("widened_sheet.cl")]
+        return "\n".join(parts)
 
 
 def product_source(name: str, left: Sheet | None, right: Sheet, columns: int, caps: Capabilities) -> str:
@@ -119,6 +132,11 @@ def has_wgmma(caps: Capabilities) -> bool:
     return caps.tensor_cores >= 90
 
 
+def may_be_job(caps: Capabilities) -> bool:
+    """Whether tiled kernels run in the resident kernel. That has been tested only on Hopper."""
+    return caps.resident and has_wgmma(caps)
+
+
 def room_for_each(resident: int, caps: Capabilities) -> int:
     """The local memory of one of so many work-groups on a compute unit."""
     return (caps.tensor_core_memory + _RESERVED_BYTES) // resident - _RESERVED_BYTES
@@ -161,4 +179,4 @@ class Packer:
         steps = [(order[-1], piece), *((axis, 1) for axis in reversed(order[:-1]))]
         grid = Grid.of_tiles(src.dims, steps, group_size=1)
         grid = replace(grid, group_size=group_size_for(grid.points, self._caps), lanes=piece, lane_axis=order[-1])
-        return Step("pad.cl", (src, replace(dst, name="dst", is_output=True)), grid)
+        return Step("pad.cl", (src, replace(dst, name="dst", is_output=True)), grid, traits=JobTraits(effort=1))

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from dnnl_ocl.capabilities import INT32_REACH, Capabilities
-from dnnl_ocl.codegen.extents import Snippet, estimate, is_multiple, passed, scalars_of, steps_across
+from dnnl_ocl.codegen.extents import Snippet, estimate, index_of, is_multiple, passed, scalars_of, steps_across
 from dnnl_ocl.codegen.grid import Digit, Grid
-from dnnl_ocl.codegen.step import Step, header
+from dnnl_ocl.codegen.step import JobTraits, Step, header
 from dnnl_ocl.codegen.tensors import Scratchpad, Tensor
 from dnnl_ocl.primitives.gemm import BATCH, COLUMN, PART, ROW, Gemm, Matrix
 from dnnl_ocl.tensor_cores import sheets
@@ -21,6 +21,10 @@ _WIDEST_BAND = 2048
 """Columns that the work-groups go down together, so that both operands are found in the cache."""
 _MAP_BYTES = 128
 _LEAST_STRIDE = 16
+_SUMS_IN_A_JOB = 64
+_MOST_STAGES_IN_A_JOB = 10
+_STEPS_OF_A_STORE = 8
+"""What the start and the end of a tile cost, in steps through the depth."""
 
 
 class TiledGemm(NamedTuple):
@@ -31,10 +35,29 @@ class TiledGemm(NamedTuple):
     room: Scratchpad
 
     def step(self, gemm: Gemm) -> Step:
-        return self._streamed(gemm) if self.tile.streams else self._copying(gemm)
+        return replace(self._streamed(gemm) if self.tile.streams else self._copying(gemm), job=self._job(gemm))
 
-    def _copying(self, gemm: Gemm) -> Step:
-        stages = self.tile.stages(self.caps)
+    def _job(self, gemm: Gemm) -> Step | None:
+        """The same tile, with enough warps for the few registers of the resident kernel."""
+        tile, caps = self.tile._replace(streams=False), self.caps
+        if tile.m * tile.n > _SUMS_IN_A_JOB * tile.group_size:
+            tile = tile._replace(warps_across=2 * tile.warps_across)
+        starts_in_panel = tile.warps_across > 1 and not self.weights.along_depth and tile.n // tile.warps_across % 64
+        if not sheets.may_be_job(caps) or starts_in_panel:
+            return None
+        stage_bytes = tile.lines * sheets.PANEL_BYTES
+        job = self._replace(tile=tile)._copying(gemm, min(sheets.JOB_BYTES // stage_bytes, _MOST_STAGES_IN_A_JOB))
+        waves = formula.ceil_div(index_of(job.grid.points), caps.compute_units)
+        steps = self._steps(gemm)
+        if not isinstance(gemm.k, int):
+            steps = formula.ceil_div(gemm.k.index * gemm.taps, self.src.depth)
+        effort = waves * (steps + _STEPS_OF_A_STORE) * tile.lines
+        local_bytes = cast(int, job.macros["STAGES"]) * stage_bytes + sheets.ALIGNMENT
+        weights = range(1, 1 + len(self.weights.arguments))
+        return replace(job, traits=JobTraits(effort, local_bytes, awaits_itself=True, weights=weights, is_tiled=True))
+
+    def _copying(self, gemm: Gemm, stages: int | None = None) -> Step:
+        stages = stages or self.tile.stages(self.caps, self._grid(gemm).points)
         in_flight = int(sheets.has_wgmma(self.caps) and stages > 3)
         most_steps = steps if isinstance(steps := self._steps(gemm), int) else self.src.steps_through(gemm)
         macros = {"STAGES": min(stages, most_steps + 1 + in_flight), "IN_FLIGHT": in_flight}

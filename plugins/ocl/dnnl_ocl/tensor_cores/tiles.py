@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from dnnl_ocl.capabilities import Capabilities
-from dnnl_ocl.codegen.extents import ceil_div
+from dnnl_ocl.codegen.extents import Extent, ceil_div
 from dnnl_ocl.primitives import tilings
 from dnnl_ocl.primitives.gemm import Gemm, TileAndParts
 from dnnl_ocl.tensor_cores.sheets import PANEL_BYTES, Sheet, has_wgmma, room_for_each
 
 _MOST_STAGES = 6
+_MOST_STAGES_OF_FEW = 14
 _BARRIER_BYTES = 512
 
 # Fitted to the times of all tiles on an H100, over 35 matmuls and convolutions.
@@ -42,11 +43,13 @@ class TensorCoreTile(NamedTuple):
     def group_size(self) -> int:
         return 32 * (self.warps_down * self.warps_across + 4 * self.streams)
 
-    def stages(self, caps: Capabilities) -> int:
-        return min(
-            (room_for_each(self.resident, caps) - _BARRIER_BYTES * self.streams) // (self.lines * PANEL_BYTES),
-            _MOST_STAGES,
-        )
+    def stages(self, caps: Capabilities, groups: Extent | None = None) -> int:
+        """Few work-groups have more room each, and only their own copies to hide the memory's latency."""
+        resident, most = self.resident, _MOST_STAGES
+        if isinstance(groups, int) and groups <= resident * caps.compute_units:
+            resident, most = ceil_div(groups, caps.compute_units), _MOST_STAGES_OF_FEW
+        room = room_for_each(resident, caps) - _BARRIER_BYTES * self.streams
+        return min(room // (self.lines * PANEL_BYTES), most)
 
     def fitted(self, caps: Capabilities) -> TensorCoreTile:
         """With fewer resident, if that is what it takes to have two stages."""
@@ -63,7 +66,11 @@ WGMMA_TILES = (
     TensorCoreTile(256, 128, 8, 1, 1, streams=True),
     TensorCoreTile(128, 256, 8, 1, 1, streams=True),
     TensorCoreTile(128, 128, 8, 1, 1, streams=True),
+    TensorCoreTile(128, 192, 8, 1, 1, streams=True),
+    TensorCoreTile(128, 64, 8, 1, 1, streams=True),
     TensorCoreTile(128, 256, 8, 1, 1),
+    TensorCoreTile(128, 192, 8, 1, 1),
+    TensorCoreTile(64, 192, 4, 1, 2),
     TensorCoreTile(256, 128, 8, 1, 1),
     TensorCoreTile(128, 128, 8, 1, 1),
     TensorCoreTile(256, 64, 8, 1, 2),

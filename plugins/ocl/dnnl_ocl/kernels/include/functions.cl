@@ -8,7 +8,7 @@ INLINE floatv quick_exp2(floatv x);
 INLINE floatv quick_inverse(floatv x);
 #define SCALED_EXP(factor, x, y) quick_exp2((factor) * M_LOG2E_F * (x) * (y))
 #else
-#define quick_inverse(x) (1.0f / (x))
+INLINE floatv quick_inverse(floatv x) { return 1.0f / x; }
 #define SCALED_EXP(factor, x, y) exp((factor) * (x) * (y))
 #endif
 

@@ -2,10 +2,9 @@
 // taps out. So a tiled kernel that finds a sum which is not finite adds up its NaN sums again, term by term.
 //
 // Ordinary data pays for one test. A weight that is not finite shows in every row of its column, so it is enough to
-// look at one row; where the zeros are in the weights, at one column.
+// look at one row, unless the zeros are in the weights.
 #define PADS_TAPS (!SUMS_INTEGERS && (src_IS_PADDED || weights_IS_PADDED))
-#define IS_WITNESS(is_first_row, is_first_column)                                                                      \
-    (src_IS_PADDED || WEIGHTS_MAY_OVERFLOW ? (is_first_row) : (is_first_column))
+#define IS_WITNESS(is_first_row) (weights_IS_PADDED || (is_first_row))
 
 // Widened weights that have overflowed f16 are mended in the same way.
 #ifndef WEIGHTS_MAY_OVERFLOW

@@ -9,11 +9,20 @@ typedef uint shared_t;  // An address in local memory.
 #define SPELLED(x) SPELL(x)
 #define SM_90A(instruction) asm volatile("//sm_90a " instruction ::: "memory")
 
-// The swizzle of a sheet repeats every 1024 bytes.
+// The swizzle of a sheet repeats every 1024 bytes. In the resident kernel, the work items beyond GROUP_SIZE leave at
+// once, so the others meet at a barrier of their own.
+#ifdef IS_JOB
+#define SHARED_MEMORY(name, bytes)                                                                                     \
+    if (get_local_id(0) >= GROUP_SIZE) return;                                                                         \
+    const shared_t name = ((shared_t)(ulong)job.room + 1023) & ~1023u
+#define MEET asm volatile("bar.sync 1, %0;" ::"n"(GROUP_SIZE) : "memory")
+#else
+#define MEET barrier(CLK_LOCAL_MEM_FENCE)
 #define SHARED_MEMORY(name, bytes)                                                                                     \
     local uint4 name##_array[(bytes) / 16] __attribute__((aligned(1024)));                                             \
     const shared_t name = (shared_t)(ulong)name##_array;                                                               \
     asm volatile("//resident " SPELLED(RESIDENT))
+#endif
 
 // Starts to copy 16 bytes, of which all but the first `count` are zeros and are not read.
 INLINE void copy_piece(const shared_t to, global const void *from, const int count, const bool is_read_again) {
@@ -32,6 +41,13 @@ INLINE void store_piece(const shared_t to, const uint words[4]) {
                  ::"r"(to), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]) : "memory");
 }
 
+// The compiler may merge two such loads, and no barrier holds one back. So pin the address after the barrier.
+INLINE float4 load_floats(const shared_t from) {
+    float x, y, z, w;
+    asm("ld.shared.v4.f32 {%0, %1, %2, %3}, [%4];" : "=f"(x), "=f"(y), "=f"(z), "=f"(w) : "r"(from));
+    return (float4)(x, y, z, w);
+}
+
 INLINE void commit_copies(void) { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 // Until all but the newest `pending` commits of the whole work-group have arrived.
@@ -39,7 +55,7 @@ INLINE void commit_copies(void) { asm volatile("cp.async.commit_group;" ::: "mem
     do {                                                                                                               \
         asm volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory");                                             \
         if (HAS_WGMMA) SM_90A("fence.proxy.async.shared::cta;");                                                       \
-        barrier(CLK_LOCAL_MEM_FENCE);                                                                                  \
+        MEET;                                                                                                          \
     } while (0)
 
 INLINE void begin_products(void) { SM_90A("wgmma.fence.sync.aligned;"); }

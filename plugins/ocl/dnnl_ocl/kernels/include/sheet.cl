@@ -17,7 +17,7 @@ INLINE bool ${name}_has_turn(const int turn) {
     return (turn + 1) * (GROUP_SIZE / 8) <= $rows || ${name}_row_of_turn(turn) < $rows;
 }
 
-#if !$is_widened
+#if $is_copied
 // The elements after the first `count` become zeros, and are not read.
 INLINE void copy_${name}_piece(const shared_t sheet, const int turn, const int panel, global const ${name}_t *first,
                                const int count) {
