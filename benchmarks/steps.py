@@ -37,7 +37,7 @@ def _lines(timed: Sequence[tuple[Step, float]], title_of: Callable[[Step], str])
     times, flops, nbytes = defaultdict(list), defaultdict(int), defaultdict(int)
     for step, seconds in timed:
         times[title := title_of(step)].append(seconds)
-        if step.pd:
+        if step.pd and not any(desc.is_runtime for desc in step.pd.arguments.values()):
             flops[title] += step.pd.flops
             nbytes[title] += sum(desc.nbytes for desc in step.pd.arguments.values())
     total, lines = sum(seconds for _, seconds in timed), []

@@ -58,7 +58,9 @@ ROWS = [
     _row("Causal attention, f16", "PyTorch", None, cases.attention(causal=True)),
     _row("MobileNet's depthwise layers, batch 64, f16", "cuDNN", None, convolutions(_DEPTHWISE, 64, "f16")),
     _row("ResNet-50 backward to the data, f16", "cuDNN", None, convolutions(_RESNET[1:], 64, "f16", "src")),
-    _row("ResNet-50 backward to the weights, f16", "cuDNN", None, convolutions(_RESNET[1:], 64, "f16", "weights")),
+    _row("ResNet-50 backward to the weights, f16", "cuDNN", 0.9, convolutions(_RESNET[1:], 64, "f16", "weights")),
+    _row("Attention backward, f16", "PyTorch", None, cases.attention_gradients("strict")),
+    _row("Attention backward with `fpmath` f16", "PyTorch", None, cases.attention_gradients("f16")),
 ]
 
 

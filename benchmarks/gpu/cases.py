@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -18,17 +19,19 @@ TYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16, "s8
 _GIB = 2**30
 _GROUP = 128
 
-Peer = Callable[[], torch.Tensor]
+Peer = Callable[[], torch.Tensor | Sequence[torch.Tensor]]
 Describe = functools.partial[dnnl.PrimitiveDesc]
 
 
 class Case(NamedTuple):
     name: str
     describe: Describe
-    peers: Callable[..., Sequence[Peer]]
+    peers: Callable[..., Iterable[Peer]]
     """From the inputs by name. Of several ways, the fastest counts."""
     is_beside_copy: bool = False
     """Whether PyTorch only checks the result, and the time to beat is that of copying as many bytes."""
+    uses_autograd: bool = False
+    """Whether the peers go back through a forward pass that has run already, which no CUDA graph can capture."""
 
 
 def compile(describe: Describe) -> None:
@@ -147,6 +150,27 @@ def attention(*, causal: bool) -> Iterator[Case]:
     for size in (64, 128):
         desc = MemoryDesc((4, 2048 // size, 4096, size), "f16")
         yield _case(_label(desc.dims), dnnl.attention, peers, query=desc, key=desc, value=desc, causal=causal)
+
+
+def attention_gradients(fpmath: str) -> Iterator[Case]:
+    """The peers' forward pass replaces the random `dst` and `statistics`."""
+
+    def peers(causal: bool, **inputs: torch.Tensor) -> Iterator[Peer]:
+        leaves = [inputs[name].detach().requires_grad_() for name in ("query", "key", "value")]
+        dst, statistics, *_ = torch.ops.aten._scaled_dot_product_flash_attention(*leaves, is_causal=causal)
+        inputs["dst"].copy_(dst)
+        inputs["statistics"].copy_(statistics)
+        for backend in (SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION):
+            with torch.enable_grad(), sdpa_kernel(backend):
+                dst = F.scaled_dot_product_attention(*leaves, is_causal=causal)
+            yield functools.partial(torch.autograd.grad, dst, leaves, inputs["diff_dst"], retain_graph=True)
+
+    for size, causal in itertools.product((64, 128), (False, True)):
+        desc = MemoryDesc((4, 2048 // size, 4096, size), "f16")
+        describe = functools.partial(dnnl.attention_backward, "gpu", *[desc] * 8, causal=causal, fpmath=fpmath)
+        yield Case(
+            _label(desc.dims) + ", causal" * causal, describe, functools.partial(peers, causal), uses_autograd=True
+        )
 
 
 def _gib(dtype: str, *inner: int, tag: str | None = None) -> MemoryDesc:

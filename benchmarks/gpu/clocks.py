@@ -42,16 +42,22 @@ def pytorch(function: Callable[[], object]) -> Clock:
                 function()
         return graph
 
-    def clock(calls: int) -> float:
-        graph, start, end = captured(calls), *(torch.cuda.Event(enable_timing=True) for _ in range(2))
-        graph.replay()
-        start.record()
-        graph.replay()
-        end.record()
-        end.synchronize()
-        return start.elapsed_time(end) / 1e3 / calls
+    return lambda calls: _seconds_of_second_run(captured(calls).replay) / calls
 
-    return clock
+
+def enqueued_pytorch(function: Callable[[], object]) -> Clock:
+    """For calls that take the device far longer than the host."""
+    return lambda calls: _seconds_of_second_run(lambda: [function() for _ in range(calls)]) / calls
+
+
+def _seconds_of_second_run(run: Callable[[], object]) -> float:
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    run()
+    start.record()
+    run()
+    end.record()
+    end.synchronize()
+    return start.elapsed_time(end) / 1e3
 
 
 def interleaved(clocks: Sequence[Clock], rounds: int) -> list[float]:

@@ -26,20 +26,22 @@ class Result(NamedTuple):
 def primitive(case: Case, rounds: int) -> Result:
     pd = case.describe()
     inputs = {name: random_like(desc) for name, desc in pd.arguments.items() if name not in pd.outputs}
+    peers = list(case.peers(**inputs))
     memories = {name: to_memory(x, pd.desc(name), pd.engine) for name, x in inputs.items()}
-    result = memories[pd.outputs[0]] = dnnl.Memory(pd.desc(pd.outputs[0]), pd.engine)
+    memories |= {name: dnnl.Memory(pd.desc(name), pd.engine) for name in pd.outputs}
     nbytes = sum(desc.nbytes for desc in pd.arguments.values())
-    peers = case.peers(**inputs)
-    want = peers[0]()
+    wanted = peers[0]() if len(pd.outputs) > 1 else [peers[0]()]
     if case.is_beside_copy:
         source, target = torch.randn(2, nbytes // 8, device="cuda")
         peers = [lambda: target.copy_(source), lambda: torch.neg(source, out=target)]  # The kernel is often faster.
     launches = dnnl.Primitive(pd).bind(memories)
-    ours, *theirs = clocks.interleaved([clocks.ours(launches), *map(clocks.pytorch, peers)], rounds)
+    clock = clocks.enqueued_pytorch if case.uses_autograd else clocks.pytorch
+    ours, *theirs = clocks.interleaved([clocks.ours(launches), *map(clock, peers)], rounds)
     flops = pd.flops // 2 if case.describe.keywords.get("causal") else pd.flops
     record = Record(case.name, ours, min(theirs), flops, nbytes)
-    precision = "tf32" if case.describe.keywords.get("fpmath") == "tf32" else result.desc.dtype
-    return Result(record, distance(result, want), TOLERANCES[precision], pd.details)
+    precision = "tf32" if case.describe.keywords.get("fpmath") == "tf32" else pd.desc(pd.outputs[0]).dtype
+    error = float(np.max([distance(memories[name], want) for name, want in zip(pd.outputs, wanted, strict=True)]))
+    return Result(record, error, TOLERANCES[precision], pd.details)
 
 
 def random_like(desc: dnnl.MemoryDesc) -> torch.Tensor:
