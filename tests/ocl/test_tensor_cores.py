@@ -148,6 +148,11 @@ def test_clang_takes_tiled_kernels_as_jobs_of_one_resident_kernel(cpu, tmp_path)
     assert_clang_takes([resident_source(dict(enumerate(bodies)), caps)], tmp_path)
 
 
+def test_statistics_beside_values_without_features_are_left_to_the_formulas(cpu):
+    descs = (f16((1, 2, 40, width)) for width in (32, 32, 0))
+    assert dnnl.attention(pretending(cpu, 90), *descs, prop_kind="forward_training").impl == "ocl:composed_attention"
+
+
 def test_misaligned_arguments_go_past_the_copy_engine(cpu):
     (step,) = dnnl.matmul(pretending(cpu, 90), f16((4096, 4096)), f16((4096, 4096)))._plan.steps
     assert (step.name, step.unaligned.name) == ("gemm_streamed", "gemm_tensor")

@@ -57,7 +57,9 @@ def require_heads(problem: Attention | AttentionBackward, most_features: int, ca
     require(problem.key.dims[TOKEN], "there are no keys")
     features = max(problem.key.dims[FEATURE], problem.value.dims[FEATURE])
     require(features <= most_features, f"it takes heads of up to {most_features} features")
-    require(not problem.statistics or problem.statistics.dtype == "f32", "its statistics are f32")
+    if problem.statistics:
+        require(problem.statistics.dtype == "f32", "its statistics are f32")
+        require(problem.value.dims[FEATURE], "the values have no features")
 
 
 def in_panels(features: Extent) -> int:
