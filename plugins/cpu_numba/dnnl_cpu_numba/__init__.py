@@ -21,7 +21,13 @@ def dnnl_implementations() -> list[Implementation[Any]]:
     from dnnl_cpu_numba.primitives.narrow_weights import NarrowWeightsMatmul
     from dnnl_cpu_numba.primitives.products import BrgemmConvolution, BrgemmInnerProduct, BrgemmMatmul
     from dnnl_cpu_numba.primitives.row_dots import RowDotsMatmul
-    from dnnl_cpu_numba.primitives.windows import CpuDepthwise, MaxPoolingGradient, TrainingMaxPooling, VectorPooling
+    from dnnl_cpu_numba.primitives.windows import (
+        CpuDepthwise,
+        CpuSmallGroups,
+        MaxPoolingGradient,
+        TrainingMaxPooling,
+        VectorPooling,
+    )
     from dnnl_cpu_numba.primitives.winograd import WinogradConvolution
     from dnnl_runtime.plugin import composed_implementations
 
@@ -32,6 +38,7 @@ def dnnl_implementations() -> list[Implementation[Any]]:
         ConvolutionDataGradient(),
         ConvolutionWeightsGradient(),
         CpuDepthwise(),
+        CpuSmallGroups(),
         CpuLayerGradient(),
         CpuTokenAttention(),
         MaxPoolingGradient(),

@@ -48,3 +48,9 @@ def interleave(parts: Sequence[Vector]) -> Vector:
     first, second, third, fourth = [*parts, *[parts[0].like(0)] * (4 - len(parts))]
     low, high = first.shuffle(range(2 * lanes), second), third.shuffle(range(2 * lanes), fourth)
     return low.shuffle([part * lanes + lane for lane in range(lanes) for part in range(len(parts))], high)
+
+
+def permuted(values: Vector, places: Vector) -> Vector:
+    """The lanes of 8 or 16 floats that an i32 vector names at run time, on x86."""
+    name = "x86.avx512.permvar.sf.512" if values.lanes == 16 else "x86.avx2.permps"
+    return Vector(values.fn, values.fn.call(values.type, name, values.typed, places.typed), "float", values.lanes)

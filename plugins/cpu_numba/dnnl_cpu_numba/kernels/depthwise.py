@@ -2,6 +2,9 @@
 
 Neighbours in a patch share their inputs and weights, so each is loaded once. A patch at a border branches around the
 inputs and outputs that it lacks, so the same code serves every extent. The taps of the other axes are loops.
+
+Small groups lie side by side in a vector too. One more loop then takes each of a group's input channels in turn, which
+a permutation spreads over the lanes of that group.
 """
 
 from __future__ import annotations
@@ -15,6 +18,7 @@ from functools import partial
 from typing import NamedTuple, TypeAlias
 
 from dnnl_cpu_numba.ir import Condition, Int, Span, Spot, Variable, Vector, View
+from dnnl_cpu_numba.ir.shuffles import permuted
 from dnnl_cpu_numba.isa import Isa
 from dnnl_cpu_numba.kernels.borders import each_region
 from dnnl_cpu_numba.kernels.epilogue import Epilogue
@@ -76,7 +80,10 @@ class _Side(NamedTuple):
 
 @dataclass(frozen=True)
 class Depthwise:
-    """src is [input..., channel], the weights [tap..., channel], and the epilogue's tensors [output..., channel]."""
+    """src is [input..., channel], the weights [tap..., channel], and the epilogue's tensors [output..., channel].
+
+    The first axis is the batch. In the place of its one tap, the weights have the input channels of a group.
+    """
 
     axes: tuple[WindowAxis, ...]
     patch: tuple[int, ...]
@@ -84,6 +91,10 @@ class Depthwise:
     weights: TensorRef
     epilogue: Epilogue
     zero_point: TensorRef | None
+
+    @property
+    def group(self) -> int:
+        return self.weights.desc.dims[0]
 
     def __str__(self) -> str:
         return f"patches of {'x'.join(map(str, self.patch)) or 1} with channels in lanes"
@@ -94,7 +105,7 @@ class Depthwise:
         fitting = program.isa.registers * 3 // 4 // math.prod(sizes) if len(self.patch) < 2 else 1
         width = even_block(ceil_div(channels, program.isa.lanes), min(fitting, _MOST_VECTORS)) * program.isa.lanes
         extents = [ceil_div(axis.output, size) for axis, size in zip(self.axes, sizes, strict=True)]
-        work = math.prod(sizes) * math.prod(axis.kernel for axis in self.axes)
+        work = self.group * math.prod(sizes) * math.prod(axis.kernel for axis in self.axes)
         most = max(8 * JOB_ELEMENTS // work, 1)
         if is_open(*extents):
             columns = Tiling.of([channels], most, (width,))
@@ -112,7 +123,7 @@ class Depthwise:
                 sides = list(map(partial(_Side.of, v), self.axes[looped:], self.patch, corner[looped:]))
                 for channel, count in v.vectors(job_channels, channels, width=width):
                     spots = [Spot([channel + j], min(v.lanes, count - j)) for j in range(0, count, v.lanes)]
-                    emitter.emit_tile(corner, taps, sides, spots)
+                    emitter.emit_tile(corner, [Span(0, self.group), *taps[1:]], sides, spots)
 
 
 def choose_patch(axes: Sequence[WindowAxis], src: TensorRef, isa: Isa) -> tuple[int, ...]:
@@ -134,7 +145,7 @@ def choose_patch(axes: Sequence[WindowAxis], src: TensorRef, isa: Isa) -> tuple[
 class _TileEmitter:
     def __init__(self, v: JobFunction, kernel: Depthwise, looped: int) -> None:
         self._v, self._axes, self._looped, self._epilogue = v, kernel.axes, looped, kernel.epilogue
-        self._src, self._weights = v.view(kernel.src), v.view(kernel.weights)
+        self._src, self._weights, self._group = v.view(kernel.src), v.view(kernel.weights), kernel.group
         self._views = {tensor: v.view(tensor) for tensor in kernel.epilogue.tensors}
         self._zero_point = v.view(kernel.zero_point, (0,)).load(Spot([0], 1)) if kernel.zero_point else None
         least = _LEAST_FETCHED_BYTES // kernel.src.desc.dtype.nbytes(1)
@@ -175,7 +186,7 @@ class _TileEmitter:
         Else a large term could swallow every later one.
         """
         v = self._v
-        if math.prod(axis.kernel for axis in self._axes) <= _RUN_OF_TAPS:
+        if self._group * math.prod(axis.kernel for axis in self._axes) <= _RUN_OF_TAPS:
             yield lambda: None
             return
         turns = max(_RUN_OF_TAPS // math.prod(axis.kernel for axis in self._axes[self._looped :]), 1)
@@ -199,7 +210,9 @@ class _TileEmitter:
         """Input by input, each to all the outputs that use it."""
         v, weights = self._v, dict[_Place, Vector]()
         origin = [start * axis.stride - v.size(axis.before) for axis, start in zip(self._axes, corner, strict=True)]
-        far = [position * axis.dilation for position, axis in zip(tap, self._axes, strict=False)]
+        far = [position * axis.dilation for position, axis in zip([0, *tap[1:]], self._axes, strict=False)]
+        firsts = Vector.constant(v, [lane - lane % self._group for lane in range(v.lanes)], "i32")
+        channel = firsts + v.splat(tap[0], "i32") if self._group > 1 else None
         first = self._src.at([start + by for start, by in itertools.zip_longest(origin, far, fillvalue=0)] + [*spot.at])
         src, uses = View(first, self._src.strides[self._looped :], self._src.dtype), [side.uses for side in sides]
 
@@ -218,6 +231,7 @@ class _TileEmitter:
         for inputs in _each_place(v, uses, has_input):
             x = src.load(Spot([*inputs, 0], spot.lanes))
             x = x - self._zero_point if self._zero_point else x
+            x = permuted(x, channel) if channel else x
             for users in itertools.product(*(own[position] for own, position in zip(uses, inputs, strict=True))):
                 totals[tuple(output for output, _ in users)].add_product(x, weights[tuple(k for _, k in users)])
 

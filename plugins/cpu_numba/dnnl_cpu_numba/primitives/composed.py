@@ -9,7 +9,7 @@ from dnnl_cpu_numba.kernels.formula import Formula
 from dnnl_cpu_numba.primitives.gradients import TransposedSrcMatmul
 from dnnl_cpu_numba.primitives.products import BrgemmConvolution, BrgemmMatmul
 from dnnl_cpu_numba.primitives.recipe import CpuPlan
-from dnnl_cpu_numba.primitives.windows import CpuDepthwise
+from dnnl_cpu_numba.primitives.windows import CpuDepthwise, CpuSmallGroups
 from dnnl_cpu_numba.primitives.winograd import WinogradConvolution
 from dnnl_runtime.plugin import Device, FormulaCompiler, Plan, Problem, Sizing, formula, require
 
@@ -18,6 +18,7 @@ class VectorCompiler(FormulaCompiler):
     plugin, device_kind = "cpu_numba", "cpu"
     products = (
         CpuDepthwise(),
+        CpuSmallGroups(),
         WinogradConvolution(),
         BrgemmConvolution(takes_integers=True),
         TransposedSrcMatmul(),

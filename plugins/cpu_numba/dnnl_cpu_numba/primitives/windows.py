@@ -78,24 +78,39 @@ class CpuDepthwise(CpuImplementation[Convolution]):
     features = (*CpuImplementation.features, *QUANTIZATION_FEATURES, Feature.RUNTIME_DIMS)
 
     def check(self, problem: Convolution) -> None:
-        require(problem.g > 1 and problem.ic == problem.oc == 1, "needs groups of one channel each")
         require(problem.algorithm != "winograd", "is a direct algorithm")
         check_product(problem, exact_below=2**24)
 
+    def check_groups(self, problem: Convolution, isa: Isa) -> None:
+        require(problem.g > 1 and problem.ic == problem.oc == 1, "needs groups of one channel each")
+
     def resolve(self, problem: Convolution, isa: Isa) -> Convolution:
+        self.check_groups(problem, isa)
         return problem.resolve(src="axb", dst="axb", weights=_groups_last(problem.weights))
 
     def prepare(self, problem: Convolution, recipe: Recipe) -> None:
         quantization, weights = Quantization.of(problem), weights_in_3d(problem)
-        if not runs_along(0)(weights):
+        groups, group, _, *kernel = weights.desc.dims
+        are_side_by_side = is_plain(weights) and weights.strides[0] == group and (group == 1 or weights.strides[1] == 1)
+        if not are_side_by_side:
             weights = recipe.copy(weights, _groups_last(weights.desc))
-        groups, _, _, *kernel = weights.desc.dims
-        weights = channels_last(weights.seen_as(lambda desc: desc.reshape((1, groups, *kernel))))
+        weights = weights.permute_axes((4, 5, 0, 1, 2, 3))
+        weights = weights.seen_as(lambda desc: desc.reshape((group, *kernel, groups * group)))
         src = _along_channels(recipe, TensorRef("src", problem.src))
         with recipe.output(quantization.around(convolution_epilogue(problem)), runs_along(1), "axb") as output:
             axes = (WindowAxis(src.sized_dims[0]), *axes_in_3d(problem))
             patch, seen = choose_patch(axes, src, recipe.machine.isa), output.map(channels_last)
             recipe.passes.append(Depthwise(axes, patch, src, weights, seen, quantization.zero_point))
+
+
+class CpuSmallGroups(CpuDepthwise):
+    name = "cpu_numba:small_groups_conv"
+
+    def check_groups(self, problem: Convolution, isa: Isa) -> None:
+        """A GEMM would leave most lanes of a vector idle."""
+        require(problem.g > 1 and problem.ic == problem.oc > 1, "needs groups with equally many inputs and outputs")
+        require({8: "avx2", 16: "avx512f"}.get(isa.lanes) in isa.features, "needs AVX2 or AVX-512")
+        require(not isa.lanes // 2 % problem.ic, f"needs groups whose channels divide {isa.lanes // 2}")
 
 
 def _check_maxima(problem: Pooling | PoolingBackward) -> None:
@@ -123,4 +138,6 @@ def _along_channels(recipe: Recipe, src: TensorRef) -> TensorRef:
 
 
 def _groups_last(weights: MemoryDesc) -> Tag:
-    return Tag((*range(1, weights.ndims), 0))
+    """The channels of dst come last. Those of one group do not count in a depthwise layer."""
+    others = range(2, weights.ndims)
+    return Tag((1, *others, 0) if weights.dims[1] == 1 else (*others, 0, 1))

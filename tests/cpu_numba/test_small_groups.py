@@ -1,0 +1,57 @@
+"""Convolutions with several groups in one vector."""
+
+import numpy as np
+import pytest
+from support import execute_guarded, md
+
+import dnnl_runtime as dnnl
+from dnnl_runtime import Quant, post
+from dnnl_runtime.testing import check
+
+N = dnnl.RUNTIME_DIM
+NAME = "cpu_numba:small_groups_conv"
+
+
+def described(*descs, **keywords):
+    pd = dnnl.convolution_forward("cpu", *descs, **keywords)
+    if any(reason in pd.explain() for reason in ("needs AVX2 or AVX-512", "channels divide 4")) and pd.impl != NAME:
+        pytest.skip("the vectors of this machine do not hold two such groups")
+    assert pd.impl == NAME
+    return pd
+
+
+@pytest.mark.parametrize(
+    ("groups", "size", "image", "kernel", "dtype", "tag", "window"),
+    [
+        (9, 4, (11, 9), (3, 3), "f32", "any", {"padding": 1}),
+        (3, 8, (9, 10), (3, 2), "bf16", None, {"strides": 2, "padding": 1}),
+        (37, 2, (19,), (5,), "f32", None, {"dilations": 2, "padding": 3}),
+        (2, 4, (3, 4, 5), (2, 1, 1), "f16", "any", {}),
+        (2, 4, (20, 21), (17, 17), "f32", "any", {}),
+    ],
+)
+def test_it_agrees_with_the_reference(machine, groups, size, image, kernel, dtype, tag, window):
+    src, weights = md((2, groups * size, *image), "axb", dtype), md((groups, size, size, *kernel), tag, dtype)
+    pd = described(src, weights, bias=md((groups * size,)), post_ops=[post.sum(), post.eltwise("relu")], **window)
+    assert check(pd).faults == check(pd, exact=True).faults == ()
+
+
+def test_it_takes_int8_with_a_scale_for_each_channel_and_a_zero_point():
+    quantization = {"scales": {"src": Quant(), "weights": Quant(3)}, "zero_points": {"src": Quant()}}
+    descs = md((1, 20, 7, 6), "nhwc", "u8"), md((5, 4, 4, 3, 3), "any", "s8"), md((1, 20, 7, 6), "nhwc")
+    assert check(described(*descs, padding=1, **quantization)).faults == ()
+
+
+def test_one_kernel_serves_any_image():
+    pd = described(md((N, 20, N, N), "nhwc"), md((5, 4, 4, 3, 3), "any"), padding=1)
+    for dims in [(1, 20, 1, 1), (2, 20, 9, 14)]:
+        assert check(pd, actual=dict.fromkeys(("src", "dst"), md(dims, "nhwc")), exact=True).faults == ()
+
+
+def test_a_nan_stays_in_its_group():
+    src, weights = np.ones((1, 16, 3), np.float32), np.ones((4, 4, 4, 1), np.float32)
+    src[0, 5, 1] = np.nan
+    dst = execute_guarded(described(md(src.shape, "nwc"), md(weights.shape)), {"src": src, "weights": weights})["dst"]
+    want = np.full(src.shape, 4.0)
+    want[0, 4:8, 1] = np.nan
+    np.testing.assert_array_equal(dst, want)
