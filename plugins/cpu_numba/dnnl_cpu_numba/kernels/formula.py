@@ -12,16 +12,19 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from dnnl_cpu_numba.ir import Int, Pointer, Span, Vector
+from dnnl_cpu_numba.ir.shuffles import joined
 from dnnl_cpu_numba.isa import Isa
 from dnnl_cpu_numba.kernels.formula_reductions import Total, shared_functions, siblings
 from dnnl_cpu_numba.kernels.formula_values import ARITHMETIC, ELEMENTS, Binding, Spot, Values, lane_of
+from dnnl_cpu_numba.kernels.functions import CHEAP_ELTWISE, eltwise
 from dnnl_cpu_numba.kernels.tiling import JOB_ELEMENTS, Tiling, unravel
 from dnnl_cpu_numba.runtime.program import JobFunction, KernelDraft
 from dnnl_runtime.plugin import formula
 
 _MOST_ROWS = 8  # Each row of a tile takes a general register.
 _LEAST_SUMS = 4  # With fewer, each addition waits for the one before.
-_SHORT_FORMULA = 40  # Nodes. Longer ones gain nothing from being unrolled.
+_SHORT_FORMULA = 40  # Nodes. Longer ones are unrolled only to run side by side.
+_REGISTERS_OF_A_CHAIN = 8
 _MOST_UNROLLED_TERMS = 27
 _TYPICAL_LINE = 1 << 12
 _TILE_JOB_PRODUCTS = 1 << 21
@@ -46,7 +49,9 @@ class LoopTile(NamedTuple):
         unrolls = row or (is_short and all(each.op == "reduce" for each in inner))
         is_flat = inner and (not row or formula.estimate(row.extent) <= isa.tile_rows(_LEAST_SUMS))
         widest = max(isa.tile_vectors, _LEAST_SUMS) if is_flat else isa.tile_vectors
-        vectors = min(widest, -(-formula.estimate(lane.extent) // isa.lanes)) if unrolls else 1
+        if not unrolls:
+            widest = isa.registers // _REGISTERS_OF_A_CHAIN if not inner and _has_long_chain(loop) else 1
+        vectors = min(widest, -(-formula.estimate(lane.extent) // isa.lanes))
         rows = min(isa.tile_rows(max(vectors, 1)), _MOST_ROWS, formula.estimate(row.extent)) if row else 1
         return LoopTile(lane, max(vectors, 1), row, max(rows, 1))
 
@@ -54,6 +59,12 @@ class LoopTile(NamedTuple):
         """Rows innermost, so that neighbouring tiles share what lies along the lanes."""
         last = [each for each in (self.lane, self.row) if each]
         return [*(each for each in bound if each not in last), *last]
+
+
+def _has_long_chain(loop: formula.Node) -> bool:
+    """Whether it stores values that pass through a polynomial. In f64, those are calls into the C library."""
+    functions = (node for node in formula.walk(*loop.args) if node.op == "function" and node.kind == "f32")
+    return isinstance(loop, formula.Stage) and any(node.data.algorithm not in CHEAP_ELTWISE for node in functions)
 
 
 @dataclass(frozen=True)
@@ -123,9 +134,26 @@ class FormulaEmitter(Values):
     def _sweep(self, sweep: formula.Stage) -> None:
         tile = self._inner_tile(sweep, self.spots)
         for _ in self._each(tile.ordered(sweep.bound), [sweep], tile, {}):
+            self._compute_side_by_side(sweep)
             for spot in self.spots:
                 for store in [self.prepare_store(node, spot) for node in sweep.args]:
                     store()
+
+    def _compute_side_by_side(self, sweep: formula.Stage) -> None:
+        """One vector after another, a long chain of operations would wait for itself."""
+        spots = self.spots
+        if len(spots) == 1 or self._row or self._worth_keeping or not _has_long_chain(sweep):
+            return
+        for node in formula.walk(*(store.args[2] for store in sweep.args), enters=lambda node: not node.bound):
+            if not isinstance(node, formula.Value) or not lane_of(node, spots[0]) or self.knows(node, spots[0]):
+                continue
+            if node.op == "function" and node.kind == "f32" and len(spots).bit_count() == 1:
+                result = eltwise(node.data, joined([self.vector(node.args[0], spot, self.v.lanes) for spot in spots]))
+                for spot, part in zip(spots, result.split(self.v.lanes), strict=True):
+                    self.remember(node, spot, part)
+            elif node.op != "mul":  # It may become part of an FMA.
+                for spot in spots:
+                    self.get(node, spot)
 
     def reduce(self, node: formula.Node, spots: Sequence[Spot]) -> Sequence[Vector]:
         """Its siblings share the loop, and so the loads."""
