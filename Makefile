@@ -67,7 +67,7 @@ benchmark-decoding: $(VENV)/.installed-decoding
 	for report in speed arrays memory; do $(BIN)/python -m benchmarks.decoding $$report || exit; done
 
 benchmark: $(VENV)/.installed-benchmarks $(VENV)/onednn
-	LD_LIBRARY_PATH=$(VENV)/onednn/lib $(BIN)/python -m benchmarks.table --plot docs/performance.svg
+	LD_LIBRARY_PATH=$(VENV)/onednn/lib $(BIN)/python -m benchmarks.table --plot build/performance.svg
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
