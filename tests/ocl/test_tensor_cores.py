@@ -194,4 +194,9 @@ def test_what_would_be_inexact_is_declined(cpu, src, weights, reason):
 @pytest.mark.parametrize("level", [90, 80])
 @pytest.mark.parametrize("name", cases.CASES)
 def test_every_case_has_a_tile_in_the_local_memory_that_drivers_report(cpu, level, name):
-    assert "tensor_core" in cases.describe(pretending(cpu, level, tensor_core_memory=48 * 1024), name).impl
+    engine = pretending(cpu, level, tensor_core_memory=48 * 1024)
+    if name == "gradients of attention":  # Heads of 128 features need 50 KB, so the formulas take them.
+        with pytest.raises(dnnl.Unimplemented, match="no tile fits 49152 bytes"):
+            cases.describe(engine, name)
+    else:
+        assert "tensor_core" in cases.describe(engine, name).impl

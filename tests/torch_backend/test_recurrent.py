@@ -53,7 +53,8 @@ def test_one_trace_serves_every_length(name, mode):
 def test_a_type_that_stays_in_pytorch_is_not_unrolled_either():
     module = LAYERS["gru"]().double()
     report = agrees(compiled(lambda x: module(x)), module, torch.randn(2, 6, 4, dtype=torch.float64))
-    assert [each.op for each in report.fallbacks if "zeros" not in each.op] == [
+    assert [each.op for each in report.fallbacks] == [
+        "aten.full.default",
         *["dnnl.recurrent.default"] * 2,
         "aten.cat.default",
     ]
