@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import mmap
+import sys
 import zlib
 from typing import Literal, TypeAlias
 
@@ -66,7 +67,14 @@ def _fenced(nbytes: int, fence: Fence) -> Array:
     usable = -(-nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
     pages = np.frombuffer(mmap.mmap(-1, usable + 2 * _PROTECTED_BYTES), np.uint8)
     for start in (0, _PROTECTED_BYTES + usable):
-        address, no_access = ctypes.c_void_p(pages.ctypes.data + start), 0
-        if ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(_PROTECTED_BYTES), no_access):
+        if not _forbid(ctypes.c_void_p(pages.ctypes.data + start), ctypes.c_size_t(_PROTECTED_BYTES)):
             raise DeviceError("the system refused to protect the pages around a tensor")
     return pages[_PROTECTED_BYTES + (usable - nbytes if fence == "end" else 0) :][:nbytes]
+
+
+def _forbid(address: ctypes.c_void_p, nbytes: ctypes.c_size_t) -> bool:
+    """Take all access from these pages, and tell whether the system agreed."""
+    if sys.platform == "win32":
+        no_access, earlier = 1, ctypes.c_uint32()
+        return bool(ctypes.CDLL("kernel32").VirtualProtect(address, nbytes, no_access, ctypes.byref(earlier)))
+    return not ctypes.CDLL(None).mprotect(address, nbytes, 0)
