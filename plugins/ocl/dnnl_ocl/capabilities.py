@@ -21,6 +21,7 @@ _MINIMAL = {
     "exact_division": False,
     "work_group_size": 16,
     "local_memory": 1024,
+    "parameter_bytes": 1024,
     "tensor_cores": 0,
     "resident": False,
 }
@@ -53,6 +54,10 @@ class Capabilities:
 
     resident: bool = False
     """Whether the work-groups of one kernel are known to see each other's stores, as the resident kernel needs."""
+    parameter_bytes: int = 1024
+    """The most that the arguments of one kernel may take. OpenCL's full profile promises this default."""
+    kernel_group_size: int = INT32_REACH
+    """A compiled kernel allows no larger work-groups. Planning must not read it: drivers tell only after compiling."""
 
     def __post_init__(self) -> None:
         if not self.int64:

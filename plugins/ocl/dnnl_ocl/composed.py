@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
 from dnnl_ocl.capabilities import Capabilities
@@ -11,7 +12,7 @@ from dnnl_ocl.codegen.formula_schedule import FEW_TERMS, ITEMS_PER_UNIT, Schedul
 from dnnl_ocl.codegen.formula_step import FormulaStep
 from dnnl_ocl.codegen.formula_values import require_kinds
 from dnnl_ocl.codegen.grid import group_size_for
-from dnnl_ocl.implementation import OclPlan, require_reach
+from dnnl_ocl.implementation import OclPlan, planning_caps, require_limits
 from dnnl_ocl.primitives.gemm_forms import WEIGHTS_GRADIENTS
 from dnnl_ocl.primitives.products import RegisterProduct, SimpleProduct, TiledProduct
 from dnnl_ocl.primitives.windows import DepthwiseConvolution
@@ -49,15 +50,14 @@ class OclCompiler(FormulaCompiler):
     )
 
     def plan(self, problem: Problem, stage: formula.Stage, device: Device) -> Plan[Any]:
-        ocl_device = cast("OclDevice", device)
-        caps = ocl_device.caps
+        caps = planning_caps(device)
         require_kinds(formula.walk(stage), caps)
         steps = tuple(_steps(stage, choose("schedule", Schedule.ranked(stage, caps)), caps))
-        require_reach(steps, caps)
-        return OclPlan(problem, ocl_device, steps)
+        require_limits(steps, caps)
+        return OclPlan(problem, cast("OclDevice", device), steps, partial(self.plan, problem, stage, device))
 
     def sizing(self, device: Device) -> Sizing:
-        caps = cast("OclDevice", device).caps
+        caps = planning_caps(device)
         room = min(caps.local_memory, _MOST_LOCAL_BYTES)
         floats = (room - min(_LOCAL_RESERVE, room // 8)) // 4
         sizing = Sizing(caps.lanes(DataType.f32), local_floats=floats, has_s64=caps.int64)

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 from abc import abstractmethod
-from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeVar, cast
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from dnnl_ocl.capabilities import Capabilities
 from dnnl_ocl.codegen.epilogue import epilogue_formula
 from dnnl_ocl.codegen.formula_values import require_kinds
 from dnnl_ocl.codegen.grid import Digit, Grid, group_size_for
+from dnnl_ocl.codegen.parameters import most_pointers
 from dnnl_ocl.codegen.step import KernelSource, Step
 from dnnl_ocl.codegen.tensors import Tensor
 from dnnl_runtime import MemoryDesc
@@ -35,6 +39,8 @@ P = TypeVar("P", bound=Problem)
 
 TYPES_WITHIN_F32 = ("f32", "f16", "bf16", "s8", "u8", "boolean")
 """Kernels compute in f32, which holds every value of these."""
+
+_group_limit: ContextVar[int] = ContextVar("dnnl_ocl_group_limit", default=0)
 
 
 class OclImplementation(Implementation[P]):
@@ -65,7 +71,7 @@ class OclImplementation(Implementation[P]):
 
     def plan(self, problem: P, device: Device) -> Plan[P]:
         ocl_device = cast("OclDevice", device)
-        caps = ocl_device.caps
+        caps = planning_caps(device)
         unknown = [what for what in problem.additions if what not in self.additions]
         require(not unknown, f"does not support {' or '.join(unknown)}")
         _check_expressions(problem, caps)
@@ -77,8 +83,8 @@ class OclImplementation(Implementation[P]):
             require(not (desc.is_runtime and desc.inner_blocks), f"{name} has both blocks and runtime dims")
         clearing = (step for name, desc in outputs.items() for step in zero_padding(desc, caps, name))
         steps = () if problem.is_empty else (*self.steps(problem, caps), *clearing)
-        require_reach(steps, caps)
-        plan = OclPlan(problem, ocl_device, steps)
+        require_limits(steps, caps)
+        plan = OclPlan(problem, ocl_device, steps, partial(self.plan, problem, device))
         require(plan.scratchpad <= caps.max_allocation, f"the device cannot allocate {plan.scratchpad:,} bytes for it")
         temporaries = dict.fromkeys(each.temporary for step in steps for each in step.tensors if each.temporary)
         return with_temporaries(plan, device, list(temporaries))
@@ -88,13 +94,15 @@ class OclImplementation(Implementation[P]):
 class OclPlan(Plan[P]):
     device: OclDevice
     steps: tuple[KernelSource, ...]
+    replan: Callable[[], Plan[Any]] = field(compare=False, repr=False)
+    """Plans the resolved problem again, for a driver that refuses the work-groups of a compiled step."""
 
     @property
     def scratchpad(self) -> int:
         return max((step.scratchpad for step in self.steps), default=0)
 
     def build(self) -> Kernel:
-        return self.device.kernel(self.steps)
+        return self.device.build(self)
 
     def restore(self, cache_blob: bytes) -> Kernel:
         return self.device.kernel(self.steps, cache_blob)
@@ -113,9 +121,29 @@ def _check_expressions(problem: Problem, caps: Capabilities) -> None:
         require_kinds(formula.walk(epilogue_formula(expressions, ())), caps)
 
 
-def require_reach(steps: Iterable[KernelSource], caps: Capabilities) -> None:
-    fits = caps.int64 or not any(step.outgrows_32_bits for step in steps)
-    require(fits, "it needs 64-bit indices, and the device has no 64-bit integers")
+def planning_caps(device: Device) -> Capabilities:
+    caps, limit = cast("OclDevice", device).caps, _group_limit.get()
+    return replace(caps, work_group_size=min(caps.work_group_size, limit)) if limit else caps
+
+
+@contextlib.contextmanager
+def groups_limited_to(size: int) -> Iterator[None]:
+    """A block in which plans have work-groups of at most this size."""
+    token = _group_limit.set(size)
+    try:
+        yield
+    finally:
+        _group_limit.reset(token)
+
+
+def require_limits(steps: Iterable[KernelSource], caps: Capabilities) -> None:
+    for step in steps:
+        reaches = caps.int64 or not step.outgrows_32_bits
+        require(reaches, "it needs 64-bit indices, and the device has no 64-bit integers")
+        pointers, most = len(step.pointers), most_pointers(caps)
+        require(pointers <= most, f"a kernel would take {pointers} tensors, and the device allows {most}")
+        fits = not step.cooperates or step.group_size <= caps.work_group_size
+        require(fits, f"it needs work-groups of {step.group_size}, and the device allows {caps.work_group_size}")
 
 
 def require_types(problem: Problem, allowed: Collection[str] = TYPES_WITHIN_F32) -> None:

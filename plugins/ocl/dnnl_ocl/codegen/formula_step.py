@@ -15,6 +15,7 @@ from dnnl_ocl.codegen.formula_loops import KernelBody
 from dnnl_ocl.codegen.formula_schedule import Schedule
 from dnnl_ocl.codegen.formula_values import ENABLE_F64, STORED, depends_on_sizes_alone
 from dnnl_ocl.codegen.functions_f64 import BUILT_INS
+from dnnl_ocl.codegen.parameters import Signature
 from dnnl_ocl.codegen.step import Alignment, JobTraits, KernelSource, defines, header
 from dnnl_runtime.plugin import formula
 
@@ -124,7 +125,7 @@ class FormulaStep(KernelSource):
         return replace(self, schedule=schedule), JobTraits(turns // (schedule.team * schedule.lanes), local_bytes)
 
     def source(self, caps: Capabilities, *, aligned: bool) -> str:
-        return "\n".join(self._sections(self._body(aligned)))
+        return "\n".join(self._sections(self._body(aligned), caps))
 
     def __str__(self) -> str:
         if self.stage.op == "block":
@@ -147,7 +148,7 @@ class FormulaStep(KernelSource):
     def _body(self, aligned: bool) -> KernelBody:
         return KernelBody(self.stage, self.schedule, is_cpu=self.caps.is_cpu, is_wide=self._is_wide, aligned=aligned)
 
-    def _sections(self, body: KernelBody) -> Iterator[str]:
+    def _sections(self, body: KernelBody, caps: Capabilities) -> Iterator[str]:
         lanes, nodes = self.schedule.lanes, list(formula.walk(self.stage))
         if any(node.kind == "f64" for node in nodes):
             yield ENABLE_F64
@@ -167,10 +168,14 @@ class FormulaStep(KernelSource):
                 I=body.index_type,
                 unroll="NO_UNROLL" if self.caps.is_cpu else "UNROLL",
             )
-        parameters = [f"global char *base{n}, bytes_t start{n}" for n in range(len(self._buffers))]
-        parameters += [f"{parameter_type(each)} size{n}" for n, each in enumerate(body.numbers)]
+        signature = Signature.of(
+            [(f"global char *base{n}", f"start{n}") for n in range(len(self._buffers))],
+            [(parameter_type(each), f"size{n}") for n, each in enumerate(body.numbers)],
+            caps,
+        )
         yield '#line 1 "formula"'
-        yield f"kernel {'WHOLE_GROUP ' * self.cooperates}void {self.name}({', '.join(parameters)}) {{"
+        yield f"kernel {'WHOLE_GROUP ' * self.cooperates}void {self.name}({signature.parameters}) {{"
+        yield from (f"const {type} {name} = {read};" for name, (type, read) in signature.in_table.items())
         yield from body.declarations
         for n, buffer in enumerate(self._buffers):
             pointer = f"global {STORED[buffer.storage]} *"

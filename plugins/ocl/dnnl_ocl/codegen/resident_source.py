@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 from dnnl_ocl.capabilities import Capabilities
@@ -70,7 +72,7 @@ def _noting(buffers: range, group_size: int) -> Iterator[str]:
 
 def _as_function(name: str, body: JobBody, caps: Capabilities) -> Iterator[str]:
     """Macros put a prefix before all that the source declares, since it forms some names by pasting tokens."""
-    source = body.kernel.source(caps, aligned=body.aligned)
+    source = body.kernel.source(replace(caps, parameter_bytes=sys.maxsize), aligned=body.aligned)  # It is no kernel.
     macros = dict.fromkeys(_MACRO.findall(source))
     found = (form.format(each) for pattern, form in _DECLARATIONS.items() for each in pattern.findall(source))
     renamed = {each: f"{name}_{each}" for names in found for each in names.split(", ") if each not in macros}

@@ -15,6 +15,7 @@ from dnnl_ocl.codegen.epilogue import epilogue_formula, function_source
 from dnnl_ocl.codegen.extents import Runtime, Scalar, beyond_32_bits, estimate, index_of, parameter_type, scalars_of
 from dnnl_ocl.codegen.formula_values import literal
 from dnnl_ocl.codegen.grid import Grid
+from dnnl_ocl.codegen.parameters import Signature
 from dnnl_ocl.codegen.tensors import SCRATCHPAD, SCRATCHPAD_ALIGNMENT, Access, Tensor, aligned_form
 from dnnl_runtime.plugin import PostOp, formula
 
@@ -260,7 +261,7 @@ class Step(KernelSource):
         yield defines(
             {"HAS_INT64": caps.int64, "IS_WIDE": is_wide, "IS_ALIGNED": aligned, "RANK": rank, "LANES": lanes}
         )
-        yield defines({**self._signature(), **self.grid.macros(), **self.macros})
+        yield defines({**self._signature(caps), **self.grid.macros(), **self.macros})
         yield header("base.cl")
         yield header("point.cl")
         for width in sorted({1, lanes}):
@@ -276,23 +277,29 @@ class Step(KernelSource):
         yield from self.headers
         yield kernel_file(self.file)
 
-    def _signature(self) -> dict[str, str]:
+    def _signature(self, caps: Capabilities) -> dict[str, str]:
         """The kernel's parameters, and the struct in which they travel to the functions that it calls."""
-        fields, parameters, values = [], [], []
-        for tensor in self.tensors:
-            space, name = "global" if tensor.is_output else "global const", tensor.name
-            pointer = f"{space} {_storage_type(tensor)} *"
-            fields.append(f"{pointer}{name};")
-            parameters.append(f"{pointer}{name}_base, bytes_t {name}_start")
-            values.append(f"({pointer})(({space} char *){name}_base + {name}_start)")
+        spaces = ["global" if tensor.is_output else "global const" for tensor in self.tensors]
+        pointers = [
+            (tensor.name, space, f"{space} {_storage_type(tensor)} *")
+            for tensor, space in zip(self.tensors, spaces, strict=True)
+        ]
         passed_as = {scalar: f"number{position}" for position, scalar in enumerate(self.numbers)}
-        parameters += [f"{parameter_type(scalar)} {name}" for scalar, name in passed_as.items()]
+        signature = Signature.of(
+            [(f"{pointer}{name}_base", f"{name}_start") for name, _, pointer in pointers],
+            [(parameter_type(scalar), name) for scalar, name in passed_as.items()],
+            caps,
+        )
+        fields, values = [], []
+        for name, space, pointer in pointers:
+            fields.append(f"{pointer}{name};")
+            values.append(f"({pointer})(({space} char *){name}_base + {signature.value(f'{name}_start')})")
         for name, scalar in self.scalars.items():
             fields.append(f"{parameter_type(scalar)} {name};")
-            values.append(passed_as[scalar])
+            values.append(signature.value(passed_as[scalar]))
         return {
             "FIELDS": " ".join(fields),
-            "PARAMETERS": ", ".join(parameters),
+            "PARAMETERS": signature.parameters,
             "ARGUMENTS": f"{{{', '.join(values)}}}",
         }
 

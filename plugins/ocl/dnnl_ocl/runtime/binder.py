@@ -13,6 +13,7 @@ import pyopencl as cl
 from dnnl_ocl.capabilities import power_of_two_below
 from dnnl_ocl.codegen.extents import Reciprocal, ceil_div
 from dnnl_ocl.codegen.grid import group_size_for
+from dnnl_ocl.codegen.parameters import SLOT_BYTES, needs_table
 from dnnl_ocl.codegen.step import KernelSource
 from dnnl_ocl.runtime import eventless
 from dnnl_ocl.runtime.errors import reporting
@@ -33,6 +34,8 @@ class BoundKernel:
         self.group_size, self.work_items = ctypes.c_size_t(), ctypes.c_size_t()
         self.command = eventless.running(kernel, self.work_items, self.group_size)
         self.arguments: list[OclStorage | int | None] = [None] * kernel.num_args
+        self.table: cl.Buffer | None = None
+        """The driver keeps a buffer alive for what is enqueued, but not for a kernel object."""
         # set_arg finds out that it was given bytes by way of C++ exceptions, a hundred times more slowly.
         self.set_bytes = getattr(kernel, "_set_arg_buf", kernel.set_arg)
 
@@ -47,13 +50,15 @@ class Binder:
         index = _long if step.is_wide(caps) else _int
         self._packers: list[Callable[[int], bytes]] = [_long if caps.int64 else _int] * (2 * len(step.pointers))
         self._packers += [_reciprocal if isinstance(each, Reciprocal) else index for each in step.numbers]
+        self._context = device.context
+        self._has_table = needs_table(len(step.pointers), len(step.numbers), caps)
         self._group_size = step.group_size
         self._follows_work = not (step.cooperates or caps.is_cpu or isinstance(step.work_items, int))
         with reporting(f"bind the kernel {step.name}"):
             kernel = cl.Kernel(program, step.name)
             if not step.cooperates:
                 limit = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device.handle)
-                self._group_size = min(step.group_size, power_of_two_below(limit))
+                self._group_size = min(step.group_size, power_of_two_below(min(limit, caps.kernel_group_size)))
         self._spares: dict[tuple[int, ...], deque[cl.Kernel]] = defaultdict(lambda: deque(maxlen=_MOST_SPARES))
         """Making a kernel object takes longer than all the rest. They are kept by the positions of their SVM pointers,
         since NVIDIA's driver refuses a buffer for an argument that has once been a pointer."""
@@ -65,18 +70,32 @@ class Binder:
         bound = previous
         if bound is None or bound.spares is not spares:
             bound = BoundKernel(self._kernel(spares), spares)
-        for position, (new, old) in enumerate(zip(arguments, bound.arguments, strict=True)):
-            if new != old:
-                if isinstance(new, int):
-                    bound.set_bytes(position, self._packers[position](new))
-                else:
-                    bound.kernel.set_arg(position, new.allocation.handle)
+        if self._has_table:
+            self._set_with_table(bound, arguments)
+        else:
+            for position, (new, old) in enumerate(zip(arguments, bound.arguments, strict=True)):
+                if new != old:
+                    if isinstance(new, int):
+                        bound.set_bytes(position, self._packers[position](new))
+                    else:
+                        bound.kernel.set_arg(position, new.allocation.handle)
         bound.arguments[:] = arguments
         group = (
             min(self._group_size, group_size_for(work_items, self._caps)) if self._follows_work else self._group_size
         )
         bound.group_size.value, bound.work_items.value = group, ceil_div(work_items, group) * group
         return bound
+
+    def _set_with_table(self, bound: BoundKernel, arguments: list[OclStorage | int]) -> None:
+        """Other numbers get a new table, since a kernel that is already enqueued may still read the old one."""
+        storages = [each for each in arguments if not isinstance(each, int)]
+        for position, storage in enumerate(storages):
+            bound.kernel.set_arg(position, storage.allocation.handle)
+        numbers = [(at, each) for at, each in enumerate(arguments) if isinstance(each, int)]
+        if bound.table is None or any(bound.arguments[at] != each for at, each in numbers):
+            entries = b"".join(self._packers[at](each).ljust(SLOT_BYTES, b"\0") for at, each in numbers)
+            bound.table = cl.Buffer(self._context, cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR, hostbuf=entries)
+            bound.kernel.set_arg(len(storages), bound.table)
 
     def _kernel(self, spares: deque[cl.Kernel]) -> cl.Kernel:
         try:

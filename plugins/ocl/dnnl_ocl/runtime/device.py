@@ -14,11 +14,13 @@ import pyopencl.tools
 
 from dnnl_ocl.capabilities import Capabilities
 from dnnl_ocl.codegen.step import KernelSource
+from dnnl_ocl.implementation import OclPlan
 from dnnl_ocl.runtime import eventless, lingering
 from dnnl_ocl.runtime.alarm import Alarm
 from dnnl_ocl.runtime.discovery import read_capabilities
 from dnnl_ocl.runtime.errors import reporting
 from dnnl_ocl.runtime.events import Pending
+from dnnl_ocl.runtime.group_limits import GroupTooLarge, smaller_plan
 from dnnl_ocl.runtime.kernel import OclKernel, cache_blob_id
 from dnnl_ocl.runtime.pinned import PinnedPool
 from dnnl_ocl.runtime.pool import Pool
@@ -40,6 +42,8 @@ class OclDevice(Device):
         self.handle, self.name = handle, handle.name.strip()
         self._caps, self._reported = caps, caps or read_capabilities(handle)
         self.other_kinds = ("gpu",) if handle.type & cl.device_type.GPU else ()
+        self.understates_groups = "cl_nv_device_attribute_query" in handle.extensions.split()
+        """NVIDIA's driver gives 256 as the largest work-group of kernels that run well with more."""
         self.compiler = Compiler(self, self._reported)
         self._lock = threading.RLock()
         self._context = context
@@ -169,6 +173,13 @@ class OclDevice(Device):
             queue.wait()
 
     # Kernels
+
+    def build(self, plan: OclPlan[Any]) -> Kernel:
+        try:
+            return self.kernel(plan.steps)
+        except GroupTooLarge as error:
+            smaller = smaller_plan(plan, error)
+        return smaller.build()
 
     def kernel(self, steps: Sequence[KernelSource], cache_blob: bytes | None = None) -> Kernel:
         return OclKernel(self, steps, cache_blob)

@@ -69,11 +69,14 @@ def device_type(handle: cl.Device) -> str:
 def read_capabilities(handle: cl.Device) -> Capabilities:
     """What the driver reports, less what `DNNL_OCL_MASK` hides."""
     extensions = tuple(sorted(handle.extensions.split()))
+    work_group_size = min(handle.max_work_group_size, handle.max_work_item_sizes[0])
     caps = Capabilities(
         type=device_type(handle),
         compute_units=handle.max_compute_units,
         vector_width=handle.native_vector_width_float,
-        work_group_size=min(handle.max_work_group_size, handle.max_work_item_sizes[0]),
+        work_group_size=work_group_size,
+        kernel_group_size=work_group_size,
+        parameter_bytes=handle.max_parameter_size,
         local_memory=handle.local_mem_size,
         global_memory=handle.global_mem_size,
         max_allocation=handle.max_mem_alloc_size,

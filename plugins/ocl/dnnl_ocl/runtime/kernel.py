@@ -16,6 +16,7 @@ from dnnl_ocl.codegen.step import KernelSource
 from dnnl_ocl.codegen.tensors import SCRATCHPAD, SCRATCHPAD_ALIGNMENT, is_aligned_at
 from dnnl_ocl.runtime import blobs
 from dnnl_ocl.runtime.binder import Binder, BoundKernel
+from dnnl_ocl.runtime.group_limits import check_group
 from dnnl_ocl.runtime.jobs import JobForm, may_run
 from dnnl_ocl.runtime.segment import OclSegment
 from dnnl_ocl.runtime.storage import OclStorage
@@ -142,7 +143,9 @@ class OclKernel(TableKernel):
         if variant not in self._programs:
             step = variant.of(self._steps)
             source = step.source(self.device.caps, aligned=variant.aligned)
-            self._programs[variant] = self.device.compiler.build(step.name, source)
+            program = self.device.compiler.build(step.name, source)
+            check_group(self.device, step, program)
+            self._programs[variant] = program
         return self._programs[variant]
 
 

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
-import warnings
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pyopencl as cl
 
@@ -51,25 +50,30 @@ class Compiler:
         return program
 
     def compile(self, name: str, source: str) -> cl.Program:
-        with reporting(f"build the kernel {name} for {self._device.name}"), _quietly():
-            program = cl.Program(self._device.context, source)
-            program.build(self._options, [self._device.handle], cache_dir=False)  # type: ignore[arg-type]
+        with reporting(f"build the kernel {name} for {self._device.name}"):
+            program = self._built(source)
         if not self._makes_ptx:
             return program
         edited = with_extremes_apart(ptx.finished(binary := self.binary(program)))
         return program if edited == binary else self.load(name, edited)
 
     def load(self, name: str, binary: bytes) -> cl.Program:
-        with reporting(f"load the binary of {name} on {self._device.name}"), _quietly():
-            program = cl.Program(self._device.context, [self._device.handle], [binary])
-            program.build(self._options, [self._device.handle])
-            return program
+        with reporting(f"load the binary of {name} on {self._device.name}"):
+            return self._built([self._device.handle], [binary])
 
     def binary(self, program: cl.Program) -> bytes:
         with reporting(f"export a binary from {self._device.name}"):
             return bytes(program.binaries[list(program.devices).index(self._device.handle)])
 
+    def _built(self, *content: Any) -> cl.Program:
+        """Some drivers write a log for every successful build, which `Program.build` turns into a warning.
 
-def _quietly() -> contextlib.AbstractContextManager[None]:
-    """Some drivers write a log for every successful build, which pyopencl turns into a warning."""
-    return warnings.catch_warnings(action="ignore", category=cl.CompilerWarning)
+        Filtering that would change the filters of all threads, so this calls the layer below.
+        """
+        handle = self._device.handle
+        program: Any = cl._cl._Program(self._device.context, *content)
+        try:
+            program._build(options=" ".join(self._options).encode(), devices=[handle])
+        except cl.Error as error:
+            raise cl.Error(f"{error}\n\n{program.get_build_info(handle, cl.program_build_info.LOG)}") from None
+        return cl.Program(program)
