@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import ctypes
 import os
-import platform
 import sys
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import dnnl_runtime as dnnl
-from dnnl_runtime.plugin import Declined
+from dnnl_runtime.plugin import Declined, require
 
 
 class Isa(NamedTuple):
@@ -94,13 +93,15 @@ def current_machine() -> Machine:
 def _host_isa(variable: str, cap: str) -> Isa:
     from llvmlite import binding  # Listing the plugin's implementations should not load LLVM.
 
-    arch = platform.machine().lower()
+    triple = binding.get_process_triple()  # Under emulation, `platform.machine` may name the real processor.
+    arch = triple.partition("-")[0]
     if arch in ("aarch64", "arm64"):
+        require("windows" not in triple, "cannot link code for Windows on Arm; use a Python for x86-64 there")
         return NEON_DOTS if _has_arm_dots() else NEON
     widest = _CAPS.get(cap.strip().upper())
     if widest is None:
         raise dnnl.InvalidArguments(f"{variable} is {cap!r}, expected one of {', '.join(_CAPS)}")
-    if arch in ("x86_64", "amd64"):
+    if arch == "x86_64":
         present = binding.get_host_cpu_features()
         for isa in _X86_WIDEST_FIRST[_X86_WIDEST_FIRST.index(widest) :]:
             if all(present.get(feature) for feature in isa.features) and (not isa.has_amx or _may_use_amx()):

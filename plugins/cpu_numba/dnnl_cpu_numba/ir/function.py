@@ -8,6 +8,9 @@ from contextlib import contextmanager
 
 from dnnl_cpu_numba.isa import Isa
 
+INLINE_STACK_PROBES = '"probe-stack"="inline-asm"'
+"""Without probes, a frame too large for a thread's stack would step over its guard page into other memory."""
+
 
 class Function:
     """Text is several times quicker to produce than llvmlite's object tree, and LLVM parses text either way."""
@@ -75,7 +78,6 @@ class Function:
 
     def text(self) -> str:
         width = f'"min-legal-vector-width"="{self.isa.lanes * 32}" "prefer-vector-width"="{self.isa.lanes * 32}"'
-        # Without probes, a frame too large for a thread's stack would step over its guard page into other memory.
-        attributes = f'nounwind "no-builtins" "probe-stack"="inline-asm" {width}'
+        attributes = f'nounwind "no-builtins" {INLINE_STACK_PROBES} {width}'
         head = f"define void @{self.name}({', '.join(self._parameters)}) {attributes} {{"
         return "\n".join([head, "entry:", *self._preamble, *self._lines, "ret void", "}"])

@@ -47,6 +47,8 @@ class ThreadDriver:
 
 
 def _openmp() -> ctypes.CDLL | None:
+    if sys.platform != "linux":  # The launcher also calls Linux's functions for the affinity of a thread.
+        return None
     try:
         return ctypes.CDLL("libgomp.so.1")
     except OSError:

@@ -20,6 +20,8 @@ def may_have_threads() -> bool:
 
 def threads_are_inherited() -> bool:
     """For a fork that came before our hook was there. When in doubt, they are."""
+    if sys.platform != "linux":  # Only it tells. Windows has no fork, and Python does not fork by default on macOS.
+        return False
     own, parent = Path("/proc/self"), Path(f"/proc/{os.getppid()}")
     try:
         flags = int((own / "stat").read_bytes().rpartition(b")")[2].split()[6])

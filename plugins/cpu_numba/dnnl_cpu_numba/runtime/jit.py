@@ -17,6 +17,7 @@ from llvmlite import binding
 
 from dnnl_cpu_numba.ir.function import Function
 from dnnl_cpu_numba.isa import Isa
+from dnnl_cpu_numba.runtime.systems import addressing, for_system, has_jit_link, imported_symbols
 from dnnl_runtime import DeviceError
 from dnnl_runtime.plugin import DiskCache, in_background
 
@@ -86,6 +87,8 @@ _compiled: weakref.WeakValueDictionary[bytes, Library] = weakref.WeakValueDictio
 
 def _linked(code: bytes, names: Sequence[str]) -> _Linked:
     linker = binding.JITLibraryBuilder().add_object_img(code).add_current_process()
+    for name, address in imported_symbols().items():
+        linker.import_symbol(name, address)
     for name in names:
         linker.export_symbol(name)
     with _lock:
@@ -102,7 +105,8 @@ def _object_code(source: str, isa: Isa) -> bytes:
 
     That takes a context and a target machine for each thread.
     """
-    triple, ffi, busy = binding.get_process_triple(), binding.ffi, threading.Lock()
+    source, triple = for_system(source, binding.get_process_triple())
+    ffi, busy = binding.ffi, threading.Lock()
     locked = ffi.lib.LLVMPY_TargetMachineEmitToMemory
     emit = getattr(locked, "_cfn", None)
     with ffi.OutputString() as complaint:
@@ -165,7 +169,7 @@ def _target_machine(triple: str, isa: Isa) -> Any:
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
     target = binding.Target.from_triple(triple)
-    return target.create_target_machine(cpu, features, opt=_OPTIMIZATION, reloc="pic", codemodel="small")
+    return target.create_target_machine(cpu, features, opt=_OPTIMIZATION, **addressing(triple))
 
 
 @lru_cache(maxsize=1)
@@ -173,7 +177,7 @@ def _jit(generation: int) -> Any:
     """A JIT keeps a record of each library for good, so it is replaced. It lives as long as any of them does."""
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
-    return binding.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
+    return binding.create_lljit_compiler(use_jit_link=has_jit_link(binding.get_process_triple()), suppress_errors=True)
 
 
 def _before_fork() -> None:
@@ -190,4 +194,5 @@ def _after_fork() -> None:
     _lock.release()
 
 
-os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)

@@ -41,4 +41,5 @@ def _note_fork() -> None:
     _lost_threads = may_have_threads()
 
 
-os.register_at_fork(after_in_child=_note_fork)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_note_fork)
