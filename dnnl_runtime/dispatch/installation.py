@@ -11,6 +11,7 @@ import sys
 import time
 from collections.abc import Iterator
 
+from dnnl_runtime.files import changed_at_ns
 from dnnl_runtime.importing import IMPORTED_AT_NS
 
 _MOST_READ_BYTES = 1 << 20
@@ -33,7 +34,7 @@ def source_digest(package: str) -> str | None:
             for path in _files(root) if os.path.isdir(root) else [root]:
                 with open(path, "rb", buffering=0) as file:
                     status = os.fstat(file.fileno())
-                    if IMPORTED_AT_NS < status.st_ctime_ns <= time.time_ns():
+                    if IMPORTED_AT_NS < changed_at_ns(path, status) <= time.time_ns():
                         return None
                     is_small = status.st_size <= _MOST_READ_BYTES
                     digest.update(repr((path.removeprefix(root), status.st_size)).encode())
@@ -68,6 +69,6 @@ def _files(folder: str) -> Iterator[str]:
 
 def _changed_at(path: str) -> int:
     try:
-        return os.stat(path).st_ctime_ns
+        return changed_at_ns(path, os.stat(path))
     except OSError:
         return 0

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
+import sys
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -40,12 +41,21 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             os.fsync(file.fileno())
         with contextlib.suppress(FileNotFoundError):
             shutil.copymode(target, part)
-        part.replace(target)
+        _move(part, target)
     except OSError as error:
         raise Error(f"cannot write {path}: {error.strerror or error}") from None
     finally:
         with contextlib.suppress(OSError):
             part.unlink()
+
+
+def _move(part: Path, target: Path) -> None:
+    try:
+        part.replace(target)
+    except PermissionError as error:
+        if sys.platform == "win32":
+            error.strerror = "it is read-only, or in use, as the file of a loaded model is; write to another name"
+        raise
 
 
 def _is_special(path: Path) -> bool:

@@ -13,6 +13,7 @@ import numpy as np
 
 from dnnl_runtime.device import check_room
 from dnnl_runtime.errors import InvalidArguments, check
+from dnnl_runtime.files import changed_at_ns
 
 if TYPE_CHECKING:
     from dnnl_runtime.graph.building.folding import Array
@@ -30,9 +31,10 @@ def signature_of(path: str | Path) -> Signature | None:
     None if the file has changed so lately that the next write could get the same time stamp.
     """
     now, status = time.time_ns(), os.stat(path)
-    tick = _FINE_TICK_NS if status.st_ctime_ns % 1_000_000_000 else _COARSE_TICK_NS
-    is_settled = now - status.st_ctime_ns > tick
-    return (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns) if is_settled else None
+    changed = changed_at_ns(path, status)
+    tick = _FINE_TICK_NS if changed % 1_000_000_000 else _COARSE_TICK_NS
+    is_settled = now - changed > tick
+    return (status.st_ino, status.st_size, status.st_mtime_ns, changed) if is_settled else None
 
 
 class ModelFiles:
@@ -83,7 +85,7 @@ def is_relative_name(location: object) -> bool:
     """Whether it names something in a folder or below it, as far as no link leads elsewhere."""
     if not isinstance(location, str) or "\0" in location or not (path := Path(location)).parts:
         return False
-    return not path.is_absolute() and ".." not in path.parts
+    return not path.anchor and ".." not in path.parts
 
 
 def _are_blobs_of_one_model(model: Path, data: Path) -> bool:
