@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import functools
 import os
 import platform
 import re
@@ -17,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dnnl_runtime.device.base import Device, Storage
+from dnnl_runtime.device.processor import processor_name
 from dnnl_runtime.device.resources import available_cores, check_room
 from dnnl_runtime.errors import DeviceError, InvalidArguments, check
 from dnnl_runtime.layout import DataType, integer
@@ -83,7 +83,7 @@ class HostDevice(Device):
 
     @property
     def identity(self) -> str:
-        return f"{self.kind}: {_processor()}, threads={get_num_threads()}"
+        return f"{self.kind}: {processor_name()}, threads={get_num_threads()}"
 
     def capabilities(self) -> Mapping[str, Any]:
         return {"cores": available_cores(), "threads": get_num_threads()}
@@ -109,15 +109,6 @@ class HostDevice(Device):
 
 
 HOST = HostDevice()
-
-
-@functools.cache
-def _processor() -> str:
-    with contextlib.suppress(OSError), open("/proc/cpuinfo") as facts:
-        for line in facts:
-            if line.startswith("model name"):
-                return line.partition(":")[2].strip()
-    return platform.machine()
 
 
 def address_of(data: NDArray[Any]) -> int:
