@@ -185,3 +185,20 @@ def test_a_photo_is_turned_as_its_camera_says(pixels_of):
     exif = Image.Exif()
     exif[Image.ExifTags.Base.Orientation] = 6
     assert_close(pixels_of(Image.fromarray(np.rot90(GREY)), channels=1, exif=exif), [GREY[:, 1:3] / 255])
+
+
+@pytest.mark.parametrize("dtype", ["float8_e4m3fn", "float8_e5m2", "bfloat16"])
+def test_narrow_weights_are_read(model, dtype):
+    weight = np.tile(np.float32([[0.5, -3], [1.5, 0]]), 60)
+    narrow = {"fc.weight": weight.astype(dtype), "unused": np.int8([1])}
+    (got,) = run(model(FC, weights=narrow)).values()
+    np.testing.assert_allclose(got, X.reshape(len(X), -1) @ weight.T, rtol=1e-5, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "message"), [("float8_e4m3fn", "quantizes 'fc.weight' with 'fc.weight_scale'"), ("int8", "has I8")]
+)
+def test_quantized_weights_are_refused(model, dtype, message):
+    weights = {"fc.weight": np.ones((2, 120), dtype), "fc.weight_scale": np.float32([2])}
+    with pytest.raises(dnnl.ConfigError, match=message):
+        run(model(FC, weights=weights))

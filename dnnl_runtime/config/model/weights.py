@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
+import ml_dtypes
 import numpy as np
 
 from dnnl_runtime.config.files import fetch, needing_extra, reading
@@ -15,6 +16,18 @@ from dnnl_runtime.errors import suggest
 from dnnl_runtime.testing.data import Array, seeded
 
 RANDOM = "random"
+_FLOATS = {
+    "F64": np.float64,
+    "F32": np.float32,
+    "F16": np.float16,
+    "BF16": ml_dtypes.bfloat16,
+    "F8_E4M3": ml_dtypes.float8_e4m3fn,
+    "F8_E5M2": ml_dtypes.float8_e5m2,
+    "F8_E4M3FNUZ": ml_dtypes.float8_e4m3fnuz,
+    "F8_E5M2FNUZ": ml_dtypes.float8_e5m2fnuz,
+    "F8_E8M0": ml_dtypes.float8_e8m0fnu,
+}
+"""By their names in the format. The library's own reader knows only the types that NumPy has."""
 
 Weights: TypeAlias = Callable[[str, Dims, ConfigValue], Array]
 """The f32 tensor of a name and dims. The value is the op that wants it."""
@@ -34,7 +47,7 @@ class StoredWeights:
 
     def __init__(self, source: ConfigValue) -> None:
         self._source = source
-        self._tensors: dict[str, Array] | None = None
+        self._tensors: dict[str, dict[str, Any]] | None = None
 
     def __call__(self, name: str, dims: Dims, op: ConfigValue) -> Array:
         if self._tensors is None:
@@ -42,21 +55,24 @@ class StoredWeights:
         if name not in self._tensors:
             raise op.error(f"{self._source.raw} has no tensor {name!r}{suggest(name, self._tensors)}")
         tensor = self._tensors[name]
-        if tensor.shape != dims:
-            raise op.error(f"expected {name!r} with dims {dims}, but {self._source.raw} has {tensor.shape}")
-        if tensor.dtype.kind in "biuc":
-            raise op.error(f"expected {name!r} to hold floats, but {self._source.raw} has {tensor.dtype}")
-        return tensor.astype(np.float32, copy=False)
+        shape, dtype = tuple(tensor["shape"]), tensor["dtype"]
+        if shape != dims:
+            raise op.error(f"expected {name!r} with dims {dims}, but {self._source.raw} has {shape}")
+        if dtype not in _FLOATS:
+            raise op.error(f"expected {name!r} to hold floats of 8 bits or more, but {self._source.raw} has {dtype}")
+        scale = next((name + end for end in ("_scale", "_scale_inv") if name + end in self._tensors), None)
+        if scale and dtype.startswith("F8"):  # Without its scale, such a tensor would silently give wrong results.
+            raise op.error(f"{self._source.raw} quantizes {name!r} with {scale!r}, which configs do not apply")
+        return np.frombuffer(tensor["data"], _FLOATS[dtype]).reshape(shape).astype(np.float32, copy=False)
 
-    def _load(self) -> dict[str, Array]:
+    def _load(self) -> dict[str, dict[str, Any]]:
         if not self._source.is_given:
             raise self._source.expected(f"a safetensors file, 'hf://owner/repo/file' or {RANDOM!r}")
         with needing_extra(self._source):
-            from safetensors import SafetensorError
-            from safetensors.numpy import load_file
+            from safetensors import SafetensorError, deserialize
         path = fetch(self._source, "without the hub, give --weights a local file, or 'random'")
         try:
             with reading(path, self._source):
-                return load_file(path)
-        except (SafetensorError, TypeError, AttributeError) as error:  # The last two: types that NumPy lacks.
+                return dict(deserialize(path.read_bytes()))  # type: ignore[no-untyped-call]
+        except SafetensorError as error:
             raise self._source.error(f"cannot read {path} as safetensors: {error}") from None
