@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dnnl_runtime import testing
 from dnnl_runtime.api import Engine
 from dnnl_runtime.cli.terminal import progress, show, show_json
-from dnnl_runtime.dispatch import registry
+from dnnl_runtime.dispatch import Overrides, registry
 from dnnl_runtime.errors import check
 
 MAX_CASES = 100_000
@@ -31,7 +31,8 @@ def run_conformance(
                 advance(len(outcomes), kind)
             for impl in () if as_json else names:
                 _show_implementation([outcome for outcome in outcomes[start:] if outcome.impl == impl], target, seed)
-    check(outcomes, f"no implementation for {target} matches {', '.join([*patterns, *kinds])}")
+    summary = f"no implementation for {target} matches {', '.join([*patterns, *kinds])}"
+    check(outcomes, "\n  ".join([summary, *Overrides.of(order=patterns).engine_advice(target.kind)]))
     counts = Counter[str](outcome.status for outcome in outcomes)
     if as_json:
         show_json([outcome._asdict() for outcome in outcomes])

@@ -11,6 +11,7 @@ from pathlib import Path, PurePosixPath
 import tomli
 
 from dnnl_runtime.config.values import ConfigValue
+from dnnl_runtime.dispatch.hints import installing_extra
 from dnnl_runtime.errors import ConfigError, suggest
 
 MAX_CHARACTERS = 4_000_000
@@ -78,7 +79,7 @@ def needing_extra(named_by: ConfigValue, extra: str = "models") -> Iterator[None
     try:
         yield
     except ImportError as error:
-        advice = f"install the extra: `pip install '.[{extra}]'` in the source tree"
+        advice = f"install the extra: {installing_extra(extra)}"
         raise named_by.error(f"this needs the module {error.name}; {advice}") from None
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
@@ -28,6 +29,9 @@ class RuntimeSettings:
         )
         with (strict if strict.is_given else ConfigValue(None, "the environment")).blamed():
             overrides.in_effect()
+        if not (first("engine", *tables).is_given or overrides.strict):  # A strict order gets it with the refusal.
+            for advice in overrides.engine_advice(device.kind):
+                warnings.warn(advice, stacklevel=1)
         return RuntimeSettings(device, overrides)
 
     def steering(self) -> AbstractContextManager[None]:

@@ -10,6 +10,7 @@ import pluggy
 
 from dnnl_runtime.device import HOST, Device
 from dnnl_runtime.dispatch import hooks
+from dnnl_runtime.dispatch.hints import installing_plugin
 from dnnl_runtime.dispatch.implementation import Implementation
 from dnnl_runtime.errors import DeviceError, Error, InvalidArguments, check, suggest
 from dnnl_runtime.locks import new_lock
@@ -136,7 +137,7 @@ class Registry:
     def advice(self, kind: str, hook: str) -> list[str]:
         """Why an engine kind may lack what a hook provides: plugins that are broken or not installed."""
         missing = [
-            f"install dnnl-runtime-{name.replace('_', '-')}: `pip install ./plugins/{name}` in the source tree"
+            f"install dnnl-runtime-{name.replace('_', '-')}: {installing_plugin(name)}"
             for name, kinds in _OUR_PLUGINS.items()
             if kind in kinds and name not in self.plugins()
         ]

@@ -55,6 +55,15 @@ class Overrides(NamedTuple):
         order = self.order or ()
         return next((i for i, pattern in enumerate(order) if fnmatchcase(name, pattern)), len(order))
 
+    def engine_advice(self, kind: str) -> list[str]:
+        """A line that names another kind of engine, if `order` matches nothing on this one."""
+        count = len(self.order or ())
+        kinds = sorted({impl.device_kind for impl in registry.implementations() if self.position(impl.name) < count})
+        if not kinds or kind in kinds:
+            return []
+        summary = f"{', '.join(self.order or ())} matches only implementations for {' and '.join(kinds)}"
+        return [f"{summary}, and the engine is {kind}; pass --engine {kinds[0]}, or in Python engine={kinds[0]!r}"]
+
     def exclusion(self, name: str) -> str | None:
         """Why an implementation may not be asked, if so."""
         for pattern in self.skip or ():

@@ -77,7 +77,8 @@ class Selection:
 
     def unimplemented(self) -> Unimplemented:
         summary = f"no implementation for {self.device.kind!r} accepts {self.problem}"
-        advice = registry.advice(self.device.kind, "dnnl_implementations")
+        kind = self.device.kind
+        advice = self.overrides.engine_advice(kind) + registry.advice(kind, "dnnl_implementations")
         return Unimplemented("\n  ".join([summary, *self.explain().splitlines(), *advice]))
 
     def _answer(self, position: int) -> Plan[Any] | Candidate:

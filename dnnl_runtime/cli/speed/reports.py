@@ -15,6 +15,7 @@ from dnnl_runtime.cli.speed import roofline, saved_runs, sheets, tables, traces
 from dnnl_runtime.cli.speed.measurement import Measurement
 from dnnl_runtime.cli.tasks import CommandTask
 from dnnl_runtime.config import ConfigValue, Model
+from dnnl_runtime.dispatch.hints import installing_extra
 from dnnl_runtime.errors import ConfigError
 from dnnl_runtime.files import check_writable, replacing
 
@@ -77,9 +78,7 @@ class Reports:
         if not self.peak:
             raise ConfigError("--plot: a roofline needs the peaks, which --no-peak leaves out")
         if not importlib.util.find_spec("matplotlib"):
-            raise ConfigError(
-                "--plot: needs matplotlib; install the extra: `pip install '.[plots]'` in the source tree"
-            )
+            raise ConfigError(f"--plot: needs matplotlib; install the extra: {installing_extra('plots')}")
 
     def _files(self) -> list[tuple[str, Path, Writer]]:
         files: list[tuple[str, Path | None, Writer]] = [

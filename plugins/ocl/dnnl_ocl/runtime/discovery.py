@@ -20,7 +20,7 @@ MASK_VARIABLE = "DNNL_OCL_MASK"
 _KIB_FOR_A_GROUP = {80: 163, 87: 163, 90: 227, 100: 227, 103: 227}
 _ADVICE = (
     "no OpenCL 1.2 device was found; install your device's OpenCL driver, or PoCL to run on the CPU:"
-    " `pip install './plugins/ocl[pocl]'` in the source tree (x86-64 Linux), or the system package pocl-opencl-icd"
+    " `pip install pocl-binary-distribution` (x86-64 Linux), or the system package pocl-opencl-icd"
 )
 
 
