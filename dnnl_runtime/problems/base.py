@@ -93,7 +93,8 @@ class Problem:
             check(is_result_scale or not quant.is_dynamic, f"only the scales of {self.result_name} can be dynamic")
         for name, _ in attrs.zero_points:
             dtype = self.quantizable[name].dtype
-            check(not dtype.is_float, f"{name} is {dtype}, and only integers have zero points")
+            is_offset = name == self.result_name and "weights" in self.takes_zero_points  # As oneDNN's products allow.
+            check(is_offset or not dtype.is_float, f"{name} is {dtype}, and only integers have zero points")
         if attrs.quantize_src and not self.takes_quantize_src:
             raise Unimplemented(f"{self.kind} takes no quantize_src; only matmul does")
         if attrs.dropout and not self.takes_post_ops:

@@ -140,3 +140,11 @@ def test_a_mistake_is_named(message):
 def test_an_attribute_that_a_primitive_lacks_is_unimplemented():
     with pytest.raises(dnnl.Unimplemented, match="eltwise takes no scales for src"):
         dnnl.eltwise_forward("cpu", md((2,)), algorithm="relu", scales={"src": Quant()})
+
+
+@pytest.mark.parametrize("dtype", ["f32", "bf16"])
+def test_a_product_adds_a_zero_point_to_a_float_dst(any_engine, dtype):
+    src, weights = (dnnl.asmemory(np.int8(each)).to(engine=any_engine) for each in ([[1, 2]], [[3, -1], [1, 0]]))
+    attributes = {"scales": {"dst": Quant()}, "zero_points": {"dst": Quant()}}
+    pd = dnnl.matmul(any_engine, src.desc, weights.desc, md((1, 2), dtype=dtype), **attributes)
+    assert run(pd, src=src, weights=weights, scales={"dst": 2}, zero_points={"dst": 3}) == [[5.5, 2.5]]
