@@ -242,6 +242,7 @@ FAMILIES = {
             **_NORMALIZATION,
             "rms_norm": flag("Takes no mean"),
             "epsilon": number("Added to the variance", 1e-5),
+            "statistics_tag": text("The layout of the mean and the variance; row-major if left out", "ba"),
             "scale_shift_dtype": text("The type of the scale and the shift", "bf16", DataType.of).needing(
                 "a scale or a shift",
                 lambda keys: keys.get("use_scale") or (keys.get("use_shift") and _NOT_DATA_ALONE.is_met(keys)),

@@ -127,8 +127,12 @@ def _settled(op: str, shape: str, keys: Keys, listed: list[LoggedTensor]) -> tup
             keys["dtype.dst"] = tensors.get("src_fused", tensors["wei_fused"]).dtype
         case "eltwise" if "data" in tensors and "diff" in tensors:  # Its data may be dst.
             keys["layout.dst"] = tensors["data"].layout
-        case "layer_normalization" if per_channel := tensors.get("scale", tensors.get("shift")):
-            keys["scale_shift_dtype"] = per_channel.dtype
+        case "layer_normalization":
+            if per_channel := tensors.get("scale", tensors.get("shift")):
+                keys["scale_shift_dtype"] = per_channel.dtype
+            tag = tensors["stats"].layout if "stats" in tensors else "any"
+            if tag != "any" and not tag[:1].isdigit() and not "abcdefghijkl".startswith(tag):
+                keys["statistics_tag"] = tag
         case "non_max_suppression":
             keys |= {f"use_{name}": str(name in tensors) for name in ("limit", "score_threshold")}
         case "pad":

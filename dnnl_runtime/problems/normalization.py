@@ -99,7 +99,9 @@ class Normalization(NormalizationPass):
     def keywords(self) -> dict[str, Any]:
         per_channel = self.scale or self.shift
         dtype = per_channel.dtype if per_channel else "f32"
-        statistics = {"statistics_dtype": self.variance.dtype} if self.variance else {}
+        statistics: dict[str, Any] = {"statistics_dtype": self.variance.dtype} if self.variance else {}
+        if self.variance and self.over == "layer" and self.variance.ndims > 1:
+            statistics["statistics_tag"] = self.variance.tag
         return super().keywords | {"use_shift": bool(self.shift), "scale_shift_dtype": dtype} | statistics
 
 

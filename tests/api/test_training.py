@@ -10,6 +10,7 @@ import pytest
 from support import md
 
 import dnnl_runtime as dnnl
+from dnnl_runtime import testing
 
 TRAINING = {"prop_kind": "forward_training"}
 IMAGE = md((2, 4, 6, 6), "nhwc")
@@ -73,3 +74,13 @@ def test_recurrent_weight_gradients_accumulate_unless_told(overwrite):
     dnnl.Primitive(ahead).execute(stream, **{name: memories[name] for name in ahead.arguments})
     dnnl.Primitive(pd).execute(stream, **memories)  # dst_layer is among them, as oneDNN wants it.
     assert memories["diff_weights_layer"].numpy().item() == (9 if overwrite else 12)
+
+
+def test_layer_normalization_keeps_its_statistics_in_the_tag_asked_for(any_engine):
+    src = dnnl.MemoryDesc((2, 3, 64))
+    forward = dnnl.layer_normalization_forward(
+        any_engine, src, use_scale=True, statistics_tag="ba", prop_kind="forward_training"
+    )
+    for pd in (forward, dnnl.layer_normalization_backward(any_engine, hint=forward)):
+        assert pd.desc("mean").strides == pd.desc("variance").strides == (1, 2)
+        assert testing.check(pd).passed

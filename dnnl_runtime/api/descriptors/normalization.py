@@ -49,6 +49,7 @@ class _Flags(NamedTuple):
     rms: bool = False
     relu: bool = False
     add: bool = False
+    statistics_tag: str | None = None
 
 
 @descriptor
@@ -115,12 +116,18 @@ def layer_normalization_forward(
     rms_norm: bool = False,
     scale_shift_dtype: DataTypeLike = "f32",
     statistics_dtype: DataTypeLike = "f32",
+    statistics_tag: str | None = None,
     prop_kind: str = "forward_inference",
     **options: Unpack[Options],
 ) -> PrimitiveDesc:
-    """Over the last axis; statistics have the other axes. With `rms_norm` there is no mean."""
+    """Over the last axis; statistics have the other axes, row-major or in `statistics_tag`.
+
+    With `rms_norm` there is no mean.
+    """
     types = scale_shift_dtype, statistics_dtype
-    flags = _Flags(epsilon, use_global_stats, use_scale, use_shift, prop_kind, *types, rms=rms_norm)
+    flags = _Flags(
+        epsilon, use_global_stats, use_scale, use_shift, prop_kind, *types, rms=rms_norm, statistics_tag=statistics_tag
+    )
     return describe(_forward(LayerNormalization, src, dst, flags), engine, options)
 
 
@@ -138,11 +145,14 @@ def layer_normalization_backward(
     rms_norm: bool = False,
     scale_shift_dtype: DataTypeLike = "f32",
     statistics_dtype: DataTypeLike = "f32",
+    statistics_tag: str | None = None,
     prop_kind: str = "backward",
     **options: Unpack[Options],
 ) -> PrimitiveDesc:
     types = scale_shift_dtype, statistics_dtype
-    flags = _Flags(epsilon, use_global_stats, use_scale, use_shift, prop_kind, *types, rms=rms_norm)
+    flags = _Flags(
+        epsilon, use_global_stats, use_scale, use_shift, prop_kind, *types, rms=rms_norm, statistics_tag=statistics_tag
+    )
     return describe(_backward(LayerNormalizationBackward, src, diff_dst, diff_src, flags), engine, options)
 
 
@@ -231,7 +241,9 @@ def _shared_fields(
     has_statistics, fuse_relu = keeps_state or flags.use_global_stats, bool(flags.relu or flags.add)
     dtype = DataType.of(flags.statistics_dtype)
     check(dtype in ("f32", "f64"), f"statistics_dtype is {dtype}, expected f32 or f64")
-    statistics = MemoryDesc(family.statistics_dims(src, flags.groups), dtype) if has_statistics else None
+    dims = family.statistics_dims(src, flags.groups)
+    statistics = MemoryDesc(dims, dtype, flags.statistics_tag) if has_statistics else None
+    check(not (statistics and statistics.is_any), "statistics_tag is 'any', expected a real layout")
     fields = {
         "src": src,
         "mean": None if flags.rms else statistics,
