@@ -9,6 +9,8 @@ from support import assert_close
 
 import dnnl_runtime as dnnl
 from dnnl_runtime.graph import Graph
+from dnnl_runtime.graph.definition import serialization
+from dnnl_runtime.graph.definition.dag import Dag
 
 
 def stored_tensor(id, shape, stride):
@@ -90,3 +92,18 @@ def test_empty_lists_and_numpy_numbers_come_back(kind, dims, attrs):
 
 def test_a_graph_comes_back_for_its_engine(any_engine):
     assert Graph.from_json(Graph(any_engine).to_json()).engine_kind == any_engine.kind
+
+
+def test_what_onednn_writes_for_an_unknown_rank_and_for_defaults():
+    unknown, number = [-(2**63)], lambda value: {"type": "s64[]", "value": value}
+    src, weights = stored_tensor(0, [1, 2, 2, 1], [4, 2, 1, 1]), stored_tensor(1, [1, 1, 1, 1], [1, 1, 1, 1])
+    between, dst = stored_tensor(2, unknown, unknown), stored_tensor(3, unknown, unknown)
+    transposed = {"output_padding": number([1, *[0] * 11]), "strides": number([2, 2])}
+    product = {"accumulation_mode": {"type": "string", "value": "relaxed"}}
+    ops = [
+        {"id": 0, "kind": "ConvTranspose", "attrs": transposed, "inputs": [src, weights], "outputs": [between]},
+        {"id": 1, "kind": "MatMul", "attrs": product, "inputs": [between, weights], "outputs": [dst]},
+    ]
+    dag = Dag(serialization.load(json.dumps({"graph": ops})).ops).completed()
+    assert (dag.tensors[3].dims, dag.ops[1].attrs["accumulation_mode"]) == ((1, 4, 3, 1), "relaxed")
+    assert serialization.load(serialization.dump(dag, "cpu", "strict")).ops[1].attrs == dag.ops[1].attrs

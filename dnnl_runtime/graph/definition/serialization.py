@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from dnnl_runtime.errors import InvalidArguments, check
@@ -19,7 +19,8 @@ FORMAT_VERSION = 1
 _VERSION = f"3.13.0+dnnl-runtime.{FORMAT_VERSION}"  # oneDNN's reader takes no further key, but any text here.
 _TYPE_NAMES = {bool: "bool", int: "s64", float: "f32", str: "string"}
 _PER_AXIS = ("strides", "dilations", "pads_begin", "pads_end", "kernel", "output_padding")
-_OUR_ATTRIBUTES = ("quantize_src", "algorithm", "query_scale", "softmax", "wrap")
+_WRITTEN_ONLY_IF_SET = ("accumulation_mode", "quantize_src", "algorithm", "query_scale", "softmax", "wrap")
+"""Some versions of oneDNN, or all, would refuse these attributes."""
 
 
 class Stored(NamedTuple):
@@ -55,6 +56,8 @@ def load(text: str | bytes) -> Stored:
     ops = [_loaded_op(each, f"graph[{n}]") for n, each in enumerate(_field(document, "the graph", "graph", list))]
     check(len({op.id for op in ops}) == len(ops), "two ops of the graph have one id")
     written = {tensor.id for op in ops for tensor in op.outputs}
+    if not ours:
+        ops = [_with_unknown_ranks(op, written) for op in ops]
     read = {tensor.id: tensor for op in ops for tensor in op.inputs}
     marked = {op.inputs[0].id for op in ops if op.kind == "End"}
     ports = _field(document, "the graph", "output_ports", list, [])
@@ -70,12 +73,18 @@ def load(text: str | bytes) -> Stored:
     return Stored(engine_kind, _field(document, "the graph", "fpmath_mode", str, "strict"), ops, bool(ours))
 
 
+def _with_unknown_ranks(op: Op, written: Collection[int]) -> Op:
+    """oneDNN writes an unknown rank as one unknown dim. Where that was meant for a vector, inference finds it again."""
+    unranked = (each for each in (*op.inputs, *op.outputs) if each.id in written and each.dims == (UNKNOWN_DIM,))
+    return op.with_tensors({each.id: each.replace(dims=None, layout_type="undef") for each in unranked})
+
+
 def _dumped_op(op: Op) -> dict[str, Any]:
     attrs = {}
     for name, value in op.attrs.items():
         if name in _PER_AXIS and isinstance(value, int) and op.inputs[0].dims:
             value = (value,) * (len(op.inputs[0].dims) - 2)
-        if (value == () or name in _OUR_ATTRIBUTES) and value == SCHEMAS[op.kind].attributes[name].default:
+        if (value == () or name in _WRITTEN_ONLY_IF_SET) and value == SCHEMAS[op.kind].attributes[name].default:
             continue
         sample = next(iter(value), 0) if isinstance(value, tuple) else value
         type_name = next((text for kind, text in _TYPE_NAMES.items() if isinstance(sample, kind)), "f32")

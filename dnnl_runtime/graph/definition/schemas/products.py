@@ -64,13 +64,15 @@ def _attention_gradient_shapes(attrs: Attrs, query: Dims, key: Dims, value: Dims
 
 
 _MASKING = {"scale": number(), "causal": one_of("none", "top_left", "bottom_right"), "window": whole(0)}
+_ACCUMULATION = one_of("strict", "relaxed", "any", "f32", "f16", "s32")
+"""A mode only permits narrower sums, so a graph may take strict ones under all of them."""
 _TRANSPOSES = {"transpose_a": flag(False), "transpose_b": flag(False)}
 
 
 SCHEMAS = {
     "MatMul": Schema(
         ("src", "weights", "bias"),
-        _TRANSPOSES | WRAP | {"quantize_src": whole(0)},
+        _TRANSPOSES | WRAP | {"quantize_src": whole(0), "accumulation_mode": _ACCUMULATION},
         _matmul_shape,
         product_type,
         optional_inputs=1,

@@ -68,7 +68,10 @@ def sliding_axes(attrs: Attrs, inputs: Dims, kernel: int | Dims) -> tuple[Window
 
 def transposed_axes(attrs: Attrs, inputs: Dims, kernel: Dims) -> tuple[WindowAxis, ...]:
     """The window of the convolution that leads back from the result to `inputs`; its `input` is the result's extent."""
-    extras, axes = _each_axis(len(inputs), "output_padding", attrs.get("output_padding", 0)), []
+    padding = attrs.get("output_padding", 0)
+    if isinstance(padding, tuple) and not any(padding[len(inputs) :]):  # oneDNN's default is twelve zeros.
+        padding = padding[: len(inputs)]
+    extras, axes = _each_axis(len(inputs), "output_padding", padding), []
     for axis, extra in zip(padded_axes({**attrs, "auto_pad": "None"}, inputs, kernel), extras, strict=True):
         check(extra >= 0, f"output_padding is {extras}, which must not be negative")
         whole = (axis.input - 1) * axis.stride + axis.reach + extra
