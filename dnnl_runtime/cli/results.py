@@ -11,7 +11,7 @@ from dnnl_runtime.testing import Timing, Verdict
 
 Status: TypeAlias = Literal["passed", "failed", "unimplemented"]
 
-_STYLES = {"passed": "green", "failed": "bold red", "unimplemented": "bold yellow"}
+_STYLES = {"passed": "green", "timed": "", "done": "", "failed": "bold red", "unimplemented": "bold yellow"}
 _IMPL_COLUMNS = 30
 
 
@@ -44,6 +44,13 @@ class Result:
     def is_self_compared(self) -> bool:
         return self.verdict is not None and not self.verdict.is_independent
 
+    @property
+    def headline(self) -> str:
+        """The status as the text says it, in which only values that were compared have "passed"."""
+        if self.status != "passed" or self.verdict:
+            return self.status
+        return "timed" if self.timing else "done"
+
     def as_json(self) -> dict[str, Any]:
         data: dict[str, Any] = {
             key: getattr(self, key) for key in ("problem", "name", "engine", "impl", "status", "faults")
@@ -57,7 +64,7 @@ class Result:
 
     def show(self, figures: str = "") -> None:
         """`figures` take the place of the time."""
-        parts: list[Part] = [(self.status, _STYLES[self.status]), "  "]
+        parts: list[Part] = [(self.headline, _STYLES[self.headline]), "  "]
         if self.impl:
             parts += [(self.impl.ljust(_IMPL_COLUMNS), "cyan"), "  "]
         if figures:
@@ -74,9 +81,9 @@ class Result:
 
 
 def show_summary(results: list[Result]) -> None:
-    counts = Counter[str](result.status for result in results)
+    counts = Counter(result.headline for result in results)
     engines = dict.fromkeys(result.engine for result in results)
-    tally = ", ".join(f"{counts[status]} {status}" for status in _STYLES if counts[status])
+    tally = ", ".join(f"{counts[word]} {word}" for word in _STYLES if counts[word])
     show((f"{tally} on {', '.join(engines)}", "bold"))
     if count := sum(result.is_self_compared for result in results):
         warning = f"{count} ran on the reference, and so were compared with themselves; `dnnl explain` says why"

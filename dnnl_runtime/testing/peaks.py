@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -69,7 +70,7 @@ class Peaks:
         self.engine, self._seconds = engine, seconds
         self.flops: dict[Arithmetic, float] = {}
         self.bandwidths: dict[int, float] = {}
-        """In bytes per second, by the bytes that a copy reads and writes."""
+        """In bytes per second, by the bytes moved: the faster of a copy and a matmul of one row."""
         self._attempts = Counter[Arithmetic | str]()
 
     @property
@@ -84,10 +85,19 @@ class Peaks:
         """Measure the peaks that this work needs. If it beat them, they may be from a busy moment: measure again."""
         needed = list(dict.fromkeys(part.arithmetic for part in parts))
         self._measure(needed, most_attempts=1)
-        if (self.share(parts, seconds) or 0) > _SUSPECT_SHARE:
+        if (self._ratio(parts, seconds) or 0) > _SUSPECT_SHARE:
             self._measure(needed, _MOST_ATTEMPTS)
 
     def share(self, parts: Sequence[Work], seconds: float) -> float | None:
+        """The share of the peak that the work reached, up to 1.
+
+        None if the work was much faster than the roofline allows. Then the peaks were measured on a busy machine, or
+        the work does fewer operations than it counts, and no share would be true.
+        """
+        ratio = self._ratio(parts, seconds)
+        return None if ratio is None or ratio > _SUSPECT_SHARE else min(ratio, 1.0)
+
+    def _ratio(self, parts: Sequence[Work], seconds: float) -> float | None:
         """The time that the work would take at the roofline, over that which it took."""
         if not (parts and self.bandwidths and all(part.arithmetic in self.flops for part in parts)):
             return None
@@ -107,7 +117,7 @@ class Peaks:
                     self.flops[arithmetic] = max(speed, self.flops.get(arithmetic, 0))
         if needed and self._attempts["copy"] < most_attempts:
             self._attempts["copy"] += 1
-            for size, speed in self._copy_speeds():
+            for size, speed in (*self._copy_speeds(), *self._read_speeds()):
                 self.bandwidths[size] = max(speed, self.bandwidths.get(size, 0))
 
     def _copy_speeds(self) -> Iterator[tuple[int, float]]:
@@ -115,6 +125,14 @@ class Peaks:
             for size in COPIED_BYTES:
                 desc = MemoryDesc((size // 8,))
                 yield size, size / self._time(api.reorder(self.engine, desc, desc, **_UNSTEERED))
+
+    def _read_speeds(self) -> Iterator[tuple[int, float]]:
+        """Reading alone is faster than copying, and a matmul of one row does little else."""
+        with contextlib.suppress(Unimplemented, DeviceError):
+            for size in COPIED_BYTES:
+                side = math.isqrt(size // 4)
+                src, weights = MemoryDesc((1, side)), MemoryDesc((side, side), "f32", "any")
+                yield size, size / self._time(api.matmul(self.engine, src, weights, **_UNSTEERED))
 
     def _matmul_speeds(self, arithmetic: Arithmetic) -> Iterator[float]:
         src_type, weights_type = ("u8", "s8") if arithmetic.dtype == "int8" else (arithmetic.dtype,) * 2

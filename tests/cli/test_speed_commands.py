@@ -90,7 +90,7 @@ def world(monkeypatch, tmp_path):
     for module in (timing, layers, base, tune_command):
         monkeypatch.setattr(module, "time", world)
     # 1 GFLOP/s; 10 GB/s up to 1 MB, and 2 GB/s beyond.
-    monkeypatch.setattr(Peaks, "_time", lambda _, pd: pd.flops / 1e9 if pd.kind == "matmul" else copying(pd))
+    monkeypatch.setattr(Peaks, "_time", lambda _, pd: max(pd.flops / 1e9 * (pd.kind == "matmul"), copying(pd)))
     monkeypatch.setattr(tune_command, "_BUSY", float("inf"))
     monkeypatch.setenv("DNNL_IMPL_SKIP", "cpu_numba:*" * ("cpu_numba" in plugin.registry.plugins()))
     mocks = [Mock(world, "tiled", 1001), Mock(world, "plain", 1000)]
@@ -140,12 +140,32 @@ def test_large_work_is_held_to_the_speed_of_memory():
     assert peaks.share([work], 0.08) == pytest.approx(0.5)
 
 
+def test_reading_may_be_faster_than_copying(monkeypatch):
+    monkeypatch.setattr(Peaks, "_time", lambda _, pd: Work.of(pd).nbytes / (4e9 if pd.kind == "matmul" else 2e9))
+    peaks, work = Peaks(dnnl.Engine("cpu"), 0), Work.of(dnnl.matmul("cpu", md((1, 4096)), md((4096, 4096))))
+    peaks.confirm([work], seconds := work.nbytes / 3e9)
+    assert peaks.share([work], seconds) == pytest.approx(0.75, rel=0.01)
+
+
+@pytest.mark.parametrize(("seconds", "share"), [(0.039, 1), (0.02, None), (0.0004, None)])
+def test_no_share_is_above_the_peak(seconds, share):
+    peaks, work = Peaks(dnnl.Engine("cpu"), 0), Work.of(dnnl.reorder("cpu", md((10**7,)), md((10**7,))))
+    peaks.confirm([work], seconds)
+    assert peaks.share([work], seconds) == share
+
+
 def test_the_bytes_that_a_problem_must_move():
     summing = dnnl.matmul(
         "cpu", md((2, 3), dtype="bf16"), md((3, 4), dtype="bf16"), md((2, 4)), post_ops=[dnnl.post.sum()]
     )
     assert Work.of(summing) == (48, 12 + 24 + 2 * 32, ("bf16", "strict"))
     assert Work.of(dnnl.gather("cpu", md((1000, 4)), md((2,), dtype="s32"), axis=0)).nbytes == 32 + 8 + 32
+
+
+def test_a_model_that_only_ran_has_not_passed(dnnl_command):
+    np.save("x.npy", np.ones(8, np.float32))
+    model = written("[model]\ninputs.x.file = 'x.npy'\nops = [{ op = 'relu' }]")
+    assert [dnnl_command(verb, model).out.split()[0] for verb in ("run", "check")] == ["done", "passed"]
 
 
 def test_implementations_side_by_side(bench):
@@ -167,7 +187,7 @@ def test_engines_side_by_side(bench, any_engine, monkeypatch):
     monkeypatch.setattr("dnnl_runtime.testing.bench", lambda pd, *_, **__: timing.Timing(2 - pd.engine.is_host, 3, 1))
     engines = list(dict.fromkeys(["cpu", str(any_engine)]))
     outcome = bench(RELU, *(word for engine in engines for word in ("--engine", engine)), "--no-peak")
-    assert outcome.out.count("passed  ") == len(engines)
+    assert outcome.out.count("timed  ") == len(engines) and "passed" not in outcome.out
     assert ("1000.0000   1.00x  2000.0000   2.00x" in outcome.out) == (len(engines) == 2)
 
 
