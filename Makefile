@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PROJECTS := pyproject.toml $(wildcard plugins/*/pyproject.toml)
 
-.PHONY: install demo test conformance test-sweep test-install test-oldest fuzz endurance test-large test-onednn test-onnx test-opinfo test-graphs test-models test-decoding benchmark benchmark-decoding lint clean
+.PHONY: install demo test conformance test-sweep test-install test-oldest fuzz endurance test-large test-onednn test-benchdnn test-onnx test-opinfo test-graphs test-models test-decoding benchmark benchmark-decoding lint clean
 
 install: $(VENV)/.installed
 
@@ -44,6 +44,10 @@ test-large: $(VENV)/.installed-dev
 
 test-onednn: $(VENV)/.installed-dev $(VENV)/onednn
 	DNNL_REQUIRE_ONEDNN=1 LD_LIBRARY_PATH=$(VENV)/onednn/lib $(BIN)/pytest -n auto tests/oracles/test_onednn.py
+
+# For example: make test-benchdnn INPUTS=oneDNN/tests/benchdnn/inputs BENCHDNN="--parts smoke cpu --sample 5"
+test-benchdnn: install
+	$(BIN)/python tests/benchdnn/onednn_inputs.py $(INPUTS) $(BENCHDNN)
 
 test-onnx: $(VENV)/.installed-dev
 	$(BIN)/python tests/onnx_import/backend_suite.py

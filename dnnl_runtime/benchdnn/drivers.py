@@ -7,13 +7,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from dnnl_runtime.benchdnn import options as o
+from dnnl_runtime.benchdnn import settling
 from dnnl_runtime.benchdnn.options import Option
 from dnnl_runtime.config import onednn_names as names
-from dnnl_runtime.config.notation import parse_dims, parse_number, spell_dims, with_size
 from dnnl_runtime.config.onednn_names import Keys
 from dnnl_runtime.errors import check
-from dnnl_runtime.layout import MemoryDesc
-from dnnl_runtime.problems.algorithms import USE_DST
 
 
 @dataclass(frozen=True)
@@ -29,51 +27,6 @@ class Driver:
     """Whether batch files multiply out values that do not go together, and count on those being skipped."""
 
 
-def _settle_convolution(keys: Keys) -> Keys:
-    dtypes = keys.get("dtype", "f32").split(":")
-    return names.with_depthwise(keys, dtypes[len(dtypes) // 2], keys.get("bias", ""))
-
-
-def _settle_matmul(keys: Keys) -> Keys:
-    """dst has a runtime dim wherever an operand has."""
-    src, weights = (int(keys.get(f"runtime_dims.{name}", 0)) for name in ("src", "weights"))
-    columns = 1 << keys["shape"].partition(":")[0].count("x")
-    dst = src & ~columns | weights & ~(columns >> 1)
-    return keys | ({"runtime_dims.dst": str(dst)} if dst else {})
-
-
-def _settle_eltwise(keys: Keys) -> Keys:
-    used = names.ELTWISE_PARAMETERS.get(keys["algorithm"].removesuffix(USE_DST), 0)
-    for name in ("alpha", "beta")[used:]:
-        check(not parse_number(keys[name]), f"{keys['algorithm']} has no {name}")
-    return keys
-
-
-def _settle_sum(keys: Keys) -> Keys:
-    count = sum(name.startswith("dtype.src") for name in keys) or 1
-    factors = keys["factors"].split(":")
-    check(len(factors) in (1, count), f"there are {len(factors)} scales for {count} sources")
-    return keys | {"factors": ":".join(factors * (count // len(factors)))}
-
-
-def _settle_reorder(keys: Keys) -> Keys:
-    ends = {"cpu2gpu": {"engine": "cpu", "dst_engine": keys["engine"]}, "gpu2cpu": {"dst_engine": "cpu"}}
-    return keys | ends.get(keys.get("_cross", ""), {})
-
-
-def _settle_rnn(keys: Keys) -> Keys:
-    keys = {name: text for name, text in keys.items() if name != "activation" or keys["cell"] == "vanilla_rnn"}
-    for size in ("l", "t"):
-        if f"_{size}" in keys:
-            keys["shape"] = with_size(keys["shape"], size, int(keys[f"_{size}"]))
-    if keys.get("dtype.weights_layer") == "s8":
-        policies = dict.fromkeys(("layer", "iter"), keys.get("_scaling", "common"))
-        policies |= {"projection": keys.get("_scaling_projection", "common")} if "projection" in keys else {}
-        keys["scales"] = "+".join(["src_layer:common", *(f"weights_{name}:{each}" for name, each in policies.items())])
-        keys["zero_points"] = "src_layer:common" * (keys["dtype.src_layer"] == "u8")
-    return keys
-
-
 def _rnn_configuration(text: str) -> Keys:
     """One type serves all; a second is that of the bias, and a third that of c; four are those of int8."""
     types = o.types_of(text)
@@ -83,16 +36,6 @@ def _rnn_configuration(text: str) -> Keys:
     check(len(types) < 4, "expected up to four types")
     state, bias, cell_state = types[0], types[1 % len(types)], types[2 % len(types)]
     return {"dtype": state, "bias": bias, "dtype.src_iter_c": cell_state, "dtype.dst_iter_c": cell_state}
-
-
-def _settle_attention(keys: Keys) -> Keys:
-    """benchdnn describes the keys transposed."""
-    query, key, value = (tensors := list(map(parse_dims, keys["shape"].split(":"))))[:3]
-    check([len(dims) for dims in tensors] == [4] * 3, "expected query, key and value with 4 axes each")
-    layout = MemoryDesc(key, "f32", keys.get("layout.key", "abx")).permute_axes((0, 1, 3, 2))
-    masks = {"buffer": (*query[:3], key[3]), "buffer_2d": (1, 1, query[2], key[3]), "buffer_1d": (1, 1, 1, key[3])}
-    shapes = (query, layout.dims, value, *([masks[keys["_mask"]]] if "_mask" in keys else []))
-    return keys | {"shape": ":".join(map(spell_dims, shapes)), "layout.key": str(layout.tag)}
 
 
 def _count(key: str) -> Option:
@@ -121,7 +64,8 @@ _WEIGHTED = {
     **{f"{letter}tag": o.to(f"layout.{name}") for letter, name in zip("swd", _PRODUCT, strict=True)},
     "strides": o.per_tensor("layout", *_PRODUCT),
 }
-_CONVOLUTION = {**_DIR, **_WEIGHTED, "alg": o.algorithms(wino="winograd"), **_MB}
+_LAYER = {"dir": o.direction_with_bias, **_WEIGHTED}
+_CONVOLUTION = {**_LAYER, "alg": o.algorithms(wino="winograd"), **_MB}
 _MASK = o.named(
     {
         "none": {},
@@ -129,6 +73,7 @@ _MASK = o.named(
         **{f"causal_{corner}": {"causal": corner} for corner in ("top_left", "bottom_right")},
     }
 )
+_HAS_GAPS = {"_has_gaps": "true"}
 _SCALE = o.named(dict.fromkeys(("none", "library", "mul", "div"), Keys()))  # Each is a way to say 1 / sqrt(depth).
 
 DRIVERS = {
@@ -150,23 +95,23 @@ DRIVERS = {
         _TRAINING,
     ),
     "concat": Driver("concat", {**_SOURCES, "axis": o.to("axis")}, {"ddt": "f32", "dtag": "any"}),
-    "conv": Driver("convolution", _CONVOLUTION, {"dir": "FWD_B", "alg": "DIRECT"}, _settle_convolution),
+    "conv": Driver("convolution", _CONVOLUTION, {"dir": "FWD_B", "alg": "DIRECT"}, settling.convolution),
     "deconv": Driver("deconvolution", _CONVOLUTION, {"dir": "FWD_B", "alg": "DIRECT"}),
     "eltwise": Driver(
         "eltwise",
         {**_DATA, "alg": names.algorithm, "alpha": o.to("alpha"), "beta": o.to("beta"), **_MB, **_IN_PLACE},
         {**_TRAINING, "alg": "RELU", "alpha": "0", "beta": "0"},
-        _settle_eltwise,
+        settling.eltwise,
         skips_invalid=True,
     ),
     "gnorm": Driver("group_normalization", {**_NORMALIZATION, **_MB, "check-alg": o.lacking("alg_auto")}, _TRAINING),
-    "ip": Driver("inner_product", {**_DIR, **_WEIGHTED, **_MB}, {"dir": "FWD_B"}),
+    "ip": Driver("inner_product", {**_LAYER, **_MB}, {"dir": "FWD_B"}),
     "lnorm": Driver(
         "layer_normalization",
         {
             **_NORMALIZATION,
             "ss_dt": o.to("scale_shift_dtype"),
-            "stat_tag": o.lacking("any", "undef", "abx", "a", "ab", "abc", "tn"),
+            "stat_tag": o.to("statistics_tag", "any", "abx"),
             "check-alg": o.lacking("alg_auto"),
         },
         _TRAINING,
@@ -184,7 +129,7 @@ DRIVERS = {
             "grouped": o.lacking(),
         },
         {"bia_mask": "2"},
-        _settle_matmul,
+        settling.matmul,
     ),
     "pool": Driver(
         "pooling",
@@ -195,6 +140,7 @@ DRIVERS = {
             **_MB,
         },
         _TRAINING,
+        settling.pooling,
     ),
     "prelu": Driver(
         "prelu",
@@ -219,7 +165,7 @@ DRIVERS = {
             "cross-engine": o.named({way: {"_cross": way} for way in ("none", "cpu2gpu", "gpu2cpu")}),
             "oflag": o.lacking(),
         },
-        settle=_settle_reorder,
+        settle=settling.reorder,
     ),
     "resampling": Driver(
         "resampling",
@@ -244,10 +190,10 @@ DRIVERS = {
             "t": _count("_t"),
             **_MB,
             "skip-nonlinear": o.lacking("false", "0"),
-            "trivial-strides": o.lacking("true", "1"),
+            "trivial-strides": o.named({"true": {}, "1": {}, **dict.fromkeys(("false", "0"), _HAS_GAPS)}),
         },
         {"cfg": "f32", "alg": "VANILLA_RNN", "activation": "RELU"},
-        _settle_rnn,
+        settling.rnn,
         skips_invalid=True,
     ),
     "sdpa": Driver(
@@ -259,9 +205,9 @@ DRIVERS = {
             **{f"{name[0]}tag": o.to(f"layout.{name}") for name in ("query", "key", "value", "dst")},
             **dict.fromkeys(("mask", "mask_type"), _MASK),
             **dict.fromkeys(("scale", "scale_type"), _SCALE),
-            "kv_head_number": o.lacking("0"),
+            "kv_head_number": _count("_kv_heads"),
         },
-        settle=_settle_attention,
+        settle=settling.attention,
     ),
     "shuffle": Driver(
         "shuffle", {**_DATA, "axis": o.to("axis"), "group": o.to("group_size")}, {**_TRAINING, "group": "1"}
@@ -282,6 +228,6 @@ DRIVERS = {
         "sum",
         {**_SOURCES, "scales": o.to("factors"), **_IN_PLACE},
         {"sdt": "f32:f32", "ddt": "f32", "dtag": "any", "scales": "1"},
-        _settle_sum,
+        settling.weighted_sum,
     ),
 }

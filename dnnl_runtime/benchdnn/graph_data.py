@@ -11,7 +11,7 @@ from dnnl_runtime.graph.definition.dag import Dag
 from dnnl_runtime.graph.definition.schemas import SCHEMAS
 from dnnl_runtime.testing.data import Array, seeded
 
-_CONVERSIONS = ("Dequantize", "DynamicDequantize", "Quantize", "Reorder", "TypeCast")
+CONVERSIONS = ("Dequantize", "DynamicDequantize", "Quantize", "Reorder", "TypeCast")
 _POSITIVE = {("Divide", "src_1"), ("Log", "src"), ("Pow", "src"), ("Reciprocal", "src"), ("Sqrt", "src")}
 
 
@@ -20,20 +20,26 @@ def role_of(dag: Dag, tensor: LogicalTensor) -> tuple[Op, str]:
     while True:
         op = dag.consumers(tensor)[0]
         names, position = SCHEMAS[op.kind].inputs, [each.id for each in op.inputs].index(tensor.id)
-        if position or op.kind not in _CONVERSIONS or not dag.consumers(op.outputs[0]):
+        if position or op.kind not in CONVERSIONS or not dag.consumers(op.outputs[0]):
             return op, names[position] if names else "src"
         tensor = op.outputs[0]
 
 
 def seeded_inputs(dag: Dag) -> dict[int, Array]:
-    return {each.id: _values(each, *role_of(dag, each)).astype(each.desc.dtype.numpy) for each in dag.inputs}
+    return {each.id: _values(dag, each).astype(each.desc.dtype.numpy) for each in dag.inputs}
 
 
-def _values(tensor: LogicalTensor, op: Op, role: str) -> Array:
+def _values(dag: Dag, tensor: LogicalTensor) -> Array:
     """They stay where ops are defined, and keep sums near 1."""
     rng, dtype, dims = seeded(str(tensor.id)), tensor.desc.dtype, tensor.shape
+    if dtype == "boolean":
+        return np.asarray(rng.integers(0, 2, dims))
     if not dtype.is_float:
-        return np.asarray(rng.integers(-4 * dtype.startswith("s"), 2 if dtype == "boolean" else 5, dims))
+        # Far from their zero point, they would give large sums that 16-bit floats cannot tell apart.
+        zero_points, (lowest, highest) = dag.consumers(tensor)[0].attrs.get("zps") or (0,), dtype.bounds
+        centre = min(max(zero_points[0], lowest), highest)
+        return np.asarray(rng.integers(max(centre - 4, lowest), min(centre + 4, highest) + 1, dims))
+    op, role = role_of(dag, tensor)
     if role in ("variance", "scales", "probability") or (op.kind, role) in _POSITIVE:
         return np.asarray(rng.uniform(0.25, 1, dims))
     return np.asarray(rng.standard_normal(dims, np.float32) / math.sqrt(_terms(op, dims) if role == "weights" else 1))

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-
-import numpy as np
 
 from dnnl_runtime import testing
 from dnnl_runtime.api import Engine, Stream
 from dnnl_runtime.benchdnn.graph_data import seeded_inputs
+from dnnl_runtime.benchdnn.graph_verdict import judge, output_name, widened
 from dnnl_runtime.benchdnn.rewriting import GRAPH_OPTIONS, Rewrite
 from dnnl_runtime.benchdnn.settings import BenchdnnSettings
 from dnnl_runtime.benchdnn.subject import Runner
@@ -23,18 +21,14 @@ from dnnl_runtime.graph import CompiledPartition, Graph, LogicalTensor, Step, Te
 from dnnl_runtime.graph.definition import serialization
 from dnnl_runtime.graph.definition.dag import Dag
 from dnnl_runtime.layout import MemoryDesc
-from dnnl_runtime.testing.checking import NETWORK_NORM
 from dnnl_runtime.testing.data import Array
-from dnnl_runtime.testing.tolerances import FPMATH_EPSILON
-
-_QUANTIZED_EPSILON = 2.0**-8
 
 
 class GraphFrontend:
     option_names = GRAPH_OPTIONS
 
     def validate_option(self, name: str, value: ConfigValue) -> None:
-        with suppress(Unimplemented), value.blamed():
+        with value.blamed():
             Rewrite().read(name, value.raw)
 
     def validate_problem(self, problem: ConfigValue) -> None:
@@ -48,13 +42,13 @@ class GraphFrontend:
         for name, value in options.items():
             rewrite.read(name, value.raw)
         dag = rewrite.applied(Dag(stored.ops))
-        descs = (MemoryDesc(each.shape, each.desc.dtype, strides=each.strides) for each in dag.tensors.values())
-        testing.require_memory(descs, to_check=False)
         return GraphSubject(dag, rewrite.fpmath or stored.fpmath, rewrite.partitions, settings)
 
 
 class GraphSubject:
     def __init__(self, dag: Dag, fpmath: str, expected_partitions: int, settings: BenchdnnSettings) -> None:
+        descs = (MemoryDesc(each.shape, each.desc.dtype, strides=each.strides) for each in dag.tensors.values())
+        testing.require_memory(descs, to_check=False)
         self._dag, self._fpmath, self.stream = dag, fpmath, Stream(settings.engine)
         skipped = [impl.name for impl in registry.implementations() if not settings.admits(impl.name)] or None
         with implementations(skip=skipped):
@@ -74,33 +68,19 @@ class GraphSubject:
         """A partition builds its kernels when it first meets its constants."""
         self._outputs(self._partitions, self.stream)
 
-    def runner(self) -> Runner:
+    def runner(self, cold_cache: str = "none") -> Runner:
+        if cold_cache != "none":
+            raise Unimplemented("--cold-cache is for primitives; a partition keeps its own copy of its weights")
         return self._partitions.runner()
 
     def check(self) -> testing.Verdict:
         """The reference goes op by op, so that a fault in fusion does not cancel out."""
         with testing.reference_only():
-            want = dict(self._outputs(_Partitions(self._dag, Engine("cpu"), "strict", "debug"), Stream("cpu")))
-        got = dict(self._outputs(self._partitions, self.stream))
-        for name in got.keys() & {_name(tensor.id) for tensor in self._quantized if not tensor.desc.dtype.is_float}:
-            # They stand for real numbers. Scales such as 0.1 put many on a tie, where the last bit decides.
-            found, want[name] = got[name].astype(float), want[name].astype(float)
-            got[name] = np.where(np.abs(found - want[name]) <= 1, want[name], found)
-        verdict = testing.check_outputs(got, want, self._norm())
-        return replace(
-            verdict, is_independent=not any(testing.is_reference(step.impl) for step in self._partitions.steps)
-        )
-
-    @property
-    def _quantized(self) -> list[LogicalTensor]:
-        return [op.outputs[0] for op in self._dag.ops if op.kind in ("Quantize", "DynamicQuantize")]
-
-    def _norm(self) -> float:
-        """Fusion may leave out the rounding of what passes between ops, and a last bit may decide an integer."""
-        written = {tensor.desc.dtype for op in self._dag.ops for tensor in op.outputs}
-        epsilons = [FPMATH_EPSILON.get(dtype, 0.0) for dtype in written]
-        is_quantized = any(op.kind != "End" for tensor in self._quantized for op in self._dag.consumers(tensor))
-        return max(NETWORK_NORM, 2 * max(FPMATH_EPSILON[self._fpmath], _QUANTIZED_EPSILON * is_quantized, *epsilons))
+            want = self._outputs(_Partitions(widened(self._dag), Engine("cpu"), "strict", "debug"), Stream("cpu"))
+        got = self._outputs(self._partitions, self.stream)
+        verdict = judge(self._dag, self._fpmath, got, want)
+        is_independent = not any(testing.is_reference(step.impl) for step in self._partitions.steps)
+        return replace(verdict, is_independent=is_independent)
 
     @staticmethod
     def _outputs(partitions: _Partitions, stream: Stream) -> Mapping[str, Array]:
@@ -148,14 +128,10 @@ class _Partitions:
         outputs = [id for id, kinds in readers.items() if not kinds or "End" in kinds]
         return Runner(
             run=lambda stream: [each.execute(stream, *sides) for each, *sides in calls],
-            outputs=lambda: {_name(id): tensors[id].numpy() for id in sorted(outputs)},
+            outputs=lambda: {output_name(id): tensors[id].numpy() for id in sorted(outputs)},
             input_bytes=sum(self._ports[id].nbytes for id in inputs),
             output_bytes=sum(self._ports[id].nbytes for id in outputs),
         )
-
-
-def _name(id: int) -> str:
-    return f"tensor {id}"
 
 
 def _strided(tensor: LogicalTensor) -> LogicalTensor:

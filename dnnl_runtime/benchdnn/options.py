@@ -10,9 +10,12 @@ from collections.abc import Callable, Mapping
 from typing import TypeAlias
 
 from dnnl_runtime.config import onednn_names as names
+from dnnl_runtime.config.notation import split_chain
 from dnnl_runtime.config.onednn_names import Keys
+from dnnl_runtime.config.values import NUMBER
 from dnnl_runtime.errors import Unimplemented, check, choose
 from dnnl_runtime.layout import DataType
+from dnnl_runtime.problems.algorithms import ELTWISE_ALGORITHMS, USE_DST
 
 Option: TypeAlias = Callable[[str], Keys]
 
@@ -75,7 +78,11 @@ def lacking(*harmless: str) -> Option:
     return translate
 
 
-direction = named(_DIRECTIONS)
+direction_with_bias = named(_DIRECTIONS)
+# To a primitive without a bias or a pass for its weights, benchdnn's names say only whether those get gradients too.
+direction = named(
+    _DIRECTIONS | {"fwd_b": _DIRECTIONS["fwd_d"]} | dict.fromkeys(("bwd_w", "bwd_wb"), _DIRECTIONS["bwd_dw"])
+)
 
 
 def types_of(configuration: str) -> list[str]:
@@ -100,11 +107,21 @@ def dropout(text: str) -> Keys:
     fields = text.split(":")
     probability, seed, tag, offset, _on_host, *surplus = *fields, *("", "0", "any", "0", "")[len(fields) :]
     check(not surplus, "expected PROBABILITY[:SEED[:TAG[:OFFSET[:HOST_SCALARS]]]]")
-    if tag not in ("any", "undef"):
-        raise Unimplemented("the mask is laid out like dst here, so its tag is any or undef")
-    parts = ["mask"] * (tag == "any") + ["offset"] * (offset != "0")
+    parts = ["mask"] * (tag != "undef") + ["offset"] * (offset != "0")
     keys = {"dropout": "+".join(parts) or "plain", "dropout_probability": probability, "dropout_seed": seed}
+    keys |= {} if tag in ("any", "undef") else {"_dropout_tag": tag}
     return keys | ({"dropout_offset": offset} if offset != "0" else {})
+
+
+def post_ops(chain: str) -> Keys:
+    """benchdnn ignores a third number on an eltwise post-op, which was a scale before oneDNN 3.0."""
+    links = (link.split(":") for link in split_chain(chain))
+    return names.post_ops("+".join(":".join(link[:3] if _has_old_scale(link) else link) for link in links))
+
+
+def _has_old_scale(fields: list[str]) -> bool:
+    is_eltwise = names.algorithm(fields[0])["algorithm"].removesuffix(USE_DST) in ELTWISE_ALGORITHMS
+    return is_eltwise and len(fields) == 4 and all(re.fullmatch(NUMBER, each.lower()) for each in fields[1:])
 
 
 ATTRIBUTES: dict[str, Option] = {
@@ -112,7 +129,7 @@ ATTRIBUTES: dict[str, Option] = {
     "attr-deterministic": switch("deterministic"),
     "attr-dropout": dropout,
     "attr-fpmath": names.fpmath,
-    "attr-post-ops": names.post_ops,
+    "attr-post-ops": post_ops,
     "attr-precomputed-reductions": to("precomputed_reductions"),
     "attr-rounding-mode": names.rounding,
     "attr-scales": to("scales"),

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping
 from contextlib import suppress
 
 from dnnl_runtime import testing
 from dnnl_runtime.api import Primitive, PrimitiveDesc, Stream
+from dnnl_runtime.benchdnn.cold_cache import cold_launches
 from dnnl_runtime.benchdnn.drivers import Driver
 from dnnl_runtime.benchdnn.options import ATTRIBUTES
 from dnnl_runtime.benchdnn.settings import BenchdnnSettings
@@ -19,6 +21,8 @@ from dnnl_runtime.config.request import ProblemSpec
 from dnnl_runtime.config.runtime import RuntimeSettings
 from dnnl_runtime.config.values import Word
 from dnnl_runtime.errors import InvalidArguments, Unimplemented
+from dnnl_runtime.layout import MemoryDesc
+from dnnl_runtime.problems.attributes import DROPOUT_MASK
 from dnnl_runtime.testing.execution import bind
 
 _SKIPPED_IF_INVALID = {"in_place", "zero_points"}  # Batch files multiply these out with types that do not suit them.
@@ -52,9 +56,12 @@ class PrimitiveFrontend:
             values = {name: ConfigValue(Word(text), name) for name, text in self._driver.settle(keys).items()}
             request = ProblemSpec(self._driver.op, {name: each for name, each in values.items() if name[0] != "_"})
             testing.require_memory(request.tensors, to_check="c" in settings.mode)
-            return PrimitiveSubject(
-                ProblemCase(request.label, "", RuntimeSettings.read(ConfigValue(values)), request), settings
-            )
+            case = ProblemCase(request.label, "", RuntimeSettings.read(ConfigValue(values)), request)
+            return PrimitiveSubject(case, settings, keys.get("_dropout_tag"))
+        except Unimplemented:
+            if keys.get("algorithm") == "winograd":
+                raise Skipped("Case not supported: no implementation has Winograd's algorithm for it") from None
+            raise
         except InvalidArguments as error:
             if self._driver.skips_invalid or keys.keys() & _SKIPPED_IF_INVALID:
                 raise Skipped(f"Invalid case: {error}") from None
@@ -70,24 +77,29 @@ class PrimitiveFrontend:
 
 
 class PrimitiveSubject:
-    def __init__(self, case: ProblemCase, settings: BenchdnnSettings) -> None:
+    def __init__(self, case: ProblemCase, settings: BenchdnnSettings, dropout_tag: str | None) -> None:
         pd: PrimitiveDesc | None = case.describe()
         while pd and not settings.admits(pd.impl):
             pd = pd.next_impl()
         if pd is None:
             raise Skipped("Skip-impl option hit")
+        if dropout_tag and not (mask := pd.arguments[DROPOUT_MASK]).same_layout(
+            MemoryDesc(mask.dims, mask.dtype, dropout_tag)
+        ):
+            raise Unimplemented(f"the mask of dropout is laid out like dst here, as {mask}, and not as {dropout_tag}")
         self._pd, self._conditions = pd, case.conditions(pd)
         self.stream, self.impl, self.flops = Stream(pd.engine), pd.impl, pd.flops
 
     def compile(self) -> None:
         Primitive(self._pd)
 
-    def runner(self) -> Runner:
-        launches, memories = bind(self._pd, **self._conditions)
+    def runner(self, cold_cache: str = "none") -> Runner:
+        execution = bind(self._pd, **self._conditions)
+        memories, turns = execution.memories, itertools.cycle(cold_launches(self._pd, execution, cold_cache))
         written = {name: memories[name] for name in self._pd.outputs}
         output_bytes = sum(memory.desc.nbytes for memory in written.values())
         return Runner(
-            run=lambda stream: stream.submit(launches),
+            run=lambda stream: stream.submit(next(turns)),
             outputs=lambda: {name: memory.numpy() for name, memory in written.items()},
             input_bytes=sum(memory.desc.nbytes for memory in memories.values()) - output_bytes,
             output_bytes=output_bytes,

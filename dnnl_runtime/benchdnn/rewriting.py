@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import cycle, islice
 from typing import Any
 
 from dnnl_runtime.benchdnn.graph_data import role_of
@@ -12,14 +13,17 @@ from dnnl_runtime.config import onednn_names
 from dnnl_runtime.config.notation import Dims, parse_dims, split_chain
 from dnnl_runtime.config.tensors import describe_dense
 from dnnl_runtime.config.values import Word
-from dnnl_runtime.errors import InvalidArguments, Unimplemented, check, choose
+from dnnl_runtime.errors import InvalidArguments, check, choose
 from dnnl_runtime.graph import OP_KINDS, LogicalTensor, Op
 from dnnl_runtime.graph.definition.dag import Dag
 from dnnl_runtime.graph.definition.logical_tensor import PROPERTY_TYPES
 from dnnl_runtime.graph.definition.schemas import SCHEMAS
+from dnnl_runtime.graph.definition.schemas.base import normalized_axis
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.layout.dtypes import FPMATH_MODES
 
+_REMOVED = "undef"
+_MOST_CHANNELS = 1 << 20
 _BATCHED_ROLES = ("src", "src_0", "src_1", "src or dst", "dst", "diff_dst", "cond", "query", "key", "value")
 
 
@@ -69,18 +73,21 @@ class Rewrite:
         """Once anything changes a shape, all that the ops write is inferred anew."""
         _check_ids("tensor", {*self.dims, *self.layouts, *self.dtypes, *self.properties}, stored.tensors)
         _check_ids("op", {*self.kinds, *self.attrs}, [op.id for op in stored.ops])
+        stored = _without(stored, {id for id, kind in self.kinds.items() if kind == _REMOVED})
         dims = {tensor.id: self.dims.get(tensor.id, tensor.dims) for tensor in stored.inputs}
         dims |= _batched(stored, dims, self.mb)
-        is_reshaped = bool(self.dims or self.mb or self.attrs)
+        is_reshaped = bool(self.dims or self.mb or self.attrs) or _REMOVED in self.kinds.values()
         tensors = {}
-        for id, tensor in stored.tensors.items():
+        written = {tensor.id: tensor for op in stored.ops for tensor in op.outputs}  # Its readers may disagree.
+        for id, tensor in {**stored.tensors, **written}.items():
             if id in dims and dims[id] != tensor.dims:
                 tensor = tensor.replace(dims=dims[id], layout_type="strided")
             elif id not in dims and is_reshaped:
                 tensor = tensor.replace(dims=self.dims.get(id), layout_type="undef")
             tensors[id] = self._typed(tensor)
-        inferred = Dag(self._op(op).with_tensors(tensors) for op in stored.ops).completed()
-        laid_out = {id: _laid_out(inferred.tensors[id], layout) for id, layout in self.layouts.items()}
+        inferred = _completed([self._op(op).with_tensors(tensors) for op in stored.ops])
+        kept = self.layouts.keys() & inferred.tensors.keys()
+        laid_out = {id: _laid_out(inferred.tensors[id], self.layouts[id]) for id in kept}
         return Dag(op.with_tensors(laid_out) for op in inferred.ops)
 
     def _typed(self, tensor: LogicalTensor) -> LogicalTensor:
@@ -97,6 +104,40 @@ class Rewrite:
                 attrs[name] = _attribute(text, old)
         check("name" not in attrs, "name is no attribute")
         return Op(op.id, kind, op.inputs, op.outputs, op.name, **attrs)
+
+
+def _without(dag: Dag, removed: Collection[int]) -> Dag:
+    """The readers of a removed op read its input instead: the first that another op writes, or else its first."""
+    ops, bypasses = list[Op](), dict[int, LogicalTensor]()
+    for op in (op.with_tensors(bypasses) for op in dag.ops):
+        if op.id not in removed:
+            ops.append(op)
+            continue
+        check(op.inputs and len(op.outputs) == 1, f"{op} cannot be removed, since no one input could take its place")
+        bypasses[op.outputs[0].id] = next(filter(dag.producer, op.inputs), op.inputs[0])
+    return Dag(ops)
+
+
+def _completed(ops: Sequence[Op]) -> Dag:
+    """With all shapes inferred. As in benchdnn, scales and zero points per channel are repeated or cut to fit them."""
+    tensors = Dag(_with_channels(op, 1) if _is_per_channel(op) else op for op in ops).completed().tensors
+    fitted = []
+    for op in (op.with_tensors(tensors) for op in ops):
+        if _is_per_channel(op):
+            dims = op.inputs[0].shape
+            op = _with_channels(op, dims[normalized_axis("axis", op.attrs["axis"], len(dims))])
+        fitted.append(op)
+    return Dag(fitted)
+
+
+def _is_per_channel(op: Op) -> bool:
+    return op.kind in ("Quantize", "Dequantize") and op.attrs["qtype"] == "per_channel"
+
+
+def _with_channels(op: Op, count: int) -> Op:
+    check(count <= _MOST_CHANNELS, f"{op} has {count:,} channels, over the limit of {_MOST_CHANNELS:,}")
+    fitted = {name: tuple(islice(cycle(op.attrs[name]), count)) for name in ("scales", "zps")}
+    return Op(op.id, op.kind, op.inputs, op.outputs, op.name, **{**op.attrs, **fitted})
 
 
 def _batched(dag: Dag, dims: Mapping[int, Dims | None], mb: int) -> Iterator[tuple[int, Dims]]:
@@ -134,9 +175,7 @@ def _by_id(text: str, parse: Callable[[str], Any]) -> dict[int, Any]:
 
 
 def _kind(name: str) -> str:
-    if name == "undef":
-        raise Unimplemented("removing an op has no counterpart here")
-    kinds = {kind.lower(): kind for kind in OP_KINDS}
+    kinds = {kind.lower(): kind for kind in (*OP_KINDS, _REMOVED)}
     return kinds[choose("the kind", name, kinds)]
 
 

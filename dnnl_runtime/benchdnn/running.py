@@ -30,6 +30,10 @@ class JobOutcome(NamedTuple):
 
 
 def run(job: BenchdnnJob) -> JobOutcome:
+    if job.mistake:
+        return JobOutcome("INVALID_ARGUMENTS", job.mistake)
+    if job.bad_option:
+        return JobOutcome("SKIPPED", f"It follows the bad option {job.bad_option}")
     if job.settings.mode == "l":
         return JobOutcome("LISTED")
     impl = ""
@@ -69,7 +73,7 @@ def _in_mode(
     outcome = _judged(subject.check()) if "c" in settings.mode else JobOutcome("EXECUTED")
     if settings.mode == "c" or outcome.is_failure:
         return outcome
-    runner, stream = subject.runner(), subject.stream
+    runner, stream = subject.runner(settings.cold_cache), subject.stream
     seconds, _ = take_samples(
         lambda: runner.run(stream), settings.max_ms_per_prb / 1e3, stream.wait, settings.fix_times_per_prb
     )

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import os
 import re
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from dnnl_runtime.api import Engine
+from dnnl_runtime.benchdnn.cold_cache import COLD_CACHE_MODES
 from dnnl_runtime.benchdnn.template import USUAL_TEMPLATE, read_template
 from dnnl_runtime.config import ConfigValue
 
@@ -26,6 +29,9 @@ class BenchdnnSettings:
     perf_template: str = USUAL_TEMPLATE
     start: int = 0
     verbose: int = 0
+    cold_cache: str = "none"
+    keep_going: bool = False
+    inputs: Path | None = None
     match: str = ""
     impl: tuple[str, ...] = ()
     skip_impl: tuple[str, ...] = ()
@@ -66,6 +72,13 @@ def _engine(value: ConfigValue) -> str:
     return value.text().lower()
 
 
+def _folder(value: ConfigValue) -> Path:
+    folder = value.holding(value.text().strip('"')).path()
+    if not os.path.isdir(folder):
+        raise value.expected("a folder")
+    return folder
+
+
 def _milliseconds(value: ConfigValue) -> float:
     return min(max(value.number(), 10), 60_000)  # As benchdnn does.
 
@@ -90,6 +103,9 @@ _READERS: dict[str, Callable[[ConfigValue], Any]] = {
     "perf-template": read_template,
     "start": ConfigValue.integer,
     "verbose": ConfigValue.integer,
+    "cold-cache": lambda value: value.choice(COLD_CACHE_MODES),
+    "keep-going": ConfigValue.boolean,
+    "inputs": _folder,
     "match": _pattern,
     **dict.fromkeys(("impl", "skip-impl", "global-impl", "global-skip-impl"), _parts),
 }
@@ -99,7 +115,6 @@ _LACKING = {
     "attr-same-pd-check": ("false", "0"),
     "buffer-prefix": (),
     "check-ref-impl": ("false", "0"),
-    "cold-cache": ("none",),
     "cpu-isa-hints": ("none", "no_hints"),
     "ctx-exe": ("auto",),
     "ctx-init": ("auto",),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from dnnl_runtime.config.files import Includes
@@ -30,15 +30,11 @@ def read_shapes(source: ConfigValue) -> list[ConfigValue]:
     return shapes
 
 
-def expanded(words: Iterable[ConfigValue], includes: Includes) -> Iterator[ConfigValue]:
-    """The words, with those of its file in place of each `--batch=FILE`."""
-    for word in words:
-        if word.raw.lower().startswith(_INCLUDE):
-            yield from _included(
-                ConfigValue(word.raw[len(_INCLUDE) :].strip('"'), word.key or "--batch", word.file), includes
-            )
-        else:
-            yield word
+def included_file(word: ConfigValue) -> ConfigValue | None:
+    """The FILE of `--batch=FILE`, or None for any other word."""
+    if not word.raw.lower().startswith(_INCLUDE):
+        return None
+    return ConfigValue(word.raw[len(_INCLUDE) :].strip('"'), word.key or "--batch", word.file)
 
 
 def split_words(line: str) -> list[str]:
@@ -48,10 +44,11 @@ def split_words(line: str) -> list[str]:
 def _included(source: ConfigValue, includes: Includes) -> Iterator[ConfigValue]:
     path = includes.find(source)
     with includes.entering(path, source) as text:
-        yield from expanded(_words(text, path), includes)
+        for word in batch_words(text, path):
+            yield from _included(file, includes) if (file := included_file(word)) else [word]
 
 
-def _words(text: str, path: Path) -> Iterator[ConfigValue]:
+def batch_words(text: str, path: Path) -> Iterator[ConfigValue]:
     """A word that ends in a backslash goes on in the next, as does a list that ends in a comma and a backslash."""
     pieces: list[str] = []
     for number, line in enumerate(text.split("\n"), start=1):

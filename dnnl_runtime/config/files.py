@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import io
+import json
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path, PurePosixPath
+from typing import TextIO
 
 import tomli
 
@@ -32,14 +35,17 @@ class HubError(ConfigError):
 class Includes:
     """Watches files that include others, for cycles and for includes that multiply."""
 
-    def __init__(self) -> None:
+    def __init__(self, most_characters: int = MAX_CHARACTERS) -> None:
+        """The limit is for all files together, each counted as often as it is included."""
+        self._most_characters = most_characters
         self._open: list[Path] = []
         self._count = self._characters = 0
 
-    def find(self, source: ConfigValue) -> Path:
-        """As in benchdnn, a file may also lie beside any of the files that are being read."""
-        places = (ConfigValue(source.raw, source.key, file).path() for file in reversed(self._open))
-        return next(filter(os.path.exists, places), source.path())
+    def find(self, source: ConfigValue, folders: Iterable[Path] = ()) -> Path:
+        """As in benchdnn, a file may also lie beside any of the files that are being read, or else in the `folders`."""
+        beside = (ConfigValue(source.raw, source.key, file).path() for file in reversed(self._open))
+        places = (source.path(), *beside, *(folder / source.text() for folder in folders))
+        return next(filter(os.path.exists, places), places[0])
 
     @contextlib.contextmanager
     def entering(self, path: Path, named_by: ConfigValue) -> Iterator[str]:
@@ -50,8 +56,8 @@ class Includes:
             raise named_by.error(f"the includes form a cycle: {' -> '.join(map(str, (*self._open, path)))}")
         if len(self._open) >= MAX_DEPTH:
             raise named_by.error(f"includes are nested deeper than the limit of {MAX_DEPTH}")
-        if self._count > MAX_INCLUDES or self._characters > MAX_CHARACTERS:
-            limits = f"{MAX_INCLUDES:,} files or {MAX_CHARACTERS:,} characters"
+        if self._count > MAX_INCLUDES or self._characters > self._most_characters:
+            limits = f"{MAX_INCLUDES:,} files or {self._most_characters:,} characters"
             raise named_by.error(f"the includes add up to more than the limit of {limits}")
         self._open.append(path)
         yield text
@@ -83,12 +89,23 @@ def needing_extra(named_by: ConfigValue, extra: str = "models") -> Iterator[None
         raise named_by.error(f"this needs the module {error.name}; {advice}") from None
 
 
+@contextlib.contextmanager
+def opened_text(path: Path, named_by: ConfigValue, errors: str = "strict") -> Iterator[TextIO]:
+    """A file in UTF-8, or in the UTF-16 that Windows PowerShell's `>` writes."""
+    with (
+        reading(path, named_by),
+        path.open("rb") as raw,
+        io.TextIOWrapper(raw, json.detect_encoding(raw.peek(4)), errors) as file,  # A pipe cannot be opened twice.
+    ):
+        yield file
+
+
 def read_text(path: Path, named_by: ConfigValue) -> str:
     try:
-        with reading(path, named_by), path.open(encoding="utf-8-sig") as file:
+        with opened_text(path, named_by) as file:
             text = file.read(MAX_CHARACTERS + 1)
     except UnicodeDecodeError:
-        raise ConfigError(f"{path}: expected UTF-8 text; save it with that encoding") from None
+        raise ConfigError(f"{path}: expected UTF-8 or UTF-16 text; save it with one of those encodings") from None
     if len(text) > MAX_CHARACTERS:
         raise ConfigError(f"{path}: longer than the limit of {MAX_CHARACTERS:,} characters")
     return text

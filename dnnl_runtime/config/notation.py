@@ -47,8 +47,11 @@ class ShapePairs:
             if not pair:
                 raise InvalidArguments(f"cannot read {text[at:][:40]!r}: expected keys and numbers, as in {example!r}")
             key, number = pair.groups()
-            check(key in keys, f"unknown key {key!r} in the shape, expected {', '.join(keys)}{suggest(key, keys)}")
-            check(key not in self._numbers, f"the shape gives {key} twice")
+            if key not in keys:  # Finding a suggestion takes longer than reading a shape.
+                expected = f"expected {', '.join(keys)}{suggest(key, keys)}"
+                raise InvalidArguments(f"unknown key {key!r} in the shape, {expected}")
+            earlier = self._numbers.get(key, number)
+            check(earlier == number, f"the shape gives {key} twice, as {earlier} and as {number}")
             self._numbers[key], at = number, pair.end()
 
     def __contains__(self, key: str) -> bool:

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from dnnl_runtime.config.notation import split_chain
 from dnnl_runtime.errors import check
-from dnnl_runtime.problems.algorithms import USE_DST
+from dnnl_runtime.problems.algorithms import BINARY_ALGORITHMS, USE_DST
 
 Keys: TypeAlias = dict[str, str]
 
@@ -82,6 +82,8 @@ def with_depthwise(keys: Keys, weights_dtype: str, bias_dtype: str) -> Keys:
 def _post_op(name: str, *fields: str) -> str:
     name = name.lower().removeprefix("eltwise_").removesuffix(USE_DST).removesuffix("_dst")
     name = name if name == "binary_pow" else name.removeprefix("binary_").replace("dw_", "dw:")
+    if name.removeprefix("binary_") in BINARY_ALGORITHMS and len(fields) == 4:
+        fields = (*fields[:2], fields[3])  # An operand's strides follow its tag, and say all that the tag does.
     if name != "relu":  # Whose usual slope is 0 anyway.
         fields += ("0",) * (ELTWISE_PARAMETERS.get(name, 0) - len(fields))
     return ":".join([name, *fields])

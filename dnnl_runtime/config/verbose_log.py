@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from dnnl_runtime.config.files import reading
+from dnnl_runtime.config.files import opened_text
 from dnnl_runtime.config.schema import MAX_CASES
 from dnnl_runtime.config.values import ConfigValue
 
@@ -49,7 +49,7 @@ def read_log(path: Path) -> list[Logged]:
         advice = "with ONEDNN_VERBOSE=profile, their primitives are logged as they are created"
         warnings.warn(f"{path}: the lines of graphs are left out; {advice}", RuntimeWarning, stacklevel=1)
     if not firsts:
-        raise source.error("no line is that of a primitive; expected UTF-8 output from ONEDNN_VERBOSE=profile")
+        raise source.error("no line is that of a primitive; expected the output of ONEDNN_VERBOSE=profile")
     return [Logged(ConfigValue(fields, f"line {number}", path), runs[fields]) for fields, number in firsts.items()]
 
 
@@ -62,7 +62,7 @@ def _fields(text: str) -> tuple[str, ...]:
 
 def _lines(path: Path) -> Iterator[str]:
     """A log may be far longer than a config, and hold any bytes that the program printed."""
-    with reading(path, ConfigValue(str(path), "log")), path.open(encoding="utf-8-sig", errors="replace") as file:
+    with opened_text(path, ConfigValue(str(path), "log"), errors="replace") as file:
         left = MAX_LOG_CHARACTERS
         while line := file.readline(_LONGEST_LINE):
             if (left := left - len(line)) < 0:

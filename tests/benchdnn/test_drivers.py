@@ -2,11 +2,13 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import dnnl_runtime as dnnl
 from dnnl_runtime import benchdnn, config
 from dnnl_runtime.api.primitive_desc import problem_of
+from dnnl_runtime.benchdnn import cold_cache
 from dnnl_runtime.benchdnn.drivers import DRIVERS
 from dnnl_runtime.testing import reference_only
 
@@ -54,6 +56,23 @@ EQUALS = {
     "--concat --sdt=s8 --stag=ab:ba --axis=0 2x3:4x3": "concat 2x3:4x3 axis=0 dtype=s8:s8:f32 layout.src1=ba",
     "--reorder --ddt=s8 --dtag=ba --runtime-dim-mask=1 2x3": "reorder 2x3 dtype=f32:s8 layout.dst=ba runtime_dims=1",
     "--prelu --dir=BWD_DW --sdt=bf16:f32 2x3:1x3": "prelu 2x3:1x3 prop_kind=backward dtype=bf16:f32:bf16",
+    "--reorder --runtime-dim-mask=63 2x3": "reorder 2x3 runtime_dims=3",
+    "--matmul --runtime_dims_masks=13:12 2x3:3x4": "matmul 2x3:3x4 runtime_dims.src=1 runtime_dims.dst=1",
+    "--matmul --attr-post-ops=linear:2:1:5+binary_add:f32:3:ab:8x1 2x3:3x4": (
+        "matmul 2x3:3x4 post_ops=linear:2:1+add:f32:3:8x1"
+    ),
+    "--matmul --dtag=ab --attr-dropout=0.5:1:abx 3x4:4x5": "matmul 3x4:4x5 layout.dst=ab dropout=mask",
+    "--matmul --dt=s8:s8:f32 --attr-zero-points=dst:common:2 2x3:3x4": (
+        "matmul 2x3:3x4 dtype=s8:s8:f32 zero_points=dst:0"
+    ),
+    "--pool --dir=FWD_I ic3iw4kw2pw1pw1": "pool ic3iw4kw2pw1",
+    "--bnorm --dir=BWD_W --flags=C ic3iw4": "bnorm ic3iw4 prop_kind=backward use_scale=true",
+    "--lnorm --stat_tag=axb 2x3x4x5": f"lnorm 2x3x4x5 {TRAINING} statistics_tag=acb",
+    "--sdpa --kv_head_number=2 1x4x5x8:1x2x8x7:1x2x7x4": "attention 1x4x5x8:1x2x7x8:1x2x7x4 layout.key=abdc",
+    "--rnn --alg=LBR_GRU --trivial-strides=false --tag=ntc --mb=3 t2sic4": (
+        "rnn t2mb3sic4 cell=lbr_gru bias=true layout.src_layer=5x11x1 layout.dst_layer=16x5x1"
+        " layout.src_iter=17x16x5x1 layout.dst_iter=17x16x5x1"
+    ),
     "--shuffle --group=2 --dt=u8 2x6": f"shuffle 2x6 {TRAINING} group_size=2 dtype=u8",
 }
 
@@ -91,7 +110,7 @@ def test_options_persist_and_multiply_until_a_reset():
     ]
 
 
-@pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n")])
+@pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")])
 def test_batch_files_as_people_save_them(tmp_path, encoding, newline):
     folder = tmp_path / "mes données"
     (folder / "sets").mkdir(parents=True)
@@ -120,7 +139,11 @@ def test_batch_files_as_people_save_them(tmp_path, encoding, newline):
         ("--lnorm --flags=R", "--flags: R asks for fuse_norm_relu, which layer_normalization does not have"),
         ("--matmul --runtime_dims_masks=a", "--runtime_dims_masks: expected a whole number"),
         ("--eltwise 2y3", "the problem: cannot read '2y3'"),
-        ("--cold-cache=all", "--cold-cache: all has no counterpart here"),
+        ("--num-streams=2", "--num-streams: 2 has no counterpart here"),
+        ("--cold-cache=custom", "--cold-cache: expected one of none, wei, all"),
+        ("--inputs=nowhere", "--inputs: expected a folder"),
+        ("--attr-post-ops=relu:1:2:x", "--attr-post-ops: expected relu"),
+        ("--gated_mlp 2x3", "the problem: expected MBxICxOC"),
         ("--brgemm", "--brgemm: this driver has no counterpart here"),
         ("--perf-template=%clocks%", "%clocks% has no counterpart here"),
         ("--match=(", "--match: not a regular expression"),
@@ -142,3 +165,47 @@ def test_a_cycle_of_batch_files(tmp_path):
     (tmp_path / "b").write_text("\n--batch=a")
     with pytest.raises(dnnl.ConfigError, match="b: line 2: the includes form a cycle"):
         benchdnn.read_commands([f"--batch={tmp_path / 'a'}"])
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "reason"),
+    [
+        ("--conv --alg=wino ic3oc4iw5kw2sw2", "SKIPPED", "Winograd"),
+        ("--pool --alg=avg_np ic1iw4kw2pw2", "SKIPPED", "wholly in the padding"),
+        ("--pool --alg=avg_np ic1iw4ow5kw2pw0", "SKIPPED", "wholly in the padding"),
+        ("--sdpa --kv_head_number=1 1x4x5x8:1x2x8x7:1x2x7x4", "INVALID_ARGUMENTS", "the keys have 2 heads"),
+        ("--matmul --dtag=ab --attr-dropout=0.5:1:ba 3x4:4x5", "UNIMPLEMENTED", "laid out like dst"),
+    ],
+)
+def test_problems_that_do_not_run(line, status, reason):
+    outcome = benchdnn.run(*jobs(line))
+    assert outcome.status == status and reason in outcome.reason
+
+
+def test_files_are_sought_among_the_inputs(tmp_path):
+    for driver, shape in (("matmul", "1x2:2x3"), ("ip", "ic1oc2")):
+        (tmp_path / driver).mkdir()
+        (tmp_path / driver / "shapes").write_text(shape)
+    arguments = [f"--inputs={tmp_path}", "--matmul", "--batch=shapes", "--ip", "--batch=shapes", "--batch=ip/shapes"]
+    assert [group.problem.raw for group in benchdnn.read_commands(arguments)] == ["1x2:2x3", "ic1oc2", "ic1oc2"]
+
+
+def test_includes_may_add_up_to_more_than_a_config(tmp_path):
+    (tmp_path / "shapes").write_text(f"ic1oc1iw1kw1 #{'-' * 10**6}")
+    include = f"--batch={tmp_path / 'shapes'}"
+    assert len(benchdnn.read_commands([include] * 30)) == 30
+    with pytest.raises(dnnl.ConfigError, match="64,000,000 characters"):
+        benchdnn.read_commands(["--keep-going=true", *[include] * 64])
+
+
+@pytest.mark.parametrize(("mode", "cold"), [("none", set()), ("wei", {"weights"}), ("all", {"src", "weights", "dst"})])
+def test_a_cold_cache_takes_turns_on_equal_copies(monkeypatch, mode, cold):
+    bound, bind = [], dnnl.Primitive.bind
+    monkeypatch.setattr(cold_cache, "POOL_BYTES", 400)
+    monkeypatch.setattr(dnnl.Primitive, "bind", lambda self, given: bound.append(given) or bind(self, given))
+    (job,) = jobs(f"--mode=P --fix-times-per-prb=9 --cold-cache={mode} --impl=reference --matmul 2x3:3x4")
+    assert benchdnn.run(job).status == "EXECUTED"
+    first, last = bound[0], bound[-1]
+    assert {name for name in first if first[name] is not last[name]} == cold
+    for each in bound:
+        np.testing.assert_allclose(each["dst"].numpy(), first["src"].numpy() @ first["weights"].numpy(), atol=1e-5)

@@ -3,7 +3,9 @@ import pytest
 
 import dnnl_runtime as dnnl
 from dnnl_runtime import benchdnn
-from dnnl_runtime.graph import Graph
+from dnnl_runtime.benchdnn.graph_verdict import judge
+from dnnl_runtime.graph import Graph, LogicalTensor, Op
+from dnnl_runtime.graph.definition.dag import Dag
 from dnnl_runtime.testing import reference_only
 
 
@@ -76,7 +78,7 @@ def test_types_kinds_layouts_and_properties(job):
     [
         ("--in-shapes=9:2", "INVALID_ARGUMENTS", "the graph has no tensor 9, only 0, 1, 2, 4, 5"),
         ("--op-attrs=3:stride:2", "INVALID_ARGUMENTS", "did you mean 'strides'"),
-        ("--op-kind=6:undef", "UNIMPLEMENTED", "removing an op"),
+        ("--mode=P --cold-cache=all", "UNIMPLEMENTED", "--cold-cache is for primitives"),
         ("--expected-n-partitions=7", "FAILED", "and 7 were expected"),
         ("--mb=999999999999", "SKIPPED", "Not enough RAM"),
     ],
@@ -100,3 +102,69 @@ def test_a_file_that_is_no_graph(tmp_path):
     (tmp_path / "g.json").write_text("{")
     with pytest.raises(dnnl.ConfigError, match=r"g\.json: the graph is not JSON"):
         benchdnn.read_commands(["--graph", f"--case={tmp_path / 'g.json'}"])
+
+
+def test_the_readers_of_a_removed_op_read_its_input(job):
+    dag = rewritten(job("--op-kind=3:undef --in-shapes=4:1x3x1x1"))
+    assert ([tensor.id for tensor in dag.ops[0].inputs], dag.tensors[5].dims) == ([0, 4], (2, 3, 6, 6))
+
+
+def only_job(*arguments):
+    (group,) = benchdnn.read_commands(arguments)
+    return next(group.jobs())
+
+
+def test_scales_per_channel_follow_a_new_shape(tmp_path):
+    graph = Graph()
+    x = graph.input("x", (1, 2), "s8")
+    graph.output("y", graph.op("Dequantize", x, qtype="per_channel", scales=[0.5, 2], zps=[1, 3]))
+    (tmp_path / "g.json").write_text(graph.to_json())
+    attrs = rewritten(only_job("--graph", "--in-shapes=0:1x3", f"--case={tmp_path / 'g.json'}")).ops[0].attrs
+    assert (attrs["scales"], attrs["zps"]) == ((0.5, 2, 0.5), (1, 3, 1))
+
+
+@pytest.mark.parametrize(("policy", "status"), [("fusion", "PASSED"), ("debug", "FAILED")])
+def test_the_reference_does_not_round_between_ops(tmp_path, monkeypatch, policy, status):
+    """In f16, adding 512 and taking it off again loses all but one bit after the point."""
+    graph = Graph()
+    x, large = graph.input("x", (64,), "f16"), graph.input("large", (64,), "f16")
+    graph.output("y", graph.op("Subtract", graph.op("Add", x, large), large))
+    (tmp_path / "g.json").write_text(graph.to_json())
+    inputs = {x.id: np.linspace(-1, 1, 64, dtype=np.float16), large.id: np.full(64, 512, np.float16)}
+    monkeypatch.setattr(benchdnn.graphs, "seeded_inputs", lambda dag: inputs)
+    partitions = Graph.get_partitions
+    monkeypatch.setattr(Graph, "get_partitions", lambda self, asked: partitions(self, min(asked, policy)))
+    assert benchdnn.run(only_job("--graph", f"--case={tmp_path / 'g.json'}")).status == status
+
+
+def test_a_gated_mlp_computes_its_formula():
+    quantized = "--attr-scales=wei_up:per_dim_01:f32:4x1", "--attr-zero-points=wei_up:common"
+    job = only_job("--gated_mlp", "--dt=f32:f32:u4:f32:f32", "--wtag=ba", *quantized, "3x8x6")
+    subject = job.frontend.subject(job.problem, job.options, job.settings)
+    src, gate, up, scales, zero_point, down = (
+        values.astype(float) for _, values in sorted(benchdnn.graphs.seeded_inputs(subject._dag).items())
+    )
+    hidden = src @ gate / (1 + np.exp(-src @ gate)) * (src @ ((up - zero_point) * np.repeat(scales, 4, axis=0)))
+    (got,) = subject._outputs(subject._partitions, subject.stream).values()
+    np.testing.assert_allclose(got, hidden @ down, rtol=1e-5, atol=1e-5)
+    assert benchdnn.run(job).status == "PASSED"
+
+
+@pytest.mark.parametrize(("zero_point", "span"), [(0, (0, 4)), (134, (130, 138)), (255, (251, 255))])
+def test_quantized_inputs_lie_around_their_zero_point(tmp_path, zero_point, span):
+    graph = Graph()
+    graph.output("y", graph.op("Dequantize", graph.input("x", (200,), "u8"), scales=[0.1], zps=[zero_point]))
+    (tmp_path / "g.json").write_text(graph.to_json())
+    (values,) = benchdnn.graphs.seeded_inputs(rewritten(only_job("--graph", f"--case={tmp_path / 'g.json'}"))).values()
+    assert (values.min(), values.max()) == span
+
+
+@pytest.mark.parametrize(
+    ("truth", "found", "passes"),
+    [(3.25001, 3, True), (3.3, 3, False), (3.3, 3.5, True), (1e6, 57344, True), (3, np.nan, False), (3, np.inf, False)],
+)
+def test_an_f8_output_is_judged_before_its_rounding(truth, found, passes):
+    x, y = LogicalTensor(0, "f32", (1,)), LogicalTensor(1, "f8_e5m2", (1,))
+    dag = Dag([Op(2, "Quantize", [x], [y], scales=[1])])
+    got, want = np.array([found], y.dtype.numpy), np.float32([truth])
+    assert judge(dag, "strict", {"tensor 1": got}, {"tensor 1": want}).passed == passes

@@ -69,3 +69,20 @@ def test_an_option_without_effect_is_named(dnnl_command):
 def test_bad_input_exits_with_2_before_any_work(dnnl_command):
     outcome = dnnl_command("benchdnn", "--reorder", "2x3", "--dtga=ba")
     assert (outcome.status, outcome.out) == (2, "") and "did you mean '--dtag'" in outcome.err
+
+
+def test_going_past_bad_lines(dnnl_command):
+    line = "--reorder --sdt=fp8 1x1 --sdt=f16 2y2 3x3 --batch=nowhere --brgemm --reset 4x4 --reorder 5x5"
+    outcome = dnnl_command("benchdnn", "--keep-going=true", "--mode=L", *line.split())
+    *results, summary = outcome.out.splitlines()
+    assert [(line.split()[0].partition(":")[2], line.split()[-1]) for line in results] == [
+        ("INVALID_ARGUMENTS", "--sdt=fp8"),
+        ("SKIPPED", "1x1"),
+        ("INVALID_ARGUMENTS", "2y2"),
+        ("LISTED", "3x3"),
+        ("INVALID_ARGUMENTS", "--batch=nowhere"),
+        ("INVALID_ARGUMENTS", "--brgemm"),
+        ("SKIPPED", "4x4"),
+        ("LISTED", "5x5"),
+    ]
+    assert outcome.status == 1 and "invalid_arguments:4" in summary

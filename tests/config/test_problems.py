@@ -122,7 +122,7 @@ CONV = "[[problem]]\nop = 'convolution'\nshape = 'ic3oc4ih5kh3'\n"
         (CONV.replace("kh3", ""), "the shape lacks kh"),
         (CONV.replace("kh3", "kh9"), "axis h has no output"),
         (CONV.replace("kh3", "kh3sh0"), "must be 1 or more"),
-        (CONV.replace("kh3", "kh3kh3"), "gives kh twice"),
+        (CONV.replace("kh3", "kh3kh1"), "gives kh twice"),
         (CONV.replace("kh3", "kh3g2"), "g is 2, which must divide"),
         (CONV.replace("kh3", "kh3id4kd1"), "both height and width"),
         (CONV.replace("kh3", "kh3pad1"), "unknown key 'pad'"),
@@ -168,7 +168,9 @@ def test_a_config_saved_on_windows(tmp_path):
     path = tmp_path / "résumé.toml"
     path.write_text(CONV + "name = 'é'\n", encoding="utf-8-sig", newline="\r\n")
     assert [(case.label, case.name) for case in config.load(path).cases] == [("convolution ic3oc4ih5kh3", "é")]
-    path.write_text(CONV, encoding="utf-16")
+    path.write_text(CONV + "name = 'é'\n", encoding="utf-16", newline="\r\n")
+    assert [case.name for case in config.load(path).cases] == ["é"]
+    path.write_text(CONV + "name = 'é'\n", encoding="latin-1")
     with pytest.raises(dnnl.ConfigError, match="expected UTF-8"):
         config.load(path)
 

@@ -153,5 +153,19 @@ def test_a_run_at_an_offset_is_the_primitive_that_was_created(replay):
 
 
 def test_a_log_without_primitives(replay):
-    with pytest.raises(dnnl.ConfigError, match="no line is that of a primitive; expected UTF-8"):
-        replay((EXEC + SOFTMAX).encode("utf-16"))
+    with pytest.raises(dnnl.ConfigError, match="no line is that of a primitive; expected the output of"):
+        replay("the program's own lines\n")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])
+def test_a_log_as_powershell_saves_it(replay, encoding):
+    saved = (EXEC + SOFTMAX).replace("\n", "\r\n").encode(encoding)
+    assert [case.label for case in replay(saved)] == [case.label for case in replay(EXEC + SOFTMAX)]
+
+
+def test_the_layout_of_statistics_is_replayed(replay, logged):
+    pd = dnnl.layer_normalization_forward(
+        "cpu", dnnl.MemoryDesc((2, 3, 4)), statistics_tag="ba", prop_kind="forward_training"
+    )
+    (case,) = replay(logged(pd))
+    assert case.describe().desc("mean").strides == (1, 2)

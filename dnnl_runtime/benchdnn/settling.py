@@ -1,0 +1,115 @@
+"""For each driver, the keys that follow from several options together, or from an option and the shape."""
+
+from __future__ import annotations
+
+from dnnl_runtime.benchdnn.subject import Skipped
+from dnnl_runtime.config import geometry
+from dnnl_runtime.config import onednn_names as names
+from dnnl_runtime.config.families import FAMILIES
+from dnnl_runtime.config.notation import Dims, ShapePairs, parse_dims, parse_number, spell_dims, with_size
+from dnnl_runtime.config.onednn_names import Keys
+from dnnl_runtime.errors import check
+from dnnl_runtime.layout import MemoryDesc
+from dnnl_runtime.problems.algorithms import USE_DST
+
+_RNN_ACTIVATIONS = ("src_layer", "src_iter", "src_iter_c", "dst_layer", "dst_iter", "dst_iter_c")
+
+
+def convolution(keys: Keys) -> Keys:
+    dtypes = keys.get("dtype", "f32").split(":")
+    return names.with_depthwise(keys, dtypes[len(dtypes) // 2], keys.get("bias", ""))
+
+
+def matmul(keys: Keys) -> Keys:
+    """dst has a runtime dim wherever an operand has."""
+    keys = _within_rank(keys)
+    src, weights = (int(keys.get(f"runtime_dims.{name}", 0)) for name in ("src", "weights"))
+    columns = 1 << _rank(keys) - 1
+    dst = src & ~columns | weights & ~(columns >> 1)
+    return keys | ({"runtime_dims.dst": str(dst)} if dst else {})
+
+
+def eltwise(keys: Keys) -> Keys:
+    used = names.ELTWISE_PARAMETERS.get(keys["algorithm"].removesuffix(USE_DST), 0)
+    for name in ("alpha", "beta")[used:]:
+        check(not parse_number(keys[name]), f"{keys['algorithm']} has no {name}")
+    return keys
+
+
+def weighted_sum(keys: Keys) -> Keys:
+    count = sum(name.startswith("dtype.src") for name in keys) or 1
+    factors = keys["factors"].split(":")
+    check(len(factors) in (1, count), f"there are {len(factors)} scales for {count} sources")
+    return keys | {"factors": ":".join(factors * (count // len(factors)))}
+
+
+def reorder(keys: Keys) -> Keys:
+    ends = {"cpu2gpu": {"engine": "cpu", "dst_engine": keys["engine"]}, "gpu2cpu": {"dst_engine": "cpu"}}
+    return _within_rank(keys) | ends.get(keys.get("_cross", ""), {})
+
+
+def rnn(keys: Keys) -> Keys:
+    keys = {name: text for name, text in keys.items() if name != "activation" or keys["cell"] == "vanilla_rnn"}
+    for size in ("l", "t"):
+        if f"_{size}" in keys:
+            keys["shape"] = with_size(keys["shape"], size, int(keys[f"_{size}"]))
+    if keys.get("dtype.weights_layer") == "s8":
+        policies = dict.fromkeys(("layer", "iter"), keys.get("_scaling", "common"))
+        policies |= {"projection": keys.get("_scaling_projection", "common")} if "projection" in keys else {}
+        keys["scales"] = "+".join(["src_layer:common", *(f"weights_{name}:{each}" for name, each in policies.items())])
+        keys["zero_points"] = "src_layer:common" * (keys["dtype.src_layer"] == "u8")
+    return keys | (_rnn_strides(keys) if "_has_gaps" in keys else {})
+
+
+def attention(keys: Keys) -> Keys:
+    """benchdnn describes the keys transposed."""
+    query, key, value = (tensors := list(map(parse_dims, keys["shape"].split(":"))))[:3]
+    check([len(dims) for dims in tensors] == [4] * 3, "expected query, key and value with 4 axes each")
+    heads = int(keys.get("_kv_heads", key[1]))
+    check(heads == key[1], f"kv_head_number is {heads}, but the keys have {key[1]} heads")
+    layout = MemoryDesc(key, "f32", keys.get("layout.key", "abx")).permute_axes((0, 1, 3, 2))
+    masks = {"buffer": (*query[:3], key[3]), "buffer_2d": (1, 1, query[2], key[3]), "buffer_1d": (1, 1, 1, key[3])}
+    shapes = (query, layout.dims, value, *([masks[keys["_mask"]]] if "_mask" in keys else []))
+    return keys | {"shape": ":".join(map(spell_dims, shapes)), "layout.key": str(layout.tag)}
+
+
+def pooling(keys: Keys) -> Keys:
+    """benchdnn skips an average over the inputs alone if a window may hold none."""
+    if keys.get("algorithm") == "avg_exclude_padding":
+        for axis in _sizes("pooling", keys).window():
+            if max(axis.before, axis.after) >= axis.reach or axis.dilation > axis.input:
+                raise Skipped("Invalid case: a window may lie wholly in the padding")
+    return keys
+
+
+def _sizes(op: str, keys: Keys) -> ShapePairs:
+    sizes = FAMILIES[op].notation.parse(keys["shape"])
+    assert isinstance(sizes, ShapePairs)
+    return sizes
+
+
+def _rank(keys: Keys) -> int:
+    return len(parse_dims(keys["shape"].partition(":")[0]))
+
+
+def _within_rank(keys: Keys) -> Keys:
+    """benchdnn ignores the bits of a mask of runtime dims that name no axis."""
+    masks = (name for name in keys if name.startswith("runtime_dims"))
+    return keys | {name: str(int(keys[name]) % (1 << _rank(keys))) for name in masks}
+
+
+def _rnn_strides(keys: Keys) -> Keys:
+    shape = with_size(keys["shape"], "mb", int(keys["mb"])) if "mb" in keys else keys["shape"]
+    options = {"direction": "left2right", "first_state": True, "last_state": True} | keys
+    dims = geometry.rnn(_sizes("rnn", {"shape": shape}), options).dims
+    present = (name for name in _RNN_ACTIVATIONS if name in dims)
+    return {f"layout.{name}": _strides_with_gaps(dims[name], keys.get(f"layout.{name}", "any")) for name in present}
+
+
+def _strides_with_gaps(dims: Dims, tag: str) -> str:
+    """Each axis but the innermost has a stride one element longer than it needs."""
+    dense = MemoryDesc(dims, "f32", "abx" if tag == "any" else tag).strides
+    strides, stride = [0] * len(dims), 1
+    for axis in sorted(range(len(dims)), key=lambda axis: (dense[axis], -axis)):
+        strides[axis], stride = stride, stride * dims[axis] + 1
+    return spell_dims(tuple(strides))
