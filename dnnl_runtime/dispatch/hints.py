@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-_CORE = "dnnl-runtime"
+if TYPE_CHECKING:
+    from importlib.metadata import Distribution
 
 
 def installing_plugin(name: str) -> str:
@@ -29,19 +30,23 @@ def installing_plugin(name: str) -> str:
 
 
 def installing_extra(extra: str) -> str:
-    """Once the core is installed, pip reads its extras from that copy, and looks for it on no index."""
-    if _origin() is None:
-        return f'`pip install ".[{extra}]"` in the source tree'
-    return f'`pip install "{_CORE}[{extra}]"`'
+    """It names the extra's libraries. The core is on no index, so its own name must never go to pip."""
+    requirements = (each.partition(";") for core in _installed() for each in core.requires or ())
+    wanted = dict.fromkeys(f'"{name.strip()}"' for name, _, marker in requirements if f'extra == "{extra}"' in marker)
+    return f"`pip install {' '.join(wanted)}`" if wanted else f'`pip install ".[{extra}]"` in the source tree'
+
+
+def _installed() -> list[Distribution]:
+    """There may be two, since a source tree holds an .egg-info."""
+    from importlib import metadata  # A saved model loads without it.
+
+    return list(metadata.distributions(name="dnnl-runtime"))
 
 
 def _origin() -> Any:
-    """What the installer noted of its source, in the form of PEP 610. None if the core is not installed."""
-    from importlib import metadata  # A saved model loads without it.
-
-    found = list(metadata.distributions(name=_CORE))  # A source tree may hold an .egg-info, which notes nothing.
-    notes = (text for each in found if (text := each.read_text("direct_url.json")))
+    """What the installer noted of its source, in the form of PEP 610."""
+    notes = (text for each in _installed() if (text := each.read_text("direct_url.json")))
     try:
-        return json.loads(next(notes, "{}")) if found else None
+        return json.loads(next(notes, "{}"))
     except ValueError:
         return {}

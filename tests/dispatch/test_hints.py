@@ -38,7 +38,10 @@ def installed_from(tmp_path, monkeypatch):
 def test_a_plugin_comes_from_where_the_core_came(installed_from, origin, advice):
     installed_from(origin)
     assert hints.installing_plugin("ocl") == advice
-    assert hints.installing_extra("plots") == '`pip install "dnnl-runtime[plots]"`'
+
+
+def test_an_extra_is_named_by_its_libraries():
+    assert hints.installing_extra("models") == '`pip install "huggingface_hub" "pillow" "safetensors"`'
 
 
 def test_a_checkout_is_named_by_its_path(installed_from, tmp_path):
@@ -47,7 +50,7 @@ def test_a_checkout_is_named_by_its_path(installed_from, tmp_path):
     assert hints.installing_plugin("ocl") == f'`pip install "{plugin}"`'
 
 
-def test_a_core_that_is_not_installed_is_never_asked_for_by_name(monkeypatch):
+def test_a_core_that_is_not_installed_names_the_source_tree(monkeypatch):
     monkeypatch.setattr(metadata, "distributions", lambda name: [])
     assert hints.installing_extra("plots") == '`pip install ".[plots]"` in the source tree'
 
