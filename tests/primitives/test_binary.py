@@ -78,10 +78,10 @@ def test_s64_is_exact(target, algorithm, want):
 def test_runtime_dims(target, rows):
     actual = {"src0": md((rows, 21)), "dst": md((rows, 21))}
     problem = {"src0": md((RUNTIME_DIM, 21)), "src1": md((1, 21)), "algorithm": "mul"}
-    target.check(dnnl.binary, **problem, actual=actual, exact=True, optional=True)
+    target.check(dnnl.binary, **problem, actual=actual, exact=True)
 
 
 def test_a_runtime_dim_of_1_broadcasts(target):
     unknown = md((RUNTIME_DIM, RUNTIME_DIM))
     actual = {"src0": md((1, 21)), "src1": md((6, 1)), "dst": md((6, 21))}
-    target.check(dnnl.binary, src0=unknown, src1=unknown, algorithm="sub", actual=actual, exact=True, optional=True)
+    target.check(dnnl.binary, src0=unknown, src1=unknown, algorithm="sub", actual=actual, exact=True)

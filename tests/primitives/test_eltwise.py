@@ -80,7 +80,7 @@ def test_integers_round_to_even_and_saturate(target):
 def test_runtime_dims_on_a_view(target, rows):
     unknown = md((RUNTIME_DIM, 19), strides=(RUNTIME_DIM, 1))
     actual = {"src": md((9, 30)).submemory((rows, 19), (2, 3)), "dst": md((rows, 19))}
-    target.check(dnnl.eltwise_forward, src=unknown, algorithm="tanh", actual=actual, optional=True)
+    target.check(dnnl.eltwise_forward, src=unknown, algorithm="tanh", actual=actual)
 
 
 @pytest.mark.parametrize("algorithm", ["swish", "gelu_tanh", "gelu_erf", "mish", "soft_relu"])

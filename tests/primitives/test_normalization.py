@@ -82,7 +82,7 @@ def test_inf_as_zero_across_rows_keeps_nan(target):
 @pytest.mark.parametrize("dims", [(1, 1), (3, 45)])
 def test_softmax_with_runtime_dims(target, dims):
     actual = {"src": md(dims), "dst": md(dims)}
-    target.check(dnnl.softmax_forward, src=md((RUNTIME_DIM, RUNTIME_DIM)), axis=1, actual=actual, optional=True)
+    target.check(dnnl.softmax_forward, src=md((RUNTIME_DIM, RUNTIME_DIM)), axis=1, actual=actual)
 
 
 def test_an_outlier_in_first_place_does_not_spoil_the_mean(target):

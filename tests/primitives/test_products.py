@@ -66,14 +66,13 @@ def test_rows_known_only_at_execution(target, rows):
         weights=md((12, 20), "any"),
         bias=md((1, 20)),
         actual={"src": md((rows, 12)), "dst": md((rows, 20))},
-        optional=True,
     )
 
 
 def test_every_dim_known_only_at_execution(target):
     unknown = md((RUNTIME_DIM,) * 3)
     actual = {"src": md((2, 5, 7)), "weights": md((2, 7, 3)), "dst": md((2, 5, 3))}
-    target.check(dnnl.matmul, src=unknown, weights=unknown, actual=actual, optional=True)
+    target.check(dnnl.matmul, src=unknown, weights=unknown, actual=actual)
 
 
 INNER_PRODUCTS = {

@@ -78,4 +78,4 @@ def test_layout_and_type_at_once(target):
 @pytest.mark.parametrize("dims", [(1, 1), (18, 5)])
 def test_runtime_dims(target, dims):
     unknown, actual = (RUNTIME_DIM, RUNTIME_DIM), {"src": md(dims), "dst": md(dims, "ba")}
-    target.check(dnnl.reorder, src=md(unknown), dst=md(unknown, "ba"), actual=actual, exact=True, optional=True)
+    target.check(dnnl.reorder, src=md(unknown), dst=md(unknown, "ba"), actual=actual, exact=True)

@@ -15,7 +15,7 @@ EXTENTS = (0, 1, 37)
 
 def check(target, describe, actual, **problem):
     """`actual` gives the descriptors for an extent."""
-    for pd in target.accepting(describe, optional=True, **problem):
+    for pd in target.accepting(describe, **problem):
         for extent in EXTENTS:
             assert not testing.check(pd, actual=actual(extent)).faults, (pd.impl, extent)
 
@@ -29,7 +29,7 @@ def test_gather_along_a_runtime_axis(target, dtype):
         actual = {"src": md((3, extent)), "indices": md((10,), dtype=dtype), "dst": md((3, 10))}
         src = np.arange(1, 3 * extent + 1).reshape(3, extent)
         want = [[row[i] if -extent <= i < extent else 0 for i in indices] for row in src]
-        target.expect(want, dnnl.gather, **problem, actual=actual, data={"src": src, "indices": indices}, optional=True)
+        target.expect(want, dnnl.gather, **problem, actual=actual, data={"src": src, "indices": indices})
 
 
 @pytest.mark.parametrize(("algorithm", "dtype"), [("mean", "f32"), ("max", "s8")])

@@ -22,7 +22,7 @@ def image(batch, channels, *extents, dtype="f32"):
 
 def check_sizes(target, describe, channels, outputs, images=IMAGES, dtype="f32", **problem):
     """`outputs` gives the extent of dst from that of src."""
-    for pd in target.accepting(describe, optional=True, src=image(N, channels, N, N, dtype=dtype), **problem):
+    for pd in target.accepting(describe, src=image(N, channels, N, N, dtype=dtype), **problem):
         dst = pd.desc("dst")
         assert dst.tag == "acdb"
         for batch, *extents in images:
@@ -138,7 +138,7 @@ def test_only_an_operand_has_runtime_dims(target, weights, algorithm, layout):
 def check_gradient_sizes(target, describe, images, channels, outputs, **problem):
     """`images` names the tensor that the windows slide over, and then the other."""
     descs = {name: image(N, count, N, N) for name, count in zip(images, channels, strict=True)}
-    for pd in target.accepting(describe, optional=True, **descs, **problem):
+    for pd in target.accepting(describe, **descs, **problem):
         for batch, *extents in IMAGES[1:]:
             sizes = zip(images, channels, (extents, map(outputs, extents)), strict=True)
             actual = {name: image(batch, count, *own) for name, count, own in sizes}

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import os
 
 import numpy as np
 import pytest
@@ -13,9 +14,11 @@ from support.compare import assert_close
 from support.data import random_array
 from support.guarded import execute_guarded
 
-# These must take every f32 problem, so that no user of theirs falls back on the reference.
-COMPLETE_IN_F32 = ("cpu_numba:*", "ocl:*")
 REFERENCE = "reference:*"
+# These must take every problem of the tests, so that no user of theirs falls back on the reference.
+COMPLETE = (REFERENCE, "cpu_numba:*", "ocl:*")
+# All that excuses them. The machines of CI lack none of it, so there nothing does.
+LACKING_HARDWARE = ("cannot convert f16", "the device has no f64", "64-bit integers")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,7 +30,6 @@ class Target:
     - `data`: arrays by argument name ("src", "post_ops[1]", "dst" for a sum); the other inputs are random;
     - `actual`: by argument name, the descriptors that fill in runtime dims;
     - `in_place`: the input that serves as dst too;
-    - `optional`: that even an f32 problem may be declined, which skips the test;
     - `rtol`, `atol`, `exact`: see `assert_close`.
     """
 
@@ -37,13 +39,13 @@ class Target:
     def __str__(self):
         return self.pattern.removesuffix(":*")
 
-    def accepting(self, describe, *, optional=False, **problem):
+    def accepting(self, describe, **problem):
         """A primitive descriptor for each implementation that accepts."""
         try:
             pd = describe(self.engine, **problem, order=[self.pattern], skip=[], strict=True)
         except dnnl.Unimplemented as refusal:
-            is_f32 = all(desc.dtype == "f32" for desc in _descs(problem))
-            if self.pattern == REFERENCE or (self.pattern in COMPLETE_IN_F32 and is_f32 and not optional):
+            is_excused = not os.environ.get("CI") and any(lack in str(refusal) for lack in LACKING_HARDWARE)
+            if self.pattern in COMPLETE and not is_excused:
                 raise
             pytest.skip(str(refusal))
         found = [pd]
@@ -63,14 +65,14 @@ class Target:
             for name, values in (want if isinstance(want, dict) else {"dst": want}).items():
                 assert_close(outputs[name], values, rtol=rtol, atol=atol, exact=exact, what=f"{name} of {impl}")
 
-    def check(self, describe, *, data=None, actual=None, in_place=None, optional=False, **rest):
+    def check(self, describe, *, data=None, actual=None, in_place=None, **rest):
         """Every implementation gives what the reference gives on row-major copies of the tensors."""
         limits = {name: rest.pop(name) for name in ("rtol", "atol", "exact") if name in rest}
-        pd = self.accepting(describe, optional=optional, **rest)[0]
+        pd = self.accepting(describe, **rest)[0]
         data = _inputs(pd, rest, data, actual, in_place)
         plain = _row_major(rest, {**pd.arguments, **(actual or {})})
         want = execute_guarded(describe("cpu", **plain, order=[REFERENCE], skip=[], strict=True), data)
-        self.expect(want, describe, data=data, actual=actual, in_place=in_place, optional=optional, **limits, **rest)
+        self.expect(want, describe, data=data, actual=actual, in_place=in_place, **limits, **rest)
 
 
 @functools.cache
@@ -85,11 +87,6 @@ def installed_targets():
     served = {(impl.device_kind, impl.name.partition(":")[0]) for impl in registry.implementations()}
     engines = {engine.kind: engine for engine in installed_engines()}
     return [Target(engines[kind], f"{plugin}:*") for kind, plugin in sorted(served) if kind in engines]
-
-
-def _descs(problem):
-    operands = [op.operand for op in problem.get("post_ops", ()) if isinstance(op, BinaryOp)]
-    return [value for value in problem.values() if isinstance(value, dnnl.MemoryDesc)] + operands
 
 
 def _inputs(pd, problem, given, actual, in_place):
