@@ -83,7 +83,8 @@ clean:
 	rm -rf $(VENV)
 
 $(VENV)/onednn: | $(VENV)/.installed
-	micromamba create --yes --quiet --prefix $(abspath $@) --channel conda-forge onednn=3.13
+	$(BIN)/pip install --quiet py-rattler
+	$(BIN)/python tests/oracles/install_onednn.py $(abspath $@)
 
 $(VENV)/.installed: $(PROJECTS)
 	$(PYTHON) -m venv $(VENV)

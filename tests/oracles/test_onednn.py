@@ -26,7 +26,7 @@ except OSError:
 
 from benchmarks import onednn
 
-CASES = 100
+CASES = int(os.environ.get("DNNL_TEST_CASES", 100))
 OURS_ALONE = ("arg_reduction", "attention", "copy", "gather", "pad", "scan", "scatter", "sparse_reorder", "top_k")
 OUR_FUNCTIONS = ("ceil", "cos", "erf", "expm1", "floor", "log1p", "sign", "sin", "trunc")
 OUR_BINARY = ("fmod", "mod", "pow", "trunc_div")

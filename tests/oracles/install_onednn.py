@@ -1,0 +1,15 @@
+"""Installs conda-forge's oneDNN into the folder that is named. Debian's is too old, and PyPI's needs all of SYCL."""
+
+import asyncio
+import sys
+
+import rattler
+
+
+async def install(folder):
+    packages = await rattler.solve(["conda-forge"], ["onednn=3.13"], virtual_packages=rattler.VirtualPackage.detect())
+    await rattler.install(packages, folder, show_progress=False)
+
+
+if __name__ == "__main__":
+    asyncio.run(install(sys.argv[1]))
