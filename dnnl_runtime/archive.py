@@ -20,7 +20,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dnnl_runtime.errors import InvalidArguments, check
-from dnnl_runtime.files import FileMap, release
+from dnnl_runtime.files import contents, release
 from dnnl_runtime.layout import DataType
 
 Bytes: TypeAlias = NDArray[np.uint8]
@@ -98,8 +98,9 @@ class Archive:
         version = _HEAD.unpack(head)[1]
         formats = f"it has format {version}, and this release reads format {FORMAT_VERSION}"
         check(version == FORMAT_VERSION, f"{formats}; upgrade dnnl-runtime, or else the file is damaged")
-        self._map = FileMap(file)
+        self._map = contents(file)
         self._data = np.frombuffer(self._map, np.uint8)
+        self._data.flags.writeable = False
         length, digest, magic = _TRAILER.unpack(self._map[-_TRAILER.size :])
         check(magic == _MAGIC, "it is cut short, or its end is damaged")
         start = self._data.size - _TRAILER.size - length

@@ -11,7 +11,6 @@ import sys
 import time
 from collections.abc import Iterator
 
-from dnnl_runtime.files import changed_at_ns
 from dnnl_runtime.importing import IMPORTED_AT_NS
 
 _MOST_READ_BYTES = 1 << 20
@@ -34,7 +33,7 @@ def source_digest(package: str) -> str | None:
             for path in _files(root) if os.path.isdir(root) else [root]:
                 with open(path, "rb", buffering=0) as file:
                     status = os.fstat(file.fileno())
-                    if IMPORTED_AT_NS < changed_at_ns(path, status) <= time.time_ns():
+                    if IMPORTED_AT_NS < _last_change(status) <= time.time_ns():
                         return None
                     is_small = status.st_size <= _MOST_READ_BYTES
                     digest.update(repr((path.removeprefix(root), status.st_size)).encode())
@@ -67,8 +66,13 @@ def _files(folder: str) -> Iterator[str]:
             yield from _files(entry.path) if entry.is_dir() else [entry.path]
 
 
+def _last_change(status: os.stat_result) -> int:
+    """On Windows, `st_ctime` is the time of creation."""
+    return max(status.st_ctime_ns, status.st_mtime_ns) if sys.platform == "win32" else status.st_ctime_ns
+
+
 def _changed_at(path: str) -> int:
     try:
-        return changed_at_ns(path, os.stat(path))
+        return _last_change(os.stat(path))
     except OSError:
         return 0

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import mmap
+import os
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -19,6 +21,16 @@ class FileMap(mmap.mmap):
 
     def __new__(cls, file: BinaryIO) -> FileMap:
         return super().__new__(cls, file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+def contents(file: BinaryIO) -> mmap.mmap:
+    """The bytes of a file that may then be replaced or deleted. Windows forbids that while it is mapped."""
+    if sys.platform != "win32":
+        return FileMap(file)
+    copy = mmap.mmap(-1, os.fstat(file.fileno()).st_size)
+    file.seek(0)
+    file.readinto(copy)
+    return copy
 
 
 def release(array: NDArray[Any]) -> None:

@@ -54,7 +54,7 @@ def _move(part: Path, target: Path) -> None:
         part.replace(target)
     except PermissionError as error:
         if sys.platform == "win32":
-            error.strerror = "it is read-only, or in use, as the file of a loaded model is; write to another name"
+            error.strerror = "it is read-only, or another program has it open"
         raise
 
 

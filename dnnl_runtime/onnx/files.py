@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import re
+import sys
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,7 +15,6 @@ import numpy as np
 
 from dnnl_runtime.device import check_room
 from dnnl_runtime.errors import InvalidArguments, check
-from dnnl_runtime.files import changed_at_ns
 
 if TYPE_CHECKING:
     from dnnl_runtime.graph.building.folding import Array
@@ -31,10 +32,12 @@ def signature_of(path: str | Path) -> Signature | None:
     None if the file has changed so lately that the next write could get the same time stamp.
     """
     now, status = time.time_ns(), os.stat(path)
-    changed = changed_at_ns(path, status)
-    tick = _FINE_TICK_NS if changed % 1_000_000_000 else _COARSE_TICK_NS
-    is_settled = now - changed > tick
-    return (status.st_ino, status.st_size, status.st_mtime_ns, changed) if is_settled else None
+    if sys.platform == "win32":  # There `st_ctime` is the time of creation, so only the content tells.
+        with open(path, "rb") as file:
+            return status.st_ino, status.st_size, int.from_bytes(hashlib.file_digest(file, "sha256").digest())
+    tick = _FINE_TICK_NS if status.st_ctime_ns % 1_000_000_000 else _COARSE_TICK_NS
+    is_settled = now - status.st_ctime_ns > tick
+    return (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns) if is_settled else None
 
 
 class ModelFiles:
