@@ -30,7 +30,7 @@ def test_examples(page):
 
 
 def test_the_tutorial():
-    *module, script = blocks(TUTORIAL, "python")
+    *module, network, layouts, steering = blocks(TUTORIAL, "python")
     names = {"__name__": "__main__"}
     exec("\n".join(module), names)
     plugin.registry.register("abacus", SimpleNamespace(**names))
@@ -38,7 +38,7 @@ def test_the_tutorial():
         outcomes = testing.conformance("abacus", ["abacus:*"])
         assert {outcome.status for outcome in outcomes} == {"passed", "declined"}
         with pytest.warns(RuntimeWarning, match="will run on the CPU"):
-            exec(script, {})
+            exec(network + layouts + steering, {})
     finally:
         plugin.registry.unregister("abacus")
 
