@@ -49,7 +49,7 @@ class WrittenModel(Model):
         """The graph with its weights, which are fetched if need be."""
         weights = random_weights if self._has_random_weights else StoredWeights(self._weights)
         graph = Graph()
-        return self._build(graph, lambda name, dims, op: graph.constant(weights(name, dims, op)))
+        return self._network_in(graph, lambda name, dims, op: graph.constant(weights(name, dims, op)))
 
     def flops(self, compiled: Compiled) -> int:
         return self.network.flops
@@ -84,9 +84,9 @@ class WrittenModel(Model):
                 raise op.error(f"the weights so far are over the limit of {MAX_ELEMENTS:,} elements")
             return graph.input(name, dims)
 
-        return self._build(graph, placeholder)
+        return self._network_in(graph, placeholder)
 
-    def _build(self, graph: Graph, parameter: Callable[[str, Dims, ConfigValue], LogicalTensor]) -> Network:
+    def _network_in(self, graph: Graph, parameter: Callable[[str, Dims, ConfigValue], LogicalTensor]) -> Network:
         builder = LayerBuilder(graph, parameter)
         results = [graph.input(name, values.shape) for name, values in self.inputs.items()]
         for layer in self._ops.layers:
