@@ -42,6 +42,9 @@ def _values(dag: Dag, tensor: LogicalTensor) -> Array:
     op, role = role_of(dag, tensor)
     if role in ("variance", "scales", "probability") or (op.kind, role) in _POSITIVE:
         return np.asarray(rng.uniform(0.25, 1, dims))
+    if (op.kind, role) == ("Subtract", "src_1") and any(each.kind == "Exp" for each in dag.successors(op)):
+        # These are the statistics of a softmax. Without the logarithm of a row's length, its gradients overflow f16.
+        return np.asarray(math.log(max((1, *op.outputs[0].shape[-1:]))) + rng.uniform(0, 1, dims))
     return np.asarray(rng.standard_normal(dims, np.float32) / math.sqrt(_terms(op, dims) if role == "weights" else 1))
 
 

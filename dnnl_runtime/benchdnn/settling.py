@@ -54,6 +54,8 @@ def rnn(keys: Keys) -> Keys:
         if f"_{size}" in keys:
             keys["shape"] = with_size(keys["shape"], size, int(keys[f"_{size}"]))
     if keys.get("dtype.weights_layer") == "s8":
+        if keys.get("prop_kind", "forward_inference") != "forward_inference":
+            raise Skipped("Case not supported: integer recurrent layers are for inference")
         policies = dict.fromkeys(("layer", "iter"), keys.get("_scaling", "common"))
         policies |= {"projection": keys.get("_scaling_projection", "common")} if "projection" in keys else {}
         keys["scales"] = "+".join(["src_layer:common", *(f"weights_{name}:{each}" for name, each in policies.items())])

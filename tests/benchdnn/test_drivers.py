@@ -173,6 +173,7 @@ def test_a_cycle_of_batch_files(tmp_path):
         ("--conv --alg=wino ic3oc4iw5kw2sw2", "SKIPPED", "Winograd"),
         ("--pool --alg=avg_np ic1iw4kw2pw2", "SKIPPED", "wholly in the padding"),
         ("--pool --alg=avg_np ic1iw4ow5kw2pw0", "SKIPPED", "wholly in the padding"),
+        ("--rnn --alg=VANILLA_LSTM --cfg=u8u8u8u8 --prop=FWD_D sic4", "SKIPPED", "for inference"),
         ("--sdpa --kv_head_number=1 1x4x5x8:1x2x8x7:1x2x7x4", "INVALID_ARGUMENTS", "the keys have 2 heads"),
         ("--matmul --dtag=ab --attr-dropout=0.5:1:ba 3x4:4x5", "UNIMPLEMENTED", "laid out like dst"),
     ],

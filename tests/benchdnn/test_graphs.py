@@ -168,3 +168,14 @@ def test_an_f8_output_is_judged_before_its_rounding(truth, found, passes):
     dag = Dag([Op(2, "Quantize", [x], [y], scales=[1])])
     got, want = np.array([found], y.dtype.numpy), np.float32([truth])
     assert judge(dag, "strict", {"tensor 1": got}, {"tensor 1": want}).passed == passes
+
+
+def test_seeded_statistics_make_the_rows_of_a_softmax_sum_to_about_1(tmp_path):
+    graph = Graph()
+    shifted = graph.op("Subtract", graph.input("scores", (8, 512)), graph.input("statistics", (8, 1)))
+    graph.output("y", graph.op("Exp", shifted))
+    (tmp_path / "g.json").write_text(graph.to_json())
+    dag = rewritten(only_job("--graph", f"--case={tmp_path / 'g.json'}"))
+    scores, statistics = benchdnn.graphs.seeded_inputs(dag).values()
+    sums = np.exp(scores - statistics).sum(-1)
+    assert sums.min() > 0.5 and sums.max() < 2
