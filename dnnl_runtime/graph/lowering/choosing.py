@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from dnnl_runtime.api import Engine, PrimitiveDesc
@@ -13,6 +13,7 @@ from dnnl_runtime.dispatch import Rank, registry
 from dnnl_runtime.errors import InvalidArguments, Unimplemented
 from dnnl_runtime.graph.lowering.describing import Describer
 from dnnl_runtime.graph.lowering.requests import Request
+from dnnl_runtime.graph.program.description import Description
 from dnnl_runtime.graph.sizes.layouts import Layout, Symbolic, dense, for_primitive, unplaced
 from dnnl_runtime.graph.sizes.symbols import fixed, hint, is_symbolic
 
@@ -35,8 +36,7 @@ _TAKE_RUNTIME_DIMS = (
 
 class Choice(NamedTuple):
     pd: PrimitiveDesc
-    describe: Callable[..., PrimitiveDesc]
-    """From `post_ops=` to the descriptor of the same problem with those."""
+    describe: Description
     layouts: Mapping[str, Layout]
     """What the function was told, by argument name."""
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from dnnl_runtime import api, post
@@ -69,10 +70,14 @@ def inplace_ports(instructions: Sequence[Instruction]) -> Iterator[tuple[int, in
 def _with_spent_operands(
     instructions: Sequence[Instruction],
 ) -> Iterator[tuple[int, PrimitiveCall, dict[str, BufferView]]]:
-    """For each primitive, the buffers that it reads last, once, and in the layout of its result."""
+    """For each primitive, the buffers that it reads last, once, and in the layout of its result.
+
+    A result that is only a part of its buffer takes no other's bytes.
+    """
     last_reader = {value.buffer: each for each in instructions for value in each.reads.values()}
+    writers = Counter(value.buffer for each in instructions for value in each.writes.values())
     for index, call in enumerate(instructions):
-        if isinstance(call, PrimitiveCall):
+        if isinstance(call, PrimitiveCall) and writers[call.result.buffer] == 1:
             buffers, layout = [value.buffer for value in call.reads.values()], call.result.layout
             spent = {
                 name: value

@@ -16,6 +16,7 @@ from dnnl_runtime.device import Argument, Arguments, CallLaunch, Kernel, Launch
 from dnnl_runtime.errors import Error
 from dnnl_runtime.graph.backends.backend import Step
 from dnnl_runtime.graph.definition.op import Op
+from dnnl_runtime.graph.program.description import Description
 from dnnl_runtime.graph.program.values import BufferView
 from dnnl_runtime.graph.sizes.layouts import at_hand
 from dnnl_runtime.layout import MemoryDesc
@@ -67,8 +68,7 @@ class Instruction(ABC):
 class PrimitiveCall(Instruction):
     pd: PrimitiveDesc
     post_ops: Sequence[PostOp]
-    describe: Callable[..., PrimitiveDesc]
-    """From `post_ops=` to the descriptor of the same problem with those."""
+    describe: Description
     overwrites: BufferView | None = None
     """What a sum post-op, or a scatter without src, finds in dst."""
     primitive: Primitive = field(init=False, repr=False)

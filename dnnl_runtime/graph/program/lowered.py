@@ -9,6 +9,7 @@ from dnnl_runtime.dispatch.background import counted
 from dnnl_runtime.graph.backends.backend import Step
 from dnnl_runtime.graph.program.in_place import in_place, inplace_ports
 from dnnl_runtime.graph.program.instructions import Compiled, Instruction
+from dnnl_runtime.graph.program.sharing import with_shared_buffers
 from dnnl_runtime.graph.program.values import BufferView, PlannedBuffer
 from dnnl_runtime.graph.sizes.layouts import for_primitive
 from dnnl_runtime.locks import cached_property
@@ -22,7 +23,7 @@ class LoweredPartition:
         self.engine = engine
         self.outputs = {id: for_primitive(value.layout) for id, value in outputs.items()}
         self.once = [each for each in needed if each.is_constant]
-        self.always, self.overwritten = in_place([each for each in needed if not each.is_constant])
+        self.always, self.overwritten = in_place(with_shared_buffers([each for each in needed if not each.is_constant]))
         self.inplace_ports = sorted(pair for pair in inplace_ports(self.always) if pair[0] not in outputs)
         self.compiled: Compiled = {}
         for each in counted(self.always):  # Now, so that no execution has to.

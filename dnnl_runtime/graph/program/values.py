@@ -14,7 +14,7 @@ from dnnl_runtime.layout import DataType, MemoryDesc
 
 @dataclass(eq=False)
 class PlannedBuffer:
-    """Bytes that one instruction writes, or that the caller fills."""
+    """Bytes that are written once by instructions, or that the caller fills."""
 
     engine: Engine
     layout: Layout

@@ -13,8 +13,11 @@ from dnnl_runtime.graph.rewriting.editor import Editor
 from dnnl_runtime.graph.rewriting.narrow import narrow_lookup, narrow_product
 from dnnl_runtime.graph.rewriting.norms import norm
 from dnnl_runtime.graph.rewriting.siblings import join_siblings
+from dnnl_runtime.graph.rewriting.transposes import sum_before_transpose, transpose_of_matrices
 
 _RULES = {
+    "Add": (sum_before_transpose,),
+    "StaticReshape": (transpose_of_matrices,),
     "Multiply": (activation, norm),
     "Divide": (activation, norm),
     "MatMul": (attention, narrow_product),
