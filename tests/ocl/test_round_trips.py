@@ -1,16 +1,21 @@
-"""The transfers around a call: results in pinned memory, and fills that nobody waits for at once."""
+"""The transfers around a call: inputs and results in pinned memory, and fills that nobody waits for at once."""
 
 import numpy as np
 import onnx
 
 import dnnl_runtime as dnnl
 import dnnl_runtime.onnx
+from dnnl_ocl.runtime import uploads
 from dnnl_ocl.runtime.device import OclDevice
 from dnnl_ocl.runtime.pinned import PinnedPool
 
 TWO_RESULTS = """
     <ir_version: 10, opset_import: ["": 21]>
     both (float[n] x, float[1] y) => (float[n] sum, float[1] negated) { sum = Add(x, y) negated = Neg(y) }
+"""
+TWO_LARGE_INPUTS = """
+    <ir_version: 10, opset_import: ["": 21]>
+    subtract (float[n] x, float[n] y) => (float[n] difference) { difference = Sub(x, y) }
 """
 
 
@@ -45,3 +50,15 @@ def test_a_kernel_sees_the_bytes_that_were_cleared(engine, stream):
     memory.storage.clear(12, memory.desc.nbytes - 16)
     negation.execute(stream, src=memory, dst=result)
     assert np.flatnonzero(result.numpy()).tolist() == [0, 1, 2, (1 << 20) - 1]
+
+
+def test_inputs_of_any_size_pass_through_pinned_pieces(engine, monkeypatch):
+    for name, value in {"_MOST_BYTES": 1 << 19, "_SMALLEST_PIECE": 1 << 15, "_THREADS": 3}.items():
+        monkeypatch.setattr(uploads, name, value)
+    device = OclDevice(engine.device.handle)
+    device.pinned = PinnedPool(device.transfers)
+    model = dnnl_runtime.onnx.compile(onnx.parser.parse_model(TWO_LARGE_INPUTS), dnnl.Engine.from_device(device))
+    for count in (20_001, 70_003, 300_007, 5, 50_000):
+        x, y = np.random.default_rng(count).standard_normal((2, count), np.float32)
+        assert np.array_equal(model({"x": x, "y": y})["difference"], x - y)
+    assert len(device.idle_uploaders) == 1

@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import threading
 import weakref
+from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -28,6 +29,7 @@ from dnnl_ocl.runtime.probe import probe_tensor_cores
 from dnnl_ocl.runtime.programs import Compiler
 from dnnl_ocl.runtime.queue import OclQueue
 from dnnl_ocl.runtime.storage import Allocation, BufferStorage, OclStorage, SvmStorage
+from dnnl_ocl.runtime.uploads import Uploader
 from dnnl_runtime import DeviceError, InvalidArguments
 from dnnl_runtime.plugin import Device, Kernel
 
@@ -48,6 +50,7 @@ class OclDevice(Device):
         self._lock = threading.RLock()
         self._context = context
         self._transfers: cl.CommandQueue | None = None
+        self.idle_uploaders: deque[Uploader] = deque(maxlen=2)
         self.fills = Pending()
         """The last of `Storage.clear`, which streams must wait for."""
         self._alarm: Alarm | None = None
@@ -125,7 +128,15 @@ class OclDevice(Device):
         """Only NVIDIA's driver is known to pin the host's memory under a buffer."""
         return PinnedPool(self.transfers) if "cl_nv_create_buffer" in self.caps.extensions else None
 
+    def take_uploader(self) -> Uploader | None:
+        """Whoever has finished with it adds it to `idle_uploaders`."""
+        try:
+            return self.idle_uploaders.pop()
+        except IndexError:
+            return Uploader(self.transfers) if self.pinned else None
+
     def release_pooled(self) -> None:
+        self.idle_uploaders.clear()
         if self.pinned:
             self.pinned.release()
         self._buffers.release()

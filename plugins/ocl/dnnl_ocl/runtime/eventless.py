@@ -31,7 +31,11 @@ def running(kernel: cl.Kernel, work_items: ctypes.c_size_t, group_size: ctypes.c
 
 def writing(buffer: cl.Buffer, data: NDArray[Any]) -> Command:
     """The array must stay as it is until the command has run."""
-    return Command("clEnqueueWriteBuffer", _transfer(buffer, 0, data.__array_interface__["data"][0], data.nbytes))
+    return writing_from(buffer, 0, data.__array_interface__["data"][0], data.nbytes)
+
+
+def writing_from(buffer: cl.Buffer, offset: int, address: int, nbytes: int) -> Command:
+    return Command("clEnqueueWriteBuffer", _transfer(buffer, offset, address, nbytes))
 
 
 def reading(buffer: cl.Buffer, offset: int, address: int, nbytes: int) -> Command:

@@ -1,4 +1,4 @@
-"""Host memory that the device writes directly, which is several times faster and does not block the host."""
+"""Host memory that the device reads and writes directly, which is several times faster and does not block the host."""
 
 from __future__ import annotations
 
@@ -18,10 +18,14 @@ _forks = 0
 
 
 class PinnedBlock:
-    """Its pages are the process's own, so a forked child sees them as it sees any array."""
+    """The pages of results are private, so a forked child sees them as it sees any array.
 
-    def __init__(self, queue: cl.CommandQueue, nbytes: int) -> None:
-        self.pages, self.nbytes = mmap.mmap(-1, nbytes, access=mmap.ACCESS_COPY), nbytes
+    Those of inputs are shared, so that they stay in place when the host writes them after a fork.
+    """
+
+    def __init__(self, queue: cl.CommandQueue, nbytes: int, *, is_for_inputs: bool = False) -> None:
+        access = mmap.ACCESS_WRITE if is_for_inputs else mmap.ACCESS_COPY
+        self.pages, self.nbytes = mmap.mmap(-1, nbytes, access=access), nbytes
         self.address, self.forks = np.frombuffer(self.pages, np.uint8).ctypes.data, _forks
         buffer = cl.Buffer(queue.context, cl.mem_flags.USE_HOST_PTR, hostbuf=self.pages)
         self._mapped = cl.enqueue_map_buffer(queue, buffer, cl.map_flags.READ, 0, (nbytes,), np.dtype(np.uint8))[0]

@@ -108,8 +108,9 @@ class OclQueue(Queue):
             return super().round_trip(writes, launches, reads)
         with reporting(self._running):
             self.device.fills.wait()
+            uploader = self.device.take_uploader()
             try:
-                eventless.enqueue(self.handle, transfers.writing(writes))
+                transfers.send(self.handle, writes, uploader)
                 for launch in ours:
                     eventless.enqueue(self.handle, launch.commands)
                 self.handle.flush()
@@ -117,6 +118,9 @@ class OclQueue(Queue):
                 eventless.enqueue(self.handle, arrivals.commands)
             finally:  # The device uses the host's arrays.
                 self.handle.finish()
+        if uploader:
+            uploader.start_over()
+            self.device.idle_uploaders.append(uploader)
         self.device.check_alarm()
         return arrivals.results()
 

@@ -11,11 +11,16 @@ import pyopencl as cl
 from dnnl_ocl.runtime import eventless
 from dnnl_ocl.runtime.pinned import PinnedPool
 from dnnl_ocl.runtime.storage import Bytes, OclStorage
+from dnnl_ocl.runtime.uploads import LEAST_BYTES, Uploader
 from dnnl_runtime.plugin import Readback, Storage
 
 
-def writing(writes: Sequence[tuple[Storage, Bytes]]) -> list[eventless.Command]:
-    return [eventless.writing(_buffer(storage), data) for storage, data in writes if data.size]
+def send(queue: cl.CommandQueue, writes: Sequence[tuple[Storage, Bytes]], uploader: Uploader | None) -> None:
+    for storage, data in writes:
+        if uploader and data.size >= LEAST_BYTES:
+            uploader.write(queue, _buffer(storage), data)
+        elif data.size:
+            eventless.enqueue(queue, [eventless.writing(_buffer(storage), data)])
 
 
 class Arrivals:

@@ -1,0 +1,77 @@
+"""Large inputs on their way to the device, through pinned memory.
+
+The device reads pinned memory several times faster than one thread can fill it. So a few threads copy an array there
+piece by piece, and each piece is enqueued as soon as it is ready.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+
+import pyopencl as cl
+
+from dnnl_ocl.runtime import eventless
+from dnnl_ocl.runtime.pinned import PinnedBlock
+from dnnl_ocl.runtime.storage import Bytes
+
+LEAST_BYTES = 1 << 16
+_MOST_BYTES = 1 << 25
+_SMALLEST_PIECE, _LARGEST_PIECE = 1 << 19, 1 << 21
+_THREADS = min((os.cpu_count() or 1) // 2, 8) or 1
+_helpers = ThreadPoolExecutor(_THREADS, "dnnl-upload")
+
+
+class Uploader:
+    """It serves one round trip at a time."""
+
+    def __init__(self, transfers: cl.CommandQueue) -> None:
+        self._transfers, self._used = transfers, 0
+        self._block: PinnedBlock | None = None
+
+    def write(self, queue: cl.CommandQueue, buffer: cl.Buffer, data: Bytes) -> None:
+        for start in range(0, data.size, _MOST_BYTES):
+            part = data[start : start + _MOST_BYTES]
+            _send(queue, buffer, start, part, self._room(queue, part.size))
+
+    def start_over(self) -> None:
+        """Once all that it has enqueued has run."""
+        self._used = 0
+
+    def _room(self, queue: cl.CommandQueue, nbytes: int) -> int:
+        """The address of so many free bytes."""
+        if not self._block or self._used + nbytes > self._block.nbytes:
+            queue.finish()
+            wanted, self._used = min(1 << (self._used + nbytes - 1).bit_length(), _MOST_BYTES), 0
+            if not self._block or self._block.nbytes < wanted:
+                self._block = PinnedBlock(self._transfers, wanted, is_for_inputs=True)
+        self._used += nbytes
+        return self._block.address + self._used - nbytes
+
+
+def _send(queue: cl.CommandQueue, buffer: cl.Buffer, offset: int, data: Bytes, pinned: int) -> None:
+    piece = max(min(data.size // (2 * _THREADS), _LARGEST_PIECE), _SMALLEST_PIECE)
+    count = max(data.size // piece, 1)
+    cuts = [data.size * number // count & -64 for number in range(count)] + [data.size]
+    numbers: Iterator[int] = iter(range(count))
+
+    def work() -> None:
+        for number in numbers:
+            start, nbytes = cuts[number], cuts[number + 1] - cuts[number]
+            ctypes.memmove(pinned + start, data.__array_interface__["data"][0] + start, nbytes)
+            eventless.enqueue(queue, [eventless.writing_from(buffer, offset + start, pinned + start, nbytes)])
+            queue.flush()
+
+    helping = []
+    with contextlib.suppress(RuntimeError):  # A pool takes no work once the main thread has ended.
+        for _ in range(min(count, _THREADS) - 1):
+            helping.append(_helpers.submit(work))
+    try:
+        work()
+    finally:
+        wait(started := [each for each in helping if not each.cancel()])
+    for each in started:
+        each.result()
