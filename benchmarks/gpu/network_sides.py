@@ -58,15 +58,20 @@ class Side(abc.ABC):
     def call_on_arrays(self) -> np.ndarray: ...
 
     def distance(self) -> float:
-        """From the f32 result in relative norm, for the worst sample of the batch and the worse way to call."""
+        """From the f32 result in relative norm, for the worst sample of the batch and the worst way to call."""
         self.submit()
         self.wait()
-        want, results = np.load(_expected_file(self.case)), (self.result(), self.call_on_arrays())
+        want = np.load(_expected_file(self.case))
+        results = self.result(), self.call_on_arrays(), self.call_on_ordinary_arrays()
         return float(np.max([runtimes.distance(*pair) for got in results for pair in zip(got, want, strict=True)]))
 
-    def seconds(self) -> tuple[float, float]:
-        """Of a call on the device's memory and of one on arrays, both by the host's clock."""
-        return self._mean_seconds(self.submit), self._mean_seconds(self.call_on_arrays)
+    def call_on_ordinary_arrays(self) -> np.ndarray:
+        """PyTorch keeps its pinned ones."""
+        return self.call_on_arrays()
+
+    def seconds(self) -> tuple[float, ...]:
+        """Of a call on the device's memory, on pinned arrays and on ordinary ones, all by the host's clock."""
+        return tuple(map(self._mean_seconds, (self.submit, self.call_on_arrays, self.call_on_ordinary_arrays)))
 
     def _mean_seconds(self, call: Callable[[], object]) -> float:
         def burst(calls: int) -> float:
@@ -84,10 +89,13 @@ class OurSide(Side):
     def __init__(self, case: Case, engine: str) -> None:
         import dnnl_runtime as dnnl
         import dnnl_runtime.onnx
+        from dnnl_ocl import interop
 
         super().__init__(case)
         self._model = model = dnnl_runtime.onnx.compile(case.onnx_file("f16"), engine, fallback=False)
         self._inputs, self._engine, self._stream = {"x": case.input("f16")}, engine, dnnl.Stream(model.engine)
+        self._pinned = {"x": interop.pinned_array(model.engine, case.dims, self._inputs["x"].dtype)}
+        self._pinned["x"][...] = self._inputs["x"]
         self._y = dnnl.Memory(dnnl.MemoryDesc(self.call_on_arrays().shape, "f16"), model.engine)
         self._launches = model.bind({"x": dnnl.asmemory(self._inputs["x"], model.engine)}, {"y": self._y})
         self.submit()
@@ -103,6 +111,9 @@ class OurSide(Side):
         return self._y.numpy()
 
     def call_on_arrays(self) -> np.ndarray:
+        return self._model(self._pinned)["y"]
+
+    def call_on_ordinary_arrays(self) -> np.ndarray:
         return self._model(self._inputs)["y"]
 
     def steps(self, most: int) -> str:

@@ -25,6 +25,7 @@ _TOLERANCE = 1e-2
 _ANSWER_SECONDS = 120
 _TARGETS = {"1": "1; none below 0.8", "large": "1.2; none below 1"}
 _ARRAYS_TARGET = "0.9"
+_WAYS = "On the device", "Pinned arrays", "Our arrays are ordinary ones"
 
 
 def _case(name: str, batch: str) -> Case:
@@ -53,14 +54,14 @@ def _ours(deadline: float, case: Case, engine: str) -> SideProcess:
 
 
 def _measure(case: Case, pending: Sequence[Future[SideProcess]], options: argparse.Namespace) -> list[float] | None:
-    """Print the case's line. Return the ratios on the device and on arrays, or None if something failed."""
+    """Print the case's line. Return the ratio for each way to call, or None if something failed."""
     if pending[0].exception():
         return None
     sides = [each.result() for each in pending if not each.exception()]
     distances = [side.ask("distance", timeout=_ANSWER_SECONDS) for side in sides]
     rounds = [[side.ask("seconds", timeout=_ANSWER_SECONDS) for side in sides] for _ in range(options.rounds)]
     ours, *peer = ([*map(statistics.median, zip(*turns, strict=True))] for turns in zip(*rounds, strict=True))
-    ways = list(zip(ours, peer[0] if peer else (math.nan, math.nan), strict=True))
+    ways = list(zip(ours, peer[0] if peer else [math.nan] * len(_WAYS), strict=True))
     times = " | ".join(f"{own * 1e3:.3f} | {theirs * 1e3:.3f} | {theirs / own:.2f}" for own, theirs in ways)
     agrees = all(distance <= _TOLERANCE for distance in distances)
     shown = ", ".join(f"{distance:.1e}" for distance in distances) + f" **over {_TOLERANCE}**" * (not agrees)
@@ -76,7 +77,7 @@ def _print_failure(what: object, error: Exception) -> None:
 
 def _print_summary(ratios: Mapping[tuple[str, str], Sequence[float]], batches: Sequence[str]) -> None:
     print("\n| Work | Networks | Target | Ratio | Worst |\n|---|---|---|---|---|")
-    for way, title in enumerate(("On the device", "Arrays in and out")):
+    for way, title in enumerate(_WAYS):
         for batch in batches:
             if found := {name: each[way] for (name, own), each in ratios.items() if own == batch}:
                 target, worst = _ARRAYS_TARGET if way else _TARGETS.get(batch, ""), min(found, key=found.__getitem__)
@@ -110,8 +111,8 @@ def main() -> None:
         peers = {case: pool.submit(_ready, deadline, PeerSide, case) for case in cases.values() if not options.no_peer}
         ours = {case: pool.submit(_ours, deadline, case, options.engine) for case in cases.values()}
 
-    print("\n| Network | Ours, ms | PyTorch | Ratio | On arrays: ours | PyTorch | Ratio | Distances from f32 |")
-    print("|---" * 8 + "|", flush=True)
+    print(f"\n| Network | {''.join(f'{way}, ms | PyTorch | Ratio | ' for way in _WAYS)}Distances from f32 |")
+    print("|---" * (2 + 3 * len(_WAYS)) + "|", flush=True)
     ratios = {}
     for key, case in cases.items():
         pending = [sides[case] for sides in (ours, peers) if sides]

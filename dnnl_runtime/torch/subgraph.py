@@ -72,7 +72,8 @@ class CompiledRegion:
 
     def _run(self, args: Sequence[Any], geometry: Geometry) -> list[torch.Tensor] | None:
         """None if a condition fails. No input has changed then."""
-        model, copies = self._freezer.graph_for(args), list[NDArray[Any]]()
+        model = self._freezer.graph_for(args)
+        copies: list[NDArray[Any]] = []
         inputs, results = geometry.addresses(args, model.input_names, copies), geometry.new_results()
         outputs = {name: address(each) for name, each in results.items()}
         writes = InputWrites(geometry, args, inputs, model.overwritten_at(geometry.dims)) if geometry.written else None

@@ -5,7 +5,8 @@ import onnx
 
 import dnnl_runtime as dnnl
 import dnnl_runtime.onnx
-from dnnl_ocl.runtime import uploads
+from dnnl_ocl import interop
+from dnnl_ocl.runtime import transfers, uploads
 from dnnl_ocl.runtime.device import OclDevice
 from dnnl_ocl.runtime.pinned import PinnedPool
 
@@ -53,8 +54,9 @@ def test_a_kernel_sees_the_bytes_that_were_cleared(engine, stream):
 
 
 def test_inputs_of_any_size_pass_through_pinned_pieces(engine, monkeypatch):
-    for name, value in {"_MOST_BYTES": 1 << 19, "_SMALLEST_PIECE": 1 << 15, "_THREADS": 3}.items():
+    for name, value in {"_MOST_BYTES": 1 << 19, "_PIECE_BYTES": 1 << 15, "_THREADS": 3}.items():
         monkeypatch.setattr(uploads, name, value)
+    monkeypatch.setattr(transfers, "LEAST_BYTES", 1 << 16)
     device = OclDevice(engine.device.handle)
     device.pinned = PinnedPool(device.transfers)
     model = dnnl_runtime.onnx.compile(onnx.parser.parse_model(TWO_LARGE_INPUTS), dnnl.Engine.from_device(device))
@@ -62,3 +64,16 @@ def test_inputs_of_any_size_pass_through_pinned_pieces(engine, monkeypatch):
         x, y = np.random.default_rng(count).standard_normal((2, count), np.float32)
         assert np.array_equal(model({"x": x, "y": y})["difference"], x - y)
     assert len(device.idle_uploaders) == 1
+
+
+def test_a_pinned_array_goes_to_the_device_without_a_copy_on_the_host(engine, monkeypatch):
+    monkeypatch.setattr(transfers, "LEAST_BYTES", 1)
+    monkeypatch.delattr(uploads.Uploader, "write")
+    device = OclDevice(engine.device.handle)
+    device.pinned, engine = PinnedPool(device.transfers), dnnl.Engine.from_device(device)
+    model = dnnl_runtime.onnx.compile(onnx.parser.parse_model(TWO_LARGE_INPUTS), engine)
+    x, y = interop.pinned_array(engine, (2, 50_000), "f32")
+    for number in range(2):
+        x[:], y[:] = np.arange(50_000), number
+        assert np.array_equal(model({"x": x, "y": y})["difference"], x - y)
+    assert interop.pinned_array(engine, (3, 0), np.float16).shape == (3, 0)

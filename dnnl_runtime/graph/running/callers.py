@@ -154,7 +154,7 @@ class CopyingCaller(Caller):
     def _results(self, given: Sequence[Bytes], targets: Mapping[int, Bytes]) -> Arrays:
         writes = [(parcel.storage, parcel.filled(given)) for parcel in self._inward]
         reads = [parcel.readback(self._forms, targets) for parcel in self._outward]
-        results = dict[int, NDArray[Any]]()
+        results: dict[int, NDArray[Any]] = {}
         arrived = self._stream.queue.round_trip(writes, self.frame.launches(), reads)
         for parcel, read, data in zip(self._outward, reads, arrived, strict=True):
             for port, offset in parcel.offsets.items():

@@ -8,15 +8,19 @@ from __future__ import annotations
 
 import threading
 import weakref
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
+import numpy as np
 import pyopencl as cl
+from numpy.typing import NDArray
 from pyopencl.array import Array
 
 from dnnl_ocl.runtime.device import OclDevice
 from dnnl_ocl.runtime.discovery import shortcoming
 from dnnl_ocl.runtime.errors import reporting
 from dnnl_ocl.runtime.events import OclCompletion, issue
+from dnnl_ocl.runtime.pinned import InputPages
 from dnnl_ocl.runtime.queue import OclQueue
 from dnnl_ocl.runtime.storage import OclStorage
 from dnnl_runtime import DataType, DeviceError, Engine, Event, InvalidArguments, Memory, MemoryDesc, Stream
@@ -33,6 +37,7 @@ __all__ = [
     "event",
     "masked",
     "memory",
+    "pinned_array",
     "release_pooled_memory",
     "stream",
     "svm_memory",
@@ -103,6 +108,21 @@ def svm_memory(desc: MemoryDesc, engine: Engine | str = "ocl") -> Memory:
     if _expect("desc", desc, MemoryDesc).is_any or desc.is_runtime:
         raise InvalidArguments(f"{desc} cannot back a memory: it needs a layout and dims; see pd.desc()")
     return Memory.from_storage(desc, owner, _device(owner).allocate_svm(desc.dtype.nbytes(desc.offset0) + desc.nbytes))
+
+
+def pinned_array(engine: Engine | str, shape: Sequence[int], dtype: DataType | str | np.dtype[Any]) -> NDArray[Any]:
+    """A NumPy array of zeros for a model's input, which the device reads at the full speed of its link.
+
+    Making one takes milliseconds, so fill the same one for every call. A forked process shares it with its parent.
+    """
+    device, desc = _device(engine), MemoryDesc(shape, dtype)
+    if desc.is_runtime:
+        raise InvalidArguments(f"an array needs known dims, not those of {desc}")
+    nbytes = desc.size * desc.dtype.numpy.itemsize
+    if not (device.pinned and nbytes):
+        return np.zeros(desc.dims, desc.dtype.numpy)
+    with reporting(f"pin {nbytes:,} bytes for {device.name}"):
+        return np.asarray(InputPages(device.transfers, nbytes)).view(desc.dtype.numpy).reshape(desc.dims)
 
 
 def masked(engine: Engine | str, mask: str) -> Engine:

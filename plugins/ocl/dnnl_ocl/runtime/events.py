@@ -42,6 +42,10 @@ class OclCompletion(Completion):
             raise DeviceError(f"the execution has no times; that takes Stream(profiling=True) ({error})") from None
 
 
+def _is_complete(event: cl.Event) -> bool:
+    return event.command_execution_status == _COMPLETE
+
+
 class Pending:
     """The work that uses one allocation: what is unfinished, and what failed without anyone being told."""
 
@@ -56,19 +60,23 @@ class Pending:
             if len(self._events) % _PRUNE_ABOVE == 0:
                 self._prune()
 
+    @staticmethod
+    def renew(many: Iterable[Pending], event: cl.Event, sequence: Hashable) -> None:
+        """As `add` on each, for a sequence that they have had before. A model has hundreds, so it takes no locks."""
+        for each in many:
+            each._events[sequence] = event
+
     def events(self) -> list[cl.Event]:
         """Those that are unfinished."""
         with self._lock:
             self._prune()
-            return [event for event in self._events.values() if not is_done(event)]
+            return [event for event in self._events.copy().values() if not is_done(event)]
 
     def wait(self) -> None:
         """A failure is raised once: an input has the event too, and stays as good as it was."""
-        if not self._events:
-            return
         with self._lock:
             self._prune()
-            events = list(self._events.values())
+            events = self._events.copy().values()
         try:
             for event in events:
                 event.wait()
@@ -78,10 +86,12 @@ class Pending:
 
     def forget_ended(self) -> None:
         with self._lock:
-            self._events = {sequence: event for sequence, event in self._events.items() if not is_done(event)}
+            self._prune(is_done)
 
-    def _prune(self) -> None:
-        self._events = {key: each for key, each in self._events.items() if each.command_execution_status != _COMPLETE}
+    def _prune(self, is_over: Callable[[cl.Event], bool] = _is_complete) -> None:
+        for sequence, event in self._events.copy().items():
+            if is_over(event) and (latest := self._events.pop(sequence)) is not event:
+                self._events.setdefault(sequence, latest)  # `renew` came in between.
 
 
 def issue(event: cl.Event) -> None:

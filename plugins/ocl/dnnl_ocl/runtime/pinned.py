@@ -6,9 +6,11 @@ import mmap
 import os
 import threading
 import weakref
+from typing import Any
 
 import numpy as np
 import pyopencl as cl
+from numpy.typing import NDArray
 
 from dnnl_ocl.runtime.storage import Bytes
 
@@ -17,18 +19,29 @@ _LEAST_BYTES, _MOST_COPIED_BYTES, _MOST_BYTES = 1 << 16, 1 << 20, 1 << 29
 _forks = 0
 
 
+class InputPages:
+    """They are shared pages, which stay in place when the host writes them after a fork."""
+
+    def __init__(self, queue: cl.CommandQueue, nbytes: int) -> None:
+        pages = np.frombuffer(mmap.mmap(-1, nbytes), np.uint8)
+        self._mapped, self.address, self.nbytes = _pinned(queue, pages), pages.ctypes.data, nbytes
+        self.__array_interface__ = pages.__array_interface__
+
+    @staticmethod
+    def hold(array: NDArray[Any]) -> bool:
+        """Whether it is a view of some."""
+        while isinstance(array.base, np.ndarray):
+            array = array.base
+        return isinstance(array.base, InputPages)
+
+
 class PinnedBlock:
-    """The pages of results are private, so a forked child sees them as it sees any array.
+    """Its pages are the process's own, so a forked child sees them as it sees any array."""
 
-    Those of inputs are shared, so that they stay in place when the host writes them after a fork.
-    """
-
-    def __init__(self, queue: cl.CommandQueue, nbytes: int, *, is_for_inputs: bool = False) -> None:
-        access = mmap.ACCESS_WRITE if is_for_inputs else mmap.ACCESS_COPY
-        self.pages, self.nbytes = mmap.mmap(-1, nbytes, access=access), nbytes
+    def __init__(self, queue: cl.CommandQueue, nbytes: int) -> None:
+        self.pages, self.nbytes = mmap.mmap(-1, nbytes, access=mmap.ACCESS_COPY), nbytes
         self.address, self.forks = np.frombuffer(self.pages, np.uint8).ctypes.data, _forks
-        buffer = cl.Buffer(queue.context, cl.mem_flags.USE_HOST_PTR, hostbuf=self.pages)
-        self._mapped = cl.enqueue_map_buffer(queue, buffer, cl.map_flags.READ, 0, (nbytes,), np.dtype(np.uint8))[0]
+        self._mapped = _pinned(queue, np.frombuffer(self.pages, np.uint8))
         self._lent: weakref.ref[Bytes] | None = None
 
     @property
@@ -73,6 +86,12 @@ class PinnedPool:
     def release(self) -> None:
         with self._lock:
             self._blocks = []
+
+
+def _pinned(queue: cl.CommandQueue, pages: Bytes) -> object:
+    """The pages stay alive, and pinned, as long as the result does."""
+    buffer = cl.Buffer(queue.context, cl.mem_flags.USE_HOST_PTR, hostbuf=pages)
+    return cl.enqueue_map_buffer(queue, buffer, cl.map_flags.READ, 0, pages.shape, pages.dtype)[0], pages
 
 
 def _note_fork() -> None:

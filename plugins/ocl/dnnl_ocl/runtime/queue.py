@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 import pyopencl as cl
@@ -12,7 +12,7 @@ import pyopencl as cl
 from dnnl_ocl.runtime import eventless, lingering, transfers
 from dnnl_ocl.runtime.binder import BoundKernel
 from dnnl_ocl.runtime.errors import reporting
-from dnnl_ocl.runtime.events import OclCompletion, issue, supersede
+from dnnl_ocl.runtime.events import OclCompletion, Pending, issue, supersede
 from dnnl_ocl.runtime.resident import ResidentRuns
 from dnnl_ocl.runtime.storage import Bytes, OclStorage
 from dnnl_ocl.runtime.timetable import Words
@@ -32,6 +32,7 @@ class OclLaunch(Launch):
     runs: ResidentRuns | None = None
     """If the resident kernel is among its calls."""
     table: Words
+    _known_sequence: tuple[Hashable, list[Pending]] | None = None
 
     def __init__(self, device: OclDevice, calls: Iterable[BoundKernel], storages: Iterable[OclStorage]) -> None:
         self.device, self.calls, self.storages = device, tuple(calls), frozenset(storages)
@@ -45,6 +46,15 @@ class OclLaunch(Launch):
     def commands(self) -> list[eventless.Command]:
         kernels = [call.command for call in self.calls]
         return [self.runs.writing(self.table), *kernels, self.runs.alarm.reading] if self.runs else kernels
+
+    def note_use(self, event: cl.Event, sequence: Hashable) -> None:
+        """Tell its storages of the work that uses them."""
+        if (known := self._known_sequence) and known[0] is sequence:
+            Pending.renew(known[1], event, sequence)
+            return
+        self._known_sequence = known = sequence, [storage.allocation.pending for storage in self.storages]
+        for pending in known[1]:
+            pending.add(event, sequence)
 
     def run(self, queue: Queue) -> None:
         completion = queue.submit([self], ())
@@ -147,8 +157,7 @@ class OclQueue(Queue):
                 self.handle.finish()  # No event stands for what has been enqueued.
                 raise
             for event in events[-1:]:
-                for storage in launch.storages:
-                    storage.allocation.pending.add(event, self._sequence if self.in_order else event)
+                launch.note_use(event, self._sequence if self.in_order else event)
                 for array in launch.arrays:
                     supersede(array.events, awaited, event)
         return events

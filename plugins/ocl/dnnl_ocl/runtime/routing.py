@@ -19,9 +19,9 @@ from dnnl_ocl.runtime.volumes import Volumes
 if TYPE_CHECKING:
     from dnnl_ocl.runtime.device import OclDevice
 
-LEAST_STEPS = 32
+LEAST_STEPS = 24
 """In all. Fewer do not repay the compilation."""
-_LEAST_IN_A_ROW = 8
+_LEAST_IN_A_ROW = 4
 """A launch of the resident kernel costs about as much as a few enqueues."""
 _MOST_ROUTES = 16
 _IS_OWN_BUFFER = operator.attrgetter("is_own_buffer")

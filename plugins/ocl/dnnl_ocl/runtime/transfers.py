@@ -9,7 +9,7 @@ import numpy as np
 import pyopencl as cl
 
 from dnnl_ocl.runtime import eventless
-from dnnl_ocl.runtime.pinned import PinnedPool
+from dnnl_ocl.runtime.pinned import InputPages, PinnedPool
 from dnnl_ocl.runtime.storage import Bytes, OclStorage
 from dnnl_ocl.runtime.uploads import LEAST_BYTES, Uploader
 from dnnl_runtime.plugin import Readback, Storage
@@ -17,7 +17,7 @@ from dnnl_runtime.plugin import Readback, Storage
 
 def send(queue: cl.CommandQueue, writes: Sequence[tuple[Storage, Bytes]], uploader: Uploader | None) -> None:
     for storage, data in writes:
-        if uploader and data.size >= LEAST_BYTES:
+        if uploader and data.size >= LEAST_BYTES and not InputPages.hold(data):
             uploader.write(queue, _buffer(storage), data)
         elif data.size:
             eventless.enqueue(queue, [eventless.writing(_buffer(storage), data)])

@@ -15,13 +15,14 @@ from concurrent.futures import ThreadPoolExecutor, wait
 import pyopencl as cl
 
 from dnnl_ocl.runtime import eventless
-from dnnl_ocl.runtime.pinned import PinnedBlock
+from dnnl_ocl.runtime.pinned import InputPages
 from dnnl_ocl.runtime.storage import Bytes
 
-LEAST_BYTES = 1 << 16
-_MOST_BYTES = 1 << 25
-_SMALLEST_PIECE, _LARGEST_PIECE = 1 << 19, 1 << 21
-_THREADS = min((os.cpu_count() or 1) // 2, 8) or 1
+LEAST_BYTES = 1 << 23
+"""The driver's own thread copies fewer sooner than others wake up."""
+_MOST_BYTES = 1 << 26
+_PIECE_BYTES = 1 << 22
+_THREADS = min(os.cpu_count() or 1, 4)
 _helpers = ThreadPoolExecutor(_THREADS, "dnnl-upload")
 
 
@@ -30,7 +31,7 @@ class Uploader:
 
     def __init__(self, transfers: cl.CommandQueue) -> None:
         self._transfers, self._used = transfers, 0
-        self._block: PinnedBlock | None = None
+        self._block: InputPages | None = None
 
     def write(self, queue: cl.CommandQueue, buffer: cl.Buffer, data: Bytes) -> None:
         for start in range(0, data.size, _MOST_BYTES):
@@ -47,14 +48,13 @@ class Uploader:
             queue.finish()
             wanted, self._used = min(1 << (self._used + nbytes - 1).bit_length(), _MOST_BYTES), 0
             if not self._block or self._block.nbytes < wanted:
-                self._block = PinnedBlock(self._transfers, wanted, is_for_inputs=True)
+                self._block = InputPages(self._transfers, wanted)
         self._used += nbytes
         return self._block.address + self._used - nbytes
 
 
 def _send(queue: cl.CommandQueue, buffer: cl.Buffer, offset: int, data: Bytes, pinned: int) -> None:
-    piece = max(min(data.size // (2 * _THREADS), _LARGEST_PIECE), _SMALLEST_PIECE)
-    count = max(data.size // piece, 1)
+    count = _THREADS * max(data.size // (_THREADS * _PIECE_BYTES), 1)
     cuts = [data.size * number // count & -64 for number in range(count)] + [data.size]
     numbers: Iterator[int] = iter(range(count))
 
@@ -67,7 +67,7 @@ def _send(queue: cl.CommandQueue, buffer: cl.Buffer, offset: int, data: Bytes, p
 
     helping = []
     with contextlib.suppress(RuntimeError):  # A pool takes no work once the main thread has ended.
-        for _ in range(min(count, _THREADS) - 1):
+        for _ in range(_THREADS - 1):
             helping.append(_helpers.submit(work))
     try:
         work()
