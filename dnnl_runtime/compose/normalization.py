@@ -28,6 +28,7 @@ from dnnl_runtime.layout import RUNTIME_DIM
 from dnnl_runtime.problems import Normalization, NormalizationBackward, NormalizationPass, Softmax, SoftmaxBackward
 
 _SAMPLED_PART = 4
+_FEW_FOR_A_WORK_ITEM = 8
 _LAST_DIGIT = {"f32": 2.0**-23, "f64": 2.0**-52}
 
 
@@ -77,13 +78,20 @@ def normalization(task: Task[Normalization]) -> None:
     gain = 1 / (variance + problem.epsilon).function("sqrt")
     scale = grouping.per_channel(task, "scale", 1)
     if problem.over == "batch":
-        gain = task.script.keep(gain * scale, group) if problem.use_global_stats else gain * scale
+        gain = task.script.keep(gain * scale, group) if _repays_a_stage(task) else gain * scale
     value = centred * gain * (1 if problem.over == "batch" else scale) + grouping.per_channel(task, "shift", 0)
     value += task.read("addend", at) if problem.addend else 0
     stores = [task[name].store(group, statistic) for name, statistic in statistics.items() if name in task]
     stores += [task["workspace"].store(at, (value > 0).to("s32"))] if problem.workspace else []
     stores += task.finish(at, (value.at_least(0) if problem.fuse_relu else value) * task.scale("src", at))
     task.run([*group, *members] if problem.use_global_stats else group, *stores, over_image=problem.over != "layer")
+
+
+def _repays_a_stage(task: Task[Normalization]) -> bool:
+    """Whether given statistics become gains first. On a GPU, a launch costs more than doing that for a few elements."""
+    sizing, src = task.script.sizing, task.problem.src
+    is_small = sizing.team > 1 and not src.is_runtime and src.size <= _FEW_FOR_A_WORK_ITEM * sizing.busy_points
+    return task.problem.use_global_stats and not is_small
 
 
 def normalized(x: Value, line: Value, along: Point, epsilon: float, is_rms: bool, sizing: Sizing) -> Value:

@@ -112,6 +112,20 @@ CASES = {
         dnnl.convolution_forward,
         {"src": f16((2, 3, 12, 13)), "weights": f16((24, 3, 5, 5), "any"), "bias": f16((24,)), **STRIDED},
     ),
+    "three channels, open": (
+        dnnl.convolution_forward,
+        {
+            "src": f16((RUNTIME_DIM, 3, RUNTIME_DIM, RUNTIME_DIM), "nhwc"),
+            "weights": f16((24, 3, 3, 3), "any"),
+            "dilations": (1, 2),
+            "padding": 1,
+            "actual": {"src": f16((2, 3, 7, 11), "nhwc"), "dst": f16((2, 24, 7, 9), "nhwc")},
+        },
+    ),
+    "small groups": (
+        dnnl.convolution_forward,
+        {"src": f16((2, 48, 7, 9), "nhwc"), "weights": f16((12, 5, 4, 3, 3), "any"), "bias": f16((60,)), **STRIDED},
+    ),
     "quantized groups": (
         dnnl.convolution_forward,
         {

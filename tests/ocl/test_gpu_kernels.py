@@ -76,6 +76,15 @@ CASES = {
             "padding": 1,
         },
     ),
+    "depthwise blocks that overhang": (
+        "depthwise",
+        dnnl.convolution_forward,
+        {
+            "src": md((3, 20, 41, 37), "nhwc", "f16"),
+            "weights": md((20, 1, 1, 5, 5), "any", "f16"),
+            "post_ops": [dnnl.post.sum(), dnnl.post.eltwise("swish", 1.0)],
+        },
+    ),
     "phases": (
         "gemm_tiled",
         dnnl.convolution_backward_data,
@@ -102,6 +111,15 @@ def test_kernel_agrees_with_the_reference(engine, name):
 def test_the_zeros_in_a_tile_make_no_nan(engine, name, units):
     describe, problem = padded.case(name, stride=1 + (name == "backward to the data"))
     Target(interop.masked(engine, f"type=gpu,compute_units={units}"), "ocl:tiled_*").check(describe, **problem)
+
+
+def test_the_zeros_of_a_depthwise_block_make_no_nan(engine):
+    rng, dims = np.random.default_rng(0), {"src": (2, 16, 21, 19), "weights": (16, 1, 1, 3, 3)}
+    data = {name: np.float32(rng.integers(-2, 3, each)) for name, each in dims.items()}
+    data["weights"][1, ..., 0, 0], data["weights"][9, ..., 2, 2], data["src"][0, 5, 3, 3] = np.inf, np.nan, -np.inf
+    descs = {name: md(each, "any") for name, each in dims.items()}
+    target = Target(interop.masked(engine, "type=gpu,compute_units=1"), "ocl:depthwise_*")
+    target.check(dnnl.convolution_forward, **descs, padding=1, data=data)
 
 
 @pytest.mark.parametrize("depth", [3072, 5000])

@@ -2,6 +2,7 @@
 
 import dataclasses
 import glob
+import math
 import subprocess
 
 import numpy as np
@@ -17,6 +18,7 @@ from dnnl_ocl.codegen.resident_source import JobBody, resident_source, room_for_
 from dnnl_ocl.runtime.device import OclDevice
 from dnnl_ocl.runtime.probe import probe_tensor_cores
 from dnnl_ocl.tensor_cores import products, ptx, score_tiles
+from dnnl_runtime.api.primitive_desc import plan_of
 
 # Compiling an emulated kernel takes seconds, so each instruction set gets the cases that differ most.
 EMULATED = {
@@ -85,6 +87,42 @@ def test_emulated_zeros_in_a_sheet_make_no_nan(cpu, level, units, name, dtype):
         target.check(describe, **problem, fpmath="tf32")
 
 
+@pytest.fixture
+def tensor_cores(engine):
+    """Real ones, or else emulated."""
+    if engine.capabilities["tensor_cores"]:
+        yield engine
+    elif engine.device.caps.is_cpu:
+        with emulated_instructions():
+            yield pretending(engine, 90)
+    else:
+        pytest.skip("the first OpenCL device is a GPU without tensor cores")
+
+
+@pytest.mark.parametrize(("weights", "step"), [((8, 3, 3, 3), "joined_taps"), ((16, 3, 4, 3, 3), "joined_groups")])
+def test_joined_taps_and_groups_keep_infinities_to_themselves(tensor_cores, weights, step):
+    rng, src = np.random.default_rng(0), (1, 3 if len(weights) == 4 else 64, 5, 6)
+    data = {"src": np.float32(rng.integers(-2, 3, src)), "weights": np.float32(rng.integers(-2, 3, weights))}
+    data["src"][0, 2, 4, 4], data["weights"][1, 1, ..., 1, 0] = np.inf, -np.inf
+    problem = {"src": f16(src), "weights": f16(weights, "any"), "padding": 1}
+    target = Target(tensor_cores, "ocl:tensor_core_*")
+    assert step in target.accepting(dnnl.convolution_forward, **problem)[0].details
+    target.check(dnnl.convolution_forward, **problem, data=data)
+
+
+def test_the_gelu_of_a_product_is_within_a_hundredth_of_a_unit_before_it_rounds(tensor_cores):
+    x = np.arange(1 << 16, dtype=np.uint16).view(np.float16).reshape(-1, 32)
+    descs = f16((len(x), 8)), f16((8, 32))
+    pd = dnnl.matmul(tensor_cores, *descs, bias=f16(x.shape), post_ops=[cases.GELU], order=["ocl:tensor_core_*"])
+    zeros = {name: np.zeros(desc.dims, np.float16) for name, desc in zip(("src", "weights"), descs, strict=True)}
+    got = execute_guarded(pd, {**zeros, "bias": x})["dst"]
+    with np.errstate(invalid="ignore", over="ignore"):
+        exact = x.astype(float) * np.vectorize(math.erfc)(x.astype(float) / -math.sqrt(2)) / 2
+        slack = np.nan_to_num(np.spacing(exact.astype(np.float16)).astype(float), posinf=0) / 100
+        below, above = ((exact + side * slack).astype(np.float16) for side in (-1, 1))
+    assert x[(got != below) & (got != above) & ~(np.isnan(got) & np.isnan(exact))].tolist() == []
+
+
 @pytest.mark.parametrize("name", cases.CASES)
 @pytest.mark.parametrize("level", [90, 80])
 def test_every_tile_on_a_gpu(engine, monkeypatch, level, name):
@@ -143,9 +181,22 @@ def test_clang_takes_tiled_kernels_as_jobs_of_one_resident_kernel(cpu, tmp_path)
     names = ["row-major", "long sums in parts", "4-bit weights", "three channels", "causal attention", "exact int8"]
     steps = [step for name in [*names, "attention in a window"] for step in cases.describe(engine, name)._plan.steps]
     bodies = [JobBody(*step.as_job(caps.job_group_size), aligned=True) for step in steps]
-    assert {body.kernel.name for body in bodies} == {"attention", "gemm_parts", "gemm_tensor", "pad"}
+    assert {body.kernel.name for body in bodies} == {"attention", "gemm_parts", "gemm_tensor", "joined_taps", "pad"}
     assert all(body.traits.local_bytes <= room_for_a_job(caps) for body in bodies)
     assert_clang_takes([resident_source(dict(enumerate(bodies)), caps)], tmp_path)
+
+
+def test_the_warps_of_a_job_divide_every_tile(cpu, monkeypatch):
+    engine, offered = pretending(cpu, 90, resident=True), []
+    monkeypatch.setattr(products, "choose", lambda _, candidates: offered.extend(candidates) or candidates[0])
+    descs = f16((300, 64)), f16((64, 192), "any")
+    dnnl.matmul(engine, *descs)
+    for tiling in [each for each in offered if each.parts == 1]:
+        monkeypatch.setattr(products, "choose", lambda *_, tiling=tiling: tiling)
+        (step,) = plan_of(dnnl.matmul(engine, *descs)).steps
+        macros = step.job.macros
+        assert macros["TILE_N"] % (32 * macros["WARPS_ACROSS"]) == macros["TILE_M"] % (16 * macros["WARPS_DOWN"]) == 0
+        assert str(tiling) in step.note
 
 
 def test_statistics_beside_values_without_features_are_left_to_the_formulas(cpu):

@@ -17,6 +17,8 @@ from dnnl_runtime.graph.sizes.layouts import Dims, unplaced
 from dnnl_runtime.graph.sizes.symbols import fixed
 from dnnl_runtime.layout import MemoryDesc
 
+_MOST_COLOURS = 4
+
 
 class _Filter:
     """An op's weights as primitives take them: [(groups,) outputs, inputs, kernel...]."""
@@ -68,11 +70,17 @@ def _forward(site: Site) -> BufferView:
     return site.run_ncx(
         api.deconvolution_forward if filter.is_transposed else api.convolution_forward,
         {"src": src, **inputs, "weights": filter.grouped(inputs["weights"]), **quantized.inputs},
-        free=("src", "weights", "bias"),
+        free=("weights", "bias") if _is_read_as_it_lies(site, src) else ("src", "weights", "bias"),
         algorithm=site.attrs.get("algorithm", "auto"),
         **filter.geometry,
         **quantized.keywords,
     )
+
+
+def _is_read_as_it_lies(site: Site, src: BufferView) -> bool:
+    """A few colours fill no vector in any layout, so a copy into another gains nothing."""
+    is_plain = site.op.kind == "Convolution" and site.attrs["groups"] == 1 and src.is_static and src.layout.is_dense
+    return is_plain and src.dims[1] <= _MOST_COLOURS and src.dtype.is_float and not site.factor_dtype
 
 
 def _data_gradient(site: Site) -> BufferView:

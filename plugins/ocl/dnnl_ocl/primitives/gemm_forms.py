@@ -47,7 +47,7 @@ def as_gemm(problem: Product) -> Gemm:
     if isinstance(problem, Matmul):
         return _of_matmul(problem)
     require("diff_bias" not in problem.tensors, "the composed implementation calls it, and adds the bias's gradient")
-    sliding = _Sliding.of(problem)
+    sliding = Sliding.of(problem)
     if isinstance(problem, WEIGHTS_GRADIENTS):
         return sliding.weights_gradient()
     return sliding.correlation() if sliding.outputs.is_output else sliding.scattering()
@@ -125,7 +125,7 @@ def _of_matmul(problem: Matmul) -> Gemm:
     )
 
 
-class _Sliding(NamedTuple):
+class Sliding(NamedTuple):
     """Any pass over windows, with three spatial axes. The windows lie on `inputs`, whichever way the data flows."""
 
     inputs: Tensor
@@ -138,7 +138,7 @@ class _Sliding(NamedTuple):
     post_ops: tuple[PostOp, ...]
 
     @staticmethod
-    def of(problem: ConvolutionPass | InnerProduct) -> _Sliding:
+    def of(problem: ConvolutionPass | InnerProduct) -> Sliding:
         descs = dict(problem.arguments)
         if isinstance(problem, InnerProduct):
             windows, is_transposed = _as_one_window(descs), False
@@ -159,7 +159,7 @@ class _Sliding(NamedTuple):
         }
         tensors = {name: tensor if name == weights else tensor.with_rank(5, 2) for name, tensor in tensors.items()}
         inputs, outputs = (tensors.pop(src), tensors.pop(dst))[:: -1 if is_transposed else 1]
-        return _Sliding(inputs, tensors.pop(weights), outputs, tuple(tensors.values()), windows, problem.attrs.post_ops)
+        return Sliding(inputs, tensors.pop(weights), outputs, tuple(tensors.values()), windows, problem.attrs.post_ops)
 
     @property
     def axes(self) -> tuple[WindowAxis, ...]:

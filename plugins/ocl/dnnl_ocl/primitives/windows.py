@@ -17,9 +17,11 @@ from dnnl_ocl.implementation import OclImplementation, require_types
 from dnnl_runtime import MemoryDesc
 from dnnl_runtime.plugin import Convolution, ConvolutionPass, Rank, WindowAxis, choose, formula, require
 
-_WIDTH = 4
+_HEIGHT, _WIDTH = 3, 4
 _MOST_UNROLLED_TAPS = 9
 _LONGEST_UNROLLED_KERNEL = 7
+_MOST_TAPS_OF_A_BLOCK = 1024
+"""Longer sums are added up in runs; see kernels/include/runs.cl."""
 _BUSY_ITEMS = 256
 
 
@@ -80,48 +82,73 @@ class DepthwiseConvolution(OclImplementation[Convolution]):
             for tensor in Tensor.all_of(convolution_descs(problem))
         )
         grid = Grid.over(tensors, caps, lane_axes=(1,) if problem.oc == 1 else ())
-        is_small = math.prod(axis.kernel for axis in windows.axes) <= _MOST_UNROLLED_TAPS
-        has_short_rows = windows.axes[-1].kernel <= _MOST_UNROLLED_TAPS and not caps.is_cpu
-
-        def step(run: int) -> Step:
-            points = grid.in_runs(_WIDTH, run, caps)
-            # With runtime extents, NVIDIA's assembler would save registers by starting a run's loads one by one.
-            needs_budget = run > 1 and not isinstance(grid.points, int)
-            loads = {
-                "UNROLL_ROWS": "UNROLL" if run == 1 and is_small else "",
-                "UNROLL_TAPS": "UNROLL" if run == 1 and (is_small or has_short_rows) else "",
-                "ALWAYS_LOADS": run == 1 and (is_small or has_short_rows) and not caps.is_cpu,
-                "REGISTER_BUDGET": register_budget(2, points.group_size, caps) if needs_budget else "",
-            }
-            step = Step(
-                "depthwise.cl",
-                tensors,
-                points,
-                {"MULTIPLIER": problem.oc, "RUN": run} | loads | windows.macros(),
-                problem.attrs.post_ops,
-                headers=(header("runs.cl"), header("window.cl")),
-                reach=windows.reach,
-            )
-            traits = JobTraits(effort=run * math.prod(axis.kernel for axis in windows.axes))
-            return replace(step, job=replace(step, macros={**step.macros, "REGISTER_BUDGET": ""}, traits=traits))
-
-        run = choose("outputs per item", _runs(windows.axes[-1], grid, caps))
-        if run == 1 or isinstance(grid.points, int) or caps.is_cpu:
-            yield step(run)
-        else:  # Long runs would leave a GPU idle on a small image.
-            is_large = reaches(grid.points.index, run * caps.compute_units * _BUSY_ITEMS)
-            yield from (step(run).only_if(is_large), step(1).only_if(1 - is_large))
+        block = choose("outputs per item", _blocks(windows, grid, caps))
+        step = functools.partial(_step, problem, tensors, grid, caps)
+        if block.outputs == 1 or isinstance(grid.points, int) or caps.is_cpu:
+            yield step(block)
+        else:  # Blocks would leave a GPU idle on a small image.
+            is_large = reaches(grid.points.index, block.outputs * caps.compute_units * _BUSY_ITEMS)
+            yield from (step(block).only_if(is_large), step(_Block(1, 1)).only_if(1 - is_large))
 
 
-def _runs(width: WindowAxis, grid: Grid, caps: Capabilities) -> list[int]:
-    """How many outputs along the width a work item may take, the likeliest first."""
-    along = [digit for digit in grid.digits if digit.axis == _WIDTH]
-    overlaps = width.dilation == 1 and width.stride < width.kernel <= _LONGEST_UNROLLED_KERNEL
-    if not overlaps or len(along) != 1 or grid.digits[0] in along:
-        return [1]
-    limits = [grid.points // (caps.compute_units * _BUSY_ITEMS)] if isinstance(grid.points, int) else []
-    most = min([*limits, estimate(grid.dims[_WIDTH])])
-    return sorted((4, 2, 1), key=lambda run: run > max(most, 1))
+class _Block(NamedTuple):
+    """The outputs of a work item."""
+
+    rows: int
+    run: int
+
+    def __str__(self) -> str:
+        return f"{self.rows}x{self.run}"
+
+    @property
+    def outputs(self) -> int:
+        return self.rows * self.run
+
+
+def _step(problem: Convolution, tensors: tuple[Tensor, ...], grid: Grid, caps: Capabilities, block: _Block) -> Step:
+    windows, is_single = Windows.of(problem), block.outputs == 1
+    taps = math.prod(axis.kernel for axis in windows.axes)
+    points = grid.in_runs(_WIDTH, block.run, caps).in_runs(_HEIGHT, block.rows, caps)
+    is_small = is_single and taps <= _MOST_UNROLLED_TAPS
+    has_short_rows = is_single and windows.axes[-1].kernel <= _MOST_UNROLLED_TAPS and not caps.is_cpu
+    # With runtime extents, NVIDIA's assembler would save registers by starting a block's loads one by one.
+    needs_budget = not is_single and not isinstance(grid.points, int)
+    macros = {
+        "MULTIPLIER": problem.oc,
+        "TRUSTS_NATIVES": bool(caps.tensor_cores) and problem.dst.dtype.bits <= 16,
+        "ROWS": block.rows,
+        "RUN": block.run,
+        "UNROLL_LINES": "UNROLL" if taps <= _MOST_UNROLLED_TAPS and not caps.is_cpu else "NO_UNROLL",
+        "UNROLL_ROWS": "UNROLL" if is_small else "",
+        "UNROLL_TAPS": "UNROLL" if is_small or has_short_rows else "",
+        "ALWAYS_LOADS": has_short_rows,
+        "REGISTER_BUDGET": register_budget(2, points.group_size, caps) if needs_budget else "",
+    }
+    headers, post_ops = (header("runs.cl"), header("window.cl")), problem.attrs.post_ops
+    step = Step(
+        "depthwise.cl", tensors, points, macros | windows.macros(), post_ops, headers=headers, reach=windows.reach
+    )
+    job = replace(step, macros={**step.macros, "REGISTER_BUDGET": ""}, traits=JobTraits(effort=block.outputs * taps))
+    return replace(step, job=job)
+
+
+def _blocks(windows: Windows, grid: Grid, caps: Capabilities) -> list[_Block]:
+    """The likeliest first. Those of a large kernel are wider, since its outputs share more."""
+    taps = math.prod(axis.kernel for axis in windows.axes)
+
+    def overlaps(axis: int) -> bool:
+        window, along = windows.axes[axis - 2], [digit for digit in grid.digits if digit.axis == axis]
+        is_short = window.dilation == 1 and window.stride < window.kernel <= _LONGEST_UNROLLED_KERNEL
+        return is_short and len(along) == 1 and grid.digits[0] not in along
+
+    if not overlaps(_WIDTH) or taps > _MOST_TAPS_OF_A_BLOCK:
+        return [_Block(1, 1)]
+    blocks = [_Block(1, 4), _Block(1, 2), _Block(1, 1)]
+    if overlaps(_HEIGHT) and not caps.is_cpu:
+        blocks.insert(0, _Block(2, 2 if taps <= _MOST_UNROLLED_TAPS else 4))
+    most = max(grid.points // (caps.compute_units * _BUSY_ITEMS), 1) if isinstance(grid.points, int) else math.inf
+    rows, columns = (max(estimate(grid.dims[axis]), 1) for axis in (_HEIGHT, _WIDTH))
+    return sorted(blocks, key=lambda block: block.outputs > most or block.rows > rows or block.run > columns)
 
 
 def require_direct(problem: ConvolutionPass) -> None:

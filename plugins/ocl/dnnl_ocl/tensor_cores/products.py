@@ -17,12 +17,23 @@ from dnnl_ocl.primitives.gemm_forms import Product, factors, resolve_layouts, we
 from dnnl_ocl.primitives.gemv import FewRows, by_rows
 from dnnl_ocl.primitives.lines import LEVELS, SCALES, ZERO_POINTS, WeightLines, in_lines, unquantized_gemm
 from dnnl_ocl.primitives.products import OclProduct
+from dnnl_ocl.primitives.windows import require_direct
 from dnnl_ocl.tensor_cores import sheets, tiles
+from dnnl_ocl.tensor_cores.few_channels import as_wide_gemm, joins_taps
 from dnnl_ocl.tensor_cores.few_rows import few_rows
 from dnnl_ocl.tensor_cores.sheets import PANEL_BYTES, Packer, Sheet, piece_of
 from dnnl_ocl.tensor_cores.steps import TiledGemm, can_stream
 from dnnl_runtime import MemoryDesc
-from dnnl_runtime.plugin import Feature, Matmul, Rank, choose, require, scales_argument, zero_points_argument
+from dnnl_runtime.plugin import (
+    Convolution,
+    Feature,
+    Matmul,
+    Rank,
+    choose,
+    require,
+    scales_argument,
+    zero_points_argument,
+)
 
 _LARGEST_BYTES = {"s8": 128, "u8": 255}
 
@@ -47,9 +58,14 @@ class TensorCoreProduct(OclProduct):
             may_be_s32 = name == zero_points_argument("dst") or (name == "dst" and is_bare)
             require(desc.dtype in TYPES_WITHIN_F32 or (may_be_s32 and desc.dtype == "s32"), f"{name} is {desc.dtype}")
         _require_late_quantization(problem)
-        return resolve_layouts(problem, piece=piece_of(right))
+        is_thin = isinstance(problem, Convolution) and joins_taps(problem)
+        return resolve_layouts(problem, piece=1 if is_thin else piece_of(right))
 
     def steps(self, problem: Product, caps: Capabilities) -> Iterator[Step]:
+        if isinstance(problem, Convolution):
+            require_direct(problem)
+            packer = Packer(caps)
+            return self.multiply(as_wide_gemm(problem, packer, caps), caps, packer=packer)
         if not isinstance(problem, Matmul):
             return super().steps(problem, caps)
         few = few_rows(problem, caps) or FewRows.portable(problem, caps)
@@ -68,14 +84,16 @@ class TensorCoreProduct(OclProduct):
         require(not scales or scales.dtype == "f16", "for many rows, scales that vary in a sum must be f16")
         return self.multiply(gemm, caps, WeightLines.of(problem))
 
-    def multiply(self, gemm: Gemm, caps: Capabilities, levels: WeightLines | None = None) -> Iterator[Step]:
+    def multiply(
+        self, gemm: Gemm, caps: Capabilities, levels: WeightLines | None = None, packer: Packer | None = None
+    ) -> Iterator[Step]:
         require(gemm.k != 0, "there is nothing to sum")
         dtypes = [operand.tensor.desc.dtype for operand in (gemm.src, gemm.weights)]
         if gemm.sums_integers:
             require(isinstance(gemm.k, int), "it cannot tell whether its integer sums would overflow")
             largest = gemm.taps * estimate(gemm.k) * _LARGEST_BYTES[dtypes[0]] * _LARGEST_BYTES[dtypes[1]]
             require(largest < 2**31, "its integer sums could overflow")
-        packer = Packer(caps)
+        packer = packer or Packer(caps)
         src = _sheet(gemm, gemm.src, gemm.m, packer)
         if levels:
             widened = replace(gemm.weights.tensor, desc=MemoryDesc(gemm.weights.tensor.desc.dims, "f16"))

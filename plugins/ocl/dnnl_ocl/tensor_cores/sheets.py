@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -17,6 +18,8 @@ from dnnl_runtime import DataType, MemoryDesc
 from dnnl_runtime.plugin import Block, Tag, formula, require
 
 LANES = 8
+WARP_COLUMNS = 32
+"""A warp stores its sums in multiples of so many columns."""
 PANEL_BYTES = 128
 ALIGNMENT = 1024
 """Of a sheet in local memory, and so what one more word beside the sheets can cost."""
@@ -159,24 +162,33 @@ class Packer:
         self.steps: list[Step] = []
 
     def along(self, tensor: Tensor, axis: int) -> Tensor:
-        desc, piece = tensor.desc, piece_of(tensor.desc.dtype)
         if not lies_in_pieces(tensor, axis):
-            order = (*(each for each in desc.order if each != axis), axis)
-            if desc.is_runtime:
-                dims = list(map(index_of, tensor.dims))
-                require(isinstance(dims[axis], int), f"the rows of {tensor.argument} may not be whole 16-byte pieces")
-                dims[axis] = formula.ceil_div(dims[axis], piece) * piece
-                packed = self.room.dense(tensor.name, dims, desc.dtype, order)
-                packed = replace(packed, may_broadcast=tensor.may_broadcast)
-            else:
-                blocked = MemoryDesc(desc.dims, desc.dtype, Tag(order, (Block(piece, axis),)))
-                packed = self.room.take(tensor.name, blocked)
-            self.steps.append(self._padding(replace(tensor, name="src"), packed, order, piece))
-            tensor = packed
-        return replace(tensor, lane_axis=axis, piece=piece)
+            order = (*(each for each in tensor.desc.order if each != axis), axis)
+            tensor = self.gathered("pad.cl", tensor, tensor.dims, order)
+        return replace(tensor, lane_axis=axis, piece=piece_of(tensor.desc.dtype))
 
-    def _padding(self, src: Tensor, dst: Tensor, order: tuple[int, ...], piece: int) -> Step:
-        steps = [(order[-1], piece), *((axis, 1) for axis in reversed(order[:-1]))]
-        grid = Grid.of_tiles(src.dims, steps, group_size=1)
-        grid = replace(grid, group_size=group_size_for(grid.points, self._caps), lanes=piece, lane_axis=order[-1])
-        return Step("pad.cl", (src, replace(dst, name="dst", is_output=True)), grid, traits=JobTraits(effort=1))
+    def gathered(
+        self,
+        file: str,
+        src: Tensor,
+        dims: tuple[Extent, ...],
+        order: tuple[int, ...],
+        macros: Mapping[str, object] | None = None,
+        reach: formula.Int = 0,
+    ) -> Tensor:
+        """A tensor that a kernel fills from src, a piece at a time along the last axis of the order."""
+        dtype, axis = src.desc.dtype, order[-1]
+        piece, extents = piece_of(dtype), list(map(index_of, dims))
+        if all(isinstance(extent, int) for extent in extents):
+            packed = self.room.take(
+                src.name, MemoryDesc([*map(estimate, dims)], dtype, Tag(order, (Block(piece, axis),)))
+            )
+        else:
+            require(isinstance(dims[axis], int), f"the rows of {src.argument} may not be whole 16-byte pieces")
+            extents[axis] = formula.ceil_div(extents[axis], piece) * piece
+            packed = replace(self.room.dense(src.name, extents, dtype, order), may_broadcast=src.may_broadcast)
+        grid = Grid.of_tiles(dims, [(axis, piece), *((each, 1) for each in reversed(order[:-1]))], group_size=1)
+        grid = replace(grid, group_size=group_size_for(grid.points, self._caps), lanes=piece, lane_axis=axis)
+        tensors = replace(src, name="src"), replace(packed, name="dst", is_output=True)
+        self.steps.append(Step(file, tensors, grid, macros or {}, reach=reach, traits=JobTraits(effort=1)))
+        return packed

@@ -14,8 +14,8 @@ from dnnl_ocl.primitives.gemm import BATCH, COLUMN, PART, ROW, Gemm, Matrix
 from dnnl_ocl.tensor_cores import sheets
 from dnnl_ocl.tensor_cores.sheets import Sheet
 from dnnl_ocl.tensor_cores.tiles import TensorCoreTile
-from dnnl_runtime import MemoryDesc
-from dnnl_runtime.plugin import formula
+from dnnl_runtime import MemoryDesc, post
+from dnnl_runtime.plugin import BinaryOp, SumOp, formula
 
 _WIDEST_BAND = 2048
 """Columns that the work-groups go down together, so that both operands are found in the cache."""
@@ -41,7 +41,9 @@ class TiledGemm(NamedTuple):
         """The same tile, with enough warps for the few registers of the resident kernel."""
         tile, caps = self.tile._replace(streams=False), self.caps
         if tile.m * tile.n > _SUMS_IN_A_JOB * tile.group_size:
-            tile = tile._replace(warps_across=2 * tile.warps_across)
+            halves_columns = not tile.n // tile.warps_across % (2 * sheets.WARP_COLUMNS)
+            doubled = "warps_across" if halves_columns else "warps_down"
+            tile = tile._replace(**{doubled: 2 * getattr(tile, doubled)})
         starts_in_panel = tile.warps_across > 1 and not self.weights.along_depth and tile.n // tile.warps_across % 64
         if not sheets.may_be_job(caps) or starts_in_panel:
             return None
@@ -92,6 +94,7 @@ class TiledGemm(NamedTuple):
         tile, src, weights, caps, _ = self
         part_steps = passed("part_steps", self._steps(gemm))
         shape = {"TILE_M": tile.m, "TILE_N": tile.n, "TILE_K": src.depth, "PART_STEPS": part_steps}
+        macros = {**macros, "ROUNDS_GELU_TO_F16": _rounds_gelu_to_f16(gemm)}
         multiply = sheets.product_source("multiply", src, weights, tile.n // tile.warps_across, caps)
         return gemm.step(
             file,
@@ -114,6 +117,13 @@ class TiledGemm(NamedTuple):
         )
         teams = {"team": tile.group_size, "most_teams": tile.resident * self.caps.compute_units}
         return Grid(gemm.dims, digits, tile.group_size, sheets.LANES, cooperates=True, **teams)
+
+
+def _rounds_gelu_to_f16(gemm: Gemm) -> bool:
+    """Whether its one function is a GELU whose result goes straight to f16."""
+    functions = [op for op in gemm.post_ops if not isinstance(op, BinaryOp | SumOp)]
+    is_last = functions == [*gemm.post_ops[-1:]] == [post.eltwise("gelu_erf")]
+    return is_last and gemm.results[-1].desc.dtype == "f16" and all(t.name != "scales_dst" for t in gemm.results)
 
 
 def can_stream(gemm: Gemm) -> bool:

@@ -73,10 +73,12 @@ WGMMA_TILES = (
     TensorCoreTile(64, 192, 4, 1, 2),
     TensorCoreTile(256, 128, 8, 1, 1),
     TensorCoreTile(128, 128, 8, 1, 1),
+    TensorCoreTile(128, 96, 4, 1, 2),
     TensorCoreTile(256, 64, 8, 1, 2),
     TensorCoreTile(128, 64, 4, 1, 3),
     TensorCoreTile(64, 128, 4, 1, 3),
     TensorCoreTile(64, 64, 4, 1, 4),
+    TensorCoreTile(128, 32, 4, 1, 4),
     TensorCoreTile(64, 32, 4, 1, 3),
 )
 MMA_TILES = (
@@ -93,11 +95,11 @@ def ranked(
     gemm: Gemm, src: Sheet, weights: Sheet, caps: Capabilities, *, may_stream: bool
 ) -> list[tilings.Tiling[TensorCoreTile]]:
     """The tiles that the device has room for, those first with which the busiest compute unit finishes first."""
-    steps, least_n = src.steps_through(gemm), 1 if weights.along_depth else weights.depth
+    steps, panel = src.steps_through(gemm), 1 if weights.along_depth else weights.depth
 
     def suits(tile: TensorCoreTile) -> bool:
         fits = tile.stages(caps) >= 2 and tile.group_size <= caps.work_group_size
-        return fits and tile.n >= least_n and (may_stream or not tile.streams)
+        return fits and not tile.n % panel and (may_stream or not tile.streams)
 
     def cycles(gemm: Gemm, tiling: TileAndParts[TensorCoreTile]) -> float:
         tile, parts = tiling

@@ -3,9 +3,16 @@
 #define ELTWISE(name) INLINE floatv eltwise_##name(const floatv x, const float alpha, const float beta)
 
 // Tensor-core kernels have single instructions for these, which are good to two units in the last place.
+// NVIDIA's native functions are the same instructions.
 #if ON_TENSOR_CORES
 INLINE floatv quick_exp2(floatv x);
 INLINE floatv quick_inverse(floatv x);
+#elif TRUSTS_NATIVES
+INLINE floatv quick_exp2(floatv x) { return native_exp2(x); }
+INLINE floatv quick_inverse(floatv x) { return native_recip(x); }
+#endif
+
+#if ON_TENSOR_CORES || TRUSTS_NATIVES
 #define SCALED_EXP(factor, x, y) quick_exp2((factor) * M_LOG2E_F * (x) * (y))
 #else
 INLINE floatv quick_inverse(floatv x) { return 1.0f / x; }
@@ -71,8 +78,20 @@ ELTWISE(relu) {
     return x > 0.0f ? x : alpha * x;
 }
 
-// Both are written so that nothing cancels in the negative tail: 1 + tanh(u) is 2 logistic(2u).
-ELTWISE(gelu_erf) { return x * normal_cdf(x); }
+// A product with a short sum takes as long for its GELU as for its terms. Where the result is rounded to f16 at once,
+// the tail is two to the power of a polynomial, in half the instructions. Its error is a fiftieth of that rounding's.
+ELTWISE(gelu_erf) {
+#if ROUNDS_GELU_TO_F16
+    const floatv u = fabs(x);
+    const floatv high = 8.3689773e-3f + u * (-8.8703452e-4f + u * (5.4893258e-5f + u * -1.4329130e-6f));
+    const floatv tail = quick_exp2(-1.0f + u * (-1.1511924f + u * (-0.45864579f + u * (-0.053732209f + u * high))));
+    return x * (x < 0.0f ? tail : 1.0f - tail);
+#else
+    return x * normal_cdf(x);
+#endif
+}
+
+// Nothing cancels in the negative tail: 1 + tanh(u) is 2 logistic(2u).
 ELTWISE(gelu_tanh) { return x * logistic(1.59576912f * x * (1.0f + 0.044715f * x * x)); }
 
 // With e = exp(x), tanh(log(1 + e)) is e (e + 2) / (e (e + 2) + 2), which is 1 in f32 long before x is 20.

@@ -11,6 +11,11 @@
 #define WEIGHTS_MAY_OVERFLOW 0
 #endif
 
+// Whether the elements of src and the weights at two points are ones of the problem, and not zeros that fill a copy.
+#ifndef IS_TERM
+#define IS_TERM(x, w) true
+#endif
+
 // Terms `first` to `end` of a result of the tile, where each tap takes up `tap_depth` of them.
 INLINE term_t direct_sum(const args_t args, const point_t tile, const int down, const int across, const index_t first,
                          const index_t end, const index_t tap_depth) {
@@ -21,7 +26,7 @@ INLINE term_t direct_sum(const args_t args, const point_t tile, const int down, 
         const index_t tap = quotient(depth, tap_depth), k = modulo(depth, tap_depth);
         const point_t x = src_point(args, batch, row, tap, k), w = weights_point(args, batch, column, tap, k);
         if (depth % RUN_OF_TERMS == 0) total += sum, sum = 0;
-        if (k < K && src_exists(args, x) && weights_exists(args, w))
+        if (k < K && src_exists(args, x) && weights_exists(args, w) && IS_TERM(x, w))
             sum += TERM(src, src_element(args, x)) * TERM(weights, weights_element(args, w));
     }
     return total + sum;

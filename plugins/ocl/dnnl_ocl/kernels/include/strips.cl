@@ -1,6 +1,9 @@
 // From the sums of a tensor-core product to dst.
 
 #define WARP_N (TILE_N / WARPS_ACROSS)
+#if WARP_N % 32 || TILE_M % (16 * WARPS_DOWN)
+#error "the warps do not divide the tile"
+#endif
 #define FOR_EACH_VECTOR(lower, j)                                                                                      \
     UNROLL for (int lower = 0; lower < 2; lower++) UNROLL for (int j = 0; j < WARP_N / 32; j++)
 
