@@ -42,7 +42,7 @@ class Gemm:
         rows, (columns,) = schedule.rows.box(v, row_box), schedule.columns.box(v, column_box)
         weights = v.view(product.weights).base + dot((span.start for span in rows), product.batch_strides)
         tables = _RowTables(v, product, schedule.most_rows)
-        job = GemmJob.of(v, product, schedule, columns, weights, tables.offset)
+        job = GemmJob.of(v, product, schedule, columns, weights, tables.offset)._replace(row_box=row_box)
         with tiles_of(job, schedule.heights(product.axes)) as tiles:
             for block in job.each_block():
                 tables.clear()

@@ -31,6 +31,8 @@ class GemmJob(NamedTuple):
     row_offset: Callable[[TensorRef, Int], Int]
     """Where a row of the job starts, in src or in a tensor of the epilogue."""
     panels: JobPanels | None
+    row_box: Int = 0
+    """Its number among the jobs that have these columns."""
 
     @staticmethod
     def of(

@@ -26,6 +26,7 @@ _LEAST_JOB_CYCLES = 5000
 _COPY_CYCLES = 2
 _PACKING_CYCLES = 4
 _SHARED_CACHE_FLOATS_PER_CYCLE = 4
+_MEMORY_FLOATS_PER_CYCLE = 1
 _JOB_CYCLES = 300
 _WAKING_CYCLES = 10_000
 
@@ -147,6 +148,8 @@ def _cycles(product: Product, schedule: GemmSchedule, machine: Machine) -> float
         src_visits = jobs_each
         weights_visits = ceil_div(jobs_each, schedule.rows.boxes // batches) if schedule.depth.boxes == 1 else jobs_each
     fetches = (src * src_visits + weights * weights_visits) / _SHARED_CACHE_FLOATS_PER_CYCLE
+    # A thread waits for its first weights. The later ones are fetched ahead, as far as a job's rows give time for it.
+    fetches += math.prod(schedule.depth.blocks) * columns / _MEMORY_FLOATS_PER_CYCLE
 
     # Threads never run alike, so the last job of one is half waited for.
     waiting = _WAKING_CYCLES + products / 4 if jobs > 1 and machine.threads > 1 else 0

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dnnl_cpu_numba.ir import Int, Pointer, Span, Variable, Vector, amx
 from dnnl_cpu_numba.kernels.gemm_job import GemmJob, RegisterTile
 from dnnl_cpu_numba.kernels.gemm_lines import Band, RowBuffers
+from dnnl_cpu_numba.kernels.gemm_lookahead import Lookahead
 from dnnl_cpu_numba.kernels.gemm_results import Results
 from dnnl_cpu_numba.kernels.multipliers import Amx
 
@@ -52,6 +53,7 @@ class _VectorTiles(Tiles):
     def __init__(self, job: GemmJob, heights: Sequence[int]) -> None:
         super().__init__(job)
         self._heights, self._lines = heights, RowBuffers(job) if job.product.copies_src else None
+        self._lookahead = Lookahead.of(job)
 
     def emit_block(self, rows: Span, taps: list[Span], steps: Span, block: Int) -> None:
         for row, actual in self._each_band(rows):
@@ -60,6 +62,8 @@ class _VectorTiles(Tiles):
                 word_at = band.at if band else self._in_src(row, height)
                 for tile in self.each_tile(row, height):
                     self.results.fetch(tile, block)
+                    if self._lookahead:
+                        self._lookahead.begin(tile, block)
                     self.results.take(tile, self._multiply(tile, height, word_at, taps, steps), block)
 
     def _in_src(self, first: Int, height: int) -> _WordAt:
@@ -93,7 +97,10 @@ class _VectorTiles(Tiles):
         with v.loops(taps) as tap:
             # Where this is worked out inside the loop, LLVM loads the rows of several steps at once, and spills them.
             first_row = weights_at(tap, steps.start)
-            for turn in v.unrolled(steps.length, unroll):
+            ahead = self._lookahead and self._lookahead.for_tap(steps.length)
+            for copy, turn in enumerate(v.unrolled(steps.length, unroll)):
+                if self._lookahead and ahead:
+                    self._lookahead.fetch(ahead, turn, copy)
                 step = steps.start + turn
                 # One row of the weights stays in registers while src streams past it.
                 b_row = first_row + turn * job.step_stride

@@ -1,0 +1,72 @@
+"""The weights that a thread needs next, fetched while it multiplies by the present ones.
+
+A model's weights come from memory. Left alone, the first band of a job would wait for them all, and the memory would
+then stand idle for the other bands.
+"""
+
+from __future__ import annotations
+
+import math
+
+from dnnl_cpu_numba.ir import Int, Pointer
+from dnnl_cpu_numba.kernels.gemm_job import GemmJob, RegisterTile
+from dnnl_cpu_numba.kernels.tiling import ceil_div
+
+_LINE = 64
+_LEAST_BYTES = 1 << 17
+_MOST_LINES_OF_A_STEP = 2
+_MOST_ROWS = 1024  # Beside more, the wait is nothing.
+_USUAL_OPEN_ROWS = 48
+
+
+class Lookahead:
+    """Each band of a job fetches its share of the next block of each panel. All distances are in bytes."""
+
+    def __init__(self, job: GemmJob) -> None:
+        product, schedule = job.product, job.schedule
+        self._job, self._cursor, self._itemsize = job, job.v.stack(1), product.weights.desc.dtype.nbytes(1)
+        self._block_bytes = math.prod(schedule.depth.blocks) * product.step_stride * self._itemsize
+        self._rows = _sharing_rows(job)
+        share = ceil_div(product.step_stride * self._itemsize * schedule.height, self._rows)
+        self._pace = min(1 << (share - 1).bit_length(), _MOST_LINES_OF_A_STEP * _LINE)
+
+    @staticmethod
+    def of(job: GemmJob) -> Lookahead | None:
+        weights = job.product.weights.desc
+        is_large = bool(weights.inner_blocks) and not weights.is_runtime and weights.nbytes >= _LEAST_BYTES
+        return Lookahead(job) if is_large and job.schedule.height < _sharing_rows(job) <= _MOST_ROWS else None
+
+    def begin(self, tile: RegisterTile, block: Int) -> None:
+        job, v, depth = self._job, self._job.v, self._job.schedule.depth
+        *taps, steps = depth.box(v, (block + 1) % depth.boxes)
+        is_last = v.compare(block, "==", depth.boxes - 1)
+        column = tile.column + v.select(is_last, v.size(job.schedule.columns.blocks[0]), 0)
+        self._first = job.weights_of(column)([tap.start for tap in taps], steps.start).to("i8")
+        row = tile.row + (job.row_box * job.schedule.most_rows if _keeps_weights(job) else 0)
+        self._cursor[0] = row * (self._block_bytes // self._rows)
+
+    def for_tap(self, steps: Int) -> Pointer:
+        """Where the share of the next tap starts."""
+        start = self._cursor[0]
+        self._cursor[0] = start + steps * self._pace
+        return self._first + start
+
+    def fetch(self, start: Pointer, turn: Int, copy: int) -> None:
+        """`copy` counts the turns of an unrolled loop."""
+        if copy * self._pace % _LINE == 0:
+            for offset in range(0, self._pace, _LINE):
+                (start + (turn * self._pace + offset)).prefetch(level=2)
+
+
+def _keeps_weights(job: GemmJob) -> bool:
+    """Whether a thread's next jobs take other rows through the same weights."""
+    schedule = job.schedule
+    return not (schedule.limits or schedule.rows_first) and schedule.depth.boxes == 1
+
+
+def _sharing_rows(job: GemmJob) -> int:
+    """The rows that are multiplied by one block before the next is needed."""
+    schedule = job.schedule
+    if schedule.limits:
+        return min(schedule.most_rows, _USUAL_OPEN_ROWS)
+    return schedule.most_rows * (schedule.rows.boxes if _keeps_weights(job) else 1)
