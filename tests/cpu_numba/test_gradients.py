@@ -2,12 +2,10 @@
 
 import numpy as np
 import pytest
-from cpu_numba.played import PlayedAmx, bf16_dots
 from support import execute_guarded, md
 
 import dnnl_runtime as dnnl
 from dnnl_cpu_numba import isa
-from dnnl_cpu_numba.ir import dots
 from dnnl_cpu_numba.primitives import recipe
 from dnnl_runtime import post
 from dnnl_runtime.testing import check
@@ -47,18 +45,6 @@ def data_gradient(name, **changes):
     return pd
 
 
-@pytest.fixture(params=[isa.AVX512_BF16, isa.AMX], ids=str)
-def bf16_products(request, monkeypatch):
-    wanted, host = request.param, isa.current_machine().isa
-    if not host.has_amx:
-        PlayedAmx(monkeypatch)
-    if not host.has_bf16_dots:
-        monkeypatch.setattr(dots, "of_bf16", bf16_dots)
-    played = wanted._replace(arch=host.arch, features=host.features, has_f16=host.has_f16)
-    monkeypatch.setattr(recipe, "current_machine", lambda: isa.Machine(played, threads=4, l2_bytes=64 << 10))
-    return "AMX" if wanted.has_amx else "bf16 dot"
-
-
 @pytest.mark.parametrize("name", CASES)
 def test_the_gradient_of_the_weights(machine, name):
     assert check(weights_gradient(name), exact=True).faults == ()
@@ -95,7 +81,7 @@ def test_an_infinity_meets_no_padding(weights):
 
 
 def test_auto_takes_winograd_for_the_gradient_of_the_data():
-    image = md((1, 64, 28, 28), "axb")
+    image = md((2, 64, 28, 28), "axb")
     auto, direct = (
         dnnl.convolution_backward_data("cpu", image, md((64, 64, 3, 3)), image, padding=1, algorithm=algorithm)
         for algorithm in ("auto", "direct")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from dnnl_cpu_numba.ir import Int, Pointer
+from dnnl_cpu_numba.ir import Int, Pointer, Span
 from dnnl_cpu_numba.kernels.epilogue import Epilogue
 from dnnl_cpu_numba.kernels.tiling import ceil_div, unravel
 from dnnl_cpu_numba.kernels.winograd.bounds import Bounds
@@ -13,8 +13,6 @@ from dnnl_cpu_numba.kernels.winograd.stages import LINE, Ahead, Stages
 from dnnl_cpu_numba.runtime.counters import atomic_add
 from dnnl_cpu_numba.runtime.program import JobFunction, KernelDraft, TensorRef
 from dnnl_runtime.plugin import formula
-
-_UNITS_EACH = 4  # Vectors of filters, as many as repay waking a thread.
 
 
 @dataclass(frozen=True)
@@ -55,29 +53,29 @@ class Winograd:
         return Stages(v, self.plan, self.src, self.weights, self._units(v))
 
     def _emit_units(self, program: KernelDraft) -> None:
-        vectors = ceil_div(self.plan.images.oc, self.plan.lanes)
-        v = program.step(ceil_div(vectors, _UNITS_EACH))
-        with v.loop(v.job * _UNITS_EACH, v.minimum((v.job + 1) * _UNITS_EACH, vectors)) as vector:
-            (self._units(v) + vector * v.lanes).store(Bounds(v, self.plan).choose_units(self.weights, vector))
+        v = program.step(ceil_div(self.plan.images.oc, self.plan.lanes))
+        (self._units(v) + v.job * v.lanes).store(Bounds(v, self.plan).choose_units(self.weights, v.job))
 
     def _emit_shared(self, program: KernelDraft) -> None:
         plan = self.plan
         bands_each = ceil_div(plan.sharing.block, plan.height)
         all_bands = plan.blocks * bands_each if plan.open_tasks else ceil_div(plan.tiles, plan.height)
-        shared_bands = all_bands * plan.sharing.shares_inputs
-        slabs = plan.panels * plan.slabs * plan.shares_weights
-        v = program.step(formula.greatest(shared_bands + slabs, 1))
-        bands = v.size(shared_bands)
-        stages, (taken, inputs, weights, _) = self._stages(v), self._buffers(v)
+        parts = ceil_div(plan.height, plan.shared_rows)
+        of_inputs = all_bands * parts * plan.sharing.shares_inputs
+        of_weights = plan.panels * plan.slabs * plan.vectors * plan.shares_weights
+        v = program.step(formula.greatest(of_inputs + of_weights, 1))
+        stages, (taken, inputs, weights, _), first = self._stages(v), self._buffers(v), v.size(of_inputs)
         for _ in v.when(v.compare(v.job, "==", 0)):
             with v.loop(plan.workers) as worker:
                 (taken + worker * LINE).to("i64")[0] = 0
-        for _ in v.when(bands != 0 and v.compare(v.job, "<", bands)):
-            block, band = unravel(v.job, [v.size(plan.blocks), v.size(bands_each)])
-            stages.transform_bands(block, band, band + 1, inputs + block * plan.inputs_size)
-        for _ in v.when(slabs > 0 and v.compare(bands - 1, "<", v.job)):
-            panel, slab = unravel(v.job - bands, [plan.panels, plan.slabs])
-            stages.transform_weights(panel, slab, weights + (v.job - bands) * plan.weights_size)
+        for _ in v.when(first != 0 and v.compare(v.job, "<", first)):
+            block, band, part = unravel(v.job, [v.size(plan.blocks), v.size(bands_each), parts])
+            rows = Span(part * plan.shared_rows, (part + 1) * plan.shared_rows)
+            stages.transform_bands(block, Span(band, band + 1), rows, inputs + block * plan.inputs_size)
+        for _ in v.when(of_weights > 0 and v.compare(first - 1, "<", v.job)):
+            panel, slab, vector = unravel(v.job - first, [plan.panels, plan.slabs, plan.vectors])
+            target = weights + (panel * plan.slabs + slab) * plan.weights_size
+            stages.transform_weights(panel, slab, Span(vector, vector + 1), target)
 
     def _emit_worker(self, v: JobFunction) -> None:
         """A job has buffers of its own, which stay in its cache. It takes its own tasks, then those of others."""
@@ -103,12 +101,12 @@ class Winograd:
         inputs += v.select(has_own_inputs, v.job, block) * plan.inputs_size
         sums += v.job * plan.sums_size
         for _ in v.when(has_own_inputs):
-            stages.transform_bands(block, 0, bands, inputs)
+            stages.transform_bands(block, Span(0, bands), Span(0, plan.height), inputs)
         with v.loop(group * panels, v.minimum((group + 1) * panels, plan.panels)) as panel:
             with v.loop(plan.slabs) as slab:
                 own = weights + (panel * plan.slabs + slab if plan.shares_weights else v.job) * plan.weights_size
                 if not plan.shares_weights:
-                    stages.transform_weights(panel, slab, own)
+                    stages.transform_weights(panel, slab, Span(0, plan.vectors), own)
                 ahead = self._ahead(stages, own, block, panel, slab)
                 stages.multiply(inputs + slab * plan.slab_size, own, sums, slab, tiles, ahead)
             with v.loop(tiles) as row:

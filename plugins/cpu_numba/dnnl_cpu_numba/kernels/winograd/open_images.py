@@ -8,7 +8,7 @@ from dataclasses import replace
 from dnnl_cpu_numba.isa import Machine
 from dnnl_cpu_numba.kernels.tiling import ceil_div, clamped, is_less, is_open
 from dnnl_cpu_numba.kernels.winograd.plan import Images, Tasks, WinogradPlan
-from dnnl_cpu_numba.kernels.winograd.schedule import best_plan, point_costs
+from dnnl_cpu_numba.kernels.winograd.schedule import LAYER_COST, best_plan, point_costs
 from dnnl_cpu_numba.runtime.program import Extent
 from dnnl_runtime.plugin import WindowAxis, formula
 
@@ -58,7 +58,7 @@ def _opened(plan: WinogradPlan, images: Images, machine: Machine) -> WinogradPla
 def open_cost(plan: WinogradPlan) -> Extent:
     """In the units of `direct_cost`."""
     per_tile, of_weights = (round(_PERCENT * cost * plan.points / _products(plan)) for cost in point_costs(plan))
-    return plan.tiles * per_tile + of_weights
+    return plan.tiles * per_tile + of_weights + _PERCENT * LAYER_COST // _products(plan)
 
 
 def direct_cost(plan: WinogradPlan, advantage: float) -> Extent:

@@ -13,10 +13,12 @@ import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from dnnl_cpu_numba.kernels.tiling import ceil_div, is_open
+from dnnl_cpu_numba.kernels.tiling import ceil_div, even_block, is_open
 from dnnl_cpu_numba.kernels.winograd.transforms import Transform
 from dnnl_cpu_numba.runtime.program import Extent
 from dnnl_runtime.plugin import WindowAxis
+
+_CHANNELS_OF_A_JOB = 256
 
 
 class Images(NamedTuple):
@@ -110,6 +112,11 @@ class WinogradPlan:
     @property
     def block(self) -> int:
         return self.bands * self.height
+
+    @property
+    def shared_rows(self) -> int:
+        """The tiles of a job, where a first step transforms them all."""
+        return even_block(self.height, max(_CHANNELS_OF_A_JOB // self.images.ic, 1))
 
     @property
     def sharing(self) -> Tasks:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from dnnl_cpu_numba.isa import Machine
 from dnnl_cpu_numba.kernels.borders import segments
@@ -25,6 +25,7 @@ _SUM_COST = 2.6  # Of adding to the sums in memory.
 _LOAD_COST = 0.1
 # And more, for each time that the buffers exceed the core's own cache.
 _FAR_SCATTER_COST, _FAR_FILL_COST, _FAR_READ_COST, _FARTHEST = 6.0, 2.5, 0.3, 11
+LAYER_COST = 1_200_000  # Inside a model, for three steps whose code and buffers have left the caches. Fitted on Zen 5.
 _LEAST_CHAINS = 8  # Fewer sums than this wait for each other.
 
 
@@ -43,7 +44,7 @@ def speedup(images: Images, machine: Machine) -> float:
     taps = math.prod(sum(len(each.outputs) * len(each.taps) for each in segments(axis)) for axis in images.axes)
     direct = images.mb * taps * images.ic * ceil_div(images.oc, machine.isa.lanes)
     alone = machine._replace(threads=1)
-    return direct / cycles(_ranked(images, alone)[0], alone)
+    return direct / (cycles(_ranked(images, alone)[0], alone) + LAYER_COST)
 
 
 def best_plan(images: Images, machine: Machine) -> WinogradPlan:
@@ -72,9 +73,11 @@ def candidates(images: Images, machine: Machine) -> Iterator[WinogradPlan]:
     for transforms, vectors in itertools.product(promising, range(1, min(isa.tile_vectors, columns) + 1)):
         tallest = min(isa.tile_rows(vectors), _MOST_HEIGHT)
         tiles = _tiles(images, transforms)
-        height, panels = even_block(tiles, tallest), ceil_div(columns, vectors)
-        band_counts = {even_block(ceil_div(tiles, height), max(block // height, 1)) for block in _BLOCKS}
-        for depth, bands in itertools.product(sorted(depths), sorted(band_counts)):
+        panels = ceil_div(columns, vectors)
+        shapes = _block_shapes(tiles, tallest, _BLOCKS)
+        if ceil_div(tiles, tallest) * panels < machine.threads:  # Lower bands give more tasks.
+            shapes |= _block_shapes(tiles, max(tallest // 2, 1), [1]) | _block_shapes(tiles, max(tallest // 4, 1), [1])
+        for depth, (height, bands) in itertools.product(sorted(depths), sorted(shapes)):
             sizes = (images, isa.lanes, transforms, height, vectors, depth, bands)
             options = [(panels, False, True), (1, True, False), (panels, False, False)]
             for plan in (WinogradPlan(*sizes, *each, machine.threads, is_large) for each in options):
@@ -83,6 +86,12 @@ def candidates(images: Images, machine: Machine) -> Iterator[WinogradPlan]:
                     <= _MOST_SHARED_BYTES
                 ):
                     yield plan
+
+
+def _block_shapes(tiles: int, tallest: int, blocks: Sequence[int]) -> set[tuple[int, int]]:
+    """The height of a band and the bands of a block, for blocks of about so many tiles."""
+    height = even_block(tiles, tallest)
+    return {(height, even_block(ceil_div(tiles, height), max(block // height, 1))) for block in blocks}
 
 
 def point_costs(plan: WinogradPlan) -> tuple[float, float]:
@@ -115,12 +124,14 @@ def cycles(plan: WinogradPlan, machine: Machine) -> float:
     panel += (inputs + weights * plan.shares_weights) * _FAR_READ_COST * far
     shared = own = 0.0
     if plan.shares_weights:
-        shared += plan.panels * weights * (_WEIGHT_COST + _FAR_FILL_COST * excess(plan.all_weights))
+        cost = plan.panels * weights * (_WEIGHT_COST + _FAR_FILL_COST * excess(plan.all_weights))
+        shared += cost / min(plan.panels * plan.slabs * plan.vectors, machine.threads)
     else:
         panel += weights * (_WEIGHT_COST + scatter)
     if plan.shares_inputs:
-        shared += plan.blocks * inputs * (_INPUT_COST + _FAR_SCATTER_COST * excess(plan.all_inputs))
+        cost = plan.blocks * inputs * (_INPUT_COST + _FAR_SCATTER_COST * excess(plan.all_inputs))
+        shared += cost / min(ceil_div(plan.tiles, plan.shared_rows), machine.threads)
     else:
         own = inputs * (_INPUT_COST + _FAR_FILL_COST / 2 * far)
     rounds = ceil_div(plan.tasks, machine.threads) + 0.1 * (plan.workers > 1)  # Threads never run alike.
-    return shared / machine.threads + (own + plan.panels_each * panel) * rounds
+    return shared + (own + plan.panels_each * panel) * rounds

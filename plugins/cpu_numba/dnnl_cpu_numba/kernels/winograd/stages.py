@@ -19,6 +19,7 @@ from dnnl_cpu_numba.runtime.program import JobFunction, TensorRef
 
 LINE = 16
 """Floats of a cache line."""
+_CHANNELS_AHEAD = 12  # No products fetch the first weights of a task, and the stores hold up the next loads.
 _FEW_TILES = 4  # Across an image, so that most touch its border.
 
 
@@ -51,11 +52,11 @@ class Stages:
             height = self.v.select(self.v.compare(tiles - band * self.plan.height, "<", lower + 1), lower, height)
         return height
 
-    def transform_bands(self, block: Int, first: Int, stop: Int, inputs: Pointer) -> None:
-        """Rows past the last tile repeat that."""
+    def transform_bands(self, block: Int, bands: Span, rows: Span, inputs: Pointer) -> None:
+        """Some rows of each. Those past the last tile repeat that."""
         v, plan, (first_tile, tiles) = self.v, self.plan, self.tiles_of(block)
         zeros = self._zeros(plan.slabs_per_tap * plan.depth)
-        with v.loop(first, stop) as band, v.loop(self._height(tiles, band)) as row:
+        with v.loop(*bands) as band, v.loop(rows.start, v.minimum(rows.stop, self._height(tiles, band))) as row:
             tile = first_tile + v.minimum(band * plan.height + row, tiles - 1)
             start = inputs + (band * plan.height * plan.depth + row * v.lanes)
             self._transform_tile(tile, zeros, start, self.activity(inputs, band * plan.height + row))
@@ -97,12 +98,12 @@ class Stages:
             channel = self.v.hidden(first)
             yield channel, [[(pixel(n) + channel).load(count) for n in each] for each in self._numbers]
 
-    def transform_weights(self, panel: Int, slab: Int, target: Pointer) -> None:
+    def transform_weights(self, panel: Int, slab: Int, vectors: Span, target: Pointer) -> None:
         """Channels past the last repeat that: they meet zeros, or give sums that nothing reads."""
         v, plan, bounds = self.v, self.plan, self.bounds
         *_, down, across = self.weights.strides
         taps = [[i * down + j * across for j in range(self.across.taps)] for i in range(self.down.taps)]
-        with v.loop(plan.vectors) as vector:
+        with v.loop(*vectors) as vector:
             measures = bounds and FilterMeasures(bounds, self._unit(self._column(panel, vector) * v.lanes))
 
             def place(point: int, k: Int) -> Pointer:
@@ -110,6 +111,8 @@ class Stages:
 
             with v.loop(plan.depth) as k:
                 source = self.filter(panel, slab, vector, k)
+                for tap in chain(*taps):
+                    (source + (tap + _CHANNELS_AHEAD * self.weights.strides[1])).prefetch()
                 g = [[(source + tap).load() for tap in row] for row in taps]
                 for point, value in enumerate(measures.take(g) if measures else (), plan.points):
                     place(point, k).store(value)
