@@ -1,9 +1,12 @@
 """Other machines, played by the host: LLVM lowers vectors and masks of any width to what the host has."""
 
 import pytest
+from cpu_numba.played import PlayedAmx, bf16_dots
 from support import Target
 
 from dnnl_cpu_numba import isa
+from dnnl_cpu_numba.ir import dots
+from dnnl_cpu_numba.ir.conversions import from_f32
 from dnnl_cpu_numba.primitives import composed, recipe
 
 
@@ -31,3 +34,16 @@ def machine(request, monkeypatch):
 @pytest.fixture
 def cpu():
     return Target("cpu", "cpu_numba:*")
+
+
+@pytest.fixture(params=[isa.AVX512_BF16, isa.AMX], ids=str)
+def bf16_products(request, monkeypatch):
+    wanted, host = request.param, isa.current_machine().isa
+    if not host.has_amx:
+        PlayedAmx(monkeypatch)
+    if not host.has_bf16_dots:
+        monkeypatch.setattr(dots, "of_bf16", bf16_dots)
+        monkeypatch.setattr(dots, "to_bf16", lambda x: from_f32(x, "bf16"))
+    played = wanted._replace(arch=host.arch, features=host.features, has_f16=host.has_f16)
+    monkeypatch.setattr(recipe, "current_machine", lambda: isa.Machine(played, threads=4, l2_bytes=64 << 10))
+    return "AMX" if wanted.has_amx else "bf16 dot"

@@ -137,3 +137,26 @@ def test_quantized_depthwise_convolution(kernel, stride, activation):
     )
     assert pd.impl == "cpu_numba:depthwise_conv"
     assert not testing.check(pd).faults
+
+
+@pytest.mark.parametrize(
+    "problem",
+    [
+        {"src": md((2, 19, 5, 7), "any"), "weights": md((70, 19, 2, 3), "any"), "strides": (2, 3), "bias": md((70,))},
+        {"src": md((1, 8, 9), "abx", "bf16"), "weights": md((5, 8, 4), "abx", "bf16"), "strides": 4},
+        {
+            "src": md((2, 70, 2, 3, 5), "any", "u8"),
+            "weights": md((20, 70, 1, 2, 2), "any", "s8"),
+            "dst": md((2, 20, 2, 6, 10), "any", "u8"),
+            "strides": (1, 2, 2),
+            "scales": {"src": dnnl.Quant(), "weights": dnnl.Quant(1), "dst": dnnl.Quant()},
+            "zero_points": {"src": dnnl.Quant(), "dst": dnnl.Quant()},
+            "post_ops": [dnnl.post.binary("add", md((1, 20, 1, 6, 1)))],
+        },
+    ],
+    ids=["f32", "bf16", "int8"],
+)
+def test_upsampling_is_one_product(problem):
+    pd = dnnl.deconvolution_forward("cpu", **problem)
+    assert pd.impl == "cpu_numba:brgemm_upsampling"
+    assert testing.check(pd).faults == ()

@@ -21,7 +21,7 @@ from dnnl_runtime.graph.definition.functions import (
 )
 from dnnl_runtime.graph.definition.logical_tensor import LogicalTensor, known_dtype
 from dnnl_runtime.graph.definition.op import Op
-from dnnl_runtime.graph.definition.schemas.windows import outputs_first
+from dnnl_runtime.graph.definition.schemas.windows import channels_first, outputs_first
 from dnnl_runtime.graph.sizes.symbols import is_symbolic, same
 from dnnl_runtime.problems.attributes import MAX_POST_OPS
 
@@ -208,7 +208,8 @@ class _Matcher:
 
     def _dequantized(self, product: Op) -> tuple[Op, ...]:
         """Both operands must be 8-bit, with scales that can leave the sums."""
-        if product.kind not in ("Convolution", "MatMul") or min(len(t.shape) for t in product.inputs[:2]) < 2:
+        is_product = product.kind in ("Convolution", "MatMul") or _upsamples(product)
+        if not is_product or min(len(t.shape) for t in product.inputs[:2]) < 2:
             return ()
         if wrapping(product):
             return ()
@@ -223,6 +224,15 @@ class _Matcher:
         )
         is_per_column = weights.attrs["qtype"] == "per_channel" and weights.attrs["axis"] % rank == columns
         return (src, weights) if is_per_column or _is_per_tensor(weights) else ()
+
+
+def _upsamples(op: Op) -> bool:
+    """Whether it is a transposed convolution with an output for each tap and input. Others are faster in f32."""
+    if op.kind != "ConvTranspose" or op.attrs["groups"] != 1 or is_symbolic(*op.outputs[0].shape):
+        return False
+    src, weights, dst = (tensor.shape for tensor in (*op.inputs[:2], op.outputs[0]))
+    image, kernel = channels_first(op.attrs, len(src))[2:], outputs_first(op.attrs, len(src))[2:]
+    return all(same(dst[axis], src[axis] * weights[tap]) for axis, tap in zip(image, kernel, strict=True))
 
 
 def _is_plain_arithmetic(op: Op) -> bool:

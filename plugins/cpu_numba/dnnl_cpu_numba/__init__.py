@@ -12,7 +12,7 @@ DNNL_INTERFACE = 2
 @hookimpl
 def dnnl_implementations() -> list[Implementation[Any]]:
     """They are imported here, since a saved model needs only `runtime`."""
-    from dnnl_cpu_numba.primitives.attention import CpuTokenAttention
+    from dnnl_cpu_numba.primitives.attention import CpuRowAttention, CpuTokenAttention
     from dnnl_cpu_numba.primitives.composed import VectorCompiler
     from dnnl_cpu_numba.primitives.data_gradient import ConvolutionDataGradient
     from dnnl_cpu_numba.primitives.elementwise import VectorBinary, VectorEltwise, VectorReorder
@@ -21,6 +21,7 @@ def dnnl_implementations() -> list[Implementation[Any]]:
     from dnnl_cpu_numba.primitives.narrow_weights import NarrowWeightsMatmul
     from dnnl_cpu_numba.primitives.products import BrgemmConvolution, BrgemmInnerProduct, BrgemmMatmul
     from dnnl_cpu_numba.primitives.row_dots import RowDotsMatmul
+    from dnnl_cpu_numba.primitives.upsampling import BrgemmUpsampling
     from dnnl_cpu_numba.primitives.windows import (
         CpuDepthwise,
         CpuSmallGroups,
@@ -35,12 +36,14 @@ def dnnl_implementations() -> list[Implementation[Any]]:
         BrgemmConvolution(),
         BrgemmInnerProduct(),
         BrgemmMatmul(),
+        BrgemmUpsampling(),
         ConvolutionDataGradient(),
         ConvolutionWeightsGradient(),
         CpuDepthwise(),
         CpuSmallGroups(),
         CpuLayerGradient(),
         CpuTokenAttention(),
+        CpuRowAttention(),
         MaxPoolingGradient(),
         NarrowWeightsMatmul(),
         RowDotsMatmul(),

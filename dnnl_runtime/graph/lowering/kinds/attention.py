@@ -26,7 +26,8 @@ def _attention(site: Site) -> list[BufferView]:
         fixed(query.dims[2:3])
         site.factor_dtype = None  # Converting a cache would take longer than reading it.
     inputs = {"query": query, "key": key, "value": value, **lengths}
-    inputs |= zip((*(f"score_operands[{number}]" for number in range(count)), "mask"), others, strict=False)
+    addends = dict(zip((*(f"score_operands[{number}]" for number in range(count)), "mask"), others, strict=False))
+    inputs |= {name: _in_rows(site, each) if each.is_constant else each for name, each in addends.items()}
     outputs = {"dst": _like(query, site.dims, site.dtype, site.wanted_order == _BY_TOKEN)}
     if is_training := len(site.op.outputs) > 1:
         outputs["statistics"] = dense(site.dims[:3], DataType.f64 if query.dtype == "f64" else DataType.f32)
@@ -41,6 +42,12 @@ def _attention(site: Site) -> list[BufferView]:
         "prop_kind": "forward_training" if is_training else "forward_inference",
     }
     return site.call(api.attention, inputs, outputs, chain=site.chain(), **keywords)
+
+
+def _in_rows(site: Site, constant: BufferView) -> BufferView:
+    """Kernels read a bias along the keys, and one from a table of relative positions comes transposed."""
+    is_strided = constant.dims[-1] > 1 and not constant.layout.inner_blocks and constant.layout.strides[-1] != 1
+    return site.builder.convert(constant, dense(constant.dims, constant.dtype), site.name) if is_strided else constant
 
 
 def _attention_backward(site: Site) -> list[BufferView]:

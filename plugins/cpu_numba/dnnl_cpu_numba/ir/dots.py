@@ -73,3 +73,9 @@ def of_bf16(total: Vector, a: Vector, b: Vector) -> Vector:
     pairs = (each.reinterpreted("bfloat").typed for each in (a, b))
     name = total.fn.call(total.type, f"x86.avx512bf16.dpbf16ps.{32 * total.lanes}", total.typed, *pairs)
     return Vector(total.fn, name, total.element, total.lanes)
+
+
+def to_bf16(x: Vector) -> Vector:
+    """16 floats as stored bf16, with AVX-512 BF16. Subnormal numbers become zero."""
+    name = x.fn.call("<16 x bfloat>", "x86.avx512bf16.cvtneps2bf16.512", x.typed)
+    return Vector(x.fn, name, "bfloat", x.lanes).reinterpreted("i16")

@@ -46,7 +46,7 @@ def scaled_exp(x: Vector) -> Vector:
     return polynomial(rest, _exp_coefficients()) * (biased.cast("bitcast", "i32") << 23).cast("bitcast", "float")
 
 
-def _exp_of_negative(x: Vector) -> Vector:
+def exp_of_negative(x: Vector) -> Vector:
     return exp(x) if x.element == "double" else _exp_or_zero(x, x < _EXP_UNDERFLOW)
 
 
@@ -111,13 +111,13 @@ def tanh(x: Vector) -> Vector:
 
 
 def logistic(x: Vector) -> Vector:
-    small = _exp_of_negative(-abs(x))
+    small = exp_of_negative(-abs(x))
     return small.where(x < 0, 1) / (1 + small)
 
 
 def softplus(x: Vector) -> Vector:
     """log(1 + e**x)."""
-    small = _exp_of_negative(-abs(x))
+    small = exp_of_negative(-abs(x))
     return x.at_least(0) + (log1p(small) if x.element == "double" else _log1p(small, terms=8))
 
 
@@ -126,7 +126,7 @@ def normal_cdf(x: Vector) -> Vector:
     if x.element == "double":
         return (x * -math.sqrt(0.5)).through_libm("erfc") * 0.5
     t = 1 / abs(x).fma(_TAIL_SCALE, 1)
-    tail = _exp_of_negative(x * x * -0.5) * (t * polynomial(t - 0.5, _tail_coefficients()))
+    tail = exp_of_negative(x * x * -0.5) * (t * polynomial(t - 0.5, _tail_coefficients()))
     return tail.where(x < 0, 1 - tail)
 
 

@@ -98,3 +98,8 @@ def unravel(number: Int, extents: Sequence[Int]) -> list[Int]:
         index.append(number % extent)
         number //= extent
     return index[::-1]
+
+
+def pieces_of(length: Int, size: int) -> Int:
+    """`ceil_div` inside a kernel."""
+    return (length + (size - 1)) // size

@@ -16,9 +16,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from dnnl_cpu_numba.ir import Affine, Int, Pointer, Span, Spot, Variable, Vector, View, lane_sums, maths
+from dnnl_cpu_numba.ir import Affine, Int, Pointer, Span, Spot, Variable, Vector, lane_sums, maths
 from dnnl_cpu_numba.ir.conversions import to_f32
 from dnnl_cpu_numba.ir.pointer import scatter
+from dnnl_cpu_numba.kernels.attention_shares import broadcasting, divisor, share
 from dnnl_cpu_numba.kernels.epilogue import Epilogue
 from dnnl_cpu_numba.kernels.tiling import even_block
 from dnnl_cpu_numba.runtime.program import JobFunction, KernelDraft, TensorRef
@@ -135,7 +136,7 @@ class TokenAttention:
     def _emit_addends(self, v: JobFunction, place: _ChunkPlace, keys: Span) -> Pointer:
         """The chunk's part of the mask as floats, with -inf for what it hides. The job ends if that is everything."""
         assert self.mask
-        dtype, mask, first = self.mask.desc.dtype, _broadcasting(v, self.mask), place.heads.start * self._group
+        dtype, mask, first = self.mask.desc.dtype, broadcasting(v, self.mask), place.heads.start * self._group
         most, rows = (
             (self._most_heads * self._group, place.heads.length * self._group) if self._has_mask_by_head else (1, 1)
         )
@@ -161,7 +162,7 @@ class TokenAttention:
 
     def _tiles(self, v: JobFunction, place: _ChunkPlace, keys: Span, tensor: TensorRef) -> Iterator[_KeyTile]:
         """Loops over the chunk in the order of memory."""
-        view, run = _broadcasting(v, tensor), keys.length // _STREAMS
+        view, run = broadcasting(v, tensor), keys.length // _STREAMS
         height = even_block(self._group, (v.isa.registers - 1) // (_STREAMS + 1))
         for span, streams in ((Span(0, run), _STREAMS), (Span(_STREAMS * run, keys.length), 1)):
             with v.loop(*span) as key, v.loop(place.heads.length) as head:
@@ -207,7 +208,7 @@ class TokenAttention:
             peak.value = maths.maximum(peak.value, score)
         highest = peak.value.fold(maths.maximum)
         with v.loop(vectors) as vector:
-            weight = self._weight((weights + vector * v.lanes).load(), highest)
+            weight = share((weights + vector * v.lanes).load(), highest, self.softmax)
             (weights + vector * v.lanes).store(weight)
             total.value += weight
         self._store_statistics(record, highest, total.value.fold(Vector.__add__))
@@ -244,12 +245,9 @@ class TokenAttention:
                 peak.value = maths.maximum(peak.value, self._statistics(record).broadcast())
             for record in records():  # The weight of a chunk takes the place of its peak.
                 statistics = self._statistics(record)
-                statistics.store(weight := self._weight(statistics.broadcast(), peak.value), 1)
+                statistics.store(weight := share(statistics.broadcast(), peak.value, self.softmax), 1)
                 total.add_product(weight, (statistics + 1).broadcast())
-            if self.softmax == "plain":
-                divisor = total.value.when(v.compare(0, "<", seen.stop), 1)
-            else:
-                divisor = total.value.replace(total.value.equals(0), 1)
+            by = divisor(total.value, v.compare(0, "<", seen.stop), self.softmax)
             for first, columns in v.vectors(Span(0, width), width, width=4 * v.lanes):
                 sums = {start: Variable(v.splat(0)) for start in range(0, columns, v.lanes)}
                 for record in records():
@@ -257,13 +255,9 @@ class TokenAttention:
                         each.add_product(self._statistics(record).broadcast(), (record + first + start).load())
                 for start, each in sums.items():
                     spot = Spot([image, head, 0, first + start], min(v.lanes, columns - start))
-                    self.epilogue.finish(each.value / divisor, views, spot)
+                    self.epilogue.finish(each.value / by, views, spot)
 
     # What both steps share
-
-    def _weight(self, score: Vector, peak: Vector) -> Vector:
-        exponent = score - peak.replace(peak.equals(-math.inf), 0)
-        return maths.exp(exponent.where(peak < math.inf, -math.inf) if self.softmax == "nan_as_zero" else exponent)
 
     def _seen(self, v: JobFunction, image: Int) -> Span:
         count = v.size(self.key.sized_dims[2])
@@ -282,10 +276,3 @@ class TokenAttention:
     def _store_statistics(self, record: Pointer, peak: Vector, total: Vector) -> None:
         self._statistics(record).store(peak, 1)
         (self._statistics(record) + 1).store(total, 1)
-
-
-def _broadcasting(v: JobFunction, tensor: TensorRef) -> View:
-    """With a stride of 0 wherever a runtime dim turns out to be 1. Booleans are read as bytes."""
-    given = formula.Tensor(tensor.argument, tensor.desc)
-    strides = [v.size(each) for each in given.broadcast(given.extents("strides"))]
-    return v.view(tensor._replace(desc=tensor.desc.retyped("u8")) if given.dtype == "boolean" else tensor, strides)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dnnl_cpu_numba.kernels.epilogue import Epilogue, Operation
 from dnnl_cpu_numba.runtime.program import TensorRef
 from dnnl_runtime import RUNTIME_DIM
-from dnnl_runtime.plugin import Convolution, WindowAxis, Windowed, formula, require
+from dnnl_runtime.plugin import Convolution, Deconvolution, WindowAxis, Windowed, formula, require
 
 
 def in_3d(tensor: TensorRef) -> TensorRef:
@@ -27,12 +27,12 @@ def axes_in_3d(problem: Windowed) -> tuple[WindowAxis, ...]:
     return (WindowAxis(),) * (3 - len(axes)) + axes
 
 
-def weights_in_3d(problem: Convolution) -> TensorRef:
+def weights_in_3d(problem: Convolution | Deconvolution) -> TensorRef:
     """[g, oc, ic, d, h, w]"""
     weights = TensorRef("weights", problem.weights).insert_axes(0, int(not problem.has_group_axis))
     return weights.insert_axes(3, 3 - len(problem.axes))
 
 
-def convolution_epilogue(problem: Convolution) -> Epilogue:
+def convolution_epilogue(problem: Convolution | Deconvolution) -> Epilogue:
     bias = [Operation.binary("add", TensorRef("bias", problem.bias.insert_axes(0)))] if problem.bias else []
     return Epilogue.of(problem, *bias).map(in_3d)

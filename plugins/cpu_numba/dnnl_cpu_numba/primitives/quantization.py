@@ -14,6 +14,7 @@ from dnnl_cpu_numba.runtime.program import TensorRef
 from dnnl_runtime import MemoryDesc
 from dnnl_runtime.plugin import (
     Convolution,
+    Deconvolution,
     Feature,
     InnerProduct,
     Matmul,
@@ -23,7 +24,7 @@ from dnnl_runtime.plugin import (
     zero_points_argument,
 )
 
-AnyProduct: TypeAlias = Convolution | InnerProduct | Matmul
+AnyProduct: TypeAlias = Convolution | Deconvolution | InnerProduct | Matmul
 P = TypeVar("P", bound=AnyProduct)
 QUANTIZATION_FEATURES = (Feature.SCALES, Feature.ZERO_POINTS, Feature.QUANTIZED_SUM_POST_OP)
 _LARGEST_INT8_PRODUCT = 255 * 128

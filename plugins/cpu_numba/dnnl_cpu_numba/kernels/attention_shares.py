@@ -1,0 +1,27 @@
+"""What the kernels of attention have in common: the arithmetic of a softmax, and tensors that broadcast."""
+
+from __future__ import annotations
+
+import math
+
+from dnnl_cpu_numba.ir import Condition, Vector, View, maths
+from dnnl_cpu_numba.runtime.program import JobFunction, TensorRef
+from dnnl_runtime.plugin import formula
+
+
+def share(score: Vector, peak: Vector, softmax: str | None) -> Vector:
+    """Relative to the peak, which is no less than the score."""
+    exponent = score - peak.replace(peak.equals(-math.inf), 0)
+    return maths.exp_of_negative(exponent.where(peak < math.inf, -math.inf) if softmax == "nan_as_zero" else exponent)
+
+
+def divisor(total: Vector, has_keys: Condition, softmax: str | None) -> Vector:
+    """Of the weighted values. Only a plain softmax gives NaN where all keys are hidden."""
+    return total.when(has_keys, 1) if softmax == "plain" else total.replace(total.equals(0), 1)
+
+
+def broadcasting(v: JobFunction, tensor: TensorRef) -> View:
+    """With a stride of 0 wherever a runtime dim turns out to be 1. Booleans are read as bytes."""
+    given = formula.Tensor(tensor.argument, tensor.desc)
+    strides = [v.size(each) for each in given.broadcast(given.extents("strides"))]
+    return v.view(tensor._replace(desc=tensor.desc.retyped("u8")) if given.dtype == "boolean" else tensor, strides)
