@@ -96,3 +96,17 @@ def test_long_rows_fit_a_small_stack():
         print([len(each.faults) for each in ThreadPoolExecutor(1).map(testing.check, pds)])
     """
     assert run(script) == "[0, 0]\n"
+
+
+def test_attention_of_wide_heads_leaves_its_caller_room_on_a_small_stack():
+    script = """
+        import threading
+        from concurrent.futures import ThreadPoolExecutor
+        from dnnl_runtime import testing
+
+        pds = [dnnl.attention("cpu", *[dnnl.MemoryDesc((1, 1, 200, features))] * 3) for features in (64, 128)]
+        dnnl.set_num_threads(1)
+        threading.stack_size(384 * 1024)
+        print([len(each.faults) for each in ThreadPoolExecutor(1).map(testing.check, pds)])
+    """
+    assert run(script) == "[0, 0]\n"

@@ -161,7 +161,9 @@ def test_a_maximum_is_found_among_the_numbers_that_it_came_from():
 def test_narrow_and_wide_tensors_are_joined():
     twin = Twin()
     joined = twin.op("Concat", twin.constant((1, 8)), linear(twin, twin.input((2, 8))), twin.input((1, 8)), axis=0)
-    assert types(compiled(twin, linear(twin, joined)), "concat", "dst") == ["f16"]
+    model = compiled(twin, linear(twin, joined))
+    assert types(model, "matmul", "src", "dst") == ["f16:f16", "f16:f32"]
+    assert [step.pd.desc("dst").dtype for step in model.steps if step.work == "Concat"] == ["f16", "f16"]
 
 
 def test_modes_reach_the_primitives():

@@ -5,7 +5,7 @@ from support import Target, md
 import dnnl_runtime as dnnl
 from dnnl_ocl.codegen.step import KERNELS
 
-NVIDIA_ONLY = {"attention", "gemm_streamed", "gemm_tensor", "pad", "probe"}
+NVIDIA_ONLY = {"attention", "gemm_streamed", "gemm_tensor", "joined_groups", "joined_taps", "pad", "probe"}
 NVIDIA_ONLY |= {"attention_backward", "attention_few", "attention_parts", "gemv_tensor", "resident"}
 RELU, SUM = dnnl.post.eltwise("relu"), dnnl.post.sum(0.5)
 PROBLEMS = {

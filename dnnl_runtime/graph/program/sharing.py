@@ -41,7 +41,7 @@ def with_shared_buffers(instructions: Sequence[Instruction]) -> list[Instruction
         return list(instructions)
 
 
-class _Move(NamedTuple):
+class _Relocation(NamedTuple):
     """A whole buffer, seen as `old`, becomes `new`, which has the same dims."""
 
     old: BufferView
@@ -69,6 +69,7 @@ class _Sharer:
         self._given, self._current = instructions, dict(enumerate(instructions))
         self.concats = {position for position, each in enumerate(instructions) if _is_plain_concat(each)}
         """Their descriptors are not kept up to date. One whose views have changed ends as copies."""
+        self._written = {value.buffer for each in instructions for value in each.writes.values()}
         self._users: dict[PlannedBuffer, set[int]] = defaultdict(set)
         for position, each in enumerate(instructions):
             for value in each.values:
@@ -77,7 +78,8 @@ class _Sharer:
     def gather(self, position: int) -> None:
         """Move a concat's parts into its result. If they lie side by side already, move the result onto them."""
         parts = _parts(self._current[position])
-        if len(parts) == 1 and self._move(_Move(parts[0].new, parts[0].old)):
+        is_ours = parts[0].old.buffer in self._written  # A state may overwrite an input before the readers run.
+        if len(parts) == 1 and is_ours and self._move(_Relocation(parts[0].new, parts[0].old)):
             return
         for part in parts:
             if part.old.buffer in self._users:  # A tensor that is listed twice moves only once.
@@ -92,7 +94,7 @@ class _Sharer:
         readers = [self._current[each] for each in self._users[result.buffer] - {position} if each in self._current]
         are_convolutions = all(isinstance(each, PrimitiveCall) and each.pd.kind == "convolution" for each in readers)
         if are_convolutions and source.buffer.is_temporary and not copy.post_ops:
-            self._move(_Move(result, source), dropping=position)
+            self._move(_Relocation(result, source), dropping=position)
 
     def instructions(self) -> Iterator[Instruction]:
         for position, each in self._current.items():
@@ -101,7 +103,7 @@ class _Sharer:
             else:
                 yield each
 
-    def _move(self, move: _Move, dropping: int | None = None) -> bool:
+    def _move(self, move: _Relocation, dropping: int | None = None) -> bool:
         buffer = move.old.buffer
         if not _is_possible(move):
             return False
@@ -129,7 +131,7 @@ def _is_plain_concat(call: Instruction) -> bool:
     return are_plain and not problem.attrs.changes_values and call.result.dtype.bits >= 8
 
 
-def _parts(concat: Instruction) -> list[_Move]:
+def _parts(concat: Instruction) -> list[_Relocation]:
     """Each source with its place in the result. Neighbouring slices of one tensor count as one source."""
     assert isinstance(concat, PrimitiveCall)
     axis, whole = cast(Concat, problem_of(concat.pd)).axis, concat.result
@@ -141,7 +143,7 @@ def _parts(concat: Instruction) -> list[_Move]:
             sources.append(value)
     parts, start = [], 0
     for value in sources:
-        parts.append(_Move(value, _along(whole, axis, start, value.dims[axis])))
+        parts.append(_Relocation(value, _along(whole, axis, start, value.dims[axis])))
         start += value.dims[axis]
     return parts
 
@@ -167,7 +169,7 @@ def _steps(layout: Layout) -> list[tuple[int, int]]:
     return [(dim, stride * (dim != 1)) for dim, stride in zip(layout.dims, layout.strides, strict=True)]
 
 
-def _is_possible(move: _Move) -> bool:
+def _is_possible(move: _Relocation) -> bool:
     old, new = move
     if not all(each.is_static and each.buffer.whole.is_static and not each.layout.inner_blocks for each in move):
         return False

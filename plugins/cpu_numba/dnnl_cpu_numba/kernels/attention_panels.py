@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from contextlib import AbstractContextManager, nullcontext
-from typing import cast
+from typing import NamedTuple, cast
 
 from dnnl_cpu_numba.ir import Int, Pointer, Span, Variable, Vector, View, amx, dots, transpose
 from dnnl_cpu_numba.ir.conversions import to_f32
@@ -13,9 +13,16 @@ from dnnl_cpu_numba.kernels.multipliers import Amx, Multiplier, paired
 from dnnl_cpu_numba.kernels.tiling import ceil_div, is_open, pieces_of
 from dnnl_cpu_numba.runtime.program import Extent, JobFunction, TensorRef
 
-BLOCK = 256
-"""Keys."""
 _HEIGHT = 6
+
+
+class AttentionBlocks(NamedTuple):
+    most_rows: int
+    """The queries of a job, in whole bands."""
+    height: int
+    """The queries of a band."""
+    block: int
+    """The keys that are packed at a time."""
 
 
 class AttentionPanels:
@@ -25,8 +32,9 @@ class AttentionPanels:
     """
 
     def __init__(
-        self, v: JobFunction, multiplier: Multiplier, key: TensorRef, value: TensorRef, most_rows: int, height: int
+        self, v: JobFunction, multiplier: Multiplier, key: TensorRef, value: TensorRef, blocks: AttentionBlocks
     ) -> None:
+        most_rows, height, block = blocks
         self._v, self._multiplier, self._key, self._value, self._height = v, multiplier, key, value, height
         self._terms, self._is_amx = multiplier.terms, isinstance(multiplier, Amx)
         self._word = "i32" if self._terms > 1 else "float"
@@ -34,10 +42,10 @@ class AttentionPanels:
         self._padded_steps = ceil_div(self._depth, self._terms * v.lanes) * v.lanes
         self.padded_width = ceil_div(self._width, v.lanes) * v.lanes
         self._queries = self._rows(most_rows, self._padded_steps, self._word)
-        self.scores, self._shares = self._rows(height, BLOCK), self._rows(height, BLOCK // self._terms, self._word)
+        self.scores, self._shares = self._rows(height, block), self._rows(height, block // self._terms, self._word)
         self.weighted = self._rows(height, self.padded_width)
-        self._keys = self._columns(BLOCK, self._padded_steps)
-        self._values = self._columns(self.padded_width, BLOCK // self._terms)
+        self._keys = self._columns(block, self._padded_steps)
+        self._values = self._columns(self.padded_width, block // self._terms)
         self._clear(self._shares, Span(0, height))
 
     @staticmethod

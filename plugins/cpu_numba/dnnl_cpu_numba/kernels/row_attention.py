@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from dnnl_cpu_numba.ir import Int, Span, Spot, Variable, Vector, maths
 from dnnl_cpu_numba.ir.conversions import to_f32
-from dnnl_cpu_numba.kernels.attention_panels import BLOCK, AttentionPanels
+from dnnl_cpu_numba.kernels.attention_panels import AttentionBlocks, AttentionPanels
 from dnnl_cpu_numba.kernels.attention_shares import broadcasting, divisor, share
 from dnnl_cpu_numba.kernels.epilogue import Epilogue
 from dnnl_cpu_numba.kernels.multipliers import Multiplier
@@ -23,6 +23,8 @@ from dnnl_runtime.plugin import formula
 
 _LEAST_ROWS, _MOST_ROWS = 48, 192
 """Of a job. Fewer would not repay packing the keys."""
+_MOST_KEYS, _NARROW_HEAD = 256, 64
+"""Wider heads get half the rows and keys, so that a job takes about 256 KiB of the stack."""
 _JOBS_PER_THREAD = 4
 
 
@@ -42,22 +44,26 @@ class RowAttention:
     threads: int
 
     def __str__(self) -> str:
-        return f"{self.multiplier.name} tiles with keys in lanes, {BLOCK} keys at a time".lstrip()
+        return f"{self.multiplier.name} tiles with keys in lanes, {self.blocks.block} keys at a time".lstrip()
+
+    @property
+    def blocks(self) -> AttentionBlocks:
+        height = AttentionPanels.height_for(self.multiplier, self.query.sized_dims[2])
+        parts = ceil_div(max(self.key.desc.dims[3], self.value.desc.dims[3]), _NARROW_HEAD)
+        return AttentionBlocks(_MOST_ROWS // parts // height * height, height, _MOST_KEYS // parts)
 
     def emit(self, program: KernelDraft) -> None:
-        batch, heads, queries, _ = self.query.sized_dims
-        height = AttentionPanels.height_for(self.multiplier, queries)
-        rows = self._rows_of_a_job(height)
+        (batch, heads, queries, _), rows = self.query.sized_dims, self._rows_of_a_job()
         v = program.step(batch * heads * ceil_div(queries, rows))
         image, head, part = unravel(v.job, [v.size(batch), heads, v.size(ceil_div(queries, rows))])
         own = Span(part * v.size(rows), v.minimum((part + 1) * v.size(rows), v.size(queries)))
-        _Job(v, self, [image, head], own, height).emit()
+        _QueriesJob(v, self, [image, head], own).emit()
 
-    def _rows_of_a_job(self, height: int) -> Extent:
-        batch, heads, queries, _ = self.query.sized_dims
+    def _rows_of_a_job(self) -> Extent:
+        (batch, heads, queries, _), (most_rows, height, _) = self.query.sized_dims, self.blocks
         bands, all_heads = _at_least_one(ceil_div(queries, height)), _at_least_one(batch * heads)
         wanted = ceil_div(_JOBS_PER_THREAD * self.threads, all_heads)
-        parts = clamped(wanted, ceil_div(bands, _MOST_ROWS // height), queries // _LEAST_ROWS)
+        parts = clamped(wanted, ceil_div(bands, most_rows // height), queries // _LEAST_ROWS)
         return _at_least_one(ceil_div(bands, _at_least_one(parts))) * height
 
 
@@ -66,13 +72,13 @@ def _at_least_one(extent: Extent) -> Extent:
     return formula.greatest(extent, 1)
 
 
-class _Job:
-    def __init__(self, v: JobFunction, kernel: RowAttention, head: list[Int], queries: Span, height: int) -> None:
+class _QueriesJob:
+    def __init__(self, v: JobFunction, kernel: RowAttention, head: list[Int], queries: Span) -> None:
+        most_rows, height, self._block = kernel.blocks
         self._v, self._kernel, self._head, self._queries, self._height = v, kernel, head, queries, height
         group = kernel.query.desc.dims[1] // kernel.key.desc.dims[1]
         self._keys, self._shared_head = v.size(kernel.key.sized_dims[2]), [head[0], head[1] // group]
-        most_rows = _MOST_ROWS // height * height
-        self._panels = AttentionPanels(v, kernel.multiplier, kernel.key, kernel.value, most_rows, height)
+        self._panels = AttentionPanels(v, kernel.multiplier, kernel.key, kernel.value, kernel.blocks)
         self._width = self._panels.padded_width
         self._sums = v.stack(most_rows * self._width, "float")
         self._peaks, self._totals = (v.stack(most_rows * v.lanes, "float") for _ in range(2))
@@ -88,8 +94,8 @@ class _Job:
             (self._totals + row * v.lanes).store(v.splat(0))
             for column in range(0, self._width, v.lanes):
                 (self._sums + row * self._width + column).store(v.splat(0))
-        with panels.ready(), v.loop(pieces_of(self._keys, BLOCK)) as block:
-            keys = Span(block * BLOCK, v.minimum((block + 1) * BLOCK, self._keys))
+        with panels.ready(), v.loop(pieces_of(self._keys, self._block)) as block:
+            keys = Span(block * self._block, v.minimum((block + 1) * self._block, self._keys))
             panels.pack(self._shared_head, keys)
             with v.loop(pieces_of(count, self._height)) as band:
                 self._emit_band(Span(band * self._height, v.minimum((band + 1) * self._height, count)), keys)

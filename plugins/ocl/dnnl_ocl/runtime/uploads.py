@@ -71,7 +71,8 @@ def _send(queue: cl.CommandQueue, buffer: cl.Buffer, offset: int, data: Bytes, p
             helping.append(_helpers.submit(work))
     try:
         work()
-    finally:
-        wait(started := [each for each in helping if not each.cancel()])
-    for each in started:
-        each.result()
+        for each in helping:
+            if not each.cancel():
+                each.result()
+    finally:  # After an interrupt too, nothing may still write to the block or enqueue.
+        wait([each for each in helping if not each.cancel()])
