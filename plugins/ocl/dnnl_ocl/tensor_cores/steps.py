@@ -14,8 +14,8 @@ from dnnl_ocl.primitives.gemm import BATCH, COLUMN, PART, ROW, Gemm, Matrix
 from dnnl_ocl.tensor_cores import sheets
 from dnnl_ocl.tensor_cores.sheets import Sheet
 from dnnl_ocl.tensor_cores.tiles import TensorCoreTile
-from dnnl_runtime import MemoryDesc, post
-from dnnl_runtime.plugin import BinaryOp, SumOp, formula
+from dnnl_runtime import MemoryDesc
+from dnnl_runtime.plugin import BinaryOp, EltwiseOp, SumOp, formula
 
 _WIDEST_BAND = 2048
 """Columns that the work-groups go down together, so that both operands are found in the cache."""
@@ -122,7 +122,7 @@ class TiledGemm(NamedTuple):
 def _rounds_gelu_to_f16(gemm: Gemm) -> bool:
     """Whether its one function is a GELU whose result goes straight to f16."""
     functions = [op for op in gemm.post_ops if not isinstance(op, BinaryOp | SumOp)]
-    is_last = functions == [*gemm.post_ops[-1:]] == [post.eltwise("gelu_erf")]
+    is_last = functions == [*gemm.post_ops[-1:]] == [EltwiseOp("gelu_erf", 0.0, 0.0)]
     return is_last and gemm.results[-1].desc.dtype == "f16" and all(t.name != "scales_dst" for t in gemm.results)
 
 
