@@ -11,7 +11,7 @@ DNNL_INTERFACE = 2
 
 @hookimpl
 def dnnl_implementations() -> list[Implementation[Any]]:
-    """They are imported here, since a saved model needs only `runtime`."""
+    """List the plugin's implementations. They are imported late because a saved model needs only `runtime`."""
     from dnnl_cpu_numba.primitives.attention import CpuRowAttention, CpuTokenAttention
     from dnnl_cpu_numba.primitives.composed import VectorCompiler
     from dnnl_cpu_numba.primitives.data_gradient import ConvolutionDataGradient

@@ -17,12 +17,12 @@ class Isa(NamedTuple):
     name: str
     arch: str
     features: tuple[str, ...]
-    """In LLVM's names."""
+    """The CPU features, by LLVM's names."""
     lanes: int
     """f32 elements per vector."""
     registers: int
     tile_vectors: int
-    """The width of the best GEMM tile."""
+    """The width of the best GEMM register tile, in vectors."""
     tile_unroll: int = 4
     has_masks: bool = False
     has_f16: bool = True
@@ -35,7 +35,7 @@ class Isa(NamedTuple):
         return self.name
 
     def tile_rows(self, vectors: int, spare: int = 1) -> int:
-        """The most rows of sums that the registers hold beside a row of weights, with so many to spare."""
+        """Count the rows of accumulators, `vectors` wide, that fit beside a row of weights and `spare` registers."""
         return (self.registers - vectors - spare) // vectors
 
     def extended(self, name: str, *features: str, **abilities: Any) -> Isa:
@@ -57,13 +57,13 @@ AVX2_VNNI = AVX2.extended("avx2_vnni", "avxvnni", has_vnni=True)
 AVX512_VNNI = AVX512.extended("avx512_vnni", "avx512vnni", has_vnni=True)
 AVX512_BF16 = AVX512_VNNI.extended("avx512_bf16", "avx512bf16", has_bf16_dots=True)
 AMX = AVX512_BF16.extended("avx512_amx", "amx-tile", "amx-int8", "amx-bf16", has_amx=True)
-# Unrolled, LLVM pairs up the loads of neighbouring steps, and spills the tile to hold them.
+# NEON tiles are not unrolled: LLVM would pair the loads of neighbouring steps, and spill accumulators to hold them.
 NEON = Isa("neon", "aarch64", ("neon",), lanes=4, registers=32, tile_vectors=4, tile_unroll=1)
 NEON_DOTS = NEON.extended("neon_dotprod", "dotprod", has_signed_dots=True)
 
 _X86_WIDEST_FIRST = (AMX, AVX512_BF16, AVX512_VNNI, AVX512, AVX2_VNNI, AVX2, SSE41)
 _CAP_VARIABLES = ("ONEDNN_MAX_CPU_ISA", "DNNL_MAX_CPU_ISA")
-# oneDNN's names for a cap, each with the widest of ours that it allows.
+# Each value of ONEDNN_MAX_CPU_ISA maps to the widest of our instruction sets that it allows.
 _CAPS = {
     **dict.fromkeys(("SSE41", "AVX"), SSE41),
     "AVX2": AVX2,
@@ -77,7 +77,7 @@ _CAPS = {
 
 
 class Machine(NamedTuple):
-    """All about the host that shapes a plan."""
+    """Everything about the host that a plan depends on."""
 
     isa: Isa
     threads: int
@@ -110,7 +110,7 @@ def _host_isa(variable: str, cap: str) -> Isa:
 
 
 def _has_arm_dots() -> bool:
-    """Every Mac has them, and Linux tells in a bit of the process's auxiliary vector."""
+    """Detect Arm's dot product instructions. Every Mac has them, and Linux reports them in the auxiliary vector."""
     capabilities, dot_products = 16, 1 << 20
     if sys.platform == "linux":
         return bool(ctypes.CDLL(None).getauxval(capabilities) & dot_products)
@@ -118,7 +118,7 @@ def _has_arm_dots() -> bool:
 
 
 def _may_use_amx() -> bool:
-    """Linux saves its registers only for a process that has asked."""
+    """Ask Linux for permission to use AMX. It saves the tile registers only for a process that has asked."""
     arch_prctl, request_permission, tile_data = 158, 0x1023, 18
     return sys.platform == "linux" and not ctypes.CDLL(None).syscall(arch_prctl, request_permission, tile_data)
 

@@ -1,4 +1,4 @@
-"""AMX: eight registers that each hold a matrix of 16 x 16 words."""
+"""Intel AMX instructions, which work on eight tile registers of 16 x 16 32-bit words each."""
 
 from __future__ import annotations
 
@@ -13,15 +13,16 @@ from dnnl_cpu_numba.ir.vector import Vector
 SIDE = 16
 _ROW_BYTES = 64
 _PRODUCTS = {"bf16": "tdpbf16ps", "u8": "tdpbusd", "s8": "tdpbssd"}
-# Palette 1, the bytes of each register's rows as 16-bit numbers, and the count of its rows.
+# The operand of ldtilecfg: palette 1, then each register's bytes per row as a 16-bit number, then its row count.
 _CONFIGURATION = [1, *[0] * 15, *[_ROW_BYTES, 0] * 8, *[0] * 16, *[SIDE] * 8, *[0] * 8]
 
 
 @contextmanager
 def configured(v: Builder) -> Iterator[None]:
-    """Configure the registers for one job, and then put back what another library had configured on this thread.
+    """Configure the tile registers for one job, then restore any configuration that the thread had before.
 
-    llama.cpp, for one, configures each thread only once, and would end with SIGILL if it found the registers released.
+    Other libraries rely on that. llama.cpp configures each thread only once, and would end with SIGILL if it found the
+    registers released.
     """
     configuration, found = (v.stack(len(_CONFIGURATION), "i8") for _ in range(2))
     v.call("void", "x86.sttilecfg", ("ptr", str(found)))
@@ -29,7 +30,7 @@ def configured(v: Builder) -> Iterator[None]:
     v.call("void", "x86.ldtilecfg", ("ptr", str(configuration)))
     yield
     v.call("void", "x86.tilerelease")
-    for _ in v.when(v.compare(0, "<", found.to("i64")[0])):  # It starts with the palette, which is 0 if there was none.
+    for _ in v.when(v.compare(0, "<", found.to("i64")[0])):  # The palette comes first, and is 0 if there was none.
         v.call("void", "x86.ldtilecfg", ("ptr", str(found)))
 
 
@@ -38,7 +39,7 @@ def zero(v: Builder, register: int) -> None:
 
 
 def load(register: int, first: Pointer, stride: Int, *, streams: bool = False) -> None:
-    """The stride is in bytes. What `streams` gives way in the first-level cache to what does not."""
+    """Load a tile register. `stride` is in bytes, and `streams` hints that the data need not stay in the L1 cache."""
     first.fn.call("void", "x86.tileloaddt164" if streams else "x86.tileloadd64", *_transfer(register, first, stride))
 
 
@@ -47,7 +48,7 @@ def store(register: int, first: Pointer, stride: int) -> None:
 
 
 def add_product(v: Builder, total: int, a: int, b: int, dtype: str) -> None:
-    """`dtype` is that of the terms in `a`. Those in `b` are bf16 too, or else s8."""
+    """Add a @ b to `total`, all of them register numbers. `dtype` is a's type; b is bf16 if a is, and else s8."""
     v.call("void", f"x86.{_PRODUCTS[dtype]}", *map(_named, (total, a, b)))
 
 

@@ -1,4 +1,4 @@
-"""Control flow, variables and tables."""
+"""Control flow, mutable variables and constant tables for generated kernels."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from dnnl_cpu_numba.ir.pointer import Pointer
 from dnnl_cpu_numba.ir.vector import Vector, literal
 
 Condition = bool | str
-"""Known now, or the name of an i1."""
+"""A bool if the condition is known while emitting, and otherwise the name of an LLVM i1 value."""
 
 
 class Variable:
@@ -47,18 +47,18 @@ class Builder(Function):
         return self.whole(value, element, self.lanes)
 
     def whole(self, value: Int, element: str, lanes: int) -> Vector:
-        """An index in each of so many lanes."""
+        """Broadcast an index to a vector of `lanes` elements."""
         if isinstance(value, int):
             return Vector(self, "poison", element, lanes).like(value)
         scalar = Vector(self, self.pure(f"bitcast i64 {value} to <1 x i64>"), "i64", 1)
         return scalar.converted(element).shuffle([0] * lanes)
 
     def first_lanes(self, count: Int) -> Vector:
-        """A mask of up to a vector."""
+        """Return a mask in which the first `count` lanes are set."""
         return Vector.constant(self, range(self.lanes), "i32") < self.whole(count, "i32", self.lanes)
 
     def stack(self, count: int, element: str = "i64") -> Pointer:
-        """Uninitialised room that lasts for one job."""
+        """Allocate an uninitialised array on the stack. It lasts for one job."""
         return Pointer(self, self.alloca(f"[{count} x {element}]", 64), element)
 
     def lookup(self, values: Sequence[int], position: Int) -> Int:
@@ -67,7 +67,7 @@ class Builder(Function):
         return self.table(values)[position]
 
     def table(self, values: Sequence[float], element: str = "i64") -> Pointer:
-        """Constants that the kernel can index."""
+        """Emit a constant array that the kernel can index at run time."""
         name = self.fresh(f"@{self.name}.table")
         items = ", ".join(f"{element} {literal(value, element)}" for value in values)
         self.declarations[f"{name} = private constant [{len(values)} x {element}] [{items}]"] = None
@@ -86,16 +86,16 @@ class Builder(Function):
         return self.pure(f"icmp ult i64 {position}, {extent}")
 
     def compare(self, a: Int, relation: str, b: Int) -> Condition:
-        """`relation` is "<" or "==", on signed values."""
+        """Compare two signed integers. `relation` is "<" or "=="."""
         difference = a - b
         if isinstance(difference, int):
             return difference < 0 if relation == "<" else difference == 0
         return self.pure(f"icmp {'slt' if relation == '<' else 'eq'} i64 {a}, {b}")
 
     def hidden(self, index: Int) -> Int:
-        """The same value, at no cost, but LLVM no longer sees that it advances with a loop.
+        """Return the same index, but hide from LLVM that it advances with a loop. This costs nothing at run time.
 
-        It then does not search for the best pointers to advance, which takes long in a loop with dozens of addresses.
+        LLVM then skips its search for the best induction pointers, which is slow in a loop with dozens of addresses.
         """
         if isinstance(index, int):
             return index
@@ -108,7 +108,7 @@ class Builder(Function):
         return self.select(self.compare(a, "<", b), b, a)
 
     def overlap(self, a: Span, b: Span) -> Span:
-        """Where there is none, the result stops before it starts, and a loop over it does not run."""
+        """Intersect two spans. If they are disjoint, the result stops before it starts, and its loop does not run."""
         return Span(self.maximum(a.start, b.start), self.minimum(a.stop, b.stop))
 
     def select(self, condition: Condition, a: Int, b: Int) -> Int:
@@ -118,7 +118,7 @@ class Builder(Function):
 
     @contextmanager
     def loop(self, start: Int, stop: Int | None = None) -> Iterator[Int]:
-        """`for i in range(start, stop)`, or `range(start)`, in the kernel. `start` is not negative."""
+        """Emit `for i in range(start, stop)`, or `range(start)`. `start` must not be negative."""
         if stop is None:
             start, stop = 0, start
         count = stop - start
@@ -140,14 +140,15 @@ class Builder(Function):
 
     @contextmanager
     def loops(self, spans: Sequence[Span]) -> Iterator[list[Int]]:
-        """Nested loops, the last innermost."""
+        """Emit nested loops, with the last span innermost."""
         with ExitStack() as nest:
             yield [nest.enter_context(self.loop(*span)) for span in spans]
 
     def vectors(self, span: Span, extent: int, *, width: int = 0, unroll: int = 1) -> Iterator[tuple[Int, int]]:
-        """The start and size of each group of `width` elements, a vector by default, in a part of an axis.
+        """Loop over a span of an axis in groups of `width` elements, and yield each group's start and size.
 
-        The span starts at a multiple of the width, so only the axis's very last group can be short.
+        The width is one vector by default. The span must start at a multiple of it, so only the last group of the whole
+        axis can be short.
         """
         width = width or self.lanes
         if extent >= width:
@@ -158,7 +159,7 @@ class Builder(Function):
                 yield extent - rest, rest
 
     def unrolled(self, count: Int, times: int) -> Iterator[Int]:
-        """A loop whose body is emitted `times` over, and again for what remains."""
+        """Emit a loop of `count` iterations that is unrolled `times` times, followed by the remainder."""
         rounds = count // times
         if isinstance(rounds, Affine) or rounds:
             with self.loop(rounds) as round:
@@ -170,7 +171,7 @@ class Builder(Function):
                 yield position
 
     def set_bits(self, bits: Int) -> Iterator[Int]:
-        """A loop over the positions of the bits that are set, from the lowest."""
+        """Emit a loop over the positions of the set bits, lowest first."""
         rest = self.stack(1)
         rest[0] = bits
         with self.repeat() as go_on:
@@ -180,7 +181,7 @@ class Builder(Function):
             yield Affine.of(self, self.call("i64", "cttz.i64", ("i64", str(left)), ("i1", "true")))
 
     def when(self, condition: Condition) -> Iterator[None]:
-        """`for _ in v.when(condition)`: a branch, which emits nothing if the condition is known to be false."""
+        """Emit an `if`, written `for _ in v.when(condition)`. A condition that is known to be false emits nothing."""
         if isinstance(condition, bool):
             yield from [None] * condition
             return
@@ -192,11 +193,11 @@ class Builder(Function):
         self.fall_into(done)
 
     def either(self, condition: Condition) -> Iterator[bool]:
-        """Both branches, each with the condition as a constant."""
+        """Emit an if/else. Yield True while the first branch is emitted, and False during the second."""
         return map(bool, self.cases(self.select(condition, 1, 0), (1, 0)))
 
     def cases(self, value: Int, options: Sequence[int]) -> Iterator[int]:
-        """A branch per option, in which the value is a constant. The value must be among the options."""
+        """Emit a branch for each option, and yield the option as a constant. `value` must be among the options."""
         if isinstance(value, int) or len(options) == 1:
             yield value if isinstance(value, int) else options[0]
             return
@@ -215,7 +216,7 @@ class Builder(Function):
 
     @contextmanager
     def repeat(self) -> Iterator[Callable[[Condition], None]]:
-        """An endless loop. It yields `go_on`, which leaves the loop when its condition is false."""
+        """Emit an endless loop. Yield a function `go_on(condition)`, which breaks out if the condition is false."""
         body, done = self.fresh("repeat"), self.fresh("done")
 
         def go_on(condition: Condition) -> None:
@@ -230,7 +231,7 @@ class Builder(Function):
         self.start(done)
 
     def leave(self) -> None:
-        """`return`, in the kernel."""
+        """Emit a `return`."""
         self.do("ret void")
         self.start(self.fresh("unreached"))
 

@@ -1,11 +1,11 @@
-"""Between the stored element types and the f32 in which kernels compute."""
+"""Conversions between the stored element types and f32, in which kernels compute."""
 
 from __future__ import annotations
 
 from dnnl_cpu_numba.ir.vector import Vector
 
 STORED_AS = {"f32": "float", "f16": "half", "bf16": "i16", "s32": "i32", "s8": "i8", "u8": "i8"}
-# f32 cannot hold the top of s32, so this has the last value below it.
+# f32 cannot represent 2**31 - 1, so the upper bound of s32 is the largest f32 below that.
 _INTEGER_RANGE = {"s32": (-(2**31), 2**31 - 128), "s8": (-128, 127), "u8": (0, 255)}
 
 
@@ -16,7 +16,7 @@ def to_f32(stored: Vector, dtype: str) -> Vector:
 
 
 def from_f32(value: Vector, dtype: str) -> Vector:
-    """Rounds to nearest, ties to even. Integers saturate, and NaN becomes 0 in them."""
+    """Convert for storing, and round to nearest, ties to even. Integer types saturate, and turn NaN into 0."""
     if dtype == "bf16":
         bits = value.cast("bitcast", "i32")
         rounded = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16

@@ -7,13 +7,13 @@ from dnnl_cpu_numba.ir.vector import Vector
 
 
 def of_bytes(total: Vector, a: Vector, b: Vector) -> Vector:
-    """Four u8 times four s8, with VNNI. Sums wrap around and never saturate."""
+    """Add the products of four u8 of `a` and four s8 of `b` to each lane, with VNNI. Sums wrap and never saturate."""
     name = total.fn.call(total.type, f"x86.avx512.vpdpbusd.{32 * total.lanes}", total.typed, a.typed, b.typed)
     return Vector(total.fn, name, total.element, total.lanes)
 
 
 def of_signed_bytes(total: Vector, a: Vector, b: Vector) -> Vector:
-    """Four s8 times four s8, with Arm's dot products."""
+    """Add the products of four s8 of `a` and four s8 of `b` to each lane, with Arm's sdot."""
     left, right = (each.reinterpreted("i8") for each in (a, b))
     name = total.fn.call(
         total.type, f"aarch64.neon.sdot.{total.suffix}.{left.suffix}", total.typed, left.typed, right.typed
@@ -22,19 +22,19 @@ def of_signed_bytes(total: Vector, a: Vector, b: Vector) -> Vector:
 
 
 def pairs_of_bytes(a: Vector, b: Vector) -> Vector:
-    """Two u8 times two s8 for each s16 of the result, on x86. The caller must know that those do not saturate."""
+    """Sum two u8 x s8 products into each s16, with x86's pmaddubsw. The caller must rule out saturation."""
     names = {128: "ssse3.pmadd.ub.sw.128", 256: "avx2.pmadd.ub.sw", 512: "avx512.pmaddubs.w.512"}
     return _pairs(names, a.reinterpreted("i8"), b.reinterpreted("i8"), "i16")
 
 
 def pairs_of_shorts(a: Vector, b: Vector) -> Vector:
-    """Two s16 times two s16 for each s32 of the result, on x86."""
+    """Sum two s16 x s16 products into each s32, with x86's pmaddwd."""
     names = {128: "sse2.pmadd.wd", 256: "avx2.pmadd.wd", 512: "avx512.pmaddw.d.512"}
     return _pairs(names, a.reinterpreted("i16"), b.reinterpreted("i16"), "i32")
 
 
 def in_order(total: Vector) -> Vector:
-    """The same sums. LLVM would otherwise regroup or reorder the steps of a tile, and spill registers to do so."""
+    """Pass an accumulator through an optimization barrier, or LLVM would reorder a tile's steps and spill registers."""
     fn = total.fn
     register = "w" if fn.isa.arch == "aarch64" else "v"
     parts = [
@@ -62,20 +62,20 @@ def _bits(integers: Vector) -> int:
 
 
 def of_shorts(total: Vector, a: Vector, b: Vector) -> Vector:
-    """Two s16 times two s16, on any machine. On x86, LLVM makes pmaddwd of it."""
+    """Add two s16 x s16 products to each lane, on any CPU. On x86, LLVM turns this into pmaddwd."""
     left, right = (each.reinterpreted("i16").cast("sext", "i32") for each in (a, b))
     even, odd = ((left * right).shuffle(range(first, left.lanes, 2)) for first in (0, 1))
     return total + (even + odd)
 
 
 def of_bf16(total: Vector, a: Vector, b: Vector) -> Vector:
-    """Two bf16 times two bf16, with AVX-512 BF16. Subnormal numbers count as zero."""
+    """Add two bf16 x bf16 products to each lane, with AVX-512 BF16. Subnormal numbers count as zero."""
     pairs = (each.reinterpreted("bfloat").typed for each in (a, b))
     name = total.fn.call(total.type, f"x86.avx512bf16.dpbf16ps.{32 * total.lanes}", total.typed, *pairs)
     return Vector(total.fn, name, total.element, total.lanes)
 
 
 def to_bf16(x: Vector) -> Vector:
-    """16 floats as stored bf16, with AVX-512 BF16. Subnormal numbers become zero."""
+    """Convert 16 floats to the bits of bf16, with AVX-512 BF16. Subnormal numbers become zero."""
     name = x.fn.call("<16 x bfloat>", "x86.avx512bf16.cvtneps2bf16.512", x.typed)
     return Vector(x.fn, name, "bfloat", x.lanes).reinterpreted("i16")

@@ -13,7 +13,7 @@ INLINE_STACK_PROBES = '"probe-stack"="inline-asm"'
 
 
 class Function:
-    """Text is several times quicker to produce than llvmlite's object tree, and LLVM parses text either way."""
+    """An LLVM function, built as text. That is several times faster than llvmlite's objects, which end as text too."""
 
     def __init__(self, name: str, parameters: Sequence[str], isa: Isa) -> None:
         self.name, self.isa = name, isa
@@ -37,7 +37,7 @@ class Function:
         return name
 
     def pure(self, instruction: str) -> str:
-        """The value of an instruction without effects, reused if it is at hand already."""
+        """Emit an instruction without side effects, or reuse the result of an identical one that is still in scope."""
         name = self._known.get(instruction)
         if name is None:
             name = self._known[instruction] = self.value(instruction)
@@ -70,11 +70,11 @@ class Function:
 
     @contextmanager
     def scope(self) -> Iterator[None]:
-        """Code that may not run, whose values later code therefore cannot reuse."""
+        """Enclose code that may not run, such as a branch. Later code does not reuse the values computed inside."""
         outside = len(self._known)
         yield
         while len(self._known) > outside:
-            self._known.popitem()  # The newest.
+            self._known.popitem()  # Dicts pop their newest entry.
 
     def text(self) -> str:
         width = f'"min-legal-vector-width"="{self.isa.lanes * 32}" "prefer-vector-width"="{self.isa.lanes * 32}"'

@@ -50,7 +50,7 @@ class Affine:
     __rmul__ = __mul__
 
     def __floordiv__(self, divisor: Int) -> Int:
-        """For values that are not negative, as is %."""
+        """Divide without a sign. Like `%`, this is only for values that are not negative."""
         if isinstance(divisor, int) and is_multiple(self, divisor):
             return self._with({atom: f // divisor for atom, f in self.terms.items()}, self.constant // divisor)
         return Affine.of(self.fn, self.fn.pure(f"udiv i64 {self}, {divisor}"))
@@ -65,7 +65,7 @@ class Affine:
         return dividend - dividend // self * self
 
     def __str__(self) -> str:
-        """The name of the value, emitted here if it is not at hand."""
+        """Return the value's LLVM name. Its arithmetic is emitted first, unless this scope has it already."""
         total = ""
         for atom, factor in self.terms.items():
             term = atom if factor == 1 else self.fn.pure(f"mul nsw i64 {atom}, {factor}")
@@ -95,5 +95,5 @@ def dot(index: Iterable[Int], strides: Iterable[Int]) -> Int:
 
 
 def is_multiple(value: Int, of: int) -> bool:
-    """Whether the value is known to be one."""
+    """Whether `value` is known at compile time to be a multiple of `of`."""
     return value % of == 0 if isinstance(value, int) else math.gcd(value.constant, *value.terms.values()) % of == 0

@@ -1,4 +1,4 @@
-"""Transcendental functions of vectors, to a few units in the last place. NaN goes through all of them."""
+"""Transcendental functions of vectors, accurate to a few units in the last place. All of them propagate NaN."""
 
 from __future__ import annotations
 
@@ -12,14 +12,14 @@ from dnnl_cpu_numba.ir.shuffles import joined
 from dnnl_cpu_numba.ir.vector import Vector
 
 _LN2 = math.log(2)
-_LN2_HEAD = round(_LN2 * 2**12) / 2**12  # So short that its product with an exponent is exact.
+_LN2_HEAD = round(_LN2 * 2**12) / 2**12  # It has few bits, so its product with an exponent is exact.
 _ROUNDER = 1.5 * 2**23  # Adding it leaves a float's nearest integer in the low bits.
 _EXP_UNDERFLOW = -104.0
 _TAIL_SCALE = 0.3
 
 
 def polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
-    """The constant term comes first."""
+    """Evaluate a polynomial by Horner's rule. The first coefficient is the constant term."""
     total = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         total = total.fma(x, coefficient)
@@ -27,22 +27,22 @@ def polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
 
 
 def _libm_in_f64(in_f32: Callable[[Vector], Vector]) -> Callable[[Vector], Vector]:
-    """The polynomials are fitted to f32, so f64 goes to C's function of the same name."""
+    """Make a function call libm's function of the same name for f64, since the polynomials are fitted to f32."""
     return wraps(in_f32)(lambda x: x.through_libm(in_f32.__name__) if x.element == "double" else in_f32(x))
 
 
 @_libm_in_f64
 def exp(x: Vector) -> Vector:
-    vanishes = x < _EXP_UNDERFLOW  # Kept out of the arithmetic, where underflow is slow.
+    vanishes = x < _EXP_UNDERFLOW  # These lanes are zeroed separately, because arithmetic that underflows is slow.
     return _exp_or_zero(x.at_most(89), vanishes)
 
 
 def scaled_exp(x: Vector) -> Vector:
-    """e**x for x up to 0. In f32 it is 2**32 times that, which keeps the digits that a subnormal would lose."""
+    """Compute e**x for x <= 0. In f32 the result is scaled by 2**32, to keep the digits that a subnormal would lose."""
     if x.element == "double":
         return exp(x)
     bias = 127 + 32
-    biased, rest = _reduced(x.at_least(-bias * _LN2), _ROUNDER + bias)  # At the floor, the factor's bits are all 0.
+    biased, rest = _reduced(x.at_least(-bias * _LN2), _ROUNDER + bias)  # At the lower clamp, the factor 2**n is 0.
     return polynomial(rest, _exp_coefficients()) * (biased.cast("bitcast", "i32") << 23).cast("bitcast", "float")
 
 
@@ -56,7 +56,7 @@ def _exp_or_zero(x: Vector, vanishes: Vector) -> Vector:
         return _scaled(polynomial(rest, _exp_coefficients()), whole - _ROUNDER, vanishes)
     whole, rest = _reduced(x.replace(vanishes, 0))
     exponent, near = _as_integer(whole), polynomial(rest, _exp_coefficients())
-    half = exponent >> 1  # Two factors reach the subnormals and infinity, which one cannot.
+    half = exponent >> 1  # Applied as two factors, 2**n can reach the subnormals and infinity.
     return (near * _power_of_two(half) * _power_of_two(exponent - half)).replace(vanishes, 0)
 
 
@@ -92,7 +92,10 @@ def log(x: Vector) -> Vector:
 
 @_libm_in_f64
 def log1p(x: Vector) -> Vector:
-    """The ratio undoes the rounding of 1 + x (Goldberg, "What every computer scientist should know")."""
+    """Compute log(1 + x).
+
+    The ratio undoes the rounding of 1 + x (Goldberg, "What every computer scientist should know").
+    """
     rounded = x + 1
     return x.where(rounded.equals(1) | x.equals(math.inf), log(rounded) * (x / (rounded - 1)))
 
@@ -139,7 +142,7 @@ def minimum(a: Vector, b: Vector) -> Vector:
 
 
 def _reduced(x: Vector, rounder: float = _ROUNDER) -> tuple[Vector, Vector]:
-    """The rounder plus n, and r, such that e**x = 2**n * e**r."""
+    """Reduce the argument of exp: find n and r such that e**x = 2**n * e**r, and return (rounder + n, r)."""
     shifted = x.fma(1 / _LN2, rounder)
     whole = shifted - rounder
     return shifted, whole.fma(_LN2_HEAD - _LN2, whole.fma(-_LN2_HEAD, x))
@@ -154,7 +157,7 @@ def _has_scalef(x: Vector) -> bool:
 
 
 def _scaled(x: Vector, exponent: Vector, vanishes: Vector) -> Vector:
-    """x * 2**exponent in one instruction, or 0."""
+    """Compute x * 2**exponent with AVX-512's scalef. Lanes in `vanishes` become 0."""
     parts = []
     for a, n, mask in zip(*(each.split(16) for each in (x, exponent, vanishes ^ 1)), strict=True):
         kept = ("i16", x.fn.pure(f"bitcast {mask} to i16"))
@@ -168,7 +171,7 @@ def _power_of_two(exponent: Vector) -> Vector:
 
 
 def _log1p(x: Vector, terms: int) -> Vector:
-    """2 atanh(x / (2 + x)) as a series, which converges quickly for x from -0.3 to 1."""
+    """Compute log(1 + x) as the series of 2 atanh(x / (2 + x)), which converges quickly for x from -0.3 to 1."""
     half = x / x.fma(0.5, 1)
     square = half * half
     return (half * square).fma(polynomial(square, [1 / ((2 * n + 1) * 4**n) for n in range(1, terms)]), half)
@@ -180,7 +183,7 @@ def _interpolated(function: Callable[[float], float], degree: int, low: float, h
 
 
 def _exp_series(x: float, first: int) -> float:
-    """What follows its first terms, over that power of x."""
+    """Sum the Taylor series of e**x from the term of degree `first` on, divided by x**first."""
     return sum(x**n / math.factorial(first + n) for n in range(16))
 
 
@@ -196,7 +199,7 @@ def _excess_coefficients() -> list[float]:
 
 @cache
 def _tail_coefficients() -> list[float]:
-    """The normal tail over e**(-x*x/2) * t is smooth in t = 1 / (1 + 0.3 x); this interpolates it in t - 1/2."""
+    """Fit a polynomial in t - 1/2 to the normal tail divided by t * e**(-x*x/2), where t = 1 / (1 + 0.3 x)."""
 
     def smooth(u: float) -> float:
         x = (1 / (u + 0.5) - 1) / _TAIL_SCALE

@@ -1,6 +1,6 @@
-"""Addresses, and loads and stores that reach past neither end of what they are asked for.
+"""Pointers, and vector loads and stores that never touch memory outside the requested range.
 
-Loads assume no alignment, since PyTorch maps weights from files as they lie.
+Loads assume no alignment, because PyTorch maps weights from files at any offset.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ _BYTES = {"i8": 1, "i16": 2, "i32": 4, "i64": 8, "half": 2, "float": 4, "double"
 
 
 class Pointer:
-    """The address of an element. The constant part stays apart, to end up as an instruction's displacement."""
+    """A typed address. Its constant offset is kept separate, so that it becomes the displacement of an instruction."""
 
     __slots__ = ("_base", "_displacement", "element", "fn")
 
@@ -41,14 +41,14 @@ class Pointer:
         return Pointer(self.fn, chosen, self.element)
 
     def __getitem__(self, position: Int) -> Affine:
-        """An entry of a table of i64."""
+        """Load an entry of an i64 array."""
         return Affine.of(self.fn, self.fn.value(f"load i64, ptr {self + position}"))
 
     def __setitem__(self, position: Int, value: Int) -> None:
         self.fn.do(f"store i64 {value}, ptr {self + position}")
 
     def follow(self, position: Int, element: str) -> Pointer:
-        """The address that an entry of a table holds."""
+        """Load a pointer from an entry of a table."""
         return Pointer(self.fn, self.fn.value(f"load ptr, ptr {self + position}"), element)
 
     def load_one(self) -> Vector:
@@ -58,7 +58,7 @@ class Pointer:
         return self._load(1).shuffle([0] * self.fn.isa.lanes)
 
     def load(self, count: int | None = None, *, lanes: int = 0) -> Vector:
-        """`count` elements from here, a whole vector by default, and zeros in the other lanes."""
+        """Load `count` elements, a whole vector by default, and zero the other lanes."""
         lanes = lanes or self.fn.isa.lanes
         if count is None or count == lanes or not self.fn.isa.has_masks:
             return self.pick(range(count or lanes), lanes)
@@ -71,12 +71,12 @@ class Pointer:
         return self._masked_load("gather", f"v{mask.lanes}p0", self._spread(offsets), mask)
 
     def pick(self, positions: Sequence[int], lanes: int = 0) -> Vector:
-        """Nearby elements, through one load of all that lies between them."""
+        """Gather nearby elements with a single load of the range that contains them, and a shuffle."""
         span = max(positions) + 1
         return self._load(span).shuffle([*positions, *[span] * ((lanes or self.fn.isa.lanes) - len(positions))])
 
     def store(self, value: Vector, count: int | None = None) -> None:
-        """The first `count` lanes, all by default."""
+        """Store the first `count` lanes, all by default."""
         if count is not None and count < value.lanes and self.fn.isa.has_masks:
             self.store_where(value, first_lanes(self.fn, count, value.lanes))
         else:  # AVX2 has masked stores too, but AMD's take tens of cycles.
@@ -91,7 +91,7 @@ class Pointer:
         self.fn.call("void", name, value.typed, self._spread(offsets), self._alignment, mask.typed)
 
     def prefetch(self, *, write: bool = False, level: int = 1) -> None:
-        """Any address will do: a prefetch never faults."""
+        """Emit a prefetch. The address may be invalid, since a prefetch never faults."""
         hints = (("i32", str(int(write))), ("i32", str(4 - level)), ("i32", "1"))
         self.fn.call("void", "prefetch.p0", ("ptr", str(self)), *hints)
 
@@ -114,7 +114,7 @@ class Pointer:
 
 
 def gather(pointers: Sequence[Pointer]) -> Vector:
-    """An element from each pointer, and zeros in the other lanes."""
+    """Load one element from each pointer, and zero the remaining lanes."""
     fn, element = pointers[0].fn, pointers[0].element
     vector = Vector.constant(fn, [0] * fn.isa.lanes, element)
     for lane, pointer in enumerate(pointers):
@@ -130,7 +130,7 @@ def scatter(pointers: Sequence[Pointer], value: Vector) -> None:
 
 
 def _opaque(mask: Vector) -> Vector:
-    """Hides AVX2's masks from LLVM, which may load a whole vector, or abort, if it finds some lanes constant."""
+    """Hide an AVX2 mask from LLVM, which may load a whole vector, or abort, if it finds some lanes constant."""
     if mask.fn.isa.has_masks or "avx2" not in mask.fn.isa.features:
         return mask
     signs = mask.cast("sext", "i32")

@@ -1,4 +1,4 @@
-"""Lanes that move between several vectors."""
+"""Shuffles that move lanes between several vectors."""
 
 from __future__ import annotations
 
@@ -8,7 +8,10 @@ from dnnl_cpu_numba.ir.vector import Vector
 
 
 def joined(parts: Sequence[Vector]) -> Vector:
-    """Equal vectors, a power of two of them, as one. LLVM cuts it up again, with their instructions interleaved."""
+    """Concatenate 2**n vectors of equal length.
+
+    LLVM splits the result again, and interleaves the parts' instructions.
+    """
     if len(parts) == 1:
         return parts[0]
     low, high = joined(parts[: len(parts) // 2]), joined(parts[len(parts) // 2 :])
@@ -16,7 +19,7 @@ def joined(parts: Sequence[Vector]) -> Vector:
 
 
 def transpose(rows: Sequence[Vector]) -> list[Vector]:
-    """The columns of a square of vectors; missing rows count as zero."""
+    """Transpose a square matrix that has one vector for each row. Missing rows count as zero."""
     lanes = rows[0].lanes
     square = [*rows, *[rows[0].like(0)] * (lanes - len(rows))]
     size = lanes // 2
@@ -43,7 +46,7 @@ def lane_sums(vectors: Sequence[Vector]) -> Vector:
 
 
 def interleave(parts: Sequence[Vector]) -> Vector:
-    """The first lane of each of up to four vectors, then the second of each, and so on."""
+    """Interleave up to four vectors: the first lane of each, then the second lane of each, and so on."""
     lanes = parts[0].lanes
     first, second, third, fourth = [*parts, *[parts[0].like(0)] * (4 - len(parts))]
     low, high = first.shuffle(range(2 * lanes), second), third.shuffle(range(2 * lanes), fourth)
@@ -51,6 +54,6 @@ def interleave(parts: Sequence[Vector]) -> Vector:
 
 
 def permuted(values: Vector, places: Vector) -> Vector:
-    """The lanes of 8 or 16 floats that an i32 vector names at run time, on x86."""
+    """Permute 8 or 16 floats by i32 indices that are known only at run time. This is for x86 only."""
     name = "x86.avx512.permvar.sf.512" if values.lanes == 16 else "x86.avx2.permps"
     return Vector(values.fn, values.fn.call(values.type, name, values.typed, places.typed), "float", values.lanes)

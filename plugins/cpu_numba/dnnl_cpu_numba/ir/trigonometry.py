@@ -1,4 +1,4 @@
-"""The sine and the cosine of vectors. Those of f32 are worked out in f64, and so round as the C library's do."""
+"""Sine and cosine of vectors. For f32 they are computed in f64, so that they round as the C library's do."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from dnnl_cpu_numba.ir.maths import polynomial
 from dnnl_cpu_numba.ir.vector import Vector
 
 _LARGEST_REDUCED = 2.0**22
-_PI_HEAD = round(math.pi * 2**28) / 2**28  # So short that its product with a count of half turns is exact.
-_PI_TAIL = math.pi - _PI_HEAD + math.sin(math.pi)  # That sine is what f64 drops of pi.
+_PI_HEAD = round(math.pi * 2**28) / 2**28  # It has few bits, so its product with a count of half turns is exact.
+_PI_TAIL = math.pi - _PI_HEAD + math.sin(math.pi)  # sin(math.pi) is the rounding error of math.pi.
 _SERIES = [(-1) ** n / math.factorial(2 * n + 1) for n in range(7)]
 
 
@@ -24,7 +24,7 @@ def cos(x: Vector) -> Vector:
 
 
 def _sinusoid(x: Vector, name: str) -> Vector:
-    """Each is plus or minus the sine of the distance to its nearest zero."""
+    """Compute sin or cos as plus or minus the sine of the distance to the function's nearest zero."""
     if x.element != "float":
         return x.through_libm(name)
     is_far, lead = abs(x) > _LARGEST_REDUCED, 0.5 * (name == "cos")

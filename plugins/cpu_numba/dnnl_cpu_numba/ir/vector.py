@@ -1,4 +1,4 @@
-"""Vector values that read as arithmetic."""
+"""Vector values with Python's operators, so that emitters read as arithmetic."""
 
 from __future__ import annotations
 
@@ -39,14 +39,14 @@ class Vector:
 
     @property
     def suffix(self) -> str:
-        """The type as the names of intrinsics spell it."""
+        """The type as it is spelled in the names of intrinsics, such as v16f32."""
         return f"v{self.lanes}{_SUFFIX.get(self.element, self.element)}"
 
     def __str__(self) -> str:
         return f"{self.type} {self.name}"
 
     def like(self, value: Operand) -> Vector:
-        """A number in every lane of this type; a vector as it is."""
+        """Broadcast a number to a vector of this type. A vector is returned unchanged."""
         if isinstance(value, Vector):
             return value
         return Vector(self.fn, f"splat ({self.element} {literal(value, self.element)})", self.element, self.lanes)
@@ -74,7 +74,10 @@ class Vector:
         return self._divided("frem", "srem", divisor)
 
     def _divided(self, on_floats: str, on_integers: str, divisor: Operand) -> Vector:
-        """LLVM takes 0 / 0 for 0 in lanes that it knows, and drops a mask that clears them. The fence costs nothing."""
+        """Divide, with a fence after a float result. The fence costs nothing at run time.
+
+        Without it, LLVM takes 0 / 0 for 0 in lanes whose values it knows, and drops a mask that clears those lanes.
+        """
         result = self._apply(on_floats, on_integers, divisor)
         return result.intrinsic("arithmetic.fence") if self.is_float else result
 
@@ -109,7 +112,7 @@ class Vector:
         return self._apply("", "ashr", bits)
 
     def shifted_down(self, bits: int) -> Vector:
-        """Without a sign, as are the next two."""
+        """Shift right and fill with zeros. `quotient` and `mul_high` are unsigned too."""
         return self._apply("", "lshr", bits)
 
     def quotient(self, divisor: Operand) -> Vector:
@@ -136,26 +139,26 @@ class Vector:
         return self._apply("fcmp oeq", "icmp eq", other, "i1")
 
     def differs(self, other: Operand) -> Vector:
-        """True for NaN."""
+        """Compare with `!=`, which is true if either side is NaN."""
         return self._apply("fcmp une", "icmp ne", other, "i1")
 
     def is_nan(self) -> Vector:
         return self.differs(self)
 
     def where(self, mask: Vector, otherwise: Operand) -> Vector:
-        """This value in the lanes of the mask, and `otherwise` in the rest."""
+        """Select this value in the lanes where the mask is set, and `otherwise` in the rest."""
         return self._result(f"select {mask}, {self}, {self.like(otherwise)}")
 
     def when(self, condition: bool | str, otherwise: Operand) -> Vector:
-        """This value if one condition for all lanes holds, and `otherwise` if not."""
+        """Select this whole vector if a scalar condition holds, and `otherwise` if not."""
         return self._result(f"select i1 {str(condition).lower()}, {self}, {self.like(otherwise)}")
 
     def any(self) -> str:
-        """The condition that some lane of this mask is set."""
+        """Return the scalar condition that some lane of this mask is set."""
         return self.fn.call("i1", f"vector.reduce.or.{self.suffix}", self.typed)
 
     def reduced(self, operation: str) -> Vector:
-        """All its integers combined by "add", "umax" or the like, as a vector of one lane."""
+        """Reduce integer lanes with an LLVM operation such as "add" or "umax". The result has one lane."""
         name = self.fn.call(self.element, f"vector.reduce.{operation}.{self.suffix}", self.typed)
         return Vector(self.fn, self.fn.pure(f"bitcast {self.element} {name} to <1 x {self.element}>"), self.element, 1)
 
@@ -163,7 +166,7 @@ class Vector:
         return self.like(value).where(mask, self)
 
     def at_least(self, floor: Operand) -> Vector:
-        """One instruction. A NaN in this vector stays, and one in `floor` is ignored."""
+        """Take the maximum in one instruction. A NaN in this vector is kept, and a NaN in `floor` is ignored."""
         return self.replace(self < floor, floor)
 
     def at_most(self, ceiling: Operand) -> Vector:
@@ -178,7 +181,7 @@ class Vector:
         return Vector(self.fn, self.fn.call(self.type, f"{name}.{self.suffix}", *arguments), self.element, self.lanes)
 
     def through_libm(self, name: str) -> Vector:
-        """A function of C's maths library, which the interpreter itself has loaded, lane by lane."""
+        """Call a libm function on each lane. The Python interpreter has already loaded that library."""
         fn, element, result = self.fn, self.element, self
         symbol = name + "f" * (element == "float")
         fn.declarations[f"declare {element} @{symbol}({element}) nounwind"] = None
@@ -195,30 +198,30 @@ class Vector:
         return self._result(f"{operation} {self} to <{self.lanes} x {element}>", element)
 
     def reinterpreted(self, element: str) -> Vector:
-        """The same bits, in as many lanes as they fill."""
+        """Bitcast to another element type. The number of lanes changes with the element's size."""
         if element == self.element:
             return self
         lanes = self.lanes * _bits(self.element) // _bits(element)
         return Vector(self.fn, self.fn.pure(f"bitcast {self} to <{lanes} x {element}>"), element, lanes)
 
     def converted(self, element: str) -> Vector:
-        """The same signed numbers in another type."""
+        """Convert the values to another element type, treating integers as signed."""
         if self.is_float != (element in _SUFFIX):
             return self.cast("fptosi" if self.is_float else "sitofp", element)
         wider, narrower = ("fpext", "fptrunc") if self.is_float else ("sext", "trunc")
         return self.cast(wider if _bits(element) > _bits(self.element) else narrower, element)
 
     def rounded(self) -> Vector:
-        """To the nearest s32, ties to even. It must be in range."""
+        """Round to the nearest s32, ties to even. The values must be in range."""
         name = self.fn.call(f"<{self.lanes} x i32>", f"lrint.v{self.lanes}i32.{self.suffix}", self.typed)
         return Vector(self.fn, name, "i32", self.lanes)
 
     def scalar(self) -> str:
-        """The name of the first lane."""
+        """Extract the first lane, and return its LLVM name."""
         return self.fn.pure(f"extractelement {self}, i32 0")
 
     def shuffle(self, picks: Sequence[int], second: Vector | None = None) -> Vector:
-        """Lanes by number; those past this vector's come from `second`, which is zero by default."""
+        """Select lanes by index. Indices past this vector's end select from `second`, which is zero by default."""
         if second is None and list(picks) == list(range(self.lanes)):
             return self
         mask = Vector(self.fn, _shuffle_mask(tuple(picks)), "i32", len(picks))
@@ -229,7 +232,7 @@ class Vector:
         return [self.shuffle(range(first, first + lanes)) for first in range(0, self.lanes, lanes)]
 
     def fold(self, combine: Callable[[Vector, Vector], Vector]) -> Vector:
-        """All lanes combined, in every lane."""
+        """Reduce all lanes with `combine`, and leave the result in every lane."""
         total, distance = self, self.lanes // 2
         while distance:
             total = combine(total, total.shuffle([lane ^ distance for lane in range(self.lanes)]))

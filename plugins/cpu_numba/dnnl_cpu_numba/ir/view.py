@@ -1,4 +1,4 @@
-"""Strided tensors inside a kernel: indices in, f32 vectors out, whatever the strides and the type."""
+"""Strided tensors inside a kernel. A view loads and stores f32 vectors by index, whatever its strides and type."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from dnnl_cpu_numba.ir.vector import Vector
 
 
 class Spot(NamedTuple):
-    """The elements that one vector holds: `lanes` of them along `axis`, from the index `at` on."""
+    """The elements that one vector holds: `lanes` consecutive ones along `axis`, starting at the index `at`."""
 
     at: Sequence[Int]
     lanes: int
@@ -25,7 +25,7 @@ class View:
     base: Pointer
     strides: tuple[Int, ...]
     dtype: str | None
-    """None moves elements as they are stored, without converting."""
+    """The stored type. With None, elements are loaded and stored without conversion."""
 
     def at(self, index: Sequence[Int]) -> Pointer:
         return self.base + dot(index, self.strides)
@@ -34,7 +34,7 @@ class View:
         return replace(self, base=self.base + elements)
 
     def load(self, spot: Spot) -> Vector:
-        """Lanes past the spot's hold no meaning."""
+        """Load the spot's elements. Lanes past `spot.lanes` hold unspecified values."""
         first, stride = self.at(spot.at), self.strides[spot.axis]
         if stride == 0 or spot.lanes == 1:
             stored = first.broadcast()

@@ -1,1 +1,1 @@
-"""The emitters. Each states loops and maths on strided tensors; none knows an instruction set."""
+"""The kernel emitters. Each states loops and arithmetic on strided tensors, and leaves the instructions to `ir`."""

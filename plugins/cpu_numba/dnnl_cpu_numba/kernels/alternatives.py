@@ -1,4 +1,4 @@
-"""Passes that run for some sizes of the arguments only."""
+"""A choice between passes that is made at run time, from the sizes of the arguments."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from dnnl_cpu_numba.runtime.program import Extent, KernelDraft, Pass
 
 @dataclass(frozen=True)
 class Alternatives:
-    """Lists of passes, each with an extent that is 1 where it should run. Elsewhere its steps have no jobs."""
+    """Lists of passes, each with a size expression that is 1 when it should run. When that is 0, it gets no jobs."""
 
     options: tuple[tuple[Extent, tuple[Pass, ...]], ...]
 

@@ -1,4 +1,4 @@
-"""The two products of attention, on copies of their operands that lie on a job's stack as words of its multiplier."""
+"""The two matmuls of attention. A job packs their operands on its stack, in the format that its multiplier takes."""
 
 from __future__ import annotations
 
@@ -18,17 +18,18 @@ _HEIGHT = 6
 
 class AttentionBlocks(NamedTuple):
     most_rows: int
-    """The queries of a job, in whole bands."""
+    """The most queries in a job, rounded up to whole bands."""
     height: int
-    """The queries of a band."""
+    """The number of queries in a band, the rows that are multiplied together."""
     block: int
-    """The keys that are packed at a time."""
+    """The number of keys that are packed at a time."""
 
 
 class AttentionPanels:
-    """Keys and values are [vector of columns][step][lanes], with zeros past their ends.
+    """A job's packed queries, keys and values, and the products between them.
 
-    The rows of a band that lie past the job's last are stale, and give sums that nothing reads.
+    Keys and values are laid out as [vector of columns][step][lanes] and padded to whole vectors. If the last band is
+    not full, its extra rows hold stale data, and nothing reads their sums.
     """
 
     def __init__(
@@ -50,7 +51,7 @@ class AttentionPanels:
 
     @staticmethod
     def height_for(multiplier: Multiplier, queries: Extent) -> int:
-        """The queries of a band."""
+        """Choose the number of queries in a band."""
         if isinstance(multiplier, Amx):
             return 2 * amx.SIDE
         if is_open(queries):
@@ -61,12 +62,15 @@ class AttentionPanels:
         return amx.configured(self._v) if self._is_amx else nullcontext()
 
     def vectors(self, keys: Int) -> Int:
-        """Those that so many keys take in a row of scores."""
+        """Count the vectors that `keys` keys take in a row of scores, with padding."""
         granule = self._terms * self._multiplier.granule if self._is_amx else self._v.lanes
         return pieces_of(keys, granule) * (granule // self._v.lanes)
 
     def take_queries(self, query: TensorRef, head: list[Int], rows: Span, factor: float) -> float:
-        """Copy them times the factor, and return what remains of that: bf16 takes only a power of two exactly."""
+        """Pack the queries, multiplied by `factor`, and return the part of the factor that is still to be applied.
+
+        In bf16 only a power of two is applied here, since any other factor would round the queries.
+        """
         v, view = self._v, self._v.view(query)
         early = factor if self._terms == 1 or not factor else math.ldexp(0.5, math.frexp(factor)[1])
         with v.loop(rows.length) as row:
@@ -82,7 +86,7 @@ class AttentionPanels:
     def pack(self, head: list[Int], keys: Span) -> None:
         v, key, value = self._v, broadcasting(self._v, self._key), broadcasting(self._v, self._value)
         last, padded = keys.stop - 1, self.vectors(keys.length)
-        # Keys past the last repeat that, since their scores are dropped.
+        # The padding repeats the last key. Its scores are dropped later.
         with v.loop(padded) as vector:
             starts = [key.at([*head, v.minimum(keys.start + vector * v.lanes + n, last), 0]) for n in range(v.lanes)]
             for first, count in v.vectors(Span(0, self._depth), self._depth, width=v.lanes * self._terms):
@@ -97,7 +101,7 @@ class AttentionPanels:
                 self._values.at([first // v.lanes, step]).store(words)
 
     def score(self, first_row: Int, keys: Int) -> None:
-        """A band of the queries times the keys, into `scores`."""
+        """Multiply a band of queries by the packed keys, and store the result in `scores`."""
         steps = self._padded_steps if self._is_amx else ceil_div(self._depth, self._terms)
         queries = self._queries.shifted(first_row * self._queries.strides[0])
         self._multiply(queries, self._keys, self.scores, steps, self.vectors(keys))
@@ -106,7 +110,7 @@ class AttentionPanels:
         self._store_terms(self._shares, row, key, shares)
 
     def weigh(self, keys: Int) -> None:
-        """The band's shares times the values, into `weighted`."""
+        """Multiply the band's softmax weights by the packed values, and store the result in `weighted`."""
         steps = self.vectors(keys) * (self._v.lanes // self._terms) if self._is_amx else pieces_of(keys, self._terms)
         self._multiply(self._shares, self._values, self.weighted, steps, self.padded_width // self._v.lanes)
 
@@ -158,13 +162,13 @@ class AttentionPanels:
             (rows.at([row, 0]).to("i16") + term).store(dots.to_bf16(x))
 
     def _clear(self, rows: View, span: Span) -> None:
-        """Stale bytes could be subnormal numbers, which are slow."""
+        """Zero some rows. Stale bytes could be subnormal numbers, which are slow to multiply."""
         v = self._v
         with v.loop(span.start * rows.strides[0] // v.lanes, span.stop * rows.strides[0] // v.lanes) as vector:
             (rows.base + vector * v.lanes).store(v.splat(0, self._word))
 
     def _rows(self, count: int, words: int, element: str = "float") -> View:
-        """An odd number of vectors apart, so that they spread over the sets of the cache."""
+        """Allocate rows on the stack, an odd number of vectors apart so that they spread over the cache sets."""
         stride = (words // self._v.lanes | 1) * self._v.lanes
         return View(self._v.stack(count * stride, element), (stride, 1), None)
 

@@ -1,4 +1,4 @@
-"""What the kernels of attention have in common: the arithmetic of a softmax, and tensors that broadcast."""
+"""Helpers shared by the attention kernels: softmax arithmetic, and views that broadcast."""
 
 from __future__ import annotations
 
@@ -10,18 +10,21 @@ from dnnl_runtime.plugin import formula
 
 
 def share(score: Vector, peak: Vector, softmax: str | None) -> Vector:
-    """Relative to the peak, which is no less than the score."""
+    """Compute the unnormalized softmax weight exp(score - peak). `peak` must be at least the score."""
     exponent = score - peak.replace(peak.equals(-math.inf), 0)
     return maths.exp_of_negative(exponent.where(peak < math.inf, -math.inf) if softmax == "nan_as_zero" else exponent)
 
 
 def divisor(total: Vector, has_keys: Condition, softmax: str | None) -> Vector:
-    """Of the weighted values. Only a plain softmax gives NaN where all keys are hidden."""
+    """Return the softmax denominator.
+
+    Only a plain softmax keeps a total of 0, and gives NaN, if all keys are masked.
+    """
     return total.when(has_keys, 1) if softmax == "plain" else total.replace(total.equals(0), 1)
 
 
 def broadcasting(v: JobFunction, tensor: TensorRef) -> View:
-    """With a stride of 0 wherever a runtime dim turns out to be 1. Booleans are read as bytes."""
+    """View a tensor with stride 0 along each runtime dim that turns out to be 1. Booleans are read as bytes."""
     given = formula.Tensor(tensor.argument, tensor.desc)
     strides = [v.size(each) for each in given.broadcast(given.extents("strides"))]
     return v.view(tensor._replace(desc=tensor.desc.retyped("u8")) if given.dtype == "boolean" else tensor, strides)

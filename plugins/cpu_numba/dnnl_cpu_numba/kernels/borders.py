@@ -1,4 +1,4 @@
-"""Padding without a padded copy: the outputs of an axis fall into segments that use the same taps."""
+"""Padding without a padded copy. Each axis's outputs are split into segments whose windows use the same taps."""
 
 from __future__ import annotations
 
@@ -20,14 +20,14 @@ class BorderSegment(NamedTuple):
     taps: range
 
     def lengths(self, block: int) -> set[int]:
-        """How many of its outputs a block may hold, when blocks tile the axis."""
+        """Return the sizes of the pieces of this segment, when the axis is cut into blocks of `block` outputs."""
         start, stop = self.outputs.start, self.outputs.stop
         first_cut, last_cut = min(stop, (start // block + 1) * block), max(start, (stop - 1) // block * block)
         return {first_cut - start, stop - last_cut} | ({block} if first_cut < last_cut else set())
 
 
 def require_few_segments(axes: Iterable[WindowAxis]) -> None:
-    """Planning lists those of each known axis."""
+    """Decline padding that makes too many segments, since planning lists all segments of each static axis."""
     for axis in (each for each in axes if not each.is_open):
         count = min(2 * axis.kernel, (axis.before + max(axis.after, 0)) // axis.stride)
         require(count <= _MOST_SEGMENTS, f"the padding cuts the window in over {_MOST_SEGMENTS} ways")
@@ -40,7 +40,7 @@ def segments(axis: WindowAxis) -> tuple[BorderSegment, ...]:
         return min(taps.start, axis.kernel), max(taps.stop, 0)
 
     found, start = [], 0
-    while start < axis.output:  # Both ends only ever fall, so bisection finds where either next does.
+    while start < axis.output:  # Both ends of the tap range only decrease, so bisection finds the next change.
         taps = ends(start)
         stop = bisect_left(range(axis.output), True, start, key=lambda output, taps=taps: ends(output) != taps)  # type: ignore[misc]
         found.append(BorderSegment(range(start, stop), range(*taps)))
@@ -49,7 +49,7 @@ def segments(axis: WindowAxis) -> tuple[BorderSegment, ...]:
 
 
 def each_segment(v: JobFunction, axis: WindowAxis, outputs: Span) -> Iterator[tuple[Span, Span]]:
-    """A loop in the kernel over the parts of `outputs` that share their taps, with those taps."""
+    """Emit a loop over the segments within `outputs`. Yield each segment's outputs and the taps that they use."""
     is_known = not is_open(*axis)
     overhang = (axis.output - 1) * axis.stride + axis.reach - axis.before - axis.input if is_known else axis.after
     edges = {0: v.size(axis.before)} if axis.before != 0 else {}
@@ -64,7 +64,7 @@ def each_segment(v: JobFunction, axis: WindowAxis, outputs: Span) -> Iterator[tu
     with v.repeat() as go_on:
         start, stop = cursor[0], outputs.stop
         go_on(v.compare(start, "<", stop))
-        for side, edge in edges.items():  # How many taps lie before it, and the first output for which that changes.
+        for side, edge in edges.items():  # Count the taps before this edge, and find where that count next changes.
             ahead = v.maximum(edge - start * axis.stride, 0)
             counts[side] = v.minimum((ahead + (axis.dilation - 1)) // axis.dilation, axis.kernel)
             change = (edge - (counts[side] - 1) * axis.dilation + (axis.stride - 1)) // axis.stride
@@ -74,7 +74,7 @@ def each_segment(v: JobFunction, axis: WindowAxis, outputs: Span) -> Iterator[tu
 
 
 def each_region(v: JobFunction, axes: list[WindowAxis], box: list[Span]) -> Iterator[tuple[list[Span], list[Span]]]:
-    """`each_segment` along every axis."""
+    """Nest `each_segment` over all axes, and yield the output spans and the tap spans of each region."""
     if not axes:
         yield [], []
         return

@@ -1,10 +1,10 @@
-"""Depthwise convolution. A vector holds channels, and a tile is a patch of outputs on the last axes.
+"""Depthwise convolution. A vector holds channels, and a register tile is a patch of outputs along the last axes.
 
-Neighbours in a patch share their inputs and weights, so each is loaded once. A patch at a border branches around the
-inputs and outputs that it lacks, so the same code serves every extent. The taps of the other axes are loops.
+Neighbouring outputs in a patch share inputs and weights, so each is loaded once. At a border, branches skip the missing
+inputs and outputs, so the same code serves every image size. The taps of the other axes are loops.
 
-Small groups lie side by side in a vector too. One more loop then takes each of a group's input channels in turn, which
-a permutation spreads over the lanes of that group.
+The kernel also handles small groups, several to a vector. An extra loop then runs over a group's input channels, and a
+permutation broadcasts each to the lanes of its group.
 """
 
 from __future__ import annotations
@@ -31,20 +31,20 @@ _MOST_UNROLLED_PRODUCTS = 512
 _MOST_VECTORS = 4
 _RUN_OF_TAPS = 1024
 _LEAST_FETCHED_BYTES = 8 << 20  # A smaller src is likely in a cache, and prefetches would only cost time.
-_COLLIDING_BYTES = 2048  # Pixels a multiple of this apart share sets of the cache; a line of wide ones does better.
+_COLLIDING_BYTES = 2048  # Pixels a multiple of this apart share cache sets, so a one-row patch is faster for them.
 
 _Place: TypeAlias = tuple[int, ...]
 
 
 class _Side(NamedTuple):
-    """A patch along one of its axes. Positions count from the first input or output of a whole patch."""
+    """One axis of a patch. Positions are relative to the patch's first input or output, which may be in the padding."""
 
     axis: WindowAxis
     size: int
     inputs: Span
-    """Those that lie in the image. Either end may reach past the patch."""
+    """The input positions that lie inside the image. Either end may be outside the patch."""
     outputs: Int
-    """How many there are from the first to the end of the image."""
+    """The number of outputs from the start of the patch to the end of the image."""
 
     @staticmethod
     def of(v: JobFunction, axis: WindowAxis, size: int, first: Int) -> _Side:
@@ -53,7 +53,7 @@ class _Side(NamedTuple):
 
     @property
     def uses(self) -> dict[int, list[tuple[int, int]]]:
-        """By input, the outputs that use it, each with the tap."""
+        """Map each input position to the (output, tap) pairs that read it."""
         uses: dict[int, list[tuple[int, int]]] = {}
         for output, tap in itertools.product(range(self.size), range(self.axis.kernel)):
             uses.setdefault(output * self.axis.stride + tap * self.axis.dilation, []).append((output, tap))
@@ -127,7 +127,7 @@ class Depthwise:
 
 
 def choose_patch(axes: Sequence[WindowAxis], src: TensorRef, isa: Isa) -> tuple[int, ...]:
-    """The squarest that the registers and the first-level cache hold, if its code is not too long."""
+    """Choose the squarest patch that fits the registers and the L1 cache, and whose unrolled code is not too long."""
     (rows, columns), is_dense = axes[-2:], all(axis.stride == 1 for axis in axes)
     is_roomy, planes, pitch = isa.registers >= 32, [], src.strides[-2]
     collides = is_roomy and pitch >= 0 and src.desc.dtype.nbytes(pitch) % _COLLIDING_BYTES == 0
@@ -168,7 +168,7 @@ class _TileEmitter:
                 self._epilogue.finish(value, self._views, spot._replace(at=[*at, *spot.at]), known)
 
     def _fetch_next_patch(self, corner: list[Int], sides: list[_Side], channel: Int) -> None:
-        """Its outputs, and those of its inputs that the patches above it have not read."""
+        """Prefetch the next patch's outputs, and those of its inputs that the patches above it have not read."""
         v, (*_, rows, columns), height = self._v, self._axes, sides[0].size if len(sides) > 1 else 1
         origin = [start * axis.stride - v.size(axis.before) for axis, start in zip(self._axes, corner, strict=True)]
         for row in range(height):
@@ -181,9 +181,9 @@ class _TileEmitter:
 
     @contextmanager
     def _in_runs(self, sums: Sequence[Variable]) -> Iterator[Callable[[], None]]:
-        """Yields what each turn of the loop over taps must call first, to move long sums aside now and then.
+        """Split long sums into runs, so that a large partial sum does not swallow all later terms.
 
-        Else a large term could swallow every later one.
+        Yield a function that each iteration of the tap loop must call first. It sets the sums aside after each run.
         """
         v = self._v
         if self._group * math.prod(axis.kernel for axis in self._axes) <= _RUN_OF_TAPS:
@@ -207,7 +207,7 @@ class _TileEmitter:
     def _add_products(
         self, totals: dict[_Place, Variable], corner: list[Int], tap: list[Int], sides: list[_Side], spot: Spot
     ) -> None:
-        """Input by input, each to all the outputs that use it."""
+        """Load each input of the patch once, and add its products to all the outputs that use it."""
         v, weights = self._v, dict[_Place, Vector]()
         origin = [start * axis.stride - v.size(axis.before) for axis, start in zip(self._axes, corner, strict=True)]
         far = [position * axis.dilation for position, axis in zip([0, *tap[1:]], self._axes, strict=False)]
@@ -217,7 +217,7 @@ class _TileEmitter:
         src, uses = View(first, self._src.strides[self._looped :], self._src.dtype), [side.uses for side in sides]
 
         def load_weights(outer_taps: Iterable[_Place]) -> None:
-            """Ahead of a branch, so that later inputs can use them too."""
+            """Load weights before a branch, so that later inputs can reuse them."""
             for outer, inner in itertools.product(outer_taps, _places(side.axis.kernel for side in sides[1:])):
                 if (own := (*outer, *inner)) not in weights:
                     weights[own] = self._weights.load(spot._replace(at=[*tap, *own, *spot.at]))
@@ -238,7 +238,7 @@ class _TileEmitter:
     def _each_output(
         self, sides: list[_Side], sums: list[dict[_Place, Vector]]
     ) -> Iterator[tuple[Sequence[Int], Sequence[Vector]]]:
-        """A long epilogue goes through memory, and is emitted for one output."""
+        """Yield each output's position and sums. A long epilogue reads them from the stack, so it is emitted once."""
         v, sizes = self._v, [side.size for side in sides]
         if self._epilogue.is_cheap:
             for place in _each_place(v, list(map(range, sizes)), lambda number, at: sides[number].has_output(v, at)):
@@ -260,7 +260,7 @@ def _places(extents: Iterable[int]) -> Iterator[_Place]:
 def _each_place(
     v: JobFunction, positions: Sequence[Iterable[int]], exists: Callable[[int, int], Condition], outer: _Place = ()
 ) -> Iterator[_Place]:
-    """Unrolled loops, in which each turn is skipped unless it `exists`, by the number of its loop and its position."""
+    """Emit unrolled nested loops, with a branch that skips an iteration unless `exists(loop_number, position)`."""
     if len(outer) == len(positions):
         yield outer
         return

@@ -19,7 +19,7 @@ from dnnl_cpu_numba.kernels.tiling import Tiling, ceil_div, even_block, is_open,
 from dnnl_cpu_numba.runtime.program import JobFunction, KernelDraft, TensorRef
 
 LEAST_OUTPUTS = 128
-"""Of a part."""
+"""The fewest outputs for which a part of the sum gets a job of its own."""
 _MOST_SUMS = 10 << 10
 _LONGEST_STRETCH = 8
 
@@ -86,7 +86,7 @@ class _DepthwiseSums:
                     self._add(row + t, channel, total)
 
     def _products(self, corner: list[Int], channel: Int, lanes: int, factors: list[Vector]) -> list[Vector]:
-        """The sum for each tap of the last axis. A branch skips each input that lies in the padding."""
+        """Return the sum for each tap of the last axis. Branches skip the inputs that lie in the padding."""
         v, axis, src = self.v, self.axes[-1], self.v.view(self.kernel.src)
         totals = [Variable(v.splat(0)) for _ in range(axis.kernel)]
         uses: dict[int, list[tuple[Variable, Vector]]] = {}

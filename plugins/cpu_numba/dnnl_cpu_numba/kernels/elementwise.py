@@ -19,7 +19,7 @@ _MOST_WOVEN = 4
 
 @dataclass(frozen=True)
 class Map:
-    """dst = epilogue(src), between layouts that `can_nest`. Without a src, the epilogue starts from zeros."""
+    """dst = epilogue(src), for any layouts that `can_nest` accepts. Without a src, the epilogue starts from zeros."""
 
     src: TensorRef | None
     epilogue: Epilogue
@@ -67,7 +67,7 @@ class Map:
     def _emit_packing(
         self, program: KernelDraft, tensors: Sequence[TensorRef], loops: Sequence[Loop], offsets: Sequence[int]
     ) -> None:
-        """Filters into panels. A network does that once for each layer, so all its layers share the code."""
+        """Pack weights into panels. Most sizes are passed at run time, so that a network's layers share the code."""
         (*outer, rows, columns), lanes = loops, program.isa.lanes
         outer = outer or [single_pass(len(tensors))]
         block = even_block(rows.extent, max(JOB_ELEMENTS // columns.extent, lanes), lanes)
@@ -107,7 +107,7 @@ class Map:
     def _emit_tile(
         self, v: JobFunction, views: dict[TensorRef, View], index: list[Int], rows: Span, columns: Span
     ) -> None:
-        """Up to a square of vectors. Tensors that lie across dst are read along their own axis, and transposed."""
+        """Emit a tile of up to lanes x lanes. Inputs that are contiguous across dst's rows are transposed."""
         height, width = rows.length, columns.length
         assert isinstance(height, int) and isinstance(width, int)
         if width <= _MOST_WOVEN and views[self.epilogue.dst].strides[-2:] == (width, 1) and height > 1:
@@ -130,7 +130,7 @@ class Map:
             dst.store(spot, self._value(v, dst, load))
 
     def _weave(self, v: JobFunction, views: dict[TensorRef, View], columns: Sequence[Spot]) -> None:
-        """A few columns whose rows follow each other in dst, as the terms of a word do, make one store."""
+        """Interleave a few columns and store them at once, when dst's rows are that short and contiguous."""
         dst = views[self.epilogue.dst]
         values = (self._value(v, dst, lambda tensor, spot=spot: views[tensor].load(spot)) for spot in columns)  # type: ignore[misc]
         woven = interleave([dst.stored(value) for value in values])
@@ -162,7 +162,7 @@ class ZeroPadding:
 
 
 def _crossing_loop(outer: Sequence[Loop], columns: Loop) -> Loop | None:
-    """A loop along which some input is contiguous, though it is strided along dst's innermost."""
+    """Find a loop along which some input is contiguous although it is strided along dst's innermost loop."""
     for loop in reversed(outer):
         crosses = any(along == 1 < across for along, across in zip(loop.strides[1:], columns.strides[1:], strict=True))
         if crosses and loop.extent >= _LEAST_TRANSPOSED:

@@ -1,4 +1,4 @@
-"""What every kernel ends with: post-ops on its results, then the store."""
+"""The epilogue of a kernel, which applies post-ops to the results and stores them."""
 
 from __future__ import annotations
 
@@ -15,11 +15,11 @@ from dnnl_runtime import MemoryDesc
 from dnnl_runtime.plugin import BinaryOp, ExpressionOp, PostOp, Problem, SumOp, formula, operands_of, post_op_formula
 
 _MOST_CHEAP_STEPS = 6
-_RUNNING = -1  # The leaf of the kernel's own result. The others are numbered like the operands.
+_RUNNING = -1  # The number of the leaf that stands for the kernel's result. Other leaves are indices of operands.
 
 
 class Operation(NamedTuple):
-    """A post-op with the tensors that it reads, which have dst's rank and broadcast."""
+    """A post-op and the tensors that it reads. They have dst's rank, and broadcast to its shape."""
 
     op: PostOp
     operands: tuple[TensorRef, ...] = ()
@@ -32,14 +32,17 @@ class Operation(NamedTuple):
 
 
 class Epilogue(NamedTuple):
-    """It is plain data, so that a plan can be a key on disk. Its formula is made when a kernel is emitted."""
+    """A dst and its post-ops, as plain data so that a plan can be a disk cache key.
+
+    The formula is built when emitted.
+    """
 
     dst: TensorRef
     operations: tuple[Operation, ...] = ()
 
     @staticmethod
     def of(problem: Problem, *first: Operation) -> Epilogue:
-        """The given operations, then the problem's post-ops."""
+        """Build an epilogue of the operations in `first`, followed by the problem's post-ops."""
         dst, operations = TensorRef("dst", problem.result), list(first)
         for position, op in enumerate(problem.attrs.post_ops):
             if not isinstance(op, SumOp):
@@ -55,12 +58,12 @@ class Epilogue(NamedTuple):
 
     @property
     def is_cheap(self) -> bool:
-        """Whether it is worth unrolling."""
+        """Whether the post-ops are short enough to be emitted again for each vector of a tile."""
         return _translated(self.operations).is_cheap
 
     @property
     def keeps_s32(self) -> bool:
-        """Whether s32 values could go to dst as they are."""
+        """Whether s32 accumulators can be stored to dst without passing through f32."""
         return self.dst.desc.dtype == "s32" and not self.operations
 
     def map(self, change: Callable[[TensorRef], TensorRef]) -> Epilogue:
@@ -84,7 +87,10 @@ class Epilogue(NamedTuple):
         return vectors[nodes[-1]]
 
     def apply_all(self, values: Sequence[Vector], load: Callable[[TensorRef, int], Vector]) -> list[Vector]:
-        """`load` also gets the number of the value. Long chains wait less for themselves when they run side by side."""
+        """Apply the post-ops to several vectors. `load(tensor, n)` loads an operand for the n-th vector.
+
+        A long epilogue runs on several vectors at once, which hides the latency of its dependent instructions.
+        """
         results: list[Vector] = []
         while left := len(values) - len(results):
             count = 1 if self.is_cheap else min(1 << left.bit_length() - 1, values[0].fn.isa.registers // 8)
@@ -95,7 +101,10 @@ class Epilogue(NamedTuple):
         return results
 
     def shared_by_rows(self, views: Mapping[TensorRef, View], columns: Sequence[Spot]) -> list[dict[TensorRef, Vector]]:
-        """Scales, a bias and the like, read once for a tile: LLVM cannot know that stores to dst leave them alone."""
+        """Load the operands that all rows share, such as scales and bias, once for a tile.
+
+        LLVM cannot hoist these loads itself, because it does not know that stores to dst leave them unchanged.
+        """
         rows = {
             tensor: View(view.base, view.strides[-1:], view.dtype)
             for tensor, view in views.items()
@@ -116,7 +125,7 @@ class Epilogue(NamedTuple):
 
 class _Translation(NamedTuple):
     nodes: list[formula.Node]
-    """Each comes after its arguments, so the result is last."""
+    """In topological order, so the result is last."""
     operands: list[TensorRef]
     is_cheap: bool
 

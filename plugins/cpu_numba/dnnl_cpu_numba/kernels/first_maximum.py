@@ -1,4 +1,4 @@
-"""Max pooling for training, which also notes the tap of each window's first maximum or NaN. A vector holds channels."""
+"""Max pooling for training, which also records the tap of each window's first maximum or NaN. Lanes are channels."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from dnnl_cpu_numba.kernels.tiling import JOB_ELEMENTS, Tiling, ceil_div, is_ope
 from dnnl_cpu_numba.runtime.program import JobFunction, KernelDraft, TensorRef
 from dnnl_runtime.plugin import WindowAxis
 
-_VECTORS = 4  # Independent chains, which hide the latency of each.
+_VECTORS = 4  # Independent vectors hide the latency of each other's comparisons.
 
 
 @dataclass(frozen=True)

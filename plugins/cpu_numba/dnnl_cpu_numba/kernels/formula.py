@@ -1,4 +1,4 @@
-"""Any stage of a formula as loops: the one skeleton of all reductions, and of products with runtime dims."""
+"""Compiles any stage of a formula to a loop nest. All composed reductions and products share this skeleton."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from dnnl_runtime.plugin import formula
 
 _MOST_ROWS = 8  # Each row of a tile takes a general register.
 _LEAST_SUMS = 4  # With fewer, each addition waits for the one before.
-_SHORT_FORMULA = 40  # Nodes. Longer ones are unrolled only to run side by side.
+_SHORT_FORMULA = 40  # In nodes. A longer formula is unrolled only to hide the latency of a long chain.
 _REGISTERS_OF_A_CHAIN = 8
 _MOST_UNROLLED_TERMS = 27
 _TYPICAL_LINE = 1 << 12
@@ -31,7 +31,7 @@ _TILE_JOB_PRODUCTS = 1 << 21
 
 
 class LoopTile(NamedTuple):
-    """The points of a loop that are computed together."""
+    """The register tile of a loop: `vectors` vectors along the variable `lane`, by `rows` rows along `row`."""
 
     lane: formula.Index | None = None
     vectors: int = 1
@@ -56,13 +56,13 @@ class LoopTile(NamedTuple):
         return LoopTile(lane, max(vectors, 1), row, max(rows, 1))
 
     def ordered(self, bound: Sequence[formula.Index]) -> list[formula.Index]:
-        """Rows innermost, so that neighbouring tiles share what lies along the lanes."""
+        """Order the loop variables with the row innermost, so that consecutive tiles reuse the same vector operands."""
         last = [each for each in (self.lane, self.row) if each]
         return [*(each for each in bound if each not in last), *last]
 
 
 def _has_long_chain(loop: formula.Node) -> bool:
-    """Whether it stores values that pass through a polynomial. In f64, those are calls into the C library."""
+    """Whether the loop stores values that pass through a polynomial, such as exp's. Only f32 counts: f64 calls libm."""
     functions = (node for node in formula.walk(*loop.args) if node.op == "function" and node.kind == "f32")
     return isinstance(loop, formula.Stage) and any(node.data.algorithm not in CHEAP_ELTWISE for node in functions)
 
@@ -118,7 +118,7 @@ class FormulaEmitter(Values):
         if stage.op != "stage":
             for _ in self._each(stage.bound, (), LoopTile(), spans):
                 for part in stage.args:
-                    with self.at(self.spots):  # What one part loaded, the next may find changed.
+                    with self.at(self.spots):  # A new scope, since one part may overwrite memory that another loaded.
                         self.run(part, {})
             return
         tile, sweeps = LoopTile.of(stage, self.v.isa), stage.args
@@ -140,7 +140,7 @@ class FormulaEmitter(Values):
                     store()
 
     def _compute_side_by_side(self, sweep: formula.Stage) -> None:
-        """One vector after another, a long chain of operations would wait for itself."""
+        """Evaluate a long chain of operations on all vectors of the tile together, to hide its latency."""
         spots = self.spots
         if len(spots) == 1 or self._row or self._worth_keeping or not _has_long_chain(sweep):
             return
@@ -151,12 +151,12 @@ class FormulaEmitter(Values):
                 result = eltwise(node.data, joined([self.vector(node.args[0], spot, self.v.lanes) for spot in spots]))
                 for spot, part in zip(spots, result.split(self.v.lanes), strict=True):
                     self.remember(node, spot, part)
-            elif node.op != "mul":  # It may become part of an FMA.
+            elif node.op != "mul":  # A product is left for later, since it may become part of an FMA.
                 for spot in spots:
                     self.get(node, spot)
 
     def reduce(self, node: formula.Node, spots: Sequence[Spot]) -> Sequence[Vector]:
-        """Its siblings share the loop, and so the loads."""
+        """Emit a reduction. Its sibling reductions are computed in the same loop, and share its loads."""
         v, tile = self.v, self._inner_tile(node, spots)
         nodes = [node, *(each for each in self._siblings.get(node, ()) if not self.knows(each, spots[0]))]
         lanes = v.lanes if tile.lane or lane_of(node, spots[0]) else 1
@@ -192,14 +192,17 @@ class FormulaEmitter(Values):
         self.innermost = outer
 
     def _row_by_row(self) -> list[tuple[int, Spot]]:
-        """The numbered spots. LLVM keeps their order, and the registers have room for the factor of one row only."""
+        """Return the numbered spots, grouped by row.
+
+        LLVM keeps this order, and the registers have room for the broadcast factor of only one row.
+        """
         rows = defaultdict(list)
         for number, spot in enumerate(self.spots):
             rows[id(spot.get(self._row)) if self._row else 0].append((number, spot))
         return [each for row in rows.values() for each in row]
 
     def compute(self, node: formula.Node, spot: Spot) -> Any:
-        """A costly function that two loops need goes through the stack."""
+        """Compute a node. A costly function that two loops need is saved on the stack by the first of them."""
         along = self._worth_keeping.get(node)
         if along is None or lane_of(node, spot) is None:
             return super().compute(node, spot)
@@ -226,7 +229,7 @@ class FormulaEmitter(Values):
         *,
         unrolls: bool = False,
     ) -> Iterator[None]:
-        """Nested loops in the kernel, with the spots of each body at hand."""
+        """Emit nested loops over `bound`. Within each body, `self.spots` holds the points of the current tile."""
         if not bound:
             yield
             return

@@ -1,4 +1,4 @@
-"""The running results of a formula's reductions, and what its loops can share."""
+"""The accumulators of a formula's reductions, and the analysis of what its loops can share."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ _MOST_KEPT_FLOATS = 1 << 16
 
 
 class Total:
-    """One running result of a reduction."""
+    """One accumulator of a reduction."""
 
     def __init__(self, values: Values, node: formula.Node, lanes: int, is_long: bool) -> None:
         self._values, self._node, self._lanes = values, node, lanes
@@ -21,7 +21,7 @@ class Total:
         self.variable = Variable(self._start)
 
     def add(self, spot: Spot, count: Int) -> None:
-        """The first `count` lanes of the term."""
+        """Accumulate the first `count` lanes of the reduction's term."""
         values, node, lanes, start, (term,) = self._values, self._node, self._lanes, self._start, self._node.args
         if (node.data, term.op, self._kind) == ("add", "mul", node.kind) and start.is_float and count == lanes:
             self.variable.add_product(*(values.vector(factor, spot, lanes) for factor in term.args))
@@ -32,7 +32,7 @@ class Total:
 
 
 def siblings(stage: formula.Stage) -> dict[formula.Node, list[formula.Node]]:
-    """For each reduction, those over the same points that wait for the same other reductions."""
+    """Map each reduction to those that can share its loop: same range, and same dependencies on other reductions."""
     families = defaultdict(list)
     for loop in (each for each in formula.top_loops(stage) if each.op == "reduce"):
         awaited = frozenset(node for node in formula.walk(*loop.args) if node.op == "reduce")
@@ -41,7 +41,10 @@ def siblings(stage: formula.Stage) -> dict[formula.Node, list[formula.Node]]:
 
 
 def shared_functions(stage: formula.Stage, lanes: int) -> dict[formula.Node, formula.Index]:
-    """Those that a reduction and a sweep along one variable both compute, if the stack has room for their values."""
+    """Find costly functions that a reduction and a later sweep both compute, such as softmax's exp.
+
+    Map each to its loop variable, as long as the stack has room to keep its values.
+    """
     shared, loops = {}, formula.top_loops(stage)
     room = _MOST_KEPT_FLOATS // (lanes if formula.lane_variable(stage, lanes) else 1)
     for sweep in (loop for loop in loops if loop.op == "sweep" and len(loop.bound) == 1):

@@ -1,4 +1,4 @@
-"""The values of a formula as vectors. One that is the same in all lanes has one lane, or is an Int."""
+"""Evaluates the nodes of a formula as vectors. A value that is the same in all lanes has one lane, or is an Int."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ ARITHMETIC: dict[str, Callable[[Vector, Vector], Vector]] = {
 
 
 def operation(node: formula.Node, x: Vector, *others: Vector) -> Vector:
-    """A node whose arguments are all values, given as vectors of one length."""
+    """Emit a node whose arguments are all values, not indices. They are given as vectors of equal length."""
     match node.op:
         case "where":
             return others[0].where(x, others[1])
@@ -64,7 +64,7 @@ def constant(node: formula.Node, fn: Function, lanes: int) -> Vector:
 class Binding(NamedTuple):
     start: Int
     lanes: Int = 0
-    """If the variable runs along a vector, how many lanes are inside its extent."""
+    """The number of valid lanes if the variable is vectorized, and otherwise 0."""
 
 
 Spot: TypeAlias = Mapping[formula.Index, Binding]
@@ -89,7 +89,7 @@ class Values(formula.Evaluator[Binding]):
         self.v = v
         self._local = {name: v.stack(count, "float") for name, count in local.items()}
         self.innermost: frozenset[formula.Index] = frozenset()
-        """The variables of a product's innermost loop, while that is emitted."""
+        """The variables of a product's innermost loop, while that loop is being emitted."""
 
     def compute(self, node: formula.Node, spot: Spot) -> Any:
         lanes = self.v.lanes if lane_of(node, spot) else 1
@@ -169,7 +169,7 @@ class Values(formula.Evaluator[Binding]):
         return stored.cast("zext", "i32") if buffer.storage[0] == "u" else stored.converted(ELEMENTS[node.kind])
 
     def prepare_store(self, node: formula.Node, spot: Spot) -> Callable[[], None]:
-        """Computes the value now, and gives what stores it."""
+        """Compute a store's value now, and return a function that emits the store."""
         place = _Place(self, node, spot)
         value = self.vector(node.args[2], spot, place.lanes).converted(STORED[node.data.storage])
 
@@ -181,7 +181,7 @@ class Values(formula.Evaluator[Binding]):
         return store
 
     def point_to(self, load: formula.Node, spot: Spot) -> None:
-        """Emit the part of an address that the innermost loop leaves alone. LLVM would keep it inside the loop."""
+        """Emit the loop-invariant part of a load's address before the innermost loop. LLVM would not hoist it."""
         still = _still_part(load.args[0], self.innermost)
         self.base(load.data) + self.get(still, _at_first_lane(spot, lane_of(still, spot)))
 
@@ -190,7 +190,7 @@ class Values(formula.Evaluator[Binding]):
 
 
 class _Place:
-    """The elements of one access. All that it needs is computed here, ahead of any branch."""
+    """The addresses and mask of one load or store. They are computed here, before any branch."""
 
     def __init__(self, values: Values, node: formula.Node, spot: Spot) -> None:
         self._v, (offset, guard), lane = values.v, node.args[:2], lane_of(node, spot)
@@ -210,7 +210,7 @@ class _Place:
             self._first = self._base + values.get(still, spot) + values.get(offset - still, spot)
 
     def strides(self) -> Any:
-        """A stride that only the arguments tell gets a branch for each common case."""
+        """Yield the stride between lanes. One that is known only at run time gets branches for 1, 0 and the rest."""
         if not isinstance(self.stride, Affine):
             yield self.stride
             return

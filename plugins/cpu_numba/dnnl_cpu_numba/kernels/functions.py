@@ -1,4 +1,4 @@
-"""The eltwise algorithms on vectors. NaN goes through all of them."""
+"""The eltwise algorithms on vectors. All of them propagate NaN."""
 
 from __future__ import annotations
 
@@ -30,13 +30,13 @@ def _power(x: Vector, exponent: float) -> Vector:
     if exponent in (0, 1, 2, 3, -1):
         return math.prod([x] * int(exponent), start=x.like(1)) if exponent >= 0 else 1 / x
     if abs(exponent) == 0.5:
-        root = abs(x.intrinsic("sqrt")).replace(x.equals(-math.inf), math.inf)  # As pow has -0 and -inf.
+        root = abs(x.intrinsic("sqrt")).replace(x.equals(-math.inf), math.inf)  # This matches pow for -0 and -inf.
         return root if exponent > 0 else 1 / root
     return x.intrinsic("pow", exponent)
 
 
 def _scaled_power(x: Vector, factor: float, exponent: float) -> Vector:
-    """The factor goes between two halves of the power, which alone may leave the range that the result is in."""
+    """Compute factor * x**exponent as half * factor * half, since the power alone may overflow or underflow."""
     if abs(factor) == 1 or -0.5 <= exponent <= 1:
         return _power(x, exponent) * factor
     is_odd = exponent % 2 == 1
@@ -100,7 +100,7 @@ CHEAP_ELTWISE = frozenset(
         "trunc",
     )
 )
-"""Those of a few instructions, which are worth unrolling."""
+"""The algorithms that take only a few instructions, and so are worth unrolling."""
 
 
 def eltwise(op: EltwiseOp, x: Vector) -> Vector:

@@ -51,7 +51,7 @@ class Gemm:
 
 
 class _RowTables:
-    """Where each row of a job starts in each tensor. Tensors with equal strides share a table."""
+    """Tables of the offset at which each of a job's rows starts in each tensor. Equal strides share a table."""
 
     def __init__(self, v: JobFunction, product: Product, most_rows: int) -> None:
         self._v, self._count = v, v.stack(1)

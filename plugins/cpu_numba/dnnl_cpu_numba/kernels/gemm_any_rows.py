@@ -1,4 +1,4 @@
-"""A matmul whose rows are counted at execution. All leading axes make one list of rows, which share the weights."""
+"""A matmul whose row count is known only at run time. All leading axes are flattened into rows that share weights."""
 
 from __future__ import annotations
 
@@ -15,14 +15,14 @@ from dnnl_cpu_numba.kernels.tiling import ceil_div
 from dnnl_cpu_numba.runtime.program import JobFunction, KernelDraft, TensorRef
 from dnnl_runtime.plugin import formula
 
-_LEAST_ROWS = 24  # Of a job that is cut only to occupy the threads. With fewer, it would wait for its weights.
+_LEAST_ROWS = 24  # Jobs are not split below this to occupy more threads, since loading weights would then dominate.
 _LEAST_ROWS_THAT_PACK = 128
 
 
 @dataclass(frozen=True)
 class AnyRowsGemm:
     product: Product
-    """Its axes are all of extent 1. src may have any type."""
+    """All of its window axes have extent 1. src may have any type."""
     schedule: GemmSchedule
     threads: int
 
@@ -62,7 +62,7 @@ class AnyRowsGemm:
     def _row_tables(
         self, v: JobFunction, values: Values, extents: formula.Point, rows: Span
     ) -> dict[TensorRef, Pointer]:
-        """Where each of the rows starts, in the tensors that have more than one."""
+        """Build tables of the offset at which each row starts, for the tensors that have more than one row."""
         tensors = (self.product.src, *self.product.epilogue.tensors)
         tables = {each: v.stack(self.schedule.rows.blocks[0]) for each in tensors if set(each.desc.dims[:-1]) != {1}}
         number = formula.var("row", formula.product(extents))

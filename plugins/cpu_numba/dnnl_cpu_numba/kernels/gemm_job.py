@@ -1,4 +1,4 @@
-"""A part of a GEMM, while its code is emitted: some rows, wherever they lie, and a span of columns."""
+"""The state of one GEMM job while its code is emitted. A job covers a list of rows and a span of columns."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from dnnl_cpu_numba.runtime.program import JobFunction, TensorRef
 
 
 class RegisterTile(NamedTuple):
-    """Rows by their place in the job, and columns."""
+    """The position and size of a register tile. `row` is relative to the job, and `column` is absolute."""
 
     row: Int
     height: Int
@@ -27,12 +27,12 @@ class GemmJob(NamedTuple):
     schedule: GemmSchedule
     columns: Span
     weights: Pointer
-    """Those of the job's batch."""
+    """The weights of the job's batch entry."""
     row_offset: Callable[[TensorRef, Int], Int]
-    """Where a row of the job starts, in src or in a tensor of the epilogue."""
+    """Gives the offset at which a row of the job starts, in src or in a tensor of the epilogue."""
     panels: JobPanels | None
     row_box: Int = 0
-    """Its number among the jobs that have these columns."""
+    """The job's index among those that have the same columns."""
 
     @staticmethod
     def of(
@@ -47,7 +47,7 @@ class GemmJob(NamedTuple):
         return GemmJob(v, product, schedule, columns, weights, row_offset, panels)
 
     def each_block(self) -> Iterator[Int]:
-        """A loop over the blocks of the depth, in which the weights of each are ready."""
+        """Emit a loop over the cache blocks of the depth. If the job packs its weights, each block is packed first."""
         with self.v.loop(self.schedule.depth.boxes) as block:
             if self.panels:
                 self.panels.fill(block)
@@ -55,12 +55,12 @@ class GemmJob(NamedTuple):
 
     @property
     def step_stride(self) -> int:
-        """In the weights that the tiles read."""
+        """The stride between steps in the weights that the tiles read, which may be the job's packed copy."""
         return self.schedule.width * self.product.multiplier.terms if self.panels else self.product.step_stride
 
     @property
     def padded_columns(self) -> int:
-        """The most of a job, in whole vectors."""
+        """The most columns in a job, rounded up to whole vectors."""
         return ceil_div(self.schedule.most_columns, self.v.lanes) * self.v.lanes
 
     def vectors(self, width: int) -> list[tuple[int, int]]:
@@ -68,7 +68,7 @@ class GemmJob(NamedTuple):
         return [(j, min(self.v.lanes, width - j)) for j in range(0, width, self.v.lanes)]
 
     def src_at(self, start: Int, tap: Sequence[Int], k: Int) -> View:
-        """Along the depth, from an element of the row with that offset."""
+        """Return a 1-D view of src along k, for the row at offset `start`, beginning at the given tap and `k`."""
         src, axes = self.product.src, self.product.axes
         view = self.v.view(src, raw=self.product.multiplier.terms > 1 or not src.desc.dtype.is_float)
         inputs = [t * axis.dilation - self.v.size(axis.before) for t, axis in zip(tap, axes, strict=True)]
@@ -76,7 +76,7 @@ class GemmJob(NamedTuple):
         return View(first, view.strides[-1:], view.dtype)
 
     def weights_of(self, column: Int) -> Callable[[Sequence[Int], Int], Pointer]:
-        """By tap and step, those of the panel that starts at a column. Call it outside the loops over the two."""
+        """Return a function from (tap, step) to the weights of the panel at `column`. Call this outside those loops."""
         if panels := self.panels:
             return lambda tap, step: panels.at(column, step)
         product, desc = self.product, self.product.weights.desc

@@ -1,4 +1,4 @@
-"""Rows of src that a tile cannot read where they lie, copied into lines of words."""
+"""Copies rows of src into buffers of 32-bit words, when a tile cannot read them in place."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _WORD = 4
 
 
 class Band(NamedTuple):
-    """Rows of words that lie evenly apart. All distances are in bytes."""
+    """Evenly spaced rows of words. All strides are in bytes."""
 
     first: Pointer
     row_stride: Int
@@ -28,12 +28,12 @@ class Band(NamedTuple):
 
 
 class RowBuffers:
-    """Room for one block of the depth of each row of a band. All the columns of a job share the cost of the copy."""
+    """A stack buffer for one depth block of each row of a band. All of a job's columns reuse the copy."""
 
     def __init__(self, job: GemmJob) -> None:
         v, blocks = job.v, job.schedule.depth.blocks
         self._job, self._strides = job, [math.prod(blocks[axis + 1 :]) * _WORD for axis in range(len(blocks))]
-        # Stores are whole vectors. An odd number of those also spreads the lines over the sets of the cache.
+        # Stores write whole vectors, so rows are padded. An odd count of vectors spreads them over the cache sets.
         self._row_stride = ((ceil_div(math.prod(blocks), v.lanes) + 1) | 1) * v.lanes * _WORD
         self._room = v.stack(job.schedule.height * self._row_stride, "i8")
 
@@ -50,7 +50,7 @@ class RowBuffers:
         return band
 
     def copied_if_uneven(self, rows: Span, taps: list[Span], steps: Span) -> Band:
-        """For a single tap of whole words: a band of the full height may serve as it lies."""
+        """Read a full band of evenly spaced rows in place, and copy any other. It needs one tap and whole words."""
         job, v, src = self._job, self._job.v, self._job.product.src
         start = job.row_offset(src, rows.start)
         distance = job.row_offset(src, v.minimum(rows.start + 1, rows.stop - 1)) - start

@@ -1,7 +1,7 @@
-"""The weights that a thread needs next, fetched while it multiplies by the present ones.
+"""Prefetches the weights that a thread needs next, while it multiplies by the current ones.
 
-A model's weights come from memory. Left alone, the first band of a job would wait for them all, and the memory would
-then stand idle for the other bands.
+A model's weights come from main memory. Without prefetches, a job's first band of rows would wait for all of them, and
+the memory bus would then be idle during the other bands.
 """
 
 from __future__ import annotations
@@ -15,12 +15,12 @@ from dnnl_cpu_numba.kernels.tiling import ceil_div
 _LINE = 64
 _LEAST_BYTES = 1 << 17
 _MOST_LINES_OF_A_STEP = 2
-_MOST_ROWS = 1024  # Beside more, the wait is nothing.
+_MOST_ROWS = 1024  # With more rows than this, the wait for the weights is negligible.
 _USUAL_OPEN_ROWS = 48
 
 
 class Lookahead:
-    """Each band of a job fetches its share of the next block of each panel. All distances are in bytes."""
+    """Each band of a job prefetches its share of the next block of each panel. All distances are in bytes."""
 
     def __init__(self, job: GemmJob) -> None:
         product, schedule = job.product, job.schedule
@@ -46,26 +46,26 @@ class Lookahead:
         self._cursor[0] = row * (self._block_bytes // self._rows)
 
     def for_tap(self, steps: Int) -> Pointer:
-        """Where the share of the next tap starts."""
+        """Return the address at which this tap's prefetches start, and advance the cursor past them."""
         start = self._cursor[0]
         self._cursor[0] = start + steps * self._pace
         return self._first + start
 
     def fetch(self, start: Pointer, turn: Int, copy: int) -> None:
-        """`copy` counts the turns of an unrolled loop."""
+        """Emit the prefetches of one step. `copy` is the step's index within the unrolled loop body."""
         if copy * self._pace % _LINE == 0:
             for offset in range(0, self._pace, _LINE):
                 (start + (turn * self._pace + offset)).prefetch(level=2)
 
 
 def _keeps_weights(job: GemmJob) -> bool:
-    """Whether a thread's next jobs take other rows through the same weights."""
+    """Whether a thread's next jobs multiply other rows by the same weights."""
     schedule = job.schedule
     return not (schedule.limits or schedule.rows_first) and schedule.depth.boxes == 1
 
 
 def _sharing_rows(job: GemmJob) -> int:
-    """The rows that are multiplied by one block before the next is needed."""
+    """Count the rows that are multiplied by one block of weights before the next block is needed."""
     schedule = job.schedule
     if schedule.limits:
         return min(schedule.most_rows, _USUAL_OPEN_ROWS)

@@ -1,4 +1,4 @@
-"""Weights that a job packs for itself, a block of the depth at a time, so that the panels never leave its cache."""
+"""Packs plain weights inside a job, one depth block at a time, so that the panels stay in that core's cache."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _LINE_BITS = 512
 
 
 class JobPanels:
-    """The weights are floats with a single tap, and contiguous along k or along n."""
+    """A job's packed weights. The source must be floats with a single tap, contiguous along k or along n."""
 
     def __init__(self, v: JobFunction, product: Product, schedule: GemmSchedule, columns: Span, first: Pointer) -> None:
         self._v, self._product, self._schedule, self._columns = v, product, schedule, columns
@@ -24,7 +24,7 @@ class JobPanels:
         self._room = v.stack(panels * self._stride, "i32" if self._terms > 1 else "float")
 
     def at(self, column: Int, step: Int) -> Pointer:
-        """In the panel that starts at a column, for a step of the block that was last filled in."""
+        """Return the address of a step in the panel that starts at `column`, for the block that was packed last."""
         depth = self._schedule.depth
         first = self._panel(column).at([step % depth.blocks[-1] if depth.boxes > 1 else step, 0])
         return first.to("i16") if self._terms > 1 else first
@@ -50,7 +50,7 @@ class JobPanels:
                         weights.at([(step + _ROWS_AHEAD) * self._terms + term, column + j]).prefetch()
 
     def _words_across(self, step: Int, column: Int, lanes: int) -> Vector:
-        """The terms that pad the depth are zeros."""
+        """Load one step of weights for `lanes` columns. Terms that pad the depth are zero."""
         v, k, rows = self._v, self._product.k, []
         is_padded = k != self._product.steps * self._terms
         for term in (step * self._terms + each for each in range(self._terms)):

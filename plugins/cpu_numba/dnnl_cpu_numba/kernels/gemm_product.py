@@ -1,4 +1,4 @@
-"""What a GEMM multiplies, and how that is cut up."""
+"""The operands of a GEMM, and its division into tiles, cache blocks and jobs."""
 
 from __future__ import annotations
 
@@ -14,27 +14,28 @@ from dnnl_runtime.plugin import WindowAxis
 
 
 class Product(NamedTuple):
-    """What is to be multiplied. Integer sums must fit s32.
+    """The operands of a GEMM. Integer sums must fit s32.
 
-    Where a word holds several terms, src is contiguous along k, and the weights are in panels of words.
+    The depth is read in steps of one 32-bit word. If a word holds several terms, as for int8, src must be contiguous
+    along k, and the weights must be in panels of words.
     """
 
     axes: tuple[WindowAxis, ...]
-    """Their extents, and the padding that follows from those, may be open."""
+    """The window along each axis of the rows. The extents, and the padding that depends on them, may be open."""
     src: TensorRef
-    """[input..., k], with any strides. If it is s32 and the multiplier takes less, it holds the words already."""
+    """[input..., k], with any strides. An s32 src for a multiplier of a narrower type already holds packed words."""
     weights: TensorRef
-    """[tap or batch..., k, n], with n contiguous or in panels. It may lack the last of the axes.
+    """[tap or batch..., k, n], with n contiguous or in panels. Trailing axes of `axes` may be missing.
 
-    They are f32, unless the multiplier packs them or they are integers.
+    The weights are f32, unless they are integers or the multiplier takes several terms in a word.
     """
     epilogue: Epilogue
-    """Of [output..., n]."""
+    """Its tensors are [output..., n]."""
     multiplier: Multiplier = Multiplier("f32")
     zero_point: TensorRef | None = None
-    """The one of an 8-bit src."""
+    """The zero point of an 8-bit src."""
     packs_weights: bool = False
-    """Whether each job packs its own. They may then be any floats, contiguous along k or n."""
+    """Whether each job packs its own weights. They may then have any float type, contiguous along k or n."""
 
     @property
     def n(self) -> int:
@@ -46,19 +47,19 @@ class Product(NamedTuple):
 
     @property
     def steps(self) -> int:
-        """The words of one tap."""
+        """The number of words along k for one tap, with padding."""
         return ceil_div(self.k, self.multiplier.terms * self.multiplier.granule) * self.multiplier.granule
 
     @property
     def step_stride(self) -> int:
-        """In the weights."""
+        """The stride between steps in the weights, in elements."""
         if self.multiplier.terms == 1:
             return self.weights.strides[-2]
         return math.prod(block.size for block in self.weights.desc.inner_blocks[-2:])
 
     @property
     def copies_src(self) -> bool:
-        """A word that is not full would reach into the next row, or past the last."""
+        """Whether a narrow src must be copied into words first. A partial word would read past the end of its row."""
         is_ready = self.multiplier.takes_src_as_it_lies and not self.k % self.multiplier.terms
         return not is_ready and self.src.desc.dtype.bits < 32
 
@@ -68,31 +69,31 @@ class Product(NamedTuple):
 
     @property
     def weights_strides(self) -> list[int]:
-        """Along each of the axes."""
+        """The weights' stride along each of `axes`, or 0 where they lack the axis."""
         leading = self.weights.sized_strides[:-2]
         return [*leading, *[0] * (len(self.axes) - len(leading))]
 
     @property
     def batch_strides(self) -> list[int]:
-        """Where an output has weights of its own, the distance to the next one's."""
+        """The weights' stride along each batch axis, and 0 along the axes whose outputs share weights."""
         return [stride * (axis.kernel == 1) for axis, stride in zip(self.axes, self.weights_strides, strict=True)]
 
 
 class GemmSchedule(NamedTuple):
     height: int
-    """The most rows of a register tile."""
+    """The most rows in a register tile."""
     width: int
     """The columns of a register tile, and of a panel of weights."""
     rows: Tiling
-    """The outputs of a job."""
+    """The division of the output positions among jobs."""
     columns: Tiling
-    """The columns of a job."""
+    """The division of the columns among jobs."""
     depth: Tiling
-    """The blocks of [tap..., step] whose weights the cache holds at a time."""
+    """The division of [tap..., step] into blocks whose weights fit the cache."""
     rows_first: bool
     """Whether neighbouring jobs share their rows, rather than their columns."""
     limits: tuple[int, int] | None = None
-    """The most rows and columns of a job, if its box follows the sizes of each execution."""
+    """The most rows and columns in a job, if its size is computed from open dims at each execution."""
 
     @property
     def most_rows(self) -> int:
@@ -112,7 +113,7 @@ class GemmSchedule(NamedTuple):
         return f"{product.multiplier.name} {self.height}x{self.width} tiles in {jobs}{packing}{blocks}".lstrip()
 
     def heights(self, axes: tuple[WindowAxis, ...]) -> list[int]:
-        """Those that occur, tallest first."""
+        """List the heights of register tiles that can occur, tallest first."""
         if self.limits:
             return list(range(self.height, 0, -1))
         counts = {1}

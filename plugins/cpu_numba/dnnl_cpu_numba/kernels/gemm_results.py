@@ -1,4 +1,4 @@
-"""From the sums of a tile to dst: across the blocks of the depth, less the zero point, and through the epilogue."""
+"""Takes a tile's sums to dst: accumulates them across depth blocks, corrects for the zero point, applies post-ops."""
 
 from __future__ import annotations
 
@@ -25,16 +25,16 @@ class Results:
         partials = schedule.most_rows * job.padded_columns * (self._blocks > 1)
         self._partials = View(v.stack(partials, self._element), (job.padded_columns, 1), None)
         self.room = View(v.stack(schedule.height * schedule.width, self._element), (schedule.width, 1), None)
-        """For one tile."""
+        """A stack buffer for the sums of one tile."""
 
     def prepare(self, taps: list[Span], block: Int) -> None:
-        """For rows that have these taps in all blocks together."""
+        """In the last depth block, compute the zero point correction for rows that use these taps in total."""
         if self._zero_point:
             for _ in self._job.v.when(self._is_last(block)):
                 self._zero_point.sum_weights(taps)
 
     def fetch(self, tile: RegisterTile, block: Int) -> None:
-        """Ask for the lines of a tile in the epilogue's large tensors, which then arrive during its products."""
+        """Prefetch a tile's part of the epilogue's large tensors, so that it arrives while the products run."""
         job, v = self._job, self._job.v
         sizes = {each: _nbytes(each) for each in self._views if each.strides[-1] == 1}
         large = [each for each, nbytes in sizes.items() if is_open(nbytes) or nbytes > _LEAST_FETCHED_BYTES]
@@ -52,7 +52,7 @@ class Results:
             for i, row_sums in enumerate(sums):
                 self._finish_row(tile, tile.row + i, row_sums, shared)
             return
-        # Through memory, a long epilogue is emitted for one row, and has all the registers.
+        # The sums go through memory, so that a long epilogue is emitted for one row only and has all the registers.
         for is_first in self._job.v.either(self._job.v.compare(block, "==", 0)):
             for i, row_sums in enumerate(sums):
                 self._keep(tile, i, row_sums, is_first)

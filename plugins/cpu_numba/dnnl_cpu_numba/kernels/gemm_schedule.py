@@ -13,13 +13,13 @@ from dnnl_cpu_numba.kernels.tiling import Tiling, ceil_div, clamped, even_block,
 from dnnl_runtime.plugin import choose, formula
 
 _MOST_HEIGHT = 8  # Each row of a tile takes a general register.
-_MOST_ROWS = 1024  # Of a job, whose row tables and partial sums are on the stack.
+_MOST_ROWS = 1024  # A job's row tables and partial sums are on the stack, which limits their size.
 _MOST_PARTIALS = 1 << 15
-_MOST_PACKED_WORDS = 1 << 16  # They are on the stack too.
-_MOST_DEPTH = 1024  # Longer sums go in blocks for the sake of accuracy, whatever the cache holds.
+_MOST_PACKED_WORDS = 1 << 16  # Weights that a job packs are on the stack too.
+_MOST_DEPTH = 1024  # Longer sums are split into blocks for accuracy, even if they would fit the cache.
 JOBS_PER_THREAD = 6
-"""So many keep threads evenly busy when the work is not known beforehand."""
-_USUAL_ROWS, _DEEP_ROWS = 48, 192  # Of a job with open axes, as many as repay fetching its weights.
+"""This many jobs keep the threads evenly busy when the amount of work is not known in advance."""
+_USUAL_ROWS, _DEEP_ROWS = 48, 192  # Rows of a job with open axes: enough to repay loading its weights.
 _LEAST_JOB_CYCLES = 5000
 
 # The costs that rank schedules, in cycles.
@@ -32,23 +32,26 @@ _WAKING_CYCLES = 10_000
 
 
 def panel_width(isa: Isa, n: int, multiplier: Multiplier | None = None) -> int:
-    """It depends on nothing else, so packed weights serve every batch size."""
+    """Choose the width of a panel of weights. The row count plays no part, so packed weights serve every batch size."""
     return even_block(ceil_div(n, isa.lanes), 2 if isinstance(multiplier, Amx) else isa.tile_vectors) * isa.lanes
 
 
 def jobs_per_thread(product: Product) -> int:
-    """Jobs that share columns would each pack the same weights, so there are fewer of them."""
+    """Return the jobs to aim for. There are fewer if jobs pack weights, since those that share columns repeat that."""
     return JOBS_PER_THREAD // 2 if product.packs_weights else JOBS_PER_THREAD
 
 
 def choose_schedule(product: Product, machine: Machine) -> GemmSchedule:
-    """Neither choice changes the order of a sum."""
+    """Choose the tile height and the jobs for static shapes. Neither choice changes the order of a sum."""
     schedules = _candidates(product, machine, choose("tile rows", _heights(product, machine.isa)))
     return choose("jobs", sorted(schedules, key=lambda schedule: _cycles(product, schedule, machine)))
 
 
 def schedule_for_any_rows(product: Product, machine: Machine) -> GemmSchedule:
-    """Its rows are the most of a job. The depth is cut as for known rows, so both give the same bits."""
+    """Choose a schedule for a row count that is known only at run time. Its `rows` is the upper limit for a job.
+
+    The depth is blocked as it is for static shapes, so both give the same bits.
+    """
     height, (width, depth, most_panels) = _heights(product, machine.isa)[0], _cache_blocks(product, machine)
     fair_share = product.n // (jobs_per_thread(product) * machine.threads) if machine.threads > 1 else product.n
     columns = even_block(product.n, min(even_block(product.n, most_panels * width, width), fair_share), width)
@@ -60,10 +63,10 @@ def schedule_for_any_rows(product: Product, machine: Machine) -> GemmSchedule:
 
 
 def schedule_for_open_axes(product: Product, machine: Machine) -> GemmSchedule:
-    """Jobs of a few tens of rows, which are narrowed where there would be too few to keep the threads busy."""
+    """Choose jobs of a few tens of rows, with fewer columns each if there would be too few jobs for the threads."""
     height, (width, depth, most_panels) = _heights(product, machine.isa)[0], _cache_blocks(product, machine)
     panels, extents = ceil_div(product.n, width), [axis.output for axis in product.axes]
-    if depth.boxes > 1:  # Each job fetches its weights again, so it needs many rows, and room for their sums.
+    if depth.boxes > 1:  # Each job reloads its weights, so it needs many rows, and room for their partial sums.
         most_panels = max(min(most_panels, _MOST_PARTIALS // (_DEEP_ROWS * width)), 1)
     most_panels = even_block(panels, most_panels)
     most_rows = _MOST_ROWS if depth.boxes == 1 else min(_MOST_ROWS, _MOST_PARTIALS // (most_panels * width))
@@ -87,7 +90,7 @@ def schedule_for_open_axes(product: Product, machine: Machine) -> GemmSchedule:
 
 
 def _heights(product: Product, isa: Isa) -> list[int]:
-    """Of a register tile, the likeliest first."""
+    """List the candidate heights of a register tile, the likeliest first."""
     if isinstance(product.multiplier, Amx):
         return [2 * amx.SIDE]
     vectors = panel_width(isa, product.n, product.multiplier) // isa.lanes
@@ -96,7 +99,7 @@ def _heights(product: Product, isa: Isa) -> list[int]:
 
 
 def _cache_blocks(product: Product, machine: Machine) -> tuple[int, Tiling, int]:
-    """The width of a panel, the blocks of the depth, and the most panels of a job."""
+    """Return the width of a panel, the blocks of the depth, and the most panels in a job."""
     width = panel_width(machine.isa, product.n, product.multiplier)
     room = machine.l2_bytes // 2 // 4  # Words of weights; the other half of the cache is for src and dst.
     room = min(room, _MOST_PACKED_WORDS) if product.packs_weights else room
@@ -118,14 +121,14 @@ def _halvings(start: int) -> list[int]:
 
 
 def _row_tiling(product: Product, most: int) -> Tiling:
-    """The rows of a job share their weights."""
+    """Tile the outputs so that a job has at most `most` rows, which all use the same weights."""
     extents = tuple(axis.output for axis in product.axes)
     sharing = [1 if own else extent for extent, own in zip(extents, product.batch_strides, strict=True)]
     return Tiling(extents, Tiling.of(sharing, most).blocks)
 
 
 def _cycles(product: Product, schedule: GemmSchedule, machine: Machine) -> float:
-    """A rough time for the busiest thread: products, what its jobs fetch from beyond its own cache, and overheads."""
+    """Estimate the busiest thread's cycles: products, loads from beyond its own cache, and overheads."""
     rows, columns = math.prod(schedule.rows.blocks), schedule.columns.blocks[0]
     depth, jobs = math.prod(schedule.depth.extents), schedule.rows.boxes * schedule.columns.boxes
     jobs_each = ceil_div(jobs, machine.threads)
@@ -148,16 +151,16 @@ def _cycles(product: Product, schedule: GemmSchedule, machine: Machine) -> float
         src_visits = jobs_each
         weights_visits = ceil_div(jobs_each, schedule.rows.boxes // batches) if schedule.depth.boxes == 1 else jobs_each
     fetches = (src * src_visits + weights * weights_visits) / _SHARED_CACHE_FLOATS_PER_CYCLE
-    # A thread waits for its first weights. The later ones are fetched ahead, as far as a job's rows give time for it.
+    # A thread waits for its first weights. Later ones are prefetched, as far as a job's rows leave time for that.
     fetches += math.prod(schedule.depth.blocks) * columns / _MEMORY_FLOATS_PER_CYCLE
 
-    # Threads never run alike, so the last job of one is half waited for.
+    # Threads never finish together, so part of the last job's time is spent waiting.
     waiting = _WAKING_CYCLES + products / 4 if jobs > 1 and machine.threads > 1 else 0
     return jobs_each * (products + _JOB_CYCLES) + fetches + waiting
 
 
 def _rows_paid_for(product: Product, schedule: GemmSchedule) -> float:
-    """A tile of few rows waits for its weights. Each border of a job's box makes tiles of its own."""
+    """Estimate a job's cost in rows. Short tiles wait for their weights, and each border adds tiles of its own."""
     rows, borders = math.prod(schedule.rows.blocks), sum(axis.kernel > 1 for axis in product.axes)
     sums_weights = bool(product.zero_point or product.multiplier.shift)
     if isinstance(product.multiplier, Amx):

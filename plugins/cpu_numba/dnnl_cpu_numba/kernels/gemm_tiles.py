@@ -1,4 +1,4 @@
-"""The tiles of a GEMM's job, in vector registers or in those of AMX."""
+"""The inner loops of a GEMM job, with accumulators in vector registers or in AMX tile registers."""
 
 from __future__ import annotations
 
@@ -14,10 +14,10 @@ from dnnl_cpu_numba.kernels.gemm_results import Results
 from dnnl_cpu_numba.kernels.multipliers import Amx
 
 _WordAt = Callable[[int, Sequence[Int], Int], Pointer]
-"""Of src, by the row of a band, the tap and the step."""
+"""Gives the address of a word of src, from the row within a band, the tap and the step."""
 
 _SUMS_THAT_HIDE_LATENCY = 8
-"""A tile with fewer waits for its own products. Its loop costs nothing meanwhile, so unrolling only adds code."""
+"""A tile with fewer accumulators is bound by FMA latency. That hides the loop overhead, so it is not unrolled."""
 
 
 class Tiles(ABC):
@@ -25,7 +25,7 @@ class Tiles(ABC):
         self.job, self.v, self.results = job, job.v, Results(job)
 
     def emit_rows(self, rows: Span, taps: list[Span], block: Int) -> None:
-        """One block of the depth, for some of the job's rows, which have these taps, and for all its columns."""
+        """Emit one depth block for all of the job's columns, and for a span of its rows that use the same taps."""
         depth = self.job.schedule.depth
         *block_taps, steps = depth.box(self.v, block)
         self.results.prepare(taps, block)
@@ -41,7 +41,7 @@ class Tiles(ABC):
 
 @contextmanager
 def tiles_of(job: GemmJob, heights: Sequence[int]) -> Iterator[Tiles]:
-    """`heights` are those that bands of vector tiles can have, tallest first."""
+    """Yield the tile emitter for a job. `heights` lists the possible heights of vector tiles, tallest first."""
     if isinstance(job.product.multiplier, Amx):
         with amx.configured(job.v):
             yield _AmxTiles(job)
@@ -72,7 +72,7 @@ class _VectorTiles(Tiles):
         return lambda i, tap, step: job.src_at(starts[i], tap, step * (32 // src.desc.dtype.bits)).base
 
     def _each_band(self, rows: Span) -> Iterator[tuple[Int, Int]]:
-        """Heights differ by one at most, since a last tile of a row or two would wait for its weights."""
+        """Split rows into bands whose heights differ by at most one. A band of one or two rows would be load-bound."""
         v, height = self.v, self.job.schedule.height
         bands = (rows.length + (height - 1)) // height
         least, taller = rows.length // bands, rows.length % bands
@@ -95,7 +95,7 @@ class _VectorTiles(Tiles):
         weights_at = job.weights_of(tile.column)
 
         with v.loops(taps) as tap:
-            # Where this is worked out inside the loop, LLVM loads the rows of several steps at once, and spills them.
+            # If this is computed inside the loop, LLVM loads the rows of several steps at once, and spills them.
             first_row = weights_at(tap, steps.start)
             ahead = self._lookahead and self._lookahead.for_tap(steps.length)
             for copy, turn in enumerate(v.unrolled(steps.length, unroll)):
@@ -116,9 +116,9 @@ class _VectorTiles(Tiles):
 
 
 class _AmxTiles(Tiles):
-    """Up to 2 x 2 registers of sums, with two for src and two for the weights.
+    """Tiles of up to 2 x 2 AMX accumulators, with two more registers for src and two for the weights.
 
-    Lines past a band's last row are stale, and give sums that nothing reads.
+    Buffer rows past the end of a band hold stale data, and nothing reads their sums.
     """
 
     _SRC, _WEIGHTS = 4, 6

@@ -1,4 +1,4 @@
-"""All of src as the words that a multiplier takes, for a convolution, whose taps would convert each many times."""
+"""Converts all of src to the multiplier's words in advance. A convolution would otherwise do that for every tap."""
 
 from __future__ import annotations
 

@@ -1,6 +1,6 @@
-"""The zero point of src stays out of the products: the sum of (a - z) w is the sum of a w, less z times that of w.
+"""Applies src's zero point after the products: sum((a - z) * w) = sum(a * w) - z * sum(w).
 
-Weights carry no sums with them, and those of a convolution differ along each border, so a job works out its own.
+Packed weights store no sums, and a convolution's sums differ at each border, so each job computes its own.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from dnnl_cpu_numba.ir import Int, Span, Variable, Vector
 from dnnl_cpu_numba.kernels.gemm_job import GemmJob
 from dnnl_cpu_numba.kernels.multipliers import widened
 
-_CHAINS = 8  # Of sums that do not wait for each other.
+_CHAINS = 8  # The number of independent accumulators, which hide each other's latency.
 _ONES = {2: 0x00010001, 4: 0x01010101}
 
 
@@ -29,7 +29,7 @@ class ZeroPoint:
             self._is_near = ((self._given >= lowest) & (self._given < lowest + 256)).scalar()
 
     def sum_weights(self, taps: list[Span]) -> None:
-        """For the rows that have these taps."""
+        """Compute the column sums of the weights over these taps, and the corrections that follow from them."""
         job, v, product = self._job, self._job.v, self._job.product
         multiplier = product.multiplier
         ones = v.splat(_ONES[multiplier.terms], "i32")
@@ -49,7 +49,7 @@ class ZeroPoint:
                 (self._corrections + place).store(total * (self._given + multiplier.shift))
 
     def subtracted(self, sums: Sequence[Vector], column: Int, element: str) -> list[Vector]:
-        """Of a row of a tile. A zero point outside the range of src may take them beyond s32, and goes through f64."""
+        """Correct one row of a tile. A zero point outside src's range could overflow s32, so it is applied in f64."""
         job, v = self._job, self._job.v
         results = [Variable(v.splat(0, element)) for _ in sums]
         for is_near in v.either(self._is_near):

@@ -10,14 +10,14 @@ from dnnl_cpu_numba.kernels.tiling import ceil_div, unravel
 from dnnl_cpu_numba.runtime.program import JobFunction, KernelDraft, TensorRef
 
 MOST_CHANNELS = 4096
-_CHAINS = 4  # With so many sums side by side, none has over 256 terms.
+_CHAINS = 4  # With this many accumulators, no lane sums more than 256 terms.
 _ROWS_IN_F32 = 128
 
 
 @dataclass(frozen=True)
 class LayerGradient:
     parts: OutputParts
-    """Of the rows."""
+    """The division of the rows among jobs."""
     src: TensorRef
     diff_dst: TensorRef
     diff_src: TensorRef
@@ -61,7 +61,7 @@ class LayerGradient:
         gain = 1 / (v.view(self.variance).load(Spot(row, 1)) + self.epsilon).intrinsic("sqrt")
 
         def terms(channel: Int, lanes: int) -> tuple[Vector, Vector, Vector]:
-            """The normalized src, and diff_dst without and with the scale."""
+            """Return the normalized src, diff_dst, and diff_dst times the scale."""
             spot = Spot([*row, channel], lanes)
             normal, plain = (src.load(spot) - mean) * gain, diff_dst.load(spot)
             return normal, plain, plain * v.view(self.scale).load(Spot([channel], lanes)) if self.scale else plain

@@ -1,4 +1,4 @@
-"""The ways in which a GEMM multiplies. In each step of the depth, it takes one 32-bit word of a row of src."""
+"""The multiply instructions of a GEMM. Each step along the depth takes one 32-bit word from a row of src."""
 
 from __future__ import annotations
 
@@ -13,27 +13,27 @@ INT8 = ("s8", "u8")
 
 @dataclass(frozen=True)
 class Multiplier:
-    """f32 or s32, a term at a time. Narrower types are widened first."""
+    """Multiplies one f32 or s32 term in each step. Narrower types are widened first."""
 
     src_type: str
 
     name: ClassVar[str] = ""
     spare_registers: ClassVar[int] = 1
-    """Those that a tile needs beside its sums and a row of the weights."""
+    """The registers that a tile needs in addition to its accumulators and a row of weights."""
     cycles: ClassVar[float] = 0.5
-    """For a step of one vector of sums."""
+    """The estimated cycles for one step of one accumulator."""
     unrolls: ClassVar[bool] = True
     granule: ClassVar[int] = 1
     """The steps of each tap are padded to a multiple of this."""
 
     @property
     def terms(self) -> int:
-        """In a word."""
+        """The number of terms in a word."""
         return 1
 
     @property
     def element(self) -> str:
-        """Of the sums."""
+        """The LLVM type of the accumulators."""
         return "i32" if self.src_type in (*INT8, "s32") else "float"
 
     @property
@@ -42,15 +42,15 @@ class Multiplier:
 
     @property
     def shift(self) -> int:
-        """What `words` adds to each element."""
+        """The offset that `words` adds to each element of src."""
         return 0
 
     def words(self, row: View, count: int) -> Vector:
-        """Up to a vector of words, from the first elements of a row of src."""
+        """Convert the first `count` elements of a row of src to at most one vector of words."""
         return widened(row.load(Spot([0], count)), self.src_type)
 
     def weights(self, first: Pointer, count: int, dtype: str) -> Vector:
-        """The words of so many columns."""
+        """Load one step's words for `count` columns."""
         return widened(first.load(count), dtype)
 
     def add_product(self, total: Vector, a: Vector, b: Vector) -> Vector:
@@ -58,7 +58,7 @@ class Multiplier:
 
 
 class _Packed(Multiplier):
-    """Several terms to a word. src runs along the depth, and the weights lie in whole panels of words."""
+    """Multiplies several terms in each word. src is contiguous along k, and the weights are in whole panels."""
 
     @property
     def terms(self) -> int:
@@ -75,10 +75,10 @@ class _Packed(Multiplier):
 
 
 class ShortDots(_Packed):
-    """int8 without VNNI. The instruction that multiplies bytes saturates, so they are widened to 16 bits."""
+    """int8 without VNNI. The instruction that multiplies bytes saturates, so the bytes are widened to 16 bits."""
 
     name, spare_registers, cycles = "s16 dot", 2, 1.0
-    unrolls = False  # LLVM would add neighbouring steps to each other first, and spill the tile to hold them.
+    unrolls = False  # LLVM would first add neighbouring steps to each other, and spill accumulators to hold them.
 
     @property
     def terms(self) -> int:
@@ -95,7 +95,7 @@ class ShortDots(_Packed):
 
 
 class ByteDots(_Packed):
-    """VNNI takes u8 only, so s8 is moved into that range, and the move undone like a zero point."""
+    """int8 with VNNI, which takes a u8 src only. An s8 src gets 128 added, which is then undone like a zero point."""
 
     name = "VNNI"
 
@@ -108,7 +108,7 @@ class ByteDots(_Packed):
         return 128 * (self.src_type == "s8")
 
     def words(self, row: View, count: int) -> Vector:
-        return super().words(row, count) ^ self.shift * 0x01010101  # On bytes, this can send LLVM 22 into a loop.
+        return super().words(row, count) ^ self.shift * 0x01010101  # On bytes, this xor can make LLVM 22 loop forever.
 
     def add_product(self, total: Vector, a: Vector, b: Vector) -> Vector:
         return dots.of_bytes(total, a, b)
@@ -129,26 +129,26 @@ class Amx(_Packed):
     name, cycles, granule = "AMX", 0.1, amx.SIDE
 
     def add_product(self, total: Vector, a: Vector, b: Vector) -> Vector:
-        """Only the weights' own sums are worked out in vectors."""
+        """Multiply with VNNI. Only the zero point's column sums use this, since the tiles use AMX instructions."""
         return dots.of_bytes(total, a, b)
 
 
 def choose_multiplier(isa: Isa, src: str, weights: str, *, k: int, n: int) -> Multiplier:
-    """The number of rows has no say, so packed weights serve every batch size."""
+    """Choose the instructions for a GEMM. The row count plays no part, so packed weights serve every batch size."""
     is_int8, is_bf16 = src in INT8 and weights == "s8", src == weights == "bf16"
     if (is_int8 or is_bf16) and isa.has_amx and k >= Amx(src).terms * amx.SIDE // 2 and n >= amx.SIDE:
         return Amx(src)
     if is_int8:
         return ByteDots(src) if isa.has_vnni else ShortDots(src)
-    # Processors with AMX take longer over bf16 dot products than over the same in f32.
+    # On processors with AMX, bf16 dot products are slower than the same products in f32.
     return Bf16Dots(src) if is_bf16 and isa.has_bf16_dots and not isa.has_amx else Multiplier(src)
 
 
 def paired(first: Vector, second: Vector) -> Vector:
-    """Two vectors of stored bf16 as one of words."""
+    """Pack two vectors of bf16 bits into one vector of words, with `first` in the low halves."""
     return first.cast("zext", "i32") | second.cast("zext", "i32") << 16
 
 
 def widened(stored: Vector, dtype: str, element: str = "i32") -> Vector:
-    """Integers keep their value, and floats stay as they are."""
+    """Extend integers to `element`, according to the sign of `dtype`. Floats are returned unchanged."""
     return stored if stored.is_float else stored.cast("zext" if dtype == "u8" else "sext", element)

@@ -1,7 +1,8 @@
-"""Any layouts as plain loop nests, so that no kernel meets a block or a padded tail.
+"""Turns any layouts into plain strided loop nests, so that no kernel has to handle blocks or padded tails.
 
-A blocked axis is several digits, each with a stride. Cut at the blocks of all tensors, a range of it is a few
-boxes within which every digit runs freely: 37 channels in blocks of 16 are 2 x 16 from 0, and 5 from 32.
+A blocked axis is like a number with several digits, each with its own stride. A range of the axis is cut at the blocks
+of all tensors, into a few boxes in which the digits vary independently. For example, 37 channels in blocks of 16 become
+a box of 2 x 16 at channel 0, and a box of 5 at channel 32.
 """
 
 from __future__ import annotations
@@ -35,7 +36,7 @@ def can_nest(descs: Sequence[MemoryDesc]) -> bool:
 
 
 def nests(descs: Sequence[MemoryDesc], box: Sequence[range]) -> Iterator[Nest]:
-    """Loops that visit each index of the box once, in the first tensor's order. The others may broadcast."""
+    """Yield loop nests that visit each index of the box once, in the first tensor's order. Others may broadcast."""
 
     def distances(axis: int, position: int) -> tuple[int, ...]:
         broadcasts = (desc.dims[axis] < descs[0].dims[axis] for desc in descs)
@@ -49,7 +50,7 @@ def nests(descs: Sequence[MemoryDesc], box: Sequence[range]) -> Iterator[Nest]:
 
 
 def merged(loops: Iterable[Loop]) -> list[Loop]:
-    """The loops that move, outermost first, joined wherever every tensor runs on from one to the next."""
+    """Drop loops of extent 1, sort the rest outermost first, and merge those that are contiguous in every tensor."""
     joined: list[Loop] = []
     for loop in sorted(loops, key=lambda loop: (loop.strides[0] > 0, -loop.strides[0])):
         if loop.extent == 1:
@@ -61,7 +62,7 @@ def merged(loops: Iterable[Loop]) -> list[Loop]:
 
 
 def in_words(nest: Nest, bits: int) -> Nest | None:
-    """The same bytes as 32-bit elements, if the innermost loop covers just one such word of every tensor."""
+    """Rewrite a nest to copy 32-bit elements, if its innermost loop covers exactly one word of every tensor."""
     *outer, (terms, strides) = nest.loops or [single_pass(1)]
     distances = (*nest.offsets, *(stride for loop in outer for stride in loop.strides))
     if terms * bits != 32 or set(strides) != {1} or any(distance % terms for distance in distances):
@@ -71,25 +72,25 @@ def in_words(nest: Nest, bits: int) -> Nest | None:
 
 
 def single_pass(tensors: int) -> Loop:
-    """Stands in where a kernel needs a loop and there is none."""
+    """Return a loop of one iteration, as a placeholder where a kernel needs a loop."""
     return Loop(1, (0,) * tensors)
 
 
 def views_of(
     v: JobFunction, tensors: Sequence[TensorRef], loops: Sequence[Loop], *, raw: bool = False
 ) -> dict[TensorRef, View]:
-    """Views that are indexed by the loops."""
+    """Return a view of each tensor that has one axis for each loop."""
     return {each: v.view(each, [loop.strides[i] for loop in loops], raw=raw) for i, each in enumerate(tensors)}
 
 
 def _steps(descs: Sequence[MemoryDesc], axis: int) -> list[int]:
-    """The steps of the axis's digits in any of the tensors, coarsest first."""
+    """List the steps of the axis's digits across all tensors, largest first. Blocks of 16 give [16, 1]."""
     digits = (digit for desc in descs if desc.padded_dims[axis] > 1 for digit in desc.sub_axes if digit.axis == axis)
     return sorted({1, *(digit.step for digit in digits)}, reverse=True)
 
 
 def _pieces(span: range, steps: Sequence[int]) -> Iterator[tuple[int, list[tuple[int, int]]]]:
-    """Each box's start, and the extent and step of its digits."""
+    """Cut a range into boxes. Yield each box's start, and the extent and step of each of its digits."""
     if not span:
         return
     step, finer = steps[0], steps[1:]
@@ -105,6 +106,6 @@ def _pieces(span: range, steps: Sequence[int]) -> Iterator[tuple[int, list[tuple
 
 
 def _distance(desc: MemoryDesc, axis: int, position: int) -> int:
-    """From index 0 to a position on one axis."""
+    """Return the offset in elements from index 0 to `position` along one axis."""
     digits = (digit for digit in desc.sub_axes if digit.axis == axis)
     return sum(position // step % extent * stride for _, step, extent, stride in digits)

@@ -1,4 +1,4 @@
-"""A copy between layouts and types, and a fill with zeros, whose dims may come with the arguments."""
+"""Passes that copy between layouts and types, or fill with zeros, for dims that may be known only at run time."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from dnnl_runtime.plugin import formula
 
 @dataclass(frozen=True)
 class OpenCopy:
-    """Unlike the formula that it emits, it can be a key on disk. dst has no padding."""
+    """A copy as plain data, which unlike its formula can be a disk cache key. dst must have no padding."""
 
     src: TensorRef
     dst: TensorRef

@@ -1,6 +1,6 @@
-"""Sums over all the outputs of a convolution: in parts for the threads, and in chunks for the cache.
+"""Reductions over all outputs of a convolution, split into parts for the threads and into chunks for the cache.
 
-The parts depend on the shape alone, so the thread count changes no bits.
+The parts depend on the shape alone, so the results are the same bits for any number of threads.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ _ENOUGH_JOBS = 32
 
 class OutputParts(NamedTuple):
     axes: tuple[WindowAxis, ...]
-    """The batch first. Their extents may be open, and then 0."""
+    """The batch comes first. Extents may be open, and an open extent may turn out to be 0."""
     tiling: Tiling | None
     """None stands for a single part."""
 
@@ -43,7 +43,7 @@ class OutputParts(NamedTuple):
 
 @dataclass(frozen=True)
 class PartialSums:
-    """Where the parts leave their sums. As a pass, it adds those up, unless there was only one part."""
+    """The destination of each part's sums. As a pass, it adds the parts up, unless there was only one."""
 
     epilogue: Epilogue
     parts: Extent
@@ -54,7 +54,7 @@ class PartialSums:
         return "add up the parts"
 
     def writers(self, v: JobFunction, part: Int) -> Iterator[Callable[[Spot, Vector], None]]:
-        """A branch for a single part and one for several, each with what stores a vector of sums there."""
+        """Emit a branch for a single part and one for several. In each, yield a function that stores sums."""
         views = {tensor: v.view(tensor) for tensor in self.epilogue.tensors}
         for is_whole in v.either(v.compare(v.size(self.parts), "==", 1)):
             if is_whole:
@@ -82,7 +82,7 @@ class PartialSums:
 
 
 class OutputChunks:
-    """For each output of a chunk, its offset in diff_dst, and the offset of its window in src."""
+    """Tables that hold, for each output of a chunk, its offset in diff_dst and the offset of its window in src."""
 
     def __init__(self, v: JobFunction, axes: Sequence[WindowAxis], src: TensorRef, diff_dst: TensorRef, most: int):
         self._v, self._axes, self._most = v, axes, most
@@ -95,7 +95,7 @@ class OutputChunks:
         return dot(inputs, self._src_strides)
 
     def each(self, outputs: list[Span], granule: int = 1) -> Iterator[tuple[Int, Condition]]:
-        """A loop over even chunks of a box. It fills the tables, and yields their length and whether more follow."""
+        """Loop over equal chunks of a box and fill the tables. Yield each chunk's length, and whether more follow."""
         v, total = self._v, math.prod(span.length for span in outputs)
         chunks = (total + (self._most - 1)) // self._most
         divisor = v.maximum(chunks, 1) * granule
@@ -106,12 +106,12 @@ class OutputChunks:
             yield count, v.compare(chunk + 1, "<", chunks)
 
     def distances_to_next(self, count: Int) -> tuple[Int, Int]:
-        """A guess, for prefetches, of how much further the next chunk lies in src and in diff_dst."""
+        """Estimate how far ahead the next chunk lies in src and in diff_dst, for prefetching."""
         in_src = self.in_src[count - 1] - self.in_src[0] + self._window_strides[-1]
         return in_src, self.in_diff_dst[count - 1] - self.in_diff_dst[0] + self._strides[-1]
 
     def _fill(self, outputs: list[Span], first: Int, count: Int) -> None:
-        """A line of the box at a time, since finding a position takes divisions."""
+        """Fill the tables a line of the box at a time, since finding a position takes divisions."""
         v, filled = self._v, self._v.stack(1)
         filled[0] = 0
         with v.repeat() as go_on:

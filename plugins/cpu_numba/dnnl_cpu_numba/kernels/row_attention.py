@@ -1,9 +1,9 @@
-"""Attention in which every query sees all keys, with vectors along the keys.
+"""Non-causal attention, with vectors along the keys.
 
-A job takes some queries of one head. It packs a block of the keys and values on its stack, and takes each band of its
-queries through that block: scores, a running softmax, and the weighted values. Masks and results are then read and
-written in rows, and both products suit every multiplier of a GEMM. Blocks have a fixed size, so the result does not
-depend on the number of threads.
+A job takes some queries of one head. It packs a block of keys and values on its stack. For each band of its queries it
+then computes the scores, an online softmax and the weighted values. In this form masks and results are accessed by
+rows, and both matmuls can use any GEMM multiplier. Blocks have a fixed size, so the result does not depend on the
+number of threads.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ from dnnl_cpu_numba.runtime.program import Extent, JobFunction, KernelDraft, Ten
 from dnnl_runtime.plugin import formula
 
 _LEAST_ROWS, _MOST_ROWS = 48, 192
-"""Of a job. Fewer would not repay packing the keys."""
+"""The number of queries in a job. Fewer would not repay packing the keys."""
 _MOST_KEYS, _NARROW_HEAD = 256, 64
 """Wider heads get half the rows and keys, so that a job takes about 256 KiB of the stack."""
 _JOBS_PER_THREAD = 4
@@ -35,7 +35,7 @@ class RowAttention:
     value: TensorRef
     mask: TensorRef | None
     scoring: Epilogue
-    """What becomes of a scaled score before the mask. Its dst is not used."""
+    """The operations on a scaled score before the mask is applied. Its dst is not used."""
     scales: tuple[float, float]
     """The factors before and after the product of query and key."""
     softmax: str | None
@@ -68,7 +68,7 @@ class RowAttention:
 
 
 def _at_least_one(extent: Extent) -> Extent:
-    """An open extent may turn out to be 0, by which nothing can be divided."""
+    """Clamp an extent that is used as a divisor, since an open extent may turn out to be 0."""
     return formula.greatest(extent, 1)
 
 
@@ -116,9 +116,9 @@ class _QueriesJob:
                 place.store(place.load().fma(decay, panels.weighted.at([number, column]).load()))
 
     def _emit_scores(self, number: Int, row: Int, keys: Span) -> None:
-        """Scale and mask a row of products in place, and raise the row's peak."""
+        """Scale and mask a row of scores in place, and update the row's running maximum."""
         v, kernel, peak = self._v, self._kernel, Variable(self._v.splat(-math.inf))
-        # A NaN reaches the total through its share, unless the peak must tell the shares to be zero.
+        # A NaN score reaches the total through its softmax weight. Only "nan_as_zero" needs it in the maximum too.
         larger = maths.maximum if kernel.softmax == "nan_as_zero" else Vector.at_least
 
         def emit(key: Int, exists: Vector | None) -> None:
@@ -153,7 +153,7 @@ class _QueriesJob:
         totals.store(totals.load().fma((self._decays + number * v.lanes).load(), total.value))
 
     def _load(self, tensor: TensorRef, at: list[Int], exists: Vector | None) -> Vector:
-        """Along the keys, where the stride is 1 or 0."""
+        """Load a vector of a mask or score operand along the keys, where its stride is 1 or 0."""
         v, view = self._v, self._operands[tensor]
         first = view.at(at)
         stored = Variable(Vector.constant(v, [0] * v.lanes, first.element))

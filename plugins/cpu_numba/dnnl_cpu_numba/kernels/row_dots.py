@@ -1,6 +1,6 @@
-"""A few rows times weights that lie as [n, k], as PyTorch keeps them. Each result is the dot product of two rows.
+"""A few rows times weights stored as [n, k], as PyTorch keeps them. Each result is the dot product of two rows.
 
-The weights are read once, where they lie. A GEMM would first transpose them, which only many rows repay.
+The weights are read once, in place. A GEMM would first transpose them, which pays off only for many rows.
 """
 
 from __future__ import annotations
@@ -16,8 +16,8 @@ from dnnl_cpu_numba.kernels.epilogue import Epilogue
 from dnnl_cpu_numba.kernels.tiling import Tiling, even_block, unravel
 from dnnl_cpu_numba.runtime.program import JobFunction, KernelDraft, TensorRef
 
-_COLUMNS = 4  # Of a tile. They stay in the first cache while all rows of src pass.
-_STRIPS = (64, 32, 16)  # The columns that are summed before their epilogue runs.
+_COLUMNS = 4  # A tile's columns stay in the L1 cache while all rows of src are multiplied by them.
+_STRIPS = (64, 32, 16)  # Candidates for the number of columns that are summed before their epilogue runs.
 _JOB_BYTES = (1 << 15, 1 << 18)
 _JOBS_PER_THREAD = 4
 
@@ -25,9 +25,9 @@ _JOBS_PER_THREAD = 4
 @dataclass(frozen=True)
 class RowDots:
     src: TensorRef
-    """[..., k]. Its leading axes make one list of rows, and may have runtime dims."""
+    """[..., k]. Its leading axes are flattened into rows, and may have runtime dims."""
     weights: TensorRef
-    """[k, n], with k running fastest."""
+    """[k, n], contiguous along k."""
     epilogue: Epilogue
     most_rows: int
     threads: int
@@ -50,7 +50,7 @@ class RowDots:
         views = {tensor: v.view(tensor) for tensor in self.epilogue.tensors}
         for first, width in v.vectors(columns.box(v, v.job)[0], n, width=strip):
             apart, rest = divmod(width, _COLUMNS)
-            # Each column of a tile then continues a long run of addresses, which the processor reads ahead.
+            # A tile's columns are spread out, so each continues a sequential stream that the hardware prefetches.
             if apart:
                 with v.loop(apart) as tile:
                     self._emit_columns(v, starts, rows, first, [tile + j * apart for j in range(_COLUMNS)], sums)
@@ -66,7 +66,7 @@ class RowDots:
     def _emit_columns(
         self, v: JobFunction, starts: Pointer, rows: Int, first: Int, columns: Sequence[Int], sums: View
     ) -> None:
-        """The columns count from `first`, which begins their strip."""
+        """Compute some columns for all rows. `columns` are relative to `first`, the start of their strip."""
 
         def emit_band(row: Int, height: int) -> None:
             totals = self._dots(v, [starts[row + i] for i in range(height)], [first + each for each in columns])
@@ -82,7 +82,7 @@ class RowDots:
                 emit_band(bands * height, rest)
 
     def _dots(self, v: JobFunction, starts: Sequence[Int], columns: Sequence[Int]) -> list[Vector]:
-        """For each row and then each column, a vector whose lanes add up to their product."""
+        """Return a vector for each (row, column) pair, row by row, whose lanes add up to their dot product."""
         k, src, weights = self.weights.desc.dims[0], v.view(self.src), v.view(self.weights)
         origin = [0] * (self.src.desc.ndims - 1)
         totals = [[Variable(v.splat(0)) for _ in columns] for _ in starts]

@@ -1,4 +1,4 @@
-"""Prefetching for kernels that take a few pixels of a line at a time, and go through their channels."""
+"""Prefetching for kernels that take a stretch of a few pixels of a row at a time, and loop over its channels."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ _LONGEST = 32
 
 
 def fetch_next_stretch(v: JobFunction, image: View, first: Sequence[Int], pixels: int) -> None:
-    """One vector's share of it, in the order of the addresses, which memory serves far sooner than pixel by pixel."""
+    """Prefetch one channel vector's share of the next stretch, in address order, which memory serves fastest."""
     *outer, position, channel = first
     start = image.at([*outer, position + pixels, 0]) + channel * pixels
     for element in range(0, pixels * v.lanes if 1 < pixels <= _LONGEST else 0, _LINE_FLOATS):

@@ -11,16 +11,19 @@ from dnnl_cpu_numba.runtime.program import Extent, JobFunction
 from dnnl_runtime.plugin import formula
 
 JOB_ELEMENTS = 1 << 14
-"""Of light work, as much as repays waking a thread."""
+"""The amount of light elementwise work that repays waking a thread."""
 
 
 def ceil_div(a: int, b: int) -> int:
-    """It takes open extents too."""
+    """Divide and round up. `a` and `b` may also be size expressions."""
     return (a + (b - 1)) // b
 
 
 def even_block(extent: int, most: int, granule: int = 1) -> int:
-    """The least block that cuts an extent into as few pieces as blocks of `most` do, in whole granules."""
+    """Return the smallest block, in whole granules, that needs no more pieces than blocks of `most` do.
+
+    For example, an extent of 100 with `most` = 64 gives 50.
+    """
     granules = ceil_div(extent, granule)
     pieces = ceil_div(granules, max(most // granule, 1))
     return min(ceil_div(granules, pieces) * granule, extent)
@@ -31,17 +34,17 @@ def is_open(*extents: Extent) -> bool:
 
 
 def clamped(extent: Extent, low: Extent, high: Extent) -> Extent:
-    """`low` wins where it is above `high`."""
+    """Clamp a size expression to a range. If `low` is above `high`, the result is `low`."""
     return formula.greatest(formula.least(extent, high), low)
 
 
 def is_less(a: Extent, b: Extent) -> Extent:
-    """1 or 0."""
+    """Return a size expression that is 1 if a < b, and else 0."""
     return clamped(b - a, 0, 1)
 
 
 def open_block(extent: Extent, most: Extent) -> Extent:
-    """`even_block` for extents that may be open, or 0. `most` and the result are 1 or more."""
+    """Like `even_block`, for extents that may be open or 0. `most` and the result are at least 1."""
     if extent == 1:
         return 1
     return formula.greatest(ceil_div(extent, clamped(ceil_div(extent, most), 1, extent)), 1)
@@ -50,11 +53,11 @@ def open_block(extent: Extent, most: Extent) -> Extent:
 class Tiling(NamedTuple):
     extents: tuple[int, ...]
     blocks: tuple[int, ...]
-    """Both may be open extents."""
+    """The size of a box along each axis. Like the extents, these may be size expressions."""
 
     @staticmethod
     def of(extents: Sequence[int], most: int, granules: Sequence[int] = ()) -> Tiling:
-        """Boxes of about `most` elements that keep the last axes whole. `granules` are those of the last axes."""
+        """Choose boxes of about `most` elements, filling the last axes first. `granules` apply to the last axes."""
         granules = [1] * (len(extents) - len(granules)) + list(granules)
         blocks = [min(pair) for pair in zip(extents, granules, strict=True)]
         for axis in reversed(range(len(extents))):
@@ -67,7 +70,7 @@ class Tiling(NamedTuple):
 
     @staticmethod
     def of_open(extents: Sequence[Extent], most: Extent) -> Tiling:
-        """`of`, worked out for each execution."""
+        """Like `of`, but with size expressions that are evaluated at each execution."""
         blocks: list[Extent] = []
         for extent in reversed(extents):
             blocks.insert(0, open_block(extent, most))
@@ -92,7 +95,7 @@ class Tiling(NamedTuple):
 
 
 def unravel(number: Int, extents: Sequence[Int]) -> list[Int]:
-    """A flat position as an index into `extents`, the last moving fastest."""
+    """Convert a flat position to a row-major index into `extents`, like `np.unravel_index`."""
     index: list[Int] = []
     for extent in reversed(extents):
         index.append(number % extent)

@@ -1,11 +1,11 @@
-"""Attention of one query for each head, as in generating text. It takes as long as reading the keys and values does.
+"""Attention with one query for each head, as in text generation. It is bound by reading the keys and values.
 
-A job takes one chunk of the keys, for all the queries that share them, and leaves a partial softmax for each query: the
-weighted sum of the values, the largest score, and the total of the weights. A second step joins the chunks. Their size
+A job takes one chunk of the keys, for all the queries that share them. It leaves a partial softmax for each query: the
+weighted sum of the values, the largest score, and the total of the weights. A second step merges the chunks. Their size
 is fixed, so the result does not depend on the number of threads.
 
 A core reads memory fastest as several sequential streams. So a job cuts its chunk into four runs of keys and advances
-them together, which software prefetches only slow down. Where a cache has the heads of a token side by side, a job
+them together; software prefetches only slow that down. If the KV cache stores a token's heads next to each other, a job
 takes all heads.
 """
 
@@ -32,12 +32,12 @@ MOST_STACK_FLOATS = 1 << 15
 
 
 def record_floats(width: int) -> int:
-    """Those of a partial softmax. The peak and the total stand in a last cache line, which no other job writes."""
+    """Count the floats of a partial softmax. Its maximum and total get a last cache line that no other job writes."""
     return -(-width // 16) * 16 + 16
 
 
 def stack_floats(queries: int, depth: int) -> int:
-    """What a job keeps: each query, and its addends, scores and weights."""
+    """Count the floats that a job keeps on its stack: each query, with its mask values, scores and softmax weights."""
     return queries * (depth + 3 * CHUNK)
 
 
@@ -45,15 +45,15 @@ class _ChunkPlace(NamedTuple):
     image: Int
     chunk: Int
     heads: Span
-    """Of the keys."""
+    """The heads of the keys that the job covers."""
 
 
 class _KeyTile(NamedTuple):
-    """Some queries that share a head of the keys, with a key or a value from each stream."""
+    """Some queries that share a key head, and one key or value from each stream."""
 
     rows: list[Int]
     keys: list[Int]
-    """Counted from the chunk's first."""
+    """The key indices, relative to the start of the chunk."""
     starts: list[Pointer]
 
 
@@ -65,7 +65,7 @@ class TokenAttention:
     mask: TensorRef | None
     lengths: TensorRef | None
     partials: TensorRef
-    """A record for each image, chunk and head of the query."""
+    """A partial softmax for each batch entry, chunk and query head."""
     scales: tuple[float, float]
     """The factors before and after the product of query and key."""
     softmax: str | None
@@ -90,7 +90,7 @@ class TokenAttention:
 
     @property
     def _parts(self) -> formula.Int:
-        """The jobs of a chunk: 1, or one for each head where those lie apart or the chunks are too few to share."""
+        """The jobs in a chunk. There is one, or one per head if heads lie apart or there are too few chunks."""
         shared = self.key.desc.dims[1]
         if self._most_heads == 1:
             return shared
@@ -99,7 +99,7 @@ class TokenAttention:
 
     @property
     def _most_heads(self) -> int:
-        """Of the keys, in one job."""
+        """The most key heads in one job."""
         _, shared, _, depth = self.key.desc.dims
         are_side_by_side = all(each.strides[1] == each.desc.dims[3] for each in (self.key, self.value))
         return shared if are_side_by_side and stack_floats(shared * self._group, depth) <= MOST_STACK_FLOATS else 1
@@ -113,7 +113,7 @@ class TokenAttention:
         keys = v.overlap(self._seen(v, place.image), Span(place.chunk * CHUNK, place.chunk * CHUNK + CHUNK))
         for _ in v.when(v.compare(keys.length, "<", 1)):
             v.leave()
-        # Rows count the job's heads of the query.
+        # There is a row for each of the job's query heads.
         rows, width = place.heads.length * self._group, self.value.desc.dims[3]
         with v.loop(rows) as row:
             record = self._record(v, place, first * self._group + row)
@@ -134,7 +134,7 @@ class TokenAttention:
         return bool(self.mask and self.mask.desc.dims[1] != 1)
 
     def _emit_addends(self, v: JobFunction, place: _ChunkPlace, keys: Span) -> Pointer:
-        """The chunk's part of the mask as floats, with -inf for what it hides. The job ends if that is everything."""
+        """Copy the chunk's mask as floats to add, with -inf for masked keys. The job may end if all are masked."""
         assert self.mask
         dtype, mask, first = self.mask.desc.dtype, broadcasting(v, self.mask), place.heads.start * self._group
         most, rows = (
@@ -161,7 +161,7 @@ class TokenAttention:
         return addends
 
     def _tiles(self, v: JobFunction, place: _ChunkPlace, keys: Span, tensor: TensorRef) -> Iterator[_KeyTile]:
-        """Loops over the chunk in the order of memory."""
+        """Emit loops over the chunk in memory order, and yield each tile."""
         view, run = broadcasting(v, tensor), keys.length // _STREAMS
         height = even_block(self._group, (v.isa.registers - 1) // (_STREAMS + 1))
         for span, streams in ((Span(0, run), _STREAMS), (Span(_STREAMS * run, keys.length), 1)):
@@ -196,7 +196,10 @@ class TokenAttention:
     def _emit_softmax(
         self, v: JobFunction, scores: Pointer, addends: Pointer | None, count: Int, weights: Pointer, record: Pointer
     ) -> None:
-        """The weights are relative to the chunk's own peak. In place, LLVM would use AMD's slow masked stores."""
+        """Compute the softmax weights, relative to the chunk's own maximum.
+
+        They get a buffer of their own. If they were written in place, LLVM would use masked stores, slow on AMD.
+        """
         vectors, peak, total = (count + v.lanes - 1) // v.lanes, Variable(v.splat(-math.inf)), Variable(v.splat(0))
         with v.loop(vectors) as vector:
             score = (scores + vector * v.lanes).load()
@@ -243,7 +246,7 @@ class TokenAttention:
             peak, total = Variable(v.splat(-math.inf)), Variable(v.splat(0))
             for record in records():
                 peak.value = maths.maximum(peak.value, self._statistics(record).broadcast())
-            for record in records():  # The weight of a chunk takes the place of its peak.
+            for record in records():  # A chunk's weight overwrites its maximum.
                 statistics = self._statistics(record)
                 statistics.store(weight := share(statistics.broadcast(), peak.value, self.softmax), 1)
                 total.add_product(weight, (statistics + 1).broadcast())
@@ -257,7 +260,7 @@ class TokenAttention:
                     spot = Spot([image, head, 0, first + start], min(v.lanes, columns - start))
                     self.epilogue.finish(each.value / by, views, spot)
 
-    # What both steps share
+    # Helpers of both steps
 
     def _seen(self, v: JobFunction, image: Int) -> Span:
         count = v.size(self.key.sized_dims[2])

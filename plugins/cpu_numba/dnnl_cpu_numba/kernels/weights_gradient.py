@@ -1,9 +1,9 @@
-"""The gradient of a convolution's weights, or of a matmul's: a GEMM whose depth is the outputs.
+"""The weights gradient of a convolution or a matmul, as a GEMM that sums over the outputs.
 
     gradient[tap..., ic, oc] = sum over outputs of src[input..., ic] * diff_dst[output..., oc]
 
 A job keeps a block of the gradient on its stack, with a row for each tap and input channel. It takes the outputs a
-chunk at a time, and packs both operands. The outputs of a chunk share their taps, so no product meets the padding.
+chunk at a time, and packs both operands. A chunk's outputs all use the same taps, so no padding is multiplied.
 """
 
 from __future__ import annotations
@@ -24,10 +24,10 @@ from dnnl_cpu_numba.kernels.tiling import Tiling, ceil_div, even_block, unravel
 from dnnl_cpu_numba.runtime.program import JobFunction, KernelDraft, TensorRef
 
 MOST_TAPS = 128
-_STEPS = 96  # Of a chunk. Each is one output, or a pair of them in bf16.
-_MOST_WORDS = 72 << 10  # The sums and both packed operands, which stay in the second cache.
+_STEPS = 96  # The steps in a chunk. Each is one output, or a pair of outputs in bf16.
+_MOST_WORDS = 72 << 10  # For the sums and both packed operands, so that they stay in the L2 cache.
 _USUAL_ROWS = 192
-_LEAST_CUT = 96  # The halves of a shorter side would spend too long packing.
+_LEAST_CUT = 96  # A shorter side is not halved, since packing would then dominate.
 _INPUTS_GRANULE = 8
 _MOST_HEIGHT = 8
 _LINE_BYTES = 64
@@ -38,7 +38,7 @@ class Blocking(NamedTuple):
     height: int
     width: int
     channels: Tiling
-    """Input and output channels of a job."""
+    """The division of the input and output channels among jobs."""
 
     @staticmethod
     def of(taps: int, ic: int, oc: int, multiplier: Multiplier, isa: Isa) -> Blocking:
@@ -54,7 +54,7 @@ class Blocking(NamedTuple):
         return Blocking(multiplier, height, width, Tiling((ic, oc), (inputs, columns)))
 
     def in_at_least(self, boxes: int, taps: int) -> Blocking:
-        """Smaller blocks, for threads that would be idle. They change the order of no sum."""
+        """Shrink the blocks until there are `boxes` of them, to occupy idle threads. No sum changes its order."""
         channels = self.channels
         while channels.boxes < boxes:
             inputs, columns = channels.blocks
@@ -69,7 +69,7 @@ class Blocking(NamedTuple):
 
     @property
     def least_outputs(self) -> int:
-        """Of a part. So many repay writing its sums and reading them again."""
+        """The fewest outputs in a part, enough to repay writing its sums and reading them back."""
         return 8 * _STEPS * self.multiplier.terms
 
 
@@ -80,7 +80,7 @@ class WeightsGradientPass:
     src: TensorRef
     """[input..., ic], with contiguous channels."""
     diff_dst: TensorRef
-    """[output..., oc], likewise."""
+    """[output..., oc], with contiguous channels."""
     gradient: PartialSums
     """[tap..., ic, oc], without the batch."""
     bias_gradient: PartialSums | None
@@ -110,11 +110,12 @@ class _GradientJob:
         self.most_rows = math.prod(self.taps) * self.block
         self.sums_pitch = ceil_div(columns, self.width) * self.width
         self.sums = v.stack((self.most_rows + 2) * self.sums_pitch, "float")
-        """After the rows of the gradient come one for the bias, and one for the rows that fill up a tile."""
+        """The gradient's rows are followed by one for the bias, and a dummy row that takes a tile's padding."""
         self.tap_offsets, self.row_places = v.stack(math.prod(self.taps)), v.stack(self.most_rows + self.height)
 
         element, line = "float" if self.multiplier.terms == 1 else "i32", _LINE_BYTES // 4
-        self.pitch = (ceil_div(self.most_rows + max(self.height, v.lanes), line) | 1) * line  # Odd, to use all sets.
+        # Odd, to use all cache sets.
+        self.pitch = (ceil_div(self.most_rows + max(self.height, v.lanes), line) | 1) * line
         self.packed_src = v.stack(_STEPS * self.pitch, element)
         self.panel_stride = _STEPS * self.width + line
         self.panels = v.stack(self.sums_pitch // self.width * self.panel_stride, element)
@@ -122,7 +123,7 @@ class _GradientJob:
     def emit(self) -> None:
         v, granule = self.v, self.multiplier.terms * self.multiplier.granule
         self._clear(self.sums, (self.most_rows + 2) * self.sums_pitch)
-        self._clear(self.packed_src, _STEPS * self.pitch)  # What fills up a tile must not be slow subnormals.
+        self._clear(self.packed_src, _STEPS * self.pitch)  # A tile's padding must not hold slow subnormals.
         with self._registers():
             for outputs, taps in each_region(v, list(self.axes), self.kernel.parts.box(v, self.part)):
                 rows = self._list_rows(taps)
@@ -142,7 +143,7 @@ class _GradientJob:
             (room + start).store(self.v.splat(0, room.element))
 
     def _list_rows(self, taps: list[Span]) -> Int:
-        """Only these taps are packed. Note where each is in src and where its sums are, and give the number of rows."""
+        """Record the src offset of each of these taps and the place of each row's sums. Return the row count."""
         v, listed, length = self.v, self.v.stack(1), self.inputs.length
         listed[0] = 0
         with v.loops(taps) as tap:
@@ -157,7 +158,7 @@ class _GradientJob:
         return rows
 
     def _reader(self, tensor: TensorRef, table: Pointer, step: Int, count: Int) -> Callable[[Int, int], Vector]:
-        """What gives the words of a step, by their offset from its outputs and their number."""
+        """Return a function `read(offset, lanes)` that loads one step's words, at an offset from its outputs."""
         v, terms = self.v, self.multiplier.terms
         view = v.view(tensor, [int(tensor.strides[-1] or tensor.desc.dims[-1] == 1)], raw=terms > 1)
         if terms == 1:
@@ -185,7 +186,7 @@ class _GradientJob:
                     self._panel(column).at([step, j]).store(words)
 
     def _pack_src(self, count: Int, steps: Int, rows: Int, last_taps: Span) -> None:
-        """With few channels, the taps of the last axis are copied as one run where they lie side by side."""
+        """Pack a chunk of src. With few channels, adjacent taps of the last axis are copied as a single run."""
         v, src, last = self.v, self.kernel.src, self.axes[-1]
         run, lengths = self.inputs.length, [self.block, self.ic % self.block or self.block]
         is_dense = last.dilation == 1 and src.strides[-2] == self.ic and (src.strides[-1] or self.ic == 1)
@@ -230,7 +231,7 @@ class _GradientJob:
                     multiply_tile(column, width)
 
     def _fetcher(self, count: Int, rows: Int, tiles: Int) -> Callable[[Int], None]:
-        """What asks for a tile's share of the next chunk, which then arrives during the products."""
+        """Return a function that prefetches a tile's share of the next chunk, to overlap with the products."""
         v, chunks, src, diff_dst = self.v, self.chunks, self.kernel.src, self.kernel.diff_dst
         in_src, in_diff_dst = chunks.distances_to_next(count)
         last_tap = self.tap_offsets[v.maximum(rows // self.inputs.length - 1, 0)]
@@ -250,7 +251,7 @@ class _GradientJob:
         return fetch
 
     def _fetch_gradient(self, row: Int, column: Int, width: int) -> None:
-        """The stores that end the job then find their lines in the cache."""
+        """Prefetch a tile of dst, so that the job's final stores find their lines in the cache."""
         v, (epilogue, parts) = self.v, (self.kernel.gradient.epilogue, self.kernel.gradient.parts)
         dst = v.view(epilogue.dst, epilogue.dst.strides[-2:])
         for _ in v.when(v.compare(v.size(parts), "==", 1)):
@@ -259,7 +260,7 @@ class _GradientJob:
                     dst.at([self.inputs.start + row + i, column + j]).prefetch(level=2)
 
     def _band(self, row: Int, rows: Int, steps: Int) -> Iterator[Callable[[Int, int], None]]:
-        """Yields what multiplies a tile of the band, by its first column and its width."""
+        """Yield a function `multiply(column, width)` that emits one tile of the band."""
         v, low = self.v, 2 * self.height // 3
         has_low_tile = 0 < self.most_rows % self.height <= low and self.most_rows < 16 * self.height
         for is_low in v.either(has_low_tile and v.compare(rows - row, "<", low + 1)):
@@ -296,7 +297,7 @@ class _GradientJob:
 
 
 class _AmxGradientJob(_GradientJob):
-    """AMX wants the steps of a row side by side, so each band is transposed, once for all its tiles."""
+    """AMX needs the steps of a row to be contiguous, so each band is transposed once for all its tiles."""
 
     _SRC, _DIFF_DST = 4, 6
 

@@ -15,7 +15,7 @@ from dnnl_cpu_numba.kernels.tiling import JOB_ELEMENTS, Tiling
 from dnnl_cpu_numba.runtime.program import JobFunction, KernelDraft, TensorRef
 from dnnl_runtime.plugin import WindowAxis
 
-_VECTORS = 4  # Independent chains, which hide the latency of each.
+_VECTORS = 4  # Independent vectors hide each other's latency.
 _MOST_UNROLLED_TAPS = 27
 _MOST_F32_TERMS = 256
 
@@ -30,7 +30,7 @@ class Reducer(ABC):
     def combine(self, total: Vector, x: Vector) -> Vector: ...
 
     def conclude(self, v: JobFunction, total: Vector, taps: Int) -> Vector:
-        """`taps` counts those that met the input."""
+        """Turn the total into the result. `taps` counts the taps that lie inside the input."""
         return total
 
 

@@ -1,7 +1,7 @@
-"""The gradient of the src of a depthwise convolution or of max pooling. A vector holds channels.
+"""The src gradient of a depthwise convolution or of max pooling. A vector holds channels.
 
-A stretch of inputs along the last axis stays in registers. It spans whole strides, so every stretch has the same
-pattern of outputs and taps that meet its inputs.
+The sums for a stretch of inputs along the last axis stay in registers. Its length is a multiple of the stride, so the
+same pattern of outputs and taps contributes to every stretch.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ _LONGEST_STRETCH = 8
 MOST_TAPS = 128
 
 _Adder: TypeAlias = Callable[[Spot, Vector, list[tuple[Variable, int]]], None]
-"""Takes an output, its diff_dst, and the sums of the inputs that it meets, each with its tap of the last axis."""
+"""Adds one output's contribution. It takes the output's spot, its diff_dst, and (input's sum, last-axis tap) pairs."""
 
 
 @dataclass(frozen=True)
@@ -31,13 +31,13 @@ class WindowGradient(ABC):
     """diff_dst is [output..., channel], and diff_src [input..., channel]."""
 
     axes: tuple[WindowAxis, ...]
-    """The batch first, which alone may be open."""
+    """The batch comes first, and is the only axis that may be open."""
     diff_dst: TensorRef
     diff_src: TensorRef
 
     @abstractmethod
     def adder(self, v: JobFunction, tap: list[Int], spot: Spot) -> _Adder:
-        """For a line of outputs, which meets the inputs at that tap of the other axes."""
+        """Return the `_Adder` for a row of outputs, which reaches the inputs through `tap` of the other axes."""
 
     def __str__(self) -> str:
         return f"stretches of {self._size} inputs with channels in lanes"
@@ -68,7 +68,7 @@ class WindowGradient(ABC):
     def _add_line(
         self, v: JobFunction, totals: list[Variable], line: list[Int], tap: list[Int], stretch: Int, spot: Spot
     ) -> None:
-        """What one line of outputs adds. A branch skips each output that does not exist."""
+        """Add the contributions of one row of outputs. Branches skip the outputs that lie outside the image."""
         axis, diff_dst, step = self.axes[-1], v.view(self.diff_dst), len(totals) // self.axes[-1].stride
         add = self.adder(v, tap, spot)
         uses: dict[int, list[tuple[int, int]]] = {}
@@ -119,7 +119,7 @@ class MaximumGradient(WindowGradient):
 
 
 def _output_of(v: JobFunction, axis: WindowAxis, position: Int, tap: Int) -> tuple[Int, Condition]:
-    """The output whose tap meets an input, and whether there is one."""
+    """Return the output that reads an input position through `tap`, and the condition that it exists."""
     distance = position + axis.before - tap * axis.dilation
     exists = v.is_within(distance, v.size(axis.output) * axis.stride)
     return distance // axis.stride, v.all_of(exists, v.compare(distance % axis.stride, "==", 0))

@@ -1,1 +1,1 @@
-"""The implementations. Each turns a problem into a recipe of passes, and compiles nothing."""
+"""The implementations. Each turns a problem into a list of passes, and compiles nothing until the plan is built."""

@@ -1,4 +1,4 @@
-"""Attention of one query for each head, and of queries that see all keys. All other cases are composed."""
+"""Attention with one query for each head, and non-causal attention. All other cases use the composed primitive."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from dnnl_cpu_numba.runtime.program import TensorRef
 from dnnl_runtime import RUNTIME_DIM, MemoryDesc
 from dnnl_runtime.plugin import Attention, ExpressionOp, Feature, formula, require
 
-_MOST_FEATURES = 128  # Of a head, whose copies are on the stack.
+_MOST_FEATURES = 128  # The largest head size, since a job's packed copies are on the stack.
 
 
 class CpuTokenAttention(CpuImplementation[Attention]):
@@ -76,7 +76,7 @@ class CpuRowAttention(CpuImplementation[Attention]):
         terms = [Operation(ExpressionOp(problem.score_terms, problem.score_operands), operands)]
         scoring = Epilogue(tensors["dst"], tuple(terms if problem.score_terms else ()))
         multiplier = Multiplier("f32")
-        if all(each.desc.dtype == "bf16" for each in (*heads, tensors["dst"])):  # The shares are rounded to it too.
+        if all(each.desc.dtype == "bf16" for each in (*heads, tensors["dst"])):  # Softmax weights become bf16 too.
             multiplier = Amx("bf16") if isa.has_amx else Bf16Dots("bf16") if isa.has_bf16_dots else multiplier
         mask, epilogue, threads = tensors.get("mask"), Epilogue.of(problem), recipe.machine.threads
         recipe.passes.append(
@@ -86,5 +86,6 @@ class CpuRowAttention(CpuImplementation[Attention]):
 
 def _scales(problem: Attention) -> tuple[float, float]:
     """The factors before and after the product of query and key."""
-    is_early = not problem.softmax and abs(problem.scale) <= 1  # There, it cannot overflow before the score does.
+    # A scale that shrinks is applied first, so the product cannot overflow unless the score does.
+    is_early = not problem.softmax and abs(problem.scale) <= 1
     return (problem.scale, 1.0) if is_early else (problem.query_scale, problem.scale)

@@ -1,7 +1,7 @@
-"""Convolution backward to the data, as one forward pass for each phase of the strides.
+"""Convolution backward by data, as one forward convolution for each phase of the strides.
 
-With a stride of 2, the even inputs meet only every other tap, and the odd inputs meet the rest. So each set of inputs
-is a convolution of diff_dst with stride 1 and some of the taps, last first, and no product is wasted. A depthwise
+With a stride of 2, the even inputs receive only every other tap, and the odd inputs receive the rest. So each such
+phase is a stride-1 convolution of diff_dst with some of the taps, reversed, and no product is wasted. A depthwise
 convolution is bound by memory, so it has a kernel that writes all phases in one pass.
 """
 
@@ -27,17 +27,17 @@ from dnnl_cpu_numba.runtime.program import TensorRef
 from dnnl_runtime import RUNTIME_DIM
 from dnnl_runtime.plugin import ConvolutionBackwardData, Feature, WindowAxis, require
 
-_MOST_PHASES = 8  # Each has code of its own.
+_MOST_PHASES = 8  # Each phase is compiled to code of its own.
 _LEAST_CHANNELS = 8  # Fewer would leave most lanes idle.
 
 
 class _Phase(NamedTuple):
-    """Along one axis."""
+    """One phase along one axis: its inputs, and the taps that contribute to them."""
 
     inputs: range
     taps: range
     window: WindowAxis
-    """It slides over diff_dst."""
+    """The window of the forward convolution over diff_dst."""
 
 
 class ConvolutionDataGradient(CpuImplementation[ConvolutionBackwardData]):
@@ -86,7 +86,7 @@ class ConvolutionDataGradient(CpuImplementation[ConvolutionBackwardData]):
 def _dense(
     recipe: Recipe, phases: Sequence[Sequence[_Phase]], diff_dst: TensorRef, weights: TensorRef, diff_src: TensorRef
 ) -> None:
-    """The weights are [1, tap..., oc, ic]."""
+    """Add a GEMM for each phase. The weights are [1, tap..., oc, ic]."""
     _, *taps, oc, ic = weights.desc.dims
     multiplier = choose_multiplier(recipe.machine.isa, diff_dst.desc.dtype, weights.desc.dtype, k=oc, n=ic)
     src = channels_last(in_3d(readable_src(recipe, diff_dst, multiplier, k=1, uses=ic * math.prod(taps), layout="axb")))
@@ -101,7 +101,7 @@ def _dense(
 def _depthwise(
     recipe: Recipe, axes: Sequence[WindowAxis], diff_dst: TensorRef, weights: TensorRef, diff_src: TensorRef
 ) -> None:
-    """The weights are [channel, tap..., 1, 1]."""
+    """Add the depthwise kernel. The weights are [channel, tap..., 1, 1]."""
     diff_dst = channels_last(in_3d(diff_dst if runs_along(1)(diff_dst) else recipe.copy(diff_dst, "axb")))
     weights = recipe.copy(weights.permute_axes((5, 1, 2, 3, 0, 4)), "abx")
     weights = weights.seen_as(lambda desc: desc.reshape((*desc.dims[:4], desc.dims[-1])))
@@ -111,7 +111,7 @@ def _depthwise(
 
 
 def _phases(axis: WindowAxis) -> Iterator[_Phase]:
-    """Those that some tap meets."""
+    """Yield the phases to which at least one tap contributes."""
     stride, shared = axis.stride, math.gcd(axis.stride, axis.dilation)
     for first in range(min(stride, axis.input)):
         if met := [tap for tap in range(axis.kernel) if (first + axis.before - tap * axis.dilation) % stride == 0]:

@@ -1,4 +1,4 @@
-"""The gradients of weights: those of a convolution with its bias, and the matmul that gives those of a dense layer."""
+"""Weights gradients: that of a convolution, with its bias, and the matmul that computes that of a dense layer."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from dnnl_cpu_numba.runtime.program import TensorRef
 from dnnl_runtime import RUNTIME_DIM, MemoryDesc
 from dnnl_runtime.plugin import ConvolutionBackwardWeights, Feature, Matmul, Rank, Tag, WindowAxis, formula, require
 
-_LEAST_MATMUL_EXTENT = 32  # With less, the GEMM does better on the operands as they lie.
+_LEAST_MATMUL_EXTENT = 32  # For smaller matrices, the general GEMM is faster on the operands as they are.
 
 
 class ConvolutionWeightsGradient(CpuImplementation[ConvolutionBackwardWeights]):
@@ -54,7 +54,7 @@ class ConvolutionWeightsGradient(CpuImplementation[ConvolutionBackwardWeights]):
 class TransposedSrcMatmul(CpuImplementation[Matmul]):
     name = "cpu_numba:transposed_src_matmul"
     family = Matmul
-    rank = Rank.TUNED + 1  # Before the GEMM, which would copy all of both operands, and needs a known depth.
+    rank = Rank.TUNED + 1  # Ahead of the GEMM, which would copy both operands whole, and needs a known depth.
     features = (*CpuImplementation.features, Feature.RUNTIME_DIMS)
 
     def check(self, problem: Matmul) -> None:
@@ -125,7 +125,7 @@ def _outputs(axes: Sequence[WindowAxis]) -> formula.Int:
 
 @contextmanager
 def in_parts(recipe: Recipe, parts: OutputParts, *results: Epilogue | None) -> Iterator[list[PartialSums | None]]:
-    """The passes that add up the parts follow those that are added inside."""
+    """Yield a `PartialSums` for each result. On exit, append the passes that add up their parts."""
 
     def sums_of(epilogue: Epilogue) -> PartialSums:
         if parts.number == 1:

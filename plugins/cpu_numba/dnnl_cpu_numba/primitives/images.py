@@ -1,4 +1,4 @@
-"""The tensors and windows of a problem with three spatial axes, so that kernels have one case."""
+"""Views of a problem's tensors and windows with exactly three spatial axes, so that kernels need only that case."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def channels_last(tensor: TensorRef) -> TensorRef:
 
 
 def axes_in_3d(problem: Windowed) -> tuple[WindowAxis, ...]:
-    """What is open in them is an expression of the arguments' sizes."""
+    """Return three window axes. Their open extents are expressions of the arguments' sizes."""
     inputs, outputs = (TensorRef(name, problem.tensors[name]).sized_dims[2:] for name in problem.window_tensors)
     axes = formula.sized_axes(problem, inputs, outputs)
     return (WindowAxis(),) * (3 - len(axes)) + axes

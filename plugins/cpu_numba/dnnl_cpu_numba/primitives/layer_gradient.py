@@ -11,8 +11,8 @@ from dnnl_cpu_numba.primitives.recipe import CpuImplementation, Recipe, is_plain
 from dnnl_cpu_numba.runtime.program import TensorRef
 from dnnl_runtime.plugin import Feature, LayerNormalizationBackward, WindowAxis, require
 
-_LEAST_CHANNELS = 32  # Shorter rows do better side by side, in the lanes of a formula.
-_LEAST_ROWS = 16  # Of a part. So many repay writing its sums and reading them again.
+_LEAST_CHANNELS = 32  # Shorter rows are faster in the composed kernel, which puts one in each lane.
+_LEAST_ROWS = 16  # The fewest rows in a part, enough to repay writing its sums and reading them back.
 
 
 class CpuLayerGradient(CpuImplementation[LayerNormalizationBackward]):

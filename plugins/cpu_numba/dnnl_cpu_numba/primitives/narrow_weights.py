@@ -22,13 +22,13 @@ from dnnl_runtime.plugin import Block, Feature, Matmul, Rank, Tag, require, scal
 _INTEGERS, _HALVES = ("s8", "u8", "s4", "u4"), ("f16", "bf16")
 _PARAMETERS = (scales_argument("weights"), zero_points_argument("weights"))
 _HALF_PIECE, _MOST_FLOAT_PIECE = 16, 32
-_LEAST_BLOCK, _MOST_BLOCK = 8, 256  # Of src, where it is rounded.
+_LEAST_BLOCK, _MOST_BLOCK = 8, 256  # The terms of src that share a scale, when src is quantized.
 
 
 class NarrowWeightsMatmul(CpuImplementation[Matmul]):
     name = "cpu_numba:narrow_weights_matmul"
     family = Matmul
-    rank = Rank.TUNED + 1  # Before the general GEMM, which would widen all 16-bit weights in every execution.
+    rank = Rank.TUNED + 1  # Ahead of the general GEMM, which would widen all 16-bit weights in every execution.
     features = (*CpuImplementation.features, Feature.SCALES, Feature.ZERO_POINTS, Feature.RUNTIME_DIMS)
     reads_quant_tags = True
 
@@ -80,7 +80,7 @@ class NarrowWeightsMatmul(CpuImplementation[Matmul]):
 
 
 def _products(problem: Matmul, machine: Machine, operands: NarrowOperands) -> list[NarrowProduct]:
-    """Each for its own counts of rows."""
+    """Return the passes of the product. Each handles its own range of row counts."""
     usual = NarrowProduct(_arithmetic(problem, machine.isa, operands), machine.threads)
     if not (machine.isa.has_amx and isinstance(usual.arithmetic, InIntegers)) or _shared_terms(problem) % AMX_PIECE:
         return [usual]
@@ -100,7 +100,7 @@ def _arithmetic(problem: Matmul, isa: Isa, operands: NarrowOperands) -> NarrowAr
 
 
 def _width(isa: Isa) -> int:
-    """Of a panel. The number of rows has no say, so packed weights serve every length."""
+    """Choose the width of a panel. The row count plays no part, so packed weights serve every sequence length."""
     return isa.lanes * (4 if isa.lanes == 4 and isa.registers > 16 else 2)
 
 
@@ -122,7 +122,7 @@ def _readable_weights(recipe: Recipe, weights: TensorRef) -> TensorRef:
 
 
 def _readable_parameters(recipe: Recipe, values: TensorRef) -> TensorRef:
-    """The kernel reads whole vectors of them."""
+    """Copy scales or zero points into panels if need be, since the kernel reads whole vectors of them."""
     desc, isa = values.desc, recipe.machine.isa
     columns, packed = desc.dims[1], _panels(isa, 2)
     has_whole_rows = is_plain(values) and (columns == 1 or (desc.strides[1] == 1 and not columns % _width(isa)))
@@ -135,11 +135,11 @@ def _matrix(desc: MemoryDesc) -> MemoryDesc:
 
 
 def _shared_terms(problem: Matmul) -> int:
-    """How many in a row have the same scale and zero point."""
+    """Count the consecutive terms along k that have the same scale and zero point."""
     k = problem.weights.dims[-2]
     return math.gcd(k, *(k // desc.dims[-2] for desc in problem.attribute_values.values()))
 
 
 def _divisor(count: int, granule: int, most: int) -> int:
-    """The greatest multiple of the granule that divides the count, or 0."""
+    """Return the largest multiple of `granule`, up to `most`, that divides `count`, or 0 if there is none."""
     return max((n for n in range(granule, most + 1, granule) if not count % n), default=0)

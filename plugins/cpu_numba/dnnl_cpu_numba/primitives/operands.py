@@ -1,4 +1,4 @@
-"""The layouts in which a GEMM reads its operands, and the copies that bring others into them."""
+"""The layouts in which a GEMM reads its operands, and the reorders from other layouts into them."""
 
 from __future__ import annotations
 
@@ -15,14 +15,14 @@ from dnnl_cpu_numba.runtime.program import TensorRef
 from dnnl_runtime import MemoryDesc
 from dnnl_runtime.plugin import Block, Tag
 
-# Beyond these, an operand that is used often enough repays a copy, since its lines would evict each other.
+# Beyond these sizes a strided operand's cache lines evict each other, so a copy pays off if it is used often enough.
 _MOST_STRIDED_DEPTH = 16
 _MOST_WEIGHTS_ROW = 256
 LEAST_USES_OF_A_COPY = 32
 
 
 def panels(isa: Isa, multiplier: Multiplier, dims: Sequence[int], *, k: int, n: int) -> Tag:
-    """Weights in the order in which a tile reads them. Less than a vector of f32 columns is not worth padding."""
+    """Return the layout of packed weights, in the order that a tile reads. Under a vector of f32 is not padded."""
     batch, taps = range(min(k, n)), range(max(k, n) + 1, len(dims))
     if dims[n] < (isa.lanes if multiplier.terms == 1 else 1):
         return Tag((*batch, *taps, k, n))
@@ -31,7 +31,7 @@ def panels(isa: Isa, multiplier: Multiplier, dims: Sequence[int], *, k: int, n: 
 
 
 def readable_weights(recipe: Recipe, weights: TensorRef, multiplier: Multiplier, uses: int) -> TensorRef:
-    """[..., k, n]. A tile widens 8-bit integers itself."""
+    """Return [..., k, n] weights that tiles can read, copied if need be. Tiles widen 8-bit integers themselves."""
     if are_readable(recipe.machine.isa, weights, multiplier, uses):
         return weights
     desc, rank = weights.desc, weights.desc.ndims
@@ -40,7 +40,7 @@ def readable_weights(recipe: Recipe, weights: TensorRef, multiplier: Multiplier,
 
 
 def are_readable(isa: Isa, weights: TensorRef, multiplier: Multiplier, uses: int) -> bool:
-    """Whether tiles can read [..., k, n] as they lie."""
+    """Whether tiles can read [..., k, n] weights in place."""
     desc, rank = weights.desc, weights.desc.ndims
     layout = panels(isa, multiplier, desc.dims, k=rank - 2, n=rank - 1)
     if multiplier.terms > 1:
@@ -72,7 +72,7 @@ def words_of(recipe: Recipe, src: TensorRef, multiplier: Multiplier) -> TensorRe
 
 
 def _has_whole_panels(desc: MemoryDesc, layout: Tag) -> bool:
-    """A view may end inside a block, where what follows is not zero."""
+    """Whether the weights are whole panels. A view may end inside a block, where the rest is not zero padding."""
     if desc.inner_blocks != layout.blocks or desc.padded_dims != MemoryDesc(desc.dims, desc.dtype, layout).padded_dims:
         return False
     return desc.outer_dims[-2] == 1 or desc.strides[-2] == math.prod(block.size for block in layout.blocks)

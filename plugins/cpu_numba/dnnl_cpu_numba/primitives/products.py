@@ -35,7 +35,7 @@ from dnnl_cpu_numba.runtime.program import TensorRef
 from dnnl_runtime import RUNTIME_DIM
 from dnnl_runtime.plugin import Convolution, Feature, InnerProduct, Matmul, Tag, WindowAxis, require
 
-_MOST_ROWS_THAT_PACK = 1024  # More rows take several jobs, which had better share one copy of the weights.
+_MOST_ROWS_THAT_PACK = 1024  # More rows take several jobs, which should share one packed copy of the weights.
 _MOST_SHARED_WEIGHTS = 1 << 22  # A larger copy would not stay in the cache, and would swell the scratchpad.
 
 
@@ -43,7 +43,10 @@ class _Brgemm(CpuImplementation[P]):
     features = (*CpuImplementation.features, *QUANTIZATION_FEATURES)
 
     def __init__(self, *, takes_integers: bool = False) -> None:
-        """Any integers are for composed primitives, which know that the sums fit s32, and apply the attributes."""
+        """`takes_integers` lifts the checks on s32 products, for composed primitives.
+
+        Those know that the sums fit s32, and apply the attributes themselves.
+        """
         self._takes_integers = takes_integers
 
     def check(self, problem: P) -> None:
@@ -121,14 +124,14 @@ def _packed(problem: AnyProduct, isa: Isa, *, k: int, n: int) -> Tag:
 
 
 def _results_type(multiplier: Multiplier, epilogue: Epilogue) -> str:
-    """For results that wait in the scratchpad."""
+    """Return the type for results that pass through the scratchpad."""
     return "s32" if multiplier.element == "i32" and epilogue.keeps_s32 else "f32"
 
 
 def convolve(problem: Convolution, src: TensorRef, quantization: Quantization, recipe: Recipe) -> None:
-    """`src` is the problem's, or a copy of it."""
+    """Add the passes of a convolution. `src` is the problem's src, or a copy of it."""
     epilogue = quantization.around(convolution_epilogue(problem))
-    if 0 in problem.src.dims:  # Padding alone.
+    if 0 in problem.src.dims:  # The windows cover only padding.
         require(Feature.RUNTIME_DIMS not in problem.features, "src is always empty, and there are runtime dims")
         recipe.map(None, epilogue)
         return
@@ -170,7 +173,7 @@ def _with_readable_weights(recipe: Recipe, product: Product, uses: int, *, may_p
 
 
 def _multiply_any_rows(recipe: Recipe, product: Product) -> None:
-    """Tiles widen src themselves, since no scratchpad has room for any number of rows."""
+    """Add a GEMM for a runtime row count. Tiles widen src themselves, since no fixed scratchpad could hold a copy."""
     src, weights, multiplier = product.src, product.weights, product.multiplier
     *batch, k, n = weights.desc.dims
     require(not weights.desc.is_runtime, "the weights have runtime dims or strides")

@@ -1,4 +1,4 @@
-"""Scales and zero points, where a product can leave them until its sums are known."""
+"""Scales and zero points that can be applied after a product's sums are complete, as part of its epilogue."""
 
 from __future__ import annotations
 
@@ -32,15 +32,15 @@ _LARGEST_INT8_PRODUCT = 255 * 128
 
 class Quantization(NamedTuple):
     before: tuple[Operation, ...]
-    """What comes before the bias."""
+    """The scales of src and weights, which are applied before the bias."""
     after: tuple[Operation, ...]
-    """What comes after the post-ops."""
+    """The scale and zero point of dst, which are applied after the post-ops."""
     zero_point: TensorRef | None
-    """That of src."""
+    """The zero point of src."""
 
     @staticmethod
     def of(problem: AnyProduct) -> Quantization:
-        """With operands that broadcast to dst: that of a matmul as it is, and any other with three spatial axes."""
+        """Build the operations. Operands broadcast to a matmul's dst, or else to a dst with three spatial axes."""
 
         def given(
             algorithm: str, argument: Callable[[str], str], name: str, inverts: bool = False
@@ -51,7 +51,7 @@ class Quantization(NamedTuple):
             seen = values if isinstance(problem, Matmul) else _beside_image(values, name)
             return (Operation.binary(algorithm, seen, inverts=inverts),)
 
-        # Beside a rounding to 8 bits, that of an inverse is nothing, and dividing would take as long as the products.
+        # Dividing would take as long as the products. For an 8-bit dst, the rounding of an inverse is negligible.
         inverts = problem.dst.dtype in INT8
         zero_point = zero_points_argument("src")
         return Quantization(
@@ -73,7 +73,7 @@ def unquantized(problem: P) -> P:
 
 
 def check_product(problem: AnyProduct, *, exact_below: int) -> None:
-    """Decline the types and attributes that a kernel lacks, and integer sums beyond those that it holds."""
+    """Decline unsupported types and attributes, and integer sums that could reach `exact_below`."""
     sums = [("a sum post-op", op.dtype) for op in problem.attrs.post_ops if isinstance(op, SumOp) and op.dtype]
     for name, dtype in (*((name, desc.dtype) for name, desc in problem.arguments.items()), *sums):
         require(dtype in STORED_AS, f"{name} is {dtype}, not one of {', '.join(STORED_AS)}")

@@ -1,4 +1,4 @@
-"""A plan is a list of passes. Tensors that a kernel cannot take as they are go through temporaries."""
+"""The base of all CPU implementations. A plan is a list of passes, with temporaries for layouts a kernel lacks."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ class CpuPlan(Plan[P]):
     isa: Isa
     passes: tuple[Pass, ...]
     is_plain_data: bool = True
-    """Whether the passes can serve as a key on disk, which the graph of a formula cannot."""
+    """Whether the passes can be a disk cache key. The graph of a formula cannot."""
 
     def describe(self) -> str:
         return f"{self.isa}: " + ("; ".join(map(str, self.passes)) or "nothing to do")
@@ -54,7 +54,8 @@ class CpuPlan(Plan[P]):
         return program
 
     def build(self) -> Kernel:
-        from dnnl_cpu_numba.runtime.shortcut import kernel_for  # Loads LLVM's compiler, which planning does without.
+        # This loads LLVM's compiler, which planning does not need.
+        from dnnl_cpu_numba.runtime.shortcut import kernel_for
 
         return kernel_for(self.isa, self.program, self.passes if self.is_plain_data else None)
 
@@ -66,13 +67,13 @@ class Recipe:
         self.temporaries: list[Temporary] = []
 
     def temporary(self, desc: MemoryDesc, dims: Sequence[formula.Int] = (), order: Sequence[int] = ()) -> TensorRef:
-        """A descriptor with runtime dims needs an expression for each dim, and is dense in the order of axes."""
+        """Reserve scratchpad. With runtime dims, `dims` has an expression for each, and `order` orders the axes."""
         name = f"temporary {len(self.temporaries)}"
         self.temporaries.append(Temporary(name, desc, tuple(dims) or desc.dims, tuple(order)))
         return TensorRef(name, desc)
 
     def map(self, src: TensorRef | None, epilogue: Epilogue) -> None:
-        """dst = epilogue(src), with its padding zeroed, between any layouts."""
+        """Add the passes for dst = epilogue(src) between any layouts, and zero dst's padding."""
         tensors = (*epilogue.tensors, src or epilogue.dst)
         require(not any(each.desc.is_runtime for each in tensors), "its elementwise pass takes no runtime dims")
         accepted = {epilogue.dst: epilogue.dst}
@@ -87,7 +88,7 @@ class Recipe:
         self._zero_padding(epilogue.dst)
 
     def copy(self, tensor: TensorRef, layout: str | Tag, dtype: str = "f32") -> TensorRef:
-        """With runtime dims, the tensor must be a whole argument and no view of one."""
+        """Add a reorder into a new temporary. With runtime dims, `tensor` must be a whole argument, not a view."""
         if tensor.desc.is_runtime:
             desc = MemoryDesc(tensor.desc.dims, dtype, layout)
             copy = self.temporary(desc, tensor.sized_dims, desc.order)
@@ -101,7 +102,11 @@ class Recipe:
     def output(
         self, epilogue: Epilogue, suits: Callable[[TensorRef], bool], layout: str | Tag, dtype: str = "f32"
     ) -> Iterator[Epilogue]:
-        """The epilogue, if all its tensors suit the kernel. Else a temporary, to which a later pass applies it."""
+        """Yield the epilogue for a kernel to use.
+
+        That is `epilogue` itself if `suits` accepts all its tensors. Otherwise the kernel stores to a temporary, and a
+        later pass applies `epilogue` to that.
+        """
         if all(map(suits, epilogue.tensors)):
             yield epilogue
             self._zero_padding(epilogue.dst)
@@ -114,7 +119,7 @@ class Recipe:
 
     @contextmanager
     def aside(self) -> Iterator[list[Pass]]:
-        """The passes that are added inside go to a list of their own."""
+        """Collect the passes that are added inside the `with` block in a separate list."""
         outer, self.passes = self.passes, []
         yield self.passes
         self.passes = outer
@@ -136,7 +141,7 @@ class CpuImplementation(Implementation[P]):
     )
     interface = 3
     additions: Collection[str] = ()
-    """Those of `Problem.additions` that it heeds, besides expressions and runtime dims."""
+    """The entries of `Problem.additions` that it supports, besides expression post-ops and runtime dims."""
 
     def plan(self, problem: P, device: Device) -> Plan[P]:
         machine = current_machine()
@@ -180,5 +185,5 @@ def is_plain(tensor: TensorRef) -> bool:
 
 
 def runs_along(axis: int) -> Callable[[TensorRef], bool]:
-    """Whether whole vectors of a tensor can be read along an axis."""
+    """Return a test of whether a tensor is contiguous or broadcast along an axis, so that vectors can be loaded."""
     return lambda tensor: is_plain(tensor) and tensor.strides[axis] in (0, 1)

@@ -23,7 +23,7 @@ _MOST_ROWS_BESIDE_BF16_DOTS = 12
 class RowDotsMatmul(CpuImplementation[Matmul]):
     name = "cpu_numba:row_dots_matmul"
     family = Matmul
-    rank = Rank.TUNED + 1  # Before the GEMM, which would transpose the weights in every execution.
+    rank = Rank.TUNED + 1  # Ahead of the GEMM, which would transpose the weights in every execution.
     features = (*CpuImplementation.features, Feature.RUNTIME_DIMS)
 
     def check(self, problem: Matmul) -> None:
@@ -55,6 +55,6 @@ class RowDotsMatmul(CpuImplementation[Matmul]):
 
 
 def _most_rows(problem: Matmul, isa: Isa) -> int:
-    """More repay transposing the weights for a GEMM."""
+    """Return the most rows for this kernel. More rows repay transposing the weights for a GEMM."""
     has_dots = isa.has_bf16_dots and problem.src.dtype == problem.weights.dtype == "bf16"
     return _MOST_ROWS_BESIDE_BF16_DOTS if has_dots else _MOST_ROWS

@@ -36,7 +36,7 @@ class BrgemmUpsampling(CpuImplementation[Deconvolution]):
         return problem.resolve(src="axb", dst="axb", weights=panels(isa, multiplier, problem.weights.dims, k=1, n=0))
 
     def prepare(self, problem: Deconvolution, recipe: Recipe) -> None:
-        """The rows of the product are [batch, input..., tap...]."""
+        """Add a single GEMM whose rows are [batch, input..., tap...]."""
         quantization, weights = Quantization.of(problem), weights_in_3d(problem)
         taps = weights.desc.dims[3:]
         multiplier = choose_multiplier(

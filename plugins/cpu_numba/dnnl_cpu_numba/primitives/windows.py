@@ -107,7 +107,7 @@ class CpuSmallGroups(CpuDepthwise):
     name = "cpu_numba:small_groups_conv"
 
     def check_groups(self, problem: Convolution, isa: Isa) -> None:
-        """A GEMM would leave most lanes of a vector idle."""
+        """Accept groups so small that a GEMM would leave most lanes of a vector idle."""
         require(problem.g > 1 and problem.ic == problem.oc > 1, "needs groups with equally many inputs and outputs")
         require({8: "avx2", 16: "avx512f"}.get(isa.lanes) in isa.features, "needs AVX2 or AVX-512")
         require(not isa.lanes // 2 % problem.ic, f"needs groups whose channels divide {isa.lanes // 2}")
@@ -138,6 +138,6 @@ def _along_channels(recipe: Recipe, src: TensorRef) -> TensorRef:
 
 
 def _groups_last(weights: MemoryDesc) -> Tag:
-    """The channels of dst come last. Those of one group do not count in a depthwise layer."""
+    """Return the weights layout with dst's channels innermost. A depthwise layer's axis of extent 1 goes first."""
     others = range(2, weights.ndims)
     return Tag((1, *others, 0) if weights.dims[1] == 1 else (*others, 0, 1))

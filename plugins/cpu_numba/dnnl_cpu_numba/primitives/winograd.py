@@ -20,8 +20,8 @@ from dnnl_cpu_numba.runtime.program import TensorRef
 from dnnl_runtime import MemoryDesc
 from dnnl_runtime.plugin import Block, Convolution, Feature, Plan, Rank, Tag, choose, require
 
-_WORTH_IT = 1.2  # The direct sum rounds less, needs no guard, and suffers less from a shared cache.
-_MOST_CHANNELS = 1 << 14  # A job keeps as many zeros on its stack.
+_WORTH_IT = 1.2  # The least speedup. Direct convolution rounds less, needs no guard, and minds a shared cache less.
+_MOST_CHANNELS = 1 << 14  # A job keeps a zero for each input channel on its stack.
 
 
 class WinogradConvolution(CpuImplementation[Convolution]):
@@ -47,7 +47,7 @@ class WinogradConvolution(CpuImplementation[Convolution]):
         return super().plan_for(problem, machine)
 
     def resolve(self, problem: Convolution, isa: Isa) -> Convolution:
-        """With open extents the direct sum may run, so the weights are in its panels, which serve both."""
+        """Choose the layouts. If open extents may select the GEMM at run time, both algorithms use its panels."""
         own = _filters(problem.weights.ndims, problem.has_group_axis, isa)
         is_shared = _images(problem).is_open and problem.algorithm == "auto" and problem.oc >= isa.lanes
         return problem.resolve(src="axb", dst="axb", weights=packed_filters(problem, isa) if is_shared else own)
@@ -64,7 +64,7 @@ class WinogradConvolution(CpuImplementation[Convolution]):
             _transform(problem, src, plans[0], room, recipe)
             return
         options, costs = [], [open_cost(plan) for plan in plans]
-        if is_auto:  # The guard reads the first pixel, so an empty src goes to the direct sum.
+        if is_auto:  # The guard reads src's first pixel, so an empty src goes to the direct convolution.
             has_pixels = is_less(0, math.prod(axis.input for axis in images.axes))
             costs.insert(0, direct_cost(plans[0], _WORTH_IT) * has_pixels)
             with recipe.aside() as passes:
@@ -93,7 +93,7 @@ def _images(problem: Convolution) -> Images:
 
 
 def _filters(rank: int, has_group_axis: bool, isa: Isa) -> Tag:
-    """A vector of output channels at a time, plane by plane."""
+    """Return the weights layout: blocks of one vector of output channels, with the depth outside the channels."""
     oc = int(has_group_axis)
     order = (*range(oc + 1), oc + 2, oc + 1, oc + 3, oc + 4) if rank - oc == 5 else tuple(range(rank))
     return Tag(order, (Block(isa.lanes, oc),))

@@ -14,7 +14,7 @@ def wait_until(v: Builder, counter: Pointer, target: Int) -> None:
             go_on(v.compare(atomic_load(v, counter), "<", target))
             if v.isa.arch == "x86_64":
                 v.call("void", "x86.sse2.pause")
-        v.value("call i32 @sched_yield()")  # The thread that we wait for may need this core.
+        v.value("call i32 @sched_yield()")  # The thread that is being waited for may need this core.
 
 
 def atomic_load(v: Builder, counter: Pointer) -> Affine:

@@ -1,8 +1,8 @@
-"""Starting the workers: on GNU OpenMP's threads, or on those of Numba's threading layer.
+"""Starts the workers, on GNU OpenMP's threads or on those of Numba's threading layer.
 
-Importing Numba takes longer than loading a saved model, and its usual layer is GNU OpenMP, so that is called directly
-where it can be. Numba's layer is called as its own parallel code calls it. A `prange` would do that too, but loading
-one takes half a second in every process.
+Importing Numba takes longer than loading a saved model, and its usual layer is GNU OpenMP, so OpenMP is called directly
+where possible. Numba's layer is called the way Numba's own parallel code calls it. A `prange` would do that too, but
+loading one takes half a second in every process.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ _NUMBA_VARIABLES = ("NUMBA_THREADING_LAYER", "NUMBA_THREADING_LAYER_PRIORITY", "
 
 class _Layer(NamedTuple):
     launcher: str
-    """The scheduler's function that starts a team on it."""
+    """The name of the scheduler's function that starts a team of threads on this layer."""
     addresses: Sequence[int]
     threads: int
     is_thread_safe: bool
@@ -42,7 +42,10 @@ class ThreadDriver:
         self._launcher = layer.launcher
 
     def run(self, scheduler: Scheduler, steps: int, count: int, workers: int, team: int) -> None:
-        """Without the GIL. OpenMP makes its threads anew when the size of the team changes, so some may idle."""
+        """Run the steps without the GIL.
+
+        The team may be larger than `workers`, because OpenMP recreates its threads whenever the team's size changes.
+        """
         scheduler.launchers[self._launcher](self._functions, scheduler.worker_address, steps, count, workers, team)
 
 
@@ -73,7 +76,7 @@ def _numba_layer(openmp: ctypes.CDLL | None) -> _Layer:
 
 @contextmanager
 def _settings_kept(openmp: ctypes.CDLL | None) -> Iterator[None]:
-    """Numba changes OpenMP's settings, which PyTorch, say, goes by."""
+    """Restore the OpenMP settings that Numba changes, since other libraries such as PyTorch depend on them."""
     if openmp is None:
         yield
         return
@@ -85,7 +88,7 @@ def _settings_kept(openmp: ctypes.CDLL | None) -> Iterator[None]:
 
 @contextmanager
 def _start_method_kept() -> Iterator[None]:
-    """Numba fixes it by asking for it, after which the program could not choose "spawn"."""
+    """Restore multiprocessing's start method. Numba's query fixes it, so the program could not choose "spawn"."""
     import multiprocessing
 
     method = multiprocessing.get_start_method(allow_none=True)

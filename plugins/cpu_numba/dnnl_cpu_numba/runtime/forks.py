@@ -1,4 +1,4 @@
-"""GNU OpenMP hangs or kills a forked child that uses its parent's threads, whichever library started them."""
+"""Detects forks. GNU OpenMP hangs or kills a child that uses its parent's threads, whichever library started them."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import re
 import sys
 from pathlib import Path
 
-_FORKED_WITHOUT_EXEC = 0x40  # Among Linux's flags of a process.
+_FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC, among the flags in /proc/self/stat.
 
 
 def may_have_threads() -> bool:
@@ -19,8 +19,8 @@ def may_have_threads() -> bool:
 
 
 def threads_are_inherited() -> bool:
-    """For a fork that came before our hook was there. When in doubt, they are."""
-    if sys.platform != "linux":  # Only it tells. Windows has no fork, and Python does not fork by default on macOS.
+    """Whether this process was forked, before this module loaded, from one that had threads. If in doubt, say yes."""
+    if sys.platform != "linux":  # Only Linux reports it. Windows has no fork, and macOS's Python spawns by default.
         return False
     own, parent = Path("/proc/self"), Path(f"/proc/{os.getppid()}")
     try:
@@ -30,6 +30,6 @@ def threads_are_inherited() -> bool:
     if not flags & _FORKED_WITHOUT_EXEC or not may_have_threads():
         return False
     with contextlib.suppress(OSError):
-        if (parent / "exe").samefile(own / "exe"):  # Or the parent has ended, and another has adopted us.
+        if (parent / "exe").samefile(own / "exe"):  # Otherwise the parent has exited and this process was adopted.
             return bool(re.search(rb"libgomp|/numba/", (parent / "maps").read_bytes()))
     return True

@@ -31,21 +31,21 @@ _lock = threading.RLock()
 _library_numbers = itertools.count()
 _idle_machines: dict[Isa, list[Any]] = defaultdict(list)
 _emitting: set[threading.Lock] = set()
-"""For each thread that generates code outside `_lock`, a lock that it holds meanwhile."""
+"""Each thread that generates code outside `_lock` holds one of these locks meanwhile, so a fork can wait for it."""
 
 
 class _Linked(NamedTuple):
     code: bytes
     addresses: list[int]
     tracker: object
-    """The code is unloaded with it."""
+    """The code is unloaded when this is freed."""
 
 
 class Library:
     """Loaded functions, which another thread may still be compiling. Their code is unloaded with this object."""
 
     def __init__(self, key: bytes, code: bytes | Callable[[], bytes], names: Sequence[str]) -> None:
-        """`key` is that of the code in the disk cache."""
+        """`key` is the code's key in the disk cache. A callable `code` is run in the background to compile it."""
         self.key, self.names = key, names
         if isinstance(code, bytes):
             linked = _linked(code, names)
@@ -82,7 +82,7 @@ class Library:
 
 
 _compiled: weakref.WeakValueDictionary[bytes, Library] = weakref.WeakValueDictionary()
-"""For layers with the same IR, whose code may not have reached the disk yet."""
+"""Lets layers with the same IR share a library whose code may not have reached the disk yet."""
 
 
 def _linked(code: bytes, names: Sequence[str]) -> _Linked:
@@ -101,9 +101,10 @@ def _linked(code: bytes, names: Sequence[str]) -> _Linked:
 
 
 def _object_code(source: str, isa: Isa) -> bytes:
-    """llvmlite holds one lock around all of LLVM, but code generation, the slow part, is safe without it.
+    """Compile IR to an object file, in parallel with other threads.
 
-    That takes a context and a target machine for each thread.
+    llvmlite holds one lock around all of LLVM. Code generation, the slow part, is safe without that lock as long as
+    each thread has its own context and target machine.
     """
     source, triple = for_system(source, binding.get_process_triple())
     ffi, busy = binding.ffi, threading.Lock()
@@ -147,14 +148,14 @@ def optimize(source: str, triple: str, isa: Isa) -> tuple[Any, Any]:
     module = binding.parse_assembly(source, binding.create_context())
     module.triple, module.data_layout = triple, str(machine.target_data)
     module.verify()
-    # llvmlite leaks 1.5 kB with each builder, but one that has run holds pointers into a finished call.
+    # llvmlite leaks 1.5 kB with each pass builder, but one cannot be reused: it keeps pointers into the finished call.
     _passes().run(module, binding.create_pass_builder(machine, binding.create_pipeline_tuning_options()))
     return module, machine
 
 
 @cache
 def _passes() -> Any:
-    """One for all modules, since llvmlite never frees it."""
+    """Return the pass manager. All modules share one, since llvmlite never frees it."""
     passes = binding.create_new_module_pass_manager()
     for name in _PASSES:
         getattr(passes, f"add_{name}_pass")()
@@ -163,7 +164,7 @@ def _passes() -> Any:
 
 @cache
 def _target_machine(triple: str, isa: Isa) -> Any:
-    """The baseline CPU plus the ISA's features: a cap then holds for every instruction."""
+    """Target the baseline CPU plus the ISA's features, so that ONEDNN_MAX_CPU_ISA limits every instruction."""
     cpu = "x86-64" if isa.arch == "x86_64" else "generic"
     features = ",".join(f"+{feature}" for feature in isa.features)
     binding.initialize_all_targets()
@@ -174,14 +175,17 @@ def _target_machine(triple: str, isa: Isa) -> Any:
 
 @lru_cache(maxsize=1)
 def _jit(generation: int) -> Any:
-    """A JIT keeps a record of each library for good, so it is replaced. It lives as long as any of them does."""
+    """Return the current JIT. It is replaced now and then, because it never forgets a library that it has linked.
+
+    An old JIT lives as long as any of its libraries.
+    """
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     return binding.create_lljit_compiler(use_jit_link=has_jit_link(binding.get_process_triple()), suppress_errors=True)
 
 
 def _before_fork() -> None:
-    """A child would find LLVM half way through another thread's work. llvmlite's lock also covers Numba's."""
+    """Wait until no thread is inside LLVM, or the child would inherit half-done work. This covers Numba's use too."""
     _lock.acquire()
     for busy in list(_emitting):
         with busy:

@@ -1,4 +1,4 @@
-"""Compiled kernels, and their launches: tables of steps that join into one native call."""
+"""Compiled kernels and their launches. A launch is a table of steps, and several launches join into one native call."""
 
 from __future__ import annotations
 
@@ -19,20 +19,20 @@ class CpuKernel(TableKernel):
     def __init__(
         self, library: Library, isa: Isa, entries: Sequence[formula.Buffer | formula.Int], jobs: Sequence[formula.Int]
     ) -> None:
-        """`entries` are those of the argument table, and `jobs` has the count of each step."""
+        """`entries` lists the contents of the argument table, and `jobs` has each step's number of jobs."""
         self.library, self.scheduler, self.segment_type = library, scheduler(isa), CpuSegment
         self.pointers = [each for each in entries if isinstance(each, formula.Buffer)]
         self.numbers = [*(each for each in entries if not isinstance(each, formula.Buffer)), *jobs]
         self.places = sorted(range(len(entries)), key=lambda place: not isinstance(entries[place], formula.Buffer))
-        """Where in the table each pointer goes, and each size."""
+        """The position in the table of each pointer, and then of each size."""
 
     def __getstate__(self) -> dict[str, Any]:
-        """A saved program has the numbers on its tape, and their expressions would be the slowest part to load."""
+        """Leave out `numbers`. A saved program has them on its tape, and their expressions are slowest to load."""
         return {name: value for name, value in super().__getstate__().items() if name != "numbers"}
 
 
 class CpuSegment(Segment):
-    """One array of words holds the list of steps, and then the table of each call. The prologue fills it."""
+    """A run of kernel calls as one array: the list of steps, then each call's arguments. The prologue fills it in."""
 
     def __init__(self, calls: Sequence[TableCall]) -> None:
         self._kernels = cast(list[CpuKernel], [call.kernel for call in calls])
@@ -66,7 +66,7 @@ class CpuSegment(Segment):
 
 class CpuLaunch(Launch):
     def __init__(self, scheduler: Scheduler, words: array[int], count: int, keep_alive: object) -> None:
-        """The words begin with so many steps."""
+        """`words` begins with a list of `count` steps."""
         self.scheduler, self.words, self.count, self._keep_alive = scheduler, words, count, keep_alive
         self._call = (scheduler, words.buffer_info()[0], count, max(words[2 : count * STEP_WORDS : STEP_WORDS]))
 

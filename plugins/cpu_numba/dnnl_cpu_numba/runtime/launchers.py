@@ -16,28 +16,29 @@ OPENMP_FUNCTIONS = (
     "sched_getaffinity",
     "sched_setaffinity",
 )
-"""What `launch_on_openmp` finds in its table."""
+"""The functions whose addresses `launch_on_openmp` expects in its table, in this order."""
 
 _WORDS_PER_LINE = 8
-_CORE_SET_WORDS = 16  # Those of a cpu_set_t.
+_CORE_SET_WORDS = 16  # The size of a cpu_set_t.
 
 
 def emit_launchers(isa: Isa) -> list[Builder]:
-    """They call the function "alone", which must be in the same library."""
+    """Emit the launchers. They call the function "alone", which must be in the same library."""
     launchers = {"launch_on_openmp": _start_openmp, "launch_on_numba": _start_numba}
     return [*(_emit_launch(isa, *each) for each in launchers.items()), _emit_openmp_share(isa), _emit_numba_share(isa)]
 
 
 def _emit_launch(isa: Isa, name: str, start: Callable[[Builder, Pointer, Pointer, Affine], None]) -> Builder:
-    """`layer` holds the addresses of the threading layer's functions."""
+    """Emit one launcher. Its parameter `layer` points to the addresses of the threading layer's functions."""
     names = ("worker", "steps", "count", "workers", "team")
     v = Builder(name, ["ptr %layer", *(f"i64 %{each}" for each in names)], isa)
     worker, steps, count, workers, team = (Affine.of(v, f"%{each}") for each in names)
     v.declarations |= dict.fromkeys(["declare i64 @calloc(i64, i64)", "declare void @free(i64)"])
-    row = count + 2 * _WORDS_PER_LINE  # Rows a prefetched pair of lines apart do not disturb each other.
-    words = (team + 1) * row + 1 + _CORE_SET_WORDS  # After the rows come the count of arrivals, and the cores in use.
+    row = count + 2 * _WORDS_PER_LINE  # Two lines apart avoids false sharing, even with adjacent-line prefetch.
+    # The rows are followed by the count of threads that have arrived, and the set of cores in use.
+    words = (team + 1) * row + 1 + _CORE_SET_WORDS
     counters = Affine.of(v, v.value(f"call i64 @calloc(i64 {words}, i64 8)"))
-    for _ in v.when(v.compare(counters, "==", 0)):  # Out of memory, but one thread needs none.
+    for _ in v.when(v.compare(counters, "==", 0)):  # Out of memory. A single thread needs no counters.
         v.do(f"call void @alone(ptr {v.value(f'inttoptr i64 {steps} to ptr')}, i64 {count})")
         v.leave()
     context = v.stack(8)
@@ -57,10 +58,11 @@ def _start_openmp(v: Builder, layer: Pointer, context: Pointer, team: Affine) ->
 
 
 def _emit_openmp_share(isa: Isa) -> Builder:
-    """Linux may wake two threads on one core though others are idle, and leave them so, above all in virtual machines.
+    """Emit the function that each OpenMP thread runs.
 
-    OpenMP's barriers spin without yielding, so every launch would then take two time slices. Hence a thread that finds
-    its core taken moves to a free one, and all yield until all have arrived.
+    Linux may wake two threads on one core while others are idle, and leave them there, above all in virtual machines.
+    OpenMP's barriers spin without yielding, so every launch would then take two time slices. A thread that finds its
+    core taken therefore moves to a free one, and all threads yield until all have arrived.
     """
     v = Builder("openmp_share", ["ptr %context"], isa)
     context = Pointer(v, "%context", "i64")
@@ -78,7 +80,7 @@ def _emit_openmp_share(isa: Isa) -> Builder:
 
 
 def _claim_core(v: Builder, layer: Pointer, taken: Pointer) -> Condition:
-    """Sets the bit of this thread's core, and tells whether it was set already."""
+    """Set the bit of this thread's core in `taken`, and return whether it was already set."""
     core = _call(v, layer, "sched_getcpu") % (64 * _CORE_SET_WORDS)
     bit = v.value(f"shl i64 1, {core % 64}")
     before = v.value(f"atomicrmw or ptr {taken + core // 64}, i64 {bit} acq_rel")
@@ -86,7 +88,7 @@ def _claim_core(v: Builder, layer: Pointer, taken: Pointer) -> Condition:
 
 
 def _move_to_free_core(v: Builder, layer: Pointer, taken: Pointer) -> None:
-    """Forbids the taken cores for a moment. That fails, and changes nothing, if the thread has no other."""
+    """Briefly remove the taken cores from this thread's affinity. If no other core is allowed, nothing changes."""
     allowed, free = v.stack(_CORE_SET_WORDS), v.stack(_CORE_SET_WORDS)
     whose = f"i32 0, i64 {8 * _CORE_SET_WORDS}"
     for _ in v.when(v.compare(_call(v, layer, "sched_getaffinity", f"{whose}, ptr {allowed}"), "==", 0)):
@@ -98,7 +100,7 @@ def _move_to_free_core(v: Builder, layer: Pointer, taken: Pointer) -> None:
 
 
 def _call(v: Builder, layer: Pointer, function: str, arguments: str = "") -> Affine:
-    """One of `OPENMP_FUNCTIONS` that returns an int. A failure's -1 comes back as a large number."""
+    """Call one of the `OPENMP_FUNCTIONS` that return an int. An error's -1 comes back as 2**32 - 1."""
     result = v.value(f"call i32 {layer.follow(OPENMP_FUNCTIONS.index(function), 'i8')}({arguments})")
     return Affine.of(v, v.value(f"zext i32 {result} to i64"))
 
@@ -106,9 +108,9 @@ def _call(v: Builder, layer: Pointer, function: str, arguments: str = "") -> Aff
 def _start_numba(v: Builder, layer: Pointer, context: Pointer, team: Affine) -> None:
     parallel_for, get_threads, set_threads = (layer.follow(n, "i8") for n in range(3))
     loop = v.stack(3)
-    # The layer splits a ufunc's loop. One over bytes from address 0 tells each thread its number.
+    # The layer splits a ufunc's loop among threads. A loop over bytes from address 0 tells each thread its number.
     loop[0], loop[1], loop[2] = 0, team, 1
-    mask = v.value(f"call i32 {get_threads}()")  # The layer overwrites the caller's.
+    mask = v.value(f"call i32 {get_threads}()")  # The layer overwrites the caller's thread count.
     arguments = f"ptr {loop}, ptr {loop + 1}, ptr {loop + 2}, ptr {context}, i64 0, i64 1, i64 {team}"
     v.do(f"call void {parallel_for}(ptr @numba_share, {arguments})")
     v.do(f"call void {set_threads}(i32 {mask})")

@@ -12,7 +12,7 @@ from dnnl_runtime import RUNTIME_DIM, MemoryDesc
 from dnnl_runtime.plugin import formula
 
 Extent: TypeAlias = Any
-"""An int, or a `formula.Index` of the sizes that come with the arguments. `JobFunction.size` gives its value."""
+"""An int, or a `formula.Index` expression of the arguments' runtime sizes. `JobFunction.size` gives its value."""
 
 
 class TensorRef(NamedTuple):
@@ -22,7 +22,7 @@ class TensorRef(NamedTuple):
     desc: MemoryDesc
     byte_offset: int = 0
     view_sizes: tuple[tuple[Extent, ...], tuple[Extent, ...]] | None = None
-    """The dims and strides of a view that its descriptor cannot state: one with runtime dims, or that runs backward."""
+    """The dims and strides of a view that `desc` cannot express, because it has runtime dims or negative strides."""
 
     @property
     def is_temporary(self) -> bool:
@@ -30,7 +30,7 @@ class TensorRef(NamedTuple):
 
     @property
     def strides(self) -> tuple[int, ...]:
-        """0 along an axis of extent 1, so that it broadcasts, and `RUNTIME_DIM` where the arguments decide."""
+        """The strides, with 0 for an axis of extent 1 so that it broadcasts, and `RUNTIME_DIM` for unknown ones."""
         if self.desc.is_runtime:
             return _known(self.sized_strides)
         return tuple(stride * (extent > 1) for extent, stride in zip(self.desc.dims, self.desc.strides, strict=True))
@@ -51,7 +51,7 @@ class TensorRef(NamedTuple):
         return tuple(stride * (dim != 1) for dim, stride in zip(tensor.dims, tensor.extents("strides"), strict=True))
 
     def seen_as(self, change: Callable[[MemoryDesc], MemoryDesc]) -> TensorRef:
-        """The same bytes under another descriptor. With runtime dims, only the four methods below make views."""
+        """View the same bytes through another descriptor. With runtime dims, use the four methods below instead."""
         return self._replace(desc=change(self.desc))
 
     def insert_axes(self, position: int, count: int = 1) -> TensorRef:
@@ -69,7 +69,7 @@ class TensorRef(NamedTuple):
         return self._viewed(*([each[axis] for axis in sources] for each in (self.sized_dims, self.sized_strides)))
 
     def split_axis(self, axis: int, parts: int) -> TensorRef:
-        """An axis of known extent as two, of which the first counts so many equal parts."""
+        """Split an axis of known extent into [parts, extent // parts]."""
         dims, length = list(self.sized_dims), self.desc.dims[axis] // parts
         dims[axis : axis + 1] = parts, length
         if not self.desc.is_runtime:
@@ -79,7 +79,7 @@ class TensorRef(NamedTuple):
         return self._viewed(dims, strides)
 
     def sliced(self, first_axis: int, ranges: Sequence[range]) -> TensorRef:
-        """Along some axes that have known strides and no blocks."""
+        """Slice consecutive axes, from `first_axis` on. They must have known strides and no blocks."""
         dims, strides, offset = list(self.sized_dims), list(self.sized_strides), self.byte_offset
         for axis, kept in enumerate(ranges, first_axis):
             offset += self.desc.dtype.nbytes(kept.start * strides[axis])
@@ -98,7 +98,7 @@ def _known(extents: Sequence[Extent]) -> tuple[int, ...]:
 
 
 class _Passed(NamedTuple):
-    """A known number in the table. It has a place of its own, so that the code does not show which are equal."""
+    """A constant that is passed in the argument table. Equal ones get separate slots, or the code would differ."""
 
     place: int
     number: int
@@ -108,7 +108,7 @@ _Entry: TypeAlias = formula.Buffer | formula.Index | _Passed
 
 
 class JobFunction(Builder):
-    """One function, called once per job with the table of addresses and sizes."""
+    """The function of one step. It is called once for each job, with the table of addresses and sizes."""
 
     def __init__(self, program: KernelDraft, jobs: formula.Int) -> None:
         super().__init__(f"step{len(program.steps)}", ["ptr %arguments", "i64 %job"], program.isa)
@@ -127,15 +127,15 @@ class JobFunction(Builder):
         return Pointer(self, self._entry(buffer, "ptr"), "i8")
 
     def size(self, extent: Extent) -> Int:
-        """A known extent is part of the code. Any other is worked out before the kernel runs, and put in its table."""
+        """Return an extent's value. An int is compiled in; an expression is evaluated at launch and passed in."""
         return extent if isinstance(extent, int) else Affine.of(self, self._entry(extent, "i64"))
 
     def passed(self, number: int) -> Int:
-        """A known number that is no part of the code, so that kernels which differ only in it are compiled once."""
+        """Pass a constant as an argument, so that kernels which differ only in it share their compiled code."""
         return Affine.of(self, self._entry(_Passed(len(self._slots), number), "i64"))
 
     def _entry(self, key: _Entry, type: str) -> str:
-        """Read once, at the start: LLVM cannot know that no store changes the table."""
+        """Load an entry of the argument table once, on entry. LLVM cannot know that no store changes the table."""
         if key not in self._entries:
             place = self.at_entry(
                 f"getelementptr i64, ptr %arguments, i64 {self._slots.setdefault(key, len(self._slots))}"
@@ -152,7 +152,7 @@ class KernelDraft:
 
     @property
     def entries(self) -> list[formula.Buffer | formula.Int]:
-        """Those of the argument table, in order."""
+        """The contents of the argument table, in order."""
         return [each.number if isinstance(each, _Passed) else each for each in self.arguments]
 
     def step(self, jobs: formula.Int) -> JobFunction:

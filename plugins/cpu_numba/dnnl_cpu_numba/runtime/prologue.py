@@ -1,4 +1,4 @@
-"""The native interpreter that works out a program's sizes, and fills its tables. One serves all models."""
+"""The native interpreter that evaluates a program's size expressions and fills its tables. All models share it."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def emit_prologue(isa: Isa) -> Builder:
         a, b, result = left[operation[2]], right[operation[3]], out + operation[1]
         for opcode in v.cases(operation[0], list(map(int, Opcode))):
             value = _computed(v, Opcode(opcode), a, b, failed)
-            # A word that stays as it is also stays in the caches of the other cores.
+            # Skipping the store of an unchanged word keeps it in the other cores' caches.
             for _ in v.when(v.value(f"icmp ne i64 {result[0]}, {value}")):
                 result[0] = value
     return v

@@ -31,14 +31,14 @@ class Scheduler:
         alone, self.worker_address, prologue = (addresses[name] for name in ("alone", "worker", "prologue"))
         launcher = ctypes.CFUNCTYPE(None, ctypes.c_void_p, *[ctypes.c_int64] * 5)
         self.launchers = {name: launcher(at) for name, at in addresses.items() if name.startswith("launch")}
-        self._prologue = ctypes.PYFUNCTYPE(None, *[ctypes.c_int64] * 6)(prologue)  # Too short to give up the GIL.
+        self._prologue = ctypes.PYFUNCTYPE(None, *[ctypes.c_int64] * 6)(prologue)  # Too short to release the GIL.
         self.run_alone = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(alone)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restored, (self._isa, self._library)
 
     def interpret(self, code: array[int], left: array[int], right: array[int], out: array[int]) -> None:
-        """See `emit_prologue`."""
+        """Run operations on the native interpreter; see `emit_prologue`."""
         failed = array("q", (0,))
         addresses = [each.buffer_info()[0] for each in (code, left, right, out, failed)]
         self._prologue(len(code) // OPERATION_WORDS, *addresses)
@@ -52,7 +52,7 @@ def scheduler(isa: Isa) -> Scheduler:
 
 
 def _restored(isa: Isa, library: Library) -> Scheduler:
-    """Every pickled kernel refers to its scheduler, so this check covers them all."""
+    """Unpickle a scheduler, if its ISA is the one in use. Every pickled kernel has one, so this checks them all."""
     with contextlib.suppress(Declined):
         if current_machine().isa == isa:
             return Scheduler(isa, library)
@@ -69,7 +69,10 @@ def _emit_alone(isa: Isa) -> Builder:
 
 
 def _emit_worker(isa: Isa) -> Builder:
-    """`counters` starts as zeros: per step, a row per worker of jobs claimed, and a last row of jobs finished."""
+    """Emit the worker loop. `counters` starts as zeros, and has a column for each step.
+
+    Each worker has a row that counts the jobs claimed from its share, and a last row counts the jobs finished.
+    """
     parameters = ["ptr %steps", "i64 %count", "ptr %counters", "i64 %row", "i64 %worker", "i64 %workers"]
     v = Builder("worker", parameters, isa)
     count, row, worker, workers = (Affine.of(v, name) for name in ("%count", "%row", "%worker", "%workers"))
@@ -86,7 +89,7 @@ def _emit_worker(isa: Isa) -> Builder:
                 wait_until(v, finished, jobs)
                 continue
             for _ in v.when(v.compare(jobs, "==", 1)):
-                # One worker takes a whole run of such steps, so the others wait only once.
+                # One worker takes a whole run of single-job steps, so the others wait only once.
                 with v.repeat() as go_on:
                     go_on(v.compare(following[0], "<", count))
                     go_on(v.compare(steps[following[0] * STEP_WORDS + 2], "<", 2))
@@ -100,7 +103,7 @@ def _emit_worker(isa: Isa) -> Builder:
 
 
 def _share_jobs(v: Builder, step: Pointer, counters: Pointer, row: Int, worker: Int, workers: Int) -> None:
-    """Each worker starts on its own stretch of jobs, whose data its cache may hold, then helps the others."""
+    """Run the worker's own share of the jobs, whose data its cache may hold, and then steal from the others."""
     jobs, done = step[2], v.stack(1)
     with v.loop(workers) as turn:
         owner = (worker + turn) % workers

@@ -1,4 +1,4 @@
-"""From a plan straight to its machine code on disk: writing the IR, which is the code's own key, takes long."""
+"""A disk cache from a plan straight to its machine code. It skips emitting the IR, the usual key, which is slow."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from dnnl_runtime.plugin import formula
 
 
 def kernel_for(isa: Isa, emit: Callable[[], KernelDraft], passes: object | None) -> CpuKernel:
-    """`passes` is all else that `emit` reads, if that is plain data."""
+    """Return a plan's kernel. `passes` is all that `emit` reads besides `isa`, or None if that is not plain data."""
     key = None if passes is None else _key((isa, passes))
     if key and (note := disk.get(key)):
         code, names, nodes, jobs, entries = json.loads(note)
@@ -40,7 +40,7 @@ def kernel_for(isa: Isa, emit: Callable[[], KernelDraft], passes: object | None)
 
 
 def _encoded(indices: Sequence[formula.Int]) -> tuple[list[Any], dict[Any, int]]:
-    """Expressions of sizes as a list in which each refers to earlier ones, and the place of each in that list."""
+    """Flatten size expressions to a JSON list whose nodes refer to earlier ones. Also return each one's index."""
     walked = list(formula.walk(*indices))
     numbers = dict.fromkeys(n for n in (*indices, *(arg for node in walked for arg in node.args)) if isinstance(n, int))
     places = {each: place for place, each in enumerate((*numbers, *walked))}
@@ -65,10 +65,10 @@ class _KeyPickler(pickle.Pickler):
 
 
 def _key(recipe: object) -> bytes:
-    """A pickle leaves nothing out, as a repr might. It is never loaded."""
+    """Build the cache key from a pickle, which unlike a repr leaves nothing out. The pickle is never loaded."""
     image = io.BytesIO()
     pickler = _KeyPickler(image)
-    pickler.fast = True  # Or it would tell equal objects from identical ones.
+    pickler.fast = True  # The memo would make the bytes depend on object identity.
     pickler.dump(recipe)
     return _generator() + image.getvalue()
 

@@ -1,4 +1,4 @@
-"""Whether and how a list of steps goes to a team of threads."""
+"""Runs a list of steps on the calling thread or on a team of threads."""
 
 from __future__ import annotations
 
@@ -25,13 +25,13 @@ def run_steps(scheduler: Scheduler, steps: int, count: int, most_jobs: int) -> N
     if driver.is_thread_safe:
         driver.run(scheduler, steps, count, min(most_jobs, team), team)
         return
-    with _lock:  # Two callers at once abort the workqueue layer.
+    with _lock:  # Numba's workqueue layer aborts if two threads call it at once.
         driver.run(scheduler, steps, count, min(most_jobs, team), team)
 
 
 @cache
 def _driver() -> ThreadDriver:
-    """Small work never waits for a threading layer to load."""
+    """Load the threading layer at first use, so that single-job work never waits for it."""
     with _lock:
         return ThreadDriver()
 

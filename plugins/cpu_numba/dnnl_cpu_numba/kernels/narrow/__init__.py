@@ -1,9 +1,12 @@
-"""Float rows times weights of 4, 8 or 16 bits, which are widened only in registers or in the first-level cache.
+"""Matmul of a float src with 4-, 8- or 16-bit weights, which are widened only in registers or in the L1 cache.
 
 | Module | Job |
 |---|---|
-| `operands` | The product as data, and how its weights, scales and zero points are read |
-| `arithmetic` | What a way of multiplying supplies |
-| `in_floats`, `in_integers`, `on_amx` | The ways: exactly, or with src rounded where that is permitted |
-| `kernel` | The steps and their jobs, for a few rows and for many |
+| `operands` | Describes the product, and reads its weights, scales and zero points |
+| `arithmetic` | The interface that each way of multiplying implements |
+| `in_floats`, `in_integers`, `on_amx` | Multiply exactly, or with src rounded where that is permitted |
+| `kernel` | The steps and their jobs, for few rows and for many |
+
+A panel is a group of columns of the weights. A piece is a run of terms along k that share a scale and a zero point. A
+band is a group of rows of src that are multiplied together.
 """

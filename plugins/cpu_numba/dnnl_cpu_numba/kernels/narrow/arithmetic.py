@@ -1,4 +1,4 @@
-"""What the kernel asks of a way of multiplying."""
+"""The interface between the narrow-weights kernel and its ways of multiplying."""
 
 from __future__ import annotations
 
@@ -16,47 +16,51 @@ from dnnl_cpu_numba.runtime.program import JobFunction
 
 
 class NarrowTile(NamedTuple):
-    """A band of rows and a panel, over some pieces of the depth."""
+    """One band of rows times one panel, over a span of pieces of the depth."""
 
     rows: Pointer
     """The first of the prepared rows."""
     height: Int
-    """How many of them count. The band is padded with zeros to its full height."""
+    """The number of real rows. The band is padded with zeros to its full height."""
     pieces: Span
     widened: Pointer
-    """Those pieces of the panel."""
+    """The widened weights of those pieces of the panel."""
     totals: Pointer
-    """Rows of the panel's width, to which the products are added."""
+    """The sums to which the products are added, in rows of the panel's width."""
     prefetch: Callable[[Int], None]
-    """To be called once for each piece, with its number within the tile."""
+    """Must be called once for each piece, with the piece's index within the tile."""
 
 
 @dataclass(frozen=True)
 class NarrowArithmetic(ABC):
-    """Rows of src are first prepared. A few then meet the stored weights, and many meet a widened part of them."""
+    """A way of multiplying by narrow weights.
+
+    `prepare` first converts the rows of src. A few rows are then multiplied by the stored weights in `multiply_rows`.
+    For many rows, `widen` unpacks part of a panel once, and `multiply_band` reuses it.
+    """
 
     operands: NarrowOperands
     isa: Isa
 
     box_rows: ClassVar[int] = 192
-    """The most of a job."""
+    """The most rows in a job."""
     cached_bytes: ClassVar[int] = 20 << 10
-    """The most of a panel that is widened at a time."""
+    """The most bytes of widened weights that a job holds at a time."""
 
     @property
     @abstractmethod
     def few_rows(self) -> int:
-        """More repay widening the weights once, and padding to a band."""
+        """The most rows for `multiply_rows`. More rows repay widening the weights once and padding to a band."""
 
     @property
     @abstractmethod
     def height(self) -> int:
-        """Of a band."""
+        """The number of rows in a band."""
 
     @property
     @abstractmethod
     def widened_bytes(self) -> int:
-        """Of a piece of a panel."""
+        """The size of one piece of a panel after widening."""
 
     @property
     @abstractmethod
@@ -64,12 +68,12 @@ class NarrowArithmetic(ABC):
 
     @property
     def rows_at_once(self) -> int:
-        """How many of a few rows share the work of unpacking the weights."""
+        """The number of rows that `multiply_rows` takes together, so that they share the unpacking of the weights."""
         return 1
 
     @property
     def row_bytes(self) -> int:
-        """An odd count of cache lines, so that the rows of a band do not evict each other."""
+        """The stride of prepared rows. It is an odd number of cache lines, so a band's rows do not evict each other."""
         return (ceil_div(self.least_row_bytes, CACHE_LINE) | 1) * CACHE_LINE
 
     @abstractmethod
@@ -79,7 +83,7 @@ class NarrowArithmetic(ABC):
     def multiply_rows(
         self, v: JobFunction, rows: Sequence[Pointer], panel: WeightsPanel, piece: Int, totals: Pointer
     ) -> None:
-        """Add the products of one piece to as many rows of the panel's width."""
+        """Add the products of one piece to `totals`, which has a row of the panel's width for each of `rows`."""
 
     @abstractmethod
     def widen(self, v: JobFunction, panel: WeightsPanel, piece: Int, widened: Pointer) -> None: ...
@@ -88,5 +92,5 @@ class NarrowArithmetic(ABC):
     def multiply_band(self, v: JobFunction, tile: NarrowTile) -> None: ...
 
     def multiplying_bands(self, v: JobFunction) -> AbstractContextManager[None]:
-        """It encloses all bands of a job."""
+        """Return a context that encloses all bands of a job, for instance to configure AMX."""
         return nullcontext()

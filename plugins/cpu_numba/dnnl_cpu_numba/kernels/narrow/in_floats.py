@@ -1,4 +1,4 @@
-"""Narrow weights as the f32 numbers that they stand for, times src as it is."""
+"""Multiplies in f32: the narrow weights are converted to the numbers that they stand for, and src is not rounded."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from dnnl_cpu_numba.kernels.narrow.arithmetic import NarrowArithmetic, NarrowTil
 from dnnl_cpu_numba.kernels.narrow.operands import WeightsPanel
 from dnnl_cpu_numba.runtime.program import JobFunction
 
-_WHOLE = 2**23  # The low bits of this float count ones.
+_WHOLE = 2**23  # In this float, the lowest mantissa bit is worth 1.
 _BITS_OF_WHOLE = 0x4B000000
 
 
@@ -49,7 +49,7 @@ class InFloats(NarrowArithmetic):
         terms, sums = [row.to("float") + piece * self.operands.piece for row in rows], dict[tuple[int, ...], Vector]()
         for term, j, weight in self.weights(v, panel, piece):
             for i, first in enumerate(terms):
-                factor, chain = (first + term).broadcast(), (i, j, term % 2)  # Or each would wait for the one before.
+                factor, chain = (first + term).broadcast(), (i, j, term % 2)  # Two chains hide the FMA latency.
                 sums[chain] = factor.fma(weight, sums[chain]) if chain in sums else factor * weight
         scales = panel.scales(piece)
         for i, (j, offset) in itertools.product(range(len(rows)), enumerate(panel.offsets)):
@@ -81,7 +81,7 @@ class InFloats(NarrowArithmetic):
             place.store(place.load() + total.value)
 
     def weights(self, v: JobFunction, panel: WeightsPanel, piece: Int) -> Iterator[tuple[int, int, Vector]]:
-        """Each term of a piece and each vector of it, with its weights less their zero points."""
+        """Yield (term, vector index, weights minus zero points) for each term of a piece and each vector."""
         operands, stored, dtype = self.operands, panel.piece(piece), self.operands.weights.desc.dtype
         if dtype.is_float:
             for term in range(operands.piece):
@@ -100,7 +100,10 @@ class InFloats(NarrowArithmetic):
                     yield word * terms + term, j, weight
 
     def _fields(self, words: Vector, zero_point: Vector) -> Iterator[Vector]:
-        """Each field becomes a part of a float's mantissa where it lies, and one exact operation leaves its value."""
+        """Unpack the integers of each word to floats, and subtract the zero point.
+
+        Each field is masked in place into the mantissa of 2**23, and one exact operation then leaves its value.
+        """
         operands = self.operands
         is_small = not operands.zero_points or operands.zero_points.desc.dtype.bits == 8
         words = words ^ operands.in_each_field(operands.signs) if operands.signs else words

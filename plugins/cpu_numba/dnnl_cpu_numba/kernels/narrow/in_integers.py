@@ -1,7 +1,7 @@
-"""Integer weights times src rounded to 8 bits, with a scale for each block of a row.
+"""Multiplies integer weights by src that is quantized to 8 bits, with a scale for each block of a row.
 
-The sum of a piece is exact. It is that of the weights as they are stored, so the zero point times the sum of the piece
-of src is then taken off.
+The integer sum of a piece is exact. It uses the weights as they are stored, so the zero point times the sum of that
+piece of src is subtracted afterwards.
 """
 
 from __future__ import annotations
@@ -22,15 +22,15 @@ _BITS_OF_LEAST_PEAK = 8 << 23  # 2 ** -119, whose inverse still fits f32 when it
 
 
 class LaneDot(NamedTuple):
-    """An instruction that multiplies the terms in each 32-bit lane."""
+    """A dot product instruction, which sums the products of the terms in each 32-bit lane."""
 
     name: str
     slot: int = 8
-    """The bits of a term."""
+    """The width of a term in bits."""
     most_terms: int = 64
-    """Of a piece."""
+    """The most terms in a piece."""
     takes_signed: bool = False
-    """Whether it reads the weights with a sign, as it does src."""
+    """Whether the instruction reads the weights as signed. src is always signed."""
 
     def add(self, total: Vector | None, weights: Vector, src: Vector) -> Vector:
         if self in (PAIRS, SHORTS):
@@ -44,7 +44,7 @@ class LaneDot(NamedTuple):
 
 
 PAIRS = LaneDot("u8 pairs", most_terms=32)
-"""For weights of 4 bits. It sums in 16 bits, and half of 32 terms reach at most 16 * 15 * 127 = 30,480."""
+"""For 4-bit weights. Each of its 16-bit sums takes half of 32 terms, and reaches at most 16 * 15 * 127 = 30,480."""
 SHORTS = LaneDot("s16 dot", slot=16, most_terms=32)
 
 
@@ -55,20 +55,20 @@ def choose_dot(isa: Isa, bits: int) -> LaneDot | None:
 
 
 class PieceParameters(NamedTuple):
-    """For each vector of a panel."""
+    """The scales and zero points of one piece, with an entry for each vector of the panel."""
 
     scales: Sequence[Vector]
     zero_points: Sequence[Vector] | None
-    """None where all weights have the same, which the prepared rows then allow for."""
+    """None if all weights have the same zero point. The prepared rows then include it in their corrections."""
 
 
 @dataclass(frozen=True)
 class InIntegers(NarrowArithmetic):
-    """A prepared row has its integers, and then for each piece their scale and what a zero point takes off."""
+    """A prepared row holds the quantized integers, followed by a scale and a zero point correction for each piece."""
 
     dot: LaneDot
     block: int
-    """The terms of src that share a scale: whole pieces."""
+    """The number of terms of src that share a scale. It is a multiple of the piece."""
 
     def __str__(self) -> str:
         return f"{self.operands.weights.desc.dtype} by {self.dot.name}, with src in 8 bits by blocks of {self.block}"
@@ -83,7 +83,7 @@ class InIntegers(NarrowArithmetic):
 
     @property
     def _steps(self) -> int:
-        """The words of a piece of a prepared row."""
+        """The number of words in a piece of a prepared row."""
         return self.operands.piece * self.dot.slot // 32
 
     @property
@@ -106,7 +106,7 @@ class InIntegers(NarrowArithmetic):
             return to_f32(src.at([piece * length]).load(lanes=length), src.dtype or "")
 
         with v.loop(self.operands.k // self.block) as block:
-            # As integers, the magnitudes have NaN for their greatest.
+            # The magnitudes are compared as integers, so that a NaN counts as the largest.
             peaks = Variable(v.whole(_BITS_OF_LEAST_PEAK, "i32", length))
             with v.loop(count) as part:
                 peaks.value = peaks.value.intrinsic("umax", abs(values(block * count + part)).cast("bitcast", "i32"))
@@ -168,12 +168,12 @@ class InIntegers(NarrowArithmetic):
 
     @property
     def _planes_of_a_word(self) -> int:
-        """The steps that one word of weights gives. The first has its terms 0, 2, 4 and 6, if there are two."""
+        """The number of steps in one word of weights. If there are two, the first takes every other term from 0."""
         return self.dot.slot // self.operands.bits
 
     @property
     def _shift(self) -> int:
-        """What `_weights` adds to each, so that it has the range that the instruction takes."""
+        """The offset that `_weights` adds to each weight, to bring it into the range that the instruction takes."""
         is_too_wide = self.dot.takes_signed and self.operands.bits == 8
         return self.operands.signs - 128 * is_too_wide
 

@@ -1,7 +1,7 @@
-"""The steps of a product with narrow weights. The count of rows decides, at each execution, which of them have jobs.
+"""The steps of a matmul with narrow weights. At each execution, the row count decides which steps get jobs.
 
-A few rows take as long as reading the weights does, so each job streams whole panels past them. For many rows, a job
-widens a part of a panel into the first-level cache, and passes all its rows over that.
+With few rows, reading the weights takes all the time, so each job streams whole panels past the rows. With many rows, a
+job widens part of a panel into the L1 cache, and multiplies all its rows by that part.
 """
 
 from __future__ import annotations
@@ -18,10 +18,10 @@ from dnnl_cpu_numba.kernels.tiling import JOB_ELEMENTS, ceil_div, clamped, even_
 from dnnl_cpu_numba.runtime.program import Extent, JobFunction, KernelDraft, TensorRef
 from dnnl_runtime.plugin import formula
 
-_LEAST_SHARE_BYTES, _USUAL_SHARE_BYTES = 1 << 14, 1 << 18  # Of the weights, for a job of a few rows.
+_LEAST_SHARE_BYTES, _USUAL_SHARE_BYTES = 1 << 14, 1 << 18  # Bytes of weights in a job, with few rows.
 _MOST_OWN_ROW_BYTES = 1 << 16
 _BOX_COLUMNS = 128
-_LEAST_BANDS = 4  # Of a job that is cut only to occupy the threads.
+_LEAST_BANDS = 4  # Jobs are not split below this to occupy more threads.
 _LEAST_JOB_PRODUCTS = 1 << 19
 
 
@@ -31,9 +31,9 @@ class NarrowProduct:
     threads: int
     least_rows: int = 1
     most_rows: int | None = None
-    """It does nothing for other counts, which are another's."""
+    """Outside this range of row counts the kernel does nothing, and another kernel computes the product."""
     prepared: TensorRef | None = None
-    """Room for `rows_to_prepare`, unless there never are any."""
+    """Scratchpad for `rows_to_prepare` rows, or None if that is always 0."""
 
     def __str__(self) -> str:
         rows = f" for up to {self.most_rows} rows" if self.most_rows else ""
@@ -45,7 +45,7 @@ class NarrowProduct:
 
     @property
     def has_few(self) -> Extent:
-        """1 or 0, as is the next."""
+        """A size expression that is 1 if the path for few rows runs, and else 0. `has_many` is its counterpart."""
         few = self.arithmetic.few_rows
         return is_less(0, self.rows) * is_less(self.rows, few + 1) if self.least_rows <= few else 0
 
@@ -56,7 +56,10 @@ class NarrowProduct:
 
     @property
     def rows_to_prepare(self) -> Extent:
-        """In whole bands if there are many. Each job prepares a single row for itself, and so need not wait for it."""
+        """The number of rows that a separate step prepares, in whole bands if there are many.
+
+        A single short row is not counted. Each job prepares that for itself, and so need not wait for another step.
+        """
         rows, height = self.rows, self.arithmetic.height
         few = rows * is_less(1, rows) if self.arithmetic.row_bytes <= _MOST_OWN_ROW_BYTES else rows
         return self.has_many * ceil_div(rows, height) * height + self.has_few * few
@@ -132,7 +135,8 @@ class NarrowProduct:
         panels = _share(operands.panels, column_box, v.size(column_boxes))
         own_rows = Span(own_bands.start * height, v.minimum(own_bands.stop * height, v.size(rows)))
         starts = self._row_tables(v, own_rows, most_bands * height)
-        panel_floats = most_bands * height * width + CACHE_LINE // 4  # Or the panels of a row would share a cache set.
+        # The extra line keeps panels in different cache sets.
+        panel_floats = most_bands * height * width + CACHE_LINE // 4
         totals = View(v.stack(most_panels * panel_floats, "float"), (panel_floats, width), None)
         with arithmetic.multiplying_bands(v):
             self._multiply_box(v, own_rows, panels, totals, starts)
@@ -171,7 +175,7 @@ class NarrowProduct:
                 )
 
     def _prefetch_weights(self, v: JobFunction, is_due: Condition, panel: Int, first: Int, piece: Int) -> None:
-        """The first band fetches what is widened next."""
+        """In the first band, prefetch the weights that will be widened next."""
         for _ in v.when(is_due):
             WeightsPanel(v, self.arithmetic.operands, panel).prefetch_piece(first + piece)
 
@@ -208,7 +212,7 @@ class NarrowProduct:
         return dot(unravel(row, list(map(v.size, extents[:-1]))), map(v.size, strides[:-1]))
 
     def _row_tables(self, v: JobFunction, rows: Span, most: int) -> dict[TensorRef, Pointer]:
-        """Where each row starts, in the tensors of the epilogue that have more than one."""
+        """Build tables of the offset at which each row starts, for the epilogue's tensors that have several rows."""
         tensors = self.arithmetic.operands.epilogue.tensors
         tables = {each: v.stack(most) for each in tensors if set(each.desc.dims[:-1]) != {1}}
         with v.loop(rows.length) as row:
@@ -229,7 +233,7 @@ def _share(count: Int, part: Int, parts: Int) -> Span:
 
 
 def _in_groups(v: JobFunction, count: Int, size: int) -> Iterator[list[Int]]:
-    """Loops over as many groups of that size as there are, and then over single ones."""
+    """Loop over `count` indices in groups of `size`, and then over the remainder one at a time."""
     for start, stop, step in ((0, count - count % size, size), (count - count % size, count, 1)):
         if stop - start != 0:
             with v.loop((stop - start) // step) as number:

@@ -1,8 +1,8 @@
-"""Many rows on AMX, with src rounded to bf16, which moves no element further than 8 bits by blocks may.
+"""Multiplies many rows on AMX, with src rounded to bf16. That errs no more than quantizing by blocks to 8 bits may.
 
-Integer sums would have to leave the tile registers for each block's scales, and that takes as long as VNNI does for
-the whole product. So the weights are scaled first, and each becomes the sum of two bf16 numbers, which hold 16 of its
-bits: all of them, for 4-bit weights with 16-bit scales.
+Integer sums would have to leave the tile registers to apply each block's scales, which takes as long as the whole
+product does with VNNI. So the weights are scaled first, and each is split into a sum of two bf16 numbers. Those hold 16
+significant bits, which is exact for 4-bit weights with 16-bit scales.
 """
 
 from __future__ import annotations
@@ -17,14 +17,14 @@ from dnnl_cpu_numba.kernels.narrow.operands import WeightsPanel
 from dnnl_cpu_numba.runtime.program import JobFunction
 
 AMX_PIECE = 2 * amx.SIDE
-LEAST_AMX_ROWS = 160  # Fewer do not repay splitting the weights.
+LEAST_AMX_ROWS = 160  # Fewer rows do not repay splitting the weights.
 _SRC, _WEIGHTS = 4, 6
 _SUMS = {(i, j): 2 * i + j for i in range(2) for j in range(2)}
 _UPPER_HALF = 0xFFFF0000
 
 
 class OnAmx(InFloats):
-    """A widened piece has the pairs of the greater parts, and then those of the lesser."""
+    """A widened piece holds the high bf16 parts of the weights, in pairs along k, followed by the low parts."""
 
     box_rows, cached_bytes = 256, 64 << 10
 
@@ -78,6 +78,6 @@ class OnAmx(InFloats):
 
 
 def _split(weight: Vector) -> tuple[Vector, Vector]:
-    """Words whose upper halves are the two parts."""
+    """Split f32 weights into a high and a low bf16 part. Each part is in the upper half of a word."""
     greater = weight.cast("bitcast", "i32") & _UPPER_HALF
     return greater, (weight - greater.cast("bitcast", "float")).cast("bitcast", "i32") + 0x8000

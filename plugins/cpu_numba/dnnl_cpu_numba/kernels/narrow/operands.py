@@ -1,4 +1,4 @@
-"""The tensors of a product with narrow weights, and reading a panel of those piece by piece."""
+"""The tensors of a matmul with narrow weights, and the code that reads a panel of weights piece by piece."""
 
 from __future__ import annotations
 
@@ -19,9 +19,9 @@ class Streaming(NamedTuple):
     """How a core reads memory fastest, as measured on Zen 3, Zen 5 and a Xeon."""
 
     streams: int
-    """The places at which it reads at once."""
+    """The number of sequential streams to read at once."""
     far_bytes: int
-    """How far ahead it also asks for lines in its second cache, if at all."""
+    """The distance of an additional prefetch into the L2 cache, or 0 for none."""
 
     @staticmethod
     def of(isa: Isa) -> Streaming:
@@ -32,14 +32,14 @@ class NarrowOperands(NamedTuple):
     src: TensorRef
     """[..., k], whose last axis is contiguous."""
     weights: TensorRef
-    """[k, n] in panels of `width` columns, where integers have 32 bits of a column together. Or k is contiguous."""
+    """[k, n], either contiguous along k or in panels of `width` columns. Integer panels hold words of one column."""
     scales: TensorRef | None
-    """[1 or groups, 1 or n], as are the zero points. They are in the same panels, or have rows of whole ones."""
+    """[1 or groups, 1 or n], like the zero points. Both are in panels like the weights, or in rows of whole panels."""
     zero_points: TensorRef | None
     epilogue: Epilogue
     width: int
     piece: int
-    """The terms of a partial sum: whole words, which share a scale and a zero point."""
+    """The number of terms in a partial sum. They fill whole words, and share a scale and a zero point."""
 
     @property
     def k(self) -> int:
@@ -71,16 +71,16 @@ class NarrowOperands(NamedTuple):
 
     @property
     def signs(self) -> int:
-        """What a signed weight gains when its sign bit is flipped, which makes it unsigned."""
+        """The offset that a signed weight gains when its sign bit is flipped: 8 for s4, 128 for s8, and else 0."""
         return (self.weights.desc.dtype in ("s8", "s4")) << self.bits - 1
 
     def in_each_field(self, number: int, bits: int = 0) -> int:
-        """A word that repeats a number in fields of so many bits, by default those of a weight."""
+        """Build a word that repeats `number` in fields of `bits` bits, by default the width of a weight."""
         return sum(number << shift for shift in range(0, 32, bits or self.bits))
 
 
 class WeightsPanel:
-    """The weights of `width` columns, while the code that reads them is emitted."""
+    """Emits the loads and prefetches of one panel, which is `width` columns of the weights."""
 
     def __init__(self, v: JobFunction, operands: NarrowOperands, number: Int) -> None:
         self._v, self._operands, self._number = v, operands, number
@@ -92,7 +92,7 @@ class WeightsPanel:
         self._start = self._first + number * operands.panel_bytes
 
     def piece(self, piece: Int) -> Pointer:
-        """Where its bytes are, in the order of a packed panel."""
+        """Return the address of a piece in packed order. Plain weights, or ones that start mid-byte, are copied."""
         v, operands = self._v, self._operands
         is_odd = operands.bits == 4 and v.compare(0, "<", v.size(formula.size(operands.weights.argument, "odd")))
         own = self._start + piece * operands.piece_bytes
@@ -115,7 +115,7 @@ class WeightsPanel:
         return self._parameters(self._operands.zero_points, piece)
 
     def prefetch(self, piece: Int) -> None:
-        """Ask for what will be read a little after this piece."""
+        """Prefetch the weights and parameters that will be read shortly after this piece."""
         operands = self._operands
         ahead = _BYTES_AHEAD if self._is_packed else operands.panel_bytes
         for offset in range(0, operands.piece_bytes, CACHE_LINE):
@@ -128,12 +128,12 @@ class WeightsPanel:
             (self._row(tensor, piece).base + distance).prefetch()
 
     def prefetch_start(self) -> None:
-        """Ask for what `prefetch` comes too late for."""
+        """Prefetch the start of the panel, which `prefetch` never covers because it runs ahead."""
         with self._v.loop((self._far_bytes or _BYTES_AHEAD) // CACHE_LINE) as line:
             (self._start + line * CACHE_LINE).prefetch(level=2 if self._far_bytes else 1)
 
     def prefetch_piece(self, piece: Int) -> None:
-        """Ask for this very piece, which will not be read for a while."""
+        """Prefetch this piece into the L2 cache, well before it is read."""
         operands = self._operands
         for offset in range(0, operands.piece_bytes, CACHE_LINE):
             (self._start + (piece * operands.piece_bytes + offset)).prefetch(level=2)
@@ -160,7 +160,7 @@ class WeightsPanel:
         return View(first, (int(columns > 1),), view.dtype)
 
     def _transpose(self, piece: Int, staged: Pointer, starts_mid_byte: bool) -> None:
-        """Columns past the last repeat it."""
+        """Transpose a piece of k-contiguous weights into packed order. The padding repeats the last column."""
         v, operands = self._v, self._operands
         count, stride = operands.piece * operands.bits // 32, operands.weights.strides[1] * operands.bits // 8
         with v.loop(len(self.offsets)) as vector:

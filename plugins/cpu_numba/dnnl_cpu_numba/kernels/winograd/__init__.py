@@ -1,12 +1,11 @@
-"""Winograd's convolution: the image in tiles, and for each point of a transformed tile a GEMM over the channels.
+"""Winograd convolution. The image is cut into tiles, and each point of a transformed tile is a GEMM over channels.
 
-`transforms` has the maths, `plan` the buffers, `schedule` the choice of sizes, `stages` the four loops, and `kernel`
-joins them. `open_images` plans for extents that come with each execution.
+`transforms` has the maths, `plan` the buffers, `schedule` the choice of sizes and `stages` the four loops, which
+`kernel` joins. `open_images` plans for extents that are known only at run time. For the algorithm `auto`, `bounds`
+estimates each output's rounding error, and `guard` recomputes directly those whose error may be too large.
 
-For `auto`, `bounds` estimates each output's error, and `guard` sums again those that it may have spoilt.
-
-Weights stay as they are and are transformed in the cache, since the transformed ones are up to seven times
-as large, and reading those from memory takes longer than making them.
+Weights are stored untransformed, and are transformed in the cache at each execution. Transformed weights are up to
+seven times as large, and reading them from memory takes longer than computing them.
 """
 
 from dnnl_cpu_numba.kernels.winograd.kernel import Winograd

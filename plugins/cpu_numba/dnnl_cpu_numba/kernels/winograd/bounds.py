@@ -31,16 +31,17 @@ from dnnl_cpu_numba.runtime.program import JobFunction, TensorRef
 Square: TypeAlias = Sequence[Line]
 
 GROUP = 4
-# Any cap and unit give a true floor. These give the highest on trained networks: about a quarter of the sum.
-_CAP, _UNIT = 1.0, 0.6  # Times a tile's root mean square, and times a filter's mean size.
-_UNIT_SAMPLE = 32  # Input channels.
-# How far the three signs of errors that do not average out raise the noise. Ordinary data hardly shows them.
+# Any cap and unit give a valid floor. These give the highest on trained networks: about a quarter of the sum.
+_CAP, _UNIT = 1.0, 0.6  # Multiples of a tile's root mean square, and of a filter's mean magnitude.
+_UNIT_SAMPLE = 32  # The number of input channels from which a filter's unit is estimated.
+# How much the noise is raised by three signs that errors will not average out: correlated channels, drifting sums and
+# repeating weights. Ordinary data hardly shows them.
 _IN_STEP, _DRIFTING, _REPEATING = 0.5, 0.5, 1.0
 _PERIOD = 12  # Weights that repeat after 1, 2, 3, 4 or 6 channels also do after this many.
-# Squares underflow long before the data does. These least values make the noise of tiny data too high, never too low.
+# Squares underflow long before the data does. With these minimums, the noise of tiny data is too high, never too low.
 _LEAST_TILE_SQUARE, _LEAST_FILTER_SQUARE, _LEAST_UNIT = 2.0**-100, 2.0**-26, 2.0**-113
 _LEAST_SUMS_SQUARE = 2.0**-100
-_NEGLIGIBLE_NOISE = 2.0**-120  # The errors are subnormal.
+_NEGLIGIBLE_NOISE = 2.0**-120  # Below this, the errors are subnormal.
 _OVERFLOW_MARGIN = 2.0**28
 
 
@@ -67,7 +68,7 @@ class Sensitivity(NamedTuple):
 
 
 class Measures(NamedTuple):
-    """Of a tile and a vector of filters, in the filters' units."""
+    """The noise and the deficit of one tile and a vector of filters, in the filters' units."""
 
     noise: Vector
     """Not finite if an input or a weight is not, or if a sum could overflow in any order."""
@@ -80,26 +81,26 @@ class Bounds:
         self.down, self.across = map(Sensitivity.of, plan.transforms)
         places = itertools.product(enumerate(self.down.outputs), enumerate(self.across.outputs))
         self.most_errors = {(i, j): a * b * self._most_error for (i, a), (j, b) in places}
-        """Of each output of a tile, over the noise."""
+        """For each output of a tile, the bound on its error as a multiple of the noise."""
         order = sorted(self.most_errors, key=self.most_errors.__getitem__, reverse=True)
         order += order[-1:] * (-len(order) % GROUP)
         self.groups = [order[first : first + GROUP] for first in range(0, len(order), GROUP)]
-        """Outputs of like sensitivity are checked together. The most sensitive come first."""
+        """Outputs of similar sensitivity are checked together. The most sensitive come first."""
 
     @property
     def _most_error(self) -> float:
-        """Of an output, over its noise and sensitivity. It is fitted to hostile data; long sums round more."""
+        """The error bound per unit of noise and sensitivity. It is fitted to hostile data; long sums round more."""
         return (4 + 0.4 * math.sqrt(self.plan.depth)) * 2.0**-24
 
     @property
     def floor_channels(self) -> int:
-        """The input channels that count toward the floor. It grows with their number, and the noise with its root."""
+        """The input channels that count toward the floor. A subset will do: the noise grows only as their root."""
         worst = max(self.down.outputs) * max(self.across.outputs)
         wanted = max(worst * math.sqrt(self.plan.images.ic) / 8, 64)
         return min(math.ceil(wanted / self.plan.depth) * self.plan.depth, self.plan.images.ic)
 
     def choose_units(self, weights: TensorRef, vector: Int) -> Vector:
-        """For a vector of filters, from a sample of their input channels."""
+        """Choose the unit of each filter in a vector, from a sample of the input channels."""
         v, (_, ic, _, axes) = self.v, self.plan.images
         count, taps = min(ic, _UNIT_SAMPLE), list(itertools.product(*(range(axis.kernel) for axis in axes)))
         total = Variable(v.splat(0))
@@ -109,7 +110,7 @@ class Bounds:
         return (total.value * (_UNIT / (count * len(taps)))).at_least(_LEAST_UNIT).where(total.value > 0, 1)
 
     def measure_tile(self, d: Square) -> list[Vector]:
-        """The factors of the noise and the deficit, for a vector of input channels. The second is their cap."""
+        """Return a tile's factors of the noise and of the deficit, for a vector of channels. The second is the cap."""
         squares = _weighted_squares(list(itertools.chain(*d)), self.down.inputs, self.across.inputs)
         squares = (squares + _LEAST_TILE_SQUARE).where(_any_nonzero(d), 0)
         return [
@@ -131,7 +132,7 @@ class Bounds:
             (totals + first).store((totals + first).load() + lane_sums([total.value for total in sums]))
 
     def store_activity(self, totals: Pointer, top: Int, left: Int, target: Pointer) -> None:
-        """For each group of outputs, the least sum of the pixels' totals over a window that lies in the image."""
+        """Store the activity of each group of outputs: the least sum of `totals` over any of the group's windows."""
         v, (down, across), (_, rows, columns) = self.v, self.plan.transforms, self.plan.images.axes
         offsets, windows = [i * across.span + j for i in range(down.taps) for j in range(across.taps)], []
         rows_left = v.minimum(v.size(rows.output) - top, down.size)
@@ -148,22 +149,22 @@ class Bounds:
         target.store(functools.reduce(Vector.at_most, members))
 
     def measures(self, sums: Pointer, unit: Vector) -> Measures:
-        """From the GEMM's sums for a tile."""
+        """Compute a tile's noise and deficit from the GEMM's sums."""
         v, points = self.v, self.plan.points
         *products, squares, deficit = ((sums + n * v.lanes).load() for n in range(points + 2))
         inverse = 1 / unit
         in_step = _weighted_squares(products, self.down.points, self.across.points) * _IN_STEP * inverse * inverse
-        # Where the squares of the products underflow, all channels count as working in step.
+        # If the squares of the products underflow, assume that all channels are correlated.
         terms = self.plan.slabs * self.plan.depth
         in_step = in_step.at_least((squares * terms).where(squares * unit * unit < _LEAST_SUMS_SQUARE, 0))
-        noise = squares.fma(0, in_step).at_least(squares).intrinsic("sqrt")  # A NaN in either stays.
+        noise = squares.fma(0, in_step).at_least(squares).intrinsic("sqrt")  # This propagates a NaN in either.
         size = noise * unit * _OVERFLOW_MARGIN
         is_negligible = size < _NEGLIGIBLE_NOISE * _OVERFLOW_MARGIN
         return Measures(size.fma(0, noise).replace(is_negligible, 0), deficit.replace(is_negligible, 0))
 
 
 class FilterMeasures:
-    """The factors of the noise and the deficit for a vector of filters, as a slab's input channels go by."""
+    """Computes a vector of filters' factors of the noise and the deficit, one input channel of a slab at a time."""
 
     def __init__(self, bounds: Bounds, unit: Vector) -> None:
         v, self._taps = bounds.v, (bounds.down.taps, bounds.across.taps)
@@ -172,7 +173,7 @@ class FilterMeasures:
         self._farthest, self._total = Variable(v.splat(0)), Variable(v.splat(_LEAST_FILTER_SQUARE))
 
     def take(self, g: Square) -> list[Vector]:
-        """Those of the next channel."""
+        """Take the next input channel's taps, and return its two factors."""
         taps = [tap * self._inverse_unit for tap in itertools.chain(*g)]
         squares = _weighted_squares(taps, *self._taps)
         for total, tap in zip(self._running_sums, taps, strict=True):
@@ -184,7 +185,7 @@ class FilterMeasures:
         return [(squares + _LEAST_FILTER_SQUARE).where(_any_nonzero(g), 0), deficit]
 
     def finish(self, factor: Callable[[Int], Pointer]) -> None:
-        """Raise the slab's factors of the noise, by channel, where its sums may round worse than independent terms do.
+        """Raise the slab's noise factors if its sums may round worse than sums of independent terms do.
 
         Weights that keep one sign over many channels can lead a sum far away and back, so that it ends small but was
         rounded coarsely on the way. Weights that repeat can make the same rounding error again and again.
@@ -201,7 +202,7 @@ class FilterMeasures:
 
 
 def filters_at(v: JobFunction, weights: TensorRef, vector: Int, at: Sequence[Int]) -> Pointer:
-    """A vector of filters at an input channel and a tap, whose last axes may be left out."""
+    """Return the address of a vector of filters at [input channel, tap...]. Trailing indices may be left out."""
     (block,), strides = weights.desc.inner_blocks, weights.desc.strides
     vectors = block.size // v.lanes
     return v.view(weights).base + (vector % vectors * v.lanes + dot([vector // vectors, *at], strides[: len(at) + 1]))
@@ -217,7 +218,7 @@ def _any_nonzero(values: Square) -> Vector:
 
 
 def _weighted_squares(values: Line, down: Sequence[float], across: Sequence[float]) -> Vector:
-    """Values of about equal weight are summed first, which saves most multiplications."""
+    """Sum the weighted squares. Values of about equal weight are summed first, which saves most multiplications."""
     sums: dict[float, Vector] = {}
     for value, (a, b) in zip(values, itertools.product(down, across), strict=True):
         weight = 2 ** (math.ceil(2 * math.log2(a * b) - 1e-6) / 2)

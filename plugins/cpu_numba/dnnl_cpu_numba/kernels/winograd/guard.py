@@ -1,8 +1,8 @@
-"""Keeps each output of Winograd's convolution within `TOLERANCE` of the sum of |x * w| over its own window.
+"""Keeps the error of each Winograd output within `TOLERANCE` times the sum of |x * w| over its own window.
 
-An output stays if that sum is provably large beside the tile's noise. The floor of `bounds` shows this for nearly all
-outputs of ordinary data. For the others, the output's own size may do, or else terms of the sum are added until they
-suffice. An output for which all of them do not is summed directly.
+An output is kept if that sum is provably large relative to the tile's noise. For ordinary data, the floor from `bounds`
+proves this for nearly all outputs. For the others, the output's own magnitude may prove it, or else terms of the sum
+are added until they do. If all the terms are not enough, the output is recomputed by direct convolution.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from dnnl_cpu_numba.kernels.winograd.bounds import GROUP, Bounds, filters_at
 from dnnl_cpu_numba.runtime.program import TensorRef
 
 TOLERANCE = 1e-4
-_MARGIN = 1.5  # The closer look can see all of the sum, whereas the floor leaves most of it to spare.
+_MARGIN = 1.5  # The second check needs a margin: it can count the whole sum, whereas the floor counts only part.
 
 
 class Screening(NamedTuple):
@@ -29,26 +29,26 @@ class Screening(NamedTuple):
 
 
 class _Output(NamedTuple):
-    """A vector of channels at one pixel."""
+    """A vector of output channels at one pixel."""
 
     result: Pointer
     at: list[Int]
     """The image, the plane, the row and the column."""
     needed: Vector
-    """The sum of |x * w| from which its error is tolerable."""
+    """The least sum of |x * w| for which the output's error is tolerable."""
     exists: Condition
-    """Tiles reach past the end of an image."""
+    """Whether the pixel is inside the image. Tiles reach past its end."""
 
 
 class NoiseGuard:
-    """For one tile and one vector of filters."""
+    """Checks and repairs the outputs of one tile, for one vector of filters."""
 
     def __init__(self, bounds: Bounds, src: TensorRef, weights: TensorRef, vector: Int, unit: Vector) -> None:
         self.v, self.plan, self.bounds = bounds.v, bounds.plan, bounds
         self.src, self.weights, self.vector, self.unit = src, weights, vector, unit
 
     def screen(self, sums: Pointer, activity: Pointer) -> Screening:
-        """By the floor alone, which needs none of the results."""
+        """Make the first check, which uses only the floor and needs none of the results."""
         noise, deficit = self.bounds.measures(sums, self.unit)
         doubts: Int = 0
         for number, (first, *_) in enumerate(self.bounds.groups):
@@ -57,7 +57,7 @@ class NoiseGuard:
         return Screening(noise * self.unit, doubts)
 
     def settle(self, screening: Screening, results: View, corner: Sequence[Int]) -> None:
-        """Look closer at the groups in doubt, and replace the results of those that stay so."""
+        """Check the doubtful groups more closely, and recompute the results of those that fail again."""
         v, (image, plane, top, left), (_, height, width) = self.v, corner, self.plan.images.axes
         places = list(itertools.chain(*self.bounds.groups))
         rows, columns = (v.table(each) for each in zip(*places, strict=True))
@@ -79,7 +79,7 @@ class NoiseGuard:
         surpluses = []
         for output in outputs:
             needed = output.needed
-            is_large = abs(output.result.load()) - needed >= 0  # Not so where both are infinite.
+            is_large = abs(output.result.load()) - needed >= 0  # False if both are infinite.
             surpluses.append(Variable((-needed).replace(is_large, 0).when(output.exists, 0)))
 
         def fall_short() -> Condition:
@@ -93,7 +93,7 @@ class NoiseGuard:
             number = step[0]
             go_on(v.compare(number, "<", chunks * len(self._taps)))
             step[0] = number + 1
-            sizes = room + number % 2 * GROUP * v.lanes  # From a fixed place, LLVM would broadcast by shuffling.
+            sizes = room + number % 2 * GROUP * v.lanes  # At a fixed address, LLVM would broadcast by shuffles.
             tap, channel = self._tap(number // chunks), number % chunks * width
             for n, output in enumerate(outputs):
                 pixel, is_inside = self._pixel(output, tap)
@@ -105,7 +105,7 @@ class NoiseGuard:
         return fall_short()
 
     def _sum_directly(self, outputs: Sequence[_Output]) -> None:
-        """The sum has three levels, so that no level is long enough to lose small terms beside a large one."""
+        """Recompute outputs directly. The sum is nested three deep, so no level is long enough to lose small terms."""
         v, ic, run = self.v, self.plan.images.ic, 64
         totals = [Variable(v.splat(0)) for _ in outputs]
         with v.loop(len(self._taps)) as number:
@@ -127,7 +127,7 @@ class NoiseGuard:
 
     @functools.cached_property
     def _taps(self) -> list[tuple[int, ...]]:
-        """From the middle outward, since the middle is seldom in the padding, and trained filters are largest there."""
+        """The taps from the centre outward. The centre is seldom padding, and trained filters are largest there."""
         kernel = [axis.kernel for axis in self.plan.images.axes]
         taps = itertools.product(*map(range, kernel))
         return sorted(taps, key=lambda tap: sum((2 * at + 1 - n) ** 2 for at, n in zip(tap, kernel, strict=True)))
@@ -136,7 +136,7 @@ class NoiseGuard:
         return [self.v.lookup(along_axis, number) for along_axis in zip(*self._taps, strict=True)]
 
     def _pixel(self, output: _Output, tap: Sequence[Int]) -> tuple[Pointer, Condition]:
-        """The channels under a tap, and whether they are in the image. In the padding, the first pixel stands in."""
+        """Return the src pixel under a tap, and whether it is in the image. For padding, src's first pixel is used."""
         v, axes, (image, *position) = self.v, self.plan.images.axes, output.at
         at = [p * a.stride + t * a.dilation - v.size(a.before) for p, t, a in zip(position, tap, axes, strict=True)]
         is_inside = v.all_of(*(v.is_within(p, v.size(axis.input)) for p, axis in zip(at, axes, strict=True)))

@@ -1,4 +1,4 @@
-"""The steps of a Winograd convolution: what all tasks share, then the tasks."""
+"""The steps of a Winograd convolution: first the transforms that all tasks share, then the tasks."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class Winograd:
     """[oc, ic, d, h, w], in blocks of whole vectors of output channels."""
     epilogue: Epilogue
     room: TensorRef
-    """Of `room_size` floats."""
+    """A scratchpad of `room_size` floats."""
 
     @staticmethod
     def room_size(plan: WinogradPlan) -> int:
@@ -40,7 +40,7 @@ class Winograd:
         self._emit_worker(program.step(formula.least(self.plan.workers, self.plan.tasks)))
 
     def _buffers(self, v: JobFunction) -> tuple[Pointer, Pointer, Pointer, Pointer]:
-        """A line for each worker that counts its tasks as they are taken; inputs, weights and sums."""
+        """Split the scratchpad into task counters (a cache line for each worker), inputs, weights and sums."""
         start = v.view(self.room).base
         inputs = start + self.plan.workers * LINE
         weights = inputs + self.plan.all_inputs
@@ -78,7 +78,7 @@ class Winograd:
             stages.transform_weights(panel, slab, Span(vector, vector + 1), target)
 
     def _emit_worker(self, v: JobFunction) -> None:
-        """A job has buffers of its own, which stay in its cache. It takes its own tasks, then those of others."""
+        """Emit a worker, which runs its own tasks and then steals those of others. Its buffers stay in its cache."""
         plan, (taken, *buffers) = self.plan, self._buffers(v)
         workers = v.size(v.jobs)
         with v.loop(workers) as turn:
@@ -114,7 +114,7 @@ class Winograd:
                 stages.transform_sums(row_sums, first_tile + row, panel, self.epilogue, stages.activity(inputs, row))
 
     def _ahead(self, stages: Stages, own: Pointer, block: Int, panel: Int, slab: Int) -> Ahead:
-        """The next weights, the pixels of the results, and at the end those of the next block."""
+        """Describe what to prefetch: the next weights, the pixels of dst, and at the end the next block of src."""
         v, plan = stages.v, self.plan
 
         def fetch_pixels(point: Int, band: Int) -> None:
@@ -134,7 +134,7 @@ class Winograd:
         filters = [stages.filter(next_panel, next_slab, vector, 0) for vector in range(plan.vectors)]
         (_, channel, _, down, across), (rows, columns) = self.weights.strides, plan.transforms
         taps = rows.taps * columns.taps
-        if channel >= max(down, across):  # The taps of a channel lie together, and a slab's channels follow each other.
+        if channel >= max(down, across):  # A channel's taps are contiguous, and so are a slab's channels.
             lines = ceil_div(plan.depth * channel, LINE)
             return Ahead(lambda line: [each + line * LINE for each in filters], lines, fetch_pixels)
 

@@ -1,4 +1,4 @@
-"""Plans for images of open extents: one for small ones, one for large ones, and the choice at each execution."""
+"""Plans for images of open extents: one for small images, one for large ones, and the choice at each execution."""
 
 from __future__ import annotations
 
@@ -13,12 +13,12 @@ from dnnl_cpu_numba.runtime.program import Extent
 from dnnl_runtime.plugin import WindowAxis, formula
 
 _SMALL_PIXELS, _LARGE_PIXELS = 14 * 14, 120 * 120
-_LEAST_BLOCK = 56  # Tiles, over which a task spreads the cost of transforming its weights.
+_LEAST_BLOCK = 56  # The fewest tiles over which a task spreads the cost of transforming its weights.
 _PERCENT = 100
 
 
 def example(images: Images, *, is_large: bool) -> Images:
-    """The same with known extents: a single image where its sides are open."""
+    """Fill in the open extents with those of a typical small or large input. Open sides get a batch of one."""
     known = math.prod(axis.output for axis in images.axes if not is_open(axis.input))
     wanted = max((_LARGE_PIXELS if is_large else _SMALL_PIXELS) // known, 1)
     sides = sum(is_open(axis.input) for axis in images.axes[1:])
@@ -34,13 +34,17 @@ def example(images: Images, *, is_large: bool) -> Images:
 
 
 def open_plans(images: Images, machine: Machine) -> list[WinogradPlan]:
-    """They differ in their transforms. Each serves any extents."""
+    """Return the plans for small and large images, or one if their transforms agree. Each works for any extents."""
     plans = (best_plan(example(images, is_large=is_large), machine) for is_large in (False, True))
     return [_opened(plan, images, machine) for plan in {plan.transforms: plan for plan in plans}.values()]
 
 
 def _opened(plan: WinogradPlan, images: Images, machine: Machine) -> WinogradPlan:
-    """Up to a block for each thread, the tiles are transformed first and the panels shared out. Beyond, the blocks."""
+    """Adapt a plan to open extents.
+
+    With up to one block for each thread, a first step transforms the tiles, and threads divide the panels. With more
+    blocks, threads divide the blocks.
+    """
     is_light = plan.shares_weights and 4 * plan.all_weights <= 2 * machine.l2_bytes
     bands = plan.bands if is_light else max(plan.bands, ceil_div(_LEAST_BLOCK, plan.height))
     most, threads, tiles = bands * plan.height, machine.threads, math.prod(images.grid(plan.transforms))
@@ -56,13 +60,16 @@ def _opened(plan: WinogradPlan, images: Images, machine: Machine) -> WinogradPla
 
 
 def open_cost(plan: WinogradPlan) -> Extent:
-    """In the units of `direct_cost`."""
+    """Estimate a plan's cost as a size expression, in the units of `direct_cost`."""
     per_tile, of_weights = (round(_PERCENT * cost * plan.points / _products(plan)) for cost in point_costs(plan))
     return plan.tiles * per_tile + of_weights + _PERCENT * LAYER_COST // _products(plan)
 
 
 def direct_cost(plan: WinogradPlan, advantage: float) -> Extent:
-    """In hundredths of the products of one tap at one pixel, over the advantage that Winograd's algorithm must have."""
+    """Estimate the direct convolution's cost, divided by the speedup that Winograd must reach to be chosen.
+
+    The unit is a hundredth of the products of one tap at one pixel.
+    """
     taps: Extent = plan.images.mb
     for axis in plan.images.axes:
         ends = [min(each, axis.kernel) for each in (axis.before, axis.after) if not is_open(each) and each > 0]
@@ -71,7 +78,7 @@ def direct_cost(plan: WinogradPlan, advantage: float) -> Extent:
 
 
 def cheapest(costs: list[Extent]) -> list[Extent]:
-    """1 for the first of the least, and 0 for the others."""
+    """Return size expressions that are 1 for the lowest cost and 0 for the others. The first wins a tie."""
     return [
         math.prod(is_less(cost, other + (n > own)) for n, other in enumerate(costs) if n != own)
         for own, cost in enumerate(costs)

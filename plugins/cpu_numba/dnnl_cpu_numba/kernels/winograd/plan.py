@@ -1,10 +1,12 @@
-"""How a Winograd convolution is cut up, and how its three buffers lie.
+"""The division of a Winograd convolution into tasks, and the layouts of its three buffers.
+
+Tiles are grouped into bands, and bands into blocks. Input channels are cut into slabs, and output channels into panels.
 
 inputs   [slab][point][band][depth / lanes][height][lanes]     of a block of tiles
 weights  [point][depth][vectors][lanes]                        of a slab of a panel
 sums     [tile][vectors][point][lanes]                         of a block and a panel
 
-A guarded plan has two more points in each, and after a block's inputs come the activities of its tiles; see `bounds`.
+A guarded plan has two more points in each, and a block's inputs are followed by its tiles' activities; see `bounds`.
 """
 
 from __future__ import annotations
@@ -28,20 +30,20 @@ class Images(NamedTuple):
     ic: int
     oc: int
     axes: tuple[WindowAxis, ...]
-    """The taps of the first of the three count as further input channels. Like `mb`, their extents may be open."""
+    """Depth, height and width. The depth's taps count as more input channels. Like `mb`, the extents may be open."""
 
     @property
     def is_open(self) -> bool:
         return is_open(self.mb, *(axis.input for axis in self.axes))
 
     def grid(self, transforms: tuple[Transform, Transform]) -> tuple[int, ...]:
-        """The tiles along the batch and each axis."""
+        """Count the tiles along the batch and along each axis."""
         counts = (ceil_div(axis.output, each.size) for axis, each in zip(self.axes[1:], transforms, strict=True))
         return (self.mb, self.axes[0].output, *counts)
 
 
 class TileArithmetic(NamedTuple):
-    """What decides the bits of a result."""
+    """The choices of a plan that affect rounding, and so the bits of the result."""
 
     transforms: tuple[Transform, Transform]
     depth: int
@@ -51,15 +53,15 @@ class TileArithmetic(NamedTuple):
 
 
 class Tasks(NamedTuple):
-    """How the tiles are shared out. With open extents, each field is worked out for each execution."""
+    """The division of the work into tasks. With open extents, each field is a size expression."""
 
     block: Extent
-    """The tiles of a block, which are no more than the buffers of the plan hold."""
+    """The number of tiles in a block, at most as many as the plan's buffers hold."""
     panels_each: Extent
     shares_inputs: Extent
-    """1 or 0."""
+    """`WinogradPlan.shares_inputs`, as 1 or 0."""
     fetches_pixels: Extent
-    """1 or 0."""
+    """`WinogradPlan.fetches_pixels`, as 1 or 0."""
 
 
 @dataclass(frozen=True)
@@ -74,20 +76,20 @@ class WinogradPlan:
     depth: int
     """The input channels of a slab."""
     bands: int
-    """Of a block."""
+    """The number of bands in a block."""
     panels_each: int
-    """A task is one block by so many panels."""
+    """The number of panels in a task. Each task covers one block."""
     shares_inputs: bool
     """Whether a first step transforms all tiles, rather than each task its own."""
     shares_weights: bool
-    """Likewise."""
+    """Whether a first step transforms all weights, rather than each task its own."""
     threads: int
     fetches_pixels: bool = False
-    """Whether the images are too large for the caches of the cores."""
+    """Whether to prefetch pixels, because the images are too large for the cores' caches."""
     is_guarded: bool = False
-    """Whether outputs that rounding may have spoilt are summed again directly."""
+    """Whether outputs whose rounding error may be too large are recomputed directly."""
     open_tasks: Tasks | None = None
-    """For images of open extents. Blocks are then up to `bands` high, and up to `threads` of them share inputs."""
+    """Set for images of open extents. A block then has up to `bands` bands, and up to `threads` blocks share inputs."""
     grid: tuple[int, ...] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -115,7 +117,7 @@ class WinogradPlan:
 
     @property
     def shared_rows(self) -> int:
-        """The tiles of a job, where a first step transforms them all."""
+        """The number of tiles in a job of the first step, when that step transforms all tiles."""
         return even_block(self.height, max(_CHANNELS_OF_A_JOB // self.images.ic, 1))
 
     @property
@@ -124,7 +126,7 @@ class WinogradPlan:
 
     @property
     def heights(self) -> list[int]:
-        """Those that a band can have, tallest first. Only the last band of an open block is ever lower."""
+        """The heights that a band can have, tallest first. Only the last band of an open block is ever shorter."""
         quarters = (4, 3, 2, 1) if self.open_tasks else (4,)
         return list(dict.fromkeys(ceil_div(self.height * count, 4) for count in quarters))
 
@@ -150,7 +152,7 @@ class WinogradPlan:
 
     @property
     def workers(self) -> int:
-        """As many as have buffers."""
+        """The number of workers that get buffers."""
         return self.threads if self.open_tasks else min(self.threads, self.tasks)
 
     @property
@@ -161,7 +163,7 @@ class WinogradPlan:
     def slabs(self) -> int:
         return self.images.axes[0].kernel * self.slabs_per_tap
 
-    # Floats from one point to the next. Transforms touch all points at once, so those must not share a cache set.
+    # Strides between points, in floats. Transforms touch all points at once, so those must not share a cache set.
 
     @property
     def inputs_stride(self) -> int:
@@ -173,19 +175,19 @@ class WinogradPlan:
 
     @property
     def sums_stride(self) -> int:
-        """From one vector's points to the next's."""
+        """The stride from the points of one vector to those of the next."""
         return _odd_lines(self.stored_points * self.lanes)
 
-    # Floats of each buffer.
+    # Sizes of the buffers, in floats.
 
     @property
     def slab_size(self) -> int:
-        """Of the inputs."""
+        """The size of one slab of a block's transformed inputs."""
         return self.stored_points * self.inputs_stride
 
     @property
     def activity_size(self) -> int:
-        """Of a tile, which has up to 16 groups of outputs."""
+        """The size of one tile's activities. A tile has up to 16 groups of outputs."""
         return 16 * self.is_guarded
 
     @property

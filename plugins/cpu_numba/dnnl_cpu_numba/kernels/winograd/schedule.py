@@ -19,18 +19,18 @@ _MOST_WASTE = 1.5
 _MOST_SHARED_BYTES = 1 << 26
 _BLOCKS = (8, 16, 24, 48, 80, 128)
 
-# Fitted to timings on Zen 4, for one vector and in the time of one vector product.
-_INPUT_COST, _WEIGHT_COST, _OUTPUT_COST = 8.0, 4.2, 10.0  # Of a transform, at one point.
-_SUM_COST = 2.6  # Of adding to the sums in memory.
+# Costs for one vector, in units of one vector FMA. They are fitted to timings on Zen 4.
+_INPUT_COST, _WEIGHT_COST, _OUTPUT_COST = 8.0, 4.2, 10.0  # For one point of each transform.
+_SUM_COST = 2.6  # For adding to the sums in memory.
 _LOAD_COST = 0.1
-# And more, for each time that the buffers exceed the core's own cache.
+# Extra costs for each multiple of the L2 size by which the buffers exceed that cache.
 _FAR_SCATTER_COST, _FAR_FILL_COST, _FAR_READ_COST, _FARTHEST = 6.0, 2.5, 0.3, 11
-LAYER_COST = 1_200_000  # Inside a model, for three steps whose code and buffers have left the caches. Fitted on Zen 5.
-_LEAST_CHAINS = 8  # Fewer sums than this wait for each other.
+LAYER_COST = 1_200_000  # The overhead of three steps with cold caches, as inside a model. Fitted on Zen 5.
+_LEAST_CHAINS = 8  # Fewer accumulators cannot hide the FMA latency.
 
 
 def transforms_for(images: Images) -> list[tuple[Transform, Transform]]:
-    """Two axes of equal taps get equal transforms."""
+    """List the candidate transforms for the two axes. Axes with equal tap counts get equal transforms."""
     options = [
         [Transform(span - axis.kernel + 1, axis.kernel) for span in POINTS if span > axis.kernel > 1]
         or [Transform(1, 1)] * (axis.kernel == 1)
@@ -40,7 +40,7 @@ def transforms_for(images: Images) -> list[tuple[Transform, Transform]]:
 
 
 def speedup(images: Images, machine: Machine) -> float:
-    """Over the direct sum, which skips the taps that fall on padding."""
+    """Estimate the speedup over the direct convolution, which skips the taps that fall on padding."""
     taps = math.prod(sum(len(each.outputs) * len(each.taps) for each in segments(axis)) for axis in images.axes)
     direct = images.mb * taps * images.ic * ceil_div(images.oc, machine.isa.lanes)
     alone = machine._replace(threads=1)
@@ -48,7 +48,7 @@ def speedup(images: Images, machine: Machine) -> float:
 
 
 def best_plan(images: Images, machine: Machine) -> WinogradPlan:
-    """The arithmetic decides the bits, so it is that of one thread."""
+    """Choose the fastest plan. The arithmetic is chosen for one thread, so the thread count changes no bits."""
     alone = _ranked(images, machine._replace(threads=1))
     arithmetic = choose("transforms", list(dict.fromkeys(plan.arithmetic for plan in alone)))
     plans = alone if machine.threads == 1 else _ranked(images, machine, arithmetic)
@@ -75,7 +75,7 @@ def candidates(images: Images, machine: Machine) -> Iterator[WinogradPlan]:
         tiles = _tiles(images, transforms)
         panels = ceil_div(columns, vectors)
         shapes = _block_shapes(tiles, tallest, _BLOCKS)
-        if ceil_div(tiles, tallest) * panels < machine.threads:  # Lower bands give more tasks.
+        if ceil_div(tiles, tallest) * panels < machine.threads:  # Shorter bands give more tasks.
             shapes |= _block_shapes(tiles, max(tallest // 2, 1), [1]) | _block_shapes(tiles, max(tallest // 4, 1), [1])
         for depth, (height, bands) in itertools.product(sorted(depths), sorted(shapes)):
             sizes = (images, isa.lanes, transforms, height, vectors, depth, bands)
@@ -89,13 +89,13 @@ def candidates(images: Images, machine: Machine) -> Iterator[WinogradPlan]:
 
 
 def _block_shapes(tiles: int, tallest: int, blocks: Sequence[int]) -> set[tuple[int, int]]:
-    """The height of a band and the bands of a block, for blocks of about so many tiles."""
+    """Return (band height, bands in a block) for blocks of about each of the given numbers of tiles."""
     height = even_block(tiles, tallest)
     return {(height, even_block(ceil_div(tiles, height), max(block // height, 1))) for block in blocks}
 
 
 def point_costs(plan: WinogradPlan) -> tuple[float, float]:
-    """Roughly, the cycles for each point of each tile, and for each point of the weights. Threads have no say."""
+    """Estimate the cycles for each point of each tile, and for each point of the weights, on one thread."""
     ic, columns = plan.slabs * plan.depth, ceil_div(plan.images.oc, plan.lanes)
     products = ic * columns * (1 + _LOAD_COST * (1 / 2 + 1 / 8))
     transforms = ic / plan.lanes * _INPUT_COST + columns * (plan.slabs * _SUM_COST + _OUTPUT_COST)
@@ -107,12 +107,12 @@ def _tiles(images: Images, transforms: tuple[Transform, Transform]) -> int:
 
 
 def cycles(plan: WinogradPlan, machine: Machine) -> float:
-    """Of the busiest thread."""
+    """Estimate the cycles of the busiest thread."""
 
     def excess(floats: int) -> float:
         return min(max(4 * floats / machine.l2_bytes - 1, 0), _FARTHEST)
 
-    # Vectors of an average block, and of one panel.
+    # These count the vectors of an average block and one panel.
     tiles, chunks = ceil_div(plan.tiles, plan.height) * plan.height / plan.blocks, plan.slabs * plan.depth // plan.lanes
     inputs, weights, sums = (n * plan.points for n in (tiles * chunks, chunks * plan.width, tiles * plan.vectors))
     registers, innermost = plan.height * plan.vectors, plan.sums_size + plan.weights_size
@@ -133,5 +133,5 @@ def cycles(plan: WinogradPlan, machine: Machine) -> float:
         shared += cost / min(ceil_div(plan.tiles, plan.shared_rows), machine.threads)
     else:
         own = inputs * (_INPUT_COST + _FAR_FILL_COST / 2 * far)
-    rounds = ceil_div(plan.tasks, machine.threads) + 0.1 * (plan.workers > 1)  # Threads never run alike.
+    rounds = ceil_div(plan.tasks, machine.threads) + 0.1 * (plan.workers > 1)  # Threads never finish together.
     return shared + (own + plan.panels_each * panel) * rounds

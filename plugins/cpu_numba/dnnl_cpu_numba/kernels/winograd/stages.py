@@ -18,19 +18,19 @@ from dnnl_cpu_numba.kernels.winograd.transforms import along_both
 from dnnl_cpu_numba.runtime.program import JobFunction, TensorRef
 
 LINE = 16
-"""Floats of a cache line."""
-_CHANNELS_AHEAD = 12  # No products fetch the first weights of a task, and the stores hold up the next loads.
-_FEW_TILES = 4  # Across an image, so that most touch its border.
+"""The number of floats in a cache line."""
+_CHANNELS_AHEAD = 12  # Nothing else prefetches a task's first weights, and stores hold up the next loads.
+_FEW_TILES = 4  # With so few tiles across an image, most touch its border.
 
 
 class Ahead(NamedTuple):
-    """What the products fetch, since the memory would stand idle meanwhile."""
+    """The data to prefetch during the products, when the memory bus would otherwise be idle."""
 
     weights: Callable[[Int], list[Pointer]]
-    """By their number, cache lines of them."""
+    """Gives the addresses of the n-th cache line of the next weights."""
     lines: int
     fetch_pixels: Callable[[Int, Int], None]
-    """For a point and a band."""
+    """Emits the prefetches of pixels for a (point, band)."""
 
 
 class Stages:
@@ -46,14 +46,14 @@ class Stages:
         return first, most if is_whole else v.minimum(most, v.size(plan.tiles) - first)
 
     def _height(self, tiles: Int, band: Int) -> Int:
-        """The least that holds the tiles of a block which are left for a band."""
+        """Return the smallest band height that holds the tiles which are left for this band of the block."""
         height: Int = self.plan.height
         for lower in self.plan.heights[1:]:
             height = self.v.select(self.v.compare(tiles - band * self.plan.height, "<", lower + 1), lower, height)
         return height
 
     def transform_bands(self, block: Int, bands: Span, rows: Span, inputs: Pointer) -> None:
-        """Some rows of each. Those past the last tile repeat that."""
+        """Transform the input tiles in some rows of each band. Rows past the last tile repeat that tile."""
         v, plan, (first_tile, tiles) = self.v, self.plan, self.tiles_of(block)
         zeros = self._zeros(plan.slabs_per_tap * plan.depth)
         with v.loop(*bands) as band, v.loop(rows.start, v.minimum(rows.stop, self._height(tiles, band))) as row:
@@ -62,7 +62,7 @@ class Stages:
             self._transform_tile(tile, zeros, start, self.activity(inputs, band * plan.height + row))
 
     def activity(self, inputs: Pointer, row: Int) -> Pointer:
-        """Of a block's tile."""
+        """Return the address of the activities of one tile of a block."""
         return inputs + (self.plan.slabs * self.plan.slab_size + row * self.plan.activity_size)
 
     def _transform_tile(self, tile: Int, zeros: Pointer, start: Pointer, activity: Pointer) -> None:
@@ -71,7 +71,7 @@ class Stages:
         image, plane, top, left = self._corner(tile)
         totals = (
             self._zeros((ceil_div(plan.points, LINE) + 2) * LINE) if bounds else zeros
-        )  # Whole vectors read past the tile.
+        )  # Padded, since whole vectors read past the tile.
         with v.loop(planes.kernel) as tap:
 
             def place(point: int, channel: Int) -> Pointer:
@@ -84,7 +84,7 @@ class Stages:
                 for channel, d in self._each_vector(pixel):
                     for point, value in enumerate(chain(*along_both(self.down.inputs, self.across.inputs, d))):
                         place(point, channel).store(value)
-                if bounds:  # In a loop of its own, since the transform has no register to spare.
+                if bounds:  # This is a separate loop because the transform has no register to spare.
                     for channel, d in self._each_vector(pixel):
                         for point, value in enumerate(bounds.measure_tile(d), plan.points):
                             place(point, channel).store(value)
@@ -93,13 +93,13 @@ class Stages:
             bounds.store_activity(totals, top, left, activity)
 
     def _each_vector(self, pixel: Callable[[int], Pointer]) -> Iterator[tuple[Int, list[list[Vector]]]]:
-        """Of a tile's channels: the first of them, and its inputs row by row."""
+        """Loop over a tile's channels by vectors. Yield the first channel, and the tile's inputs row by row."""
         for first, count in self.v.vectors(Span(0, self.plan.images.ic), self.plan.images.ic):
             channel = self.v.hidden(first)
             yield channel, [[(pixel(n) + channel).load(count) for n in each] for each in self._numbers]
 
     def transform_weights(self, panel: Int, slab: Int, vectors: Span, target: Pointer) -> None:
-        """Channels past the last repeat that: they meet zeros, or give sums that nothing reads."""
+        """Transform a slab of a panel. Padding repeats the last channel: it meets zeros, or its sums are unused."""
         v, plan, bounds = self.v, self.plan, self.bounds
         *_, down, across = self.weights.strides
         taps = [[i * down + j * across for j in range(self.across.taps)] for i in range(self.down.taps)]
@@ -140,10 +140,10 @@ class Stages:
         return zeros
 
     def multiply(self, inputs: Pointer, weights: Pointer, sums: Pointer, slab: Int, tiles: Int, ahead: Ahead) -> None:
-        """A slab of a block by a panel, at every point."""
+        """Multiply one slab of a block's inputs by a panel's weights, at every point."""
         v, plan = self.v, self.plan
         chunks, bands = plan.depth // v.lanes, (tiles + (plan.height - 1)) // plan.height
-        # The weights must have arrived by the end, even where an open block has few bands.
+        # All the next weights must be prefetched by the end, even if an open block has few bands.
         usual_bands = min(plan.bands, 2) if plan.open_tasks else plan.bands
         pace = min(ceil_div(ahead.lines, plan.points * usual_bands * chunks), v.lanes)
         points: Int = plan.stored_points
@@ -164,7 +164,7 @@ class Stages:
                     for lane in range(v.lanes):
                         for pointer in ahead.weights(fetched + lane) if lane < pace else ():
                             pointer.prefetch(level=2)
-                        for number in range(lane, sums_each, v.lanes):  # In the first cache they would oust a and b.
+                        for number in range(lane, sums_each, v.lanes):  # In L1, the sums would evict a and b.
                             (first + (chunk * sums_each + number) * plan.sums_stride).prefetch(level=2)
                         a_column = a + (chunk * plan.height * v.lanes + lane)
                         self._add_products(totals, a_column, b + (chunk * v.lanes + lane) * plan.width)
@@ -181,7 +181,7 @@ class Stages:
                 total.add_product(a_i, b_j)
 
     def transform_sums(self, sums: Pointer, tile: Int, panel: Int, epilogue: Epilogue, activity: Pointer) -> None:
-        """One tile of a panel, through the epilogue."""
+        """Apply the output transform and the epilogue to one tile of a panel."""
         v, plan, oc = self.v, self.plan, self.plan.images.oc
         image, plane, top, left = self._corner(tile)
         views = {tensor: v.view(tensor) for tensor in epilogue.tensors}
@@ -200,7 +200,7 @@ class Stages:
                 for i, value in enumerate(self.down.outputs([(source + n * v.lanes).load() for n in column])):
                     halfway.at([i, j]).store(value)
             is_clear = v.compare(screening.doubts, "==", 0) if screening else True
-            # A long epilogue is emitted once, in a loop over results that wait in memory, as those in doubt do.
+            # Results go through memory if they are in doubt, or if the epilogue is long and so emitted only once.
             for stores_at_once in v.either(v.all_of(epilogue.is_cheap, is_clear)):
                 with v.loop(height) as y:
                     results = self.across.outputs([halfway.at([y, j]).load() for j in range(self.across.span)])
@@ -224,7 +224,7 @@ class Stages:
     def fetch(
         self, image: TensorRef, block: Int, channels: Int, count: int, point: Int, band: Int, *, is_src: bool
     ) -> None:
-        """A point's share of the pixels that a band of a block will read or write, from the first of their channels."""
+        """Prefetch one point's share of the pixels that a band will read or write, starting at `channels`."""
         v, plan, (planes, down, across) = self.v, self.plan, self.plan.images.axes
         rows, view = self.down.span if is_src else self.down.size, v.view(image)
         each = ceil_div(plan.height * rows, plan.points)
@@ -232,7 +232,7 @@ class Stages:
             batch, plane, top, left = self._corner(
                 block * v.size(plan.sharing.block) + band * plan.height + number // rows
             )
-            if is_src:  # What the tile before it has not read.
+            if is_src:  # Only the pixels that the previous tile has not read.
                 plane = plane * planes.stride + planes.reach - 1 - v.size(planes.before)
                 top, left = top - down.before, left + self.across.taps - 1 - across.before
             start = view.at([batch, 0, plane, top + number % rows, left]) + channels
@@ -242,18 +242,21 @@ class Stages:
 
     @property
     def _numbers(self) -> list[range]:
-        """Of the points of a tile, row by row."""
+        """The indices of a tile's points, row by row."""
         return [range(i * self.across.span, (i + 1) * self.across.span) for i in range(self.down.span)]
 
     def _corner(self, tile: Int) -> list[Int]:
-        """Its first output."""
+        """Return the [image, plane, row, column] of a tile's first output."""
         image, plane, row, column = unravel(tile, [self.v.size(count) for count in self.plan.grid])
         return [image, plane, row * self.down.size, column * self.across.size]
 
     def _pixels(
         self, first: Pointer, strides: Sequence[Int], corner: list[Int], zeros: Pointer
     ) -> Iterator[Callable[[int], Pointer]]:
-        """Branches in the kernel, each with the address of an input of a tile. That of padding is the zeros."""
+        """Branch on whether a tile touches the border. In each branch, yield a function from a point to its pixel.
+
+        Points in the padding get the address `zeros`.
+        """
         v, (planes, down, across), (plane, top, left) = self.v, self.plan.images.axes, corner
         places = list(itertools.product(range(self.down.span), range(self.across.span)))
 

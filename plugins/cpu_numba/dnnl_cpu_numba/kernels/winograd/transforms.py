@@ -18,22 +18,22 @@ from dnnl_cpu_numba.ir import Vector
 
 Line: TypeAlias = Sequence[Vector]
 
-# The positive points, by the number of products. Of those tried, they lose the least to rounding.
+# The positive evaluation points, by the number of products. Of those tried, these have the least rounding error.
 POINTS = {1: (), 4: (1.0,), 6: (0.75, 1.5), 8: (0.5, 1.0, 2.0)}
 
 
 class Transform(NamedTuple):
     size: int
-    """m."""
+    """The number of outputs of a tile, the m of F(m, r)."""
     taps: int
 
     @property
     def span(self) -> int:
-        """The inputs of a tile, and its products."""
+        """The number of inputs of a tile, which is also its number of products."""
         return self.size + self.taps - 1
 
     def inputs(self, d: Line) -> Line:
-        """Each is d's dot product with the polynomial whose roots are the other finite points."""
+        """Transform the inputs: dot d with each polynomial whose roots are all the other finite points."""
         if self.span == 1:
             return d
         points = POINTS[self.span]
@@ -44,7 +44,7 @@ class Transform(NamedTuple):
         return [*results, _combination(_with_roots(points), d[1::2])]
 
     def weights(self, g: Line) -> Line:
-        """The filter's values at the points. Weights are the most work, so `outputs` takes the divisors."""
+        """Evaluate the filter at the points. Weights are the most work, so the divisions are left to `outputs`."""
         if self.span == 1:
             return g
         results = [g[0]]
@@ -75,7 +75,7 @@ class Transform(NamedTuple):
 
 
 class _Coefficients(np.ndarray):
-    """Stands in for a vector, to show what a transform makes of each of its inputs."""
+    """An array that stands in for a `Vector`, so that running a transform on unit vectors gives its matrix."""
 
     def fma(self, factor: float, addend: Any) -> Any:
         return self * factor + addend
