@@ -1,4 +1,4 @@
-"""The graph: ops as they are added, then frozen and divided into partitions."""
+"""The `Graph` class, which collects ops, and is then finalized and divided into partitions."""
 
 from __future__ import annotations
 
@@ -23,7 +23,12 @@ from dnnl_runtime.layout.dtypes import FPMATH_MODES
 
 
 class Graph:
-    """Filled by `add_op`, as oneDNN's; or by `input`, `constant`, `op` and `output`, which pick ids and infer."""
+    """A graph of ops on logical tensors.
+
+    There are two ways to build one. As in oneDNN, `add_op` takes ops whose ids and tensors you have made yourself. Or
+    `input`, `constant`, `op` and `output` pick the ids and infer the shapes for you. Then pass the graph to `compile`,
+    or call `finalize` and `get_partitions`.
+    """
 
     def __init__(self, engine_kind: EngineLike = "cpu", *, fpmath: str | None = None) -> None:
         self.engine_kind = Engine.of(engine_kind).kind
@@ -40,26 +45,32 @@ class Graph:
 
     @property
     def ops(self) -> tuple[Op, ...]:
-        """As added; once finalized, in an order of execution and with inferred tensors."""
+        """The ops in the order they were added.
+
+        After `finalize`, they are in execution order and have inferred shapes.
+        """
         return tuple(self._ops.values()) if self._dag is None else self._dag.ops
 
     @property
     def inputs(self) -> Mapping[str, LogicalTensor]:
-        """What `input` declared, by name."""
+        """The tensors declared with `input`, by name."""
         return MappingProxyType(self._inputs)
 
     @property
     def outputs(self) -> Mapping[str, LogicalTensor]:
-        """What `output` declared, by name."""
+        """The tensors declared with `output`, by name."""
         return MappingProxyType(self._outputs)
 
     @property
     def constants(self) -> Mapping[int, NDArray[Any]]:
-        """What `constant` was given, by tensor id."""
+        """The arrays given to `constant`, by tensor id."""
         return MappingProxyType(self._constants)
 
     def add_op(self, op: Op) -> None:
-        """Ops may come in any order. One with an id that is here already is ignored."""
+        """Add an op. Ops may be added in any order.
+
+        An op whose id is already in the graph is ignored, with a warning if the two differ.
+        """
         self._check_open()
         check(isinstance(op, Op), f"expected an Op, got a {type(op).__name__}")
         if (earlier := self._ops.setdefault(op.id, op)) is not op and earlier != op:
@@ -69,7 +80,10 @@ class Graph:
         self._next_id = max(self._next_id - 1, op.id, *tensor_ids) + 1
 
     def finalize(self) -> None:
-        """Infer shapes, refuse cycles and conflicting descriptions of a tensor, and freeze the graph."""
+        """Infer shapes and freeze the graph.
+
+        A cycle, or conflicting descriptions of a tensor, raise `InvalidArguments`.
+        """
         if self._dag is None:
             self._dag = Dag(self._ops.values()).completed()
 
@@ -77,15 +91,18 @@ class Graph:
         return self._dag is not None
 
     def get_partitions(self, policy: str = "fusion") -> list[Partition]:
-        """Every op in one partition, in an order in which they can run. The policy "debug" leaves each op alone."""
+        """Divide the finalized graph into partitions, and return them in an order in which they can run.
+
+        Every op is in exactly one partition. With the policy "debug", each op gets a partition of its own.
+        """
         if self._dag is None:
             raise InvalidArguments("the graph is not finalized; call finalize() first")
         return partition(self._dag, self.engine_kind, self.fpmath, policy)
 
     def input(self, name: str, dims: Sequence[int | str | None], dtype: DataTypeLike = "f32") -> LogicalTensor:
-        """A row-major tensor that each call of the compiled graph supplies under `name`.
+        """Declare a row-major input, which each call of the compiled graph supplies under `name`.
 
-        A dim that is None, or a name such as "batch", takes any value.
+        A dim that is None, or a name such as "batch", may differ from call to call.
         """
         self._check_name("input", name, self._inputs)
         check(isinstance(dims, Iterable) and not isinstance(dims, str), f"dims is {dims!r}, expected a sequence")
@@ -95,7 +112,7 @@ class Graph:
         return self._issue(tensor)
 
     def constant(self, array: Any) -> LogicalTensor:
-        """A tensor with known values. The array is not copied until the graph is compiled."""
+        """Declare a constant tensor with the values of `array`, which is not copied until the graph is compiled."""
         self._check_open()
         array = as_ndarray(array)
         tensor = self._issue(LogicalTensor(self._new_id(), array.dtype, array.shape, property_type="constant"))
@@ -124,7 +141,7 @@ class Graph:
         dtype: DataTypeLike | None = None,
         **attrs: Any,
     ) -> tuple[LogicalTensor, ...]:
-        """As `op`, for one that has several. `dtype` is that of the first."""
+        """Like `op`, but add an op with `count` outputs and return them all. `dtype` applies to the first."""
         self._check_own(f"the inputs of {name or kind}", inputs)
         outputs = [
             LogicalTensor(self._new_id(), None if number else dtype) for number in range(integer("count", count))
@@ -135,19 +152,19 @@ class Graph:
         return tuple(map(self._issue, inferred))
 
     def output(self, name: str, tensor: LogicalTensor) -> None:
-        """Mark a tensor with `End`, for each call of the compiled graph to return under `name`."""
+        """Declare an output, which each call of the compiled graph returns under `name`. This adds an `End` op."""
         self._check_name("output", name, self._outputs)
         self._check_own("outputs", [tensor])
         self.add_op(Op(self._new_id(), "End", [tensor], [], name))
         self._outputs[name] = tensor
 
     def to_json(self) -> str:
-        """The ops in oneDNN's format, which holds neither the values of constants nor the names of inputs."""
+        """Return the graph in oneDNN's JSON format, which stores neither the values of constants nor input names."""
         return serialization.dump(Dag(self.ops).completed(), self.engine_kind, self.fpmath)
 
     @staticmethod
     def from_json(text: str | bytes, engine_kind: EngineLike | None = None) -> Graph:
-        """A finalized graph from oneDNN's format, for the engine kind that it names unless another is given."""
+        """Read a finalized graph from oneDNN's JSON format. `engine_kind` overrides the kind that the text names."""
         stored = serialization.load(text)
         graph = Graph(engine_kind or stored.engine_kind, fpmath=stored.fpmath)
         for op in stored.ops:
@@ -165,7 +182,7 @@ class Graph:
         return tensor
 
     def _check_own(self, what: str, tensors: Sequence[LogicalTensor]) -> None:
-        """Another graph's tensor would silently stand for whichever one has its id here."""
+        """Reject tensors of another graph, which would silently be taken for the tensors with the same ids here."""
         for tensor in logical_tensors(what, tensors):
             is_own = self._issued[tensor.id] is tensor if tensor.id in self._issued else tensor.id in self._added
             check(is_own, f"{what} hold {tensor}, which does not come from this graph")
@@ -180,10 +197,10 @@ class Graph:
 
 
 def dim_names_of(graph: Graph) -> Mapping[str, Sequence[str | None]]:
-    """For each input that `Graph.input` made, the names of its open dims."""
+    """Return the dim names of each input declared with `Graph.input`. A dim without a name has None."""
     return graph._dim_names
 
 
 def unused_id(graph: Graph) -> int:
-    """No op or tensor of the graph has this id, or a higher one."""
+    """Return an id that is higher than that of every op and tensor in the graph."""
     return graph._next_id

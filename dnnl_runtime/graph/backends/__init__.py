@@ -1,1 +1,1 @@
-"""What a graph backend is given, and what it fills in."""
+"""The interface between the graph compiler and its backends."""

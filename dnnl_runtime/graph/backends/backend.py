@@ -1,4 +1,4 @@
-"""What a graph backend fills in. As with primitives, a plan builds a kernel, and a kernel binds launches."""
+"""The classes that a graph backend implements. As with primitives, a plan builds a kernel, which binds launches."""
 
 from __future__ import annotations
 
@@ -26,48 +26,51 @@ class Claim(NamedTuple):
 
     ops: Sequence[Op]
     kind: str = "misc"
-    """The backend's word for the pattern."""
+    """The backend's name for the matched pattern."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Subgraph:
-    """A partition to compile. Every tensor of `dag` has its type and dims: ints, unless the backend `takes_symbols`."""
+    """A partition for a backend to compile.
+
+    Every tensor of `dag` has its type and dims. The dims are plain ints unless the backend sets `takes_symbols`.
+    """
 
     dag: Dag
     kind: str
     inputs: Sequence[LogicalTensor]
-    """With their layouts. `is_constant` marks those whose values `PartitionPlan.build` gets."""
+    """The inputs with their layouts. `PartitionPlan.build` gets the values of those marked `is_constant`."""
     outputs: Sequence[LogicalTensor]
-    """With the layouts asked for, which may be "any"."""
+    """The outputs with the requested layouts, which may be "any"."""
     engine: Engine
     fpmath: str
     fallback: bool
     """Whether work that the engine cannot do may move to the CPU."""
     scalars: Mapping[int, float]
-    """The values of constant inputs of one number, as far as they are known before `build`."""
+    """The values of the one-element constant inputs that are known before `build`, by tensor id."""
     deterministic: bool = False
     precision: DataType | None = None
-    """The type in which f32 activations and weights are to be stored within the partition. Ports keep theirs."""
+    """The type in which to store f32 activations and weights inside the partition. Ports keep their own types."""
     magnitudes: Mapping[int, float] = field(default_factory=dict)
     """With a `precision`, the largest finite magnitude in each f32 constant."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Step:
-    """One piece of work, as `explain` shows it."""
+    """One step of a compiled graph, usually a kernel launch, as `explain` lists it."""
 
     name: str
     kind: str
-    """A primitive's kind, "transfer", "fold", or a backend's own word."""
+    """The kind of a primitive, "transfer", "fold", or a name that the backend chooses."""
     ops: tuple[Op, ...]
-    """The ops that it carries out; none if it only moves data."""
+    """The graph ops that the step computes. It is empty if the step only moves data."""
     impl: str
     engine: Engine
     pd: PrimitiveDesc | None = None
     details: str = ""
     reads: tuple[Hashable, ...] = ()
     writes: tuple[Hashable, ...] = ()
-    """For the picture: tensor ids, or any other mark of a buffer. If left out, they are the tensors of its ops."""
+    """`reads` and `writes` name buffers, by tensor id or any key, for drawing. They default to the ops' tensors."""
 
     @property
     def work(self) -> str:
@@ -80,27 +83,30 @@ class Step:
 
 
 class BuiltPartition(ABC):
-    """A partition with its constants taken in, shared by all threads."""
+    """A compiled partition whose constants are prepared. All threads share it."""
 
     steps: Sequence[Step] = ()
-    """What each execution does."""
+    """The steps of each execution."""
     preparation: Sequence[Step] = ()
-    """What was done once, to the constants."""
+    """The steps that ran once, to prepare the constants."""
 
     @abstractmethod
     def record(self, recorder: Recorder, ports: Mapping[int, Slot], engine: Engine, *, stepwise: bool) -> None:
-        """Add its work to a program. With `stepwise`, each step must be a launch of its own, which can be timed."""
+        """Record the partition's work in a program. With `stepwise`, each step must be its own launch, for timing."""
 
 
 class PartitionKernel(BuiltPartition):
     """A built partition that binds its launches in Python, whenever the sizes or the memories have changed."""
 
     scratchpad: int = 0
-    """Bytes of temporary storage that an execution takes."""
+    """The bytes of temporary storage that an execution needs."""
 
     @abstractmethod
     def bind(self, memories: Mapping[int, Memory], scratchpad: Memory) -> list[Launch]:
-        """The variable inputs and the outputs, by tensor id. The core has checked layouts, engine and overlap."""
+        """Return the launches for these memories: the non-constant inputs and the outputs, by tensor id.
+
+        The core has already checked their layouts and engine, and that they do not overlap.
+        """
 
     def sized(self, sizes: Sizes) -> PartitionKernel:
         """The kernel for these values of the symbols, if its subgraph has any."""
@@ -120,35 +126,38 @@ class PartitionKernel(BuiltPartition):
 
 
 class PartitionPlan(ABC):
-    """How a backend will run a subgraph, whatever the values of its constants."""
+    """How a backend will run a subgraph. It is made before `build` gets the values of the constants."""
 
     outputs: Mapping[int, MemoryDesc]
     """The layout of each output, by tensor id. One whose dims are symbols is row-major, with runtime dims."""
     inplace_ports: Sequence[tuple[int, int]] = ()
-    """Pairs of an input's id and an output's id that may be the very same memory."""
+    """Pairs of an input's id and an output's id for which the caller may pass the same memory."""
 
     @abstractmethod
     def build(self, constants: Constants) -> BuiltPartition:
-        """On "cpu" the constants may be the caller's own arrays, so the kernel copies what it keeps."""
+        """Compile the plan.
+
+        On "cpu" the constants may be the caller's own arrays, so copy any that the kernel keeps.
+        """
 
 
 class GraphBackend(ABC):
-    """Claims partitions of graphs and compiles them."""
+    """The base class of graph backends, which claim partitions of a graph and compile them."""
 
     name: str
     rank: int
     """Higher ranks claim first. The built-in backend has `Rank.GENERIC`."""
     device_kind: str | None = None
-    """The engine kind that it serves; None for all."""
+    """The engine kind that the backend serves, or None for all kinds."""
     takes_symbols: bool = False
-    """Whether one plan can serve many sizes. If not, it is asked for a plan for each."""
+    """Whether one plan can serve many sizes, given as symbols. If not, `plan` is called for each size."""
     interface: int = 2
-    """The version of the plugin interface whose ops it understands; it is not offered those of a later one."""
+    """The version of the plugin interface that the backend knows. It is not offered ops that need a later one."""
 
     @abstractmethod
     def claim(self, offer: Offer) -> Iterable[Claim]:
-        """Disjoint sets of the offered ops, each connected, that leave no cycle between partitions."""
+        """Choose partitions from the offered ops. They must be disjoint, each connected, and form no cycle."""
 
     @abstractmethod
     def plan(self, subgraph: Subgraph) -> PartitionPlan:
-        """A plan for one of its claims, or `Unimplemented`."""
+        """Return a plan for one of the backend's claims, or raise `Unimplemented`."""

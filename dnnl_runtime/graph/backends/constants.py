@@ -1,4 +1,4 @@
-"""The values of a partition's constant inputs, and what has been worked out from them."""
+"""The values of a partition's constant inputs, and a cache of results derived from them, such as packed weights."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ Derived: TypeAlias = weakref.WeakValueDictionary[Hashable, Memory]
 
 
 class Constants(Mapping[int, Memory]):
-    """By tensor id. An array goes to the engine when it is asked for; on "cpu" it may be the caller's own."""
+    """Maps tensor ids to memories. An array is uploaded on access; on "cpu" the memory may be the caller's array."""
 
     def __init__(
         self,
@@ -31,22 +31,22 @@ class Constants(Mapping[int, Memory]):
         *,
         are_private: bool = False,
     ) -> None:
-        """The values of a constant stay the same for as long as its owner does: by default, its source.
+        """`owners` identify the values: the same owner means the same values. The default owners are the sources.
 
-        Sources are private if nobody will write to them. A read-only flag does not show that, because the memory
-        may have a writable view as well.
+        `are_private` promises that nobody will write to the sources. A read-only flag does not prove that, because the
+        memory may have a writable view as well.
         """
         self._sources, self._engine, self._owners = sources, engine, owners or sources
         self._are_private = are_private
         self.derived = derived
-        """Shared by the compilations of one graph for different dims, so that weights are packed once."""
+        """A cache shared by the compilations of one graph for different dims, so that weights are packed once."""
 
     def identity(self, id: int) -> Hashable:
-        """Equal only for the same values: a part of keys in `derived`."""
+        """Return a token for use in the keys of `derived`. Two tokens are equal only if their constants are."""
         return _Same(self._owners[id])
 
     def scalars(self) -> dict[int, float]:
-        """The constants that are one float, or one s32 or s64 integer that f32 holds exactly."""
+        """Return the one-element constants that are floats, or s32 or s64 integers that f32 holds exactly."""
         found = dict[int, float]()
         for id, source in self._sources.items():
             described = source.desc if isinstance(source, Memory) else source
@@ -56,12 +56,12 @@ class Constants(Mapping[int, Memory]):
         return found
 
     def magnitudes(self) -> dict[int, float]:
-        """Of the f32 constants."""
+        """Return the largest finite absolute value of each f32 constant."""
         arrays = ((id, np.asarray(source)) for id, source in self._sources.items())
         return {id: magnitude(array) for id, array in arrays if array.dtype == np.float32}
 
     def kept(self, id: int) -> Memory:
-        """A constant for a kernel to keep. It is a copy if the caller could still change the source."""
+        """Return a constant that a kernel may keep. It is a copy if the caller could still change the source."""
         memory = self[id]
         is_shared = self._engine.is_host or memory is self._sources[id]
         return copy_of(memory) if is_shared and not self._are_private else memory
@@ -109,7 +109,7 @@ def _without_repeats(array: NDArray[Any]) -> NDArray[Any]:
 
 
 class _Same:
-    """It holds the object, so that no other can take its address."""
+    """A key that compares by identity. It keeps the object alive, so that no other can reuse its `id`."""
 
     def __init__(self, source: object) -> None:
         self._source = source

@@ -1,4 +1,4 @@
-"""How a model is asked to compute: in which type, and with what licence for its primitives."""
+"""The numerical options of a compiled model: its storage precision, fpmath mode and determinism."""
 
 from __future__ import annotations
 
@@ -17,9 +17,9 @@ PRECISIONS = ("f32", "f16", "bf16")
 
 class Numerics(NamedTuple):
     precision: DataType | None = None
-    """The type in which f32 activations and weights are stored, if that is a narrower one."""
+    """The 16-bit type in which f32 activations and weights are stored, or None to keep f32."""
     fpmath: str | None = None
-    """None leaves it to the graph."""
+    """The fpmath mode, or None to use the graph's own."""
     deterministic: bool = False
 
     @staticmethod
@@ -31,7 +31,7 @@ class Numerics(NamedTuple):
 
 
 def magnitude(array: NDArray[Any]) -> float:
-    """That of its largest finite element."""
+    """Return the largest finite absolute value in the array."""
     return float(np.abs(array).max(initial=0, where=np.isfinite(array)))
 
 
@@ -44,5 +44,5 @@ def overflows(magnitude: float, dtype: DataType) -> bool:
 
 
 def underflows(magnitude: float, dtype: DataType) -> bool:
-    """Whether the type would hold it with fewer digits than usual, or none."""
+    """Whether a nonzero magnitude would become subnormal or zero in the type."""
     return 0 < magnitude < float(limits(dtype).smallest_normal)

@@ -1,4 +1,4 @@
-"""What a backend chooses its partitions from, and the rules that its choice must keep."""
+"""The ops that a backend may claim, and the rules that its partitions must follow."""
 
 from __future__ import annotations
 
@@ -24,10 +24,10 @@ class Offer:
     claimed: Sequence[Group]
 
     def regions(self, ops: Iterable[Op]) -> list[Group]:
-        """These ops in large groups that are fit to claim together.
+        """Split these ops into large groups, each of which is valid to claim as a partition.
 
-        An op's level counts the foreign partitions on the way to it. A path that leaves a level through one of those
-        never comes back, so the connected ops of one level form no cycle with anything.
+        An op's level is the largest number of other ops on a path to it. A path that leaves a level through another op
+        never returns to it, so the connected ops of one level cannot be part of a cycle.
         """
         own, level = set(ops), dict[Op, int]()
         if all(op in own or op.kind == "End" for op in self.dag.ops):
@@ -35,7 +35,7 @@ class Offer:
         for group in execution_order(self.dag, self.claimed):
             sources = [source for op in group for source in self.dag.predecessors(op) if source in level]
             level |= dict.fromkeys(group, max((level[each] + (each not in own) for each in sources), default=0))
-        # Work on constants joins its first reader, where it can be done once.
+        # An op on constants joins the group of its first reader, where it is computed only once.
         constant = own & self.dag.constant_ops(tensor.id for tensor in self.dag.inputs if tensor.is_constant)
         for op in reversed(self.dag.ops):
             if op in constant:
@@ -48,7 +48,7 @@ class Offer:
 
 
 def connected_groups(dag: Dag, ops: Sequence[Op]) -> list[Group]:
-    """The ops split wherever no tensor passes from one to another, each group in the given order."""
+    """Split the ops into connected components, keeping the given order within each."""
     unseen, first_of = set(ops), dict[Op, Op]()
     groups = defaultdict(list)
     for op in ops:
@@ -63,7 +63,7 @@ def connected_groups(dag: Dag, ops: Sequence[Op]) -> list[Group]:
 
 
 def execution_order(dag: Dag, claimed: Sequence[Group]) -> list[Group]:
-    """The groups, and each other op alone, all after those they read from; or `graphlib.CycleError`."""
+    """Sort the claimed groups topologically, with each other op as a group of one, or raise `graphlib.CycleError`."""
     leader = {op: op for op in dag.ops} | {op: group[0] for group in claimed for op in group}
     members = defaultdict(list)
     for op in dag.ops:

@@ -19,11 +19,11 @@ if TYPE_CHECKING:
 class StepSpan(NamedTuple):
     step: Step
     seconds: float
-    """By the clock of the device."""
+    """The duration, as measured by the device's clock."""
 
 
 class Profile:
-    """A block in which each step of a compiled graph runs alone, and leaves a `StepSpan` in `spans`."""
+    """A context manager that times compiled graphs. Inside it each step runs alone and adds a `StepSpan` to `spans`."""
 
     def __init__(self) -> None:
         self.spans: list[StepSpan] = []
@@ -41,13 +41,13 @@ current_profile = _current.get
 
 
 def observers() -> tuple[Profile | None, bool] | None:
-    """Whoever wants the time of each step now, as a key; None if nobody does."""
+    """Return a key for the active profile and verbose setting, or None if neither wants steps to be timed."""
     profile, is_logged = current_profile(), "profile_exec" in verbose.events
     return (profile, is_logged) if profile or is_logged else None
 
 
 def observed(launch: Launch, engine: Engine, describe: Callable[[], Step]) -> Launch:
-    """The launch of a step, timed if a profile or the verbose log wants that."""
+    """Wrap a step's launch in a timer, if a profile or the verbose log asks for one."""
     if profile := current_profile():
         step, spans = describe(), profile.spans
         launch = timed(launch, engine.device, lambda seconds: spans.append(StepSpan(step, seconds)))

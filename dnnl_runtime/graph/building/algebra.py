@@ -1,4 +1,4 @@
-"""The steps that converters have in common, in NumPy's words."""
+"""Tensor operations that the converters of all formats share, mostly under NumPy's names."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def axes_of(axes: Iterable[int], rank: int) -> list[int]:
 
 
 def along(vector: Traced, axis: int, rank: int) -> Traced:
-    """So that it broadcasts over the other axes."""
+    """Reshape a vector to lie along `axis` of a tensor with this rank, so that it broadcasts over the other axes."""
     return vector.reshape(replaced((1,) * rank, axis, vector.size))
 
 
@@ -35,7 +35,7 @@ def full(shape: Iterable[int], number: float, dtype: DataType) -> Traced:
 
 
 def arange(count: int, dtype: DataType = DataType.s32) -> Traced:
-    """The count may be a symbol."""
+    """Return 0, 1, ..., count - 1. The count may be a symbol."""
     return op("GenIndex", full((count,), 0, DataType.s32), axis=0).to(dtype)
 
 
@@ -63,7 +63,7 @@ def absolute(x: Traced) -> Traced:
 
 
 def clamp(x: Traced, low: Traced | None, high: Traced | None) -> Traced:
-    """If the two cross, the result is `high`."""
+    """Clamp x between optional bounds. Where `low` exceeds `high`, the result is `high`."""
     if x.dtype.is_float and x.dtype != "f64" and low and high and not low.rank + high.rank:
         least, most = (math.nan if each.array is None else float(each.array) for each in (low, high))
         if -math.inf < least <= most < math.inf:
@@ -90,12 +90,12 @@ def split(x: Traced, axis: int, sizes: Sequence[int]) -> list[Traced]:
 
 
 def pick(x: Traced, axis: int, index: int) -> Traced:
-    """One slice, without its axis. A negative index counts from the end."""
+    """Take the slice at `index` and drop its axis. A negative index counts from the end."""
     return narrow(x, axis, index + x.shape[axis] if index < 0 else index, 1).reshape(replaced(x.shape, axis))
 
 
 def take_nearest(x: Traced, axis: int, indices: Traced) -> Traced:
-    """A gather at whole numbers of any type. One that lies outside the axis takes the nearer end."""
+    """Gather at whole-numbered indices of any type. An index outside the axis is clamped to the nearer end."""
     return op("Gather", x, nearest_indices(indices, x.shape[axis]), axis=axis)
 
 
@@ -135,20 +135,20 @@ def tile(x: Traced, counts: Sequence[int]) -> Traced:
 
 
 def repeat(x: Traced, axis: int, count: int) -> Traced:
-    """Each element `count` times in a row."""
+    """Repeat each element `count` times in a row along the axis, as `np.repeat` does."""
     dims, extent = x.shape, x.shape[axis]
     x = x.reshape(replaced(dims, axis, extent, 1)).expand(replaced(dims, axis, extent, count))
     return x.reshape(replaced(dims, axis, extent * count))
 
 
 def pad(x: Traced, begins: Sequence[int], ends: Sequence[int], mode: str, value: float = 0) -> Traced:
-    """A negative amount crops, before anything is added."""
+    """Pad each axis. A negative amount crops, and cropping happens before any padding is added."""
     is_needless = all(same(amount, 0) for amount in (*begins, *ends))
     return x if is_needless else op("Pad", x, pads_begin=begins, pads_end=ends, mode=mode, value=value)
 
 
 def euclidean_norm(x: Traced, axes: Iterable[int]) -> Traced:
-    """Of floats, with the axes kept. Over no axes, it is the absolute value."""
+    """Return the L2 norm of floats, keeping the reduced axes. With no axes, it is the absolute value."""
     axes = tuple(axes)
     if not x.size:
         return reduce("Sum", x, axes, keep=True)
@@ -156,7 +156,7 @@ def euclidean_norm(x: Traced, axes: Iterable[int]) -> Traced:
 
 
 def reduce(name: str, x: Traced, axes: Iterable[int] | None = None, *, keep: bool = False) -> Traced:
-    """`name` is Sum, Prod, Mean, Max or Min. Without `axes`, all are reduced; with none, nothing is."""
+    """Reduce by `name`: Sum, Prod, Mean, Max or Min. `axes=None` reduces all axes, and empty `axes` reduces none."""
     axes = tuple(range(x.rank) if axes is None else axes)
     if not axes:
         return x

@@ -1,4 +1,4 @@
-"""What a tensor can hold, as far as the few ops before it show."""
+"""Range analysis: the values that an integer tensor can hold, judging by the few ops that produce it."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ _MOST_ELEMENTS = 1 << 20
 
 
 def bounds(x: Traced) -> tuple[int, int]:
-    """No element of an integer tensor lies outside these two, which may be symbols."""
+    """Return inclusive lower and upper bounds on the elements of an integer tensor. They may be symbols."""
     values = possible_values(x)
     return _bounds(x, _MOST_DEPTH) if values is None or not values.size else _extremes(values)
 
@@ -24,7 +24,7 @@ def may_hold(x: Traced, number: int) -> bool:
 
 
 def possible_values(x: Traced) -> Array | None:
-    """An array that holds every element of x, if a few ops lead to x from constants. Its shape may differ."""
+    """Return an array that contains every value of x, in any shape, if a few ops compute x from constants."""
     x = x.before_views
     return x.array if x.array is not None else _folded(x, _MOST_DEPTH)
 
@@ -44,7 +44,7 @@ def _bounds(x: Traced, depth: int) -> tuple[int, int]:
 
 
 def _exact_bounds(x: Traced, depth: int) -> tuple[int, int] | None:
-    """Of an op's result, before it wraps or saturates."""
+    """Return the bounds of an op's result before it wraps or saturates, or None if they are unknown."""
     if x.kind == "GenIndex":
         return 0, x.shape[x.attrs["axis"]] - 1
     if x.kind in ("Gather", "ReduceMax", "ReduceMin", "TypeCast"):
@@ -61,7 +61,7 @@ def _exact_bounds(x: Traced, depth: int) -> tuple[int, int] | None:
 
 
 def _folded(x: Traced, depth: int) -> Array | None:
-    """Unlike `Traced.on_host`, it takes large constants, and never fixes a dim or asks for an input."""
+    """Evaluate x, or return None. Unlike `Traced.on_host`, it takes large constants, but no symbols or inputs."""
     if x.array is not None:
         return None if holds_symbols(x.array) else x.array
     if not depth or not x.inputs or not can_fold(x.kind, x.inputs[0].dtype):

@@ -1,4 +1,4 @@
-"""Conditions that only a call can tell, such as that its indices lie within their axes."""
+"""Run-time checks: conditions that depend on a call's data, such as that its indices lie within their axes."""
 
 from __future__ import annotations
 
@@ -19,17 +19,17 @@ class _Condition(NamedTuple):
 
 
 class Checks:
-    """Those of one graph. A check that is known to fail raises `InvalidArguments` at once."""
+    """The run-time checks of one graph. A check that is already known to fail raises `InvalidArguments` at once."""
 
     def __init__(self) -> None:
         self._signed: list[_Condition] = []
         self._unsigned: list[_Condition] = []
 
     def require(self, condition: Traced, complaint: str, checked_by: Traced | None = None) -> None:
-        """Make every call fail in which an element of the condition is false.
+        """Make a call fail with `complaint` if any element of `condition` is false.
 
-        `checked_by` is a tensor that the host cannot work out unless the condition holds. If the host does work it
-        out, to learn a shape, then no call needs the check.
+        `checked_by` is a tensor whose evaluation on the host fails unless the condition holds. If the compiler does
+        evaluate it, to learn a shape, then the run-time check is dropped.
         """
         is_met = reduce("Min", condition)
         if is_met.array is None:
@@ -38,7 +38,7 @@ class Checks:
             check(is_met.number(), complaint)
 
     def within(self, x: Traced, low: int, high: int, complaint: str) -> None:
-        """Require integers to lie from `low` to `high`, as far as their bounds do not prove it."""
+        """Require integers to lie from `low` to `high`, inclusive. A limit that `bounds` proves is not checked."""
         if not x.size:
             return
         least, greatest = bounds(x)
@@ -48,12 +48,12 @@ class Checks:
             self.require(functools.reduce(Traced.__and__, sides), complaint)
 
     def indices(self, indices: Traced, extent: int, *, from_end: bool = True) -> None:
-        """Gather gives zeros for an index outside its axis, and Scatter skips it. To a model, that is an error."""
+        """Require indices to lie within an axis. Gather would silently give zeros for others, and Scatter skip them."""
         complaint = "an index is outside its axis" + ("" if is_symbolic(extent) else f", which has {extent} elements")
         self.within(indices, -extent if from_end else 0, extent - 1, complaint)
 
     def sign(self, node: object, name: str) -> None:
-        """Put the newest checks down to a node. Their complaints begin with it, and their steps get the name."""
+        """Attribute the newest checks to a node: their messages start with `node`, and their steps get `name`."""
         for is_met, complaint, checked_by in self._unsigned:
             name_new([is_met], f"{name} (check)")
             self._signed.append(_Condition(is_met, f"{node}: {complaint}", checked_by))
@@ -63,7 +63,7 @@ class Checks:
         self._unsigned.clear()
 
     def conditions(self) -> dict[str, Traced]:
-        """One boolean for each complaint."""
+        """Return, for each error message, one boolean that is true if the call passes."""
         found: dict[str, Traced] = {}
         for is_met, complaint, checked_by in (*self._signed, *self._unsigned):
             if not checked_by or checked_by.evaluated is None:

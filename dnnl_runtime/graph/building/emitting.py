@@ -1,4 +1,4 @@
-"""From traced tensors to a graph. Only what the outputs need goes in, and each computation only once."""
+"""Turns traced tensors into a graph, dropping unused ops and merging repeated ones."""
 
 from __future__ import annotations
 
@@ -19,11 +19,11 @@ from dnnl_runtime.layout import DataType
 
 
 def emit(inputs: Iterable[Traced], outputs: Mapping[str, Traced], checks: Checks) -> Outline:
-    """Each check becomes a further output. The arrays of the constants are not copied, so they must not change."""
+    """Build the graph, with an extra output for each check. Constants are not copied, so they must not change."""
     emitter, conditions = Emitter(), checks.conditions()
     ports = {each.name: emitter.input(each) for each in inputs}
     emitter.add([*outputs.values(), *conditions.values()])
-    firsts: dict[int, str] = {}  # Of several nodes that ask the same, the first one complains.
+    firsts: dict[int, str] = {}  # If several nodes check the same condition, report the first of them.
     for complaint, is_met in conditions.items():
         firsts.setdefault(emitter.tensors[is_met].id, complaint)
     complaints = {f"false if {complaint}": complaint for complaint in firsts.values()}
@@ -33,7 +33,7 @@ def emit(inputs: Iterable[Traced], outputs: Mapping[str, Traced], checks: Checks
 
 
 def value_numbering() -> Callable[[Traced], int]:
-    """A function that gives one number to tensors that are computed in the same way."""
+    """Return a function that gives the same number to tensors that are computed in the same way."""
     emitter = Emitter()
 
     def number(x: Traced) -> int:
@@ -44,7 +44,7 @@ def value_numbering() -> Callable[[Traced], int]:
 
 
 class Emitter:
-    """Collects the ops and constants for traced tensors. One that is in `tensors` already needs none."""
+    """Collects the ops and constants that compute traced tensors. Those already in `tensors` are skipped."""
 
     def __init__(self, first_id: int = 0) -> None:
         self.ids = itertools.count(first_id)
@@ -52,7 +52,7 @@ class Emitter:
         self.constants: dict[int, Array] = {}
         self.tensors: dict[Traced, LogicalTensor] = {}
         self._known: dict[Hashable, list[LogicalTensor]] = {}
-        """The results of each op and each constant so far, by all that decides their values."""
+        """The results of the ops and constants so far, keyed by everything that determines their values."""
 
     def input(self, x: Traced) -> LogicalTensor:
         self.tensors[x] = row_major_tensor(next(self.ids), x.dtype, x.shape)

@@ -1,6 +1,6 @@
-"""Graph ops on the host, for constants and for the numbers that decide shapes.
+"""Constant folding: evaluates graph ops with NumPy, for constants and for the numbers that determine shapes.
 
-An integer array has the type `object` while it holds symbols.
+An integer array has the dtype `object` while it holds symbols.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ def _divisor(number: int) -> int:
 
 
 def _power(base: Any, exponent: Any) -> Any:
-    """NumPy takes a single exponent of 0.5 for a square root, which differs at -inf."""
+    """Compute a power. NumPy turns a scalar exponent of 0.5 into a square root, which would give NaN for -inf."""
     return np.power(np.where((base == -np.inf) & (exponent == 0.5), -base, base), exponent)
 
 
@@ -45,7 +45,7 @@ def _slice(attrs: Mapping[str, Any], shape: Dims, src: Array) -> Array:
 
 
 def _gather(attrs: Mapping[str, Any], shape: Dims, src: Array, indices: Array) -> Any:
-    """An index outside the axis wraps here, and fails the call's own check."""
+    """Gather. An index outside the axis wraps around here, and is reported by the call's run-time check."""
     return np.take(src, _without_symbols(indices) % src.shape[attrs["axis"]], attrs["axis"])
 
 
@@ -124,8 +124,8 @@ def can_fold(kind: str, operand: DataType) -> bool:
 def fold(
     kind: str, attrs: Mapping[str, Any], operands: Sequence[Array], shape: Dims, dtype: DataType, position: int
 ) -> Array:
-    """What the kernels would give as the output at `position`, except that an integer division by zero is an error."""
-    if 0 in shape:  # Its other extents may be huge.
+    """Return the op's output at `position` as the kernels would compute it, but raise on integer division by zero."""
+    if 0 in shape:  # Skip the work for an empty result, whose other extents may be huge.
         return stored(np.empty(MemoryDesc(shape, "f64").dims, dtype.numpy), dtype)
     with np.errstate(all="ignore"):
         if kind in _ON_WHOLE_ARRAYS:
@@ -139,7 +139,7 @@ def fold(
 
 
 def fold_ratios(kind: str, attrs: Mapping[str, Any], operands: Sequence[Array], shape: Dims) -> Array:
-    """As `fold`, on arrays of `Ratio`."""
+    """Like `fold`, for arrays of `Ratio`."""
     if kind in ON_RATIOS:
         return np.asarray(np.frompyfunc(ON_RATIOS[kind], len(operands), 1)(*operands), object)
     if kind not in ("Concat", "Expand", "Gather", "Slice", "StaticReshape", "StaticTranspose"):
@@ -149,7 +149,7 @@ def fold_ratios(kind: str, attrs: Mapping[str, Any], operands: Sequence[Array], 
 
 
 def _low_bits(numbers: Any, dtype: DataType) -> Any:
-    """A symbol stays one for the sizes at which it fits the type."""
+    """Wrap numbers into an integer type. A symbol stays symbolic, with a guard that it fits the type."""
     low, high = dtype.bounds
 
     def wrapped(number: Any) -> Any:
@@ -161,7 +161,7 @@ def _low_bits(numbers: Any, dtype: DataType) -> Any:
 
 
 def stored(numbers: Any, dtype: DataType) -> Array:
-    """A read-only array of the type. As in the kernels, integers round and saturate."""
+    """Convert numbers to a read-only array of `dtype`. Conversion to integers rounds and saturates, as in kernels."""
     is_whole_list = dtype == "u64" and isinstance(numbers, list | tuple)  # NumPy would make floats of [1, 2**63].
     array = np.array(numbers, object if is_symbolic(numbers) or is_whole_list else None, order="C")
     if array.dtype != dtype.numpy:
@@ -198,7 +198,7 @@ def _as_floats(array: Array, dtype: DataType) -> Array:
         numbers = fixed(array.flat)
         wide: Any = np.float64
         if dtype == "f32" and all(isinstance(number, int | np.integer) for number in numbers):
-            # By way of f64, a large integer would be rounded twice.
+            # Converting through f64 would round a large integer twice.
             ranges = ((each.numpy, *each.bounds) for each in (DataType.s64, DataType.u64))
             wide = next((each for each, low, high in ranges if all(low <= n <= high for n in numbers)), wide)
         return np.array(numbers, wide).reshape(array.shape).astype(dtype.numpy)

@@ -1,6 +1,6 @@
-"""The graph ops that work along one axis, on the host. A model may work out a shape with them, as with a CumSum.
+"""Constant folding of the ops that work along one axis. Models may compute shapes with them, as with a CumSum.
 
-An integer array has the type `object` while it holds symbols.
+An integer array has the dtype `object` while it holds symbols.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ _FUNCTIONS: dict[str, np.ufunc] = {"sum": np.add, "mul": np.multiply, "max": np.
 
 
 def _widened(array: NDArray[Any]) -> NDArray[Any]:
-    """Narrow floats are combined in f32. Integers keep their type, in which they wrap."""
+    """Convert narrow floats to f32 for accumulation. Integers keep their type, in which they wrap."""
     return array if array.dtype.kind in "biuO" or array.dtype == np.float64 else array.astype(np.float32)
 
 
@@ -34,7 +34,7 @@ def _scan(function: np.ufunc, attrs: Mapping[str, Any], shape: Dims, src: NDArra
 def _scatter(
     attrs: Mapping[str, Any], shape: Dims, src: NDArray[Any], indices: NDArray[Any], updates: NDArray[Any]
 ) -> NDArray[Any]:
-    """An index outside the axis wraps here, and fails the call's own check."""
+    """Scatter. An index outside the axis wraps around here, and is reported by the call's run-time check."""
     axis, combine, updates = attrs["axis"], _FUNCTIONS.get(attrs["algorithm"]), _widened(updates)
     result = _widened(src).astype(object if src.dtype == object else updates.dtype)
     targets = fixed(np.broadcast_to(indices, updates.shape).flat)
@@ -45,7 +45,7 @@ def _scatter(
 
 
 def _order(src: NDArray[Any], axis: int, *, largest: bool) -> NDArray[Any]:
-    """From the best to the worst. Equal elements keep their order, and NaN is the largest."""
+    """Return a stable argsort, descending if `largest`. NaN counts as the largest value."""
     if not largest:
         return np.argsort(_widened(src), axis, kind="stable")
     return np.asarray(src.shape[axis] - 1 - np.flip(_order(np.flip(src, axis), axis, largest=False), axis))

@@ -1,4 +1,4 @@
-"""Reading by several indices. All comes down to Gather on one axis. The caller checks the indices."""
+"""Advanced indexing, expressed as a Gather on one axis. The caller checks that the indices are in range."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from dnnl_runtime.layout import DataType
 
 
 def flat_index(dims: Sequence[int], indices: Sequence[Traced]) -> Traced:
-    """The row-major number of the element that has these indices. A negative one counts from the end of its axis."""
+    """Return the row-major offset of the element at these indices. A negative index counts from the end."""
     flat = constant(0, DataType.s64)
     for axis, (extent, index) in enumerate(zip(dims, indices, strict=True)):
         place = index.to(DataType.s64) % extent if extent and bounds(index)[0] < 0 else index.to(DataType.s64)
@@ -30,7 +30,7 @@ def take(x: Traced, axis: int, indices: Sequence[Traced]) -> Traced:
 
 
 def take_along(x: Traced, indices: Traced, axis: int) -> Traced:
-    """Each index replaces its own position on the axis."""
+    """Gather as `np.take_along_axis` does: each index replaces its own coordinate on the axis."""
     fits = indices.rank == x.rank and all(a == axis or n <= x.shape[a] for a, n in enumerate(indices.shape))
     check(fits, f"the indices have dims {indices.shape}, which do not fit in {x.shape}")
     return take(x, 0, [indices if a == axis else positions(indices.shape, a) for a in range(x.rank)])

@@ -17,10 +17,10 @@ from dnnl_runtime.problems.window import WindowAxis
 
 
 def matmul(a: Traced, b: Traced, bias: Traced | None = None, *, dtype: DataType | None = None) -> Traced:
-    """NumPy's product, by default in the type of `a`.
+    """Multiply as `np.matmul` does. The result has the type of `a` by default.
 
-    Exporters merge the leading axes before a product and split them after it, which would hide from the compiler what
-    belongs together. So the product is formed on the axes as they were.
+    Exporters often merge the leading axes before a product and split them after it. Those reshapes would hide fusions
+    from the compiler, so the product is built on the original axes.
     """
     product = op("MatMul", a, b, bias, dtype=dtype or a.dtype)
     if not bias or bias.rank == 1:
@@ -53,7 +53,7 @@ def attention(
     window: int = 0,
     lengths: Traced | None = None,
 ) -> Traced:
-    """On [batch, heads, length, depth]. The keywords are those of the primitive."""
+    """Attention on tensors of [batch, heads, length, depth]. The keywords are those of the primitive."""
     scale = 1 / math.sqrt(int(query.shape[-1]) or 1) if scale is None else scale
     attrs: dict[str, Any] = {"scale": scale, "causal": causal, "window": window, "has_lengths": lengths is not None}
     return op("Attention", query, key, value, mask, lengths, **attrs)
@@ -66,7 +66,7 @@ def convolution(x: Traced, weights: Traced, bias: Traced | None, **attrs: Any) -
 
 
 def without_border(x: Traced, attrs: dict[str, Any]) -> tuple[Traced, dict[str, Any]]:
-    """A border of zeros that was put round the image becomes the convolution's own padding."""
+    """Fold a preceding Pad that adds zeros around the image into the convolution's own padding."""
     if x.kind != "Pad" or attrs.get("auto_pad", "None") != "None" or not _is_border_of_zeros(**x.attrs):
         return x, attrs
     sides = ("pads_begin", "pads_end")
@@ -83,7 +83,7 @@ def _is_border_of_zeros(pads_begin: Dims, pads_end: Dims, mode: str, value: floa
 
 
 def average_pool(x: Traced, counts_pads: bool, **attrs: Any) -> Traced:
-    """The attributes are those of MaxPool. The padding that rounding up adds to the stated one never counts."""
+    """Average pooling with the attributes of MaxPool. The extra padding of ceil mode never counts in the divisor."""
     if max(attrs["dilations"]) == 1:
         del attrs["dilations"]
         return op("AvgPool", x, exclude_pad=not counts_pads, **attrs)
@@ -97,7 +97,7 @@ def average_pool(x: Traced, counts_pads: bool, **attrs: Any) -> Traced:
 
 
 def places_of_taps(axes: Sequence[WindowAxis]) -> Traced:
-    """As [taps, windows], the row-major number of each pixel in an image. In the padding it is the image's size."""
+    """Return a [taps, windows] tensor of the row-major pixel index that each tap reads; image size in the padding."""
     dims = (*(axis.kernel for axis in axes), *(axis.output for axis in axes))
     image = math.prod(axis.input for axis in axes)
     dtype = DataType.s32 if image * len(axes) < 2**31 else DataType.s64
@@ -111,7 +111,7 @@ def places_of_taps(axes: Sequence[WindowAxis]) -> Traced:
 
 
 def window_sums(x: Traced, axes: Sequence[WindowAxis]) -> Traced:
-    """A depthwise convolution with ones."""
+    """Sum each window, as a depthwise convolution whose weights are ones."""
     channels = int(x.shape[1])
     _, kernel, strides, dilations, begins, ends = zip(*axes, strict=True)
     window = {"strides": strides, "dilations": dilations, "pads_begin": begins, "pads_end": ends}
@@ -119,7 +119,7 @@ def window_sums(x: Traced, axes: Sequence[WindowAxis]) -> Traced:
 
 
 def batch_norm(x: Traced, gamma: Traced | None, beta: Traced | None, *moments: Traced, epsilon: float) -> Traced:
-    """The moments are the mean and the variance."""
+    """Batch normalization for inference. `moments` are the mean and the variance."""
     vectors = *_affine(x, gamma, beta, x.shape[1:2]), *(as_parameter(x, each) for each in moments)
     return op("BatchNormInference", x, *vectors, epsilon=epsilon, data_format="NCX")
 
@@ -131,13 +131,13 @@ def group_norm(x: Traced, groups: int, gamma: Traced | None, beta: Traced | None
 
 
 def layer_norm(x: Traced, axis: int, gamma: Traced | None, beta: Traced | None, epsilon: float) -> Traced:
-    """Over all axes from `axis` on."""
+    """Normalize over all axes from `axis` on."""
     affine = _affine(x, gamma, beta, x.shape[axis:]) if gamma or beta else ()
     return op("LayerNorm", x, *affine, begin_norm_axis=axis, epsilon=epsilon, use_affine=bool(affine), keep_stats=False)
 
 
 def as_parameter(x: Traced, vector: Traced) -> Traced:
-    """In the type in which the norms of x take their vectors."""
+    """Convert a norm's scale, shift or statistic to the type that the op takes: f64 if x is f64, and else f32."""
     return vector.to(DataType.f64 if x.dtype == "f64" else DataType.f32)
 
 

@@ -1,4 +1,4 @@
-"""Weights of 4 and 8 bits with scales by groups. The compiler keeps them narrow in the products and lookups here."""
+"""Products and dequantization for 4-bit and 8-bit weights with grouped scales, which stay narrow when compiled."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _LEAST_FAST_GROUP = 8
 
 
 def unpacked(packed: Traced, bits: int, *, signed: bool = False) -> Traced:
-    """The fields of 2, 4 or 8 bits in bytes, lowest first, along the last axis. Those of 2 bits become u4."""
+    """Unpack bytes into fields of 2, 4 or 8 bits along the last axis, low bits first. 2-bit fields become u4."""
     if bits == 8:
         return packed.wrapped(DataType.s8 if signed else DataType.u8)
     if bits == 4:
@@ -36,11 +36,11 @@ def narrow_matmul(
     bias: Traced | None = None,
     quantize_src: bool = False,
 ) -> Traced:
-    """x [..., k] times the transpose of `(weights - zero_points) * scales + offsets`, in the type of x.
+    """Multiply x [..., k] by the transpose of `(weights - zero_points) * scales + offsets`, in the type of x.
 
-    The weights are [n, k] integers of 4 or 8 bits, whose rows may be padded beyond k. The other three are [n, groups],
-    with equal groups along k; there may also be just one zero point. `quantize_src` permits rounding x to 8 bits in
-    the same groups.
+    The weights are [n, k] integers of 4 or 8 bits, whose rows may be padded beyond k. Scales, zero points and offsets
+    are [n, groups], with equal groups along k; there may also be a single zero point. `quantize_src` permits rounding x
+    to 8 bits in the same groups.
     """
     (_, depth), groups = weights.shape, scales.shape[1]
     check(groups and not depth % groups, f"{groups} groups of scales do not divide the {depth} weights of a row")
@@ -51,7 +51,7 @@ def narrow_matmul(
     result = op("MatMul", x, real, bias, dtype=dtype, transpose_b=True, quantize_src=permission)
     if not offsets:
         return result
-    # As a zero point, an offset would have to be divided by its scale, which may be 0.
+    # Add the offsets separately. Turning one into a zero point would divide by its scale, which may be 0.
     sums = reduce("Sum", x.widened().reshape((*x.shape[:-1], groups, depth // groups)), [x.rank])
     return (result + op("MatMul", sums, swap_axes(offsets.widened()))).to(x.dtype)
 
@@ -59,7 +59,7 @@ def narrow_matmul(
 def dequantized_in_blocks(
     stored: Traced, scales: Traced, zero_points: Traced | None, axis: int, block: int, dtype: DataType
 ) -> Traced:
-    """`(stored - zero_points) * scales`, where `block` neighbours along an axis share those. The last may be fewer."""
+    """Return `(stored - zero_points) * scales`, with parameters per block along an axis. The last may be short."""
     extent, parameters = stored.shape[axis], [_compact(scales), *filter(None, [zero_points])]
     parameters = [each.to(DataType.s8) if each.dtype in ("s4", "u4") else each for each in parameters]
     if extent % block:
@@ -75,7 +75,7 @@ def dequantized_in_blocks(
 
 
 def _compact(scales: Traced) -> Traced:
-    """In 16 bits if those hold every one exactly, as they do where the weights were quantized from 16 bits."""
+    """Store f32 scales in 16 bits if that is exact, as it is when the weights were quantized from a 16-bit model."""
     array = scales.before_views.array
     if array is None or scales.dtype != "f32" or scales.is_small:
         return scales

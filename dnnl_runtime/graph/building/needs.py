@@ -1,4 +1,4 @@
-"""What a trace asks of the caller, when a graph's structure depends on values that it does not have."""
+"""The exceptions that tracing raises when a graph's structure depends on values that it does not have."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from dnnl_runtime.errors import Unimplemented
 
 MOST_HOST_ELEMENTS = 1024
 MOST_SYMBOLS = 16
-"""In one tensor. It is enough for any shape, and in the graph each of them is an op."""
+"""The most symbols in one constant. That is enough for any shape, and each of them costs an op in the graph."""
 
 
 class NeedsInput(Exception):
@@ -15,7 +15,7 @@ class NeedsInput(Exception):
     def __init__(self, name: str) -> None:
         self.name = name
         self.cause = ""
-        """The node that asked."""
+        """The node that needed the values."""
 
 
 class NeedsData(Unimplemented):
@@ -24,4 +24,4 @@ class NeedsData(Unimplemented):
     def __init__(self, message: str) -> None:
         super().__init__(message)
         self.path: list[Any] = []
-        """The traced tensors from the one that the host cannot work out to the one that was asked for."""
+        """The chain of traced tensors from the one that the host cannot evaluate to the one that was requested."""

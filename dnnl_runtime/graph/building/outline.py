@@ -17,7 +17,7 @@ from dnnl_runtime.graph.graph import Graph, unused_id
 
 
 class Outline(NamedTuple):
-    """What a graph holds when it is compiled; it may change afterwards."""
+    """A snapshot of a graph for the compiler. The `Graph` itself may change afterwards."""
 
     dag: Dag
     """The ops that the outputs need, with an `End` for each."""
@@ -28,21 +28,21 @@ class Outline(NamedTuple):
     has_private_constants: bool = False
     """Whether nobody will write to the arrays of the constants, so that kernels may keep them without a copy."""
     complaints: Mapping[str, str] | None = None
-    """By name, the outputs that are no results but one boolean each, with the error for a call in which it is false."""
+    """The error message of each check, by the name of its boolean output. A call fails if that output is false."""
     overwritten: Mapping[str, str] | None = None
-    """The outputs that are written only in part, each with the input whose memory the caller must give for it."""
+    """Maps each output that is updated in place to its input. The caller must pass the same memory for both."""
     state: StatePorts | None = None
-    """Further inputs and outputs, whose memory a state gives."""
+    """The extra inputs and outputs whose memory belongs to a `State`."""
 
     def for_dims(self, dims: Mapping[str, Dims]) -> Outline:
-        """With all dims worked out from those of the inputs."""
+        """Return the outline for these input dims, with all other dims inferred from them."""
         inputs = {name: LogicalTensor(t.id, t.dtype, dims[name]) for name, t in self.inputs.items()}
         dag = self.dag.for_inputs({tensor.id: tensor for tensor in (*self.dag.inputs, *inputs.values())})
         return self._replace(dag=dag, inputs=inputs, outputs={n: dag.tensors[t.id] for n, t in self.outputs.items()})
 
 
 def outline_of(graph: Graph) -> Outline:
-    """A tensor with no name goes by its id. A graph without `End` gives what nothing reads."""
+    """Take a snapshot. Unnamed ports are named by their ids. Without `End` ops, the unread tensors are the outputs."""
     dag = Dag(graph.ops).completed()
     written = [tensor for op in dag.ops for tensor in op.outputs]
     marked = [op.inputs[0] for op in dag.ops if op.kind == "End"] or [t for t in written if not dag.consumers(t)]
@@ -68,7 +68,10 @@ def outline_of(graph: Graph) -> Outline:
 def ended(
     ops: Sequence[Op], outputs: Mapping[str, LogicalTensor], new_ids: Iterator[int]
 ) -> tuple[Dag, dict[str, LogicalTensor]]:
-    """The ops with an `End` for each output, and the outputs. An input, a constant or a repeat is copied first."""
+    """Append an `End` for each output, and return the graph and its outputs.
+
+    An output that is an input, a constant or a repeat of another output is first copied by a `Reorder`.
+    """
     ops, outputs, unused = list(ops), dict(outputs), {tensor.id for op in ops for tensor in op.outputs}
     for name, tensor in outputs.items():
         if tensor.id not in unused:

@@ -1,7 +1,8 @@
-"""Outputs that differ from an input in a few elements, as a cache does, are written into the memory of that input.
+"""In-place updates of outputs that differ from an input in only a few elements, such as a key-value cache.
 
-A `Concat` or a `Scatter` then becomes an `Overwrite`. That op has no schema, since only this module makes it. It stores
-updates at their indices and leaves the rest of its output as the caller gave it, so it must write an output directly.
+The `Concat` or `Scatter` that produces such an output becomes an `Overwrite`. That op has no schema, since only this
+module creates it. It stores the updates at their indices and leaves the rest of its output as the caller passed it, so
+it must write directly to an output of the graph.
 """
 
 from __future__ import annotations
@@ -32,16 +33,16 @@ class _Write(NamedTuple):
     op: Op
     """The Concat or the Scatter."""
     views: Sequence[Op]
-    """Those from its result to the output."""
+    """The reshapes and transposes between the op's result and the graph's output."""
     layout: Layout
-    """Of its result, within the output."""
+    """The layout of the op's result within the output's memory."""
 
 
 def overwriting(outline: Outline, pairs: Mapping[str, str], engine: api.Engine) -> Outline:
-    """The outline with as many of the outputs in `pairs` as possible written into their inputs.
+    """Rewrite the outline so that as many outputs in `pairs` as possible are updated in their inputs' memory.
 
-    `Outline.overwritten` names those. All dims must be known, if only as symbols. Where an output is longer than its
-    input, the memory must have room for it, and hold zeros past the input. A call that fails one of the `complaints`
+    `Outline.overwritten` lists those outputs. All dims must be known, at least as symbols. If an output is longer than
+    its input, the memory must have room for it, and hold zeros past the input. A call that fails one of the checks
     changes no element of the input.
     """
     dag, conditions = outline.dag, [outline.outputs[name] for name in outline.complaints or ()]
@@ -62,7 +63,7 @@ def overwriting(outline: Outline, pairs: Mapping[str, str], engine: api.Engine) 
 
 
 def _write(dag: Dag, source: LogicalTensor, output: LogicalTensor) -> _Write | None:
-    """None unless each element of the input would end up where it lies."""
+    """Find the op that updates `source` into `output`. Returns None unless every old element keeps its address."""
     views, result = _views_before(dag, output)
     op = dag.producer(result)
     if not op or op.kind not in ("Concat", "Scatter") or known_dtype(output).bits < 8 or not all(source.shape):
@@ -75,7 +76,7 @@ def _write(dag: Dag, source: LogicalTensor, output: LogicalTensor) -> _Write | N
     source_views, origin = _views_before(dag, before)
     if op.kind == "Concat":
         can_write = len(op.inputs) == 2
-    else:  # Another reader of the old elements might run after the write.
+    else:  # The scatter must be the only reader of the old elements, since another might run after the write.
         way = {origin.id, op.inputs[0].id, *(view.outputs[0].id for view in source_views)}
         can_write = op.attrs["algorithm"] == "replace" and all(len(dag.consumers(dag.tensors[n])) == 1 for n in way)
     if origin.id != source.id or not can_write or not all(op.inputs[-1].shape):
@@ -91,7 +92,7 @@ def _write(dag: Dag, source: LogicalTensor, output: LogicalTensor) -> _Write | N
 
 
 def _views_before(dag: Dag, tensor: LogicalTensor) -> tuple[list[Op], LogicalTensor]:
-    """The reshapes and transposes that give a tensor, in their order, and what the first one reads."""
+    """Return the reshapes and transposes that produce a tensor, in execution order, and the tensor they start from."""
     views = list[Op]()
     while (op := dag.producer(tensor)) and op.kind in _VIEWS and op.inputs[0].dtype == tensor.dtype:
         views.insert(0, op)
@@ -100,7 +101,7 @@ def _views_before(dag: Dag, tensor: LogicalTensor) -> tuple[list[Op], LogicalTen
 
 
 def _through(port: LogicalTensor, views: Sequence[tuple[Op, bool]]) -> Layout | None:
-    """The layout of a row-major tensor after views, each of which may be taken backwards."""
+    """Return the layout of a row-major tensor after some views. A view paired with True is applied in reverse."""
     layout: Layout | None = dense(port.shape, known_dtype(port))
     for view, is_backwards in views:
         if layout and view.kind == "StaticReshape":
@@ -126,14 +127,15 @@ def _can_overwrite(engine: api.Engine) -> bool:
 
 
 def _overwrite(splicer: Splicer, write: _Write, output: LogicalTensor, is_valid: Traced | None) -> LogicalTensor:
-    """The new output. Those who read the result of the Concat or the Scatter now read a view of it."""
+    """Add the `Overwrite` and return the new output. Readers of the Concat or Scatter now read a view of it."""
     op, views, layout = write
     axis, updates = op.attrs["axis"] % layout.ndims, op.inputs[-1]
     if op.kind == "Concat":
         indices = positions(updates.shape, axis, DataType.s64) + op.inputs[0].shape[axis]
     else:
         indices = splicer.read(op.inputs[1])
-        indices = where(is_valid, indices.to(DataType.s64), 2**62) if is_valid else indices  # It lies outside.
+        # After a failed check, the indices are out of range, so nothing is written.
+        indices = where(is_valid, indices.to(DataType.s64), 2**62) if is_valid else indices
     result = splicer.new_tensor(known_dtype(output), output.shape)
     attrs = {"shape": layout.dims, "order": layout.order, "axis": axis, "distinct": op.attrs.get("distinct", True)}
     splicer.add("Overwrite", [splicer.tensor(indices, op.name), updates], result, op.name, **attrs)

@@ -1,7 +1,8 @@
-"""Sizes that a model works out in floats, such as floor((length - 10) / 5) + 1, as exact expressions of its dims.
+"""Exact arithmetic for sizes that a model computes in floats, such as floor((length - 10) / 5) + 1.
 
-That is right only while the floats round nothing that matters, so each step keeps its numbers small. A quotient that
-may have been rounded can only have whole numbers added to it before it is rounded to one.
+Fractions let such a size stay symbolic. They agree with the floats only while rounding cannot change the result, so
+each step requires small numbers. After a division that may have rounded, only integers may be added before the value is
+rounded to an integer.
 """
 
 from __future__ import annotations
@@ -14,11 +15,11 @@ from typing import Any
 from dnnl_runtime.graph.sizes.symbols import is_symbolic, larger, smaller
 
 _LIMIT = 2**23
-_MOST_ROUNDINGS = 2  # Together they move a number below the limit by less than 1 / denominator.
+_MOST_ROUNDINGS = 2  # Two roundings change a number below the limit by less than 1 / denominator.
 
 
 class Inexact(Exception):
-    """Only floats can tell the result, so it needs true numbers."""
+    """Raised when fractions might disagree with floats, so that the value must be computed from actual numbers."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ def _ceil(a: Ratio) -> Ratio:
 
 
 def whole(a: Ratio) -> int:
-    """The number, which must be whole in every call."""
+    """Return the ratio as an integer. Raises `Inexact` unless it is one in every call."""
     if a.denominator != 1:
         raise Inexact
     return a.numerator

@@ -1,4 +1,8 @@
-"""Recurrent layers. Formats keep the gates in rows, each in an order of its own; `order` tells where they have ours."""
+"""Recurrent layers.
+
+Each format stacks the gates along the rows of its weights in its own order. `order` gives, for each gate in our order,
+its position in the format.
+"""
 
 from __future__ import annotations
 
@@ -13,18 +17,18 @@ from dnnl_runtime.problems.rnn import CellActivation
 
 
 def reordered_gates(x: Traced, order: Sequence[int]) -> Traced:
-    """From [directions, gates * hidden, ...] to [directions, gates, hidden, ...]."""
+    """Reshape [directions, gates * hidden, ...] to [directions, gates, hidden, ...], with the gates in our order."""
     x = x.reshape((x.shape[0], len(order), x.shape[1] // len(order), *x.shape[2:]))
     return x if list(order) == sorted(order) else op("Gather", x, constant(order, DataType.s32), axis=1)
 
 
 def gate_weights(weights: Traced, order: Sequence[int]) -> Traced:
-    """From [directions, gates * hidden, inputs] to [directions, inputs, gates, hidden]."""
+    """Rearrange [directions, gates * hidden, inputs] to [directions, inputs, gates, hidden]."""
     return move_axis(reordered_gates(weights, order), 3, 1)
 
 
 def gate_biases(of_inputs: Traced, of_states: Traced, order: Sequence[int], linear_before_reset: bool) -> Traced:
-    """The sum of the two. If a GRU resets after its product, the two biases of its last gate stay apart."""
+    """Add the input and state biases. With `linear_before_reset`, those of a GRU's last gate stay separate."""
     of_inputs, of_states = (reordered_gates(each.widened(), order) for each in (of_inputs, of_states))
     if not linear_before_reset:
         return of_inputs + of_states
@@ -34,7 +38,7 @@ def gate_biases(of_inputs: Traced, of_states: Traced, order: Sequence[int], line
 def recurrent(
     kind: str, x: Traced, tensors: Mapping[str, Traced], activations: Sequence[CellActivation] = (), **attrs: Any
 ) -> list[Traced]:
-    """The h of all steps, the last h, and an LSTM's last c. `tensors` has the op's other inputs by name."""
+    """Return the h of all steps, the last h, and an LSTM's last c. `tensors` has the op's other inputs by name."""
     attrs |= {use: True for use, name in OPTIONAL_INPUTS.items() if name in tensors}
     if activations:
         names, attrs["alphas"], attrs["betas"] = zip(*activations, strict=True)

@@ -1,4 +1,4 @@
-"""Changing a finished outline, with traced tensors for what is new."""
+"""Editing a finished outline. The new ops are written with traced tensors."""
 
 from __future__ import annotations
 
@@ -36,12 +36,12 @@ class Splicer:
     def add(
         self, kind: str, inputs: Sequence[LogicalTensor], result: LogicalTensor, name: str, **attrs: object
     ) -> None:
-        """An op that takes the place of whichever gave the result before."""
+        """Add an op that writes `result`, replacing any op that wrote it before."""
         self._emitter.ops.append(inferred_op(next(self._emitter.ids), kind, inputs, [result], name, attrs))
         self._redefined.add(result.id)
 
     def finished(self, outputs: Mapping[str, LogicalTensor]) -> Outline:
-        """New ops stand just before their first readers, which keeps few tensors alive."""
+        """Return the edited outline. Each new op goes just before its first reader, which keeps few tensors alive."""
         old = [op for op in self._outline.dag.ops if op.kind != "End" and op.outputs[0].id not in self._redefined]
         new = {tensor.id: op for op in self._emitter.ops for tensor in op.outputs}
         ends = [inferred_op(next(self._emitter.ids), "End", [each], [], name, {}) for name, each in outputs.items()]

@@ -1,4 +1,4 @@
-"""The inputs and outputs of a graph that lie in a state."""
+"""The inputs and outputs of a graph whose memory belongs to a `State`."""
 
 from __future__ import annotations
 
@@ -10,13 +10,13 @@ from dnnl_runtime.graph.sizes.layouts import Dims
 
 
 class StatePorts(NamedTuple):
-    """Tensors go by their number in the state. In a program, these ports follow all others."""
+    """Tensors are identified by their index in the state. In a program, these ports come after all others."""
 
     read: Mapping[int, LogicalTensor]
     written: Mapping[int, LogicalTensor]
     in_place: frozenset[int]
-    """Those that are written into the memory of their old value."""
+    """The tensors that are updated in the memory of their old value."""
     families: tuple[int, ...]
-    """After a call, tensors of one family have equal dims."""
+    """The family of each tensor. Tensors of one family have equal dims after a call."""
     dims: tuple[Dims, ...]
-    """After a call, by family."""
+    """The dims of each family after a call."""

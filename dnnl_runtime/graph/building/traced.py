@@ -27,21 +27,21 @@ INPUT = "input"
 _WRAPPING = ("Add", "Subtract", "Multiply", "MatMul", "ReduceSum", "ReduceProd")
 _VIEWS = ("Expand", "Slice", "StaticReshape", "StaticTranspose")
 _ON_SYMBOLS = (*_VIEWS, *_WRAPPING, "Concat", "FMod", "Gather", "Mod", "Select", "TruncDivide", "TypeCast")
-"""Comparisons are left to the graph. On the host, each new outcome would mean a new compilation."""
+"""The ops that are folded on symbols. Comparisons are left to the graph, since each new outcome would recompile."""
 _serials = itertools.count()
 
 
 @dataclass(eq=False, slots=True)
 class Traced:
-    """A tensor whose operators stand for graph ops. A Python number beside it takes its type, and integers wrap.
+    """A tensor whose operators build graph ops. A Python operand takes the tensor's type, and integers wrap.
 
-    Its dims may be symbols, and so may the elements of an integer constant: that is how a size becomes a value.
+    Its dims may be symbols. So may the elements of an integer constant, which is how a size is used as a value.
     """
 
     dtype: DataType
     shape: Dims
     array: Array | None = None
-    """That of a constant."""
+    """The values, if it is a constant."""
     kind: str = ""
     inputs: Sequence[Traced] = field(default=(), repr=False)
     attrs: Mapping[str, Any] = field(default_factory=dict)
@@ -50,9 +50,9 @@ class Traced:
     forms: Sequence[tuple[DataType, Dims]] = ()
     """The types and dims of all outputs, if the op has several."""
     name: str = ""
-    """Of the input, or of the node that made it."""
+    """The name of the input, or of the node that made the tensor."""
     evaluated: Array | None = None
-    """What `on_host` found, or the values of an input for which the model is compiled."""
+    """The cached result of `on_host`, or the values of an input for which the model is specialized."""
     serial: int = field(default_factory=_serials.__next__)
 
     @property
@@ -65,7 +65,7 @@ class Traced:
 
     @property
     def wide_dtype(self) -> DataType:
-        """f32 for the narrower floats, and else its own type."""
+        """f32 if the tensor is a narrower float, and otherwise its own type."""
         return DataType.f32 if self.dtype.is_float and self.dtype.bits < 32 else self.dtype
 
     @property
@@ -78,14 +78,17 @@ class Traced:
 
     @property
     def before_views(self) -> Traced:
-        """The tensor of which this one only selects, repeats or rearranges elements."""
+        """The tensor that this one is a view of, through any slices, broadcasts, reshapes and transposes."""
         source = self
         while source.kind in _VIEWS:
             source = source.inputs[0]
         return source
 
     def on_host(self) -> Array:
-        """The values, for what shapes the graph. Those of a model's results never come from here."""
+        """Evaluate the tensor with NumPy, for values that decide the graph's structure.
+
+        Results are never taken here.
+        """
         if self.array is not None:
             return self.array
         if self.evaluated is None:
@@ -98,12 +101,12 @@ class Traced:
 
     @property
     def is_for_kernels(self) -> bool:
-        """Whether the host cannot work it out from its operands, or only by compiling for each of their values."""
+        """Whether kernels must compute it, because the host cannot, or could only by recompiling for each value."""
         if self.kind == INPUT or self.array is not None:
             return not self.is_small
         if not self.is_small or not can_fold(self.kind, self.inputs[0].dtype):
             return True
-        if not self.name:  # No earlier graph can give what a converter has only just made.
+        if not self.name:  # A converter has only just made it, so no earlier stage could compute it.
             return False
         if is_symbolic(*self.shape, *self.attrs.get("starts", ()), *(n for each in self.inputs for n in each.shape)):
             return True
@@ -113,7 +116,7 @@ class Traced:
         return any(each.size > MOST_SYMBOLS or (each.dtype.is_float and not self.dtype.is_float) for each in variable)
 
     def numbers(self) -> list[Any]:
-        """`on_host`, flat. Integers may be symbols."""
+        """Return the values of `on_host` as a flat list. Integers may be symbols."""
         return list(self.on_host().ravel().tolist())
 
     def number(self) -> Any:
@@ -121,7 +124,7 @@ class Traced:
         return self.numbers()[0]
 
     def is_always(self, number: float) -> bool:
-        """Whether it is a constant of that number alone."""
+        """Whether the tensor is a constant whose elements all equal `number`."""
         return self.array is not None and not holds_symbols(self.array) and bool((self.array == number).all())
 
     def like(self, other: Operand) -> Traced:
@@ -130,26 +133,26 @@ class Traced:
         return constant(other, DataType.s64).to(self.dtype) if is_symbolic(other) else constant(other, self.dtype)
 
     def to(self, dtype: DataType) -> Traced:
-        """A conversion that rounds and saturates."""
+        """Convert to another type, with rounding and saturation."""
         return self if dtype == self.dtype else op("TypeCast", self, dtype=dtype)
 
     def wrapped(self, dtype: DataType) -> Traced:
-        """A conversion between integers that drops the higher bits."""
+        """Convert to another integer type, dropping the high bits."""
         (low, high), (least, greatest) = dtype.bounds, self.dtype.bounds
         return self.to(dtype) if low <= least and greatest <= high else op("TypeCast", self, dtype=dtype, wrap=True)
 
     def widened(self) -> Traced:
-        """For formulas of several steps, which should round once."""
+        """Convert a narrow float to f32, so that a formula of several steps rounds only once."""
         return self.to(self.wide_dtype)
 
     def reshape(self, shape: Iterable[int]) -> Traced:
-        """Two in a row become one, or none, so that what belongs together stays side by side."""
+        """Reshape. Consecutive reshapes merge or cancel, so that they do not separate ops that could be fused."""
         shape = tuple(shape)
         source = self if same(shape, self.shape) else self.before_reshape
         return source if same(shape, source.shape) else op("StaticReshape", source, shape=shape)
 
     def transpose(self, order: Iterable[int]) -> Traced:
-        """Two in a row become one, or none."""
+        """Permute the axes. Consecutive transposes merge or cancel."""
         source, order = self, transposition({"order": tuple(order)}, self.rank)
         if self.kind == "StaticTranspose":
             source, order = self.inputs[0], tuple(self.attrs["order"][axis] for axis in order)
@@ -181,7 +184,7 @@ class Traced:
         return self.apply("Mod", other)
 
     def __neg__(self) -> Traced:
-        """Subtracting a float from 0 would lose the sign of -0."""
+        """Negate. A float is multiplied by -1, since 0 - x would give +0 for x = +0."""
         return self * -1 if self.dtype.is_float else 0 - self
 
     def __lt__(self, other: Operand) -> Traced:
@@ -216,30 +219,30 @@ Operand: TypeAlias = Traced | float
 
 
 def constant(numbers: Any, dtype: DataType) -> Traced:
-    """From a number, a list or an array. Integers may be symbols."""
+    """Make a constant from a number, a list or an array. Integers may be symbols."""
     array = stored(numbers, dtype)
     return Traced(dtype, array.shape, array)
 
 
 def initializer(array: Array) -> Traced:
-    """Not copied: the graph knows by the array's identity that it has packed these weights before."""
+    """Make a constant without a copy, since the compiler recognizes weights it has packed by the array's identity."""
     return Traced(DataType.of(array.dtype), array.shape, array)
 
 
 def input_tensor(name: str, dtype: DataType, shape: Dims, values: Array | None = None) -> Traced:
-    """With `values`, the graph may take shapes from the input, and then serves only calls that pass those values."""
+    """Make an input. With `values`, shapes may depend on it, and the graph serves only calls with those values."""
     return Traced(dtype, shape, kind=INPUT, name=name, evaluated=values)
 
 
 def op(kind: str, /, *inputs: Traced | None, dtype: DataType | None = None, **attrs: Any) -> Traced:
-    """The result of a graph op. On small constants it is worked out at once. An optional input may be None."""
+    """Apply a graph op and return its result, which is folded at once for small constants. None inputs are skipped."""
     return op_with_outputs(1, kind, inputs, attrs, dtype)[0]
 
 
 def op_with_outputs(
     count: int, kind: str, inputs: Iterable[Traced | None], attrs: dict[str, Any], dtype: DataType | None = None
 ) -> list[Traced]:
-    """As `op`, for one that has several. `dtype` is that of the first."""
+    """Like `op`, for an op with `count` outputs. `dtype` applies to the first."""
     schema, given = SCHEMAS[kind], [each for each in inputs if each is not None]
     dtypes = [each.dtype for each in given]
     dtype = dtype or schema.output_type(0, dtypes)
@@ -254,7 +257,7 @@ def op_with_outputs(
 
 
 def name_new(results: Iterable[Traced], name: str) -> None:
-    """Give a node's name to all that was made for it, so that each step of the model tells where it comes from."""
+    """Name the results and their unnamed ancestors after a node, so that each step shows where it comes from."""
     pending = list(results)
     while pending:
         if not (x := pending.pop()).name:
@@ -279,12 +282,12 @@ def _worked_out(x: Traced) -> Array:
     operands = [each.on_host() for each in x.inputs]
     try:
         return fold(x.kind, x.attrs, operands, fixed(x.shape), x.dtype, x.position)
-    except InvalidArguments as error:  # A later node may be the one that asks, so name the one at fault.
+    except InvalidArguments as error:  # A later node may have asked for the value, so name the node at fault.
         raise InvalidArguments(f"{error} in {x.name!r}" if x.name else str(error)) from None
 
 
 def ancestors(x: Traced) -> Iterator[Traced]:
-    """The tensor, and all that it is made from."""
+    """Yield the tensor and all tensors that it is computed from."""
     seen, pending = {x}, [x]
     while pending:
         yield (each := pending.pop())
@@ -297,7 +300,7 @@ def _reads_an_input(x: Traced) -> bool:
 
 
 def _ratios(x: Traced, known: dict[Traced, Array]) -> Array:
-    """The values as exact ratios, through which symbols pass where they would not through floats."""
+    """Evaluate x as exact fractions, which can hold symbols where floats cannot."""
     if x not in known:
         if x.dtype.is_float and x.dtype not in ("f32", "f64"):
             raise Inexact
@@ -309,7 +312,7 @@ def _ratios(x: Traced, known: dict[Traced, Array]) -> Array:
 
 
 def _folded_early(x: Traced) -> Traced:
-    """A constant in the place of an op's result, if the host can work it out for all sizes at once."""
+    """Replace an op's result by a constant, if the host can compute it once for all sizes."""
     arrays = [each.array for each in x.inputs if each.array is not None]
     if not 0 < len(arrays) == len(x.inputs) or not can_fold(x.kind, x.inputs[0].dtype):
         return x

@@ -1,1 +1,1 @@
-"""What a graph is made of: logical tensors, ops and the rules of each kind of op."""
+"""The parts of a graph: logical tensors, ops, and the schema of each op kind."""

@@ -1,4 +1,4 @@
-"""Ops joined by their tensors: order, neighbours and shapes."""
+"""A directed acyclic graph of ops, with topological order, producers and consumers, and shape inference."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ Node = TypeVar("Node", bound=Hashable)
 
 
 class Dag:
-    """A set of ops without a cycle. `ops` has each after those that it reads from, and otherwise as given."""
+    """A set of ops without a cycle. `ops` is in topological order, as close as possible to the order given."""
 
     def __init__(self, ops: Iterable[Op]) -> None:
         self.ops, is_ordered = tuple(ops), True
@@ -61,7 +61,7 @@ class Dag:
         return {each.id: each for op in self.ops for each in (*op.inputs, *op.outputs)}
 
     def constant_ops(self, constants: Iterable[int]) -> set[Op]:
-        """The ops that depend on these tensors alone."""
+        """Return the ops that depend only on the tensors with these ids."""
         known, found = set(constants), set()
         for op in self.ops:
             if op.kind != "Wildcard" and all(tensor.id in known for tensor in op.inputs):
@@ -78,7 +78,7 @@ class Dag:
         return [op for op in self.ops if op in needed]
 
     def completed(self) -> Dag:
-        """The same ops, each tensor with all that its descriptions and inference say. These must not conflict."""
+        """Return a copy in which each tensor merges all its descriptions with its inferred shape. A conflict raises."""
         tensors: dict[int, LogicalTensor] = {}
         for op in self.ops:
             with op.named_in_errors():
@@ -92,7 +92,7 @@ class Dag:
         return Dag(op.with_tensors(tensors) for op in self.ops)
 
     def for_inputs(self, inputs: Mapping[int, LogicalTensor]) -> Dag:
-        """The same ops on these inputs, with all other shapes inferred anew."""
+        """Return the same ops on these input tensors, with all other shapes inferred again."""
         tensors, ops = dict(inputs), []
         for op in self.ops:
             ops.append(op := on_inputs(op, [tensors[tensor.id] for tensor in op.inputs]))
@@ -102,7 +102,10 @@ class Dag:
 
 
 def topological(nodes: Sequence[Node], predecessors: Callable[[Node], Iterable[Node]]) -> list[Node]:
-    """The order nearest to the given one, which tends to keep few tensors alive; or `graphlib.CycleError`."""
+    """Sort nodes topologically, or raise `graphlib.CycleError`.
+
+    The result stays as close as possible to the given order, which tends to keep few tensors alive.
+    """
     position = {node: index for index, node in enumerate(nodes)}
     sources = {node: list(predecessors(node)) for node in nodes}
     if all(position[source] < index for index, each in enumerate(sources.values()) for source in each):

@@ -1,4 +1,4 @@
-"""Elementwise ops as the terms of an expression."""
+"""Translation of elementwise ops into the terms of a fused expression."""
 
 from __future__ import annotations
 
@@ -14,13 +14,13 @@ from dnnl_runtime.problems import Term
 from dnnl_runtime.problems.algorithms import INTEGER_ALGORITHMS
 
 POINTWISE_KINDS = frozenset((*UNARY, *BINARY, "Select", "TypeCast"))
-"""Their inputs broadcast as in NumPy, except that the bias of a `BiasAdd` lies along the channels."""
+"""The inputs of these ops broadcast as in NumPy, except that the bias of a `BiasAdd` lies along the channels."""
 
 
 def append_terms(terms: list[Term], op: Op, operands: Sequence[int], dtype: DataType | None = None) -> int:
-    """Append what one of the `POINTWISE_KINDS` computes, and give the position of its result.
+    """Append the terms that compute an op of the `POINTWISE_KINDS`, and return the index of the result's term.
 
-    `operands` has the position of a term for each of the op's inputs. The result has `dtype`, or else the op's own.
+    `operands` has the index of a term for each input of the op. `dtype` overrides the type of the op's output.
     """
 
     def append(name: str, sources: Sequence[int], own: DataType, parameter: Any = None) -> int:

@@ -1,4 +1,4 @@
-"""Elementwise ops and reductions in the words of primitives."""
+"""Tables that map elementwise and reduction op kinds to the algorithms of primitives."""
 
 from __future__ import annotations
 
@@ -60,7 +60,7 @@ BINARY = {
     "Multiply": "mul",
     "NotEqual": "ne",
     "Power": "pow",
-    "SquaredDifference": "sub",  # Then squared.
+    "SquaredDifference": "sub",  # The difference is squared afterwards.
     "Subtract": "sub",
     "TruncDivide": "trunc_div",
 }
@@ -76,11 +76,11 @@ COMMUTATIVE = ("Add", "Maximum", "Minimum", "Multiply", "SquaredDifference")
 QUANTIZE = ("Quantize", "DynamicQuantize")
 DEQUANTIZE = ("Dequantize", "DynamicDequantize")
 NARROW_MATMUL = "NarrowMatMul"
-"""Only rewriting makes it: a MatMul of integer weights, whose last inputs are those that its `parameters` name."""
-FUSED_TYPES = ("f32", "f16", "bf16")  # Post-ops work in f32, and would skip an integer's rounding.
+"""A MatMul with integer weights, which only rewriting creates. Its `parameters` attribute names its last inputs."""
+FUSED_TYPES = ("f32", "f16", "bf16")  # Post-ops compute in f32, so fusing an integer op would skip its rounding.
 
 
 def wrapping(op: Op) -> dict[str, bool]:
-    """The keyword that makes the op's primitive wrap. There is none for a float or boolean result."""
+    """Return `{"wrap": True}` for the op's primitive if the op wraps and has an integer result, and `{}` otherwise."""
     dtype = known_dtype(op.outputs[0])
     return {"wrap": True} if op.attrs.get("wrap") and not dtype.is_float and dtype != "boolean" else {}

@@ -1,4 +1,4 @@
-"""Logical tensors: the edges of a graph, described as far as is known."""
+"""Logical tensors: the edges of a graph, whose types, dims and layouts may be partly unknown."""
 
 from __future__ import annotations
 
@@ -23,10 +23,11 @@ _desc = functools.lru_cache(maxsize=1024)(MemoryDesc)
 
 @dataclass(frozen=True, init=False, repr=False)
 class LogicalTensor:
-    """An id, with a type, dims and a layout, any of which may be left to inference. Equal ids are one tensor.
+    """A tensor's id, data type, dims and layout. All but the id may be left to inference.
 
-    `dims=None` is an unknown rank, and an extent of None or `UNKNOWN_DIM` an unknown dim. Given dims, the layout is
-    "strided": row-major unless there are `strides`. "any" lets a partition choose the layout of an output.
+    Logical tensors with the same id describe the same tensor. `dims=None` means an unknown rank, and a dim of None or
+    `UNKNOWN_DIM` is unknown. With dims, `layout_type` defaults to "strided", which is row-major unless `strides` are
+    given. The layout type "any" lets a partition choose the layout of an output.
     """
 
     id: int
@@ -77,7 +78,10 @@ class LogicalTensor:
 
     @staticmethod
     def from_desc(id: int, desc: MemoryDesc, backend: str) -> LogicalTensor:
-        """The tensor that a backend lays out as `desc`: strided if strides can say it, else opaque."""
+        """Describe a tensor that a backend lays out as `desc`.
+
+        A blocked layout becomes opaque, and any other strided.
+        """
         if not desc.inner_blocks:
             return LogicalTensor(id, desc.dtype, desc.dims, strides=desc.strides)
         return LogicalTensor(id, desc.dtype, desc.dims, layout_id=_opaque_layouts.issue(backend, desc))
@@ -93,7 +97,7 @@ class LogicalTensor:
 
     @property
     def shape(self) -> Dims:
-        """The dims, which must all be known."""
+        """The dims. Raises `InvalidArguments` unless all are known."""
         if self.dims is None or UNKNOWN_DIM in self.dims:
             raise InvalidArguments(f"{self} needs all of its dims here")
         return self.dims
@@ -107,12 +111,12 @@ class LogicalTensor:
 
     @property
     def layout_owner(self) -> str | None:
-        """The backend that issued an opaque layout, which no other can read."""
+        """The name of the backend that issued the opaque layout, or None. No other backend can read that layout."""
         return None if self.layout_id is None else _opaque_layouts[self.layout_id].backend
 
     @property
     def desc(self) -> MemoryDesc:
-        """The tensor as primitives see it. That takes a type and all dims; an undefined layout is row-major."""
+        """The `MemoryDesc` for primitives. The type and all dims must be known; an undefined layout is row-major."""
         if self.layout_id is not None:
             return _opaque_layouts[self.layout_id].desc
         dtype, tag = known_dtype(self), "any" if self.layout_type == "any" else None
@@ -120,17 +124,17 @@ class LogicalTensor:
 
     @property
     def layout(self) -> Layout:
-        """As `desc`, but within a compilation, whose dims may be symbols."""
+        """Like `desc`, but for use during compilation, where dims may be symbols."""
         return dense(self.shape, self.dtype) if self.dtype and is_symbolic(*self.shape) else self.desc
 
     @property
     def nbytes(self) -> int:
-        """The size of a buffer for this tensor."""
+        """The size in bytes of a buffer for this tensor."""
         check(self.layout_type != "any", f"{self} has no layout yet; see CompiledPartition.query_logical_tensor()")
         return self.desc.nbytes
 
     def replace(self, **changes: Any) -> LogicalTensor:
-        """A copy with other fields. New dims or a new layout type drop the strides and the layout id."""
+        """Return a copy with some fields changed. New dims or a new layout type drop the strides and the layout id."""
         kept = same(changes.get("dims", self.dims), self.dims) and "layout_type" not in changes
         layout: dict[str, Any] = {} if kept else {"strides": None, "layout_id": None}
         return LogicalTensor(**(vars(self) | layout | changes))
@@ -143,7 +147,7 @@ class LogicalTensor:
         return len(dims) == len(self.dims) and all(UNKNOWN_DIM in (a, b) or a == b for a, b in pairs)
 
     def merge(self, other: LogicalTensor) -> LogicalTensor:
-        """All that two descriptions of one tensor say, unless they conflict."""
+        """Combine two descriptions of the same tensor. Raises `InvalidArguments` if they conflict."""
         if other == self:
             return self
         facts = [(self.dtype, other.dtype), (self.strides, other.strides), (self.layout_id, other.layout_id)]
@@ -168,7 +172,7 @@ class LogicalTensor:
 
 
 def row_major_tensor(id: int, dtype: DataType, dims: Dims, property_type: str = "variable") -> LogicalTensor:
-    """A quicker way to make the usual tensor, from dims that are all known."""
+    """Make a row-major tensor quickly, without the constructor's checks. All dims must be known."""
     tensor, strides = LogicalTensor.__new__(LogicalTensor), None if is_symbolic(*dims) else _desc(dims).strides
     layout = {"layout_type": "strided", "strides": strides, "layout_id": None}
     vars(tensor).update(layout, id=id, dtype=dtype, dims=dims, property_type=property_type)
@@ -190,7 +194,7 @@ def logical_tensors(what: str, values: Any) -> tuple[LogicalTensor, ...]:
 
 
 def extents_of(what: str, values: Any) -> Dims:
-    """Integers, among which symbols stay what they are."""
+    """Convert a sequence to a tuple of integers, leaving any symbols as they are."""
     if isinstance(values, tuple | list) and is_symbolic(*values):
         return tuple(each if is_symbolic(each) else integer(what, each) for each in values)
     return integers(what, values)

@@ -17,12 +17,16 @@ from dnnl_runtime.graph.sizes.symbols import Restart, Scope, is_symbolic, same, 
 from dnnl_runtime.layout import integer
 
 OP_KINDS = tuple(sorted(SCHEMAS))
-_TRIED = (1680, 720_720)  # Stand-ins for unknown dims, which most numbers divide.
+_TRIED = (1680, 720_720)  # Trial values for unknown dims. Both have many divisors.
 
 
 @dataclass(frozen=True, init=False, repr=False)
 class Op:
-    """An operation on logical tensors, with oneDNN's kinds and attributes. Immutable, and checked when made."""
+    """An operation on logical tensors, with oneDNN's op kinds and attributes.
+
+    `kind` is one of `OP_KINDS`, and the attributes are passed as keywords. An op is immutable. Its attributes and its
+    numbers of inputs and outputs are checked when it is created.
+    """
 
     id: int
     kind: str
@@ -54,13 +58,14 @@ class Op:
 
     @property
     def attrs(self) -> Mapping[str, Any]:
-        """Every attribute of its kind, defaults included."""
+        """All attributes of the op's kind, including those left at their defaults."""
         return MappingProxyType(self._attrs)
 
     def infer(self, inputs: Sequence[LogicalTensor]) -> tuple[LogicalTensor, ...] | None:
-        """The row-major outputs that these inputs give, whatever dims the op was made with.
+        """Infer the row-major outputs for these inputs, ignoring the dims that the op was created with.
 
-        What follows from unknown dims is unknown. None if an input lacks its type or rank, or the op is a `Wildcard`.
+        An output dim that depends on an unknown dim is unknown. Returns None if an input lacks its type or rank, or if
+        the op is a `Wildcard` or an `End`.
         """
         schema = SCHEMAS[self.kind]
         dtypes = [tensor.dtype for tensor in inputs if tensor.dtype and tensor.dims is not None]
@@ -75,7 +80,7 @@ class Op:
             )
 
     def with_tensors(self, tensors: Mapping[int, LogicalTensor]) -> Op:
-        """A copy that holds these descriptions of its tensors."""
+        """Return a copy of the op whose tensors are replaced by those with the same ids in `tensors`."""
         inputs, outputs = (tuple(tensors.get(each.id, each) for each in side) for side in (self.inputs, self.outputs))
         copy = Op.__new__(Op)
         vars(copy).update(vars(self), inputs=inputs, outputs=outputs, _is_inferred=False)
@@ -105,14 +110,14 @@ class Op:
 def inferred_op(
     id: int, kind: str, inputs: Sequence[LogicalTensor], outputs: Sequence[LogicalTensor], name: str, attrs: Attrs
 ) -> Op:
-    """For a caller that has had the schema complete the attributes and infer the outputs. Nothing is checked."""
+    """Make an op without any checks. The caller has already completed the attributes and inferred the outputs."""
     op, sides = Op.__new__(Op), {"inputs": tuple(inputs), "outputs": tuple(outputs)}
     vars(op).update(sides, id=id, kind=kind, name=name, _attrs=attrs, _is_inferred=True)
     return op
 
 
 def on_inputs(op: Op, inputs: Sequence[LogicalTensor]) -> Op:
-    """The op on these inputs. Its outputs are inferred anew, unless they would come out as they are."""
+    """Return the op applied to these inputs. The outputs are inferred again unless types and dims are unchanged."""
     if op._is_inferred and all(map(operator.is_, inputs, op.inputs)):
         return op
     pairs = zip(inputs, op.inputs, strict=True)
@@ -122,7 +127,7 @@ def on_inputs(op: Op, inputs: Sequence[LogicalTensor]) -> Op:
 
 
 def _partial_shapes(schema: Schema, attrs: Attrs, inputs: Sequence[Dims]) -> list[Dims] | None:
-    """None if even the ranks cannot be told."""
+    """Infer the output dims from inputs that may have unknown dims. Returns None if even the ranks are uncertain."""
     unknown = sum(dims.count(UNKNOWN_DIM) for dims in inputs)
     if not unknown:
         return schema.output_shapes(attrs, inputs)
@@ -131,7 +136,7 @@ def _partial_shapes(schema: Schema, attrs: Attrs, inputs: Sequence[Dims]) -> lis
         symbols = iter(scope.extents)
         return schema.output_shapes(attrs, [tuple(next(symbols) if n == UNKNOWN_DIM else n for n in d) for d in inputs])
 
-    # What is known is what comes out the same for dims that are far apart.
+    # An output dim is known if it comes out as the same number for two very different trial values.
     try:
         (_, small), (_, large) = (specialized(infer, [n] * unknown, [None] * unknown, may_fix=False) for n in _TRIED)
     except (Restart, InvalidArguments):

@@ -16,11 +16,12 @@ from dnnl_runtime.graph.definition.schemas import SCHEMAS
 T = TypeVar("T")
 
 FORMAT_VERSION = 1
-_VERSION = f"3.13.0+dnnl-runtime.{FORMAT_VERSION}"  # oneDNN's reader takes no further key, but any text here.
+# oneDNN's reader rejects extra keys but accepts any version string, so our format's version goes here.
+_VERSION = f"3.13.0+dnnl-runtime.{FORMAT_VERSION}"
 _TYPE_NAMES = {bool: "bool", int: "s64", float: "f32", str: "string"}
 _PER_AXIS = ("strides", "dilations", "pads_begin", "pads_end", "kernel", "output_padding")
 _WRITTEN_ONLY_IF_SET = ("accumulation_mode", "quantize_src", "algorithm", "query_scale", "softmax", "wrap")
-"""Some versions of oneDNN, or all, would refuse these attributes."""
+"""Some or all versions of oneDNN reject these attributes, so they are omitted when they have their defaults."""
 
 
 class Stored(NamedTuple):
@@ -62,19 +63,20 @@ def load(text: str | bytes) -> Stored:
     marked = {op.inputs[0].id for op in ops if op.kind == "End"}
     ports = _field(document, "the graph", "output_ports", list, [])
     check(all(isinstance(id, int) for id in ports), f"output_ports is {ports!r}, expected ids")
-    if marked or read.keys() & written & set(ports):  # Without an `End`, only what nothing reads is an output.
+    # In a graph without `End` ops the outputs are the unread tensors. If that is not enough, mark every output port.
+    if marked or read.keys() & written & set(ports):
         tensors = {tensor.id: tensor for op in ops for tensor in op.outputs}
         first = max(op.id for op in ops) + 1
         missing = [id for id in dict.fromkeys(ports) if id in written and id not in marked]
         ops += [Op(first + n, "End", [tensors[id]], [], str(id)) for n, id in enumerate(missing)]
     engine_kind = _field(document, "the graph", "engine_kind", str, "cpu")
-    if ours and engine_kind == "gpu":  # It stands for any OpenCL device.
+    if ours and engine_kind == "gpu":  # `dump` writes "gpu" for any OpenCL device.
         engine_kind = "ocl"
     return Stored(engine_kind, _field(document, "the graph", "fpmath_mode", str, "strict"), ops, bool(ours))
 
 
 def _with_unknown_ranks(op: Op, written: Collection[int]) -> Op:
-    """oneDNN writes an unknown rank as one unknown dim. Where that was meant for a vector, inference finds it again."""
+    """Restore unknown ranks, which oneDNN writes as one unknown dim. Inference recovers those that are vectors."""
     unranked = (each for each in (*op.inputs, *op.outputs) if each.id in written and each.dims == (UNKNOWN_DIM,))
     return op.with_tensors({each.id: each.replace(dims=None, layout_type="undef") for each in unranked})
 
@@ -95,7 +97,7 @@ def _dumped_op(op: Op) -> dict[str, Any]:
 
 
 def _dumped_tensor(tensor: LogicalTensor) -> dict[str, Any]:
-    """An opaque layout means nothing in another process."""
+    """Serialize a tensor. An opaque layout is written as "any", since its id means nothing in another process."""
     dims = [UNKNOWN_DIM] if tensor.dims is None else tensor.dims
     return {
         "id": tensor.id,

@@ -1,7 +1,7 @@
-"""Which ops run as one kernel, and in which types the tensors between the kernels are stored.
+"""Grouping decides which ops share a kernel, and in which types the tensors between kernels are stored.
 
-A product, or another op with a hand-written kernel, takes the elementwise ops after it into its `Chain`. What remains
-is inlined into formulas.
+A product, or another op with a hand-written kernel, takes the elementwise ops after it into its `Chain`. The remaining
+ops are inlined into formulas.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from dnnl_runtime.graph.grouping.formulas import FormulaGroup, is_small_op, with
 
 
 def grouped(dag: Dag, outputs: Collection[int], unfolded: Collection[int]) -> list[Chain | FormulaGroup]:
-    """In an order in which they can run. `unfolded` holds the ids of batch norms that must not be folded."""
+    """Return the groups in execution order. `unfolded` holds the ids of batch norms that must not be folded."""
     constants = constant_tensors(dag)
     heads = [op for op in dag.ops if not is_small_op(op)]
     return with_formulas(

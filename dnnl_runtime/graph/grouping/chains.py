@@ -1,4 +1,4 @@
-"""Which ops become one primitive with post-ops."""
+"""Finds the chains of ops that become one primitive with post-ops."""
 
 from __future__ import annotations
 
@@ -43,14 +43,14 @@ _MOST_OPERANDS = 6
 
 @dataclass
 class Chain:
-    """[dequantized] head [bias] [norm] links..., each reading the result of the one before.
+    """A sequence of ops, each reading the result of the one before: [dequantized] head [bias] [norm] links...
 
-    A link is an op that is a plain post-op, or a tuple of ops that are one expression.
+    A link is either an op that is a plain post-op, or a tuple of ops that form one expression post-op.
     """
 
     head: Op
     dequantized: tuple[Op, ...] = ()
-    """The ops that give a product its src and weights, if it works on their integers instead."""
+    """The ops that dequantize a product's src and weights, if the product reads their integer inputs instead."""
     bias: Op | None = None
     """A `BiasAdd` that serves as a convolution's bias."""
     norm: Op | None = None
@@ -71,7 +71,7 @@ class Chain:
 
     @property
     def inputs(self) -> list[LogicalTensor]:
-        """What it reads from outside."""
+        """The tensors that the chain reads from outside."""
         own = {tensor.id for op in self.ops[len(self.dequantized) :] for tensor in op.outputs}
         read = (t for op in self.ops for t in op.inputs[len(self.dequantized) if op is self.head else 0 :])
         return [tensor for tensor in read if tensor.id not in own]
@@ -94,16 +94,17 @@ def chains(
     *,
     with_expressions: bool,
 ) -> list[Chain]:
-    """One for each head that no earlier chain has taken in.
+    """Return a chain for each head that is not already part of an earlier chain.
 
-    Each can run where its last op stood: all operands are ready by then, and nothing else reads the ops before.
+    A chain can run at the position of its last op: all its operands are ready by then, and nothing else reads its
+    intermediate results.
     """
     matcher = _Matcher(dag, outputs, constants, unfolded, with_expressions)
     return list(filter(None, map(matcher.starting_at, heads)))
 
 
 def constant_tensors(dag: Dag) -> set[int]:
-    """The ids of those that are the same in every call."""
+    """Return the ids of the tensors that are the same in every call."""
     found = {t.id for t in dag.inputs if t.is_constant and not is_symbolic(*t.shape)}
     for op in dag.ops:
         if all(tensor.id in found for tensor in op.inputs):
@@ -113,7 +114,7 @@ def constant_tensors(dag: Dag) -> set[int]:
 
 
 def stays_unrounded(op: Op, reader: Op) -> bool:
-    """Whether a 16-bit result goes on in f32 to its only reader, as it does from one post-op to the next."""
+    """Whether a 16-bit result is passed in f32 to its only reader, as it is from one post-op to the next."""
     (result,), numbers = op.outputs, reader.inputs[reader.kind == "Select" :]
     is_arithmetic = op.kind in _TAKE_POST_OPS and op.kind not in (*_CONVERSIONS, *DEQUANTIZE)
     if result.dtype not in ("f16", "bf16") or not is_arithmetic or reader.kind not in (*UNARY, *BINARY, "Select"):
@@ -155,7 +156,7 @@ class _Matcher:
         return chain
 
     def _follower(self, chain: Chain) -> Op | None:
-        """The one op that reads the result, if it keeps its dims and nothing else needs it."""
+        """Return the only reader of the chain's result, if it keeps the dims and the result is no output."""
         result = chain.result
         readers = self._dag.consumers(result)
         if len(readers) != 1 or readers[0] in self._taken or result.id in self._outputs:
@@ -165,7 +166,7 @@ class _Matcher:
         return op if same(output.dims, result.dims) and not repeats_constant_work else None
 
     def _expression(self, chain: Chain) -> tuple[Op, ...]:
-        """The fewest ops after the result that end in one tensor like it, with nothing else reading their values."""
+        """Return the fewest following ops that end in one tensor like the result, and have no outside readers."""
         result, ops = chain.result, list[Op]()
         if not self._positions or result.dtype not in FUSED_TYPES or result.id in self._constants:
             return ()
@@ -186,7 +187,7 @@ class _Matcher:
         return ()
 
     def _conditions(self, reader: Op, result: LogicalTensor, depth: int = 2) -> list[Op]:
-        """The comparisons that only this op reads, as in the gradient of a ReLU. Their mask need not be stored."""
+        """Return the comparisons that only `reader` uses, as in ReLU's gradient, so their mask is never stored."""
         found = []
         for tensor in {each.id: each for each in reader.inputs}.values() if depth else ():
             op, is_private = self._dag.producer(tensor), len(self._dag.consumers(tensor)) == 1
@@ -207,7 +208,7 @@ class _Matcher:
         return is_known and chain.head.inputs[1].dtype in FUSED_TYPES and norm.id not in self._unfolded
 
     def _dequantized(self, product: Op) -> tuple[Op, ...]:
-        """Both operands must be 8-bit, with scales that can leave the sums."""
+        """Return a product's dequantizing ops, if both operands are 8-bit and the scales factor out of the sum."""
         is_product = product.kind in ("Convolution", "MatMul") or _upsamples(product)
         if not is_product or min(len(t.shape) for t in product.inputs[:2]) < 2:
             return ()
@@ -227,7 +228,7 @@ class _Matcher:
 
 
 def _upsamples(op: Op) -> bool:
-    """Whether it is a transposed convolution with an output for each tap and input. Others are faster in f32."""
+    """Whether the op is a transposed convolution whose windows do not overlap. Other kinds are faster in f32."""
     if op.kind != "ConvTranspose" or op.attrs["groups"] != 1 or is_symbolic(*op.outputs[0].shape):
         return False
     src, weights, dst = (tensor.shape for tensor in (*op.inputs[:2], op.outputs[0]))
@@ -251,7 +252,7 @@ def _is_per_tensor(op: Op) -> bool:
 
 
 def _takes_more(chain: Chain) -> bool:
-    """A conversion to another type than f32 must round, so nothing follows it."""
+    """Whether the chain can take another post-op. None can follow a conversion that rounds to less than f32."""
     last = chain.ops[-1]
     must_round = last.kind in (*_CONVERSIONS, *DEQUANTIZE) and chain.result.dtype != "f32"
     is_wide = any(tensor.dtype == "f64" for tensor in chain.head.inputs)
@@ -265,7 +266,7 @@ def _keeps_type(chain: Chain, op: Op) -> bool:
 
 
 def _reads_floats(chain: Chain) -> bool:
-    """A primitive with nothing but integers at its ends would not round to f32 between them, as the ops do."""
+    """Whether the chain has a float input. An all-integer primitive would not round to f32 as the ops do."""
     own = {op.outputs[0].id for op in chain.ops}
     read = (tensor for op in chain.ops for tensor in op.inputs if tensor.id not in own)
     return bool(chain.dequantized) or any(known_dtype(tensor).is_float for tensor in read)

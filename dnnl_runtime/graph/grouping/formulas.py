@@ -1,7 +1,8 @@
-"""Which ops are inlined into their readers, so that a run of them is one formula.
+"""Decides which ops are inlined into their readers, so that a run of them becomes one formula.
 
-The ops are visited from the last to the first. Each joins the formula that reads it, unless that would compute it too
-often; then it is stored, and begins a formula of its own. A formula runs where its last op stood.
+The ops are visited from last to first. Each joins the formula that reads it, unless it would then be recomputed too
+often. In that case its result is stored, and it starts a formula of its own. A formula runs at the position of its last
+op.
 """
 
 from __future__ import annotations
@@ -24,13 +25,13 @@ from dnnl_runtime.graph.sizes.layouts import Dims
 from dnnl_runtime.graph.sizes.symbols import identity, same
 
 _MOST_OPS = 32
-_MOST_VIEWS = 8  # On the way from an op to the end of its formula.
-_MOST_REPEATED_COST = 8  # For an element of a formula; about what storing and loading one takes.
+_MOST_VIEWS = 8  # The most views between an op and the result of its formula.
+_MOST_REPEATED_COST = 8  # The budget for recomputation per element, which is about the cost of a store and a load.
 _MOST_MASKED_PARTS = 4
 
 
 class _Repeat(NamedTuple):
-    """A broadcast to `dims` along `axes`, both without the axes of extent 1. So too is a reduction told, in reverse."""
+    """A broadcast to `dims` along `axes`, ignoring axes of extent 1. In reverse, it describes a reduction."""
 
     dims: Hashable
     axes: Dims
@@ -42,7 +43,7 @@ class _Repeat(NamedTuple):
 
 
 _Path: TypeAlias = tuple[Hashable, ...]
-"""What changes the position between a formula's loops and a tensor: ids of ops that move elements, and repeats."""
+"""The index transformations between a formula's loops and a tensor: ids of ops that move elements, and broadcasts."""
 _IN_LINE: _Path = ("line",)
 
 
@@ -59,13 +60,13 @@ class FormulaGroup:
     read: set[int] = field(default_factory=set)
     repeated_cost: int = 0
     lines: _Repeat | None = None
-    """What all its reductions work on."""
+    """The dims and axes that all its reductions share. A line is the set of elements reduced to one value."""
     to_lines: _Path = ()
     merged_into: FormulaGroup | None = None
 
     @property
     def inputs(self) -> list[LogicalTensor]:
-        """What it reads from outside."""
+        """The tensors that the formula reads from outside."""
         own = {op.outputs[0].id for op in self.ops}
         return [t for op in self.ops if op.kind not in COUNTS for t in op.inputs if t.id not in own]
 
@@ -77,7 +78,7 @@ class FormulaGroup:
 def with_formulas(
     dag: Dag, outputs: Collection[int], chains: Sequence[Chain], constants: Collection[int]
 ) -> list[Chain | FormulaGroup]:
-    """The chains that the outputs need, and formulas for the other ops, in an order in which they can run."""
+    """Return, in execution order, the chains that the outputs need and formulas for all other ops."""
     chained = {op for chain in chains for op in chain.ops[len(chain.dequantized) :]}
     grouper, by_last_op = _Grouper(dag, outputs, constants, chained), {chain.ops[-1]: chain for chain in chains}
     for position, op in reversed([*enumerate(dag.ops)]):
@@ -89,7 +90,7 @@ def with_formulas(
 
 
 def is_small_op(op: Op) -> bool:
-    """Whether it is left to `with_formulas`."""
+    """Whether the op is left to `with_formulas`, rather than starting a chain."""
     return is_view(op) or is_inlinable(op)
 
 
@@ -98,7 +99,7 @@ class _Grouper:
         self._dag, self._chained = dag, chained
         self._constants, self._positions = constants, {op: position for position, op in enumerate(dag.ops)}
         self._due: dict[int, float] = dict.fromkeys(outputs, math.inf)
-        """For each tensor that must be stored, the position of the first group that needs it so."""
+        """For each tensor that must be stored, the position of the first group that reads it from memory."""
         self._uses: dict[int, list[tuple[FormulaGroup, _Path]]] = defaultdict(list)
         self._groups: list[Chain | FormulaGroup] = []
         self._views: dict[int, Op] = {}
@@ -141,7 +142,7 @@ class _Grouper:
         self._enter(op, formula, paths)
 
     def in_order(self, outputs: Collection[int]) -> Iterator[Chain | FormulaGroup]:
-        """A stored view comes just before its first reader, since a later op's formula may write its source."""
+        """Yield the groups. A view goes just before its first reader, as a later formula may write its source."""
         for group in reversed(self._groups):
             if isinstance(group, FormulaGroup):
                 if group.merged_into:
@@ -169,9 +170,9 @@ class _Grouper:
         self._due[tensor.id] = min(self._due.get(tensor.id, math.inf), due)
 
     def _copies(self, view: Op) -> bool:
-        """Whether it is a stored reshape that joins transposed axes of a small op's result, and of nothing else's.
+        """Whether the op is a stored reshape that merges transposed axes of a small op's otherwise unused result.
 
-        Strides seldom express that, so the formula had better write the reshaped tensor than be copied into it.
+        Strides can seldom express that. It is better for the formula to write the reshaped tensor than to copy it.
         """
         source = self._dag.producer(view.inputs[0])
         if view.kind != "StaticReshape" or view.outputs[0].id not in self._due or not is_inlinable(view):
@@ -189,7 +190,7 @@ class _Grouper:
         return False
 
     def _add_free(self, op: Op, uses: Mapping[FormulaGroup, set[_Path]], position: int) -> None:
-        """Views, counts and widening casts cost nothing, so every formula that reads one has its own."""
+        """Inline a view, a count or a widening cast into every formula that reads it, since it costs nothing."""
         (result,), can_inline = op.outputs, bool(uses) and is_inlinable(op)
         for formula, paths in uses.items():
             if can_inline and all(len(path) < _MOST_VIEWS for path in paths):
@@ -235,13 +236,13 @@ class _Grouper:
         lines = _Repeat.along(op.inputs[0].shape, axes)
         if op.kind not in REDUCTIONS or not lines.axes:
             return formula.lines in (None, lines) and paths == {formula.to_lines}
-        # A reduction is computed once for each line only if the formula ends in its result, or sweeps its line.
+        # A reduction is computed once per line only if the formula ends in its result, or loops over the line.
         ends_in_lines = formula.to_lines or (() in paths and not formula.lines)
         ways = {(), (*_IN_LINE, lines)} if ends_in_lines else {(lines,)}
         return formula.lines in (None, lines) and paths <= ways
 
     def _runs_over(self, tensor: LogicalTensor, formula: FormulaGroup, paths: set[_Path]) -> bool:
-        """Whether the formula's loops meet each element of the tensor once, so that they can store it too."""
+        """Whether the formula's loops visit each element of the tensor exactly once, so they can also store it."""
         root, lines = formula.results[0].shape, self._lines_of.get(tensor.id)
         if paths == {()}:
             return same(tensor.shape, root)
@@ -249,7 +250,7 @@ class _Grouper:
         return len(tensor.shape) == len(root) and (is_line or paths == {(*formula.to_lines, lines)})
 
     def _repeated_cost(self, op: Op, paths: Collection[_Path]) -> int:
-        """What is the same for all elements, or for all of a line, is computed outside the loop over them."""
+        """Return the cost of recomputing the op. Scalars and per-line values are hoisted, and so cost nothing."""
         (result,), lines = op.outputs, self._lines_of.get(op.outputs[0].id)
         if not _squeezed(result.shape):
             return 0
@@ -258,7 +259,7 @@ class _Grouper:
         return cost(op) * (len(paths) - once)
 
     def _merged(self, uses: Mapping[FormulaGroup, set[_Path]]) -> bool:
-        """Formulas that read a tensor in step with their loops become one, if none is needed before the last."""
+        """Merge formulas that read a tensor elementwise, unless a result is needed before the last of them runs."""
         last, *others = sorted(uses, key=lambda formula: -formula.position)
         count = len(others)
         for other in others if uses[last] == {()} else ():
@@ -280,7 +281,7 @@ def _widens(op: Op) -> bool:
 
 
 def _move(op: Op, number: int) -> _Path:
-    """What lies between the position in an op's result and that in one of its inputs."""
+    """Return the index transformation from an op's result to its input `number`."""
     source, dims = op.inputs[number].shape, op.outputs[0].shape
     if op.kind in ("Concat", "Gather", "Pad", "StaticTranspose", "Slice"):
         repeats = op.kind == "Slice" and 0 in slice_steps(op.attrs)
@@ -289,14 +290,15 @@ def _move(op: Op, number: int) -> _Path:
         return ()
     if op.kind == "StaticReshape":
         return (op.id,)
-    if op.kind not in (*POINTWISE_KINDS, "Expand") or op.kind == "BiasAdd":  # Such as gamma, or scales.
+    # The input is a parameter, such as gamma or scales.
+    if op.kind not in (*POINTWISE_KINDS, "Expand") or op.kind == "BiasAdd":
         return (_Repeat(op.id, ()),)
     source = (1,) * (len(dims) - len(source)) + source
     return (_Repeat.along(dims, [axis for axis, dim in enumerate(source) if same(dim, 1)]),)
 
 
 def _lines_behind(dag: Dag) -> dict[int, _Repeat]:
-    """For each tensor that has one value for each line of an earlier reduction, those lines."""
+    """Map each tensor that holds one value per line of an earlier reduction to those lines."""
     found: dict[int, _Repeat] = {}
     for op in dag.ops:
         if op.kind in REDUCTIONS:

@@ -17,7 +17,7 @@ COUNTS = ("GenIndex", "Size")
 SOFTMAXES = ("SoftMax", "LogSoftmax")
 NORMS = ("LayerNorm", "RMSNorm")
 MOST_TENSORS = 16
-"""That one formula reads and writes. An OpenCL kernel may have no more than 1,024 bytes of arguments."""
+"""The most tensors that one formula reads and writes. OpenCL guarantees only 1,024 bytes of kernel arguments."""
 
 _FLOATS = (*FUSED_TYPES, "f64")
 _NARROW_INTEGERS = ("s8", "u8", "s16", "u16")
@@ -31,14 +31,14 @@ _COSTS = {
 
 
 def is_view(op: Op) -> bool:
-    """Whether other strides can stand for it, as a rule."""
+    """Whether the op usually needs only new strides, and no copy."""
     is_forward = op.kind != "Slice" or all(step >= 0 for step in slice_steps(op.attrs))
     return op.kind in VIEWS and is_forward and op.inputs[0].dtype == op.outputs[0].dtype
 
 
 def is_inlinable(op: Op) -> bool:
     tensors = (*op.inputs, *op.outputs)
-    is_table = op.kind == "Gather" and tensors[0].dtype in ("s4", "u4")  # It is only read, and where it lies.
+    is_table = op.kind == "Gather" and tensors[0].dtype in ("s4", "u4")  # A 4-bit table is only read, in place.
     if len(op.outputs) != 1 or len(tensors) > MOST_TENSORS or not all(t.dtype in _TYPES for t in tensors[is_table:]):
         return False
     return _has_formula(op) and all(all(tensor.shape) for tensor in tensors)
@@ -47,7 +47,8 @@ def is_inlinable(op: Op) -> bool:
 def _has_formula(op: Op) -> bool:
     kind, dtypes = op.kind, [tensor.dtype for tensor in (*op.inputs, *op.outputs)]
     if kind in POINTWISE_KINDS:
-        return kind not in ("Divide", "Power") or all(dtype in _FLOATS for dtype in dtypes)  # Exact ones are long.
+        # The exact integer versions take too much code.
+        return kind not in ("Divide", "Power") or all(dtype in _FLOATS for dtype in dtypes)
     if kind in (*SOFTMAXES, *NORMS, "ReduceL1", "ReduceL2", "ReduceMean"):
         return all(dtype in _FLOATS for dtype in dtypes)
     if kind in QUANTIZE or kind in DEQUANTIZE:
@@ -65,7 +66,7 @@ def _has_formula(op: Op) -> bool:
 
 
 def _holds_filler(pad: Op) -> bool:
-    """The primitive refuses a value that its type cannot hold."""
+    """Whether the type can hold the padding value. The primitive rejects one that it cannot."""
     dtype, value = known_dtype(pad.outputs[0]), pad.attrs["value"]
     return dtype.is_float or (dtype.bounds[0] <= value <= dtype.bounds[1] and value == int(value))
 
@@ -83,5 +84,5 @@ def combined_axes(op: Op) -> Dims | None:
 
 
 def cost(op: Op) -> int:
-    """For one element, in additions."""
+    """Estimate the cost of one element of the op, in units of one addition."""
     return len(op.inputs) if op.kind == "Concat" else _COSTS.get(op.kind, 1)

@@ -1,8 +1,7 @@
-"""Which f32 tensors a model with a `precision` stores in that type, and which products read it.
+"""Mixed precision: which f32 tensors are stored in a model's `precision`, and which products read that type.
 
-This is settled after grouping, so the groups are those of the f32 model.
-Narrow tensors begin at products and norms, and spread to what is computed from them. Masks, indices and shapes do not
-come about that way, and so stay f32.
+This is decided after grouping, so the groups are the same as for the f32 model. Narrow tensors start at products and
+norms, and spread to the tensors computed from them. Masks, indices and shapes do not come from those, so they stay f32.
 """
 
 from __future__ import annotations
@@ -31,22 +30,22 @@ _LEAVE_THE_RANGE = (
 )
 _NEED_THE_RANGE = ("Exp", "Expm1", "Log", "LogSoftmax", "Pow", "Power", "Reciprocal", "SoftMax", "Sqrt")
 _NEED_ALL_DIGITS = ("Ceil", "Cos", "FMod", "Floor", "Mod", "Round", "Sin", "Trunc", "TruncDivide")
-_MANY_DIGITS = ("s16", "u16", *WIDE_INTEGERS)  # More than 16-bit floats hold.
+_MANY_DIGITS = ("s16", "u16", *WIDE_INTEGERS)  # These have more digits than 16-bit floats.
 _COUNTING_TYPES = ("boolean", *_MANY_DIGITS)
 
 
 class Narrowing(NamedTuple):
     stored: Mapping[int, DataType]
-    """By tensor id, where it is not the declared type."""
+    """The storage type by tensor id, where it differs from the declared type."""
     factors: Mapping[Op, DataType]
-    """For each f32 product, the type in which it reads what it multiplies."""
+    """For each f32 product, the type in which it reads its two (or, for attention, three) operands."""
 
     def type_of(self, tensor: LogicalTensor) -> DataType:
         return self.stored.get(tensor.id, known_dtype(tensor))
 
 
 def narrowing(groups: Sequence[Chain | FormulaGroup], subgraph: Subgraph, unfolded: Collection[int]) -> Narrowing:
-    """`unfolded` holds the ids of products whose weights have turned out not to fit."""
+    """Choose the types. `unfolded` holds the ids of products whose weights turned out not to fit the precision."""
     if (precision := subgraph.precision) is None:
         return Narrowing({}, {})
     ops = [op for group in groups for op in group.ops]
@@ -85,7 +84,7 @@ def narrowing(groups: Sequence[Chain | FormulaGroup], subgraph: Subgraph, unfold
     return Narrowing(dict.fromkeys(narrow, precision), factors)
 
 
-# What a tensor holds, from the ops before it
+# Forward analysis: the values that a tensor holds
 
 
 def _constants(ops: Sequence[Op], subgraph: Subgraph) -> set[int]:
@@ -97,7 +96,7 @@ def _constants(ops: Sequence[Op], subgraph: Subgraph) -> set[int]:
 
 
 def _counts(ops: Sequence[Op], constants: Collection[int]) -> set[int]:
-    """Floats that are worked out from integers and constants alone, such as positions."""
+    """Return the floats that are computed from integers and constants alone, such as positions."""
     found = set[int]()
     for op in ops:
         sources = [tensor for tensor in _numbers(op) if tensor.id not in constants or not known_dtype(tensor).is_float]
@@ -107,9 +106,9 @@ def _counts(ops: Sequence[Op], constants: Collection[int]) -> set[int]:
 
 
 def _extreme(ops: Sequence[Op], subgraph: Subgraph, precision: DataType) -> set[int]:
-    """Tensors that a constant takes outside the type's range, as a mask does, up to the next norm.
+    """Return the tensors that a constant, such as a mask value, pushes out of the type's range, up to the next norm.
 
-    A tiny constant does that only as a factor. As an epsilon it matters to ops that get f32 anyway.
+    A tiny constant does that only as a factor. As an epsilon, it feeds ops that stay in f32 anyway.
     """
     found = {id for id, size in subgraph.magnitudes.items() if overflows(size, precision)}
     tiny = {id for id, size in subgraph.magnitudes.items() if underflows(size, precision)}
@@ -119,26 +118,27 @@ def _extreme(ops: Sequence[Op], subgraph: Subgraph, precision: DataType) -> set[
         if op.kind in _VIEWS and op.inputs[0].id in tiny:
             tiny.add(op.outputs[0].id)
         if op.kind == "Subtract" and op.inputs[0].id == op.inputs[1].id:
-            continue  # 0 or NaN: how fused attention learns of a query that sees no key.
+            continue  # x - x is 0 or NaN. Fused attention uses it to detect a query that sees no key.
         sources = op.inputs[1:] if op.kind in _NORMS else _numbers(op)
         if any(tensor.id in found for tensor in sources) or overflows(abs(op.attrs.get("value", 0)), precision):
             found.update(tensor.id for tensor in op.outputs if known_dtype(tensor).is_float)
     return found
 
 
-# What is asked of a tensor, by the ops after it
+# Backward analysis: the precision that a tensor's readers need
 
 
 def _read_exactly(op: Op) -> Sequence[LogicalTensor]:
-    """Indices, angles and the like, for which even the product that gives them stays f32."""
-    gives_integers = op.outputs[0].dtype in _MANY_DIGITS and op.kind not in ("ArgMax", "ArgMin")  # Those compare.
+    """Return the inputs that need all of f32's digits, such as indices and angles. Even their products stay f32."""
+    # Those two only compare values.
+    gives_integers = op.outputs[0].dtype in _MANY_DIGITS and op.kind not in ("ArgMax", "ArgMin")
     if op.kind in _NEED_ALL_DIGITS or gives_integers:
         return [tensor for tensor in op.inputs if tensor.dtype == "f32"]
     return [tensor for tensor in op.inputs[1:] if op.kind == "Gather" and tensor.dtype == "f32"]
 
 
 def _read_in_full_range(op: Op, constants: Collection[int]) -> Sequence[LogicalTensor]:
-    """Where an epsilon or a mask must survive, or two numbers are compared that must have been rounded alike."""
+    """Return the inputs that stay f32 so that an epsilon or mask survives, or compared values are rounded alike."""
     divides = op.kind == "Divide" and op.inputs[1].id not in constants
     if divides or op.kind in _NEED_THE_RANGE or op.outputs[0].dtype not in FUSED_TYPES or _is_for_training(op):
         return op.inputs
@@ -146,7 +146,7 @@ def _read_in_full_range(op: Op, constants: Collection[int]) -> Sequence[LogicalT
 
 
 def _with_sources(groups: Sequence[Chain | FormulaGroup], ids: set[int]) -> set[int]:
-    """With all that they are computed from, back to the nearest products and norms."""
+    """Add to `ids` the tensors that they are computed from, back to the nearest products and norms."""
     for group in reversed(groups):
         if isinstance(group, FormulaGroup) or not (_factors(group.head) or group.head.kind in _NORMS):
             for op in reversed(group.ops):
@@ -156,7 +156,7 @@ def _with_sources(groups: Sequence[Chain | FormulaGroup], ids: set[int]) -> set[
 
 
 def _with_originals(ops: Sequence[Op], ids: set[int], kinds: Collection[str]) -> set[int]:
-    """With the tensors whose elements they repeat."""
+    """Add to `ids` the tensors that they are views or copies of."""
     for op in reversed(ops):
         if op.outputs[0].id in ids and _only_moves(op, kinds):
             ids.update(tensor.id for tensor in _numbers(op))
@@ -171,7 +171,7 @@ def _factors(op: Op) -> Sequence[LogicalTensor]:
 
 
 def _numbers(op: Op) -> Sequence[LogicalTensor]:
-    """The inputs whose values reach the result, and do not only choose or weigh what does."""
+    """Return the inputs whose values flow into the result, leaving out indices, conditions and masks."""
     parts = {"Attention": slice(3), "Gather": slice(1), "Scatter": slice(0, 3, 2), "Select": slice(1, 3)}
     return op.inputs[parts.get(op.kind, slice(None))]
 

@@ -1,1 +1,1 @@
-"""The built-in backend. It states each group of ops as primitives, so it serves every engine that has those."""
+"""The built-in backend. It lowers each group of ops to primitives, so it serves every engine that has those."""

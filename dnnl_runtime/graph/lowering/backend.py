@@ -27,7 +27,7 @@ from dnnl_runtime.graph.program.recording import PreparedPartition
 from dnnl_runtime.graph.rewriting import rewritten
 from dnnl_runtime.graph.sizes.symbols import Restart
 
-# A partition is named after its weightiest op: the first of these words that an op's kind holds.
+# A partition's kind comes from its most important op: the first of these words that occurs in an op's kind.
 _PARTITION_KINDS = {
     "Conv": "convolution",
     "Attention": "attention",
@@ -39,7 +39,7 @@ _PARTITION_KINDS = {
 
 
 class PrimitiveBackend(GraphBackend):
-    """Takes as much as it can in one partition, within which layouts and memory are its own to choose."""
+    """Claims partitions that are as large as possible, since it can choose layouts and memory freely within one."""
 
     name = "primitives"
     rank = Rank.GENERIC
@@ -64,10 +64,10 @@ class PrimitivePlan(PartitionPlan):
             for t in subgraph.outputs
         ]
         self._subgraph = dataclasses.replace(subgraph, outputs=settled)
-        self._context = contextvars.copy_context()  # It holds the order of implementations.
+        self._context = contextvars.copy_context()  # Lowering again must see the same order of implementations.
 
     def build(self, constants: Constants) -> BuiltPartition:
-        """The values may show a further pattern, or that weights must not be folded or narrowed."""
+        """Prepare the constants. Lower again if their values reveal a pattern, or rule out folding or narrowing."""
         program, subgraph, unfolded = self._program, self._subgraph, set[int]()
         if (scalars := constants.scalars()).keys() != subgraph.scalars.keys():
             informed = dataclasses.replace(subgraph, scalars=scalars)
@@ -84,14 +84,14 @@ class PrimitivePlan(PartitionPlan):
 
 
 def lower(subgraph: Subgraph, unfolded: Collection[int]) -> LoweredPartition:
-    """`unfolded` holds the ids of batch norms that keep out of their convolutions, and products that stay f32."""
+    """Rewrite, group and lower. `unfolded` has the ids of batch norms not to fold and of products to keep in f32."""
     dag, origins = rewritten(subgraph)
     try:
         return _program(subgraph, dag, origins, unfolded)
     except Unimplemented:
         if not origins:
             raise
-    # A device that lacks the op of a pattern may have the small ones.
+    # A device that lacks a fused op may still support the original small ops.
     return _program(subgraph, subgraph.dag, {}, unfolded)
 
 

@@ -1,4 +1,4 @@
-"""From requests to instructions: the engine and layouts of each primitive, and the copies that those take."""
+"""Turns requests into instructions, choosing each primitive's engine and layouts and adding the copies needed."""
 
 from __future__ import annotations
 
@@ -27,12 +27,12 @@ from dnnl_runtime.layout import DataType, MemoryDesc
 
 
 class InstructionList:
-    """Collects instructions. Each writes new buffers, so one that ends up unused does no harm."""
+    """Collects instructions. Each writes new buffers, so one that ends up unused can simply be dropped."""
 
     def __init__(self, subgraph: Subgraph) -> None:
         self.instructions: list[Instruction] = []
         self.copies: dict[tuple[BufferView, Layout], BufferView] = {}
-        """Of each value that was needed in another layout or type."""
+        """The converted copies, by the original value and the layout or type that was needed."""
         self._engine = subgraph.engine
         self._describer = Describer(fpmath=subgraph.fpmath, deterministic=subgraph.deterministic)
         self._may_fall_back = subgraph.fallback and not subgraph.engine.is_host
@@ -53,7 +53,7 @@ class InstructionList:
     def fold(
         self, op: Op, function: Callable[..., Any], reads: Mapping[str, BufferView], results: Mapping[str, MemoryDesc]
     ) -> dict[str, BufferView]:
-        """New constants, which an op makes from others by a function of arrays."""
+        """Compute new constants from other constants on the host, with a function of arrays."""
         parameters = (op.kind, *op.attrs.items(), *results.values())
         return self._on_host("fold", op.name, (op,), function, parameters, reads, results)
 
@@ -61,7 +61,7 @@ class InstructionList:
         return BufferView(PlannedBuffer(self._engine, MemoryDesc((0,), dtype), is_constant=True), dense(dims, dtype))
 
     def output(self, value: BufferView, tensor: LogicalTensor, name: str) -> BufferView:
-        """Make `value` the output: its own buffer if that is free and fits, else a copy."""
+        """Make `value` an output of the partition. Its buffer is used if it is a fitting temporary, else a copy."""
         layout, buffer = tensor.layout, value.buffer
         if layout.is_any:
             layout = retyped(value.layout, value.dtype) if value.is_static else dense(value.dims, value.dtype)
@@ -78,11 +78,11 @@ class InstructionList:
     # Work
 
     def run(self, request: Request, *, once: bool = True) -> BufferView:
-        """The result of a primitive. With `once`, work on constants alone is left to the preparation."""
+        """Add a primitive and return its result. With `once`, work on constants runs only during preparation."""
         return self.run_all(request, once=once)[next(iter(request.outputs))]
 
     def run_all(self, request: Request, *, once: bool = True) -> dict[str, BufferView]:
-        """All its outputs, by argument name."""
+        """Like `run`, but return all outputs, by argument name."""
         if not any(layout.size for layout in request.outputs.values()):
             return {name: self.empty(layout.dims, layout.dtype) for name, layout in request.outputs.items()}
         try:
@@ -96,7 +96,7 @@ class InstructionList:
         return self._unfused(request) if self._chain_demotes(request, choice) else self._call(request, choice, once)
 
     def _chain_demotes(self, request: Request, choice: Choice) -> bool:
-        """Whether the post-ops keep a better implementation away."""
+        """Whether the post-ops force a lower-ranked implementation than the primitive would get without them."""
         has_expression = any(isinstance(link, ExpressionLink) for link in request.chain)
         if not (has_expression or (request.chain and choice.is_last_resort)):
             return False
@@ -104,7 +104,7 @@ class InstructionList:
         return implementation_of(bare.pd).rank > implementation_of(choice.pd).rank
 
     def run_as_told(self, request: Request, *, once: bool = True) -> tuple[api.PrimitiveDesc, dict[str, BufferView]]:
-        """In just these layouts and on this engine, or else `Unimplemented`."""
+        """Add a primitive in exactly these layouts and on this engine, or raise `Unimplemented`."""
         layouts = {**{name: value.layout for name, value in request.inputs.items()}, **request.outputs}
         choice = described(request, layouts, self._engine, self._describer)
         return choice.pd, self._call(request, choice, once)
@@ -148,14 +148,14 @@ class InstructionList:
         self.instructions.append(HostCall(name=name, ops=ops, reads=reads, writes=writes, **fields))
         return dict(writes)
 
-    # Views where the layout allows them, and else copies
+    # Views where the layout allows them, and copies otherwise
 
     def convert(self, value: BufferView, layout: Layout, name: str) -> BufferView:
-        """The value in another layout or type; itself if it has those, and one copy however many ask."""
+        """Return the value in another layout or type. A copy is made only if needed, and shared by all who ask."""
         if value.layout.at_offset(0) == layout.at_offset(0):
             return value
         if (value, layout) not in self.copies:
-            if value.parts == 2 and (pair := in_bytes(value.layout, layout)):  # Whole bytes move much faster.
+            if value.parts == 2 and (pair := in_bytes(value.layout, layout)):  # Copying whole bytes is much faster.
                 packed = self.run(copying(BufferView(value.buffer, pair[0]), pair[1], name))
                 self.copies[value, layout] = BufferView(packed.buffer, layout)
             else:
@@ -176,7 +176,7 @@ class InstructionList:
         return BufferView(value.buffer, dense(dims, value.dtype).at_offset(value.layout.offset0))
 
     def window(self, value: BufferView, dims: Dims, starts: Dims, steps: Dims, name: str) -> BufferView:
-        """Steps are not negative, and one of 0 repeats."""
+        """Return a strided slice of the value. Steps must not be negative; a step of 0 broadcasts."""
         if not all(dims):
             return self.empty(dims, value.dtype)
         if value.layout.inner_blocks:
@@ -196,7 +196,7 @@ class InstructionList:
         return self._known[value, engine]
 
     def _transfer(self, value: BufferView, engine: Engine, name: str, layout: Layout, *, once: bool) -> BufferView:
-        """The whole buffer crosses, so that the view stays what the primitive was told."""
+        """Copy the whole buffer to another engine, so that the view keeps the layout given to the primitive."""
         moved = PlannedBuffer(engine, layout, once and value.buffer.whole.is_constant)
         reads, writes = {"x": BufferView(value.buffer, layout)}, {"x": moved.whole}
         self.instructions.append(
@@ -215,7 +215,7 @@ def _unrounded(request: Request) -> Layout:
 
 
 def _filled(desc: MemoryDesc, layout: Layout) -> Layout:
-    """An argument's layout with symbols in place of its runtime dims: the one that was told, or else a dense one."""
+    """Return `desc` with symbols for its runtime dims: `layout` if that matches it, and otherwise a dense layout."""
     if for_primitive(layout) == desc:
         return layout
     return dense(layout.dims, desc.dtype, desc.order if desc.tag else None) if desc.is_runtime else desc

@@ -1,4 +1,4 @@
-"""From a request to a primitive descriptor."""
+"""Chooses the primitive descriptor for a request."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class Choice(NamedTuple):
     pd: PrimitiveDesc
     describe: Description
     layouts: Mapping[str, Layout]
-    """What the function was told, by argument name."""
+    """The layouts passed to the descriptor function, by argument name."""
 
     @property
     def is_last_resort(self) -> bool:
@@ -46,7 +46,7 @@ class Choice(NamedTuple):
 
 
 def choose(request: Request, engine: Engine, describer: Describer) -> Choice:
-    """With runtime dims for its symbols; where only a known size is served well, those are fixed."""
+    """Make the descriptor, with runtime dims for symbols. If only a known size gets a good kernel, fix the dims."""
     inputs = {
         n: unplaced(v.dims, request.read_as.get(n, v.dtype)) if _is_free(request, n) else v.layout
         for n, v in request.inputs.items()
@@ -71,7 +71,7 @@ def choose(request: Request, engine: Engine, describer: Describer) -> Choice:
             fixed(extents)
         raise
     if request.function in _WEIGHTS_GRADIENTS and implementation_of(choice.pd).rank < Rank.GENERIC:
-        fixed(extents)  # Only at a known size can a composed one call the plugin's products.
+        fixed(extents)  # A composed primitive can call the plugin's products only at a known size.
     known = _at_one_size(request, layouts, engine, describer) if choice.is_last_resort else None
     if known and not known.is_last_resort:
         fixed(extents)
@@ -79,7 +79,7 @@ def choose(request: Request, engine: Engine, describer: Describer) -> Choice:
 
 
 def _is_free(request: Request, name: str) -> bool:
-    """An open tensor that is not an image keeps its layout, since only images have a better one than they come in."""
+    """Whether the implementation may choose the input's layout. With symbolic dims, only convolutions gain by it."""
     return name in request.free and (request.inputs[name].is_static or request.function in _CONVOLUTIONS)
 
 
@@ -89,7 +89,7 @@ def _at_one_size(
     known = {name: dense([*map(hint, layout.dims)], layout.dtype) for name, layout in layouts.items()}
     try:
         return described(request, known, engine, describer)
-    except InvalidArguments:  # Such as a reduction over one element, which lowering leaves out once it knows.
+    except InvalidArguments:  # For example a reduction over one element, which lowering omits once it knows the size.
         fixed(dim for layout in layouts.values() for dim in layout.dims)
         raise
     except Unimplemented:
@@ -102,7 +102,7 @@ def _first_taken(request: Request, layouts: Mapping[str, Layout], engine: Engine
     except Unimplemented:
         if request.function is api.reorder:
             raise
-    # A simple device may take no views and no blocks.
+    # A simple device may support neither views nor blocked layouts.
     plain = {name: layout if layout.is_any else _row_major(layout) for name, layout in layouts.items()}
     return described(request, plain, engine, describer)
 
@@ -121,7 +121,7 @@ def described(request: Request, layouts: Mapping[str, Layout], engine: Engine, d
 
 
 def rivals_of(pd: PrimitiveDesc) -> set[str]:
-    """The implementations of other plugins that would be asked before this one, were they of its family."""
+    """Return the other plugins' implementations that come before this one in the order, whatever their primitive."""
     own, overrides = implementation_of(pd), overrides_of(pd)
     return {
         each.name

@@ -1,4 +1,4 @@
-"""Calling the descriptor functions, once for all the layers that ask the same."""
+"""A cache of calls to the descriptor functions, so that identical layers share one descriptor."""
 
 from __future__ import annotations
 
@@ -11,10 +11,10 @@ from dnnl_runtime.graph.sizes.symbols import exact_key
 
 
 class Describer:
-    """It serves one lowering, during which the plugins, their order and the tuning stay as they are."""
+    """The cache of one lowering, during which the plugins, their order and the tuning do not change."""
 
     def __init__(self, **modes: Any) -> None:
-        """Every primitive gets these keywords."""
+        """`modes` are keywords that are passed to every descriptor function."""
         self._modes = modes
         self._known: dict[Hashable, Description] = {}
 

@@ -1,4 +1,4 @@
-"""Weights that are worked out at compile time: with a batch norm folded in, or rounded to a narrower type."""
+"""Weights that are computed at compile time: with a batch norm folded in, or rounded to a narrower type."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ Array = NDArray[Any]
 
 
 class Unfoldable(Exception):
-    """The weights that this batch norm or product would get are out of the range of their type."""
+    """Raised when folding this batch norm, or narrowing this product, would put weights out of their type's range."""
 
     def __init__(self, op: Op) -> None:
         self.op = op
@@ -37,7 +37,7 @@ def fold_batch_norm(
     variance: Array,
     bias: Array | None = None,
 ) -> dict[str, Array]:
-    """The new weights, of `dtype`, and the f32 bias, from weights with their output channels first. Computed in f64."""
+    """Return weights of `dtype` and an f32 bias, computed in f64. The weights have their output channels first."""
     with np.errstate(all="ignore"):
         gain = gamma / np.sqrt(variance.astype(np.float64) + norm.attrs["epsilon"])
         shift = (((0 if bias is None else bias) - mean.astype(np.float64)) * gain + beta).astype(np.float32)

@@ -1,4 +1,4 @@
-"""A formula's ops as one fused primitive."""
+"""Lowers the ops of a `FormulaGroup` to one fused primitive."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ from dnnl_runtime.problems.movement import index_type
 
 
 class FormulaWriter:
-    """Writes the terms of one formula. Until `request`, their extents are ints or symbols."""
+    """Writes the terms of one formula. Their dims hold symbols until `request` replaces those."""
 
     def __init__(
         self, builder: InstructionList, formula: FormulaGroup, values: Mapping[int, BufferView], types: Narrowing
@@ -45,11 +45,11 @@ class FormulaWriter:
         self._name = formula.ops[-1].name
         self._terms: list[Term] = []
         self._sources: dict[BufferView, int] = {}
-        """The position of the input term of each."""
+        """The index of each source's input term."""
         self._strided: dict[int, BufferView] = {}
         self._positions: dict[int, int] = {}
         self.ops: list[Op] = []
-        """Those that became terms, which leaves out the views that strides can stand for."""
+        """The ops that became terms. Views that strides can express are left out."""
         stored, readers = {t.id for t in formula.results}, Counter(t.id for op in formula.ops for t in op.inputs)
         last_reader = {tensor.id: op for op in formula.ops for tensor in op.inputs}
         for op in formula.ops:
@@ -76,7 +76,7 @@ class FormulaWriter:
                 carriers.setdefault(identity(dim), DimOf(name, axis))
 
         def plain(item: Any) -> Any:
-            """With a dim of an argument for each symbol."""
+            """Replace each symbol by a reference to a dim of an argument, adding a dummy argument if needed."""
             if isinstance(item, tuple):
                 return type(item)(*map(plain, item)) if hasattr(item, "_fields") else tuple(map(plain, item))
             if not is_symbolic(item):
@@ -100,7 +100,7 @@ class FormulaWriter:
         return None if tensor.id in self._positions else self._strided.get(tensor.id) or self._values[tensor.id]
 
     def _view(self, op: Op, source: BufferView) -> BufferView | None:
-        """None where strides cannot say it."""
+        """Apply a view op to a source in memory, or return None if strides cannot express it."""
         dims = op.outputs[0].shape
         if op.kind == "StaticTranspose":
             return source.transposed(transposition(op.attrs, len(dims)))
@@ -114,7 +114,7 @@ class FormulaWriter:
         return self._builder.window(source, dims, op.attrs["starts"], slice_steps(op.attrs), self._name)
 
     def _read(self, tensor: LogicalTensor, dims: Dims | None = None) -> int:
-        """The position of its term, with other dims if those are given."""
+        """Return the index of the tensor's term, reshaped to `dims` if those are given."""
         value = self._in_memory(tensor)
         if value and dims is not None and (layout := reshaped(value.layout, dims)):
             value = BufferView(value.buffer, layout)
@@ -144,7 +144,7 @@ class FormulaWriter:
         return position if same(source, dims) else self._add("reshape", [position], dims, _runs(source, dims))
 
     def _write(self, op: Op, dtype: DataType) -> int:
-        """The position of the op's result. What only moves elements keeps the type of its source."""
+        """Write an op's terms and return the result's index. An op that only moves elements keeps their type."""
         kind, attrs, dims = op.kind, op.attrs, op.outputs[0].shape
         if kind in POINTWISE_KINDS:
             return self._pointwise(op, dtype)
@@ -199,7 +199,7 @@ class FormulaWriter:
         return last
 
     def _quantization(self, op: Op, dtype: DataType) -> int:
-        """In f32, as the primitives do it."""
+        """Write the terms that quantize or dequantize. They compute in f32, as the primitives do."""
         dims, parameters = op.inputs[0].shape, list[int]()
         for tensor in op.inputs[1:]:
             parameters.append(self._read(tensor, parameter_dims(op.attrs, dims, "", tensor.shape)))
@@ -222,7 +222,8 @@ class FormulaWriter:
         if op.kind in REDUCTIONS:
             keywords: dict[str, Any] = REDUCTIONS[op.kind] | wrapping(op)
             kept = tuple(1 if axis in axes else dim for axis, dim in enumerate(dims))
-            if same(kept, dims):  # Over no axes, a norm leaves its source as it is.
+            # Nothing is reduced. A norm over axes of extent 1 is the absolute value, and over no axes the source.
+            if same(kept, dims):
                 if axes and "p" in keywords:
                     source = self._add("eltwise", [source], dims, post.eltwise("abs"))
                 source = self._add("wrapping_convert", [source], dims, None, dtype) if wrapping(op) else source
@@ -241,7 +242,10 @@ class FormulaWriter:
 
 
 def _runs(source: Dims, dims: Dims) -> tuple[tuple[int, int], ...]:
-    """The shortest runs of axes that hold as many elements on both sides of a reshape, as pairs of their lengths."""
+    """Split a reshape into the shortest runs of axes with equal sizes on both sides, as pairs of axis counts.
+
+    For example, (2, 3, 4) to (6, 2, 2) gives ((2, 1), (1, 2)).
+    """
     ends = {identity(math.prod(dims[:count])): count for count in range(len(dims) + 1)}
     cuts = {
         ends[key]: count for count in range(len(source) + 1) if (key := identity(math.prod(source[:count]))) in ends

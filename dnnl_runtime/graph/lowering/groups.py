@@ -32,7 +32,7 @@ from dnnl_runtime.graph.sizes.symbols import is_symbolic
 def lowered(
     builder: InstructionList, subgraph: Subgraph, dag: Dag, groups: Sequence[Chain | FormulaGroup], types: Narrowing
 ) -> dict[int, BufferView]:
-    """The tensors that the groups store, by id."""
+    """Lower all groups, and return the tensors that they store, by id."""
     lowerer = _Lowerer(builder, subgraph, dag, types)
     lookups = []
     for group in groups:
@@ -59,7 +59,7 @@ class _Lowerer:
             self.formula(group)
 
     def share_tables(self, lookup: Chain | FormulaGroup, instructions: Sequence[Instruction]) -> None:
-        """Lower it again to read the packed copy that a product has of its table, so tied embeddings are held once."""
+        """Lower a lookup again to read a product's packed copy of its table, so tied embeddings are stored once."""
         builder, values, old = self._builder, self.values, [each for each in instructions if not each.is_constant]
         tables = [op.inputs[0].id for op in lookup.ops if op.kind == "Gather" and op.inputs[0].id in values]
         packed = {id: view for id in tables if (view := packed_copy(builder.instructions, builder.copies, values[id]))}
@@ -85,7 +85,7 @@ class _Lowerer:
             self.formula(FormulaGroup(0, False, [chain.result], 0, chain.post_ops[len(plain.links) :]))
 
     def formula(self, formula: FormulaGroup) -> None:
-        """As one fused primitive. Plain ones serve a single op, and a plugin that compiles no formulas."""
+        """Lower to one fused primitive, or to plain primitives if it is a single op or no plugin takes it."""
         with formula.ops[-1].named_in_errors():
             writer = FormulaWriter(self._builder, formula, self.values, self._types)
         if _is_one_primitive(writer):
@@ -110,7 +110,7 @@ class _Lowerer:
             self.chain(chain)
 
     def _goes_to_a_rival(self, formula: FormulaGroup, pd: PrimitiveDesc) -> bool:
-        """A plugin that stands earlier in the order keeps the ops that it would take, and they are then lowered."""
+        """Whether a higher-ranked plugin takes some of the ops. If so, they have been lowered as plain primitives."""
         if pd.impl not in self._rivals:
             self._rivals[pd.impl] = rivals_of(pd)
         if not (rivals := self._rivals[pd.impl]):
@@ -124,7 +124,7 @@ class _Lowerer:
 
 
 def _is_one_primitive(writer: FormulaWriter) -> bool:
-    """The primitives that pad, reverse and count need known sizes, where a formula does not."""
+    """Whether one plain primitive will do. Those that pad, slice or count need known sizes; a formula does not."""
     if len(ops := [op for op in writer.ops if op.kind != "Reorder"]) != 1:
         return not ops
     sizes = (*ops[0].outputs[0].shape, *(dim for t in ops[0].inputs for dim in t.shape), ops[0].attrs.get("value"))

@@ -7,7 +7,7 @@ from dnnl_runtime.layout import MemoryDesc
 
 
 def in_bytes(source: Layout, target: Layout) -> tuple[MemoryDesc, MemoryDesc] | None:
-    """Both in u8, if the same two elements share a byte in each."""
+    """Return both layouts as u8, or None unless both pack the same pairs of elements into their bytes."""
     if not (isinstance(source, MemoryDesc) and isinstance(target, MemoryDesc)) or target.is_any:
         return None
     axis = _paired_axis(source)

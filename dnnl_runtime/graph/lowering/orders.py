@@ -1,4 +1,4 @@
-"""In which order of axes the result of a formula lies in memory, the slowest first."""
+"""Chooses the memory order of a formula's result. An order lists the axes from outermost to innermost."""
 
 from __future__ import annotations
 
@@ -17,11 +17,11 @@ from dnnl_runtime.layout import DataType
 from dnnl_runtime.problems import Term
 
 WantedOrders: TypeAlias = Callable[[LogicalTensor], Dims | None]
-_FEWEST_LANES = 5  # An axis that is shorter, such as an image's colours, fills no vector.
+_FEWEST_LANES = 5  # A shorter axis, such as an image's colour channels, does not fill a vector.
 
 
 def wanted_order(dag: Dag, outputs: Mapping[int, LogicalTensor], tensor: LogicalTensor) -> Dims | None:
-    """The order that saves a copy, where the tensor goes on into a reshape or out of the partition."""
+    """Return the order that saves a copy if the tensor is next reshaped or leaves the partition, and else None."""
     axes = tuple(range(len(tensor.shape)))
     while tensor.id not in outputs:
         readers = dag.consumers(tensor)
@@ -36,7 +36,7 @@ def wanted_order(dag: Dag, outputs: Mapping[int, LogicalTensor], tensor: Logical
 
 
 def chosen_order(terms: Sequence[Term], position: int, sources: Sequence[Layout], wanted: Dims | None) -> Dims:
-    """That of the largest source. The wanted one goes first, unless vectors would then have to be transposed."""
+    """Return the wanted order, or the order of the largest source if the wanted one needs vectors transposed."""
     known: list[tuple[int, Dims]] = []
     for term in terms[: position + 1]:
         known.append(_natural(term, terms, known, sources))
@@ -51,7 +51,7 @@ def chosen_order(terms: Sequence[Term], position: int, sources: Sequence[Layout]
 def _natural(
     term: Term, terms: Sequence[Term], known: Sequence[tuple[int, Dims]], sources: Sequence[Layout]
 ) -> tuple[int, Dims]:
-    """How many elements speak for an order, and that order."""
+    """Return the order that a term inherits from its largest source, after that source's number of elements."""
     dims: Any = term.dims
     row_major = tuple(range(len(dims)))
     if term.op == "input":
@@ -72,7 +72,7 @@ def _natural(
 
 
 def _by_runs(runs: Sequence[tuple[int, int]], source: Dims, order: Dims) -> Dims:
-    """For a reshape that copies: each run of axes lies where the fastest of its axes did in the source."""
+    """Return the order after a reshape that copies: each run of axes goes where its innermost source axis was."""
     source_axes, places = iter(range(len(source))), list[int]()
     for count, own_count in runs:
         moving = [axis for axis in itertools.islice(source_axes, count) if not same(source[axis], 1)]

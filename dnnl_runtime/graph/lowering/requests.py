@@ -1,4 +1,4 @@
-"""A primitive as lowering asks for it, before engine and layouts are settled."""
+"""Requests: the primitives that lowering asks for, before their engines and layouts are chosen."""
 
 from __future__ import annotations
 
@@ -17,18 +17,20 @@ from dnnl_runtime.problems import EltwiseOp, ExpressionOp, PostOp, Term, operand
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
+    """A call of a descriptor function, with the values that the primitive reads and its post-ops."""
+
     name: str
     ops: tuple[Op, ...]
     function: Callable[..., api.PrimitiveDesc]
     keywords: Mapping[str, Any] = field(default_factory=dict)
     inputs: Mapping[str, BufferView]
-    """By argument name. The function is told of those that it has a parameter for, and describes the rest itself."""
+    """The inputs by argument name. The function gets those that it has parameters for, and derives the rest."""
     outputs: Mapping[str, Layout]
-    """Likewise. The first is the result."""
+    """The outputs by argument name, passed in the same way. The first is the result."""
     free: Collection[str] = ()
     """The inputs whose layout the implementation may choose."""
     read_as: Mapping[str, DataType] = field(default_factory=dict)
-    """Types for free inputs of known dims, which the copy into the chosen layout then converts as well."""
+    """Types to read free inputs of known dims in. The reorder into the chosen layout also converts them."""
     chain: Sequence[Link] = ()
 
     @property
@@ -41,7 +43,7 @@ class Request:
 
     @property
     def operands(self) -> dict[str, BufferView]:
-        """What the post-ops read, by argument name."""
+        """The operands of the post-ops, by argument name."""
         operands: dict[str, BufferView] = {}
         for position, link in enumerate(link for link in self.chain if not isinstance(link, CastLink)):
             operands |= dict(zip(operands_of(link.post_op, position), link.operands, strict=True))
@@ -84,7 +86,7 @@ class BinaryLink(NamedTuple):
 class SelectLink(NamedTuple):
     op: Op
     operands: tuple[BufferView, ...]
-    """What stands where the condition is 0, and the condition."""
+    """The value to use where the condition is 0, followed by the condition."""
 
     @property
     def post_op(self) -> PostOp:
@@ -96,7 +98,7 @@ class SelectLink(NamedTuple):
 
 
 class CastLink(NamedTuple):
-    """No post-op, since a primitive converts what it stores."""
+    """A type conversion. It needs no post-op, since a primitive converts its result when it stores it."""
 
     op: Op
     operands: tuple[BufferView, ...] = ()
@@ -106,7 +108,7 @@ class CastLink(NamedTuple):
 
 
 class ExpressionRefused(Exception):
-    """The implementation that would run a primitive takes no expression, whose ops must then be lowered apart."""
+    """Raised when an implementation does not take an expression post-op, whose ops must then be lowered separately."""
 
 
 class ExpressionLink(NamedTuple):
@@ -130,7 +132,7 @@ def ops_of(link: Link) -> tuple[Op, ...]:
 
 
 def running_type(request: Request) -> DataType:
-    """That in which its post-ops work."""
+    """Return the type in which the request's post-ops compute."""
     dtypes = [request.result.dtype, *(value.dtype for value in request.inputs.values())]
     return DataType.f64 if "f64" in dtypes else DataType.f32
 
@@ -144,6 +146,6 @@ def _of(
 
 
 def _described(operand: BufferView) -> MemoryDesc:
-    """A slice is read where it lies; all else in the layout that suits the result."""
+    """Describe a post-op operand. A slice or symbolic layout is read in place; any other gets the layout "any"."""
     is_free = operand.is_static and (operand.is_constant or operand.layout.is_dense)
     return for_primitive(unplaced(operand.dims, operand.dtype) if is_free else operand.layout)

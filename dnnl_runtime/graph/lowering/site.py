@@ -1,4 +1,4 @@
-"""What a lowering works with: one chain of ops, amid the values computed so far."""
+"""The `Site` that each lowering function gets: one chain of ops, and access to the values computed so far."""
 
 from __future__ import annotations
 
@@ -41,12 +41,14 @@ from dnnl_runtime.problems import Term
 
 View: TypeAlias = Callable[[BufferView], BufferView]
 Lowering: TypeAlias = Callable[["Site"], BufferView | list[BufferView]]
-"""Its results are then given the dims and types of the op's outputs."""
+"""A function that lowers one op kind. Its results are afterwards given the dims and types of the outputs."""
 
 _FACTORS = ("src", "weights", "query", "key", "value")
 
 
 class Site:
+    """One chain that is being lowered, with helpers to read its inputs and add its primitives."""
+
     def __init__(
         self,
         builder: InstructionList,
@@ -59,13 +61,13 @@ class Site:
         self.op, self.name, self.attrs = group.head, group.head.name, group.head.attrs
         self.dims, self.rank, self.dtype = group.result.shape, len(group.result.shape), types.type_of(group.result)
         self.own_dtype = known_dtype(group.head.outputs[0])
-        """That of the head's result, where `dtype` is what the chain ends in."""
+        """The type of the head's result. `dtype` is the type of the whole chain's result."""
         self.factor_dtype = types.factors.get(group.head)
-        """That in which a product reads what it multiplies; None for the types that they have."""
+        """The type in which a product reads its operands, or None to keep their own types."""
 
     @property
     def inputs(self) -> list[BufferView]:
-        """The head's, with integers for what is dequantized."""
+        """The head's inputs. For an operand that the chain dequantizes, this is the integer tensor."""
         stored = [op.inputs[0] for op in self.group.dequantized]
         return [self._values[tensor.id] for tensor in (*stored, *self.op.inputs[len(stored) :])]
 
@@ -95,7 +97,7 @@ class Site:
             return self.builder.literal(np.array(values, dtype.numpy), self.name)
 
     def quantization(self, op: Op) -> list[BufferView]:
-        """The scales of an op that quantizes or dequantizes, and its zero points if it has any, at its rank."""
+        """Return the scales and any zero points of a quantize or dequantize op, at the rank of its source."""
         values = self.parameters(op)
         if not values:
             zero_points = [self.literal(op.attrs["zps"], DataType.s32)] if any(op.attrs["zps"]) else []
@@ -106,7 +108,7 @@ class Site:
     # Chains
 
     def links(self, op: Op, running: LogicalTensor) -> list[Link]:
-        """An elementwise op as what it does to `running`, one of its inputs."""
+        """Return the links that apply an elementwise op to `running`, which is one of its inputs."""
         if op.kind in UNARY:
             return [EltwiseLink(op, UNARY[op.kind](op.attrs))]
         if op.kind == "TypeCast":
@@ -123,7 +125,7 @@ class Site:
         return [link, EltwiseLink(op, post.eltwise("square"))] if op.kind == "SquaredDifference" else [link]
 
     def chain(self, view: View = lambda operand: operand) -> list[Link]:
-        """The post-ops. `view` turns a tensor from the axes of the op's result to those of the primitive's."""
+        """Return the post-ops. `view` maps an operand from the axes of the op's result to the primitive's."""
         running, links = self.group.core[-1].outputs[0], list[Link]()
         for each in self.group.links:
             links += [self._expression(each, running)] if isinstance(each, tuple) else self.links(each, running)
@@ -153,7 +155,7 @@ class Site:
         return ExpressionLink(ops, tuple(terms), tuple(operands))
 
     def through(self, value: BufferView, links: Sequence[Link]) -> BufferView:
-        """The result of elementwise work, which is done once for all that repeats."""
+        """Apply elementwise links to a value. Axes along which every operand is broadcast are computed only once."""
         if not links or not all(self.dims):
             return value if same(value.dims, self.dims) else self.broadcast(value, self.dims)
         value, (first, *rest) = value.at_rank(self.rank).compact(), links
@@ -188,7 +190,7 @@ class Site:
         return replace(request, inputs={**request.inputs, **factors, **cast}, read_as=read_as)
 
     def _checked(self, factor: BufferView, dtype: DataType) -> BufferView:
-        """Only its values tell whether a constant that was worked out from others fits a narrower type."""
+        """Round a derived constant on the host, since only its values show whether it fits the narrower type."""
         if not factor.is_constant or factor.buffer.port is not None or factor.dtype == dtype:
             return factor
         results = {"weights": MemoryDesc(factor.dims, dtype)}
@@ -202,7 +204,7 @@ class Site:
         view: View = lambda operand: operand,
         **keywords: Any,
     ) -> BufferView:
-        """The primitive that gives the group's result, with its chain. `dims` and `view` lead to its own axes."""
+        """Add the group's main primitive with its post-ops. `dims` and `view` adapt dst and operands to its axes."""
         dst = unplaced(self.dims if dims is None else dims, self.dtype)
         return self.call(function, inputs, {"dst": dst}, chain=self.chain(view), **keywords)[0]
 

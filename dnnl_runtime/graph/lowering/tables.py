@@ -1,4 +1,4 @@
-"""Tables of a lookup that are also the weights of a product."""
+"""Finds lookup tables that are also the weights of a product, as with tied embeddings."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from dnnl_runtime.graph.sizes.layouts import Layout, reshaped
 def packed_copy(
     instructions: Sequence[Instruction], copies: Mapping[tuple[BufferView, Layout], BufferView], table: BufferView
 ) -> BufferView | None:
-    """A view with the values of a constant matrix, in a buffer that a matmul reads."""
+    """Return a view of a constant table within the packed copy that a matmul reads, or None if there is none."""
     if not table.is_constant or table.ndims != 2:
         return None
     for (source, _), packed in copies.items():
@@ -26,7 +26,7 @@ def packed_copy(
 
 
 def is_stand_in(new: Instruction, old: Instruction) -> bool:
-    """Whether it writes the same layouts, by the same implementation."""
+    """Whether the new instruction writes the same layouts as the old one, with the same implementation."""
     layouts = [{name: value.layout for name, value in each.writes.items()} for each in (new, old)]
     return layouts[0] == layouts[1] and new.step.impl == old.step.impl
 

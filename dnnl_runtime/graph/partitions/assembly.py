@@ -1,4 +1,4 @@
-"""Built partitions, one after another, as one program."""
+"""Joins built partitions into one program that runs them in order."""
 
 from __future__ import annotations
 
@@ -27,13 +27,14 @@ class Assembly:
         names: Sequence[str],
         extents: Iterable[int] = (),
     ) -> None:
-        """Each partition comes with its variable inputs and its outputs, by id. The `ports` are the caller's.
+        """Each partition comes with the layouts of its non-constant inputs and its outputs, by tensor id.
 
-        `extents` are further sizes of a call, which may shape temporaries without being a dim of any port.
+        `ports` are the tensors that the caller passes. `extents` are other sizes of a call, which may shape temporaries
+        without being a dim of any port.
         """
         self.engine, self.ports, self._partitions, self._names = engine, ports, partitions, names
         self._nibbles = [id for id, layout in ports.items() if layout.dtype.bits < 8]
-        """A 4-bit port may start in the middle of a byte. The program takes 1 or 2 for that, as a further dim."""
+        """The ports of 4-bit types. Each has an extra dim, which is 2 if it starts mid-byte and 1 otherwise."""
         self._at_hand = sizes_at_hand([*extents, *(dim for layout in ports.values() for dim in layout.dims)])
         self.program = self._recorded(stepwise=False)
 
@@ -41,12 +42,12 @@ class Assembly:
         return Frame(self._stepwise if observers() else self.program)
 
     def given(self, sizes: Sizes, args: Mapping[int, Argument] | None = None) -> tuple[int, ...]:
-        """What a frame is resized with."""
+        """Return the values for `Frame.resize`: the sizes, followed by the extra dims of the 4-bit ports."""
         return sizes.values + tuple(1 + args[id].desc.offset0 % 2 if args else 1 for id in reversed(self._nibbles))
 
     @cached_property
     def arena_bytes(self) -> int:
-        """At the sizes for which it was compiled."""
+        """The size of the arena at the sizes for which the program was compiled."""
         frame = Frame(self.program)
         frame.resize(self.given(self._at_hand))
         return frame.arena_bytes
@@ -54,7 +55,7 @@ class Assembly:
     def bound(
         self, sizes: Sizes, args: Mapping[int, Argument], allocate: Callable[[int], Storage]
     ) -> tuple[list[Launch], Storage]:
-        """Launches that stay valid for good, and the arena that they use."""
+        """Return launches that later calls do not invalidate, and the arena that they use."""
         frame = self.frame()
         frame.resize(self.given(sizes, args))
         frame.place_arena(arena := allocate(frame.arena_bytes))
@@ -63,7 +64,7 @@ class Assembly:
         return frame.launches(), arena
 
     def __getstate__(self) -> dict[str, object]:
-        """A pickle holds the program, but not the partitions, so its steps cannot be timed one by one."""
+        """Pickle the program without the partitions. The steps of a restored one cannot be timed separately."""
         return {name: value for name, value in vars(self).items() if name not in ("_partitions", "_stepwise")}
 
     @cached_property

@@ -1,4 +1,4 @@
-"""What a partition is within the compiler: ops, and the backend that has claimed them."""
+"""The compiler's internal form of a partition: its ops and the backend that claimed them."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from dnnl_runtime.graph.sizes.symbols import fixed, is_symbolic
 class Assignment(NamedTuple):
     dag: Dag
     outputs: tuple[LogicalTensor, ...]
-    """What is read outside, or by nothing at all."""
+    """The tensors that are read outside the partition, or not read at all."""
     backend: GraphBackend | None
     kind: str
     engine_kind: str
@@ -37,9 +37,9 @@ class Assignment(NamedTuple):
         blocked_layouts: bool,
         **fields: Any,
     ) -> tuple[PartitionPlan, dict[int, LogicalTensor]]:
-        """For inputs with all their dims. With the plan come the outputs, as it lays them out.
+        """Plan for inputs whose dims are all known. Return the plan, and the outputs in the layouts that it chose.
 
-        `fields` are those of `Subgraph` that only the caller knows.
+        `fields` are the fields of `Subgraph` that only the caller knows.
         """
         backend, sources = self.supporter(), {tensor.id: tensor for tensor in inputs}
         dag, targets = self.dag.for_inputs(sources), {}

@@ -1,4 +1,4 @@
-"""A partition compiled for given layouts, and for the dims that are known."""
+"""Compiled partitions, whose layouts are fixed and whose dims may still be partly unknown."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ class _BoundPorts(NamedTuple):
 
 
 class CompiledPartition:
-    """What `Partition.compile` returns. Threads may share it."""
+    """A partition that is ready to execute, as returned by `Partition.compile`. Threads may share it."""
 
     def __init__(
         self,
@@ -59,7 +59,7 @@ class CompiledPartition:
         blocked_layouts: bool,
     ) -> None:
         is_static = all(port.has_shape for port in inputs)
-        if not is_static:  # The layouts must be told now, for every size.
+        if not is_static:  # The caller needs the output layouts now, and they must hold for every size.
             outputs = [port.replace(layout_type="strided") if port.layout_type == "any" else port for port in outputs]
 
         def plan(dims: Mapping[int, Dims]) -> _Planned:
@@ -71,7 +71,7 @@ class CompiledPartition:
         self._variants = Variants({port.id: port.pattern for port in inputs}, plan)
         self.engine, self.inputs, self.outputs = engine, tuple(inputs), tuple(outputs)
         self.inplace_ports: tuple[tuple[int, int], ...] = ()
-        """Pairs of an input's id and an output's id that may be the very same memory."""
+        """Pairs of an input's id and an output's id for which the caller may pass the same memory."""
         if is_static and self._variants.latest:
             planned = self._variants.latest.compiled
             self.outputs = tuple(planned.ports[port.id] for port in outputs)
@@ -80,23 +80,25 @@ class CompiledPartition:
         self._binding: _BoundPorts | None = None
         self._is_static = is_static
         self._copies: dict[Tensor, Memory] = {}
-        """With unknown dims, the constants as they first came, since a later size may compile again."""
+        """With unknown dims, copies of the constants as first passed, since a new size may compile again."""
 
     @property
     def steps(self) -> tuple[Step, ...]:
-        """What the latest execution did, in order. There are none before the first, which brings the constants."""
+        """The steps of the latest execution, in order. It is empty until the first one supplies the constants."""
         return tuple(self._binding.built.steps) if self._binding else ()
 
     def query_logical_tensor(self, id: int) -> LogicalTensor | None:
-        """A port with its dims and layout as compiled; None for any other id."""
+        """Return the input or output with this id, with its compiled dims and layout, or None if there is none."""
         return next((tensor for tensor in (*self.inputs, *self.outputs) if tensor.id == id), None)
 
     def execute(
         self, stream: Stream, inputs: Sequence[Tensor], outputs: Sequence[Tensor], *, wait_for: Iterable[Event] = ()
     ) -> Event:
-        """Run on tensors in the order given to `compile`. Their dims fill in those that were unknown.
+        """Submit the partition to a stream, and return an event for its completion.
 
-        What follows from constant inputs is worked out when a `Tensor` first comes, and kept while the same ones do.
+        The tensors must be in the order given to `compile`, and their dims fill in any that were unknown. Work on
+        constant inputs, such as packing weights, is done when their `Tensor` objects are first passed, and reused as
+        long as the same objects are passed.
         """
         check_stream(stream, self.engine)
         tensors = _listed("inputs", inputs, self.inputs), _listed("outputs", outputs, self.outputs)

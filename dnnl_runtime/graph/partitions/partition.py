@@ -1,4 +1,4 @@
-"""Partitions: the parts of a graph that compile as one."""
+"""Partitions: the parts of a graph that are each compiled as a unit."""
 
 from __future__ import annotations
 
@@ -20,16 +20,19 @@ _ids = itertools.count()
 
 
 class Partition:
-    """Ops that one backend runs together, from `Graph.get_partitions`; or made here, of a single op."""
+    """A group of ops that one backend runs together.
+
+    `Graph.get_partitions` returns these. The constructor makes a partition of a single op.
+    """
 
     id: int
     kind: str
-    """The backend's word for the pattern."""
+    """The backend's name for the matched pattern."""
     engine_kind: str
     fpmath: str
     input_ports: tuple[LogicalTensor, ...]
     output_ports: tuple[LogicalTensor, ...]
-    """What is read outside the partition, or by nothing at all."""
+    """The tensors that are read outside the partition, or not read at all."""
     _assignment: Assignment
 
     def __init__(self, op: Op, engine_kind: EngineLike = "cpu") -> None:
@@ -52,20 +55,21 @@ class Partition:
 
     @property
     def backend(self) -> str | None:
+        """The name of the backend that claimed the partition, or None if it is unsupported."""
         return self._assignment.backend.name if self._assignment.backend else None
 
     def is_supported(self) -> bool:
-        """Whether a backend claimed it. If not, it is one op, for the caller to run."""
+        """Whether a backend claimed the partition. If not, it holds a single op, which the caller must run."""
         return self._assignment.backend is not None
 
     def clone(self) -> Partition:
-        """The same ops and backend under a new id."""
+        """Return a partition with the same ops and backend, and a new id."""
         twin = copy.copy(self)
         twin.id = next(_ids)
         return twin
 
     def infer_shapes(self, inputs: Sequence[LogicalTensor]) -> tuple[LogicalTensor, ...]:
-        """The output ports, row-major, as they are for these inputs."""
+        """Return the output ports, row-major, with the dims that these inputs give them."""
         sources = self._match("input", self.input_ports, logical_tensors("inputs", inputs))
         results = self._assignment.dag.for_inputs(sources).tensors
         return tuple(results[port.id] for port in self.output_ports)
@@ -78,10 +82,11 @@ class Partition:
         *,
         blocked_layouts: bool = True,
     ) -> CompiledPartition:
-        """Ports match by id, in any order. Inputs need ranks and layouts; outputs may leave both to the partition.
+        """Compile the partition for these logical tensors, which are matched to its ports by id, in any order.
 
-        The dims need not be those that the graph was made with, and an unknown one takes any value at execution.
-        Without `blocked_layouts`, "any" never turns opaque. Nothing runs on another engine than this one.
+        Inputs need a rank and a layout; outputs may leave both to the partition. The dims may differ from those that
+        the graph was built with, and an unknown dim may take any value at execution. With `blocked_layouts=False`, an
+        output of layout "any" is always strided, never opaque. No work falls back to another engine.
         """
         inputs, outputs = logical_tensors("inputs", inputs), logical_tensors("outputs", outputs)
         engine = Engine.of(engine or self.engine_kind)
@@ -103,7 +108,7 @@ class Partition:
     def _match(
         self, side: str, ports: Sequence[LogicalTensor], given: Sequence[LogicalTensor]
     ) -> dict[int, LogicalTensor]:
-        """By id, the caller's description of each port, with the port's type."""
+        """Match the caller's tensors to the ports by id, check them, and fill in each port's type."""
         expected, matched = {port.id: port for port in ports}, dict[int, LogicalTensor]()
         listing = f"the {side} ports of {self} have the ids {list(expected)}"
         for tensor in given:
@@ -132,5 +137,5 @@ def partition_of(assignment: Assignment) -> Partition:
 
 
 def partition(dag: Dag, engine_kind: str, fpmath: str, policy: str) -> list[Partition]:
-    """Every op in exactly one partition, in an order in which they can run."""
+    """Divide the ops into partitions, and return those in an order in which they can run."""
     return list(map(partition_of, divided(dag, engine_kind, fpmath, policy)))

@@ -25,7 +25,7 @@ def backends(engine_kind: str) -> list[GraphBackend]:
 
 
 def divided(dag: Dag, engine_kind: str, fpmath: str, policy: str) -> list[Assignment]:
-    """Every op in exactly one assignment, in an order in which they can run."""
+    """Put every op in exactly one assignment, and return those in an order in which they can run."""
     one_by_one = choose("policy", policy, POLICIES) == "debug"
     claimed: list[Group] = []
     owners: dict[Op, tuple[GraphBackend, str]] = {}
@@ -48,7 +48,7 @@ def divided(dag: Dag, engine_kind: str, fpmath: str, policy: str) -> list[Assign
 
 
 def _interface(op: Op) -> int:
-    """An older backend would ignore these attributes, or mistake these types, and give other values."""
+    """Return the first interface version that knows the op. An older backend would misread its types or attributes."""
     if op.kind == "Unpack":
         return 5
     if any(tensor.dtype in TYPES_OF_INTERFACE_4 for tensor in (*op.inputs, *op.outputs)):

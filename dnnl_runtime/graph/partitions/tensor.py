@@ -16,10 +16,11 @@ from dnnl_runtime.layout import MemoryDesc
 
 
 class Tensor:
-    """An argument of a compiled partition: new and uninitialised, or over `data` or a raw `buffer`.
+    """An argument of a compiled partition: a logical tensor with its data on an engine.
 
-    `data` is a `Memory`, an array or a number that the logical tensor describes. It is shared if it is on the engine
-    already, and copied there otherwise.
+    `data` is a `Memory`, an array or a number that matches the logical tensor. It is shared if it is already on the
+    engine, and copied there otherwise. `buffer` is raw storage to use instead. With neither, the tensor gets new,
+    uninitialised memory.
     """
 
     def __init__(
@@ -43,11 +44,11 @@ class Tensor:
 
     @property
     def memory(self) -> Memory:
-        """The same data for primitives, and for `write` and `map`."""
+        """The `Memory` that holds the data. Use it with primitives, or for its `write` and `map`."""
         return self._memory
 
     def numpy(self) -> NDArray[Any]:
-        """The values in logical order; waits."""
+        """Wait for pending work, and return the values as an array with the logical dims."""
         return self._memory.numpy()
 
     def __repr__(self) -> str:
@@ -55,7 +56,7 @@ class Tensor:
 
 
 def _filled(desc: MemoryDesc, number: float) -> NDArray[Any]:
-    """A floating-point type may round the number; any other must hold it."""
+    """Make an array of one number. A float type may round the number; any other type must hold it exactly."""
     with suppress(OverflowError, ValueError), np.errstate(all="ignore"):
         array = np.full(desc.dims, number, desc.dtype.numpy)
         if desc.dtype.is_float or array.item() == number:

@@ -1,1 +1,1 @@
-"""What a partition is lowered to: instructions, their prepared constants, and their place in a program."""
+"""The result of lowering: instructions, their prepared constants, and how they are recorded in a program."""

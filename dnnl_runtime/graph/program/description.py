@@ -1,4 +1,4 @@
-"""A call of a descriptor function, which can be made again with other post-ops or layouts."""
+"""A saved call of a descriptor function, which can be repeated with other post-ops or layouts."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class Description:
         return pd
 
     def with_arguments(self, descs: Mapping[str, MemoryDesc]) -> Description:
-        """With these descriptors, by argument name, in the place of those that the function was given."""
+        """Return the same call with some memory descriptors replaced, by argument name."""
 
         def replaced(name: str, given: Any) -> Any:
             if isinstance(given, list):

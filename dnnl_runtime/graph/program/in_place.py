@@ -1,4 +1,4 @@
-"""Where a result may take the bytes of an operand that is needed no more."""
+"""In-place execution: letting a result reuse the memory of an operand that is no longer needed."""
 
 from __future__ import annotations
 
@@ -16,9 +16,10 @@ from dnnl_runtime.problems import BinaryOp, Scatter, post_op_argument
 
 
 def in_place(instructions: Sequence[Instruction]) -> tuple[list[Instruction], dict[PlannedBuffer, PlannedBuffer]]:
-    """A fused add becomes a sum into its operand, and a scatter updates its src. Each saves a tensor.
+    """Turn add post-ops into sum post-ops, and let scatters update their src. Each saves one tensor.
 
-    With the instructions comes, for each temporary that is written so, the first to have had its bytes.
+    Returns the new instructions, and a map from each temporary written this way to the buffer that first owned its
+    memory.
     """
     rewritten, overwritten = list(instructions), dict[PlannedBuffer, PlannedBuffer]()
     for index, call, spent in _with_spent_operands(instructions):
@@ -30,7 +31,7 @@ def in_place(instructions: Sequence[Instruction]) -> tuple[list[Instruction], di
         first = overwritten.get(updating.overwrites.buffer, updating.overwrites.buffer)
         if result.is_temporary:
             overwritten[result] = first
-        else:  # All that had these bytes is written into the output from the start.
+        else:  # The result is an output, so all earlier users of this memory write into the output too.
             for buffer in (first, *(each for each, origin in overwritten.items() if origin is first)):
                 buffer.port = result.port
     return rewritten, overwritten
@@ -45,7 +46,7 @@ def _summing(call: PrimitiveCall, spent: Mapping[str, BufferView]) -> PrimitiveC
 
 
 def _scattering(call: PrimitiveCall, spent: Mapping[str, BufferView]) -> PrimitiveCall | None:
-    """None unless the same implementation takes the scatter without its src."""
+    """Return the scatter as an in-place update, or None unless the same implementation takes it without src."""
     pd, problem = call.pd, problem_of(call.pd)
     if not (isinstance(problem, Scatter) and problem.algorithm == "replace" and "src" in spent):
         return None
@@ -59,7 +60,7 @@ def _scattering(call: PrimitiveCall, spent: Mapping[str, BufferView]) -> Primiti
 
 
 def inplace_ports(instructions: Sequence[Instruction]) -> Iterator[tuple[int, int]]:
-    """The ids of each input and output that may be the very same memory."""
+    """Yield the ids of each input and output for which the caller may pass the same memory."""
     for _, call, spent in _with_spent_operands(instructions):
         for name in spent.keys() & plan_of(call.pd).problem.in_place:
             source, target = spent[name].buffer, call.result.buffer
@@ -70,9 +71,9 @@ def inplace_ports(instructions: Sequence[Instruction]) -> Iterator[tuple[int, in
 def _with_spent_operands(
     instructions: Sequence[Instruction],
 ) -> Iterator[tuple[int, PrimitiveCall, dict[str, BufferView]]]:
-    """For each primitive, the buffers that it reads last, once, and in the layout of its result.
+    """Yield each primitive with the operands that it reads once, for the last time, and in its result's layout.
 
-    A result that is only a part of its buffer takes no other's bytes.
+    A primitive that writes only part of a buffer is skipped, since it cannot take over another buffer.
     """
     last_reader = {value.buffer: each for each in instructions for value in each.reads.values()}
     writers = Counter(value.buffer for each in instructions for value in each.writes.values())
@@ -90,7 +91,7 @@ def _with_spent_operands(
 
 
 def _with_sum(call: PrimitiveCall, position: int) -> PrimitiveCall | None:
-    """None unless the same implementation takes it, in the same layouts."""
+    """Replace an add by a sum post-op, or return None if that would change the implementation or the layouts."""
     post_ops = [*call.post_ops[:position], post.sum(), *call.post_ops[position + 1 :]]
     try:
         pd = call.describe(post_ops=post_ops)

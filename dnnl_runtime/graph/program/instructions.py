@@ -1,4 +1,4 @@
-"""The instructions of a program."""
+"""The instructions of a lowered partition: calls of primitives, and of functions on the host."""
 
 from __future__ import annotations
 
@@ -50,18 +50,18 @@ class Instruction(ABC):
     @property
     @abstractmethod
     def signature(self) -> Hashable:
-        """Equal for instructions that make the same of the same values."""
+        """A key that is equal for instructions that compute the same results from the same values."""
 
     @property
     @abstractmethod
     def step(self) -> Step: ...
 
     def compile(self, compiled: Compiled) -> None:  # noqa: B027
-        """This comes before any binding."""
+        """Compile the instruction's kernel, if it has one. This must be called before `bind`."""
 
     @abstractmethod
     def bind(self, args: Arguments, engine: Engine) -> Launch:
-        """For a queue of `engine`. The arguments have the names of `named`, and "scratchpad" if it needs one."""
+        """Return a launch for a queue of `engine`. `args` has the keys of `named`, and "scratchpad" if needed."""
 
 
 @dataclass(eq=False, kw_only=True)
@@ -70,7 +70,7 @@ class PrimitiveCall(Instruction):
     post_ops: Sequence[PostOp]
     describe: Description
     overwrites: BufferView | None = None
-    """What a sum post-op, or a scatter without src, finds in dst."""
+    """The value that dst already holds, for a sum post-op or a scatter without src."""
     primitive: Primitive = field(init=False, repr=False)
 
     @property
@@ -97,7 +97,7 @@ class PrimitiveCall(Instruction):
         return Step(name=self.name, kind=pd.kind, ops=self.ops, impl=pd.impl, engine=pd.engine, pd=pd, **fields)
 
     def compile(self, compiled: Compiled) -> None:
-        """The layouts are checked at the sizes at hand. Other calls differ only in places and the values of symbols."""
+        """Create the primitive, and check the layouts once. Calls differ only in addresses and symbols' values."""
         named = self.named
         key = (id(self.pd), *named, *[(value.layout, value.buffer.layout) for value in named.values()])
         if key not in compiled:
@@ -115,12 +115,12 @@ class PrimitiveCall(Instruction):
 
 @dataclass(eq=False, kw_only=True)
 class HostCall(Instruction):
-    """A function from arrays by name to arrays by name, wherever its values live."""
+    """A Python function from named arrays to named arrays. It runs on the host, wherever its values are stored."""
 
     kind: str
     function: Callable[..., Mapping[str, NDArray[Any]]]
     parameters: Hashable = None
-    """All that tells it from another function of its kind."""
+    """Everything that distinguishes this function from others of the same kind."""
 
     @property
     def signature(self) -> Hashable:
@@ -156,7 +156,10 @@ class _BlockingLaunch(CallLaunch):
 
 
 def _within_buffer(value: BufferView) -> MemoryDesc:
-    """Its descriptor at the sizes at hand. Kernels work on raw pointers, so a fault of the compiler must stop here."""
+    """Return the view's descriptor at the current sizes, after checking that it lies within its buffer.
+
+    Kernels work on raw pointers, so a bug in the compiler must be caught here.
+    """
     view, whole = (at_hand(layout) for layout in (value.layout, value.buffer.layout))
     if view.size and view.dtype.nbytes(view.offset0 + view.span) > whole.dtype.nbytes(whole.offset0) + whole.nbytes:
         raise Error(f"the graph was compiled to a view {view} that reaches beyond its buffer, {whole}")

@@ -16,7 +16,7 @@ from dnnl_runtime.locks import cached_property
 
 
 class LoweredPartition:
-    """Its kernels are compiled, and it lacks only the values of its constants."""
+    """A partition whose kernels are compiled, and which lacks only the values of its constants."""
 
     def __init__(self, engine: Engine, instructions: Sequence[Instruction], outputs: Mapping[int, BufferView]) -> None:
         needed = needed_for((value.buffer for value in outputs.values()), instructions)
@@ -26,7 +26,7 @@ class LoweredPartition:
         self.always, self.overwritten = in_place(with_shared_buffers([each for each in needed if not each.is_constant]))
         self.inplace_ports = sorted(pair for pair in inplace_ports(self.always) if pair[0] not in outputs)
         self.compiled: Compiled = {}
-        for each in counted(self.always):  # Now, so that no execution has to.
+        for each in counted(self.always):  # Compile now, so that no execution has to.
             each.compile(self.compiled)
 
     @cached_property

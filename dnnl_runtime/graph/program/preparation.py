@@ -1,4 +1,4 @@
-"""The work on a partition's constants, done once."""
+"""Runs the one-time work on a partition's constants, such as packing weights."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _LARGE_SHARE = 64
 
 
 def prepared(lowered: LoweredPartition, constants: Constants) -> dict[PlannedBuffer, Memory]:
-    """The constants that executions read. What an earlier compilation has made of the same values is shared."""
+    """Return the constants that executions read, reusing any that an earlier compilation derived in the same way."""
     keys = _keys(lowered, constants)
     kept = dict.fromkeys(v.buffer for each in lowered.always for v in each.reads.values() if v.buffer.is_constant)
     memories = {buffer: memory for buffer in kept if (memory := constants.derived.get(keys[buffer])) is not None}
@@ -43,7 +43,8 @@ def prepared(lowered: LoweredPartition, constants: Constants) -> dict[PlannedBuf
     work = _largest_first(work, missing)
     last_reader = {value.buffer: each for each in work for value in each.reads.values()}
     stream = Stream(lowered.engine)
-    for each in counted(work):  # All before the first is awaited, so that other threads compile them meanwhile.
+    # Start all compilations before waiting for any, so that other threads work on them meanwhile.
+    for each in counted(work):
         each.compile(lowered.compiled)
     for each in work:
         args = {name: locate(value) for name, value in each.named.items()}
@@ -60,7 +61,7 @@ def prepared(lowered: LoweredPartition, constants: Constants) -> dict[PlannedBuf
 
 
 def _largest_first(work: Sequence[Instruction], results: Sequence[PlannedBuffer]) -> list[Instruction]:
-    """An original is in memory beside its packed copy for a while, which adds to the peak only if that comes late."""
+    """Do the largest constants first. An original briefly coexists with its packed copy, which is cheapest early."""
     sizes = {buffer: concrete(buffer.layout, Sizes()).nbytes for buffer in results}
     least = sum(sizes.values()) / _LARGE_SHARE
     large = sorted((buffer for buffer in results if sizes[buffer] > least), key=lambda buffer: -sizes[buffer])
@@ -68,7 +69,7 @@ def _largest_first(work: Sequence[Instruction], results: Sequence[PlannedBuffer]
 
 
 def _keys(lowered: LoweredPartition, constants: Constants) -> dict[PlannedBuffer, Hashable]:
-    """For each constant, one that tells how it comes about."""
+    """Return a cache key for each constant, which describes how it is derived."""
     keys: dict[PlannedBuffer, Hashable] = {}
     for each in (*lowered.once, *lowered.always):
         for buffer, _ in each.reads.values():
@@ -81,7 +82,7 @@ def _keys(lowered: LoweredPartition, constants: Constants) -> dict[PlannedBuffer
 
 
 def _recipe(each: Instruction, keys: Mapping[PlannedBuffer, Hashable]) -> Hashable:
-    """A set keeps its hash, which would otherwise be worked out along the whole chain."""
+    """Return an instruction's key. A frozenset caches its hash, where a tuple would rehash the whole chain."""
     if isinstance(each, PrimitiveCall) and each.pd.kind == "reorder" and len(each.reads) == 1 and not each.post_ops:
         source = each.reads["src"]
         return frozenset([(keys[source.buffer], _squeezed(source), _squeezed(each.result))])
@@ -89,7 +90,7 @@ def _recipe(each: Instruction, keys: Mapping[PlannedBuffer, Hashable]) -> Hashab
 
 
 def _squeezed(value: BufferView) -> Hashable:
-    """The layout without its leading axes of extent 1. A matmul's weights pack alike at whatever rank src has."""
+    """Return a key for the layout without leading axes of extent 1, since weights pack alike at any rank of src."""
     desc = concrete(value.layout, Sizes())
     lead = next((axis for axis, extent in enumerate(desc.padded_dims) if extent != 1), desc.ndims)
     digits = tuple(digit._replace(axis=digit.axis - lead) for digit in desc.sub_axes if digit.axis >= lead)

@@ -1,4 +1,4 @@
-"""A lowered partition with its constants, as a part of a program."""
+"""Records a lowered partition and its prepared constants into a program."""
 
 from __future__ import annotations
 

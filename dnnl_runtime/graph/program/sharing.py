@@ -1,7 +1,7 @@
-"""Saving the copies of concats and slices, by letting a tensor live inside a larger one.
+"""Removes the copies of concats and slices by placing a tensor inside a larger buffer.
 
-The producers of a concat's parts write straight into its result, and a convolution reads a slice of the channels where
-it lies. Both need known sizes, and kernels that take the wider strides as they are.
+The producers of a concat's parts write directly into its result, and a convolution reads a slice of the channels in
+place. Both need known sizes, and kernels that accept the wider strides.
 """
 
 from __future__ import annotations
@@ -23,32 +23,33 @@ from dnnl_runtime.problems import Concat
 from dnnl_runtime.problems.post_ops import with_operands
 
 _LEAST_RUN_BYTES = 32
-"""With shorter runs between its gaps, a tensor would waste most of what is read of it."""
+"""With shorter contiguous runs, a strided tensor would waste most of each cache line that is read."""
 _ALIGNMENT = 16
 
 
 def with_shared_buffers(instructions: Sequence[Instruction]) -> list[Instruction]:
-    """Afterwards a buffer may have several writers, each of another part."""
+    """Return the instructions with copies removed. A buffer may then have several writers, each for its own part."""
     sharer = _Sharer(instructions)
-    for position in reversed(range(len(instructions))):  # The last of several concats of the same parts is the largest.
+    # Go backwards, since the last of several concats of the same parts is the largest.
+    for position in reversed(range(len(instructions))):
         if position in sharer.concats:
             sharer.gather(position)
     for position in range(len(instructions)):
         sharer.skip_copy(position)
     try:
         return list(sharer.instructions())
-    except Unimplemented:  # The device copies no views.
+    except Unimplemented:  # The device cannot copy strided views.
         return list(instructions)
 
 
 class _Relocation(NamedTuple):
-    """A whole buffer, seen as `old`, becomes `new`, which has the same dims."""
+    """A move of a whole buffer, viewed as `old`, to the view `new`, which has the same dims."""
 
     old: BufferView
     new: BufferView
 
     def of(self, view: BufferView) -> BufferView | None:
-        """None unless the view's axes are some of `old`'s, in any order, and stay within their extents."""
+        """Relocate a view. Returns None unless its axes are some of `old`'s, in any order, within their extents."""
         old, new, layout = self.old.layout, self.new.layout, view.layout
         if not view.is_static or layout.inner_blocks or view.dtype != old.dtype:
             return None
@@ -68,7 +69,7 @@ class _Sharer:
     def __init__(self, instructions: Sequence[Instruction]) -> None:
         self._given, self._current = instructions, dict(enumerate(instructions))
         self.concats = {position for position, each in enumerate(instructions) if _is_plain_concat(each)}
-        """Their descriptors are not kept up to date. One whose views have changed ends as copies."""
+        """The positions of concats. Their descriptors go stale, so one whose views change is replaced by copies."""
         self._written = {value.buffer for each in instructions for value in each.writes.values()}
         self._users: dict[PlannedBuffer, set[int]] = defaultdict(set)
         for position, each in enumerate(instructions):
@@ -76,7 +77,7 @@ class _Sharer:
                 self._users[value.buffer].add(position)
 
     def gather(self, position: int) -> None:
-        """Move a concat's parts into its result. If they lie side by side already, move the result onto them."""
+        """Move a concat's parts into its result. If they are already adjacent, move the result onto them."""
         parts = _parts(self._current[position])
         is_ours = parts[0].old.buffer in self._written  # A state may overwrite an input before the readers run.
         if len(parts) == 1 and is_ours and self._move(_Relocation(parts[0].new, parts[0].old)):
@@ -86,7 +87,7 @@ class _Sharer:
                 self._move(part)
 
     def skip_copy(self, position: int) -> None:
-        """A convolution was free to ask for a dense src, but may take the slice that it was offered."""
+        """Drop the copy that makes a convolution's src dense, if the convolution can also read the slice itself."""
         copy = self._current.get(position)
         if not (isinstance(copy, PrimitiveCall) and copy.pd.kind == "reorder" and len(copy.reads) == 1):
             return
@@ -132,7 +133,7 @@ def _is_plain_concat(call: Instruction) -> bool:
 
 
 def _parts(concat: Instruction) -> list[_Relocation]:
-    """Each source with its place in the result. Neighbouring slices of one tensor count as one source."""
+    """Pair each source of a concat with its place in the result. Adjacent slices of one tensor count as one."""
     assert isinstance(concat, PrimitiveCall)
     axis, whole = cast(Concat, problem_of(concat.pd)).axis, concat.result
     sources: list[BufferView] = []
@@ -149,7 +150,7 @@ def _parts(concat: Instruction) -> list[_Relocation]:
 
 
 def _joined(first: BufferView, second: BufferView, axis: int) -> BufferView | None:
-    with suppress(InvalidArguments):  # Its elements would overlap.
+    with suppress(InvalidArguments):  # The joined view's elements would overlap.
         if _is_same_place(_along(first, axis, first.dims[axis], second.dims[axis]), second):
             return _along(first, axis, 0, first.dims[axis] + second.dims[axis])
     return None
@@ -193,7 +194,7 @@ def _with_views(call: PrimitiveCall, views: Mapping[str, BufferView]) -> Primiti
 
 
 def _described_again(call: PrimitiveCall) -> PrimitiveCall | None:
-    """None unless the same implementation takes its new views, without making a copy of its own."""
+    """Describe the call for its new views. Returns None if the implementation changes or needs more scratchpad."""
     descs = {name: for_primitive(value.layout) for name, value in call.named.items()}
     if any(desc.is_runtime for desc in descs.values()):
         return None

@@ -1,4 +1,4 @@
-"""Tensors within a program, and the views of them that move no data."""
+"""The buffers of a lowered partition, and views of them."""
 
 from __future__ import annotations
 
@@ -14,14 +14,14 @@ from dnnl_runtime.layout import DataType, MemoryDesc
 
 @dataclass(eq=False)
 class PlannedBuffer:
-    """Bytes that are written once by instructions, or that the caller fills."""
+    """A buffer that instructions write once, or that the caller fills."""
 
     engine: Engine
     layout: Layout
-    """As it is written."""
+    """The layout in which the buffer is written."""
     is_constant: bool
     port: int | None = None
-    """The id of the input or output whose memory it is."""
+    """The id of the partition's input or output that supplies the memory, if any."""
 
     @property
     def is_temporary(self) -> bool:
@@ -33,7 +33,7 @@ class PlannedBuffer:
 
 
 class BufferView(NamedTuple):
-    """A view of a buffer, from whose start the offset counts."""
+    """A view of a buffer. The layout's offset counts from the start of the buffer."""
 
     buffer: PlannedBuffer
     layout: Layout
@@ -56,25 +56,25 @@ class BufferView(NamedTuple):
 
     @property
     def is_constant(self) -> bool:
-        """Whether it is the same in every call, which a view of a constant with symbols is not."""
+        """Whether the view is the same in every call. A symbolic view of a constant buffer is not."""
         return self.buffer.is_constant and self.is_static
 
     @property
     def parts(self) -> int:
-        """How many of its elements lie in one of the buffer's: 2 where bytes are unpacked."""
+        """The number of the view's elements in one element of the buffer: 2 if bytes are unpacked, and else 1."""
         return max(self.buffer.layout.dtype.bits // self.dtype.bits, 1)
 
     def transposed(self, order: Dims) -> BufferView:
-        """As NumPy's."""
+        """Permute the axes as `np.transpose` does."""
         return BufferView(self.buffer, self.layout.permute_axes(inverse(order)))
 
     def with_axes(self, position: int, count: int = 1) -> BufferView:
-        """With further axes of extent 1."""
+        """Insert `count` axes of extent 1 at `position`."""
         return BufferView(self.buffer, self.layout.insert_axes(position, count)) if count else self
 
     def at_rank(self, rank: int) -> BufferView:
         return self.with_axes(0, rank - self.ndims)
 
     def compact(self) -> BufferView:
-        """With an extent of 1 on the axes along which it repeats."""
+        """Return the view with an extent of 1 on each broadcast axis."""
         return BufferView(self.buffer, layouts.compact(self.layout))

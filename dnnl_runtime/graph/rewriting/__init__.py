@@ -1,4 +1,4 @@
-"""Functions, norms and attention that a graph spells out in small ops, replaced by ops of their own."""
+"""Pattern rewriting: activations, norms and attention that are spelled out in small ops become single ops."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _RULES = {
 
 
 def rewritten(subgraph: Subgraph) -> tuple[Dag, Mapping[Op, tuple[Op, ...]]]:
-    """The new ops, and for each replacement the ops that it stands for."""
+    """Return the rewritten graph, and for each new op the original ops that it replaces."""
     editor = Editor(subgraph)
     for op in editor.dag.ops:
         if not any(rule(editor, op) for rule in _RULES.get(op.kind, ())):

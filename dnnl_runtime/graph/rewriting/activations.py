@@ -1,4 +1,4 @@
-"""GELU, swish and hard swish."""
+"""Rewrites GELU, swish and hard swish from their formulas into single ops."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Attention: a MatMul, any elementwise ops, a SoftMax and a MatMul, whose scores then never lie in memory."""
+"""Rewrites a MatMul, any elementwise ops, a SoftMax and a MatMul into one Attention, which stores no scores."""
 
 from __future__ import annotations
 
@@ -14,19 +14,20 @@ from dnnl_runtime.graph.rewriting.scores import Scores, readings, regroups
 from dnnl_runtime.graph.sizes.layouts import Dims
 from dnnl_runtime.graph.sizes.symbols import is_symbolic, same
 
-_SCALED = ("Multiply", "x", "factor")  # PyTorch's export gives query and key the root of the scale each.
-_MOST_FACTOR = 1024  # A further one may be what keeps the product in range.
+# PyTorch's exporter multiplies both query and key by the square root of the scale.
+_SCALED = ("Multiply", "x", "factor")
+_MOST_FACTOR = 1024  # A more extreme factor may be there to keep the product in range.
 _WITHOUT_NAN = ("Select", ("NotEqual", "shares", "shares"), 0.0, "shares")  # PyTorch's export of `inf_as_zero`.
 
 
 class _Matrices(NamedTuple):
-    """A query, a key or a value."""
+    """The query, key or value operand, seen as a batch of matrices."""
 
     tensor: LogicalTensor
     is_transposed: bool
-    """Whether its last two axes are depth and length."""
+    """Whether the last two axes are [depth, length] rather than [length, depth]."""
     outer: Dims
-    """The axes before those two, as they broadcast to the scores."""
+    """The dims before the last two, as they broadcast to the scores."""
 
     @property
     def batch_and_heads(self) -> tuple[int, int]:
@@ -91,7 +92,7 @@ def _replace(editor: Editor, scores: Scores, weighting: list[Op], softmax: str) 
 
 
 def _unscaled(editor: Editor, ops: list[Op], operand: LogicalTensor) -> tuple[LogicalTensor, float]:
-    """A query or a key as it was before a constant factor, and that factor, which the primitive takes in."""
+    """Split a constant factor off a query or a key, for the primitive to apply. Return the rest and the factor."""
     for match in editor.matches(_SCALED, operand) if editor.sole_source(operand) else ():
         x, factor = match.tensors["x"], editor.scalar(match.tensors["factor"])
         if factor and 1 / _MOST_FACTOR <= abs(factor) <= _MOST_FACTOR and match.keeps(x):
@@ -101,7 +102,7 @@ def _unscaled(editor: Editor, ops: list[Op], operand: LogicalTensor) -> tuple[Lo
 
 
 def _matrices(tensor: LogicalTensor, is_transposed: bool, product: Op, scores: Dims) -> _Matrices | None:
-    """An input of one of the two products, if the primitive can take it."""
+    """Describe an input of one of the two products, or return None if the primitive cannot take it."""
     own, result = tensor.shape, product.outputs[0].shape
     if tensor.dtype not in FUSED_TYPES or not 2 <= len(own) == len(result) or not all(own):
         return None
@@ -113,7 +114,7 @@ def _matrices(tensor: LogicalTensor, is_transposed: bool, product: Op, scores: D
 
 
 def _heads_fit(scores: Dims, query: Dims, key: Dims, value: Dims, others: list[Dims]) -> bool:
-    """Of the axes before the matrices: batch and heads, or batch, groups and the heads of a group."""
+    """Whether the primitive supports these leading dims: [batch, heads], or [batch, groups, heads per group]."""
     if not (same(query, scores) and same(key, value)) or len(scores) > 3 or is_symbolic(*scores[1:]):
         return False
     if len(scores) < 3:
@@ -122,7 +123,7 @@ def _heads_fit(scores: Dims, query: Dims, key: Dims, value: Dims, others: list[D
 
 
 def _unrepeated(editor: Editor, key: _Matrices, value: _Matrices) -> tuple[_Matrices, _Matrices]:
-    """With each head once, if views and an `Expand` have repeated the heads of both alike."""
+    """Return key and value from before an `Expand` repeated their heads, if both were repeated in the same way."""
     first, second = (_before_repeating(editor, each) for each in (key, value))
     return (first, second) if first and second and same(first.outer, second.outer) else (key, value)
 
@@ -145,7 +146,7 @@ def _before_repeating(editor: Editor, matrices: _Matrices) -> _Matrices | None:
 
 
 def _by_heads(editor: Editor, origin: Op, matrices: _Matrices) -> LogicalTensor:
-    """With four axes, as the primitive takes it."""
+    """Add the views that give the operand the primitive's axes: [batch, heads, length, depth]."""
     tensor, add = matrices.tensor, partial(editor.add, [origin])
     if matrices.is_transposed:
         tensor = add("StaticTranspose", tensor, order=_swapping(len(tensor.shape)))

@@ -13,11 +13,11 @@ from dnnl_runtime.graph.sizes.symbols import is_symbolic, same
 _LARGEST_OFFSET = 2**24  # A few sums of such numbers and positions cannot overflow s32.
 _MOST_DEPTH = 5
 _COMPARISONS = {"LessEqual": (1, 0), "Less": (1, 1), "GreaterEqual": (-1, 0), "Greater": (-1, 1)}
-"""Each compares a with b as sign * (a - b) + gap <= 0."""
+"""Each comparison of a with b, as the (sign, gap) for which it means sign * (a - b) + gap <= 0."""
 
 
 class Linear(NamedTuple):
-    """rows * row + columns * column + offset, at each place among the scores."""
+    """The function `rows * row + columns * column + offset` of a score's position."""
 
     rows: int
     columns: int
@@ -28,7 +28,7 @@ class Linear(NamedTuple):
 
 
 def constraints(editor: Editor, condition: LogicalTensor, dims: Dims, holds: bool) -> list[Linear] | None:
-    """Sums that are all 0 or less exactly where the condition is `holds`, or None if it has no such form."""
+    """Return linear functions that are all <= 0 exactly where the condition equals `holds`, or None."""
 
     def of(tensor: LogicalTensor, depth: int) -> list[Linear] | None:
         if not (op := editor.dag.producer(tensor)) or not depth:
@@ -47,7 +47,7 @@ def constraints(editor: Editor, condition: LogicalTensor, dims: Dims, holds: boo
 
 
 def causal_window(limits: Iterable[Linear], dims: Dims) -> tuple[str, int | None] | None:
-    """The primitive's `causal` and `window`, if they show just the scores that meet these constraints."""
+    """Return the `causal` and `window` that keep exactly the scores which meet these constraints, or None."""
     limits, (queries, keys) = sorted(limits, key=lambda each: each.rows), dims[-2:]
     if [each[:2] for each in limits] not in ([(-1, 1)], [(-1, 1), (1, -1)]):
         return None
@@ -58,7 +58,7 @@ def causal_window(limits: Iterable[Linear], dims: Dims) -> tuple[str, int | None
 
 
 def counted_axis(editor: Editor, tensor: LogicalTensor, dims: Dims) -> int | None:
-    """The axis of the scores, counted from the end, along which the tensor holds 0, 1, 2 and so on."""
+    """Return the axis of the scores (negative) along which the tensor holds 0, 1, 2 and so on, or None."""
     op, shape = editor.dag.producer(tensor), tensor.shape
     if not op or tensor.dtype not in ("s32", "s64"):
         return None

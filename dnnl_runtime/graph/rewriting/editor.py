@@ -1,4 +1,4 @@
-"""Finding patterns among the ops of a partition, and writing the ops that take their place."""
+"""Matching patterns among the ops of a partition, and writing the ops that replace them."""
 
 from __future__ import annotations
 
@@ -17,9 +17,9 @@ from dnnl_runtime.graph.sizes.symbols import identity, same
 from dnnl_runtime.layout import DataTypeLike
 
 Pattern: TypeAlias = str | float | tuple[Any, ...] | list[Any]
-"""A name stands for one tensor, a number for a constant, (kind, inputs...) for an op, and a list for any of its own."""
+"""A string names a tensor, a number matches a constant, (kind, inputs...) an op, and a list any of its items."""
 
-_SAME_CONSTANT = 1e-6  # Exporters round the likes of sqrt(2) to seven digits or more.
+_SAME_CONSTANT = 1e-6  # A relative tolerance. Exporters round constants such as sqrt(2) to seven digits or more.
 
 
 class Match(NamedTuple):
@@ -30,12 +30,14 @@ class Match(NamedTuple):
         return [op for op in self.ops if op.kind in kinds]
 
     def keeps(self, x: LogicalTensor) -> bool:
-        """Whether all is done in the type of x, which primitives compute in f32, and ends in its dims."""
+        """Whether every matched op has the type of x, which is f32, f16 or bf16, and the last one has its dims."""
         is_uniform = x.dtype in FUSED_TYPES and all(op.outputs[0].dtype == x.dtype for op in self.ops)
         return is_uniform and same(self.ops[-1].outputs[0].dims, x.dims)
 
 
 class Editor:
+    """Matches patterns in a graph, and builds a new graph from the ops that are kept, added or replaced."""
+
     def __init__(self, subgraph: Subgraph) -> None:
         self._scalars, self._outputs = subgraph.scalars, {tensor.id: tensor for tensor in subgraph.outputs}
         self._ids = itertools.count(max(*subgraph.dag.tensors, *(op.id for op in subgraph.dag.ops)) + 1)
@@ -47,7 +49,7 @@ class Editor:
         self._position = {op: position for position, op in enumerate(self.dag.ops)}
 
     def _detached(self, op: Op) -> Op:
-        """`GenIndex` reads only the dims of its input, and should not keep that alive."""
+        """Give a `GenIndex` a dummy input. It reads only the dims, and should not keep the real input alive."""
         if op.kind != "GenIndex":
             return op
         (src,) = op.inputs
@@ -67,11 +69,11 @@ class Editor:
         return tensor.id in self._outputs
 
     def in_order(self, ops: Iterable[Op]) -> list[Op]:
-        """Each op once, and after those whose results it reads."""
+        """Return the ops in execution order, without repeats."""
         return sorted(set(ops), key=self._position.__getitem__)
 
     def sole_source(self, tensor: LogicalTensor) -> Op | None:
-        """The op that gives a tensor which has one use and is all that it gives."""
+        """Return the tensor's producer if the tensor is its only output, has one reader and is no partition output."""
         op, is_output = self.dag.producer(tensor), self.is_output(tensor)
         return op if op and len(op.outputs) == len(self.dag.consumers(tensor)) == 1 and not is_output else None
 
@@ -108,7 +110,7 @@ class Editor:
     def add(
         self, origins: Iterable[Op], kind: str, *inputs: LogicalTensor, dtype: DataTypeLike | None = None, **attrs: Any
     ) -> LogicalTensor:
-        """The result of a new op, or of an equal one that was added before."""
+        """Add an op and return its result. If an equal op was added before, return that op's result instead."""
         key = (kind, tuple(tensor.id for tensor in inputs), dtype, identity(tuple(attrs.items())))
         if key not in self._added:
             self._added[key] = self._write(origins, kind, inputs, LogicalTensor(next(self._ids), dtype), attrs)
@@ -123,23 +125,23 @@ class Editor:
         dtype: DataTypeLike,
         attrs: Any,
     ) -> LogicalTensor:
-        """The result of a new op with inputs or attributes that its lowering knows and its public schema lacks."""
+        """Add an op with inputs or attributes that its lowering knows but its public schema lacks."""
         return self._write_unchecked(origins, kind, inputs, LogicalTensor(next(self._ids), dtype, dims), attrs)
 
     def replace_unchecked(
         self, root: Op, origins: Iterable[Op], kind: str, inputs: Sequence[LogicalTensor], attrs: Any
     ) -> bool:
-        """Let such an op give the result of `root`."""
+        """Like `replace`, without checking the op against its schema."""
         self._write_unchecked(origins, kind, inputs, root.outputs[0], attrs)
         return True
 
     def replace(self, root: Op, origins: Iterable[Op], kind: str, *inputs: LogicalTensor, **attrs: Any) -> bool:
-        """Let a new op give the result of `root`."""
+        """Add an op that writes the result of `root`. Returns True, so that a rule can return it as its outcome."""
         self._write(origins, kind, inputs, root.outputs[0], attrs)
         return True
 
     def start_over(self) -> None:
-        """Look for patterns among the ops that have been written so far."""
+        """Start another pass, which matches patterns among the ops written so far."""
         self.dag, self._ops, self._added = self.result(), [], {}
         self._position = {op: position for position, op in enumerate(self.dag.ops)}
 

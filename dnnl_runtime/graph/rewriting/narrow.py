@@ -1,4 +1,4 @@
-"""Weights that a graph widens before a product or a lookup, which read them as they are stored instead."""
+"""Rewrites that let a MatMul or a Gather read narrow weights as stored, instead of dequantizing them first."""
 
 from __future__ import annotations
 
@@ -20,12 +20,12 @@ from dnnl_runtime.layout import DataType
 
 _INTEGERS, _HALVES = ("s4", "u4", "s8", "u8"), ("f16", "bf16")
 _VIEWS = ("StaticReshape", "StaticTranspose")
-# Kernels that keep weights narrow sum whole groups of these sizes. Other weights are better widened once.
+# Kernels for narrow weights work on multiples of these group sizes. Other weights are better widened once.
 _INTEGER_GROUP, _HALF_GROUP = 8, 16
 
 
 class _Stored(NamedTuple):
-    """Narrow weights, under the views that followed their widening."""
+    """Narrow weights, with the reshapes and transposes that followed their widening applied to them instead."""
 
     weights: LogicalTensor
     parameters: Sequence[LogicalTensor]
@@ -54,7 +54,7 @@ def narrow_product(editor: Editor, product: Op) -> bool:
 
 
 def narrow_lookup(editor: Editor, gather: Op) -> bool:
-    """Only the rows that are taken are widened."""
+    """Gather from the narrow table first, so that only the selected rows are widened."""
     (table, indices), result = gather.inputs, gather.outputs[0]
     if table.dtype != result.dtype or not (stored := _stored(editor, table)):
         return False
@@ -68,7 +68,7 @@ def narrow_lookup(editor: Editor, gather: Op) -> bool:
         return False
 
     def rows(x: LogicalTensor) -> LogicalTensor:
-        """In f32, with each axis that has groups as two."""
+        """Gather the rows in f32, and split each grouped axis into [groups, group size]."""
         if x.shape[axis] != table.shape[axis]:
             x = add("Expand", x, shape=replaced(x.shape, axis, table.shape[axis]))
         shape: list[int] = []
@@ -127,7 +127,7 @@ def _has_whole_bytes(weights: LogicalTensor, dims: Dims) -> bool:
 
 
 def _reshaped_counts(before: Dims, counts: Dims, after: Dims) -> Dims | None:
-    """How many values a parameter has along each axis after a reshape; None if its groups are then no blocks."""
+    """Return the dims of scales or zero points after a reshape, or None if their groups are no longer blocks."""
     runs: list[tuple[int, bool]] = []  # In row-major order: an extent, and whether the parameter varies along it.
     for dim, count in zip(before, counts, strict=True):
         for extent, varies in ((count, True), (dim // count, False)):

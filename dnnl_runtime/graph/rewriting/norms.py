@@ -1,4 +1,4 @@
-"""Layer norm and RMS norm. Their gamma and beta then fuse as any product and sum do."""
+"""Rewrites layer norm and RMS norm into single ops. Gamma and beta remain, and fuse like any multiply and add."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def norm(editor: Editor, root: Op) -> bool:
 
 
 def _first_axis(match: Match) -> int | None:
-    """Of the mean, if that is over the last axes and keeps them."""
+    """Return the first axis of the matched mean if it reduces the trailing axes and keeps them, and else None."""
     (mean,) = match.of_kind("ReduceMean")
     rank = len(mean.inputs[0].shape)
     axes = reduced_axes(mean.attrs, rank)

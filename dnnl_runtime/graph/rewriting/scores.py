@@ -1,4 +1,4 @@
-"""What elementwise ops do to the scores between a product and a softmax, in the words of the attention primitive."""
+"""Translates the elementwise ops between a product and a softmax into options of the attention primitive."""
 
 from __future__ import annotations
 
@@ -17,25 +17,25 @@ from dnnl_runtime.graph.sizes.symbols import same
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.problems import Term
 
-_MOST_OPS = 24  # On the scores, and as many again on what is added to them.
+_MOST_OPS = 24  # The limit for ops on the scores, and separately for inlined ops that compute their operands.
 _MOST_OPERANDS = 10
 _OPERAND_TYPES = (*FUSED_TYPES, "boolean", "s8", "u8", "s32", "s64")
 _CHEAP_KINDS = (
     *("Abs", "Add", "Clamp", "Maximum", "Minimum", "Multiply", "ReLU", "Select", "Subtract", "TypeCast"),
     *("Equal", "Greater", "GreaterEqual", "Less", "LessEqual", "NotEqual"),
 )
-"""A bias or a mask that is made of these is computed again for each head, and so never stored."""
+"""A bias or a mask made of these ops is recomputed for each head instead of being stored."""
 
 
 @dataclass
 class Scores:
-    """The input of a softmax: a product, then the fields below in their order."""
+    """How a softmax's input is computed: a product, then the scale, terms, mask and causal mask, in that order."""
 
     product: Op
     dims: Dims
-    """Those to which the operands and the mask broadcast."""
+    """The dims to which the operands and the mask broadcast."""
     ops: list[Op]
-    """All that this stands for, beside the product."""
+    """All ops that this replaces, apart from the product."""
     scale: float = 1.0
     terms: list[Term] = field(default_factory=list)
     operands: list[LogicalTensor] = field(default_factory=list)
@@ -45,12 +45,12 @@ class Scores:
 
 
 def regroups(op: Op) -> bool:
-    """Whether it reshapes only the axes before the matrices, as in going from batch and heads to their product."""
+    """Whether the op reshapes only the leading axes, as from [batch, heads, m, n] to [batch * heads, m, n]."""
     return op.kind == "StaticReshape" and same(op.inputs[0].shape[-2:], op.outputs[0].shape[-2:])
 
 
 def readings(editor: Editor, result: LogicalTensor) -> Iterator[Scores]:
-    """One for each product that the tensor comes from by elementwise ops whose values nothing else reads."""
+    """Yield a `Scores` for each product that leads to the tensor through elementwise ops with no other readers."""
     before, waiting = set[Op](), [result]
     while waiting and len(before) < 4 * _MOST_OPS:
         op = editor.dag.producer(waiting.pop(0))
@@ -102,7 +102,7 @@ def _reading(editor: Editor, product: Op, ops: list[Op], result: LogicalTensor) 
 
 
 def _take_scale(editor: Editor, scores: Scores, ops: list[Op], first: LogicalTensor) -> LogicalTensor:
-    """Remove the constant factors from the start of `ops`, and give the tensor that follows them."""
+    """Move constant factors from the start of `ops` into `scores.scale`, and return the tensor after them."""
     while ops and editor.sole_source(first) and ops[0].outputs[0].dtype in FUSED_TYPES:
         op, scale = ops[0], None
         if regroups(op):
@@ -118,7 +118,7 @@ def _take_scale(editor: Editor, scores: Scores, ops: list[Op], first: LogicalTen
 
 
 def _take_diagonals(editor: Editor, scores: Scores, ops: list[Op], running: set[int]) -> None:
-    """Remove a causal mask, and a window with it, from the end of `ops`."""
+    """Move a causal mask, and any sliding window, from the end of `ops` into `scores`."""
     limits = list[Linear]()
     for op in ops[::-1]:
         if regroups(op):
@@ -133,7 +133,7 @@ def _take_diagonals(editor: Editor, scores: Scores, ops: list[Op], running: set[
 
 
 def _take_mask(editor: Editor, scores: Scores, ops: list[Op], running: set[int]) -> None:
-    """Remove from the end of `ops` a stored tensor that is added, or that says which scores to keep."""
+    """Move an additive or boolean mask from the end of `ops` into `scores.mask`, unless it is better inlined."""
     if not (op := next((each for each in ops[::-1] if not regroups(each)), None)):
         return
     others = [tensor for tensor in op.inputs if tensor.id not in running]
@@ -144,7 +144,7 @@ def _take_mask(editor: Editor, scores: Scores, ops: list[Op], running: set[int])
 
 
 def _shown_side(editor: Editor, op: Op, running: set[int]) -> int | None:
-    """For a `Select` that hides some of the scores with -inf, the position of the scores among its inputs."""
+    """If the op is a `Select` that masks scores with -inf, return which of its inputs holds the scores."""
     if op.kind != "Select" or op.inputs[0].dtype != "boolean" or op.inputs[0].id in running:
         return None
     sides = (side for side in (1, 2) if editor.scalar(op.inputs[3 - side]) == -math.inf)
@@ -160,7 +160,7 @@ def _is_one_matrix(tensor: LogicalTensor) -> bool:
 
 
 def _is_worth_inlining(editor: Editor, tensor: LogicalTensor, dims: Dims, depth: int = 6) -> bool:
-    """Whether it has an element for each query and key, and cheap ops make it of positions and smaller tensors."""
+    """Whether the tensor spans queries and keys, and cheap ops compute it from positions and smaller tensors."""
     op = editor.dag.producer(tensor)
     if not depth or not op or op.kind not in _CHEAP_KINDS or not same((1, *tensor.shape)[-2:], dims[-2:]):
         return False
@@ -188,7 +188,7 @@ class _TermWriter:
             self._positions[result.id] = sources[0] if regroups(op) else append_terms(self.terms, op, sources, dtype)
 
     def _running_type(self, tensor: LogicalTensor) -> DataType:
-        """As in a chain of post-ops, 16-bit scores go on in f32 unless an op converts them."""
+        """Return a term's type. As with post-ops, 16-bit scores stay in f32 unless an op converts them."""
         is_converted = any(op.kind == "TypeCast" for op in self._editor.dag.consumers(tensor))
         return tensor.layout.dtype if is_converted or tensor.dtype == "boolean" else DataType.f32
 

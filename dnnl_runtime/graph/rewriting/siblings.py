@@ -1,4 +1,4 @@
-"""Products of one tensor with several constant matrices, such as query, key and value, as a single product."""
+"""Merges the products of one tensor with several constant matrices, such as query, key and value, into one."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from dnnl_runtime.graph.rewriting.editor import Editor
 from dnnl_runtime.graph.sizes.layouts import replaced
 from dnnl_runtime.graph.sizes.symbols import is_symbolic
 
-_LEAST_WEIGHTS = 1 << 12  # Fewer do not repay compiling the copies that join them.
+_LEAST_WEIGHTS = 1 << 12  # Smaller matrices do not repay the time to compile the copies that join them.
 
 
 class _Projection(NamedTuple):
@@ -28,7 +28,7 @@ class _Projection(NamedTuple):
 
     @property
     def axis(self) -> int:
-        """That of the columns, in the weights."""
+        """The axis of the weights that holds the output columns."""
         return 0 if self.ops[0].attrs["transpose_b"] else 1
 
     @property
@@ -43,14 +43,14 @@ class _Projection(NamedTuple):
 
     @property
     def family(self) -> Hashable:
-        """Equal for those that can be joined."""
+        """A key that is equal for projections that can be joined."""
         product, forms = self.ops[0], [(each.dtype, each.shape[1 - self.axis]) for each in self.matrices]
         types = product.outputs[0].dtype, self.bias and self.bias.dtype
         return product.kind, product.inputs[0].id, *product.attrs.values(), *forms, *types
 
 
 def join_siblings(editor: Editor, subgraph: Subgraph) -> None:
-    """A product with an epilogue keeps to itself: joined, that would become a step and a pass over memory."""
+    """Join sibling products, except those with post-ops, which would then need a separate pass over memory."""
     constant = editor.dag.constant_ops(tensor.id for tensor in editor.dag.inputs if tensor.is_constant)
     constants = {t.id for op in constant for t in op.outputs} | {t.id for t in editor.dag.inputs if t.is_constant}
     families = defaultdict(list)
@@ -75,12 +75,12 @@ def _is_projection(editor: Editor, op: Op, constants: Collection[int]) -> bool:
     if len(weights.shape) != 2 or is_symbolic(*(dim for tensor in op.inputs[1:] for dim in tensor.shape)):
         return False
     is_real = src.dtype in FUSED_TYPES and op.outputs[0].dtype in FUSED_TYPES
-    is_real &= not (source and source.kind in DEQUANTIZE)  # Grouping makes a product of integers of that.
+    is_real &= not (source and source.kind in DEQUANTIZE)  # Grouping turns that into an integer product.
     return is_real and src.id not in constants and weights.shape[0] * weights.shape[1] >= _LEAST_WEIGHTS
 
 
 def _fits_precision(editor: Editor, product: Op, subgraph: Subgraph) -> bool:
-    """Weights that must stay f32 would go unnoticed beside others, or keep those in f32 too."""
+    """Whether the weights fit the precision. If joined, weights that do not would go unnoticed or force all to f32."""
     weights, precision = product.inputs[1], subgraph.precision
     while (op := editor.dag.producer(weights)) and op.inputs:
         weights = op.inputs[0]
@@ -105,7 +105,7 @@ def _with_bias(editor: Editor, product: Op, constants: Collection[int]) -> _Proj
 
 
 def _has_epilogue(editor: Editor, result: LogicalTensor) -> bool:
-    """An output counts too, since a slice would have to be copied into it."""
+    """Whether a post-op could follow. A partition output counts too, since a slice would have to be copied to it."""
     kinds = (*POINTWISE_KINDS, *QUANTIZE)
     return editor.is_output(result) or any(op.kind in kinds for op in editor.dag.consumers(result))
 
@@ -135,7 +135,7 @@ def _side_by_side(
     packed = [op.inputs[0] for op in sources if op and op.kind == "Unpack"]
     if (
         axis == 0 and len(packed) == len(parts) and len({each.dtype for each in packed}) == 1
-    ):  # Whole bytes move much faster.
+    ):  # Concatenating whole bytes is much faster.
         return add("Unpack", add("Concat", *packed, axis=0), dtype=parts[0].dtype)
     shapes = [replaced(part.shape, axis, width) for part, width in zip(parts, widths, strict=True)]
     whole = [x if x.shape == dims else add("Expand", x, shape=dims) for x, dims in zip(parts, shapes, strict=True)]

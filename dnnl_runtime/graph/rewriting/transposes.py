@@ -1,4 +1,4 @@
-"""Transposes that would cost a copy, or keep an op out of a product's post-ops."""
+"""Rewrites for transposes that would cost a copy, or keep an op out of a product's post-ops."""
 
 from __future__ import annotations
 
@@ -16,7 +16,10 @@ _MOST_POST_OPS = 6
 
 
 def transpose_of_matrices(editor: Editor, root: Op) -> bool:
-    """Exporters swap the last two axes with the batch axes joined, and strides may not be able to join those."""
+    """Turn reshape, transpose, reshape into one transpose of the last two axes.
+
+    Exporters merge the batch axes around such a transpose, and merging strided axes may need a copy.
+    """
     pattern = ("StaticReshape", ("StaticTranspose", ("StaticReshape", "x")))
     for match in editor.matches(pattern, root.outputs[0]):
         x, (join, swap, _) = match.tensors["x"], match.ops
@@ -35,7 +38,7 @@ def transpose_of_matrices(editor: Editor, root: Op) -> bool:
 
 
 def sum_before_transpose(editor: Editor, root: Op) -> bool:
-    """A residual that is added to a product's transposed result is transposed instead, and so becomes a post-op."""
+    """Rewrite transpose(product) + residual as transpose(product + transposed residual), so the add is a post-op."""
     result = root.outputs[0]
     if not all(same(each.shape, result.shape) and each.dtype == result.dtype for each in root.inputs):
         return False

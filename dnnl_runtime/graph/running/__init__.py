@@ -1,1 +1,1 @@
-"""A whole graph as one callable."""
+"""Running a whole graph as one callable: compiling it, calling it, keeping its state, and saving it."""

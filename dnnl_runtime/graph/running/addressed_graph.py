@@ -1,4 +1,4 @@
-"""A compiled graph for an importer that owns the tensors on both sides of a call."""
+"""A compiled graph that is called with raw addresses, for an importer that owns the input and output tensors."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from dnnl_runtime.graph.sizes.variants import fits
 
 @dataclass(frozen=True, eq=False)
 class PortDims:
-    """The dims of one call, by name."""
+    """The dims of the inputs and outputs of one call, by name."""
 
     inputs: Mapping[str, Dims]
     outputs: Mapping[str, Dims]
@@ -30,13 +30,14 @@ class AddressedGraph(CompiledGraph):
         return self._ports
 
     def overwritten_at(self, dims: PortDims) -> Collection[str]:
-        """The outputs that are written only in part. Their memory must already hold the values of their inputs."""
+        """Return the outputs that are updated in place. Their memory must already hold the values of their inputs."""
         return self._serving(dims)[0].overwritten
 
     def run_at(self, dims: PortDims, inputs: Addresses, outputs: Addresses) -> Arrays:
-        """The types must be those of the ports. Outputs with no address come back as new arrays.
+        """Run on the tensors at these addresses, and return new arrays for the outputs that have no address.
 
-        The dims are not checked again for as long as the same `dims` object comes.
+        The tensors must have the types of the ports. The dims are not checked again as long as the same `dims` object
+        is passed.
         """
         workspace = self._idle_workspace()
         results = workspace.caller_for(self, dims, lambda: self._serving(dims)).at_addresses(inputs, outputs)

@@ -1,4 +1,4 @@
-"""Launches of a compiled graph on the caller's memories."""
+"""Binds a compiled graph to the caller's memories, giving launches for a stream."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def bound(
 
 
 class _BoundChecks:
-    """Room for the conditions on a call, such as that indices lie within their axes, and launches that heed them."""
+    """Memory for the results of a call's run-time checks, such as index bounds, and launches that report failures."""
 
     def __init__(self, executable: Executable, descs: Mapping[int, MemoryDesc], engine: Engine) -> None:
         self._complaints = executable.complaints
@@ -50,7 +50,8 @@ class _BoundChecks:
             return []
         latest, engine = self._latest, self._latest.engine
         flags, launches = latest, []
-        if not engine.is_host:  # A device may run the launches again before anyone has looked.
+        # A device may run the launches again before the flags are read, so failures must accumulate.
+        if not engine.is_host:
             flags = Memory(latest.desc, engine)
             keep_failures = Primitive(api.binary(engine, latest.desc, latest.desc, latest.desc, algorithm="min"))
             launches = keep_failures.bind({"src0": flags, "src1": latest, "dst": flags})

@@ -1,4 +1,4 @@
-"""How a caller's data reaches the kernels of a compiled graph: in place, through copies, or from the device."""
+"""How a caller's data reaches the kernels of a compiled graph: in place, through copies, or already on the device."""
 
 from __future__ import annotations
 
@@ -25,29 +25,29 @@ from dnnl_runtime.locks import cached_property
 
 Arrays: TypeAlias = dict[str, NDArray[Any]]
 Addresses: TypeAlias = Mapping[str, int]
-"""By name, where row-major tensors begin in host memory."""
+"""The host address of each row-major tensor, by name."""
 
 _MOST_UNALIGNED_BYTES = 1 << 14
 _FROM_THE_START = MemoryDesc((0,), "u8")
 
 
 class Caller:
-    """Runs one compilation, a call at a time, at the sizes that it was last given."""
+    """Runs one compilation, one call at a time, at the sizes last given to `resize`."""
 
     def __init__(self, executable: Executable, stream: Stream) -> None:
         self._inputs, self._outputs = list(executable.inputs), list(executable.outputs)
         self._assembly, self._stream = executable.assembly, stream
         self.frame, self.complaints, self.observers = self._assembly.frame(), executable.complaints, observers()
         self.key: Hashable = None
-        """What its owner knows the current sizes by."""
+        """The key by which the owning `Workspace` recognizes the current sizes."""
         self.state_ports = executable.state
         self.state_dims: tuple[tuple[int, ...], ...] = ()
-        """At the current sizes."""
+        """The dims of each family of the state after a call at the current sizes."""
         self._state_storages: Sequence[Storage] = ()
         layouts = list(self._assembly.ports.values())[: len(self._inputs) + len(self._outputs)]
         numbers = {layout: number for number, layout in enumerate(dict.fromkeys(layouts))}
         self._layouts, self._layout_numbers = list(numbers), [numbers[layout] for layout in layouts]
-        """The distinct layouts, which are few even if there are many ports, and that of each port."""
+        """The distinct layouts, which are few even with many ports, and each port's index among them."""
 
     def resize(self, sizes: Sizes) -> None:
         self.frame.resize(self._assembly.given(sizes))
@@ -55,7 +55,7 @@ class Caller:
             self.state_dims = tuple(map(sizes.of, self.state_ports.dims))
 
     def place_state(self, storages: Sequence[Storage]) -> None:
-        """For the next call. The list must not change."""
+        """Point the state's ports at these storages for the next call. The list must not change afterwards."""
         if storages is not self._state_storages and storages != self._state_storages:
             for port, storage in enumerate(storages, len(self._layout_numbers)):
                 self.frame.place_port(port, Argument(storage, _FROM_THE_START))
@@ -63,7 +63,7 @@ class Caller:
 
     @cached_property
     def patterns(self) -> dict[str, Pattern]:
-        """Of the outputs. An open dim is named by its formula."""
+        """The dims of each output. A symbolic dim is named by its formula."""
         layouts = zip(self._outputs, self._layout_numbers[len(self._inputs) :], strict=True)
         return {
             name: tuple(formula(dim) if is_symbolic(dim) else dim for dim in self._layouts[number].dims)
@@ -71,18 +71,18 @@ class Caller:
         }
 
     def on_arrays(self, arrays: Sequence[NDArray[Any]]) -> Arrays:
-        """The outputs, as new arrays."""
+        """Run on input arrays, and return the outputs as new arrays."""
         raise NotImplementedError
 
     def checked(self, arrays: Sequence[NDArray[Any]]) -> Arrays:
-        """As `on_arrays`, but it raises the first complaint whose condition is false, and returns only the results."""
+        """Like `on_arrays`, but raise for the first failed check, and leave the checks out of the results."""
         results = self.on_arrays(arrays)
         for name, complaint in self.complaints.items():
             check(results.pop(name), complaint)
         return results
 
     def at_addresses(self, inputs: Addresses, outputs: Addresses) -> Arrays:
-        """The outputs that have no address come back as new arrays. All types must have 8 bits or more."""
+        """Run on host addresses, returning new arrays for outputs without one. All types must have 8 bits or more."""
         raise NotImplementedError
 
     def _run(self) -> None:
@@ -90,7 +90,7 @@ class Caller:
 
 
 class DirectCaller(Caller):
-    """Kernels use host memory where the caller has it. The launches hold no reference to that."""
+    """Lets the kernels use the caller's host memory in place. The launches hold no reference to that memory."""
 
     _state_addresses: Sequence[int] = ()
 
@@ -120,7 +120,7 @@ class DirectCaller(Caller):
 
 
 class CopyingCaller(Caller):
-    """The ports are copied to and from storages of the engine, all in one round trip."""
+    """Copies inputs to the engine and outputs back, all in one round trip."""
 
     def __init__(self, executable: Executable, stream: Stream, staging: Staging) -> None:
         super().__init__(executable, stream)
@@ -167,7 +167,7 @@ class CopyingCaller(Caller):
 
 
 class ResidentCaller(Caller):
-    """The tensors on both sides stay on the device, as they do between the stages of a model."""
+    """Keeps inputs and outputs on the device, as they are between the stages of a model."""
 
     def resize(self, sizes: Sizes) -> None:
         super().resize(sizes)
@@ -175,7 +175,7 @@ class ResidentCaller(Caller):
         self._descs = [descs[number] for number in self._layout_numbers]
 
     def on_memories(self, memories: Sequence[api.Memory]) -> dict[str, api.Memory]:
-        """The outputs, as new memories. All are row-major."""
+        """Run on row-major memories, and return the outputs as new row-major memories."""
         results = [api.Memory(desc, self._stream.engine) for desc in self._descs[len(memories) :]]
         for port, (memory, desc) in enumerate(zip([*memories, *results], self._descs, strict=True)):
             self.frame.place_port(port, Argument(memory.storage, desc))
@@ -184,7 +184,10 @@ class ResidentCaller(Caller):
 
 
 def _new_array(dims: tuple[int, ...], dtype: np.dtype[Any], nbytes: int) -> NDArray[Any]:
-    """A large one starts at a cache line, which takes longer to arrange than a small one gains."""
+    """Allocate an output.
+
+    Only a large one is aligned to a cache line; for a small one that costs more than it gains.
+    """
     if nbytes <= _MOST_UNALIGNED_BYTES:
         return np.empty(dims, dtype)
     return np.ndarray(dims, dtype, HOST.allocate(nbytes).data)

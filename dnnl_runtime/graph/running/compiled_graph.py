@@ -1,6 +1,6 @@
-"""A whole graph as one callable.
+"""`CompiledGraph`, which runs a whole graph as one callable.
 
-Running a saved graph needs no compiler, so what plans, and what binds memories, is imported where it is used.
+Running a saved graph needs no compiler, so the planning and binding modules are imported only where they are used.
 """
 
 from __future__ import annotations
@@ -49,9 +49,11 @@ class Port(NamedTuple):
 
 
 class CompiledGraph:
-    """What `compile` returns: call it with arrays by name. Threads may share it, and it can be saved or pickled.
+    """A compiled graph, as returned by `compile`. Call it with a dict of arrays by input name.
 
-    With unknown dims, its queries describe the latest compilation, and are empty while that waits for a first call.
+    Threads may share it, and it can be saved or pickled. A graph with unknown dims may be compiled more than once.
+    Properties such as `steps` then describe the latest compilation, and are empty if compiling has to wait for the
+    first call.
     """
 
     def __init__(
@@ -66,10 +68,12 @@ class CompiledGraph:
         numbers: Mapping[Any, Pattern] = MappingProxyType({}),
         waits: bool = False,
     ) -> None:
-        """An importer's graph depends on the dims of the inputs, so `outline` gets them, with symbols for open ones.
+        """Use `compile` or `dnnl_runtime.load` rather than this constructor.
 
-        One that is the same for all dims has an `origin`. `restored` holds the `programs` of an earlier compilation.
-        `numbers` are further sizes that each call gives, which `outline` gets as if they were the dims of inputs.
+        `outline` builds the graph from the dims of the inputs, with symbols for open ones, since an importer's graph
+        depends on them. A graph that is the same for all dims has an `origin`, and can be saved. `restored` holds
+        earlier compilations from `programs_of`. `numbers` are extra sizes that each call supplies, which `outline` gets
+        as if they were the dims of inputs.
         """
         self._resources = resources or Resources()
         derived = self._resources.derived
@@ -84,10 +88,11 @@ class CompiledGraph:
         patterns = {name: port.pattern for name, port in ports.items()} | dict(numbers)
         self._variants = Variants(patterns, compile_for, restored, waits=waits)
         self._stateful: dict[StateForm, CompiledGraph] = {}
-        self._context = contextvars.copy_context()  # It holds the order of implementations.
+        self._context = contextvars.copy_context()  # Later compilations must see the same order of implementations.
 
     @property
     def inputs(self) -> Mapping[str, LogicalTensor]:
+        """The inputs by name, with their types and dims. A dim that may vary between calls is unknown."""
         latest = self._variants.latest
         ids = {name: latest.compiled.inputs[name].id if latest else n for n, name in enumerate(self._ports)}
         known = {
@@ -97,26 +102,28 @@ class CompiledGraph:
 
     @property
     def outputs(self) -> Mapping[str, LogicalTensor]:
+        """The outputs by name, with their types and dims. A dim that depends on the call is unknown."""
         outputs = self._variants.latest.compiled.results if self._variants.latest else {}
         return {n: t.replace(dims=[None if is_symbolic(dim) else dim for dim in t.shape]) for n, t in outputs.items()}
 
     @property
     def partitions(self) -> tuple[Partition, ...]:
+        """The partitions into which the graph was divided, in the order in which they run."""
         return tuple(piece.partition for piece in self._pieces)
 
     @property
     def steps(self) -> tuple[Step, ...]:
-        """What each call does, in order."""
+        """The steps that each call runs, in order."""
         return tuple(step for piece in self._pieces for step in piece.built.steps)
 
     @property
     def preparation(self) -> tuple[Step, ...]:
-        """What was done once, to the constants."""
+        """The steps that ran once to prepare the constants, for instance by packing weights."""
         return tuple(step for piece in self._pieces for step in piece.built.preparation)
 
     @property
     def scratchpad_size(self) -> int:
-        """Bytes that hold all intermediate tensors and the kernels' own scratch."""
+        """The bytes needed for all intermediate tensors and the kernels' scratchpads."""
         latest = self._variants.latest
         return latest.compiled.assembly.arena_bytes if latest else 0
 
@@ -127,39 +134,40 @@ class CompiledGraph:
         return latest is not None and latest.compiled.pieces is None
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one file for `dnnl_runtime.load`, with the programs compiled so far, the ops and the constants."""
+        """Save the ops, the constants and the programs compiled so far in one file, for `dnnl_runtime.load`."""
         saving.save_as(path, self._write)
 
     def prepare(self, dims: Mapping[str, Sequence[int]]) -> None:
-        """Compile now for inputs of these dims, if a call would have to."""
+        """Compile now for inputs with these dims, given by name, so that a later call does not have to."""
         _check_by_name("dims", self._ports, dims)
         self._variants.serving({n: self._checked_dims(n, integers(f"input {n!r}", each)) for n, each in dims.items()})
 
     def explain(self) -> str:
-        """The partitions, each with its one-time steps and those of every call."""
+        """Return a text that lists each partition with its one-time steps and the steps of every call."""
         if not self._variants.latest:
             return f"graph on {self.engine}: compiled when a call, or prepare(), gives the dims of its inputs"
         title = f"graph on {self.engine}: {len(self.steps)} steps, {self.scratchpad_size:,} bytes of scratchpad"
         return "\n".join([title, *explanation.lines(self._pieces)])
 
     def listing(self) -> str:
-        """The program that a call runs: its guards, the arithmetic on sizes, and each kernel with its arguments."""
+        """Return the program of a call as text: its guards, its size arithmetic, and each kernel's arguments."""
         if not (latest := self._variants.latest):
             return self.explain()
         guards = (f"require {condition}" for condition in latest.scope.conditions())
         return "\n".join(map(printable, (*guards, *latest.compiled.assembly.program.lines())))
 
     def to_dot(self) -> str:
-        """The steps of a call and the tensors between them, for Graphviz to draw."""
+        """Return a Graphviz drawing, in the DOT language, of the steps of a call and the data flow between them."""
         pieces, latest = self._pieces, self._variants.latest
         ports = (latest.compiled.inputs, latest.compiled.outputs) if latest else ({}, {})
         return explanation.dot(pieces, *ports)
 
     def new_state(self, pairs: Mapping[str, str] | None = None) -> State:
-        """A state that feeds outputs back to inputs, given as {output: input}. Calls with it leave both out.
+        """Create a state that feeds outputs of one call to inputs of the next, paired as {output: input}.
 
-        By default, an output with "present" in its name is paired with the input that has "past" or "past_key_values"
-        there. Tensors start as zeros, and caches with no tokens.
+        A call with `state=` neither takes those inputs nor returns those outputs. By default, an output with "present"
+        in its name is paired with the input that has "past" or "past_key_values" in that place. Tensors start as zeros,
+        and caches start with no tokens.
         """
         outputs = dict.fromkeys(self._own_outline("given a state").outputs)
         return State(self, StateStore(self.engine, state_pairs(pairs, self._ports, outputs)))
@@ -167,7 +175,10 @@ class CompiledGraph:
     def __call__(
         self, inputs: Mapping[str, Any] = MappingProxyType({}), *, state: State | None = None
     ) -> dict[str, NDArray[Any]]:
-        """The outputs, as new arrays. The inputs are NumPy arrays or DLPack tensors of the declared dims and types."""
+        """Run the graph, and return its outputs by name as new NumPy arrays.
+
+        The inputs are NumPy arrays or DLPack tensors of the declared dims and types. `state` comes from `new_state`.
+        """
         if state is None:
             return self._called(inputs, None)
         return call_with(state, self, inputs, lambda store: self._with_state(store.form)._called(inputs, store))
@@ -187,7 +198,7 @@ class CompiledGraph:
         return results
 
     def _with_state(self, form: StateForm) -> CompiledGraph:
-        """The graph that takes the other inputs."""
+        """Return the compiled graph for calls with such a state, which takes only the other inputs."""
         if form not in self._stateful:
             from dnnl_runtime.graph.running.state_outline import with_state
 
@@ -205,7 +216,7 @@ class CompiledGraph:
         return self._stateful[form]
 
     def bind(self, inputs: Mapping[str, Memory], outputs: Mapping[str, Memory]) -> list[Launch]:
-        """Launches for `Stream.submit` that work on the caller's row-major memories, with no copy and no wait."""
+        """Return launches for `Stream.submit` that run on the caller's row-major memories, with no copy or wait."""
         from dnnl_runtime.graph.running.binding import bound
 
         _check_by_name("memories", self._ports, inputs)
@@ -216,7 +227,7 @@ class CompiledGraph:
         return bound(executable, sizes, inputs, outputs)
 
     def _runnable(self, dims: Mapping[str, Dims]) -> tuple[Executable, Sizes]:
-        """Timing the steps one by one takes their plans."""
+        """Find the compilation for these dims. A restored one is compiled again if its steps are to be timed."""
         executable, sizes = self._variants.serving(dims)
         if executable.pieces is None and observers():
             for variant in self._variants.known:
@@ -257,7 +268,7 @@ class CompiledGraph:
 
     @property
     def _pieces(self) -> Sequence[Piece]:
-        """A restored program is compiled again for these."""
+        """The partitions of the latest compilation. A restored program lacks them, so it is compiled again."""
         latest = self._variants.latest
         while latest and latest.compiled.pieces is None:
             latest = self._variants.renewed(latest)
@@ -297,7 +308,7 @@ def loaded_graph(archive: Archive, engine: Engine) -> CompiledGraph:
 
 
 def programs_of(graph: CompiledGraph) -> list[Variant[Executable]]:
-    """The compilations that a file can hold, the latest first."""
+    """Return the compilations that can be saved in a file, the latest first."""
     variants = graph._variants
     known = sorted(variants.known, key=lambda variant: variant is not variants.latest)
     return [variant for variant in known if variant.compiled.assembly.program.is_picklable]

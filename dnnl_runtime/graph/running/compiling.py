@@ -25,11 +25,14 @@ def compile(
     fpmath: str | None = None,
     deterministic: bool = False,
 ) -> CompiledGraph:
-    """All partitions of a graph as one callable, with its constants prepared. The graph is left as it is.
+    """Compile a whole graph into one callable, and prepare its constants. The graph is not changed.
 
-    Work that the engine cannot do runs on the CPU, with a warning; with `fallback=False` it is `Unimplemented`.
+    `engine` defaults to the graph's engine kind. Work that the engine cannot do runs on the CPU, with a warning; with
+    `fallback=False` it raises `Unimplemented` instead. `policy` is as for `Graph.get_partitions`, and `blocked_layouts`
+    as for `Partition.compile`.
+
     With `precision="f16"` or `"bf16"`, f32 activations and weights are stored in that type, while inputs and outputs
-    keep theirs. `fpmath`, by default the graph's, and `deterministic` go to every primitive.
+    keep their types. `fpmath`, which defaults to the graph's, and `deterministic` are passed to every primitive.
     """
     check(isinstance(graph, Graph), f"expected a Graph, got a {type(graph).__name__}")
     outline, ports = outline_of(graph), {}
@@ -37,7 +40,8 @@ def compile(
         assert tensor.dtype
         labels = dim_names_of(graph).get(name) or [None] * len(tensor.pattern)
         ports[name] = Port(tensor.dtype, [label or dim for label, dim in zip(labels, tensor.pattern, strict=True)])
-    if any(is_open(dim) for port in ports.values() for dim in port.pattern):  # A later call may compile again.
+    # A later call may compile again, and the caller could have changed the arrays by then.
+    if any(is_open(dim) for port in ports.values() for dim in port.pattern):
         outline = outline._replace(constants=private_copies(outline.constants), has_private_constants=True)
     numerics = Numerics.parse(precision, fpmath, deterministic)
     settings = Settings(Engine.of(engine or graph.engine_kind), fallback, policy, blocked_layouts, numerics)

@@ -25,7 +25,7 @@ class Settings(NamedTuple):
     blocked_layouts: bool = True
     numerics: Numerics = Numerics()
     magnitudes: Mapping[str, float] | None = None
-    """For a `precision`, the largest magnitude to expect in some f32 inputs, as is known of constants."""
+    """With a `precision`, the largest absolute value to expect in some f32 inputs, by name."""
 
 
 class Piece(NamedTuple):
@@ -34,21 +34,23 @@ class Piece(NamedTuple):
     partition: Partition
     built: BuiltPartition
     ports: Mapping[int, Layout]
-    """The variable inputs and the outputs."""
+    """The layouts of the non-constant inputs and the outputs, by tensor id."""
 
 
 @dataclass(frozen=True, eq=False)
 class Executable:
+    """One compilation of a graph: its ports and the program that a call runs."""
+
     inputs: Mapping[str, LogicalTensor]
     outputs: Mapping[str, LogicalTensor]
     complaints: Mapping[str, str]
-    """By name, the outputs that are conditions on a call, each with the error for a call that does not meet it."""
+    """The error message of each check, by the name of its boolean output. A call fails if that output is false."""
     overwritten: Mapping[str, str]
-    """As in `Outline`."""
+    """See `Outline.overwritten`."""
     state: StatePorts | None
     assembly: Assembly
     pieces: Sequence[Piece] | None
-    """None if it was restored from a file, which holds the program but not the plans that led to it."""
+    """None if the executable was restored from a file, which holds the program but not the plans behind it."""
 
     @property
     def results(self) -> dict[str, LogicalTensor]:

@@ -1,4 +1,4 @@
-"""A compiled graph for people: as text, and as a picture."""
+"""Describes a compiled graph as text, and as a Graphviz drawing."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def lines(pieces: Sequence[Piece]) -> Iterator[str]:
 
 
 def dot(pieces: Sequence[Piece], inputs: Mapping[str, LogicalTensor], outputs: Mapping[str, LogicalTensor]) -> str:
-    """A cluster for each partition, and a box for each step. Reorders and transfers stand out."""
+    """Draw a cluster for each partition and a box for each step. Reorders and transfers are coloured."""
     text = ["digraph model {", '  node [shape=box, style=filled, fillcolor=white, fontname="sans-serif"];']
     writers: dict[Hashable, str] = {}
     edges: list[tuple[Hashable, str]] = []

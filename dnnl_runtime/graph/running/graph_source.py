@@ -1,4 +1,4 @@
-"""The ops and constants of a graph in a saved file."""
+"""Writes and reads the ops and constants of a graph in a saved file."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from dnnl_runtime.graph.definition.logical_tensor import LogicalTensor
 
 
 def write_outline(writer: ArchiveWriter, outline: Outline) -> int:
-    """The number of its blob."""
+    """Write the outline, and return the number of its blob."""
     source = {
         "ops": serialization.dump(outline.dag, "cpu", outline.fpmath),
         "inputs": {name: [tensor.id, tensor.dtype, tensor.pattern] for name, tensor in outline.inputs.items()},

@@ -1,4 +1,4 @@
-"""Which output of a model feeds which of its inputs in the next call, and what the axes of those tensors mean."""
+"""Pairs each state output of a model with the input that it feeds, and finds the batch and token axes of both."""
 
 from __future__ import annotations
 
@@ -16,22 +16,24 @@ _PAST_WORDS = ("past_key_values", "past")
 
 
 class StatePair(NamedTuple):
+    """An output of a model, and the input that it becomes in the next call."""
+
     output: str
     input: str
     dtype: DataType
     pattern: tuple[int | str | None, ...]
     sources: tuple[tuple[str, int] | None, ...]
-    """For each axis, the other input and its axis that give an open dim its first value. Without one, that is 0."""
+    """For each open axis, the (input, axis) that gives its initial size. With None, it starts at size 0."""
     may_grow: tuple[int, ...]
-    """The open axes that the names of the dims do not show to be constant."""
+    """The open axes that may grow, because their names differ between the input and the output or are missing."""
     token_axis: int | None
-    """The one that is taken to grow."""
+    """The axis that is assumed to grow with the tokens."""
     is_settled: bool = False
-    """Whether a call has shown that."""
+    """Whether a call has already corrected `token_axis`."""
 
     @property
     def order(self) -> Dims:
-        """Of the axes in memory. With the tokens outermost, a longer tensor begins with the shorter one."""
+        """The order of the axes in memory. With the tokens outermost, a longer tensor begins with the shorter one."""
         axes = range(len(self.pattern))
         return tuple(sorted(axes, key=lambda axis: axis != self.token_axis))
 
@@ -43,7 +45,7 @@ class StatePair(NamedTuple):
             )
 
     def corrected(self, old: Dims, new: Dims) -> StatePair:
-        """In the light of a call. An axis that was not empty and has grown overrules the names."""
+        """Correct the token axis from a call's old and new dims. Growth from a nonzero size overrules the names."""
         sides = enumerate(zip(old, new, strict=True))
         grown = [axis for axis, (a, b) in sides if 0 < a < b or (a != b and axis in self.may_grow)]
         if self.is_settled or len(grown) != 1 or grown == [self.token_axis]:
@@ -54,14 +56,14 @@ class StatePair(NamedTuple):
 
 @dataclass(frozen=True)
 class StateForm:
-    """All that a compilation knows of a state.
+    """The description of a state that a compilation depends on.
 
-    Tensors with equal dims are a family, so that a call works out their sizes once, and not for each layer.
+    Tensors with equal dims form a family, so that a call computes their sizes once rather than for each layer.
     """
 
     pairs: tuple[StatePair, ...]
     families: tuple[int, ...]
-    """That of each pair. They are numbered as they first appear."""
+    """The family of each pair. Families are numbered in order of first appearance."""
 
     @cached_property
     def leaders(self) -> list[StatePair]:
@@ -73,19 +75,19 @@ class StateForm:
         return {pair.input: pair.pattern for pair in self.leaders}
 
     def dims_of_all(self, dims: Mapping[str, Dims]) -> dict[str, Dims]:
-        """By input, given the dims of the leaders."""
+        """Return the dims of every state input, given those of the leaders."""
         pairs = zip(self.pairs, self.families, strict=True)
         return {pair.input: dims[self.leaders[family].input] for pair, family in pairs}
 
 
 def families_of(pairs: tuple[StatePair, ...], keys: list[object]) -> tuple[int, ...]:
-    """Pairs are of one family if they are declared alike and have equal keys."""
+    """Return the family of each pair. Pairs share a family if they are declared alike and have equal keys."""
     numbers: dict[object, int] = {}
     return tuple(numbers.setdefault((*pair[2:], key), len(numbers)) for pair, key in zip(pairs, keys, strict=True))
 
 
 def named_pairs(inputs: Collection[str], outputs: Collection[str]) -> dict[str, str]:
-    """For each output that is named like a cache, its input."""
+    """Pair each output that is named like a cache, such as "present.0.key", with its input."""
     guesses = ((name, name.replace("present", word, 1)) for name in outputs for word in _PAST_WORDS)
     return {name: guess for name, guess in guesses if guess in inputs and "present" in name}
 
@@ -95,7 +97,7 @@ def state_pairs(
     inputs: Mapping[str, tuple[DataType, Pattern | None]],
     outputs: Mapping[str, Pattern | None],
 ) -> tuple[StatePair, ...]:
-    """`asked` has an input for each output. Without it, the outputs with "present" in their names find theirs."""
+    """Check and describe the pairs. `asked` maps outputs to inputs; by default they are matched by name."""
     if asked is None:
         asked = named_pairs(inputs, outputs)
         check(
@@ -129,7 +131,7 @@ def _pair(
         for axis, dim in enumerate(pattern)
     ]
     may_grow = [axis for axis, dim in enumerate(pattern) if is_open(dim) and (dim is None or dim != result[axis])]
-    # Without names to go by, the first open axis is taken for the batch until a call shows it to grow.
+    # Without names to go by, assume that the first open axis is the batch, until a call shows that it grows.
     first, batch = next(((other, dims[0]) for other, dims in others.items()), ("", 1))
     if may_grow and not any(sources) and is_open(batch) and None in (batch, pattern[may_grow[0]]):
         sources[may_grow[0]] = first, 0

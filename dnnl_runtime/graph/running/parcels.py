@@ -1,4 +1,4 @@
-"""How ports travel between the host and a device. Small ones share a transfer, which costs more than their bytes."""
+"""Transfers of ports between host and device. Small ports share one parcel, since each transfer has a fixed cost."""
 
 from __future__ import annotations
 
@@ -18,11 +18,11 @@ from dnnl_runtime.layout import DataType, MemoryDesc, read_array, write_array
 
 Bytes: TypeAlias = NDArray[np.uint8]
 Staging: TypeAlias = WeakValueDictionary[tuple[int, int], Storage]
-"""The storages that callers copy through, by their size and by their number among those of that size."""
+"""The device storages that callers copy through, keyed by size and by index among those of that size."""
 
 _ALIGNMENT = 256
 _MOST_SHARED_INPUT, _MOST_SHARED_OUTPUTS = 1 << 16, 1 << 20
-"""In bytes. An input is copied once more to join others, and outputs that came together keep each other alive."""
+"""Limits in bytes. Sharing costs an input an extra copy, and outputs that share keep each other's memory alive."""
 
 
 class PortForm(NamedTuple):
@@ -36,7 +36,7 @@ class PortForm(NamedTuple):
     @staticmethod
     @functools.lru_cache(maxsize=64)
     def of(dims: tuple[int, ...], dtype: DataType, is_static: bool) -> PortForm:
-        """Room that suits many sizes saves setting the kernels' pointers again."""
+        """Round the room for a symbolic size up coarsely, so that the kernels' pointers seldom need setting again."""
         nbytes = dtype.nbytes(math.prod(dims))
         step = _ALIGNMENT if is_static else max(1 << nbytes.bit_length() >> 3, _ALIGNMENT)
         return PortForm(dims, dtype, nbytes, max(-(-nbytes // step), 1) * step)
@@ -54,9 +54,11 @@ class PortForm(NamedTuple):
 
 
 class Parcel(NamedTuple):
+    """A device storage that holds one or more ports, which are transferred together."""
+
     storage: Storage
     offsets: dict[int, int]
-    """By port, rising."""
+    """The byte offset of each port, in rising order."""
 
     def filled(self, inputs: Sequence[Bytes]) -> Bytes:
         last = next(reversed(self.offsets))
@@ -74,9 +76,9 @@ class Parcel(NamedTuple):
 
 
 def parcels(rooms: Sequence[int], inputs: int, device: Device, staging: Staging) -> tuple[list[Parcel], list[Parcel]]:
-    """For the ports that go in, which come first, and for those that come out.
+    """Group the ports into parcels, and return those for the inputs (the first ports) and those for the outputs.
 
-    Weights that are inputs would take the device's memory once for each graph, if storages were not shared.
+    Storages are shared through `staging`. Otherwise weights passed as inputs would take device memory once per graph.
     """
     taken = Counter[int]()
 

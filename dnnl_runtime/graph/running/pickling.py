@@ -1,4 +1,4 @@
-"""Kernels and packed weights suit one machine, so a pickle holds what they were compiled from."""
+"""Pickling of compiled graphs. Kernels and packed weights suit one machine, so a pickle holds only their source."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 
 class Origin:
-    """What held when something was compiled: the order of implementations, and the values of the caller's arrays."""
+    """The conditions of a compilation: the order of implementations, and checksums of the caller's arrays."""
 
     def __init__(self, borrowed: Mapping[int, NDArray[Any]] | None = None) -> None:
         self.overrides, self._borrowed = Overrides().in_effect(), borrowed or {}
@@ -29,7 +29,7 @@ class Origin:
             check(is_intact, f"cannot {verb} the graph: the array of constant {id} has changed since it was compiled")
 
     def reduced(self, compile: Callable[..., object], *arguments: object) -> tuple[Any, ...]:
-        """For `__reduce__`: loading the pickle calls `compile`."""
+        """Return a value for `__reduce__`, so that loading the pickle calls `compile` with the same overrides."""
         return _compiled_again, (self.overrides, compile, arguments)
 
 

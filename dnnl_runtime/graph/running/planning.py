@@ -1,4 +1,4 @@
-"""From a graph and the dims of its inputs to an executable. This imports the whole compiler."""
+"""Compiles an outline, for given input dims, into an executable. This module imports the whole compiler."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from dnnl_runtime.graph.sizes.layouts import Dims
 def planned(outline: Outline, dims: Mapping[str, Dims], settings: Settings, derived: Derived) -> Executable:
     outline = outline.for_dims(dims)
     dag, inputs, outputs, state = outline.dag, outline.inputs, outline.outputs, outline.state
-    # The log's time for creating a primitive is to include its compilation.
+    # The verbose log's creation times must include compiling, so nothing is compiled in the background then.
     with nullcontext() if "profile_create" in verbose.events else compiling_on_all_cores():
         pieces = list(_pieces(dag, outline, settings, derived))
     kept = [*state.read.items(), *state.written.items()] if state else []
@@ -44,7 +44,7 @@ def _pieces(dag: Dag, outline: Outline, settings: Settings, derived: Derived) ->
     expected = {outline.inputs[name].id: size for name, size in (settings.magnitudes or {}).items()}
     for each in assignments:
         inputs = [tensors[port.id] for port in each.dag.inputs]
-        # A backend chooses the layout of what only it will read.
+        # A backend may choose the layout of a tensor that only it will read.
         outputs = [
             port.replace(layout_type="any" if readers == {each.supporter().name} else "strided")
             for port in each.outputs

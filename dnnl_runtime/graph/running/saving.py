@@ -1,7 +1,7 @@
-"""Compiled programs in a saved file, and whether those of a file can run here.
+"""Stores compiled programs in a saved file, and decides whether stored programs can run here.
 
-They serve only the code that made them, on the same kind of device, so they are stored as a pickle of that code's own
-classes. What a file holds for other machines and releases is its source, which is JSON and arrays.
+A program is valid only for the code that made it, on the same kind of device, so it is stored as a pickle of that
+code's classes. For other machines and releases the file also holds the model's source, as JSON and arrays.
 """
 
 from __future__ import annotations
@@ -33,7 +33,7 @@ def save_as(path: str | os.PathLike[str], write: Callable[[BinaryIO], None]) -> 
 
 
 def common_header(writer: ArchiveWriter, settings: Settings, overrides: Overrides, programs: object | None) -> Json:
-    """The options and the programs. Each call in those must be of a kernel that `is_picklable`."""
+    """Write the programs, and return the header with them and the options. Every kernel must be `is_picklable`."""
     engine, (precision, fpmath, deterministic) = settings.engine, settings.numerics
     options = {"fallback": settings.fallback, "policy": settings.policy, "blocked_layouts": settings.blocked_layouts}
     return {
@@ -51,13 +51,13 @@ def stored_settings(header: Json, engine: Engine) -> Settings:
 
 
 def stored_overrides(header: Json, engine: Engine) -> Overrides:
-    """The order of implementations on one kind of engine says nothing about another."""
+    """Return the saved overrides, or none if they were saved for another kind of engine."""
     order, skip, strict = header["overrides"] if header["engine"].startswith(f"{engine.kind}:") else [None] * 3
     return Overrides(None if order is None else tuple(order), None if skip is None else tuple(skip), strict)
 
 
 def stored_programs(archive: Archive, engine: Engine) -> Any:
-    """What `common_header` was given, or None if that cannot run here as it is."""
+    """Return the programs that were given to `common_header`, or None if they cannot run here."""
     stored = archive.header["programs"]
     if stored is None or stored["machine"] != machine(engine) or not are_unchanged(stored["packages"]):
         return None

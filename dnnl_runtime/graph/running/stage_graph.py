@@ -20,14 +20,14 @@ from dnnl_runtime.layout import MemoryDesc
 
 
 class Held:
-    """A tensor between stages, which nobody writes to. It moves between the host and the engine at most once."""
+    """A read-only tensor that passes between stages. It is copied between host and engine at most once."""
 
     __slots__ = ("_array", "_memory", "form", "is_new", "pattern")
 
     def __init__(self, data: NDArray[Any] | api.Memory, pattern: Pattern | None = None, is_new: bool = False) -> None:
-        """`pattern` tells which dims are likely to change between calls. It is a hint, so it need not be true.
+        """`pattern` hints at which dims are likely to change between calls; it need not be accurate.
 
-        A new tensor was made by this call of the model, whose caller may have it without a copy.
+        `is_new` means that this call of the model made the tensor, so the caller may have it without a copy.
         """
         self.is_new = is_new
         self._array: NDArray[Any] | None
@@ -54,7 +54,7 @@ class Held:
 
 class StageGraph(CompiledGraph):
     def compile_for(self, dims: Mapping[Any, Dims]) -> None:
-        """If a run would have to. `dims` are those of the inputs and the `numbers`, and must fit their patterns."""
+        """Compile now if a run would have to. `dims` covers the inputs and `numbers`, and must fit their patterns."""
         self._variants.serving(dims)
 
     def run(
@@ -66,7 +66,10 @@ class StageGraph(CompiledGraph):
         stays: bool,
         store: StateStore | None = None,
     ) -> dict[str, Held]:
-        """`key` is equal only for equal `dims`. `stays`, the same in every run, leaves the results on a device."""
+        """Run the stage. Equal keys must mean equal `dims`.
+
+        With `stays`, which must be the same in every run, the results stay on the device.
+        """
         workspace = self._idle_workspace()
         caller = workspace.caller_for(self, key, lambda: self._runnable(dims), is_resident=stays)
         results: dict[str, Any]

@@ -1,4 +1,4 @@
-"""What a model remembers from one call to the next, such as the keys and values of a language model."""
+"""The state that a model keeps from one call to the next, such as a language model's key-value cache."""
 
 from __future__ import annotations
 
@@ -18,10 +18,11 @@ T = TypeVar("T")
 
 
 class State:
-    """The tensors that one sequence of calls hands on. They stay on the engine; `new_state` of a model makes one.
+    """The tensors that carry over from one call of a model to the next, such as a key-value cache.
 
-    Pass it as `state=` to each call. A call that fails leaves it as it was. It reads like a dict of arrays by the name
-    of the input: `state[name]` gives a copy of a tensor, and `state[name] = array` sets one.
+    Create one with the model's `new_state`, and pass it as `state=` to each call. The tensors stay on the engine, and a
+    call that fails leaves them unchanged. Index it like a dict, by input name: `state[name]` returns a copy of a
+    tensor, and `state[name] = array` sets one.
     """
 
     def __init__(self, model: object, store: StateStore) -> None:
@@ -29,17 +30,17 @@ class State:
 
     @property
     def length(self) -> int:
-        """How many tokens its caches hold."""
+        """The number of tokens in the caches."""
         with self._lock:
             return self._store.length
 
     def trim(self, length: int) -> None:
-        """Forget all tokens but the first `length`. A recurrent tensor cannot forget, so a state with one refuses."""
+        """Keep only the first `length` tokens. A state with a recurrent tensor cannot do that, and raises an error."""
         with self._lock:
             self._store.trim(integer("length", length))
 
     def reorder(self, rows: Sequence[int]) -> None:
-        """Make sequence i of the batch what sequence `rows[i]` was, as a beam search does. Rows may repeat."""
+        """Replace sequence i of the batch by sequence `rows[i]`, as in beam search. Rows may repeat."""
         indices = np.asarray(rows)
         is_list = indices.ndim == 1 and indices.dtype.kind in "iu" and indices.size
         check(is_list, f"rows is {rows!r}, expected a list of one integer or more")
@@ -47,7 +48,7 @@ class State:
             self._store.reorder(indices.astype(np.int64))
 
     def copy(self) -> State:
-        """A state with the same values, which goes its own way."""
+        """Return an independent copy of the state."""
         with self._lock:
             return State(self._model, self._store.copy())
 
@@ -79,7 +80,7 @@ class State:
 
 
 def call_with(state: State, model: object, inputs: Mapping[str, Any], call: Callable[[StateStore], T]) -> T:
-    """Make a call that reads and updates the store. `inputs` give the batch size to a state that has none yet."""
+    """Run `call` on the state's store, under its lock. `inputs` give the batch size to a state that has none yet."""
     if not isinstance(state, State) or state._model is not model:
         given = "belongs to another model" if isinstance(state, State) else f"is a {type(state).__name__}"
         raise InvalidArguments(f"state {given}, expected a result of this model's new_state()")

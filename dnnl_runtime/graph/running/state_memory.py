@@ -1,4 +1,4 @@
-"""The bytes of one tensor of a state."""
+"""The memory of one tensor of a state."""
 
 from __future__ import annotations
 
@@ -18,15 +18,15 @@ _SPARE_TOKENS = 256
 
 
 class StateBlock:
-    """Storage that holds zeros past the tensor, unless something has been written there."""
+    """The storage of one tensor, with a record of how far it may have been written past the tensor's end."""
 
     def __init__(self, storage: Storage, dirty: int) -> None:
         self.storage, self.dirty = storage, dirty
-        """The bytes from this one on are zeros, but for those of the tensor."""
+        """From byte `dirty` on, the storage holds zeros, apart from the tensor itself."""
 
     @staticmethod
     def with_room(engine: Engine, nbytes: int, per_token: int) -> StateBlock:
-        """It leaves room to grow. On the host that is generous, since a page costs nothing until it is written."""
+        """Allocate with room to grow. On the host the room is generous, since a page costs nothing until written."""
         room = nbytes + (nbytes if engine.is_host else nbytes // 8) + _SPARE_TOKENS * per_token if per_token else nbytes
         if not (per_token and engine.is_host):
             return StateBlock(engine.device.allocate(room), room)
@@ -50,7 +50,7 @@ class StateBlock:
     def take_from(
         self, other: StateBlock, dims: tuple[int, int, int], indices: NDArray[np.int64], engine: Engine
     ) -> None:
-        """The other block is seen as bytes with these dims, and the indices select along the middle axis."""
+        """Gather from another block, viewed as bytes with these dims, at `indices` along the middle axis."""
         picked = (dims[0], len(indices), dims[2])
         if not all(picked):
             return
@@ -59,7 +59,8 @@ class StateBlock:
             for shape, block in ((dims, other), (picked, self))
         )
         if engine.is_host:
-            np.take(src.numpy(), indices, 1, dst.numpy(), "clip")  # Checked indices would go through a buffer.
+            # With its default mode, `np.take` would copy through a buffer.
+            np.take(src.numpy(), indices, 1, dst.numpy(), "clip")
         else:
             _gather(engine).execute(api.Stream(engine), src=src, indices=api.asmemory(indices, engine), dst=dst).wait()
 

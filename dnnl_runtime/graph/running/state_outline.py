@@ -1,4 +1,4 @@
-"""The graph that a call with a state runs: the state's tensors lie as it keeps them, and grow in place."""
+"""Builds the graph for calls with a state, whose tensors have the state's layouts and grow in place."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from dnnl_runtime.graph.sizes.symbols import identity, same
 
 
 def with_state(outline: Outline, form: StateForm, engine: Engine) -> Outline:
-    """All dims of the outline must be known, if only as symbols."""
+    """Turn the paired inputs and outputs into state ports. All dims must be known, at least as symbols."""
     splicer, inputs, outputs = Splicer(outline), dict(outline.inputs), dict(outline.outputs)
     dims, changed = [], dict[str, str]()
     for pair in form.pairs:
@@ -44,7 +44,10 @@ def with_state(outline: Outline, form: StateForm, engine: Engine) -> Outline:
 
 
 def _leaves_alone(dag: Dag, old: LogicalTensor, new: LogicalTensor) -> bool:
-    """A copy of the input does. So does an empty stand-in, as a merged decoder gives for the encoder's keys."""
+    """Whether the output leaves the state unchanged.
+
+    That is so for a copy of the input, and for an empty placeholder, as a merged decoder gives for the encoder's keys.
+    """
     op = dag.producer(new)
     is_copy = op and op.kind == "Reorder" and op.inputs[0].id == old.id and old.dtype == new.dtype
     return bool(is_copy) or (bool(new.shape) and same(new.shape[0], 0) and all(old.shape))

@@ -1,4 +1,4 @@
-"""The tensors of a state: where they lie, and how a call replaces them."""
+"""The storage behind a `State`: where its tensors are, and how a call replaces them."""
 
 from __future__ import annotations
 
@@ -27,25 +27,25 @@ T = TypeVar("T")
 
 
 class WrongAxes(Exception):
-    """A call has shown that tensors grow along other axes than the model's declarations suggested."""
+    """Raised when a call shows that tensors grow along other axes than the model's declarations suggested."""
 
     def __init__(self, pairs: tuple[StatePair, ...]) -> None:
         self.pairs = pairs
 
 
 class _Placement(NamedTuple):
-    """Where the ports of one compilation find the tensors. It holds for as long as they fit."""
+    """The storages for the state ports of one compilation. It stays valid as long as the tensors fit in them."""
 
     ports: StatePorts
     storages: list[Storage]
     rooms: list[int]
-    """By family, the fewest elements that a tensor has room for."""
+    """For each family, the smallest capacity of its blocks, in elements."""
     targets: dict[int, StateBlock]
     """The new blocks of the tensors that are not written in place."""
     blocks: dict[int, StateBlock]
-    """Those before the call."""
+    """The blocks before the call."""
     recurrent: str
-    """A tensor of fixed size that the call works out from its old value, if there is one."""
+    """The name of a fixed-size tensor that the call computes from its old value, or "" if there is none."""
 
     def serves(self, ports: StatePorts, dims: Sequence[Dims], blocks: dict[int, StateBlock]) -> bool:
         is_same = ports is self.ports and blocks == self.blocks
@@ -53,18 +53,18 @@ class _Placement(NamedTuple):
 
 
 class StateStore:
-    """The inside of a `State`. Tensors go by the number of their pair."""
+    """The implementation of a `State`. Tensors are identified by the index of their pair."""
 
     def __init__(self, engine: Engine, pairs: tuple[StatePair, ...]) -> None:
         self.engine, self.form = engine, StateForm(pairs, families_of(pairs, [None] * len(pairs)))
         self.dims: tuple[Dims | None, ...] = (None,) * len(self.form.leaders)
-        """By family. They are None for tensors that have no value yet."""
+        """The dims of each family, or None for tensors that have no value yet."""
         self._blocks: dict[int, StateBlock] = {}
         self._spares: dict[int, StateBlock] = {}
         self._is_row_major = False
-        """Whether the tensors lie as the stages of a model hand them on, and not in the order of their pairs."""
+        """Whether the tensors are row-major, as a model of several stages needs, rather than token-major."""
         self._placements: list[_Placement] = []
-        """Tensors that are not written in place alternate between two blocks, so there may be two."""
+        """Up to two placements, since tensors that are not updated in place alternate between two blocks."""
         self._recurrent = ""
         self._batch: int | None = None
         """The first dim of the first call's first input."""
@@ -80,7 +80,7 @@ class StateStore:
         return dict(zip(self.form.patterns, cast("tuple[Dims, ...]", self.dims), strict=True))
 
     def started(self, inputs: Mapping[str, Any]) -> StateStore:
-        """A copy in which the tensors without a value are zeros. A cache starts with no tokens."""
+        """Return a copy in which the tensors without a value are zeros. A cache starts with no tokens."""
         shapes = {name: np.shape(each) for name, each in inputs.items()} if isinstance(inputs, Mapping) else {}
 
         def extent(dim: int | str | None, source: tuple[str, int] | None) -> int:
@@ -99,7 +99,7 @@ class StateStore:
         return store
 
     def run(self, caller: Caller, call: Callable[[], T]) -> T:
-        """Place the tensors at the ports of a caller that has its sizes, and keep the results if the call succeeds."""
+        """Place the tensors at the ports of an already resized caller, and keep the results if the call succeeds."""
         ports, dims = cast("StatePorts", caller.state_ports), caller.state_dims
         placement = next((each for each in self._placements if each.serves(ports, dims, self._blocks)), None)
         if placement is None:
@@ -125,16 +125,17 @@ class StateStore:
         return results
 
     def memories(self) -> dict[str, api.Memory]:
-        """By input, in row-major order, for a model of several stages. Nobody may write to them."""
+        """Return the tensors row-major, by input name, for a model of several stages. They must not be written."""
         self._arrange(is_row_major=True)
         return {pair.input: self._memory(number) for number, pair in enumerate(self.form.pairs)}
 
     def adopt(self, memories: Mapping[str, api.Memory]) -> None:
-        """Take over the row-major results of a model of several stages, by output."""
+        """Take over the row-major results of a model of several stages, given by output name."""
         blocks, dims, recurrent = dict(self._blocks), self._all_dims(), self._recurrent
         for number, pair in enumerate(self.form.pairs):
             desc = memories[pair.output].desc
-            if desc.dims[:1] != (0,) or not all(self._dims_of(number)):  # Else it is an empty stand-in.
+            # An empty placeholder leaves the old value in place.
+            if desc.dims[:1] != (0,) or not all(self._dims_of(number)):
                 pair.check_result(desc.dims, desc.dtype)
                 blocks[number], dims[number] = StateBlock(memories[pair.output].storage, desc.nbytes), desc.dims
                 recurrent = pair.input if pair.token_axis is None and all(self._dims_of(number)) else recurrent
@@ -172,7 +173,7 @@ class StateStore:
         recurrent = next((pair.input for pair in updated if pair.token_axis is None), "")
         return _Placement(ports, [block.storage for block in blocks], rooms, targets, dict(self._blocks), recurrent)
 
-    # What `State` offers
+    # The methods behind `State`
 
     @property
     def length(self) -> int:
@@ -254,7 +255,7 @@ class StateStore:
         return tuple(sorted(order)) if self._is_row_major else order
 
     def _memory(self, number: int) -> api.Memory:
-        """With its axes in the order of memory."""
+        """Return a tensor as a `Memory` whose axes are in storage order."""
         desc = MemoryDesc([self._dims_of(number)[axis] for axis in self._order(number)], self.form.pairs[number].dtype)
         return api.Memory.from_storage(desc, self.engine, self._blocks[number].storage)
 
@@ -274,7 +275,7 @@ class StateStore:
         return self._blocks
 
     def _batch_axis(self, number: int) -> int:
-        """Where the model fixes the batch size, that must tell the axis. A cache of keys begins with it."""
+        """Find a tensor's batch axis by its source, or else by its size. In a 4-D cache, axis 0 wins a tie."""
         pair, dims = self.form.pairs[number], self._dims_of(number)
         axes = [axis for axis, source in enumerate(pair.sources) if source and source[1] == 0]
         axes = axes or [axis for axis, dim in enumerate(pair.pattern) if dim == self._batch]

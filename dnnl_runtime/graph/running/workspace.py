@@ -1,4 +1,4 @@
-"""All that one call of a compiled graph needs to itself, kept for the next."""
+"""The stream, arena and callers that one call of a compiled graph uses exclusively, kept for later calls."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ Find: TypeAlias = Callable[[], tuple[Executable, Sizes]]
 
 
 class Resources:
-    """What the compilations of one graph share. An importer may give the same to several graphs on one engine."""
+    """The prepared constants and idle workspaces of a graph. An importer may share them among graphs on an engine."""
 
     def __init__(self) -> None:
         self.derived: Derived = WeakValueDictionary()
@@ -28,17 +28,20 @@ class Resources:
 
 
 class Workspace:
-    """It serves one call at a time, so all graphs and sizes that it has seen use the same memory."""
+    """The memory for one call at a time, which all graphs and sizes that it serves can therefore share."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine, self._stream = engine, Stream(engine)
         self._arena = engine.device.allocate(0)
         self._staging: Staging = WeakValueDictionary()
         self._callers: WeakKeyDictionary[object, Caller] = WeakKeyDictionary()
-        """That of each executable, and for each graph the one that it used last."""
+        """The caller of each executable, and for each graph the caller that it used last."""
 
     def caller_for(self, graph: object, key: Hashable, find: Find, *, is_resident: bool = False) -> Caller:
-        """`key` tells the dims of the graph's inputs apart. A resident graph takes and gives memories of the engine."""
+        """Return a caller ready for the dims that `key` identifies.
+
+        A resident one takes and returns device memories.
+        """
         caller, observing = self._callers.get(graph), observers()
         if caller and caller.key == key and caller.observers == observing:
             return caller
@@ -49,7 +52,7 @@ class Workspace:
         caller.resize(sizes)
         if (nbytes := caller.frame.arena_bytes) > self._arena.nbytes:
             self._callers.clear()  # They would keep the old arena alive.
-            # Sizes that rise call by call should not each get a new one.
+            # Grow geometrically, so that sizes which rise with every call do not each allocate.
             self._arena = self._engine.device.allocate(max(nbytes, self._arena.nbytes * 3 // 2))
         caller.frame.place_arena(self._arena)
         caller.key, self._callers[graph], self._callers[executable] = key, caller, caller

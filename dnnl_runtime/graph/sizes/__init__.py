@@ -1,1 +1,1 @@
-"""Sizes that are known only at execution, and layouts that are written in them."""
+"""Symbolic sizes, which are known only at execution, and layouts whose dims and strides may be symbolic."""

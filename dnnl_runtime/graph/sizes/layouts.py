@@ -1,4 +1,4 @@
-"""Layouts within a graph: memory descriptors, or strided ones whose numbers are symbols."""
+"""Layouts of a graph's tensors: a `MemoryDesc`, or a strided layout whose numbers may be symbols."""
 
 from __future__ import annotations
 
@@ -18,14 +18,17 @@ from dnnl_runtime.sequencer.slots import Extents
 
 Dims: TypeAlias = tuple[int, ...]
 
-# Checking a new descriptor takes long, and the layers of a model ask for the same few.
+# Validating a new descriptor is slow, and the layers of a model keep asking for the same few.
 _tagged_desc = functools.lru_cache(maxsize=1024)(MemoryDesc)
 _slice_desc = functools.lru_cache(maxsize=1024)(MemoryDesc.of_slice)
 
 
 @dataclass(frozen=True, eq=False)
 class Symbolic:
-    """What it shares with `MemoryDesc` means the same. `strided` makes one."""
+    """A strided layout with symbolic dims, strides or offset. Use `strided` to make one.
+
+    Its members mean the same as those of `MemoryDesc` with the same names.
+    """
 
     dims: Dims
     dtype: DataType
@@ -46,13 +49,13 @@ class Symbolic:
 
     @property
     def nbytes(self) -> int:
-        """Of a dense one."""
+        """The size in bytes, provided that the layout is dense."""
         return self.dtype.nbytes(self.size)
 
     @property
     def order(self) -> Dims:
         def depth(axis: int) -> tuple[int, int]:
-            """Strides tie where a dim is 1 in the call at hand. The outer one has that dim as a further factor."""
+            """Sort by falling stride. Strides tie if a dim is 1 in this call; the outer one then has more variables."""
             stride: Any = self.strides[axis]
             return -hint(stride), -len(stride.variables) if is_symbolic(stride) else 0
 
@@ -92,13 +95,16 @@ Layout: TypeAlias = MemoryDesc | Symbolic
 
 
 def replaced(dims: Sequence[int], axis: int, *extents: int) -> Dims:
-    """With any number of extents in the place of one."""
+    """Return `dims` with one axis replaced by any number of extents. With none, the axis is removed."""
     axis = axis + len(dims) if axis < 0 else axis
     return (*dims[:axis], *extents, *dims[axis + 1 :])
 
 
 def unmerged_rows(whole: Dims, columns: int) -> Dims | None:
-    """The dims of a matrix that was reshaped from `whole`, with its rows on their several axes again."""
+    """Undo the merging of rows in a matrix that was reshaped from `whole`, or return None.
+
+    For example, `whole` (2, 3, 4, 5) with 20 columns gives (2, 3, 20).
+    """
     ranks = (rank for rank in range(2, len(whole)) if same(math.prod(whole[rank:]), columns))
     return next(((*whole[:rank], columns) for rank in ranks), None)
 
@@ -112,7 +118,7 @@ def strided(dims: Sequence[int], dtype: DataType, strides: Sequence[int], offset
 
 
 def dense(dims: Sequence[int], dtype: DataType, order: Sequence[int] | None = None) -> Layout:
-    """Row-major, or with the axes in an order, slowest first."""
+    """Return a layout without gaps: row-major, or with the axes in `order`, outermost first."""
     if order is None and not is_symbolic(*dims):
         return _tagged_desc(tuple(dims), dtype, None)
     strides, stride = [0] * len(dims), 1
@@ -122,27 +128,27 @@ def dense(dims: Sequence[int], dtype: DataType, order: Sequence[int] | None = No
 
 
 def unplaced(dims: Sequence[int], dtype: DataType) -> Layout:
-    """For an implementation to choose."""
+    """Return the layout "any", which lets an implementation choose."""
     if is_symbolic(*dims):
         return replace(cast(Symbolic, dense(dims, dtype)), is_any=True)
     return _tagged_desc(tuple(dims), dtype, "any")
 
 
 def among_ones(order: Dims, dims: Dims) -> Dims:
-    """The order with each axis of extent 1 at its own place, since a broadcast may yet make that axis long."""
+    """Return `order` with each axis of extent 1 at its row-major position, since a broadcast may yet extend it."""
     moving = iter(axis for axis in order if not same(dims[axis], 1))
     return tuple(axis if same(dim, 1) else next(moving) for axis, dim in enumerate(dims))
 
 
 def reshaped(layout: Layout, dims: Dims) -> Layout | None:
-    """None if that would move data."""
+    """Return the layout viewed with new dims, or None if the reshape would need a copy."""
     if isinstance(layout, MemoryDesc) and not is_symbolic(*dims):
         with suppress(InvalidArguments):
             return layout.reshape(dims)
         return None
     if layout.inner_blocks:
         return None
-    runs: list[tuple[int, int]] = []  # The extent and the stride of each set of axes that lie as one.
+    runs: list[tuple[int, int]] = []  # The extent and stride of each run of axes that can be merged into one.
     for dim, stride in zip(layout.dims, layout.strides, strict=True):
         if not same(dim, 1):
             runs.append((runs.pop()[0] * dim if runs and same(runs[-1][1], dim * stride) else dim, stride))
@@ -156,13 +162,13 @@ def reshaped(layout: Layout, dims: Dims) -> Layout | None:
 
 
 def window(layout: Layout, dims: Dims, starts: Dims, steps: Dims) -> Layout:
-    """Of a layout without blocks. Steps are not negative, and one of 0 repeats."""
+    """Return a strided slice of a layout that has no blocks. Steps must not be negative; a step of 0 broadcasts."""
     offset = layout.offset0 + sum(start * stride for start, stride in zip(starts, layout.strides, strict=True))
     return strided(dims, layout.dtype, [a * b for a, b in zip(steps, layout.strides, strict=True)], offset)
 
 
 def compact(layout: Layout) -> Layout:
-    """With an extent of 1 on the axes along which it repeats."""
+    """Return the layout with an extent of 1 on each broadcast axis, that is, each axis with stride 0."""
     if layout.inner_blocks or not any(map(same, layout.strides, [0] * layout.ndims)):
         return layout
     dims = [1 if same(stride, 0) and dim else dim for dim, stride in zip(layout.dims, layout.strides, strict=True)]
@@ -170,11 +176,12 @@ def compact(layout: Layout) -> Layout:
 
 
 def for_primitive(layout: Layout) -> MemoryDesc:
-    """With runtime dims for symbols. Offsets arrive with the arguments."""
+    """Return the descriptor for a primitive, with runtime dims for symbols. The offset comes with the argument."""
     if isinstance(layout, MemoryDesc):
         return layout if layout.is_any else layout.at_offset(0)
     dims, strides = ([RUNTIME_DIM if is_symbolic(n) else n for n in each] for each in (layout.dims, layout.strides))
-    if layout.is_any or layout.is_dense:  # Runtime strides would hide the order, and that there are no gaps.
+    # Use a tag, since runtime strides would hide the order of the axes and that there are no gaps.
+    if layout.is_any or layout.is_dense:
         return _tagged_desc(tuple(dims), layout.dtype, "any" if layout.is_any else Tag(layout.order))
     return _slice_desc(tuple(dims), layout.dtype, tuple(strides))
 
@@ -186,14 +193,14 @@ def concrete(layout: Layout, sizes: Sizes) -> MemoryDesc:
 
 
 def at_hand(layout: Layout) -> MemoryDesc:
-    """In the call that is being compiled for."""
+    """Return the layout with each symbol replaced by its value in the call being compiled."""
     if isinstance(layout, MemoryDesc):
         return layout
     return concrete(layout, sizes_at_hand((*layout.dims, *layout.strides, layout.offset0)))
 
 
 def slot_in(buffer: int | Scratch, layout: Layout) -> Slot:
-    """The layout as a program holds it."""
+    """Return the `Slot` by which a program refers to a tensor with this layout in `buffer`."""
     if isinstance(layout, MemoryDesc):
         return Slot(buffer, Extents.known(layout), layout.offset0)
     dims, strides = (tuple(map(index_of, each)) for each in (layout.dims, layout.strides))
@@ -201,7 +208,7 @@ def slot_in(buffer: int | Scratch, layout: Layout) -> Slot:
 
 
 def retyped(layout: Layout, dtype: DataType) -> Layout:
-    """Dense, in the same order."""
+    """Return a dense layout of another type. It keeps the order of the axes, unless it is symbolic and has gaps."""
     if isinstance(layout, MemoryDesc):
         return layout.dense(dtype)
     return replace(layout, dtype=dtype, offset0=0) if layout.is_dense else dense(layout.dims, dtype)

@@ -1,6 +1,6 @@
-"""Indices in a normal form, so that sizes which are equal as polynomials are one object.
+"""A normal form for size expressions, in which sizes that are equal as polynomials are the same object.
 
-The form is a sorted sum of multiples of sorted products. Their factors are unknown dims, and quotients.
+The form is a sorted sum of terms. Each term is an integer times a sorted product of unknown dims and quotients.
 """
 
 from __future__ import annotations
@@ -32,7 +32,10 @@ def multiply(a: Int, b: Int) -> Int:
 
 @_remembered
 def floor_divide(a: Int, b: Int) -> Int:
-    """Divisions in a row become one, so that all ways to the size of a strided layer give one form."""
+    """Divide, merging nested divisions, so that n // 2 // 2 and n // 4 have the same form.
+
+    Different paths through a model's strided layers then give the same expression for the same size.
+    """
     factors, constant = terms(a)
     if isinstance(b, int) and [*factors.values()] == [1] and (inner := next(iter(factors))).op == "quotient":
         dividend, divisor = inner.args
@@ -47,7 +50,7 @@ def expanded(index: Int) -> Int:
 
 @_remembered
 def divided_exactly(dividend: Int, divisor: Int) -> Int | None:
-    """Long division. None if it leaves a remainder."""
+    """Divide one polynomial by another by long division. Returns None if there is a remainder."""
     quotient: Int = 0
     common, scale = _leading(divisor)
     while dividend != 0:
@@ -60,7 +63,7 @@ def divided_exactly(dividend: Int, divisor: Int) -> Int | None:
 
 
 def _leading(index: Int) -> tuple[Counter[Index], int]:
-    """The factors and the multiple of the term that is of the highest degree."""
+    """Return the factors and the coefficient of the term with the highest degree."""
     factors, n = max(
         (each for each in _monomials(index).items() if each[1]), key=lambda each: (len(each[0]), [*map(_rank, each[0])])
     )
@@ -68,14 +71,14 @@ def _leading(index: Int) -> tuple[Counter[Index], int]:
 
 
 def cancelled(zero: Index) -> Int:
-    """Without what all its terms have in common: q - 1 for 120*n*q - 120*n."""
+    """Divide out the factor that all terms have in common. For example, 120*n*q - 120*n gives q - 1."""
     monomials = _monomials(zero)
     common = reduce(operator.and_, map(Counter, monomials))
     return divided_exactly(zero, product(common.elements()) * math.gcd(*monomials.values())) or 0
 
 
 def solved(zero: Index) -> dict[Index, Int]:
-    """A dim and what it equals, if a linear sum of several is to be 0 and that needs no division.
+    """Solve `zero == 0` for one dim, if it is linear in several dims and that needs no division; else return {}.
 
     A solution without negative terms is preferred, such as mask = past + new, since it is known to be positive.
     """
@@ -88,7 +91,10 @@ def solved(zero: Index) -> dict[Index, Int]:
 
 
 def isolated(zero: Index, taken: Container[Index], *, to_number: bool) -> dict[Index, Int]:
-    """A quotient or a dim that is not yet taken, and what it equals, if a sum with quotients or products is to be 0."""
+    """Solve `zero == 0`, which has quotients or products, for a quotient or dim not in `taken`; else return {}.
+
+    The solution may be a plain number only with `to_number`.
+    """
     factors, _ = terms(zero)
     has_quotient = any(atom.op == "quotient" for atom in factors)
     if not (has_quotient or any(atom.op == "product" for atom in factors)) or not (to_number or len(factors) > 1):
@@ -96,7 +102,7 @@ def isolated(zero: Index, taken: Container[Index], *, to_number: bool) -> dict[I
     atoms = [
         atom for atom, n in factors.items() if abs(n) == 1 and atom.op in ("dim", "quotient") and atom not in taken
     ]
-    if not has_quotient:  # As when a stage takes a tensor that an earlier one has flattened.
+    if not has_quotient:  # An example is n == h * w, when a stage takes a tensor that an earlier stage has flattened.
         atoms = [atom for atom in atoms if atom not in walk(*(other for other in factors if other is not atom))]
     return {atom: expanded(atom - zero * factors[atom]) for atom in sorted(atoms, key=_rank)[-1:]}
 

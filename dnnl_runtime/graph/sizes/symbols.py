@@ -1,10 +1,12 @@
-"""Extents that are known only at execution, for code that was written for ints.
+"""Symbolic sizes, which let code that was written for ints compile a graph for dims known only at execution.
 
-A `Symbol` is a `formula.Index` over the unknown dims of a graph's inputs, with its value in the call at hand. Compiling
-follows that value. Each comparison that it relies on becomes a guard, and the result serves every call that passes the
-guards. Code that needs a true int raises `Restart`, and the compilation begins again with those dims fixed.
-It also begins again where sizes turn out to be equal, with one of their terms written in terms of the others. So a
-mask's length becomes past + new, and where a decoder meets its encoder, h // 16 becomes 2 * (h // 32).
+A `Symbol` is an expression (a `formula.Index`) over the unknown dims of a graph's inputs. It also has a hint: its value
+in the call being compiled. Comparisons follow the hint, and each one is recorded as a guard. The compiled result serves
+every call that passes the guards. Code that needs a real int raises `Restart`, and the compilation starts again with
+those dims fixed to their values.
+
+The compilation also restarts when two sizes turn out to be equal, with one of their terms expressed by the others. For
+example, a mask's length becomes past + new, and where a decoder meets its encoder, h // 16 becomes 2 * (h // 32).
 """
 
 from __future__ import annotations
@@ -29,7 +31,7 @@ _RELATIONS = {"<": operator.lt, ">=": operator.ge, "!=": operator.ne, "==": oper
 
 
 class Guard(NamedTuple):
-    """How an index must compare with 0."""
+    """A condition that a call's sizes must meet: `side`, compared with 0 by `relation`."""
 
     side: Index
     relation: str
@@ -39,16 +41,16 @@ class Guard(NamedTuple):
 
 
 class Restart(Exception):
-    """These variables must be fixed; or, with `zero`, that expression of them must be 0."""
+    """Restarts a compilation with `variables` fixed to their values or, if possible, just with `zero == 0` assumed."""
 
     def __init__(self, variables: Collection[int], *, zero: Index | None = None) -> None:
         self.variables, self.zero = variables, zero
         self.cause = ""
-        """The op that asked, if one did."""
+        """The op that caused the restart, if known."""
 
 
 class Scope:
-    """The unknown dims of one compilation, and what it has assumed of them."""
+    """The unknown dims of one compilation, and the assumptions that it has made about them."""
 
     def __init__(
         self,
@@ -58,24 +60,24 @@ class Scope:
         causes: Mapping[int, str],
         rules: Mapping[Index, Int],
     ) -> None:
-        """Each variable equals a linear sum of the free ones, which for a fixed variable is a number.
+        """`sums` gives each variable as a linear sum of the free variables, or as a number if it is fixed.
 
-        The rules say what some quotients and dims equal. Each becomes a guard where it is used.
+        `rules` maps some quotients and dims to expressions that they equal. A rule becomes a guard when it is used.
         """
         self._dims, self.sizes, self.sums = dims, Sizes(values), sums
         self.causes = causes
-        """By variable, the op that had it fixed."""
+        """For each fixed variable, the op that needed its value."""
         self.guards: dict[Guard, None] = {}
-        """In the order in which they were met, since a later one may divide by what an earlier one checks."""
+        """The guards in the order they were added, since a later one may divide by a size that an earlier checks."""
         self._free, self._rules = _variables(*sums), rules
         self.extents = [self.rewritten(each) for each in sums]
-        """Each variable: a `Symbol`, unless it is fixed."""
+        """The extent of each variable: a `Symbol`, or an int if the variable is fixed."""
 
     def extent(self, index: Int) -> int:
         return index if isinstance(index, int) else cast(int, Symbol(self, index))
 
     def rewritten(self, index: Int) -> int:
-        """As `extent`, for a dim or a quotient that has just come about, and may be known to equal something else."""
+        """Like `extent`, but apply the rules first, since a new dim or quotient may equal something else."""
         for atom, factor in terms(index)[0].items():
             if atom in self._rules and isinstance(change := polynomials.add(self._rules[atom], -atom), Index):
                 self.assume(change, "==")
@@ -89,7 +91,7 @@ class Scope:
         return all(_RELATIONS[relation](side.evaluator(values), 0) for side, relation in list(self.guards))
 
     def conditions(self) -> list[str]:
-        """What `admits` asks of the dims, as text."""
+        """Return, as text, the equalities and guards that `admits` checks."""
         pairs = zip(self._dims, self.sums, strict=True)
         equalities = [f"{spelled(dim)} == {spelled(each)}" for dim, each in pairs if spelled(dim) != spelled(each)]
         return list(dict.fromkeys([*equalities, *map(str, self.guards)]))
@@ -114,7 +116,10 @@ class Sizes:
 def specialized(
     work: Callable[[Scope], T], values: Sequence[int], names: Sequence[str | None], *, may_fix: bool = True
 ) -> tuple[Scope, T]:
-    """The work, done with as few of the variables fixed as it allows. Those of one name and value begin as one."""
+    """Run `work` with symbolic dims, restarting until it succeeds, and fix as few of the variables as possible.
+
+    Variables with the same name and value start out as one symbol, and a variable whose value is 0 starts out fixed.
+    """
     dims = [unknown_dim(number, name or f"dim{number}") for number, name in enumerate(names)]
     firsts, causes, rules = dict[Hashable, Index](), dict[int, str](), dict[Index, Int]()
     sums: list[Int] = [
@@ -142,7 +147,7 @@ def _substituted(index: Int, known: Mapping[Index, Int]) -> Int:
 
 
 class Symbol:
-    """It stands wherever an extent is typed as an int. Arithmetic whose result is known gives a plain one."""
+    """A symbolic size, which can stand wherever an extent is typed as an int. Constant results are plain ints."""
 
     def __init__(self, scope: Scope, index: Index) -> None:
         self.scope, self.index = scope, index
@@ -231,7 +236,7 @@ class Symbol:
         raise Restart(self.variables)
 
     def __repr__(self) -> str:
-        """What messages show: the value."""
+        """Show the value in the current call, so that error messages have plain numbers."""
         return str(self.hint)
 
 
@@ -240,29 +245,30 @@ def is_symbolic(*extents: object) -> bool:
 
 
 def index_of(extent: Any) -> Int:
-    """What a program holds of an extent. Arithmetic on that assumes nothing."""
+    """Return an extent as the expression that a program stores. Arithmetic on the result adds no guards."""
     return extent.index if isinstance(extent, Symbol) else int(extent)
 
 
 def smaller(a: int, b: int) -> int:
-    """As `min`, but worked out in each call. `min` compares, so its result serves only calls that compare alike."""
+    """Like `min`, but evaluated in each call. `min` compares its arguments, which would add a guard."""
     scope = next((each.scope for each in cast(Iterable[object], (a, b)) if isinstance(each, Symbol)), None)
     return scope.extent(polynomials.expanded(least(index_of(a), index_of(b)))) if scope else min(a, b)
 
 
 def larger(a: int, b: int) -> int:
-    """As `max`, but worked out in each call."""
+    """Like `max`, but evaluated in each call, so that it adds no guard."""
     return -smaller(-a, -b)
 
 
 def scaled(extent: int, factor: float) -> int:
-    """The product in f32, rounded down.
+    """Return `extent * factor`, computed in f32 and rounded down.
 
-    A symbol stays one if the factor has so few digits that nothing is rounded, or stands for a simple fraction such as
-    1/300. Below the bound, the errors of such a factor and of the product are too small to reach the next whole number.
-    A factor that falls short of its fraction must do so by so little that a whole product is rounded up again.
+    The result stays symbolic in two cases. In one, the factor has so few digits that nothing is rounded. In the other,
+    it approximates a simple fraction such as 1/300: below the bound, the errors of the factor and of the product are
+    too small to reach the next integer. A factor below its fraction must be so close to it that a product which should
+    be an integer is rounded up to that integer.
     """
-    from fractions import Fraction  # A warm start does without it.
+    from fractions import Fraction  # Imported late, since a warm start does not need it.
 
     exact = Fraction(float(np.float32(factor)))
     simple = exact.limit_denominator(_MOST_DENOMINATOR)
@@ -275,24 +281,24 @@ def scaled(extent: int, factor: float) -> int:
 
 
 def hint(extent: Any) -> int:
-    """The value in the call at hand, for choices that are right whatever it is."""
+    """Return the value in the call being compiled, without a guard. Use it only for choices that suit any value."""
     return cast(int, extent.hint if isinstance(extent, Symbol) else extent)
 
 
 def sizes_at_hand(extents: Iterable[object]) -> Sizes:
-    """Those of the call that is being compiled for, if any of the extents is a symbol."""
+    """Return the sizes of the call being compiled, or empty sizes if none of the extents is a symbol."""
     return next((each.scope.sizes for each in extents if isinstance(each, Symbol)), Sizes())
 
 
 def identity(value: Any) -> Hashable:
-    """A key for an extent, or a tuple of them, whose comparison assumes nothing."""
+    """Return a hashable key for an extent or a tuple of extents. Comparing such keys adds no guards."""
     if isinstance(value, _SEQUENCES):
         return tuple([each if type(each) is int else identity(each) for each in value])
     return value.index if isinstance(value, Symbol) else cast(Hashable, value)
 
 
 def exact_key(value: Any) -> Hashable:
-    """As `identity`, for attributes and keywords. It tells 0.0 from -0.0, and from 0."""
+    """Like `identity`, for attributes and keyword arguments. The keys of 0.0, -0.0 and 0 all differ."""
     if isinstance(value, _SEQUENCES):
         return tuple([each if type(each) in (int, str) else exact_key(each) for each in value])
     if isinstance(value, dict):
@@ -301,14 +307,14 @@ def exact_key(value: Any) -> Hashable:
 
 
 def same(a: Any, b: Any) -> bool:
-    """Whether extents, or tuples of them, are equal in every call."""
+    """Whether extents, or tuples of them, are equal in every call. Unlike `==`, this adds no guard."""
     if type(a) is int is type(b):
         return a == b
     return a is b or identity(a) == identity(b)
 
 
 def fixed(extents: Iterable[int]) -> tuple[int, ...]:
-    """True ints, for what is compiled for one size."""
+    """Return plain ints, for code that serves only one size. A symbol restarts the compilation with its dims fixed."""
     extents = tuple(extents)
     if symbols := [each for each in cast(Iterable[object], extents) if isinstance(each, Symbol)]:
         raise Restart(set().union(*(each.variables for each in symbols)))

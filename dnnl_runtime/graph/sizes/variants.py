@@ -1,4 +1,4 @@
-"""One compilation for all the sizes that it can serve, and a further one for a call that it cannot."""
+"""A cache of compilations. Each serves all sizes that pass its guards, and any other call compiles a new one."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ Key = TypeVar("Key", bound=Hashable)
 T = TypeVar("T")
 
 Pattern: TypeAlias = Sequence[int | str | None]
-"""Dims, of which an unknown one is None or has a name. Those of one name are expected to be equal."""
+"""Dims in which an unknown one is None or a name. Dims with the same name are expected to be equal."""
 
 MOST_VARIANTS = 64
 _TYPICAL_EXTENT = 19
@@ -24,7 +24,7 @@ REPEATS_BEFORE_A_WARNING = 4
 
 
 class ValuesOf(NamedTuple):
-    """A key whose pattern stands for the elements of an input, and not for its dims."""
+    """A key whose pattern describes the values of an input's elements rather than its dims."""
 
     name: str
 
@@ -35,7 +35,7 @@ class Variant(NamedTuple, Generic[T]):
 
 
 class Variants(Generic[Key, T]):
-    """Threads may share it."""
+    """The compilations of one graph or partition for different sizes. Threads may share it."""
 
     def __init__(
         self,
@@ -45,28 +45,28 @@ class Variants(Generic[Key, T]):
         *,
         waits: bool = False,
     ) -> None:
-        """It compiles at once for typical sizes, unless it `waits` for a call or has variants from another process."""
+        """Compile at once for typical sizes, unless variants are `restored` or it `waits` for a call to give dims."""
         self._patterns, self._lock = patterns, new_lock()
         self._unknown = [(key, axis) for key, dims in patterns.items() for axis, n in enumerate(dims) if is_open(n)]
         self._compile: Callable[[Mapping[Key, Dims]], T] | None = compile
-        self._context = contextvars.copy_context()  # It holds the order of implementations.
+        self._context = contextvars.copy_context()  # Later compilations must see the same order of implementations.
         self.known = list(restored)
-        """The newest first."""
+        """The variants, newest first."""
         self._has_warned = False
         self.latest = next(iter(restored), None)
         if restored or (waits and self._unknown):
             return
         if not self._unknown:
             self._add((), may_fix=True)
-            self._compile = None  # With it go the constants as they were given.
+            self._compile = None  # This frees the original constants, which the function holds.
             return
         try:
             self._add([_TYPICAL_EXTENT] * len(self._unknown), may_fix=False)
         except (Restart, InvalidArguments):
-            return  # It depends on the dims, so it waits for a call.
+            return  # Compiling needs the real dims, so wait for a call.
 
     def serving(self, dims: Mapping[Key, Dims]) -> tuple[T, Sizes]:
-        """The dims must fit the patterns."""
+        """Find or compile the variant for these dims, which must fit the patterns. Return it with the sizes."""
         sizes = Sizes([dims[key][axis] for key, axis in self._unknown])
         if not (variant := self._find(sizes)):
             with self._lock:
@@ -98,7 +98,7 @@ class Variants(Generic[Key, T]):
         return variant
 
     def _warn_of_repeats(self, scope: Scope) -> None:
-        """Once, when a dim has had several compilations that each serve one value of it."""
+        """Warn, only once, when a dim has caused several compilations that each serve a single value of it."""
         for number, cause in scope.causes.items():
             values = {each.scope.sizes.values[number] for each in self.known if number in each.scope.causes}
             if len(values) >= REPEATS_BEFORE_A_WARNING and not self._has_warned:

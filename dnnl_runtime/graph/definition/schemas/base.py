@@ -1,4 +1,4 @@
-"""What a schema says of an op kind, and the kinds of attribute."""
+"""The `Schema` class, which describes an op kind, and the parsers for each type of attribute."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ REQUIRED: Any = object()
 
 class Attribute(NamedTuple):
     parse: Callable[[str, Any], Any]
-    """From its name and the caller's value to a checked, hashable value."""
+    """Takes the attribute's name and the caller's value, and returns a checked, hashable value."""
     default: Any = REQUIRED
 
 
@@ -50,15 +50,15 @@ class Schema:
     """The inputs, attributes and result of an op kind."""
 
     inputs: tuple[str, ...] | None = ("src",)
-    """None for any number."""
+    """The names of the inputs, or None if the op takes any number."""
     attributes: Mapping[str, Attribute] = field(default_factory=dict)
     shape: Callable[..., Dims | list[Dims]] | None = same_shape
-    """From the attributes and each input's dims to the output's, or a list for all; None if nothing can be inferred."""
+    """Maps the attributes and input dims to the output dims (a list for several outputs). None disables inference."""
     dtype: Callable[[Sequence[DataType]], DataType] = first_type
-    """The first output's type where its logical tensor gives none."""
+    """Maps the input types to the type of the first output, for when its logical tensor states none."""
     optional_inputs: int = 0
     outputs: Collection[int] | None = (1,)
-    """How many it may have; None for any number."""
+    """The allowed numbers of outputs, or None for any number."""
     further_dtype: Callable[[Sequence[DataType]], DataType] = statistics_type
 
     def output_shapes(self, attrs: Attrs, inputs: Sequence[Dims]) -> list[Dims]:
@@ -78,7 +78,7 @@ class Schema:
             check(outputs in self.outputs, f"it has {outputs} outputs, expected {' or '.join(map(str, self.outputs))}")
 
     def complete(self, given: Attrs) -> dict[str, Any]:
-        """The attributes checked, with defaults for those left out."""
+        """Check the given attributes, and return them together with the defaults of the others."""
         for name in given:
             if name not in self.attributes:
                 known = ", ".join(self.attributes) or "none"
@@ -91,7 +91,7 @@ class Schema:
 
 
 def number(default: float = REQUIRED) -> Attribute:
-    """It is not rounded here. The primitive that gets it keeps as many digits as its types can use."""
+    """A real number. It is not rounded here: the primitive keeps as many digits as its types can use."""
     return Attribute(as_exact, default)
 
 
@@ -129,7 +129,7 @@ def flag(default: bool = REQUIRED) -> Attribute:
 
 
 def one_of(*options: str) -> Attribute:
-    """A word, in any case; the first is the default."""
+    """One of several words, compared without regard to case. The first option is the default."""
     spellings = {option.casefold(): option for option in options}
 
     def parse(name: str, value: Any) -> str:
@@ -143,7 +143,7 @@ def one_of(*options: str) -> Attribute:
 
 DATA_FORMAT = {"data_format": one_of("NXC", "NCX")}
 WRAP = {"wrap": flag(False)}
-"""An integer result keeps the low bits of the exact one, where it would otherwise saturate."""
+"""With `wrap`, an integer result that overflows keeps its low bits instead of saturating."""
 
 
 def channel_axis(attrs: Attrs, rank: int) -> int:

@@ -24,10 +24,10 @@ from dnnl_runtime.layout import DataType
 
 
 def broadcast(what: str, a: Dims, b: Dims) -> Dims:
-    """NumPy's rule."""
+    """Broadcast two shapes by NumPy's rule. `what` names them in the error message."""
     rank, dims = max(len(a), len(b)), []
     for x, y in zip((1,) * (rank - len(a)) + a, (1,) * (rank - len(b)) + b, strict=True):
-        # The cases that assume nothing of a symbol come first.
+        # `same` is tried first because, unlike `==`, it adds no guard on a symbol.
         if same(y, 1) or (not same(x, 1) and (x == y or y == 1)):
             dims.append(x)
         else:
@@ -51,7 +51,7 @@ def check_per_channel(attrs: Attrs, src: Dims, **vectors: Dims) -> None:
 
 
 def slope_dims(attrs: Attrs, src: Dims, alpha: Dims) -> Dims:
-    """The slopes of a PReLU at the rank of src."""
+    """Return the dims of a PReLU's slopes, padded with ones to the rank of src."""
     if len(alpha) == 1 and len(src) > 1 and attrs["per_channel_broadcast"]:
         alpha += (1,) * (len(src) - 1 - channel_axis(attrs, len(src)))
     check_broadcasts("alpha", alpha, src)

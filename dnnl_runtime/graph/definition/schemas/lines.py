@@ -17,7 +17,7 @@ def _position_type(dtypes: Sequence[DataType]) -> DataType:
 
 
 def _extent(name: str, value: Any) -> int:
-    """It may follow from an unknown dim."""
+    """Parse an integer attribute, which may be a symbol if it is computed from an unknown dim."""
     return extents_of(name, (value,))[0]
 
 

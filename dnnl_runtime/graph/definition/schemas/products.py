@@ -17,7 +17,7 @@ def product_type(dtypes: Sequence[DataType]) -> DataType:
 
 
 def _matmul_shape(attrs: Attrs, src: Dims, weights: Dims, bias: Dims | None = None) -> Dims:
-    """As NumPy's: a vector is a row on the left and a column on the right, and that axis leaves the result."""
+    """Follow NumPy: a vector is a row on the left or a column on the right, and the result drops the added axis."""
     both = f"src has dims {src} and weights {weights}"
     check(src and weights, f"{both}; neither may be a scalar")
     *rows, depth = src[-2:][::-1] if attrs["transpose_a"] else src[-2:]
@@ -65,7 +65,7 @@ def _attention_gradient_shapes(attrs: Attrs, query: Dims, key: Dims, value: Dims
 
 _MASKING = {"scale": number(), "causal": one_of("none", "top_left", "bottom_right"), "window": whole(0)}
 _ACCUMULATION = one_of("strict", "relaxed", "any", "f32", "f16", "s32")
-"""A mode only permits narrower sums, so a graph may take strict ones under all of them."""
+"""A mode permits narrower accumulators but never requires them, so strict accumulation satisfies every mode."""
 _TRANSPOSES = {"transpose_a": flag(False), "transpose_b": flag(False)}
 
 

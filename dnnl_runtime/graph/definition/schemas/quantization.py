@@ -1,4 +1,4 @@
-"""Between real numbers and integers, with real = scale * (stored - zero point)."""
+"""Ops that convert between real numbers and integers, with real = scale * (stored - zero point)."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from dnnl_runtime.layout import DataType
 
 
 def parameter_dims(attrs: Attrs, src: Dims, name: str, dims: Dims) -> Dims:
-    """Those of scales or zero points at the rank of src. Along an axis, neighbours may share a value."""
+    """Return the dims of scales or zero points at the rank of src. With groups, an axis has one value per group."""
     if same(math.prod(dims), 1):
         return (1,) * len(src)
     check(attrs["qtype"] != "per_tensor", f"{name} has dims {dims}, but qtype 'per_tensor' takes one number")

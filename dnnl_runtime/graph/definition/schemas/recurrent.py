@@ -12,7 +12,7 @@ from dnnl_runtime.problems.rnn import DIRECTIONS, GATES, CellActivation
 
 _REQUIRED = ("src_layer", "weights_layer", "weights_iter", "bias", "src_iter")
 OPTIONAL_INPUTS = {"use_lengths": "lengths", "use_peephole": "weights_peephole", "use_projection": "weights_projection"}
-"""They follow the others in this order, each if its flag is set."""
+"""The optional inputs, by flag. Those whose flags are set follow the required inputs, in this order."""
 
 
 def cell_of(kind: str, attrs: Attrs) -> str:
@@ -25,7 +25,7 @@ def input_names(kind: str, attrs: Attrs) -> list[str]:
 
 
 def activations_of(attrs: Attrs) -> list[CellActivation]:
-    """Without `alphas` or `betas`, each has its usual parameters."""
+    """Return the cell's activations. Without `alphas` or `betas`, each has its default parameters."""
     names, alphas, betas = attrs["activations"].split(), attrs["alphas"], attrs["betas"]
     fits = len(alphas) in (0, len(names)) and len(betas) in (0, len(alphas))
     check(fits, f"alphas {alphas} and betas {betas} need a number for each of the activations, {names}")
@@ -71,7 +71,11 @@ def _gradient_shapes(kind: str, attrs: Attrs, *inputs: Dims) -> list[Dims]:
 
 
 def _gradient_schema(kind: str, **attributes: Attribute) -> Schema:
-    """The gradients of the forward op's results, then its inputs. It gives a gradient for each of those."""
+    """Return the schema of a backward op.
+
+    Its inputs are the gradients of the forward op's results, followed by the forward op's inputs. Its outputs are the
+    gradients of those inputs.
+    """
     required, inputs = input_names(kind, {}), input_names(kind, dict.fromkeys(attributes, True))
     return Schema(
         (*(f"diff_{name}" for name in result_names(kind)), *inputs),

@@ -24,7 +24,7 @@ from dnnl_runtime.problems.suppression import MOST_BOXES
 
 
 def dft_length(attrs: Attrs, src: Dims) -> int:
-    """That of the signal, where the attribute is left at 0."""
+    """Return the length of the signal: the `length` attribute or, if that is 0, the length that src implies."""
     extent: int = src[attrs["axis"]]
     own = 2 * (extent - 1) if attrs["inverse"] and attrs["onesided"] else extent
     return own if same(attrs["length"], 0) else attrs["length"]

@@ -42,7 +42,7 @@ def _check_epsilon(attrs: Attrs) -> None:
 
 
 def _channel_shapes(attrs: Attrs, src: Dims, *vectors: Dims, names: Sequence[str]) -> list[Dims]:
-    """src, then as many vectors over its channels as any op gives."""
+    """Return the dims of src, followed by four per-channel vectors, which is the most that any of these ops outputs."""
     _check_epsilon(attrs)
     check(len(src) <= 5, f"src has dims {src}, expected batch, channels and up to 3 spatial axes")
     check_per_channel(attrs, src, **dict(zip(names, vectors, strict=False)))

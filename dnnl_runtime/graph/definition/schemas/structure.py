@@ -95,7 +95,7 @@ def _index_shape(attrs: Attrs, src: Dims) -> Dims:
 
 
 def _real(name: str, value: Any) -> float:
-    """Not rounded, since the type that it must fit is that of src."""
+    """Parse a number without rounding it, since the type that it must fit is that of src."""
     check(isinstance(value, numbers.Real), f"{name} is {value!r}, expected a number")
     return int(value) if isinstance(value, numbers.Integral) else float(value)
 

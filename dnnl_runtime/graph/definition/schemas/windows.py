@@ -56,7 +56,7 @@ def padded_axes(attrs: Attrs, inputs: Dims, kernel: int | Dims) -> tuple[WindowA
 
 
 def sliding_axes(attrs: Attrs, inputs: Dims, kernel: int | Dims) -> tuple[WindowAxis, ...]:
-    """`padded_axes`, validated and with the further padding that `rounding_type` "ceil" takes."""
+    """Like `padded_axes`, but validated, and with the extra padding that `rounding_type="ceil"` needs."""
     axes = padded_axes(attrs, inputs, kernel)
     if attrs.get("rounding_type") == "ceil":
         axes = tuple((rounding_up if is_symbolic(axis.input) else rounded_up)(axis) for axis in axes)
@@ -67,7 +67,10 @@ def sliding_axes(attrs: Attrs, inputs: Dims, kernel: int | Dims) -> tuple[Window
 
 
 def transposed_axes(attrs: Attrs, inputs: Dims, kernel: Dims) -> tuple[WindowAxis, ...]:
-    """The window of the convolution that leads back from the result to `inputs`; its `input` is the result's extent."""
+    """Return the windows of the forward convolution that maps a transposed convolution's result to `inputs`.
+
+    The `input` of each axis is therefore the extent of that result.
+    """
     padding = attrs.get("output_padding", 0)
     if isinstance(padding, tuple) and not any(padding[len(inputs) :]):  # oneDNN's default is twelve zeros.
         padding = padding[: len(inputs)]
@@ -135,7 +138,7 @@ def _checked_gradient(diff_dst: Dims, dst: Dims, result: Dims) -> Dims:
 
 
 def _data_gradient_shape(attrs: Attrs, diff_dst: Dims, weights: Dims) -> Dims:
-    """The weights are those of the convolution, whose output channels are the transposed one's inputs."""
+    """Infer the dims of diff_src. The weights are those of the forward convolution, so their O and I swap roles."""
     src = attrs["dst_shape"] or _convolution_shape(_swapped(attrs), diff_dst, weights, transposed=True)
     return _checked_gradient(diff_dst, _convolution_shape(attrs, src, weights), src)
 

@@ -1,4 +1,4 @@
-"""Each op kind in terms of primitives."""
+"""The lowering of each op kind to primitives."""
 
 from dnnl_runtime.graph.lowering.kinds import (
     attention,

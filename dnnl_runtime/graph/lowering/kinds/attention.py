@@ -1,4 +1,4 @@
-"""Attention."""
+"""Lowering of attention and its gradient."""
 
 from __future__ import annotations
 
@@ -14,14 +14,15 @@ _BY_TOKEN = (0, 2, 1, 3)
 
 
 def _attention(site: Site) -> list[BufferView]:
-    """Rewriting may have added a window, and score terms whose operands stand before the mask."""
+    """Lower attention. Rewriting may have added a window, and score terms whose operands precede the mask."""
     query, key, value, *others = site.inputs
     lengths = {"lengths": site.cast(others.pop(), DataType.s32)} if site.attrs.get("has_lengths") else {}
     others, terms = [each.at_rank(4).compact() for each in others], site.attrs.get("score_terms", ())
     count = max((term.parameter for term in terms if term.op == "input"), default=0)
     terms = [t._replace(dtype=others[t.parameter - 1].dtype) if t.op == "input" and t.parameter else t for t in terms]
     fixed(dim for each in (query, key, value) for dim in each.dims[1::2])
-    # A decoder's step has a kernel of its own. Over a cache, the comparison becomes a guard that keeps the two apart.
+    # A single query, as in decoding, has its own kernel. With a cache, this comparison becomes a guard that gives
+    # decoding and prefill separate compilations.
     if len(site.op.outputs) == 1 and (hint(query.dims[2]) if same(query.dims[2], key.dims[2]) else query.dims[2]) == 1:
         fixed(query.dims[2:3])
         site.factor_dtype = None  # Converting a cache would take longer than reading it.
@@ -45,7 +46,7 @@ def _attention(site: Site) -> list[BufferView]:
 
 
 def _in_rows(site: Site, constant: BufferView) -> BufferView:
-    """Kernels read a bias along the keys, and one from a table of relative positions comes transposed."""
+    """Make a constant bias contiguous along the keys. One from a relative position table arrives transposed."""
     is_strided = constant.dims[-1] > 1 and not constant.layout.inner_blocks and constant.layout.strides[-1] != 1
     return site.builder.convert(constant, dense(constant.dims, constant.dtype), site.name) if is_strided else constant
 
@@ -66,7 +67,7 @@ def _attention_backward(site: Site) -> list[BufferView]:
 
 
 def _like(source: BufferView, dims: Dims, dtype: DataType, is_by_token: bool = False) -> Layout:
-    """Heads that were cut from rows are joined into rows again, which then moves nothing."""
+    """Lay out a result token-major if the source is, so that merging the heads afterwards needs no copy."""
     strides = source.layout.strides
     return dense(dims, dtype, _BY_TOKEN if is_by_token or hint(strides[2]) > hint(strides[1]) else None)
 

@@ -1,4 +1,4 @@
-"""Convolution and its transpose, in all directions."""
+"""Lowering of convolutions, transposed convolutions and their gradients."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class _Filter:
     """An op's weights as primitives take them: [(groups,) outputs, inputs, kernel...]."""
 
     def __init__(self, site: Site, weights: Dims, src: Dims) -> None:
-        """`src` is NCX, and that of the forward op."""
+        """`src` has the dims of the forward op's source, in NCX order."""
         self._site, self._src, self._groups = site, src, site.attrs["groups"]
         fixed(src[1:2])
         self.order = outputs_first(site.attrs, len(weights))
@@ -78,7 +78,7 @@ def _forward(site: Site) -> BufferView:
 
 
 def _is_read_as_it_lies(site: Site, src: BufferView) -> bool:
-    """A few colours fill no vector in any layout, so a copy into another gains nothing."""
+    """Whether src keeps its layout. A few colour channels fill no vector in any layout, so a copy gains nothing."""
     is_plain = site.op.kind == "Convolution" and site.attrs["groups"] == 1 and src.is_static and src.layout.is_dense
     return is_plain and src.dims[1] <= _MOST_COLOURS and src.dtype.is_float and not site.factor_dtype
 

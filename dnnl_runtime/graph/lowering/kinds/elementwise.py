@@ -1,4 +1,4 @@
-"""Ops in which each output element depends on one element of each input."""
+"""Lowering of elementwise ops."""
 
 from __future__ import annotations
 
@@ -72,7 +72,8 @@ def _squared_difference(site: Site) -> BufferView:
 def _dequantize(site: Site) -> BufferView:
     src, parameters, quantized = site.inputs[0], site.quantization(site.op), Quantized()
     is_f64 = site.own_dtype == parameters[0].dtype == "f64" and site.attrs["qtype"] != "per_group"
-    if is_f64 or (src.dtype.is_float and parameters[1:]):  # Attributes have no f64 scales, or zero points of floats.
+    # Attributes support neither f64 scales nor zero points for floats.
+    if is_f64 or (src.dtype.is_float and parameters[1:]):
         links = [BinaryLink(site.op, name, (each,)) for name, each in zip(("mul", "sub"), parameters, strict=False)]
         return site.through(site.cast(src, DataType.f64 if is_f64 else DataType.f32), [*links[::-1], *site.chain()])
     for keyword, values in zip(("scales", "zero_points"), parameters, strict=False):
@@ -131,7 +132,7 @@ LOWERINGS: dict[str, Lowering] = {
     "Dropout": _dropout,
     "PReLU": _prelu,
     "PReLUBackward": _prelu,
-    "Reorder": _cast,  # Layouts within a partition are its own affair, so only a change of type is work.
+    "Reorder": _cast,  # The partition chooses its own internal layouts, so only a change of type matters.
     "SquaredDifference": _squared_difference,
     "TypeCast": _cast,
     "Unpack": _unpack,

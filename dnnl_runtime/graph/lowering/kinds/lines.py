@@ -1,4 +1,4 @@
-"""Ops that work along one axis. Each is one primitive."""
+"""Lowering of the ops that work along one axis. Each becomes one primitive."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ def _scatter(site: Site) -> BufferView:
 
 
 def _overwrite(site: Site) -> BufferView:
-    """A scatter into what the memory of an output holds, seen with the dims and the order in the attributes."""
+    """Scatter into the existing contents of an output, viewed with the shape and axis order in the attributes."""
     indices, updates = site.inputs
     inputs = {"indices": as_indices(site, indices), "updates": site.cast(updates, site.dtype)}
     outputs = {"dst": dense(site.attrs["shape"], site.dtype, site.attrs["order"])}

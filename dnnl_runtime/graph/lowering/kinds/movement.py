@@ -1,4 +1,4 @@
-"""Ops that compute nothing. Most are views."""
+"""Lowering of the ops that only move elements. Most become views."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from dnnl_runtime.graph.sizes.symbols import fixed, hint, is_symbolic
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.problems.movement import index_type
 
-_LEAST_INDICES = 4096  # So that one table serves all usual lengths.
+_LEAST_INDICES = 4096  # Large enough that one table serves all usual lengths.
 _MOST_INDICES = 2**31
 
 
@@ -31,13 +31,14 @@ def _concat(site: Site) -> BufferView:
     srcs = [value for value in site.inputs if value.layout.size] or site.inputs[:1]
     if len(srcs) == 1:
         return srcs[0]
-    if len({tensor.dtype for tensor in site.op.inputs}) < len({value.dtype for value in srcs}):  # Some are narrowed.
+    # Mixed precision has narrowed some of the sources.
+    if len({tensor.dtype for tensor in site.op.inputs}) < len({value.dtype for value in srcs}):
         srcs = [site.cast(value, site.dtype) for value in srcs]
     return site.run(api.concat, {f"srcs[{i}]": value for i, value in enumerate(srcs)}, axis=site.attrs["axis"])
 
 
 def as_indices(site: Site, indices: BufferView) -> BufferView:
-    """Primitives take s32 and s64. Floats stay as they are, and are refused there."""
+    """Convert integer indices to s32 or s64, which primitives take. Floats are left for the primitive to reject."""
     return indices if indices.dtype.is_float else site.cast(indices, index_type(indices.dtype))
 
 
@@ -56,7 +57,7 @@ def _pad(site: Site) -> BufferView:
 
 
 def _index(site: Site) -> BufferView:
-    """A view of a table of the first integers."""
+    """Lower `GenIndex` to a view of a constant table of 0, 1, 2 and so on."""
     axis = site.attrs["axis"] % site.rank
     count = length = site.dims[axis]
     if is_symbolic(length):
@@ -65,14 +66,14 @@ def _index(site: Site) -> BufferView:
             count *= 2
     if count > _MOST_INDICES:
         raise Unimplemented(f"it counts to {count}, and the limit is {_MOST_INDICES}")
-    check_room(12 * count)  # As NumPy makes them, and as s32.
+    check_room(12 * count)  # 8 bytes each in NumPy's array, and 4 in the s32 copy.
     table = site.cast(site.literal(np.arange(count), DataType.s32), site.dtype)
     column = site.builder.window(table, (length,), (0,), (1,), site.name)
     return site.broadcast(column.with_axes(1, site.rank - 1 - axis), site.dims)
 
 
 def _size(site: Site) -> BufferView:
-    """Primitives learn of a symbol only as a dim, so it is counted: a sum of as many ones."""
+    """Lower `Size`. Primitives see a symbol only as a dim, so its value is computed as a sum of that many ones."""
     if not is_symbolic(number := site.attrs["value"]):
         return site.literal(int(number), DataType.s64)
     ones = site.broadcast(site.literal([-1 if number < 0 else 1], DataType.s64), (abs(number),))

@@ -1,4 +1,4 @@
-"""The matrix product."""
+"""Lowering of matrix products."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def _matmul(site: Site) -> BufferView:
     inputs = {"src": src, "weights": weights}
     if others[len(site.attrs.get("parameters", ())) :] and site.op.kind != "IntegerMatMul":
         inputs["bias"] = like_dst(others[0].at_rank(site.rank).compact())
-    # Strides say any transposition, so only constants and blocks are worth a reorder.
+    # Strides can express any transposition, so only constants and blocked layouts are worth a reorder.
     free = [name for name, value in inputs.items() if value.is_constant or value.layout.inner_blocks]
     quantized = of_product(site, views)
     keywords = quantized.keywords | wrapping(site.op)

@@ -16,14 +16,14 @@ _KEPT_TYPES = {"scales": ("f32", "f16", "bf16"), "zero_points": ("s32", "s8", "u
 
 
 class Quantized:
-    """Collects them: `inputs` joins the primitive's, and `keywords` those of its descriptor function."""
+    """Collects scales and zero points: `inputs` for the primitive, and `keywords` for its descriptor function."""
 
     def __init__(self) -> None:
         self.inputs: dict[str, BufferView] = {}
         self.keywords: dict[str, Any] = {}
 
     def add(self, keyword: str, name: str, tensor: BufferView, values: BufferView, tag: str | None = None) -> None:
-        """`values` has the tensor's rank. Along an axis, neighbours may share one."""
+        """Add scales or zero points. `values` has the tensor's rank, and along an axis may have one per group."""
         varies = [not same(dim, 1) for dim in values.dims]
         groups = [
             dim // own if each and own else 1 for dim, own, each in zip(tensor.dims, values.dims, varies, strict=True)
@@ -35,7 +35,7 @@ class Quantized:
 
 
 def of_product(site: Site, views: Mapping[str, View]) -> Quantized:
-    """`views` lead from the axes of the op's src and weights to those of the primitive's."""
+    """Collect a product's scales and zero points. `views` map the op's src and weights to the primitive's axes."""
     if site.op.kind == NARROW_MATMUL:
         return _of_narrow_weights(site, views["weights"])
     if site.op.kind.startswith("Integer"):
@@ -50,7 +50,7 @@ def of_product(site: Site, views: Mapping[str, View]) -> Quantized:
 
 
 def _of_narrow_weights(site: Site, view: View) -> Quantized:
-    """The implementation lays out constants that vary from column to column, as it does the weights."""
+    """Collect the parameters of narrow weights. The implementation chooses the layout of per-column constants."""
     quantized, keywords = Quantized(), site.attrs["parameters"]
     for keyword, values in zip(keywords, site.inputs[-len(keywords) :], strict=True):
         values = view(site.cast(values, DataType.s8) if values.dtype.bits == 4 else values)

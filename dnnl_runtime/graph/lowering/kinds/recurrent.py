@@ -1,4 +1,4 @@
-"""Recurrent layers. Each is one primitive, whatever its number of steps."""
+"""Lowering of recurrent layers. Each becomes one primitive, whatever its number of steps."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def _recurrent(site: Site) -> list[BufferView]:
 
 
 def _gradients(site: Site) -> list[BufferView]:
-    """Only a forward pass gives the workspace, so one runs first."""
+    """Lower a backward op. It needs the workspace of a forward pass, so one runs first."""
     kind, attrs, builder = site.op.kind.removesuffix("Backward"), site.attrs, site.builder
     own, results, cell = input_names(kind, attrs), result_names(kind), cell_of(kind, attrs)
     given = {}

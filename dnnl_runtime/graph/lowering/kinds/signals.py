@@ -1,4 +1,4 @@
-"""Fourier transforms, random numbers and non-maximum suppression. Each is one primitive."""
+"""Lowering of Fourier transforms, random numbers and non-maximum suppression. Each becomes one primitive."""
 
 from __future__ import annotations
 
@@ -19,17 +19,18 @@ def _dft(site: Site) -> BufferView:
     (src,), attrs = site.inputs, dict(site.attrs)
     fixed(src.dims[-1:])
     length = dft_length(attrs, src.dims)
-    if length <= LARGEST_RADIX or hint(length).bit_count() == 1:  # These are few, and ten times faster if known.
+    # Short lengths and powers of two are few, and run ten times faster when known.
+    if length <= LARGEST_RADIX or hint(length).bit_count() == 1:
         attrs["length"] = int(length)
     elif same(length, dft_length(attrs | {"length": 0}, src.dims)):
         attrs["length"] = None
-    elif is_symbolic(length):  # Half a spectrum does not tell an even length from the odd one after it.
+    elif is_symbolic(length):  # A one-sided spectrum has the same size for an even length and the next odd one.
         attrs["length"] = int(length) if attrs["onesided"] and not attrs["inverse"] else RUNTIME_DIM
     return site.call(api.dft, {"src": src}, {"dst": dense(site.dims, site.dtype)}, **attrs)[0]
 
 
 def _random(site: Site) -> BufferView:
-    """As a vector, so that no position need be divided by the dims."""
+    """Generate the numbers as a flat vector, so that the kernel needs no divisions to find its position."""
     inputs, dst = {"key": site.cast(site.inputs[0], DataType.s64)}, dense((math.prod(site.dims),), site.own_dtype)
     return site.call(api.random, inputs, {"dst": dst}, algorithm=site.attrs["algorithm"])[0]
 

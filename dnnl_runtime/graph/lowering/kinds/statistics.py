@@ -1,4 +1,4 @@
-"""Ops that normalise or reduce along axes."""
+"""Lowering of the ops that normalise or reduce along axes."""
 
 from __future__ import annotations
 
@@ -31,7 +31,8 @@ def _reduction(site: Site) -> BufferView:
         src = site.cast(src, DataType.f64)
     if same(dims, src.dims):
         links: list[Link] = [EltwiseLink(site.op, post.eltwise("abs"))] * is_norm
-        if (not src.dtype.is_float and site.group.post_ops) or wrapping(site.op):  # Most functions take no integers.
+        # Most eltwise functions do not take integers.
+        if (not src.dtype.is_float and site.group.post_ops) or wrapping(site.op):
             links = [CastLink(site.op)]
         return site.through(site.reshape(src, site.dims), [*links, *site.chain()])
 
@@ -77,13 +78,13 @@ def _softmax_gradient(site: Site) -> list[BufferView]:
 
 
 def _real_type(site: Site) -> DataType:
-    """That of statistics, gamma and beta."""
+    """Return the type of the statistics, gamma and beta."""
     is_f64 = any(tensor.dtype == "f64" for tensor in (*site.op.inputs, *site.op.outputs))
     return DataType.f64 if is_f64 else DataType.f32
 
 
 def _affine(site: Site, values: Sequence[BufferView]) -> tuple[dict[str, BufferView], dict[str, Any]]:
-    """The arguments of a norm for gamma and beta, and its keywords."""
+    """Return a norm's scale and shift arguments, and the keywords for its descriptor function."""
     vectors = (site.reshape(value, (math.prod(value.dims),)) for value in values if site.attrs.get("use_affine", True))
     inputs = dict(zip(("scale", "shift"), vectors, strict=False))
     types = dict.fromkeys(("scale_shift_dtype", "statistics_dtype"), _real_type(site))
@@ -131,7 +132,7 @@ def _group_norm(site: Site) -> BufferView | list[BufferView]:
 
 
 def _as_rows(site: Site, value: BufferView) -> BufferView:
-    """With the normalized axes as one. It may broadcast along all of those, or none."""
+    """Merge the normalized axes into one. The result is broadcast along all of those axes or none of them."""
     axis = first_normalized(site.attrs, site.rank)
     if not same(math.prod(value.dims[axis:]), 1):
         value = site.broadcast(value, (*value.dims[:axis], *site.dims[axis:]))

@@ -1,4 +1,4 @@
-"""Pooling, resampling and LRN."""
+"""Lowering of pooling, resampling and LRN."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from dnnl_runtime.problems.window import SAME_PADDINGS
 
 
 def geometry(site: Site, axes: Sequence[WindowAxis]) -> dict[str, Any]:
-    """Padding that depends on the size is stated by its rule."""
+    """Return the window's keywords. Padding that depends on a symbolic size is given by its rule, as "same_upper"."""
     pairs = [(axis.before, axis.after) for axis in axes]
     return {
         "strides": [axis.stride for axis in axes],
@@ -28,13 +28,16 @@ def geometry(site: Site, axes: Sequence[WindowAxis]) -> dict[str, Any]:
 
 
 def fix_if_padded_by_rule(site: Site, src: Dims) -> None:
-    """Backward passes take no rule for their padding, so they need to know the extents that it follows."""
+    """Fix the spatial dims if the padding depends on them, since backward primitives need explicit padding."""
     if site.attrs["auto_pad"].lower() in SAME_PADDINGS:
         fixed(src[2:])
 
 
 def _pooling_keywords(site: Site, src: Dims) -> tuple[dict[str, Any], list[tuple[int, int]]]:
-    """With the zeros that src needs first, if padding counts in a mean but the overhang of the last window does not."""
+    """Return the pooling keywords, and any zero padding that must be applied to src first.
+
+    That padding is needed when the stated pads count in an average but the overhang of ceil mode does not.
+    """
     window = site.attrs, src[2:], site.attrs["kernel"]
     fixed(src[1:2])
     stated, axes, zeros = padded_axes(*window), sliding_axes(*window), []
@@ -63,7 +66,7 @@ def _pooling_gradient(site: Site) -> BufferView:
     inputs, (keywords, zeros) = {"diff_dst": diff_dst}, _pooling_keywords(site, site.ncx_dims)
     if zeros:
         raise Unimplemented("rounding_type 'ceil' adds a window that reaches past the padding, which needs exclude_pad")
-    if src:  # Only the forward pass tells where the maxima were.
+    if src:  # Max pooling needs the forward pass to find where the maxima were.
         outputs = {"dst": unplaced(diff_dst.dims, src[0].dtype), "workspace": dense(diff_dst.dims, DataType.u8)}
         _, inputs["workspace"] = site.call(
             api.pooling_forward, {"src": src[0]}, outputs, prop_kind="forward_training", **keywords
