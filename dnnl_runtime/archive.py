@@ -1,4 +1,4 @@
-"""The container of a saved model: blobs that are mapped where they lie, and a JSON header that describes them.
+"""The container of a saved model: blobs that are memory-mapped in place, and a JSON header that describes them.
 
 A file is the magic and the format's version, the blobs at multiples of 64 bytes with zeros between them, the header,
 and a trailer with the header's length and checksum. The header lists each blob's offset, length and checksum.
@@ -45,7 +45,7 @@ class _Blob(NamedTuple):
 
 
 class ArchiveWriter:
-    """It never seeks, so the file may be a pipe. The arrays that it is given must not change before `finish`."""
+    """Writes an archive without seeking, so the file may be a pipe. Arrays must not change before `finish`."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file, self._end = file, file.write(_HEAD.pack(_MAGIC, FORMAT_VERSION))
@@ -53,7 +53,7 @@ class ArchiveWriter:
         self._written: dict[tuple[int, int], list[tuple[int, Bytes]]] = defaultdict(list)
 
     def add(self, content: bytes | Bytes, *, is_hot: bool = False) -> int:
-        """The blob's number. Equal contents share one. A hot blob is one that every call of the model reads."""
+        """Add a blob and return its number. Equal contents share one. A hot blob is one that every call reads."""
         data = np.frombuffer(content, np.uint8) if isinstance(content, bytes) else content
         try:
             return self._added(data, is_hot)
@@ -73,7 +73,7 @@ class ArchiveWriter:
         return len(self._blobs) - 1
 
     def add_array(self, array: NDArray[Any]) -> Json:
-        """What `Archive.array` takes. Elements that the array repeats by broadcasting are stored once."""
+        """Add an array, and return the description that `Archive.array` takes. Broadcast axes are stored once."""
         distinct = array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
         data = np.ascontiguousarray(distinct).reshape(-1).view(np.uint8)
         return [self.add(data), DataType.of(array.dtype), distinct.shape, array.shape]
@@ -87,7 +87,7 @@ class ArchiveWriter:
 
 
 class Archive:
-    """A file whose every byte has been checked. It stays mapped for as long as any of its blobs is in use."""
+    """An archive opened for reading, with all checksums verified. It stays mapped while any blob is in use."""
 
     def __init__(self, file: BinaryIO) -> None:
         status = os.fstat(file.fileno())
@@ -111,7 +111,7 @@ class Archive:
         self._verify(start)
 
     def blob(self, number: int) -> Bytes:
-        """Read-only."""
+        """Return a read-only view of a blob."""
         offset, nbytes, _, _ = self._blobs[number]
         return self._data[offset : offset + nbytes]
 
@@ -136,13 +136,13 @@ class Archive:
 
 
 def _are_equal(a: Bytes, b: Bytes) -> bool:
-    """A piece at a time, since a comparison takes as much memory as what it compares."""
+    """Compare a piece at a time, since a comparison needs a temporary as large as its operands."""
     pieces = (slice(start, start + _PIECE_BYTES) for start in range(0, a.size, _PIECE_BYTES))
     return a.ctypes.data == b.ctypes.data or all(np.array_equal(a[piece], b[piece]) for piece in pieces)
 
 
 def _parts(data: Bytes, is_hot: bool) -> Iterator[Bytes]:
-    """A mapped blob that no call reads leaves memory again part by part, since one may be a fifth of the model."""
+    """Yield a blob in parts, and unless it is hot release each after use, since it may be a fifth of the model."""
     for start in range(0, data.size, _PART_BYTES):
         yield (part := data[start : start + _PART_BYTES])
         if not is_hot:
@@ -150,7 +150,7 @@ def _parts(data: Bytes, is_hot: bool) -> Iterator[Bytes]:
 
 
 def _checksum(data: Bytes, is_hot: bool) -> int:
-    """A CRC of the tail and of a weighted sum of each block. A CRC of all bytes would double the time of a load."""
+    """Return a CRC of each block's weighted sum and of the tail. A CRC of all bytes would double the load time."""
     whole, checksum = data.size - data.size % (8 * _WORDS_PER_BLOCK), 0
     for part in _parts(data[:whole], is_hot):
         sums = np.einsum("ij,j", part.view("<u8").reshape(-1, _WORDS_PER_BLOCK), _FACTORS)

@@ -7,15 +7,15 @@ from collections.abc import Collection, Iterable, Mapping
 
 
 class Error(Exception):
-    """Base of everything that dnnl_runtime raises on purpose."""
+    """The base class of all exceptions that dnnl_runtime raises on purpose."""
 
 
 class InvalidArguments(Error, ValueError):
-    """A request is malformed."""
+    """The arguments of a call are invalid, for example because their shapes do not match."""
 
 
 class Unimplemented(Error):
-    """A request is valid, but nothing installed carries it out."""
+    """A request is valid, but no installed implementation supports it."""
 
 
 class ConfigError(Error):
@@ -33,14 +33,14 @@ def check(condition: object, message: str) -> None:
 
 
 def suggest(word: str, options: Iterable[str]) -> str:
-    """A clause to append to a message: the option nearest to `word`, or nothing."""
+    """Return "; did you mean ...?" with the option closest to `word`, or "" if none is close."""
     by_folded = {option.casefold(): option for option in options}
     nearest = difflib.get_close_matches(word[:100].casefold(), by_folded, n=1)
     return f"; did you mean {by_folded[nearest[0]]!r}?" if nearest else ""
 
 
 def choose(what: str, value: object, options: Collection[str], prefix: str = "") -> str:
-    """The option that `value` names, in any case and with or without oneDNN's `prefix`."""
+    """Return the option that `value` names, ignoring case and an optional `prefix`, or raise `InvalidArguments`."""
     if isinstance(value, str):
         name = value.strip().lower()
         for candidate in (name, name.removeprefix(prefix)):

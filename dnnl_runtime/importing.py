@@ -1,4 +1,4 @@
-"""Packages that import each of their names at its first use, so that running a saved model loads no compiler."""
+"""Lazy imports: a package imports each name at its first use, so running a saved model loads no compiler."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ import time
 from collections.abc import Callable
 
 IMPORTED_AT_NS = time.time_ns()
-"""A source file that has changed since then may differ from the code that this process runs."""
+"""When the core was imported. A source file changed since then may differ from the code that is running."""
 
 
 def lazy_names(package: str, *sources: str) -> tuple[Callable[[str], object], Callable[[], list[str]]]:
-    """The `__getattr__` and `__dir__` of a package.
+    """Return the `__getattr__` and `__dir__` functions for a package that imports its names lazily.
 
     A name of its `__all__` comes from the first of the source modules that has it, so list the quickest to import
     first. Any other name is a submodule. For type checkers, the package imports its names under `TYPE_CHECKING`.

@@ -25,10 +25,10 @@ class Summary(NamedTuple):
 
 
 def load(path: str | os.PathLike[str], engine: EngineLike | None = None) -> CompiledModel | CompiledGraph:
-    """The model or graph that `save` wrote, by default for the engine that it was compiled for.
+    """Load a model or graph that `save` wrote. `engine` defaults to the one that it was compiled for.
 
-    On another processor, device or release, it is compiled again from what the file holds. The file holds code, so
-    load it only if you would run a program from the same source.
+    On another processor, device or release, it is compiled again from the source in the file. The file contains
+    executable code, so load only files from sources that you trust.
     """
     archive, files = _opened(path)
     engine = Engine.of(archive.header["engine"] if engine is None else engine)
@@ -37,7 +37,7 @@ def load(path: str | os.PathLike[str], engine: EngineLike | None = None) -> Comp
 
 
 def summary_of(path: str | os.PathLike[str]) -> Summary:
-    """It loads none of the file's code."""
+    """Read the inputs and output names of a saved model, without loading any of its code."""
     header = _opened(path)[0].header
     source = header.get("onnx") or header["graph"]
     inputs = {name: Input(DataType.of(dtype), pattern) for name, (dtype, pattern, *_) in source["inputs"].items()}

@@ -1,4 +1,4 @@
-"""Locks that a forked child finds open, since the threads that held them do not come along."""
+"""Fork-safe locks. They are released in a forked child, where the threads that held them do not exist."""
 
 from __future__ import annotations
 
@@ -15,14 +15,14 @@ _locks: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 def new_lock(*, reentrant: bool = False) -> AbstractContextManager[bool]:
-    """What it guards must be whole between any two statements, as a child may find it so."""
+    """Make a lock that is released in a forked child. The data it guards must be consistent between statements."""
     lock = threading.RLock() if reentrant else threading.Lock()
     _locks.add(lock)
     return lock
 
 
 class cached_property(functools.cached_property[T]):
-    """As from Python 3.12 on. Before, one lock served all instances, and a fork could find it held."""
+    """`cached_property` without a lock, as in Python 3.12. Earlier versions have one that a fork could leave held."""
 
     if not TYPE_CHECKING:  # The base's overloads give the types.
 

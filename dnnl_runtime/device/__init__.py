@@ -1,4 +1,4 @@
-"""What a device plugin fills in, and the host's own version of it."""
+"""The classes that a device plugin implements, and their implementation for the host."""
 
 from dnnl_runtime.device.base import Batcher, Completion, Device, Launch, Queue, Readback, Storage
 from dnnl_runtime.device.host import (

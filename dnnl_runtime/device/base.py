@@ -1,4 +1,4 @@
-"""A device, its storage and its queues. A synchronous device fills in only `Device` and `Storage`."""
+"""Devices, storage and queues. A synchronous device needs to implement only `Device` and `Storage`."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class Storage(ABC):
     nbytes: int
     readonly: bool = False
     before_reading: Callable[[], None] | None = None
-    """The core's own: it raises if a check of the work that wrote these bytes has failed."""
+    """A hook for the core's own use. It raises if a run-time check of the work that wrote these bytes has failed."""
 
     @abstractmethod
     def read(self, offset: int, out: NDArray[np.uint8]) -> None:
@@ -32,7 +32,7 @@ class Storage(ABC):
         """Copy `data` to the bytes from `offset` on."""
 
     def clear(self, offset: int, nbytes: int) -> None:
-        """Set so many bytes from `offset` on to zero."""
+        """Set `nbytes` bytes from `offset` on to zero."""
         self.write(offset, np.zeros(nbytes, np.uint8))
 
     @contextmanager
@@ -46,12 +46,12 @@ class Storage(ABC):
 
     @property
     def location(self) -> tuple[Hashable, int]:
-        """An address space and the first byte's address in it, which tell whether two storages overlap."""
+        """An address space and the first byte's address in it. The core uses these to detect overlapping storages."""
         return id(self), 0
 
 
 class Completion:
-    """The end of submitted work. This base class stands for work that has finished."""
+    """A handle for waiting on submitted work. This base class represents work that has already finished."""
 
     def __init__(self, seconds: float = 0.0) -> None:
         self._seconds = seconds
@@ -63,7 +63,7 @@ class Completion:
         return True
 
     def seconds(self) -> float:
-        """How long the work ran; called after `wait`, on a queue made for profiling."""
+        """Return how long the work ran. It is called only after `wait`, for a queue made with `profiling`."""
         return self._seconds
 
 
@@ -71,11 +71,11 @@ class Launch(ABC):
     """Work that is ready to run, any number of times. It keeps its storage alive."""
 
     is_blocking: bool = False
-    """Whether `run` works from the host, so that an asynchronous queue must first finish what it waits for."""
+    """Whether `run` does its work on the host, so that an asynchronous queue must finish earlier work first."""
 
     @property
     def batcher(self) -> Batcher | None:
-        """What joins this launch with its neighbours that name an equal batcher."""
+        """A function that joins consecutive launches with an equal batcher into one launch, or None."""
         return None
 
     @abstractmethod
@@ -86,12 +86,12 @@ Batcher: TypeAlias = Callable[[Sequence[Launch]], Launch]
 
 
 class Readback(NamedTuple):
-    """The first bytes of a storage, on their way to the host."""
+    """A request to copy the first `nbytes` of a storage to the host."""
 
     storage: Storage
     nbytes: int
     out: NDArray[np.uint8] | None = None
-    """Where they go, if not into a new array."""
+    """The array to copy into, or None for a new one."""
 
 
 class Queue:
@@ -116,9 +116,9 @@ class Queue:
     def round_trip(
         self, writes: Sequence[tuple[Storage, NDArray[np.uint8]]], launches: Sequence[Launch], reads: Sequence[Readback]
     ) -> list[NDArray[np.uint8]]:
-        """Fill the first bytes of some storages, run the launches, and return what is read. All are its alone.
+        """Write data to the start of some storages, run the launches, and return the results of the reads.
 
-        A device whose transfers can be enqueued may do all that with one wait.
+        No other work uses these storages meanwhile. A device that can enqueue transfers may do it all with one wait.
         """
         for storage, data in writes:
             storage.write(0, data)
@@ -129,7 +129,7 @@ class Queue:
         return results
 
     def scratchpad(self, nbytes: int) -> Storage:
-        """At least `nbytes` that the caller's next submission has to itself."""
+        """Return storage of at least `nbytes` for the exclusive use of the caller's next submission."""
         if not self.in_order:
             return self.device.allocate(nbytes)
         storage: Storage | None = getattr(self._per_thread, "scratchpad", None)
@@ -139,7 +139,7 @@ class Queue:
 
 
 class Device(ABC):
-    """One place where memory lives and kernels run."""
+    """A device on which memory is allocated and kernels run."""
 
     kind: str
     """The engine kind, and the `device_kind` of the implementations that run here."""
@@ -149,7 +149,7 @@ class Device(ABC):
 
     @property
     def identity(self) -> str:
-        """Equal for devices on which the same plans are fastest."""
+        """A key for tuned plans and saved programs. It is equal for devices on which the same plans are fastest."""
         return f"{self.kind}: {self.name}"
 
     def capabilities(self) -> Mapping[str, Any]:
@@ -158,10 +158,10 @@ class Device(ABC):
 
     @abstractmethod
     def allocate(self, nbytes: int) -> Storage:
-        """New, uninitialised storage; `DeviceError` if there is no room."""
+        """Return new, uninitialised storage, or raise `DeviceError` if there is no room."""
 
     def wrap(self, buffer: object) -> Storage:
-        """Someone else's buffer as storage, without a copy."""
+        """Wrap an existing buffer as storage, without a copy."""
         raise InvalidArguments(f"buffer is a {type(buffer).__name__}, which {self.name} cannot use as memory")
 
     def create_queue(self, *, in_order: bool, profiling: bool) -> Queue:

@@ -35,8 +35,8 @@ class HostStorage(Storage):
 
     @classmethod
     def spanning(cls, array: NDArray[Any], nbytes: int) -> HostStorage:
-        """The `nbytes` from the first element of `array` on, gaps included."""
-        # In whatever order, an array without gaps flattens to a view, which is quicker than striding by hand.
+        """Return a view of `nbytes` from the first element of `array` on, including any gaps between elements."""
+        # An array without gaps flattens to a view in any order of axes, which is quicker than `as_strided`.
         if array.nbytes == nbytes and not (flat := array.ravel("K")).flags.owndata:
             return cls(flat.view(np.uint8))
         first = array[(slice(1),) * array.ndim + (None,)].reshape(-1).view(np.uint8)
@@ -57,15 +57,15 @@ class HostStorage(Storage):
         return "host", self.address
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return HostStorage, (self.data,)  # A copy lies at another address.
+        return HostStorage, (self.data,)  # The unpickled copy has another address.
 
 
 class LentStorage(HostStorage):
-    """A caller's bytes, which it does not keep alive.
+    """Host memory that the caller lends, and that this storage does not keep alive.
 
-    Many safetensors files start their data at an odd offset, and PyTorch maps those weights as they lie. Processors
-    read them as they do any others, and an aligned copy on each call would take longer than the model. So the
-    location, by which the core checks alignment, is rounded to a whole element. Kernels get the true address.
+    Many safetensors files start their data at an odd offset, and PyTorch maps those weights in place. Processors read
+    such unaligned data like any other, and an aligned copy on each call would take longer than the model. So
+    `location`, by which the core checks alignment, is rounded to a whole element. Kernels get the true address.
     """
 
     def __init__(self, address: int, nbytes: int, dtype: DataType) -> None:
@@ -114,7 +114,8 @@ HOST = HostDevice()
 def address_of(data: NDArray[Any]) -> int:
     try:
         return ctypes.addressof(ctypes.c_char.from_buffer(data))  # type: ignore[arg-type]
-    except (TypeError, ValueError):  # Read-only, empty or of a type that only NumPy knows. This takes longer.
+    # The array is read-only, empty or of a type that only NumPy knows. This way is slower.
+    except (TypeError, ValueError):
         return int(data.__array_interface__["data"][0])
 
 
@@ -125,23 +126,23 @@ def bytes_at(address: int, nbytes: int) -> NDArray[np.uint8]:
 
 
 def get_num_threads() -> int:
-    """How many threads CPU kernels may use: by default `OMP_NUM_THREADS`, or one per core that is ours to use."""
+    """Return how many threads CPU kernels may use. The default is `OMP_NUM_THREADS`, or one per available core."""
     return own_threads.get() or _threads
 
 
 def set_num_threads(count: int | None) -> None:
-    """Limit the threads of CPU kernels; None restores the default. More than one per core counts as one per core."""
+    """Set how many threads CPU kernels may use, up to one per available core. None restores the default."""
     global _threads
     check(count is None or integer("threads", count) > 0, f"threads is {count}, expected 1 or more")
     _threads = min(int(count), available_cores()) if count else _default_threads()
 
 
 def _default_threads() -> int:
-    """Dask and joblib share the cores among their workers through OpenMP's variable, which oneDNN follows too."""
+    """Follow `OMP_NUM_THREADS`, as oneDNN does. Dask and joblib set it to share the cores among their workers."""
     asked = re.match(r"\s*([1-9][0-9]{0,8})\s*(,|$)", os.environ.get("OMP_NUM_THREADS", ""))
     return min(int(asked[1]), available_cores()) if asked else available_cores()
 
 
 _threads = _default_threads()
 own_threads: ContextVar[int] = ContextVar("dnnl_threads", default=0)
-"""Unless it is 0, the count for this context alone, as an inference session sets it around its calls."""
+"""A thread count for this context alone, or 0 for none. An inference session sets it around its calls."""

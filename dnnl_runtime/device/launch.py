@@ -13,7 +13,7 @@ from dnnl_runtime.layout import MemoryDesc
 
 
 class Argument(NamedTuple):
-    """A tensor at execution. `desc` is the plan's, with the actual `offset0` and any runtime dims filled in."""
+    """A tensor passed to a kernel. `desc` is the plan's, with the actual `offset0` and runtime dims filled in."""
 
     storage: Storage
     desc: MemoryDesc
@@ -41,7 +41,7 @@ class Kernel(ABC):
 
     @abstractmethod
     def bind(self, args: Arguments) -> Launch:
-        """The core has checked the arguments: names, layouts, sizes, device and overlap."""
+        """Return a launch on these arguments. The core has checked their names, layouts, sizes, device and overlap."""
 
     def cache_blob(self) -> bytes:
         """The binary from which `Plan.restore` rebuilds this kernel without compiling."""

@@ -20,7 +20,7 @@ def processor_name() -> str:
 
 
 def name_in_cpuinfo(path: Path) -> str:
-    """Arm's cores have numbers in place of a name, and a chip may have cores of several kinds."""
+    """Read the processor's name. Arm cores have only numbers, and one chip may have several kinds of core."""
     with path.open(errors="replace") as facts:
         first_core = "".join(iter(lambda: facts.readline().lstrip("\n"), ""))
         if "CPU part" not in first_core:  # The other cores would take milliseconds to read on a large machine.

@@ -18,7 +18,7 @@ _ROOT = Path("/")
 def available_cores() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     for group in _control_groups("cpu"):
-        # Each of these two has the time that the group may run for, and the period in which it may.
+        # Both cgroup versions give the time that the group may run, and the period that this quota applies to.
         match _numbers(group / "cpu.max") or _numbers(group / "cpu.cfs_quota_us", group / "cpu.cfs_period_us"):
             case [quota, period] if quota > 0 and period > 0:
                 cores = min(cores, math.ceil(quota / period))
@@ -37,13 +37,13 @@ def available_memory() -> int:
 
 
 def check_room(nbytes: int) -> None:
-    """Call this before allocating: the system might grant more than there is, and kill the process once it is used."""
+    """Raise if `nbytes` exceeds the available memory. The system might overcommit, and kill the process later."""
     if nbytes > available_memory():
         raise DeviceError(f"cannot allocate {nbytes:,} bytes of host memory: there are {available_memory():,}")
 
 
 def _control_groups(controller: str) -> Iterator[Path]:
-    """The folders of our Linux control group and its ancestors, in either version. A container may show only some."""
+    """Yield the folders of this process's cgroup (v1 or v2) and its ancestors. A container may hide some."""
     try:
         lines = os.fsdecode((_ROOT / "proc/self/cgroup").read_bytes()).splitlines()
     except OSError:
@@ -56,7 +56,7 @@ def _control_groups(controller: str) -> Iterator[Path]:
 
 
 def _numbers(*paths: Path) -> list[int]:
-    """Empty if a file is missing, or says "max"."""
+    """Read the integers in the files. Returns an empty list if a file is missing or says "max"."""
     try:
         return [int(word) for path in paths for word in path.read_bytes().split()]
     except (OSError, ValueError):

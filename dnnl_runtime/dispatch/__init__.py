@@ -1,4 +1,4 @@
-"""From a problem to a kernel: plugins, the ranked implementation list, and caches."""
+"""Dispatch, from a problem to a kernel: plugin discovery, the ranked implementation list, and caches."""
 
 from dnnl_runtime.dispatch.background import in_background
 from dnnl_runtime.dispatch.choices import choose, is_tuned

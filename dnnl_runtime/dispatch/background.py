@@ -19,14 +19,14 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 Reporter: TypeAlias = Callable[[int, int], None]
-"""It gets the pieces of work that are done, and those known so far."""
+"""A progress callback. It gets the number of finished pieces of work and the number known so far."""
 
 _SECONDS_BETWEEN_REPORTS = 0.05
 _SWITCH_SECONDS = 2**-12
 
 
 class _Job(Generic[T]):
-    """The first thread to want the result does the work, so none waits for a queue or a thread lost in a fork."""
+    """Work done by the first thread that wants it, so none waits behind a queue or for a thread lost in a fork."""
 
     def __init__(self, work: Callable[[], T]) -> None:
         self._work: Callable[[], T] | None = work
@@ -52,13 +52,14 @@ class _Workshop:
         self.exits = contextlib.ExitStack()
 
     def start(self, job: _Job[Any]) -> None:
-        from concurrent.futures import ThreadPoolExecutor  # A model that compiles nothing does without it.
+        # Imported late, since a model that compiles nothing does not need it.
+        from concurrent.futures import ThreadPoolExecutor
 
         self.jobs.append(job)
         if self.pool is None:
             self.pool = ThreadPoolExecutor(self.threads, "dnnl-compiler")
             self.exits.enter_context(_switching_quickly())
-        with contextlib.suppress(RuntimeError):  # No thread can start, so the caller's will do the work.
+        with contextlib.suppress(RuntimeError):  # If no thread can start, the calling thread does the work later.
             self.pool.submit(job.result)
 
     def report(self) -> None:
@@ -72,10 +73,11 @@ _reporter: ContextVar[Reporter | None] = ContextVar("dnnl_reporter", default=Non
 
 
 def in_background(work: Callable[[], T]) -> Callable[[], T]:
-    """A function that gives the result of `work`, for a `Plan.build` to leave its slow part to another thread.
+    """Let a `Plan.build` leave its slow part to another thread. Returns a function that gives the result of `work`.
 
-    The work is done at once, unless a model is being compiled; then it is done before that ends. It gains only while
-    it releases the GIL. If it raises on the other thread, it runs again on the one that wants its result.
+    Outside a model's compilation, the work is done at once; inside one, it is done before the compilation ends. It runs
+    in parallel only while it releases the GIL. If it raises on the other thread, it runs again on the thread that asks
+    for its result.
     """
     job, workshop = _Job(work), _workshop.get()
     if workshop and workshop.is_open and workshop.threads > 1:
@@ -106,7 +108,7 @@ def compiling_on_all_cores() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _switching_quickly() -> Iterator[None]:
-    """A compiler's thread needs the GIL for dozens of short moments, and would wait a switch interval for each."""
+    """Shorten the GIL's switch interval, which a compiling thread would otherwise wait for dozens of times."""
     usual = sys.getswitchinterval()
     if usual <= _SWITCH_SECONDS:  # Another compilation has lowered it, and will restore it.
         yield
@@ -119,13 +121,13 @@ def _switching_quickly() -> Iterator[None]:
 
 
 def _return_freed_memory() -> None:
-    """glibc keeps what each thread has freed, which after a compiler's work is tens of megabytes."""
+    """Ask glibc to return the memory that threads have freed, which is tens of megabytes after compiling."""
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
         trim(0)
 
 
 def counted(steps: Sequence[T]) -> Iterator[T]:
-    """The steps of a model that are about to be compiled, each of which counts towards its progress."""
+    """Yield the steps that are about to be compiled, counting each towards the reported progress."""
     workshop = _workshop.get() or _Workshop(1)
     workshop.steps += len(steps)
     for step in steps:
@@ -137,7 +139,7 @@ def counted(steps: Sequence[T]) -> Iterator[T]:
 
 @contextlib.contextmanager
 def reporting_progress(reporter: Reporter) -> Iterator[None]:
-    """A block in which compiling a model calls the reporter, on the thread that compiles."""
+    """Within the block, compiling a model calls `reporter`, on the thread that asked for the compilation."""
     token = _reporter.set(reporter)
     try:
         yield

@@ -1,4 +1,4 @@
-"""The points in planning at which a heuristic picks one candidate, and a tuned plan may pick another."""
+"""Choice points in planning, where a heuristic picks one candidate and tuning may pick another."""
 
 from __future__ import annotations
 
@@ -13,16 +13,16 @@ T = TypeVar("T")
 
 
 class Choices:
-    """Steers one call of `plan` toward the wanted candidates, and notes what it was offered."""
+    """Steers one call of `plan` toward the wanted candidates, and records the candidates that were offered."""
 
     def __init__(self, wanted: Mapping[str, str]) -> None:
         self._wanted = wanted
         self.offered: dict[str, list[str]] = {}
         self.departures: dict[str, str] = {}
-        """Those of the wanted that were taken over the heuristic's."""
+        """The choices in which the wanted candidate replaced the heuristic's first one."""
 
     def take(self, name: str, candidates: Sequence[T]) -> T:
-        # The parts of a composed plan pass the same point several times.
+        # The parts of a composed plan reach the same choice point several times, so repeats are numbered.
         labels = itertools.chain([name], (f"{name} #{count}" for count in itertools.count(2)))
         label = next(label for label in labels if label not in self.offered)
         names = self.offered[label] = [str(candidate) for candidate in candidates]
@@ -36,9 +36,10 @@ _current: ContextVar[Choices | None] = ContextVar("dnnl_choices", default=None)
 
 
 def choose(name: str, candidates: Sequence[T]) -> T:
-    """The candidate that `dnnl tune` found fastest for the problem being planned, or else the first.
+    """Return the candidate that `dnnl tune` found fastest for the problem being planned, or else the first.
 
-    Call it inside `plan`, with the likeliest first. Candidates go by their `str()`, and each must give right results.
+    Call it inside `plan`, with the most promising candidate first. Candidates are identified by their `str()`, and each
+    must give correct results.
     """
     check(len(candidates), f"the choice of {name} has no candidates")
     choices = _current.get()

@@ -1,4 +1,4 @@
-"""Finding plugins through entry points, and keeping their failures to themselves."""
+"""Finds plugins through entry points, and keeps a broken plugin from affecting the others."""
 
 from __future__ import annotations
 
@@ -28,11 +28,11 @@ class PluginInfo:
     package: str = ""
     """The top-level package that its entry point names."""
     errors: dict[str, str] = field(default_factory=dict)
-    """What went wrong, by stage: "import", or the name of a hook."""
+    """Error messages, keyed by what failed: "import", or the name of a hook."""
 
 
 class Registry:
-    """The installed plugins. Each is imported, and each hook called, at first need and once."""
+    """The installed plugins. They are imported when first needed, and each hook is called only once."""
 
     def __init__(self) -> None:
         self._lock = new_lock(reentrant=True)
@@ -42,18 +42,18 @@ class Registry:
         self._results: dict[tuple[str, str], list[Any]] = {}
         self._collected: dict[str, list[Any]] = {}
         self.revision = object()
-        """Replaced whenever a plugin is registered or unregistered by hand."""
+        """A token for cache keys, replaced whenever a plugin is registered or unregistered by hand."""
         self._lacks_an_installed_one = False
 
     @property
     def is_as_installed(self) -> bool:
-        """Whether the plugins are just those that have entry points."""
+        """Whether the plugins are exactly the installed ones, with none registered or unregistered by hand."""
         return not self._lacks_an_installed_one and all(each.package for each in (self._plugins or {}).values())
 
     def plugins(self) -> dict[str, PluginInfo]:
         with self._lock:
             if self._plugins is None:
-                from importlib import metadata  # It takes longer to import than a saved model takes to load.
+                from importlib import metadata  # Imported late, since that takes longer than loading a saved model.
 
                 self._plugins = {}
                 # pluggy's own loader stops at the first plugin that fails to import.
@@ -72,14 +72,14 @@ class Registry:
                 _check_hook_name(caller.name)
         except (Exception, SystemExit) as error:
             info.errors["import"] = describe_failure(error) + _UPGRADE_HINT * _lacks_a_name_of_ours(error)
-        self._forget(info.name)  # Its import may have asked for its own hooks, before they were there.
+        self._forget(info.name)  # Importing the plugin may have queried its hooks before they were registered.
 
     def _forget(self, plugin: str) -> None:
         self._results = {key: items for key, items in self._results.items() if key[0] != plugin}
         self._collected.clear()
 
     def register(self, name: str, plugin: object) -> None:
-        """Add a module or object with hooks that has no entry point."""
+        """Add a plugin without an entry point: any module or object that has hooks."""
         with self._lock:
             if name in self.plugins():
                 raise InvalidArguments(f"a plugin named {name!r} is registered already")
@@ -96,7 +96,7 @@ class Registry:
             self.revision = object()
 
     def provided_by(self, plugin: str, hook: str) -> list[Any]:
-        """What one plugin's hook returned; nothing if it failed."""
+        """Return the items from one plugin's hook, or an empty list if the hook failed."""
         with self._lock:
             info = self.plugins()[plugin]
             if (plugin, hook) not in self._results:
@@ -111,7 +111,7 @@ class Registry:
             return self._results[plugin, hook]
 
     def collect(self, hook: str) -> list[Any]:
-        """What all plugins returned from a hook, in the order of their names."""
+        """Return the items from a hook of all plugins, in the order of the plugins' names."""
         with self._lock:
             if hook not in self._collected:
                 names = sorted(self.plugins())
@@ -135,7 +135,7 @@ class Registry:
         ]
 
     def advice(self, kind: str, hook: str) -> list[str]:
-        """Why an engine kind may lack what a hook provides: plugins that are broken or not installed."""
+        """Return hints on why an engine kind lacks what a hook provides: plugins that are broken or not installed."""
         missing = [
             f"install dnnl-runtime-{name.replace('_', '-')}: {installing_plugin(name)}"
             for name, kinds in _OUR_PLUGINS.items()
@@ -148,7 +148,7 @@ registry = Registry()
 
 
 def find_devices(kind: str) -> list[Device]:
-    """The devices of an engine kind, or a `DeviceError` that says how to get one."""
+    """Return the devices of an engine kind, or raise a `DeviceError` that says how to get one."""
     if kind == HOST.kind:
         return [HOST]
     devices = registry.devices()
@@ -179,7 +179,7 @@ def _check_interface(needed: object) -> None:
 
 
 def _lacks_a_name_of_ours(error: BaseException) -> bool:
-    """A plugin for a newer interface may fail before it can say so."""
+    """Whether the error is a missing name of this package, as when a plugin needs a newer interface."""
     module = error.name if isinstance(error, ImportError) else getattr(getattr(error, "obj", None), "__name__", None)
     return str(module).partition(".")[0] == hooks.PROJECT
 

@@ -1,4 +1,4 @@
-"""Compiled code on disk. A cache that is damaged, full or read-only costs time and nothing else."""
+"""A disk cache for compiled code. If it is damaged, full or read-only, that costs time but causes no error."""
 
 from __future__ import annotations
 
@@ -14,18 +14,18 @@ import platformdirs
 
 FORMAT_VERSION = 1
 _DIGEST_BYTES = 32
-_BLOCK_BYTES = 4096  # What even the smallest file takes.
-_SLACK = 16  # A process looks at the folder each time that it has written this fraction of the capacity.
-_UNUSABLE = (OSError, RuntimeError)  # The latter is for a user without a home folder.
+_BLOCK_BYTES = 4096  # Even the smallest file takes a whole block.
+_SLACK = 16  # A process trims the folder each time it has written 1 / _SLACK of the capacity.
+_UNUSABLE = (OSError, RuntimeError)  # RuntimeError is raised for a user without a home folder.
 
 
 def cache_dir() -> Path:
-    """`DNNL_CACHE_DIR`, or the user's cache folder."""
+    """Return the folder of the disk caches: `DNNL_CACHE_DIR`, or else the user's cache folder."""
     return Path(os.environ.get("DNNL_CACHE_DIR") or platformdirs.user_cache_dir("dnnl_runtime")).expanduser()
 
 
 class DiskCache:
-    """Bytes by key, in a folder of `cache_dir()`. The key must hold everything that shapes the value."""
+    """Stores bytes by key in a subfolder of `cache_dir()`. The key must cover everything that affects the value."""
 
     def __init__(self, name: str, capacity_bytes: int = 512 << 20) -> None:
         self._name, self._capacity = name, capacity_bytes
@@ -45,7 +45,7 @@ class DiskCache:
         self.write(key, lambda file: file.write(_checksum(key, value) + value))
 
     def open(self, key: bytes) -> BinaryIO | None:
-        """What `write` stored, for an entry too large to copy. The caller checks it for damage, and closes it."""
+        """Open an entry stored by `write`, or return None. The caller checks it for damage, and closes it."""
         try:
             file = self._path(key).open("rb")
         except _UNUSABLE:
@@ -56,7 +56,7 @@ class DiskCache:
         return None
 
     def write(self, key: bytes, fill: Callable[[BinaryIO], object]) -> None:
-        """Store what a function writes to a file, with no checksum."""
+        """Store what `fill` writes to a file, with no checksum. This suits entries that are too large to copy."""
         with contextlib.suppress(*_UNUSABLE):
             path = self._path(key)
             for folder in (cache_dir(), path.parent):
@@ -70,7 +70,7 @@ class DiskCache:
         return cache_dir() / self._name / hashlib.sha256(key).hexdigest()
 
     def _drop_oldest(self, folder: Path) -> None:
-        """What a killed writer left goes the same way. Other processes may be dropping the same files."""
+        """Delete the oldest files beyond the capacity, including partial ones. Other processes may do so at once."""
         files = []
         for entry in os.scandir(folder):
             with contextlib.suppress(OSError):
@@ -84,8 +84,8 @@ class DiskCache:
 
 
 def _replace(path: Path, fill: Callable[[BinaryIO], object]) -> int:
-    """The new file's size. A reader finds the old file or the new one, which only its owner may read."""
-    import tempfile  # Reading, which must be quick, does without it.
+    """Replace a file atomically with one that only its owner may read, and return the new size."""
+    import tempfile  # Imported late, since reading must be quick and does not need it.
 
     handle, temporary = tempfile.mkstemp(dir=path.parent, suffix=".part")
     try:
@@ -99,7 +99,7 @@ def _replace(path: Path, fill: Callable[[BinaryIO], object]) -> int:
 
 
 def _is_trusted(file: os.stat_result) -> bool:
-    """Entries are machine code, and anyone can work out a checksum: none that another user could write may run."""
+    """Whether no other user could have written the file. Entries are machine code, and a checksum can be forged."""
     if not hasattr(os, "geteuid"):
         return True
     return file.st_uid in (os.geteuid(), 0) and not file.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
@@ -110,5 +110,5 @@ def _on_disk(nbytes: int) -> int:
 
 
 def _checksum(key: bytes, value: bytes) -> bytes:
-    """It covers the format and the file's name too, so an entry of another release, or a copied one, is refused."""
+    """Hash the value with the format and the file's name, so that another format or a copied file is rejected."""
     return hashlib.sha256(f"{FORMAT_VERSION} {hashlib.sha256(key).hexdigest()} ".encode() + value).digest()

@@ -10,7 +10,7 @@ from dnnl_runtime.layout.dtypes import FPMATH_MODES
 
 
 def onednn_variable(name: str, default: str) -> tuple[str, str]:
-    """The variable that is set, with its value: ONEDNN_<name> goes before DNNL_<name>."""
+    """Return the name and value of a variable, where ONEDNN_<name> takes precedence over DNNL_<name>."""
     variable = next((each for each in (f"ONEDNN_{name}", f"DNNL_{name}") if os.environ.get(each)), f"ONEDNN_{name}")
     return variable, os.environ.get(variable, "").strip() or default
 

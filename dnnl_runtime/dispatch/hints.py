@@ -1,4 +1,4 @@
-"""Commands that install a missing part from wherever the core was installed."""
+"""Install commands for error messages, which fetch a missing part from the same source as the core."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 def installing_plugin(name: str) -> str:
-    """`name` is the plugin's folder in the source tree. Double quotes suit the shells of every system."""
+    """Return how to install the plugin in the folder `plugins/<name>`. Double quotes work in every shell."""
     folder = f"plugins/{name}"
     match _origin():
         case {"url": str(url), "vcs_info": {"vcs": str(vcs), "commit_id": str(commit)}}:
@@ -30,21 +30,21 @@ def installing_plugin(name: str) -> str:
 
 
 def installing_extra(extra: str) -> str:
-    """It names the extra's libraries. The core is on no index, so its own name must never go to pip."""
+    """Return how to install an extra's libraries. The core is on no index, so pip must never be given its name."""
     requirements = (each.partition(";") for core in _installed() for each in core.requires or ())
     wanted = dict.fromkeys(f'"{name.strip()}"' for name, _, marker in requirements if f'extra == "{extra}"' in marker)
     return f"`pip install {' '.join(wanted)}`" if wanted else f'`pip install ".[{extra}]"` in the source tree'
 
 
 def _installed() -> list[Distribution]:
-    """There may be two, since a source tree holds an .egg-info."""
-    from importlib import metadata  # A saved model loads without it.
+    """Return the core's distributions. There may be two, since a source tree holds an .egg-info."""
+    from importlib import metadata  # Imported late, since loading a saved model does not need it.
 
     return list(metadata.distributions(name="dnnl-runtime"))
 
 
 def _origin() -> Any:
-    """What the installer noted of its source, in the form of PEP 610."""
+    """Return the installer's record of where the core came from, as defined by PEP 610."""
     notes = (text for each in _installed() if (text := each.read_text("direct_url.json")))
     try:
         return json.loads(next(notes, "{}"))

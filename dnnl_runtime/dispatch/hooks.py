@@ -12,7 +12,7 @@ from dnnl_runtime.dispatch.implementation import Implementation
 
 PROJECT = "dnnl_runtime"
 INTERFACE_VERSION = 5
-"""It rises whenever `dnnl_runtime.plugin` gains something, and nothing is taken away."""
+"""The version rises whenever `dnnl_runtime.plugin` gains something. Nothing is ever removed."""
 hookspec = pluggy.HookspecMarker(PROJECT)
 hookimpl = pluggy.HookimplMarker(PROJECT)
 

@@ -19,7 +19,7 @@ P_co = TypeVar("P_co", bound="Problem", covariant=True)
 
 
 class Rank(IntEnum):
-    """Landmarks on the implementation list. Higher ranks are asked first; any integer is a rank."""
+    """Named ranks on the implementation list. Higher ranks are asked first, and any integer is a valid rank."""
 
     REFERENCE = 0
     GENERIC = 100
@@ -28,7 +28,7 @@ class Rank(IntEnum):
 
 
 class Declined(Exception):
-    """Raised by `Implementation.plan`, with the reason that the user will read."""
+    """Raised by `Implementation.plan` to decline a problem. The message is the reason shown to the user."""
 
 
 def require(condition: object, reason: str) -> None:
@@ -39,13 +39,13 @@ def require(condition: object, reason: str) -> None:
 
 @dataclass(frozen=True)
 class Plan(ABC, Generic[P_co]):
-    """How an implementation will solve a problem; nothing is compiled yet.
+    """How an implementation will solve a problem. Nothing is compiled until `build`.
 
-    Subclasses are frozen dataclasses that hold all that shapes their kernel: equal plans share one.
+    A subclass is a frozen dataclass that holds everything its kernel depends on, since equal plans share one kernel.
     """
 
     problem: P_co
-    """The problem as asked, with every `any` resolved."""
+    """The problem as asked, with every layout `any` resolved."""
 
     @property
     def scratchpad(self) -> int:
@@ -56,15 +56,15 @@ class Plan(ABC, Generic[P_co]):
     def build(self) -> Kernel: ...
 
     def describe(self) -> str:
-        """Tiles and the like, in one line for `explain`."""
+        """Return one line about the plan, such as its tile sizes, for `explain`."""
         return ""
 
     def cache_blob_id(self) -> bytes:
-        """A key that is equal wherever this plan's cache blob is valid."""
+        """Return a key that is equal for all plans for which this plan's cache blob is valid."""
         raise Unimplemented("this implementation has no cache blobs")
 
     def restore(self, cache_blob: bytes) -> Kernel:
-        """The kernel from what its `cache_blob` returned, without compiling."""
+        """Rebuild the kernel from the result of `Kernel.cache_blob`, without compiling."""
         raise Unimplemented("this implementation has no cache blobs")
 
 
@@ -72,17 +72,17 @@ class Implementation(ABC, Generic[P]):
     """One way to solve one family of problems on one kind of device."""
 
     name: str
-    """Plugin, colon, name: "cpu_numba:brgemm_conv"."""
+    """The plugin's name and the implementation's, joined by a colon, as in "cpu_numba:brgemm_conv"."""
     device_kind: str
     rank: int
     family: type[P]
     features: Collection[Feature] = ()
-    """What it handles; the core declines the rest on its behalf."""
+    """The features that it supports. The core declines a problem with any other feature on its behalf."""
     interface: int = 2
-    """The version of the plugin interface whose problems it understands; the core declines later ones on its behalf."""
+    """The version of the plugin interface that it knows. The core declines newer problems on its behalf."""
     reads_quant_tags: bool = False
-    """Whether it heeds `Quant.tag`. If not, the core makes "any" row-major, and declines other tags on its behalf."""
+    """Whether it honours `Quant.tag`. If not, the core makes "any" row-major, and declines other tags for it."""
 
     @abstractmethod
     def plan(self, problem: P, device: Device) -> Plan[P]:
-        """A plan, or `Declined`. Every `offset0` is 0 here: offsets arrive with the arguments."""
+        """Return a plan, or raise `Declined`. Every `offset0` is 0 here; offsets come with the arguments."""

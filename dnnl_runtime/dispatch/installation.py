@@ -1,4 +1,4 @@
-"""What is installed and set in this process, as far as that shapes compiled code. It imports no plugin."""
+"""Fingerprints of the installed packages and settings that affect compiled code. It imports no plugin."""
 
 from __future__ import annotations
 
@@ -15,14 +15,15 @@ from dnnl_runtime.importing import IMPORTED_AT_NS
 
 _MOST_READ_BYTES = 1 << 20
 _NEUTRAL_VARIABLES = ("CACHE", "VERBOSE", "TUNING_FILE", "IMPL_")
-"""Parts of the names of those that do not shape code, or whose effect is read from elsewhere."""
+"""Parts of the names of variables that do not affect code, or whose effect is recorded separately."""
 
 
 @functools.cache
 def source_digest(package: str) -> str | None:
-    """Of all files of a top-level package, wherever it is installed.
+    """Return a hash of all files of a top-level package, wherever it is installed.
 
-    None if there is no such package, or if a file has changed under this process, which may then run either version.
+    Returns None if there is no such package, or if a file has changed since this process imported the core, since the
+    process could then be running either version.
     """
     digest = hashlib.sha256()
     try:
@@ -44,7 +45,10 @@ def source_digest(package: str) -> str | None:
 
 
 def distributions() -> list[tuple[str, int]]:
-    """A mark of each one on `sys.path`. Reading their entry points would take longer than loading a saved model."""
+    """Return the name and a timestamp of each distribution on `sys.path`.
+
+    They stand in for the entry points, which would take longer to read than a saved model takes to load.
+    """
     found = []
     for folder in sys.path:
         with contextlib.suppress(OSError):
@@ -55,7 +59,7 @@ def distributions() -> list[tuple[str, int]]:
 
 
 def variables() -> dict[str, str]:
-    """Our own environment variables and those of plugins, such as a cap on the instruction set."""
+    """Return the DNNL_ and ONEDNN_ variables that may affect code, such as a cap on the instruction set."""
     ours = (name for name in sorted(os.environ) if name.startswith(("DNNL_", "ONEDNN_")))
     return {name: os.environ[name] for name in ours if not any(part in name for part in _NEUTRAL_VARIABLES)}
 
@@ -67,7 +71,7 @@ def _files(folder: str) -> Iterator[str]:
 
 
 def _last_change(status: os.stat_result) -> int:
-    """On Windows, `st_ctime` is the time of creation."""
+    """Return when a file last changed. On Windows `st_ctime` is the time of creation, so it is not enough."""
     return max(status.st_ctime_ns, status.st_mtime_ns) if sys.platform == "win32" else status.st_ctime_ns
 
 

@@ -1,4 +1,4 @@
-"""The primitive cache: kernels that this process has built, the least recently used dropped first."""
+"""The primitive cache: an LRU cache of the kernels that this process has built."""
 
 from __future__ import annotations
 
@@ -24,12 +24,14 @@ class CacheInfo(NamedTuple):
 
 
 class KernelCache:
+    """A thread-safe LRU cache of kernels. `ONEDNN_PRIMITIVE_CACHE_CAPACITY` sets its initial capacity."""
+
     def __init__(self) -> None:
         self._lock = new_lock()
         self._kernels: OrderedDict[Hashable, Kernel] = OrderedDict()
         self._hits = self._misses = 0
         self.revision = object()
-        """Replaced by `clear`, so that whoever holds on to kernels starts anew too."""
+        """A token that `clear` replaces, so that other caches which hold kernels are invalidated too."""
 
     @cached_property
     def _capacity(self) -> int:

@@ -1,4 +1,4 @@
-"""The user's say in which implementation runs: order, skip and strict."""
+"""The user's control over which implementation runs: order, skip and strict."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ Patterns: TypeAlias = str | Sequence[str]
 
 
 class Overrides(NamedTuple):
-    """Globs over implementation names. A field that is None leaves the say to the next level."""
+    """Glob patterns over implementation names. A field that is None is inherited from the enclosing level."""
 
     order: tuple[str, ...] | None = None
     skip: tuple[str, ...] | None = None
@@ -29,7 +29,7 @@ class Overrides(NamedTuple):
 
     @staticmethod
     def of(order: Patterns | None = None, skip: Patterns | None = None, strict: bool | None = None) -> Overrides:
-        """Validated overrides; a string holds patterns between commas."""
+        """Make validated overrides. A string may hold several patterns, separated by commas or spaces."""
         return Overrides(_patterns("order", order), _patterns("skip", skip), strict)
 
     def over(self, lower: Overrides) -> Overrides:
@@ -40,23 +40,23 @@ class Overrides(NamedTuple):
         )
 
     def in_effect(self) -> Overrides:
-        """These, then the enclosing `implementations` blocks, then the environment."""
+        """Fill in unset fields from the enclosing `implementations` blocks, and then from the environment."""
         environment = Overrides(_from_environment("DNNL_IMPL_ORDER"), _from_environment("DNNL_IMPL_SKIP"))
         merged = self.over(_context.get()).over(environment)
         check(merged.order or not merged.strict, "strict allows only what order matches, but order is empty")
         return merged
 
     def as_defaults(self) -> AbstractContextManager[None]:
-        """A block in which these hold unless an enclosing `implementations` block says otherwise."""
+        """Return a context in which these overrides apply, unless an enclosing `implementations` block sets others."""
         return implementations(*_context.get().over(self))
 
     def position(self, name: str) -> int:
-        """The first pattern of `order` that matches, or one past the last."""
+        """Return the index of the first pattern of `order` that matches the name, or `len(order)` if none does."""
         order = self.order or ()
         return next((i for i, pattern in enumerate(order) if fnmatchcase(name, pattern)), len(order))
 
     def engine_advice(self, kind: str) -> list[str]:
-        """A line that names another kind of engine, if `order` matches nothing on this one."""
+        """Return a hint to use another kind of engine, if `order` matches implementations only for other kinds."""
         count = len(self.order or ())
         kinds = sorted({impl.device_kind for impl in registry.implementations() if self.position(impl.name) < count})
         if not kinds or kind in kinds:
@@ -65,7 +65,7 @@ class Overrides(NamedTuple):
         return [f"{summary}, and the engine is {kind}; pass --engine {kinds[0]}, or in Python engine={kinds[0]!r}"]
 
     def exclusion(self, name: str) -> str | None:
-        """Why an implementation may not be asked, if so."""
+        """Return the reason why an implementation is excluded, or None if it is not."""
         for pattern in self.skip or ():
             if fnmatchcase(name, pattern):
                 return f"skipped by {pattern!r}"
@@ -82,10 +82,11 @@ _context: ContextVar[Overrides] = ContextVar("dnnl_implementations", default=_NO
 def implementations(
     order: Patterns | None = None, skip: Patterns | None = None, strict: bool | None = None
 ) -> Iterator[None]:
-    """Steer the primitive descriptors made in this block, with globs such as "reference:*".
+    """Control which implementations are chosen for the primitive descriptors created in a `with` block.
 
-    `order` moves its matches to the front, `skip` removes its matches, and `strict` refuses what `order` does not
-    match. What is left out stays as the enclosing block has it.
+    Patterns are globs over implementation names, such as "reference:*". `order` moves its matches to the front of the
+    list, `skip` removes its matches, and `strict=True` allows only what `order` matches. An argument that is left out
+    keeps its value from the enclosing block.
     """
     token = _context.set(Overrides.of(order, skip, strict).over(_context.get()))
     try:
@@ -95,13 +96,13 @@ def implementations(
 
 
 def dispatch_state() -> Hashable:
-    """All that steers the choice of an implementation from outside a call. It is cheap, for the keys of caches."""
+    """Return a cheap cache key that covers all global state which affects the choice of an implementation."""
     variables = os.environ.get("DNNL_IMPL_ORDER"), os.environ.get("DNNL_IMPL_SKIP")
     return _context.get(), variables, registry.revision, primitive_cache.revision, tuning.revision, get_num_threads()
 
 
 def read_environment() -> Hashable:
-    """oneDNN's variables are read at first need. Reading them now keeps a mistake from passing for a kernel's fault."""
+    """Read oneDNN's variables now rather than at first use, so that a bad value is not blamed on a kernel."""
     return verbose.events, primitive_cache.info().capacity, default_fpmath()
 
 

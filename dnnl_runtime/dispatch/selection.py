@@ -1,4 +1,4 @@
-"""Walking the implementation list: the first that accepts wins, and each refusal is kept."""
+"""Walks the implementation list. The first implementation to accept wins, and each refusal is kept."""
 
 from __future__ import annotations
 
@@ -24,25 +24,25 @@ class Candidate(NamedTuple):
     impl: str
     status: Literal["chosen", "accepts", "declines", "excluded"]
     reason: str
-    """Why it does not run, or how it would."""
+    """The reason why it does not run, or a description of its plan."""
 
     def __str__(self) -> str:
         return f"{self.impl}: {self.status}" + (f": {self.reason}" if self.reason else "")
 
 
 class Explanation(str):
-    """A line per candidate, in the order in which they are asked. `candidates` has the same as data."""
+    """A text with one line per implementation, in the order they are asked. `candidates` has the same as data."""
 
     candidates: tuple[Candidate, ...]
 
 
 class Selection:
-    """The candidates for one problem on one device, asked only as far as needed."""
+    """The implementations for one problem on one device. Each is asked only when its answer is needed."""
 
     def __init__(
         self, problem: Problem, device: Device, overrides: Overrides, tuned: Sequence[TunedPlan] | None = None
     ) -> None:
-        """`tuned` stands in for what the tuning registry has. Its first goes before the ranks, and after the order."""
+        """`tuned` overrides the tuning registry. Its winner comes before higher ranks, but after the user's order."""
         self.problem, self.device, self.overrides = problem, device, overrides
         # Offsets travel with the arguments, so views of one shape share a kernel.
         self._unshifted = problem.map_descs(lambda desc: desc.at_offset(0))

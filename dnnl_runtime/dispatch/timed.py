@@ -1,4 +1,4 @@
-"""Launches that say how long they ran."""
+"""Launches that report how long they ran."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import TypeAlias
 from dnnl_runtime.device import Device, Launch, Queue
 
 Report: TypeAlias = Callable[[float], object]
-"""It takes seconds, by the device's clock."""
+"""A callback that gets the duration in seconds, measured by the device's clock."""
 
 
 class _TimedLaunch(Launch):
@@ -26,7 +26,10 @@ class _TimedLaunch(Launch):
 
 
 def timed(launch: Launch, device: Device, report: Report) -> Launch:
-    """It runs alone, and is waited for. Timing it twice takes one measurement, so that no report is in another's."""
+    """Wrap a launch so that it runs alone, is waited for, and reports its time.
+
+    Wrapping it twice still takes one measurement, so that neither includes the time of the other's report.
+    """
     if isinstance(launch, _TimedLaunch):
         return _TimedLaunch(launch.launch, launch.device, [*launch.reports, report])
     return _TimedLaunch(launch, device, [report])

@@ -28,33 +28,33 @@ FORMAT, VERSION = "dnnl-tuning", 1
 class TunedPlan(NamedTuple):
     impl: str
     choices: Mapping[str, str]
-    """Where it departs from the implementation's heuristics."""
+    """The choices in which the plan differs from the implementation's heuristics."""
     seconds: float = 0.0
 
 
 class _TunedProblem(NamedTuple):
     problem: str
-    """For people who read the file."""
+    """A description of the problem, for people who read the file."""
     plans: Sequence[TunedPlan]
-    """The best of each implementation that was tried, the winner first."""
+    """The best plan of each implementation that was tried, the winner first."""
 
 
 _Entries: TypeAlias = dict[str, dict[str, _TunedProblem]]
-"""By the identity of the device, then by the digest of the problem."""
+"""The entries, keyed by the device's identity and then by the problem's digest."""
 
 
 class _Homeless(ConfigError):
-    """A user without a home folder, as in many containers, has tuned nothing."""
+    """Raised for a user without a home folder, as in many containers. Reading treats it as an empty registry."""
 
 
 class TuningRegistry:
-    """Dispatch reads the file once, at its first need."""
+    """The tuned plans that dispatch uses. The file is read once, when it is first needed."""
 
     def __init__(self) -> None:
         self.use(None)
 
     def use(self, path: str | os.PathLike[str] | None) -> None:
-        """Read this file from now on; None is `DNNL_TUNING_FILE`, or else the one in the user's data folder."""
+        """Use this file from now on. None means `DNNL_TUNING_FILE`, or else the file in the user's data folder."""
         self._path = path
         self._entries: _Entries | None = None
         self.revision = object()
@@ -68,7 +68,10 @@ class TuningRegistry:
             raise _Homeless(f"there is no home folder for the tuning registry; name a file in {VARIABLE}") from None
 
     def plans_for(self, problem: Problem, device: Device) -> Sequence[TunedPlan]:
-        """A deterministic problem has none: a plan may sum in another order, and its bits must not hang on a file."""
+        """Return the tuned plans for a problem, the winner first.
+
+        A deterministic problem has none: a plan may sum in another order, and its results must not depend on a file.
+        """
         entries = self._in_effect()
         if not entries or problem.attrs.deterministic:
             return ()
@@ -76,7 +79,7 @@ class TuningRegistry:
         return entry.plans if entry else ()
 
     def plans_of(self, device: Device) -> dict[str, Sequence[TunedPlan]]:
-        """All that are tuned for a device, by the digest of the problem."""
+        """Return all tuned plans for a device, by the digest of the problem."""
         return {digest: entry.plans for digest, entry in self._in_effect().get(device.identity, {}).items()}
 
     def store(self, problem: Problem, device: Device, plans: Sequence[TunedPlan]) -> None:
@@ -85,7 +88,7 @@ class TuningRegistry:
         self._write(entries)
 
     def require_writable(self) -> None:
-        """So that a search does not find out at its end."""
+        """Raise now if the file cannot be written, so that a search does not fail at its end."""
         self._write(self._read())
 
     def _in_effect(self) -> _Entries:
@@ -138,8 +141,9 @@ tuning = TuningRegistry()
 
 
 def _digest(problem: Problem) -> str:
-    """Parameters count with the precision of f32, since further digits change no plan."""
-    from dnnl_runtime.problems.parameters import with_rounded_parameters  # A saved model runs without the problems.
+    """Hash a problem. Parameters are rounded to f32 first, since further digits change no plan."""
+    # Imported late, since a saved model runs without `problems`.
+    from dnnl_runtime.problems.parameters import with_rounded_parameters
 
     problem = problem.map_descs(lambda desc: desc.at_offset(0))
     with contextlib.suppress(InvalidArguments):  # A few parameters are valid only in f64.

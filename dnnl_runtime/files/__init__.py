@@ -1,4 +1,4 @@
-"""Files: replacing one safely, and keeping arrays in one instead of in memory."""
+"""File helpers: replacing a file atomically, and keeping arrays in mapped files instead of in memory."""
 
 from dnnl_runtime.files.mapping import FileMap, contents, parked, release
 from dnnl_runtime.files.writing import check_writable, replacing

@@ -17,14 +17,14 @@ _ALIGNMENT = 64
 
 
 class FileMap(mmap.mmap):
-    """A whole file, for reading. Its type tells `release` that a page can be dropped and nothing is lost."""
+    """A read-only map of a whole file. `release` knows from this type that its pages can safely be dropped."""
 
     def __new__(cls, file: BinaryIO) -> FileMap:
         return super().__new__(cls, file.fileno(), 0, access=mmap.ACCESS_READ)
 
 
 def contents(file: BinaryIO) -> mmap.mmap:
-    """The bytes of a file that may then be replaced or deleted. Windows forbids that while it is mapped."""
+    """Map a file so that it can still be replaced or deleted. Windows forbids that, so there it is copied."""
     if sys.platform != "win32":
         return FileMap(file)
     copy = mmap.mmap(-1, os.fstat(file.fileno()).st_size)
@@ -34,7 +34,7 @@ def contents(file: BinaryIO) -> mmap.mmap:
 
 
 def release(array: NDArray[Any]) -> None:
-    """Give back the memory of an array in a `FileMap`. It stays valid, and any other array is left as it is."""
+    """Drop the pages of an array that lies in a `FileMap`. The array stays valid. Other arrays are ignored."""
     whole = array
     while isinstance(whole.base, np.ndarray):
         whole = whole.base
@@ -46,8 +46,8 @@ def release(array: NDArray[Any]) -> None:
 
 
 def parked(arrays: Sequence[NDArray[Any]], folder: Path) -> list[NDArray[Any]]:
-    """Copies of row-major arrays in a file without a name, which the system removes when the last of them goes."""
-    import tempfile  # A warm start does without it.
+    """Copy row-major arrays into a mapped temporary file, which the system removes when the last copy is freed."""
+    import tempfile  # Imported late, since a warm start does not need it.
 
     starts = []
     with tempfile.TemporaryFile(dir=folder) as file:

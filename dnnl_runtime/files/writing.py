@@ -15,7 +15,7 @@ from dnnl_runtime.errors import Error, check
 
 
 def check_writable(path: Path) -> None:
-    """That `replacing` can succeed, which takes the right to write to the folder too."""
+    """Raise `InvalidArguments` unless `replacing` can write the path, for which the folder must be writable too."""
     needed = [path] if os.path.exists(path) else []
     if not _is_special(path):
         folder = Path(os.path.realpath(path)).parent if os.path.islink(path) else path.parent
@@ -27,11 +27,11 @@ def check_writable(path: Path) -> None:
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A new file that takes the place of `path` if the block ends well. A link stays, and its target is replaced."""
+    """Open a new file that replaces `path` if the block succeeds. For a symlink, the target is replaced."""
     target = Path(os.path.realpath(path))
     part = target.parent / f".dnnl-{uuid.uuid4().hex}.part"
     try:
-        if _is_special(path):  # A pipe or a device has nothing to lose, and must stay what it is.
+        if _is_special(path):  # A pipe or a device has no contents to protect, and must not be replaced by a file.
             with path.open("wb") as file:
                 yield file
             return

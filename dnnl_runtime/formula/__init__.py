@@ -1,4 +1,4 @@
-"""A small language for what a kernel computes, free of any device. A plugin compiles it; see docs/plugins.md."""
+"""A small, device-independent language for what a kernel computes. Plugins compile it; see docs/plugins.md."""
 
 from dnnl_runtime.formula.evaluator import Evaluator
 from dnnl_runtime.formula.index import (

@@ -1,4 +1,4 @@
-"""Between every element type and the few that compilers load and store. Each conversion rounds once."""
+"""Conversions between all element types and the few that formula compilers load and store. Each rounds once."""
 
 from __future__ import annotations
 
@@ -29,14 +29,14 @@ _STORED_WITHOUT_SIGN = ("s4", "s16")
 
 
 def storage_of(dtype: DataType, *, raw: bool = False) -> str:
-    """With `raw`, an integer type that carries the bits unchanged."""
+    """Return the storage type through which `dtype` is accessed. With `raw`, an integer type that keeps the bits."""
     if not raw and dtype in ("f64", "f32", "f16", "s8"):
         return dtype.value
     return {64: "s64", 32: "s32", 16: "u16"}.get(dtype.bits, "u8")
 
 
 def kind_of(dtype: DataType) -> str:
-    """The narrowest kind that holds all values of a type."""
+    """Return the narrowest kind of `Value` that holds all values of a type."""
     if dtype.bits == 64:
         return dtype.value
     return "f32" if dtype.is_float else "s64" if dtype == "u32" else "s32"
@@ -51,7 +51,7 @@ def limits(dtype: DataType) -> tuple[float, float]:
 
 
 def decode(stored: Value, dtype: DataType) -> Value:
-    """The exact value, in the narrowest kind that holds all of the type's."""
+    """Convert a stored element to its exact value, in the narrowest kind that holds all values of the type."""
     if dtype == "bf16":
         return (stored << 16).bitcast("f32")
     if dtype == "e8m0":
@@ -67,7 +67,7 @@ def decode(stored: Value, dtype: DataType) -> Value:
 
 
 def encode(value: Value, dtype: DataType) -> Value:
-    """Floats round to nearest even. Integers saturate, and take NaN as 0."""
+    """Convert a value to a stored element. Floats round to nearest even; integers saturate, with NaN as 0."""
     if dtype == "boolean":
         return value.differs(0).to("s32")
     if not dtype.is_float:
@@ -84,13 +84,13 @@ def encode(value: Value, dtype: DataType) -> Value:
 
 
 def rounded(value: Value, dtype: DataType) -> Value:
-    """What a tensor of the type would give back after storing the value."""
+    """Return the value as it would be after being stored in `dtype` and loaded again."""
     stored = encode(value, dtype)
     return _nearest_f16(stored) if dtype == "f16" else decode(stored, dtype)
 
 
 def saturate(value: Value, dtype: DataType) -> Value:
-    """The nearest value of an integer type."""
+    """Round to the nearest value of an integer type. NaN gives 0."""
     (low, high), kind = limits(dtype), kind_of(dtype)
     if not value.is_float:
         least, greatest = DataType(value.kind).bounds
@@ -99,12 +99,12 @@ def saturate(value: Value, dtype: DataType) -> Value:
     whole = where(value.is_nan(), 0, value.function("round")).at_least(low)
     if dtype.bits < 32:
         return whole.at_most(high).to(kind)
-    fits = whole < high + 1  # A float may not hold the top itself.
+    fits = whole < high + 1  # A float may not represent `high` exactly, but it does represent `high + 1`.
     return where(fits, where(fits, whole, 0).to(kind), high)
 
 
 def wrap(value: Value, dtype: DataType) -> Value:
-    """The low bits of the nearest whole number, as a value of an integer type. NaN and infinities give 0."""
+    """Round to an integer and keep the low bits that fit an integer type. NaN and infinities give 0."""
     (low, high), kind = dtype.bounds, kind_of(dtype)
     if value.is_float:
         period = 2.0 ** int(kind[1:])
@@ -119,7 +119,10 @@ def _round_off(bits: Value, count: int) -> Value:
 
 
 def _nearest_f16(value: Value) -> Value:
-    """Compilers round to f16 only as they store. Beside 0.5, the last bit of an f32 is the least subnormal f16."""
+    """Round an f32 to f16 precision, which compilers do only when they store.
+
+    Adding and subtracting 0.5 rounds a subnormal, since the last bit of an f32 near 0.5 is the smallest f16.
+    """
     size = abs(value)
     normal = (_round_off(size.bitcast("s32"), 13) << 13).bitcast("f32")
     size = where(size < 2.0**-14, size + 0.5 - 0.5, where(size < 65520, normal, size * math.inf))
@@ -127,7 +130,7 @@ def _nearest_f16(value: Value) -> Value:
 
 
 def _to_odd_f32(value: Value) -> Value:
-    """An inexact result gets an odd last bit, so that rounding it again gives what rounding once would."""
+    """Convert to f32 with round-to-odd, so that a second rounding to a narrower type is as exact as a single one."""
     nearest = value.to("f32")
     if value.kind == "f32":
         return nearest

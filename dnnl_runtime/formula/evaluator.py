@@ -1,4 +1,4 @@
-"""What every compiler of formulas shares: computing each part once, in the outermost loop that allows it."""
+"""The base of all formula compilers: it emits each subexpression once, in the outermost loop that allows it."""
 
 from __future__ import annotations
 
@@ -16,7 +16,11 @@ Binding = TypeVar("Binding", bound=Hashable)
 
 
 class Evaluator(ABC, Generic[Binding]):
-    """A spot binds variables to what a compiler makes of them. Several may be at hand, as the spots of a tile are."""
+    """Emits the nodes of a formula, and caches their values.
+
+    A spot maps each loop variable to its value in the generated code. Several spots may be active at once, for example
+    one for each row of a register tile.
+    """
 
     def __init__(self) -> None:
         self.spots: list[Mapping[Index, Binding]] = [{}]
@@ -36,7 +40,8 @@ class Evaluator(ABC, Generic[Binding]):
         key = self._key(node, spot)
         if key not in self._known:
             if node.op == "reduce":
-                in_extents = node.vars & deciding_extents(node)  # Only loops of one length can be one loop.
+                # Spots can share a loop only if it has the same length for all.
+                in_extents = node.vars & deciding_extents(node)
                 alike = (each for each in self.spots if all(each[name] == spot[name] for name in in_extents))
                 distinct = {self._key(node, each): each for each in alike}
                 own = [{name: each[name] for name in each if name in node.vars} for each in distinct.values()]
@@ -49,18 +54,18 @@ class Evaluator(ABC, Generic[Binding]):
         return self._key(node, spot) in self._known
 
     def remember(self, node: Node, spot: Mapping[Index, Binding], value: Any) -> None:
-        """A value that came about beside another."""
+        """Cache a value that was computed as a by-product of another."""
         self._known[self._key(node, spot)] = value
 
     def hoist(self, roots: Sequence[Node]) -> None:
-        """Compute all of the roots that the variables at hand decide. Call it before opening a loop."""
+        """Emit the parts of the roots that depend only on the current variables. Call it before opening a loop."""
         for node in invariants(roots, frozenset(self.spots[0])):
             for spot in self.spots:
                 self.get(node, spot)
 
     @contextmanager
     def at(self, spots: Sequence[Mapping[Index, Binding]], *, forgets: bool = True) -> Iterator[None]:
-        """With other spots at hand. What is computed there is forgotten, as it must be after a loop or a branch."""
+        """Make other spots active in a block. By default its values are forgotten after it, as a loop's must be."""
         before = self.spots, self._known
         self.spots = list(spots)
         self._known = self._known.new_child() if forgets else self._known

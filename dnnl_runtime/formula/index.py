@@ -1,4 +1,4 @@
-"""Whole numbers for addressing and for sizes, kept as sums of multiples so that strides can be read off them."""
+"""Integer expressions for addresses and sizes, kept as linear sums so that strides can be read off them."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from dnnl_runtime.formula.node import Node
 from dnnl_runtime.locks import cached_property
 
 TYPICAL_EXTENT = 256
-"""What heuristics assume of a runtime dim."""
+"""The extent that heuristics assume for a runtime dim."""
 
 
 class Size(NamedTuple):
@@ -20,7 +20,7 @@ class Size(NamedTuple):
 
     argument: str
     field: str
-    """"dims", "padded_dims" or "strides"; "moves", which is 0 where a dim of 1 broadcasts; or "odd", for offset0."""
+    """One of "dims", "padded_dims", "strides", "moves" (0 for a dim of 1, else 1) and "odd" (offset0 modulo 2)."""
     axis: int = 0
 
     def of(self, args: Arguments) -> int:
@@ -32,7 +32,7 @@ class Size(NamedTuple):
 
 
 class Index(Node):
-    """Arithmetic whose result is known gives a plain int. The ops are:
+    """An integer expression with known bounds. Arithmetic with a constant result gives a plain int. The ops are:
 
     - "var": a loop variable from 0 up to `args[0]`; "size": `data` is a `Size`; "lookup": `args[0]` is a `Value`;
     - "dim": an unknown dim of a model's input, which is 1 or more. `data` is its number and its name;
@@ -67,12 +67,12 @@ class Index(Node):
 
     @property
     def extent(self) -> Int:
-        """Of a variable."""
+        """The trip count of a loop variable."""
         return self.args[0]  # type: ignore[no-any-return]
 
     @cached_property
     def evaluator(self) -> Callable[[Given], int]:
-        """Made once, because it runs for every new size."""
+        """A function that evaluates the index. It is built once, because it runs for every new size."""
         return _evaluator(self)
 
     def rebuilt(self, args: Sequence[Any], bound: Sequence[Index]) -> Any:
@@ -110,7 +110,7 @@ class Index(Node):
         return self * other
 
     def __floordiv__(self, divisor: Int) -> Int:
-        """Rounds down, as Python does. A dividend must not be negative if runtime dims hide how far it can be."""
+        """Divide, rounding down. If runtime dims leave the dividend unbounded below, it must not be negative."""
         if isinstance(divisor, Index):
             return Index.make("quotient", self, divisor)
         if self.op == "quotient":
@@ -141,11 +141,11 @@ class Index(Node):
 Int: TypeAlias = Index | int
 Point: TypeAlias = Sequence[Int]
 Given: TypeAlias = Arguments | Sequence[int]
-"""Where the leaves of an index find their values: a size in a kernel's arguments, and a dim in a list by its number."""
+"""The values for an index's leaves: a kernel's arguments for "size" leaves, or a list by number for "dim" leaves."""
 
 
 def var(name: str, extent: Int) -> Int:
-    """A loop variable, or 0 if it would take no other value."""
+    """Return a loop variable that runs from 0 up to `extent`, or the constant 0 if the extent is 1."""
     return 0 if extent == 1 else Index.make("var", extent, data=name)
 
 
@@ -205,7 +205,7 @@ def product(extents: Iterable[Int]) -> Int:
 
 
 def terms(index: Int) -> tuple[dict[Index, int], int]:
-    """The factor of each atom, and the constant."""
+    """Split an index into a linear sum: the coefficient of each non-linear term, and the constant."""
     if isinstance(index, int):
         return {}, index
     return (
@@ -223,7 +223,7 @@ def estimate(extent: Int) -> int:
 
 
 def spelled(index: Int) -> str:
-    """As text, such as "(64*past+64*new)". A sum is in brackets."""
+    """Format an index as text, such as "(64*past+64*new)". A sum is in brackets."""
     if isinstance(index, int):
         return str(index)
     if index.op in ("dim", "size"):
@@ -236,7 +236,7 @@ def spelled(index: Int) -> str:
 
 
 def evaluate(index: Int, args: Given) -> int:
-    """Of an index that depends on nothing but sizes, or nothing but unknown dims."""
+    """Evaluate an index whose leaves are all argument sizes, or all unknown dims."""
     return index if isinstance(index, int) else index.evaluator(args)
 
 

@@ -1,4 +1,4 @@
-"""Choosing the loops of a stage: their order, which of them fuse, and which runs along a vector."""
+"""Chooses the loops of a stage: their order, which of them fuse, and which is vectorized."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _FOLD_COST = 3
 
 
 def lane_stride(index: Int, along: Index, lanes: int) -> Int | None:
-    """The step from lane to lane, if it is even. Vectors start where `along` is a multiple of `lanes`."""
+    """Return the index's stride between lanes, or None if it varies. Vectors start at multiples of `lanes`."""
     stride: Int = 0
     for atom, factor in terms(index)[0].items():
         if atom is along:
@@ -34,7 +34,7 @@ def lane_stride(index: Int, along: Index, lanes: int) -> Int | None:
 
 
 def _is_level(atom: Index, along: Index, lanes: int) -> bool:
-    """Whether a quotient is the same in all lanes, as the number of a block is."""
+    """Whether a quotient is the same in all lanes, as the block number in a blocked layout is."""
     if atom.op != "quotient" or not isinstance(divisor := atom.args[1], int) or divisor % lanes:
         return False
     factors, constant = terms(atom.args[0])
@@ -51,7 +51,7 @@ def _likely_stride(access: Node, along: Index, lanes: int) -> int:
 
 
 def tidy(stage: Stage) -> Stage:
-    """The same work with each nest of loops in the order of memory, and neighbours fused where addresses allow."""
+    """Reorder each loop nest of a stage to follow memory, and fuse adjacent loops where the addresses allow it."""
     ordered: Stage = rewrite(stage, lambda old, new: _in_memory_order(new) if old.bound else new)
     return _fused(ordered)
 
@@ -64,7 +64,7 @@ def _fused(stage: Stage) -> Stage:
 
 
 def is_unordered(loop: Node) -> bool:
-    """Whether its points may go in any order, and its variables be nested in any."""
+    """Whether the loop's iterations may run in any order, and its variables be nested in any order."""
     is_ordered = loop.op in ("serial", "block") or (loop.op == "sweep" and loop.data)
     return not is_ordered and all(len(each.vars.intersection(loop.bound)) == 1 for each in loop.bound)
 
@@ -87,7 +87,7 @@ def _neighbours(stage: Stage) -> Iterable[tuple[Index, Index]]:
 
 
 def _can_fuse(stage: Stage, outer: Index, inner: Index) -> bool:
-    """Whether the two occur only as outer * extent + inner."""
+    """Whether the two variables occur only as `outer * inner.extent + inner`."""
     if not isinstance(inner.extent, int):
         return False
     for node in walk(stage):
@@ -103,15 +103,15 @@ def _can_fuse(stage: Stage, outer: Index, inner: Index) -> bool:
 
 
 def lane_variable(loop: Node, lanes: int) -> Index | None:
-    """The variable of a stage, a sweep or a reduction along which vectors run best.
+    """Return the variable of a stage, a sweep or a reduction that is best to vectorize.
 
-    A stage that has none is better off if each of its `top_loops` picks its own.
+    For a stage, None means that each of its `top_loops` should pick its own.
     """
     return _cheapest(loop, lanes)[1]
 
 
 def _cheapest(loop: Node, lanes: int) -> tuple[float, Index | None]:
-    """The cost of one run of the loop."""
+    """Return the estimated cost of one run of the loop, and the lane variable that achieves it."""
     around = frozenset(loop.bound)
     own = [access for access in accesses(loop) if loop.op == "stage" or access.vars & around]
     counts = {access: _count((access.vars | around) - loop.vars) for access in own}
@@ -132,7 +132,7 @@ def _cheapest(loop: Node, lanes: int) -> tuple[float, Index | None]:
 
 
 def _only_gathers_in_order(loop: Node, along: Index, lanes: int) -> bool:
-    """Whether the steps of an ordered sweep would find no neighbours in memory along these lanes.
+    """Whether no access of an ordered sweep would be contiguous along these lanes.
 
     Each step then waits for a scatter and a gather. If a runtime batch turns out to be 1, that is ten times slower.
     """
@@ -147,14 +147,14 @@ def _only_gathers_in_order(loop: Node, along: Index, lanes: int) -> bool:
 
 
 def _lane_candidates(loop: Node) -> list[Index]:
-    """All lanes must run the same loops, so no extent may depend on theirs."""
+    """Return the variables that can be vectorized. All lanes run the same loops, so no extent may depend on them."""
     if loop.op == "sweep" and loop.data:
         return []
     return [each for each in loop.bound if each not in deciding_extents(loop)]
 
 
 def row_variable(stage: Stage, lane: Index) -> Index | None:
-    """In a product, the variable whose points share what is loaded along the lanes, so that a tile saves loads."""
+    """In a product, return a variable that the vector loads do not depend on, so a tile along it reuses them."""
     loops = top_loops(stage)
     if not loops or any(loop.op != "reduce" for loop in loops):
         return None
@@ -169,11 +169,11 @@ def _count(variables: Iterable[Index]) -> int:
 
 
 def work_per_point(stage: Stage) -> int:
-    """Roughly, in elements."""
+    """Estimate how many elements the stage accesses at each of its points."""
     outer = stage.vars.union(stage.bound)
     return max((_count(access.vars - outer) for access in accesses(stage)), default=1)
 
 
 def is_long(bound: Sequence[Index], shared_by: int = 1) -> bool:
-    """Whether a sum has so many terms for each accumulator that plain f32 additions would lose too much."""
+    """Whether a sum has so many terms per accumulator that plain f32 additions would lose too much accuracy."""
     return math.prod(each.high + 1 for each in bound) > MOST_PLAIN_TERMS * shared_by

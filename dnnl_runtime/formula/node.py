@@ -1,4 +1,4 @@
-"""The graph under all formulas. Equal nodes are one object, so common parts are computed once and compare at once."""
+"""The expression graph of all formulas. Nodes are interned, so common parts are shared and compare by identity."""
 
 from __future__ import annotations
 
@@ -10,13 +10,15 @@ from dnnl_runtime.locks import new_lock
 
 N = TypeVar("N", bound="Node")
 Variable: TypeAlias = Any
-"""An `Index`, which is itself a node, so its class comes later."""
+"""An `Index`. It cannot be named here, since it is a subclass of `Node`."""
 
 _lock = new_lock()
 _nodes: weakref.WeakValueDictionary[tuple[Any, ...], Any] = weakref.WeakValueDictionary()
 
 
 class Node:
+    """An immutable node of a formula. Create it with `make`, which returns the same object for equal nodes."""
+
     op: str
     args: tuple[Any, ...]
     """Nodes, and plain ints where an index is known."""
@@ -25,13 +27,13 @@ class Node:
     bound: tuple[Variable, ...]
     """The variables that this node loops over, outermost first."""
     vars: frozenset[Variable]
-    """The variables that it depends on. A variable depends on itself, and on those in its extent."""
+    """The free variables that the node depends on. A variable depends on itself and on those in its extent."""
     depth: int
-    """The longest way down to a leaf. Compilers recurse that far."""
+    """The length of the longest path to a leaf. Compilers recurse that deep."""
 
     @classmethod
     def make(cls, op: str, *args: Any, data: Any = None, kind: str = "", bound: Sequence[Variable] = ()) -> Self:
-        key = (cls, op, args, repr(data), kind, tuple(bound))  # As text, -0.0 is not 0.0, and NaN equals NaN.
+        key = (cls, op, args, repr(data), kind, tuple(bound))  # With `repr`, -0.0 differs from 0.0, and NaN equals NaN.
         with _lock:
             node = _nodes.get(key)
             if node is None:
@@ -45,7 +47,7 @@ class Node:
             return node
 
     def _settle(self) -> None:
-        """Work out what else a new node knows about itself."""
+        """Compute a new node's derived attributes. Subclasses override it."""
 
     @property
     def children(self) -> list[Node]:
@@ -66,7 +68,7 @@ def _made(cls: type[Node], op: str, args: Sequence[Any], data: Any, kind: str, b
 
 
 def walk(*roots: Any, enters: Callable[[Node], bool] = lambda node: True) -> Iterator[Node]:
-    """Each node once, after those under it. It does not look under nodes that it does not enter."""
+    """Yield each node once, children first. The children of a node for which `enters` is false are skipped."""
     seen: set[Node] = set()
     pending = [(root, False) for root in reversed(roots) if isinstance(root, Node)]
     while pending:
@@ -81,7 +83,7 @@ def walk(*roots: Any, enters: Callable[[Node], bool] = lambda node: True) -> Ite
 
 
 def rewrite(root: Any, change: Callable[[Node, Any], Any], enters: Callable[[Node], bool] = lambda node: True) -> Any:
-    """Rebuild from the leaves up. `change` gets each old node and its rebuilt form, and gives what takes its place."""
+    """Rebuild a graph from the leaves up. `change(old, rebuilt)` returns the replacement for each node."""
     return _rewritten([root], change, enters)[0]
 
 
@@ -99,5 +101,5 @@ def substitute(root: N, replacements: Mapping[Any, Any]) -> N:
 
 
 def substitute_all(roots: Sequence[Any], replacements: Mapping[Any, Any]) -> list[Any]:
-    """What the roots share is rebuilt once."""
+    """Substitute in several roots at once, so that shared nodes are rebuilt only once."""
     return _rewritten(roots, replacements.get, lambda node: True)

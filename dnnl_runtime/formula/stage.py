@@ -1,4 +1,4 @@
-"""Stages: what one kernel computes."""
+"""Stages: the loops and stores that make up one kernel."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ class Store(Node):
 
 
 class Stage(Node):
-    """Work at every point of `bound`, in any order or in parallel. By op, `args` holds:
+    """A loop nest over `bound`, whose points may run in any order or in parallel. For each op, `args` holds:
 
     - "stage": sweeps. At each point, all that does not depend on a sweep's variables is computed before any store.
     - "sweep": stores, whose values are all computed before the first is stored. If `data` is true, points go in order,
@@ -26,9 +26,10 @@ class Stage(Node):
 
     @staticmethod
     def of(over: Point, stores: Sequence[Store], *, inside: Point = (), in_order: Point = ()) -> Stage:
-        """A store sweeps the variables that are neither in `over` nor those of the loops that the stage is `inside`.
+        """Make a stage that runs the stores at every point of `over`.
 
-        With `in_order`, all stores make one ordered sweep of those variables.
+        Each store sweeps its remaining variables, except those of the enclosing loops, which `inside` lists. With
+        `in_order`, all stores form one ordered sweep over those variables.
         """
         bound = _variables(over)
         if in_order:
@@ -62,7 +63,7 @@ class Stage(Node):
 
     @property
     def buffers(self) -> list[Buffer]:
-        """Those that arguments hold."""
+        """The buffers that the stage accesses in arguments, leaving out its local ones."""
         return list(dict.fromkeys(each.data for each in accesses(self) if each.data.argument not in self.local))
 
     @property
@@ -71,25 +72,25 @@ class Stage(Node):
 
 
 def accesses(root: Node) -> Iterator[Node]:
-    """Loads and stores."""
+    """Yield the loads and stores under a node."""
     return (node for node in walk(root) if node.op in ("load", "store"))
 
 
 def top_loops(stage: Stage) -> list[Node]:
-    """The reductions and sweeps that run once at a point of a stage, each after those that it needs."""
+    """Return the reductions and sweeps that run once per point of a stage, each after those that it needs."""
     outer = stage.vars.union(stage.bound)
     return [node for node in walk(*stage.args) if node.bound and node.vars <= outer]
 
 
 def deciding_extents(loop: Node) -> frozenset[Index]:
-    """The variables on which the extent of any variable under a node depends."""
+    """Return the variables on which the extent of any loop under the node depends."""
     return frozenset().union(*(node.vars - {node} for node in walk(loop) if node.op == "var"))
 
 
 def invariants(roots: Sequence[Node], known: frozenset[Index]) -> list[Node]:
-    """The largest parts of the roots that depend only on known variables, and have no effect.
+    """Return the largest parts of the roots that depend only on known variables and have no side effects.
 
-    An ordered sweep has none, since it may change what it loads.
+    Nothing inside an ordered sweep is invariant, since the sweep may change what it loads.
     """
 
     def is_invariant(node: Node) -> bool:

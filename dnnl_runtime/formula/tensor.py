@@ -1,4 +1,4 @@
-"""Tensors in formulas: a logical index in, a value out, whatever the layout and the type."""
+"""Tensors in formulas, which load and store values by logical index, whatever their layout and type."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from dnnl_runtime.formula.value import STORAGE_KINDS, TRUE, Buffer, Value, const
 from dnnl_runtime.layout import RUNTIME_DIM, DataType, MemoryDesc
 
 NIBBLE = size("", "odd")
-"""Stands for which half of each byte a stage stores. It runs once for each, so no two stores race for a byte."""
+"""Which half of each byte a stage stores for 4-bit types. The stage runs once per half, so stores do not race."""
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Tensor:
     argument: str
     desc: MemoryDesc
     raw: bool = False
-    """Whether values are the stored bits, as integers."""
+    """Whether loads and stores use the stored bits as integers, with no conversion."""
 
     @property
     def dtype(self) -> DataType:
@@ -40,13 +40,13 @@ class Tensor:
         return replace(self, desc=change(self.desc))
 
     def broadcast(self, at: Point) -> list[Int]:
-        """The point as this tensor sees it, if it repeats along its axes of 1."""
+        """Map a point to this tensor's coordinates, which are 0 along the axes where it is broadcast."""
         dims = enumerate(self.desc.dims)
         moves = (size(self.argument, "moves", axis) if n == RUNTIME_DIM else int(n != 1) for axis, n in dims)
         return [position * factor for position, factor in zip(at, moves, strict=True)]
 
     def __getitem__(self, at: Point) -> Value:
-        """The exact value: see `decode`."""
+        """Load the element at a point, converted exactly by `decode`."""
         buffer, offset = self._place(at)
         if 0 in self.desc.dims:
             stored = constant(0, STORAGE_KINDS[buffer.storage])

@@ -1,4 +1,4 @@
-"""Values of the kind "u64" in terms of "s64" with the same bits, so that compilers need only signed integers."""
+"""Rewrites "u64" values as "s64" values with the same bits, so that compilers need only signed integers."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ def without_unsigned(stage: Stage) -> Stage:
 
 
 def _restated(old: Node, new: Any) -> Any:
-    """The arguments of `new` are restated already, and those of `old` tell which were unsigned."""
+    """Rewrite one node. The arguments of `new` are already rewritten; those of `old` show which were unsigned."""
     reads_unsigned = any(getattr(arg, "kind", "") == "u64" for arg in old.args)
     if not isinstance(old, Value) or not (reads_unsigned or old.kind == "u64"):
         return new
@@ -43,12 +43,12 @@ def _restated(old: Node, new: Any) -> Any:
 
 
 def _flipped(x: Value) -> Value:
-    """With the top bit inverted, signed numbers are in the order of the unsigned ones."""
+    """Invert the top bit, so that a signed comparison gives the unsigned order."""
     return x ^ _TOP_BIT
 
 
 def _as_float(x: Value, kind: str) -> Value:
-    """Half of a large number keeps the bit that it drops in its lowest one, so that it rounds as the whole would."""
+    """Convert u64 to a float. A large number is halved, with the dropped bit ORed in so that it rounds correctly."""
     return where(x < 0, ((x >> 1) | (x & 1)).to(kind) * 2, x.to(kind))
 
 
@@ -58,6 +58,9 @@ def _from_float(x: Value) -> Value:
 
 
 def _quotient(x: Value, y: Value) -> Value:
-    """Twice the quotient of half the dividend is at most 1 too small. So is 0, if the divisor has its top bit set."""
+    """Divide unsigned numbers with signed division, by correcting an estimate that is at most 1 too small.
+
+    The estimate is twice the quotient of half the dividend, or 0 if the divisor has its top bit set.
+    """
     estimate = where(y < 0, 0, ((x >> 1) / where(y < 0, 1, y)) << 1)
     return estimate + (_flipped(x - estimate * y) >= _flipped(y)).to("s64")

@@ -1,4 +1,4 @@
-"""Numbers and conditions, as formulas that read like arithmetic."""
+"""The values of formulas: numbers and masks, with operators so that formulas read like arithmetic."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ STORAGE_KINDS = {
     "s8": "s32",
     "u8": "s32",
 }
-"""The types that a compiler loads and stores, each with the kind of its values. All others are formulas on these."""
+"""The types that a compiler loads and stores, each with its kind of `Value`. Formulas convert all other types."""
 
 
 class Buffer(NamedTuple):
@@ -40,15 +40,15 @@ class Buffer(NamedTuple):
         return int(self.storage[1:]) // 8
 
     def locate(self, args: Arguments) -> tuple[Storage, int]:
-        """Its storage, and its byte offset there."""
+        """Return the buffer's storage and its byte offset in that storage."""
         argument = args[self.argument]
         return argument.storage, argument.byte_offset + self.start if argument.desc.offset0 else self.start
 
 
 class Value(Node):
-    """Of the kind "f32", "f64", "s32", "s64", "u64" or "mask". Integers wrap around.
+    """A number or a condition, of the kind "f32", "f64", "s32", "s64", "u64" or "mask". Integers wrap around.
 
-    No compiler meets "u64", which `formula.unsigned` restates in "s64". The ops are:
+    No compiler sees "u64", which `formula.unsigned` rewrites as "s64". The ops are:
 
     - "constant", in `data`; "index", the number `args[0]`; "less", of two indices;
     - "load": from the `Buffer` in `data`, at `args[0]`; where the mask `args[1]` is false it reads nothing and gives 0;
@@ -125,7 +125,7 @@ class Value(Node):
         return self.apply("xor", other)
 
     def __invert__(self) -> Value:
-        """Of a mask."""
+        """Negate a mask."""
         return self ^ TRUE
 
     def __lshift__(self, bits: int) -> Value:
@@ -162,7 +162,7 @@ class Value(Node):
         return self.apply("min", ceiling)
 
     def function(self, algorithm: str | EltwiseOp, alpha: float = 1, beta: float = 0) -> Value:
-        from dnnl_runtime.problems import EltwiseOp  # A saved model runs without the problems.
+        from dnnl_runtime.problems import EltwiseOp  # Imported late, since a saved model runs without `problems`.
 
         op = EltwiseOp(algorithm, float(alpha), float(beta)) if isinstance(algorithm, str) else algorithm
         return Value.make("function", self, data=op, kind=self.kind)
@@ -179,13 +179,13 @@ class Value(Node):
         return Value.make("bitcast", self, kind=kind)
 
     def as_index(self, limit: Int) -> Int:
-        """An integer from memory, clamped to 0 .. limit so that no address strays."""
+        """Use an integer value as an index, clamped to 0 .. limit so that no address goes out of bounds."""
         if isinstance(limit, Index):
             return least(Index.make("lookup", self.at_least(0), data=math.inf), limit)
         return Index.make("lookup", self.at_least(0).at_most(limit), data=limit)
 
     def only(self, mask: Value, otherwise: Number = 0) -> Value:
-        """This value where the mask holds. Elsewhere, what it would load at the mask's variables is not touched."""
+        """Return this value where the mask holds, else `otherwise`. Loads that use the mask's variables are masked."""
 
         def is_at_risk(node: Node) -> bool:
             return not mask.vars or (not mask.vars.isdisjoint(node.vars) and mask.vars.isdisjoint(node.bound))
@@ -214,7 +214,10 @@ TRUE, FALSE = constant(1, "mask"), constant(0, "mask")
 
 
 def leaf(name: str | int, *varies_with: Index, kind: str = "f32") -> Value:
-    """Stands for a value that a hand-written kernel has at hand, such as a sum in a register. `name` is in `data`."""
+    """Make a placeholder for a value that a hand-written kernel supplies, such as a sum in a register.
+
+    The node's `data` is `name`.
+    """
     return Value.make("leaf", *varies_with, data=name, kind=kind)
 
 
@@ -236,7 +239,7 @@ def all_of(masks: Sequence[Value]) -> Value:
 
 
 def where(mask: Value, chosen: Number, otherwise: Number) -> Value:
-    """Plain numbers take the kind of the other side, or f32."""
+    """Select by a mask. A plain number takes the kind of the other side, or f32 if both are plain."""
     like = next((side for side in (chosen, otherwise) if isinstance(side, Value)), constant(0))
     chosen, otherwise = like.like(chosen), like.like(otherwise)
     if chosen.kind != otherwise.kind:
@@ -247,13 +250,13 @@ def where(mask: Value, chosen: Number, otherwise: Number) -> Value:
 
 
 def identity(op: str, kind: str) -> Value:
-    """What a reduction starts from."""
+    """Return the identity element of a reduction."""
     low, high = (-math.inf, math.inf) if kind in FLOATS else DataType(kind).bounds
     return constant({"add": 0, "mul": 1, "min": high, "max": low}[op], kind)
 
 
 def reduce(op: str, over: Point, term: Value) -> Value:
-    """`op` is "add", "mul", "min" or "max". Known indices among `over` are skipped."""
+    """Reduce `term` over loop variables by "add", "mul", "min" or "max". Plain ints in `over` are ignored."""
     bound = [each for each in over if isinstance(each, Index)]
     if any(each.extent == 0 for each in bound):
         return identity(op, term.kind)

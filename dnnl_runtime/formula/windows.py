@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 def sized_axes(problem: Windowed, inputs: Point, outputs: Point) -> tuple[WindowAxis, ...]:
-    """The problem's axes, of which the open ones have an `Index` for `input`, `output` and what padding follows.
+    """Return the problem's window axes, with `Index` expressions for the sizes and padding of the open ones.
 
     `inputs` and `outputs` are the spatial extents of the two `problem.window_tensors`. Where a rule decides the
     padding, `after` is how far the last window reaches past the input, which is negative if it stops short.

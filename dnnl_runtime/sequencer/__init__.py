@@ -1,6 +1,6 @@
-"""Programs of plain data: calls of kernels in order, one arena for their temporaries, and a tape for their sizes.
+"""Programs as plain data: kernel calls in order, an arena for their temporaries, and a tape that computes sizes.
 
-A `Recorder` makes a `Program`, which threads share. A `Frame` holds the numbers of one execution of it.
+A `Recorder` builds a `Program`, which threads may share. A `Frame` holds the sizes and addresses of one execution.
 """
 
 from dnnl_runtime.sequencer.arena import Scratch

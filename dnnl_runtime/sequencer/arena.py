@@ -18,7 +18,7 @@ ALIGNMENT = 256  # Enough for any device's widest load.
 
 @dataclass(eq=False, slots=True)
 class Scratch:
-    """Bytes in the arena of a device, which are taken from the first call that uses them to the last."""
+    """A temporary in a device's arena. It is live from the first call that uses it to the last."""
 
     device: Device
     nbytes: Int
@@ -30,14 +30,17 @@ class Scratch:
 
 
 def arena_for(scratches: Sequence[Scratch], given: Given = ()) -> tuple[list[int], int]:
-    """The offset of each at the given sizes, and the bytes that hold them all."""
+    """Return the offset of each temporary at the given sizes, and the size of the arena."""
     sizes = [-(-max(evaluate(each.nbytes, given), 1) // ALIGNMENT) * ALIGNMENT for each in scratches]
     offsets = lowest_offsets(sizes, [(each.first, each.last) for each in scratches])
     return offsets, max(map(sum, zip(offsets, sizes, strict=True)), default=0)
 
 
 def arena_on_tape(scratches: Sequence[Scratch], typical: Given, tape: Tape) -> tuple[dict[Scratch, int], int]:
-    """The same for any sizes, as registers. Each temporary stays above those that it lies on at the typical sizes."""
+    """Like `arena_for`, but for any sizes: return registers for the offsets and for the arena's size.
+
+    The temporaries keep the order in memory that they have at the typical sizes.
+    """
     planned, nbytes = arena_for(scratches, typical)
     if all(isinstance(each.nbytes, int) for each in scratches):
         return dict(zip(scratches, map(tape.register, planned), strict=True)), tape.register(nbytes)
@@ -52,7 +55,7 @@ def arena_on_tape(scratches: Sequence[Scratch], typical: Given, tape: Tape) -> t
 
 
 def _beneath(offsets: Mapping[Scratch, int]) -> dict[Scratch, set[Scratch]]:
-    """From the lowest up, the temporaries that each lies directly on at some time in its life."""
+    """Map each temporary, lowest first, to those that lie directly below it at some time while it is live."""
     beneath: dict[Scratch, set[Scratch]] = {each: set() for each in sorted(offsets, key=offsets.__getitem__)}
     events = [(each.first, False, each) for each in offsets] + [(each.last, True, each) for each in offsets]
     alive: list[Scratch] = []

@@ -16,7 +16,11 @@ from dnnl_runtime.sequencer.tape import OVERFLOW, interpret
 
 
 class Frame:
-    """Give it sizes, then an arena and the ports, and take its launches. A change to it voids those taken before."""
+    """The sizes and addresses of one execution of a program.
+
+    Call `resize`, place the arena and the ports, and then take the `launches`. Any change to the frame invalidates the
+    launches taken before it.
+    """
 
     def __init__(self, program: Program) -> None:
         count = len(program.buffers)
@@ -27,11 +31,11 @@ class Frame:
         self._run_tape = segment.run_tape if segment else interpret
         self._is_interpreted = segment is None or type(segment).run_tape is Segment.run_tape
         self._is_worked_out = False
-        """Whether all registers follow from the inputs among them."""
+        """Whether all registers are up to date with the input registers."""
         self._launches: list[Launch] | None = None
         self._of_segments: dict[Segment, Launch] = {}
         self._of_calls: dict[int, tuple[object, Sequence[Launch]]] = {}
-        """By the id of each call that Python binds: where its buffers were, and its launches."""
+        """For each call that Python binds, by its id: the places of its buffers when bound, and its launches."""
         for buffer, storage in program.constants.items():
             self._place(buffer, storage, 0)
 
@@ -61,14 +65,14 @@ class Frame:
                 self._place(buffer, device.allocate(registers[nbytes]), 0)
 
     def place_arena(self, storage: Storage, offset: int = 0) -> None:
-        """It must have `arena_bytes` from the offset on."""
+        """Set the arena. The storage must have at least `arena_bytes` from the offset on."""
         self._place(ARENA, storage, offset)
 
     def place_port(self, port: int, argument: Argument) -> None:
         self._place(FIRST_PORT + port, argument.storage, argument.byte_offset)
 
     def lend_ports(self, addresses: list[int]) -> None:
-        """All ports, in host memory that the caller keeps alive while the launches run."""
+        """Set all ports to host addresses. The caller keeps that memory alive while the launches run."""
         origins, ports, lent = (
             self._state.origins,
             slice(FIRST_PORT, FIRST_PORT + len(addresses)),

@@ -1,4 +1,4 @@
-"""Finding the lowest bytes of a buffer that are free during a range of calls."""
+"""Places temporaries at the lowest offsets of a buffer that are free while they are live."""
 
 from __future__ import annotations
 
@@ -8,15 +8,17 @@ from collections.abc import Sequence
 
 
 def lowest_offsets(sizes: Sequence[int], lives: Sequence[tuple[int, int]]) -> list[int]:
-    """The largest goes first, and each into the lowest gap that is free from its first call to its last.
+    """Return an offset for each size, placing the largest first, each in the lowest gap free throughout its life.
 
-    A segment tree over the calls keeps the cost of a tensor from growing with its life or with its company. Node 1
-    stands for all calls, and nodes 2n and 2n + 1 for the halves of node n. Each node holds runs of taken bytes.
+    A segment tree over the calls keeps the cost per tensor from growing with its lifetime or with the number of live
+    tensors. Node 1 stands for all calls, and nodes 2n and 2n + 1 for the halves of node n. Each node holds the byte
+    ranges that are taken.
     """
     first_leaf = 1 << max((last for _, last in lives), default=0).bit_length()
     covers = [_covering(first_leaf + first, first_leaf + last + 1) for first, last in lives]
     used = set[int]().union(*covers)
-    above: list[tuple[int, ...]] = [()] * (2 * first_leaf)  # Only the nodes of some cover are ever asked.
+    # Each node's ancestors, but only those in some cover, since no others are queried.
+    above: list[tuple[int, ...]] = [()] * (2 * first_leaf)
     for node in range(2, 2 * first_leaf):
         above[node] = (*above[node // 2], node // 2) if node // 2 in used else above[node // 2]
     throughout: dict[int, list[int]] = defaultdict(list)
@@ -39,13 +41,13 @@ def lowest_offsets(sizes: Sequence[int], lives: Sequence[tuple[int, int]]) -> li
 
 
 def _take(bounds: list[int], start: int, end: int) -> None:
-    """Add a run to a list of starts and ends in turn, and join it with the runs that it meets."""
+    """Add a range to a sorted list of alternating starts and ends, merging it with the ranges that it touches."""
     low, high = bisect.bisect_left(bounds, start), bisect.bisect_right(bounds, end)
     bounds[low:high] = (start, end)[low % 2 : 2 - high % 2]
 
 
 def _covering(low: int, stop: int) -> list[int]:
-    """The fewest nodes that stand for just these leaves."""
+    """Return the fewest tree nodes that cover exactly the leaves from `low` up to `stop`."""
     nodes = []
     while low < stop:
         if low % 2:

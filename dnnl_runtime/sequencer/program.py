@@ -1,4 +1,4 @@
-"""A program: the calls of a model or of a composed primitive, with all that it takes to find their arguments."""
+"""A program: the kernel calls of a model or a composed primitive, and all that is needed to locate their arguments."""
 
 from __future__ import annotations
 
@@ -22,13 +22,13 @@ Bind: TypeAlias = Callable[[Arguments, Given], Sequence[Launch]]
 
 
 class BindCall(NamedTuple):
-    """Work that has no table, so Python binds it again whenever the sizes or its buffers change."""
+    """A call that is not of a `TableKernel`, so Python binds it again whenever the sizes or its buffers change."""
 
     label: str
     bind: Bind
     slots: Mapping[str, Slot]
     pointers: Sequence[tuple[int, int]]
-    """For each slot, a buffer and the register of the offset at which the slot's own buffer starts in it."""
+    """For each slot, a buffer and the register that holds the offset of the slot's own memory in it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,15 +36,15 @@ class Program:
     calls: Sequence[TableCall | BindCall]
     tape: Tape
     buffers: Sequence[str]
-    """Their names. The caller supplies the arena and the ports, which come first."""
+    """The names of the buffers. The arena and the ports, which the caller supplies, come first."""
     constants: Mapping[int, Storage]
-    """By buffer."""
+    """The storage of each constant, by buffer number."""
     arenas: Mapping[int, tuple[Device, int]]
-    """By buffer, a device and the register of the bytes that its temporaries take."""
+    """For each arena, by buffer number: its device and the register that holds its size in bytes."""
     nibbles: Sequence[Extents]
     """The runtime layouts of 4-bit tensors, for which some sizes are invalid."""
     lifetimes: Sequence[Sequence[Lifetime | None]]
-    """For each pointer of each call."""
+    """For each pointer of each call, the lifetime of the temporary that it points to, or None."""
 
     @cached_property
     def segments(self) -> list[Segment | list[BindCall]]:
@@ -62,7 +62,7 @@ class Program:
 
     @property
     def is_picklable(self) -> bool:
-        """Whether it is all data, and code that its plugins can store."""
+        """Whether the program runs on one device and calls only kernels whose code can be pickled."""
         is_on_one_device = len(self.arenas) == 1
         return is_on_one_device and all(isinstance(call, TableCall) and call.kernel.is_picklable for call in self.calls)
 
@@ -70,7 +70,7 @@ class Program:
         return Program, (self.calls, self.tape, self.buffers, self.constants, self.arenas, self.nibbles, self.lifetimes)
 
     def lines(self) -> Iterator[str]:
-        """The printed form: the tape, then the size of each arena, then the calls."""
+        """Yield the lines of the listing: the tape, then the size of each arena, then the calls."""
         name = self.tape.name
         yield from self.tape.lines()
         yield from (f"{self.buffers[buffer]}: {name(nbytes)} bytes" for buffer, (_, nbytes) in self.arenas.items())

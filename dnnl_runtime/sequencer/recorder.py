@@ -1,4 +1,4 @@
-"""A program under construction."""
+"""The recorder, which builds a program call by call."""
 
 from __future__ import annotations
 
@@ -20,22 +20,24 @@ from dnnl_runtime.sequencer.tape import Opcode, Tape
 
 
 class CompositeKernel(Kernel):
-    """A kernel that is made of others. In a program its parts take its place, and its temporaries join the arena."""
+    """A kernel made of other kernels. A program calls its parts directly, and its temporaries join the arena."""
 
     @abstractmethod
     def record(self, recorder: Recorder, slots: Mapping[str, Slot]) -> None: ...
 
 
 class Recorder:
+    """Collects the kernel calls, constants and temporaries of a program. `finished` returns the program."""
+
     def __init__(self, device: Device, ports: Sequence[str]) -> None:
         self.ports = range(FIRST_PORT, FIRST_PORT + len(ports))
-        """The buffer of each port."""
+        """The buffer number of each port."""
         self.label = ""
-        """What the printed form calls the work that comes next."""
+        """The name that the listing shows for the calls recorded next."""
         self._device, self._buffers, self._tape = device, ["", "arena", *ports], Tape()
         self._constants: dict[Storage, int] = {}
         self._calls: list[tuple[TableCall | BindCall, list[tuple[int | Scratch, Int]]]] = []
-        """Each with its pointers as buffers and byte offsets, since temporaries are placed last."""
+        """Each call with its pointers as (buffer, byte offset). They stay unresolved until temporaries are placed."""
         self._numbers: dict[Hashable, list[int]] = {}
         self._nibbles: dict[Extents, None] = {}
 
@@ -45,7 +47,7 @@ class Recorder:
         return self._constants[storage]
 
     def run(self, kernel: Kernel, slots: Mapping[str, Slot], device: Device, scratchpad: int) -> None:
-        """Call a kernel whose plan asks for a scratchpad of so many bytes."""
+        """Record a call of a kernel, with a scratchpad of `scratchpad` bytes on `device`."""
         if isinstance(kernel, CompositeKernel):
             kernel.record(self, slots)
             return
@@ -60,11 +62,11 @@ class Recorder:
         self._calls.append((TableCall(self.label, kernel, (), self._registers(kernel, slots)), places))
 
     def bind(self, bind: Bind, slots: Mapping[str, Slot]) -> None:
-        """Call the launches that a function makes from the arguments in these slots."""
+        """Record a call whose launches a Python function makes from the arguments in these slots."""
         self._calls.append((BindCall(self.label, bind, slots, ()), [(slot.buffer, 0) for slot in slots.values()]))
 
     def finished(self, typical: Given) -> Program:
-        """The order of the temporaries in the arena is the best one for the typical sizes."""
+        """Place the temporaries, in the order that suits the typical sizes, and return the program."""
         tape, scratches = self._tape, defaultdict[Device, list[Scratch]](list, {self._device: []})
         for position, (_, places) in enumerate(self._calls):
             for buffer, _ in places:
@@ -92,7 +94,7 @@ class Recorder:
         return Program(calls, tape, self._buffers, constants, arenas, list(self._nibbles), lifetimes)
 
     def _registers(self, kernel: TableKernel, slots: Mapping[str, Slot]) -> list[int]:
-        """Those of a kernel's numbers, which are worked out once for calls that differ only in their buffers."""
+        """Return the registers of a kernel's numbers. Calls that differ only in their buffers share them."""
         if kernel not in self._numbers and all(isinstance(number, int) for number in kernel.numbers):
             self._numbers[kernel] = list(map(self._tape.register, kernel.numbers))
         if kernel in self._numbers:
@@ -109,7 +111,7 @@ class Recorder:
 
 
 def in_slots(indices: Sequence[Int], slots: Mapping[str, Slot]) -> list[Int]:
-    """Expressions of a kernel's sizes, as those of the sizes of the program that calls it."""
+    """Rewrite expressions of a kernel's argument sizes in terms of the sizes of the program that calls it."""
     sizes = {node: slots[node.data.argument].number(node.data) for node in walk(*indices) if node.op == "size"}
     return substitute_all(indices, sizes)
 

@@ -1,4 +1,4 @@
-"""Slots: the arguments of a call within a program, whose numbers are expressions."""
+"""Slots: the arguments of a call within a program, whose dims, strides and offsets are expressions."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from dnnl_runtime.sequencer.arena import Scratch
 
 
 class Extents(NamedTuple):
-    """A descriptor, with an expression for each of its numbers that it leaves to the execution."""
+    """A memory descriptor, with expressions for its dims and strides, including those left to run time."""
 
     desc: MemoryDesc
     dims: tuple[Int, ...]
@@ -29,15 +29,17 @@ class Extents(NamedTuple):
 
 
 class Slot(NamedTuple):
+    """An argument of a recorded call: a buffer, a layout and an offset."""
+
     buffer: int | Scratch
-    """The number of a port or a constant, or a temporary."""
+    """The buffer number of a port or a constant, or a temporary."""
     extents: Extents
     offset0: Int = 0
-    """In elements, from the start of the buffer."""
+    """The offset in elements from the start of the buffer."""
 
     @staticmethod
     def of_argument(buffer: int, name: str, desc: MemoryDesc) -> Slot:
-        """For a port that holds the argument of a primitive, from its first whole byte on."""
+        """Make the slot of a port that holds a primitive's argument, starting at the byte of its first element."""
         extents = Extents(desc, *map(Tensor(name, desc).extents, Extents._fields[1:]))
         return Slot(buffer, extents, size(name, "odd") if desc.dtype.bits < 8 else 0)
 
@@ -47,8 +49,9 @@ class Slot(NamedTuple):
         return self.offset0 * (bits // 8) if bits >= 8 else self.offset0 // 2
 
     def number(self, size: Size) -> Int:
-        """As `Size.of` gives it for an argument."""
+        """Return the expression for a `Size` of this slot, as `Size.of` returns its value for an argument."""
         if size.field == "moves":
             dim = self.extents.dims[size.axis]
-            return greatest(least(greatest(dim - 1, 1 - dim), 1), 0)  # Its bounds alone would allow -1.
+            # The outer clamp is for the bounds analysis, which would otherwise allow -1.
+            return greatest(least(greatest(dim - 1, 1 - dim), 1), 0)
         return self.offset0 % 2 if size.field == "odd" else getattr(self.extents, size.field)[size.axis]

@@ -1,4 +1,4 @@
-"""What a plugin fills in so that a program can run its kernels without binding each of them in Python."""
+"""The interface that a plugin implements so that programs can run its kernels without binding each in Python."""
 
 from __future__ import annotations
 
@@ -15,16 +15,16 @@ from dnnl_runtime.sequencer.tape import OVERFLOW, Tape, interpret
 
 
 class TableKernel(Kernel):
-    """A kernel that needs nothing of its arguments but a table of pointers and numbers."""
+    """A kernel that gets all it needs of its arguments from a table of pointers and integers."""
 
     pointers: Sequence[Buffer]
-    """Each is `start` bytes into an argument."""
+    """The table's pointers. Each points `start` bytes into an argument."""
     numbers: Sequence[Int]
-    """Expressions of the arguments' sizes, such as dims, strides and counts of jobs."""
+    """The table's integers, as expressions of the arguments' sizes: dims, strides, job counts and so on."""
     segment_type: Callable[[Sequence[TableCall]], Segment]
-    """Consecutive calls of kernels that name the same one are handed to it together."""
+    """Makes a `Segment`. Consecutive calls of kernels with the same `segment_type` are passed to it together."""
     is_picklable: bool = False
-    """Whether its pickle holds its code, so that a saved model need not compile it.
+    """Whether the kernel's pickle holds its code, so that a saved model need not compile it.
 
     The pickle may refer to the device. Loading it raises a `dnnl.Error` where the code cannot run.
     """
@@ -48,23 +48,25 @@ class TableKernel(Kernel):
 
     @cached_property
     def _alone(self) -> tuple[Tape, Segment]:
-        """A tape works out each part of the numbers once, however many of them share it."""
+        """A tape and a segment for running this kernel alone. The tape computes shared subexpressions once."""
         tape = Tape()
         pointers = [(buffer, tape.register(0)) for buffer in range(1, len(self.pointers) + 1)]
         return tape, self.segment_type([TableCall("", self, pointers, list(map(tape.register, self.numbers)))])
 
 
 class TableCall(NamedTuple):
+    """One call of a `TableKernel` in a program, with the sources of its table's entries."""
+
     label: str
     kernel: TableKernel
     pointers: Sequence[tuple[int, int]]
-    """For each of the kernel's pointers, a buffer and the register of an offset from the buffer's origin."""
+    """For each of the kernel's pointers, a buffer and the register that holds an offset from its origin."""
     numbers: Sequence[int]
-    """For each of the kernel's numbers, a register."""
+    """For each of the kernel's numbers, the register that holds it."""
 
 
 class Lifetime(NamedTuple):
-    """That of a temporary, in calls of its program. Two temporaries share no bytes if their lifetimes overlap."""
+    """The first and last call that use a temporary. Temporaries whose lifetimes overlap share no bytes."""
 
     temporary: int
     first: int
@@ -72,29 +74,32 @@ class Lifetime(NamedTuple):
 
 
 class FrameState(NamedTuple):
-    """The numbers of one execution. Buffer 0 stands for none, and its origin is 0."""
+    """The register values and buffer addresses of one execution. Buffer 0 means no buffer, and its origin is 0."""
 
     registers: array[int]
     origins: array[int]
-    """By buffer, where it starts: an address in host memory, and elsewhere a byte offset in its storage."""
+    """Where each buffer starts: an address for host memory, and otherwise a byte offset in its storage."""
     storages: list[Storage | None]
-    """By buffer. Host memory that a caller lends for one execution has none."""
+    """The storage of each buffer, or None for host memory that the caller lends for one execution."""
 
 
 class Segment(ABC):
-    """Consecutive calls that run as one launch. Threads share it."""
+    """Consecutive calls that run as one launch. Threads share a segment."""
 
     lifetimes: Sequence[Sequence[Lifetime | None]] = ()
-    """A program sets this before the first launch: for each pointer of each call, its temporary's, if it is to one."""
+    """For each pointer of each call, its temporary's lifetime or None. A program sets this before any launch."""
 
     @abstractmethod
     def launch(self, state: FrameState, previous: Launch | None) -> Launch:
-        """It keeps `state.storages` alive, and may reuse the previous launch for this state, which never runs again."""
+        """Return the launch for this state, which must keep `state.storages` alive.
+
+        `previous` is the last launch made for this state. It never runs again, so it may be reused.
+        """
 
     def run_tape(self, code: array[int], registers: array[int]) -> None:
-        """Work out a program's sizes, or raise `OverflowError`. A plugin may do that natively.
+        """Compute a program's sizes, or raise `OverflowError`. A plugin may override this with native code.
 
-        The code has four words for each operation: an `Opcode`, the register of the result, and two of operands.
+        Each operation is four words of `code`: an `Opcode`, the result's register, and the two operands' registers.
         """
         interpret(code, registers)
 

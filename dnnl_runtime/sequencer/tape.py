@@ -1,4 +1,4 @@
-"""The size expressions of a program as one flat list of integer operations, in which none occurs twice."""
+"""The tape: a program's size expressions as a flat list of integer operations, with no operation repeated."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ class Opcode(IntEnum):
     ADD = 0
     MULTIPLY = 1
     DIVIDE = 2
-    """It rounds down, and gives 0 unless the divisor is positive."""
+    """Division that rounds down, and gives 0 unless the divisor is positive."""
     LEAST = 3
     GREATEST = 4
 
@@ -37,16 +37,16 @@ _OPCODES = {"product": Opcode.MULTIPLY, "quotient": Opcode.DIVIDE, "least": Opco
 
 
 class Tape:
-    """Each value has a register. That of a known number holds it from the start, and the tape computes the others."""
+    """Straight-line integer code. Each value has a register: constants are preloaded, and the code fills the rest."""
 
     def __init__(self) -> None:
         self.registers = array("q")
         self.code = array("q")
         """Four words for each operation: its opcode, the register of its result, and those of its two operands."""
         self.inputs: dict[int, Index] = {}
-        """The registers that the caller fills, each with the size or the unknown dim that it holds."""
+        """The registers that the caller fills, each with the argument size or unknown dim that it holds."""
         self.known: dict[int, int] = {}
-        """By register, the numbers that no input changes."""
+        """The constants, by register."""
         self._made: dict[Int | tuple[Opcode, int, int], int] = {}
         self._excerpts: dict[tuple[int, ...], array[int]] = {}
 
@@ -57,7 +57,7 @@ class Tape:
         return found
 
     def combine(self, opcode: Opcode, a: int, b: int) -> int:
-        """The register of an operation on two others."""
+        """Return the register for an operation on two registers, folding constants and reusing equal operations."""
         left, right = self.known.get(a), self.known.get(b)
         if left is not None and right is not None:
             return self.register(_FUNCTIONS[opcode](left, right))
@@ -71,7 +71,7 @@ class Tape:
         return self._made[key]
 
     def reduce(self, opcode: Opcode, registers: Iterable[int]) -> int:
-        """Over any number of registers; 0 if there are none."""
+        """Combine any number of registers. With none, return the register of the constant 0."""
         registers = list(registers) or [self.register(0)]
         return functools.reduce(functools.partial(self.combine, opcode), registers)
 
@@ -90,7 +90,7 @@ class Tape:
         return excerpt
 
     def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"_made": {}, "_excerpts": {}}  # Both only save work.
+        return vars(self) | {"_made": {}, "_excerpts": {}}  # Both are only caches.
 
     def name(self, register: int) -> str:
         if register in self.inputs:

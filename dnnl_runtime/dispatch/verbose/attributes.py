@@ -36,7 +36,7 @@ def attributes(problem: p.Problem) -> str:
 
 
 def _fpmath(problem: p.Problem) -> str:
-    """oneDNN decompresses integer weights only if it is told that the mode applies to them."""
+    """Format the fpmath mode. oneDNN decompresses integer weights only if the mode has the suffix ":true"."""
     src, weights, mode = problem.tensors.get("src"), problem.tensors.get("weights"), problem.attrs.fpmath
     if src and weights and src.dtype.is_float and not weights.dtype.is_float:
         return f"{mode}:true"
@@ -72,7 +72,7 @@ def _post_op(op: p.PostOp) -> str:
 
 
 def _operand(desc: MemoryDesc) -> str:
-    """A single axis has no order to tell."""
+    """Format a post-op's operand. The layout is omitted if it varies along at most one axis."""
     layout = "any" if desc.is_any else f"{tag_of(desc)}:{strides_of(desc)}" * (mask_of(desc).bit_count() > 1)
     return f"{desc.dtype}:{mask_of(desc)}:{layout}".rstrip(":")
 

@@ -177,7 +177,7 @@ def _rnn_parameters(problem: p.RnnPass) -> str:
 
 
 def _windows(axes: Sequence[p.WindowAxis], *, is_transposed: bool = False) -> str:
-    """benchdnn's dilation counts the gaps between taps."""
+    """Format the windows as benchdnn does, where a dilation counts the gaps between taps."""
     text = ""
     for letter, axis in zip(_letters(axes), axes, strict=True):
         i, o = (axis.output, axis.input) if is_transposed else (axis.input, axis.output)

@@ -1,4 +1,4 @@
-"""The lines. Callers ask `event in verbose.events` first, which is all that a quiet process pays."""
+"""Writes the lines of the verbose log. Callers first test `event in verbose.events`, so a disabled log is cheap."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ class Verbose:
 
     @contextmanager
     def creating(self, key: Hashable, asked: Problem, planned: Problem, device: Device, impl: str) -> Iterator[None]:
-        """Around fetching the kernel with this key from the primitive cache."""
+        """Time and log a block that fetches the kernel with this key from the primitive cache."""
         if "profile_create" not in self.events:
             yield
             return
@@ -68,14 +68,14 @@ class Verbose:
         self._primitive("profile_create", kind, operation, *fields, taken)
 
     def executing(self, launch: Launch, asked: Problem, args: Arguments, device: Device, impl: str) -> Launch:
-        """The launch, printing a line after each run. Runtime dims are those of the arguments."""
+        """Wrap a launch so that it prints a line after each run, with runtime dims taken from the arguments."""
         actual = asked.with_descs({name: arg.desc for name, arg in args.items()})
         kind, fields = _described(asked, actual, device, impl)
         line = partial(self._primitive, "profile_exec", kind, "exec", *fields)
         return timed(launch, device, lambda seconds: line(_milliseconds(seconds)))
 
     def executed_step(self, device: Device, work: str, name: str, layouts: str, impl: str, seconds: float) -> None:
-        """A graph's line is for one step, since a partition here is often a whole network."""
+        """Log one step of a graph. oneDNN logs partitions, but here a partition is often a whole network."""
         fields = ("exec", device.kind, "", work, name, "", layouts, "", impl, "builtin", _milliseconds(seconds))
         self._print("profile_exec", "graph", "graph", *fields)
 
@@ -99,7 +99,10 @@ verbose = Verbose()
 
 
 def set_verbose(setting: str | int) -> None:
-    """Override `ONEDNN_VERBOSE`, as with "profile,dispatch" or "none". Executions show if they are bound afterwards."""
+    """Turn the verbose log on or off, overriding `ONEDNN_VERBOSE`, for example with "profile,dispatch" or "none".
+
+    Executions are logged only if their arguments are bound after this call.
+    """
     verbose.configure(VerboseSettings.parse("the verbose setting", str(setting)))
 
 
@@ -114,7 +117,7 @@ def _header(has_timestamps: bool) -> Iterator[str]:
 
 
 def _described(asked: Problem, actual: Problem, device: Device, impl: str) -> tuple[str, tuple[str, ...]]:
-    """The primitive's kind, and the fields of its line. A quiet process does not import what writes them."""
+    """Return the primitive's kind and the fields of its line. The formatters are imported only when needed."""
     from dnnl_runtime.dispatch.verbose.attributes import attributes
     from dnnl_runtime.dispatch.verbose.families import auxiliary, primitive_kind, prop_kind, shape
     from dnnl_runtime.dispatch.verbose.tensors import tensors
@@ -124,7 +127,7 @@ def _described(asked: Problem, actual: Problem, device: Device, impl: str) -> tu
 
 
 def _one_field(text: str) -> str:
-    """A name or a reason must not start another field or line, or steer the terminal."""
+    """Escape a field, so that it cannot start another field or line, or send control codes to the terminal."""
     return printable(text.replace(",", ";"))
 
 
@@ -133,7 +136,7 @@ def _milliseconds(seconds: float) -> str:
 
 
 def _origin(error: Exception | None) -> str:
-    """The line that raised, rather than the helper through which it did. Without an error, dispatch itself refused."""
+    """Return the file and line that raised, skipping `require` and `check`. Without an error, use dispatch's own."""
     frames = traceback.extract_tb(error.__traceback__) if error else traceback.extract_stack()[:-3]
     frame = next(frame for frame in reversed(frames) if frame.name not in (require.__name__, "check"))
     return f"{'/'.join(Path(frame.filename).parts[-2:])}:{frame.lineno}"

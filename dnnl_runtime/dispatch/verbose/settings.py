@@ -1,4 +1,4 @@
-"""What the value of `ONEDNN_VERBOSE` asks for."""
+"""Parses the value of `ONEDNN_VERBOSE`."""
 
 from __future__ import annotations
 
@@ -14,7 +14,8 @@ _EVENTS: dict[str, tuple[str, ...]] = {
     "all": ("check", "dispatch", *_PROFILE),
     "1": ("profile_exec",),
     "2": _PROFILE,
-    # Errors are exceptions here, and warnings are Python's. The rest is for a oneDNN in the same process.
+    # These are accepted but log nothing. Errors are exceptions here and warnings are Python's; the other names are
+    # meant for a oneDNN library in the same process.
     **dict.fromkeys(("none", "0", "error", "warn", "profile_externals", "debuginfo"), ()),
 }
 
@@ -22,7 +23,7 @@ _EVENTS: dict[str, tuple[str, ...]] = {
 class VerboseSettings(NamedTuple):
     events: frozenset[str]
     filter: re.Pattern[str]
-    """For the kind of a primitive, or "graph"."""
+    """A pattern that is searched for in the primitive's kind, or in "graph"."""
 
     @staticmethod
     def parse(what: str, text: str) -> VerboseSettings:

@@ -39,7 +39,7 @@ _LISTS = {
     "shuffle": "data=src|diff_src",
     "softmax": "src=src|diff_src dst diff_dst",
 }
-"""What oneDNN lists: its label, then our names for that where they differ. With ! it is listed even if absent."""
+"""The tensors that oneDNN logs for each kind, as label=our|names. One marked with ! is listed even if absent."""
 
 
 def tensors(asked: p.Problem, actual: p.Problem) -> str:
@@ -56,17 +56,17 @@ def tensors(asked: p.Problem, actual: p.Problem) -> str:
 
 
 def tag_of(desc: MemoryDesc) -> str:
-    """Where there are gaps, the order of the axes. A scalar is logged as one element."""
+    """Return the layout's tag or, if it has gaps, the order of its axes. A scalar is logged as one element."""
     return desc.tag or str(Tag(desc.order, desc.inner_blocks)) or "a"
 
 
 def strides_of(desc: MemoryDesc) -> str:
-    """Only where the tag does not give them."""
+    """Format the strides, or return "" if the tag implies them."""
     return "" if desc.tag else "x".join("*" if stride == RUNTIME_DIM else str(stride) for stride in desc.strides)
 
 
 def mask_of(desc: MemoryDesc) -> int:
-    """A bit for each axis along which it does not broadcast."""
+    """Return a mask with a bit for each axis along which the tensor is not broadcast."""
     return sum(1 << axis for axis, extent in enumerate(desc.dims) if extent != 1)
 
 
