@@ -10,7 +10,7 @@ from dnnl_cpu_numba.ir import Int, Pointer, Span, Variable, Vector, View, amx, d
 from dnnl_cpu_numba.ir.conversions import to_f32
 from dnnl_cpu_numba.kernels.attention_shares import broadcasting
 from dnnl_cpu_numba.kernels.multipliers import Amx, Multiplier, paired
-from dnnl_cpu_numba.kernels.tiling import ceil_div, is_open, pieces_of
+from dnnl_cpu_numba.kernels.tiling import ceil_div, is_open
 from dnnl_cpu_numba.runtime.program import Extent, JobFunction, TensorRef
 
 _HEIGHT = 6
@@ -64,7 +64,7 @@ class AttentionPanels:
     def vectors(self, keys: Int) -> Int:
         """Count the vectors that `keys` keys take in a row of scores, with padding."""
         granule = self._terms * self._multiplier.granule if self._is_amx else self._v.lanes
-        return pieces_of(keys, granule) * (granule // self._v.lanes)
+        return ceil_div(keys, granule) * (granule // self._v.lanes)
 
     def take_queries(self, query: TensorRef, head: list[Int], rows: Span, factor: float) -> float:
         """Pack the queries, multiplied by `factor`, and return the part of the factor that is still to be applied.
@@ -80,7 +80,7 @@ class AttentionPanels:
                     x = to_f32(view.at([*head, rows.start + row, first]).load(count), query.desc.dtype) * early
                     x = x if count == v.lanes else x.where(v.first_lanes(count), 0)
                 self._store_terms(self._queries, row, first, x)
-        self._clear(self._queries, Span(rows.length, pieces_of(rows.length, self._height) * self._height))
+        self._clear(self._queries, Span(rows.length, ceil_div(rows.length, self._height) * self._height))
         return factor / early if early else 1.0
 
     def pack(self, head: list[Int], keys: Span) -> None:
@@ -111,7 +111,7 @@ class AttentionPanels:
 
     def weigh(self, keys: Int) -> None:
         """Multiply the band's softmax weights by the packed values, and store the result in `weighted`."""
-        steps = self.vectors(keys) * (self._v.lanes // self._terms) if self._is_amx else pieces_of(keys, self._terms)
+        steps = self.vectors(keys) * (self._v.lanes // self._terms) if self._is_amx else ceil_div(keys, self._terms)
         self._multiply(self._shares, self._values, self.weighted, steps, self.padded_width // self._v.lanes)
 
     def _multiply(self, left: View, right: View, result: View, steps: Int, vectors: Int) -> None:
@@ -119,7 +119,7 @@ class AttentionPanels:
         counts = (
             sorted({min(vectors, most), (vectors - 1) % most + 1}) if isinstance(vectors, int) else range(1, most + 1)
         )
-        with v.loop(pieces_of(vectors, most)) as panel:
+        with v.loop(ceil_div(vectors, most)) as panel:
             columns, sums = right.shifted(panel * most * right.strides[0]), result.shifted(panel * most * v.lanes)
             for count in v.cases(v.minimum(vectors - panel * most, most), counts[::-1]):
                 (self._on_amx if self._is_amx else self._in_vectors)(left, columns, sums, steps, count)

@@ -10,13 +10,13 @@ import math
 
 from dnnl_cpu_numba.ir import Int, Pointer
 from dnnl_cpu_numba.kernels.gemm_job import GemmJob, RegisterTile
+from dnnl_cpu_numba.kernels.gemm_schedule import USUAL_ROWS
 from dnnl_cpu_numba.kernels.tiling import ceil_div
 
 _LINE = 64
 _LEAST_BYTES = 1 << 17
 _MOST_LINES_OF_A_STEP = 2
 _MOST_ROWS = 1024  # With more rows than this, the wait for the weights is negligible.
-_USUAL_OPEN_ROWS = 48
 
 
 class Lookahead:
@@ -68,5 +68,5 @@ def _sharing_rows(job: GemmJob) -> int:
     """Count the rows that are multiplied by one block of weights before the next block is needed."""
     schedule = job.schedule
     if schedule.limits:
-        return min(schedule.most_rows, _USUAL_OPEN_ROWS)
+        return min(schedule.most_rows, USUAL_ROWS)
     return schedule.most_rows * (schedule.rows.boxes if _keeps_weights(job) else 1)

@@ -19,7 +19,7 @@ _MOST_PACKED_WORDS = 1 << 16  # Weights that a job packs are on the stack too.
 _MOST_DEPTH = 1024  # Longer sums are split into blocks for accuracy, even if they would fit the cache.
 JOBS_PER_THREAD = 6
 """This many jobs keep the threads evenly busy when the amount of work is not known in advance."""
-_USUAL_ROWS, _DEEP_ROWS = 48, 192  # Rows of a job with open axes: enough to repay loading its weights.
+USUAL_ROWS, _DEEP_ROWS = 48, 192  # Rows of a job with open axes: enough to repay loading its weights.
 _LEAST_JOB_CYCLES = 5000
 
 # The costs that rank schedules, in cycles.
@@ -79,7 +79,7 @@ def schedule_for_open_axes(product: Product, machine: Machine) -> GemmSchedule:
     )
     most_jobs = ceil_div(2 * JOBS_PER_THREAD * machine.threads, batches) if machine.threads > 1 else 1
     jobs = clamped(rows // ceil_div(_LEAST_JOB_CYCLES, row_cycles), 1, most_jobs)
-    long_jobs = formula.greatest(rows // (_USUAL_ROWS if depth.boxes == 1 else _DEEP_ROWS), 1)
+    long_jobs = formula.greatest(rows // (USUAL_ROWS if depth.boxes == 1 else _DEEP_ROWS), 1)
     panels_each = open_block(panels, clamped(panels * long_jobs // jobs, 1, most_panels))
     column_boxes = clamped(ceil_div(panels, panels_each), 1, panels)
     row_boxes = clamped(ceil_div(jobs, column_boxes), 1, formula.greatest(long_jobs, ceil_div(jobs // 3, column_boxes)))

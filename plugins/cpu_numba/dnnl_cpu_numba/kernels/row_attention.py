@@ -17,7 +17,7 @@ from dnnl_cpu_numba.kernels.attention_panels import AttentionBlocks, AttentionPa
 from dnnl_cpu_numba.kernels.attention_shares import broadcasting, divisor, share
 from dnnl_cpu_numba.kernels.epilogue import Epilogue
 from dnnl_cpu_numba.kernels.multipliers import Multiplier
-from dnnl_cpu_numba.kernels.tiling import ceil_div, clamped, pieces_of, unravel
+from dnnl_cpu_numba.kernels.tiling import ceil_div, clamped, unravel
 from dnnl_cpu_numba.runtime.program import Extent, JobFunction, KernelDraft, TensorRef
 from dnnl_runtime.plugin import formula
 
@@ -94,10 +94,10 @@ class _QueriesJob:
             (self._totals + row * v.lanes).store(v.splat(0))
             for column in range(0, self._width, v.lanes):
                 (self._sums + row * self._width + column).store(v.splat(0))
-        with panels.ready(), v.loop(pieces_of(self._keys, self._block)) as block:
+        with panels.ready(), v.loop(ceil_div(self._keys, self._block)) as block:
             keys = Span(block * self._block, v.minimum((block + 1) * self._block, self._keys))
             panels.pack(self._shared_head, keys)
-            with v.loop(pieces_of(count, self._height)) as band:
+            with v.loop(ceil_div(count, self._height)) as band:
                 self._emit_band(Span(band * self._height, v.minimum((band + 1) * self._height, count)), keys)
         self._emit_results()
 

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from dnnl_cpu_numba.ir import Int, Span
 from dnnl_cpu_numba.runtime.program import Extent, JobFunction
 from dnnl_runtime.plugin import formula
 
+_Length = TypeVar("_Length", int, Int)
+
 JOB_ELEMENTS = 1 << 14
 """The amount of light elementwise work that repays waking a thread."""
 
 
-def ceil_div(a: int, b: int) -> int:
-    """Divide and round up. `a` and `b` may also be size expressions."""
+def ceil_div(a: _Length, b: int) -> _Length:
+    """Divide and round up. It also takes size expressions, and `a` may be a value of the running kernel."""
     return (a + (b - 1)) // b
 
 
@@ -101,8 +103,3 @@ def unravel(number: Int, extents: Sequence[Int]) -> list[Int]:
         index.append(number % extent)
         number //= extent
     return index[::-1]
-
-
-def pieces_of(length: Int, size: int) -> Int:
-    """`ceil_div` inside a kernel."""
-    return (length + (size - 1)) // size

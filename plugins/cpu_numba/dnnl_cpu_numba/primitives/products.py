@@ -76,7 +76,7 @@ class BrgemmInnerProduct(_Brgemm[InnerProduct]):
     family = InnerProduct
 
     def resolve(self, problem: InnerProduct, isa: Isa) -> InnerProduct:
-        return problem.resolve(src="axb", weights=_packed(problem, isa, k=1, n=0))
+        return problem.resolve(src="axb", weights=packed_weights(problem, isa, k=1, n=0))
 
     def prepare(self, problem: InnerProduct, recipe: Recipe) -> None:
         convolution = unquantized(problem).as_convolution()
@@ -89,14 +89,14 @@ class BrgemmMatmul(_Brgemm[Matmul]):
     features = (*_Brgemm.features, Feature.RUNTIME_DIMS)
 
     def resolve(self, problem: Matmul, isa: Isa) -> Matmul:
-        return problem.resolve(weights=_packed(problem, isa, k=problem.dst.ndims - 2, n=problem.dst.ndims - 1))
+        return problem.resolve(weights=packed_weights(problem, isa, k=problem.dst.ndims - 2, n=problem.dst.ndims - 1))
 
     def prepare(self, problem: Matmul, recipe: Recipe) -> None:
         quantization = Quantization.of(problem)
         bias = [Operation.binary("add", TensorRef("bias", problem.bias))] if problem.bias else []
         epilogue = quantization.around(Epilogue.of(problem, *bias))
         src, weights = TensorRef("src", problem.src), TensorRef("weights", problem.weights)
-        multiplier = _multiplier(problem, recipe.machine.isa, k=-2, n=-1)
+        multiplier = multiplier_for(problem, recipe.machine.isa, k=-2, n=-1)
         if Feature.RUNTIME_DIMS in problem.features:
             axes = (WindowAxis(1),) * (src.desc.ndims - 1)
             _multiply_any_rows(recipe, Product(axes, src, weights, epilogue, multiplier, quantization.zero_point))
@@ -111,16 +111,16 @@ class BrgemmMatmul(_Brgemm[Matmul]):
 
 def packed_filters(problem: Convolution, isa: Isa) -> Tag:
     oc = int(problem.has_group_axis)
-    return _packed(problem, isa, k=oc + 1, n=oc)
+    return packed_weights(problem, isa, k=oc + 1, n=oc)
 
 
-def _multiplier(problem: AnyProduct, isa: Isa, *, k: int, n: int) -> Multiplier:
+def multiplier_for(problem: AnyProduct, isa: Isa, *, k: int, n: int) -> Multiplier:
     dims = problem.weights.dims
     return choose_multiplier(isa, problem.src.dtype, problem.weights.dtype, k=dims[k], n=dims[n])
 
 
-def _packed(problem: AnyProduct, isa: Isa, *, k: int, n: int) -> Tag:
-    return panels(isa, _multiplier(problem, isa, k=k, n=n), problem.weights.dims, k=k, n=n)
+def packed_weights(problem: AnyProduct, isa: Isa, *, k: int, n: int) -> Tag:
+    return panels(isa, multiplier_for(problem, isa, k=k, n=n), problem.weights.dims, k=k, n=n)
 
 
 def _results_type(multiplier: Multiplier, epilogue: Epilogue) -> str:

@@ -6,10 +6,9 @@ import math
 
 from dnnl_cpu_numba.isa import Isa
 from dnnl_cpu_numba.kernels.gemm_product import Product
-from dnnl_cpu_numba.kernels.multipliers import choose_multiplier
 from dnnl_cpu_numba.primitives.images import channels_last, convolution_epilogue, in_3d, weights_in_3d
-from dnnl_cpu_numba.primitives.operands import panels, readable_src
-from dnnl_cpu_numba.primitives.products import multiply
+from dnnl_cpu_numba.primitives.operands import readable_src
+from dnnl_cpu_numba.primitives.products import multiplier_for, multiply, packed_weights
 from dnnl_cpu_numba.primitives.quantization import QUANTIZATION_FEATURES, Quantization, check_product
 from dnnl_cpu_numba.primitives.recipe import CpuImplementation, Recipe, runs_along
 from dnnl_cpu_numba.runtime.program import TensorRef
@@ -32,16 +31,13 @@ class BrgemmUpsampling(CpuImplementation[Deconvolution]):
         check_product(problem, exact_below=2**31)
 
     def resolve(self, problem: Deconvolution, isa: Isa) -> Deconvolution:
-        multiplier = choose_multiplier(isa, problem.src.dtype, problem.weights.dtype, k=problem.ic, n=problem.oc)
-        return problem.resolve(src="axb", dst="axb", weights=panels(isa, multiplier, problem.weights.dims, k=1, n=0))
+        return problem.resolve(src="axb", dst="axb", weights=packed_weights(problem, isa, k=1, n=0))
 
     def prepare(self, problem: Deconvolution, recipe: Recipe) -> None:
         """Add a single GEMM whose rows are [batch, input..., tap...]."""
         quantization, weights = Quantization.of(problem), weights_in_3d(problem)
         taps = weights.desc.dims[3:]
-        multiplier = choose_multiplier(
-            recipe.machine.isa, problem.src.dtype, problem.weights.dtype, k=problem.ic, n=problem.oc
-        )
+        multiplier = multiplier_for(problem, recipe.machine.isa, k=1, n=0)
         src, uses = TensorRef("src", problem.src), problem.oc * math.prod(taps)
         src = channels_last(in_3d(readable_src(recipe, src, multiplier, k=1, uses=uses, layout="axb")))
         inputs = src.desc.dims[:4]
