@@ -1,4 +1,4 @@
-"""ONNX models on any engine. `docs/onnx.md` is the manual."""
+"""Compile and run ONNX models on any engine. See `docs/onnx.md` for the manual."""
 
 from typing import TYPE_CHECKING
 

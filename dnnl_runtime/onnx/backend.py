@@ -24,7 +24,10 @@ class PreparedModel(base.BackendRep):
         self._results = base.namedtupledict("Outputs", model.output_names)
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
-        """The inputs are a dict, a list in the model's order, or one array. The outputs go by position or by name."""
+        """Run the model on a dict of inputs, a list in the model's order, or a single array.
+
+        The result is a tuple whose outputs can be indexed by position or by name.
+        """
         if not isinstance(inputs, Mapping):
             arrays, names = inputs if isinstance(inputs, Sequence) else [inputs], list(self.model.inputs)
             check(len(arrays) == len(names), f"got {len(arrays)} inputs, but the model takes {names}")
@@ -34,7 +37,10 @@ class PreparedModel(base.BackendRep):
 
 
 class Backend(base.Backend):
-    """A device is "CPU", "CUDA" for a GPU through OpenCL, or any engine's name, such as "ocl:1"."""
+    """An implementation of `onnx.backend.base.Backend`.
+
+    A device is "CPU", "CUDA" (which here means a GPU through OpenCL), or the name of any engine, such as "ocl:1".
+    """
 
     @classmethod
     def supports_device(cls, device: str) -> bool:
@@ -46,12 +52,12 @@ class Backend(base.Backend):
 
     @classmethod
     def is_compatible(cls, model: ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
-        """Whether all of its ops and types are supported."""
+        """Whether the device is available, and all of the model's ops and types are supported."""
         return cls.supports_device(device) and not read(model).lacking
 
     @classmethod
     def prepare(cls, model: ModelProto, device: str = "CPU", **kwargs: Any) -> PreparedModel:
-        """It takes the keywords of `compile`. Others are passed over, since ONNX's test runner hands on its own."""
+        """Compile a model. It takes the keywords of `compile`, and ignores others, which ONNX's test runner adds."""
         options = {name: value for name, value in kwargs.items() if name in _OPTIONS}
         return PreparedModel(compile(model, _engine(device), **options))
 
@@ -59,7 +65,10 @@ class Backend(base.Backend):
     def run_node(
         cls, node: NodeProto, inputs: Any, device: str = "CPU", outputs_info: Any = None, **kwargs: Any
     ) -> tuple[Any, ...]:
-        """The inputs are a dict, or a list for those that the node names. `opset_version` defaults to the newest."""
+        """Run a single node on a dict of inputs, or on a list in the order of the node's named inputs.
+
+        The keyword `opset_version` defaults to the newest opset of the installed onnx package.
+        """
         if not isinstance(inputs, Mapping):
             names = list(filter(None, node.input))
             check(len(inputs) == len(names), f"got {len(inputs)} inputs, but the node takes {names}")

@@ -1,4 +1,4 @@
-"""What a converter gets besides its inputs, and the table of converters."""
+"""The table of op converters, and the `Call` object through which a converter sees its node."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from dnnl_runtime.onnx.definition import OnnxNode
 
 
 class Prefix(NamedTuple):
-    """A result whose length depends on data: the first `count` entries of a tensor that has room for any count."""
+    """A result whose length depends on data: the first `count` entries along `axis` of a tensor of maximum size."""
 
     padded: Traced
     count: Traced  # type: ignore[assignment]
@@ -22,11 +22,11 @@ class Prefix(NamedTuple):
 
 Results: TypeAlias = Traced | Prefix | Sequence[Traced | Prefix | None]
 Converter: TypeAlias = Callable[..., Results]
-"""From a `Call` and the node's inputs, with None for one that is left out."""
+"""A converter takes a `Call` and the node's inputs. An omitted input is None."""
 C = TypeVar("C", bound=Converter)
 
 CONVERTERS: dict[str, Converter] = {}
-"""By the name of the op, after its domain and a dot if that is not the standard one."""
+"""The converters by op name. An op outside the standard domain has a prefix, as in "com.microsoft.Gelu"."""
 
 
 @dataclass(frozen=True)
@@ -35,33 +35,34 @@ class Call:
     algorithm: str
     checks: Checks
     by_definition: Callable[..., Sequence[Traced | None]]
-    """Trace the node as the ops that define it, on the inputs that are passed or else on its own."""
+    """Traces the node as the ops of its standard definition, on the inputs passed, or by default on its own inputs."""
     computed: Callable[..., list[Traced]]
-    """The same tensors, worked out by an earlier stage, so that `number()` can take a size from them.
+    """Has an earlier stage compute the given tensors and returns them, so that `number()` can read a size from them.
 
-    It is for what the converter has made itself, and a node may use it once. `number()` of an input needs no help.
+    It is for tensors that the converter itself has built, and may be called once for each node. `number()` works on the
+    node's inputs without it.
     """
     random_key: Callable[[], Traced]
-    """Two s64 numbers, a key and a counter, that are new each time the node runs. They follow its `seed`."""
+    """Returns two s64 numbers, a key and a counter, that change each time the node runs. They respect its `seed`."""
 
     def __getitem__(self, attribute: str) -> Any:
-        """None for one that has no default, or that the op lacks in this opset."""
+        """Return an attribute, or None if it is unset and has no default, or does not exist in this opset."""
         return self.node.attrs.get(attribute)
 
     def choice(self, attribute: str, *options: str) -> str:
-        """The first option stands in where the opset has no such attribute."""
+        """Return a string attribute that must be one of `options`. If the opset lacks it, return the first option."""
         lower = {option.lower(): option for option in options}
         return lower[choose(attribute, self.node.attrs.get(attribute, options[0]), lower)]
 
     def numbers(self, attribute: str, given: Traced | None) -> list[Any] | None:
-        """What older opsets give as an attribute, and newer ones as an input."""
+        """Return a list, such as `axes`, that older opsets pass as an attribute and newer ones as the input `given`."""
         return given.numbers() if given else self[attribute]
 
     def with_attrs(self, attrs: Mapping[str, Any]) -> Call:
         return replace(self, node=replace(self.node, attrs=attrs))
 
     def convert(self, op_type: str, *inputs: Traced | None, **attrs: Any) -> Traced:
-        """The one result of another op, which gets this node's attributes and the given ones."""
+        """Call another op's converter with this node's attributes plus `attrs`, and return its single result."""
         node = replace(self.node, op_type=op_type, outputs=self.node.outputs[:1], attrs={**self.node.attrs, **attrs})
         return cast(Traced, CONVERTERS[op_type](replace(self, node=node), *inputs))
 

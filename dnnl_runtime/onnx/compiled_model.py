@@ -1,7 +1,7 @@
-"""An ONNX model as one callable.
+"""`compile` and `CompiledModel`, which turn an ONNX model into one callable.
 
-A model from a saved file or the disk cache runs without the compiler and the package onnx, so the modules that read
-and trace are imported where they are used.
+A model from a saved file or the disk cache must run without the compiler and the onnx package. So the modules that read
+and trace models are imported only where they are used.
 """
 
 from __future__ import annotations
@@ -51,7 +51,7 @@ if TYPE_CHECKING:
     from dnnl_runtime.onnx.reading import Source
 
 _MOST_CACHE_WRITES = 4
-"""Each takes the whole model, which one that compiles for every size would otherwise write for every size."""
+"""Each write stores the whole model. Without a limit, a model that compiles for every size would write every time."""
 
 
 def compile(
@@ -66,10 +66,14 @@ def compile(
     deterministic: bool = False,
     shapes: Mapping[str, Sequence[int]] = MappingProxyType({}),
 ) -> CompiledModel:
-    """A file, its bytes or a ModelProto as a callable. With unsupported ops it is `Unimplemented`, listing them all.
+    """Compile an ONNX model, given as a path, bytes or a ModelProto, into a callable.
 
-    `algorithm` is that of convolutions; `shapes` fixes the dims of inputs that the model leaves open. The other
-    keywords are as in `dnnl.graph.compile`.
+        model = dnnl_runtime.onnx.compile("net.onnx", shapes={"x": (1, 3, 224, 224)})
+        y = model({"x": image})["y"]
+
+    `algorithm` selects the convolution algorithm. `shapes` fixes, by input name, dims that the model leaves open. The
+    other keywords are those of `dnnl.graph.compile`. If the model has unsupported ops, this raises `Unimplemented` with
+    a list of all of them.
     """
     settings = Settings(Engine.of(engine), fallback, policy, numerics=Numerics.parse(precision, fpmath, deterministic))
     check(isinstance(shapes, Mapping), f"shapes is {shapes!r}, expected a dict of dims by the name of the input")
@@ -81,7 +85,7 @@ def compile(
 
 
 def loaded_model(archive: Archive, engine: Engine, files: ModelFiles) -> CompiledModel:
-    """If the file's programs cannot run here, the disk cache keeps those that take their place."""
+    """Open a saved model. If its programs cannot run on this machine, it compiles again and uses the disk cache."""
     settings, algorithm = saving.stored_settings(archive.header, engine), archive.header["algorithm"]
     if programs := saving.stored_programs(archive, engine):
         return CompiledModel(SavedDefinition(archive, programs), settings, algorithm)
@@ -113,7 +117,7 @@ def with_shapes(definition: Definition, shapes: Mapping[str, Sequence[int]]) -> 
 
 
 class _Entry(NamedTuple):
-    """The model as a script, for calls that give these inputs."""
+    """The model's script for calls that pass a particular set of inputs."""
 
     ports: Mapping[str, Input]
     whole: ModelStage
@@ -121,10 +125,11 @@ class _Entry(NamedTuple):
 
 
 class CompiledModel:
-    """Call it with arrays by name. Threads may share it, and it can be saved or pickled.
+    """A compiled ONNX model. Call it with a dict of arrays by input name, and it returns the outputs by name.
 
-    Its queries are those of `CompiledGraph`. They describe the latest compilation of each stage, and are empty while
-    that waits for a first call.
+    Threads may share it, and it can be saved or pickled. It has the queries of `CompiledGraph`, such as `steps` and
+    `explain`. They describe the latest compilation of each stage, and are empty for a stage that has not compiled yet
+    because it needs a first call.
     """
 
     def __init__(
@@ -151,40 +156,41 @@ class CompiledModel:
         whole = restored or self._whole(_decoded(definition).body)
         self._latest = self._plain = _Entry(self._inputs, whole, context)
         self._overriding: dict[frozenset[str], _Entry] = {}
-        """By the initializers that a call has given values for."""
+        """Entries for calls that override initializers, by the names of those initializers."""
         self._stateful: dict[tuple[StateForm, tuple[str, ...]], StatefulCall] = {}
-        """By the form of a call's state, and the names of its inputs."""
+        """Calls with a state, by the form of the state and the names of the inputs."""
         self._cached_programs = self._program_count()
-        # Typical sizes would suit no call of a decoder, which begins with empty caches and may keep them in a state.
+        # A decoder compiles at its first call. Typical sizes would not suit it: its caches start empty, and may be kept
+        # in a state.
         waits = restored or (named_pairs(self._inputs, self.output_names) and _has_open_dims(self._inputs))
         if not waits and (ports := _tensor_ports(self._inputs)) is not None:
             whole.prepare_for(ports, context)
             self._update_cache()
             is_final = not _has_open_dims(self._inputs) and self._graph
             if is_final and self._files and not self._metadata.overridable:
-                # Nothing will be traced again, and the files have the weights for saving it.
+                # Nothing will be traced again, so free the weights. `save` can read them from the files.
                 self._definition, again = None, functools.partial(_read_again, self._files)
                 self._latest = self._plain = _Entry(self._inputs, whole, context.over(lambda: again().body))
 
     @property
     def inputs(self) -> Mapping[str, LogicalTensor]:
-        """For a sequence, the tensor describes its elements."""
+        """The inputs by name. For an input that is a sequence, the tensor describes its elements."""
         ports = enumerate(self._inputs.items())
         return {name: _described(number, port.dtype, port.pattern) for number, (name, port) in ports}
 
     @property
     def metadata(self) -> Metadata:
-        """What the file says about the model, its inputs and its outputs."""
+        """The file's metadata: producer, version, properties, and the declared inputs and outputs."""
         return self._metadata
 
     @property
     def output_names(self) -> tuple[str, ...]:
-        """In the model's order."""
+        """The names of the outputs, in the model's order."""
         return self._metadata.output_names
 
     @property
     def outputs(self) -> Mapping[str, LogicalTensor]:
-        """A model of several stages gives what its file declares."""
+        """The outputs by name. For a model of several stages, these are the types and dims that the file declares."""
         if self._latest.whole.parts is None:
             return graph.outputs if (graph := self._graph) else {}
         return {
@@ -215,11 +221,11 @@ class CompiledModel:
 
     @property
     def is_random(self) -> bool:
-        """Whether any of its stages, as far as they are compiled, draws random numbers."""
+        """Whether any stage that has been compiled so far draws random numbers."""
         return any(stage.seeds for stage, _ in stages_of(*self._latest[1:]))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one file for `dnnl_runtime.load`, with the programs compiled so far, the nodes and the weights."""
+        """Write the nodes, the weights and the programs compiled so far to one file, for `dnnl_runtime.load`."""
         saving.save_as(path, self._write)
 
     def explain(self) -> str:
@@ -229,11 +235,11 @@ class CompiledModel:
         return explanation.text(*self._latest[1:], StageGraph.listing)
 
     def to_dot(self) -> str:
-        """Of a model with several stages, it draws one graph for each."""
+        """Return a Graphviz drawing. A model of several stages gets one graph for each stage."""
         return "".join(graph.to_dot() for graph in self._graphs()) or "digraph model {\n}\n"
 
     def prepare(self, inputs: Mapping[str, Any]) -> None:
-        """Compile now, if a call with these arrays would have to. A model of several stages must run for that."""
+        """Compile now, so that a call with these inputs will not have to. A model of several stages is run once."""
         ports, whole, context = self._entry_for(inputs)
         whole.prepare(taken(ports, inputs), context)
         if whole.parts is not None:
@@ -241,10 +247,11 @@ class CompiledModel:
         self._update_cache()
 
     def new_state(self, pairs: Mapping[str, str] | None = None) -> State:
-        """A state that feeds outputs back to inputs, given as {output: input}. Calls with it leave both out.
+        """Create a state, such as a KV cache, that feeds outputs back to inputs from one call to the next.
 
-        By default, an output with "present" in its name is paired with the input that has "past" or "past_key_values"
-        there. Tensors start as zeros, and caches with no tokens.
+        `pairs` maps output names to input names. By default, an output with "present" in its name is paired with the
+        input that has "past" or "past_key_values" in that place. A call with the state neither takes those inputs nor
+        returns those outputs. Tensors start as zeros, and caches start with no tokens.
         """
         inputs = {name: (p.dtype, None if p.is_sequence else p.pattern) for name, p in self._inputs.items()}
         outputs = {name: shape for name, _, shape in self._metadata.outputs}
@@ -253,9 +260,10 @@ class CompiledModel:
     def __call__(
         self, inputs: Mapping[str, Any] = MappingProxyType({}), *, state: State | None = None
     ) -> dict[str, Any]:
-        """The outputs, as new arrays. The inputs are NumPy arrays or DLPack tensors of the declared dims and types.
+        """Run the model, and return its outputs as new arrays by name.
 
-        On both sides, a sequence is a list of arrays, and an empty optional is None.
+        Inputs are NumPy arrays or DLPack tensors with the declared dims and types. For both inputs and outputs, a
+        sequence is a list of arrays, and an empty optional is None. `state` comes from `new_state`.
         """
         try:
             if state is None:
@@ -272,10 +280,10 @@ class CompiledModel:
         return outputs
 
     def bind(self, inputs: Mapping[str, Memory], outputs: Mapping[str, Memory]) -> list[Launch]:
-        """Launches for `Stream.submit` that work on the caller's row-major memories, with no copy and no wait.
+        """Bind the model to the caller's row-major memories, and return launches for `Stream.submit`.
 
-        An index outside its axis raises `InvalidArguments` when the caller waits for the launches, or reads an output.
-        A model of several stages, or one with random ops, needs the host, so its launch does copy and wait.
+        The launches neither copy nor wait, unless the model has several stages or random ops, which need the host. An
+        out-of-range index raises `InvalidArguments` when the caller waits for the launches or reads an output.
         """
         _, whole, context = self._plain
         if whole.parts is None and not whole.seeds and not whole.shaping and (graph := whole.latest(context)):
@@ -297,7 +305,7 @@ class CompiledModel:
 
     @property
     def _graph(self) -> StageGraph | None:
-        """Of a model that is one stage."""
+        """The latest graph, if the model is a single stage."""
         return self._latest.whole.latest(self._latest.context)
 
     def _graphs(self) -> Iterator[StageGraph]:
@@ -353,7 +361,7 @@ class CompiledModel:
         if self._definition is not None:
             return _decoded(self._definition)._replace(files=None)
         definition = _read_again(cast(ModelFiles, self._files))._replace(inputs=self._inputs, files=None)
-        # The standard's functions note their bodies.
+        # Trace again, so that ops with standard definitions record their bodies for saving.
         self._plain.whole.rehearse(self._plain.context.over(lambda: definition.body))
         return definition
 
@@ -371,7 +379,7 @@ class CompiledModel:
         )
 
     def _update_cache(self) -> None:
-        """After anything that may have compiled."""
+        """Write the model to the disk cache if it has new programs. Call this after anything that may compile."""
         context = self._plain.context
         if context.traces:
             context.traces.clear()
@@ -396,7 +404,7 @@ def _read_again(files: ModelFiles) -> Definition:
 
 
 def _tensor_ports(inputs: Mapping[str, Input]) -> dict[str, Port] | None:
-    """None unless all inputs are tensors of a known rank."""
+    """Return the inputs as graph ports, or None unless all of them are tensors of known rank."""
     ports = {
         name: Port(port.dtype, port.pattern)
         for name, port in inputs.items()
@@ -416,7 +424,7 @@ def _described(number: int, dtype: DataType | None, pattern: Pattern | None) -> 
 
 
 def _checked_options(settings: Settings, algorithm: str) -> str:
-    """The algorithm's own name."""
+    """Validate the policy and the convolution algorithm, and return the algorithm's canonical name."""
     from dnnl_runtime.graph.partitions.partitioning import POLICIES
     from dnnl_runtime.problems.convolution import CONVOLUTION_ALGORITHMS
 

@@ -1,4 +1,4 @@
-"""A model as plain Python values. None refers to the protobuf, so its copy of the weights can be freed."""
+"""A model as plain Python values. Nothing here refers to the protobuf, so its copy of the weights can be freed."""
 
 from __future__ import annotations
 
@@ -21,25 +21,25 @@ STEP_OPS = frozenset(
         "ConcatFromSequence",
     }
 )
-"""The ops that no graph holds. They run between graphs."""
+"""The ops that a compiled graph cannot contain. They run as steps between graphs."""
 
 
 class Input(NamedTuple):
     dtype: DataType
     pattern: Pattern | None
-    """None if even the rank is open."""
+    """The dims, some of which may be open, or None if even the rank is unknown."""
     is_sequence: bool = False
-    """Whether it is any number of such tensors."""
+    """Whether the input is a sequence of such tensors."""
     is_optional: bool = False
 
 
 class Parameter(NamedTuple):
-    """What an op's schema asks of one input."""
+    """The requirements of an op's schema for one input."""
 
     name: str
     is_optional: bool
     type_name: str | None
-    """Inputs that share it have one type."""
+    """The schema's type variable, such as "T". Inputs that share it must have the same type."""
     dtypes: frozenset[DataType]
 
 
@@ -49,14 +49,14 @@ class OnnxNode:
     name: str
     inputs: Sequence[str]
     outputs: Sequence[str]
-    """On either side, "" is one that is left out."""
+    """In both `inputs` and `outputs`, "" marks an omitted one."""
     attrs: Mapping[str, Any]
-    """With the schema's defaults."""
+    """The attributes, including the schema's defaults."""
     version: int = 0
     """The opset in which the op last changed."""
     parameters: Sequence[Parameter] = ()
     function: StandardFunction | None = None
-    """For an op that is defined by others: its body, for inputs of these types and dims."""
+    """For an op that ONNX defines in terms of other ops, gives its body for particular input types and dims."""
 
     def __str__(self) -> str:
         return f"{self.op_type} {self.name!r}"
@@ -64,26 +64,26 @@ class OnnxNode:
 
 @dataclass(frozen=True, eq=False)
 class Body:
-    """A graph, a branch, a loop's body or a function. No two values in it, or in the bodies within it, share a name."""
+    """A graph, a branch, a loop body or a function. Value names are unique across it and all nested bodies."""
 
     inputs: Sequence[str]
     outputs: Sequence[str]
     constants: Mapping[str, Array]
     nodes: Sequence[OnnxNode]
     declared: Sequence[Input | None] = ()
-    """What the file says of each output."""
+    """The type and dims that the file declares for each output."""
 
 
 @dataclass(frozen=True, eq=False)
 class StandardFunction:
-    """A node whose op ONNX defines by others, in a way that may depend on its inputs."""
+    """Expands a node whose op ONNX defines in terms of other ops. The body may depend on the input types and dims."""
 
     node: bytes
-    """Its NodeProto."""
+    """The serialized NodeProto."""
     opsets: tuple[tuple[str, int], ...]
     expand: Callable[[bytes, tuple[tuple[str, int], ...], tuple[Input | None, ...]], Body]
     bodies: dict[tuple[Input | None, ...], Body] = field(default_factory=dict)
-    """The latest few. A saved model holds them, since expanding takes the package onnx."""
+    """The most recent expansions. A saved model includes them, because expanding needs the onnx package."""
 
     def __call__(self, inputs: tuple[Input | None, ...]) -> Body:
         body = self.bodies.get(inputs) or self.expand(self.node, self.opsets, inputs)
@@ -97,14 +97,14 @@ class Definition(NamedTuple):
     body: Body
     inputs: Mapping[str, Input]
     overridable: Mapping[str, Input]
-    """The inputs that have an initializer, which are constants unless a call gives them."""
+    """The inputs that have an initializer. They are constants unless a call passes them."""
     metadata: Metadata
     lacking: Sequence[str]
-    """The ops and types in it that cannot be imported. With any, the rest is incomplete."""
+    """The unsupported ops and types in the model. If there are any, the other fields are incomplete."""
     files: ModelFiles | None
-    """What it was read from, unless that was a ModelProto."""
+    """The files that the model was read from, or None if it was given in memory."""
 
     @property
     def output_names(self) -> tuple[str, ...]:
-        """As the file has them. The body's outputs are the values that they stand for."""
+        """The output names in the file. `body.outputs` names the values behind them, which may differ."""
         return self.metadata.output_names

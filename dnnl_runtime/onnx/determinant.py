@@ -1,4 +1,4 @@
-"""Det as other ops, which the standard does not give: Gaussian elimination in a Loop, with one trip for each row."""
+"""A function body for Det, which the standard lacks: Gaussian elimination in a Loop, with one iteration per row."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A call's inputs on their way into a model's script, and its results on their way out."""
+"""Converts a call's inputs to the values of a model's script, and the script's results back to arrays."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from dnnl_runtime.onnx.staging.values import NOTHING, RunValue, Tensors, Values
 
 
 def taken(ports: Mapping[str, Input], given: Mapping[str, Any]) -> Values:
-    """A sequence is a list or a tuple of arrays. An empty optional is None, or is left out."""
+    """Check and convert the inputs. A sequence is a list or tuple of arrays; an empty optional is None or omitted."""
     values: Values = {}
     for name, port in ports.items():
         value = given.get(name)
@@ -30,7 +30,7 @@ def taken(ports: Mapping[str, Input], given: Mapping[str, Any]) -> Values:
 
 
 def handed_over(value: RunValue) -> Any:
-    """New arrays, which share memory with no input, no constant and no other result."""
+    """Convert a result to arrays that share no memory with any input, constant or other result."""
     if isinstance(value, Held):
         is_new, value.is_new = value.is_new, False
         return value.array if is_new else value.array.copy()

@@ -1,4 +1,4 @@
-"""Which files a model's external data lies in, for those who must fetch them before the model can be read."""
+"""Lists the files that hold a model's external data, for callers that must fetch them before reading the model."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from dnnl_runtime.onnx.skimming import skimmed
 
 
 def external_files(path: Path) -> list[str]:
-    """Relative to the model's folder. What is wrong with the model or with a name is left for its reader to tell."""
+    """Return the names relative to the model's folder. A bad model or name is skipped, for the reader to report."""
     try:
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             model = ModelProto.FromString(skimmed(data))

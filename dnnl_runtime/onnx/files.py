@@ -27,12 +27,12 @@ _FINE_TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_000_000_000
 
 
 def signature_of(path: str | Path) -> Signature | None:
-    """It changes with any write to the file, even one that restores its time of modification.
+    """Return a value that changes with any write to the file, even one that restores its modification time.
 
-    None if the file has changed so lately that the next write could get the same time stamp.
+    Return None if the file changed so recently that another write could get the same time stamp.
     """
     now, status = time.time_ns(), os.stat(path)
-    if sys.platform == "win32":  # There `st_ctime` is the time of creation, so only the content tells.
+    if sys.platform == "win32":  # On Windows `st_ctime` is the creation time, so the content is hashed.
         with open(path, "rb") as file:
             return status.st_ino, status.st_size, int.from_bytes(hashlib.file_digest(file, "sha256").digest())
     tick = _FINE_TICK_NS if status.st_ctime_ns % 1_000_000_000 else _COARSE_TICK_NS
@@ -44,12 +44,12 @@ class ModelFiles:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path, self._bytes_read = Path(path).absolute(), 0
         self.signatures: dict[str, Signature | None] = {}
-        """Of each file before it was read, by the name through which it was reached, which may be a link."""
+        """The signature of each file before it was read, by the name that led to it, which may be a link."""
         self.versions: dict[Path, tuple[int, int]] = {}
-        """The size and the time of change of each file that has been read."""
+        """The size and modification time of each file that has been read."""
 
     def size_of(self, path: Path, link: Path | None = None) -> int:
-        """It notes the file's version."""
+        """Return a file's size, and record its signature and version."""
         if (name := str(link or path)) not in self.signatures:
             self.signatures[name] = signature_of(path)
         status = path.stat()
@@ -57,7 +57,7 @@ class ModelFiles:
         return status.st_size
 
     def read(self, what: str, fields: Mapping[str, str], nbytes: int) -> Array:
-        """The bytes that the fields of a tensor's `external_data` name."""
+        """Read the bytes that a tensor's `external_data` fields refer to."""
         location, offset = fields.get("location", ""), str(fields.get("offset", "0"))
         length = fields.get("length", str(nbytes))
         check(offset.isdecimal() and len(offset) < 20, f"{what} at the offset {offset!r}, expected a number of bytes")
@@ -67,14 +67,18 @@ class ModelFiles:
             check(path.is_file(), f"{what}, but there is no such file beside the model")
             size = self.size_of(path, None if location == OWN_FILE else self.path.parent / location)
             check(int(offset) + nbytes <= size, f"{what} up to byte {int(offset) + nbytes}, but that file has {size}")
-            self._bytes_read += nbytes  # Any number of tensors may name the same bytes.
+            self._bytes_read += nbytes  # The total is checked, since any number of tensors may refer to the same bytes.
             check_room(self._bytes_read)
             return np.fromfile(path, np.uint8, nbytes, offset=int(offset))
         except OSError as error:
             raise InvalidArguments(f"{what}, which cannot be read: {error.strerror or error}") from None
 
     def _beside(self, what: str, location: str) -> Path:
-        """A model must not read any file it likes. A hub's cache links both model and data into other folders."""
+        """Resolve the location of external data, and refuse one outside the model's folder.
+
+        A model must not be able to read arbitrary files. The exception is a model hub's cache, in which both the model
+        and its data are links into other folders.
+        """
         outside = f"{what}, which is not inside the model's folder"
         check(isinstance(location, str) and location and "\0" not in location, f"{what}, which is not a file name")
         check(is_relative_name(location), outside)
@@ -85,14 +89,17 @@ class ModelFiles:
 
 
 def is_relative_name(location: object) -> bool:
-    """Whether it names something in a folder or below it, as far as no link leads elsewhere."""
+    """Whether `location` stays within a folder: it is relative and has no "..". Links are not examined."""
     if not isinstance(location, str) or "\0" in location or not (path := Path(location)).parts:
         return False
     return not path.anchor and ".." not in path.parts
 
 
 def _are_blobs_of_one_model(model: Path, data: Path) -> bool:
-    """A snapshot links to `CACHE/REPOSITORY/blobs`, whose large files link on to the shared `CACHE/blobs/xx`."""
+    """Whether both files are links into the same repository of a hub's cache.
+
+    A snapshot links to `CACHE/REPOSITORY/blobs`, whose large files link on to the shared `CACHE/blobs/xx`.
+    """
     if not (os.path.islink(model) and os.path.islink(data)):
         return False
     own, other = (_store(_real((link.parent / link.readlink()).parent)) for link in (model, data))
@@ -100,7 +107,7 @@ def _are_blobs_of_one_model(model: Path, data: Path) -> bool:
 
 
 def _store(folder: Path) -> Path:
-    """A store of blobs may sort them into folders by the first two digits of their hashes."""
+    """Return the root of a blob store, which may sort blobs into folders by the first two digits of their hashes."""
     return folder.parent if re.fullmatch("[0-9a-f]{2}", folder.name) else folder
 
 

@@ -18,18 +18,21 @@ BY_DEFINITION = frozenset(
         *("Pack", "Unpack"),
     }
 )
-"""Those whose bodies hold only supported ops. A body may depend on types, so it cannot be searched up front."""
+"""Ops that may be expanded to their definitions, which use only supported ops.
+
+They are listed explicitly because a body may depend on input types, so it cannot be checked in advance.
+"""
 
 
 def standard_function(node: NodeProto, schema: Any, opset: int, inputs: Sequence[Input | None]) -> FunctionProto:
-    """The standard's body for a node with these inputs. The stubs of `OpSchema` lack what this asks of it."""
+    """Return the standard's body for a node with these inputs. `schema` is Any because its stubs are incomplete."""
     if node.op_type == "Det":
         return determinant(*inputs)
     plain = schema.function_opset_versions
     versions = [*plain, *schema.context_dependent_function_opset_versions]
     if not versions:
         raise Unimplemented(f"ONNX gives no definition of it in opset {opset}")
-    version = max((each for each in versions if each <= opset), default=min(versions))  # A body names its own opset.
+    version = max((each for each in versions if each <= opset), default=min(versions))  # A body declares its own opset.
     if version in plain:
         body = schema.get_function_with_opset_version(version)
     else:
@@ -45,7 +48,7 @@ def standard_function(node: NodeProto, schema: Any, opset: int, inputs: Sequence
 
 
 def instantiated(function: FunctionProto, attributes: Iterable[AttributeProto]) -> FunctionProto:
-    """A copy in which the caller's attributes stand where the body refers to them."""
+    """Copy a function, and replace its references to attributes with the caller's values or the defaults."""
     copy = FunctionProto()
     copy.CopyFrom(function)
     _substitute(copy.node, {each.name: each for each in (*function.attribute_proto, *attributes)})

@@ -12,18 +12,21 @@ from dnnl_runtime.layout import DataType
 
 
 def widest(x: Traced) -> Traced:
-    """Integers as s64, unless they are u64."""
+    """Convert integers to s64. u64 is left unchanged."""
     return x if x.dtype == "u64" else x.to(DataType.s64)
 
 
 def quotient(a: Traced, b: Traced) -> Traced:
-    """Cut toward zero. Only the least integer divided by -1 overflows, and there the kernels saturate."""
+    """Divide, rounding toward zero. Division by -1 is a negation, since the kernels saturate where ONNX wraps."""
     result = a.apply("TruncDivide", b)
     return where(b.equals(-1), -a, result) if may_hold(b, -1) else result
 
 
 def mean(x: Traced, axes: Sequence[int], count: Operand | None = None, *, floor: bool = False) -> Traced:
-    """With the axes kept, and cut toward zero unless `floor`. The sum is never formed, as it may exceed 64 bits."""
+    """Take the mean of integers with the axes kept, rounded toward zero or, with `floor`, down.
+
+    The sum itself is never formed, since it may exceed 64 bits.
+    """
     terms = widest(x)
     count = terms.like(max(math.prod(x.shape[axis] for axis in axes), 1) if count is None else count)
     wholes, rests = (reduce("Sum", terms.apply(kind, count), axes, keep=True) for kind in ("TruncDivide", "FMod"))
@@ -33,8 +36,8 @@ def mean(x: Traced, axes: Sequence[int], count: Operand | None = None, *, floor:
 
 
 def power(base: Traced, exponent: Traced) -> Traced:
-    """By repeated squaring. A negative exponent gives the reciprocal, cut toward zero."""
-    # From this exponent on, the wrapped results repeat with it as their period.
+    """Raise integers to a power by repeated squaring. A negative exponent gives the reciprocal, truncated."""
+    # From this exponent on, the wrapped results repeat with this period.
     period = 2 ** (base.dtype.bits - 2)
     rounds, exponent = min(period.bit_length(), exponent.dtype.bits), widest(exponent)
     is_negative = exponent < 0

@@ -1,4 +1,4 @@
-"""Variables that a Loop or a Scan only passes on. Some exporters hand all weights to a body in that way."""
+"""Removes carried variables that a Loop or Scan passes on unchanged. Some exporters pass all weights that way."""
 
 from __future__ import annotations
 
@@ -12,7 +12,10 @@ T = TypeVar("T")
 
 
 def without_invariants(node: OnnxNode) -> tuple[OnnxNode, dict[str, str]]:
-    """The node with a body that reads those from around it, and the input for which each lost output stands."""
+    """Make the body read unchanged variables from the outer scope instead of carrying them.
+
+    Return the new node, and a map from each removed output to the input that it equals.
+    """
     if node.op_type not in ("Loop", "Scan") or len((body := node.attrs["body"]).inputs) != len(node.inputs):
         return node, {}
     first_input, first_result = (2, 1) if node.op_type == "Loop" else (0, 0)
@@ -35,7 +38,7 @@ def without_invariants(node: OnnxNode) -> tuple[OnnxNode, dict[str, str]]:
 
 
 def _renamed(body: Body, names: Mapping[str, str]) -> Body:
-    """Reading other values."""
+    """Copy a body, with each use of a value renamed according to `names`."""
 
     def node_of(node: OnnxNode) -> OnnxNode:
         attrs = {key: _renamed(each, names) if isinstance(each, Body) else each for key, each in node.attrs.items()}

@@ -1,4 +1,4 @@
-"""What a model's file says about itself, in the words that ONNX Runtime uses for it."""
+"""A model file's metadata, with the names that ONNX Runtime uses."""
 
 from __future__ import annotations
 
@@ -12,14 +12,14 @@ class PortInfo(NamedTuple):
     type: str
     """Such as "tensor(float)" or "seq(tensor(int64))". It is empty if the file does not say."""
     shape: tuple[int | str | None, ...] | None
-    """An open dim is its name, or None if it has none. The whole is None if the rank is open."""
+    """An open dim is given as its name, or None if it has none. The shape itself is None if the rank is unknown."""
 
 
 class Metadata(NamedTuple):
     inputs: tuple[PortInfo, ...]
     outputs: tuple[PortInfo, ...]
     overridable: tuple[PortInfo, ...]
-    """The inputs that have an initializer. Before IR version 4 every initializer was an input, so none is listed."""
+    """The inputs that have an initializer. It is empty before IR version 4, which made every initializer an input."""
     producer_name: str
     graph_name: str
     domain: str

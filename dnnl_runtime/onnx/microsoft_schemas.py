@@ -1,4 +1,4 @@
-"""The schemas of ONNX Runtime's own ops, which its optimiser and its quantiser write and the onnx package lacks."""
+"""The schemas of ONNX Runtime's contrib ops, which its optimiser and quantiser write and the onnx package lacks."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _TYPES = {
     "C": ("bool",),
     "ANY": (*_FLOATS, *_BYTES),
 }
-"""The inputs of a node that have the same letter have the same type, but for those of ANY."""
+"""The type variables. Inputs of a node with the same letter must have the same type, except those of ANY."""
 _INT, _FLOAT, _STRING = _Schema.AttrType.INT, _Schema.AttrType.FLOAT, _Schema.AttrType.STRING
 _INTS, _FLOAT_LIST = _Schema.AttrType.INTS, _Schema.AttrType.FLOATS
 
@@ -34,10 +34,10 @@ class _Required(NamedTuple):
 
 class _Signature(NamedTuple):
     inputs: str
-    """Each as name:type. A ? marks one that is optional, and a * one that repeats."""
+    """The inputs, each written name:type. A trailing ? marks an optional one, and * a variadic one."""
     most_outputs: int = 1
     attributes: dict[str, Any] = {}  # noqa: RUF012
-    """For each, its default, or else its type."""
+    """Maps each attribute to its default value, or to its type if it has no default."""
 
 
 _WINDOW = {"auto_pad": "NOTSET", "pads": _INTS, "strides": _INTS}
@@ -50,7 +50,7 @@ _QUANTIZED = "X:A X_scale:F X_zero_point:A? Y_scale:F Y_zero_point:A?"
 _QUANTIZED_PAIR = "A:A A_scale:F A_zero_point:A? B:A B_scale:F B_zero_point:A? C_scale:F C_zero_point:A?"
 
 _IN_THE_STANDARD_DOMAIN = {
-    "LayerNormalization": _Signature("X:F Scale:F B:F?", 3, _NORM),  # Before the standard had it.
+    "LayerNormalization": _Signature("X:F Scale:F B:F?", 3, _NORM),  # For opsets before 17.
     "SimplifiedLayerNormalization": _Signature("X:F scale:G", 2, _NORM),
 }
 _SIGNATURES = {
@@ -186,7 +186,7 @@ _SIGNATURES = {
 
 
 def schema_of(op_type: str, domain: str) -> defs.OpSchema | None:
-    """None for an op that is not one of these."""
+    """Build the schema of a contrib op, or return None if the op is not listed here."""
     if not (signature := {DOMAIN: _SIGNATURES, "": _IN_THE_STANDARD_DOMAIN}.get(domain, {}).get(op_type)):
         return None
     schema: defs.OpSchema = _Schema(

@@ -1,4 +1,4 @@
-"""The disk cache of whole models. An entry is a saved file, with a list of all that it was compiled from."""
+"""The disk cache of whole models. An entry is a saved model, plus a record of everything it was compiled from."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _DEFAULT_MIB = 2048
 
 
 class CacheEntry:
-    """The place of one file's model with these options. After a change to the files, its content is replaced."""
+    """The cache slot for one model file and set of options. If the files change, the slot's content is replaced."""
 
     def __init__(self, path: str | os.PathLike[str], settings: Settings, options: Json) -> None:
         mebibytes = os.environ.get(CAPACITY_VARIABLE, "").strip() or str(_DEFAULT_MIB)
@@ -34,7 +34,7 @@ class CacheEntry:
         self._key = self._current_key()
 
     def find(self) -> SavedDefinition | None:
-        """Nothing is found while the verbose log is on, since it is to show what compiling does."""
+        """Return the cached model if it is current. The verbose log disables this, so that it can show compilation."""
         if self._key is None or verbose.events or (file := self._disk.open(self._key)) is None:
             return None
         with file, contextlib.suppress(Error, OSError):
@@ -48,9 +48,9 @@ class CacheEntry:
         return None
 
     def store(self, files: Mapping[str, Signature | None], write: Callable[[BinaryIO, Json], None]) -> None:
-        """`write` gets the file and further entries for its header."""
+        """Store the model if it fits. `write` is called with the open file and extra entries for its header."""
         signatures = [each for each in files.values() if each]
-        fits = 2 * sum(size for _, size, *_ in signatures) <= self._capacity  # The weights, as given and as packed.
+        fits = 2 * sum(size for _, size, *_ in signatures) <= self._capacity  # It holds original and packed weights.
         if self._key is None or self._key != self._current_key() or len(signatures) < len(files) or not fits:
             return
         plugins = {each.package: installation.source_digest(each.package) for each in registry.plugins().values()}
@@ -60,7 +60,10 @@ class CacheEntry:
                 self._disk.write(self._key, lambda file: write(file, noted))
 
     def _current_key(self) -> bytes | None:
-        """None if something is in use that another process could not tell from its like."""
+        """Compute the key. It is None if the cache is off, or if another process could not identify what is in use.
+
+        For example, a plugin that was registered at run time has no stable identity.
+        """
         core, engine = installation.source_digest("dnnl_runtime"), self._engine
         if not (self._capacity and core and registry.is_as_installed) or engine.index is None:
             return None

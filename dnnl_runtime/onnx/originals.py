@@ -1,4 +1,4 @@
-"""A model's weights as they were given. Kernels read packed copies, but a later compilation may need these again."""
+"""Keeps a model's original weights on disk. Kernels read packed copies, but a later compilation may need these."""
 
 from __future__ import annotations
 
@@ -16,10 +16,10 @@ _LEAST_BYTES, _LEAST_TOTAL_BYTES = 1 << 14, 1 << 22
 
 
 def park_weights(body: Body) -> None:
-    """Move the large arrays of a body that was just read to the disk. Without room there, they stay in memory."""
+    """Move the large arrays of a newly read body to a mapped file. If that fails, they stay in memory."""
     places = list(_large_arrays(body))
     if sum(holder[name].nbytes for holder, name in places) >= _LEAST_TOTAL_BYTES:
-        with contextlib.suppress(OSError, RuntimeError):  # The latter is for a user without a home folder.
+        with contextlib.suppress(OSError, RuntimeError):  # RuntimeError means that there is no home folder.
             (folder := cache_dir()).mkdir(mode=0o700, parents=True, exist_ok=True)
             copies = parked([holder[name] for holder, name in places], folder)
             for (holder, name), copy in zip(places, copies, strict=True):

@@ -1,4 +1,4 @@
-"""The declared types of a model's inputs and outputs, and the rest of its metadata, out of the protobuf."""
+"""Reads the declared types of a model's inputs and outputs, and its other metadata, from the protobuf."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from dnnl_runtime.onnx.types import dtype_of
 
 
 def text(name: str | bytes) -> str:
-    """Protobuf gives bytes for a string that is not UTF-8."""
+    """Refuse a name that is not UTF-8, for which protobuf returns bytes."""
     if isinstance(name, bytes):
         raise InvalidArguments(f"the name {name!r} is not UTF-8")
     return name
@@ -30,7 +30,7 @@ def input_of(proto: TypeProto) -> Input:
 
 
 def declared(proto: TypeProto) -> Input | None:
-    """For a port that need not have a type."""
+    """Like `input_of`, but return None if no type is declared."""
     return input_of(proto) if _spelled(proto) else None
 
 
@@ -68,7 +68,7 @@ def _pattern(proto: TypeProto) -> tuple[int | str | None, ...] | None:
 
 
 def _spelled(proto: TypeProto) -> str:
-    """Empty if the type of the elements is left out."""
+    """Spell a type as ONNX Runtime does, such as "tensor(float)". It is empty if the element type is missing."""
     match proto.WhichOneof("value"):
         case "optional_type":
             return (inner := _spelled(proto.optional_type.elem_type)) and f"optional({inner})"

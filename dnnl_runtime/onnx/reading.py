@@ -1,4 +1,4 @@
-"""From a file, its bytes or a ModelProto to a checked `Definition`."""
+"""Reads and validates a model from a file, bytes or a ModelProto, and gives a `Definition`."""
 
 from __future__ import annotations
 
@@ -108,10 +108,10 @@ def _domain(name: str) -> str:
 class _Scope(NamedTuple):
     opsets: Mapping[str, int]
     values: dict[str, str]
-    """By its name in the file, the unique name of each value that exists so far."""
+    """Maps the name in the file to the unique name, for each value that is defined so far."""
     depth: int
     prefix: str = ""
-    """For the names of the nodes in a function: the node that calls it."""
+    """The prefix for the names of a function's nodes, which is the name of the calling node."""
 
     def inner(self, values: Mapping[str, str], opsets: Mapping[str, int] | None = None, prefix: str = "") -> _Scope:
         check(self.depth < MOST_NESTING, f"functions and subgraphs are nested more than {MOST_NESTING} deep")
@@ -127,7 +127,7 @@ class _Reader:
 
     @contextmanager
     def reading(self, what: str) -> Iterator[None]:
-        """What is unsupported is noted and passed over, so that one refusal can list it all."""
+        """Prefix errors with `what`. Unsupported features are recorded and skipped, so one error can list all."""
         try:
             yield
         except Unimplemented as refusal:
@@ -162,7 +162,7 @@ class _Reader:
         return Body(inputs, [scope.values.get(name, "") for name in function.output], {}, nodes)
 
     def _defined(self, names: Iterable[str], scope: _Scope) -> list[str]:
-        """New values. The first of a name keeps it, which the model's inputs rely on."""
+        """Define values, and return their unique names. A name's first use keeps it, so model inputs do too."""
         found = []
         for name in names:
             unique = text(name)
@@ -175,7 +175,7 @@ class _Reader:
         return found
 
     def _nodes(self, protos: Sequence[NodeProto], scope: _Scope) -> list[OnnxNode]:
-        """The model's own functions are inlined, and Identity only gives a value a second name."""
+        """Read a list of nodes. The model's own functions are inlined, and Identity becomes an alias."""
         self._count += len(protos)
         check(self._count <= MOST_NODES, f"the model has more than {MOST_NODES:,} nodes")
         nodes = []
@@ -251,7 +251,7 @@ class _Reader:
 
 @functools.lru_cache(maxsize=1024)
 def standard_body(serialized: bytes, opsets: tuple[tuple[str, int], ...], inputs: tuple[Input | None, ...]) -> Body:
-    """Of a node whose op ONNX defines by others."""
+    """Expand a serialized node to the body by which ONNX defines its op."""
     node, reader, scope = NodeProto.FromString(serialized), _Reader(), _Scope(dict(opsets), {}, 0)
     opset = scope.opsets.get(_domain(node.domain), 1)
     schema = signatures.find_schema(node.op_type, _domain(node.domain), opset)

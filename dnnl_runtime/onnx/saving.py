@@ -1,4 +1,4 @@
-"""A model's definition in a saved file: JSON in the terms of ONNX's standard, which later releases can read too."""
+"""Stores a model's definition in a saved file, as JSON in ONNX's own terms so that later releases can read it."""
 
 from __future__ import annotations
 
@@ -19,12 +19,12 @@ from dnnl_runtime.onnx.metadata import Metadata
 
 
 class SavedDefinition:
-    """The ports are read at once, and the nodes only if the model must compile again."""
+    """A model's definition in a saved file. Its ports are read at once, and its nodes only if it must compile."""
 
     def __init__(
         self, archive: Archive, programs: Any, signatures: Mapping[str, Signature | None] | None = None
     ) -> None:
-        """`programs` are those that can run here, if any. `signatures` are of the files that it stands for."""
+        """`programs` are the saved ones that can run here, if any. `signatures` are those of its source files."""
         self.archive, self.programs, self._source = archive, programs, archive.header["onnx"]
         self.signatures = signatures or {}
         self.inputs = {name: _input(*each) for name, each in self._source["inputs"].items()}
@@ -39,7 +39,7 @@ class SavedDefinition:
 
 
 def write_definition(writer: ArchiveWriter, definition: Definition) -> Json:
-    """The entry "onnx" of the header."""
+    """Write a definition to the archive, and return the header's "onnx" entry."""
     encoder = _Encoder(writer)
     body = encoder.body(definition.body)
     parameters = [[*each[:3], sorted(each.dtypes)] for each in encoder.parameters]

@@ -1,4 +1,4 @@
-"""Holding a node against its op's schema, so that converters meet only well-formed ones."""
+"""Checks a node against its op's schema, so that converters see only well-formed nodes."""
 
 from __future__ import annotations
 
@@ -20,13 +20,13 @@ _FLAGS = (
     *("fmod", "interleaved", "is_causal", "keepdims", "largest", "layout", "noop_with_empty_axes", "periodic"),
     *("reverse", "select_last_index", "training_mode"),
 )
-"""Runtimes read any other number than 0 or 1 each in their own way."""
+"""Attributes that must be 0 or 1, because runtimes disagree on what other values mean."""
 _OPTION = defs.OpSchema.FormalParameterOption
 
 
 @functools.lru_cache(maxsize=1024)
 def find_schema(op_type: str, domain: str, opset: int) -> defs.OpSchema:
-    """An older opset passes for an op that did not change until the oldest one, and so does a newer that onnx knows."""
+    """Find an op's schema. An opset outside the supported range is accepted if the op has not changed in between."""
     if not domain and opset > defs.onnx_opset_version():
         raise Unimplemented(f"opset {opset} (the installed onnx knows {defs.onnx_opset_version()})")
     label = f"{domain}.{op_type}" if domain else op_type
@@ -43,7 +43,7 @@ def find_schema(op_type: str, domain: str, opset: int) -> defs.OpSchema:
 
 
 def attributes_of(node: NodeProto, schema: defs.OpSchema) -> list[AttributeProto]:
-    """The node's, and the defaults for the others."""
+    """Validate the node's attributes, and return them with the defaults of those that it omits."""
     given, known = {each.name: each for each in node.attribute if not each.name.startswith("__")}, schema.attributes
     for name, attribute in given.items():
         check(name in known, f"unknown attribute {name!r}; it has {', '.join(sorted(known)) or 'none'}")
@@ -59,7 +59,7 @@ def attributes_of(node: NodeProto, schema: defs.OpSchema) -> list[AttributeProto
 
 
 def parameters_of(node: NodeProto, schema: defs.OpSchema) -> list[Parameter]:
-    """One for each of the node's inputs."""
+    """Check the counts of inputs and outputs, and return the schema's parameter for each input."""
     for side, count, least, most in (
         ("inputs", len(node.input), schema.min_input, schema.max_input),
         ("outputs", len(node.output), schema.min_output, schema.max_output),

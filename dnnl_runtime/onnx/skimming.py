@@ -1,4 +1,4 @@
-"""A model file less its large tensors, which then read like external data. Protobuf would copy them three times."""
+"""Reads a model file without its large tensors, which become external data. Protobuf would copy them three times."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class _Field(NamedTuple):
 
 
 def skimmed(data: mmap) -> bytes:
-    """What cannot be followed is left whole, for protobuf to judge."""
+    """Return the model with its large initializers as references. A malformed file is left for protobuf to refuse."""
     try:
         return _without_data(data, 0, len(data), _WAY_TO_DATA)
     except (IndexError, KeyError, ValueError):
@@ -40,7 +40,7 @@ def _without_data(data: mmap, start: int, stop: int, way: tuple[int, ...]) -> by
             if way[1:]:
                 inner = _without_data(data, field.payload, field.stop, way[1:])
                 parts += [_encoded(field.key), _encoded(len(inner)), inner]
-            else:  # Messages merge when they are joined.
+            else:  # Protobuf merges messages that are concatenated.
                 place = {"location": OWN_FILE, "offset": field.payload, "length": field.stop - field.payload}
                 entries = [{"key": key, "value": str(value)} for key, value in place.items()]
                 tail = TensorProto(data_location=TensorProto.EXTERNAL, external_data=entries)
@@ -64,7 +64,7 @@ def _fields(data: mmap, at: int, stop: int) -> Iterator[_Field]:
 
 
 def _decoded(data: mmap, at: int) -> tuple[int, int]:
-    """A varint, and the place after it."""
+    """Decode a varint, and return it with the offset of the next byte."""
     value = 0
     for count in range(10):
         value |= (data[at + count] & 0x7F) << 7 * count

@@ -36,5 +36,5 @@ def _read_external(what: str, tensor: TensorProto, files: ModelFiles | None) -> 
     what = f"{what} is stored in {fields.get('location', '')!r}"
     if files is None:
         raise InvalidArguments(f"{what}, but a model in memory has no folder; pass the model's path, or load its data")
-    size = MemoryDesc(tensor.dims, "f64").size  # It refuses dims that NumPy would, even those of an empty tensor.
+    size = MemoryDesc(tensor.dims, "f64").size  # MemoryDesc refuses dims too large for NumPy, even if empty.
     return files.read(what, fields, dtype_of(tensor.data_type).nbytes(size))

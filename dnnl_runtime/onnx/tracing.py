@@ -1,4 +1,4 @@
-"""Running a model's nodes on `Traced`s, which leaves a graph, or shows where the model must be cut into stages."""
+"""Runs a model's nodes on `Traced` tensors, which builds a graph or shows where the model must be cut into stages."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from dnnl_runtime.onnx.staging.needs import NeedsCut, NeedsKeys, SizeSource
 from dnnl_runtime.onnx.types import check_types
 
 _MOST_CONDITIONS = 2
-"""That a stage takes from the model's inputs. It is compiled for each combination of their outcomes."""
+"""The most If conditions that a stage takes from the model's inputs, since each combination compiles anew."""
 
 
 def trace(
@@ -37,9 +37,10 @@ def trace(
     containers: Collection[str],
     outputs: Mapping[str, str],
 ) -> Outline:
-    """The graph from inputs of these types and dims to the values that `outputs` names.
+    """Build the graph from inputs of these types and dims to the values that `outputs` names.
 
-    `given` holds the values of the inputs that shape it. `containers` are the sequences and empty optionals at hand.
+    `given` holds the values of the inputs that determine sizes. `containers` names the available sequences and empty
+    optionals.
     """
     ports = {name: input_tensor(name, dtype, dims, given.get(name)) for name, (dtype, dims) in inputs.items()}
     tracer = _Tracer(flow, _Shared(algorithm, ports), dict(ports), containers)
@@ -59,7 +60,7 @@ def trace(
 def foreseen(
     flow: Flow, algorithm: str, forms: Mapping[str, tuple[Dims, Any]], available: Collection[str], name: str
 ) -> Input | None:
-    """The type and the dims of a value, if those of the available tensors decide them."""
+    """Infer a value's type and dims from those of the available tensors, or return None if they are not enough."""
     ports = {each: input_tensor(each, DataType.of(dtype), dims) for each, (dims, dtype) in forms.items()}
     with suppress(Error, NeedsCut, NeedsInput):
         (result,) = _Tracer(flow, _Shared(algorithm, ports), dict(ports), set(available) - ports.keys()).stage([name])
@@ -72,19 +73,19 @@ class _NeedsStep(Exception):
 
 
 class _NeedsParts(Exception):
-    """The converter can go on only once an earlier stage has given these tensors."""
+    """The converter can continue only after an earlier stage has computed these tensors."""
 
     def __init__(self, parts: Sequence[Traced]) -> None:
         self.parts = parts
 
 
 class _Shared:
-    """What the trace of a stage shares with those of the definitions of its ops."""
+    """The state that a stage's trace shares with the nested traces of its ops' definitions."""
 
     def __init__(self, algorithm: str, ports: Mapping[str, Traced]) -> None:
         self.algorithm, self.ports, self.checks = algorithm, ports, Checks()
         self.seeds: dict[str, float | None] = {}
-        """Of the random ops that have no input for their key yet."""
+        """The seeds of the random ops that have no input for their key yet."""
 
     def random_key(self, name: str, seed: float | None) -> Traced:
         if name not in self.ports:
@@ -102,7 +103,7 @@ class _Tracer:
         values.update(dict.fromkeys([*containers, ""]))
 
     def stage(self, outputs: Sequence[str]) -> list[Traced]:
-        """It goes on past a node that needs a cut, so that one cut serves all that do not depend on each other."""
+        """Trace a stage. It continues past a node that needs a cut, so one cut serves all independent needs."""
         need, blocked, from_steps, own = NeedsCut(), set[str](), set[str](), list(self.shared.ports)
         self._wanted = wanted = set(outputs)
         numbering, counts = value_numbering(), dict[int, str]()
@@ -115,7 +116,7 @@ class _Tracer:
                 if not awaited:
                     self._node(node, "")
                     own += node.outputs
-                    # For these dims it needs no earlier stage, although it did for those that led to the cut.
+                    # With these dims the node needs no earlier stage, although it did with those that caused the cut.
                     self._values.update({name: _no_part() for name in parts_among(node, wanted)})
                     continue
             except _NeedsStep:
@@ -140,7 +141,10 @@ class _Tracer:
         return cast(list[Traced], list(map(self._value, outputs)))
 
     def _to_be_computed(self, node: OnnxNode, data: NeedsData, own: Iterable[str]) -> dict[str, SizeSource | None]:
-        """The value nearest to the data on the way to the size, and those that the node's other sizes may need."""
+        """Choose the values that an earlier stage must compute, for a node whose size depends on data.
+
+        Those are the value nearest to the data on the path to that size, and any that the node's other sizes need.
+        """
         names = {self._values[name]: name for name in own if self._values.get(name)}
 
         def nearest(path: Iterable[Traced]) -> str:
@@ -164,7 +168,7 @@ class _Tracer:
         return self._values[name]
 
     def _inlined(self, outputs: Sequence[str], prefix: str) -> list[Traced | None]:
-        """Of a branch or a definition. A graph cannot be cut within one, so its node becomes a step."""
+        """Trace a branch or a definition inline. It cannot be cut inside, so if it needs that it becomes a step."""
         try:
             for node in self._flow.nodes_for(outputs, self._values):
                 self._node(node, prefix)
@@ -203,7 +207,7 @@ class _Tracer:
         return results
 
     def _branch(self, node: OnnxNode, label: str) -> Sequence[Traced | None]:
-        """One that dims or a few of the model's inputs decide is traced, so it fuses with what is around it."""
+        """Trace an If. One that depends only on dims or a few model inputs is inlined, so its ops can fuse."""
         name = node.inputs[0]
         condition = cast(Traced, self._value(name))
         if condition.array is None and not self._flow.is_repeatable(name):
@@ -237,7 +241,7 @@ class _Tracer:
             given = [shared.ports[name] for name in parts_among(node, shared.ports)]
             if [(each.dtype, each.rank) for each in given] != [(each.dtype, each.rank) for each in parts]:
                 raise _NeedsParts(parts)
-            shared.checks.forget_unsigned()  # The earlier stage has made them.
+            shared.checks.forget_unsigned()  # The earlier stage has already made these checks.
             return given
 
         def random_key() -> Traced:
@@ -250,7 +254,7 @@ class _Tracer:
 
 
 def _no_part() -> Traced:
-    """No real part has its type and rank, so a converter that does ask for one has it computed."""
+    """Return a placeholder that matches no real part's type and rank, so asking for a part still causes a cut."""
     return full((0,) * 7, False, DataType.boolean)
 
 
@@ -268,11 +272,11 @@ def _cut_to_length(
 
 def _function_body(node: OnnxNode, inputs: Sequence[Traced | None]) -> Body:
     def body(describe: Callable[[Dims], Pattern]) -> Body:
-        if not node.function:  # A later release has saved the model.
+        if not node.function:  # The model was saved by a later release.
             raise Unimplemented("this release does not support it")
         return node.function(tuple(Input(each.dtype, describe(each.shape)) if each else None for each in inputs))
 
     try:
         return body(lambda dims: tuple(None if is_symbolic(dim) else dim for dim in dims))
-    except InvalidArguments:  # Some definitions are written for given dims.
+    except InvalidArguments:  # Some definitions need static dims.
         return body(fixed)

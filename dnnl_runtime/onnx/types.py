@@ -1,4 +1,4 @@
-"""ONNX's element types, and the check of a node's inputs against them. Neither needs the package onnx."""
+"""ONNX's element types, and the check of a node's input types. Neither needs the onnx package."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _NAMES = (
     *("float8e5m2", "float8e5m2fnuz", "uint4", "int4", "float4e2m1", "float8e8m0", "uint2", "int2", "float6e2m3"),
     "float6e3m2",
 )
-"""By the number that the standard gives each type."""
+"""The type names, indexed by their numbers in the standard."""
 DTYPES = {
     "double": DataType.f64,
     "float": DataType.f32,
@@ -46,7 +46,7 @@ def dtype_of(code: int) -> DataType:
 
 
 def check_types(parameters: Sequence[Parameter], dtypes: Sequence[DataType | None]) -> None:
-    """None is an input that is left out."""
+    """Check a node's input types against its schema. None stands for an omitted input."""
     bound: dict[str, tuple[str, DataType]] = {}
     for parameter, dtype in zip(parameters, dtypes, strict=False):
         if dtype is None:

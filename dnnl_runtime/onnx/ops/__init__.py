@@ -1,4 +1,4 @@
-"""The converters, a module for each family of ops. Importing one registers its ops, and all are imported here."""
+"""The op converters, with one module for each family. Importing this package registers all of them."""
 
 import importlib
 import pkgutil

@@ -1,4 +1,4 @@
-"""Functions of one element."""
+"""Activations and other elementwise functions."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _KINDS = {
 
 @converts(*_KINDS)
 def _with_a_graph_op(call: Call, x: Traced) -> Traced:
-    """The attributes have the same names on both sides."""
+    """Convert an op that maps to one graph op, whose attributes have the same names."""
     if not x.dtype.is_float:
         raise Unimplemented(f"it is not supported for {x.dtype}")
     return x.apply(_KINDS[call.node.op_type], **call.node.attrs)
@@ -71,7 +71,7 @@ def _shrink(call: Call, x: Traced) -> Traced:
 
 
 def _cut_sum(integers: Traced, addend: float) -> Traced:
-    """Cut toward zero, without passing through floats."""
+    """Add a float to integers and truncate toward zero, without converting the integers to floats."""
     step = math.floor(addend)
     lower = integers + step if step >= 0 else integers - abs(step)
     return where(integers < -step, lower + 1, lower) if addend % 1 else lower

@@ -50,7 +50,7 @@ def _mean(call: Call, *operands: Traced) -> Traced:
 
 
 def _total(operands: Sequence[Traced], dtype: DataType) -> Traced:
-    """Partial sums of 16-bit floats are kept in f32, so that only the result can overflow."""
+    """Add the operands. Partial sums of 16-bit floats are kept in f32, so that only the result can overflow."""
     total, *others = operands
     for number, operand in enumerate(others, 1):
         total = total.apply("Add", operand, dtype=dtype if number == len(others) else total.wide_dtype)
@@ -69,7 +69,7 @@ def _mod(call: Call, a: Traced, b: Traced) -> Traced:
 
 
 def _unless_by_zero(call: Call, result: Traced, divisor: Traced) -> Traced:
-    """The kernels give 0 for an integer divisor of 0, so the call must check for one."""
+    """Add a run-time check for an integer divisor of 0, since the kernels would silently give 0."""
     if result.size and result.array is None and may_hold(divisor, 0):
         call.checks.require(divisor.differs(0), DIVISION_BY_ZERO, checked_by=result)
     return result
@@ -102,14 +102,14 @@ def _float_power(base: Traced, exponent: Traced) -> Traced:
     common = DataType.f64 if "f64" in (base.dtype, exponent.dtype) else DataType.f32
     parts = [exponent]
     if exponent.dtype in WIDE_INTEGERS and not _is_whole_constant(exponent):
-        odd = exponent.apply("FMod", 2)  # It decides the sign, and a large exponent would lose it as a float.
+        odd = exponent.apply("FMod", 2)  # Parity decides the sign, and a large exponent would lose it as a float.
         parts = [exponent - odd, odd]
     powers = (base.to(common).apply("Power", part.to(common)) for part in parts)
     return functools.reduce(Traced.__mul__, powers).to(base.dtype)
 
 
 def _is_whole_constant(x: Traced) -> bool:
-    """Of numbers that both f32 and the integers hold."""
+    """Whether `x` is a small constant of whole numbers that f32 represents exactly."""
     return x.array is not None and x.is_small and all(abs(n) <= 2**24 and n == n // 1 for n in x.numbers())
 
 
@@ -133,7 +133,7 @@ def _clip(call: Call, x: Traced, low: Traced | None = None, high: Traced | None 
     if call.node.version < 11:
         low, high = x.like(call["min"]), x.like(call["max"])
     low, high = (bound and bound.reshape(()) for bound in (low, high))
-    if x.dtype.is_float:  # A bound that is left out is the largest finite number.
+    if x.dtype.is_float:  # An omitted bound is the largest finite number.
         largest = float(numerics.limits(x.dtype).max)
         low, high = low or x.like(-largest), high or x.like(largest)
     return clamp(x, low, high)

@@ -1,4 +1,4 @@
-"""The Attention op: as the graph's own, as small ops that the graph fuses, or as the standard spells it out."""
+"""The Attention op. It becomes the graph's attention op, or small ops that fuse, or else the standard's definition."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from dnnl_runtime.graph.building.traced import Traced, constant, op
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.onnx.call import Call, Results, converts
 
-_FLOAT = 1  # ONNX's number for f32.
+_FLOAT = 1  # TensorProto.FLOAT.
 _FAR = 2**31 - 1
 
 
@@ -43,11 +43,11 @@ def _attention(
             lengths.shape == heads.shape[:1], f"nonpad_kv_seqlen has dims {lengths.shape}, expected {heads.shape[:1]}"
         )
     if past_key and past_value:
-        # With more or fewer new keys than queries, the diagonal ends in neither corner.
+        # If the counts of new keys and queries differ, the causal diagonal ends in neither corner.
         is_plain = is_plain and not (call["is_causal"] and keys.shape[2] != heads.shape[2])
         keys, values = concat([past_key, keys], 2), concat([past_value, values], 2)
         causal = "bottom_right" if call["is_causal"] else "none"
-    if mask and mask.rank and mask.shape[-1] != keys.shape[2]:  # A short one is padded, not broadcast.
+    if mask and mask.rank and mask.shape[-1] != keys.shape[2]:  # A short mask is padded, not broadcast.
         missing, zeros = keys.shape[2] - mask.shape[-1], [0] * mask.rank
         check(missing >= 0, f"attn_mask has dims {mask.shape}, and there are only {keys.shape[2]} keys")
         mask = pad(mask, zeros, [*zeros[1:], missing], "constant", 0 if mask.dtype == "boolean" else -math.inf)
@@ -65,7 +65,7 @@ def _attention(
 
 
 def masked_scores(query: Traced, key: Traced, mask: Traced | None, scale: float | None, cap: float | None) -> Traced:
-    """In f32, with the soft cap and the mask."""
+    """Compute the scaled scores in f32, and apply the soft cap and the mask."""
     scale = 1 / math.sqrt(int(query.shape[3]) or 1) if scale is None else scale
     query = query.apply("Multiply", constant(scale, DataType.f32), dtype=query.dtype)
     scores = op("MatMul", query, _repeated(key, query.shape[1]), transpose_b=True, dtype=DataType.f32)
@@ -82,7 +82,7 @@ def weighted_values(scores: Traced, value: Traced) -> Traced:
 
 
 def _within_reach(scores: Traced, past: Traced | None, lengths: Traced | None, left: int, right: int) -> Traced:
-    """With -inf for padding, and for keys too far left or right of the query. A side of -1 has no limit."""
+    """Set to -inf the scores of padding and of keys outside the query's window. A side of -1 has no limit."""
     rows, columns = (op("GenIndex", scores, axis=axis) for axis in (2, 3))
     if lengths:
         lengths = along(lengths.to(DataType.s32), 0, 4)
@@ -94,7 +94,7 @@ def _within_reach(scores: Traced, past: Traced | None, lengths: Traced | None, l
 
 
 def _repeated(x: Traced, heads: int) -> Traced:
-    """A key or a value with a head for each of the query's. Fused attention reads it as it was."""
+    """Repeat grouped key or value heads to match the query's. Fused attention reads the original, with no copy."""
     batch, groups, *matrix = x.shape
     check(groups and not heads % groups, f"the {groups} heads of key and value do not divide the query's {heads}")
     spread = x.reshape((batch, groups, 1, *matrix)).expand((batch, groups, heads // groups, *matrix))
@@ -102,7 +102,7 @@ def _repeated(x: Traced, heads: int) -> Traced:
 
 
 def with_heads(x: Traced, count: int | None) -> Traced:
-    """As [batch, heads, length, depth]."""
+    """Reshape [batch, length, heads * depth] to [batch, heads, length, depth]. A 4-D input is unchanged."""
     check(x.rank in (3, 4), f"an input has dims {x.shape}, expected 3 or 4 axes")
     if x.rank == 4:
         return x

@@ -30,5 +30,5 @@ def _bit_cast(call: Call, x: Traced) -> Traced:
     if dtype == x.dtype:
         return x
     if all(not each.is_float and each != "boolean" for each in (x.dtype, dtype)):
-        return x.wrapped(dtype)  # As a conversion it can share a kernel with its neighbours.
+        return x.wrapped(dtype)  # Unlike BitCast, a conversion can fuse with its neighbours.
     return op("BitCast", x, dtype=dtype)

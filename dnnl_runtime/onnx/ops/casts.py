@@ -11,7 +11,7 @@ _LARGEST = {DataType.f8_e4m3: 448.0, DataType.f8_e5m2: 57344.0}
 
 
 def cast(x: Traced, dtype: DataType, *, saturate: bool = True) -> Traced:
-    """By ONNX's rules: floats are cut toward zero, integers wrap, and 8-bit floats saturate if asked to."""
+    """Cast by ONNX's rules: floats truncate to integers, integers wrap, and 8-bit floats saturate on request."""
     if dtype == x.dtype:
         return x
     if dtype == "e8m0":
@@ -28,7 +28,7 @@ def cast(x: Traced, dtype: DataType, *, saturate: bool = True) -> Traced:
 
 @converts("Cast")
 def _cast(call: Call, x: Traced) -> Traced:
-    if x.dtype == call["to"] == "f16":  # Fused ops keep f32 between them, but here the model asks for the rounding.
+    if x.dtype == call["to"] == "f16":  # Fused ops keep f32 between them, but this cast asks for rounding.
         return op("TypeCast", x, dtype=x.dtype)
     return cast(x, call["to"], saturate=call["saturate"] != 0)
 

@@ -16,7 +16,7 @@ from dnnl_runtime.problems.window import WindowAxis
 
 
 def window(call: Call, x: Traced) -> dict[str, Any]:
-    """The graph's attributes for strides, dilations and padding."""
+    """Translate the node's strides, dilations and padding to the attributes of a graph op."""
     count = x.rank - 2
     check(count > 0, f"the input has dims {x.shape}, expected batch, channels and spatial axes")
     if count > 3:
@@ -83,7 +83,7 @@ def _col2im(call: Call, columns: Traced, image_shape: Traced, block_shape: Trace
     axes = list(map(WindowAxis, image, block, *geometry))
     check(all(axis.output > 0 for axis in axes), f"a block of {block} does not fit in an image of {image}")
     taps, windows = (places := places_of_taps(axes)).shape
-    # Two bounds become guards, where an equality with a product of open dims would fix them all.
+    # Two inequalities become guards. An equality with a product of open dims would specialize all of them.
     fits = columns.rank == 3 and not columns.shape[1] % taps and windows <= columns.shape[2] <= windows
     check(fits, f"the input has dims {columns.shape}, expected (batch, channels * {taps}, {windows})")
     planes = columns.shape[0], columns.shape[1] // taps

@@ -1,4 +1,4 @@
-"""Ops that follow their standard definitions, but in f32: in 16 bits, the sums inside them would overflow."""
+"""Ops that use their standard definitions, but in f32, because the sums inside them would overflow in 16 bits."""
 
 from __future__ import annotations
 

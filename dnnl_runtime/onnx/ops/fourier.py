@@ -12,7 +12,7 @@ from dnnl_runtime.graph.sizes.symbols import same
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.onnx.call import Call, converts
 
-_LONGEST_LEVELLED_FRAME = 64  # Levelling can raise the rounding error of a frame by the root of its length.
+_LONGEST_LEVELLED_FRAME = 64  # `_levelled` can raise a frame's rounding error by the root of its length.
 
 
 @converts("DFT")
@@ -26,11 +26,11 @@ def _dft(call: Call, x: Traced, length: Traced | None = None, axis: Traced | Non
 
 @converts("STFT")
 def _stft(call: Call, signal: Traced, step: Traced, window: Traced | None = None, size: Traced | None = None) -> Traced:
-    # ONNX Runtime takes a real signal without its last axis too, and PyTorch's exporter writes one.
+    # ONNX Runtime also accepts a real signal without the last axis, and PyTorch's exporter writes those.
     signal = signal.reshape((*signal.shape, 1)) if signal.rank == 2 else signal
     check(signal.rank == 3, f"the signal has dims {signal.shape}, expected a batch, a length and 1 or 2")
     (batch, samples, parts), hop = signal.shape, step.number()
-    # A model keeps to one frame length, and a known one is several times faster.
+    # Specialize on the frame length: a model does not vary it, and a static length is several times faster.
     length = int(size.number()) if size else int(window.size) if window else samples
     check(hop > 0, f"frame_step is {hop}, expected 1 or more")
     check(0 < length <= samples, f"a frame has {length} samples, expected 1 to the {samples} of the signal")
@@ -49,10 +49,11 @@ def _stft(call: Call, signal: Traced, step: Traced, window: Traced | None = None
 
 
 def _levelled(frames: Traced, window: Array, onesided: bool) -> Traced:
-    """The spectra of real frames less their samples at the window's peak, plus those times the window's own spectrum.
+    """Compute the spectra of real frames, after taking out each frame's level: its sample at the window's peak.
 
-    A flat frame then gets its true spectrum. Summed as it is, the bins with almost nothing in them can cancel to
-    exactly 0, where vocoders such as Kokoro divide the imaginary part by the real one, and all their audio is NaN.
+    The level times the window's own spectrum is added back, so a constant frame gets its exact spectrum. In a plain
+    DFT, nearly empty bins can cancel to exactly 0. Vocoders such as Kokoro then divide the imaginary part by the real
+    one, and all their audio becomes NaN.
     """
     levels = narrow(frames, 2, int(np.abs(window).argmax()), 1)
     rest = op("DFT", (frames - levels) * along(constant(window, frames.dtype), 2, 4), axis=2, onesided=onesided)

@@ -39,12 +39,12 @@ def _range(call: Call, start: Traced, limit: Traced, delta: Traced) -> Traced:
         first, last, step = start.number(), limit.number(), delta.number()
         check(step, "delta is 0")
         count = (last - first + step - (1 if step > 0 else -1)) // step
-    wide = start.wide_dtype if start.dtype.is_float else DataType.s64  # The span may not fit where the ends do.
+    wide = start.wide_dtype if start.dtype.is_float else DataType.s64  # limit - start may overflow the type.
     return progression(max(count, 0), start.reshape(()).to(wide), delta.reshape(()).to(wide)).to(start.dtype)
 
 
 def _float_count(call: Call, start: Traced, limit: Traced, delta: Traced) -> Any:
-    """Floats are no symbols, so unless they are constants or exact ratios of dims, a kernel works out the count."""
+    """Return the length of a float Range. A kernel computes it, unless the ends are constants or ratios of dims."""
     if all(each.array is not None for each in (start, limit, delta)):
         first, last, step = start.number(), limit.number(), delta.number()
         check(step, "delta is 0")

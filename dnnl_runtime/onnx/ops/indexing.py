@@ -1,4 +1,4 @@
-"""Reading elements at indices. All come down to Gather on one axis."""
+"""Ops that read elements by index. All of them become a Gather on one axis."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from dnnl_runtime.onnx.call import Call, converts
 
 
 def tuple_offsets(call: Call, dims: Dims, tuples: Traced, batch_axes: int = 0) -> Traced:
-    """The row-major number of each tuple of indices along the last axis, among `dims`: the batch's, then theirs."""
+    """Convert the index tuples along the last axis to row-major offsets into `dims`, which start with the batch's."""
     shape = tuples.shape[:-1]
     indices = [positions(shape, axis) for axis in range(batch_axes)]
     for number, extent in enumerate(dims[batch_axes:]):
@@ -27,7 +27,7 @@ def tuple_offsets(call: Call, dims: Dims, tuples: Traced, batch_axes: int = 0) -
 def _gather(call: Call, x: Traced, indices: Traced) -> Traced:
     axis = axis_of(call["axis"], x.rank)
     call.checks.indices(indices, x.shape[axis])
-    if indices.array is not None and not indices.rank:  # A view will do.
+    if indices.array is not None and not indices.rank:  # A constant scalar index needs only a view.
         return pick(x, axis, indices.number())
     return op("Gather", x, indices, axis=axis)
 

@@ -1,4 +1,4 @@
-"""Reading images between their pixels, at coordinates that the data gives. A tap is one pixel that a point reads."""
+"""Interpolation of images at coordinates that come from data. A tap is one of the pixels that a point reads."""
 
 from __future__ import annotations
 
@@ -15,10 +15,10 @@ _CUBIC_SLOPE = -0.75
 
 
 class Taps(NamedTuple):
-    """Along one axis of an image. Both tensors have the coordinates' dims, with the taps on an axis that was 1."""
+    """The taps along one image axis. Both tensors have the coordinates' dims, with the taps on an axis that was 1."""
 
     pixels: Traced
-    """Whole numbers in the coordinates' type. Those outside the image read zeros."""
+    """Pixel indices, as whole numbers in the coordinates' type. Those outside the image read zeros."""
     weights: Traced
 
 
@@ -29,7 +29,7 @@ def linear_taps(coordinates: Traced, axis: int) -> Taps:
 
 
 def cubic_taps(coordinates: Traced, axis: int) -> Taps:
-    """By Keys' cubic convolution."""
+    """Return the four taps of Keys' cubic convolution."""
     before, steps = coordinates.apply("Floor"), along(arange(4, coordinates.dtype) - 1, axis, coordinates.rank)
     distance = (coordinates - before - steps).apply("Abs")
     near = (distance * (_CUBIC_SLOPE + 2) - (_CUBIC_SLOPE + 3)) * distance * distance + 1
@@ -42,9 +42,10 @@ def weights_of(taps: Sequence[Taps]) -> Traced:
 
 
 def pixels_at(x: Traced, images: Traced, pixels: Sequence[Traced], groups: Traced | None = None) -> Traced:
-    """The channels of the given pixels of the given images, on a new last axis. All indices broadcast together.
+    """Gather the given pixels of the given images, with the channels on a new last axis. The indices broadcast.
 
-    With `groups`, which counts along its last axis, the channels are split that many ways, each with pixels of its own.
+    `groups` holds group numbers along its last axis. The channels are then split into that many groups, and each group
+    reads its own pixels.
     """
     count = groups.shape[-1] if groups else 1
     total = math.prod((x.shape[0], *x.shape[2:], count))
@@ -53,9 +54,9 @@ def pixels_at(x: Traced, images: Traced, pixels: Sequence[Traced], groups: Trace
     rows = images.to(dtype) * stride + groups.to(dtype) if groups else images.to(dtype) * stride
     for each, extent in zip(pixels, x.shape[2:], strict=True):
         stride //= extent
-        # Gather gives zeros beyond its last row, so a NaN elsewhere in the image cannot leak in through a weight of 0.
+        # Outside pixels index past the end, where Gather gives zeros. A weight of 0 on a real pixel could leak a NaN.
         rows = rows + where((each >= 0) & (each < extent), each.to(dtype) * stride, total)
-    # No strides can make planes flat in this order, so they are copied, and a pixel's channels load as vectors.
+    # Flattening a channels-first image in this order forces a copy, so a pixel's channels then load as vectors.
     flat = move_axis(x, 1, x.rank - 1).reshape((x.size,))
     return op("Gather", op("StaticReshape", flat, shape=(total, x.shape[1] // count)), rows, axis=0)
 

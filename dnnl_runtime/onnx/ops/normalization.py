@@ -37,7 +37,7 @@ def _group_normalization(call: Call, x: Traced, gamma: Traced, beta: Traced) -> 
     channels = int(planes.shape[1])
     groups = channels if call["num_groups"] is None else call["num_groups"]
     check(groups > 0 and not channels % groups, f"{groups} groups do not divide the {channels} channels")
-    if call.node.op_type == "GroupNormalization" and call.node.version < 21:  # It had one number for each group.
+    if call.node.op_type == "GroupNormalization" and call.node.version < 21:  # One value per group.
         spread = (each.reshape((groups, 1)).expand((groups, channels // groups)) for each in (gamma, beta))
         gamma, beta = (each.reshape((channels,)) for each in spread)
     return group_norm(planes, groups, gamma, beta, call["epsilon"]).reshape(x.shape)
@@ -68,11 +68,11 @@ def _rms_normalization(call: Call, x: Traced, scale: Traced) -> Traced:
 
 @converts("MeanVarianceNormalization")
 def _mean_variance_normalization(call: Call, x: Traced) -> Traced:
-    """Before opset 29 the standard spells the variance as E[x²] - E[x]², which cancels."""
+    """Normalize in two passes. Before opset 29 the standard's variance is E[x²] - E[x]², which loses digits."""
     axes, centred = axes_of(call["axes"] or range(x.rank), x.rank), x.widened()
     if not x.size:
         return x
-    for _ in range(2):  # The second round takes off the rounding error of the first mean.
+    for _ in range(2):  # The second round removes the rounding error of the first mean.
         centred = centred - reduce("Mean", centred, axes, keep=True)
     count = centred.like(math.prod(x.shape[axis] for axis in axes))
     deviation = euclidean_norm(centred, axes) / count.apply("Sqrt")
@@ -109,7 +109,7 @@ def _moments(x: Traced, axes: Sequence[int]) -> tuple[Traced, Traced]:
 
 
 def _with_channels(x: Traced) -> Traced:
-    """At a rank that the primitives take."""
+    """Reshape `x` to the 2 to 5 axes that the primitives accept, keeping batch and channels first."""
     check(x.rank, "the input is a scalar")
     if x.rank > _MOST_AXES:
         return x.reshape((*x.shape[:2], math.prod(x.shape[2:])))
@@ -117,7 +117,7 @@ def _with_channels(x: Traced) -> Traced:
 
 
 def _are_per_element(x: Traced, axis: int, *parameters: Traced) -> bool:
-    """Whether they have just the normalised dims. Else they broadcast."""
+    """Whether the parameters have exactly the normalized dims, and so need no broadcasting."""
     for parameter in parameters:
         check_broadcasts("the scale or the bias", parameter.shape, x.shape)
     return all(same(parameter.shape, x.shape[axis:]) for parameter in parameters)

@@ -36,7 +36,7 @@ def _max_pool(call: Call, x: Traced) -> Results:
 
 
 def _indices_of(peaks: Traced, x: Traced, axes: Sequence[WindowAxis], is_column_major: bool) -> Traced:
-    """In all of x, of the first element of each window that is its peak. A window that holds only padding has -1."""
+    """Return the flat index in `x` of each window's first maximum, or -1 for a window of only padding."""
     if not peaks.size:
         return full(peaks.shape, 0, DataType.s64)
     image, places = math.prod(x.shape[2:]), places_of_taps(axes)

@@ -54,7 +54,7 @@ class _Term(NamedTuple):
         return self.value.transpose(map(self.labels.index, labels))
 
     def keeping(self, labels: Collection[str]) -> _Term:
-        """Summed over the others."""
+        """Sum over all axes whose labels are not in `labels`."""
         summed = [axis for axis, label in enumerate(self.labels) if label not in labels]
         return _Term(reduce("Sum", self.value, summed), [label for label in self.labels if label in labels])
 
@@ -81,7 +81,7 @@ def _einsum(call: Call, *operands: Traced) -> Traced:
 
 
 def _labels(text: str, rank: int) -> list[str]:
-    """The axes of an ellipsis are numbered from the right, as they broadcast."""
+    """Return a label for each axis. The axes of an ellipsis are numbered from the right, as in broadcasting."""
     before, dots, after = text.partition("...")
     unnamed = rank - len(before) - len(after)
     check(unnamed >= 0 if dots else not unnamed, f"the term {text!r} does not fit {rank} axes")
@@ -89,7 +89,7 @@ def _labels(text: str, rank: int) -> list[str]:
 
 
 def _diagonal(term: _Term) -> _Term:
-    """With each label once."""
+    """Take the diagonal for each repeated label, as in "ii->i", so that every label occurs once."""
     value, labels = term.value, list(term.labels)
     while repeated := next((label for label in labels if labels.count(label) > 1), None):
         for _ in range(2):  # Both axes go to the end, where every (n + 1)th element is on the diagonal.

@@ -1,4 +1,4 @@
-"""Between real numbers and narrow ones, and products of those."""
+"""Quantization, dequantization, and matmuls and convolutions of quantized tensors."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _LARGEST_SMALL_BIAS = 2**23
 
 
 def rounded_steps(steps: Traced, zero_point: Traced | None, dtype: DataType) -> Traced:
-    """ONNX rounds before it adds the zero point, and oneDNN after, which moves ties where that is odd."""
+    """Round, then add the zero point, as ONNX does. oneDNN adds first, which changes ties for an odd zero point."""
     steps = steps.widened().apply("Round")
     return (steps + zero_point.to(steps.dtype) if zero_point and not zero_point.is_always(0) else steps).to(dtype)
 
@@ -35,7 +35,7 @@ def _axis(call: Call, x: Traced) -> int:
 
 
 def _spread(call: Call, x: Traced, parameter: Traced) -> Traced:
-    """Scales or zero points, ready to broadcast."""
+    """Reshape scales or zero points so that they broadcast over `x`. Blocked ones are repeated."""
     if parameter.size == 1:
         return parameter.reshape(())
     axis, block = _axis(call, x), call["block_size"] or 0
@@ -89,7 +89,7 @@ def _quantize_dynamically(call: Call, x: Traced) -> Results:
 
 
 def quantized_dynamically(x: Traced) -> tuple[Traced, Traced, Traced]:
-    """As u8 over the range of its values, with the scale and the zero point."""
+    """Quantize to u8 over the range of the values. Return the result, the scale and the zero point."""
     low, high = reduce("Min", x).apply("Minimum", 0), reduce("Max", x).apply("Maximum", 0)
     span = high - low
     scale = where(span.equals(0), span.like(255), span) / 255
@@ -98,7 +98,7 @@ def quantized_dynamically(x: Traced) -> tuple[Traced, Traced, Traced]:
 
 
 def _per_row(parameter: Traced, matrix: Traced) -> Traced:
-    """A vector beside the left matrix has a number for each row."""
+    """Reshape a scale or zero point of the left matrix, for which a vector means one value per row."""
     if same(parameter.size, 1):
         return parameter.reshape(())
     return parameter.reshape((parameter.size, 1)) if parameter.rank == 1 and matrix.rank > 1 else parameter
@@ -109,20 +109,21 @@ def _per_column(parameter: Traced) -> Traced:
 
 
 def _needed(*zero_points: Traced) -> tuple[Traced, ...]:
-    """Less the last ones that are 0, since the fastest kernels take none for the weights."""
+    """Drop trailing zero points that are 0, since the fastest kernels take none for the weights."""
     return _needed(*zero_points[:-1]) if zero_points and zero_points[-1].is_always(0) else zero_points
 
 
 def _integer_product(kind: str, terms: int, *inputs: Traced, **attrs: Any) -> Traced:
-    """The kernels saturate, so sums that are long enough to leave s32 are formed in s64 and then wrap."""
+    """Emit an integer product. The kernels saturate, so sums that could overflow s32 use s64 and then wrap."""
     dtype = DataType.s64 if terms > _MOST_TERMS_IN_S32 else DataType.s32
     return op(kind, *inputs, dtype=dtype, **attrs).wrapped(DataType.s32)
 
 
 def _as_signed(weights: Traced, zero_point: Traced) -> tuple[Traced, Traced | None]:
-    """The fastest kernels take s8 weights without a zero point. These are such weights, and what each falls short by.
+    """Convert weights to s8 without a zero point, which the fastest kernels need.
 
-    That amount times the sum of the sources is then added to the product.
+    Also return the amount by which each falls short of its true value, or None. The caller adds that amount, times the
+    sum of src, to the product.
     """
     shift = 128 * (weights.dtype == "u8")
     signed = (weights.to(DataType.s32) - shift).to(DataType.s8) if shift else weights
@@ -134,9 +135,10 @@ def _is_known(weights: Traced) -> bool:
 
 
 def with_bias(sums: Traced, bias: Traced, dims: Dims) -> Traced:
-    """The total of two s32 tensors, in f32. `dims` are those with which the bias broadcasts.
+    """Add an s32 bias, reshaped to `dims`, to s32 sums, and return f32.
 
-    In f32, the product's kernel can add them. With a small bias, that is exact unless the total must round anyway.
+    A small constant bias is added in f32, which fuses into the product's kernel. That is exact unless the total has to
+    be rounded anyway.
     """
     if bias.array is not None and abs(bias.array.astype(float)).max(initial=0) <= _LARGEST_SMALL_BIAS:
         return sums.to(_F32) + bias.to(_F32).reshape(dims)

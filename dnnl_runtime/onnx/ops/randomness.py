@@ -15,11 +15,11 @@ from dnnl_runtime.layout import DataType
 from dnnl_runtime.onnx.call import Call, Results, converts
 from dnnl_runtime.problems.randomness import RANDOM_TYPES
 
-_SEARCH_ROUNDS = 12  # So that one compilation serves all small numbers of classes.
+_SEARCH_ROUNDS = 12  # The least number of rounds for an open class count, so one compilation serves up to 4,096.
 
 
 def _drawn(call: Call, shape: Dims, dtype: DataType, algorithm: str = "uniform") -> Traced:
-    """In f64 for that type, and else in f32."""
+    """Draw random numbers, in f64 if `dtype` is f64 and otherwise in f32."""
     wide = DataType.f64 if dtype == "f64" else DataType.f32
     return op("Random", call.random_key(), dtype=wide, shape=shape, algorithm=algorithm)
 
@@ -50,7 +50,7 @@ def _random_uniform(call: Call, example: Traced | None = None) -> Traced:
         return x
     is_too_wide = high - low > float(np.finfo(np.float32).max)
     x = x * high + (1 - x) * low if is_too_wide else _affine(x, high - low, low)
-    ends = constant([low, high], dtype).on_host()  # Rounding must not lead to `high`, which is outside the range.
+    ends = constant([low, high], dtype).on_host()  # The range excludes `high`, so rounding must not reach it.
     return x.apply("Clamp", min=float(ends[0]), max=float(np.nextafter(ends[1], ends[0]))).to(dtype)
 
 
@@ -62,20 +62,20 @@ def _bernoulli(call: Call, probabilities: Traced) -> Traced:
 
 @converts("Multinomial")
 def _multinomial(call: Call, logits: Traced) -> Traced:
-    """Each sample is a binary search of the running sums. They are f64, or rare classes would vanish among them."""
+    """Sample by binary search in the cumulative sums. Those are f64, or rare classes would be rounded away."""
     check(logits.rank == 2 and logits.shape[1] > 0, f"the input has dims {logits.shape}, expected a batch and classes")
     check(call["sample_size"] >= 0, f"sample_size is {call['sample_size']}, which must not be negative")
     check(call["dtype"] in ("s32", "s64"), f"dtype is {call['dtype']}, expected s32 or s64")
     (batch, classes), shape = logits.shape, (logits.shape[0], call["sample_size"])
     x = logits.widened()
-    x = where(x.apply("Abs") < math.inf, x, -math.inf)  # As in ONNX Runtime, only finite numbers have a chance.
+    x = where(x.apply("Abs") < math.inf, x, -math.inf)  # As in ONNX Runtime, only finite logits can be drawn.
     peak = reduce("Max", x, [1], keep=True)
     call.checks.require(peak > -math.inf, "a row of the input has no finite number")
     sums = op("CumSum", (x - peak).apply("Exp"), dtype=DataType.f64, axis=1)
     targets = _drawn(call, shape, DataType.f64) * narrow(sums, 1, classes - 1, 1)
 
     rounds = _SEARCH_ROUNDS if is_symbolic(classes) else 0
-    while classes > 2**rounds:  # With open classes, the last comparison becomes the guard.
+    while classes > 2**rounds:  # If the class count is open, the last comparison becomes the guard.
         rounds += 1
     flat, firsts = sums.reshape((batch * classes,)), positions(shape, 0, DataType.s64) * classes
     passed = full(shape, 0, DataType.s64)

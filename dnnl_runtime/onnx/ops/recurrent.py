@@ -24,13 +24,13 @@ _FUNCTIONS: dict[str, tuple[str, tuple[float, ...]]] = {
     "scaledtanh": ("scaled_tanh", (1.0, 1.0)),
     "hardsigmoid": ("hardsigmoid", (0.2, 0.5)),
 }
-"""Each with our name, and the defaults of the alpha and beta that it takes."""
+"""Maps ONNX's activation names to ours, with the defaults of the alpha and beta that each takes."""
 _KINDS = {
     "RNN": ((0,), ["Tanh"]),
     "GRU": ((0, 1, 2), ["Sigmoid", "Tanh"]),
     "LSTM": ((0, 2, 3, 1), ["Sigmoid", "Tanh", "Tanh"]),
 }
-"""Where ONNX has each of our gates, and the usual activations."""
+"""For each op, the position of each of our gates in ONNX's order, and the default activations."""
 _PEEPHOLES = (0, 2, 1)
 _DIRECTIONS = {"forward": "left2right", "reverse": "right2left", "bidirectional": "bidirectional_concat"}
 
@@ -47,7 +47,7 @@ def recurrent_layer(call: Call, kind: str, x: Traced, w: Traced, r: Traced, *opt
     check(x.rank == r.rank == 3, f"X has dims {x.shape} and R {r.shape}, expected 3 axes")
 
     def in_order(tensor: Traced) -> Traced:
-        """From the op's layout to batch second, or back."""
+        """Swap the first two axes if `layout` is 1, which converts to or from the batch-second layout."""
         return swap_axes(tensor, 0, 1) if call["layout"] and tensor.rank > 1 else tensor
 
     x, size, rows = in_order(x), r.shape[2], len(order) * r.shape[2]
@@ -85,7 +85,7 @@ def recurrent_layer(call: Call, kind: str, x: Traced, w: Traced, r: Traced, *opt
         halves = [{name: narrow(each, 0, side, 1) for name, each in tensors.items()} for side in (0, 1)]
         pairs = zip(layer("forward", halves[0], first), layer("reverse", halves[1], last), strict=True)
         sequence, *finals = (concat(pair, 0 if number else 2) for number, pair in enumerate(pairs))
-    # ONNX is silent on a sequence of no steps. ONNX Runtime gives zeros for it, and not the initial states.
+    # ONNX does not define a sequence of length 0. ONNX Runtime gives zeros for it, not the initial states.
     if lengths:
         finals = [where(lengths.reshape((batch, 1)) > 0, each, 0) for each in finals]
     elif not steps:
@@ -95,7 +95,7 @@ def recurrent_layer(call: Call, kind: str, x: Traced, w: Traced, r: Traced, *opt
 
 
 def _shaped(name: str, given: Traced | None, x: Traced, *dims: int) -> Traced:
-    """Zeros if it is left out."""
+    """Check the dims of an optional input, or return zeros if it is omitted."""
     if not given:
         return full(dims, 0, x.dtype)
     check(given.shape == dims, f"{name} has dims {given.shape}, expected {dims}")

@@ -60,12 +60,12 @@ def _function_of_a_sum(call: Call, x: Traced, axes: Traced | None = None) -> Tra
 
 
 def _as_asked(call: Call, result: Traced, axes: list[int]) -> Traced:
-    """Without the reduced axes, unless the node keeps them."""
+    """Drop the reduced axes, unless the node has `keepdims`."""
     return result.reshape(n for axis, n in enumerate(result.shape) if call["keepdims"] or axis not in axes)
 
 
 def position_of(name: str, x: Traced, axis: int, *, last: bool = False, dtype: DataType = DataType.s32) -> Traced:
-    """Where the Max or the Min is, with the axis kept. NaN is the largest value, above infinity."""
+    """Emit ArgMax or ArgMin with the axis kept. NaN counts as the largest value, above infinity."""
     return op(f"Arg{name}", x, axis=axis, keep_dims=True, last=last, dtype=dtype)
 
 

@@ -13,22 +13,22 @@ from dnnl_runtime.onnx.ops.interpolation import Taps, linear_taps, pixels_at, we
 
 _RANK = 7
 _BOXES, _BINS, _SAMPLES, _TAPS = 0, (1, 2), (3, 5), (4, 6)
-"""The axes of the tables. Each pair is for the height and the width."""
+"""The axes of the intermediate tensors. Each pair is for the height and the width."""
 
 
 class _Bins(NamedTuple):
-    """Those of all boxes, along one axis of the image."""
+    """The bins of all boxes, along one axis of the image."""
 
     axis: int
     extent: int
     origins: Traced
     size: Traced
     counts: Traced
-    """For each box, the samples in one bin."""
+    """For each box, the number of samples in one bin."""
 
     @property
     def needed(self) -> Traced:
-        """The samples of a large bin lie over half a pixel apart, so a run of this many covers the whole image."""
+        """The samples that can matter. In a large bin they are over half a pixel apart, so few cover the image."""
         return self.counts.apply("Minimum", 2 * self.extent + 8)
 
 
@@ -53,7 +53,7 @@ def _roi_align(call: Call, x: Traced, boxes: Traced, images: Traced) -> Traced:
         most = [each.number() for each in call.computed(*largest)]
     taps = [_taps(each, count, not ratio, is_average) for each, count in zip(axes, most, strict=True)]
     pixels = pixels_at(x, along(images, _BOXES, _RANK), [each.pixels for each in taps]).widened()
-    # The standard's maximum is over the weighted taps, and not over the points that they add up to.
+    # The standard takes the maximum over the weighted taps, not over the interpolated points.
     y = reduce("Sum" if is_average else "Max", pixels * with_channel_axis(weights_of(taps)), (*_SAMPLES, *_TAPS))
     if is_average:
         y = y / (axes[0].counts * axes[1].counts).apply("Maximum", 1).reshape((boxes.shape[0], 1, 1, 1))
@@ -76,7 +76,7 @@ def _taps(bins: _Bins, samples: int, is_adaptive: bool, is_average: bool) -> Tap
     if is_adaptive:
         before_the_image = ((-1 - origins) / (size / counts)).apply("Floor") - 2
         numbers = numbers + where(before_the_image > 0, before_the_image.apply("Minimum", counts - bins.needed), 0)
-        if not is_average:  # A sample that is repeated changes no maximum.
+        if not is_average:  # Repeating a sample does not change the maximum.
             numbers = numbers.apply("Minimum", (counts - 1).apply("Maximum", 0))
     coordinates = origins + (numbers + 0.5) * size / counts
     is_read = (coordinates >= -1) & (coordinates <= extent) & (numbers < counts)
@@ -88,7 +88,7 @@ def _taps(bins: _Bins, samples: int, is_adaptive: bool, is_average: bool) -> Tap
 
 
 def _merged_taps(coordinates: Traced, axis: int) -> Taps:
-    """One tap for each pixel, which neighbouring samples share. They lie at most a pixel apart, or at infinity."""
+    """Merge the samples' taps into one for each pixel. Samples are at most a pixel apart, or infinite if unused."""
     samples = [_SAMPLES[axis]]
     steps = along(arange(coordinates.shape[_SAMPLES[axis]] + 1, coordinates.dtype), _TAPS[axis], _RANK)
     pixels = reduce("Min", coordinates, samples, keep=True).apply("Floor") + steps

@@ -26,7 +26,7 @@ class _Axis(NamedTuple):
     old: int
     new: int
     scale: float | None
-    """None where the model gives the new extent."""
+    """None if the model gives the new extent instead of a scale."""
     region: tuple[float, float]
 
     @property
@@ -70,7 +70,7 @@ def _resize(call: Call, x: Traced, *inputs: Traced | None) -> Traced:
 
 
 def _plan(call: Call, x: Traced, region: list[float], scales: list[float], sizes: list[int]) -> list[_Axis]:
-    """The axes that change."""
+    """Validate the arguments, and describe each axis that changes."""
     numbers = axes_of(call["axes"] or range(x.rank), x.rank)
     check(bool(scales) != bool(sizes), "it needs either scales or sizes")
     check(len(scales or sizes) == len(numbers), f"{scales or sizes} is not one number for each of {len(numbers)} axes")
@@ -111,7 +111,7 @@ def _only_repeats(call: Call, axes: list[_Axis], transform: str) -> bool:
 
 
 def _places(axis: _Axis, transform: str, dtype: DataType) -> Traced:
-    """Where on the old axis each new element lies. Divisions come last, so that a whole place is exact."""
+    """Return each output element's coordinate on the input axis. Dividing last keeps whole coordinates exact."""
     steps, (start, end) = arange(axis.new, dtype), axis.region
     if transform in ("align_corners", "tf_crop_and_resize"):
         last = steps.like(axis.old - 1)
@@ -153,7 +153,7 @@ def _blended(call: Call, x: Traced, axis: _Axis, places: Traced) -> Traced:
 
 
 def _cubic(distance: Traced, a: float) -> Traced:
-    """Keys' kernel."""
+    """Evaluate Keys' cubic convolution kernel."""
     near = (distance * (a + 2) - (a + 3)) * distance * distance + 1
     far = (distance - 1) * (distance - 2) * (distance - 2) * a
     return where(distance <= 1, near, where(distance < 2, far, 0))

@@ -1,4 +1,4 @@
-"""Windows, filter banks and grids. They follow from sizes, so the host works out their coordinates, in f64."""
+"""Window functions, filter banks and grids. Their coordinates depend only on sizes, so NumPy computes them in f64."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from dnnl_runtime.onnx.ops.casts import cast
 from dnnl_runtime.onnx.ops.shapes import extents
 
 _WINDOWS = {"HannWindow": (0, 1, 0), "HammingWindow": (4 / 46, 42 / 46, 0), "BlackmanWindow": (0, 0.36, 0.64)}
-"""As polynomials in the squared sine of half the angle. The usual sums of cosines cancel near the window's ends."""
+"""Each window as a polynomial in sin(angle / 2)**2. The usual sums of cosines lose digits near the window's ends."""
 
 
 @converts(*_WINDOWS)
@@ -75,7 +75,7 @@ def _affine_grid(call: Call, theta: Traced, size: Traced) -> Traced:
 
 
 def _centres(extent: int, aligns_corners: bool) -> Array:
-    """Of the pixels along one axis, between -1 and 1. As in ONNX Runtime, a lone corner pixel lies at 1."""
+    """Return the pixel centres along one axis, from -1 to 1. As in ONNX Runtime, a lone aligned pixel is at 1."""
     if aligns_corners and extent == 1:
         return np.ones(1)
     return (2 * np.arange(extent) + 1 - extent) / (extent - aligns_corners)

@@ -1,4 +1,4 @@
-"""Writing elements at indices. All come down to Scatter on one axis."""
+"""Ops that write elements by index. All of them become a Scatter on one axis."""
 
 from __future__ import annotations
 
@@ -43,9 +43,9 @@ def _scatter(call: Call, x: Traced, indices: Traced, updates: Traced, axis: int)
 
 
 def _mean(x: Traced, indices: Traced, updates: Traced, axis: int) -> Traced:
-    """Of each old element and its updates. In their own type, the sum could overflow."""
+    """Average each old element with its updates. Sums use a wider type, since they could overflow their own."""
     check(x.dtype != "boolean", "booleans have no mean")
-    if x.dtype == "u64":  # Less 2**63 they fit s64, and their mean moves with them.
+    if x.dtype == "u64":  # Shifted down by 2**63, the values fit s64, and their mean shifts equally.
         x, updates = ((each - 2**63).wrapped(DataType.s64) for each in (x, updates))
         return _mean(x, indices, updates, axis).wrapped(DataType.u64) + 2**63
 
@@ -56,7 +56,7 @@ def _mean(x: Traced, indices: Traced, updates: Traced, axis: int) -> Traced:
     counts = summed(full(x.shape, 1, wide), full(updates.shape, 1, wide))
     if x.dtype.is_float:
         return (summed(x.to(wide), updates.to(wide)) / counts).to(x.dtype)
-    # The upper and the lower 32 bits are summed apart, and then divided as in long division, which rounds down.
+    # The upper and lower 32 bits are summed separately, and then divided as in long division, which rounds down.
     old, new = (_divided(each.to(wide), constant(_HALF, wide)) for each in (x, updates))
     upper, lower = map(summed, old, new)
     whole, rest = _divided(upper, counts)

@@ -1,4 +1,4 @@
-"""Ops that keep as many elements as the data says. One stage counts them, and the next is given that size."""
+"""Ops whose output size depends on the data. One stage counts the elements, and the next stage gets that size."""
 
 from __future__ import annotations
 
@@ -69,7 +69,7 @@ def _running_count(flags: Traced) -> Traced:
 
 
 def _places(call: Call, flags: Traced, *others: Traced) -> list[Traced]:
-    """Where the true flags are, and then the other tensors, which are computed in the stage that counts those."""
+    """Return the indices of the true flags, followed by `others` as computed by the stage that counts the flags."""
     if not flags.size:
         return [full((0,), 0, S64), *others]
     running = _running_count(flags)
@@ -84,14 +84,14 @@ def _put(permutation: Traced, values: Traced) -> Traced:
 
 
 def _ascending(line: Traced) -> list[Traced]:
-    """The values and where they were. Equal ones keep their order."""
+    """Sort stably, and return the values and their original indices."""
     return op_with_outputs(2, "TopK", [line], {"k": line.size, "axis": 0, "largest": False})
 
 
 def _sorted(line: Traced) -> tuple[Traced, Traced]:
-    """The order of the elements, and which in that order differ from the one before. All NaNs count as one value."""
+    """Return the sorting order, and flags for the sorted elements that start a new value. All NaNs are equal."""
     if line.dtype.is_float:
-        line = line.widened() + 0  # It makes -0 into 0.
+        line = line.widened() + 0  # This turns -0 into 0.
     values, order = _ascending(line.to(DataType.u8) if line.dtype == "boolean" else line)
     earlier, later = narrow(values, 0, 0, line.size - 1), narrow(values, 0, 1, line.size - 1)
     changes = later.differs(earlier) & earlier.equals(earlier) if line.dtype.is_float else later.differs(earlier)
@@ -99,7 +99,7 @@ def _sorted(line: Traced) -> tuple[Traced, Traced]:
 
 
 def _keys(rows: Traced) -> Traced:
-    """A number for each row, which sorts as the row does. Each round ranks the entries and joins them in pairs."""
+    """Compute for each row a number that sorts as the row does. Each round ranks the entries and merges pairs."""
     count, width = rows.shape
     if not width:
         return full((count,), 0, S64)

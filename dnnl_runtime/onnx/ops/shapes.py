@@ -1,4 +1,4 @@
-"""Ops that tell a shape, or give the same elements another."""
+"""Ops that query a shape, or rearrange a tensor's elements into another shape."""
 
 from __future__ import annotations
 

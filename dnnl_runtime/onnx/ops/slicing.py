@@ -1,4 +1,4 @@
-"""Cutting, joining and padding."""
+"""Slicing, splitting, concatenation and padding."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def _slice(
 
 
 def _run(extent: int, start: int, end: int, step: int) -> tuple[int, int, int]:
-    """The start, count and step of a slice. Written with < alone, which fixes no symbol."""
+    """Return a slice's start, count and step. It uses only inequalities, which do not specialize open dims."""
     check(step, "a step is 0")
     start, end = (bound + extent if bound < 0 else bound for bound in (start, end))
     if step > 0:
@@ -84,7 +84,7 @@ def _pad(
 
 
 def _padded(x: Traced, begins: list[int], ends: list[int], mode: str, value: float) -> Traced:
-    if mode == "constant" and any(n < 0 for n in (*begins, *ends)):  # ONNX may crop what it has padded.
+    if mode == "constant" and any(n < 0 for n in (*begins, *ends)):  # Negative pads may crop the new padding.
         x = pad(x, [max(n, 0) for n in begins], [max(n, 0) for n in ends], mode, value)
         begins, ends = [min(n, 0) for n in begins], [min(n, 0) for n in ends]
     return pad(x, begins, ends, mode, value)

@@ -1,4 +1,4 @@
-"""Softmax and its kin."""
+"""Softmax, LogSoftmax and Hardmax."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _LARGEST_F16 = 65504
 def _softmax(call: Call, x: Traced) -> Traced:
     rows, axis = _rows(call, x)
     if x.kind == "TypeCast" and x.dtype == "f16" and rows.shape[axis] < _LARGEST_F16:
-        # The model names the precision, as Attention's definition does, so each step of ONNX's definition rounds.
+        # The model casts to f16 explicitly, as Attention's definition does, so each step of the softmax rounds to f16.
         powers = (rows - reduce("Max", rows, [axis], keep=True)).apply("TypeCast", dtype=x.dtype).apply("Exp")
         return (powers / reduce("Sum", powers, [axis], keep=True)).reshape(x.shape)
     return op("SoftMax", rows, axis=axis).reshape(x.shape)
@@ -38,7 +38,7 @@ def _hardmax(call: Call, x: Traced) -> Traced:
 
 @converts("Log")
 def _log(call: Call, x: Traced) -> Traced:
-    """The logarithm in a LogSoftmax that is spelled out gets the same care as in the op."""
+    """Convert Log. If it is part of a decomposed LogSoftmax, compute it as accurately as that op does."""
     match x:
         case Traced(kind="ReduceSum", inputs=[Traced(kind="Exp", inputs=[Traced(kind="Subtract") as shifted])]):
             source, peak = shifted.inputs
@@ -49,9 +49,10 @@ def _log(call: Call, x: Traced) -> Traced:
 
 
 def _log_sum_exp(shifted: Traced, axes: Sequence[int]) -> Traced:
-    """Of numbers whose greatest is 0. Its term, 1, stays out of the sum, where it would swallow a small remainder.
+    """Compute log(sum(exp(shifted))) for numbers whose maximum is 0.
 
-    The primitive gives 0 for a log-probability of -1e-8, and ONNX asks for its digits.
+    The maximum's term, 1, is kept out of the sum, where it would swallow a small remainder. The log-softmax primitive
+    gives 0 for a log-probability of -1e-8, but ONNX expects its digits.
     """
     is_peak = shifted.equals(0)
     others = reduce("Sum", where(is_peak, shifted.like(0), shifted.apply("Exp")), axes, keep=True)
@@ -59,6 +60,6 @@ def _log_sum_exp(shifted: Traced, axes: Sequence[int]) -> Traced:
 
 
 def _rows(call: Call, x: Traced) -> tuple[Traced, int]:
-    """Before opset 13, all axes from the given one on count as one."""
+    """Return the input and the softmax axis. Before opset 13, that axis is merged with all later ones."""
     axis = axis_of(call["axis"], x.rank)
     return x if call.node.version >= 13 else x.reshape((*x.shape[:axis], math.prod(x.shape[axis:]))), axis

@@ -10,11 +10,14 @@ from dnnl_runtime.graph.building.traced import Traced
 from dnnl_runtime.onnx.call import Call, converts
 
 _HUGE = 1e17
-"""Its square is finite in f32, and adding 1 to it changes nothing in f64."""
+"""A number whose square is finite in f32, and to which adding 1 changes nothing in f64."""
 
 
 def _angle(sine: Traced, cosine: Traced) -> Traced:
-    """For a cosine of 0 or more. The guess is within 0.08, and each round adds sin(error), which cubes the error."""
+    """Find the angle from its sine and a cosine of 0 or more.
+
+    The first guess is within 0.08. Each round adds sin(error), which cubes the error.
+    """
     angle = sine / (sine.apply("Abs") + cosine) * (math.pi / 2)
     for _ in range(3 if sine.dtype == "f64" else 2):
         angle = angle + (sine * angle.apply("Cos") - cosine * angle.apply("Sin"))

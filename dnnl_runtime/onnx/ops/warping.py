@@ -1,4 +1,4 @@
-"""GridSample and DeformConv, which read each point of an image where another tensor says."""
+"""GridSample and DeformConv, which sample an image at positions that another tensor gives."""
 
 from __future__ import annotations
 
@@ -45,13 +45,13 @@ def _grid_sample(call: Call, x: Traced, grid: Traced) -> Traced:
 
 
 def _in_pixels(normalized: Traced, extent: int, aligns_corners: bool) -> Traced:
-    """As in ONNX Runtime, NaN and what no integer could hold stand for the image's first border."""
+    """Convert coordinates from [-1, 1] to pixels. As in ONNX Runtime, NaN and huge values go to the first border."""
     coordinates = (normalized + 1) * 0.5 * (extent - 1) if aligns_corners else ((normalized + 1) * extent - 1) * 0.5
     return where(coordinates.apply("Abs") <= _FARTHEST, coordinates, 0 if aligns_corners else -0.5)
 
 
 def _padded(pixels: Traced, extent: int, padding: str, aligns_corners: bool) -> Traced:
-    """The pixels of the image that stand for these."""
+    """Apply the padding mode to pixel indices: clamp them, reflect them, or leave them to read zeros."""
     if padding == "border":
         return pixels.apply("Maximum", 0).apply("Minimum", extent - 1)
     if padding == "zeros":
@@ -82,7 +82,7 @@ def _deform_conv(
         return (along(bias, 1, x.rank) if bias else x.like(0)).expand((batch, features, *outputs))
 
     def by_point(tensor: Traced) -> Traced:
-        """As [taps of each axis, batch, point, place in the kernel, offset group]."""
+        """Reshape to [taps of each axis, batch, output point, kernel position, offset group]."""
         tensor = tensor.widened().reshape((batch, offset_groups, area, points)).transpose((0, 3, 2, 1))
         return tensor.reshape((*[1] * count, *tensor.shape))
 

@@ -1,9 +1,9 @@
-"""ONNX Runtime's Python interface over a compiled model. `docs/onnxruntime.md` is the manual.
+"""ONNX Runtime's Python interface, on top of a compiled model. See `docs/onnxruntime.md` for the manual.
 
 | Module | Job |
 |---|---|
 | `inference` | `InferenceSession` itself |
-| `options`, `providers` | What ONNX Runtime's options and providers mean here |
-| `values`, `binding` | The forms in which tensors come and go, and IO binding |
-| `companion` | What is done only if the application has imported onnxruntime, which nothing here does |
+| `options`, `providers` | Translate ONNX Runtime's options and execution providers |
+| `values`, `binding` | `OrtValue`, the conversion of inputs, and IO binding |
+| `companion` | Works with the onnxruntime package if the application has imported it; it is never imported here |
 """

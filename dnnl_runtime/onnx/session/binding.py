@@ -17,7 +17,7 @@ from dnnl_runtime.onnx.types import dtype_of
 
 
 class IOBinding:
-    """From `InferenceSession.io_binding`. Each run reads the bound inputs anew, and fills the bound buffers."""
+    """The object from `InferenceSession.io_binding`. Each run rereads the bound inputs, and fills bound buffers."""
 
     def __init__(self, input_names: Collection[str], output_names: Collection[str]) -> None:
         self._input_names, self._output_names = input_names, output_names
@@ -47,7 +47,7 @@ class IOBinding:
         shape: Sequence[int] | None = None,
         buffer_ptr: int | None = None,
     ) -> None:
-        """Without a buffer, each run allocates the output in host memory, whichever device is named."""
+        """Bind an output. Without `buffer_ptr`, each run allocates it in host memory, whichever device is named."""
         if buffer_ptr is None:
             self._bind_buffer(name, None)
         else:
@@ -58,7 +58,7 @@ class IOBinding:
         self._bind_buffer(name, ortvalue)
 
     def get_outputs(self) -> list[Any]:
-        """OrtValues, in the order in which the outputs were bound."""
+        """Return the outputs as OrtValues, in the order in which they were bound."""
         return [self._result(name) if own is None else own for name, own in self._buffers.items()]
 
     def copy_outputs_to_cpu(self) -> list[Any]:
@@ -73,13 +73,13 @@ class IOBinding:
         self._results.clear()
 
     def synchronize_inputs(self) -> None:
-        """There is nothing to wait for, since all bound memory is the host's."""
+        """Do nothing, since all bound memory is host memory."""
 
     def synchronize_outputs(self) -> None:
-        """There is nothing to wait for, since a run returns when its outputs are written."""
+        """Do nothing, since a run returns only when its outputs are written."""
 
     def run_by(self, run: Callable[[list[str], dict[str, Any]], list[Any]]) -> None:
-        """No buffer is written unless all results fit theirs."""
+        """Call `run` on the bound inputs, and store its results. No buffer is written unless all results fit."""
         check(self._buffers, "no output is bound")
         results = dict(zip(self._buffers, run(list(self._buffers), self._inputs), strict=True))
         buffers = {name: buffer for name, buffer in self._buffers.items() if buffer is not None}
@@ -106,7 +106,7 @@ def _check_name(what: str, name: str, names: Collection[str]) -> None:
 
 
 def _array_at(name: str, device: str, element_type: Any, shape: Sequence[int] | None, address: int) -> NDArray[Any]:
-    """The element type is NumPy's, or ONNX's number for one."""
+    """View the memory at an address as an array. `element_type` is a NumPy type or ONNX's number for a type."""
     if device != "cpu":
         raise Unimplemented(f"the buffer of {name!r} lies on {device!r}, and only host memory can be bound")
     if element_type is None or shape is None:

@@ -1,4 +1,4 @@
-"""What a session takes from the package onnxruntime, if the application has imported it."""
+"""Cooperation with the onnxruntime package, if the application has imported it."""
 
 from __future__ import annotations
 
@@ -19,16 +19,16 @@ _CHANGING_WEIGHTS = {
     "RunOptions": ("add_active_adapter",),
 }
 _calls: weakref.WeakKeyDictionary[object, str] = weakref.WeakKeyDictionary()
-"""The options on which one of those methods was called, with its name."""
+"""The options objects on which one of those methods was called, with the method's name."""
 
 
 def their(name: str) -> Any:
-    """A class of onnxruntime, or None."""
+    """Return a class of onnxruntime, or None if that package has not been imported."""
     return getattr(sys.modules.get("onnxruntime"), name, None)
 
 
 def watch_options() -> None:
-    """ONNX Runtime's options do not tell whether they were given weights, so the methods that give them note it."""
+    """Wrap the methods that add weights to ONNX Runtime's options, since the options do not report such calls."""
     for class_name, names in _CHANGING_WEIGHTS.items():
         options = their(class_name)
         for name in names:
@@ -56,7 +56,7 @@ def check_holds_no_weights(options: object) -> None:
 
 
 def also_as(name: str, error: Error) -> Error:
-    """The error, which is then caught as ONNX Runtime's exception of that name too."""
+    """Return the error as an instance that is also caught as ONNX Runtime's exception `name`."""
     theirs = getattr(sys.modules.get("onnxruntime.capi.onnxruntime_pybind11_state"), name, None)
     if theirs is None or isinstance(error, theirs):
         return error
@@ -66,6 +66,6 @@ def also_as(name: str, error: Error) -> Error:
 
 @functools.cache
 def _joined(ours: type[Error], theirs: type[Exception]) -> type[Error]:
-    """It pickles as our own class, since another process could not find it by name."""
+    """Create a subclass of both. It pickles as our class, since another process could not find it by name."""
     members = {"__module__": ours.__module__, "__reduce__": lambda error: (ours, error.args)}
     return type(ours.__name__, (ours, theirs), members)

@@ -1,4 +1,4 @@
-"""`InferenceSession`, with the names and the meanings of ONNX Runtime's."""
+"""`InferenceSession`, with the same methods and behaviour as ONNX Runtime's."""
 
 from __future__ import annotations
 
@@ -38,9 +38,9 @@ class ModelMetadata:
 
 
 class InferenceSession:
-    """A compiled model that stands in for `onnxruntime.InferenceSession`. Threads may share it, and it pickles.
+    """A replacement for `onnxruntime.InferenceSession`. Threads may share it, and it can be pickled.
 
-    The further keywords of that class steer its optimiser and its retries, so they change nothing here.
+    Extra keywords are accepted and ignored. In ONNX Runtime they control only its optimiser and its retries.
     """
 
     def __init__(
@@ -54,7 +54,7 @@ class InferenceSession:
         watch_options()
         kind = type(path_or_bytes).__name__
         check(isinstance(path_or_bytes, str | bytes | os.PathLike), f"the model is a {kind}, expected a path or bytes")
-        # Applications read these three from ONNX Runtime's sessions, private though they are.
+        # These three are private in ONNX Runtime's sessions, but applications read them anyway.
         self._model_path = None if isinstance(path_or_bytes, bytes) else os.fspath(path_or_bytes)
         self._model_bytes = path_or_bytes if isinstance(path_or_bytes, bytes) else None
         self._sess_options = (their("SessionOptions") or SessionOptions)() if sess_options is None else sess_options
@@ -64,11 +64,11 @@ class InferenceSession:
 
     @property
     def compiled_model(self) -> CompiledModel:
-        """For what ONNX Runtime's interface lacks, such as `explain` and `save`."""
+        """The underlying `CompiledModel`, for methods that ONNX Runtime lacks, such as `explain` and `save`."""
         return self._compiled
 
     def run(self, output_names: Iterable[str] | None, input_feed: Mapping[str, Any], run_options: Any = None) -> Any:
-        """A list of the named outputs, or of all. An input is an array, a list or an OrtValue."""
+        """Return a list of the named outputs, or of all for None. Each input is an array, a list or an OrtValue."""
         if run_options is not None:
             check_holds_no_weights(run_options)
             if getattr(run_options, "terminate", False):
@@ -96,13 +96,16 @@ class InferenceSession:
         user_data: Any,
         run_options: Any = None,
     ) -> None:
-        """Another thread runs the model, and calls back with the outputs, `user_data`, and an error's text or ""."""
+        """Run the model on another thread, which then calls `callback(outputs, user_data, error)`.
+
+        `error` is the text of the error, or empty on success.
+        """
         names, inputs = self._checked_outputs(output_names), self._checked_inputs(input_feed)
 
         def work() -> None:
             try:
                 outputs, complaint = InferenceSession.run(self, names, inputs, run_options), ""
-            except Exception as error:  # Whoever waits for the callback would otherwise wait for ever.
+            except Exception as error:  # Otherwise the caller would wait for the callback for ever.
                 outputs, complaint = [], str(error) or repr(error)
             callback(outputs, user_data, complaint)
 
@@ -116,7 +119,7 @@ class InferenceSession:
         iobinding.run_by(lambda names, inputs: InferenceSession.run(self, names, inputs, run_options))
 
     def get_inputs(self) -> list[NodeArg]:
-        """Those that have no initializer."""
+        """List the inputs that have no initializer."""
         return list(map(_node_arg, self._compiled.metadata.inputs))
 
     def get_overridable_initializers(self) -> list[NodeArg]:
@@ -134,7 +137,7 @@ class InferenceSession:
         return self._sess_options
 
     def get_providers(self) -> list[str]:
-        """Those in use: the CPU's, after the one for which a GPU stands."""
+        """List the providers in use: the GPU provider, if one was chosen, and then the CPU provider."""
         return list(self._provider_options)
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
@@ -144,17 +147,17 @@ class InferenceSession:
         self._load(providers, provider_options)
 
     def disable_fallback(self) -> None:
-        """A failed run is never tried again on another provider, so this changes nothing."""
+        """Do nothing. A failed run is never retried on another provider."""
 
     def enable_fallback(self) -> None:
-        """A failed run is never tried again on another provider, so this changes nothing."""
+        """Do nothing. A failed run is never retried on another provider."""
 
     def end_profiling(self) -> str:
-        """No profile is written, so there is no file's name."""
+        """Return an empty file name, since no profile is written."""
         return ""
 
     def __getstate__(self) -> dict[str, Any]:
-        """ONNX Runtime's options do not pickle, so ours take their place."""
+        """Replace the session's options with our own class, since ONNX Runtime's cannot be pickled."""
         return {**vars(self), "_sess_options": SessionOptions(self._honoured.threads, self._honoured.is_deterministic)}
 
     def _load(self, providers: Providers, provider_options: ProviderOptions) -> None:
@@ -187,7 +190,7 @@ class InferenceSession:
         return also_as("NoSuchFile" if is_missing else "InvalidProtobuf" if is_garbled else "Fail", error)
 
     def _inferred(self, port: PortInfo) -> PortInfo:
-        """If the inputs have fixed dims, the model is compiled by now, and knows what the file leaves unsaid."""
+        """Fill in an output's type and dims from the compiled model, which knows them if the input dims are fixed."""
         shapes = [each.shape for each in self._feeds.values()]
         is_fixed = all(shape is not None and all(isinstance(dim, int) for dim in shape) for shape in shapes)
         tensor = self._compiled.outputs.get(port.name)
@@ -207,7 +210,7 @@ class InferenceSession:
         return asked or known
 
     def _checked_inputs(self, feed: Mapping[str, Any]) -> dict[str, Any]:
-        """As in ONNX Runtime, an input that is None counts as left out, whatever its name."""
+        """Validate and convert the inputs. As in ONNX Runtime, one that is None is ignored, whatever its name."""
         if not hasattr(feed, "items"):
             raise InvalidArguments(f"input_feed is a {type(feed).__name__}, expected a dict of inputs by name")
         inputs: dict[str, Any] = dict(self._absent)

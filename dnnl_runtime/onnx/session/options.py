@@ -1,4 +1,4 @@
-"""The options of a session. Any object with ONNX Runtime's attributes will do."""
+"""The options of a session. Any object with the attributes of ONNX Runtime's `SessionOptions` is accepted."""
 
 from __future__ import annotations
 
@@ -20,15 +20,15 @@ _WRITING_FILES = {
 
 @dataclass
 class SessionOptions:
-    """For applications without the package onnxruntime. Its own class serves as well."""
+    """Session options for applications without the onnxruntime package. Its `SessionOptions` work as well."""
 
     intra_op_num_threads: int = 0
-    """0 stands for `dnnl_runtime.get_num_threads()`."""
+    """The number of threads. 0 means `dnnl_runtime.get_num_threads()`."""
     use_deterministic_compute: bool = False
 
 
 class Honoured(NamedTuple):
-    """All that a session takes from its options."""
+    """The options that have an effect on a session."""
 
     threads: int
     is_deterministic: bool
@@ -50,6 +50,6 @@ class Honoured(NamedTuple):
 
 
 def _entry(options: Any, key: str) -> str:
-    with suppress(AttributeError, RuntimeError):  # The second is ONNX Runtime's way to say that it is not set.
+    with suppress(AttributeError, RuntimeError):  # ONNX Runtime raises RuntimeError if the key is not set.
         return str(options.get_session_config_entry(key))
     return ""

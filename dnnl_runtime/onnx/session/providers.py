@@ -1,4 +1,4 @@
-"""From ONNX Runtime's execution providers to an engine."""
+"""Chooses an engine from a list of ONNX Runtime's execution providers."""
 
 from __future__ import annotations
 
@@ -16,11 +16,11 @@ CPU = "CPUExecutionProvider"
 _ON_GPUS = {
     f"{name}ExecutionProvider" for name in ("CUDA", "Tensorrt", "NvTensorRTRTX", "ROCM", "MIGraphX", "Dml", "WebGpu")
 }
-_RUNS_NO_OPS = "AzureExecutionProvider"  # Every list of the available providers begins with it.
+_RUNS_NO_OPS = "AzureExecutionProvider"  # ONNX Runtime lists it first among its available providers.
 
 
 def chosen(providers: Providers, options: ProviderOptions) -> tuple[Engine, dict[str, dict[str, str]]]:
-    """The engine of the first provider that has one, and the providers then in use, with the options that count."""
+    """Return the engine of the first usable provider, and the providers then in use with their effective options."""
     for name, own in _paired(providers, options):
         if name == CPU:
             break

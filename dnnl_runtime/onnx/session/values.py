@@ -1,4 +1,4 @@
-"""The forms in which tensors reach a session and leave it."""
+"""`OrtValue`, `NodeArg`, and the conversion of a session's inputs and results."""
 
 from __future__ import annotations
 
@@ -29,13 +29,13 @@ class NodeArg:
 
 
 class OrtValue:
-    """A result in host memory, where onnxruntime's own class is not at hand or cannot hold it."""
+    """A result in host memory, used if onnxruntime is not imported or its own class cannot hold the value."""
 
     def __init__(self, content: Any) -> None:
         self._content = content
 
     def numpy(self) -> Any:
-        """An array; a list of them for a sequence; None for an empty optional."""
+        """Return an array, a list of arrays for a sequence, or None for an empty optional."""
         return self._content
 
     def shape(self) -> list[int]:
@@ -73,7 +73,7 @@ def is_ort_value(value: object) -> bool:
 
 
 def as_ort_value(result: Any) -> Any:
-    """It shares the result's memory."""
+    """Wrap a result in an OrtValue that shares its memory."""
     theirs = their("OrtValue")
     is_plain = isinstance(result, np.ndarray) and result.dtype.isbuiltin == 1
     return theirs.ortvalue_from_numpy(result) if theirs and is_plain else OrtValue(result)
@@ -87,7 +87,7 @@ def check_fits(what: str, array: NDArray[Any], room: NDArray[Any]) -> None:
 
 
 def fed(name: str, value: Any, declared: str, is_scalar: bool) -> Any:
-    """An input as a model takes it. Lists get the declared type, and arrays must have it."""
+    """Convert an input for the model. Python lists and numbers get the declared type; arrays must already have it."""
     if is_ort_value(value):
         value = value.numpy()
     if declared.startswith("optional("):

@@ -1,4 +1,4 @@
-"""Branches and loops. Each runs the script of a body, whose stages are compiled once for all trips."""
+"""Branches and loops. Each runs the script of a body, whose stages are compiled once for all iterations."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ class _WithBodies(NodeStep):
         check(len(body.outputs) >= outputs, f"its body has {len(body.outputs)} outputs, expected {outputs}")
 
     def _foreseen(self, number: int, values: Values, context: Context) -> Input:
-        """The type and the dims that an output of the body would have had, had it run on these values."""
+        """Infer the type and dims that an output of the body would have, for a loop that did not run."""
         body, declared = self._scripts["body"], self._declared["body"][number]
         if not declared or declared.pattern is None or any(map(is_open, declared.pattern)):
             from dnnl_runtime.onnx.tracing import foreseen
@@ -63,7 +63,7 @@ class _WithBodies(NodeStep):
     def _gathered(
         self, trips: Trips, fed: Sequence[NDArray[Any]], placings: Sequence[tuple[int, int]], context: Context
     ) -> list[RunValue]:
-        """`fed` is like what the trips were fed. Each placing is the new axis, and whether it goes backwards."""
+        """Stack the scan outputs. Each placing is (new axis, is reversed), and `fed` are sample iteration inputs."""
         results: list[RunValue] = []
         for number, (stack, (axis, is_reversed)) in enumerate(zip(trips.gathered, placings, strict=False)):
             rows = stack.array
@@ -114,7 +114,7 @@ class ScanStep(_WithBodies):
         self._targets = self._placings("output", len(body.outputs) - inputs + count)
 
     def _placings(self, side: str, count: int) -> list[tuple[int, int]]:
-        """The axis of each tensor, and whether it is taken backwards."""
+        """Return (axis, is reversed) for each scan input or output."""
         lists = {
             name: self._attrs.get(name) or [0] * count for name in (f"scan_{side}_axes", f"scan_{side}_directions")
         }
@@ -157,7 +157,7 @@ class SequenceMapStep(_WithBodies):
 
 
 class FunctionCall(NodeStep):
-    """An op that the standard defines by others, if there is a loop among those."""
+    """Runs the standard definition of an op as a script, if that cannot be one graph, as when it has a loop."""
 
     def __init__(self, node: OnnxNode, name: str, new_stage: Callable[..., ScriptStep]) -> None:
         super().__init__(node)

@@ -1,4 +1,4 @@
-"""Cutting a stage into a stage that gives what was asked for, the steps that no graph holds, and a stage for the rest.
+"""Cuts a stage in three: a stage for the values that were asked for, the steps between graphs, and the rest.
 
 The first stage does as little as it can, so the rest keeps most of its fusions.
 """
@@ -33,7 +33,7 @@ def cut(
     steps = [cutter.step(node, at_hand) for node in need.steps]
     from_steps = dict.fromkeys(name for step in steps for name in step.writes)
     asked = [*need.values, *(name for step in steps for name in step.reads if name not in from_steps)]
-    # A node that hands parts to the next stage gives its outputs only there.
+    # A node that passes intermediates to the next stage produces its outputs only there.
     nodes = [node for node in flow.nodes_for(asked, before) if part_name(node, 0) not in need.values]
     made = [name for node in nodes for name in node.outputs if not flow.is_repeatable(name)]
     needed = flow.inputs_for(stage.writes, [*at_hand, *made, *from_steps])
@@ -54,7 +54,7 @@ class _Cutter:
     def stages(
         self, available: Collection[str], outputs: Iterable[str], shaping: Mapping[str, SizeSource]
     ) -> list[ScriptStep]:
-        """No more than it takes to have the outputs."""
+        """Return the steps that compute `outputs` from the available values, and nothing more."""
         missing = {name: self._flow.literal(name) for name in outputs if name not in available}
         steps: list[ScriptStep] = []
         if computed := {name: name for name, array in missing.items() if array is None}:

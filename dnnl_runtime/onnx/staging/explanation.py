@@ -12,7 +12,7 @@ from dnnl_runtime.text import printable
 
 
 def text(whole: ModelStage, context: Context, describe: Callable[[StageGraph], str]) -> str:
-    """A line for each step, and under each stage what `describe` says of its graph."""
+    """Describe the script with a line for each step, and with `describe(graph)` under each stage."""
     engine = context.settings.engine
     if whole.parts is None:
         graph = whole.latest(context)

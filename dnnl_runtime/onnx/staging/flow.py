@@ -1,4 +1,4 @@
-"""Which node gives each value of a model, and which nodes it takes to get from some values to others."""
+"""Data flow analysis: which node produces each value, and which nodes lead from some values to others."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _ON_SIZES = {
 
 
 class Flow:
-    """Of a body and all bodies within it."""
+    """The data flow of a body and of all bodies nested in it."""
 
     def __init__(self, body: Body) -> None:
         self.body = body
@@ -30,20 +30,20 @@ class Flow:
         self._producers: dict[str, int] = {}
         self._captured: dict[OnnxNode, list[str]] = {}
         self._add(body)
-        self._leaves = {*self.constants, *body.inputs}  # A function may have inputs that are left out.
+        self._leaves = {*self.constants, *body.inputs}  # This covers the omitted inputs of a function.
 
     def producer(self, name: str) -> OnnxNode:
         return self._nodes[self._number(name)]
 
     def captured(self, node: OnnxNode) -> list[str]:
-        """The values that its bodies take from around it."""
+        """Return the values that the node's bodies read from the outer scope."""
         return self._captured.get(node, [])
 
     def reads(self, node: OnnxNode) -> list[str]:
         return [*filter(None, node.inputs), *self.captured(node)]
 
     def nodes_for(self, outputs: Iterable[str], available: Container[str]) -> list[OnnxNode]:
-        """In an order in which they can run."""
+        """Return the nodes that compute `outputs` from the available values, in topological order."""
         found, pending = set[int](), list(outputs)
         while pending:
             name = pending.pop()
@@ -53,13 +53,13 @@ class Flow:
         return [self._nodes[number] for number in sorted(found)]
 
     def inputs_for(self, outputs: Collection[str], available: Collection[str]) -> list[str]:
-        """Those of the available values that the outputs are made from."""
+        """Return the available values on which `outputs` depend."""
         nodes = self.nodes_for(outputs, available := dict.fromkeys(available))
         names = {*outputs, *(name for node in nodes for name in (*self.reads(node), *parts_among(node, available)))}
         return [name for name in available if name in names]
 
     def sources(self, names: Iterable[str], available: Container[str]) -> list[str]:
-        """The values that must be handed to a later stage, so that it has these or can make them again."""
+        """Return the values that a later stage must receive, so that it has `names` or can recompute them."""
         seen, pending, found = set[str](), list(names), list[str]()
         while pending:
             if (name := pending.pop()) not in seen:
@@ -71,11 +71,11 @@ class Flow:
         return found
 
     def is_repeatable(self, name: str) -> bool:
-        """Whether it comes from constants and dims alone. Each stage makes those again, and so knows what they hold."""
+        """Whether a value depends only on constants and dims. Each stage recomputes those, and so can fold them."""
         return name in self._repeatable
 
     def literal(self, name: str) -> Array | None:
-        """The array of an initializer or of a Constant."""
+        """Return the array of an initializer or a Constant node, or None for any other value."""
         node = self.producer(name) if name in self._producers else None
         return node.attrs.get("value") if node and node.op_type == "Constant" else self.constants.get(name)
 
@@ -95,7 +95,7 @@ class Flow:
         return self._producers[name if name in self._producers else name.rpartition(_PART)[0]]
 
     def _add(self, body: Body) -> list[str]:
-        """The values that the body takes from around it."""
+        """Index a body's nodes, and return the values that it reads from the outer scope."""
         self.constants.update(body.constants)
         own, read = {"", *body.inputs, *body.constants}, list(body.outputs)
         for node in body.nodes:
@@ -109,12 +109,12 @@ class Flow:
 
 
 def name_of(node: OnnxNode) -> str:
-    """One by which `Flow.producer` finds it. A node that is needed has an output."""
+    """Return an output name by which `Flow.producer` finds the node. Any node that is needed has one."""
     return next(filter(None, node.outputs))
 
 
 def part_name(node: OnnxNode, number: int) -> str:
-    """For a tensor that the node's converter hands from one stage to the next."""
+    """Name an intermediate tensor that the node's converter passes from one stage to the next."""
     return f"{name_of(node)}{_PART}{number}"
 
 

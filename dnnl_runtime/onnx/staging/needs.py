@@ -1,4 +1,4 @@
-"""What the trace of a stage asks for, besides the values of its inputs."""
+"""The exceptions by which a stage's trace asks for random keys, or for the stage to be cut."""
 
 from __future__ import annotations
 
@@ -9,17 +9,17 @@ from dnnl_runtime.onnx.definition import OnnxNode
 
 
 class SizeSource(NamedTuple):
-    """Why a stage is compiled for the values of an input."""
+    """The reason why a stage's graph depends on the values of an input, and not only on its dims."""
 
     cause: str
-    """The node that asked for them."""
+    """The node that takes a size from the values."""
     symbol: str
-    """The name of its symbols. Inputs that are bound to be equal share it, which saves finding that out."""
+    """The name of the input's symbols. Inputs that must be equal share it, which saves discovering that by guards."""
 
 
 @dataclass(eq=False)
 class NeedsKeys(Exception):
-    """Random ops need a further input each."""
+    """Each of these random ops needs an extra input for its key."""
 
     seeds: dict[str, float | None]
 
@@ -29,6 +29,6 @@ class NeedsCut(Exception):
     """The stage cannot be one graph."""
 
     values: dict[str, SizeSource | None] = field(default_factory=dict)
-    """Those that an earlier stage must give, each with what is known if a node takes a size from it."""
+    """The values that an earlier stage must compute, each with its `SizeSource` if a node takes a size from it."""
     steps: list[OnnxNode] = field(default_factory=list)
-    """The nodes that must run between graphs, in order. They depend on none of those values."""
+    """The nodes that must run between graphs, in order. None of them depends on `values`."""

@@ -1,4 +1,4 @@
-"""What all steps have in common that stand for one node."""
+"""The base class of steps that run a single node."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from dnnl_runtime.onnx.staging.values import NOTHING, RunValue, Values
 
 
 class NodeStep(ScriptStep):
-    """It copies what it needs of the node, so that a saved script runs without the model's definition."""
+    """A step for one node. It copies what it needs, so that a saved script runs without the model's definition."""
 
     def __init__(self, node: OnnxNode, captured: Sequence[str] = ()) -> None:
         self._title, self._inputs, self._outputs, self._captured = str(node), node.inputs, node.outputs, captured

@@ -27,30 +27,30 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Context:
-    """What the steps of one model share. The steps hold none of it, so that they can be saved."""
+    """The state that a model's steps share. It is kept outside the steps, so that they can be saved."""
 
     settings: Settings
     algorithm: str
     flow: Callable[[], Flow]
     resources: Resources = field(default_factory=Resources)
     variables: contextvars.Context = field(default_factory=contextvars.copy_context)
-    """It holds the order of implementations, as it was when the model was compiled."""
+    """The context variables from when the model was compiled, which hold the order of implementations."""
     traces: deque[None] = field(default_factory=lambda: deque(maxlen=1))
-    """Each trace adds to it, so it tells the model that there may be something new for the disk cache."""
+    """Each trace appends to this, which tells the model that there may be something new for the disk cache."""
     draws: defaultdict[str, Iterator[int]] = field(default_factory=lambda: defaultdict(itertools.count))
 
     def over(self, body: Callable[[], Body]) -> Context:
         return replace(self, flow=flow_of(body))
 
     def random_key(self, name: str, seed: float | None) -> Held:
-        """Without a seed it comes from the system, so forked processes draw different numbers."""
+        """Return a random op's next key. With no seed it comes from the OS, so forked processes get different ones."""
         if seed is None:
             return Held(np.frombuffer(os.urandom(16), np.int64))
         return Held(np.array([np.float64(seed).view(np.int64), next(self.draws[name])], np.int64))
 
 
 def flow_of(body: Callable[[], Body]) -> Callable[[], Flow]:
-    """It is worked out only if something must be compiled."""
+    """Return a function that builds the body's `Flow` at first use, since only compiling needs it."""
 
     @cache
     def flow() -> Flow:
@@ -69,18 +69,18 @@ class ScriptStep(ABC):
 
     @abstractmethod
     def run(self, values: Values, context: Context) -> Sequence[ScriptStep] | None:
-        """Add its results to the values, or else return the steps that do so in its place."""
+        """Add the step's results to `values`, or else return other steps that must run in its place."""
 
     @abstractmethod
     def __str__(self) -> str: ...
 
     @property
     def parts(self) -> Sequence[ScriptStep] | None:
-        """The steps that have taken its place."""
+        """The steps that have replaced this one, if it has been cut."""
         return None
 
     def plain_graph(self, values: Values, context: Context) -> StageGraph | None:
-        """The graph that does all its work on these inputs with no help from the host, if there is one."""
+        """Return the one graph that does all the step's work on these inputs without the host, if there is one."""
         return None
 
     def scripts(self, context: Context) -> list[tuple[str, BodyScript, Context]]:
@@ -96,7 +96,7 @@ class BodyScript(NamedTuple):
     steps: Sequence[ScriptStep]
 
     def run(self, values: Values, arguments: Sequence[RunValue], context: Context) -> list[RunValue]:
-        """`values` are those from around it. It adds its own."""
+        """Run the body. `values` holds those of the outer scope, and the body's own are added to it."""
         values.update(zip(self.inputs, arguments, strict=False))
         run_steps(self.steps, values, context)
         return [values[name] for name in self.outputs]
@@ -126,7 +126,7 @@ def run_steps(steps: Sequence[ScriptStep], values: Values, context: Context) -> 
 
 
 def in_order(steps: Sequence[ScriptStep]) -> Iterator[ScriptStep]:
-    """With the parts of each one that has been cut in its place."""
+    """Yield the steps, with each one that has been cut replaced by its parts."""
     pending = list(reversed(steps))
     while pending:
         if (parts := (step := pending.pop()).parts) is None:

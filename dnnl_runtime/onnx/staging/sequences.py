@@ -1,4 +1,4 @@
-"""Ops on sequences and optionals. They hand tensors on as they are, and only splitting and joining copy them."""
+"""Ops on sequences and optionals. They pass tensors on without copying; only splitting and joining copy them."""
 
 from __future__ import annotations
 

@@ -1,7 +1,7 @@
-"""A stage: the part of a model between some of its values and others, compiled as one graph.
+"""A stage is a part of a model that is compiled as one graph.
 
-A whole model begins as one stage. If its trace meets a loop, or a size that only kernels can work out, the stage is cut
-into steps that take its place. Those are right for all inputs, so a cut is never undone.
+A whole model begins as one stage. If its trace meets a loop, or a size that only kernels can compute, the stage is cut
+into steps that replace it. Those steps are valid for all inputs, so a cut is never undone.
 """
 
 from __future__ import annotations
@@ -32,15 +32,18 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 MOST_GRAPHS = 16
-_LARGEST_SYMBOL = 2**31 - 1  # Larger numbers mostly stand for "to the end".
+_LARGEST_SYMBOL = 2**31 - 1  # Larger numbers usually mean "to the end", as in Slice.
 
 Known: TypeAlias = bytes | tuple[int | str, ...]
-"""What a graph knows of a tensor that shapes it: its bytes, or each integer, with "+" or "-" for any of that sign."""
+"""The values of a size input for which a graph is compiled: its bytes, or for each integer, a value or a sign.
+
+The signs "+" and "-" stand for a symbol, whose magnitude each call supplies.
+"""
 _Pattern: TypeAlias = tuple[int | str | None, ...]
 
 
 class GraphKey(NamedTuple):
-    """What one graph of a stage serves."""
+    """The input types, dims and values for which one graph of a stage is compiled."""
 
     ports: tuple[tuple[str, DataType, _Pattern], ...]
     """The inputs that are tensors."""
@@ -54,7 +57,7 @@ class StageChoice(NamedTuple):
 
 
 class ModelStage(ScriptStep):
-    """Threads may share it."""
+    """A stage, with a compiled graph for each kind of input that it has seen. Threads may share it."""
 
     def __init__(
         self,
@@ -64,24 +67,24 @@ class ModelStage(ScriptStep):
         *,
         is_whole: bool = False,
     ) -> None:
-        """`outputs` has the value that each output of the graph gives."""
+        """`outputs` maps each output name of the graph to the model's value that it holds."""
         self.reads, self.outputs, self.writes, self.is_whole = reads, outputs, tuple(outputs.values()), is_whole
         self.shaping = shaping
-        """The inputs whose values shape the graph."""
+        """The inputs whose values determine sizes or branches in the graph."""
         self.seeds: Mapping[str, float | None] = {}
-        """By the name of each further input that gives a random op its key."""
+        """The seed of each random op, by the name of the extra input that supplies its key."""
         self.stateful: dict[Hashable, ModelStage] = {}
-        """Of a whole model, what takes its place in calls with a state, by the form of the state."""
+        """For a whole model, the stages that replace it in calls with a state, by the form of the state."""
         self._parts: Sequence[ScriptStep] | None = None
         self._patterns: dict[tuple[str, int], _Pattern] = {}
-        """By the name and the rank of an input. A dim that has had two values stays open."""
+        """The dims to compile for, by input name and rank. A dim that has had two values stays open."""
         self._programs: dict[GraphKey, Any] = {}
-        """Those from a file, until they are used."""
+        """Programs from a saved file, which are kept here until they are used."""
         self._begin()
 
     def _begin(self) -> None:
         self._graphs: dict[GraphKey, StageGraph] = {}
-        """The one that was used last comes last."""
+        """The most recently used graph comes last."""
         self._choice: StageChoice | None = None
         self._lock, self._has_warned = new_lock(), False
 
@@ -115,7 +118,7 @@ class ModelStage(ScriptStep):
                 return
 
     def prepare_for(self, ports: Mapping[str, Port], context: Context) -> None:
-        """Compile before any call, as far as the types and dims of the inputs tell how."""
+        """Compile before any call, if the types and dims of the inputs are enough for that."""
 
         def compile() -> None:
             given = [(name, dtype, self._kept_pattern(name, pattern)) for name, (dtype, pattern) in ports.items()]
@@ -126,7 +129,7 @@ class ModelStage(ScriptStep):
             pass
 
     def attempt(self, work: Callable[[], T], context: Context) -> list[T]:
-        """The result of work that may trace. The list is empty if the stage had to change first."""
+        """Run work that may trace, and return [result]. Return [] if the stage changed and the work must be retried."""
         try:
             return [work()]
         except (NeedsInput, NeedsKeys, NeedsCut) as need:
@@ -149,14 +152,14 @@ class ModelStage(ScriptStep):
             return next(reversed(self._graphs.values()), None)
 
     def programs(self) -> dict[GraphKey, Any]:
-        """By the key of each graph, its compilations that a file can hold. The latest graph comes last."""
+        """Return the compilations that can be saved, by the key of each graph. The latest graph comes last."""
         with self._lock:
             return self._programs | {key: found for key, graph in self._graphs.items() if (found := programs_of(graph))}
 
     def __getstate__(self) -> dict[str, Any]:
         own = ("_graphs", "_choice", "_lock", "_has_warned")
         state = {name: value for name, value in vars(self).items() if name not in own}
-        # Each cut nests the rest of the model once more, and pickle cannot follow that for long.
+        # Flatten the parts. Each cut nests the rest of the model one level deeper, and pickle's recursion is limited.
         parts = self._parts and list(in_order(self._parts))
         return state | {
             "_parts": parts,
@@ -202,7 +205,7 @@ class ModelStage(ScriptStep):
             return choice
 
     def _call(self, values: Values) -> Hashable:
-        """Equal for calls that need the same program at the same sizes."""
+        """Return a key that is equal for calls that need the same program at the same sizes."""
         call: list[Hashable] = [values[name].form for name in self.reads]
         for name in self.shaping:
             each = values[name]
@@ -244,7 +247,7 @@ class ModelStage(ScriptStep):
         return graph
 
     def _further_patterns(self) -> Mapping[str, Pattern]:
-        """Of the tensors that a state gives."""
+        """Return the dim patterns of the tensors that a state supplies. A plain stage has none."""
         return {}
 
     def _further_dims(self, values: Values) -> Mapping[str, Dims]:
@@ -255,11 +258,11 @@ class ModelStage(ScriptStep):
         return choice.graph.run(choice.call, choice.dims, inputs, stays=stays)
 
     def _tracing(self, key: GraphKey, context: Context) -> Callable[[Mapping[Any, Dims]], Outline]:
-        """It does not refer to the stage, since a cycle would keep the weights alive."""
+        """Return the tracing function. It must not refer to the stage: a cycle would keep the weights alive."""
         return functools.partial(_outline, self.reads, self.outputs, key, context)
 
     def _warn_of_repeats(self, newest: GraphKey) -> None:
-        """Once, when an input has had several graphs that each serve one value of it."""
+        """Warn once if an input has caused several compilations, each for one of its values."""
         for name, known in newest.known:
             values = {dict(key.known).get(name) for key in (*self._graphs, newest)}
             if isinstance(known, bytes) and len(values) >= REPEATS_BEFORE_A_WARNING and not self._has_warned:
@@ -284,7 +287,7 @@ def _outline(
 
 
 def _split(name: str, given: Held) -> tuple[Known, Dims]:
-    """What a graph is compiled for, and the magnitudes that each call gives it."""
+    """Split a size input into the part that a graph is compiled for, and the magnitudes that each call supplies."""
     dims, dtype = given.form
     if math.prod(dims) > MOST_HOST_ELEMENTS:
         raise Unimplemented(f"a shape depends on {name!r}, which has over {MOST_HOST_ELEMENTS} elements")
@@ -300,7 +303,7 @@ def _names(name: str, known: Known) -> list[str]:
 
 
 def _filled(known: Known, dtype: DataType, shape: Dims, magnitudes: Dims) -> Any:
-    """The values of a tensor that shapes the graph, with symbols for those that each call gives."""
+    """Undo `_split`: rebuild a size input's values, with symbols for the magnitudes that each call supplies."""
     from dnnl_runtime.graph.building.folding import stored
 
     if isinstance(known, bytes):

@@ -23,14 +23,14 @@ if TYPE_CHECKING:
     from dnnl_runtime.graph.building.outline import Outline
 
 STORE: Any = StateStore
-"""The key under which the values of a call hold its state. It is no string, so no tensor has it."""
+"""The key under which a call's values hold its state. It is not a string, so no tensor name can clash with it."""
 
 
 class StatefulCall(NamedTuple):
     ports: Mapping[str, Input]
     """The inputs that the caller gives."""
     results: Mapping[str, str]
-    """The value for each output that the caller gets."""
+    """Maps each output that the caller receives to its value in the model."""
     stage: ModelStage
     whole: ModelStage
     context: Context
@@ -45,7 +45,7 @@ class StatefulCall(NamedTuple):
         )
 
     def outputs(self, values: Values, store: StateStore) -> dict[str, Any]:
-        """A model of several stages gets the tensors as any other inputs, and so writes them anew in each call."""
+        """Run the call. A model of several stages takes the state as ordinary inputs, so each call rewrites it."""
         own: dict[Any, Any] = {**values, STORE: store}
         if self.stage.run(own, self.context) is None:
             return {label: handed_over(own[name]) for label, name in self.results.items()}
@@ -63,7 +63,7 @@ class StatefulCall(NamedTuple):
 
 
 class _StatefulStage(ModelStage):
-    """The whole model as one graph. Where it would have to be cut, it gets an empty list of parts instead."""
+    """The whole model as one graph that updates its state in place. If it needs a cut, its parts become empty."""
 
     def __init__(self, whole: ModelStage, form: StateForm) -> None:
         held = {pair.input for pair in form.pairs}

@@ -1,7 +1,7 @@
-"""The trips of a Loop or a Scan.
+"""Runs the iterations, or trips, of a Loop or a Scan.
 
-Each runs the body's script, at first. Once a body of one graph gives the dims that it takes, its launches are bound to
-two sets of buffers that take turns, and a trip costs little more than its kernels.
+At first, each trip runs the body's script. If the body is one graph and its carried dims stop changing, its launches
+are then bound to two alternating sets of buffers, and a trip costs little more than its kernels.
 """
 
 from __future__ import annotations
@@ -24,12 +24,12 @@ from dnnl_runtime.onnx.staging.values import RunValue, Values, tensor
 
 _Array: TypeAlias = NDArray[Any]
 
-_TRIPS_BEFORE_BINDING = 8  # Binding takes about as long as that many.
-_MOST_BOUND_BYTES = 1 << 22  # A larger body gains nothing, and would have its memory twice.
+_TRIPS_BEFORE_BINDING = 8  # Binding takes about as long as this many trips.
+_MOST_BOUND_BYTES = 1 << 22  # A larger body gains nothing, and binding would double its memory.
 
 
 class Stack:
-    """What a loop gathers: tensors of one shape, along a new first axis."""
+    """A loop's scan output: a growing stack of tensors of one shape, along a new first axis."""
 
     def __init__(self) -> None:
         self._rows: _Array = np.empty(0)
@@ -54,12 +54,12 @@ class Stack:
 
 
 class _Turn(NamedTuple):
-    """The buffers and the launches of every other trip."""
+    """One of the two alternating sets of buffers, with its launches."""
 
     fed: list[_Array]
     launches: list[Launch]
     copies: list[tuple[_Array, _Array]]
-    """To the next trip's input, from what the graph does not write there itself."""
+    """(destination, source) pairs for the next trip's inputs that the graph does not write directly."""
     carried: list[RunValue]
     gathered: list[_Array]
 
@@ -73,7 +73,7 @@ class Trips:
         captured: Values,
         context: Context,
     ) -> None:
-        """Each trip is fed some of the body's inputs. The others are carried over from its first outputs."""
+        """`fed` are the body's inputs that each trip supplies. The others are carried from its first outputs."""
         self._body, self._fed, self._values, self._context = body, dict(fed), captured, context
         self._carried_names = [name for name in body.inputs if name not in self._fed]
         self.carried = list(carried)
@@ -98,7 +98,7 @@ class Trips:
             stack.append(row)
 
     def with_inputs(self, fed: Sequence[_Array]) -> Values:
-        """All that the body can read in the next trip."""
+        """Return all the values that the body can read in the next trip."""
         self._values.update(zip(self._fed, map(Held, fed, self._fed.values()), strict=True))
         self._values.update(zip(self._carried_names, self.carried, strict=True))
         return self._values

@@ -1,4 +1,4 @@
-"""What the steps of a script hand to each other: tensors, sequences of them, and optionals that hold nothing."""
+"""The values that the steps of a script pass to each other: tensors, sequences of tensors, and empty optionals."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from dnnl_runtime.graph.running.stage_graph import Held
 
 
 class Tensors:
-    """A sequence, which never changes. One that grows at its end shares its list, so appending copies nothing."""
+    """An immutable sequence. Appending shares the underlying list with the old sequence, so it copies nothing."""
 
     form = None
 
@@ -39,7 +39,7 @@ class Tensors:
 
 
 class Nothing:
-    """An empty optional, or an input that is left out. An optional that holds a value is just that value."""
+    """An empty optional, or an omitted input. An optional that holds a value is represented by that value."""
 
     form = None
 
@@ -79,7 +79,7 @@ def axis_among(axis: int, rank: int) -> int:
 
 
 def stacked(parts: Sequence[NDArray[Any]], axis: int) -> Held:
-    """Along a new axis. There is at least one part."""
+    """Stack one or more arrays along a new axis."""
     for part in parts:
         if part.shape != parts[0].shape:
             raise InvalidArguments(f"it cannot stack tensors with dims {parts[0].shape} and {part.shape}")
@@ -87,7 +87,7 @@ def stacked(parts: Sequence[NDArray[Any]], axis: int) -> Held:
 
 
 def concatenated(parts: Sequence[NDArray[Any]], axis: int) -> Held:
-    """There is at least one part."""
+    """Concatenate one or more arrays."""
     first, axis = parts[0].shape, axis_among(axis, parts[0].ndim)
     for dims in {part.shape for part in parts}:
         fits = len(dims) == len(first) and (dims[:axis], dims[axis + 1 :]) == (first[:axis], first[axis + 1 :])

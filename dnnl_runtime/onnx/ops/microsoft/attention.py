@@ -66,7 +66,7 @@ def _multi_head_attention(
         widths = [each.shape[1] * each.shape[3] for each in parts]
         check(bias.shape == (sum(widths),), f"bias has dims {bias.shape}, expected ({sum(widths)},)")
         for number, own in enumerate(split(bias, 0, widths)):
-            if given[number].rank == 3:  # Keys and values that come by heads are from a cache, and have their bias.
+            if given[number].rank == 3:  # 4-D keys and values come from a cache, and already include the bias.
                 parts[number] = with_heads(given[number] + own, call["num_heads"])
     return _attend(call, parts, [past_key, past_value] if past_key and past_value else [], mask, score_bias)
 
@@ -82,7 +82,7 @@ def _unpacked(packed: Traced, count: int) -> list[Traced]:
 def _of_projections(
     call: Call, projections: Traced, mask: Traced | None, past: Traced | None, score_bias: Traced | None
 ) -> Results:
-    """Query, key and value lie side by side, and the past holds the keys and then the values."""
+    """Attend on query, key and value that are concatenated along the last axis. `past` stacks keys and values."""
     for name in ("do_rotary", "past_present_share_buffer"):
         if call[name]:
             raise Unimplemented(f"{name} is not supported")
@@ -99,7 +99,7 @@ def _of_projections(
 def _attend(
     call: Call, parts: list[Traced], past: list[Traced], mask: Traced | None, score_bias: Traced | None
 ) -> list[Traced]:
-    """The result with its heads joined, and all keys and values by heads."""
+    """Return the result with its heads merged, then the present keys and values, split into heads."""
     query, *present = parts
     if call["unidirectional"] and present[0].shape[2] != query.shape[2]:
         raise Unimplemented("unidirectional attention needs as many new keys as queries")
@@ -115,7 +115,7 @@ def _attend(
 
 
 def _seen(mask: Traced, batch: int, queries: int, keys: int) -> Traced | None:
-    """Which keys each query sees, ready to broadcast over the scores; None if the mask treats them all alike."""
+    """Convert a mask to booleans that broadcast over the scores, or to None if it treats all keys alike."""
     if mask.rank == 2 and same(mask.shape[1], 1):
         return None
     if mask.shape == (batch, keys):

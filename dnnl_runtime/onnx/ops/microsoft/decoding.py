@@ -49,7 +49,7 @@ def _group_query_attention(
     key_gamma: Traced | None = None,
     counts: Traced | None = None,
 ) -> Results:
-    """Each sequence has a length of its own, and its new tokens go where it ends. Padding is on the right."""
+    """Grouped-query attention. Each sequence is padded on the right, and its new tokens go at its own end."""
     lacking = {
         "a smooth softmax": sinks or call["smooth_softmax"] == 1,
         "a quantized cache": key_scales or value_scales or (past_key and past_key.dtype != query.dtype),
@@ -64,7 +64,7 @@ def _group_query_attention(
     check(total >= length, f"total_sequence_length is {total}, but there are {length} new tokens")
     check(last_places.size == batch, f"seqlens_k has dims {last_places.shape}, expected ({batch},)")
 
-    if past and length == 1:  # Attention will need to know. Here, that costs no second trace of the whole model.
+    if past and length == 1:  # Attention specializes on this anyway. Doing it here avoids a second trace.
         length = 1
 
     ends = last_places.reshape((batch,)) + 1
@@ -93,7 +93,7 @@ def _group_query_attention(
 
 
 def _by_heads(call: Call, query: Traced, key: Traced | None, value: Traced | None) -> tuple[list[Traced], Traced]:
-    """Query and key, and the value, as [batch, length, heads, depth]. A packed query and key stay one tensor."""
+    """Return ([query, key], value) as [batch, length, heads, depth]. A packed query and key stay one tensor."""
     heads, shared = call["num_heads"], call["kv_num_heads"]
     check(heads > 0 < shared and not heads % shared, f"the {shared} heads of key and value do not divide {heads}")
     check(bool(key) == bool(value), "key and value go together")
@@ -133,7 +133,7 @@ def _angles(
     assert cosines and sines
     (_, length), rows = targets.shape, cosines.shape[0]
     if places:
-        if length == total:  # Of a first prompt, only the first position counts.
+        if length == total:  # For a first prompt, only the first position id is used.
             places = narrow(places.reshape((1, places.size)), 1, 0, 1) + arange(length, DataType.s64)
         check(places.rank == 2, f"position_ids has dims {places.shape}, expected batch and length")
         targets = narrow(places, 1, 0, length)
@@ -156,7 +156,7 @@ def _rotated(call: Call, x: Traced, cosines: Traced, sines: Traced) -> Traced:
 
 
 def _written(past: Traced | None, new: Traced, targets: Traced, room: int) -> Traced:
-    """The cache with the new tokens in it. An empty past may have any dims, since a caller cannot know the depth."""
+    """Write the new tokens into the cache. An empty past may have any dims, as a caller cannot know the depth."""
     batch, heads, length, depth = new.shape
     if past:
         expected = (batch, heads, past.shape[2], depth)
@@ -178,7 +178,7 @@ def _attended(
     padded_ends: Traced,
     ends: Traced,
 ) -> Traced:
-    """`targets` are the positions of the queries."""
+    """Attend over the updated cache. `targets` holds the position of each query."""
     window, is_causal = max(call["local_window_size"], 0), call["causal"]
     check(is_causal or not window, "local_window_size needs causal attention")
     if bias:

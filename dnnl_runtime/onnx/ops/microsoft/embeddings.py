@@ -39,7 +39,7 @@ def _embeddings(
 
 @converts("com.microsoft.QEmbedLayerNormalization")
 def _quantized_embeddings(call: Call, ids: Traced, segment_ids: Traced | None, *inputs: Traced) -> Results:
-    """The three tables, gamma and beta come first, then the mask, then their five scales and five zero points."""
+    """`inputs` holds the three tables, gamma and beta, then the mask, then five scales and five zero points."""
     rows = [*_rows(call, ids, None, segment_ids, inputs[:3]), None][:3]
     reals = []
     for tensor, scale, zero_point in zip((*rows, *inputs[3:5]), inputs[6:11], inputs[11:], strict=True):
@@ -52,7 +52,7 @@ def _quantized_embeddings(call: Call, ids: Traced, segment_ids: Traced | None, *
 def _rows(
     call: Call, ids: Traced, position_ids: Traced | None, segment_ids: Traced | None, tables: Sequence[Traced | None]
 ) -> list[Traced]:
-    """From the tables of words and positions, and from that of segments if there is one."""
+    """Look up the word and position embeddings, and the segment embeddings if there is a table of them."""
     check(ids.rank == 2, f"input_ids has dims {ids.shape}, expected batch and length")
     check(bool(segment_ids) == bool(tables[2]), "segment_ids and segment_embedding go together")
     rows = []

@@ -1,4 +1,4 @@
-"""Products, norms and activations that ONNX Runtime's optimiser has joined with their neighbours."""
+"""Matmuls, convolutions, norms and activations that ONNX Runtime's optimiser has fused with their neighbours."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _ACTIVATIONS: dict[str, tuple[str, ...]] = {
     "HardSigmoid": ("alpha", "beta"),
     "Selu": ("alpha", "gamma"),
 }
-"""The parameters of each."""
+"""The activations that can be fused, with the names of their parameters."""
 
 
 @converts("com.microsoft.Gelu", "com.microsoft.BiasGelu", "com.microsoft.FastGelu")

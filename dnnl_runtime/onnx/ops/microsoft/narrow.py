@@ -31,7 +31,7 @@ def _matmul_n_bits(
     check(k > 0 and n > 0, f"K is {k} and N {n}, expected 1 or more")
     check(a.rank and a.shape[-1] == k, f"A has dims {a.shape}, but K is {k}")
     check(not bias or bias.shape == (n,), f"the bias has dims {bias and bias.shape}, expected {(n,)}")
-    if not b.size:  # A projection that is left out.
+    if not b.size:  # Empty weights stand for an omitted projection.
         return (bias or full((), 0, a.dtype)).expand((*a.shape[:-1], n))
     groups = -(-k // block)
     if g_idx and not (g_idx.array is not None and np.array_equal(g_idx.array[:k], np.arange(k) // block)):
@@ -50,7 +50,7 @@ def _matmul_n_bits(
 def _gather_block_quantized(
     call: Call, data: Traced, indices: Traced, scales: Traced, zero_points: Traced | None = None
 ) -> Traced:
-    """An index outside the axis gives zeros."""
+    """Gather rows from block-quantized data. An out-of-range index gives zeros."""
     (bits, block), axis = _bits_and_block(call), axis_of(call["quantize_axis"], data.rank)
     gather_axis, is_packed = axis_of(call["gather_axis"], data.rank), data.dtype == "u8"
     check(not is_packed or gather_axis == 0, f"gather_axis is {gather_axis}, and u8 data needs 0")
@@ -73,13 +73,13 @@ def _bits_and_block(call: Call) -> tuple[int, int]:
 
 
 def _shaped(name: str, x: Traced, dims: Dims) -> Traced:
-    """Older files hold scales and zero points as vectors."""
+    """Reshape an input to `dims`. Older files store scales and zero points as flat vectors."""
     check(x.size == np.prod(dims), f"{name} has dims {x.shape}, expected as many elements as {dims} has")
     return x.reshape(dims)
 
 
 def _packed_zero_points(packed: Traced | None, dims: Dims, bits: int) -> Traced:
-    """Each row starts in a new byte. The default is the middle of the range."""
+    """Unpack zero points, whose rows each start in a new byte. The default is the middle of the range."""
     if not packed:
         return constant(1 << bits - 1, DataType.u8)
     packed = _shaped("zero_points", packed, replaced(dims, -1, -(-dims[-1] * bits // 8)))

@@ -82,7 +82,7 @@ def _conv(call: Call, x: Traced, *others: Traced | None) -> Traced:
 
 @converts("com.microsoft.DynamicQuantizeLSTM")
 def _lstm(call: Call, x: Traced, w: Traced, r: Traced, *others: Traced | None) -> Results:
-    """X is rounded to bytes as in ONNX Runtime. The state, which that rounds at each step too, stays in f32."""
+    """Quantize X to bytes, as ONNX Runtime does. Unlike there, the hidden state is not quantized at each step."""
     *optional, w_scale, w_zero, r_scale, r_zero = others
     weights = _lstm_weights("W", w, w_scale, w_zero), _lstm_weights("R", r, r_scale, r_zero)
     rounded = dequantized(*quantized_dynamically(x)) if x.size else x
@@ -98,7 +98,7 @@ def _lstm_weights(name: str, weights: Traced, *parameters: Traced | None) -> Tra
     return swap_axes((weights.to(_F32) - zero_point) * scale)
 
 
-# The others
+# Other ops
 
 
 @converts(f"{_PREFIX}Add", f"{_PREFIX}Mul")
@@ -125,7 +125,7 @@ def _reduce_mean(call: Call, x: Traced, *parameters: Traced) -> Traced:
 @converts(f"{_PREFIX}Softmax")
 def _softmax(call: Call, x: Traced, *parameters: Traced) -> Traced:
     real, axis = dequantized(x, *parameters[:2]), axis_of(call["axis"], x.rank)
-    if call["opset"] < 13:  # The axis and all after it were one.
+    if call["opset"] < 13:  # Older opsets merge the axis with all later ones.
         real = real.reshape((*x.shape[:axis], math.prod(x.shape[axis:])))
     return _quantized(real.apply("SoftMax", axis=axis), x.dtype, *parameters[2:]).reshape(x.shape)
 
