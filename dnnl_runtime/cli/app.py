@@ -1,4 +1,4 @@
-"""The commands. Each imports its work when it is called, so that `dnnl --help` starts quickly."""
+"""The commands. Each imports its implementation only when called, so that `dnnl --help` starts quickly."""
 
 import io
 import sys
@@ -26,7 +26,7 @@ app = typer.Typer(
 
 def main(args: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # A name must not stop a report in an ASCII locale.
+        sys.stdout.reconfigure(errors="backslashreplace")  # A non-ASCII name must not stop a report in an ASCII locale.
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *origin, **more: terminal.complain("warning", str(message))

@@ -9,7 +9,7 @@ from dnnl_runtime.cli.terminal import progress, show
 
 
 def run_benchdnn(arguments: Sequence[str]) -> bool:
-    """Whether nothing failed."""
+    """Run benchdnn's arguments, and return whether nothing failed."""
     groups, report = benchdnn.read_commands(arguments), benchdnn.Tally()
     if any("c" in group.settings.mode for group in groups):
         testing.require_reference()

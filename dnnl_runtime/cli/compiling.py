@@ -17,7 +17,7 @@ from dnnl_runtime.loading import summary_of
 
 
 def compile_and_save(source: Path, target: Path, flags: ConfigValue) -> bool:
-    """Whether the model could be compiled."""
+    """Compile a model and save it to `target`. Return False if the model is not supported."""
     named = config.flags(output=str(target))["output"]
     if target.suffix.lower() != SUFFIX:
         raise named.expected(f"a file name that ends in {SUFFIX}")

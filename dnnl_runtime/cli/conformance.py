@@ -18,7 +18,7 @@ MAX_CASES = 100_000
 def run_conformance(
     patterns: Sequence[str], engine: str, kinds: Sequence[str], numbers: range, seed: int, *, as_json: bool
 ) -> bool:
-    """Whether nothing failed, and something ran."""
+    """Run the conformance cases. Return True if at least one passed and none failed."""
     check(1 <= numbers.stop - numbers.start <= MAX_CASES, f"--cases is {numbers.stop}, expected 1 to {MAX_CASES}")
     testing.require_reference()
     target, outcomes = Engine.of(engine), list[testing.Outcome]()

@@ -1,4 +1,4 @@
-"""What is installed: devices and plugins."""
+"""`dnnl devices` and `dnnl plugins`, which list what is installed."""
 
 from __future__ import annotations
 

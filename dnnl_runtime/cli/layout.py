@@ -46,7 +46,7 @@ def show_layout(dims: str, tag: str, dtype: str, index: str | None, *, as_json: 
 
 
 def _draw_tensor(desc: MemoryDesc) -> None:
-    """The offset of each element, with the last axis across. Neighbours in memory share a colour."""
+    """Draw the offset of each element, with the last axis across. Neighbours in memory share a colour."""
     run, columns = _run_length(desc), range(desc.dims[-1])
     rows: list[list[Part]] = []
     for outer in np.ndindex(desc.dims[:-1]):
@@ -58,7 +58,7 @@ def _draw_tensor(desc: MemoryDesc) -> None:
 
 
 def _draw_memory(desc: MemoryDesc) -> None:
-    """The index of each element in the order of memory, a row per run of the fastest digit."""
+    """Draw the index of each element in memory order, with a row for each run of the innermost axis or block."""
     cells = [
         ",".join(map(str, index)) if all(i < extent for i, extent in zip(index, desc.dims, strict=True)) else "."
         for index in sorted(np.ndindex(desc.padded_dims), key=desc.offset)

@@ -1,4 +1,4 @@
-"""What each command does with a model."""
+"""The work of `run`, `check` and `explain` for a model."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def carry_out(verb: str, model: Model, result: Result) -> None:
 def _labels(model: Model, outputs: Mapping[str, Array]) -> list[str] | None:
     try:
         return model.labels(outputs)
-    except HubError as error:  # Names are a nicety, which a machine with no network can do without.
+    except HubError as error:  # Class names are optional, so a machine with no network still gets results.
         warnings.warn(str(error), RuntimeWarning, stacklevel=1)
         return None
 

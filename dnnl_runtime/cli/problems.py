@@ -1,4 +1,4 @@
-"""What each command does with one problem."""
+"""The work of `run`, `check` and `explain` for one problem."""
 
 from __future__ import annotations
 

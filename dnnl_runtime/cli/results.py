@@ -1,4 +1,4 @@
-"""What came of a problem or a model, as a line of text and as a JSON object."""
+"""The result of a problem or a model, as a line of text and as a JSON object."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class Result:
     notes: list[str] = field(default_factory=list)
     """Further lines of text."""
     facts: dict[str, Any] = field(default_factory=dict)
-    """What the notes say, as JSON values."""
+    """The content of the notes, as JSON values."""
 
     def judge(self, verdict: Verdict) -> None:
         self.verdict = verdict
@@ -46,7 +46,7 @@ class Result:
 
     @property
     def headline(self) -> str:
-        """The status as the text says it, in which only values that were compared have "passed"."""
+        """The status for the text report, which says "passed" only if values were compared."""
         if self.status != "passed" or self.verdict:
             return self.status
         return "timed" if self.timing else "done"
@@ -63,7 +63,7 @@ class Result:
         return data | self.facts
 
     def show(self, figures: str = "") -> None:
-        """`figures` take the place of the time."""
+        """Print the result. `figures`, if given, replaces the default timing text."""
         parts: list[Part] = [(self.headline, _STYLES[self.headline]), "  "]
         if self.impl:
             parts += [(self.impl.ljust(_IMPL_COLUMNS), "cyan"), "  "]

@@ -1,4 +1,4 @@
-"""The course of `run`, `check` and `explain`: read all the input, then do the work and report it."""
+"""The main loop of `run`, `check` and `explain`: read all the input, then do the work and report it."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from dnnl_runtime.errors import Unimplemented
 
 
 def carry_out(verb: str, files: list[Path], flags: ConfigValue, *, as_json: bool) -> bool:
-    """Whether everything passed."""
+    """Run the command `verb` on the files, and return whether everything passed."""
     seconds = read_seconds(flags)
     if flags["dot"].is_given:
         return _draw([read_tasks(verb, [file], flags)[-1] for file in files], flags["dot"], as_json=as_json)
@@ -56,7 +56,7 @@ def _work(verb: str, subject: ProblemCase | Model, seconds: float, result: Resul
 
 
 def _draw(tasks: list[CommandTask], flag: ConfigValue, *, as_json: bool) -> bool:
-    """Standard output holds nothing but the pictures, so that it can be piped."""
+    """Print the models in Graphviz's language. Nothing else goes to standard output, so it can be piped."""
     if as_json:
         raise flag.error("it cannot be combined with --json")
     if not all(isinstance(task.subject, Model) for task in tasks):

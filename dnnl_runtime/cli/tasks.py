@@ -1,4 +1,4 @@
-"""The problems and models that a command line names, and making a result of whatever becomes of each."""
+"""The problems and models that a command line names. Each is attempted in turn, and a failure becomes its result."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class CommandTask(NamedTuple):
     subject: ProblemCase | Model
     threads: int | None
     command: str
-    """It does the same work again."""
+    """A command line that reproduces this task."""
 
     def new_result(self) -> Result:
         return Result(self.subject.label, self.subject.name, str(self.subject.runtime.engine))
@@ -35,7 +35,7 @@ class CommandTask(NamedTuple):
             raise
         except Unimplemented as refusal:
             result.fail("unimplemented", str(refusal))
-        except Exception as error:  # A kernel that breaks is a finding, and the other problems still get their turn.
+        except Exception as error:  # A broken kernel is reported as a failure, and the other problems still run.
             result.fail("failed", describe_failure(error))
         if result.status == "failed":
             result.notes.append(f"again: {self.command}")

@@ -1,4 +1,4 @@
-"""Printing. What users wrote stays text: it is never read as markup, and never steers the terminal."""
+"""Terminal output. Text from users is escaped, so it is never read as markup or as terminal control codes."""
 
 from __future__ import annotations
 
@@ -18,11 +18,11 @@ Part: TypeAlias = str | tuple[str, str]
 """Text, alone or with a rich style."""
 
 _bar_consoles: list[Console] = []
-"""While a bar is drawn, lines for the terminal go through its console, which keeps the bar below them."""
+"""While a progress bar is drawn, lines are printed through its console, which keeps the bar below them."""
 
 
 def show(*parts: Part, stderr: bool = False) -> None:
-    """One line, in colour on a terminal and plain in a pipe."""
+    """Print one line, in colour on a terminal and plain in a pipe."""
     from rich.console import Console
     from rich.text import Text
 
@@ -32,7 +32,7 @@ def show(*parts: Part, stderr: bool = False) -> None:
 
 
 def show_table(header: Sequence[str], rows: Sequence[Sequence[Part]], *, numeric: int, indent: str = "") -> None:
-    """The first `numeric` columns are flush right. Nothing is cut or wrapped, so long text belongs in the last."""
+    """Print a table whose first `numeric` columns are right-aligned. Nothing wraps, so put long text last."""
     from rich.cells import cell_len
 
     styled = [[(title, "bold") for title in header], *(map(_styled, row) for row in rows)]
@@ -50,7 +50,7 @@ def show_table(header: Sequence[str], rows: Sequence[Sequence[Part]], *, numeric
 
 @contextmanager
 def progress(total: float) -> Iterator[Callable[[float, str], None]]:
-    """A bar on standard error, if that is a terminal. It gives a function of how much is done, and what comes next."""
+    """Draw a progress bar on standard error, if that is a terminal. Yield a function `advance(done, label)`."""
     if not sys.stderr.isatty():
         yield lambda done, label: None
         return
@@ -60,7 +60,7 @@ def progress(total: float) -> Iterator[Callable[[float, str], None]]:
 
     label = bars.TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1))
     columns = bars.BarColumn(24), bars.TaskProgressColumn(), bars.TimeElapsedColumn(), label
-    # A thread that redraws would disturb the timings.
+    # A background thread that redraws the bar would disturb the timings.
     bar = bars.Progress(
         *columns,
         console=Console(stderr=True),
@@ -98,7 +98,7 @@ def _styled(part: Part) -> tuple[str, str]:
 
 
 def _finite(data: Any) -> Any:
-    """JSON has no NaN and no infinity, so they become null."""
+    """Replace NaN and infinities with None, since JSON has neither."""
     if isinstance(data, dict):
         return {key: _finite(value) for key, value in data.items()}
     if isinstance(data, list | tuple):

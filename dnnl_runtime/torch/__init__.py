@@ -1,4 +1,4 @@
-"""The backend behind `torch.compile(module, backend="dnnl")`, and a record of what it ran where."""
+"""The backend behind `torch.compile(module, backend="dnnl")`, and `recording`, which reports what ran where."""
 
 from dnnl_runtime.torch.compiler import backend
 from dnnl_runtime.torch.report import Fallback, Report, recording

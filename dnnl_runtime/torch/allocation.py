@@ -1,4 +1,4 @@
-"""Memory for results."""
+"""Allocates the result tensors of subgraphs."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ from dnnl_runtime.torch.tensors import Form
 
 _CPU = torch.device("cpu")
 _LEAST_PRIVATE_BYTES = 1 << 16
-_LEAST_MAPPED_BYTES = 32 << 20  # glibc maps such a block afresh, and its first writes would fault every 4 KiB.
+# glibc maps such blocks anew each time, and without huge pages the first writes fault every 4 KiB.
+_LEAST_MAPPED_BYTES = 32 << 20
 _HUGE_PAGES = getattr(mmap, "MADV_HUGEPAGE", None)  # Only Linux has it.
 _ADVISING = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
 _madvise = _ADVISING(("madvise", ctypes.CDLL(None))) if _HUGE_PAGES else None
@@ -27,10 +28,10 @@ def new_tensor(form: Form, nbytes: int) -> torch.Tensor:
 
 
 def new_private_tensor(form: Form, nbytes: int) -> torch.Tensor:
-    """One that no user sees, since it cannot be resized.
+    """Allocate a tensor that users never see, such as one saved for backward. Its storage cannot be resized.
 
-    PyTorch asks for aligned blocks, and glibc cannot put one of those in the hole that its twin has left. Over a step
-    of training, such holes come to a third of the saved tensors' size.
+    This avoids PyTorch's allocator, which asks for aligned blocks. glibc cannot fit such a block into the hole that an
+    equal one has left, and over a training step those holes add up to a third of the saved tensors' size.
     """
     if nbytes < _LEAST_PRIVATE_BYTES:
         return new_tensor(form, nbytes)

@@ -1,4 +1,4 @@
-"""From the graph that Dynamo captured to a callable."""
+"""The entry point of the backend, which turns a graph that Dynamo captured into a callable."""
 
 from __future__ import annotations
 
@@ -40,7 +40,11 @@ def backend(
     options: Mapping[str, Any] | None = None,
     mode: str | None = None,
 ) -> Compiled:
-    """What `torch.compile(backend="dnnl")` calls. `BackendOptions.parse` reads the options."""
+    """Compile a graph for `torch.compile(module, backend="dnnl")`, which calls this function.
+
+    `options` may hold "engine", "algorithm", "fallback", "frozen" (or "freezing"), "precision", "fpmath" and
+    "deterministic"; `docs/pytorch.md` describes them. The only `mode` is the default.
+    """
     check(mode in (None, "default"), f"mode is {mode!r}, but the dnnl backend has no modes")
     settings = BackendOptions.parse(options or {})
     correct(module)
@@ -93,17 +97,18 @@ def _divided(options: BackendOptions, literals: torch.nn.Module, graph: Graph, w
     if parts.fallbacks and not options.fallback:
         listed = "".join(f"\n  {each}" for each in dict.fromkeys(parts.fallbacks))
         raise Unimplemented(f"fallback is False, but these ops would run in PyTorch:{listed}")
-    # Under Inductor's flag, Dynamo keeps the parameters of a module that is gone, and lists the modules here.
+    # With Inductor's freezing flag, Dynamo keeps a deleted module's parameters alive. It lists the modules here, so the
+    # packed weights can be freed with them.
     modules = context.module_context.nn_modules.values() if context and options.frozen else ()
     owners = [each for each in modules if isinstance(each, torch.nn.Module)]
     subgraph = partial(CompiledRegion, options, owners=owners)
     rewritten = parts.rewritten(subgraph)
-    rewritten.set_codegen(_BoxedCodeGen())  # It empties its list of arguments, so each is freed after its last use.
+    rewritten.set_codegen(_BoxedCodeGen())  # Boxed code empties its argument list, so each is freed after its last use.
     return _reporting(GraphModule(literals, rewritten), parts.fallbacks)
 
 
 def _for_training(options: BackendOptions, module: GraphModule, example_inputs: Sequence[Any]) -> Compiled:
-    """Weights change between steps, and small gradients would vanish in a 16-bit `precision`."""
+    """Compile without `frozen` or `precision`: weights change between steps, and small gradients need f32."""
     live = options._replace(frozen=False, numerics=options.numerics._replace(precision=None))
     return _divided(live, module, module.graph, ())
 

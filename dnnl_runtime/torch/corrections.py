@@ -1,4 +1,4 @@
-"""Mending Dynamo's graph where AOTAutograd would give it another meaning than eager mode does."""
+"""Corrects Dynamo's graph where AOTAutograd would give it a different meaning than eager mode does."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ def correct(module: GraphModule) -> None:
 
 
 def _check_in_place(node: Node) -> None:
-    """Eager mode refuses `integers *= 0.5`, where AOTAutograd would truncate the product."""
+    """Refuse `integers *= 0.5`, as eager mode does. AOTAutograd would truncate the product."""
     given = (*node.args, *(node.kwargs.get(name) for name in ("other", "exponent", "min", "max")))
     target, *others = (each.meta.get("example_value") if isinstance(each, Node) else each for each in given)
     if not isinstance(target, torch.Tensor):
@@ -72,9 +72,9 @@ def _interpolate(
     recompute_scale_factor: bool | None = None,
     antialias: bool = False,
 ) -> Any:
-    """`F.interpolate`, whose decomposition differs from PyTorch's kernels.
+    """Replace `F.interpolate`, whose decomposition differs from PyTorch's kernels.
 
-    The decomposition lacks their shortcuts, turns infinities into NaN, and rounds bytes in another way.
+    The decomposition lacks the kernels' special cases, turns infinities into NaN, and rounds bytes differently.
     """
     rank = input.ndim - 2
     if size is None:
@@ -94,7 +94,7 @@ def _interpolate(
 
 
 class _Resampling(torch.autograd.Function):
-    """It keeps the op and its gradient whole. PyTorch's decomposition is registered for autograd."""
+    """Keeps an upsampling op and its gradient whole, by bypassing the decomposition registered for autograd."""
 
     @staticmethod
     def forward(op: Any, x: torch.Tensor, sizes: Sequence[int], aligns: list[bool], factors: list[float]) -> Any:
@@ -116,7 +116,10 @@ def is_transformed() -> bool:
 
 
 def _factor_used(x: torch.Tensor, sizes: Sequence[int], mode: str, axis: int, factor: float) -> float:
-    """Some kernels ignore the factor of an axis that keeps its size or doubles, such as 1.2 for a height of 3."""
+    """Return the scale factor that PyTorch's kernel really uses.
+
+    Some kernels ignore the factor of an axis that keeps its size or doubles, such as 1.2 for a height of 3.
+    """
     whole = math.floor(factor)
     shortcuts = (1,) if mode in _LINEAR else (1, 2) if mode == "nearest" else ()
     if whole == factor or whole not in shortcuts or sizes[axis] != whole * x.shape[2 + axis]:

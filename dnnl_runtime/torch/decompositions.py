@@ -1,4 +1,4 @@
-"""The ops that are spelled out in smaller ones while PyTorch traces. Fusion makes one kernel of those again."""
+"""The ops that are decomposed into smaller ones during tracing. Fusion then makes one kernel of each again."""
 
 from __future__ import annotations
 
@@ -35,11 +35,11 @@ _ON_LISTS: dict[str, Callable[..., torch.Tensor]] = {
     "norm": lambda x, order=2, dtype=None: torch.linalg.vector_norm(x, order, dtype=dtype),
     "copy": _aten.copy.default,
 }
-"""What the `_foreach` ops of the optimizers do to each tensor."""
+"""The function that each `_foreach` op of the optimizers applies to its tensors."""
 
 
 def _hardtanh_backward(gradient: torch.Tensor, x: torch.Tensor, low: float, high: float) -> torch.Tensor:
-    """By the result, which the next layer needs too."""
+    """Compute the gradient from the op's result instead of its input, since the next layer saves that anyway."""
     y = torch.nn.functional.hardtanh(x, low, high) if low <= high else x
     return torch.where((y <= low) | (y >= high), 0, gradient)
 
@@ -51,14 +51,14 @@ def _for_each(function: Callable[..., torch.Tensor], *args: Any, **keywords: Any
 
 
 def _if_it_can_run_here(decomposition: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
-    """PyTorch runs a whole op faster than its parts. A size that depends on data keeps an op there."""
+    """Decompose only if the parts can run in this backend, since PyTorch runs the whole op faster than its parts."""
     tensors = [each for each in tree_leaves(args) if isinstance(each, torch.Tensor)]
     can_run = all(each.is_cpu and (each.dtype in DATA_TYPES or not each.ndim) for each in tensors)
     return decomposition(*args, **keywords) if can_run and not free_unbacked_symbols(tensors) else NotImplemented
 
 
 def _if_of_floats(decomposition: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
-    """Eager mode refuses integers, but the parts would not."""
+    """Decompose only for floats. Eager mode refuses integers, but the parts would accept them."""
     has_floats = any(isinstance(each, torch.Tensor) and each.is_floating_point() for each in args)
     return decomposition(*args, **keywords) if has_floats else NotImplemented
 
@@ -75,7 +75,7 @@ def _table() -> dict[Any, Callable[..., Any]]:
     for name, function in _ON_LISTS.items():
         packet = getattr(_aten, f"_foreach_{name}")
         for overload in packet.overloads():
-            if not (name.startswith("addc") and overload == "Tensor"):  # Its one tensor holds a number for each.
+            if not (name.startswith("addc") and overload == "Tensor"):  # That overload packs all scalars in a tensor.
                 table[getattr(packet, overload)] = partial(_for_each, function)
     return {op: partial(_if_it_can_run_here, each) for op, each in table.items() if not op._schema.is_mutable}
 

@@ -1,6 +1,6 @@
-"""Dropout's masks as functions of keys, which each call draws from PyTorch's generator.
+"""Computes dropout's masks from random keys, which each call draws from PyTorch's generator.
 
-So they follow `torch.manual_seed`, and a mask that is computed again, as it is under checkpointing, is the same.
+The masks therefore follow `torch.manual_seed`, and one that is recomputed, as under checkpointing, is the same.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ _aten = torch.ops.aten
 
 @torch.library.custom_op("dnnl::bernoulli", mutates_args=())
 def _bernoulli(like: torch.Tensor, keys: torch.Tensor, number: int, probability: float) -> torch.Tensor:
-    """This body runs where the op is left to PyTorch, and gives the mask that its converter would."""
+    """Draw the mask that the converter would. This body runs only if the op falls back to PyTorch."""
     key, numbers = keys[number].numpy(), np.empty(like.numel(), np.float32)
     pd = api.random("cpu", MemoryDesc(key.shape, key.dtype), MemoryDesc(numbers.shape))
     memories: dict[str, Any] = {"key": key, "dst": numbers}
@@ -37,7 +37,7 @@ def _mask(like: torch.Tensor, keys: torch.Tensor, number: int, probability: floa
 
 
 def native_dropout(x: torch.Tensor, probability: float, is_training: bool | None) -> tuple[torch.Tensor, torch.Tensor]:
-    """A decomposition, whose draw `draw_masks_from_keys` then replaces."""
+    """Decompose dropout into a `bernoulli` op, which `draw_masks_from_keys` later replaces."""
     if inductor_config.fallback_random or is_training is False or not x.is_floating_point():
         return NotImplemented  # type: ignore[no-any-return]
     mask = _aten.bernoulli.p(torch.zeros_like(x, dtype=torch.bool), 1 - probability)
@@ -45,7 +45,7 @@ def native_dropout(x: torch.Tensor, probability: float, is_training: bool | None
 
 
 def draw_masks_from_keys(graph: Graph) -> None:
-    """Inductor's flag `fallback_random` leaves the masks to PyTorch, which makes them those of eager mode."""
+    """Replace `bernoulli` ops with keyed ones. Inductor's flag `fallback_random` keeps eager mode's masks instead."""
     draws = [
         node
         for node in graph.find_nodes(op="call_function", target=_aten.bernoulli.p)

@@ -1,4 +1,4 @@
-"""PyTorch's symbolic sizes, worked out from ints or from a graph's symbols."""
+"""Evaluates PyTorch's symbolic sizes, with ints or a graph's symbols as the values."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from dnnl_runtime.graph.building.ratios import ON_RATIOS, Inexact, Ratio, whole
 from dnnl_runtime.graph.sizes.symbols import is_symbolic
 
 Bindings: TypeAlias = Mapping[Any, int]
-"""By SymPy symbol."""
+"""The value of each SymPy symbol."""
 
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -41,7 +41,7 @@ def expression(number: Any) -> Any:
 
 
 def symbols_in(value: Any) -> set[Any]:
-    """Of a number, or of a tensor's sizes and strides."""
+    """Return the symbols in a number, or in a tensor's sizes and strides."""
     numbers = (*value.shape, *value.stride()) if isinstance(value, torch.Tensor) else (value,)
     return {symbol for each in numbers if isinstance(each, _SYMBOLIC) for symbol in each.node.expr.free_symbols}
 
@@ -51,7 +51,7 @@ def evaluate(number: Any, bindings: Bindings) -> Any:
 
 
 def evaluate_expression(expr: Any, bindings: Bindings) -> Any:
-    """As `evaluate`, for what `expression` gave."""
+    """Like `evaluate`, for a result of `expression`."""
     return expr if isinstance(expr, int) else _evaluate(expr, bindings)
 
 
@@ -85,6 +85,6 @@ def _evaluate(expr: Any, bindings: Bindings) -> Any:
     if type(expr).__name__ in _ROUNDINGS and _is_open(expr, bindings):
         with suppress(Inexact):
             return whole(_ratio(expr, bindings))
-    # SymPy takes true ints, and asking for them makes the graph compile for these sizes alone.
+    # SymPy needs real ints, and asking for them specializes the graph to these sizes.
     value = expr.subs({symbol: operator.index(bindings[symbol]) for symbol in expr.free_symbols})
     return bool(value) if value.is_Boolean else int(value) if value.is_Integer else float(value)

@@ -1,4 +1,4 @@
-"""Which arguments of a subgraph are compiled in as constants, and a compiled graph for each set of their values."""
+"""Decides which arguments of a subgraph become constants, and keeps a compiled graph for each set of their values."""
 
 from __future__ import annotations
 
@@ -16,28 +16,28 @@ from dnnl_runtime.torch.sharing import Stamp, frozen_array
 from dnnl_runtime.torch.tensors import borrow
 
 Compile: TypeAlias = Callable[[Mapping[int, NDArray[Any]], Sequence[Any]], AddressedGraph]
-"""From the constants by position, and all arguments."""
+"""Compiles a graph, given the constants by argument position and all the arguments."""
 
 
 class _Frozen(NamedTuple):
     model: AddressedGraph | None
-    """None once one of its buffers is gone."""
+    """None once one of its buffers has been freed."""
     parameters: Sequence[Stamp]
     buffers: Mapping[int, Stamp]
     callbacks: Sequence[weakref.ref[torch.UntypedStorage]]
 
 
 class Freezer:
-    """Dynamo gives all instances of a module the same code, so each set of parameters gets a graph of its own.
+    """Keeps a compiled graph for each set of parameters, since Dynamo gives all instances of a module the same code.
 
-    A graph goes when one of its tensors does. Parameters whose stamps change are packed again. A buffer or a Python
-    float that changes is taken for state, such as a cache, and is an ordinary input from then on.
+    A graph is dropped when one of its tensors is freed. Parameters whose stamps change are packed again. A buffer or a
+    Python float that changes is treated as state, such as a cache, and is an ordinary input from then on.
     """
 
     def __init__(
         self, tensors: Collection[int], floats: Collection[int], compile: Compile, owners: Sequence[object]
     ) -> None:
-        """The tensors and floats are positions of arguments. All graphs go when one of the owners does."""
+        """`tensors` and `floats` are argument positions. All graphs are dropped when any of `owners` is freed."""
         self._callbacks = [weakref.ref(each, partial(Freezer._forget_everything, weakref.ref(self))) for each in owners]
         self._unsorted, self._compile = sorted(tensors), compile
         self._parameters: list[int] = []
@@ -60,12 +60,12 @@ class Freezer:
                     self._known.clear()
                 elif known.model:
                     return known.model
-            del known  # Its packed weights are out of date, and can go before the new ones come.
+            del known  # Free the outdated packed weights before packing the new ones.
             self._known.pop(key, None)
             return self._freeze(key, parameters, args)
 
     def _sort(self, args: Sequence[Any]) -> None:
-        """A buffer with no version stays an input, since nothing would show that it is state."""
+        """Separate parameters from buffers. A buffer with no version counter stays an input: changes would not show."""
         while self._unsorted:
             if isinstance(tensor := args[at := self._unsorted.pop()], torch.nn.Parameter):
                 self._parameters.append(at)
@@ -92,7 +92,7 @@ class Freezer:
         self._known[key] = _Frozen(model, parameters, {at: Stamp.of(args[at]) for at in self._buffers}, callbacks)
         return model
 
-    # The collector may call these anywhere, so they take no lock.
+    # The garbage collector may call these at any point, so they must not take the lock.
 
     @staticmethod
     def _forget_everything(freezer: weakref.ref[Freezer], _: object) -> None:
@@ -106,6 +106,6 @@ class Freezer:
 
     @staticmethod
     def _forget_graph(freezer: weakref.ref[Freezer], key: Hashable, _: object) -> None:
-        """The stamps stay, to show the next call which buffer was replaced."""
+        """Drop a graph but keep its stamps, which show the next call which buffer was replaced."""
         if (self := freezer()) and (known := self._known.get(key)):
             self._known[key] = known._replace(model=None)

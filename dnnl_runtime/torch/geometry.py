@@ -26,7 +26,7 @@ class TensorGeometry(NamedTuple):
     arrangement: Arrangement
     has_gaps: bool
     dense_form: Form
-    """That of a new tensor with the same order of axes."""
+    """The form of a new dense tensor with the same order of axes."""
     port_dims: Dims
     port_bytes: int
 
@@ -48,14 +48,14 @@ class Geometry(NamedTuple):
     """In the order of the arguments."""
     results: Mapping[str, TensorGeometry]
     written: Mapping[str, tuple[int, str]]
-    """For each output that has the new values of an input, the position and the name of that input."""
+    """For each output that holds the new values of a mutated input, the position and the name of that input."""
     hidden_sizes: Collection[str]
     dims: PortDims
     private: Collection[str]
     """The results that only a backward pass reads."""
 
     def addresses(self, args: Sequence[Any], names: Collection[str], copies: list[NDArray[Any]]) -> dict[str, int]:
-        """Of the inputs that are named. One that kernels cannot read where it lies gets a copy, added to `copies`."""
+        """Return the addresses of the named inputs. One that kernels cannot read in place is copied into `copies`."""
         found = dict.fromkeys(self.hidden_sizes, 0)
         for tensor, (name, geometry) in zip(args, self.inputs.items(), strict=False):
             if name not in names:
@@ -78,7 +78,10 @@ class Geometry(NamedTuple):
 
 
 class Geometries:
-    """A growing cache has new sizes on every call. Its layers are alike, so hundreds of tensors have a few forms."""
+    """Computes a `Geometry` for given sizes, once for each kind of tensor.
+
+    A growing KV cache has new sizes on every call, but its layers are alike, so hundreds of tensors share a few kinds.
+    """
 
     def __init__(self, translation: Translation) -> None:
         region = translation.region
@@ -108,7 +111,10 @@ class Geometries:
         return Geometry(inputs, results, self._written, hidden, dims, self._private)
 
     def _entry(self, form: Form, arrangement: Arrangement) -> tuple[TensorGeometry | None, int, list[int]]:
-        """The geometry if it is always the same. Else the number of its kind, and the positions of its sizes."""
+        """Return the geometry if it is static.
+
+        Otherwise return the index of its kind and the positions of its sizes.
+        """
         formulas = [each for each in (*form.dims, *form.strides) if not isinstance(each, int)]
         if not formulas:
             return TensorGeometry.of(form, arrangement, {}), 0, []
@@ -123,7 +129,7 @@ class Geometries:
 
 
 class _Kind(NamedTuple):
-    """What tensors have in common that differ only in the names of their sizes."""
+    """The form shared by tensors that differ only in the names of their symbolic sizes."""
 
     form: Form
     arrangement: Arrangement

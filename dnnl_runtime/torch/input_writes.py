@@ -1,4 +1,4 @@
-"""Where a subgraph puts the new values of the inputs that it changes."""
+"""Handles the inputs that a subgraph mutates: where their new values are written, and when."""
 
 from __future__ import annotations
 
@@ -17,9 +17,9 @@ _MOST_SHARED_BYTES = 4 << 10
 
 
 def cut_between_updates(graph: Graph) -> None:
-    """Updates that need nothing large from each other, as an optimizer's, go to separate subgraphs.
+    """Put independent updates of inputs, such as an optimizer's, into separate subgraphs.
 
-    Their new values then wait for the copy a few at a time, and in the cache.
+    Only a few new values then wait to be copied back at a time, and they are still in the cache.
     """
     updates = {base_of(node.all_input_nodes[-1]) for node in graph.nodes if writes_back(node)}
     if not updates:
@@ -39,12 +39,12 @@ def cut_between_updates(graph: Graph) -> None:
 
 
 class InputWrites:
-    """A scatter writes to the input itself. All else goes to a new tensor, which is copied once the call is valid."""
+    """The writes of one call. A scatter updates its input in place; other new values are copied back on success."""
 
     def __init__(
         self, geometry: Geometry, args: Sequence[Any], inputs: Mapping[str, int], overwritten: Collection[str]
     ) -> None:
-        """`inputs` are the addresses at which the kernels read, and `overwritten` the outputs that a scatter writes."""
+        """`inputs` has the addresses that the kernels read, and `overwritten` names the outputs of scatters."""
         self.addresses: dict[str, int] = {}
         self._in_place: list[torch.Tensor] = []
         self._targets: list[torch.Tensor] = []
@@ -52,7 +52,8 @@ class InputWrites:
         shared = _overlapping(geometry, inputs) if overwritten else ()
         for output, (position, name) in geometry.written.items():
             tensor = args[position]
-            # `data_ptr` gives a copy-on-write tensor memory of its own, which no kernel has been told of.
+            # `data_ptr` moves a copy-on-write tensor to new memory, which is then not the address that the kernels
+            # read.
             if (
                 output in overwritten
                 and name not in shared
@@ -75,12 +76,12 @@ class InputWrites:
 
 
 def _may_write(tensor: torch.Tensor) -> bool:
-    """If not, the copy raises eager mode's error."""
+    """Whether eager mode allows the write. If not, the later `copy_` raises its error."""
     return not tensor.is_inference() or torch.is_inference_mode_enabled()
 
 
 def _overlapping(geometry: Geometry, addresses: Mapping[str, int]) -> set[str]:
-    """The inputs that share bytes with another. Dynamo's guards do not notice if a later call passes such views."""
+    """Return the inputs that overlap in memory. Dynamo's guards do not notice if a later call passes such views."""
     found, end, furthest = set[str](), 0, ""
     for name in sorted(addresses.keys() & geometry.inputs.keys(), key=addresses.__getitem__):
         if (start := addresses[name]) < end:

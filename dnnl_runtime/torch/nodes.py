@@ -1,4 +1,4 @@
-"""Questions about the nodes of an ATen graph. None of them adds a guard to Dynamo's."""
+"""Queries on the nodes of an ATen graph. None of them adds a Dynamo guard."""
 
 from __future__ import annotations
 
@@ -13,16 +13,16 @@ from torch.fx import Node, map_arg
 
 NUMBERS = (int, float, torch.SymInt, torch.SymFloat, torch.SymBool)
 BEGINS_SUBGRAPH = "dnnl_begins_subgraph"
-"""In the `meta` of a node that must not share a subgraph with those before it."""
+"""A `meta` key for a node that must not share a subgraph with the nodes before it."""
 IS_PRIVATE = "dnnl_is_private"
-"""In the `meta` of a tensor that only the backward pass reads."""
+"""A `meta` key for a tensor that only the backward pass reads."""
 DRAWS_KEYS = "dnnl_draws_keys"
-"""In the `meta` of the node that takes dropout's keys from PyTorch's generator."""
+"""A `meta` key for the node that draws dropout's keys from PyTorch's generator."""
 _UNDECLARED_VIEWS = ("aten._unsafe_view.default", "aten.unsafe_split.Tensor")
 
 
 def example(node: Node) -> Any:
-    """What the node gave while it was traced: a fake tensor, several, or a number."""
+    """Return the node's value during tracing: a fake tensor, several of them, or a number."""
     return node.meta.get("val")
 
 
@@ -43,7 +43,7 @@ def is_view(node: Node) -> bool:
 
 
 def base_of(node: Node) -> Node:
-    """The node that has the memory."""
+    """Follow views back to the node that owns the memory."""
     while is_view(node):
         node = node.all_input_nodes[0]
     return node
@@ -54,19 +54,19 @@ def gives_view(op: OpOverload) -> bool:
 
 
 def is_only_scattered(node: Node) -> bool:
-    """Whether it is the new content of a view that was written to. Nothing depends on the strides of that."""
+    """Whether the node is used only as the new content of a mutated view. Nothing then depends on its strides."""
     scatters = ("aten.slice_scatter.default", "aten.select_scatter.default")
     return all(str(user.target) in scatters and user.args[0] is not node for user in node.users)
 
 
 def addresses_an_input(node: Node) -> bool:
-    """Whether it counts from the start of an input's storage. Dynamo does not guard where in that an input lies."""
+    """Whether the node uses an absolute offset into an input's storage. Dynamo does not guard storage offsets."""
     is_strided = str(node.target) in ("aten.as_strided.default", "aten.as_strided_scatter.default")
     return is_strided and arguments(node)[-1] is not None and base_of(node.all_input_nodes[0]).op != "call_function"
 
 
 def is_literal(node: Node) -> bool:
-    """Whether it holds the values of a `torch.tensor(...)` in the model's code, which nobody else can reach."""
+    """Whether the node is a `torch.tensor(...)` literal in the model's code, which nothing else can modify."""
     return node.op == "get_attr" and all(str(user.target) == "aten.lift_fresh_copy.default" for user in node.users)
 
 
@@ -75,7 +75,7 @@ def mutates(node: Node) -> bool:
 
 
 def writes_back(node: Node) -> bool:
-    """Whether it is one of the copies at the end of a graph, which give their new values to the inputs."""
+    """Whether the node is one of the final `copy_` ops, which write the new values of mutated inputs."""
     return node.target is torch.ops.aten.copy_.default and node.all_input_nodes[0].op == "placeholder"
 
 
@@ -84,7 +84,7 @@ def is_empty(value: Any) -> bool:
 
 
 def is_float_arithmetic(node: Node) -> bool:
-    """With dynamic shapes, Dynamo turns Python's floats into f64 tensors without axes."""
+    """Whether the node computes on Python floats, which with dynamic shapes Dynamo turns into f64 scalar tensors."""
     operands = [value for value in map(example, node.all_input_nodes) if isinstance(value, torch.Tensor)]
     value = example(node)
     if node.op != "call_function" or not isinstance(value, torch.Tensor) or value.ndim:
@@ -93,7 +93,7 @@ def is_float_arithmetic(node: Node) -> bool:
 
 
 def computes(node: Node) -> bool:
-    """Whether it works on the elements of tensors."""
+    """Whether the node computes on tensor elements, unlike views, sizes and other bookkeeping."""
     if node.op != "call_function" or is_item(node) or is_view(node) or is_float_arithmetic(node) or writes_back(node):
         return False
     return DRAWS_KEYS not in node.meta and any(
@@ -102,14 +102,14 @@ def computes(node: Node) -> bool:
 
 
 def arguments(node: Node) -> list[Any]:
-    """All that the op's schema has, in its order, with the defaults filled in."""
+    """Return every argument of the op's schema, in order, with the defaults filled in."""
     assert isinstance(node.target, OpOverload)
     rest = node.target._schema.arguments[len(node.args) :]
     return [*node.args, *(node.kwargs.get(each.name, each.default_value) for each in rest)]
 
 
 def added_call(op: OpOverload, *args: Any, after: Node, **keywords: Any) -> Node:
-    """A new node, with its example."""
+    """Insert a call after a node, and compute its example value."""
     with after.graph.inserting_after(after):
         node = after.graph.call_function(op, args, keywords)
     with enable_python_dispatcher():
@@ -118,7 +118,7 @@ def added_call(op: OpOverload, *args: Any, after: Node, **keywords: Any) -> Node
 
 
 def traced_bytes(node: Node) -> int:
-    """Of its tensor in the call that was traced. A dim that depends on data counts as 1."""
+    """Return the size of the node's tensor in the traced call. A dim that depends on data counts as 1."""
     if not isinstance(value := example(node), torch.Tensor):
         return 0
     dims = ((dim.node.hint or 1) if isinstance(dim, torch.SymInt) else dim for dim in value.shape)

@@ -1,4 +1,4 @@
-"""What `torch.compile(options=...)` may say."""
+"""The options that the backend accepts in `torch.compile(options=...)`."""
 
 from __future__ import annotations
 

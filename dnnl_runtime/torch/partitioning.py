@@ -1,7 +1,7 @@
-"""Dividing an ATen graph between PyTorch and subgraphs that run here.
+"""Divides an ATen graph between PyTorch and the subgraphs that this backend runs.
 
-No view ever leaves a subgraph. Each side works out the views that it reads from their bases, so whatever shares memory
-in eager mode does here too.
+A subgraph never returns a view. Each side rebuilds the views that it reads from their bases, so tensors that share
+memory in eager mode do so here too.
 """
 
 from __future__ import annotations
@@ -48,16 +48,16 @@ class Partitioning:
         self._sizes = {symbol: node for node in sizes if {symbol := expression(example(node))} == _symbols([node])}
         self._hints = {symbol: int(example(node).node.hint) for symbol, node in self._sizes.items()}
         self._on_demand: set[Node] = set()
-        """Views and sizes, which cost nothing and so belong to whoever reads them."""
+        """Views and sizes. They cost nothing, so each unit that reads one computes it itself."""
         self._units: list[Node | list[Node]] = []
         """In order of execution: a node for PyTorch, or the members of a subgraph."""
         self.fallbacks: list[Fallback] = []
         self._signatures, self._objections = Signatures(), dict[Hashable, str | None]()
-        """Equal layers are tried once."""
+        """The objection for each distinct call, so that equal layers are tried only once."""
         self._divide(graph.nodes)
 
     def rewritten(self, runner: Callable[[Region], Callable[..., Sequence[torch.Tensor]]]) -> Graph:
-        """PyTorch's part, with a call in the place of each subgraph."""
+        """Return the graph that PyTorch runs, in which each subgraph is replaced by a call."""
         graph, copies = Graph(), dict[Node, Node]()
 
         def copy_of(node: Node) -> Node:
@@ -77,7 +77,7 @@ class Partitioning:
     def _divide(self, nodes: Iterable[Node]) -> None:
         """A subgraph grows until PyTorch needs one of its results. PyTorch's own ops keep their order."""
         members: list[Node] = []
-        pending: set[Node] = set()  # All that has to wait for the members.
+        pending: set[Node] = set()  # The members, and the views and sizes that depend on them.
         for node in nodes:
             if members and BEGINS_SUBGRAPH in node.meta:
                 self._units.append(members)
@@ -115,7 +115,7 @@ class Partitioning:
         return self._objections[key]
 
     def _with_regions(self) -> list[Node | Region]:
-        """From the end, since what a subgraph gives out is what later units read."""
+        """Turn the members of each subgraph into a `Region`. This goes backward, as later units decide the outputs."""
         own_writes = self._own_writes()
         taken = {node for nodes in own_writes.values() for node in nodes}
         wanted: set[Node] = set()
@@ -135,16 +135,16 @@ class Partitioning:
         return units[::-1]
 
     def _own_writes(self) -> dict[int, list[Node]]:
-        """By the number of a subgraph, the copies to inputs that it makes itself.
+        """Find the write-backs that each subgraph can do itself, by the subgraph's number.
 
-        It computes their new values, and no later unit needs their old ones.
+        A subgraph can if it computes the input's new values, and no later unit reads the old ones.
         """
         makers, last_readers = dict[Node, int](), dict[Node, int]()
         for number, unit in enumerate(self._units):
             if not isinstance(unit, Node):
                 makers |= dict.fromkeys(unit, number)
                 operands = [each for node in unit for each in node.all_input_nodes]
-            else:  # To return an input, or to write to it, is not to read its elements.
+            else:  # Returning an input, or writing to it, does not read its elements.
                 operands = [] if unit.op == "output" else unit.all_input_nodes[writes_back(unit) :]
             last_readers |= dict.fromkeys(self._reach(operands, through_sizes=False), number)
         found: dict[int, list[Node]] = {}
@@ -179,7 +179,7 @@ class Partitioning:
         )
 
     def _reach(self, nodes: Iterable[Node], *, through_sizes: bool) -> set[Node]:
-        """The nodes, and all that those among them which are made on demand come from."""
+        """Return the nodes, and recursively the inputs of those that are computed on demand."""
         found, queue = set[Node](), list(nodes)
         while queue:
             node = queue.pop()
@@ -190,7 +190,7 @@ class Partitioning:
 
 
 def _can_stand_for(target: Node, value: Node) -> bool:
-    """Whether those who read the new value of an input can read the input instead, once it has been written."""
+    """Whether readers of an input's new value can read the input itself, once it has been written."""
     return Form.of(example(target)) == Form.of(example(value))
 
 

@@ -1,4 +1,4 @@
-"""What ran here and what ran in PyTorch."""
+"""Reports which work ran in this backend and which fell back to PyTorch."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from dnnl_runtime.graph import CompiledGraph, Step
 
 
 class Fallback(NamedTuple):
-    """Work that PyTorch did."""
+    """An op that ran in PyTorch, with the reason why."""
 
     op: str
     reason: str
@@ -21,11 +21,11 @@ class Fallback(NamedTuple):
 
 
 class Report:
-    """It grows with each call that `recording` sees."""
+    """The work of the compiled calls inside a `recording` block. Print it for a readable account."""
 
     def __init__(self) -> None:
         self.steps: list[Step] = []
-        """The work done here, in order."""
+        """The steps that this backend ran, in order."""
         self.fallbacks: list[Fallback] = []
         """The ops that PyTorch computed. Views and arithmetic on Python numbers do not count."""
         self._subgraphs: list[str] = []
@@ -39,7 +39,14 @@ _reports: ContextVar[tuple[Report, ...]] = ContextVar("reports", default=())
 
 @contextmanager
 def recording() -> Iterator[Report]:
-    """A report on the compiled code that this thread runs within the block, whenever that was compiled."""
+    """Record the steps and fallbacks of the compiled calls that this thread makes inside the block.
+
+    The code may have been compiled at any time. For example:
+
+        with dnnl_runtime.torch.recording() as report:
+            compiled(x)
+        print(report.fallbacks)
+    """
     report = Report()
     token = _reports.set((*_reports.get(), report))
     try:

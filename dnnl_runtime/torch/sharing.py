@@ -1,4 +1,4 @@
-"""What all subgraphs share, whichever of Dynamo's graphs they come from: packed weights and scratch memory."""
+"""The packed weights and scratch memory that all subgraphs share, across all of Dynamo's graphs."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _arrays: weakref.WeakValueDictionary[Hashable, NDArray[Any]] = weakref.WeakValue
 
 
 class Stamp(NamedTuple):
-    """What PyTorch tells of a tensor's values without their being read. It does not keep the tensor alive."""
+    """Identifies a tensor's current values without reading them. It does not keep the tensor alive."""
 
     storage: weakref.ref[torch.UntypedStorage]
     address: int
@@ -34,15 +34,15 @@ class Stamp(NamedTuple):
 
 
 def resources_of(engine: Engine) -> Resources:
-    """They last as long as a compiled graph uses them."""
+    """Return the engine's shared resources, which live as long as some compiled graph uses them."""
     with _lock:
         return _resources.setdefault(engine, Resources())
 
 
 def frozen_array(tensor: torch.Tensor) -> NDArray[Any]:
-    """The same object for the same tensor and stamp, which is how graphs find the weights that others have packed.
+    """View a tensor as an array. The same tensor and stamp give the same object, so graphs share packed weights.
 
-    It borrows the tensor's memory, so a graph that has it may run only while the stamp holds.
+    The array borrows the tensor's memory, so a graph that uses it may run only while the stamp is unchanged.
     """
     key = Stamp.of(tensor), tensor.shape, tensor.stride(), tensor.dtype
     with _lock:
@@ -50,6 +50,6 @@ def frozen_array(tensor: torch.Tensor) -> NDArray[Any]:
 
 
 def forget_frozen_arrays() -> None:
-    """Graphs that are compiled from now on read the weights anew."""
+    """Make graphs that are compiled from now on read and pack the weights again."""
     with _lock:
         _arrays.clear()

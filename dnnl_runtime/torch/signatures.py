@@ -1,4 +1,4 @@
-"""Keys that are equal for the calls of equal layers. Making one adds no guard to Dynamo's."""
+"""Keys that are equal for the calls of equal layers. Making one adds no Dynamo guard."""
 
 from __future__ import annotations
 
@@ -13,15 +13,15 @@ from dnnl_runtime.torch.tensors import Form
 
 
 class Signatures:
-    """It serves one graph, whose fake tensors must not change."""
+    """Makes the keys for one graph, whose fake tensors must not change meanwhile."""
 
     def __init__(self) -> None:
         self._numbers: dict[Hashable, int] = {}
         self._tensors: dict[int, tuple[torch.Tensor, int]] = {}
-        """By identity, each tensor, which is kept alive for that, and the number of its kind."""
+        """Maps id(tensor) to the tensor, kept alive so that the id stays valid, and the number of its kind."""
 
     def of(self, value: Any, example: Callable[[Node], Any]) -> Hashable:
-        """All of some arguments but the elements of their tensors. `example` gives the value of a node."""
+        """Return a key for everything about some arguments except tensor contents. `example` gives a node's value."""
         seen: dict[Node, int] = {}
 
         def key(each: Any) -> Any:
@@ -35,7 +35,7 @@ class Signatures:
                 return dict, *((name, key(item)) for name, item in each.items())
             if isinstance(each, slice):
                 return slice, key(each.start), key(each.stop), key(each.step)
-            # 0.0 equals -0.0, and NaN equals nothing.
+            # Floats use their repr, since 0.0 equals -0.0 and NaN equals nothing.
             return type(each), repr(each) if isinstance(each, float | complex) else _hashable(expression(each))
 
         return (key(value),)

@@ -1,8 +1,8 @@
-"""Eager mode's strides for the tensors of a trace.
+"""Gives the tensors of a trace the strides that they have in eager mode.
 
-PyTorch traces with fake tensors, whose strides follow rules of their own: `roll` loses channels-last, for example.
-The trace also leaves out each `contiguous()` that those strides make needless, so it cannot be mended afterwards.
-While it is made, an op with an operand that is not row-major therefore also runs on real zeros, to show its strides.
+PyTorch traces with fake tensors, whose strides follow different rules: `roll` loses channels-last, for example. The
+trace also omits each `contiguous()` that those strides make redundant, so it cannot be corrected afterwards. So during
+tracing, an op with an operand that is not row-major is also run on real zeros, to learn its strides.
 """
 
 from __future__ import annotations
@@ -29,12 +29,12 @@ from dnnl_runtime.torch.tensors import Form
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _ROW_MAJOR = (torch.max_pool1d, torch.nn.functional.max_pool1d)
 _TRUSTED = ("addmm", "baddbmm", "bmm", "convolution", "mm")
-"""These take long to run, and their fake strides are right."""
+"""These ops are not run: they are slow, and their fake strides are correct."""
 
 
 @contextmanager
 def eager_strides(mode: FakeTensorMode | None) -> Iterator[None]:
-    """Within the block, the ops of this mode give eager's strides. Dynamo makes a mode for each graph."""
+    """Make the ops of a fake mode give eager's strides within the block. Dynamo makes a mode for each graph."""
     if mode is None:
         yield
         return
@@ -46,7 +46,7 @@ def eager_strides(mode: FakeTensorMode | None) -> Iterator[None]:
 
 
 def mend_composites(module: GraphModule) -> None:
-    """A trace never sees `max_pool1d`, only the 2-D pooling that stands for it. Eager's own kernel is row-major."""
+    """Make the result of `max_pool1d` row-major, as in eager mode. A trace sees only the 2-D pooling behind it."""
     for node in list(module.graph.nodes):
         value = node.meta.get("example_value")
         if node.target in _ROW_MAJOR and isinstance(value, torch.Tensor) and not value.requires_grad:
@@ -62,13 +62,13 @@ class _Dispatch:
         self._mode, self._dispatch = mode, mode.dispatch
         self._is_nested = False
         self._known: dict[Hashable, list[Form | None]] = {}
-        """Layers repeat, and a graph is traced twice."""
+        """A cache of eager's results, since layers repeat and a graph is traced twice."""
 
     def __call__(self, op: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None) -> Any:
         kwargs = kwargs or {}
         if self._is_nested or not _can_be_tried(op):
             return self._dispatch(op, types, args, kwargs)
-        self._is_nested = True  # The ops that a fake kernel is made of do not matter.
+        self._is_nested = True  # The ops inside a fake kernel need no correction.
         try:
             result = self._dispatch(op, types, args, kwargs)
             return result if result is NotImplemented else self._mended(op, (args, kwargs), result)
@@ -99,7 +99,7 @@ class _Dispatch:
 
 
 def _can_be_tried(op: Any) -> bool:
-    """Running it must have no effect, not even on random numbers. Backward ops are left to PyTorch as traced."""
+    """Whether the op can be run without effects, even on the random state. Backward ops keep their traced strides."""
     if not isinstance(op, OpOverload) or op.namespace != "aten" or op._schema.is_mutable or gives_view(op):
         return False
     is_random = torch.Tag.nondeterministic_seeded in op.tags and not converter_of(op)
@@ -108,7 +108,7 @@ def _can_be_tried(op: Any) -> bool:
 
 
 def _is_known(value: Any) -> bool:
-    """Whether a real value can stand for it."""
+    """Whether a real value can be made to stand in for this one."""
     if isinstance(value, torch.Tensor):
         is_plain = value.device.type == "cpu" and value.layout == torch.strided and not value.is_nested
         return is_plain and all(map(_is_known, (*value.shape, *value.stride())))
@@ -116,7 +116,7 @@ def _is_known(value: Any) -> bool:
 
 
 def _as_traced(value: Any) -> Any:
-    """With the numbers of the call that is being traced. Reading them adds no guard."""
+    """Replace symbolic sizes by their values in the call that is being traced. This adds no guard."""
     if isinstance(value, torch.Tensor):
         return Form(tuple(map(_as_traced, value.shape)), tuple(map(_as_traced, value.stride())), value.dtype)
     return value.node.hint if isinstance(value, _SYMBOLIC) else value
@@ -127,7 +127,7 @@ def _row_major(dims: Sequence[int]) -> tuple[int, ...]:
 
 
 def _eager_forms(op: OpOverload, structure: Any, operands: Sequence[Any]) -> list[Form | None]:
-    """Those of the op's results; none if it refuses both zeros and ones."""
+    """Run the op, and return the forms of its results. The list is empty if it refuses both zeros and ones."""
     with _disable_current_modes(), no_python_dispatcher(), torch._C._DisableTorchDispatch(), torch.no_grad():
         for fill in (0, 1):
             real = [_filled(each, fill) if isinstance(each, Form) else each for each in operands]
@@ -146,9 +146,9 @@ def _filled(form: Form, fill: int) -> torch.Tensor:
 
 
 def _symbolic_strides(dims: Sequence[Any], eager: Form) -> list[Any] | None:
-    """Eager's strides as products of the symbolic dims; None if they leave gaps.
+    """Express eager's strides as products of the symbolic dims, or return None if they leave gaps.
 
-    The stride of an axis of extent 1 addresses nothing, but Dynamo's guards compare it all the same.
+    The stride of an axis of extent 1 addresses nothing, but is kept because Dynamo's guards compare it.
     """
     products: dict[int, Any] = {1: 1}
     size = 1

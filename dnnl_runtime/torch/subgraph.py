@@ -1,4 +1,4 @@
-"""What PyTorch's part of a graph calls in the place of a region."""
+"""The callable that runs a compiled region from within PyTorch's part of a graph."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ class CompiledRegion:
         )
         self._geometry = lru_cache(_MOST_GEOMETRIES)(Geometries(translation).at)
         self._refusals: dict[tuple[int, ...], str] = {}
-        """By sizes, so that a compilation fails only once."""
+        """The reason for each set of sizes that failed to compile, so that it is not tried again."""
 
     def __call__(self, *args: Any) -> Sequence[torch.Tensor]:
         sizes = args[len(self._region.inputs) :]
@@ -63,7 +63,7 @@ class CompiledRegion:
             results = self._run(args, self._geometry(sizes))
         except UnreadableTensor as error:
             return self._in_pytorch(args, str(error))
-        except (Unimplemented, InvalidArguments) as error:  # Converters were tried on the traced sizes alone.
+        except (Unimplemented, InvalidArguments) as error:  # The converters were tried only on the traced sizes.
             self._refusals[sizes] = str(error)
             return self._in_pytorch(args, str(error))
         if results is None:
@@ -71,7 +71,7 @@ class CompiledRegion:
         return results
 
     def _run(self, args: Sequence[Any], geometry: Geometry) -> list[torch.Tensor] | None:
-        """None if a condition fails. No input has changed then."""
+        """Run the graph. If a run-time check fails, return None and leave all inputs unchanged."""
         model = self._freezer.graph_for(args)
         copies: list[NDArray[Any]] = []
         inputs, results = geometry.addresses(args, model.input_names, copies), geometry.new_results()
@@ -86,7 +86,7 @@ class CompiledRegion:
         return list(results.values())
 
     def _in_pytorch(self, args: Sequence[Any], reason: str) -> Sequence[torch.Tensor]:
-        """It runs before any complaint of ours, so that bad input raises what it does in eager mode."""
+        """Run the region in PyTorch. Warnings come afterwards, so that bad input raises eager mode's own error."""
         region = self._region
         values = dict(zip(region.inputs, args, strict=False))
         bindings = dict(zip(region.sizes, args[len(region.inputs) :], strict=True))
@@ -122,7 +122,7 @@ def _compile(
     is_waiting = True
 
     def trace(dims: Mapping[str, Dims]) -> Outline:
-        # Ahead of a call, unknown dims get made-up values, for which Dynamo's guards need not hold.
+        # Wait for a real call. Before one, open dims get made-up values, which may violate Dynamo's guards.
         if is_waiting and any(is_symbolic(*each) for each in dims.values()):
             raise Restart(())
         return translation.graph(constants, dims)

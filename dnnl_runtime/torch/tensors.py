@@ -1,4 +1,4 @@
-"""How tensors lie in memory, and tensors as arrays over that memory."""
+"""The memory layouts of PyTorch tensors, and NumPy views of their memory."""
 
 from __future__ import annotations
 
@@ -28,11 +28,11 @@ TORCH_TYPES = {ours: theirs for theirs, ours in DATA_TYPES.items()}
 
 
 class UnreadableTensor(Exception):
-    """An argument of this call is not what the subgraph was compiled for. That of the next call may be."""
+    """An argument of this call does not match what the subgraph was compiled for, though the next call's may."""
 
 
 class Form(NamedTuple):
-    """All of a tensor but its values and its place. Dims and strides are ints or SymPy expressions."""
+    """A tensor's dims, strides and type. Dims and strides are ints or SymPy expressions."""
 
     dims: tuple[Any, ...]
     strides: tuple[Any, ...]
@@ -44,10 +44,10 @@ class Form(NamedTuple):
 
 
 class Arrangement(NamedTuple):
-    """How a tensor lies in memory. Graphs take and give row-major arrays, so they get its axes in that order."""
+    """The order of a tensor's axes in memory. Graphs take and return row-major arrays, so they see that order."""
 
     order: tuple[int, ...]
-    """From the outermost axis."""
+    """The axes, outermost first."""
     repeated: tuple[int, ...]
     """The axes with a stride of 0."""
     is_dense: bool
@@ -67,7 +67,7 @@ class Arrangement(NamedTuple):
         return tuple(map(self.order.index, range(len(self.order))))
 
     def fills(self, form: Form) -> bool:
-        """Whether a tensor of these known dims and strides, without its repeats, is row-major in this order."""
+        """Whether a tensor of this static form is dense in this order, apart from its broadcast axes."""
         size = 1
         for axis in reversed(self.order):
             if form.dims[axis] > 1 and axis not in self.repeated:
@@ -77,7 +77,7 @@ class Arrangement(NamedTuple):
         return True
 
     def without_gaps(self, form: Form) -> Form:
-        """The new content of a view that was written to is traced with that view's gaps, which it does not need."""
+        """Return a dense form. A mutated view's new content is traced with that view's gaps, but needs none."""
         if self.fills(form) and all(form.dims[axis] == 1 for axis in self.repeated):
             return form
         dims = [form.dims[axis] for axis in self.order]
@@ -87,21 +87,21 @@ class Arrangement(NamedTuple):
         return tuple(1 if axis in self.repeated else dims[axis] for axis in self.order)
 
     def stored(self, array: NDArray[Any]) -> NDArray[Any]:
-        """A view in the order of memory, without repeats. It is row-major unless the tensor has gaps."""
+        """View an array in memory order, without broadcast repeats. It is row-major unless the tensor has gaps."""
         if self.repeated:
             array = array[tuple(slice(1 if axis in self.repeated else None) for axis in range(array.ndim))]
         return array.transpose(self.order)
 
 
 def address(tensor: torch.Tensor) -> int:
-    """Of a tensor that is not empty. Unlike `data_ptr`, this leaves a copy-on-write storage as it is."""
+    """Return the address of a non-empty tensor. Unlike `data_ptr`, this does not copy a copy-on-write storage."""
     if not (start := torch._C._data_address(tensor)):  # type: ignore[attr-defined]
         raise UnreadableTensor("a tensor's storage has been freed")
     return int(start + tensor.storage_offset() * tensor.element_size())
 
 
 def borrow(tensor: torch.Tensor) -> NDArray[Any]:
-    """An array for reading, valid while the tensor keeps its memory. `numpy()` would mark the storage for good."""
+    """View a tensor for reading while it keeps its memory. `numpy()` would make the storage unresizable for good."""
     width = tensor.element_size()
     interface = {
         "version": 3,

@@ -1,4 +1,4 @@
-"""Rewriting what would split a subgraph for nothing."""
+"""Rewrites nodes that would needlessly split a subgraph."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ def tidy(graph: Graph) -> None:
         name = str(node.target)
         if name == "aten._assert_tensor_metadata.default":  # Tracing has checked it.
             graph.erase_node(node)
-        elif is_item(node) and "val" in node.meta and example(node) is None:  # A gradient that is not wanted.
+        elif is_item(node) and "val" in node.meta and example(node) is None:  # An unneeded gradient.
             node.replace_all_uses_with(None)
             graph.erase_node(node)
         elif writes_back(node):
@@ -30,7 +30,7 @@ def tidy(graph: Graph) -> None:
 
 
 def _drop_empty_parts(node: Node) -> None:
-    """Caches begin as empty tensors. Those add no element, but their types take part in promotion."""
+    """Drop empty parts of a `cat`, such as a new cache. Their types still take part in type promotion."""
     parts, dtype = cast(list[Node], node.args[0]), example(node).dtype
     kept = [each for each in parts if not is_empty(example(each))]
     if all(example(each).dtype != dtype for each in kept) and len(kept) < len(parts):
@@ -39,7 +39,7 @@ def _drop_empty_parts(node: Node) -> None:
 
 
 def _narrow_numbers(node: Node) -> None:
-    """NumPy's scalars, as in `x / np.sqrt(depth)`, arrive as f64 tensors, which the op would round to f32 itself."""
+    """Convert f64 scalars to f32, as the op would. NumPy's scalars, as in `x / np.sqrt(depth)`, arrive as those."""
     for operand in node.all_input_nodes:
         if isinstance(value := example(operand), torch.Tensor) and value.dtype == torch.float64:
             node.replace_input_with(operand, _converted(operand, torch.float32, before=node))

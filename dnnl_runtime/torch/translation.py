@@ -1,4 +1,4 @@
-"""From ATen nodes to a graph."""
+"""Translates a region of ATen nodes to a graph."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class Region(NamedTuple):
     nodes: Sequence[Node]
     inputs: Sequence[Node]
     sizes: Mapping[Any, Node]
-    """By SymPy symbol, the input of the ATen graph that has its value."""
+    """For each SymPy symbol, the input of the ATen graph that holds its value."""
     outputs: Sequence[Node]
     writes: Mapping[Node, Node]
     """The inputs that the call changes, each with the node that has its new values."""
@@ -44,7 +44,10 @@ class Region(NamedTuple):
 
 
 def objection(node: Node, hints: Bindings, options: BackendOptions) -> str | None:
-    """Why the node cannot run here. Its converter is tried on the traced sizes, so there is no second list of rules."""
+    """Return why the node cannot run in this backend, or None if it can.
+
+    The node's converter is simply tried on the traced sizes, so there is no second list of rules to keep in step.
+    """
     try:
         require(isinstance(node.target, OpOverload) and converter_of(node.target), "the graph has no such op")
         operands = list(map(example, node.all_input_nodes))
@@ -78,7 +81,7 @@ class Translation:
         self.arrangements = {n: Arrangement.of(example(n), region.hints) for n in (*region.inputs, *region.outputs)}
         shown = {dim for node in region.inputs for dim in self._pattern(node)}
         self.hidden_sizes = [symbol for symbol in region.sizes if str(symbol) not in shown]
-        """They are no input's dim, so each gets a port with no elements: see `size_port_dims`."""
+        """Sizes that are no input's dim. Each is passed as a port with no elements; see `size_port_dims`."""
         self._labels = self._common_labels()
 
     def ports(self, constants: Collection[Node]) -> dict[str, Port]:
@@ -90,7 +93,7 @@ class Translation:
         return ports | {str(symbol): Port(DATA_TYPES[torch.uint8], (None, None, 0)) for symbol in self.hidden_sizes}
 
     def graph(self, constants: Mapping[Node, NDArray[Any]], dims: Mapping[str, Dims]) -> Outline:
-        """Outputs other than those of the region are conditions, which must be true."""
+        """Build the graph. Any outputs beyond the region's are run-time checks, which must be true."""
         region, ports, checks = self.region, self.ports(constants), Checks()
         given = {name: input_tensor(name, port.dtype, dims[name]) for name, port in ports.items()}
         variables = (node for node in region.inputs if node not in constants)
@@ -111,15 +114,15 @@ class Translation:
         for name, output in outputs.items():
             name_new([output], name)
         outline = emit(given.values(), outputs, checks)
-        if region.writes and self._options.engine.is_host:  # A device gets only copies of the tensors.
+        if region.writes and self._options.engine.is_host:  # Other devices work on copies, and cannot write in place.
             pairs = {written_name(node): node.name for node in region.writes}
             outline = overwriting(outline, pairs, self._options.engine)
-        return outline._replace(complaints=None)  # It is for PyTorch to complain.
+        return outline._replace(complaints=None)  # A failed check is reported by PyTorch.
 
     def _common_labels(self) -> dict[int | str, int | str]:
-        """One name for the open dims of many inputs that are alike, which makes the graph expect them to be equal.
+        """Give one name to the open dims of many similar inputs, so that the graph expects them to be equal.
 
-        Dynamo gives each tensor of a cache its own length. Learning pair by pair that they agree would take a new
+        Dynamo gives each tensor of a KV cache its own length. Learning pair by pair that they agree would take a new
         trace for each layer.
         """
         alike: dict[Hashable, list[int | str]] = {}
@@ -145,12 +148,12 @@ class Translation:
 
 
 def written_name(node: Node) -> str:
-    """Of the output that has the new values of an input."""
+    """Return the name of the output that holds a mutated input's new values."""
     return f"new {node.name}"
 
 
 def size_port_dims(value: int) -> Dims:
-    """An int argument may be negative, which no dim can."""
+    """Encode an int argument as the dims of an empty tensor. It takes two dims, since the int may be negative."""
     return (max(value, 0), max(-value, 0), 0)
 
 

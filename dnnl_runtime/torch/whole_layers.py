@@ -1,8 +1,8 @@
-"""Keeping a recurrent layer whole while Dynamo traces for this backend.
+"""Keeps each recurrent layer as one op while Dynamo traces for this backend.
 
-PyTorch decomposes `aten.lstm` and its kin into ops for each step. Dynamo does so already to learn the dims of the
-results, which fixes the number of steps before any backend is asked. So the decompositions are wrapped here, and give
-one op in their place. Traces for other backends get PyTorch's own.
+PyTorch decomposes `aten.lstm` and the like into ops for each time step. Dynamo already does so to learn the dims of the
+results, which fixes the number of steps before any backend is called. So the decompositions are wrapped here to give
+one op instead. Traces for other backends still get PyTorch's own.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ def _recurrent(
     has_biases: bool,
     is_bidirectional: bool,
 ) -> list[torch.Tensor]:
-    """One layer, with the steps on the first axis. This body runs where the op is left to PyTorch."""
+    """One layer, with time on the first axis. This body runs only if the op falls back to PyTorch."""
     first = states if cell == "lstm" else states[0]
     results = getattr(torch, cell)(x, first, parameters, has_biases, 1, 0.0, False, is_bidirectional, False)
     return [each.contiguous() for each in results]
@@ -52,7 +52,7 @@ def _recurrent_backward(
     has_biases: bool,
     is_bidirectional: bool,
 ) -> list[torch.Tensor]:
-    """The gradients of x, the states and the parameters. This body runs where the op is left to PyTorch."""
+    """The gradients of x, the states and the parameters. This body runs only if the op falls back to PyTorch."""
     with torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.AutogradFunctionality, False), torch.enable_grad():
         leaves = x, *rest = [each.detach().requires_grad_() for each in (x, *states, *parameters)]
         first, weights = rest[:2] if cell == "lstm" else rest[0], rest[len(states) :]
@@ -82,7 +82,7 @@ _recurrent.register_autograd(_backward, setup_context=_save)
 
 
 def keep_layers_whole(backend: object) -> None:
-    """From now on, in the traces that are made for this backend."""
+    """Wrap PyTorch's decompositions of recurrent ops, so that later traces for `backend` keep the layers whole."""
     for cell in _CELLS:
         op = getattr(torch.ops.aten, cell).input
         for table, key in ((decomposition_table, op), *((op.py_kernels, key) for key in op.py_kernels)):
@@ -113,7 +113,7 @@ def _decomposed(backend: object, cell: str, into_steps: Callable[..., Any], *arg
 
 
 def _backend_of_the_trace() -> object:
-    """None outside Dynamo. `torch.compile` wraps a backend together with its options."""
+    """Return the backend that Dynamo is tracing for, or None. `torch.compile` wraps it together with its options."""
     translator = getattr(symbolic_convert.tls, "current_tx", None)
     found = translator and translator.output.compiler_fn and innermost_backend(translator.output.compiler_fn)
     return getattr(found, "compiler_fn", found)

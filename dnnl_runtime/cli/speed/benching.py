@@ -1,4 +1,4 @@
-"""The course of `bench`: read all the input, time each contender, then compare and write."""
+"""The main loop of `bench`: read all the input, time each contender, then compare and write the reports."""
 
 from __future__ import annotations
 
@@ -25,13 +25,13 @@ from dnnl_runtime.testing.layers import break_down
 from dnnl_runtime.testing.peaks import Peaks, Work
 
 _PEAK_SECONDS = 0.1
-_RETRIES = 2  # A busy machine makes a run slow, and never fast.
+_RETRIES = 2  # An apparent regression is timed again, since a busy machine only ever makes a run slower.
 
 
 def run_bench(
     files: list[Path], flags: Sequence[ConfigValue], impls: Sequence[str], reports: Reports, baseline: Baseline | None
 ) -> bool:
-    """Whether everything passed. There are `flags` for each engine."""
+    """Run the benchmarks, and return whether everything passed. `flags` has an entry for each engine."""
     seconds = read_seconds(flags[0])
     with ConfigValue(impls, "--impl").blamed():
         patterns = Overrides.of(order=",".join(impls)).order or ()
@@ -61,7 +61,7 @@ class _Bench:
         self._peaks: dict[tuple[Engine, int], Peaks] = {}
 
     def contenders(self, row: Sequence[CommandTask]) -> Iterator[Measurement]:
-        """An implementation that declines is left out of a comparison, unless all do."""
+        """Time one problem on each engine and implementation. Those that decline are left out, unless all do."""
         count = 0
         for task in row:
             set_num_threads(task.threads)
@@ -126,7 +126,7 @@ class _Bench:
         return timing.best
 
     def _peaks_of(self, engine: Engine) -> Peaks | None:
-        """A run of no seconds is a smoke test, which needs none."""
+        """Return the engine's peaks if a report needs them. `--seconds 0` is a smoke test, and shows none."""
         if not (self._reports.plot or (self._reports.peak and self._seconds)):
             return None
         return self._peaks.setdefault((engine, get_num_threads()), Peaks(engine, min(self._seconds, _PEAK_SECONDS)))
@@ -141,6 +141,6 @@ def _accepting(case: ProblemCase) -> Iterator[PrimitiveDesc]:
 
 
 def _work(step: Step) -> list[Work]:
-    """Nothing is known of a transfer or of another backend's step."""
+    """Return a step's FLOPs and bytes. They are unknown for transfers, other backends and runtime dims."""
     is_known = step.pd and not any(desc.is_runtime for desc in step.pd.arguments.values())
     return [Work.of(step.pd)] if step.pd and is_known else []

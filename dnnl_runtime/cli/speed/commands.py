@@ -1,4 +1,4 @@
-"""The two command lines. Each imports its work when it is called, so that `dnnl --help` starts quickly."""
+"""The options of `bench` and `tune`. Each imports its implementation late, so that `dnnl --help` starts quickly."""
 
 from pathlib import Path
 from typing import Annotated

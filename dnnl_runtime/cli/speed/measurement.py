@@ -1,4 +1,4 @@
-"""What `bench` learns of a problem or a model on one engine and implementation."""
+"""The measurements of `bench` for a problem or a model, on one engine and implementation."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ class LayerSpeed(NamedTuple):
 
 
 def answers(asked: str, pattern: str, *, is_model: bool) -> bool:
-    """Whether a run belongs to a pattern of `--impl`. A model's does not just because a wider one matches its text."""
+    """Whether a run belongs to a pattern of `--impl`. A model's run belongs only to the exact pattern it ran with."""
     return asked == pattern if is_model else fnmatchcase(asked, pattern)
 
 
@@ -67,7 +67,7 @@ def answers(asked: str, pattern: str, *, is_model: bool) -> bool:
 class Measurement:
     result: Result
     asked: str = ""
-    """What `--impl` asked for: an implementation, or the pattern that a model had first in its order."""
+    """The choice of `--impl`: an implementation's name, or for a model the pattern that was put first in its order."""
     is_model: bool = False
     speed: Speed | None = None
     peaks: Peaks | None = None

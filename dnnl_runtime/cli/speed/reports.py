@@ -1,4 +1,4 @@
-"""All that `bench` shows and writes."""
+"""The reports that `bench` prints, and the files that it writes."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class Reports:
         return bool(self.profile or self.trace or self.plot)
 
     def validate(self, tasks: Sequence[CommandTask], inputs: Sequence[Path]) -> None:
-        """Before any work, so that a mistake costs neither a run nor a file."""
+        """Check the report options before any work, so that a mistake wastes no run and overwrites no file."""
         for flag, is_given in (("--profile", self.profile), ("--trace", self.trace)):
             if is_given and not any(isinstance(task.subject, Model) for task in tasks):
                 raise ConfigError(f"{flag}: applies to a [model], and there is none")

@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 
 SUFFIXES = (".svg", ".png", ".pdf")
 _MOST_NAMED, _LONGEST_NAME = 24, 56
-_CLOSE = (0.35, 0.15)  # In natural logarithms, across and up.
-# Names are not formulas, whatever the user's own matplotlibrc says.
+_CLOSE = (0.35, 0.15)  # Points this close share a label. The distances are natural logarithms, in x and y.
+# Names must not be parsed as formulas, whatever the user's matplotlibrc says.
 _STYLE = {"text.parse_math": False, "text.usetex": False, "svg.fonttype": "none", "font.size": 9}
 
 
@@ -67,7 +67,7 @@ def _draw(axes: Axes, measurements: Sequence[Measurement]) -> None:
 
 
 def _draw_roofs(axes: Axes, peaks: Peaks, span: np.ndarray) -> None:
-    """The slope is that of memory, and the dashed one that of the fastest cache."""
+    """Draw the roofs. The solid slope is the bandwidth of memory, and the dashed one that of the fastest cache."""
     for arithmetic, flops in peaks.flops.items() if peaks.bandwidths else ():
         speeds = f"{flops / 1e9:.0f} GFLOP/s, {peaks.memory_bandwidth / 1e9:.0f} GB/s"
         label = f"peak of {peaks.engine} in {arithmetic}: {speeds}"
@@ -76,7 +76,7 @@ def _draw_roofs(axes: Axes, peaks: Peaks, span: np.ndarray) -> None:
 
 
 def _draw_points(axes: Axes, points: Sequence[_Point]) -> None:
-    """Names would cover each other, so the points that take longest get numbers, and a key beside the plot."""
+    """Draw the points. Names would overlap, so the slowest points get numbers, with a key beside the plot."""
     series, seconds = defaultdict[str, list[_Point]](list), defaultdict[str, float](float)
     for point in points:
         series[point.series].append(point)
@@ -94,7 +94,7 @@ def _draw_points(axes: Axes, points: Sequence[_Point]) -> None:
 
 
 def _clusters(points: Sequence[_Point]) -> list[list[_Point]]:
-    """Points too close for a label each."""
+    """Group the points that are too close to have a label each."""
     clusters: list[list[_Point]] = []
     for point in points:
         near = (each for each in clusters if np.all(abs(np.log(np.divide(each[0].place, point.place))) < _CLOSE))
@@ -110,7 +110,7 @@ def _shortened(name: str) -> str:
 
 
 def _points(measurement: Measurement) -> Iterator[_Point]:
-    """A model is drawn as its layers."""
+    """Yield the point of a problem, or a point for each layer of a model."""
     result = measurement.result
     whole = f"{result.name}: {result.problem}" if result.name else result.problem
     parts: list[tuple[str, str, Speed | None]]

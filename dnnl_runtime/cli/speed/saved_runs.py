@@ -1,4 +1,4 @@
-"""A run of `bench` as a file, and as the baseline of a later one."""
+"""Saves a run of `bench` to a file, and reads one back as the baseline of a later run."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class Baseline:
     def __init__(self, path: Path, threshold: float) -> None:
         self.path, self._threshold = path, threshold
         self._runs: dict[tuple[_Key, str], deque[tuple[float, str]]] = defaultdict(deque)
-        """Seconds and device, by problem, name, engine and what was asked. Equal problems pair off in order."""
+        """(seconds, device) by problem, name, engine and `--impl` choice. Repeated problems are matched in order."""
         self._other_devices: set[str] = set()
         for number, saved in enumerate(self._saved_results(), start=1):
             match saved:
@@ -49,7 +49,7 @@ class Baseline:
                     raise self._error(f"is damaged: result {number} lacks its problem, name, engine or seconds")
 
     def require_overlap(self, tasks: Sequence[CommandTask], patterns: Sequence[str]) -> None:
-        """Or a check in CI would pass for ever."""
+        """Refuse a baseline that has none of these problems, since a check in CI would then always pass."""
         subjects = {_key(task.new_result()): task.subject for task in tasks}
         for key, asked in self._runs:
             if key in subjects and bool(asked) == bool(patterns):

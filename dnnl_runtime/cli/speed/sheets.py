@@ -18,9 +18,10 @@ _STARTS_A_FORMULA = ("=", "+", "-", "@")
 
 
 def write(measurements: Sequence[Measurement], file: BinaryIO) -> None:
-    """A model's row is followed by those of its layers, if they were timed."""
+    """Write a row for each result. A model's row is followed by those of its layers, if they were timed."""
     text = io.StringIO()
-    sheet = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)  # Or a semicolon would start a cell in some locales.
+    # Unquoted, a semicolon would start a new cell in some locales.
+    sheet = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
     sheet.writerow(COLUMNS)
     for each in measurements:
         model = {"problem": each.result.problem, "name": each.result.name}
@@ -30,7 +31,7 @@ def write(measurements: Sequence[Measurement], file: BinaryIO) -> None:
 
 
 def _cell(value: object) -> object:
-    """A leading apostrophe is how spreadsheets mark text."""
+    """Put an apostrophe before text that a spreadsheet would take for a formula."""
     if not isinstance(value, str):
         return value
     text = printable(value)

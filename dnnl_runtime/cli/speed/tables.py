@@ -20,7 +20,7 @@ def show_layers(layers: Sequence[LayerSpeed]) -> None:
 
 
 def show_side_by_side(rows: Sequence[Sequence[Measurement]], patterns: Sequence[str]) -> None:
-    """A row for each problem, with the milliseconds of each contender and how many times the fastest's they are."""
+    """Print a row for each problem, with each contender's milliseconds and their ratio to the fastest."""
     names_engines = len({each.result.engine for row in rows for each in row}) > 1
     timed = [(row[0], times) for row in rows if (times := _by_column(row, patterns, names_engines))]
     columns = list(dict.fromkeys(column for _, times in timed for column in times))
@@ -49,7 +49,7 @@ def show_peaks(measurements: Sequence[Measurement]) -> None:
 
 
 def _by_column(row: Sequence[Measurement], patterns: Sequence[str], names_engines: bool) -> dict[str, float]:
-    """Several patterns each have a column for their fastest match. A single one has a column for each match."""
+    """Return a row's times by column. Several patterns get a column each; a single one gets a column per match."""
     times: dict[str, float] = {}
     for each in row:
         matched = [pattern for pattern in patterns if answers(each.asked, pattern, is_model=each.is_model)]

@@ -16,7 +16,7 @@ def write(measurements: Sequence[Measurement], file: BinaryIO) -> None:
 
 
 def _events(model: Measurement, process: int) -> Iterator[dict[str, Any]]:
-    """A process for the model, and a thread for each engine. Steps abut: the gaps were the profile's own waiting."""
+    """Yield a process for the model, with a thread for each engine. Gaps are dropped, since profiling caused them."""
     title = " ".join(filter(None, [model.title, f"on {model.result.engine}", model.asked]))
     yield {"ph": "M", "name": "process_name", "pid": process, "args": {"name": title}}
     engines = list(dict.fromkeys(str(span.step.engine) for span in model.timeline))
@@ -26,7 +26,7 @@ def _events(model: Measurement, process: int) -> Iterator[dict[str, Any]]:
     start = 0
     for step, seconds in model.timeline:
         nanoseconds = round(seconds * 1e9)
-        # A nanosecond short, since a viewer that rounds a slice past the start of the next drops that one.
+        # Each slice ends a nanosecond early. If rounding made two overlap, a viewer would drop the second.
         times = {"ts": start / 1e3, "dur": max(nanoseconds - 1, 0) / 1e3}
         place = {"pid": process, "tid": threads[str(step.engine)]}
         facts = {"ops": step.work, "impl": step.impl, "layouts": step.details, "plan": step.pd and step.pd.details}

@@ -1,4 +1,4 @@
-"""The course of `tune`: share the time out among the problems, search each, and report what won."""
+"""The main loop of `tune`: divide the time among the problems, search each, and report the winners."""
 
 from __future__ import annotations
 
@@ -25,19 +25,19 @@ from dnnl_runtime.testing.layers import break_down
 from dnnl_runtime.testing.tuner import Search
 
 MAX_SECONDS = 7 * 24 * 3600
-_BUSY = 0.75  # Of the cores.
+_BUSY = 0.75  # A load average above this fraction of the cores draws a warning.
 
 
 class _Target(NamedTuple):
     task: CommandTask
     weight: float
-    """Its claim on the time. Those of a model's layers add up to that of one problem for each."""
+    """The target's share of the time. A problem has 1, and the layers of a model have 1 on average."""
     tune: Callable[[float, Result], None]
-    """Until a deadline."""
+    """Searches until the given deadline."""
 
 
 def run_tune(files: list[Path], flags: ConfigValue, *, as_json: bool) -> bool:
-    """Whether every plan that was tried gave right results."""
+    """Tune the problems, and return whether every plan that was tried gave correct results."""
     budget, tasks = read_seconds(flags, MAX_SECONDS), read_tasks("tune", files, flags)
     testing.require_reference()
     for task in tasks:
@@ -74,7 +74,7 @@ class _Session:
         return time.perf_counter() - self._start
 
     def results(self, tasks: list[CommandTask]) -> Iterator[Result]:
-        """What a search leaves of its time goes to the later ones, and what it overruns is taken from them."""
+        """Tune each target. Time that a search leaves or overruns is added to or taken from the later ones."""
         targets: list[_Target] = []
         for task in tasks:
             self._advance(self._elapsed, task.subject.label)
@@ -87,7 +87,7 @@ class _Session:
             yield task.attempt(partial(tune, self._elapsed + share * (self._budget - self._elapsed)))
 
     def _add_layers(self, task: CommandTask, model: Model, targets: list[_Target], result: Result) -> None:
-        """Each problem once, the one that takes longest first."""
+        """Add a target for each distinct problem of a model, the slowest first."""
         seconds, names = Counter[PrimitiveDesc](), dict[PrimitiveDesc, str]()
         for step, taken in break_down(partial(model.compile(), model.inputs), seconds=0).layers:
             pd = step.pd
@@ -119,7 +119,8 @@ class _Session:
             if trial.faults:
                 result.fail("failed", f"{trial} is wrong, and was set aside:", *trial.faults)
             self._advance(self._elapsed, f"{result.problem}: {count} plans")
-            if self._elapsed >= deadline and count > 1 and search.has_retried_earlier:  # Less would say nothing.
+            # One trial has nothing to compare with.
+            if self._elapsed >= deadline and count > 1 and search.has_retried_earlier:
                 break
         search.conclude()
         result.facts["trials"] = count

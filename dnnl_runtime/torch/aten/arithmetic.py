@@ -12,13 +12,16 @@ from dnnl_runtime.layout import DataType
 from dnnl_runtime.torch.aten.numbers import cast, combine, on_rounded, promoted, require_fit, rounded
 from dnnl_runtime.torch.aten.table import AtenCall, converts, require
 
-_SHORTEST_VECTOR_LOOP = 32  # Of PyTorch's kernels for 16-bit floats, in elements.
+_SHORTEST_VECTOR_LOOP = 32  # In elements. For shorter 16-bit tensors, PyTorch's kernels use their scalar loop.
 _COMPARISONS = {"eq": "Equal", "ne": "NotEqual", "lt": "Less", "le": "LessEqual", "gt": "Greater", "ge": "GreaterEqual"}
 _BITS = "it works on the bits of integers"
 
 
 def _add_multiple(kind: str, call: AtenCall, x: Operand, y: Operand, alpha: float) -> Traced:
-    """PyTorch rounds `alpha` to the type of the result, but its vector loop does not round the product with `y`."""
+    """Compute x + alpha * y or x - alpha * y, with PyTorch's rounding.
+
+    PyTorch rounds `alpha` to the result's type. Its scalar loop also rounds the product, and its vector loop does not.
+    """
     if same(alpha, 1) or not call.dtype.is_float:
         return combine(kind, x, y if same(alpha, 1) else combine("Multiply", y, alpha, call.dtype), call.dtype)
     x, y, factor = (cast(each, call.dtype) for each in (x, y, alpha))
@@ -55,7 +58,7 @@ def _power(call: AtenCall, x: Operand, exponent: Operand) -> Traced:
         return combine("Power", x, exponent, call.dtype)
     require(abs(exponent) < 1 << 24 or exponent % 2 != 1 or call.dtype != "f32", "its odd exponent is even in f32")
     x, exponent = cast(x, call.dtype), rounded(exponent, call.dtype)
-    if abs(exponent) == 0.5:  # PyTorch takes the root, which differs from C's pow at -inf.
+    if abs(exponent) == 0.5:  # PyTorch uses sqrt here, which differs from C's pow at -inf.
         return op("Sqrt", x) if exponent > 0 else op("Reciprocal", op("Sqrt", x))
     return op("Square", x) if exponent == 2 else op("Pow", x, beta=exponent)
 
@@ -68,7 +71,7 @@ def _clamp(call: AtenCall, x: Traced, low: Operand | None, high: Operand | None)
 
 @converts("lerp")
 def _between(call: AtenCall, start: Traced, end: Traced, weight: Operand) -> Traced:
-    """From the nearer end, so that weights of 0 and 1 give the ends exactly."""
+    """Interpolate from the nearer end, so that weights of 0 and 1 give the ends exactly."""
     require(call.dtype.is_float, f"its result is {call.dtype}")
     start, end, weight = (cast(each, DataType.f32) for each in (start, end, weight))
     is_early = weight.apply("Abs") < 0.5

@@ -32,7 +32,7 @@ def _gradients(call: AtenCall, gradient: Traced, x: Traced, weights: Traced, *re
     _, strides, pads, dilations, is_transposed, output_padding, groups, wanted = rest
     require(x.dtype.is_float, _INTEGERS)
     attrs: dict[str, Any] = window(x.rank - 2, strides, pads, dilations) | {"groups": groups, "weights_format": "OIX"}
-    # A transposed convolution is the gradient of a plain one, in which x and the result trade places.
+    # A transposed convolution is the data gradient of a plain one, so x and the result trade roles.
     src, diff_dst = (gradient, x) if is_transposed else (x, gradient)
     if is_transposed:
         extras = zip(per_axis(x.rank - 2, output_padding), attrs["strides"], strict=True)
@@ -51,7 +51,7 @@ def _gradients(call: AtenCall, gradient: Traced, x: Traced, weights: Traced, *re
 
 
 def _data_gradient(call: AtenCall, gradient: Traced, weights: Traced, dims: Dims, attrs: dict[str, Any]) -> Traced:
-    """With a stride of 1 it is a forward convolution, which takes in the elementwise ops after it."""
+    """Compute the input's gradient. With stride 1 it is a forward convolution, into which later ops can fuse."""
     (outputs, inputs, *kernel), groups = fixed(weights.shape), attrs["groups"]
     reaches = zip(kernel, attrs["dilations"], attrs["pads_begin"], strict=True)
     pads = tuple((taps - 1) * dilation - pad for taps, dilation, pad in reaches)
@@ -67,9 +67,9 @@ def _data_gradient(call: AtenCall, gradient: Traced, weights: Traced, dims: Dims
 
 
 def cropped_gradient(x: Traced, begins: Dims, ends: Dims) -> Traced | None:
-    """The gradient of a convolution's padded input without that border, if other padding can give it.
+    """Fold a crop of a convolution's data gradient into its padding, or return None if that is not possible.
 
-    `begins` and `ends` are the negative amounts of a pad.
+    `begins` and `ends` are the negative amounts of the pad op that does the cropping.
     """
     is_forward = x.kind == "Convolution" and max(x.attrs["strides"]) == 1
     if not (is_forward or x.kind == "ConvolutionBackwardData") or is_symbolic(*begins, *ends):

@@ -1,4 +1,4 @@
-"""Functions of one element."""
+"""Activations and other elementwise functions."""
 
 from __future__ import annotations
 
@@ -11,14 +11,15 @@ from dnnl_runtime.graph.building.traced import Traced, op
 from dnnl_runtime.torch.aten.numbers import cast, combine, on_rounded
 from dnnl_runtime.torch.aten.table import AtenCall, converts, require
 
-_LINEAR_SOFTPLUS = 20  # From here on, softplus is its argument in f32.
+_LINEAR_SOFTPLUS = 20  # Above this, softplus(x) equals x in f32.
 _OF_FLOATS: dict[str, str] = {
     **{kind.lower(): kind for kind in ("Erf", "Exp", "Expm1", "Log", "Log1p", "Mish", "Sigmoid")},
     **{kind.lower(): kind for kind in ("HardSwish", "Reciprocal", "Sqrt", "Tanh")},
     "silu": "Swish",
 }
 _ROUNDINGS = {"ceil": "Ceil", "floor": "Floor", "round.default": "Round", "trunc": "Trunc"}
-_WAVES = {"cos": "Cos", "sin": "Sin"}  # The rounding of a large angle changes them wholly.
+# These must see rounded operands: rounding a large angle changes the result completely.
+_WAVES = {"cos": "Cos", "sin": "Sin"}
 
 
 def _function(kind: str, call: AtenCall, x: Traced, **attrs: Any) -> Traced:
@@ -32,7 +33,7 @@ def _of_rounded(kind: str, call: AtenCall, x: Traced) -> Traced:
 
 @converts("sign", "sgn")
 def _sign(call: AtenCall, x: Traced) -> Traced:
-    """Not the graph's `Sign`, since PyTorch gives 0 for NaN."""
+    """Compute the sign by comparisons. PyTorch gives 0 for NaN, and the graph's `Sign` does not."""
     return combine("Subtract", x > 0, x < 0, call.dtype)
 
 
@@ -48,7 +49,7 @@ def _gelu(call: AtenCall, x: Traced, approximate: str) -> Traced:
 
 @converts("leaky_relu")
 def _leaky_relu(call: AtenCall, x: Traced, slope: float) -> Traced:
-    if slope == 0:  # The graph would take it for ReLU, but PyTorch's product of -inf and 0 is NaN.
+    if slope == 0:  # The graph would treat this as ReLU, but PyTorch gives NaN for -inf * 0.
         return where(x > 0, x, x * 0)
     return _function("LeakyReLU", call, x, alpha=slope)
 
@@ -69,7 +70,7 @@ def _softplus(call: AtenCall, x: Traced, beta: float, threshold: float) -> Trace
 
 @converts("log_sigmoid_forward")
 def _log_sigmoid(call: AtenCall, x: Traced) -> list[Traced]:
-    """PyTorch keeps the power for its backward pass."""
+    """Return the result and exp(-|x|), which PyTorch keeps for its backward pass."""
     require(x.dtype.is_float, f"it takes {x.dtype}")
     return call.as_results([log_sigmoid(x.widened()), (-absolute(x)).apply("Exp")])
 

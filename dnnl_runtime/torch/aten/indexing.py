@@ -1,4 +1,4 @@
-"""Reading by index. `Gather` gives zeros where PyTorch raises an error, so every index is checked."""
+"""Ops that read by index. `Gather` gives zeros where PyTorch raises an error, so every index is checked."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def _embed(call: AtenCall, table: Traced, indices: Traced, *_: Any) -> Traced:
 def _table_gradient(
     call: AtenCall, gradient: Traced, indices: Traced, rows: int, padding: int, is_scaled_by_count: bool
 ) -> Traced:
-    """The row for padding gets an index outside the table, which Scatter skips."""
+    """Sum the gradient by index. The padding row gets an index outside the table, which Scatter skips."""
     indices = indices.reshape((indices.size,))
     gradient = gradient.reshape((indices.size, gradient.shape[-1])).widened()
     if is_scaled_by_count:
@@ -48,7 +48,7 @@ def _index(call: AtenCall, x: Traced, entries: Sequence[Traced | None]) -> Trace
     for axis, each in indices.items():
         check_indices(call, x, axis, each, from_end=True)
     first = min(indices)
-    if max(indices) - first >= len(indices):  # Indexed axes that are apart come first in the result.
+    if max(indices) - first >= len(indices):  # Non-adjacent indexed axes come first in the result.
         x, first = x.transpose([*indices, *(axis for axis in range(x.rank) if axis not in indices)]), 0
     return take(x, first, list(indices.values()))
 

@@ -1,4 +1,4 @@
-"""Cross-entropies. That of several classes is a log-softmax and then the negative log-likelihood."""
+"""Cross-entropy losses. The multi-class one arrives as a log-softmax followed by `nll_loss`."""
 
 from __future__ import annotations
 
@@ -64,7 +64,7 @@ def _gradient(
     ignored: int,
     total: Traced,
 ) -> Traced:
-    """A comparison in the place of a scatter, so that the softmax's gradient can take it in."""
+    """Compute the gradient by a comparison instead of a scatter, so that it fuses into the softmax's gradient."""
     counts, classes, gains = _targets(call, x, target, weights, ignored)
     gradient = gradient.widened().reshape(classes.shape if reduction == _NONE else ())
     slopes = -(gradient / total.widened() if reduction == _MEAN else gradient) * gains
@@ -75,11 +75,12 @@ def _gradient(
 def _targets(
     call: AtenCall, x: Traced, target: Traced, weights: Traced | None, ignored: int
 ) -> tuple[Traced, Traced, Traced]:
-    """Which of them count, their classes and their weights, all with 1 on the axis of the classes."""
+    """Return which targets are not ignored, their classes and their weights, all with a class axis of extent 1."""
     require(target.dtype in ("s64", "u8"), f"the targets are {target.dtype}")
     require(weights is None or weights.dtype == x.dtype, "the weights have another type")
     require(weights is None or weights.shape == (x.shape[_axis(x)],), "there is not one weight for each class")
-    if x.rank == 2:  # Both are often flattened, and the graph cannot solve a * b = c * d. A full slice ties them.
+    # Both are often flattened, and the graph cannot solve a * b = c * d. A full slice makes the two sizes one.
+    if x.rank == 2:
         target = narrow(target, 0, 0, x.shape[0])
     target = target.to(DataType.s64).reshape(replaced(x.shape, _axis(x), 1))
     classes = where(counts := target.differs(ignored), target, 0)
@@ -89,5 +90,5 @@ def _targets(
 
 
 def _axis(x: Traced) -> int:
-    """That of the classes."""
+    """Return the axis of the classes."""
     return min(1, x.rank - 1)

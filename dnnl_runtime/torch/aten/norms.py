@@ -26,10 +26,10 @@ def _batch_norm(call: AtenCall, x: Traced, gamma: Traced | None, beta: Traced | 
 def _batch_norm_in_training(
     call: AtenCall, x: Traced, gamma: Traced | None, beta: Traced | None, *rest: Any
 ) -> list[Traced]:
-    """It is made of small ops, so that the pass that normalizes also takes in the ops after it."""
+    """Build the norm from small ops, so that the ops after it fuse into the pass that normalizes."""
     *running, is_training, momentum, epsilon = rest
     require(is_training and x.dtype.is_float, "it neither trains nor is the op for inference")
-    if call.used == {0} and x.shape[0] == 1:  # An instance norm has its batch among the channels.
+    if call.used == {0} and x.shape[0] == 1:  # Instance norm arrives with its batch folded into the channels.
         return [group_norm(x, x.shape[1], gamma, beta, epsilon)]
     mean, variance = (each.reshape(x.shape[1:2]) for each in moments(x, _all_but_channels(x)))
     inverse = _inverse_deviation(variance, epsilon).to(DataType.f32)
@@ -55,7 +55,7 @@ def _batch_norm_gradients(
     of_beta, products = in_one_pass("Sum", [gradient, gradient * centred], _all_but_channels(x))
     if is_training:
         count = cast(math.prod(x.shape[:1] + x.shape[2:]), DataType.f32)
-        # Not `centred` again, which would then be stored between the two passes.
+        # Reusing `centred` here would cause it to be stored between the two passes.
         gradient = gradient - of_beta / count + (mean - x.widened()) * (products * inverse * inverse / count)
     gain = inverse * along(gamma.widened(), 1, x.rank) if gamma else inverse
     return call.as_results([gradient * gain, products * inverse, of_beta])
@@ -69,7 +69,7 @@ def _layer_norm(call: AtenCall, x: Traced, dims: Dims, *rest: Any) -> list[Trace
 
 @converts("native_layer_norm_backward")
 def _layer_norm_gradients(call: AtenCall, gradient: Traced, x: Traced, dims: Dims, *rest: Any) -> list[Traced]:
-    """PyTorch saves the inverse of the deviation, which already holds epsilon."""
+    """Compute the gradients. PyTorch's saved inverse deviation already includes epsilon, so 0 is passed for that."""
     mean, inverse, gamma, _, _ = rest
     mean, inverse = (each.widened().reshape(x.shape[: -len(dims)]) for each in (mean, inverse))
     deviation, gamma = inverse.apply("Reciprocal"), gamma.widened() if gamma else full(dims, 1, DataType.f32)
@@ -94,7 +94,7 @@ def _weight_norm_gradients(call: AtenCall, *operands: Any) -> list[Traced]:
 
 
 def _in_small_ops(norm: Traced) -> Traced:
-    """After a convolution, one step over the channels takes the place of the norm's pass over the whole image."""
+    """After an f32 convolution, decompose the norm into per-channel ops that fuse, saving a pass over the image."""
     x, gamma, beta, mean, variance = norm.inputs
     if x.kind != "Convolution" or x.dtype != "f32":
         return norm
@@ -103,7 +103,7 @@ def _in_small_ops(norm: Traced) -> Traced:
 
 
 def _with_statistics(call: AtenCall, norm: Traced) -> list[Traced]:
-    """A norm that keeps them takes in no other op, so it does so only if they are read."""
+    """Add the mean and inverse deviation only if they are read, since a norm that outputs them fuses with nothing."""
     if call.used == {0}:
         return [norm]
     result, mean, variance = op_with_outputs(3, norm.kind, norm.inputs, {**norm.attrs, "keep_stats": True})

@@ -1,4 +1,4 @@
-"""PyTorch's rules for types and numbers. The graph's conversions round and saturate, where its truncate and wrap."""
+"""PyTorch's rules for types and numbers. Its conversions truncate and wrap, where the graph's round and saturate."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _ON_BOOLEANS = {"Add": "Maximum", "Multiply": "Minimum"}
 
 
 def promoted(x: Operand, y: Operand) -> tuple[Traced, Traced]:
-    """Both in their common type."""
+    """Convert two operands to their common type, by PyTorch's promotion rules."""
 
     def stand_in(each: Operand) -> torch.Tensor | float:
         if not isinstance(each, Traced):
@@ -43,16 +43,16 @@ def cast(x: Operand, dtype: DataType) -> Traced:
 
 
 def rounded(value: float, dtype: DataType) -> float:
-    """A number as a tensor of a float type would hold it. PyTorch rounds to 16 bits by way of f32."""
+    """Round a number to a float type. Like PyTorch, this reaches 16 bits by way of f32."""
     with np.errstate(over="ignore"):
         return float(np.float32(value).astype(dtype.numpy))
 
 
 def combine(kind: str, x: Operand, y: Operand, dtype: DataType) -> Traced:
-    """A binary op on operands that are first brought to `dtype`.
+    """Apply a binary op to operands that are first converted to `dtype`.
 
-    There is one exception, as in PyTorch's CPU kernels. If 16-bit floats are multiplied or divided by a single value,
-    that value keeps the precision and the range of f32. It must be the second operand.
+    There is one exception, as in PyTorch's CPU kernels. If 16-bit floats are multiplied or divided by a second operand
+    that is a single value, that value keeps the precision and the range of f32.
     """
     is_single = not isinstance(y, Traced) or same(y.size, 1)
     if dtype.is_float and kind in ("Multiply", "Divide") and is_single:
@@ -61,20 +61,20 @@ def combine(kind: str, x: Operand, y: Operand, dtype: DataType) -> Traced:
 
 
 def on_rounded(kind: str, dtype: DataType, x: Operand, *others: Operand) -> Traced:
-    """A float op that must see its 16-bit operands rounded, as they are for any op whose result is f32.
+    """Apply a float op that must see its 16-bit operands rounded, which fusion would otherwise skip.
 
-    For example, 2.998 is 3 in bf16, and so its floor is 3 and not 2.
+    Giving the op an f32 result forces the rounding. For example, 2.998 is 3 in bf16, so its floor is 3 and not 2.
     """
     return cast(x, dtype).apply(kind, *(cast(each, dtype) for each in others), dtype=DataType.f32).to(dtype)
 
 
 def as_float(x: Operand) -> Traced:
-    """An operand for arithmetic in f32, which reads 16-bit floats as they are."""
+    """Convert an operand for arithmetic in f32. Float tensors are left unchanged, since kernels widen them."""
     return x if isinstance(x, Traced) and x.dtype.is_float else cast(x, DataType.f32)
 
 
 def require_fit(checks: Checks, x: Traced, dtype: DataType) -> None:
-    """Check that the values lie in the range of a type. Infinities and NaN lie in that of every float."""
+    """Add a run-time check that the values fit in `dtype`. Infinities and NaN fit in every float type."""
     if dtype in (x.dtype, "boolean"):
         return
     low, high = (-_largest(dtype), _largest(dtype)) if dtype.is_float else dtype.bounds
@@ -93,11 +93,11 @@ def _largest(dtype: DataType) -> int:
 
 
 def _truncated(x: Traced, dtype: DataType) -> Traced:
-    """PyTorch reaches u8 by way of s64, and s8 by way of s32."""
+    """Convert floats to integers as PyTorch does, which reaches u8 by way of s64, and s8 by way of s32."""
     wide = {DataType.u8: DataType.s64, DataType.s8: DataType.s32}.get(dtype, dtype)
     whole, (low, high) = x.apply("Trunc"), wide.bounds
     result = whole.apply("TypeCast", dtype=dtype, wrap=wide != dtype)
-    # What does not fit in that type gives a value that depends on the processor. T5 converts log(0) on every call.
+    # The result for out-of-range values depends on the processor, so ask PyTorch. T5 converts log(0) on every call.
     with unset_fake_temporarily():
         unfit = torch.tensor([-math.inf, math.inf, math.nan], dtype=torch.float32, device="cpu")
         outliers = unfit.to(TORCH_TYPES[dtype]).tolist()
@@ -113,7 +113,7 @@ def _number(value: Any, dtype: DataType) -> Traced:
     if is_symbolic(value):
         if dtype != "f16" or abs(value) <= _largest(dtype):
             return cast(constant(value, DataType.s64), dtype)
-        value = operator.index(value)  # Some ops refuse it, so they must see its value.
+        value = operator.index(value)  # Some ops refuse such a value, so specialize on it.
     if dtype.is_float or dtype == "boolean":
         return constant(rounded(value, dtype) if dtype.bits == 16 else value, dtype)
     low, high = dtype.bounds

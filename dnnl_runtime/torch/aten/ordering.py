@@ -1,4 +1,4 @@
-"""Ops that rank or accumulate the elements along an axis. Of equal elements, the first one comes first."""
+"""Ops that rank or accumulate elements along an axis. Ties go to the first element."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def _extreme(name: str, call: AtenCall, x: Traced, axis: int, *_: Any) -> list[T
 
 
 def _first(name: str, x: Traced, axis: int) -> Traced:
-    """To PyTorch NaN is both the largest and the smallest value; to the graph it is only the largest."""
+    """Find the first maximum or minimum. In PyTorch NaN wins both; in the graph it is only the largest value."""
     x = with_an_axis(x.to(DataType.u8) if x.dtype == "boolean" else x)
     if name == "Min" and x.dtype.is_float:
         return op("ArgMax", -x, axis=axis)
@@ -45,7 +45,7 @@ def _top_k(call: AtenCall, x: Traced, count: int, axis: int, is_largest: bool, i
 
 
 def _running(kind: str, call: AtenCall, x: Traced, axis: int, *_: Any) -> Traced:
-    """PyTorch keeps the running result in a wider type than its elements have."""
+    """Compute a cumulative sum or product, accumulating in a wider type as PyTorch does."""
     require(call.dtype != "boolean", "eager mode refuses booleans")
     wide = DataType.s64 if not call.dtype.is_float else DataType.f64 if call.dtype == "f32" else DataType.f32
     return cast(op(kind, with_an_axis(cast(x, call.dtype).to(wide)), axis=axis), call.dtype).reshape(x.shape)

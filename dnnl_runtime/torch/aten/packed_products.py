@@ -1,4 +1,4 @@
-"""PyTorch's products with weights of 8 and 4 bits, which stay that narrow."""
+"""PyTorch's matmuls with 8-bit and 4-bit weights. The weights are never widened in memory."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _LEAST_PANEL = 16
 
 
 class _Panels(NamedTuple):
-    """How 4-bit weights are packed: in panels of so many columns, each of which is [k, columns / 2] bytes."""
+    """PyTorch's layout of 4-bit weights: panels of `columns` columns, each stored as [k, columns / 2] bytes."""
 
     columns: int
     pairs_halves: bool
@@ -48,7 +48,7 @@ def _times_int4(call: AtenCall, x: Traced, packed: Traced, group: int, parameter
     panels = _panels_of_this_processor()
     require(panels, "PyTorch packs the weights in an unknown way on this processor")
     assert panels
-    # The last columns, which fill no panel, are a narrower one of neighbours.
+    # The last columns, which do not fill a panel, form a narrower panel in which a byte holds two neighbours.
     rest, flat = columns % panels.columns, packed.reshape((packed.size,))
     spans = [(panels, 0, columns - rest), (_Panels(rest, False), columns - rest, rest)]
     parts = [_by_columns(narrow(flat, 0, at * depth // 2, n * depth // 2), kind, depth) for kind, at, n in spans if n]
@@ -57,7 +57,7 @@ def _times_int4(call: AtenCall, x: Traced, packed: Traced, group: int, parameter
 
 
 def _by_columns(packed: Traced, panels: _Panels, depth: int) -> Traced:
-    """The bytes of whole panels as [n, k / 2] bytes, each with two terms of one column."""
+    """Repack whole panels as [n, k / 2] bytes, in which each byte has two terms of one column."""
     half, shifts = panels.columns // 2, constant([0, 4], DataType.u8)
     across, shifts = ((1, half), shifts.reshape((2, 1))) if panels.pairs_halves else ((half, 1), shifts)
     pairs = packed.reshape((packed.size // (depth * half), depth // 2, 2, *across))
@@ -67,7 +67,7 @@ def _by_columns(packed: Traced, panels: _Panels, depth: int) -> Traced:
 
 @cache
 def _panels_of_this_processor() -> _Panels | None:
-    """The layout follows the instructions that PyTorch uses, so it is read off a sample."""
+    """Detect the layout by packing a sample, since it depends on the instruction set that PyTorch uses."""
     fields = np.random.default_rng(0).integers(0, 16, (128, 4), np.int32)
     with unset_fake_temporarily():
         sample = torch.ops.aten._convert_weight_to_int4pack_for_cpu(torch.from_numpy(fields), 1).numpy().ravel()

@@ -50,7 +50,7 @@ def _adaptive_average_pool(call: AtenCall, x: Traced, sizes: Dims) -> Traced:
 
 @converts("adaptive_max_pool2d", "adaptive_max_pool3d")
 def _adaptive_max_pool(call: AtenCall, x: Traced, sizes: Dims) -> list[Traced]:
-    """A short window repeats its last pixel."""
+    """Pool over windows of varying size. A short window is padded by repeating its last pixel."""
     x, rank = batched(len(sizes), x), len(sizes)
     places = constant(0, DataType.s32)
     for axis, (extent, size) in enumerate(zip(fixed(x.shape[2:]), fixed(sizes), strict=True)):
@@ -65,7 +65,7 @@ def _adaptive_max_pool(call: AtenCall, x: Traced, sizes: Dims) -> list[Traced]:
 
 
 def adaptive_sums(x: Traced, axis: int, size: int) -> Traced:
-    """Of the `size` windows into which adaptive pooling divides the axis."""
+    """Sum each of the `size` windows into which adaptive pooling divides the axis."""
     pixels, ends = _adaptive_windows(*fixed((x.shape[axis], size)))
     outside = int(x.shape[axis])  # Gather gives 0 there.
     return reduce(
@@ -79,7 +79,7 @@ def adaptive_lengths(extent: int, size: int) -> Traced:
 
 
 def _adaptive_windows(extent: int, size: int) -> tuple[Any, Any]:
-    """As [taps, windows], the pixels from each window's start on; and where the windows end."""
+    """Return the pixel indices from each window's start, as [taps, windows], and the end of each window."""
     starts, ends = np.arange(size) * extent // size, -(np.arange(1, size + 1) * -extent // size)
     return np.arange((ends - starts).max())[:, None] + starts, ends
 
@@ -89,7 +89,7 @@ def _taps(x: Traced, places: Traced) -> Traced:
 
 
 def _indices_of(peaks: Traced, taps: Traced, places: Traced, x: Traced) -> Traced:
-    """Within its plane, PyTorch gives the last NaN of a window, or else its first maximum."""
+    """Return each maximum's index within its plane. As in PyTorch, that is the last NaN, or else the first maximum."""
     plane = math.prod(x.shape[2:])
     is_peak = taps.equals(peaks.reshape((*x.shape[:2], 1, places.shape[1])))
     ranks = where(taps.differs(taps), -1 - places, where(is_peak, places, plane))
@@ -98,7 +98,7 @@ def _indices_of(peaks: Traced, taps: Traced, places: Traced, x: Traced) -> Trace
 
 
 def batched(rank: int, x: Traced) -> Traced:
-    """PyTorch pools an image without a batch too."""
+    """Add a batch axis if there is none, since PyTorch also pools single images."""
     require(x.dtype.is_float, f"it pools {x.dtype}")
     return x.reshape((1,) * (rank + 2 - x.rank) + x.shape)
 

@@ -27,7 +27,7 @@ def _without_indices(
     dilations: Sequence[int],
     rounds_up: bool,
 ) -> torch.Tensor:
-    """It finds the maxima itself. This body runs where the op is left to PyTorch."""
+    """Max pooling backward that finds the maxima again. This body runs only if the op falls back to PyTorch."""
     name, geometry = f"max_pool{rank}d_with_indices", (kernel, strides, pads, dilations, rounds_up)
     _, indices = getattr(torch.ops.aten, name)(x, *geometry)
     return getattr(torch.ops.aten, f"{name}_backward")(gradient, x, *geometry, indices)  # type: ignore[no-any-return]
@@ -60,7 +60,7 @@ def _of_averages(rank: int, call: AtenCall, gradient: Traced, x: Traced, *geomet
 
 
 def _of_adaptive_averages(rank: int, call: AtenCall, gradient: Traced, x: Traced) -> Traced:
-    """The windows that hold a pixel are those that pooling in the opposite direction would add up."""
+    """Compute the gradient by adaptive pooling in the opposite direction, which sums just the right windows."""
     gradient = gradient.to(DataType.f32)
     for axis in range(x.rank - rank, x.rank):
         lengths = adaptive_lengths(x.shape[axis], gradient.shape[axis])

@@ -14,7 +14,8 @@ from dnnl_runtime.torch.aten.numbers import cast, combine
 from dnnl_runtime.torch.aten.table import AtenCall, converts, require
 
 _INTEGER_PRODUCT = "it multiplies integers"
-_LEAST_FOR_BLAS = 400  # With fewer multiplications in a matrix, `baddbmm` has a loop of its own, which reads all.
+# With fewer multiplications per matrix, `baddbmm` uses its own loop, which reads operands scaled by 0.
+_LEAST_FOR_BLAS = 400
 
 
 @converts("mm.default", "bmm.default", "mv", "dot")
@@ -25,7 +26,7 @@ def product(call: AtenCall, x: Traced, y: Traced, bias: Traced | None = None, dt
 
 @converts("addmm.default", "baddbmm.default")
 def _multiply_add(call: AtenCall, addend: Traced, x: Traced, y: Traced, beta: float, alpha: float) -> Traced:
-    """The result is rounded once. As in BLAS, what is scaled by 0 is not read, so NaN there does no harm."""
+    """Compute beta * addend + alpha * x @ y, rounded once. As in BLAS, NaN in a term scaled by 0 is ignored."""
     require(call.dtype.is_float, _INTEGER_PRODUCT)
     require(abs(alpha) != math.inf, "its alpha is infinite")
     require(alpha != 0 or call.dtype == "f32", "with an alpha of 0, it depends on the processor whether NaN spreads")
@@ -33,7 +34,7 @@ def _multiply_add(call: AtenCall, addend: Traced, x: Traced, y: Traced, beta: fl
         return (combine("Multiply", addend, beta, call.dtype) if beta else constant(0, call.dtype)).expand(call.dims)
     if beta == alpha == 1 and addend.rank == 1:
         return product(call, x, y, addend)
-    # The rest is done on the product's own axes, so that no reshape parts the two.
+    # The rest is done in the matmul's own shape, so that no reshape prevents fusion.
     result = product(call, x, y, dtype=DataType.f32).before_reshape
     result = result if alpha == 1 else result * cast(alpha, DataType.f32)
     if beta:
@@ -53,7 +54,7 @@ def _attention(call: AtenCall, query: Traced, key: Traced, value: Traced, *optio
     if call.used == {0}:
         return [result]
     result, log_totals = op_with_outputs(2, result.kind, result.inputs, dict(result.attrs))
-    return [result, where(log_totals.differs(-math.inf), log_totals, 0)]  # PyTorch's 0 for a query that sees no key.
+    return [result, where(log_totals.differs(-math.inf), log_totals, 0)]  # PyTorch gives 0 for a fully masked query.
 
 
 @converts("_scaled_dot_product_flash_attention_for_cpu_backward")

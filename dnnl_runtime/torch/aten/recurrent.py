@@ -1,4 +1,4 @@
-"""`nn.LSTM`, `nn.GRU` and `nn.RNN`, each layer of which a trace holds as one op."""
+"""`nn.LSTM`, `nn.GRU` and `nn.RNN`. Each of their layers is one op in the trace; see `whole_layers`."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _KINDS = {
     "rnn_relu": ("RNN", (0,)),
     "rnn_tanh": ("RNN", (0,)),
 }
-"""The graph's op, and where PyTorch has each of its gates."""
+"""For each cell, the graph's op, and the position of each of its gates in PyTorch's order."""
 
 
 @converts("dnnl.recurrent")
@@ -39,13 +39,13 @@ def _gradients(call: AtenCall, cell: str, gradients: Sequence[Traced], x: Traced
     found = dict(zip(names, op_with_outputs(len(names), f"{kind}Backward", inputs, attrs), strict=True))
 
     def in_rows(gates: Traced) -> Traced:
-        """Each order is its own inverse."""
+        """Convert gates back to PyTorch's rows. Each gate order is its own inverse."""
         rows = gates.reshape((gates.shape[0], gates.shape[1] * gates.shape[2], *gates.shape[3:]))
         return reordered_gates(rows, order).reshape(rows.shape)
 
     parameters = [in_rows(move_axis(found[name], 1, 3)) for name in ("weights_layer", "weights_iter")]
     biases = [bias := found["bias"]] * 2
-    if kind == "GRU":  # The two biases of its last gate are apart.
+    if kind == "GRU":  # Its last gate has two separate biases.
         biases = [narrow(bias, 1, 0, 3), concat([narrow(bias, 1, 0, 2), narrow(bias, 1, 3, 1)], 1)]
     parameters += map(in_rows, biases) if has_biases else ()
     parameters += [swap_axes(found["weights_projection"])] if "weights_projection" in found else []
@@ -62,7 +62,10 @@ def _in_our_form(
     has_biases: bool,
     is_bidirectional: bool,
 ) -> tuple[dict[str, Traced], dict[str, Any]]:
-    """Each direction has two weights, then any two biases, then an LSTM's projection if h is narrower."""
+    """Convert PyTorch's states and parameters to the graph op's inputs and attributes.
+
+    Each direction has two weights, then two optional biases, then an LSTM's projection if h is narrower than c.
+    """
     (kind, order), sides = _KINDS[cell], 1 + is_bidirectional
     projects = states[0].shape[2] != states[-1].shape[2]
     count = 2 + 2 * has_biases + projects

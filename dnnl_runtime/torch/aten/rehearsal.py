@@ -1,7 +1,7 @@
-"""Learning from eager mode itself which types and numbers an op refuses.
+"""Finds out which types and numbers an op refuses, by running it in eager mode.
 
 Tracing skips many of eager mode's checks, such as whether the value of `masked_fill` fits in f16. So the op is run on
-tiny tensors. If it raises an error there, it stays in PyTorch, and the call raises that error.
+tiny tensors. If it raises an error there, it is left to PyTorch, and the real call raises that error.
 """
 
 from __future__ import annotations
@@ -40,14 +40,14 @@ def rehearse(function: Callable[..., Any], *args: Any, **keywords: Any) -> None:
 
 
 def rehearse_op(op: OpOverload, *args: Any) -> None:
-    """`args` are all that the op's schema has, in its order."""
+    """Rehearse an op. `args` has every argument of its schema, in order."""
     pairs = list(zip(op._schema.arguments, args, strict=True))
     keywords = {parameter.name: value for parameter, value in pairs if parameter.kwarg_only}
     rehearse(op, *(value for parameter, value in pairs if not parameter.kwarg_only), **keywords)
 
 
 def _stand_in(value: Any) -> Any:
-    """Dims of 1 are kept, since they broadcast, and PyTorch checks less for a tensor of one element."""
+    """Make a tiny example. Dims of 1 are kept: they broadcast, and PyTorch checks less for a single element."""
     if not isinstance(value, Traced):
         return hint(value)
     return torch.ones([min(hint(dim), 2) for dim in value.shape], dtype=TORCH_TYPES[value.dtype], device="cpu")

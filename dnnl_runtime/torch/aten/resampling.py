@@ -24,7 +24,7 @@ from dnnl_runtime.torch.aten.table import AtenCall, converts, require
 Taps: TypeAlias = list[tuple[Traced, Traced]]
 """For each neighbour, its index and its weight at each position of the result."""
 
-_CUBIC = -0.75  # The parameter of Keys's cubic convolution.
+_CUBIC = -0.75  # The parameter of Keys' cubic convolution.
 
 
 def _interpolate(
@@ -71,7 +71,7 @@ def _nearest_gradient(
 ) -> Traced:
     gradient = gradient.widened()
     for axis, (extent, size, factor) in enumerate(zip(dims[2:], sizes, factors, strict=True), 2):
-        # Unlike some of its forward kernels, PyTorch's backward one always ignores such a factor.
+        # Unlike some of its forward kernels, PyTorch's backward kernel always ignores such a scale factor.
         is_ignored = not offset and factor and factor % 1 and size in (extent, 2 * extent)
         places = _nearest_places(offset, extent, size, None if is_ignored else factor)
         gradient = summed_at(gradient, axis, nearest_indices(places, extent), extent)
@@ -95,7 +95,7 @@ def _places(extent: int, size: int, factor: float | None, aligns_corners: bool) 
 
 
 def _linear_taps(places: Traced, extent: int) -> Taps:
-    """Where the size does not change, PyTorch ignores the factor."""
+    """Return the two linear taps. If the size does not change, PyTorch ignores the scale factor."""
     is_kept, counts = places.like(places.size).equals(extent), arange(places.size, DataType.f32)
     left, share = _split(where(is_kept, counts, places.apply("Maximum", 0)), extent)
     return [(left, 1 - share), (where(is_kept, left, left + 1), share)]
@@ -131,7 +131,7 @@ def _split(places: Traced, extent: int) -> tuple[Traced, Traced]:
 def resampling_backward(
     gradient: torch.Tensor, name: str, dims: Sequence[int], aligns: Sequence[bool], factors: Sequence[float]
 ) -> torch.Tensor:
-    """The gradient of the op with that name. PyTorch cannot trace its own with open sizes."""
+    """The gradient of the upsampling op `name`. PyTorch cannot trace its own backward op with dynamic sizes."""
     op = getattr(torch.ops.aten, f"{name}_backward")
     return op(gradient, gradient.shape[2:], dims, *aligns, *factors).contiguous()  # type: ignore[no-any-return]
 

@@ -29,7 +29,7 @@ def _sum(call: AtenCall, x: Traced, axes: Axes, *_: Any) -> Traced:
 
 @converts("mean.dim")
 def _mean(call: AtenCall, x: Traced, axes: Axes, *_: Any) -> Traced:
-    """Unlike a sum, it does not round the elements to a 16-bit `dtype` first."""
+    """Take the mean. Unlike a sum, it does not first round the elements to a 16-bit `dtype`."""
     return reduction("ReduceMean", call, as_float(x), axes)
 
 
@@ -55,10 +55,10 @@ def _corrected_moments(x: Traced, axes: Axes, correction: float | None) -> list[
 
 
 def moments(x: Traced, axes: Dims) -> tuple[Traced, Traced]:
-    """The mean and the variance in one pass, with the axes kept. They are f64, as PyTorch's sums are.
+    """Compute the mean and the variance in one pass, with the axes kept. They are f64, as PyTorch's sums are.
 
-    The squares are those of the distances from the first element, which lies within sqrt(n) deviations of the mean. So
-    their subtraction loses no more than log2(n) of the 53 bits.
+    The data is shifted by its first element, which lies within sqrt(n) deviations of the mean. So subtracting the
+    squared mean from the mean square loses no more than log2(n) of the 53 bits.
     """
     first = functools.reduce(lambda each, axis: narrow(each, axis, 0, 1), axes, x).widened()
     origin = where(first.apply("Abs") < math.inf, first, 0).to(DataType.f64)
@@ -68,7 +68,7 @@ def moments(x: Traced, axes: Dims) -> tuple[Traced, Traced]:
 
 
 def in_one_pass(name: str, terms: Sequence[Traced], axes: Dims) -> list[Traced]:
-    """Several reductions, with their axes kept. As one op on a stack, they share the loop and its loads."""
+    """Reduce several tensors, keeping the axes. They are stacked into one op, so they share a loop and its loads."""
     stacked = reduce(name, stack(terms, 0), [axis % terms[0].rank + 1 for axis in axes], keep=True)
     return [pick(stacked, 0, number) for number in range(len(terms))]
 
@@ -91,7 +91,7 @@ def _test(kind: str, call: AtenCall, x: Traced, axes: Axes = None, *_: Any) -> T
 
 
 def with_an_axis(x: Traced) -> Traced:
-    """PyTorch lets 0 and -1 name an axis of a scalar."""
+    """Reshape a scalar to one element, since PyTorch accepts 0 and -1 as axes of a scalar."""
     return x.reshape(x.shape or (1,))
 
 

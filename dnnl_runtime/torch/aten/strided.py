@@ -1,6 +1,6 @@
-"""`as_strided` and the write through it, where the new strides cover the memory of a dense tensor exactly once.
+"""`as_strided` and `as_strided_scatter`, for strides that cover the memory of a dense tensor exactly once.
 
-Adaptive pooling to one pixel restrides its result in this way to keep channels last, and its gradient writes through.
+Adaptive pooling to one pixel restrides its result in this way to keep channels last, and so does its gradient.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ def _write(call: AtenCall, x: Traced, source: Traced, dims: Dims, strides: Dims,
 def _orders_in_memory(
     call: AtenCall, x: Traced, dims: Dims, strides: Dims, offset: int | None
 ) -> tuple[Sequence[int], Sequence[int]]:
-    """Those of the operand's axes and of the new ones, from the outermost."""
+    """Return the memory order of the operand's axes and that of the new axes, each outermost first."""
     arrangement, order, size = call.arrangement_of_operand(), sorted(range(len(dims)), key=strides.__getitem__), 1
     require(arrangement.is_dense, "its operand has gaps in memory")
     for axis in order:

@@ -1,4 +1,4 @@
-"""Views, and copies that only move elements. In a graph the two are the same."""
+"""Views, and copies that only move elements. A graph does not distinguish between the two."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ def _roll(call: AtenCall, x: Traced, shifts: Sequence[int], axes: Sequence[int])
 
 
 def _pad(mode: str, call: AtenCall, x: Traced, pads: Sequence[int], value: float = 0) -> Traced:
-    """PyTorch lists the pads from the last axis."""
+    """Pad a tensor. PyTorch lists the amounts starting from the last axis."""
     require(mode == "constant" or min(pads) >= 0, "it both crops and repeats")
     if all(same(amount, 0) for amount in pads):
         return x

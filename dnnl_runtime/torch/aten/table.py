@@ -1,4 +1,4 @@
-"""Which function converts which op.
+"""The table of converters for ATen ops.
 
 A converter takes an `AtenCall`, then every argument in the order of the op's schema. It returns a tensor, or a list
 with as many of the op's first results as it can give. It declines with `require`.
@@ -28,24 +28,24 @@ _CONVERTERS: dict[str, Converter] = {}
 
 
 class AtenCall(NamedTuple):
-    """What a converter gets besides the op's arguments."""
+    """The context that a converter receives along with the op's arguments."""
 
     options: BackendOptions
     checks: Checks
-    """If one of them fails, PyTorch runs the subgraph again, and raises its own error or gives its own value."""
+    """Run-time checks. If one fails, PyTorch reruns the subgraph, and raises its own error or gives its own value."""
     dtypes: Sequence[DataType | None]
-    """Those of the results, as PyTorch has traced them. A gradient that is not wanted has none."""
+    """The types of the results, as PyTorch traced them. A gradient that is not needed has None."""
     dims_of_result: Callable[[int], Dims]
     used: Set[int]
     """The positions of the results that are read."""
     written: Collection[Traced]
-    """The inputs of the subgraph to which it writes."""
+    """The inputs of the subgraph that it mutates."""
     arrangement_of_operand: Callable[[], Arrangement]
-    """How the first one lies in PyTorch's memory."""
+    """Gives the memory layout of the first operand in PyTorch."""
 
     @property
     def dtype(self) -> DataType:
-        """That of the first result."""
+        """The type of the first result."""
         return next(filter(None, self.dtypes))
 
     @property
@@ -53,7 +53,7 @@ class AtenCall(NamedTuple):
         return self.dims_of_result(0)
 
     def as_results(self, values: Sequence[Traced]) -> list[Traced]:
-        """Those that are read get the types and the dims of the op's results."""
+        """Convert the values that are read to the types and dims of the op's results."""
         return [
             each.to(dtype).reshape(self.dims_of_result(at)) if dtype and at in self.used else each
             for at, (each, dtype) in enumerate(zip(values, self.dtypes, strict=False))
@@ -61,7 +61,7 @@ class AtenCall(NamedTuple):
 
 
 def converts(*names: str) -> Callable[[F], F]:
-    """A name such as "max.dim" is one overload, and one such as "max" stands for the rest."""
+    """Register a converter. A name such as "max.dim" is one overload, and "max" covers all the others."""
 
     def register(converter: F) -> F:
         _CONVERTERS.update(dict.fromkeys(names, converter))

@@ -1,4 +1,4 @@
-"""The single ops that `nn.MultiheadAttention` and `nn.TransformerEncoderLayer` become in inference."""
+"""The fused ops that `nn.MultiheadAttention` and `nn.TransformerEncoderLayer` become in inference."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from dnnl_runtime.torch.aten.numbers import combine
 from dnnl_runtime.torch.aten.products import product
 from dnnl_runtime.torch.aten.table import AtenCall, converts
 
-_HIDES_PADDING = 1  # The type of a mask of [batch, keys]; the others broadcast as they are.
+_HIDES_PADDING = 1  # The mask type for [batch, keys]. Masks of other types broadcast as they are.
 
 
 @converts("_native_multi_head_attention")
@@ -30,7 +30,7 @@ def _multi_head_attention(call: AtenCall, query: Traced, key: Traced, value: Tra
         hidden = mask.reshape((mask.shape[0], 1, 1, mask.shape[-1])) if mask_type == _HIDES_PADDING else mask
         scores = where(hidden.to(DataType.boolean), scores.like(-math.inf), scores)
     weights = scores.apply("SoftMax", axis=3)
-    # Where a mask hides every key these ops give NaN, and `Attention` would give zeros.
+    # If a mask hides every key, these ops give NaN, but the graph's `Attention` would give zeros.
     mixed = attention(q, k, v, None) if mask is None else product(call, weights, v)
     result = _linear(call, swap_axes(mixed, 1, 2).reshape(query.shape), out_weight, out_bias)
     return [result, reduce("Mean", weights, [1]) if averages_weights else weights] if needs_weights else [result]

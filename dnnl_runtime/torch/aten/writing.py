@@ -1,4 +1,4 @@
-"""Writing by index and into slices. `Scatter` skips an index at which PyTorch raises an error, so each is checked."""
+"""Ops that write by index or into slices. `Scatter` skips an index where PyTorch raises, so each is checked."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from dnnl_runtime.torch.aten.table import AtenCall, converts, require
 
 @converts("index_put.default", "_unsafe_index_put")
 def _put(call: AtenCall, x: Traced, entries: Sequence[Traced | None], values: Traced, accumulates: bool) -> Traced:
-    """The axes from the first indexed one to the last become one. That needs no transposition of `x`."""
+    """Flatten the axes from the first indexed one to the last, and scatter along that. `x` is never transposed."""
     indices = {axis: each for axis, each in enumerate(entries) if each is not None}
     for axis, each in indices.items():
         check_indices(call, x, axis, each, from_end=True)
@@ -34,7 +34,7 @@ def _put(call: AtenCall, x: Traced, entries: Sequence[Traced | None], values: Tr
     before, after = x.shape[:first], x.shape[end:]
     common = reduce(Traced.expand, [each.shape for each in indices.values()], indices[first]).shape
     middle = (*common, *(x.shape[axis] for axis in between))
-    if between:  # Indexed axes that are apart come first in the values.
+    if between:  # Non-adjacent indexed axes come first in the values.
         values = _spread(values, (*common, *before, *middle[len(common) :], *after))
         moved = range(len(common), len(common) + first)
         values = values.transpose([*moved, *(axis for axis in range(values.rank) if axis not in moved)])
@@ -94,7 +94,7 @@ def _write_elements(adds: bool, call: AtenCall, x: Traced, axis: int, indices: T
 def _replace_slice(
     call: AtenCall, x: Traced, part: Traced, axis: int, start: int | None, end: Any = None, step: int = 1
 ) -> Traced:
-    """A concat can share a kernel with its parts, but only a scatter can leave the rest of an input untouched."""
+    """Replace a slice. A concat can fuse with its parts, but only a scatter can update an input in place."""
     axis, part = axis % x.rank, cast(part, call.dtype)
     start, count = from_front(start, x.shape[axis]), part.shape[axis]
     if same(count, x.shape[axis]):
@@ -149,7 +149,7 @@ def _spread(values: Traced, dims: Dims) -> Traced:
 
 
 def _number(x: Traced, value: float) -> Traced:
-    """Eager mode refuses one that the type does not hold."""
+    """Convert a fill value, and refuse one that does not fit the type, as eager mode does."""
     rehearse(torch.index_fill, full((2,), 0, x.dtype), 0, full((1,), 0, DataType.s64), value)
     return cast(value, x.dtype)
 

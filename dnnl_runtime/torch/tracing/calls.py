@@ -27,7 +27,7 @@ _UNPREDICTABLE = frozenset(
 
 
 class NeedsAotAutograd(Exception):
-    """The graph does something that is not traced here."""
+    """The graph does something that only AOTAutograd can trace."""
 
 
 def need(condition: object, reason: str) -> None:
@@ -44,23 +44,23 @@ class Numbered:
 
 class AtenStep(NamedTuple):
     op: OpOverload
-    """It changes no operand."""
+    """Never an in-place op."""
     args: Any
     kwargs: Any
     result: Any
-    """Fake tensors."""
+    """The result, as fake tensors."""
     replaces_operand: bool
-    """Whether it stands for an op in place. Its result then takes the slot of its first operand, and no new one."""
+    """Whether the step replaces an in-place op. Its result then takes the slot of its first operand."""
 
 
 class Expansion(NamedTuple):
     steps: Sequence[AtenStep]
     result: Any
-    """With slots for its tensors."""
+    """The call's result, with each tensor replaced by its slot."""
 
 
 def expansion(call: Callable[[], Any], operands: Sequence[torch.Tensor]) -> Expansion:
-    """The operands are distinct objects, and all the tensors that the call reads."""
+    """Record the ATen ops of a call. `operands` must be distinct objects, and all the tensors that it reads."""
     recorder = _Recorder(operands)
     with recorder:
         result = call()
@@ -119,7 +119,7 @@ class _Recorder(TorchDispatchMode):
 
 
 def _is_composite(op: OpOverload) -> bool:
-    """An op with a kernel of its own may still have a decomposition, which need not give the same values."""
+    """Whether to decompose the op. One with its own CPU kernel is kept, as its decomposition may give other values."""
     name = op.name()  # type: ignore[no-untyped-call]
     if not torch._C._dispatch_has_kernel(name):
         return False
@@ -129,7 +129,7 @@ def _is_composite(op: OpOverload) -> bool:
 
 
 def _out_of_place(op: OpOverload) -> OpOverload:
-    """`add` for `add_`."""
+    """Return the functional counterpart of an in-place op, such as `add` for `add_`."""
     name = op.overloadpacket.__name__
     packet = getattr(_aten, name[:-1], None) if op.namespace == "aten" and name.endswith("_") else None
     twin = getattr(packet, op._overloadname, None)

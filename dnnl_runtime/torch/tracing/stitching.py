@@ -1,4 +1,4 @@
-"""A graph of ATen ops, put together from the expansions of Dynamo's calls. It has the form that AOTAutograd gives."""
+"""Joins the expansions of Dynamo's calls into one graph of ATen ops, in the form that AOTAutograd would give."""
 
 from __future__ import annotations
 
@@ -36,14 +36,14 @@ _OF_AUTOGRAD = ("detach_", "requires_grad_")
 
 @dataclass(eq=False)
 class _SharedMemory:
-    """What a tensor has in common with its views."""
+    """The storage that a tensor shares with its views, with a count of the writes to it."""
 
     writes: int = 0
 
 
 @dataclass(eq=False)
 class _Latest:
-    """The node that has the values of a tensor, as they were after so many writes to its memory."""
+    """The node that holds a tensor's values, as of a given number of writes to its storage."""
 
     node: Node
     memory: _SharedMemory
@@ -55,9 +55,9 @@ class _Latest:
 
 
 def traced(module: GraphModule, inputs: Sequence[Any]) -> tuple[torch.nn.Module, Graph]:
-    """The graph, and the module that holds its literals. It takes the inputs of Dynamo's graph.
+    """Return a module that holds the literals, and an ATen graph with the same inputs as Dynamo's.
 
-    An op in place becomes one that gives a new tensor. The graph ends by copying such tensors to the inputs.
+    Each in-place op becomes a functional one. The graph ends by copying the new values to the mutated inputs.
     """
     need(not torch.is_grad_enabled() and not is_transformed(), "gradients may be needed")
     need(not torch._C._is_any_autocast_enabled(), "autocast is on")
@@ -76,7 +76,7 @@ def traced(module: GraphModule, inputs: Sequence[Any]) -> tuple[torch.nn.Module,
 
 
 def _check_node(node: Node) -> None:
-    """Before any is run, since a call that gives no tensor or size may change PyTorch's global state."""
+    """Check a node before any is run, since a call that returns no tensor or size may change PyTorch's state."""
     if node.op == "output" or node.target in (operator.setitem, torch._C._log_api_usage_once):
         return
     need(node.op in ("placeholder", "call_function", "call_method"), f"{node.name} is part of a module")
@@ -93,11 +93,11 @@ class _Stitcher:
     def __init__(self) -> None:
         self.graph, self.literals = Graph(), torch.nn.Module()
         self._values: dict[Node, Any] = {}
-        """Of Dynamo's nodes, with bindings for their tensors."""
+        """The value of each of Dynamo's nodes, with a `_Latest` for each tensor."""
         self._inputs: dict[Node, _Latest] = {}
         self._memories: dict[int, _SharedMemory] = {}
         self._sizes: dict[Any, Node] = {}
-        """By SymPy expression."""
+        """The node that computes each SymPy expression."""
         self._signatures, self._expansions = Signatures(), dict[Hashable, Expansion]()
 
     def add(self, node: Node) -> None:
@@ -163,7 +163,7 @@ class _Stitcher:
         return node
 
     def _number(self, value: Any) -> Any:
-        """A symbolic one becomes a node that works it out from the inputs."""
+        """Return a number, or for a symbolic one a node that computes it from the inputs."""
         if not isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool):
             return value
         if isinstance(expr := expression(value), int):
@@ -196,7 +196,7 @@ class _Stitcher:
 
 
 def _expanded(node: Node, arguments: Any, operands: Sequence[Node]) -> Expansion:
-    """Equal layers share their fake tensors, so two operands may have the same one. The second gets an alias."""
+    """Expand one call. Equal layers share fake tensors, so an operand that repeats an earlier one gets an alias."""
     examples: dict[Node, torch.Tensor] = {}
     for each in operands:
         value = each.meta["val"]
@@ -210,12 +210,12 @@ def _expanded(node: Node, arguments: Any, operands: Sequence[Node]) -> Expansion
 
     try:
         return expansion(call, list(examples.values()))
-    except (RuntimeError, IndexError) as error:  # It ran for Dynamo, so it may be the recording that it fails on.
+    except (RuntimeError, IndexError) as error:  # The call ran for Dynamo, so the recording may be at fault.
         raise NeedsAotAutograd(f"{node.name} fails: {error}") from None
 
 
 def _each(tree: Any, kind: type, change: Callable[[Any], Any]) -> Any:
-    """Unlike FX's own mapping, it keeps the types of `torch.Size` and of results with named fields."""
+    """Map over the leaves of type `kind`. Unlike FX's mapping, this keeps `torch.Size` and named tuples."""
     if isinstance(tree, kind):
         return change(tree)
     if isinstance(tree, dict):

@@ -1,4 +1,4 @@
-"""A graph that needs gradients, as a forward and a backward graph that suit this backend."""
+"""Splits a graph that needs gradients into a forward and a backward graph that suit this backend."""
 
 from dnnl_runtime.torch.training.halves import forward_and_backward
 

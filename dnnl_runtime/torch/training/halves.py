@@ -22,7 +22,7 @@ _aten = torch.ops.aten
 def forward_and_backward(
     joint: GraphModule, inputs: Any, *, num_fwd_outputs: int, **others: Any
 ) -> tuple[GraphModule, GraphModule]:
-    """PyTorch's min-cut partitioner decides which tensors are saved and which are computed again."""
+    """Split the joint graph. PyTorch's min-cut partitioner decides which tensors are saved or recomputed."""
     draw_masks_from_keys(joint.graph)
     save_less(joint.graph)
     images = {node.name for node in images_in(joint.graph)}
@@ -39,7 +39,7 @@ def forward_and_backward(
 
 
 def _save_old_values(forward: Graph, backward: Graph, results: int) -> None:
-    """The partitioner saves an input that the forward half overwrites as if it kept its values, so it gets a copy."""
+    """Save a copy of each input that the forward half overwrites. The partitioner assumes that it keeps its values."""
     output, inputs = forward.output_node(), forward.find_nodes(op="placeholder")
     written_later = [each.mutated_input for each in output.meta["desc"] if isinstance(each, InputMutationAOTOutput)]
     written = {node.name for node in inputs if node.meta.get("desc") in written_later} | _written_within(forward)
@@ -56,7 +56,7 @@ def _written_within(graph: Graph) -> set[str]:
 
 
 def _arrange_saved_tensors(forward: Graph, backward: Graph, images: set[str], results: int) -> None:
-    """Nobody else sees them, so they can lie in memory as suits the kernels and the allocator."""
+    """Mark the saved tensors that users never see as private, and store the images among them channels-last."""
     output, private = forward.output_node(), _mark_private_tensors(backward)
     values: list[Any] = list(output.args[0])  # type: ignore[arg-type]
     visible = {base_of(each) for each in values[:results] if isinstance(each, Node)}
@@ -71,7 +71,7 @@ def _arrange_saved_tensors(forward: Graph, backward: Graph, images: set[str], re
 
 
 def _mark_private_tensors(backward: Graph) -> set[str]:
-    """All but those that the backward graph returns. It gives the names of the inputs among them."""
+    """Mark as private all tensors that the backward graph does not return. Return the names of its private inputs."""
     returned = {base_of(each) for each in backward.output_node().all_input_nodes}
     private = [node for node in backward.nodes if node not in returned]
     for node in private:

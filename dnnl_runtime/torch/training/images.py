@@ -1,7 +1,7 @@
-"""Images that pass from one subgraph to another, with their channels last.
+"""Keeps images channels-last when they pass from one subgraph to another.
 
-The trace gives them eager mode's strides, while the kernels keep each pixel's channels together. So such an image is
-transposed where it leaves a subgraph, and transposed back where it is read. Within a subgraph, neither moves anything.
+The trace gives images eager mode's strides, while the kernels keep each pixel's channels together. So an image is
+transposed where it leaves a subgraph, and transposed back where it is read. Inside a subgraph, neither moves any data.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ _aten = torch.ops.aten
 
 
 def images_in(graph: Graph) -> set[Node]:
-    """The row-major tensors that take their axes from the result of a convolution."""
+    """Return the row-major tensors that derive from a convolution's result and keep its axes."""
     derived: set[Node] = set()
     for node in graph.nodes:
         if node.target is _aten.convolution.default or not derived.isdisjoint(node.all_input_nodes):
@@ -29,24 +29,24 @@ def images_in(graph: Graph) -> set[Node]:
 
 
 def stored_by_pixel(image: Node) -> Node:
-    """A new node with the channels on the last axis."""
+    """Add a node that copies an image to [batch, spatial..., channels]."""
     return _transposed(image, (0, *range(2, example(image).ndim), 1), after=image)
 
 
 def restored(pixels: Node, *, after: Node) -> Node:
-    """A new node for the image of which `stored_by_pixel` made these pixels."""
+    """Add a node that undoes `stored_by_pixel`."""
     rank = example(pixels).ndim
     return _transposed(pixels, (0, rank - 1, *range(1, rank - 1)), after=after)
 
 
 def unpack_input(node: Node, pixels: torch.Tensor) -> None:
-    """Make an input of the graph take pixels in the place of an image."""
+    """Make a graph input take the channels-last form of its image."""
     node.meta["val"] = pixels
     restore_for(list(node.users), node, node)
 
 
 def restore_for(readers: list[Node], image: Node, pixels: Node) -> None:
-    """Each reader gets a copy of its own just before it, so that no copy has to pass between subgraphs."""
+    """Restore the image just before each of its readers, so that no restored copy passes between subgraphs."""
     for reader in readers:
         reader.replace_input_with(image, copy := restored(pixels, after=reader.prev))
         if reader.meta.pop(BEGINS_SUBGRAPH, False):

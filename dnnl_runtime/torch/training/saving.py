@@ -43,7 +43,10 @@ def _is_backward(node: Node) -> bool:
 
 
 def _as_a_known_view(node: Node) -> None:
-    """The partitioner would save the results of these two, and all that is computed from them."""
+    """Remove `detach`, and turn `transpose` into `permute`.
+
+    The partitioner does not know these two as views, and would save their results and all that follows from them.
+    """
     if node.target is _aten.detach.default and not any(user.op == "output" for user in node.users):
         node.replace_all_uses_with(node.all_input_nodes[0])
         node.graph.erase_node(node)
@@ -55,7 +58,7 @@ def _as_a_known_view(node: Node) -> None:
 
 
 def _drop_indices(node: Node) -> None:
-    """To find the maxima again takes less than to store an s64 for each."""
+    """Make max pooling's backward find the maxima again, which is cheaper than saving an s64 index for each."""
     (pool, rank), (gradient, x, *geometry, indices) = _MAX_POOLS[node.target], arguments(node)
     forward = indices.args[0] if is_item(indices) else indices
     if forward.target is pool and list(forward.args) == [x, *geometry][: len(forward.args)]:
@@ -63,14 +66,17 @@ def _drop_indices(node: Node) -> None:
 
 
 def _pad_again(node: Node) -> None:
-    """The convolution takes the border for its own padding. An input is left alone, since it may be written later."""
+    """Recompute a pad in the backward half, where it folds into the convolution.
+
+    The pad of a graph input is left alone, since that input may be overwritten later.
+    """
     source = arguments(node)[1]
     if source.target is _aten.constant_pad_nd.default and base_of(source.args[0]).op == "call_function":
         source.meta["recompute"] = CheckpointPolicy.MUST_RECOMPUTE
 
 
 def _share_clamp(node: Node) -> None:
-    """The gradient of `hardtanh` asks for its result. In place, the forward pass has it from a copy of its operand."""
+    """Reuse the forward `hardtanh` for its gradient. An in-place one reaches the gradient through a clone."""
     source = node.all_input_nodes[0]
     source = source.all_input_nodes[0] if source.target is _aten.clone.default else source
     for twin in source.users:
@@ -79,7 +85,7 @@ def _share_clamp(node: Node) -> None:
 
 
 def _normalize_again(clamp: Node) -> None:
-    """A batch norm's input is saved anyway, and one pass over it gives the ReLU after the norm."""
+    """Recompute the ReLU after a batch norm instead of saving it. The norm's input is saved anyway."""
     norm = clamp.all_input_nodes[0]
     norm = norm.all_input_nodes[0] if is_item(norm) and norm.args[1] == 0 else clamp
     if norm.target is not _aten._native_batch_norm_legit_functional.default or "recompute" in clamp.meta:

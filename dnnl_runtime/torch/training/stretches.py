@@ -1,4 +1,4 @@
-"""Cutting a backward graph into several subgraphs, so that saved tensors are freed while the gradients are made."""
+"""Cuts a backward graph into several subgraphs, so that saved tensors are freed while gradients are computed."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _LEAST_BYTES = 16 << 20
 
 
 def cut_into_stretches(graph: Graph, images: Collection[str]) -> None:
-    """A stretch is the last reader of one or two shares of the inputs. It ends where the least has to be handed on."""
+    """Mark the cuts. Each stretch frees one or two shares of the inputs, and ends where the fewest bytes are live."""
     nodes = [node for node in graph.nodes if node.op != "output"]
     places = {node: place for place, node in enumerate(nodes)}
     last_reads = {base_of(each): places[node] for node in nodes for each in node.all_input_nodes}
