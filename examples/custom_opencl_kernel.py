@@ -1,4 +1,4 @@
-"""Your own OpenCL kernel between two primitives: one context, one queue, and no copy."""
+"""Runs your own OpenCL kernel between two primitives, with one context, one queue and no copies."""
 
 import numpy as np
 import pyopencl as cl
@@ -22,7 +22,7 @@ embeddings = np.random.default_rng(0).standard_normal((TOKENS, WIDTH), np.float3
 x = cl.array.to_device(queue, embeddings)
 scores = cl.array.empty(queue, (TOKENS, TOKENS), np.float32)
 
-# The stream enqueues on this very queue, and the memories are these very arrays.
+# The stream enqueues on the same queue, and the memories share the arrays' data.
 stream = interop.stream(queue)
 rows, columns, square = interop.memory(x), interop.memory(x.T), interop.memory(scores)
 product = dnnl.Primitive(dnnl.matmul(stream.engine, rows.desc, columns.desc, square.desc))

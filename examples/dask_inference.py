@@ -22,7 +22,7 @@ def infer(model: dnnl_runtime.onnx.CompiledModel, batch: np.ndarray) -> np.ndarr
 
 
 def infer_on_workers(client: Client, model: dnnl_runtime.onnx.CompiledModel, rows: np.ndarray, size: int) -> np.ndarray:
-    # As an argument of each task, the model would be loaded, and so compiled, again and again.
+    # Send the model once. As an argument of each task, it would be unpickled and compiled for every batch.
     on_workers = client.scatter(model, broadcast=True, hash=False)
     batches = client.scatter([rows[start : start + size] for start in range(0, len(rows), size)], hash=False)
     return np.concatenate(client.gather([client.submit(infer, on_workers, batch) for batch in batches]))

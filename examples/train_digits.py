@@ -17,7 +17,7 @@ TRAINING = {"prop_kind": "forward_training"}
 engine = dnnl.Engine(sys.argv[1] if len(sys.argv) > 1 else "cpu")
 stream, rng = dnnl.Stream(engine), np.random.default_rng(0)
 forward, backward, updates = [], [], []
-tape = []  # Each layer's backward pass, to be built last layer first.
+tape = []  # A function for each layer that builds its backward pass. They are called last layer first.
 
 
 def add(launches, pd, **given):
@@ -28,7 +28,7 @@ def add(launches, pd, **given):
 
 
 def plain(name, x, **keywords):
-    """A layer without parameters."""
+    """Adds a layer without parameters, and returns its output."""
     pd = getattr(dnnl, f"{name}_forward")(engine, x.desc, **keywords, **TRAINING)
     saved = add(forward, pd, src=x)
     gradient = getattr(dnnl, f"{name}_backward")(engine, hint=pd)
@@ -37,7 +37,7 @@ def plain(name, x, **keywords):
 
 
 def weighted(name, x, shape, **keywords):
-    """A layer with weights, in the layout that it likes, and a bias."""
+    """Adds a layer with weights and a bias, and returns its output. The primitive chooses the weights' layout."""
     descs = {"weights": MemoryDesc(shape, "f32", "any"), "bias": MemoryDesc(shape[:1])}
     pd = getattr(dnnl, f"{name}_forward")(engine, x.desc, **descs, **keywords, **TRAINING)
     saved = add(forward, pd, src=x)

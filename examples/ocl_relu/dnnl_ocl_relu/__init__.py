@@ -1,4 +1,4 @@
-"""One further kernel for OpenCL devices, which outranks the `ocl` plugin's own."""
+"""A plugin that adds one kernel for OpenCL devices, which outranks the `ocl` plugin's own ReLU."""
 
 from __future__ import annotations
 

@@ -33,7 +33,7 @@ __all__ = ["Capabilities", "Grid", "OclImplementation", "Step", "Tensor"]
 
 @hookimpl
 def dnnl_devices() -> list[Device]:
-    # Importing pyopencl loads the drivers, which those who stay on the CPU should not wait for.
+    # Importing pyopencl loads the drivers, which is slow, so programs that use only the CPU do not import it.
     from dnnl_ocl.runtime.device import OclDevice
     from dnnl_ocl.runtime.discovery import find_handles
 

@@ -1,4 +1,7 @@
-"""What a device can do, as data. Planning reads nothing else, so a masked device plans as a smaller one would."""
+"""The limits and features of a device.
+
+Planning reads nothing else about the device, so a mask makes it plan exactly as a smaller device would.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +12,7 @@ from typing import Any
 from dnnl_runtime import DataType, InvalidArguments
 
 INT32_REACH = 2**31 - 2**16
-"""The largest count that 32-bit indices serve; the margin is for tiles that overhang their tensor."""
+"""The largest element count that gets 32-bit indices. The margin is for tiles that extend past their tensor."""
 DEVICE_TYPES = ("gpu", "accelerator", "cpu")
 _WIDEST_ACCESS_BYTES = 16
 _MINIMAL = {
@@ -34,7 +37,7 @@ class Capabilities:
     """One of `DEVICE_TYPES`. It decides which kernels are worth running, never which are correct."""
     compute_units: int
     vector_width: int
-    """Floats in a native vector."""
+    """The number of floats in a native vector."""
     work_group_size: int
     local_memory: int
     global_memory: int
@@ -48,16 +51,19 @@ class Capabilities:
     tensor_cores: int = 0
     """The NVIDIA architecture whose matrix instructions the driver takes: 90 for `wgmma`, 80 for `mma.sync`, or 0."""
     tensor_core_memory: int = 0
-    """The local memory that their kernels can have, which is more than the driver reports."""
+    """The bytes of local memory that a tensor-core kernel can use, which may be more than the driver reports."""
     tensor_core_refusal: str = ""
-    """What the driver said of newer instructions than those."""
+    """The driver's message, if it refused newer instructions or more local memory than the two fields above give."""
 
     resident: bool = False
     """Whether the work-groups of one kernel are known to see each other's stores, as the resident kernel needs."""
     parameter_bytes: int = 1024
-    """The most that the arguments of one kernel may take. OpenCL's full profile promises this default."""
+    """The limit on the total size of a kernel's arguments. OpenCL's full profile guarantees this default."""
     kernel_group_size: int = INT32_REACH
-    """A compiled kernel allows no larger work-groups. Planning must not read it: drivers tell only after compiling."""
+    """The largest work-group that a compiled kernel allows.
+
+    Planning must not read this field, because real drivers report the limit only after compiling.
+    """
 
     def __post_init__(self) -> None:
         if not self.int64:
@@ -69,17 +75,26 @@ class Capabilities:
 
     @property
     def job_group_size(self) -> int:
-        """Of the resident kernel. One such group fills a compute unit, and leaves 128 registers to each work item."""
+        """The work-group size of the resident kernel.
+
+        One such group fills a compute unit and leaves 128 registers for each work item.
+        """
         return power_of_two_below(min(self.work_group_size, 512))
 
     def lanes(self, dtype: DataType) -> int:
-        """How many elements a work item handles at once: a CPU's vector register, or else the widest access."""
+        """Return how many elements a work item handles at once.
+
+        That is one vector register on a CPU. On other devices it is one 16-byte access, but at most 8 elements.
+        """
         if self.is_cpu:
             return power_of_two_below(min(self.vector_width, 16))
         return min(_WIDEST_ACCESS_BYTES // dtype.nbytes(1), 8)
 
     def masked(self, mask: str) -> Capabilities:
-        """Less of this device, as in "minimal,work_group_size=1". A mask lowers limits and never raises them."""
+        """Return these capabilities restricted by a mask, such as "minimal,work_group_size=1".
+
+        A mask can lower a limit but never raise one.
+        """
         settings: dict[str, Any] = {}
         for entry in mask.replace(",", " ").split():
             settings |= _MINIMAL if entry == "minimal" else self._setting(entry)
@@ -112,10 +127,10 @@ class Capabilities:
 
 
 def power_of_two_below(limit: int) -> int:
-    """The largest power of two that does not exceed the limit, and at least 1."""
+    """Return the largest power of two that does not exceed the limit, and at least 1."""
     return 1 << max(limit.bit_length() - 1, 0)
 
 
 def power_of_two_above(count: int) -> int:
-    """The smallest power of two that reaches the count."""
+    """Return the smallest power of two that is at least the count."""
     return 1 << max(count - 1, 0).bit_length()

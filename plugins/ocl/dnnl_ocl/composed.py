@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from dnnl_ocl.runtime.device import OclDevice
 
 _MOST_LOCAL_BYTES = 1 << 17
-_LOCAL_RESERVE = 1 << 9  # For rounding tiles up to vectors, and for what a driver keeps there itself.
+_LOCAL_RESERVE = 1 << 9  # Bytes left free for rounding tiles up to whole vectors, and for the driver's own use.
 
 
 class OclCompiler(FormulaCompiler):
@@ -68,7 +68,11 @@ class OclCompiler(FormulaCompiler):
 
 
 def _steps(stage: formula.Stage, schedule: Schedule, caps: Capabilities) -> Iterator[FormulaStep]:
-    """Of two, one has no work at any size."""
+    """Yield the kernels of a stage.
+
+    If a reduction's length is a runtime dim, there is one kernel for long reductions and one for short ones. Only one
+    of them runs at any given size.
+    """
     if depth := open_depth(stage, schedule, caps):
         is_deep, group_size = reaches(depth, FEW_TERMS), group_size_for(schedule.points, caps)
         yield FormulaStep(stage, caps, schedule, is_deep)

@@ -1,4 +1,4 @@
-"""What the OpenCL implementations share, so that each states only its layouts and its steps."""
+"""The base class of the OpenCL implementations, with which each states only its layouts and its kernel launches."""
 
 from __future__ import annotations
 
@@ -38,13 +38,13 @@ if TYPE_CHECKING:
 P = TypeVar("P", bound=Problem)
 
 TYPES_WITHIN_F32 = ("f32", "f16", "bf16", "s8", "u8", "boolean")
-"""Kernels compute in f32, which holds every value of these."""
+"""The data types whose values are all exact in f32, the type that the kernels compute in."""
 
 _group_limit: ContextVar[int] = ContextVar("dnnl_ocl_group_limit", default=0)
 
 
 class OclImplementation(Implementation[P]):
-    """An implementation made of OpenCL kernels. The padding of its outputs is zeroed on its behalf."""
+    """An implementation made of OpenCL kernels. This class adds the kernels that zero the padding of its outputs."""
 
     device_kind = "ocl"
     rank: int = Rank.GENERIC
@@ -58,16 +58,16 @@ class OclImplementation(Implementation[P]):
     )
     interface = 3
     additions: Collection[str] = ("expression post-ops",)
-    """Those of `Problem.additions` that it takes. A `Step` generates the code of this one."""
+    """The `Problem.additions` that the implementation supports. `Step` itself generates expression post-ops."""
 
     def resolve(self, problem: P, caps: Capabilities) -> P:
-        """Give each `any` a layout, or decline."""
+        """Return the problem with a layout for each `any` tensor, or decline it."""
         require_types(problem)
         return problem.resolve()
 
     @abstractmethod
     def steps(self, problem: P, caps: Capabilities) -> Iterable[Step]:
-        """The kernels that solve the resolved problem, in order. It may decline too."""
+        """Return the kernel launches that solve the resolved problem, in order. This method may also decline."""
 
     def plan(self, problem: P, device: Device) -> Plan[P]:
         ocl_device = cast("OclDevice", device)
@@ -95,7 +95,7 @@ class OclPlan(Plan[P]):
     device: OclDevice
     steps: tuple[KernelSource, ...]
     replan: Callable[[], Plan[Any]] = field(compare=False, repr=False)
-    """Plans the resolved problem again, for a driver that refuses the work-groups of a compiled step."""
+    """Plans the resolved problem again. It is called if the driver refuses a compiled kernel's work-group size."""
 
     @property
     def scratchpad(self) -> int:
@@ -128,7 +128,7 @@ def planning_caps(device: Device) -> Capabilities:
 
 @contextlib.contextmanager
 def groups_limited_to(size: int) -> Iterator[None]:
-    """A block in which plans have work-groups of at most this size."""
+    """Limit the work-group size of all plans that are made inside the `with` block."""
     token = _group_limit.set(size)
     try:
         yield
@@ -152,7 +152,7 @@ def require_types(problem: Problem, allowed: Collection[str] = TYPES_WITHIN_F32)
 
 
 def zero_padding(desc: MemoryDesc, caps: Capabilities, argument: str = "dst") -> Iterator[Step]:
-    """A step for each padded axis of an output."""
+    """Yield a step for each padded axis of an output, which writes zeros to that axis's padding."""
     tensors = (Tensor("dst", desc, argument, is_output=True),)
     for axis, (start, end) in enumerate(zip(desc.dims, desc.padded_dims, strict=True)):
         if start < end and desc.size:

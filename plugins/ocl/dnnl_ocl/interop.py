@@ -1,7 +1,7 @@
-"""Between pyopencl's objects and ours, both ways and without a copy.
+"""Conversions between pyopencl's objects and this library's, without copying data.
 
-`engine`, `stream`, `memory` and `event` take pyopencl's; the `cl_` functions give them. A buffer or an SVM pointer
-becomes a memory through `dnnl.Memory(desc, engine, buffer=)`.
+`engine`, `stream`, `memory` and `event` wrap pyopencl objects, and the `cl_` functions return them. To wrap a buffer or
+an SVM pointer, use `dnnl.Memory(desc, engine, buffer=)`.
 """
 
 from __future__ import annotations
@@ -50,7 +50,7 @@ _foreign_devices: weakref.WeakSet[OclDevice] = weakref.WeakSet()
 
 
 def engine(context: cl.Context, device: cl.Device | None = None) -> Engine:
-    """The engine of a device in a context; `device` may be left out if the context has only one."""
+    """Return the engine for a device in a context. `device` may be left out if the context has only one."""
     members = list(_expect("context", context, cl.Context).devices)
     if device is None and len(members) > 1:
         raise InvalidArguments(f"the context has {len(members)} devices; say which with device=")
@@ -69,13 +69,16 @@ def engine(context: cl.Context, device: cl.Device | None = None) -> Engine:
 
 
 def stream(queue: cl.CommandQueue) -> Stream:
-    """A stream that enqueues on this very queue."""
+    """Return a stream that enqueues its work on the given queue."""
     device = _device(engine(_expect("queue", queue, cl.CommandQueue).context, queue.device))
     return Stream.from_queue(device.enrol(OclQueue(device, queue)))
 
 
 def memory(array: Array) -> Memory:
-    """A pyopencl array as a memory, with its offset and strides. Executions wait for `array.events` and add to them."""
+    """Return a memory that shares a pyopencl array's data, with the same offset and strides.
+
+    Executions that use the memory wait for `array.events`, and add their own event to that list.
+    """
     dtype = DataType.of(_expect("array", array, Array).dtype)
     if array.context is None:
         raise InvalidArguments("the array has no context; give it a queue")
@@ -96,14 +99,14 @@ def memory(array: Array) -> Memory:
 
 
 def event(event: cl.Event) -> Event:
-    """An event for `wait_for=`; user events too."""
+    """Wrap a pyopencl event, which may be a user event, for use in `wait_for=`."""
     with reporting("use an event"):
         issue(_expect("event", event, cl.Event))
         return Event(OclCompletion(event, event, event.context))  # type: ignore[attr-defined]
 
 
 def svm_memory(desc: MemoryDesc, engine: Engine | str = "ocl") -> Memory:
-    """New memory behind a pointer to shared virtual memory, where the device has that."""
+    """Allocate a memory in shared virtual memory (SVM). Raises `DeviceError` if the device has no SVM."""
     owner = Engine.of(engine)
     if _expect("desc", desc, MemoryDesc).is_any or desc.is_runtime:
         raise InvalidArguments(f"{desc} cannot back a memory: it needs a layout and dims; see pd.desc()")
@@ -111,9 +114,10 @@ def svm_memory(desc: MemoryDesc, engine: Engine | str = "ocl") -> Memory:
 
 
 def pinned_array(engine: Engine | str, shape: Sequence[int], dtype: DataType | str | np.dtype[Any]) -> NDArray[Any]:
-    """A NumPy array of zeros for a model's input, which the device reads at the full speed of its link.
+    """Return a zeroed NumPy array in pinned memory, from which a model's input is uploaded at full speed.
 
-    Making one takes milliseconds, so fill the same one for every call. A forked process shares it with its parent.
+    Pinning takes milliseconds, so reuse the array for every call. A forked process shares it with its parent. With
+    drivers other than NVIDIA's, the result is an ordinary array.
     """
     device, desc = _device(engine), MemoryDesc(shape, dtype)
     if desc.is_runtime:
@@ -126,7 +130,7 @@ def pinned_array(engine: Engine | str, shape: Sequence[int], dtype: DataType | s
 
 
 def masked(engine: Engine | str, mask: str) -> Engine:
-    """A new engine on the same device that admits to less, as `DNNL_OCL_MASK` would have it."""
+    """Return a new engine on the same device, with its capabilities restricted by a mask as in `DNNL_OCL_MASK`."""
     device = _device(engine)
     caps = device.caps.masked(_expect("mask", mask, str))
     return Engine.from_device(OclDevice(device.handle, device.context, caps))  # A GPU has room for few contexts.
@@ -151,14 +155,20 @@ def cl_queue(stream: Stream) -> cl.CommandQueue:
 
 
 def cl_buffer(memory: Memory) -> Any:
-    """The buffer or SVM pointer, in which the tensor starts at element `memory.desc.offset0`. It may be larger."""
+    """Return the memory's buffer or SVM pointer.
+
+    The allocation may be larger than the tensor, which starts at element `memory.desc.offset0`.
+    """
     allocation = _storage(memory).allocation
     allocation.is_shared = True
     return allocation.handle
 
 
 def cl_array(memory: Memory, stream: Stream) -> Array:
-    """A memory without blocks as a pyopencl array on the stream's queue, whose events are the work that uses it now."""
+    """Return a pyopencl array on the stream's queue that shares the memory's data.
+
+    The layout must not be blocked. The array's `events` are those of the unfinished work that uses the memory.
+    """
     pending, desc = _storage(memory).allocation.pending, memory.desc
     queue = cl_queue(stream)
     if stream.engine is not memory.engine:
@@ -171,7 +181,7 @@ def cl_array(memory: Memory, stream: Stream) -> Array:
 
 
 def cl_event(event: Event) -> cl.Event:
-    """The event of an execution's last command."""
+    """Return the pyopencl event of an execution's last command."""
     completion = _expect("event", event, Event).completion
     if not isinstance(completion, OclCompletion):
         raise InvalidArguments("the event is not of an OpenCL stream")

@@ -1,1 +1,1 @@
-"""From layouts to OpenCL C: the addressing, the work sizes and the epilogue that every kernel is built with."""
+"""Generating OpenCL C: the addressing, work sizes and epilogues of hand-written kernels, and kernels from formulas."""

@@ -1,4 +1,7 @@
-"""Formulas inside hand-written kernels. Post-ops run in registers, between a result and its one rounding to dst."""
+"""Generating formulas as functions for hand-written kernels.
+
+The main use is the epilogue, which applies the post-ops in registers, so that a result is rounded only once, to dst.
+"""
 
 from __future__ import annotations
 
@@ -13,12 +16,15 @@ _LANE = cast(formula.Index, formula.var("lane", 2))  # Leaves that depend on it 
 
 
 def vector(expression: str) -> formula.Value:
-    """A `floatv` of the kernel, for use in a formula."""
+    """Wrap a C expression of type `floatv` as a leaf of a formula."""
     return formula.leaf(expression, _LANE)
 
 
 def epilogue_formula(post_ops: Sequence[PostOp], tensors: Collection[str]) -> formula.Value:
-    """What becomes of the vector `x` of the point `at`. The names of the kernel's tensors say what else acts on it."""
+    """Return the epilogue as a formula of the vector `x` at the point `at`.
+
+    Besides the post-ops, it applies any bias, scales and dst zero point whose name is in `tensors`.
+    """
 
     def load(name: str) -> formula.Value:
         return vector(f"load_{identifier(name)}(args, at)")
@@ -34,7 +40,7 @@ def epilogue_formula(post_ops: Sequence[PostOp], tensors: Collection[str]) -> fo
 
 class _OverLeaves(Values):
     def compute(self, node: formula.Node, spot: Spot) -> str:
-        """A sum post-op with a scale is one expression, which compilers may make one instruction."""
+        """Emit `x + old * scale`, as in a sum post-op, as one expression, so that the compiler may use an FMA."""
         term = node.args[1] if (node.op, node.kind) == ("add", "f32") else None
         if not (term and term.op == "mul" and term.args[1].op == "constant"):
             return super().compute(node, spot)
@@ -49,9 +55,9 @@ class _OverLeaves(Values):
 def function_source(
     signature: str, result: formula.Value, lanes: int, positions: Mapping[formula.Index, str] | None = None
 ) -> str:
-    """A function that returns a formula over leaves. It needs kernels/include/functions.cl before it.
+    """Return a C function that computes a formula whose leaves are C expressions.
 
-    `positions` gives an expression in C for each variable of the formula.
+    kernels/include/functions.cl must come before it. `positions` gives a C expression for each variable of the formula.
     """
     values = _OverLeaves(None, lanes, is_wide=False, aligned=False)
     spot = {each: Binding(text) for each, text in (positions or {}).items()}

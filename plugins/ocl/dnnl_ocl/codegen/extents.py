@@ -1,4 +1,4 @@
-"""Numbers that are literals in a kernel if planning knows them, and kernel arguments if not."""
+"""Sizes in a kernel's source: literals if they are known at planning, and kernel arguments otherwise."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ class Reciprocal:
 
     @staticmethod
     def words(divisor: int) -> tuple[int, int]:
-        """A multiplier and a shift, after Granlund and Montgomery, "Division by Invariant Integers"."""
+        """Return the multiplier and the shift, after Granlund and Montgomery, "Division by Invariant Integers"."""
         divisor = min(max(divisor, 1), 2**31)  # No 32-bit index reaches the upper limit.
         shift = (divisor - 1).bit_length()
         return (2**shift - divisor << 32) // divisor + 1, shift
@@ -30,7 +30,7 @@ Scalar: TypeAlias = formula.Int | Reciprocal
 
 @dataclass(frozen=True)
 class Snippet:
-    """OpenCL C that reads kernel arguments. It has the name of each, and how the host works it out."""
+    """OpenCL C that reads kernel arguments. `scalars` has each argument's name and the expression for its value."""
 
     text: str
     scalars: tuple[tuple[str, Scalar], ...]
@@ -49,11 +49,14 @@ class Runtime(Snippet):
 Extent: TypeAlias = int | Runtime
 
 TYPICAL_EXTENT = 1024
-"""What heuristics assume of a runtime dim."""
+"""The size that heuristics assume for a runtime dim."""
 
 
 def passed(name: str, number: Extent | formula.Int) -> Extent:
-    """The number as a kernel argument of its own, unless it is known. It must not be negative."""
+    """Return the number itself if it is known, and otherwise a kernel argument of that name.
+
+    It must not be negative.
+    """
     index = number.index if isinstance(number, Runtime) else number
     return index if isinstance(index, int) else Runtime(f"args.{name}", ((name, index),), index)
 
@@ -83,19 +86,22 @@ def ceil_div(count: int, step: int) -> int:
 
 
 def steps_across(extent: Extent, step: int) -> Extent:
-    """How many steps it takes to cover the extent."""
+    """Return how many steps it takes to cover the extent."""
     if isinstance(extent, int):
         return ceil_div(extent, step)
     return Runtime(f"CEIL_DIV({extent}, {step})", extent.scalars, formula.ceil_div(extent.index, step))
 
 
 def is_multiple(extent: Extent, of: int) -> bool:
-    """Whether that is certain at planning."""
+    """Return whether the extent is known at planning to be a multiple of `of`."""
     return of == 1 or (isinstance(extent, int) and extent % of == 0)
 
 
 def known_factor(extent: Extent | formula.Int) -> int:
-    """The extent if planning knows it, and else 1. With it, a kernel tests for whole tiles while it is compiled."""
+    """Return the extent if it is known at planning, and otherwise 1.
+
+    Either value divides the extent, so a kernel can use it to drop its checks for partial tiles at compile time.
+    """
     return extent if isinstance(extent, int) else 1
 
 
@@ -104,10 +110,10 @@ def parameter_type(scalar: Scalar) -> str:
 
 
 def reaches(count: formula.Int, least: int) -> formula.Int:
-    """1 if a count that is not negative is at least so large, and else 0."""
+    """Return 1 if `count >= least` and 0 otherwise, as a size expression. The count must not be negative."""
     return formula.least(count // least, 1)
 
 
 def beyond_32_bits(counts: Iterable[formula.Int]) -> formula.Int:
-    """0 if 32-bit indices serve all of these, none of which is negative."""
+    """Return a size expression that is 0 if all counts fit 32-bit indices. The counts must not be negative."""
     return sum(count // (INT32_REACH + 1) for count in dict.fromkeys(counts))

@@ -1,7 +1,7 @@
-"""The loops of a stage as OpenCL C: the one skeleton of all reductions.
+"""Generating the loops and reductions of a formula's stage as OpenCL C.
 
-A team of work items takes the loops of a point in turns. If each member's share is small the turns are unrolled, so
-that what one loop has read or computed is still in registers for the next.
+A team is the work items that compute one point together. Its members take the iterations of the point's loops in turns.
+If each member has only a few turns, they are unrolled, so that values from one loop stay in registers for the next.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ _LAST_SHARES = 4
 
 
 class KernelBody(Values):
-    """The statements of a kernel."""
+    """The generated statements of a stage's kernel, and the declarations of its local arrays."""
 
     def __init__(self, stage: formula.Stage, schedule: Schedule, *, is_cpu: bool, is_wide: bool, aligned: bool) -> None:
         super().__init__(stage, schedule.lanes, is_wide=is_wide, aligned=aligned)
@@ -53,7 +53,8 @@ class KernelBody(Values):
             )
             self.lines.append(f"if ({number} >= {self.get(schedule.points, {})}) return;")
         else:
-            # Neighbouring work items must read neighbouring memory, so teams interleave when their points do.
+            # Neighbouring work items must read neighbouring memory. So if the points are adjacent in memory, the
+            # members of different teams are interleaved.
             self._team, self._distance, self._shared_loops = (
                 schedule.team,
                 teams if tile.lane else 1,
@@ -62,17 +63,16 @@ class KernelBody(Values):
             self.lines.append(f"const int member = (uint)get_local_id(0) / {self._distance} % {self._team};")
             team = f"(uint)get_local_id(0) % {teams}" if tile.lane else f"(uint)get_local_id(0) / {self._team}"
             number = self.let("index_t", f"(index_t)GROUP_NUMBER * {teams} + (index_t)({team})")
-            if (
-                not isinstance(schedule.points, int) or schedule.points % teams
-            ):  # A team without a point meets the barriers.
+            # A team without a point cannot return early, because it must still reach the barriers.
+            if not isinstance(schedule.points, int) or schedule.points % teams:
                 exists = self.let("bool", f"{number} < {self.get(schedule.points, {})}")
         with self.at(self._locate(stage, tile, number, exists)):
             self._point(stage, tile, exists)
 
     def _parts(self, stage: formula.Stage) -> None:
-        """Those of a block, each shared by the whole group."""
+        """Emit the stages of a block in order, with barriers between them. The whole work-group shares each stage."""
         for part in stage.args:
-            with self.at(self.spots):  # What one part loaded, the next may find changed.
+            with self.at(self.spots):  # A part may overwrite what an earlier one loaded, so no values carry over.
                 if part.op == "serial":
                     for _ in self._nest(ItemShare().steps(part, 1), (), None):
                         self._parts(part)
@@ -80,7 +80,7 @@ class KernelBody(Values):
                 tile, number = self._tile(part), self.fresh("n")
                 count = self.get(tile.tiles(part, self.lanes), self.spots[0])
                 head = "NO_UNROLL " + _counting(number, "get_local_id(0)", count, self._group_size)
-                # PoCL 3.1 miscompiles such branches in a loop of barriers whose count comes at run time.
+                # PoCL 3.1 miscompiles the `if` below inside a loop that has barriers and a runtime trip count.
                 is_in_open_loop = stage.op == "serial" and not _is_known(stage)
                 if formula.bounds(tile.tiles(part, self.lanes))[1] <= self._group_size and not is_in_open_loop:
                     head = f"const index_t {number} = get_local_id(0); if ({number} < {count})"
@@ -99,7 +99,10 @@ class KernelBody(Values):
                     self.lines += stores
 
     def may_overrun(self, access: formula.Node, spot: Spot) -> bool:
-        """A load may, if it stays within its local tile. What it finds there is dropped; a CPU may be slow on it."""
+        """Allow a load past its variables' extents if it stays inside its local tile.
+
+        The extra values are discarded. CPUs are excluded, because arithmetic on arbitrary values can be slow there.
+        """
         offset, guard = access.args[:2]
         if self._is_cpu or access.op != "load" or access.data.argument not in self._tiles or guard is not formula.TRUE:
             return False
@@ -140,7 +143,7 @@ class KernelBody(Values):
         return totals[node]
 
     def _companions(self, node: formula.Node, spots: Sequence[Spot]) -> list[formula.Node]:
-        """The reductions that can share a team's pass over memory with this one."""
+        """Return the other reductions that a team can compute in the same pass over memory as this one."""
         if node not in self._shared_loops or self._kept_turns(node, self._inner_tile(node, spots)) is not None:
             return []
 
@@ -185,7 +188,7 @@ class KernelBody(Values):
         return parts[0]
 
     def _across_team(self, node: formula.Node, total: str, is_vector: bool) -> str:
-        """The result for the whole team, in every member."""
+        """Combine the members' totals through local memory, and give every member the result."""
         type, shares = self.wide(TYPES[node.kind], is_vector), self.fresh("shares")
         itemsize = (8 if node.kind in ("f64", "s64") else 4) * (self.lanes if is_vector else 1)
         self._declare(type, itemsize, shares, self._group_size)
@@ -195,7 +198,7 @@ class KernelBody(Values):
             parts = [self.let(type, f"{shares}[{first} + {n * apart * self._distance}]") for n in range(count)]
             return self._in_pairs(node, parts, is_vector)
 
-        # Barriers cost more than reading, so each round takes many shares at once.
+        # A barrier costs more than a read, so each round combines many totals at once.
         left = self._team
         while left > _LAST_SHARES:
             count = min(left // _LAST_SHARES, _MOST_SHARES)
@@ -215,7 +218,7 @@ class KernelBody(Values):
         return ItemShare() if has_lanes or not loop.bound else self._tile(loop)
 
     def _each(self, loop: formula.Node, tile: ItemShare) -> Iterator[None]:
-        """This work item's share of a sweep or a reduction, with the spots of each body at hand."""
+        """Emit this work item's part of a sweep or a reduction, and yield at each place where the loop's body goes."""
         if loop not in self._shared_loops:
             yield from self._nest(tile.steps(loop, self.lanes), [loop] if loop.op == "sweep" else loop.args, tile.lane)
             return
@@ -237,7 +240,7 @@ class KernelBody(Values):
             yield
 
     def _kept_turns(self, loop: formula.Node, tile: ItemShare) -> int | None:
-        """How many turns a member takes at a shared loop, if they are few enough to be unrolled."""
+        """Return how many iterations of a shared loop each member runs, or None if they are too many to unroll."""
         turns = formula.bounds(formula.ceil_div(tile.tiles(loop, self.lanes), self._team))[1]
         return int(turns) if turns * self.lanes <= self._most_kept else None
 
@@ -255,7 +258,7 @@ class KernelBody(Values):
             yield from self._nest(steps[1:], roots, lane)
 
     def _locate(self, loop: formula.Node, tile: ItemShare, number: str, exists: str = "") -> list[Spot]:
-        """The spots of the tile with that number."""
+        """Emit the code that turns a tile's number into loop indices, and return a spot for each row of the tile."""
         spots, steps, rest = self.spots, tile.steps(loop, self.lanes), self.fresh("rest")
         self.lines.append(f"index_t {rest} = {number};")
         for each, step in reversed(steps):
@@ -282,7 +285,7 @@ class KernelBody(Values):
 
 
 def _rereads_arguments(block: formula.Stage) -> bool:
-    """Whether the parts of a block pass values to each other through global memory."""
+    """Return whether the stages of a block pass values to each other through global memory."""
     loaded, stored = (
         {each.data.argument for each in formula.accesses(block) if each.op == op} for op in ("load", "store")
     )

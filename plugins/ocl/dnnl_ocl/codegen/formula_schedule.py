@@ -1,4 +1,4 @@
-"""How the points of a stage are shared among work items."""
+"""Choosing how a stage is divided among work items: the vector width, the team size and the work-group size."""
 
 from __future__ import annotations
 
@@ -16,23 +16,23 @@ from dnnl_runtime.plugin import formula
 ITEMS_PER_UNIT = 2048
 LARGEST_TEAM = 1024
 _KEPT = (16, 32, 64)
-"""Elements of a loop that a member of a team may keep in registers, from one loop to the next."""
+"""The choices for how many elements of a loop a team's member keeps in registers for the next loop."""
 _KEPT_VECTORS = 8
 _KEPT_BY_A_GROUP = 1 << 15
 _USUAL_GROUP = 128
 _BLOCK_GROUP = 256
 _NEIGHBOURS = 32
-"""Work items whose reads a GPU joins."""
+"""The number of neighbouring work items whose reads a GPU coalesces."""
 _SIDE_BY_SIDE = 8
-"""Vectors that fill a cache line."""
+"""The number of vectors that fill a cache line."""
 ROWS = 4
 FEW_TERMS = 32
-"""With fewer, a team costs more than it saves."""
+"""For a reduction with fewer terms, a team costs more than it saves."""
 _BY_ITEMSIZE = {1: DataType.u8, 2: DataType.f16, 4: DataType.f32, 8: DataType.f64}
 
 
 class ItemShare(NamedTuple):
-    """What one work item takes of a loop at a time."""
+    """The part of a loop that a work item handles at once: a vector along `lane`, for `ROWS` values of `row`."""
 
     lane: formula.Index | None = None
     row: formula.Index | None = None
@@ -44,7 +44,7 @@ class ItemShare(NamedTuple):
         return ItemShare(lane, formula.row_variable(loop, lane) if lane and is_stage else None)  # type: ignore[arg-type]
 
     def steps(self, loop: formula.Node, lanes: int) -> list[tuple[formula.Index, int]]:
-        """Each variable with how far a work item goes along it, the slowest first."""
+        """Return each variable of the loop with its step size, outermost first."""
         others = [(each, ROWS if each is self.row else 1) for each in loop.bound if each is not self.lane]
         return [*others, (self.lane, lanes)] if self.lane else others
 
@@ -57,7 +57,7 @@ class Schedule(NamedTuple):
     group_size: int
     points: formula.Int
     team: int
-    """Work items that share the loops of a point; for a block, all of the group."""
+    """The number of work items that share the loops of one point. For a block, it is the whole work-group."""
     most_kept: int = 0
 
     def __str__(self) -> str:
@@ -65,7 +65,11 @@ class Schedule(NamedTuple):
 
     @staticmethod
     def ranked(stage: formula.Stage, caps: Capabilities) -> list[Schedule]:
-        """Along rows, fewer members with more elements each meet less often, as long as they fill the device."""
+        """Return the candidate schedules, the likely fastest first.
+
+        Along contiguous rows, a smaller team with more elements per member synchronizes less. It is preferred as long
+        as the device stays full.
+        """
         widest = Schedule.of(stage, caps, _KEPT[0])
         if widest.team == 1 or stage.op == "block":
             return [widest]
@@ -100,10 +104,11 @@ class Schedule(NamedTuple):
         if tile.lane:
             side_by_side = min(_SIDE_BY_SIDE, power_of_two_above(formula.estimate(points)))
             wanted = power_of_two_above(ceil_div(depth * lanes, kept))
-            if not any(loop.op == "sweep" for loop in loops):  # Nothing is read twice, so teams only fill the device.
+            # Without a sweep nothing is read twice, so teams serve only to fill the device.
+            if not any(loop.op == "sweep" for loop in loops):
                 idle = caps.compute_units * ITEMS_PER_UNIT // max(formula.estimate(points), 1)
                 wanted = power_of_two_below(min(depth // kept, idle))
-        else:  # Too small a team would leave most of each cache line to its later turns.
+        else:  # A team should be large enough to read a whole cache line in one iteration.
             side_by_side, wanted = (
                 1,
                 power_of_two_above(max(ceil_div(depth, kept), min(depth // lanes, _SIDE_BY_SIDE))),
@@ -115,7 +120,10 @@ class Schedule(NamedTuple):
 
 
 def open_depth(stage: formula.Stage, schedule: Schedule, caps: Capabilities) -> formula.Index | None:
-    """The terms that a team shares, if they may turn out so few that a work item had better take them alone."""
+    """Return the runtime length of the loops that a team shares, if short ones need a kernel without teams.
+
+    Otherwise return None.
+    """
     if schedule.team == 1 or stage.op == "block" or not ItemShare.of(stage, schedule.lanes, caps.is_cpu).lane:
         return None
     depths = [formula.product(each.extent for each in loop.bound) for loop in formula.top_loops(stage)]
@@ -130,7 +138,10 @@ def _busiest_inputs(stage: formula.Stage) -> int:
 
 
 def _lanes(stage: formula.Stage, caps: Capabilities) -> int:
-    """As many as the widest of the busiest accesses allows, and as the longest axis can fill."""
+    """Return the vector width.
+
+    The widest type among the innermost accesses limits it, and so does the axis's length.
+    """
     accesses = list(formula.accesses(stage))
     most = max(len(access.vars) for access in accesses)
     widest = min(caps.lanes(_BY_ITEMSIZE[access.data.itemsize]) for access in accesses if len(access.vars) == most)

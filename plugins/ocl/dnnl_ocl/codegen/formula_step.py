@@ -1,4 +1,4 @@
-"""A stage of a formula as one kernel."""
+"""The kernel that computes one stage of a formula."""
 
 from __future__ import annotations
 
@@ -33,14 +33,14 @@ class FormulaStep(KernelSource):
     caps: Capabilities
     schedule: Schedule
     runs: formula.Int = 1
-    """1, or 0 for the sizes that another step takes."""
+    """A size expression that is 1 where this step runs, and 0 at the sizes that another step handles."""
     is_narrow: bool = False
 
     name = "formula"
 
     @cached_property
     def _reaches(self) -> list[float]:
-        """How large each index can get; infinite for one that depends on runtime dims."""
+        """The largest magnitude of each index, which is infinite if the index depends on runtime dims."""
         nodes = list(formula.walk(self.stage))
         indices: list[formula.Int] = [
             arg for node in nodes for arg in node.args if isinstance(arg, int) and node.op != "quotient"
@@ -119,7 +119,8 @@ class FormulaStep(KernelSource):
             local_bytes = local_bytes * group_size // self.group_size
         turns = _turns(self.stage)
         if schedule.team > 1 and isinstance(turns, formula.Index):
-            schedule = schedule._replace(team=max(schedule.team, group_size // 2))  # Few points may meet long loops.
+            # A runtime length may be long while the points are few.
+            schedule = schedule._replace(team=max(schedule.team, group_size // 2))
         if group_size % schedule.team or turns is None:
             return None
         return replace(self, schedule=schedule), JobTraits(turns // (schedule.team * schedule.lanes), local_bytes)
@@ -184,7 +185,10 @@ class FormulaStep(KernelSource):
 
 
 def _turns(stage: formula.Stage) -> formula.Int | None:
-    """A bound on the turns of all loops at one point, in terms of sizes alone. None if data decide it without limit."""
+    """Return an upper bound on the loop iterations at one point, as a size expression.
+
+    Return None if a trip count depends on tensor data and has no bound.
+    """
     bounds: dict[formula.Int, formula.Int | None] = {}
 
     def bound(index: formula.Int) -> formula.Int | None:
@@ -214,15 +218,15 @@ def _turns(stage: formula.Stage) -> formula.Int | None:
 
 
 def _magnitude(node: formula.Index, operands: list[formula.Int]) -> formula.Int:
-    """A bound on its absolute value in terms of sizes alone, from those of its operands."""
+    """Return an upper bound on the node's absolute value as a size expression, given such bounds for its operands."""
     match node.op:
         case "size":
             return node
-        case "lookup":  # One without a bound saturates, and is then clamped to an extent.
+        case "lookup":  # An unbounded lookup saturates, and is then clamped to an extent.
             return 0 if node.high == math.inf else int(node.high)
         case "linear":
             return formula.dot([*operands, 1], map(abs, (*node.data[0], node.data[1])))
-        case "product":  # Beyond 32 bits the value does not matter, and it must not overflow 64.
+        case "product":  # Any bound beyond 32 bits will do, and capping it avoids overflowing 64 bits.
             a, b = (formula.least(each, 2**31) for each in operands)
             return formula.least(a * b, 2**31)
         case "quotient" if depends_on_sizes_alone(node.args[1]):

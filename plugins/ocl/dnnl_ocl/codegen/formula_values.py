@@ -1,4 +1,7 @@
-"""The values of a formula as OpenCL C. One that is the same in all lanes is a scalar. A vector's masks are ints."""
+"""Generating the values, loads and stores of a formula as OpenCL C.
+
+A value that is the same in all lanes stays a scalar. The mask of a vector is a vector of ints.
+"""
 
 from __future__ import annotations
 
@@ -24,9 +27,9 @@ _RELATIONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
 class Binding(NamedTuple):
     start: str
     lanes: str = ""
-    """If the variable runs along a vector, how many lanes are inside its extent."""
+    """If the variable is vectorized, a C expression for the number of lanes that are inside its extent."""
     exists: str = ""
-    """A condition, if the variable may be past its extent. Memory is then left alone."""
+    """If the variable may be past its extent, a C condition that it is not. Loads and stores are guarded by it."""
 
 
 Spot: TypeAlias = Mapping[formula.Index, Binding]
@@ -41,9 +44,10 @@ def depends_on_sizes_alone(index: formula.Int) -> bool:
 
 
 def strides_to_align(offset: formula.Int, along: formula.Index, lanes: int) -> list[formula.Index] | None:
-    """The runtime strides that must be multiples of the lanes, for contiguous vectors to start at such multiples.
+    """Return the runtime strides that must be multiples of `lanes` for the vectors at `offset` to be aligned.
 
-    None if nothing makes that likely. It is where the vectors fill their axis, as then only gaps can spoil it.
+    Return None if alignment is unlikely. Runtime strides are likely to be such multiples only if whole vectors fill
+    their axis, since a dense tensor is then aligned.
     """
     factors, constant = formula.terms(offset)
     strides = [_stride_in(atom) for atom, factor in factors.items() if atom is not along and factor % lanes]
@@ -60,7 +64,7 @@ def _stride_in(atom: formula.Index) -> formula.Index | None:
 
 class Values(formula.Evaluator[Binding]):
     def __init__(self, stage: formula.Stage | None, lanes: int, *, is_wide: bool, aligned: bool) -> None:
-        """Without a stage, it takes only formulas over leaves, whose names are expressions in C."""
+        """Without a stage, only formulas whose leaves are C expressions can be emitted."""
         super().__init__()
         self.lanes, self._is_wide, self._aligned = lanes, is_wide, aligned
         self._buffers, self._sizes, self._local = (
@@ -99,7 +103,10 @@ class Values(formula.Evaluator[Binding]):
         return "long" if self._is_wide else "int"
 
     def divisor(self, index: formula.Int) -> str | None:
-        """The last arguments of `quotient_by`, if the host can work out the divisor and planning cannot."""
+        """Return the divisor and reciprocal arguments of `quotient_by`, or None if plain division must be used.
+
+        They exist only for 32-bit indices, and for a divisor that depends on runtime dims alone.
+        """
         if isinstance(index, int) or self._is_wide or not depends_on_sizes_alone(index):
             return None
         self.numbers += [each for each in (index, Reciprocal(index)) if each not in self.numbers]
@@ -123,7 +130,7 @@ class Values(formula.Evaluator[Binding]):
         )
 
     def operand(self, node: Any, spot: Spot, is_vector: bool) -> str:
-        """A value or an index, in every lane if a vector is wanted."""
+        """Return the C expression for a value or an index, broadcast to all lanes if `is_vector`."""
         is_index = not isinstance(node, formula.Value)
         text = f"({self.index_type}){node}" if isinstance(node, int) else self.get(node, spot)
         if not is_vector or lane_of(node, spot):
@@ -140,7 +147,7 @@ class Values(formula.Evaluator[Binding]):
             return f"{op}({a}, {b})" if kind in ("f32", "f64") else f"{a} % {b}"
         if op == "mul_high":
             return f"as_{type}(mul_hi(as_u{type}({a}), as_u{type}({b})))"
-        if kind in ("s32", "s64") and op in ("add", "sub", "mul"):  # Only unsigned numbers may wrap around.
+        if kind in ("s32", "s64") and op in ("add", "sub", "mul"):  # Signed overflow is undefined in C.
             return f"as_{type}(as_u{type}({a}) {_OPERATORS[op]} as_u{type}({b}))"
         return f"{a} {_OPERATORS[op]} {b}"
 
@@ -149,7 +156,7 @@ class Values(formula.Evaluator[Binding]):
         return f"{condition} ? {chosen} : {otherwise}"
 
     def inside(self, binding: Binding) -> str:
-        """The mask of a vector's lanes."""
+        """Return the mask of the lanes that are inside the variable's extent."""
         return f"(({self.wide('int', True)})({', '.join(map(str, range(self.lanes)))}) < {binding.lanes})"
 
     def _operation(self, node: formula.Node, spot: Spot, type: str, is_vector: bool) -> str:
@@ -180,7 +187,7 @@ class Values(formula.Evaluator[Binding]):
         return self.combine(node.op, node.kind, x, others[0], is_vector)
 
     def _lane_by_lane(self, function: str, *doubles: str) -> str:
-        """For the built-ins whose vector forms, in PoCL, give wrong values or never return."""
+        """Call a built-in on each lane separately, because its vector form in PoCL gives wrong values or hangs."""
         calls = (f"{function}({', '.join(f'{x}.s{lane:x}' for x in doubles)})" for lane in range(self.lanes))
         return f"(double{self.lanes})({', '.join(calls)})"
 
@@ -222,7 +229,7 @@ class Values(formula.Evaluator[Binding]):
         return f"{convert}({place.load()})"
 
     def prepare_store(self, node: formula.Node, spot: Spot) -> str:
-        """Computes the value now, and gives the statement that stores it."""
+        """Emit the value of a store now, and return the statement that stores it."""
         place = _Place(self, node, spot)
         convert = (
             f"to_f16{self.lanes if place.is_vector else ''}" if node.data.storage == "f16" else f"convert_{place.type}"
@@ -230,13 +237,13 @@ class Values(formula.Evaluator[Binding]):
         return place.store(self.let(place.type, f"{convert}({self.operand(node.args[2], spot, place.is_vector)})"))
 
     def pointer(self, buffer: formula.Buffer) -> tuple[str, str]:
-        """Its address space, and its name."""
+        """Return the buffer's address space and the C expression for its pointer."""
         if buffer.argument in self._local:
             return "local", f"((local float *)tile{self._local.index(buffer.argument)})"
         return "global", f"buffer{self._buffers.index(buffer)}"
 
     def may_overrun(self, access: formula.Node, spot: Spot) -> bool:
-        """Whether it may go on past the extents of its variables, and so needs no condition or mask for them."""
+        """Return whether the access may go past the extents of its variables, and so needs no bounds check."""
         return False
 
     def may_align(self, buffer: formula.Buffer, strides: Iterable[formula.Index]) -> bool:
@@ -248,7 +255,7 @@ class Values(formula.Evaluator[Binding]):
 
 
 class _Place:
-    """The elements of one access: whole vectors where they are, and else lane by lane."""
+    """The code for one load or store: a vector access if all lanes exist and are contiguous, else lane by lane."""
 
     def __init__(self, values: Values, node: formula.Node, spot: Spot) -> None:
         (offset, guard), lane, self._values = node.args[:2], lane_of(node, spot), values
@@ -262,7 +269,7 @@ class _Place:
             conditions + [values.get(guard, spot)] * (guard is not formula.TRUE and not is_masked)
         )
         stride = formula.lane_stride(offset, lane, values.lanes) if lane and isinstance(offset, formula.Index) else 0
-        # Without an even stride the first lane's address is not needed, and it may take a reduction to work it out.
+        # A gather does not need the first lane's address, and computing that address could take a reduction.
         at_first = {**spot, lane: spot[lane]._replace(lanes="")} if lane else spot
         first = "0" if stride is None else values.operand(offset, at_first, False)
         self._first, self._whole, self._repeats = f"{self._base} + {first}", [], False
@@ -319,17 +326,19 @@ def require_kinds(nodes: Iterable[formula.Node], caps: Capabilities) -> None:
 
 
 def eltwise_call(op: EltwiseOp, x: str = "x") -> str:
-    """The function of kernels/include/functions.cl, applied to `x`."""
+    """Return the C call that applies the op to `x`, using its function in kernels/include/functions.cl."""
     return f"eltwise_{op.algorithm}({x}, {literal(op.alpha)}, {literal(op.beta)})"
 
 
 def literal(number: float, kind: str = "f32") -> str:
-    """A float is in hexadecimal, which no compiler can round differently."""
+    """Return a number as a C literal.
+
+    Floats are written in hexadecimal, so that no compiler rounds them differently.
+    """
     type = TYPES[kind]
     if kind not in ("f32", "f64"):
-        return (
-            f"(({type})({int(number) + 1} - 1))" if number < 0 else f"(({type}){number})"
-        )  # The least has no literal.
+        # C has no literal for the most negative integer.
+        return f"(({type})({int(number) + 1} - 1))" if number < 0 else f"(({type}){number})"
     if not math.isfinite(number):
         return f"(({type}){'NAN' if math.isnan(number) else 'INFINITY' if number > 0 else '-INFINITY'})"
     return f"({number.hex()}{'f' * (kind == 'f32')})"

@@ -10,7 +10,7 @@ from dnnl_runtime.plugin import formula
 Value = formula.Value
 
 BUILT_INS = {"abs": "fabs", "exp": "exp", "log": "log", "round": "rint", "sqrt": "sqrt"}
-"""Those that serve f32 too."""
+"""The algorithms that are a single built-in function in both f32 and f64."""
 _NAMED_ALIKE = ("ceil", "cos", "erf", "erfc", "expm1", "floor", "log1p", "sin", "tanh", "trunc")
 EXPRESSIONS = {
     **{name: f"{built_in}({{x}})" for name, built_in in BUILT_INS.items()},
@@ -28,7 +28,10 @@ def _mish(x: Value) -> Value:
 
 
 def _scaled_power(x: Value, factor: float, exponent: float) -> Value:
-    """The factor goes between two halves of the power, which alone may leave the range that the result is in."""
+    """Return `factor * x**exponent`.
+
+    The power alone may overflow or underflow where the result does not, so the factor is applied between its halves.
+    """
     if exponent == 2:
         return x * factor * x
     if abs(factor) == 1 or -0.5 <= exponent <= 1:
@@ -48,7 +51,7 @@ FORMULAS: dict[str, Callable[[Value, float, float], Value]] = {
     "clip": lambda x, a, b: x.at_least(a).at_most(b),
     "clip_v2": lambda x, a, b: x.at_least(a).at_most(b),
     "elu": lambda x, a, b: formula.where(x > 0, x, x.function("expm1") * a),
-    # Both are written so that nothing cancels in the negative tail.
+    # Both forms of GELU are written to avoid cancellation at large negative x.
     "gelu_erf": lambda x, a, b: x * 0.5 * (x * -math.sqrt(0.5)).function("erfc"),
     "gelu_tanh": lambda x, a, b: x * (x * (x * x * 0.044715 + 1) * math.sqrt(8 / math.pi)).function("logistic"),
     "hardsigmoid": lambda x, a, b: (x * a + b).at_least(0).at_most(1),

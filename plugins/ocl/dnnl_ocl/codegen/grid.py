@@ -1,4 +1,4 @@
-"""The work-size dispatcher: which work item computes which point of a tensor."""
+"""The mapping from work items to the points of a tensor that they compute."""
 
 from __future__ import annotations
 
@@ -29,13 +29,13 @@ from dnnl_runtime.plugin import SubAxis, formula
 _LARGEST_GROUP = 256
 _SMALLEST_GPU_GROUP = 32
 _OPEN_CPU_GROUP = 16
-"""For any number of points, since a CPU's driver compiles a kernel again for each size of group."""
+"""A CPU's work-group size for any runtime number of points. It is fixed because the driver recompiles for each size."""
 _GROUPS_PER_UNIT = 4
 _PATCH_SIDE = 32
 
 
 class Digit(NamedTuple):
-    """One digit of a point's number: it takes `extent` values, and each moves `step` along `axis`."""
+    """One digit of a point's mixed-radix number. It has `extent` values, which are `step` apart along `axis`."""
 
     axis: int
     step: int
@@ -44,20 +44,23 @@ class Digit(NamedTuple):
 
 @dataclass(frozen=True)
 class Grid:
-    """Points of a box, numbered along one NDRange dimension, so that neither rank nor extent meets a device limit."""
+    """The points that a kernel computes. They are numbered along one NDRange dimension, to avoid the device's limits.
+
+    A point is one work item's or one team's share of the output, such as a vector or a tile.
+    """
 
     dims: tuple[Extent, ...]
     digits: tuple[Digit, ...]
-    """Fastest first."""
+    """The digits of a point's number, with the fastest-changing one first."""
     group_size: int
     lanes: int = 1
     lane_axis: int = 0
     team: int = 1
-    """Work items per point."""
+    """The number of work items that compute each point."""
     cooperates: bool = False
-    """Whether the kernel is written for `group_size`. If not, a driver may ask for smaller groups."""
+    """Whether the kernel needs exactly `group_size`. If not, it may be launched with smaller work-groups."""
     most_teams: int | None = None
-    """With more points than this, the kernel gives each team several."""
+    """A limit on the number of teams that are launched. If there are more points, each team loops over several."""
 
     @staticmethod
     def over(
@@ -66,9 +69,10 @@ class Grid:
         *,
         lane_axes: Collection[int] | None = None,
     ) -> Grid:
-        """A work item per vector of the output, in the order of its memory.
+        """Return a grid with one work item for each vector of the output, in the output's memory order.
 
-        Vectors run along the output's innermost axis if that is among `lane_axes`.
+        Vectors run along the output's innermost axis. If `lane_axes` is given and lacks that axis, each work item takes
+        a single element.
         """
         output = output_of(tensors)
         dims, memory_order = output.dims, _fastest_first(output)
@@ -90,12 +94,12 @@ class Grid:
 
     @staticmethod
     def of_tiles(dims: Sequence[Extent], steps: Sequence[tuple[int, int]], group_size: int) -> Grid:
-        """A point per tile. `steps` holds (axis, tile extent), the fastest axis first."""
+        """Return a grid with one point per tile. `steps` holds (axis, tile extent), the fastest axis first."""
         digits = (Digit(axis, step, steps_across(dims[axis], step)) for axis, step in steps)
         return Grid(tuple(dims), tuple(digits), group_size)
 
     def in_runs(self, axis: int, length: int, caps: Capabilities) -> Grid:
-        """A point for every so many along an axis that has one digit."""
+        """Return the grid with one point for every `length` elements along an axis, which must have a single digit."""
         digits = tuple(
             Digit(axis, length, steps_across(digit.extent, length)) if digit.axis == axis and length > 1 else digit
             for digit in self.digits
@@ -113,7 +117,7 @@ class Grid:
         return formula.least(points, self.most_teams or points) * self.team
 
     def macros(self) -> dict[str, object]:
-        """What kernels/include/grid.cl needs."""
+        """Return the macros that kernels/include/grid.cl needs."""
         overhanging = {digit.axis for digit in self.digits if self._overhangs(digit.axis)}
         inside = " && ".join(f"at.i[{axis}] < {self.dims[axis]}" for axis in sorted(overhanging))
         return {
@@ -132,9 +136,9 @@ class Grid:
 
 
 def unravel(digits: Sequence[Digit], name: str) -> Snippet:
-    """Statements that add the digits of `number` to the point `at`, and use the number up.
+    """Return C statements that split `number` into its digits and add them to the point `at`.
 
-    The names of their kernel arguments start with `name`.
+    They overwrite `number`. The names of their kernel arguments start with `name`.
     """
     moving, statements, arguments = [digit for digit in digits if digit.extent != 1], [], []
     for position, (axis, step, extent) in enumerate(moving, start=1):
@@ -149,9 +153,9 @@ def unravel(digits: Sequence[Digit], name: str) -> Snippet:
 
 
 def group_size_for(points: Extent | formula.Int, caps: Capabilities) -> int:
-    """Large groups, as long as there are enough of them to keep every compute unit busy.
+    """Return a work-group size that is large, but still leaves several groups for every compute unit.
 
-    For a runtime number of points, a GPU gets the largest, and binding lowers it when the number is known.
+    For a runtime number of points, a GPU gets the largest size, and binding lowers it when the number is known.
     """
     if not isinstance(points, int):
         return power_of_two_below(min(_OPEN_CPU_GROUP if caps.is_cpu else _LARGEST_GROUP, caps.work_group_size))
@@ -161,7 +165,7 @@ def group_size_for(points: Extent | formula.Int, caps: Capabilities) -> int:
 
 
 def running_axis(tensor: Tensor) -> int | None:
-    """The axis along which its memory runs without gaps."""
+    """Return the axis along which the tensor has a stride of 1, if there is one."""
     return next((digit.axis for digit in _fastest_first(tensor)[:1] if digit.stride == 1), None)
 
 
@@ -180,7 +184,10 @@ def _lanes(memory_order: Sequence[SubAxis], widest: int) -> int:
 
 
 def _in_patches(digits: list[Digit], read_order: Sequence[SubAxis]) -> list[Digit]:
-    """Where an input runs along another axis, neighbours cover a patch, so that both sides use whole cache lines."""
+    """Reorder the digits so that neighbouring work items cover a 2-D patch, if an input has another innermost axis.
+
+    Both the reads and the writes then use whole cache lines.
+    """
     axes = [digit.axis for digit in digits]
     if not read_order or read_order[0].axis not in axes[1:] or len(set(axes)) < len(axes):
         return digits
@@ -191,7 +198,7 @@ def _in_patches(digits: list[Digit], read_order: Sequence[SubAxis]) -> list[Digi
 
 
 def _split(digit: Digit) -> tuple[Digit, Digit]:
-    """A digit as two: one within a patch, and one from patch to patch."""
+    """Split a digit into the position within a patch and the number of the patch."""
     axis, step, count = digit
     near = min(estimate(count), ceil_div(_PATCH_SIDE, step))
     return Digit(axis, step, near), Digit(axis, step * near, steps_across(count, near))

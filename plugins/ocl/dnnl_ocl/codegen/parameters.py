@@ -1,4 +1,4 @@
-"""How a kernel gets the offsets of its pointers and its numbers: as arguments, or in a table if those are too many."""
+"""Passing pointer offsets and sizes to a kernel: as arguments, or in a table buffer if they are too many."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import NamedTuple
 from dnnl_ocl.capabilities import Capabilities
 
 SLOT_BYTES = 8
-"""The most that an argument takes, with its padding. It is also the size of an entry of the table."""
+"""The most bytes that one argument takes, including padding. An entry of the table has the same size."""
 
 
 def needs_table(pointers: int, numbers: int, caps: Capabilities) -> bool:
@@ -16,18 +16,18 @@ def needs_table(pointers: int, numbers: int, caps: Capabilities) -> bool:
 
 
 def most_pointers(caps: Capabilities) -> int:
-    """A pointer cannot go into the table, which is itself one."""
+    """Return how many tensors a kernel can take. Pointers cannot go into the table, and the table takes one slot."""
     return caps.parameter_bytes // SLOT_BYTES - 1
 
 
 class Signature(NamedTuple):
     parameters: str
     in_table: dict[str, tuple[str, str]]
-    """For each name that is no parameter, its type and the expression that reads it."""
+    """The type of each value that is in the table, and the C expression that reads it, by the value's name."""
 
     @staticmethod
     def of(pointers: Sequence[tuple[str, str]], numbers: Sequence[tuple[str, str]], caps: Capabilities) -> Signature:
-        """A pointer is its declaration and the name of its offset. A number is its type and its name."""
+        """Build a signature from pointers, as (declaration, name of the offset), and numbers, as (type, name)."""
         if not needs_table(len(pointers), len(numbers), caps):
             pairs = (f"{declaration}, bytes_t {offset}" for declaration, offset in pointers)
             return Signature(", ".join([*pairs, *map(" ".join, numbers)]), {})

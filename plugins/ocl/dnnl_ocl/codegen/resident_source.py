@@ -1,4 +1,4 @@
-"""The sources of several kernels as one program, in which kernels/resident.cl calls each as a function."""
+"""Combining the sources of several kernels into one program, in which kernels/resident.cl calls them as functions."""
 
 from __future__ import annotations
 
@@ -13,10 +13,13 @@ from dnnl_ocl.codegen.extents import Reciprocal, ceil_div
 from dnnl_ocl.codegen.step import JobTraits, KernelSource, defines, header, kernel_file
 
 MOST_BUFFERS = 120
-"""With the other arguments, they fit the 1,024 bytes that every device takes. Each makes an enqueue slower."""
+"""The resident kernel's buffer arguments.
+
+With its other arguments they fit the 1,024 bytes that OpenCL guarantees. Each further one would slow every launch.
+"""
 HEAD_WORDS, TABLE_WORDS = 32, 2048
 MOST_POLLS = 1 << 24
-"""Several seconds on a GPU, which is far longer than any job takes."""
+"""The number of polls after which a wait is given up. They take seconds on a GPU, far longer than any job."""
 _BUFFERS_OF_A_WARP = 8
 _OWN_LOCAL_BYTES = 8 * (TABLE_WORDS + MOST_BUFFERS) + 256
 
@@ -28,7 +31,7 @@ _DECLARATIONS = {
     re.compile(r"^enum \{ (.*) \}", re.MULTILINE): "{}",
     re.compile(r"^ELTWISE\((\w+)\)", re.MULTILINE): "eltwise_{}",
 }
-"""The ways in which this plugin's sources declare a name outside functions."""
+"""The patterns with which this plugin's sources declare a name at file scope, each with the format of that name."""
 
 
 class JobBody(NamedTuple):
@@ -38,12 +41,12 @@ class JobBody(NamedTuple):
 
 
 def room_for_a_job(caps: Capabilities) -> int:
-    """In bytes of local memory."""
+    """Return the bytes of local memory that the resident kernel leaves for a job."""
     return max(caps.local_memory, caps.tensor_core_memory) - _OWN_LOCAL_BYTES
 
 
 def resident_source(bodies: Mapping[int, JobBody], caps: Capabilities) -> str:
-    """The table of a run names the bodies by their keys."""
+    """Return the source of a resident kernel that can run these bodies. Its table refers to each body by its key."""
     buffers = range(MOST_BUFFERS)
     cases = (f"case {n}: job{n}(job, bases, pointers, numbers); break;" for n in bodies)
     macros = {
@@ -64,15 +67,23 @@ def resident_source(bodies: Mapping[int, JobBody], caps: Capabilities) -> str:
 
 
 def _noting(buffers: range, group_size: int) -> Iterator[str]:
-    """Arguments cannot be indexed, so they are copied to an array. Each warp takes some, as first reads are slow."""
+    """Yield the statements that copy the buffer arguments to an array, since arguments cannot be indexed.
+
+    The first read of an argument is slow, so the copies are spread over the warps.
+    """
     for first in buffers[::_BUFFERS_OF_A_WARP]:
         copies = (f"bases[{n}] = buffer{n};" for n in buffers[first : first + _BUFFERS_OF_A_WARP])
         yield f"if (item == {first // _BUFFERS_OF_A_WARP * 32 % group_size}) {{ {' '.join(copies)} }}"
 
 
 def _as_function(name: str, body: JobBody, caps: Capabilities) -> Iterator[str]:
-    """Macros put a prefix before all that the source declares, since it forms some names by pasting tokens."""
-    source = body.kernel.source(replace(caps, parameter_bytes=sys.maxsize), aligned=body.aligned)  # It is no kernel.
+    """Yield a kernel's source as a function, followed by a wrapper that reads its arguments from the table.
+
+    Every name that the source declares gets a prefix. Macros do the renaming, because the source forms some names by
+    pasting tokens.
+    """
+    # Unlike a kernel, a function has no limit on the size of its arguments.
+    source = body.kernel.source(replace(caps, parameter_bytes=sys.maxsize), aligned=body.aligned)
     macros = dict.fromkeys(_MACRO.findall(source))
     found = (form.format(each) for pattern, form in _DECLARATIONS.items() for each in pattern.findall(source))
     renamed = {each: f"{name}_{each}" for names in found for each in names.split(", ") if each not in macros}

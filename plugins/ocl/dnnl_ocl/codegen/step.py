@@ -1,4 +1,4 @@
-"""A step: one kernel, with all that it takes to write its source and to launch it."""
+"""A step is one kernel launch of a plan, with all that is needed to generate its source and to enqueue it."""
 
 from __future__ import annotations
 
@@ -25,30 +25,36 @@ _RAW_TYPES = {8: "uchar", 16: "ushort", 32: "uint", 64: "ulong"}
 
 
 class Alignment(NamedTuple):
-    """What the aligned source of a kernel assumes."""
+    """The conditions under which the aligned variant of a kernel may run."""
 
     pointers: list[int]
-    """For each pointer, the bytes of which it is a multiple."""
+    """The alignment that each pointer needs, in bytes."""
     misfit: formula.Int = 0
-    """It is 0 for the sizes that the source can take."""
+    """A size expression that is 0 if the runtime sizes and strides allow the aligned variant."""
 
 
 class JobTraits(NamedTuple):
-    """What the resident kernel must know of a kernel that it can run."""
+    """The properties of a kernel that the resident kernel needs in order to run it as a job."""
 
     effort: formula.Int
-    """A bound on the turns of the loops of one work item."""
+    """An upper bound on the loop iterations of one work item."""
     local_bytes: int = 0
     awaits_itself: bool = False
-    """Whether it has an `AWAIT_EARLIER_STEPS`, before which it reads nothing but its `weights`."""
+    """Whether the kernel waits for earlier steps itself, with `AWAIT_EARLIER_STEPS`.
+
+    It may read only its `weights` before that point.
+    """
     weights: range = range(0)
-    """Positions among its pointers."""
+    """The positions of the pointers that the kernel may read before it waits."""
     is_tiled: bool = False
-    """Whether it keeps sheets in local memory. It then keeps its own size of group, and further work items idle."""
+    """Whether the kernel keeps operand tiles in local memory.
+
+    Such a kernel keeps its own work-group size as a job, and the resident kernel's further work items are idle.
+    """
 
 
 class KernelSource(ABC):
-    """What the runtime needs of a kernel: its source, its arguments and its work items."""
+    """The runtime's view of a kernel: its source, its arguments and its work size."""
 
     @property
     @abstractmethod
@@ -65,7 +71,7 @@ class KernelSource(ABC):
     @property
     @abstractmethod
     def cooperates(self) -> bool:
-        """Whether the kernel is written for `group_size`. If not, a driver may ask for smaller groups."""
+        """Whether the kernel needs exactly `group_size`. If not, it may be launched with smaller work-groups."""
 
     @property
     def scratchpad(self) -> int:
@@ -78,20 +84,23 @@ class KernelSource(ABC):
     @property
     @abstractmethod
     def pointers(self) -> list[formula.Buffer]:
-        """The kernel's first arguments: a buffer and a byte offset each."""
+        """The kernel's first arguments. Each is passed as a buffer and a byte offset."""
 
     @property
     @abstractmethod
     def numbers(self) -> list[Scalar]:
-        """Its other arguments."""
+        """The scalar arguments that follow the pointers."""
 
     @abstractmethod
     def is_wide(self, caps: Capabilities) -> bool:
-        """Whether its indices have 64 bits."""
+        """Return whether the kernel uses 64-bit indices."""
 
     @abstractmethod
     def assumes_alignment(self, caps: Capabilities) -> bool:
-        """Whether there are two sources, one for arguments that fit `alignment`. CPUs gain nothing from it."""
+        """Return whether there is a separate variant for arguments that meet `alignment`.
+
+        CPUs gain nothing from one.
+        """
 
     @property
     @abstractmethod
@@ -99,63 +108,72 @@ class KernelSource(ABC):
 
     @property
     def unaligned(self) -> KernelSource:
-        """What runs on the other arguments."""
+        """The kernel that runs when the arguments do not meet `alignment`."""
         return self
 
     @property
     def narrowed(self) -> KernelSource | None:
-        """If runtime dims call for 64-bit indices, the same with 32-bit ones, which are much faster on a GPU."""
+        """The kernel with 32-bit indices, which are much faster on a GPU, if only runtime dims call for 64 bits."""
         return None
 
     @property
     def misfit(self) -> formula.Int:
-        """It is 0 for the sizes that the `narrowed` kernel can take."""
+        """A size expression that is 0 if the runtime sizes allow the `narrowed` kernel."""
         return 0
 
     @property
     @abstractmethod
     def writes(self) -> list[bool]:
-        """For each pointer."""
+        """For each pointer, whether the kernel writes through it."""
 
     @abstractmethod
     def as_job(self, group_size: int) -> tuple[KernelSource, JobTraits] | None:
-        """The same for groups of that size, with no other pointers, if the resident kernel can run it."""
+        """Return this kernel as a job for work-groups of that size, or None if the resident kernel cannot run it.
+
+        The job must not use any pointer that this kernel lacks.
+        """
 
     @abstractmethod
     def source(self, caps: Capabilities, *, aligned: bool) -> str:
-        """The whole program, which includes no other file."""
+        """Return the complete source of the program, which has no `#include`."""
 
 
 @dataclass(frozen=True)
 class Step(KernelSource):
-    """The kernel in `file`, which has the name of that file, run over a grid."""
+    """A launch of a hand-written kernel over a grid. The kernel function has the same name as its file."""
 
     file: str | Path
-    """One of this plugin's kernels by name, or the absolute path of anyone's."""
+    """The name of a file in this plugin's kernels folder, or the absolute path of any other file."""
     tensors: tuple[Tensor, ...]
     grid: Grid
     macros: Mapping[str, object] = field(default_factory=dict, hash=False)
     post_ops: tuple[PostOp, ...] | None = None
-    """What `finish` applies before it stores dst, after adding any tensor called "bias". None: no epilogue."""
+    """The post-ops that `finish` applies before it stores dst. None means that the kernel has no epilogue.
+
+    A tensor called "bias" is added before the post-ops.
+    """
     headers: tuple[str, ...] = ()
     """Source that goes between the generated part and the file."""
     starts_evenly: bool = True
-    """Whether every vector starts at a multiple of the lanes."""
+    """Whether every vector starts at an index that is a multiple of the number of lanes."""
     reach: formula.Int = 0
-    """The largest index that the kernel forms, if its tensors and its grid do not show that."""
+    """The largest index that the kernel computes, if the sizes of its tensors and its grid do not bound it."""
     note: str = ""
-    """For `explain`."""
+    """The text that `explain` shows for this step."""
     stand_in: Step | None = None
-    """If the kernel cannot do without alignment, another that can, in no more scratchpad."""
+    """The fallback for a kernel that works only on aligned arguments. It must not need a larger scratchpad."""
     gaps: formula.Int = 0
-    """Where runtime strides make it more than 0, the stand-in runs too."""
+    """A size expression that is positive if the runtime strides rule out this kernel, so that `stand_in` runs."""
     runs: formula.Int = 1
-    """1, or 0 for the sizes that another step takes."""
+    """A size expression that is 1 where this step runs, and 0 at the sizes that another step handles."""
     is_narrow: bool = False
     traits: JobTraits | None = None
-    """If it can be a job. It must then take any group that holds whole teams, with local memory in proportion."""
+    """Set if the resident kernel can run this step.
+
+    Unless it is tiled, the kernel must then accept any work-group of whole teams, using local memory in proportion.
+    """
     job: Step | None = None
-    """The step with traits that does the same in the resident kernel, if this one cannot."""
+    """An equivalent step with `traits`, which the resident kernel runs in place of this one."""
 
     @property
     def name(self) -> str:
@@ -169,7 +187,7 @@ class Step(KernelSource):
 
     @functools.cached_property
     def scalars(self) -> dict[str, Scalar]:
-        """The fields of `args` after the pointers. Those that are equal share one argument of the kernel."""
+        """The fields of `args` that follow the pointers. Fields with equal values share one kernel argument."""
         own = [scalar for tensor in self.tensors for scalar in tensor.runtime_scalars()]
         return dict(scalars_of([*own, *self.grid.macros().values(), *self.macros.values()]))
 
@@ -278,7 +296,7 @@ class Step(KernelSource):
         yield kernel_file(self.file)
 
     def _signature(self, caps: Capabilities) -> dict[str, str]:
-        """The kernel's parameters, and the struct in which they travel to the functions that it calls."""
+        """Return the macros for the kernel's parameters, and for the `args` struct that passes them to functions."""
         spaces = ["global" if tensor.is_output else "global const" for tensor in self.tensors]
         pointers = [
             (tensor.name, space, f"{space} {_storage_type(tensor)} *")
@@ -323,7 +341,7 @@ class Step(KernelSource):
 
 
 def header(file: str, /, **fields: object) -> str:
-    """A file of kernels/include, with its $fields filled in."""
+    """Return a file of kernels/include, with its $fields filled in."""
     return Template(_read(KERNELS / "include" / file)).substitute(fields)
 
 
@@ -349,9 +367,10 @@ def _storage_type(tensor: Tensor) -> str:
 
 
 def register_budget(resident: int, group_size: int, caps: Capabilities) -> str:
-    """A statement that gives a kernel the registers of so many work-groups on a compute unit; see `ptx.finished`.
+    """Return a statement that budgets a kernel's registers for `resident` work-groups per compute unit.
 
-    NVIDIA's assembler then neither takes more nor saves any. For other drivers it is empty.
+    NVIDIA's assembler then neither exceeds that budget nor economizes below it; see `ptx.finished`. For other drivers
+    the statement is empty.
     """
     is_nvidia = caps.tensor_cores and "cl_nv_compiler_options" in caps.extensions
     return f'asm volatile("//resident {resident} of {group_size}");' if is_nvidia else ""

@@ -19,7 +19,7 @@ SCRATCHPAD_ALIGNMENT = 128
 
 
 class Access(StrEnum):
-    """Where the elements of one vector lie."""
+    """How the elements of one vector lie in memory."""
 
     REPEATED = auto()
     SCATTERED = auto()
@@ -28,10 +28,10 @@ class Access(StrEnum):
 
 
 class KernelStorage(Storage):
-    """What decides how kernels may access a storage."""
+    """The base class of this plugin's storages, with the part that the check of alignment reads."""
 
     host_address = 0
-    """Of the host's array under a buffer. The driver may work on that, or on an aligned copy."""
+    """The address of the host array that backs the buffer, or 0. The driver may use that array or an aligned copy."""
 
 
 def is_aligned_at(storage: Storage, offset: int, nbytes: int) -> bool:
@@ -48,24 +48,24 @@ class Tensor:
     name: str
     desc: MemoryDesc
     argument: str
-    """The argument that holds it. In the scratchpad, `desc.offset0` says where."""
+    """The name of the primitive's argument that holds the tensor. In the scratchpad, it starts at `desc.offset0`."""
     is_output: bool = False
     lane_axis: int | None = None
-    """The axis along which its vectors run, if not that of the grid."""
+    """The axis along which the tensor's vectors run, if that differs from the grid's."""
     piece: int | None = None
-    """If the kernel reads it in aligned pieces of its own and not in vectors, their elements."""
+    """The number of elements in one aligned load, if the kernel does not read this tensor in the grid's vectors."""
     has_nibbles: bool = False
-    """Whether `desc` stands for the bytes of a 4-bit argument, which may start in the middle of the first."""
+    """Whether `desc` describes the bytes of a 4-bit argument, which may start in the middle of its first byte."""
     may_broadcast: bool = True
-    """Whether a runtime dim of an input may turn out to be 1 where that of the output is not."""
+    """Whether a runtime dim of this input may be 1 at execution, and so be broadcast to the output's dim."""
     inserted: range = range(0)
-    """The axes of `desc` that the argument lacks."""
+    """The axes that `with_rank` added to `desc`, which the argument lacks."""
     temporary: Temporary | None = None
-    """If the argument is one."""
+    """Set if the tensor is a temporary with runtime dims, which the core allocates."""
 
     @staticmethod
     def all_of(descs: Mapping[str, MemoryDesc]) -> tuple[Tensor, ...]:
-        """A tensor for each argument; dst is the output."""
+        """Return a tensor for each argument, with dst as the output."""
         return tuple(Tensor(identifier(name), desc, name, is_output=name == "dst") for name, desc in descs.items())
 
     @property
@@ -77,34 +77,37 @@ class Tensor:
         return tuple(self._extent("strides", axis) for axis in range(self.desc.ndims))
 
     def with_rank(self, rank: int, position: int) -> Tensor:
-        """With as many axes of 1 at that position as it takes."""
+        """Return the tensor with axes of extent 1 inserted at `position`, until it has that rank."""
         count = rank - self.desc.ndims
         return replace(self, desc=self.desc.insert_axes(position, count), inserted=range(position, position + count))
 
     def runtime_scalars(self) -> Iterator[Extent]:
-        """The dims, strides and the like, of which those that planning does not know travel as kernel arguments."""
+        """Yield the dims, the strides and a 4-bit tensor's odd start. The runtime ones become kernel arguments."""
         yield from (*self.dims, *self.strides)
         if self.has_nibbles:
             yield passed(f"{self.name}_start_is_odd", formula.size(self.argument, "odd"))
 
     @property
     def span(self) -> formula.Int:
-        """No offset is larger."""
+        """An upper bound on the offset of any element."""
         moves = (formula.greatest(index_of(dim) - 1, 0) * index_of(stride) for dim, stride in self._axes)
         return sum(moves) + math.prod(block.size for block in self.desc.inner_blocks)
 
     @property
     def pointer(self) -> formula.Buffer:
-        """In the scratchpad, it counts from the first multiple of `SCRATCHPAD_ALIGNMENT`."""
+        """The tensor's pointer. In the scratchpad, its start counts from the first address that is suitably aligned."""
         start = self.desc.dtype.nbytes(self.desc.offset0) if self.argument == SCRATCHPAD else 0
         return formula.Buffer(self.argument, "u8", start)
 
     def offset(self) -> str:
-        """The offset of the point `at`, in OpenCL C."""
+        """Return the offset of the point `at` in elements, as OpenCL C."""
         return " + ".join(term for axis in range(self.desc.ndims) for term in self._terms(axis)) or "0"
 
     def access(self, axis: int, lanes: int, *, starts_evenly: bool = True) -> Access:
-        """How vectors along an axis lie. `starts_evenly` promises that each starts at a multiple of `lanes`."""
+        """Return how the vectors along an axis lie in memory.
+
+        `starts_evenly` promises that each vector starts at a multiple of `lanes`.
+        """
         digits = self._digits(axis)
         if not digits:
             return Access.REPEATED
@@ -113,13 +116,13 @@ class Tensor:
         if innermost.stride != 1 or straddles_blocks:
             return Access.SCATTERED
         others = [digit for other in range(self.desc.ndims) for digit in self._digits(other) if digit != innermost]
-        # Unless there are gaps, which `misfit` looks for, a runtime stride is a multiple of the innermost extent.
+        # In a dense tensor, a runtime stride is a multiple of the innermost extent. `misfit` catches other strides.
         strides = [innermost.extent if digit.stride == RUNTIME_DIM else digit.stride for digit in others]
         stays_aligned = all(stride > 0 and stride % lanes == 0 for stride in strides)
         return Access.ALIGNED if starts_evenly and stays_aligned else Access.CONTIGUOUS
 
     def misfit(self, lanes: int) -> formula.Int:
-        """0 if the argument's runtime sizes keep what `Access.ALIGNED` assumed of them."""
+        """Return a size expression that is 0 if the runtime strides and start are as `Access.ALIGNED` assumed."""
         total: formula.Int = formula.size(self.argument, "odd") if self.has_nibbles else 0
         for dim, stride in self._axes:
             if isinstance(stride, Runtime):
@@ -134,7 +137,7 @@ class Tensor:
         return zip(self.dims, self.strides, strict=True)
 
     def _digits(self, axis: int) -> list[SubAxis]:
-        """The digits of an index that move the address, most significant first."""
+        """Return the sub-axes of an axis that affect the address, outermost first."""
         if self.desc.dims[axis] == 1 and not self.is_output:
             return []
         digits = [digit for digit in self.desc.sub_axes if digit.axis == axis and digit.extent != 1]
@@ -171,7 +174,10 @@ class Scratchpad:
         return Tensor(name, desc.at_offset(start), SCRATCHPAD)
 
     def dense(self, name: str, dims: Sequence[formula.Int], dtype: DataType, order: tuple[int, ...]) -> Tensor:
-        """With its axes in that order, slowest first. If a dim is a runtime one, the core finds room for it."""
+        """Return a dense temporary with its axes in `order`, outermost first.
+
+        If it has a runtime dim, the core allocates it outside the scratchpad.
+        """
         desc = MemoryDesc([dim if isinstance(dim, int) else RUNTIME_DIM for dim in dims], dtype, Tag(order))
         if not desc.is_runtime:
             return self.take(name, desc)
@@ -180,17 +186,17 @@ class Scratchpad:
 
 
 def aligned_form(storage_type: str) -> str:
-    """Which LOAD_ and STORE_ of kernels/include/base.cl move its aligned vectors."""
+    """Return the suffix of the LOAD_ and STORE_ macros in kernels/include/base.cl for aligned vectors of this type."""
     return "PAIRED" if storage_type == "ushort" else "ALIGNED"
 
 
 def identifier(argument: str) -> str:
-    """An argument's name in a kernel: "post_ops[1]" is post_ops_1."""
+    """Return an argument's name as a C identifier. For example, "post_ops[1]" becomes post_ops_1."""
     return re.sub(r"\W+", "_", argument).rstrip("_")
 
 
 def per_channel(vector: MemoryDesc, rank: int) -> MemoryDesc:
-    """A vector as a tensor that broadcasts along all axes but axis 1."""
+    """Reshape a vector to a tensor that broadcasts along all axes but axis 1."""
     return vector.insert_axes(0).insert_axes(2, rank - 2)
 
 
@@ -199,7 +205,7 @@ def output_of(tensors: Sequence[Tensor]) -> Tensor:
 
 
 def fuse_axes(tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
-    """The same elements under as few axes as the layouts allow: longer vectors, and fewer divisions to find them."""
+    """Merge adjacent axes wherever all layouts allow it, which gives longer vectors and fewer index divisions."""
     if any(tensor.desc.is_runtime for tensor in tensors):
         return tuple(tensors)
     order = output_of(tensors).desc.order

@@ -15,7 +15,7 @@ INLINE point_t input_of(const args_t args, const point_t at, const tap_t tap) {
     return input;
 }
 
-// With ALWAYS_LOADS, a tap in the padding reads the image's first element. Loads that wait for no condition overlap.
+// With ALWAYS_LOADS, a tap in the padding reads the image's first element, because unconditional loads can overlap.
 INLINE floatv load_input(const args_t args, point_t input, const bool exists) {
     if (ALWAYS_LOADS && !exists) input.i[2] = input.i[3] = input.i[4] = 0;
     return widen_src(ALWAYS_LOADS || exists ? fetch_src(args, input) : (src_vector_t)0);
@@ -54,7 +54,7 @@ INLINE point_t in_block(point_t corner, const int row, const int n) {
 #if ROWS * RUN > 1
 #define SPAN ((RUN - 1) * STRIDE_W + KERNEL_W)
 
-// One row of the inputs under a block. It has zeros in the padding, so that no product waits for a condition.
+// Accumulates one input row into a block of outputs. Padding reads as zero, so the products need no conditions.
 INLINE void add_inputs(const args_t args, const point_t at, const tap_t line, floatv sums[ROWS][RUN]) {
     floatv x[SPAN];
     tap_t tap = line;
@@ -74,14 +74,14 @@ INLINE void add_inputs(const args_t args, const point_t at, const tap_t line, fl
     }
 }
 
-// False if a weight may not be finite, since the zeros of the padding would then have made NaN.
+// Returns false if a weight may be infinite or NaN, since multiplying it by the padding's zeros would have given NaN.
 INLINE bool add_up_block(const args_t args, const point_t at, floatv sums[ROWS][RUN]) {
     FOR_EACH_OUTPUT(row, n) sums[row][n] = 0.0f;
     tap_t line;
     for (line.d = 0; line.d < KERNEL_D; line.d++)
         UNROLL_LINES for (line.h = 0; line.h < (ROWS - 1) * STRIDE_H + KERNEL_H; line.h++)
             add_inputs(args, at, line, sums);
-    // Such a weight makes every sum of its channel infinite or NaN, so one of them tells.
+    // Such a weight makes every sum of its channel infinite or NaN, so checking one sum is enough.
     const lanes_t witness = {sums[0][0]};
     float all = 0.0f;
     UNROLL for (int lane = 0; lane < LANES; lane++) all += witness.lane[lane];

@@ -1,8 +1,8 @@
-// Ends a product whose depth was shared out. The parts are added in one order, so every run gives the same bits.
+// Adds the partial sums of a product that was split along K. The order is fixed, so every run gives the same bits.
 
 #define AT_ONCE (32 / LANES)
 
-// Past the count it reads the last part again, since a load with a condition would wait for the one before.
+// Loads past `count` repeat the last part, since conditional loads would run one after another.
 INLINE termv add_parts(const args_t args, point_t part, const int first, const int count, termv sum) {
     termv loaded[AT_ONCE];
     UNROLL for (int n = 0; n < AT_ONCE; n++) {

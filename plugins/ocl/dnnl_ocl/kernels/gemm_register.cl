@@ -27,7 +27,7 @@ kernel void gemm_register(PARAMETERS) {
     if (!locate(args, work_item(), &tile)) return;
     const index_t batch = tile.i[0], top = tile.i[1], left = tile.i[2];
 
-    // Loops may index `results`, so that the sums stay in registers and the epilogue is compiled once.
+    // Only `results` is indexed by rolled loops, so `sums` stays in registers and the epilogue is compiled once.
     termv sums[ROWS][VECTORS], results[ROWS][VECTORS];
     FOR_EACH_SUM(i, j) sums[i][j] = results[i][j] = 0;
 

@@ -56,7 +56,7 @@ kernel WHOLE_GROUP void gemm_tiled(PARAMETERS) {
     const index_t first = !IS_SPLIT ? 0 : tile.i[3] * PART_DEPTH;
     const index_t end = !IS_SPLIT ? DEPTH : min((index_t)(first + PART_DEPTH), (index_t)DEPTH);
 
-    // Work items pair up on a column: local memory serves a vector that two neighbours share in one go.
+    // Neighbouring work items share a column in pairs, because local memory then serves both with one read.
     const uint item = get_local_id(0);
     const int x = item / 2 % ITEMS_ACROSS, y = item / (2 * ITEMS_ACROSS) * 2 + item % 2;
 

@@ -1,5 +1,5 @@
-// A few rows times weights that run along the depth, where reading the weights is all the cost. A team takes ROWS rows
-// and LANES columns. Its work items take 16 bytes of each column at a time, and widen them in registers.
+// Matmul of a few rows by weights that are contiguous along K, where reading the weights is all the cost. A team takes
+// ROWS rows and LANES columns. Its work items read 16 bytes of each column at a time, and widen them in registers.
 
 #define FOR_EACH_SUM(row, j) UNROLL for (int row = 0; row < ROWS; row++) UNROLL for (int j = 0; j < LANES; j++)
 
@@ -8,15 +8,15 @@ typedef union {
     uint word[4];
 } piece_t;
 
-// The nth element of a word, less its zero point. An integer becomes a float by being set into the mantissa of a power
-// of two at which its lowest bit counts 1, since a conversion proper runs at an eighth of the rate of arithmetic.
+// The nth element of a word, minus its zero point. An integer is converted by placing its bits in the mantissa of a
+// power of two and subtracting that power, since conversion instructions run at an eighth of the rate of arithmetic.
 INLINE float element(const uint word, const int n, const float zero_point) {
 #if IS_FLOAT
     return FROM_BITS(word >> n * BITS);
 #else
     const uint place = n * BITS % 16, power = 150u - place << 23, offset = IS_SIGNED << BITS - 1;
     const uint bits = (n * BITS < 16 ? word : word >> 16) & ((1u << BITS) - 1) << place;
-    // Masking and setting are one instruction only if just one of them is by a constant; the group id here is 0.
+    // The AND and XOR fuse only if just one has a constant operand. Adding a group id that is always 0 hides one.
     const uint setting = (power | offset << place) + (uint)get_group_id(1);
     const float raised = as_float(bits ^ setting), by = as_float(power) + offset;
     return HAS_WHOLE_ZERO_POINTS ? raised - (by + zero_point) : raised - by - zero_point;
@@ -48,7 +48,8 @@ kernel WHOLE_GROUP void gemv(PARAMETERS) {
     const int member = (uint)get_local_id(0) % TEAM;
     local floatv *const own = totals + get_local_id(0);
     point_t tile, rows[ROWS];
-    const bool exists = locate(args, quotient(work_item(), TEAM), &tile);  // A team without a tile meets the barriers.
+    // A team without a tile must still reach the barriers.
+    const bool exists = locate(args, quotient(work_item(), TEAM), &tile);
     const index_t top = tile.i[1], left = tile.i[2];
 
     lanes_t sums[ROWS];

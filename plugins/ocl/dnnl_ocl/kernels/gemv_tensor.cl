@@ -1,10 +1,10 @@
-// A few rows times weights that run along the depth, on tensor cores. The weights go from memory straight into the left
-// operand of mma.sync, 16 columns to a warp, and the rows are its right operand. The order of the terms in a sum is
-// free, so lane 4r + q takes piece q of a chunk of four pieces, from columns r and r + 8.
+// Matmul of a few rows by weights that are contiguous along K, on tensor cores. The weights go from memory straight
+// into the left operand of mma.sync, 16 columns to a warp, and the rows are its right operand. The terms of a sum may
+// come in any order, so lane 4r + q takes 16-byte piece q of a chunk of four pieces, from columns r and r + 8.
 //
-// Levels have a scale for each piece, so the sums of the four pieces must stay apart. The eight places for rows then
-// hold two rows for each piece, with zeros for the other three pieces. These rows wait in local memory, since a load
-// from the cache would return only after the weights that were asked for before it.
+// Integer weights have a scale for each piece, so the sums of the four pieces must stay apart. The instruction's eight
+// row slots then hold two rows for each piece, with zeros for the other three pieces. These rows are staged in local
+// memory, since a load from the cache would return only after the earlier loads of weights.
 //
 // A work-group takes STRIPS strips of 16 columns, ACROSS in each pass, and DEEP warps share the depth of a strip.
 
@@ -23,7 +23,7 @@ typedef struct {
     zero_point_t zero_point;
 } column_t;
 
-// In local memory, in pieces: zeros, and then the rows. No two of the three begin in the same bank.
+// Local memory holds zeros and then the rows, at these offsets in pieces. Each starts in a different bank.
 #define ZEROS 2
 #define ROW_START(row) (8 + (row) * (CEIL_DIV(K, 64) * 8 + 1))
 

@@ -1,4 +1,4 @@
-// The weights of JOINED groups as the diagonal blocks of one.
+// Writes the weights of JOINED groups as the diagonal blocks of one larger group.
 
 kernel void joined_groups(PARAMETERS) {
     const args_t args = ARGUMENTS;

@@ -1,4 +1,5 @@
-// Whether the driver takes the tensor cores' PTX, with BYTES of local memory: squares a sheet at the far end of them.
+// Tests that the driver accepts the tensor cores' PTX with BYTES of local memory, by multiplying a tile at the far end
+// of that memory by its own transpose.
 
 INLINE int find_src(const args_t args, const point_t corner, const int row, const int column, point_t *at) {
     *at = corner;

@@ -3,7 +3,7 @@
 // Work-groups take jobs from a counter, in the order of the steps, and a job waits only for jobs with lower numbers.
 // Work-groups that are running have taken those, so the kernel ends however few of them the device runs at once.
 
-// NVIDIA's warps go on independently, so one can count a job as done while another already waits for that.
+// NVIDIA's warps run independently, so a second warp counts a job as done while the first waits for the next job.
 #define RELEASER (HAS_PTX && JOB_GROUP_SIZE > 32 ? 32 : 0)
 
 kernel __attribute__((reqd_work_group_size(JOB_GROUP_SIZE, 1, 1)))

@@ -1,1 +1,1 @@
-"""The implementations, a module per family. They only plan, so none of them imports pyopencl."""
+"""The portable implementations, with a module for each family. They only plan, so none imports pyopencl."""

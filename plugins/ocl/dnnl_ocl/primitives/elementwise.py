@@ -26,7 +26,7 @@ def elementwise_step(
     macros: Mapping[str, object] | None = None,
     post_ops: tuple[PostOp, ...] | None = None,
 ) -> Step:
-    """A kernel that does not care which axis is which, so they may be fused."""
+    """Return the step of an elementwise kernel. Such a kernel treats all axes alike, so adjacent ones are fused."""
     fused = fuse_axes(tensors)
     return Step(file, fused, Grid.over(fused, caps), macros or {}, post_ops, traits=JobTraits(effort=1))
 
@@ -61,7 +61,7 @@ class OclReorder(OclImplementation[Reorder]):
             require(dtype.bits >= 8, f"{dtype} elements share bytes")
             require(dtype.bits < 64 or caps.int64, f"{dtype} needs 64-bit integers, which the device lacks")
         elif problem.attrs.post_ops or (dtype, problem.dst.dtype) == ("s32", "bf16"):
-            require_types(problem)  # On its way through f32, s32 would be rounded twice.
+            require_types(problem)  # Converting s32 to bf16 through f32 would round twice.
         else:
             require_types(problem, (*TYPES_WITHIN_F32, "s32"))
         return problem.resolve()
@@ -77,7 +77,10 @@ class OclReorder(OclImplementation[Reorder]):
 
 
 def _transposition(tensors: Sequence[Tensor], post_ops: tuple[PostOp, ...] | None, caps: Capabilities) -> Step | None:
-    """By way of local memory, where the layouts cross along two axes that are long enough to fill its squares."""
+    """Return a step that transposes square tiles in local memory, or None if that does not suit the reorder.
+
+    It suits when src and dst are contiguous along different axes, and both axes fill at least half a tile.
+    """
     src, *others, dst = tensors
     read, write = running_axis(src), running_axis(dst)
     if caps.is_cpu or read is None or write is None or read == write:

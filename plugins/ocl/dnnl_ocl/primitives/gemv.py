@@ -1,4 +1,4 @@
-"""Matmul of a few float rows, as in generating text. The weights may be 8-bit or 4-bit integers."""
+"""Matmul of a few rows of floats, as in generating text. The weights may be 8-bit or 4-bit integers."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _ITEMS_PER_UNIT = 512
 
 
 class FewRows(NamedTuple):
-    """A kernel that is the best up to a number of rows."""
+    """A kernel that is the fastest choice while the matmul's `rows` are at most `most`."""
 
     step: Step
     rows: formula.Int
@@ -40,7 +40,10 @@ class FewRows(NamedTuple):
 
 
 def by_rows(few: FewRows | None, many: Callable[[], Iterable[Step]]) -> Iterator[Step]:
-    """With runtime rows, only one of the two has work at any size."""
+    """Yield the kernel for few rows, the kernels for many, or both if the number of rows is a runtime dim.
+
+    In the last case, only one of the two choices runs at any given size.
+    """
     is_many = reaches(few.rows, few.most + 1) if few else 1
     if few and is_many != 1:
         yield few.step.only_if(1 - is_many)
@@ -49,7 +52,7 @@ def by_rows(few: FewRows | None, many: Callable[[], Iterable[Step]]) -> Iterator
 
 
 class Gemv(OclImplementation[Matmul]):
-    """Integer weights may also have runtime rows, however many those turn out to be."""
+    """Matmul of up to 4 rows. With integer weights, the number of rows may also be a runtime dim of any size."""
 
     name = "ocl:gemv"
     family = Matmul
@@ -71,7 +74,7 @@ class Gemv(OclImplementation[Matmul]):
 
 
 def _gemv_step(problem: Matmul, caps: Capabilities, most_rows: int) -> Step:
-    """A team takes up to so many rows."""
+    """Return the gemv kernel in which each work-group computes up to `most_rows` rows of a few columns."""
     gemm, lines, piece = unquantized_gemm(problem), WeightLines.of(problem), piece_of_weights(problem)
     lanes, rows, src = min(piece, 8), min(estimate(gemm.m), most_rows), gemm.src.tensor
     require(src.is_contiguous(src.desc.ndims - 1, lanes), "the rows of src have gaps")

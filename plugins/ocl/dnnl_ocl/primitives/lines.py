@@ -1,4 +1,7 @@
-"""The weights of a matmul as lines of bytes that run along the sum, with their scales and zero points."""
+"""Matmul weights that are contiguous along K, with their scales and zero points.
+
+Each column of such weights is a line of bytes, which kernels read in 16-byte pieces. Integer weights are called levels.
+"""
 
 from __future__ import annotations
 
@@ -18,20 +21,20 @@ from dnnl_runtime.plugin import Attributes, Matmul, require, scales_argument, ze
 FLOATS, LEVELS = ("f32", "f16", "bf16"), ("s8", "u8", "s4", "u4")
 SCALES, ZERO_POINTS = scales_argument("weights"), zero_points_argument("weights")
 STRIP = 16
-"""Columns whose scales lie side by side, if the layout of those is left open."""
+"""The number of columns in one block of the scales and zero points, if their layout is `any`."""
 _NAMES = {SCALES: "scales", ZERO_POINTS: "zero_points"}
 _PIECE_BITS = 128
 
 
 class WeightLines(NamedTuple):
-    """What kernels/include/lines.cl needs."""
+    """The tensors and macros with which kernels/include/lines.cl reads the weights."""
 
     tensors: tuple[Tensor, ...]
     macros: dict[str, object]
 
     @staticmethod
     def of(problem: Matmul, parameters: Iterable[str] = _NAMES) -> WeightLines:
-        """`parameters` are those of the scales and the zero points that the kernel applies term by term."""
+        """Describe the problem's weights. `parameters` names the scales and zero points to apply inside the sum."""
         dtype, zero_points = problem.weights.dtype, problem.arguments.get(ZERO_POINTS)
         line_bytes = dtype.nbytes(problem.k)
         apart = dtype.nbytes(problem.weights.strides[-1]) if problem.n > 1 else line_bytes
@@ -62,7 +65,10 @@ def piece_of_weights(problem: Matmul) -> int:
 
 
 def in_lines(problem: Matmul, step: int | None = None) -> Matmul:
-    """The problem with its weights in lines, or a refusal. Groups are whole pieces, or multiples of `step`."""
+    """Return the problem with its weights contiguous along K, or decline it.
+
+    The size of a quantization group along K must be a multiple of `step`, which defaults to the elements in 16 bytes.
+    """
     dtype, piece = problem.weights.dtype, piece_of_weights(problem)
     require(problem.src.dtype in FLOATS, "src is no float")
     require(dtype in (*FLOATS, *LEVELS), f"the weights are {dtype}")
@@ -88,5 +94,5 @@ def in_lines(problem: Matmul, step: int | None = None) -> Matmul:
 
 
 def unquantized_gemm(problem: Matmul) -> Gemm:
-    """Its epilogue knows nothing of the scales and zero points."""
+    """Return the problem as a `Gemm` whose epilogue applies no scales or zero points."""
     return as_gemm(problem.replace(attrs=Attributes(post_ops=problem.attrs.post_ops)))

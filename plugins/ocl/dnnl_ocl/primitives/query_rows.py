@@ -1,4 +1,4 @@
-"""Attention for one query or a few, as in generating text, with a long context shared out among work-groups."""
+"""Attention for one query or a few, as in generating text. A long context is split among work-groups."""
 
 from __future__ import annotations
 
@@ -18,16 +18,19 @@ from dnnl_runtime import DataType
 from dnnl_runtime.plugin import Attention, Rank, formula, require
 
 _PART = 4
-"""The fifth axis of the grid and of the partial results."""
+"""The fifth axis of the grid and of the partial results, which numbers the parts of a split context."""
 _MOST_ROWS = 16
 _MOST_PARTS = 32
 _LEAST_TURNS_TO_SPLIT = 3
-"""The kernel that merges the parts takes longer than a second turn."""
+"""Shorter contexts are not split, because merging the parts takes longer than a second block of keys."""
 _PARTIAL_BYTES = 32
 
 
 class QueryRowsKernel(NamedTuple):
-    """A kernel that takes rows through turns of keys; see kernels/include/query_rows.cl."""
+    """An attention kernel that loops over blocks of `turn` keys; see kernels/include/query_rows.cl.
+
+    Its rows are the queries of all heads that share a key head. A work-group computes `rows` x `features` results.
+    """
 
     file: str
     rows: int
@@ -51,7 +54,7 @@ class QueryRowsKernel(NamedTuple):
         )
         groups = problem.key.dims[HEAD] * ceil_div(rows_of(problem), self.rows) * ceil_div(width, self.features)
         parts, most_parts = _parts(turns, index_of(dims[IMAGE]), caps.compute_units // groups)
-        if may_split := parts != 1:  # Room for the most parts keeps the arena as it is while the context grows.
+        if may_split := parts != 1:  # Reserving the most parts keeps the arena's size fixed as the context grows.
             extents = (index_of(dims[IMAGE]), heads, queries, width + self.lanes, most_parts)
             of_parts = room.dense("parts", extents, DataType.f32, (IMAGE, HEAD, TOKEN, _PART, FEATURE))
             tensors = (*tensors, replace(of_parts, is_output=True))
@@ -110,7 +113,8 @@ class DecodingAttention(OclImplementation[Attention]):
         rows, early, late = min(rows_of(problem), 4), problem.query_scale, problem.scale
         local_bytes = caps.job_group_size * _PARTIAL_BYTES + 4 * turn * rows
         require(local_bytes <= caps.local_memory and width <= lanes * caps.job_group_size, "the device is too small")
-        if not problem.softmax and abs(late) <= 1:  # There, it cannot overflow before the score does.
+        # Scaling the query first keeps the dot product from overflowing unless the score itself does.
+        if not problem.softmax and abs(late) <= 1:
             early, late = late, 1
         macros = {"QUERY_SCALE": float(early), "SCORE_SCALE": float(late), "POWER_OF_TWO": "exp2"}
         kernel = QueryRowsKernel("attention_decoding.cl", rows, width, turn, lanes, local_bytes, macros)
@@ -126,7 +130,10 @@ def has_few_rows(problem: Attention) -> bool:
 
 
 def _parts(turns: formula.Int, images: formula.Int, units: int) -> tuple[formula.Int, int]:
-    """How many work-groups share the turns, and the most that may. `units` are those for each group of an image."""
+    """Return how many work-groups share the blocks of keys, and an upper bound on that number.
+
+    `turns` counts the blocks. `units` is the number of compute units divided by the work-groups of one unsplit image.
+    """
     most = min(units // images if isinstance(images, int) else units, _MOST_PARTS)
     wanted = formula.least(formula.least(turns, most), units // formula.greatest(images, 1))
     return formula.greatest(wanted * reaches(turns, _LEAST_TURNS_TO_SPLIT), 1) if most > 1 else 1, most

@@ -1,4 +1,4 @@
-"""What the attention kernels share: which keys a query sees, and what becomes of its scores."""
+"""The code that the attention kernels share for masks, windows and score terms."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from dnnl_runtime.plugin import Attention, AttentionBackward, expression_value, 
 
 IMAGE, HEAD, TOKEN, FEATURE = range(4)
 PANEL = 64
-"""Features of the values that are multiplied together."""
+"""Tensor-core kernels take the features of a head in panels of this many."""
 WHOLE_TYPES = {"s32": "int", "s64": "long"}
 
 
@@ -41,7 +41,10 @@ def scores_source(problem: Attention, caps: Capabilities, lanes: int) -> str:
 
 
 def _score_terms_source(problem: Attention, caps: Capabilities, lanes: int) -> str:
-    """The function that takes one scaled score, at its image, head, query and key, through the score terms."""
+    """Return the source of `apply_score_terms`, which applies the score terms to one scaled score.
+
+    The function's point `at` holds the score's image, head, query and key.
+    """
     positions = {cast(formula.Index, formula.var(f"axis{n}", INT32_REACH)): f"at.i[{n}]" for n in range(4)}
     inputs = [formula.leaf("score")]
     for argument, desc in zip(problem.score_operand_names, problem.score_operands, strict=True):

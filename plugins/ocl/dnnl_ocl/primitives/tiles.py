@@ -1,4 +1,4 @@
-"""The shapes of the tiled GEMM kernel, and the rule that picks one."""
+"""The tile shapes of the tiled GEMM kernel, and the cost model that ranks them."""
 
 from __future__ import annotations
 
@@ -14,11 +14,11 @@ LANES = 4
 _PRODUCTS_PER_CYCLE = 100
 _LOAD_LATENCY = 900
 _MOST_SINGLE_PIECES, _CROWDED = 16, 0.8
-"""The addresses of more pieces crowd the registers, and cost that much speed."""
+"""A work item that loads more single elements than this runs short of registers, and drops to this relative speed."""
 
 
 class LocalTile(NamedTuple):
-    """A work-group computes m x n results, k deep at a time, and each of its work items item_m x item_n of them."""
+    """A work-group computes m x n results, k terms at a time. Each work item computes item_m x item_n of them."""
 
     m: int
     n: int
@@ -32,12 +32,12 @@ class LocalTile(NamedTuple):
 
     @property
     def local_memory(self) -> int:
-        """Two buffers of floats for each operand, their lines padded by a vector."""
+        """The bytes of two f32 buffers for each operand, in which each row is padded by one vector."""
         return 2 * 4 * self.k * (self.m + self.n + 2 * LANES)
 
     @property
     def pieces_per_item(self) -> int:
-        """In a step, if the operands are fetched element by element."""
+        """The number of loads by one work item in each step along K, if the operands are read element by element."""
         return (self.m + self.n) * self.k // self.group_size
 
     def fits(self, caps: Capabilities) -> bool:
@@ -47,7 +47,7 @@ class LocalTile(NamedTuple):
         return f"{self.m}x{self.n}x{self.k} tiles, {self.item_m}x{self.item_n} per item"
 
 
-# Each with its speed on a full device, relative to the best.
+# Each tile maps to its speed on a fully occupied device, relative to the fastest tile.
 TILES = {
     LocalTile(128, 64, 16, 8, 8): 1.0,
     LocalTile(128, 64, 8, 8, 8): 0.94,
@@ -59,7 +59,7 @@ TILES = {
 
 
 def ranked(gemm: Gemm, caps: Capabilities, *, in_vectors: bool) -> list[tilings.Tiling[LocalTile]]:
-    """The tiles that the device has room for, those first with which the busiest compute unit finishes first."""
+    """Return the tilings that fit the device, ordered by the estimated time of the busiest compute unit."""
 
     def cycles(gemm: Gemm, tiling: TileAndParts[LocalTile]) -> float:
         tile, parts = tiling

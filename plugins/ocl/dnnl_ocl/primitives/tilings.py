@@ -1,4 +1,7 @@
-"""The choice of a product's tile, which follows the number of rows where only the execution knows that."""
+"""Choosing a product's tiling, which is a tile shape and a number of parts along K.
+
+If the number of rows is a runtime dim, several kernels are compiled, and each serves its own ranges of rows.
+"""
 
 from __future__ import annotations
 
@@ -28,24 +31,27 @@ class Tile(Protocol):
 T = TypeVar("T", bound=Tile)
 
 _MOST_KERNELS = 4
-"""All are compiled at once, so that no size has to wait for one."""
+"""The limit on a product's tiled kernels. All are compiled up front, so that no new size waits for the compiler."""
 _WORTH_A_KERNEL, _WORTH_A_RANGE = 1.01, 1.02
 _SAMPLED_ROWS = [round(24 * 2 ** (power / 1.5)) for power in range(22)]
 _MOST_RANGED_ROWS, _SHORTEST_RANGE = 2**20, 31
 _SHORTEST_STRIDE, _LONGEST_STRIDE = 1.04, 1.5
-"""How the rows grow between two comparisons of the tilings. Within a wave, the cost of partial sums still rises."""
+"""The least and greatest factor by which the row count grows between two comparisons of the tilings.
+
+One comparison per wave of work-groups is too few, because the cost of partial sums also rises within a wave.
+"""
 
 
 @dataclass(frozen=True)
 class TilesByRows(Generic[T]):
     ranges: tuple[tuple[int, TileAndParts[T]], ...]
-    """Each tiling with the least rows that it takes, in their order."""
+    """Pairs of a row count and the tiling that is used from that count on, in ascending order."""
 
     def __str__(self) -> str:
         return "chosen by the rows"
 
     def of_rows(self, rows: formula.Int, number: Callable[[TileAndParts[T]], int]) -> formula.Int:
-        """That number of the tiling which so many rows take."""
+        """Return `number(tiling)` for the tiling that is used at `rows`, as a size expression."""
         numbers = [(least, number(tiling)) for least, tiling in self.ranges]
         jumps = [(least, after - before) for (_, before), (least, after) in itertools.pairwise(numbers)]
         return numbers[0][1] + sum(reaches(rows, least) * jump for least, jump in jumps if jump)
@@ -57,7 +63,7 @@ Cycles: TypeAlias = Callable[[Gemm, TileAndParts[T]], float]
 
 
 def ranked(gemm: Gemm, offer: Offer[T], cycles: Cycles[T], caps: Capabilities) -> list[Tiling[T]]:
-    """The fastest first."""
+    """Return the tilings, fastest first. If the rows are the only runtime dim, a `TilesByRows` leads the list."""
     tilings: list[Tiling[T]] = [*sorted(offer(gemm), key=lambda tiling: cycles(gemm, tiling))]
     lacks_only_rows = [isinstance(each, Runtime) for each in (gemm.batch, gemm.n, gemm.k, gemm.m)] == [0, 0, 0, 1]
     return [_by_rows(gemm, offer, cycles, caps), *tilings] if tilings and lacks_only_rows else tilings
@@ -66,7 +72,7 @@ def ranked(gemm: Gemm, offer: Offer[T], cycles: Cycles[T], caps: Capabilities) -
 def steps_of(
     gemm: Gemm, tiling: Tiling[T], multiply: Callable[[T, Gemm], Step], room: Scratchpad, caps: Capabilities
 ) -> Iterator[Step]:
-    """Of the kernels of several tiles, all but one have no work at any size."""
+    """Yield the steps of a tiling. A `TilesByRows` has several product kernels, of which one runs at any given size."""
     if isinstance(tiling, TileAndParts):
         yield from gemm.in_parts(tiling.parts, lambda part: multiply(tiling.tile, part), room, caps)
         return
@@ -83,12 +89,17 @@ def steps_of(
 
 
 def _by_rows(gemm: Gemm, offer: Offer[T], cycles: Cycles[T], caps: Capabilities) -> TilesByRows[T]:
-    """Costs rise in steps, one for each wave of work-groups. So the best tiling stays the best until its next step."""
+    """Divide the row counts into ranges, and choose the fastest tiling for each.
+
+    A tiling's cost jumps with each new wave of work-groups, so the tilings are compared again where the current one
+    starts a new wave.
+    """
     tilings, ranges = _worth_compiling(gemm, offer, cycles), list[tuple[int, TileAndParts[T]]]()
     start = 0
     while True:
         sized = replace(gemm, m=max(start, 1))
-        is_last = start > _MOST_RANGED_ROWS  # It has no end, and partial sums take room for each row.
+        # The last range is unbounded, so it cannot use partial sums, whose scratchpad grows with the rows.
+        is_last = start > _MOST_RANGED_ROWS
         costs = {each: LAUNCH_CYCLES + cycles(sized, each) for each in tilings if each.parts == 1 or not is_last}
         best = min(costs, key=costs.__getitem__)
         if not ranges or costs.get(ranges[-1][1], math.inf) > costs[best] * _WORTH_A_RANGE:
@@ -100,14 +111,14 @@ def _by_rows(gemm: Gemm, offer: Offer[T], cycles: Cycles[T], caps: Capabilities)
 
 
 def _end_of_wave(gemm: Gemm, tiling: TileAndParts[T], caps: Capabilities) -> int:
-    """The most rows that give the busiest compute unit no more work-groups than it has for this product."""
+    """Return the largest row count that needs no more waves of work-groups than this product does."""
     tile, parts = tiling
     waves = ceil_div(gemm.tiles(tile.m, tile.n) * parts, caps.compute_units)
     return waves * caps.compute_units // max(replace(gemm, m=1).tiles(tile.m, tile.n) * parts, 1) * tile.m
 
 
 def _worth_compiling(gemm: Gemm, offer: Offer[T], cycles: Cycles[T]) -> list[TileAndParts[T]]:
-    """Those of a few kernels, which between them come closest to the best tiling of every size."""
+    """Greedily pick a few kernels that come close to the best time at every sampled size, and return their tilings."""
     samples = [replace(gemm, m=rows) for rows in _SAMPLED_ROWS]
     costs = [{each: LAUNCH_CYCLES + cycles(sample, each) for each in offer(sample)} for sample in samples]
     by_kernel: dict[tuple[T, bool], list[float]] = {}
@@ -119,7 +130,7 @@ def _worth_compiling(gemm: Gemm, offer: Offer[T], cycles: Cycles[T]) -> list[Til
     def loss(kernels: Iterable[tuple[T, bool]]) -> float:
         return statistics.geometric_mean(map(min, zip(*map(by_kernel.__getitem__, kernels), strict=True)))
 
-    # Many rows take the most time, so the best kernel for those is always there.
+    # Large row counts take the most time, so the best unsplit kernel for them is always included.
     chosen = [min((each for each in by_kernel if not each[1]), key=lambda each: math.prod(by_kernel[each][-6:]))]
     while len(chosen) < _MOST_KERNELS:
         addition = min(by_kernel, key=lambda each: loss([*chosen, each]))
@@ -130,5 +141,5 @@ def _worth_compiling(gemm: Gemm, offer: Offer[T], cycles: Cycles[T]) -> list[Til
 
 
 def _kernel(tiling: TileAndParts[T]) -> tuple[T, bool]:
-    """What its source depends on. The count of parts is an argument."""
+    """Return the key of a tiling's kernel. The exact number of parts is an argument, and needs no kernel of its own."""
     return tiling.tile, tiling.parts > 1

@@ -21,17 +21,23 @@ _HEIGHT, _WIDTH = 3, 4
 _MOST_UNROLLED_TAPS = 9
 _LONGEST_UNROLLED_KERNEL = 7
 _MOST_TAPS_OF_A_BLOCK = 1024
-"""Longer sums are added up in runs; see kernels/include/runs.cl."""
+"""A sum of more taps must be accumulated in blocks for accuracy, which only the code for a single output does.
+
+See kernels/include/runs.cl.
+"""
 _BUSY_ITEMS = 256
 
 
 class Windows(NamedTuple):
-    """Three spatial axes. The extents of an open one, and a padding that follows from them, are expressions."""
+    """The geometry of a convolution, extended to three spatial axes.
+
+    The extents of a runtime axis are size expressions, and so is a padding that depends on them.
+    """
 
     axes: tuple[WindowAxis, ...]
     are_padded: tuple[bool, ...]
     is_pointwise: bool
-    """Whether each output has one input, at its own position."""
+    """Whether each output reads only the input at its own position."""
 
     @staticmethod
     def of(problem: ConvolutionPass) -> Windows:
@@ -42,7 +48,7 @@ class Windows(NamedTuple):
         return Windows(missing + formula.sized_axes(problem, *extents), are_padded, is_pointwise)
 
     def macros(self) -> dict[str, object]:
-        """What kernels/include/window.cl needs."""
+        """Return the macros that kernels/include/window.cl needs."""
         macros: dict[str, object] = {}
         for letter, axis, is_padded in zip("DHW", self.axes, self.are_padded, strict=True):
             for name in ("input", "output", "kernel", "stride", "dilation", "before"):
@@ -86,13 +92,13 @@ class DepthwiseConvolution(OclImplementation[Convolution]):
         step = functools.partial(_step, problem, tensors, grid, caps)
         if block.outputs == 1 or isinstance(grid.points, int) or caps.is_cpu:
             yield step(block)
-        else:  # Blocks would leave a GPU idle on a small image.
+        else:  # Blocks of outputs would leave much of a GPU idle on a small image.
             is_large = reaches(grid.points.index, block.outputs * caps.compute_units * _BUSY_ITEMS)
             yield from (step(block).only_if(is_large), step(_Block(1, 1)).only_if(1 - is_large))
 
 
 class _Block(NamedTuple):
-    """The outputs of a work item."""
+    """The block of outputs that one work item computes: `rows` along the height and `run` along the width."""
 
     rows: int
     run: int
@@ -111,7 +117,7 @@ def _step(problem: Convolution, tensors: tuple[Tensor, ...], grid: Grid, caps: C
     points = grid.in_runs(_WIDTH, block.run, caps).in_runs(_HEIGHT, block.rows, caps)
     is_small = is_single and taps <= _MOST_UNROLLED_TAPS
     has_short_rows = is_single and windows.axes[-1].kernel <= _MOST_UNROLLED_TAPS and not caps.is_cpu
-    # With runtime extents, NVIDIA's assembler would save registers by starting a block's loads one by one.
+    # With runtime extents, NVIDIA's assembler would serialize a block's loads to save registers.
     needs_budget = not is_single and not isinstance(grid.points, int)
     macros = {
         "MULTIPLIER": problem.oc,
@@ -133,7 +139,10 @@ def _step(problem: Convolution, tensors: tuple[Tensor, ...], grid: Grid, caps: C
 
 
 def _blocks(windows: Windows, grid: Grid, caps: Capabilities) -> list[_Block]:
-    """The likeliest first. Those of a large kernel are wider, since its outputs share more."""
+    """Return the candidate blocks, the likely fastest first.
+
+    A large window gets wider blocks, since its neighbouring outputs share more inputs.
+    """
     taps = math.prod(axis.kernel for axis in windows.axes)
 
     def overlaps(axis: int) -> bool:
@@ -160,6 +169,6 @@ def require_float_product(left: MemoryDesc, right: MemoryDesc) -> None:
 
 
 def convolution_descs(problem: Convolution) -> dict[str, MemoryDesc]:
-    """The arguments, with the bias at the rank of dst, as the epilogue reads it."""
+    """Return the problem's arguments, with the bias reshaped to the rank of dst for the epilogue to broadcast."""
     bias = {} if problem.bias is None else {"bias": per_channel(problem.bias, problem.dst.ndims)}
     return {**problem.arguments, **bias}

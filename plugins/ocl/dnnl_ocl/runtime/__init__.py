@@ -1,1 +1,1 @@
-"""The driver's side: devices, queues, memory and programs. Only this package and `interop` import pyopencl."""
+"""The code that calls the driver: devices, queues, memory and programs. Only it and `interop` import pyopencl."""

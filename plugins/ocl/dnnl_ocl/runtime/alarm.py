@@ -1,4 +1,4 @@
-"""How the host learns that the resident kernel has given up a wait."""
+"""Reporting to the host that the resident kernel timed out while waiting for earlier jobs."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ _BYTES = 4
 
 
 class Alarm:
-    """A word on the device, and its copy on the host. It is never cleared, since any later result may be spoilt."""
+    """A flag on the device, and its copy on the host. It is never cleared, since any later result may be wrong."""
 
     def __init__(self, queue: cl.CommandQueue) -> None:
         self.buffer = cl.Buffer(queue.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=bytearray(_BYTES))
-        # The host never writes its copy, which would move it to another page after a fork.
+        # The host never writes its copy. After a fork, a write would move it off the page that the device writes to.
         self._block = PinnedBlock(queue, _BYTES)
         self.reading = eventless.reading(self.buffer, 0, self._block.address, _BYTES)
         self._copy = self._block.lend(_BYTES).data

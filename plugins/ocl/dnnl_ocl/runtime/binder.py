@@ -1,4 +1,4 @@
-"""Setting the arguments of a program's kernel. A network does it for each new shape, so it must be quick."""
+"""Setting a kernel's arguments. A model does this for each new input shape, so it must be fast."""
 
 from __future__ import annotations
 
@@ -26,17 +26,17 @@ _MOST_SPARES = 256
 
 
 class BoundKernel:
-    """A kernel object with its arguments set. What is enqueued has its own copy of them."""
+    """An OpenCL kernel object with its arguments set. An enqueue copies the arguments, so they may change after it."""
 
     def __init__(self, kernel: cl.Kernel, spares: deque[cl.Kernel]) -> None:
-        """`spares` is where the kernel object goes afterwards."""
+        """`spares` is the pool to which the kernel object returns when this object is dropped."""
         self.kernel, self.spares = kernel, spares
         self.group_size, self.work_items = ctypes.c_size_t(), ctypes.c_size_t()
         self.command = eventless.running(kernel, self.work_items, self.group_size)
         self.arguments: list[OclStorage | int | None] = [None] * kernel.num_args
         self.table: cl.Buffer | None = None
-        """The driver keeps a buffer alive for what is enqueued, but not for a kernel object."""
-        # set_arg finds out that it was given bytes by way of C++ exceptions, a hundred times more slowly.
+        """The table of scalars. It is held here because a kernel object does not keep its buffer arguments alive."""
+        # `set_arg` detects a bytes argument by catching C++ exceptions, which is a hundred times slower.
         self.set_bytes = getattr(kernel, "_set_arg_buf", kernel.set_arg)
 
     def __del__(self) -> None:
@@ -60,12 +60,15 @@ class Binder:
                 limit = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device.handle)
                 self._group_size = min(step.group_size, power_of_two_below(min(limit, caps.kernel_group_size)))
         self._spares: dict[tuple[int, ...], deque[cl.Kernel]] = defaultdict(lambda: deque(maxlen=_MOST_SPARES))
-        """Making a kernel object takes longer than all the rest. They are kept by the positions of their SVM pointers,
-        since NVIDIA's driver refuses a buffer for an argument that has once been a pointer."""
+        """Unused kernel objects, kept because creating one takes longer than all the rest of binding.
+
+        They are keyed by the positions of their SVM pointers, since NVIDIA's driver refuses a buffer for an argument
+        that was once an SVM pointer.
+        """
         self._spares[()].append(kernel)
 
     def bind(self, arguments: list[OclStorage | int], work_items: int, previous: BoundKernel | None) -> BoundKernel:
-        """If the previous kernel object can serve, only the arguments that have changed are set."""
+        """Return a kernel with these arguments. If `previous` can be reused, only the changed arguments are set."""
         spares = self._spares[tuple([at for at, each in enumerate(arguments) if type(each) is SvmStorage])]
         bound = previous
         if bound is None or bound.spares is not spares:
@@ -87,7 +90,10 @@ class Binder:
         return bound
 
     def _set_with_table(self, bound: BoundKernel, arguments: list[OclStorage | int]) -> None:
-        """Other numbers get a new table, since a kernel that is already enqueued may still read the old one."""
+        """Set the pointers, and pass the scalars in a table.
+
+        Changed scalars get a new table, since a kernel that is already enqueued may still read the old one.
+        """
         storages = [each for each in arguments if not isinstance(each, int)]
         for position, storage in enumerate(storages):
             bound.kernel.set_arg(position, storage.allocation.handle)
@@ -109,7 +115,7 @@ def _long(number: int) -> bytes:
 
 
 def _int(number: int) -> bytes:
-    """A number that does not fit is one that the kernel has no use for, such as the stride of an axis of 1."""
+    """Pack the low 32 bits. A larger number is one that the kernel never uses, such as the stride of an axis of 1."""
     return struct.pack("=I", number & 0xFFFFFFFF)
 
 

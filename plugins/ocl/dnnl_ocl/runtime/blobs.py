@@ -1,6 +1,7 @@
-"""The format of cache blobs. Drivers trust a binary blindly, so a blob is checked before they see any of it.
+"""The format of cache blobs. Drivers do not validate binaries, so a blob is checked before the driver sees it.
 
-A blob is the magic, a version, the blob's id, a SHA-256 of the body, and the body: each binary after its length.
+A blob holds a magic string, a version, the blob's id, a SHA-256 of the body, and the body. The body holds each binary,
+preceded by its length.
 """
 
 from __future__ import annotations

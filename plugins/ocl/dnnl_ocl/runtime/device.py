@@ -1,4 +1,4 @@
-"""An OpenCL device in one context: what an "ocl" engine stands for."""
+"""The device behind an "ocl" engine: one OpenCL device in one context."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ from dnnl_runtime import DeviceError, InvalidArguments
 from dnnl_runtime.plugin import Device, Kernel
 
 _POOLED_SHARE_OF_MEMORY = 8
-_SVM_ALIGNMENT = 0  # That of the device's largest type, which is the most that may be asked for.
+_SVM_ALIGNMENT = 0  # 0 selects the alignment of the device's largest type, which is the most that OpenCL allows.
 
 
 class OclDevice(Device):
@@ -45,14 +45,14 @@ class OclDevice(Device):
         self._caps, self._reported = caps, caps or read_capabilities(handle)
         self.other_kinds = ("gpu",) if handle.type & cl.device_type.GPU else ()
         self.understates_groups = "cl_nv_device_attribute_query" in handle.extensions.split()
-        """NVIDIA's driver gives 256 as the largest work-group of kernels that run well with more."""
+        """NVIDIA's driver reports a work-group limit of 256 for kernels that run well with more."""
         self.compiler = Compiler(self, self._reported)
         self._lock = threading.RLock()
         self._context = context
         self._transfers: cl.CommandQueue | None = None
         self.idle_uploaders: deque[Uploader] = deque(maxlen=2)
         self.fills = Pending()
-        """The last of `Storage.clear`, which streams must wait for."""
+        """The latest fill enqueued by `Storage.clear`, which streams wait for before they submit work."""
         self._alarm: Alarm | None = None
         self._queues: weakref.WeakSet[OclQueue] = weakref.WeakSet()
         capacity = self._reported.global_memory // _POOLED_SHARE_OF_MEMORY
@@ -61,7 +61,7 @@ class OclDevice(Device):
 
     @property
     def caps(self) -> Capabilities:
-        """Tensor cores are tried at first need, like the context."""
+        """The device's capabilities. The first access runs a trial matmul, if the device claims tensor cores."""
         if self._caps is None:
             with self._lock:
                 self._caps = self._caps or probe_tensor_cores(self, self._reported)
@@ -69,7 +69,7 @@ class OclDevice(Device):
 
     @property
     def context(self) -> cl.Context:
-        """Made at first need, because listing devices should not wake them."""
+        """The OpenCL context. It is created at first use, so that listing the devices does not initialize them."""
         if self._context is None:
             with self._lock, reporting(f"create a context on {self.name}"):
                 self._context = self._context or cl.Context([self.handle])
@@ -80,7 +80,7 @@ class OclDevice(Device):
 
     @property
     def transfers(self) -> cl.CommandQueue:
-        """The queue of reads, writes and maps. It waits for no event, so it is never stuck behind a stream."""
+        """The queue for reads, writes and maps. Its commands wait for no events, so a stream can never block it."""
         with self._lock:
             self._transfers = self._transfers or OclQueue.create(self, in_order=True, profiling=False).handle
             return self._transfers
@@ -125,11 +125,14 @@ class OclDevice(Device):
 
     @functools.cached_property
     def pinned(self) -> PinnedPool | None:
-        """Only NVIDIA's driver is known to pin the host's memory under a buffer."""
+        """The pool of pinned blocks for results, or None.
+
+        Only NVIDIA's driver is known to pin a buffer's host memory.
+        """
         return PinnedPool(self.transfers) if "cl_nv_create_buffer" in self.caps.extensions else None
 
     def take_uploader(self) -> Uploader | None:
-        """Whoever has finished with it adds it to `idle_uploaders`."""
+        """Return an uploader, or None without pinned memory. The caller adds it to `idle_uploaders` afterwards."""
         try:
             return self.idle_uploaders.pop()
         except IndexError:
@@ -153,9 +156,10 @@ class OclDevice(Device):
         return storage
 
     def _new_buffer(self, nbytes: int) -> object:
-        # Drivers put an allocation off until its first use; this allocator makes it fail here if it must.
+        # Drivers defer an allocation until its first use. This allocator forces it, so that a failure is raised here.
         buffer = pyopencl.tools.ImmediateAllocator(self.transfers)(nbytes)
-        # It enqueues a migration that discards the contents, which must not come after a stream has written them.
+        # The allocator enqueues a migration that discards the contents, so that must finish before a stream writes
+        # them.
         self.transfers.finish()
         return buffer
 
@@ -177,7 +181,7 @@ class OclDevice(Device):
         return queue
 
     def finish(self) -> None:
-        """Wait for every stream, with whatever the user has enqueued there."""
+        """Wait for every stream, including any commands that the user has enqueued on its queue."""
         with self._lock:
             queues = list(self._queues)
         for queue in queues:

@@ -25,7 +25,7 @@ _ADVICE = (
 
 
 def find_handles() -> list[cl.Device]:
-    """Each usable device once: GPUs, then accelerators, then CPUs."""
+    """Return each usable device once: GPUs first, then accelerators, then CPUs."""
     platforms: list[cl.Platform] = []
     with contextlib.suppress(cl.Error):  # With no driver at all, the loader fails rather than list none.
         platforms = list(cl.get_platforms())
@@ -36,12 +36,12 @@ def find_handles() -> list[cl.Device]:
 
 
 def distinct_devices(platforms: Iterable[cl.Platform]) -> list[cl.Device]:
-    """A driver may be listed twice, or installed in two versions; the newest then speaks for its devices."""
+    """Return the usable devices without duplicates. If two drivers offer the same device, the newer one is used."""
     found: dict[Hashable, cl.Device] = {}
     for platform in platforms:
         twins: collections.Counter[Hashable] = collections.Counter()
         for handle in itertools.filterfalse(shortcoming, _devices(platform)):
-            # Each version of a driver has its own name for the one CPU.
+            # Each version of a driver names the CPU differently, so CPUs are not compared by name.
             model = (platform.name, "cpu" if device_type(handle) == "cpu" else handle.name)
             twins[model] += 1
             rival = found.setdefault((model, twins[model]), handle)
@@ -51,7 +51,7 @@ def distinct_devices(platforms: Iterable[cl.Platform]) -> list[cl.Device]:
 
 
 def shortcoming(handle: cl.Device) -> str | None:
-    """What the kernels need, and OpenCL lets a device lack."""
+    """Return why the kernels cannot run on this device, or None if they can."""
     needs = {
         "is not available": handle.available,
         "has no compiler": handle.compiler_available,
@@ -67,7 +67,7 @@ def device_type(handle: cl.Device) -> str:
 
 
 def read_capabilities(handle: cl.Device) -> Capabilities:
-    """What the driver reports, less what `DNNL_OCL_MASK` hides."""
+    """Return the capabilities that the driver reports, restricted by `DNNL_OCL_MASK`."""
     extensions = tuple(sorted(handle.extensions.split()))
     work_group_size = min(handle.max_work_group_size, handle.max_work_item_sizes[0])
     caps = Capabilities(
@@ -94,7 +94,7 @@ def read_capabilities(handle: cl.Device) -> Capabilities:
 
 
 def _tensor_cores(handle: cl.Device, extensions: Collection[str]) -> dict[str, Any]:
-    """What the architecture promises. Whether the driver takes it remains to be tried."""
+    """Return the capabilities that follow from an NVIDIA architecture. `probe_tensor_cores` checks them later."""
     if "cl_nv_device_attribute_query" not in extensions:
         return {}
     architecture = 10 * handle.compute_capability_major_nv + handle.compute_capability_minor_nv
@@ -112,6 +112,6 @@ def _devices(platform: cl.Platform) -> list[cl.Device]:
 
 
 def _numbers(version: str) -> tuple[int, ...]:
-    """The first dotted number in a version string."""
+    """Return the first dotted number in a version string, as a tuple."""
     match = re.search(r"\d+(\.\d+)*", version)
     return tuple(map(int, match[0].split("."))) if match else ()

@@ -1,4 +1,4 @@
-"""The driver's errors as ours."""
+"""Translating the driver's errors into `DeviceError`."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ if hasattr(os, "register_at_fork"):  # This module is first imported when the dr
 
 @contextmanager
 def reporting(action: str) -> Iterator[None]:
-    """`action` completes "cannot ..."."""
+    """Raise pyopencl's errors in the block as `DeviceError("cannot <action>: ...")`. Refuse to run after a fork."""
     if _is_forked:
         raise DeviceError(f"cannot {action}: OpenCL drivers do not survive a fork; start the process with 'spawn'")
     try:

@@ -1,4 +1,7 @@
-"""Enqueueing with no event. pyopencl always asks for one, which can cost as much as a small kernel takes."""
+"""Enqueueing commands through ctypes, without events.
+
+pyopencl creates an event for every command, which can take as long as a small kernel.
+"""
 
 from __future__ import annotations
 
@@ -14,23 +17,23 @@ from numpy.typing import NDArray
 from dnnl_runtime import DeviceError
 
 IS_AVAILABLE = os.name == "posix"
-"""Only there does a library lead to the functions of those that it links."""
+"""Only on POSIX can OpenCL's functions be looked up through pyopencl's extension module, which links to them."""
 
 
 class Command(NamedTuple):
     function: str
     arguments: tuple[object, ...]
-    """Those between the queue and the events."""
+    """The arguments of the OpenCL function that come after the queue and before the events."""
 
 
 def running(kernel: cl.Kernel, work_items: ctypes.c_size_t, group_size: ctypes.c_size_t) -> Command:
-    """It follows later changes of the two sizes."""
+    """Return the command that launches a kernel. It holds the two sizes by reference, so they may change later."""
     sizes = ctypes.byref(work_items), ctypes.byref(group_size)
     return Command("clEnqueueNDRangeKernel", (ctypes.c_void_p(kernel.int_ptr), 1, None, *sizes))
 
 
 def writing(buffer: cl.Buffer, data: NDArray[Any]) -> Command:
-    """The array must stay as it is until the command has run."""
+    """Return the command that writes an array to a buffer. The array must not change until the command has run."""
     return writing_from(buffer, 0, data.__array_interface__["data"][0], data.nbytes)
 
 
@@ -50,7 +53,7 @@ def enqueue(queue: cl.CommandQueue, commands: Iterable[Command]) -> None:
 
 
 def enqueue_with_event(queue: cl.CommandQueue, command: Command, after: Sequence[cl.Event]) -> cl.Event:
-    """Dropping the event never waits, as dropping that of one of pyopencl's transfers does."""
+    """Enqueue a command and return its event. Unlike the event of a pyopencl transfer, dropping it never blocks."""
     event, awaited = ctypes.c_void_p(), (ctypes.c_void_p * len(after))(*[each.int_ptr for each in after])
     events = len(after), awaited if after else None, ctypes.byref(event)
     if status := _function(command.function)(ctypes.c_void_p(queue.int_ptr), *command.arguments, *events):
@@ -69,7 +72,7 @@ def _failure(name: str, status: int) -> DeviceError:
 
 @functools.cache
 def _function(name: str) -> Callable[..., int]:
-    """The one that pyopencl calls: as for the linker, a preloaded library comes first."""
+    """Return the OpenCL function that pyopencl itself calls. As in dynamic linking, a preloaded library comes first."""
     process = ctypes.CDLL(None)
     found: Callable[..., int] = getattr(process if hasattr(process, name) else ctypes.CDLL(cl._cl.__file__), name)
     return found

@@ -1,4 +1,4 @@
-"""The end of enqueued work."""
+"""Tracking enqueued work through its OpenCL events."""
 
 from __future__ import annotations
 
@@ -17,12 +17,12 @@ _COMPLETE = cl.command_execution_status.COMPLETE
 
 
 class OclCompletion(Completion):
-    """Commands that run one after another, from the event `first` to the event `last`."""
+    """The completion of a sequence of commands, whose first and last events are `first` and `last`."""
 
     def __init__(
         self, first: cl.Event, last: cl.Event, context: cl.Context, check: Callable[[], None] | None = None
     ) -> None:
-        """`check` raises if work has failed in a way that the driver does not know of."""
+        """`check` is called after each wait, and raises for failures that the driver cannot see."""
         self.first, self.last, self.context, self._check = first, last, context, check
 
     def wait(self) -> None:
@@ -47,14 +47,14 @@ def _is_complete(event: cl.Event) -> bool:
 
 
 class Pending:
-    """The work that uses one allocation: what is unfinished, and what failed without anyone being told."""
+    """The events of the work on one allocation that is unfinished, or has failed and not yet been reported."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._events: dict[Hashable, cl.Event] = {}
 
     def add(self, event: cl.Event, sequence: Hashable) -> None:
-        """An event stands for all earlier ones of its `sequence`, such as an in-order queue."""
+        """Record an event. It replaces the earlier event of its `sequence`, such as an in-order queue."""
         with self._lock:
             self._events[sequence] = event
             if len(self._events) % _PRUNE_ABOVE == 0:
@@ -62,18 +62,21 @@ class Pending:
 
     @staticmethod
     def renew(many: Iterable[Pending], event: cl.Event, sequence: Hashable) -> None:
-        """As `add` on each, for a sequence that they have had before. A model has hundreds, so it takes no locks."""
+        """Do `add` on each of `many`, all of which have seen this sequence before.
+
+        A model has hundreds of allocations, so this takes no locks.
+        """
         for each in many:
             each._events[sequence] = event
 
     def events(self) -> list[cl.Event]:
-        """Those that are unfinished."""
+        """Return the events of the unfinished work."""
         with self._lock:
             self._prune()
             return [event for event in self._events.copy().values() if not is_done(event)]
 
     def wait(self) -> None:
-        """A failure is raised once: an input has the event too, and stays as good as it was."""
+        """Wait for all recorded work. A failure is raised only once, since the failed work's inputs are still valid."""
         with self._lock:
             self._prune()
             events = self._events.copy().values()
@@ -91,17 +94,20 @@ class Pending:
     def _prune(self, is_over: Callable[[cl.Event], bool] = _is_complete) -> None:
         for sequence, event in self._events.copy().items():
             if is_over(event) and (latest := self._events.pop(sequence)) is not event:
-                self._events.setdefault(sequence, latest)  # `renew` came in between.
+                self._events.setdefault(sequence, latest)  # Another thread has called `renew` meanwhile.
 
 
 def issue(event: cl.Event) -> None:
-    """A queue may wait for another's command only once that has been sent to the device."""
+    """Flush the event's queue if needed. Another queue may wait for a command only once it has been submitted."""
     if event.command_execution_status == cl.command_execution_status.QUEUED and event.command_queue is not None:
         event.command_queue.flush()
 
 
 def supersede(events: list[cl.Event], awaited: Iterable[cl.Event], last: cl.Event) -> None:
-    """Put `last` in the place of those that it waits for. `Array.add_event` would block on a long list instead."""
+    """Replace the awaited events in a pyopencl array's list by `last`, which completes after them.
+
+    `Array.add_event` is avoided because it blocks when the list is long.
+    """
     events.append(last)
     for event in awaited:
         if not isinstance(event, cl.NannyEvent) or is_done(event):  # Dropping a transfer's event waits for it.
@@ -110,5 +116,5 @@ def supersede(events: list[cl.Event], awaited: Iterable[cl.Event], last: cl.Even
 
 
 def is_done(event: cl.Event) -> bool:
-    """Failure is an end too; its status is negative."""
+    """Return whether the command has completed or failed. A failure has a negative status."""
     return event.command_execution_status <= _COMPLETE

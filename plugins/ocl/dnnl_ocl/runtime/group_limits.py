@@ -1,7 +1,7 @@
-"""Drivers such as Mali's, Adreno's and Apple's lower the work-group size of a kernel that needs many registers.
+"""Planning a problem again when the driver refuses a kernel's work-group size.
 
-They tell only once the kernel is compiled. A kernel whose work items cooperate is written for one size, so its problem
-is then planned again.
+Drivers such as Mali's, Adreno's and Apple's lower the limit for a kernel that needs many registers, and report that
+only after compiling it. A kernel whose work items cooperate is generated for one size, so it needs a new plan.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 class GroupTooLarge(DeviceError):
     limit: int
-    """A size of work-group that the kernel can have."""
+    """The largest work-group size that the driver allows for the kernel."""
 
 
 def check_group(device: OclDevice, step: KernelSource, program: cl.Program) -> None:
@@ -48,7 +48,7 @@ def check_group(device: OclDevice, step: KernelSource, program: cl.Program) -> N
 
 
 def smaller_plan(plan: OclPlan[Any], error: GroupTooLarge) -> Plan[Any]:
-    """A plan for the same layouts, by the same implementation if it can, and otherwise by the composed one."""
+    """Return a plan with the same layouts and smaller work-groups, from the same implementation or the composed one."""
     with groups_limited_to(power_of_two_below(error.limit)):
         try:
             smaller = _by_its_own_implementation(plan) or _composed(plan)
@@ -59,7 +59,10 @@ def smaller_plan(plan: OclPlan[Any], error: GroupTooLarge) -> Plan[Any]:
 
 
 def _by_its_own_implementation(plan: OclPlan[Any]) -> Plan[Any] | None:
-    """The caller already knows the size of the scratchpad. Only a composed plan can allocate more by itself."""
+    """Plan again with the same implementation, or return None if it declines or needs a larger scratchpad.
+
+    The caller has already been told the scratchpad's size, and only a composed plan can allocate more by itself.
+    """
     with contextlib.suppress(Declined):
         smaller = plan.replan()
         if not isinstance(smaller, OclPlan) or smaller.scratchpad <= plan.scratchpad:

@@ -1,4 +1,4 @@
-"""The steps of a program as the resident kernel sees them, and which of them must wait for which."""
+"""Describing a program's steps as jobs for the resident kernel, and finding the dependencies between them."""
 
 from __future__ import annotations
 
@@ -10,9 +10,12 @@ from dnnl_ocl.codegen.resident_source import MOST_BUFFERS, JobBody, room_for_a_j
 from dnnl_runtime.plugin import Lifetime, TableCall
 
 _MOST_GROUPS_IN_A_JOB = 4
-"""Larger steps run faster on their own, where a compute unit takes several work-groups at once."""
+"""The limit on a step's work-groups per compute unit.
+
+A larger step is faster as its own launch, in which a compute unit runs several work-groups at once.
+"""
 MOST_EFFORT = 1 << 14
-"""It keeps a job far shorter than the longest wait."""
+"""The limit on `JobTraits.effort`, which keeps every job far shorter than the timeout of a wait."""
 
 
 def most_work_items(caps: Capabilities) -> int:
@@ -20,7 +23,7 @@ def most_work_items(caps: Capabilities) -> int:
 
 
 def may_run(body: JobBody, caps: Capabilities) -> bool:
-    """Whether there can be a size at which the resident kernel takes it."""
+    """Return whether the resident kernel could run the body at some size. Runtime amounts are checked at execution."""
     limits = (
         (body.traits.local_bytes, room_for_a_job(caps)),
         (len(body.kernel.pointers), MOST_BUFFERS),
@@ -31,7 +34,7 @@ def may_run(body: JobBody, caps: Capabilities) -> bool:
 
 
 class JobForm(NamedTuple):
-    """Where a step finds its arguments among the pointers and the numbers of its plan."""
+    """The positions of a step's arguments among the pointers and numbers of its plan."""
 
     body: JobBody | None
     """None if the resident kernel cannot run it."""
@@ -47,13 +50,17 @@ class JobForm(NamedTuple):
 class JobPointer(NamedTuple):
     buffer: int
     offset: int
-    """A register."""
+    """The register that holds the offset in bytes."""
     alignment: int
     is_written: bool
     lifetime: Lifetime | None
 
     def conflicts_with(self, other: JobPointer, memories: Mapping[int, int]) -> bool:
-        """`memories` is equal for the buffers that lie in the same one."""
+        """Return whether the two pointers may touch the same bytes, with at least one of them writing.
+
+        `memories` maps buffers in the same allocation to the same value. Two temporaries can share bytes only if their
+        lifetimes do not overlap.
+        """
         if not (self.is_written or other.is_written) or memories[self.buffer] != memories[other.buffer]:
             return False
         a, b = self.lifetime, other.lifetime
@@ -61,7 +68,7 @@ class JobPointer(NamedTuple):
 
 
 class JobStep(NamedTuple):
-    """A step of one call. Its integers are registers."""
+    """One step of a call in a program. `work_items`, `misfit`, `effort` and `numbers` are register numbers."""
 
     call: int
     body: JobBody | None
@@ -81,7 +88,10 @@ class JobStep(NamedTuple):
 
 
 def phase_starts(steps: Sequence[JobStep], memories: Mapping[int, int]) -> Iterator[int]:
-    """For each step, the first of the steps up to it that are all independent. It waits for those before that one."""
+    """Yield for each step the position at which its phase starts.
+
+    A phase is a sequence of steps that are independent of each other. A step waits for all steps before its phase.
+    """
     start, touched = 0, list[JobPointer]()
     for position, step in enumerate(steps):
         if any(own.conflicts_with(other, memories) for own in step.pointers for other in touched):
@@ -91,7 +101,10 @@ def phase_starts(steps: Sequence[JobStep], memories: Mapping[int, int]) -> Itera
 
 
 def may_start_early(steps: Sequence[JobStep], memories: Mapping[int, int]) -> Iterator[bool]:
-    """For each step, whether it waits by itself, and no step before it writes what it reads until then."""
+    """Yield for each step whether it may start before the earlier steps are done.
+
+    It may if its kernel does the waiting itself, and no earlier step writes the weights that it reads before waiting.
+    """
     written = set[int]()
     for step in steps:
         assert step.body

@@ -1,4 +1,4 @@
-"""The built programs of a plan."""
+"""The compiled programs of a plan, and the choice among their variants when arguments are bound."""
 
 from __future__ import annotations
 
@@ -28,8 +28,11 @@ if TYPE_CHECKING:
 
 
 class KernelForm(NamedTuple):
-    """Offsets and runtime dims arrive only with the arguments, so a step that assumes something of them has more
-    programs that assume less. Those are compiled when they are first needed."""
+    """One compiled variant of a step.
+
+    The fastest variant assumes aligned arguments or 32-bit indices, which can be checked only when arguments are bound.
+    The more general variants are compiled when they are first needed.
+    """
 
     step: int
     aligned: bool
@@ -43,12 +46,12 @@ class KernelForm(NamedTuple):
 
 
 class _Entries(NamedTuple):
-    """Where a variant finds its arguments among the pointers and the numbers of the whole plan."""
+    """The positions of a variant's arguments among the pointers and numbers of the whole plan."""
 
     variant: KernelForm
     pointers: list[int]
     numbers: list[int]
-    """Its misfit and its work items come first."""
+    """The positions of the misfit, of the number of work items, and then of the kernel's scalar arguments."""
     alignments: list[int]
 
 
@@ -62,7 +65,7 @@ class OclKernel(TableKernel):
         cache_blob: bytes | None = None,
         binaries: Mapping[KernelForm, bytes] = MappingProxyType({}),
     ) -> None:
-        """A variant that has no binary, in the blob or among `binaries`, is compiled when it is first needed."""
+        """Load the binaries in `cache_blob` or `binaries`, and compile each step's fastest variant if it has none."""
         self.device, self._steps, self.segment_type = device, steps, OclSegment
         self._programs: dict[KernelForm, cl.Program] = {}
         self._binders: dict[KernelForm, Binder] = {}
@@ -92,7 +95,10 @@ class OclKernel(TableKernel):
     def bound(
         self, storages: list[OclStorage], words: list[int], previous: Sequence[BoundKernel | None]
     ) -> list[BoundKernel | None]:
-        """A kernel for each step that has work. The words are the offsets of the pointers, and then the numbers."""
+        """Return a bound kernel for each step, or None for a step that has no work at these sizes.
+
+        `words` holds the offsets of the pointers, followed by the numbers.
+        """
         offsets, numbers, kernels = words[: len(storages)], words[len(storages) :], list[BoundKernel | None]()
         for at, start in self._in_scratchpad:
             offsets[at] += -(storages[at].location[1] + offsets[at] - start) % SCRATCHPAD_ALIGNMENT
@@ -120,7 +126,7 @@ class OclKernel(TableKernel):
         return _restored, (self.device, compiler.key(repr(self.device.caps)), self._steps, binaries)
 
     def _job_form(self, entries: _Entries, numbers: dict[formula.Int, int]) -> JobForm:
-        """Of the fastest variant. It adds those of the job to the numbers."""
+        """Return the job form of a step's fastest variant, and add the job's scalars to `numbers`."""
         caps, step = self.device.caps, entries.variant.of(self._steps)
         (misfit, work_items, *_), job = entries.numbers, step.as_job(caps.job_group_size)
         if job is None or not may_run(body := JobBody(*job, entries.variant.aligned), caps):
@@ -150,7 +156,7 @@ class OclKernel(TableKernel):
 
 
 def _entered(numbers: dict[formula.Int, int], *scalars: Scalar) -> list[int]:
-    """Their positions among the numbers, which gain those that they lack."""
+    """Return the position of each scalar in `numbers`, adding those that are missing."""
     passed = (each.divisor if isinstance(each, Reciprocal) else each for each in scalars)
     return [numbers.setdefault(each, len(numbers)) for each in passed]
 

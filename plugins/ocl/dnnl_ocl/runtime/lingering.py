@@ -1,7 +1,7 @@
-"""Keeping memory that its owner has dropped until the device is done with it.
+"""Keeping dropped memory alive until the device has finished using it.
 
-A driver does that for the bytes that it allocates for a buffer. It does not for shared virtual memory, for the host's
-array under a buffer, or for a buffer that goes back to one of pyopencl's pools.
+The driver does this for memory that it allocates for a buffer. It does not for shared virtual memory, for a host array
+that backs a buffer, or for a buffer that returns to one of pyopencl's pools.
 """
 
 from __future__ import annotations

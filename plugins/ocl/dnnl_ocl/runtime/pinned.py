@@ -1,4 +1,4 @@
-"""Host memory that the device reads and writes directly, which is several times faster and does not block the host."""
+"""Pinned host memory, whose transfers are several times faster than ordinary ones and do not block the host."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _forks = 0
 
 
 class InputPages:
-    """They are shared pages, which stay in place when the host writes them after a fork."""
+    """Pinned memory for inputs. It is a shared mapping, so its pages do not move when the host writes after a fork."""
 
     def __init__(self, queue: cl.CommandQueue, nbytes: int) -> None:
         pages = np.frombuffer(mmap.mmap(-1, nbytes), np.uint8)
@@ -29,14 +29,14 @@ class InputPages:
 
     @staticmethod
     def hold(array: NDArray[Any]) -> bool:
-        """Whether it is a view of some."""
+        """Return whether the array is a view of an `InputPages`."""
         while isinstance(array.base, np.ndarray):
             array = array.base
         return isinstance(array.base, InputPages)
 
 
 class PinnedBlock:
-    """Its pages are the process's own, so a forked child sees them as it sees any array."""
+    """Pinned memory for results. It is a private mapping, so a forked child gets its own copy, as of any array."""
 
     def __init__(self, queue: cl.CommandQueue, nbytes: int) -> None:
         self.pages, self.nbytes = mmap.mmap(-1, nbytes, access=mmap.ACCESS_COPY), nbytes
@@ -49,25 +49,28 @@ class PinnedBlock:
         return self._lent is None or self._lent() is None
 
     def lend(self, nbytes: int) -> Bytes:
-        """NumPy makes this array the base of all its views, so it lives as long as any of them."""
+        """Return an array over the block. The block is in use until that array and all views of it are dropped."""
         self._lent = weakref.ref(data := np.frombuffer(self.pages, np.uint8, nbytes))
         return data
 
 
 class PinnedPool:
-    """A few blocks for results. Each serves again when its array has been dropped."""
+    """A few pinned blocks for results. A block is reused once its array has been dropped."""
 
     def __init__(self, queue: cl.CommandQueue) -> None:
         self._queue, self._lock = queue, threading.Lock()
         self._blocks: list[PinnedBlock] = []
-        """The longest unused first."""
+        """The blocks, with the least recently used first."""
 
     def take(self, nbytes: int) -> tuple[Bytes, int, bool] | None:
-        """An array, its address, and whether it may be kept. The last block may not, so that there always is one."""
+        """Return a pinned array, its address and whether the user may keep it, or None if no block is available.
+
+        A result that is small or takes the last free block must be copied out, so that one block always remains.
+        """
         if nbytes > _MOST_BYTES:
             return None
         with self._lock:
-            # After a fork, a write by the host could move a page away from where the device writes.
+            # After a fork, copy-on-write could move a block's pages away from where the device writes.
             blocks = self._blocks = [each for each in self._blocks if each.forks == _forks]
             free, wanted = [each for each in blocks if each.is_free], max(nbytes, _LEAST_BYTES)
             if (lent := len(blocks) - len(free)) == _MOST_BLOCKS:
@@ -89,7 +92,7 @@ class PinnedPool:
 
 
 def _pinned(queue: cl.CommandQueue, pages: Bytes) -> object:
-    """The pages stay alive, and pinned, as long as the result does."""
+    """Pin the pages, and return an object that keeps them alive and pinned for as long as it exists."""
     buffer = cl.Buffer(queue.context, cl.mem_flags.USE_HOST_PTR, hostbuf=pages)
     return cl.enqueue_map_buffer(queue, buffer, cl.map_flags.READ, 0, pages.shape, pages.dtype)[0], pages
 

@@ -18,14 +18,14 @@ _SIZES_PER_DOUBLING = 8
 
 
 class Pool:
-    """Keeps up to `capacity` freed bytes, and hands an allocation out again once the device is done with it."""
+    """Keeps up to `capacity` bytes of freed allocations, and reuses each once the device has finished with it."""
 
     def __init__(self, allocate: Callable[[int], object], *, largest: int, capacity: int) -> None:
         self._allocate, self._largest, self._capacity = allocate, largest, capacity
         self._lock = threading.Lock()
         self._returned: collections.deque[tuple[int, Allocation]] = collections.deque()
         self._idle: dict[Allocation, int] = {}
-        """Their sizes, the longest idle first."""
+        """The size of each idle allocation, with the longest idle first."""
 
     def take(self, nbytes: int) -> Allocation:
         size = self._size_class(nbytes)
@@ -43,11 +43,14 @@ class Pool:
             return Allocation(self._allocate(size))
 
     def give_back(self, nbytes: int, allocation: Allocation) -> None:
-        """Finalizers call this at any point of any thread, so it takes no lock."""
+        """Return an allocation to the pool.
+
+        Finalizers may call this at any point in any thread, so it takes no lock.
+        """
         self._returned.append((self._size_class(nbytes), allocation))
 
     def release(self) -> None:
-        """Return all that is idle to the driver."""
+        """Return all idle allocations to the driver."""
         with self._lock:
             self._collect()
             self._idle.clear()

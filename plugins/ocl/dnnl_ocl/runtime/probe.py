@@ -1,4 +1,7 @@
-"""Trying a device's tensor cores once, since planning compiles nothing and a driver may refuse their PTX."""
+"""Testing a device's tensor cores with one trial matmul.
+
+A driver may refuse their PTX. Planning compiles nothing, so it must know that in advance.
+"""
 
 from __future__ import annotations
 
@@ -26,7 +29,7 @@ _COMPLAINT = re.compile(r"\b(?:error|fatal) *: *(.+)")
 
 
 def probe_tensor_cores(device: OclDevice, promised: Capabilities) -> Capabilities:
-    """The newest instructions, with the most local memory, that give a right product."""
+    """Return the capabilities with the newest instructions and the most local memory that give a correct product."""
     levels = [level for level in (90, 80) if level <= promised.tensor_cores and promised.int64]
     memories = dict.fromkeys((promised.tensor_core_memory, min(promised.tensor_core_memory, promised.local_memory)))
     refusal = ""

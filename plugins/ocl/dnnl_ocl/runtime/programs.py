@@ -1,4 +1,4 @@
-"""From source to a built program, by way of the disk cache."""
+"""Building OpenCL programs from source, with a disk cache of their binaries."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 _disk_cache = DiskCache("ocl-v1")
 _PTX_EDITS = "edits 2"
-"""It changes with them, since the cache holds edited binaries under the key of their source."""
+"""Change this tag whenever the edits to the PTX change, since the cache keys edited binaries by their source."""
 
 
 class Compiler:
@@ -36,7 +36,7 @@ class Compiler:
         self._identity = "\n".join((*driver, *self._options, *[_PTX_EDITS] * self._makes_ptx))
 
     def key(self, source: str) -> bytes:
-        """Equal wherever the binary of this source is valid."""
+        """Return a cache key that covers the source, the build options, the device and the driver."""
         return hashlib.sha256(f"{self._identity}\n{source}".encode()).digest()
 
     def build(self, name: str, source: str) -> cl.Program:
@@ -66,9 +66,10 @@ class Compiler:
             return bytes(program.binaries[list(program.devices).index(self._device.handle)])
 
     def _built(self, *content: Any) -> cl.Program:
-        """Some drivers write a log for every successful build, which `Program.build` turns into a warning.
+        """Build a program through pyopencl's low-level class.
 
-        Filtering that would change the filters of all threads, so this calls the layer below.
+        Some drivers write a log for every successful build, which `Program.build` turns into a warning. Filtering that
+        warning would change the filters of all threads.
         """
         handle = self._device.handle
         program: Any = cl._cl._Program(self._device.context, *content)

@@ -1,8 +1,8 @@
-"""Steering NVIDIA's assembler around a fault, by an edit of the PTX that the driver calls a binary.
+"""A workaround for a bug in NVIDIA's assembler, applied to the PTX text that the driver returns as a binary.
 
-From sm_90 on, it joins two signed minima or maxima into one instruction of three operands. That of CUDA 13.0 then drops
-a negation: max(max(a, -b), c) becomes max(a, b, c). The compiler itself makes such code from nested minima in a loop,
-so no way of writing the source is safe.
+From sm_90 on, the assembler fuses two signed minima or maxima into one instruction with three operands. In CUDA 13.0 it
+then drops a negation: max(max(a, -b), c) becomes max(a, b, c). The compiler itself produces such code from nested
+minima in a loop, so the bug cannot be avoided in the source.
 """
 
 from __future__ import annotations
@@ -15,11 +15,11 @@ _INSTRUCTION = re.compile(rb"\b(neg|sub|mul|mad|add|mov|selp|min|max)[.\w]*\.[bs
 _REGISTER = re.compile(rb"%r\d+")
 _MAY_NEGATE = (b"neg", b"sub", b"mul", b"mad")
 _MAY_COPY = (b"mov", b"selp", b"add")
-"""Each of both lists can turn out to be just that, when the assembler unrolls a loop."""
+"""When the assembler unrolls a loop, the instructions in these two lists may simplify to a negation or a copy."""
 
 
 def with_extremes_apart(binary: bytes) -> bytes:
-    """Between two minima or maxima that could meet the fault goes a permutation that leaves each byte in its place."""
+    """Insert an identity byte permutation between nested minima or maxima that could trigger the bug."""
     writers, copies, originals = defaultdict(set), defaultdict(set), defaultdict(set)
     readers: dict[bytes, set[bytes]] = {b"min": set(), b"max": set()}
     for operation, result, operands in _INSTRUCTION.findall(binary):

@@ -1,4 +1,4 @@
-"""Streams as command queues, and launches as lists of enqueues."""
+"""Streams as OpenCL command queues, and launches as lists of commands to enqueue."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _ARRAY = operator.attrgetter("array")
 
 class OclLaunch(Launch):
     runs: ResidentRuns | None = None
-    """If the resident kernel is among its calls."""
+    """Set if the launch includes the resident kernel."""
     table: Words
     _known_sequence: tuple[Hashable, list[Pending]] | None = None
 
@@ -48,7 +48,7 @@ class OclLaunch(Launch):
         return [self.runs.writing(self.table), *kernels, self.runs.alarm.reading] if self.runs else kernels
 
     def note_use(self, event: cl.Event, sequence: Hashable) -> None:
-        """Tell its storages of the work that uses them."""
+        """Record the event as pending work on each storage of the launch."""
         if (known := self._known_sequence) and known[0] is sequence:
             Pending.renew(known[1], event, sequence)
             return
@@ -58,7 +58,7 @@ class OclLaunch(Launch):
 
     def run(self, queue: Queue) -> None:
         completion = queue.submit([self], ())
-        if not queue.in_order:  # The caller has no event by which to order what it runs next.
+        if not queue.in_order:  # The caller gets no event with which to order its later work.
             completion.wait()
 
 
@@ -82,7 +82,7 @@ class OclQueue(Queue):
 
     @staticmethod
     def create(device: OclDevice, *, in_order: bool, profiling: bool) -> OclQueue:
-        """A device without out-of-order queues gets one in order, which is one of the orders allowed."""
+        """Create a queue. A device without out-of-order queues gets an in-order one, which is always correct."""
         properties: Any = _PROPERTIES.PROFILING_ENABLE if profiling else 0
         if not in_order and device.caps.out_of_order:
             properties |= _PROPERTIES.OUT_OF_ORDER_EXEC_MODE_ENABLE
@@ -111,7 +111,10 @@ class OclQueue(Queue):
     def round_trip(
         self, writes: Sequence[tuple[Storage, Bytes]], launches: Sequence[Launch], reads: Sequence[Readback]
     ) -> list[Bytes]:
-        """Nothing else uses its storages or its launches, and it waits for them, so it notes no events."""
+        """Enqueue the writes, the launches and the reads together, and wait once.
+
+        No other work uses these storages or launches, and this method waits for them, so it records no events.
+        """
         ours = [each for each in launches if isinstance(each, OclLaunch) and each.device is self.device]
         are_plain = len(ours) == len(launches) and not any(each.arrays for each in ours)
         if not (are_plain and self.in_order and eventless.IS_AVAILABLE):
@@ -126,7 +129,7 @@ class OclQueue(Queue):
                 self.handle.flush()
                 arrivals = transfers.Arrivals(reads, self.device.pinned)
                 eventless.enqueue(self.handle, arrivals.commands)
-            finally:  # The device uses the host's arrays.
+            finally:  # The device must finish with the host's arrays, even after an error.
                 self.handle.finish()
         if uploader:
             uploader.start_over()
@@ -135,7 +138,7 @@ class OclQueue(Queue):
         return arrivals.results()
 
     def _own_events(self, completions: Sequence[Completion]) -> list[cl.Event]:
-        """A queue can wait only for events of its context; the host waits for the others."""
+        """Return the events of this context, and wait on the host for the others, which the queue cannot wait for."""
         events = []
         for completion in completions:
             if isinstance(completion, OclCompletion) and completion.context == self.device.context:
@@ -150,11 +153,11 @@ class OclQueue(Queue):
         awaited = [event for array in launch.arrays for event in array.events]
         for event in awaited:
             issue(event)
-        with self._lock:  # So that the last event recorded for a storage is the last enqueued.
+        with self._lock:  # The lock ensures that the last event recorded for a storage is the last one enqueued.
             try:
                 events = self._enqueue_launch(launch, after + awaited)
             except BaseException:
-                self.handle.finish()  # No event stands for what has been enqueued.
+                self.handle.finish()  # No event was recorded for the commands that are already enqueued.
                 raise
             for event in events[-1:]:
                 launch.note_use(event, self._sequence if self.in_order else event)
@@ -163,7 +166,7 @@ class OclQueue(Queue):
         return events
 
     def _enqueue_launch(self, launch: OclLaunch, after: list[cl.Event]) -> list[cl.Event]:
-        """The events of the first command and of the last, and perhaps of others."""
+        """Enqueue a launch, and return events that begin with its first command's and end with its last command's."""
         if not (runs := launch.runs):
             return list(self._enqueue_calls(launch.calls, after))
         with runs.lock:
@@ -194,7 +197,7 @@ class OclQueue(Queue):
             yield event
 
     def _run_on_host(self, launch: Launch, after: list[cl.Event]) -> list[cl.Event]:
-        """A transfer, or another plugin's own kind of launch: it starts when its turn has come."""
+        """Run a transfer or another plugin's launch from the host, after waiting for the work that precedes it."""
         if after:
             cl.wait_for_events(after)
         start = cl.enqueue_marker(self.handle, after)

@@ -1,4 +1,4 @@
-"""The launches of the resident kernel that one frame of a program has bound."""
+"""The resident kernel's bound launches for one frame of a program."""
 
 from __future__ import annotations
 
@@ -27,12 +27,12 @@ _FIRST_BUFFER = 5
 
 
 class ResidentRuns:
-    """A kernel object for each run of a route, and the table that they read."""
+    """A kernel object for each run of a route, and the device buffer that holds their table."""
 
     def __init__(self, device: OclDevice, route: Route) -> None:
         self.route, self.alarm, self.table = route, device.alarm(), device.allocate(route.timetable.nbytes)
         self.lock = threading.Lock()
-        """The table holds the counts of one execution, so they are enqueued one at a time, each after the last."""
+        """Executions are enqueued one at a time and must not overlap, since the table holds their job counters."""
         self._uploads: deque[tuple[Words, cl.Event]] = deque()
         weakref.finalize(self, lingering.keep_while_used, self._uploads, self.table.allocation.pending).atexit = False
         self.kernels = [BoundKernel(cl.Kernel(program, "resident"), deque(maxlen=0)) for program in route.programs]
@@ -58,7 +58,7 @@ class ResidentRuns:
         return eventless.writing(self.table.allocation.handle, words)
 
     def unfinished(self) -> list[cl.Event]:
-        """The end of the last execution, unless that has come."""
+        """Return the last event of the latest execution, or an empty list if that execution has ended."""
         while self._uploads and is_done(self._uploads[0][1]):
             self._uploads.popleft()
         return [self._uploads[-1][1]] if self._uploads else []

@@ -1,4 +1,4 @@
-"""Which calls of a program the resident kernel takes at the sizes of an execution, and which are enqueued."""
+"""Choosing, for the sizes of one execution, which calls run in the resident kernel and which are enqueued alone."""
 
 from __future__ import annotations
 
@@ -20,25 +20,25 @@ if TYPE_CHECKING:
     from dnnl_ocl.runtime.device import OclDevice
 
 LEAST_STEPS = 24
-"""In all. Fewer do not repay the compilation."""
+"""The fewest steps, over all runs, that repay compiling the resident kernel."""
 _LEAST_IN_A_ROW = 4
-"""A launch of the resident kernel costs about as much as a few enqueues."""
+"""The fewest steps in a run. A launch of the resident kernel costs about as much as a few ordinary ones."""
 _MOST_ROUTES = 16
 _IS_OWN_BUFFER = operator.attrgetter("is_own_buffer")
 _IDLE, _JOB, _ENQUEUED = range(3)
 
 
 class Placement(NamedTuple):
-    """What a route depends on of the storages of a segment's buffers."""
+    """Which of a segment's buffers share an allocation, and at what offsets. A route depends on both."""
 
     memories: tuple[int, ...]
-    """For each buffer, the first that lies in the same memory."""
+    """For each buffer, the position of the first buffer in the same allocation."""
     starts: tuple[int, ...]
-    """Where each begins in that memory. It is empty if all begin at 0."""
+    """The byte offset of each buffer in its allocation. It may be empty, which means that all are 0."""
 
     @staticmethod
     def of(storages: Sequence[OclStorage]) -> Placement | None:
-        """None if some are in memory that the host addresses too."""
+        """Return the placement of these storages, or None if any of them is SVM or is backed by a host array."""
         places: Sequence[object] = storages
         starts: tuple[int, ...] = ()
         if not all(map(_IS_OWN_BUFFER, storages)):
@@ -50,19 +50,19 @@ class Placement(NamedTuple):
 
 class Route(NamedTuple):
     order: list[int | range]
-    """The position of each call that is enqueued, and the numbers of the runs in between."""
+    """The launches in order: the position of a call that is enqueued alone, or a range of resident runs."""
     enqueued: list[int]
-    """Those positions alone."""
+    """The positions of the calls that are enqueued alone."""
     timetable: Timetable
     programs: list[cl.Program]
-    """One for each run."""
+    """The resident kernel's program for each run."""
 
 
 class Router:
-    """Threads share it."""
+    """Chooses and caches the routes of one segment. Threads share a router."""
 
     def __init__(self, device: OclDevice, steps: Sequence[JobStep], buffers: list[int]) -> None:
-        """`buffers` are those that a placement speaks of."""
+        """`buffers` lists the segment's buffers, in the order that a `Placement` uses."""
         self._buffers = buffers
         self._device, self._steps, self._group_size = device, steps, device.caps.job_group_size
         self._lock, self._routes = threading.Lock(), dict[Hashable, Route | None]()
@@ -76,7 +76,10 @@ class Router:
         self._watched, self._units = np.array([*watched, *{(each[2], 1) for each in aligned}]).T.copy()
 
     def fingerprint(self, registers: Words) -> bytes:
-        """While this, the origins and the placement stay the same, so do the route and its outline."""
+        """Return a key of the registers that decide the route.
+
+        The route and its table's outline stay valid while this key, the origins and the placement are unchanged.
+        """
         return bytes((registers[self._watched] - 1) // self._units)
 
     def route(self, registers: Words, origins: Words, placement: Placement) -> Route | None:

@@ -1,4 +1,4 @@
-"""The launch of consecutive calls of a program: enqueues, and runs of the resident kernel in between."""
+"""Binding consecutive calls of a program as one launch, made of single kernels and runs of the resident kernel."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from dnnl_ocl.runtime.device import OclDevice
 
 _MANY_CALLS = 16
-"""From so many on, NumPy finds those whose arguments have changed faster than a loop does."""
+"""From this many calls on, NumPy finds the calls with changed arguments faster than a Python loop does."""
 
 
 class BindableKernel(Protocol):
@@ -44,7 +44,7 @@ class _Known(NamedTuple):
 
 
 class _Routed(NamedTuple):
-    """What stays the same from one launch of a frame to the next, as a rule."""
+    """The routing of a launch, which the next launch of the same frame can usually reuse."""
 
     placement: Placement | None
     fingerprint: object
@@ -53,13 +53,13 @@ class _Routed(NamedTuple):
 
 
 class _SegmentLaunch(OclLaunch):
-    """It keeps what the next launch of its frame can use again."""
+    """A segment's launch, with the bindings that the next launch of its frame can reuse."""
 
     given: list[Storage | None]
     known: list[_Known]
     routed: _Routed | None = None
     sums: Words | None = None
-    """The offsets and numbers of all calls, one after another."""
+    """The pointer offsets and numbers of all calls, concatenated."""
 
 
 class OclSegment(Segment):
@@ -125,14 +125,17 @@ class OclSegment(Segment):
 
     @functools.cached_property
     def _terms(self) -> Words:
-        """For each word of each call: the call, and the buffer and the register whose sum the word is."""
+        """Three rows with a column for each offset or number of each call: the call, a buffer and a register.
+
+        The value is the buffer's origin plus the register. Numbers use buffer 0, whose origin is 0.
+        """
         of_calls = ([*call.pointers, *((0, register) for register in call.numbers)] for call in self._calls)
         return np.array([(n, *term) for n, terms in enumerate(of_calls) for term in terms], np.int64).T.copy()
 
     def _stale(
         self, positions: Sequence[int], launch: _SegmentLaunch, state: FrameState, before: _SegmentLaunch | None
     ) -> Sequence[int]:
-        """Those of some calls whose arguments may have changed."""
+        """Return the `positions` of the calls whose arguments may have changed since the previous launch."""
         if len(positions) < _MANY_CALLS:
             launch.sums = None
             return positions

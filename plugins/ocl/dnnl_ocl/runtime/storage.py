@@ -28,7 +28,7 @@ Bytes: TypeAlias = NDArray[np.uint8]
 
 @dataclass(eq=False)
 class Allocation:
-    """A buffer or pointer, and what is known about its use. It may outlive its storage in a pool."""
+    """A buffer or SVM pointer, with its pending work. In a pool, it outlives the storage that used it."""
 
     handle: Any
     pending: Pending = field(default_factory=Pending)
@@ -42,9 +42,9 @@ class Allocation:
 
 class OclStorage(KernelStorage):
     array: Array | None = None
-    """The pyopencl array over the same bytes, whose events executions wait for and add to."""
+    """The pyopencl array that shares these bytes, if any. Executions wait for its events and add their own."""
     is_own_buffer = False
-    """Whether it is a whole buffer that no other storage and no user has."""
+    """Whether the storage is a whole buffer that is shared with no other storage and was not supplied by the user."""
 
     def __init__(self, device: OclDevice, allocation: Allocation, nbytes: int) -> None:
         self.device, self.allocation, self.nbytes = device, allocation, nbytes
@@ -72,7 +72,7 @@ class OclStorage(KernelStorage):
 
     @abstractmethod
     def _map(self, flags: Any) -> tuple[Bytes, Any]:
-        """The bytes on the host, and what releases them."""
+        """Map the storage, and return its bytes with the object whose `release` unmaps them."""
 
     def _settle(self) -> None:
         """Wait for all work that may use these bytes."""
@@ -110,7 +110,10 @@ class BufferStorage(OclStorage):
                 cl.enqueue_copy(self.device.transfers, self.allocation.handle, data, dst_offset=offset).wait()
 
     def clear(self, offset: int, nbytes: int) -> None:
-        """It does not wait for the fill. Whatever is submitted or read next does, once for all such fills."""
+        """Enqueue a fill with zeros. The next submit or read waits for it, so that many fills need only one wait.
+
+        If the user holds the buffer too, this method waits at once.
+        """
         if nbytes:
             self._settle()
             with reporting("clear memory"):

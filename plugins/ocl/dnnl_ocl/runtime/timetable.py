@@ -1,4 +1,7 @@
-"""The table that drives the resident kernel through runs of steps. kernels/include/jobs.cl reads it."""
+"""The table that tells the resident kernel which steps to run, and with what arguments.
+
+kernels/include/jobs.cl defines its entries. A word of the table has 64 bits.
+"""
 
 from __future__ import annotations
 
@@ -32,23 +35,23 @@ class JobRun(NamedTuple):
     steps: Sequence[JobStep]
     buffers: list[int]
     start: int
-    """Of its part of the table, in words."""
+    """The offset of this run's part of the table, in words."""
     words: int
-    """Those after its head."""
+    """The length of that part in words, without the head that holds its counters."""
 
 
 class Timetable:
-    """Where each word of the table comes from. Threads share it."""
+    """The layout of a route's table, and the register that each word is filled from. Threads share a timetable."""
 
     def __init__(
         self, stretches: Sequence[Sequence[JobStep]], bodies: Mapping[int, int], memories: Mapping[int, int], units: int
     ) -> None:
-        """Each stretch of consecutive steps becomes one run or a few. `bodies` has their numbers, by their ids."""
+        """Lay out each stretch of consecutive steps as one or more runs. `bodies` maps `id(body)` to its number."""
         self.runs: list[JobRun] = []
         self._units, self._bodies, self._memories = units, bodies, memories
         self._pointers, self._numbers, self._divisors = (list[tuple[int, ...]]() for _ in range(3))
         self._steps: list[tuple[int, int, int, int]] = []
-        """The place of its entry, the register of its work items, and the first steps of its run and of its phase."""
+        """For each step: its entry's offset, the register of its work items, and its run's and phase's first step."""
         parts = [self._add_run(steps) for stretch in stretches for steps in _cut(stretch)]
         self._blank = np.concatenate(parts)
         self._of_pointers, self._of_steps = _columns(self._pointers, 3), _columns(self._steps, 4)
@@ -59,7 +62,7 @@ class Timetable:
         return self._blank.nbytes
 
     def outline(self, registers: Words, origins: Words, group_size: int) -> Words:
-        """The table with its jobs and its pointers, which seldom change."""
+        """Return the table with only its job ranges and pointers filled in, since those seldom change."""
         table, (places, buffers, offsets) = self._blank.copy(), self._of_pointers
         table[places] += origins[buffers] + registers[offsets]
         places, work_items, run_starts, phase_starts = self._of_steps
@@ -114,7 +117,7 @@ class Timetable:
 
 
 def _cut(steps: Sequence[JobStep]) -> Iterator[Sequence[JobStep]]:
-    """Into runs that fit the kernel's arguments and its local memory."""
+    """Split the steps into runs whose buffers fit the kernel's arguments and whose table fits its local memory."""
     start, words, buffers, numbers = 0, 0, set[int](), set[object]()
     for position, step in enumerate(steps):
         own, key = {each.buffer for each in step.pointers}, (id(step.body), step.numbers)

@@ -1,4 +1,4 @@
-"""The transfers of a round trip, as commands that are enqueued with its kernels."""
+"""The uploads and downloads of `Queue.round_trip`, as commands that are enqueued together with its kernels."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def send(queue: cl.CommandQueue, writes: Sequence[tuple[Storage, Bytes]], upload
 
 
 class Arrivals:
-    """Where the reads of a round trip land."""
+    """The read commands of a round trip, and the host arrays that receive their data."""
 
     def __init__(self, reads: Sequence[Readback], pool: PinnedPool | None) -> None:
         self.commands: list[eventless.Command] = []
@@ -44,7 +44,7 @@ class Arrivals:
                 self.commands.append(eventless.reading(_buffer(storage), 0, address, nbytes))
 
     def results(self) -> list[Bytes]:
-        """Once the commands have run."""
+        """Return the arrays, copying from pinned memory where needed. The commands must have finished."""
         for target, data in self._copies:
             target[...] = data
         return self._landed

@@ -1,4 +1,4 @@
-"""Large inputs on their way to the device, through pinned memory.
+"""Uploading large inputs through pinned memory.
 
 The device reads pinned memory several times faster than one thread can fill it. So a few threads copy an array there
 piece by piece, and each piece is enqueued as soon as it is ready.
@@ -19,7 +19,7 @@ from dnnl_ocl.runtime.pinned import InputPages
 from dnnl_ocl.runtime.storage import Bytes
 
 LEAST_BYTES = 1 << 23
-"""The driver's own thread copies fewer sooner than others wake up."""
+"""The driver uploads a smaller array by itself in less time than it takes to wake the copying threads."""
 _MOST_BYTES = 1 << 26
 _PIECE_BYTES = 1 << 22
 _THREADS = min(os.cpu_count() or 1, 4)
@@ -27,7 +27,7 @@ _helpers = ThreadPoolExecutor(_THREADS, "dnnl-upload")
 
 
 class Uploader:
-    """It serves one round trip at a time."""
+    """A pinned staging block for uploads, which serves one round trip at a time."""
 
     def __init__(self, transfers: cl.CommandQueue) -> None:
         self._transfers, self._used = transfers, 0
@@ -39,11 +39,11 @@ class Uploader:
             _send(queue, buffer, start, part, self._room(queue, part.size))
 
     def start_over(self) -> None:
-        """Once all that it has enqueued has run."""
+        """Mark the whole block as free. All writes that were enqueued from it must have finished."""
         self._used = 0
 
     def _room(self, queue: cl.CommandQueue, nbytes: int) -> int:
-        """The address of so many free bytes."""
+        """Reserve `nbytes` of the block and return their address. If it is full, wait for the queue and start over."""
         if not self._block or self._used + nbytes > self._block.nbytes:
             queue.finish()
             wanted, self._used = min(1 << (self._used + nbytes - 1).bit_length(), _MOST_BYTES), 0
@@ -74,5 +74,5 @@ def _send(queue: cl.CommandQueue, buffer: cl.Buffer, offset: int, data: Bytes, p
         for each in helping:
             if not each.cancel():
                 each.result()
-    finally:  # After an interrupt too, nothing may still write to the block or enqueue.
+    finally:  # Even after an interrupt, no thread may go on writing to the block or enqueueing.
         wait([each for each in helping if not each.cancel()])

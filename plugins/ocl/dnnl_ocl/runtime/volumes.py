@@ -1,4 +1,4 @@
-"""The programs of the resident kernel that a segment needs. Which they are does not depend on the sizes."""
+"""Dividing a segment's kernels among programs of the resident kernel. The division does not depend on the sizes."""
 
 from __future__ import annotations
 
@@ -18,13 +18,13 @@ MOST_BODIES = 48
 
 
 class Volumes:
-    """A volume is consecutive calls with few enough distinct bodies for one program, which is built on first use."""
+    """A volume is a range of calls with few enough distinct kernels for one program, which is built at first use."""
 
     def __init__(self, device: OclDevice, steps: Sequence[JobStep]) -> None:
         self._device, self._programs = device, dict[tuple[int, bool], cl.Program]()
         self.of_call: dict[int, int] = {}
         self.numbers: dict[int, int] = {}
-        """Of the bodies, by their ids."""
+        """The number of each body, by `id(body)`."""
         self._bodies: list[dict[int, JobBody]] = [{}]
         for call, own in itertools.groupby(steps, lambda step: step.call):
             bodies = {self.numbers.setdefault(id(s.body), len(self.numbers)): s.body for s in own if s.body}
@@ -34,7 +34,11 @@ class Volumes:
             self.of_call[call] = len(self._bodies) - 1
 
     def programs(self, runs: Sequence[Sequence[JobStep]]) -> list[cl.Program]:
-        """Sheets take their room from the cache that a few rows rely on, so those get programs without tiled bodies."""
+        """Return the program for each run.
+
+        The local memory of tiled kernels is taken from the cache, which the kernels for a few rows rely on. So a volume
+        with no tiled step in these runs gets a program without its tiled kernels.
+        """
         tiled = {self.of_call[step.call] for steps in runs for step in steps if step.body and step.body.traits.is_tiled}
         return [self._program(volume := self.of_call[steps[0].call], volume in tiled) for steps in runs]
 

@@ -1,6 +1,6 @@
-// What every kernel starts with. The macros in capitals that no file defines are generated for each step.
+// The start of every kernel's source. Macros in capitals that no file defines are generated for each step.
 
-// Generated constants are the point, and remarks on them would bury an error in the build log.
+// Generated constants cause many harmless warnings, which would bury an error in the build log.
 #ifdef __clang__
 #pragma clang diagnostic ignored "-Weverything"
 #endif
@@ -9,7 +9,7 @@
 typedef ulong bytes_t;
 #else
 typedef uint bytes_t;
-// A masked device would compile these, and hide that a real one cannot.
+// Without these, a masked device would compile 64-bit code that a device without such integers cannot.
 #define long this_device_has_no_64_bit_integers
 #define ulong this_device_has_no_64_bit_integers
 #endif
@@ -30,8 +30,8 @@ typedef uint uindex_t;
 #define PASTE(a, b) a##b
 #define JOIN(a, b) PASTE(a, b)
 
-// A kernel that uses these three can also be a job of the resident kernel. Its local arrays then start so many bytes
-// into the job's room, and the steps before it may still be running until it awaits them.
+// A kernel that uses these three macros can also be a job of the resident kernel. Its local arrays then lie `start`
+// bytes into the job's local memory, and earlier steps may still be running until AWAIT_EARLIER_STEPS.
 #ifdef IS_JOB
 #define GROUP_NUMBER job.group
 #define LOCAL_ARRAY(T, name, count, start) local T *const name = (local T *)(job.room + (start))
@@ -56,7 +56,7 @@ typedef uint uindex_t;
 #define LOAD_ALIGNED(T, pointer) (*(global const WIDE(T) *)(pointer))
 #define STORE_ALIGNED(T, value, pointer) (*(global WIDE(T) *)(pointer) = (value))
 
-// NVIDIA's compiler makes two accesses of a ushort8, even by way of as_uint4.
+// NVIDIA's compiler splits an access to a ushort8 in two, even through as_uint4.
 #if LANES == 8 && __ENDIAN_LITTLE__
 INLINE ushort8 halves(const uint4 x) { return ((ushort8)(convert_ushort4(x), convert_ushort4(x >> 16))).s04152637; }
 INLINE uint4 words(const ushort8 x) { return upsample(x.odd, x.even); }

@@ -19,7 +19,7 @@ INLINE ushort$N to_f16$N(float$N x) {
 INLINE ushort$N to_bf16$N(float$N x) {
     const uint$N bits = as_uint$N(x);
     const uint$N nearest_even = bits + 0x7fffu + (bits >> 16 & 1u);
-    // Rounding could carry a NaN into infinity, so it is made quiet and cut.
+    // Rounding could turn a NaN into infinity, so a NaN is made quiet and truncated.
     return convert_ushort$N((x != x ? bits | 0x400000u : nearest_even) >> 16);
 }
 

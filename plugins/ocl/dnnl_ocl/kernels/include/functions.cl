@@ -78,8 +78,8 @@ ELTWISE(relu) {
     return x > 0.0f ? x : alpha * x;
 }
 
-// A product with a short sum takes as long for its GELU as for its terms. Where the result is rounded to f16 at once,
-// the tail is two to the power of a polynomial, in half the instructions. Its error is a fiftieth of that rounding's.
+// In a product with a short K, GELU takes as long as the sum. If the result is rounded straight to f16, the normal tail
+// is computed as exp2 of a polynomial, in half the instructions. Its error is a fiftieth of that rounding's.
 ELTWISE(gelu_erf) {
 #if ROUNDS_GELU_TO_F16
     const floatv u = fabs(x);
@@ -101,7 +101,7 @@ ELTWISE(mish) {
     return x * (grown / (grown + 2.0f));
 }
 
-// The factor goes between two halves of the power, which alone may leave the range that the result is in.
+// The power alone may overflow or underflow where the result does not, so alpha is applied between its two halves.
 ELTWISE(pow) {
     if (beta == 1.0f) return alpha * x;
     if (beta == 2.0f) return alpha * x * x;

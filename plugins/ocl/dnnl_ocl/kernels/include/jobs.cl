@@ -5,10 +5,10 @@
 // The words at the head of a run's table, each in a cache line of its own, count the jobs taken and the jobs done.
 #define TAKEN 0
 #define DONE 32
-#define GIVEN_UP 0x40000000u  // In the count of jobs done, it ends every wait.
+#define GIVEN_UP 0x40000000u  // Setting this bit in the count of jobs done ends every wait.
 
 typedef struct {
-    uint first, end;  // Its jobs.
+    uint first, end;  // The range of this step's job numbers.
     uint awaited;     // The jobs that must be done before it starts.
     uint groups;
     ushort body, awaits_itself;
@@ -21,13 +21,13 @@ typedef struct {
     global uint *counts, *alarm;
 } job_t;
 
-// A pointer in the table is the number of a buffer among the kernel's arguments, above an offset.
+// A pointer in the table has the number of a buffer argument in its top 16 bits, and a byte offset in the other 48.
 typedef global uchar *base_t;
 #define BASE_OF(word) (global void *)bases[(word) >> 48]
 #define START_OF(word) ((word) & 0xffffffffffff)
 
 #if HAS_PTX
-// It also drops what the compute unit's own cache holds, so the loads after it see what the jobs done have stored.
+// The acquire also invalidates the compute unit's cache, so later loads see what the finished jobs have stored.
 JOB_INLINE uint jobs_done(global uint *counts) {
     uint done;
     asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(done) : "l"(counts + DONE) : "memory");
@@ -57,7 +57,7 @@ JOB_INLINE bool await_jobs(const job_t job) {
     return false;
 }
 
-// A kernel that calls this goes on even if the run has been given up, so no address in it may stray with its inputs.
+// The caller continues even after a timeout, when its inputs may be garbage. They must not lead it out of bounds.
 JOB_INLINE void await_as_group(const job_t job) {
     if (get_local_id(0) == 0) await_jobs(job);
     barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);

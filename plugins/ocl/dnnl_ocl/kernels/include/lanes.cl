@@ -1,4 +1,4 @@
-// Vectors of $T whose lanes are not all there, or not side by side.
+// Gathers and scatters for vectors of $T whose lanes are masked or not contiguous.
 
 typedef union {
     WIDE($T) vector;

@@ -1,5 +1,6 @@
-// Levels of 8 or 4 bits as pairs of f16, exactly. A level is set into the mantissa of a power of two at which its
-// lowest bit counts 1: 1024, or 64 for the upper half of a byte. That power and the zero point are then taken off.
+// Converts 8-bit or 4-bit integers ("levels") to pairs of f16, exactly. A level is placed in the mantissa of a power of
+// two at which its lowest bit counts 1: 1024, or 64 for the upper half of a byte. That power and the zero point are
+// then subtracted.
 
 #define SIGN_BIT (IS_SIGNED << BITS - 1)
 

@@ -1,4 +1,4 @@
-// Weights that run along the depth, so that each column is a line of bytes. They are floats, or levels of 8 or 4 bits.
+// Reads float, 8-bit or 4-bit weights that are contiguous along K, so that each column is a line of bytes.
 
 #define PER_WORD (32 / BITS)
 #define PER_PIECE (4 * PER_WORD)
@@ -22,7 +22,7 @@ INLINE point_t group_at(const index_t column, const index_t k, const index_t dep
     return at;
 }
 
-// Fetching is apart from widening, so that a kernel need not wait for a load where it starts it.
+// Fetching and widening are separate, so that a kernel can start a load long before it needs the value.
 #ifdef SCALES_GROUP
 typedef scales_t scale_t;
 #define fetch_scale(args, column, k) scales_element(args, group_at(column, k, SCALES_GROUP))

@@ -1,4 +1,4 @@
-// Joins what several parts of the keys have given for one query.
+// Merges one query's partial attention results from several ranges of keys.
 
 typedef struct {
     float peak, total;
@@ -12,7 +12,7 @@ INLINE float share_of(const float score, const float peak) {
     return POWER_OF_TWO((score - (peak == -INFINITY ? 0.0f : peak)) * M_LOG2E_F);
 }
 
-// The peak of all must be known by now.
+// `all->peak` must already be the maximum over all parts.
 INLINE void add_part(partial_t *all, const partial_t part) {
     const float share = share_of(part.peak, all->peak);
     all->total += part.total * share;

@@ -6,12 +6,12 @@
 #define PADS_TAPS (!SUMS_INTEGERS && (src_IS_PADDED || weights_IS_PADDED))
 #define IS_WITNESS(is_first_row) (weights_IS_PADDED || (is_first_row))
 
-// Widened weights that have overflowed f16 are mended in the same way.
+// Sums whose dequantized weights have overflowed f16 are recomputed in the same way.
 #ifndef WEIGHTS_MAY_OVERFLOW
 #define WEIGHTS_MAY_OVERFLOW 0
 #endif
 
-// Whether the elements of src and the weights at two points are ones of the problem, and not zeros that fill a copy.
+// Whether the elements of src and the weights at two points belong to the problem, and are not filler in a copy.
 #ifndef IS_TERM
 #define IS_TERM(x, w) true
 #endif

@@ -16,7 +16,7 @@ INLINE point_t point_of_key(point_t tile, const index_t key, const int feature) 
 INLINE index_t start_of_keys(const args_t args) { return SKIPS_KEYS ? window_start(args, 0) : 0; }
 INLINE index_t end_of_keys(const args_t args) { return HEEDS_HIDDEN_VALUES ? KEYS : horizon(args, QUERIES - 1); }
 
-// To dst, or with several parts to attention_parts.cl.
+// Stores a result to dst, or, if the keys are split, to the partial results that attention_parts.cl merges.
 INLINE void deliver(const args_t args, point_t at, const partial_t own) {
     if (PARTS == 1) finish(args, at, own.sums * normalizer(args, own.total));
 #if MAY_SPLIT

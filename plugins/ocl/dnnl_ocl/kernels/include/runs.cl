@@ -1,7 +1,7 @@
-// A sum of floats moves into a second one after so many terms. Else a large term could swallow every later one.
+// Floats are summed in runs of this many terms, so that one large term cannot swallow all later ones.
 #define RUN_OF_TERMS 1024
 
-// Whether the sums must move before they take so many terms more; `taken` counts since they last did.
+// Whether the sums must be added to the totals before `terms` more terms. `taken` counts the current run's terms.
 INLINE bool ends_run(index_t *taken, const index_t terms) {
     const bool is_full = *taken + terms > RUN_OF_TERMS;
     *taken = is_full ? terms : *taken + terms;

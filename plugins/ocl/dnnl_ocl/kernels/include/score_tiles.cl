@@ -12,10 +12,11 @@
         return TOKENS_FACTOR % TILE_TOKENS == 0 || at->i[2] < TOKENS ? count : 0;                                      \
     }
 
-// It is rounded by itself, never as part of a later sum. So in both passes a huge score cancels its own statistic.
+// The fma keeps this product from being fused into a later sum. Both passes then round it alike, so a huge score
+// exactly cancels its saved softmax statistic.
 INLINE float scaled(const float product) { return fma(product, SCALE, 0.0f); }
 
-// The sums of one product lie just as the left operand of the next must.
+// Rounds the scores to 16 bits. One product's sums already have the register layout of the next one's left operand.
 INLINE void narrow(uint shares[STRIPS][TILE_N / 4], float scores[STRIPS][TILE_N / 2]) {
     UNROLL for (int strip = 0; strip < STRIPS; strip++) UNROLL for (int i = 0; i < TILE_N / 4; i++) {
         shares[strip][i] = PAIR_OF_SHARES(scores[strip][2 * i], scores[strip][2 * i + 1]);

@@ -31,7 +31,7 @@ INLINE float masked(const args_t args, point_t at, const index_t key, float scor
 #endif
 }
 
-// From the total of a query's shares, the factor for its sums.
+// The factor that normalizes a query's sums, given the softmax's denominator.
 INLINE float normalizer(const args_t args, const float total) {
     const bool is_void = KEEPS_NAN ? KEYS == 0 : total == 0.0f || (CLEARS_NAN && isnan(total));
     return is_void ? 0.0f : 1.0f / total;

@@ -9,7 +9,7 @@
 // The kernel says where the piece at a row and column of the sheet lies, and how many of its elements exist.
 INLINE int find_$name(const args_t args, const point_t corner, const int row, const int column, point_t *at);
 
-// A work item copies a piece of each panel in every so many rows.
+// A work item copies one 16-byte piece of each panel, in every (GROUP_SIZE / 8)th row.
 #define ${name}_TURNS CEIL_DIV($rows, GROUP_SIZE / 8)
 INLINE int ${name}_row_of_turn(const int turn) { return member() / 8 + turn * (GROUP_SIZE / 8); }
 INLINE int ${name}_column_of_panel(const int panel) { return (member() % 8 + 8 * panel) * ${name}_PIECE; }

@@ -1,4 +1,5 @@
-// What a product sums in, and what becomes of a sum: an integer may go to dst as it is; all else meets the epilogue.
+// The accumulator type of a product, and how a sum is stored. Integer sums go to an s32 dst unchanged, and all other
+// sums pass through the epilogue.
 
 #if SUMS_INTEGERS
 typedef int term_t;

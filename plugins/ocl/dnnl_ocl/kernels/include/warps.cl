@@ -26,12 +26,13 @@ INLINE uint warp_across(void) { return member() / 32 / WARPS_DOWN % WARPS_ACROSS
 INLINE int strip_top(const int strip) { return (strip * WARPS_DOWN + warp_down()) * 16; }
 INLINE int own_row(const int strip, const int lower) { return strip_top(strip) + 8 * lower + member() % 32 / 4; }
 
-// A sheet is panels of 128-byte rows. The pieces of a row are permuted, so that eight rows meet in no bank.
+// A sheet consists of panels of 128-byte rows. Each row's pieces are swizzled, so eight rows have no bank conflicts.
 INLINE uint piece_offset(const uint rows, const uint row, const uint piece) {
     return (piece / 8 * rows + row) * 128 + (piece ^ row) % 8 * 16;
 }
 
-// Swaps the q and the block of a column. Operands that are dealt out so give each lane eight neighbouring columns.
+// Swaps the q and the block in a column's number. With operands permuted this way, each lane gets eight adjacent
+// columns.
 INLINE uint dealt(const uint column) { return column & ~30u | (column & 6) << 2 | column >> 2 & 6; }
 
 INLINE void trade(term_t *first, term_t *second, const int distance) {

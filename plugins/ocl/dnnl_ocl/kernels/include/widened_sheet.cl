@@ -21,7 +21,7 @@ INLINE void copy_weights_sheet(const args_t args, const point_t corner, const sh
     scale_t scales[weights_TURNS];
     zero_point_t zero_points[weights_TURNS];
     bool exists[weights_TURNS];
-    // What lies outside is read from the first piece instead, so that no load waits for a branch.
+    // Positions outside the weights read the first piece instead, so that the loads need no branch.
     UNROLL for (int turn = 0; turn < weights_TURNS; turn++) {
         point_t at;
         exists[turn] = find_weights(args, corner, weights_row_of_turn(turn), weights_column_of_panel(0), &at);
