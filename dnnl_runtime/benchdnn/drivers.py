@@ -22,7 +22,10 @@ class Driver:
     defaults: Mapping[str, str] = field(default_factory=dict)
     """Values of options, where benchdnn's differ from this language's."""
     settle: Callable[[Keys], Keys] = dict
-    """Works out what follows from several options. Among the keys are "shape" and "engine", and notes such as "_l"."""
+    """Works out what follows from several options. Among the keys are "shape" and "engine", and notes such as "_l".
+
+    The note "_op" names another op to run in place of the driver's own.
+    """
     skips_invalid: bool = False
     """Whether batch files multiply out values that do not go together, and count on those being skipped."""
 
@@ -126,7 +129,7 @@ DRIVERS = {
             "bia_mask": o.to("bias_mask"),
             "runtime_dims_masks": o.per_tensor("runtime_dims", "src", "weights"),
             "encoding": o.encodings,
-            "grouped": o.lacking(),
+            "grouped": o.grouped,
         },
         {"bia_mask": "2"},
         settling.matmul,

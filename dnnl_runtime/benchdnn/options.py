@@ -13,7 +13,7 @@ from dnnl_runtime.config import onednn_names as names
 from dnnl_runtime.config.notation import split_chain
 from dnnl_runtime.config.onednn_names import Keys
 from dnnl_runtime.config.values import NUMBER
-from dnnl_runtime.errors import Unimplemented, check, choose
+from dnnl_runtime.errors import InvalidArguments, Unimplemented, check, choose
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.problems.algorithms import ELTWISE_ALGORITHMS, USE_DST
 
@@ -101,6 +101,16 @@ def encodings(text: str) -> Keys:
     if any(layout.startswith("packed") for layout in keys.values()):
         raise Unimplemented("the encoding packed has no counterpart here")
     return {name: layout.replace("+", ":") for name, layout in keys.items()}
+
+
+def grouped(text: str) -> Keys:
+    """The last field is a hint of the largest size, which no kernel here needs."""
+    fields = re.fullmatch(r"([01]):([0-9]{1,9}):([0-9]{1,9}(?:\+[0-9]{1,9})*)(?::[0-9]{1,9})?", text)
+    if not fields:
+        raise InvalidArguments("expected AXIS:GROUPS:SIZES[:LARGEST] with the axis 0 or 1, as in '0:3:8+0+24'")
+    sizes = fields[3].split("+")
+    check(len(sizes) == int(fields[2]), f"there are {len(sizes)} sizes for {int(fields[2])} groups")
+    return {"_op": "grouped_matmul", "_grouped_axis": fields[1], "_group_sizes": ":".join(sizes)}
 
 
 def dropout(text: str) -> Keys:

@@ -54,7 +54,8 @@ class PrimitiveFrontend:
             keys |= self._translated(name, options[name].raw if name in options else "")
         try:
             values = {name: ConfigValue(Word(text), name) for name, text in self._driver.settle(keys).items()}
-            request = ProblemSpec(self._driver.op, {name: each for name, each in values.items() if name[0] != "_"})
+            op = keys.get("_op", self._driver.op)
+            request = ProblemSpec(op, {name: each for name, each in values.items() if name[0] != "_"})
             testing.require_memory(request.tensors, to_check="c" in settings.mode)
             case = ProblemCase(request.label, "", RuntimeSettings.read(ConfigValue(values)), request)
             return PrimitiveSubject(case, settings, keys.get("_dropout_tag"))

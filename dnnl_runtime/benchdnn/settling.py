@@ -6,11 +6,11 @@ from dnnl_runtime.benchdnn.subject import Skipped
 from dnnl_runtime.config import geometry
 from dnnl_runtime.config import onednn_names as names
 from dnnl_runtime.config.families import FAMILIES
-from dnnl_runtime.config.notation import Dims, ShapePairs, parse_dims, parse_number, spell_dims, with_size
+from dnnl_runtime.config.notation import Dims, ShapePairs, parse_dims, parse_number, spell_dims, split_chain, with_size
 from dnnl_runtime.config.onednn_names import Keys
-from dnnl_runtime.errors import check
+from dnnl_runtime.errors import Unimplemented, check
 from dnnl_runtime.layout import MemoryDesc
-from dnnl_runtime.problems.algorithms import USE_DST
+from dnnl_runtime.problems.algorithms import BINARY_ALGORITHMS, USE_DST
 
 _RNN_ACTIVATIONS = ("src_layer", "src_iter", "src_iter_c", "dst_layer", "dst_iter", "dst_iter_c")
 
@@ -23,6 +23,8 @@ def convolution(keys: Keys) -> Keys:
 def matmul(keys: Keys) -> Keys:
     """dst has a runtime dim wherever an operand has."""
     keys = _within_rank(keys)
+    if "_group_sizes" in keys:
+        return _grouped_matmul(keys)
     src, weights = (int(keys.get(f"runtime_dims.{name}", 0)) for name in ("src", "weights"))
     columns = 1 << _rank(keys) - 1
     dst = src & ~columns | weights & ~(columns >> 1)
@@ -82,6 +84,32 @@ def pooling(keys: Keys) -> Keys:
             if max(axis.before, axis.after) >= axis.reach or axis.dilation > axis.input:
                 raise Skipped("Invalid case: a window may lie wholly in the padding")
     return keys
+
+
+def _grouped_matmul(keys: Keys) -> Keys:
+    """In benchdnn each group has its own bias, and its own value of a binary operand whose mask is 0."""
+    cuts_rows, (src, weights, *_) = keys["_grouped_axis"] == "0", map(parse_dims, keys["shape"].split(":"))
+    form = "MxK:GxKxN" if cuts_rows else "MxK:KxN"
+    check((len(src), len(weights)) == (2, 2 + cuts_rows), f"groups along axis {keys['_grouped_axis']} need {form}")
+    total, extent = sum(map(int, keys["_group_sizes"].split(":"))), src[not cuts_rows]
+    check(total == extent, f"the group sizes add up to {total}, but the axis that they cut has {extent}")
+    check("bias" not in keys or keys["bias_mask"] == "2", "a grouped matmul takes only --bia_mask=2")
+    if any(int(mask) for name, mask in keys.items() if name.startswith("runtime_dims")):
+        raise Unimplemented("--runtime_dims_masks does not go with --grouped")
+    settled = {name: text for name, text in keys.items() if name != "bias_mask"} | {"group_sizes": keys["_group_sizes"]}
+    if cuts_rows and "post_ops" in keys:
+        settled["post_ops"] = "+".join(_grouped_post_op(*link.split(":")) for link in split_chain(keys["post_ops"]))
+    return settled
+
+
+def _grouped_post_op(name: str, *fields: str) -> str:
+    """An operand in oneDNN's grouped encoding is row-major, and has the ends of dst."""
+    if name == "pow" or name.removeprefix("binary_") not in BINARY_ALGORITHMS:  # The bare pow is the eltwise one.
+        return ":".join([name, *fields])
+    dtype, policy, tag, *surplus = *fields, *("f32", "0", "any")[len(fields) :]
+    if policy.lower() in ("0", "common"):
+        policy, tag = "per_group", "any"
+    return ":".join([name, dtype, policy, "ab" if tag.lower() == "grouped" else tag, *surplus])
 
 
 def _sizes(op: str, keys: Keys) -> ShapePairs:

@@ -29,6 +29,8 @@ class Sizing(NamedTuple):
     """The room for the buffers of a block."""
     has_s64: bool = False
     """Whether formulas may use 64-bit integers for speed, where the problem does not need them."""
+    products_of_a_call: int = 1 << 18
+    """How many multiplications repay a call of their own from the host."""
 
 
 class FormulaCompiler(ABC):
@@ -40,6 +42,9 @@ class FormulaCompiler(ABC):
     Besides float problems they may be asked for s8, u8 and s32 operands with an s32 dst and nothing else. One for
     the gradient of a convolution's weights is asked for that without the bias.
     """
+
+    matmuls: Sequence[Implementation[Any]] = ()
+    """The plugin's own matmuls that take runtime rows, best first. A grouped matmul calls them for large groups."""
 
     @abstractmethod
     def plan(self, problem: Problem, stage: Stage, device: Device) -> Plan[Any]:

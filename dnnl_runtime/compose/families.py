@@ -15,6 +15,7 @@ from dnnl_runtime.compose import (
     elementwise,
     fourier,
     fused,
+    grouped,
     movement,
     normalization,
     ordering,
@@ -26,6 +27,7 @@ from dnnl_runtime.compose import (
     windows,
 )
 from dnnl_runtime.compose.compiler import FormulaCompiler
+from dnnl_runtime.compose.group_loop import MatmulPerGroup
 from dnnl_runtime.compose.script import Script
 from dnnl_runtime.compose.task import Task
 from dnnl_runtime.device import Device
@@ -57,6 +59,7 @@ _LOWERINGS: dict[type[p.Problem], Callable[[Task[Any]], None]] = {
     p.Gather: movement.gather,
     p.GroupNormalization: normalization.normalization,
     p.GroupNormalizationBackward: normalization.normalization_backward,
+    p.GroupedMatmul: grouped.grouped_matmul,
     p.InnerProduct: products.inner_product,
     p.InnerProductBackwardData: products.inner_product,
     p.InnerProductBackwardWeights: products.inner_product,
@@ -137,7 +140,8 @@ class Composed(Implementation[p.Problem]):
 
 
 def composed_implementations(compiler: FormulaCompiler) -> list[Implementation[Any]]:
-    return [Composed(compiler, family) for family in _LOWERINGS]
+    composed = [Composed(compiler, family) for family in _LOWERINGS]
+    return [*composed, MatmulPerGroup(compiler)] if compiler.matmuls else [*composed]
 
 
 def _bare(problem: p.Convolution | p.Matmul) -> p.Problem:

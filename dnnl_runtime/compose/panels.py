@@ -1,4 +1,4 @@
-"""A matmul as formulas, for a CPU whose own kernel declines it, as it does when the right side has runtime dims.
+"""A matmul as formulas, where no kernel of the plugin suits: with runtime dims on the right side, or with groups.
 
 A block takes a band of rows and a panel of columns. It copies the panel into local memory, a stretch of the depth at a
 time, so its register tiles read whole vectors from the cache whatever the layout and the type of the right side.
@@ -7,7 +7,9 @@ time, so its register tiles read whole vectors from the cache whatever the layou
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import NamedTuple
 
+from dnnl_runtime.compose.compiler import Sizing
 from dnnl_runtime.compose.script import Script
 from dnnl_runtime.formula import (
     Int,
@@ -33,42 +35,96 @@ Side = Callable[[Point, Int, Int], Value]
 
 _ROWS, _COLUMNS = 192, 64
 _PANEL_STRIDE = _COLUMNS + 16  # At a power of two, the panel's rows would share few sets of the cache.
+_ROWS_OF_A_TEAM, _TERMS_OF_A_TEAM = 64, 32  # A GPU runs several blocks at once if their tiles are small.
 _LEAST_ROWS, _LEAST_DEPTH = 16, 8
 
 
 def suits_panels(script: Script, dims: Point, depth: Int) -> bool:
     sizing, (*_, rows, columns) = script.sizing, dims
-    has_room = sizing.team == 1 and sizing.local_floats >= MOST_PLAIN_TERMS * _PANEL_STRIDE + _ROWS * _COLUMNS
+    has_room = sizing.team == 1 and sizing.local_floats >= PanelShape().floats
     is_large = estimate(rows) >= _LEAST_ROWS and estimate(columns) >= sizing.lanes and estimate(depth) >= _LEAST_DEPTH
     return has_room and is_large
+
+
+class PanelShape(NamedTuple):
+    """The most rows of a band, and how many terms of a panel are in local memory at a time."""
+
+    rows: int = _ROWS
+    terms: int = MOST_PLAIN_TERMS
+
+    @staticmethod
+    def of(sizing: Sizing) -> PanelShape:
+        """The largest that a device has room for."""
+        shape = PanelShape() if sizing.team == 1 else PanelShape(_ROWS_OF_A_TEAM, _TERMS_OF_A_TEAM)
+        while shape.floats > sizing.local_floats and shape.terms > 1:
+            shape = PanelShape(max(shape.rows // 2, 1), shape.terms // 2)
+        return shape
+
+    @property
+    def floats(self) -> int:
+        return self.terms * _PANEL_STRIDE + self.rows * _COLUMNS
+
+
+class RowBand(NamedTuple):
+    """Rows that are multiplied by the same matrix. There is one at each point of the variables `over`."""
+
+    over: Point
+    height: Int
+    depth: Int
+    columns: Int
+    left: Callable[[Int, Int], Value]
+    """From a row of the band and a term."""
+    right: Callable[[Int, Int], Value]
+    """From a term and a column."""
+    store: Callable[[Int, Int, Value], Store]
+    """From a row of the band, a column and their sum."""
 
 
 def multiply_in_panels(
     script: Script, left: Side, right: Side, depth: Int, rows: Int, dst: Tensor, dims: Point
 ) -> None:
     """Store the first `rows` rows of each product."""
-    batch, columns = variables("batch", dims[:-2]), dims[-1]
-    band, panel = var("band", ceil_div(rows, _ROWS)), var("panel", ceil_div(columns, _COLUMNS))
-    is_deep = bounds(depth)[1] > MOST_PLAIN_TERMS
-    turn = var("turn", ceil_div(depth, MOST_PLAIN_TERMS)) if is_deep else 0
-    i = var("row", least(_ROWS, rows - band * _ROWS))
-    j = var("column", least(_COLUMNS, columns - panel * _COLUMNS))
-    k = var("term", least(MOST_PLAIN_TERMS, depth - turn * MOST_PLAIN_TERMS))
-    row, column, term = band * _ROWS + i, panel * _COLUMNS + j, turn * MOST_PLAIN_TERMS + k
-    copy = Tensor("tile of the panel", MemoryDesc((MOST_PLAIN_TERMS, _PANEL_STRIDE)))
-    sums = Tensor("tile of sums", MemoryDesc((_ROWS, _COLUMNS)))
+    batch, number = variables("batch", dims[:-2]), var("band", ceil_div(rows, _ROWS))
+    first = number * _ROWS
+    band = RowBand(
+        over=[*batch, number],
+        height=least(_ROWS, rows - first),
+        depth=depth,
+        columns=dims[-1],
+        left=lambda i, k: left(batch, first + i, k),
+        right=lambda k, column: right(batch, k, column),
+        store=lambda i, column, value: dst.store([*batch, first + i, column], value),
+    )
+    multiply_band(script, band, PanelShape())
+
+
+def multiply_band(script: Script, band: RowBand, shape: PanelShape) -> None:
+    """Local memory holds only f32, so sums of other kinds read the right side where it lies."""
+    panel, depth = var("panel", ceil_div(band.columns, _COLUMNS)), band.depth
+    i, j = var("row", band.height), var("column", least(_COLUMNS, band.columns - panel * _COLUMNS))
+    column, is_deep = panel * _COLUMNS + j, bounds(depth)[1] > shape.terms
+    turn = var("turn", ceil_div(depth, shape.terms)) if is_deep else 0
 
     def stage(over: Point, store: Store) -> Stage:
-        return Stage.of(over, [store], inside=(*batch, band, panel, turn))
+        return Stage.of(over, [store], inside=(*band.over, panel, turn))
 
-    copying = stage([k, j], copy.store([k, j], right(batch, term, column)))
-    product, tiles = total([k], left(batch, row, term) * copy[k, j]), [copy]
-    parts = [copying, stage([i, j], dst.store([*batch, row, column], product))]
+    if band.right(0, 0).kind != "f32" or shape.floats > script.sizing.local_floats or depth == 0:
+        k = var("term", depth)
+        direct = band.store(i, column, total([k], band.left(i, k) * band.right(k, column)))
+        script.add(Stage.block([*band.over, panel], {}, stage([i, j], direct)))
+        return
+    k = var("term", least(shape.terms, depth - turn * shape.terms))
+    term = turn * shape.terms + k
+    copy = Tensor("tile of the panel", MemoryDesc((shape.terms, _PANEL_STRIDE)))
+    sums = Tensor("tile of sums", MemoryDesc((shape.rows, _COLUMNS)))
+    copying = stage([k, j], copy.store([k, j], band.right(term, column)))
+    product, tiles = total([k], band.left(i, term) * copy[k, j]), [copy]
+    parts = [copying, stage([i, j], band.store(i, column, product))]
     if is_deep:
         tiles.append(sums)
         parts = [
             stage([i, j], sums.store([i, j], constant(0))),
             Stage.serial([turn], copying, stage([i, j], sums.store([i, j], sums[i, j] + product))),
-            stage([i, j], dst.store([*batch, row, column], sums[i, j])),
+            stage([i, j], band.store(i, column, sums[i, j])),
         ]
-    script.add(Stage.block([*batch, band, panel], {tile.argument: tile.desc.size for tile in tiles}, *parts))
+    script.add(Stage.block([*band.over, panel], {tile.argument: tile.desc.size for tile in tiles}, *parts))

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import hashlib
-import struct
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from dnnl_runtime.compose import blobs
 from dnnl_runtime.device import Arguments, Device, Kernel, Launch, Queue
 from dnnl_runtime.dispatch import Plan
-from dnnl_runtime.errors import check
 from dnnl_runtime.formula import Int, Stage, Tensor, product
 from dnnl_runtime.layout import MemoryDesc
 from dnnl_runtime.locks import cached_property
@@ -21,8 +19,6 @@ from dnnl_runtime.sequencer.recorder import in_slots
 from dnnl_runtime.sequencer.slots import Extents
 
 _CACHE_LINE = 64
-_BLOB_HEAD = b"dnnl-composed-1\n"
-_LENGTH = struct.Struct("<Q")
 
 
 @dataclass(frozen=True)
@@ -113,19 +109,10 @@ class ComposedPlan(Plan[Problem]):
         return ComposedKernel(self, [part.build() for part in self.parts])
 
     def cache_blob_id(self) -> bytes:
-        return hashlib.sha256(b"".join(part.cache_blob_id() for part in self.parts)).digest()
+        return blobs.blob_id_of(self.parts)
 
     def restore(self, cache_blob: bytes) -> Kernel:
-        """Each part checks its own blob."""
-        is_ours = isinstance(cache_blob, bytes | bytearray | memoryview) and bytes(cache_blob).startswith(_BLOB_HEAD)
-        check(is_ours, "cache_blob is not the cache blob of a composed primitive")
-        rest, kernels = bytes(cache_blob)[len(_BLOB_HEAD) :], []
-        for part in self.parts:
-            check(len(rest) >= _LENGTH.size, "cache_blob is damaged, or for another primitive: it ends early")
-            end = _LENGTH.size + _LENGTH.unpack_from(rest)[0]
-            kernels.append(part.restore(rest[_LENGTH.size : end]))
-            rest = rest[end:]
-        return ComposedKernel(self, kernels)
+        return ComposedKernel(self, blobs.restored(self.parts, cache_blob))
 
 
 def with_temporaries(plan: Plan[Any], device: Device, temporaries: Sequence[Temporary]) -> Plan[Any]:
@@ -179,8 +166,7 @@ class ComposedKernel(CompositeKernel):
         return launches[0] if len(launches) == 1 else _LaunchList(launches)
 
     def cache_blob(self) -> bytes:
-        blobs = (kernel.cache_blob() for kernel in self._kernels.values())
-        return _BLOB_HEAD + b"".join(_LENGTH.pack(len(blob)) + blob for blob in blobs)
+        return blobs.blob_of(self._kernels.values())
 
     def _recorded(self, typical: Arguments) -> Program:
         """This primitive alone, with its arguments as the ports."""

@@ -226,6 +226,22 @@ FAMILIES = {
         _NORMALIZATION,
         _DATA,
     ),
+    "grouped_matmul": Family(
+        "grouped_matmul",
+        DimsNotation("128x768:8x768x3072", (2, 3), _UNBATCHED),
+        geometry.grouped_matmul,
+        {
+            "group_sizes": numbers("For a check or a timing; seeded if left out", "40:0:88", ConfigValue.integer),
+            "bias": schema.BIAS,
+            "bias_mask": whole("Of the bias: 1 to vary by group, 2 by column; both if left out", 0, 3).needing(
+                "a bias", lambda keys: keys.get("bias")
+            ),
+        },
+        main=_PRODUCT,
+        others={"bias": "f32", "ends": "s32"},
+        free=_PRODUCT,
+        channel_axis=-1,
+    ),
     "inner_product": Family(
         "inner_product",
         Pairs("mb1ic2048oc1000", (*_IMAGE, "oc")),

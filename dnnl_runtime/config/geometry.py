@@ -2,14 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from dnnl_runtime.config.notation import DEFAULT_MB, Dims, ShapePairs
 from dnnl_runtime.errors import check
 from dnnl_runtime.layout import MemoryDesc
-from dnnl_runtime.problems import ArgReduction, Attention, Concat, Dft, Gather, Matmul, NonMaxSuppression, Pad, TopK
+from dnnl_runtime.problems import (
+    ArgReduction,
+    Attention,
+    Concat,
+    Dft,
+    Gather,
+    GroupedMatmul,
+    Matmul,
+    NonMaxSuppression,
+    Pad,
+    TopK,
+)
 from dnnl_runtime.problems.rnn import GATES
 from dnnl_runtime.problems.shapes import broadcast
 from dnnl_runtime.problems.window import per_axis, window_keywords
@@ -25,6 +37,8 @@ class ParsedShape:
     """Of each tensor that is present."""
     keywords: Mapping[str, object] = field(default_factory=dict)
     """For the descriptor function."""
+    values: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    """By argument, what a check fills a vector with."""
 
 
 # Products
@@ -55,6 +69,21 @@ def matmul(tensors: list[Dims], options: Options) -> ParsedShape:
     check(mask < 1 << len(dst) or not options.get("bias"), f"bias_mask {mask} names an axis beyond those of dst")
     bias = tuple(extent if mask >> axis & 1 else 1 for axis, extent in enumerate(dst))
     return ParsedShape({"src": src, "weights": weights, "dst": dst} | _present(options.get("bias"), bias=bias))
+
+
+def grouped_matmul(tensors: list[Dims], options: Options) -> ParsedShape:
+    (src, weights, *given), sizes = tensors, options.get("group_sizes", ())
+    stated = [dims[0] for dims in (weights, *given) if len(dims) == 3]
+    check(stated or sizes, "with one matrix of weights, give group_sizes, or the dims of dst after a second colon")
+    groups = len(sizes) or stated[0]
+    check(stated[:1] in ([], [groups]), f"there are {groups} group sizes, but the shape has another number of groups")
+    dst = GroupedMatmul.dst_dims(MemoryDesc(src), MemoryDesc(weights), MemoryDesc((groups,), "s32"))
+    check(given in ([], [dst]), f"the product has dims {dst}, not those after the second colon")
+    extent = src[0 if len(weights) == 3 else 1]
+    check(sum(sizes) <= extent, f"the group sizes add up to {sum(sizes)}, but the axis that they cut has {extent}")
+    bias = tuple(n if options.get("bias_mask", 3) >> axis & 1 else 1 for axis, n in enumerate((groups, dst[-1])))
+    dims = {"src": src, "weights": weights, "ends": (groups,), "dst": dst} | _present(options.get("bias"), bias=bias)
+    return ParsedShape(dims, values={"ends": list(itertools.accumulate(sizes))} if sizes else {})
 
 
 def attention(tensors: list[Dims], options: Options) -> ParsedShape:

@@ -17,7 +17,8 @@ _FIXED = {
     "per_dim_2": 4,
     "per_dim_3": 8,
 }
-POLICIES = (*_FIXED, "per_oc", "per_ocic", "per_tensor")
+_BY_GROUP = ("per_group", "per_group_oc")
+POLICIES = (*_FIXED, "per_oc", "per_ocic", "per_tensor", *_BY_GROUP)
 
 
 class Axes(NamedTuple):
@@ -26,9 +27,12 @@ class Axes(NamedTuple):
     dims: Dims
     output_channels: tuple[int, ...]
     input_channels: tuple[int, ...] = ()
+    groups: int = 0
+    """How many groups its rows are cut into, if it is the dst of such a grouped matmul."""
 
     def mask(self, policy: str) -> int:
         rank = len(self.dims)
+        check(policy not in _BY_GROUP, f"the policy {policy} is for the post-ops of a grouped matmul that groups rows")
         named = {
             "per_oc": self.output_channels,
             "per_ocic": self.output_channels + self.input_channels,
@@ -42,6 +46,8 @@ class Axes(NamedTuple):
 
     def varying(self, policy: str) -> Dims:
         """The dims of what varies by the policy, and broadcasts to the tensor."""
+        if policy in _BY_GROUP and self.groups:
+            return (self.groups, 1, 1 if policy == "per_group" else self.dims[-1])
         mask = self.mask(policy)
         return tuple(extent if mask >> axis & 1 else 1 for axis, extent in enumerate(self.dims))
 

@@ -153,7 +153,7 @@ def _settled(op: str, shape: str, keys: Keys, listed: list[LoggedTensor]) -> tup
 
 def _post_ops(chain: str) -> Keys:
     """A log gives an operand's strides after its tag, and has colons where benchdnn's select has dots."""
-    chain = re.sub(r"(binary_\w+:\w+:[0-9]+):[a-l]+(?=:[0-9])", r"\1", chain)
+    chain = re.sub(r"(binary_\w+:\w+:\w+):[a-l]+(?=:[0-9])", r"\1", chain)
     check(not re.search(r"binary_\w+(:\w+){4}", chain), "an operand's layout cannot be written as a problem")
     return names.post_ops(re.sub(r"(?<=binary_select:)[^+]*", lambda fields: fields[0].replace(":", ".", 2), chain))
 

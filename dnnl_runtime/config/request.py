@@ -62,6 +62,7 @@ class ProblemSpec:
         self.label = " ".join([op, shape, *self._details()])
         self.values = {name: self._options[key] for key, name in _DROPOUT_VALUES.items() if key in self._settings}
         """By argument, the numbers that were given for scales and the like."""
+        self.values |= self._geometry.values
         self._static = {name: self._tensor(name, at_runtime=False) for name in names}
         self._descs = {name: self._tensor(name, at_runtime=True) for name in names if self._runtime_mask(name)}
         self._attributes = self._read_attributes()
@@ -213,7 +214,8 @@ class ProblemSpec:
         dims = self._dims["dst" if name == "intermediate" else name]
         if not name.startswith("weights"):
             is_rows = name == "src" and self._family.channel_axis == -1
-            return Axes(dims, (self._family.channel_axis,), (-2,) if is_rows else ())
+            groups = self._dims["ends"][0] if name == "dst" and "ends" in self._dims and len(dims) == 2 else 0
+            return Axes(dims, (self._family.channel_axis,), (-2,) if is_rows else (), groups)
         if name != "weights":  # Of a recurrent layer: [layers, directions, inputs, (gates,) outputs].
             return Axes(dims, tuple(range(3, len(dims))), (2,))
         if self._family.channel_axis == -1:

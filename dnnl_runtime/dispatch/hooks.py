@@ -11,7 +11,7 @@ from dnnl_runtime.device import Device
 from dnnl_runtime.dispatch.implementation import Implementation
 
 PROJECT = "dnnl_runtime"
-INTERFACE_VERSION = 5
+INTERFACE_VERSION = 6
 """The version rises whenever `dnnl_runtime.plugin` gains something. Nothing is ever removed."""
 hookspec = pluggy.HookspecMarker(PROJECT)
 hookimpl = pluggy.HookimplMarker(PROJECT)

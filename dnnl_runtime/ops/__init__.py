@@ -17,7 +17,7 @@ from dnnl_runtime.ops.normalization import (
     softmax,
 )
 from dnnl_runtime.ops.pooling import avg_pool, max_pool
-from dnnl_runtime.ops.products import attention, linear, matmul
+from dnnl_runtime.ops.products import attention, grouped_matmul, linear, matmul
 from dnnl_runtime.ops.recurrent import gru, lstm, rnn
 
 __all__ = [
@@ -31,6 +31,7 @@ __all__ = [
     "conv_transpose",
     "eltwise",
     "group_norm",
+    "grouped_matmul",
     "gru",
     "interpolate",
     "layer_norm",

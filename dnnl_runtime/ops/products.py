@@ -6,7 +6,7 @@ import numpy as np
 
 from dnnl_runtime import api
 from dnnl_runtime.api import EngineLike
-from dnnl_runtime.errors import InvalidArguments
+from dnnl_runtime.errors import InvalidArguments, check
 from dnnl_runtime.ops.operands import Array, PostOps, Tensor, as_array, given_arrays, split_post_ops, with_rank
 from dnnl_runtime.ops.recipe import run
 
@@ -32,6 +32,41 @@ def matmul(
         arrays["bias"] = align(as_array("bias", bias))
     dst = run(api.matmul, engine, arrays, chain=chain)
     return dst.squeeze(vector_axes) if vector_axes else dst
+
+
+def grouped_matmul(
+    a: Tensor,
+    b: Tensor,
+    ends: Tensor,
+    bias: Tensor | None = None,
+    post_ops: PostOps = (),
+    *,
+    engine: EngineLike = "cpu",
+) -> Array:
+    """`a[start:end] @ b[group] + bias[group]` for each group of rows, as in a mixture of experts.
+
+    A group starts at the end of the one before it. Rows after the last end give zeros. If `b` is a single matrix, the
+    result has `a[:, start:end] @ b[start:end] + bias[group]` for each group.
+    """
+    src, weights = as_array("a", a), as_array("b", b)
+    chain, arrays = split_post_ops(post_ops, lambda operand: with_rank(operand, 2 if weights.ndim == 3 else 3))
+    stops = np.asarray(ends) if isinstance(ends, list | tuple) else as_array("ends", ends)
+    is_vector = stops.ndim == 1 and stops.size and stops.dtype.kind in "iu"
+    check(is_vector, f"ends has shape {stops.shape} and holds {stops.dtype}, expected an integer for each group")
+    if src.ndim == 2 and weights.ndim in (2, 3):  # A kernel could only clamp them.
+        _check_ends(stops, *((src.shape[0], "rows") if weights.ndim == 3 else (src.shape[1], "columns")))
+    arrays |= {"src": src, "weights": weights, "ends": stops.astype(np.int32, copy=False)}
+    if bias is not None:
+        arrays["bias"] = with_rank(as_array("bias", bias), 2)
+    return run(api.grouped_matmul, engine, arrays, chain=chain)
+
+
+def _check_ends(ends: Array, extent: int, what: str) -> None:
+    check(ends[0] >= 0, f"ends[0] is {ends[0]}, expected 0 or more")
+    for group in np.flatnonzero(ends[1:] < ends[:-1])[:1] + 1:
+        raise InvalidArguments(f"ends[{group}] is {ends[group]}, which is less than the {ends[group - 1]} before it")
+    check(ends[-1] <= extent, f"the last of ends is {ends[-1]}, but a has only {extent} {what}")
+    check(ends[-1] < 2**31, f"the last of ends is {ends[-1]}, which does not fit int32")
 
 
 def linear(

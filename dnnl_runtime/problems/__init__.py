@@ -36,6 +36,7 @@ from dnnl_runtime.problems.elementwise import (
 from dnnl_runtime.problems.features import Feature
 from dnnl_runtime.problems.fourier import Dft
 from dnnl_runtime.problems.fused import Fused
+from dnnl_runtime.problems.grouped import GroupedMatmul
 from dnnl_runtime.problems.lrn import Lrn, LrnBackward, LrnPass
 from dnnl_runtime.problems.movement import Concat, Copy, Gather, Pad, Shuffle, ShuffleBackward
 from dnnl_runtime.problems.normalization import (
@@ -124,6 +125,7 @@ __all__ = [
     "Gather",
     "GroupNormalization",
     "GroupNormalizationBackward",
+    "GroupedMatmul",
     "InnerProduct",
     "InnerProductBackwardData",
     "InnerProductBackwardWeights",

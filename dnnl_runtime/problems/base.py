@@ -76,12 +76,15 @@ class Problem:
         if self.attrs.post_ops and not self.takes_post_ops:
             raise Unimplemented(f"{self.kind} takes no post-ops")
         for name, desc in self.attrs.operands.items():
-            check_broadcasts(name, desc, self.result.dims)
+            self.check_operand(name, desc)
         for op in self.attrs.post_ops:
             check(not isinstance(op, DepthwiseOp), "a depthwise post-op can only follow a 2-D 1x1 convolution")
             if isinstance(op, SumOp) and op.dtype:
                 dtype = self.result.dtype
                 check(op.dtype.bits == dtype.bits, f"a sum post-op cannot read {dtype} as {op.dtype}, of another width")
+
+    def check_operand(self, name: str, desc: MemoryDesc) -> None:
+        check_broadcasts(name, desc, self.result.dims)
 
     def _validate_other_attributes(self) -> None:
         attrs = self.attrs

@@ -11,7 +11,7 @@ from dnnl_runtime.problems.algorithms import COMPARISONS
 from dnnl_runtime.problems.attributes import Attributes
 from dnnl_runtime.problems.post_ops import BinaryOp, EltwiseOp, ExpressionOp
 
-_NOT_NUMBERS = ("indices", "workspace", "src2", "[rows]", "[columns]", "[pointers]")
+_NOT_NUMBERS = ("indices", "ends", "workspace", "src2", "[rows]", "[columns]", "[pointers]")
 _ALWAYS_REAL = ("attention", "rnn")  # Their integers stand for small real numbers.
 
 

@@ -133,6 +133,17 @@ def _comparisons(
 
 def _links(problem: p.Problem, values: Mapping[str, Array]) -> Iterator[Link]:
     """All that the attributes do to the result before it is rounded."""
+    if isinstance(problem, p.GroupedMatmul) and problem.cuts_rows:
+        groups = np.searchsorted(np.maximum.accumulate(values["ends"]), np.arange(problem.m), "right")
+        by_row = {each: values[each].take(groups, 0, mode="clip")[:, 0] for each in problem.operands_by_group}
+        yield from _attribute_links(problem, {**values, **by_row})
+        if problem.attrs.changes_values:  # The rows of no group are zeros, whatever the attributes make of them.
+            yield Link("select", (np.zeros(1), (groups < problem.groups)[:, np.newaxis].astype(np.float64)))
+    else:
+        yield from _attribute_links(problem, values)
+
+
+def _attribute_links(problem: p.Problem, values: Mapping[str, Array]) -> Iterator[Link]:
     attrs, name, desc = problem.attrs, problem.result_name, problem.result
     if attrs.dropout:
         factors = reference.dropout_factors(problem, values)

@@ -30,7 +30,7 @@ class Factors(NamedTuple):
 
     @staticmethod
     def of(problem: p.Problem) -> Factors | None:
-        if isinstance(problem, p.Matmul | p.SparseMatmul):
+        if isinstance(problem, p.Matmul | p.GroupedMatmul | p.SparseMatmul):
             left, right = (name if name in problem.tensors else f"{name}[values]" for name in ("src", "weights"))
             return Factors(left, right, problem.src.dims[-1])
         if isinstance(problem, p.ConvolutionDepthwise):
@@ -127,6 +127,8 @@ def _with_meaning(problem: p.Problem, name: str, rng: np.random.Generator, exact
         return rng.integers(-1, problem.steps + 2, desc.size)
     if name == "lengths" and isinstance(problem, p.Attention):
         return rng.integers(-1, problem.key.dims[2] + 2, desc.size)
+    if isinstance(problem, p.GroupedMatmul) and name == "ends":
+        return _group_ends(problem, rng, may_stray=exact)
     if name == "src1" and getattr(problem, "algorithm", "").startswith("shift"):
         return rng.integers(-1, desc.dtype.bits + 2, desc.size)
     if name == "attention":
@@ -141,6 +143,17 @@ def _with_meaning(problem: p.Problem, name: str, rng: np.random.Generator, exact
     if name in ("src2", *conditions) or (name == "mask" and not desc.dtype.is_float):
         return np.asarray(rng.random(desc.size) < 0.7)
     return None
+
+
+def _group_ends(problem: p.GroupedMatmul, rng: np.random.Generator, *, may_stray: bool) -> Array:
+    """Uneven groups that fill the axis, as timing needs. With `may_stray`, the ends need clamping or stop early."""
+    ends = np.sort(rng.integers(0, problem.extent + 1, problem.groups))
+    ends[-1] = problem.extent
+    if not may_stray:
+        return ends
+    rng = seeded(str(problem.src.dims))
+    strays = rng.choice([-(2**31), -1, 0, problem.extent // 2, problem.extent + 1, 2**31 - 1], problem.groups)
+    return np.where(rng.random(problem.groups) < 0.2, strays, ends * 7 // 8)
 
 
 def _gathered_extent(problem: p.Fused, name: str) -> int:

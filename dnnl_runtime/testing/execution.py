@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, TypedDict, Unpack
 
 import numpy as np
@@ -26,8 +26,8 @@ class Conditions(TypedDict, total=False):
     """By argument, the descriptors that fill in runtime dims."""
     in_place: str | None
     """The input that serves as the result too."""
-    values: Mapping[str, float]
-    """By argument, a number to fill it with in place of seeded values."""
+    values: Mapping[str, float | Sequence[float]]
+    """By argument, a number to fill it with in place of seeded values, or one for each element of a vector."""
 
 
 class TooLarge(DeviceError):

@@ -12,7 +12,7 @@ from dnnl_runtime.testing.data import Array, Factors, any_integers, seeded
 _MOVES = p.Concat | p.Copy | p.Gather | p.Pad | p.Reorder | p.Select | p.Shuffle
 _ALONG_AN_AXIS = p.ArgReduction | p.Scan | p.Scatter | p.TopK
 _SMALL = ("pow", "shift_left", "shift_right")  # With a large second operand, all results would be alike.
-_POSITIONS = ("indices", "lengths", "workspace", "src2", "[rows]", "[columns]", "[pointers]")
+_POSITIONS = ("indices", "ends", "lengths", "workspace", "src2", "[rows]", "[columns]", "[pointers]")
 
 
 def stays_whole(problem: p.Problem) -> bool:

@@ -10,7 +10,7 @@ from dnnl_runtime.testing import cases, reference, reference_only
 from dnnl_runtime.testing.data import random_inputs, seeded
 
 # Other tests hold these kinds and keywords to ONNX Runtime and to NumPy.
-_OUR_KINDS = ("dft", "fused", "non_max_suppression", "random")
+_OUR_KINDS = ("dft", "fused", "grouped_matmul", "non_max_suppression", "random")
 FORWARD_KINDS = [kind for kind, (_, suffix) in cases.KINDS.items() if not suffix and kind not in _OUR_KINDS]
 _OUR_VARIANTS = ("activations", "clip", "couples_gates", "lengths", "score_terms", "score_operands")
 

@@ -35,6 +35,7 @@ from dnnl_runtime.api.descriptors.normalization import (
 )
 from dnnl_runtime.api.descriptors.ordering import arg_reduction, sort, top_k
 from dnnl_runtime.api.descriptors.products import (
+    grouped_matmul,
     inner_product_backward_data,
     inner_product_backward_weights,
     inner_product_forward,
@@ -90,6 +91,7 @@ __all__ = [
     "gather",
     "group_normalization_backward",
     "group_normalization_forward",
+    "grouped_matmul",
     "gru_backward",
     "gru_forward",
     "inner_product_backward_data",

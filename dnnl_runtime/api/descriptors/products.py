@@ -17,6 +17,7 @@ from dnnl_runtime.api.engine import EngineLike
 from dnnl_runtime.api.primitive_desc import PrimitiveDesc
 from dnnl_runtime.layout import MemoryDesc, SparseDesc
 from dnnl_runtime.problems import (
+    GroupedMatmul,
     InnerProduct,
     InnerProductBackwardData,
     InnerProductBackwardWeights,
@@ -42,6 +43,26 @@ def matmul(
         return describe(SparseMatmul(src=src, weights=weights, bias=bias, dst=dst), engine, options)
     dst = dst or inferred(Matmul.dst_dims(src, weights), dtype)
     return describe(Matmul(src=src, weights=weights, bias=bias, dst=dst), engine, options)
+
+
+@descriptor
+def grouped_matmul(
+    engine: EngineLike,
+    src: MemoryDesc,
+    weights: MemoryDesc,
+    ends: MemoryDesc,
+    dst: MemoryDesc | None = None,
+    *,
+    bias: MemoryDesc | None = None,
+    **options: Unpack[Options],
+) -> PrimitiveDesc:
+    """A matmul for each of g groups. `ends` is an s32 vector that says, at execution, where each group stops.
+
+    With weights [g, k, n], the groups are rows of src [m, k]. Each is multiplied by its own matrix, and dst is [m, n].
+    With weights [k, n], the groups are parts of k, and dst is [g, m, n]. The bias broadcasts to [g, n].
+    """
+    dst = dst or inferred(GroupedMatmul.dst_dims(src, weights, ends), product_type(src.dtype, weights.dtype, options))
+    return describe(GroupedMatmul(src=src, weights=weights, ends=ends, bias=bias, dst=dst), engine, options)
 
 
 @descriptor

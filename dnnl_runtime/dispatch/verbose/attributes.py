@@ -29,7 +29,7 @@ def attributes(problem: p.Problem) -> str:
         "scales": _quants(problem, attrs.scales),
         "zero-points": _quants(problem, attrs.zero_points),
         "precomputed-reductions": _quants(problem, attrs.precomputed_reductions),
-        "post-ops": "+".join(map(_post_op, attrs.post_ops)),
+        "post-ops": "+".join(_post_op(op, problem.result.ndims) for op in attrs.post_ops),
         "dropout": attrs.dropout and _dropout(problem, attrs.dropout),
     }
     return " ".join(f"attr-{key}:{value}" for key, value in fields.items() if value)
@@ -54,7 +54,7 @@ def _quants(problem: p.Problem, quants: Sequence[tuple[str, p.Quant]]) -> str:
     return "+".join(items)
 
 
-def _post_op(op: p.PostOp) -> str:
+def _post_op(op: p.PostOp, rank: int) -> str:
     match op:
         case p.EltwiseOp():
             return f"eltwise_{op}"
@@ -64,17 +64,18 @@ def _post_op(op: p.PostOp) -> str:
         case p.BinaryOp(algorithm="prelu"):
             return f"prelu:{mask}" if (mask := mask_of(op.operand)) else "prelu"
         case p.BinaryOp() | p.SelectOp():
-            return f"binary_{op}:{_operand(op.operand)}"
+            return f"binary_{op}:{_operand(op.operand, rank)}"
         case p.DepthwiseOp():
             shows_type = op.weights_dtype == "s8" or op.dst_dtype != "f32"
             return f"dw:k{op.kernel}s{op.stride}p{op.padding}" + f":{op.dst_dtype}" * shows_type
     return str(op)
 
 
-def _operand(desc: MemoryDesc) -> str:
+def _operand(desc: MemoryDesc, rank: int) -> str:
     """Format a post-op's operand. The layout is omitted if it varies along at most one axis."""
     layout = "any" if desc.is_any else f"{tag_of(desc)}:{strides_of(desc)}" * (mask_of(desc).bit_count() > 1)
-    return f"{desc.dtype}:{mask_of(desc)}:{layout}".rstrip(":")
+    policy = mask_of(desc) if desc.ndims == rank else "per_group" + "_oc" * (desc.dims[-1] != 1)
+    return f"{desc.dtype}:{policy}:{layout}".rstrip(":")
 
 
 def _dropout(problem: p.Problem, dropout: p.Dropout) -> str:

@@ -137,6 +137,8 @@ def _operand_dims(problem: p.Problem) -> list[Sequence[int]]:
     match problem:
         case p.Matmul() | p.SparseMatmul() | p.Prelu() | p.PreluBackward():
             return [problem.src.dims, problem.weights.dims]
+        case p.GroupedMatmul():
+            return [problem.src.dims, problem.weights.dims, *[problem.dst.dims] * (not problem.cuts_rows)]
         case p.Scatter():
             return [problem.dst.dims, problem.indices.dims, problem.updates.dims]
         case p.Binary() | p.Select() | p.Concat():

@@ -25,6 +25,7 @@ _LISTS = {
     "deconvolution": _PRODUCT.format(""),
     "eltwise": "data=src|dst diff=diff_src",
     "group_normalization": "src dst=dst|diff_dst diff_src",
+    "grouped_matmul": "src wei=weights ends bia=bias dst",
     "inner_product": _PRODUCT.format(""),
     "layer_normalization": "src dst=dst|diff_dst stats=variance! scale shift=shift|diff_shift"
     " diff_src diff_scale diff_shift",
@@ -85,5 +86,5 @@ def _text(desc: MemoryDesc | SparseDesc, was_any: bool) -> str:
 
 
 def _bias_mask(problem: p.Problem, name: str) -> str:
-    is_broadcast = name == "bias" and primitive_kind(problem) == "matmul"
+    is_broadcast = name == "bias" and primitive_kind(problem).endswith("matmul")
     return f"_mask{mask_of(problem.tensors[name])}" if is_broadcast else ""

@@ -18,6 +18,7 @@ from dnnl_runtime.problems import (
     ConvolutionPass,
     Dft,
     Fused,
+    GroupedMatmul,
     Matmul,
     Problem,
     Reduction,
@@ -54,6 +55,7 @@ _FAMILIES = {
     "fused": _CaseMaker(fused.fused, "fused"),
     "gather": _CaseMaker(elementwise.gather, "gather"),
     "group_normalization": _CaseMaker(windows.group_normalization, "group_normalization_forward", ("_backward",)),
+    "grouped_matmul": _CaseMaker(products.grouped_matmul, "grouped_matmul"),
     "inner_product": _CaseMaker(products.inner_product, "inner_product_forward", _DATA_AND_WEIGHTS),
     "layer_normalization": _CaseMaker(windows.layer_normalization, "layer_normalization_forward", ("_backward",)),
     "lrn": _CaseMaker(windows.lrn, "lrn_forward", ("_backward",)),
@@ -217,6 +219,8 @@ def _open_axes(problem: Problem, name: str) -> Collection[int]:
         return [axis for axis in axes if axis != 1]
     if isinstance(problem, Rnn):
         return [2] if "_iter" in name else () if name == "bias" else axes[:2]
+    if isinstance(problem, GroupedMatmul) and (len(axes) == 3 or name in ("ends", "bias")):
+        return axes[1:]
     if isinstance(problem, Dft):
         return axes[:-1]
     if isinstance(problem, Reduction) and name == "dst":

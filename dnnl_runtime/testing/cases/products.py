@@ -90,6 +90,39 @@ def matmul(draw: Draw) -> Keywords:
     return keywords
 
 
+def _experts(draw: Draw) -> Keywords:
+    """As in a language model: groups that are large enough for a matmul of their own, in the usual layouts."""
+    g, k, n, dtype = draw.randint(2, 4), draw.choice((128, 256)), 2 * draw.randint(33, 65), draw.dtype()
+    m, is_narrow = g * draw.randint(64, 80), draw.chance(0.4)
+    weights_type = draw.choice(("u4", "s4", *INT8)) if is_narrow else dtype
+    by_block = {"weights": Quant(7, (32, 1), "f16", tag=draw.maybe(0.5, "any"))}
+    operands = [MemoryDesc(dims) for dims in ([m, 1], [m, n], [1, n], [g, 1, 1], [g, 1, n]) if draw.chance(0.25)]
+    return {
+        "src": MemoryDesc([m, k], dtype),
+        "weights": MemoryDesc([g, k, n], weights_type, draw.choice(("any", "any", "acb", "abc"))),
+        "ends": MemoryDesc([g], "s32"),
+        "bias": draw.maybe(0.5, MemoryDesc(draw.broadcast([g, n]))),
+        "dst": MemoryDesc([m, n], dtype),
+        "scales": by_block if is_narrow else draw.maybe(0.3, {"src": Quant(1), "weights": Quant(5)}),
+        "post_ops": [post.binary("mul", operand) for operand in operands],
+    }
+
+
+def grouped_matmul(draw: Draw) -> Keywords:
+    if draw.chance(0.3):
+        return _experts(draw)
+    g, m, n, k = draw.extent(9), draw.extent(257), draw.extent(130), draw.extent(1100 if draw.chance(0.2) else 130)
+    m, k = (extent * (not draw.chance(0.03)) for extent in (m, k))
+    ends, bias = draw.input([g], "s32"), draw.broadcast([g, n])
+    if draw.chance(0.3):
+        return _product(draw, [m, k], [k, n], bias, [g, m, n], *NARROW) | {"ends": ends}
+    keywords = _product(draw, [m, k], [g, k, n], bias, [m, n], *NARROW)
+    if draw.chance(0.3):
+        by_group = post.binary(draw.choice(("mul", "add")), draw.input([g, 1, draw.choice((1, n))], draw.dtype()))
+        keywords["post_ops"].insert(draw.randint(0, len(keywords["post_ops"])), by_group)
+    return keywords | {"ends": ends}
+
+
 def _product(draw: Draw, src: list[int], weights: list[int], bias: list[int], dst: list[int], *narrow: str) -> Keywords:
     dtype = draw.dtype(*INT8)
     is_integer = dtype in INT8

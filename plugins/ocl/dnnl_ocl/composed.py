@@ -14,6 +14,7 @@ from dnnl_ocl.codegen.formula_values import require_kinds
 from dnnl_ocl.codegen.grid import group_size_for
 from dnnl_ocl.implementation import OclPlan, planning_caps, require_limits
 from dnnl_ocl.primitives.gemm_forms import WEIGHTS_GRADIENTS
+from dnnl_ocl.primitives.gemv import Gemv
 from dnnl_ocl.primitives.products import RegisterProduct, SimpleProduct, TiledProduct
 from dnnl_ocl.primitives.windows import DepthwiseConvolution
 from dnnl_ocl.tensor_cores import TensorCoreProduct
@@ -48,6 +49,7 @@ class OclCompiler(FormulaCompiler):
         ),
         *(method(family) for method in (TensorCoreProduct, TiledProduct) for family in WEIGHTS_GRADIENTS),
     )
+    matmuls = (TensorCoreProduct(Matmul), Gemv(), TiledProduct(Matmul), RegisterProduct(Matmul))
 
     def plan(self, problem: Problem, stage: formula.Stage, device: Device) -> Plan[Any]:
         caps = planning_caps(device)
@@ -61,6 +63,7 @@ class OclCompiler(FormulaCompiler):
         room = min(caps.local_memory, _MOST_LOCAL_BYTES)
         floats = (room - min(_LOCAL_RESERVE, room // 8)) // 4
         sizing = Sizing(caps.lanes(DataType.f32), local_floats=floats, has_s64=caps.int64)
+        sizing = sizing._replace(products_of_a_call=1 << (19 if caps.is_cpu else 28))
         if caps.is_cpu:
             return sizing._replace(busy_points=64, longest_strided_chunk=256)
         team = min(caps.work_group_size, 256)

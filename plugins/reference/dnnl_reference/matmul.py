@@ -5,12 +5,12 @@ from __future__ import annotations
 from dnnl_reference import exact
 from dnnl_reference.base import Reference, Results, Tensors
 from dnnl_reference.boxes import Array, boxes, part, widen, widen_unless_exact
-from dnnl_runtime.plugin import Convolution, Deconvolution, InnerProduct, Matmul, Problem
+from dnnl_runtime.plugin import Convolution, Deconvolution, GroupedMatmul, InnerProduct, Matmul, Problem
 
 _BOX_ELEMENTS = 1 << 22  # Each box widens its weights anew, so boxes are large.
 _MIN_DEPTH = 32
 
-Product = Convolution | Deconvolution | InnerProduct | Matmul
+Product = Convolution | Deconvolution | GroupedMatmul | InnerProduct | Matmul
 
 
 class ReferenceMatmul(Reference[Matmul]):
@@ -20,7 +20,7 @@ class ReferenceMatmul(Reference[Matmul]):
         everything, (src, weights) = slice(None), factors(problem, tensors)
         for box in boxes(tensors["dst"].shape, _BOX_ELEMENTS):
             *batch, rows, columns = box
-            product = _multiply(part(src, (*batch, rows, everything)), part(weights, (*batch, everything, columns)))
+            product = multiply(part(src, (*batch, rows, everything)), part(weights, (*batch, everything, columns)))
             yield box, biased(problem, product, part(tensors["bias"], box)) if problem.bias else product
 
 
@@ -37,7 +37,7 @@ def biased(problem: Problem, sums: Array, bias: Array) -> Array:
     return exact.binary("add", sums, bias) if problem.keeps_integers else widen(sums) + widen(bias)
 
 
-def _multiply(src: Array, weights: Array) -> Array:
+def multiply(src: Array, weights: Array) -> Array:
     """Piece by piece along k, since a small box of dst may still read large operands."""
     depth, load = src.shape[-1], widen_unless_exact
     step = max(_BOX_ELEMENTS * depth // max(src.size, weights.size, 1), _MIN_DEPTH)

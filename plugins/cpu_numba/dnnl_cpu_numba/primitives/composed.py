@@ -7,8 +7,10 @@ from typing import Any
 from dnnl_cpu_numba.isa import current_machine
 from dnnl_cpu_numba.kernels.formula import Formula
 from dnnl_cpu_numba.primitives.gradients import TransposedSrcMatmul
+from dnnl_cpu_numba.primitives.narrow_weights import NarrowWeightsMatmul
 from dnnl_cpu_numba.primitives.products import BrgemmConvolution, BrgemmMatmul
 from dnnl_cpu_numba.primitives.recipe import CpuPlan
+from dnnl_cpu_numba.primitives.row_dots import RowDotsMatmul
 from dnnl_cpu_numba.primitives.windows import CpuDepthwise, CpuSmallGroups
 from dnnl_cpu_numba.primitives.winograd import WinogradConvolution
 from dnnl_runtime.plugin import Device, FormulaCompiler, Plan, Problem, Sizing, formula, require
@@ -24,6 +26,7 @@ class VectorCompiler(FormulaCompiler):
         TransposedSrcMatmul(),
         BrgemmMatmul(takes_integers=True),
     )
+    matmuls = (NarrowWeightsMatmul(), RowDotsMatmul(), BrgemmMatmul())
 
     def plan(self, problem: Problem, stage: formula.Stage, device: Device) -> Plan[Any]:
         isa = current_machine().isa

@@ -1,0 +1,100 @@
+"""The grouped matmul, which is the product of a mixture of experts."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from dnnl_runtime.errors import Unimplemented, check
+from dnnl_runtime.layout import RUNTIME_DIM, MemoryDesc, Tag
+from dnnl_runtime.problems.base import Problem
+from dnnl_runtime.problems.convolution import QUANTIZED_PRODUCT
+from dnnl_runtime.problems.shapes import Dims, agree, check_broadcasts, check_dims
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroupedMatmul(Problem):
+    """A matmul for each of g groups, which `ends` cuts out of one axis at execution.
+
+    If the weights are [g, k, n], the groups are rows of src [m, k] and of dst [m, n]. The rows of dst after the last
+    end are zeros, whatever the attributes. If the weights are [k, n], the groups are parts of k, and dst is [g, m, n].
+
+    A group starts where the one before it stops, and the first starts at 0. It stops at its end, clamped between its
+    start and the extent of the axis, so that any numbers give a defined result.
+    """
+
+    kind = "grouped_matmul"
+    allows_runtime_dims = True
+    takes_scales = takes_zero_points = QUANTIZED_PRODUCT
+
+    src: MemoryDesc
+    weights: MemoryDesc
+    ends: MemoryDesc
+    bias: MemoryDesc | None
+    """It broadcasts to [g, n]."""
+    dst: MemoryDesc
+
+    def validate(self) -> None:
+        check_dims("dst", self.dst, self.dst_dims(self.src, self.weights, self.ends))
+        if self.bias is not None:
+            check_broadcasts("bias", self.bias, (self.groups, self.n), of="the groups and the columns")
+        if any(quant.is_dynamic for _, quant in self.attrs.scales):
+            raise Unimplemented("grouped_matmul takes no dynamic scales")
+
+    def check_operand(self, name: str, desc: MemoryDesc) -> None:
+        if name in self.operands_by_group:
+            check_broadcasts(name, desc, (self.groups, 1, self.n), of="an operand by group")
+        else:
+            super().check_operand(name, desc)
+
+    @staticmethod
+    def dst_dims(src: MemoryDesc, weights: MemoryDesc, ends: MemoryDesc) -> Dims:
+        is_vector = ends.ndims == 1 and ends.dtype == "s32" and ends.dims[0] not in (0, RUNTIME_DIM)
+        check(is_vector, f"ends is {ends}, expected an s32 vector with a known length of 1 or more")
+        both, (groups,) = f"src has dims {src.dims} and weights {weights.dims}", ends.dims
+        check(src.ndims == 2 and weights.ndims in (2, 3), f"{both}; expected [m, k], and [groups, k, n] or [k, n]")
+        check(agree(src.dims[1], weights.dims[-2]), f"{both}; the columns of src must equal the rows of weights")
+        if weights.ndims == 2:
+            return (groups, src.dims[0], weights.dims[1])
+        check(weights.dims[0] == groups, f"weights has dims {weights.dims}, but ends is for {groups} groups")
+        return (src.dims[0], weights.dims[2])
+
+    def usual_layout(self, name: str, descs: Mapping[str, MemoryDesc]) -> MemoryDesc | str:
+        *groups, k, n = range(self.weights.ndims)
+        splits_bytes = name == "weights" and self.weights.dtype.bits == 4 and self.n % 2 and not self.k % 2
+        return str(Tag((*groups, n, k))) if splits_bytes else "abx"
+
+    @property
+    def cuts_rows(self) -> bool:
+        """Whether the groups are rows of src. If not, they are parts of k."""
+        return self.weights.ndims == 3
+
+    @property
+    def operands_by_group(self) -> list[str]:
+        """The operands of post-ops that broadcast to [g, 1, n], so that all rows of a group share their values."""
+        return [name for name, desc in self.attrs.operands.items() if self.cuts_rows and desc.ndims == 3]
+
+    @property
+    def groups(self) -> int:
+        return self.ends.dims[0]
+
+    @property
+    def extent(self) -> int:
+        """That of the axis which is cut into groups."""
+        return self.m if self.cuts_rows else self.k
+
+    @property
+    def m(self) -> int:
+        return self.dst.dims[-2]
+
+    @property
+    def n(self) -> int:
+        return self.dst.dims[-1]
+
+    @property
+    def k(self) -> int:
+        return self.src.dims[-1]
+
+    @property
+    def flops(self) -> int:
+        return 2 * self.dst.size * self.k // (1 if self.cuts_rows else self.groups)
