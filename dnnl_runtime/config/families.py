@@ -126,10 +126,10 @@ FAMILIES = {
         DimsNotation("1x12x128x64:1x4x128x64:1x4x128x64:1x1x128x128", (3, 4)),
         geometry.attention,
         {
-            "scale": number("Of the scores; 1 / sqrt(depth) if left out"),
+            "scale": number("Multiplies the scores; 1 / sqrt(depth) if left out"),
             "causal": choice("Hides later keys, with the mask aligned to this corner", CAUSAL_ALIGNMENTS),
             "window": whole("With causal, how many keys a query sees", 1),
-            "use_lengths": flag("An input says how many keys each image has").needing(
+            "use_lengths": flag("An input gives the number of keys of each batch entry").needing(
                 "forward_inference", lambda keys: keys["prop_kind"] == "forward_inference"
             ),
         },
@@ -196,7 +196,7 @@ FAMILIES = {
         geometry.dft,
         {
             "axis": axis("The axis to transform", -2),
-            "length": whole("To which the signal is cut or filled with zeros", 1),
+            "length": whole("The signal is cut or padded with zeros to this length", 1),
             "inverse": flag("From the spectrum to the signal"),
             "onesided": flag("The spectrum has only its first half"),
         },
@@ -207,8 +207,8 @@ FAMILIES = {
         geometry.one_tensor,
         {
             **_algorithm((*ELTWISE_ALGORITHMS, *(name + USE_DST for name in USE_DST_ALGORITHMS))),
-            "alpha": _parameter("Left out, it gives the usual function of that name", 0),
-            "beta": _parameter("Likewise", 1),
+            "alpha": _parameter("The first parameter; the default gives the usual function", 0),
+            "beta": _parameter("The second parameter", 1),
         },
         _DATA,
     ),
@@ -256,7 +256,7 @@ FAMILIES = {
         geometry.one_tensor,
         {
             **_NORMALIZATION,
-            "rms_norm": flag("Takes no mean"),
+            "rms_norm": flag("RMS norm, which subtracts no mean"),
             "epsilon": number("Added to the variance", 1e-5),
             "statistics_tag": text("The layout of the mean and the variance; row-major if left out", "ba"),
             "scale_shift_dtype": text("The type of the scale and the shift", "bf16", DataType.of).needing(
@@ -305,8 +305,8 @@ FAMILIES = {
         _ONE_TENSOR,
         geometry.pad,
         {
-            "before": numbers("One for all axes, or one for each; negative ones crop", "0:0:1:1", read_signed, "0"),
-            "after": numbers("Likewise", "0:0:2:2", read_signed, "0"),
+            "before": numbers("Leading padding, for all axes or for each; negative crops", "0:0:1:1", read_signed, "0"),
+            "after": numbers("Trailing padding, in the same form", "0:0:2:2", read_signed, "0"),
             "mode": choice("As in NumPy", PAD_MODES, "constant"),
             "value": number("The constant", 0).needing("the mode constant", lambda keys: keys["mode"] == "constant"),
         },
@@ -341,7 +341,7 @@ FAMILIES = {
         {
             **_algorithm(REDUCTION_ALGORITHMS),
             "p": number("The power", 2).needing(*_NORM),
-            "epsilon": number("Added to the sum, or its floor", 0).needing(*_NORM),
+            "epsilon": number("Added to the sum, or its lower bound", 0).needing(*_NORM),
         },
     ),
     "reorder": Family(
@@ -365,14 +365,14 @@ FAMILIES = {
         {
             "cell": choice("The kind of layer", GATES).required(),
             "direction": choice("The order of the steps", DIRECTIONS, "left2right"),
-            "activation": choice("Of a vanilla RNN; tanh if left out", ACTIVATIONS),
+            "activation": choice("The function of a vanilla RNN; tanh if left out", ACTIVATIONS),
             "alpha": number("The slope").needing("the activation relu", lambda keys: keys.get("activation") == "relu"),
             "bias": schema.BIAS,
             "first_state": flag("The state before the first step is an input", default=True),
             "last_state": flag("The state after the last step is an output", default=True),
-            "peephole": flag("Of an LSTM"),
-            "projection": flag("Of an LSTM, to the width `dic`"),
-            "diff_weights_overwrite": flag("The gradients of the weights are not added to").needing(
+            "peephole": flag("Adds peepholes to an LSTM"),
+            "projection": flag("Projects an LSTM's state to the width `dic`"),
+            "diff_weights_overwrite": flag("Weight gradients are overwritten, not accumulated").needing(
                 "the backward pass", lambda keys: keys["prop_kind"] == "backward"
             ),
         },
@@ -400,7 +400,7 @@ FAMILIES = {
         {
             **_algorithm(SCATTER_ALGORITHMS, "replace"),
             "axis": axis("The axis that the indices point along", 0),
-            "keeps_dst": flag("There is no src, and the updates go into dst as it is"),
+            "keeps_dst": flag("There is no src, and dst is updated in place"),
         },
         others={"indices": "s32", "updates": "src"},
     ),

@@ -13,7 +13,7 @@ _PREFACE = """\
 # Config reference
 
 Every key of the [language](config.md). `dnnl schema --markdown` writes this page."""
-_SWEEPS = "A list sweeps over its values. Keys marked ¹ also take a table by tensor, in which `all` is the bare value."
+_SWEEPS = "A list runs each of its values. Keys marked ¹ also take a table by tensor, where `all` covers the rest."
 
 
 def reference_page() -> str:
@@ -23,20 +23,20 @@ def reference_page() -> str:
 def _parts() -> Iterator[str]:
     yield from (_PREFACE, "## The file", _table(schema.DOCUMENT), "## `[runtime]`", _table(schema.RUNTIME))
     yield from ("## `[[problem]]`", _table(schema.UNSWEPT), _SWEEPS, _table(schema.SHAPES | schema.SWEPT))
-    yield from ("The [attributes](attributes.md) sweep too.", _table(schema.ATTRIBUTES))
+    yield from ("The [attributes](attributes.md) take lists too.", _table(schema.ATTRIBUTES))
     for name, family in FAMILIES.items():
         yield from (f"### `{name}`", _summary(family))
         if family.own_keys:
             yield _table(family.own_keys)
     yield from ("## `[model]`", _table(schema.MODEL), "### An input", _table(schema.MODEL_INPUT))
-    yield from ("### Its `photo`", _table(schema.PHOTO), "### An entry of `ops`", _layers())
+    yield from ("### An input's `photo`", _table(schema.PHOTO), "### An entry of `ops`", _layers())
 
 
 def _summary(family: Family) -> str:
     main = _codes(family.main) if family.main else "`src0`, `src1` and so on, `dst`"
-    others = f"; further {_codes(family.others)}" if family.others else ""
+    others = f". Other tensors: {_codes(family.others)}" if family.others else ""
     lacks = f" It has no {_codes(family.lacks)}." if family.lacks else ""
-    return f"Shape: `{family.notation.example}`. Tensors: {main}{others}.{lacks}"
+    return f"Example shape: `{family.notation.example}`. Main tensors: {main}{others}.{lacks}"
 
 
 def _table(keys: Mapping[str, Key]) -> str:

@@ -46,7 +46,7 @@ def _read_probability(value: ConfigValue) -> float:
     return value.number()
 
 
-_PROBABILITY = Key("For a check", "0 to 1", {"type": "number", "minimum": 0, "maximum": 1}, _read_probability)
+_PROBABILITY = Key("The rate in a check", "0 to 1", {"type": "number", "minimum": 0, "maximum": 1}, _read_probability)
 
 DOCUMENT = {
     "version": whole("The version of the language that the file needs", 1, default=VERSION),
@@ -81,7 +81,7 @@ SWEPT = {
         text("One type, or one for each main tensor", "u8:s8:u8", parse_dtypes), default="f32"
     ).per_tensor(),
     "layout": text(
-        "Of the activations: a tag, `any`, strides (`8x1`) or an encoding (`csr:0.99`)", "nhwc"
+        "The activations' layout: a tag, `any`, strides (`8x1`) or an encoding (`csr:0.99`)", "nhwc"
     ).per_tensor(),
     "runtime_dims": whole("A mask of the activations' axes that are known only at execution").per_tensor(),
     "in_place": flag("The result overwrites the first input"),
@@ -95,17 +95,17 @@ ATTRIBUTES = {
         choice("Dropout, and its optional arguments", _DROPOUTS), read=lambda value: _DROPOUTS[value.choice(_DROPOUTS)]
     ),
     "dropout_probability": _PROBABILITY.needing(*_DROPOUT),
-    "dropout_seed": whole("For a check", 0, 2**63 - 1).needing(*_DROPOUT),
-    "dropout_offset": whole("For a check", 0, 2**63 - 1).needing(
+    "dropout_seed": whole("The seed in a check", 0, 2**63 - 1).needing(*_DROPOUT),
+    "dropout_offset": whole("The offset in a check", 0, 2**63 - 1).needing(
         "a dropout with an offset", lambda keys: keys.get("dropout") and keys["dropout"].offset
     ),
-    "rounding": choice("Of the result", ROUNDING_MODES),
+    "rounding": choice("How the result is rounded", ROUNDING_MODES),
     "wrap": flag("An integer result keeps its low bits instead of saturating"),
     "fpmath": choice("Permits narrower arithmetic", FPMATH_MODES),
     "accumulation": choice("Permits narrower sums", ACCUMULATION_MODES),
-    "quantize_src": whole("Permits a matmul to round src to 8 bits, in blocks of so many", 0, 2**31 - 1),
+    "quantize_src": whole("Permits a matmul to round src to 8 bits, in blocks of this size", 0, 2**31 - 1),
     "deterministic": flag("Asks for the same bits in every run"),
-    "scratchpad": choice("Who supplies it", SCRATCHPAD_MODES),
+    "scratchpad": choice("Who allocates the temporary memory", SCRATCHPAD_MODES),
 }
 BIAS = Key("Adds a bias; `true` means f32", "`true`, `false`, a type", {"enum": [True, False, *DataType]}, _read_bias)
 
@@ -122,7 +122,7 @@ MODEL = {
     "labels": text("A file of class names: lines, a JSON list or an `id2label` table", "classes.txt"),
     "top": whole("How many classes to print", default=5),
     **NUMERICS,
-    "onnx": text("A file or an `hf://` address; it replaces the next three", "model.onnx"),
+    "onnx": text("A file or an `hf://` address; it replaces `ops`, `blocks` and `weights`", "model.onnx"),
     "ops": free("Ops and blocks. Each reads the result before it, unless it names its `inputs`", "A list of tables"),
     "blocks": free('By name, `ops` that may use `"$parameters"`, and their `defaults`', "A table"),
     "weights": text("A safetensors file, an `hf://` address or `random`", "model.safetensors"),
@@ -134,7 +134,7 @@ MODEL_INPUT = {
 }
 PHOTO = {
     "resize": whole("The shorter side, before the centre is cropped", 1),
-    "interpolation": choice("Of resizing", ("nearest", "bilinear", "bicubic", "lanczos"), "bilinear"),
+    "interpolation": choice("How it is resized", ("nearest", "bilinear", "bicubic", "lanczos"), "bilinear"),
     "mean": free("Subtracted from values in [0, 1]", "A number, or one per channel", type=["number", "array"]),
-    "std": free("What they are then divided by", "A number, or one per channel", type=["number", "array"]),
+    "std": free("Divides the values after that", "A number, or one per channel", type=["number", "array"]),
 }
