@@ -89,11 +89,12 @@ def check(
     changes: options.Set = None,
     weights: options.Weights = None,
     input: options.Input = None,
+    shape: options.Shape = None,
     json: options.Json = False,
 ) -> None:
     """Compare each problem and model with the reference."""
     steering = {"engine": engine, "order": order, "skip": skip, "strict": strict, "threads": threads, "mb": mb}
-    _carry_out("check", files, json, op=op, **steering, set=changes, weights=weights, input=input)
+    _carry_out("check", files, json, op=op, **steering, set=changes, weights=weights, input=input, shape=shape)
 
 
 app.command()(speed.bench)
@@ -113,6 +114,7 @@ def explain(
     changes: options.Set = None,
     weights: options.Weights = None,
     input: options.Input = None,
+    shape: options.Shape = None,
     json: options.Json = False,
     dot: options.Dot = False,
 ) -> None:
@@ -121,7 +123,8 @@ def explain(
     For a problem, each implementation's answer; for a model, its partitions and steps.
     """
     steering = {"engine": engine, "order": order, "skip": skip, "strict": strict, "threads": threads, "mb": mb}
-    _carry_out("explain", files, json, op=op, **steering, set=changes, weights=weights, input=input, dot=dot or None)
+    model = {"weights": weights, "input": input, "shape": shape}
+    _carry_out("explain", files, json, op=op, **steering, set=changes, **model, dot=dot or None)
 
 
 @app.command()
@@ -136,9 +139,7 @@ def compile(
     changes: Annotated[
         list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="precision, fpmath or deterministic.")
     ] = None,
-    shape: Annotated[
-        list[str] | None, typer.Option("--shape", metavar="NAME=DIMS", help="Fix an ONNX input: x=1x3x224x224.")
-    ] = None,
+    shape: options.Shape = None,
     weights: options.Weights = None,
 ) -> None:
     """Compile a model into one file that loads at once."""

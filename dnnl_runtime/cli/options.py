@@ -31,6 +31,9 @@ Weights = Annotated[
 Input = Annotated[
     list[str] | None, Option("--input", metavar="[NAME=]FILE", help="A model's input: a .npy file, a photo or random.")
 ]
+Shape = Annotated[
+    list[str] | None, Option("--shape", metavar="NAME=DIMS", help="The dims of a model's input: x=1x3x224x224.")
+]
 Output = Annotated[list[str] | None, Option("--output", metavar="[NAME=]FILE", help="Save a model's output as .npy.")]
 Seconds = Annotated[float, Option("--seconds", metavar="S", help="How long to time each problem.")]
 Dot = Annotated[bool, Option("--dot", help="Print a model's steps as a picture, in Graphviz's language.")]

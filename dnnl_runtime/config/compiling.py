@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from pathlib import Path
 
 from dnnl_runtime.config import document, inline
 from dnnl_runtime.config.files import needing_extra
+from dnnl_runtime.config.model.ports import read_shapes
 from dnnl_runtime.config.model.saved import SUFFIX, refuse_changes
 from dnnl_runtime.config.runtime import RuntimeSettings
 from dnnl_runtime.config.schema import NUMERICS, RUNTIME
@@ -34,7 +34,7 @@ def compile_file(path: Path, flags: ConfigValue) -> CompiledModel | CompiledGrap
             return load(path, runtime.engine if flags["engine"].is_given else None)
         changes.table(NUMERICS)
         numerics = {name: key.get(changes[name]) for name, key in NUMERICS.items()}
-        shapes = dict(map(_shape, flags["shape"].items()))
+        shapes = {name: dims for name, dims, _ in read_shapes(flags)}
         with needing_extra(ConfigValue(str(path), "model"), "onnx"):
             return compile(path, runtime.engine, fallback=not runtime.overrides.strict, shapes=shapes, **numerics)
 
@@ -47,10 +47,3 @@ def _compile_config(path: Path, flags: ConfigValue) -> CompiledModel | CompiledG
     compiled = config.model.compile()
     assert isinstance(compiled, CompiledModel | CompiledGraph)
     return compiled
-
-
-def _shape(flag: ConfigValue) -> tuple[str, tuple[int, ...]]:
-    name, _, dims = flag.text().rpartition("=")
-    if not name or not re.fullmatch("[0-9]{1,18}(x[0-9]{1,18})*", dims):
-        raise flag.expected("NAME=DIMS, such as x=1x3x224x224")
-    return name, tuple(map(int, dims.split("x")))

@@ -21,7 +21,7 @@ from dnnl_runtime.config.values import ABSENT, ConfigValue
 from dnnl_runtime.config.verbose_log import read_log
 from dnnl_runtime.errors import ConfigError
 
-_MODEL_FLAGS = ("weights", "input", "output")
+_MODEL_FLAGS = ("weights", "input", "shape", "output")
 
 
 @dataclass(frozen=True)

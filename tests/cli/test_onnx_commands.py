@@ -129,3 +129,12 @@ def test_check_says_what_it_cannot_compare(dnnl_command, text, complaint):
 def test_a_model_of_several_stages_is_checked(dnnl_command):
     onnx.save(parse("(float[9] x) => (y) { positive = Relu(x)  y = NonZero(positive) }"), "model.onnx")
     assert [each["status"] for each in dnnl_command("check", "model.onnx", "--json").json] == ["passed"]
+
+
+def test_a_flag_gives_the_dims_of_an_input_without_a_file(dnnl_command):
+    assert "--shape tokens=DIMS" in dnnl_command("bench", "model.onnx").err
+    assert "3x7" in dnnl_command("explain", "model.onnx", "--shape", "tokens=3x7").out
+    assert dnnl_command("check", "model.onnx", "--shape", "tokens=3x7").status == 0
+    for shape, complaint in (("token=3x7", "no input is called 'token'"), ("tokens=3", "tokens"), ("3x7", "NAME=DIMS")):
+        result = dnnl_command("check", "model.onnx", "--shape", shape)
+        assert (result.status, complaint in result.err) == (2, True)

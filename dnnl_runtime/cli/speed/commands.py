@@ -36,6 +36,7 @@ def bench(
     changes: options.Set = None,
     weights: options.Weights = None,
     input: options.Input = None,
+    shape: options.Shape = None,
     seconds: options.Seconds = 1.0,
     peak: Peak = True,
     profile: Profile = False,
@@ -57,7 +58,7 @@ def bench(
     from dnnl_runtime.cli.speed.saved_runs import read_baseline
 
     steering = {"order": order, "skip": skip, "strict": strict, "threads": threads, "mb": mb, "set": changes}
-    shared = {"op": op, **steering, "weights": weights, "input": input, "seconds": seconds}
+    shared = {"op": op, **steering, "weights": weights, "input": input, "shape": shape, "seconds": seconds}
     distinct: list[str | None] = [*dict.fromkeys(engines)] if engines else [None]
     flags = [config.flags(engine=engine, **shared) for engine in distinct]
     reports = Reports(save=save, csv=csv, plot=plot, trace=trace, profile=profile, peak=peak, as_json=json)
@@ -77,6 +78,7 @@ def tune(
     changes: options.Set = None,
     weights: options.Weights = None,
     input: options.Input = None,
+    shape: options.Shape = None,
     seconds: Budget = 60.0,
     json: options.Json = False,
 ) -> None:
@@ -88,6 +90,6 @@ def tune(
     from dnnl_runtime.cli.speed.tuning import run_tune
 
     steering = {"engine": engine, "order": order, "skip": skip, "strict": strict, "threads": threads, "mb": mb}
-    flags = config.flags(op=op, **steering, set=changes, weights=weights, input=input, seconds=seconds)
+    flags = config.flags(op=op, **steering, set=changes, weights=weights, input=input, shape=shape, seconds=seconds)
     if not run_tune(files, flags, as_json=json):
         raise typer.Exit(1)

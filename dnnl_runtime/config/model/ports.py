@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Collection, Iterable, Mapping
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -64,10 +65,22 @@ def read_inputs(
     mb = flags["mb"].integer(1) if flags["mb"].is_given else None
     if mb and not any(each.has_batch for each in declared.values()):
         raise flags["mb"].error("the model fixes the first dim of every input")
+    shapes = {name: flag.holding(list(dims)) for name, dims, flag in read_shapes(flags)}
+    for name in shapes.keys() - declared.keys():
+        raise shapes[name].error(f"no input is called {name!r}, expected one of {', '.join(declared)}")
     return {
-        name: _read_input(name, table[name], given.get(name), mb if each.has_batch else None, each)
+        name: _read_input(name, table[name], given.get(name), shapes.get(name), mb if each.has_batch else None, each)
         for name, each in declared.items()
     }
+
+
+def read_shapes(flags: ConfigValue) -> Iterator[tuple[str, Dims, ConfigValue]]:
+    """Yield the input's name, the dims and the flag itself for each `--shape NAME=DIMS`."""
+    for flag in flags["shape"].items():
+        name, _, dims = flag.text().rpartition("=")
+        if not name or not re.fullmatch("[0-9]{1,18}(x[0-9]{1,18})*", dims):
+            raise flag.expected("NAME=DIMS, such as x=1x3x224x224")
+        yield name, tuple(map(int, dims.split("x"))), flag
 
 
 def read_destinations(
@@ -123,11 +136,16 @@ def _by_name(flag: ConfigValue, names: Collection[str], default: str | None) -> 
 
 
 def _read_input(
-    name: str, entry: ConfigValue, files: list[ConfigValue] | None, mb: int | None, declared: Declared
+    name: str,
+    entry: ConfigValue,
+    files: list[ConfigValue] | None,
+    shape: ConfigValue | None,
+    mb: int | None,
+    declared: Declared,
 ) -> InputData:
     table = entry if isinstance(entry.raw, dict) else entry.holding({"file": entry})
     table.table(MODEL_INPUT)
-    shape, files = table["shape"], files or table["file"].items()
+    shape, files = table["shape"] if shape is None else shape, files or table["file"].items()
     stated = tuple(extent.integer(1) for extent in shape.items()) or None
     dims = stated or declared.dims
     check_size(shape, name, dims or ())
@@ -135,7 +153,7 @@ def _read_input(
 
     if not files or [file.raw for file in files] == [RANDOM]:
         if dims is None:
-            raise shape.expected("the dims of this input, since no file gives them")
+            raise shape.expected(f"the dims of this input; give them as --shape {name}=DIMS, or give it a file")
         dims = (mb, *dims[1:]) if mb else dims
         check_size(shape, name, dims)
         values = _random(name, dims, declared.dtype)
