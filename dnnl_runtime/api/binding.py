@@ -1,4 +1,4 @@
-"""Checking the memories of an execution. Kernels work on raw pointers, so nothing doubtful may pass."""
+"""Checks of the memories passed to an execution. Kernels use raw pointers, so every mistake must be caught here."""
 
 from __future__ import annotations
 
@@ -19,7 +19,10 @@ from dnnl_runtime.problems import DROPOUT_PROBABILITY, Feature, Problem
 
 
 def flatten(problem: Problem, given: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
-    """Values by argument name: `scales={"src": s}` is "scales[src]", and `srcs=[a]` is "srcs[0]". None is absent."""
+    """Flatten nested arguments into one dict by argument name, and drop those that are None.
+
+    For example, `scales={"src": s}` becomes "scales[src]", and `srcs=[a]` becomes "srcs[0]".
+    """
     flat = {}
     for key, value in given.items():
         name = f"{prefix}[{key}]" if prefix else key
@@ -58,7 +61,7 @@ def match_arguments(pd: PrimitiveDesc, given: Mapping[str, Any]) -> dict[str, Ar
 
 
 def _reshaped(memory: object, desc: MemoryDesc, name: str = "post_ops") -> object:
-    """What attributes read may come as a vector, in the order of its memory."""
+    """Let a post-op operand or an attribute's values be a flat vector, by viewing its elements as `desc`."""
     if not name.startswith("post_ops") or not isinstance(memory, MemoryBase) or desc.is_runtime or desc.offset0:
         return memory
     is_vector = memory.desc.same_layout(MemoryDesc((desc.size,), desc.dtype))
@@ -69,7 +72,7 @@ def _reshaped(memory: object, desc: MemoryDesc, name: str = "post_ops") -> objec
 
 
 def _holding(name: str, values: object, desc: MemoryDesc, engine: Engine) -> MemoryBase:
-    """A copy of numbers from the host."""
+    """Copy numbers or an array into a new memory, after checking that they fit `desc`."""
     try:
         array = np.asarray(values)
     except ValueError:
@@ -93,7 +96,7 @@ def _holding(name: str, values: object, desc: MemoryDesc, engine: Engine) -> Mem
 
 
 def match_memory(name: str, expected: MemoryDesc, memory: object, engine: Engine) -> Argument:
-    """Where in a memory the described tensor is: the memory itself, or the part that a submemory picks from it."""
+    """Locate the expected tensor in a memory. If `expected` is a submemory, the caller may pass its whole parent."""
     if not isinstance(memory, MemoryBase):
         raise InvalidArguments(f"{name} is a {type(memory).__name__}, expected a Memory; see asmemory()")
     if memory.engine is not engine:
@@ -112,7 +115,7 @@ def match_memory(name: str, expected: MemoryDesc, memory: object, engine: Engine
 
 
 def fills_in(given: MemoryDesc, expected: MemoryDesc) -> bool:
-    """Whether `given` differs only where `expected` leaves the choice open."""
+    """Whether `given` matches `expected` in all but runtime dims and strides. Empty tensors match in any layout."""
     if (given.dtype, given.ndims) != (expected.dtype, expected.ndims):
         return False
     if not all(want in (have, RUNTIME_DIM) for have, want in zip(given.dims, expected.dims, strict=True)):
@@ -129,7 +132,7 @@ def fills_in(given: MemoryDesc, expected: MemoryDesc) -> bool:
 
 
 def check_outputs(problem: Problem, args: Arguments) -> None:
-    """An output must be writable, and share no element with another argument unless it runs in place."""
+    """Check that each output is writable and overlaps no other argument, except for a supported in-place call."""
     for name in problem.output_names:
         output = args[name]
         if output.storage.readonly:
@@ -159,7 +162,7 @@ def _identical(a: Argument, b: Argument) -> bool:
 
 
 def _start(arg: Argument) -> int:
-    """In half bytes, the unit that suits every type."""
+    """Return the tensor's start address in half bytes, so that 4-bit elements have whole addresses too."""
     return arg.storage.location[1] * 2 + arg.desc.offset0 * (arg.desc.dtype.bits // 4)
 
 
@@ -171,7 +174,7 @@ _ANCHOR = np.zeros(1, np.uint8)
 
 
 def _footprint(arg: Argument, origin: int) -> np.ndarray:
-    """An array with the tensor's addresses, for NumPy to compare. It is never read."""
+    """Return a dummy array with the tensor's addresses, for `np.shares_memory`. It must never be read."""
     width = arg.desc.dtype.bits // 4
     digits = [digit for digit in arg.desc.sub_axes if digit.extent > 1]
     shape = [min(extent, -(-arg.desc.padded_dims[axis] // step)) for axis, step, extent, _ in digits]

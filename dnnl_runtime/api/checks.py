@@ -1,4 +1,4 @@
-"""Conditions that a device works out, and that the host reports once someone waits for the work."""
+"""Checks that kernels evaluate on the device, and that the host reports when the caller waits for the work."""
 
 from __future__ import annotations
 
@@ -12,10 +12,10 @@ from dnnl_runtime.locks import new_lock
 
 
 class DeviceChecks(Launch):
-    """Follows the launches that clear a byte of `flags` for each condition that failed.
+    """A launch that raises an error if an earlier kernel has cleared a byte of `flags` to mark a failed check.
 
-    On a device, `Stream.submit` does not run it, which would block. The event, the stream or a result reports it
-    instead, whichever is waited for first. A flag stays cleared until then, so a later run cannot hide a failure.
+    Reading the flags blocks, so on a device `Stream.submit` defers it until the caller waits for the event or the
+    stream, or reads a result. A flag stays cleared until then, so a later run cannot hide a failure.
     """
 
     is_blocking = True
@@ -35,13 +35,17 @@ class DeviceChecks(Launch):
 
 
 def report_checks(storage: Storage) -> None:
-    """Before the host reads it."""
+    """Raise the failure of any deferred check on this storage. Call this before the host reads the storage."""
     if storage.before_reading:
         storage.before_reading()
 
 
 class DeferredCheck:
-    """Calling it raises a failure, once. The results refer to this and not to the launch, which keeps them alive."""
+    """A callable that reads the flags and raises the first failure, once.
+
+    The results refer to this object and not to the launch. The launch keeps the results alive, so that would be a
+    cycle.
+    """
 
     def __init__(self, flags: Storage, complaints: Sequence[str]) -> None:
         self._flags, self._complaints, self._lock = flags, complaints, new_lock()

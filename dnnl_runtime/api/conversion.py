@@ -1,4 +1,4 @@
-"""The memories that users hold, and their `to`: another layout, type or engine, in one call."""
+"""The public memory classes, whose `to` method converts to another layout, data type or engine."""
 
 from __future__ import annotations
 
@@ -25,7 +25,11 @@ from dnnl_runtime.layout.sparse import ENCODINGS
 
 
 class Memory(MemoryBase):
-    """A tensor on an engine: new and uninitialised, or over someone else's `buffer`, which is not touched."""
+    """A tensor on an engine, with the dims, data type and layout of a `MemoryDesc`.
+
+    Without `buffer`, it allocates uninitialised storage. With `buffer`, it uses that storage, and neither copies nor
+    changes it.
+    """
 
     @overload
     def to(self, desc: SparseDesc | Literal["csr", "coo"], engine: EngineLike | None = None) -> Any: ...
@@ -50,24 +54,29 @@ class Memory(MemoryBase):
         axis: Any = None,
         groups: Any = None,
     ) -> Any:
-        """This tensor under a descriptor or tag, on an engine: itself if it is there already, else a finished copy.
+        """Convert the tensor to another descriptor, tag or engine, as in `memory.to("nhwc", engine="ocl")`.
 
-        `scales` and `zero_points` belong to the narrower of the two types, so they quantize or dequantize. They vary
-        along `axis`, which may be several, and `groups` says how many neighbours along each share a value. Without
-        `axis` they broadcast as in NumPy; if they have the tensor's rank, a shorter axis of theirs serves groups.
+        Returns this memory if nothing needs to change. Otherwise it returns a copy, and waits until the copy is
+        complete. The tags "csr" and "coo" give a `SparseMemory`.
 
-        "csr" and "coo" give a `SparseMemory`.
+        `scales` and `zero_points` apply to the narrower of the two data types, so the conversion quantizes or
+        dequantizes. They vary along `axis`, which may list several axes, and `groups` says how many consecutive
+        elements along each share a value. Without `axis` they broadcast as in NumPy. If they have the tensor's rank, an
+        axis that is shorter than the tensor's implies groups.
         """
         target = self._engine if engine is None else Engine.of(engine)
         return _convert(self, desc, target, QuantAxes(axis, groups), scales=scales, zero_points=zero_points)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A pickle, or a copy, has the same layout and values in a buffer of its own."""
+        """Pickle or copy the memory into a buffer of its own, with the same layout and values."""
         return _filled, (self._desc.at_offset(0), self._engine, self.numpy())
 
 
 class SparseMemory(SparseBase):
-    """A memory per buffer of the descriptor: new and uninitialised, or over the `buffers` given by name."""
+    """A sparse matrix on an engine. `parts` holds a `Memory` for each buffer of the `SparseDesc`.
+
+    The buffers are new and uninitialised, unless `buffers` gives existing ones by name.
+    """
 
     def __init__(
         self, desc: SparseDesc, engine: EngineLike = "cpu", *, buffers: Mapping[str, Any] | None = None
@@ -82,7 +91,10 @@ class SparseMemory(SparseBase):
 
     @staticmethod
     def from_scipy(matrix: Any, engine: EngineLike = "cpu") -> SparseMemory:
-        """COO stays COO, and every other format becomes CSR. On "cpu", CSR with s32 indices shares its buffers."""
+        """Convert a SciPy sparse matrix. COO stays COO, and every other format becomes CSR.
+
+        On "cpu", the result shares the buffers of a CSR matrix with int32 indices.
+        """
         check(matrix.ndim == 2, f"the sparse array has shape {matrix.shape}, expected a matrix")
         if matrix.format == "coo":
             by_row = np.argsort(matrix.row, kind="stable")
@@ -98,8 +110,8 @@ class SparseMemory(SparseBase):
         return SparseMemory(desc, engine, buffers=buffers)
 
     def to(self, desc: MemoryDesc | SparseDesc | str | None = None, engine: EngineLike | None = None) -> Any:
-        """This matrix under a descriptor, a tag, "csr" or "coo", on an engine; see `Memory.to`."""
-        self._entries()  # A kernel could not refuse what is wrong with them.
+        """Convert the matrix to another descriptor, a dense tag, "csr" or "coo", or to another engine."""
+        self._entries()  # Validate the indices here, because a kernel cannot raise an error.
         return _convert_sparse(self, desc, self.engine if engine is None else Engine.of(engine))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -125,7 +137,10 @@ def asmemory(array: _ScipyMatrix, engine: EngineLike = "cpu") -> SparseMemory: .
 @overload
 def asmemory(array: object, engine: EngineLike = "cpu") -> Memory: ...
 def asmemory(array: Any, engine: EngineLike = "cpu") -> Memory | SparseMemory:
-    """A NumPy array, DLPack tensor or SciPy matrix as a memory: shared on "cpu", and elsewhere a row-major copy."""
+    """Return a NumPy array, a DLPack tensor or a SciPy sparse matrix as a memory.
+
+    On "cpu", the memory shares the array's buffer. On other engines it is a row-major copy.
+    """
     engine = Engine.of(engine)
     if hasattr(array, "tocoo"):
         return SparseMemory.from_scipy(array, engine)
@@ -143,7 +158,7 @@ def asmemory(array: Any, engine: EngineLike = "cpu") -> Memory | SparseMemory:
 
 
 def _convert(memory: Memory, target: Any, engine: Engine, grouping: QuantAxes, **quantization: Any) -> Any:
-    """`quantization` has scales and zero_points, each None or the values for the narrower of the two types."""
+    """Implement `Memory.to`. `quantization` holds its `scales` and `zero_points`, either of which may be None."""
     own, given = memory.desc, {name: values for name, values in quantization.items() if values is not None}
     check(given or all(each is None for each in grouping), "axis and groups need scales or zero_points")
     if isinstance(target, SparseDesc) or target in ENCODINGS:

@@ -1,4 +1,4 @@
-"""DLPack for the types that NumPy's own support refuses: they cross NumPy as unsigned integers of equal width."""
+"""DLPack exchange, including bf16 and the 8-bit floats, which pass through NumPy as unsigned integers."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _UNSIGNED = 1
 _CODES = {DataType.bf16: 4, DataType.f8_e4m3: 10, DataType.f8_e5m2: 12, DataType.e8m0: 14}
 _TYPES = {code: dtype for dtype, code in _CODES.items()}
 _CODE_OFFSETS = {b"dltensor": 20, b"dltensor_versioned": 52}
-_MAJOR_VERSION = 1  # It opens a versioned capsule. Another may lay out the rest differently.
+_MAJOR_VERSION = 1  # The first field of a versioned capsule. Other versions may have another layout.
 
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
@@ -26,7 +26,7 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 
 def from_dlpack(tensor: Any) -> NDArray[Any]:
     """A NumPy view of a tensor in host memory."""
-    if hasattr(tensor, "is_neg") and tensor.is_neg():  # PyTorch exports such a view without its sign.
+    if hasattr(tensor, "is_neg") and tensor.is_neg():  # PyTorch would export the values without the negation.
         raise InvalidArguments("the tensor is a negated view, which DLPack cannot describe; pass its resolve_neg()")
     producer = _AsUnsigned(tensor)
     try:
@@ -37,7 +37,7 @@ def from_dlpack(tensor: Any) -> NDArray[Any]:
 
 
 def to_dlpack(array: NDArray[Any], **options: Any) -> Any:
-    """The capsule that `array.__dlpack__` would give if it knew every type."""
+    """Like `array.__dlpack__`, but also for the data types that NumPy cannot export."""
     code = _CODES.get(DataType.of(array.dtype))
     if code is None:
         return array.__dlpack__(**options)
@@ -47,7 +47,7 @@ def to_dlpack(array: NDArray[Any], **options: Any) -> Any:
 
 
 class _AsUnsigned:
-    """A producer that relabels a type unknown to NumPy, and remembers it in `dtype`."""
+    """A DLPack producer that relabels a type unknown to NumPy as unsigned, and keeps the real type in `dtype`."""
 
     def __init__(self, tensor: Any) -> None:
         self._tensor = tensor

@@ -21,7 +21,7 @@ _engines: weakref.WeakValueDictionary[int, Engine] = weakref.WeakValueDictionary
 class Engine:
     """A device to compute on: `Engine("cpu")`, `Engine("ocl", 1)` or `Engine("ocl:1")`.
 
-    There is one engine per device, whichever kind names it.
+    Each device has one engine object, so all names for the same device return the same engine.
     """
 
     device: Device
@@ -64,7 +64,7 @@ class Engine:
 
     @property
     def index(self) -> int | None:
-        """The place among the devices of its kind; None for a device made from the user's own context."""
+        """The index among the devices of this kind, or None for a device made from the user's own context."""
         if self.is_host:
             return 0
         devices = [device for device in registry.devices() if device.kind == self.kind]

@@ -18,7 +18,7 @@ from dnnl_runtime.layout import MemoryDesc, read_array, strided_view, write_arra
 
 
 class MemoryBase:
-    """What a primitive reads and writes. `Memory` adds the conversions, which run primitives themselves."""
+    """A tensor that primitives can read and write. `Memory` adds the conversions, which need primitives to run."""
 
     def __init__(self, desc: MemoryDesc, engine: EngineLike = "cpu", *, buffer: Any = None) -> None:
         if not isinstance(desc, MemoryDesc):
@@ -38,7 +38,7 @@ class MemoryBase:
 
     @classmethod
     def from_storage(cls, desc: MemoryDesc, engine: Engine, storage: Storage) -> Self:
-        """A memory over a plugin's storage object, which must belong to the engine's device."""
+        """Wrap a plugin's storage object, which must belong to the engine's device."""
         check_fits("the buffer", storage, desc)
         memory = cls.__new__(cls)
         memory._desc, memory._engine, memory._storage = desc, engine, storage
@@ -57,19 +57,22 @@ class MemoryBase:
         return self._storage
 
     def view(self, dims: Sequence[int], offsets: Sequence[int]) -> Self:
-        """The box of `dims` at `offsets`, sharing this buffer."""
+        """Return the sub-tensor of size `dims` that starts at `offsets`. It shares this buffer."""
         return self.from_storage(self._desc.submemory(dims, offsets), self._engine, self._storage)
 
     def reshape(self, dims: Sequence[int]) -> Self:
-        """The same elements under other dims, sharing this buffer."""
+        """Return the same elements with other dims. The result shares this buffer."""
         return self.from_storage(self._desc.reshape(dims), self._engine, self._storage)
 
     def permute_axes(self, permutation: Sequence[int]) -> Self:
-        """Axis i moved to `permutation[i]`, sharing this buffer."""
+        """Move axis i to position `permutation[i]`. The result shares this buffer."""
         return self.from_storage(self._desc.permute_axes(permutation), self._engine, self._storage)
 
     def numpy(self) -> NDArray[Any]:
-        """The tensor in logical order, without padding; waits. It shares a "cpu" buffer that has no blocks."""
+        """Return the tensor as a NumPy array in logical order, without padding. This waits for the device.
+
+        On "cpu", the array shares the buffer, unless the layout is blocked or the type has 4 bits.
+        """
         if isinstance(self._storage, HostStorage):
             return read_array(self._storage.data, self._desc)
         report_checks(self._storage)
@@ -78,7 +81,7 @@ class MemoryBase:
         return read_array(window, desc)
 
     def write(self, array: ArrayLike) -> None:
-        """Fill the tensor from an array of its dims, cast to its type as NumPy casts; padding becomes zero."""
+        """Copy an array of the same dims into the tensor, casting as NumPy does. Padding is set to zero."""
         values = np.asarray(array)
         check(values.shape == self._desc.dims, f"the array has shape {values.shape}, expected {self._desc.dims}")
         check(values.dtype.kind in "biufV", f"the array holds {values.dtype}, expected real numbers")
@@ -89,19 +92,22 @@ class MemoryBase:
             return
         start, window, desc = self._window()
         if not desc.is_dense or desc.dtype.bits < 8:
-            self._storage.read(start, window)  # The gaps are someone else's.
+            self._storage.read(start, window)  # Keep the bytes in the gaps, which may belong to another tensor.
         write_array(window, desc, values)
         self._storage.write(start, window)
 
     @contextmanager
     def map(self) -> Iterator[NDArray[np.uint8]]:
-        """The whole buffer's bytes on the host; waits. Changes reach the device when the block ends."""
+        """Map the whole buffer to the host as bytes, in a `with` block.
+
+        This waits for the device. Changes reach the device when the block ends.
+        """
         report_checks(self._storage)
         with self._storage.map() as data:
             yield data
 
     def _window(self) -> tuple[int, NDArray[np.uint8], MemoryDesc]:
-        """Where the tensor's bytes start, a host array to hold them, and the tensor's descriptor in that array."""
+        """Return the tensor's byte offset, an empty host array for its bytes, and its descriptor in that array."""
         dtype = self._desc.dtype
         start, odd_bits = divmod(self._desc.offset0 * dtype.bits, 8)
         desc = self._desc.at_offset(odd_bits // dtype.bits)
@@ -138,7 +144,7 @@ def as_ndarray(array: Any) -> NDArray[Any]:
 
 
 def row_major(array: NDArray[Any]) -> NDArray[Any]:
-    """The array, or else a copy, without gaps and aligned."""
+    """Return the array if it is C-contiguous and aligned, and otherwise a copy that is."""
     if array.flags.c_contiguous and array.flags.aligned:
         return array
     check_room(array.nbytes)

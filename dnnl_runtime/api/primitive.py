@@ -53,11 +53,12 @@ class Primitive:
         return self._pd
 
     def execute(self, stream: Stream, *, wait_for: Iterable[Event] = (), **arguments: Any) -> Event:
-        """Run on a stream, after the events of `wait_for`.
+        """Run the primitive on a stream, after the events in `wait_for`, and return the event of this execution.
 
-        Arguments are memories by name. `post_ops` maps a post-op's position to its operand, `scales` and `zero_points`
-        a tensor's name to its values, and `dropout` "probability", "seed", "offset" and "mask" to theirs. What an
-        attribute reads may also be numbers, which are copied.
+        Pass the memories by name, as in `execute(stream, src=x, dst=y)`. `post_ops` maps a post-op's position to its
+        operand. `scales` and `zero_points` map a tensor's name to its values. `dropout` has the keys "probability",
+        "seed", "offset" and "mask". Scales, zero points and the inputs of dropout may also be plain numbers, which are
+        copied.
         """
         check_stream(stream, self._pd.engine)
         scratchpad: MemoryBase | Storage | None
@@ -73,7 +74,7 @@ class Primitive:
         key = (id(scratchpad), *given, *map(_identity, given.values()))
         binding = self._recent.get("binding")
         if binding is None or binding.key != key:
-            # Loops pass the same memories again, so the binding stays until one of them dies.
+            # Loops pass the same memories again, so keep the binding until one of them is freed.
             recent, memories = (
                 self._recent,
                 [each for each in (*given.values(), scratchpad) if isinstance(each, MemoryBase)],
@@ -83,9 +84,10 @@ class Primitive:
         return stream.submit(binding.launches, wait_for)
 
     def bind(self, arguments: Mapping[str, Any], scratchpad: MemoryBase | None = None) -> list[Launch]:
-        """Check the arguments once, for `Stream.submit` to run many times. Names are those of `pd.arguments`.
+        """Check the arguments once, and return launches that `Stream.submit` can run many times.
 
-        `scratchpad` holds `pd.scratchpad_size` bytes as u8; without one, the launches get their own.
+        The names are those of `pd.arguments`. `scratchpad` is a u8 memory of at least `pd.scratchpad_size` bytes. If it
+        is omitted, the launches get their own.
         """
         check(isinstance(arguments, Mapping), f"arguments is a {type(arguments).__name__}, expected memories by name")
         if scratchpad is None and self._pd.scratchpad_size:
@@ -93,7 +95,7 @@ class Primitive:
         return self._bind(flatten(self._problem, arguments), scratchpad)
 
     def cache_blob(self) -> bytes:
-        """The compiled binary, from which `Primitive(pd, cache_blob=)` is rebuilt without compiling."""
+        """Return the compiled binary. `Primitive(pd, cache_blob=...)` restores the primitive without compiling."""
         return b"" if self._kernel is None else self._kernel.cache_blob()
 
     def _bind(self, given: Mapping[str, Any], scratchpad: MemoryBase | Storage | None) -> list[Launch]:
@@ -110,7 +112,7 @@ class Primitive:
         return [*checks, bind_trusted(self, args)]
 
     def _room(self, scratchpad: MemoryBase | Storage | None) -> Argument:
-        """A scratchpad may be larger than this primitive needs, so that one serves many."""
+        """Return the scratchpad as an argument. It may be larger than needed, so that primitives can share one."""
         desc = self._pd.scratchpad_desc
         if isinstance(scratchpad, Storage):
             return Argument(scratchpad, desc)
@@ -126,12 +128,12 @@ class Primitive:
 
 
 def kernel_of(primitive: Primitive) -> Kernel | None:
-    """None if there is nothing to compute, or if an argument must first cross from another engine."""
+    """Return the kernel, or None if there is nothing to compute or an argument is on another engine."""
     return None if primitive._foreign else primitive._kernel
 
 
 def bind_trusted(primitive: Primitive, args: Arguments) -> Launch:
-    """For callers in the core that made the arguments themselves, from this descriptor, with a non-empty dst."""
+    """Bind without checks. The caller must have made `args` from the primitive's descriptor, with a non-empty dst."""
     pd = primitive.pd
     if kernel := kernel_of(primitive):
         launch = kernel.bind(args)
@@ -143,7 +145,7 @@ def bind_trusted(primitive: Primitive, args: Arguments) -> Launch:
 
 
 def check_layouts(pd: PrimitiveDesc, descs: Mapping[str, MemoryDesc]) -> None:
-    """The part of a binding's checks that needs no memory."""
+    """Check the arguments' names and descriptors as binding would, before any memory exists."""
     problem = plan_of(pd).problem
     check_names(pd.kind, pd.arguments, descs)
     for name, expected in pd.arguments.items():
@@ -154,7 +156,7 @@ def check_layouts(pd: PrimitiveDesc, descs: Mapping[str, MemoryDesc]) -> None:
 
 
 def _identity(value: object) -> object:
-    """Equal for two executions only if the second would read the same."""
+    """Return an argument's key for reusing the last binding. An array may have changed, so its key never matches."""
     return (
         id(value) if isinstance(value, MemoryBase) else (repr(value),) if isinstance(value, int | float) else object()
     )

@@ -18,7 +18,10 @@ from dnnl_runtime.problems import Problem
 
 
 class PrimitiveDesc:
-    """What a descriptor function returns: immutable, hashable, picklable, and read through queries."""
+    """A validated operation and the implementation chosen for it. Pass it to `Primitive` to compile it.
+
+    Descriptor functions such as `matmul` return one. It is immutable, hashable and picklable.
+    """
 
     def __init__(
         self, selection: Selection, position: int, plan: Plan[Any], foreign: tuple[tuple[str, Engine], ...] = ()
@@ -38,17 +41,17 @@ class PrimitiveDesc:
 
     @property
     def impl(self) -> str:
-        """Plugin, colon, name."""
+        """The name of the chosen implementation, such as "cpu_numba:brgemm_matmul"."""
         return implementation_of(self).name
 
     @property
     def details(self) -> str:
-        """The implementation's own line on how it will run."""
+        """The implementation's one-line summary of how it will run."""
         return self._plan.describe()
 
     @cached_property
     def arguments(self) -> Mapping[str, MemoryDesc]:
-        """Every tensor of an execution, by name; the operand of post-op 1 is "post_ops[1]"."""
+        """The descriptor of every tensor of an execution, by name. The operand of post-op 1 is "post_ops[1]"."""
         planned = self._plan.problem.arguments
         asked = self._selection.problem.arguments
         return MappingProxyType({name: planned[name] if desc.is_any else desc for name, desc in asked.items()})
@@ -60,17 +63,17 @@ class PrimitiveDesc:
 
     @property
     def scratchpad_size(self) -> int:
-        """Bytes of temporary storage that an execution takes."""
+        """The bytes of temporary storage that an execution needs."""
         return self._plan.scratchpad
 
     @property
     def scratchpad_desc(self) -> MemoryDesc:
-        """What an execution takes as `scratchpad=`, if the descriptor was made with `scratchpad="user"`."""
+        """The descriptor of the memory to pass as `scratchpad=`, if the attribute `scratchpad` is "user"."""
         return MemoryDesc((self.scratchpad_size,), "u8")
 
     @property
     def flops(self) -> int:
-        """Nominal arithmetic operations, whatever the algorithm."""
+        """The nominal number of arithmetic operations, which does not depend on the algorithm."""
         return self._selection.problem.flops
 
     @property
@@ -79,7 +82,7 @@ class PrimitiveDesc:
         return self._plan.cache_blob_id()
 
     def desc(self, name: str) -> MemoryDesc | None:
-        """An argument's descriptor, with what `any` became; None for an optional one that is absent."""
+        """Return an argument's descriptor with `any` resolved, or None if that optional argument is absent."""
         if name in self.arguments:
             return self.arguments[name]
         if name == "scratchpad":
@@ -92,11 +95,11 @@ class PrimitiveDesc:
         )
 
     def explain(self) -> Explanation:
-        """Every candidate in the order asked, with its reason."""
+        """List the implementations in dispatch order, and say for each whether it accepts the problem or why not."""
         return self._selection.explain(self._position)
 
     def next_impl(self) -> PrimitiveDesc | None:
-        """The same problem on the next implementation that accepts it, or None after the last."""
+        """Return a descriptor for the next implementation that accepts this problem, or None if there is none."""
         found = self._selection.first_accepting(self._position + 1)
         return found and PrimitiveDesc(self._selection, *found, self._foreign)
 
@@ -110,7 +113,7 @@ class PrimitiveDesc:
         return hash(self._key())
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # A plan suits one machine, so the problem is planned again, by the same implementation if it can.
+        # A plan suits only one machine, so unpickling plans again, and tries the same implementation first.
         overrides = self._selection.overrides
         preferring = overrides._replace(order=(self.impl, *(overrides.order or ())))
         return select, (self._selection.problem, self._engine, preferring, self._foreign)
@@ -122,7 +125,7 @@ class PrimitiveDesc:
 def select(
     problem: Problem, engine: Engine, overrides: Overrides, foreign: tuple[tuple[str, Engine], ...] = ()
 ) -> PrimitiveDesc:
-    """`foreign` names the arguments that live on another engine than the one that computes."""
+    """Choose the first implementation that accepts. `foreign` lists the arguments that are on other engines."""
     selection = Selection(problem, engine.device, overrides)
     if (found := selection.first_accepting()) is None:
         raise selection.unimplemented()
@@ -130,7 +133,7 @@ def select(
 
 
 def problem_of(pd: PrimitiveDesc) -> Problem:
-    """The problem as it was asked, which no implementation has had a hand in."""
+    """Return the problem as the user stated it, before the implementation resolved its `any` layouts."""
     return pd._selection.problem
 
 
@@ -147,5 +150,5 @@ def overrides_of(pd: PrimitiveDesc) -> Overrides:
 
 
 def foreign_engines(pd: PrimitiveDesc) -> tuple[tuple[str, Engine], ...]:
-    """The arguments that live on another engine than the one that computes, each with its engine."""
+    """Return the name and engine of each argument that is not on the computing engine."""
     return pd._foreign

@@ -1,4 +1,4 @@
-"""How the scales and zero points of `Memory.to` spread over a tensor."""
+"""Turning the `axis` and `groups` of `Memory.to` into a quantization mask and group sizes."""
 
 from __future__ import annotations
 
@@ -13,13 +13,13 @@ from dnnl_runtime.problems import Quant
 
 
 class QuantAxes(NamedTuple):
-    """The keywords of `Memory.to` that say how scales and zero points lie."""
+    """The `axis` and `groups` keywords of `Memory.to`."""
 
     axis: int | Sequence[int] | None
     groups: int | Sequence[int] | None
 
     def resolved(self, rank: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
-        """The axes, counted from the first, and the size of the groups along each."""
+        """Return the axes as non-negative numbers, and the group size along each."""
         if self.axis is None:
             check(self.groups is None, "groups needs axis=, the axis along which the groups lie")
             return (), ()
@@ -34,7 +34,7 @@ class QuantAxes(NamedTuple):
 
 
 def quant_of(name: str, shape: tuple[int, ...], dims: tuple[int, ...], grouping: QuantAxes) -> Quant:
-    """How values of this shape spread over the tensor."""
+    """Infer the `Quant` of scales or zero points of this shape, for a tensor of these dims."""
     axes, sizes = grouping.resolved(len(dims))
     if len(shape) == len(dims):
         counts = shape
@@ -54,7 +54,7 @@ def quant_of(name: str, shape: tuple[int, ...], dims: tuple[int, ...], grouping:
                 f"{name} have shape {shape}, but axis {axis} of {dims} needs {dims[axis] // size} for groups of {size}",
             )
         fits = all(count in (1, dims[axis]) for axis, count in enumerate(counts) if axis not in named)
-    elif len(shape) == len(dims):  # Every axis is named by its place, so the groups are no guess.
+    elif len(shape) == len(dims):  # With equal ranks the axes pair up, so the group sizes are unambiguous.
         fits = all(n == d or (n and not d % n) for n, d in zip(counts, dims, strict=True))
     else:
         fits = len(counts) == len(dims) and all(n in (1, d) for n, d in zip(counts, dims, strict=True))

@@ -1,4 +1,4 @@
-"""Sparse matrices on an engine, and their way to SciPy and NumPy."""
+"""Sparse matrices on an engine, and their conversion to SciPy and NumPy."""
 
 from __future__ import annotations
 
@@ -18,14 +18,14 @@ from dnnl_runtime.layout import SparseDesc
 
 
 class SparseBase:
-    """What a primitive reads and writes of a sparse matrix. `SparseMemory` makes one, and converts it."""
+    """A sparse matrix that primitives can read and write. `SparseMemory` adds construction and conversions."""
 
     desc: SparseDesc
     engine: Engine
     parts: Mapping[str, MemoryBase]
 
     def scipy(self) -> Any:
-        """A `csr_array` or a `coo_array`; waits. On "cpu" it shares the buffers."""
+        """Return a SciPy `csr_array` or `coo_array`. This waits for the device. On "cpu" it shares the buffers."""
         from scipy import sparse
 
         rows, columns, values = self._entries()
@@ -34,7 +34,7 @@ class SparseBase:
         return sparse.csr_array((values, columns, self.parts["pointers"].numpy()), self.desc.dims)
 
     def numpy(self) -> NDArray[Any]:
-        """The matrix as a dense array; waits."""
+        """Return the matrix as a dense array. This waits for the device."""
         rows, columns, values = self._entries()
         check_room(math.prod(self.desc.dims) * values.itemsize)
         dense = np.zeros(self.desc.dims, values.dtype)

@@ -1,4 +1,4 @@
-"""Faults in the data of a sparse problem. A kernel could not report them, so the host looks before each run."""
+"""Checks of a sparse problem's data. A kernel cannot raise an error, so the host checks before each run."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ class _Check(CallLaunch):
 
 
 def sparse_checks(problem: Problem, args: Arguments, engine: Engine) -> Iterator[Launch]:
-    """The launches that must run before the kernel. Other problems have none."""
+    """Yield the checks that must run before the kernel. Dense problems have none."""
     if not isinstance(problem, SparseMatmul | SparseReorder):
         return
 

@@ -12,7 +12,7 @@ from dnnl_runtime.errors import InvalidArguments
 
 
 class Event:
-    """The end of one execution. Any execution, on any engine, can wait for it."""
+    """Marks the completion of one execution. An execution on any engine can wait for it through `wait_for`."""
 
     def __init__(self, completion: Completion) -> None:
         self.completion = completion
@@ -30,7 +30,10 @@ class Event:
 
     @property
     def seconds(self) -> float:
-        """How long the execution ran, by the device's clock; waits. Some devices need `Stream(profiling=True)`."""
+        """The execution's duration by the device's clock.
+
+        Reading it waits for the execution. Some devices need `Stream(profiling=True)`.
+        """
         self.wait()
         return self.completion.seconds()
 
@@ -48,13 +51,13 @@ class Stream:
 
     @classmethod
     def from_queue(cls, queue: Queue) -> Self:
-        """The stream of a plugin's queue object."""
+        """Wrap a plugin's queue object in a stream."""
         stream = cls.__new__(cls)
         stream.engine, stream.queue, stream._reports = Engine.from_device(queue.device), queue, []
         return stream
 
     def submit(self, launches: Sequence[Launch], wait_for: Iterable[Event] = ()) -> Event:
-        """Run bound primitives one after another; see `Primitive.bind`."""
+        """Run launches from `Primitive.bind` one after another, once the events in `wait_for` are done."""
         events = list(wait_for) if isinstance(wait_for, Iterable) else [wait_for]
         for event in events:
             if not isinstance(event, Event):

@@ -1,4 +1,4 @@
-"""Reorders between engines: bytes cross as they are, and one engine's kernel does the rest."""
+"""Reorders between engines. The bytes are copied unchanged, and a kernel on one engine converts them."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from dnnl_runtime.problems import Problem
 
 
 class TransferLaunch(Launch):
-    """Mirrors the foreign argument on the computing engine. It blocks until the bytes have crossed."""
+    """Runs a reorder on a local copy of the argument that is on the other engine. It blocks until it is done."""
 
     is_blocking = True
 
@@ -31,7 +31,7 @@ class TransferLaunch(Launch):
         for name in foreign:
             desc = args[name].desc.at_offset(0)
             local[name] = mirror = Argument(engine.device.allocate(desc.nbytes), desc)
-            if name == "src" or problem.attrs.reads_dst or not desc.is_dense:  # The gaps of dst must survive.
+            if name == "src" or problem.attrs.reads_dst or not desc.is_dense:  # Preserve the gaps of dst.
                 self._before.append((args[name], mirror))
             if name == "dst":
                 self._after.append((mirror, dst))
@@ -46,7 +46,7 @@ class TransferLaunch(Launch):
 
 
 def is_plain_copy(problem: Problem) -> bool:
-    """Whether a reorder changes no byte, so that crossing engines is all there is to do."""
+    """Whether a reorder changes no bytes, so that a copy between the engines is enough."""
     src = problem.arguments["src"]
     return src.same_layout(problem.result) and src.is_dense and not src.is_runtime and not problem.attrs.changes_values
 

@@ -1,4 +1,4 @@
-"""Data types, tags and memory descriptors: pure values."""
+"""Data types, tags and memory descriptors. They are immutable values that do not depend on a device."""
 
 from dnnl_runtime.layout.arrays import describe_array, read_array, strided_view, write_array
 from dnnl_runtime.layout.desc import MAX_RANK, RUNTIME_DIM, FormatKind, MemoryDesc, SubAxis

@@ -1,4 +1,4 @@
-"""Between a buffer's bytes and a NumPy array in logical order."""
+"""Conversion between a buffer's bytes and a NumPy array in logical order."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ Bytes = NDArray[np.uint8]
 
 @functools.lru_cache(maxsize=1024)
 def describe_array(shape: tuple[int, ...], byte_strides: tuple[int, ...], numpy_type: np.dtype[Any]) -> MemoryDesc:
-    """The descriptor of a NumPy array as it lies, counted from its first element."""
+    """Return the descriptor of a NumPy array's own layout, starting at its first element."""
     dtype, itemsize = DataType.of(numpy_type), numpy_type.itemsize
     check(dtype.bits >= 8, f"NumPy gives each {dtype} a byte, so it cannot be shared; use Memory.write")
     row_major = MemoryDesc(shape, dtype)
@@ -34,12 +34,12 @@ def describe_array(shape: tuple[int, ...], byte_strides: tuple[int, ...], numpy_
 
 
 def strided_view(buffer: Bytes, desc: MemoryDesc) -> NDArray[Any] | None:
-    """The tensor as a view of `buffer`, or None for what NumPy cannot express: blocks and 4-bit types."""
+    """Return the tensor as a view of `buffer`, or None for blocked layouts and 4-bit types, which NumPy lacks."""
     return None if desc.inner_blocks or desc.dtype.bits < 8 else _digits(buffer, desc)
 
 
 def read_array(buffer: Bytes, desc: MemoryDesc, *, padded: bool = False) -> NDArray[Any]:
-    """The tensor in logical order: a view where `strided_view` gives one, else a copy."""
+    """Return the tensor in logical order. It is a view if `strided_view` can make one, and may otherwise be a copy."""
     digits = _digits(_split_nibbles(buffer) if desc.dtype.bits < 8 else buffer, desc)
     if not desc.inner_blocks:
         return digits
@@ -56,7 +56,7 @@ def write_array(buffer: Bytes, desc: MemoryDesc, array: NDArray[Any]) -> None:
         whole[tuple(map(slice, desc.dims))] = array
         if whole.shape == desc.padded_dims:
             digits[...] = whole.reshape(digits.shape)
-        else:  # A view that ends inside a block: the rest of that block is its parent's.
+        else:  # This view ends inside a block, and the rest of the block belongs to its parent.
             owned = np.zeros(whole.shape, bool)
             owned[tuple(map(slice, desc.padded_dims))] = True
             np.copyto(digits, whole.reshape(digits.shape), where=owned.reshape(digits.shape))
@@ -67,7 +67,7 @@ def write_array(buffer: Bytes, desc: MemoryDesc, array: NDArray[Any]) -> None:
 
 
 def _digit_layout(desc: MemoryDesc) -> list[tuple[int, int, int]]:
-    """(axis, extent, stride) of each digit, ordered so that a reshape joins the digits of an axis."""
+    """Return (axis, extent, stride) of each `SubAxis`, ordered so that a reshape merges those of one axis."""
     return [
         (axis, min(extent, -(-desc.padded_dims[axis] // step)), stride)
         for axis, step, extent, stride in sorted(desc.sub_axes, key=lambda digit: (digit.axis, -digit.step))
@@ -88,7 +88,7 @@ def _digits(buffer: Bytes, desc: MemoryDesc) -> NDArray[Any]:
 
 @functools.lru_cache(maxsize=1024)
 def _array_geometry(desc: MemoryDesc) -> tuple[tuple[int, ...], np.dtype[Any], tuple[int, ...]]:
-    """The shape, type and byte strides of an array with an axis per digit."""
+    """Return the shape, type and byte strides of an array that has one axis for each `SubAxis`."""
     dtype, digits = desc.dtype.numpy, _digit_layout(desc)
     return tuple(extent for _, extent, _ in digits), dtype, tuple(stride * dtype.itemsize for _, _, stride in digits)
 

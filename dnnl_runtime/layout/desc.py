@@ -33,7 +33,10 @@ class FormatKind(StrEnum):
 
 
 class SubAxis(NamedTuple):
-    """One digit of a logical index: it adds `index[axis] // step % extent * stride` to the offset."""
+    """One digit of a logical index: it adds `index[axis] // step % extent * stride` to the offset.
+
+    For example, `aBcd8b` splits the channel index into two: the block (step 8) and the place in the block (step 1).
+    """
 
     axis: int
     step: int
@@ -54,7 +57,7 @@ class MemoryDesc:
     inner_blocks: tuple[Block, ...]
     offset0: int
     parent: MemoryDesc | None
-    """What a submemory was cut from. Equality ignores it."""
+    """The descriptor that this submemory was cut from, or None. Equality ignores it."""
     _strides: tuple[int, ...] | None
     _tag: Tag | None
     _layout: tuple[object, ...]
@@ -88,7 +91,10 @@ class MemoryDesc:
 
     @classmethod
     def of_slice(cls, dims: Sequence[int], dtype: DataTypeLike, strides: Sequence[int]) -> Self:
-        """Like `strides=`, but a row's trailing gap may reach into the next row, as in a slice `a[:, ::2]`."""
+        """Like the constructor with `strides=`, but allow a row stride below the row's size times its element stride.
+
+        Slices need this. If `a` is 4x5, then `a[:, ::2]` has dims (4, 3) and strides (5, 2).
+        """
         dims, strides = _valid_dims(dims), integers("strides", strides)
         check_no_overlap(dims, strides, (), interleaved=True)
         return cls.__new__(cls)._fill(dims, DataType.of(dtype), dims, strides, (), 0, None, None)
@@ -104,7 +110,7 @@ class MemoryDesc:
         parent: MemoryDesc | None,
         tag: Tag | None,
     ) -> Self:
-        # No index moves along an axis of extent 1, so its stride does not tell layouts apart.
+        # The stride of an axis of size 1 is never used, so equality ignores it.
         moving = strides and tuple(0 if d == 1 else s for d, s in zip(padded_dims, strides, strict=True))
         layout = (dims, dtype, padded_dims, moving, inner_blocks)
         vars(self).update(dims=dims, dtype=dtype, padded_dims=padded_dims, inner_blocks=inner_blocks, offset0=offset0)
@@ -162,31 +168,31 @@ class MemoryDesc:
 
     @property
     def is_dense(self) -> bool:
-        """Whether the padded tensor fills its bytes, with no gap and no broadcast. A runtime stride may leave gaps."""
+        """Whether the padded tensor has no gaps and no broadcast axes. False if a stride is a runtime value."""
         return not self.is_any and RUNTIME_DIM not in self.strides and self._dense_tag() is not None
 
     @property
     def strides(self) -> tuple[int, ...]:
-        """Per axis, the distance between neighbouring elements, or between neighbouring blocks if it has any."""
+        """The stride of each axis, in elements. On a blocked axis it is the distance between blocks."""
         if self._strides is None:
             raise InvalidArguments(f"{self} has no layout yet: ask the primitive descriptor what 'any' became")
         return self._strides
 
     @property
     def block_dims(self) -> tuple[int, ...]:
-        """Per axis, the product of its inner blocks."""
+        """The total block size of each axis, which is 1 if the axis is not blocked."""
         return block_sizes(self.ndims, self.inner_blocks)
 
     @cached_property
     def outer_dims(self) -> tuple[int, ...]:
-        """Per axis, the number of steps of `strides`."""
+        """The number of blocks along each axis, or of elements if the axis is not blocked."""
         if not self.inner_blocks:
             return self.padded_dims
         return tuple(d if d < 0 else -(-d // b) for d, b in zip(self.padded_dims, self.block_dims, strict=True))
 
     @cached_property
     def sub_axes(self) -> tuple[SubAxis, ...]:
-        """The layout as a plain strided one: an outer digit per axis, then a digit per inner block."""
+        """The layout as a plain strided one, with a `SubAxis` for each axis and then one for each inner block."""
         steps, stride, inner = [1] * self.ndims, 1, []
         for size, axis in reversed(self.inner_blocks):
             inner.append(SubAxis(axis, steps[axis], size, stride))
@@ -202,7 +208,7 @@ class MemoryDesc:
 
     @cached_property
     def nbytes(self) -> int:
-        """The size of a buffer, with padding and trailing gaps and without `offset0`."""
+        """The bytes that a buffer needs, including padding and trailing gaps but not `offset0`."""
         if self.is_runtime:
             return RUNTIME_DIM
         if self.is_any or 0 in self.dims:
@@ -212,7 +218,7 @@ class MemoryDesc:
 
     @cached_property
     def span(self) -> int:
-        """The elements from the first to the last one that belongs to the tensor or its padding."""
+        """The number of elements from the tensor's first to its last, including padding and the gaps between."""
         self._require_static("span")
         if 0 in self.dims:
             return 0
@@ -223,7 +229,7 @@ class MemoryDesc:
 
     @cached_property
     def tag(self) -> str | None:
-        """The layout in the letters a to l, or None if it has gaps or broadcasts."""
+        """The format tag, such as "aBcd8b", or None if the layout has gaps or broadcast axes."""
         if self.is_any:
             return "any"
         tag = self._dense_tag()
@@ -231,7 +237,7 @@ class MemoryDesc:
 
     @property
     def order(self) -> tuple[int, ...]:
-        """The axes, slowest first; broadcast axes count as slowest."""
+        """The axes in memory order, outermost first. Broadcast axes count as outermost."""
         if self._tag is not None:
             return self._tag.order
         strides, outer = self.strides, self.outer_dims
@@ -242,13 +248,13 @@ class MemoryDesc:
             return self._tag
         for order in (tuple(range(self.ndims)), self.order):
             tag = Tag(order, self.inner_blocks)
-            # In bytes, since a dense layout of 4-bit elements may not exist.
+            # Compare as u8, since a dense layout of 4-bit elements may not exist.
             if MemoryDesc(self.dims, "u8", tag)._layout[2:] == self._layout[2:]:
                 return tag
         return None
 
     def offset(self, index: Sequence[int]) -> int:
-        """Where an element lives, counted from the start of the buffer. The index may point into the padding."""
+        """Return an element's offset from the start of the buffer, in elements. `index` may be in the padding."""
         self._require_static("offset")
         index = integers("index", index)
         inside = len(index) == self.ndims and all(0 <= i < d for i, d in zip(index, self.padded_dims, strict=True))
@@ -256,13 +262,13 @@ class MemoryDesc:
         return self.offset0 + sum(index[axis] // step % extent * stride for axis, step, extent, stride in self.sub_axes)
 
     def same_layout(self, other: MemoryDesc) -> bool:
-        """Whether the two are equal but for `offset0`."""
+        """Whether the two descriptors are equal apart from `offset0`."""
         return self._layout == other._layout
 
     # Algebra
 
     def submemory(self, dims: Sequence[int], offsets: Sequence[int]) -> MemoryDesc:
-        """The box of `dims` at `offsets`, in this descriptor's buffer."""
+        """Describe the sub-tensor of size `dims` that starts at `offsets`, within this descriptor's buffer."""
         dims, offsets = _valid_dims(dims), integers("offsets", offsets)
         if self.is_any or self.is_runtime or RUNTIME_DIM in dims:
             raise Unimplemented(f"a submemory needs a known layout and known dims, not {self} and {dims}")
@@ -278,7 +284,7 @@ class MemoryDesc:
         return self._derive(dims=dims, padded_dims=tuple(padded), offset0=offset0, parent=self)
 
     def reshape(self, dims: Sequence[int]) -> MemoryDesc:
-        """The same elements in the same logical order under other dims; no data moves."""
+        """Describe the same buffer with other dims. Raises `InvalidArguments` if data would have to move."""
         dims = _valid_dims(dims)
         if self.is_runtime or RUNTIME_DIM in dims:
             raise InvalidArguments(f"cannot reshape with runtime dims: {self} to {dims}")
@@ -320,21 +326,24 @@ class MemoryDesc:
         )
 
     def at_offset(self, offset0: int) -> MemoryDesc:
-        """The same layout starting at another element, with no parent."""
+        """Return the same layout with another `offset0`, and without a parent."""
         if offset0 == self.offset0 and self.parent is None:
             return self
         if not 0 <= offset0 < _SURELY_SMALL:
             return self._derive(offset0=offset0, parent=None, tag=self._tag)
-        moved = MemoryDesc.__new__(MemoryDesc)  # Binding does this for every argument, so nothing is derived again.
+        moved = MemoryDesc.__new__(MemoryDesc)  # Binding calls this for every argument, so skip validation.
         vars(moved).update(vars(self), offset0=offset0, parent=None, _hash=hash((self._layout, offset0)))
         return moved
 
     def filled_in(self, dims: tuple[int, ...], padded_dims: tuple[int, ...], strides: tuple[int, ...]) -> MemoryDesc:
-        """With the numbers of one execution in the place of its runtime ones."""
+        """Return this descriptor with its runtime dims and strides replaced by those of one execution."""
         return self._derive(dims=dims, padded_dims=padded_dims, strides=strides, parent=None)
 
     def resolve(self, layout: str | Tag | MemoryDesc) -> MemoryDesc:
-        """Turn `any` into a tag's layout, or a dense one ordered and blocked like another descriptor's."""
+        """Replace the layout `any` by a tag, or by the axis order and blocks of another descriptor.
+
+        A descriptor that already has a layout is returned unchanged.
+        """
         if not self.is_any:
             return self
         if isinstance(layout, MemoryDesc):
@@ -342,14 +351,14 @@ class MemoryDesc:
         return MemoryDesc(self.dims, self.dtype, layout)
 
     def dense(self, dtype: DataTypeLike | None = None) -> MemoryDesc:
-        """The same dims, order and blocks without gaps or offset, in another type if one is given."""
+        """Return a descriptor with the same dims, axis order and blocks but no gaps or offset, optionally retyped."""
         if self.is_runtime and not self.is_any:
             return MemoryDesc(self.dims, dtype or self.dtype, self._tag)
         unplaced = MemoryDesc(self.dims, dtype or self.dtype, "any")
         return unplaced if self.is_any else unplaced.resolve(self)
 
     def retyped(self, dtype: DataTypeLike) -> MemoryDesc:
-        """The same layout, in elements of another type."""
+        """Return a descriptor with another data type and the same strides, counted in elements."""
         return self._derive(dtype=DataType.of(dtype), parent=None, tag=self._tag)
 
     def _require_static(self, query: str) -> None:
@@ -359,7 +368,7 @@ class MemoryDesc:
     # As a value
 
     def serialize(self) -> bytes:
-        """A portable, versioned image that `deserialize` restores."""
+        """Return portable, versioned bytes from which `deserialize` restores the descriptor."""
         chain: list[serialization.Fields] = []
         desc: MemoryDesc | None = self
         while desc is not None:
@@ -428,7 +437,7 @@ def _blocks_text(blocks: tuple[Block, ...]) -> str:
 
 
 def _restore(fields: serialization.Fields, parent: MemoryDesc | None) -> MemoryDesc:
-    """A descriptor from stored fields, held to the rules of one built by hand."""
+    """Rebuild a descriptor from stored fields, and validate them as the constructor would."""
     if fields.tag is not None:
         desc = MemoryDesc(fields.dims, fields.dtype, fields.tag, offset0=fields.offset0)
         return desc._derive(parent=parent, tag=desc._tag)

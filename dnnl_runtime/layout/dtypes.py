@@ -11,9 +11,9 @@ import numpy as np
 from dnnl_runtime.errors import InvalidArguments, choose
 
 FPMATH_MODES = ("strict", "bf16", "f16", "tf32", "any")
-"""The narrower types in which a primitive may be allowed to compute on f32."""
+"""The values of `fpmath`, which names the narrower type in which a primitive may compute on f32 data."""
 WIDE_INTEGERS = ("s32", "u32", "s64", "u64")
-"""Those with more digits than f32 holds."""
+"""The integer types whose values f32 cannot all hold exactly."""
 
 
 class DataType(StrEnum):
@@ -41,7 +41,7 @@ class DataType(StrEnum):
 
     @classmethod
     def of(cls, value: DataTypeLike) -> DataType:
-        """The type that a name, in any case, or a NumPy type stands for."""
+        """Return the `DataType` for a NumPy type or for a name, which may be in upper or lower case."""
         if isinstance(value, DataType):
             return value
         if isinstance(value, np.dtype | type):
@@ -55,7 +55,7 @@ class DataType(StrEnum):
 
     @property
     def numpy(self) -> np.dtype[Any]:
-        """The NumPy type; it spends a whole byte on a 4-bit element."""
+        """The matching NumPy type. NumPy stores each 4-bit element in a whole byte."""
         return _TO_NUMPY[self]
 
     @property
@@ -68,12 +68,12 @@ class DataType(StrEnum):
 
     @property
     def bounds(self) -> tuple[int, int]:
-        """The least and the greatest value of a type that is no float."""
+        """The smallest and largest value of an integer or boolean type."""
         low = -(1 << self.bits - 1) if self.startswith("s") else 0
         return low, 1 if self == "boolean" else low + (1 << self.bits) - 1
 
     def nbytes(self, elements: int) -> int:
-        """Whole bytes that hold this many elements."""
+        """Return the number of bytes that this many elements take, rounded up."""
         return (elements * _BITS[self] + 7) // 8
 
     def __repr__(self) -> str:

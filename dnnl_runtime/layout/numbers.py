@@ -1,4 +1,4 @@
-"""Whole numbers from the caller, as plain ints."""
+"""Validation of integer arguments, which are converted to plain ints."""
 
 from __future__ import annotations
 

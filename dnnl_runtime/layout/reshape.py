@@ -1,4 +1,4 @@
-"""New dims for a layout, without moving data."""
+"""Reshaping a layout without moving data."""
 
 from __future__ import annotations
 
@@ -15,12 +15,15 @@ Ints = tuple[int, ...]
 def reshape_layout(
     dims: Ints, padded_dims: Ints, strides: Ints, blocks: tuple[Block, ...], new_dims: Ints
 ) -> tuple[Ints, Ints, tuple[Block, ...]]:
-    """Padded dims, strides and blocks under `new_dims`, of equal volume. Axes are matched from the last."""
+    """Return the padded dims, strides and blocks for `new_dims`, which must have the same volume as `dims`.
+
+    Old and new axes are matched starting from the last.
+    """
     sizes = block_sizes(len(dims), blocks)
     old, new = list(range(len(dims))), list(range(len(new_dims)))
     new_padded, new_strides = list(new_dims), [0] * len(new_dims)
     carried: dict[int, int] = {}
-    next_stride = math.prod(sizes)  # Only for axes of extent 1, so that they sort where they stand.
+    next_stride = math.prod(sizes)  # The stride for a new axis of size 1, which keeps it in its place in the order.
 
     def refuse(reason: str) -> InvalidArguments:
         return InvalidArguments(f"cannot reshape {dims} to {new_dims} without moving data: {reason}")

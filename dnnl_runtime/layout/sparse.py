@@ -17,10 +17,10 @@ _LIMIT = 2**31 - 1
 
 @dataclass(frozen=True, init=False)
 class SparseDesc:
-    """A matrix that stores `nnz` entries, sorted by row. Entries at one position add up.
+    """The descriptor of a sparse matrix with `nnz` entries, sorted by row. Duplicate entries are summed.
 
-    Both encodings have the buffers "values" and "columns". "coo" adds "rows"; "csr" adds "pointers", where each row's
-    entries start, and then where the last row's end. Indices are s32.
+    Both encodings have the buffers "values" and "columns". "coo" adds "rows". "csr" adds "pointers", which holds the
+    start of each row's entries, followed by `nnz`. Indices are s32.
     """
 
     dims: tuple[int, ...]
@@ -51,7 +51,7 @@ class SparseDesc:
 
     @property
     def nbytes(self) -> int:
-        """Of all buffers together."""
+        """The total size of all buffers."""
         return sum(part.nbytes for part in self.parts.values())
 
     def __str__(self) -> str:

@@ -8,7 +8,7 @@ from dnnl_runtime.errors import InvalidArguments, check
 from dnnl_runtime.layout.tags import Block, Tag
 
 RUNTIME_DIM = -(2**63)
-"""Stands for a dim or a stride that the memory supplies at execution."""
+"""A placeholder for a dim or a stride whose value comes from the memory passed at execution."""
 
 
 def block_sizes(rank: int, blocks: tuple[Block, ...]) -> tuple[int, ...]:
@@ -36,9 +36,10 @@ def dense_strides(padded_dims: tuple[int, ...], tag: Tag) -> tuple[int, ...]:
 def check_no_overlap(
     padded_dims: tuple[int, ...], strides: tuple[int, ...], blocks: tuple[Block, ...], *, interleaved: bool
 ) -> None:
-    """Refuse strides that are negative or make two elements meet; a stride of 0 broadcasts on purpose.
+    """Reject strides that are negative or make two elements overlap. A stride of 0 is allowed, and broadcasts.
 
-    Each stride must clear the next smaller axis: up to its last element if `interleaved`, else its whole last step.
+    Each stride must be at least the size times the stride of the next inner axis. With `interleaved`, it only has to
+    reach past the last element of that axis.
     """
     if len(strides) != len(padded_dims):
         raise InvalidArguments(f"strides {strides} do not match the {len(padded_dims)} axes of the dims")
@@ -56,6 +57,6 @@ def check_no_overlap(
 
 
 def cut_extent(scaled: float) -> int:
-    """The whole part of an extent times a factor."""
+    """Round a scaled size down to an integer, which must fit in 64 bits."""
     check(scaled < 2**63, f"an extent times its factor is {scaled}, which overflows 64 bits")
     return int(scaled)

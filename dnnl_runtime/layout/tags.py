@@ -14,7 +14,7 @@ MAX_BLOCKS = 12
 _SYNTAX = re.compile(r"([a-zA-Z]{1,13})((?:[0-9]{1,9}[a-z])*)")
 _BLOCK = re.compile(r"([0-9]+)([a-z])")
 
-# An alias shuffles one of these; each is in logical order.
+# The axes of an alias are a permutation of one of these strings, each of which is in logical order.
 _SPATIAL = ("", "w", "hw", "dhw")
 _ALIAS_AXES = {
     frozenset(axes): axes
@@ -23,7 +23,7 @@ _ALIAS_AXES = {
         *("tn", "tnc", "ldnc", "ldigo", "ldio", "ldgo"),
     )
 }
-# The six oneDNN aliases that do not spell their own layout.
+# The six oneDNN aliases whose letters do not match their actual layout.
 _IRREGULAR = {
     "OhwI24o": "Acdb24a",
     "OhwI32o": "Acdb32a",
@@ -42,7 +42,7 @@ class Block(NamedTuple):
 
 
 class Tag(NamedTuple):
-    """A dense layout: the order of the axes, then the inner blocks, both slowest first."""
+    """A dense layout: the order of the axes and then the inner blocks, both outermost first."""
 
     order: tuple[int, ...]
     blocks: tuple[Block, ...] = ()

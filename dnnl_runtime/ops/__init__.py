@@ -1,7 +1,7 @@
-"""The forward primitives as functions: arrays in, a new NumPy array out, with PyTorch's argument conventions.
+"""The forward primitives as functions on arrays, with PyTorch's argument conventions.
 
-All take `engine=`, an `Engine` or a kind. The first call with given shapes, strides and types compiles; later ones
-only bind pointers.
+Each returns new NumPy arrays, and takes `engine=`, which is an `Engine` or its name. The first call with given shapes,
+strides and types compiles a kernel, and later calls reuse it.
 """
 
 from dnnl_runtime.ops.convolution import conv, conv_transpose

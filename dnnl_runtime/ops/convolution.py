@@ -28,9 +28,10 @@ def conv(
     algorithm: str = "auto",
     engine: EngineLike = "cpu",
 ) -> Array:
-    """x [(batch,) channels, spatial...] with w [out channels, channels / groups, kernel...], on 1 to 3 spatial axes.
+    """Convolve x [(batch,) channels, spatial...] with w [out channels, channels / groups, kernel...].
 
-    `padding` is "valid", "same", a number, or per axis a number or a (before, after) pair.
+    There may be 1 to 3 spatial axes. `padding` is "valid", "same", a number, or a list with a number or a (before,
+    after) pair for each axis.
     """
     src, weights = as_array("x", x), as_array("w", w)
     rank = weights.ndim
@@ -58,7 +59,7 @@ def conv_transpose(
     *,
     engine: EngineLike = "cpu",
 ) -> Array:
-    """x [batch, channels, spatial...] with w [channels, out channels / groups, kernel...]."""
+    """Transposed convolution of x [batch, channels, spatial...] with w [channels, out channels / groups, kernel...]."""
     src, weights = as_array("x", x), as_array("w", w)
     if not 3 <= src.ndim == weights.ndim <= 5:
         raise InvalidArguments(f"x has shape {src.shape} and w {weights.shape}; they need the same rank, 3 to 5")

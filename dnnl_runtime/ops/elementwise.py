@@ -25,7 +25,7 @@ _BEYOND_F32 = ("f64", *WIDE_INTEGERS)
 def eltwise(
     x: Tensor, algorithm: str, alpha: float | None = None, beta: float | None = None, *, engine: EngineLike = "cpu"
 ) -> Array:
-    """Left out, alpha and beta give the usual function of that name."""
+    """Apply an elementwise function such as "relu". alpha and beta default to the usual form of the function."""
     return run(api.eltwise_forward, engine, {"src": as_array("x", x)}, algorithm=algorithm, alpha=alpha, beta=beta)
 
 
@@ -37,9 +37,10 @@ def binary(
     dtype: DataTypeLike | None = None,
     engine: EngineLike = "cpu",
 ) -> Array:
-    """The operands broadcast, and one may be a Python number. Comparisons give 1 or 0, and integers saturate.
+    """Apply an elementwise operation such as "add". The operands broadcast, and one may be a Python number.
 
-    Without `dtype`, the result has the wider of the two types, a float one taking precedence.
+    Comparisons give 1 or 0, and integers saturate. Without `dtype`, the result has the wider of the two types, and a
+    float type wins over an integer type. "div" of two integers gives f32.
     """
     is_bitwise = str(algorithm).strip().lower().removeprefix("binary_") in BITWISE_ALGORITHMS
     src0, src1, number = _operands(a, b, dtype, alike=is_bitwise)
@@ -48,7 +49,7 @@ def binary(
 
 
 def where(condition: Tensor, a: Tensor | float, b: Tensor | float, *, engine: EngineLike = "cpu") -> Array:
-    """a where the condition is not 0, else b. All three broadcast, and a or b may be a Python number."""
+    """Return a where the condition is not 0, and b elsewhere. All three broadcast, and a or b may be a number."""
     src0, src1, number = _operands(a, b, None)
     arrays = {"src0": src0, "src1": src1, "src2": as_array("condition", condition)}
     rank = max(array.ndim for array in arrays.values())
@@ -56,7 +57,7 @@ def where(condition: Tensor, a: Tensor | float, b: Tensor | float, *, engine: En
 
 
 def prelu(x: Tensor, weight: Tensor, *, engine: EngineLike = "cpu") -> Array:
-    """The weight is one slope, or one for each index of axis 1."""
+    """Return x where it is positive, and weight * x elsewhere. `weight` is one slope, or one per channel (axis 1)."""
     src, slopes = as_array("x", x), as_array("weight", weight)
     if slopes.ndim == 1 and src.ndim > 1:
         slopes = slopes.reshape(len(slopes), *[1] * (src.ndim - 2))
@@ -72,13 +73,16 @@ def reduce(
     p: float = 2.0,
     engine: EngineLike = "cpu",
 ) -> Array:
-    """ "sum", "mul", "mean", "max", "min", or the p-"norm". Integer sums and products are s64 or u64, means f32."""
+    """Reduce x over `axis`, or over all axes, by "sum", "mul", "mean", "max", "min" or "norm" (the p-norm).
+
+    For integers, sums and products are s64 (u64 for u64), and means are f32.
+    """
     src = as_array("x", x)
     listed = range(src.ndim) if axis is None else integers("axis", axis if isinstance(axis, Sequence) else [axis])
     check(all(-src.ndim <= each < src.ndim for each in listed), f"axis is {axis}, but x has {src.ndim} axes")
     check(algorithm != "norm" or 1 <= as_f64("p", p) < np.inf, f"p is {p}, expected a finite number from 1 up")
     axes = tuple(sorted({each % src.ndim for each in listed}))
-    if all(src.shape[each] == 1 for each in axes):  # The primitive wants something to reduce.
+    if all(src.shape[each] == 1 for each in axes):  # The primitive needs at least one axis to reduce.
         alone = reorder(src, dtype=_reduced_type(algorithm, DataType.of(src.dtype)), engine=engine)
         dst = eltwise(alone, "abs", engine=engine) if algorithm == "norm" else alone
     else:
@@ -89,14 +93,17 @@ def reduce(
 def reorder(
     x: Tensor, tag: str | None = None, dtype: DataTypeLike | None = None, *, engine: EngineLike = "cpu"
 ) -> Array:
-    """A dense copy, with its axes in memory ordered by a tag such as "nhwc", or in another type. Integers saturate."""
+    """Return a dense copy, with the memory order of a tag such as "nhwc" or in another type. Integers saturate."""
     return run(_describe_reorder, engine, {"src": as_array("x", x)}, tag=tag, dtype=dtype)
 
 
 def _operands(
     a: Tensor | float, b: Tensor | float, dtype: DataTypeLike | None, *, alike: bool = False
 ) -> tuple[Array, Array, str]:
-    """Both as arrays, and the name of the source that was a Python number. With `alike`, it takes the other's type."""
+    """Return both operands as arrays, and "src0" or "src1" if that operand was a Python number.
+
+    With `alike`, an integer takes the type of the other operand, as the bitwise algorithms require.
+    """
     if isinstance(a, int | float):
         src1 = as_array("b", b)
         return _scalar("a", a, src1, dtype, alike), src1, "src0"
@@ -109,7 +116,7 @@ def _operands(
 
 
 def _scalar(name: str, number: float, other: Array, result: DataTypeLike | None, alike: bool) -> Array:
-    """A Python number in a type that loses nothing of what the arithmetic with `other` can use."""
+    """Convert a Python number to a 0-d array that is at least as precise as the arithmetic with `other`."""
     dtype = DataType.of(other.dtype)
     if dtype.is_float or isinstance(number, float):
         outgrows_f32 = dtype in _BEYOND_F32 or (result is not None and DataType.of(result) in _BEYOND_F32)

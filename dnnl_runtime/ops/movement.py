@@ -26,10 +26,10 @@ def concat(tensors: Sequence[Tensor], axis: int = 0, *, engine: EngineLike = "cp
 
 
 def take(x: Tensor, indices: Tensor, axis: int = 0, *, engine: EngineLike = "cpu") -> Array:
-    """The indices replace an axis, as in NumPy's `take`."""
+    """Select elements along an axis, as NumPy's `take` does. An index that is out of range is an error."""
     src, places = as_array("x", x), as_array("indices", indices)
     check(places.dtype.kind == "i", f"indices hold {places.dtype}, expected int32 or int64")
-    if places.size and -src.ndim <= integer("axis", axis) < src.ndim:  # A kernel could only give zeros for them.
+    if places.size and -src.ndim <= integer("axis", axis) < src.ndim:  # The kernel cannot raise, and would give zeros.
         extent = src.shape[axis]
         check(-extent <= places.min() and places.max() < extent, f"an index is outside the axis of {extent}")
     return run(api.gather, engine, {"src": src, "indices": places}, axis=axis)
@@ -38,7 +38,7 @@ def take(x: Tensor, indices: Tensor, axis: int = 0, *, engine: EngineLike = "cpu
 def pad(
     x: Tensor, pad: Sequence[int], mode: str = "constant", value: float = 0, *, engine: EngineLike = "cpu"
 ) -> Array:
-    """`pad` has before and after for the last axis, then for the one before it, and so on."""
+    """Pad x as PyTorch does: `pad` has before and after for the last axis, then for the one before it, and so on."""
     src, ends = as_array("x", x), integers("pad", pad)
     check(not len(ends) % 2 and len(ends) <= 2 * src.ndim, f"pad is {ends}, expected a pair for up to {src.ndim} axes")
     padding = [*zip(ends[::2], ends[1::2], strict=True), *[(0, 0)] * (src.ndim - len(ends) // 2)][::-1]
@@ -62,7 +62,7 @@ def interpolate(
     *,
     engine: EngineLike = "cpu",
 ) -> Array:
-    """As PyTorch's with `align_corners=False` and `recompute_scale_factor=True`."""
+    """Resize the spatial axes, like PyTorch's with `align_corners=False` and `recompute_scale_factor=True`."""
     check((size is None) != (scale_factor is None), "give either size or scale_factor")
     check(mode != "nearest", "mode 'nearest' is off by half a pixel in PyTorch; the one here is its 'nearest-exact'")
     algorithm = _INTERPOLATIONS[choose("mode", mode, _INTERPOLATIONS)]
@@ -77,7 +77,7 @@ def _describe_concat(engine: Engine, axis: int, post_ops: Any, **srcs: MemoryDes
 
 def _describe_resampling(engine: Engine, src: MemoryDesc, size: Any, factors: Any, **keywords: Any) -> PrimitiveDesc:
     spatial = src.dims[2:]
-    if size is None:  # In f64, as PyTorch has it: f32 would make 58 of 100 * 0.59.
+    if size is None:  # Multiply in f64, as PyTorch does. In f32, 100 * 0.59 would round down to 58.
         scales = per_axis("scale_factor", factors, len(spatial))
         is_sound = all(isinstance(scale, int | float) and 0 < scale < math.inf for scale in scales)
         check(is_sound, f"scale_factor is {factors!r}, expected positive numbers")

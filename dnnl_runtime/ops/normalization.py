@@ -45,12 +45,12 @@ def layer_norm(
     eps: float = 1e-5,
     engine: EngineLike = "cpu",
 ) -> Array:
-    """Over the last axis, or over as many last axes as the weight or the bias has."""
+    """Normalise over the last axis, or over as many trailing axes as the weight or the bias has."""
     return _over_last_axes(given_arrays(src=as_array("x", x), scale=weight, shift=bias), engine, epsilon=eps)
 
 
 def rms_norm(x: Tensor, weight: Tensor | None = None, *, eps: float = 1e-5, engine: EngineLike = "cpu") -> Array:
-    """As `layer_norm`, with no mean taken off."""
+    """Divide by the root mean square, over the same axes as `layer_norm`. The mean is not subtracted."""
     return _over_last_axes(given_arrays(src=as_array("x", x), scale=weight), engine, epsilon=eps, rms_norm=True)
 
 
@@ -70,7 +70,7 @@ def group_norm(
 def local_response_norm(
     x: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0, *, engine: EngineLike = "cpu"
 ) -> Array:
-    """Across channels. The size must be odd: for an even one, PyTorch's window is lopsided."""
+    """Normalise across channels. `size` must be odd, because PyTorch's window is asymmetric for even sizes."""
     check(integer("size", size) % 2, f"size is {size}, expected an odd number")
     return run(api.lrn_forward, engine, {"src": as_array("x", x)}, local_size=size, alpha=alpha, beta=beta, k=k)
 

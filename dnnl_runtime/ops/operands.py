@@ -1,4 +1,4 @@
-"""What the functions accept as tensors and as post-ops."""
+"""Conversion of the tensors and post-ops that the array functions accept."""
 
 from __future__ import annotations
 
@@ -36,12 +36,15 @@ def given_arrays(**tensors: Tensor | None) -> dict[str, Array]:
 
 
 def with_rank(array: Array, rank: int) -> Array:
-    """Leading axes of 1, as broadcasting adds them."""
+    """Add leading axes of size 1 up to `rank`, as broadcasting does."""
     return array if array.ndim >= rank else array[(np.newaxis,) * (rank - array.ndim)]
 
 
 def split_post_ops(post_ops: PostOps, align: Callable[[Array], Array]) -> tuple[Chain, dict[str, Array]]:
-    """The chain, and its operands by argument name. `align` gives an operand the axes of the primitive's dst."""
+    """Split post-ops into a hashable chain and their operands by argument name.
+
+    `align` reshapes an operand to the axes of the primitive's dst.
+    """
     if not isinstance(post_ops, list | tuple):
         raise InvalidArguments(f"post_ops is {post_ops!r}, expected a list")
     chain: list[EltwiseOp | str] = []

@@ -27,7 +27,7 @@ def max_pool(
     *,
     engine: EngineLike = "cpu",
 ) -> Array:
-    """The stride defaults to the kernel. `ceil_mode` keeps a last window that sticks out."""
+    """Take the maximum of each window. The stride defaults to the kernel, and `ceil_mode` rounds the output size up."""
     window = _window(kernel, stride, padding, dilation)
     return run(_describe, engine, {"src": as_array("x", x)}, algorithm="max", ceil_mode=ceil_mode, **window)
 
@@ -42,7 +42,10 @@ def avg_pool(
     *,
     engine: EngineLike = "cpu",
 ) -> Array:
-    """The stride defaults to the kernel. What sticks out with `ceil_mode` never counts in the average."""
+    """Average each window. The stride defaults to the kernel, and `ceil_mode` rounds the output size up.
+
+    The part of a window that reaches beyond the padding never counts in the average.
+    """
     src, window = as_array("x", x), _window(kernel, stride, padding, 1)
     post_ops = []
     if ceil_mode and count_include_pad:
@@ -70,7 +73,7 @@ def _describe(
 
 
 def _axes(dims: tuple[int, ...], **window: Any) -> tuple[WindowAxis, ...]:
-    """Validated apart from the input's size: rounding up admits a kernel that is larger."""
+    """Return the window of each axis. The kernel may exceed the input, because `ceil_mode` allows that."""
     check(3 <= len(dims) <= 5, f"x has shape {dims}, expected batch, channels and 1 to 3 spatial axes")
     axes = window_axes([MAX_EXTENT] * (len(dims) - 2), **window)
     return tuple(axis._replace(input=size) for axis, size in zip(axes, dims[2:], strict=True))
@@ -78,7 +81,10 @@ def _axes(dims: tuple[int, ...], **window: Any) -> tuple[WindowAxis, ...]:
 
 @functools.lru_cache(maxsize=64)
 def _overhang_correction(axes: tuple[WindowAxis, ...]) -> Array:
-    """Per output, the kernel's volume over the part of it that lies within the padded input."""
+    """Return a factor for each output that takes the overhang of `ceil_mode` out of the average's divisor.
+
+    The factor is the kernel's volume divided by the part of it that lies within the padded input.
+    """
     factors = []
     for axis in axes:
         starts = np.arange(rounded_up(axis).output) * axis.stride

@@ -14,7 +14,7 @@ from dnnl_runtime.ops.recipe import run
 def matmul(
     a: Tensor, b: Tensor, bias: Tensor | None = None, post_ops: PostOps = (), *, engine: EngineLike = "cpu"
 ) -> Array:
-    """`a @ b + bias`. Batch axes broadcast, and a vector counts as a row of `a` or a column of `b`."""
+    """Compute `a @ b + bias`. Batch axes broadcast, and a vector counts as a row of `a` or a column of `b`."""
     src, weights = as_array("a", a), as_array("b", b)
     if not src.ndim or not weights.ndim:
         raise InvalidArguments(f"a has shape {src.shape} and b {weights.shape}; neither may be a scalar")
@@ -43,9 +43,9 @@ def grouped_matmul(
     *,
     engine: EngineLike = "cpu",
 ) -> Array:
-    """`a[start:end] @ b[group] + bias[group]` for each group of rows, as in a mixture of experts.
+    """Compute `a[start:end] @ b[group] + bias[group]` for each group of rows, as in a mixture of experts.
 
-    A group starts at the end of the one before it. Rows after the last end give zeros. If `b` is a single matrix, the
+    Each group starts where the one before it ends. Rows after the last end give zeros. If `b` is a single matrix, the
     result has `a[:, start:end] @ b[start:end] + bias[group]` for each group.
     """
     src, weights = as_array("a", a), as_array("b", b)
@@ -53,7 +53,7 @@ def grouped_matmul(
     stops = np.asarray(ends) if isinstance(ends, list | tuple) else as_array("ends", ends)
     is_vector = stops.ndim == 1 and stops.size and stops.dtype.kind in "iu"
     check(is_vector, f"ends has shape {stops.shape} and holds {stops.dtype}, expected an integer for each group")
-    if src.ndim == 2 and weights.ndim in (2, 3):  # A kernel could only clamp them.
+    if src.ndim == 2 and weights.ndim in (2, 3):  # The kernel cannot raise, and would clamp bad ends.
         _check_ends(stops, *((src.shape[0], "rows") if weights.ndim == 3 else (src.shape[1], "columns")))
     arrays |= {"src": src, "weights": weights, "ends": stops.astype(np.int32, copy=False)}
     if bias is not None:
@@ -72,7 +72,11 @@ def _check_ends(ends: Array, extent: int, what: str) -> None:
 def linear(
     x: Tensor, w: Tensor, bias: Tensor | None = None, post_ops: PostOps = (), *, engine: EngineLike = "cpu"
 ) -> Array:
-    """`x @ w.T + bias` for x [..., in] and w [out, in]; or the inner product of two [n, channels, spatial...]."""
+    """Compute `x @ w.T + bias` for x [..., in] and w [out, in].
+
+    If w has spatial axes, x is [batch, channels, spatial...], w is [out, channels, spatial...], and the result is
+    [batch, out].
+    """
     src, weights = as_array("x", x), as_array("w", w)
     if weights.ndim <= 2:
         if not src.ndim or src.shape[-1:] != weights.shape[-1:]:

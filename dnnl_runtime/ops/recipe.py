@@ -1,4 +1,8 @@
-"""One primitive on arrays. All that does not depend on the data is worked out once per signature, as a recipe."""
+"""Running one primitive on arrays.
+
+Everything that does not depend on the data is cached as a recipe, an `ArrayCall`. The key is the call's signature: the
+shapes, strides and types of the arrays, and the other arguments.
+"""
 
 from __future__ import annotations
 
@@ -35,10 +39,10 @@ def run(
     like: str | None = None,
     **keywords: Any,
 ) -> Array:
-    """The dst of `describe(engine, **the descriptors of the arrays, **keywords)`.
+    """Run the primitive `describe(engine, **the descriptors of the arrays, **keywords)`, and return its dst.
 
-    Arrays are reordered if the primitive wants them otherwise. The result has the axis order of the array named by
-    `like`, or else the one that the primitive chose.
+    An array is reordered if the primitive needs another layout. The result has the memory order of the array that
+    `like` names, or else the order that the primitive chose.
     """
     return run_all(describe, engine, arrays, chain, like, keywords)[0]
 
@@ -51,14 +55,14 @@ def run_all(
     like: str | None,
     keywords: Mapping[str, Any],
 ) -> list[Array]:
-    """Every output, the result first."""
+    """Like `run`, but return every output, with dst first."""
     signature = tuple([(name, array.shape, array.strides, array.dtype) for name, array in arrays.items()])
     settings = tuple([(name, _frozen(name, value)) for name, value in keywords.items()])
     return _recipe(describe, _frozen("engine", engine), signature, chain, like, settings, dispatch_state())(arrays)
 
 
 class _Input(NamedTuple):
-    """How an array reaches the primitive."""
+    """How an input array is passed to the primitive: shared or copied, and then reordered if necessary."""
 
     desc: MemoryDesc
     is_shared: bool
@@ -114,7 +118,7 @@ class ArrayCall:
             raise InvalidArguments(f"{name} has shape {given.dims}, expected {wanted.dims}")
         if given == wanted or not given.size:
             return None
-        # A strict order is about the primitive that was asked for, not about the copies that it needs.
+        # A strict implementation order applies to the requested primitive, not to the reorders around it.
         return Primitive(api.reorder(self._engine, given, wanted, strict=False))
 
 
@@ -148,7 +152,7 @@ def _input(engine: Engine, name: str, shape: tuple[int, ...], strides: tuple[int
         raise InvalidArguments(f"{name}: {error}") from None
     try:
         desc = describe_array(shape, strides, dtype)
-    except InvalidArguments:  # Reversed or overlapping strides, or a 4-bit type: a copy will do.
+    except InvalidArguments:  # Negative or overlapping strides and 4-bit types need a copy.
         return _Input(row_major, is_shared=False)
     if engine.is_host and desc.size:
         return _Input(desc, is_shared=True)
@@ -157,7 +161,7 @@ def _input(engine: Engine, name: str, shape: tuple[int, ...], strides: tuple[int
 
 @functools.cache
 def _stream(engine: Engine) -> Stream:
-    """One per engine, so that all recipes share each thread's scratchpad."""
+    """Return the one stream of an engine, so that all recipes share each thread's scratchpad."""
     return Stream(engine)
 
 
@@ -167,7 +171,7 @@ def _scratchpad_desc(nbytes: int) -> MemoryDesc:
 
 
 def _frozen(name: str, value: Any) -> Any:
-    """An argument as a cache key that cannot change behind the cache's back."""
+    """Return an immutable copy of an argument, for use in a cache key."""
     if value is None or isinstance(value, _IMMUTABLE):
         return value
     if isinstance(value, list | tuple):

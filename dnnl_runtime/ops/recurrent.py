@@ -1,4 +1,4 @@
-"""One layer of PyTorch's LSTM, GRU or RNN, on [steps, batch, features], with its parameters as they are."""
+"""One layer of PyTorch's LSTM, GRU or RNN. Inputs are [steps, batch, features], and weights have PyTorch's layout."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from dnnl_runtime.layout import MemoryDesc
 from dnnl_runtime.ops.operands import Array, Tensor, as_array, given_arrays
 from dnnl_runtime.ops.recipe import Describe, run_all
 
-# For each of our gates, its place among PyTorch's.
+# For each gate in oneDNN's order, its index in PyTorch's order.
 _GATE_ORDER = {"lstm": [0, 1, 2, 3], "lbr_gru": [1, 0, 2], "vanilla_rnn": [0]}
 
 
@@ -29,7 +29,10 @@ def lstm(
     *,
     engine: EngineLike = "cpu",
 ) -> tuple[Array, Array, Array]:
-    """The outputs, and the last h and c. States are [batch, hidden]."""
+    """Run one LSTM layer over x [steps, batch, features], with PyTorch's weights.
+
+    Returns the output of every step, and the final h and c. States are [batch, hidden].
+    """
     y, h, c = _layer("lstm", x, (w_ih, w_hh), (b_ih, b_hh), given_arrays(src_iter=h0, src_iter_c=c0), engine)
     return y, h, c
 
@@ -44,7 +47,10 @@ def gru(
     *,
     engine: EngineLike = "cpu",
 ) -> tuple[Array, Array]:
-    """The outputs, and the last h."""
+    """Run one GRU layer over x [steps, batch, features], with PyTorch's weights.
+
+    Returns the output of every step, and the final h. States are [batch, hidden].
+    """
     y, h = _layer("lbr_gru", x, (w_ih, w_hh), (b_ih, b_hh), given_arrays(src_iter=h0), engine)
     return y, h
 
@@ -60,7 +66,10 @@ def rnn(
     *,
     engine: EngineLike = "cpu",
 ) -> tuple[Array, Array]:
-    """The outputs, and the last h."""
+    """Run one Elman RNN layer over x [steps, batch, features], with PyTorch's weights.
+
+    Returns the output of every step, and the final h. States are [batch, hidden].
+    """
     y, h = _layer(
         "vanilla_rnn", x, (w_ih, w_hh), (b_ih, b_hh), given_arrays(src_iter=h0), engine, activation=nonlinearity
     )

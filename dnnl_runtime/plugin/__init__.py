@@ -1,4 +1,4 @@
-"""All that a plugin author imports, besides `dnnl_runtime` itself."""
+"""The plugin interface. A plugin needs to import only this package and `dnnl_runtime` itself."""
 
 from typing import TYPE_CHECKING
 

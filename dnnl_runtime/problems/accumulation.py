@@ -19,7 +19,7 @@ SCATTER_ALGORITHMS = ("replace", "sum", "mul", "max", "min")
 
 @dataclass(frozen=True, kw_only=True)
 class Scan(Problem):
-    """Running sums or products. A float one is kept in f32, or in f64 if src or dst is that."""
+    """Cumulative sums or products. Floats accumulate in f32, or in f64 if src or dst is f64."""
 
     kind = "scan"
     in_place = ("src",)
@@ -47,10 +47,10 @@ class Scan(Problem):
 
 @dataclass(frozen=True, kw_only=True)
 class Scatter(Problem):
-    """A copy of src, in which each update goes to its own position, except that its index gives that on the axis.
+    """A copy of src with updates written into it. Along axis 0 of a matrix, dst[indices[i, j], j] = updates[i, j].
 
-    A negative index counts from the end, and an update whose index is outside the axis is left out. Floats narrower
-    than f32 are combined in f32, and rounded once. Without src, dst keeps all elements that no update replaces.
+    A negative index counts from the end, and an update whose index is out of range is skipped. Floats narrower than f32
+    are combined in f32, and rounded once. Without src, dst is updated in place.
     """
 
     kind = "scatter"
@@ -66,7 +66,7 @@ class Scatter(Problem):
     axis: int
     algorithm: str
     distinct: bool = False
-    """Whether the caller promises that no two updates go to one place, so that they need no order."""
+    """Whether the caller promises that no two updates go to one element, so that they may run in any order."""
 
     def validate(self) -> None:
         src, updates = self.src or self.dst, self.updates

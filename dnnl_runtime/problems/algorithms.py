@@ -10,7 +10,7 @@ import numpy as np
 
 from dnnl_runtime.errors import InvalidArguments, check, choose
 
-# What alpha and beta are when left out: the usual function of that name. None must be given.
+# The default alpha and beta of each algorithm, which give its usual form. None marks a required parameter.
 _DEFAULTS: dict[str, tuple[float | None, float | None]] = {
     "abs": (0, 0),
     "ceil": (0, 0),
@@ -49,13 +49,13 @@ USE_DST_ALGORITHMS = ("clip_v2", "elu", "exp", "logistic", "relu", "sqrt", "tanh
 INTEGER_ALGORITHMS = (
     *("abs", "ceil", "clip", "clip_v2", "floor", "linear", "pow", "relu", "round", "sign", "square", "trunc"),
 )
-"""The eltwise algorithms that take integers. With whole parameters, they are exact."""
+"""The eltwise algorithms that accept integers. They are exact if alpha and beta are whole numbers."""
 WHOLE_DIVISIONS = ("fmod", "mod", "trunc_div")
-"""Between integers they are exact, and give 0 for a divisor of 0."""
+"""On integers these algorithms are exact, and give 0 if the divisor is 0."""
 COMPARISONS = ("ge", "gt", "le", "lt", "eq", "ne")
 BINARY_ALGORITHMS = ("add", "sub", "mul", "div", "min", "max", *COMPARISONS, "pow", *WHOLE_DIVISIONS)
 BITWISE_ALGORITHMS = ("and", "or", "xor", "shift_left", "shift_right")
-"""Further algorithms of the binary primitive, for tensors of one integer type. They are no post-ops."""
+"""Further algorithms of the binary primitive, for tensors of one integer type. They cannot be post-ops."""
 
 
 def as_f64(what: str, value: Any) -> float:
@@ -64,7 +64,7 @@ def as_f64(what: str, value: Any) -> float:
     except (TypeError, ValueError, OverflowError):
         number = math.nan
     check(not math.isnan(number), f"{what} is {value!r}, expected a number")
-    return number + 0.0  # -0.0 equals 0.0 as a cache key, so it must act the same.
+    return number + 0.0  # Turn -0.0 into 0.0. The two are equal as cache keys, so they must behave alike.
 
 
 def as_f32(what: str, value: Any) -> float:
@@ -80,7 +80,7 @@ def as_exact(what: str, value: Any) -> float:
 
 
 def uses_dst(algorithm: object) -> bool:
-    """Whether the name is that of a twin whose backward pass reads dst."""
+    """Whether the algorithm's name ends in "_use_dst_for_bwd", so that its backward pass reads dst and not src."""
     return isinstance(algorithm, str) and algorithm.strip().lower().endswith(USE_DST)
 
 

@@ -19,10 +19,10 @@ ATTENTION_SOFTMAXES = ("plain", "inf_as_zero", "nan_as_zero")
 
 @dataclass(frozen=True, kw_only=True)
 class Attention(Problem):
-    """softmax(scale * query @ key.T + mask) @ value, all [batch, heads, length, depth].
+    """softmax(scale * query @ key.T + mask) @ value, on tensors of [batch, heads, length, depth].
 
-    Key and value may have fewer heads, each of which serves a run of the query's. A float mask is added; any other
-    hides the keys at which it is 0. A query that sees no key gives zeros.
+    Key and value may have fewer heads, each of which serves consecutive heads of the query. A float mask is added to
+    the scores, and a mask of any other type hides the keys at which it is 0. A query that sees no key gives zeros.
     """
 
     kind = "attention"
@@ -37,28 +37,28 @@ class Attention(Problem):
     dst: MemoryDesc
     scale: float
     causal: str | None
-    """Query i sees the keys up to i, counted from the first of both ("top_left") or from the last."""
-    softmax: str | None = field(default=None, repr=False)  # Tuning registries know a problem by its repr.
-    """Asks for the NaN that a matmul, a softmax and a matmul would give, so hidden values count as 0 times themselves.
+    """Query i sees the keys up to i. "top_left" aligns the first query and key, and "bottom_right" the last ones."""
+    softmax: str | None = field(default=None, repr=False)  # Not in the repr, which is the key in tuning registries.
+    """If set, NaN must appear as it would from separate ops, so a masked value still contributes 0 * value.
 
-    Where a query's softmax is NaN, "plain" keeps that. "inf_as_zero" makes its shares 0 if all its scores are -inf, and
-    "nan_as_zero" always does. `scale` then multiplies the product, so that it overflows as the matmul would.
+    Where a query's softmax is NaN, "plain" keeps the NaN. "inf_as_zero" gives probabilities of 0 if all the scores are
+    -inf, and "nan_as_zero" always does. `scale` is applied after the product, which overflows as a matmul would.
     """
     query_scale: float = field(default=1.0, repr=False)
     """With `softmax`, a further factor, which multiplies the query before the product."""
     window: int | None = field(default=None, repr=False)
     """With `causal`, a query sees only the keys at this many positions: its own, and those before it."""
     score_terms: tuple[Term, ...] = field(default=(), repr=False)
-    """An expression that replaces each scaled score, before the mask. "index" terms give the place of the score."""
+    """An expression that replaces each scaled score, before the mask. "index" terms give the score's position."""
     score_operands: tuple[MemoryDesc, ...] = field(default=(), repr=False)
     """Inputs 1 and up of `score_terms`, where the score is input 0. They broadcast to the scores."""
     lengths: MemoryDesc | None = field(default=None, repr=False)
-    """For each image, in s32, how many of the keys exist, as in a cache that is not full. The rest is never read.
+    """The number of valid keys for each batch item, in s32, as in a partly filled cache. Other keys are never read.
 
-    "bottom_right" counts from the last key that exists. A length is clamped to the range from 0 to the number of keys.
+    "bottom_right" aligns with the last valid key. A length is clamped to the range from 0 to the number of keys.
     """
     statistics: MemoryDesc | None = field(default=None, repr=False)
-    """An output for training, [batch, heads, queries]: the logarithm of the sum of exp(score), or -inf for no keys."""
+    """An output for training, [batch, heads, queries]: the log-sum-exp of the scores, or -inf if no key is seen."""
 
     def validate(self) -> None:
         check_dims("dst", self.dst, self.dst_dims(self.query, self.key, self.value))
@@ -121,7 +121,10 @@ class Attention(Problem):
 
 @dataclass(frozen=True, kw_only=True)
 class AttentionBackward(Problem):
-    """The shares are exp(score - statistics), so none was stored. A hidden key or value need not be read."""
+    """The gradients of attention. The probabilities are recomputed as exp(score - statistics).
+
+    An implementation need not read masked keys and values.
+    """
 
     kind = "attention_backward"
     outputs = ("diff_query", "diff_key", "diff_value")

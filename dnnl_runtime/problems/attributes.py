@@ -1,4 +1,4 @@
-"""What modifies a primitive: post-ops, quantization, dropout and modes."""
+"""Primitive attributes: post-ops, quantization, dropout and math modes."""
 
 from __future__ import annotations
 
@@ -25,35 +25,38 @@ ROUNDING_SEED = "rounding_seed"
 
 @dataclass(frozen=True, kw_only=True)
 class Dropout:
-    """Zeroes results at random and scales up the rest. Which of its optional arguments an execution has."""
+    """The dropout attribute, which zeroes results at random and scales up the rest.
+
+    The fields choose the optional arguments of an execution. The probability and the seed are always required.
+    """
 
     mask: bool = False
-    """A u8 output, laid out like dst, that holds 1 where the result was kept."""
+    """Whether there is a u8 output, with the layout of dst, that holds 1 where the result was kept."""
     offset: bool = False
-    """A number that picks another sequence under the same seed."""
+    """Whether there is an offset input, which selects another random sequence for the same seed."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Attributes:
     post_ops: tuple[PostOp, ...] = ()
     scales: tuple[tuple[str, Quant], ...] = ()
-    """Each with the name of its tensor, as are the next two."""
+    """Pairs of a tensor's name and its `Quant`, as are the next two fields."""
     zero_points: tuple[tuple[str, Quant], ...] = ()
     precomputed_reductions: tuple[tuple[str, Quant], ...] = ()
-    """Sums of src by groups, which an implementation may use or work out itself."""
+    """Sums over groups of src that the caller supplies. An implementation may use them or compute its own."""
     dropout: Dropout | None = None
     rounding: str = "environment"
     fpmath: str = "strict"
-    """Permits, and never requires, narrower arithmetic on f32 data."""
+    """The narrower type in which an implementation may compute on f32 data. It never has to."""
     accumulation: str = "strict"
-    """Permits, and never requires, narrower sums."""
+    """Whether an implementation may accumulate in a narrower type. It never has to."""
     deterministic: bool = False
     scratchpad: str = "library"
-    wrap: bool = field(default=False, repr=False)  # Stored tuning registries know a problem by its repr.
-    """The integer result keeps the low bits of the exact one, where it would otherwise saturate."""
+    wrap: bool = field(default=False, repr=False)  # Not in the repr, which is the key in tuning registries.
+    """Whether an integer result wraps around on overflow, instead of saturating."""
 
     quantize_src: int = field(default=0, repr=False)
-    """Permits, and never requires, rounding a float src to 8 bits, in blocks of up to so many terms of a sum."""
+    """If not 0, an implementation may quantize a float src to 8 bits, in blocks of up to this size along k."""
 
     def __post_init__(self) -> None:
         count = len(self.post_ops)
@@ -83,17 +86,17 @@ class Attributes:
         return dict(self.zero_points).get(tensor)
 
     def modes(self) -> Attributes:
-        """Only what permits or asks for a way of computing."""
+        """Return only the attributes that control the arithmetic: fpmath, accumulation and deterministic."""
         return Attributes(fpmath=self.fpmath, accumulation=self.accumulation, deterministic=self.deterministic)
 
     @property
     def tags(self) -> dict[str, str]:
-        """Those that scales and zero points have, by argument name."""
+        """The layout tags of the scales, zero points and precomputed reductions that have one, by argument name."""
         quants = ((f"{key}[{name}]", quant) for key in _QUANTS for name, quant in getattr(self, key))
         return {name: quant.tag for name, quant in quants if quant.tag}
 
     def with_tags(self, layouts: Mapping[str, object]) -> Attributes:
-        """With a layout for each "any" among the `tags`: the one that is named, or else row-major."""
+        """Resolve each "any" in `tags` to the layout that `layouts` gives for that argument, or else to row-major."""
 
         def placed(argument: str, quant: Quant) -> Quant:
             tag = str(layouts[argument]) if argument in layouts else None

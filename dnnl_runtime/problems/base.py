@@ -1,4 +1,4 @@
-"""What all problems have in common."""
+"""The base class of all problems."""
 
 from __future__ import annotations
 
@@ -31,21 +31,22 @@ TYPES_OF_INTERFACE_4 = frozenset(("s16", "u16", "u32", "u64"))
 
 @dataclass(frozen=True, kw_only=True)
 class Problem:
-    """An operation on described tensors. Each field that holds a descriptor is an argument of that name.
+    """A validated, hashable description of an operation and its tensors.
 
-    A tuple of descriptors gives "srcs[0]" and so on, and a sparse descriptor an argument per buffer: "src[values]".
+    Each field that holds a descriptor is an argument of that name. A tuple of descriptors gives the arguments
+    "srcs[0]", "srcs[1]" and so on. A sparse descriptor gives one argument per buffer, such as "src[values]".
     """
 
     kind: ClassVar[str]
     outputs: ClassVar[tuple[str, ...]] = ("dst",)
-    """The fields that an execution writes, where present. The first is the result, on which attributes act."""
+    """The fields that an execution writes, unless they are None. Attributes apply to the first, the result."""
     in_place: ClassVar[tuple[str, ...]] = ()
-    """The inputs that may be the very memory given as the result."""
+    """The inputs that may share their memory with the result."""
     unused: ClassVar[tuple[str, ...]] = ()
-    """Arguments that oneDNN asks for here and that nothing reads; an execution may pass them."""
+    """Arguments that oneDNN requires but that are not needed here. An execution may pass them, and they are ignored."""
     allows_runtime_dims: ClassVar[bool] = False
     has_runtime_dims_since: ClassVar[int] = 1
-    """The version of the plugin interface from which the family may have them."""
+    """The first version of the plugin interface in which this kind of problem may have runtime dims."""
     takes_post_ops: ClassVar[bool] = True
     takes_scales: ClassVar[tuple[str, ...]] = ()
     takes_zero_points: ClassVar[tuple[str, ...]] = ()
@@ -70,7 +71,7 @@ class Problem:
                 raise InvalidArguments(f"{name} is {desc}: an output cannot broadcast with a stride of 0")
 
     def validate(self) -> None:
-        """Raise `InvalidArguments` unless the fields fit together."""
+        """Raise `InvalidArguments` if the fields are inconsistent."""
 
     def validate_post_ops(self) -> None:
         if self.attrs.post_ops and not self.takes_post_ops:
@@ -96,7 +97,8 @@ class Problem:
             check(is_result_scale or not quant.is_dynamic, f"only the scales of {self.result_name} can be dynamic")
         for name, _ in attrs.zero_points:
             dtype = self.quantizable[name].dtype
-            is_offset = name == self.result_name and "weights" in self.takes_zero_points  # As oneDNN's products allow.
+            # As in oneDNN, the dst of a matmul or convolution may have zero points even if it is a float.
+            is_offset = name == self.result_name and "weights" in self.takes_zero_points
             check(is_offset or not dtype.is_float, f"{name} is {dtype}, and only integers have zero points")
         if attrs.quantize_src and not self.takes_quantize_src:
             raise Unimplemented(f"{self.kind} takes no quantize_src; only matmul does")
@@ -136,13 +138,13 @@ class Problem:
 
     @cached_property
     def tensors(self) -> dict[str, MemoryDesc]:
-        """The arguments that the fields describe."""
+        """The descriptors in the problem's own fields, by argument name. Arguments of attributes are not included."""
         fields = (field.name for field in dataclasses.fields(self))
         return {name: desc for field in fields for name, desc in _named(field, getattr(self, field))}
 
     @property
     def quantizable(self) -> Mapping[str, MemoryDesc]:
-        """What scales and zero points may refer to."""
+        """The tensors that scales and zero points may refer to, by name."""
         return self.tensors
 
     @cached_property
@@ -164,7 +166,7 @@ class Problem:
 
     @cached_property
     def arguments(self) -> Mapping[str, MemoryDesc]:
-        """Every tensor that an execution needs, by name: inputs, what the attributes read, outputs."""
+        """Every tensor that an execution needs, by name: the inputs, the attributes' arguments, then the outputs."""
         descs = self.tensors | self.attrs.operands | self.attribute_values
         outputs = {name: descs.pop(name) for name in self.output_names}
         return descs | outputs
@@ -213,12 +215,12 @@ class Problem:
 
     @cached_property
     def keeps_integers(self) -> bool:
-        """Whether whole numbers stay exact all the way to the result, post-ops included, where f32 might round them."""
+        """Whether the problem must be computed in exact integers, post-ops included, because f32 might round them."""
         return precision.keeps_integers(self)
 
     @cached_property
     def real_type(self) -> DataType:
-        """The type in which other numbers are computed, f32 or f64. Parameters such as alpha have its precision."""
+        """The float type in which the problem is computed, f32 or f64. Parameters such as alpha have its precision."""
         return precision.real_type(self)
 
     @property
@@ -228,7 +230,7 @@ class Problem:
 
     @property
     def dtypes(self) -> set[DataType]:
-        """Those of its arguments, and all others that it names."""
+        """The data types of the arguments, and any others that the problem uses, for instance inside post-ops."""
         dtypes = {desc.dtype for desc in self.arguments.values()}
         for op in self.attrs.post_ops:
             if isinstance(op, ExpressionOp):
@@ -239,9 +241,10 @@ class Problem:
 
     @property
     def additions(self) -> dict[str, int]:
-        """What it asks for that a later plugin interface added, with that version.
+        """The capabilities that this problem needs from later plugin interfaces, each with the version that added it.
 
-        These are no `Feature`, since an older plugin may list all of those without knowing the new ones.
+        They are not `Feature` members, because an older plugin may declare every `Feature` without knowing the new
+        ones.
         """
         uses = {
             "wrapping integers": self.attrs.wrap,
@@ -262,11 +265,11 @@ class Problem:
     # Copies
 
     def replace(self, **changes: Any) -> Self:
-        """A validated copy with other fields."""
+        """Return a validated copy with the given fields changed."""
         return dataclasses.replace(self, **changes)
 
     def with_descs(self, descs: Mapping[str, MemoryDesc], **changes: Any) -> Self:
-        """A validated copy with other descriptors, by argument name. The `attribute_values` follow by themselves."""
+        """Return a validated copy with other descriptors, by argument name. `attribute_values` are derived again."""
         fields: dict[str, Any] = {"attrs": self.attrs.with_operands(descs)}
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)
@@ -280,7 +283,7 @@ class Problem:
         return self.with_descs(changed) if changed else self
 
     def resolve(self, **layouts: Any) -> Self:
-        """Give every `any` a layout: the named tag or descriptor's, else the family's usual one."""
+        """Replace every `any` by a layout: the tag or descriptor given under that name, or else `usual_layout`."""
         descs = {name: desc.resolve(layouts[name]) if name in layouts else desc for name, desc in self.tensors.items()}
         for name, desc in descs.items():
             if desc.is_any:
@@ -291,7 +294,7 @@ class Problem:
         return self.with_descs(descs, attrs=self.attrs.with_operands(descs).with_tags(layouts))
 
     def with_open_layouts(self) -> Self:
-        """Give each `any` that has runtime dims the family's usual layout, so that no implementation meets one."""
+        """Resolve each `any` that has runtime dims to a default layout, so that implementations never see one."""
         names = [name for name, desc in (self.tensors | self.attrs.operands).items() if desc.is_any and desc.is_runtime]
         if not names:
             return self
@@ -300,11 +303,14 @@ class Problem:
 
     @property
     def open_layouts(self) -> Mapping[str, str]:
-        """The tags that `any` becomes with runtime dims, where they differ from the usual layout."""
+        """The tags that `any` becomes with runtime dims, for the arguments where they differ from `usual_layout`."""
         return {}
 
     def usual_layout(self, name: str, descs: Mapping[str, MemoryDesc]) -> MemoryDesc | str:
-        """That of the first tensor with the same dims; else row-major, or for an image the first of its rank's."""
+        """Return the default layout for an argument that is `any`: that of the first tensor with the same dims.
+
+        Failing that, dst, diff_src and diff_dst follow the first tensor of the same rank, and the rest are row-major.
+        """
         known = [desc for desc in descs.values() if not desc.is_any and desc.ndims == descs[name].ndims]
         otherwise = known[0] if known and name in ("dst", "diff_src", "diff_dst") else "abx"
         return next((desc for desc in known if desc.dims == descs[name].dims), otherwise)
@@ -317,7 +323,7 @@ class Problem:
 
 @dataclass(frozen=True, kw_only=True)
 class Backward(Problem):
-    """A pass that gives gradients."""
+    """The base class of backward passes, whose tensors must be floats."""
 
     outputs: ClassVar[tuple[str, ...]] = ("diff_src",)
     takes_post_ops = False

@@ -20,12 +20,16 @@ QUANTIZED_PRODUCT = ("src", "weights", "dst")
 
 @dataclass(frozen=True, kw_only=True)
 class ConvolutionPass(Windowed):
-    """src [mb, g*ic, spatial...], weights [(g,) oc, ic, kernel...], bias [g*oc]; `ic` and `oc` count one group."""
+    """The base class of the forward and backward passes of convolution and deconvolution.
+
+    src is [mb, g*ic, spatial...], weights are [(g,) oc, ic, kernel...] and bias is [g*oc], where `ic` and `oc` count
+    the channels of one group.
+    """
 
     roles: ClassVar[tuple[str, str, str]] = ("src", "weights", "dst")
-    """The fields that stand for src, the weights and dst in this pass: each the tensor or its gradient."""
+    """The field names of src, weights and dst in this pass. A backward pass has gradients for some of them."""
     is_transposed: ClassVar[bool] = False
-    """A deconvolution's windows slide over its dst, so that is the `input` of its axes."""
+    """True for a deconvolution. Its windows slide over dst, so `WindowAxis.input` is the size of dst."""
 
     algorithm: str
 
@@ -114,9 +118,9 @@ class Convolution(ConvolutionPass):
     prop_kind: str
 
     def normalized(self) -> Convolution:
-        """The same bytes seen with three spatial axes and a group axis, so that kernels have one case.
+        """Return the same problem with three spatial axes and a group axis, so that kernels handle only one case.
 
-        Masks of scales and zero points would name other axes, so a problem that has any is refused.
+        A problem with scales or zero points is rejected, because their masks would refer to the wrong axes.
         """
         check(not self.attrs.scales and not self.attrs.zero_points, "a quantized convolution has no normalized form")
         missing = 3 - len(self.axes)

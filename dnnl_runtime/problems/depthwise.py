@@ -25,12 +25,15 @@ _SECOND = {"src": INTERMEDIATE, "weights": "depthwise_weights", "bias": "depthwi
 class Part(NamedTuple):
     problem: Convolution
     names: dict[str, str]
-    """For each of its arguments, the name in the whole; the tensor between the two parts is `INTERMEDIATE`."""
+    """Maps this part's argument names to those of the fused problem. The tensor between the parts is `INTERMEDIATE`."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class ConvolutionDepthwise(Problem):
-    """The post-ops before the depthwise one act on `intermediate`, which is rounded to its type but never stored."""
+    """A 1x1 convolution fused with the depthwise convolution that follows it.
+
+    The post-ops before the depthwise one apply to `intermediate`, which is rounded to its type but is not an argument.
+    """
 
     kind = "convolution_depthwise"
     takes_scales = ("src", "weights", INTERMEDIATE, "depthwise_weights", "dst")
@@ -47,7 +50,7 @@ class ConvolutionDepthwise(Problem):
 
     @staticmethod
     def after(first: Convolution, op: DepthwiseOp) -> ConvolutionDepthwise:
-        """`first` has no attributes yet, and its dst describes the intermediate."""
+        """Fuse the depthwise post-op onto `first`, which has no attributes yet and whose dst is the intermediate."""
         is_pointwise = [axis.kernel for axis in first.axes] == [1, 1]
         check(is_pointwise, f"a depthwise post-op can only follow a 2-D 1x1 convolution, not {first.weights.dims}")
         mb, channels, *inputs = first.dst.dims
@@ -83,7 +86,7 @@ class ConvolutionDepthwise(Problem):
         check(SumOp not in kinds, "a depthwise post-op does not go with a sum post-op")
         if self.attrs.dropout or self.attrs.rounding == "stochastic" or any(q.is_dynamic for _, q in self.attrs.scales):
             raise Unimplemented("a depthwise post-op does not go with dropout, stochastic rounding or dynamic scales")
-        assert self.parts  # They validate themselves.
+        assert self.parts  # Building the parts validates them.
 
     @cached_property
     def parts(self) -> tuple[Part, Part]:

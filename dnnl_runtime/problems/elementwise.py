@@ -67,7 +67,7 @@ class Eltwise(EltwisePass):
 
 @dataclass(frozen=True, kw_only=True)
 class EltwiseBackward(EltwisePass, Backward):
-    """It has dst with `use_dst`, and else src."""
+    """The gradient of an eltwise function. It reads dst if `use_dst` is set, and src otherwise."""
 
     kind = "eltwise_backward"
     in_place = ("diff_dst",)
@@ -87,7 +87,7 @@ class EltwiseBackward(EltwisePass, Backward):
 
 @dataclass(frozen=True, kw_only=True)
 class Binary(Problem):
-    """Either source may broadcast. Comparisons give 1 or 0; min and max pass NaN on."""
+    """An elementwise operation on two sources, which broadcast. Comparisons give 1 or 0. min and max propagate NaN."""
 
     kind = "binary"
     in_place = ("src0", "src1")
@@ -125,13 +125,13 @@ class Binary(Problem):
 
     @property
     def divides_integers(self) -> bool:
-        """Whether a divisor of 0 gives 0, where floats would give infinity or NaN."""
+        """Whether this is an integer division or remainder, where a divisor of 0 gives 0, not inf or NaN."""
         return self.algorithm in WHOLE_DIVISIONS and self.has_integer_sources
 
 
 @dataclass(frozen=True, kw_only=True)
 class Select(Problem):
-    """src0 where src2 is not 0, else src1. All three may broadcast."""
+    """dst is src0 where src2 is not 0, and src1 elsewhere. All three may broadcast."""
 
     kind = "select"
     in_place = ("src0", "src1")
@@ -153,7 +153,7 @@ class Select(Problem):
 
 @dataclass(frozen=True, kw_only=True)
 class Prelu(Problem):
-    """src where it is positive, else weights * src. The weights broadcast."""
+    """dst is src where src is positive, and weights * src elsewhere. The weights broadcast."""
 
     kind = "prelu"
     in_place = ("src",)
@@ -190,7 +190,7 @@ class PreluBackward(Backward):
 
 @dataclass(frozen=True, kw_only=True)
 class Sum(Problem):
-    """The sources, each times its factor, added up."""
+    """dst is the sum of `factors[i] * srcs[i]`."""
 
     kind = "sum"
     in_place = ("srcs[0]",)

@@ -1,4 +1,4 @@
-"""Checking an expression of pointwise terms, as a post-op and attention take it."""
+"""Validation of the pointwise expressions that post-ops and attention accept."""
 
 from __future__ import annotations
 
@@ -11,12 +11,15 @@ from dnnl_runtime.problems.algorithms import INTEGER_ALGORITHMS, binary_algorith
 from dnnl_runtime.problems.post_ops import EltwiseOp
 from dnnl_runtime.problems.terms import POINTWISE_OPS, Term
 
-MAX_TERMS = 128  # Compilers walk a formula recursively.
+MAX_TERMS = 128  # Compilers walk a formula recursively, so its depth must be bounded.
 _OPERAND_COUNTS = {"input": 0, "index": 0, "eltwise": 1, "binary": 2, "select": 3, "convert": 1}
 
 
 def checked_terms(terms: Iterable[Term], operands: Sequence[MemoryDesc], rank: int = 0) -> tuple[Term, ...]:
-    """The terms with their types and algorithms in the usual spelling. "index" terms may name the axes below `rank`."""
+    """Validate the terms, and return them with canonical types and algorithm names.
+
+    "index" terms may refer to the axes below `rank`, so the default of 0 forbids them.
+    """
     check(isinstance(terms, Iterable), f"the terms are {terms!r}, expected a list")
     checked: list[Term] = []
     for position, term in enumerate(terms):

@@ -1,4 +1,4 @@
-"""What an implementation must declare before it is asked about a problem that uses it."""
+"""The features that an implementation must declare before it is offered a problem that uses them."""
 
 from __future__ import annotations
 
@@ -10,9 +10,10 @@ from dnnl_runtime.problems.post_ops import BinaryOp, EltwiseOp, ExpressionOp, Se
 
 
 class Feature(StrEnum):
-    """Something a problem may ask for that would change the result if it were overlooked.
+    """An optional part of a problem. An implementation that ignored it would give a wrong result.
 
-    An implementation sees only problems whose features it lists, so one written today declines tomorrow's.
+    An implementation is offered only problems whose features it lists, so it automatically declines features that are
+    added later.
     """
 
     ELTWISE_POST_OP = "eltwise post-ops"
@@ -41,7 +42,7 @@ def features_of(attrs: Attributes) -> Iterator[Feature]:
                 yield Feature.PRELU_POST_OP if op.algorithm == "prelu" else Feature.BINARY_POST_OP
             case SelectOp():
                 yield Feature.SELECT_POST_OP
-            case ExpressionOp():  # It is one of the `Problem.additions` as well.
+            case ExpressionOp():  # `Problem.additions` lists this post-op too.
                 yield from (Feature.ELTWISE_POST_OP, Feature.BINARY_POST_OP)
     for _, quant in attrs.scales:
         yield Feature.DYNAMIC_SCALES if quant.is_dynamic else Feature.SCALES

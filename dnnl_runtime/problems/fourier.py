@@ -14,10 +14,10 @@ LONGEST_DFT = 1 << 30
 
 @dataclass(frozen=True, kw_only=True)
 class Dft(Problem):
-    """Along one axis. The last axis holds a real part and an imaginary one, or a real number alone.
+    """A discrete Fourier transform along one axis. The last axis holds a real and an imaginary part, or one real.
 
-    The inverse divides by the length. A `onesided` spectrum has only the first length // 2 + 1 frequencies; as a
-    source it stands for a symmetric one, so that dst is real.
+    The inverse divides by the length. A `onesided` spectrum has only the first length // 2 + 1 frequencies. As the
+    source of an inverse transform it stands for a conjugate-symmetric spectrum, so dst is real.
     """
 
     kind = "dft"
@@ -29,7 +29,7 @@ class Dft(Problem):
     dst: MemoryDesc
     axis: int
     length: int | None
-    """src is cut or filled with zeros to fit it. None takes src as it is. With `RUNTIME_DIM`, dst says how long."""
+    """src is truncated or zero-padded to this length. None takes the length from src, and `RUNTIME_DIM` from dst."""
     inverse: bool
     onesided: bool
 
@@ -47,7 +47,7 @@ class Dft(Problem):
 
     @property
     def signal_length(self) -> int:
-        """It may be `RUNTIME_DIM`."""
+        """The length of the transform, which may be `RUNTIME_DIM`."""
         length = _length(self.src.dims[self.axis], self.length, self.inverse and self.onesided)
         return self.dst.dims[self.axis] if length == RUNTIME_DIM and not self.halves_dst else length
 
@@ -68,7 +68,7 @@ class Dft(Problem):
 
     @property
     def flops(self) -> int:
-        """By the usual count for a complex transform, 5 n log2 n."""
+        """The conventional count for a complex transform: 5 n log2 n for each line."""
         lines = self.dst.size // (self.dst.dims[self.axis] * self.dst.dims[-1])
         return 5 * lines * self.signal_length * (self.signal_length - 1).bit_length()
 

@@ -1,4 +1,4 @@
-"""Many small primitives as one problem, which the graph compiler makes of the ops between a model's products."""
+"""Several small primitives as one problem. The graph compiler makes these from the ops between matmuls or convs."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ COMBINING_OPS = ("reduce", "softmax", "normalize")
 
 
 class Reducing(NamedTuple):
-    """As in the primitive. The reduced axes stay, with an extent of 1."""
+    """The parameters of a "reduce" term, as in `Reduction`. The reduced axes are kept, with size 1."""
 
     algorithm: str
     axes: tuple[int, ...]
@@ -33,7 +33,7 @@ class Softmaxing(NamedTuple):
 
 
 class Normalizing(NamedTuple):
-    """A layer norm or an RMS norm, without scale and shift."""
+    """The parameters of a "normalize" term: a layer norm or an RMS norm, without scale and shift."""
 
     axes: tuple[int, ...]
     epsilon: float
@@ -41,7 +41,7 @@ class Normalizing(NamedTuple):
 
 
 class Padding(NamedTuple):
-    """What goes before each axis; the dims of the term tell what goes after it. Neither is negative."""
+    """The parameters of a "pad" term. The padding after an axis follows from the term's dims. None is negative."""
 
     before: tuple[Extent, ...]
     mode: str
@@ -50,9 +50,9 @@ class Padding(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Fused(Problem):
-    """`dsts[i]` gets the term at `results[i]`. Every term has its dims, and none is empty.
+    """An expression of terms, in which `dsts[i]` gets the value of `terms[results[i]]`.
 
-    Besides the pointwise ops of `Term`, there are these:
+    Every term has its `dims` set, and none is empty. Besides the pointwise ops of `Term`, there are these:
 
     | op | operands | parameter |
     |---|---|---|
@@ -77,7 +77,7 @@ class Fused(Problem):
 
     srcs: tuple[MemoryDesc, ...]
     sizes: tuple[MemoryDesc, ...]
-    """Vectors that are never read. Their lengths are the runtime extents that no other argument has as a dim."""
+    """Dummy vectors that are never read. Their lengths pass the runtime sizes that are no dim of another argument."""
     dsts: tuple[MemoryDesc, ...]
     terms: tuple[Term, ...]
     results: tuple[int, ...]
@@ -92,11 +92,11 @@ class Fused(Problem):
             check(desc.dtype == term.dtype, f"{name} is {desc.dtype}, but its term is {term.dtype}")
 
     def extent(self, extent: Extent) -> int:
-        """Its value for these descriptors, which may be `RUNTIME_DIM`."""
+        """Return the value of an extent for these descriptors, which may be `RUNTIME_DIM`."""
         return extent if isinstance(extent, int) else self.tensors[extent.argument].dims[extent.axis]
 
     def terms_at(self, dims: Mapping[str, Sequence[int]]) -> tuple[Term, ...]:
-        """The terms with a number for every extent, given the dims of the arguments by name."""
+        """Return the terms with every `DimOf` replaced by a number, given the dims of the arguments by name."""
 
         def known(item: Any) -> Any:
             if isinstance(item, DimOf):

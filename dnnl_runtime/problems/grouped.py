@@ -1,4 +1,4 @@
-"""The grouped matmul, which is the product of a mixture of experts."""
+"""The grouped matmul, as used in a mixture of experts."""
 
 from __future__ import annotations
 
@@ -14,13 +14,14 @@ from dnnl_runtime.problems.shapes import Dims, agree, check_broadcasts, check_di
 
 @dataclass(frozen=True, kw_only=True)
 class GroupedMatmul(Problem):
-    """A matmul for each of g groups, which `ends` cuts out of one axis at execution.
+    """A matmul for each of g groups. The argument `ends` divides one axis into the groups at execution.
 
-    If the weights are [g, k, n], the groups are rows of src [m, k] and of dst [m, n]. The rows of dst after the last
-    end are zeros, whatever the attributes. If the weights are [k, n], the groups are parts of k, and dst is [g, m, n].
+    If the weights are [g, k, n], the groups are ranges of rows of src [m, k] and dst [m, n]. The rows of dst after the
+    last end are zero, whatever the attributes. If the weights are [k, n], the groups are ranges of k, and dst is [g, m,
+    n].
 
-    A group starts where the one before it stops, and the first starts at 0. It stops at its end, clamped between its
-    start and the extent of the axis, so that any numbers give a defined result.
+    The first group starts at 0, and each other one where the previous one stops. Each end is clamped between the
+    group's start and the size of the axis, so any values give a defined result.
     """
 
     kind = "grouped_matmul"
@@ -31,7 +32,7 @@ class GroupedMatmul(Problem):
     weights: MemoryDesc
     ends: MemoryDesc
     bias: MemoryDesc | None
-    """It broadcasts to [g, n]."""
+    """The bias broadcasts to [g, n]."""
     dst: MemoryDesc
 
     def validate(self) -> None:
@@ -66,12 +67,12 @@ class GroupedMatmul(Problem):
 
     @property
     def cuts_rows(self) -> bool:
-        """Whether the groups are rows of src. If not, they are parts of k."""
+        """Whether the groups are ranges of rows of src. Otherwise they are ranges of k."""
         return self.weights.ndims == 3
 
     @property
     def operands_by_group(self) -> list[str]:
-        """The operands of post-ops that broadcast to [g, 1, n], so that all rows of a group share their values."""
+        """The names of the post-op operands that broadcast to [g, 1, n], so that all rows of a group share them."""
         return [name for name, desc in self.attrs.operands.items() if self.cuts_rows and desc.ndims == 3]
 
     @property
@@ -80,7 +81,7 @@ class GroupedMatmul(Problem):
 
     @property
     def extent(self) -> int:
-        """That of the axis which is cut into groups."""
+        """The size of the axis that is divided into groups."""
         return self.m if self.cuts_rows else self.k
 
     @property

@@ -38,12 +38,12 @@ class LrnPass(Problem):
 
     @property
     def radius(self) -> int:
-        """How far the window reaches to either side, so an even size covers one tap less."""
+        """How far the window reaches to each side. With an even `local_size`, it covers one element fewer than that."""
         return (self.local_size - 1) // 2
 
     @property
     def summands(self) -> int:
-        """Borders cut the window, and do not change this."""
+        """The divisor of alpha: the nominal volume of the window, even where a border truncates it."""
         return int(self.local_size ** len(self.window_axes))
 
     @property

@@ -15,13 +15,13 @@ INDEX_TYPES = ("s32", "s64")
 
 
 def index_type(dtype: DataType) -> DataType:
-    """The one of the `INDEX_TYPES` that serves for integers of this type."""
+    """Return the member of `INDEX_TYPES` to use for indices of this integer type."""
     return DataType.s64 if dtype in ("s64", "u32", "u64") else DataType.s32
 
 
 @dataclass(frozen=True, kw_only=True)
 class ShufflePass(Problem):
-    """Sees an axis as [extent / group_size, group_size], and transposes that."""
+    """A channel shuffle, which views an axis as [size / group_size, group_size] and transposes it."""
 
     axis: int
     group_size: int
@@ -88,7 +88,7 @@ class Concat(Problem):
 
 @dataclass(frozen=True, kw_only=True)
 class Gather(Problem):
-    """The indices take the place of an axis of src. A negative one counts from the end; one outside gives zeros."""
+    """NumPy's `take` along an axis. A negative index counts from the end, and one out of range gives zeros."""
 
     kind = "gather"
     allows_runtime_dims = True
@@ -111,7 +111,7 @@ class Gather(Problem):
 
 @dataclass(frozen=True, kw_only=True)
 class Pad(Problem):
-    """`padding` has (before, after) for every axis; a negative number crops. The modes are NumPy's."""
+    """Pads src by (before, after) on every axis. A negative amount crops. The modes are NumPy's."""
 
     kind = "pad"
     allows_runtime_dims = True
@@ -140,14 +140,17 @@ class Pad(Problem):
 
     @property
     def kept(self) -> list[range]:
-        """Per axis, what cropping leaves of src, whose dims must be known. The modes repeat only that."""
+        """The range of each axis of src that survives cropping, which is all that the modes repeat.
+
+        Needs known dims.
+        """
         ends = zip(self.src.dims, self.padding, strict=True)
         return [range(max(-before, 0), extent + min(after, 0)) for extent, (before, after) in ends]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Copy(Problem):
-    """dst[i] = src[starts + i * steps], axis by axis. A step may be negative, or 0 to repeat."""
+    """A strided slice: dst[i] = src[starts + i * steps] on each axis. A step may be negative, or 0 to repeat."""
 
     kind = "copy"
 

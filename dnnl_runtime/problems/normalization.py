@@ -20,7 +20,7 @@ _PER_CHANNEL = ("scale", "shift", "diff_scale", "diff_shift")
 @dataclass(frozen=True, kw_only=True)
 class NormalizationPass(Problem):
     over: ClassVar[str]
-    """What shares a mean: the "batch" of each channel, the last axis of a "layer", or a "group" of one image."""
+    """Which elements share a mean: one channel of the "batch", the last axis ("layer"), or a "group" of one image."""
     allows_runtime_dims = True
 
     src: MemoryDesc
@@ -28,12 +28,12 @@ class NormalizationPass(Problem):
     variance: MemoryDesc | None
     scale: MemoryDesc | None
     workspace: MemoryDesc | None = None
-    """In training with a fused ReLU: u8, 1 where dst is positive."""
+    """The u8 mask of a fused ReLU in training, which is 1 where dst is positive."""
     epsilon: float
     use_global_stats: bool
     groups: int = 1
     is_rms: bool = False
-    """The mean is taken to be 0, and is no argument."""
+    """Whether the mean is taken to be 0. There is then no `mean` argument."""
     fuse_relu: bool = False
 
     def validate(self) -> None:
@@ -78,9 +78,9 @@ class NormalizationPass(Problem):
 
 @dataclass(frozen=True, kw_only=True)
 class Normalization(NormalizationPass):
-    """`addend` is added, then `fuse_relu` applied, then the scale of src if there is one, then the post-ops.
+    """A forward normalization. After it come `addend`, the fused ReLU, the scale of src and the post-ops, in order.
 
-    The statistics are inputs with `use_global_stats`, else outputs in training, else absent.
+    The statistics are inputs with `use_global_stats`. Otherwise they are outputs in training, and absent in inference.
     """
 
     in_place = ("src",)

@@ -15,7 +15,7 @@ ARG_REDUCTION_ALGORITHMS = ("max", "min")
 
 @dataclass(frozen=True, kw_only=True)
 class ArgReduction(Problem):
-    """The position of the largest or smallest element along an axis: of several the first, or with `last` the last."""
+    """The index of the largest or smallest element along an axis. Ties go to the first, or with `last` the last."""
 
     kind = "arg_reduction"
     allows_runtime_dims = True
@@ -59,7 +59,7 @@ class TopK(Problem):
     indices: MemoryDesc
     axis: int
     k: int | None
-    """None for a sort of the whole axis. With `RUNTIME_DIM`, the dst of each execution says how many."""
+    """None sorts the whole axis. With `RUNTIME_DIM`, each execution takes k from the dims of its dst."""
     largest: bool
 
     def validate(self) -> None:

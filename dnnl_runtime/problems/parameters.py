@@ -15,7 +15,7 @@ P = TypeVar("P", bound=Problem)
 
 
 def with_rounded_parameters(problem: P, dtype: DataType) -> P:
-    """With alpha, epsilon and the like in f32 or f64. A pad's value has the type of its data already."""
+    """Round alpha, epsilon and the like to f32 or f64. A pad's `value` is left alone, as it has the data's type."""
     convert = as_f32 if dtype == "f32" else as_f64
 
     def rounded(name: str, value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The primitive that a pointwise term stands for, which decides in which numbers the term is computed."""
+"""The primitive that is equivalent to a term. Its rules decide the precision in which the term is computed."""
 
 from __future__ import annotations
 
@@ -16,7 +16,10 @@ from dnnl_runtime.problems.terms import Term
 
 
 def problem_of_term(term: Term, dtypes: Sequence[DataType]) -> Problem:
-    """An `Eltwise`, `Binary`, `Select`, `Reorder` or `Reduction` with one result, whose sources have these types."""
+    """Return the term as an `Eltwise`, `Binary`, `Select`, `Reorder` or `Reduction` with a one-element dst.
+
+    `dtypes` are the types of the term's operands.
+    """
     return _problem(term.op, term.parameter, term.dtype, tuple(dtypes))
 
 

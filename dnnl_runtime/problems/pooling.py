@@ -24,7 +24,7 @@ class PoolingPass(Windowed):
 
     algorithm: str
     workspace: MemoryDesc | None = None
-    """For max pooling in training: each output's first maximum or NaN, as a row-major position in the kernel."""
+    """For max pooling in training: the row-major position in the kernel of each window's first maximum or NaN."""
 
     def validate(self) -> None:
         src, dst = (self.tensors[role] for role in self.roles)
@@ -50,7 +50,7 @@ class PoolingPass(Windowed):
         return dst.dense("u8" if math.prod(axis.kernel for axis in axes) <= _MOST_U8_TAPS else "s32")
 
     def usual_layout(self, name: str, descs: Mapping[str, MemoryDesc]) -> MemoryDesc | str:
-        """The workspace is laid out like the tensor that has its dims."""
+        """Give the workspace the same default layout as dst, or as diff_dst in a backward pass."""
         return super().usual_layout(self.roles[1] if name == "workspace" else name, descs)
 
     @property
@@ -74,7 +74,10 @@ class PoolingPass(Windowed):
 
 @dataclass(frozen=True, kw_only=True)
 class Pooling(PoolingPass):
-    """`max` passes NaN on, skips padding, and gives dst's lowest finite value for a window that holds no input."""
+    """Forward pooling. "max" propagates NaN and skips padding.
+
+    A window with no input gives dst's lowest finite value.
+    """
 
     kind = "pooling"
     allows_runtime_dims = True
@@ -89,7 +92,7 @@ class Pooling(PoolingPass):
         super().validate()
 
     def normalized(self) -> Pooling:
-        """The same bytes seen with three spatial axes, so that kernels have one case."""
+        """Return the same problem with three spatial axes, so that kernels handle only one case."""
         descs = {name: desc.insert_axes(2, 3 - len(self.axes)) for name, desc in self.arguments.items()}
         return self.with_descs(descs, axes=as_3d(self.axes))
 

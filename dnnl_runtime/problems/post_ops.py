@@ -1,4 +1,4 @@
-"""What a primitive applies to its result before it stores it; x is the running value."""
+"""Post-ops, which a primitive applies to its result before storing it. Below, x is the value so far."""
 
 from __future__ import annotations
 
@@ -68,12 +68,12 @@ class ExpressionOp:
     operands: tuple[MemoryDesc, ...] = ()
 
     def __str__(self) -> str:
-        return f"expression({summary(self.terms).replace('+', ' ')})"  # A plus separates post-ops.
+        return f"expression({summary(self.terms).replace('+', ' ')})"  # A plus sign already separates post-ops.
 
 
 @dataclass(frozen=True)
 class PreluOp:
-    """A request that becomes a `BinaryOp` once the dims of dst are known."""
+    """A PReLU post-op as the user states it. It becomes a `BinaryOp` once the dims of dst are known."""
 
     mask: int
 
@@ -112,7 +112,7 @@ def operands_of(op: PostOp, position: int) -> dict[str, MemoryDesc]:
 
 
 def with_operands(op: PostOp, position: int, descs: Mapping[str, MemoryDesc]) -> PostOp:
-    """The post-op with those of `descs` that it reads."""
+    """Return the post-op with its operands replaced by those in `descs`, by argument name."""
     operands = [descs.get(name, desc) for name, desc in operands_of(op, position).items()]
     if isinstance(op, SelectOp):
         return SelectOp(*operands)

@@ -1,4 +1,4 @@
-"""In which numbers a problem is computed. See "Types" in the manual."""
+"""The rules for the precision in which a problem is computed. See "Types" in the manual."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ from dnnl_runtime.problems.attributes import Attributes
 from dnnl_runtime.problems.post_ops import BinaryOp, EltwiseOp, ExpressionOp
 
 _NOT_NUMBERS = ("indices", "ends", "workspace", "src2", "[rows]", "[columns]", "[pointers]")
-_ALWAYS_REAL = ("attention", "rnn")  # Their integers stand for small real numbers.
+_ALWAYS_REAL = ("attention", "rnn")  # Their integers are quantized real numbers.
 
 
 class Computation(Protocol):
-    """What the rules below read of a problem."""
+    """The part of `Problem` that the rules below use."""
 
     @property
     def kind(self) -> str: ...
@@ -46,14 +46,15 @@ def keeps_integers(problem: Computation) -> bool:
         return True
     if any(dtype.is_float for dtype in inputs.values()):
         return False
-    # What f32 rounds is far beyond a narrow result, unless a wide number or a remainder brings it back.
+    # f32 rounds only integers that saturate a narrow result anyway. Exact integers are still needed if a wide input or
+    # a post-op such as a remainder can make a large value small again.
     return any(map(_is_wide, inputs.values())) or any(map(_reads_last_digits, attrs.post_ops))
 
 
 def real_type(problem: Computation) -> DataType:
     if problem.keeps_integers or any(desc.dtype == "f64" for desc in problem.arguments.values()):
         return DataType.f64
-    # These depend on the differences between their inputs, which f32 would lose of large integers.
+    # These results depend on differences between inputs, which f32 would lose for large integers.
     compares = problem.kind == "binary" and getattr(problem, "algorithm", "") in COMPARISONS
     centres = problem.kind == "softmax" or problem.kind.endswith("normalization")
     types = [dtype for name, dtype in _input_types(problem).items() if name in problem.tensors]
@@ -62,7 +63,7 @@ def real_type(problem: Computation) -> DataType:
 
 
 def _input_types(problem: Computation) -> dict[str, DataType]:
-    """Of the inputs whose values reach the result."""
+    """Return the types of the inputs whose values reach the result, which excludes indices and conditions."""
     return {
         name: desc.dtype
         for name, desc in problem.arguments.items()

@@ -17,7 +17,10 @@ from dnnl_runtime.problems.window import WindowAxis
 
 @dataclass(frozen=True, kw_only=True)
 class Matmul(Problem):
-    """[..., m, k] x [..., k, n] + bias, at equal ranks. Batch axes of 1 broadcast; k = 0 gives zeros."""
+    """dst = src [..., m, k] @ weights [..., k, n] + bias, all of one rank.
+
+    Batch axes of size 1 broadcast. If k is 0, the product is zero.
+    """
 
     kind = "matmul"
     allows_runtime_dims = True
@@ -73,7 +76,7 @@ class InnerProductPass(Problem):
     """src [mb, ic, spatial...] and weights [oc, ic, spatial...] give dst [mb, oc]."""
 
     roles: ClassVar[tuple[str, str, str]] = ("src", "weights", "dst")
-    """The fields that stand for src, the weights and dst in this pass: each the tensor or its gradient."""
+    """The field names of src, weights and dst in this pass. A backward pass has gradients for some of them."""
 
     def validate(self) -> None:
         src, weights, dst = (self.tensors[role] for role in self.roles)
@@ -111,7 +114,7 @@ class InnerProduct(InnerProductPass):
     prop_kind: str
 
     def as_convolution(self) -> Convolution:
-        """The same bytes seen as a 3-D convolution whose kernel covers the input."""
+        """Return the same problem as a 3-D convolution whose kernel covers the whole input."""
         missing = 5 - self.src.ndims
         src = self.src.insert_axes(2, missing)
         return Convolution(

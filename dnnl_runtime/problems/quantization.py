@@ -1,4 +1,4 @@
-"""How scales and zero points spread over a tensor, in which real = scale * (stored - zero point)."""
+"""Descriptions of scales and zero points. A quantized value means real = scale * (stored - zero point)."""
 
 from __future__ import annotations
 
@@ -15,20 +15,22 @@ _DYNAMIC_GROUPS = {"dynamic_mx": 32, "dynamic_fp": 16}
 
 @dataclass(frozen=True, init=False)
 class Quant:
-    """The shape and type of a tensor's scales or zero points; their values arrive at execution.
+    """The shape and type of a tensor's scales or zero points. Their values are passed at execution.
 
-    Bit d of `mask` says that they vary along axis d. `groups` share one value across blocks of the last axes. With a
-    dynamic `mode`, the primitive works out the scales of its dst, and they are an output.
+    Bit d of `mask` is set if they vary along axis d. `groups` gives, for the last axes, how many consecutive elements
+    share a value. For example, on [k, n] weights, `Quant(mask=2)` is one value per column, and `Quant(mask=3,
+    groups=(32, 1))` is one per 32 rows of each column. With a dynamic `mode`, the primitive computes the scales of its
+    dst, and they are an output.
 
     The values are row-major unless `tag` names another layout. With "any" the implementation chooses, and
-    `pd.desc("scales[weights]")` tells which.
+    `pd.desc("scales[weights]")` returns its choice.
     """
 
     mask: int
     groups: tuple[int, ...]
     dtype: DataType | None
     mode: str
-    tag: str | None = field(default=None, repr=False)  # Stored tuning registries know a problem by its repr.
+    tag: str | None = field(default=None, repr=False)  # Not in the repr, which is the key in tuning registries.
 
     def __init__(
         self,
@@ -57,12 +59,12 @@ class Quant:
         return self if self.dtype else replace(self, dtype=default)
 
     def blocks(self, rank: int) -> tuple[int, ...]:
-        """Per axis, how many neighbours share a value; 0 where all do."""
+        """Return for each axis how many consecutive elements share a value, or 0 if the whole axis does."""
         sizes = (1,) * (rank - len(self.groups)) + self.groups
         return tuple(size if self.mask >> axis & 1 else 0 for axis, size in enumerate(sizes))
 
     def desc(self, what: str, tensor: MemoryDesc) -> MemoryDesc:
-        """That of the values: at the tensor's rank."""
+        """Return the descriptor of the values for `tensor`, with the same rank. `what` names them in errors."""
         rank, whose = tensor.ndims, f"{what}, for dims {tensor.dims},"
         check(self.mask < 1 << rank, f"{whose} have the mask {self.mask}, which names an axis past the last")
         check(len(self.groups) <= rank, f"{whose} have more groups than axes: {self.groups}")

@@ -15,11 +15,12 @@ RANDOM_TYPES = ("f64", "f32", "f16", "bf16")
 
 @dataclass(frozen=True, kw_only=True)
 class Random(Problem):
-    """Uniform numbers from 0 up to 1, or standard normal ones. They depend on `key` and row-major positions alone.
+    """Random numbers, uniform in [0, 1) or standard normal. Each depends only on `key` and its row-major position.
 
-    `key` holds a key and an offset for Philox4x32-10, whose counter is that offset and then a 64-bit number. Counter
-    16 * b + i gives the elements 64 * b + i + 16 * j, for j from 0 to 3; in f64, two words make one element, so it
-    gives 32 * b + i + 16 * j, for j of 0 and 1. Normal numbers come from pairs of those, by Box and Muller's method.
+    `key` holds a key and an offset for Philox4x32-10, whose counter is that offset followed by a 64-bit number. Counter
+    16 * b + i gives the elements 64 * b + i + 16 * j, for j from 0 to 3. In f64 an element takes two words, so it gives
+    the elements 32 * b + i + 16 * j, for j of 0 and 1. Normal numbers come from pairs of uniform ones, by the
+    Box-Muller transform.
     """
 
     kind = "random"

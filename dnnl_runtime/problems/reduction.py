@@ -16,7 +16,10 @@ REDUCTION_ALGORITHMS = ("max", "min", "sum", "mul", "mean", *_NORMS)
 
 @dataclass(frozen=True, kw_only=True)
 class Reduction(Problem):
-    """Over the axes on which dst has 1 and src has not. Integers are exact, and saturate or wrap once."""
+    """A reduction over the axes on which dst has size 1 and src does not.
+
+    Integers are reduced exactly, and saturate or wrap only at the end.
+    """
 
     kind = "reduction"
     allows_runtime_dims = True
@@ -25,7 +28,7 @@ class Reduction(Problem):
     src: MemoryDesc
     dst: MemoryDesc
     axes: tuple[int, ...]
-    """Settled at creation, so that a runtime dim that turns out to be 1 changes nothing."""
+    """The reduced axes. They are fixed at creation, so a runtime dim that turns out to be 1 changes nothing."""
     algorithm: str
     p: float
     epsilon: float

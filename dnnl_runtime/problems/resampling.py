@@ -18,9 +18,9 @@ RESAMPLING_ALGORITHMS = ("nearest", "linear")
 
 @dataclass(frozen=True, kw_only=True)
 class ResamplingPass(Problem):
-    """Output o lies at x = (o + 1/2) * inputs / outputs - 1/2, worked out exactly.
+    """Output o samples the input at x = (o + 1/2) * inputs / outputs - 1/2, computed exactly.
 
-    "nearest" rounds x with halves up; "linear" blends its two neighbours, clamped to the edges.
+    "nearest" rounds x, with halves going up. "linear" interpolates between its two neighbours, clamped to the edges.
     """
 
     roles: ClassVar[tuple[str, str]] = ("src", "dst")
@@ -48,8 +48,9 @@ class Resampling(ResamplingPass):
     src: MemoryDesc
     dst: MemoryDesc
     prop_kind: str
-    factors: tuple[float, ...] | None = field(default=None, repr=False)  # Tuning registries know problems by repr.
-    """Where spatial extents are runtime dims, what those of dst must be to those of src, if that was stated."""
+    # This field is not in the repr, which is the key in tuning registries.
+    factors: tuple[float, ...] | None = field(default=None, repr=False)
+    """The stated ratios of dst's spatial sizes to src's. They are kept only if those sizes are runtime dims."""
 
     def validate(self) -> None:
         check_has_layout("src", self.src)

@@ -31,14 +31,14 @@ _FUNCTIONS: dict[str, tuple[float, ...]] = {
     "tanh": (),
     "thresholded_relu": (1,),
 }
-"""Each with the defaults of the alpha and the beta that it takes."""
+"""The activations that a cell may use, each with the defaults of its alpha and beta, if it has them."""
 
 
 class CellActivation(NamedTuple):
-    """An eltwise algorithm, or one of three more.
+    """An activation inside a recurrent cell: an eltwise algorithm, or one of three others.
 
-    "scaled_tanh" is alpha * tanh(beta * x), "softsign" is x / (1 + |x|), and "thresholded_relu" is x where that exceeds
-    alpha and else 0.
+    "scaled_tanh" is alpha * tanh(beta * x), "softsign" is x / (1 + |x|), and "thresholded_relu" is x where x > alpha
+    and 0 elsewhere.
     """
 
     name: str
@@ -47,7 +47,7 @@ class CellActivation(NamedTuple):
 
     @staticmethod
     def of(given: Any) -> CellActivation:
-        """From a name, or from a name and its parameters in a tuple."""
+        """Parse a name, or a tuple of a name and its parameters, such as ("elu", 0.5)."""
         name, *stated = given if isinstance(given, tuple | list) and given else [given]
         defaults = _FUNCTIONS[name := choose("an activation", name, _FUNCTIONS)]
         numbers = [as_f64(f"a parameter of {name}", each) for each in (*stated, *defaults[len(stated) :])]
@@ -57,11 +57,13 @@ class CellActivation(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class RnnPass(Problem):
-    """Each direction is a stack of its own, and the two are joined only after the last layer.
+    """The base class of the forward and backward passes of recurrent layers.
 
-    The workspace is f32, or f64 for such data, and has the dims [layers, directions, steps + 1, batch, widths]. It
-    holds h, then an LSTM's c, before each step and after
-    the last, in the order in which a direction takes its steps.
+    Each direction is a separate stack of layers, and the two are joined only after the last layer.
+
+    The workspace is f32, or f64 for f64 data, with the dims [layers, directions, steps + 1, batch, states_width]. It
+    holds the states before each step and after the last, in the order in which the direction takes its steps. The last
+    axis has h, followed by c for an LSTM.
     """
 
     takes_post_ops = False
@@ -69,7 +71,7 @@ class RnnPass(Problem):
     cell: str
     direction: str
     activation: EltwiseOp | None
-    """That of a vanilla RNN."""
+    """The activation of a vanilla RNN, or None for other cells."""
     src_layer: MemoryDesc
     attention: MemoryDesc | None
     weights_layer: MemoryDesc
@@ -78,13 +80,13 @@ class RnnPass(Problem):
     weights_projection: MemoryDesc | None
     bias: MemoryDesc | None
     workspace: MemoryDesc | None = None
-    # Tuning registries know a problem by its repr, so the later fields are not in it.
+    # The fields below are not in the repr, which is the key in tuning registries.
     lengths: MemoryDesc | None = field(default=None, repr=False)
-    """Of each sequence. At the steps from its length on, a sequence keeps its states and gives zeros."""
+    """The length of each sequence. After its end, a sequence keeps its states and outputs zeros."""
     activations: tuple[CellActivation, ...] = field(default=(), repr=False)
-    """Others than the usual `functions`."""
+    """Activations that replace the defaults, in the order of `functions`."""
     clip: float = field(default=0.0, repr=False)
-    """Unless it is 0, the greatest magnitude of a gate's sum."""
+    """If not 0, each gate's pre-activation is clamped to [-clip, clip]."""
     couples_gates: bool = field(default=False, repr=False)
     """Whether an LSTM's forget gate is 1 minus its input gate."""
 
@@ -184,12 +186,12 @@ class RnnPass(Problem):
 
     @property
     def state(self) -> int:
-        """The width of the h that a step gives."""
+        """The width of the h that a step produces."""
         return self.weights_projection.dims[3] if self.weights_projection else self.hidden
 
     @property
     def first_state(self) -> int:
-        """The width of the h that a step takes, which can differ only if there is one step."""
+        """The width of the h that a step reads. It can differ from `state` only if there is a single step."""
         return self.weights_iter.dims[2]
 
     @property
@@ -199,7 +201,7 @@ class RnnPass(Problem):
 
     @property
     def states_width(self) -> int:
-        """That of h and c side by side."""
+        """The size of the workspace's last axis, which holds h and c side by side."""
         return self.c_offset + self.hidden * (self.cell == "lstm")
 
     @property
@@ -208,7 +210,10 @@ class RnnPass(Problem):
 
     @property
     def functions(self) -> tuple[CellActivation, ...]:
-        """The one of a vanilla RNN; or that of the gates, that of the candidate, and for an LSTM that of c."""
+        """The cell's activations: that of the gates, that of the candidate, and for an LSTM that of c.
+
+        A vanilla RNN has only one.
+        """
         return self.activations or self._usual_functions
 
     @property
@@ -219,7 +224,7 @@ class RnnPass(Problem):
 
     @property
     def resets_first(self) -> bool:
-        """Whether the last gate multiplies the old h only after the reset gate has."""
+        """Whether the reset gate multiplies the old h before the candidate's matmul, as in a plain GRU."""
         return "gru" in self.cell and not self.is_linear_before_reset
 
     @property
@@ -240,7 +245,7 @@ class RnnPass(Problem):
 
 @dataclass(frozen=True, kw_only=True)
 class Rnn(RnnPass):
-    """With integer src_layer, every new h is rounded to that type, as the next step and the next layer read it."""
+    """A forward recurrent layer. If src_layer is an integer, each new h is rounded to its type before it is reused."""
 
     kind = "rnn"
     outputs = ("dst_layer", "dst_iter", "dst_iter_c", "workspace")
@@ -272,7 +277,7 @@ class Rnn(RnnPass):
 
 @dataclass(frozen=True, kw_only=True)
 class RnnBackward(RnnPass, Backward):
-    """The gradients of weights and bias are added to what their memories hold, unless it `overwrites`."""
+    """The backward pass. Gradients of weights and bias are added to their memories, unless `overwrites` is set."""
 
     kind = "rnn_backward"
     accumulated: ClassVar[tuple[str, ...]] = (

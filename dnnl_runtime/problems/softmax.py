@@ -37,7 +37,7 @@ class SoftmaxPass(Problem):
 
 @dataclass(frozen=True, kw_only=True)
 class Softmax(SoftmaxPass):
-    """The scale of src multiplies the result."""
+    """A forward softmax. The scale of src multiplies the result, not the input."""
 
     kind = "softmax"
     in_place = ("src",)
@@ -46,7 +46,7 @@ class Softmax(SoftmaxPass):
     src: MemoryDesc
     dst: MemoryDesc
     inf_as_zero: bool
-    """A row of nothing but -inf gives zeros, not NaN."""
+    """Whether a row that is all -inf gives zeros instead of NaN."""
     prop_kind: str
 
     def validate(self) -> None:

@@ -12,7 +12,7 @@ from dnnl_runtime.problems.shapes import check_broadcasts, check_dims, check_has
 
 @dataclass(frozen=True, kw_only=True)
 class SparseMatmul(Problem):
-    """[m, k] x [k, n] + bias, with one of the two sparse. What it does not store adds nothing, even times NaN."""
+    """src [m, k] @ weights [k, n] + bias, with one sparse operand. Its missing entries add nothing, even times NaN."""
 
     kind = "sparse_matmul"
 
@@ -41,10 +41,10 @@ class SparseMatmul(Problem):
 
 @dataclass(frozen=True, kw_only=True)
 class SparseReorder(Problem):
-    """Between a dense matrix and a sparse one, or between two encodings.
+    """A conversion between a dense matrix and a sparse one, or between two sparse encodings.
 
-    From a dense src, the entries that are left over become zeros at the last position. The core refuses a src with more
-    elements than entries before the kernel runs.
+    If a dense src has fewer than `nnz` non-zeros, the spare entries of dst become zeros at the last position. If it has
+    more, the core raises an error before the kernel runs.
     """
 
     kind = "sparse_reorder"

@@ -15,10 +15,10 @@ MOST_BOXES = 2**31 - 1
 
 @dataclass(frozen=True, kw_only=True)
 class NonMaxSuppression(Problem):
-    """For each image and class, the boxes by falling score, less those that overlap too much with one that is kept.
+    """For each image and class, keep boxes by falling score, skipping any that overlap a kept box too much.
 
-    Of equal scores the first box comes first, and NaN is the largest score. Each row of dst is an image, a class and a
-    box. The rows from `count` on keep their values, since writing them could cost more than all the rest.
+    Equal scores keep their order, and NaN is the largest score. Each row of dst holds an image, class and box index.
+    The rows from `count` on are left unchanged, since filling them could cost more than all the rest.
     """
 
     kind = "non_max_suppression"
@@ -33,15 +33,15 @@ class NonMaxSuppression(Problem):
     """[images, classes, boxes]"""
     iou_threshold: MemoryDesc
     score_threshold: MemoryDesc | None
-    """Only greater scores count."""
+    """Only boxes with a greater score are considered."""
     limit: MemoryDesc | None
-    """The most boxes of one class to keep in this execution."""
+    """The maximum number of boxes per class, given at execution."""
     dst: MemoryDesc
     count: MemoryDesc
     max_per_class: int | None
-    """The same for all executions, which makes dst smaller."""
+    """The maximum number of boxes per class, fixed at creation. Unlike `limit`, it makes dst smaller."""
     centred: bool
-    """Whether a box is its centre, width and height. Else it is two opposite corners."""
+    """Whether a box is given by its centre, width and height, instead of two opposite corners."""
 
     def validate(self) -> None:
         check_dims("dst", self.dst, self.dst_dims(self.scores, self.max_per_class))

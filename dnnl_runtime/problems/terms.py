@@ -17,7 +17,7 @@ POINTWISE_OPS = ("eltwise", "binary", "wrapping_binary", "select", "convert", "w
 
 
 class DimOf(NamedTuple):
-    """A number that is known only at execution, where it is a dim of an argument."""
+    """A size that is known only at execution, when it is read from a dim of an argument."""
 
     argument: str
     axis: int
@@ -27,7 +27,9 @@ Extent: TypeAlias = int | DimOf
 
 
 class Term(NamedTuple):
-    """Its value is what the primitive of the same name would store in a dst of `dtype`, rounding included.
+    """One operation of an expression. Its value is what the matching primitive would store in a dst of `dtype`.
+
+    That includes the rounding. `operands` holds the positions of earlier terms.
 
     | op | operands | parameter |
     |---|---|---|
@@ -46,7 +48,7 @@ class Term(NamedTuple):
     dtype: DataType
     parameter: Any = None
     dims: tuple[Extent, ...] = ()
-    """Those of the result. An expression of pointwise terms alone needs none."""
+    """The dims of the result. An expression with only pointwise terms needs none."""
 
     @property
     def name(self) -> str:
@@ -56,5 +58,5 @@ class Term(NamedTuple):
 
 
 def summary(terms: Sequence[Term]) -> str:
-    """Such as "sub+relu"."""
+    """Join the names of the computed terms, as in "sub+relu"."""
     return "+".join(term.name for term in terms if term.op != "input")

@@ -15,9 +15,10 @@ SAME_PADDINGS = ("same_upper", "same_lower")
 
 
 class WindowAxis(NamedTuple):
-    """One spatial axis: output `o` and tap `k` meet input `o * stride + k * dilation - before`.
+    """One spatial axis of a window. Kernel tap `k` of output `o` reads input `o * stride + k * dilation - before`.
 
-    On an open axis `input` and `output` are `RUNTIME_DIM`, and so is a padding that follows from them.
+    An axis is open if its size is known only at execution. `input` and `output` are then `RUNTIME_DIM`, and so is a
+    padding that depends on them.
     """
 
     input: int = 1
@@ -29,7 +30,7 @@ class WindowAxis(NamedTuple):
 
     @property
     def reach(self) -> int:
-        """How many inputs lie between the first tap and the last, both included."""
+        """The dilated kernel size: the number of inputs from the first tap to the last, inclusive."""
         return (self.kernel - 1) * self.dilation + 1
 
     @property
@@ -51,7 +52,7 @@ class WindowAxis(NamedTuple):
 def window_axes(
     inputs: Sequence[int], kernel: PerAxis, strides: PerAxis, dilations: PerAxis, padding: Padding
 ) -> tuple[WindowAxis, ...]:
-    """Validated axes. One number serves every axis, and one padding both ends of its axis."""
+    """Return validated axes. A single number applies to every axis, and a single padding to both ends of an axis."""
     rank = len(inputs)
     check(1 <= rank <= 3, f"src has {rank + 2} axes, expected batch, channels and 1 to 3 spatial axes")
     ends = padding_pairs(padding, rank)
@@ -79,13 +80,13 @@ def check_axes(axes: Sequence[WindowAxis]) -> None:
 def ruled_window(
     inputs: Sequence[int], kernel: PerAxis, strides: PerAxis, dilations: PerAxis, padding: Padding, rule: str | None
 ) -> dict[str, Any]:
-    """The fields `axes` and `padding_rule` of a problem. The rule is applied now to every axis that allows it."""
+    """Return a problem's `axes` and `padding_rule` fields. The rule is applied now wherever that is possible."""
     stated = window_axes([RUNTIME_DIM] * len(inputs), kernel, strides, dilations, padding)
     return sized_window(stated, inputs, rule)
 
 
 def sized_window(axes: Sequence[WindowAxis], inputs: Sequence[int], rule: str | None) -> dict[str, Any]:
-    """Like `ruled_window`, for axes whose open extents are now `inputs`."""
+    """Like `ruled_window`, for existing axes. Each open axis takes its size from `inputs`."""
     sized, waits = [], False
     for position, (axis, extent) in enumerate(zip(axes, inputs, strict=True)):
         if axis.is_open and extent != RUNTIME_DIM:
@@ -93,7 +94,7 @@ def sized_window(axes: Sequence[WindowAxis], inputs: Sequence[int], rule: str | 
             check_axes([WindowAxis()] * position + [axis])
         elif axis.is_open and rule == "ceil":
             axis = rounding_up(axis)
-        elif axis.is_open and rule and axis.stride == 1:  # The padding is then the same for every extent.
+        elif axis.is_open and rule and axis.stride == 1:  # With stride 1, the padding does not depend on the size.
             axis = padded_by(rule, axis._replace(input=axis.reach))._replace(input=RUNTIME_DIM)
         elif axis.is_open and rule:
             axis, waits = axis._replace(before=RUNTIME_DIM, after=RUNTIME_DIM), True
@@ -102,7 +103,7 @@ def sized_window(axes: Sequence[WindowAxis], inputs: Sequence[int], rule: str | 
 
 
 def padded_by(rule: str | None, axis: WindowAxis) -> WindowAxis:
-    """The axis, whose extent is known, with the padding that "same_upper", "same_lower" or "ceil" gives it."""
+    """Return an axis of known size with the padding that "same_upper", "same_lower" or "ceil" gives it."""
     if rule not in SAME_PADDINGS:
         return rounded_up(axis) if rule else axis
     outputs = -(-axis.input // axis.stride)
@@ -116,7 +117,7 @@ def padded_by(rule: str | None, axis: WindowAxis) -> WindowAxis:
 def transposed_extents(
     inputs: Sequence[int], kernel: PerAxis, strides: PerAxis, dilations: PerAxis, padding: Padding
 ) -> tuple[int, ...]:
-    """The least extents from which a convolution gives `inputs`: those of a deconvolution's dst."""
+    """Return a deconvolution's dst sizes: the smallest from which a convolution would give `inputs`."""
     axes = window_axes([RUNTIME_DIM] * len(inputs), kernel, strides, dilations, padding)
     extents = tuple(
         n if n == RUNTIME_DIM else (n - 1) * axis.stride + axis.reach - axis.before - axis.after
@@ -128,14 +129,17 @@ def transposed_extents(
 
 
 def rounded_up(axis: WindowAxis) -> WindowAxis:
-    """Padded for one more window if the last leaves a remainder, unless it would start past the input."""
+    """Apply `ceil_mode`: pad for one more window if inputs are left over, unless it would start past the input."""
     overhang = -(axis.input + axis.before + axis.after - axis.reach) % axis.stride
     starts_inside = axis.output * axis.stride < axis.before + axis.input
     return axis._replace(after=axis.after + overhang) if starts_inside else axis
 
 
 def rounding_up(axis: WindowAxis) -> WindowAxis:
-    """With the one padding that gives every input the windows of `rounded_up`. The last may not use all of it."""
+    """Apply `ceil_mode` to an open axis, with one padding that gives the windows of `rounded_up` for every size.
+
+    The last window may not use all of that padding.
+    """
     return axis._replace(after=max(axis.after, min(axis.after + axis.stride, axis.reach) - 1))
 
 

@@ -1,4 +1,4 @@
-"""What convolution and pooling share: windows over an image whose extents may come only with the execution."""
+"""The base class of convolution and pooling, which slide windows over an image that may have runtime dims."""
 
 from __future__ import annotations
 
@@ -13,17 +13,17 @@ from dnnl_runtime.problems.window import WindowAxis, sized_window
 
 @dataclass(frozen=True, kw_only=True)
 class Windowed(Problem):
-    """`with_descs` closes the open axes for which it is given an extent, and works out their padding."""
+    """A problem with sliding windows. `with_descs` fills in the size and padding of open axes once they are known."""
 
     has_runtime_dims_since = 3
 
     axes: tuple[WindowAxis, ...]
-    padding_rule: str | None = field(default=None, repr=False)  # Tuning registries know problems by their repr.
-    """How the padding of open axes with a stride follows from their extent: "same_upper" or "same_lower"."""
+    padding_rule: str | None = field(default=None, repr=False)  # Not in the repr, the key in tuning registries.
+    """"same_upper" or "same_lower", if the padding of a strided open axis must be computed at execution."""
 
     @property
     def window_tensors(self) -> tuple[str, str]:
-        """The argument over which the windows slide, and the one that has an element for each window."""
+        """The names of the argument that the windows slide over, and of the one that has an element per window."""
         raise NotImplementedError
 
     def with_descs(self, descs: Mapping[str, MemoryDesc], **changes: Any) -> Self:

@@ -1,7 +1,7 @@
-"""A function per primitive and direction, named as oneDNN's classes.
+"""The descriptor functions: one for each primitive and direction, named after oneDNN's classes.
 
-A `dst` that is left out has the inferred dims, the type of the source and the layout `any`. A backward pass takes the
-forward descriptor as `hint=`, and from it every descriptor and parameter that is left out.
+If `dst` is omitted, its dims are inferred, its layout is `any`, and its type is usually that of the source. A backward
+function takes the forward primitive descriptor as `hint=`, which supplies every omitted descriptor and parameter.
 """
 
 from dnnl_runtime.api.descriptors.accumulation import scan, scatter

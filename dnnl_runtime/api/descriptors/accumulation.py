@@ -26,9 +26,10 @@ def scan(
     reverse: bool = False,
     **options: Unpack[Options],
 ) -> PrimitiveDesc:
-    """The running "sum" or "mul" along an axis, as NumPy's `cumsum` and `cumprod`.
+    """Describe a cumulative "sum" or "mul" along an axis, like NumPy's `cumsum` and `cumprod`.
 
-    With `exclusive` each result leaves out its own element, and with `reverse` the run starts at the end.
+    With `exclusive`, each result leaves out the element at its own position. With `reverse`, the scan starts at the
+    end.
     """
     axis, algorithm = axis_of(axis, src), choose("scan algorithm", algorithm, SCAN_ALGORITHMS, "scan_")
     dst = dst or inferred(src.dims, src.dtype)
@@ -49,15 +50,17 @@ def scatter(
     distinct: bool = False,
     **options: Unpack[Options],
 ) -> PrimitiveDesc:
-    """A copy of src with updates at the indices: along axis 0 of a matrix, dst[indices[i, j], j] = updates[i, j].
+    """Describe a copy of src with updates written at the indices.
 
-    `indices` repeats along its axes of 1, so that one index can place a whole row. Of the updates to one place the
-    last wins, unless the algorithm combines them with the old element: "sum", "mul", "max" or "min". A negative
-    index counts from the end, and an update whose index is outside the axis is left out.
+    For example, along axis 0 of a matrix, dst[indices[i, j], j] = updates[i, j]. `indices` broadcasts to the dims of
+    `updates`, so one index can place a whole row. A negative index counts from the end, and an update whose index is
+    out of range is skipped.
 
-    With `distinct`, you promise that no two updates go to one place, and they run side by side.
+    With "replace", the last update to an element wins. The algorithms "sum", "mul", "max" and "min" combine the updates
+    with the old element. With `distinct`, you promise that no two updates go to one element, so they can run in
+    parallel.
 
-    If src is None, the updates go into dst as it is. That takes time only for the updates, as a cache needs.
+    If src is None, dst is updated in place. The cost then depends only on the updates, which suits a key-value cache.
     """
     if not (whole := src or dst):
         raise InvalidArguments("without src, scatter needs the dst that it updates")

@@ -25,7 +25,10 @@ Describe: TypeAlias = Callable[..., PrimitiveDesc]
 
 
 def descriptor(function: Callable[Parameters, PrimitiveDesc]) -> Callable[Parameters, PrimitiveDesc]:
-    """Refuses a misspelt keyword, which `**options` would swallow, and a non-descriptor where one is annotated."""
+    """Decorate a descriptor function with checks of its arguments.
+
+    They reject a misspelt keyword, which `**options` would swallow, and a wrong type for a flag or a `MemoryDesc`.
+    """
     parameters = inspect.signature(function).parameters
     known = {*parameters, *Options.__optional_keys__} - {"options"}
     positional = [name for name, each in parameters.items() if each.kind is each.POSITIONAL_OR_KEYWORD]
@@ -62,20 +65,23 @@ def desc_parameters(function: Describe) -> frozenset[str]:
 
 
 def _parameter_types(function: Describe) -> dict[str, tuple[Any, ...]]:
-    """The types that each parameter may have: the members of a union, or else the one."""
+    """Return the annotated types of each parameter as a tuple, with unions split into their members."""
     hints = inspect.get_annotations(function, eval_str=True)
     return {name: get_args(hint) if isinstance(hint, UnionType) else (hint,) for name, hint in hints.items()}
 
 
 def _misplaced(function: str, positional: Sequence[str], descs: Iterable[str]) -> str:
-    """oneDNN puts a bias before dst, so its order would swap the two."""
+    """Word the error for too many positional arguments.
+
+    The usual cause is oneDNN's argument order, which has the bias before dst. Here the bias is a keyword.
+    """
     by_keyword = [f"{name}=" for name in descs if name not in positional]
     advice = f"; pass {', '.join(by_keyword)} as a keyword, unlike in oneDNN" if by_keyword else ""
     return f"{function} takes only ({', '.join(positional)}) by position, and each of them once{advice}"
 
 
 def backward_of(family: type[Problem]) -> Callable[[Describe], Describe]:
-    """A `descriptor` that also takes `hint=`, the forward descriptor, which supplies whatever is left out."""
+    """Like `descriptor`, but also add `hint=`: the forward primitive descriptor, which supplies omitted arguments."""
 
     def decorate(function: Describe) -> Describe:
         checked, signature = descriptor(function), inspect.signature(function)
@@ -111,7 +117,7 @@ def check_hint(hint: object, family: type[Problem]) -> None:
 
 
 def gradient_descs(hint: PrimitiveDesc) -> dict[str, MemoryDesc]:
-    """Each gradient laid out like its tensor."""
+    """Return a "diff_" descriptor for each argument of the forward pass, dense and in that argument's layout."""
     return {f"diff_{name}": desc.dense() for name, desc in hint.arguments.items()}
 
 
@@ -130,18 +136,18 @@ def _check_agreement(backward: Problem, forward: Problem) -> None:
 
 
 def describe(problem: Problem, engine: EngineLike, options: Options, *foreign: tuple[str, Engine]) -> PrimitiveDesc:
-    """Give the problem its attributes, and find its implementation."""
+    """Attach the attributes in `options` to the problem, and choose its implementation."""
     attrs = attributes_of(options, problem.result)
     overrides = Overrides.of(options.get("order"), options.get("skip"), options.get("strict"))
     problem = problem if attrs == problem.attrs else problem.replace(attrs=attrs)
     problem = problem.with_open_layouts()
-    if not problem.keeps_integers:  # So that every implementation sees the same numbers.
+    if not problem.keeps_integers:  # Round here, so that every implementation sees the same parameters.
         problem = with_rounded_parameters(problem, problem.real_type)
     return select(problem, Engine.of(engine), overrides.in_effect(), foreign)
 
 
 def check_static(kind: str, descs: Mapping[str, MemoryDesc]) -> None:
-    """For those that compute with dims before a problem exists to check them."""
+    """Reject runtime dims, for callers that compute with the dims before a problem can validate them."""
     for name, desc in descs.items():
         if desc.is_runtime:
             raise InvalidArguments(f"{name} is {desc}, but {kind} takes no runtime dims")
@@ -156,14 +162,18 @@ def inferred(dims: tuple[int, ...], dtype: DataType) -> MemoryDesc:
 
 
 def padding_and_rule(padding: Padding | str, *, ceil_mode: bool = False) -> tuple[Padding, str | None]:
-    """The padding that is stated in numbers, and the rule for what depends on the extents."""
+    """Split `padding` into explicit amounts and a rule, such as "same_upper", that depends on the input size."""
     if isinstance(padding, str):
         return 0, choose("padding", padding, SAME_PADDINGS)
     return padding, "ceil" if ceil_mode else None
 
 
 def product_type(src: DataType, weights: DataType, options: Options) -> DataType:
-    """8-bit integers give s32 and wider ones s64 or u64, unless scales make real numbers of them."""
+    """Return the default dst type of a matmul or convolution.
+
+    Float inputs keep their type. Integers give f32 if there are scales, s32 if they have up to 8 bits, and otherwise
+    s64 or u64.
+    """
     if src.is_float or weights.is_float:
         return src if src.is_float else weights
     if isinstance(scales := options.get("scales"), Mapping) and scales:
@@ -174,7 +184,7 @@ def product_type(src: DataType, weights: DataType, options: Options) -> DataType
 
 
 def axis_of(axis: int, desc: MemoryDesc) -> int:
-    """A negative axis counts from the end."""
+    """Resolve a negative axis, which counts from the end. The problem checks the range."""
     axis = integer("axis", axis)
     return axis + desc.ndims if -desc.ndims <= axis < 0 else axis
 

@@ -47,10 +47,14 @@ def convolution_forward(
     prop_kind: str = "forward_inference",
     **options: Unpack[Options],
 ) -> PrimitiveDesc:
-    """Weights are [oc, ic, kernel...], or [groups, oc / groups, ic / groups, kernel...]. Dilation 1 is dense.
+    """Describe a convolution over 1 to 3 spatial axes.
 
-    `padding` holds (before, after) per spatial axis; `after` may be negative by less than a stride. With
-    "same_upper" or "same_lower" there is an output for every stride begun, and an odd zero goes after or before.
+    Weights are [oc, ic, kernel...], or [groups, oc / groups, ic / groups, kernel...]. A dilation of 1 means no gaps, as
+    in PyTorch.
+
+    `padding` holds (before, after) for each spatial axis, and `after` may be negative by less than a stride.
+    "same_upper" and "same_lower" pad so that the output size is ceil(input / stride). If the total padding is odd, the
+    extra element goes at the end or at the start, respectively.
     """
     stated, rule = padding_and_rule(padding)
     geometry = _geometry("src", src, weights, (strides, dilations, stated), algorithm, rule=rule)
@@ -96,7 +100,7 @@ def convolution_backward_weights(
     algorithm: str = "auto",
     **options: Unpack[Options],
 ) -> PrimitiveDesc:
-    """The gradients are overwritten, not added to."""
+    """Describe the gradients of a convolution's weights and bias. They are overwritten, not accumulated."""
     geometry = _geometry("src", src, diff_weights, (strides, dilations, padding), algorithm)
     problem = ConvolutionBackwardWeights(
         src=src, diff_dst=diff_dst, diff_weights=diff_weights, diff_bias=diff_bias, **geometry
@@ -119,9 +123,10 @@ def deconvolution_forward(
     prop_kind: str = "forward_inference",
     **options: Unpack[Options],
 ) -> PrimitiveDesc:
-    """The transpose of the convolution from dst to src. Weights are [(groups,) oc, ic, kernel...], oc being dst's.
+    """Describe a transposed convolution, which is the transpose of the convolution from dst to src.
 
-    Left out, dst is the smallest that fits; it may be up to a stride less one larger on each axis.
+    Weights are [(groups,) oc, ic, kernel...], where oc counts the channels of dst. An omitted dst gets the smallest
+    size that fits. An explicit one may be up to stride - 1 larger on each spatial axis.
     """
     if dst is None:
         extents = transposed_extents(src.dims[2:], _kernel("src", src, weights), strides, dilations, padding)
@@ -180,7 +185,7 @@ def _geometry(
     like: MemoryDesc | None = None,
     rule: str | None = None,
 ) -> dict[str, Any]:
-    """The fields that all passes share. The windows slide over `image`."""
+    """Return the window and algorithm fields that all passes share. The windows slide over `image`."""
     check(not like or like.ndims == image.ndims, f"{name} has dims {image.dims}, expected the rank of {like}")
     fields = ruled_window(image.dims[2:], _kernel(name, image, weights), *window, rule)
     named = algorithm.removeprefix("de") if isinstance(algorithm, str) else algorithm

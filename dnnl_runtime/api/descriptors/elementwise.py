@@ -48,7 +48,7 @@ def eltwise_forward(
     prop_kind: str = "forward_inference",
     **options: Unpack[Options],
 ) -> PrimitiveDesc:
-    """Left out, alpha and beta give the usual function of that name."""
+    """Describe an elementwise function. alpha and beta default to its usual form, such as alpha=1 for "elu"."""
     problem = Eltwise(
         src=src,
         dst=dst or inferred(src.dims, src.dtype),
@@ -72,7 +72,7 @@ def eltwise_backward(
     beta: float | None = None,
     **options: Unpack[Options],
 ) -> PrimitiveDesc:
-    """It reads src, or dst if the algorithm's name ends in "_use_dst_for_bwd"."""
+    """Describe an eltwise gradient. It reads src, or dst if the algorithm's name ends in "_use_dst_for_bwd"."""
     use_dst = uses_dst(algorithm)
     check(dst if use_dst else src, f"the backward pass of {algorithm} needs {'dst' if use_dst else 'src'}")
     problem = EltwiseBackward(
@@ -97,7 +97,10 @@ def binary(
     algorithm: str,
     **options: Unpack[Options],
 ) -> PrimitiveDesc:
-    """The sources have equal ranks, and any may broadcast. "select" gives src0 where src2 is not 0, else src1."""
+    """Describe an elementwise operation on two tensors. The sources need equal ranks, and each may broadcast.
+
+    The algorithm "select" also takes the condition src2. It gives src0 where src2 is not 0, and src1 elsewhere.
+    """
     if str(algorithm).strip().lower().removeprefix("binary_") == "select":
         if src2 is None:
             raise InvalidArguments("select needs its condition, src2")
@@ -119,7 +122,10 @@ def prelu_forward(
     prop_kind: str = "forward_inference",
     **options: Unpack[Options],
 ) -> PrimitiveDesc:
-    """src where it is positive, else weights * src. The weights have the rank of src, and broadcast."""
+    """Describe a PReLU: dst is src where src is positive, and weights * src elsewhere.
+
+    The weights have the rank of src, and broadcast to it.
+    """
     dst = dst or inferred(src.dims, src.dtype)
     return describe(Prelu(src=src, weights=weights, dst=dst, prop_kind=forward(prop_kind)), engine, options)
 
@@ -140,7 +146,7 @@ def prelu_backward(
 
 @descriptor
 def sum(engine: EngineLike, srcs: Sequence[MemoryDesc], dst: MemoryDesc | None = None, **options: Any) -> PrimitiveDesc:
-    """The sum of `scales[i] * srcs[i]`. Here `scales` is a list of numbers, ones if left out."""
+    """Describe the sum of `scales[i] * srcs[i]`. Here `scales` is a list of numbers, which default to 1."""
     srcs, scales = sources(srcs), options.pop("scales", None)
     check(isinstance(scales, Iterable | None), f"scales is {scales!r}, expected a number for each source")
     factors = (1.0,) * len(srcs) if scales is None else tuple(as_f64("a scale", scale) for scale in scales)
@@ -159,7 +165,7 @@ def reduction(
     epsilon: float = 0.0,
     **options: Unpack[Options],
 ) -> PrimitiveDesc:
-    """Reduces the axes on which dst has a known 1. `p` and `epsilon` are for the norms."""
+    """Describe a reduction over the axes on which dst has size 1. `p` and `epsilon` apply only to the norms."""
     algorithm = choose("algorithm", algorithm, REDUCTION_ALGORITHMS, "reduction_")
     axes, p, epsilon = Reduction.axes_between(src, dst), as_f64("p", p), as_f64("epsilon", epsilon)
     problem = Reduction(src=src, dst=dst, axes=axes, algorithm=algorithm, p=p, epsilon=epsilon)
@@ -175,9 +181,10 @@ def reorder(
     dst_engine: EngineLike | None = None,
     **options: Unpack[Options],
 ) -> PrimitiveDesc:
-    """A copy into another layout or type, and from `engine` to `dst_engine` if that is given.
+    """Describe a copy into another layout or data type, and from `engine` to `dst_engine` if that is given.
 
-    Between two engines it runs on `pd.engine`: that of dst, or that of src when dst is on the CPU.
+    A reorder between two engines runs on the engine of dst, or on that of src if dst is on the CPU. `pd.engine` says
+    which.
     """
     source, target = Engine.of(engine), Engine.of(dst_engine or engine)
     if isinstance(src, SparseDesc) or isinstance(dst, SparseDesc):

@@ -24,10 +24,11 @@ def dft(
     onesided: bool = False,
     **options: Unpack[Options],
 ) -> PrimitiveDesc:
-    """The transform along an axis. The last axis has 2 for complex numbers, or 1 for real ones.
+    """Describe a discrete Fourier transform along an axis.
 
-    `length` cuts src or fills it with zeros. The inverse divides by it. With `onesided`, the spectrum has only the
-    first length // 2 + 1 frequencies, and the inverse gives real numbers.
+    The last axis has size 2 for complex numbers (real and imaginary part), or size 1 for real ones. `length` truncates
+    src or pads it with zeros, and the inverse transform divides by it. With `onesided`, the spectrum has only the first
+    length // 2 + 1 frequencies, and the inverse gives real numbers.
     """
     axis, length = axis_of(axis, src), None if length is None else integer("length", length)
     dst = dst or inferred(Dft.dst_dims(src, axis, length, inverse, onesided), src.dtype)

@@ -39,7 +39,10 @@ def shuffle_forward(
     prop_kind: str = "forward_inference",
     **options: Unpack[Options],
 ) -> PrimitiveDesc:
-    """Sees the axis as [extent / group_size, group_size] and transposes it: 6 in groups of 2 read 0, 2, 4, 1, 3, 5."""
+    """Describe a channel shuffle, which views the axis as [size / group_size, group_size] and transposes it.
+
+    For example, 6 channels with `group_size=2` come out in the order 0, 2, 4, 1, 3, 5.
+    """
     problem = Shuffle(
         src=src,
         dst=dst or inferred(src.dims, src.dtype),
@@ -60,7 +63,7 @@ def shuffle_backward(
     axis: int = 1,
     **options: Unpack[Options],
 ) -> PrimitiveDesc:
-    """`group_size` is that of the forward pass."""
+    """Describe the gradient of a shuffle. Pass the same `group_size` as to the forward pass."""
     axis, group_size = axis_of(axis, diff_dst), integer("group_size", group_size)
     problem = ShuffleBackward(diff_dst=diff_dst, diff_src=diff_src, axis=axis, group_size=group_size)
     return describe(problem, engine, options)
@@ -75,7 +78,7 @@ def concat(
     axis: int,
     **options: Unpack[Options],
 ) -> PrimitiveDesc:
-    """Execute it with `srcs=[...]`. The scale of a source goes by the name "srcs[i]"."""
+    """Describe a concatenation along an axis. Execute it with `srcs=[...]`. In `scales`, source i is "srcs[i]"."""
     srcs = sources(srcs)
     axis = axis_of(axis, srcs[0])
     dst = dst or inferred(Concat.dst_dims(srcs, axis), srcs[0].dtype)
@@ -92,7 +95,7 @@ def gather(
     axis: int = 0,
     **options: Unpack[Options],
 ) -> PrimitiveDesc:
-    """NumPy's `take`. A negative index counts from the end, and one outside the axis gives zeros."""
+    """Describe NumPy's `take`. A negative index counts from the end, and one that is out of range gives zeros."""
     axis = axis_of(axis, src)
     dst = dst or inferred(Gather.dst_dims(src, indices, axis), src.dtype)
     return describe(Gather(src=src, indices=indices, dst=dst, axis=axis), engine, options)
@@ -109,10 +112,10 @@ def pad(
     value: float = 0,
     **options: Unpack[Options],
 ) -> PrimitiveDesc:
-    """`padding` holds (before, after) for every axis, and crops where negative.
+    """Describe the padding of a tensor. `padding` holds (before, after) for every axis, and a negative amount crops.
 
-    `mode` is "constant", "edge", "reflect" or "wrap", as in NumPy.
-    `value` is rounded to the type of src, or must fit an integer one.
+    `mode` is "constant", "edge", "reflect" or "wrap", as in NumPy. If src is a float, `value` is rounded to its type.
+    If src is an integer, `value` must fit its type exactly.
     """
     check(isinstance(value, numbers.Real), f"value is {value!r}, expected a number")
     pairs = padding_pairs(padding, src.ndims)
@@ -136,7 +139,10 @@ def copy(
     steps: Sequence[int] | None = None,
     **options: Unpack[Options],
 ) -> PrimitiveDesc:
-    """dst[i] = src[starts + i * steps], axis by axis. Left out, steps are 1, and each starts at the end it leaves."""
+    """Describe a strided slice: dst[i] = src[starts + i * steps] on each axis.
+
+    Steps default to 1. Starts default to the first element, or to the last one where the step is negative.
+    """
     steps = (1,) * src.ndims if steps is None else integers("steps", steps)
     if starts is None:
         starts = [extent - 1 if step < 0 else 0 for extent, step in zip(src.dims, steps, strict=False)]

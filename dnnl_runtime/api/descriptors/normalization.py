@@ -1,8 +1,9 @@
 """Batch, layer, RMS and group normalization.
 
-The flags add arguments: `mean` and `variance` of `statistics_dtype`, and `scale` and `shift` per channel, of
-`scale_shift_dtype`. The statistics are inputs with `use_global_stats` and in a backward pass, else outputs in training,
-else absent. A backward pass gives `diff_scale` and `diff_shift` too, unless its `prop_kind` is "backward_data".
+The flags add arguments to the execution. `scale` and `shift` have one value per channel, of `scale_shift_dtype`. The
+statistics, `mean` and `variance`, are of `statistics_dtype`. They are inputs with `use_global_stats` and in a backward
+pass. Otherwise they are outputs in training, and absent in inference. A backward pass also writes `diff_scale` and
+`diff_shift`, unless its `prop_kind` is "backward_data".
 """
 
 from __future__ import annotations
@@ -69,7 +70,11 @@ def batch_normalization_forward(
     prop_kind: str = "forward_inference",
     **options: Unpack[Options],
 ) -> PrimitiveDesc:
-    """Statistics are [channels]. `fuse_norm_add_relu` adds the input `addend`. A ReLU trains with a `workspace`."""
+    """Describe a batch normalization. The arguments `mean`, `variance`, `scale` and `shift` are [channels].
+
+    `mean` and `variance` are inputs with `use_global_stats`, and otherwise outputs in training. `fuse_norm_add_relu`
+    adds the input `addend`. In training, a fused ReLU adds the output `workspace`.
+    """
     types = scale_shift_dtype, statistics_dtype
     flags = _Flags(
         epsilon, use_global_stats, use_scale, use_shift, prop_kind, *types, relu=fuse_norm_relu, add=fuse_norm_add_relu
@@ -95,7 +100,7 @@ def batch_normalization_backward(
     prop_kind: str = "backward",
     **options: Unpack[Options],
 ) -> PrimitiveDesc:
-    """`fuse_norm_add_relu` adds the output `diff_addend`."""
+    """Describe the gradients of a batch normalization. `fuse_norm_add_relu` adds the output `diff_addend`."""
     types = scale_shift_dtype, statistics_dtype
     flags = _Flags(
         epsilon, use_global_stats, use_scale, use_shift, prop_kind, *types, relu=fuse_norm_relu, add=fuse_norm_add_relu
@@ -120,9 +125,9 @@ def layer_normalization_forward(
     prop_kind: str = "forward_inference",
     **options: Unpack[Options],
 ) -> PrimitiveDesc:
-    """Over the last axis; statistics have the other axes, row-major or in `statistics_tag`.
+    """Describe a layer normalization over the last axis. With `rms_norm`, the mean is not subtracted.
 
-    With `rms_norm` there is no mean.
+    The statistics have the other axes of src. They are row-major, unless `statistics_tag` gives another layout.
     """
     types = scale_shift_dtype, statistics_dtype
     flags = _Flags(
@@ -172,7 +177,7 @@ def group_normalization_forward(
     prop_kind: str = "forward_inference",
     **options: Unpack[Options],
 ) -> PrimitiveDesc:
-    """Statistics are [batch, groups]."""
+    """Describe a group normalization. `mean` and `variance` are [batch, groups]."""
     types = scale_shift_dtype, statistics_dtype
     flags = _Flags(epsilon, use_global_stats, use_scale, use_shift, prop_kind, *types, groups=integer("groups", groups))
     return describe(_forward(GroupNormalization, src, dst, flags), engine, options)
@@ -230,7 +235,7 @@ def _backward(
 def _shared_fields(
     family: type[NormalizationPass], src: MemoryDesc, flags: _Flags, *, keeps_state: bool
 ) -> tuple[dict[str, Any], MemoryDesc]:
-    """The fields of both directions, and the descriptor of a value per channel."""
+    """Return the fields that forward and backward problems share, and the descriptor of a scale or shift."""
     if family.over == "layer":
         check(src.ndims, "src is a scalar, expected an axis to normalize")
     else:

@@ -38,7 +38,7 @@ class Options(TypedDict, total=False):
 
 
 def flag(name: str, value: Any) -> bool:
-    """A string or an array is a mistake, however Python would read it."""
+    """Return a flag as a bool. Strings and arrays are rejected, because Python would read "false" as true."""
     is_flag = value is None or (isinstance(value, int | np.bool_ | np.integer) and value in (0, 1))
     check(is_flag, f"{name} is {reprlib.repr(value)}, expected True or False")
     return bool(value)
@@ -47,7 +47,7 @@ def flag(name: str, value: Any) -> bool:
 def post_ops_of(options: Options) -> tuple[PostOp, ...]:
     post_ops = () if options.get("post_ops") is None else options["post_ops"]
     check(isinstance(post_ops, Iterable), f"post_ops is {post_ops!r}, expected a list of results of dnnl.post.*")
-    options["post_ops"] = listed = tuple(post_ops)  # It may have been an iterator.
+    options["post_ops"] = listed = tuple(post_ops)  # Store the tuple, since an iterator can be read only once.
     return listed
 
 
@@ -71,7 +71,7 @@ def attributes_of(options: Options, result: MemoryDesc) -> Attributes:
 
 
 def _settled(op: PostOp, result: MemoryDesc) -> PostOp:
-    """The post-op as it is once its dst is known."""
+    """Normalise a post-op now that dst is known. A sum drops a redundant type, and a PReLU becomes a binary op."""
     if isinstance(op, SumOp) and op.dtype == result.dtype:
         return SumOp(op.scale, op.zero_point)
     if not isinstance(op, PreluOp):

@@ -25,9 +25,9 @@ def arg_reduction(
     last: bool = False,
     **options: Unpack[Options],
 ) -> PrimitiveDesc:
-    """The position of the "max" or "min" along an axis, on which dst has 1. Of equal elements the first wins.
+    """Describe an argmax or argmin: the index of the "max" or "min" along an axis, on which dst has size 1.
 
-    With `last`, the last one does. dst is s32 or s64, and s64 if it is left out.
+    A tie goes to the first element, or with `last` to the last one. dst is s32 or s64, and defaults to s64.
     """
     axis = axis_of(axis, src)
     algorithm = choose("arg_reduction algorithm", algorithm, ARG_REDUCTION_ALGORITHMS, "arg_reduction_")
@@ -47,10 +47,10 @@ def top_k(
     largest: bool = True,
     **options: Unpack[Options],
 ) -> PrimitiveDesc:
-    """The k largest or smallest elements along an axis in dst, best first, and their positions in `indices`.
+    """Describe the k largest or smallest elements along an axis. dst gets them, best first, and `indices` their places.
 
-    Equal elements keep their order. Without `k` the whole axis is sorted, and with `RUNTIME_DIM` the dst of each
-    execution says how many are wanted. `indices` is s32 or s64, and s64 if it is left out.
+    Equal elements keep their order. Without `k`, the whole axis is sorted. With `k=RUNTIME_DIM`, each execution takes k
+    from the dims of its dst. `indices` is s32 or s64, and defaults to s64.
     """
     axis, k = axis_of(axis, src), None if k is None else integer("k", k)
     dims = TopK.dst_dims(src, axis, k)
@@ -69,5 +69,5 @@ def sort(
     descending: bool = False,
     **options: Unpack[Options],
 ) -> PrimitiveDesc:
-    """A stable sort along an axis, with the positions that the elements had. It is a `top_k` of the whole axis."""
+    """Describe a stable sort along an axis, as a `top_k` of the whole axis. `indices` gets the original positions."""
     return top_k(engine, src, dst, indices, axis=axis, largest=descending, **options)

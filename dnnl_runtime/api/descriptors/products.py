@@ -36,7 +36,11 @@ def matmul(
     bias: MemoryDesc | None = None,
     **options: Unpack[Options],
 ) -> PrimitiveDesc:
-    """[..., m, k] x [..., k, n] + bias, all at equal rank. Axes of 1 broadcast; strides express transposes."""
+    """Describe dst[..., m, n] = src[..., m, k] @ weights[..., k, n] + bias.
+
+    All tensors have the same rank, and batch axes of size 1 broadcast. To transpose an operand, give its descriptor
+    transposed strides.
+    """
     dtype = product_type(src.dtype, weights.dtype, options)
     if isinstance(src, SparseDesc) or isinstance(weights, SparseDesc):
         dst = dst or inferred((*src.dims[:1], *weights.dims[-1:]), dtype)
@@ -56,10 +60,10 @@ def grouped_matmul(
     bias: MemoryDesc | None = None,
     **options: Unpack[Options],
 ) -> PrimitiveDesc:
-    """A matmul for each of g groups. `ends` is an s32 vector that says, at execution, where each group stops.
+    """Describe a matmul for each of g groups. `ends` is an s32 vector that holds, at execution, each group's end.
 
-    With weights [g, k, n], the groups are rows of src [m, k]. Each is multiplied by its own matrix, and dst is [m, n].
-    With weights [k, n], the groups are parts of k, and dst is [g, m, n]. The bias broadcasts to [g, n].
+    With weights [g, k, n], the groups are ranges of rows of src [m, k]. Each is multiplied by its own matrix, and dst
+    is [m, n]. With weights [k, n], the groups are ranges of k, and dst is [g, m, n]. The bias broadcasts to [g, n].
     """
     dst = dst or inferred(GroupedMatmul.dst_dims(src, weights, ends), product_type(src.dtype, weights.dtype, options))
     return describe(GroupedMatmul(src=src, weights=weights, ends=ends, bias=bias, dst=dst), engine, options)
@@ -76,7 +80,7 @@ def inner_product_forward(
     prop_kind: str = "forward_inference",
     **options: Unpack[Options],
 ) -> PrimitiveDesc:
-    """src [mb, ic, spatial...] and weights [oc, ic, spatial...] give dst [mb, oc]."""
+    """Describe a fully connected layer: src [mb, ic, spatial...] and weights [oc, ic, spatial...] give dst [mb, oc]."""
     dst = dst or inferred(InnerProduct.dst_dims(src, weights), product_type(src.dtype, weights.dtype, options))
     problem = InnerProduct(src=src, weights=weights, bias=bias, dst=dst, prop_kind=forward(prop_kind))
     return describe(problem, engine, options)
@@ -99,6 +103,6 @@ def inner_product_backward_weights(
     diff_bias: MemoryDesc | None = None,
     **options: Unpack[Options],
 ) -> PrimitiveDesc:
-    """The gradients are overwritten, not added to."""
+    """Describe the gradients of an inner product's weights and bias. They are overwritten, not accumulated."""
     problem = InnerProductBackwardWeights(src=src, diff_dst=diff_dst, diff_weights=diff_weights, diff_bias=diff_bias)
     return describe(problem, engine, options)

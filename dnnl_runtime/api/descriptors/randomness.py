@@ -18,9 +18,10 @@ from dnnl_runtime.problems.randomness import DISTRIBUTIONS
 def random(
     engine: EngineLike, key: MemoryDesc, dst: MemoryDesc, *, algorithm: str = "uniform", **options: Unpack[Options]
 ) -> PrimitiveDesc:
-    """Fills dst with "uniform" numbers from 0 up to 1, or with standard "normal" ones.
+    """Describe filling dst with random numbers: "uniform" in [0, 1), or standard "normal".
 
-    `key` is two s64, a seed and an offset. The same two give the same numbers on every engine, up to rounding.
+    `key` holds two s64 values, a seed and an offset. The same key gives the same numbers on every engine, up to
+    rounding.
     """
     algorithm = choose("random algorithm", algorithm, DISTRIBUTIONS, "random_")
     return describe(Random(key=key, dst=dst, algorithm=algorithm), engine, options)

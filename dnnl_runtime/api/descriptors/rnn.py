@@ -54,14 +54,16 @@ def _forward_of(cell: str) -> Describe:
         prop_kind: str = "forward_inference",
         **options: Unpack[Options],
     ) -> PrimitiveDesc:
-        """Sequences are [steps, batch, width], and states [layers, directions, batch, width].
+        """Describe a recurrent layer, or a stack of them.
 
-        Weights are [layers, directions, inputs, gates, hidden]. An absent first state is zero, and the last is given
-        only if it has a descriptor. A vanilla RNN's `activation` is "tanh", "logistic", or "relu" with slope `alpha`.
-        Training has the output `workspace`.
+        Sequences are [steps, batch, width], states are [layers, directions, batch, width], and weights are [layers,
+        directions, inputs, gates, hidden]. An omitted initial state is zero. A final state is written only if you pass
+        its descriptor. A vanilla RNN's `activation` is "tanh", "logistic", or "relu" with slope `alpha`. Training adds
+        the output `workspace`.
 
-        Inference may leave the steps and the batch to the execution, and may have the `lengths` of the sequences, other
-        `activations`, a `clip` for the sums of the gates, and an LSTM's forget gate coupled to its input gate.
+        Inference also allows runtime dims for the steps and the batch, the `lengths` of the sequences, other
+        `activations`, a `clip` on the gates' pre-activations, and `couples_gates`, which ties an LSTM's forget gate to
+        its input gate.
         """
         check(activation is None or cell == "vanilla_rnn", f"{cell} takes no activation")
         check(isinstance(activations, tuple | list), f"activations is {activations!r}, expected a list")
@@ -110,9 +112,11 @@ def _backward_of(cell: str) -> Describe:
     def function(
         engine: EngineLike, *, hint: PrimitiveDesc, diff_weights_overwrite: bool = False, **keywords: Any
     ) -> PrimitiveDesc:
-        """Each tensor of the forward descriptor `hint` gets a gradient, laid out like it unless a keyword says how.
+        """Describe the gradients of the recurrent layer whose forward primitive descriptor is `hint`.
 
-        Those of the weights and the bias are added to what their memories hold, unless `diff_weights_overwrite`.
+        Each gradient has the layout of its tensor, unless a keyword such as `diff_src_layer=` gives another. The
+        gradients of the weights and the bias are added to what their memories hold, unless `diff_weights_overwrite` is
+        set.
         """
         check_hint(hint, Rnn)
         ahead: Any = problem_of(hint)
@@ -140,7 +144,7 @@ def _backward_of(cell: str) -> Describe:
 
 
 class _Inputs(RnnPass):
-    """A layer without its outputs, whose dims it works out."""
+    """A recurrent problem with inputs only, used to infer the dims of the outputs."""
 
     kind, outputs, allows_runtime_dims = "rnn", (), True
 

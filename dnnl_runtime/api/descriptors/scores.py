@@ -48,23 +48,27 @@ def attention(
     prop_kind: str = "forward_inference",
     **options: Unpack[Options],
 ) -> PrimitiveDesc:
-    """softmax(scale * query @ key.T + mask) @ value, all [batch, heads, length, depth]; scale is 1 / sqrt(depth).
+    """Describe scaled dot-product attention: softmax(scale * query @ key.T + mask) @ value.
 
-    Key and value may have fewer heads. A float mask is added, and any other hides the keys at which it is 0. `causal`
-    is "top_left" (or True), or "bottom_right" where the queries are the last of the keys' positions. With a `window`,
-    a query sees only the keys at that many positions, which end at its own.
+    Query, key, value and dst are [batch, heads, length, depth]. Key and value may have fewer heads than the query.
+    `scale` defaults to 1 / sqrt(depth).
 
-    `lengths` is an s32 vector that says for each image how many of the keys exist, as in a cache that is not full.
-    The other keys and values are never read, and "bottom_right" counts from the last key that exists.
+    A float mask is added to the scores. A mask of any other type hides the keys at which it is 0. `causal` is
+    "top_left" (or True), which aligns the first query with the first key, or "bottom_right", which aligns the last
+    ones. With a `window`, a query sees only that many keys, ending at its own position.
 
-    `score_terms` is an expression that replaces each scaled score before the mask acts, such as a soft cap or a bias.
-    Its input 0 is the score, and the `score_operands` follow. Its "index" terms give the image, head, query and key.
+    `lengths` is an s32 vector with the number of valid keys for each batch item, as in a partly filled cache. The other
+    keys and values are never read, and "bottom_right" aligns with the last valid key.
 
-    A query that sees no key gives zeros, and hidden values need not be read. `softmax` asks instead for NaN wherever
-    separate ops would give it: "plain", "inf_as_zero" as in `softmax_forward`, or "nan_as_zero" to clear NaN shares.
-    `scale` then comes after the product, and `query_scale` before it.
+    `score_terms` is an expression that replaces each scaled score before the mask is applied, such as a soft cap or a
+    bias. Its input 0 is the score, and the `score_operands` follow. Its "index" terms give the batch, head, query and
+    key index.
 
-    With `prop_kind="forward_training"` it also writes `statistics`, one number for each query, for the backward pass.
+    By default, a query that sees no key gives zeros, and masked values may not be read at all. Set `softmax` to get NaN
+    wherever separate ops would give it: "plain", "inf_as_zero" as in `softmax_forward`, or "nan_as_zero", which turns
+    NaN probabilities into 0. `scale` is then applied after the product, and `query_scale` before it.
+
+    With `prop_kind="forward_training"`, the output `statistics` gets one number per query for the backward pass.
     """
     dims = Attention.dst_dims(query, key, value)
     are_descs = isinstance(score_operands, Sequence) and all(isinstance(each, MemoryDesc) for each in score_operands)
@@ -106,9 +110,9 @@ def attention_backward(
     window: int | None = None,
     **options: Unpack[Options],
 ) -> PrimitiveDesc:
-    """The gradients of query, key and value. `dst` and `statistics` are the outputs of the forward pass.
+    """Describe the gradients of query, key and value. `dst` and `statistics` are the outputs of the forward pass.
 
-    The scores are worked out again, a tile at a time, so memory does not grow with their number.
+    The scores are recomputed a tile at a time, so the whole score matrix is never stored.
     """
     Attention.dst_dims(query, key, value)
     fields: dict[str, Any] = {"diff_query": diff_query, "diff_key": diff_key, "diff_value": diff_value}

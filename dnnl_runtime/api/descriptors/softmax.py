@@ -33,7 +33,10 @@ def softmax_forward(
     prop_kind: str = "forward_inference",
     **options: Unpack[Options],
 ) -> PrimitiveDesc:
-    """`algorithm` is "accurate" or "log". With `inf_as_zero`, a row of nothing but -inf gives zeros."""
+    """Describe a softmax along an axis. `algorithm` is "accurate", or "log" for log-softmax.
+
+    With `inf_as_zero`, a row that is all -inf gives zeros instead of NaN.
+    """
     problem = Softmax(
         src=src,
         dst=dst or inferred(src.dims, src.dtype),

@@ -27,10 +27,11 @@ def non_max_suppression(
     centred: bool = False,
     **options: Unpack[Options],
 ) -> PrimitiveDesc:
-    """The best of boxes [images, boxes, 4] by scores [images, classes, boxes], as rows of image, class and box.
+    """Describe non-maximum suppression of boxes [images, boxes, 4] by scores [images, classes, boxes].
 
-    `count` gets the number of rows that are written. The thresholds and `limit` are arguments of one element, and
-    `iou_threshold` is f32 if it is not described. A class keeps no more boxes than `max_per_class` or `limit`.
+    Each row of dst holds the image, class and box index of a kept box, and `count` gets the number of rows written. The
+    thresholds and `limit` are one-element tensors given at execution, and `iou_threshold` defaults to f32. A class
+    keeps no more boxes than `max_per_class` or `limit`.
     """
     max_per_class = None if max_per_class is None else integer("max_per_class", max_per_class)
     problem = NonMaxSuppression(

@@ -35,10 +35,11 @@ def pooling_forward(
     prop_kind: str = "forward_inference",
     **options: Unpack[Options],
 ) -> PrimitiveDesc:
-    """`algorithm` is "max", "avg_include_padding" or "avg_exclude_padding"; the geometry is convolution's.
+    """Describe a pooling. `algorithm` is "max", "avg_include_padding" or "avg_exclude_padding".
 
-    With `ceil_mode`, inputs that the last window leaves over get a further one, as if there were more padding.
-    Max pooling in training has the output `workspace`.
+    Strides, dilations and padding are as in `convolution_forward`. `ceil_mode` rounds the output size up, so that
+    leftover inputs get a last window, as if there were more padding. In training, max pooling adds the output
+    `workspace`.
     """
     window = _pooling_window("src", src, kernel, strides, dilations, *padding_and_rule(padding, ceil_mode=ceil_mode))
     axes = window["axes"]
@@ -84,7 +85,7 @@ def lrn_forward(
     prop_kind: str = "forward_inference",
     **options: Unpack[Options],
 ) -> PrimitiveDesc:
-    """`algorithm` is "across_channels" or "within_channel". It needs no workspace."""
+    """Describe a local response normalization, "across_channels" or "within_channel". It needs no workspace."""
     dst = dst or MemoryDesc(src.dims, src.dtype, "any")
     parameters = _lrn_parameters(local_size, alpha, beta, k, algorithm)
     return describe(Lrn(src=src, dst=dst, prop_kind=forward(prop_kind), **parameters), engine, options)
@@ -119,7 +120,10 @@ def resampling_forward(
     prop_kind: str = "forward_inference",
     **options: Unpack[Options],
 ) -> PrimitiveDesc:
-    """`algorithm` is "nearest" or "linear". Without a dst, each spatial extent is src's times a factor, cut down."""
+    """Describe a resize of the spatial axes. `algorithm` is "nearest" or "linear".
+
+    If dst is omitted, each spatial size is that of src times its factor, rounded down.
+    """
     awaited = None
     if dst is None:
         check(factors is not None, "resampling needs dst or factors")
