@@ -1,4 +1,4 @@
-"""Checking and timing any implementation, ours or a stranger's.
+"""Checking and timing of any implementation, whether built in or from a third-party plugin.
 
 pd = dnnl.matmul(engine, src, weights)
 verdict = testing.check(pd)

@@ -1,4 +1,4 @@
-"""Running a primitive on poisoned buffers, and judging what it leaves there."""
+"""Running a primitive on poisoned buffers, and comparing its outputs with the reference's."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from dnnl_runtime.testing.guarded import Fence, Guarded
 from dnnl_runtime.testing.integers import stays_whole
 
 NETWORK_NORM = 1e-4
-_MASK_FLIPS = 1e-5  # The share of a ReLU's inputs that lie within rounding of 0.
+_MASK_FLIPS = 1e-5  # The fraction of a ReLU's mask that may differ, because its inputs are within rounding of 0.
 _DEFINED_TO_THE_BIT = p.ArgReduction | p.NonMaxSuppression | p.Scan | p.Scatter | p.TopK
 
 
@@ -30,9 +30,9 @@ _DEFINED_TO_THE_BIT = p.ArgReduction | p.NonMaxSuppression | p.Scan | p.Scatter 
 class Verdict:
     faults: tuple[str, ...]
     error: float
-    """The norm of the difference from the reference, over the norm of the reference; of the worst output."""
+    """The relative error of the worst output: the norm of its difference from the reference, over the reference's."""
     is_independent: bool = True
-    """False when the reference was compared with itself, which tests its layouts but not its maths."""
+    """False if the reference was compared with itself, which tests its handling of layouts but not its maths."""
 
     @property
     def passed(self) -> bool:
@@ -44,8 +44,8 @@ def check(
 ) -> Verdict:
     """Run the descriptor's implementation on seeded inputs, and compare each output with the reference's.
 
-    With `exact`, inputs are small integers where that makes sums exact, and no error is allowed in them.
-    `fence` is that of each `Guarded` tensor.
+    With `exact`, the inputs are small integers if that makes the problem's sums exact, and the sums must then have no
+    error. `fence` puts protected pages at one end of each host tensor; see `Guarded`.
     """
     descs, in_place = concrete_descs(pd, conditions), conditions.get("in_place")
     problem = problem_of(pd).with_descs(descs)
@@ -54,7 +54,7 @@ def check(
     tensors = {name: Guarded(desc, engine_of(pd, name), inputs.get(name), fence=fence) for name, desc in descs.items()}
     if in_place:
         tensors[problem.result_name] = tensors[in_place]
-    # Along a stride of 0, a memory holds only one of the values that it was given.
+    # Read the inputs back: along a stride of 0, a memory keeps only one of the values written to it.
     inputs |= {name: tensors[name].memory.numpy().copy() for name in inputs if in_place or not descs[name].is_dense}
 
     scratchpad = Guarded(pd.scratchpad_desc, pd.engine, fence=fence)
@@ -75,7 +75,7 @@ def check(
 
 
 def check_outputs(got: Mapping[str, Array], want: Mapping[str, Array], norm: float = NETWORK_NORM) -> Verdict:
-    """Compare a whole network's outputs with the reference's: floats within this relative `norm`, others exactly."""
+    """Compare a network's outputs with the reference's. Floats may have a relative error of `norm`, others none."""
     comparisons = {name: _compare_output(got[name], values, norm) for name, values in want.items()}
     faults = (f"{name}: {fault}" for name, comparison in comparisons.items() for fault in comparison.faults)
     return Verdict(tuple(faults), max((comparison.error for comparison in comparisons.values()), default=0.0))
@@ -115,7 +115,7 @@ def _comparisons(
         for name, values in unrounded.items()
         if values.dtype == np.float64 or isinstance(problem, p.Rnn)
     }
-    if not problem.attrs.changes_values:  # Then nothing need pass through f64, which cannot hold all of s64.
+    if not problem.attrs.changes_values:  # Compare exact results in their own type, since f64 cannot hold all of s64.
         allowed = {name: limit for name, limit in allowed.items() if limit != tolerances.EXACT}
     final = reference.outputs(problem, inputs) if outputs.keys() - allowed.keys() else {}
     for name, got in outputs.items():
@@ -132,12 +132,12 @@ def _comparisons(
 
 
 def _links(problem: p.Problem, values: Mapping[str, Array]) -> Iterator[Link]:
-    """All that the attributes do to the result before it is rounded."""
+    """Yield each step that the attributes apply to the result before it is rounded."""
     if isinstance(problem, p.GroupedMatmul) and problem.cuts_rows:
         groups = np.searchsorted(np.maximum.accumulate(values["ends"]), np.arange(problem.m), "right")
         by_row = {each: values[each].take(groups, 0, mode="clip")[:, 0] for each in problem.operands_by_group}
         yield from _attribute_links(problem, {**values, **by_row})
-        if problem.attrs.changes_values:  # The rows of no group are zeros, whatever the attributes make of them.
+        if problem.attrs.changes_values:  # Rows after the last group are zero, whatever the attributes.
             yield Link("select", (np.zeros(1), (groups < problem.groups)[:, np.newaxis].astype(np.float64)))
     else:
         yield from _attribute_links(problem, values)
@@ -166,5 +166,5 @@ def _attribute_links(problem: p.Problem, values: Mapping[str, Array]) -> Iterato
 
 
 def _divides_integers(problem: p.Problem, op: p.BinaryOp) -> bool:
-    """Whether a divisor of 0 gives 0."""
+    """Whether the post-op is an integer division or remainder, which gives 0 for a divisor of 0."""
     return problem.keeps_integers and op.algorithm in WHOLE_DIVISIONS and not op.operand.dtype.is_float

@@ -1,7 +1,7 @@
 """Comparing an output with the exact result, element by element and in norm.
 
-Each element gets an interval of right values, which is carried through the post-ops and then rounded. So a
-comparison, a pole or a tie is forgiven where the result really is that close to it, and nowhere else.
+Each element gets an interval of acceptable values, which is carried through the post-ops and then rounded. So a flipped
+comparison or rounding tie, or a huge value near a pole, is accepted only where the exact result is that close to it.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ from dnnl_runtime.testing.tolerances import (
 
 _CHUNK = 1 << 17  # Elements at a time, so that a huge tensor needs no huge temporaries.
 _SHOWN = 3
-_F64_WHOLE = 2**53  # An interval no longer holds the last digits of a larger integer.
+_F64_WHOLE = 2**53  # Above this, an interval's f64 ends lose the last digits of an integer.
 _SWISH_TROUGH = -1.2784645428
 _TROUGHS = {"gelu_erf": -0.7517915247, "gelu_tanh": -0.7524614221, "mish": -1.1924312145}
 _F32_MAX = float(np.finfo(np.float32).max)
@@ -40,18 +40,21 @@ _F32_MAX = float(np.finfo(np.float32).max)
 class Comparison(NamedTuple):
     faults: list[str]
     error: float
-    """The norm of the difference over the norm of the right result."""
+    """The norm of the difference, divided by the norm of the expected result."""
 
 
 class Interval(NamedTuple):
-    """Right values. Where `is_open`, they surround a pole or the edge of a domain, and anything is right."""
+    """The acceptable values of each element, from `low` to `high`.
+
+    Where `is_open` is set, the interval contains a pole or the edge of a function's domain, and any value is accepted.
+    """
 
     low: Array
     exact: Array
     high: Array
     is_open: Array
     has_jumped: Array
-    """Where they surround a jump of a function, so that the error is all or nothing and has no part in the norm."""
+    """Set where the interval contained a discontinuity. Such an error is all or nothing, so the norm test skips it."""
 
     @staticmethod
     def at(values: Array) -> Interval:
@@ -69,11 +72,11 @@ class Interval(NamedTuple):
         return self._replace(low=self.low - tolerance.around(self.low), high=self.high + tolerance.around(self.high))
 
     def probes(self, turning_point: Array | float) -> Array:
-        """The exact value, then the points at which a function has its extremes over the interval."""
+        """Stack the exact value and the points where a function may have its extremes: the ends and `turning_point`."""
         return np.stack([self.exact, self.low, self.high, np.fmin(np.maximum(self.low, turning_point), self.high)])
 
     def spanning(self, images: Array) -> Interval:
-        """The interval that holds a function's values at the `probes`."""
+        """Return the interval that contains `images`, which are a function's values at the `probes`."""
         is_open = self.is_open
         for holds in (np.isfinite(images), np.isnan(images)):
             is_open = is_open | (holds.any(axis=0) != holds.all(axis=0))
@@ -90,29 +93,29 @@ class Interval(NamedTuple):
         return self._replace(has_jumped=self.has_jumped | where)
 
     def within_f32(self) -> Interval:
-        """Between post-ops a value is f32, so one beyond that range may be infinite, and one below it 0."""
+        """Widen the interval for f32 overflow and flushed subnormals, since values between post-ops are f32."""
         low, high = np.where(self.low < -_F32_MAX, -np.inf, self.low), np.where(self.high > _F32_MAX, np.inf, self.high)
         low, high = np.where((low > 0) & (low < F32_TINY), 0, low), np.where((high < 0) & (high > -F32_TINY), 0, high)
         return self._replace(low=low, high=high)
 
 
 class Link(NamedTuple):
-    """What happens to a result: a function, an expression, a binary algorithm, "select", or a "sum" that rounds."""
+    """One step applied to a result: an eltwise op, an expression, a binary algorithm, "select" or "sum"."""
 
     op: EltwiseOp | ExpressionOp | str
     operands: tuple[Array, ...] = ()
     share: float = 1.0
-    """Of the error that f32 would make. Below 1, the link is computed in f64."""
+    """The fraction of f32's rounding error that this step may make. It is below 1 if the step is computed in f64."""
 
 
 def compare(
     got: Array, exact: Array, tolerance: Tolerance, links: Sequence[Link] = (), seed: Array | None = None
 ) -> Comparison:
-    """`exact` is the result before the links. With a seed, the last rounding is stochastic."""
+    """Compare `got` with `exact`, the result before the links. With a seed, the last rounding is stochastic."""
     tally = _Tally(got.shape, DataType.of(got.dtype), seed)
     with np.errstate(all="ignore"):
         chunks = _intervals(got, exact, tolerance, links)
-        if seed is not None and got.size:  # The random bits depend on the position in the whole.
+        if seed is not None and got.size:  # The random bits depend on the position in the whole tensor.
             values, intervals = zip(*chunks, strict=True)
             chunks = iter([(np.concatenate(values), Interval(*map(np.concatenate, zip(*intervals, strict=True))))])
         for chunk in chunks:
@@ -121,7 +124,7 @@ def compare(
 
 
 def compare_within(got: Array, right: Interval) -> Comparison:
-    """`right` is flat, and not yet rounded to the type of the output."""
+    """Compare `got` with a flat interval that is not yet rounded to the output's type."""
     tally = _Tally(got.shape, DataType.of(got.dtype), None)
     with np.errstate(all="ignore"):
         tally.add(got.astype(np.float64).ravel(), right)
@@ -129,7 +132,7 @@ def compare_within(got: Array, right: Interval) -> Comparison:
 
 
 def compare_exactly(got: Array, want: Array, flips: int = 0) -> Comparison:
-    """All but so many elements must be equal, or both be NaN."""
+    """Require all elements to be equal or both NaN, apart from up to `flips` of them."""
     kind = np.float64 if DataType.of(got.dtype).is_float else np.uint64 if got.dtype == np.uint64 else np.int64
     with np.errstate(invalid="ignore"):
         got, want = np.atleast_1d(got).astype(kind), np.atleast_1d(want).astype(kind)
@@ -196,7 +199,10 @@ def _through_function(right: Interval, op: EltwiseOp) -> Interval:
 
 
 def _trough(op: EltwiseOp) -> float:
-    """Where a gated function turns, or 0. A wide interval may hold that point and have neither end near it."""
+    """Return where GELU, swish, hardswish or mish has its minimum, or 0 for other functions.
+
+    A wide interval may contain that point although neither of its ends is near it.
+    """
     if op.algorithm in ("swish", "hardswish"):
         return op.alpha and (_SWISH_TROUGH if op.algorithm == "swish" else -op.beta / 2) / op.alpha
     return _TROUGHS.get(op.algorithm, 0.0)
@@ -244,7 +250,7 @@ def of_term(term: Term, operands: Sequence[Interval], dtypes: Sequence[DataType]
 
 
 def _hull(*intervals: Interval) -> Interval:
-    """It has the exact value of the first."""
+    """Return the smallest interval that contains all of these. Its exact value is that of the first."""
     first, ends = intervals[0], [end for each in intervals for end in (each.low, each.high)]
     joint = first._replace(is_open=np.any([each.is_open for each in intervals], axis=0))
     return joint.spanning(np.stack([first.exact, *ends])).jumping(
@@ -253,7 +259,7 @@ def _hull(*intervals: Interval) -> Interval:
 
 
 def stored(right: Interval, dtype: DataType) -> Interval:
-    """Near a tie, a narrow type may round either way."""
+    """Round an interval to `dtype`. Near a tie, a narrow type may round either way, which counts as a jump."""
     if dtype == "boolean":
         is_unsure = right.may_be_zero_or_not
         return right.spanning(1.0 * (right.exact != 0)[np.newaxis]).stretched(is_unsure, 0, 1).jumping(is_unsure)
@@ -263,7 +269,7 @@ def stored(right: Interval, dtype: DataType) -> Interval:
 
 
 class _Tally:
-    """What the chunks of one tensor add up to."""
+    """Accumulates the wrong elements and the error norms of one tensor, chunk by chunk."""
 
     def __init__(self, shape: tuple[int, ...], dtype: DataType, seed: Array | None) -> None:
         self._shape, self._dtype, self._seed = shape, dtype, seed
@@ -273,7 +279,7 @@ class _Tally:
 
     def add(self, got: Array, right: Interval) -> None:
         low, want, high = (reference.rounded(end, self._dtype, self._seed) for end in right[:3])
-        if self._dtype == "boolean":  # Only 0 is false, so the ends alone do not tell.
+        if self._dtype == "boolean":  # Only 0 is false, so an interval may allow false although both ends are true.
             low, high = 1.0 - ((right.low <= 0) & (right.high >= 0)), np.maximum(low, high)
         # Types without infinity overflow into NaN, which then stands for one end of the interval.
         at_an_end = np.where(np.isnan(got), np.isnan(low) | np.isnan(high), (got == low) | (got == high))
@@ -288,7 +294,7 @@ class _Tally:
         counted = np.isfinite(got) & np.isfinite(want) & ~right.is_open
         self._error_squares += _sum_of_squares(got - want, counted)
         self._value_squares += _sum_of_squares(want, counted)
-        # The share of its interval that an element uses up, beyond what rounding to its type must cost.
+        # Measure the fraction of its interval that each element uses, beyond the unavoidable rounding to its type.
         excess = np.abs(got - right.exact) - np.abs(want - right.exact)
         reach = np.maximum(right.high - right.exact, right.exact - right.low)
         self._share_squares += _sum_of_squares(
@@ -299,7 +305,7 @@ class _Tally:
         error = math.sqrt(self._error_squares / (self._value_squares or 1))
         if self._wrong:
             return Comparison([f"{self._wrong} of {self._seen} elements are wrong: {'; '.join(self._examples)}"], error)
-        # One element may use its whole interval, which matters when there are few.
+        # The + 1 lets one element use its whole interval, which matters in a small tensor.
         excess = math.sqrt(self._share_squares) / (math.sqrt(self._seen) / HEADROOM + 1)
         if excess > 1:
             return Comparison([f"the error in norm, {error:.2g}, is {excess:.2g} times what rounding explains"], error)

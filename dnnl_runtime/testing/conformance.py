@@ -23,7 +23,7 @@ Status: TypeAlias = Literal["passed", "failed", "declined"]
 
 
 class Outcome(NamedTuple):
-    """What one implementation made of one case."""
+    """The result of one case on one implementation."""
 
     kind: str
     number: int
@@ -31,11 +31,14 @@ class Outcome(NamedTuple):
     impl: str
     status: Status
     faults: tuple[str, ...] = ()
-    """Or why it declined."""
+    """What was wrong, or why the implementation declined."""
 
 
 def enrolled(engine: EngineLike, patterns: Sequence[str] = ("*",), kinds: Sequence[str] = ()) -> dict[str, list[str]]:
-    """By kind of problem, the implementations for an engine whose names match a pattern; of all kinds, or those."""
+    """Return the names of the engine's implementations that match a pattern, by kind of problem.
+
+    `kinds` limits the result to those kinds.
+    """
     wanted = [choose("a kind of problem", kind, KINDS) for kind in kinds] or KINDS
     device_kind, patterns = Engine.of(engine).device.kind, Overrides.of(order=patterns).order or ()
     found: dict[str, list[str]] = {}
@@ -55,10 +58,10 @@ def conformance(
     seed: int = 0,
     fenced: bool = False,
 ) -> Iterator[Outcome]:
-    """Try each enrolled implementation on the cases with these numbers, of all its kinds or of those given.
+    """Run the generated cases with these numbers on each implementation that matches a pattern, and yield outcomes.
 
-    With `fenced`, host tensors start at a protected page in one run and end at one in another. A stray access then ends
-    the process, and no outcome tells of it.
+    `kinds` limits the run to those kinds of problem. With `fenced`, host tensors start at a protected page in one run
+    and end at one in another. A stray access then crashes the process, so no outcome reports it.
     """
     numbers = list(numbers)
     for kind, names in enrolled(engine, patterns, kinds).items():
@@ -99,5 +102,5 @@ def _faults(pd: PrimitiveDesc, actual: Mapping[str, MemoryDesc], in_place: str |
 
 
 def _kinds_of(family: type[Problem]) -> set[str]:
-    """An implementation of a base class serves all under it."""
+    """Return the kinds of a problem class and its subclasses, since an implementation of it serves them all."""
     return {getattr(family, "kind", ""), *(kind for each in family.__subclasses__() for kind in _kinds_of(each))}

@@ -1,4 +1,4 @@
-"""Seeded inputs that keep results in the range where a mistake shows."""
+"""Seeded test inputs, scaled so that results stay in a range where errors are visible."""
 
 from __future__ import annotations
 
@@ -15,14 +15,14 @@ from dnnl_runtime.layout import DataType, MemoryDesc, SparseDesc
 
 Array: TypeAlias = NDArray[Any]
 
-_NONZERO_WEIGHTS = 25  # Per sum of small integers, which then fits in 8 bits most of the time.
+_NONZERO_WEIGHTS = 25  # The non-zero weights per integer sum, so that most sums fit in 8 bits.
 _MOST_EXACT_TERMS = 1 << 14
 _SUPPRESSION_SETTINGS = {"iou_threshold": 0.25, "score_threshold": 0, "limit": 20}
 _EXACT_ON_INTEGERS = (p.Binary, p.Reduction, p.Reorder, p.Select)
 
 
 class Factors(NamedTuple):
-    """The two tensors whose products a problem sums, and the most terms of one sum."""
+    """The two tensors that a matmul or convolution multiplies, and the largest number of terms in one sum."""
 
     left: str
     right: str
@@ -52,7 +52,7 @@ def seeded(name: str) -> np.random.Generator:
 
 
 def can_be_exact(problem: p.Problem) -> bool:
-    """Whether small integers make its sums exact in f32, in any order."""
+    """Whether small integer inputs make the problem's sums exact in f32, in any order of summation."""
     if isinstance(problem, p.Reduction):
         return problem.algorithm == "sum" and problem.terms <= _MOST_EXACT_TERMS
     product = Factors.of(problem)
@@ -62,7 +62,7 @@ def can_be_exact(problem: p.Problem) -> bool:
 
 
 def random_inputs(problem: p.Problem, *, exact: bool = False) -> dict[str, Array]:
-    """An array for each tensor that the problem reads. With `exact`, small integers and powers of 2 as scales."""
+    """Return an array for each tensor that the problem reads. `exact` gives small integers, and power-of-2 scales."""
     read = [name for name in problem.arguments if name not in problem.output_names or name in problem.updated_names]
     with np.errstate(all="ignore"):
         inputs = {name: _typed(_draw(problem, name, exact), problem.arguments[name]) for name in read}
@@ -79,7 +79,7 @@ def random_inputs(problem: p.Problem, *, exact: bool = False) -> dict[str, Array
 
 
 def filled(desc: MemoryDesc, engine: Engine, values: Array) -> Memory:
-    """A memory laid out on the host, so that no reorder under test takes part."""
+    """Return a memory with these values. They are laid out on the host, so no reorder under test is involved."""
     memory = Memory(desc, engine)
     memory.write(values)
     return memory
@@ -102,13 +102,13 @@ def _draw(problem: p.Problem, name: str, exact: bool) -> Array:
 
 
 def _with_meaning(problem: p.Problem, name: str, rng: np.random.Generator, exact: bool) -> Array | None:
-    """Values of the tensors that are not just data."""
+    """Return values for an argument with constraints, such as scales, indices or lengths, or None for plain data."""
     desc, (group, _, tensor) = problem.arguments[name], name.removesuffix("]").partition("[")
     conditions = [
         list(p.operands_of(op, i))[-1] for i, op in enumerate(problem.attrs.post_ops) if isinstance(op, p.SelectOp)
     ]
     if group == "scales":
-        # Their integers span the whole range, which the scale must bring near 1.
+        # In RNNs and attention, the integers span their whole range, so the scale must bring them near 1.
         is_wide = not problem.quantizable[tensor].dtype.is_float and isinstance(problem, p.Rnn | p.Attention)
         scales = 2.0 ** rng.integers(-2, 2, desc.size) * (1 if exact else rng.uniform(1, 2, desc.size))
         return np.asarray(np.maximum(scales / (1 if not is_wide else 512 if "weights" in tensor else 128), 2.0**-9))
@@ -146,7 +146,10 @@ def _with_meaning(problem: p.Problem, name: str, rng: np.random.Generator, exact
 
 
 def _group_ends(problem: p.GroupedMatmul, rng: np.random.Generator, *, may_stray: bool) -> Array:
-    """Uneven groups that fill the axis, as timing needs. With `may_stray`, the ends need clamping or stop early."""
+    """Return the ends of uneven groups that fill the axis, as timing needs.
+
+    With `may_stray`, the groups stop early and some ends need clamping.
+    """
     ends = np.sort(rng.integers(0, problem.extent + 1, problem.groups))
     ends[-1] = problem.extent
     if not may_stray:
@@ -157,7 +160,7 @@ def _group_ends(problem: p.GroupedMatmul, rng: np.random.Generator, *, may_stray
 
 
 def _gathered_extent(problem: p.Fused, name: str) -> int:
-    """Of the axis into which a source gives indices; 0 if it gives none."""
+    """Return the size of the axis that this source indexes in a gather, or 0 if it does not hold indices."""
     for term in (term for term in problem.terms if term.op == "gather"):
         src, indices = (problem.terms[each] for each in term.operands)
         if indices.op == "input" and name == f"srcs[{indices.parameter}]":
@@ -166,10 +169,10 @@ def _gathered_extent(problem: p.Fused, name: str) -> int:
 
 
 def _shaped(problem: p.Problem, name: str, values: Array) -> Array:
-    """Normal values, moved to where the problem is most sensitive."""
+    """Scale or transform normally distributed values into the range where the problem is most sensitive."""
     desc, product = problem.arguments[name], Factors.of(problem)
     if product and name == product.right and desc.dtype.bits > 8:
-        return values / math.sqrt(product.terms or 1)  # Sums stay near 1, where activations bend.
+        return values / math.sqrt(product.terms or 1)  # Keep sums near 1, where activations are non-linear.
     if isinstance(problem, p.RnnPass) and name in ("weights_layer", "weights_iter", "weights_projection"):
         return values / math.sqrt(desc.dims[2])
     if name == "src" and isinstance(problem, p.Eltwise | p.EltwiseBackward | p.Softmax):
@@ -186,14 +189,14 @@ def _shaped(problem: p.Problem, name: str, values: Array) -> Array:
         logits = values.reshape(desc.dims) - np.logaddexp.reduce(values.reshape(desc.dims), problem.axis, keepdims=True)
         return np.asarray(logits if problem.algorithm == "log" else np.exp(logits))
     if name == "statistics" and isinstance(problem, p.AttentionBackward):
-        return values / 4 + math.log(problem.key.dims[2] + 1)  # The shares of a query add up to about 1.
+        return values / 4 + math.log(problem.key.dims[2] + 1)  # A query's probabilities then sum to about 1.
     if name == "mask":
         return np.where(np.roll(values, 1) > 0.5, -np.inf, values)
     return values
 
 
 def _with_ties(values: Array, rng: np.random.Generator) -> Array:
-    """Half of them rounded, which gives both zeros too, and a few infinite or NaN."""
+    """Round half of the values, which gives ties and both signed zeros, and make a few infinite or NaN."""
     specials = rng.choice([np.inf, -np.inf, np.nan, -np.nan], values.size)
     tied = np.where(rng.random(values.size) < 0.5, np.rint(values), values)
     return np.where(rng.random(values.size) * values.size < min(values.size / 16, 6), specials, tied)
@@ -206,7 +209,7 @@ def _integers(problem: p.Problem, name: str, rng: np.random.Generator) -> Array:
         signs = rng.choice((-1, 1) if desc.dtype.startswith("s") else (1,), desc.size)
         return np.asarray(signs * np.where(rng.random(desc.size) * problem.terms < 3, 3, 1))
     if desc.dtype.bits > 8 and isinstance(problem, _EXACT_ON_INTEGERS) and "[" not in name:
-        # All magnitudes: some that no float holds, and some whose sum overflows.
+        # Cover all magnitudes, including some that no float holds exactly and some whose sum overflows.
         values = any_integers(desc.dtype, desc.size, rng)
         shifts = rng.integers(0, desc.dtype.bits, desc.size) if is_whole(problem) else desc.dtype.bits - 10
         return np.asarray(values >> np.asarray(shifts, values.dtype))
@@ -223,13 +226,13 @@ def _integers(problem: p.Problem, name: str, rng: np.random.Generator) -> Array:
 
 
 def any_integers(dtype: DataType, dims: int | tuple[int, ...], rng: np.random.Generator) -> Array:
-    """From the whole range of the type, in 64 bits."""
+    """Draw integers from the whole range of `dtype`, as a 64-bit array."""
     low, high = dtype.bounds
     return np.asarray(rng.integers(low, high + 1, dims, np.uint64 if dtype == "u64" else np.int64))
 
 
 def is_whole(problem: p.Problem) -> bool:
-    """Whether integers go to integers without a division, so that every digit must be right."""
+    """Whether the problem maps integers to integers without dividing, so that the result must be exact."""
     if not isinstance(problem, _EXACT_ON_INTEGERS):
         return False
     divides = getattr(problem, "algorithm", "") in ("div", "mean", "pow")
@@ -238,7 +241,7 @@ def is_whole(problem: p.Problem) -> bool:
 
 
 def _thinned(dense: Array, room: int, rng: np.random.Generator) -> Array:
-    """With zeros in a third of its elements, and in as many more as it takes to fit the room."""
+    """Zero at least a third of the elements, so that at most `room` are left."""
     is_kept = rng.permutation(dense.size).reshape(dense.shape) < min(room, dense.size * 2 // 3)
     return np.where(is_kept, dense, np.zeros_like(dense))
 

@@ -1,4 +1,4 @@
-"""Giving a descriptor memories to run on, under the conditions that a problem states beside it."""
+"""Binding a primitive descriptor to memories with seeded inputs, for checking and timing."""
 
 from __future__ import annotations
 
@@ -17,17 +17,17 @@ from dnnl_runtime.problems import Problem
 from dnnl_runtime.testing.data import Array, filled, random_inputs
 from dnnl_runtime.testing.integers import large_integers
 
-_TIMING_BYTES = 4  # Per element, beside the tensor itself: its values, as they are drawn.
-_CHECKING_BYTES = 24  # Likewise, with copies in f64 for the reference and for the comparison.
+_TIMING_BYTES = 4  # Extra bytes per element for timing, to hold the random values as they are drawn.
+_CHECKING_BYTES = 24  # The same for checking, which adds f64 copies for the reference and the comparison.
 
 
 class Conditions(TypedDict, total=False):
     actual: Mapping[str, MemoryDesc] | None
-    """By argument, the descriptors that fill in runtime dims."""
+    """The concrete descriptors of the arguments that have runtime dims, by name."""
     in_place: str | None
-    """The input that serves as the result too."""
+    """The name of the input whose memory is also passed as the result."""
     values: Mapping[str, float | Sequence[float]]
-    """By argument, a number to fill it with in place of seeded values, or one for each element of a vector."""
+    """Values to use instead of seeded ones, by argument name: one number, or one for each element of a vector."""
 
 
 class TooLarge(DeviceError):
@@ -40,7 +40,7 @@ class Execution(NamedTuple):
 
 
 def bind(pd: PrimitiveDesc, **conditions: Unpack[Conditions]) -> Execution:
-    """The kernel is built, and each tensor is on its engine in the layout that it asked for."""
+    """Build the kernel, and bind it to seeded inputs on the engines and in the layouts that `pd` asks for."""
     descs = concrete_descs(pd, conditions)
     inputs = seeded_inputs(problem_of(pd).with_descs(descs), conditions)
     memories = {
@@ -53,14 +53,14 @@ def bind(pd: PrimitiveDesc, **conditions: Unpack[Conditions]) -> Execution:
 
 
 def run_once(pd: PrimitiveDesc, **conditions: Unpack[Conditions]) -> dict[str, Array]:
-    """The outputs for seeded inputs."""
+    """Run the primitive on seeded inputs, and return its outputs."""
     launches, memories = bind(pd, **conditions)
     Stream(pd.engine).submit(launches).wait()
     return {name: memories[name].numpy() for name in pd.outputs}
 
 
 def require_memory(descs: Iterable[MemoryDesc], *, to_check: bool) -> None:
-    """Filling more memory than there is would end in swapping, or in the death of the process."""
+    """Raise `TooLarge` unless these tensors fit in memory, since the process would otherwise swap or be killed."""
     extra = _CHECKING_BYTES if to_check else _TIMING_BYTES
     needed = sum(max(desc.nbytes, desc.dtype.nbytes(desc.size)) + desc.size * extra for desc in descs)
     if needed > (installed := available_memory()):
@@ -85,5 +85,5 @@ def seeded_inputs(problem: Problem, conditions: Conditions, *, exact: bool = Fal
 
 
 def engine_of(pd: PrimitiveDesc, argument: str) -> Engine:
-    """One end of a reorder may lie on another engine than the one that computes."""
+    """Return the engine of an argument. One side of a reorder may not be on the engine that computes."""
     return dict(foreign_engines(pd)).get(argument, pd.engine)

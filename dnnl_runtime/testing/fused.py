@@ -1,4 +1,4 @@
-"""The right results of a fused problem: an interval for each element, carried from term to term."""
+"""The expected results of a fused problem, as an interval for each element that is carried from term to term."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def comparisons(
     terms, is_exact = problem.terms_at({name: desc.dims for name, desc in problem.tensors.items()}), list[bool]()
     for term in terms:
         is_exact.append(all(is_exact[each] for each in term.operands) and _is_defined_to_the_bit(term, terms))
-    # The reference gives the exact terms that are results, and those at which the intervals start.
+    # The reference computes the exact terms that are results, and those that an inexact term reads.
     read = (each for term, exact in zip(terms, is_exact, strict=True) if not exact for each in term.operands)
     known = sorted({number for number in (*problem.results, *read) if is_exact[number]})
     exact = dict(zip(known, _evaluated(terms, inputs, known), strict=True))
@@ -43,7 +43,7 @@ def comparisons(
 
 
 def _is_defined_to_the_bit(term: Term, terms: Sequence[Term]) -> bool:
-    """Whether exact operands leave one right value."""
+    """Whether the term has only one correct value if its operands are exact."""
     are_integers = not any(each.dtype.is_float for each in (term, *(terms[n] for n in term.operands)))
     match term.op:
         case "reduce":
@@ -56,7 +56,7 @@ def _is_defined_to_the_bit(term: Term, terms: Sequence[Term]) -> bool:
 
 
 def _unrounded(term: Term, operands: Sequence[Interval], sources: Sequence[Term]) -> Interval:
-    """The arrays of an interval are flat."""
+    """Return a term's interval before it is rounded to its type. All intervals here are flat."""
     shaped = [Interval(*(a.reshape(_shape(of)) for a in each)) for each, of in zip(operands, sources, strict=True)]
     if term.op in POINTWISE_OPS:
         spread = [Interval(*(np.broadcast_to(a, _shape(term)).ravel() for a in each)) for each in shaped]
@@ -78,7 +78,10 @@ def _moved(term: Term, operands: Sequence[Interval]) -> Interval:
 
 
 def _combined(term: Term, x: Interval, dtype: DataType) -> Interval:
-    """The error of the operand goes through to first order, and the term adds that of its primitive."""
+    """Return the interval of a reduction, softmax or norm.
+
+    The operand's error is propagated to first order, and the term adds the error of its own primitive.
+    """
     axes, algorithm = term.parameter.axes, getattr(term.parameter, "algorithm", "")
     count, share = math.prod(x.exact.shape[axis] for axis in axes), 1.0
     if DataType.f64 in (dtype, term.dtype):
@@ -86,7 +89,7 @@ def _combined(term: Term, x: Interval, dtype: DataType) -> Interval:
     own = tolerances.of_line(term.op, count) * share
     radius = np.where(x.is_wide, np.maximum(x.high - x.exact, x.exact - x.low), 0)
     widest, exact = radius.max(axes, keepdims=True), _applied(term, x.exact)
-    if term.op == "softmax":  # A share moves with its own score, and with all the others.
+    if term.op == "softmax":  # A probability depends on its own score and on all the others.
         distance = np.nan_to_num(x.exact.max(axes, keepdims=True) - x.exact, posinf=0)
         drift = 2 * widest + own + distance * tolerances.ONE_OPERATION.relative * share
         error = drift if algorithm == "log" else np.expm1(drift) * exact + tolerances.F32_TINY * share
@@ -110,7 +113,7 @@ def _combined(term: Term, x: Interval, dtype: DataType) -> Interval:
 
 
 def _applied(term: Term, *arrays: Array) -> Array:
-    """What the reference makes of these operands, in f64."""
+    """Evaluate one term on these operands with the reference, in f64."""
     inputs = {
         f"srcs[{n}]": each if each.dtype in (np.int64, np.uint64) else each.astype(np.float64)
         for n, each in enumerate(arrays)

@@ -1,4 +1,4 @@
-"""Tensors amid poison and protected pages, so that any stray access shows."""
+"""Tensors surrounded by poison bytes or protected pages, so that any stray access is detected."""
 
 from __future__ import annotations
 
@@ -23,9 +23,10 @@ Fence: TypeAlias = Literal["start", "end"]
 
 
 class Guarded:
-    """Poison fills guards on both sides and all gaps. Without values, the tensor is poison itself.
+    """A tensor with poison bytes in its gaps and in guard zones on both sides. Without `values`, it is all poison.
 
-    On the host, a `fence` puts protected pages in place of one guard: even a read there ends the process.
+    On the host, a `fence` replaces the guard at the "start" or the "end" by protected pages, so that even a stray read
+    there crashes the process.
     """
 
     def __init__(
@@ -63,7 +64,7 @@ class Guarded:
 
 
 def _fenced(nbytes: int, fence: Fence) -> Array:
-    """Bytes between protected pages, which they touch at one end."""
+    """Allocate bytes between protected pages. They touch the pages at the end that `fence` names."""
     usable = -(-nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
     pages = np.frombuffer(mmap.mmap(-1, usable + 2 * _PROTECTED_BYTES), np.uint8)
     for start in (0, _PROTECTED_BYTES + usable):
@@ -73,7 +74,7 @@ def _fenced(nbytes: int, fence: Fence) -> Array:
 
 
 def _forbid(address: ctypes.c_void_p, nbytes: ctypes.c_size_t) -> bool:
-    """Take all access from these pages, and tell whether the system agreed."""
+    """Make these pages inaccessible, and return whether that succeeded."""
     if sys.platform == "win32":
         no_access, earlier = 1, ctypes.c_uint32()
         return bool(ctypes.CDLL("kernel32").VirtualProtect(address, nbytes, no_access, ctypes.byref(earlier)))

@@ -1,4 +1,4 @@
-"""Problems whose integer results must be right to the last digit, and inputs large enough to show it."""
+"""Finding the problems whose integer results must be exact, and drawing inputs large enough to test that."""
 
 from __future__ import annotations
 
@@ -11,12 +11,12 @@ from dnnl_runtime.testing.data import Array, Factors, any_integers, seeded
 
 _MOVES = p.Concat | p.Copy | p.Gather | p.Pad | p.Reorder | p.Select | p.Shuffle
 _ALONG_AN_AXIS = p.ArgReduction | p.Scan | p.Scatter | p.TopK
-_SMALL = ("pow", "shift_left", "shift_right")  # With a large second operand, all results would be alike.
+_SMALL = ("pow", "shift_left", "shift_right")  # A large second operand would make all results alike.
 _POSITIONS = ("indices", "ends", "lengths", "workspace", "src2", "[rows]", "[columns]", "[pointers]")
 
 
 def stays_whole(problem: p.Problem) -> bool:
-    """Whether no step but the last can give a fraction, so that there is one right result."""
+    """Whether only the last step can give a fraction, so that there is exactly one correct result."""
     if getattr(problem, "algorithm", "") in BITWISE_ALGORITHMS:
         return True
     if not problem.keeps_integers or any(desc.dtype.is_float for desc in problem.arguments.values()):
@@ -43,7 +43,7 @@ def stays_whole(problem: p.Problem) -> bool:
 
 
 def large_integers(problem: p.Problem, inputs: dict[str, Array]) -> dict[str, Array]:
-    """New values for the 32-bit and 64-bit inputs whose every digit must count. They have all magnitudes."""
+    """Return new values of all magnitudes for the 32-bit and 64-bit inputs that must be handled exactly."""
     if (
         isinstance(problem, p.Fused | p.NonMaxSuppression)
         or not problem.keeps_integers
@@ -54,7 +54,7 @@ def large_integers(problem: p.Problem, inputs: dict[str, Array]) -> dict[str, Ar
     for name in inputs.keys() & (problem.tensors | problem.attrs.operands).keys():
         desc, rng = problem.arguments[name], seeded(name)
         if desc.dtype in WIDE_INTEGERS and not name.endswith(_POSITIONS) and _may_be_large(problem):
-            # Fractions are f64, and judged in it.
+            # Fractions are computed and compared in f64, so those problems get only 32-bit values.
             dtype = desc.dtype if stays_whole(problem) else DataType(f"{desc.dtype[0]}32")
             values = any_integers(dtype, desc.dims, rng)
             shifts = np.asarray(rng.integers(0, dtype.bits, desc.dims), values.dtype)
@@ -63,14 +63,14 @@ def large_integers(problem: p.Problem, inputs: dict[str, Array]) -> dict[str, Ar
 
 
 def _fits_s64(problem: p.Problem) -> bool:
-    """Whether the result before the post-ops surely does."""
+    """Whether the result before the post-ops is sure to fit in s64."""
     grows = isinstance(problem, p.Eltwise) or getattr(problem, "algorithm", "") == "mul"
     is_wide = any(desc.dtype in ("s64", "u64") for name, desc in problem.tensors.items() if name != problem.result_name)
     return not grows and not is_wide
 
 
 def _may_be_large(problem: p.Problem) -> bool:
-    """Not where the error model expects values near 1, or where a long product would leave the range of f64."""
+    """Whether inputs may be large. Some error models expect values near 1, and a long product would overflow f64."""
     is_product = isinstance(problem, p.Reduction) and problem.algorithm == "mul"
     return not is_product and not isinstance(problem, p.Normalization | p.Softmax | p.Lrn)
 
@@ -84,7 +84,7 @@ def _is_whole(step: object) -> bool:
             return not step.scale % 1
         case p.BinaryOp():
             return step.algorithm not in ("div", "pow")
-        case p.ExpressionOp():  # Each term is rounded, so a quotient is whole again.
+        case p.ExpressionOp():  # Each term is rounded to its type, so a quotient is an integer again.
             return all(
                 not term.dtype.is_float and term.parameter != "pow" and _is_whole(term.parameter) for term in step.terms
             )

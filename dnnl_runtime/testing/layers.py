@@ -1,4 +1,4 @@
-"""Where the time of a network goes."""
+"""Timing each step of a compiled graph."""
 
 from __future__ import annotations
 
@@ -16,19 +16,19 @@ _MOST_CALLS = 1000
 class StepTime(NamedTuple):
     step: Step
     seconds: float
-    """The best of all calls."""
+    """The step's shortest time over all calls."""
 
 
 class Breakdown(NamedTuple):
     layers: list[StepTime]
     timeline: list[StepSpan]
-    """Of the call whose steps took the median time."""
+    """The spans of the call with the median total time."""
 
 
 def break_down(call: Callable[[], object], seconds: float) -> Breakdown:
     """Call a compiled graph for about `seconds`, with each step running alone."""
     with Profile() as profile:
-        call()  # Binds the steps, and touches pages.
+        call()  # Warm up: bind the steps and touch the pages.
         calls: list[list[StepSpan]] = []
         deadline = time.perf_counter() + seconds
         while len(calls) < MIN_SAMPLES or (time.perf_counter() < deadline and len(calls) < _MOST_CALLS):

@@ -1,4 +1,4 @@
-"""The roofline of an engine: what a problem must do, and the best speeds that the engine has been seen to reach."""
+"""The roofline model: the work that a problem needs, and the best speeds measured on an engine."""
 
 from __future__ import annotations
 
@@ -21,8 +21,8 @@ from dnnl_runtime.testing.timing import measure
 
 MATMUL_SIDES = (256, 512, 1024, 2048, 4096)
 COPIED_BYTES = tuple(1 << bits for bits in (18, 20, 22, 24, 26, 28))
-"""Read and written together: from what a core's own cache holds, to what only memory does."""
-_LONG_ENOUGH = 0.01  # A matmul of as many seconds gains nothing from being larger.
+"""The sizes of the timed copies, counting reads and writes. They range from a core's own cache to main memory."""
+_LONG_ENOUGH = 0.01  # A matmul that takes this many seconds would reach no higher speed if it were larger.
 _SUSPECT_SHARE, _MOST_ATTEMPTS = 1.15, 4
 _UNSTEERED: dict[str, Any] = {"order": (), "skip": (), "strict": False}
 _PRODUCTS = (
@@ -37,7 +37,7 @@ _PRODUCTS = (
 
 
 class Arithmetic(NamedTuple):
-    """What decides which units multiply."""
+    """The data type and fpmath mode, which decide the hardware units that multiply, and so the peak speed."""
 
     dtype: str = "f32"
     fpmath: str = "strict"
@@ -49,7 +49,7 @@ class Arithmetic(NamedTuple):
 class Work(NamedTuple):
     flops: int
     nbytes: int
-    """Each input read once, and each output written once."""
+    """The bytes moved if each input is read once and each output is written once."""
     arithmetic: Arithmetic
 
     @staticmethod
@@ -63,14 +63,14 @@ class Work(NamedTuple):
 
 
 class Peaks:
-    """The best speeds of the engine's own matmul and copy, measured at first need."""
+    """The best speeds of the engine's own matmul and copy, measured when they are first needed."""
 
     def __init__(self, engine: Engine, seconds: float) -> None:
-        """`seconds` are for each size."""
+        """`seconds` is the time to spend on each measured size."""
         self.engine, self._seconds = engine, seconds
         self.flops: dict[Arithmetic, float] = {}
         self.bandwidths: dict[int, float] = {}
-        """In bytes per second, by the bytes moved: the faster of a copy and a matmul of one row."""
+        """Bytes per second for each size in `COPIED_BYTES`: the faster of a copy and a one-row matmul."""
         self._attempts = Counter[Arithmetic | str]()
 
     @property
@@ -82,7 +82,7 @@ class Peaks:
         return self.bandwidths[max(self.bandwidths)]
 
     def confirm(self, parts: Sequence[Work], seconds: float) -> None:
-        """Measure the peaks that this work needs. If it beat them, they may be from a busy moment: measure again."""
+        """Measure the peaks that this work needs. If the work beat them, the machine was busy, so measure again."""
         needed = list(dict.fromkeys(part.arithmetic for part in parts))
         self._measure(needed, most_attempts=1)
         if (self._ratio(parts, seconds) or 0) > _SUSPECT_SHARE:
@@ -98,14 +98,14 @@ class Peaks:
         return None if ratio is None or ratio > _SUSPECT_SHARE else min(ratio, 1.0)
 
     def _ratio(self, parts: Sequence[Work], seconds: float) -> float | None:
-        """The time that the work would take at the roofline, over that which it took."""
+        """Return the work's time at the roofline divided by its actual time, or None if a peak is unknown."""
         if not (parts and self.bandwidths and all(part.arithmetic in self.flops for part in parts)):
             return None
         least = (max(flops / self.flops[kind], nbytes / self._bandwidth(nbytes)) for flops, nbytes, kind in parts)
         return sum(least) / seconds
 
     def _bandwidth(self, nbytes: int) -> float:
-        """That of the nearest cache that could hold so many."""
+        """Return the best bandwidth measured for a working set of about this size or larger."""
         nearest = max((size for size in self.bandwidths if size <= nbytes), default=0)
         return max(speed for size, speed in self.bandwidths.items() if size >= nearest)
 
@@ -146,7 +146,7 @@ class Peaks:
                     return
 
     def _time(self, pd: PrimitiveDesc) -> float:
-        """On ones, which are quicker to make than random values."""
+        """Return the primitive's best time. The inputs are ones, which are quicker to make than random values."""
         memories = {
             n: filled(desc, self.engine, np.ones(desc.dims, desc.dtype.numpy)) for n, desc in pd.arguments.items()
         }
@@ -155,7 +155,7 @@ class Peaks:
 
 
 def _arithmetic(problem: p.Problem) -> Arithmetic:
-    """All but products compute in f32."""
+    """Return the problem's arithmetic. Only primitives made of matrix products count as other than f32."""
     if not isinstance(problem, _PRODUCTS):
         return Arithmetic()
     dtype = next(iter(problem.tensors.values())).dtype

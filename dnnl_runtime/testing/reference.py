@@ -1,4 +1,4 @@
-"""Asking the reference plugin for right answers, whatever order, skip and strict are in effect."""
+"""Getting expected results from the reference plugin, whatever `order`, `skip` and `strict` are in effect."""
 
 from __future__ import annotations
 
@@ -34,13 +34,13 @@ def require_reference() -> None:
 
 
 def reference_only() -> AbstractContextManager[None]:
-    """A block in which nothing but the reference is chosen."""
+    """Return a context manager inside which dispatch chooses only the reference plugin."""
     require_reference()
     return implementations(order=[REFERENCE], skip=[], strict=True)
 
 
 def outputs(problem: p.Problem, inputs: Mapping[str, Array]) -> dict[str, Array]:
-    """Every tensor is row-major, so layouts are checked too."""
+    """Run the problem on the reference. It uses row-major tensors, so the comparison checks layouts too."""
     plain = problem.map_descs(lambda desc: desc if desc.dtype.bits < 8 else MemoryDesc(desc.dims, desc.dtype))
     if isinstance(plain, p.ConvolutionPass):
         plain = plain.replace(algorithm="direct")
@@ -49,12 +49,15 @@ def outputs(problem: p.Problem, inputs: Mapping[str, Array]) -> dict[str, Array]
 
 
 def has_own_attributes(problem: p.Problem) -> bool:
-    """Whether attributes act inside the problem too, so that they cannot be taken off its result."""
+    """Whether attributes act inside the computation too, so they cannot be applied to its result afterwards."""
     return isinstance(problem, p.Rnn | p.ConvolutionDepthwise)
 
 
 def unrounded(problem: p.Problem, inputs: Mapping[str, Array]) -> dict[str, Array]:
-    """The outputs before the attributes of the result, in f64 unless they are integers by nature."""
+    """Return the outputs before the result's attributes are applied.
+
+    They are f64, except for outputs that are always integers, such as indices.
+    """
     attrs, result, dtype = problem.attrs, problem.result_name, problem.result.dtype
     if not has_own_attributes(problem):
         scales, zero_points = (
@@ -66,17 +69,17 @@ def unrounded(problem: p.Problem, inputs: Mapping[str, Array]) -> dict[str, Arra
         for name in problem.output_names
         if (desc := problem.arguments[name]).dtype.is_float or (name == result and not isinstance(problem, p.Rnn))
     }
-    if isinstance(problem, p.Random) and dtype != "f64":  # In f64 it would draw other numbers.
+    if isinstance(problem, p.Random) and dtype != "f64":  # An f64 dst would draw different numbers.
         drawn = problem.with_descs({result: MemoryDesc(problem.dst.dims)}) if problem.algorithm == "normal" else problem
         return {result: outputs(drawn, inputs)[result].astype(np.float64)}
     results = outputs(problem.with_descs(widened), inputs)
-    if isinstance(problem, p.Pooling):  # The maximum of no input is the lowest value of the real dst, not of f64.
+    if isinstance(problem, p.Pooling):  # An empty window gives the lowest value of dst's real type, not of f64.
         results["dst"][results["dst"] == np.finfo(np.float64).min] = limits(dtype)[0]
     return results
 
 
 def dequantized(problem: p.Problem, inputs: Mapping[str, Array]) -> dict[str, Array]:
-    """The inputs, with those that have scales or zero points as the real numbers that they stand for."""
+    """Return the inputs, with scales and zero points applied to those that have them."""
     real = dict(inputs)
     for name in inputs.keys() & problem.tensors.keys():
         if problem.is_quantized(name) and not isinstance(problem, p.Normalization | p.Softmax):
@@ -89,14 +92,14 @@ def dequantized(problem: p.Problem, inputs: Mapping[str, Array]) -> dict[str, Ar
 
 
 def spread(values: Array, dims: tuple[int, ...]) -> Array:
-    """Scales or zero points, each repeated over its group."""
+    """Repeat each scale or zero point over its group, so that they broadcast to `dims`."""
     for axis, (count, extent) in enumerate(zip(values.shape, dims, strict=True)):
         values = np.repeat(values, extent // count, axis) if count > 1 else values
     return values.astype(np.float64)
 
 
 def with_workspace(problem: p.Problem, inputs: dict[str, Array]) -> dict[str, Array]:
-    """The states of a recurrent layer follow from its other inputs, so they come from a forward pass."""
+    """Add the workspace for an RNN's backward pass. It must match the other inputs, so a forward pass computes it."""
     if not isinstance(problem, p.RnnBackward):
         return inputs
     dims = problem.expected_dims()
@@ -131,7 +134,7 @@ def binary(algorithm: str, x: Array, y: Array) -> Array:
 
 
 def rounded(x: Array, dtype: DataType, seed: Array | None = None) -> Array:
-    """What storing a vector in a type leaves of it, as f64. With a seed, it is rounded stochastically."""
+    """Round a vector to `dtype`, and return it as f64. With a seed, the rounding is stochastic."""
     rounding = "environment" if seed is None else "stochastic"
     with reference_only():
         pd = api.reorder("cpu", _f64(x), MemoryDesc(x.shape, dtype), rounding=rounding)

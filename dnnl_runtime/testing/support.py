@@ -1,4 +1,4 @@
-"""The support table: what dispatch answers for a plain problem of each kind and type."""
+"""The support table, which shows the plugins that accept a plain problem of each kind and type."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _TRIALS = 4
 
 
 def support_table(plugins: Mapping[str, Engine]) -> str:
-    """In Markdown: a row per kind, and for each plugin, on its engine, the types of the source that it accepts."""
+    """Return a Markdown table of the source types that each plugin accepts on its engine, with a row for each kind."""
     rows = [["Primitive", *(f"`{plugin}`" for plugin in plugins)], ["---"] * (1 + len(plugins))]
     for kind in KINDS:
         trials = {dtype: cases for dtype in TYPES if (cases := _plain_cases(kind, dtype))}

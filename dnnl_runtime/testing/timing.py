@@ -1,4 +1,4 @@
-"""Timing by the host's clock, up to the moment when the device has finished."""
+"""Timing by the host's clock, including the wait for the device to finish."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from dnnl_runtime.api import PrimitiveDesc, Stream
 from dnnl_runtime.testing.execution import Conditions, bind
 
 MIN_SAMPLES = 3
-_SAMPLE_SECONDS = 0.002  # Long enough to drown the cost of waiting for a device.
+_SAMPLE_SECONDS = 0.002  # Long enough to make the cost of waiting for a device negligible.
 _NAP_SECONDS, _MOST_NAPS = 0.01, 40
 
 
@@ -24,14 +24,14 @@ class Timing(NamedTuple):
 
 
 def bench(pd: PrimitiveDesc, seconds: float = 1.0, **conditions: Unpack[Conditions]) -> Timing:
-    """Time executions alone: the kernel is built, and each tensor is on the engine in the layout that it asked for."""
+    """Time the primitive's execution for about `seconds`. Compilation, transfers and reorders are not counted."""
     execution, stream = bind(pd, **conditions), Stream(pd.engine)
     wait_for_quiet()
     return measure(lambda: stream.submit(execution.launches), seconds, wait=stream.wait)
 
 
 def wait_for_quiet() -> None:
-    """The threads of NumPy's BLAS spin on after the reference has used them, and would take cores from a kernel."""
+    """Wait until this process is idle. NumPy's BLAS threads spin after the reference runs, and would slow a kernel."""
     for _ in range(_MOST_NAPS):
         start = time.process_time()
         time.sleep(_NAP_SECONDS)
@@ -48,7 +48,10 @@ def measure(run: Callable[[], object], seconds: float, wait: Callable[[], object
 def take_samples(
     run: Callable[[], object], seconds: float, wait: Callable[[], object], count: int = 0
 ) -> tuple[list[float], int]:
-    """Each sample's seconds per call, and its number of calls. With a `count`, so many samples of one call."""
+    """Return the seconds per call of each sample, and the number of calls in a sample.
+
+    With a `count`, take that many samples of one call each.
+    """
 
     def sample(calls: int) -> float:
         start = time.perf_counter()
@@ -57,7 +60,7 @@ def take_samples(
         wait()
         return time.perf_counter() - start
 
-    sample(1)  # Starts threads and touches pages.
+    sample(1)  # Warm up: start the threads and touch the pages.
     if count:
         return [sample(1) for _ in range(count)], 1
     deadline = time.perf_counter() + seconds

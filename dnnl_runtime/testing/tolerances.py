@@ -1,8 +1,8 @@
-"""How far a right implementation may be from the exact result, derived from its arithmetic.
+"""How far a correct implementation may be from the exact result, derived from its arithmetic.
 
-Rounding errors act like independent noise, so a sum of n terms is off by about sqrt(n) roundings at the size of the
-sum (Higham and Mary, "A new approach to probabilistic rounding error analysis"). Each limit here is for the worst
-element, and is `HEADROOM` times the limit on the root mean square.
+Rounding errors act like independent noise, so a sum of n terms is off by about sqrt(n) roundings at the size of the sum
+(Higham and Mary, "A new approach to probabilistic rounding error analysis"). Each limit here is for the worst element,
+and is `HEADROOM` times the limit on the root mean square.
 """
 
 from __future__ import annotations
@@ -22,16 +22,16 @@ from dnnl_runtime.testing.data import Array, Factors, is_whole
 HEADROOM = 8
 F32_EPSILON = 2.0**-23
 F32_TINY = 2.0**-126
-F32_STEP = 2.0**-149  # Between neighbouring subnormal numbers.
-F64_SHARE = 2.0**-27  # Of what f32 is allowed: 29 more bits, less two for the reference, which rounds as much.
+F32_STEP = 2.0**-149  # The spacing of subnormal numbers.
+F64_SHARE = 2.0**-27  # f64 has 29 more bits than f32. Two are given up, because the reference rounds in f64 too.
 WINOGRAD_NORM = 2e-5
 FPMATH_EPSILON = {"strict": 0.0, "tf32": 2.0**-10, "f16": 2.0**-10, "bf16": 2.0**-7, "any": 2.0**-7}
-# At most one operation that rounds, and no subtraction that could cancel.
+# These functions round at most once, and have no subtraction that could cancel.
 _ARITHMETIC_FUNCTIONS = ("abs", "clip", "clip_v2", "relu", "round", "sqrt", "square")
 STEP_FUNCTIONS = ("ceil", "floor", "sign", "trunc")
-_RELATIVE_FUNCTIONS = ("cos", "erf", "expm1", "log1p", "sin")  # Nothing in them may cancel.
+_RELATIVE_FUNCTIONS = ("cos", "erf", "expm1", "log1p", "sin")  # Their relative error must stay small near 0.
 _MOVES = p.Concat | p.Copy | p.Gather | p.Pad | p.Reorder | p.Select | p.Shuffle | p.ShuffleBackward | p.SparseReorder
-_SRC_STEP = 4 / 127  # Of src in 8 bits, as a share of its deviation: the peak of a block is within about 4 of those.
+_SRC_STEP = 4 / 127  # The step of an 8-bit src in standard deviations, since a block's peak is within about 4.
 _SAMPLE = 1 << 16
 
 
@@ -40,7 +40,7 @@ class Tolerance(NamedTuple):
     relative: float = 0.0
 
     def around(self, values: Array) -> Array:
-        """The largest error of each value. Infinities and NaN have none: they must match."""
+        """Return the largest error allowed for each value. Infinities and NaN must match exactly."""
         return np.where(np.isfinite(values), self.absolute + self.relative * np.abs(values), 0)
 
     def times(self, share: float) -> Tolerance:
@@ -48,12 +48,12 @@ class Tolerance(NamedTuple):
 
 
 EXACT = Tolerance()
-ONE_OPERATION = Tolerance(relative=2 * HEADROOM * F32_EPSILON)  # OpenCL's division may be over two units off.
+ONE_OPERATION = Tolerance(relative=2 * HEADROOM * F32_EPSILON)  # OpenCL's division may be more than 2 ulp off.
 _FUNCTION = 8 * HEADROOM * F32_EPSILON
 
 
 def of_function(op: p.EltwiseOp) -> Tolerance:
-    """Polynomials are good to a few units, of the result or, where terms cancel, of 1."""
+    """Return an eltwise function's tolerance: a few ulp of the result, or of 1 where terms may cancel."""
     if op.algorithm in STEP_FUNCTIONS:
         return EXACT
     if op.algorithm in _RELATIVE_FUNCTIONS:
@@ -64,12 +64,12 @@ def of_function(op: p.EltwiseOp) -> Tolerance:
 
 
 def of_binary(algorithm: str) -> Tolerance:
-    """A power may fall below the normal numbers, where it keeps few digits or none."""
+    """Return a binary algorithm's tolerance. A power may be subnormal, where it keeps few digits or none."""
     return Tolerance(F32_TINY, _FUNCTION) if algorithm == "pow" else ONE_OPERATION
 
 
 def share_of(problem: p.Problem) -> float:
-    """The limits here are for arithmetic in f32. This is how much of them a problem may use."""
+    """Return the factor on a problem's tolerances, which are stated for f32. It is below 1 for strict f64."""
     is_strict = problem.attrs.fpmath == problem.attrs.accumulation == "strict" and not problem.attrs.quantize_src
     rounds_inside = isinstance(problem, p.RnnPass) or (
         isinstance(problem, p.ConvolutionDepthwise) and problem.intermediate.dtype != "f64"
@@ -78,7 +78,7 @@ def share_of(problem: p.Problem) -> float:
 
 
 def of_output(problem: p.Problem, name: str, inputs: Mapping[str, Array], exact: Array) -> Tolerance:
-    """For an output before the post-ops, and before it is rounded to its type. `inputs` are real numbers."""
+    """Return an output's tolerance before the post-ops and the rounding to its type. `inputs` are dequantized."""
     return _in_f32(problem, name, inputs, exact).times(share_of(problem))
 
 
@@ -126,7 +126,7 @@ def _in_f32(problem: p.Problem, name: str, inputs: Mapping[str, Array], exact: A
             error = (_of_sum(problem.summands) + _FUNCTION) * (1 + abs(problem.beta))
             return Tolerance(error * _rms(exact) * isinstance(problem, p.LrnBackward), error)
         case p.Softmax():
-            # A share below the normal numbers may be rounded twice, which costs one step of those.
+            # A subnormal probability may be rounded twice, which costs one `F32_STEP`.
             # exp turns the rounding of its argument, which may be near 16, into a relative error.
             error = _of_sum(problem.src.dims[problem.axis]) + 16 * HEADROOM * F32_EPSILON
             return Tolerance(error * _largest_scale(inputs) if problem.algorithm == "log" else F32_STEP, error)
@@ -136,7 +136,7 @@ def _in_f32(problem: p.Problem, name: str, inputs: Mapping[str, Array], exact: A
             return _of_normalization(problem, name, inputs)
         case p.NormalizationBackward():
             if name in ("diff_scale", "diff_shift"):
-                return _of_sum_of(problem.src.size // (exact.size or 1), 2)  # Random statistics leave deviations of 2.
+                return _of_sum_of(problem.src.size // (exact.size or 1), 2)  # Random statistics give values near 2.
             members = problem.src.size // (inputs["variance"].size or 1)
             return EXACT if name == "diff_addend" else Tolerance(4 * _of_sum(members), _of_sum(members))
         case p.Dft():  # Each pass adds its error to every element, relative to the typical one.
@@ -154,7 +154,7 @@ def _in_f32(problem: p.Problem, name: str, inputs: Mapping[str, Array], exact: A
 
 
 def of_line(op: str, count: int) -> float:
-    """The relative error that a term of a fused problem makes when it combines so many elements."""
+    """Return the relative error of a fused problem's reduction, softmax or norm over `count` elements."""
     return _of_sum(count) * (2 if op == "normalize" else 1) + _FUNCTION * (op == "softmax")
 
 
@@ -163,12 +163,12 @@ def _of_sum(count: int, epsilon: float = F32_EPSILON) -> float:
 
 
 def _of_sum_of(count: int, size: float) -> Tolerance:
-    """For terms of about that size, whatever their signs."""
+    """Return the tolerance of a sum of `count` terms of about this size, whatever their signs."""
     return Tolerance(_of_sum(count) * math.sqrt(count) * size, _of_sum(count))
 
 
 def _narrowing(problem: p.Problem) -> float:
-    """What the modes permit on top of f32's rounding, per operand."""
+    """Return the relative error that the fpmath mode allows on top of f32's rounding."""
     return 2 * HEADROOM * FPMATH_EPSILON[problem.attrs.fpmath]
 
 
@@ -213,13 +213,16 @@ def _of_normalization(problem: p.Normalization, name: str, inputs: Mapping[str, 
     error = 2 * _of_sum(members.shape[1])
     if name != "dst":
         return Tolerance(error * _rms(src), error)
-    # The mean's error is divided by the deviation, which can be small among few values.
+    # The mean's error is divided by the standard deviation, which can be small if there are few values.
     deviation = math.sqrt(min(each.astype(np.float64).var() for each in members) + problem.epsilon)
     return Tolerance(error * (1 + (0 if problem.is_rms else _rms(src) / (deviation or 1))) * scale, error)
 
 
 def _of_attention(problem: p.Attention, name: str, inputs: Mapping[str, Array]) -> Tolerance:
-    """The error of a score is a relative error of its share. Shares may be rounded to a 16-bit type, as inputs are."""
+    """Return attention's tolerance. The absolute error of a score becomes a relative error of its probability.
+
+    Probabilities may be rounded to the 16-bit type of the inputs.
+    """
     _, _, keys, depth = problem.key.dims
     scores = abs(problem.scale * problem.query_scale) * math.sqrt(depth) * _rms(inputs["query"]) * _rms(inputs["key"])
     error = (_of_sum(depth) + _narrowing(problem)) * (1 + scores) + _of_sum(keys) + 2 * _epsilon(problem.value.dtype)
@@ -229,7 +232,7 @@ def _of_attention(problem: p.Attention, name: str, inputs: Mapping[str, Array]) 
 def _of_attention_gradient(
     problem: p.AttentionBackward, name: str, inputs: Mapping[str, Array], exact: Array
 ) -> Tolerance:
-    """A sum of terms, each with the error of its share and of a product of diff_dst and a value."""
+    """A gradient is a sum of terms, each with the error of a probability and of a dot product of diff_dst and value."""
     (_, heads, queries, depth), (_, shared, keys, width) = problem.query.dims, problem.value.dims
     scores = abs(problem.scale) * math.sqrt(depth) * _rms(inputs["query"]) * _rms(inputs["key"])
     count = keys if name == "diff_query" else queries * heads // shared
@@ -239,7 +242,7 @@ def _of_attention_gradient(
 
 
 def _of_rnn(problem: p.RnnPass, name: str, inputs: Mapping[str, Array], exact: Array) -> Tolerance:
-    """Each cell adds its error to what it is handed. States may be kept in the type of src_layer."""
+    """Errors accumulate over steps and layers, and the states may be rounded to the type of src_layer."""
     chain = math.sqrt(problem.steps * problem.layers + 1)
     if not problem.src_layer.dtype.is_float:  # A state near a tie may round either way.
         return Tolerance(chain * (_largest_scale(inputs, "src_layer") if problem.arguments[name].dtype.is_float else 1))
@@ -253,7 +256,7 @@ def _largest_scale(inputs: Mapping[str, Array], tensor: str = "src") -> float:
 
 
 def _rms(values: Array) -> float:
-    """From the first elements alone, since all are drawn alike."""
+    """Estimate the root mean square from the first elements, since all come from the same distribution."""
     sample = values.reshape(-1)[:_SAMPLE].astype(np.float64)
     sample = sample[np.isfinite(sample)]
     return math.sqrt(np.mean(np.square(sample))) if sample.size else 0.0

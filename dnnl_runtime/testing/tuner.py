@@ -1,4 +1,4 @@
-"""Searching the plans of one problem for the fastest that is right."""
+"""The tuner, which searches the plans of one problem for the fastest correct one."""
 
 from __future__ import annotations
 
@@ -18,8 +18,8 @@ from dnnl_runtime.testing.execution import Conditions, bind, concrete_descs
 from dnnl_runtime.testing.timing import measure, wait_for_quiet
 
 MARGIN = 1.02
-"""A plan must be this much faster to take another's place, or noise would pick the winner."""
-_HOPELESS = 2.0  # No choice of tiles makes up for an implementation that starts so far behind.
+"""A plan must be this much faster to replace another, or noise would pick the winner."""
+_HOPELESS = 2.0  # No choice of tiles rescues an implementation that is this many times slower than the winner.
 _WORTH_A_MATCH = 1.1
 _GLANCE_SECONDS, _ROUND_SECONDS, _ROUNDS = 0.03, 0.02, 5
 
@@ -33,24 +33,27 @@ class _Move(NamedTuple):
 class Trial:
     impl: str
     choices: Mapping[str, str]
-    """Where it departs from the heuristics."""
+    """The choices that differ from the implementation's heuristics."""
     offered: Mapping[str, list[str]]
     pd: PrimitiveDesc | None
     """None if the implementation declines with these choices."""
     seconds: float = math.inf
     faults: tuple[str, ...] = ()
     clock: Callable[[float], float] | None = field(default=None, repr=False)
-    """While it leads, its memories stay bound, for this to time it again."""
+    """A function that times this plan again.
+
+    It keeps the memories bound, so it is dropped if the plan does not lead.
+    """
 
     def __str__(self) -> str:
         return "; ".join([self.impl, *(f"{name}: {candidate}" for name, candidate in self.choices.items())])
 
 
 class Search:
-    """Iterating tries one plan after another, and stores each new winner in the tuning registry at once.
+    """Iterating over a search tries one plan after another, and stores each new winner in the tuning registry at once.
 
-    It starts from each implementation's heuristics and varies one choice of its best plan at a time, in the
-    heuristics' order. So it may be left at any point.
+    The search starts from each implementation's heuristics. It then varies one choice of that implementation's best
+    plan (its leader) at a time, in the heuristics' order of preference. The caller may stop at any point.
     """
 
     def __init__(self, pd: PrimitiveDesc, **conditions: Unpack[Conditions]) -> None:
@@ -61,13 +64,13 @@ class Search:
         self._tried: set[PrimitiveDesc | _Move] = set()
         self._leaders: dict[str, Trial] = {}
         self.usual: Trial | None = None
-        """What runs without tuning."""
+        """The plan that runs without tuning."""
         self.winner: Trial | None = None
         self._starts = list(self._first_trials())
 
     @property
     def obstacle(self) -> str | None:
-        """Why there is nothing to search, if so."""
+        """The reason why there is nothing to search, or None."""
         if self._problem.attrs.deterministic:
             return "a deterministic problem is never tuned"
         if self._problem.is_empty or sum(1 + any(n[1:] for n in each.offered.values()) for each in self._starts) < 2:
@@ -87,7 +90,7 @@ class Search:
             yield from self._try(self._planned(move.impl, dict(move.choices)))
 
     def conclude(self) -> None:
-        """A chain of close wins can end below where it began, so the winner meets the usual plan once more."""
+        """Time the winner against the usual plan once more, since a chain of narrow wins can end in a slower plan."""
         if self.usual and self.winner and self.winner is not self.usual:
             wait_for_quiet()
             if not _wins_in_turns(self.winner, self.usual):
@@ -95,7 +98,7 @@ class Search:
                 self._store()
 
     def _moves(self) -> Iterator[_Move]:
-        """The plans that differ from a leader in one choice, those that the heuristics like best first."""
+        """Yield the plans that differ from a leader in one choice, starting with those that the heuristics prefer."""
         leaders = [leader for leader in self._leaders.values() if self._has_hope(leader)]
         points = [(leader, name, names) for leader in leaders for name, names in leader.offered.items()]
         for rank in range(max((len(names) for *_, names in points), default=0)):
@@ -104,7 +107,11 @@ class Search:
                     yield _Move(leader.impl, frozenset({**leader.choices, name: names[rank]}.items()))
 
     def _first_trials(self) -> Iterator[Trial]:
-        """Each implementation's heuristics, then what an earlier search found. Fallbacks count if one is in use."""
+        """Yield each implementation's default plan, then the plans that an earlier search found.
+
+        Implementations ranked below `Rank.GENERIC` take part only if one of them is in use, and the reference never
+        does.
+        """
         overrides, in_use = overrides_of(self._pd), implementation_of(self._pd)
         least_rank = max(min(in_use.rank, Rank.GENERIC), Rank.REFERENCE + 1)
         allowed = [
@@ -131,7 +138,10 @@ class Search:
         return Trial(impl, made.departures, made.offered, pd, faults=faults)
 
     def _keeps_layouts(self, pd: PrimitiveDesc) -> bool:
-        """Weights are packed once, but another layout for the rest would cost reorders that no timing here sees."""
+        """Whether the plan keeps the layouts of all but the weights, which are packed only once.
+
+        Another layout for any other argument would need reorders that the timing does not include.
+        """
         return all(desc == self._pd.arguments[name] for name, desc in pd.arguments.items() if "weights" not in name)
 
     def _try(self, trial: Trial) -> Iterator[Trial]:
@@ -141,13 +151,13 @@ class Search:
         self._tried.add(key)
         leader = self._leaders.get(trial.impl)
         try:
-            # Verifying comes first, for its guarded buffers. A plan that would lead must pass on exact sums too.
+            # Check before timing, because the check's buffers are guarded. A new leader must pass on exact sums too.
             if trial.pd and self._passes(trial, trial.pd, exact=False):
                 trial.clock = self._clock(trial.pd)
                 trial.seconds = trial.clock(_GLANCE_SECONDS)
             leads = not trial.faults and (not leader or _beats(trial, leader))
             leads = leads and (not trial.pd or self._passes(trial, trial.pd, exact=True))
-        except Exception as error:  # A plan that does not build is a finding, and the others still get their turn.
+        except Exception as error:  # Report a plan that fails to build or run, and go on to the others.
             trial.faults, leads = (describe_failure(error),), False
         if leads:
             self._promote(trial, leader)
@@ -180,7 +190,7 @@ class Search:
         return not leader.pd or not self.winner or leader.seconds < _HOPELESS * self.winner.seconds
 
     def _store(self) -> None:
-        """What an earlier search found stands until it has been tried again."""
+        """Store the leaders in the tuning registry, but not before an earlier search's plans have been tried again."""
         if not (self.winner and self.has_retried_earlier):
             return
         leaders = sorted(self._leaders.values(), key=lambda trial: (trial is not self.winner, trial.seconds))
@@ -192,7 +202,7 @@ class Search:
         tuning.store(self._problem, self._device, stored)
 
     def _unasked_favourite(self) -> TunedPlan | None:
-        """What dispatch would choose, if the user kept that out of the search: nothing has beaten it, so it stays."""
+        """Return dispatch's usual choice if the user excluded it from the search. It is unbeaten, so it stays first."""
         selection = Selection(self._problem, self._device, Overrides(), self._earlier)
         found = selection.first_accepting()
         name = selection.implementations[found[0]].name if found else None
@@ -208,7 +218,7 @@ def _beats(challenger: Trial, holder: Trial) -> bool:
 
 
 def _wins_in_turns(challenger: Trial, holder: Trial) -> bool:
-    """In turns, so that a change in the machine's speed hits both alike."""
+    """Whether the challenger is faster. The two are timed alternately, so a change in load affects both alike."""
     assert challenger.clock and holder.clock
     rounds = [(challenger.clock(_ROUND_SECONDS), holder.clock(_ROUND_SECONDS)) for _ in range(_ROUNDS)]
     challenger.seconds, holder.seconds = map(min, zip(*rounds, strict=True))

@@ -1,4 +1,4 @@
-"""Generated problems of every kind. A case depends on nothing but its kind, its number and the seed."""
+"""Randomly generated test problems of every kind. A case depends only on its kind, its number and the seed."""
 
 from dnnl_runtime.testing.cases.generator import KINDS, Case, generate
 

@@ -1,4 +1,4 @@
-"""The dice behind generated cases: extents with tails, layouts, views, types and attributes."""
+"""The random choices behind generated cases: sizes with vector tails, layouts, views, types and attributes."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ INT8 = ("s8", "u8")
 WIDE = ("s32", "s64")
 RARE_INTEGERS = ("s16", "u16", "u32", "u64")
 NARROW = ("f8_e5m2", "f8_e4m3", "f4_e2m1", "s4", "u4")
-_VECTOR_EDGES = (7, 8, 9, 12, 15, 16, 17, 24, 31, 32, 33, 48, 63, 64, 65)  # Around the widths of vectors and tiles.
+_VECTOR_EDGES = (7, 8, 9, 12, 15, 16, 17, 24, 31, 32, 33, 48, 63, 64, 65)  # Sizes near vector and tile widths.
 _EXTENTS = (1, 1, 2, 3, 4, 5, *_VECTOR_EDGES, 70, 100, 128, 130, 257, 1100, 40000)
 _PARAMETERS = {"clip": (-0.6, 1.3), "clip_v2": (-0.5, 1.25), "elu": (0.7, 0), "linear": (1.1, -0.3), "pow": (0.3, 2)}
 
@@ -35,18 +35,18 @@ _WHOLE_BINARY = [name for name in BINARY_ALGORITHMS if name not in ("div", "pow"
 
 class Draw(random.Random):
     def __init__(self, seed: str, *, dtype: str | None = None, any_layout: bool = False, rare: bool = False) -> None:
-        """With a `dtype`, cases are the plainest in that type: without attributes, and row-major unless asked.
+        """With a `dtype`, draw plain cases of that type: no attributes, and row-major unless `any_layout` is set.
 
-        With `rare`, they are mostly of the 16-bit and the wide unsigned integers, where a primitive takes integers.
+        With `rare`, primitives that take integers mostly get one of the `RARE_INTEGERS`.
         """
         super().__init__(seed)
         self._dtype, self._varies_layout = dtype, any_layout or dtype is None
         self._prefers_rare = rare
         self.training_tag: str | None = None
-        """The layout of every tensor, in a case that is like a part of a training step."""
+        """If set, the layout of every tensor. It marks a case that imitates part of a training step."""
 
     def chance(self, share: float) -> bool:
-        """Of something that the plainest case lacks."""
+        """Return True with probability `share`. For a plain case it is always False, which turns off the extras."""
         return self._dtype is None and self.random() < share
 
     def maybe(self, share: float, value: T) -> T | None:
@@ -56,7 +56,7 @@ class Draw(random.Random):
         return self.choice([extent for extent in _EXTENTS if extent <= max(most, 1)])
 
     def dims(self, rank: int, volume: int = 4000) -> list[int]:
-        """Now and then empty, and now and then large enough for several threads or work-groups."""
+        """Draw dims of up to about `volume` elements. A few are empty, and a few large enough for several threads."""
         volume *= 40 if self.random() < 0.1 else 1
         dims: list[int] = []
         for _ in range(rank):
@@ -70,17 +70,17 @@ class Draw(random.Random):
         return [1 if self.chance(0.4) else extent for extent in dims]
 
     def dtype(self, *more: str) -> str:
-        """A float type, or now and then one of `more`."""
+        """Draw a float type, or sometimes one of `more`."""
         if self._prefers_rare and "s32" in more and self.chance(0.8):
             return self.choice(RARE_INTEGERS)
         return self._dtype or self.choice(more if more and self.chance(0.35) else ("f32", *FLOATS))
 
     def near(self, dtype: str, *more: str) -> str:
-        """Mostly the same type."""
+        """Return `dtype` most of the time, and otherwise draw another type."""
         return self.dtype(*more) if self.chance(0.25) else dtype
 
     def desc(self, dims: Sequence[int], dtype: str, *, free: bool = False, is_input: bool = False) -> MemoryDesc:
-        """A `free` one may be `any`, and an input may repeat along a stride of 0."""
+        """Draw a layout for these dims. With `free` it may be `any`, and an input may broadcast with a stride of 0."""
         if self.training_tag:
             return MemoryDesc(dims, dtype, self.training_tag)
         if free and self._varies_layout and self.random() < 0.3:
@@ -118,7 +118,7 @@ class Draw(random.Random):
         return self.desc(dims, dtype, free=free, is_input=True)
 
     def output(self, dims: Sequence[int], like: MemoryDesc, *more: str) -> MemoryDesc:
-        """Often just like an input, as running in place needs."""
+        """Draw an output's descriptor. It is often the same as `like`, so that the case can run in place."""
         if tuple(dims) == like.dims and not like.is_any and 0 not in like.strides and self.chance(0.4):
             return like
         return self.desc(dims, self.near(like.dtype, *more), free=True)
@@ -129,7 +129,7 @@ class Draw(random.Random):
         return post.eltwise(algorithm, *_PARAMETERS.get(algorithm, usual))
 
     def whole_function(self) -> EltwiseOp:
-        """One that gives integers of integers."""
+        """Draw an eltwise function that maps integers to integers."""
         return post.eltwise(*self.choice(_WHOLE_FUNCTIONS))
 
     def quant(self, dims: Sequence[int], types: Sequence[str] = (), *, groups: bool = True) -> Quant:
@@ -142,7 +142,7 @@ class Draw(random.Random):
         return Quant(mask, sizes[-2:] if groups and all(dims) and self.chance(0.4) else (), dtype)
 
     def quantization(self, tensors: dict[str, MemoryDesc], *, zero_points: bool = True) -> Keywords:
-        """Mostly for integers."""
+        """Draw scales and zero points for the tensors. Integer tensors get them most often."""
         scales, points = {}, {}
         for name, desc in tensors.items():
             if self.chance(0.1 if desc.dtype in FLOATS else 0.6):
@@ -152,7 +152,7 @@ class Draw(random.Random):
         return {"scales": scales, "zero_points": points}
 
     def attributes(self, dst: MemoryDesc) -> Keywords:
-        """Those that any forward primitive takes."""
+        """Draw the attributes that any forward primitive takes."""
         keywords: Keywords = {"post_ops": [self._post_op(dst) for _ in range(self.randint(1, 3) * self.chance(0.4))]}
         if dst.dtype in WIDE and self.chance(0.5):
             keywords["post_ops"] = [self._whole_post_op(dst) for _ in range(self.randint(1, 3))]
@@ -190,7 +190,7 @@ class Draw(random.Random):
         return self.function() if kind == "eltwise" else post.binary(self.choice(BINARY_ALGORITHMS), operand)
 
     def _expression(self, dst: MemoryDesc, dtype: DataType) -> PostOp:
-        """Each step reads the one before it and any earlier term, which makes diamonds."""
+        """Draw an expression post-op. Each step reads the previous term and any earlier one, so terms get shared."""
         types = [self.dtype(*INT8) if dtype.is_float else self.choice(WIDE) for _ in range(self.randrange(3))]
         operands = [self.input(self.broadcast(dst.dims), each, free=True) for each in types]
         terms = [Term("input", (), desc.dtype, number) for number, desc in enumerate(operands, 1)]

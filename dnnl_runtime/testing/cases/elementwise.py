@@ -1,4 +1,4 @@
-"""Keywords for the primitives that work element by element, reduce, or move elements."""
+"""Random keywords for the descriptor functions of elementwise, reduction and data movement primitives."""
 
 from __future__ import annotations
 
@@ -33,7 +33,8 @@ def binary(draw: Draw) -> Keywords:
         return tensors | {"algorithm": draw.choice(BITWISE_ALGORITHMS)}
     if keywords["algorithm"] in ("add", "sub", "mul") and (wrapping := _wrapping(draw, keywords)):
         return wrapping
-    if keywords["algorithm"] in ("pow", *WHOLE_DIVISIONS):  # They magnify the rounding of a scaled source at will.
+    # These can amplify a scaled source's rounding without bound.
+    if keywords["algorithm"] in ("pow", *WHOLE_DIVISIONS):
         return keywords
     return keywords | draw.quantization(
         {name: keywords[name] for name in ("src0", "src1") if draw.chance(0.3)}, zero_points=False
@@ -147,7 +148,7 @@ def _with_dst(draw: Draw, dims: Sequence[int], like: MemoryDesc, *types: str) ->
 
 
 def _wrapping(draw: Draw, keywords: Keywords) -> Keywords | None:
-    """Now and then, if all tensors are integers: the same problem with `wrap` for its only attribute."""
+    """Sometimes return the same problem with `wrap` as its only attribute, if all its tensors are integers."""
     tensors = {name: desc for name, desc in keywords.items() if isinstance(desc, MemoryDesc)}
     if any(desc.dtype.is_float or desc.dtype == "boolean" for desc in tensors.values()) or not draw.chance(0.4):
         return None

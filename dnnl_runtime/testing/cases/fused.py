@@ -1,4 +1,4 @@
-"""Keywords for the fused primitive: a random run of terms with shared operands, several results and open extents."""
+"""Random keywords for the fused primitive, with shared operands, several results and runtime dims."""
 
 from __future__ import annotations
 
@@ -17,12 +17,12 @@ _MOST_ELEMENTS = 50_000
 
 
 def fused(draw: Draw) -> Keywords:
-    """Under "actual" are the descriptors that fill in its runtime dims."""
+    """Draw a fused problem. The extra key "actual" holds the descriptors that fill in its runtime dims."""
     return _TermDrawer(draw).keywords()
 
 
 class _TermDrawer:
-    """Each step reads the last term or an earlier one, and appends terms."""
+    """Builds a random expression. Each step appends terms that read the last term or an earlier one."""
 
     def __init__(self, draw: Draw) -> None:
         self._draw, self._terms, self._lengths = draw, list[Term](), list[int]()
@@ -58,7 +58,7 @@ class _TermDrawer:
         return extent if isinstance(extent, int) else self._actual[extent.argument].dims[0]
 
     def _resized(self, term: Term, axis: int, length: int) -> list[Extent]:
-        """Its dims with another length on one axis, which stays open if it was."""
+        """Return the term's dims with another length on one axis. A runtime dim stays a runtime dim."""
         return _replaced(term.dims, axis, self._extent(length, isinstance(term.dims[axis], DimOf)))
 
     def _argument(self, field: str, dims: Sequence[Extent], dtype: DataType) -> int:
@@ -80,7 +80,7 @@ class _TermDrawer:
         return self._add("input", (), dims, self._argument("srcs", dims, dtype), dtype)
 
     def _partner(self, term: Term) -> int:
-        """An earlier term like this one, which makes a diamond, or a new input that broadcasts."""
+        """Return a second operand: an earlier term of the same dims and type, or a new input that broadcasts."""
         draw = self._draw
         alike = [n for n, each in enumerate(self._terms) if (each.dims, each.dtype) == (term.dims, term.dtype)]
         dims = [extent if draw.random() < 0.6 else 1 for extent in term.dims[draw.randrange(len(term.dims)) :]]
@@ -101,7 +101,7 @@ class _TermDrawer:
         self._add("wrapping_" * wraps + "binary", self._draw.sample([x, self._partner(term)], 2), term.dims, algorithm)
 
     def _select(self, x: int, term: Term) -> None:
-        """By a comparison of values, or of positions with a size."""
+        """Add a select whose condition compares two values, two indices, or an index and a size."""
         draw, other = self._draw, self._partner(term)
         sides = [x, other]
         if draw.random() < 0.6:
@@ -114,7 +114,7 @@ class _TermDrawer:
         self._add("convert", [x], term.dims, None, self._draw.dtype(*INT8, *WIDE))
 
     def _reduce(self, x: int, term: Term) -> None:
-        """Mostly the source then meets its statistic again."""
+        """Add a reduction. Usually its result is then combined with its source, as in x - mean(x)."""
         draw, axes = self._draw, tuple(sorted({self._axis(term) for _ in range(self._draw.choice((1, 1, 2)))}))
         algorithm = draw.choice(("sum", "sum", "max", "min", *("mean", "norm_lp_sum") * term.dtype.is_float))
         wraps = algorithm == "sum" and not term.dtype.is_float and draw.chance(0.4)
@@ -141,7 +141,7 @@ class _TermDrawer:
         self._add("transpose", [x], [term.dims[axis] for axis in order], order)
 
     def _reshape(self, x: int, term: Term) -> None:
-        """One or two axes become one or two others."""
+        """Reshape one or two axes into one or two others."""
         draw, axis = self._draw, self._axis(term)
         taken = term.dims[axis : axis + draw.randint(1, 2)]
         length, is_open = math.prod(map(self._length, taken)), any(isinstance(each, DimOf) for each in taken)

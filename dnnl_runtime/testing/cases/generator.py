@@ -1,4 +1,7 @@
-"""From a kind's keywords to a case: backward passes, runtime dims, and running in place."""
+"""Building a test case from a primitive's random keywords.
+
+This adds backward passes, runtime dims and in-place runs.
+"""
 
 from __future__ import annotations
 
@@ -80,7 +83,7 @@ _FAMILIES = {
     "top_k": _CaseMaker(lines.top_k, "top_k"),
 }
 KINDS = {name + suffix: (name, suffix) for name, family in _FAMILIES.items() for suffix in ("", *family.backward)}
-"""For each kind of problem, its family and what its direction adds to the name."""
+"""Maps each kind of problem to its family and the suffix of its direction, such as "_backward_data"."""
 _TRAINING_TAGS = {"layer_normalization": "abx", "matmul": "abx", "pooling": "axb"}
 
 
@@ -88,7 +91,7 @@ class Case(NamedTuple):
     function: str
     keywords: Keywords
     actual: dict[str, MemoryDesc]
-    """For the arguments with runtime dims."""
+    """The concrete descriptors of the arguments that have runtime dims."""
     in_place: str | None
     further_sizes: Sequence[dict[str, MemoryDesc]] = ()
     """Like `actual`, for more executions of the same kernel."""
@@ -99,11 +102,12 @@ class Case(NamedTuple):
 
 
 def generate(kind: str, number: int, seed: int = 0, *, dtype: str | None = None) -> Case:
-    """With a `dtype`, one of the plainest cases in that type.
+    """Generate the case with this kind, number and seed. With a `dtype`, it is a plain case of that type.
 
-    Of every five cases, one is plain f32 and one f32 in any layout, so that a young plugin has something to accept.
-    One in twenty is f64, and one tends to the rarer integers. For primitives on images, one in ten is f32 with an open
-    batch and open extents. One in twenty has the layouts and the flags of a training step, where a family has such.
+    Of every five cases, one is plain f32 and one is f32 in any layout, so that a new plugin has something to accept.
+    One in twenty is f64, and one in twenty favours the rarer integers. For primitives on images, one in ten is f32 with
+    a runtime batch and runtime spatial sizes. One in twenty has the layouts and flags of a training step, for the
+    families in `_TRAINING_TAGS`.
     """
     name, suffix = KINDS[kind]
     plain_type = "f64" if number % 20 == 12 else "f32" if number % 5 >= 3 else None
@@ -114,7 +118,7 @@ def generate(kind: str, number: int, seed: int = 0, *, dtype: str | None = None)
         try:
             with reference_only():
                 return _attempt(draw, _FAMILIES[name], suffix, opens_image=not dtype and number % 10 == 9)
-        except InvalidArguments as error:  # The dice know too little to make only valid problems.
+        except InvalidArguments as error:  # Random keywords are not always valid, so draw again.
             refusal = error
     raise Error(f"found no valid case of {kind}: {refusal}")
 
@@ -131,7 +135,7 @@ def _attempt(draw: Draw, family: _CaseMaker, suffix: str, *, opens_image: bool) 
     if isinstance(problem, Rnn) and not problem.workspace and draw.chance(0.5):
         case = case._replace(keywords=products.rnn_variants(draw, case.keywords, problem))
         return _with_runtime_dims(draw, case, case.describe("cpu")) if draw.chance(0.5) else case
-    if isinstance(problem, Fused):  # Its terms name their open extents.
+    if isinstance(problem, Fused):  # A fused problem has drawn its own runtime dims.
         return case
     if isinstance(problem, images.IMAGE_PROBLEMS) and (opens_image or draw.chance(0.25)):
         return _at_many_sizes(draw, case, problem)
@@ -140,7 +144,7 @@ def _attempt(draw: Draw, family: _CaseMaker, suffix: str, *, opens_image: bool) 
 
 
 def _backward(draw: Draw, ahead: Case, suffix: str) -> Case:
-    """The forward descriptor supplies all but the layouts of the gradients."""
+    """Derive a backward case from a forward one. The gradients get random layouts, and the rest is inherited."""
     function = ahead.function.removesuffix("_forward") + suffix
     own = inspect.signature(getattr(api, ahead.function)).parameters
     keywords = {name: value for name, value in ahead.keywords.items() if name in own}
@@ -211,7 +215,7 @@ def _with_runtime_dims(draw: Draw, case: Case, static: PrimitiveDesc) -> Case:
 
 
 def _open_axes(problem: Problem, name: str) -> Collection[int]:
-    """Those whose extent may be left to the execution."""
+    """Return the axes of an argument that may be runtime dims."""
     axes = range(problem.arguments[name].ndims)
     if isinstance(problem, Attention | AttentionBackward) and name != "mask" and len(axes) > 1 and "[" not in name:
         return axes[::2]
@@ -229,7 +233,7 @@ def _open_axes(problem: Problem, name: str) -> Collection[int]:
 
 
 def _hidden(draw: Draw, desc: MemoryDesc, axes: Collection[int]) -> MemoryDesc:
-    """With runtime dims on some of the axes, and under a tag or with some runtime strides."""
+    """Replace some of the dims on `axes` by runtime dims. The layout is a tag, or strides that may be runtime too."""
     dims = [RUNTIME_DIM if axis in axes and draw.chance(0.5) else extent for axis, extent in enumerate(desc.dims)]
     if desc.tag is not None and (desc.inner_blocks or draw.chance(0.7)):
         return MemoryDesc(dims, desc.dtype, desc.tag)

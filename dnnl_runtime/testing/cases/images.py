@@ -1,4 +1,4 @@
-"""Cases whose batch and spatial extents are runtime dims, each with the sizes at which its one kernel must run."""
+"""Cases with a runtime batch and runtime spatial sizes. Each comes with several sizes for its one kernel to run at."""
 
 from __future__ import annotations
 
@@ -13,15 +13,15 @@ from dnnl_runtime.testing.cases.draw import Draw, Keywords
 
 IMAGE_PROBLEMS = (p.Convolution, p.Deconvolution, p.Lrn, p.Normalization, p.Pad, p.Pooling, p.Resampling)
 Sizes = dict[str, MemoryDesc]
-"""By argument, the descriptors of one execution."""
+"""The descriptors of one execution, by argument name."""
 
 _DRAWN_SIZES = 4
-_LONGEST_SIDES = (300, 33, 9)  # By the number of open spatial axes.
-_LONGEST_REACH = 14  # Of the windows that are drawn.
+_LONGEST_SIDES = (300, 33, 9)  # For 1, 2 and 3 runtime spatial axes.
+_LONGEST_REACH = 14  # An upper bound on the dilated size of the windows that are drawn.
 
 
 def opened(draw: Draw, problem: p.Problem, keywords: Keywords) -> Keywords:
-    """The keywords of a problem with known dims, with mostly all axes but the channels left open."""
+    """Give a static problem's keywords runtime dims, usually on all axes but the channels."""
     src = problem.tensors["src"]
     channels = problem.channel_axis(src) if isinstance(problem, p.Normalization) else 1
     others = [axis for axis in range(src.ndims) if axis != channels]
@@ -44,7 +44,10 @@ def opened(draw: Draw, problem: p.Problem, keywords: Keywords) -> Keywords:
 
 
 def sizes_for(draw: Draw, problem: p.Problem) -> list[Sizes]:
-    """Some drawn sizes, an empty batch, and the smallest size allowed, which is often smaller than the window."""
+    """Return a few random sizes, the smallest valid size, and an empty batch.
+
+    The smallest valid size is often smaller than the window.
+    """
     pattern = problem.tensors[_driver(problem)].dims
     spatial = sum(n == RUNTIME_DIM for n in pattern[1:])
     longest = _LONGEST_SIDES[min(max(spatial, 1), 3) - 1]
@@ -57,7 +60,7 @@ def sizes_for(draw: Draw, problem: p.Problem) -> list[Sizes]:
         return []
 
     def drawn(batch: int) -> Iterator[Sequence[int]]:
-        """Larger with each turn, for where the window does not fit."""
+        """Yield ever larger sizes, so that a later one fits the window if the first does not."""
         return ([batch, *(draw.extent(longest) + more for _ in pattern[1:])] for more in range(_LONGEST_REACH))
 
     found = [each for _ in range(_DRAWN_SIZES) for each in first_valid(drawn(draw.extent(3)))]
@@ -66,7 +69,7 @@ def sizes_for(draw: Draw, problem: p.Problem) -> list[Sizes]:
 
 
 def _driver(problem: p.Problem) -> str:
-    """The tensor whose dims decide those of the others."""
+    """Return the name of the tensor whose dims determine those of the others."""
     return problem.window_tensors[0] if isinstance(problem, p.Windowed) else "src"
 
 

@@ -1,4 +1,4 @@
-"""Keywords for the primitives that work along one axis: arg-reductions, top-k, scan and scatter."""
+"""Random keywords for the primitives that work along one axis: arg-reductions, top-k, scan and scatter."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def scatter(draw: Draw) -> Keywords:
 
 
 def _lines(draw: Draw) -> tuple[MemoryDesc, int]:
-    """A source and an axis, which is often long enough to be cut into chunks."""
+    """Draw a source and an axis. The axis is often long enough for a kernel to split it into chunks."""
     dims = draw.dims(draw.randint(1, 4))
     axis = draw.randrange(len(dims))
     if draw.random() < 0.4:

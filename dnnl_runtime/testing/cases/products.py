@@ -1,4 +1,4 @@
-"""Keywords for the primitives that are made of matrix products."""
+"""Random keywords for the primitives that are made of matrix products."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ def inner_product(draw: Draw) -> Keywords:
 
 
 def _narrow_matmul(draw: Draw) -> Keywords:
-    """As in a language model: one matrix of integers, with scales by groups of its rows."""
+    """Draw a matmul as in a quantized language model, with integer weights that have scales for groups of rows."""
     group, dtype, rows = draw.choice((8, 16, 32, 32, 128)), draw.dtype(), draw.choice((1, 2, draw.extent(70)))
     k, n = group * draw.randint(1, 5), 2 * draw.extent(65)
     scales = Quant(3, (group, 1), draw.choice(("f32", "f16", "bf16")), tag=draw.maybe(0.5, "any"))
@@ -91,7 +91,7 @@ def matmul(draw: Draw) -> Keywords:
 
 
 def _experts(draw: Draw) -> Keywords:
-    """As in a language model: groups that are large enough for a matmul of their own, in the usual layouts."""
+    """Draw a mixture of experts in the usual layouts, with groups large enough to get a matmul call each."""
     g, k, n, dtype = draw.randint(2, 4), draw.choice((128, 256)), 2 * draw.randint(33, 65), draw.dtype()
     m, is_narrow = g * draw.randint(64, 80), draw.chance(0.4)
     weights_type = draw.choice(("u4", "s4", *INT8)) if is_narrow else dtype
@@ -180,12 +180,12 @@ def attention(draw: Draw) -> Keywords:
 
 
 def trainable_attention(keywords: Keywords) -> Keywords:
-    """Without what the backward pass lacks."""
+    """Drop the keywords that attention's backward pass does not support."""
     return {name: value for name, value in keywords.items() if not name.startswith(("score_", "lengths", "softmax"))}
 
 
 def rnn(draw: Draw) -> Keywords:
-    """With the cell's name under "cell"."""
+    """Draw a recurrent layer. The extra key "cell" names its cell."""
     cell, dtype = draw.choice(("lstm", *GATES)), draw.dtype(*INT8)
     is_attentional, is_integer = cell.endswith("augru"), dtype in INT8
     direction, layers = ("left2right", 1) if is_attentional else (draw.choice(DIRECTIONS), draw.choice((1, 1, 2, 3)))
@@ -226,11 +226,11 @@ def rnn(draw: Draw) -> Keywords:
 
 
 def rnn_variants(draw: Draw, keywords: Keywords, problem: Rnn) -> Keywords:
-    """The same layer with some of what only inference has."""
+    """Add some inference-only options to a layer: lengths, other activations, a clip and coupled gates."""
     keywords = dict(keywords)
     if problem.first_state == problem.state:
         keywords["lengths"] = draw.maybe(0.5, draw.input([problem.batch], "s32"))
-    if draw.chance(0.5):  # Bounded and smooth ones, so that errors do not grow from step to step.
+    if draw.chance(0.5):  # These are bounded and continuous, so errors do not grow from step to step.
         functions = ("logistic", "tanh", "softsign", ("hardsigmoid", 0.2, 0.5), ("scaled_tanh", 0.75, 1.25))
         keywords |= {"activation": None, "activations": [draw.choice(functions) for _ in problem.functions]}
     return keywords | {"clip": draw.maybe(0.3, 0.75), "couples_gates": problem.cell == "lstm" and draw.chance(0.3)}

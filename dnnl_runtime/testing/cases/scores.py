@@ -1,4 +1,4 @@
-"""Score terms for attention. They keep scores near their size and are smooth in them, so the usual tolerance holds."""
+"""Random score terms for attention. They are smooth and keep scores small, so the usual tolerance still holds."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _HEAD, _QUERY, _KEY = 1, 2, 3
 
 
 def score_terms(draw: Draw, dims: Sequence[int]) -> Keywords:
-    """One to three of a soft cap, a bias, a factor, a penalty for distance, a band, and a mask made of integers."""
+    """Draw one to three of these: a soft cap, a bias, a factor, a distance penalty, a band and an integer mask."""
     terms, operands = [Term("input", (), DataType.f32, 0)], list[MemoryDesc]()
 
     def term(op: str, *sources: int, of: Any = None, dtype: str = "f32") -> int:

@@ -1,4 +1,4 @@
-"""Keywords for Fourier transforms, random numbers and non-maximum suppression."""
+"""Random keywords for Fourier transforms, random numbers and non-maximum suppression."""
 
 from __future__ import annotations
 

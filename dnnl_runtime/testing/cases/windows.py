@@ -1,4 +1,4 @@
-"""Keywords for the primitives that look at neighbours, and for those that normalize."""
+"""Random keywords for pooling, LRN, resampling, softmax and the normalizations."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""NumPy kernels for every primitive, layout and type: the definition of right.
+"""NumPy kernels for every primitive, layout and type, which define the correct results.
 
 They compute in f64 and round once, so other implementations can be measured against them.
 """

@@ -39,7 +39,7 @@ class ReferenceScatter(Reference[Scatter]):
         places = list(np.nonzero(is_inside))
         places[problem.axis], updates = indices[is_inside], updates[is_inside]
         if problem.algorithm == "replace":
-            # An assignment to repeated places has no defined order, so each place first finds its last update.
+            # NumPy does not define the order of assignments to a repeated index, so find each element's last update.
             last = np.full(src.shape, -1)
             np.maximum.at(last, tuple(places), np.arange(updates.size))
             result = src.copy()
@@ -51,7 +51,7 @@ class ReferenceScatter(Reference[Scatter]):
 
 
 def _running(values: Array, problem: Scan | Scatter) -> Array:
-    """In the type in which they are combined."""
+    """Convert the values to the type in which they are accumulated."""
     if (dtype := problem.dst.dtype).is_float:
         return convert(values, problem.real_type)
     return values if dtype == "boolean" else values.astype(np.uint64 if dtype == "u64" else np.int64)

@@ -52,7 +52,7 @@ class ReferenceAttentionBackward(Reference[AttentionBackward]):
 def _scores(
     problem: Attention | AttentionBackward, tensors: Tensors
 ) -> Iterator[tuple[Box, tuple[int, int, slice], Array]]:
-    """For some queries of one head at a time: where they lie, where their keys lie, and what the softmax gets."""
+    """Yield, for a block of one head's queries at a time: its box, the index of its keys, and its masked scores."""
     query, key = tensors["query"], tensors["key"]
     batch, heads, queries, _ = query.shape
     for image, head in np.ndindex(batch, heads):

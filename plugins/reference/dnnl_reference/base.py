@@ -1,4 +1,4 @@
-"""What the reference implementations share, so that each states only its maths, on arrays in logical order."""
+"""The base class of the reference implementations, which lets each state only its maths, on arrays in logical order."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ class Reference(Implementation[P]):
     interface = 5
     reads_quant_tags = True
     dequantizes = True
-    """Whether `compute` gets inputs that have scales or zero points as the real numbers that they stand for."""
+    """Whether `compute` gets its inputs with their scales and zero points already applied."""
 
     def __init__(self, family: type[P] | None = None) -> None:
         self.family = family or self.family
@@ -57,7 +57,10 @@ class Reference(Implementation[P]):
 
     @abstractmethod
     def compute(self, problem: P, tensors: Tensors) -> Results:
-        """The result before its attributes, box by box; other outputs are stored here. Dims are the arrays'."""
+        """Yield the result box by box, before the attributes are applied, and store any other outputs in `tensors`.
+
+        Take the dims from the arrays.
+        """
 
     def run(self, problem: P, tensors: Tensors) -> None:
         quantized = [name for name in problem.tensors if problem.is_quantized(name) and name != problem.result_name]
@@ -67,7 +70,7 @@ class Reference(Implementation[P]):
 
 
 def whole(values: Array) -> Results:
-    """A result in one box."""
+    """Yield the whole result as a single box."""
     yield (slice(None),) * np.ndim(values), np.asarray(values)
 
 
@@ -87,7 +90,7 @@ class ReferenceKernel(Kernel):
         return CallLaunch(lambda: self._run(args))
 
     def _run(self, args: Arguments) -> None:
-        # Plain layouts are read and written where they lie; the others go through a copy.
+        # Plain layouts are read and written in place. Blocked layouts and 4-bit types go through a copy.
         tensors = {name: read_array(_bytes(arg), arg.desc) for name, arg in args.items()}
         problem = self._problem
         if Feature.RUNTIME_DIMS in problem.features:

@@ -1,4 +1,4 @@
-"""Cutting tensors into boxes, so that the f64 temporaries stay small however large the problem is."""
+"""Splitting tensors into boxes (a slice per axis), so that f64 temporaries stay small however large the problem is."""
 
 from __future__ import annotations
 
@@ -17,7 +17,10 @@ BOX_ELEMENTS = 1 << 16
 
 
 def boxes(dims: Sequence[int], limit: int = BOX_ELEMENTS, whole: Collection[int] = ()) -> Iterator[Box]:
-    """Boxes that tile `dims`, each of at most `limit` elements unless the `whole` axes alone exceed that."""
+    """Yield boxes that tile `dims` without splitting the `whole` axes.
+
+    Each has at most `limit` elements, unless the `whole` axes alone exceed that.
+    """
     room = limit // max(math.prod(dims[axis] for axis in whole), 1)
     cuts: list[list[slice]] = []
     for axis, size in reversed(list(enumerate(dims))):
@@ -28,27 +31,27 @@ def boxes(dims: Sequence[int], limit: int = BOX_ELEMENTS, whole: Collection[int]
 
 
 def part(array: Array, box: Box) -> Array:
-    """A view of what falls in the box. Axes of 1 broadcast, so they are kept as they are."""
+    """Return a view of the part of the array that is in the box. Axes of size 1 broadcast, so they are not sliced."""
     if not box:
         return array  # Indexing a scalar would copy it.
     return array[tuple(slice(None) if size == 1 else cut for size, cut in zip(array.shape, box, strict=True))]
 
 
 def widen(array: Array) -> Array:
-    """The values as row-major f64. It may be the array itself, so it is not to be written."""
+    """Return the values as row-major f64. The result may be the array itself, so do not write to it."""
     return np.asarray(array, np.float64, order="C")
 
 
 def widen_unless_exact(array: Array) -> Array:
-    """As `widen`, but Python's integers stay what they are."""
+    """Like `widen`, but leave an object array of Python numbers unchanged."""
     return array if array.dtype == object else widen(array)
 
 
 def widen_integers(array: Array) -> Array:
-    """As s64, unless they are u64."""
+    """Convert integers to s64, unless they are u64."""
     return array if array.dtype == np.uint64 else array.astype(np.int64)
 
 
 def python_integers(array: Array) -> Array:
-    """They neither round nor wrap."""
+    """Convert to an object array of Python integers, which neither round nor overflow."""
     return array if array.dtype == object else widen_integers(array).astype(object)

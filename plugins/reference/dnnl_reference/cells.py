@@ -12,7 +12,7 @@ from dnnl_runtime.plugin import EltwiseOp, RnnPass
 
 
 class Weights(NamedTuple):
-    """Those of one layer and direction, or their gradients."""
+    """The weights of one layer and direction, or their gradients."""
 
     weights_layer: Array
     weights_iter: Array
@@ -50,7 +50,7 @@ class CellFunction:
             self._gru(from_x, from_h)
 
     def _squashed(self, role: int, sums: Array) -> Array:
-        """By the function of the gates, which is role 0, or by that of the candidate."""
+        """Clip the sums, and apply the gates' activation for role 0, or the candidate's for role 1."""
         limit = self._problem.clip or np.inf
         return _activation(*self._problem.functions[role], np.clip(sums, -limit, limit))
 
@@ -91,7 +91,7 @@ class CellFunction:
         return np.einsum("ngh,cgh->nc", diff_sums, self._weights.weights_layer), diff_old_h, diff_c, diff_attention
 
     def _through_state(self, diff_sums: Array, diff_weights: Weights) -> Array:
-        """Back through the product of the old h with the first gates of weights_iter."""
+        """Backpropagate through the old h times the first gates of weights_iter, and return the gradient of h."""
         gates = slice(diff_sums.shape[1])
         diff_weights.weights_iter[:, gates] += np.tensordot(self._old_h.T, diff_sums, 1)
         return np.asarray(np.einsum("ngh,cgh->nc", diff_sums, self._weights.weights_iter[:, gates]))

@@ -15,7 +15,7 @@ from dnnl_runtime.plugin import INTERMEDIATE, Convolution, ConvolutionDepthwise,
 
 _CACHED_ELEMENTS = 1 << 16
 _STREAMED_ELEMENTS = 1 << 20
-_MIN_EXTENT = 256  # Of a matrix that goes to BLAS; with less, each call's overhead shows.
+_MIN_EXTENT = 256  # The smallest matrix side to pass to BLAS. Below it, the overhead of each call dominates.
 
 
 class ReferenceConvolution(Reference[Convolution]):
@@ -54,7 +54,7 @@ class ReferenceInnerProduct(Reference[InnerProduct]):
 
 
 def correlate(src: Array, weights: Array, axes: tuple[WindowAxis, ...]) -> Results:
-    """[mb, g, ic, input...] and [g, oc, ic, kernel...] give [mb, g * oc, output...]."""
+    """Convolve src [mb, g, ic, input...] with weights [g, oc, ic, kernel...], giving [mb, g * oc, output...]."""
     few_outputs = math.prod(axis.output for axis in axes) <= math.prod(weights.shape[3:])
     return (_by_output if few_outputs else _by_tap)(src, weights, axes)
 
@@ -84,7 +84,7 @@ def _by_tap(src: Array, weights: Array, axes: tuple[WindowAxis, ...]) -> Results
 
 
 def _mix_channels(src: Array, weights: Array) -> Array:
-    """[..., g, ic] and [g, ic, oc] give [..., g, oc]."""
+    """Multiply src [..., g, ic] by weights [g, ic, oc] within each group, giving [..., g, oc]."""
     groups, ic, oc = weights.shape
     if ic == 1:  # Depthwise: a BLAS call per group would have nothing to sum.
         return np.asarray(src * weights[:, 0])
@@ -102,7 +102,7 @@ def _by_output(src: Array, weights: Array, axes: tuple[WindowAxis, ...]) -> Resu
 
 
 def _contract(src: Array, weights: Array) -> Array:
-    """[mb, g, ...] and [g, oc, ...] give [mb, g * oc], summed piece by piece over the axes that they share."""
+    """Contract src [mb, g, ...] with weights [g, oc, ...] into [mb, g * oc], a piece of the shared axes at a time."""
     mb, (groups, oc) = len(src), weights.shape[:2]
     total = np.zeros((groups, mb, oc), object if src.dtype == object else np.float64)
     for piece in boxes(src.shape[2:], max(_STREAMED_ELEMENTS // (groups * max(mb, oc)), _MIN_EXTENT)):

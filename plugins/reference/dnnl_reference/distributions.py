@@ -1,4 +1,4 @@
-"""Tensors of random numbers, each from the counter and the word that its position names."""
+"""Random tensors. An element's position determines its Philox counter, and which of the counter's words it uses."""
 
 from __future__ import annotations
 

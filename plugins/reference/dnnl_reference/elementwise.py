@@ -93,7 +93,7 @@ class ReferenceReduction(Reference[Reduction]):
 
 
 def reduced(problem: Reduction, src: Array, axes: tuple[int, ...]) -> Array:
-    """Before the attributes. The axes stay, with an extent of 1."""
+    """Return the reduction before its attributes are applied. The reduced axes are kept, with size 1."""
     algorithm, dtype, p = problem.algorithm, problem.src.dtype, problem.p
     src = widen(src) if dtype.is_float else python_integers(src)
 
@@ -117,6 +117,6 @@ def reduced(problem: Reduction, src: Array, axes: tuple[int, ...]) -> Array:
     return total if "power" in algorithm else total ** (1 / p)
 
 
-# Past every type's range, further digits would only cost time.
+# Products are clamped far beyond every type's range, because more digits would only cost time.
 _bounded_product = np.frompyfunc(lambda a, b: max(min(a * b, 2**1023), -(2**1023)), 2, 1, identity=1)
 _wrapping_product = np.frompyfunc(lambda a, b: a * b % 2**64, 2, 1, identity=1)

@@ -1,4 +1,4 @@
-"""What every primitive ends with: dropout, the post-ops, the scale and zero point, then one rounding."""
+"""The last steps of every primitive: dropout, the post-ops, dst's scale and zero point, and then one rounding."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ from dnnl_runtime.plugin import (
 
 
 def finish(problem: Problem, tensors: Mapping[str, Array], results: Iterable[tuple[Box, Array]]) -> None:
-    """Store the result, which comes box by box."""
+    """Apply the attributes to the result, which arrives box by box, and store it."""
     name, dtype = problem.result_name, problem.result.dtype
     dst, quant = tensors[name], problem.attrs.scale(name)
     apply = _after_exact_post_ops if problem.keeps_integers else _after_post_ops
@@ -99,7 +99,7 @@ def _after_exact_post_ops(problem: Problem, tensors: Mapping[str, Array], box: B
 
 
 def _dropout(tensors: Mapping[str, Array], positions: Array, box: Box) -> tuple[Array, np.float64]:
-    """Which elements are kept, and their expected share."""
+    """Return the mask of kept elements and the probability of keeping one. Store the mask if it is an output."""
     probability, offset = max(float(tensors[DROPOUT_PROBABILITY][0]), 0), int(tensors.get(DROPOUT_OFFSET, [0])[0])
     kept = randomness.is_kept(randomness.philox(positions, int(tensors[DROPOUT_SEED][0]), offset), probability)
     if DROPOUT_MASK in tensors:

@@ -1,6 +1,6 @@
-"""Arithmetic for results that are integers, on arrays of Python's numbers.
+"""Exact arithmetic for integer results, on object arrays of Python numbers.
 
-Whole numbers combine as Python's integers, which neither round nor wrap. Any other step is taken in f64.
+Whole numbers are combined as Python integers, which neither round nor overflow. Any other step is computed in f64.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from dnnl_reference import functions
 from dnnl_reference.boxes import Array, python_integers, widen
 from dnnl_runtime.plugin import EltwiseOp
 
-_HUGE = 2**1023  # Past every type's range, further digits would only cost time.
+_HUGE = 2**1023  # Far beyond every type's range. Larger results fall back to f64, as more digits would only cost time.
 
 
 def _trunc_div(x: int, y: int) -> int:
@@ -46,7 +46,7 @@ _WHOLE_DIVISIONS = ("fmod", "mod", "trunc_div")
 
 
 def numbers(values: Array | float) -> Array:
-    """An array of ints, floats and fractions. A quotient of integers stays a fraction until it is used."""
+    """Convert to an object array of ints, floats and fractions. Integer quotients are kept as exact fractions."""
     array = np.asarray(values)
     if array.dtype == object:
         return array
@@ -54,7 +54,7 @@ def numbers(values: Array | float) -> Array:
 
 
 def binary(algorithm: str, x: Array | float, y: Array | float, *, of_integers: bool = False) -> Array:
-    """With `of_integers`, a remainder or a cut quotient by 0 is 0."""
+    """Apply a binary algorithm exactly. With `of_integers`, "fmod", "mod" and "trunc_div" by 0 give 0."""
     x, y = numbers(x), numbers(y)
     if algorithm in ("min", "max"):
         return _where(binary("lt" if algorithm == "min" else "gt", x, y).astype(bool) | np.isnan(widen(x)), x, y)
@@ -73,7 +73,7 @@ def binary(algorithm: str, x: Array | float, y: Array | float, *, of_integers: b
 
 
 def bitwise(algorithm: str, x: Array, y: Array, bits: int) -> Array:
-    """Of integers with so many bits. A shift by a negative count, or by all bits and more, leaves only the sign."""
+    """Apply a bitwise algorithm to integers of `bits` bits. A negative or too large count shifts out all the bits."""
     x, y = python_integers(x), python_integers(y)
     if algorithm.startswith("shift"):
         y = _where((y < 0) | (y > bits), np.array(bits, object), y)
@@ -103,12 +103,12 @@ def eltwise(op: EltwiseOp, x: Array) -> Array:
 
 
 def rounded(x: Array) -> Array:
-    """To the nearest integers, ties to even. NaN and infinities stay."""
+    """Round to the nearest integers, with ties to even. NaN and infinities are unchanged."""
     return np.asarray(np.frompyfunc(lambda a: round(a) if math.isfinite(a) else a, 1, 1)(x), object)
 
 
 def factors(left: Array, right: Array, terms: int) -> tuple[Array, Array]:
-    """Two arrays of whole numbers, as Python's if f64 could round a sum of so many of their products."""
+    """Convert two integer arrays to Python integers, if f64 could round a sum of `terms` of their products."""
     ends = [max(abs(int(each.min())), abs(int(each.max()))) if each.size else 0 for each in (left, right)]
     if ends[0] * ends[1] * terms < 2**53 and object not in (left.dtype, right.dtype):
         return left, right

@@ -1,4 +1,4 @@
-"""The discrete Fourier transform, by NumPy's."""
+"""The discrete Fourier transform, computed by `numpy.fft`."""
 
 from __future__ import annotations
 

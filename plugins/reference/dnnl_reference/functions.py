@@ -11,7 +11,7 @@ from dnnl_reference.boxes import Array
 from dnnl_runtime import DataType
 from dnnl_runtime.plugin import EltwiseOp
 
-_CDF_RANGE = 40  # Beyond it, f64 holds only 0 and 1.
+_CDF_RANGE = 40  # Beyond this, the normal CDF rounds to 0 or 1 in f64.
 _CDF_STEP = 1 / 64
 _CDF_NODES = np.arange(-_CDF_RANGE, _CDF_RANGE + _CDF_STEP, _CDF_STEP)
 _CDF_TABLE = np.array([math.erfc(-node / math.sqrt(2)) / 2 for node in _CDF_NODES])
@@ -33,7 +33,10 @@ def logistic(x: Array) -> Array:
 
 
 def _ramp(x: Array, a: float, b: float, dtype: DataType) -> Array:
-    """-1 where a * x + b is 0 or less, 1 where it is 1 or more, else 0. The corners, usually ±3, are of `dtype`."""
+    """Return -1 where a * x + b <= 0, 1 where it is >= 1, and 0 in between.
+
+    The two corners, usually at x = ±3, are rounded to `dtype`.
+    """
     if not a:
         return np.full_like(x, (b >= 1) - (b <= 0))
     foot, top = (float(dtype.numpy.type((level - b) / abs(a))) for level in (0, 1))
@@ -129,7 +132,10 @@ _DERIVATIVES_OF_DST: dict[str, Callable[[Array, float, float], Array]] = {
 
 
 def _trunc_div(x: Array, y: Array) -> Array:
-    """The quotient that goes with fmod. Cutting a rounded quotient would give one too many just below an integer."""
+    """Return the quotient that matches fmod.
+
+    Truncating x / y would give one too many if that rounds up to an integer.
+    """
     quotient = x / y
     return np.where(np.isfinite(quotient), np.copysign(np.rint((x - np.fmod(x, y)) / y), quotient), quotient)
 
@@ -160,7 +166,10 @@ def eltwise(op: EltwiseOp, x: Array) -> Array:
 
 
 def derivative(op: EltwiseOp, x: Array, dtype: DataType, *, of_dst: bool) -> Array:
-    """The slope of the function at `x`, or with `of_dst` where its value is `x`. The parameters are of `dtype`."""
+    """Return the function's derivative at `x`, or with `of_dst` at the point where its value is `x`.
+
+    `dtype` is the precision of alpha and beta.
+    """
     if op.algorithm in ("hardsigmoid", "hardswish"):
         ramp = _ramp(x, op.alpha, op.beta, dtype)
         inside, outside = (op.alpha, 0.0) if op.algorithm == "hardsigmoid" else (2 * op.alpha * x + op.beta, ramp > 0)

@@ -1,4 +1,4 @@
-"""The terms of a fused problem one after another, each as a whole array of its own type."""
+"""Fused problems, evaluated one term after another. Each term is a whole array of its own type."""
 
 from __future__ import annotations
 

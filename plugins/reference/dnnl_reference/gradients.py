@@ -1,6 +1,7 @@
 """Deconvolution, and the backward passes of convolution, deconvolution and inner product.
 
-Each is one of three contractions over a sliding window, with the two images in one role or the other.
+Each windowed pass is one of three contractions: a correlation, its transpose, or the gradient of the weights. A
+deconvolution is a convolution in which src and dst swap roles.
 """
 
 from __future__ import annotations
@@ -92,7 +93,7 @@ def _store_bias_gradient(tensors: Tensors) -> None:
 
 
 def _grouped(problem: ConvolutionPass, image: Array) -> Array:
-    """[mb, g, channels, spatial...]."""
+    """Split the channels by group, giving [mb, g, channels, spatial...]."""
     return widen_unless_exact(image).reshape(len(image), problem.g, image.shape[1] // problem.g, *image.shape[2:])
 
 
@@ -101,12 +102,12 @@ def _weights(problem: ConvolutionPass, tensors: Tensors) -> Array:
 
 
 def _by_channel(image: Array) -> Array:
-    """[g, channels, all the rest]."""
+    """Turn [mb, g, channels, spatial...] into [g, channels, mb * spatial]."""
     return np.moveaxis(image, 0, 2).reshape(*image.shape[1:3], -1)
 
 
 def _scatter(image: Array, weights: Array, axes: Sequence[WindowAxis]) -> Array:
-    """[mb, g, c, output...] and [g, d, c, kernel...] give [mb, g * d, input...]."""
+    """A transposed convolution: [mb, g, c, output...] and [g, d, c, kernel...] give [mb, g * d, input...]."""
     (groups, channels), inputs = weights.shape[:2], [axis.input for axis in axes]
     total = np.zeros((len(image), groups, channels, *inputs), image.dtype)
     for position, outputs, reached in each_tap(axes):

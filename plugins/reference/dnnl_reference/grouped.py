@@ -43,7 +43,7 @@ class ReferenceGroupedMatmul(Reference[GroupedMatmul]):
             else:
                 box, sums = [own, _ALL, _ALL], multiply(src[:, span], weights[span])[np.newaxis]
             yield tuple(box), biased(problem, sums, part(tensors["bias"], (own, _ALL))) if problem.bias else sums
-        if problem.cuts_rows and (rest := problem.m - spans[-1].stop):  # The mask of dropout has these rows too.
+        if problem.cuts_rows and (rest := problem.m - spans[-1].stop):  # The dropout mask covers these rows too.
             yield (slice(spans[-1].stop, problem.m), _ALL), np.zeros((rest, problem.n))
 
 

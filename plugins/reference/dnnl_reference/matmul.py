@@ -7,7 +7,7 @@ from dnnl_reference.base import Reference, Results, Tensors
 from dnnl_reference.boxes import Array, boxes, part, widen, widen_unless_exact
 from dnnl_runtime.plugin import Convolution, Deconvolution, GroupedMatmul, InnerProduct, Matmul, Problem
 
-_BOX_ELEMENTS = 1 << 22  # Each box widens its weights anew, so boxes are large.
+_BOX_ELEMENTS = 1 << 22  # Each box converts its weights to f64 again, so boxes are large.
 _MIN_DEPTH = 32
 
 Product = Convolution | Deconvolution | GroupedMatmul | InnerProduct | Matmul
@@ -25,7 +25,7 @@ class ReferenceMatmul(Reference[Matmul]):
 
 
 def factors(problem: Product, tensors: Tensors) -> tuple[Array, Array]:
-    """src and the weights, as Python's integers where their sums need those to be exact."""
+    """Return src and the weights, as Python integers if their sums would not be exact in f64."""
     src, weights, attrs = tensors["src"], tensors["weights"], problem.attrs
     types = [problem.src.dtype, problem.weights.dtype, *(quant.dtype for _, quant in attrs.zero_points)]
     if attrs.scales or any(dtype and dtype.is_float for dtype in types):
@@ -38,7 +38,7 @@ def biased(problem: Problem, sums: Array, bias: Array) -> Array:
 
 
 def multiply(src: Array, weights: Array) -> Array:
-    """Piece by piece along k, since a small box of dst may still read large operands."""
+    """Multiply one slice of k at a time, since even a small box of dst may read large operands."""
     depth, load = src.shape[-1], widen_unless_exact
     step = max(_BOX_ELEMENTS * depth // max(src.size, weights.size, 1), _MIN_DEPTH)
     product: Array = load(src[..., :step]) @ load(weights[..., :step, :])

@@ -65,7 +65,7 @@ class ReferencePad(Reference[Pad]):
 
 
 def padded(src: Array, padding: Sequence[tuple[int, int]], mode: Any, value: float) -> Array:
-    """A negative width crops, before the others are added."""
+    """Pad src. Negative amounts crop first, and then the positive ones are added."""
     crops = [slice(max(-before, 0), n + min(after, 0)) for (before, after), n in zip(padding, src.shape, strict=True)]
     kept, widths = np.asarray(src[tuple(crops)]), [(max(before, 0), max(after, 0)) for before, after in padding]
     if not widths:

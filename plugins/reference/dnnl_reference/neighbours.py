@@ -75,7 +75,7 @@ class ReferenceResamplingBackward(Reference[ResamplingBackward]):
 
 
 def _samples(algorithm: str, inputs: int, outputs: int) -> Iterator[tuple[Array, Array]]:
-    """For each neighbour, where every output reads and with what weight."""
+    """Yield, for each neighbour, the input index and the weight of every output."""
     doubled = (2 * np.arange(outputs) + 1) * inputs
     if algorithm == "nearest":
         yield doubled // (2 * outputs or 1), np.ones(outputs)
@@ -86,5 +86,5 @@ def _samples(algorithm: str, inputs: int, outputs: int) -> Iterator[tuple[Array,
 
 
 def _weighted(values: Array, weights: Array) -> Array:
-    """A neighbour of weight 0 is not read, so an infinite one does no harm."""
+    """Multiply by the weights, but give 0 for a weight of 0 even if the value is infinite."""
     return np.where(weights != 0, values * weights, 0)

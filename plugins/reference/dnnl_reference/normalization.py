@@ -12,7 +12,7 @@ from dnnl_runtime.plugin import Normalization, NormalizationBackward, Normalizat
 
 
 class _SharedAxes:
-    """Which elements share their statistics, and which their scale and shift."""
+    """Reduces and broadcasts over the elements that share their statistics, or their scale and shift."""
 
     def __init__(self, problem: NormalizationPass, tensors: Tensors) -> None:
         self._tensors, self._over, self._groups = tensors, problem.over, problem.groups
@@ -21,14 +21,14 @@ class _SharedAxes:
         self._others = tuple(axis for axis in range(len(self._shape)) if axis != self._channel_axis)
 
     def average(self, values: Array) -> Array:
-        """With the dims of the statistics; 0 where there is nothing to average."""
+        """Return the means, with the dims of the statistics. The mean of no elements is 0."""
         if self._over == "group":
             values = values.reshape(len(values), self._groups, values.size // max(len(values) * self._groups, 1))
         total = np.asarray(values.sum(self._others if self._over == "batch" else -1))
         return np.asarray(total / max(values.size // max(total.size, 1), 1))
 
     def spread(self, statistic: Array) -> Array:
-        """A statistic, ready to broadcast."""
+        """Reshape a mean or a variance so that it broadcasts against src."""
         if self._over == "group":
             per_channel = np.repeat(widen(statistic), self._shape[1] // self._groups, axis=1)
             return np.expand_dims(per_channel, self._others[1:])

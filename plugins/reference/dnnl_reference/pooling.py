@@ -1,4 +1,4 @@
-"""Pooling, one spatial axis at a time: the maximum and the sum over a box both separate."""
+"""Pooling, one spatial axis at a time, since the maximum and the sum over a window are both separable."""
 
 from __future__ import annotations
 
@@ -60,7 +60,7 @@ def _number(position: tuple[int, ...], axes: tuple[WindowAxis, ...]) -> int:
 
 
 def _first_maxima(src: Array, axes: tuple[WindowAxis, ...]) -> Array:
-    """0 for a window that holds no input."""
+    """Return the kernel position of each window's first maximum or NaN, or 0 for a window that holds no input."""
     peaks = _pool(src, axes, np.maximum, -np.inf)
     found = np.zeros(peaks.shape)
     for position, outputs, inputs in reversed(list(each_tap(axes))):

@@ -16,7 +16,7 @@ _E4M3_EPSILON = 0.125
 
 
 def spread(values: Array, shape: tuple[int, ...]) -> Array:
-    """Each value repeated over its group, so that they broadcast against a tensor of that shape."""
+    """Repeat each value over its group, so that the values broadcast against a tensor of this shape."""
     values = widen(values)
     for axis, (count, extent) in enumerate(zip(values.shape, shape, strict=True)):
         if 1 < count < extent:

@@ -1,4 +1,4 @@
-"""Dropout and stochastic rounding. Each element draws the word of its row-major position, whatever the layout."""
+"""Dropout and stochastic rounding. An element's random word depends on its row-major position, not on the layout."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def positions(shape: tuple[int, ...], box: Box) -> Array:
 
 
 def philox(position: Array, seed: int, offset: int = 0) -> Array:
-    """The word of each position. Four neighbours share a counter."""
+    """Return the random 32-bit word of each position. Four consecutive positions share a counter."""
     return np.asarray(np.choose((position % 4).astype(np.intp), words_of(position - position % 4, seed, offset)))
 
 
@@ -42,12 +42,15 @@ def words_of(number: Array, seed: int, offset: int) -> list[Array]:
 
 
 def is_kept(words: Array, probability: float) -> Array:
-    """The top 24 bits of a word, which f32 holds, count as a number from 0 up to 1."""
+    """Return the dropout mask. The top 24 bits of each word, which f32 holds exactly, are a number in [0, 1)."""
     return np.asarray(words >> 8 >= probability * 2**24)
 
 
 def rounded_stochastically(values: Array, words: Array, dtype: DataType) -> Array:
-    """Random bits go below those that `dtype` keeps of an f32, which is then cut, clamped, and flushed if subnormal."""
+    """Round stochastically: add random bits below the f32 bits that `dtype` keeps, and truncate.
+
+    The result is clamped to the finite range of `dtype`, and subnormals are flushed to 0.
+    """
     limits = ml_dtypes.finfo(dtype.numpy)  # type: ignore[no-untyped-call]
     single, dropped = np.asarray(values, np.float32), (1 << 23 - limits.nmant) - 1
     bits = (single.view(np.uint32) + (words & dropped).astype(np.uint32)) & np.uint32(_WORD - dropped)

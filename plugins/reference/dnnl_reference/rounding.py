@@ -13,7 +13,7 @@ _F4_MAX = 6.0
 
 
 def convert(values: Array, dtype: DataType) -> Array:
-    """Integers saturate and take NaN as 0. Values of the right type keep their bits."""
+    """Round to `dtype`. Integers saturate, and turn NaN into 0. Values that are already `dtype` keep their bits."""
     if values.dtype == dtype.numpy:
         return values
     if dtype == "boolean":
@@ -29,12 +29,12 @@ def convert(values: Array, dtype: DataType) -> Array:
         exponents = wide.astype(np.float32).view(np.uint32) >> 23
         return np.asarray(exponents).astype(np.uint8).view(dtype.numpy)
     if dtype == "f4_e2m1":
-        wide = np.asarray(np.fmin(wide, _F4_MAX))  # The type has no NaN, which clamps as inf does.
+        wide = np.asarray(np.fmin(wide, _F4_MAX))  # The type has no NaN, so NaN clamps as inf does.
     return _to_odd_f32(wide).astype(dtype.numpy)
 
 
 def wrap(values: Array, dtype: DataType) -> Array:
-    """The low bits of the nearest whole numbers. NaN and infinities give 0."""
+    """Round to the nearest integers, and keep the low bits that fit `dtype`. NaN and infinities give 0."""
     if values.dtype.kind not in "biuO":
         values = np.nan_to_num(np.rint(widen(values)), posinf=0, neginf=0)
     low, high = dtype.bounds
@@ -89,6 +89,6 @@ def _to_odd_f32(values: Array) -> Array:
 
 
 def _to_odd_f64(values: Array) -> Array:
-    lost = values.dtype.type(0x7FF)  # The 11 bits by which 64-bit integers outgrow f64.
+    lost = values.dtype.type(0x7FF)  # The 11 bits that a 64-bit integer has beyond f64's precision.
     odd = np.where(values & lost, values & ~lost | lost + 1, values)
     return widen(np.where(np.abs(widen(values)) < 2.0**53, values, odd))

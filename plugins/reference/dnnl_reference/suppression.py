@@ -41,7 +41,7 @@ def _corners(boxes: Array, *, centred: bool) -> tuple[Array, Array]:
 
 
 def _overlaps_with_first(low: Array, high: Array) -> Array:
-    """The intersections over the unions; NaN for a box without an area."""
+    """Return each box's intersection over union with the first box, or NaN for a box with no area."""
     areas, sides = (high - low).prod(1), np.minimum(high, high[0]) - np.maximum(low, low[0])
     areas, common = np.where(areas > 0, areas, np.nan), np.where((sides > 0).all(1), sides.prod(1), 0)
     return np.asarray(common / (areas + areas[0] - common))

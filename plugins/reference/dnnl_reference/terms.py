@@ -15,7 +15,7 @@ from dnnl_runtime.plugin import BITWISE_ALGORITHMS, Binary, Eltwise, Problem, Se
 
 
 def evaluate(terms: Sequence[Term], inputs: Sequence[Array], positions: Sequence[Array] = ()) -> Array:
-    """The last of some pointwise terms, in its type. `positions` gives, for each axis, what "index" terms stand for."""
+    """Evaluate pointwise terms, and return the last in its type. `positions` holds the "index" values of each axis."""
     values: list[Array] = []
     for term in terms:
         if term.op in ("input", "index"):
@@ -28,7 +28,7 @@ def evaluate(terms: Sequence[Term], inputs: Sequence[Array], positions: Sequence
 
 
 def pointwise(term: Term, operands: Sequence[Array]) -> Array:
-    """One term in its type, from operands in theirs."""
+    """Evaluate one term, and round the result to its type. The operands are arrays of their own terms' types."""
     problem = problem_of_term(term, [DataType.of(each.dtype) for each in operands])
     return np.asarray((wrap if problem.attrs.wrap else convert)(unrounded(problem, *operands), term.dtype))
 
@@ -47,8 +47,8 @@ def unrounded(problem: Problem, x: Array, *others: Array) -> Array:
             else:
                 x = binary(algorithm, widen(x), widen(others[0]))
         case Select():
-            dtype = problem.dst.dtype  # Each is converted by itself, so that no third type rounds it.
+            dtype = problem.dst.dtype  # Each side is converted separately, so that no third type rounds it.
             load = exact.numbers if problem.keeps_integers else widen
             sides = [load(side) if problem.attrs.changes_values else convert(side, dtype) for side in (x, others[0])]
             x = np.where(widen(others[1]) != 0, *sides)
-    return np.asarray(x)  # A reorder's is not widened, so that s64 and NaN payloads survive.
+    return np.asarray(x)  # A reorder's source is not widened, so that s64 values and NaN payloads survive.

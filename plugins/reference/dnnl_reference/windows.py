@@ -1,4 +1,4 @@
-"""The inputs that a sliding window meets, as slices. Padding is left out, never materialised."""
+"""The inputs that a sliding window reads, as slices. Padding is skipped, and never materialised."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ class Tap(NamedTuple):
 
 
 def taps(axis: WindowAxis, outputs: int) -> Iterator[Tap]:
-    """The taps that meet any input, among the first `outputs` outputs."""
+    """Yield the taps that read any input for the first `outputs` outputs."""
     for position in range(axis.kernel):
         shift = position * axis.dilation - axis.before
         first, end = max(0, -(shift // axis.stride)), min(outputs, -((shift - axis.input) // axis.stride))
@@ -27,7 +27,10 @@ def taps(axis: WindowAxis, outputs: int) -> Iterator[Tap]:
 
 
 def each_tap(axes: Sequence[WindowAxis]) -> Iterator[tuple[Any, Any, Any]]:
-    """`taps` along all axes at once, in row-major order. Each of the three indexes the last axes of an array."""
+    """Yield `taps` over all axes at once, in row-major order.
+
+    Each item has the kernel position, the outputs and the inputs, as indices into the last axes of an array.
+    """
     for tap in itertools.product(*(taps(axis, axis.output) for axis in axes)):
         position, outputs, inputs = zip(*tap, strict=True)
         yield (..., *position), (..., *outputs), (..., *inputs)
@@ -41,7 +44,7 @@ def window(axis: WindowAxis, output: int) -> tuple[slice, slice]:
 
 
 def crop(axis: WindowAxis, outputs: slice) -> tuple[slice, WindowAxis]:
-    """The run of inputs that a run of outputs needs, and the axis as it looks from the start of both runs."""
+    """Return the slice of inputs that a slice of outputs reads, and the axis relative to the start of both slices."""
     origin = outputs.start * axis.stride - axis.before
     reach = (outputs.stop - 1 - outputs.start) * axis.stride + axis.reach
     start, stop = (min(max(edge, 0), axis.input) for edge in (origin, origin + reach))
