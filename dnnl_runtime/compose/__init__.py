@@ -1,4 +1,7 @@
-"""Every primitive as formulas and calls of a plugin's own products, so that one compiler gives a device all of them."""
+"""Composed primitives: every primitive written as formulas and calls to a plugin's own matmul and convolution.
+
+A plugin that can compile formulas for a device therefore has every primitive on that device.
+"""
 
 from dnnl_runtime.compose.compiler import FormulaCompiler, Sizing
 from dnnl_runtime.compose.families import composed_implementations

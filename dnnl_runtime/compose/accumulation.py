@@ -1,8 +1,9 @@
-"""Scan and scatter. Lines run side by side, and the elements of one line in order.
+"""Scan and scatter. The lines along the axis run in parallel, and the elements of each line run in order.
 
-A GPU needs more work than a few lines give it, so a scan cuts long lines into chunks. Chunks of floats cannot be summed
-on their own: [-1e8, 1] loses the 1 that a running sum which arrives there with 1e8 keeps, and a chunk can overflow
-where the running sum does not. So one pass goes through the whole line, and only notes where each chunk starts.
+A few lines are too little work for a GPU, so there a scan cuts long lines into chunks. Chunks of floats cannot be
+summed independently: [-1e8, 1] alone loses the 1, which a running sum that enters the chunk at 1e8 keeps, and a chunk
+can overflow where the running sum does not. So a first pass runs through the whole line and stores only the starting
+value of each chunk.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ from dnnl_runtime.problems import Scan, Scatter
 
 _OPERATIONS = {"sum": "add", "mul": "mul", "max": "max", "min": "min"}
 _SCAN_STEP = 8
-"""The running result passes through memory once for so many elements, and stays in a register between them."""
+"""The scan is unrolled this many times, so the running result is loaded and stored only once for these elements."""
 _FLOAT_CHUNK, _INTEGER_CHUNK = 64, 512
 _SHORTEST_CUT = 1024
 _MOST_CUT_LINES = 4096
@@ -41,7 +42,7 @@ def scan(task: Task[Scan]) -> None:
     is_cut = is_long and task.script.sizing.team > 1 and estimate(lines.count) <= _MOST_CUT_LINES
     chunks = extent // size + 1 if is_cut else 1
     carried = lines.table([chunks], kind)
-    zero = 0.0 if problem.exclusive else -0.0  # Only -0.0 leaves every first element as it is.
+    zero = 0.0 if problem.exclusive else -0.0  # Only -0.0 + x is x for every x, including -0.0.
     lines.run([], carried.store([0], constant(1 if problem.algorithm == "mul" else zero, kind)))
     if is_cut:
         _note_starts(lines, carried, term, operation, size, chunks)
@@ -62,7 +63,10 @@ def scan(task: Task[Scan]) -> None:
 
 
 def _note_starts(lines: Lines, starts: Table, term: LineReader, operation: str, size: int, chunks: Int) -> None:
-    """Store the running result at the start of each chunk but the first. Integers may be combined in any order."""
+    """Store the running result at the start of each chunk after the first.
+
+    Integers may be combined in any order, so their chunks are first reduced in parallel.
+    """
     chunk, offset = var("whole", chunks - 1), var("offset", size)
     if (running := starts(chunk)).is_float:
         terms = [term(chunk * size + each) for each in range(size)]

@@ -1,7 +1,7 @@
-"""Attention, a tile of scores at a time (Milakov and Gimelshein, "Online normalizer calculation for softmax").
+"""Attention, one tile of scores at a time (Milakov and Gimelshein, "Online normalizer calculation for softmax").
 
-A block takes some queries of one head through all their keys. It keeps the running maximum and total of each query, and
-rescales its sums whenever the maximum rises, so memory does not grow with the number of keys.
+Each block runs a band of queries of one head against all their keys. It keeps each query's running maximum and softmax
+denominator, and rescales its sums whenever the maximum rises, so memory does not grow with the number of keys.
 """
 
 from __future__ import annotations
@@ -34,7 +34,7 @@ from dnnl_runtime.problems import Attention, AttentionBackward
 
 _MOST_QUERIES = 64
 _MOST_KEYS = 96
-_KEY_GRANULE = 12  # Register tiles of 4 or 6 rows fill it.
+_KEY_GRANULE = 12  # A multiple of 4 and 6, the heights of register tiles.
 
 
 def attention(task: Task[Attention]) -> None:
@@ -55,7 +55,7 @@ def attention(task: Task[Attention]) -> None:
     query, key = [image, head, band * rows + i], first + turn * columns + j
     shared = [task["key"].broadcast([image, 0, 0, 0])[0], head // (problem.query.dims[1] // problem.key.dims[1]), key]
 
-    # With enough queries, lanes run along them, and neither keys nor values need a copy.
+    # With enough queries, vectorize along them. Then neither keys nor values need a copy.
     tag = "ab" if 2 * rows > task.script.sizing.lanes else "ba"
     heights = {"queries": estimate(depth), "sums": width, "scores": columns, "peaks": 1, "totals": 1, "decays": 1}
     tiles = [Tensor(f"tile of {name}", MemoryDesc((height, rows), "f32", tag)) for name, height in heights.items()]
@@ -66,12 +66,14 @@ def attention(task: Task[Attention]) -> None:
 
     def share(score: Value, peak: Value) -> Value:
         exponent = score - where(peak.equals(-math.inf), 0, peak)
-        if problem.softmax == "nan_as_zero":  # Such a peak stays, and a decay of 0 clears the sums of earlier turns.
+        if problem.softmax == "nan_as_zero":
+            # A maximum of inf or NaN persists, so this gives 0 from then on, and a decay of 0 clears the earlier sums.
             exponent = where(peak < math.inf, exponent, -math.inf)
         return exponent.function("exp")
 
     early, late = problem.query_scale, problem.scale
-    if not problem.softmax and abs(late) <= 1:  # There, it cannot overflow before the score does.
+    if not problem.softmax and abs(late) <= 1:
+        # Scale the query first, so that the dot product overflows only if the score does.
         early, late = late, 1
     score = total([d], task.read("key", [*shared, d]) * own_queries[d, i]) * late
     if problem.score_terms:
@@ -84,7 +86,8 @@ def attention(task: Task[Attention]) -> None:
     result = sums[e, i] / where(is_empty, 1, totals[0, i])
     log_total = peaks[0, i] + totals[0, i].function("log")
     start, first_stages = constant(0), []
-    if _heeds_hidden_values(problem):  # The keys that no turn reaches have the share 0, which keeps a NaN.
+    if _heeds_hidden_values(problem):
+        # Skipped keys have probability 0, but 0 * NaN is NaN, so a NaN among their values must still reach the result.
         hidden, zeros = var("hidden", keys - seen), Tensor("tile of hidden values", MemoryDesc((width,)))
         product = total([hidden], task.read("value", [*shared[:2], seen + hidden, e]) * 0)
         if problem.window:
@@ -114,7 +117,10 @@ def attention(task: Task[Attention]) -> None:
 
 
 def masked(task: Task[Attention] | Task[AttentionBackward], score: Value, at: Point, lead: Int) -> Value:
-    """What the softmax gets for a score. A causal query sees the keys up to its own position plus `lead`."""
+    """Apply the mask, causality and the window to a score.
+
+    A causal query sees the keys up to its own position plus `lead`.
+    """
     problem, (query, key) = task.problem, at[2:]
     if problem.mask:
         mask = task.broadcast("mask", at)
@@ -131,7 +137,7 @@ def _heeds_hidden_values(problem: Attention) -> bool:
 
 
 def _tile(task: Task[Attention]) -> tuple[int, int]:
-    """The most queries and keys that the device has room for."""
+    """Return the numbers of queries and keys in the largest tile that fits local memory."""
     room, per_query = task.script.sizing.local_floats, task.problem.query.dims[3] + task.problem.value.dims[3] + 3
     room -= task.problem.value.dims[3] * _heeds_hidden_values(task.problem)
     require(per_query < room, f"one query and its result need more than the {4 * room} bytes of local memory")

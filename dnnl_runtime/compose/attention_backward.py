@@ -1,8 +1,10 @@
-"""The gradients of attention (Dao, "FlashAttention-2"). Each tile of shares is worked out again from its statistics.
+"""The gradients of attention (Dao, "FlashAttention-2").
 
-With many heads on a CPU, a block takes one head of the keys and forms all three gradients from each tile. Elsewhere
-that would leave too few blocks, so one kind of block takes a band of queries and another a stretch of keys. Then each
-tile is formed twice, but no two blocks add to the same element, and the order of the sums is fixed.
+The softmax probabilities (`shares`) are recomputed tile by tile from the statistics that the forward pass saved.
+
+On a CPU with many heads, each block takes one key head and computes all three gradients from each tile. Otherwise that
+would give too few blocks, so one kernel works by bands of queries and another by ranges of keys. Each tile is then
+computed twice, but no two blocks add to the same element, so the order of the sums is fixed.
 """
 
 from __future__ import annotations
@@ -50,7 +52,7 @@ def attention_backward(task: Task[AttentionBackward]) -> None:
 
 
 class _Gradients:
-    """It makes one block. Its tiles have the queries along their rows, as those of the forward pass have."""
+    """Builds one kernel of the backward pass. As in the forward pass, a tile of scores is indexed [key, query]."""
 
     def __init__(self, task: Task[AttentionBackward]) -> None:
         self._task, problem = task, task.problem
@@ -112,7 +114,10 @@ class _Gradients:
         )
 
     def _through_keys(self, query: Int, add: Callable[[Int, Int, str, Int, Value], Store] | None) -> list[Stage]:
-        """The gradient of the band of queries that begins at `query`. `add` gets the terms of the other two."""
+        """Return the stages that compute diff_query for the band of queries that starts at `query`.
+
+        If `add` is given, it makes the stores that add each tile's contribution to diff_key and diff_value.
+        """
         problem, columns, d = self._task.problem, self._columns, self._d
         count = least(self._rows, self._queries - query)
         stop = least(greatest(query + count + self._lead, 0), self._keys) if problem.causal else self._keys
@@ -135,7 +140,10 @@ class _Gradients:
         ]
 
     def _loading(self, query: Int, i: Int) -> list[Stage]:
-        """What the tiles need of each query. A query that saw no key has no shares."""
+        """Return the stages that load a band's queries, diff_dst, log-sum-exp and sum(diff_dst * dst) into tiles.
+
+        A query that saw no key has a log-sum-exp of -inf. It becomes +inf, so that all its probabilities are 0.
+        """
         task, at, d, e, rows = self._task, self._at(query + i), self._d, self._e, self._rows
         queries = self._tile("queries", task.problem.query.dims[3], rows)
         gradients, offsets = self._tile("gradients", task.problem.value.dims[3], rows), self._tile("offsets", 2, rows)
@@ -152,7 +160,7 @@ class _Gradients:
         ]
 
     def _shares(self, query: Int, i: Int, first: Int, j: Int) -> list[Stage]:
-        """The shares of a tile, and the gradients of its products of query and key."""
+        """Return the stages that compute a tile's probabilities (`shares`) and the gradient of q @ k.T (`slopes`)."""
         scale, tiles, d, e = self._task.problem.scale, self._tiles, self._d, self._e
         shares, slopes = (self._tile(name, self._columns, self._rows) for name in ("shares", "slopes"))
         score = total([d], self._of_key("key", first + j, d) * tiles["queries"][d, i]) * (
@@ -174,7 +182,7 @@ class _Gradients:
         }
 
     def _bands(self) -> tuple[Int, Int]:
-        """The variable, and the first query of a band."""
+        """Return a loop variable over the bands of queries, and the first query of that band."""
         band = self._loop("band", ceil_div(self._queries, self._rows))
         return band, band * self._rows
 
@@ -204,7 +212,7 @@ class _Gradients:
 
 
 def _tile(task: Task[AttentionBackward]) -> tuple[int, int]:
-    """The most queries and keys that the device has room for."""
+    """Return the numbers of queries and keys in the largest tile that fits local memory."""
     room, depth, width = task.script.sizing.local_floats, task.problem.query.dims[3], task.problem.value.dims[3]
     rows = max(min(_MOST_QUERIES, estimate(task["query"].dims[2])), 1)
     columns = max(min(_MOST_KEYS, estimate(task["key"].dims[2])), 1)

@@ -1,4 +1,4 @@
-"""The cache blob of a primitive that is made of several kernels."""
+"""The cache blob of a primitive with several kernels: a header, then each kernel's blob preceded by its length."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def blob_of(kernels: Iterable[Kernel]) -> bytes:
 
 
 def restored(parts: Iterable[Plan[Any]], cache_blob: bytes) -> list[Kernel]:
-    """Each part checks its own blob."""
+    """Split the blob and restore one kernel for each plan. Each plan validates its own piece."""
     is_ours = isinstance(cache_blob, bytes | bytearray | memoryview) and bytes(cache_blob).startswith(_HEAD)
     check(is_ours, "cache_blob is not the cache blob of a composed primitive")
     rest, kernels = bytes(cache_blob)[len(_HEAD) :], []

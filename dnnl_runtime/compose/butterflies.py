@@ -1,4 +1,4 @@
-"""Complex numbers in formulas, and short Fourier transforms of them as straight code."""
+"""Complex arithmetic in formulas, and fully unrolled Fourier transforms of short lengths (butterflies)."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from dnnl_runtime.formula import Number, Value, where
 
 @dataclass(frozen=True)
 class Complex:
-    """A part that is the constant 0 costs nothing, so a transform of real numbers sheds much of its work."""
+    """A complex value. Arithmetic on a constant 0 is folded away, which saves much of the work for real input."""
 
     real: Value
     imag: Value
@@ -35,7 +35,7 @@ class Complex:
         return Complex(self.real, _product(self.imag, -1))
 
     def only(self, mask: Value) -> Complex:
-        """0 where the mask is false, without a load."""
+        """Return this value where the mask holds. Elsewhere return 0, and skip the loads."""
         return Complex(*(part if part.is_constant(0) else part.only(mask) for part in (self.real, self.imag)))
 
 
@@ -57,23 +57,27 @@ def _is_negated(x: Value) -> bool:
 
 
 def root(turns: Value, order: Value, kind: str) -> Complex:
-    """exp(-2 pi i turns / order), for integers with 0 <= turns < order.
+    """Return exp(-2 pi i turns / order), for integers with 0 <= turns < order.
 
-    Whole quarter turns are taken off in integers. That leaves a small angle with all its digits, and exact zeros.
+    Whole quarter turns are subtracted in integer arithmetic. The remaining angle is small and has full precision, and
+    multiples of a quarter turn give exact zeros.
     """
     quarters = (turns.to(kind) * 4 / order.to(kind)).function("round").to(turns.kind)
     return turned(quarters, (turns * 4 - quarters * order).to(kind) / order.to(kind))
 
 
 def turned(quarters: Value, rest: Value) -> Complex:
-    """1 after so many quarter turns clockwise: an integer, and a float from about -1/2 to 1/2."""
+    """Return exp(-i pi / 2 * (quarters + rest)), for an integer `quarters` and a float `rest` within about ±1/2."""
     (cos, sin), is_odd = _cos_and_sin(rest * (math.pi / 2)), (quarters & 1).differs(0)
     sign = where((quarters & 2).differs(0), cos.like(-1), 1)
     return Complex(where(is_odd, -sin, cos) * sign, where(is_odd, cos, sin) * -sign)
 
 
 def _cos_and_sin(angle: Value) -> tuple[Value, Value]:
-    """Within an eighth of a turn, a few terms of Taylor's series give all digits of f32, and are far faster."""
+    """Return the cosine and sine of an angle within about ±pi/4.
+
+    In that range, a short Taylor series is accurate to f32 and much faster than the general functions.
+    """
     if angle.kind == "f64":
         return angle.function("cos"), angle.function("sin")
     square, cos, sin = angle * angle, angle.like(0), angle.like(0)
@@ -90,7 +94,7 @@ def _known_root(turns: int, order: int, like: Value) -> Complex:
 
 
 def butterfly(x: Sequence[Complex]) -> list[Complex]:
-    """The forward transform. A composite length is split as Cooley and Tukey did."""
+    """Return the forward DFT of x. A composite length is split by the Cooley-Tukey algorithm."""
     count = len(x)
     if count <= 2:
         return [x[0] + x[1], x[0] - x[1]] if count == 2 else list(x)
@@ -106,7 +110,11 @@ def butterfly(x: Sequence[Complex]) -> list[Complex]:
 
 
 def _of_odd_prime(x: Sequence[Complex]) -> list[Complex]:
-    """Opposite inputs share their cosine, and opposite outputs their two sums."""
+    """Return the DFT of an odd prime length.
+
+    Symmetry saves most of the products: x[j] and x[-j] have the same cosine and opposite sines, and the outputs k and
+    -k are the sum and the difference of the same two terms.
+    """
     count, results = len(x), list(x)
     half = range(1, count // 2 + 1)
     sums, gaps = [x[j] + x[-j] for j in half], [x[j] - x[-j] for j in half]

@@ -1,4 +1,4 @@
-"""One step of a recurrent layer at one point of [batch, hidden], and the slopes there."""
+"""The formulas of a recurrent cell and of its gradients, for one step and one element of [batch, hidden]."""
 
 from __future__ import annotations
 
@@ -22,25 +22,25 @@ from dnnl_runtime.problems.rnn import CellActivation
 
 
 class Matrices(NamedTuple):
-    """What a step reads, each with a row per sequence. A cell's formulas touch only those that it has."""
+    """The matrices that a step reads, each with one row per sequence. A cell reads only those that it needs."""
 
     states: Reader
-    """The old h, then the old c."""
+    """The previous h, followed in the same row by an LSTM's previous c."""
     from_x: Reader
-    """The products of the inputs with the weights, gate after gate; and so for the old h."""
+    """The input times weights_layer, gate after gate. `from_h` is likewise the previous h times weights_iter."""
     from_h: Reader
     from_reset_h: Reader | None = None
     attention: Reader | None = None
 
     @staticmethod
     def of(*tensors: Tensor | None) -> Matrices:
-        """From a tensor, or None, for each field."""
+        """Build the readers from one tensor, or None, for each field."""
         return Matrices._make(each and each.__getitem__ for each in tensors)
 
 
 class Cell:
     def __init__(self, task: Task[RnnPass], own: tuple[int, Int], given: Matrices, row: Int, unit: Int) -> None:
-        """`own` is the layer and the direction."""
+        """`own` is the (layer, direction) that the cell belongs to."""
         self._task, self._own, self._given, self._row, self._unit = task, own, given, row, unit
         problem = task.problem
         self.old_h = given.states([row, unit])
@@ -67,12 +67,12 @@ class Cell:
             self.h = self.kept * self.old_h + (1 - self.kept) * self.candidate
 
     def vanilla_slopes(self, diff_h: Value) -> list[Value]:
-        """The gradient of each gate's sum, as the other two methods give first."""
+        """Return the gradient of the gate's pre-activation, as a list of one."""
         assert self._task.problem.activation
         return [diff_h * derivative(self._task.problem.activation, self._sum(0))]
 
     def lstm_slopes(self, diff_h: Value, diff_c: Value) -> tuple[list[Value], Value]:
-        """And that of the old c."""
+        """Return the gradients of the four gates' pre-activations, and the gradient of the previous c."""
         squashed = self.c.function("tanh")
         diff_leave = diff_h * squashed * _bell(self.leave)
         diff_c = diff_c + diff_h * self.leave * (1 - squashed * squashed) + self._peeping(2, diff_leave)
@@ -82,18 +82,21 @@ class Cell:
         return [diff_enter, diff_forget, diff_candidate, diff_leave], diff_old_c
 
     def gru_slopes(self, diff_h: Value) -> tuple[Value, Value, Value]:
-        """Of the update gate's sum, the candidate's sum, and the attention."""
+        """Return the gradients of the update gate's and the candidate's pre-activations, and of the attention."""
         diff_kept = diff_h * (self.old_h - self.candidate)
         diff_candidate = diff_h * (1 - self.kept) * (1 - self.candidate * self.candidate)
         return diff_kept * self._unattended * _bell(self.update), diff_candidate, -(diff_kept * self.update)
 
     def reset_slope(self, diff_product: Value) -> Value:
-        """Of the reset gate's sum, from that of the gate's product with the old h or with its image."""
+        """Return the gradient of the reset gate's pre-activation.
+
+        `diff_product` is the gradient of reset * h, or of reset * (h @ weights + bias) with linear-before-reset.
+        """
         other = self._recurrent if self._task.problem.is_linear_before_reset else self.old_h
         return diff_product * other * _bell(self.reset)
 
     def _squashed(self, role: int, x: Value) -> Value:
-        """By the function of the gates, which is role 0, or by that of the candidate."""
+        """Clip x if the problem asks for it, and apply the activation of the gates (role 0) or the candidate (1)."""
         limit = self._task.problem.clip
         return _activation(self._task.problem.functions[role], x.function("clip", -limit, limit) if limit else x)
 
@@ -125,7 +128,7 @@ def _activation(function: CellActivation, x: Value) -> Value:
 
 
 def _bell(gate: Value) -> Value:
-    """The slope of the logistic function where it has this value."""
+    """Return the derivative of the logistic function, given its output."""
     return gate * (1 - gate)
 
 
@@ -141,7 +144,7 @@ def store_h(task: Task[Rnn], name: str, at: Point, h: Value) -> Store:
 
 
 def rounded_h(task: Task[Rnn], h: Value) -> Value:
-    """As the next step reads it: with integer data, h is rounded to that type."""
+    """Return h as the next step reads it. With integer data, h is quantized and dequantized again."""
     dtype = task["src_layer"].dtype
     return h if dtype.is_float else _real(task, saturate(_quantized(task, h), dtype).to(task.kind))
 

@@ -1,4 +1,4 @@
-"""What a plugin fills in to have every primitive composed for its device."""
+"""The interface that a plugin implements to get the composed primitives on its device."""
 
 from __future__ import annotations
 
@@ -13,34 +13,37 @@ from dnnl_runtime.problems import Problem
 
 
 class Sizing(NamedTuple):
-    """How to cut work up for a device. None of it may depend on the number of threads, so that no result does."""
+    """Parameters that decide how work is divided on a device.
+
+    None may depend on the number of threads, or results would too.
+    """
 
     lanes: int = 1
-    """How many neighbours in memory are best read together."""
+    """The vector width, in f32 elements."""
     busy_points: int = 1
-    """How many independent results keep the device busy. Reductions with fewer are split, if they are long."""
+    """The number of parallel results that keeps the device busy. Long reductions with fewer results are split."""
     team: int = 1
-    """How many of those can share a reduction whose terms are neighbours in memory."""
+    """The number of work items that can share one reduction over contiguous terms. It is 1 on a CPU."""
     shortest_chunk: int = 1 << 14
-    """The fewest terms in a chunk of such a reduction."""
+    """The minimum number of terms in a chunk, when a reduction over contiguous terms is split."""
     longest_strided_chunk: int = 1 << 62
-    """The most terms of one whose terms are far apart, while its results are neighbours."""
+    """The maximum number of terms in a chunk, when the terms are strided and the results are contiguous."""
     local_floats: int = 1 << 14
-    """The room for the buffers of a block."""
+    """The local memory available to one block, in f32 elements."""
     has_s64: bool = False
     """Whether formulas may use 64-bit integers for speed, where the problem does not need them."""
     products_of_a_call: int = 1 << 18
-    """How many multiplications repay a call of their own from the host."""
+    """The number of multiplications from which a separate kernel launch from the host pays off."""
 
 
 class FormulaCompiler(ABC):
     plugin: str
     device_kind: str
     products: Sequence[Implementation[Any]] = ()
-    """The plugin's own matmul and convolution, best first; without them, products are formulas too.
+    """The plugin's own matmul and convolution, best first. Without them, products are compiled as formulas too.
 
-    Besides float problems they may be asked for s8, u8 and s32 operands with an s32 dst and nothing else. One for
-    the gradient of a convolution's weights is asked for that without the bias.
+    Besides float problems, they may be offered s8, u8 and s32 operands with an s32 dst and no bias or post-ops. An
+    implementation of convolution backward to the weights is offered problems without diff_bias.
     """
 
     matmuls: Sequence[Implementation[Any]] = ()
@@ -48,7 +51,10 @@ class FormulaCompiler(ABC):
 
     @abstractmethod
     def plan(self, problem: Problem, stage: Stage, device: Device) -> Plan[Any]:
-        """A plan for one stage of the problem, or `Declined`. Its kernel finds buffers and sizes in the arguments."""
+        """Return a plan for one stage of the problem, or raise `Declined`.
+
+        The plan's kernel finds the stage's buffers and runtime sizes among its arguments.
+        """
 
     def sizing(self, device: Device) -> Sizing:
         return Sizing()

@@ -1,4 +1,4 @@
-"""Sums of products: on the plugin's own matmul and convolution where they accept, and else as formulas."""
+"""Matmuls and convolutions inside composed primitives: on the plugin's kernels if they accept, else as formulas."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ _FEW_ROWS, _FEW_ROWS_FOR_A_GATHER = 2, 6
 
 
 class Operand(NamedTuple):
-    """One side of a product: a tensor as it is, or a formula that is written out only if a kernel needs it."""
+    """An operand of a product: an existing tensor, or a formula that is stored only if a plugin's kernel needs it."""
 
     dims: Point
     read: Reader
@@ -46,23 +46,26 @@ class Operand(NamedTuple):
 
 
 class Contractor(NamedTuple):
-    """Each method gives the sums at a point. If they went straight `into` a tensor, it gives None."""
+    """Adds matmuls and convolutions to a script.
+
+    A product is returned as a function from a position to its sum, or as None if it was already written to `into`.
+    """
 
     script: Script
     kind: str
-    """That of the sums."""
+    """The kind in which the sums are accumulated, such as "f32" or "s32"."""
     modes: Attributes
     may_call: bool = True
     """Whether the plugin's kernels may do the work."""
     padding_rule: str | None = None
-    """That of a convolution whose padding follows the size."""
+    """The padding rule of a convolution whose padding depends on its runtime size."""
     algorithm: str = "direct"
-    """That of the convolutions which it asks the plugin for."""
+    """The algorithm to request from the plugin's convolution."""
 
     def matmul(
         self, a: Operand, b: Operand, dims: Point, into: Tensor | None = None, *, adds: bool = False
     ) -> Reader | None:
-        """With `adds`, what goes into the tensor is added to it."""
+        """Multiply a by b, giving a result of `dims`. With `adds`, a result written to `into` is added to it."""
         attrs = replace(self.modes, post_ops=(SumOp(1.0),) * adds)
         dst = into.desc if into else describe(dims, self.kind)
         problem = Matmul(src=self._desc(a), weights=self._desc(b), bias=None, dst=dst, attrs=attrs)
@@ -79,7 +82,9 @@ class Contractor(NamedTuple):
             return formula
         sums = into if into and not adds and not into.desc.inner_blocks else self.script.temporary(dims)
         rows = dims[-2]
-        if not isinstance(rows, int):  # Few rows do not repay a copy of b. Each call runs one of the two stages.
+        if not isinstance(rows, int):
+            # With few rows, copying b into panels does not pay. So emit a direct stage as well as the one with panels.
+            # In each execution, one of the two has no rows.
             few = _FEW_ROWS if b.tensor and b.tensor.desc.strides[-1] == 1 else _FEW_ROWS_FOR_A_GATHER
             is_many = least(greatest(rows - few, 0), 1)
             at = variables("i", [*dims[:-2], least(rows, few * (1 - is_many)), dims[-1]])
@@ -94,7 +99,7 @@ class Contractor(NamedTuple):
         return None if sums is into else sums.__getitem__
 
     def packed(self, rows: int, b: Operand) -> Operand:
-        """A matrix written out once in the layout that a product with that many rows reads best."""
+        """Copy the matrix b into the layout that the plugin's matmul prefers for a src with that many rows."""
         src, dst = MemoryDesc((rows, estimate(b.dims[0]))), MemoryDesc((rows, estimate(b.dims[1])))
         plan = self.script.plan_product(Matmul(src=src, weights=describe(b.dims, "f32"), bias=None, dst=dst))
         return Operand.of(self._written(b, plan.problem.weights if plan else dst))
@@ -102,7 +107,7 @@ class Contractor(NamedTuple):
     def correlate(
         self, image: Operand, weights: Operand, axes: Sequence[WindowAxis], into: Tensor | None = None
     ) -> Reader | None:
-        """[mb, g * c, input...] and [g, d, c, kernel...] give [mb, g * d, output...]."""
+        """Convolve an image [mb, g * c, input...] with weights [g, d, c, kernel...] to [mb, g * d, output...]."""
         groups, width, depth = weights.dims[:3]
         dims = [image.dims[0], groups * width, *(axis.output for axis in axes)]
         stated = [
@@ -110,7 +115,9 @@ class Contractor(NamedTuple):
             for axis, extent in zip(axes, image.dims[2:], strict=True)
         ]
         attempts = [(image, into)]
-        if any(not isinstance(dim, int) for dim in dims):  # A kernel that takes runtime dims may take few layouts.
+        if any(not isinstance(dim, int) for dim in dims):
+            # With runtime dims, a kernel may accept few layouts. So retry with a temporary for dst, and then for src
+            # too.
             attempts += [(image, None), (image._replace(tensor=None), None)]
         for src, dst in attempts:
             problem = Convolution(
@@ -140,7 +147,10 @@ class Contractor(NamedTuple):
     def scatter(
         self, image: Operand, weights: Operand, axes: Sequence[WindowAxis], into: Tensor | None = None
     ) -> Reader | None:
-        """The transpose of `correlate`: [mb, g * c, output...] and [g, d, c, kernel...] give [mb, g * d, input...]."""
+        """Compute the transpose of `correlate`, that is, a deconvolution.
+
+        An image [mb, g * c, output...] and weights [g, d, c, kernel...] give [mb, g * d, input...].
+        """
         (groups, width, depth), kernel = weights.dims[:3], [axis.kernel for axis in axes]
         is_dense = all(axis.stride == 1 and max(axis.before, axis.after) < axis.reach for axis in axes)
         if is_dense and all(axis.output not in (0, 1) for axis in axes):
@@ -153,7 +163,8 @@ class Contractor(NamedTuple):
             ]
             return self.correlate(image, flipped, mirrored, into)
 
-        # With strides, most taps miss an input. So each output is multiplied by all taps, and the inputs collect.
+        # With strides, most taps would contribute nothing to a given result. So a 1x1 convolution multiplies each pixel
+        # of the image by all taps, and each result then sums the products that belong to it.
         taps, columns = math.prod(kernel), None
         if depth != 1 and all(axis.output for axis in axes):
             by_tap = Operand(
@@ -178,9 +189,10 @@ class Contractor(NamedTuple):
         return formula
 
     def by_taps(self, large: Operand, small: Operand, groups: int, axes: Sequence[WindowAxis]) -> Reader:
-        """[mb, g * c, input...] and [mb, g * d, output...] give [g, d, c, kernel...].
+        """Compute a weights gradient [g, d, c, kernel...] from [mb, g * c, input...] and [mb, g * d, output...].
 
-        That is a convolution in which batch and channels trade places, as do kernel and output, stride and dilation.
+        This is a convolution in which batch and channels trade places, as do kernel and output, and stride and
+        dilation.
         """
         mb, depth, width = estimate(large.dims[0]), estimate(large.dims[1]) // groups, estimate(small.dims[1]) // groups
         is_open = not all(isinstance(dim, int) for dim in (*large.dims, *small.dims))
@@ -199,7 +211,7 @@ class Contractor(NamedTuple):
             return formula
         results = groups * width * depth * math.prod(axis.kernel for axis in axes)
         chunks = max(n for n in range(1, min(mb, self.script.sizing.busy_points * 8 // results + 1) + 1) if not mb % n)
-        images = mb // chunks  # Each chunk of the batch is a group of its own, so that more results are in flight.
+        images = mb // chunks  # Each chunk of the batch becomes a separate group, which gives more parallel work.
         swapped = [
             WindowAxis(min(a.input, n), a.output, a.dilation, a.stride, a.before, max(n - a.input, 0))
             for a, n in zip(axes, needed, strict=True)
@@ -251,12 +263,12 @@ class Contractor(NamedTuple):
 
 
 def sum_in_blocks(count: Int, term: Callable[[Int], Value]) -> Value:
-    """The sum of so many terms, as a sum of short sums, which loses fewer digits."""
+    """Sum `term(k)` for k below `count`. Summing in short blocks first reduces the rounding error."""
     block = var("block", ceil_div(count, MOST_PLAIN_TERMS))
     step = var("term", least(MOST_PLAIN_TERMS, count - block * MOST_PLAIN_TERMS))
     return total([block], total([step], term(block * MOST_PLAIN_TERMS + step)))
 
 
 def _batch(operand: Operand, batch: Point) -> list[Int]:
-    """An axis of 1 broadcasts."""
+    """Return the operand's batch indices, with 0 on each axis of size 1, which broadcasts."""
     return [at * least(greatest(dim - 1, 0), 1) for at, dim in zip(batch, operand.dims, strict=False)]

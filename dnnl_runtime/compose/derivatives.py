@@ -1,4 +1,4 @@
-"""The slopes of the eltwise functions."""
+"""The derivatives of the eltwise functions."""
 
 from __future__ import annotations
 
@@ -17,7 +17,10 @@ def logistic(x: Value) -> Value:
 
 
 def _corners(x: Value, a: float, b: float) -> tuple[Value, Value]:
-    """Where a * x + b is 0 or less, and where it is 1 or more. The corners have the precision of x: ±3, usually."""
+    """Return the masks of a * x + b <= 0 and of a * x + b >= 1.
+
+    The thresholds are rounded to the precision of x, so that in f32 the usual a = 1/6 and b = 1/2 give exactly ±3.
+    """
     if not a:
         return TRUE if b <= 0 else FALSE, TRUE if b >= 1 else FALSE
     foot, top = (float(DataType(x.kind).numpy.type((level - b) / abs(a))) for level in (0, 1))
@@ -41,17 +44,17 @@ def _gelu_erf(x: Value) -> Value:
 
 
 def _gated(x: Value, inner: Value, slope: Value | float) -> Value:
-    """Of x * logistic(inner), where `slope` is that of inner."""
+    """Return the derivative of x * logistic(inner), where `slope` is the derivative of `inner`."""
     return logistic(inner) * (1 + x * logistic(-inner) * slope)
 
 
 def _swish(x: Value, a: float) -> Value:
-    inner = (x * a).at_least(-200).at_most(200)  # The slope is 0 or 1 long before, and the product may overflow.
+    inner = (x * a).at_least(-200).at_most(200)  # x * a may overflow, and the derivative is 0 or 1 long before ±200.
     return _gated(inner, inner, 1)
 
 
 def _gelu_tanh(x: Value) -> Value:
-    x = x.at_least(-20).at_most(20)  # The slope is 0 or 1 long before, and the cube must not overflow.
+    x = x.at_least(-20).at_most(20)  # The cube must not overflow, and the derivative is 0 or 1 long before ±20.
     square = x * x
     return _gated(x, x * (square * _GELU_CUBIC + 1) * _GELU_GAIN, (square * (3 * _GELU_CUBIC) + 1) * _GELU_GAIN)
 
@@ -62,7 +65,7 @@ def _mish(x: Value) -> Value:
 
 
 def _tanh(x: Value) -> Value:
-    """1 - tanh(x) ** 2, which would cancel."""
+    """Return 1 - tanh(x) ** 2, in a form that avoids cancellation for large x."""
     return logistic(x * 2) * logistic(x * -2) * 4
 
 
@@ -114,5 +117,5 @@ _OF_DST: dict[str, Callable[[Value, float, float], Value]] = {
 
 
 def derivative(op: EltwiseOp, x: Value, *, of_dst: bool = False) -> Value:
-    """The slope of the function at `x`, or with `of_dst` where its value is `x`."""
+    """Return the function's derivative at `x`. With `of_dst`, `x` is the function's output instead of its input."""
     return (_OF_DST if of_dst else _OF_SRC)[op.algorithm](x, op.alpha, op.beta)

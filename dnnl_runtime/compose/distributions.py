@@ -1,4 +1,7 @@
-"""Tensors of random numbers. The words of a counter go to different vectors, so that none is computed twice."""
+"""Uniform and normal random tensors.
+
+The four words from one Philox counter go to different vectors of dst, so no counter is evaluated twice.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +14,7 @@ from dnnl_runtime.formula import FALSE, Value, ceil_div, less, product, unravel,
 from dnnl_runtime.problems import Random
 
 _COUNTERS = 16
-"""Of one block of elements. It is part of the problem's definition, so it does not follow the device."""
+"""The Philox counters per block of elements. `Random` defines this number, so it is the same on every device."""
 
 
 def random(task: Task[Random]) -> None:
@@ -22,7 +25,7 @@ def random(task: Task[Random]) -> None:
     words = philox([*offset, *halves_of(block * _COUNTERS + lane)], key)
     if dst.dtype == "f64":
         numbers = [_fraction(high, 27) + _fraction(low, 26) * 2.0**-27 for high, low in _pairs(words)]
-    else:  # A uniform number has no more digits than dst, or it could be rounded up to 1.
+    else:  # Draw no more bits than the significand of dst holds, or rounding could give exactly 1.
         digits = 24 if is_normal else ml_dtypes.finfo(dst.dtype.numpy).nmant + 1  # type: ignore[no-untyped-call]
         numbers = [_fraction(word, digits) for word in words]
     if is_normal:
@@ -41,7 +44,7 @@ def _pairs(values: list[Value]) -> list[tuple[Value, Value]]:
 
 
 def _fraction(word: Value, digits: int) -> Value:
-    """The highest bits of a word, as an exact number from 0 up to 1."""
+    """Return the top `digits` bits of a word as an exact float in [0, 1)."""
     return (word >> 32 - digits).to("f32" if digits <= 24 else "f64") * 2.0**-digits
 
 

@@ -36,7 +36,7 @@ from dnnl_runtime.problems import (
     Sum,
 )
 
-_MOST_SOURCES = 24  # Of one stage; a kernel can take only so many arguments.
+_MOST_SOURCES = 24  # The limit for one stage, since a kernel can take only so many arguments.
 
 
 def eltwise(task: Task[Eltwise]) -> None:
@@ -129,7 +129,7 @@ def reduction_value(task: TaskInputs[Reduction], x: Value, reduced: Point) -> Va
 
 
 def count_of(variables: Point) -> Int:
-    """How many points they have."""
+    """Return the product of the loop variables' extents."""
     return product(each.extent for each in variables if isinstance(each, Index))
 
 

@@ -1,8 +1,8 @@
-"""Numbers that lose no digit while they are whole, for results that are integers.
+"""Arithmetic for integer results, which stays exact as long as the values are whole numbers.
 
-Each number is carried twice: as an integer that wraps around, and in f64. The first has all the digits, and the second
-shows when it has wrapped, and serves for fractions. A formula computes only what its result depends on, so where the
-types alone prove that nothing overflows, as for a ReLU of s32, the kernel has nothing but the integer.
+Each number is computed twice: as an integer that wraps around, and in f64. The integer has all the digits. The f64
+shows when the integer has wrapped, and holds fractions. A formula computes only what its result depends on, so if the
+types alone prove that nothing overflows, as for a ReLU of s32, the kernel contains only the integer arithmetic.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from dnnl_runtime.problems.algorithms import COMPARISONS, WHOLE_DIVISIONS
 
 Bounds: TypeAlias = tuple[float, float]
 _ANY: Bounds = (-math.inf, math.inf)
-_EXPONENT_BITS = 6  # From the 64th power on, only 0 and ±1 stay within s64.
+_EXPONENT_BITS = 6  # From the 64th power on, only the bases 0 and ±1 stay within s64.
 
 
 @dataclass(frozen=True)
@@ -31,13 +31,13 @@ class Exact:
     nearest: Value
     """The low bits of the nearest integer, as s32 or s64. Ties go to the even one."""
     real: Value
-    """The number in f64. Where nothing more is computed from it, f32 is enough to show an overflow."""
+    """The number in f64. f32 is enough if this only has to reveal an overflow of the final result."""
     limits: Bounds = _ANY
     is_whole: Value = TRUE
 
     @staticmethod
     def of(value: Value | Exact | float, limits: Bounds | None = None) -> Exact:
-        """`limits` may say more of an integer than its kind does."""
+        """Convert a value or a constant. `limits` may give an integer tighter bounds than those of its kind."""
         if isinstance(value, Exact):
             return value
         if not isinstance(value, Value):
@@ -53,18 +53,16 @@ class Exact:
 
     @staticmethod
     def of_type(value: Value, dtype: DataType) -> Exact:
-        """What a tensor of that type holds."""
+        """Convert an element of a tensor of type `dtype`. An integer gets the bounds of that type."""
         return Exact.of(value, None if dtype.is_float else dtype.bounds)
 
     @property
     def is_in_range(self) -> Value:
-        """Whether `nearest` has not wrapped around."""
+        """Whether `nearest` has not wrapped around. This also holds if `real` is NaN, as after 0 * inf."""
         low, high = DataType(self.nearest.kind).bounds
         if low <= self.limits[0] and self.limits[1] <= high:
             return TRUE
-        return ~(
-            abs(self.real - self.nearest.to(self.real.kind)) > high
-        )  # So for NaN too, which 0 * inf may have made.
+        return ~(abs(self.real - self.nearest.to(self.real.kind)) > high)
 
     @property
     def is_integer(self) -> Value:
@@ -72,8 +70,8 @@ class Exact:
         return all_of([self.is_whole, self.is_in_range])
 
     def to(self, kind: str) -> Value:
-        """As a float."""
-        is_zero = self.nearest.equals(0) & self.real.equals(0)  # Only `real` knows the sign of that.
+        """Convert to the float kind `kind`."""
+        is_zero = self.nearest.equals(0) & self.real.equals(0)  # Only `real` keeps the sign of a zero.
         is_better = self.is_integer if self.is_whole is TRUE else all_of([self.is_integer, ~is_zero])
         return where(is_better, self.nearest.to(kind), self.real.to(kind))
 
@@ -85,7 +83,7 @@ class Exact:
         return where(self.is_integer, self.nearest.differs(0).to("s32"), self.real.differs(0).to("s32"))
 
     def combine(self, algorithm: str, operand: Exact | float, *, of_integers: bool = False) -> Exact:
-        """A binary algorithm. With `of_integers`, a remainder or a cut quotient by 0 is 0."""
+        """Apply a binary algorithm. With `of_integers`, a remainder or a truncated quotient by 0 is 0."""
         other = Exact.of(operand)
         if algorithm in ("add", "sub", "mul"):
             return _ring_operation(algorithm, self, other)
@@ -150,7 +148,10 @@ def choose(mask: Value, chosen: Exact, otherwise: Exact) -> Exact:
 
 
 def average(term: Value, add_up: Callable[[Value], Value], count: Int) -> Exact:
-    """The mean of `count` integers, or 0 of none. A sum of s64 may overflow, so their quotients are summed instead."""
+    """Return the mean of `count` integers. With no terms, `nearest` is 0 and `real` is NaN.
+
+    A sum of s64 could overflow, so each term is divided first, and quotients and remainders are summed separately.
+    """
     divisor = number_of(count, "s64").at_least(1)
     if term.kind == "s64":
         wholes, rests = add_up(term / divisor), add_up(term.apply("fmod", divisor))
@@ -166,7 +167,7 @@ def _kind_for(limits: Bounds) -> str:
 
 
 def _ring_operation(algorithm: str, a: Exact, b: Exact) -> Exact:
-    """The low bits of a sum or a product follow from those of its operands, even if they have wrapped."""
+    """Add, subtract or multiply. The result's low bits are correct even if the operands have wrapped around."""
     if b.limits == ((1, 1) if algorithm == "mul" else (0, 0)):
         return a
     real, limits = combine(algorithm, a.to("f64"), b.to("f64")), _ANY
@@ -179,7 +180,7 @@ def _ring_operation(algorithm: str, a: Exact, b: Exact) -> Exact:
 
 
 def _compared(algorithm: str, a: Exact, b: Exact) -> Value:
-    """1 or 0, as s32."""
+    """Compare a with b, and return 1 or 0 as s32."""
     kind = max(a.nearest.kind, b.nearest.kind)
     of_integers = combine(algorithm, a.nearest.to(kind), b.nearest.to(kind)).to("s32")
     of_reals = combine(algorithm, _beside(a, b), _beside(b, a)).to("s32")
@@ -187,7 +188,10 @@ def _compared(algorithm: str, a: Exact, b: Exact) -> Value:
 
 
 def _beside(a: Exact, b: Exact) -> Value:
-    """`a` in f64, to be compared with `b`. Just beyond s64, it would otherwise round to the same as the ends of s64."""
+    """Return `a` in f64, for a comparison with `b`.
+
+    A number just outside s64 rounds to the same f64 as the limit of s64. Doubling it keeps the two from being equal.
+    """
     return where(all_of([b.is_integer, ~a.is_in_range]), a.real * 2, a.to("f64"))
 
 
@@ -203,14 +207,14 @@ def _extreme(algorithm: str, a: Exact, b: Exact) -> Exact:
 
 
 def _divided(algorithm: str, a: Exact, b: Exact) -> Exact:
-    """For two that are integers."""
+    """Return the quotient or the remainder of a and b, which must both be integers."""
     size = max(-a.limits[0], a.limits[1], -b.limits[0], b.limits[1])
     limits = (-size, size)
     x, y = (each.nearest.to(_kind_for(limits)) for each in (a, b))
     if algorithm in ("fmod", "mod"):
         return Exact.of(combine(algorithm, x, y))
     quotient = combine("trunc_div", x, y)
-    real = where(y.equals(-1), -x.to("f64"), quotient.to("f64"))  # The least integer over -1 wraps.
+    real = where(y.equals(-1), -x.to("f64"), quotient.to("f64"))  # The least integer / -1 wraps around.
     if algorithm == "trunc_div":
         return Exact(quotient, real, limits)
     rest = combine("mod", x, y)
@@ -219,7 +223,7 @@ def _divided(algorithm: str, a: Exact, b: Exact) -> Exact:
 
 
 def _rounded(floor: Value, rest: Value, divisor: Value, limits: Bounds) -> Exact:
-    """floor + rest / divisor, where the fraction lies from 0 up to 1."""
+    """Return floor + rest / divisor, for a fraction in [0, 1). `nearest` rounds ties to even."""
     lack = divisor - rest
     is_above = ((divisor > 0) & (rest > lack)) | ((divisor < 0) & (rest < lack))
     rises = is_above | (rest.equals(lack) & (floor & 1).equals(1))

@@ -1,4 +1,4 @@
-"""An implementation of every family, for any plugin that compiles formulas."""
+"""The composed implementation of each kind of problem, for any plugin that compiles formulas."""
 
 from __future__ import annotations
 
@@ -96,7 +96,7 @@ _LOWERINGS: dict[type[p.Problem], Callable[[Task[Any]], None]] = {
 
 
 class Composed(Implementation[p.Problem]):
-    """It ranks below a plugin's own kernels, and takes what they leave."""
+    """Implements one kind of problem. It ranks below the plugin's own kernels, so it gets what they decline."""
 
     rank = (Rank.REFERENCE + Rank.GENERIC) // 2
     features = tuple(p.Feature)
@@ -120,7 +120,7 @@ class Composed(Implementation[p.Problem]):
         return script.finished()
 
     def _layouts(self, problem: p.Problem, device: Device) -> dict[str, Any]:
-        """For products, those that the plugin's own kernels would choose."""
+        """Choose layouts for tensors given as `any`. Products get those that suit the plugin's own kernels."""
         layouts: dict[str, Any] = {}
         if isinstance(problem, p.ConvolutionPass):
             layouts |= dict.fromkeys(problem.roles[::2], "axb")
@@ -145,7 +145,7 @@ def composed_implementations(compiler: FormulaCompiler) -> list[Implementation[A
 
 
 def _bare(problem: p.Convolution | p.Matmul) -> p.Problem:
-    """The product alone, in f32: a direct convolution, or a matmul with known dims."""
+    """Reduce the problem to a direct convolution or a matmul with known dims, in f32 without bias or attributes."""
     src, weights, dst = problem.src.dims, problem.weights.dims, problem.dst.dims
     if isinstance(problem, p.Matmul):
         rows = (*weights[:-2], TYPICAL_EXTENT if src[-2] == RUNTIME_DIM else src[-2])

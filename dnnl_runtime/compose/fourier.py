@@ -1,7 +1,7 @@
 """The fast Fourier transform.
 
-A length with small prime factors takes a few of Stockham's passes, which need no reordering at the end. Any other, and
-one that only the execution tells, becomes a convolution of a length that suits them (Bluestein's algorithm).
+A length with small prime factors takes a few Stockham passes, which need no reordering at the end. Any other length,
+and any runtime length, becomes a convolution whose length does have small factors (Bluestein's algorithm).
 """
 
 from __future__ import annotations
@@ -35,14 +35,17 @@ from dnnl_runtime.problems import Dft
 Read: TypeAlias = Callable[[Int], Complex]
 Write: TypeAlias = Callable[[Int, Complex], list[Store]]
 
-LARGEST_RADIX = 20  # Beyond it, a butterfly has far more values than there are registers.
+LARGEST_RADIX = 20  # A larger butterfly has far more values than there are registers.
 _OPEN_RADIX = 16
 _OPEN_PASSES = 7
-"""Before the last one. They serve a convolution of up to 2**31 elements, and those that are not needed are empty."""
+"""The radix-16 passes before the last pass, for a runtime length.
+
+They cover a convolution of up to 2**31 elements. The passes that a shorter one does not need are empty.
+"""
 
 
 class _Signal(NamedTuple):
-    """Complex numbers in a temporary, whose last two axes are the part and the position."""
+    """One line of complex numbers in a temporary, whose last two axes are (real or imaginary, position)."""
 
     tensor: Tensor
     start: Point
@@ -55,7 +58,7 @@ class _Signal(NamedTuple):
 
 
 class _Twiddles:
-    """The roots of unity between the passes over a length. The first pass finds its own side by side."""
+    """A table of the twiddle factors for one length, laid out so that the first pass reads it contiguously."""
 
     def __init__(self, script: Script, length: Int, first_radix: int, kind: str) -> None:
         self._radix, self._table = first_radix, script.temporary([first_radix, 2, length // first_radix], kind)
@@ -65,7 +68,7 @@ class _Twiddles:
         script.run([row, position], *_Signal(self._table, [row]).write(position, value))
 
     def __call__(self, power: int, position: Int, stride: int) -> Complex:
-        """The root to the power of the product of the three."""
+        """Return exp(-2 pi i / length) raised to power * position * stride."""
         if stride == 1:
             return _Signal(self._table, [power - 1]).read(position)
         return _Signal(self._table, [self._radix - 1]).read(position * (power * stride // self._radix))
@@ -78,7 +81,7 @@ def dft(task: Task[Dft]) -> None:
     radices = _radices(length) if isinstance(length, int) else ()
 
     def read(position: Int) -> Complex:
-        """The inverse is the forward transform between two conjugations."""
+        """Read one input. The inverse transform is computed as conj(dft(conj(x))) / length."""
         own = least(position, length - position) if is_mirrored else position
         parts = [src[[*lines.at(own), part]].to(kind) if part < problem.src.dims[-1] else zero for part in (0, 1)]
         if is_mirrored:
@@ -91,7 +94,8 @@ def dft(task: Task[Dft]) -> None:
             return []
         x = x.conjugate().scaled(1 / number_of(length, kind)) if problem.inverse else x
         if problem.src.dims[-1] == 1 and not radices:
-            # The first and the middle frequency are real. A rounding error could turn their phase from pi to -pi.
+            # For real input, the frequencies 0 and length / 2 are real. A rounding error in their imaginary part could
+            # flip their phase from pi to -pi.
             x = Complex(
                 x.real, where(less(0, position) & (less(position * 2, length) | less(length, position * 2)), x.imag, 0)
             )
@@ -116,7 +120,10 @@ def _length_of(task: Task[Dft]) -> Int:
 
 @functools.lru_cache(maxsize=1024)
 def _radices(length: int) -> tuple[int, ...]:
-    """The fewest factors that butterflies can take, or none. The first fills vectors for all later passes if it can."""
+    """Factor the length into the fewest radices up to `LARGEST_RADIX`, or return () if that is impossible.
+
+    Later passes vectorize over multiples of the first radix, so one that fills 16 lanes well is preferred.
+    """
     if length <= LARGEST_RADIX:
         return (length,)
     options = [
@@ -152,7 +159,10 @@ def _pass(
     read: Read,
     write: Write,
 ) -> None:
-    """It splits each of `stride` interleaved transforms of radix * count elements into `radix` of `count`."""
+    """Add one Stockham pass.
+
+    It splits each of `stride` interleaved transforms of length radix * count into `radix` transforms of length `count`.
+    """
     position, phase = var("position", count), var("phase", stride)
     results = butterfly([read(phase + position * stride + stride * count * turn) for turn in range(radix)])
     if twiddles:
@@ -163,9 +173,10 @@ def _pass(
 
 
 def _by_convolution(lines: Lines, length: Int, wanted: Int, kind: str, read: Read, write: Write) -> None:
-    """With the chirp c[j] = exp(-i pi j**2 / length), the transform of x is c times the convolution of c x with 1 / c.
+    """Add the stages of Bluestein's algorithm.
 
-    The kernel 1 / c is one more line, so that all three transforms of the convolution run the same kernels.
+    With the chirp c[j] = exp(-i pi j**2 / length), the transform of x is c times the convolution of c * x with 1 / c.
+    The filter 1 / c is stored as an extra line, so all three transforms of the convolution use the same kernels.
     """
     script = lines.script
     chirp, each = _Signal(script.temporary([2, length], kind), []), var("position", length)
@@ -187,7 +198,10 @@ def _by_convolution(lines: Lines, length: Int, wanted: Int, kind: str, read: Rea
 
 
 def _padded(length: Int) -> Int:
-    """A length for the cyclic convolution. If it is not known, it is a power of 2 that needs two passes or more."""
+    """Return the length of the cyclic convolution, which is at least 2 * length - 1.
+
+    For a runtime length it is a power of 2 and at least 32, so that there are always two passes or more.
+    """
     if isinstance(length, int):
         multiples = (odd << ((2 * length - 2) // odd).bit_length() for odd in (1, 3, 5, 7, 9, 15))
         return min(multiples)
@@ -196,7 +210,7 @@ def _padded(length: Int) -> Int:
 
 
 def _transformer(script: Script, source: Tensor, target: Tensor) -> Callable[[], None]:
-    """What adds the passes that transform all lines of one temporary into another."""
+    """Return a function that adds the passes which transform every line of `source` into `target`."""
     (count, _, size), kind = source.dims, source.dtype.value
     line, between = var("line", count), script.temporary([2, *source.dims], kind)
     read, write = _Signal(source, [line]).read, _Signal(target, [line]).write
@@ -210,7 +224,7 @@ def _transformer(script: Script, source: Tensor, target: Tensor) -> Callable[[],
     rows = [_Signal(between, [number % 2, line]) for number in range(_OPEN_PASSES)]
     strides = [_OPEN_RADIX**number for number in range(_OPEN_PASSES + 1)]
     counts = [size // (2 * stride) * 2 for stride in strides[1:]]
-    # The last pass takes the factor that is left, so only one of these four has work.
+    # The last pass handles the remaining factor of 2, 4, 8 or 16. All four are emitted, and only one has work.
     last_strides = {
         radix: script.measured(sum(size // (radix * stride) % 2 * stride for stride in strides[1:]))
         for radix in (2, 4, 8, 16)

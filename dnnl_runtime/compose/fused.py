@@ -1,4 +1,4 @@
-"""A fused problem as stages: as a rule one, which writes all its results."""
+"""Lowering of a `Fused` problem to stages. Usually a single stage writes all its results."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from dnnl_runtime.formula import Index, Point, Store, Tensor, substitute, variab
 from dnnl_runtime.problems import Fused
 
 _MOST_PIECES = 32
-"""Of the loops over one result. Beyond that, the parts of a concat are told apart by masks."""
+"""The limit on splitting the loop nest of one result. Beyond it, masks select among the parts of a concat."""
 
 
 def fused(task: Task[Fused]) -> None:
@@ -26,7 +26,11 @@ def fused(task: Task[Fused]) -> None:
 
 
 def _write(task: Task[Fused], results: Sequence[tuple[Tensor, int]], written: Callable[[int], Tensor]) -> None:
-    """Stores that have reductions run row by row. One without joins them if it has those rows."""
+    """Add the stages that store each (tensor, term number) of `results`.
+
+    Stores with reductions run row by row, in one stage for each set of row variables. A store without reductions joins
+    such a stage if its loops include those variables.
+    """
     pieces = [piece for tensor, number in results for piece in _pieces(task, tensor, number, written)]
     stages: dict[frozenset[Index], tuple[list[Index], list[Store]]] = {}
     with_reductions = [rows for _, rows, _ in pieces if rows is not None]
@@ -41,7 +45,7 @@ def _write(task: Task[Fused], results: Sequence[tuple[Tensor, int]], written: Ca
 def _pieces(
     task: Task[Fused], tensor: Tensor, number: int, written: Callable[[int], Tensor]
 ) -> Iterator[tuple[list[Index], frozenset[Index] | None, Store]]:
-    """Stores that fill the tensor between them, each with its loop variables and the rows of its reductions."""
+    """Yield stores that together fill the tensor, each with its loop variables and its reductions' row variables."""
     points: list[Point] = [variables("i", map(as_index, task.problem.terms[number].dims))]
     count = 1
     while points:

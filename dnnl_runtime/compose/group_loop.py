@@ -1,7 +1,7 @@
-"""A grouped matmul as a call of the plugin's own matmul for each group that has rows.
+"""A grouped matmul that calls the plugin's own matmul once for each non-empty group.
 
-That brings packed weights, dot-product instructions and tensor cores to large groups. The price is that the host reads
-the ends, and so waits for a device.
+Large groups thus get packed weights, dot-product instructions and tensor cores. The cost is that the host must read
+`ends`, and so waits for the device.
 """
 
 from __future__ import annotations
@@ -25,9 +25,9 @@ from dnnl_runtime.problems import Feature, GroupedMatmul, Matmul
 from dnnl_runtime.sequencer import Frame, Program, Recorder, Slot
 from dnnl_runtime.sequencer.slots import Extents
 
-# The sizes of each call. A dim is 1 or more, so the group and its first row are counted from 1.
+# The runtime sizes of each call. A dim must be at least 1, so the group and its first row are counted from 1.
 _GROUP, _START, _ROWS = (unknown_dim(number, name) for number, name in enumerate(("group", "start", "rows")))
-# Their random numbers depend on an element's place in all of dst.
+# These features are declined, because their random numbers depend on an element's position in the whole dst.
 _OF_THE_WHOLE = (Feature.DROPOUT, Feature.STOCHASTIC_ROUNDING)
 
 
@@ -70,7 +70,7 @@ class _LoopPlan(Plan[GroupedMatmul]):
     device: Device
     product: Plan[Matmul]
     clearing: Plan[Any] = field(compare=False)
-    """It fills some rows of dst with zeros."""
+    """Zeroes the rows of dst after the last group."""
 
     def describe(self) -> str:
         return f"for each group ({self.product.describe()})"
@@ -113,7 +113,7 @@ class _LoopKernel(Kernel):
     def _recorded(
         self, kernel: Kernel, scratchpad: int, steps: Mapping[str, Advance], odd: Mapping[str, int]
     ) -> Program:
-        """One call, whose sizes say which group it is for."""
+        """Record a program of one kernel call. Its runtime sizes select the group, the first row and the row count."""
         recorder, slots = Recorder(self._plan.device, list(steps)), {}
         for port, (name, step) in zip(recorder.ports, steps.items(), strict=True):
             desc = self._plan.product.problem.arguments[name]
@@ -127,7 +127,7 @@ class _LoopKernel(Kernel):
 
 
 class _Call:
-    """A program on the arguments of one binding."""
+    """A recorded program with its arguments bound, which gives the launches for any group."""
 
     def __init__(self, program: Program, device: Device, ports: list[Argument]) -> None:
         self._frame, self._device, self._room = Frame(program), device, -1

@@ -1,4 +1,4 @@
-"""One group of a grouped matmul, stated as a plain matmul with runtime rows, and where its arguments lie."""
+"""One group of a grouped matmul as a plain matmul with runtime rows, and the offsets of its arguments."""
 
 from __future__ import annotations
 
@@ -13,14 +13,14 @@ _PARAMETERS = {"scales": scales_argument, "zero_points": zero_points_argument}
 
 
 class Advance(NamedTuple):
-    """How many elements further an argument starts with each group, and with each row, before its own."""
+    """An argument's offset for one group, in elements, is group * by_group + first row * by_row."""
 
     by_group: int = 0
     by_row: int = 0
 
 
 def matmul_of_a_group(problem: GroupedMatmul) -> Matmul:
-    """The layout of the weights, and those of their scales and zero points, may still be `any`."""
+    """Return the matmul of one group. The layouts of the weights, scales and zero points may still be `any`."""
     require(problem.cuts_rows, "is for groups of rows")
     descs = problem.resolve().arguments
     for name, desc in descs.items():
@@ -61,7 +61,7 @@ def matmul_of_a_group(problem: GroupedMatmul) -> Matmul:
 
 
 def laid_out_for(problem: GroupedMatmul, matmul: Matmul) -> GroupedMatmul:
-    """Each `any` among the weights and their parameters becomes one matrix after another, each as the matmul has it."""
+    """Resolve `any` in the weights and their scales and zero points to a stack of matrices in the matmul's layout."""
     names = ["weights", *(argument("weights") for argument in _PARAMETERS.values())]
     own = {name: matmul.arguments[name] for name in names if name in matmul.arguments}
     tags = {
@@ -72,7 +72,7 @@ def laid_out_for(problem: GroupedMatmul, matmul: Matmul) -> GroupedMatmul:
 
 
 def advances(problem: GroupedMatmul, matmul: Matmul) -> dict[str, Advance]:
-    """For each argument of the matmul."""
+    """Return the `Advance` of each argument of the matmul."""
 
     def advance(name: str) -> Advance:
         desc = problem.arguments[name]

@@ -1,7 +1,7 @@
-"""The grouped matmul. Only the device reads the ends, so the host never waits for them.
+"""The grouped matmul as formulas. Only the device reads `ends`, so the host never waits for it.
 
-Groups of rows are cut into bands, and a table tells each block of the product which band is its own. There are blocks
-for the most bands that any ends can give, and those that are left over do nothing.
+Each group's rows are cut into bands, and a table tells each block which band to multiply. The launch has as many blocks
+as any `ends` could need, and the surplus blocks do nothing.
 """
 
 from __future__ import annotations
@@ -38,9 +38,10 @@ def grouped_matmul(task: Task[GroupedMatmul]) -> None:
 
 
 class _Groups:
-    """Where each group lies, once its end has been clamped. Everything that is read from a table is clamped too.
+    """Tables of each group's start and first band, computed on the device from `ends`.
 
-    The tables are small, so one block fills them all. `write_tables` adds it to the script.
+    The ends are clamped, and so is every value read from a table. The tables are small, so a single block fills them
+    all. `write_tables` adds that block to the script.
     """
 
     def __init__(self, task: Task[GroupedMatmul], extent: Int, height: int) -> None:
@@ -61,7 +62,7 @@ class _Groups:
 
     @property
     def most_bands(self) -> Int:
-        """Each group that has rows leaves less than one band unfilled."""
+        """An upper bound on the number of bands. Each non-empty group wastes less than one band."""
         return (self._extent + least(self.count, self._extent) * (self._height - 1)) // self._height
 
     def start(self, group: Int) -> Int:
@@ -74,8 +75,12 @@ class _Groups:
         return self._first_bands[[group]].as_index(self.most_bands)
 
     def owners(self, first: Callable[[Int], Int], count: Int) -> Callable[[Int], Int]:
-        """The group of each of so many rows or bands, given the first of each group. Those left over are in group 0."""
-        # With one entry the address would not depend on the member, and groups without members would store too.
+        """Return a function from each of `count` rows or bands to its group.
+
+        `first` gives the first row or band of a group. Those after the last group are assigned to group 0.
+        """
+        # The table has a spare entry. With only one, the address would not depend on `member`, so empty groups would
+        # store too.
         table, group = self._script.temporary([count + 1], "s32"), var("group", self.count)
         entry, member = var("entry", count), var("member", greatest(first(group + 1) - first(group), 0))
         self._stages += [
@@ -101,7 +106,7 @@ def _by_rows(task: Task[GroupedMatmul]) -> None:
     shape = PanelShape.of(script.sizing)
     groups = _Groups(task, rows, shape.rows)
     group_of_band = groups.owners(groups.first_band, groups.most_bands)
-    is_bare = not problem.bias and not problem.attrs.changes_values  # Then only the bands need their groups.
+    is_bare = not problem.bias and not problem.attrs.changes_values  # If so, no table from rows to groups is needed.
     group_of_row = (lambda row: 0) if is_bare else groups.owners(groups.start, rows)
     groups.write_tables()
     for name in problem.operands_by_group:
@@ -116,7 +121,7 @@ def _by_rows(task: Task[GroupedMatmul]) -> None:
         sums, left = _sums(task, kind, into), _converted(script, a, kind)
         number = var("band", groups.most_bands)
         group = group_of_band(number)
-        # A band that is left over lies past the rows of group 0, so it has no height.
+        # A surplus band belongs to group 0 and starts past its rows, so its height is 0.
         first = groups.start(group) + greatest(number - groups.first_band(group), 0) * shape.rows
         height = greatest(least(groups.start(group + 1) - first, shape.rows), 0)
         band = RowBand(
@@ -186,7 +191,7 @@ def _sums(task: Task[GroupedMatmul], kind: str, into: Tensor | None) -> Tensor:
 
 
 def _converted(script: Script, src: Operand, kind: str) -> Reader:
-    """Every panel of columns reads all of src, so it is converted only once, beforehand."""
+    """Return a reader of src in `kind`. Every panel of columns reads all of src, so it is converted once first."""
     if src.tensor and src.tensor.dtype == kind:
         return src.read
     copy = script.temporary(src.dims, kind)

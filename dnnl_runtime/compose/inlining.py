@@ -1,4 +1,4 @@
-"""The terms of a fused problem as functions from a position to a value, each inlined into its readers."""
+"""Turns the terms of a `Fused` problem into functions from a position to a value, inlined into their readers."""
 
 from __future__ import annotations
 
@@ -36,21 +36,21 @@ from dnnl_runtime.problems import Fused, Term, problem_of_term
 from dnnl_runtime.problems.fused import COMBINING_OPS
 from dnnl_runtime.problems.terms import POINTWISE_OPS, Extent
 
-_DEEPEST = 120  # Compilers take four Python frames for a node.
+_DEEPEST = 120  # Deeper formulas go through a temporary, since compilers recurse four Python frames per node.
 
 
 class Subdivide(Exception):
-    """The formula would be simpler if a loop variable were replaced by each of these in turn."""
+    """Asks the caller to retry once for each replacement of a loop variable, which gives simpler formulas."""
 
     def __init__(self, variable: Index, replacements: Sequence[Int]) -> None:
         self.variable, self.replacements = variable, replacements
 
 
 class Inliner:
-    """Gives the values of terms at one point of a nest of loops.
+    """Builds the values of terms at one point of a loop nest.
 
-    Reductions are inlined only if all of them depend on the same loop variables, `rows`, so that each is computed
-    once. Any other comes from `written`, which puts its term in a temporary.
+    A reduction must be computed only once for each of its results. So reductions are inlined only if they all depend on
+    the same loop variables, `rows`. Any other is read from a temporary, which the callback `written` fills.
     """
 
     def __init__(
@@ -64,7 +64,7 @@ class Inliner:
         self.rows: frozenset[Index] | None = None
 
     def to_store(self, number: int, at: Point) -> Value:
-        """A store rounds, so the value need not be rounded first."""
+        """Return the term's value without rounding it to its type, since the store will do that."""
         key, term = (number, tuple(at), self._outside_reductions), self._terms[number]
         if key not in self._known:
             if term.op in COMBINING_OPS and not self._takes_rows(term, at):
@@ -160,7 +160,7 @@ class Inliner:
         return gathered(lambda place: self.read(src, [*at[:axis], place, *at[end:]]), index, self._dims(src)[axis])
 
     def _split(self, position: Int, extents: Point) -> None:
-        """A variable that runs over several axes of a source becomes one for each, which needs no division."""
+        """Ask to split a loop variable that spans several source axes into one per axis, which avoids divisions."""
         if self._is_divisible(position) and len(extents) > 1 and all(isinstance(n, int) for n in extents):
             assert isinstance(position, Index)
             if position.extent == math.prod(extents) not in extents:
@@ -168,7 +168,7 @@ class Inliner:
                 raise Subdivide(position, [flat(digits, extents)])
 
     def _cut(self, position: Int, starts: Point, whole: Int, extents: Point) -> None:
-        """A variable that runs over several parts of a concat becomes one for each, which needs no masks."""
+        """Ask to split a loop that spans several parts of a concat into one loop per part, which avoids masks."""
         if self._is_divisible(position) and isinstance(position, Index) and position.extent == whole:
             parts = zip(starts, extents, strict=True)
             raise Subdivide(position, [start + var(f"{position.data}p", extent) for start, extent in parts])
@@ -187,9 +187,9 @@ class Inliner:
         return True
 
     def _line(self, term: Term, at: Point) -> tuple[Value, list[Int]]:
-        """The operand along the reduced axes, and their variables.
+        """Return the term's operand as a function of the reduced axes, and the loop variables of those axes.
 
-        Where it can, it takes those of the loops around it, so that a compiler sees what the two have in common.
+        Where possible these are the variables of the enclosing loops, so that a compiler can share subexpressions.
         """
         point, extents, rows = list(at), self._dims(term.operands[0]), self.rows or ()
         for axis in term.parameter.axes:
@@ -242,9 +242,9 @@ def as_index(extent: Extent) -> Int:
 
 
 def _settled(value: Value) -> Value:
-    """A value that all its readers see alike.
+    """Return the value in a form that all its readers see with the same rounding.
 
-    A compiler may fuse a product into one reader's addition, and round it for another, so that x - max(x) would not be
-    0 at the maximum. It cannot fuse across this choice.
+    A compiler may contract a product into an FMA for one reader and round it for another. Then x - max(x) would not be
+    0 at the maximum. The select added here changes no value, but prevents the contraction.
     """
     return where(value.is_nan(), math.nan, value) if value.is_float and value.op in ("mul", "function") else value

@@ -1,4 +1,4 @@
-"""The tensors of a problem as the numbers that formulas compute with."""
+"""Reading a problem's tensors as formula values, with their scales and zero points applied."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ P = TypeVar("P", bound=Problem, covariant=True)
 
 
 class TaskInputs(Generic[P]):
-    """The part of a `Task` that gives formulas, and adds no stage."""
+    """The part of a `Task` that only builds formulas, and adds no stages to a script."""
 
     def __init__(self, problem: P, tensors: Mapping[str, Tensor] | None = None) -> None:
         self.problem = problem
@@ -25,7 +25,7 @@ class TaskInputs(Generic[P]):
         self.has_exact_attributes = problem.keeps_integers and problem.attrs.changes_values
         is_bare = problem.keeps_integers and not problem.attrs.changes_values
         self.estimate_kind = "f32" if is_bare else self.kind
-        """For `unwrapped`. If the estimate only has to show an overflow, a device without f64 can do."""
+        """The float kind of the estimate for `unwrapped`. f32 is enough to detect an overflow, and needs no f64."""
         is_wide = self.has_exact_attributes or any(desc.dtype in ("s64", "u32") for desc in problem.tensors.values())
         self.integer_kind = "s64" if is_wide else "s32"
         if has_u64(problem):
@@ -43,22 +43,22 @@ class TaskInputs(Generic[P]):
         return self.tensors[self.problem.result_name]
 
     def point(self, name: str | None = None, stem: str = "i") -> list[Int]:
-        """A variable for each axis of a tensor, the result by default."""
+        """Return a loop variable for each axis of the named tensor, or of the result by default."""
         return variables(stem, (self[name] if name else self.result).dims)
 
     def read(self, name: str, at: Point) -> Value:
-        """The real number that an element stands for."""
+        """Return the dequantized element, (x - zero point) * scale, in the problem's float kind."""
         return self.centred(name, at).to(self.kind) * self.scale(name, at)
 
     def broadcast(self, name: str, at: Point) -> Value:
         return self.read(name, self[name].broadcast(at))
 
     def unconverted(self, name: str, at: Point) -> Value:
-        """In the tensor's own kind, unless it is quantized."""
+        """Return the element in its tensor's own kind, or dequantized if the tensor is quantized."""
         return self.read(name, at) if self.problem.is_quantized(name) else self[name][at]
 
     def exact(self, name: str, at: Point) -> Exact:
-        """An element less its zero point, with all its digits. The tensor may broadcast."""
+        """Return the element minus its zero point, without rounding. The tensor may be broadcast."""
         at = self[name].broadcast(at)
         value, zero_point = Exact.of_type(self[name][at], self[name].dtype), self.exact_zero_point(name, at)
         return value.combine("sub", zero_point) if zero_point else value
@@ -70,12 +70,13 @@ class TaskInputs(Generic[P]):
         return Exact.of_type(zero_points[_group_of(quant, at)], zero_points.dtype)
 
     def centred(self, name: str, at: Point, *, wraps: bool = False) -> Value:
-        """An element less its zero point. With `wraps`, that of a narrow integer stays an integer."""
+        """Return the element minus its zero point. With `wraps`, integers of up to 8 bits are subtracted in s32."""
         value, quant = self[name][at], self.problem.attrs.zero_point(name)
         if not quant:
             return value
         zero_point = self[zero_points_argument(name)][_group_of(quant, at)]
-        if self[name].dtype.bits > 8 and not zero_point.is_float:  # Both may be large, and their difference small.
+        if self[name].dtype.bits > 8 and not zero_point.is_float:
+            # Subtract exactly, since both may be large and their difference small.
             return self.exact(name, at).to(self.kind)
         kind = "s32" if wraps and not zero_point.is_float and self[name].dtype.bits <= 8 else self.kind
         return value.to(kind) - zero_point.to(kind)
@@ -89,13 +90,17 @@ class TaskInputs(Generic[P]):
         return self[zero_points_argument(name)][_group_of(quant, at)].to(self.kind) if quant else 0
 
     def bare(self, value: Value | Exact) -> Value:
-        """What the result's store takes, once no attribute is left to change the value."""
+        """Return the value to store in the result, saturated or wrapped. All other attributes are already applied."""
         if isinstance(value, Exact):
             return value.differs_from_zero() if self.result.dtype == "boolean" else value.saturated()
         return wrap(value, self.result.dtype) if self.problem.attrs.wrap and not self.result.raw else value
 
     def unwrapped(self, wrapped: Value, estimate: Value) -> Value | Exact:
-        """An integer result that wrapped around is off by its whole range, which the same sum in floats shows."""
+        """Correct an integer result that may have wrapped around, unless the `wrap` attribute asks for that.
+
+        `estimate` is the same result computed in floats. After an overflow, the two differ by a whole range of the
+        integer kind.
+        """
         if self.problem.attrs.wrap:
             return wrapped
         if self.has_exact_attributes:

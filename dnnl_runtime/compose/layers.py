@@ -16,7 +16,7 @@ from dnnl_runtime.problems import RnnPass
 
 
 class RecurrentLayer:
-    """Steps are counted in the order in which the direction takes them."""
+    """Helpers for one layer and direction. Rows are ordered by step, so a reverse direction has the last time first."""
 
     def __init__(self, task: Task[RnnPass], layer: int, direction: int) -> None:
         self.task, self.problem, self.script, self.own = task, task.problem, task.script, (layer, direction)
@@ -24,11 +24,11 @@ class RecurrentLayer:
         self._contractor = Contractor(task.script, "f32", self.problem.attrs.modes())
 
     def time_of(self, step: Int) -> Int:
-        """And the step of a time."""
+        """Convert a step to its time index. The mapping is its own inverse, so it also converts a time to a step."""
         return self.problem.steps - 1 - step if self.problem.runs_backwards(self.own[1]) else step
 
     def sequence(self, name: str, width: int, start: int = 0) -> Tensor:
-        """A copy of some columns of a [time, sequence, width] argument."""
+        """Copy `width` columns of a [time, sequence, width] argument into a matrix whose rows are in step order."""
         matrix, batch = self.matrix(width), self.problem.batch
         step, row, column = variables("i", (self.problem.steps, batch, width))
         value = self.task.read(name, [self.time_of(step), row, start + column])
@@ -39,7 +39,7 @@ class RecurrentLayer:
         return self.script.temporary([self.problem.batch if of_one_step else self.rows, width])
 
     def workspace(self, layer: int) -> Tensor:
-        """The states of a layer of this direction, with a step more than the others."""
+        """Return the workspace's states for a layer of this direction. The initial state makes one extra step."""
         desc = self.task["workspace"].desc
         start = desc.strides[0] * layer + desc.strides[1] * self.own[1]
         return Tensor("workspace", MemoryDesc((self.rows + self.problem.batch, desc.dims[4]), offset0=start))
@@ -51,13 +51,13 @@ class RecurrentLayer:
         return part(states, range(self.problem.batch, self.rows + self.problem.batch))
 
     def stepping(self, matrix: Tensor, *, backwards: bool = False) -> Tensor:
-        """The rows of the step at hand, inside `Script.repeating`."""
+        """Return a view of the current step's rows, for use inside `Script.repeating`."""
         batch = self.problem.batch
         first, step = (self.rows - batch, -batch) if backwards else (0, batch)
         return self.script.sliding(part(matrix, range(first, first + batch)), step * matrix.desc.strides[0])
 
     def weights(self, name: str, gates: range | None = None, *, transposed: bool = False) -> Operand:
-        """[inputs, gates * hidden], packed for the plugin's matmul."""
+        """Return the weights as an [inputs, gates * hidden] matrix or its transpose, packed for the plugin's matmul."""
         hidden, dims, order = self.problem.hidden, self.task[name].desc.dims, -1 if transposed else 1
         gates = gates or range(self.problem.gates)
 

@@ -1,4 +1,4 @@
-"""Work that is done for each line of a tensor on its own. A line is all the elements along one axis."""
+"""Helpers for work that treats each line of a tensor independently. A line is all the elements along one axis."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from dnnl_runtime.compose.script import Script
 from dnnl_runtime.formula import TRUE, Int, Point, Store, Tensor, Value, flat, product, var, variables
 
 LineReader: TypeAlias = Callable[[Int], Value]
-"""From a position in the line to a value."""
+"""A function from a position in the line to a value."""
 
 
 class Table(NamedTuple):
@@ -26,7 +26,7 @@ class Table(NamedTuple):
 
 
 class Lines:
-    """The stages that it adds run for all lines side by side."""
+    """Adds stages that run for all lines in parallel."""
 
     def __init__(self, script: Script, dims: Point, axis: int) -> None:
         self.script, self._axis = script, axis
@@ -35,7 +35,7 @@ class Lines:
         self.count, self.number = product(self._extents), flat(self.variables, self._extents)
 
     def at(self, position: Int) -> list[Int]:
-        """The point of a tensor at that position in the line."""
+        """Return the tensor indices of a position in the current line."""
         return [*self.variables[: self._axis], position, *self.variables[self._axis :]]
 
     def table(self, dims: Point, kind: str) -> Table:
@@ -46,7 +46,7 @@ class Lines:
         self.script.run([*self.variables, *over], *stores, in_order=in_order)
 
     def tabulated(self, read: LineReader, count: Int) -> Table:
-        """The values at the first `count` positions, computed once."""
+        """Compute `read` at the first `count` positions of each line, and store the values in a table."""
         position = var("position", count)
         value = read(position)
         table = self.table([count], value.kind)

@@ -61,12 +61,12 @@ def gathered(read: Callable[[Int], Value], index: Value, extent: Int) -> Value:
 
 
 def looked_up(index: Value, extent: Int) -> tuple[Int, Value]:
-    """The nearest position on an axis, where a negative index counts from the end, and whether that is the index's."""
+    """Return the index clamped to an axis, and whether it was in range. A negative index counts from the end."""
     if isinstance(extent, int):
         index = index.to("s64") if extent >= 2**31 else index
         place = where(index < 0, index + extent, index).as_index(max(extent - 1, 0))
         return place, (index >= -extent) & (index < extent)
-    # A runtime extent may outgrow the type of the index, so the two meet only as indices.
+    # A runtime extent may not fit the index's type, so convert the index to index arithmetic before comparing.
     is_negative, from_end = (index < 0).to("s32").as_index(1), (index ^ -1).as_index(extent)
     position = index.as_index(extent) + is_negative * (extent - 1) - from_end
     return greatest(least(position, extent - 1), 0), within(position, extent)
@@ -81,7 +81,8 @@ def pad(task: Task[Pad]) -> None:
         filler = stored.view(f"u{stored.itemsize}").item() & (1 << problem.src.dtype.bits) - 1
 
     def value(at: Point) -> Value:
-        axes = [  # The position among the elements that cropping leaves, their count, and the first of them.
+        axes = [
+            # For each axis: the position among the elements left after cropping, their count, and where they start.
             (position - max(before, 0), extent + min(before, 0) + min(after, 0), max(-before, 0))
             for position, extent, (before, after) in zip(at, task["src"].dims, problem.padding, strict=True)
         ]
@@ -100,15 +101,16 @@ def copy(task: Task[Copy]) -> None:
 
 
 def repeated(mode: str, position: Int, extent: Int) -> Int:
-    """The position whose element a mode of padding repeats."""
+    """Map a position in the padding to the source position that edge, wrap or reflect padding copies."""
     if within(position, extent) is TRUE:
         return position
     if mode == "edge" or extent == 1:
         return least(greatest(position, 0), extent - 1)
     period = extent if mode == "wrap" else greatest(2 * (extent - 1), 1)
-    if (low := bounds(position)[0]) == -math.inf:  # A formula cannot divide a number that may be so far below 0.
+    if (low := bounds(position)[0]) == -math.inf:
+        # Formulas cannot divide an index that has no lower bound, so add whole periods first.
         position += period * greatest(position * -1, 0)
-    elif not isinstance(period, int):  # Nor any negative number by a runtime one.
+    elif not isinstance(period, int):  # They also cannot divide a negative index by a runtime divisor.
         position += period * max(-int(low), 0)
     return position % period if mode == "wrap" else least(position % period, period - position % period)
 

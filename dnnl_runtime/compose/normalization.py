@@ -34,11 +34,11 @@ _LAST_DIGIT = {"f32": 2.0**-23, "f64": 2.0**-52}
 
 class _Grouping(NamedTuple):
     at: Point
-    """An element of src."""
+    """The indices of an element of src."""
     group: Point
-    """Where its statistics are."""
+    """The indices of that element's mean and variance."""
     members: Point
-    """The variables along which elements share them."""
+    """The loop variables over which the statistics are reduced."""
     channel_variables: Point
 
     @staticmethod
@@ -88,14 +88,17 @@ def normalization(task: Task[Normalization]) -> None:
 
 
 def _repays_a_stage(task: Task[Normalization]) -> bool:
-    """Whether given statistics become gains first. On a GPU, a launch costs more than doing that for a few elements."""
+    """Whether to precompute scale / sqrt(variance + epsilon) from global statistics in a separate stage.
+
+    For a small tensor on a GPU, the extra kernel launch costs more than recomputing the factor for each element.
+    """
     sizing, src = task.script.sizing, task.problem.src
     is_small = sizing.team > 1 and not src.is_runtime and src.size <= _FEW_FOR_A_WORK_ITEM * sizing.busy_points
     return task.problem.use_global_stats and not is_small
 
 
 def normalized(x: Value, line: Value, along: Point, epsilon: float, is_rms: bool, sizing: Sizing) -> Value:
-    """x by the statistics of `line`, which runs along those variables."""
+    """Normalize x by the mean and variance of `line`, which are taken over the loop variables `along`."""
     if is_rms:
         variance = _average(total(along, line * line), along)
     else:
@@ -105,7 +108,7 @@ def normalized(x: Value, line: Value, along: Point, epsilon: float, is_rms: bool
 
 
 def _moments(x: Value, members: Point, sizing: Sizing) -> tuple[Value, Value, Value]:
-    """The mean as a rough one and its error, which the second pass finds, and the variance."""
+    """Return a rough mean, the correction that the second pass adds to it, and the variance."""
     rough = _rough_mean(x, members, sizing)
     deviation = x - rough
     error = _average(total(members, deviation), members)
@@ -114,26 +117,27 @@ def _moments(x: Value, members: Point, sizing: Sizing) -> tuple[Value, Value, Va
 
 
 def _average(sum: Value, members: Point) -> Value:
-    """0 where there is nothing to average."""
+    """Divide a sum by its number of terms. The average of no terms is 0."""
     return sum / number_of(greatest(count_of(members), 1), sum.kind)
 
 
 def _rough_mean(x: Value, members: Point, sizing: Sizing) -> Value:
-    """A finite number near the mean.
+    """Return a finite estimate of the mean, by which the second pass shifts the data.
 
-    That of a quarter of the elements lies within two deviations of it, so the variance loses about two bits at most. A
-    team has its elements in registers, and gains nothing from leaving any out.
+    A CPU samples a quarter of the elements. Their mean is within two standard deviations of the true mean, so the
+    variance loses about two bits at most. A GPU work-group holds its elements in registers, so it uses all of them.
     """
     extents = [each.extent if isinstance(each, Index) else 1 for each in members]
     known = [extent if isinstance(extent, int) else 0 for extent in extents]
     unknown = [axis for axis, extent in enumerate(extents) if not isinstance(extent, int)]
     if sizing.team == 1 and (unknown or math.prod(known) >= _SAMPLED_PART * sizing.lanes):
-        longest = unknown[-2:][0] if unknown else known.index(max(known))  # Of an open image, the rows.
-        if unknown == [0] and max(known) >= _SAMPLED_PART:  # An open batch may be one image.
+        longest = unknown[-2:][0] if unknown else known.index(max(known))  # Of a runtime-sized image, sample rows.
+        if unknown == [0] and max(known) >= _SAMPLED_PART:  # A runtime batch may be 1, so sample another axis.
             longest = known.index(max(known))
         extents[longest] = ceil_div(extents[longest], _SAMPLED_PART)
         sample = var("sample", extents[longest])
-        whole = members[longest]  # A reduction within x may have that variable too, and must keep all its terms.
+        # A reduction inside x may bind the same variable. It must keep all its terms, so it is not rewritten.
+        whole = members[longest]
         x = rewrite(x, lambda old, new: sample if old is whole else new, lambda node: whole in node.vars)
         members = [*members[:longest], sample, *members[longest + 1 :]]
     mean = total(members, x) / number_of(greatest(product(extents), 1), x.kind)
@@ -141,7 +145,7 @@ def _rough_mean(x: Value, members: Point, sizing: Sizing) -> Value:
 
 
 def _has_narrow_groups(task: Task[Normalization]) -> bool:
-    """With channels last, a group is then a strided column that fills no whole vectors."""
+    """Whether this is a channels-last group norm in which a group's channels do not fill whole vectors."""
     problem, src, sizing = task.problem, task.problem.src, task.script.sizing
     if problem.over != "group" or problem.use_global_stats or src.inner_blocks or 0 in src.dims:
         return False
@@ -150,7 +154,7 @@ def _has_narrow_groups(task: Task[Normalization]) -> bool:
 
 
 def _by_channels(task: Task[Normalization]) -> None:
-    """Group norm whose passes over the image run along all channels. Groups are formed from the channels' sums."""
+    """Compute a group norm with passes vectorized over all channels. Per-channel sums are then merged by group."""
     problem, script, at = task.problem, task.script, task.point("src")
     (images, channels, *_), size = task["src"].dims, problem.src.dims[1] // problem.groups
     x = task["src"][at].to(task.kind)
@@ -191,7 +195,8 @@ def normalization_backward(task: Task[NormalizationBackward]) -> None:
     others = [each for each in dict.fromkeys([*group, *members]) if each not in channel_variables]
     channel, terms = [at[problem.channel_axis(problem.src)]], {"diff_scale": diff_dst * normal, "diff_shift": diff_dst}
     stores = [task[name].store(channel, total(others, term)) for name, term in terms.items() if name in task]
-    if problem.over == "batch":  # The scale is the same for all members, so both results need the same two sums.
+    if problem.over == "batch":
+        # The scale is constant over the reduced axes, so diff_src needs the same sums as diff_scale and diff_shift.
         gradient, gain = diff_dst, gain * scale
     else:
         task.run(channel_variables, *stores)
@@ -208,11 +213,11 @@ def normalization_backward(task: Task[NormalizationBackward]) -> None:
 
 
 def _recentred(offset: Value, slope: Value, residue: Value, mean: Value) -> tuple[Value, Value]:
-    """The line that the backward pass takes off the gradient, as it would be if the saved mean had not been rounded.
+    """Correct the backward pass's `offset` and `slope` for the rounding error of the saved mean.
 
-    In a short row the line nearly cancels the gradient, which magnifies that rounding. `residue` is the average of the
-    normalized row, and `mean` the saved mean in the same unit. A residue beyond the mean's last digit shows that the
-    caller passed some other number, which is then used as it is.
+    diff_src is proportional to gradient - offset - slope * normalized. In a short row these terms nearly cancel, which
+    magnifies that error. `residue` is the average of the normalized row, and `mean` is the saved mean in the same unit.
+    A residue above the mean's last digit means that the caller passed a different mean, which is then used unchanged.
     """
     is_rounding = (abs(residue) <= abs(mean) * _LAST_DIGIT[mean.kind]) & (abs(offset) + abs(slope) < math.inf)
     corrected = slope - residue * offset
@@ -230,14 +235,15 @@ def softmax(task: Task[Softmax]) -> None:
 def softmax_value(
     x: Value, line: Value, along: Point, algorithm: str, inf_as_zero: bool, scale: Value | None = None
 ) -> Value:
-    """The share of x in `line`, which runs along those variables."""
+    """Return the softmax or log-softmax of x within `line`, which is reduced over the loop variables `along`."""
     peak = reduce("max", along, line)
     peak = where(peak.equals(-math.inf), 0, peak) if inf_as_zero else peak
     if algorithm == "log":
         return (x - peak - total(along, (line - peak).function("exp")).function("log")) * (scale or 1)
     power, powers = (x - peak).scaled_exp(), total(along, (line - peak).scaled_exp())
     inverse = where(powers.equals(0), 0, 1 / powers)  # Only inf_as_zero leads to a total of 0.
-    if scale:  # It joins the factor that has room for it, so a tiny share is rounded once.
+    if scale:
+        # Fold the scale into the factor that has range to spare, so that a tiny probability is rounded only once.
         is_large = abs(scale) > 1
         power, inverse = power * where(is_large, 1, scale), inverse * where(is_large, scale, 1)
     return power * inverse

@@ -27,9 +27,9 @@ from dnnl_runtime.problems import ArgReduction, TopK
 
 _INFINITY_BITS = {"s32": 0xFF << 23, "s64": 0x7FF << 52}
 _SHORTEST_SELECTED = 64
-"""A line that is shorter is sorted whole."""
+"""Shorter lines are sorted whole, without first selecting the top k."""
 _MOST_ROUNDS = 16
-"""So many elements are found sooner one by one than by a search for the last of them and a sort."""
+"""Up to this k, finding the elements one by one is faster than searching for the k-th key and sorting."""
 _GROUP = 16
 _SHORTEST_GROUPED = 1024
 
@@ -40,7 +40,7 @@ class _Candidates(NamedTuple):
     length: Int
     key: LineReader
     position: Callable[[Int], Int]
-    """From the number of a candidate to its position in src."""
+    """Maps the number of a candidate to its position in src."""
 
     def picked(self, numbers: Table, count: Int) -> _Candidates:
         def number(at: Int) -> Int:
@@ -85,19 +85,19 @@ def top_k(task: Task[TopK]) -> None:
 
 
 def _is_long(extent: Int, k: Int, shortest: int, times_k: int) -> bool:
-    """A line whose length only the execution tells is taken to be long."""
+    """Whether a line has at least `shortest` and `times_k * k` elements. A runtime length counts as long."""
     return not isinstance(extent, int) or extent >= max(shortest, times_k * k if isinstance(k, int) else 0)
 
 
 def _fit_pairs(candidates: _Candidates, lines: Lines) -> bool:
-    """Whether the device can hold a key and its position in one integer."""
+    """Whether a key and its position can be packed into one s64 on this device."""
     return lines.script.sizing.has_s64 and candidates.key(0).kind == "s32" and bounds(candidates.length)[1] < 2**31
 
 
 def _in_best_groups(lines: Lines, line: _Candidates, k: Int, kind: str) -> _Candidates:
-    """Cut the line into groups of neighbours, and keep the k groups whose least keys come first.
+    """Cut the line into contiguous groups, and keep the k groups with the smallest minimum keys.
 
-    Any other element has k keys before it, so it is not wanted. This is the only pass that reads the whole line.
+    Every other element has at least k keys before it, so it is not in the top k. Only this pass reads the whole line.
     """
     size = _GROUP
     if isinstance(line.length, int) and isinstance(k, int):  # So that there are about as many groups as candidates.
@@ -118,7 +118,7 @@ def _in_best_groups(lines: Lines, line: _Candidates, k: Int, kind: str) -> _Cand
         return least(unclamped(at), line.length - 1)
 
     def key(at: Int) -> Value:
-        """What fills up the last group comes after every element."""
+        """Positions that pad the last group get the largest key, so they sort after every element."""
         own = line.key(position(at))
         return where(less(unclamped(at), line.length), own, identity("min", own.kind))
 
@@ -132,7 +132,7 @@ def _position_of_least(key: LineReader, extent: Int, kind: str, *, last: bool) -
 
 
 def _keys(lines: Lines, src: Tensor, *, largest: bool) -> LineReader:
-    """Integers whose least belongs to the element that comes first."""
+    """Return a reader of integer sort keys. The element that should come first has the smallest key."""
 
     def key(position: Int) -> Value:
         value = src[lines.at(position)]
@@ -145,7 +145,7 @@ def _keys(lines: Lines, src: Tensor, *, largest: bool) -> LineReader:
 
 
 def ordinal(value: Value) -> Value:
-    """An integer that is ordered as the floats are. Both zeros give 0, and every NaN gives the greatest."""
+    """Map a float to an integer with the same order. Both zeros give 0, and every NaN gives the largest integer."""
     kind = f"s{value.kind[1:]}"
     bits, greatest = value.bitcast(kind), identity("min", kind)
     size = bits & greatest
@@ -153,5 +153,5 @@ def ordinal(value: Value) -> Value:
 
 
 def _position_kind(extent: Int, positions: Tensor) -> str:
-    """s32 where it is enough, as a vector holds twice as many."""
+    """Return the kind for positions: s32 if it is wide enough, since a vector holds twice as many as of s64."""
     return "s32" if isinstance(extent, int) and extent < 2**31 else positions.dtype.value

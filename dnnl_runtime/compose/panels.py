@@ -1,7 +1,7 @@
-"""A matmul as formulas, where no kernel of the plugin suits: with runtime dims on the right side, or with groups.
+"""A tiled matmul as formulas, for problems that no plugin kernel takes: runtime dims in the weights, or groups.
 
-A block takes a band of rows and a panel of columns. It copies the panel into local memory, a stretch of the depth at a
-time, so its register tiles read whole vectors from the cache whatever the layout and the type of the right side.
+Each block multiplies a band of rows by a panel of columns. It copies the panel into local memory, one slice of K at a
+time, so its register tiles read whole vectors from the cache whatever the layout and the type of the weights.
 """
 
 from __future__ import annotations
@@ -31,10 +31,10 @@ from dnnl_runtime.formula.loops import MOST_PLAIN_TERMS
 from dnnl_runtime.layout import MemoryDesc
 
 Side = Callable[[Point, Int, Int], Value]
-"""From the indices of the batch, a row and a column."""
+"""Reads an operand at (batch indices, row, column)."""
 
 _ROWS, _COLUMNS = 192, 64
-_PANEL_STRIDE = _COLUMNS + 16  # At a power of two, the panel's rows would share few sets of the cache.
+_PANEL_STRIDE = _COLUMNS + 16  # With a power-of-two stride, the panel's rows would map to few cache sets.
 _ROWS_OF_A_TEAM, _TERMS_OF_A_TEAM = 64, 32  # A GPU runs several blocks at once if their tiles are small.
 _LEAST_ROWS, _LEAST_DEPTH = 16, 8
 
@@ -47,14 +47,14 @@ def suits_panels(script: Script, dims: Point, depth: Int) -> bool:
 
 
 class PanelShape(NamedTuple):
-    """The most rows of a band, and how many terms of a panel are in local memory at a time."""
+    """The maximum rows of a band, and the length of the slice of K that is held in local memory."""
 
     rows: int = _ROWS
     terms: int = MOST_PLAIN_TERMS
 
     @staticmethod
     def of(sizing: Sizing) -> PanelShape:
-        """The largest that a device has room for."""
+        """Return the largest shape that fits the device's local memory."""
         shape = PanelShape() if sizing.team == 1 else PanelShape(_ROWS_OF_A_TEAM, _TERMS_OF_A_TEAM)
         while shape.floats > sizing.local_floats and shape.terms > 1:
             shape = PanelShape(max(shape.rows // 2, 1), shape.terms // 2)
@@ -66,24 +66,24 @@ class PanelShape(NamedTuple):
 
 
 class RowBand(NamedTuple):
-    """Rows that are multiplied by the same matrix. There is one at each point of the variables `over`."""
+    """A band of rows that are multiplied by the same matrix. The loop variables `over` enumerate the bands."""
 
     over: Point
     height: Int
     depth: Int
     columns: Int
     left: Callable[[Int, Int], Value]
-    """From a row of the band and a term."""
+    """Reads the left operand at (row of the band, k)."""
     right: Callable[[Int, Int], Value]
-    """From a term and a column."""
+    """Reads the right operand at (k, column)."""
     store: Callable[[Int, Int, Value], Store]
-    """From a row of the band, a column and their sum."""
+    """Makes the store for (row of the band, column, sum)."""
 
 
 def multiply_in_panels(
     script: Script, left: Side, right: Side, depth: Int, rows: Int, dst: Tensor, dims: Point
 ) -> None:
-    """Store the first `rows` rows of each product."""
+    """Add a batched matmul that stores the first `rows` rows of each product in dst."""
     batch, number = variables("batch", dims[:-2]), var("band", ceil_div(rows, _ROWS))
     first = number * _ROWS
     band = RowBand(
@@ -99,7 +99,10 @@ def multiply_in_panels(
 
 
 def multiply_band(script: Script, band: RowBand, shape: PanelShape) -> None:
-    """Local memory holds only f32, so sums of other kinds read the right side where it lies."""
+    """Add the stage that multiplies every band by every panel.
+
+    Local memory holds only f32, so for sums of other kinds the right operand is read directly, without a copy.
+    """
     panel, depth = var("panel", ceil_div(band.columns, _COLUMNS)), band.depth
     i, j = var("row", band.height), var("column", least(_COLUMNS, band.columns - panel * _COLUMNS))
     column, is_deep = panel * _COLUMNS + j, bounds(depth)[1] > shape.terms

@@ -1,4 +1,4 @@
-"""A composed plan: the plans of a plugin, one after another, over the arguments and temporaries."""
+"""A composed plan: a sequence of a plugin's plans, which work on the problem's arguments and on temporaries."""
 
 from __future__ import annotations
 
@@ -25,18 +25,18 @@ _CACHE_LINE = 64
 class SubPlan:
     plan: Plan[Any]
     work: Stage | tuple[tuple[str, Tensor], ...]
-    """A stage, which finds its own arguments, or the arguments of a product by name."""
+    """A stage, which names its own arguments, or the (argument name, tensor) pairs of a call to a plugin's plan."""
 
     @cached_property
     def arguments(self) -> list[str]:
-        """The names of the arguments, temporaries and slides that it uses."""
+        """The names of the arguments, temporaries and slides that this call uses."""
         if isinstance(self.work, Stage):
             return [*{each.argument: 0 for each in self.work.buffers} | {each.argument: 0 for each in self.work.sizes}]
         return [tensor.argument for _, tensor in self.work]
 
 
 class Slide(NamedTuple):
-    """An argument that is another, moved by `start` elements and by `step` more with each repetition."""
+    """A moving view of the tensor `base`, at an offset of start + repetition * step elements."""
 
     name: str
     base: str
@@ -56,9 +56,9 @@ class Temporary(NamedTuple):
     name: str
     desc: MemoryDesc
     dims: tuple[Int, ...]
-    """Where the descriptor has runtime dims, these are expressions of the sizes of the problem's arguments."""
+    """The dims. Each runtime dim is an expression of the sizes of the problem's arguments."""
     order: tuple[int, ...] = ()
-    """With runtime dims, it is dense with its axes in this order, slowest first. The default is row-major."""
+    """The axes of a dense temporary with runtime dims, outermost first. The default is row-major."""
 
     def slot(self, device: Device, slots: Mapping[str, Slot]) -> Slot:
         if not self.desc.is_runtime:
@@ -82,11 +82,11 @@ class ComposedPlan(Plan[Problem]):
 
     @cached_property
     def scratchpad(self) -> int:
-        """The size of the arena. If that depends on runtime dims, it is allocated when the arguments are bound."""
+        """The arena's size in bytes, or 0 if it depends on runtime dims. `bind` then allocates the arena."""
         if any(each.desc.is_runtime for each in self.temporaries):
             return 0
         scratches = {each.name: Scratch(self.device, each.desc.nbytes) for each in self.temporaries}
-        # The first repetition, one in the middle and the last show all that is ever alive together.
+        # Three repetitions (the first, a middle one and the last) show every overlap of lifetimes.
         calls = [(run, part) for run in self.runs for part in run.calls * min(run.times, 3)]
         for position, (run, part) in enumerate(calls):
             if part.plan.scratchpad:
@@ -116,7 +116,7 @@ class ComposedPlan(Plan[Problem]):
 
 
 def with_temporaries(plan: Plan[Any], device: Device, temporaries: Sequence[Temporary]) -> Plan[Any]:
-    """A plan whose kernel takes these as further arguments. The core places them in its arena."""
+    """Wrap a plan so that its kernel receives the temporaries as extra arguments, placed in the core's arena."""
     if not temporaries:
         return plan
     descs = {**plan.problem.arguments, **{each.name: each.desc for each in temporaries}}
@@ -127,7 +127,7 @@ def with_temporaries(plan: Plan[Any], device: Device, temporaries: Sequence[Temp
 class ComposedKernel(CompositeKernel):
     def __init__(self, plan: ComposedPlan, kernels: Sequence[Kernel]) -> None:
         self._plan, self._kernels = plan, dict(zip(plan.parts, kernels, strict=True))
-        # Hashing a plan costs more than recording it, so that is done here.
+        # Hashing a plan costs more than recording its call, so look each kernel up once, here.
         self._runs = [(run, [(self._kernels[part.plan], part) for part in run.calls]) for run in plan.runs]
         is_one_call = [(len(run.calls), run.times, run.slides) for run in plan.runs] == [(1, 1, ())]
         is_one_stage = is_one_call and isinstance(plan.runs[0].calls[0].work, Stage)
@@ -140,7 +140,7 @@ class ComposedKernel(CompositeKernel):
             recorder.run(self._only_stage, slots, device, 0)
             return
         known = dict(slots)
-        for each in self._plan.temporaries:  # The dims of one may follow from those of an earlier one.
+        for each in self._plan.temporaries:  # A temporary's dims may depend on those of an earlier one.
             known[each.name] = each.slot(device, known)
         for (_, times, slides), calls in self._runs:
             for repetition in range(times):
@@ -169,7 +169,7 @@ class ComposedKernel(CompositeKernel):
         return blobs.blob_of(self._kernels.values())
 
     def _recorded(self, typical: Arguments) -> Program:
-        """This primitive alone, with its arguments as the ports."""
+        """Record a program that runs only this primitive, with its arguments as the program's ports."""
         descs = self._plan.problem.arguments
         recorder = Recorder(self._plan.device, list(descs))
         ports = zip(recorder.ports, descs.items(), strict=True)

@@ -1,4 +1,4 @@
-"""Pointwise terms as formulas. Each goes through the formula of its primitive, so the two cannot differ."""
+"""Formulas for pointwise terms. Each term uses the formula of its primitive, so fusing it cannot change a result."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from dnnl_runtime.problems.algorithms import BITWISE_ALGORITHMS
 
 @dataclass(frozen=True)
 class Known(Tensor):
-    """A source whose element is at hand already, so that nothing is loaded."""
+    """A stand-in for a source tensor. Indexing it returns an already computed value instead of loading one."""
 
     value: Value = FALSE
 
@@ -28,9 +28,10 @@ class Known(Tensor):
 
 
 def expression_value(terms: Sequence[Term], inputs: Sequence[Value | Exact], at: Point = ()) -> Value:
-    """The last of some pointwise terms. Input 0 is rounded to its term's type, and the others have theirs already.
+    """Evaluate a list of pointwise terms, and return the value of the last.
 
-    `at` holds the positions that "index" terms stand for.
+    Input 0 is rounded to its term's type. The other inputs must have their types already. `at` holds the positions that
+    "index" terms read.
     """
     values: list[Value] = []
     for term in terms:
@@ -55,16 +56,16 @@ def _as_type(x: Value | Exact, dtype: DataType, *, is_rounded: bool) -> Value:
 
 
 def pointwise(term: Term, operands: Sequence[Value], dtypes: Sequence[DataType]) -> Value:
-    """What the term's primitive would hand to its store; `rounded(value, term.dtype)` gives what is then read back.
+    """Return the term's value before rounding. `rounded(value, term.dtype)` gives what a store and a load would.
 
-    Each operand is an exact value of the type beside it in `dtypes`.
+    Each operand must be exactly representable in its type in `dtypes`.
     """
     task = inlined(problem_of_term(term, dtypes), operands)
     return task.bare(_FORMULAS[term.op.removeprefix("wrapping_")](task, [0]))
 
 
 def inlined(problem: Problem, operands: Sequence[Value]) -> TaskInputs[Any]:
-    """A task that reads these values in place of its first arguments. It can give formulas, but add no stage."""
+    """Return the problem's `TaskInputs`, with its first arguments replaced by the values in `operands`."""
     tensors = {name: Tensor(name, desc) for name, desc in problem.arguments.items()}
     tensors |= {name: Known(name, tensors[name].desc, value=x) for name, x in zip(tensors, operands, strict=False)}
     return TaskInputs(problem, tensors)
@@ -76,7 +77,7 @@ def eltwise_value(task: TaskInputs[Eltwise], at: Point) -> Value | Exact:
         return task.read("src", at).function(op)
     if task.has_exact_attributes or op.algorithm not in ("abs", "square"):
         return task.exact("src", at).function(op)
-    # A product can only overflow, and a device without f64 can tell that.
+    # abs and square are exact unless they overflow. An f32 estimate detects that, so the device needs no f64.
     x = task["src"][at].to(task.integer_kind)
     factor = x if op.algorithm == "square" else where(x < 0, x.like(-1), 1)
     return task.unwrapped(x * factor, x.to(task.estimate_kind) * factor.to(task.estimate_kind))
@@ -108,7 +109,8 @@ def select_value(task: TaskInputs[Select], at: Point) -> Value | Exact:
     chosen, otherwise, condition = (task[name][task[name].broadcast(at)] for name in ("src0", "src1", "src2"))
     if task.has_exact_attributes:
         return choose(condition.differs(0), task.exact("src0", at), task.exact("src1", at))
-    if chosen.kind != otherwise.kind:  # Each is rounded by itself, so that no third type rounds it first.
+    if chosen.kind != otherwise.kind:
+        # Round each straight to the result's type, since a common intermediate type could round twice.
         dtype, is_final = task.result.dtype, not task.problem.attrs.changes_values
         chosen, otherwise = (
             decode(encode(x, dtype), dtype) if is_final else x.to(task.kind) for x in (chosen, otherwise)

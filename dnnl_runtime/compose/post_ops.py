@@ -1,4 +1,4 @@
-"""Post-ops as one formula. Composed stages and the plugins' own kernels all take their epilogues from here."""
+"""Post-ops as one formula, which gives the epilogue of composed stages and of the plugins' own kernels."""
 
 from __future__ import annotations
 
@@ -12,10 +12,10 @@ from dnnl_runtime.problems import BinaryOp, EltwiseOp, ExpressionOp, PostOp, Sel
 
 
 def post_op_formula(post_ops: Sequence[PostOp], x: Value, operands: Sequence[Sequence[Value]]) -> Value:
-    """The float `x` after the post-ops, in the same kind.
+    """Apply the post-ops to the float `x`, and return a value of the same kind.
 
     `operands` has a list for each post-op: an element of each tensor that `operands_of` names, or for a sum the old
-    element of dst. Any kind will do that holds the element exactly.
+    element of dst. An element may have any kind that holds it exactly.
     """
     for op, own in zip(post_ops, operands, strict=True):
         match op:
@@ -33,7 +33,7 @@ def post_op_formula(post_ops: Sequence[PostOp], x: Value, operands: Sequence[Seq
 
 
 def exact_post_op_formula(post_ops: Sequence[PostOp], x: Exact, operands: Sequence[Sequence[Value]]) -> Exact:
-    """The same for a result whose integers must keep every digit. The operands have the kinds of their types."""
+    """Apply the post-ops without losing digits of integers. Each operand must have the kind of its tensor's type."""
     for op, own in zip(post_ops, operands, strict=True):
         match op:
             case EltwiseOp():

@@ -42,7 +42,7 @@ def matmul(task: Task[Matmul]) -> None:
 
 
 def inner_product(task: Task[InnerProductPass]) -> None:
-    """Every pass is a matmul, with the channels and the spatial axes as one."""
+    """Compute any pass of an inner product as a matmul, with the channel and spatial axes flattened into one."""
     src_name, weights_name, dst_name = task.problem.roles
     (mb, *image), oc = task[src_name].desc.dims, task[dst_name].desc.dims[1]
     inner = range(1, len(image) + 1)
@@ -73,7 +73,7 @@ def inner_product(task: Task[InnerProductPass]) -> None:
 
 
 def convolution(task: Task[ConvolutionPass]) -> None:
-    """Forward or backward to the data, whether transposed or not."""
+    """Compute the forward or backward-data pass of a convolution or a deconvolution."""
     problem = task.problem
     is_forward, rank, first = problem.result_name == "dst", len(problem.axes) + 2, int(problem.has_group_axis)
     image = "src" if is_forward else "diff_dst"
@@ -139,5 +139,5 @@ def _with_groups(weights: Operand, problem: ConvolutionPass) -> Operand:
 
 
 def _swapped(at: Point) -> list[Int]:
-    """With the two channel axes of grouped weights exchanged."""
+    """Swap the two channel axes in the indices or dims of grouped weights."""
     return [at[0], at[2], at[1], *at[3:]]

@@ -1,4 +1,4 @@
-"""Dropout and stochastic rounding. Each element draws the word of its row-major position, whatever the layout."""
+"""Dropout and stochastic rounding. An element's random word depends on its row-major position, not on the layout."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _ROUNDS = 10
 
 
 def words_of(number: Tensor | None) -> list[Value]:
-    """The low and the high half of a seed, read so that no device needs 64-bit integers for it."""
+    """Read a seed or an offset as its low and high 32-bit words, so that the device needs no 64-bit integers."""
     if number is None:
         return [constant(0, "s32")] * 2
     if number.dtype == "s32":
@@ -39,19 +39,22 @@ def philox(counter: list[Value], key: list[Value]) -> list[Value]:
 
 
 def word_at(position: Int, key: list[Value], offset: list[Value]) -> Value:
-    """Four neighbours share a counter."""
+    """Return the random word for a position. Four consecutive positions take the four words of one counter."""
     low, high = halves_of(position)
     words, is_even = philox([*offset, low & -4, high], key), (low & 1).equals(0)
     return where((low & 2).equals(0), where(is_even, *words[:2]), where(is_even, *words[2:]))
 
 
 def is_kept(word: Value, probability: Value) -> Value:
-    """The top 24 bits of a word, which f32 holds, count as a number from 0 up to 1."""
+    """Whether dropout keeps an element. The word's top 24 bits, which are exact in f32, give a number in [0, 1)."""
     return (word >> 8).to("f32") >= probability * 2**24
 
 
 def rounded_stochastically(value: Value, word: Value, dtype: DataType) -> Value:
-    """Random bits go below those that `dtype` keeps of an f32, which is then cut, clamped, and flushed if subnormal."""
+    """Round stochastically to `dtype`: add random bits below those that it keeps of an f32, then truncate.
+
+    The result is clamped to the type's range, and subnormals are flushed to zero.
+    """
     limits = ml_dtypes.finfo(dtype.numpy)  # type: ignore[no-untyped-call]
     single, dropped = value.to("f32"), (1 << 23 - limits.nmant) - 1
     cut = ((single.bitcast("s32") + (word & dropped)) & ~dropped).bitcast("f32")

@@ -1,6 +1,6 @@
-"""Recurrent layers: one product for the inputs of all steps, then a product and a stage for each step.
+"""Recurrent layers: one matmul for the inputs of all steps, then a matmul and a stage for each step.
 
-That serves training and wide layers. All others take `rnn_loop`, which has the loop over the steps inside a kernel.
+Training and wide layers run this way. All others use `rnn_loop`, which loops over the steps inside one kernel.
 """
 
 from __future__ import annotations
@@ -37,7 +37,11 @@ def rnn_layouts(problem: Rnn, sizing: Sizing) -> Mapping[str, Tag]:
 
 
 def _goes_step_by_step(problem: Rnn) -> bool:
-    """Weights that overflow one core's cache are better shared among all cores, for two calls a step."""
+    """Whether to launch kernels for each step instead of using `rnn_loop`.
+
+    Training needs that. It also pays if the weights overflow one core's cache: each step then costs two launches, but
+    all cores share the weights.
+    """
     if problem.workspace:
         return True
     if Feature.RUNTIME_DIMS in problem.features or problem.lengths or problem.real_type != "f32":
@@ -75,7 +79,7 @@ def _step_by_step(task: Task[Rnn]) -> None:
 
 def _start(task: Task[Rnn], layer: RecurrentLayer, states: Tensor) -> None:
     problem, script = task.problem, task.script
-    if problem.state != problem.first_state:  # The narrower of the two leaves a gap.
+    if problem.state != problem.first_state:  # Not every column of the states will be written, so clear them first.
         script.fill(states, lambda at: constant(0))
     row, unit = at = variables("i", (problem.batch, problem.first_state))
     script.run(at, states.store(at, first_h(task, [*layer.own, *at])))

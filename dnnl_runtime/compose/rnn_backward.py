@@ -1,7 +1,7 @@
 """The backward pass of recurrent layers.
 
-The gates of all steps are computed again at once from the states in the workspace. Only the gradient of the state then
-goes step by step, and those of the weights and the inputs are again one product each.
+The gates of all steps are recomputed at once from the states in the workspace. Only the state's gradient is then
+computed step by step. The gradients of the weights and of the inputs are one matmul each.
 """
 
 from __future__ import annotations
@@ -65,11 +65,11 @@ class _LayerGradient:
         self._diff_sums = layer.matrix(problem.gates * hidden)
         self._diff_from_h = layer.matrix(3 * hidden) if problem.is_linear_before_reset else self._diff_sums
         self._between = layer.matrix(hidden * (problem.resets_first or bool(problem.weights_projection)))
-        """What a second product takes: the reset h, or an LSTM's h before its projection."""
+        """The src of a step's second matmul: a GRU's reset * h, or an LSTM's h before its projection."""
         self._diff_attention = layer.matrix(hidden * bool(problem.attention))
 
     def run(self, above: Tensor, below: Tensor) -> None:
-        """From the gradient of the layer's outputs, which it uses up, to that of its inputs."""
+        """Backpropagate `above`, the gradient of the layer's outputs, into `below`. `above` may be overwritten."""
         task, problem, layer = self._task, self._problem, self._layer
         self._load("diff_dst_iter", columns(self._carried_h, problem.state))
         if problem.cell == "lstm":
@@ -87,7 +87,7 @@ class _LayerGradient:
         self._script.fill(tensor, lambda at: task.read(name, [*own, *at]) if name in task else constant(0))
 
     def _recomputed(self) -> list[Tensor | None]:
-        """The `Matrices` of all steps."""
+        """Recompute the gates' matmuls for all steps, and return a tensor or None for each field of `Matrices`."""
         problem, layer = self._problem, self._layer
         given = [
             layer.olds(self._states),
@@ -116,7 +116,8 @@ class _LayerGradient:
             cell = Cell(self._task, layer.own, Matrices.of(*(each and step(each) for each in given)), row, unit)
             from_above, diff_sums, diff_from_h = step(above), step(self._diff_sums), step(self._diff_from_h)
             diff_h = carried[at] + from_above[at]
-            if projection:  # The whole gradient of h stays behind, for that of the projection.
+            if projection:
+                # Keep the total gradient of h in `above`. The gradient of the projection weights needs it later.
                 script.fill(from_above, lambda at: carried[at] + from_above[at])
                 diff_h = layer.multiply(from_above, projection)[at]
 
@@ -179,7 +180,7 @@ class _LayerGradient:
         if problem.weights_peephole:
 
             def peephole(at: Point) -> Value:
-                """The third is the output gate, which sees the new c."""
+                """The third peephole belongs to the output gate (gate 3), which reads the new c instead of the old."""
                 is_last = at[0] // 2
                 c = self._states[row + is_last * problem.batch, problem.c_offset + at[1]]
                 return total([row], diff_sums[row, (at[0] + is_last) * hidden + at[1]] * c)
@@ -193,7 +194,7 @@ class _LayerGradient:
             )
 
     def _write(self, name: str, read: Reader, gates: range | None = None) -> None:
-        """This layer's part of an output, or those gates of it."""
+        """Store or accumulate this layer's and direction's part of an output, or only the given gates of it."""
         tensor = self._task[name]
         dims = list(tensor.dims[2:])
         dims[-2] = len(gates) if gates else dims[-2]

@@ -1,7 +1,7 @@
-"""Recurrent layers with the loop over the steps inside a kernel, so that nothing grows with their number.
+"""Recurrent layers that loop over the steps inside a kernel, so the number of launches is independent of the length.
 
-One product takes the inputs of all steps. Then a block takes a band of sequences in one direction through all steps,
-with their states in local memory. Blocks never wait for each other, since sequences and directions are independent.
+One matmul handles the inputs of all steps. Then each block runs a band of sequences through all steps in one direction,
+with their states in local memory. Sequences and directions are independent, so blocks never synchronize.
 """
 
 from __future__ import annotations
@@ -34,10 +34,10 @@ from dnnl_runtime.layout import RUNTIME_DIM, MemoryDesc, Tag
 from dnnl_runtime.layout.tags import Block
 from dnnl_runtime.problems import Rnn
 
-_MOST_ROWS = 6  # Of a register tile.
+_MOST_ROWS = 6  # The height of a register tile.
 _USUAL_ROWS = 4
 _PANEL_VECTORS = 4
-_LEAST_SHARED_BATCH = 128  # With fewer sequences, a GPU has a work-group to spare for each.
+_LEAST_SHARED_BATCH = 128  # With fewer sequences, a GPU can give each its own work-group.
 _MOST_UNPACKED_USES = 2
 
 
@@ -58,7 +58,7 @@ def rnn_loop(task: Task[Rnn]) -> None:
 
 
 def weights_layouts(problem: Rnn, sizing: Sizing) -> dict[str, Tag]:
-    """On a CPU, panels of a few vectors that are read from end to end. A GPU reads whole rows at once."""
+    """Return the preferred weights layouts: contiguous panels a few vectors wide on a CPU, and row-major on a GPU."""
     layouts, width = {}, _PANEL_VECTORS * sizing.lanes
     for name, desc in problem.tensors.items():
         if name in ("weights_layer", "weights_iter", "weights_projection"):
@@ -69,7 +69,10 @@ def weights_layouts(problem: Rnn, sizing: Sizing) -> dict[str, Tag]:
 
 
 def _weights(task: Task[Rnn], name: str, layer: int) -> Reader:
-    """From [direction, input, gate, unit] to a weight. Those in another layout are copied first, if that pays."""
+    """Return a reader of one layer's weights at [direction, input, gate, unit].
+
+    Weights that are quantized or not in the preferred layout are repacked first, if they are used often enough.
+    """
     problem, desc = task.problem, task[name].desc
     wanted = MemoryDesc(desc.dims, desc.dtype, weights_layouts(problem, task.script.sizing)[name])
     uses = math.inf if RUNTIME_DIM in (problem.steps, problem.batch) else problem.steps * problem.batch
@@ -81,7 +84,7 @@ def _weights(task: Task[Rnn], name: str, layer: int) -> Reader:
 
 
 def _from_inputs(task: Task[Rnn], layer: int, below: Tensor | None) -> Tensor:
-    """The inputs' share of each gate, as [direction, time and sequence, gate and unit]."""
+    """Compute inputs @ weights_layer for all steps, as [direction, time * sequence, gate * unit]."""
     problem, script, (steps, batch, _) = task.problem, task.script, task["src_layer"].dims
     _, directions, width, gates, hidden = problem.weights_layer.dims
     sums = script.temporary([directions, steps * batch, gates * hidden], task.kind)
@@ -92,7 +95,7 @@ def _from_inputs(task: Task[Rnn], layer: int, below: Tensor | None) -> Tensor:
     inputs = Operand.of(below) if below else Operand([1, steps * batch, width], first_inputs)
     if not problem.steps:
         return sums
-    if script.sizing.team == 1:  # The plugin's matmul would need a copy of the weights in each call.
+    if script.sizing.team == 1:  # Use a formula, because the plugin's matmul would repack the weights in every call.
         weights = _weights(task, "weights_layer", layer)
         side, place, gate, unit = at = variables("i", (directions, steps * batch, gates, hidden))
         value = sum_in_blocks(width, lambda k: inputs.read([side, place, k]) * weights([side, k, gate, unit]))
@@ -105,7 +108,7 @@ def _from_inputs(task: Task[Rnn], layer: int, below: Tensor | None) -> Tensor:
 
 
 def _as_matrices(task: Task[Rnn], layer: int) -> Operand:
-    """A layer's weights for its inputs, as [direction, input, gate and unit]."""
+    """Return one layer's weights_layer as [direction, input, gate * unit]."""
     name, desc = "weights_layer", task["weights_layer"].desc
     _, directions, width, gates, hidden = desc.dims
     dims = (directions, width, gates * hidden)
@@ -115,7 +118,7 @@ def _as_matrices(task: Task[Rnn], layer: int) -> Operand:
 
 
 class _Band:
-    """The block of one layer. `outputs` takes each step's h, unless that goes straight to dst_layer."""
+    """Builds the kernel of one layer. Each step's h goes to `outputs`, or straight to dst_layer if that is None."""
 
     def __init__(self, task: Task[Rnn], layer: int, from_x: Tensor, outputs: Tensor | None) -> None:
         self._task, self._problem, self._outputs = task, task.problem, outputs
@@ -227,7 +230,7 @@ class _Band:
 
 
 def _rows(batch: Int, sizing: Sizing) -> int:
-    """How many sequences go through a step together, and so share each weight that is loaded."""
+    """Return how many sequences a block runs together. They share each load of a weight."""
     if not isinstance(batch, int):
         return _USUAL_ROWS
     if sizing.team > 1:

@@ -1,4 +1,4 @@
-"""A composed plan under construction."""
+"""`Script`, which collects the stages, calls and temporaries of a composed plan."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ class Script:
     # Temporaries
 
     def temporary(self, dims: Point, dtype: DataTypeLike = "f32", like: MemoryDesc | None = None) -> Tensor:
-        """Row-major, or ordered and blocked like a descriptor. With runtime dims it has no blocks."""
+        """Add a temporary that is row-major, or has the layout of `like`. With runtime dims it is never blocked."""
         name, desc = f"temporary {len(self._temporaries)}", describe(dims, dtype)
         order = like.order if like and desc.is_runtime else ()
         desc = MemoryDesc(desc.dims, dtype, Tag(order, ())) if order else desc.resolve(like or "abx")
@@ -57,11 +57,14 @@ class Script:
         return Tensor(name, desc)
 
     def measured(self, number: Int) -> Int:
-        """The same expression of sizes, as one that the host works out for the kernels. It must not be negative."""
+        """Turn a non-negative expression of sizes into a runtime dim, which the host computes for the kernels."""
         return number if isinstance(number, int) else self.temporary([number, 0]).dims[0]
 
     def keep(self, value: Value, over: Point) -> Value:
-        """The same value, computed beforehand at each point of those variables on which it depends."""
+        """Precompute a value in its own stage, over the variables of `over` that it depends on, and return its load.
+
+        If one of those variables has a runtime extent, the value is returned unchanged.
+        """
         at = [each for each in over if isinstance(each, Index) and each in value.vars]
         if not all(isinstance(each.extent, int) for each in at):
             return value
@@ -122,7 +125,7 @@ class Script:
         self._end_run(times)
 
     def sliding(self, tensor: Tensor, step: int) -> Tensor:
-        """A view that lies `step` elements further with each repetition."""
+        """Return a view of the tensor that advances by `step` elements in each repetition of `repeating`."""
         slide = Slide(f"slide {len(self._slides)}", tensor.argument, tensor.desc.offset0, step)
         self._slides.append(slide)
         return Tensor(slide.name, tensor.desc.at_offset(0))
@@ -134,6 +137,6 @@ class Script:
 
 
 def describe(dims: Point, dtype: DataTypeLike, open_tag: str | None = None) -> MemoryDesc:
-    """With the layout `any`; or with the tag, row-major by default, if a dim is known only at execution."""
+    """Return a descriptor with the layout `any`. With runtime dims it has `open_tag` instead, or is row-major."""
     known = [dim if isinstance(dim, int) else RUNTIME_DIM for dim in dims]
     return MemoryDesc(known, dtype, open_tag if RUNTIME_DIM in known else "any")

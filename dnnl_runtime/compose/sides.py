@@ -1,4 +1,4 @@
-"""The two sides of a product, with their scales and zero points, and the bias after it."""
+"""The two operands (sides) of a matmul or convolution with their scales and zero points, and the bias."""
 
 from __future__ import annotations
 
@@ -17,11 +17,11 @@ from dnnl_runtime.layout import DataType
 from dnnl_runtime.problems import Problem, zero_points_argument
 
 Contract: TypeAlias = Callable[[Contractor, Operand, Operand, Tensor | None], Reader | None]
-_MARGIN = 1 - 2.0**-20  # For the rounding of a bound that is worked out in f32.
+_MARGIN = 1 - 2.0**-20  # This allows for the rounding error of a bound that is computed in f32.
 
 
 class Sides:
-    """A scale that is the same for all terms of a sum multiplies the sum instead."""
+    """Prepares the operands of a product. A scale that is constant along the summed axes is applied after the sum."""
 
     def __init__(self, task: Task[Problem], summed_axes: Mapping[str, Sequence[int]], terms: Int) -> None:
         self._task, self._names, self._terms, attrs = task, list(summed_axes), terms, task.problem.attrs
@@ -33,18 +33,22 @@ class Sides:
         self.left, self.right = map(self._operand, summed_axes)
         is_integer = not any(side.read([0] * len(side.dims)).is_float for side in (self.left, self.right))
         kind = integer_kind(task, self._names, terms) if is_integer else task.kind
-        may_overflow = attrs.wrap and _largest_sum(task, self._names, terms) >= 2**31  # Only formulas are sure to wrap.
+        # Only formulas are sure to wrap around on overflow, so the plugin's kernels are not used if that can happen.
+        may_overflow = attrs.wrap and _largest_sum(task, self._names, terms) >= 2**31
         self.contractor = Contractor(task.script, kind, attrs.modes(), may_call=not may_overflow)
 
     @property
     def target(self) -> Tensor | None:
-        """The result, if it is the bare sums."""
+        """The result tensor, if the sums can go straight into it: its type suits, and no bias or attribute applies."""
         task, kind = self._task, self.contractor.kind
         suits = task.result.dtype == "s32" if kind == "s32" else task.result.dtype in ("f32", "f16", "bf16")
         return task.result if suits and "bias" not in task and not task.problem.attrs.changes_values else None
 
     def solve(self, contract: Contract, places: Callable[[Point], Mapping[str, Point]]) -> None:
-        """`places` says, for a point of the result, where the bias is, and an element of each side."""
+        """Compute the sums with `contract`, apply the remaining scales, the bias and the attributes, and store.
+
+        `places` maps a position in the result to the position of its bias, and to one in each operand for its scale.
+        """
         task, at = self._task, self._task.point()
         if not (sums := contract(self.contractor, self.left, self.right, self.target)):
             return
@@ -81,7 +85,7 @@ class Sides:
         return Operand.of(task[name])
 
     def _exact_sums(self, value: Value, contract: Contract, at: Point) -> Exact:
-        """The sums, even if s32 zero points have made them overflow in `value`."""
+        """Return the exact sums, even if s32 zero points have made `value` overflow."""
         task, attrs = self._task, self._task.problem.attrs
         overflows, sums_in = self._slow_sums(value.kind, contract, at)
         is_final = not ("bias" in task or attrs.post_ops or attrs.dropout or attrs.zero_point("dst"))
@@ -91,9 +95,9 @@ class Sides:
         return Exact(nearest, real, (-largest, largest))
 
     def _slow_sums(self, kind: str, contract: Contract, at: Point) -> tuple[Value, Callable[[str], Value]]:
-        """Whether s32 zero points can make sums of this kind overflow, and what gives those sums in another kind.
+        """Return whether s32 zero points can overflow sums of `kind`, and a function that redoes them in another kind.
 
-        The second is a loop that makes one turn if the first holds, and otherwise costs nothing.
+        The recomputation is inside a loop that runs once if an overflow is possible. Otherwise it costs nothing.
         """
         task, sizes = self._task, [self._largest(name) for name in self._names]
         largest_sum = sizes[0] * sizes[1] * number_of(self._terms)
@@ -117,7 +121,7 @@ class Sides:
         return overflows.differs(0), sums_in
 
     def _largest(self, name: str) -> Value:
-        """How far an element can be from its zero point."""
+        """Return the largest possible distance between an element of the operand and its zero point."""
         task, (low, high) = self._task, limits(self._task[name].dtype)
         if not task.problem.attrs.zero_point(name):
             return number_of(int(max(high, -low)))
@@ -127,7 +131,10 @@ class Sides:
 
 
 def integer_kind(task: Task[Problem], names: Sequence[str], terms: Int) -> str:
-    """The narrower kind in which a sum of products cannot overflow, for s32 zero points in their data's range."""
+    """Return s32 if a sum of `terms` products cannot overflow it, and otherwise s64.
+
+    s32 zero points are assumed to lie in the range of their data. With `wrap`, the sums may overflow.
+    """
     largest = _largest_sum(task, names, terms)
     if task.problem.attrs.wrap and largest >= 2**31:
         return task.integer_kind
@@ -136,7 +143,7 @@ def integer_kind(task: Task[Problem], names: Sequence[str], terms: Int) -> str:
 
 
 def _largest_sum(task: Task[Problem], names: Sequence[str], terms: Int, *, trusts_s32: bool = True) -> float:
-    """With `trusts_s32`, s32 zero points are taken to lie in the range of their data."""
+    """Bound the magnitude of the sums. With `trusts_s32`, assume that s32 zero points lie in their data's range."""
     largest = min(bounds(terms)[1], 2**31)
     for name in names:
         (low, high), quant = limits(task[name].dtype), task.problem.attrs.zero_point(name)

@@ -1,4 +1,4 @@
-"""The variables of a sliding window, seen from an output or from an input."""
+"""The index arithmetic of sliding windows, starting from an output position or from an input position."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from dnnl_runtime.problems import WindowAxis
 
 
 class Window(NamedTuple):
-    """For each point of `over`, where `inside` holds, the output meets the input at the tap."""
+    """At each point of the loops `over`, tap `taps` connects `outputs` to `inputs`, if the mask `inside` holds."""
 
     over: Point
     outputs: Point
@@ -46,7 +46,7 @@ class Window(NamedTuple):
 
     @staticmethod
     def of_input(axes: Sequence[WindowAxis], inputs: Point) -> Window:
-        """The windows that cover an input."""
+        """Enumerate the windows that cover an input position."""
         each_axis = (
             _covering(f"cover{n}", axis, position) for n, (axis, position) in enumerate(zip(axes, inputs, strict=True))
         )
@@ -55,7 +55,10 @@ class Window(NamedTuple):
 
 
 def _covering(name: str, axis: WindowAxis, position: Int) -> tuple[Int, Int, Int, Value]:
-    """Counts through the outputs within reach or through the taps, whichever are fewer."""
+    """Return (loop variable, output, tap, mask) for the windows that cover a position on one axis.
+
+    The loop runs over the nearby outputs or over the taps, whichever are fewer.
+    """
     padded, nearby = position + axis.before, -(-axis.reach // axis.stride)
     if nearby <= axis.kernel:
         turn = var(name, nearby)
@@ -70,7 +73,7 @@ def _covering(name: str, axis: WindowAxis, position: Int) -> tuple[Int, Int, Int
 
 
 def inputs_in_window(axes: Sequence[WindowAxis], outputs: Point) -> list[Int]:
-    """Per axis, how many taps fall inside the input."""
+    """Return, for each axis, how many taps of the window fall inside the input."""
     counts = []
     for axis, output in zip(axes, outputs, strict=True):
         margin = axis.before - output * axis.stride

@@ -1,7 +1,7 @@
-"""Sorting and selecting by integer keys, the least first. Among equal keys, the earlier position comes first.
+"""Sorting and selection by integer keys, smallest first. Both are stable: equal keys keep their order.
 
-Both go through the digits of the keys. So their cost is linear, and the number of stages depends on the keys' width
-alone, which lets one plan serve lines of every length. A few keys are selected one by one instead.
+Both work through the digits of the keys. So their cost is linear and their number of stages depends only on the keys'
+width, which lets one plan serve lines of any length. For a small k, keys are selected one by one instead.
 """
 
 from __future__ import annotations
@@ -23,14 +23,14 @@ from dnnl_runtime.formula import (
 )
 
 _MOST_RANKED = 128
-"""Up to this length, comparing all pairs in vectors is cheaper than clearing and summing the counts of the digits."""
+"""Up to this length, a vectorized comparison of all pairs is cheaper than the histograms of a radix sort."""
 _SORT_BITS = 8
 _SEARCH_BITS = 2
 _CPU_CHUNK, _GPU_CHUNK = 4096, 128
 
 
 class _Chunks:
-    """A line in pieces, which run side by side."""
+    """A line cut into chunks that run in parallel."""
 
     def __init__(self, lines: Lines, length: Int) -> None:
         size = _GPU_CHUNK if lines.script.sizing.team > 1 else _CPU_CHUNK
@@ -40,7 +40,7 @@ class _Chunks:
         self.position = self.chunk * size + self.offset
 
     def accumulate(self, counts: Table, totals: Table, bins: int) -> None:
-        """Replace each chunk's counts by those of all chunks before it, and put those of the whole line in `totals`."""
+        """Replace `counts` by its exclusive prefix sum over the chunks, and store the line's sums in `totals`."""
         each = var("bin", bins)
         _clear(self._lines, totals)
         self._lines.run(
@@ -52,7 +52,7 @@ class _Chunks:
 
 
 def sorted_positions(lines: Lines, key: LineReader, length: Int, kind: str) -> Table:
-    """The positions in the order of their keys, as integers of that kind."""
+    """Return the positions sorted by key (an argsort), as integers of `kind`."""
     if isinstance(length, int) and length <= _MOST_RANKED:
         return _by_rank(lines, lines.tabulated(key, length), length, kind)
     return _by_digits(lines, key, length, kind)
@@ -67,7 +67,7 @@ def _by_rank(lines: Lines, keys: Table, length: int, kind: str) -> Table:
 
 
 def _by_digits(lines: Lines, key: LineReader, length: Int, kind: str) -> Table:
-    """A radix sort from the lowest digit. Each round shifts its digit out of the keys, so all use the same kernels."""
+    """An LSD radix sort. Each round shifts its digit out of the keys, so all rounds use the same kernels."""
     each, chunks, bins = var("position", length), _Chunks(lines, length), 1 << _SORT_BITS
     key_kind = key(each).kind
     keys, old_keys, order, old_order = (lines.table([length], of) for of in (key_kind, key_kind, kind, kind))
@@ -95,9 +95,9 @@ def _by_digits(lines: Lines, key: LineReader, length: Int, kind: str) -> Table:
 
 
 def first_positions(lines: Lines, key: LineReader, length: Int, k: int) -> Table:
-    """The positions of the k least s32 keys, in the order of the keys. Each takes a round over the line.
+    """Return the positions of the k smallest s32 keys, sorted by key. Each takes one pass over the line.
 
-    A key and its position make one s64, so no two are equal, and a round finds the least that is above the last one.
+    Each key is packed with its position into an s64, so no two are equal. A pass finds the smallest one above the last.
     """
     pairs = lines.tabulated(lambda at: key(at).to("s64") * 2**32 + number_of(at, "s64") + 1, length)
     order, rank, last = lines.table([k], "s32"), lines.table([], "s32"), lines.table([], "s64")
@@ -111,7 +111,7 @@ def first_positions(lines: Lines, key: LineReader, length: Int, k: int) -> Table
 
 
 def least_positions(lines: Lines, key: LineReader, length: Int, k: Int, kind: str) -> Table:
-    """The positions of the k least keys, in the order of the line."""
+    """Return the positions of the k smallest keys, in the order of the line."""
     keys, chunks = lines.tabulated(key, length), _Chunks(lines, length)
     limit = _kth_least(lines, keys, length, k, kind)()
     is_below, is_tie = keys(chunks.position) < limit, keys(chunks.position).equals(limit)
@@ -133,7 +133,7 @@ def least_positions(lines: Lines, key: LineReader, length: Int, k: Int, kind: st
 
 
 def _kth_least(lines: Lines, keys: Table, length: Int, k: Int, kind: str) -> Table:
-    """The greatest number that has fewer than k keys below it, found digit by digit from the highest."""
+    """Find the k-th smallest key, digit by digit from the top: the largest number with fewer than k keys below it."""
     each = var("position", length)
     key_kind = keys(each).kind
     found, unit, bits = lines.table([], key_kind), lines.table([], key_kind), int(key_kind[1:])

@@ -1,4 +1,4 @@
-"""Matmul and reorder with sparse matrices. Every index from memory is clamped, so none can stray."""
+"""Matmul and reorder with sparse matrices. Indices read from memory are clamped, so no access is out of bounds."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class _Row(NamedTuple):
     """The entries of one row."""
 
     entry: Int
-    """The variable that counts them."""
+    """The loop variable over the row's entries."""
     column: Int
     value: Value
     is_inside: Value
@@ -93,7 +93,7 @@ def reorder(task: Task[SparseReorder]) -> None:
 
 
 def _pointers_from_rows(script: Script, rows: Tensor, desc: SparseDesc) -> Tensor:
-    """An entry is the start of its own row, and of the empty ones before it."""
+    """Compute CSR pointers from sorted COO rows. A row's first entry also starts the empty rows before it."""
     height, pointers, entry = desc.dims[0], script.temporary([desc.dims[0] + 1], "s32"), var("entry", desc.nnz + 1)
     script.fill(pointers, lambda at: constant(0, "s32"))
     first = (rows[[entry - 1]] + 1).only(less(0, entry)).as_index(height + 1)

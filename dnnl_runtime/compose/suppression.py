@@ -1,7 +1,7 @@
-"""Non-maximum suppression. Each image and class is a line, whose boxes are tried one by one from the best.
+"""Non-maximum suppression. Each (image, class) pair is a line, whose boxes are tried in order of falling score.
 
-Nothing is sorted, since most boxes fail the threshold or are never reached. A tree with wide nodes holds the best key
-under each node instead. One pass over the scores fills it, and taking a box looks at one node of each level.
+The scores are not sorted, since most boxes fail the threshold or are never reached. Instead, a wide tree stores the
+best key under each node. One pass over the scores builds it, and taking a box rescans one node on each level.
 """
 
 from __future__ import annotations
@@ -32,9 +32,9 @@ from dnnl_runtime.problems import NonMaxSuppression
 from dnnl_runtime.problems.suppression import MOST_BOXES
 
 _LEAF, _BRANCH = 64, 32
-"""The boxes under a node of the lowest level, and those nodes under one of the next."""
+"""The number of boxes under a leaf of the tree, and of leaves under a branch."""
 _TURNS = 64
-"""A loop cannot be left early, so a line that is finished skips its remaining turns this many at a time."""
+"""Formulas have no `break`. So the loop over boxes is cut into rounds this long, which a finished line skips."""
 _NONE = identity("min", "s64")
 
 
@@ -44,7 +44,7 @@ class _Box(NamedTuple):
     right: Value
     bottom: Value
     area: Value
-    """NaN if there is none, so that such a box overlaps no other."""
+    """NaN for an empty box, so that it never suppresses another or is suppressed."""
 
     def overlap(self, other: _Box) -> Value:
         """The intersection over the union."""
@@ -55,10 +55,13 @@ class _Box(NamedTuple):
 
 
 class _Queue:
-    """The keys of a line from the least. No two are equal, so those that were taken are all that lie below the next."""
+    """A priority queue of one line's keys, smallest first.
+
+    Keys are distinct, so the ones already taken need no mark: they are exactly those up to the last one taken.
+    """
 
     def __init__(self, lines: Lines, key: LineReader, counts: LineReader, length: Int) -> None:
-        """`counts` is the mask of the positions that have a key."""
+        """`counts` tells whether a position is in the queue at all."""
         self._key, self._counts, self._length = key, counts, length
         self._branches = ceil_div(length, _LEAF * _BRANCH)
         leaves = self._branches * _BRANCH
@@ -67,7 +70,7 @@ class _Queue:
             each = self._member(leaf)
             return reduce("max", [each], counts(leaf * _LEAF + each).to("s32"))
 
-        # Under a threshold most leaves are empty, and finding that out costs a fraction of making their keys.
+        # With a score threshold most leaves are empty. Checking for that is much cheaper than computing their keys.
         is_used = None if counts(0) is TRUE else lines.tabulated(has_keys, leaves)
         self._leaves = lines.tabulated(
             lambda leaf: self._least_key(leaf, _itself, is_used(leaf).as_index(1) if is_used else 1), leaves
@@ -78,7 +81,7 @@ class _Queue:
         return self._least_top(_itself)
 
     def after(self, taken: Value, position: Int) -> tuple[Value, list[Store]]:
-        """The next key, and the stores that take this one out of the tree."""
+        """Return the next key after `taken`, and the stores that remove `taken` from the tree."""
 
         def remaining(key: Value) -> Value:
             return where(key > taken, key, _NONE)
@@ -128,7 +131,7 @@ def non_max_suppression(task: Task[NonMaxSuppression]) -> None:
 
 
 def _choose(task: Task[NonMaxSuppression], lines: Lines, boxes: Int, room: Int) -> tuple[Table, Table]:
-    """The boxes that each line keeps, and how many they are."""
+    """Return tables of the boxes that each line keeps, and of their number."""
     queue = _Queue(lines, partial(_key, task, lines), partial(_counts, task, lines), boxes)
     kind = kind_of(task["boxes"].dtype)
     limit = number_of(room, "s64").at_most(task["limit"][[0]].to("s64")) if "limit" in task else number_of(room, "s64")
@@ -136,7 +139,11 @@ def _choose(task: Task[NonMaxSuppression], lines: Lines, boxes: Int, room: Int) 
     count, current, is_going = lines.table([], "s32"), lines.table([], "s64"), lines.table([], "s32")
 
     def continuing(key: Value, new_count: Value) -> list[Store]:
-        """The loop over the turns has a flag of its own, as a compiler would reuse what it loaded for `current`."""
+        """Return the stores that move on to `key`.
+
+        The outer loop tests a separate flag, `is_going`. If it tested `current`, a compiler would reuse that load in
+        the inner loop, where it is stale.
+        """
         key = where(new_count.to("s64") < limit, key, _NONE)
         return [count.store([], new_count), current.store([], key), is_going.store([], (key < _NONE).to("s32"))]
 
@@ -148,7 +155,7 @@ def _choose(task: Task[NonMaxSuppression], lines: Lines, boxes: Int, room: Int) 
     overlaps = box.overlap(_Box(*(kept(field, earlier) for field in range(len(box)))))
     suppressors = reduce("max", [earlier], (overlaps > task["iou_threshold"][[0]].to(kind)).to("s32"))
     following, stores = queue.after(current(), position)
-    # A box is written behind the kept ones in any case. If it is suppressed, the next takes its place.
+    # Each box is written after the kept ones unconditionally. If it is suppressed, the next box overwrites it.
     stores += [chosen.store([place], number), *(kept.store([field, place], x) for field, x in enumerate(box))]
     loops = [
         var("round", ceil_div(boxes, _TURNS)),
@@ -160,7 +167,7 @@ def _choose(task: Task[NonMaxSuppression], lines: Lines, boxes: Int, room: Int) 
 
 
 def _key(task: Task[NonMaxSuppression], lines: Lines, box: Int) -> Value:
-    """It is least for the best score, and among equal ones for the first box."""
+    """Return a box's sort key. Higher scores give smaller keys, and ties go to the earlier box."""
     return ((ordinal(task["scores"][lines.at(box)]) ^ -1).to("s64") << 32) | number_of(box, "s64")
 
 
@@ -182,7 +189,7 @@ def _box(task: Task[NonMaxSuppression], lines: Lines, position: Int) -> _Box:
 
 
 def _smaller(a: Value, b: Value) -> Value:
-    """One instruction, as it need not pass NaN on."""
+    """A minimum that need not propagate NaN, and so compiles to one instruction."""
     return where(a < b, a, b)
 
 

@@ -1,4 +1,4 @@
-"""A problem as its formulas see it: inputs as real numbers, and a result that goes through the attributes."""
+"""`Task`: a problem being lowered to stages. It reads dequantized inputs and applies the attributes to the result."""
 
 from __future__ import annotations
 
@@ -42,14 +42,14 @@ class Task(TaskInputs[P]):
         self._unscaled = script.temporary(self.result.dims, self.kind) if self._dynamic else None
 
     def move_bits(self, *sources: str) -> None:
-        """If nothing would change their values, the sources and the result give and take their stored bits."""
+        """Make the sources and the result copy raw bits, if they have one type and no attribute changes values."""
         if not self.problem.attrs.changes_values and all(self[name].dtype == self.result.dtype for name in sources):
             self.tensors |= {name: replace(self[name], raw=True) for name in (*sources, self.problem.result_name)}
 
     # The result
 
     def map(self, read: Callable[[Point], Value | Exact], *, spreads: bool = False) -> None:
-        """The whole result, from its value at any point. With `spreads`, long reductions may be cut up."""
+        """Fill the result with `read(position)`. With `spreads`, long reductions may be split into parallel chunks."""
         at = self.point()
         self.run(at, *self.finish(at, read(at)), spreads=spreads)
 
@@ -60,7 +60,7 @@ class Task(TaskInputs[P]):
             self.script.run(over, *stores)
 
     def finish(self, at: Point, value: Value | Exact) -> list[Store]:
-        """Dropout, the post-ops, the scale and the zero point, then one rounding."""
+        """Return the stores of one result: apply dropout, post-ops, scale and zero point, and then round once."""
         attrs, stores = self.problem.attrs, list[Store]()
         if isinstance(value, Exact) or self.has_exact_attributes:
             return self._finish_exactly(at, Exact.of(value))
@@ -95,14 +95,14 @@ class Task(TaskInputs[P]):
         ]
 
     def _dropout(self, at: Point) -> tuple[Value, Value, list[Store]]:
-        """Whether an element is kept, what it is then multiplied by, and the store of the mask if there is one."""
+        """Return whether the element is kept, the factor 1 / (1 - p), and the store to the mask if there is one."""
         probability = self[DROPOUT_PROBABILITY][[0]].at_least(0)
         kept = randomness.is_kept(self._random_word(at, DROPOUT_SEED, DROPOUT_OFFSET), probability)
         stores = [self[DROPOUT_MASK].store(at, kept.to("s32"))] if DROPOUT_MASK in self else []
         return kept, 1 / (1 - probability.to(self.kind)), stores
 
     def close(self) -> None:
-        """What follows once all of the result is known: dynamic scales, and zeros in the padding."""
+        """Add the stages that need the whole result: computing dynamic scales, and zeroing the padding."""
         if self._dynamic and self._unscaled:
             self._scale_dynamically(self._dynamic, self._unscaled)
         for name in self.problem.output_names:

@@ -1,4 +1,4 @@
-"""Which problems with u64 the formulas take. `Exact` carries its digits in s64, so what needs it is declined."""
+"""The limits of u64 in composed primitives. `Exact` computes in s64, so u64 problems that need it are declined."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ def has_u64(problem: p.Problem) -> bool:
 
 
 def require_exact_in_u64(problem: p.Problem) -> None:
-    """Decline a problem with u64 in which a number could leave the range of the kind that holds it."""
+    """Decline a u64 problem if one of its values might not fit the kind in which it would be computed."""
     attrs, algorithm = problem.attrs, getattr(problem, "algorithm", "")
     is_exact = problem.keeps_integers
     require(not attrs.zero_points and not (is_exact and attrs.changes_values), "has no exact attributes for u64")

@@ -94,7 +94,7 @@ def pooling_backward(task: Task[PoolingBackward]) -> None:
 
 
 def _count(problem: Pooling | PoolingBackward, axes: Sequence[WindowAxis], outputs: Point) -> Int:
-    """What the sum of a window is divided by."""
+    """Return the divisor of average pooling for one window."""
     if problem.algorithm == "avg_include_padding":
         return problem.taps
     return product(inputs_in_window(axes, outputs))
@@ -132,7 +132,7 @@ def _lrn_sum(task: Task[LrnPass], at: Point, read: Reader) -> Value:
 
 
 def _negative_power(base: Value, beta: float) -> Value:
-    if beta == 0.75:  # The usual one, which two roots give sooner than a power.
+    if beta == 0.75:  # This is the usual beta, and two square roots are faster than pow.
         root = base.function("sqrt")
         return 1 / (root * root.function("sqrt"))
     return base.function("pow", 1, -beta)
@@ -158,7 +158,7 @@ def resampling(task: Task[Resampling]) -> None:
 
 def resampling_backward(task: Task[ResamplingBackward]) -> None:
     extents = list(zip(task.problem.diff_src.dims[2:], task.problem.diff_dst.dims[2:], strict=True))
-    reach = 2 if task.problem.algorithm == "linear" else 1  # How many inputs' widths lie within reach of an input.
+    reach = 2 if task.problem.algorithm == "linear" else 1  # The width of the filter, in input pixels.
 
     def value(at: Point) -> Value:
         turns = variables("turn", (-(-reach * outputs // inputs) for inputs, outputs in extents))
@@ -182,13 +182,13 @@ def _nearest(output: Int, extents: tuple[Int, Int]) -> Int:
 
 
 def _centre(output: Int, extents: tuple[Int, Int]) -> Int:
-    """Where an output lies among the inputs, in units of which twice the number of outputs make one input."""
+    """Return an output's coordinate in the input, clamped. It is scaled by 2 * outputs, which makes it an integer."""
     inputs, outputs = extents
     return least(greatest((2 * output + 1) * inputs - outputs, 0), 2 * outputs * (inputs - 1))
 
 
 def _neighbours(output: Int, extents: tuple[Int, Int], kind: str) -> list[tuple[Int, Value, Value]]:
-    """The inputs on both sides of an output, each with its weight and whether that is more than 0."""
+    """Return (position, weight, weight > 0) for the two inputs on either side of an output."""
     centre, unit = _centre(output, extents), 2 * extents[1]
     before, beyond = centre // unit, centre % unit
     near, far = (number_of(nearness, kind) * _inverse(unit, kind) for nearness in (unit - beyond, beyond))
@@ -208,7 +208,7 @@ def _blended(
     extents: Sequence[tuple[Int, Int]],
     exists: Value,
 ) -> Value:
-    """An element times the weight between an input and an output. With a weight of 0 it is not read."""
+    """Return an element times the linear weight between `inputs` and `outputs`. It is not loaded if that is 0."""
     weight, masks = constant(1, task.kind), [exists]
     for position, output, pair in zip(inputs, outputs, extents, strict=True):
         unit = 2 * pair[1]
