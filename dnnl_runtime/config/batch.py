@@ -1,4 +1,4 @@
-"""Batch files: words between white space, `#` comments, and `--batch=FILE` to include another."""
+"""Reading benchdnn's batch files: words separated by white space, `#` comments, and `--batch=FILE` includes."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _WORD = re.compile(r'#.*|(?:"[^"]*"|\S)+')  # A comment, or a word whose quoted 
 
 
 def read_shapes(source: ConfigValue) -> list[ConfigValue]:
-    """A batch file that holds nothing but shapes, each with its own file and line."""
+    """Read a batch file that holds only shapes and includes. Each shape remembers its file and line."""
     shapes = []
     for word in _included(source, Includes()):
         if word.raw.startswith("-"):
@@ -49,7 +49,7 @@ def _included(source: ConfigValue, includes: Includes) -> Iterator[ConfigValue]:
 
 
 def batch_words(text: str, path: Path) -> Iterator[ConfigValue]:
-    """A word that ends in a backslash goes on in the next, as does a list that ends in a comma and a backslash."""
+    """Yield a file's words. A trailing backslash joins a word to the next, even with spaces after a list's comma."""
     pieces: list[str] = []
     for number, line in enumerate(text.split("\n"), start=1):
         for word in split_words(_BROKEN_LIST.sub(r",\\", line)):

@@ -1,4 +1,4 @@
-"""A problem with the engine and the order that it runs under."""
+"""`ProblemCase`: one problem, with the engine and the implementation order that it runs under."""
 
 from __future__ import annotations
 
@@ -18,20 +18,20 @@ class ProblemCase:
     """One problem for one engine."""
 
     label: str
-    """The op, the shape, and the other keys that were given. The commands take it in place of a file."""
+    """The op, the shape and the other given keys, in a form that the commands accept in place of a file name."""
     name: str
     runtime: RuntimeSettings
     request: ProblemSpec
 
     def describe(self) -> PrimitiveDesc:
-        """The descriptor, or `Unimplemented`."""
+        """Return the primitive descriptor, or raise `Unimplemented`."""
         with self.runtime.steering():
             pd = self.request.describe(self.runtime.engine)
         self._in_place(pd)
         return pd
 
     def conditions(self, pd: PrimitiveDesc) -> Conditions:
-        """What checking and timing the descriptor take beside it."""
+        """Return the other arguments for checking or timing `pd`: in-place use, fixed values and runtime dims."""
         conditions = Conditions(in_place=self._in_place(pd), values=self.request.values)
         if self.request.has_runtime_dims:
             static = self.request.describe(pd.engine, static=True).arguments
@@ -39,7 +39,7 @@ class ProblemCase:
         return conditions
 
     def command(self, verb: str, threads: int | None = None) -> str:
-        """The command line that does nothing but this case."""
+        """Return the command line that runs only this case."""
         return shlex.join(["dnnl", verb, self.label, *self.runtime.as_flags(threads)])
 
     def _in_place(self, pd: PrimitiveDesc) -> str | None:

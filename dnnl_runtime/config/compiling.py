@@ -1,4 +1,4 @@
-"""Compiling a model to save it, which unlike the other commands leaves the dims of an ONNX file open."""
+"""Compiling a model in order to save it. Unlike the other commands, this keeps an ONNX file's dynamic dims open."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from dnnl_runtime.onnx import CompiledModel, compile
 
 
 def compile_file(path: Path, flags: ConfigValue) -> CompiledModel | CompiledGraph:
-    """An .onnx model, a saved one, or a config with a [model]."""
+    """Compile an .onnx model or a config with a [model], or load a saved model."""
     suffix = path.suffix.lower()
     if suffix != ".onnx" and flags["shape"].is_given:
         raise flags["shape"].error("applies to an .onnx model")

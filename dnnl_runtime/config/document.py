@@ -1,4 +1,4 @@
-"""A whole config with its includes, validated before any of it runs."""
+"""Loading a whole config with its includes. Everything is validated before anything runs."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class Config:
 
 
 class _Document(NamedTuple):
-    """What a file and its includes hold. Of the tables, the first to have a key wins."""
+    """The contents of a file and its includes. In `defaults` and `runtimes`, the first table with a key wins."""
 
     entries: Sequence[Entry]
     defaults: Sequence[ConfigValue] = ()
@@ -41,7 +41,10 @@ class _Document(NamedTuple):
 
 
 def load(path: Path, flags: ConfigValue = ABSENT) -> Config:
-    """A TOML file, a verbose .log, an .onnx or .dnnl model, or a problem. `flags` override keys of their names."""
+    """Load a TOML file, a verbose .log, an .onnx or .dnnl model, or an inline problem such as "matmul 8x16:16x4".
+
+    Each of the `flags` overrides the key of the same name.
+    """
     if path.suffix.lower() == ".log":
         return _load_log(path, flags)
     if path.suffix.lower() == ".onnx":
@@ -59,14 +62,14 @@ def load(path: Path, flags: ConfigValue = ABSENT) -> Config:
 
 
 def load_batch(op: ConfigValue, path: Path, flags: ConfigValue = ABSENT) -> Config:
-    """A batch file, as if a config held one [[problem]] with just this `op` and `batch`. "verbose" means a log."""
+    """Load a batch file as one [[problem]] with this `op` and `batch`. The op "verbose" reads a verbose log."""
     if op.text().lower() == "verbose":
         return _load_log(path, flags)
     return _assemble(_Document([Entry(ConfigValue({"op": op, "batch": ConfigValue(str(path), "batch file")}))]), flags)
 
 
 def _load_log(path: Path, flags: ConfigValue) -> Config:
-    """Nobody can mend what a program logged, so a line that cannot be replayed is a warning."""
+    """Load a verbose log. The user did not write it, so a line that cannot be replayed only gives a warning."""
     entries = []
     for logged in read_log(path):
         try:
@@ -82,7 +85,7 @@ def _load_log(path: Path, flags: ConfigValue) -> Config:
 
 
 def _read(path: Path, named_by: ConfigValue, includes: Includes) -> _Document:
-    """A file's [defaults] and [runtime] outrank those of the files that it includes, for their problems too."""
+    """Read a file and its includes. Its [defaults] and [runtime] override theirs, even for their own problems."""
     with includes.entering(path, named_by) as text:
         own = parse_toml(text, path)
         _check_version(own["version"])
@@ -124,12 +127,12 @@ def _assemble(document: _Document, flags: ConfigValue) -> Config:
 
 
 def _with_keys(flags: ConfigValue) -> ConfigValue:
-    """The flags, with a table for the words of --set."""
+    """Return the flags with the KEY=VALUE words of --set parsed into a table."""
     return ConfigValue({**flags.table(), "set": inline.read_keys(flags["set"].raw or (), "--set")})
 
 
 def _check_version(version: ConfigValue) -> None:
-    """Comes first, since a later language has keys that would pass for typing mistakes."""
+    """Refuse a newer version. This check comes first, or that version's new keys would be reported as typos."""
     if schema.DOCUMENT["version"].get(version) > VERSION:
         raise version.error(
             f"the file needs version {version.raw}, but this dnnl reads {VERSION}; upgrade dnnl-runtime"

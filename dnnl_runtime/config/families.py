@@ -1,4 +1,4 @@
-"""What each `op` of a [[problem]] means: its notation, its tensors, its passes and the keys of its own."""
+"""The definition of each `op` of a [[problem]]: its shape notation, tensors, passes and op-specific keys."""
 
 from __future__ import annotations
 
@@ -36,23 +36,23 @@ from dnnl_runtime.problems.softmax import SOFTMAX_ALGORITHMS
 @dataclass(frozen=True)
 class Family:
     function: str
-    """The name of its descriptor function, to which a family with `backward` passes adds the direction."""
+    """The name of the descriptor function. For a family with `backward` passes, the pass's suffix is appended."""
     notation: Pairs | DimsNotation
     geometry: Callable[[Any, Options], ParsedShape]
     options: Mapping[str, Key] = field(default_factory=dict)
-    """Those that the descriptor function has as keywords go to it, and all go to the geometry."""
+    """The op-specific keys. `geometry` receives all, and the descriptor function those that it has parameters for."""
     backward: Mapping[str, str] = field(default_factory=dict)
-    """By `prop_kind`, how the name of the function ends."""
+    """Maps each backward `prop_kind` to the suffix of the function's name."""
     main: tuple[str, ...] = ("src", "dst")
-    """The tensors whose types "u8:s8:u8" lists; none if their number varies."""
+    """The tensors whose types a dtype such as "u8:s8:u8" lists. It is empty if their number varies, as for concat."""
     others: Mapping[str, str] = field(default_factory=dict)
-    """For each further tensor, its usual type or the main tensor whose type it shares."""
+    """Maps each other tensor to its default type, or to the main tensor whose type it shares."""
     free: tuple[str, ...] = ("dst",)
-    """The tensors whose layout the implementation chooses, unless one is given."""
+    """The tensors whose default layout is `any`."""
     channel_axis: int = 1
     lacks: tuple[str, ...] = ()
     forward: str = "_forward"
-    """With `backward` passes, how the name of the forward function ends."""
+    """The suffix of the forward function's name, for a family with `backward` passes."""
 
     @cached_property
     def own_keys(self) -> dict[str, Key]:
@@ -61,13 +61,13 @@ class Family:
 
     @cached_property
     def keys(self) -> dict[str, Key]:
-        """All that can be swept, but for the shapes."""
+        """Every key that can be swept, except `shape` and `batch`."""
         keys = schema.SWEPT | self.own_keys | schema.ATTRIBUTES
         return {name: key for name, key in keys.items() if name not in self.lacks}
 
     @cached_property
     def tensors(self) -> list[str]:
-        """All that a key's table may name."""
+        """The tensor names that a per-tensor key, such as `dtype.src`, may use."""
         names = [*(self.main or (*(f"src{number}" for number in range(MAX_SOURCES)), "dst")), *self.others]
         return names + [f"diff_{name}" for name in names if self.backward]
 
@@ -82,7 +82,7 @@ def _algorithm(options: tuple[str, ...], default: str | None = None) -> dict[str
 
 
 def _parameter(doc: str, position: int) -> Key:
-    """Alpha or beta of an eltwise function."""
+    """Return the key for an eltwise function's alpha (position 0) or beta (position 1)."""
     takers = sorted(name for name, count in ELTWISE_PARAMETERS.items() if count > position)
     return number(doc).needing(
         f"one of {', '.join(takers)}", lambda keys: keys["algorithm"].removesuffix(USE_DST) in takers
@@ -457,5 +457,5 @@ DRIVER_NAMES = {
 
 
 def family_name(op: ConfigValue) -> str:
-    """The key in `FAMILIES` that a user means, by its own name or by that of benchdnn's driver."""
+    """Return the key in `FAMILIES` for an op, which may be given by the name of benchdnn's driver."""
     return DRIVER_NAMES.get(str(op.raw).strip().lower()) or op.choice(FAMILIES)

@@ -29,27 +29,27 @@ _HUB_FILE = re.compile(r"(?P<repo>[^/@]+/[^/@]+)(?:@(?P<revision>[^/]+))?/(?P<fi
 
 
 class HubError(ConfigError):
-    """A file could not be had from the Hugging Face hub."""
+    """A file could not be downloaded from the Hugging Face hub."""
 
 
 class Includes:
-    """Watches files that include others, for cycles and for includes that multiply."""
+    """Tracks nested includes, and refuses cycles, deep nesting and an excessive total size."""
 
     def __init__(self, most_characters: int = MAX_CHARACTERS) -> None:
-        """The limit is for all files together, each counted as often as it is included."""
+        """`most_characters` limits all files together. A file counts each time it is included."""
         self._most_characters = most_characters
         self._open: list[Path] = []
         self._count = self._characters = 0
 
     def find(self, source: ConfigValue, folders: Iterable[Path] = ()) -> Path:
-        """As in benchdnn, a file may also lie beside any of the files that are being read, or else in the `folders`."""
+        """Locate an included file. As in benchdnn, also look beside each file being read, then in `folders`."""
         beside = (ConfigValue(source.raw, source.key, file).path() for file in reversed(self._open))
         places = (source.path(), *beside, *(folder / source.text() for folder in folders))
         return next(filter(os.path.exists, places), places[0])
 
     @contextlib.contextmanager
     def entering(self, path: Path, named_by: ConfigValue) -> Iterator[str]:
-        """The text of a file, which counts as including all that is entered within the block."""
+        """Yield a file's text. Files entered inside the `with` block count as included by this one."""
         text = read_text(path, named_by)
         self._count, self._characters = self._count + 1, self._characters + len(text)
         if any(map(path.samefile, self._open)):
@@ -66,7 +66,7 @@ class Includes:
 
 @contextlib.contextmanager
 def reading(path: Path, named_by: ConfigValue) -> Iterator[None]:
-    """Report a file that cannot be read as a mistake in the value that names it."""
+    """Turn an `OSError` from reading `path` into an error at the config value that names the file."""
     if "\0" in str(path):
         raise named_by.expected("a file name")
     try:
@@ -81,7 +81,7 @@ def reading(path: Path, named_by: ConfigValue) -> Iterator[None]:
 
 @contextlib.contextmanager
 def needing_extra(named_by: ConfigValue, extra: str = "models") -> Iterator[None]:
-    """Around the import of a library that only models need."""
+    """Turn a failed import of an optional library into an error that says which extra to install."""
     try:
         yield
     except ImportError as error:
@@ -91,11 +91,12 @@ def needing_extra(named_by: ConfigValue, extra: str = "models") -> Iterator[None
 
 @contextlib.contextmanager
 def opened_text(path: Path, named_by: ConfigValue, errors: str = "strict") -> Iterator[TextIO]:
-    """A file in UTF-8, or in the UTF-16 that Windows PowerShell's `>` writes."""
+    """Open a text file in UTF-8, or in the UTF-16 that Windows PowerShell's `>` writes."""
     with (
         reading(path, named_by),
         path.open("rb") as raw,
-        io.TextIOWrapper(raw, json.detect_encoding(raw.peek(4)), errors) as file,  # A pipe cannot be opened twice.
+        # Peek, as a pipe can be read only once.
+        io.TextIOWrapper(raw, json.detect_encoding(raw.peek(4)), errors) as file,
     ):
         yield file
 
@@ -123,9 +124,9 @@ def parse_toml(text: str, path: Path) -> ConfigValue:
 
 
 def fetch(source: ConfigValue, offline_hint: str, companions: Callable[[Path], Iterable[str]] = lambda _: ()) -> Path:
-    """A local file as it is, or the cached copy of "hf://owner/repo[@revision]/file".
+    """Return the path of a local file, or download "hf://owner/repo[@revision]/file" and return the cached copy.
 
-    `companions` gets that copy, and names the files that must be downloaded too, relative to its folder.
+    `companions` receives that copy, and names further files to download, relative to its folder.
     """
     text = source.text("a file name, or 'hf://owner/repo/file'")
     if not text.startswith(HUB_SCHEME):

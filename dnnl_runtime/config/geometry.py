@@ -1,4 +1,4 @@
-"""What each op's shape, with the keys of its own, says of its tensors."""
+"""For each op, a function that derives the dims of its tensors from the shape and the op-specific keys."""
 
 from __future__ import annotations
 
@@ -34,11 +34,11 @@ MAX_SOURCES = 1024
 @dataclass(frozen=True)
 class ParsedShape:
     dims: Mapping[str, Dims]
-    """Of each tensor that is present."""
+    """The dims of each tensor that the problem has."""
     keywords: Mapping[str, object] = field(default_factory=dict)
-    """For the descriptor function."""
+    """Extra keyword arguments for the descriptor function."""
     values: Mapping[str, Sequence[int]] = field(default_factory=dict)
-    """By argument, what a check fills a vector with."""
+    """Fixed contents for arguments in a check, such as the `ends` of a grouped matmul."""
 
 
 # Products
@@ -246,7 +246,7 @@ def _sources(tensors: list[Dims]) -> dict[str, Dims]:
 
 
 def _at_rank(dims: Dims, rank: int) -> Dims:
-    """As in benchdnn, the missing axes are the last."""
+    """Extend dims to `rank` with trailing 1s, as benchdnn does."""
     return dims + (1,) * (rank - len(dims))
 
 

@@ -1,4 +1,4 @@
-"""Keys on a command line: "matmul 8x16:16x4 dtype=f32,bf16 layout.weights=ba"."""
+"""Problems and keys written on a command line, as in "matmul 8x16:16x4 dtype=f32,bf16 layout.weights=ba"."""
 
 from __future__ import annotations
 
@@ -14,13 +14,13 @@ _EXAMPLE = "matmul 8x16:16x4 dtype=bf16"
 
 
 def is_problem(text: str) -> bool:
-    """Whether it starts with an op, or with a slip of one."""
+    """Whether the text starts with the name of an op, or with a near misspelling of one."""
     op, *_ = text.lower().split() or [""]
     return op.isidentifier() and bool(get_close_matches(op[:100], (*FAMILIES, *DRIVER_NAMES), cutoff=0.8))
 
 
 def read_problem(text: str) -> ConfigValue:
-    """The [[problem]] of an op, its shapes, and keys."""
+    """Parse an op followed by shapes and KEY=VALUE words into a [[problem]] table."""
     op, *words = split_words(text)
     if not words:
         raise ConfigValue(None, op).error(f"there is no such file; a problem goes in quotes, as in {_EXAMPLE!r}")
@@ -34,7 +34,7 @@ def read_problem(text: str) -> ConfigValue:
 
 
 def read_keys(words: Iterable[str], flag: str) -> ConfigValue:
-    """A table from words such as "dtype=f32,bf16", in which commas make a sweep."""
+    """Parse words such as "dtype=f32,bf16" into a table. Commas separate the values of a sweep."""
     table: dict[str, Any] = {}
     for word in words:
         name, equals, text = (part.strip() for part in word.partition("="))

@@ -1,4 +1,4 @@
-"""The schema as JSON Schema, by which editors complete and check a config."""
+"""The config language as a JSON Schema, with which editors complete and check a config."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ def _keys_of(family: Family) -> Json:
 
 
 def _of_any_op(name: str) -> Json:
-    """What some op takes for a key. Its meaning and its default differ between them."""
+    """Return the schema of a key in [defaults]. Ops differ in what they accept, so it allows any op's form."""
     owners = {op: family.own_keys[name] for op, family in FAMILIES.items() if name in family.own_keys}
     forms = [key.json for key in owners.values()]
     distinct = [form for number, form in enumerate(forms) if form not in forms[:number]]
@@ -74,7 +74,7 @@ def _model() -> Json:
 
 
 def _ops() -> Json:
-    """Any value may be a block's "$parameter", so only the names of keys are known."""
+    """Return the schema of `ops`. Any value may be a block's "$parameter", so it checks little but key names."""
     keys = (*COMMON_KEYS, *BLOCK_KEYS, *(key for kind in KINDS.values() for key in kind.keys))
     op = {"anyOf": [{"enum": list(KINDS)}, {"type": "string", "pattern": r"^\$"}]}
     return {"type": "array", "items": _closed({"op": op, **dict.fromkeys(keys, True)})}
@@ -92,7 +92,7 @@ def _table(keys: Mapping[str, Key], **forms: Json) -> Json:
 
 
 def _fixed(keys: Mapping[str, Key], **forms: Json) -> Json:
-    """Keys that do not sweep. `forms` spells out those that hold tables."""
+    """Return the properties for keys that cannot be swept. `forms` replaces the schema of the keys that it names."""
     return {name: _described(key, forms.get(name, key.json)) for name, key in keys.items()}
 
 

@@ -1,4 +1,4 @@
-"""What a key of the language is: its meaning, how its value is read, and how the manual and editors see it."""
+"""`Key`: the definition of one config key, from which its parser, its manual entry and its JSON Schema come."""
 
 from __future__ import annotations
 
@@ -14,20 +14,20 @@ _LARGEST = 2**31 - 1
 
 
 class Need(NamedTuple):
-    """What a key has no effect without."""
+    """A condition without which a key has no effect. For example, `bias_mask` needs a bias."""
 
     text: str
     is_met: Callable[[Mapping[str, Any]], object]
-    """Given the problem's other keys."""
+    """Tests the condition on the values of the problem's keys."""
 
 
 @dataclass(frozen=True)
 class Key:
     doc: str
     takes: str
-    """What one value looks like, in Markdown."""
+    """A description of one value, in Markdown."""
     json: Mapping[str, Any]
-    """The same in JSON Schema."""
+    """The JSON Schema of one value."""
     read: Callable[[ConfigValue], Any]
     default: Any = None
     is_required: bool = False
@@ -36,7 +36,7 @@ class Key:
     need: Need | None = None
 
     def get(self, value: ConfigValue) -> Any:
-        """What the value says, or else the default, which may be None."""
+        """Parse the value, or the default if it is absent. An absent optional key without a default gives None."""
         value = value.default(self.default)
         return self.read(value) if value.is_given or self.is_required else None
 
@@ -73,7 +73,7 @@ def choice(doc: str, options: Collection[str], default: str | None = None) -> Ke
 
 
 def text(doc: str, example: str, parse: Callable[[str], Any] = str, *, may_be_empty: bool = False) -> Key:
-    """A string, which `parse` may refuse."""
+    """Return a key that takes a string. `parse` converts it, and may raise `InvalidArguments`."""
 
     def read(value: ConfigValue) -> Any:
         with value.blamed():
@@ -83,7 +83,7 @@ def text(doc: str, example: str, parse: Callable[[str], Any] = str, *, may_be_em
 
 
 def numbers(doc: str, example: str, read_one: Callable[[ConfigValue], Any], default: str | None = None) -> Key:
-    """Numbers between colons, since a list would be a sweep."""
+    """Return a key that takes numbers separated by colons. A TOML list would mean a sweep instead."""
 
     def read(value: ConfigValue) -> list[Any]:
         parts = value.text(f"numbers between colons, as in {example!r}").split(":")
@@ -93,7 +93,7 @@ def numbers(doc: str, example: str, read_one: Callable[[ConfigValue], Any], defa
 
 
 def free(doc: str, takes: str, **json: Any) -> Key:
-    """A table or a list, whose owner reads it."""
+    """Return a key whose value, usually a table or a list, is left for the code that uses it to parse."""
     return Key(doc, takes, json, lambda value: value)
 
 

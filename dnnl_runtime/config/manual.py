@@ -1,4 +1,4 @@
-"""The schema as the reference page of the manual."""
+"""Generates the manual's config reference page from the schema."""
 
 from __future__ import annotations
 

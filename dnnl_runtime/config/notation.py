@@ -23,7 +23,7 @@ SCALAR = "scalar"
 
 
 class Shape(NamedTuple):
-    """A shape without its name, which is only a label."""
+    """A shape string, split into its sizes and its optional name, which is only a label."""
 
     text: str
     name: str
@@ -36,7 +36,7 @@ class Shape(NamedTuple):
 
 
 class ShapePairs:
-    """The pairs of a shape such as "mb1ic64ih56", in any order."""
+    """The key-number pairs of a shape such as "mb1ic64ih56", which may come in any order."""
 
     def __init__(self, text: str, keys: Collection[str], example: str) -> None:
         self._example = example
@@ -47,7 +47,7 @@ class ShapePairs:
             if not pair:
                 raise InvalidArguments(f"cannot read {text[at:][:40]!r}: expected keys and numbers, as in {example!r}")
             key, number = pair.groups()
-            if key not in keys:  # Finding a suggestion takes longer than reading a shape.
+            if key not in keys:  # Not `check`, which would compute the slow suggestion for valid keys too.
                 expected = f"expected {', '.join(keys)}{suggest(key, keys)}"
                 raise InvalidArguments(f"unknown key {key!r} in the shape, {expected}")
             earlier = self._numbers.get(key, number)
@@ -72,13 +72,13 @@ class ShapePairs:
         return tuple(self.count(f"{side}{axis}") for axis in self._axes())
 
     def window(self, *, transposed: bool = False) -> tuple[WindowAxis, ...]:
-        """A deconvolution's windows are `transposed`: they slide over its output."""
+        """Return each spatial axis's window. With `transposed` (a deconvolution), it slides over the output."""
         axes = self._axes()
         check(axes, f"the shape has no spatial axis; a whole one is {self._example!r}")
         return tuple(self._window_axis(axis, transposed) for axis in axes)
 
     def _axes(self) -> str:
-        """Whose keys give each spatial axis: "h" alone stands for a square, and "d" alone for a cube."""
+        """Return the key letter of each spatial axis. "h" alone means a square ("hh"), and "d" alone a cube."""
         given = "".join(axis for axis in "dhw" if any(f"{what}{axis}" in self for what in "iokspd"))
         check(given not in ("dh", "dw"), "a shape with a depth needs both height and width, or neither")
         return {"h": "hh", "d": "ddd"}.get(given, given)
@@ -95,13 +95,13 @@ class ShapePairs:
         padding = (positions - 1) * stride + window.reach - image
         if f"o{axis}" in self and f"p{axis}" not in self:
             before = int(padding / 2)
-        # Up to a stride less one more at the end gives the same output, and no whole stride may be cut.
+        # Up to stride - 1 more end padding gives the same output size. Use that freedom to crop less than a stride.
         after = min(max(padding - before, 1 - stride), padding - before + stride - 1)
         return window._replace(input=image, before=before, after=after)
 
 
 class Pairs(NamedTuple):
-    """The notation of keys and numbers."""
+    """The notation of key-number pairs, as in "mb1ic64ih56"."""
 
     example: str
     keys: tuple[str, ...]
@@ -128,7 +128,7 @@ class DimsNotation(NamedTuple):
         return list(map(parse_dims, parts))
 
     def with_batch(self, text: str, mb: int) -> str | None:
-        """None if the shape has no batch. An axis that broadcasts stays 1."""
+        """Return the shape with batch size `mb`, or None if it has no batch. A broadcast batch of 1 stays 1."""
         tensors = self.parse(text)
         if any(len(dims) < self.batched_rank for dims in tensors):
             return None
@@ -140,7 +140,7 @@ class DimsNotation(NamedTuple):
 
 
 def with_size(text: str, key: str, size: int) -> str:
-    """A shape of pairs with another number for one key."""
+    """Set one key of a shape of pairs: with_size("mb2ic64", "mb", 8) is "mb8ic64"."""
     changed, count = re.subn(rf"(?<![a-z]){key}[0-9]+", f"{key}{size}", text)
     return changed if count else f"{key}{size}{text}"
 
@@ -155,7 +155,7 @@ def spell_dims(dims: Dims) -> str:
 
 
 def split_chain(text: str) -> list[str]:
-    """The links between plus signs, which those of exponents are not. Spaces mean nothing."""
+    """Split a chain such as "sum+relu" at plus signs, except those of exponents (1e+3). Spaces are ignored."""
     joined = "".join(text.split())
     return re.split(r"(?<![0-9.][eE])\+", joined) if joined else []
 

@@ -1,4 +1,4 @@
-"""What benchdnn and verbose logs both spell in oneDNN's way, as keys of this language."""
+"""Translates oneDNN's spellings, which benchdnn and verbose logs share, into config keys."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ ELTWISE_PARAMETERS = {
     **dict.fromkeys(("elu", "relu", "soft_relu", "swish"), 1),
     **dict.fromkeys(("clip", "clip_v2", "hardsigmoid", "hardswish", "linear", "pow"), 2),
 }
-"""How many of alpha and beta a function uses. In oneDNN's spelling, one that is left out is 0."""
+"""How many of alpha and beta each function uses. In oneDNN's notation, an omitted one is 0."""
 
 _FLAGS = {
     "G": "use_global_stats",
@@ -50,14 +50,14 @@ def direction(name: str) -> Keys:
 
 
 def fpmath(text: str) -> Keys:
-    """Integer weights are always decompressed here, so the second field, which permits that, adds nothing."""
+    """Translate MODE[:APPLY_TO_INT]. Integer weights are always decompressed here, so the second field is ignored."""
     mode, _, applies_to_integers = text.lower().partition(":")
     check(applies_to_integers in ("", "true", "false", "0", "1"), "expected MODE[:true|false]")
     return {"fpmath": mode}
 
 
 def rounding(text: str) -> Keys:
-    """The one mode here is that of the result."""
+    """Translate ARGUMENT:MODE pairs. Only the result has a rounding mode here, so the argument is ignored."""
     links = (link.rpartition(":") for link in split_chain(text.lower()))
     modes = {mode for _, _, mode in links} - {"environment"}
     check(len(modes) <= 1, "expected ARGUMENT:environment or ARGUMENT:stochastic")
@@ -69,7 +69,7 @@ def post_ops(chain: str) -> Keys:
 
 
 def with_depthwise(keys: Keys, weights_dtype: str, bias_dtype: str) -> Keys:
-    """oneDNN leaves a depthwise post-op's types unsaid, and calls the tensor before it dst."""
+    """Adapt the keys of a depthwise post-op. oneDNN omits its types, and calls the intermediate tensor dst."""
     if not re.search(r"\bdw:", keys.get("post_ops", "")):
         return keys
     types = f":{weights_dtype}:{bias_dtype}".rstrip(":")
@@ -83,7 +83,7 @@ def _post_op(name: str, *fields: str) -> str:
     name = name.lower().removeprefix("eltwise_").removesuffix(USE_DST).removesuffix("_dst")
     name = name if name == "binary_pow" else name.removeprefix("binary_").replace("dw_", "dw:")
     if name.removeprefix("binary_") in BINARY_ALGORITHMS and len(fields) == 4:
-        fields = (*fields[:2], fields[3])  # An operand's strides follow its tag, and say all that the tag does.
-    if name != "relu":  # Whose usual slope is 0 anyway.
+        fields = (*fields[:2], fields[3])  # The fourth field has the strides, which make the tag redundant.
+    if name != "relu":  # relu's default slope is already 0.
         fields += ("0",) * (ELTWISE_PARAMETERS.get(name, 0) - len(fields))
     return ":".join([name, *fields])

@@ -28,7 +28,7 @@ class Axes(NamedTuple):
     output_channels: tuple[int, ...]
     input_channels: tuple[int, ...] = ()
     groups: int = 0
-    """How many groups its rows are cut into, if it is the dst of such a grouped matmul."""
+    """The number of groups, if this is the dst of a grouped matmul that groups rows."""
 
     def mask(self, policy: str) -> int:
         rank = len(self.dims)
@@ -38,14 +38,14 @@ class Axes(NamedTuple):
             "per_ocic": self.output_channels + self.input_channels,
             "per_tensor": range(rank),
         }
-        if policy in named:  # What a tensor of low rank lacks, it does not vary along.
+        if policy in named:  # Axes that a low-rank tensor lacks are ignored.
             return sum({1 << axis % rank for axis in named[policy] if -rank <= axis < rank})
         mask = int(_FIXED.get(policy, policy))
         check(mask < 2**rank, f"the policy {policy} names an axis beyond the {rank} of the tensor")
         return mask
 
     def varying(self, policy: str) -> Dims:
-        """The dims of what varies by the policy, and broadcasts to the tensor."""
+        """Return the dims of an operand that varies along the policy's axes and broadcasts along the others."""
         if policy in _BY_GROUP and self.groups:
             return (self.groups, 1, 1 if policy == "per_group" else self.dims[-1])
         mask = self.mask(policy)
@@ -53,5 +53,5 @@ class Axes(NamedTuple):
 
 
 def parse_policy(text: str) -> str:
-    """A policy's name, or a mask in digits."""
+    """Validate a policy, which is a name or a decimal mask."""
     return text if text.isdecimal() and len(text) < 10 else choose("a policy", text, POLICIES)

@@ -32,7 +32,7 @@ class OperandSpec(NamedTuple):
 
 
 class Reading(NamedTuple):
-    """A post-op that reads tensors, whose dims follow from those of dst."""
+    """A post-op with tensor operands. Their dims follow from those of dst, so `on` completes it later."""
 
     name: str
     operands: tuple[OperandSpec, ...]
@@ -59,7 +59,7 @@ def post_ops_on(chain: Sequence[Link], dst: Axes) -> Iterator[PostOp]:
 
 
 def _link(name: str, *fields: str) -> Link:
-    if name.lower().startswith("binary_"):  # The one way to name the binary pow.
+    if name.lower().startswith("binary_"):  # A bare "pow" is the eltwise one, so the binary one needs this prefix.
         return _binary(choose("a binary post-op", name, BINARY_ALGORITHMS, "binary_"), fields)
     name = choose("a post-op", name, _NAMES)
     if name in ELTWISE_ALGORITHMS:

@@ -25,7 +25,7 @@ class QuantSpec(NamedTuple):
     tensor: str
     policy: str
     value: float | None
-    """What a check fills them with, in place of random values."""
+    """The value that a check fills them with, instead of random values."""
     dtype: DataType | None
     groups: Dims
     mode: str

@@ -1,4 +1,4 @@
-"""From a line of a verbose log to the [[problem]] that does the same work."""
+"""Translates a line of a verbose log into a [[problem]] that does the same work."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ class LoggedTensor(NamedTuple):
 
 
 def replayed(logged: Logged) -> ConfigValue:
-    """What a log leaves out, such as an epsilon or the factors of a sum, has its default."""
+    """Return the [[problem]] of a line. Values that logs omit, such as the factors of a sum, get their defaults."""
     line = logged.fields
     with line.blamed():
         check(len(line.raw) == 6, "the line is cut off")
@@ -87,7 +87,7 @@ def _tensor(text: str) -> LoggedTensor | None:
 def _tensor_keys(family: Family, tensors: list[LoggedTensor]) -> Keys:
     named = dict(_named(family, tensors))
     main = family.main or tuple(named)
-    dtypes = [named.get(name, tensors[0]).dtype for name in main]  # What goes unlisted is like the first.
+    dtypes = [named.get(name, tensors[0]).dtype for name in main]  # An unlogged tensor gets the first one's type.
     keys = {"dtype": ":".join(dtypes if len(set(dtypes)) > 1 else dtypes[:1])}
     for name, tensor in named.items():
         check(name in family.tensors, f"the tensor {name[:40]} has no counterpart here")
@@ -96,7 +96,8 @@ def _tensor_keys(family: Family, tensors: list[LoggedTensor]) -> Keys:
             keys |= {"bias": tensor.dtype} | ({"bias_mask": tensor.mask} if tensor.mask else {})
         elif name not in main and tensor.dtype != (like and like.dtype):
             keys[f"dtype.{name}"] = tensor.dtype
-        is_plain = "abcdefghijkl".startswith(tensor.layout)  # As abx, it suits a scalar too, which is logged as "a".
+        # Written as abx, a plain layout also fits a scalar, which is logged as "a".
+        is_plain = "abcdefghijkl".startswith(tensor.layout)
         usual = like.layout if like else "any" if name in family.free else "abx"
         if tensor.layout != usual and not (is_plain and usual == "abx"):
             keys[f"layout.{name}"] = "abx" if is_plain else tensor.layout
@@ -114,7 +115,7 @@ def _named(family: Family, tensors: list[LoggedTensor]) -> Iterator[tuple[str, L
 
 
 def _settled(op: str, shape: str, keys: Keys, listed: list[LoggedTensor]) -> tuple[str, Keys]:
-    """The shape and the keys, with what this op's line only implies."""
+    """Complete the shape and the keys with the op-specific facts that a line only implies."""
     tensors = {tensor.label: tensor for tensor in listed}
     match op:
         case "attention":
@@ -125,7 +126,7 @@ def _settled(op: str, shape: str, keys: Keys, listed: list[LoggedTensor]) -> tup
             bias = tensors["bia_fused"].dtype if "bia_fused" in tensors else ""
             keys = names.with_depthwise(keys, tensors["wei_fused"].dtype, bias)
             keys["dtype.dst"] = tensors.get("src_fused", tensors["wei_fused"]).dtype
-        case "eltwise" if "data" in tensors and "diff" in tensors:  # Its data may be dst.
+        case "eltwise" if "data" in tensors and "diff" in tensors:  # With a use_dst algorithm, "data" is dst.
             keys["layout.dst"] = tensors["data"].layout
         case "layer_normalization":
             if per_channel := tensors.get("scale", tensors.get("shift")):
@@ -152,7 +153,7 @@ def _settled(op: str, shape: str, keys: Keys, listed: list[LoggedTensor]) -> tup
 
 
 def _post_ops(chain: str) -> Keys:
-    """A log gives an operand's strides after its tag, and has colons where benchdnn's select has dots."""
+    """Translate logged post-ops. Unlike benchdnn, a log adds strides after a tag, and separates select by colons."""
     chain = re.sub(r"(binary_\w+:\w+:\w+):[a-l]+(?=:[0-9])", r"\1", chain)
     check(not re.search(r"binary_\w+(:\w+){4}", chain), "an operand's layout cannot be written as a problem")
     return names.post_ops(re.sub(r"(?<=binary_select:)[^+]*", lambda fields: fields[0].replace(":", ".", 2), chain))

@@ -1,4 +1,4 @@
-"""From one value for each key to a call of a descriptor function."""
+"""`ProblemSpec`: turns one value for each key into a call of a descriptor function."""
 
 from __future__ import annotations
 
@@ -33,13 +33,13 @@ _BLOCKED_TAG = re.compile(r"[a-zA-Z]+(?:[0-9]+[a-z])+")
 
 
 class ProblemSpec:
-    """A problem for no engine in particular. `settings` holds "shape", keys such as "dtype", and "dtype.src"."""
+    """A problem, independent of any engine. `settings` has "shape", and keys such as "dtype" and "dtype.src"."""
 
     def __init__(self, op: str, settings: Mapping[str, ConfigValue]) -> None:
         family = FAMILIES[op]
         self._family, self._settings = family, dict(settings)
         self.idle: dict[str, str] = {}
-        """The settings that have no effect, with what each would need. The label leaves them out."""
+        """Maps each setting that has no effect to the condition that it lacks. The label omits these settings."""
         self._options = self._read_options()
         shape, self.name = Shape.parse(settings["shape"].text("a shape in benchdnn's notation"))
         with settings["shape"].blamed():
@@ -61,7 +61,7 @@ class ProblemSpec:
 
         self.label = " ".join([op, shape, *self._details()])
         self.values = {name: self._options[key] for key, name in _DROPOUT_VALUES.items() if key in self._settings}
-        """By argument, the numbers that were given for scales and the like."""
+        """The fixed values that were given for arguments such as scales, by argument name."""
         self.values |= self._geometry.values
         self._static = {name: self._tensor(name, at_runtime=False) for name in names}
         self._descs = {name: self._tensor(name, at_runtime=True) for name in names if self._runtime_mask(name)}
@@ -77,13 +77,13 @@ class ProblemSpec:
 
     @property
     def tensors(self) -> list[MemoryDesc]:
-        """Those that take up memory, with sparse ones as the dense ones that a check makes of them."""
+        """The descriptors that take up memory. A sparse tensor counts as dense, since a check expands it."""
         operands = Attributes(post_ops=tuple(self._attributes.get("post_ops", ()))).operands
         descs = (*self._static.values(), *operands.values())
         return [desc if isinstance(desc, MemoryDesc) else MemoryDesc(desc.dims, desc.dtype) for desc in descs]
 
     def describe(self, engine: Engine, *, static: bool = False) -> PrimitiveDesc:
-        """With `static`, runtime dims have the values that the shape gives them."""
+        """Create the primitive descriptor. With `static`, runtime dims take their values from the shape."""
         descs: dict[str, Any] = self._static if static else self._static | self._descs
         if not self._family.main:
             descs = {"srcs": [desc for name, desc in descs.items() if name != "dst"], "dst": descs["dst"]}
@@ -94,14 +94,14 @@ class ProblemSpec:
         return _call(self._function, engine, offered, **self._geometry.keywords, **self._attributes)
 
     def _describe_rnn_backward(self, engine: Engine, offered: Mapping[str, Any]) -> PrimitiveDesc:
-        """It alone needs a forward descriptor, which any implementation may give."""
+        """Only a recurrent backward pass needs a forward descriptor as a hint. Any implementation may supply it."""
         forward, training = self._function.replace("backward", "forward"), {"prop_kind": "forward_training"}
         hint = _call(forward, engine, {**offered, **training}, order=(), skip=(), strict=False)
         descs = {name: desc for name, desc in self._static.items() if name.startswith("diff_")}
         return _call(self._function, engine, offered, hint=hint, **descs, **self._attributes)
 
     def _details(self) -> list[str]:
-        """Each key that was given, as `inline` reads it back."""
+        """Return each given key as KEY=VALUE, in the form that `inline.read_keys` parses."""
         order = [name for name in self._family.keys if name not in _SHOWN_APART]
         given = (name for name, value in self._settings.items() if name.partition(".")[0] in order and value.raw != "")
         ordered = sorted(given, key=lambda name: order.index(name.partition(".")[0]))
@@ -121,7 +121,7 @@ class ProblemSpec:
             if name in self._settings or key.default is not None
         }
         for name in keys.keys() & self._settings.keys():
-            is_off = options[name] is False or options[name] is None  # It asks for nothing, which is what it gets.
+            is_off = options[name] is False or options[name] is None  # A key that is switched off needs nothing.
             if not is_off and (need := keys[name].need) and not need.is_met(options):
                 self._set_aside(name, need.text)
         return options
@@ -133,7 +133,7 @@ class ProblemSpec:
         return batched or shape
 
     def _set_aside_absent_tensors(self, described: list[str]) -> None:
-        """Of the tensors that the op has, a pass takes those that it has parameters for."""
+        """Mark per-tensor settings as idle if this pass's descriptor function does not take that tensor."""
         takes_all = not self._family.main or "cell" in self._options
         taken = {name for name in described if takes_all or name in _parameters(self._function)}
         for name in list(self._settings):
@@ -143,7 +143,10 @@ class ProblemSpec:
     # Tensors
 
     def _given(self, key: str, tensor: str) -> ConfigValue:
-        """What a key says of a tensor. A gradient is like its tensor, and a bare key is for the activations."""
+        """Return a key's value for a tensor. diff_x falls back to x.
+
+        An activation falls back to the bare key, except for dtype, whose bare value lists several tensors.
+        """
         plain = tensor.removeprefix("diff_")
         is_activation = plain in self._main and not plain.startswith("weights")
         names = (f"{key}.{tensor}", f"{key}.{plain}", *[key] * (is_activation and key != "dtype"))
@@ -202,7 +205,7 @@ class ProblemSpec:
         return quants
 
     def _quantized_tensor(self, name: str) -> str:
-        """benchdnn's names work too."""
+        """Resolve the name of a quantized tensor. benchdnn's names, such as "wei" and "msrc0", work too."""
         has_depthwise = any(isinstance(link, DepthwiseOp) for link in self._options.get("post_ops", ()))
         names = [*self._dims, *("intermediate", "depthwise_weights") * has_depthwise]
         alias = {"src": self._main[0], "src0": self._main[0], "wei": "weights"}.get(name, name.removeprefix("m"))
@@ -216,7 +219,7 @@ class ProblemSpec:
             is_rows = name == "src" and self._family.channel_axis == -1
             groups = self._dims["ends"][0] if name == "dst" and "ends" in self._dims and len(dims) == 2 else 0
             return Axes(dims, (self._family.channel_axis,), (-2,) if is_rows else (), groups)
-        if name != "weights":  # Of a recurrent layer: [layers, directions, inputs, (gates,) outputs].
+        if name != "weights":  # Recurrent weights are [layers, directions, inputs, (gates,) outputs].
             return Axes(dims, tuple(range(3, len(dims))), (2,))
         if self._family.channel_axis == -1:
             return Axes(dims, (-1,), (-2,))
@@ -224,7 +227,7 @@ class ProblemSpec:
 
 
 def _call(function: str, engine: Engine, offered: Mapping[str, Any], **keywords: Any) -> PrimitiveDesc:
-    """Of all that describes an op, a pass takes what it has parameters for."""
+    """Call a descriptor function with `keywords`, and with the entries of `offered` that it has parameters for."""
     taken = {name: offered[name] for name in _parameters(function) & offered.keys()}
     pd: PrimitiveDesc = getattr(api, function)(engine, **taken, **keywords)
     return pd
@@ -236,6 +239,6 @@ def _parameters(function: str) -> set[str]:
 
 
 def _spelling(value: ConfigValue) -> str:
-    """Case matters in blocked tags alone."""
+    """Normalize a value for a label: no spaces, and lower case except in blocked tags, where case matters."""
     text = "".join(str(value.raw).split())
     return re.sub(r"\w+", lambda word: word[0] if _BLOCKED_TAG.fullmatch(word[0]) else word[0].lower(), text)

@@ -1,4 +1,4 @@
-"""Where and on what the work runs: the [runtime] table, and the keys and flags that override it."""
+"""The choice of engine and implementations: the [runtime] table, and the keys and flags that override it."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ class RuntimeSettings:
 
     @staticmethod
     def read(*tables: ConfigValue) -> RuntimeSettings:
-        """Each setting comes from the first table that has it."""
+        """Read the settings, taking each from the first table that has it."""
         engine, strict = first("engine", *tables).default("cpu"), first("strict", *tables)
         with engine.blamed():
             device = Engine(engine.text("an engine such as 'cpu' or 'ocl:1'"))
@@ -29,17 +29,17 @@ class RuntimeSettings:
         )
         with (strict if strict.is_given else ConfigValue(None, "the environment")).blamed():
             overrides.in_effect()
-        if not (first("engine", *tables).is_given or overrides.strict):  # A strict order gets it with the refusal.
+        if not (first("engine", *tables).is_given or overrides.strict):  # Strict errors have this advice too.
             for advice in overrides.engine_advice(device.kind):
                 warnings.warn(advice, stacklevel=1)
         return RuntimeSettings(device, overrides)
 
     def steering(self) -> AbstractContextManager[None]:
-        """A block in which descriptors follow this order, skip and strict, unless the caller's own block differs."""
+        """Return a context in which order, skip and strict apply, unless the caller has set its own."""
         return self.overrides.as_defaults()
 
     def as_flags(self, threads: int | None) -> list[str]:
-        """The same on a command line, with what the environment adds."""
+        """Return these settings as command-line flags, including those that come from the environment."""
         order, skip, strict = self.overrides.in_effect()
         flags = {"--engine": self.engine, "--order": ",".join(order or ()), "--skip": ",".join(skip or ())}
         given = ((flag, str(value)) for flag, value in {**flags, "--threads": threads}.items() if value)
@@ -47,7 +47,7 @@ class RuntimeSettings:
 
 
 def first(key: str, *tables: ConfigValue) -> ConfigValue:
-    """The key's value in the first table that has it."""
+    """Return the key's value in the first table that has it."""
     return next((table[key] for table in tables if table[key].is_given), tables[-1][key])
 
 

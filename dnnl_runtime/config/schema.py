@@ -1,4 +1,4 @@
-"""The keys of the language, but for those of single ops, which `families` has.
+"""The config keys that all ops share, and those of models. Op-specific keys are in `families`.
 
 Validation, the reference page and the JSON Schema all read these tables.
 """

@@ -1,4 +1,4 @@
-"""[[problem]] tables: each is a sweep, which multiplies out into cases."""
+"""Expanding [[problem]] tables: a list of values is a sweep, and each combination of values is one case."""
 
 from __future__ import annotations
 
@@ -19,21 +19,21 @@ from dnnl_runtime.config.values import ConfigValue
 from dnnl_runtime.errors import Error, InvalidArguments, suggest
 
 SHARED_KEYS = {name: key for family in FAMILIES.values() for name, key in family.keys.items()} | schema.STEERING
-"""Those of [defaults] and of --set."""
+"""The keys that [defaults] and --set accept."""
 
 
 class Entry(NamedTuple):
-    """A [[problem]], and the tables that fill in what it leaves out. Of these, the first to have a key wins."""
+    """A [[problem]], and the tables that supply the keys it omits. The first table with a key wins."""
 
     table: ConfigValue
     defaults: Sequence[ConfigValue] = ()
     runtimes: Sequence[ConfigValue] = ()
     is_logged: bool = False
-    """Whether a program wrote it. A log tells all that a primitive was given, whether that has an effect or not."""
+    """Whether it comes from a verbose log. A log lists settings that have no effect too, so those are not errors."""
 
 
 class Sweep:
-    """It knows its size before any of its cases is made. The `overrides` outrank the problem's own keys."""
+    """The cases of one [[problem]]. `size` is known before any is built, and `overrides` outrank its own keys."""
 
     def __init__(self, entry: Entry, overrides: Sequence[ConfigValue]) -> None:
         self._table = table = entry.table
@@ -49,7 +49,8 @@ class Sweep:
         for name, key in family.keys.items():
             if key.is_required and name not in self.given:
                 key.read(table[name])
-        # What another file or a flag makes of the problem, such as another pass, is no mistake in its table.
+        # If another file or a flag changes the problem, for instance to another pass, some of its keys may lose their
+        # effect. That is not an error in its table.
         is_steered = any(self.given[name].file != table.file for name in family.own_keys.keys() & self.given.keys())
         written = (name for key, value in table.table().items() for name in _flattened(key, value))
         self._answers_for = set[str]() if entry.is_logged or is_steered else set(written)
@@ -75,12 +76,12 @@ class Sweep:
         except (InvalidArguments, testing.TooLarge) as error:
             raise (self._table if source.file == self._table.file else source).error(f"{case.label}: {error}") from None
         except Error:
-            pass  # A refusal or a plugin's fault is a result, which is reported when the case has its turn.
+            pass  # A refusal or a plugin's failure is a result, which is reported when the case runs.
         return case
 
 
 def read_cases(entries: Sequence[Entry], flags: ConfigValue, model_keys: Collection[str] = ()) -> list[ProblemCase]:
-    """The flags' `set` is a table of keys, each of which must serve some problem, or be one of the `model_keys`."""
+    """Expand all entries into cases. Each key of --set must affect some problem, or be one of the `model_keys`."""
     changes = flags["set"].table({**SHARED_KEYS, **schema.NUMERICS})
     sweeps, total = [], 0
     for entry in entries:
@@ -106,13 +107,13 @@ def read_cases(entries: Sequence[Entry], flags: ConfigValue, model_keys: Collect
 
 
 def _require_effect(name: str, value: ConfigValue, cases: Sequence[ProblemCase]) -> None:
-    """One case that uses it is enough, since a sweep over passes carries a key through those that do not."""
+    """Refuse a key that affects no case. One is enough, since a sweep over passes includes some that ignore it."""
     if cases and all(name in case.request.idle for case in cases):
         raise value.error(f"has no effect: it needs {cases[0].request.idle[name]}")
 
 
 def check_defaults(table: ConfigValue) -> None:
-    """A key that an op lacks passes it by, but a misspelt one must not."""
+    """Refuse keys and tensors in [defaults] that no op has. An op ignores defaults it lacks, which hides typos."""
     tensors = {tensor for family in FAMILIES.values() for tensor in family.tensors}
     for key, given in table.table(SHARED_KEYS).items():
         for name, value in _flattened(key, given).items():
@@ -121,7 +122,7 @@ def check_defaults(table: ConfigValue) -> None:
 
 
 def _merged(layers: Sequence[ConfigValue], family: Family) -> dict[str, ConfigValue]:
-    """For each key, the value of the first layer that has it. A bare value hides later ones for single tensors."""
+    """Take each key from the first layer that has it. A bare `dtype` also hides `dtype.src` in later layers."""
     given: dict[str, ConfigValue] = {}
     for key, layer in itertools.product(family.keys, layers):
         if key not in given and layer[key].is_given:
@@ -132,7 +133,7 @@ def _merged(layers: Sequence[ConfigValue], family: Family) -> dict[str, ConfigVa
 
 
 def _flattened(key: str, value: ConfigValue) -> dict[str, ConfigValue]:
-    """A table by tensor becomes "dtype.src" and so on. Its entry "all" is the bare key."""
+    """Flatten a per-tensor table into keys such as "dtype.src". The entry "all" becomes the bare key."""
     if not isinstance(value.raw, dict) or key not in SHARED_KEYS or not SHARED_KEYS[key].is_per_tensor:
         return {key: value}
     return {key if tensor == "all" else f"{key}.{tensor}": each for tensor, each in value.table().items()}

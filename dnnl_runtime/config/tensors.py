@@ -18,7 +18,7 @@ def parse_dtypes(text: str) -> list[DataType]:
 
 
 def describe_tensor(dims: Dims, dtype: DataType, layout: str, runtime_mask: int = 0) -> MemoryDesc | SparseDesc:
-    """`layout` is a tag, strides such as "8x1", or an encoding with its share of zeros such as "csr:0.99"."""
+    """`layout` is a tag, strides such as "8x1", or a sparse encoding with its fraction of zeros, as "csr:0.99"."""
     if sparse := _SPARSE.fullmatch(layout.lower()):
         sparsity = parse_number(sparse["sparsity"] or _USUAL_SPARSITY)
         check(0 <= sparsity <= 1, f"the share of zeros is {sparsity}, expected 0 to 1")
@@ -29,7 +29,7 @@ def describe_tensor(dims: Dims, dtype: DataType, layout: str, runtime_mask: int 
 
 
 def describe_dense(dims: Dims, dtype: DataType, layout: str) -> MemoryDesc:
-    """Upper case marks an axis with blocks, so in a tag without any it means nothing."""
+    """`layout` is a tag or strides. Upper case marks blocked axes, so "NCHW", with no blocks, is read as "nchw"."""
     if DIMS.fullmatch(layout.lower()):
         return MemoryDesc(dims, dtype, strides=parse_dims(layout.lower()))
     return MemoryDesc(dims, dtype, layout.lower() if layout.isalpha() and layout.isupper() else layout)

@@ -1,4 +1,4 @@
-"""Values that remember where the user wrote them, so that each mistake is reported in place."""
+"""Values that remember where the user wrote them, so that an error can name the file and the key."""
 
 from __future__ import annotations
 
@@ -31,11 +31,11 @@ class Word(str):
 
 @dataclass(frozen=True)
 class ConfigValue:
-    """What a config, a batch file or a flag gave. An absent key is a value too, whose `raw` is None."""
+    """A value from a config, a batch file or a flag. An absent key is represented too, with `raw` set to None."""
 
     raw: Any
     key: str = ""
-    """The way to it: "problem[2].dtype", "line 7" or "--mb"."""
+    """The value's location, such as "problem[2].dtype", "line 7" or "--mb"."""
     file: Path | None = None
 
     @property
@@ -50,7 +50,7 @@ class ConfigValue:
         return self if self.is_given else lower
 
     def holding(self, raw: Any) -> ConfigValue:
-        """Another value in the same place."""
+        """Return another value with the same location."""
         return replace(self, raw=raw)
 
     def default(self, raw: Any) -> ConfigValue:
@@ -66,7 +66,7 @@ class ConfigValue:
 
     @contextmanager
     def blamed(self) -> Iterator[None]:
-        """Report what the library refuses in this block as a mistake in this value."""
+        """Report `InvalidArguments` and `DeviceError` from the block as a `ConfigError` at this value."""
         try:
             yield
         except (InvalidArguments, DeviceError) as error:
@@ -100,14 +100,14 @@ class ConfigValue:
         return raw
 
     def choice(self, options: Collection[str]) -> str:
-        """The option that is named, in any case."""
+        """Return the option that the value names, ignoring case."""
         name = self.raw.strip().lower() if isinstance(self.raw, str) else None
         if name is None or name not in options:
             raise self.expected(f"one of {', '.join(options)}", suggest(name or "", options))
         return name
 
     def path(self) -> Path:
-        """Relative to the file that it was written in."""
+        """Return the value as a path. A relative one starts at the folder of the file that it was written in."""
         text = self.text("a file name")
         if "\0" in text:
             raise self.expected("a file name")
@@ -120,13 +120,13 @@ class ConfigValue:
     # Containers
 
     def items(self) -> list[ConfigValue]:
-        """The items of a list. Anything else counts as a list of one, and nothing as a list of none."""
+        """Return the items of a list. A single value counts as a list of one, and an absent value as an empty list."""
         if not isinstance(self.raw, list):
             return [self] if self.is_given else []
         return [self._inner(raw, f"{self.key}[{number}]") for number, raw in enumerate(self.raw, start=1)]
 
     def table(self, keys: Collection[str] | None = None) -> dict[str, ConfigValue]:
-        """The entries of a table, which may be absent and may hold only the `keys`."""
+        """Return the entries of a table, or none if it is absent. If `keys` is given, refuse any other key."""
         if not isinstance(self.raw, dict | None):
             raise self.expected("a table")
         entries = {key: self[key] for key in self.raw or {}}
@@ -142,7 +142,7 @@ class ConfigValue:
         return self._inner((self.raw or {}).get(key), f"{self.key}.{key}" if self.key else key)
 
     def _inner(self, raw: Any, key: str) -> ConfigValue:
-        # A container that was put together from several places holds values, which keep their own.
+        # A container assembled from several sources holds ConfigValues, which keep their own locations.
         return raw if isinstance(raw, ConfigValue) else ConfigValue(raw, key, self.file)
 
 
@@ -150,12 +150,12 @@ ABSENT = ConfigValue(None)
 
 
 def flags(**given: Any) -> ConfigValue:
-    """A table of command-line flags, each of which answers for its own mistakes. An empty list is an absent one."""
+    """Build a table of command-line flags, each located at its own `--name`. An empty list counts as absent."""
     return ConfigValue({name: ConfigValue(None if raw == [] else raw, f"--{name}") for name, raw in given.items()})
 
 
 def check_size(value: ConfigValue, what: str, dims: Sequence[int]) -> None:
-    """Refuse a tensor that a slip of the finger has made huge, before it is allocated."""
+    """Refuse a huge tensor, which is probably a typo, before it is allocated."""
     if math.prod(dims) > MAX_ELEMENTS:
         raise value.error(f"{what} has dims {tuple(dims)}, over the limit of {MAX_ELEMENTS:,} elements")
 

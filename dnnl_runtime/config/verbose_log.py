@@ -15,7 +15,8 @@ from dnnl_runtime.config.values import ConfigValue
 
 MAX_LOG_CHARACTERS = 2_000_000_000
 _LONGEST_LINE = 100_000
-_OFFSET_MARK = re.compile(r"0(?=:blocked:)")  # The steps of a graph run at offsets, but are created without.
+# A graph's steps are logged with an offset when they run, but not when created. Dropping the mark matches the two.
+_OFFSET_MARK = re.compile(r"0(?=:blocked:)")
 _LINE = re.compile(
     r"dnnl?_verbose,(?:v[0-9]+,)?(?:[0-9.]+,)?(?:primitive,)?(?P<event>exec|create)(?::\w*(?:hit|miss|blob))?,(?P<rest>.*)"
 )
@@ -23,12 +24,12 @@ _LINE = re.compile(
 
 class Logged(NamedTuple):
     fields: ConfigValue
-    """From the kind of primitive to its shape, but for the implementation, at the first line that has them."""
+    """The kind, prop_kind, tensors, attributes, auxiliary fields and shape, located at their first line."""
     runs: int
 
 
 def read_log(path: Path) -> list[Logged]:
-    """Each distinct primitive that was created or run. Other lines are the program's own."""
+    """Return each distinct primitive that the log created or ran. Other output of the program is skipped."""
     firsts: dict[tuple[str, ...], int] = {}
     runs, source = Counter[tuple[str, ...]](), ConfigValue(None, file=path)
     has_graphs = has_creations = False
@@ -38,9 +39,9 @@ def read_log(path: Path) -> list[Logged]:
             is_run, fields = found["event"] == "exec", _fields(found["rest"])
             has_creations |= not is_run
             has_terms = fields[0] == "fused" or (fields[0] == "sdpa" and " scores:" in found["rest"])
-            if has_terms:  # Such a line does not hold all of them.
+            if has_terms:  # The log does not show all its terms, so it cannot be replayed.
                 continue
-            if is_run or "*" not in fields[-1]:  # Only a run tells what its runtime dims are.
+            if is_run or "*" not in fields[-1]:  # Runtime dims are "*" at creation; only a run shows them.
                 firsts.setdefault(fields, number)
                 runs[fields] += is_run
             if len(firsts) > MAX_CASES:
@@ -57,11 +58,11 @@ def _fields(text: str) -> tuple[str, ...]:
     match text.split(","):
         case [_engine, kind, _impl, prop_kind, tensors, attributes, auxiliary, shape, _time, *_]:
             return kind, prop_kind, _OFFSET_MARK.sub("", tensors), attributes, auxiliary, shape
-    return (text,)  # It was cut off.
+    return (text,)  # The line was cut off.
 
 
 def _lines(path: Path) -> Iterator[str]:
-    """A log may be far longer than a config, and hold any bytes that the program printed."""
+    """Yield a log's lines. It may be much longer than a config, and may contain bytes that are not valid text."""
     with opened_text(path, ConfigValue(str(path), "log"), errors="replace") as file:
         left = MAX_LOG_CHARACTERS
         while line := file.readline(_LONGEST_LINE):

@@ -1,4 +1,4 @@
-"""Unfolding a model's ops: blocks with parameters, repeats, and the names by which ops find each other."""
+"""Expanding a model's `ops` into a flat list: calls of blocks, their parameters, repeats and references by name."""
 
 from __future__ import annotations
 
@@ -18,16 +18,19 @@ BLOCK_INPUT = "input"
 
 @dataclass(frozen=True)
 class Layer:
-    """An op with its parameters filled in. Results are numbered: the model's inputs, then one per layer."""
+    """One op, with its block's parameters substituted.
+
+    `inputs` holds result numbers. The model's inputs are numbered first, and then each layer has one result.
+    """
 
     table: ConfigValue
     path: str
-    """Its name after those of the blocks around it: "layer2.0.conv1". Empty if it has no name."""
+    """The op's name, prefixed by those of the enclosing blocks, as in "layer2.0.conv1". Empty for an unnamed op."""
     inputs: tuple[int, ...]
 
 
 class Unfolding:
-    """The flat list of `layers`, and by name the results at the top level."""
+    """Expands `ops` into the flat list `layers`. `names` maps each top-level name to its result number."""
 
     def __init__(self, ops: ConfigValue, blocks: ConfigValue, inputs: list[str]) -> None:
         self._blocks = blocks.table()
@@ -46,7 +49,7 @@ class Unfolding:
         path: str,
         within: tuple[str, ...],
     ) -> int:
-        """Each op reads the result before it, unless it names its `inputs`. Returns the last result."""
+        """Expand a list of ops and return its last result. An op without `inputs` reads the previous result."""
         if not isinstance(ops.raw, list) or not ops.raw:
             raise ops.expected('a list of ops, such as [{ op = "relu" }]')
         result = next(iter(names.values()))
@@ -105,7 +108,7 @@ class Unfolding:
 
 
 def _substituted(value: ConfigValue, parameters: Mapping[str, ConfigValue]) -> ConfigValue:
-    """Each "$name" becomes that parameter, which answers for its mistakes where it was given."""
+    """Replace each "$name" by that parameter. An error in the value is reported where the parameter was given."""
     if isinstance(value.raw, dict):
         return value.holding({key: _substituted(entry, parameters) for key, entry in value.table().items()})
     if isinstance(value.raw, list):

@@ -1,4 +1,4 @@
-"""Reading a model's last result as scores of classes."""
+"""Interpreting a model's last result as class scores."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ class Guess(NamedTuple):
 
 
 def read_labels(source: ConfigValue, count: int) -> list[str]:
-    """A name per class: the lines of a text file, or a JSON list, or a JSON object, alone or as `id2label`."""
+    """Read one name per class from the lines of a text file, or from a JSON list, object or `id2label` table."""
     path = fetch(source, "classes are shown by number")
     text = read_text(path, source)
     labels = _from_json(text, source) if path.suffix.lower() == ".json" else text.rstrip().split("\n")
@@ -29,7 +29,7 @@ def read_labels(source: ConfigValue, count: int) -> list[str]:
 
 
 def best_guesses(scores: Array, top: int, labels: list[str] | None, *, are_logits: bool) -> list[Guess]:
-    """The likeliest classes for one row of scores."""
+    """Return the `top` most likely classes for one row of scores."""
     odds = scores.astype(np.float64)
     if are_logits:
         with np.errstate(invalid="ignore"):

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 class OnnxModel(Model):
-    """It is compiled for the dims of its inputs, whatever the file leaves open."""
+    """An ONNX model, compiled for the actual dims of its inputs even if the file leaves some dynamic."""
 
     def __init__(self, table: ConfigValue, runtime: RuntimeSettings, flags: ConfigValue) -> None:
         table.table([key for key in MODEL if key not in ("ops", "blocks", "weights")])
@@ -37,7 +37,7 @@ class OnnxModel(Model):
             path.stat()
             definition = read(path)
 
-        # With something unsupported, the inputs are not all known, and compiling will say why.
+        # If the model uses something unsupported, its inputs may be incomplete. Skip them; compiling reports the cause.
         declared = {name: Declared(port.dtype.numpy, port.pattern) for name, port in definition.inputs.items()}
         super().__init__(table, runtime, {} if definition.lacking else read_inputs(table["inputs"], flags, declared))
         self._definition = with_shapes(definition, {name: values.shape for name, values in self.inputs.items()})
@@ -73,7 +73,7 @@ class OnnxModel(Model):
 
 
 def prepare_for_files(model: CompiledModel, inputs: Mapping[str, Array]) -> None:
-    """Commands read and write tensors, so they refuse a model that takes or gives anything else."""
+    """Prepare the model for these inputs. Commands handle only tensors, so refuse other inputs and outputs."""
     complaint = "{} is no tensor, and commands take only those; call the model from Python"
     for port in (*model.metadata.inputs, *model.metadata.outputs):
         check(not port.type or port.type.startswith("tensor"), complaint.format(repr(port.name)))

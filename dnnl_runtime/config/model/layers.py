@@ -1,4 +1,4 @@
-"""What each `op` of a model adds to the graph. Activations are channels-first, and weights are named as PyTorch's."""
+"""The graph ops for each `op` of a [model]. Activations are channels-first, and weights have PyTorch's names."""
 
 from __future__ import annotations
 
@@ -18,13 +18,13 @@ from dnnl_runtime.problems.softmax import SOFTMAX_ALGORITHMS
 
 
 class LayerBuilder:
-    """Adds layers to a graph. `parameter` makes the tensor of a name and dims, for the op that wants it."""
+    """Adds layers to a graph. `parameter(name, dims, op)` supplies a weight tensor; `op` is for error messages."""
 
     def __init__(self, graph: Graph, parameter: Callable[[str, Dims, ConfigValue], LogicalTensor]) -> None:
         self._graph, self._parameter = graph, parameter
         self._parameters: dict[str, LogicalTensor] = {}
         self.flops = 0
-        """Of the convolutions and matrix products."""
+        """The floating-point operations of the convolutions and matmuls added so far."""
 
     def add(self, layer: Layer, inputs: Sequence[LogicalTensor]) -> LogicalTensor:
         table = layer.table

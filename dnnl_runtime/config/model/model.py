@@ -1,4 +1,4 @@
-"""What the commands ask of a [model], whichever way it is given."""
+"""`Model`: the interface that the commands use for a model, whether it is written in TOML, imported or saved."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class Compiled(Protocol):
 
 
 class Model(ABC):
-    """Making one finds the mistakes in its table and its inputs."""
+    """A model with its inputs. The constructor validates its table and its inputs."""
 
     _result_name: str
     """The output that may hold the scores of classes."""
@@ -51,7 +51,7 @@ class Model(ABC):
 
     @abstractmethod
     def flops(self, compiled: Compiled) -> int:
-        """Of one call."""
+        """Return the floating-point operations of one call."""
 
     @abstractmethod
     def _compile(self, settings: Settings) -> Compiled: ...
@@ -64,13 +64,13 @@ class Model(ABC):
 
     @property
     def allowed_error(self) -> float:
-        """In relative norm: twice the epsilon of the narrowest type that the table asks for or permits."""
+        """The tolerance, as a relative norm: twice the epsilon of the narrowest type allowed, or `NETWORK_NORM`."""
         precision, fpmath, _ = self._numerics
         return max(NETWORK_NORM, *(2 * FPMATH_EPSILON[narrow or "strict"] for narrow in (precision, fpmath)))
 
     @property
     def inputs(self) -> dict[str, Array]:
-        """An input that has no file is random."""
+        """The value of each input. An input without a file is random."""
         return {name: given.values for name, given in self._inputs.items()}
 
     def require_real_inputs(self) -> None:
@@ -79,13 +79,13 @@ class Model(ABC):
                 raise given.place.error("has no file; give a photo or a .npy file after the config, or --input random")
 
     def compile(self) -> Compiled:
-        """Under `strict`, nothing falls back to the CPU."""
+        """Compile for the configured engine. With `strict`, no op falls back to the CPU."""
         settings = Settings(self.runtime.engine, fallback=not self.runtime.overrides.strict, numerics=self._numerics)
         with self.runtime.steering():
             return self._compile(settings)
 
     def reference_outputs(self) -> Mapping[str, Array]:
-        """Op by op and in the model's own types, so that a fault in fusion or narrowing does not cancel out."""
+        """Run the reference op by op in the model's own types, so that fusion and precision bugs cannot cancel out."""
         with testing.reference_only():
             return self._reference_results(self._compile(Settings(Engine("cpu"), policy="debug")))
 
@@ -96,13 +96,13 @@ class Model(ABC):
         save_outputs(self.destinations, outputs)
 
     def labels(self, outputs: Mapping[str, Array]) -> list[str] | None:
-        """The names of the classes. Random weights know no classes, so then nothing is fetched."""
+        """Return the class names, or None. Labels mean nothing with random weights, so they are not fetched then."""
         classes = self._count_classes(outputs[self._result_name].shape)
         is_wanted = self._table["labels"].is_given and self._top and not self._has_random_weights
         return read_labels(self._table["labels"], classes) if is_wanted else None
 
     def guesses(self, outputs: Mapping[str, Array], labels: list[str] | None) -> list[list[Guess]]:
-        """For each item of the batch, its likeliest classes; if the result is [batch, classes] of floats."""
+        """Return the likeliest classes of each batch item, or [] unless the result is [batch, classes] of floats."""
         scores = outputs[self._result_name]
         if self._count_classes(scores.shape) < 2 or scores.dtype.kind in "biu" or not self._top:
             return []

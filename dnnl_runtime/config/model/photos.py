@@ -1,4 +1,4 @@
-"""From a photo to the tensor that a model was trained on."""
+"""Preprocessing a photo into a model's input tensor."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ class Preprocessing:
         )
 
     def __call__(self, source: ConfigValue) -> Array:
-        """The photo as [1, channels, height, width]."""
+        """Load the photo and return it as a [1, channels, height, width] array."""
         with needing_extra(source):
             from PIL.Image import Resampling
         photo = _upright(source).convert(_MODES[self.channels])
@@ -70,7 +70,7 @@ class Preprocessing:
 
 
 def _upright(source: ConfigValue) -> Image:
-    """The photo as a viewer shows it, with 8 bits per channel."""
+    """Load a photo, apply its EXIF rotation, and reduce 16-bit pixels to 8 bits."""
     from PIL import Image, ImageOps, UnidentifiedImageError
 
     path = source.path()

@@ -1,4 +1,4 @@
-"""A model's inputs and outputs, and the files behind them."""
+"""Reading a model's inputs from files, and writing its outputs to files."""
 
 from __future__ import annotations
 
@@ -29,12 +29,12 @@ from dnnl_runtime.testing.data import Array, seeded
 class InputData:
     values: Array
     files: list[ConfigValue]
-    """Without any, the values are random, which does for a check but not for a run."""
+    """The source files. Without any, the values are random, which suits a check but not a run."""
     place: ConfigValue
 
 
 class Declared(NamedTuple):
-    """What a model's own file says of an input."""
+    """The type and the dims that a model's file declares for an input."""
 
     dtype: np.dtype[Any] = np.dtype(np.float32)
     pattern: Pattern | None = None
@@ -45,7 +45,7 @@ class Declared(NamedTuple):
 
     @property
     def dims(self) -> Dims | None:
-        """With a batch of 1, if nothing else is open."""
+        """The dims, with 1 for a dynamic batch. None if the rank or any other dim is dynamic."""
         if self.pattern is None:
             return None
         dims = (1, *self.pattern[1:]) if self.has_batch else self.pattern
@@ -55,7 +55,7 @@ class Declared(NamedTuple):
 def read_inputs(
     table: ConfigValue, flags: ConfigValue, declared: Mapping[str, Declared] | None = None
 ) -> dict[str, InputData]:
-    """Unless they are `declared`, the inputs are those in the table."""
+    """Read the inputs that the model's file has `declared`, or without such a file, those in the table."""
     entries = table.table(declared)
     if declared is None:
         if not entries:
@@ -86,7 +86,7 @@ def read_shapes(flags: ConfigValue) -> Iterator[tuple[str, Dims, ConfigValue]]:
 def read_destinations(
     table: ConfigValue, flags: ConfigValue, outputs: Collection[str], last: str, inputs: Iterable[InputData]
 ) -> dict[str, Path]:
-    """The file for each output that has one. All are checked here, so that a mistake leaves none half done."""
+    """Return the file of each output that has one. All are validated now, so that a mistake leaves none written."""
     chosen = table.table()
     for name, files in _by_name(flags["output"], outputs, last).items():
         if len(files) > 1:
@@ -105,7 +105,7 @@ def read_destinations(
 
 
 def save_outputs(destinations: Mapping[str, Path], outputs: Mapping[str, Array]) -> None:
-    """No file is replaced until all are written."""
+    """Write the outputs as .npy files. No file is replaced until all are written."""
     with contextlib.ExitStack() as files:
         for name, path in destinations.items():
             file = files.enter_context(replacing(path))
@@ -114,12 +114,12 @@ def save_outputs(destinations: Mapping[str, Path], outputs: Mapping[str, Array])
 
 
 def _in_numpys_own_type(array: Array) -> Array:
-    """A .npy file cannot name bf16 or the 8-bit floats. f32 holds all their values."""
+    """Convert bf16 and 8-bit floats, which .npy files cannot describe, to f32. That loses nothing."""
     return np.asarray(array, np.float32 if array.dtype.isbuiltin == 2 else None, order="C")
 
 
 def _by_name(flag: ConfigValue, names: Collection[str], default: str | None) -> dict[str, list[ConfigValue]]:
-    """The files of a repeated flag, each given as FILE or NAME=FILE."""
+    """Group the values of a repeated flag by name. Each is NAME=FILE, or just FILE for the `default` name."""
     files: dict[str, list[ConfigValue]] = {}
     for text in flag.raw or ():
         if text == RANDOM and default is None:
@@ -173,7 +173,7 @@ def _read_input(
 
 
 def _random(name: str, dims: Dims, dtype: np.dtype[Any]) -> Array:
-    """Integers are 0 or 1, which pass as indices and as a mask."""
+    """Return seeded random values. Integers are 0 or 1, so that they are valid as indices and as a mask."""
     rng = seeded(name)
     values = rng.standard_normal(dims, np.float32) if DataType.of(dtype).is_float else rng.integers(0, 2, dims)
     return np.asarray(values, dtype)
@@ -196,7 +196,7 @@ def _read_npy(file: ConfigValue, dims: Dims | None) -> Array:
 
 
 def _converted(file: ConfigValue, array: Array, dtype: np.dtype[Any]) -> Array:
-    """Floats may round, but integers must keep their values."""
+    """Convert to the input's type. Floats may be rounded, but an integer type must hold every value exactly."""
     with np.errstate(invalid="ignore"):
         converted = np.array(array, dtype, order="C")
     if not DataType.of(dtype).is_float and not np.array_equal(converted, array):

@@ -1,4 +1,4 @@
-"""A model from a saved file. It holds code, so only a command line can name one, and no config."""
+"""A model loaded from a saved file. Such a file contains code, so only a command line may name one, never a config."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ class SavedModel(Model):
         raise ConfigValue(None, file=self._path).error("a saved model cannot be checked; check its source")
 
     def guesses(self, outputs: Mapping[str, Array], labels: list[str] | None) -> list[list[Guess]]:
-        """The file does not say whether the model ends in a softmax, but its result does."""
+        """The file does not record whether the model ends in a softmax, so test whether the scores sum to 1."""
         scores = outputs[self._result_name].astype(np.float64)
         self._gives_probabilities = bool(scores.ndim and (scores >= 0).all() and np.allclose(scores.sum(-1), 1, 1e-2))
         return super().guesses(outputs, labels)

@@ -27,14 +27,14 @@ _FLOATS = {
     "F8_E5M2FNUZ": ml_dtypes.float8_e5m2fnuz,
     "F8_E8M0": ml_dtypes.float8_e8m0fnu,
 }
-"""By their names in the format. The library's own reader knows only the types that NumPy has."""
+"""The float types by their safetensors names. The library's NumPy loader knows only NumPy's built-in types."""
 
 Weights: TypeAlias = Callable[[str, Dims, ConfigValue], Array]
-"""The f32 tensor of a name and dims. The value is the op that wants it."""
+"""Returns the f32 tensor with a given name and dims. The third argument is the op at which errors are reported."""
 
 
 def random_weights(name: str, dims: Dims, op: ConfigValue) -> Array:
-    """Scaled so that activations keep their size from layer to layer."""
+    """Return seeded weights, scaled so that activations keep their magnitude from layer to layer."""
     rng = seeded(name)
     if len(dims) > 1:
         return rng.standard_normal(dims, np.float32) / np.float32(math.sqrt(math.prod(dims[1:])))
@@ -43,7 +43,7 @@ def random_weights(name: str, dims: Dims, op: ConfigValue) -> Array:
 
 
 class StoredWeights:
-    """A safetensors file, which is fetched when its first tensor is wanted."""
+    """A safetensors file, which is fetched when its first tensor is requested."""
 
     def __init__(self, source: ConfigValue) -> None:
         self._source = source

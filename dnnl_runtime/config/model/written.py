@@ -1,4 +1,4 @@
-"""A model whose ops are written in its table."""
+"""A model whose ops are listed in its TOML table."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class Network(NamedTuple):
 
 
 class WrittenModel(Model):
-    """The weights are read when they are needed."""
+    """A model built from `ops` and `blocks`. Its weights are not read until the network is needed."""
 
     def __init__(self, table: ConfigValue, runtime: RuntimeSettings, flags: ConfigValue) -> None:
         table.table(MODEL)
@@ -46,7 +46,7 @@ class WrittenModel(Model):
 
     @cached_property
     def network(self) -> Network:
-        """The graph with its weights, which are fetched if need be."""
+        """The graph with its weights, which are downloaded if necessary."""
         weights = random_weights if self._has_random_weights else StoredWeights(self._weights)
         graph = Graph()
         return self._network_in(graph, lambda name, dims, op: graph.constant(weights(name, dims, op)))
@@ -59,7 +59,7 @@ class WrittenModel(Model):
         return graphs.compile(self.network.graph, settings.engine, **options)
 
     def _find_outputs(self) -> tuple[str, dict[str, int]]:
-        """The name of the last op's result, and the numbers of the outputs: that result and the ops in `outputs`."""
+        """Return the name of the last op's result, and the result number of each output, including that one."""
         names = {name: number for name, number in self._ops.names.items() if name not in self._inputs}
         outputs = {}
         for name, file in self._table["outputs"].table().items():
@@ -74,7 +74,7 @@ class WrittenModel(Model):
         return last, outputs | {last: self._ops.last}
 
     def _rehearse(self) -> Network:
-        """Build with placeholders for weights, so that a mistake shows before anything is downloaded."""
+        """Build the graph with placeholder weights, so that mistakes are reported before anything is downloaded."""
         graph, total = Graph(), 0
 
         def placeholder(name: str, dims: Dims, op: ConfigValue) -> LogicalTensor:
