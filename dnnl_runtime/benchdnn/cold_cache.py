@@ -1,4 +1,4 @@
-"""--cold-cache: timed runs take turns on copies of their tensors, so that each run finds them outside the caches."""
+"""--cold-cache: timed runs cycle through copies of their tensors, so that no run finds its data in the caches."""
 
 from __future__ import annotations
 
@@ -13,9 +13,9 @@ MAX_COPIES = 10_000
 
 
 def cold_launches(pd: PrimitiveDesc, warm: Execution, mode: str) -> list[list[Launch]]:
-    """The launches of each turn. The first turn has the memories of `warm`."""
+    """Return the launches for each copy of the tensors. The first entry uses the memories of `warm`."""
     names = (name for name in warm.memories if mode == "all" or (mode == "wei" and "weights" in name))
-    cold = {id(warm.memories[name]): warm.memories[name] for name in names}  # In place, two names share a memory.
+    cold = {id(warm.memories[name]): warm.memories[name] for name in names}  # In-place arguments share one memory.
     nbytes = sum(memory.desc.nbytes for memory in cold.values())
     if not nbytes:
         return [warm.launches]

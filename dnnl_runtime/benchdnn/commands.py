@@ -1,4 +1,4 @@
-"""Reading a command line as benchdnn does: options hold for the problems after them, and lists multiply out."""
+"""Parsing a command line as benchdnn does: options apply to the problems after them, and every combination runs."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from dnnl_runtime.config.values import Word
 from dnnl_runtime.errors import ConfigError, suggest
 
 MAX_PROBLEMS = 1_000_000
-MAX_CHARACTERS = 64_000_000  # oneDNN's test_conv_all includes 25,000,000.
+MAX_CHARACTERS = 64_000_000  # oneDNN's test_conv_all expands to 25,000,000 characters.
 
 _FRONTENDS: dict[str, Frontend] = {name: PrimitiveFrontend(each) for name, each in DRIVERS.items()}
 _FRONTENDS |= {"gated_mlp": GatedMlpFrontend(), "graph": GraphFrontend()}
@@ -42,9 +42,9 @@ class BenchdnnJob(NamedTuple):
     options: Mapping[str, ConfigValue]
     settings: BenchdnnSettings
     mistake: str = ""
-    """Why --keep-going went past the word in `problem`, which is then no problem at all."""
+    """The error that --keep-going skipped. If set, `problem` holds the faulty word instead of a problem."""
     bad_option: str = ""
-    """An option in force that --keep-going went past. Without it, another problem would run than was meant."""
+    """An invalid option that applies to this job. The job is skipped, since it would run the wrong problem."""
 
     @property
     def frontend(self) -> Frontend:
@@ -52,7 +52,7 @@ class BenchdnnJob(NamedTuple):
 
     @property
     def repro(self) -> str:
-        """The arguments that run it alone, quoted only where a shell would do harm."""
+        """The arguments that run only this job, quoted only where a shell requires it."""
         wanted, unwanted = self.settings.filters
         common = {"mode": self.settings.mode.upper(), "engine": self.settings.engine}
         common["cold-cache"] = self.settings.cold_cache
@@ -64,7 +64,7 @@ class BenchdnnJob(NamedTuple):
 
 
 class Group(NamedTuple):
-    """One problem with the lists that were in force."""
+    """One problem with the lists of option values that apply to it. Each combination of values is a job."""
 
     driver: str
     problem: ConfigValue
@@ -86,7 +86,7 @@ class Group(NamedTuple):
 
 
 def read_commands(arguments: Sequence[str]) -> list[Group]:
-    """All of it, batch files included, before anything runs."""
+    """Parse the whole command line, including its batch files, before anything runs."""
     reader = _CommandReader()
     reader.read(ConfigValue(Word(argument)) for argument in arguments if argument)
     if not reader.groups:
@@ -101,11 +101,11 @@ class _CommandReader:
         self._driver, self._settings = "conv", BenchdnnSettings()
         self._lists: dict[str, list[ConfigValue]] = {}
         self._bad_options: dict[str, str] = {}
-        """By name, the words that --keep-going went past. Each stays in force as long as a good option would."""
+        """The invalid options that --keep-going skipped, by name. Each stays in force as long as a valid one would."""
         self._valid_problems = set[tuple[str, str]]()
 
     def read(self, words: Iterable[ConfigValue]) -> None:
-        """A limit that is passed, or a cycle of includes, ends the reading even with --keep-going."""
+        """Parse the words. An exceeded limit or a cycle of includes is fatal even with --keep-going."""
         for word in words:
             if file := included_file(word):
                 self._include(word, file)
@@ -162,7 +162,10 @@ class _CommandReader:
             self._set(name, value)
 
     def _start_over(self, name: str) -> None:
-        """For --reset or a driver. The common options outlast both, and a driver that we lack outlasts --reset."""
+        """Clear the options at --reset or at the name of a driver.
+
+        Common options survive both. The error of an unsupported driver survives --reset.
+        """
         lasting = (*COMMON_OPTIONS, *_LACKING_DRIVERS) if name == "reset" else COMMON_OPTIONS
         self._lists, self._bad_options = {}, {key: word for key, word in self._bad_options.items() if key in lasting}
         if name == "reset":
@@ -181,7 +184,7 @@ class _CommandReader:
         self._lists = {**self._lists, name: items}
 
     def _add(self, problem: ConfigValue) -> None:
-        if (self._driver, problem.raw) not in self._valid_problems:  # Batches include each list of shapes many times.
+        if (self._driver, problem.raw) not in self._valid_problems:  # Batch files repeat shapes many times.
             self._frontend.validate_problem(problem)
             self._valid_problems.add((self._driver, problem.raw))
         bad_option = next(iter(self._bad_options.values()), "")

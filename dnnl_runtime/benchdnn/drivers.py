@@ -18,20 +18,25 @@ from dnnl_runtime.errors import check
 class Driver:
     op: str
     options: Mapping[str, Option]
-    """Where two give one key, the later wins."""
+    """If two options set the same key, the later one in this mapping wins."""
     defaults: Mapping[str, str] = field(default_factory=dict)
-    """Values of options, where benchdnn's differ from this language's."""
+    """The default values of options, where benchdnn's differ from those of configs."""
     settle: Callable[[Keys], Keys] = dict
-    """Works out what follows from several options. Among the keys are "shape" and "engine", and notes such as "_l".
+    """Derives the keys that depend on several options.
 
-    The note "_op" names another op to run in place of the driver's own.
+    Its input also has "shape", "engine" and private keys such as "_l", which start with an underscore. The private key
+    "_op" names an op to run instead of the driver's own.
     """
     skips_invalid: bool = False
-    """Whether batch files multiply out values that do not go together, and count on those being skipped."""
+    """Whether to skip invalid problems. oneDNN's batch files for some drivers sweep over incompatible values."""
 
 
 def _rnn_configuration(text: str) -> Keys:
-    """One type serves all; a second is that of the bias, and a third that of c; four are those of int8."""
+    """Translate the RNN driver's --cfg.
+
+    One type applies to all tensors, a second to the bias, and a third to the cell state. Four types describe an int8
+    layer: src_iter, src_layer, dst_iter and dst_layer.
+    """
     types = o.types_of(text)
     if len(types) == 4:
         tensors = ("src_iter", "src_layer", "dst_iter", "dst_layer", "weights_layer")
@@ -77,7 +82,7 @@ _MASK = o.named(
     }
 )
 _HAS_GAPS = {"_has_gaps": "true"}
-_SCALE = o.named(dict.fromkeys(("none", "library", "mul", "div"), Keys()))  # Each is a way to say 1 / sqrt(depth).
+_SCALE = o.named(dict.fromkeys(("none", "library", "mul", "div"), Keys()))  # All of them mean 1 / sqrt(depth).
 
 DRIVERS = {
     "binary": Driver(

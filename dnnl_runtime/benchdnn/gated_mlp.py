@@ -41,7 +41,7 @@ _OPTIONS: dict[str, tuple[Callable[[str], Any], str]] = {
     "attr-post-ops": (str, ""),
     **dict.fromkeys(("attr-scales", "attr-zero-points"), (_quantization, "")),
 }
-"""Each with its reader and its default."""
+"""Maps each option to its parser and its default."""
 
 
 class GatedMlpFrontend:
@@ -82,7 +82,7 @@ class _MlpBuilder:
         self._ops, self._ids = list[Op](), itertools.count()
 
     def build(self, mb: int, ic: int, oc: int) -> Dag:
-        """A tag of three axes gives each tensor an axis of 1, as benchdnn does."""
+        """Build the graph. As in benchdnn, a tag of three axes adds an axis of size 1 to every tensor."""
         unit = (1,) * any(len(self._options[tag]) == 3 and "x" not in self._options[tag] for tag in _TAGS)
         src = self._input("src", (mb, *unit, ic), "stag")
         gate, up = (
@@ -99,7 +99,7 @@ class _MlpBuilder:
         return Dag([*self._ops, Op(next(self._ids), "MatMul", [hidden, down], [dst])]).completed()
 
     def _input(self, name: str, dims: Dims, tag: str) -> LogicalTensor:
-        """The real numbers that an input stands for."""
+        """Add an input, and return it dequantized or cast to the float type of the computation."""
         is_constant, dtype = name != "src", self._dtypes[name]
         stored = self._tensor(dtype, dims, self._options[tag], is_constant=is_constant)
         scales, zero_points = (self._options[option].get(name) for option in ("attr-scales", "attr-zero-points"))
@@ -133,7 +133,7 @@ class _MlpBuilder:
 
 
 def _parameter_dims(spec: QuantSpec, dims: Dims) -> Dims:
-    """Those of scales or zero points. Their groups are blocks of the last two axes."""
+    """Return the dims of a tensor's scales or zero points. Their groups apply to the last two axes."""
     varying, groups = Axes(dims, (-1,), (-2,)).varying(spec.policy), (*(1,) * len(dims), *spec.groups)[-len(dims) :]
     divides = all(size and not extent % size for extent, size in zip(varying, groups, strict=True))
     check(divides, f"the groups {spec.groups} do not divide the dims along which {spec.tensor} varies, {varying}")

@@ -16,7 +16,7 @@ _POSITIVE = {("Divide", "src_1"), ("Log", "src"), ("Pow", "src"), ("Reciprocal",
 
 
 def role_of(dag: Dag, tensor: LogicalTensor) -> tuple[Op, str]:
-    """The first op that does more to an input than convert it, and its name for that input."""
+    """Return the first op that reads an input, looking through conversions, and that op's name for the input."""
     while True:
         op = dag.consumers(tensor)[0]
         names, position = SCHEMAS[op.kind].inputs, [each.id for each in op.inputs].index(tensor.id)
@@ -30,12 +30,12 @@ def seeded_inputs(dag: Dag) -> dict[int, Array]:
 
 
 def _values(dag: Dag, tensor: LogicalTensor) -> Array:
-    """They stay where ops are defined, and keep sums near 1."""
+    """Return random values that lie in the domain of the op that reads them, and that keep sums near 1."""
     rng, dtype, dims = seeded(str(tensor.id)), tensor.desc.dtype, tensor.shape
     if dtype == "boolean":
         return np.asarray(rng.integers(0, 2, dims))
     if not dtype.is_float:
-        # Far from their zero point, they would give large sums that 16-bit floats cannot tell apart.
+        # Stay near the zero point. Larger values would give sums too large for 16-bit floats to resolve.
         zero_points, (lowest, highest) = dag.consumers(tensor)[0].attrs.get("zps") or (0,), dtype.bounds
         centre = min(max(zero_points[0], lowest), highest)
         return np.asarray(rng.integers(max(centre - 4, lowest), min(centre + 4, highest) + 1, dims))
@@ -43,13 +43,13 @@ def _values(dag: Dag, tensor: LogicalTensor) -> Array:
     if role in ("variance", "scales", "probability") or (op.kind, role) in _POSITIVE:
         return np.asarray(rng.uniform(0.25, 1, dims))
     if (op.kind, role) == ("Subtract", "src_1") and any(each.kind == "Exp" for each in dag.successors(op)):
-        # These are the statistics of a softmax. Without the logarithm of a row's length, its gradients overflow f16.
+        # This input is a softmax's saved log-sum-exp. Without the log of the row length, the gradients overflow f16.
         return np.asarray(math.log(max((1, *op.outputs[0].shape[-1:]))) + rng.uniform(0, 1, dims))
     return np.asarray(rng.standard_normal(dims, np.float32) / math.sqrt(_terms(op, dims) if role == "weights" else 1))
 
 
 def _terms(op: Op, dims: tuple[int, ...]) -> int:
-    """How many of the weights meet in one sum."""
+    """Return the number of weights that contribute to one output element."""
     if op.kind == "MatMul":
         return dims[-1 if op.attrs["transpose_b"] or len(dims) == 1 else -2] or 1
     return math.prod(dims[1:] if op.attrs.get("weights_format", "").endswith("X") else dims[:-1]) or 1

@@ -1,4 +1,4 @@
-"""What the reference computes for a graph, and how near to that the graph's outputs must be."""
+"""Checking a graph: the wider graph that the reference runs, and the tolerance for comparing their outputs."""
 
 from __future__ import annotations
 
@@ -24,10 +24,10 @@ def output_name(id: int) -> str:
 
 
 def widened(dag: Dag) -> Dag:
-    """The graph for the reference, with f32 for 8-bit float outputs and for the 16-bit results of arithmetic.
+    """Return the graph for the reference, in which 8-bit float outputs and 16-bit results of arithmetic are f32.
 
-    A reference that rounded after each op would often be further from the truth than a fused kernel is. Conversions
-    between ops keep their types, since rounding is their purpose.
+    A reference that rounded after each op would often be less accurate than a fused kernel. Conversions between ops
+    keep their types, since rounding is their purpose.
     """
     results = (tensor for op in dag.ops if op.kind not in CONVERSIONS for tensor in op.outputs)
     narrow = [*(tensor for tensor in results if tensor.dtype in ("f16", "bf16")), *_f8_outputs(dag)]
@@ -40,7 +40,7 @@ def judge(dag: Dag, fpmath: str, outputs: Mapping[str, Array], wide: Mapping[str
     with np.errstate(over="ignore"):
         got, want = dict(outputs), {name: values.astype(outputs[name].dtype) for name, values in wide.items()}
     for name in got.keys() & {output_name(tensor.id) for tensor in _quantized(dag) if not tensor.desc.dtype.is_float}:
-        # They stand for real numbers. Scales such as 0.1 put many on a tie, where the last bit decides.
+        # Allow quantized outputs to differ by 1. Scales such as 0.1 put many values on a rounding tie.
         found, want[name] = got[name].astype(float), want[name].astype(float)
         got[name] = np.where(np.abs(found - want[name]) <= 1, want[name], found)
     for name in (output_name(tensor.id) for tensor in _f8_outputs(dag)):
@@ -50,9 +50,9 @@ def judge(dag: Dag, fpmath: str, outputs: Mapping[str, Array], wide: Mapping[str
 
 
 def _before_rounding(rounded: Array, truth: Array) -> Array:
-    """For each element, the number nearest to the truth among those that round to it.
+    """Replace each element by the number nearest to `truth` that would round to it.
 
-    A step of an 8-bit float is far larger than the allowed error, and near a tie a tiny error decides the step.
+    One step of an 8-bit float is far larger than the tolerance, and near a tie a tiny error can change the rounding.
     """
     found, ends = rounded.astype(truth.dtype), np.array(limits(DataType.of(rounded.dtype)), rounded.dtype)
     below, above = ((found + np.nextafter(rounded, end).astype(truth.dtype)) / 2 for end in ends)
@@ -73,7 +73,7 @@ def _is_read(dag: Dag, tensor: LogicalTensor) -> bool:
 
 
 def _norm(dag: Dag, fpmath: str) -> float:
-    """What passes between ops may be rounded or not, and a last bit may decide an integer."""
+    """Return the tolerance. A fused kernel may skip an intermediate rounding, and a quantized value may be 1 off."""
     written = {tensor.desc.dtype for op in dag.ops for tensor in op.outputs}
     epsilons = [FPMATH_EPSILON.get(dtype, 0.0) for dtype in written]
     is_quantized = any(_is_read(dag, tensor) for tensor in _quantized(dag))

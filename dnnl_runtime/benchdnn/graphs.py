@@ -1,4 +1,4 @@
-"""The problems of the graph driver. A graph runs partition by partition, so that its strides and constants count."""
+"""The graph driver. A graph runs partition by partition, so that its strides and constant properties take effect."""
 
 from __future__ import annotations
 
@@ -65,7 +65,7 @@ class GraphSubject:
         return sum(step.pd.flops for step in self._partitions.steps if step.pd)
 
     def compile(self) -> None:
-        """A partition builds its kernels when it first meets its constants."""
+        """Run the graph once, since a partition builds its kernels only when it first sees its constants."""
         self._outputs(self._partitions, self.stream)
 
     def runner(self, cold_cache: str = "none") -> Runner:
@@ -74,7 +74,7 @@ class GraphSubject:
         return self._partitions.runner()
 
     def check(self) -> testing.Verdict:
-        """The reference goes op by op, so that a fault in fusion does not cancel out."""
+        """Compare with the reference, which runs op by op so that a fusion bug cannot cancel out."""
         with testing.reference_only():
             want = self._outputs(_Partitions(widened(self._dag), Engine("cpu"), "strict", "debug"), Stream("cpu"))
         got = self._outputs(self._partitions, self.stream)
@@ -91,7 +91,7 @@ class GraphSubject:
 
 
 class _Partitions:
-    """A graph's, compiled in the order in which they run."""
+    """The compiled partitions of a graph, in execution order."""
 
     def __init__(self, dag: Dag, engine: Engine, fpmath: str, policy: str) -> None:
         graph = Graph(engine, fpmath=fpmath)
@@ -102,7 +102,7 @@ class _Partitions:
         self._ports = {tensor.id: _strided(tensor) for tensor in dag.tensors.values()}
         self.compiled: list[CompiledPartition] = []
         for partition in graph.get_partitions(policy):
-            if partition.ops[0].kind == "End":  # It only marks an output.
+            if partition.ops[0].kind == "End":  # An End op only marks an output.
                 continue
             inputs = [self._ports[port.id] for port in partition.input_ports]
             outputs = [self._ports[port.id] for port in partition.output_ports]
@@ -111,7 +111,7 @@ class _Partitions:
 
     @property
     def steps(self) -> list[Step]:
-        """Known once they have run."""
+        """The steps of all partitions, which are known only after the first run."""
         return [step for each in self.compiled for step in each.steps]
 
     def runner(self) -> Runner:

@@ -1,6 +1,7 @@
-"""The options of benchdnn's primitive drivers, each as a function from its value to keys of a [[problem]].
+"""The options of benchdnn's primitive drivers. Each is a function from its value to keys of a [[problem]].
 
-A function raises `InvalidArguments` for what benchdnn would refuse too, and `Unimplemented` for what only we lack.
+It raises `InvalidArguments` for a value that benchdnn would refuse too, and `Unimplemented` for a valid value that is
+not supported here.
 """
 
 from __future__ import annotations
@@ -32,7 +33,7 @@ _DIRECTIONS = {
 
 
 def to(key: str, *unset: str) -> Option:
-    """The value as it is, unless it is one that stands for the default."""
+    """Return an option that copies its value to `key`. "undef" and the values in `unset` leave the default."""
     return lambda text: {} if text.lower() in ("undef", *unset) else {key: text}
 
 
@@ -41,7 +42,7 @@ def switch(key: str) -> Option:
 
 
 def per_tensor(key: str, *tensors: str) -> Option:
-    """A value for each tensor, between colons."""
+    """Return an option that takes one value for each tensor, separated by colons."""
 
     def translate(text: str) -> Keys:
         values = text.split(":")
@@ -53,7 +54,7 @@ def per_tensor(key: str, *tensors: str) -> Option:
 
 
 def per_source(key: str) -> Option:
-    """One value for all sources, or one for each."""
+    """Return an option that takes one value for all sources, or one for each, separated by colons."""
     return lambda text: (
         {f"{key}.src{n}": each for n, each in enumerate(text.split(":"))} if ":" in text else {key: text}
     )
@@ -68,7 +69,7 @@ def algorithms(**synonyms: str) -> Option:
 
 
 def lacking(*harmless: str) -> Option:
-    """An option of benchdnn's that we do not have, but for the values that ask for nothing."""
+    """Return an unsupported option. It accepts only the `harmless` values, which request no special behaviour."""
 
     def translate(text: str) -> Keys:
         if text.lower() not in harmless:
@@ -79,14 +80,15 @@ def lacking(*harmless: str) -> Option:
 
 
 direction_with_bias = named(_DIRECTIONS)
-# To a primitive without a bias or a pass for its weights, benchdnn's names say only whether those get gradients too.
+# Most drivers have no bias option in --dir and no separate weights pass. For them, FWD_B means FWD_D, and BWD_W and
+# BWD_WB mean the full backward pass.
 direction = named(
     _DIRECTIONS | {"fwd_b": _DIRECTIONS["fwd_d"]} | dict.fromkeys(("bwd_w", "bwd_wb"), _DIRECTIONS["bwd_dw"])
 )
 
 
 def types_of(configuration: str) -> list[str]:
-    """Those that a value of --cfg, such as "u8s8f32", runs together."""
+    """Split a value of --cfg, such as "u8s8f32", into its types."""
     text = configuration.lower().removesuffix("_wino")
     check(re.fullmatch(f"({_TYPE})+", text), "expected types without colons, as in 'u8s8f32'")
     return re.findall(_TYPE, text)
@@ -104,7 +106,7 @@ def encodings(text: str) -> Keys:
 
 
 def grouped(text: str) -> Keys:
-    """The last field is a hint of the largest size, which no kernel here needs."""
+    """Translate --grouped. Its optional last field hints at the largest group, and no kernel here needs that."""
     fields = re.fullmatch(r"([01]):([0-9]{1,9}):([0-9]{1,9}(?:\+[0-9]{1,9})*)(?::[0-9]{1,9})?", text)
     if not fields:
         raise InvalidArguments("expected AXIS:GROUPS:SIZES[:LARGEST] with the axis 0 or 1, as in '0:3:8+0+24'")
@@ -124,7 +126,7 @@ def dropout(text: str) -> Keys:
 
 
 def post_ops(chain: str) -> Keys:
-    """benchdnn ignores a third number on an eltwise post-op, which was a scale before oneDNN 3.0."""
+    """Translate --attr-post-ops. Like benchdnn, ignore an eltwise op's third number, a scale before oneDNN 3.0."""
     links = (link.split(":") for link in split_chain(chain))
     return names.post_ops("+".join(":".join(link[:3] if _has_old_scale(link) else link) for link in links))
 

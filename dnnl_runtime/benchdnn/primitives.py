@@ -1,4 +1,4 @@
-"""The problems of the primitive drivers."""
+"""Running the problems of benchdnn's primitive drivers."""
 
 from __future__ import annotations
 
@@ -25,7 +25,8 @@ from dnnl_runtime.layout import MemoryDesc
 from dnnl_runtime.problems.attributes import DROPOUT_MASK
 from dnnl_runtime.testing.execution import bind
 
-_SKIPPED_IF_INVALID = {"in_place", "zero_points"}  # Batch files multiply these out with types that do not suit them.
+# Batch files combine these keys with types that do not support them, so such invalid problems are skipped.
+_SKIPPED_IF_INVALID = {"in_place", "zero_points"}
 
 
 class PrimitiveFrontend:
@@ -35,7 +36,7 @@ class PrimitiveFrontend:
         self.option_names = self._options.keys()
 
     def validate_option(self, name: str, value: ConfigValue) -> None:
-        with suppress(Unimplemented), value.blamed():  # What we lack is reported with each problem that has it.
+        with suppress(Unimplemented), value.blamed():  # An unsupported value is reported later, for each problem.
             for key, text in self._translated(name, value.raw).items():
                 if not key.startswith("_"):
                     if (known := self._family.keys.get(key.partition(".")[0])) is None:
@@ -69,7 +70,7 @@ class PrimitiveFrontend:
             raise
 
     def _translated(self, name: str, text: str) -> Keys:
-        """An empty value stands for the default."""
+        """Translate an option's value into keys. An empty value means the driver's default."""
         text = text or self._driver.defaults.get(name, "")
         try:
             return self._options[name](text) if text else {}

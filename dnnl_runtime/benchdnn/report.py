@@ -1,4 +1,4 @@
-"""benchdnn's lines of output."""
+"""Result lines and the summary, in benchdnn's format."""
 
 from __future__ import annotations
 

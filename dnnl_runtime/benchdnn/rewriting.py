@@ -29,7 +29,7 @@ _BATCHED_ROLES = ("src", "src_0", "src_1", "src or dst", "dst", "diff_dst", "con
 
 @dataclass
 class Rewrite:
-    """What the options ask for, by the id of a tensor or of an op."""
+    """The changes that the options request. The dicts are keyed by the id of a tensor or an op."""
 
     mb: int = 0
     dims: dict[int, Dims] = field(default_factory=dict)
@@ -70,7 +70,7 @@ class Rewrite:
                 )
 
     def applied(self, stored: Dag) -> Dag:
-        """Once anything changes a shape, all that the ops write is inferred anew."""
+        """Return the changed graph. If a shape may have changed, the shapes of all results are inferred again."""
         _check_ids("tensor", {*self.dims, *self.layouts, *self.dtypes, *self.properties}, stored.tensors)
         _check_ids("op", {*self.kinds, *self.attrs}, [op.id for op in stored.ops])
         stored = _without(stored, {id for id, kind in self.kinds.items() if kind == _REMOVED})
@@ -78,7 +78,8 @@ class Rewrite:
         dims |= _batched(stored, dims, self.mb)
         is_reshaped = bool(self.dims or self.mb or self.attrs) or _REMOVED in self.kinds.values()
         tensors = {}
-        written = {tensor.id: tensor for op in stored.ops for tensor in op.outputs}  # Its readers may disagree.
+        # Prefer the producer's description of a tensor, since its consumers' may differ.
+        written = {tensor.id: tensor for op in stored.ops for tensor in op.outputs}
         for id, tensor in {**stored.tensors, **written}.items():
             if id in dims and dims[id] != tensor.dims:
                 tensor = tensor.replace(dims=dims[id], layout_type="strided")
@@ -107,7 +108,7 @@ class Rewrite:
 
 
 def _without(dag: Dag, removed: Collection[int]) -> Dag:
-    """The readers of a removed op read its input instead: the first that another op writes, or else its first."""
+    """Remove ops. Their consumers read the op's first input that another op produces, or else its first input."""
     ops, bypasses = list[Op](), dict[int, LogicalTensor]()
     for op in (op.with_tensors(bypasses) for op in dag.ops):
         if op.id not in removed:
@@ -119,7 +120,7 @@ def _without(dag: Dag, removed: Collection[int]) -> Dag:
 
 
 def _completed(ops: Sequence[Op]) -> Dag:
-    """With all shapes inferred. As in benchdnn, scales and zero points per channel are repeated or cut to fit them."""
+    """Infer all shapes. As in benchdnn, per-channel scales and zero points are repeated or cut to fit."""
     tensors = Dag(_with_channels(op, 1) if _is_per_channel(op) else op for op in ops).completed().tensors
     fitted = []
     for op in (op.with_tensors(tensors) for op in ops):
@@ -141,7 +142,7 @@ def _with_channels(op: Op, count: int) -> Op:
 
 
 def _batched(dag: Dag, dims: Mapping[int, Dims | None], mb: int) -> Iterator[tuple[int, Dims]]:
-    """The inputs that are activations, and start with the same dim as the first of them."""
+    """Yield the new dims for --mb. It changes the activations whose rank and first dim match the first one's."""
     found = [
         (tensor.id, known)
         for tensor in dag.inputs

@@ -1,4 +1,4 @@
-"""The modes: what becomes of one problem."""
+"""Running one job in the selected --mode, and classifying the outcome."""
 
 from __future__ import annotations
 
@@ -18,9 +18,9 @@ from dnnl_runtime.testing.timing import take_samples
 
 class JobOutcome(NamedTuple):
     status: str
-    """One of benchdnn's, such as "PASSED"."""
+    """One of benchdnn's statuses, such as "PASSED"."""
     reason: str = ""
-    """Its first line goes into the result line."""
+    """The explanation. Its first line goes into the result line."""
     impl: str = ""
     figures: Figures | None = None
 
@@ -52,7 +52,7 @@ def run(job: BenchdnnJob) -> JobOutcome:
         return JobOutcome("UNIMPLEMENTED", str(refusal))
     except (InvalidArguments, ConfigError) as error:
         return JobOutcome("INVALID_ARGUMENTS", str(error))
-    except Exception as error:  # A kernel that breaks is a finding, and the other problems still get their turn.
+    except Exception as error:  # A crash fails this job, and the remaining jobs still run.
         return JobOutcome("FAILED", describe_failure(error), impl)
 
 

@@ -1,4 +1,4 @@
-"""The options that all drivers share. They are no lists, and but for the filters they outlast --reset."""
+"""The options that all drivers share. They take single values, and all but the filters survive --reset."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ class BenchdnnSettings:
 
     @property
     def filters(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
-        """Parts of the names of the implementations that are wanted, and of those that are not."""
+        """The substrings that select implementations by name, and the substrings that exclude them."""
         is_global = self.global_impl or self.global_skip_impl
         return (self.global_impl, self.global_skip_impl) if is_global else (self.impl, self.skip_impl)
 
@@ -80,7 +80,7 @@ def _folder(value: ConfigValue) -> Path:
 
 
 def _milliseconds(value: ConfigValue) -> float:
-    return min(max(value.number(), 10), 60_000)  # As benchdnn does.
+    return min(max(value.number(), 10), 60_000)  # benchdnn clamps to the same range.
 
 
 def _pattern(value: ConfigValue) -> str:
@@ -110,7 +110,7 @@ _READERS: dict[str, Callable[[ConfigValue], Any]] = {
     **dict.fromkeys(("impl", "skip-impl", "global-impl", "global-skip-impl"), _parts),
 }
 _WITHOUT_EFFECT = ("allow-enum-tags-only", "canonical", "fast-ref", "mem-check", "mode-modifier", "summary")
-"""They steer benchdnn's own machinery, and no result."""
+"""These options control benchdnn's internals and change no result, so they only give a warning."""
 _LACKING = {
     "attr-same-pd-check": ("false", "0"),
     "buffer-prefix": (),
@@ -123,5 +123,5 @@ _LACKING = {
     "num-streams": ("1",),
     "stream-kind": ("def", "in_order"),
 }
-"""Each with the values that ask for nothing."""
+"""The unsupported options, each with the values that are accepted because they request no special behaviour."""
 COMMON_OPTIONS = (*_READERS, *_WITHOUT_EFFECT, *_LACKING)

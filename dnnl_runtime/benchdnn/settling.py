@@ -21,7 +21,7 @@ def convolution(keys: Keys) -> Keys:
 
 
 def matmul(keys: Keys) -> Keys:
-    """dst has a runtime dim wherever an operand has."""
+    """Derive the runtime dims of dst from those of src and weights, or handle --grouped."""
     keys = _within_rank(keys)
     if "_group_sizes" in keys:
         return _grouped_matmul(keys)
@@ -66,7 +66,7 @@ def rnn(keys: Keys) -> Keys:
 
 
 def attention(keys: Keys) -> Keys:
-    """benchdnn describes the keys transposed."""
+    """Adapt the shape: benchdnn gives the keys transposed, and names the mask's shape in an option."""
     query, key, value = (tensors := list(map(parse_dims, keys["shape"].split(":"))))[:3]
     check([len(dims) for dims in tensors] == [4] * 3, "expected query, key and value with 4 axes each")
     heads = int(keys.get("_kv_heads", key[1]))
@@ -78,7 +78,7 @@ def attention(keys: Keys) -> Keys:
 
 
 def pooling(keys: Keys) -> Keys:
-    """benchdnn skips an average over the inputs alone if a window may hold none."""
+    """Like benchdnn, skip avg_exclude_padding if a window may lie entirely in the padding."""
     if keys.get("algorithm") == "avg_exclude_padding":
         for axis in _sizes("pooling", keys).window():
             if max(axis.before, axis.after) >= axis.reach or axis.dilation > axis.input:
@@ -87,7 +87,7 @@ def pooling(keys: Keys) -> Keys:
 
 
 def _grouped_matmul(keys: Keys) -> Keys:
-    """In benchdnn each group has its own bias, and its own value of a binary operand whose mask is 0."""
+    """Translate --grouped. In benchdnn, each group has its own bias and its own value of a mask-0 binary operand."""
     cuts_rows, (src, weights, *_) = keys["_grouped_axis"] == "0", map(parse_dims, keys["shape"].split(":"))
     form = "MxK:GxKxN" if cuts_rows else "MxK:KxN"
     check((len(src), len(weights)) == (2, 2 + cuts_rows), f"groups along axis {keys['_grouped_axis']} need {form}")
@@ -103,7 +103,7 @@ def _grouped_matmul(keys: Keys) -> Keys:
 
 
 def _grouped_post_op(name: str, *fields: str) -> str:
-    """An operand in oneDNN's grouped encoding is row-major, and has the ends of dst."""
+    """Translate a post-op of a grouped matmul. An operand tagged "grouped" is row-major, with the groups of dst."""
     if name == "pow" or name.removeprefix("binary_") not in BINARY_ALGORITHMS:  # The bare pow is the eltwise one.
         return ":".join([name, *fields])
     dtype, policy, tag, *surplus = *fields, *("f32", "0", "any")[len(fields) :]
@@ -123,7 +123,7 @@ def _rank(keys: Keys) -> int:
 
 
 def _within_rank(keys: Keys) -> Keys:
-    """benchdnn ignores the bits of a mask of runtime dims that name no axis."""
+    """Drop the bits of runtime-dim masks that lie beyond the rank, as benchdnn does."""
     masks = (name for name in keys if name.startswith("runtime_dims"))
     return keys | {name: str(int(keys[name]) % (1 << _rank(keys))) for name in masks}
 
@@ -137,7 +137,7 @@ def _rnn_strides(keys: Keys) -> Keys:
 
 
 def _strides_with_gaps(dims: Dims, tag: str) -> str:
-    """Each axis but the innermost has a stride one element longer than it needs."""
+    """Return strides in the tag's order, where each but the innermost is one element larger than necessary."""
     dense = MemoryDesc(dims, "f32", "abx" if tag == "any" else tag).strides
     strides, stride = [0] * len(dims), 1
     for axis in sorted(range(len(dims)), key=lambda axis: (dense[axis], -axis)):

@@ -1,4 +1,4 @@
-"""What the modes ask of a problem, be it a primitive or a graph."""
+"""The interfaces through which the modes run a problem, whether it is a primitive or a graph."""
 
 from __future__ import annotations
 
@@ -13,11 +13,11 @@ from dnnl_runtime.testing.data import Array
 
 
 class Skipped(Exception):
-    """A problem is left out on purpose."""
+    """Raised to leave a problem out on purpose."""
 
 
 class Runner(NamedTuple):
-    """Compiled, and bound to seeded inputs."""
+    """A compiled problem, bound to seeded inputs."""
 
     run: Callable[[Stream], object]
     outputs: Callable[[], Mapping[str, Array]]
@@ -26,13 +26,13 @@ class Runner(NamedTuple):
 
 
 class Subject(Protocol):
-    """Making one plans the work, and compiles nothing."""
+    """A problem ready to be compiled. Creating one plans the work, but builds no kernel."""
 
     stream: Stream
 
     @property
     def impl(self) -> str:
-        """Known once it is compiled, as are the `flops`."""
+        """The implementation's name. Like `flops`, it is final only after `compile`."""
 
     @property
     def flops(self) -> int: ...
@@ -45,13 +45,13 @@ class Subject(Protocol):
 
 
 class Frontend(Protocol):
-    """A driver, as the command line sees it."""
+    """A driver's interface to the command-line parser."""
 
     @property
     def option_names(self) -> Collection[str]: ...
 
     def validate_option(self, name: str, value: ConfigValue) -> None:
-        """Raise `ConfigError` if it is wrong whatever the problem."""
+        """Raise `ConfigError` if the option's value is invalid for every problem."""
 
     def validate_problem(self, problem: ConfigValue) -> None: ...
 

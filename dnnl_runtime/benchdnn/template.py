@@ -25,7 +25,7 @@ _TEXT_FIELDS = ("attr", "desc", "driver", "engine", "idx", "impl", "name", "prb"
 
 class Figures(NamedTuple):
     seconds: Sequence[float]
-    """Of one run, by sample."""
+    """The time of one run, for each sample."""
     flops: int
     input_bytes: int
     output_bytes: int
@@ -70,6 +70,6 @@ def filled(template: str, texts: Mapping[str, str], figures: Figures) -> str:
 
 
 def _cell(text: str) -> str:
-    """A name must not split a row, or start a formula in a spreadsheet."""
+    """Escape a CSV field, so that it cannot split a row or start a formula in a spreadsheet."""
     text = "'" * bool(re.match(r"[=+@]|-(?!-|[0-9]+$)", text)) + text
     return '"' + text.replace('"', '""') + '"' if "," in text or text.startswith('"') else text
