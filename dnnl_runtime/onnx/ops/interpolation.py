@@ -32,9 +32,14 @@ def cubic_taps(coordinates: Traced, axis: int) -> Taps:
     """Return the four taps of Keys' cubic convolution."""
     before, steps = coordinates.apply("Floor"), along(arange(4, coordinates.dtype) - 1, axis, coordinates.rank)
     distance = (coordinates - before - steps).apply("Abs")
-    near = (distance * (_CUBIC_SLOPE + 2) - (_CUBIC_SLOPE + 3)) * distance * distance + 1
-    far = (distance - 1) * (distance - 2) * (distance - 2) * _CUBIC_SLOPE
-    return Taps(before + steps, where(distance < 1, near, far))
+    return Taps(before + steps, cubic_weight(distance, _CUBIC_SLOPE))
+
+
+def cubic_weight(distance: Traced, a: float) -> Traced:
+    """Evaluate Keys' cubic convolution kernel, whose slope at 1 is `a`, for distances from 0 to 2."""
+    near = (distance * (a + 2) - (a + 3)) * distance * distance + 1
+    far = (distance - 1) * (distance - 2) * (distance - 2) * a
+    return where(distance <= 1, near, far)
 
 
 def weights_of(taps: Sequence[Taps]) -> Traced:

@@ -12,6 +12,7 @@ from dnnl_runtime.graph.sizes.layouts import replaced
 from dnnl_runtime.graph.sizes.symbols import hint, same, scaled
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.onnx.call import Call, converts
+from dnnl_runtime.onnx.ops.interpolation import cubic_weight
 
 MOST_EXTENT = 1 << 24
 _NEAREST_MODES = ("floor", "ceil", "round_prefer_floor", "round_prefer_ceil")
@@ -143,17 +144,13 @@ def _blended(call: Call, x: Traced, axis: _Axis, places: Traced) -> Traced:
     reach, places = math.ceil((2 if is_cubic else 1) * stretch), along(places, 0, 2)
     taps = places.apply("Floor") + (arange(2 * reach, x.dtype) + (1 - reach))
     distance = (taps - places).apply("Abs") / stretch
-    weights = _cubic(distance, call["cubic_coeff_a"]) if is_cubic else (1 - distance).apply("Maximum", 0)
+    if is_cubic:
+        weights = where(distance < 2, cubic_weight(distance, call["cubic_coeff_a"]), 0)
+    else:
+        weights = (1 - distance).apply("Maximum", 0)
     if call["exclude_outside"]:
         weights = where((taps >= 0) & (taps < axis.old), weights, 0)
     totals = reduce("Sum", weights, [1], keep=True)
     weights /= where(totals.differs(0), totals, 1)
     factors = weights.reshape(replaced((1,) * x.rank, axis.number, *weights.shape))
     return reduce("Sum", take_nearest(x, axis.number, taps) * factors, [axis.number + 1])
-
-
-def _cubic(distance: Traced, a: float) -> Traced:
-    """Evaluate Keys' cubic convolution kernel."""
-    near = (distance * (a + 2) - (a + 3)) * distance * distance + 1
-    far = (distance - 1) * (distance - 2) * (distance - 2) * a
-    return where(distance <= 1, near, where(distance < 2, far, 0))

@@ -12,6 +12,10 @@ from typing import Any, NamedTuple
 import dnnl_runtime as dnnl
 from dnnl_runtime.plugin import Declined, require
 
+CACHE_LINE = 64
+"""The size of a cache line in bytes, as the kernels assume it on every CPU."""
+CACHE_LINE_FLOATS = CACHE_LINE // 4
+
 
 class Isa(NamedTuple):
     name: str

@@ -9,11 +9,11 @@ from __future__ import annotations
 import math
 
 from dnnl_cpu_numba.ir import Int, Pointer
+from dnnl_cpu_numba.isa import CACHE_LINE
 from dnnl_cpu_numba.kernels.gemm_job import GemmJob, RegisterTile
 from dnnl_cpu_numba.kernels.gemm_schedule import USUAL_ROWS
 from dnnl_cpu_numba.kernels.tiling import ceil_div
 
-_LINE = 64
 _LEAST_BYTES = 1 << 17
 _MOST_LINES_OF_A_STEP = 2
 _MOST_ROWS = 1024  # With more rows than this, the wait for the weights is negligible.
@@ -28,7 +28,7 @@ class Lookahead:
         self._block_bytes = math.prod(schedule.depth.blocks) * product.step_stride * self._itemsize
         self._rows = _sharing_rows(job)
         share = ceil_div(product.step_stride * self._itemsize * schedule.height, self._rows)
-        self._pace = min(1 << (share - 1).bit_length(), _MOST_LINES_OF_A_STEP * _LINE)
+        self._pace = min(1 << (share - 1).bit_length(), _MOST_LINES_OF_A_STEP * CACHE_LINE)
 
     @staticmethod
     def of(job: GemmJob) -> Lookahead | None:
@@ -53,8 +53,8 @@ class Lookahead:
 
     def fetch(self, start: Pointer, turn: Int, copy: int) -> None:
         """Emit the prefetches of one step. `copy` is the step's index within the unrolled loop body."""
-        if copy * self._pace % _LINE == 0:
-            for offset in range(0, self._pace, _LINE):
+        if copy * self._pace % CACHE_LINE == 0:
+            for offset in range(0, self._pace, CACHE_LINE):
                 (start + (turn * self._pace + offset)).prefetch(level=2)
 
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from dnnl_cpu_numba.ir import Int, Pointer, Span, Spot, Vector, View, transpose
+from dnnl_cpu_numba.isa import CACHE_LINE
 from dnnl_cpu_numba.kernels.gemm_product import GemmSchedule, Product
 from dnnl_cpu_numba.kernels.multipliers import paired
 from dnnl_cpu_numba.kernels.tiling import ceil_div
 from dnnl_cpu_numba.runtime.program import JobFunction
 
 _ROWS_AHEAD = 12  # No hardware prefetcher follows short rows that lie pages apart.
-_LINE_BITS = 512
 
 
 class JobPanels:
@@ -39,7 +39,7 @@ class JobPanels:
 
     def _copy(self, steps: Span, terms: Span) -> None:
         v, weights, product = self._v, self._weights, self._product
-        line = _LINE_BITS // product.weights.desc.dtype.bits
+        line = 8 * CACHE_LINE // product.weights.desc.dtype.bits
         with v.loop(*steps) as step:
             for column, width in v.vectors(self._columns, product.n, width=self._width):
                 for j in range(0, width, v.lanes):

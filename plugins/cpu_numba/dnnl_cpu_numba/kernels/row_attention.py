@@ -17,7 +17,7 @@ from dnnl_cpu_numba.kernels.attention_panels import AttentionBlocks, AttentionPa
 from dnnl_cpu_numba.kernels.attention_shares import broadcasting, divisor, share
 from dnnl_cpu_numba.kernels.epilogue import Epilogue
 from dnnl_cpu_numba.kernels.multipliers import Multiplier
-from dnnl_cpu_numba.kernels.tiling import ceil_div, clamped, unravel
+from dnnl_cpu_numba.kernels.tiling import ROW_JOBS_PER_THREAD, ceil_div, clamped, unravel
 from dnnl_cpu_numba.runtime.program import Extent, JobFunction, KernelDraft, TensorRef
 from dnnl_runtime.plugin import formula
 
@@ -25,7 +25,6 @@ _LEAST_ROWS, _MOST_ROWS = 48, 192
 """The number of queries in a job. Fewer would not repay packing the keys."""
 _MOST_KEYS, _NARROW_HEAD = 256, 64
 """Wider heads get half the rows and keys, so that a job takes about 256 KiB of the stack."""
-_JOBS_PER_THREAD = 4
 
 
 @dataclass(frozen=True)
@@ -62,7 +61,7 @@ class RowAttention:
     def _rows_of_a_job(self) -> Extent:
         (batch, heads, queries, _), (most_rows, height, _) = self.query.sized_dims, self.blocks
         bands, all_heads = _at_least_one(ceil_div(queries, height)), _at_least_one(batch * heads)
-        wanted = ceil_div(_JOBS_PER_THREAD * self.threads, all_heads)
+        wanted = ceil_div(ROW_JOBS_PER_THREAD * self.threads, all_heads)
         parts = clamped(wanted, ceil_div(bands, most_rows // height), queries // _LEAST_ROWS)
         return _at_least_one(ceil_div(bands, _at_least_one(parts))) * height
 

@@ -13,13 +13,12 @@ from dnnl_cpu_numba.ir import Int, Pointer, Span, Spot, Variable, Vector, View
 from dnnl_cpu_numba.ir.pointer import scatter
 from dnnl_cpu_numba.ir.shuffles import lane_sums
 from dnnl_cpu_numba.kernels.epilogue import Epilogue
-from dnnl_cpu_numba.kernels.tiling import Tiling, even_block, unravel
+from dnnl_cpu_numba.kernels.tiling import ROW_JOBS_PER_THREAD, Tiling, even_block, unravel
 from dnnl_cpu_numba.runtime.program import JobFunction, KernelDraft, TensorRef
 
 _COLUMNS = 4  # A tile's columns stay in the L1 cache while all rows of src are multiplied by them.
 _STRIPS = (64, 32, 16)  # Candidates for the number of columns that are summed before their epilogue runs.
 _JOB_BYTES = (1 << 15, 1 << 18)
-_JOBS_PER_THREAD = 4
 
 
 @dataclass(frozen=True)
@@ -37,7 +36,7 @@ class RowDots:
 
     def emit(self, program: KernelDraft) -> None:
         (k, n), (least, most) = self.weights.desc.dims, _JOB_BYTES
-        column_bytes, share = self.weights.desc.dtype.nbytes(k), n // (_JOBS_PER_THREAD * self.threads)
+        column_bytes, share = self.weights.desc.dtype.nbytes(k), n // (ROW_JOBS_PER_THREAD * self.threads)
         strip = next((width for width in _STRIPS if width <= share), _STRIPS[-1])
         columns = Tiling.of((n,), min(max(share, least // column_bytes), most // column_bytes), (strip,))
         v = program.step(columns.boxes)

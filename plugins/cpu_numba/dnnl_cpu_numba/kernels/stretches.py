@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from dnnl_cpu_numba.ir import Int, View
+from dnnl_cpu_numba.isa import CACHE_LINE_FLOATS
 from dnnl_cpu_numba.runtime.program import JobFunction
 
-_LINE_FLOATS = 16
 _LONGEST = 32
 
 
@@ -15,5 +15,5 @@ def fetch_next_stretch(v: JobFunction, image: View, first: Sequence[Int], pixels
     """Prefetch one channel vector's share of the next stretch, in address order, which memory serves fastest."""
     *outer, position, channel = first
     start = image.at([*outer, position + pixels, 0]) + channel * pixels
-    for element in range(0, pixels * v.lanes if 1 < pixels <= _LONGEST else 0, _LINE_FLOATS):
+    for element in range(0, pixels * v.lanes if 1 < pixels <= _LONGEST else 0, CACHE_LINE_FLOATS):
         (start + element).prefetch(level=2)

@@ -14,6 +14,8 @@ _Length = TypeVar("_Length", int, Int)
 
 JOB_ELEMENTS = 1 << 14
 """The amount of light elementwise work that repays waking a thread."""
+ROW_JOBS_PER_THREAD = 4
+"""The jobs per thread that `row_attention` and `row_dots` aim for, so that the threads finish together."""
 
 
 def ceil_div(a: _Length, b: int) -> _Length:

@@ -19,9 +19,10 @@ from typing import NamedTuple
 from dnnl_cpu_numba.ir import Affine, Int, Pointer, Span, Spot, Variable, Vector, lane_sums, maths
 from dnnl_cpu_numba.ir.conversions import to_f32
 from dnnl_cpu_numba.ir.pointer import scatter
+from dnnl_cpu_numba.isa import CACHE_LINE_FLOATS
 from dnnl_cpu_numba.kernels.attention_shares import broadcasting, divisor, share
 from dnnl_cpu_numba.kernels.epilogue import Epilogue
-from dnnl_cpu_numba.kernels.tiling import even_block
+from dnnl_cpu_numba.kernels.tiling import ceil_div, even_block
 from dnnl_cpu_numba.runtime.program import JobFunction, KernelDraft, TensorRef
 from dnnl_runtime.plugin import formula
 
@@ -33,7 +34,7 @@ MOST_STACK_FLOATS = 1 << 15
 
 def record_floats(width: int) -> int:
     """Count the floats of a partial softmax. Its maximum and total get a last cache line that no other job writes."""
-    return -(-width // 16) * 16 + 16
+    return (ceil_div(width, CACHE_LINE_FLOATS) + 1) * CACHE_LINE_FLOATS
 
 
 def stack_floats(queries: int, depth: int) -> int:
@@ -274,7 +275,7 @@ class TokenAttention:
         return v.view(self.partials, ()).base + number * record_floats(self.value.desc.dims[3])
 
     def _statistics(self, record: Pointer) -> Pointer:
-        return record + (record_floats(self.value.desc.dims[3]) - 16)
+        return record + (record_floats(self.value.desc.dims[3]) - CACHE_LINE_FLOATS)
 
     def _store_statistics(self, record: Pointer, peak: Vector, total: Vector) -> None:
         self._statistics(record).store(peak, 1)

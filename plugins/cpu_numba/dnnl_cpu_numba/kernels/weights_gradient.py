@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from dnnl_cpu_numba.ir import Condition, Int, Pointer, Span, Spot, Variable, Vector, View, amx, transpose
-from dnnl_cpu_numba.isa import Isa
+from dnnl_cpu_numba.isa import CACHE_LINE, CACHE_LINE_FLOATS, Isa
 from dnnl_cpu_numba.kernels.borders import each_region
 from dnnl_cpu_numba.kernels.gemm_schedule import panel_width
 from dnnl_cpu_numba.kernels.multipliers import Amx, Multiplier, paired
@@ -30,7 +30,6 @@ _USUAL_ROWS = 192
 _LEAST_CUT = 96  # A shorter side is not halved, since packing would then dominate.
 _INPUTS_GRANULE = 8
 _MOST_HEIGHT = 8
-_LINE_BYTES = 64
 
 
 class Blocking(NamedTuple):
@@ -113,7 +112,7 @@ class _GradientJob:
         """The gradient's rows are followed by one for the bias, and a dummy row that takes a tile's padding."""
         self.tap_offsets, self.row_places = v.stack(math.prod(self.taps)), v.stack(self.most_rows + self.height)
 
-        element, line = "float" if self.multiplier.terms == 1 else "i32", _LINE_BYTES // 4
+        element, line = "float" if self.multiplier.terms == 1 else "i32", CACHE_LINE_FLOATS
         # Odd, to use all cache sets.
         self.pitch = (ceil_div(self.most_rows + max(self.height, v.lanes), line) | 1) * line
         self.packed_src = v.stack(_STEPS * self.pitch, element)
@@ -245,7 +244,7 @@ class _GradientJob:
             with v.loop(tile * share // 256, (tile + 1) * share // 256) as k:
                 for tensor, table, distance, length in operands:
                     first = v.view(tensor).base + (table[k] + distance)
-                    for j in range(0, length, 8 * _LINE_BYTES // tensor.desc.dtype.bits):
+                    for j in range(0, length, 8 * CACHE_LINE // tensor.desc.dtype.bits):
                         (first + j).prefetch(level=2)
 
         return fetch
@@ -256,7 +255,7 @@ class _GradientJob:
         dst = v.view(epilogue.dst, epilogue.dst.strides[-2:])
         for _ in v.when(v.compare(v.size(parts), "==", 1)):
             with v.loop(self.height) as i:
-                for j in range(0, width, _LINE_BYTES // 4):
+                for j in range(0, width, CACHE_LINE_FLOATS):
                     dst.at([self.inputs.start + row + i, column + j]).prefetch(level=2)
 
     def _band(self, row: Int, rows: Int, steps: Int) -> Iterator[Callable[[Int, int], None]]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from dnnl_cpu_numba.ir import Affine, Builder, Condition, Int, Pointer
-from dnnl_cpu_numba.isa import Isa
+from dnnl_cpu_numba.isa import CACHE_LINE, Isa
 from dnnl_cpu_numba.runtime.counters import atomic_add, atomic_load, wait_until
 
 OPENMP_FUNCTIONS = (
@@ -18,7 +18,6 @@ OPENMP_FUNCTIONS = (
 )
 """The functions whose addresses `launch_on_openmp` expects in its table, in this order."""
 
-_WORDS_PER_LINE = 8
 _CORE_SET_WORDS = 16  # The size of a cpu_set_t.
 
 
@@ -34,7 +33,7 @@ def _emit_launch(isa: Isa, name: str, start: Callable[[Builder, Pointer, Pointer
     v = Builder(name, ["ptr %layer", *(f"i64 %{each}" for each in names)], isa)
     worker, steps, count, workers, team = (Affine.of(v, f"%{each}") for each in names)
     v.declarations |= dict.fromkeys(["declare i64 @calloc(i64, i64)", "declare void @free(i64)"])
-    row = count + 2 * _WORDS_PER_LINE  # Two lines apart avoids false sharing, even with adjacent-line prefetch.
+    row = count + 2 * CACHE_LINE // 8  # Two lines apart avoids false sharing, even with adjacent-line prefetch.
     # The rows are followed by the count of threads that have arrived, and the set of cores in use.
     words = (team + 1) * row + 1 + _CORE_SET_WORDS
     counters = Affine.of(v, v.value(f"call i64 @calloc(i64 {words}, i64 8)"))

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 from dnnl_cpu_numba.ir import Int, Pointer, Span, View
-from dnnl_cpu_numba.isa import Isa
-from dnnl_cpu_numba.kernels.narrow.operands import CACHE_LINE, NarrowOperands, WeightsPanel
+from dnnl_cpu_numba.isa import CACHE_LINE, Isa
+from dnnl_cpu_numba.kernels.narrow.operands import NarrowOperands, WeightsPanel
 from dnnl_cpu_numba.kernels.tiling import ceil_div
 from dnnl_cpu_numba.runtime.program import JobFunction
 

@@ -11,9 +11,10 @@ from dataclasses import dataclass
 from functools import partial
 
 from dnnl_cpu_numba.ir import Condition, Int, Pointer, Span, Spot, View, dot
+from dnnl_cpu_numba.isa import CACHE_LINE, CACHE_LINE_FLOATS
 from dnnl_cpu_numba.kernels.gemm_schedule import JOBS_PER_THREAD
 from dnnl_cpu_numba.kernels.narrow.arithmetic import NarrowArithmetic, NarrowTile
-from dnnl_cpu_numba.kernels.narrow.operands import CACHE_LINE, Streaming, WeightsPanel
+from dnnl_cpu_numba.kernels.narrow.operands import Streaming, WeightsPanel
 from dnnl_cpu_numba.kernels.tiling import JOB_ELEMENTS, ceil_div, clamped, even_block, is_less, unravel
 from dnnl_cpu_numba.runtime.program import Extent, JobFunction, KernelDraft, TensorRef
 from dnnl_runtime.plugin import formula
@@ -136,7 +137,7 @@ class NarrowProduct:
         own_rows = Span(own_bands.start * height, v.minimum(own_bands.stop * height, v.size(rows)))
         starts = self._row_tables(v, own_rows, most_bands * height)
         # The extra line keeps panels in different cache sets.
-        panel_floats = most_bands * height * width + CACHE_LINE // 4
+        panel_floats = most_bands * height * width + CACHE_LINE_FLOATS
         totals = View(v.stack(most_panels * panel_floats, "float"), (panel_floats, width), None)
         with arithmetic.multiplying_bands(v):
             self._multiply_box(v, own_rows, panels, totals, starts)

@@ -5,13 +5,12 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from dnnl_cpu_numba.ir import Int, Pointer, Spot, Vector, View, transpose
-from dnnl_cpu_numba.isa import Isa
+from dnnl_cpu_numba.isa import CACHE_LINE, Isa
 from dnnl_cpu_numba.kernels.epilogue import Epilogue
 from dnnl_cpu_numba.kernels.tiling import ceil_div
 from dnnl_cpu_numba.runtime.program import JobFunction, TensorRef
 from dnnl_runtime.plugin import formula
 
-CACHE_LINE = 64
 _BYTES_AHEAD = 1024
 
 

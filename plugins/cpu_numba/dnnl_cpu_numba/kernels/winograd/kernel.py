@@ -5,11 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from dnnl_cpu_numba.ir import Int, Pointer, Span
+from dnnl_cpu_numba.isa import CACHE_LINE_FLOATS
 from dnnl_cpu_numba.kernels.epilogue import Epilogue
 from dnnl_cpu_numba.kernels.tiling import ceil_div, unravel
 from dnnl_cpu_numba.kernels.winograd.bounds import Bounds
 from dnnl_cpu_numba.kernels.winograd.plan import WinogradPlan
-from dnnl_cpu_numba.kernels.winograd.stages import LINE, Ahead, Stages
+from dnnl_cpu_numba.kernels.winograd.stages import Ahead, Stages
 from dnnl_cpu_numba.runtime.counters import atomic_add
 from dnnl_cpu_numba.runtime.program import JobFunction, KernelDraft, TensorRef
 from dnnl_runtime.plugin import formula
@@ -28,7 +29,8 @@ class Winograd:
 
     @staticmethod
     def room_size(plan: WinogradPlan) -> int:
-        return plan.workers * (LINE + plan.sums_size) + plan.all_inputs + plan.all_weights + plan.units_size
+        per_worker = CACHE_LINE_FLOATS + plan.sums_size
+        return plan.workers * per_worker + plan.all_inputs + plan.all_weights + plan.units_size
 
     def __str__(self) -> str:
         return str(self.plan)
@@ -42,7 +44,7 @@ class Winograd:
     def _buffers(self, v: JobFunction) -> tuple[Pointer, Pointer, Pointer, Pointer]:
         """Split the scratchpad into task counters (a cache line for each worker), inputs, weights and sums."""
         start = v.view(self.room).base
-        inputs = start + self.plan.workers * LINE
+        inputs = start + self.plan.workers * CACHE_LINE_FLOATS
         weights = inputs + self.plan.all_inputs
         return start, inputs, weights, weights + self.plan.all_weights
 
@@ -67,7 +69,7 @@ class Winograd:
         stages, (taken, inputs, weights, _), first = self._stages(v), self._buffers(v), v.size(of_inputs)
         for _ in v.when(v.compare(v.job, "==", 0)):
             with v.loop(plan.workers) as worker:
-                (taken + worker * LINE).to("i64")[0] = 0
+                (taken + worker * CACHE_LINE_FLOATS).to("i64")[0] = 0
         for _ in v.when(first != 0 and v.compare(v.job, "<", first)):
             block, band, part = unravel(v.job, [v.size(plan.blocks), v.size(bands_each), parts])
             rows = Span(part * plan.shared_rows, (part + 1) * plan.shared_rows)
@@ -85,7 +87,7 @@ class Winograd:
             owner = (v.job + turn) % workers
             first, stop = (share * v.size(plan.tasks) // workers for share in (owner, owner + 1))
             with v.repeat() as go_on:
-                task = first + atomic_add(v, (taken + owner * LINE).to("i64"), 1)
+                task = first + atomic_add(v, (taken + owner * CACHE_LINE_FLOATS).to("i64"), 1)
                 go_on(v.compare(task, "<", stop))
                 self._emit_task(v, task, *buffers)
 
@@ -129,14 +131,15 @@ class Winograd:
 
         if plan.shares_weights:
             following = own + plan.weights_stride
-            return Ahead(lambda line: [following + line * LINE], ceil_div(plan.weights_size, LINE), fetch_pixels)
+            lines = ceil_div(plan.weights_size, CACHE_LINE_FLOATS)
+            return Ahead(lambda line: [following + line * CACHE_LINE_FLOATS], lines, fetch_pixels)
         next_panel, next_slab = unravel(panel * plan.slabs + slab + 1, [plan.panels + 1, plan.slabs])
         filters = [stages.filter(next_panel, next_slab, vector, 0) for vector in range(plan.vectors)]
         (_, channel, _, down, across), (rows, columns) = self.weights.strides, plan.transforms
         taps = rows.taps * columns.taps
         if channel >= max(down, across):  # A channel's taps are contiguous, and so are a slab's channels.
-            lines = ceil_div(plan.depth * channel, LINE)
-            return Ahead(lambda line: [each + line * LINE for each in filters], lines, fetch_pixels)
+            lines = ceil_div(plan.depth * channel, CACHE_LINE_FLOATS)
+            return Ahead(lambda line: [each + line * CACHE_LINE_FLOATS for each in filters], lines, fetch_pixels)
 
         def by_taps(line: Int) -> list[Pointer]:
             offset = line // plan.depth * (across or down) + line % plan.depth * channel

@@ -9,6 +9,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from dnnl_cpu_numba.ir import Condition, Int, Pointer, Span, Spot, Variable, Vector, View, dot
+from dnnl_cpu_numba.isa import CACHE_LINE_FLOATS
 from dnnl_cpu_numba.kernels.epilogue import Epilogue
 from dnnl_cpu_numba.kernels.tiling import ceil_div, is_open, unravel
 from dnnl_cpu_numba.kernels.winograd.bounds import Bounds, FilterMeasures, filters_at
@@ -17,8 +18,6 @@ from dnnl_cpu_numba.kernels.winograd.plan import WinogradPlan
 from dnnl_cpu_numba.kernels.winograd.transforms import along_both
 from dnnl_cpu_numba.runtime.program import JobFunction, TensorRef
 
-LINE = 16
-"""The number of floats in a cache line."""
 _CHANNELS_AHEAD = 12  # Nothing else prefetches a task's first weights, and stores hold up the next loads.
 _FEW_TILES = 4  # With so few tiles across an image, most touch its border.
 
@@ -70,7 +69,7 @@ class Stages:
         src = v.view(self.src)
         image, plane, top, left = self._corner(tile)
         totals = (
-            self._zeros((ceil_div(plan.points, LINE) + 2) * LINE) if bounds else zeros
+            self._zeros((ceil_div(plan.points, CACHE_LINE_FLOATS) + 2) * CACHE_LINE_FLOATS) if bounds else zeros
         )  # Padded, since whole vectors read past the tile.
         with v.loop(planes.kernel) as tap:
 
@@ -236,9 +235,9 @@ class Stages:
                 plane = plane * planes.stride + planes.reach - 1 - v.size(planes.before)
                 top, left = top - down.before, left + self.across.taps - 1 - across.before
             start = view.at([batch, 0, plane, top + number % rows, left]) + channels
-            with v.loop(ceil_div(count, LINE)) as line:
+            with v.loop(ceil_div(count, CACHE_LINE_FLOATS)) as line:
                 for j in range(self.across.size):
-                    (start + (j * view.strides[-1] + line * LINE)).prefetch(level=2)
+                    (start + (j * view.strides[-1] + line * CACHE_LINE_FLOATS)).prefetch(level=2)
 
     @property
     def _numbers(self) -> list[range]:
