@@ -46,7 +46,7 @@ def pytest_collection_finish():
 @pytest.fixture(scope="session", autouse=True)
 def quick_pocl():
     if any(engine.kind == "ocl" for engine in installed_engines()):
-        pocl.shorten_header()
+        pocl.take_shortcuts()
 
 
 def pytest_generate_tests(metafunc):

@@ -1,13 +1,15 @@
-"""A shortcut through PoCL's compiler, which spends half its time on the 14,000 declarations of `opencl-c.h`.
+"""Shortcuts through Debian's PoCL, whose compiler takes half of the tests' time. Kernels are still fully optimised."""
 
-A program gets only those of the functions that it names, each with all its overloads, so its machine code is the same.
-"""
-
+import atexit
 import contextlib
 import copy
+import ctypes
 import functools
+import os
 import re
+import shutil
 import string
+import tempfile
 from pathlib import Path
 
 import dnnl_runtime as dnnl
@@ -17,8 +19,19 @@ _COMMENT = re.compile(r"/\*.*?\*/|//[^\n]*", re.DOTALL)
 _DECLARATION = re.compile(r"^([^#;(\n]*\b__ovld\b[^#;(]*?\b(\w+) *\([^#;]*;\n)", re.MULTILINE)
 
 
-def shorten_header():
-    """For the rest of this process. A program that does not build this way is built as it is, errors and all."""
+def take_shortcuts():
+    """For the rest of this process, in which no kernel may be compiling yet."""
+    if HEADER.exists():
+        _shorten_header()
+        _compile_one_copy()
+        _link_with_gold()
+
+
+def _shorten_header():
+    """Of the 14,000 declarations in `opencl-c.h`, a program gets those of the functions that it names.
+
+    A program that does not build this way is built as it is, errors and all.
+    """
     from dnnl_ocl.runtime.programs import Compiler
 
     def compile(self, name, source, as_it_is=Compiler.compile):
@@ -29,8 +42,28 @@ def shorten_header():
                 return as_it_is(headless, name, _header_for(source) + source)
         return as_it_is(self, name, source)
 
-    if HEADER.exists():
-        Compiler.compile = compile
+    Compiler.compile = compile
+
+
+def _compile_one_copy():
+    """PoCL inlines a kernel into two launchers, and then optimises all three copies. This has the launchers call it."""
+    from dnnl_ocl.codegen.step import KERNELS
+
+    dnnl.Engine.all()  # It loads PoCL's LLVM.
+    names = ["formula", *(file.stem for file in KERNELS.glob("*.cl"))]
+    options = [b"pocl"]
+    for name in names:
+        options += f"-force-remove-attribute={name}:alwaysinline -force-attribute={name}:noinline".encode().split()
+    for library in set(re.findall(r"/usr/lib/\S*/libLLVM-\S+", Path("/proc/self/maps").read_text())):
+        ctypes.CDLL(library).LLVMParseCommandLineOptions(len(options), (ctypes.c_char_p * len(options))(*options), None)
+
+
+def _link_with_gold():
+    """Each kernel is linked with the C library, whose symbols gold reads in half the time."""
+    if (gold := shutil.which("ld.gold")) and "COMPILER_PATH" not in os.environ:
+        folder = os.environ["COMPILER_PATH"] = tempfile.mkdtemp(prefix="dnnl-linker-")
+        atexit.register(shutil.rmtree, folder, ignore_errors=True)
+        Path(folder, "ld").symlink_to(gold)
 
 
 def _header_for(source):

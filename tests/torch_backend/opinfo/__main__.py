@@ -25,7 +25,7 @@ def work(name, finished, options, pipe):
     """It sends the description of each sample, then its trials. `finished` samples are left out."""
     faulthandler.enable()
     if options.engine != "cpu":
-        pocl.shorten_header()
+        pocl.take_shortcuts()
     chosen = [(kind, each) for kind in options.types for each in samples(name, TYPES[kind], options.most, options.seed)]
     for kind, sample in [pair for pair in chosen if fnmatch.fnmatch(pair[1].label, options.label)][finished:]:
         pipe.send(f"{kind} {sample.label}")
