@@ -44,7 +44,7 @@ class ResidentRuns:
                 bound.set_bytes(position, struct.pack("=I", number))
             bound.kernel.set_arg(1, self.table.allocation.handle)
             for position in range(len(run.buffers), MOST_BUFFERS):
-                bound.kernel.set_arg(_FIRST_BUFFER + position, None)
+                bound.set_bytes(_FIRST_BUFFER + position, struct.pack("P", 0))  # pyopencl 2025 refuses None.
 
     def place(self, storages: Sequence[Storage | None]) -> None:
         ours = cast("Sequence[OclStorage]", storages)
