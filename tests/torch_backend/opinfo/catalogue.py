@@ -3,7 +3,12 @@
 import math
 
 import torch
+from torch.testing._internal import common_utils
 from torch.testing._internal.common_methods_invocations import op_db
+from torch.testing._internal.opinfo import core
+
+# It searches the stack for a unittest case, of which there is none, and that takes longer than the samples do.
+common_utils.extract_test_fn = core.extract_test_fn = lambda: None
 
 # Eager mode rounds these in a fixed order, so a result that is nearer to the truth is still wrong.
 ARITHMETIC = """
