@@ -82,7 +82,7 @@ lint: $(VENV)/.installed-dev
 clean:
 	rm -rf $(VENV)
 
-$(VENV)/onednn: | $(VENV)/.installed
+$(VENV)/onednn: | $(VENV)/.installed-dev
 	$(BIN)/pip install --quiet py-rattler
 	$(BIN)/python tests/oracles/install_onednn.py $(abspath $@)
 
