@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PROJECTS := pyproject.toml $(wildcard plugins/*/pyproject.toml)
 
-.PHONY: install demo test conformance test-sweep test-install test-oldest fuzz endurance test-large test-onednn test-benchdnn test-onnx test-opinfo test-graphs test-models test-decoding benchmark benchmark-decoding lint clean
+.PHONY: install demo test test-all conformance test-sweep test-install test-oldest fuzz endurance test-large test-onednn test-benchdnn test-onnx test-opinfo test-graphs test-models test-decoding benchmark benchmark-decoding lint clean
 
 install: $(VENV)/.installed
 
@@ -12,6 +12,9 @@ demo: install
 
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest -n auto --dist worksteal
+
+test-all: $(VENV)/.installed-dev
+	DNNL_TEST_ALL=1 $(BIN)/pytest -n auto --dist worksteal
 
 conformance: install
 	$(BIN)/dnnl conformance --cases 100

@@ -1,15 +1,17 @@
 """Settings and fixtures for all tests."""
 
 import gc
+import itertools
 import os
 import tempfile
+from collections import defaultdict
 
 import hypothesis
 import pytest
 
 pytest.register_assert_rewrite("support")
 
-from support import installed_engines, installed_targets, pocl  # noqa: E402
+from support import RUNS_ALL, installed_engines, installed_targets, pocl  # noqa: E402
 
 hypothesis.settings.register_profile(
     "quick",
@@ -37,6 +39,20 @@ def pytest_configure(config):
     os.environ["DNNL_TUNING_FILE"] = os.path.join(folder.name, "tuning.json")
     if not os.environ.get("DNNL_CACHE_DIR"):
         os.environ["DNNL_CACHE_DIR"] = folder.name
+
+
+def pytest_collection_modifyitems(config, items):
+    """Of a `thinned` sweep, the host runs every case, and a device, which compiles slowly, every third."""
+    if RUNS_ALL:
+        return
+    turns, left_out = defaultdict(itertools.count), set()
+    for item in (item for item in items if item.get_closest_marker("thinned")):
+        params = item.callspec.params
+        engine = params["any_engine"] if "any_engine" in params else params["target"].engine
+        if not engine.is_host and next(turns[item.function, params.get("target"), engine]) % 3:
+            left_out.add(item)
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
 
 
 def pytest_collection_finish():

@@ -3,13 +3,13 @@
 import random
 
 import pytest
-from support import md
+from support import RUNS_ALL, md
 
 import dnnl_runtime as dnnl
 from dnnl_runtime import testing
 from dnnl_runtime.plugin import Block, Tag, WindowAxis
 
-CASES_EACH = 12
+CASES_EACH = 12 if RUNS_ALL else 5
 
 
 class Dice(random.Random):

@@ -126,6 +126,7 @@ def test_seeded_graphs_of_small_ops(seed):
 
 
 @pytest.mark.parametrize("seed", range(40, 46))
+@pytest.mark.thinned
 def test_seeded_graphs_of_small_ops_on_every_engine(any_engine, seed):
     small_ops.check(seed, any_engine)
 

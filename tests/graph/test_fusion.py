@@ -228,6 +228,7 @@ def test_random_graphs_on_the_reference(seed, policy):
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.thinned
 def test_random_graphs(any_engine, seed):
     twin, outputs = random_graph(random.Random(seed))
     twin.check(any_engine, *outputs)

@@ -62,6 +62,7 @@ def test_every_backward_kind_has_a_case():
 
 @pytest.mark.parametrize("batch", [2, "batch"])
 @pytest.mark.parametrize(("kind", "shapes", "attrs", "own", "reads", "gives"), CASES, ids=[case[0] for case in CASES])
+@pytest.mark.thinned
 def test_gradient(any_engine, kind, shapes, attrs, own, reads, gives, batch):
     forward = kind.partition("Backward")[0].replace("Training", "ForwardTraining")
     arrays = [random_array(dims, seed=seed) for seed, dims in enumerate(shapes)]

@@ -119,6 +119,7 @@ def test_every_kind_has_a_case():
 
 
 @pytest.mark.parametrize(("kind", "shapes", "attrs"), CASES, ids=[kind for kind, _, _ in CASES])
+@pytest.mark.thinned
 def test_op(any_engine, kind, shapes, attrs):
     twin = Twin()
     twin.check(any_engine, twin.op(kind, *map(twin.input, shapes), **attrs))

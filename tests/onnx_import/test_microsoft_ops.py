@@ -116,6 +116,7 @@ CASES = [
 
 
 @pytest.mark.parametrize(("model", "inputs"), CASES)
+@pytest.mark.thinned
 def test_as_onnx_runtime(any_engine, model, inputs):
     inputs = {name: array.copy() for name, array in inputs.items()}
     results = dnnl_runtime.onnx.compile(model, any_engine, fallback=False)(inputs)

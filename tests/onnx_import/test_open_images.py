@@ -51,6 +51,7 @@ def compilations(model):
 
 
 @pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.thinned
 def test_a_layer(any_engine, name):
     model = parse(f"(float[n, 8, h, w_] x) => (y) {{ {LAYERS[name]} }}", **CONSTANTS)
     calls = [{"x": floats(n, 8, height, width)} for n, height, width in SIZES]

@@ -116,6 +116,7 @@ def test_compress(any_engine, axis, length):
 
 @pytest.mark.parametrize("is_sorted", [0, 1])
 @pytest.mark.parametrize(("dims", "axis"), [((60,), None), ((1,), None), ((40, 3), 0), ((2, 50, 2), -2), ((9, 1), 0)])
+@pytest.mark.thinned
 def test_unique(any_engine, is_sorted, dims, axis):
     model = parse(f"""(float[{", ".join("?" * len(dims))}] x) => (y, firsts, inverse, counts) {{
         y, firsts, inverse, counts = Unique<sorted = {is_sorted}{"" if axis is None else f", axis = {axis}"}>(x) }}""")

@@ -32,6 +32,7 @@ CONVOLUTIONS = {
 
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
 @pytest.mark.parametrize("name", CONVOLUTIONS)
+@pytest.mark.thinned
 def test_conv(engine, name):
     x_shape, w_shape, keywords = CONVOLUTIONS[name]
     arrays = random_array(x_shape, seed="x"), random_array(w_shape, seed="w"), random_array(w_shape[:1])

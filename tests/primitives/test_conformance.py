@@ -3,18 +3,20 @@
 import os
 
 import pytest
+from support import RUNS_ALL
 
 from dnnl_runtime import testing
 from dnnl_runtime.api.primitive_desc import problem_of
 from dnnl_runtime.testing import cases
 
+CASES_ON_THE_HOST = 10 if RUNS_ALL else 5  # A device gets one, since OpenCL compiles slowly.
 OURS = ("reference:*", "cpu_numba:*", "ocl:*")
 NATIVE_TYPES = {"f32", "f16", "bf16", "s8", "u8"}
 
 
 @pytest.mark.parametrize("kind", cases.KINDS)
 def test_generated_cases(target, kind):
-    count = int(os.environ.get("DNNL_TEST_CASES", 10 if target.engine.is_host else 1))  # OpenCL compiles slowly.
+    count = int(os.environ.get("DNNL_TEST_CASES", CASES_ON_THE_HOST if target.engine.is_host else 1))
     outcomes = list(testing.conformance(target.engine, [target.pattern], kinds=[kind], numbers=range(count)))
     assert not [outcome for outcome in outcomes if outcome.status == "failed"]
     for number in set(range(count)) - {outcome.number for outcome in outcomes if outcome.status == "passed"}:

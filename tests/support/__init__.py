@@ -13,9 +13,10 @@ compares with the reference. `expect` compares with a given value instead, and `
 from support.compare import assert_close
 from support.data import md, random_array
 from support.guarded import execute_guarded
-from support.targets import Target, installed_engines, installed_targets
+from support.targets import RUNS_ALL, Target, installed_engines, installed_targets
 
 __all__ = [
+    "RUNS_ALL",
     "Target",
     "assert_close",
     "execute_guarded",

@@ -14,6 +14,7 @@ from support.compare import assert_close
 from support.data import random_array
 from support.guarded import execute_guarded
 
+RUNS_ALL = bool(os.environ.get("DNNL_TEST_ALL"))  # `make test-all`, which thins no sweep.
 REFERENCE = "reference:*"
 # These must take every problem of the tests, so that no user of theirs falls back on the reference.
 COMPLETE = (REFERENCE, "cpu_numba:*", "ocl:*")

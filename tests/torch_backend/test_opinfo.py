@@ -20,6 +20,7 @@ DEVICE_STEP = 11  # A device takes much longer to compile a kernel, so it gets f
 
 
 @pytest.mark.parametrize("part", range(PARTS))
+@pytest.mark.thinned
 def test_a_slice_of_the_samples_agrees_with_eager_mode(any_engine, part):
     found = []
     for name in list(OPINFOS)[:: 1 if any_engine.kind == "cpu" else DEVICE_STEP][part::PARTS]:
@@ -32,6 +33,7 @@ def test_a_slice_of_the_samples_agrees_with_eager_mode(any_engine, part):
 
 
 @pytest.mark.parametrize("part", range(PARTS))
+@pytest.mark.thinned
 def test_a_slice_of_the_gradients_agrees_with_eager_mode(any_engine, part):
     names = [name for name in OPINFOS if name in SUMMING and OPINFOS[name].supports_autograd]
     found = []

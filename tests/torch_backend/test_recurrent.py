@@ -67,6 +67,7 @@ def gradients(run, module, x):
 
 
 @pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.thinned
 def test_the_gradients_of_each_layer_are_one_primitive(name, any_engine):
     module, x = LAYERS[name](), torch.randn(6, 3, 4, requires_grad=True)
     with recording() as report:
