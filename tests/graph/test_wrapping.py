@@ -152,3 +152,12 @@ def test_a_graph_backend_that_predates_wrap_is_not_offered_it(dtype, claimant):
         assert [each.backend for each in graph.get_partitions()] == [claimant]
     finally:
         registry.unregister("unaware")
+
+
+def test_a_constant_is_cast_both_ways():
+    graph = dnnl.graph.Graph()
+    x, large = graph.input("x", (2, 4), "s8"), graph.constant(np.full((1, 4), 300, np.int32))
+    for name, wrap in (("saturated", False), ("wrapped", True)):
+        graph.output(name, graph.op("Maximum", x, graph.op("TypeCast", large, dtype="s8", wrap=wrap)))
+    got = dnnl.graph.compile(graph)({"x": np.zeros((2, 4), np.int8)})
+    assert (got["saturated"].tolist(), got["wrapped"].tolist()) == ([[127] * 4] * 2, [[44] * 4] * 2)

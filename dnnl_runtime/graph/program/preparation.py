@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping, Sequence
 
 from dnnl_runtime.api import Memory, Stream
+from dnnl_runtime.api.primitive_desc import problem_of
 from dnnl_runtime.device import Argument
 from dnnl_runtime.dispatch.background import counted
 from dnnl_runtime.graph.backends.constants import Constants
@@ -84,8 +85,8 @@ def _keys(lowered: LoweredPartition, constants: Constants) -> dict[PlannedBuffer
 def _recipe(each: Instruction, keys: Mapping[PlannedBuffer, Hashable]) -> Hashable:
     """Return an instruction's key. A frozenset caches its hash, where a tuple would rehash the whole chain."""
     if isinstance(each, PrimitiveCall) and each.pd.kind == "reorder" and len(each.reads) == 1 and not each.post_ops:
-        source = each.reads["src"]
-        return frozenset([(keys[source.buffer], _squeezed(source), _squeezed(each.result))])
+        source, attrs = each.reads["src"], problem_of(each.pd).attrs
+        return frozenset([(keys[source.buffer], _squeezed(source), _squeezed(each.result), attrs)])
     return frozenset([each.signature, *((name, keys[v.buffer], v.layout) for name, v in each.reads.items())])
 
 
