@@ -1,4 +1,4 @@
-"""Reductions that are long and few, cut into chunks that run side by side. The cuts depend only on the shape."""
+"""Cuts long reductions with few results into chunks that run in parallel. The cuts depend only on the shape."""
 
 from __future__ import annotations
 
@@ -31,13 +31,14 @@ _SHORTEST_STRIDED_CHUNK = 32
 _NARROW_ROW = 256  # Wider rows make shorter chunks, since each term of a sum then lies in another page.
 _TYPICAL_SIDE = 64  # Of an image whose extents come with the execution.
 _ROWS_IN_CHUNK = 4  # Of such an image, so that chunks are not tiny where the rows turn out short.
+_WIDEST_READ = 32  # The members of a team read this many neighbours together, as the lanes of one vector would.
 _GRANULE = 64  # Chunks of neighbours start at whole vectors.
 
 
 def spread(script: Script, stage: Stage, *, over_image: bool = False) -> None:
-    """Add the stage; or, for each round of its reductions, one over chunks, and then each sweep as a stage.
+    """Add the stage to the script, either whole or as stages that reduce chunks, followed by one for each sweep.
 
-    With runtime dims, only reductions over an image are cut. Any along several axes is taken for one.
+    With runtime dims, only reductions over an image are cut. Any reduction along several axes counts as one.
     """
     if stage.is_empty:
         return
@@ -64,12 +65,12 @@ def spread(script: Script, stage: Stage, *, over_image: bool = False) -> None:
 
 
 def _chunk_length(stage: Stage, sizing: Sizing, over_image: bool) -> int:
-    """0 if the stage is best left whole."""
+    """Return the number of terms in a chunk, or 0 if the stage is best left whole."""
     reductions = [loop for loop in top_loops(stage) if loop.op == "reduce"]
     extents = [each.extent for loop in (stage, *reductions) for each in loop.bound]
     if not reductions or any(node.op in ("var", "lookup") for node in walk(*extents)):
         return 0
-    lane = lane_variable(stage, sizing.lanes)
+    lane = lane_variable(stage, max(sizing.lanes, min(sizing.team, _WIDEST_READ)))
     if not all(isinstance(extent, int) for extent in extents) and not (over_image and lane):
         return 0
     is_open = any(each.high == math.inf for loop in reductions for each in loop.bound)
@@ -85,14 +86,14 @@ def _chunk_length(stage: Stage, sizing: Sizing, over_image: bool) -> int:
 
 
 def _first_reductions(stage: Stage, merges: set[Node]) -> list[Node]:
-    """Those that wait for no other, and share their variables."""
+    """Return the reductions that depend on no other pending one, and that loop over the same variables."""
     pending = [loop for loop in top_loops(stage) if loop.op == "reduce" and loop not in merges]
     ready = [loop for loop in pending if not any(node in pending for node in walk(*loop.args))]
     return [loop for loop in ready if loop.bound == ready[0].bound]
 
 
 def _keep_invariants(script: Script, stage: Stage, roots: Sequence[Node], op: str, stores: Sequence[Store]) -> Stage:
-    """Compute, along with the stores, what the roots need once per point, if it has that op in it."""
+    """Run the stores, and keep in temporaries the per-point values of `roots` that contain the operation `op`."""
     over, kept = stage.bound, {}
     stores = list(stores)
     for node in invariants(roots, frozenset(over)):
@@ -105,7 +106,7 @@ def _keep_invariants(script: Script, stage: Stage, roots: Sequence[Node], op: st
 
 
 def _in_chunks(script: Script, over: Sequence[Index], loops: Sequence[Node], length: int) -> dict[Node, Value]:
-    """Reduce each chunk, and give for each reduction the short one over its chunks."""
+    """Add a stage that reduces each chunk, and map each reduction to the short one that merges its chunks."""
     outer = list(loops[0].bound)
     inner: list[Index] = []
     while outer and (outer[-1].high + 1) * _count(inner) <= length:

@@ -165,3 +165,13 @@ def test_a_work_group_takes_its_sequences_through_all_steps(engine, cell, limits
     pd = getattr(dnnl, f"{cell}_forward")(device, src, direction="bidirectional_concat", **tensors)
     actual = {"src_layer": md((5, 6, 40)), "dst_layer": md((5, 6, 80)), "lengths": md((6,), dtype="s32")}
     assert testing.check(pd, actual=actual).faults == ()
+
+
+def test_a_norm_of_a_sum_of_several_tensors_is_one_kernel(engine):
+    graph = dnnl.graph.Graph()
+    a, b, c = (graph.input(name, (128, 768), "f32") for name in "abc")
+    gamma, beta = (graph.constant(np.full(768, value, np.float32)) for value in (2, 1))
+    total = graph.op("Add", graph.op("Add", a, b), c)
+    graph.output("y", graph.op("LayerNorm", total, gamma, beta, keep_stats=False))
+    (step,) = dnnl.graph.compile(graph, interop.masked(engine, "type=gpu,compute_units=132,tensor_cores=0")).steps
+    assert step.pd.details.count("formula") == 1
