@@ -21,6 +21,7 @@ from dnnl_runtime.device import Argument, Arguments, Completion, Device, Kernel,
 from dnnl_runtime.dispatch import Declined, Implementation, Plan, Rank, require
 from dnnl_runtime.formula import Tensor, ceil_div, constant, estimate
 from dnnl_runtime.formula.index import unknown_dim
+from dnnl_runtime.locks import new_lock
 from dnnl_runtime.problems import Feature, GroupedMatmul, Matmul
 from dnnl_runtime.sequencer import Frame, Program, Recorder, Slot
 from dnnl_runtime.sequencer.slots import Extents
@@ -148,8 +149,13 @@ class _Loop(Launch):
 
     def __init__(self, ends: Argument, rows: int, product: _Call, clearing: _Call) -> None:
         self._ends, self._rows, self._product, self._clearing = ends, rows, product, clearing
+        self._lock = new_lock()
 
     def run(self, queue: Queue) -> None:
+        with self._lock:  # Each group resizes the calls, so two threads that submit this launch must take turns.
+            self._run(queue)
+
+    def _run(self, queue: Queue) -> None:
         ends = np.empty(self._ends.desc.size, np.int32)
         self._ends.storage.read(self._ends.byte_offset, ends.view(np.uint8))
         start, after = 0, list[Completion]()

@@ -83,5 +83,6 @@ def advances(problem: GroupedMatmul, matmul: Matmul) -> dict[str, Advance]:
 
 
 def _first_matrix(name: str, desc: MemoryDesc) -> MemoryDesc:
+    require(not desc.is_runtime, f"{name} has a runtime number of groups")
     require(desc.block_dims[0] == 1, f"{name} has blocks of groups")
     return desc.submemory((1, *desc.dims[1:]), (0, 0, 0)).reshape(desc.dims[1:])

@@ -7,6 +7,7 @@ import numpy as np
 from dnnl_runtime import api
 from dnnl_runtime.api import EngineLike
 from dnnl_runtime.errors import InvalidArguments, check
+from dnnl_runtime.layout.numbers import integers
 from dnnl_runtime.ops.operands import Array, PostOps, Tensor, as_array, given_arrays, split_post_ops, with_rank
 from dnnl_runtime.ops.recipe import run
 
@@ -50,7 +51,7 @@ def grouped_matmul(
     """
     src, weights = as_array("a", a), as_array("b", b)
     chain, arrays = split_post_ops(post_ops, lambda operand: with_rank(operand, 2 if weights.ndim == 3 else 3))
-    stops = np.asarray(ends) if isinstance(ends, list | tuple) else as_array("ends", ends)
+    stops = np.array(integers("ends", ends)) if isinstance(ends, list | tuple) else as_array("ends", ends)
     is_vector = stops.ndim == 1 and stops.size and stops.dtype.kind in "iu"
     check(is_vector, f"ends has shape {stops.shape} and holds {stops.dtype}, expected an integer for each group")
     if src.ndim == 2 and weights.ndim in (2, 3):  # The kernel cannot raise, and would clamp bad ends.

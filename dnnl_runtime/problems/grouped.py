@@ -57,6 +57,7 @@ class GroupedMatmul(Problem):
         check(agree(src.dims[1], weights.dims[-2]), f"{both}; the columns of src must equal the rows of weights")
         if weights.ndims == 2:
             return (groups, src.dims[0], weights.dims[1])
+        check(weights.dims[0] != RUNTIME_DIM, f"weights is {weights}, but the number of groups must be known")
         check(weights.dims[0] == groups, f"weights has dims {weights.dims}, but ends is for {groups} groups")
         return (src.dims[0], weights.dims[2])
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from dnnl_runtime.errors import check, choose
+from dnnl_runtime.errors import InvalidArguments, check, choose
 from dnnl_runtime.layout import RUNTIME_DIM, DataType, DataTypeLike, MemoryDesc, integer, integers
 
 QUANTIZATION_MODES = ("static", "dynamic_mx", "dynamic_fp")
@@ -77,7 +77,10 @@ class Quant:
             for extent, size in zip(tensor.dims, self.blocks(rank), strict=True)
         ]
         assert self.dtype is not None
-        return MemoryDesc(dims, self.dtype, self.tag)
+        try:
+            return MemoryDesc(dims, self.dtype, self.tag)
+        except InvalidArguments as error:
+            raise InvalidArguments(f"{whose} would have dims {tuple(dims)}: {error}") from None
 
 
 def scales_argument(tensor: str) -> str:

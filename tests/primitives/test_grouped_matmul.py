@@ -1,11 +1,16 @@
 """The grouped matmul against loops of NumPy's products. The values are small integers, so every sum is exact."""
 
+import contextlib
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from support import execute_guarded, md
 
 import dnnl_runtime as dnnl
 from dnnl_runtime import RUNTIME_DIM as N
+from dnnl_runtime.sequencer import Frame
 
 ENDS = md((4,), dtype="s32")
 # Each row has the ends that a call gives, and where the groups then stop among 9 rows.
@@ -91,7 +96,8 @@ def test_a_group_without_rows_adds_no_nan():
         ((2, 4, 5), [-1, 1], r"ends\[0\] is -1"),
         ((2, 4, 5), [1, 4], "the last of ends is 4, but a has only 3 rows"),
         ((4, 5), [1, 2**32 + 1], "but a has only 4 columns"),
-        ((2, 4, 5), [1.0, 3.0], "expected an integer for each group"),
+        ((2, 4, 5), [1.0, 3.0], "expected a sequence of integers"),
+        ((2, 4, 5), np.float32([1, 3]), "expected an integer for each group"),
         ((2, 4, 5), [1, 2, 3], "ends is for 3 groups"),
         ((2, 3, 5), [1, 3], "the columns of src must equal the rows of weights"),
     ],
@@ -113,3 +119,37 @@ def test_the_array_function_names_a_mistake(weights, ends, message):
 def test_the_descriptor_names_a_mistake(keywords, message):
     with pytest.raises(dnnl.InvalidArguments, match=message):
         dnnl.grouped_matmul("cpu", md((3, 2)), md((4, 2, 5)), **{"ends": ENDS} | keywords)
+
+
+def test_threads_submit_one_launch(monkeypatch):
+    ends, weights, src = [60, 62, 64], integers(3, 256, 256), integers(128, 256)[:64]
+    pd = dnnl.grouped_matmul("cpu", md(src.shape), md(weights.shape), md((3,), dtype="s32"))
+    assert pd.impl.endswith("matmul_per_group")
+    room = np.full((128, 256), 777, np.float32)
+    data = {"src": src, "weights": weights, "ends": np.int32(ends), "dst": room[:64]}
+    launches = dnnl.Primitive(pd).bind({name: dnnl.asmemory(array, "cpu") for name, array in data.items()})
+    want = np.concatenate([src[span] @ each for span, each in zip(spans(ends), weights, strict=True)])
+    resizing, met = Frame.resize, threading.Barrier(2)
+
+    def resize(frame, sizes):
+        """If both threads can be here at once, each goes on with the sizes of whichever came last."""
+        resizing(frame, sizes)
+        with contextlib.suppress(threading.BrokenBarrierError):
+            met.wait(0.1)
+
+    monkeypatch.setattr(Frame, "resize", resize)
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda _: dnnl.Stream("cpu").submit(launches).wait(), range(2)))
+    assert met.broken, "two threads were between the groups of one launch at once"
+    assert np.array_equal(room[:64], want)
+    assert (room[64:] == 777).all()
+
+
+def test_an_operand_may_have_a_runtime_number_of_groups():
+    post_ops = [dnnl.post.binary("add", md((N, 1, 5)))]
+    pd = dnnl.grouped_matmul("cpu", md((6, 4)), md((4, 4, 5)), ENDS, post_ops=post_ops)
+    assert pd.impl.endswith("composed_grouped_matmul")
+    with pytest.raises(dnnl.InvalidArguments, match="the number of groups must be known"):
+        dnnl.grouped_matmul("cpu", md((6, 4)), md((N, 4, 5)), ENDS)
+    with pytest.raises(dnnl.InvalidArguments, match="ends"):
+        dnnl.ops.grouped_matmul(integers(6, 4), integers(2, 4, 5), [[1], [2, 3]])
