@@ -10,7 +10,7 @@ import numpy as np
 
 import dnnl_runtime as dnnl
 from dnnl_ocl.runtime.device import OclDevice
-from dnnl_ocl.tensor_cores import ptx, tiles
+from dnnl_ocl.tensor_cores import attention, ptx, tiles
 
 _STATE_BYTES = 1 << 28  # For over 400 work-groups; only the pages that they touch are ever allocated.
 
@@ -26,10 +26,14 @@ def pretending(engine, tensor_cores, compute_units=132, **others):
 def emulated_instructions():
     state = np.frombuffer(mmap.mmap(-1, _STATE_BYTES), np.uint8)
     basics = f"#define STATE {state.ctypes.data}ul\n{Path(__file__).with_name('emulated_ptx.cl').read_text()}"
-    # The copy engine's kernel has warps that go their own ways, which no work-group of a CPU can.
+    # The copy engine's kernels have warps that go their own ways, which no work-group of a CPU can.
     copying = [tile for tile in tiles.WGMMA_TILES if not tile.streams]
     instructions = mock.patch.multiple(ptx, basics=lambda: basics, mma=_mma, wgmma=_wgmma)
-    with instructions, mock.patch.object(tiles, "WGMMA_TILES", copying):
+    with (
+        instructions,
+        mock.patch.object(tiles, "WGMMA_TILES", copying),
+        mock.patch.object(attention, "STREAMED_TILES", ()),
+    ):
         yield
 
 

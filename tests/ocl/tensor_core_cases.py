@@ -36,6 +36,10 @@ def _backward(describe, src, weights, dst, **window):
     return backward, {"src": src, "diff_weights": weights, "diff_dst": dst}
 
 
+def centred(dtype):
+    return {"zero_points": {"src": dnnl.Quant(dtype=dtype)}}
+
+
 def _attention_gradients(query, key, value, **keywords):
     dst = MemoryDesc((*query.dims[:3], value.dims[3]), query.dtype, "acbd")
     descs = {"query": query, "key": key, "value": value, "dst": dst}
@@ -47,6 +51,7 @@ CASES = {
         dnnl.matmul,
         {"src": f16((150, 328)), "weights": f16((328, 200)), "bias": f32((1, 200)), "post_ops": [SUM, GELU]},
     ),
+    "several tiles for each unit": (dnnl.matmul, {"src": f16((3, 2900, 136)), "weights": f16((1, 136, 776), "any")}),
     "odd extents": (
         dnnl.matmul,
         {"src": bf16((2, 33, 70)), "weights": bf16((2, 70, 45), "any"), "dst": f32((2, 33, 45))},
@@ -126,6 +131,41 @@ CASES = {
         dnnl.convolution_forward,
         {"src": f16((2, 48, 7, 9), "nhwc"), "weights": f16((12, 5, 4, 3, 3), "any"), "bias": f16((60,)), **STRIDED},
     ),
+    "zero point of src": (
+        dnnl.matmul,
+        {"src": u8((2, 70, 272)), "weights": s8((1, 272, 140), "any"), "dst": f32((2, 70, 140)), **centred("u8")},
+    ),
+    "zero point and plain weights": (
+        dnnl.convolution_forward,
+        {
+            "src": s8((1, 200, 3, 4), "nhwc"),
+            "weights": s8((20, 200, 3, 3)),
+            "dst": f32((1, 20, 3, 4), "any"),
+            "padding": 1,
+            **centred("s8"),
+        },
+    ),
+    "zero point and groups": (
+        dnnl.convolution_forward,
+        {
+            "src": u8((2, 48, 7, 9), "nhwc"),
+            "weights": s8((12, 5, 4, 3, 3), "any"),
+            "dst": f32((2, 60, 4, 5), "any"),
+            **STRIDED,
+            **centred("u8"),
+        },
+    ),
+    "zero point and colours": (
+        dnnl.convolution_forward,
+        {
+            "src": u8((RUNTIME_DIM, 3, RUNTIME_DIM, RUNTIME_DIM)),
+            "weights": s8((24, 3, 3, 3), "any"),
+            "dst": f32((RUNTIME_DIM, 24, RUNTIME_DIM, RUNTIME_DIM), "nhwc"),
+            "padding": 1,
+            "actual": {"src": u8((2, 3, 7, 11)), "dst": f32((2, 24, 7, 11), "nhwc")},
+            **centred("u8"),
+        },
+    ),
     "quantized groups": (
         dnnl.convolution_forward,
         {
@@ -182,6 +222,21 @@ CASES = {
                 name: f16((1, 2, length, 32), "acbd")
                 for name, length in (("query", 90), ("key", 70), ("value", 70), ("dst", 90))
             },
+        },
+    ),
+    "attention with several tiles for each unit": (
+        dnnl.attention,
+        {
+            "query": f16((5, 30, 330, 40), "acbd"),
+            **dict.fromkeys(("key", "value"), f16((1, 6, 270, 40))),
+            "causal": "bottom_right",
+        },
+    ),
+    "attention of long runtime lengths": (
+        dnnl.attention,
+        {
+            **dict.fromkeys(("query", "key", "value", "dst"), f16((RUNTIME_DIM, 22, RUNTIME_DIM, 16), "acbd")),
+            "actual": dict.fromkeys(("query", "key", "value", "dst"), f16((3, 22, 300, 16), "acbd")),
         },
     ),
     "attention with lengths": (

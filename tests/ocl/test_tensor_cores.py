@@ -26,6 +26,7 @@ EMULATED = {
         "row-major",
         "long sums in parts",
         "quantized groups",
+        "zero point and groups",
         "three channels",
         "causal attention",
         "4-bit weights",
@@ -35,6 +36,7 @@ EMULATED = {
         "transposed, with gaps",
         "rows of several axes",
         "exact int8",
+        "zero point and colours",
         "backward to the data",
         "attention with score terms",
         "attention with lengths",
@@ -166,10 +168,12 @@ def test_clang_takes_the_inline_ptx_of_every_kernel(cpu, tmp_path):
     problems = [
         (dnnl.matmul, [f16((4096, 4096))] * 2),
         (dnnl.attention, [heads] * 3),
+        (dnnl.attention, [f16((8, 32, 1024, 128))] * 3),
         (dnnl.attention_backward, [heads] * 8),
     ]
     pds = [describe(pretending(cpu, level), *descs) for level in (90, 80) for describe, descs in problems]
-    assert [pd.details.split()[0] for pd in pds[::3]] == ["gemm_streamed", "gemm_tensor"]
+    kernels = [pd.details.split()[0] for pd in pds[::2]]
+    assert kernels == ["gemm_streamed", "attention_streamed", "gemm_tensor", "attention"]
     assert all("tensor_core" in pd.impl for pd in pds)
     assert_clang_takes(
         [step.source(pd.engine.device.caps, aligned=True) for pd in pds for step in pd._plan.steps], tmp_path
@@ -179,9 +183,11 @@ def test_clang_takes_the_inline_ptx_of_every_kernel(cpu, tmp_path):
 def test_clang_takes_tiled_kernels_as_jobs_of_one_resident_kernel(cpu, tmp_path):
     caps = (engine := pretending(cpu, 90, resident=True)).device.caps
     names = ["row-major", "long sums in parts", "4-bit weights", "three channels", "causal attention", "exact int8"]
-    steps = [step for name in [*names, "attention in a window"] for step in cases.describe(engine, name)._plan.steps]
+    names += ["attention in a window", "zero point and plain weights"]
+    steps = [step for name in names for step in cases.describe(engine, name)._plan.steps]
     bodies = [JobBody(*step.as_job(caps.job_group_size), aligned=True) for step in steps]
-    assert {body.kernel.name for body in bodies} == {"attention", "gemm_parts", "gemm_tensor", "joined_taps", "pad"}
+    kernels = {"attention", "compensation", "gemm_parts", "gemm_tensor", "joined_taps", "pad"}
+    assert {body.kernel.name for body in bodies} == kernels
     assert all(body.traits.local_bytes <= room_for_a_job(caps) for body in bodies)
     assert_clang_takes([resident_source(dict(enumerate(bodies)), caps)], tmp_path)
 
@@ -207,6 +213,23 @@ def test_statistics_beside_values_without_features_are_left_to_the_formulas(cpu)
 def test_misaligned_arguments_go_past_the_copy_engine(cpu):
     (step,) = dnnl.matmul(pretending(cpu, 90), f16((4096, 4096)), f16((4096, 4096)))._plan.steps
     assert (step.name, step.unaligned.name) == ("gemm_streamed", "gemm_tensor")
+
+
+@pytest.mark.parametrize(
+    ("dims", "keywords", "streams"),
+    [
+        ((32, 12, 512, 64), {}, True),
+        ((64, 12, 256, 64), {}, False),
+        ((1, 12, 512, 64), {}, False),
+        ((32, 12, 512, 64), {"lengths": dnnl.MemoryDesc((32,), "s32")}, False),
+        ((32, 12, 512, 64), {"mask": f16((32, 1, 1, 512))}, False),
+        ((32, 12, 512, 128), {"mask": f16((32, 1, 1, 512))}, True),
+        ((32, 12, 512, 64), {"causal": True, "softmax": "plain"}, False),
+    ],
+)
+def test_attention_streams_where_that_is_right_and_pays(cpu, dims, keywords, streams):
+    (step,) = plan_of(dnnl.attention(pretending(cpu, 90), *[f16(dims)] * 3, **keywords)).steps
+    assert (step.name == "attention_streamed", step.unaligned.name) == (streams, "attention")
 
 
 def test_a_binary_is_retargeted_only_for_wgmma():

@@ -6,16 +6,10 @@
 
 #define STAGE_BYTES (key_BYTES + value_BYTES)
 #define AHEAD (STAGES - 1)
-#define SCALES_FIRST (HAS_MASK || HAS_SCORE_TERMS || !(SCALE > 0x1p-100f && SCALE < 0x1p100f))
 
 FIND(query, QUERIES, QUERIES_FACTOR, TILE_M, DEPTH)
 FIND(key, KEYS, KEYS_FACTOR, TILE_N, DEPTH)
 FIND(value, KEYS, KEYS_FACTOR, TILE_N, WIDTH)
-
-// For each of a work item's rows: the largest score so far, and its part of the total of the shares.
-typedef struct {
-    float peak, total, decay;
-} row_t;
 
 // Turns count from the key `start`.
 INLINE void copy_turn(const args_t args, point_t corner, const index_t start, const index_t turn, const index_t turns,
@@ -27,60 +21,6 @@ INLINE void copy_turn(const args_t args, point_t corner, const index_t start, co
     corner.i[2] -= TILE_N;
     if (is_within(turn - 1, turns)) copy_value_sheet(args, corner, stage + key_BYTES);
     commit_copies();
-}
-
-// Turns the scores of the keys from `start` on into shares. fmax drops a NaN, but its share carries it into the total.
-INLINE void share_out(const args_t args, const point_t tile, const index_t start, float scores[STRIPS][TILE_N / 2],
-                      row_t rows[STRIPS][2]) {
-    const float exponent = SCALES_FIRST ? M_LOG2E_F : SCALE * M_LOG2E_F;
-    const bool is_edge = (IS_CAUSAL || KEYS % TILE_N) && start + TILE_N > horizon(args, tile.i[2]);
-    const bool leaves_window = WINDOW && start < window_start(args, tile.i[2] + TILE_M - 1);
-    const index_t first_key = start + member() % 4 * 2;
-    FOR_EACH_ROW(strip, lower) {
-        float *x = scores[strip];
-        point_t at = tile;
-        at.i[2] += own_row(strip, lower);
-        if (SCALES_FIRST)
-            FOR_EACH_SCORE(lower, i, TILE_N) x[i] = masked(args, at, first_key + i / 4 * 8 + i % 2, scaled(x[i]));
-        if (is_edge) {
-            const int seen = clamp(horizon(args, at.i[2]) - first_key, (index_t)0, (index_t)TILE_N);
-            FOR_EACH_SCORE(lower, i, TILE_N) x[i] = i / 4 * 8 + i % 2 < seen ? x[i] : -INFINITY;
-        }
-        if (leaves_window) {
-            const int passed = clamp(window_start(args, at.i[2]) - first_key, (index_t)0, (index_t)TILE_N);
-            FOR_EACH_SCORE(lower, i, TILE_N) x[i] = i / 4 * 8 + i % 2 < passed ? -INFINITY : x[i];
-        }
-    }
-    FOR_EACH_ROW(strip, lower) {
-        float *x = scores[strip];
-        row_t *row = &rows[strip][lower];
-        float peak = row->peak;
-        FOR_EACH_SCORE(lower, i, TILE_N) peak = fmax(peak, x[i]);
-        peak = across_row(peak, false);
-        const float base = peak == -INFINITY ? 0.0f : peak;
-        row->decay = power_of_two((row->peak - base) * exponent);
-        row->peak = peak;
-        row->total *= row->decay;
-        FOR_EACH_SCORE(lower, i, TILE_N) row->total += x[i] = power_of_two((x[i] - base) * exponent);
-        if (CLEARS_NAN && isnan(row->total)) {
-            row->decay = 0.0f;
-            FOR_EACH_SCORE(lower, i, TILE_N) x[i] = 0.0f;
-        }
-    }
-}
-
-INLINE void store_row(const args_t args, point_t at, const float *sums, const int lower, const row_t row) {
-    const float total = across_row(row.total, true), inverse = normalizer(args, total);
-#if HAS_STATISTICS
-    if (at.i[2] < QUERIES && member() % 4 == 0)
-        args.statistics[statistics_offset(args, at)] = (SCALES_FIRST ? row.peak : scaled(row.peak)) + log(total);
-#endif
-    UNROLL for (int j = 0; j < CEIL_DIV(WIDTH, 32); j++) {
-        const floatv vector = own_vector(sums + 16 * j, lower, false);
-        at.i[3] = 32 * j + member() % 4 * LANES;
-        at.lanes = lanes_before(at.i[3], WIDTH);
-        if (at.i[2] < QUERIES && at.i[3] < WIDTH) finish(args, at, vector * inverse);
-    }
 }
 
 // Whether this work item's part of the values of some keys holds a NaN or an infinity.
@@ -121,13 +61,7 @@ kernel WHOLE_GROUP void attention(PARAMETERS) {
     float scores[STRIPS][TILE_N / 2], sums[STRIPS][PADDED_WIDTH / 2];
     uint shares[STRIPS][TILE_N / 4];
     row_t rows[STRIPS][2];
-    FOR_EACH_ROW(strip, lower) {
-        rows[strip][lower].peak = -INFINITY, rows[strip][lower].total = 0.0f;
-        FOR_EACH_SCORE(lower, i, TILE_N) scores[strip][i] = 0.0f;
-        FOR_EACH_SCORE(lower, i, PADDED_WIDTH) sums[strip][i] = 0.0f;
-    }
-    PIN_SUMS(scores);
-    PIN_SUMS(sums);
+    start_rows(scores, sums, rows);
 
     if (turns > 0) {
         copy_query_sheet(args, tile, queries);
@@ -152,10 +86,7 @@ kernel WHOLE_GROUP void attention(PARAMETERS) {
             // The branches of this copy keep the next wait from being hoisted.
             copy_turn(args, tile, start, turn + AHEAD, turns, ring);
             AWAIT_PRODUCTS(0);
-            PIN_SUMS(sums);
-            FOR_EACH_ROW(strip, lower)
-                FOR_EACH_SCORE(lower, i, PADDED_WIDTH) sums[strip][i] *= rows[strip][lower].decay;
-            PIN_SUMS(sums);
+            rescale(sums, rows);
             narrow(shares, scores);
         }
 
@@ -164,10 +95,5 @@ kernel WHOLE_GROUP void attention(PARAMETERS) {
         AWAIT_PRODUCTS(0);
         PIN_SUMS(sums);
     }
-
-    FOR_EACH_ROW(strip, lower) {
-        point_t at = tile;
-        at.i[2] += own_row(strip, lower);
-        store_row(args, at, sums[strip], lower, rows[strip][lower]);
-    }
+    store_rows(args, tile, sums, rows);
 }

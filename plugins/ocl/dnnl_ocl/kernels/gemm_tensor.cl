@@ -72,7 +72,8 @@ INLINE void copy_rows(const args_t args, const point_t corner, const rows_t *row
         if (!src_has_turn(turn)) break;
         const bool has_row = M_FACTOR % TILE_M == 0 || src_row_of_turn(turn) < M - corner.i[1];
         const bool exists = src_exists(args, src_term(args, rows->at[turn], corner.i[0], depth.tap, depth.k));
-        copy_src_piece(sheet, turn, 0, args.src + (index_t)(rows->offsets[turn] + term), has_row & exists ? count : 0);
+        global const src_t *first = args.src + (index_t)(rows->offsets[turn] + term);
+        copy_src_piece(args, sheet, turn, 0, first, has_row & exists ? count : 0);
     }
 }
 

@@ -21,7 +21,7 @@ _SUMMING_LANES = 4
 _MOST_PARTS = 128
 LAUNCH_CYCLES = 4000
 _BYTES_PER_CYCLE = 12
-"""Of one compute unit."""
+"""The bandwidth of one compute unit."""
 
 T = TypeVar("T")
 
@@ -41,7 +41,7 @@ class GemmOperand(NamedTuple):
     line_axis: int | None
     """The axis along which neighbouring rows of src, or columns of the weights, lie; None if there is no such axis."""
     depth_axis: int | None
-    """Likewise for neighbouring terms of a sum."""
+    """The axis along which neighbouring terms of a sum lie, or None."""
     is_padded: bool = False
     """Whether some terms fall in the padding of this tensor."""
 
@@ -52,7 +52,7 @@ class Matrix(NamedTuple):
     dims: tuple[Extent, ...]
     strides: tuple[int, ...]
     gaps: formula.Int = 0
-    """It is 0 where the runtime strides of the argument allow this view."""
+    """A number that is 0 where the runtime strides of the argument allow this view."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Gemm:
     src: GemmOperand
     weights: GemmOperand
     results: tuple[Tensor, ...]
-    """What the epilogue reads and then dst, with vectors along the columns."""
+    """The tensors that the epilogue reads, followed by dst. Their vectors run along the columns."""
     post_ops: tuple[PostOp, ...]
     headers: tuple[str, ...]
     macros: Mapping[str, object]
@@ -75,13 +75,13 @@ class Gemm:
     """Whether the channels of several batches lie side by side on one axis of an image."""
     reach: formula.Int = 0
     matrices: tuple[Matrix, Matrix] | None = None
-    """src and the weights."""
+    """src and the weights as plain matrices, if strides alone describe both."""
     parts: Extent = 1
     """How many work-groups share a tile's depth. If several, `results` is their partial sums alone."""
 
     @property
     def dims(self) -> tuple[Extent, Extent, Extent, Extent]:
-        """Indexed by BATCH, ROW, COLUMN and PART."""
+        """The extents, indexed by BATCH, ROW, COLUMN and PART."""
         return self.batch, self.m, self.n, self.parts
 
     @property
@@ -98,7 +98,7 @@ class Gemm:
         headers: tuple[str, ...] = (),
         note: str = "",
     ) -> Step:
-        """A kernel over this product; `operands` stand in for the tensors of src and the weights."""
+        """Return a kernel for this product. `operands`, if given, replace the tensors of src and the weights."""
         extents = {"M": self.m, "N": self.n, "K": self.k, "DEPTH": product((self.taps, self.k))}
         own = {
             "TAPS": f"((index_t){self.taps})",
@@ -108,6 +108,7 @@ class Gemm:
             "src_IS_PADDED": self.src.is_padded,
             "weights_IS_PADDED": self.weights.is_padded,
             "SUMS_INTEGERS": self.sums_integers,
+            "IS_COMPENSATED": self.results[0].name == "compensation",
             "KEEPS_INTEGERS": self.results[-1].desc.dtype == "s32",
         }
         straddles = self.has_groups and isinstance(self.n, int) and self.n % grid.lanes != 0
@@ -131,12 +132,12 @@ class Gemm:
         return estimate(self.batch) * ceil_div(estimate(self.m), m) * ceil_div(estimate(self.n), n)
 
     def summing_cycles(self, parts: int, caps: Capabilities) -> float:
-        """What it costs to write partial sums, and to add them."""
+        """Return the cost of writing partial sums and adding them up."""
         traffic = 8 * parts * self.tiles(1, 1) / (_BYTES_PER_CYCLE * caps.compute_units)
         return LAUNCH_CYCLES + traffic if parts > 1 else 0
 
     def part_counts(self, steps: int, tiles: int, caps: Capabilities) -> list[int]:
-        """The ways worth trying to share out the steps through the depth, so that no part is empty."""
+        """Return the numbers of parts into which the depth might be split. None of them leaves a part empty."""
         if not all(isinstance(extent, int) for extent in (*self.dims, self.k)):
             return [1]
         most = min(steps, _MOST_PARTS, 8 * caps.compute_units // max(tiles, 1))
@@ -153,14 +154,14 @@ class Gemm:
     def in_parts(
         self, parts: int, multiply: Callable[[Gemm], Step], room: Scratchpad, caps: Capabilities
     ) -> Iterator[Step]:
-        """Few tiles leave a device idle. So each part of the depth gets its own, and a last kernel adds them."""
+        """Yield the kernel that multiplies, and one that adds the parts if the depth is split to fill the device."""
         split = self if parts == 1 else self.split(parts, room)
         yield multiply(split)
         if parts > 1:
             yield self.summing(split, caps)
 
     def split(self, parts: Extent, room: Scratchpad, runs: formula.Int = 1) -> Gemm:
-        """The product that stores partial sums. They take no room at the sizes for which `runs` is 0."""
+        """Return the product that stores partial sums. They take no room at the sizes for which `runs` is 0."""
         columns = formula.ceil_div(index_of(self.n), WIDEST_VECTOR) * WIDEST_VECTOR
         dims = (index_of(self.batch), index_of(self.m) * runs, columns, index_of(parts))
         sums = room.dense(
@@ -171,7 +172,7 @@ class Gemm:
         )
 
     def summing(self, split: Gemm, caps: Capabilities) -> Step:
-        """With few results and many parts, the time is that of one work item's loads, so each takes a single sum."""
+        """Return the kernel that adds the parts. With few results and many parts, a work item takes a single sum."""
         is_deep = isinstance(split.parts, int) and split.parts > 8 and self.tiles(1, 1) < 512 * caps.compute_units
         lanes = 1 if is_deep else _SUMMING_LANES
         grid = self.item_per_tile(((COLUMN, lanes), (ROW, 1), (BATCH, 1)), caps)

@@ -54,14 +54,14 @@ def as_gemm(problem: Product) -> Gemm:
 
 
 def factors(problem: Product) -> tuple[MemoryDesc, MemoryDesc]:
-    """The two tensors that are multiplied."""
+    """Return the two tensors that are multiplied."""
     roles = problem.roles if isinstance(problem, ConvolutionPass) else ("src", "weights")
     first, second = (problem.tensors[role] for role in roles if role != problem.result_name)
     return first, second
 
 
 def weights_axes(problem: Product) -> tuple[int, int]:
-    """Those of the columns and of the depth. For a gradient of the weights, of the columns and of the rows."""
+    """Return the weights' axes for the GEMM's columns and depth, or for its columns and rows in their gradient."""
     if isinstance(problem, Matmul):
         return problem.weights.ndims - 1, problem.weights.ndims - 2
     if isinstance(problem, InnerProduct):
@@ -72,7 +72,10 @@ def weights_axes(problem: Product) -> tuple[int, int]:
 
 
 def resolve_layouts(problem: Product, panel: int | None = None, *, piece: int | None = None) -> Product:
-    """Channels last. Weights go depth by depth, with `panel` in panels of columns; or with `piece`, line by line."""
+    """Resolve `any`. Images get their channels last, and the weights are contiguous along the columns.
+
+    With `panel`, the columns are blocked by that number. With `piece`, the weights are contiguous along K instead.
+    """
     src, weights, dst = problem.roles if isinstance(problem, ConvolutionPass) else ("src", "weights", "dst")
     desc, (column_axis, depth_axis) = problem.tensors[weights], weights_axes(problem)
     if piece and not isinstance(problem, WEIGHTS_GRADIENTS):
@@ -84,13 +87,13 @@ def resolve_layouts(problem: Product, panel: int | None = None, *, piece: int | 
 
 
 def weights_tag(rank: int, column_axis: int, depth_axis: int, panel: int | None) -> str:
-    """The batch axes, the panels, the taps, the depth, and the columns of a panel."""
+    """Return a tag with the batch axes outermost, then the panels, the taps, the depth and a panel's columns."""
     batch, taps, column, depth = _letters(rank, column_axis, depth_axis)
     return f"{batch}{column.upper()}{taps}{depth}{panel}{column}" if panel else f"{batch}{taps}{depth}{column}"
 
 
 def _lines_tag(desc: MemoryDesc, column_axis: int, depth_axis: int, piece: int) -> str:
-    """The batch axes, the columns, the taps, and the depth in whole pieces."""
+    """Return a tag with the batch axes outermost, then the columns, the taps and the depth in whole pieces."""
     batch, taps, column, depth = _letters(desc.ndims, column_axis, depth_axis)
     return f"{batch}{column}{taps}" + (f"{depth.upper()}{piece}{depth}" if desc.dims[depth_axis] % piece else depth)
 
@@ -130,10 +133,10 @@ class Sliding(NamedTuple):
 
     inputs: Tensor
     filters: Tensor
-    """[groups, channels of the outputs, channels of the inputs, taps...]"""
+    """The weights, as [groups, channels of the outputs, channels of the inputs, taps...]."""
     outputs: Tensor
     others: tuple[Tensor, ...]
-    """What the epilogue reads."""
+    """The tensors that the epilogue reads."""
     windows: Windows
     post_ops: tuple[PostOp, ...]
 
@@ -241,7 +244,7 @@ class Sliding(NamedTuple):
 
 
 def _as_one_window(descs: dict[str, MemoryDesc]) -> Windows:
-    """An inner product's. Row-major images are better read as one long axis than tap by tap, so `descs` may change."""
+    """Return an inner product's window. Row-major images read faster as one long axis, so `descs` may be reshaped."""
     with contextlib.suppress(InvalidArguments):
         depth = math.prod(descs["src"].dims[1:])
         descs |= {name: descs[name].reshape((descs[name].dims[0], depth)) for name in ("src", "weights")}
@@ -251,7 +254,7 @@ def _as_one_window(descs: dict[str, MemoryDesc]) -> Windows:
 
 
 def _matrices(*operands: tuple[Tensor, Sequence[int], Sequence[int], Sequence[int]]) -> tuple[Matrix, Matrix] | None:
-    """From each one's batch axes, line axes and depth axes. Any other axis has one element."""
+    """View both operands as matrices, given the batch, line and depth axes of each. Other axes must have extent 1."""
     src, weights = (_open_matrix(*each) if each[0].desc.is_runtime else _matrix(*each) for each in operands)
     return (src, weights) if src and weights and src.dims[0] == weights.dims[0] else None
 
@@ -268,7 +271,7 @@ def _matrix(tensor: Tensor, *groups: Sequence[int]) -> Matrix | None:
 
 
 def _open_matrix(tensor: Tensor, batch: Sequence[int], lines: Sequence[int], depth: Sequence[int]) -> Matrix | None:
-    """Rows of a known length at a known distance, if the runtime strides turn out to leave no gaps between them."""
+    """View a tensor with runtime dims as rows at a known stride. `gaps` tells at run time whether that holds."""
     dims, strides, lines = tensor.dims, tensor.strides, [axis for axis in lines if tensor.desc.dims[axis] != 1]
     if batch or not lines or tensor.desc.inner_blocks or strides[depth[0]] != 1:
         return None
@@ -285,7 +288,7 @@ def _open_matrix(tensor: Tensor, batch: Sequence[int], lines: Sequence[int], dep
 
 
 def _known(a: Extent, b: Extent) -> Extent:
-    """Of two extents that must agree, the one that planning knows, if any."""
+    """Given two extents that must agree, return the one that planning knows, if any."""
     return b if isinstance(b, int) else a
 
 

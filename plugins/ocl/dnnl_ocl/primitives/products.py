@@ -33,7 +33,7 @@ class OclProduct(OclImplementation[Product]):
     additions = (*OclImplementation.additions, "runtime dims in convolution", "runtime dims in deconvolution")
 
     def __init__(self, family: type[Product], *, takes_integers: bool = False) -> None:
-        """Integers are for composed primitives, which know that the sums fit s32, and apply the attributes."""
+        """Only composed primitives set `takes_integers`: they check that the sums fit s32, and apply the attributes."""
         self._takes_integers = takes_integers
         self.family, self.name = family, f"ocl:{self.method}_{family.kind}"
 
@@ -44,7 +44,7 @@ class OclProduct(OclImplementation[Product]):
         return resolve_layouts(problem, self.panel(problem, caps))
 
     def panel(self, problem: Product, caps: Capabilities) -> int | None:
-        """How many columns of the weights should lie together, if not all."""
+        """Return how many columns of the weights should lie together, or None for all."""
         return None
 
     def steps(self, problem: Product, caps: Capabilities) -> Iterator[Step]:
@@ -57,7 +57,7 @@ class OclProduct(OclImplementation[Product]):
 
 
 class SimpleProduct(OclProduct):
-    """A work item per result."""
+    """Each work item computes one result."""
 
     method = "simple"
 
@@ -66,7 +66,7 @@ class SimpleProduct(OclProduct):
 
 
 class TiledProduct(OclProduct):
-    """Tiles in local memory, and blocks of them in registers."""
+    """A work-group stages tiles in local memory, and each work item keeps a block of sums in registers."""
 
     method = "tiled"
     rank = Rank.TUNED
@@ -118,7 +118,7 @@ class RegisterBlock(NamedTuple):
 
     @staticmethod
     def fitting(columns: int, caps: Capabilities) -> RegisterBlock:
-        """Sums in three quarters of the vector registers: 32 with 16 lanes, else 16."""
+        """Fill three quarters of the vector registers with sums. There are 32 registers with 16 lanes, and else 16."""
         widest = caps.lanes(DataType.f32)
         lanes = min(widest, power_of_two_above(columns))
         sums, most_vectors = (24, 4) if widest == 16 else (12, 2) if caps.is_cpu else (4, 1)
@@ -132,7 +132,7 @@ class RegisterBlock(NamedTuple):
 
 
 class RegisterProduct(OclProduct):
-    """Blocks in registers, fed from the caches."""
+    """Each work item keeps a block of sums in registers, and reads its operands through the caches."""
 
     method = "register"
     rank = (Rank.GENERIC + Rank.TUNED) // 2
@@ -178,7 +178,7 @@ def _needs_packing(weights: Tensor, axis: int, block: RegisterBlock, rows: int) 
 
 
 def _staged(gemm: Gemm, operand: GemmOperand, lines: str) -> tuple[Tensor, str]:
-    """The operand with vectors the way its memory runs, and the functions that stage it in local memory."""
+    """Return the operand with vectors along its contiguous axis, and the source that stages it in local memory."""
     along_depth, width = _runs_along_depth(operand), _width(gemm, operand, gemm.m if lines == "M" else gemm.n)
     fields = {"lines": lines, "tile_lines": f"TILE_{lines}", "width": width, "along_depth": int(along_depth)}
     tensor, axis = operand.tensor, operand.depth_axis if along_depth else operand.line_axis
@@ -186,7 +186,7 @@ def _staged(gemm: Gemm, operand: GemmOperand, lines: str) -> tuple[Tensor, str]:
 
 
 def _width(gemm: Gemm, operand: GemmOperand, lines: Extent) -> int:
-    """The elements of a piece."""
+    """Return how many elements of the operand a work item can load at once."""
     tensor, line_axis, depth_axis, _ = operand
     axis, extent = (depth_axis, gemm.k) if _runs_along_depth(operand) else (line_axis, lines)
     if axis is None or not is_multiple(tensor.dims[axis], tiles.LANES):

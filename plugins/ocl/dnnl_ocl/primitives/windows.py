@@ -141,7 +141,8 @@ def _step(problem: Convolution, tensors: tuple[Tensor, ...], grid: Grid, caps: C
 def _blocks(windows: Windows, grid: Grid, caps: Capabilities) -> list[_Block]:
     """Return the candidate blocks, the likely fastest first.
 
-    A large window gets wider blocks, since its neighbouring outputs share more inputs.
+    A large window gets wider blocks, since its neighbouring outputs share more inputs. Of the two widths, the one that
+    overhangs the image less comes first.
     """
     taps = math.prod(axis.kernel for axis in windows.axes)
 
@@ -155,6 +156,9 @@ def _blocks(windows: Windows, grid: Grid, caps: Capabilities) -> list[_Block]:
     blocks = [_Block(1, 4), _Block(1, 2), _Block(1, 1)]
     if overlaps(_HEIGHT) and not caps.is_cpu:
         blocks.insert(0, _Block(2, 2 if taps <= _MOST_UNROLLED_TAPS else 4))
+        width, is_dense = grid.dims[_WIDTH], windows.axes[-1].stride == 1
+        if taps > _MOST_UNROLLED_TAPS and is_dense and isinstance(width, int) and -width % 7 <= -width % 4:
+            blocks.insert(0, _Block(1, 7))
     most = max(grid.points // (caps.compute_units * _BUSY_ITEMS), 1) if isinstance(grid.points, int) else math.inf
     rows, columns = (max(estimate(grid.dims[axis]), 1) for axis in (_HEIGHT, _WIDTH))
     return sorted(blocks, key=lambda block: block.outputs > most or block.rows > rows or block.run > columns)

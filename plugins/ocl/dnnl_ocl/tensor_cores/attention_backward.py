@@ -22,7 +22,7 @@ _MOST_FEATURES = 128
 """The sums for both gradients of a key must fit the registers."""
 _MODES_THAT_ROUND = {"f16": ("f16", "bf16", "any"), "bf16": ("bf16", "any")}
 
-# The fastest first, where the device is full.
+# These are ordered by their speed on a full device.
 TILES = (
     AttentionTile(64, 64, 4, 2),
     AttentionTile(128, 64, 8, 1),
@@ -69,7 +69,7 @@ class TensorCoreAttentionBackward(OclImplementation[AttentionBackward]):
 @dataclass(frozen=True)
 class _Launch:
     tensors: Mapping[str, Tensor]
-    """By their names in kernels/attention_backward.cl."""
+    """The tensors, by their names in kernels/attention_backward.cl."""
     macros: Mapping[str, object]
     caps: Capabilities
 

@@ -13,19 +13,20 @@ from dnnl_ocl.codegen.extents import ceil_div, index_of, passed
 from dnnl_ocl.primitives.gemm import Gemm
 from dnnl_ocl.primitives.gemm_forms import Sliding
 from dnnl_ocl.primitives.windows import Windows
+from dnnl_ocl.tensor_cores import src_zero_point
 from dnnl_ocl.tensor_cores.sheets import Packer, piece_of
 from dnnl_runtime import InvalidArguments, MemoryDesc
 from dnnl_runtime.plugin import Convolution, WindowAxis
 
 _WIDTH = 32
-"""Of the narrowest tile, in channels."""
+"""The width of the narrowest tile, in channels."""
 _WAVES_THAT_REPAY_A_STEP = 8
 _MOST_GROWTH = 4
-"""Of the copy of src, over one that only fills up the channels."""
+"""How much larger the copy of src with joined taps may be than a copy that only pads the channels."""
 
 
 def joins_taps(problem: Convolution) -> bool:
-    """Whether the taps along the width had better lie side by side as channels, as for an image's colours."""
+    """Return whether to treat the taps along the width as further channels, which pays for an image's colours."""
     piece, width = piece_of(problem.src.dtype), problem.axes[-1]
     pieces = ceil_div(width.kernel * problem.ic, piece)
     is_thin = problem.g == 1 and 0 < 2 * problem.ic <= piece and width.kernel > 1
@@ -45,7 +46,7 @@ def as_wide_gemm(problem: Convolution, packer: Packer, caps: Capabilities) -> Ge
 
 
 def _in_rows(filters: MemoryDesc) -> MemoryDesc | None:
-    """[1, oc, width * ic, depth, height, 1], if strides can say that."""
+    """Return the filters as [1, oc, width * ic, depth, height, 1], or None if strides cannot describe that."""
     _, oc, ic, depth, height, width = filters.dims
     try:
         rows = filters.permute_axes((0, 1, 5, 2, 3, 4)).reshape((1, oc, depth, height, 1, width * ic))
@@ -66,7 +67,9 @@ def _with_joined_taps(sliding: Sliding, filters: MemoryDesc, packer: Packer) -> 
         "IS_TERM(x, w)": "is_within(INPUT_OF(x.i[4], x.i[1]), ROW_INPUT)",
     }
     dims = (batch, filters.dims[2], depth, height, columns)
-    rows = packer.gathered("joined_taps.cl", inputs, dims, (0, 2, 3, 4, 1), macros, windows.reach)
+    zero_point = src_zero_point.among(sliding.others)
+    own = {**macros, "PADDING": "args.zero_points_src[0]" if zero_point else 0}
+    rows = packer.gathered("joined_taps.cl", inputs, dims, (0, 2, 3, 4, 1), own, windows.reach, others=zero_point)
     axes = (*windows.axes[:2], WindowAxis(cast(int, index_of(columns))))
     flat = Windows(axes, (*windows.are_padded[:2], False), is_pointwise=False)
     gemm = sliding._replace(inputs=rows, filters=replace(sliding.filters, desc=filters), windows=flat).correlation()
@@ -75,7 +78,7 @@ def _with_joined_taps(sliding: Sliding, filters: MemoryDesc, packer: Packer) -> 
 
 
 def _with_joined_groups(sliding: Sliding, count: int, packer: Packer) -> Gemm:
-    """So many groups become one, whose weights are zero off its diagonal blocks."""
+    """Join every `count` groups into one, whose weights are zero outside its diagonal blocks."""
     groups, oc, ic, *kernel = sliding.filters.desc.dims
     dims, macros = (groups // count, count * oc, count * ic, *kernel), {"JOINED": count, "OUTPUTS": oc, "INPUTS": ic}
     filters = packer.gathered("joined_groups.cl", sliding.filters, dims, (0, 1, 3, 4, 5, 2), macros)

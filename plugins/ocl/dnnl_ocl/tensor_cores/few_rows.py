@@ -1,4 +1,4 @@
-"""A few rows by f16, bf16, 8-bit or 4-bit weights on tensor cores, where reading the weights is all the cost."""
+"""Matmul of a few rows by f16, bf16, 8-bit or 4-bit weights on tensor cores. Reading the weights is all its cost."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from dnnl_runtime.plugin import Declined, Matmul, require
 
 _MOST_ROWS = 8
 _MOST_AT_ONCE = 4
-"""Chunks of a warp that are on their way. They make 64 KiB for each compute unit, which keeps the memory busy."""
+"""How many chunks a warp loads at once. That makes 64 KiB for each compute unit, which keeps the memory busy."""
 _MOST_LONELY_ROUNDS = 16
 _LANES = 2
 

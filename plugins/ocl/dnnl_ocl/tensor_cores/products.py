@@ -18,7 +18,7 @@ from dnnl_ocl.primitives.gemv import FewRows, by_rows
 from dnnl_ocl.primitives.lines import LEVELS, SCALES, ZERO_POINTS, WeightLines, in_lines, unquantized_gemm
 from dnnl_ocl.primitives.products import OclProduct
 from dnnl_ocl.primitives.windows import require_direct
-from dnnl_ocl.tensor_cores import sheets, tiles
+from dnnl_ocl.tensor_cores import sheets, src_zero_point, tiles
 from dnnl_ocl.tensor_cores.few_channels import as_wide_gemm, joins_taps
 from dnnl_ocl.tensor_cores.few_rows import few_rows
 from dnnl_ocl.tensor_cores.sheets import PANEL_BYTES, Packer, Sheet, piece_of
@@ -74,7 +74,7 @@ class TensorCoreProduct(OclProduct):
         return by_rows(few, partial(super().steps, problem, caps))
 
     def _multiply_by_levels(self, problem: Matmul, caps: Capabilities) -> Iterator[Step]:
-        """Scales that are the same for all terms of a sum are left to the epilogue."""
+        """Multiply by integer weights. Scales that are the same for all terms of a sum are left to the epilogue."""
         gemm, scales = unquantized_gemm(problem), problem.arguments.get(SCALES)
         if scales and scales.dims[-2] == 1 and scales.dims[-1] in (1, problem.n):
             late = Tensor(identifier(SCALES), scales, SCALES, lane_axis=scales.ndims - 1)
@@ -89,18 +89,21 @@ class TensorCoreProduct(OclProduct):
     ) -> Iterator[Step]:
         require(gemm.k != 0, "there is nothing to sum")
         dtypes = [operand.tensor.desc.dtype for operand in (gemm.src, gemm.weights)]
+        zero_point = src_zero_point.among(gemm.results)
         if gemm.sums_integers:
             require(isinstance(gemm.k, int), "it cannot tell whether its integer sums would overflow")
-            largest = gemm.taps * estimate(gemm.k) * _LARGEST_BYTES[dtypes[0]] * _LARGEST_BYTES[dtypes[1]]
+            largest_src = _LARGEST_BYTES["u8" if zero_point else dtypes[0]]
+            largest = gemm.taps * estimate(gemm.k) * largest_src * _LARGEST_BYTES[dtypes[1]]
             require(largest < 2**31, "its integer sums could overflow")
         packer = packer or Packer(caps)
-        src = _sheet(gemm, gemm.src, gemm.m, packer)
+        src = _sheet(gemm, gemm.src, gemm.m, packer)._replace(padding=zero_point if gemm.src.is_padded else ())
         if levels:
             widened = replace(gemm.weights.tensor, desc=MemoryDesc(gemm.weights.tensor.desc.dims, "f16"))
             weights = Sheet(widened, 0, src.depth, along_depth=True, levels=levels)
         else:
             weights = _sheet(gemm, gemm.weights, gemm.n, packer)
         may_stream = not (packer.steps or levels) and can_stream(gemm)
+        gemm = src_zero_point.compensated(gemm, weights.tensor, packer)
         candidates = tiles.ranked(gemm, src, weights, caps, may_stream=may_stream)
         require(candidates, f"no tile fits {caps.tensor_core_memory} bytes and work-groups of {caps.work_group_size}")
         tiling = choose("tensor core tile", candidates)
@@ -120,9 +123,10 @@ def _with_levels(problem: Matmul) -> Matmul:
 
 
 def _require_late_quantization(problem: Product) -> None:
-    """The epilogue can apply what is the same for all terms of a sum."""
+    """Decline quantization that varies within a sum, since the epilogue sees only the finished sums."""
     attrs = problem.attrs
-    require(all(name == "dst" for name, _ in attrs.zero_points), "it takes zero points of dst alone")
+    require(not attrs.zero_point("weights"), "it takes no zero points of the weights")
+    src_zero_point.require_supported(problem)
     for name, quant in (*attrs.scales, *attrs.zero_points):
         require(max(quant.groups, default=1) == 1, f"it takes no groups in the quantization of {name}")
     require(not attrs.precomputed_reductions, "it has no use for precomputed reductions")
@@ -141,7 +145,7 @@ def _require_late_quantization(problem: Product) -> None:
 
 
 def _sheet(gemm: Gemm, operand: GemmOperand, lines: Extent, packer: Packer) -> Sheet:
-    """Without its lines as yet. Only 16-bit elements can be read across the depth."""
+    """Return an operand's sheet, whose `lines` the tile sets later. Only 16-bit sheets can be transposed."""
     tensor, line_axis, depth_axis, _ = operand
     dtype = tensor.desc.dtype
     axes = [] if depth_axis is None else [depth_axis]

@@ -12,12 +12,12 @@ _TYPES = {"f32": "tf32"}
 
 
 def basics() -> str:
-    """Copies, waits and shuffles."""
+    """Return the source of the instructions that copy, wait and shuffle."""
     return header("ptx.cl")
 
 
 def mma(name: str, left: DataType, right: DataType) -> str:
-    """A function that adds a warp's product of 16 x 8 results, one slice deep."""
+    """Return a C function that adds a warp's product of 16 x 8 results, over 32 bytes of the depth."""
     sums = ", ".join(f'"+{_constraint(left)}"(sums[{i}])' for i in range(4))
     instruction = f"mma.sync.aligned.m16n8k{_depth(left)}.row.col.{_types(left, right)}.{_sum_type(left)}"
     return f"""
@@ -30,7 +30,10 @@ INLINE void {name}(term_t *sums, const uint *a, const uint b0, const uint b1) {{
 def wgmma(
     name: str, left: DataType, right: DataType, columns: int, transposes_left: bool | None, transposes_right: bool
 ) -> str:
-    """A function that starts four warps' product of 64 rows, one slice deep. `None`: the left side is in registers."""
+    """Return a C function that starts four warps' product of 64 rows, over 32 bytes of the depth.
+
+    If `transposes_left` is None, the left operand is in registers.
+    """
     count = columns // 2
     sums = ", ".join(f'"+{_constraint(left)}"(sums[{i}])' for i in range(count))
     if transposes_left is None:
@@ -49,7 +52,7 @@ INLINE void {name}(term_t *sums, {parameter}, const ulong b, const int adds) {{
 
 
 def finished(binary: bytes) -> bytes:
-    """NVIDIA's binaries are PTX text. This one gets its wgmma, and few enough registers for the groups of a unit."""
+    """Edit one of NVIDIA's binaries, which are PTX text, to enable wgmma and to limit its registers."""
     if b"//sm_90a " in binary:
         binary = re.sub(rb"\.target sm_90\b", b".target sm_90a", binary).replace(b"//sm_90a ", b"")
         # Some kernels need version 8.5. Asking for it everywhere lets the probe speak for them all.

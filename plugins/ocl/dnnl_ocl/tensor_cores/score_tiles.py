@@ -1,4 +1,4 @@
-"""What attention and its gradients share on tensor cores: the shapes of their tiles, and which problems they take."""
+"""The tiles of attention and its gradients on tensor cores, and the problems that both can take."""
 
 from __future__ import annotations
 
@@ -11,36 +11,40 @@ from dnnl_ocl.codegen.extents import Extent, ceil_div, estimate, index_of, reach
 from dnnl_ocl.codegen.grid import Grid
 from dnnl_ocl.codegen.step import Step
 from dnnl_ocl.primitives.scores import FEATURE, HEAD, IMAGE, PANEL, TOKEN
-from dnnl_ocl.tensor_cores import sheets
+from dnnl_ocl.tensor_cores import copy_engine, sheets
 from dnnl_runtime.plugin import Attention, AttentionBackward, choose, require
 
 MOST_STAGES = 3
-_REGISTERS = 1 << 16
-_REGISTERS_BESIDE_TILES = 44
+_REGISTERS_BESIDE_TILES, _REGISTERS_BESIDE_STREAMED_TILES = 44, 32
 
 
 class AttentionTile(NamedTuple):
-    """A work-group takes m tokens through those of the other side, n at a time."""
+    """A work-group owns m queries and loops over the keys, n at a time. With `owns_keys`, the roles are swapped."""
 
     m: int
     n: int
     warps: int
     resident: int
     owns_keys: bool = False
+    streams: bool = False
+    """Whether Hopper's copy engine moves the operands, which takes four more warps."""
 
     def __str__(self) -> str:
         own, other = ("keys", "queries") if self.owns_keys else ("queries", "keys")
-        return f"{self.m} {own} by {self.n} {other}, {self.warps} warps, {self.resident} resident"
+        streamed = ", streamed" * self.streams
+        return f"{self.m} {own} by {self.n} {other}, {self.warps} warps, {self.resident} resident{streamed}"
 
     @property
     def group_size(self) -> int:
-        return 32 * self.warps
+        return 32 * (self.warps + copy_engine.FETCHING_WARPS * self.streams)
 
     def holds(self, floats_of_a_token: int, caps: Capabilities) -> bool:
-        """Whether its work items have the registers for so many sums."""
-        registers = self.m * floats_of_a_token // self.group_size + _REGISTERS_BESIDE_TILES
-        has_registers = registers <= min(_REGISTERS // (self.group_size * self.resident), 255)
-        return has_registers and self.group_size <= caps.work_group_size
+        """Return whether the registers can hold this many floats for each of the tile's m tokens."""
+        if self.streams:
+            free = copy_engine.registers_of(self.group_size) - _REGISTERS_BESIDE_STREAMED_TILES
+        else:
+            free = min(sheets.REGISTERS // (self.group_size * self.resident), 255) - _REGISTERS_BESIDE_TILES
+        return self.m * floats_of_a_token // (32 * self.warps) <= free and self.group_size <= caps.work_group_size
 
     def grid(self, dims: Sequence[Extent]) -> Grid:
         grid = Grid.of_tiles(dims, ((TOKEN, self.m), (HEAD, 1), (IMAGE, 1)), self.group_size)
@@ -73,7 +77,7 @@ def tiled_steps(
     step: Callable[[AttentionTile], Step],
     caps: Capabilities,
 ) -> Iterator[Step]:
-    """With the first of the tiles that keeps the device busy. For runtime dims, a short tile stands by."""
+    """Yield the kernel of the first tile that keeps the device busy, and for runtime dims one for small sizes too."""
 
     def leaves_units_idle(tile: AttentionTile) -> bool:
         images, heads, tokens, _ = map(estimate, dims)

@@ -1,4 +1,8 @@
-"""What every tensor-core kernel is made of: sheets of operands in local memory, and the products of two."""
+"""The parts that all tensor-core kernels share.
+
+A sheet is a tile of an operand in local memory. It consists of panels whose rows have 128 bytes, and it is filled in
+pieces of 16 bytes. The depth of a product is K, and its lines are the rows of src or the columns of the weights.
+"""
 
 from __future__ import annotations
 
@@ -21,17 +25,19 @@ LANES = 8
 WARP_COLUMNS = 32
 """A warp stores its sums in multiples of so many columns."""
 PANEL_BYTES = 128
+REGISTERS = 1 << 16
+"""The registers of a compute unit."""
 ALIGNMENT = 1024
-"""Of a sheet in local memory, and so what one more word beside the sheets can cost."""
+"""The alignment of a sheet in local memory. One further word beside the sheets can cost this many bytes."""
 JOB_BYTES = 160 << 10
-"""For the sheets of a job of the resident kernel. The rest of the local memory remains a cache."""
+"""The room for the sheets of a job of the resident kernel. The rest of the local memory remains a cache."""
 _PIECE_BYTES = 16
 _RESERVED_BYTES = 1024
-"""Of local memory, which the hardware takes for each work-group."""
+"""The local memory that the hardware takes for each work-group."""
 
 
 class Sheet(NamedTuple):
-    """A tile of an operand: so many rows of the left one or columns of the right one, so many terms deep."""
+    """A tile of an operand, with `lines` rows of the left operand or columns of the right one, and `depth` terms."""
 
     tensor: Tensor
     lines: int
@@ -40,9 +46,11 @@ class Sheet(NamedTuple):
     is_read_again: bool = False
     """Whether the work-group comes back for the same bytes, so that they are worth a place in its cache."""
     levels: WeightLines | None = None
-    """If it is filled from integer weights. `tensor` then only says what the sheet holds."""
+    """Set if the sheet is dequantized from integer weights. `tensor` then only describes the sheet's contents."""
     is_view: bool = False
     """Whether another sheet's copies fill it."""
+    padding: tuple[Tensor, ...] = ()
+    """The zero point, if the pieces that lie outside the tensor must hold that byte instead of zeros."""
 
     @property
     def arguments(self) -> tuple[Tensor, ...]:
@@ -65,7 +73,7 @@ class Sheet(NamedTuple):
         return self.rows * self.panels * PANEL_BYTES
 
     def padded_k(self, gemm: Gemm) -> Extent:
-        """The terms of a tap, which come in whole pieces."""
+        """Return the number of terms of one tap, rounded up to whole pieces if there are several taps."""
         piece = piece_of(self.dtype)
         return gemm.k if gemm.taps == 1 else ceil_div(estimate(gemm.k), piece) * piece
 
@@ -73,7 +81,7 @@ class Sheet(NamedTuple):
         return ceil_div(gemm.taps * estimate(self.padded_k(gemm)), self.depth)
 
     def turned(self) -> Sheet:
-        """The same bytes of a sheet along the depth, for a product that sums over its lines."""
+        """Return a transposed view of a sheet that runs along the depth, for a product that sums over its lines."""
         lines = self.panels * PANEL_BYTES // self.dtype.nbytes(1)
         tensor = replace(self.tensor, name=f"turned_{self.tensor.name}")
         return Sheet(tensor, lines, self.lines, along_depth=False, is_view=True)
@@ -81,7 +89,7 @@ class Sheet(NamedTuple):
     def source(self) -> str:
         is_copied = not (self.levels or self.is_view)
         flags = {"along_depth": self.along_depth, "is_read_again": self.is_read_again, "is_copied": is_copied}
-        fields = {name: int(flag) for name, flag in flags.items()}
+        fields = {name: int(flag) for name, flag in (flags | {"has_zero_point": bool(self.padding)}).items()}
         sheet = header("sheet.cl", name=self.tensor.name, rows=self.rows, panels=self.panels, **fields)
         parts = [sheet] if is_copied else [f"typedef ushort {self.tensor.name}_t;", sheet]
         if levels := self.levels:
@@ -90,7 +98,7 @@ class Sheet(NamedTuple):
 
 
 def product_source(name: str, left: Sheet | None, right: Sheet, columns: int, caps: Capabilities) -> str:
-    """Functions that multiply into the sums of a warp, `columns` wide. Without a sheet, `left` is in registers."""
+    """Return functions that multiply into a warp's sums, `columns` wide. If `left` is None, it is in registers."""
     slices, types = ceil_div(right.dtype.nbytes(right.depth), ptx.SLICE_BYTES), ((left or right).dtype, right.dtype)
     fields = {
         "name": name,
@@ -136,17 +144,17 @@ def has_wgmma(caps: Capabilities) -> bool:
 
 
 def may_be_job(caps: Capabilities) -> bool:
-    """Whether tiled kernels run in the resident kernel. That has been tested only on Hopper."""
+    """Return whether tiled kernels may run in the resident kernel, which has been tested only on Hopper."""
     return caps.resident and has_wgmma(caps)
 
 
 def room_for_each(resident: int, caps: Capabilities) -> int:
-    """The local memory of one of so many work-groups on a compute unit."""
+    """Return the local memory of each work-group, when `resident` of them share a compute unit."""
     return (caps.tensor_core_memory + _RESERVED_BYTES) // resident - _RESERVED_BYTES
 
 
 def piece_of(dtype: DataType) -> int:
-    """The elements that one copy moves."""
+    """Return the number of elements that one copy moves."""
     return _PIECE_BYTES // dtype.nbytes(1)
 
 
@@ -155,7 +163,7 @@ def lies_in_pieces(tensor: Tensor, axis: int) -> bool:
 
 
 class Packer:
-    """Gives each operand a layout that can be copied piece by piece, in the scratchpad if its own is none."""
+    """Collects the kernels that repack operands into the scratchpad, where their layouts have no aligned pieces."""
 
     def __init__(self, caps: Capabilities) -> None:
         self._caps, self.room = caps, Scratchpad()
@@ -175,8 +183,9 @@ class Packer:
         order: tuple[int, ...],
         macros: Mapping[str, object] | None = None,
         reach: formula.Int = 0,
+        others: tuple[Tensor, ...] = (),
     ) -> Tensor:
-        """A tensor that a kernel fills from src, a piece at a time along the last axis of the order."""
+        """Add a kernel that fills a temporary from `src`, in pieces along the last axis of `order`; return that."""
         dtype, axis = src.desc.dtype, order[-1]
         piece, extents = piece_of(dtype), list(map(index_of, dims))
         if all(isinstance(extent, int) for extent in extents):
@@ -189,6 +198,6 @@ class Packer:
             packed = replace(self.room.dense(src.name, extents, dtype, order), may_broadcast=src.may_broadcast)
         grid = Grid.of_tiles(dims, [(axis, piece), *((each, 1) for each in reversed(order[:-1]))], group_size=1)
         grid = replace(grid, group_size=group_size_for(grid.points, self._caps), lanes=piece, lane_axis=axis)
-        tensors = replace(src, name="src"), replace(packed, name="dst", is_output=True)
+        tensors = replace(src, name="src"), *others, replace(packed, name="dst", is_output=True)
         self.steps.append(Step(file, tensors, grid, macros or {}, reach=reach, traits=JobTraits(effort=1)))
         return packed

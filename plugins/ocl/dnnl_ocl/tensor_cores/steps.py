@@ -5,26 +5,23 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import NamedTuple, cast
 
-from dnnl_ocl.capabilities import INT32_REACH, Capabilities
-from dnnl_ocl.codegen.extents import Snippet, estimate, index_of, is_multiple, passed, scalars_of, steps_across
+from dnnl_ocl.capabilities import Capabilities
+from dnnl_ocl.codegen.extents import index_of, is_multiple, passed, steps_across
 from dnnl_ocl.codegen.grid import Digit, Grid
 from dnnl_ocl.codegen.step import JobTraits, Step, header
 from dnnl_ocl.codegen.tensors import Scratchpad, Tensor
-from dnnl_ocl.primitives.gemm import BATCH, COLUMN, PART, ROW, Gemm, Matrix
-from dnnl_ocl.tensor_cores import sheets
+from dnnl_ocl.primitives.gemm import BATCH, COLUMN, PART, ROW, Gemm
+from dnnl_ocl.tensor_cores import copy_engine, sheets
 from dnnl_ocl.tensor_cores.sheets import Sheet
 from dnnl_ocl.tensor_cores.tiles import TensorCoreTile
-from dnnl_runtime import MemoryDesc
 from dnnl_runtime.plugin import BinaryOp, EltwiseOp, SumOp, formula
 
 _WIDEST_BAND = 2048
-"""Columns that the work-groups go down together, so that both operands are found in the cache."""
-_MAP_BYTES = 128
-_LEAST_STRIDE = 16
+"""Work-groups go down a band of this many columns together, so that both operands stay in the cache."""
 _SUMS_IN_A_JOB = 64
 _MOST_STAGES_IN_A_JOB = 10
 _STEPS_OF_A_STORE = 8
-"""What the start and the end of a tile cost, in steps through the depth."""
+"""The cost of starting and storing a tile, in steps through the depth."""
 
 
 class TiledGemm(NamedTuple):
@@ -38,12 +35,13 @@ class TiledGemm(NamedTuple):
         return replace(self._streamed(gemm) if self.tile.streams else self._copying(gemm), job=self._job(gemm))
 
     def _job(self, gemm: Gemm) -> Step | None:
-        """The same tile, with enough warps for the few registers of the resident kernel."""
-        tile, caps = self.tile._replace(streams=False), self.caps
+        """Return the same tile as a job. The resident kernel has few registers, so the tile may get more warps."""
+        tile, caps = self.tile.copying(), self.caps
         if tile.m * tile.n > _SUMS_IN_A_JOB * tile.group_size:
-            halves_columns = not tile.n // tile.warps_across % (2 * sheets.WARP_COLUMNS)
-            doubled = "warps_across" if halves_columns else "warps_down"
-            tile = tile._replace(**{doubled: 2 * getattr(tile, doubled)})
+            if tile.n // tile.warps_across % (2 * sheets.WARP_COLUMNS):
+                tile = tile._replace(warps_down=2 * tile.warps_down)
+            else:
+                tile = tile._replace(warps_across=2 * tile.warps_across)
         starts_in_panel = tile.warps_across > 1 and not self.weights.along_depth and tile.n // tile.warps_across % 64
         if not sheets.may_be_job(caps) or starts_in_panel:
             return None
@@ -73,17 +71,14 @@ class TiledGemm(NamedTuple):
 
     def _streamed(self, gemm: Gemm) -> Step:
         assert gemm.matrices
-        macros: dict[str, object] = {"STAGES": self.tile.stages(self.caps)}
+        macros = copy_engine.macros(3, self.src.dtype, self.tile.group_size)
+        macros |= {"STAGES": self.tile.stages(self.caps), "ALTERNATES": self.tile.teams > 1}
         for sheet, matrix in zip((self.src, self.weights), gemm.matrices, strict=True):
-            inner, *outer = (2, 1, 0) if sheet.along_depth else (1, 2, 0)
-            strides = (
-                sheet.dtype.nbytes(matrix.strides[axis]) if matrix.dims[axis] != 1 else _LEAST_STRIDE for axis in outer
-            )
-            shape = (matrix.dims[inner], *(matrix.dims[axis] for axis in outer), *strides)
-            macros[f"{sheet.tensor.name}_SHAPE"] = Snippet(", ".join(map(str, shape)), scalars_of(shape))
-        maps = self.room.take("maps", MemoryDesc((self.tile.resident * self.caps.compute_units, 2 * _MAP_BYTES), "u8"))
-        step = self._step("gemm_streamed.cl", gemm, macros, replace(maps, is_output=True, lane_axis=1))
-        stand_in = self._replace(tile=self.tile._replace(streams=False))._copying(gemm)
+            axes = (2, 1, 0) if sheet.along_depth else (1, 2, 0)
+            dims, strides = [matrix.dims[axis] for axis in axes], [matrix.strides[axis] for axis in axes]
+            macros[f"{sheet.tensor.name}_SHAPE"] = copy_engine.shape(dims, strides, sheet.dtype)
+        step = self._step("gemm_streamed.cl", gemm, macros, copy_engine.maps(2, self.room, self.caps))
+        stand_in = self._replace(tile=self.tile.copying())._copying(gemm)
         headers, gaps = (*step.headers, header("copy_engine.cl")), sum(matrix.gaps for matrix in gemm.matrices)
         return replace(step, headers=headers, stand_in=stand_in, gaps=gaps)
 
@@ -100,7 +95,7 @@ class TiledGemm(NamedTuple):
             file,
             self._grid(gemm),
             shape | sheets.group_macros((tile.warps_down, tile.warps_across), tile.resident, caps) | macros,
-            operands=(src.tensor, *weights.arguments, *others),
+            operands=(src.tensor, *weights.arguments, *src.padding, *others),
             headers=(header("results.cl"), *sheets.common_source(src, weights), multiply, header("strips.cl")),
             note=f"{sheets.instruction_name(caps)}, {tile}",
         )
@@ -120,17 +115,13 @@ class TiledGemm(NamedTuple):
 
 
 def _rounds_gelu_to_f16(gemm: Gemm) -> bool:
-    """Whether its one function is a GELU whose result goes straight to f16."""
+    """Return whether the only eltwise post-op is a GELU whose result is stored as f16 at once."""
     functions = [op for op in gemm.post_ops if not isinstance(op, BinaryOp | SumOp)]
     is_last = functions == [*gemm.post_ops[-1:]] == [EltwiseOp("gelu_erf", 0.0, 0.0)]
     return is_last and gemm.results[-1].desc.dtype == "f16" and all(t.name != "scales_dst" for t in gemm.results)
 
 
 def can_stream(gemm: Gemm) -> bool:
-    return gemm.matrices is not None and all(map(_suits_the_engine, gemm.matrices))
-
-
-def _suits_the_engine(matrix: Matrix) -> bool:
-    """It takes 32-bit indices, and no broadcast."""
-    broadcasts = any(estimate(dim) > 1 and stride <= 0 for dim, stride in zip(matrix.dims, matrix.strides, strict=True))
-    return not broadcasts and all(1 < estimate(dim) <= INT32_REACH for dim in matrix.dims[1:])
+    return gemm.matrices is not None and all(
+        copy_engine.takes(matrix.dims, matrix.strides) and 1 not in matrix.dims[1:] for matrix in gemm.matrices
+    )

@@ -9,6 +9,7 @@ from dnnl_ocl.capabilities import Capabilities
 from dnnl_ocl.codegen.extents import Extent, ceil_div
 from dnnl_ocl.primitives import tilings
 from dnnl_ocl.primitives.gemm import Gemm, TileAndParts
+from dnnl_ocl.tensor_cores.copy_engine import FETCHING_WARPS
 from dnnl_ocl.tensor_cores.sheets import PANEL_BYTES, Sheet, has_wgmma, room_for_each
 
 _MOST_STAGES = 6
@@ -19,6 +20,7 @@ _BARRIER_BYTES = 512
 _CYCLES_TO_MULTIPLY, _CYCLES_TO_STORE = 0.0175, 0.16  # For a result.
 _CYCLES_TO_COPY, _CYCLES_TO_STREAM = 1.15, 0.65  # For a line.
 _CYCLES_TO_MEET, _CYCLES_TO_MAP = 120, 2500
+_SLOWNESS_OF_A_TEAM = 1.3
 
 
 class TensorCoreTile(NamedTuple):
@@ -29,11 +31,13 @@ class TensorCoreTile(NamedTuple):
     warps_down: int
     warps_across: int
     resident: int
-    """Work-groups on a compute unit. With several, one multiplies while another stores."""
+    """The number of work-groups on a compute unit. With several, one multiplies while another stores."""
     streams: bool = False
-    """Whether Hopper's copy engine moves the operands, for four more warps."""
+    """Whether Hopper's copy engine moves the operands, which takes four more warps."""
+    teams: int = 1
+    """With two teams, each has its own tiles, and stores its results while the other multiplies."""
     weights_sheets: int = 1
-    """Two for scaled integers; see kernels/include/widened_sheet.cl."""
+    """Scaled integer weights take two sheets; see kernels/include/widened_sheet.cl."""
 
     @property
     def lines(self) -> int:
@@ -41,10 +45,14 @@ class TensorCoreTile(NamedTuple):
 
     @property
     def group_size(self) -> int:
-        return 32 * (self.warps_down * self.warps_across + 4 * self.streams)
+        return 32 * (self.teams * self.warps_down * self.warps_across + FETCHING_WARPS * self.streams)
+
+    def copying(self) -> TensorCoreTile:
+        """Return the same tile for the kernel whose work items copy the operands, and all share one tile."""
+        return self._replace(streams=False, teams=1, warps_down=self.teams * self.warps_down)
 
     def stages(self, caps: Capabilities, groups: Extent | None = None) -> int:
-        """Few work-groups have more room each, and only their own copies to hide the memory's latency."""
+        """Return the length of the ring. Few work-groups get longer ones, since nothing else hides the latency."""
         resident, most = self.resident, _MOST_STAGES
         if isinstance(groups, int) and groups <= resident * caps.compute_units:
             resident, most = ceil_div(groups, caps.compute_units), _MOST_STAGES_OF_FEW
@@ -52,13 +60,14 @@ class TensorCoreTile(NamedTuple):
         return min(room // (self.lines * PANEL_BYTES), most)
 
     def fitted(self, caps: Capabilities) -> TensorCoreTile:
-        """With fewer resident, if that is what it takes to have two stages."""
+        """Return the tile with one resident work-group, if it would otherwise have fewer than two stages."""
         return self if self.resident == 1 or self.stages(caps) >= 2 else self._replace(resident=1)
 
     def __str__(self) -> str:
         return (
             f"{self.m}x{self.n} tiles, {self.warps_down}x{self.warps_across} warps, {self.resident} resident"
             + ", streamed" * self.streams
+            + f" to {self.teams} teams" * (self.teams > 1)
         )
 
 
@@ -66,6 +75,7 @@ WGMMA_TILES = (
     TensorCoreTile(256, 128, 8, 1, 1, streams=True),
     TensorCoreTile(128, 256, 8, 1, 1, streams=True),
     TensorCoreTile(128, 128, 8, 1, 1, streams=True),
+    TensorCoreTile(128, 128, 4, 1, 1, streams=True, teams=2),
     TensorCoreTile(128, 192, 8, 1, 1, streams=True),
     TensorCoreTile(128, 64, 8, 1, 1, streams=True),
     TensorCoreTile(128, 256, 8, 1, 1),
@@ -94,7 +104,7 @@ MMA_TILES = (
 def ranked(
     gemm: Gemm, src: Sheet, weights: Sheet, caps: Capabilities, *, may_stream: bool
 ) -> list[tilings.Tiling[TensorCoreTile]]:
-    """The tiles that the device has room for, those first with which the busiest compute unit finishes first."""
+    """Return the tiles that fit the device, ordered by when the busiest compute unit would finish."""
     steps, panel = src.steps_through(gemm), 1 if weights.along_depth else weights.depth
 
     def suits(tile: TensorCoreTile) -> bool:
@@ -108,8 +118,13 @@ def ranked(
         step = results * tile.weights_sheets * _CYCLES_TO_MULTIPLY
         step += lines * (_CYCLES_TO_STREAM if tile.streams else _CYCLES_TO_COPY)
         step += ceil_div(groups, tile.resident) * _CYCLES_TO_MEET
-        once = results * _CYCLES_TO_STORE + _CYCLES_TO_MAP * tile.streams + gemm.summing_cycles(parts, caps)
-        return ceil_div(steps, parts) * step + once
+        multiplying, storing = ceil_div(steps, parts) * step, results * _CYCLES_TO_STORE
+        once = _CYCLES_TO_MAP * tile.streams + gemm.summing_cycles(parts, caps)
+        if tile.teams == 1:
+            return multiplying + storing + once
+        # The longer of the two hides most of the other, except for the last tile. One team stores more slowly than all.
+        shorter, longer = sorted((multiplying, storing * _SLOWNESS_OF_A_TEAM))
+        return longer + shorter / 4 + storing / groups + once
 
     def offer(gemm: Gemm) -> Iterator[TileAndParts[TensorCoreTile]]:
         for tile in tiles:

@@ -19,12 +19,19 @@ INLINE bool ${name}_has_turn(const int turn) {
 
 #if $is_copied
 // The elements after the first `count` become zeros, and are not read.
-INLINE void copy_${name}_piece(const shared_t sheet, const int turn, const int panel, global const ${name}_t *first,
-                               const int count) {
+INLINE void copy_${name}_piece(const args_t args, const shared_t sheet, const int turn, const int panel,
+                               global const ${name}_t *first, const int count) {
     global const uchar *from = (global const uchar *)first;
     const int bytes = count * sizeof(${name}_t);
     const shared_t own = sheet + piece_offset($rows, member() / 8, member() % 8);
     const shared_t to = own + piece_offset($rows, turn * (GROUP_SIZE / 8), 8 * panel);
+#if $has_zero_point
+    if (count == 0) {
+        const uint word = (uchar)args.zero_points_src[0] * 0x01010101u, words[] = {word, word, word, word};
+        store_piece(to, words);
+        return;
+    }
+#endif
     if (IS_ALIGNED) copy_piece(to, from, bytes, $is_read_again);
     else NO_UNROLL for (int byte = 0; byte < 16; byte++) store_byte(to + byte, byte < bytes ? from[byte] : 0);
 }
@@ -35,7 +42,7 @@ INLINE void copy_${name}_sheet(const args_t args, const point_t corner, const sh
         UNROLL for (int panel = 0; panel < $panels; panel++) {
             point_t at;
             const int count = find_$name(args, corner, ${name}_row_of_turn(turn), ${name}_column_of_panel(panel), &at);
-            copy_${name}_piece(sheet, turn, panel, args.$name + ${name}_offset(args, at), count);
+            copy_${name}_piece(args, sheet, turn, panel, args.$name + ${name}_offset(args, at), count);
         }
     }
 }

@@ -21,7 +21,11 @@ typedef termv resultv;
 #define DELIVER put_dst
 #else
 typedef floatv resultv;
+#if IS_COMPENSATED  // See tensor_cores/src_zero_point.py.
+#define CONCLUDE(args, at, sums) apply_post_ops(args, at, WIDE(convert_float)((sums) - fetch_compensation(args, at)))
+#else
 #define CONCLUDE(args, at, sums) apply_post_ops(args, at, WIDE(convert_float)(sums))
+#endif
 #define DELIVER store_dst
 #endif
 
