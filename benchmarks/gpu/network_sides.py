@@ -1,4 +1,4 @@
-"""A whole network in f16 on the GPU: ours from its ONNX file, and PyTorch's compiled and replayed as a CUDA graph."""
+"""A whole network on the GPU: ours from its ONNX file, and PyTorch's compiled in f16 and replayed as a CUDA graph."""
 
 from __future__ import annotations
 
@@ -16,16 +16,17 @@ from benchmarks.models.networks import Case
 
 _TURN_SECONDS = 0.03
 _LEAST_CALLS = 3
+_FILE_TYPES = {"f16": "f16", "bf16": "f32", "int8": "int8"}
 
 
-def write_files(case: Case) -> None:
+def write_files(case: Case, dtype: str) -> None:
     """The ONNX file, and the result of eager PyTorch in f32 on the input that both sides get."""
+    case.onnx_file(_FILE_TYPES[dtype])
     if (path := _expected_file(case)).exists():
         return
     import torch
 
     torch.set_num_threads(1)
-    case.onnx_file("f16")
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
     device = "cuda" if torch.cuda.is_available() else "cpu"
     network, x = networks.module(case.name).to(device), torch.from_numpy(case.input("f16")).to(device)
@@ -37,6 +38,23 @@ def write_files(case: Case) -> None:
 
 def _expected_file(case: Case) -> Path:
     return networks.EXPORTS / f"{case}-expected.npy"
+
+
+def _input(case: Case, dtype: str) -> np.ndarray:
+    """The same values for every type of file."""
+    x = case.input("f16")
+    return x.astype(np.float32) if x.dtype == np.float16 and dtype != "f16" else x
+
+
+def _worst_distance(case: Case, *results: np.ndarray) -> float:
+    want = np.load(_expected_file(case))
+    return float(np.max([runtimes.distance(*pair) for got in results for pair in zip(got, want, strict=True)]))
+
+
+def distance_of_onnxruntime(case: Case, dtype: str) -> float:
+    """How far the file's result on the CPU lies from that of f32, measured as `Side.distance` is."""
+    run = runtimes.onnxruntime(case.onnx_file(_FILE_TYPES[dtype]), os.cpu_count() or 1)
+    return _worst_distance(case, run({"x": _input(case, dtype)}))
 
 
 class Side(abc.ABC):
@@ -61,9 +79,7 @@ class Side(abc.ABC):
         """From the f32 result in relative norm, for the worst sample of the batch and the worst way to call."""
         self.submit()
         self.wait()
-        want = np.load(_expected_file(self.case))
-        results = self.result(), self.call_on_arrays(), self.call_on_ordinary_arrays()
-        return float(np.max([runtimes.distance(*pair) for got in results for pair in zip(got, want, strict=True)]))
+        return _worst_distance(self.case, self.result(), self.call_on_arrays(), self.call_on_ordinary_arrays())
 
     def call_on_ordinary_arrays(self) -> np.ndarray:
         """PyTorch keeps its pinned ones."""
@@ -86,17 +102,18 @@ class Side(abc.ABC):
 
 
 class OurSide(Side):
-    def __init__(self, case: Case, engine: str) -> None:
+    def __init__(self, case: Case, dtype: str, engine: str) -> None:
         import dnnl_runtime as dnnl
         import dnnl_runtime.onnx
         from dnnl_ocl import interop
 
         super().__init__(case)
-        self._model = model = dnnl_runtime.onnx.compile(case.onnx_file("f16"), engine, fallback=False)
-        self._inputs, self._engine, self._stream = {"x": case.input("f16")}, engine, dnnl.Stream(model.engine)
+        path, precision = case.onnx_file(_FILE_TYPES[dtype]), "bf16" if dtype == "bf16" else None
+        self._model = model = dnnl_runtime.onnx.compile(path, engine, precision=precision, fallback=False)
+        self._inputs, self._engine, self._stream = {"x": _input(case, dtype)}, engine, dnnl.Stream(model.engine)
         self._pinned = {"x": interop.pinned_array(model.engine, case.dims, self._inputs["x"].dtype)}
         self._pinned["x"][...] = self._inputs["x"]
-        self._y = dnnl.Memory(dnnl.MemoryDesc(self.call_on_arrays().shape, "f16"), model.engine)
+        self._y = dnnl.asmemory(np.zeros_like(self.call_on_arrays()), model.engine)
         self._launches = model.bind({"x": dnnl.asmemory(self._inputs["x"], model.engine)}, {"y": self._y})
         self.submit()
         self.wait()

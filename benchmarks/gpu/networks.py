@@ -1,9 +1,10 @@
 """Twelve networks in f16 on a GPU, beside torch.compile with frozen weights in a CUDA graph.
 
-    python -m benchmarks.gpu.networks [NAME...] [--batches 1 large] [--steps 12] [--no-peer]
+    python -m benchmarks.gpu.networks [NAME...] [--batches 1 large] [--steps 12] [--no-peer] [--type bf16|int8]
 
 Every side is compiled in a process of its own; when all are ready, they are timed in turns. A ratio is PyTorch's time
 over ours. Both results must agree with eager PyTorch's in f32. A network that fails is reported and left out.
+In bf16 and int8, our side is checked and timed alone.
 """
 
 from __future__ import annotations
@@ -16,11 +17,12 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from benchmarks.gpu.network_sides import OurSide, PeerSide, write_files
+from benchmarks.gpu.network_sides import OurSide, PeerSide, distance_of_onnxruntime, write_files
+from benchmarks.models import speed
 from benchmarks.models.networks import SIZES, Case
 from benchmarks.processes import SideProcess
 
-_TOLERANCE = 1e-2
+_TOLERANCES = {"f16": 1e-2, "bf16": speed.TOLERANCES["bf16"]}
 """In relative norm. Rounding to f16 moves a result by up to 3e-3, and another input by 8e-2 or more."""
 _ANSWER_SECONDS = 120
 _TARGETS = {"1": "1; none below 0.8", "large": "1.2; none below 1"}
@@ -48,9 +50,9 @@ def _ready(deadline: float, make: Callable[..., object], case: Case, *arguments:
     return side
 
 
-def _ours(deadline: float, case: Case, engine: str) -> SideProcess:
-    _ready(deadline, write_files, case).close()
-    return _ready(deadline, OurSide, case, engine)
+def _ours(deadline: float, case: Case, dtype: str, engine: str) -> SideProcess:
+    _ready(deadline, write_files, case, dtype).close()
+    return _ready(deadline, OurSide, case, dtype, engine)
 
 
 def _measure(case: Case, pending: Sequence[Future[SideProcess]], options: argparse.Namespace) -> list[float] | None:
@@ -63,8 +65,9 @@ def _measure(case: Case, pending: Sequence[Future[SideProcess]], options: argpar
     ours, *peer = ([*map(statistics.median, zip(*turns, strict=True))] for turns in zip(*rounds, strict=True))
     ways = list(zip(ours, peer[0] if peer else [math.nan] * len(_WAYS), strict=True))
     times = " | ".join(f"{own * 1e3:.3f} | {theirs * 1e3:.3f} | {theirs / own:.2f}" for own, theirs in ways)
-    agrees = all(distance <= _TOLERANCE for distance in distances)
-    shown = ", ".join(f"{distance:.1e}" for distance in distances) + f" **over {_TOLERANCE}**" * (not agrees)
+    limit = _TOLERANCES.get(options.type) or distance_of_onnxruntime(case, options.type) * speed.INT8_SLACK
+    agrees = all(distance <= limit for distance in distances)
+    shown = ", ".join(f"{distance:.1e}" for distance in distances) + f" **over {limit:.1e}**" * (not agrees)
     print(f"| {case} | {times.replace('nan', '')} | {shown} |", flush=True)
     if options.steps:
         print(f"\n{sides[0].ask('steps', options.steps, timeout=_ANSWER_SECONDS)}\n", flush=True)
@@ -91,6 +94,7 @@ def _options() -> argparse.Namespace:
     parser.add_argument("--batches", nargs="+", default=list(_TARGETS), help='numbers, or "large"')
     parser.add_argument("--steps", type=int, default=0, metavar="N", help="show our time by kind, and N steps")
     parser.add_argument("--no-peer", action="store_true", help="check and time our side alone")
+    parser.add_argument("--type", choices=("f16", "bf16", "int8"), default="f16")
     parser.add_argument("--engine", default="gpu")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--jobs", type=int, default=os.cpu_count() * 3 // 2, help="sides that compile at once")
@@ -100,6 +104,7 @@ def _options() -> argparse.Namespace:
         parser.error(f"no such network: {', '.join(unknown)}")
     if not all(batch == "large" or (batch.isdecimal() and int(batch)) for batch in options.batches):
         parser.error('a batch is a positive number, or "large"')
+    options.no_peer |= options.type != "f16"
     return options
 
 
@@ -109,7 +114,7 @@ def main() -> None:
     deadline = time.monotonic() + options.patience
     with ThreadPoolExecutor(options.jobs) as pool:  # The peers take longest, so they start first.
         peers = {case: pool.submit(_ready, deadline, PeerSide, case) for case in cases.values() if not options.no_peer}
-        ours = {case: pool.submit(_ours, deadline, case, options.engine) for case in cases.values()}
+        ours = {case: pool.submit(_ours, deadline, case, options.type, options.engine) for case in cases.values()}
 
     print(f"\n| Network | {''.join(f'{way}, ms | PyTorch | Ratio | ' for way in _WAYS)}Distances from f32 |")
     print("|---" * (2 + 3 * len(_WAYS)) + "|", flush=True)

@@ -21,9 +21,9 @@ from benchmarks.timing import interleaved
 
 FILE_TYPES = {"f32": "f32", "int8": "int8", "bf16": "f32"}
 """For each type of a run, that of the file. ONNX Runtime has no bf16 on the CPU, so it then runs in f32."""
-_TOLERANCES = {"f32": 1e-4, "bf16": 2e-2}
+TOLERANCES = {"f32": 1e-4, "bf16": 2e-2}
 """From ONNX Runtime's result in f32, in relative norm. Another input moves a result by 8e-2 or more."""
-_INT8_SLACK = 1.1
+INT8_SLACK = 1.1
 """In int8, our distance may be this many times ONNX Runtime's own."""
 _SAMPLES = 4
 _PEERS = "ONNX Runtime", "OpenVINO"
@@ -83,7 +83,7 @@ def _measure(name: str, dtype: str, threads: int, rounds: int, has_openvino: boo
     model = _compiled(case, dtype, threads)
     runs = [lambda inputs: model(inputs)["y"], *_peers(case, dtype, threads, has_openvino)]
     distances = [runtimes.distance(np.stack([*map(run, samples)]), want) for run in runs]
-    limit = distances[1] * _INT8_SLACK if dtype == "int8" else _TOLERANCES[dtype]
+    limit = distances[1] * INT8_SLACK if dtype == "int8" else TOLERANCES[dtype]
     if not distances[0] <= limit:
         raise ValueError(f"our result is {distances[0]:.1e} from the f32 one, and the limit is {limit:.1e}")
 
