@@ -70,7 +70,9 @@ def _chunk_length(stage: Stage, sizing: Sizing, over_image: bool) -> int:
     extents = [each.extent for loop in (stage, *reductions) for each in loop.bound]
     if not reductions or any(node.op in ("var", "lookup") for node in walk(*extents)):
         return 0
-    lane = lane_variable(stage, max(sizing.lanes, min(sizing.team, _WIDEST_READ)))
+    lane = lane_variable(stage, sizing.lanes)
+    if lane and sizing.team > 1 and not lane_variable(stage, min(sizing.team, _WIDEST_READ)):
+        lane = None  # A team will read along the reduced axis instead.
     if not all(isinstance(extent, int) for extent in extents) and not (over_image and lane):
         return 0
     is_open = any(each.high == math.inf for loop in reductions for each in loop.bound)
