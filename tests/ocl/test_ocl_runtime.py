@@ -16,6 +16,7 @@ import dnnl_runtime as dnnl
 from dnnl_ocl import Grid, OclImplementation, Step, Tensor, interop
 from dnnl_ocl.runtime import discovery, programs
 from dnnl_runtime.plugin import Eltwise, Rank, hookimpl, registry
+from dnnl_runtime.testing import check
 
 ONES = np.ones((8, 8), np.float32)
 
@@ -173,3 +174,10 @@ def test_a_forked_child_is_told_that_drivers_do_not_survive(engine):
     context.Process(target=child, args=(sender,), daemon=True).start()
     assert receiver.poll(60)
     assert "do not survive a fork" in receiver.recv()
+
+
+def test_an_integer_average_over_padded_windows_ends(engine):
+    """Its formula has NaN for the mean of no elements."""
+    src, window = md((2, 8, 14, 14), "nhwc", "s32"), {"kernel": 3, "strides": 2, "padding": [(1, 2)] * 2}
+    pd = dnnl.pooling_forward(engine, src, algorithm="avg_exclude_padding", **window)
+    assert check(pd).faults == ()

@@ -340,5 +340,5 @@ def literal(number: float, kind: str = "f32") -> str:
         # C has no literal for the most negative integer.
         return f"(({type})({int(number) + 1} - 1))" if number < 0 else f"(({type}){number})"
     if not math.isfinite(number):
-        return f"(({type}){'NAN' if math.isnan(number) else 'INFINITY' if number > 0 else '-INFINITY'})"
+        return f"(({type}){'NAN_CONSTANT' if math.isnan(number) else 'INFINITY' if number > 0 else '-INFINITY'})"
     return f"({number.hex()}{'f' * (kind == 'f32')})"

@@ -30,6 +30,17 @@ typedef uint uindex_t;
 #define PASTE(a, b) a##b
 #define JOIN(a, b) PASTE(a, b)
 
+// If PoCL's compiler can tell that the argument of rint, floor, exp and others is NaN, it gives garbage or hangs.
+#ifdef POCL_DEVICE_ADDRESS_BITS
+INLINE float hidden_nan(void) {
+    volatile float x = NAN;
+    return x;
+}
+#define NAN_CONSTANT hidden_nan()
+#else
+#define NAN_CONSTANT NAN
+#endif
+
 // A kernel that uses these three macros can also be a job of the resident kernel. Its local arrays then lie `start`
 // bytes into the job's local memory, and earlier steps may still be running until AWAIT_EARLIER_STEPS.
 #ifdef IS_JOB
