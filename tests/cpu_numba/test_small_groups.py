@@ -28,6 +28,8 @@ def described(*descs, **keywords):
         (37, 2, (19,), (5,), "f32", None, {"dilations": 2, "padding": 3}),
         (2, 4, (3, 4, 5), (2, 1, 1), "f16", "any", {}),
         (2, 4, (20, 21), (17, 17), "f32", "any", {}),
+        (3, 16, (5, 19), (3, 3), "f32", "any", {"padding": 1}),
+        (2, 16, (9, 1, 6), (9, 2, 5), "f32", None, {"padding": 2}),
     ],
 )
 def test_it_agrees_with_the_reference(machine, groups, size, image, kernel, dtype, tag, window):

@@ -4,7 +4,7 @@ Neighbouring outputs in a patch share inputs and weights, so each is loaded once
 inputs and outputs, so the same code serves every image size. The taps of the other axes are loops.
 
 The kernel also handles small groups, several to a vector. An extra loop then runs over a group's input channels, and a
-permutation broadcasts each to the lanes of its group.
+permutation broadcasts each to the lanes of its group. A group that fills a vector broadcasts from memory instead.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, TypeAlias
 
-from dnnl_cpu_numba.ir import Condition, Int, Span, Spot, Variable, Vector, View
+from dnnl_cpu_numba.ir import Condition, Int, Pointer, Span, Spot, Variable, Vector, View
 from dnnl_cpu_numba.ir.shuffles import permuted
 from dnnl_cpu_numba.isa import Isa
 from dnnl_cpu_numba.kernels.borders import each_region
@@ -123,15 +123,17 @@ class Depthwise:
                 sides = list(map(partial(_Side.of, v), self.axes[looped:], self.patch, corner[looped:]))
                 for channel, count in v.vectors(job_channels, channels, width=width):
                     spots = [Spot([channel + j], min(v.lanes, count - j)) for j in range(0, count, v.lanes)]
-                    emitter.emit_tile(corner, [Span(0, self.group), *taps[1:]], sides, spots)
+                    emitter.emit_tile(corner, [Span(0, self.group % v.lanes or 1), *taps[1:]], sides, spots)
 
 
-def choose_patch(axes: Sequence[WindowAxis], src: TensorRef, isa: Isa) -> tuple[int, ...]:
+def choose_patch(axes: Sequence[WindowAxis], src: TensorRef, group: int, isa: Isa) -> tuple[int, ...]:
     """Choose the squarest patch that fits the registers and the L1 cache, and whose unrolled code is not too long."""
     (rows, columns), is_dense = axes[-2:], all(axis.stride == 1 for axis in axes)
     is_roomy, planes, pitch = isa.registers >= 32, [], src.strides[-2]
     collides = is_roomy and pitch >= 0 and src.desc.dtype.nbytes(pitch) % _COLLIDING_BYTES == 0
-    if rows.kernel > 1 and rows.output != 1 and not collides:
+    if rows.kernel > 1 and rows.output != 1 and group == isa.lanes:
+        planes = [(2, 8), (2, 4)]
+    elif rows.kernel > 1 and rows.output != 1 and not collides:
         is_square = is_roomy and is_dense and 16 + min(rows.kernel, 4) * columns.kernel < isa.registers
         planes = [(4, 4), (2, 4)] if is_square else [(2, 4)]
     for most in (*planes, (8,)):
@@ -190,6 +192,7 @@ class _TileEmitter:
             yield lambda: None
             return
         turns = max(_RUN_OF_TAPS // math.prod(axis.kernel for axis in self._axes[self._looped :]), 1)
+        turns = max(turns // v.lanes, 1) if self._group == v.lanes else turns
         earlier, taken = [Variable(v.splat(0)) for _ in sums], v.stack(1)
         taken[0] = 0
 
@@ -207,14 +210,50 @@ class _TileEmitter:
     def _add_products(
         self, totals: dict[_Place, Variable], corner: list[Int], tap: list[Int], sides: list[_Side], spot: Spot
     ) -> None:
-        """Load each input of the patch once, and add its products to all the outputs that use it."""
-        v, weights = self._v, dict[_Place, Vector]()
+        """Add the products of one iteration of the tap loops to the patch's sums."""
+        v = self._v
         origin = [start * axis.stride - v.size(axis.before) for axis, start in zip(self._axes, corner, strict=True)]
         far = [position * axis.dilation for position, axis in zip([0, *tap[1:]], self._axes, strict=False)]
-        firsts = Vector.constant(v, [lane - lane % self._group for lane in range(v.lanes)], "i32")
-        channel = firsts + v.splat(tap[0], "i32") if self._group > 1 else None
         first = self._src.at([start + by for start, by in itertools.zip_longest(origin, far, fillvalue=0)] + [*spot.at])
-        src, uses = View(first, self._src.strides[self._looped :], self._src.dtype), [side.uses for side in sides]
+        src = View(first, self._src.strides[self._looped :], self._src.dtype)
+        if self._group == v.lanes:
+            copies = self._on_stack(src, sides, spot)
+            with v.loops([Span(0, v.lanes)]) as (channel,):
+                self._multiply(totals, [channel, *tap[1:]], sides, spot, lambda at: (copies[at] + channel).broadcast())
+            return
+        firsts = Vector.constant(v, [lane - lane % self._group for lane in range(v.lanes)], "i32")
+        channels = firsts + v.splat(tap[0], "i32") if self._group > 1 else None
+
+        def load(at: _Place) -> Vector:
+            x = self._centred(src, at, spot)
+            return permuted(x, channels) if channels else x
+
+        self._multiply(totals, tap, sides, spot, load)
+
+    def _centred(self, src: View, at: _Place, spot: Spot) -> Vector:
+        x = src.load(Spot([*at, 0], spot.lanes))
+        return x - self._zero_point if self._zero_point else x
+
+    def _on_stack(self, src: View, sides: list[_Side], spot: Spot) -> dict[_Place, Pointer]:
+        """Copy the patch's inputs. Each is read once for every channel, and in src they may share a few cache sets."""
+        v, uses = self._v, [side.uses for side in sides]
+        room = v.stack(math.prod(map(len, uses)) * v.lanes, "float")
+        copies = {at: room + number * v.lanes for number, at in enumerate(itertools.product(*uses))}
+        for at in _each_place(v, uses, lambda number, position: sides[number].has_input(v, position)):
+            copies[at].store(self._centred(src, at, spot))
+            src.at([*at, v.lanes]).prefetch()  # The next group reads these.
+        return copies
+
+    def _multiply(
+        self,
+        totals: dict[_Place, Variable],
+        tap: list[Int],
+        sides: list[_Side],
+        spot: Spot,
+        load: Callable[[_Place], Vector],
+    ) -> None:
+        """Load each input of the patch once, and add its products to all the outputs that use it."""
+        v, weights, uses = self._v, dict[_Place, Vector](), [side.uses for side in sides]
 
         def load_weights(outer_taps: Iterable[_Place]) -> None:
             """Load weights before a branch, so that later inputs can reuse them."""
@@ -229,9 +268,7 @@ class _TileEmitter:
 
         load_weights([()] * (not sides))
         for inputs in _each_place(v, uses, has_input):
-            x = src.load(Spot([*inputs, 0], spot.lanes))
-            x = x - self._zero_point if self._zero_point else x
-            x = permuted(x, channel) if channel else x
+            x = load(inputs)
             for users in itertools.product(*(own[position] for own, position in zip(uses, inputs, strict=True))):
                 totals[tuple(output for output, _ in users)].add_product(x, weights[tuple(k for _, k in users)])
 

@@ -99,7 +99,7 @@ class CpuDepthwise(CpuImplementation[Convolution]):
         src = _along_channels(recipe, TensorRef("src", problem.src))
         with recipe.output(quantization.around(convolution_epilogue(problem)), runs_along(1), "axb") as output:
             axes = (WindowAxis(src.sized_dims[0]), *axes_in_3d(problem))
-            patch, seen = choose_patch(axes, src, recipe.machine.isa), output.map(channels_last)
+            patch, seen = choose_patch(axes, src, group, recipe.machine.isa), output.map(channels_last)
             recipe.passes.append(Depthwise(axes, patch, src, weights, seen, quantization.zero_point))
 
 
@@ -110,7 +110,10 @@ class CpuSmallGroups(CpuDepthwise):
         """Accept groups so small that a GEMM would leave most lanes of a vector idle."""
         require(problem.g > 1 and problem.ic == problem.oc > 1, "needs groups with equally many inputs and outputs")
         require({8: "avx2", 16: "avx512f"}.get(isa.lanes) in isa.features, "needs AVX2 or AVX-512")
-        require(not isa.lanes // 2 % problem.ic, f"needs groups whose channels divide {isa.lanes // 2}")
+        # A group of 16 fills a GEMM's vector, but needs a load for each product. Overlapping windows share theirs here.
+        overlapping = sum(1 == axis.stride == axis.dilation < axis.kernel <= 5 for axis in problem.axes[-2:])
+        widest = 16 if isa.lanes == 16 and problem.src.dtype == "f32" and overlapping == 2 else isa.lanes // 2
+        require(not widest % problem.ic, f"needs groups whose channels divide {widest}")
 
 
 def _check_maxima(problem: Pooling | PoolingBackward) -> None:
