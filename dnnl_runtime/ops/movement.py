@@ -20,6 +20,7 @@ _INTERPOLATIONS = {"nearest-exact": "nearest", "linear": "linear", "bilinear": "
 
 
 def concat(tensors: Sequence[Tensor], axis: int = 0, *, engine: EngineLike = "cpu") -> Array:
+    """Join tensors along an existing axis."""
     check(isinstance(tensors, list | tuple), f"tensors is a {type(tensors).__name__}, expected a list")
     arrays = {f"srcs[{i}]": as_array(f"tensors[{i}]", tensor) for i, tensor in enumerate(tensors)}
     return run(_describe_concat, engine, arrays, axis=axis)
@@ -48,6 +49,7 @@ def pad(
 
 
 def channel_shuffle(x: Tensor, groups: int, *, engine: EngineLike = "cpu") -> Array:
+    """Cut axis 1 into `groups` runs of channels, and interleave them, as ShuffleNet does."""
     src = as_array("x", x)
     divides = src.ndim > 1 and integer("groups", groups) > 0 and not src.shape[1] % groups
     check(divides, f"groups is {groups}, expected a divisor of axis 1 of {src.shape}")

@@ -14,10 +14,12 @@ from dnnl_runtime.ops.recipe import Describe, run
 
 
 def softmax(x: Tensor, axis: int = -1, *, engine: EngineLike = "cpu") -> Array:
+    """Return `exp(x) / sum(exp(x))` along an axis."""
     return run(api.softmax_forward, engine, {"src": as_array("x", x)}, axis=axis)
 
 
 def log_softmax(x: Tensor, axis: int = -1, *, engine: EngineLike = "cpu") -> Array:
+    """Return the logarithm of the softmax along an axis, without forming the softmax itself."""
     return run(api.softmax_forward, engine, {"src": as_array("x", x)}, axis=axis, algorithm="log")
 
 
@@ -63,6 +65,7 @@ def group_norm(
     eps: float = 1e-5,
     engine: EngineLike = "cpu",
 ) -> Array:
+    """Normalize each sample over each of `groups` runs of channels. `weight` and `bias` have a value per channel."""
     arrays = given_arrays(src=as_array("x", x), scale=weight, shift=bias)
     return run(_describe, engine, arrays, over="group", groups=groups, epsilon=eps)
 

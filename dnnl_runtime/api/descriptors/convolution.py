@@ -81,6 +81,7 @@ def convolution_backward_data(
     algorithm: str = "auto",
     **options: Unpack[Options],
 ) -> PrimitiveDesc:
+    """Describe a convolution's gradient for src. `hint`, the forward descriptor, supplies what is omitted."""
     geometry = _geometry("diff_src", diff_src, weights, (strides, dilations, padding), algorithm)
     problem = ConvolutionBackwardData(diff_src=diff_src, weights=weights, diff_dst=diff_dst, **geometry)
     return describe(problem, engine, options)
@@ -150,6 +151,7 @@ def deconvolution_backward_data(
     algorithm: str = "auto",
     **options: Unpack[Options],
 ) -> PrimitiveDesc:
+    """Describe a deconvolution's gradient for src. `hint`, the forward descriptor, supplies what is omitted."""
     geometry = _geometry("diff_dst", diff_dst, weights, (strides, dilations, padding), algorithm, like=diff_src)
     problem = DeconvolutionBackwardData(diff_src=diff_src, weights=weights, diff_dst=diff_dst, **geometry)
     return describe(problem, engine, options)
@@ -169,6 +171,7 @@ def deconvolution_backward_weights(
     algorithm: str = "auto",
     **options: Unpack[Options],
 ) -> PrimitiveDesc:
+    """Describe the gradients for the weights and the bias. `hint`, the forward descriptor, supplies what is omitted."""
     geometry = _geometry("diff_dst", diff_dst, diff_weights, (strides, dilations, padding), algorithm, like=src)
     problem = DeconvolutionBackwardWeights(
         src=src, diff_dst=diff_dst, diff_weights=diff_weights, diff_bias=diff_bias, **geometry

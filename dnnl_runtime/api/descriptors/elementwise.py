@@ -140,6 +140,7 @@ def prelu_backward(
     diff_dst: MemoryDesc,
     **options: Unpack[Options],
 ) -> PrimitiveDesc:
+    """Describe the gradients for src and the slopes. `hint`, the forward descriptor, supplies what is omitted."""
     problem = PreluBackward(src=src, weights=weights, diff_dst=diff_dst, diff_src=diff_src, diff_weights=diff_weights)
     return describe(problem, engine, options)
 

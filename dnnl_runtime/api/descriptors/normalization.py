@@ -154,6 +154,7 @@ def layer_normalization_backward(
     prop_kind: str = "backward",
     **options: Unpack[Options],
 ) -> PrimitiveDesc:
+    """Describe the gradients for src, scale and shift. `hint`, the forward descriptor, supplies what is omitted."""
     types = scale_shift_dtype, statistics_dtype
     flags = _Flags(
         epsilon, use_global_stats, use_scale, use_shift, prop_kind, *types, rms=rms_norm, statistics_tag=statistics_tag
@@ -200,6 +201,7 @@ def group_normalization_backward(
     prop_kind: str = "backward",
     **options: Unpack[Options],
 ) -> PrimitiveDesc:
+    """Describe the gradients for src, scale and shift. `hint`, the forward descriptor, supplies what is omitted."""
     types = scale_shift_dtype, statistics_dtype
     flags = _Flags(epsilon, use_global_stats, use_scale, use_shift, prop_kind, *types, groups=integer("groups", groups))
     return describe(_backward(GroupNormalizationBackward, src, diff_dst, diff_src, flags), engine, options)

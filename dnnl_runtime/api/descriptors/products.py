@@ -90,6 +90,7 @@ def inner_product_forward(
 def inner_product_backward_data(
     engine: EngineLike, diff_src: MemoryDesc, weights: MemoryDesc, diff_dst: MemoryDesc, **options: Unpack[Options]
 ) -> PrimitiveDesc:
+    """Describe an inner product's gradient for src. `hint`, the forward descriptor, supplies what is omitted."""
     return describe(InnerProductBackwardData(diff_src=diff_src, weights=weights, diff_dst=diff_dst), engine, options)
 
 

@@ -59,6 +59,7 @@ def softmax_backward(
     algorithm: str = "accurate",
     **options: Unpack[Options],
 ) -> PrimitiveDesc:
+    """Describe the gradient of a softmax or a log-softmax. It reads the forward pass's dst, not its src."""
     axis, algorithm = axis_of(axis, dst), choose("algorithm", algorithm, SOFTMAX_ALGORITHMS, "softmax_")
     problem = SoftmaxBackward(dst=dst, diff_dst=diff_dst, diff_src=diff_src, axis=axis, algorithm=algorithm)
     return describe(problem, engine, options)

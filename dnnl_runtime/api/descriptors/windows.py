@@ -64,6 +64,7 @@ def pooling_backward(
     algorithm: str = "max",
     **options: Unpack[Options],
 ) -> PrimitiveDesc:
+    """Describe the gradient of pooling. For maxima, it reads the workspace that the forward pass wrote."""
     axes = _pooling_window("diff_src", diff_src, kernel, strides, dilations, padding, None)["axes"]
     algorithm = choose("algorithm", algorithm, POOLING_ALGORITHMS, "pooling_")
     workspace = (workspace or Pooling.workspace_for(diff_dst, axes)) if algorithm == "max" else None
@@ -105,6 +106,7 @@ def lrn_backward(
     algorithm: str = "across_channels",
     **options: Unpack[Options],
 ) -> PrimitiveDesc:
+    """Describe the gradient of LRN. `hint`, the forward descriptor, supplies what is omitted."""
     parameters = _lrn_parameters(local_size, alpha, beta, k, algorithm)
     return describe(LrnBackward(src=src, diff_dst=diff_dst, diff_src=diff_src, **parameters), engine, options)
 
@@ -145,6 +147,7 @@ def resampling_backward(
     algorithm: str = "nearest",
     **options: Unpack[Options],
 ) -> PrimitiveDesc:
+    """Describe the gradient of resampling. `hint`, the forward descriptor, supplies what is omitted."""
     algorithm = choose("algorithm", algorithm, RESAMPLING_ALGORITHMS, "resampling_")
     return describe(ResamplingBackward(diff_dst=diff_dst, diff_src=diff_src, algorithm=algorithm), engine, options)
 
