@@ -7,6 +7,7 @@ from dnnl_ocl.codegen.step import KERNELS
 
 NVIDIA_ONLY = {"attention", "gemm_streamed", "gemm_tensor", "joined_groups", "joined_taps", "pad", "probe"}
 NVIDIA_ONLY |= {"attention_backward", "attention_few", "attention_parts", "gemv_tensor", "resident"}
+NVIDIA_ONLY |= {"attention_streamed", "compensation"}
 RELU, SUM = dnnl.post.eltwise("relu"), dnnl.post.sum(0.5)
 PROBLEMS = {
     "convolution": (
