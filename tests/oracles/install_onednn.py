@@ -1,6 +1,7 @@
 """Installs conda-forge's oneDNN into the folder that is named. Debian's is too old, and PyPI's needs all of SYCL."""
 
 import asyncio
+import os
 import sys
 
 import rattler
@@ -13,3 +14,4 @@ async def install(folder):
 
 if __name__ == "__main__":
     asyncio.run(install(sys.argv[1]))
+    os._exit(0)  # Otherwise rattler's threads outlive the interpreter, and may crash the process as it ends.
