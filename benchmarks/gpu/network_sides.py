@@ -12,16 +12,15 @@ from typing import Any
 import numpy as np
 
 from benchmarks.models import networks, runtimes
-from benchmarks.models.networks import Case
+from benchmarks.models.networks import FILE_TYPES, Case
 
 _TURN_SECONDS = 0.03
 _LEAST_CALLS = 3
-_FILE_TYPES = {"f16": "f16", "bf16": "f32", "int8": "int8"}
 
 
 def write_files(case: Case, dtype: str) -> None:
     """The ONNX file, and the result of eager PyTorch in f32 on the input that both sides get."""
-    case.onnx_file(_FILE_TYPES[dtype])
+    case.onnx_file(FILE_TYPES[dtype])
     if (path := _expected_file(case)).exists():
         return
     import torch
@@ -53,7 +52,7 @@ def _worst_distance(case: Case, *results: np.ndarray) -> float:
 
 def distance_of_onnxruntime(case: Case, dtype: str) -> float:
     """How far the file's result on the CPU lies from that of f32, measured as `Side.distance` is."""
-    run = runtimes.onnxruntime(case.onnx_file(_FILE_TYPES[dtype]), os.cpu_count() or 1)
+    run = runtimes.onnxruntime(case.onnx_file(FILE_TYPES[dtype]), os.cpu_count() or 1)
     return _worst_distance(case, run({"x": _input(case, dtype)}))
 
 
@@ -108,7 +107,7 @@ class OurSide(Side):
         from dnnl_ocl import interop
 
         super().__init__(case)
-        path, precision = case.onnx_file(_FILE_TYPES[dtype]), "bf16" if dtype == "bf16" else None
+        path, precision = case.onnx_file(FILE_TYPES[dtype]), "bf16" if dtype == "bf16" else None
         self._model = model = dnnl_runtime.onnx.compile(path, engine, precision=precision, fallback=False)
         self._inputs, self._engine, self._stream = {"x": _input(case, dtype)}, engine, dnnl.Stream(model.engine)
         self._pinned = {"x": interop.pinned_array(model.engine, case.dims, self._inputs["x"].dtype)}

@@ -23,7 +23,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("task", choices=("agreement", "applications", "speed", "steps", "sizes", "footprint"))
     parser.add_argument("networks", nargs="*", metavar="NETWORK", help=choices)
-    parser.add_argument("--types", nargs="+", choices=speed.FILE_TYPES, default=["f32"], help="for speed and steps")
+    parser.add_argument("--types", nargs="+", choices=speed.TYPES, default=["f32"], help="for speed and steps")
     parser.add_argument("--most", type=int, default=15, help="the lines of steps to show")
     parser.add_argument("--engines", nargs="+", default=["cpu", "ocl"])
     parser.add_argument("--threads", type=int, default=dnnl.get_num_threads())

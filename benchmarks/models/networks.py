@@ -43,6 +43,8 @@ SIZES = {
     "bert-base": Sizes((1, 128), (32, 512)),
     "whisper-tiny": Sizes((1, 80, 3000), (32, 80, 3000)),
 }
+FILE_TYPES = {"f32": "f32", "f16": "f16", "bf16": "f32", "int8": "int8"}
+"""For each type of a run, that of the file."""
 _CALIBRATION_SEEDS = range(100, 108)
 
 

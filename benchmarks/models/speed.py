@@ -15,12 +15,12 @@ import dnnl_runtime as dnnl
 import dnnl_runtime.onnx
 from benchmarks import steps
 from benchmarks.models import runtimes
-from benchmarks.models.networks import Case
+from benchmarks.models.networks import FILE_TYPES, Case
 from benchmarks.records import Record
 from benchmarks.timing import interleaved
 
-FILE_TYPES = {"f32": "f32", "int8": "int8", "bf16": "f32"}
-"""For each type of a run, that of the file. ONNX Runtime has no bf16 on the CPU, so it then runs in f32."""
+TYPES = "f32", "int8", "bf16"
+"""ONNX Runtime has no bf16 on the CPU, so it then runs in f32."""
 TOLERANCES = {"f32": 1e-4, "bf16": 2e-2}
 """From ONNX Runtime's result in f32, in relative norm. Another input moves a result by 8e-2 or more."""
 INT8_SLACK = 1.1

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from dnnl_runtime.device import Device
-from dnnl_runtime.dispatch import Implementation, Plan
+from dnnl_runtime.dispatch import Declined, Implementation, Plan
 from dnnl_runtime.formula import Stage
 from dnnl_runtime.problems import Problem
 
@@ -34,6 +35,8 @@ class Sizing(NamedTuple):
     """Whether formulas may use 64-bit integers for speed, where the problem does not need them."""
     products_of_a_call: int = 1 << 18
     """The number of multiplications from which a separate kernel launch from the host pays off."""
+    neighbours: int = 1
+    """The number of neighbouring work items whose reads the device joins. It is 1 on a CPU."""
 
 
 class FormulaCompiler(ABC):
@@ -58,3 +61,12 @@ class FormulaCompiler(ABC):
 
     def sizing(self, device: Device) -> Sizing:
         return Sizing()
+
+
+def plan_with(implementation: Implementation[Any], problem: Problem, device: Device) -> Plan[Any] | None:
+    """Return the plan of one of a compiler's `products` or `matmuls`, or None if it does not take the problem."""
+    is_known = all(version <= implementation.interface for version in problem.additions.values())
+    if is_known and isinstance(problem, implementation.family) and problem.features <= {*implementation.features}:
+        with contextlib.suppress(Declined):
+            return implementation.plan(problem, device)
+    return None

@@ -6,7 +6,6 @@ Large groups thus get packed weights, dot-product instructions and tensor cores.
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from dnnl_runtime.compose import blobs
-from dnnl_runtime.compose.compiler import FormulaCompiler
+from dnnl_runtime.compose.compiler import FormulaCompiler, plan_with
 from dnnl_runtime.compose.group_matmul import Advance, advances, laid_out_for, matmul_of_a_group
 from dnnl_runtime.compose.script import Script
 from dnnl_runtime.device import Argument, Arguments, Completion, Device, Kernel, Launch, Queue
@@ -59,15 +58,13 @@ class MatmulPerGroup(Implementation[GroupedMatmul]):
         row_major = matmul.replace(attrs=matmul.attrs.with_tags({}))
         for each in self._compiler.matmuls:
             asked = matmul if each.reads_quant_tags else row_major
-            is_known = all(version <= each.interface for version in asked.additions.values())
-            if is_known and asked.features <= {*each.features} and (each.reads_quant_tags or not asked.attrs.tags):
-                with contextlib.suppress(Declined):
-                    return each.plan(asked, device)
+            if (each.reads_quant_tags or not asked.attrs.tags) and (plan := plan_with(each, asked, device)):
+                return plan
         raise Declined(f"no kernel of the plugin takes {matmul}")
 
 
 @dataclass(frozen=True)
-class _LoopPlan(Plan[GroupedMatmul]):
+class _LoopPlan(blobs.PlanOfParts[GroupedMatmul]):
     device: Device
     product: Plan[Matmul]
     clearing: Plan[Any] = field(compare=False)
@@ -80,14 +77,8 @@ class _LoopPlan(Plan[GroupedMatmul]):
     def parts(self) -> tuple[Plan[Any], ...]:
         return self.product, self.clearing
 
-    def build(self) -> Kernel:
-        return _LoopKernel(self, [part.build() for part in self.parts])
-
-    def cache_blob_id(self) -> bytes:
-        return blobs.blob_id_of(self.parts)
-
-    def restore(self, cache_blob: bytes) -> Kernel:
-        return _LoopKernel(self, blobs.restored(self.parts, cache_blob))
+    def kernel_of(self, kernels: Sequence[Kernel]) -> Kernel:
+        return _LoopKernel(self, kernels)
 
 
 class _LoopKernel(Kernel):

@@ -71,7 +71,7 @@ class Temporary(NamedTuple):
 
 
 @dataclass(frozen=True)
-class ComposedPlan(Plan[Problem]):
+class ComposedPlan(blobs.PlanOfParts[Problem]):
     device: Device
     runs: tuple[Run, ...]
     temporaries: tuple[Temporary, ...]
@@ -105,14 +105,8 @@ class ComposedPlan(Plan[Problem]):
             lines.append(calls if run.times == 1 else f"{run.times} times ({calls})")
         return "; ".join(lines) or "nothing to do"
 
-    def build(self) -> Kernel:
-        return ComposedKernel(self, [part.build() for part in self.parts])
-
-    def cache_blob_id(self) -> bytes:
-        return blobs.blob_id_of(self.parts)
-
-    def restore(self, cache_blob: bytes) -> Kernel:
-        return ComposedKernel(self, blobs.restored(self.parts, cache_blob))
+    def kernel_of(self, kernels: Sequence[Kernel]) -> Kernel:
+        return ComposedKernel(self, kernels)
 
 
 def with_temporaries(plan: Plan[Any], device: Device, temporaries: Sequence[Temporary]) -> Plan[Any]:

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, TypeAlias
 
-from dnnl_runtime.compose.compiler import FormulaCompiler
+from dnnl_runtime.compose.compiler import FormulaCompiler, plan_with
 from dnnl_runtime.compose.plan import ComposedPlan, Run, Slide, SubPlan, Temporary
 from dnnl_runtime.device import Device
-from dnnl_runtime.dispatch import Declined, Plan
+from dnnl_runtime.dispatch import Plan
 from dnnl_runtime.formula import (
     Index,
     Int,
@@ -101,16 +101,7 @@ class Script:
 
     def plan_product(self, problem: Problem) -> Plan[Any] | None:
         problem = problem.map_descs(lambda desc: desc.at_offset(0))
-        for implementation in self._compiler.products:
-            is_known = all(version <= implementation.interface for version in problem.additions.values())
-            if (
-                is_known
-                and isinstance(problem, implementation.family)
-                and problem.features <= {*implementation.features}
-            ):
-                with contextlib.suppress(Declined):
-                    return implementation.plan(problem, self._device)
-        return None
+        return next(filter(None, (plan_with(each, problem, self._device) for each in self._compiler.products)), None)
 
     def call(self, plan: Plan[Any], tensors: Mapping[str, Tensor]) -> None:
         if not plan.problem.is_empty:

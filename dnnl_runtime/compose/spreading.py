@@ -31,7 +31,6 @@ _SHORTEST_STRIDED_CHUNK = 32
 _NARROW_ROW = 256  # Wider rows make shorter chunks, since each term of a sum then lies in another page.
 _TYPICAL_SIDE = 64  # Of an image whose extents come with the execution.
 _ROWS_IN_CHUNK = 4  # Of such an image, so that chunks are not tiny where the rows turn out short.
-_WIDEST_READ = 32  # The members of a team read this many neighbours together, as the lanes of one vector would.
 _GRANULE = 64  # Chunks of neighbours start at whole vectors.
 
 
@@ -71,7 +70,7 @@ def _chunk_length(stage: Stage, sizing: Sizing, over_image: bool) -> int:
     if not reductions or any(node.op in ("var", "lookup") for node in walk(*extents)):
         return 0
     lane = lane_variable(stage, sizing.lanes)
-    if lane and sizing.team > 1 and not lane_variable(stage, min(sizing.team, _WIDEST_READ)):
+    if lane and sizing.neighbours > 1 and not lane_variable(stage, sizing.neighbours):
         lane = None  # A team will read along the reduced axis instead.
     if not all(isinstance(extent, int) for extent in extents) and not (over_image and lane):
         return 0

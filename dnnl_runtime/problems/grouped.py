@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 from dnnl_runtime.errors import Unimplemented, check
-from dnnl_runtime.layout import RUNTIME_DIM, MemoryDesc, Tag
-from dnnl_runtime.problems.base import Problem
+from dnnl_runtime.layout import RUNTIME_DIM, MemoryDesc
 from dnnl_runtime.problems.convolution import QUANTIZED_PRODUCT
+from dnnl_runtime.problems.products import MatrixProduct
 from dnnl_runtime.problems.shapes import Dims, agree, check_broadcasts, check_dims
 
 
 @dataclass(frozen=True, kw_only=True)
-class GroupedMatmul(Problem):
+class GroupedMatmul(MatrixProduct):
     """A matmul for each of g groups. The argument `ends` divides one axis into the groups at execution.
 
     If the weights are [g, k, n], the groups are ranges of rows of src [m, k] and dst [m, n]. The rows of dst after the
@@ -61,11 +60,6 @@ class GroupedMatmul(Problem):
         check(weights.dims[0] == groups, f"weights has dims {weights.dims}, but ends is for {groups} groups")
         return (src.dims[0], weights.dims[2])
 
-    def usual_layout(self, name: str, descs: Mapping[str, MemoryDesc]) -> MemoryDesc | str:
-        *groups, k, n = range(self.weights.ndims)
-        splits_bytes = name == "weights" and self.weights.dtype.bits == 4 and self.n % 2 and not self.k % 2
-        return str(Tag((*groups, n, k))) if splits_bytes else "abx"
-
     @property
     def cuts_rows(self) -> bool:
         """Whether the groups are ranges of rows of src. Otherwise they are ranges of k."""
@@ -84,18 +78,6 @@ class GroupedMatmul(Problem):
     def extent(self) -> int:
         """The size of the axis that is divided into groups."""
         return self.m if self.cuts_rows else self.k
-
-    @property
-    def m(self) -> int:
-        return self.dst.dims[-2]
-
-    @property
-    def n(self) -> int:
-        return self.dst.dims[-1]
-
-    @property
-    def k(self) -> int:
-        return self.src.dims[-1]
 
     @property
     def flops(self) -> int:

@@ -15,8 +15,33 @@ from dnnl_runtime.problems.shapes import Dims, agree, broadcast, check_broadcast
 from dnnl_runtime.problems.window import WindowAxis
 
 
+class MatrixProduct(Problem):
+    """A product of src [..., m, k] and weights [..., k, n], which gives dst [..., m, n]."""
+
+    src: MemoryDesc
+    weights: MemoryDesc
+    dst: MemoryDesc
+
+    def usual_layout(self, name: str, descs: Mapping[str, MemoryDesc]) -> MemoryDesc | str:
+        *batch, k, n = range(self.weights.ndims)
+        splits_bytes = name == "weights" and self.weights.dtype.bits == 4 and self.n % 2 and not self.k % 2
+        return str(Tag((*batch, n, k))) if splits_bytes else "abx"
+
+    @property
+    def m(self) -> int:
+        return self.dst.dims[-2]
+
+    @property
+    def n(self) -> int:
+        return self.dst.dims[-1]
+
+    @property
+    def k(self) -> int:
+        return self.src.dims[-1]
+
+
 @dataclass(frozen=True, kw_only=True)
-class Matmul(Problem):
+class Matmul(MatrixProduct):
     """dst = src [..., m, k] @ weights [..., k, n] + bias, all of one rank.
 
     Batch axes of size 1 broadcast. If k is 0, the product is zero.
@@ -48,23 +73,6 @@ class Matmul(Problem):
         check(agree(src.dims[-1], weights.dims[-2]), f"{both}; the columns of src must equal the rows of weights")
         batch = broadcast("the batch dims of src and weights,", src.dims[:-2], weights.dims[:-2])
         return (*batch, src.dims[-2], weights.dims[-1])
-
-    def usual_layout(self, name: str, descs: Mapping[str, MemoryDesc]) -> MemoryDesc | str:
-        *batch, k, n = range(self.dst.ndims)
-        splits_bytes = name == "weights" and self.weights.dtype.bits == 4 and self.n % 2 and not self.k % 2
-        return str(Tag((*batch, n, k))) if splits_bytes else "abx"
-
-    @property
-    def m(self) -> int:
-        return self.dst.dims[-2]
-
-    @property
-    def n(self) -> int:
-        return self.dst.dims[-1]
-
-    @property
-    def k(self) -> int:
-        return self.src.dims[-1]
 
     @property
     def flops(self) -> int:

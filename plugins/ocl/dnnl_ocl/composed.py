@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from dnnl_ocl.capabilities import Capabilities
 from dnnl_ocl.codegen.extents import reaches
-from dnnl_ocl.codegen.formula_schedule import FEW_TERMS, ITEMS_PER_UNIT, Schedule, open_depth
+from dnnl_ocl.codegen.formula_schedule import FEW_TERMS, ITEMS_PER_UNIT, NEIGHBOURS, Schedule, open_depth
 from dnnl_ocl.codegen.formula_step import FormulaStep
 from dnnl_ocl.codegen.formula_values import require_kinds
 from dnnl_ocl.codegen.grid import group_size_for
@@ -67,6 +67,7 @@ class OclCompiler(FormulaCompiler):
         if caps.is_cpu:
             return sizing._replace(busy_points=64, longest_strided_chunk=256)
         team = min(caps.work_group_size, 256)
+        sizing = sizing._replace(neighbours=min(team, NEIGHBOURS))
         return sizing._replace(busy_points=caps.compute_units * ITEMS_PER_UNIT, team=team, shortest_chunk=1 << 13)
 
 

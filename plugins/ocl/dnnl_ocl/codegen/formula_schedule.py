@@ -21,7 +21,7 @@ _KEPT_VECTORS = 8
 _KEPT_BY_A_GROUP = 1 << 15
 _USUAL_GROUP = 128
 _BLOCK_GROUP = 256
-_NEIGHBOURS = 32
+NEIGHBOURS = 32
 """The number of neighbouring work items whose reads a GPU coalesces."""
 _SIDE_BY_SIDE = 8
 """The number of vectors that fill a cache line."""
@@ -39,7 +39,7 @@ class ItemShare(NamedTuple):
 
     @staticmethod
     def of(loop: formula.Node, lanes: int, is_cpu: bool) -> ItemShare:
-        lane = formula.lane_variable(loop, lanes if is_cpu else _NEIGHBOURS)
+        lane = formula.lane_variable(loop, lanes if is_cpu else NEIGHBOURS)
         is_stage = isinstance(loop, formula.Stage) and loop.op == "stage"
         return ItemShare(lane, formula.row_variable(loop, lane) if lane and is_stage else None)  # type: ignore[arg-type]
 

@@ -57,6 +57,7 @@ def compensated(gemm: Gemm, weights: Tensor, packer: Packer) -> Gemm:
         headers=(ptx.basics(),),
     )
     effort = ceil_div(gemm.taps * ceil_div(estimate(gemm.k), lanes), _WARP)
+    # Its vectors lie along the depth, so they start evenly even where the product's straddle two groups.
     packer.steps.append(replace(step, starts_evenly=True, traits=JobTraits(effort)))
     others = (tensor for tensor in gemm.results if tensor not in zero_point)
     return replace(gemm, results=(compensation, *others))
