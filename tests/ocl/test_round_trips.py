@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import pytest
 
 import dnnl_runtime as dnnl
 import dnnl_runtime.onnx
@@ -54,9 +55,9 @@ def test_a_kernel_sees_the_bytes_that_were_cleared(engine, stream):
 
 
 def test_inputs_of_any_size_pass_through_pinned_pieces(engine, monkeypatch):
-    for name, value in {"_MOST_BYTES": 1 << 19, "_PIECE_BYTES": 1 << 15, "_THREADS": 3}.items():
+    for name, value in {"_MOST_BYTES": 1 << 19, "_BYTES_WORTH_A_THREAD": 1 << 15, "_PIECE_BYTES": 1 << 15}.items():
         monkeypatch.setattr(uploads, name, value)
-    monkeypatch.setattr(transfers, "LEAST_BYTES", 1 << 16)
+    monkeypatch.setattr(uploads, "get_num_threads", lambda: 3)
     device = OclDevice(engine.device.handle)
     device.pinned = PinnedPool(device.transfers)
     model = dnnl_runtime.onnx.compile(onnx.parser.parse_model(TWO_LARGE_INPUTS), dnnl.Engine.from_device(device))
@@ -77,3 +78,30 @@ def test_a_pinned_array_goes_to_the_device_without_a_copy_on_the_host(engine, mo
         x[:], y[:] = np.arange(50_000), number
         assert np.array_equal(model({"x": x, "y": y})["difference"], x - y)
     assert interop.pinned_array(engine, (3, 0), np.float16).shape == (3, 0)
+
+
+def test_an_upload_is_whole_when_no_helper_comes(engine, monkeypatch):
+    monkeypatch.setattr(uploads, "hand_over", lambda helper, pieces: None)
+    monkeypatch.setattr(uploads, "get_num_threads", lambda: 4)
+    device, data = engine.device, np.random.default_rng(0).integers(0, 256, 13_000_001, np.uint8)
+    storage, uploader = device.allocate(data.size), uploads.Uploader(device.transfers)
+    uploader.write(device.transfers, storage.allocation.handle, data)
+    storage.read(0, arrived := np.zeros_like(data))
+    assert np.array_equal(arrived, data)
+
+
+def test_no_helper_copies_after_an_interrupted_upload(engine, monkeypatch):
+    def interrupt(helper, pieces):
+        handed.extend(pieces)
+        raise KeyboardInterrupt
+
+    handed = []
+    monkeypatch.setattr(uploads, "hand_over", interrupt)
+    monkeypatch.setattr(uploads, "get_num_threads", lambda: 2)
+    device, data = engine.device, np.ones(5_000_000, np.uint8)
+    storage, uploader = device.allocate(data.size), uploads.Uploader(device.transfers)
+    with pytest.raises(KeyboardInterrupt):
+        uploader.write(device.transfers, storage.allocation.handle, data)
+    for piece in handed:
+        piece.copy()
+    assert handed and not np.asarray(uploader._block).any()

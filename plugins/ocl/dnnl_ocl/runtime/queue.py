@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 import threading
 from collections.abc import Hashable, Iterable, Iterator, Sequence
@@ -42,7 +43,7 @@ class OclLaunch(Launch):
     def batcher(self) -> Batcher | None:
         return None if self.runs else _join
 
-    @property
+    @functools.cached_property
     def commands(self) -> list[eventless.Command]:
         kernels = [call.command for call in self.calls]
         return [self.runs.writing(self.table), *kernels, self.runs.alarm.reading] if self.runs else kernels

@@ -73,6 +73,7 @@ class OclSegment(Segment):
         if before and before.given == state.storages:
             launch = object.__new__(_SegmentLaunch)  # `copy.copy` takes several times as long.
             vars(launch).update(vars(before))
+            vars(launch).pop("commands", None)
         else:
             launch = _SegmentLaunch(self._device, (), self._storages(state))
             launch.given = state.storages[:]

@@ -1,29 +1,31 @@
-"""Uploading large inputs through pinned memory.
+"""Uploading inputs through pinned memory.
 
-The device reads pinned memory several times faster than one thread can fill it. So a few threads copy an array there
-piece by piece, and each piece is enqueued as soon as it is ready.
+The device reads pinned memory several times faster than one thread can fill it. So several threads copy a large array
+there in rounds, and the device reads each round while they copy the next.
 """
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
-import os
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
+import itertools
+import math
 
 import pyopencl as cl
 
 from dnnl_ocl.runtime import eventless
+from dnnl_ocl.runtime.copiers import Piece, hand_over
 from dnnl_ocl.runtime.pinned import InputPages
 from dnnl_ocl.runtime.storage import Bytes
+from dnnl_runtime import get_num_threads
 
-LEAST_BYTES = 1 << 23
-"""The driver uploads a smaller array by itself in less time than it takes to wake the copying threads."""
+LEAST_BYTES = 1 << 16
+"""The driver uploads a smaller array as fast by itself."""
 _MOST_BYTES = 1 << 26
-_PIECE_BYTES = 1 << 22
-_THREADS = min(os.cpu_count() or 1, 4)
-_helpers = ThreadPoolExecutor(_THREADS, "dnnl-upload")
+_LINE_BYTES = 64
+_MOST_THREADS = 6
+_BYTES_WORTH_A_THREAD = 1 << 20
+"""Each thread takes as long to start as these take to copy, so the best count is the root of a size in this unit."""
+_PIECE_BYTES = 3 << 19
 
 
 class Uploader:
@@ -36,7 +38,7 @@ class Uploader:
     def write(self, queue: cl.CommandQueue, buffer: cl.Buffer, data: Bytes) -> None:
         for start in range(0, data.size, _MOST_BYTES):
             part = data[start : start + _MOST_BYTES]
-            _send(queue, buffer, start, part, self._room(queue, part.size))
+            _send(queue, buffer, start, part, self._room(queue, part.size + -part.size % _LINE_BYTES))
 
     def start_over(self) -> None:
         """Mark the whole block as free. All writes that were enqueued from it must have finished."""
@@ -54,25 +56,25 @@ class Uploader:
 
 
 def _send(queue: cl.CommandQueue, buffer: cl.Buffer, offset: int, data: Bytes, pinned: int) -> None:
-    count = _THREADS * max(data.size // (_THREADS * _PIECE_BYTES), 1)
-    cuts = [data.size * number // count & -64 for number in range(count)] + [data.size]
-    numbers: Iterator[int] = iter(range(count))
-
-    def work() -> None:
-        for number in numbers:
-            start, nbytes = cuts[number], cuts[number + 1] - cuts[number]
-            ctypes.memmove(pinned + start, data.__array_interface__["data"][0] + start, nbytes)
-            eventless.enqueue(queue, [eventless.writing_from(buffer, offset + start, pinned + start, nbytes)])
-            queue.flush()
-
-    helping = []
-    with contextlib.suppress(RuntimeError):  # A pool takes no work once the main thread has ended.
-        for _ in range(_THREADS - 1):
-            helping.append(_helpers.submit(work))
+    source = data.__array_interface__["data"][0]
+    threads = min(math.isqrt(data.size // _BYTES_WORTH_A_THREAD), _MOST_THREADS, get_num_threads())
+    if threads < 2:
+        ctypes.memmove(pinned, source, data.size)
+        eventless.enqueue(queue, [eventless.writing_from(buffer, offset, pinned, data.size)])
+        return
+    count = threads * max(data.size // (threads * _PIECE_BYTES), 1)
+    cuts = [data.size * number // count & -_LINE_BYTES for number in range(count)] + [data.size]
+    pieces = [Piece(pinned + start, source + start, stop - start) for start, stop in itertools.pairwise(cuts)]
     try:
-        work()
-        for each in helping:
-            if not each.cancel():
-                each.result()
-    finally:  # Even after an interrupt, no thread may go on writing to the block or enqueueing.
-        wait([each for each in helping if not each.cancel()])
+        for helper in range(1, threads):
+            hand_over(helper, pieces[helper::threads])
+        for first in range(0, count, threads):
+            for piece in pieces[first : first + threads]:
+                piece.copy()
+            start, stop = cuts[first], cuts[first + threads]
+            eventless.enqueue(queue, [eventless.writing_from(buffer, offset + start, pinned + start, stop - start)])
+            queue.flush()
+    except BaseException:  # The caller may free the array or reuse the block.
+        for piece in pieces:
+            piece.cancel()
+        raise
