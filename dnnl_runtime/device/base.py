@@ -22,6 +22,8 @@ class Storage(ABC):
     readonly: bool = False
     before_reading: Callable[[], None] | None = None
     """A hook for the core's own use. It raises if a run-time check of the work that wrote these bytes has failed."""
+    joints: Sequence[int] = ()
+    """For the core's own use. In a storage of several constants, the offsets where each starts and ends."""
 
     @abstractmethod
     def read(self, offset: int, out: NDArray[np.uint8]) -> None:

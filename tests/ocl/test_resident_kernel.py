@@ -16,6 +16,7 @@ from dnnl_ocl.codegen import resident_source
 from dnnl_ocl.runtime import eventless, routing, timetable, volumes
 from dnnl_ocl.runtime.device import OclDevice
 from dnnl_ocl.runtime.jobs import JobPointer, JobStep, phase_starts
+from dnnl_runtime.graph.program import slabs
 from dnnl_runtime.plugin import Lifetime
 
 LAYERS, WIDTH = 12, 32
@@ -89,6 +90,8 @@ def test_a_mask_forbids_it(model):
 
 def test_a_program_with_many_buffers_takes_several_launches(model, monkeypatch):
     monkeypatch.setattr(timetable, "MOST_BUFFERS", 6)
+    assert count_of_kernels(dnnl_runtime.onnx.compile(chain(), model.engine), 3) == 1
+    monkeypatch.setattr(slabs, "_MOST_BYTES", 0)
     assert 1 < count_of_kernels(dnnl_runtime.onnx.compile(chain(), model.engine), 3) < LAYERS
 
 

@@ -66,6 +66,11 @@ class Constants(Mapping[int, Memory]):
         is_shared = self._engine.is_host or memory is self._sources[id]
         return copy_of(memory) if is_shared and not self._are_private else memory
 
+    def copy_to(self, id: int, memory: Memory) -> None:
+        memory.write(source := self._sources[id])
+        if not isinstance(source, Memory):
+            release(source)
+
     def __getitem__(self, id: int) -> Memory:
         source = self._sources[id]
         if isinstance(source, Memory):

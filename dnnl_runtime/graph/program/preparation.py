@@ -11,6 +11,7 @@ from dnnl_runtime.dispatch.background import counted
 from dnnl_runtime.graph.backends.constants import Constants
 from dnnl_runtime.graph.program.instructions import Instruction, PrimitiveCall
 from dnnl_runtime.graph.program.lowered import LoweredPartition, needed_for
+from dnnl_runtime.graph.program.slabs import Slabs
 from dnnl_runtime.graph.program.values import BufferView, PlannedBuffer
 from dnnl_runtime.graph.sizes.layouts import concrete
 from dnnl_runtime.graph.sizes.symbols import Sizes
@@ -24,13 +25,11 @@ def prepared(lowered: LoweredPartition, constants: Constants) -> dict[PlannedBuf
     kept = dict.fromkeys(v.buffer for each in lowered.always for v in each.reads.values() if v.buffer.is_constant)
     memories = {buffer: memory for buffer in kept if (memory := constants.derived.get(keys[buffer])) is not None}
     missing = [buffer for buffer in kept if buffer not in memories]
+    slabs = Slabs(missing)
 
     def memory_of(buffer: PlannedBuffer) -> Memory:
         if buffer not in memories:
-            is_given = buffer.port is not None
-            memories[buffer] = (
-                constants[buffer.port or 0] if is_given else Memory(concrete(buffer.layout, Sizes()), buffer.engine)
-            )
+            memories[buffer] = slabs.memory(buffer) if buffer.port is None else constants[buffer.port]
         return memories[buffer]
 
     def locate(value: BufferView) -> Argument:
@@ -56,7 +55,12 @@ def prepared(lowered: LoweredPartition, constants: Constants) -> dict[PlannedBuf
             if last_reader[buffer] is each and buffer not in kept:
                 del memories[buffer]
     for buffer in missing:
-        memory = memory_of(buffer) if buffer.port is None else constants.kept(buffer.port)
+        if buffer.port is None:
+            memory = memory_of(buffer)
+        elif buffer in slabs:
+            constants.copy_to(buffer.port, memory := slabs.memory(buffer))
+        else:
+            memory = constants.kept(buffer.port)
         memories[buffer] = constants.derived[keys[buffer]] = memory
     return {buffer: memories[buffer] for buffer in kept}
 

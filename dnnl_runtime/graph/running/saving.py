@@ -7,6 +7,7 @@ code's classes. For other machines and releases the file also holds the model's 
 from __future__ import annotations
 
 import io
+import itertools
 import os
 import pickle
 import sys
@@ -85,15 +86,16 @@ def _written(writer: ArchiveWriter, engine: Engine, programs: object) -> Json:
         "machine": machine(engine),
         "packages": {name: installation.source_digest(name) for name in sorted(pickler.packages)},
         "pickle": writer.add(image.getvalue()),
-        "constants": [writer.add(_content(storage), is_hot=True) for storage in pickler.constants],
+        "constants": [[writer.add(part, is_hot=True) for part in _parts(storage)] for storage in pickler.constants],
     }
 
 
-def _content(storage: Storage) -> Any:
+def _parts(storage: Storage) -> list[Any]:
+    """Return each constant apart, so that the file holds one that equals the model's own weights only once."""
     if isinstance(storage, HostStorage):
-        return storage.data
+        return [storage.data]
     storage.read(0, content := np.empty(storage.nbytes, np.uint8))
-    return content
+    return np.split(content, storage.joints)
 
 
 class _Pickler(pickle.Pickler):
@@ -115,19 +117,20 @@ class _Unpickler(pickle.Unpickler):
     def __init__(self, archive: Archive, stored: Json, engine: Engine) -> None:
         super().__init__(io.BytesIO(archive.blob(stored["pickle"]).tobytes()))
         self._archive, self._blobs, self._engine = archive, stored["constants"], engine
-        self._storages: dict[int, Storage] = {}
+        self._storages: dict[tuple[int, ...], Storage] = {}
 
     def persistent_load(self, key: str | int) -> object:
         if isinstance(key, str):
             return self._engine if key == "engine" else self._engine.device
-        if (number := self._blobs[key]) not in self._storages:
-            self._storages[number] = self._storage(number)
-        return self._storages[number]
+        if (numbers := tuple(self._blobs[key])) not in self._storages:
+            self._storages[numbers] = self._storage([*map(self._archive.blob, numbers)])
+        return self._storages[numbers]
 
-    def _storage(self, number: int) -> Storage:
-        content = self._archive.blob(number)
+    def _storage(self, parts: list[Any]) -> Storage:
+        content = np.concatenate(parts) if parts[1:] else parts[0]
         if self._engine.is_host:
             return HostStorage(content)
         storage = self._engine.device.allocate(content.size)
         storage.write(0, content)
+        storage.joints = list(itertools.accumulate(part.size for part in parts[:-1]))
         return storage

@@ -1,7 +1,7 @@
 """Copying host memory on several threads.
 
-A copy takes a few hundred microseconds. A `ThreadPoolExecutor` would hold the GIL for a good part of that time, so these
-threads run as little Python as they can.
+A copy takes a few hundred microseconds. A `ThreadPoolExecutor` would hold the GIL for a good part of that time,
+so these threads run as little Python as they can.
 """
 
 from __future__ import annotations
