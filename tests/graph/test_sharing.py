@@ -93,3 +93,12 @@ def test_keys_are_transposed_without_joining_their_heads(any_engine, shape):
     queries = twin.input(values=np.ones((*shape[:2], 4, 8), np.float32))
     model = twin.check(any_engine, twin.op("MatMul", queries, twin.op("StaticReshape", turned, shape=shape)))
     assert (len(model.steps) == 1) == (shape[0] == 2)
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_an_activation_joins_the_product_before_its_views(any_engine, is_shared):
+    twin = Twin()
+    rows = twin.op("StaticReshape", twin.conv(twin.input(IMAGE)), shape=(2, 16, 30))
+    tokens = twin.op("StaticTranspose", rows, order=(0, 2, 1))
+    model = twin.check(any_engine, twin.op("Tanh", tokens), *[rows] * is_shared)
+    assert any(each.startswith("Convolution") and "Tanh" in each for each in work(model)) != is_shared

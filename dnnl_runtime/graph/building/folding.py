@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from dnnl_runtime.errors import check
 from dnnl_runtime.graph.building.folding_lines import ALONG_AN_AXIS
-from dnnl_runtime.graph.building.ratios import ON_RATIOS, Inexact, whole
+from dnnl_runtime.graph.building.ratios import ON_RATIOS, Inexact, clamped, whole
 from dnnl_runtime.graph.sizes.layouts import Dims
 from dnnl_runtime.graph.sizes.symbols import fixed, is_symbolic
 from dnnl_runtime.layout import DataType, MemoryDesc
@@ -58,6 +58,7 @@ def _reduction(function: np.ufunc) -> Callable[..., Any]:
 
 
 _ON_WHOLE_ARRAYS: dict[str, Any] = {
+    "Clamp": lambda attrs, shape, src: np.clip(_exact(src), attrs["min"], attrs["max"]),
     "Concat": lambda attrs, shape, *srcs: np.concatenate(srcs, attrs["axis"]),
     "Expand": lambda attrs, shape, src: np.broadcast_to(src, shape),
     "Gather": _gather,
@@ -142,6 +143,8 @@ def fold_ratios(kind: str, attrs: Mapping[str, Any], operands: Sequence[Array], 
     """Like `fold`, for arrays of `Ratio`."""
     if kind in ON_RATIOS:
         return np.asarray(np.frompyfunc(ON_RATIOS[kind], len(operands), 1)(*operands), object)
+    if kind == "Clamp":
+        return np.asarray(np.frompyfunc(clamped, 3, 1)(*operands, attrs["min"], attrs["max"]), object)
     if kind not in ("Concat", "Expand", "Gather", "Slice", "StaticReshape", "StaticTranspose"):
         raise Inexact
     operands = [operands[0], np.asarray(np.frompyfunc(whole, 1, 1)(operands[1]))] if kind == "Gather" else operands

@@ -121,6 +121,11 @@ def window_sums(x: Traced, axes: Sequence[WindowAxis]) -> Traced:
 def batch_norm(x: Traced, gamma: Traced | None, beta: Traced | None, *moments: Traced, epsilon: float) -> Traced:
     """Batch normalization for inference. `moments` are the mean and the variance."""
     vectors = *_affine(x, gamma, beta, x.shape[1:2]), *(as_parameter(x, each) for each in moments)
+    are_known = all(each.array is not None and same(each.shape, x.shape[1:]) for each in vectors)
+    if x.rank == 2 and x.dtype == "f32" and are_known:  # As arithmetic, it can be the post-ops of a dense layer.
+        gamma, beta, mean, variance = vectors
+        rows = x.before_reshape if same(x.before_reshape.shape[-1:], x.shape[1:]) else x
+        return ((rows - mean) * (gamma / (variance + epsilon).apply("Sqrt")) + beta).reshape(x.shape)
     return op("BatchNormInference", x, *vectors, epsilon=epsilon, data_format="NCX")
 
 

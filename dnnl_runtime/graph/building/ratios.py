@@ -82,6 +82,12 @@ def whole(a: Ratio) -> int:
     return a.numerator
 
 
+def clamped(a: Ratio, low: float, high: float) -> Ratio:
+    """Clamp an integer. A bound beyond every ratio, such as one that stands for no bound, changes nothing."""
+    number = whole(a) if low <= -_LIMIT else larger(whole(a), whole(Ratio.of(float(low))))
+    return Ratio(number if high >= _LIMIT else smaller(number, whole(Ratio.of(float(high)))))
+
+
 ON_RATIOS: dict[str, Callable[..., Ratio]] = {
     "Add": _sum,
     "Subtract": lambda a, b: _sum(a, -b),

@@ -48,6 +48,18 @@ def chosen_order(terms: Sequence[Term], position: int, sources: Sequence[Layout]
     return wanted if weight <= 1 or is_short or fastest[0] == fastest[1] else order
 
 
+def gathered_order(order: Dims, axis: int, rank: int) -> Dims | None:
+    """Return the order of a gather's result if it should follow that of its source, and None for row-major.
+
+    A gather that takes whole pixels from an image whose channels are last, as a resize does, can then copy vectors.
+    """
+    if order == tuple(range(len(order))) or order[-1] == axis:
+        return None
+    more = rank - len(order)
+    places = (range(axis, axis + more + 1) if each == axis else [each + more * (each > axis)] for each in order)
+    return tuple(itertools.chain.from_iterable(places))
+
+
 def _natural(
     term: Term, terms: Sequence[Term], known: Sequence[tuple[int, Dims]], sources: Sequence[Layout]
 ) -> tuple[int, Dims]:
@@ -58,8 +70,12 @@ def _natural(
         layout = compact(sources[term.parameter])
         is_whole = same(layout.dims, dims)
         return math.prod(map(hint, layout.dims)), among_ones(layout.order, dims) if is_whole else row_major
-    if not term.operands or term.op == "gather":
+    if not term.operands:
         return 0, row_major
+    if term.op == "gather":
+        weight, order = known[term.operands[0]]
+        kept = gathered_order(order, term.parameter, len(dims))
+        return (weight, kept) if kept else (0, row_major)
     weight, order = max((known[each] for each in term.operands), key=lambda pair: pair[0])
     if term.op == "transpose":
         return weight, tuple(inverse(term.parameter)[axis] for axis in order)

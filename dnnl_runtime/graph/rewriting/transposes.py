@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Collection
 
 from dnnl_runtime.graph.definition.expressions import POINTWISE_KINDS
+from dnnl_runtime.graph.definition.functions import FUSED_TYPES
 from dnnl_runtime.graph.definition.logical_tensor import LogicalTensor
 from dnnl_runtime.graph.definition.op import Op
 from dnnl_runtime.graph.definition.schemas.base import inverse
@@ -52,8 +54,25 @@ def sum_before_transpose(editor: Editor, root: Op) -> bool:
     return False
 
 
-def _ends_a_product(editor: Editor, tensor: LogicalTensor, depth: int = _MOST_POST_OPS) -> bool:
+def activation_before_views(editor: Editor, root: Op) -> bool:
+    """Rewrite f(views(product)) as views(f(product)), so that f is a post-op. The views are reshapes and transposes."""
+    views, source = list[Op](), root.inputs[0]
+    while (view := editor.sole_source(source)) and view.kind in ("StaticReshape", "StaticTranspose"):
+        views.insert(0, view)
+        source = view.inputs[0]
+    keeps_type = source.dtype in FUSED_TYPES and all(op.outputs[0].dtype == source.dtype for op in (*views, root))
+    if not (views and keeps_type and _ends_a_product(editor, source, ("MatMul", "Convolution"))):
+        return False
+    result = editor.add([root], root.kind, source, **root.attrs)
+    for view in views[:-1]:
+        result = editor.add([view], view.kind, result, **view.attrs)
+    return editor.replace(root, views[-1:], views[-1].kind, result, **views[-1].attrs)
+
+
+def _ends_a_product(
+    editor: Editor, tensor: LogicalTensor, kinds: Collection[str] = ("MatMul",), depth: int = _MOST_POST_OPS
+) -> bool:
     if not depth or not (op := editor.sole_source(tensor)):
         return False
     sources = [each for each in op.inputs if same(each.shape, tensor.shape)] if op.kind in POINTWISE_KINDS else []
-    return op.kind == "MatMul" or any(_ends_a_product(editor, each, depth - 1) for each in sources)
+    return op.kind in kinds or any(_ends_a_product(editor, each, kinds, depth - 1) for each in sources)

@@ -12,7 +12,7 @@ from dnnl_runtime.graph.building.layers import as_parameter, batch_norm, group_n
 from dnnl_runtime.graph.building.traced import Traced, op
 from dnnl_runtime.graph.definition.schemas.elementwise import check_broadcasts
 from dnnl_runtime.graph.sizes.layouts import replaced
-from dnnl_runtime.graph.sizes.symbols import same
+from dnnl_runtime.graph.sizes.symbols import is_symbolic, same
 from dnnl_runtime.onnx.call import Call, Results, converts
 from dnnl_runtime.onnx.types import dtype_of
 
@@ -38,9 +38,27 @@ def _group_normalization(call: Call, x: Traced, gamma: Traced, beta: Traced) -> 
     groups = channels if call["num_groups"] is None else call["num_groups"]
     check(groups > 0 and not channels % groups, f"{groups} groups do not divide the {channels} channels")
     if call.node.op_type == "GroupNormalization" and call.node.version < 21:  # One value per group.
-        spread = (each.reshape((groups, 1)).expand((groups, channels // groups)) for each in (gamma, beta))
-        gamma, beta = (each.reshape((channels,)) for each in spread)
+        gamma, beta = (_repeated(each, groups, channels) for each in (gamma, beta))
+    elif groups == channels and _is_in_groups(x):
+        planes = x.before_reshape
+        gamma, beta = (_repeated(each, groups, planes.shape[1]) for each in (gamma, beta))
     return group_norm(planes, groups, gamma, beta, call["epsilon"]).reshape(x.shape)
+
+
+def _repeated(vector: Traced, groups: int, channels: int) -> Traced:
+    """Give each channel the value of its group."""
+    return vector.reshape((groups, 1)).expand((groups, channels // groups)).reshape((channels,))
+
+
+def _is_in_groups(x: Traced) -> bool:
+    """Whether x is an image reshaped to one channel for each group, which is how PyTorch exports a group norm.
+
+    That reshape would have to copy an image whose channels are last.
+    """
+    image = x.before_reshape.shape
+    if not (x.rank == 3 < len(image) <= _MOST_AXES and same(image[0], x.shape[0])) or is_symbolic(image[1]):
+        return False
+    return image[1] > 0 and not image[1] % x.shape[1]
 
 
 @converts("LayerNormalization")

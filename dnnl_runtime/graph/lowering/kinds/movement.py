@@ -8,9 +8,10 @@ from dnnl_runtime import api
 from dnnl_runtime.device import check_room
 from dnnl_runtime.errors import Unimplemented
 from dnnl_runtime.graph.definition.schemas.structure import slice_steps, transposition
+from dnnl_runtime.graph.lowering.orders import gathered_order
 from dnnl_runtime.graph.lowering.site import Lowering, Site
 from dnnl_runtime.graph.program.values import BufferView
-from dnnl_runtime.graph.sizes.layouts import dense
+from dnnl_runtime.graph.sizes.layouts import among_ones, dense
 from dnnl_runtime.graph.sizes.symbols import fixed, hint, is_symbolic
 from dnnl_runtime.layout import DataType
 from dnnl_runtime.problems.movement import index_type
@@ -44,7 +45,8 @@ def as_indices(site: Site, indices: BufferView) -> BufferView:
 
 def _gather(site: Site) -> BufferView:
     src, indices = site.inputs[0], as_indices(site, site.inputs[1])
-    dst = dense(site.dims, site.dtype)
+    order = gathered_order(among_ones(src.layout.order, src.dims), site.attrs["axis"] % src.ndims, len(site.dims))
+    dst = dense(site.dims, site.dtype, order)
     return site.call(api.gather, {"src": src, "indices": indices}, {"dst": dst}, axis=site.attrs["axis"])[0]
 
 
