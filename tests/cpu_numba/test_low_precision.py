@@ -30,7 +30,9 @@ def instructions(request, monkeypatch):
 def run(describe, data, **problem):
     pd = describe("cpu", **problem, **OURS)
     actual = {
-        name: md(np.shape(data[name]), dtype=desc.dtype) for name, desc in pd.arguments.items() if desc.is_runtime
+        name: md(np.shape(data[name]), "acdb" if desc.ndims == 4 else "abx", desc.dtype)
+        for name, desc in pd.arguments.items()
+        if desc.is_runtime
     }
     data = {
         name: np.full(actual.get(name, desc).dims, data[name]).astype(desc.dtype.numpy)
@@ -97,6 +99,24 @@ def test_quantized_convolution(instructions, dtype, groups, ic, oc):
         **OURS,
     )
     assert not testing.check(pd).faults
+
+
+@pytest.mark.parametrize(("dtype", "channels"), [("s8", 64), ("u8", 192), ("bf16", 96)])
+@pytest.mark.parametrize(("stride", "dilation", "is_open"), [(1, 1, False), (2, 3, False), (1, 2, True)])
+def test_windows_along_a_wide_image(instructions, dtype, channels, stride, dilation, is_open):
+    """AMX reads 16 pixels of one row of the image in place, and copies those that reach into the next row."""
+    src, weights = over_the_range((2, channels, 5, 87), dtype) // 16, over_the_range((40, channels, 3, 3), "s8") // 16
+    padded = np.pad(src, [(0, 0), (0, 0), *[(dilation, dilation)] * 2])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (2 * dilation + 1,) * 2, (2, 3))
+    want = np.einsum("nchwij,ocij->nohw", windows[:, :, ::stride, ::stride, ::dilation, ::dilation], weights)
+    problem = {
+        "src": md((N, channels, N, N) if is_open else src.shape, "acdb", dtype),
+        "weights": md(weights.shape, "any", "bf16" if dtype == "bf16" else "s8"),
+        "dst": md((N, 40, N, N) if is_open else want.shape, "acdb"),
+    }
+    geometry = {"strides": stride, "dilations": dilation, "padding": dilation}
+    got = run(dnnl.convolution_forward, {"src": src, "weights": weights, "dst": want}, **problem, **geometry)
+    np.testing.assert_array_equal(got, want)
 
 
 @pytest.mark.parametrize(("src", "weights", "dst"), [("bf16", "bf16", "bf16"), ("s8", "s8", "f32")])

@@ -20,7 +20,7 @@ class Band(NamedTuple):
     row_stride: Int
     origin: Sequence[Int]
     """The first tap and step."""
-    strides: Sequence[int]
+    strides: Sequence[Int]
 
     def at(self, row: Int, tap: Sequence[Int], step: Int) -> Pointer:
         within = [position - start for position, start in zip([*tap, step], self.origin, strict=True)]
@@ -37,9 +37,10 @@ class RowBuffers:
         self._row_stride = ((ceil_div(math.prod(blocks), v.lanes) + 1) | 1) * v.lanes * _WORD
         self._room = v.stack(job.schedule.height * self._row_stride, "i8")
 
-    def copied(self, rows: Span, taps: list[Span], steps: Span) -> Band:
+    def copied(self, rows: Span, taps: list[Span], steps: Span, place: int = 0) -> Band:
+        """Copy the rows to those of the buffer from `place` on."""
         job, v, product = self._job, self._job.v, self._job.product
-        band, terms = self._band(taps, steps), product.multiplier.terms
+        band, terms = self._band(taps, steps, place), product.multiplier.terms
         ks = Span(steps.start * terms, v.minimum(steps.stop * terms, product.k))
         with v.loop(rows.length) as row:
             start = job.row_offset(product.src, rows.start + row)
@@ -49,22 +50,30 @@ class RowBuffers:
                     band.at(row, tap, k // terms).store(words.reinterpreted("i32"))
         return band
 
-    def copied_if_uneven(self, rows: Span, taps: list[Span], steps: Span) -> Band:
-        """Read a full band of evenly spaced rows in place, and copy any other. It needs one tap and whole words."""
+    def copied_if_uneven(self, rows: Span, taps: list[Span], steps: Span, place: int, height: int) -> Band:
+        """Read `height` evenly spaced rows in place, and copy any others, fewer or none. It needs whole words.
+
+        A convolution's rows are evenly spaced until they reach the end of a row of the image.
+        """
         job, v, src = self._job, self._job.v, self._job.product.src
-        start = job.row_offset(src, rows.start)
+        start = job.row_offset(src, v.minimum(rows.start, rows.stop - 1))
         distance = job.row_offset(src, v.minimum(rows.start + 1, rows.stop - 1)) - start
         in_step = v.stack(1)
         in_step[0] = 0
         with v.loop(rows.length) as row:
             in_step[0] += v.select(v.compare(job.row_offset(src, rows.start + row), "==", start + distance * row), 1, 0)
-        is_uneven = v.compare(in_step[0], "<", job.schedule.height)
+        is_uneven = v.compare(in_step[0], "<", height)
         for _ in v.when(is_uneven):
-            self.copied(rows, taps, steps)
-        band = self._band(taps, steps)
+            self.copied(rows, taps, steps, place)
+        band, nbytes, axes = self._band(taps, steps, place), src.desc.dtype.nbytes(1), job.product.axes
         in_src = job.src_at(start, band.origin[:-1], steps.start * job.product.multiplier.terms).base
-        row_stride = v.select(is_uneven, band.row_stride, distance * src.desc.dtype.nbytes(1))
-        return band._replace(first=band.first.where(is_uneven, in_src), row_stride=row_stride)
+        strides = [
+            own if axis.kernel == 1 else v.select(is_uneven, own, v.size(stride) * axis.dilation * nbytes)
+            for own, axis, stride in zip(band.strides, axes, src.sized_strides, strict=False)
+        ]
+        row_stride = v.select(is_uneven, band.row_stride, distance * nbytes)
+        return Band(band.first.where(is_uneven, in_src), row_stride, band.origin, [*strides, _WORD])
 
-    def _band(self, taps: list[Span], steps: Span) -> Band:
-        return Band(self._room, self._row_stride, [span.start for span in (*taps, steps)], self._strides)
+    def _band(self, taps: list[Span], steps: Span, place: int) -> Band:
+        first = self._room + place * self._row_stride
+        return Band(first, self._row_stride, [span.start for span in (*taps, steps)], self._strides)

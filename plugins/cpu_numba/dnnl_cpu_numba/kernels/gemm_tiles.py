@@ -126,25 +126,31 @@ class _AmxTiles(Tiles):
 
     def __init__(self, job: GemmJob) -> None:
         super().__init__(job)
-        lines, product = RowBuffers(job), job.product
-        is_whole = product.k == product.steps * product.multiplier.terms and all(a.kernel == 1 for a in product.axes)
-        is_narrow = job.schedule.most_columns < self._COLUMNS_THAT_REPAY_A_COPY
-        self._band_of = lines.copied_if_uneven if is_whole and is_narrow else lines.copied
+        self._lines, product = RowBuffers(job), job.product
+        is_whole = product.k == product.steps * product.multiplier.terms
+        self._tries_in_place = is_whole and job.schedule.most_columns < self._COLUMNS_THAT_REPAY_A_COPY
 
     def emit_block(self, rows: Span, taps: list[Span], steps: Span, block: Int) -> None:
         v, most = self.v, self.job.schedule.height
         with v.loop((rows.length + (most - 1)) // most) as number:
             row = rows.start + number * most
             height = v.minimum(rows.stop - row, most)
-            band = self._band_of(Span(row, row + height), taps, steps)
+            halves = [self._half(Span(row, row + height), first, taps, steps) for first in range(0, most, amx.SIDE)]
             for tile in self.each_tile(row, height):
                 for is_tall in v.either(v.compare(amx.SIDE, "<", height)):
-                    self._multiply(tile, 1 + is_tall, band, taps, steps)
+                    self._multiply(tile, halves[: 1 + is_tall], taps, steps)
                 self.results.take_from_room(tile, block)
 
-    def _multiply(self, tile: RegisterTile, down: int, band: Band, taps: list[Span], steps: Span) -> None:
+    def _half(self, band: Span, first: int, taps: list[Span], steps: Span) -> Band:
+        """Return the rows of one register, which begin at the row `first` of the band. There may be none."""
+        rows = Span(*(self.v.minimum(band.start + end, band.stop) for end in (first, first + amx.SIDE)))
+        if self._tries_in_place:
+            return self._lines.copied_if_uneven(rows, taps, steps, first, amx.SIDE)
+        return self._lines.copied(rows, taps, steps, first)
+
+    def _multiply(self, tile: RegisterTile, halves: list[Band], taps: list[Span], steps: Span) -> None:
         job, v, multiplier = self.job, self.v, self.job.product.multiplier
-        sums = {(i, j): 2 * i + j for i in range(down) for j in range(len(job.vectors(tile.width)))}
+        sums = {(i, j): 2 * i + j for i in range(len(halves)) for j in range(len(job.vectors(tile.width)))}
         row_bytes, weights_at = job.schedule.width * 4, job.weights_of(tile.column)
         for total in sums.values():
             amx.zero(v, total)
@@ -152,7 +158,7 @@ class _AmxTiles(Tiles):
             step = steps.start + turn * amx.SIDE
             for (i, j), total in sums.items():
                 if not j:
-                    amx.load(self._SRC + i, band.at(i * amx.SIDE, tap, step), band.row_stride)
+                    amx.load(self._SRC + i, halves[i].at(0, tap, step), halves[i].row_stride)
                 if not i:
                     first = weights_at(tap, step) + j * amx.SIDE * multiplier.terms
                     amx.load(self._WEIGHTS + j, first, row_bytes, streams=True)
