@@ -77,8 +77,6 @@ class Pending:
 
     def wait(self) -> None:
         """Wait for all recorded work. A failure is raised only once, since the failed work's inputs are still valid."""
-        if not self._events:
-            return
         with self._lock:
             self._prune()
             events = self._events.copy().values()
