@@ -64,3 +64,21 @@ def test_a_resize_with_aligned_corners_keeps_the_channels_last(any_engine, mode)
     model = parse(text, w=WEIGHTS, last=floats(16, 24, 1, 1), sizes=[2, 24, 14, 12])
     compiled = assert_as_onnxruntime(model, *images("2"), engine=any_engine)
     assert any_engine.kind != "cpu" or "reorder" not in kinds(compiled)
+
+
+@pytest.mark.parametrize("dims", ["2, 16, 6, 5", "n, 16, h, w"])
+def test_an_activation_of_tokens_joins_the_convolution_that_made_them(any_engine, dims):
+    text = f"""(float[{dims}] x) => (y) {{
+        image = Conv(x, w) rows = Reshape(image, flat) tokens = Transpose<perm = [0, 2, 1]>(rows)
+        gate = Sigmoid(tokens) y = Mul(tokens, gate)
+    }}"""
+    compiled = assert_as_onnxruntime(parse(text, w=WEIGHTS, flat=[0, 0, -1]), *images(dims), engine=any_engine)
+    assert kinds(compiled) == ["convolution"]
+
+
+def test_a_constant_is_clipped_as_an_input_is(any_engine):
+    values = f32([np.nan, -np.inf, -3, 0.25, 7, np.inf])
+    text = "(float[6] x) => (y, z) { y = Clip(x, low, high) z = Clip(c, low, high) }"
+    model = parse(text, c=values, low=f32(-1), high=f32(6))
+    for got in assert_as_onnxruntime(model, engine=any_engine)({"x": values}).values():
+        np.testing.assert_array_equal(got, [np.nan, -1, -1, 0.25, 6, 6])
