@@ -60,6 +60,11 @@ def test_a_device_on_which_kernels_would_go_wrong_is_left_out(monkeypatch, lacks
         discovery.find_handles()
 
 
+def test_a_driver_that_does_not_know_the_cpu_is_named_as_the_cause(engine):
+    with pytest.raises(dnnl.DeviceError, match=r"older than the CPU.*pocl-opencl-icd"):
+        engine.device.compiler.compile("any", "#error unknown target CPU 'generic'")
+
+
 def test_work_on_the_cpu_does_not_load_opencl():
     code = "import sys, numpy, dnnl_runtime as d; d.ops.eltwise(numpy.ones(2, 'f'), 'exp'); print(*sys.modules)"
     assert "pyopencl" not in subprocess.check_output([sys.executable, "-c", code], text=True, env=os.environ).split()

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 _disk_cache = DiskCache("ocl-v1")
 _PTX_EDITS = "edits 2"
 """Change this tag whenever the edits to the PTX change, since the cache keys edited binaries by their source."""
+_OLD_DRIVER = "This driver is older than the CPU. Install a newer PoCL, such as the system package pocl-opencl-icd."
 
 
 class Compiler:
@@ -76,5 +77,7 @@ class Compiler:
         try:
             program._build(options=" ".join(self._options).encode(), devices=[handle])
         except cl.Error as error:
-            raise cl.Error(f"{error}\n\n{program.get_build_info(handle, cl.program_build_info.LOG)}") from None
+            log = program.get_build_info(handle, cl.program_build_info.LOG)
+            advice = _OLD_DRIVER if "unknown target CPU" in log else ""
+            raise cl.Error(f"{error}\n\n{log}{advice}") from None
         return cl.Program(program)
