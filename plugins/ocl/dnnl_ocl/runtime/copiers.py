@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from queue import SimpleQueue
 
 
-class Piece:
+class HostCopy:
     """A copy between two addresses. The first thread that wants it makes it, so a late helper delays nobody."""
 
     __slots__ = ("_arguments", "_lock")
@@ -35,21 +35,21 @@ class Piece:
             self._arguments = None
 
 
-def hand_over(helper: int, pieces: Sequence[Piece]) -> None:
+def hand_over(helper: int, pieces: Sequence[HostCopy]) -> None:
     """Let the thread with this number copy the pieces in order. The caller must still copy or cancel each of them."""
     with contextlib.suppress(RuntimeError):  # No thread can start while Python exits.
         _inbox(helper).put(pieces)
 
 
 @functools.cache
-def _inbox(helper: int) -> SimpleQueue[Sequence[Piece]]:
+def _inbox(helper: int) -> SimpleQueue[Sequence[HostCopy]]:
     """Each thread has its own queue, since the threads of a shared one wake one after the other."""
-    inbox: SimpleQueue[Sequence[Piece]] = SimpleQueue()
+    inbox: SimpleQueue[Sequence[HostCopy]] = SimpleQueue()
     threading.Thread(target=_serve, args=(inbox,), name=f"dnnl-upload-{helper}", daemon=True).start()
     return inbox
 
 
-def _serve(inbox: SimpleQueue[Sequence[Piece]]) -> None:
+def _serve(inbox: SimpleQueue[Sequence[HostCopy]]) -> None:
     while True:
         for piece in inbox.get():
             piece.copy()

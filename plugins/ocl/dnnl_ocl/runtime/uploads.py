@@ -13,7 +13,7 @@ import math
 import pyopencl as cl
 
 from dnnl_ocl.runtime import eventless
-from dnnl_ocl.runtime.copiers import Piece, hand_over
+from dnnl_ocl.runtime.copiers import HostCopy, hand_over
 from dnnl_ocl.runtime.pinned import InputPages
 from dnnl_ocl.runtime.storage import Bytes
 from dnnl_runtime import get_num_threads
@@ -64,7 +64,7 @@ def _send(queue: cl.CommandQueue, buffer: cl.Buffer, offset: int, data: Bytes, p
         return
     count = threads * max(data.size // (threads * _PIECE_BYTES), 1)
     cuts = [data.size * number // count & -_LINE_BYTES for number in range(count)] + [data.size]
-    pieces = [Piece(pinned + start, source + start, stop - start) for start, stop in itertools.pairwise(cuts)]
+    pieces = [HostCopy(pinned + start, source + start, stop - start) for start, stop in itertools.pairwise(cuts)]
     try:
         for helper in range(1, threads):
             hand_over(helper, pieces[helper::threads])
