@@ -60,6 +60,18 @@ def gathered_order(order: Dims, axis: int, rank: int) -> Dims | None:
     return tuple(itertools.chain.from_iterable(places))
 
 
+def copy_for_reshape(layout: Layout, dims: Dims) -> Layout | None:
+    """For a reshape that must copy, return a layout with the same innermost axis that can be viewed with `dims`.
+
+    Such a copy moves whole vectors, and leaves an image's channels last. None stands for a row-major copy, or no copy.
+    """
+    moving = [axis for axis in layout.order if not same(compact(layout).dims[axis], 1)]
+    if layout.inner_blocks or not moving or hint(layout.dims[moving[-1]]) < _FEWEST_LANES or reshaped(layout, dims):
+        return None
+    copy = dense(layout.dims, layout.dtype, sorted(range(layout.ndims), key=lambda axis: axis == moving[-1]))
+    return copy if reshaped(copy, dims) else None
+
+
 def _natural(
     term: Term, terms: Sequence[Term], known: Sequence[tuple[int, Dims]], sources: Sequence[Layout]
 ) -> tuple[int, Dims]:

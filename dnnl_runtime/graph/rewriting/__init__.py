@@ -13,12 +13,14 @@ from dnnl_runtime.graph.rewriting.attention import attention, shared_heads
 from dnnl_runtime.graph.rewriting.editor import Editor
 from dnnl_runtime.graph.rewriting.narrow import narrow_lookup, narrow_product
 from dnnl_runtime.graph.rewriting.norms import norm
+from dnnl_runtime.graph.rewriting.shuffles import one_shuffle
 from dnnl_runtime.graph.rewriting.siblings import join_siblings
 from dnnl_runtime.graph.rewriting.transposes import activation_before_views, sum_before_transpose, transpose_of_matrices
 
 _RULES = {
     "Add": (sum_before_transpose,),
-    "StaticReshape": (transpose_of_matrices,),
+    "StaticReshape": (transpose_of_matrices, one_shuffle),
+    "StaticTranspose": (one_shuffle,),
     "Multiply": (activation, norm),
     "Divide": (activation, norm),
     "MatMul": (attention, narrow_product),

@@ -14,7 +14,17 @@ from dnnl_runtime.graph.definition.schemas.structure import transposition
 from dnnl_runtime.graph.rewriting.editor import Editor
 from dnnl_runtime.graph.sizes.symbols import same
 
+VIEWS = "StaticReshape", "StaticTranspose"
 _MOST_POST_OPS = 6
+
+
+def views_before(editor: Editor, tensor: LogicalTensor) -> list[Op]:
+    """Return the reshapes and transposes that lead to the tensor and serve nothing else, in execution order."""
+    views = []
+    while (view := editor.sole_source(tensor)) and view.kind in VIEWS:
+        views.append(view)
+        tensor = view.inputs[0]
+    return views[::-1]
 
 
 def transpose_of_matrices(editor: Editor, root: Op) -> bool:
@@ -25,15 +35,12 @@ def transpose_of_matrices(editor: Editor, root: Op) -> bool:
     pattern = ("StaticReshape", ("StaticTranspose", ("StaticReshape", "x")))
     for match in editor.matches(pattern, root.outputs[0]):
         x, (join, swap, _) = match.tensors["x"], match.ops
-        if len(x.shape) <= 3 or any(op.outputs[0].dtype != x.dtype for op in match.ops):
+        if len(root.outputs[0].shape) <= 3 or any(op.outputs[0].dtype != x.dtype for op in match.ops):
             continue
-        *batch, rows, columns = x.shape
-        is_joined = same(join.outputs[0].shape, (math.prod(batch), rows, columns))
-        if (
-            is_joined
-            and transposition(swap.attrs, 3) == (0, 2, 1)
-            and same(root.outputs[0].shape, (*batch, columns, rows))
-        ):
+        *batch, columns, rows = root.outputs[0].shape
+        if same(join.outputs[0].shape, (math.prod(batch), rows, columns)) and transposition(swap.attrs, 3) == (0, 2, 1):
+            if not same(x.shape, (*batch, rows, columns)):
+                x = editor.add([join], "StaticReshape", x, shape=(*batch, rows, columns))
             order = (*range(len(batch)), len(batch) + 1, len(batch))
             return editor.replace(root, match.ops, "StaticTranspose", x, order=order)
     return False
@@ -56,12 +63,11 @@ def sum_before_transpose(editor: Editor, root: Op) -> bool:
 
 def activation_before_views(editor: Editor, root: Op) -> bool:
     """Rewrite f(views(product)) as views(f(product)), so that f is a post-op. The views are reshapes and transposes."""
-    views, source = list[Op](), root.inputs[0]
-    while (view := editor.sole_source(source)) and view.kind in ("StaticReshape", "StaticTranspose"):
-        views.insert(0, view)
-        source = view.inputs[0]
+    if not (views := views_before(editor, root.inputs[0])):
+        return False
+    source = views[0].inputs[0]
     keeps_type = source.dtype in FUSED_TYPES and all(op.outputs[0].dtype == source.dtype for op in (*views, root))
-    if not (views and keeps_type and _ends_a_product(editor, source, ("MatMul", "Convolution"))):
+    if not (keeps_type and _ends_a_product(editor, source, ("MatMul", "Convolution"))):
         return False
     result = editor.add([root], root.kind, source, **root.attrs)
     for view in views[:-1]:

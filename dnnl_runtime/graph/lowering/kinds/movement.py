@@ -8,7 +8,7 @@ from dnnl_runtime import api
 from dnnl_runtime.device import check_room
 from dnnl_runtime.errors import Unimplemented
 from dnnl_runtime.graph.definition.schemas.structure import slice_steps, transposition
-from dnnl_runtime.graph.lowering.orders import gathered_order
+from dnnl_runtime.graph.lowering.orders import copy_for_reshape, gathered_order
 from dnnl_runtime.graph.lowering.site import Lowering, Site
 from dnnl_runtime.graph.program.values import BufferView
 from dnnl_runtime.graph.sizes.layouts import among_ones, dense
@@ -18,6 +18,14 @@ from dnnl_runtime.problems.movement import index_type
 
 _LEAST_INDICES = 4096  # Large enough that one table serves all usual lengths.
 _MOST_INDICES = 2**31
+
+
+def _reshape(site: Site) -> BufferView:
+    """Return the source, which the site then views with the result's dims."""
+    (src,) = site.inputs
+    is_free = site.wanted_order is None and src.dtype.bits >= 8 and all(site.dims)
+    layout = copy_for_reshape(src.layout, site.dims) if is_free else None
+    return site.builder.convert(src, layout, site.name) if layout else src
 
 
 def _slice(site: Site) -> BufferView:
@@ -90,6 +98,6 @@ LOWERINGS: dict[str, Lowering] = {
     "Pad": _pad,
     "Size": _size,
     "Slice": _slice,
-    "StaticReshape": lambda site: site.inputs[0],
+    "StaticReshape": _reshape,
     "StaticTranspose": lambda site: site.inputs[0].transposed(transposition(site.attrs, site.rank)),
 }
