@@ -18,6 +18,7 @@ from dnnl_runtime.graph.building.outline import Outline
 from dnnl_runtime.graph.building.splicing import Splicer
 from dnnl_runtime.graph.building.traced import Traced
 from dnnl_runtime.graph.definition.dag import Dag
+from dnnl_runtime.graph.definition.functions import REARRANGEMENTS
 from dnnl_runtime.graph.definition.logical_tensor import LogicalTensor, known_dtype
 from dnnl_runtime.graph.definition.op import Op
 from dnnl_runtime.graph.definition.schemas.base import inverse
@@ -25,8 +26,6 @@ from dnnl_runtime.graph.definition.schemas.structure import transposition
 from dnnl_runtime.graph.sizes.layouts import Layout, dense, reshaped
 from dnnl_runtime.graph.sizes.symbols import same
 from dnnl_runtime.layout import DataType, MemoryDesc
-
-_VIEWS = ("StaticReshape", "StaticTranspose")
 
 
 class _Write(NamedTuple):
@@ -94,7 +93,7 @@ def _write(dag: Dag, source: LogicalTensor, output: LogicalTensor) -> _Write | N
 def _views_before(dag: Dag, tensor: LogicalTensor) -> tuple[list[Op], LogicalTensor]:
     """Return the reshapes and transposes that produce a tensor, in execution order, and the tensor they start from."""
     views = list[Op]()
-    while (op := dag.producer(tensor)) and op.kind in _VIEWS and op.inputs[0].dtype == tensor.dtype:
+    while (op := dag.producer(tensor)) and op.kind in REARRANGEMENTS and op.inputs[0].dtype == tensor.dtype:
         views.insert(0, op)
         tensor = op.inputs[0]
     return views, tensor

@@ -72,6 +72,8 @@ REDUCTIONS: dict[str, dict[str, Any]] = {
     **{f"Reduce{name}": {"algorithm": name.lower()} for name in ("Max", "Mean", "Min", "Sum")},
 }
 
+REARRANGEMENTS = "StaticReshape", "StaticTranspose"
+"""The views that hold each element of their source exactly once."""
 COMMUTATIVE = ("Add", "Maximum", "Minimum", "Multiply", "SquaredDifference")
 QUANTIZE = ("Quantize", "DynamicQuantize")
 DEQUANTIZE = ("Dequantize", "DynamicDequantize")

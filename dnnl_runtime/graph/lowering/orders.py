@@ -65,8 +65,11 @@ def copy_for_reshape(layout: Layout, dims: Dims) -> Layout | None:
 
     Such a copy moves whole vectors, and leaves an image's channels last. None stands for a row-major copy, or no copy.
     """
-    moving = [axis for axis in layout.order if not same(compact(layout).dims[axis], 1)]
-    if layout.inner_blocks or not moving or hint(layout.dims[moving[-1]]) < _FEWEST_LANES or reshaped(layout, dims):
+    if layout.inner_blocks or reshaped(layout, dims):
+        return None
+    stored = compact(layout).dims
+    moving = [axis for axis in layout.order if not same(stored[axis], 1)]
+    if not moving or hint(stored[moving[-1]]) < _FEWEST_LANES:
         return None
     copy = dense(layout.dims, layout.dtype, sorted(range(layout.ndims), key=lambda axis: axis == moving[-1]))
     return copy if reshaped(copy, dims) else None

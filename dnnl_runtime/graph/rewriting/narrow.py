@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
-from dnnl_runtime.graph.definition.functions import DEQUANTIZE, FUSED_TYPES, NARROW_MATMUL
+from dnnl_runtime.graph.definition.functions import DEQUANTIZE, FUSED_TYPES, NARROW_MATMUL, REARRANGEMENTS
 from dnnl_runtime.graph.definition.logical_tensor import LogicalTensor, known_dtype
 from dnnl_runtime.graph.definition.op import Op
 from dnnl_runtime.graph.definition.schemas.base import permuted
@@ -19,7 +19,6 @@ from dnnl_runtime.graph.sizes.symbols import is_symbolic
 from dnnl_runtime.layout import DataType
 
 _INTEGERS, _HALVES = ("s4", "u4", "s8", "u8"), ("f16", "bf16")
-_VIEWS = ("StaticReshape", "StaticTranspose")
 # Kernels for narrow weights work on multiples of these group sizes. Other weights are better widened once.
 _INTEGER_GROUP, _HALF_GROUP = 8, 16
 
@@ -87,7 +86,7 @@ def narrow_lookup(editor: Editor, gather: Op) -> bool:
 
 def _stored(editor: Editor, real: LogicalTensor) -> _Stored | None:
     views: list[Op] = []
-    while (op := editor.dag.producer(real)) and op.kind in _VIEWS and op.inputs[0].dtype == real.dtype:
+    while (op := editor.dag.producer(real)) and op.kind in REARRANGEMENTS and op.inputs[0].dtype == real.dtype:
         views.insert(0, op)
         real = op.inputs[0]
     if not op or not op.inputs or real.dtype not in FUSED_TYPES or is_symbolic(*real.shape) or not all(real.shape):
@@ -155,7 +154,7 @@ def _before_widening(editor: Editor, parameter: LogicalTensor) -> LogicalTensor:
 
 def _is_constant(editor: Editor, tensor: LogicalTensor) -> bool:
     op = editor.dag.producer(tensor)
-    return _is_constant(editor, op.inputs[0]) if op and op.kind in _VIEWS else not op and tensor.is_constant
+    return _is_constant(editor, op.inputs[0]) if op and op.kind in REARRANGEMENTS else not op and tensor.is_constant
 
 
 def _is_dequantized(editor: Editor, src: LogicalTensor) -> bool:

@@ -7,10 +7,11 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from dnnl_runtime.graph.definition.functions import REARRANGEMENTS
 from dnnl_runtime.graph.definition.op import Op
 from dnnl_runtime.graph.definition.schemas.structure import transposition
 from dnnl_runtime.graph.rewriting.editor import Editor
-from dnnl_runtime.graph.rewriting.transposes import VIEWS, views_before
+from dnnl_runtime.graph.rewriting.transposes import views_before
 from dnnl_runtime.graph.sizes.layouts import Dims
 from dnnl_runtime.graph.sizes.symbols import is_symbolic, same
 from dnnl_runtime.layout import MAX_RANK
@@ -26,7 +27,7 @@ class _Factor(NamedTuple):
 
 def one_shuffle(editor: Editor, root: Op) -> bool:
     result, readers = root.outputs[0], editor.dag.consumers(root.outputs[0])
-    if editor.sole_source(result) and readers[0].kind in VIEWS:  # The chain goes on.
+    if editor.sole_source(result) and readers[0].kind in REARRANGEMENTS:  # The chain goes on.
         return False
     chain = [*views_before(editor, root.inputs[0]), root]
     source = chain[0].inputs[0]

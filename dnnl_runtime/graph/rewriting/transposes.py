@@ -6,7 +6,7 @@ import math
 from collections.abc import Collection
 
 from dnnl_runtime.graph.definition.expressions import POINTWISE_KINDS
-from dnnl_runtime.graph.definition.functions import FUSED_TYPES
+from dnnl_runtime.graph.definition.functions import FUSED_TYPES, REARRANGEMENTS
 from dnnl_runtime.graph.definition.logical_tensor import LogicalTensor
 from dnnl_runtime.graph.definition.op import Op
 from dnnl_runtime.graph.definition.schemas.base import inverse
@@ -14,14 +14,13 @@ from dnnl_runtime.graph.definition.schemas.structure import transposition
 from dnnl_runtime.graph.rewriting.editor import Editor
 from dnnl_runtime.graph.sizes.symbols import same
 
-VIEWS = "StaticReshape", "StaticTranspose"
 _MOST_POST_OPS = 6
 
 
 def views_before(editor: Editor, tensor: LogicalTensor) -> list[Op]:
     """Return the reshapes and transposes that lead to the tensor and serve nothing else, in execution order."""
     views = []
-    while (view := editor.sole_source(tensor)) and view.kind in VIEWS:
+    while (view := editor.sole_source(tensor)) and view.kind in REARRANGEMENTS:
         views.append(view)
         tensor = view.inputs[0]
     return views[::-1]
