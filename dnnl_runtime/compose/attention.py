@@ -35,6 +35,7 @@ from dnnl_runtime.problems import Attention, AttentionBackward
 _MOST_QUERIES = 64
 _MOST_KEYS = 96
 _KEY_GRANULE = 12  # A multiple of 4 and 6, the heights of register tiles.
+_SUBNORMAL_EXPONENT = -87.33
 
 
 def attention(task: Task[Attention]) -> None:
@@ -69,7 +70,7 @@ def attention(task: Task[Attention]) -> None:
         if problem.softmax == "nan_as_zero":
             # A maximum of inf or NaN persists, so this gives 0 from then on, and a decay of 0 clears the earlier sums.
             exponent = where(peak < math.inf, exponent, -math.inf)
-        return exponent.function("exp")
+        return softmax_weight(exponent)
 
     early, late = problem.query_scale, problem.scale
     if not problem.softmax and abs(late) <= 1:
@@ -114,6 +115,11 @@ def attention(task: Task[Attention]) -> None:
         *[stage([i], task["statistics"].store(query, log_total))] if problem.statistics else [],
     )
     task.script.add(block)
+
+
+def softmax_weight(exponent: Value) -> Value:
+    """Return e**exponent, or 0 where that is subnormal. Some CPUs take over 100 cycles to multiply by those."""
+    return where(exponent < _SUBNORMAL_EXPONENT, -math.inf, exponent).function("exp")
 
 
 def masked(task: Task[Attention] | Task[AttentionBackward], score: Value, at: Point, lead: Int) -> Value:

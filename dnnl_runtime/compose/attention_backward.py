@@ -12,7 +12,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from dnnl_runtime.compose.attention import masked
+from dnnl_runtime.compose.attention import masked, softmax_weight
 from dnnl_runtime.compose.task import Task
 from dnnl_runtime.dispatch import require
 from dnnl_runtime.formula import (
@@ -170,7 +170,7 @@ class _Gradients:
         of_share = total([e], self._of_key("value", first + j, e) * tiles["gradients"][e, i])
         return [
             self._stage([j, i], shares.store([j, i], score)),
-            self._stage([j, i], shares.store([j, i], (shares[j, i] - tiles["offsets"][0, i]).function("exp"))),
+            self._stage([j, i], shares.store([j, i], softmax_weight(shares[j, i] - tiles["offsets"][0, i]))),
             self._stage([j, i], slopes.store([j, i], (of_share - tiles["offsets"][1, i]) * shares[j, i] * scale)),
         ]
 

@@ -81,3 +81,18 @@ def test_it_gives_the_nan_of_its_softmax(avx512, softmax):
         for impl in ("cpu_numba:row_attention", "reference:*")
     )
     np.testing.assert_allclose(got, want, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("impl", "queries"), [("row_attention", 20), ("token_attention", 1), ("composed_attention", 20)]
+)
+def test_only_subnormal_weights_are_dropped(avx512, impl, queries):
+    """Windowed models mask with -100, and a product with e**-100 would be many times slower than others."""
+    data = {"query": np.zeros((1, 1, queries, 16), np.float32), "key": np.zeros((1, 1, 16, 16), np.float32)}
+    data["value"] = np.eye(16, dtype=np.float32)[None, None]
+    data["mask"] = np.float32([[[[0, -30, -80, -87, -88, -95, -100, -103, *[-1e4] * 8]]]])
+    pd = dnnl.attention(
+        "cpu", **{name: md(x.shape) for name, x in data.items()}, order=[f"cpu_numba:{impl}"], strict=True
+    )
+    want = np.where(data["mask"] < -87, 0, np.exp(data["mask"].astype(float)))
+    np.testing.assert_allclose(execute_guarded(pd, data)["dst"], want.repeat(queries, 2), rtol=1e-5)

@@ -15,6 +15,7 @@ _LN2 = math.log(2)
 _LN2_HEAD = round(_LN2 * 2**12) / 2**12  # It has few bits, so its product with an exponent is exact.
 _ROUNDER = 1.5 * 2**23  # Adding it leaves a float's nearest integer in the low bits.
 _EXP_UNDERFLOW = -104.0
+_EXP_SUBNORMAL = -87.33
 _TAIL_SCALE = 0.3
 
 
@@ -44,6 +45,15 @@ def scaled_exp(x: Vector) -> Vector:
     bias = 127 + 32
     biased, rest = _reduced(x.at_least(-bias * _LN2), _ROUNDER + bias)  # At the lower clamp, the factor 2**n is 0.
     return polynomial(rest, _exp_coefficients()) * (biased.cast("bitcast", "i32") << 23).cast("bitcast", "float")
+
+
+def normal_exp(x: Vector) -> Vector:
+    """Compute e**x in f32 for x <= 0, or 0 where that would be subnormal."""
+    vanishes = x < _EXP_SUBNORMAL
+    if _has_scalef(x):
+        return _exp_or_zero(x, vanishes)
+    whole, rest = _reduced(x.replace(vanishes, 0))
+    return (polynomial(rest, _exp_coefficients()) * _power_of_two(whole.cast("bitcast", "i32"))).replace(vanishes, 0)
 
 
 def exp_of_negative(x: Vector) -> Vector:

@@ -10,9 +10,12 @@ from dnnl_runtime.plugin import formula
 
 
 def share(score: Vector, peak: Vector, softmax: str | None) -> Vector:
-    """Compute the unnormalized softmax weight exp(score - peak). `peak` must be at least the score."""
+    """Compute the unnormalized softmax weight exp(score - peak). `peak` must be at least the score.
+
+    A subnormal weight becomes 0, since on Intel each product with one would take over 100 cycles.
+    """
     exponent = score - peak.replace(peak.equals(-math.inf), 0)
-    return maths.exp_of_negative(exponent.where(peak < math.inf, -math.inf) if softmax == "nan_as_zero" else exponent)
+    return maths.normal_exp(exponent.where(peak < math.inf, -math.inf) if softmax == "nan_as_zero" else exponent)
 
 
 def divisor(total: Vector, has_keys: Condition, softmax: str | None) -> Vector:
