@@ -30,7 +30,7 @@ from dnnl_runtime.formula.loops import (
     tidy,
     work_per_point,
 )
-from dnnl_runtime.formula.node import Node, substitute, walk
+from dnnl_runtime.formula.node import Node, rewrite, substitute, walk
 from dnnl_runtime.formula.stage import Stage, Store, accesses, invariants, top_loops
 from dnnl_runtime.formula.tensor import Tensor
 from dnnl_runtime.formula.value import (
@@ -89,6 +89,7 @@ __all__ = [
     "number_of",
     "product",
     "reduce",
+    "rewrite",
     "row_variable",
     "size",
     "sized_axes",

@@ -96,7 +96,8 @@ def saturate(value: Value, dtype: DataType) -> Value:
         least, greatest = DataType(value.kind).bounds
         value = value.at_least(low) if least < low else value
         return (value.at_most(high) if greatest > high else value).to(kind)
-    whole = where(value.is_nan(), 0, value.function("round")).at_least(low)
+    whole = value if value.op == "function" and value.data.algorithm == "round" else value.function("round")
+    whole = where(value.is_nan(), 0, whole).at_least(low) if low else where(whole > 0, whole, 0)
     if dtype.bits < 32:
         return whole.at_most(high).to(kind)
     fits = whole < high + 1  # A float may not represent `high` exactly, but it does represent `high + 1`.

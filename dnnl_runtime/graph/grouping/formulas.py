@@ -28,6 +28,7 @@ _MOST_OPS = 32
 _MOST_VIEWS = 8  # The most views between an op and the result of its formula.
 _MOST_REPEATED_COST = 8  # The budget for recomputation per element, which is about the cost of a store and a load.
 _MOST_MASKED_PARTS = 4
+_WIDENED_TO = {"f32": ("f16", "bf16"), "s32": ("s8", "u8")}
 
 
 class _Repeat(NamedTuple):
@@ -277,7 +278,7 @@ class _Grouper:
 
 
 def _widens(op: Op) -> bool:
-    return op.kind == "TypeCast" and op.inputs[0].dtype in ("f16", "bf16") and op.outputs[0].dtype == "f32"
+    return op.kind == "TypeCast" and op.inputs[0].dtype in _WIDENED_TO.get(op.outputs[0].dtype or "", ())
 
 
 def _move(op: Op, number: int) -> _Path:

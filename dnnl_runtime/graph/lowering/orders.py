@@ -89,6 +89,8 @@ def _natural(
         return 0, row_major
     if term.op == "gather":
         weight, order = known[term.operands[0]]
+        if len(order) == 1:  # A lookup in a vector is an elementwise function of the indices.
+            return known[term.operands[1]]
         kept = gathered_order(order, term.parameter, len(dims))
         return (weight, kept) if kept else (0, row_major)
     weight, order = max((known[each] for each in term.operands), key=lambda pair: pair[0])

@@ -10,6 +10,7 @@ from dnnl_runtime.graph.definition.functions import UNARY
 from dnnl_runtime.graph.definition.op import Op
 from dnnl_runtime.graph.rewriting.activations import activation
 from dnnl_runtime.graph.rewriting.attention import attention, shared_heads
+from dnnl_runtime.graph.rewriting.bytes import pooling_before_dequantizing, tabulate
 from dnnl_runtime.graph.rewriting.editor import Editor
 from dnnl_runtime.graph.rewriting.narrow import narrow_lookup, narrow_product
 from dnnl_runtime.graph.rewriting.norms import norm
@@ -25,6 +26,7 @@ _RULES = {
     "Divide": (activation, norm),
     "MatMul": (attention, narrow_product),
     "Gather": (narrow_lookup,),
+    "MaxPool": (pooling_before_dequantizing,),
     "Attention": (shared_heads,),
 }
 _LATER_RULES = dict.fromkeys(UNARY, (activation_before_views,))
@@ -39,5 +41,6 @@ def rewritten(subgraph: Subgraph) -> tuple[Dag, Mapping[Op, tuple[Op, ...]]]:
             if not any(rule(editor, op) for rule in rules.get(op.kind, ())):
                 editor.keep(op)
         editor.start_over()
+    tabulate(editor)
     join_siblings(editor, subgraph)
     return editor.result(), editor.origins

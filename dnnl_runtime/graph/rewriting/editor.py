@@ -53,7 +53,7 @@ class Editor:
         if op.kind != "GenIndex":
             return op
         (src,) = op.inputs
-        return op.with_tensors({src.id: LogicalTensor(next(self._ids), src.dtype, src.dims, None, "constant")})
+        return op.with_tensors({src.id: self.placeholder(src.dtype, src.dims)})
 
     # Reading
 
@@ -64,6 +64,11 @@ class Editor:
             if op and op.kind == "StaticReshape" and op.inputs[0].dtype == tensor.dtype
             else self._scalars.get(tensor.id)
         )
+
+    def constants(self) -> set[int]:
+        """Return the ids of the tensors that depend only on constants."""
+        given = {tensor.id for tensor in self.dag.inputs if tensor.is_constant}
+        return given | {tensor.id for op in self.dag.constant_ops(given) for tensor in op.outputs}
 
     def is_output(self, tensor: LogicalTensor) -> bool:
         return tensor.id in self._outputs
@@ -103,6 +108,10 @@ class Editor:
             yield from self._match_each(patterns[1:], tensors[1:], match)
 
     # Writing
+
+    def placeholder(self, dtype: DataTypeLike | None, dims: Dims | None) -> LogicalTensor:
+        """Return a tensor without values, for an op that reads only its dims."""
+        return LogicalTensor(next(self._ids), dtype, dims, None, "constant")
 
     def keep(self, op: Op) -> None:
         self._ops.append(op)

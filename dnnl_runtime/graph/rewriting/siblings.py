@@ -51,9 +51,7 @@ class _Projection(NamedTuple):
 
 def join_siblings(editor: Editor, subgraph: Subgraph) -> None:
     """Join sibling products, except those with post-ops, which would then need a separate pass over memory."""
-    constant = editor.dag.constant_ops(tensor.id for tensor in editor.dag.inputs if tensor.is_constant)
-    constants = {t.id for op in constant for t in op.outputs} | {t.id for t in editor.dag.inputs if t.is_constant}
-    families = defaultdict(list)
+    constants, families = editor.constants(), defaultdict(list)
     for op in editor.dag.ops:
         if _is_projection(editor, op, constants) and _fits_precision(editor, op, subgraph):
             projection = _with_bias(editor, op, constants)

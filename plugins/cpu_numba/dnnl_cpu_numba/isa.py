@@ -38,6 +38,10 @@ class Isa(NamedTuple):
     def __str__(self) -> str:
         return self.name
 
+    @property
+    def has_fma(self) -> bool:
+        return "fma" in self.features or self.arch == "aarch64"
+
     def tile_rows(self, vectors: int, spare: int = 1) -> int:
         """Count the rows of accumulators, `vectors` wide, that fit beside a row of weights and `spare` registers."""
         return (self.registers - vectors - spare) // vectors

@@ -57,3 +57,14 @@ def permuted(values: Vector, places: Vector) -> Vector:
     """Permute 8 or 16 floats by i32 indices that are known only at run time. This is for x86 only."""
     name = "x86.avx512.permvar.sf.512" if values.lanes == 16 else "x86.avx2.permps"
     return Vector(values.fn, values.fn.call(values.type, name, values.typed, places.typed), "float", values.lanes)
+
+
+def picked_bytes(table: Sequence[Vector], places: Vector) -> Vector:
+    """Pick 16 of the 256 bytes in four vectors of i32. It needs AVX-512, and is far faster than a gather."""
+    fn, name, words = places.fn, "x86.avx512.vpermi2var.d.512", places.shifted_down(2)
+    low, high = (
+        Vector(fn, fn.call(places.type, name, first.typed, words.typed, second.typed), "i32", 16)
+        for first, second in (table[:2], table[2:])
+    )
+    word = low.where(places < 128, high)
+    return word.intrinsic("fshr", word, places << 3).cast("trunc", "i8")  # The rotation counts modulo 32.

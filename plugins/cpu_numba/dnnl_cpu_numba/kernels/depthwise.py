@@ -149,6 +149,7 @@ class _TileEmitter:
         self._v, self._axes, self._looped, self._epilogue = v, kernel.axes, looped, kernel.epilogue
         self._src, self._weights, self._group = v.view(kernel.src), v.view(kernel.weights), kernel.group
         self._views = {tensor: v.view(tensor) for tensor in kernel.epilogue.tensors}
+        self._prepared = kernel.epilogue.prepared(v, self._views)
         self._zero_point = v.view(kernel.zero_point, (0,)).load(Spot([0], 1)) if kernel.zero_point else None
         least = _LEAST_FETCHED_BYTES // kernel.src.desc.dtype.nbytes(1)
         self._is_large = v.compare(least, "<", v.size(math.prod(kernel.src.sized_dims)))
@@ -167,7 +168,7 @@ class _TileEmitter:
         for place, values in self._each_output(sides, [{at: x.value for at, x in each.items()} for each in sums]):
             at = [start + offset for start, offset in zip(corner, [*[0] * self._looped, *place], strict=True)]
             for spot, value, known in zip(spots, values, shared, strict=True):
-                self._epilogue.finish(value, self._views, spot._replace(at=[*at, *spot.at]), known)
+                self._epilogue.finish(value, self._views, spot._replace(at=[*at, *spot.at]), known, self._prepared)
 
     def _fetch_next_patch(self, corner: list[Int], sides: list[_Side], channel: Int) -> None:
         """Prefetch the next patch's outputs, and those of its inputs that the patches above it have not read."""

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 from dnnl_cpu_numba.ir import Spot, Vector, View, joined
+from dnnl_cpu_numba.ir.function import Function
 from dnnl_cpu_numba.kernels.formula_values import constant, operation
 from dnnl_cpu_numba.kernels.functions import CHEAP_ELTWISE
+from dnnl_cpu_numba.kernels.requantizing import shortened
 from dnnl_cpu_numba.runtime.program import TensorRef
 from dnnl_runtime import MemoryDesc
 from dnnl_runtime.plugin import BinaryOp, ExpressionOp, PostOp, Problem, SumOp, formula, operands_of, post_op_formula
@@ -31,6 +33,15 @@ class Operation(NamedTuple):
         return Operation(BinaryOp(algorithm, operand.desc), (operand,), inverts)
 
 
+class Prepared(NamedTuple):
+    """An epilogue's formula in one kernel."""
+
+    nodes: list[formula.Node]
+    """In topological order, so the result is last."""
+    fixed: dict[formula.Node, Vector]
+    """The values of the nodes that are the same for all results."""
+
+
 class Epilogue(NamedTuple):
     """A dst and its post-ops, as plain data so that a plan can be a disk cache key.
 
@@ -39,6 +50,8 @@ class Epilogue(NamedTuple):
 
     dst: TensorRef
     operations: tuple[Operation, ...] = ()
+    requantizes: bool = False
+    """Whether the operations begin with the scales of an int8 src and weights, and dst has 8 bits too."""
 
     @staticmethod
     def of(problem: Problem, *first: Operation) -> Epilogue:
@@ -69,24 +82,41 @@ class Epilogue(NamedTuple):
     def map(self, change: Callable[[TensorRef], TensorRef]) -> Epilogue:
         changed = {tensor: change(tensor) for tensor in self.tensors}
         chain = (each._replace(operands=tuple(map(changed.__getitem__, each.operands))) for each in self.operations)
-        return Epilogue(changed[self.dst], tuple(chain))
+        return self._replace(dst=changed[self.dst], operations=tuple(chain))
 
     def seen_as(self, change: Callable[[MemoryDesc], MemoryDesc]) -> Epilogue:
         return self.map(lambda tensor: tensor.seen_as(change))
 
-    def apply(self, value: Vector, load: Callable[[TensorRef], Vector]) -> Vector:
-        nodes, operands, _ = _translated(self.operations)
-        vectors: dict[formula.Node, Vector] = {}
-        for node in nodes:
-            if node.op == "leaf":
-                vectors[node] = value if node.data == _RUNNING else load(operands[node.data])
-            elif node.op == "constant":
-                vectors[node] = constant(node, value.fn, value.lanes)
-            else:
-                vectors[node] = operation(node, *map(vectors.__getitem__, node.args))
-        return vectors[nodes[-1]]
+    def prepared(self, v: Function, views: Mapping[TensorRef, View]) -> Prepared:
+        """Compute the parts of the formula that are the same for all results. Call it outside the kernel's loops."""
+        (*_, root), operands, _ = _translated(self.operations)
+        singles = {n for n, each in enumerate(operands) if self._is_read_only(each) and set(each.desc.dims) <= {1}}
 
-    def apply_all(self, values: Sequence[Vector], load: Callable[[TensorRef, int], Vector]) -> list[Vector]:
+        def is_fixed(node: formula.Node) -> bool:
+            return all(each.data in singles for each in formula.walk(node) if each.op == "leaf")
+
+        def load(number: int) -> Vector:
+            view = views[operands[number]]
+            return View(view.base, (0,), view.dtype).load(Spot([0], 1))
+
+        if self.requantizes and v.isa.has_fma:
+            root = shortened(root, formula.leaf(_RUNNING), is_fixed)
+        nodes = list(formula.walk(root))
+        fixed = _evaluated(filter(is_fixed, nodes), {}, load, v, v.isa.lanes)
+        return Prepared(nodes, {node: x for node, x in fixed.items() if node.op != "constant"})
+
+    def apply(self, value: Vector, load: Callable[[TensorRef], Vector], prepared: Prepared | None = None) -> Vector:
+        nodes, operands, _ = _translated(self.operations)
+        nodes, fixed = prepared or (nodes, {})
+        needed = {arg for node in nodes if node not in fixed for arg in node.args}
+        known = {node: joined([x] * (value.lanes // x.lanes)) for node, x in fixed.items() if node in needed}
+        known[formula.leaf(_RUNNING)] = value
+        varying = (node for node in nodes if node not in fixed)
+        return _evaluated(varying, known, lambda number: load(operands[number]), value.fn, value.lanes)[nodes[-1]]
+
+    def apply_all(
+        self, values: Sequence[Vector], load: Callable[[TensorRef, int], Vector], prepared: Prepared | None = None
+    ) -> list[Vector]:
         """Apply the post-ops to several vectors. `load(tensor, n)` loads an operand for the n-th vector.
 
         A long epilogue runs on several vectors at once, which hides the latency of its dependent instructions.
@@ -95,9 +125,11 @@ class Epilogue(NamedTuple):
         while left := len(values) - len(results):
             count = 1 if self.is_cheap else min(1 << left.bit_length() - 1, values[0].fn.isa.registers // 8)
             numbers = range(len(results), len(results) + count)
-            start = joined([values[n] for n in numbers])
-            result = self.apply(start, lambda tensor, numbers=numbers: joined([load(tensor, n) for n in numbers]))  # type: ignore[misc]
-            results += result.split(values[0].lanes)
+
+            def load_all(tensor: TensorRef, numbers: range = numbers) -> Vector:
+                return joined([load(tensor, n) for n in numbers])
+
+            results += self.apply(joined([values[n] for n in numbers]), load_all, prepared).split(values[0].lanes)
         return results
 
     def shared_by_rows(self, views: Mapping[TensorRef, View], columns: Sequence[Spot]) -> list[dict[TensorRef, Vector]]:
@@ -108,7 +140,7 @@ class Epilogue(NamedTuple):
         rows = {
             tensor: View(view.base, view.strides[-1:], view.dtype)
             for tensor, view in views.items()
-            if set(tensor.desc.dims[:-1]) == {1} and tensor.argument != self.dst.argument
+            if set(tensor.desc.dims[:-1]) == {1} and self._is_read_only(tensor)
         }
         single = {tensor: row.load(columns[0]) for tensor, row in rows.items() if not row.strides[0]}
         return [{tensor: single.get(tensor) or row.load(spot) for tensor, row in rows.items()} for spot in columns]
@@ -119,8 +151,31 @@ class Epilogue(NamedTuple):
         views: Mapping[TensorRef, View],
         spot: Spot,
         known: Mapping[TensorRef, Vector] | None = None,
+        prepared: Prepared | None = None,
     ) -> None:
-        views[self.dst].store(spot, self.apply(value, lambda each: (known or {}).get(each) or views[each].load(spot)))
+        result = self.apply(value, lambda each: (known or {}).get(each) or views[each].load(spot), prepared)
+        views[self.dst].store(spot, result)
+
+    def _is_read_only(self, tensor: TensorRef) -> bool:
+        return tensor.argument != self.dst.argument
+
+
+def _evaluated(
+    nodes: Iterable[formula.Node],
+    known: Mapping[formula.Node, Vector],
+    load: Callable[[int], Vector],
+    fn: Function,
+    lanes: int,
+) -> dict[formula.Node, Vector]:
+    vectors = dict(known)
+    for node in (each for each in nodes if each not in known):
+        if node.op == "leaf":
+            vectors[node] = load(node.data)
+        elif node.op == "constant":
+            vectors[node] = constant(node, fn, lanes)
+        else:
+            vectors[node] = operation(node, *map(vectors.__getitem__, node.args))
+    return vectors
 
 
 class _Translation(NamedTuple):

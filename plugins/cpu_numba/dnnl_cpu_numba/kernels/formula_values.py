@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 from dnnl_cpu_numba.ir import Affine, Int, Pointer, Variable, Vector, dot, maths
 from dnnl_cpu_numba.ir import Spot as Run
 from dnnl_cpu_numba.ir.function import Function
+from dnnl_cpu_numba.ir.shuffles import picked_bytes
 from dnnl_cpu_numba.ir.view import View
 from dnnl_cpu_numba.kernels.functions import eltwise
 from dnnl_cpu_numba.runtime.program import JobFunction
@@ -16,6 +17,7 @@ from dnnl_runtime.plugin import formula
 
 ELEMENTS = {"f32": "float", "f64": "double", "s32": "i32", "s64": "i64", "mask": "i1"}
 STORED = {**ELEMENTS, "f16": "half", "u16": "i16", "s8": "i8", "u8": "i8"}
+_TABLE_BYTES = 256
 
 ARITHMETIC: dict[str, Callable[[Vector, Vector], Vector]] = {
     "add": operator.add,
@@ -46,6 +48,8 @@ def operation(node: formula.Node, x: Vector, *others: Vector) -> Vector:
             return eltwise(node.data, x)
         case "scaled_exp":
             return maths.scaled_exp(x)
+        case "fma":
+            return x.fma(*others)
         case "convert":
             return x.converted(ELEMENTS[node.kind])
         case "bitcast":
@@ -158,7 +162,11 @@ class Values(formula.Evaluator[Binding]):
 
     def _load(self, node: formula.Node, spot: Spot) -> Vector:
         v, buffer, place = self.v, node.data, _Place(self, node, spot)
-        if place.condition is True and not isinstance(place.stride, Affine):
+        if place.lanes == 16 and "avx512f" in v.isa.features and _reads_byte_table(node):
+            words = self.base(buffer).to("i32")
+            table = [(words + first).load() for first in range(0, _TABLE_BYTES // 4, v.lanes)]
+            stored = picked_bytes(table, self.get(node.args[0], spot))
+        elif place.condition is True and not isinstance(place.stride, Affine):
             stored = place.load(place.stride)
         else:
             loaded = Variable(Vector(v, "zeroinitializer", STORED[buffer.storage], place.lanes))
@@ -254,6 +262,13 @@ class _Place:
         if stride is None:
             return self._offsets  # type: ignore[no-any-return]
         return Vector.constant(self._v, range(self.lanes), "i64") * self._v.whole(stride, "i64", self.lanes)
+
+
+def _reads_byte_table(load: formula.Node) -> bool:
+    """Whether the data may send the load to any of the first 256 bytes of its buffer, and to no other."""
+    offset, guard = load.args
+    is_lookup = isinstance(offset, formula.Index) and offset.op == "lookup" and offset.data == _TABLE_BYTES - 1
+    return is_lookup and guard is formula.TRUE and load.data.itemsize == 1
 
 
 def _index_element(index: formula.Int) -> str:

@@ -21,6 +21,7 @@ class Results:
         v, product, schedule = job.v, job.product, job.schedule
         self._job, self._blocks, self._element = job, schedule.depth.boxes, product.multiplier.element
         self._views = {tensor: v.view(tensor, raw=product.stays_integer) for tensor in product.epilogue.tensors}
+        self._prepared = product.epilogue.prepared(v, self._views)
         self._zero_point = ZeroPoint(job) if product.zero_point or product.multiplier.shift else None
         partials = schedule.most_rows * job.padded_columns * (self._blocks > 1)
         self._partials = View(v.stack(partials, self._element), (job.padded_columns, 1), None)
@@ -107,9 +108,8 @@ class Results:
         def load(tensor: TensorRef, n: int) -> Vector:
             return shared[n].get(tensor) or views[tensor].load(spots[n])
 
-        for spot, value in zip(
-            spots, epilogue.apply_all([total.converted(element) for total in sums], load), strict=True
-        ):
+        values = epilogue.apply_all([total.converted(element) for total in sums], load, self._prepared)
+        for spot, value in zip(spots, values, strict=True):
             views[epilogue.dst].store(spot, value)
 
 

@@ -37,6 +37,8 @@ class Quantization(NamedTuple):
     """The scale and zero point of dst, which are applied after the post-ops."""
     zero_point: TensorRef | None
     """The zero point of src."""
+    requantizes: bool
+    """Whether src and dst have 8 bits, and both src and the weights have scales."""
 
     @staticmethod
     def of(problem: AnyProduct) -> Quantization:
@@ -54,17 +56,19 @@ class Quantization(NamedTuple):
         # Dividing would take as long as the products. For an 8-bit dst, the rounding of an inverse is negligible.
         inverts = problem.dst.dtype in INT8
         zero_point = zero_points_argument("src")
+        scales = given("mul", scales_argument, "src") + given("mul", scales_argument, "weights")
         return Quantization(
-            before=given("mul", scales_argument, "src") + given("mul", scales_argument, "weights"),
+            before=scales,
             after=given("mul" if inverts else "div", scales_argument, "dst", inverts)
             + given("add", zero_points_argument, "dst"),
             zero_point=TensorRef(zero_point, problem.arguments[zero_point])
             if zero_point in problem.arguments
             else None,
+            requantizes=inverts and problem.src.dtype in INT8 and len(scales) == 2,
         )
 
     def around(self, epilogue: Epilogue) -> Epilogue:
-        return epilogue._replace(operations=(*self.before, *epilogue.operations, *self.after))
+        return Epilogue(epilogue.dst, (*self.before, *epilogue.operations, *self.after), self.requantizes)
 
 
 def unquantized(problem: P) -> P:
