@@ -5,6 +5,7 @@ import pytest
 from support import execute_guarded, md
 
 import dnnl_runtime as dnnl
+from dnnl_cpu_numba.isa import current_machine
 from dnnl_runtime import Quant, post
 from dnnl_runtime.testing import check
 
@@ -57,3 +58,22 @@ def test_a_nan_stays_in_its_group():
     want = np.full(src.shape, 4.0)
     want[0, 4:8, 1] = np.nan
     np.testing.assert_array_equal(dst, want)
+
+
+@pytest.mark.parametrize(
+    ("groups", "size", "image", "kernel", "layouts", "window"),
+    [
+        (9, 4, (11, 9), (3, 3), ("axb", "any"), {"padding": 1}),
+        (3, 8, (9, 10), (3, 2), ("abx", None), {"strides": 2, "padding": 1}),
+        (3, 16, (5, 19), (3, 3), ("axb", "any"), {"padding": 1}),
+        (5, 4, (19,), (5,), ("axb", "any"), {"dilations": 2, "padding": 3}),
+        (2, 4, (3, 4, 5), (2, 1, 1), ("axb", None), {}),
+    ],
+)
+def test_vnni_takes_four_channels_at_once(groups, size, image, kernel, layouts, window):
+    if not current_machine().isa.has_vnni:
+        pytest.skip("needs VNNI")
+    src, weights = md((2, groups * size, *image), layouts[0], "u8"), md((groups, size, size, *kernel), layouts[1], "s8")
+    pd = described(src, weights, scales={"src": Quant(), "weights": Quant(3)}, **window)
+    assert "VNNI" in pd.details and ("copy weights" in pd.details) == (layouts[1] is None)
+    assert check(pd).faults == check(described(src, weights, **window), exact=True).faults == ()

@@ -54,9 +54,11 @@ def interleave(parts: Sequence[Vector]) -> Vector:
 
 
 def permuted(values: Vector, places: Vector) -> Vector:
-    """Permute 8 or 16 floats by i32 indices that are known only at run time. This is for x86 only."""
+    """Permute 8 or 16 words by i32 indices that are known only at run time. This is for x86 only."""
     name = "x86.avx512.permvar.sf.512" if values.lanes == 16 else "x86.avx2.permps"
-    return Vector(values.fn, values.fn.call(values.type, name, values.typed, places.typed), "float", values.lanes)
+    fn, floats = values.fn, values.reinterpreted("float")
+    moved = Vector(fn, fn.call(floats.type, name, floats.typed, places.typed), "float", values.lanes)
+    return moved.reinterpreted(values.element)
 
 
 def picked_bytes(table: Sequence[Vector], places: Vector) -> Vector:

@@ -5,6 +5,7 @@ inputs and outputs, so the same code serves every image size. The taps of the ot
 
 The kernel also handles small groups, several to a vector. An extra loop then runs over a group's input channels, and a
 permutation broadcasts each to the lanes of its group. A group that fills a vector broadcasts from memory instead.
+With VNNI, each turn of that loop takes a word of four u8 channels.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, TypeAlias
 
-from dnnl_cpu_numba.ir import Condition, Int, Pointer, Span, Spot, Variable, Vector, View
+from dnnl_cpu_numba.ir import Condition, Int, Pointer, Span, Spot, Variable, Vector, View, dots
 from dnnl_cpu_numba.ir.shuffles import permuted
 from dnnl_cpu_numba.isa import Isa
 from dnnl_cpu_numba.kernels.borders import each_region
@@ -82,7 +83,8 @@ class _Side(NamedTuple):
 class Depthwise:
     """src is [input..., channel], the weights [tap..., channel], and the epilogue's tensors [output..., channel].
 
-    The first axis is the batch. In the place of its one tap, the weights have the input channels of a group.
+    The first axis is the batch. In the place of its one tap, the weights have the input channels of a group,
+    which are in words if `terms` is 4.
     """
 
     axes: tuple[WindowAxis, ...]
@@ -91,13 +93,15 @@ class Depthwise:
     weights: TensorRef
     epilogue: Epilogue
     zero_point: TensorRef | None
+    terms: int
 
     @property
-    def group(self) -> int:
+    def steps(self) -> int:
+        """The products that one tap adds to a vector of sums."""
         return self.weights.desc.dims[0]
 
     def __str__(self) -> str:
-        return f"patches of {'x'.join(map(str, self.patch)) or 1} with channels in lanes"
+        return "VNNI " * (self.terms > 1) + f"patches of {'x'.join(map(str, self.patch)) or 1} with channels in lanes"
 
     def emit(self, program: KernelDraft) -> None:
         sizes = (*[1] * (len(self.axes) - len(self.patch)), *self.patch)
@@ -105,7 +109,7 @@ class Depthwise:
         fitting = program.isa.registers * 3 // 4 // math.prod(sizes) if len(self.patch) < 2 else 1
         width = even_block(ceil_div(channels, program.isa.lanes), min(fitting, _MOST_VECTORS)) * program.isa.lanes
         extents = [ceil_div(axis.output, size) for axis, size in zip(self.axes, sizes, strict=True)]
-        work = self.group * math.prod(sizes) * math.prod(axis.kernel for axis in self.axes)
+        work = self.steps * math.prod(sizes) * math.prod(axis.kernel for axis in self.axes)
         most = max(8 * JOB_ELEMENTS // work, 1)
         if is_open(*extents):
             columns = Tiling.of([channels], most, (width,))
@@ -123,15 +127,15 @@ class Depthwise:
                 sides = list(map(partial(_Side.of, v), self.axes[looped:], self.patch, corner[looped:]))
                 for channel, count in v.vectors(job_channels, channels, width=width):
                     spots = [Spot([channel + j], min(v.lanes, count - j)) for j in range(0, count, v.lanes)]
-                    emitter.emit_tile(corner, [Span(0, self.group % v.lanes or 1), *taps[1:]], sides, spots)
+                    emitter.emit_tile(corner, [Span(0, self.steps % v.lanes or 1), *taps[1:]], sides, spots)
 
 
-def choose_patch(axes: Sequence[WindowAxis], src: TensorRef, group: int, isa: Isa) -> tuple[int, ...]:
+def choose_patch(axes: Sequence[WindowAxis], src: TensorRef, steps: int, isa: Isa) -> tuple[int, ...]:
     """Choose the squarest patch that fits the registers and the L1 cache, and whose unrolled code is not too long."""
     (rows, columns), is_dense = axes[-2:], all(axis.stride == 1 for axis in axes)
     is_roomy, planes, pitch = isa.registers >= 32, [], src.strides[-2]
     collides = is_roomy and pitch >= 0 and src.desc.dtype.nbytes(pitch) % _COLLIDING_BYTES == 0
-    if rows.kernel > 1 and rows.output != 1 and group == isa.lanes:
+    if rows.kernel > 1 and rows.output != 1 and steps == isa.lanes:
         planes = [(2, 8), (2, 4)]
     elif rows.kernel > 1 and rows.output != 1 and not collides:
         is_square = is_roomy and is_dense and 16 + min(rows.kernel, 4) * columns.kernel < isa.registers
@@ -147,7 +151,8 @@ def choose_patch(axes: Sequence[WindowAxis], src: TensorRef, group: int, isa: Is
 class _TileEmitter:
     def __init__(self, v: JobFunction, kernel: Depthwise, looped: int) -> None:
         self._v, self._axes, self._looped, self._epilogue = v, kernel.axes, looped, kernel.epilogue
-        self._src, self._weights, self._group = v.view(kernel.src), v.view(kernel.weights), kernel.group
+        self._steps, self._terms = kernel.steps, kernel.terms
+        self._src, self._weights = (v.view(each, raw=kernel.terms > 1) for each in (kernel.src, kernel.weights))
         self._views = {tensor: v.view(tensor) for tensor in kernel.epilogue.tensors}
         self._prepared = kernel.epilogue.prepared(v, self._views)
         self._zero_point = v.view(kernel.zero_point, (0,)).load(Spot([0], 1)) if kernel.zero_point else None
@@ -156,7 +161,8 @@ class _TileEmitter:
 
     def emit_tile(self, corner: list[Int], taps: list[Span], sides: list[_Side], spots: list[Spot]) -> None:
         v, places = self._v, list(itertools.product(*(range(side.size) for side in sides)))
-        sums = [{place: Variable(v.splat(0)) for place in places} for _ in spots]
+        zero = v.splat(0, "i32" if self._terms > 1 else "float")
+        sums = [{place: Variable(zero) for place in places} for _ in spots]
         with self._in_runs([each for totals in sums for each in totals.values()]) as count_taps, v.loops(taps) as tap:
             count_taps()
             for spot, totals in zip(spots, sums, strict=True):
@@ -165,7 +171,8 @@ class _TileEmitter:
             for spot in spots:
                 self._fetch_next_patch(corner, sides, spot.at[0])
         shared = self._epilogue.shared_by_rows(self._views, spots)
-        for place, values in self._each_output(sides, [{at: x.value for at, x in each.items()} for each in sums]):
+        reals = [{at: x.value.converted("float") for at, x in each.items()} for each in sums]
+        for place, values in self._each_output(sides, reals):
             at = [start + offset for start, offset in zip(corner, [*[0] * self._looped, *place], strict=True)]
             for spot, value, known in zip(spots, values, shared, strict=True):
                 self._epilogue.finish(value, self._views, spot._replace(at=[*at, *spot.at]), known, self._prepared)
@@ -189,11 +196,11 @@ class _TileEmitter:
         Yield a function that each iteration of the tap loop must call first. It sets the sums aside after each run.
         """
         v = self._v
-        if self._group * math.prod(axis.kernel for axis in self._axes) <= _RUN_OF_TAPS:
+        if self._steps * math.prod(axis.kernel for axis in self._axes) <= _RUN_OF_TAPS:
             yield lambda: None
             return
         turns = max(_RUN_OF_TAPS // math.prod(axis.kernel for axis in self._axes[self._looped :]), 1)
-        turns = max(turns // v.lanes, 1) if self._group == v.lanes else turns
+        turns = max(turns // v.lanes, 1) if self._steps == v.lanes else turns
         earlier, taken = [Variable(v.splat(0)) for _ in sums], v.stack(1)
         taken[0] = 0
 
@@ -217,16 +224,18 @@ class _TileEmitter:
         far = [position * axis.dilation for position, axis in zip([0, *tap[1:]], self._axes, strict=False)]
         first = self._src.at([start + by for start, by in itertools.zip_longest(origin, far, fillvalue=0)] + [*spot.at])
         src = View(first, self._src.strides[self._looped :], self._src.dtype)
-        if self._group == v.lanes:
+        if self._steps == v.lanes:
             copies = self._on_stack(src, sides, spot)
             with v.loops([Span(0, v.lanes)]) as (channel,):
                 self._multiply(totals, [channel, *tap[1:]], sides, spot, lambda at: (copies[at] + channel).broadcast())
             return
-        firsts = Vector.constant(v, [lane - lane % self._group for lane in range(v.lanes)], "i32")
-        channels = firsts + v.splat(tap[0], "i32") if self._group > 1 else None
+        group = self._steps * self._terms
+        firsts = Vector.constant(v, [lane // group * self._steps for lane in range(v.lanes)], "i32")
+        channels = firsts + v.splat(tap[0], "i32") if group > 1 else None
 
         def load(at: _Place) -> Vector:
-            x = self._centred(src, at, spot)
+            is_narrow = self._terms > 1
+            x = src.at([*at, 0]).to("i32").load(spot.lanes // 4) if is_narrow else self._centred(src, at, spot)
             return permuted(x, channels) if channels else x
 
         self._multiply(totals, tap, sides, spot, load)
@@ -271,7 +280,8 @@ class _TileEmitter:
         for inputs in _each_place(v, uses, has_input):
             x = load(inputs)
             for users in itertools.product(*(own[position] for own, position in zip(uses, inputs, strict=True))):
-                totals[tuple(output for output, _ in users)].add_product(x, weights[tuple(k for _, k in users)])
+                total, w = totals[tuple(output for output, _ in users)], weights[tuple(k for _, k in users)]
+                total.value = dots.of_bytes(total.value, x, w) if self._terms > 1 else x.fma(w, total.value)
 
     def _each_output(
         self, sides: list[_Side], sums: list[dict[_Place, Vector]]

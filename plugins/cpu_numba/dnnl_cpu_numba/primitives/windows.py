@@ -18,7 +18,7 @@ from dnnl_cpu_numba.primitives.quantization import QUANTIZATION_FEATURES, Quanti
 from dnnl_cpu_numba.primitives.recipe import FLOATS, CpuImplementation, Recipe, is_plain, runs_along
 from dnnl_cpu_numba.runtime.program import TensorRef
 from dnnl_runtime import MemoryDesc
-from dnnl_runtime.plugin import Convolution, Feature, Pooling, PoolingBackward, Rank, Tag, WindowAxis, require
+from dnnl_runtime.plugin import Block, Convolution, Feature, Pooling, PoolingBackward, Rank, Tag, WindowAxis, require
 
 
 class VectorPooling(CpuImplementation[Pooling]):
@@ -86,21 +86,17 @@ class CpuDepthwise(CpuImplementation[Convolution]):
 
     def resolve(self, problem: Convolution, isa: Isa) -> Convolution:
         self.check_groups(problem, isa)
-        return problem.resolve(src="axb", dst="axb", weights=_groups_last(problem.weights))
+        return problem.resolve(src="axb", dst="axb", weights=_groups_last(problem.weights, _terms(problem, isa)))
 
     def prepare(self, problem: Convolution, recipe: Recipe) -> None:
-        quantization, weights = Quantization.of(problem), weights_in_3d(problem)
-        groups, group, _, *kernel = weights.desc.dims
-        are_side_by_side = is_plain(weights) and weights.strides[0] == group and (group == 1 or weights.strides[1] == 1)
-        if not are_side_by_side:
-            weights = recipe.copy(weights, _groups_last(weights.desc))
-        weights = weights.permute_axes((4, 5, 0, 1, 2, 3))
-        weights = weights.seen_as(lambda desc: desc.reshape((group, *kernel, groups * group)))
-        src = _along_channels(recipe, TensorRef("src", problem.src))
+        quantization, isa = Quantization.of(problem), recipe.machine.isa
+        terms = _terms(problem, isa)
+        weights = (_in_words if terms > 1 else _side_by_side)(recipe, weights_in_3d(problem))
+        src = _along_channels(recipe, TensorRef("src", problem.src), problem.src.dtype if terms > 1 else "f32")
         with recipe.output(quantization.around(convolution_epilogue(problem)), runs_along(1), "axb") as output:
             axes = (WindowAxis(src.sized_dims[0]), *axes_in_3d(problem))
-            patch, seen = choose_patch(axes, src, group, recipe.machine.isa), output.map(channels_last)
-            recipe.passes.append(Depthwise(axes, patch, src, weights, seen, quantization.zero_point))
+            patch, seen = choose_patch(axes, src, problem.ic // terms, isa), output.map(channels_last)
+            recipe.passes.append(Depthwise(axes, patch, src, weights, seen, quantization.zero_point, terms))
 
 
 class CpuSmallGroups(CpuDepthwise):
@@ -112,7 +108,8 @@ class CpuSmallGroups(CpuDepthwise):
         require({8: "avx2", 16: "avx512f"}.get(isa.lanes) in isa.features, "needs AVX2 or AVX-512")
         # A group of 16 fills a GEMM's vector, but needs a load for each product. Overlapping windows share theirs here.
         overlapping = sum(1 == axis.stride == axis.dilation < axis.kernel <= 5 for axis in problem.axes[-2:])
-        widest = 16 if isa.lanes == 16 and problem.src.dtype == "f32" and overlapping == 2 else isa.lanes // 2
+        is_direct = problem.src.dtype == "f32" or _terms(problem, isa) > 1
+        widest = 16 if isa.lanes == 16 and is_direct and overlapping == 2 else isa.lanes // 2
         require(not widest % problem.ic, f"needs groups whose channels divide {widest}")
 
 
@@ -135,12 +132,35 @@ def _lowest(dst: MemoryDesc) -> float:
     return float(ml_dtypes.finfo(dst.dtype.numpy).min)  # type: ignore[no-untyped-call]
 
 
-def _along_channels(recipe: Recipe, src: TensorRef) -> TensorRef:
+def _along_channels(recipe: Recipe, src: TensorRef, copy_type: str = "f32") -> TensorRef:
     is_ready = not src.desc.size or runs_along(1)(src)
-    return channels_last(in_3d(src if is_ready else recipe.copy(src, "axb")))
+    return channels_last(in_3d(src if is_ready else recipe.copy(src, "axb", copy_type)))
 
 
-def _groups_last(weights: MemoryDesc) -> Tag:
+def _terms(problem: Convolution, isa: Isa) -> int:
+    """Count the input channels in one product. VNNI takes four, if they need no offset."""
+    is_plain_u8 = problem.src.dtype == "u8" and not problem.attrs.zero_point("src")
+    return 4 if isa.has_vnni and is_plain_u8 and not problem.ic % 4 else 1
+
+
+def _side_by_side(recipe: Recipe, weights: TensorRef) -> TensorRef:
+    """[g, oc, ic, tap...] as [ic, tap..., channel of dst]."""
+    groups, group, _, *kernel = weights.desc.dims
+    if not (is_plain(weights) and weights.strides[0] == group and (group == 1 or weights.strides[1] == 1)):
+        weights = recipe.copy(weights, _groups_last(weights.desc))
+    return weights.permute_axes((4, 5, 0, 1, 2, 3)).seen_as(lambda desc: desc.reshape((group, *kernel, groups * group)))
+
+
+def _in_words(recipe: Recipe, weights: TensorRef) -> TensorRef:
+    """[g, oc, ic, tap...] as [word of four ic, tap..., channel of dst]."""
+    (groups, group, _, *kernel), tag = weights.desc.dims, _groups_last(weights.desc, 4)
+    if weights.desc != MemoryDesc(weights.desc.dims, "s8", tag):
+        weights = recipe.copy(weights, tag, "s8")
+    return weights._replace(desc=MemoryDesc((group // 4, *kernel, groups * group), "s32"))
+
+
+def _groups_last(weights: MemoryDesc, terms: int = 1) -> Tag:
     """Return the weights layout with dst's channels innermost. A depthwise layer's axis of extent 1 goes first."""
     others = range(2, weights.ndims)
-    return Tag((1, *others, 0) if weights.dims[1] == 1 else (*others, 0, 1))
+    order = (1, *others, 0) if weights.dims[1] == 1 else (*others, 0, 1)
+    return Tag(order, (Block(terms, 2),) if terms > 1 else ())
