@@ -8,8 +8,9 @@ import pytest
 from support import execute_guarded, hostile, md, random_array
 
 import dnnl_runtime as dnnl
+from dnnl_cpu_numba import isa
 from dnnl_cpu_numba.kernels.winograd import schedule
-from dnnl_cpu_numba.primitives import winograd
+from dnnl_cpu_numba.primitives import recipe, winograd
 from dnnl_runtime.testing import check
 
 NAME = "cpu_numba:winograd_conv"
@@ -42,7 +43,8 @@ def test_any_plan_is_right(machine, monkeypatch, seed):
     rng = random.Random(f"{seed} {machine}")
 
     def any_plan(images, machine):
-        return rng.choice(list(schedule.candidates(images, machine)))
+        plan = rng.choice(list(schedule.candidates(images, machine)))
+        return rng.choice((plan, schedule.without_sharing(plan, machine._replace(threads=2, l2_bytes=1 << 30))))
 
     monkeypatch.setattr(winograd, "best_plan", any_plan)
     monkeypatch.setattr(winograd, "speedup", lambda images, machine: 2)
@@ -66,6 +68,23 @@ def test_any_plan_keeps_hostile_data_in_its_windows(machine, monkeypatch, seed):
         w = hostile.draw(rng.choice(list(hostile.WEIGHTS.values())), generator, pd.desc("weights").dims)
         y = execute_guarded(pd, {"src": x, "weights": w})["dst"]
         assert hostile.worst_error(y, x, w, padding) < 1e-4, (pd, pd.details)
+
+
+@pytest.mark.parametrize("is_open", [False, True])
+@pytest.mark.parametrize(("ic", "oc", "side"), [(32, 48, 70), (128, 80, 40), (256, 64, 20)])
+def test_few_workers_repeat_the_transforms_that_many_share(monkeypatch, ic, oc, side, is_open):
+    arrays = {"src": random_array((1, ic, side, side)), "weights": random_array((oc, ic, 3, 3))}
+    src, results = md((1, ic, *[dnnl.RUNTIME_DIM if is_open else side] * 2), "axb"), []
+    actual = {"src": md(arrays["src"].shape, "axb"), "dst": md((1, oc, side, side), "axb")} if is_open else None
+    host = isa.current_machine()
+    for threads in (1, 2, 4, 16):
+        monkeypatch.setattr(recipe, "current_machine", lambda n=threads: host._replace(threads=n, l2_bytes=2 << 20))
+        pd = dnnl.convolution_forward("cpu", src, md((oc, ic, 3, 3), "any"), padding=1)
+        assert pd.impl == NAME
+        assert is_open or threads > 4 or "first" not in pd.details
+        results.append(execute_guarded(pd, arrays, actual=actual)["dst"])
+    assert hostile.worst_error(results[0], *arrays.values(), 1) < 1e-4
+    assert all(np.array_equal(each, results[0]) for each in results)
 
 
 def test_errors_that_add_up_over_the_channels_are_noticed():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from dnnl_cpu_numba.ir import Int, Pointer, Span
+from dnnl_cpu_numba.ir import Condition, Int, Pointer, Span
 from dnnl_cpu_numba.isa import CACHE_LINE_FLOATS
 from dnnl_cpu_numba.kernels.epilogue import Epilogue
 from dnnl_cpu_numba.kernels.tiling import ceil_div, unravel
@@ -29,8 +29,7 @@ class Winograd:
 
     @staticmethod
     def room_size(plan: WinogradPlan) -> int:
-        per_worker = CACHE_LINE_FLOATS + plan.sums_size
-        return plan.workers * per_worker + plan.all_inputs + plan.all_weights + plan.units_size
+        return plan.workers * (CACHE_LINE_FLOATS + sum(plan.own_sizes)) + sum(plan.shared_sizes) + plan.units_size
 
     def __str__(self) -> str:
         return str(self.plan)
@@ -41,12 +40,23 @@ class Winograd:
         self._emit_shared(program)
         self._emit_worker(program.step(formula.least(self.plan.workers, self.plan.tasks)))
 
-    def _buffers(self, v: JobFunction) -> tuple[Pointer, Pointer, Pointer, Pointer]:
-        """Split the scratchpad into task counters (a cache line for each worker), inputs, weights and sums."""
-        start = v.view(self.room).base
-        inputs = start + self.plan.workers * CACHE_LINE_FLOATS
-        weights = inputs + self.plan.all_inputs
-        return start, inputs, weights, weights + self.plan.all_weights
+    # The scratchpad holds the workers' task counters, their own buffers, the shared buffers, and the units.
+
+    def _counter(self, v: JobFunction, worker: Int) -> Pointer:
+        return (v.view(self.room).base + worker * CACHE_LINE_FLOATS).to("i64")
+
+    def _own(self, v: JobFunction, worker: Int) -> Pointer:
+        return v.view(self.room).base + (self.plan.workers * CACHE_LINE_FLOATS + worker * sum(self.plan.own_sizes))
+
+    def _shared_inputs(self, v: JobFunction, block: Int) -> Pointer:
+        plan = self.plan
+        return self._own(v, plan.workers) + block * plan.inputs_size if plan.shared_sizes[0] else self._own(v, block)
+
+    def _weights(self, v: JobFunction, panel: Int, slab: Int) -> Pointer:
+        plan = self.plan
+        shared, own = self._own(v, plan.workers) + plan.shared_sizes[0], self._own(v, v.job) + plan.own_sizes[0]
+        number = panel * plan.slabs + slab if plan.holds_all_weights else 0
+        return (shared if plan.shares_weights else own) + number * plan.weights_size
 
     def _units(self, v: JobFunction) -> Pointer:
         return v.view(self.room).base + (self.room_size(self.plan) - self.plan.units_size)
@@ -66,56 +76,58 @@ class Winograd:
         of_inputs = all_bands * parts * plan.sharing.shares_inputs
         of_weights = plan.panels * plan.slabs * plan.vectors * plan.shares_weights
         v = program.step(formula.greatest(of_inputs + of_weights, 1))
-        stages, (taken, inputs, weights, _), first = self._stages(v), self._buffers(v), v.size(of_inputs)
+        stages, first = self._stages(v), v.size(of_inputs)
         for _ in v.when(v.compare(v.job, "==", 0)):
             with v.loop(plan.workers) as worker:
-                (taken + worker * CACHE_LINE_FLOATS).to("i64")[0] = 0
+                self._counter(v, worker)[0] = 0
         for _ in v.when(first != 0 and v.compare(v.job, "<", first)):
             block, band, part = unravel(v.job, [v.size(plan.blocks), v.size(bands_each), parts])
             rows = Span(part * plan.shared_rows, (part + 1) * plan.shared_rows)
-            stages.transform_bands(block, Span(band, band + 1), rows, inputs + block * plan.inputs_size)
+            stages.transform_bands(block, Span(band, band + 1), rows, self._shared_inputs(v, block))
         for _ in v.when(of_weights > 0 and v.compare(first - 1, "<", v.job)):
             panel, slab, vector = unravel(v.job - first, [plan.panels, plan.slabs, plan.vectors])
-            target = weights + (panel * plan.slabs + slab) * plan.weights_size
-            stages.transform_weights(panel, slab, Span(vector, vector + 1), target)
+            stages.transform_weights(panel, slab, Span(vector, vector + 1), self._weights(v, panel, slab))
 
     def _emit_worker(self, v: JobFunction) -> None:
         """Emit a worker, which runs its own tasks and then steals those of others. Its buffers stay in its cache."""
-        plan, (taken, *buffers) = self.plan, self._buffers(v)
-        workers = v.size(v.jobs)
+        plan, workers, last_block = self.plan, v.size(v.jobs), v.stack(1)
+        last_block[0] = -1
         with v.loop(workers) as turn:
             owner = (v.job + turn) % workers
             first, stop = (share * v.size(plan.tasks) // workers for share in (owner, owner + 1))
             with v.repeat() as go_on:
-                task = first + atomic_add(v, (taken + owner * CACHE_LINE_FLOATS).to("i64"), 1)
+                task = first + atomic_add(v, self._counter(v, owner), 1)
                 go_on(v.compare(task, "<", stop))
-                self._emit_task(v, task, *buffers)
+                block, group = unravel(task, [v.size(plan.blocks), v.size(plan.panel_groups)])
+                self._emit_task(v, block, group, last_block[0])
+                last_block[0] = block
 
-    def _emit_task(self, v: JobFunction, task: Int, inputs: Pointer, weights: Pointer, sums: Pointer) -> None:
-        plan, stages = self.plan, self._stages(v)
-        block, group = unravel(task, [v.size(plan.blocks), v.size(plan.panel_groups)])
+    def _emit_task(self, v: JobFunction, block: Int, group: Int, last_block: Int) -> None:
+        """`last_block` is the block of this worker's previous task, or -1."""
+        plan, stages, own = self.plan, self._stages(v), self._own(v, v.job)
         first_tile, tiles = stages.tiles_of(block)
         bands = (tiles + (plan.height - 1)) // plan.height
         has_own_inputs, panels = (
             v.compare(v.size(plan.sharing.shares_inputs), "==", 0),
             v.size(plan.sharing.panels_each),
         )
-        inputs += v.select(has_own_inputs, v.job, block) * plan.inputs_size
-        sums += v.job * plan.sums_size
-        for _ in v.when(has_own_inputs):
+        inputs, sums = own.where(has_own_inputs, self._shared_inputs(v, block)), own + sum(plan.own_sizes[:2])
+        is_new_block = v.compare(v.select(v.compare(block, "==", last_block), 0, 1), "==", 1)
+        lacks_weights: Condition = v.compare(last_block, "<", 0) if plan.keeps_weights else not plan.shares_weights
+        for _ in v.when(v.all_of(has_own_inputs, is_new_block)):
             stages.transform_bands(block, Span(0, bands), Span(0, plan.height), inputs)
         with v.loop(group * panels, v.minimum((group + 1) * panels, plan.panels)) as panel:
             with v.loop(plan.slabs) as slab:
-                own = weights + (panel * plan.slabs + slab if plan.shares_weights else v.job) * plan.weights_size
-                if not plan.shares_weights:
-                    stages.transform_weights(panel, slab, Span(0, plan.vectors), own)
-                ahead = self._ahead(stages, own, block, panel, slab)
-                stages.multiply(inputs + slab * plan.slab_size, own, sums, slab, tiles, ahead)
+                weights = self._weights(v, panel, slab)
+                for _ in v.when(lacks_weights):
+                    stages.transform_weights(panel, slab, Span(0, plan.vectors), weights)
+                ahead = self._ahead(stages, weights, block, panel, slab)
+                stages.multiply(inputs + slab * plan.slab_size, weights, sums, slab, tiles, ahead)
             with v.loop(tiles) as row:
                 row_sums = sums + row * plan.vectors * plan.sums_stride
                 stages.transform_sums(row_sums, first_tile + row, panel, self.epilogue, stages.activity(inputs, row))
 
-    def _ahead(self, stages: Stages, own: Pointer, block: Int, panel: Int, slab: Int) -> Ahead:
+    def _ahead(self, stages: Stages, weights: Pointer, block: Int, panel: Int, slab: Int) -> Ahead:
         """Describe what to prefetch: the next weights, the pixels of dst, and at the end the next block of src."""
         v, plan = stages.v, self.plan
 
@@ -129,8 +141,8 @@ class Winograd:
                 for _ in v.when(v.all_of(has_own_inputs, v.compare(panel, "==", plan.panels - 1))):
                     stages.fetch(self.src, block + 1, 0, plan.images.ic, point, band, is_src=True)
 
-        if plan.shares_weights:
-            following = own + plan.weights_stride
+        if plan.holds_all_weights:
+            following = weights + plan.weights_stride
             lines = ceil_div(plan.weights_size, CACHE_LINE_FLOATS)
             return Ahead(lambda line: [following + line * CACHE_LINE_FLOATS], lines, fetch_pixels)
         next_panel, next_slab = unravel(panel * plan.slabs + slab + 1, [plan.panels + 1, plan.slabs])

@@ -8,7 +8,13 @@ from dataclasses import replace
 from dnnl_cpu_numba.isa import Machine
 from dnnl_cpu_numba.kernels.tiling import ceil_div, clamped, is_less, is_open
 from dnnl_cpu_numba.kernels.winograd.plan import Images, Tasks, WinogradPlan
-from dnnl_cpu_numba.kernels.winograd.schedule import LAYER_COST, best_plan, point_costs
+from dnnl_cpu_numba.kernels.winograd.schedule import (
+    LAYER_COST,
+    best_plan,
+    has_light_weights,
+    most_kept_tiles,
+    point_costs,
+)
 from dnnl_cpu_numba.runtime.program import Extent
 from dnnl_runtime.plugin import WindowAxis, formula
 
@@ -42,21 +48,21 @@ def open_plans(images: Images, machine: Machine) -> list[WinogradPlan]:
 def _opened(plan: WinogradPlan, images: Images, machine: Machine) -> WinogradPlan:
     """Adapt a plan to open extents.
 
-    With up to one block for each thread, a first step transforms the tiles, and threads divide the panels. With more
+    With up to one block for each thread, threads divide the panels, and may share the transformed tiles. With more
     blocks, threads divide the blocks.
     """
-    is_light = plan.shares_weights and 4 * plan.all_weights <= 2 * machine.l2_bytes
+    is_light = plan.holds_all_weights and has_light_weights(plan, machine)
     bands = plan.bands if is_light else max(plan.bands, ceil_div(_LEAST_BLOCK, plan.height))
     most, threads, tiles = bands * plan.height, machine.threads, math.prod(images.grid(plan.transforms))
-    shares_inputs = 0 if is_light or plan.panels == 1 or threads == 1 else is_less(tiles, most * threads + 1)
+    by_panels = 0 if is_light or plan.panels == 1 or threads == 1 else is_less(tiles, most * threads + 1)
     fewest = clamped(ceil_div(tiles, most), 1, tiles)
     even = clamped(ceil_div(fewest, threads) * threads, fewest, tiles // max(plan.height // 2, 1))
-    block = clamped(ceil_div(tiles, clamped(even - (even - fewest) * shares_inputs, 1, even)), 1, most)
-    panels_each = clamped(plan.panels - (plan.panels - 1) * shares_inputs, 1, plan.panels)
+    block = clamped(ceil_div(tiles, clamped(even - (even - fewest) * by_panels, 1, even)), 1, most)
+    panels_each = clamped(plan.panels - (plan.panels - 1) * by_panels, 1, plan.panels)
     pixels = images.mb * math.prod(axis.output for axis in images.axes)
     is_large = is_less(machine.l2_bytes * threads, 4 * pixels * (images.ic + images.oc))
-    tasks = Tasks(block, panels_each, shares_inputs, is_large)
-    return replace(plan, images=images, bands=bands, shares_weights=is_light, open_tasks=tasks)
+    tasks = Tasks(block, panels_each, by_panels * is_less(most_kept_tiles(plan, machine), block), is_large)
+    return replace(plan, images=images, bands=bands, shares_weights=is_light and plan.shares_weights, open_tasks=tasks)
 
 
 def open_cost(plan: WinogradPlan) -> Extent:

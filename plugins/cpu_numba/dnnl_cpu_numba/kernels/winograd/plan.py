@@ -80,14 +80,16 @@ class WinogradPlan:
     panels_each: int
     """The number of panels in a task. Each task covers one block."""
     shares_inputs: bool
-    """Whether a first step transforms all tiles, rather than each task its own."""
+    """Whether a first step transforms all tiles, rather than each worker those of its tasks."""
     shares_weights: bool
-    """Whether a first step transforms all weights, rather than each task its own."""
+    """Whether a first step transforms all weights, rather than each worker those of its tasks."""
     threads: int
     fetches_pixels: bool = False
     """Whether to prefetch pixels, because the images are too large for the cores' caches."""
     is_guarded: bool = False
     """Whether outputs whose rounding error may be too large are recomputed directly."""
+    keeps_weights: bool = False
+    """Whether a worker transforms weights only in its first task, which must cover all panels."""
     open_tasks: Tasks | None = None
     """Set for images of open extents. A block then has up to `bands` bands, and up to `threads` blocks share inputs."""
     grid: tuple[int, ...] = field(init=False)
@@ -208,19 +210,35 @@ class WinogradPlan:
 
     @property
     def all_inputs(self) -> int:
-        return self.inputs_size * (self.blocks if self.shares_inputs and not self.open_tasks else self.workers)
+        return self.inputs_size * self.blocks
 
     @property
     def all_weights(self) -> int:
-        return self.weights_size * (self.panels * self.slabs if self.shares_weights else self.workers)
+        return self.weights_size * self.panels * self.slabs
+
+    @property
+    def holds_all_weights(self) -> bool:
+        return self.shares_weights or self.keeps_weights
+
+    @property
+    def own_sizes(self) -> tuple[int, int, int]:
+        """The sizes of one worker's inputs, weights and sums. Open plans share their inputs from these buffers too."""
+        weights = self.all_weights if self.keeps_weights else self.weights_size * (not self.shares_weights)
+        return self.inputs_size * bool(self.open_tasks or not self.shares_inputs), weights, self.sums_size
+
+    @property
+    def shared_sizes(self) -> tuple[int, int]:
+        """The sizes of the inputs and weights that belong to no worker."""
+        return 0 if self.own_sizes[0] else self.all_inputs, self.all_weights * self.shares_weights
 
     def __str__(self) -> str:
         if self.open_tasks:
             return f"{_name(self.transforms)}, {self.height}x{self.width} tiles, {self.depth} deep"
-        shared = [name for name in ("inputs", "weights") if getattr(self, f"shares_{name}")]
+        notes = {"inputs first": self.shares_inputs, "weights first": self.shares_weights}
+        notes["weights kept"] = self.keeps_weights
         tasks = f"{self.tasks} tasks of {self.block}x{self.panels_each * self.width}, {self.depth} deep"
         return f"{_name(self.transforms)}, {self.height}x{self.width} tiles in {tasks}" + "".join(
-            f", {n} first" for n in shared
+            f", {note}" for note, holds in notes.items() if holds
         )
 
 

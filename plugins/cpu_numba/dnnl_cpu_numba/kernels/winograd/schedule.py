@@ -6,6 +6,7 @@ import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from dnnl_cpu_numba.isa import Machine
 from dnnl_cpu_numba.kernels.borders import segments
@@ -18,6 +19,8 @@ _MOST_HEIGHT = 16
 _MOST_WASTE = 1.5
 _MOST_SHARED_BYTES = 1 << 26
 _BLOCKS = (8, 16, 24, 48, 80, 128)
+_FEW_THREADS = 4  # With more, the workers' copies would take too much memory.
+_MOST_KEPT_INPUTS, _MOST_KEPT_WEIGHTS = 1.5, 2  # In multiples of the L2 size.
 
 # Costs for one vector, in units of one vector FMA. They are fitted to timings on Zen 4.
 _INPUT_COST, _WEIGHT_COST, _OUTPUT_COST = 8.0, 4.2, 10.0  # For one point of each transform.
@@ -52,7 +55,29 @@ def best_plan(images: Images, machine: Machine) -> WinogradPlan:
     alone = _ranked(images, machine._replace(threads=1))
     arithmetic = choose("transforms", list(dict.fromkeys(plan.arithmetic for plan in alone)))
     plans = alone if machine.threads == 1 else _ranked(images, machine, arithmetic)
-    return choose("tasks", [plan for plan in plans if plan.arithmetic == arithmetic])
+    return without_sharing(choose("tasks", [plan for plan in plans if plan.arithmetic == arithmetic]), machine)
+
+
+def without_sharing(plan: WinogradPlan, machine: Machine) -> WinogradPlan:
+    """Let each of a few workers repeat the first step's transforms, if it can keep the results in its cache.
+
+    That costs about as much as reading them from a nearby core, and far less than from a core with another L3 cache.
+    """
+    if plan.shares_inputs and plan.block <= most_kept_tiles(plan, machine):
+        return replace(plan, shares_inputs=False)
+    if plan.shares_weights and machine.threads <= _FEW_THREADS and has_light_weights(plan, machine):
+        return replace(plan, shares_weights=False, keeps_weights=True)
+    return plan
+
+
+def most_kept_tiles(plan: WinogradPlan, machine: Machine) -> int:
+    """Return the size of the largest block that workers should rather transform themselves than share."""
+    fitting = int(_MOST_KEPT_INPUTS * machine.l2_bytes * plan.block / (4 * plan.inputs_size))
+    return fitting if machine.threads <= _FEW_THREADS else 0
+
+
+def has_light_weights(plan: WinogradPlan, machine: Machine) -> bool:
+    return 4 * plan.all_weights <= _MOST_KEPT_WEIGHTS * machine.l2_bytes
 
 
 @functools.lru_cache(maxsize=64)
