@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import onnx
 
 import dnnl_runtime as dnnl
 import dnnl_runtime.onnx
@@ -45,7 +47,7 @@ def report(names: Sequence[str], engines: Sequence[str]) -> bool:
 
 def _outcomes(name: str, engines: Sequence[str]) -> Iterator[Outcome]:
     path = zoo.onnx_file(name)
-    peer = runtimes.onnxruntime(path, dnnl.get_num_threads())
+    peer = _with_exact_sigmoid(path) if name == "ocr-detector" else runtimes.onnxruntime(path, dnnl.get_num_threads())
     for engine in engines:
         model = dnnl_runtime.onnx.compile(path, engine, fallback=False)
         if name in zoo.UNQUANTIZED:
@@ -68,6 +70,17 @@ def _outcomes(name: str, engines: Sequence[str]) -> Iterator[Outcome]:
             yield Outcome(f"vocoder on {engine}", audio, TOLERANCE, model.steps)
     if name in zoo.FROM_TORCH:
         yield from _through_torch(name, engines)
+
+
+def _with_exact_sigmoid(path: Path) -> runtimes.Run:
+    """ONNX Runtime with an exact final Sigmoid. Its own can be off by 0.5% where all results are near 0."""
+    model = onnx.load(path)
+    (last,) = (
+        node for node in model.graph.node if node.op_type == "Sigmoid" and model.graph.output[0].name in node.output
+    )
+    last.op_type = "Identity"
+    logits = runtimes.onnxruntime(model.SerializeToString(), dnnl.get_num_threads())
+    return lambda inputs: 1 / (1 + np.exp(-logits(inputs).astype(np.float64)))
 
 
 def _quantized(name: str, model: dnnl_runtime.onnx.CompiledModel, peer: runtimes.Run, route: str) -> Outcome:

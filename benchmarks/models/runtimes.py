@@ -23,13 +23,13 @@ def ours(path: Path, threads: int, shapes: Mapping[str, tuple[int, ...]] | None 
     return lambda inputs: model(inputs)[model.output_names[0]]
 
 
-def onnxruntime(path: Path, threads: int) -> Run:
+def onnxruntime(model: Path | bytes, threads: int) -> Run:
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
-    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     return lambda inputs: session.run(None, inputs)[0]
 
 
