@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
@@ -13,6 +14,8 @@ from dnnl_cpu_numba.ir.vector import Vector, literal
 
 Condition = bool | str
 """A bool if the condition is known while emitting, and otherwise the name of an LLVM i1 value."""
+
+_RELATIONS = {"<": ("slt", operator.lt), "==": ("eq", operator.eq), "!=": ("ne", operator.ne)}
 
 
 class Variable:
@@ -86,11 +89,11 @@ class Builder(Function):
         return self.pure(f"icmp ult i64 {position}, {extent}")
 
     def compare(self, a: Int, relation: str, b: Int) -> Condition:
-        """Compare two signed integers. `relation` is "<" or "=="."""
-        difference = a - b
+        """Compare two signed integers. `relation` is "<", "==" or "!="."""
+        (predicate, holds), difference = _RELATIONS[relation], a - b
         if isinstance(difference, int):
-            return difference < 0 if relation == "<" else difference == 0
-        return self.pure(f"icmp {'slt' if relation == '<' else 'eq'} i64 {a}, {b}")
+            return bool(holds(difference, 0))
+        return self.pure(f"icmp {predicate} i64 {a}, {b}")
 
     def hidden(self, index: Int) -> Int:
         """Return the same index, but hide from LLVM that it advances with a loop. This costs nothing at run time.

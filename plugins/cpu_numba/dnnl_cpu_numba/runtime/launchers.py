@@ -83,7 +83,7 @@ def _claim_core(v: Builder, layer: Pointer, taken: Pointer) -> Condition:
     core = _call(v, layer, "sched_getcpu") % (64 * _CORE_SET_WORDS)
     bit = v.value(f"shl i64 1, {core % 64}")
     before = v.value(f"atomicrmw or ptr {taken + core // 64}, i64 {bit} acq_rel")
-    return v.value(f"icmp ne i64 {v.value(f'and i64 {before}, {bit}')}, 0")
+    return v.compare(Affine.of(v, v.value(f"and i64 {before}, {bit}")), "!=", 0)
 
 
 def _move_to_free_core(v: Builder, layer: Pointer, taken: Pointer) -> None:

@@ -20,7 +20,7 @@ def emit_prologue(isa: Isa) -> Builder:
         for opcode in v.cases(operation[0], list(map(int, Opcode))):
             value = _computed(v, Opcode(opcode), a, b, failed)
             # Skipping the store of an unchanged word keeps it in the other cores' caches.
-            for _ in v.when(v.value(f"icmp ne i64 {result[0]}, {value}")):
+            for _ in v.when(v.compare(result[0], "!=", value)):
                 result[0] = value
     return v
 

@@ -112,9 +112,8 @@ class Winograd:
             v.size(plan.sharing.panels_each),
         )
         inputs, sums = own.where(has_own_inputs, self._shared_inputs(v, block)), own + sum(plan.own_sizes[:2])
-        is_new_block = v.compare(v.select(v.compare(block, "==", last_block), 0, 1), "==", 1)
         lacks_weights: Condition = v.compare(last_block, "<", 0) if plan.keeps_weights else not plan.shares_weights
-        for _ in v.when(v.all_of(has_own_inputs, is_new_block)):
+        for _ in v.when(v.all_of(has_own_inputs, v.compare(block, "!=", last_block))):
             stages.transform_bands(block, Span(0, bands), Span(0, plan.height), inputs)
         with v.loop(group * panels, v.minimum((group + 1) * panels, plan.panels)) as panel:
             with v.loop(plan.slabs) as slab:
