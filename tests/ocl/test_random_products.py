@@ -1,17 +1,19 @@
-"""Products whose layouts mostly suit the fast kernels, as those of the conformance kit seldom do. For a GPU alone."""
+"""Products whose layouts mostly suit the fast kernels, as those of the conformance kit seldom do."""
 
 import math
 import os
 import random
+from types import SimpleNamespace
 
 import pytest
 
 import dnnl_runtime as dnnl
-from dnnl_ocl import interop, primitives, tensor_cores
+from dnnl_ocl import interop
 from dnnl_runtime import MemoryDesc, Quant, testing
+from dnnl_runtime.dispatch import choices, selection
 
-CHOOSING = (primitives.products, primitives.gemv, tensor_cores.products, tensor_cores.attention)
 SEEDS = range(int(os.environ.get("DNNL_TEST_PRODUCTS", 60)))
+SEEDS_ON_A_CPU = 3  # It compiles slowly, and has none of the fast kernels.
 
 
 def extent(draw, most):
@@ -104,11 +106,11 @@ def without_wgmma(engine):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_any_candidate_agrees_with_the_reference(engine, without_wgmma, monkeypatch, seed):
-    if engine.device.caps.is_cpu:
+    if engine.device.caps.is_cpu and seed >= SEEDS_ON_A_CPU:
         pytest.skip("the first OpenCL device is no GPU")
     draw = random.Random(seed)
     describe, problem = draw.choice((matmul, matmul, convolution, convolution, attention, few_rows))(draw)
-    for module in CHOOSING:
-        monkeypatch.setattr(module, "choose", lambda _, candidates: draw.choice(candidates))
+    at_random = SimpleNamespace(take=lambda _, candidates: draw.choice(candidates))
+    monkeypatch.setattr(selection, "steered", lambda _, plan: choices.steered(at_random, plan))
     pd = describe(engine if seed % 3 else without_wgmma, **problem)
     assert testing.check(pd).faults == (), f"{pd.details} for {pd}"
