@@ -30,12 +30,14 @@ def described(*descs, **keywords):
         (2, 4, (3, 4, 5), (2, 1, 1), "f16", "any", {}),
         (2, 4, (20, 21), (17, 17), "f32", "any", {}),
         (3, 16, (5, 19), (3, 3), "f32", "any", {"padding": 1}),
+        (3, 16, (9, 35), (3, 3), "f32", "any", {"strides": 2, "padding": 1}),
         (2, 16, (9, 1, 6), (9, 2, 5), "f32", None, {"padding": 2}),
     ],
 )
 def test_it_agrees_with_the_reference(machine, groups, size, image, kernel, dtype, tag, window):
     src, weights = md((2, groups * size, *image), "axb", dtype), md((groups, size, size, *kernel), tag, dtype)
     pd = described(src, weights, bias=md((groups * size,)), post_ops=[post.sum(), post.eltwise("relu")], **window)
+    assert ("copy weights" in pd.details) == (tag is None)
     assert check(pd).faults == check(pd, exact=True).faults == ()
 
 

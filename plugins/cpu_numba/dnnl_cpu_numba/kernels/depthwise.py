@@ -81,10 +81,10 @@ class _Side(NamedTuple):
 
 @dataclass(frozen=True)
 class Depthwise:
-    """src is [input..., channel], the weights [tap..., channel], and the epilogue's tensors [output..., channel].
+    """src is [input..., channel], and the epilogue's tensors are [output..., channel]. The first axis is the batch.
 
-    The first axis is the batch. In the place of its one tap, the weights have the input channels of a group,
-    which are in words if `terms` is 4.
+    The weights are [tap..., block, channel in the block], with one block for all channels or one for each vector. In
+    the place of the batch's one tap, they have the input channels of a group, which are in words if `terms` is 4.
     """
 
     axes: tuple[WindowAxis, ...]
@@ -151,7 +151,7 @@ def choose_patch(axes: Sequence[WindowAxis], src: TensorRef, steps: int, isa: Is
 class _TileEmitter:
     def __init__(self, v: JobFunction, kernel: Depthwise, looped: int) -> None:
         self._v, self._axes, self._looped, self._epilogue = v, kernel.axes, looped, kernel.epilogue
-        self._steps, self._terms = kernel.steps, kernel.terms
+        self._steps, self._terms, self._blocks = kernel.steps, kernel.terms, kernel.weights.desc.dims[-2]
         self._src, self._weights = (v.view(each, raw=kernel.terms > 1) for each in (kernel.src, kernel.weights))
         self._views = {tensor: v.view(tensor) for tensor in kernel.epilogue.tensors}
         self._prepared = kernel.epilogue.prepared(v, self._views)
@@ -264,12 +264,13 @@ class _TileEmitter:
     ) -> None:
         """Load each input of the patch once, and add its products to all the outputs that use it."""
         v, weights, uses = self._v, dict[_Place, Vector](), [side.uses for side in sides]
+        channel = [spot.at[0] // v.lanes, 0] if self._blocks > 1 else [0, *spot.at]
 
         def load_weights(outer_taps: Iterable[_Place]) -> None:
             """Load weights before a branch, so that later inputs can reuse them."""
             for outer, inner in itertools.product(outer_taps, _places(side.axis.kernel for side in sides[1:])):
                 if (own := (*outer, *inner)) not in weights:
-                    weights[own] = self._weights.load(spot._replace(at=[*tap, *own, *spot.at]))
+                    weights[own] = self._weights.load(spot._replace(at=[*tap, *own, *channel]))
 
         def has_input(number: int, position: int) -> Condition:
             if not number:

@@ -11,6 +11,7 @@ from dnnl_cpu_numba.kernels.borders import require_few_segments
 from dnnl_cpu_numba.kernels.depthwise import Depthwise, choose_patch
 from dnnl_cpu_numba.kernels.epilogue import Epilogue
 from dnnl_cpu_numba.kernels.first_maximum import FirstMaximum
+from dnnl_cpu_numba.kernels.tiling import ceil_div
 from dnnl_cpu_numba.kernels.window import Average, Maximum, Reducer, WindowOperands
 from dnnl_cpu_numba.kernels.window_gradient import MOST_TAPS, MaximumGradient
 from dnnl_cpu_numba.primitives.images import axes_in_3d, channels_last, convolution_epilogue, in_3d, weights_in_3d
@@ -19,6 +20,10 @@ from dnnl_cpu_numba.primitives.recipe import FLOATS, CpuImplementation, Recipe, 
 from dnnl_cpu_numba.runtime.program import TensorRef
 from dnnl_runtime import MemoryDesc
 from dnnl_runtime.plugin import Block, Convolution, Feature, Pooling, PoolingBackward, Rank, Tag, WindowAxis, require
+
+_OVERLAPPING = {(2, 1), (3, 1), (4, 1), (5, 1)}
+"""The (kernel, stride) pairs at which groups of 16 run faster here than as a GEMM."""
+_OVERLAPPING_IN_F32 = {*_OVERLAPPING, (3, 2)}
 
 
 class VectorPooling(CpuImplementation[Pooling]):
@@ -86,12 +91,13 @@ class CpuDepthwise(CpuImplementation[Convolution]):
 
     def resolve(self, problem: Convolution, isa: Isa) -> Convolution:
         self.check_groups(problem, isa)
-        return problem.resolve(src="axb", dst="axb", weights=_groups_last(problem.weights, _terms(problem, isa)))
+        weights = _weights_layout(problem.weights, _terms(problem, isa), isa.lanes)
+        return problem.resolve(src="axb", dst="axb", weights=weights)
 
     def prepare(self, problem: Convolution, recipe: Recipe) -> None:
         quantization, isa = Quantization.of(problem), recipe.machine.isa
-        terms = _terms(problem, isa)
-        weights = (_in_words if terms > 1 else _side_by_side)(recipe, weights_in_3d(problem))
+        terms, given = _terms(problem, isa), weights_in_3d(problem)
+        weights = _by_vector(recipe, given, terms, isa.lanes) if problem.ic > 1 else _side_by_side(recipe, given)
         src = _along_channels(recipe, TensorRef("src", problem.src), problem.src.dtype if terms > 1 else "f32")
         with recipe.output(quantization.around(convolution_epilogue(problem)), runs_along(1), "axb") as output:
             axes = (WindowAxis(src.sized_dims[0]), *axes_in_3d(problem))
@@ -107,7 +113,8 @@ class CpuSmallGroups(CpuDepthwise):
         require(problem.g > 1 and problem.ic == problem.oc > 1, "needs groups with equally many inputs and outputs")
         require({8: "avx2", 16: "avx512f"}.get(isa.lanes) in isa.features, "needs AVX2 or AVX-512")
         # A group of 16 fills a GEMM's vector, but needs a load for each product. Overlapping windows share theirs here.
-        overlapping = sum(1 == axis.stride == axis.dilation < axis.kernel <= 5 for axis in problem.axes[-2:])
+        windows = _OVERLAPPING_IN_F32 if problem.src.dtype == "f32" else _OVERLAPPING
+        overlapping = sum(axis.dilation == 1 and (axis.kernel, axis.stride) in windows for axis in problem.axes[-2:])
         is_direct = problem.src.dtype == "f32" or _terms(problem, isa) > 1
         widest = 16 if isa.lanes == 16 and is_direct and overlapping == 2 else isa.lanes // 2
         require(not widest % problem.ic, f"needs groups whose channels divide {widest}")
@@ -143,24 +150,30 @@ def _terms(problem: Convolution, isa: Isa) -> int:
     return 4 if isa.has_vnni and is_plain_u8 and not problem.ic % 4 else 1
 
 
+def _weights_layout(weights: MemoryDesc, terms: int, lanes: int) -> Tag:
+    """Return a layout with dst's channels innermost.
+
+    With small groups, the weights of each vector of channels lie together. A vector reads many rows of them, which
+    would share a few cache sets if they lay a power of two apart.
+    """
+    others, group = range(2, weights.ndims), weights.dims[1]
+    if group == 1:
+        return Tag((1, *others, 0))
+    blocks = Block(lanes // group, 0), Block(group, 1), Block(terms, 2)
+    return Tag((0, 1, *others), tuple(block for block in blocks if block.size > 1))
+
+
 def _side_by_side(recipe: Recipe, weights: TensorRef) -> TensorRef:
-    """[g, oc, ic, tap...] as [ic, tap..., channel of dst]."""
-    groups, group, _, *kernel = weights.desc.dims
-    if not (is_plain(weights) and weights.strides[0] == group and (group == 1 or weights.strides[1] == 1)):
-        weights = recipe.copy(weights, _groups_last(weights.desc))
-    return weights.permute_axes((4, 5, 0, 1, 2, 3)).seen_as(lambda desc: desc.reshape((group, *kernel, groups * group)))
+    """[g, 1, 1, tap...] as [1, tap..., 1, g]."""
+    if not (is_plain(weights) and weights.strides[0] == 1):
+        weights = recipe.copy(weights, _weights_layout(weights.desc, 1, 1))
+    return weights.permute_axes((5, 4, 0, 1, 2, 3))
 
 
-def _in_words(recipe: Recipe, weights: TensorRef) -> TensorRef:
-    """[g, oc, ic, tap...] as [word of four ic, tap..., channel of dst]."""
-    (groups, group, _, *kernel), tag = weights.desc.dims, _groups_last(weights.desc, 4)
-    if weights.desc != MemoryDesc(weights.desc.dims, "s8", tag):
-        weights = recipe.copy(weights, tag, "s8")
-    return weights._replace(desc=MemoryDesc((group // 4, *kernel, groups * group), "s32"))
-
-
-def _groups_last(weights: MemoryDesc, terms: int = 1) -> Tag:
-    """Return the weights layout with dst's channels innermost. A depthwise layer's axis of extent 1 goes first."""
-    others = range(2, weights.ndims)
-    order = (1, *others, 0) if weights.dims[1] == 1 else (*others, 0, 1)
-    return Tag(order, (Block(terms, 2),) if terms > 1 else ())
+def _by_vector(recipe: Recipe, weights: TensorRef, terms: int, lanes: int) -> TensorRef:
+    """[g, oc, ic, tap...] as [ic or a word of them, tap..., vector, lane]."""
+    (groups, group, _, *kernel), tag = weights.desc.dims, _weights_layout(weights.desc, terms, lanes)
+    if weights.desc != MemoryDesc(weights.desc.dims, "s8" if terms > 1 else weights.desc.dtype, tag):
+        weights = recipe.copy(weights, tag, "s8" if terms > 1 else "f32")
+    dims = (group // terms, *kernel, ceil_div(groups * group, lanes), lanes)
+    return weights._replace(desc=MemoryDesc(dims, "s32" if terms > 1 else weights.desc.dtype, "eabcdf"))
