@@ -108,4 +108,6 @@ def test_a_build_with_a_log_neither_warns_nor_touches_the_filters(engine, monkey
     with warnings.catch_warnings(action="error"):
         program = compiler.compile("chatty", "#warning a remark\nkernel void chatty(global int *x) { *x = 1; }")
         assert warnings.filters[0][1].pattern == "set meanwhile"
-    assert "warning" in program.get_build_info(engine.device.handle, cl.program_build_info.LOG).lower()
+    is_nvidia = "NVIDIA" in engine.device.handle.platform.name  # Its log drops the remark, but has one of its own.
+    remark = "Function chatty is a kernel" if is_nvidia else "a remark"
+    assert remark in program.get_build_info(engine.device.handle, cl.program_build_info.LOG)
