@@ -91,8 +91,9 @@ class CpuDepthwise(CpuImplementation[Convolution]):
 
     def resolve(self, problem: Convolution, isa: Isa) -> Convolution:
         self.check_groups(problem, isa)
-        weights = _weights_layout(problem.weights, _terms(problem, isa), isa.lanes)
-        return problem.resolve(src="axb", dst="axb", weights=weights)
+        weights, terms = problem.weights, _terms(problem, isa)
+        layout = _vectors_first(weights, terms, isa.lanes) if problem.ic > 1 else _groups_last(weights)
+        return problem.resolve(src="axb", dst="axb", weights=layout)
 
     def prepare(self, problem: Convolution, recipe: Recipe) -> None:
         quantization, isa = Quantization.of(problem), recipe.machine.isa
@@ -150,29 +151,30 @@ def _terms(problem: Convolution, isa: Isa) -> int:
     return 4 if isa.has_vnni and is_plain_u8 and not problem.ic % 4 else 1
 
 
-def _weights_layout(weights: MemoryDesc, terms: int, lanes: int) -> Tag:
-    """Return a layout with dst's channels innermost.
+def _groups_last(weights: MemoryDesc) -> Tag:
+    return Tag((*range(1, weights.ndims), 0))
 
-    With small groups, the weights of each vector of channels lie together. A vector reads many rows of them, which
-    would share a few cache sets if they lay a power of two apart.
+
+def _vectors_first(weights: MemoryDesc, terms: int, lanes: int) -> Tag:
+    """Return a layout for small groups in which the weights of each vector of dst's channels lie together.
+
+    A vector reads many rows of them, which would share a few cache sets if they lay a power of two apart.
     """
-    others, group = range(2, weights.ndims), weights.dims[1]
-    if group == 1:
-        return Tag((1, *others, 0))
+    group = weights.dims[1]
     blocks = Block(lanes // group, 0), Block(group, 1), Block(terms, 2)
-    return Tag((0, 1, *others), tuple(block for block in blocks if block.size > 1))
+    return Tag(tuple(range(weights.ndims)), tuple(block for block in blocks if block.size > 1))
 
 
 def _side_by_side(recipe: Recipe, weights: TensorRef) -> TensorRef:
     """[g, 1, 1, tap...] as [1, tap..., 1, g]."""
     if not (is_plain(weights) and weights.strides[0] == 1):
-        weights = recipe.copy(weights, _weights_layout(weights.desc, 1, 1))
+        weights = recipe.copy(weights, _groups_last(weights.desc))
     return weights.permute_axes((5, 4, 0, 1, 2, 3))
 
 
 def _by_vector(recipe: Recipe, weights: TensorRef, terms: int, lanes: int) -> TensorRef:
     """[g, oc, ic, tap...] as [ic or a word of them, tap..., vector, lane]."""
-    (groups, group, _, *kernel), tag = weights.desc.dims, _weights_layout(weights.desc, terms, lanes)
+    (groups, group, _, *kernel), tag = weights.desc.dims, _vectors_first(weights.desc, terms, lanes)
     if weights.desc != MemoryDesc(weights.desc.dims, "s8" if terms > 1 else weights.desc.dtype, tag):
         weights = recipe.copy(weights, tag, "s8" if terms > 1 else "f32")
     dims = (group // terms, *kernel, ceil_div(groups * group, lanes), lanes)
